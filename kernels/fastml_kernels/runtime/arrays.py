@@ -1,0 +1,57 @@
+"""Names for array types, and the forms in which arrays enter kernels."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Floats: TypeAlias = NDArray[Any]  # float32 or float64
+Ints: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any  # two-dimensional: `Floats`, or a canonical SciPy CSR array
+
+CACHE_LINE = 64
+
+
+class SparseRows(NamedTuple):
+    """A CSR matrix as kernels take it: row i is `starts[i]:starts[i + 1]` of the other two."""
+
+    starts: Ints
+    columns: Ints
+    values: Floats
+
+
+def frozen(array: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """Return a read-only C-ordered view, copying only to convert.
+
+    Layout and writability are part of a Numba type. With every input in this one form, a kernel
+    compiles once for each dtype.
+    """
+    view = np.require(array, dtype, "CAE").view()
+    view.flags.writeable = False
+    return view
+
+
+def sparse_rows(X: Matrix) -> SparseRows:
+    """Return a CSR matrix in the one form that sparse kernels are compiled for."""
+    return SparseRows(
+        frozen(X.indptr, np.int64), frozen(X.indices, np.int32), frozen(X.data, np.float64)
+    )
+
+
+def dense(X: Matrix) -> Floats:
+    """Return a few rows, dense or sparse, as a dense array."""
+    return X if isinstance(X, np.ndarray) else X.toarray()
+
+
+def working_dtype(dtype: np.dtype[Any]) -> type[np.floating[Any]]:
+    """Return float32 if it holds every value of `dtype` exactly, else float64."""
+    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Return an empty array that starts on a cache line, so that no vector straddles two."""
+    size = np.dtype(dtype).itemsize
+    for length in shape:
+        size *= length
+    raw = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % CACHE_LINE)

@@ -1,0 +1,139 @@
+"""A disk cache of compiled kernels that cannot go stale.
+
+Numba's own cache watches only the file that defines a function, and its index file is shared by
+processes that compile at once. Here each specialisation has a file of its own,
+
+    <module>.<function>-<digest of argument types and settings>-<digest of sources>.kernel
+
+and is replaced in one step. The sources are those of the kernel's family, of the families of the
+strategy classes among its arguments, and of every family that these import.
+
+This file leans on Numba's private API; `tests/runtime/test_cache.py` guards it.
+"""
+
+import functools
+import hashlib
+import os
+import pickle
+import re
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core import caching, compiler, config, serialize, sigutils, types
+from numba.misc.appdirs import AppDirs
+
+PACKAGE = "fastml_kernels"
+ROOT = Path(__file__).parent.parent
+FAMILY_IMPORT = re.compile(rb"^\s*(?:from|import) fastml_kernels\.(\w+)", re.MULTILINE)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+def _unit(module: str) -> Path:
+    """Return the folder of the module's family, or its own file if it is not one of ours."""
+    package, _, rest = module.partition(".")
+    if package == PACKAGE:
+        return ROOT / rest.partition(".")[0]
+    return Path(getattr(sys.modules[module], "__file__", None) or os.devnull)
+
+
+@functools.cache
+def _read(unit: Path) -> tuple[str, frozenset[Path]]:
+    """Return the digest of a unit's sources, and the families that it imports."""
+    files = sorted(unit.rglob("*.py")) if unit.is_dir() else [unit] if unit.is_file() else []
+    source = b"\0".join(file.read_bytes() for file in files)
+    imported = frozenset(ROOT / name.decode() for name in FAMILY_IMPORT.findall(source))
+    return hashlib.sha256(source).hexdigest(), imported
+
+
+def source_digests(modules: Iterable[str]) -> list[str]:
+    """Return the digests of all the source that code in `modules` can reach."""
+    digests: dict[Path, str] = {}
+    pending = [_unit(module) for module in modules]
+    while pending:
+        unit = pending.pop()
+        if unit not in digests:
+            digests[unit], imported = _read(unit)
+            pending.extend(imported)
+    return sorted(digests.values())
+
+
+def _tuple_classes(arguments: Iterable[Any]) -> Iterator[type]:
+    for argument in arguments:
+        if isinstance(argument, types.BaseNamedTuple):
+            yield argument.instance_class
+        if isinstance(argument, types.BaseTuple):
+            yield from _tuple_classes(argument)
+
+
+class KernelCache(caching.NullCache):
+    """The compiled specialisations of one function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._module = function.__module__
+        self._name = re.sub(r"[<>]", "", f"{function.__module__}.{function.__qualname__}")
+        self._source = Path(function.__code__.co_filename)
+        # Read now: the files may be edited, or upgraded, while this process runs the old code.
+        source_digests([self._module])
+
+    def _folders(self) -> list[Path]:
+        """Return where to look for files. The first writable folder takes the new ones."""
+        if config.CACHE_DIR:
+            return [Path(config.CACHE_DIR, "fastml")]
+        user = Path(AppDirs("fastml", appauthor=False).user_cache_dir, _digest(ROOT))
+        return [self._source.parent / "__pycache__", user]
+
+    def _file_name(self, arguments: tuple[Any, ...], codegen: Any) -> str:
+        classes = list(_tuple_classes(arguments))
+        settings = (codegen.magic_tuple(), bool(config.BOUNDSCHECK), int(config.OPT))
+        key = _digest([str(a) for a in arguments], classes, settings, sys.version_info[:2])
+        sources = source_digests([self._module, *(cls.__module__ for cls in classes)])
+        versions = (numba.__version__, llvmlite.__version__, np.__version__)
+        return f"{self._name}-{key}-{_digest(sources, versions)}.kernel"
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would refresh the context here, importing all that a compiler needs. Kernels
+        # allocate nothing, so they load without it, and start-up is a third of a second shorter.
+        name = self._file_name(sigutils.normalize_signature(sig)[0], target_context.codegen())
+        for folder in self._folders():
+            with suppress(OSError):
+                checksum, _, payload = (folder / name).read_bytes().partition(b"\n")
+                if checksum == hashlib.sha256(payload).hexdigest().encode():
+                    return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
+        return None
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if cres.library.has_dynamic_globals:
+            raise TypeError(f"{self._name} holds an address of this process; pass it an array.")
+        if not self._source.is_file():
+            return  # typed at a prompt: nothing would tell one version from the next
+        name = self._file_name(sigutils.normalize_signature(sig)[0], cres.codegen)
+        payload = serialize.dumps(cres._reduce())
+        content = hashlib.sha256(payload).hexdigest().encode() + b"\n" + payload
+        for folder in self._folders():
+            with suppress(OSError):
+                _replace(folder / name, content)
+                return
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """Write `path` in one step, and delete the files compiled from other sources."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    for other in path.parent.glob(path.name.rpartition("-")[0] + "-*.kernel"):
+        if other != path:
+            other.unlink(missing_ok=True)

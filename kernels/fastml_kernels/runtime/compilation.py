@@ -1,0 +1,76 @@
+"""The compile policy, as three decorators: `@kernel`, `@inline` and `@strategy`."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import overload_method, register_jitable
+
+from fastml_kernels.runtime.cache import KernelCache, source_digests
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
+
+# Drivers allocate and kernels don't, so Numba's runtime is off: slicing then costs no atomic
+# reference count. There is no `fastmath`: sums that may be reordered are written as vectors.
+OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
+INLINE_OPTIONS = {**OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+
+# A child forked while another thread compiles would wait for this lock for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock._lock.acquire,
+        after_in_parent=global_compiler_lock._lock.release,
+        after_in_child=global_compiler_lock._lock.release,
+    )
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that drivers call: on first use, without the GIL, cached on disk.
+
+    It takes arrays, scalars and named tuples of them, and returns scalars or nothing.
+    """
+    dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
+    dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """Let kernels call a helper at no cost. Python still calls the plain function."""
+    return cast(Function, register_jitable(**INLINE_OPTIONS)(function))
+
+
+def strategy(cls: Class) -> Class:
+    """Let kernels call the public methods of a named-tuple class.
+
+    The class is part of a kernel's argument types, so one loop is compiled, inlined and cached
+    for each strategy that it meets. Numba tells named tuples apart by name: keep names unique.
+    """
+    if not getattr(cls, "_fields", ()):
+        raise TypeError(f"{cls.__name__} needs a field: Numba can't call methods of empty tuples.")
+    source_digests([cls.__module__])
+    for name, method in vars(cls).items():
+        if inspect.isfunction(method) and not name.startswith("_"):
+            _methods_named(name, tuple(inspect.signature(method).parameters))[cls] = method
+    return cls
+
+
+@functools.cache
+def _methods_named(name: str, parameters: tuple[str, ...]) -> dict[type, Callable[..., Any]]:
+    """Register one overload for all methods of this name, and return its table of classes."""
+    methods: dict[type, Callable[..., Any]] = {}
+
+    def choose(*arguments: Any) -> Callable[..., Any] | None:
+        return methods.get(arguments[0].instance_class)
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    choose.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [inspect.Parameter(parameter, kind) for parameter in parameters]
+    )
+    overload_method(types.BaseNamedTuple, name, jit_options=INLINE_OPTIONS, strict=False)(choose)
+    return methods

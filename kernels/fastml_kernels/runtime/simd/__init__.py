@@ -1,0 +1,86 @@
+"""Explicit SIMD for kernels.
+
+A `Vector` is a small block of numbers, `rows` by `lanes`, that lives in registers. Operators and
+the functions here work on each element and broadcast as NumPy does. So a *column* (rows by 1)
+times a *strip* (1 by lanes) is a *tile*, and the inner step of a matrix product reads
+
+    tile = fma(load_column(A, i, j), load(B, (j, 0), strip_lanes(B)), tile)
+
+Scalars take the vector's dtype. Lane counts are powers of two, known when the kernel compiles.
+"""
+
+from fastml_kernels.runtime.simd.arithmetic import (
+    convert,
+    fma,
+    full_like,
+    maximum,
+    minimum,
+    reinterpret,
+    sqrt,
+    where,
+)
+from fastml_kernels.runtime.simd.exponential import exp, log
+from fastml_kernels.runtime.simd.lanes import (
+    bits,
+    column_min,
+    compress,
+    count_bits,
+    first_lane,
+    lane_min,
+    lane_numbers,
+    lane_sum,
+    lowest_bit,
+    transpose,
+)
+from fastml_kernels.runtime.simd.memory import (
+    load,
+    load_column,
+    load_rows,
+    load_some,
+    prefetch,
+    store,
+    store_rows,
+    store_some,
+)
+from fastml_kernels.runtime.simd.shapes import lanes, strip_lanes, zero_tile, zeros
+from fastml_kernels.runtime.simd.target import STRIP_BYTES, TILE_ROWS, VECTOR_BYTES
+from fastml_kernels.runtime.simd.vector import Vector
+
+__all__ = [
+    "STRIP_BYTES",
+    "TILE_ROWS",
+    "VECTOR_BYTES",
+    "Vector",
+    "bits",
+    "column_min",
+    "compress",
+    "convert",
+    "count_bits",
+    "exp",
+    "first_lane",
+    "fma",
+    "full_like",
+    "lane_min",
+    "lane_numbers",
+    "lane_sum",
+    "lanes",
+    "load",
+    "load_column",
+    "load_rows",
+    "load_some",
+    "log",
+    "lowest_bit",
+    "maximum",
+    "minimum",
+    "prefetch",
+    "reinterpret",
+    "sqrt",
+    "store",
+    "store_rows",
+    "store_some",
+    "strip_lanes",
+    "transpose",
+    "where",
+    "zero_tile",
+    "zeros",
+]

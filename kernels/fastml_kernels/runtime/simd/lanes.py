@@ -1,0 +1,135 @@
+"""Operations across the lanes or rows of a vector. `tile[r]` is row r of a tile."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastml_kernels.runtime.simd.arithmetic import define_operator
+from fastml_kernels.runtime.simd.vector import I32, Emitter, Plan, Value, VectorType, primitive
+
+
+def _row(tile: VectorType, _: Any) -> Plan:
+    def emit(e: Emitter, value: Value, row: Value) -> Value:
+        if e.context.enable_boundscheck:
+            cgutils.do_boundscheck(e.context, e.builder, row, row.type(tile.rows))
+        # LLVM keeps the tile in registers once it has unrolled the loop over the rows.
+        slot = cgutils.alloca_once_value(e.builder, value)
+        return e.stack([e.builder.load(e.builder.gep(slot, [I32(0), row], inbounds=True))])
+
+    return VectorType(tile.dtype, 1, tile.lanes), emit
+
+
+define_operator(operator.getitem, _row, (VectorType, types.Integer))
+
+
+def _smaller(e: Emitter, a: Value, b: Value) -> Value:
+    return e.builder.select(e.builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _fold(vector: VectorType, combine: Callable[[Emitter, Value, Value], Value]) -> Plan:
+    def emit(e: Emitter, value: Value) -> Value:
+        (row,) = e.rows(value)
+        while (count := row.type.count) > 1:
+            low, high = range(count // 2), range(count // 2, count)
+            row = combine(e, e.shuffle(row, row, low), e.shuffle(row, row, high))
+        return e.builder.extract_element(row, I32(0))
+
+    return vector.dtype, emit
+
+
+@primitive
+def lane_sum(vector: Any) -> Plan:
+    """Return the sum of the lanes."""
+    return _fold(vector, lambda e, a, b: e.builder.fadd(a, b))
+
+
+@primitive
+def lane_min(vector: Any) -> Plan:
+    """Return the least of the lanes."""
+    return _fold(vector, _smaller)
+
+
+@primitive
+def first_lane(vector: Any) -> Plan:
+    """Return lane 0 as a scalar."""
+    return _fold(vector, lambda _, low, __: low)
+
+
+@primitive
+def column_min(tile: Any) -> Plan:
+    """Return, for each lane, the least of the tile's rows."""
+
+    def emit(e: Emitter, value: Value) -> Value:
+        rows = e.rows(value)
+        while len(rows) > 1:
+            rows = [*rows[2:], _smaller(e, rows[0], rows[1])]
+        return e.stack(rows)
+
+    return VectorType(tile.dtype, 1, tile.lanes), emit
+
+
+@primitive
+def lane_numbers(vector: Any) -> Plan:
+    """Return 0, 1, 2, ... as int32, one for each lane of the vector."""
+    result = VectorType(types.int32, 1, vector.lanes)
+    return result, lambda e, _: e.stack([e.row_type(result)(list(range(vector.lanes)))])
+
+
+@primitive
+def bits(mask: Any) -> Plan:
+    """Return an integer whose bit i is lane i of the mask: zero if no lane is true."""
+
+    def emit(e: Emitter, value: Value) -> Value:
+        (row,) = e.rows(value)
+        return e.builder.zext(e.builder.bitcast(row, ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64, emit
+
+
+@primitive
+def lowest_bit(number: Any) -> Plan:
+    """Return the position of the lowest set bit."""
+    return types.int64, lambda e, value: e.builder.cttz(value, cgutils.false_bit)
+
+
+@primitive
+def count_bits(number: Any) -> Plan:
+    """Return the number of set bits."""
+    return types.int64, lambda e, value: e.builder.ctpop(value)
+
+
+@primitive
+def compress(vector: Any, mask: Any) -> Plan:
+    """Move the lanes where the mask is true to the front. The other lanes hold anything."""
+
+    def emit(e: Emitter, value: Value, chosen: Value) -> Value:
+        (row,), (flags,) = e.rows(value), e.rows(chosen)
+        arguments = [row, flags, row.type(ir.Undefined)]
+        return e.stack([e.call("experimental.vector.compress", row.type, row.type, arguments)])
+
+    return vector, emit
+
+
+@primitive
+def transpose(square: Any) -> Plan:
+    """Swap the rows and lanes of a square vector."""
+    size = square.lanes
+
+    def emit(e: Emitter, value: Value) -> Value:
+        # Each round swaps the off-diagonal quarters of every block of side 2·half.
+        rows, half = e.rows(value), size // 2
+        while half:
+            upper = [size + lane - half if lane & half else lane for lane in range(size)]
+            lower = [size + lane if lane & half else lane + half for lane in range(size)]
+            rows = [
+                e.shuffle(rows[r & ~half], rows[r | half], lower if r & half else upper)
+                for r in range(size)
+            ]
+            half //= 2
+        return e.stack(rows)
+
+    return (square, emit) if square.rows == size else None
