@@ -1,0 +1,1 @@
+"""Distances between rows, and the searches built on them."""

@@ -1,0 +1,157 @@
+"""Metrics, as strategies.
+
+A metric folds one column at a time into a *total*, which is the distance to the metric's `power`.
+`step` takes the totals so far and column j of two sets of rows, as vectors that broadcast. Totals
+are float64 and fold from left to right on every path, so tiles, trees and rechecks agree to the
+bit, and whole-number data ties exactly.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastml_kernels.runtime.arrays import Floats, frozen
+from fastml_kernels.runtime.compilation import strategy
+from fastml_kernels.runtime.simd import Vector, exp, fma, log, maximum, minimum, where
+
+# The largest power that is summed as it stands. Higher ones overflow on ordinary data.
+STEEPEST_SUM = 8
+# Totals stay within 10^±this, which leaves room to add up very many of them.
+DECADES = 280
+
+
+@strategy
+class Euclidean(NamedTuple):
+    """Σ (a − b)². With a power of 1 this is the squared distance."""
+
+    power: float = 2.0
+
+    def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
+        difference = a - b
+        return fma(difference, difference, total)
+
+
+@strategy
+class Manhattan(NamedTuple):
+    """Σ |a − b|."""
+
+    power: float = 1.0
+
+    def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
+        return total + abs(a - b)
+
+
+@strategy
+class Chebyshev(NamedTuple):
+    """max |a − b|."""
+
+    power: float = 1.0
+
+    def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
+        return maximum(abs(a - b), total)
+
+
+@strategy
+class Minkowski(NamedTuple):
+    """Σ w·|a − b|ᵖ."""
+
+    power: float
+    weights: Floats
+
+    def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
+        term = difference = abs(a - b)
+        if self.power == int(self.power):
+            for _ in range(1, int(self.power)):
+                term = term * difference
+        else:
+            term = exp(log(difference) * self.power)
+        return fma(term, self.weights[j], total)
+
+
+@strategy
+class SteepMinkowski(NamedTuple):
+    """(Σ |s·(a − b)|ᵖ)^(1/p), grown as `hypot` does so that no power overflows."""
+
+    p: float
+    scales: Floats
+    power: float = 1.0
+
+    def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
+        difference = abs(a - b) * self.scales[j]
+        larger = maximum(difference, total)
+        if self.p == np.inf:
+            return larger
+        ratio = where(larger > 0, minimum(difference, total) / larger, 0)
+        return larger * exp(log(exp(log(ratio) * self.p) + 1) / self.p)
+
+
+@strategy
+class Cosine(NamedTuple):
+    """1 − cos θ = Σ (a − b)², for rows of length √½. Unlike 1 − a·b, it resolves small angles."""
+
+    last_column: int
+    power: float = 1.0
+
+    def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
+        difference = a - b
+        total = fma(difference, difference, total)
+        if j == self.last_column:
+            # Rows with nothing in common must tie at 1, whatever their lengths rounded to.
+            total = where(abs(total - 1) < (j + 4) * 2.0**-53, 1, total)
+        return total
+
+
+Metric: TypeAlias = Euclidean | Manhattan | Chebyshev | Minkowski | SteepMinkowski | Cosine
+
+
+def minkowski(p: float, n_columns: int, weights: Floats | None = None) -> Metric:
+    """Return the fastest strategy for (Σ w·|a − b|ᵖ)^(1/p)."""
+    special: dict[float, Metric] = {1: Manhattan(), 2: Euclidean(), np.inf: Chebyshev()}
+    if weights is None and p in special:
+        return special[p]
+    weights = frozen(np.ones(n_columns) if weights is None else weights, np.float64)
+    if p <= STEEPEST_SUM:
+        return Minkowski(float(p), weights)
+    return SteepMinkowski(float(p), frozen(np.where(weights > 0, weights ** (1 / p), 0)))
+
+
+def cosine(n_columns: int) -> Cosine:
+    """Return the strategy for rows of this many columns, before `prepared` adds two."""
+    return Cosine(n_columns + 1)
+
+
+def prepared(metric: Metric, X: Floats, side: int) -> Floats:
+    """Return rows as the metric takes them. `side` is 0 for one set of rows, 1 for the other."""
+    if not isinstance(metric, Cosine):
+        return X
+    rows = np.zeros((len(X), X.shape[1] + 2))
+    rows[:, :-2] = X
+    peaks = np.maximum(rows.max(axis=1), -rows.min(axis=1))
+    # A row of zeros has no direction. It gets one of its own, at right angles to all others.
+    rows[peaks == 0, -1 - side] = peaks[peaks == 0] = 1
+    rows /= peaks[:, None]
+    rows /= np.sqrt(2 * np.einsum("ij,ij->i", rows, rows))[:, None]
+    return rows
+
+
+def to_distances(metric: Metric, totals: Floats) -> Floats:
+    """Turn totals into distances, in place."""
+    if metric.power != 1:
+        totals **= 1 / metric.power
+    return totals
+
+
+def check_magnitude(metric: Metric, largest: float) -> None:
+    """Raise ValueError if totals of values up to `largest` would overflow or vanish."""
+    if isinstance(metric, Cosine) or largest == 0:
+        return
+    degree = 2 if isinstance(metric, Euclidean) else metric.power
+    decades = degree * np.log10(largest)
+    if isinstance(metric, Minkowski) and metric.weights.any():
+        decades = max(decades, decades + np.log10(metric.weights.max()), key=abs)
+    if decades > DECADES or (decades < -DECADES and degree > 1):
+        size, fate = ("large", "overflow") if decades > 0 else ("small", "underflow")
+        raise ValueError(
+            f"The values are too {size}: they reach {largest:.3g}, so distances between them "
+            f"would {fate} float64. Rescale the columns."
+        )

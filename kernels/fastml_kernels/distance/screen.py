@@ -1,0 +1,83 @@
+"""A fast lower bound of squared Euclidean distances, which spares most exact ones.
+
+|x − y|² = |x|² + |y|² − 2·x·y takes one float32 multiply-add for each column: a quarter of the
+exact cost. It cancels badly far from the origin, so rows are centred first, and what rounding
+remains is bounded by ε·(|x|² + |y|²). That much is taken off in advance:
+
+    screened ≤ |x − y|² ≤ screened + 2·ε·(|x|² + |y|²) + 2·FLOOR
+
+Callers settle with exact totals whatever these bounds leave open.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml_kernels.distance.tiles import Points, padded_rows
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen
+from fastml_kernels.runtime.compilation import kernel, strategy
+from fastml_kernels.runtime.simd import Vector, convert, fma, lane_sum, lanes, load_some, store_some, zeros
+
+# Rows are scaled to about 2²⁰, so that neither their squares nor far queries' leave float32.
+SCALED_EXPONENT = 20
+FARTHEST_QUERY = 2.0**50
+FLOOR = 2.0**-100  # covers products that underflow
+# With more columns than this the bounds are too loose to settle anything.
+MOST_COLUMNS = 50_000
+# Rows whose median is the origin. A few are as good as all, and outliers don't move it.
+ORIGIN_SAMPLE = 31
+
+
+@strategy
+class Product(NamedTuple):
+    """Σ a·b."""
+
+    power: float = 1.0
+
+    def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
+        return fma(a, b, total)
+
+
+def middle(X: Floats) -> Floats:
+    """Return a point amid the rows: the median of a few."""
+    sample = X[:: -(-len(X) // ORIGIN_SAMPLE)]
+    return np.sort(sample, axis=0)[len(sample) // 2]
+
+
+@kernel
+def _fill(X: Floats, origin: Floats, scale: float, shrink: float, rows: Floats) -> None:
+    """Write −2·y and then shrink·|y|² − FLOOR, for each y = (x − origin)·scale."""
+    n_columns, width = X.shape[1], lanes(origin)
+    for i in range(len(X)):
+        square = zeros(origin, width)
+        for j in range(0, n_columns, width):
+            x = convert(load_some(X, (i, j), width, n_columns - j), origin)
+            y = (x - load_some(origin, j, width, n_columns - j)) * scale
+            store_some(rows, (i, j), convert(y * -2, rows), n_columns - j)
+            square = fma(y, y, square)
+        rows[i, n_columns] = shrink * lane_sum(square) - FLOOR
+
+
+class Screen:
+    """Rows made ready to be screened against points of the given dtype."""
+
+    def __init__(self, X: Floats, dtype: Any) -> None:
+        self.error = (3 * X.shape[1] + 16) * 2.0**-24
+        limits = np.finfo(dtype)
+        self.origin = np.clip(middle(X).astype(np.float64), limits.min, limits.max).astype(dtype)
+        origin = self.origin.astype(np.float64)
+        reach = max((X.max(axis=0) - origin).max(), (origin - X.min(axis=0)).max())
+        exponent = SCALED_EXPONENT - math.frexp(reach)[1]
+        self.scale = 2.0 ** min(exponent, limits.maxexp // 2 - 2)
+        self.usable = X.shape[1] <= MOST_COLUMNS and exponent > limits.minexp
+        self.rows = padded_rows(*X.shape, np.float32)
+        _fill(frozen(X), origin, self.scale, 1 - self.error, self.rows)
+
+    def points(self, X: Floats, chosen: Ints) -> Points:
+        """Return the rows `X[chosen]` in the screen's units."""
+        return Points(frozen(X), frozen(chosen, np.int64), self.origin, self.scale, 1 - self.error)
+
+    def covers(self, X: Floats) -> bool:
+        """Return whether the bounds hold for these points, none being so far as to overflow."""
+        return self.usable and np.abs(X - self.origin).max() < FARTHEST_QUERY / self.scale

@@ -1,0 +1,149 @@
+"""The one loop behind every dense distance: register tiles with a fused reduction.
+
+Two sets of rows meet in a tile. *Points* lie along the vector lanes, a strip of them at a time,
+transposed into a `panel`. *Rows* are broadcast, `TILE_ROWS` at a time. Each finished tile of
+totals goes straight to a reduction, so no distance matrix need exist.
+
+The last line of the panel and the last column of the rows hold the value from which each total
+starts. It is zero, or a squared length for the screen, or infinity for rows that only pad.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, aligned_empty, frozen
+from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.simd import (
+    STRIP_BYTES,
+    TILE_ROWS,
+    convert,
+    fma,
+    lanes,
+    load,
+    load_column,
+    load_rows,
+    load_some,
+    prefetch,
+    store,
+    store_rows,
+    store_some,
+    strip_lanes,
+    transpose,
+    zeros,
+)
+from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
+
+# Every strip, on every target, divides this many lanes.
+WIDEST_STRIP = 32
+# Cache lines of each point that are asked for a strip ahead. The CPU finds the rest by itself.
+PREFETCHED_LINES = 4
+
+
+class Points(NamedTuple):
+    """The rows `(X[chosen] − origin)·scale`, whose totals start at `shrink` times their square."""
+
+    X: Floats
+    chosen: Ints
+    origin: Floats
+    scale: float
+    shrink: float
+
+
+def exact_points(X: Floats, chosen: Ints | None = None) -> Points:
+    """Return rows of a float32 or float64 matrix, as they are."""
+    chosen = np.arange(len(X)) if chosen is None else chosen
+    return Points(frozen(X), frozen(chosen, np.int64), np.zeros(X.shape[1], X.dtype), 1.0, 0.0)
+
+
+def padded_rows(n_rows: int, n_columns: int, dtype: Any) -> Floats:
+    """Return room for rows in whole tiles, with the padding filled in."""
+    rows = np.empty((n_rows + -n_rows % TILE_ROWS, n_columns + 1), dtype)
+    rows[n_rows:, :-1] = 0
+    rows[n_rows:, -1] = np.inf
+    return rows
+
+
+def exact_rows(X: Floats) -> Floats:
+    """Return rows as they are, in float64."""
+    rows = padded_rows(*X.shape, np.float64)
+    rows[: len(X), :-1] = X
+    rows[: len(X), -1] = 0
+    return rows
+
+
+def new_panel(n_columns: int, dtype: Any) -> Floats:
+    """Return scratch space for one strip of points."""
+    n_lines = n_columns + -n_columns % WIDEST_STRIP + 1
+    return aligned_empty((n_lines, STRIP_BYTES // np.dtype(dtype).itemsize), dtype)
+
+
+@inline
+def pack(points: Points, first: int, panel: Floats) -> None:
+    """Write the strip of points that begins at `first` to the panel: one line for each column."""
+    X, chosen = points.X, points.chosen
+    n_columns, side, width = X.shape[1], lanes(X), strip_lanes(panel)
+    for lane in range(0, width, side):
+        picks = load_some(chosen, first + lane, side, len(chosen) - first - lane)
+        for j in range(0, n_columns, side):
+            square = load_rows(X, picks, j, n_columns - j)
+            square = (square - load_some(points.origin, j, side, n_columns - j)) * points.scale
+            store_rows(panel, j, lane, convert(transpose(square), panel))
+    line = CACHE_LINE // X.itemsize
+    for ahead in range(first + width, min(first + 2 * width, len(chosen))):
+        for j in range(0, min(n_columns, PREFETCHED_LINES * line), line):
+            prefetch(X, (chosen[ahead], j))
+    even = odd = zeros(panel, width)
+    if points.shrink:
+        for j in range(0, n_columns, 2):
+            this, following = load(panel, (j, 0), width), load(panel, (j + 1, 0), width)
+            even, odd = fma(this, this, even), fma(following, following, odd)
+    store(panel, (len(panel) - 1, 0), (even + odd) * points.shrink)
+
+
+@kernel
+def sweep_strips(
+    metric: Any,
+    reduction: Any,
+    points: Points,
+    span: tuple[int, int],
+    rows: Floats,
+    first_row: int,
+    panel: Floats,
+) -> None:
+    """Give the reduction the totals between a span of the points and all the rows."""
+    n_columns, width = points.X.shape[1], strip_lanes(panel)
+    for first in range(span[0], span[1], width):
+        pack(points, first, panel)
+        start = load(panel, (len(panel) - 1, 0), width)
+        state = reduction.open(start)
+        for i in range(0, len(rows), TILE_ROWS):
+            tile = load_column(rows, i, n_columns) + start
+            for j in range(n_columns):
+                tile = metric.step(tile, load_column(rows, i, j), load(panel, (j, 0), width), j)
+            state = reduction.take(state, tile, first_row + i, first)
+        reduction.close(state, start, first)
+
+
+def sweep(metric: Any, reduction: Any, points: Points, rows: Floats, first_row: int = 0) -> None:
+    """Run `sweep_strips` over all the points, in calls short enough to be interrupted."""
+    panel = new_panel(points.X.shape[1], rows.dtype)
+    n_strips = max(1, WORK_PER_CALL // (rows.size * WIDEST_STRIP))
+    for span in spans(len(points.chosen), n_strips * WIDEST_STRIP):
+        checkpoint()
+        sweep_strips(metric, reduction, points, (span.start, span.stop), rows, first_row, panel)
+
+
+@kernel
+def recheck(
+    metric: Any, queries: Floats, starts: Ints, points: Points, panel: Floats, totals: Floats
+) -> None:
+    """Write the exact totals between query q and the points `starts[q]:starts[q + 1]`."""
+    width = strip_lanes(panel)
+    for q in range(len(queries)):
+        for first in range(starts[q], starts[q + 1], width):
+            pack(points, first, panel)
+            total = zeros(panel, width)
+            for j in range(queries.shape[1]):
+                total = metric.step(total, load(queries, (q, j), 1), load(panel, (j, 0), width), j)
+            store_some(totals, first, total, starts[q + 1] - first)

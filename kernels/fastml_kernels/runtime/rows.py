@@ -1,0 +1,138 @@
+"""The row source: data as drivers see it.
+
+A driver never holds the whole matrix. It maps a function over fixed blocks of rows, adds up what
+they return in order, and updates its model. What it remembers of each row stays in the row's
+block. So one driver serves any source that can do these things, in memory or not.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, working_dtype
+from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
+
+Result = TypeVar("Result")
+
+# Small blocks share out evenly and stay in cache; large ones spend less time in Python.
+FEWEST_VALUES, MOST_VALUES, MOST_ROWS = 2**16, 2**22, 2**16
+PREFERRED_BLOCKS = 8
+# Results that wait to be added, for each thread. More keep threads busier and take more memory.
+WAVE = 16
+
+
+class Block(NamedTuple):
+    """Consecutive rows: C-ordered and read-only if dense, and in the source's dtype."""
+
+    start: int
+    X: Matrix
+    weights: Floats  # float64
+    state: dict[str, Any]  # the driver's own, kept from one pass to the next
+
+
+class RowSource(Protocol):
+    """What a driver may ask of its data. `work` is the multiply-adds of a whole pass."""
+
+    shape: tuple[int, int]
+    dtype: Any  # float32 or float64
+    is_sparse: bool
+    size: int  # stored values
+
+    def map(self, function: Callable[[Block], Result], work: float) -> list[Result]:
+        """Return the function's result for each block, in order."""
+
+    def total(self, function: Callable[[Block], Result], work: float) -> Result:
+        """Return the sum of the results, in order. Tuples add field by field."""
+
+    def take(self, rows: Ints) -> Matrix:
+        """Return a few rows."""
+
+
+def _add(left: Any, right: Any) -> Any:
+    if isinstance(left, tuple):
+        return getattr(left, "_make", tuple)(map(_add, left, right))
+    return operator.add(left, right)
+
+
+def block_spans(n_rows: int, size: int) -> list[slice]:
+    """Cut rows into blocks. The cuts depend on the shape alone, never on the threads."""
+    row_size = max(1.0, size / max(1, n_rows))
+    largest = min(MOST_ROWS, MOST_VALUES / row_size)
+    n_blocks = max(n_rows / largest, min(PREFERRED_BLOCKS, size // FEWEST_VALUES))
+    n_blocks = 1 if n_blocks < 2 and n_rows <= largest else 2 * int(np.ceil(n_blocks / 2))
+    return spans(n_rows, -(-n_rows // n_blocks))
+
+
+class ArrayRows:
+    """Rows of anything that can be sliced: an array, a memory map or a CSR matrix.
+
+    A block in another dtype or order is converted each time it is used, so the whole is never
+    copied.
+    """
+
+    def __init__(
+        self, X: Matrix, weights: Floats | None = None, n_jobs: int | None = None, dtype: Any = None
+    ) -> None:
+        self.shape, self.size, self.is_sparse = X.shape, X.size, sparse.issparse(X)
+        self.dtype = np.dtype(dtype or working_dtype(X.dtype))
+        self._X, self._n_jobs = X, n_jobs
+        cuts = block_spans(X.shape[0], X.size)
+        ones = frozen(np.ones(cuts[0].stop if weights is None else 0))
+        self._blocks = [
+            Block(
+                cut.start,
+                row_range(X, cut),
+                ones[: cut.stop - cut.start] if weights is None else frozen(weights[cut], float),
+                {},
+            )
+            for cut in cuts
+        ]
+
+    def _converted(self, X: Matrix) -> Matrix:
+        return X.astype(self.dtype, copy=False) if self.is_sparse else frozen(X, self.dtype)
+
+    def _run(self, function: Callable[[Block], Result], blocks: list[Block], n: int) -> list[Result]:
+        return parallel_map(
+            lambda block: function(Block(block.start, self._converted(block.X), *block[2:])),
+            blocks,
+            n,
+        )
+
+    def map(self, function: Callable[[Block], Result], work: float) -> list[Result]:
+        return self._run(function, self._blocks, thread_count(self._n_jobs, work))
+
+    def total(self, function: Callable[[Block], Result], work: float) -> Result:
+        n_threads = thread_count(self._n_jobs, work)
+        total: Any = None
+        for wave in spans(len(self._blocks), WAVE * n_threads):
+            for result in self._run(function, self._blocks[wave], n_threads):
+                total = result if total is None else _add(total, result)
+        return total
+
+    def take(self, rows: Ints) -> Matrix:
+        return self._converted(self._X[rows])
+
+
+def row_range(X: Matrix, cut: slice) -> Matrix:
+    """Return `X[cut]` as a view, which SciPy's own slicing does not."""
+    if not sparse.issparse(X):
+        return X[cut]
+    starts = X.indptr[cut.start : cut.stop + 1]
+    part = sparse.csr_array((cut.stop - cut.start, X.shape[1]), dtype=X.dtype)
+    stored = slice(starts[0], starts[-1])
+    part.data, part.indices, part.indptr = X.data[stored], X.indices[stored], starts - starts[0]
+    return part
+
+
+def magnitude(X: Matrix) -> float:
+    """Return the largest absolute value, or NaN if there is one."""
+    values = X.data if sparse.issparse(X) else X
+    return max(float(values.max()), -float(values.min())) if values.size else 0.0
+
+
+def gather(source: RowSource, name: str) -> Any:
+    """Remove a per-row array from the blocks' states, and return it whole."""
+    return np.concatenate(source.map(lambda block: block.state.pop(name), 0))
