@@ -43,7 +43,8 @@ def _after(total: float, row: int, other_total: float, other_row: int) -> bool:
 @inline
 def _sift(totals: Floats, rows: Ints, place: int, size: int, total: float, row: int) -> None:
     """Put an entry in the max-heap at `place`, or as far below as it belongs."""
-    while (child := 2 * place + 1) < size:
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
         if child + 1 < size:
             child += _after(totals[child + 1], rows[child + 1], totals[child], rows[child])
         if not _after(totals[child], rows[child], total, row):

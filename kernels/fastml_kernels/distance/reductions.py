@@ -14,11 +14,10 @@ from fastml_kernels.runtime.simd import (
     STRIP_BYTES,
     TILE_ROWS,
     Vector,
+    append,
     bits,
     column_min,
-    compress,
     convert,
-    count_bits,
     fma,
     full_like,
     lane_numbers,
@@ -113,10 +112,9 @@ class Offer(NamedTuple):
             # List the offers without branching: which lanes pass can't be predicted.
             count = 0
             for r in range(TILE_ROWS):
-                within = tile[r] <= limits
                 store(self.totals, r * width, tile[r])
-                store(self.places, count, compress(lane_numbers(limits) + r * width, within))
-                count += count_bits(bits(within))
+                places = lane_numbers(limits) + r * width
+                count = append(self.places, count, places, tile[r] <= limits)
             for offer in range(count):
                 place = np.uint32(self.places[offer])
                 self.collector.offer(first + place % width, row + place // width, self.totals[place])

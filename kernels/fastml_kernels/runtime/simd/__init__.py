@@ -23,7 +23,6 @@ from fastml_kernels.runtime.simd.exponential import exp, log
 from fastml_kernels.runtime.simd.lanes import (
     bits,
     column_min,
-    compress,
     count_bits,
     first_lane,
     lane_min,
@@ -33,6 +32,7 @@ from fastml_kernels.runtime.simd.lanes import (
     transpose,
 )
 from fastml_kernels.runtime.simd.memory import (
+    append,
     load,
     load_column,
     load_rows,
@@ -51,9 +51,9 @@ __all__ = [
     "TILE_ROWS",
     "VECTOR_BYTES",
     "Vector",
+    "append",
     "bits",
     "column_min",
-    "compress",
     "convert",
     "count_bits",
     "exp",

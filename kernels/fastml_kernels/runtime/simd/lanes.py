@@ -103,18 +103,6 @@ def count_bits(number: Any) -> Plan:
 
 
 @primitive
-def compress(vector: Any, mask: Any) -> Plan:
-    """Move the lanes where the mask is true to the front. The other lanes hold anything."""
-
-    def emit(e: Emitter, value: Value, chosen: Value) -> Value:
-        (row,), (flags,) = e.rows(value), e.rows(chosen)
-        arguments = [row, flags, row.type(ir.Undefined)]
-        return e.stack([e.call("experimental.vector.compress", row.type, row.type, arguments)])
-
-    return vector, emit
-
-
-@primitive
 def transpose(square: Any) -> Plan:
     """Swap the rows and lanes of a square vector."""
     size = square.lanes

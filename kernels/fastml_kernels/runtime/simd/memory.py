@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastml_kernels.runtime.simd.target import TILE_ROWS
+from fastml_kernels.runtime.simd.target import TILE_ROWS, VECTOR_BYTES
 from fastml_kernels.runtime.simd.vector import I32, Emitter, Plan, Value, VectorType, primitive
 
 I64 = ir.IntType(64)
@@ -119,6 +119,30 @@ def store(array: Any, index: Any, vector: Any) -> Plan:
 def store_some(array: Any, index: Any, vector: Any, count: Any) -> Plan:
     """Like `store`, but write no more than `count` elements."""
     return _store(array, index)
+
+
+@primitive
+def append(array: Any, length: Any, vector: Any, mask: Any) -> Plan:
+    """Write the lanes where the mask is true from `array[length]` on, and return the new length.
+
+    The array needs room for the whole vector: what follows the kept lanes is overwritten.
+    """
+    # One register at a time: LLVM's own way to split a wider one stores out of alignment.
+    width = min(vector.lanes, 8 * VECTOR_BYTES // vector.dtype.bitwidth)
+
+    def emit(e: Emitter, value: Value, end: Value, values: Value, chosen: Value) -> Value:
+        target = _Array(e, array, value)
+        (end,), (row,), (flags,) = target.position(length, end), e.rows(values), e.rows(chosen)
+        for first in range(0, vector.lanes, width):
+            part, kept = (e.shuffle(v, v, range(first, first + width)) for v in (row, flags))
+            arguments = [part, kept, part.type(ir.Undefined)]
+            packed = e.call("experimental.vector.compress", part.type, part.type, arguments)
+            target.store([end], packed)
+            count = e.builder.ctpop(e.builder.zext(e.builder.bitcast(kept, ir.IntType(width)), I64))
+            end = e.builder.add(end, count)
+        return end
+
+    return types.int64, emit
 
 
 @primitive
