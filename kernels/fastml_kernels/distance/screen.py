@@ -81,3 +81,7 @@ class Screen:
     def covers(self, X: Floats) -> bool:
         """Return whether the bounds hold for these points, none being so far as to overflow."""
         return self.usable and np.abs(X - self.origin).max() < FARTHEST_QUERY / self.scale
+
+    def holds(self, total: float) -> bool:
+        """Return whether the bounds hold for every point that is within this total of a row."""
+        return self.usable and math.sqrt(total) < FARTHEST_QUERY / self.scale

@@ -1,0 +1,92 @@
+"""Squared Euclidean distances from sparse rows to a few dense ones.
+
+|x − y|² = |y|² + Σ x·(x − 2y), over the columns that x stores. Where that cancels, the stored
+columns' squares are taken from |y|² in twice the precision, and their differences added.
+"""
+
+import functools
+
+import numpy as np
+
+from fastml_kernels.distance.sparse import CANCELLED
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, SparseRows, frozen, sparse_rows
+from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.simd import fma, load, load_some, store_some, strip_lanes, zeros
+
+
+@inline
+def _add_exactly(high: float, low: float, term: float) -> tuple[float, float]:
+    """Add to the sum high + low, where `low` gathers what `high` loses to rounding."""
+    total = high + term
+    taken = total - high
+    return total, low + ((high - (total - taken)) + (term - taken))
+
+
+@kernel
+def _square_lengths(Y: Floats, squares: Floats) -> None:
+    """Write each |y|² as two parts: `squares` is (2, n_rows)."""
+    for i in range(len(Y)):
+        high = low = 0.0
+        for y in Y[i]:
+            if y:
+                high, low = _add_exactly(high, low, y * y)
+        squares[0, i], squares[1, i] = high, low
+
+
+@inline
+def _careful_total(X: SparseRows, i: int, Y: Floats, squares: Floats, row: int) -> float:
+    high, low, stored = squares[0, row], squares[1, row], 0.0
+    for place in range(X.starts[i], X.starts[i + 1]):
+        y = Y[row, X.columns[place]]
+        high, low = _add_exactly(high, low, -(y * y))
+        stored += (X.values[place] - y) ** 2
+    return stored + max(high + low, 0.0)
+
+
+@kernel
+def _paired_totals(X: SparseRows, Y: Floats, squares: Floats, rows: Ints, totals: Floats) -> None:
+    for i in range(len(rows)):
+        totals[i] = _careful_total(X, i, Y, squares, rows[i])
+
+
+@kernel
+def _all_totals(X: SparseRows, Y: Floats, columns: Floats, squares: Floats, out: Floats) -> None:
+    """Write every total. `columns` is Y transposed."""
+    width = strip_lanes(out)
+    for i in range(len(out)):
+        for first in range(0, len(Y), width):
+            total = zeros(out, width)
+            for place in range(X.starts[i], X.starts[i + 1]):
+                x = load(X.values, place, 1)
+                y = load_some(columns, (X.columns[place], first), width, len(Y) - first)
+                total = fma(x, fma(y, -2, x), total)
+            total += load_some(squares, (0, first), width, len(Y) - first)
+            store_some(out, (i, first), total, len(Y) - first)
+        for row in range(len(Y)):
+            if out[i, row] < CANCELLED * squares[0, row]:
+                out[i, row] = _careful_total(X, i, Y, squares, row)
+
+
+class DenseRows:
+    """Dense rows, to be measured against CSR rows."""
+
+    def __init__(self, Y: Floats) -> None:
+        self._Y = frozen(Y, np.float64)
+        self._squares = np.empty((2, len(Y)))
+        _square_lengths(self._Y, self._squares)
+
+    @functools.cached_property
+    def _columns(self) -> Floats:
+        return frozen(self._Y.T)
+
+    def totals(self, X: Matrix) -> Floats:
+        """Return the total from each row of X to each of these rows."""
+        out = np.empty((X.shape[0], len(self._Y)))
+        _all_totals(sparse_rows(X), self._Y, self._columns, self._squares, out)
+        return out
+
+    def paired_totals(self, X: Matrix, rows: Ints) -> Floats:
+        """Return the total from row i of X to row `rows[i]` of these."""
+        totals = np.empty(len(rows))
+        _paired_totals(sparse_rows(X), self._Y, self._squares, frozen(rows, np.int32), totals)
+        return totals
