@@ -11,7 +11,7 @@ import numpy as np
 
 from fastml_kernels.cluster.centres import all_rows, centres_for, finite_inertia, sweep_work
 from fastml_kernels.cluster.tally import Members, Tally, empty_tally
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.arrays import Floats, Ints, dense
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.rows import Block, RowSource, gather
@@ -184,3 +184,9 @@ def lloyd(
     source.map(lambda block: block.state.pop("gaps").size, 0)
     centres, inertia = rounds.centres.array.astype(source.dtype), float(rounds.tally.squares.sum())
     return Clustering(centres, gather(source, "labels"), inertia, n_iter, converged)
+
+
+def mean_variance(source: RowSource) -> float:
+    """Return the mean of the columns' weighted variances."""
+    inertia = lloyd(source, dense(source.take(np.array([0]))), 2, 0).inertia
+    return inertia / source.total(lambda block: block.weights.sum(), 0) / source.shape[1]

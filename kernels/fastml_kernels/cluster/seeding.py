@@ -26,7 +26,7 @@ from fastml_kernels.distance.collectors import Lists
 from fastml_kernels.runtime.arrays import Floats, Ints, dense
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.rows import Block, RowSource
+from fastml_kernels.runtime.rows import Block, RowSource, all_weights
 
 # With t centres, a row improves about 1/t of the data. So a pool of this many rows for each
 # centre lists about that many entries for each row of data. Larger pools take fewer passes.
@@ -182,3 +182,9 @@ def plus_plus(
             advance(1)
     source.map(lambda block: block.state.clear(), 0)
     return Seeds(dense(source.take(np.array(chosen))).copy(), np.array(chosen))
+
+
+def random_rows(source: RowSource, k: int, random: np.random.Generator) -> Floats:
+    """Return k different rows, drawn in proportion to their weights."""
+    keys = all_weights(source) / random.exponential(size=source.shape[0])
+    return dense(source.take(np.sort(np.argpartition(-keys, k - 1)[:k])))

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml_kernels.distance.collectors import KNearest, Lists, as_lists, k_nearest, sort_lists
 from fastml_kernels.distance.metrics import Metric, to_distances
-from fastml_kernels.distance.search import Index, Neighbours
+from fastml_kernels.distance.search import Index, Neighbours, inside
 from fastml_kernels.distance.sparse import InvertedRows
 from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
 from fastml_kernels.runtime.compilation import kernel
@@ -43,6 +43,34 @@ class MatrixIndex(Index):
         near = distances <= radii[:, None]
         starts = np.concatenate([[0], np.count_nonzero(near, axis=1).cumsum()])
         return Lists(starts, np.flatnonzero(near) % self.n_rows, distances[near])
+
+
+class GraphIndex(Index):
+    """Rows known only through CSR queries, which store their distances to some of them."""
+
+    batch, work = 2**13, 1000
+
+    def __init__(self, n_rows: int) -> None:
+        self.n_rows = n_rows
+
+    @staticmethod
+    def _lists(queries: Matrix) -> Lists:
+        starts, rows = queries.indptr.astype(np.int64), queries.indices.astype(np.int64)
+        return Lists(starts, rows, queries.data.astype(np.float64))
+
+    def nearest(self, queries: Matrix, k: int) -> Neighbours:
+        lists = self._lists(queries)
+        if (fewest := np.diff(lists.starts).min()) < k:
+            raise ValueError(
+                f"{k} neighbors per samples are required, but some samples have only {fewest} "
+                "in the precomputed graph. Store more distances, or lower n_neighbors."
+            )
+        sort_lists(lists)
+        first = lists.starts[:-1, None] + np.arange(k)
+        return Neighbours(lists.values[first], lists.rows[first])
+
+    def within(self, queries: Matrix, radii: Floats, expected: int) -> Lists:
+        return inside(self._lists(queries), radii)
 
 
 def sparse_index(metric: Metric, X: Matrix) -> MatrixIndex:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
-from fastml_kernels.runtime.compilation import strategy
+from fastml_kernels.runtime.compilation import inline, strategy
 from fastml_kernels.runtime.simd import (
     STRIP_BYTES,
     TILE_ROWS,
@@ -19,6 +19,7 @@ from fastml_kernels.runtime.simd import (
     column_min,
     convert,
     fma,
+    fold_rows,
     full_like,
     lane_numbers,
     lanes,
@@ -33,6 +34,16 @@ from fastml_kernels.runtime.simd import (
 )
 
 
+@inline
+def _store_row(row: int, totals: Vector, r: int, place: tuple[Floats, int]) -> int:
+    out, column = place
+    if row < len(out):
+        store_some(out, (row, column), convert(totals, out), out.shape[1] - column)
+        prefetch(out, (row, column + 2 * lanes(totals)))
+        prefetch(out, (row, column + 2 * lanes(totals) + lanes(out)))
+    return row + 1
+
+
 @strategy
 class Store(NamedTuple):
     """Keep every total, or its square root, in `out[row, first_column + point]`."""
@@ -45,18 +56,20 @@ class Store(NamedTuple):
         return 0
 
     def take(self, state: Any, tile: Vector, row: int, first: int) -> Any:
-        out, column = self.out, self.first_column + first
         if self.root:
             tile = sqrt(tile)
-        for r in range(TILE_ROWS):
-            if row + r < len(out):
-                store_some(out, (row + r, column), convert(tile[r], out), out.shape[1] - column)
-                prefetch(out, (row + r, column + 2 * lanes(tile)))
-                prefetch(out, (row + r, column + 2 * lanes(tile) + lanes(out)))
+        fold_rows(_store_row, row, tile, (self.out, self.first_column + first))
         return state
 
     def close(self, state: Any, start: Vector, first: int) -> None:
         pass
+
+
+@inline
+def _keep_two(state: Any, totals: Vector, r: int, row: int) -> Any:
+    best, second, label = state
+    label = where(totals < best, row + r, label)
+    return minimum(totals, best), minimum(maximum(totals, best), second), label
 
 
 @strategy
@@ -78,12 +91,7 @@ class TwoNearest(NamedTuple):
         return far, far, full_like(lane_numbers(start), 0)
 
     def take(self, state: Any, tile: Vector, row: int, first: int) -> Any:
-        best, second, label = state
-        for r in range(TILE_ROWS):
-            label = where(tile[r] < best, row + r, label)
-            second = minimum(maximum(tile[r], best), second)
-            best = minimum(tile[r], best)
-        return best, second, label
+        return fold_rows(_keep_two, state, tile, row)
 
     def close(self, state: Any, start: Vector, first: int) -> None:
         best, second, label = state
@@ -92,6 +100,13 @@ class TwoNearest(NamedTuple):
         gap = convert(sqrt(second) - sqrt(at_most), self.gaps) * self.unit
         store_some(self.labels, first, label, len(self.labels) - first)
         store_some(self.gaps, first, gap, len(self.gaps) - first)
+
+
+@inline
+def _list_offers(count: int, totals: Vector, r: int, context: Any) -> int:
+    offer, limits = context
+    store(offer.totals, r * lanes(totals), totals)
+    return append(offer.places, count, lane_numbers(totals) + r * lanes(totals), totals <= limits)
 
 
 @strategy
@@ -110,14 +125,10 @@ class Offer(NamedTuple):
         limits = load(self.collector.limits, first, width)
         if bits(column_min(tile) <= limits):
             # List the offers without branching: which lanes pass can't be predicted.
-            count = 0
-            for r in range(TILE_ROWS):
-                store(self.totals, r * width, tile[r])
-                places = lane_numbers(limits) + r * width
-                count = append(self.places, count, places, tile[r] <= limits)
-            for offer in range(count):
+            for offer in range(fold_rows(_list_offers, 0, tile, (self, limits))):
                 place = np.uint32(self.places[offer])
-                self.collector.offer(first + place % width, row + place // width, self.totals[place])
+                point, total = first + place % width, self.totals[place]
+                self.collector.offer(point, row + place // width, total)
         return state
 
     def close(self, state: Any, start: Vector, first: int) -> None:

@@ -5,8 +5,7 @@ threads, and put the answers together.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from fastml_kernels.distance.collectors import Lists, sort_lists
 from fastml_kernels.distance.tiles import WIDEST_STRIP
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.rows import row_range
 from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
 
@@ -50,44 +50,32 @@ class Index(ABC):
         return None
 
 
-def map_nearest(
-    index: Index,
-    queries: Matrix,
-    k: int,
-    use: Callable[[Any, Neighbours], object],
-    n_jobs: int | None = None,
-) -> None:
-    """Call `use(which queries, their neighbours)` for each batch, on several threads."""
+def nearest(
+    index: Index, queries: Matrix, k: int, n_jobs: int | None = None, advance: Advance = silent
+) -> Neighbours:
+    """Return the k nearest rows of each query."""
     n_queries = queries.shape[0]
+    require_memory(16 * n_queries * k, f"A table of {k:,} neighbours for {n_queries:,} queries")
+    distances, rows = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
     n_threads = thread_count(n_jobs, n_queries * (index.work + 500 * k))
     order = index.order(queries, n_threads)
 
     def answer(cut: slice) -> None:
         if order is None:
-            use(cut, index.nearest(row_range(queries, cut), k))
+            distances[cut], rows[cut] = index.nearest(row_range(queries, cut), k)
         else:
-            use(order[cut], index.nearest(queries.take(order[cut], axis=0), k))
+            which = order[cut]
+            distances[which], rows[which] = index.nearest(queries.take(which, axis=0), k)
+        advance(cut.stop - cut.start)
 
     batch = min(index.batch, max(WIDEST_STRIP, NEIGHBOURS_PER_BATCH / k))
     multiple = WIDEST_STRIP if batch >= WIDEST_STRIP else 1
     parallel_map(answer, even_spans(n_queries, batch, n_threads, multiple), n_threads)
-
-
-def nearest(index: Index, queries: Matrix, k: int, n_jobs: int | None = None) -> Neighbours:
-    """Return the k nearest rows of each query."""
-    shape = (queries.shape[0], k)
-    require_memory(16 * shape[0] * k, f"A table of {k:,} neighbours for {shape[0]:,} queries")
-    found = Neighbours(np.empty(shape), np.empty(shape, np.int64))
-
-    def keep(which: Any, part: Neighbours) -> None:
-        found.distances[which], found.rows[which] = part
-
-    map_nearest(index, queries, k, keep, n_jobs)
-    return found
+    return Neighbours(distances, rows)
 
 
 def within(
-    index: Index, queries: Matrix, radii: Floats, sort: bool = False, n_jobs: int | None = None
+    index: Index, queries: Matrix, radii: Floats, sort: bool = False, n_jobs: int | None = None, advance: Advance = silent
 ) -> Lists:
     """Return the rows within each query's radius, the boundary included."""
     n_queries = queries.shape[0]
@@ -108,6 +96,7 @@ def within(
         require_memory(32 * sum(sizes), f"A list of over {sum(sizes):,} neighbours")
         if sort:
             sort_lists(found)
+        advance(cut.stop - cut.start)
         return found
 
     batch = min(index.batch, max(WIDEST_STRIP, 4 * NEIGHBOURS_PER_BATCH / each))

@@ -5,6 +5,7 @@ they return in order, and updates its model. What it remembers of each row stays
 block. So one driver serves any source that can do these things, in memory or not.
 """
 
+import copy
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -22,6 +23,8 @@ FEWEST_VALUES, MOST_VALUES, MOST_ROWS = 2**16, 2**22, 2**16
 PREFERRED_BLOCKS = 8
 # Results that wait to be added, for each thread. More keep threads busier and take more memory.
 WAVE = 16
+# Values that can be read twice for the price of once.
+CACHED_VALUES = 2**18
 
 
 class Block(NamedTuple):
@@ -115,6 +118,12 @@ class ArrayRows:
     def take(self, rows: Ints) -> Matrix:
         return self._converted(self._X[rows])
 
+    def astype(self, dtype: Any) -> "ArrayRows":
+        """Return the same rows, handed out in another dtype."""
+        other = copy.copy(self)
+        other.dtype = np.dtype(dtype)
+        return other
+
 
 def row_range(X: Matrix, cut: slice) -> Matrix:
     """Return `X[cut]` as a view, which SciPy's own slicing does not."""
@@ -127,12 +136,25 @@ def row_range(X: Matrix, cut: slice) -> Matrix:
     return part
 
 
-def magnitude(X: Matrix) -> float:
+def magnitude(X: Matrix, n_jobs: int | None = None, skip_nan: bool = False) -> float:
     """Return the largest absolute value, or NaN if there is one."""
-    values = X.data if sparse.issparse(X) else X
-    return max(float(values.max()), -float(values.min())) if values.size else 0.0
+    values = X.data if sparse.issparse(X) else X.T if X.flags.f_contiguous else X
+    values = values.reshape(-1) if values.flags.c_contiguous else values
+    highest, lowest = (np.fmax, np.fmin) if skip_nan else (np.maximum, np.minimum)
+
+    def peak(cut: slice) -> float:
+        piece = values[cut]
+        return max(float(highest.reduce(piece, None)), -float(lowest.reduce(piece, None)))
+
+    cuts = spans(len(values), CACHED_VALUES * len(values) / max(1, values.size))
+    return float(highest.reduce([0, *parallel_map(peak, cuts, thread_count(n_jobs, 4 * values.size))]))
 
 
 def gather(source: RowSource, name: str) -> Any:
     """Remove a per-row array from the blocks' states, and return it whole."""
     return np.concatenate(source.map(lambda block: block.state.pop(name), 0))
+
+
+def all_weights(source: RowSource) -> Floats:
+    """Return the weight of every row."""
+    return np.concatenate(source.map(lambda block: block.weights, 0))

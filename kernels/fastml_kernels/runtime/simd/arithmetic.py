@@ -66,7 +66,7 @@ def _choice(symbol: str) -> RowOperation:
     return lambda e, dtype, a, b: e.builder.select(compare(e, dtype, a, b), a, b)
 
 
-def define_operator(symbol: Any, plan: Callable[..., Plan], *forms: tuple[Any, ...]) -> None:
+def _define_operator(symbol: Any, plan: Callable[..., Plan], *forms: tuple[Any, ...]) -> None:
     """Give a Python operator its meaning for vectors, with operands of one of these forms."""
 
     class Template(templates.AbstractTemplate):
@@ -91,7 +91,7 @@ def _define_elementwise(operation: RowOperation, *symbols: Any, dtype: Any = Non
     binary = (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)
     for symbol in symbols:
         forms = [(VectorType,)] if symbol in (abs, operator.neg) else binary
-        define_operator(symbol, lambda *o: _elementwise(operation, *o, dtype=dtype), *forms)
+        _define_operator(symbol, lambda *o: _elementwise(operation, *o, dtype=dtype), *forms)
 
 
 _define_elementwise(_instruction("fadd", "add"), operator.add, operator.iadd)

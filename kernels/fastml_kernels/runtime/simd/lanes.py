@@ -1,29 +1,32 @@
-"""Operations across the lanes or rows of a vector. `tile[r]` is row r of a tile."""
+"""Operations across the lanes or rows of a vector."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import intrinsic
 
-from fastml_kernels.runtime.simd.arithmetic import define_operator
 from fastml_kernels.runtime.simd.vector import I32, Emitter, Plan, Value, VectorType, primitive
 
 
-def _row(tile: VectorType, _: Any) -> Plan:
-    def emit(e: Emitter, value: Value, row: Value) -> Value:
-        if e.context.enable_boundscheck:
-            cgutils.do_boundscheck(e.context, e.builder, row, row.type(tile.rows))
-        # LLVM keeps the tile in registers once it has unrolled the loop over the rows.
-        slot = cgutils.alloca_once_value(e.builder, value)
-        return e.stack([e.builder.load(e.builder.gep(slot, [I32(0), row], inbounds=True))])
+@intrinsic
+def fold_rows(typing: Any, visit: Any, state: Any, tile: Any, extra: Any) -> Any:
+    """Return the state after `state = visit(state, row r of the tile, r, extra)` for each r.
 
-    return VectorType(tile.dtype, 1, tile.lanes), emit
+    This is a loop written out, which keeps the tile in registers. `visit` is an `@inline` function.
+    """
+    row = VectorType(tile.dtype, 1, tile.lanes)
+    step = typing.resolve_function_type(visit, (state, row, types.int64, extra), {})
 
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Value:
+        e, call, folded = Emitter(context, builder), context.get_function(visit, step), values[1]
+        for r, lanes in enumerate(e.rows(values[2])):
+            folded = call(builder, [folded, e.stack([lanes]), ir.IntType(64)(r), values[3]])
+        return folded
 
-define_operator(operator.getitem, _row, (VectorType, types.Integer))
+    return step.return_type(visit, step.return_type, tile, extra), generate
 
 
 def _smaller(e: Emitter, a: Value, b: Value) -> Value:

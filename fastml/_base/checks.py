@@ -1,0 +1,96 @@
+"""Checks of values: in the matrix, the weights and the targets."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
+
+from fastml._base.schema import Schema, learn
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.rows import magnitude
+
+
+def check_finite(
+    X: Matrix, schema: Schema, n_jobs: int | None = None, allow_nan: bool = False, name: str = "X"
+) -> float:
+    """Return the largest absolute value, or raise ValueError that says where NaN or infinity is."""
+    largest = magnitude(X, n_jobs, skip_nan=allow_nan)
+    if np.isfinite(largest):
+        return largest
+    values = X.data if sparse.issparse(X) else X
+    bad = np.isnan(values) if np.isnan(largest) else np.abs(values) > np.finfo(np.float64).max
+    first = np.unravel_index(bad.argmax(), bad.shape)
+    if sparse.issparse(X):
+        first = np.searchsorted(X.indptr, first[0], "right") - 1, X.indices[first[0]]
+    what = "NaN" if np.isnan(largest) else "infinity or a value too large for float64"
+    raise ValueError(f"Input {name} contains {what}, first in {schema.column(first[1])}, row {first[0]}.")
+
+
+def finite_matrix(X: Any, name: str) -> Matrix:
+    """Return a matrix of finite numbers that is not a model's input, such as given centres."""
+    matrix, schema = learn(X, name=name)
+    check_finite(matrix, schema, name=name)
+    return matrix
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
+    """Return one finite, non-negative float64 for each row, or None."""
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight").astype(float, copy=False)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}!")
+    if weights.min() < 0:
+        raise ValueError(f"Negative values in sample_weight, first in row {(weights < 0).argmax()}.")
+    with np.errstate(over="ignore"):
+        total = weights.sum()
+    if total == 0:
+        raise ValueError("Every sample_weight is zero: at least one must be positive.")
+    if not np.isfinite(total):
+        raise ValueError("The sum of sample_weight is not finite. Rescale it.")
+    return weights
+
+
+def _targets(y: Any, n_rows: int, owner: str) -> np.ndarray:
+    if y is None:
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
+    targets = check_array(y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name="y")
+    if len(targets) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: [{n_rows}, {len(targets)}]"
+        )
+    return targets
+
+
+def check_values(y: Any, n_rows: int, owner: str) -> Floats:
+    """Return a regressor's targets as float64, in their own shape."""
+    targets = _targets(y, n_rows, owner)
+    return finite_matrix(targets.reshape(n_rows, -1), "y").astype(float).reshape(targets.shape)
+
+
+def check_labels(y: Any, n_rows: int, owner: str) -> tuple[list[np.ndarray], Ints]:
+    """Return the sorted classes of each output, and the labels as (n_rows, n_outputs) codes."""
+    targets = _targets(y, n_rows, owner)
+    if targets.shape[1:] == (1,):
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected. "
+            "Please change the shape of y to (n_samples,), for example using ravel().",
+            DataConversionWarning,
+            stacklevel=4,
+        )
+    columns = targets.reshape(n_rows, -1).T
+    if targets.dtype.kind == "f":
+        finite_matrix(columns.T, "y")
+    try:
+        found = [np.unique(column, return_inverse=True) for column in columns]
+    except TypeError as error:
+        raise ValueError(f"y has missing labels, or mixes text and numbers: {error}") from None
+    if targets.dtype.kind not in "biuU":
+        check_classification_targets(targets)
+    return [classes for classes, _ in found], np.stack([codes for _, codes in found], axis=1)

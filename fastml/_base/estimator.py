@@ -1,0 +1,111 @@
+"""The base of every estimator."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeVar, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastml._base.params import Rule, check_params
+from fastml._base.schema import Schema, conform, learn
+from fastml._base.state import Field, check_state
+from fastml_kernels.runtime.arrays import Matrix
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+_SCHEMA_ATTRIBUTES = ("_schema", "n_features_in_", "feature_names_in_")
+
+
+class Estimator(BaseEstimator):
+    """Subclasses declare their parameters' rules, their fitted state, and what derives from it."""
+
+    _rules: ClassVar[Mapping[str, Rule]]
+    _state: ClassVar[Mapping[str, Field]]
+    _derived: ClassVar[tuple[str, ...]] = ()  # the attributes that `_derive` sets
+
+    _schema: Schema
+    n_features_in_: int
+
+    def _derive(self) -> None:
+        """Build packed layouts and views from the fitted state. They are never stored."""
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_schema" in vars(self)
+
+    def _adopt(self, schema: Schema) -> None:
+        self._schema, self.n_features_in_ = schema, schema.n_columns
+        if schema.names:
+            self.feature_names_in_ = np.array(schema.names, object)
+
+    def _learn_columns(self, X: Any, categorical: Any = False) -> Matrix:
+        """Return the training data as a matrix, and keep its schema."""
+        matrix, schema = learn(X, categorical)
+        self._adopt(schema)
+        return matrix
+
+    def _conform(self, X: Any) -> Matrix:
+        """Return new data as a matrix, if it has the training data's columns."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        if self._schema.names or type(X) is not np.ndarray:
+            # Only the names are checked here.
+            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+        return conform(X, self._schema, type(self).__name__)
+
+    def _fitted_names(self) -> tuple[str, ...]:
+        return (*_SCHEMA_ATTRIBUTES, *self._state, *self._derived)
+
+    def _export_state(self) -> dict[str, Any]:
+        """Return all that a fitted model is, besides its parameters."""
+        fields = {name: vars(self)[name] for name in self._state if name in vars(self)}
+        return {"schema": self._schema.to_json(), **fields}
+
+    def _import_state(self, state: Mapping[str, Any]) -> None:
+        """Become the fitted model that `_export_state` described, if the description holds."""
+        fields = dict(state)
+        schema = Schema.from_json(fields.pop("schema"))
+        check_state(type(self).__name__, self._state, fields, schema.n_columns)
+        vars(self).update(fields)
+        self._adopt(schema)
+        self._derive()
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not self.__sklearn_is_fitted__():
+            return dict(vars(self))
+        fitted = self._fitted_names()
+        others = {name: value for name, value in vars(self).items() if name not in fitted}
+        return {**others, "_fitted": self._export_state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_fitted" in state:
+            self._import_state(vars(self).pop("_fitted"))
+
+
+def _all_or_nothing(method: Method, afresh: bool) -> Method:
+    @functools.wraps(method)
+    def guarded(self: Estimator, *args: Any, **kwargs: Any) -> Any:
+        before = dict(vars(self))
+        check_params(type(self).__name__, self._rules, before)
+        try:
+            for name in self._fitted_names() if afresh else ():
+                vars(self).pop(name, None)
+            result = method(self, *args, **kwargs)
+            self._derive()
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return result
+
+    return cast(Method, guarded)
+
+
+def fits(method: Method) -> Method:
+    """Mark `fit`: check the parameters, forget the old model, and bring it back on any failure."""
+    return _all_or_nothing(method, afresh=True)
+
+
+def updates(method: Method) -> Method:
+    """Mark a method that goes on from the fitted model. It must replace arrays, not change them."""
+    return _all_or_nothing(method, afresh=False)

@@ -1,0 +1,113 @@
+"""Fitted state: what a model means, as named arrays, JSON values and child estimators.
+
+An estimator declares its fields in `_state`. Axes have names, and every axis of one name must have
+one length; "columns" is the schema's. Nothing reaches a kernel from a pickle without this check.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+Lengths: TypeAlias = dict[str, int]
+
+
+class Field(Protocol):
+    """One fitted attribute."""
+
+    def check(self, value: Any, lengths: Lengths) -> None:
+        """Raise ValueError unless the value fits. Note the lengths of axes seen for the first time."""
+
+
+def _check_shape(shape: tuple[int, ...], axes: tuple[str, ...], lengths: Lengths) -> None:
+    expected = tuple(lengths.setdefault(axis, n) for axis, n in zip(axes, shape, strict=False))
+    if len(shape) != len(axes) or shape != expected:
+        raise ValueError(f"its shape is {shape}, but its axes are {axes} with lengths {lengths}")
+
+
+class Array(NamedTuple):
+    """A NumPy array whose dtype is of one of these `kinds`. With `into`, it indexes that axis."""
+
+    kinds: str
+    axes: tuple[str, ...]
+    into: str | None = None
+
+    def check(self, value: Any, lengths: Lengths) -> None:
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in self.kinds:
+            raise ValueError(f"it is not an array of dtype kind {self.kinds!r}")
+        _check_shape(value.shape, self.axes, lengths)
+        if self.into and value.size and not 0 <= value.min() <= value.max() < lengths[self.into]:
+            raise ValueError(f"it points outside the {lengths[self.into]} {self.into}")
+
+
+class Rows(NamedTuple):
+    """A float matrix, dense or CSR."""
+
+    axes: tuple[str, str]
+
+    def check(self, value: Any, lengths: Lengths) -> None:
+        if not (sparse.issparse(value) and value.format == "csr"):
+            return Array("f", self.axes).check(value, lengths)
+        _check_shape(value.shape, self.axes, lengths)
+        return sparse.csr_array(value).check_format(full_check=True)
+
+
+class Value(NamedTuple):
+    """A JSON value of this type. With `length_of`, a number that is the length of that axis."""
+
+    kind: Any
+    length_of: str | None = None
+
+    def check(self, value: Any, lengths: Lengths) -> None:
+        if not isinstance(value, self.kind):
+            raise ValueError(f"it is {type(value).__name__}, not {self.kind}")
+        if self.length_of:
+            _check_shape((value,), (self.length_of,), lengths)
+
+
+class Child(NamedTuple):
+    """Another estimator, which answers for its own state."""
+
+    def check(self, value: Any, lengths: Lengths) -> None:
+        Value(BaseEstimator).check(value, lengths)
+
+
+class Each(NamedTuple):
+    """A list along `axis`. Axes that first appear inside an item are that item's own."""
+
+    axis: str
+    field: Field
+
+    def check(self, value: Any, lengths: Lengths) -> None:
+        Value(list).check(value, lengths)
+        _check_shape((len(value),), (self.axis,), lengths)
+        for item in value:
+            self.field.check(item, dict(lengths))
+
+
+class Maybe(NamedTuple):
+    """A field that some fits leave out."""
+
+    field: Field
+
+    def check(self, value: Any, lengths: Lengths) -> None:
+        self.field.check(value, lengths)
+
+
+def check_state(
+    owner: str, fields: Mapping[str, Field], state: Mapping[str, Any], n_columns: int
+) -> None:
+    """Raise ValueError, naming the field, unless the state is just what is declared."""
+    lengths = {"columns": n_columns}
+    if unknown := sorted(set(state) - set(fields)):
+        raise ValueError(f"{owner} has no fitted attribute {unknown[0]!r}.")
+    for name, field in fields.items():
+        try:
+            if name in state:
+                field.check(state[name], lengths)
+            elif not isinstance(field, Maybe):
+                raise ValueError("it is missing")
+        except ValueError as error:
+            raise ValueError(f"The fitted {name} of {owner} is damaged: {error}.") from None

@@ -1,0 +1,167 @@
+"""What the k-means estimators share: their input, their starts, and the use of their centres."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml._base import params
+from fastml._base.checks import check_finite, check_weights, finite_matrix
+from fastml._base.estimator import Estimator
+from fastml._base.schema import Schema
+from fastml_kernels.cluster.centres import distances_to, labels_and_inertia, nearest_labels
+from fastml_kernels.cluster.restarts import Start
+from fastml_kernels.cluster.seeding import plus_plus, random_rows
+from fastml_kernels.distance.metrics import Euclidean, check_magnitude
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.rows import ArrayRows, RowSource, magnitude
+
+
+def _centre_dtype(X: Matrix) -> type:
+    return np.float32 if X.dtype.type is np.float32 else np.float64
+
+
+def checked_rows(
+    X: Matrix, schema: Schema, sample_weight: Any, n_jobs: int | None, centres: Floats | None = None
+) -> ArrayRows:
+    """Return the row source, in float32 if the rows and any centres are, else in float64."""
+    largest, dtype = check_finite(X, schema, n_jobs), _centre_dtype(X)
+    if centres is not None:
+        largest, dtype = max(largest, magnitude(centres)), np.result_type(dtype, centres).type
+    check_magnitude(Euclidean(), largest)
+    return ArrayRows(X, check_weights(sample_weight, X.shape[0]), n_jobs, dtype)
+
+
+def check_cluster_count(n_clusters: int, shape: tuple[int, int]) -> None:
+    """Refuse more clusters than there are rows, or than memory holds."""
+    if shape[0] < n_clusters:
+        raise ValueError(f"n_samples={shape[0]} should be >= n_clusters={n_clusters}.")
+    purpose = f"Fitting {n_clusters:,} centres of {shape[1]:,} columns"
+    require_memory(48 * int(n_clusters) * shape[1], purpose)
+
+
+class Centroids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+    """A clustering that is its centres."""
+
+    _rules: ClassVar = {
+        "n_clusters": params.integer(1),
+        "init": params.one_of("k-means++", "random") | params.CALLABLE | params.ARRAY,
+        "n_init": params.one_of("auto") | params.integer(1),
+        "max_iter": params.integer(1),
+        "tol": params.real(0),
+        "verbose": params.VERBOSE,
+        "random_state": params.RANDOM_STATE,
+        "n_jobs": params.N_JOBS,
+    }
+    cluster_centers_: Floats
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _training_rows(self, X: ArrayLike, sample_weight: ArrayLike | None) -> ArrayRows:
+        matrix = self._learn_columns(X)
+        check_cluster_count(self.n_clusters, matrix.shape)
+        return checked_rows(matrix, self._schema, sample_weight, self.n_jobs)
+
+    def _new_rows(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> ArrayRows:
+        matrix = self._conform(X)
+        centres = self._checked_centres(self.cluster_centers_, "cluster_centers_")
+        return checked_rows(matrix, self._schema, sample_weight, self.n_jobs, centres)
+
+    def _checked_centres(self, centres: Any, name: str) -> Floats:
+        centres = dense(finite_matrix(centres, name))
+        if centres.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"The shape of the initial centers {centres.shape} does not match "
+                f"the number of features of the data {self.n_features_in_}."
+            )
+        return centres
+
+    def _given_start(self, given: Any, dtype: Any) -> Floats:
+        centres = self._checked_centres(given, "init")
+        if len(centres) != self.n_clusters:
+            raise ValueError(
+                f"The shape of the initial centers {centres.shape} does not match "
+                f"the number of clusters {self.n_clusters}."
+            )
+        if magnitude(centres) > float(np.finfo(dtype).max):
+            raise ValueError(f"init has values too large for the data's dtype, {dtype}.")
+        check_magnitude(Euclidean(), max(1.0, magnitude(centres)))
+        return centres
+
+    def _starts(self, random_starts: int) -> tuple[Start, int]:
+        """Return the function that makes starting centres, and how many starts to try."""
+        init, k = self.init, int(self.n_clusters)
+        name = init if isinstance(init, str) else "callable" if callable(init) else "array"
+
+        def start(source: RowSource, random: np.random.Generator) -> Floats:
+            if name == "k-means++":
+                with progress("k-means++", k, self.verbose, "centre") as advance:
+                    return plus_plus(source, k, random, advance=advance).centres
+            if name == "random":
+                return random_rows(source, k, random)
+            if name == "array":
+                return self._given_start(init, source.dtype)
+            X, state = source.take(np.arange(source.shape[0])), random.integers(2**32)
+            return self._given_start(init(X, k, random_state=np.random.RandomState(state)), source.dtype)
+
+        if self.n_init == "auto":
+            return start, random_starts if name in ("random", "callable") else 1
+        if name == "array" and self.n_init != 1:
+            warnings.warn(
+                "Explicit initial center position passed: performing only one init in "
+                f"{type(self).__name__} instead of n_init={self.n_init}.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        return start, 1 if name == "array" else self.n_init
+
+    def _warn_unconverged(self) -> None:
+        warnings.warn(
+            f"{type(self).__name__} stopped at max_iter={self.max_iter} before it converged.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+
+    def _warn_if_few_clusters(self, labels: Ints) -> None:
+        if (found := np.count_nonzero(np.bincount(labels))) < self.n_clusters:
+            warnings.warn(
+                f"Number of distinct clusters ({found}) found smaller than n_clusters "
+                f"({self.n_clusters}). Possibly due to duplicate points in X.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+    def predict(self, X: ArrayLike) -> Ints:
+        """Return the nearest centre of each row, the first of equals."""
+        return nearest_labels(self._new_rows(X), np.asarray(self.cluster_centers_))
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Return the Euclidean distance from each row to each centre."""
+        return distances_to(self._new_rows(X), np.asarray(self.cluster_centers_))
+
+    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return minus the weighted sum of squared distances to the nearest centres."""
+        rows = self._new_rows(X, sample_weight)
+        return -labels_and_inertia(rows, np.asarray(self.cluster_centers_))[1]
+
+    def fit_predict(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Ints:
+        """Fit, and return the cluster of each row."""
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if hasattr(self, "labels_") else self.predict(X)
+
+    def fit_transform(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Floats:
+        """Fit, and return the distance from each row to each centre."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)

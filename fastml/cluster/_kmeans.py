@@ -1,0 +1,159 @@
+"""k-means."""
+
+from typing import Any, ClassVar, Self
+
+from numpy.typing import ArrayLike
+
+from fastml._base import params
+from fastml._base.estimator import fits
+from fastml._base.state import Array, Value
+from fastml.cluster._centroids import Centroids
+from fastml_kernels.cluster.restarts import best_run
+
+
+class KMeans(Centroids):
+    """k-means clustering: centres that minimise the sum of squared distances to their rows.
+
+    Each round gives every row its nearest centre, and moves every centre to the mean of its rows.
+    A cluster that is left empty takes the row that is furthest from its own centre.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+        The number of centres.
+    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, \
+default="k-means++"
+        The starting centres. A callable is called as ``init(X, n_clusters, random_state=...)``.
+    n_init : "auto" or int, default="auto"
+        Runs, of which the one with least inertia is kept. "auto" is 10 for random or callable
+        starts, and otherwise 1.
+    max_iter : int, default=300
+        The most rounds of one run.
+    tol : float, default=1e-4
+        A run ends when no label changes, or when the centres' squared steps add up to at most
+        `tol` times the mean variance of the columns.
+    verbose : int, default=0
+        1 shows progress bars.
+    random_state : int, RandomState or None, default=None
+        Seeds the starts.
+    copy_x : bool, default=True
+        Either way, X is neither copied nor changed.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Both give Lloyd's result, and skip the rows that the triangle inequality settles.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        In float32 if X is, and otherwise in float64.
+    labels_ : ndarray of shape (n_samples,)
+        The nearest centre of each row.
+    inertia_ : float
+        The weighted sum of squared distances from the rows to their centres.
+    n_iter_ : int
+        The rounds of the run that was kept.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had any.
+
+    Examples
+    --------
+    >>> from fastml.cluster import KMeans
+    >>> model = KMeans(2, init=[[0, 0], [9, 0]]).fit([[0, 0], [0, 2], [8, 0], [8, 4]])
+    >>> model.cluster_centers_
+    array([[0., 1.],
+           [8., 2.]])
+    >>> model.predict([[7, 7]]), model.inertia_
+    (array([1], dtype=int32), 10.0)
+    """
+
+    _rules: ClassVar = {
+        **Centroids._rules,
+        "copy_x": params.BOOLEAN,
+        "algorithm": params.one_of("lloyd", "elkan"),
+    }
+    _state: ClassVar = {
+        "cluster_centers_": Array("f", ("clusters", "columns")),
+        "labels_": Array("i", ("rows",), into="clusters"),
+        "inertia_": Value(float),
+        "n_iter_": Value(int),
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Any = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.n_jobs = n_jobs
+
+    @fits
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the centres of dense or sparse rows."""
+        rows, (start, n_init) = self._training_rows(X, sample_weight), self._starts(10)
+        seed = params.draw_seed(self.random_state)
+        found = best_run(rows, start, n_init, seed, self.max_iter, self.tol, self.verbose)
+        self.cluster_centers_, self.labels_, self.inertia_, self.n_iter_, converged = found
+        self._warn_if_few_clusters(self.labels_)
+        if not converged:
+            self._warn_unconverged()
+        return self
+
+
+def k_means(
+    X: ArrayLike,
+    n_clusters: int,
+    *,
+    sample_weight: ArrayLike | None = None,
+    return_n_iter: bool = False,
+    **options: Any,
+) -> tuple[Any, ...]:
+    """Run `KMeans` as a function.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    n_clusters : int
+        The number of centres.
+    sample_weight : array of shape (n_samples,), default=None
+        The weight of each row.
+    return_n_iter : bool, default=False
+        Whether to return the number of rounds too.
+    **options : dict
+        Any other parameters of `KMeans`.
+
+    Returns
+    -------
+    tuple
+        The centres, the labels, the inertia and, if asked for, the number of rounds.
+
+    Examples
+    --------
+    >>> from fastml.cluster import k_means
+    >>> k_means([[0.0], [2.0], [9.0]], 2, init=[[0], [9]])[1:]
+    (array([0, 0, 1], dtype=int32), 2.0)
+    """
+    params.check_params("k_means", {"return_n_iter": params.BOOLEAN}, locals())
+    model = KMeans(n_clusters, **options).fit(X, sample_weight=sample_weight)
+    found = model.cluster_centers_, model.labels_, model.inertia_
+    return (*found, model.n_iter_) if return_n_iter else found

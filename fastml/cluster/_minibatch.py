@@ -1,0 +1,193 @@
+"""Mini-batch k-means."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastml._base import params
+from fastml._base.estimator import fits, updates
+from fastml._base.state import Array, Maybe, Value
+from fastml.cluster._centroids import Centroids
+from fastml_kernels.cluster.centres import labels_and_inertia
+from fastml_kernels.cluster.minibatch import Running, Schedule, mini_batch, sampler, step
+from fastml_kernels.cluster.restarts import best_start
+from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.rows import RowSource, all_weights
+from fastml_kernels.runtime.streams import stream
+
+
+class MiniBatchKMeans(Centroids):
+    """k-means from small random batches: a little more inertia in much less time.
+
+    Each centre is the running mean of all the sampled rows that were nearest to it.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+        The number of centres.
+    init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, \
+default="k-means++"
+        The starting centres, as in `KMeans`, from a sample of `init_size` rows.
+    max_iter : int, default=100
+        The most passes through the data.
+    batch_size : int, default=1024
+        Rows in each step, drawn in proportion to their weights.
+    verbose : int, default=0
+        1 shows progress bars.
+    compute_labels : bool, default=True
+        Whether to label all the rows at the end. If not, `inertia_` is an estimate.
+    random_state : int, RandomState or None, default=None
+        Seeds the starts and the batches.
+    tol : float, default=0.0
+        If positive, stop when the centres' squared steps add up to at most `tol` times the mean
+        variance of the columns.
+    max_no_improvement : int or None, default=10
+        Stop after this many steps without a better smoothed inertia.
+    init_size : int or None, default=None
+        Rows from which a start is made. None is three batches.
+    n_init : "auto" or int, default="auto"
+        Starts, of which only the best is run. "auto" is 3 for random or callable starts, else 1.
+    reassignment_ratio : float, default=0.01
+        A centre that has seen less than this share of the busiest one's weight moves to a new row.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        In float32 if X is, and otherwise in float64.
+    labels_ : ndarray of shape (n_samples,)
+        The nearest centre of each row, if `compute_labels` is set.
+    inertia_ : float
+        The weighted sum of squared distances from the rows to their centres.
+    n_iter_ : int
+        The passes through the data that `fit` began.
+    n_steps_ : int
+        The batches so far.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had any.
+
+    Examples
+    --------
+    >>> from fastml.cluster import MiniBatchKMeans
+    >>> model = MiniBatchKMeans(2, init=[[0], [9]])
+    >>> model.partial_fit([[0], [8]]).partial_fit([[2], [12]]).cluster_centers_
+    array([[ 1.],
+           [10.]])
+    """
+
+    _rules: ClassVar = {
+        **Centroids._rules,
+        "batch_size": params.integer(1),
+        "compute_labels": params.BOOLEAN,
+        "max_no_improvement": params.integer(0) | params.NONE,
+        "init_size": params.integer(1) | params.NONE,
+        "reassignment_ratio": params.real(0),
+    }
+    _state: ClassVar = {
+        "cluster_centers_": Array("f", ("clusters", "columns")),
+        "labels_": Maybe(Array("i", ("rows",), into="clusters")),
+        "inertia_": Maybe(Value(float)),
+        "n_iter_": Maybe(Value(int)),
+        "n_steps_": Value(int),
+        "_remainders": Array("f", ("clusters", "columns")),  # what float32 centres round away
+        "_counts": Array("f", ("clusters",)),
+        "_unchecked": Value(int),
+        "_seed": Value(int),
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        max_iter: int = 100,
+        batch_size: int = 1024,
+        verbose: int = 0,
+        compute_labels: bool = True,
+        random_state: Any = None,
+        tol: float = 0.0,
+        max_no_improvement: int | None = 10,
+        init_size: int | None = None,
+        n_init: int | str = "auto",
+        reassignment_ratio: float = 0.01,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.verbose = verbose
+        self.compute_labels = compute_labels
+        self.random_state = random_state
+        self.tol = tol
+        self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
+        self.n_init = n_init
+        self.reassignment_ratio = reassignment_ratio
+        self.n_jobs = n_jobs
+
+    def _first_centres(self, rows: RowSource) -> Floats:
+        self._seed = params.draw_seed(self.random_state)
+        size = self.init_size or 3 * self.batch_size
+        if size < self.n_clusters:
+            if self.init_size:
+                warnings.warn(
+                    f"init_size={size} should be larger than n_clusters={self.n_clusters}. "
+                    "Setting it to min(3*n_clusters, n_samples)",
+                    RuntimeWarning,
+                    stacklevel=4,
+                )
+            size = 3 * self.n_clusters
+        draw = sampler(rows, stream(self._seed), self.n_jobs)
+        start, n_init = self._starts(3)
+        return best_start(lambda: draw(size) if size < rows.shape[0] else rows, start, n_init, self._seed)
+
+    def _publish(self, running: Running, rows: RowSource, dtype: Any) -> None:
+        centres, self._counts, self._unchecked = running
+        self.cluster_centers_ = centres.astype(dtype)
+        self._remainders = centres - self.cluster_centers_
+        if self.compute_labels:
+            self.labels_, self.inertia_ = labels_and_inertia(rows, self.cluster_centers_)
+
+    @fits
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the centres of dense or sparse rows."""
+        rows = self._training_rows(X, sample_weight)
+        start, n_rows = self._first_centres(rows), rows.shape[0]
+        size, random = min(int(self.batch_size), n_rows), stream(self._seed, 0, 0)
+        max_steps = int(self.max_iter) * n_rows // size
+        schedule = Schedule(max_steps, self.tol, self.max_no_improvement, self.reassignment_ratio)
+        draw = sampler(rows, random, self.n_jobs)
+        with progress("mini-batch k-means", max_steps, self.verbose, "batch") as advance:
+            found = mini_batch(rows, size, draw, start, schedule, random, advance)
+        self.n_steps_, self.n_iter_ = found.n_steps, -(-found.n_steps * size // n_rows)
+        self.inertia_ = float(found.inertia * all_weights(rows).sum())
+        self._publish(found.running, rows, rows.dtype)
+        if self.compute_labels:
+            self._warn_if_few_clusters(self.labels_)
+        if not found.converged and (self.tol or self.max_no_improvement is not None):
+            self._warn_unconverged()
+        return self
+
+    @updates
+    def partial_fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Take one step, with these rows as the batch."""
+        if self.__sklearn_is_fitted__():
+            rows, dtype = self._new_rows(X, sample_weight), self.cluster_centers_.dtype
+            centres = self.cluster_centers_ + self._remainders
+            running = Running(centres, self._counts, self._unchecked)
+        else:
+            rows = self._training_rows(X, sample_weight)
+            centres, dtype, self.n_steps_ = self._first_centres(rows), rows.dtype, 0
+            running = Running(centres.astype(np.float64), np.zeros(len(centres)))
+        self.n_steps_ += 1
+        random = stream(self._seed, 0, self.n_steps_)
+        running, _ = step(rows.astype(np.float64), running, self.reassignment_ratio, random)
+        self._publish(running, rows, dtype)
+        return self

@@ -1,0 +1,80 @@
+"""k-means++ as a function."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastml._base import params
+from fastml._base.schema import learn
+from fastml.cluster._centroids import check_cluster_count, checked_rows
+from fastml_kernels.cluster.seeding import plus_plus
+from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.streams import stream
+
+_RULES = {
+    "n_clusters": params.integer(1),
+    "x_squared_norms": params.ARRAY | params.NONE,
+    "random_state": params.RANDOM_STATE,
+    "n_local_trials": params.integer(1) | params.NONE,
+    "n_jobs": params.N_JOBS,
+}
+
+
+def kmeans_plusplus(
+    X: ArrayLike,
+    n_clusters: int,
+    *,
+    sample_weight: ArrayLike | None = None,
+    x_squared_norms: ArrayLike | None = None,
+    random_state: Any = None,
+    n_local_trials: int | None = None,
+    n_jobs: int | None = None,
+) -> tuple[Floats, Ints]:
+    """Choose rows that are spread out, as starting centres for k-means.
+
+    Each is the best of a few rows, drawn in proportion to their weight times their squared
+    distance from the centres so far.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    n_clusters : int
+        The number of rows to choose.
+    sample_weight : array of shape (n_samples,), default=None
+        The weight of each row.
+    x_squared_norms : array of shape (n_samples,), default=None
+        A hint that is not needed: distances from norms are wrong far from the origin.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws.
+    n_local_trials : int or None, default=None
+        Rows drawn for each centre. None is ``2 + int(log(n_clusters))``; 1 is plain k-means++.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use.
+
+    Returns
+    -------
+    centers : ndarray of shape (n_clusters, n_features)
+        The chosen rows.
+    indices : ndarray of shape (n_clusters,)
+        Their positions in X.
+
+    Examples
+    --------
+    >>> from fastml.cluster import kmeans_plusplus
+    >>> centers, indices = kmeans_plusplus([[0], [0], [5], [5]], 2, random_state=0)
+    >>> sorted(centers.ravel().tolist())
+    [0.0, 5.0]
+    """
+    params.check_params("kmeans_plusplus", _RULES, locals())
+    matrix, schema = learn(X)
+    check_cluster_count(n_clusters, matrix.shape)
+    if x_squared_norms is not None and np.shape(x_squared_norms)[:1] != matrix.shape[:1]:
+        raise ValueError(
+            f"The length of x_squared_norms {np.size(x_squared_norms)} should be equal to "
+            f"the length of n_samples {matrix.shape[0]}."
+        )
+    rows = checked_rows(matrix, schema, sample_weight, n_jobs)
+    seeds = plus_plus(rows, n_clusters, stream(params.draw_seed(random_state), 0), n_local_trials)
+    return seeds.centres, seeds.rows

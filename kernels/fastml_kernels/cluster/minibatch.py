@@ -1,0 +1,126 @@
+"""Mini-batch k-means: each centre is the running mean of the sampled rows that were nearest to it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml_kernels.cluster.centres import all_rows, centres_for, finite_inertia, sweep_work
+from fastml_kernels.cluster.lloyd import mean_variance
+from fastml_kernels.cluster.tally import Members, Tally
+from fastml_kernels.runtime.arrays import Floats, dense
+from fastml_kernels.runtime.progress import Advance, silent
+from fastml_kernels.runtime.rows import ArrayRows, Block, RowSource, all_weights
+
+# Neglected centres are looked for after this many rows for each centre.
+ROWS_BETWEEN_CHECKS = 10
+
+
+class Running(NamedTuple):
+    """The model between two steps."""
+
+    centres: Floats  # float64, so that small steps add up far from the origin
+    counts: Floats  # the weight that each centre has seen
+    unchecked: int = 0  # rows since neglected centres were last looked for
+
+
+class Schedule(NamedTuple):
+    """How long to go on, and when a centre counts as neglected."""
+
+    max_steps: int
+    tol: float  # of the centres' squared steps, over the columns' mean variance; 0 is off
+    patience: int | None  # steps without a better smoothed inertia
+    reassignment_ratio: float
+
+
+class Outcome(NamedTuple):
+    """The end of a run."""
+
+    running: Running
+    inertia: float  # estimated from the last batches, for a total weight of 1
+    n_steps: int
+    converged: bool
+
+
+def sampler(
+    source: RowSource, random: np.random.Generator, n_jobs: int | None
+) -> Callable[[int], RowSource]:
+    """Return a function that draws rows in proportion to their weights, with replacement."""
+    weights = all_weights(source)
+    running = None if weights.min() == weights.max() else weights.cumsum()
+
+    def draw(size: int) -> RowSource:
+        if running is None:
+            rows = random.integers(source.shape[0], size=size)
+        else:
+            rows = np.searchsorted(running, (1 - random.random(size)) * running[-1])
+        return ArrayRows(source.take(rows), None, n_jobs, np.float64)
+
+    return draw
+
+
+def _tally(batch: RowSource, centres: Floats) -> Tally:
+    prepared = centres_for(batch, centres)
+
+    def count(block: Block) -> Tally:
+        labels, _ = prepared.nearest(block.X, all_rows(block))
+        return prepared.tally(block.X, Members(all_rows(block), labels, block.weights))
+
+    return prepared.completed(batch.total(count, sweep_work(batch, len(centres))))
+
+
+def _reassign(batch: RowSource, running: Running, ratio: float, random: np.random.Generator) -> None:
+    """Move the centres that have seen least to random rows of the batch: at most half of those."""
+    centres, counts, _ = running
+    rows = np.flatnonzero(all_weights(batch))
+    neglected = counts.argsort(kind="stable")[: min(len(rows) // 2, len(counts) - 1)]
+    neglected = neglected[counts[neglected] < ratio * counts.max()]
+    if len(neglected):
+        centres[neglected] = dense(batch.take(random.choice(rows, len(neglected), replace=False)))
+        counts[neglected] = np.delete(counts, neglected).min()
+
+
+def step(
+    batch: RowSource, running: Running, reassignment_ratio: float, random: np.random.Generator
+) -> tuple[Running, float]:
+    """Return the model after one float64 batch, and the batch's inertia before it."""
+    tally = _tally(batch, running.centres)
+    inertia = finite_inertia(tally.squares.sum())
+    counts = running.counts + tally.weights
+    centres = running.centres + tally._replace(weights=counts).steps()
+    after = Running(centres, counts, running.unchecked + batch.shape[0])
+    if after.unchecked < ROWS_BETWEEN_CHECKS * len(counts) and running.counts.all():
+        return after, inertia
+    _reassign(batch, after, reassignment_ratio, random)
+    return after._replace(unchecked=0), inertia
+
+
+def mini_batch(
+    source: RowSource,
+    batch_size: int,
+    draw: Callable[[int], RowSource],
+    start: Floats,
+    schedule: Schedule,
+    random: np.random.Generator,
+    advance: Advance = silent,
+) -> Outcome:
+    """Take steps from the given centres until they settle or the inertia stops falling."""
+    small_shift = schedule.tol and schedule.tol * mean_variance(source)
+    # The inertia is smoothed over about one pass through the data.
+    newest_share = min(1.0, 2 * batch_size / (source.shape[0] + 1))
+    running = Running(start.astype(np.float64), np.zeros(len(start)))
+    smoothed, best, best_step = 0.0, np.inf, 0
+    for n_steps in range(1, schedule.max_steps + 1):
+        before = running.centres
+        running, inertia = step(draw(batch_size), running, schedule.reassignment_ratio, random)
+        advance(1)
+        # The first batch measures only the starting centres, so the second replaces it.
+        smoothed += (inertia / batch_size - smoothed) * (newest_share if n_steps > 2 else 1)
+        if n_steps == 1:
+            continue
+        if smoothed < best:
+            best, best_step = smoothed, n_steps
+        settled = schedule.tol > 0 and np.square(running.centres - before).sum() <= small_shift
+        if settled or (schedule.patience is not None and n_steps - best_step >= schedule.patience):
+            return Outcome(running, smoothed, n_steps, True)
+    return Outcome(running, smoothed, schedule.max_steps, False)
