@@ -27,7 +27,9 @@ def check_finite(
     if sparse.issparse(X):
         first = np.searchsorted(X.indptr, first[0], "right") - 1, X.indices[first[0]]
     what = "NaN" if np.isnan(largest) else "infinity or a value too large for float64"
-    raise ValueError(f"Input {name} contains {what}, first in {schema.column(first[1])}, row {first[0]}.")
+    raise ValueError(
+        f"Input {name} contains {what}, first in {schema.column(first[1])}, row {first[0]}."
+    )
 
 
 def finite_matrix(X: Any, name: str) -> Matrix:
@@ -43,11 +45,15 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
         return None
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
-    weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight").astype(float, copy=False)
+    weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight").astype(
+        float, copy=False
+    )
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}!")
     if weights.min() < 0:
-        raise ValueError(f"Negative values in sample_weight, first in row {(weights < 0).argmax()}.")
+        raise ValueError(
+            f"Negative values in sample_weight, first in row {(weights < 0).argmax()}."
+        )
     with np.errstate(over="ignore"):
         total = weights.sum()
     if total == 0:
@@ -94,3 +100,9 @@ def check_labels(y: Any, n_rows: int, owner: str) -> tuple[list[np.ndarray], Int
     if targets.dtype.kind not in "biuU":
         check_classification_targets(targets)
     return [classes for classes, _ in found], np.stack([codes for _, codes in found], axis=1)
+
+
+def check_non_negative(X: Matrix, what: str) -> None:
+    """Raise ValueError if a value is below zero."""
+    if ((X.data if sparse.issparse(X) else X).min(initial=0)) < 0:
+        raise ValueError(f"Negative values in data passed as {what}.")

@@ -27,7 +27,9 @@ class Rule:
 
 def integer(low: int) -> Rule:
     """Return the rule for whole numbers from `low` up."""
-    return Rule(f"an int in the range [{low}, inf)", lambda v: isinstance(v, Integral) and low <= int(v))
+    return Rule(
+        f"an int in the range [{low}, inf)", lambda v: isinstance(v, Integral) and low <= int(v)
+    )
 
 
 def real(low: float = -inf, high: float = inf, ends: str = "[)") -> Rule:
@@ -65,7 +67,9 @@ ARRAY = Rule(
 N_JOBS = Rule("an int other than 0", lambda v: isinstance(v, Integral) and v != 0) | NONE
 VERBOSE = integer(0) | BOOLEAN
 RANDOM_STATE = (
-    Rule("an int in the range [0, 2**32)", lambda v: isinstance(v, Integral) and 0 <= int(v) < 2**32)
+    Rule(
+        "an int in the range [0, 2**32)", lambda v: isinstance(v, Integral) and 0 <= int(v) < 2**32
+    )
     | instance(np.random.RandomState, "a numpy.random.RandomState")
     | NONE
 )

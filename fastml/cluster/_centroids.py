@@ -115,7 +115,9 @@ class Centroids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             if name == "array":
                 return self._given_start(init, source.dtype)
             X, state = source.take(np.arange(source.shape[0])), random.integers(2**32)
-            return self._given_start(init(X, k, random_state=np.random.RandomState(state)), source.dtype)
+            return self._given_start(
+                init(X, k, random_state=np.random.RandomState(state)), source.dtype
+            )
 
         if self.n_init == "auto":
             return start, random_starts if name in ("random", "callable") else 1
@@ -157,11 +159,15 @@ class Centroids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         rows = self._new_rows(X, sample_weight)
         return -labels_and_inertia(rows, np.asarray(self.cluster_centers_))[1]
 
-    def fit_predict(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Ints:
+    def fit_predict(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> Ints:
         """Fit, and return the cluster of each row."""
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
-    def fit_transform(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Floats:
+    def fit_transform(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> Floats:
         """Fit, and return the distance from each row to each centre."""
         return self.fit(X, sample_weight=sample_weight).transform(X)

@@ -146,7 +146,9 @@ default="k-means++"
             size = 3 * self.n_clusters
         draw = sampler(rows, stream(self._seed), self.n_jobs)
         start, n_init = self._starts(3)
-        return best_start(lambda: draw(size) if size < rows.shape[0] else rows, start, n_init, self._seed)
+        return best_start(
+            lambda: draw(size) if size < rows.shape[0] else rows, start, n_init, self._seed
+        )
 
     def _publish(self, running: Running, rows: RowSource, dtype: Any) -> None:
         centres, self._counts, self._unchecked = running
@@ -176,7 +178,9 @@ default="k-means++"
         return self
 
     @updates
-    def partial_fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+    def partial_fit(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Take one step, with these rows as the batch."""
         if self.__sklearn_is_fitted__():
             rows, dtype = self._new_rows(X, sample_weight), self.cluster_centers_.dtype

@@ -190,7 +190,8 @@ def nearest_labels(source: RowSource, centres: Floats) -> Ints:
     """Return the nearest centre of each row."""
     prepared = centres_for(source, centres)
     parts = source.map(
-        lambda block: prepared.nearest(block.X, all_rows(block))[0], sweep_work(source, len(centres))
+        lambda block: prepared.nearest(block.X, all_rows(block))[0],
+        sweep_work(source, len(centres)),
     )
     return np.concatenate(parts)
 
@@ -210,7 +211,10 @@ def labels_and_inertia(source: RowSource, centres: Floats) -> tuple[Ints, float]
 
 def distances_to(source: RowSource, centres: Floats) -> Floats:
     """Return the distance from each row to each centre."""
-    prepared, out = centres_for(source, centres), new_matrix(source.shape[0], len(centres), source.dtype)
+    prepared, out = (
+        centres_for(source, centres),
+        new_matrix(source.shape[0], len(centres), source.dtype),
+    )
 
     def fill(block: Block) -> None:
         part = out[block.start : block.start + len(block.weights)]

@@ -40,7 +40,11 @@ def _narrow_gaps(labels: Ints, gaps: Floats, narrowing: Floats, closed: Ints) ->
 
 @kernel
 def _record(
-    rows: Ints, found: tuple[Ints, Floats], kept: tuple[Ints, Floats], weights: Floats, moves: Members
+    rows: Ints,
+    found: tuple[Ints, Floats],
+    kept: tuple[Ints, Floats],
+    weights: Floats,
+    moves: Members,
 ) -> int:
     """Keep the labels and gaps found for these rows. List their joins and leaves, and count them."""
     (new_labels, new_gaps), (labels, gaps) = found, kept
@@ -80,7 +84,9 @@ class _Rounds:
             block.state.update(labels=np.full(n_rows, -1, np.int32), gaps=np.empty(n_rows))
             return all_rows(block)
         rows = np.empty(n_rows, np.int64)
-        return rows[: _narrow_gaps(block.state["labels"], block.state["gaps"], self._narrowing, rows)]
+        return rows[
+            : _narrow_gaps(block.state["labels"], block.state["gaps"], self._narrowing, rows)
+        ]
 
     def relabel(self) -> int:
         """Give each row its nearest centre, and return how many joins and leaves that took."""
@@ -157,7 +163,9 @@ class _Rounds:
         shares = self.tally.weights / self.tally.weights.sum()
         centres = self.centres.array - self.centres.array[shares.argmax()]
         steps = np.einsum("i,ij->j", shares, centres + self.tally.steps()) - centres
-        return float(self.tally.shifted(steps).squares.sum() / self.tally.weights.sum() / steps.shape[1])
+        return float(
+            self.tally.shifted(steps).squares.sum() / self.tally.weights.sum() / steps.shape[1]
+        )
 
 
 def lloyd(

@@ -69,7 +69,9 @@ def _tally(batch: RowSource, centres: Floats) -> Tally:
     return prepared.completed(batch.total(count, sweep_work(batch, len(centres))))
 
 
-def _reassign(batch: RowSource, running: Running, ratio: float, random: np.random.Generator) -> None:
+def _reassign(
+    batch: RowSource, running: Running, ratio: float, random: np.random.Generator
+) -> None:
     """Move the centres that have seen least to random rows of the batch: at most half of those."""
     centres, counts, _ = running
     rows = np.flatnonzero(all_weights(batch))

@@ -16,7 +16,13 @@ Start: TypeAlias = Callable[[RowSource, np.random.Generator], Floats]
 
 
 def best_run(
-    source: RowSource, start: Start, n_init: int, seed: int, max_iter: int, tol: float, verbose: int = 0
+    source: RowSource,
+    start: Start,
+    n_init: int,
+    seed: int,
+    max_iter: int,
+    tol: float,
+    verbose: int = 0,
 ) -> Clustering:
     """Return the run of least inertia, the first of equals."""
     best = None

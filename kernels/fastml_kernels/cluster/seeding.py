@@ -171,7 +171,9 @@ def plus_plus(
     advance(1)
     while len(chosen) < k:
         needed = 1.3 * n_trials * (k - len(chosen))
-        size = min(POOL_PER_CENTRE * len(chosen), needed, LARGEST_POOL, POOL_VALUES / source.shape[1])
+        size = min(
+            POOL_PER_CENTRE * len(chosen), needed, LARGEST_POOL, POOL_VALUES / source.shape[1]
+        )
         drawn = _draw(source, max(n_trials, int(size) // 8 * 8), random)
         if drawn is None:
             chosen += _draw_by_weight(source, k - len(chosen), random).tolist()

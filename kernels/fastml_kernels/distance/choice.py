@@ -32,7 +32,9 @@ def leaf_dimensions(X: Floats) -> float:
     return float((4 ** np.minimum(halvings - leaf, 0)).sum())
 
 
-def index_for(metric: Metric, X: Matrix, tree: bool | None = None, n_jobs: int | None = None) -> Index:
+def index_for(
+    metric: Metric, X: Matrix, tree: bool | None = None, n_jobs: int | None = None
+) -> Index:
     """Return an index of the rows: a tree if that is asked for and possible, or if it is faster."""
     if sparse.issparse(X):
         return sparse_index(metric, X)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastml_kernels.distance.tiles import WIDEST_STRIP
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -33,6 +34,13 @@ class Lists(NamedTuple):
             return self
         starts = self.starts - np.searchsorted(dropped, self.starts)
         return Lists(starts, self.rows[keep], self.values[keep])
+
+    def by_row(self) -> "Lists":
+        """Return each list in the order of its rows."""
+        shape = len(self.starts) - 1, self.rows.max(initial=0) + 1
+        matrix = sparse.csr_array((self.values, self.rows, self.starts), shape)
+        matrix.sort_indices()
+        return Lists(self.starts, matrix.indices.astype(np.int64, copy=False), matrix.data)
 
 
 @inline
@@ -111,7 +119,9 @@ def k_nearest(n_queries: int, k: int, dtype: Any = np.float64) -> KNearest:
     """Return an empty collector for totals of this dtype."""
     far = float(np.finfo(dtype).max)
     shape = (n_queries, k)
-    return KNearest(_padded_limits(far, n_queries, dtype), np.full(shape, far), np.full(shape, NO_ROW))
+    return KNearest(
+        _padded_limits(far, n_queries, dtype), np.full(shape, far), np.full(shape, NO_ROW)
+    )
 
 
 def collect_within(

@@ -138,4 +138,6 @@ class Offer(NamedTuple):
 def offer_to(collector: Any) -> Offer:
     """Return the reduction that feeds this collector."""
     size = TILE_ROWS * STRIP_BYTES // collector.limits.itemsize
-    return Offer(collector, aligned_empty((size,), collector.limits.dtype), np.empty(size, np.int32))
+    return Offer(
+        collector, aligned_empty((size,), collector.limits.dtype), np.empty(size, np.int32)
+    )

@@ -17,7 +17,16 @@ import numpy as np
 from fastml_kernels.distance.tiles import Points, padded_rows
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel, strategy
-from fastml_kernels.runtime.simd import Vector, convert, fma, lane_sum, lanes, load_some, store_some, zeros
+from fastml_kernels.runtime.simd import (
+    Vector,
+    convert,
+    fma,
+    lane_sum,
+    lanes,
+    load_some,
+    store_some,
+    zeros,
+)
 
 # Rows are scaled to about 2²⁰, so that neither their squares nor far queries' leave float32.
 SCALED_EXPONENT = 20

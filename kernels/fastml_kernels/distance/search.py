@@ -5,6 +5,7 @@ threads, and put the answers together.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,12 @@ class Neighbours(NamedTuple):
     distances: Floats
     rows: Ints
 
+    def without_selves(self) -> "Neighbours":
+        """Return one fewer for each query, query i being row i: itself or else the last is dropped."""
+        keep = self.rows != np.arange(len(self.rows))[:, None]
+        keep[keep.all(axis=1), -1] = False
+        return Neighbours(*(array[keep].reshape(len(array), -1) for array in self))
+
 
 class Index(ABC):
     """Rows that can be searched."""
@@ -48,6 +55,20 @@ class Index(ABC):
     def order(self, queries: Matrix, n_threads: int) -> Ints | None:
         """Return the order in which the queries are answered fastest, if it matters."""
         return None
+
+
+class Converting(Index):
+    """An index whose queries are made dense, or sparse, a batch at a time."""
+
+    def __init__(self, index: Index, convert: Callable[[Matrix], Matrix]) -> None:
+        self._index, self._convert = index, convert
+        self.n_rows, self.batch, self.work = index.n_rows, index.batch, index.work
+
+    def nearest(self, queries: Matrix, k: int) -> Neighbours:
+        return self._index.nearest(self._convert(queries), k)
+
+    def within(self, queries: Matrix, radii: Floats, expected: int) -> Lists:
+        return self._index.within(self._convert(queries), radii, expected)
 
 
 def nearest(
@@ -75,7 +96,12 @@ def nearest(
 
 
 def within(
-    index: Index, queries: Matrix, radii: Floats, sort: bool = False, n_jobs: int | None = None, advance: Advance = silent
+    index: Index,
+    queries: Matrix,
+    radii: Floats,
+    sort: bool = False,
+    n_jobs: int | None = None,
+    advance: Advance = silent,
 ) -> Lists:
     """Return the rows within each query's radius, the boundary included."""
     n_queries = queries.shape[0]
@@ -96,6 +122,8 @@ def within(
         require_memory(32 * sum(sizes), f"A list of over {sum(sizes):,} neighbours")
         if sort:
             sort_lists(found)
+        else:
+            found = found.by_row()
         advance(cut.stop - cut.start)
         return found
 

@@ -21,7 +21,9 @@ def _count(labels: Ints, weights: Floats, votes: Floats, winners: Ints) -> None:
             votes[labels[q, i]] += weights[q, i]
         winner = labels[q, 0]
         for label in labels[q]:
-            if (votes[label] > votes[winner]) | ((votes[label] == votes[winner]) & (label < winner)):
+            if (votes[label] > votes[winner]) | (
+                (votes[label] == votes[winner]) & (label < winner)
+            ):
                 winner = label
         winners[q] = winner
         for label in labels[q]:

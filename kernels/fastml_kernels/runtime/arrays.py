@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from scipy import sparse
 
 Floats: TypeAlias = NDArray[Any]  # float32 or float64
 Ints: TypeAlias = NDArray[Any]
@@ -41,6 +42,11 @@ def sparse_rows(X: Matrix) -> SparseRows:
 def dense(X: Matrix) -> Floats:
     """Return a few rows, dense or sparse, as a dense array."""
     return X if isinstance(X, np.ndarray) else X.toarray()
+
+
+def csr_of(X: Matrix) -> Matrix:
+    """Return rows, dense or sparse, as a CSR array."""
+    return X if sparse.issparse(X) else sparse.csr_array(np.asarray(X, np.float64))
 
 
 def working_dtype(dtype: np.dtype[Any]) -> type[np.floating[Any]]:

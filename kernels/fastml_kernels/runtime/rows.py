@@ -97,7 +97,9 @@ class ArrayRows:
     def _converted(self, X: Matrix) -> Matrix:
         return X.astype(self.dtype, copy=False) if self.is_sparse else frozen(X, self.dtype)
 
-    def _run(self, function: Callable[[Block], Result], blocks: list[Block], n: int) -> list[Result]:
+    def _run(
+        self, function: Callable[[Block], Result], blocks: list[Block], n: int
+    ) -> list[Result]:
         return parallel_map(
             lambda block: function(Block(block.start, self._converted(block.X), *block[2:])),
             blocks,
@@ -147,7 +149,9 @@ def magnitude(X: Matrix, n_jobs: int | None = None, skip_nan: bool = False) -> f
         return max(float(highest.reduce(piece, None)), -float(lowest.reduce(piece, None)))
 
     cuts = spans(len(values), CACHED_VALUES * len(values) / max(1, values.size))
-    return float(highest.reduce([0, *parallel_map(peak, cuts, thread_count(n_jobs, 4 * values.size))]))
+    return float(
+        highest.reduce([0, *parallel_map(peak, cuts, thread_count(n_jobs, 4 * values.size))])
+    )
 
 
 def gather(source: RowSource, name: str) -> Any:

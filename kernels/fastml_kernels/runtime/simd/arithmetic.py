@@ -55,8 +55,12 @@ def _function(name: str) -> RowOperation:
 def _comparison(symbol: str) -> RowOperation:
     def operation(e: Emitter, dtype: Any, a: Value, b: Value) -> Value:
         if not isinstance(dtype, types.Float):
-            return (e.builder.icmp_signed if dtype.signed else e.builder.icmp_unsigned)(symbol, a, b)
-        return (e.builder.fcmp_unordered if symbol == "!=" else e.builder.fcmp_ordered)(symbol, a, b)
+            return (e.builder.icmp_signed if dtype.signed else e.builder.icmp_unsigned)(
+                symbol, a, b
+            )
+        return (e.builder.fcmp_unordered if symbol == "!=" else e.builder.fcmp_ordered)(
+            symbol, a, b
+        )
 
     return operation
 

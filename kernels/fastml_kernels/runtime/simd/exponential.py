@@ -7,7 +7,14 @@ import numpy as np
 from numba import typeof, types
 
 from fastml_kernels.runtime.compilation import inline
-from fastml_kernels.runtime.simd.arithmetic import fma, full_like, maximum, minimum, reinterpret, where
+from fastml_kernels.runtime.simd.arithmetic import (
+    fma,
+    full_like,
+    maximum,
+    minimum,
+    reinterpret,
+    where,
+)
 from fastml_kernels.runtime.simd.vector import Emitter, Plan, Value, Vector, primitive
 
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.

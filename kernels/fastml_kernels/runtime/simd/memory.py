@@ -41,7 +41,9 @@ class _Array:
         if context.enable_boundscheck:
             with builder.if_then(builder.icmp_signed(">", count, I64(0))):
                 last = builder.add(position[-1], builder.sub(count, I64(1)))
-                for index, size in zip([*position, last], [*self.shape, self.shape[-1]], strict=True):
+                for index, size in zip(
+                    [*position, last], [*self.shape, self.shape[-1]], strict=True
+                ):
                     cgutils.do_boundscheck(context, builder, index, size)
         offset = I64(0)
         for index, size in zip(position, self.shape, strict=True):

@@ -1,0 +1,9 @@
+"""Distances."""
+
+import functools
+
+from fastml import _missing
+from fastml.metrics._pairwise import pairwise_distances
+
+__all__ = ["pairwise_distances"]
+__getattr__ = functools.partial(_missing.refuse, __name__)

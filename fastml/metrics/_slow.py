@@ -1,0 +1,118 @@
+"""Metrics that no kernel computes: through SciPy, NumPy or the user's own function."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.exceptions import DataConversionWarning
+
+from fastml._base.params import InvalidParameterError
+from fastml_kernels.runtime.arrays import Floats, Matrix
+
+Measure: TypeAlias = Callable[[Matrix, Matrix], Floats]
+
+_BOOLEAN = (
+    "dice",
+    "jaccard",
+    "rogerstanimoto",
+    "russellrao",
+    "sokalmichener",
+    "sokalsneath",
+    "yule",
+)
+_NUMERIC = (
+    "braycurtis",
+    "canberra",
+    "correlation",
+    "hamming",
+    "mahalanobis",
+    "matching",
+    "seuclidean",
+)
+SLOW_METRICS = (*_BOOLEAN, *_NUMERIC, "haversine", "nan_euclidean", "pyfunc")
+_IN_SCIPY = {"manhattan": "cityblock", "matching": "hamming", "sokalmichener": "rogerstanimoto"}
+
+
+def _haversine(X: Floats, Y: Floats) -> Floats:
+    """Return the angles between points of the sphere, given as (latitude, longitude) in radians."""
+    if X.shape[1] != 2:
+        raise ValueError("Haversine distance only valid in 2 dimensions")
+    X, Y = X.astype(np.float64), Y.astype(np.float64)
+    along, across = (np.sin((X[:, j, None] - Y[:, j]) / 2) ** 2 for j in range(2))
+    return 2 * np.arcsin(
+        np.sqrt(np.clip(along + np.cos(X[:, :1]) * np.cos(Y[:, 0]) * across, 0, 1))
+    )
+
+
+def _nan_euclidean(
+    X: Floats, Y: Floats, squared: bool = False, missing_values: float = np.nan, copy: bool = True
+) -> Floats:
+    """Return Euclidean distances over the columns that both rows have, scaled up to all columns."""
+    X, Y = (np.where(rows == missing_values, np.nan, rows.astype(np.float64)) for rows in (X, Y))
+    totals, shared = np.zeros((2, len(X), len(Y)))
+    for x, y in zip(X.T, Y.T, strict=True):
+        squares = (x[:, None] - y) ** 2
+        totals += np.fmax(squares, 0)
+        shared += squares >= 0
+    totals *= X.shape[1] / np.where(shared, shared, np.nan)
+    return totals if squared else np.sqrt(totals)
+
+
+def _rows(X: Matrix) -> Any:
+    return [X[i : i + 1] for i in range(X.shape[0])] if sparse.issparse(X) else X
+
+
+def _each_pair(function: Callable[..., float], X: Matrix, Y: Matrix) -> Floats:
+    others = _rows(Y)
+    return np.array([[function(x, y) for y in others] for x in _rows(X)], np.float64).reshape(
+        X.shape[0], -1
+    )
+
+
+def _through_scipy(name: str, options: Mapping[str, Any], X: Matrix, Y: Matrix) -> Floats:
+    dtype = bool if name in _BOOLEAN else np.float64
+    return cdist(np.asarray(X, dtype), np.asarray(Y, dtype), _IN_SCIPY.get(name, name), **options)
+
+
+def spread_of(metric: Any, options: Mapping[str, Any], X: Matrix) -> dict[str, Floats]:
+    """Return the variances or inverse covariance that the metric needs, if they are not given."""
+    if metric == "seuclidean" and "V" not in options:
+        return {"V": np.var(X, axis=0, ddof=1, dtype=np.float64)}
+    if metric == "mahalanobis" and not {"V", "VI"} & set(options):
+        return {"V": np.atleast_2d(np.cov(X.T))}
+    return {}
+
+
+def slow_measure(metric: Any, options: Mapping[str, Any], X: Matrix) -> Measure:
+    """Return the function that measures all pairs of two sets of rows, which are like X."""
+    options = dict(options)
+    if metric == "pyfunc":
+        metric = options.pop("func", None)
+        if not callable(metric):
+            raise ValueError("The pyfunc metric needs a callable as its 'func' parameter.")
+    if callable(metric):
+        return functools.partial(_each_pair, functools.partial(metric, **options))
+    if not isinstance(metric, str):
+        return metric.pairwise
+    if sparse.issparse(X):
+        raise InvalidParameterError(
+            f"Metric {metric!r} not valid for sparse input: scipy distance metrics do not support sparse matrices. "
+            "Use euclidean, manhattan, cosine or a callable, or pass a dense array."
+        )
+    if metric in ("haversine", "nan_euclidean"):
+        return functools.partial(_haversine if metric == "haversine" else _nan_euclidean, **options)
+    if metric == "mahalanobis" and "V" in options:
+        options["VI"] = np.linalg.inv(options.pop("V"))
+    needed = {"seuclidean": "V", "mahalanobis": "VI"}.get(metric)
+    if needed and needed not in options:
+        raise ValueError(
+            f"The {needed!r} parameter is required for the {metric} metric when Y is passed."
+        )
+    if metric in _BOOLEAN and X.dtype != bool:
+        message = f"Data was converted to boolean for metric {metric}"
+        warnings.warn(message, DataConversionWarning, stacklevel=3)
+    return functools.partial(_through_scipy, metric, options)

@@ -1,0 +1,63 @@
+"""Regression by the mean of the nearest rows."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+
+from fastml._base.checks import check_values
+from fastml._base.estimator import fits
+from fastml._base.state import Array, Value
+from fastml.neighbors._voters import Voters
+from fastml_kernels.runtime.arrays import Floats
+
+
+class KNeighborsRegressor(RegressorMixin, Voters):
+    """Predict the weighted mean target of the k nearest training rows.
+
+    Equal distances go to the first row.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        How many neighbours have a say.
+    weights : {"uniform", "distance"}, callable or None, default="uniform"
+        "distance" weighs by 1 / distance, and gives all the weight to neighbours at distance zero.
+        A callable maps an array of distances to an array of weights.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs, verbose
+        As in `NearestNeighbors`.
+
+    Attributes
+    ----------
+    effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> from fastml.neighbors import KNeighborsRegressor
+    >>> model = KNeighborsRegressor(2, weights="distance").fit([[0], [4], [9]], [10, 50, 0])
+    >>> model.predict([[1], [4]]).round(6)
+    array([20., 50.])
+    """
+
+    _state: ClassVar = {
+        **Voters._state,
+        "_targets": Array("f", ("rows", "outputs")),
+        "_is_flat": Value(bool),
+    }
+
+    @fits
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Index dense or sparse rows, with one target for each or one column for each output."""
+        self._keep_rows(X)
+        targets = check_values(y, self.n_samples_fit_, type(self).__name__)
+        self._targets, self._is_flat = targets.reshape(len(targets), -1), targets.ndim == 1
+        return self
+
+    def predict(self, X: ArrayLike | None) -> Floats:
+        """Return each row's targets. None predicts each training row from the others."""
+        rows, weights = self._voters(X)
+        sums = [np.einsum("ij,ij->i", targets[rows], weights) for targets in self._targets.T]
+        means = np.stack(sums, axis=1) / weights.sum(axis=1, keepdims=True)
+        return means[:, 0] if self._is_flat else means

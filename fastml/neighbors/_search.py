@@ -1,0 +1,188 @@
+"""What the neighbour estimators share: the training rows, their index, and k-nearest queries."""
+
+import warnings
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn import get_config
+from sklearn.base import MultiOutputMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._base import params
+from fastml._base.checks import check_finite, check_non_negative
+from fastml._base.estimator import Estimator
+from fastml._base.state import Rows, Value
+from fastml.metrics._names import METRIC, POWER, canonical, plain_name, strategy_for, takes_sparse
+from fastml.metrics._slow import slow_measure
+from fastml_kernels.distance import search
+from fastml_kernels.distance.choice import index_for
+from fastml_kernels.distance.collectors import Lists
+from fastml_kernels.distance.matrix_index import GraphIndex, MatrixIndex
+from fastml_kernels.distance.metrics import check_magnitude
+from fastml_kernels.runtime.arrays import Matrix, csr_of, dense, working_dtype
+from fastml_kernels.runtime.progress import progress
+
+_TREES = {"auto": None, "brute": False, "kd_tree": True, "ball_tree": True}
+
+
+def check_mode(mode: str) -> None:
+    """Refuse an unknown kind of graph."""
+    if mode not in ("connectivity", "distance"):
+        raise ValueError(
+            f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" instead'
+        )
+
+
+class Searcher(MultiOutputMixin, Estimator):
+    """Training rows that can be searched. Equal distances are ordered by row."""
+
+    _rules: ClassVar = {
+        "n_neighbors": params.integer(1) | params.NONE,
+        "algorithm": params.one_of(*_TREES),
+        "leaf_size": params.integer(1),
+        "p": POWER | params.NONE,
+        "metric": METRIC,
+        "metric_params": params.DICT | params.NONE,
+        "n_jobs": params.N_JOBS,
+        "verbose": params.VERBOSE,
+    }
+    _state: ClassVar[dict[str, Any]] = {
+        "n_samples_fit_": Value(int, length_of="rows"),
+        "_fit_X": Rows(("rows", "columns")),
+        "_largest": Value(float),
+    }
+    _derived = ("effective_metric_", "effective_metric_params_", "_strategy", "_index")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        return tags
+
+    def _check_values(self, X: Matrix, metric: Any) -> float:
+        largest = check_finite(X, self._schema, self.n_jobs, allow_nan=metric == "nan_euclidean")
+        if metric == "precomputed":
+            check_non_negative(X, "precomputed distances")
+        return largest
+
+    def _keep_rows(self, X: Any) -> None:
+        """Keep the training rows, which may come as a fitted searcher or scikit-learn's tree."""
+        is_tree = hasattr(X, "query_radius")
+        matrix = self._learn_columns(np.asarray(X.data) if is_tree else getattr(X, "_fit_X", X))
+        self._largest, self.n_samples_fit_ = (
+            self._check_values(matrix, self.metric),
+            matrix.shape[0],
+        )
+        if self.metric == "precomputed" and matrix.shape[0] != matrix.shape[1]:
+            raise ValueError(
+                f"Precomputed matrix must be square. Input is a {matrix.shape[0]}x{matrix.shape[1]} matrix."
+            )
+        if self.p is not None and "p" in (self.metric_params or ()):
+            message = "Parameter p is found in metric_params. The corresponding parameter from __init__ is ignored."
+            warnings.warn(message, SyntaxWarning, stacklevel=4)
+        dtype = working_dtype(matrix.dtype)
+        if not sparse.issparse(matrix):
+            self._fit_X = np.ascontiguousarray(matrix, dtype)
+            return
+        self._fit_X = matrix.astype(dtype, copy=False)
+        if _TREES[self.algorithm]:
+            warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
+
+    def _effective_metric(self) -> tuple[Any, dict[str, Any]]:
+        options = dict(self.metric_params or {})
+        if canonical(self.metric) != "minkowski":
+            return self.metric, options
+        p, w = options.pop("p", self.p), options.pop("w", None)
+        if w is None and plain_name(p) != "minkowski":
+            return plain_name(p), options
+        return "minkowski", {**options, "p": p, "w": w}
+
+    def _derive(self) -> None:
+        X, (metric, options) = self._fit_X, self._effective_metric()
+        self.effective_metric_, self.effective_metric_params_ = metric, options
+        self._strategy = strategy_for(metric, options, X.shape[1])
+        self._index: search.Index
+        if metric == "precomputed":
+            self._index = MatrixIndex(np.asarray, X.shape[0], 4 * X.shape[0])
+        elif self._strategy and (takes_sparse(self._strategy) or not sparse.issparse(X)):
+            check_magnitude(self._strategy, self._largest)
+            self._index = index_for(self._strategy, X, _TREES[self.algorithm], self.n_jobs)
+        else:
+            measure = slow_measure(canonical(metric), options, X)
+            measure(X[:1], X[:1])  # so that a wrong parameter shows now
+            self._index = MatrixIndex(lambda queries: measure(queries, X), X.shape[0], 16 * X.size)
+
+    def _prepare(self, X: ArrayLike | None) -> tuple[search.Index, Matrix, int | None]:
+        """Return the index, the queries in the form that it takes, and the threads to use."""
+        if X is None:
+            check_is_fitted(self)
+            queries = self._fit_X
+        else:
+            queries = self._conform(X)
+            largest = self._check_values(queries, self.effective_metric_)
+            if self._strategy:
+                check_magnitude(self._strategy, max(largest, self._largest))
+        # A user's function may not be safe on threads.
+        n_jobs = self.n_jobs or (1 if callable(self.effective_metric_) else None)
+        if self.effective_metric_ == "precomputed":
+            graph = GraphIndex(self.n_samples_fit_)
+            return graph if sparse.issparse(queries) else self._index, queries, n_jobs
+        if sparse.issparse(queries) == sparse.issparse(self._fit_X):
+            return self._index, queries, n_jobs
+        return (
+            search.Converting(self._index, dense if sparse.issparse(queries) else csr_of),
+            queries,
+            n_jobs,
+        )
+
+    def _nearest(self, X: ArrayLike | None, k: int | None = None) -> search.Neighbours:
+        index, queries, n_jobs = self._prepare(X)
+        k = self.n_neighbors if k is None else k
+        if not isinstance(k, Integral):
+            raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
+        if (k := int(k)) <= 0:
+            raise ValueError(f"Expected n_neighbors > 0. Got {k}")
+        if k + (X is None) > index.n_rows:
+            raise ValueError(
+                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but n_neighbors = {k}, "
+                f"n_samples_fit = {index.n_rows}, n_samples = {queries.shape[0]}"
+            )
+        with progress("neighbours", queries.shape[0], self.verbose, "row") as advance:
+            found = search.nearest(index, queries, k + (X is None), n_jobs, advance)
+        return found.without_selves() if X is None else found
+
+    def _graph(self, lists: Lists, mode: str) -> Any:
+        values = lists.values if mode == "distance" else np.ones(len(lists.rows))
+        kind = (
+            sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
+        )
+        return kind(
+            (values, lists.rows, lists.starts), (len(lists.starts) - 1, self.n_samples_fit_)
+        )
+
+    def kneighbors(
+        self,
+        X: ArrayLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> Any:
+        """Return the distances to each query's nearest training rows, and those rows' numbers.
+
+        Both are (n_queries, n_neighbors), nearest first. Without X, each training row is a query
+        and is not its own neighbour. With `return_distance=False`, only the numbers are returned.
+        """
+        found = self._nearest(X, n_neighbors)
+        return tuple(found) if return_distance else found.rows
+
+    def kneighbors_graph(
+        self, X: ArrayLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """Return `kneighbors` as a CSR matrix of ones or, with `mode="distance"`, of distances."""
+        check_mode(mode)
+        distances, rows = self._nearest(X, n_neighbors)
+        starts = np.arange(0, rows.size + 1, rows.shape[1])
+        return self._graph(Lists(starts, rows.ravel(), distances.ravel()), mode)

@@ -1,0 +1,147 @@
+"""Neighbour search without targets."""
+
+from itertools import pairwise
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastml._base import params
+from fastml._base.estimator import fits
+from fastml.neighbors._search import Searcher, check_mode
+from fastml_kernels.distance.collectors import Lists
+from fastml_kernels.distance.search import within
+from fastml_kernels.runtime.arrays import Ints
+from fastml_kernels.runtime.progress import progress
+
+
+def _ragged(values: np.ndarray, starts: Ints) -> np.ndarray:
+    pieces = (values[start:stop] for start, stop in pairwise(starts.tolist()))
+    return np.fromiter(pieces, object, len(starts) - 1)
+
+
+class NearestNeighbors(Searcher):
+    """Exact search for the k nearest rows, or for all the rows within a radius.
+
+    Equal distances are ordered by row, and every algorithm gives the same answer.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        The default of `kneighbors`.
+    radius : float, default=1.0
+        The default of `radius_neighbors`.
+    algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
+        Either tree is a KD-tree, and "brute" compares every pair in SIMD tiles. "auto" takes the
+        tree if few columns matter. A metric that the tree can't serve gets "brute".
+    leaf_size : int, default=30
+        A hint that is not needed: a leaf is 32 rows, which are measured at once.
+    metric : str or callable, default="minkowski"
+        Any metric of `fastml.metrics.pairwise_distances`. With "precomputed", X holds distances:
+        all of them, or some in a sparse graph.
+    p : float, default=2
+        The power of the Minkowski metric.
+    metric_params : dict, default=None
+        The metric's parameters, such as the Minkowski weights ``{"w": ...}``.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use, but one for a callable metric.
+    verbose : int, default=0
+        1 shows a progress bar during queries.
+
+    Attributes
+    ----------
+    effective_metric_ : str or callable
+        The metric, by its own name where Minkowski's `p` has one.
+    effective_metric_params_ : dict
+        Its parameters.
+    n_samples_fit_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had any.
+
+    Examples
+    --------
+    >>> from fastml.neighbors import NearestNeighbors
+    >>> model = NearestNeighbors(n_neighbors=2).fit([[0], [3], [1], [7]])
+    >>> model.kneighbors([[2]])
+    (array([[1., 1.]]), array([[1, 2]]))
+    >>> model.radius_neighbors([[6]], 3, return_distance=False)[0]
+    array([1, 3])
+    """
+
+    _rules: ClassVar = {**Searcher._rules, "radius": params.real(0, np.inf, "[]") | params.NONE}
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int | None = 5,
+        radius: float | None = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @fits
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Index dense or sparse rows."""
+        self._keep_rows(X)
+        return self
+
+    def _within(self, X: ArrayLike | None, radius: Any, sort: bool) -> Lists:
+        index, queries, n_jobs = self._prepare(X)
+        radius, n_queries = self.radius if radius is None else radius, queries.shape[0]
+        radii = np.asarray(radius, np.float64).ravel()
+        if len(radii) not in (1, n_queries) or not (radii >= 0).all():
+            raise ValueError(
+                f"radius must be one non-negative number, or one for each query. Got {radius!r}."
+            )
+        with progress("neighbours", n_queries, self.verbose, "row") as advance:
+            lists = within(index, queries, np.broadcast_to(radii, n_queries), sort, n_jobs, advance)
+        if X is None:
+            return lists.where(lists.rows != np.repeat(np.arange(n_queries), np.diff(lists.starts)))
+        return lists
+
+    def radius_neighbors(
+        self,
+        X: ArrayLike | None = None,
+        radius: ArrayLike | None = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
+        """Return the distances to the training rows within the radius, and those rows' numbers.
+
+        Both hold an array for each query, in the order of the rows or, with `sort_results`,
+        nearest first. The boundary counts as within. Without X, each training row is a query and
+        is not its own neighbour.
+        """
+        if sort_results and not return_distance:
+            raise ValueError("return_distance must be True if sort_results is True.")
+        lists = self._within(X, radius, sort_results)
+        rows = _ragged(lists.rows, lists.starts)
+        return (_ragged(lists.values, lists.starts), rows) if return_distance else rows
+
+    def radius_neighbors_graph(
+        self,
+        X: ArrayLike | None = None,
+        radius: ArrayLike | None = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
+    ) -> Any:
+        """Return `radius_neighbors` as a CSR matrix of ones or, with `mode="distance"`, distances."""
+        check_mode(mode)
+        return self._graph(self._within(X, radius, sort_results), mode)

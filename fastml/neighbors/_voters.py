@@ -1,0 +1,64 @@
+"""What the supervised neighbour estimators share: parameters, and the neighbours' weights."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastml._base import params
+from fastml.neighbors._search import Searcher
+from fastml_kernels.distance.votes import inverse_weights
+from fastml_kernels.runtime.arrays import Floats, Ints
+
+
+class Voters(Searcher):
+    """Training rows with targets."""
+
+    _rules: ClassVar = {
+        **Searcher._rules,
+        "weights": params.one_of("uniform", "distance") | params.CALLABLE | params.NONE,
+    }
+
+    def __init__(
+        self,
+        n_neighbors: int | None = 5,
+        *,
+        weights: Any = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.metric = metric
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _voters(self, X: ArrayLike | None) -> tuple[Ints, Floats]:
+        """Return each query's neighbours and their weights."""
+        params.check_params(type(self).__name__, self._rules, {"weights": self.weights})
+        distances, rows = self._nearest(X)
+        if not callable(self.weights):
+            by_distance = self.weights == "distance"
+            return rows, inverse_weights(distances) if by_distance else np.ones(rows.shape)
+        weights = np.asarray(self.weights(distances), np.float64)
+        if weights.shape != rows.shape or np.isnan(weights).any():
+            raise ValueError(
+                f"The weights function must return numbers of shape {rows.shape}, and no NaN."
+            )
+        infinite = np.isinf(weights)  # such as 1 / distance, at a training row
+        weights = np.where(infinite.any(axis=1, keepdims=True), infinite, weights)
+        if not weights.sum(axis=1).all():
+            raise ValueError(
+                "All neighbors of some sample is getting zero weights. "
+                "Please modify 'weights' to avoid this case if you are using a user-defined function."
+            )
+        return rows, weights
