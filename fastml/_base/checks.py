@@ -69,7 +69,8 @@ def _targets(y: Any, n_rows: int, owner: str) -> np.ndarray:
     targets = check_array(y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name="y")
     if len(targets) != n_rows:
         raise ValueError(
-            f"Found input variables with inconsistent numbers of samples: [{n_rows}, {len(targets)}]"
+            "Found input variables with inconsistent numbers of samples: "
+            f"X has {n_rows} and y has {len(targets)}."
         )
     return targets
 

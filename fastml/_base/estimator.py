@@ -66,7 +66,7 @@ class Estimator(BaseEstimator):
         fields = dict(state)
         schema = Schema.from_json(fields.pop("schema"))
         check_state(type(self).__name__, self._state, fields, schema.n_columns)
-        vars(self).update(fields)
+        self.__dict__.update(fields)
         self._adopt(schema)
         self._derive()
 
@@ -78,9 +78,9 @@ class Estimator(BaseEstimator):
         return {**others, "_fitted": self._export_state()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         if "_fitted" in state:
-            self._import_state(vars(self).pop("_fitted"))
+            self._import_state(self.__dict__.pop("_fitted"))
 
 
 def _all_or_nothing(method: Method, afresh: bool) -> Method:
@@ -90,7 +90,7 @@ def _all_or_nothing(method: Method, afresh: bool) -> Method:
         check_params(type(self).__name__, self._rules, before)
         try:
             for name in self._fitted_names() if afresh else ():
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
             result = method(self, *args, **kwargs)
             self._derive()
         except BaseException:

@@ -151,7 +151,7 @@ def learn(
 ) -> tuple[Matrix, Schema]:
     """Return the data as a matrix, and its schema.
 
-    `categorical` lists the category columns. True takes those of a frame's text and category dtypes.
+    `categorical` lists the category columns. True takes a frame's text and category dtypes.
     """
     table = _open(X, name)
     columns: Sequence[int] = table.text if categorical is True else sorted(categorical or ())

@@ -18,7 +18,7 @@ class Field(Protocol):
     """One fitted attribute."""
 
     def check(self, value: Any, lengths: Lengths) -> None:
-        """Raise ValueError unless the value fits. Note the lengths of axes seen for the first time."""
+        """Raise ValueError unless the value fits. Note the lengths of new axes."""
 
 
 def _check_shape(shape: tuple[int, ...], axes: tuple[str, ...], lengths: Lengths) -> None:

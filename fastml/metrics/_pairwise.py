@@ -22,7 +22,7 @@ _RULES = {
     "n_jobs": params.N_JOBS,
     "ensure_all_finite": params.BOOLEAN | params.one_of("allow-nan"),
 }
-# These metrics answer float32 rows in float32, unless the values are so large that it could overflow.
+# These metrics answer float32 rows in float32, unless that could overflow.
 _KEEP_FLOAT32, _LARGEST_FOR_FLOAT32 = ("euclidean", "cosine", "nan_euclidean"), 1e15
 
 

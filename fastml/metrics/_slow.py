@@ -100,7 +100,8 @@ def slow_measure(metric: Any, options: Mapping[str, Any], X: Matrix) -> Measure:
         return metric.pairwise
     if sparse.issparse(X):
         raise InvalidParameterError(
-            f"Metric {metric!r} not valid for sparse input: scipy distance metrics do not support sparse matrices. "
+            f"Metric {metric!r} not valid for sparse input: "
+            "scipy distance metrics do not support sparse matrices. "
             "Use euclidean, manhattan, cosine or a callable, or pass a dense array."
         )
     if metric in ("haversine", "nan_euclidean"):

@@ -32,7 +32,8 @@ def check_mode(mode: str) -> None:
     """Refuse an unknown kind of graph."""
     if mode not in ("connectivity", "distance"):
         raise ValueError(
-            f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" instead'
+            'Unsupported mode, must be one of "connectivity", or "distance" '
+            f'but got "{mode}" instead'
         )
 
 
@@ -54,7 +55,12 @@ class Searcher(MultiOutputMixin, Estimator):
         "_fit_X": Rows(("rows", "columns")),
         "_largest": Value(float),
     }
-    _derived = ("effective_metric_", "effective_metric_params_", "_strategy", "_index")
+    _derived: ClassVar[tuple[str, ...]] = (
+        "effective_metric_",
+        "effective_metric_params_",
+        "_strategy",
+        "_index",
+    )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -73,17 +79,17 @@ class Searcher(MultiOutputMixin, Estimator):
         """Keep the training rows, which may come as a fitted searcher or scikit-learn's tree."""
         is_tree = hasattr(X, "query_radius")
         matrix = self._learn_columns(np.asarray(X.data) if is_tree else getattr(X, "_fit_X", X))
-        self._largest, self.n_samples_fit_ = (
-            self._check_values(matrix, self.metric),
-            matrix.shape[0],
-        )
+        self._largest = self._check_values(matrix, self.metric)
+        self.n_samples_fit_ = matrix.shape[0]
         if self.metric == "precomputed" and matrix.shape[0] != matrix.shape[1]:
-            raise ValueError(
-                f"Precomputed matrix must be square. Input is a {matrix.shape[0]}x{matrix.shape[1]} matrix."
-            )
+            raise ValueError(f"Precomputed matrix must be square. Its shape is {matrix.shape}.")
         if self.p is not None and "p" in (self.metric_params or ()):
-            message = "Parameter p is found in metric_params. The corresponding parameter from __init__ is ignored."
-            warnings.warn(message, SyntaxWarning, stacklevel=4)
+            warnings.warn(
+                "Parameter p is found in metric_params. "
+                "The corresponding parameter from __init__ is ignored.",
+                SyntaxWarning,
+                stacklevel=4,
+            )
         dtype = working_dtype(matrix.dtype)
         if not sparse.issparse(matrix):
             self._fit_X = np.ascontiguousarray(matrix, dtype)
@@ -133,11 +139,8 @@ class Searcher(MultiOutputMixin, Estimator):
             return graph if sparse.issparse(queries) else self._index, queries, n_jobs
         if sparse.issparse(queries) == sparse.issparse(self._fit_X):
             return self._index, queries, n_jobs
-        return (
-            search.Converting(self._index, dense if sparse.issparse(queries) else csr_of),
-            queries,
-            n_jobs,
-        )
+        convert = dense if sparse.issparse(queries) else csr_of
+        return search.Converting(self._index, convert), queries, n_jobs
 
     def _nearest(self, X: ArrayLike | None, k: int | None = None) -> search.Neighbours:
         index, queries, n_jobs = self._prepare(X)
@@ -148,8 +151,9 @@ class Searcher(MultiOutputMixin, Estimator):
             raise ValueError(f"Expected n_neighbors > 0. Got {k}")
         if k + (X is None) > index.n_rows:
             raise ValueError(
-                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but n_neighbors = {k}, "
-                f"n_samples_fit = {index.n_rows}, n_samples = {queries.shape[0]}"
+                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, "
+                f"but n_neighbors = {k}, n_samples_fit = {index.n_rows}, "
+                f"n_samples = {queries.shape[0]}"
             )
         with progress("neighbours", queries.shape[0], self.verbose, "row") as advance:
             found = search.nearest(index, queries, k + (X is None), n_jobs, advance)
@@ -157,12 +161,10 @@ class Searcher(MultiOutputMixin, Estimator):
 
     def _graph(self, lists: Lists, mode: str) -> Any:
         values = lists.values if mode == "distance" else np.ones(len(lists.rows))
-        kind = (
-            sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
-        )
-        return kind(
-            (values, lists.rows, lists.starts), (len(lists.starts) - 1, self.n_samples_fit_)
-        )
+        as_array = get_config()["sparse_interface"] == "sparray"
+        kind = sparse.csr_array if as_array else sparse.csr_matrix
+        shape = len(lists.starts) - 1, self.n_samples_fit_
+        return kind((values, lists.rows, lists.starts), shape)
 
     def kneighbors(
         self,

@@ -142,6 +142,6 @@ class NearestNeighbors(Searcher):
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> Any:
-        """Return `radius_neighbors` as a CSR matrix of ones or, with `mode="distance"`, distances."""
+        """Return `radius_neighbors` as a CSR matrix of ones, or of distances in that `mode`."""
         check_mode(mode)
         return self._graph(self._within(X, radius, sort_results), mode)

@@ -59,6 +59,6 @@ class Voters(Searcher):
         if not weights.sum(axis=1).all():
             raise ValueError(
                 "All neighbors of some sample is getting zero weights. "
-                "Please modify 'weights' to avoid this case if you are using a user-defined function."
+                "Change the weights function so that some neighbour counts."
             )
         return rows, weights

@@ -154,7 +154,7 @@ class SparseCentres(Centres):
         return self._dense.paired_totals(X[rows], labels)
 
     def tally(self, X: Matrix, members: Members) -> Tally:
-        """Keep the residuals sparse, as Σ w·(x − c) + i·Σ w over the rows that store each column."""
+        """Keep the residuals sparse: Σ w·(x − c) + i·Σ w, over the rows that store a column."""
         (rows, labels, weights), k = members, len(self.array)
         X = X[rows]
         squares = weights * self._dense.paired_totals(X, labels)
@@ -164,7 +164,7 @@ class SparseCentres(Centres):
         return Tally(joins @ X, *(np.bincount(labels, term, k).astype(float) for term in terms))
 
     def completed(self, tally: Tally) -> Tally:
-        stored = tally.residuals.tocoo()
+        stored = sparse.coo_array(tally.residuals)
         residuals = -tally.weights[:, None] * self.array
         absent = tally.weights[stored.row] - stored.data.imag
         residuals[stored.coords] = stored.data.real - absent * self.array[stored.coords]
@@ -211,10 +211,8 @@ def labels_and_inertia(source: RowSource, centres: Floats) -> tuple[Ints, float]
 
 def distances_to(source: RowSource, centres: Floats) -> Floats:
     """Return the distance from each row to each centre."""
-    prepared, out = (
-        centres_for(source, centres),
-        new_matrix(source.shape[0], len(centres), source.dtype),
-    )
+    prepared = centres_for(source, centres)
+    out = new_matrix(source.shape[0], len(centres), source.dtype)
 
     def fill(block: Block) -> None:
         part = out[block.start : block.start + len(block.weights)]

@@ -35,7 +35,7 @@ def _narrow_gaps(labels: Ints, gaps: Floats, narrowing: Floats, closed: Ints) ->
         gaps[row] -= narrowing[np.uint32(labels[row])]
         closed[count] = row
         count += np.uint64(not gaps[row] > 0)
-    return np.int64(count)
+    return int(count)
 
 
 @kernel
@@ -46,7 +46,7 @@ def _record(
     weights: Floats,
     moves: Members,
 ) -> int:
-    """Keep the labels and gaps found for these rows. List their joins and leaves, and count them."""
+    """Keep the labels and gaps found for these rows. List and count their joins and leaves."""
     (new_labels, new_gaps), (labels, gaps) = found, kept
     count = 0
     for i in range(len(rows)):
@@ -84,9 +84,8 @@ class _Rounds:
             block.state.update(labels=np.full(n_rows, -1, np.int32), gaps=np.empty(n_rows))
             return all_rows(block)
         rows = np.empty(n_rows, np.int64)
-        return rows[
-            : _narrow_gaps(block.state["labels"], block.state["gaps"], self._narrowing, rows)
-        ]
+        count = _narrow_gaps(block.state["labels"], block.state["gaps"], self._narrowing, rows)
+        return rows[:count]
 
     def relabel(self) -> int:
         """Give each row its nearest centre, and return how many joins and leaves that took."""
@@ -117,7 +116,7 @@ class _Rounds:
             self._add(self.source.total(count, sweep_work(self.source, 0)))
 
     def _farthest_rows(self, count: int) -> Ints:
-        """Return the rows furthest from their centres, but none that lies on it or has no weight."""
+        """Return the rows furthest from their centres: none on its centre, or without weight."""
 
         def farthest(block: Block) -> tuple[Ints, Floats]:
             totals = self.centres.own_totals(block.X, all_rows(block), block.state["labels"])
@@ -163,9 +162,8 @@ class _Rounds:
         shares = self.tally.weights / self.tally.weights.sum()
         centres = self.centres.array - self.centres.array[shares.argmax()]
         steps = np.einsum("i,ij->j", shares, centres + self.tally.steps()) - centres
-        return float(
-            self.tally.shifted(steps).squares.sum() / self.tally.weights.sum() / steps.shape[1]
-        )
+        squares = self.tally.shifted(steps).squares
+        return float(squares.sum() / self.tally.weights.sum() / steps.shape[1])
 
 
 def lloyd(

@@ -1,4 +1,4 @@
-"""Mini-batch k-means: each centre is the running mean of the sampled rows that were nearest to it."""
+"""Mini-batch k-means: each centre is the running mean of the sampled rows nearest to it."""
 
 from collections.abc import Callable
 from typing import NamedTuple

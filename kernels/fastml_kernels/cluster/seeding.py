@@ -35,10 +35,11 @@ LARGEST_POOL, POOL_VALUES = 256, 2**22
 
 
 class Seeds(NamedTuple):
-    """The chosen rows, and their numbers."""
+    """The chosen rows, their numbers, and the trials from which each after the first was chosen."""
 
     centres: Floats
     rows: Ints
+    trials: list[Ints]
 
 
 @kernel
@@ -169,6 +170,7 @@ def plus_plus(
     first = centres_for(source, dense(source.take(np.array(chosen))))
     source.map(functools.partial(_start_from, first), sweep_work(source, 0))
     advance(1)
+    tried = []
     while len(chosen) < k:
         needed = 1.3 * n_trials * (k - len(chosen))
         size = min(
@@ -181,9 +183,10 @@ def plus_plus(
         pool = _Pool(source, *drawn, random)
         while len(chosen) < k and (trials := pool.trials(n_trials)) is not None:
             chosen.append(pool.choose(trials))
+            tried.append(pool.rows[trials])
             advance(1)
     source.map(lambda block: block.state.clear(), 0)
-    return Seeds(dense(source.take(np.array(chosen))).copy(), np.array(chosen))
+    return Seeds(dense(source.take(np.array(chosen))).copy(), np.array(chosen), tried)
 
 
 def random_rows(source: RowSource, k: int, random: np.random.Generator) -> Floats:

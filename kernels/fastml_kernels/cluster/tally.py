@@ -29,7 +29,7 @@ ROWS_AHEAD, LINES_AHEAD = 8, 4
 
 
 class Members(NamedTuple):
-    """Row `rows[i]` joins cluster `labels[i]` with `weights[i]`, or leaves it if that is negative."""
+    """Row `rows[i]` joins cluster `labels[i]` with `weights[i]`, or leaves if it is negative."""
 
     rows: Ints  # int64
     labels: Ints  # int32

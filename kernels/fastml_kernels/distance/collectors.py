@@ -90,22 +90,22 @@ class KNearest(NamedTuple):
 
 @strategy
 class Within(NamedTuple):
-    """Every offer, in the order made. `count` goes on counting when the arrays are full."""
+    """Every offer, in the order made. `offers` goes on counting when the arrays are full."""
 
     limits: Floats
     queries: Ints
     rows: Ints
     totals: Floats
-    count: Ints  # one number
+    offers: Ints  # one number
 
     def wants(self, q: int, row: int, total: float) -> bool:
         return total <= self.limits[q]
 
     def offer(self, q: int, row: int, total: float) -> None:
-        place = np.uint64(self.count[0])
+        place = np.uint64(self.offers[0])
         if place < len(self.rows):
             self.queries[place], self.rows[place], self.totals[place] = q, row, total
-        self.count[0] += 1
+        self.offers[0] += 1
 
 
 def _padded_limits(limits: Any, n_queries: int, dtype: Any) -> Floats:
@@ -134,9 +134,10 @@ def collect_within(
         arrays = (np.empty(expected, kind) for kind in (np.int32, np.int64, np.float64))
         found = Within(padded, next(arrays), next(arrays), next(arrays), np.zeros(1, np.int64))
         search(found)
-        count = int(found.count[0])
+        count = int(found.offers[0])
         if count <= expected:
-            return Within(padded, *(array[:count] for array in found[1:4]), found.count)
+            queries, rows, totals = (array[:count] for array in found[1:4])
+            return found._replace(queries=queries, rows=rows, totals=totals)
         expected = count
 
 

@@ -45,7 +45,7 @@ def _move_to_front(values: Floats, low: int, high: int, pivot: float) -> int:
         value = values[i]
         values[i], values[end] = values[end], value
         end += np.uint64(value < pivot)
-    return np.int64(end)
+    return np.int64(end)  # type: ignore[return-value]
 
 
 @inline

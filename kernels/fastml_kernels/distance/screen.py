@@ -80,7 +80,7 @@ class Screen:
         exponent = SCALED_EXPONENT - math.frexp(reach)[1]
         self.scale = 2.0 ** min(exponent, limits.maxexp // 2 - 2)
         self.usable = X.shape[1] <= MOST_COLUMNS and exponent > limits.minexp
-        self.rows = padded_rows(*X.shape, np.float32)
+        self.rows = padded_rows(X.shape, np.float32)
         _fill(frozen(X), origin, self.scale, 1 - self.error, self.rows)
 
     def points(self, X: Floats, chosen: Ints) -> Points:

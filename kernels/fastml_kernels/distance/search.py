@@ -31,7 +31,7 @@ class Neighbours(NamedTuple):
     rows: Ints
 
     def without_selves(self) -> "Neighbours":
-        """Return one fewer for each query, query i being row i: itself or else the last is dropped."""
+        """Drop one neighbour of each query i: row i if it is there, or else the last."""
         keep = self.rows != np.arange(len(self.rows))[:, None]
         keep[keep.all(axis=1), -1] = False
         return Neighbours(*(array[keep].reshape(len(array), -1) for array in self))

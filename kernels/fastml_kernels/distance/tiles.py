@@ -56,8 +56,9 @@ def exact_points(X: Floats, chosen: Ints | None = None) -> Points:
     return Points(frozen(X), frozen(chosen, np.int64), np.zeros(X.shape[1], X.dtype), 1.0, 0.0)
 
 
-def padded_rows(n_rows: int, n_columns: int, dtype: Any) -> Floats:
+def padded_rows(shape: tuple[int, ...], dtype: Any) -> Floats:
     """Return room for rows in whole tiles, with the padding filled in."""
+    n_rows, n_columns = shape
     rows = np.empty((n_rows + -n_rows % TILE_ROWS, n_columns + 1), dtype)
     rows[n_rows:, :-1] = 0
     rows[n_rows:, -1] = np.inf
@@ -66,7 +67,7 @@ def padded_rows(n_rows: int, n_columns: int, dtype: Any) -> Floats:
 
 def exact_rows(X: Floats) -> Floats:
     """Return rows as they are, in float64."""
-    rows = padded_rows(*X.shape, np.float64)
+    rows = padded_rows(X.shape, np.float64)
     rows[: len(X), :-1] = X
     rows[: len(X), -1] = 0
     return rows

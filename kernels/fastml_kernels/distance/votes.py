@@ -21,9 +21,8 @@ def _count(labels: Ints, weights: Floats, votes: Floats, winners: Ints) -> None:
             votes[labels[q, i]] += weights[q, i]
         winner = labels[q, 0]
         for label in labels[q]:
-            if (votes[label] > votes[winner]) | (
-                (votes[label] == votes[winner]) & (label < winner)
-            ):
+            lead = votes[label] - votes[winner]
+            if (lead > 0) | ((lead == 0) & (label < winner)):
                 winner = label
         winners[q] = winner
         for label in labels[q]:
@@ -42,6 +41,6 @@ def shares(labels: Ints, weights: Floats, n_classes: int) -> Floats:
     size = len(labels) * n_classes
     require_memory(8 * size, f"A table of {len(labels):,} by {n_classes:,} probabilities")
     cells = labels + np.arange(0, size, n_classes)[:, None]
-    votes = np.bincount(cells.ravel(), weights.ravel(), size).reshape(-1, n_classes)
+    votes: Floats = np.bincount(cells.ravel(), weights.ravel(), size).reshape(-1, n_classes)
     votes /= weights.sum(axis=1, keepdims=True)
     return votes

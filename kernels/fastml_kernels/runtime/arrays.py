@@ -27,7 +27,7 @@ def frozen(array: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
     Layout and writability are part of a Numba type. With every input in this one form, a kernel
     compiles once for each dtype.
     """
-    view = np.require(array, dtype, "CAE").view()
+    view = np.require(np.asarray(array, dtype), requirements=["C", "A"]).view()
     view.flags.writeable = False
     return view
 

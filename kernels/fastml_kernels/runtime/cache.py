@@ -33,6 +33,8 @@ PACKAGE = "fastml_kernels"
 ROOT = Path(__file__).parent.parent
 FAMILY_IMPORT = re.compile(rb"^\s*(?:from|import) fastml_kernels\.(\w+)", re.MULTILINE)
 
+unsaved: set[str] = set()  # the kernels that were compiled with nowhere to write them
+
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
@@ -123,6 +125,7 @@ class KernelCache(caching.NullCache):
             with suppress(OSError):
                 _replace(folder / name, content)
                 return
+        unsaved.add(self._name)
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -1,0 +1,123 @@
+"""Running the registry: against the references, or only to compile it."""
+
+import functools
+import timeit
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fastml._base import params
+from fastml_kernels.registry import select
+from fastml_kernels.registry.entry import DTYPES, SIZES, Entry
+from fastml_kernels.runtime import cache
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.progress import progress
+
+DEFAULT_SIZE = 5000
+# The references hold a few tables with some hundred numbers for each row.
+BYTES_PER_ROW = 16_000
+# Quick calls are repeated for about this many seconds, and the best time counts.
+TIMING_SECONDS = 0.1
+_RULES = {
+    "size": params.integer(1),
+    "dtype": params.one_of("float64", "float32"),
+    "verbose": params.VERBOSE,
+}
+
+
+class Comparison(NamedTuple):
+    """One kernel beside its reference."""
+
+    name: str
+    error: float
+    agrees: bool
+    kernel_seconds: float
+    reference_seconds: float
+    speedup: float
+
+
+def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    start = timeit.default_timer()
+    answer = call()
+    first = timeit.default_timer() - start
+    repeats = min(20, int(TIMING_SECONDS / first))
+    return answer, min([first, *timeit.repeat(call, number=1, repeat=repeats)])
+
+
+def _compare(entry: Entry, size: int, dtype: str) -> Comparison:
+    arguments = entry.arguments(size, dtype)
+    entry.driver(*arguments)  # compiling is not timed
+    found, ours = _timed(functools.partial(entry.driver, *arguments))
+    expected, theirs = _timed(functools.partial(entry.reference, *arguments))
+    return Comparison(entry.name, *entry.judge(found, expected), ours, theirs, theirs / ours)
+
+
+def compare(
+    *names: str, size: int = DEFAULT_SIZE, dtype: str = "float64", verbose: int = 0
+) -> list[Comparison]:
+    """Run kernels beside their NumPy references, on seeded random data.
+
+    Parameters
+    ----------
+    *names : str
+        Kernels such as "nearest.tree.euclidean", or groups such as "nearest". The default is all.
+    size : int, default=5000
+        The rows of each sample.
+    dtype : {"float64", "float32"}, default="float64"
+        The samples' dtype.
+    verbose : int, default=0
+        1 shows a progress bar.
+
+    Returns
+    -------
+    list of named tuples
+        For each kernel: `name`, `error`, `agrees`, `kernel_seconds`, `reference_seconds` and
+        `speedup`. The error is the largest difference, as a share of the largest value if that is
+        above 1. Compiling is not timed.
+
+    Examples
+    --------
+    >>> import fastml
+    >>> [(row.name, row.agrees) for row in fastml.compare("simd", size=100)]
+    [('simd.exp', True), ('simd.log', True)]
+    """
+    params.check_params("compare", _RULES, locals())
+    entries, rows = select(names), []
+    require_memory(BYTES_PER_ROW * int(size), f"Comparing kernels on {size:,} rows")
+    with progress("comparing", len(entries), verbose, "kernel") as advance:
+        for entry in entries:
+            rows.append(_compare(entry, int(size), dtype))
+            advance(1)
+    return rows
+
+
+def warmup(*names: str, verbose: int = 0) -> None:
+    """Compile the kernels now, so that no later call has to, in this process or another.
+
+    Parameters
+    ----------
+    *names : str
+        Kernels or groups, as in `compare`. The default is all.
+    verbose : int, default=0
+        1 shows a progress bar.
+
+    Examples
+    --------
+    >>> import fastml
+    >>> fastml.warmup("votes")
+    """
+    params.check_params("warmup", _RULES, locals())
+    entries = select(names)
+    with progress("compiling", len(entries), verbose, "kernel") as advance:
+        for entry in entries:
+            for dtype in DTYPES:
+                for size in SIZES:
+                    entry.driver(*entry.arguments(size, dtype))
+            advance(1)
+    if cache.unsaved:
+        warnings.warn(
+            "No cache folder is writable, so other processes will compile again. "
+            "Set NUMBA_CACHE_DIR to a writable folder.",
+            RuntimeWarning,
+            stacklevel=2,
+        )

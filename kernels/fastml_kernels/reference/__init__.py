@@ -1,0 +1,1 @@
+"""Slow, obvious versions of the kernels, in NumPy alone and in float64."""

@@ -1,0 +1,36 @@
+"""Distances by their definitions, and neighbours by sorting them all."""
+
+import numpy as np
+
+
+def minkowski(X: np.ndarray, Y: np.ndarray, p: float, w: np.ndarray | float = 1.0) -> np.ndarray:
+    """Return (Σ w·|x − y|ᵖ)^(1/p) for each row x of X and y of Y."""
+    X, Y = X.astype(np.float64), Y.astype(np.float64)
+    if p == np.inf:
+        return np.array([(np.abs(x - Y) * (w > 0)).max(axis=1) for x in X])
+    return np.array([(w * np.abs(x - Y) ** p).sum(axis=1) for x in X]) ** (1 / p)
+
+
+def cosine(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """Return 1 − x·y / (|x|·|y|), which is 1 for a row of zeros."""
+    X, Y = X.astype(np.float64), Y.astype(np.float64)
+    lengths = np.outer(np.linalg.norm(X, axis=1), np.linalg.norm(Y, axis=1))
+    return 1 - X @ Y.T / np.where(lengths > 0, lengths, 1)
+
+
+def nearest(distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the k least distances of each query and their rows. Ties go to the first row."""
+    rows = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(distances, rows, axis=1), rows
+
+
+def within(distances: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return how many rows are within the radius of each query, those rows, and their distances."""
+    near = distances <= radius
+    return near.sum(axis=1), near.nonzero()[1], distances[near]
+
+
+def votes(labels: np.ndarray, weights: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each query's class of most weight, the first of equals, and each class's share."""
+    sums = np.stack([(weights * (labels == c)).sum(axis=1) for c in range(n_classes)], axis=1)
+    return sums.argmax(axis=1), sums / sums.sum(axis=1, keepdims=True)

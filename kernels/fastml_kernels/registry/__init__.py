@@ -1,0 +1,24 @@
+"""Every hot loop, with its reference and a sample input.
+
+The tests, the benchmarks of kernels, `fastml compare` and `fastml warmup` all read this one list.
+"""
+
+from collections.abc import Sequence
+
+from fastml_kernels.registry import cluster, distance, simd
+from fastml_kernels.registry.entry import Entry
+
+ENTRIES = [*simd.ENTRIES, *distance.ENTRIES, *cluster.ENTRIES]
+
+
+def select(names: Sequence[str]) -> list[Entry]:
+    """Return the entries that have these names, or begin with them and a dot. No names is all."""
+
+    def matches(entry: Entry, name: str) -> bool:
+        return f"{entry.name}.".startswith(f"{name.strip().lower()}.")
+
+    for name in names:
+        if not any(matches(entry, name) for entry in ENTRIES):
+            groups = dict.fromkeys(entry.name.partition(".")[0] for entry in ENTRIES)
+            raise ValueError(f"No kernel is named {name!r}. Names begin with: {', '.join(groups)}.")
+    return [e for e in ENTRIES if not names or any(matches(e, name) for name in names)]

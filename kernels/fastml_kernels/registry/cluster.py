@@ -1,0 +1,62 @@
+"""Entries for k-means, on dense and sparse rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastml_kernels.cluster.lloyd import lloyd
+from fastml_kernels.cluster.minibatch import Running, step
+from fastml_kernels.cluster.seeding import Seeds, plus_plus
+from fastml_kernels.reference import cluster as reference
+from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros
+from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.runtime.rows import ArrayRows
+from fastml_kernels.runtime.streams import stream
+
+N_COLUMNS, MOST_CLUSTERS, N_ROUNDS = 45, 21, 5
+
+
+def _entries(name: str, rows: Callable[..., Floats], convert: Callable[..., Matrix]) -> list[Entry]:
+    def with_start(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+        X = rows(random, size, N_COLUMNS, dtype)
+        return X, random.uniform(0.5, 2, size), X[: min(MOST_CLUSTERS, size // 4 + 1)]
+
+    def seeds(X: Floats, weights: Floats, k: int) -> Seeds:
+        return plus_plus(ArrayRows(convert(X), weights), k, stream(0))
+
+    def with_draws(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+        """The reference is given the rows that the driver draws, and chooses among them."""
+        X, weights, start = with_start(random, size, dtype)
+        drawn = seeds(X, weights, len(start))
+        return X, weights, drawn.rows[0], drawn.trials
+
+    def one_step(X: Floats, weights: Floats, start: Floats) -> Any:
+        running = Running(start.astype(np.float64), np.ones(len(start)))
+        return step(ArrayRows(convert(X), weights, dtype=float), running, 0, stream(0))[0][:2]
+
+    return [
+        Entry(
+            f"kmeans.{name}",
+            with_start,
+            lambda X, weights, start: lloyd(ArrayRows(convert(X), weights), start, N_ROUNDS, 0)[:3],
+            lambda X, weights, start: reference.lloyd(X, weights, start, N_ROUNDS),
+            tolerance=1e-9,  # a float32 centre may round the other way, and move the inertia
+        ),
+        Entry(
+            f"kmeans_plusplus.{name}",
+            with_draws,
+            lambda X, weights, _, trials: seeds(X, weights, 1 + len(trials)).rows,
+            reference.greedy_seeds,
+        ),
+        Entry(
+            f"mini_batch.{name}",
+            with_start,
+            one_step,
+            lambda X, w, start: reference.mini_batch_step(X, w, start, np.ones(len(start))),
+        ),
+    ]
+
+
+ENTRIES = _entries("dense", blobs, np.asarray) + _entries("sparse", mostly_zeros, sparse.csr_array)
