@@ -48,7 +48,7 @@ class _Layout(NamedTuple):
         rows = self.rows(random, size + min(size, MOST_QUERIES), self.n_columns, dtype)
         return rows[size:], rows[:size]
 
-    def index(self, metric: _Metric, X: Floats) -> search.Index:
+    def indexed(self, metric: _Metric, X: Floats) -> search.Index:
         return index_for(metric.strategy(X.shape[1]), self.convert(X), self.name == "tree")
 
 
@@ -77,7 +77,7 @@ def _pairwise(metric: _Metric, layout: _Layout) -> Entry:
 
 def _nearest(metric: _Metric, layout: _Layout) -> Entry:
     def driver(queries: Floats, X: Floats) -> Any:
-        index = layout.index(metric, X)
+        index = layout.indexed(metric, X)
         return search.nearest(index, layout.convert(queries), min(NEIGHBOURS, len(X)))
 
     def by_sorting(queries: Floats, X: Floats) -> Any:
@@ -93,7 +93,7 @@ def _within(metric: _Metric, layout: _Layout) -> Entry:
 
     def driver(queries: Floats, X: Floats, radius: float) -> Any:
         radii = np.full(len(queries), radius)
-        lists = search.within(layout.index(metric, X), layout.convert(queries), radii)
+        lists = search.within(layout.indexed(metric, X), layout.convert(queries), radii)
         return np.diff(lists.starts), lists.rows, lists.values
 
     def by_testing(queries: Floats, X: Floats, radius: float) -> Any:

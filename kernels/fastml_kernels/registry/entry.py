@@ -27,7 +27,7 @@ class Entry(NamedTuple):
         return self.sample(np.random.default_rng(seed), size, dtype)
 
     def judge(self, found: Any, expected: Any) -> tuple[float, bool]:
-        """Return the largest error among the answers' parts, and whether all are within tolerance."""
+        """Return the largest error of the answers' parts, and whether all are within tolerance."""
         pairs = zip(_parts(found), _parts(expected), strict=True)
         errors = [(_error(a, b), 2 * np.finfo("f").eps * (a.dtype == "f")) for a, b in pairs]
         agrees = all(error <= self.tolerance + rounding for error, rounding in errors)

@@ -1,0 +1,20 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+# An example's first call compiles, so there is no deadline.
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("full", settings.get_profile("quick"), max_examples=300)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)

@@ -1,0 +1,89 @@
+"""An estimator stands in for its peer, wherever scikit-learn takes one."""
+
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    parametrize_with_checks,
+)
+
+import fastml
+from tests.estimators import CASES, WAIVERS, answers, assert_same, for_each, sample
+
+with_peer = for_each(lambda case: case.peer)
+
+
+def public(thing):
+    return {name for name in dir(thing) if not name.startswith("_") and hasattr(thing, name)}
+
+
+def test_every_public_estimator_is_listed():
+    modules = filter(inspect.ismodule, (getattr(fastml, name) for name in fastml.__all__))
+    things = [getattr(module, name) for module in modules for name in module.__all__]
+    classes = {t for t in things if inspect.isclass(t) and issubclass(t, BaseEstimator)}
+    assert classes == {type(case.estimator) for case in CASES}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks(
+    [case.estimator for case in CASES],
+    expected_failed_checks=lambda estimator: WAIVERS.get(type(estimator), {}),
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@for_each()
+def test_column_names_are_checked(case):
+    check_dataframe_column_names_consistency(case.name, case.new())
+
+
+@with_peer
+def test_parameters_are_the_peers(case):
+    ours = inspect.signature(type(case.estimator)).parameters
+    for position, (name, theirs) in enumerate(inspect.signature(case.peer).parameters.items()):
+        assert ours[name].default == theirs.default, name
+        if theirs.kind is theirs.POSITIONAL_OR_KEYWORD:
+            assert (list(ours)[position], ours[name].kind) == (name, theirs.kind)
+
+
+@with_peer
+def test_methods_and_attributes_are_the_peers(case):
+    X, y = sample(case)
+    shared = {k: v for k, v in case.estimator.get_params().items() if k in case.peer().get_params()}
+    ours, theirs = case.new().fit(X, y), case.peer(**shared).fit(X, y)
+    assert public(theirs) - public(ours) <= {"radius"}  # a base class of theirs sets it to None
+    for name in public(theirs) & public(ours):
+        mine, peers = getattr(ours, name), getattr(theirs, name)
+        if inspect.ismethod(peers):
+            named = [p for p in inspect.signature(peers).parameters.values() if p.kind < 2]
+            assert list(inspect.signature(mine).parameters)[: len(named)] == [p.name for p in named]
+        elif isinstance(peers, np.ndarray):
+            assert mine.dtype == peers.dtype, name
+
+
+@for_each()
+def test_grid_search_over_a_pipeline(case):
+    X, y = sample(case)
+    pipeline = make_pipeline(StandardScaler(), case.new())
+    scoring = None if hasattr(pipeline, "score") else lambda model, *_: model[-1].n_features_in_
+    grid = {"standardscaler__with_std": [True, False]}
+    search = GridSearchCV(pipeline, grid, scoring=scoring, cv=2, error_score="raise").fit(X, y)
+    assert np.isfinite(search.cv_results_["mean_test_score"]).all()
+
+
+@for_each()
+def test_pickle_keeps_every_bit(case):
+    X, y = sample(case)
+    model = case.new().fit(X, y)
+    assert_same(answers(pickle.loads(pickle.dumps(model)), X), answers(model, X))
+    with pytest.raises(NotFittedError):
+        answers(pickle.loads(pickle.dumps(case.new())), X)

@@ -1,0 +1,61 @@
+"""An estimator is its parameters and its declared state, and nothing else."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from tests.estimators import answers, assert_same, for_each, sample
+
+
+def through_plain_data(value):
+    """Copy a value by way of JSON and raw bytes, so that no other object can come along."""
+    if isinstance(value, np.ndarray):
+        return np.frombuffer(value.tobytes(), value.dtype).reshape(value.shape)
+    if isinstance(value, list):
+        return [through_plain_data(item) for item in value]
+    if isinstance(value, BaseEstimator) or sparse.issparse(value):
+        return value
+    return json.loads(json.dumps(value))
+
+
+@for_each()
+def test_rebuilt_from_declared_state(case):
+    X, y = sample(case)
+    X = pd.DataFrame(X, columns=list("abcde"))
+    model, rebuilt = case.new().fit(X, y), case.new()
+    rebuilt._import_state({k: through_plain_data(v) for k, v in model._export_state().items()})
+    assert vars(rebuilt).keys() == vars(model).keys()
+    assert_same(answers(rebuilt, X), answers(model, X))
+
+
+def damaged_versions(state):
+    for name, value in state.items():
+        if isinstance(value, np.ndarray):
+            yield {**state, name: value[None]}
+            yield {**state, name: value.astype(str)}
+            if value.dtype.kind == "i":
+                yield {**state, name: value + 10**6}
+                yield {**state, name: value - 10**6}
+    yield {"schema": state["schema"]}
+    yield {**state, "stranger_": 1}
+    yield {**state, "schema": {**state["schema"], "n_columns": 99}}
+
+
+@for_each()
+def test_damaged_state_is_refused(case):
+    for state in damaged_versions(case.new().fit(*sample(case))._export_state()):
+        with pytest.raises(ValueError, match=r"damaged|no fitted attribute|points outside"):
+            case.new()._import_state(state)
+
+
+@for_each()
+def test_refitting_forgets_the_old_model(case):
+    X, y = sample(case)
+    model = case.new().fit(pd.DataFrame(X[:, :2], columns=["a", "b"]), y).fit(X, y)
+    fresh = case.new().fit(X, y)
+    assert vars(model).keys() == vars(fresh).keys()
+    assert_same(answers(model, X), answers(fresh, X))

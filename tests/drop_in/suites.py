@@ -1,0 +1,32 @@
+"""The peers' own test modules, and the names in them that become fastml's."""
+
+from typing import NamedTuple
+
+
+class Suite(NamedTuple):
+    tests: str  # a module that the peer installs
+    theirs: str  # the module whose names are swapped
+    ours: str
+    names: tuple[str, ...]
+
+
+SUITES = [
+    Suite(
+        "sklearn.cluster.tests.test_k_means",
+        "sklearn.cluster",
+        "fastml.cluster",
+        ("KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"),
+    ),
+    Suite(
+        "sklearn.neighbors.tests.test_neighbors",
+        "sklearn.neighbors",
+        "fastml.neighbors",
+        ("NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor"),
+    ),
+    Suite(
+        "sklearn.metrics.tests.test_pairwise",
+        "sklearn.metrics.pairwise",
+        "fastml.metrics",
+        ("pairwise_distances",),
+    ),
+]

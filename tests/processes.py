@@ -1,0 +1,52 @@
+"""Running code in a process of its own."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def start_python(code, cwd=None, **environment):
+    """Start a new interpreter. A variable set to None is removed."""
+    variables = {**os.environ, **environment}
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        cwd=cwd,
+        env={name: str(value) for name, value in variables.items() if value is not None},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def printed_by(process):
+    output, errors = process.communicate(timeout=800)
+    assert process.returncode == 0, errors
+    return output.strip()
+
+
+def run_python(code, cwd=None, **environment):
+    return printed_by(start_python(code, cwd, **environment))
+
+
+def in_fork(function):
+    """Return the function's result from a forked child."""
+    if not hasattr(os, "fork"):
+        pytest.skip("this system cannot fork")
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: sender.send(function()), daemon=True)
+    child.start()
+    sender.close()
+    try:
+        assert receiver.poll(120), "the child hangs"
+        return receiver.recv()
+    finally:
+        child.kill()
+        child.join()

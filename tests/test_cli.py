@@ -1,0 +1,79 @@
+import json
+
+import numpy as np
+import pytest
+
+import fastml
+from fastml._cli import main
+from fastml_kernels import registry
+from tests.processes import ROOT, run_python
+
+
+def test_table(capsys):
+    assert main(["compare", "simd", "Votes", "--size", "50"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split()[0] for line in lines[:-1]] == ["kernel", "simd.exp", "simd.log", "votes"]
+    assert lines[-1] == "3 of 3 agree."
+
+
+def test_json(capsys):
+    assert main(["compare", "simd.exp", "--json", "--size", "1", "--dtype", "float32"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)
+    assert (row["name"], row["agrees"]) == ("simd.exp", True)
+    assert 0 < row["error"] < 3e-7
+    assert row["speedup"] == row["reference_seconds"] / row["kernel_seconds"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "error"), [(np.expm1, pytest.approx(0.05, 0.1)), (np.sum, None)]
+)
+def test_disagreement_fails(driver, error, monkeypatch, capsys):
+    monkeypatch.setattr(registry, "ENTRIES", [registry.ENTRIES[0]._replace(driver=driver)])
+    assert main(["compare", "--size", "50"]) == 1
+    assert "DISAGREES" in capsys.readouterr().out
+    assert main(["compare", "--size", "50", "--json"]) == 1
+    assert json.loads(capsys.readouterr().out)[0]["error"] == error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["compare", "sim"], "No kernel is named 'sim'. Names begin with: simd, pairwise"),
+        (["warmup", "nothing"], "No kernel is named"),
+        (["compare", "--size", "0"], "'size'"),
+        (["compare", "--size", str(10**12)], "GiB"),
+        (["compare", "--dtype", "int8"], "'dtype'"),
+        ([], "usage"),
+    ],
+)
+def test_bad_arguments(arguments, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert message in capsys.readouterr().err
+
+
+def test_runs_as_a_module():
+    code = "import runpy, sys; sys.argv[1:] = ['--version']; runpy.run_module('fastml', {}, '__main__')"
+    assert run_python(code) == fastml.__version__
+
+
+@pytest.mark.full
+def test_nothing_compiles_after_warmup(tmp_path):
+    warm = """
+        import gc, fastml
+        from fastml_kernels.runtime.cache import KernelCache
+        from numba.core.dispatcher import Dispatcher
+        from tests import estimators
+        fastml.warmup()
+        kernels = [k for k in gc.get_objects() if type(k).__name__ == "CPUDispatcher"]
+        print([k for k in kernels if isinstance(k._cache, KernelCache) and not k.overloads])
+    """
+    assert run_python(warm, ROOT, NUMBA_CACHE_DIR=tmp_path) == "[]", "kernels without an entry"
+    compiled = set(tmp_path.rglob("*.kernel"))
+    folders = ["contract", *{name for name in fastml.__all__ if (ROOT / "tests" / name).is_dir()}]
+    use = f"""
+        import sys, pytest
+        sys.exit(pytest.main(["-qx", "-m", "", *("tests/" + name for name in {folders})]))
+    """
+    run_python(use, ROOT, NUMBA_CACHE_DIR=tmp_path)
+    assert set(tmp_path.rglob("*.kernel")) == compiled

@@ -1,0 +1,110 @@
+"""What the package imports, offers and installs."""
+
+import ast
+import json
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import fastml
+from tests.processes import ROOT, run_python
+
+KERNELS = ROOT / "kernels" / "fastml_kernels"
+# scikit-learn gives the protocol and plumbing. It never does the learning.
+FROM_SCIKIT_LEARN = {
+    "sklearn.base.BaseEstimator",
+    "sklearn.base.ClassNamePrefixFeaturesOutMixin",
+    "sklearn.base.ClassifierMixin",
+    "sklearn.base.ClusterMixin",
+    "sklearn.base.MultiOutputMixin",
+    "sklearn.base.RegressorMixin",
+    "sklearn.base.TransformerMixin",
+    "sklearn.exceptions.ConvergenceWarning",
+    "sklearn.exceptions.DataConversionWarning",
+    "sklearn.get_config",
+    "sklearn.utils.check_array",
+    "sklearn.utils.check_random_state",
+    "sklearn.utils.multiclass.check_classification_targets",
+    "sklearn.utils.validation.check_is_fitted",
+    "sklearn.utils.validation.validate_data",
+}
+
+
+def imports(*folders):
+    names = set()
+    for file in (file for folder in folders for file in folder.rglob("*.py")):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                names.update(prefix + alias.name for alias in node.names)
+    return names
+
+
+def packages(*folders):
+    return {name.partition(".")[0] for name in imports(*folders)} - sys.stdlib_module_names
+
+
+def test_permitted_imports_from_scikit_learn():
+    assert {n for n in imports(ROOT / "fastml") if n.startswith("sklearn")} == FROM_SCIKIT_LEARN
+
+
+def test_layers_go_one_way():
+    assert not packages(KERNELS) & {"fastml", "sklearn"}
+    assert packages(KERNELS / "reference") == {"numpy"}
+    families = [f for f in KERNELS.iterdir() if f.is_dir() and f.name != "runtime"]
+    assert not packages(ROOT / "fastml", *families) & {"numba", "llvmlite"}
+
+
+def test_submodules_load_when_used():
+    code = """
+        import sys, fastml
+        print([name for name in ("numba", "sklearn", "fastml.cluster") if name in sys.modules])
+        fastml.cluster.KMeans
+        print([name for name in ("fastml.cluster", "fastml.neighbors") if name in sys.modules])
+    """
+    assert run_python(code).splitlines() == ["[]", "['fastml.cluster']"]
+
+
+@pytest.mark.parametrize(
+    ("statement", "advice"),
+    [
+        ("from fastml.cluster import OPTICS", "from sklearn.cluster import OPTICS"),
+        ("from fastml.manifold import TSNE", "from sklearn import manifold"),
+        ("import fastml.manifold", "from sklearn import manifold"),
+        ("from fastml import clone", "from sklearn import clone"),
+        ("fastml.neighbors.BallTree", "from sklearn.neighbors import BallTree"),
+        (
+            "from fastml.metrics.pairwise import chi2_kernel",
+            "from sklearn.metrics.pairwise import chi2_kernel",
+        ),
+    ],
+)
+def test_a_missing_name_says_where_to_get_it(statement, advice):
+    with pytest.raises((ImportError, AttributeError), match=advice):
+        exec(statement, {"fastml": fastml})
+
+
+def test_an_unknown_name_gets_the_usual_error():
+    assert not hasattr(fastml.cluster, "Nothing")
+    with pytest.raises(ImportError, match="cannot import name 'Nothing'"):
+        exec("from fastml.cluster import Nothing")
+
+
+def test_the_wheel_runs_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        names = wheel.namelist()
+        wheel.extractall(tmp_path / "site")
+    info = f"fastml_numba-{fastml.__version__}.dist-info"
+    assert {name.partition("/")[0] for name in names} == {"fastml", "fastml_kernels", info}
+    assert {"fastml/py.typed", "fastml_kernels/py.typed"} <= set(names)
+    code = f"""
+        import importlib.metadata, fastml_kernels
+        assert fastml_kernels.__file__.startswith({str(tmp_path)!r})
+        (command,) = importlib.metadata.distribution("fastml-numba").entry_points
+        command.load()(["compare", "votes", "--size", "9", "--json"])
+    """
+    assert json.loads(run_python(code, tmp_path, PYTHONPATH=tmp_path / "site"))[0]["agrees"]
