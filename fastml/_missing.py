@@ -11,10 +11,11 @@ def _advice(module: str, name: str) -> str | None:
         return None
     theirs = module.replace("fastml", "sklearn", 1)
     try:
-        public = importlib.import_module(theirs).__all__
-    except (ImportError, AttributeError):
+        home = importlib.import_module(theirs)
+    except ImportError:
         return None
-    if name not in public:
+    is_defined_there = getattr(vars(home).get(name), "__module__", None) == theirs
+    if name not in getattr(home, "__all__", ()) and not is_defined_there:
         return None
     return (
         f"{module} has no {name}. Get it from scikit-learn, which works beside fastml: "

@@ -21,7 +21,13 @@ SUITES = [
         "sklearn.neighbors.tests.test_neighbors",
         "sklearn.neighbors",
         "fastml.neighbors",
-        ("NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor"),
+        (
+            "NearestNeighbors",
+            "KNeighborsClassifier",
+            "KNeighborsRegressor",
+            "kneighbors_graph",
+            "radius_neighbors_graph",
+        ),
     ),
     Suite(
         "sklearn.metrics.tests.test_pairwise",

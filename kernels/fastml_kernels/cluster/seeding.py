@@ -32,6 +32,7 @@ from fastml_kernels.runtime.rows import Block, RowSource, all_weights
 # centre lists about that many entries for each row of data. Larger pools take fewer passes.
 POOL_PER_CENTRE = 5
 LARGEST_POOL, POOL_VALUES = 256, 2**22
+POOL_MULTIPLE = 8  # whole tiles on every target
 
 
 class Seeds(NamedTuple):
@@ -176,7 +177,7 @@ def plus_plus(
         size = min(
             POOL_PER_CENTRE * len(chosen), needed, LARGEST_POOL, POOL_VALUES / source.shape[1]
         )
-        drawn = _draw(source, max(n_trials, int(size) // 8 * 8), random)
+        drawn = _draw(source, max(n_trials, int(size) // POOL_MULTIPLE * POOL_MULTIPLE), random)
         if drawn is None:
             chosen += _draw_by_weight(source, k - len(chosen), random).tolist()
             break

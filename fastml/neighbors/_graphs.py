@@ -1,0 +1,98 @@
+"""Graphs of neighbours, as functions."""
+
+from typing import Any
+
+from fastml._base import params
+from fastml.neighbors._search import Searcher
+from fastml.neighbors._unsupervised import NearestNeighbors
+
+_RULES = {"include_self": params.BOOLEAN | params.one_of("auto")}
+
+
+def _searcher_and_queries(
+    X: Any, mode: str, include_self: bool | str, options: dict[str, Any]
+) -> tuple[Any, Any]:
+    params.check_params("a neighbours graph", _RULES, {"include_self": include_self})
+    searcher = NearestNeighbors(**options)
+    if isinstance(X, Searcher):
+        for name in ("metric", "p", "metric_params"):
+            asked, fitted = getattr(searcher, name), getattr(X, name)
+            if asked != fitted:
+                raise ValueError(f"Got {asked} for {name}, while the estimator has {fitted}.")
+    searcher.fit(X)
+    with_self = mode == "connectivity" if include_self == "auto" else include_self
+    return searcher, (searcher._fit_X if isinstance(X, Searcher) else X) if with_self else None
+
+
+def kneighbors_graph(
+    X: Any,
+    n_neighbors: int,
+    *,
+    mode: str = "connectivity",
+    include_self: bool | str = False,
+    **options: Any,
+) -> Any:
+    """Return the graph that joins each row to its k nearest.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features), or a fitted `NearestNeighbors`
+        The rows.
+    n_neighbors : int
+        The edges that leave each row.
+    mode : {"connectivity", "distance"}, default="connectivity"
+        Whether an edge holds 1 or the distance.
+    include_self : bool or "auto", default=False
+        Whether a row is its own neighbour. "auto" is True for "connectivity".
+    **options : dict
+        Any other parameters of `NearestNeighbors`, such as `metric`.
+
+    Returns
+    -------
+    CSR matrix of shape (n_samples, n_samples)
+
+    Examples
+    --------
+    >>> from fastml.neighbors import kneighbors_graph
+    >>> kneighbors_graph([[0], [3], [1]], 1, mode="distance").toarray()
+    array([[0., 0., 1.],
+           [0., 0., 2.],
+           [1., 0., 0.]])
+    """
+    searcher, queries = _searcher_and_queries(X, mode, include_self, options)
+    return searcher.kneighbors_graph(queries, n_neighbors, mode)
+
+
+def radius_neighbors_graph(
+    X: Any,
+    radius: float,
+    *,
+    mode: str = "connectivity",
+    include_self: bool | str = False,
+    **options: Any,
+) -> Any:
+    """Return the graph that joins each row to those within a radius.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features), or a fitted `NearestNeighbors`
+        The rows.
+    radius : float
+        The longest edge.
+    mode, include_self, **options
+        As in `kneighbors_graph`.
+
+    Returns
+    -------
+    CSR matrix of shape (n_samples, n_samples)
+
+    Examples
+    --------
+    >>> from fastml.neighbors import radius_neighbors_graph
+    >>> radius_neighbors_graph([[0], [3], [1]], 1.5).toarray()
+    array([[0., 0., 1.],
+           [0., 0., 0.],
+           [1., 0., 0.]])
+    """
+    searcher, queries = _searcher_and_queries(X, mode, include_self, options)
+    return searcher.radius_neighbors_graph(queries, radius, mode)

@@ -1,0 +1,53 @@
+import itertools
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from scipy import stats
+
+from fastml.cluster import kmeans_plusplus
+from fastml_kernels.cluster.seeding import plus_plus
+from fastml_kernels.reference.cluster import greedy_seeds
+from fastml_kernels.runtime.rows import ArrayRows
+from fastml_kernels.runtime.streams import stream
+from tests.awkward import matrices
+
+
+def test_pooled_draws_follow_the_law_of_plain_ones():
+    """The third centre comes from a pool that was drawn before the second was known."""
+    x, weights, n_draws = np.array([0.0, 1, 3, 4]), np.array([1.0, 2, 1, 3]), 1200
+
+    def probability(order):
+        chance = weights[order[0]] / weights.sum()
+        for i in (1, 2):
+            masses = weights * np.square(x[:, None] - x[list(order[:i])]).min(axis=1)
+            chance *= masses[order[i]] / masses.sum()
+        return chance
+
+    source = ArrayRows(x[:, None], weights)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fastml_kernels.cluster.seeding.POOL_MULTIPLE", 1)
+        seen = Counter(tuple(plus_plus(source, 3, stream(i), 1).rows) for i in range(n_draws))
+    orders = list(itertools.permutations(range(4), 3))
+    expected = [n_draws * probability(order) for order in orders]
+    assert stats.chisquare([seen[order] for order in orders], expected).pvalue > 0.01
+
+
+@given(
+    matrices(
+        st.just(5003), st.integers(8, 40), ["plain", "far from zero", "far groups", "mixed units"]
+    )
+)
+def test_the_best_trial_is_chosen(X):
+    seeds = plus_plus(ArrayRows(X), 14, stream(0))
+    assert_array_equal(seeds.rows, greedy_seeds(X, np.ones(len(X)), seeds.rows[0], seeds.trials))
+
+
+def test_rows_without_weight_are_never_chosen(random):
+    X, weights = random.normal(size=(500, 2)), np.arange(500) % 10 == 3
+    centres, rows = kmeans_plusplus(X, 50, sample_weight=weights, random_state=0)
+    assert sorted(rows) == np.flatnonzero(weights).tolist()
+    assert_array_equal(centres, X[rows])

@@ -1,0 +1,94 @@
+"""The cache leans on Numba's private API, so it is tried for real, in new processes."""
+
+import shutil
+
+import pytest
+
+from fastml_kernels.runtime.cache import ROOT, source_digests
+from tests.processes import printed_by, run_python, start_python
+
+CALL = """
+    from fastml_kernels.caller.use import value
+    print(value(10), "loaded" if value.stats.cache_hits else "compiled")
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    """Return a copy of the runtime, with a family whose kernel calls another family's helper."""
+    copy = tmp_path / "fastml_kernels"
+    shutil.copytree(ROOT / "runtime", copy / "runtime", ignore=shutil.ignore_patterns("*.kernel"))
+    header = "from fastml_kernels.runtime.compilation import inline, kernel\n"
+    for name, source in {
+        "__init__.py": "",
+        "callee/step.py": header + "@inline\ndef step(x): return x + 1",
+        "caller/use.py": header + "from fastml_kernels.callee.step import step\n"
+        "@kernel\ndef value(x): return step(x)",
+        "bystander/other.py": "",
+    }.items():
+        (copy / name).parent.mkdir(exist_ok=True)
+        (copy / name).write_text(source)
+    return copy
+
+
+def start(package, **environment):
+    settings = {"NUMBA_CACHE_DIR": None, "NUMBA_BOUNDSCHECK": None, "PYTHONDONTWRITEBYTECODE": 1}
+    return start_python(CALL, package.parent, **settings | environment)
+
+
+def call(package, **environment):
+    return printed_by(start(package, **environment))
+
+
+def test_the_cache_follows_callees_and_settings(package):
+    together = [start(package), start(package)]
+    assert [printed_by(process).split()[0] for process in together] == ["11", "11"]
+    (package / "bystander/other.py").write_text("changed = True")
+    assert call(package) == "11 loaded"
+    callee = package / "callee/step.py"
+    callee.write_text(callee.read_text().replace("+ 1", "+ 2"))
+    assert call(package) == "12 compiled"
+    assert len(list(package.rglob("*.kernel"))) == 1
+    assert call(package, NUMBA_BOUNDSCHECK=1) == "12 compiled"
+
+
+@pytest.mark.full
+def test_a_damaged_file_is_replaced(package):
+    call(package)
+    (file,) = package.rglob("*.kernel")
+    file.write_bytes(file.read_bytes()[:-99])
+    assert [call(package), call(package)] == ["11 compiled", "11 loaded"]
+
+
+def test_with_nowhere_to_write_kernels_still_run(tmp_path):
+    (tmp_path / "file").touch()
+    code = """
+        import fastml, pytest
+        with pytest.warns(RuntimeWarning, match="No cache folder is writable"):
+            fastml.warmup("votes")
+        print(fastml.compare("votes", size=9)[0].agrees)
+    """
+    assert run_python(code, NUMBA_CACHE_DIR=tmp_path / "file" / "cache") == "True"
+
+
+def test_a_family_depends_on_what_it_imports():
+    runtime, distance, cluster = (
+        set(source_digests([f"fastml_kernels.{name}"]))
+        for name in ("runtime", "distance", "cluster")
+    )
+    assert runtime < distance < cluster
+
+
+def test_a_new_process_loads_two_reductions_and_a_metric_with_a_table():
+    code = """
+        import numpy as np
+        from fastml_kernels.distance import metrics, tiles
+        from fastml_kernels.distance.pairwise import pairwise
+        from fastml_kernels.distance.tile_index import TileIndex
+        metric, X = metrics.minkowski(1, 2, np.array({table})), np.array([[1.0, 0], [0, 1]])
+        origin = np.zeros((1, 2))
+        print(pairwise(metric, origin, X), TileIndex(metric, X).nearest(origin, 1).rows)
+        print(len(tiles.sweep_strips.stats.cache_hits), len(tiles.sweep_strips.stats.cache_misses))
+    """
+    assert run_python(code.format(table=[2, 3])).startswith("[[2. 3.]] [[0]]")
+    assert run_python(code.format(table=[5, 4])).splitlines() == ["[[5. 4.]] [[1]]", "2 0"]

@@ -1,0 +1,89 @@
+import functools
+import operator
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from fastml_kernels.cluster.lloyd import lloyd
+from fastml_kernels.cluster.seeding import plus_plus
+from fastml_kernels.runtime import rows as row_source
+from fastml_kernels.runtime.arrays import frozen
+from fastml_kernels.runtime.rows import ArrayRows, Block, block_spans, magnitude
+from fastml_kernels.runtime.streams import stream
+
+
+class RowsOnDisk:
+    """A source that has no whole array to give: it reads one file at a time."""
+
+    __slots__ = ("_files", "_states", "dtype", "is_sparse", "shape", "size")
+
+    def __init__(self, X, folder):
+        self.shape, self.size, self.dtype, self.is_sparse = X.shape, X.size, X.dtype, False
+        self._files = {
+            cut.start: folder / f"{cut.start}.npy" for cut in block_spans(len(X), X.size)
+        }
+        self._states = {start: {} for start in self._files}
+        for cut in block_spans(len(X), X.size):
+            np.save(self._files[cut.start], X[cut])
+
+    def _blocks(self):
+        for start, file in self._files.items():
+            X = frozen(np.load(file))
+            yield Block(start, X, frozen(np.ones(len(X))), self._states[start])
+
+    def map(self, function, work):
+        return [function(block) for block in self._blocks()]
+
+    def total(self, function, work):
+        return functools.reduce(row_source._add, self.map(function, work))
+
+    def take(self, rows):
+        assert len(rows) < 300, "only a few rows may be taken"
+        found = {
+            r: b.X[r - b.start] for b in self._blocks() for r in rows if 0 <= r - b.start < len(b.X)
+        }
+        return np.array([found[row] for row in rows])
+
+
+def test_kmeans_needs_no_whole_array(tmp_path, random):
+    X = random.normal(size=(30_000, 10))
+    assert len(block_spans(len(X), X.size)) > 2
+
+    def fit(source):
+        start = plus_plus(source, 9, stream(0)).centres
+        start[-1] = 1e3  # so that a cluster is left empty
+        return lloyd(source, start, 10, 1e-4)
+
+    for found, expected in zip(fit(RowsOnDisk(X, tmp_path)), fit(ArrayRows(X)), strict=True):
+        assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 10**7), (65_537, 2), (10**7 + 1, 33)])
+def test_blocks_cover_the_rows_and_are_bounded(shape):
+    cuts = block_spans(shape[0], shape[0] * shape[1])
+    assert [cut.start for cut in cuts] + [shape[0]] == [0] + [cut.stop for cut in cuts]
+    assert (cuts[0].stop - 1) * shape[1] <= row_source.MOST_VALUES
+
+
+@pytest.mark.parametrize("container", [np.asfortranarray, sparse.csr_array])
+def test_blocks_are_converted_and_summed_in_order(container, random):
+    X = random.integers(-9, 9, (70_000, 5))
+    source = ArrayRows(container(X), random.random(len(X)), n_jobs=3)
+    assert set(source.map(lambda block: block.X.dtype, np.inf)) == {np.dtype(float)}
+
+    def weighted_sum(block):
+        return (block.X * block.weights[:, None]).sum()
+
+    expected = functools.reduce(operator.add, source.map(weighted_sum, 0))
+    assert source.total(weighted_sum, np.inf) == expected
+
+
+def test_magnitude():
+    assert magnitude(np.int8([[-128, 5]])) == 128
+    assert magnitude(sparse.csr_array((3, 3))) == 0
+    X = np.ones((300_000, 2))
+    X[-1] = np.nan, -4
+    assert np.isnan(magnitude(X))
+    assert magnitude(X, skip_nan=True) == 4

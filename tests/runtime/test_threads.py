@@ -1,0 +1,124 @@
+import gc
+import threading
+import time
+import weakref
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from fastml import thread_limit
+from fastml_kernels.runtime import threads
+from fastml_kernels.runtime.blas import single_threaded_blas
+from fastml_kernels.runtime.streams import stream
+from fastml_kernels.runtime.threads import checkpoint, parallel_map, thread_count
+from tests.processes import in_fork
+
+
+def meet(n_threads):
+    """Return the threads' names, which is possible only if that many really run at once."""
+    barrier = threading.Barrier(n_threads, timeout=60)
+    return parallel_map(
+        lambda _: (barrier.wait(), threading.get_ident())[1], range(n_threads), n_threads
+    )
+
+
+def test_the_caller_works_beside_the_pool():
+    assert threading.get_ident() in meet(3)
+
+
+def test_a_forked_child_gets_its_own_pool():
+    meet(3)
+    assert len(set(in_fork(lambda: meet(3)))) == 3
+
+
+def test_nested_calls_run_inline():
+    def outer(_):
+        return set(parallel_map(lambda _: threading.get_ident(), range(9), 4)) == {
+            threading.get_ident()
+        }
+
+    assert all(parallel_map(outer, range(4), 2))
+
+
+def test_the_first_error_is_raised():
+    def fail(i):
+        time.sleep(0.02 * (i == 0))
+        raise KeyError(i)
+
+    with pytest.raises(KeyError, match="0"):
+        parallel_map(fail, range(9), 3)
+
+
+def test_an_interrupt_stops_the_helpers_before_it_is_raised():
+    started, stopped = threading.Event(), []
+
+    def work(_):
+        if threading.current_thread().name != "fastml":
+            started.wait(60)
+            raise KeyboardInterrupt
+        try:
+            while True:
+                started.set()
+                checkpoint()
+        finally:
+            stopped.append(True)
+
+    with pytest.raises(KeyboardInterrupt):
+        parallel_map(work, range(2), 2)
+    assert stopped == [True]
+
+
+def test_the_pool_keeps_no_data_alive():
+    items = [np.zeros(1) for _ in range(4)]
+    watched = weakref.ref(items[0])
+    parallel_map(lambda item: item, items, 2)
+    del items
+    gc.collect()
+    assert watched() is None
+
+
+def test_the_least_limit_wins(monkeypatch):
+    monkeypatch.setattr(threads, "_granted_cores", lambda: 16)
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "")
+    assert [thread_count(n) for n in (None, 3, 20, -1, -2, -99)] == [16, 3, 20, 16, 15, 1]
+    assert thread_count(None, work=1000) == 1
+    monkeypatch.setenv("OMP_NUM_THREADS", " 8,2")
+    assert thread_count(None) == 8
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "6")
+    with thread_limit(4), thread_limit(5):
+        assert (thread_count(None), thread_count(7)) == (4, 7)
+    assert thread_count(None) == 6
+    with pytest.raises(ValueError, match="at least 1"), thread_limit(0):
+        pass
+
+
+def blas_threads():
+    return {lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"}
+
+
+def test_the_last_to_leave_the_blas_guard_restores_the_threads():
+    entered, leave = threading.Event(), threading.Event()
+
+    def hold():
+        with single_threaded_blas:
+            entered.set()
+            leave.wait(60)
+
+    with threadpool_limits(2, "blas"):
+        before, other = blas_threads(), threading.Thread(target=hold)
+        with single_threaded_blas:
+            other.start()
+            entered.wait(60)
+        assert blas_threads() == {1}
+        assert in_fork(blas_threads) == before
+        leave.set()
+        other.join()
+        assert blas_threads() == before
+
+
+def test_streams_depend_on_their_path_alone():
+    draws = [stream(*path).random() for path in [(1,), (1, 0), (1, 1), (1, 0, 0), (2, 0), (1, 0)]]
+    assert len(set(draws)) == 5
+    assert draws[1] == draws[-1]
