@@ -53,7 +53,11 @@ def test_bad_arguments(arguments, message, capsys):
 
 
 def test_runs_as_a_module():
-    code = "import runpy, sys; sys.argv[1:] = ['--version']; runpy.run_module('fastml', {}, '__main__')"
+    code = """
+        import runpy, sys
+        sys.argv[1:] = ["--version"]
+        runpy.run_module("fastml", run_name="__main__")
+    """
     assert run_python(code) == fastml.__version__
 
 

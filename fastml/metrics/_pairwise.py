@@ -12,7 +12,7 @@ from fastml._base.checks import check_finite, check_non_negative
 from fastml._base.schema import learn
 from fastml.metrics._names import METRIC, canonical, strategy_for, takes_sparse
 from fastml.metrics._slow import Measure, slow_measure, spread_of
-from fastml_kernels.distance.metrics import Cosine, check_magnitude
+from fastml_kernels.distance.metrics import check_magnitude
 from fastml_kernels.distance.pairwise import VALUES_PER_PIECE, new_matrix, pairwise
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
@@ -123,9 +123,10 @@ def pairwise_distances(
     if strategy is None:
         spread = spread_of(metric, kwds, A) if to_itself and not sparse.issparse(A) else {}
         measure = slow_measure(metric, kwds | spread, A)
-        return _in_pieces(measure, A, B, dtype, n_jobs or (1 if callable(metric) else None))
-    check_magnitude(strategy, largest)
-    distances = pairwise(strategy, A, B, dtype, n_jobs)
-    if to_itself and isinstance(strategy, Cosine):
-        np.fill_diagonal(distances, 0)  # a row of zeros is at right angles to all but itself
+        distances = _in_pieces(measure, A, B, dtype, n_jobs or (1 if callable(metric) else None))
+    else:
+        check_magnitude(strategy, largest)
+        distances = pairwise(strategy, A, B, dtype, n_jobs)
+    if to_itself and isinstance(metric, str) and metric not in ("nan_euclidean", "pyfunc"):
+        np.fill_diagonal(distances, 0)  # even where the formula says otherwise, as cosine's may
     return distances

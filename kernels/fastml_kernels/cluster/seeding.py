@@ -33,6 +33,8 @@ from fastml_kernels.runtime.rows import Block, RowSource, all_weights
 POOL_PER_CENTRE = 5
 LARGEST_POOL, POOL_VALUES = 256, 2**22
 POOL_MULTIPLE = 8  # whole tiles on every target
+# Gains this close differ only by the order of their sums. Two near rows often gain just the same.
+EQUAL_GAINS = 1e-14
 
 
 class Seeds(NamedTuple):
@@ -140,7 +142,7 @@ class _Pool:
             if bounds[t] >= gains.max() * (1 - ROUNDING):
                 gain = functools.partial(self._gain, trials[t])
                 gains[t] = self.source.total(gain, work * (4 + self._centres.array.shape[1] / 4))
-        best = trials[np.argmax(gains >= gains.max() * (1 - ROUNDING))]
+        best = trials[np.argmax(gains >= gains.max() * (1 - EQUAL_GAINS))]
 
         def improve(block: Block) -> None:
             rows, totals = block.state.pop("improved")[best]

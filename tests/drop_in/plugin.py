@@ -1,0 +1,87 @@
+"""A pytest plugin that runs the peers' own tests, where they are installed, on fastml's classes.
+
+A test counts only if it used one of ours and is not in `excluded.txt`. The run passes if at least
+`GOAL` of those that count pass, in every suite.
+"""
+
+import fnmatch
+import functools
+import importlib
+import importlib.util
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import pytest
+
+from tests.drop_in.suites import SUITES
+
+GOAL = 0.9
+LINES = Path(__file__).with_name("excluded.txt").read_text("utf-8").splitlines()
+EXCLUDED = [line.strip() for line in LINES if line.strip() and not line.startswith("#")]
+
+uses = Counter()
+outcomes = defaultdict(Counter)
+
+
+def counted(function, suite):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        uses[suite.tests] += 1
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+def pytest_configure(config):
+    for suite in SUITES:
+        theirs, ours = map(importlib.import_module, (suite.theirs, suite.ours))
+        for name in suite.names:
+            thing = getattr(ours, name)
+            if isinstance(thing, type):
+                thing.__init__ = counted(thing.__init__, suite)
+            setattr(theirs, name, thing if isinstance(thing, type) else counted(thing, suite))
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = [
+        item for item in items if not any(fnmatch.fnmatch(item.name, name) or item.originalname == name for name in EXCLUDED)
+    ]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    suite, outcome = item.module.__name__, "failed"
+    before = uses[suite]
+    try:
+        result = yield
+        outcome = "passed"
+        return result
+    except pytest.skip.Exception:
+        outcome = "skipped"
+        raise
+    finally:
+        if uses[suite] > before or outcome == "failed":
+            outcomes[suite][outcome] += 1
+
+
+def share(suite):
+    counts = outcomes[suite.tests]
+    return counts["passed"] / max(1, counts["passed"] + counts["failed"])
+
+
+def pytest_terminal_summary(terminalreporter):
+    for suite in SUITES:
+        terminalreporter.line(f"{suite.tests}: {dict(outcomes[suite.tests])}, {share(suite):.1%}")
+
+
+def main():
+    files = [importlib.util.find_spec(suite.tests).origin for suite in SUITES]
+    options = ["-c", "/dev/null", "-p", "no:cacheprovider", "-q", "--tb=no", "--disable-warnings"]
+    status = pytest.main([*options, *sys.argv[1:], *files], [sys.modules[__name__]])
+    ran = status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+    return 0 if ran and all(share(suite) >= GOAL for suite in SUITES) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
