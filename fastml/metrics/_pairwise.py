@@ -118,11 +118,11 @@ def pairwise_distances(
     dtype = np.float32 if narrow and largest < _LARGEST_FOR_FLOAT32 else np.float64
     strategy = strategy_for(metric, kwds, A.shape[-1])
     if sparse.issparse(A) or sparse.issparse(B):
-        strategy = strategy if takes_sparse(strategy) else None
+        strategy = strategy if takes_sparse(strategy) and metric != "minkowski" else None
         A, B = (A, B) if callable(metric) else (csr_of(A), csr_of(B))
     if strategy is None:
         spread = spread_of(metric, kwds, A) if to_itself and not sparse.issparse(A) else {}
-        measure = slow_measure(metric, kwds | spread, A)
+        measure = slow_measure(metric, kwds | spread, B if A.dtype == bool else A)
         distances = _in_pieces(measure, A, B, dtype, n_jobs or (1 if callable(metric) else None))
     else:
         check_magnitude(strategy, largest)

@@ -37,6 +37,14 @@ def check_mode(mode: str) -> None:
         )
 
 
+def _check_graph_format(X: Any, metric: Any) -> None:
+    if metric == "precomputed" and sparse.issparse(X) and X.format in ("bsr", "dia", "dok"):
+        raise TypeError(
+            f"Sparse format {X.format!r} is not supported due to its handling of explicit zeros: "
+            "it can't tell a distance of zero from none. Pass the graph as CSR."
+        )
+
+
 class Searcher(MultiOutputMixin, Estimator):
     """Training rows that can be searched. Equal distances are ordered by row."""
 
@@ -77,6 +85,7 @@ class Searcher(MultiOutputMixin, Estimator):
 
     def _keep_rows(self, X: Any) -> None:
         """Keep the training rows, which may come as a fitted searcher or scikit-learn's tree."""
+        _check_graph_format(X, self.metric)
         is_tree = hasattr(X, "query_radius")
         matrix = self._learn_columns(np.asarray(X.data) if is_tree else getattr(X, "_fit_X", X))
         self._largest = self._check_values(matrix, self.metric)
@@ -129,6 +138,7 @@ class Searcher(MultiOutputMixin, Estimator):
             queries = self._fit_X
         else:
             queries = self._conform(X)
+            _check_graph_format(X, self.effective_metric_)
             largest = self._check_values(queries, self.effective_metric_)
             if self._strategy:
                 check_magnitude(self._strategy, max(largest, self._largest))

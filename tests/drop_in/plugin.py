@@ -4,10 +4,10 @@ A test counts only if it used one of ours and is not in `excluded.txt`. The run 
 `GOAL` of those that count pass, in every suite.
 """
 
-import fnmatch
 import functools
 import importlib
 import importlib.util
+import os
 import sys
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -44,25 +44,19 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    items[:] = [
-        item for item in items if not any(fnmatch.fnmatch(item.name, name) or item.originalname == name for name in EXCLUDED)
-    ]
+    items[:] = [item for item in items if item.originalname not in EXCLUDED]
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    suite, outcome = item.module.__name__, "failed"
-    before = uses[suite]
-    try:
-        result = yield
-        outcome = "passed"
-        return result
-    except pytest.skip.Exception:
-        outcome = "skipped"
-        raise
-    finally:
-        if uses[suite] > before or outcome == "failed":
-            outcomes[suite][outcome] += 1
+def pytest_runtest_setup():
+    uses.clear()
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report, suite = (yield), item.module.__name__
+    if report.failed or (report.when == "call" and uses[suite]):
+        outcomes[suite][report.outcome] += 1
+    return report
 
 
 def share(suite):
@@ -77,7 +71,7 @@ def pytest_terminal_summary(terminalreporter):
 
 def main():
     files = [importlib.util.find_spec(suite.tests).origin for suite in SUITES]
-    options = ["-c", "/dev/null", "-p", "no:cacheprovider", "-q", "--tb=no", "--disable-warnings"]
+    options = ["-c", os.devnull, "-p", "no:cacheprovider", "-q", "--tb=no", "--disable-warnings"]
     status = pytest.main([*options, *sys.argv[1:], *files], [sys.modules[__name__]])
     ran = status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
     return 0 if ran and all(share(suite) >= GOAL for suite in SUITES) else 1

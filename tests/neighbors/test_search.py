@@ -100,6 +100,8 @@ def test_precomputed_slow_and_sparse_ways_agree(random):
         NearestNeighbors(metric="l1").fit(sparse.csr_array(X)).kneighbors(queries),
     ]:
         assert_allclose(found, plain.kneighbors(queries))
+    with pytest.raises(TypeError, match="explicit zeros"):
+        given.kneighbors(plain.kneighbors_graph(queries, 7, "distance").tobsr((3, 5)))
     with pytest.raises(ValueError, match="only 2"):
         given.kneighbors(plain.kneighbors_graph(queries, 2, "distance"))
 
