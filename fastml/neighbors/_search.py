@@ -21,7 +21,7 @@ from fastml_kernels.distance import search
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.collectors import Lists
 from fastml_kernels.distance.matrix_index import GraphIndex, MatrixIndex
-from fastml_kernels.distance.metrics import check_magnitude
+from fastml_kernels.distance.metrics import Cosine, check_magnitude
 from fastml_kernels.runtime.arrays import Matrix, csr_of, dense, working_dtype
 from fastml_kernels.runtime.progress import progress
 
@@ -92,13 +92,7 @@ class Searcher(MultiOutputMixin, Estimator):
         self.n_samples_fit_ = matrix.shape[0]
         if self.metric == "precomputed" and matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"Precomputed matrix must be square. Its shape is {matrix.shape}.")
-        if self.p is not None and "p" in (self.metric_params or ()):
-            warnings.warn(
-                "Parameter p is found in metric_params. "
-                "The corresponding parameter from __init__ is ignored.",
-                SyntaxWarning,
-                stacklevel=4,
-            )
+        self._check_metric(matrix.shape[1])
         dtype = working_dtype(matrix.dtype)
         if not sparse.issparse(matrix):
             self._fit_X = np.ascontiguousarray(matrix, dtype)
@@ -106,6 +100,19 @@ class Searcher(MultiOutputMixin, Estimator):
         self._fit_X = matrix.astype(dtype, copy=False)
         if _TREES[self.algorithm]:
             warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
+
+    def _check_metric(self, n_columns: int) -> None:
+        metric, options = self._effective_metric()
+        strategy = strategy_for(metric, options, n_columns)
+        has_tree = strategy is not None and not isinstance(strategy, Cosine)
+        if self.algorithm == "kd_tree" and not (has_tree or hasattr(metric, "pairwise")):
+            raise ValueError(f"A KD-tree can't serve the metric {metric!r}. Use algorithm='auto'.")
+        if self.p is not None and "p" in (self.metric_params or ()):
+            message = "Parameter p is found in metric_params, so the parameter p itself is ignored."
+            warnings.warn(message, SyntaxWarning, stacklevel=5)
+        if has_tree and options.get("p", 1) < 1:
+            message = "With p below 1, Minkowski distances break the triangle inequality."
+            warnings.warn(message, stacklevel=5)
 
     def _effective_metric(self) -> tuple[Any, dict[str, Any]]:
         options = dict(self.metric_params or {})

@@ -33,7 +33,8 @@ class NearestNeighbors(Searcher):
         The default of `radius_neighbors`.
     algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
         Either tree is a KD-tree, and "brute" compares every pair in SIMD tiles. "auto" takes the
-        tree if few columns matter. A metric that the tree can't serve gets "brute".
+        tree if few columns matter. The tree serves the Minkowski family; with other metrics
+        "ball_tree" is "brute".
     leaf_size : int, default=30
         A hint that is not needed: a leaf is 32 rows, which are measured at once.
     metric : str or callable, default="minkowski"

@@ -13,7 +13,7 @@ from fastml.neighbors import NearestNeighbors, kneighbors_graph, radius_neighbor
 from fastml_kernels.reference import distance as reference
 from tests.awkward import matrices
 
-each_algorithm = pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+each_algorithm = pytest.mark.parametrize("algorithm", ["brute", "ball_tree"])
 each_metric = pytest.mark.parametrize(
     "metric",
     [
@@ -115,6 +115,13 @@ def test_the_whole_matrix_is_never_held(random):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < len(X) ** 2 / 10
+
+
+def test_unsuitable_metrics():
+    with pytest.raises(ValueError, match="KD-tree can't serve the metric 'cosine'"):
+        NearestNeighbors(algorithm="kd_tree", metric="cosine").fit([[1]])
+    with pytest.warns(UserWarning, match="triangle inequality"):
+        NearestNeighbors(p=0.5, algorithm="ball_tree", metric_params={"w": [1]}).fit([[1]])
 
 
 def test_bad_queries():

@@ -1,0 +1,63 @@
+# Each target makes the virtual environment, and installs into it what it needs.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PYTEST := "$(BIN)/python" -m pytest -q
+ASV := cd asv_bench && "$(BIN)/asv"
+KERNEL_TESTS := -n 2 -m "" tests/test_registry.py tests/runtime/test_simd.py
+BASE ?= HEAD~1
+
+.PHONY: peers demo test test-full test-targets lint drop-in bench race asv-run asv-continuous asv-publish
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv "$(VENV)"
+
+$(VENV)/has-%: pyproject.toml | $(VENV)/pyvenv.cfg
+	"$(BIN)/python" -m pip install -q -e ".[$*]"
+	@touch $@
+
+demo: $(VENV)/has-demo
+	@"$(BIN)/python" examples/demo.py
+
+test: $(VENV)/has-dev
+	$(PYTEST) -n 2
+
+test-full: $(VENV)/has-dev
+	$(PYTEST) -n 2 -m "" --hypothesis-profile full
+
+# The registry's kernels with bounds checks, then for AVX2 and for 128-bit vectors.
+test-targets: $(VENV)/has-dev
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) $(KERNEL_TESTS)
+ifeq ($(shell uname -m),x86_64)
+	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma EXPECTED_VECTOR_BYTES=32 $(PYTEST) $(KERNEL_TESTS)
+endif
+	NUMBA_CPU_NAME=generic EXPECTED_VECTOR_BYTES=16 $(PYTEST) $(KERNEL_TESTS)
+
+lint: $(VENV)/has-dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+drop-in: $(VENV)/has-dev
+	"$(BIN)/python" -m tests.drop_in.plugin
+
+bench: $(VENV)/has-dev
+	$(PYTEST) -m "" tests/test_registry.py --benchmark-only --benchmark-max-time 0.2 \
+		--benchmark-columns min,median,rounds -k "$(KERNELS)"
+
+# Only a whole race redraws the README's chart.
+race: $(VENV)/has-dev
+	"$(BIN)/python" -m asv_bench.race $(JOBS) --chart $(if $(JOBS),build,docs)/race.svg
+
+peers: $(VENV)/has-peers
+
+asv-run: $(VENV)/has-dev
+	$(ASV) machine --yes > /dev/null
+	$(ASV) run --show-stderr $(ASV_OPTIONS) "HEAD^!"
+
+asv-continuous: $(VENV)/has-dev
+	$(ASV) machine --yes > /dev/null
+	$(ASV) continuous --show-stderr --factor 1.3 $(ASV_OPTIONS) "$(BASE)" HEAD
+
+asv-publish: $(VENV)/has-dev
+	$(ASV) publish

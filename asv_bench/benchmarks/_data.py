@@ -1,0 +1,59 @@
+"""The data of the benchmarks and the race. Real data sets come from the folder `FASTML_DATA`."""
+
+import gzip
+import os
+from pathlib import Path
+
+import numpy as np
+
+# Where Debian's package dataset-fashion-mnist puts its files, unless they are in `FASTML_DATA`.
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+class MissingDataError(NotImplementedError):
+    """A data set is not on this machine. asv skips a benchmark that raises this."""
+
+
+def blobs(n_rows, n_columns, n_clusters=64, spread=2.0, dtype=np.float64):
+    """Return Gaussian clusters of unit variance, whose centres have this spread, and labels."""
+    random = np.random.default_rng(0)
+    centres = random.normal(0, spread, (n_clusters, n_columns)).astype(dtype)
+    labels = random.integers(n_clusters, size=n_rows)
+    X = random.standard_normal((n_rows, n_columns), dtype)
+    for start in range(0, n_rows, 10_000):  # in pieces, to leave the peak of memory to the model
+        X[start : start + 10_000] += centres[labels[start : start + 10_000]]
+    return X, labels
+
+
+def _find(name, *other_folders):
+    for folder in filter(None, [os.environ.get("FASTML_DATA"), *other_folders]):
+        if Path(folder, name).exists():
+            return Path(folder, name)
+    raise MissingDataError(f"{name} is not in FASTML_DATA")
+
+
+def real_table(name):
+    """Return a numeric table, shuffled, standardised and split 80/20: X, y, X_test, y_test."""
+    cells = np.loadtxt(_find(f"{name}.csv.gz"), str, delimiter=",", skiprows=1)
+    cells = np.random.default_rng(0).permutation(cells)
+    X, y = cells[:, :-1].astype(float), np.unique(cells[:, -1], return_inverse=True)[1]
+    X = (X - X.mean(axis=0)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
+    n = len(X) * 4 // 5
+    return X[:n], y[:n], X[n:], y[n:]
+
+
+def fashion_mnist():
+    """Return Fashion-MNIST as float32 pixels: X, y, X_test, y_test."""
+
+    def read(name, header):
+        content = gzip.decompress(_find(f"{name}-ubyte.gz", FASHION_MNIST).read_bytes())
+        return np.frombuffer(content, np.uint8, offset=header)
+
+    return [
+        array
+        for part in ("train", "t10k")
+        for array in (
+            read(f"{part}-images-idx3", 16).reshape(-1, 784).astype(np.float32),
+            read(f"{part}-labels-idx1", 8).astype(np.int64),
+        )
+    ]

@@ -1,0 +1,35 @@
+"""What is measured of every estimator."""
+
+import abc
+
+
+class Suite(abc.ABC):
+    """Time, peak memory and score, at sizes ten times apart. Compiling is left out."""
+
+    number, repeat, rounds, warmup_time = 1, (2, 5, 10.0), 1, 0
+
+    @abc.abstractmethod
+    def prepare(self, *params):
+        """Make the data and the model."""
+
+    @abc.abstractmethod
+    def run(self):
+        """Do the job, and return its result."""
+
+    @abc.abstractmethod
+    def score(self, result):
+        """Return how good the result is."""
+
+    def setup(self, *params):
+        self.prepare(self.params[0][0], *params[1:])
+        self.run()
+        self.prepare(*params)
+
+    def time_run(self, *params):
+        self.run()
+
+    def peakmem_run(self, *params):
+        self.run()
+
+    def track_score(self, *params):
+        return float(self.score(self.run()))

@@ -1,0 +1,31 @@
+"""One contestant on one job. Prints its best time and its quality, or why it can't run, as JSON."""
+
+import json
+import sys
+import time
+import warnings
+
+from asv_bench.benchmarks._data import MissingDataError
+from asv_bench.race.jobs import JOBS
+
+# Runs go on for about this many seconds. The best counts, which leaves compiling out.
+FEWEST_RUNS, MOST_RUNS, SECONDS = 2, 7, 15
+
+
+def measure(job, contestant):
+    try:
+        work, quality = JOBS[job].prepare(contestant)
+    except (ModuleNotFoundError, MissingDataError) as error:
+        return {"skipped": str(error)}
+    times = []
+    while len(times) < FEWEST_RUNS or (len(times) < MOST_RUNS and sum(times[1:]) < SECONDS):
+        result = None  # so that freeing the last one is not timed
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return {"seconds": min(times), "quality": float(quality(result))}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print(json.dumps(measure(*sys.argv[1:])))

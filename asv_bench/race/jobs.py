@@ -1,0 +1,120 @@
+"""The jobs of the race.
+
+A job takes a function that finds a class or function in the contestant's library. It makes its
+data, and returns the work to time and a function that gives the quality of the work's result.
+"""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from asv_bench.benchmarks._data import blobs, fashion_mnist, real_table
+
+SCIKIT_LEARN = {"scikit-learn": "sklearn"}
+WITH_INTELEX = {**SCIKIT_LEARN, "intelex": "sklearnex"}
+WITH_FAISS = {**WITH_INTELEX, "faiss": "asv_bench.race.faiss_models"}
+
+
+class Job(NamedTuple):
+    make: Callable
+    quality: str
+    peers: dict  # name: package. The first is the usual choice.
+
+    def prepare(self, contestant):
+        package = {"fastml": "fastml", **self.peers}[contestant]
+
+        def find(path):
+            module, _, name = path.rpartition(".")
+            adapter = package.startswith("asv_bench")
+            return getattr(
+                importlib.import_module(package if adapter else f"{package}.{module}"), name
+            )
+
+        return self.make(find)
+
+
+def inertia(X, model):
+    """Return the mean squared distance to the nearest centre, whatever the model itself says."""
+    origin = X[:1000].mean(axis=0, dtype=np.float64)
+    centres, total = model.cluster_centers_ - origin, 0.0
+    for start in range(0, len(X), 10_000):
+        rows = X[start : start + 10_000] - origin
+        nearest = ((centres**2).sum(axis=1) - 2 * rows @ centres.T).min(axis=1)
+        total += nearest.sum() + (rows**2).sum()
+    return total / len(X)
+
+
+def rounds_from_given_centres(load, k, find):
+    X = load()[0]
+    model = find("cluster.KMeans")(k, init=X[:k].copy(), n_init=1, max_iter=20, tol=0)
+    return lambda: model.fit(X), functools.partial(inertia, X)
+
+
+def seeding(find):
+    X = blobs(500_000, 32, spread=1)[0]
+    model = find("cluster.KMeans")(64, n_init=1, max_iter=1, random_state=0)
+    return lambda: model.fit(X), functools.partial(inertia, X)
+
+
+def neighbours(n_rows, n_queries, n_columns, dtype, find):
+    X = blobs(n_rows + n_queries, n_columns, dtype=dtype)[0]
+    model = find("neighbors.NearestNeighbors")(n_neighbors=10)
+    return lambda: model.fit(X[:n_rows]).kneighbors(X[n_rows:]), lambda found: found[0].mean()
+
+
+def classify(load, path, find, **settings):
+    X, y, X_test, y_test = load()
+    model = find(path)(**settings)
+    return lambda: model.fit(X, y).predict(X_test), lambda found: np.mean(found == y_test)
+
+
+def manhattan(find):
+    X, measure = blobs(16_000, 64)[0], find("metrics.pairwise_distances")
+    return lambda: measure(X[:8000], X[8000:], metric="manhattan"), np.mean
+
+
+def job(function, *arguments, quality, peers, **settings):
+    return Job(functools.partial(function, *arguments, **settings), quality, peers)
+
+
+REAL = {
+    "letter": (functools.partial(real_table, "letter"), 26),
+    "covertype": (functools.partial(real_table, "covertype_part"), 64),
+    "fashion": (fashion_mnist, 64),
+}
+JOBS = {
+    "kmeans": job(
+        rounds_from_given_centres,
+        functools.partial(blobs, 1_000_000, 32, spread=1, dtype=np.float32),
+        64,
+        quality="inertia",
+        peers=WITH_FAISS,
+    ),
+    "kmeans-seeding": job(seeding, quality="inertia", peers=WITH_INTELEX),
+    "knn-wide": job(
+        neighbours, 100_000, 10_000, 64, np.float32, quality="distance", peers=WITH_FAISS
+    ),
+    "knn-narrow": job(
+        neighbours, 500_000, 500_000, 3, np.float64, quality="distance", peers=WITH_INTELEX
+    ),
+    "manhattan": job(
+        manhattan,
+        quality="distance",
+        peers={**SCIKIT_LEARN, "SciPy": "asv_bench.race.scipy_models"},
+    ),
+    **{
+        f"kmeans-{name}": job(
+            rounds_from_given_centres, load, k, quality="inertia", peers=WITH_INTELEX
+        )
+        for name, (load, k) in REAL.items()
+    },
+    **{
+        f"knn-{name}": job(
+            classify, load, "neighbors.KNeighborsClassifier", quality="accuracy", peers=WITH_INTELEX
+        )
+        for name, (load, _) in REAL.items()
+    },
+}
