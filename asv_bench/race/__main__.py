@@ -30,9 +30,9 @@ def race(job):
             if contestant == "fastml":
                 return None
             continue
-        seconds[contestant] = result["seconds"]
+        seconds[contestant] = taken = result["seconds"]
         print(
-            f"  {contestant:14}{result['seconds']:8.3f} s{result['seconds'] / seconds['fastml']:7.1f}x"
+            f"  {contestant:14}{taken:8.3f} s{taken / seconds['fastml']:7.1f}x"
             f"   {JOBS[job].quality} {result['quality']:.7g}",
             flush=True,
         )
