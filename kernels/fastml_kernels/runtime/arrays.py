@@ -27,8 +27,9 @@ def frozen(array: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
     Layout and writability are part of a Numba type. With every input in this one form, a kernel
     compiles once for each dtype.
     """
-    view = np.require(np.asarray(array, dtype), requirements=["C", "A"]).view()
-    view.flags.writeable = False
+    view = np.asarray(array, dtype, order="C")
+    view = view.view() if view.flags.aligned else view.copy()
+    view.setflags(write=False)
     return view
 
 

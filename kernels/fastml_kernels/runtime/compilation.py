@@ -3,6 +3,8 @@
 import functools
 import inspect
 import os
+import queue
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -30,6 +32,26 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+def _compile_aside(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+    """Compile off the main thread, where Ctrl-C can't leave Numba locked or half set up."""
+    main = threading.main_thread()
+    is_exiting, is_nested = not main.is_alive(), global_compiler_lock.is_locked()
+    if threading.current_thread() is not main or is_exiting or is_nested:
+        return compile_for(signature)
+    outcomes: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def run() -> None:
+        try:
+            outcomes.put(compile_for(signature))
+        except BaseException as error:
+            outcomes.put(error)
+
+    threading.Thread(target=run, name="fastml compiler").start()
+    if isinstance(outcome := outcomes.get(), BaseException):
+        raise outcome
+    return outcome
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that drivers call: on first use, without the GIL, cached on disk.
 
@@ -37,6 +59,7 @@ def kernel(function: Function) -> Function:
     """
     dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
     dispatcher._cache = KernelCache(function)
+    dispatcher.compile = functools.partial(_compile_aside, dispatcher.compile)
     return cast(Function, dispatcher)
 
 

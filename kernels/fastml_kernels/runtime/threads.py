@@ -99,13 +99,15 @@ class _Job:
         self.unstarted = iter(range(len(items)))
         self.cancelled = False
         self.helpers = 0
-        self.changed = threading.Condition()
+        # Enter the lock, not the condition: Ctrl-C in the condition's Python code would keep it.
+        self.lock = threading.RLock()
+        self.changed = threading.Condition(self.lock)
 
     def work(self) -> None:
         _current.job = self
         try:
             while not (self.errors or self.cancelled):
-                with self.changed:
+                with self.lock:
                     index = next(self.unstarted, None)
                 if index is None:
                     return
@@ -117,14 +119,14 @@ class _Job:
             _current.job = None
 
     def help(self) -> None:
-        with self.changed:
+        with self.lock:
             self.helpers += 1
         try:
             self.work()
         except BaseException as error:  # such as SystemExit from a user's callable
             self.errors[-1] = error
         finally:
-            with self.changed:
+            with self.lock:
                 self.helpers -= 1
                 self.changed.notify()
 
@@ -144,7 +146,7 @@ class _Job:
         return results
 
     def _wait(self) -> None:
-        with self.changed:
+        with self.lock:
             self.changed.wait_for(lambda: self.helpers == 0)
 
 
