@@ -15,7 +15,7 @@ from tests.processes import in_fork
 @pytest.fixture
 def job(case, monkeypatch):
     monkeypatch.setattr(threads, "WORK_PER_THREAD", 1000)  # so that small data is shared out
-    X, y = sample(case, 12_000, 24)
+    X, y = sample(case, 13_000, 24)  # more than two blocks
     X += np.random.default_rng(0).normal(0, 20, X.shape)  # sums now depend on their order
     return lambda n_jobs: answers(case.new(n_jobs=n_jobs).fit(X, y), X[:700])
 

@@ -6,6 +6,7 @@ block. So one driver serves any source that can do these things, in memory or no
 """
 
 import copy
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -18,9 +19,10 @@ from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 Result = TypeVar("Result")
 
-# Small blocks share out evenly and stay in cache; large ones spend less time in Python.
-FEWEST_VALUES, MOST_VALUES, MOST_ROWS = 2**16, 2**22, 2**16
-PREFERRED_BLOCKS = 8
+# Small blocks share out evenly and stay in cache; large ones spend less time in Python. With b
+# blocks on enough threads a pass costs size/b + b·BLOCK_COST, which is least at √(size/BLOCK_COST).
+BLOCK_COST, PREFERRED_BLOCKS = 2**15, 8
+MOST_VALUES, MOST_ROWS = 2**22, 2**16
 # Results that wait to be added, for each thread. More keep threads busier and take more memory.
 WAVE = 16
 # Values that can be read twice for the price of once.
@@ -64,7 +66,7 @@ def block_spans(n_rows: int, size: int) -> list[slice]:
     """Cut rows into blocks. The cuts depend on the shape alone, never on the threads."""
     row_size = max(1.0, size / max(1, n_rows))
     largest = min(MOST_ROWS, MOST_VALUES / row_size)
-    n_blocks = max(n_rows / largest, min(PREFERRED_BLOCKS, size // FEWEST_VALUES))
+    n_blocks = max(n_rows / largest, min(PREFERRED_BLOCKS, math.isqrt(size // BLOCK_COST)))
     n_blocks = 1 if n_blocks < 2 and n_rows <= largest else 2 * int(np.ceil(n_blocks / 2))
     return spans(n_rows, -(-n_rows // n_blocks))
 
