@@ -147,3 +147,12 @@ def test_bad_settings(model, message):
 def test_centres_that_cannot_fit_in_memory_are_refused():
     with pytest.raises(MemoryError, match="GiB"):
         KMeans(10**4).fit(sparse.eye_array(10**4, 10**9))
+
+
+@dense_or_sparse
+def test_tiny_distances_beside_huge_columns(container, random):
+    X = random.normal(size=(30, 12)) * 10.0 ** np.arange(-9, 15, 2)
+    model = KMeans(30, init=X).fit(container(X))
+    assert_array_equal(model.transform(container(X)).diagonal(), 0)
+    without_first = X * (np.arange(12) > 0)
+    assert_allclose(model.transform(container(without_first)).diagonal(), abs(X[:, 0]), rtol=1e-12)

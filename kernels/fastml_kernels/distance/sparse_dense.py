@@ -1,7 +1,8 @@
 """Squared Euclidean distances from sparse rows to a few dense ones.
 
 |x − y|² = |y|² + Σ x·(x − 2y), over the columns that x stores. Where that cancels, the stored
-columns' squares are taken from |y|² in twice the precision, and their differences added.
+columns' squares are taken from |y|² in twice the precision, and their differences added. Where
+even that cancels, the other columns' squares are summed one by one.
 """
 
 import functools
@@ -12,6 +13,9 @@ from fastml_kernels.distance.sparse import CANCELLED
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, SparseRows, frozen, sparse_rows
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import fma, load, load_some, store_some, strip_lanes, zeros
+
+# Twice the precision keeps ten digits of a total that is this share of |y|².
+CANCELLED_TWICE = 1e-20
 
 
 @inline
@@ -24,23 +28,41 @@ def _add_exactly(high: float, low: float, term: float) -> tuple[float, float]:
 
 @kernel
 def _square_lengths(Y: Floats, squares: Floats) -> None:
-    """Write each |y|² as two parts: `squares` is (2, n_rows)."""
+    """Write each |y|² as two parts, and then its number of terms: `squares` is (3, n_rows)."""
     for i in range(len(Y)):
-        high = low = 0.0
+        high = low = n_terms = 0.0
         for y in Y[i]:
             if y:
                 high, low = _add_exactly(high, low, y * y)
-        squares[0, i], squares[1, i] = high, low
+                n_terms += 1
+        squares[0, i], squares[1, i], squares[2, i] = high, low, n_terms
+
+
+@inline
+def _other_squares(y: Floats, columns: Ints) -> float:
+    """Return Σ y² outside the sorted columns."""
+    total, place = 0.0, 0
+    for j in range(len(y)):
+        if place < len(columns) and columns[place] == j:
+            place += 1
+        else:
+            total += y[j] * y[j]
+    return total
 
 
 @inline
 def _careful_total(X: SparseRows, i: int, Y: Floats, squares: Floats, row: int) -> float:
-    high, low, stored = squares[0, row], squares[1, row], 0.0
+    high, low, n_terms, stored = squares[0, row], squares[1, row], squares[2, row], 0.0
     for place in range(X.starts[i], X.starts[i + 1]):
         y = Y[row, X.columns[place]]
         high, low = _add_exactly(high, low, -(y * y))
+        n_terms -= y != 0
         stored += (X.values[place] - y) ** 2
-    return stored + max(high + low, 0.0)
+    if n_terms == 0:
+        return stored
+    if stored + (high + low) < CANCELLED_TWICE * squares[0, row]:
+        return stored + _other_squares(Y[row], X.columns[X.starts[i] : X.starts[i + 1]])
+    return stored + (high + low)
 
 
 @kernel
@@ -72,7 +94,7 @@ class DenseRows:
 
     def __init__(self, Y: Floats) -> None:
         self._Y = frozen(Y, np.float64)
-        self._squares = np.empty((2, len(Y)))
+        self._squares = np.empty((3, len(Y)))
         _square_lengths(self._Y, self._squares)
 
     @functools.cached_property
