@@ -1,6 +1,9 @@
 """What is measured of every estimator."""
 
 import abc
+import warnings
+
+from sklearn.exceptions import ConvergenceWarning
 
 
 class Suite(abc.ABC):
@@ -21,6 +24,7 @@ class Suite(abc.ABC):
         """Return how good the result is."""
 
     def setup(self, *params):
+        warnings.simplefilter("ignore", ConvergenceWarning)  # jobs run a fixed number of rounds
         self.prepare(self.params[0][0], *params[1:])
         self.run()
         self.prepare(*params)
