@@ -9,12 +9,22 @@ from typing import TYPE_CHECKING, Any
 from fastml import _missing
 
 if TYPE_CHECKING:
-    from fastml import cluster, metrics, neighbors
+    from fastml import cluster, discriminant_analysis, linear_model, metrics, neighbors, svm
     from fastml._compare import compare, warmup
     from fastml_kernels.runtime.threads import thread_limit
 
 __version__ = "0.1.0"
-__all__ = ["cluster", "compare", "metrics", "neighbors", "thread_limit", "warmup"]
+__all__ = [
+    "cluster",
+    "compare",
+    "discriminant_analysis",
+    "linear_model",
+    "metrics",
+    "neighbors",
+    "svm",
+    "thread_limit",
+    "warmup",
+]
 
 _HOMES = {
     "compare": "fastml._compare",

@@ -8,17 +8,30 @@ import pytest
 from sklearn.base import clone, is_regressor
 from sklearn.utils.validation import has_fit_parameter
 
-from fastml import cluster, neighbors
+from fastml import cluster, discriminant_analysis, linear_model, neighbors, svm
 
 DRAWS = "Repeating a row changes the random draws, and weighting it does not."
-WEIGHT_EQUIVALENCE = {
-    "check_sample_weight_equivalence_on_dense_data": DRAWS,
-    "check_sample_weight_equivalence_on_sparse_data": DRAWS,
-}
+ORDER = "A repeated row is visited twice, and a weighted one once."
+SCALE = 'Repeating a row changes gamma="scale", and the fit is only within tol.'
+
+
+def weight_equivalence(reason):
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
+
+
 # The checks of scikit-learn that a class fails, and why.
 WAIVERS = {
-    cluster.KMeans: WEIGHT_EQUIVALENCE,
-    cluster.MiniBatchKMeans: WEIGHT_EQUIVALENCE,
+    cluster.KMeans: weight_equivalence(DRAWS),
+    cluster.MiniBatchKMeans: weight_equivalence(DRAWS),
+    linear_model.KernelPerceptron: {
+        **weight_equivalence(ORDER),
+        "check_class_weight_classifiers": "With the RBF kernel it goes on until even the light rows are right.",
+    },
+    linear_model.Perceptron: weight_equivalence(ORDER),
+    svm.SVC: weight_equivalence(SCALE),
+    svm.SVR: weight_equivalence(SCALE),
 }
 
 
@@ -27,6 +40,9 @@ class Case(NamedTuple):
     slow_settings: dict  # under which 200,000 rows of noise take minutes
     shift_invariant: bool = True  # moving all the rows alike changes no prediction
     scale_invariant: bool = True  # nor does a change of unit in all the columns
+    for_shifts: dict | None = None  # the settings that make it shift invariant
+    most_rows: int = 200_000  # in a sample, where the time is quadratic
+    keeps_rows: bool = False  # the model itself is most of the training rows
 
     @property
     def name(self):
@@ -44,6 +60,8 @@ class Case(NamedTuple):
         return clone(self.estimator).set_params(**settings)
 
 
+# gamma="scale" follows the unit, but also the variance of all the columns together.
+RADIAL = {"for_shifts": {"gamma": 2.0**-15}}
 CASES = [
     Case(cluster.KMeans(3, random_state=0), {"n_clusters": 5000, "n_init": 100}),
     Case(
@@ -53,6 +71,18 @@ CASES = [
     Case(neighbors.NearestNeighbors(), {"p": 2.5}),
     Case(neighbors.KNeighborsClassifier(), {"p": 2.5}),
     Case(neighbors.KNeighborsRegressor(weights="distance"), {"p": 2.5}),
+    Case(svm.SVC(probability=True, random_state=0), {}, **RADIAL, most_rows=3300),
+    Case(svm.SVR(), {}, **RADIAL, most_rows=2200, keeps_rows=True),
+    Case(svm.LinearSVC(), {"loss": "hinge", "multi_class": "crammer_singer"}, False, False),
+    Case(linear_model.Perceptron(), {"max_iter": 10**6, "tol": None}, False, False),
+    Case(linear_model.KernelPerceptron(kernel="rbf", max_iter=30), {}, **RADIAL, most_rows=2200),
+    Case(
+        discriminant_analysis.KernelDiscriminantAnalysis(),
+        {},
+        **RADIAL,
+        most_rows=1100,
+        keeps_rows=True,
+    ),
 ]
 METHODS = ("predict", "predict_proba", "decision_function", "transform", "kneighbors")
 
@@ -68,7 +98,7 @@ def takes_weights(case):
 
 def sample(case, n_rows=90, n_columns=5):
     """Return whole numbers from 0 to 100 in three groups, so that every dtype holds them."""
-    random = np.random.default_rng(0)
+    random, n_rows = np.random.default_rng(0), min(n_rows, case.most_rows)
     groups = np.arange(n_rows) % 3
     X = random.integers(20, 80, (3, n_columns))[groups] + random.normal(0, 9, (n_rows, n_columns))
     X = X.round().clip(0, 100)

@@ -23,9 +23,13 @@ FROM_SCIKIT_LEARN = {
     "sklearn.base.TransformerMixin",
     "sklearn.exceptions.ConvergenceWarning",
     "sklearn.exceptions.DataConversionWarning",
+    "sklearn.exceptions.NotFittedError",
     "sklearn.get_config",
+    "sklearn.model_selection.StratifiedShuffleSplit",
+    "sklearn.utils._safe_indexing",  # public, for all its name
     "sklearn.utils.check_array",
     "sklearn.utils.check_random_state",
+    "sklearn.utils.metaestimators.available_if",
     "sklearn.utils.multiclass.check_classification_targets",
     "sklearn.utils.validation.check_is_fitted",
     "sklearn.utils.validation.validate_data",

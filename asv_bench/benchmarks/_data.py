@@ -1,10 +1,12 @@
 """The data of the benchmarks and the race. Real data sets come from the folder `FASTML_DATA`."""
 
+import csv
 import gzip
 import os
 from pathlib import Path
 
 import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 # Where Debian's package dataset-fashion-mnist puts its files, unless they are in `FASTML_DATA`.
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -57,3 +59,21 @@ def fashion_mnist():
             read(f"{part}-labels-idx1", 8).astype(np.int64),
         )
     ]
+
+
+def table(n_rows, n_columns, classes=True, dtype=np.float64):
+    """Return standard normal X and y = X·w/√d + sin 2x₀ + x₁·x₂ + noise, or whether y > 0."""
+    random = np.random.default_rng(0)
+    X = random.standard_normal((n_rows, n_columns), dtype)
+    w = random.standard_normal(n_columns, dtype) / n_columns**0.5
+    y = X @ w + np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.3 * random.standard_normal(n_rows)
+    return X, (y > 0).astype(np.int64) if classes else y
+
+
+def sms_spam():
+    """Return TF-IDF rows of text messages, shuffled and split 80/20: X, y, X_test, y_test."""
+    with gzip.open(_find("sms_spam.csv.gz"), "rt", encoding="utf-8", newline="") as file:
+        _, *lines = csv.reader(file)
+    texts, labels = np.random.default_rng(0).permutation(lines).T
+    X, y, n = TfidfVectorizer().fit_transform(texts), labels == "spam", len(lines) * 4 // 5
+    return X[:n], y[:n], X[n:], y[n:]

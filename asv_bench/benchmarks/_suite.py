@@ -37,3 +37,20 @@ class Suite(abc.ABC):
 
     def track_score(self, *params):
         return float(self.score(self.run()))
+
+
+class Held(Suite):
+    """A supervised model, which is fitted and then scored on rows that were held out."""
+
+    param_names = ("rows",)
+    n_held = 4000
+
+    def split(self, model, X, y):
+        self.model, self.held = model, (X[: self.n_held], y[: self.n_held])
+        self.training = X[self.n_held :], y[self.n_held :]
+
+    def run(self):
+        return self.model.fit(*self.training).score(*self.held)
+
+    def score(self, result):
+        return result

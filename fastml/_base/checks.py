@@ -81,24 +81,53 @@ def check_values(y: Any, n_rows: int, owner: str) -> Floats:
     return finite_matrix(targets.reshape(n_rows, -1), "y").astype(float).reshape(targets.shape)
 
 
+def _warn_of_column() -> None:
+    warnings.warn(
+        "A column-vector y was passed when a 1d array was expected. "
+        "Please change the shape of y to (n_samples,), for example using ravel().",
+        DataConversionWarning,
+        stacklevel=5,
+    )
+
+
+def check_one_value(y: Any, n_rows: int, owner: str) -> Floats:
+    """Return the targets of a regressor of one output."""
+    targets = check_values(y, n_rows, owner)
+    if targets.shape[1:] == (1,):
+        _warn_of_column()
+    elif targets.ndim > 1:
+        raise ValueError(f"y should be a 1d array, got an array of shape {targets.shape} instead.")
+    return targets.reshape(-1)
+
+
+def _encode(labels: np.ndarray) -> tuple[np.ndarray, Ints]:
+    """Return the sorted classes and each label's code. Small whole numbers need no sorting."""
+    if labels.dtype.kind in "biuf":
+        low, high = float(labels.min()), float(labels.max())
+        if high - low < len(labels) and max(-low, high) < 2**53:
+            codes = labels.astype(np.int64)
+            if labels.dtype.kind != "f" or (codes == labels).all():
+                codes -= int(low)
+                present = np.bincount(codes) > 0
+                classes = (np.flatnonzero(present) + int(low)).astype(labels.dtype)
+                return classes, codes if present.all() else (present.cumsum() - 1)[codes]
+    return np.unique(labels, return_inverse=True)
+
+
 def check_labels(y: Any, n_rows: int, owner: str) -> tuple[list[np.ndarray], Ints]:
     """Return the sorted classes of each output, and the labels as (n_rows, n_outputs) codes."""
     targets = _targets(y, n_rows, owner)
     if targets.shape[1:] == (1,):
-        warnings.warn(
-            "A column-vector y was passed when a 1d array was expected. "
-            "Please change the shape of y to (n_samples,), for example using ravel().",
-            DataConversionWarning,
-            stacklevel=4,
-        )
+        _warn_of_column()
     columns = targets.reshape(n_rows, -1).T
     if targets.dtype.kind == "f":
         finite_matrix(columns.T, "y")
     try:
-        found = [np.unique(column, return_inverse=True) for column in columns]
+        found = [_encode(column) for column in columns]
     except TypeError as error:
         raise ValueError(f"y has missing labels, or mixes text and numbers: {error}") from None
-    if targets.dtype.kind not in "biuU":
+    is_whole = targets.dtype.kind == "f" and not any((classes % 1).any() for classes, _ in found)
+    if targets.dtype.kind not in "biuU" and not is_whole:
         check_classification_targets(targets)
     return [classes for classes, _ in found], np.stack([codes for _, codes in found], axis=1)
 

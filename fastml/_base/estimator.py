@@ -30,6 +30,11 @@ class Estimator(BaseEstimator):
     def _derive(self) -> None:
         """Build packed layouts and views from the fitted state. They are never stored."""
 
+    def _require(self, holds: Any, name: str) -> None:
+        """Refuse a fitted state that breaks a rule which `_state` cannot express."""
+        if not holds:
+            raise ValueError(f"The fitted {name} of {type(self).__name__} is damaged.")
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_schema" in vars(self)
 

@@ -26,7 +26,7 @@ _RULES = {
 _KEEP_FLOAT32, _LARGEST_FOR_FLOAT32 = ("euclidean", "cosine", "nan_euclidean"), 1e15
 
 
-def _read(
+def read_rows(
     rows: Any, name: str, metric: Any, finite: bool | str, n_jobs: int | None
 ) -> tuple[Matrix, float]:
     """Return the rows and their largest absolute value."""
@@ -41,7 +41,23 @@ def _read(
     return matrix, check_finite(matrix, schema, n_jobs, allow_nan, name)
 
 
-def _in_pieces(measure: Measure, X: Matrix, Y: Matrix, dtype: Any, n_jobs: int | None) -> Floats:
+def check_shapes(X: Matrix, Y: Matrix, metric: Any) -> None:
+    """Raise ValueError unless the two sets of rows can meet."""
+    if metric == "precomputed":
+        if X.shape[1] != Y.shape[0]:
+            raise ValueError(
+                "Precomputed metric requires shape (n_queries, n_indexed). "
+                f"Got {X.shape} for {Y.shape[0]} indexed."
+            )
+    elif X.ndim == Y.ndim == 2 and X.shape[1] != Y.shape[1]:
+        raise ValueError(
+            "Incompatible dimension for X and Y matrices: "
+            f"X.shape[1] == {X.shape[1]} while Y.shape[1] == {Y.shape[1]}"
+        )
+
+
+def in_pieces(measure: Measure, X: Matrix, Y: Matrix, dtype: Any, n_jobs: int | None) -> Floats:
+    """Return the matrix that a slow measure gives, a few rows of X at a time."""
     out = new_matrix(X.shape[0], Y.shape[0], dtype)
 
     def fill(cut: slice) -> None:
@@ -98,21 +114,14 @@ def pairwise_distances(
     """
     params.check_params("pairwise_distances", _RULES, locals())
     metric, to_itself = canonical(metric), Y is None or Y is X
-    A, largest = _read(X, "X", metric, ensure_all_finite, n_jobs)
-    B, largest_other = (A, 0.0) if to_itself else _read(Y, "Y", metric, ensure_all_finite, n_jobs)
+    A, largest = read_rows(X, "X", metric, ensure_all_finite, n_jobs)
+    B, largest_other = (
+        (A, 0.0) if to_itself else read_rows(Y, "Y", metric, ensure_all_finite, n_jobs)
+    )
+    check_shapes(A, B, metric)
     if metric == "precomputed":
-        if A.shape[1] != B.shape[0]:
-            raise ValueError(
-                "Precomputed metric requires shape (n_queries, n_indexed). "
-                f"Got {A.shape} for {B.shape[0]} indexed."
-            )
         check_non_negative(A, "precomputed distances")
         return A if A.dtype.kind == "f" else A.astype(np.float64)
-    if A.ndim == B.ndim == 2 and A.shape[1] != B.shape[1]:
-        raise ValueError(
-            "Incompatible dimension for X and Y matrices: "
-            f"X.shape[1] == {A.shape[1]} while Y.shape[1] == {B.shape[1]}"
-        )
     largest = max(largest, largest_other)
     narrow = metric in _KEEP_FLOAT32 and A.dtype.type is B.dtype.type is np.float32
     dtype = np.float32 if narrow and largest < _LARGEST_FOR_FLOAT32 else np.float64
@@ -123,7 +132,7 @@ def pairwise_distances(
     if strategy is None:
         spread = spread_of(metric, kwds, A) if to_itself and not sparse.issparse(A) else {}
         measure = slow_measure(metric, kwds | spread, B if A.dtype == bool else A)
-        distances = _in_pieces(measure, A, B, dtype, n_jobs or (1 if callable(metric) else None))
+        distances = in_pieces(measure, A, B, dtype, n_jobs or (1 if callable(metric) else None))
     else:
         check_magnitude(strategy, largest)
         distances = pairwise(strategy, A, B, dtype, n_jobs)

@@ -119,26 +119,29 @@ def test_weight_containers(case, container):
 
 
 def peak_of_fit(case, X, y):
-    case.new().fit(X, y)  # compiling allocates too
+    """Return the most bytes in use, but for the cache that a kernel machine is allowed."""
+    model = case.new(**{"cache_size": 1} if hasattr(case.estimator, "cache_size") else {})
+    model.fit(X, y)  # compiling allocates too
     tracemalloc.start()
     try:
-        case.new().fit(X, y)
+        model.fit(X, y)
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
 
 @for_each()
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.full)])
 def test_input_is_neither_copied_nor_changed(case, dtype):
-    X, y = sample(case, 12_000, 400)
+    X, y = sample(case, 12_000, 400 * 12_000 // min(12_000, case.most_rows))
     X = X.astype(dtype)
     before = X.copy()
-    assert peak_of_fit(case, X, y) < X.nbytes
+    assert peak_of_fit(case, X, y) < X.nbytes + 8 * X.size * case.keeps_rows
     np.testing.assert_array_equal(X, before)
 
 
 @takes_sparse
 def test_sparse_input_is_not_made_dense(case):
-    X = sparse.random_array((3000, 20_000), density=5e-4, format="csr", rng=0)
-    assert peak_of_fit(case, X, sample(case, 3000)[1]) < X.shape[0] * X.shape[1]
+    y = sample(case, 3000)[1]
+    X = sparse.random_array((len(y), 20_000), density=5e-4, format="csr", rng=0)
+    assert peak_of_fit(case, X, y) < X.shape[0] * X.shape[1]

@@ -16,7 +16,7 @@ from tests.estimators import answers, assert_same, for_each, sample
 def test_far_from_zero(case, n_rows, dtype, offset, tolerance):
     X, y = sample(case, n_rows, 64)
     far = (X + offset * (np.arange(64) % 2)).astype(dtype)
-    found, expected = case.new().fit(far, y), case.new().fit(X, y)
+    found, expected = (case.new(**case.for_shifts or {}).fit(rows, y) for rows in (far, X))
     assert_same(answers(found, far), answers(expected, X), tolerance)
 
 
@@ -31,5 +31,5 @@ def test_any_unit(case, dtype, unit):
         answers(case.new().fit(X, y), X),
     )
     for distances in {"transform 0", "kneighbors 0"} & found.keys():
-        found[distances] /= unit
+        found[distances] /= unit if case.module in ("cluster", "neighbors") else 1
     assert_same(found, expected, 1e-9)

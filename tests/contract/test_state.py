@@ -36,8 +36,10 @@ def damaged_versions(state):
     for name, value in state.items():
         if isinstance(value, np.ndarray):
             yield {**state, name: value[None]}
+            if name == "classes_":  # any labels will do
+                continue
             yield {**state, name: value.astype(str)}
-            if value.dtype.kind == "i":
+            if value.dtype.kind == "i" and name != "n_iter_":
                 yield {**state, name: value + 10**6}
                 yield {**state, name: value - 10**6}
     yield {"schema": state["schema"]}

@@ -42,7 +42,7 @@ def test_after_a_fork(case, job):
 
 @for_each()
 def test_ctrl_c_stops_long_work(case):
-    X, y = sample(case, 200_000, 32)
+    X, y = sample(case._replace(most_rows=200_000), 200_000, 32)
     X = np.random.default_rng(0).normal(size=X.shape)
     expected = answers(case.new().fit(X[:99], y[:99]), X[:99])
     # The timer starts with the work, whose kernels have been compiled by now or soon will be.

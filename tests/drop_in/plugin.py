@@ -53,7 +53,8 @@ def pytest_runtest_setup():
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item):
-    report, suite = (yield), item.module.__name__
+    report = yield
+    (suite,) = (suite.tests for suite in SUITES if item.module.__name__ in suite.tests)
     if report.failed or (report.when == "call" and uses[suite]):
         outcomes[suite][report.outcome] += 1
     return report
@@ -66,11 +67,11 @@ def share(suite):
 
 def pytest_terminal_summary(terminalreporter):
     for suite in SUITES:
-        terminalreporter.line(f"{suite.tests}: {dict(outcomes[suite.tests])}, {share(suite):.1%}")
+        terminalreporter.line(f"{suite.theirs}: {dict(outcomes[suite.tests])}, {share(suite):.1%}")
 
 
 def main():
-    files = [importlib.util.find_spec(suite.tests).origin for suite in SUITES]
+    files = [importlib.util.find_spec(name).origin for suite in SUITES for name in suite.tests]
     options = ["-c", os.devnull, "-p", "no:cacheprovider", "-q", "--tb=no", "--disable-warnings"]
     status = pytest.main([*options, *sys.argv[1:], *files], [sys.modules[__name__]])
     ran = status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Suite(NamedTuple):
-    tests: str  # a module that the peer installs
+    tests: tuple[str, ...]  # modules that the peer installs
     theirs: str  # the module whose names are swapped
     ours: str
     names: tuple[str, ...]
@@ -12,13 +12,13 @@ class Suite(NamedTuple):
 
 SUITES = [
     Suite(
-        "sklearn.cluster.tests.test_k_means",
+        ("sklearn.cluster.tests.test_k_means",),
         "sklearn.cluster",
         "fastml.cluster",
         ("KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"),
     ),
     Suite(
-        "sklearn.neighbors.tests.test_neighbors",
+        ("sklearn.neighbors.tests.test_neighbors",),
         "sklearn.neighbors",
         "fastml.neighbors",
         (
@@ -30,9 +30,21 @@ SUITES = [
         ),
     ),
     Suite(
-        "sklearn.metrics.tests.test_pairwise",
+        ("sklearn.metrics.tests.test_pairwise",),
         "sklearn.metrics.pairwise",
         "fastml.metrics",
-        ("pairwise_distances",),
+        ("pairwise_distances", "pairwise_kernels"),
+    ),
+    Suite(
+        ("sklearn.svm.tests.test_svm", "sklearn.svm.tests.test_sparse"),
+        "sklearn.svm",
+        "fastml.svm",
+        ("SVC", "SVR", "LinearSVC"),
+    ),
+    Suite(
+        ("sklearn.linear_model.tests.test_perceptron",),
+        "sklearn.linear_model",
+        "fastml.linear_model",
+        ("Perceptron",),
     ),
 ]

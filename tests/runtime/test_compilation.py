@@ -1,4 +1,23 @@
+from typing import NamedTuple
+
+from fastml_kernels.runtime.compilation import kernel, strategy
 from tests.processes import run_python
+
+
+@strategy
+class Doubler(NamedTuple):
+    number: int
+
+    def twice(self):
+        return 2 * self.number
+
+
+class Plain(NamedTuple):
+    twice: int
+
+
+def test_a_method_does_not_hide_another_tuples_field():
+    assert kernel(lambda a, b: a.twice() + b.twice)(Doubler(3), Plain(10)) == 16
 
 
 def test_ctrl_c_while_waiting_for_the_compiler_leaves_it_usable():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastml_kernels.registry.simd import vector_exp, vector_log
+from fastml_kernels.registry.simd import vector_decay, vector_exp, vector_log
 from fastml_kernels.runtime import simd
 from fastml_kernels.runtime.compilation import kernel
 
@@ -27,6 +27,20 @@ def test_exp_over_the_whole_range(dtype):
     limit = 1.2 * np.log(np.finfo(dtype).max)
     x = [*np.linspace(-limit, limit, 100_001), 0, 1e-30, 1e30, -1e30, np.inf, -np.inf, np.nan]
     assert_within_two_ulps(vector_exp, np.exp, np.array(x, dtype))
+
+
+@each_float
+def test_decay_over_its_whole_range(dtype):
+    end = np.finfo(dtype).minexp + 29
+    x = np.array([*np.linspace(end + 0.01, 0, 100_001), -1e-30], dtype)
+    assert_within_two_ulps(vector_decay, np.exp2, x)
+    assert vector_decay(np.array([0, -3, end, -1e30, -np.inf], dtype)).tolist() == [
+        1,
+        1 / 8,
+        0,
+        0,
+        0,
+    ]
 
 
 @each_float

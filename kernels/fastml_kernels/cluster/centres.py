@@ -10,10 +10,10 @@ from scipy import sparse
 
 from fastml_kernels.cluster.tally import Members, Tally, add_members, empty_tally, own_squares
 from fastml_kernels.distance.collectors import Lists, collect_within, grouped
-from fastml_kernels.distance.metrics import Euclidean
+from fastml_kernels.distance.metrics import Euclidean, Product
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
 from fastml_kernels.distance.reductions import TwoNearest, offer_to
-from fastml_kernels.distance.screen import FLOOR, Product, Screen
+from fastml_kernels.distance.screen import FLOOR, Screen
 from fastml_kernels.distance.sparse_dense import DenseRows
 from fastml_kernels.distance.tiles import exact_points, exact_rows, sweep
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen

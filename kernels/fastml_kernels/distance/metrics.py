@@ -101,7 +101,30 @@ class Cosine(NamedTuple):
         return total
 
 
-Metric: TypeAlias = Euclidean | Manhattan | Chebyshev | Minkowski | SteepMinkowski | Cosine
+@strategy
+class Product(NamedTuple):
+    """Σ a·b. It is no distance, but the screen and kernel functions are made of it."""
+
+    power: float = 1.0
+
+    def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
+        return fma(a, b, total)
+
+
+@strategy
+class ChiSquared(NamedTuple):
+    """Σ (a − b)² / (a + b), for values that are not negative."""
+
+    power: float = 1.0
+
+    def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
+        difference, both = a - b, a + b
+        return fma(difference, where(both > 0, difference / both, 0), total)
+
+
+Metric: TypeAlias = (
+    Euclidean | Manhattan | Chebyshev | Minkowski | SteepMinkowski | Cosine | Product | ChiSquared
+)
 
 
 def minkowski(p: float, n_columns: int, weights: Floats | None = None) -> Metric:

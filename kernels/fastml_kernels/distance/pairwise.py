@@ -23,9 +23,9 @@ VALUES_PER_PIECE = 2**20
 
 
 def new_matrix(n_rows: int, n_columns: int, dtype: Any) -> Floats:
-    """Return room for a matrix of distances, or refuse at once."""
+    """Return room for a matrix, or refuse at once."""
     size = n_rows * n_columns * np.dtype(dtype).itemsize
-    require_memory(size, f"A matrix of {n_rows:,} by {n_columns:,} distances")
+    require_memory(size, f"A matrix of {n_rows:,} by {n_columns:,} values")
     return np.empty((n_rows, n_columns), dtype)
 
 

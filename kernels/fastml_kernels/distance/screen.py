@@ -10,15 +10,14 @@ Callers settle with exact totals whatever these bounds leave open.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastml_kernels.distance.tiles import Points, padded_rows
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
-from fastml_kernels.runtime.compilation import kernel, strategy
+from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import (
-    Vector,
     convert,
     fma,
     lane_sum,
@@ -36,16 +35,6 @@ FLOOR = 2.0**-100  # covers products that underflow
 MOST_COLUMNS = 50_000
 # Rows whose median is the origin. A few are as good as all, and outliers don't move it.
 ORIGIN_SAMPLE = 31
-
-
-@strategy
-class Product(NamedTuple):
-    """Σ a·b."""
-
-    power: float = 1.0
-
-    def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
-        return fma(a, b, total)
 
 
 def middle(X: Floats) -> Floats:

@@ -19,9 +19,16 @@ from fastml_kernels.distance.collectors import (
     k_nearest,
     sort_lists,
 )
-from fastml_kernels.distance.metrics import Cosine, Euclidean, Metric, prepared, to_distances
+from fastml_kernels.distance.metrics import (
+    Cosine,
+    Euclidean,
+    Metric,
+    Product,
+    prepared,
+    to_distances,
+)
 from fastml_kernels.distance.reductions import offer_to
-from fastml_kernels.distance.screen import Product, Screen
+from fastml_kernels.distance.screen import Screen
 from fastml_kernels.distance.search import Index, Neighbours, inside, total_limits
 from fastml_kernels.distance.tiles import exact_points, exact_rows, new_panel, recheck, sweep
 from fastml_kernels.runtime.arrays import Floats, frozen, working_dtype

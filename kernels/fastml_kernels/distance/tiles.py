@@ -87,7 +87,7 @@ def pack(points: Points, first: int, panel: Floats) -> None:
     for lane in range(0, width, side):
         picks = load_some(chosen, first + lane, side, len(chosen) - first - lane)
         for j in range(0, n_columns, side):
-            square = load_rows(X, picks, j, n_columns - j)
+            square = convert(load_rows(X, picks, j, n_columns - j), points.origin)
             square = (square - load_some(points.origin, j, side, n_columns - j)) * points.scale
             store_rows(panel, j, lane, convert(transpose(square), panel))
     line = CACHE_LINE // X.itemsize

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.arrays import Floats, Ints
 
 DTYPES = (np.float64, np.float32)
 # Drivers take other kernels for large inputs. These two sizes reach them all, and leave SIMD tails.
@@ -56,3 +56,11 @@ def blobs(random: np.random.Generator, n_rows: int, n_columns: int, dtype: Any) 
 def mostly_zeros(random: np.random.Generator, n_rows: int, n_columns: int, dtype: Any) -> Floats:
     """Return rows of which about a fifth of the values are not zero."""
     return blobs(random, n_rows, n_columns, dtype) * (random.random((n_rows, n_columns)) < 0.2)
+
+
+def labels_of(random: np.random.Generator, X: Floats, n_classes: int) -> Ints:
+    """Return classes of equal size, by a noisy linear function of the rows."""
+    scores = X @ random.normal(size=X.shape[1]) / X.shape[1] ** 0.5 + 0.3 * random.normal(
+        size=len(X)
+    )
+    return scores.argsort().argsort() * n_classes // len(X)

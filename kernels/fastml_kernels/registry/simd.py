@@ -1,5 +1,6 @@
-"""Entries for the vector `exp` and `log`."""
+"""Entries for the vector `exp`, `decay` and `log`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,29 +8,31 @@ import numpy as np
 from fastml_kernels.registry.entry import Entry
 from fastml_kernels.runtime.arrays import Floats, frozen
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.simd import exp, load_some, log, store_some, strip_lanes
+from fastml_kernels.runtime.simd import decay, exp, load_some, log, store_some, strip_lanes
+
+EXP, DECAY, LOG = range(3)
 
 
 @kernel
-def _map(values: Floats, take_log: bool, out: Floats) -> None:
+def _map(values: Floats, function: int, out: Floats) -> None:
     width = strip_lanes(values)
     for i in range(0, len(values), width):
         x = load_some(values, i, width, len(values) - i)
-        store_some(out, i, log(x) if take_log else exp(x), len(values) - i)
+        store_some(
+            out,
+            i,
+            exp(x) if function == EXP else decay(x) if function == DECAY else log(x),
+            len(values) - i,
+        )
 
 
-def vector_exp(values: Floats) -> Floats:
-    """Return eˣ of each value."""
+def _mapped(function: int, values: Floats) -> Floats:
     out = np.empty_like(values)
-    _map(frozen(values), False, out)
+    _map(frozen(values), function, out)
     return out
 
 
-def vector_log(values: Floats) -> Floats:
-    """Return ln x of each value."""
-    out = np.empty_like(values)
-    _map(frozen(values), True, out)
-    return out
+vector_exp, vector_decay, vector_log = (partial(_mapped, name) for name in (EXP, DECAY, LOG))
 
 
 def _sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]:
@@ -38,5 +41,8 @@ def _sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]
 
 ENTRIES = [
     Entry("simd.exp", _sample, vector_exp, lambda x: np.exp(x, dtype=np.float64), 1e-15),
+    Entry(
+        "simd.decay", _sample, lambda x: vector_decay(-x), lambda x: np.exp2(-x, dtype=float), 1e-15
+    ),
     Entry("simd.log", _sample, vector_log, lambda x: np.log(x, dtype=np.float64), 1e-15),
 ]

@@ -55,6 +55,11 @@ def working_dtype(dtype: np.dtype[Any]) -> type[np.floating[Any]]:
     return np.float32 if np.can_cast(dtype, np.float32) else np.float64
 
 
+def working(X: Floats) -> Floats:
+    """Return dense rows `frozen` in their working dtype."""
+    return frozen(X, working_dtype(X.dtype))
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Return an empty array that starts on a cache line, so that no vector straddles two."""
     size = np.dtype(dtype).itemsize
@@ -62,3 +67,21 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         size *= length
     raw = np.empty(size + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % CACHE_LINE)
+
+
+def sparse_origin(X: Matrix) -> Floats:
+    """Return a point near CSR rows that can be taken from them without storing more values.
+
+    It is zero but in the columns that every row stores. No other column is far from zero.
+    """
+    is_full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
+    origin, first = np.zeros(X.shape[1]), slice(0, X.indptr[min(1, X.shape[0])])
+    origin[X.indices[first]] = X.data[first] * is_full[X.indices[first]]
+    return origin
+
+
+def shifted(X: Matrix, origin: Floats) -> Matrix:
+    """Return X − origin in float64. If X is sparse, the origin is zero where it stores nothing."""
+    if not sparse.issparse(X):
+        return X - origin
+    return sparse.csr_array((X.data - origin[X.indices], X.indices, X.indptr), X.shape)

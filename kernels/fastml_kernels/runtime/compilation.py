@@ -11,7 +11,8 @@ from typing import Any, TypeVar, cast
 import numba
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import overload_method, register_jitable
+from numba.core.typing import templates
+from numba.extending import overload, register_jitable
 
 from fastml_kernels.runtime.cache import KernelCache, source_digests
 
@@ -95,5 +96,17 @@ def _methods_named(name: str, parameters: tuple[str, ...]) -> dict[type, Callabl
     choose.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
         [inspect.Parameter(parameter, kind) for parameter in parameters]
     )
-    overload_method(types.BaseNamedTuple, name, jit_options=INLINE_OPTIONS, strict=False)(choose)
+    options = {"jit_options": INLINE_OPTIONS, "strict": False}
+    template = templates.make_overload_method_template(
+        types.BaseNamedTuple, name, choose, "never", **options
+    )
+
+    def resolve(self: Any, owner: Any, attribute: str) -> Any:
+        """Leave alone the other named tuples, which may have a field of this name."""
+        return (
+            template._resolve(self, owner, attribute) if owner.instance_class in methods else None
+        )
+
+    templates.infer_getattr(type(template.__name__, (template,), {"_resolve": resolve}))
+    overload(choose, **options)(choose)
     return methods

@@ -164,3 +164,20 @@ def gather(source: RowSource, name: str) -> Any:
 def all_weights(source: RowSource) -> Floats:
     """Return the weight of every row."""
     return np.concatenate(source.map(lambda block: block.weights, 0))
+
+
+def variance(source: RowSource) -> float:
+    """Return the variance of all the values together, a sparse matrix's zeros among them."""
+    count = source.shape[0] * source.shape[1]
+
+    def stored(block: Block) -> Floats:
+        return block.X.data if source.is_sparse else block.X
+
+    mean = source.total(lambda block: stored(block).sum(dtype=float), source.size) / count
+
+    def squares(block: Block) -> float:
+        values = stored(block).reshape(-1)
+        pieces = (values[cut] - mean for cut in spans(len(values), CACHED_VALUES // 4))
+        return sum(np.square(piece, out=piece).sum() for piece in pieces)
+
+    return float(source.total(squares, source.size) + (count - source.size) * mean**2) / count

@@ -19,7 +19,7 @@ from fastml_kernels.runtime.simd.arithmetic import (
     sqrt,
     where,
 )
-from fastml_kernels.runtime.simd.exponential import exp, log
+from fastml_kernels.runtime.simd.exponential import decay, exp, log
 from fastml_kernels.runtime.simd.lanes import (
     bits,
     column_min,
@@ -57,6 +57,7 @@ __all__ = [
     "column_min",
     "convert",
     "count_bits",
+    "decay",
     "exp",
     "first_lane",
     "fma",

@@ -1,4 +1,7 @@
-"""`exp` and `log` on vectors, within two units in the last place over the whole range."""
+"""`exp` and `log` on vectors, within two units in the last place over the whole range.
+
+`decay` is a quicker exponential, for exponents that are not positive.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -22,6 +25,8 @@ LN2_HIGH = 0.693359375
 LN2_LOW = -2.121944400546905827679e-4
 LOG2_E = 1 / math.log(2)
 SQRT_HALF = math.sqrt(0.5)
+# `decay` gives zero this many binades early, since products that are subnormal are slow.
+DECAY_HEADROOM = 30
 
 
 class FloatFormat(NamedTuple):
@@ -34,9 +39,17 @@ class FloatFormat(NamedTuple):
     exp_limit: float  # beyond ± this, exp is infinite or zero
     exp_series: tuple[float, ...]  # 1/n!, highest power first
     log_series: tuple[float, ...]  # 2/(2n + 1) for n ≥ 1, highest power first
+    decay_series: tuple[float, ...]  # of 2ʳ for |r| ≤ ½, highest power first
 
 
-def _format(dtype: type, exp_terms: int, log_terms: int) -> FloatFormat:
+def _decay_series(n_terms: int) -> tuple[float, ...]:
+    """Shorten the Taylor series of (2ʳ − 1) / r by dropping its last Chebyshev terms."""
+    taylor = np.polynomial.Polynomial([math.log(2) ** n / math.factorial(n) for n in range(1, 17)])
+    short = taylor.convert([-0.5, 0.5], np.polynomial.Chebyshev).truncate(n_terms - 1)
+    return (*short.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist(), 1.0)
+
+
+def _format(dtype: type, exp_terms: int, log_terms: int, decay_terms: int) -> FloatFormat:
     info: np.finfo[Any] = np.finfo(dtype)
     return FloatFormat(
         info.nmant,
@@ -46,10 +59,14 @@ def _format(dtype: type, exp_terms: int, log_terms: int) -> FloatFormat:
         1 - math.log(info.smallest_subnormal),
         tuple(1 / math.factorial(n) for n in reversed(range(exp_terms))),
         tuple(2 / (2 * n + 1) for n in range(log_terms, 0, -1)),
+        _decay_series(decay_terms),
     )
 
 
-FORMATS = {types.float32: _format(np.float32, 8, 4), types.float64: _format(np.float64, 14, 10)}
+FORMATS = {
+    types.float32: _format(np.float32, 8, 4, 7),
+    types.float64: _format(np.float64, 14, 10, 12),
+}
 
 
 @primitive
@@ -87,6 +104,16 @@ def exp(x: Vector) -> Vector:
     first = reinterpret((half + form.bias) << form.fraction_bits)
     second = reinterpret((whole - half + form.bias) << form.fraction_bits)
     return series * first * second
+
+
+@inline
+def decay(x: Vector) -> Vector:
+    """Return 2ˣ for x ≤ 0. It is zero near the end of the dtype's range, and for NaN."""
+    form = _format_of(x)
+    rounded = x + form.rounder
+    series = _polynomial(x - (rounded - form.rounder), form.decay_series)
+    power = reinterpret(reinterpret(series) + (reinterpret(rounded) << form.fraction_bits))
+    return where(x > DECAY_HEADROOM - form.bias, power, 0)
 
 
 @inline

@@ -77,9 +77,16 @@ class _Array:
             pointer = self._pointer(position, I64(row.type.count), row.type)
             self.e.builder.store(row, pointer, align=self.alignment)
             return
-        count, mask = self._first(count, row.type.count)
-        arguments = [row, self._pointer(position, count, row.type), I32(self.alignment), mask]
-        self.e.call("masked.store", row.type, ir.VoidType(), arguments)
+        # Without AVX-512 a masked store is many times slower than a whole one.
+        is_whole = self.e.builder.icmp_signed(">=", count, I64(row.type.count))
+        with self.e.builder.if_else(is_whole, likely=True) as (whole, part):
+            with whole:
+                self.store(position, row)
+            with part:
+                count, mask = self._first(count, row.type.count)
+                pointer = self._pointer(position, count, row.type)
+                arguments = [row, pointer, I32(self.alignment), mask]
+                self.e.call("masked.store", row.type, ir.VoidType(), arguments)
 
 
 def _load(array: Any, index: Any, lanes: Any) -> Plan:

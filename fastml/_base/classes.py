@@ -1,0 +1,89 @@
+"""A classifier's training labels, with their sample and class weights."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._base import params
+from fastml._base.checks import check_labels, check_weights
+from fastml._base.state import Array
+from fastml_kernels.linear.labels import Labels
+from fastml_kernels.runtime.arrays import Floats, Ints
+
+CLASS_WEIGHT = params.DICT | params.one_of("balanced") | params.NONE
+CLASSES = Array("biufUSO", ("classes",))
+
+
+def one_output(y: Any, n_rows: int, owner: str) -> tuple[np.ndarray, Ints]:
+    """Return the sorted classes, and each row's code."""
+    classes, codes = check_labels(y, n_rows, owner)
+    if len(classes) > 1:
+        raise ValueError(f"y should be a 1d array, got an array of shape {codes.shape} instead.")
+    return classes[0], codes[:, 0]
+
+
+def weights_of_classes(class_weight: Any, classes: np.ndarray, totals: Floats) -> Floats:
+    """Return each class's weight. "balanced" evens out the `totals` that are not zero."""
+    if class_weight == "balanced":
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+    given, names = class_weight or {}, classes.tolist()
+    # A weight for a class that some fold lacks is harmless, but not a misspelt one.
+    strangers, unweighted = set(given) - set(names), [c for c in names if c not in given]
+    if strangers and unweighted:
+        raise ValueError(
+            f"The classes, {unweighted}, are not in class_weight, "
+            f"which names {sorted(strangers, key=repr)} instead."
+        )
+    rules = {f"class_weight[{name!r}]": params.real(0) for name in given}
+    params.check_params("the classifier", rules, dict(zip(rules, given.values(), strict=True)))
+    return np.array([given.get(name, 1) for name in names], np.float64)
+
+
+def require_two(classes: np.ndarray, detail: str = "") -> None:
+    """Raise ValueError unless there is more than one class."""
+    if len(classes) < 2:
+        raise ValueError(
+            f"The number of classes has to be greater than one; got {len(classes)} class{detail}."
+        )
+
+
+def weighted_labels(
+    owner: Any, y: Any, n_rows: int, sample_weight: Any = None, balance_weights: bool = False
+) -> tuple[np.ndarray, Labels]:
+    """Return the classes that have any weight, and the labels. The others' rows get no weight.
+
+    "balanced" counts each class's rows or, with `balance_weights`, sums their sample weights.
+    """
+    classes, codes = one_output(y, n_rows, type(owner).__name__)
+    require_two(classes)
+    weights = check_weights(sample_weight, n_rows)
+    totals = np.bincount(codes, weights)
+    counts = totals if balance_weights or weights is None else np.bincount(codes) * (totals > 0)
+    by_class = weights_of_classes(getattr(owner, "class_weight", None), classes, counts)
+    weights = np.ones(n_rows) if weights is None else weights
+    present = (totals > 0) & (by_class > 0)
+    if not present.all():
+        require_two(classes[present], " with any weight")
+        codes, weights = np.maximum(0, present.cumsum() - 1)[codes], weights * present[codes]
+    return classes[present], Labels(codes, weights, by_class[present])
+
+
+def sorted_classes(classes: Any) -> np.ndarray:
+    """Return the classes that are announced to `partial_fit`."""
+    found = one_output(classes, len(classes), "partial_fit")[0]
+    require_two(found)
+    return found
+
+
+def batch_labels(owner: Any, y: Any, n_rows: int, sample_weight: Any) -> Labels:
+    """Return the labels of a batch, coded by the owner's classes."""
+    present, codes = one_output(y, n_rows, type(owner).__name__)
+    places = {name: place for place, name in enumerate(owner.classes_.tolist())}
+    if strangers := [name for name in present.tolist() if name not in places]:
+        raise ValueError(f"y has the labels {strangers}, which are not among {list(places)}.")
+    weights = check_weights(sample_weight, n_rows)
+    return Labels(
+        np.array([places[name] for name in present.tolist()])[codes],
+        np.ones(n_rows) if weights is None else weights,
+        weights_of_classes(owner.class_weight, owner.classes_, np.ones(len(places))),
+    )

@@ -1,0 +1,106 @@
+"""What classifiers with one output for each class share, and the linear ones among them."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._base.checks import check_finite
+from fastml._base.classes import CLASSES
+from fastml._base.estimator import Estimator
+from fastml._base.state import Array, Rows, Value
+from fastml_kernels.distance.metrics import DECADES
+from fastml_kernels.linear.scores import linear_outputs
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
+
+SCALING_ADVICE = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
+
+
+def warn_unconverged(problem: str, stacklevel: int = 4) -> None:
+    """Warn the caller of `fit` that it stopped early, and advise scaling the columns."""
+    warnings.warn(f"{problem} {SCALING_ADVICE}", ConvergenceWarning, stacklevel=stacklevel)
+
+
+def check_products(largest: float) -> None:
+    """Raise ValueError if products of values up to `largest` would overflow."""
+    if largest > 10.0 ** (DECADES / 2):
+        raise ValueError(
+            f"The values are too large: they reach {largest:.3g}, so products of them would "
+            "overflow float64. Rescale the columns."
+        )
+
+
+def _winners(outputs: Floats) -> Ints:
+    return (outputs[0] > 0).view(np.uint8) if len(outputs) == 1 else outputs.argmax(axis=0)
+
+
+class AgainstRest(ClassifierMixin):
+    """A classifier with an output for each class against the rest, or one for two classes."""
+
+    classes_: np.ndarray
+    _read: Any
+
+    @property
+    def _n_outputs(self) -> int:
+        return len(self.classes_) - (len(self.classes_) <= 2)
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """Return each class's output. With two classes, only the second's."""
+        outputs = self._read(X)
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return the class of greatest output, the first of equals."""
+        winners = self._read(X, _winners)
+        return self.classes_[winners]
+
+
+class LinearClassifier(AgainstRest, Estimator):
+    """A classifier whose outputs are X @ coef_.T + intercept_."""
+
+    _state: ClassVar = {
+        "classes_": CLASSES,
+        "coef_": Rows(("outputs", "columns")),
+        "intercept_": Array("f", ("outputs",)),
+        "n_iter_": Value(int),
+    }
+
+    n_jobs: int | None
+    coef_: Matrix
+    intercept_: Floats
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _checked(self, X: Matrix) -> Matrix:
+        check_products(check_finite(X, self._schema, self.n_jobs))
+        return X
+
+    def _keep_points(self, points: Floats, dtype: Any = np.float64) -> None:
+        self.coef_, self.intercept_ = points[:, :-1].astype(dtype), points[:, -1].astype(dtype)
+
+    def _derive(self) -> None:
+        self._require(len(self.intercept_) == self._n_outputs > 0, "classes_")
+
+    def _read(self, X: ArrayLike, reading: Any = np.transpose) -> np.ndarray:
+        X, intercepts = self._checked(self._conform(X)), np.reshape(self.intercept_, (-1, 1))
+        return linear_outputs(X, self.coef_, lambda out: reading(out + intercepts), self.n_jobs)
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix, which saves memory if it is mostly zeros."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_array(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        check_is_fitted(self)
+        self.coef_ = dense(self.coef_)
+        return self

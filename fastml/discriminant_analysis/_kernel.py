@@ -1,0 +1,171 @@
+"""Kernel discriminant analysis."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_softmax
+from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from fastml._base import params
+from fastml._base.classes import CLASSES, one_output, require_two
+from fastml._base.estimator import fits
+from fastml._base.kernel_machine import KernelMachine
+from fastml._base.linear import warn_unconverged
+from fastml._base.state import Array, Value
+from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.svm.discriminant import discriminate
+
+
+class KernelDiscriminantAnalysis(
+    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, KernelMachine
+):
+    """Fisher's discriminant in a kernel's feature space.
+
+    `transform` projects onto the directions in which the classes are far apart for their spread,
+    scaled so that the spread, with its ridge, is 1. `predict` takes the classes as Gaussians of
+    that spread. With the linear kernel and a tiny `alpha`, this is linear discriminant analysis.
+
+    Parameters
+    ----------
+    n_components : int or None, default=None
+        The directions that `transform` gives: at most, and by default, one fewer than the classes.
+        `predict` always uses them all.
+    kernel, degree, gamma, coef0
+        As in `fastml.svm.SVC`.
+    alpha : float, default=1e-4
+        The ridge on the within-class scatter, as a share of the total scatter. Raise it if the
+        model overfits.
+    cache_size : float, default=200
+        The most memory, in MiB, for kernel values. A matrix that does not fit is never formed: the
+        fit takes conjugate-gradient steps instead, which needs a positive semi-definite kernel.
+    n_jobs, verbose
+        As in `fastml.svm.SVC`.
+
+    Attributes
+    ----------
+    classes_, priors_ : ndarray of shape (n_classes,)
+        The sorted labels, and each one's share of the rows.
+    centroids_ : ndarray of shape (n_classes, n_classes - 1)
+        Each class's mean along each direction.
+    eigenvalues_ : ndarray of shape (n_classes - 1,)
+        Each direction's between-class over within-class scatter, falling.
+    dual_coef_ : ndarray of shape (n_classes - 1, n_samples)
+        Each training row's coefficient in each direction.
+    intercept_ : ndarray of shape (n_classes - 1,)
+        What centres the training rows along each direction.
+    support_, support_vectors_ : ndarray
+        The numbers of the training rows, and the rows: all of them.
+    coef_ : ndarray of shape (n_classes - 1, n_features)
+        The directions, if the kernel is linear.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had any.
+
+    Examples
+    --------
+    >>> from fastml.discriminant_analysis import KernelDiscriminantAnalysis
+    >>> X, y = [[-3], [-2], [-0.5], [0.5], [2], [3]], ["out", "out", "in", "in", "out", "out"]
+    >>> model = KernelDiscriminantAnalysis().fit(X, y)
+    >>> model.predict([[0], [-2.5]]).tolist(), model.transform(X).shape
+    (['in', 'out'], (6, 1))
+    """
+
+    _rules: ClassVar = {
+        **KernelMachine._rules,
+        "n_components": params.integer(1) | params.NONE,
+        "alpha": params.real(0, ends="()"),
+    }
+    _state: ClassVar = {
+        **KernelMachine._state,
+        "classes_": CLASSES,
+        "priors_": Array("f", ("classes",)),
+        "centroids_": Array("f", ("classes", "outputs")),
+        "eigenvalues_": Array("f", ("outputs",)),
+        "dual_coef_": Array("f", ("outputs", "vectors")),
+        "_n_features_out": Value(int),
+    }
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        alpha: float = 1e-4,
+        cache_size: float = 200,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.alpha = alpha
+        self.cache_size = cache_size
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @fits
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Find the directions of dense or sparse rows, or of a precomputed kernel."""
+        gram = self._learn_gram(X)
+        self.classes_, codes = one_output(y, self._n_rows, type(self).__name__)
+        require_two(self.classes_)
+        self._n_features_out = int(self.n_components or len(self.classes_) - 1)
+        if self._n_features_out >= len(self.classes_):
+            raise ValueError(
+                f"n_components is {self.n_components}, but {len(self.classes_)} classes have only "
+                f"{len(self.classes_) - 1} directions between them."
+            )
+        found = discriminate(gram, codes, self.alpha, self._limits, self.verbose)
+        self.dual_coef_, self.intercept_ = found.coefficients.T.copy(), found.intercepts
+        self.centroids_, self.eigenvalues_ = found.centres, found.ratios
+        self.priors_ = np.bincount(codes) / len(codes)
+        self._keep_support(np.arange(self._n_rows))
+        if not found.converged:
+            warn_unconverged(
+                "Conjugate gradients did not converge, and the kernel may be indefinite. "
+                f"Raise alpha, or cache_size to {8 * self._n_rows**2 // 2**20 + 1}."
+            )
+        return self
+
+    def _coefficients(self) -> Matrix:
+        return self.dual_coef_.T
+
+    def _derive(self) -> None:
+        self._require(0 < self._n_features_out <= len(self.intercept_), "n_components")
+        super()._derive()
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Return each row's place along the first `n_components` directions."""
+        return self._read(X, lambda places: places[: self._n_features_out].T)
+
+    def _scores(self, places: Floats) -> Floats:
+        """Return the log-posteriors, but for a term that is the same for all classes."""
+        scores = (np.log(self.priors_) - np.square(self.centroids_).sum(axis=1) / 2)[None]
+        for place, centres in zip(places, self.centroids_.T, strict=True):
+            scores = scores + np.outer(place, centres)
+        return scores
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """Return each class's score. With two classes, the log-odds of the second."""
+        scores = self._read(X, self._scores)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return the most probable class."""
+        winners = self._read(X, lambda places: self._scores(places).argmax(axis=1))
+        return self.classes_[winners]
+
+    def predict_log_proba(self, X: ArrayLike) -> Floats:
+        """Return the logarithm of `predict_proba`."""
+        return log_softmax(self._read(X, self._scores), axis=1)
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """Return each class's probability."""
+        return np.exp(self.predict_log_proba(X))

@@ -1,0 +1,157 @@
+"""The perceptron, in its dual form."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastml._base import params
+from fastml._base.classes import CLASS_WEIGHT, CLASSES, weighted_labels
+from fastml._base.estimator import fits
+from fastml._base.kernel_machine import KernelMachine
+from fastml._base.linear import AgainstRest, warn_unconverged
+from fastml._base.state import Array, Value
+from fastml.linear_model._perceptron import UNSEPARATED
+from fastml_kernels.linear.perceptron import Rule, Schedule, learn
+from fastml_kernels.runtime.arrays import Matrix
+from fastml_kernels.svm.perceptron import learn_dual
+
+
+class KernelPerceptron(AgainstRest, KernelMachine):
+    """The perceptron's dual form: ``f(x) = sum(alpha * y * K(X, x)) + b``.
+
+    Each row with ``y * f(x) <= 0`` adds the learning rate to its own alpha, and moves b its way,
+    until a pass makes no mistake. With the linear kernel the updates are those of `Perceptron`.
+    Each class is learned against the rest, and a class with no weight is left out.
+
+    Parameters
+    ----------
+    kernel : str or callable, default="linear"
+        As in `fastml.svm.SVC`.
+    degree, gamma, coef0, cache_size, n_jobs
+        As in `fastml.svm.SVC`.
+    eta0 : float, default=1.0
+        The learning rate.
+    max_iter : int, default=1000
+        The most passes over the rows.
+    shuffle, class_weight, random_state, verbose
+        As in `Perceptron`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    alpha_ : ndarray of shape (1, n_samples) for two classes, else (n_classes, n_samples)
+        Each training row's alpha: its updates times the learning rate and its weight.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        Each b.
+    support_ : ndarray of shape (n_SV,)
+        The training rows that were ever wrong.
+    support_vectors_ : ndarray of shape (n_SV, n_features)
+        Those rows: sparse if X was, and empty for a precomputed or callable kernel.
+    dual_coef_ : ndarray of shape (1, n_SV) or (n_classes, n_SV)
+        Their ``alpha * y``.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        Each w, if the kernel is linear.
+    n_updates_ : int
+        The mistakes, over all classes.
+    n_iter_ : int
+        The most passes that a class took.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had any.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import KernelPerceptron
+    >>> model = KernelPerceptron(shuffle=False).fit([[3, 3], [4, 3], [1, 1]], [1, 1, -1])
+    >>> model.alpha_, model.intercept_
+    (array([[2., 0., 5.]]), array([-3.]))
+    >>> xor = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> KernelPerceptron(kernel="rbf").fit(xor, [0, 1, 1, 0]).predict(xor)
+    array([0, 1, 1, 0])
+    """
+
+    _rules: ClassVar = {
+        **KernelMachine._rules,
+        "eta0": params.real(0, ends="()"),
+        "max_iter": params.integer(1),
+        "shuffle": params.BOOLEAN,
+        "class_weight": CLASS_WEIGHT,
+        "random_state": params.RANDOM_STATE,
+    }
+    _state: ClassVar = {
+        **KernelMachine._state,
+        "classes_": CLASSES,
+        "dual_coef_": Array("f", ("outputs", "vectors")),
+        "n_updates_": Value(int),
+        "n_iter_": Value(int),
+    }
+    _derived: ClassVar = (*KernelMachine._derived, "alpha_")
+    _is_balanced: ClassVar = False
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "linear",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        eta0: float = 1.0,
+        max_iter: int = 1000,
+        shuffle: bool = True,
+        class_weight: Any = None,
+        cache_size: float = 200,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.eta0 = eta0
+        self.max_iter = max_iter
+        self.shuffle = shuffle
+        self.class_weight = class_weight
+        self.cache_size = cache_size
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @fits
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn dense or sparse rows, or a precomputed kernel."""
+        gram, rate = self._learn_gram(X), float(self.eta0)
+        self.classes_, labels = weighted_labels(self, y, self._n_rows, sample_weight)
+        seed = params.draw_seed(self.random_state) if self.shuffle else None
+        schedule = Schedule(self.max_iter, seed=seed, is_dual=True)
+        if self.kernel == "linear":  # w = Σ α·y·x gives f with no Gram matrix
+            starts = np.zeros((len(labels.positives), self.n_features_in_ + 1))
+            rule = Rule(rate, rate)
+            found = learn(
+                self._vectors, labels, starts, rule, schedule, None, self.n_jobs, self.verbose
+            )
+        else:
+            found = learn_dual(gram, labels, rate, schedule, self._limits, self.verbose)
+        support = np.flatnonzero(found.counts.any(axis=0))
+        signed = [np.multiply(*labels.against_rest(k))[support] for k in labels.positives]
+        self.dual_coef_, self.intercept_ = (
+            rate * found.counts[:, support] * signed,
+            found.points[:, -1].copy(),
+        )
+        self.n_updates_, self.n_iter_ = found.n_updates, found.n_passes
+        self._keep_support(support)
+        if not found.converged:
+            warn_unconverged(f"{UNSEPARATED.format(self.n_iter_)} Raise max_iter.")
+        return self
+
+    def _coefficients(self) -> Matrix:
+        return self.dual_coef_.T
+
+    def _derive(self) -> None:
+        self._require(len(self.intercept_) == self._n_outputs > 0, "classes_")
+        self.alpha_ = np.zeros((len(self.intercept_), self._n_rows))
+        self.alpha_[:, self.support_] = np.abs(self.dual_coef_)
+        super()._derive()

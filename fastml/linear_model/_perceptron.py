@@ -1,0 +1,255 @@
+"""The perceptron, in its primal form."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.model_selection import StratifiedShuffleSplit
+
+from fastml._base import params
+from fastml._base.classes import CLASS_WEIGHT, batch_labels, sorted_classes, weighted_labels
+from fastml._base.estimator import fits, updates
+from fastml._base.linear import LinearClassifier, warn_unconverged
+from fastml._base.state import Value
+from fastml_kernels.linear.labels import Labels
+from fastml_kernels.linear.perceptron import Learned, Rule, Schedule, learn
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
+
+UNSEPARATED = (
+    "The perceptron still misclassifies training rows after {} passes. They may not be separable."
+)
+
+
+class Perceptron(LinearClassifier):
+    """Rosenblatt's perceptron: each row with ``y * (w @ x + b) <= 0`` pulls w and b its way.
+
+    Each class is learned against the rest. `fit` leaves out a class with no weight, and warns if it
+    ends with a training row on the wrong side.
+
+    Parameters
+    ----------
+    penalty : {"l2", "l1", "elasticnet"} or None, default=None
+        What shrinks w after every row.
+    alpha : float, default=0.0001
+        The strength of the penalty.
+    l1_ratio : float, default=0.15
+        The L1 share of "elasticnet".
+    fit_intercept : bool, default=True
+        Whether b is learned.
+    max_iter : int, default=1000
+        The most passes over the rows in `fit`.
+    tol : float or None, default=1e-3
+        The least fall of the mean loss that counts as progress. None makes all `max_iter` passes.
+    shuffle : bool, default=True
+        Whether each pass takes the rows in a new random order, rather than as given.
+    verbose : int, default=0
+        1 shows a progress bar.
+    eta0 : float, default=1.0
+        The learning rate.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use.
+    random_state : int, RandomState or None, default=0
+        Seeds the orders and the validation rows.
+    early_stopping : bool, default=False
+        Whether progress is measured by the accuracy on held-out rows, rather than by the loss.
+    validation_fraction : float, default=0.1
+        The share of rows that is then held out.
+    n_iter_no_change : int, default=5
+        The passes in a row without progress that end the fit.
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies the learning rate for each class's rows.
+    warm_start : bool, default=False
+        Whether `fit` starts from the last fit's weights.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    coef_ : ndarray of shape (1, n_features) for two classes, else (n_classes, n_features)
+        Each w: in float32 if X is.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        Each b.
+    n_updates_ : int
+        The mistakes that changed the weights, over all classes and calls of `partial_fit`.
+    n_iter_ : int
+        The most passes that a class took.
+    t_ : float
+        1 more than the rows visited.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had any.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import Perceptron
+    >>> model = Perceptron(shuffle=False).fit([[3, 3], [4, 3], [1, 1]], [1, 1, -1])
+    >>> model.coef_, model.intercept_, model.n_updates_
+    (array([[1., 1.]]), array([-3.]), 7)
+    """
+
+    _rules: ClassVar = {
+        "penalty": params.one_of("l2", "l1", "elasticnet") | params.NONE,
+        "alpha": params.real(0),
+        "l1_ratio": params.real(0, 1, "[]"),
+        "fit_intercept": params.BOOLEAN,
+        "max_iter": params.integer(1),
+        "tol": params.real(0) | params.NONE,
+        "shuffle": params.BOOLEAN,
+        "verbose": params.VERBOSE,
+        "eta0": params.real(0, ends="()"),
+        "n_jobs": params.N_JOBS,
+        "random_state": params.RANDOM_STATE,
+        "early_stopping": params.BOOLEAN,
+        "validation_fraction": params.real(0, 1, "()"),
+        "n_iter_no_change": params.integer(1),
+        "class_weight": CLASS_WEIGHT,
+        "warm_start": params.BOOLEAN,
+    }
+    _state: ClassVar = {**LinearClassifier._state, "n_updates_": Value(int), "t_": Value(float)}
+
+    n_updates_: int
+    t_: float
+
+    def __init__(
+        self,
+        *,
+        penalty: str | None = None,
+        alpha: float = 0.0001,
+        l1_ratio: float = 0.15,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        shuffle: bool = True,
+        verbose: int = 0,
+        eta0: float = 1.0,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        class_weight: Any = None,
+        warm_start: bool = False,
+    ) -> None:
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.shuffle = shuffle
+        self.verbose = verbose
+        self.eta0 = eta0
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.class_weight = class_weight
+        self.warm_start = warm_start
+
+    def _starts(self, n_problems: int, coef: Any, intercept: Any) -> Floats:
+        starts = np.zeros((n_problems, self.n_features_in_ + 1))
+        for name, given, place in (
+            ("coef", coef, starts[:, :-1]),
+            ("intercept", intercept, starts[:, -1]),
+        ):
+            if given is None:
+                continue
+            values = np.asarray(dense(given) if hasattr(given, "toarray") else given, np.float64)
+            if np.squeeze(values).shape != np.squeeze(place).shape or not np.isfinite(values).all():
+                raise ValueError(
+                    f"The starting {name} does not match the data: it needs finite values of shape "
+                    f"{place.shape}, and has the shape {values.shape}."
+                )
+            place[:] = values.reshape(place.shape)
+        return starts
+
+    def _learn(
+        self, X: Matrix, labels: Labels, starts: Floats, max_iter: int, held_out: Ints | None = None
+    ) -> Learned:
+        l1_share = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), float(self.l1_ratio))
+        strength, rate = float(self.alpha) * bool(self.penalty), float(self.eta0)
+        rule = Rule(
+            rate, rate * bool(self.fit_intercept), strength * (1 - l1_share), strength * l1_share
+        )
+        # Each call of `partial_fit` goes on to other orders.
+        seed = params.draw_seed(self.random_state) + int(self.t_) - 1 if self.shuffle else None
+        schedule = Schedule(max_iter, self.tol, self.n_iter_no_change, seed)
+        found = learn(X, labels, starts, rule, schedule, held_out, self.n_jobs, self.verbose)
+        is_narrow = X.dtype.type is np.float32 and np.abs(found.points).max() < np.finfo("f").max
+        self._keep_points(found.points, np.float32 if is_narrow else np.float64)
+        self.n_iter_, self.n_updates_ = found.n_passes, self.n_updates_ + found.n_updates
+        self.t_ += found.n_passes * X.shape[0]
+        return found
+
+    def _held_out(self, labels: Labels) -> Ints | None:
+        if not self.early_stopping:
+            return None
+        counted = np.flatnonzero(labels.weights)
+        splitter = StratifiedShuffleSplit(
+            1, test_size=self.validation_fraction, random_state=self.random_state
+        )
+        return counted[next(splitter.split(counted, labels.codes[counted]))[1]]
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        coef_init: ArrayLike | None = None,
+        intercept_init: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Learn dense or sparse rows, from zero or from given weights."""
+        if self.__sklearn_is_fitted__() and self.warm_start:
+            coef_init = self.coef_ if coef_init is None else coef_init
+            intercept_init = self.intercept_ if intercept_init is None else intercept_init
+        return self._fit(X, y, (coef_init, intercept_init), sample_weight)
+
+    @fits
+    def _fit(self, X: ArrayLike, y: ArrayLike, start: tuple[Any, Any], sample_weight: Any) -> Self:
+        rows = self._checked(self._learn_columns(X))
+        self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight)
+        self.n_updates_, self.t_, held_out = 0, 1.0, self._held_out(labels)
+        starts = self._starts(len(labels.positives), *start)
+        if not self._learn(rows, labels, starts, self.max_iter, held_out).converged:
+            problem = (
+                UNSEPARATED
+                if held_out is None
+                else "The validation score still rose after {} passes."
+            )
+            advice = (
+                "Raise max_iter."
+                if self.n_iter_ == self.max_iter
+                else "tol=None goes on to max_iter."
+            )
+            warn_unconverged(f"{problem.format(self.n_iter_)} {advice}", 5)
+        return self
+
+    @updates
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Make one pass over these rows. The first call needs `classes`: all that will come."""
+        if self.early_stopping or self.class_weight == "balanced":
+            raise ValueError(
+                "partial_fit needs early_stopping=False, and class_weight other than 'balanced': "
+                "a batch can't tell how common the classes are. Give the weights as a dict."
+            )
+        start: tuple[Any, Any]
+        if self.__sklearn_is_fitted__():
+            rows, start = self._conform(X), (self.coef_, self.intercept_)
+            if classes is not None and not np.array_equal(sorted_classes(classes), self.classes_):
+                raise ValueError(f"`classes={classes}` is not the same as before: {self.classes_}.")
+        elif classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        else:
+            rows, start = self._learn_columns(X), (None, None)
+            self.classes_, self.n_updates_, self.t_ = sorted_classes(classes), 0, 1.0
+        labels = batch_labels(self, y, rows.shape[0], sample_weight)
+        self._learn(self._checked(rows), labels, self._starts(len(labels.positives), *start), 1)
+        return self

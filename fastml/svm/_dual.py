@@ -1,0 +1,65 @@
+"""What `SVC` and `SVR` share: the solver's settings, and its report."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from scipy import sparse
+
+from fastml._base import params
+from fastml._base.kernel_machine import KernelMachine
+from fastml._base.linear import warn_unconverged
+from fastml._base.state import Rows, Value
+from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.svm.solver import Settings, Solution
+
+
+def margin(solution: Solution) -> float:
+    """Return 2 / |w|. An indefinite kernel may give w no length."""
+    return 2 / math.sqrt(solution.square_norm) if solution.square_norm > 0 else math.inf
+
+
+class SupportVectorMachine(KernelMachine):
+    """A kernel machine that the dual solver fits."""
+
+    _rules: ClassVar = {
+        **KernelMachine._rules,
+        "C": params.real(0, ends="(]"),
+        "tol": params.real(0, ends="()"),
+        "shrinking": params.BOOLEAN,
+        "max_iter": params.integer(-1),
+    }
+    _state: ClassVar = {
+        **KernelMachine._state,
+        "dual_coef_": Rows(("opponents", "vectors")),
+        "fit_status_": Value(int),
+    }
+    _derived: ClassVar[tuple[str, ...]] = (*KernelMachine._derived, "shape_fit_")
+
+    tol: float
+    shrinking: bool
+    max_iter: int
+
+    def _settings(self) -> Settings:
+        return Settings(float(self.tol), int(self.max_iter), bool(self.shrinking), *self._limits)
+
+    def _publish(self, support: Any, coefficients: Floats, solutions: Sequence[Solution]) -> None:
+        self._keep_support(support)
+        is_sparse = sparse.issparse(vars(self).get("_vectors"))
+        self.dual_coef_ = sparse.csr_array(coefficients) if is_sparse else coefficients
+        self.fit_status_ = int(not all(s.converged and s.separable for s in solutions))
+        if not self.fit_status_:
+            return
+        if not all(solution.separable for solution in solutions):
+            warn_unconverged("No hard margin fits these rows: give C a finite value.", 5)
+            return
+        violation = max(solution.violation for solution in solutions)
+        warn_unconverged(
+            f"Solver terminated early (max_iter={self.max_iter}), with the KKT conditions violated "
+            f"by {violation:.3g}. Lower C, or set a higher max_iter.",
+            5,
+        )
+
+    def _derive(self) -> None:
+        self.shape_fit_ = (self._n_rows, self.n_features_in_)[: 1 + bool(self.n_features_in_)]
+        super()._derive()

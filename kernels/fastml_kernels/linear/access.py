@@ -1,0 +1,142 @@
+"""One row at a time, dense or sparse: all that the linear kernels ask of their data.
+
+Sums are float64, whatever the rows' dtype.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from fastml_kernels.runtime.arrays import (
+    CACHE_LINE,
+    Floats,
+    Ints,
+    Matrix,
+    frozen,
+    shifted,
+    sparse_rows,
+    working,
+)
+from fastml_kernels.runtime.compilation import inline, strategy
+from fastml_kernels.runtime.simd import (
+    VECTOR_BYTES,
+    Vector,
+    convert,
+    fma,
+    lane_sum,
+    lanes,
+    load,
+    load_some,
+    prefetch,
+    store,
+    strip_lanes,
+    zeros,
+)
+
+# Cache lines of a row that are asked for ahead. The CPU finds the rest by itself.
+PREFETCHED_LINES = 8
+
+
+@inline
+def _strip(rows: "DenseAccess", i: int, j: int) -> Vector:
+    width = strip_lanes(rows.origin)
+    return convert(load(rows.X, (i, j), width), rows.origin) - load(rows.origin, j, width)
+
+
+@inline
+def _tail(rows: "DenseAccess", i: int, j: int) -> Vector:
+    width, count = strip_lanes(rows.origin), len(rows.origin) - j
+    x = convert(load_some(rows.X, (i, j), width, count), rows.origin)
+    return x - load_some(rows.origin, j, width, count)
+
+
+@strategy
+class DenseAccess(NamedTuple):
+    """The rows x = X[i] − origin."""
+
+    X: Floats
+    origin: Floats
+
+    def dot(self, i: int, w: Floats) -> float:
+        """Return x·w."""
+        width = strip_lanes(w)
+        total, n_left = zeros(w, width), len(w) & (width - 1)
+        end = len(w) - n_left
+        for j in range(0, end, width):
+            total = fma(_strip(self, i, j), load(w, j, width), total)
+        if n_left:
+            total = fma(_tail(self, i, end), load_some(w, end, width, n_left), total)
+        return lane_sum(total)
+
+    def add(self, i: int, multiple: float, w: Floats) -> None:
+        """Add a multiple of x to w."""
+        width = strip_lanes(w)
+        end = len(w) - (len(w) & (width - 1))
+        for j in range(0, end, width):
+            store(w, j, fma(_strip(self, i, j), multiple, load(w, j, width)))
+        for j in range(end, len(w)):
+            w[j] += multiple * (self.X[i, j] - self.origin[j])
+
+    def places(self, i: int) -> tuple[int, int]:
+        """Return the range of places that `entry` takes."""
+        return 0, len(self.origin)
+
+    def entry(self, i: int, place: int) -> tuple[int, float]:
+        """Return a column and its value."""
+        return place, self.X[i, place] - self.origin[place]
+
+    def expect(self, i: int) -> None:
+        """Start to fetch a row that is needed soon."""
+        line, last = lanes(self.X) * CACHE_LINE // VECTOR_BYTES, len(self.origin) - 1
+        for j in range(0, min(last + line, PREFETCHED_LINES * line), line):
+            prefetch(self.X, (i, min(j, last)))
+
+
+@strategy
+class SparseAccess(NamedTuple):
+    """CSR rows."""
+
+    starts: Ints
+    columns: Ints
+    values: Floats
+
+    def dot(self, i: int, w: Floats) -> float:
+        start, end, total = self.starts[i], self.starts[i + 1], 0.0
+        columns, values = self.columns[start:end], self.values[start:end]
+        for k in range(len(values)):
+            total += values[k] * w[np.uint32(columns[k])]
+        return total
+
+    def add(self, i: int, multiple: float, w: Floats) -> None:
+        start, end = self.starts[i], self.starts[i + 1]
+        columns, values = self.columns[start:end], self.values[start:end]
+        for k in range(len(values)):
+            w[np.uint32(columns[k])] += multiple * values[k]
+
+    def places(self, i: int) -> tuple[int, int]:
+        return self.starts[i], self.starts[i + 1]
+
+    def entry(self, i: int, place: int) -> tuple[int, float]:
+        return np.int64(self.columns[place]), self.values[place]  # type: ignore[return-value]
+
+    def expect(self, i: int) -> None:
+        start = self.starts[i]
+        prefetch(self.columns, start)
+        prefetch(self.values, start)
+        prefetch(self.values, start + CACHE_LINE // 8)
+
+
+Access: TypeAlias = DenseAccess | SparseAccess
+
+
+def access(X: Matrix, origin: Floats | None = None) -> Access:
+    """Return the rows X − origin. If X is sparse, the origin is zero where it stores nothing."""
+    if sparse.issparse(X):
+        return SparseAccess(*sparse_rows(X if origin is None else shifted(X, origin)))
+    return DenseAccess(working(X), frozen(np.zeros(X.shape[1]) if origin is None else origin))
+
+
+def row_size(X: Matrix) -> float:
+    """Return the multiply-adds of visiting one row, with the cost of getting to it."""
+    return 16 + X.size / X.shape[0]

@@ -1,0 +1,135 @@
+"""The data term's quadratic model, and the ways to solve with it.
+
+About the rows' curvature-weighted mean m, a step (d, db) changes the data term by
+
+    gradient·d + ½·dᵀSd  +  total·e + ½·weight·e²,      e = m·d + db
+
+where S is the centred Hessian. Far from zero m is huge, so m·mᵀ is never added to S: it would
+swamp it. A step instead carries μ = m·d beside d, and a gradient its part along m.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastml_kernels.linear.data_term import DataTerm, Slope
+from fastml_kernels.runtime.arrays import Floats
+
+Operator: TypeAlias = Callable[[Floats], Floats]
+
+# The Hessian is formed for this many columns, and for up to `MOST_COLUMNS` if factorising it takes
+# no more multiply-adds than `PASSES` over the data. Otherwise only its products are.
+FEW_COLUMNS, MOST_COLUMNS, PASSES = 128, 1024, 100
+# A running Hessian is summed afresh once subtraction has left this share of a column.
+WORN = 1e-4
+# Rounding in a Hessian, as a share of its diagonal.
+ROUNDING = 1e-13
+EXTRA_RIDGES = (0, *np.geomspace(ROUNDING, MOST_COLUMNS, 8))
+MOST_CONJUGATE_STEPS = 500
+
+
+class Quadratic(NamedTuple):
+    """The model. `matrix` is S if it was formed."""
+
+    gradient: Floats
+    total: float
+    weight: float
+    mean: Floats
+    diagonal: Floats
+    times: Operator
+    matrix: Floats | None
+
+
+def is_narrow(shape: tuple[int, int], size: int) -> bool:
+    """Return whether to form the Hessian of data of this shape and number of stored values."""
+    return shape[1] <= FEW_COLUMNS or (
+        shape[1] <= MOST_COLUMNS and shape[1] ** 3 <= 3 * PASSES * size
+    )
+
+
+class Modeller:
+    """Builds models. A formed Hessian is kept, and changed by the rows whose curvature has."""
+
+    def __init__(self, data: DataTerm) -> None:
+        self._data, self._is_narrow = data, is_narrow(data.source.shape, data.source.size)
+        self._sums: tuple[Floats, Floats, float] | None = None
+        self._peak = np.zeros(0)
+
+    def _hessian(self) -> tuple[Floats, Floats, float]:
+        if self._sums:
+            outer, sums, weight = map(operator.add, self._sums, self._data.new_products(False))
+            diagonal = np.append(outer.diagonal(), weight)
+            self._sums, self._peak = (outer, sums, weight), np.maximum(self._peak, diagonal)
+            if (diagonal >= WORN * self._peak).all():
+                return self._sums
+        outer, _, weight = self._sums = self._data.new_products(afresh=True)
+        self._peak = np.append(outer.diagonal(), weight)
+        return self._sums
+
+    def at(self, slope: Slope) -> Quadratic:
+        """Return the model at the point that was last evaluated."""
+        second, sums, weight = self._hessian() if self._is_narrow else self._data.moments()
+        offset = sums / (weight or 1)
+        first = (
+            slope.gradient - offset * slope.total,
+            slope.total,
+            weight,
+            self._data.origin + offset,
+        )
+        if not self._is_narrow:
+            diagonal = np.maximum(second - offset * sums, 0)
+            return Quadratic(
+                *first, diagonal, lambda v: self._data.times(v, -float(offset @ v)), None
+            )
+        matrix = second - np.outer(offset, sums)
+        diagonal = np.maximum(matrix.diagonal(), 0) + ROUNDING * second.diagonal()
+        np.fill_diagonal(matrix, diagonal)
+        return Quadratic(*first, diagonal, matrix.dot, matrix)
+
+
+def inverse_of(matrix: Floats, ridge: Floats | float) -> Operator:
+    """Return the solver for matrix + ridge·I, with as much more ridge as rounding calls for."""
+    if not len(matrix):
+        return lambda v: v
+    for extra in EXTRA_RIDGES:
+        padded = np.array(matrix, order="F")
+        np.fill_diagonal(padded, (matrix.diagonal() + ridge) * (1 + extra))
+        factor, failed = lapack.dpotrf(padded, overwrite_a=True)
+        if not failed:
+            break
+    return lambda v: lapack.dpotrs(factor, v)[0]
+
+
+def with_mean(inverse: Operator, mean: Floats, stiffness: float) -> Operator:
+    """Return the solver of (A + stiffness·m·mᵀ)·d = r + t·m, which maps (r, t) to (d, m·d)."""
+    towards = inverse(mean)
+    size = mean @ towards
+
+    def solve(pull: Floats) -> Floats:
+        free, along = inverse(pull[:-1]), pull[-1]
+        reach, softness = mean @ free, 1 / (1 + stiffness * size)
+        step = free + towards * ((along - stiffness * reach) * softness)
+        return np.append(step, (reach + along * size) * softness)
+
+    return solve
+
+
+def conjugate_gradients(times: Operator, guess: Operator, pull: Floats, accuracy: float) -> Floats:
+    """Solve times(x) = pull, until the residual has fallen to `accuracy`. `guess` roughly does."""
+    x, residual = np.zeros(len(pull)), pull.copy()
+    direction = guess(residual)
+    first = size = residual @ direction
+    for _ in range(MOST_CONJUGATE_STEPS):
+        if not size > accuracy**2 * first:
+            break
+        change = times(direction)
+        length = size / (direction @ change)
+        x += length * direction
+        residual -= length * change
+        guessed, before = guess(residual), size
+        size = residual @ guessed
+        direction = guessed + size / before * direction
+    return x

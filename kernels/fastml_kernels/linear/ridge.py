@@ -1,0 +1,53 @@
+"""The L2 penalty ½·|w|² + ½·(b / scale)², and Newton's step under it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml_kernels.linear.quadratic import Quadratic, conjugate_gradients, inverse_of, with_mean
+from fastml_kernels.runtime.arrays import Floats
+
+
+class Ridge(NamedTuple):
+    """The intercept is the weight of a column of `scale`: zero allows none. A point is (w, b)."""
+
+    scale: float
+
+    def _weights(self, point: Floats) -> Floats:
+        return np.append(point[:-1], point[-1] / (self.scale or 1))
+
+    def note(self, length: float) -> None:
+        """Learn nothing from a short step: this penalty itself keeps the model curved."""
+
+    def value(self, point: Floats) -> float:
+        """Return the penalty."""
+        return float(np.square(self._weights(point)).sum() / 2)
+
+    def along(self, point: Floats, step: Floats) -> Floats:
+        """Return the penalty's first two derivatives along a step."""
+        change = self._weights(step)
+        return np.array([self._weights(point) @ change, change @ change])
+
+    def step(self, model: Quadratic, point: Floats, accuracy: float) -> tuple[Floats, float]:
+        """Return the step to the model's minimum, and the objective's rate of descent along it."""
+        w, b, give = point[:-1], point[-1], self.scale**2
+        # The intercept is solved for by hand, which leaves a spring on m·d.
+        softness = 1 / (1 + model.weight * give)
+        stiffness = model.weight * softness
+        tension = (model.weight * b - model.total) * softness
+        pull = np.append(-(model.gradient + w), tension)
+        if model.matrix is not None:
+            step = with_mean(inverse_of(model.matrix, 1), model.mean, stiffness)(pull)
+        else:
+            guess = with_mean(lambda v: v / (model.diagonal + 1), model.mean, stiffness)
+            # Near the optimum the pull's two parts cancel. Split it into parts that don't.
+            pull = guess(pull) * np.append(model.diagonal + 1, stiffness) if stiffness else pull
+            step = conjugate_gradients(
+                lambda v: np.append(model.times(v[:-1]) + v[:-1], stiffness * v[-1]),
+                guess,
+                pull,
+                accuracy,
+            )
+        descent = pull @ step + (model.total * give + b) ** 2 * softness / (give or 1)
+        step[-1] = give * (tension - stiffness * step[-1]) - b
+        return step, float(descent)

@@ -1,0 +1,108 @@
+"""Entries for the linear classifiers, on dense and sparse rows."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml_kernels.linear.labels import Labels
+from fastml_kernels.linear.perceptron import Rule, Schedule, learn
+from fastml_kernels.linear.svc import Objective, crammer_singer, one_against_rest
+from fastml_kernels.reference import linear as reference
+from fastml_kernels.registry.entry import Entry, blobs, labels_of, mostly_zeros
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+
+N_PASSES, PENALTIES = 3, (1e-3, 1e-3)
+# The references of the SVMs take thousands of steps, so their samples stop at this many rows.
+MOST_ROWS = 301
+# Each row's C is about this over the number of rows.
+TOTAL_C = 30.0
+
+
+class _Form(NamedTuple):
+    """How the rows come. With many columns, no Hessian is formed."""
+
+    name: str
+    n_columns: int
+    rows: Callable[..., Floats] = blobs
+    convert: Callable[[Floats], Matrix] = np.asarray
+
+    def labelled(self, n_classes: int, most_rows: float) -> Callable[..., tuple[Floats, Ints]]:
+        def sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Ints]:
+            X = self.rows(random, int(min(max(size, 3), most_rows)), self.n_columns, dtype)
+            return X, labels_of(random, X, n_classes)
+
+        return sample
+
+
+DENSE, SPARSE = _Form("dense", 21), _Form("sparse", 21, mostly_zeros, sparse.csr_array)
+WIDE, SPARSE_WIDE = _Form("wide", 351), SPARSE._replace(name="sparse_wide", n_columns=351)
+
+
+def _with_ones(X: Floats) -> Floats:
+    return np.column_stack([X, np.ones(len(X))])
+
+
+def _labels(codes: Ints) -> Labels:
+    return Labels(codes, (1 + np.arange(len(codes)) % 3) / len(codes), np.ones(codes.max() + 1))
+
+
+def _perceptron_entry(form: _Form) -> Entry:
+    def driver(X: Floats, codes: Ints) -> tuple[Floats, ...]:
+        labels, starts = Labels(codes, np.ones(len(X)), np.ones(2)), np.zeros((1, X.shape[1] + 1))
+        return tuple(
+            learn(form.convert(X), labels, starts, rule, Schedule(N_PASSES)).points[0]
+            for rule in (Rule(), Rule(1.0, 1.0, *PENALTIES))
+        )
+
+    def row_by_row(X: Floats, codes: Ints) -> tuple[Floats, ...]:
+        problem = _with_ones(X), 2.0 * codes - 1, N_PASSES
+        return reference.perceptron(*problem), reference.perceptron(*problem, *PENALTIES)
+
+    return Entry(f"perceptron.{form.name}", form.labelled(2, np.inf), driver, row_by_row, 1e-9)
+
+
+def _svc_entry(form: _Form, method: str, is_variant: bool = False) -> Entry:
+    """Compare objectives: under the L1 penalty, the best point need not be unique."""
+    is_squared, is_l1 = "hinge" not in method, "l1" in method
+    goal = Objective(TOTAL_C, is_squared, is_l1, tol=1e-8)
+
+    def objective(X: Floats, codes: Ints, point: Floats | None = None) -> float:
+        problem = _with_ones(X), 2.0 * codes - 1, TOTAL_C * _labels(codes).weights
+        point = reference.svc(*problem, is_squared, is_l1) if point is None else point
+        return reference.svc_objective(*problem, point, is_squared, is_l1)
+
+    def driver(X: Floats, codes: Ints) -> float:
+        seed = 0 if "dual" in method else None
+        return objective(
+            X, codes, one_against_rest(form.convert(X), _labels(codes), goal, seed).points[0]
+        )
+
+    name, sample = f"linear_svc.{form.name}.{method}", form.labelled(2, MOST_ROWS)
+    return Entry(name, sample, driver, objective, 1e-6, is_variant)
+
+
+def _crammer_singer_entry(form: _Form) -> Entry:
+    def objective(X: Floats, codes: Ints, W: Floats | None = None) -> float:
+        problem = _with_ones(X), codes, TOTAL_C * _labels(codes).weights
+        W = reference.crammer_singer(*problem) if W is None else W
+        return reference.crammer_singer_objective(*problem, W)
+
+    def driver(X: Floats, codes: Ints) -> float:
+        goal = Objective(TOTAL_C, tol=1e-8, max_iter=100_000)
+        return objective(X, codes, crammer_singer(form.convert(X), _labels(codes), goal, 0).points)
+
+    name, sample = f"linear_svc.{form.name}.crammer_singer", form.labelled(3, MOST_ROWS)
+    return Entry(name, sample, driver, objective, 1e-6, form is SPARSE)
+
+
+ENTRIES = [
+    *map(_perceptron_entry, [DENSE, SPARSE]),
+    *(_svc_entry(DENSE, method) for method in ("l2", "l2_hinge", "l1")),
+    _svc_entry(DENSE, "l1_hinge", is_variant=True),
+    *(_svc_entry(SPARSE, method) for method in ("l2", "l1")),
+    *(_svc_entry(SPARSE_WIDE, method) for method in ("l2", "l1", "dual", "dual_hinge")),
+    *(_svc_entry(WIDE, method, is_variant=True) for method in ("l2", "l1", "dual")),
+    *map(_crammer_singer_entry, [DENSE, SPARSE]),
+]

@@ -1,0 +1,1 @@
+"""Kernel machines: support vectors, the dual perceptron and Fisher's discriminant."""

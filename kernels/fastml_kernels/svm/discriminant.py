@@ -1,0 +1,157 @@
+"""Fisher's discriminant in a kernel's feature space.
+
+The directions w maximise wᵀ·S_between·w / wᵀ(S_within + λ·I)w. They span the same space as ridge
+regression on the classes (Zhang, Dai, Xu and Jordan, 2010). So with K centred, and Y orthonormal
+contrasts between the k classes,
+
+    A = (K + λ·I)⁻¹·Y,      YᵀKA = V·diag(ρ)·Vᵀ,      w = Σᵢ (A·V)[i]·φ(xᵢ)
+
+where each ρ is a direction's between-class share of its scatter. A comes from Cholesky's method
+if K fits in the cache, and otherwise from conjugate gradients, which never hold K.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.blas import single_threaded_blas
+from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.streams import stream
+from fastml_kernels.runtime.threads import checkpoint, spans
+from fastml_kernels.svm.expansion import expand
+from fastml_kernels.svm.gram import Gram, keeping
+
+# Conjugate gradients end when each residual is this share of its contrast.
+ACCURACY, MOST_STEPS = 1e-8, 1000
+# Rows whose low-rank matrix guides them. More save steps, but take n·rows² to prepare.
+MOST_LANDMARKS = 1000
+# A direction with less than this between-class share is rounding.
+LEAST_SHARE = 1e-9
+ROWS_AT_ONCE = 256
+
+
+class Discriminant(NamedTuple):
+    """Coordinates K·coefficients + intercepts, in which each class spreads by about 1."""
+
+    coefficients: Floats
+    intercepts: Floats
+    centres: Floats  # of the classes
+    ratios: Floats  # between-class over within-class scatter, falling
+    converged: bool
+
+
+def _part(gram: Gram, rows: Ints, columns: Ints, n_threads: int) -> Floats:
+    out = np.empty((len(rows), len(columns)))
+    gram.columns(columns)(rows, keeping(out, len(columns)), n_threads)
+    return out
+
+
+def _times(gram: Gram, V: Floats, n_threads: int) -> Floats:
+    return expand(gram, sparse.csr_array(V), None, n_jobs=n_threads)
+
+
+def _centred(V: Floats) -> Floats:
+    return V - V.mean(axis=0)
+
+
+def _centred_matrix(gram: Gram, n_rows: int, n_threads: int) -> Floats:
+    K = _part(gram, np.arange(n_rows), np.arange(n_rows), n_threads)
+    K -= K.mean(axis=0)
+    K -= K.mean(axis=1, keepdims=True)
+    return K
+
+
+def _ridge(alpha: float, trace: float) -> float:
+    return alpha * abs(trace) or 1.0
+
+
+def _solve_whole(gram: Gram, Y: Floats, alpha: float, n_threads: int) -> Floats:
+    K = _centred_matrix(gram, len(Y), n_threads)
+    ridge = _ridge(alpha, K.trace())
+    np.fill_diagonal(K, K.diagonal() + ridge)
+    factor, failed = linalg.lapack.dpotrf(K.T, overwrite_a=True)
+    if not failed:
+        return linalg.lapack.dpotrs(factor, Y)[0]
+    # An indefinite kernel has a feature space only along its positive eigenvectors.
+    values, vectors = linalg.eigh(_centred_matrix(gram, len(Y), n_threads), overwrite_a=True)
+    return vectors @ (((values > 0) / (np.abs(values) + ridge))[:, None] * (vectors.T @ Y))
+
+
+def _low_rank(gram: Gram, n_rows: int, rank: int, n_threads: int) -> Floats:
+    """Return G with GᵀG near the centred K: Nyström's approximation, from random rows."""
+    landmarks = stream(0).choice(n_rows, rank, replace=False)
+    G = _part(gram, landmarks, np.arange(n_rows), n_threads)
+    values, vectors = linalg.eigh(G[:, landmarks])
+    is_sound = values > 1e-10 * np.abs(values).max()
+    whitening = (vectors * is_sound / np.sqrt(np.where(is_sound, values, 1))).T
+    for cut in spans(n_rows, 4 * ROWS_AT_ONCE):
+        checkpoint()
+        G[:, cut] = whitening @ G[:, cut]
+    G -= G.mean(axis=1, keepdims=True)
+    return G
+
+
+def _solve_by_steps(
+    gram: Gram, Y: Floats, alpha: float, limits: tuple[float, int], verbose: int
+) -> tuple[Floats, bool]:
+    (cache_bytes, n_threads), n_rows = limits, len(Y)
+    blocks = (np.arange(cut.start, cut.stop) for cut in spans(n_rows, ROWS_AT_ONCE // 4))
+    trace = sum(_part(gram, rows, rows, 1).trace() for rows in blocks)
+    ridge = _ridge(alpha, trace - _times(gram, np.ones((n_rows, 1)), n_threads).mean())
+    G = _low_rank(
+        gram, n_rows, int(np.clip(cache_bytes / 8 / n_rows, 1, MOST_LANDMARKS)), n_threads
+    )
+    small = ridge * np.eye(len(G))
+    for cut in spans(n_rows, 4 * ROWS_AT_ONCE):
+        small += G[:, cut] @ G[:, cut].T
+    inverse = linalg.pinvh(small)
+
+    A, residual, direction, size = np.zeros_like(Y), Y.copy(), np.zeros_like(Y), np.ones(Y.shape[1])
+    with progress("KernelDiscriminantAnalysis", MOST_STEPS, verbose) as advance:
+        for _ in range(MOST_STEPS):
+            live = np.linalg.norm(residual, axis=0) > ACCURACY
+            if not live.any():
+                return A, True
+            guess = residual - G.T @ (inverse @ (G @ residual))
+            before, size = size, np.where(live, (residual * guess).sum(axis=0), 1)
+            direction = _centred(guess + size / before * direction) * live
+            change = _centred(_times(gram, direction, n_threads)) + ridge * direction
+            curvature = np.where(live, (direction * change).sum(axis=0), 1)
+            if not (curvature > 0).all():
+                break
+            A, residual = A + size / curvature * direction, residual - size / curvature * change
+            advance(1)
+    return A, False
+
+
+def discriminate(
+    gram: Gram, codes: Ints, alpha: float, limits: tuple[float, int], verbose: int = 0
+) -> Discriminant:
+    """Return the k − 1 directions. λ is `alpha` times the total scatter.
+
+    `limits` is the cache's bytes and the threads.
+    """
+    (cache_bytes, n_threads), n_rows, counts = limits, len(codes), np.bincount(codes)
+    with single_threaded_blas:
+        roots = np.sqrt(counts)
+        contrasts = linalg.null_space(roots[None]) / roots[:, None]
+        Y, converged = contrasts[codes], True
+        if 8 * n_rows**2 <= cache_bytes:
+            with progress("KernelDiscriminantAnalysis", 1, verbose) as advance:
+                A = _solve_whole(gram, Y, alpha, n_threads)
+                advance(1)
+        else:
+            A, converged = _solve_by_steps(gram, Y, alpha, limits, verbose)
+        outputs = _times(gram, A := _centred(A), n_threads)
+        mean, shared = outputs.mean(axis=0), Y.T @ _centred(outputs)
+        shares, V = linalg.eigh((shared + shared.T) / -2)
+        shares = np.clip(-shares, 0, 1 - 1e-15) * (-shares > LEAST_SHARE)
+        V *= np.sqrt(n_rows * (shares > 0) / np.where(shares, shares * (1 - shares), 1))
+        centres = contrasts @ shared @ V
+        # Later classes lie on the positive side, by weights that no symmetry of the data will tie.
+        signs = np.where(np.sqrt(np.arange(len(counts)) + 2) @ _centred(centres) < 0, -1, 1)
+        A, mean = A @ V * signs, mean @ V * signs
+    offsets = [gram.offset(np.arange(n_rows), column) for column in A.T]
+    return Discriminant(A, -mean - offsets, centres * signs, shares / (1 - shares), converged)
