@@ -27,7 +27,7 @@ WAIVERS = {
     cluster.MiniBatchKMeans: weight_equivalence(DRAWS),
     linear_model.KernelPerceptron: {
         **weight_equivalence(ORDER),
-        "check_class_weight_classifiers": "With the RBF kernel it goes on until even the light rows are right.",
+        "check_class_weight_classifiers": "With RBF, even the light rows end up right.",
     },
     linear_model.Perceptron: weight_equivalence(ORDER),
     svm.SVC: weight_equivalence(SCALE),

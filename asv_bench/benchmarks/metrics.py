@@ -1,4 +1,4 @@
-"""Distances to 2,000 rows. The score is their mean."""
+"""Distances and kernel values to 2,000 rows. The score is their mean."""
 
 from fastml import metrics
 
@@ -18,3 +18,10 @@ class PairwiseDistances(Suite):
 
     def score(self, distances):
         return distances.mean()
+
+
+class PairwiseKernels(PairwiseDistances):
+    params = ([2000, 20_000], ["linear", "rbf", "laplacian"])
+
+    def run(self):
+        return metrics.pairwise_kernels(self.X, self.X[:2000], self.metric)

@@ -9,6 +9,9 @@ import time
 MODELS = {
     "kmeans": ("cluster", "KMeans(8, random_state=0)"),
     "knn": ("neighbors", "KNeighborsClassifier()"),
+    "svc": ("svm", "SVC()"),
+    "linear-svc": ("svm", "LinearSVC()"),
+    "perceptron": ("linear_model", "Perceptron()"),
 }
 PROGRAM = """
 import numpy as np

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from asv_bench.benchmarks import startup
 from asv_bench.race.chart import draw
-from asv_bench.race.jobs import JOBS
+from asv_bench.race.jobs import JOBS, LONG_JOBS
 
 
 def enter(job, contestant):
@@ -61,7 +61,8 @@ def main():
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(known))
     parser.add_argument("--chart", type=Path, help="where to draw the ratios")
     options = parser.parse_args()
-    jobs = " ".join(options.jobs).replace(",", " ").lower().split() or known
+    jobs = " ".join(options.jobs).replace(",", " ").lower().split()
+    jobs = jobs or [job for job in known if job not in LONG_JOBS]
     if unknown := sorted(set(jobs) - set(known)):
         parser.error(f"no job is named {unknown[0]!r}. The jobs are: {', '.join(known)}")
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would slow the peers

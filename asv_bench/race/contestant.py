@@ -10,6 +10,8 @@ from asv_bench.race.jobs import JOBS
 
 # Runs go on for about this many seconds. The best counts, which leaves compiling out.
 FEWEST_RUNS, MOST_RUNS, SECONDS = 2, 7, 15
+# A first run that takes longer than any compiling does is not repeated.
+LONG_RUN = 60
 
 
 def measure(job, contestant):
@@ -23,6 +25,8 @@ def measure(job, contestant):
         start = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - start)
+        if times[0] > LONG_RUN:
+            break
     return {"seconds": min(times), "quality": float(quality(result))}
 
 

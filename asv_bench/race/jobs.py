@@ -10,8 +10,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+from sklearn.metrics.pairwise import rbf_kernel
 
-from asv_bench.benchmarks._data import blobs, fashion_mnist, real_table
+from asv_bench.benchmarks._data import blobs, fashion_mnist, real_table, sms_spam, table
 
 SCIKIT_LEARN = {"scikit-learn": "sklearn"}
 WITH_INTELEX = {**SCIKIT_LEARN, "intelex": "sklearnex"}
@@ -76,6 +78,48 @@ def manhattan(find):
     return lambda: measure(X[:8000], X[8000:], metric="manhattan"), np.mean
 
 
+def fit(load, path, judge, find, **settings):
+    X, y, *held_out = load()
+    model = find(path)(**settings)
+    return lambda: model.fit(X, y), lambda model: judge(model, X, y, *held_out)
+
+
+def dual_objective(model, X, y, *_):
+    """Return the dual objective of one RBF machine, from its coefficients alone."""
+    rows, beta = X[model.support_], sparse.csr_array(model.dual_coef_).toarray()[0]
+    variance = (X.multiply(X).mean() - X.mean() ** 2) if sparse.issparse(X) else X.var()
+    square = sum(
+        beta[start : start + 1000]
+        @ rbf_kernel(rows[start : start + 1000], rows, 1 / (X.shape[1] * variance))
+        @ beta
+        for start in range(0, len(beta), 1000)
+    )
+    if hasattr(model, "classes_"):
+        return np.abs(beta).sum() - square / 2
+    return beta @ y[model.support_] - model.epsilon * np.abs(beta).sum() - square / 2
+
+
+def squared_hinge_objective(model, X, y):
+    w, b = model.coef_[0], model.intercept_[0]
+    return (w @ w + b * b) / 2 + np.square(np.maximum(0, 1 - (2 * y - 1) * (X @ w + b))).sum()
+
+
+def accuracy(model, *data):
+    """Return the accuracy on the held-out rows, or on the training rows if there are none."""
+    return np.mean(model.predict(data[-2]) == data[-1])
+
+
+def svc_predict(find):
+    X, y = table(20_000, 32)
+    model = find("svm.SVC")().fit(X[:16_000], y[:16_000])
+    return lambda: model.predict(X[16_000:]), lambda found: np.mean(found == y[16_000:])
+
+
+def kernel_machine(load, name="SVC", judge=dual_objective, **settings):
+    quality = judge.__name__.replace("_", " ")
+    return job(fit, load, f"svm.{name}", judge, quality=quality, peers=WITH_INTELEX, **settings)
+
+
 def job(function, *arguments, quality, peers, **settings):
     return Job(functools.partial(function, *arguments, **settings), quality, peers)
 
@@ -105,6 +149,32 @@ JOBS = {
         quality="distance",
         peers={**SCIKIT_LEARN, "SciPy": "asv_bench.race.scipy_models"},
     ),
+    "svc": kernel_machine(functools.partial(table, 20_000, 32)),
+    "svc-real": kernel_machine(REAL["letter"][0], judge=accuracy, C=10),
+    "svc-predict": job(svc_predict, quality="accuracy", peers=WITH_INTELEX),
+    "svr": kernel_machine(functools.partial(table, 15_000, 16, classes=False), "SVR"),
+    "linear-svc": job(
+        fit,
+        functools.partial(table, 500_000, 64),
+        "svm.LinearSVC",
+        squared_hinge_objective,
+        quality="objective",
+        peers=SCIKIT_LEARN,
+    ),
+    "perceptron": job(
+        fit,
+        functools.partial(table, 1_000_000, 32),
+        "linear_model.Perceptron",
+        accuracy,
+        quality="accuracy",
+        peers=SCIKIT_LEARN,
+        max_iter=5,
+        tol=None,
+    ),
+    "svc-magic": kernel_machine(functools.partial(real_table, "magic")),
+    "svc-shuttle": kernel_machine(functools.partial(real_table, "shuttle"), judge=accuracy),
+    "svc-sms": kernel_machine(sms_spam),
+    "svc-100k": kernel_machine(functools.partial(table, 100_000, 32)),
     **{
         f"kmeans-{name}": job(
             rounds_from_given_centres, load, k, quality="inertia", peers=WITH_INTELEX
@@ -118,3 +188,5 @@ JOBS = {
         for name, (load, _) in REAL.items()
     },
 }
+# The peers take many minutes on these, so they run only when named.
+LONG_JOBS = {"svc-100k"}

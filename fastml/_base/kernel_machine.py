@@ -132,7 +132,8 @@ class KernelMachine(Estimator):
     def _limits(self) -> tuple[float, int]:
         return self._cache_bytes, thread_count(self.n_jobs)
 
-    def _keep_support(self, support: Ints) -> None:
+    def _keep_support(self, gram: Any, support: Ints) -> None:
+        """Keep only these training rows. The coefficients and intercepts must be set."""
         self.support_ = support.astype(np.int32)
         X = vars(self).get("_vectors")
         if sparse.issparse(X):
@@ -141,6 +142,11 @@ class KernelMachine(Estimator):
             self._vectors = np.empty((len(support), X.shape[1]))
             for cut in spans(len(support), CACHED_VALUES / X.shape[1]):
                 self._vectors[cut] = X[support[cut]]
+        if self._function["name"] == "linear" and self._is_balanced:
+            # The fit was about an origin. That may be huge, so take it off with the very same w.
+            terms = sparse.csr_array(self._coefficients())
+            weights = sparse.csr_array(linear_weights(self._vectors, terms, is_balanced=True))
+            self.intercept_ = self.intercept_ - weights @ gram.origin
 
     def _coefficients(self) -> Matrix:
         """Return the coefficients as (n_vectors, n_outputs), dense or sparse."""

@@ -21,9 +21,9 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 SCALING_ADVICE = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
 
 
-def warn_unconverged(problem: str, stacklevel: int = 4) -> None:
+def warn_unconverged(problem: str, stacklevel: int = 4, more: str = "") -> None:
     """Warn the caller of `fit` that it stopped early, and advise scaling the columns."""
-    warnings.warn(f"{problem} {SCALING_ADVICE}", ConvergenceWarning, stacklevel=stacklevel)
+    warnings.warn(f"{problem} {SCALING_ADVICE}{more}", ConvergenceWarning, stacklevel=stacklevel)
 
 
 def check_products(largest: float) -> None:

@@ -126,7 +126,7 @@ class KernelDiscriminantAnalysis(
         self.dual_coef_, self.intercept_ = found.coefficients.T.copy(), found.intercepts
         self.centroids_, self.eigenvalues_ = found.centres, found.ratios
         self.priors_ = np.bincount(codes) / len(codes)
-        self._keep_support(np.arange(self._n_rows))
+        self._keep_support(gram, np.arange(self._n_rows))
         if not found.converged:
             warn_unconverged(
                 "Conjugate gradients did not converge, and the kernel may be indefinite. "

@@ -142,7 +142,7 @@ class KernelPerceptron(AgainstRest, KernelMachine):
             found.points[:, -1].copy(),
         )
         self.n_updates_, self.n_iter_ = found.n_updates, found.n_passes
-        self._keep_support(support)
+        self._keep_support(gram, support)
         if not found.converged:
             warn_unconverged(f"{UNSEPARATED.format(self.n_iter_)} Raise max_iter.")
         return self

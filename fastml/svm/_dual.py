@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from scipy import sparse
 
@@ -10,7 +10,8 @@ from fastml._base import params
 from fastml._base.kernel_machine import KernelMachine
 from fastml._base.linear import warn_unconverged
 from fastml._base.state import Rows, Value
-from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.svm.gram import Gram
 from fastml_kernels.svm.solver import Settings, Solution
 
 
@@ -36,6 +37,7 @@ class SupportVectorMachine(KernelMachine):
     }
     _derived: ClassVar[tuple[str, ...]] = (*KernelMachine._derived, "shape_fit_")
 
+    C: float
     tol: float
     shrinking: bool
     max_iter: int
@@ -43,21 +45,28 @@ class SupportVectorMachine(KernelMachine):
     def _settings(self) -> Settings:
         return Settings(float(self.tol), int(self.max_iter), bool(self.shrinking), *self._limits)
 
-    def _publish(self, support: Any, coefficients: Floats, solutions: Sequence[Solution]) -> None:
-        self._keep_support(support)
+    def _publish(
+        self, gram: Gram, support: Ints, coefficients: Floats, solutions: Sequence[Solution]
+    ) -> None:
         is_sparse = sparse.issparse(vars(self).get("_vectors"))
         self.dual_coef_ = sparse.csr_array(coefficients) if is_sparse else coefficients
-        self.fit_status_ = int(not all(s.converged and s.separable for s in solutions))
+        self._keep_support(gram, support)
+        self.fit_status_ = int(any(s.was_held or not s.converged for s in solutions))
         if not self.fit_status_:
             return
-        if not all(solution.separable for solution in solutions):
-            warn_unconverged("No hard margin fits these rows: give C a finite value.", 5)
+        if any(solution.was_held for solution in solutions):
+            too_large = "C is too large for float64 with a kernel of this size: lower it."
+            is_hard = math.isinf(self.C)
+            warn_unconverged(
+                "No hard margin fits these rows: give C a finite value." if is_hard else too_large,
+                5,
+            )
             return
         violation = max(solution.violation for solution in solutions)
         warn_unconverged(
-            f"Solver terminated early (max_iter={self.max_iter}), with the KKT conditions violated "
-            f"by {violation:.3g}. Lower C, or set a higher max_iter.",
+            f"Solver terminated early (max_iter={self.max_iter}). ",
             5,
+            f" Or lower C, or set a higher max_iter. The KKT violation is {violation:.3g}.",
         )
 
     def _derive(self) -> None:

@@ -206,7 +206,7 @@ default="rbf"
         self.kkt_violation_ = np.array([solution.violation for solution in solutions])
         if seed is not None:
             self._sigmoids = np.array([machine.sigmoid for machine in machines])
-        self._publish(support, coefficients, solutions)
+        self._publish(gram, support, coefficients, solutions)
         return self
 
     @property

@@ -106,7 +106,7 @@ class SVR(RegressorMixin, SupportVectorMachine):
         self.intercept_, self.n_iter_ = np.array([found.intercept]), found.n_steps
         self.margin_, self.kkt_violation_ = margin(found), found.violation
         self.dual_objective_ = -found.objective
-        self._publish(support, found.beta[None], [found])
+        self._publish(gram, support, found.beta[None], [found])
         return self
 
     def _coefficients(self) -> Matrix:

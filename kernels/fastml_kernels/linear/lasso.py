@@ -17,7 +17,7 @@ from fastml_kernels.runtime.threads import checkpoint
 
 # The model may be flat along a column, so it gets a share of the curvature of all the rows.
 # The share falls after a whole step and rises after a short one, as in Levenberg and Marquardt.
-LEAST_DAMPING, FIRST_DAMPING, EASING = 1e-9, 1e-6, 0.2
+LEAST_DAMPING, FIRST_DAMPING, EASING = 1e-12, 1e-6, 0.2
 # Turns of coordinate sweeps and solves on a formed Hessian, and the most of each in one turn.
 MOST_TURNS, SWEEPS_PER_TURN, SOLVES_PER_TURN = 20, 20, 20
 MOST_SWEEPS = 200

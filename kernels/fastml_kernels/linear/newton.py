@@ -28,8 +28,8 @@ class Newton:
     def __init__(
         self, data: DataTerm, penalty: Ridge | Lasso, start: Floats, max_iter: int, advance: Advance
     ) -> None:
-        self.data, self.point, self.n_steps = data, start, 0
-        self._penalty, self._modeller = penalty, Modeller(data)
+        self.data, self.point, self.n_steps, self.objective = data, start, 0, np.inf
+        self.penalty, self._modeller = penalty, Modeller(data)
         self._max_iter, self._advance = max_iter, advance
 
     def _length(self, loss: Any, step: Floats, descent: float) -> float:
@@ -37,7 +37,7 @@ class Newton:
         low, high, length = 0.0, 1.0, 1.0
         for _ in range(MOST_TRIALS):
             place = self.point + length * step
-            slope, curvature = self.data.along(loss, length) + self._penalty.along(place, step)
+            slope, curvature = self.data.along(loss, length) + self.penalty.along(place, step)
             low, high = (length, high) if slope < 0 else (low, length)
             if abs(slope) < FLAT * descent or high - low < FLAT * high:
                 break
@@ -45,17 +45,22 @@ class Newton:
             length = guess if low < guess < high else np.sqrt(low * high) if low else high / 8
         return length if slope < FLAT * descent else low
 
-    def minimise(self, loss: Any, tol: float) -> bool:
-        """Return whether the gradient, measured by the Hessian, fell to `tol` of its size."""
+    def minimise(self, loss: Any, tol: float, shortest: float = 0) -> bool:
+        """Return whether the gradient, measured by the Hessian, fell to `tol` of its size.
+
+        It gives up after a step of which less than the share `shortest` could be taken.
+        """
 
         def go(point: Floats, starts_step: bool = False) -> tuple[Any, float]:
             slope = self.data.evaluate(loss, point[:-1], point[-1], starts_step)
-            return slope, slope.loss + self._penalty.value(point)
+            self.objective = slope.loss + self.penalty.value(point)
+            return slope, self.objective
 
         (slope, objective), first, last = go(self.point), 0.0, np.inf
         while self.n_steps < self._max_iter:
             accuracy = np.clip((last / first) ** 0.25 if first else np.inf, FINEST, ROUGHEST)
-            step, descent = self._penalty.step(self._modeller.at(slope), self.point, accuracy)
+            step, descent = self.penalty.step(self._modeller.at(slope), self.point, accuracy)
+            descent = min(descent, 2 * objective)  # a flat model may promise more than there is
             self.n_steps, first = self.n_steps + 1, first or descent
             self._advance(1)
             if not np.isfinite(descent):
@@ -75,7 +80,9 @@ class Newton:
                 length = self._length(loss, step, descent)
                 slope, objective = go(self.point + length * step)
             self.point = self.point + length * step
-            self._penalty.note(length)
+            self.penalty.note(length)
             if is_close or (objective >= before and ROUNDING < descent / objective < NOISE):
                 return True
+            if length < shortest:
+                break
         return False

@@ -3,6 +3,9 @@
 Newton's method solves the squared hinge directly. The hinge has a corner, so it goes by the method
 of multipliers: round the corner, solve, and shift each row's corner to where its α says it belongs.
 That ends at the hinge's own optimum, though the corners stay round.
+
+Where the classes are far apart for their C, any corner is sharp, and each step finds only one more
+support vector. A much rounder loss finds them all at once, and is then sharpened by stages.
 """
 
 from typing import NamedTuple
@@ -28,9 +31,13 @@ from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import parallel_map, thread_count
 
 # The rounded corner's width: at first, the share that each round keeps, and at the least.
-# Narrower corners need fewer rounds, but more Newton steps in each.
-WIDEST, NARROWING, NARROWEST = 1.0, 0.3, 1e-3
-ROUND_TOL = 1e-3
+# Narrower corners need fewer rounds, but more Newton steps in each. The first holds every row
+# at w = 0, so the first step is least squares.
+WIDEST, NARROWING, NARROWEST = 2.0, 0.25, 1e-3
+ROUND_TOL, FINEST_MARGIN = 1e-3, 1e-10
+# A step that is cut this short has met a sharp corner. Softer losses are then solved this roughly,
+# each with this share of the last one's width.
+SHORT_STEP, SOFT_TOL, SOFT_NARROWING = 0.1, 0.1, 0.1
 # Dual descent that has taken this many passes is on badly scaled data, and hands over to Newton.
 MOST_PASSES = 200
 # Rows in another order or dtype are converted once, if that takes at most this share of memory.
@@ -60,20 +67,49 @@ class Fit(NamedTuple):
     converged: bool
 
 
+def _softest(newton: Newton) -> float:
+    """Return the width of corner at which a tenth of the margin would hold up the present point."""
+    weight, (n_rows, n_columns) = (
+        sum(newton.data.each_state(lambda s: s.weights.sum())),
+        newton.data.source.shape,
+    )
+    return (
+        0.1
+        * weight
+        * min(1, n_columns / n_rows)
+        / (2 * newton.penalty.value(newton.point) or np.inf)
+    )
+
+
+def _squared(newton: Newton, tol: float) -> bool:
+    """Minimise the squared hinge."""
+    if newton.minimise(SQUARED_HINGE, tol, SHORT_STEP):
+        return True
+    width = _softest(newton)
+    while width > 2 * SQUARED_HINGE.width:
+        newton.minimise(SQUARED_HINGE._replace(width=width), SOFT_TOL)
+        width *= SOFT_NARROWING
+    return newton.minimise(SQUARED_HINGE, tol)
+
+
 def _by_multipliers(newton: Newton, tol: float) -> bool:
     """Minimise the hinge. A row's target is sign·(1 + width·α / C)."""
     width = WIDEST
+    if not newton.minimise(Hinge(width, 1.0), ROUND_TOL, SHORT_STEP):
+        width = max(width, _softest(newton))
     while newton.minimise(Hinge(width, 1.0), ROUND_TOL):
         following = max(NARROWEST, width * NARROWING)
 
-        def shift(state: PerRow, old: float = width, new: float = following) -> float:
+        def shift(state: PerRow, old: float = width, new: float = following) -> tuple[float, float]:
             signs = np.sign(state.targets)
             shifted = np.clip(signs * (state.targets - state.outputs), 0, old)
             violations = np.abs(shifted - (np.abs(state.targets) - 1))
             state.targets[:] = signs * (1 + shifted * (new / old))
-            return violations.max(initial=0, where=state.weights > 0)
+            return violations.max(initial=0, where=state.weights > 0), state.weights @ violations
 
-        if max(newton.data.each_state(shift)) <= max(tol, 1e-11):
+        worst, gaps = zip(*newton.data.each_state(shift), strict=True)
+        # Where the classes are far apart, even slight violations may be most of the objective.
+        if max(worst) <= (tol if sum(gaps) <= tol * newton.objective else 0) + FINEST_MARGIN:
             return True
         width = following
     return False
@@ -86,7 +122,7 @@ def _by_newton(
     newton = Newton(data, penalty, start, goal.max_iter, advance)
     if goal.is_squared:
         # As in LIBLINEAR, a rare class tightens the tolerance: it is little of the gradient.
-        converged = newton.minimise(SQUARED_HINGE, goal.tol * balance)
+        converged = _squared(newton, goal.tol * balance)
     else:
         converged = _by_multipliers(newton, goal.tol)
     data.close()

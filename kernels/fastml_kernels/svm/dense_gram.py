@@ -144,16 +144,13 @@ class DenseGram:
         gather(self.points(chosen), rows)
         return rows
 
-    def combine(self, chosen: Ints, weights: Floats) -> Floats:
+    def _combine(self, chosen: Ints, weights: Floats) -> Floats:
         """Return Σ weights[r]·(x − origin), over the chosen rows."""
         total = np.zeros(len(self.origin))
         for cut in spans(len(chosen), FEWEST_ROWS):
             rows = self._rows(chosen[cut])[: cut.stop - cut.start, :-1]
             total += np.einsum("i,ij->j", weights[cut], rows)
         return total
-
-    def offset(self, rows: Ints, weights: Floats) -> float:
-        return float((self.combine(rows, weights) * self.origin).sum()) if self.is_linear else 0.0
 
     def columns(self, chosen: Ints, others: Matrix | None = None) -> Columns:
         points = self.points(chosen, None if others is None else working(dense(others)))
@@ -176,7 +173,7 @@ class DenseGram:
         def pour_rows(which: Ints, sink: Sink, n_threads: int) -> None:
             if self.is_linear and not sink.kept.size:
                 rows = padded_rows((1, X.shape[1]), self.dtype)
-                rows[0, :-1], rows[0, -1] = self.combine(which, sink.weights), 0
+                rows[0, :-1], rows[0, -1] = self._combine(which, sink.weights), 0
                 return sweep(
                     rows, Sink(np.ones(1), sink.sums, sink.slots[:1], sink.kept), n_threads
                 )

@@ -153,5 +153,4 @@ def discriminate(
         # Later classes lie on the positive side, by weights that no symmetry of the data will tie.
         signs = np.where(np.sqrt(np.arange(len(counts)) + 2) @ _centred(centres) < 0, -1, 1)
         A, mean = A @ V * signs, mean @ V * signs
-    offsets = [gram.offset(np.arange(n_rows), column) for column in A.T]
-    return Discriminant(A, -mean - offsets, centres * signs, shares / (1 - shares), converged)
+    return Discriminant(A, -mean, centres * signs, shares / (1 - shares), converged)

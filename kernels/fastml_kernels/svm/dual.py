@@ -10,9 +10,14 @@ is optimal when no raise costs less than some lowering saves (the KKT conditions
 is by how much one does, and −b lies between the two.
 """
 
+import math
 from typing import NamedTuple
 
 from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.compilation import inline
+
+# Slopes that differ by less than this share of the tolerance may count as equal.
+BLUR = 2.0**-10
 
 
 class Dual(NamedTuple):
@@ -28,3 +33,13 @@ class Dual(NamedTuple):
     def part(self, which: Ints) -> "Dual":
         """Return a copy of the problem in which only these variables may move."""
         return Dual._make([*(array[which] for array in self[:-1]), self.epsilon])
+
+
+@inline
+def blur_for(tol: float) -> float:
+    """Return the number whose addition rounds slopes to at most `BLUR` times `tol`.
+
+    Slopes that are equal but for rounding then tie. So dense, sparse and precomputed forms of one
+    problem take the same steps, and end at the same β.
+    """
+    return 1.5 * 2.0**52 * BLUR * 2.0 ** math.floor(math.log2(tol))

@@ -74,9 +74,6 @@ class Gram(Protocol):
     def columns(self, chosen: Ints, others: Matrix | None = None) -> Columns:
         """Return the columns of the chosen rows: of these same rows, or of `others`."""
 
-    def offset(self, rows: Ints, weights: Floats) -> float:
-        """Return by how much centring has lowered Σ weights[r]·K(row r, x), if Σ weights = 0."""
-
     def rough(self) -> "Gram | None":
         """Return the same matrix in float32, if that is quicker and close."""
 

@@ -77,23 +77,22 @@ class _ListedGram:
     def error(self) -> float:
         return ROUNDING * self.largest
 
-    def offset(self, rows: Ints, weights: Floats) -> float:
-        return 0.0
-
     def rough(self) -> None:
         return None
 
 
 class SparseGram(_ListedGram):
-    """The `Gram` of CSR rows. With `centre`, the linear kernel is about a point near them."""
+    """The `Gram` of CSR rows. With `centre`, the linear kernel is about `origin`."""
 
     def __init__(self, function: KernelFunction, X: Matrix, centre: bool = False) -> None:
         self._function, self._X, self._is_linear = function, X, function.name == "linear"
         # Among themselves the rows need only the columns that they use, and may be moved.
         used, columns = np.unique(X.indices, return_inverse=True)
         own = sparse.csr_array((X.data, columns, X.indptr), (X.shape[0], max(1, len(used))), float)
-        self._origin = sparse_origin(own) * (function.is_radial or (centre and self._is_linear))
-        self._own = shifted(own, self._origin)
+        origin = sparse_origin(own) * (function.is_radial or (centre and self._is_linear))
+        self._own, self.origin = shifted(own, origin), np.zeros(X.shape[1] * self._is_linear)
+        if self._is_linear:
+            self.origin[used] = origin[: len(used)]
         with np.errstate(over="ignore"):
             self.largest = check_size(function.largest(self._own.power(2).sum(axis=1).max()))
         n_pairs = float(np.square(np.bincount(columns) / X.shape[0]).sum())
@@ -109,20 +108,17 @@ class SparseGram(_ListedGram):
     def _queries(self) -> Prepared:
         return prepare(self._function.metric, self._X)
 
-    def offset(self, rows: Ints, weights: Floats) -> float:
-        return float(((weights @ self._own[rows]) * self._origin).sum()) if self._is_linear else 0.0
-
     def columns(self, chosen: Ints, others: Matrix | None = None) -> Columns:
-        metric, queries = (
-            self._function.metric,
-            self._own_queries if others is None else self._queries,
-        )
-        index = functools.cache(
-            lambda: InvertedRows(
-                metric, queries.part(chosen) if others is None else csr_of(others[chosen])
-            )
-        )
-        own_rows = functools.cache(lambda: self._own[chosen])
+        queries = self._own_queries if others is None else self._queries
+
+        @functools.cache
+        def index() -> InvertedRows:
+            Y = queries.part(chosen) if others is None else csr_of(others[chosen])
+            return InvertedRows(self._function.metric, Y)
+
+        @functools.cache
+        def own_rows() -> Matrix:
+            return self._own[chosen]
 
         def pour_rows(which: Ints, sink: Sink, n_threads: int) -> None:
             if self._is_linear and others is None and not sink.kept.size:

@@ -31,10 +31,10 @@ class Machine(NamedTuple):
     sigmoid: tuple[float, float] | None = None
 
 
-def _machine(gram: Gram, rows: Ints, solution: Solution, base: float = 0.0) -> Machine:
+def _machine(rows: Ints, solution: Solution, base: float = 0.0) -> Machine:
     used = np.flatnonzero(solution.beta)
     support, beta = rows[used], solution.beta[used]
-    intercept = solution.intercept + base - gram.offset(support, beta)
+    intercept = solution.intercept + base
     return Machine(support, solution._replace(beta=beta, intercept=intercept))
 
 
@@ -56,7 +56,7 @@ def regress(
     base, bounds = float(np.median(y[rows])), (-limits[rows], limits[rows])
     with progress("SVR", BAR, verbose, "%") as advance:
         solution = solve(gram, rows, y[rows] - base, bounds, epsilon, settings, advance)
-    return _machine(gram, rows, solution, base)
+    return _machine(rows, solution, base)
 
 
 def _separate(
@@ -103,14 +103,14 @@ def classify(
         signs = np.repeat([1.0, -1.0], [len(side) for side in pairs[number]])
         solution = _separate(gram, rows, signs, limits, settings, advance)
         if seed is None:
-            return _machine(gram, rows, solution)
+            return _machine(rows, solution)
         outputs = np.empty(len(rows))
         for train, test in folds(signs, stream(seed, number)):
             part = _separate(gram, rows[train], signs[train], limits, settings, advance)
             outputs[test] = product(gram, rows[train], part.beta, rows[test], settings.n_threads)
             outputs[test] += part.intercept
         sigmoid = fit_sigmoid(outputs, signs, weights[rows])
-        return _machine(gram, rows, solution)._replace(sigmoid=sigmoid)
+        return _machine(rows, solution)._replace(sigmoid=sigmoid)
 
     n_problems = len(pairs) * (1 if seed is None else 1 + N_FOLDS)
     with progress("SVC", BAR * n_problems, verbose, "%") as advance:

@@ -18,9 +18,8 @@ from fastml_kernels.svm.working_set import Choice, choose, new_choice, survey
 # A working set has a share of the variables, and room for the free ones, within these limits.
 # Larger sets need fewer rounds; smaller ones make each step cheaper and waste fewer rows.
 SMALLEST_SET, LARGEST_SET, SHARE, ROOM_FOR_FREE = 64, 1024, 16, 1.5
-# A problem is its own working set if it is little larger than that, or has this few rows, or its
-# whole matrix costs this little.
-WHOLE_ROWS, WHOLE_COST = 256, 2.0**23
+# A problem is its own working set if it is little larger than that, or has this few rows.
+WHOLE_ROWS = 384
 # A round ends when its violation is this share of the problem's, or after this many steps for each
 # member. Going further polishes what the next round undoes.
 ROUND_GAIN, ROUND_STEPS = 0.1, 10
@@ -80,7 +79,7 @@ def _list_changes(dual: Dual, members: Ints, local: Local, changes: Changes) -> 
 
 @kernel
 def _take_gradients(dual: Dual, members: Ints, local: Local) -> None:
-    """SMO's own gradients keep its ties exact, so that rounding does not steer the next round."""
+    """SMO has the members' gradients up to date, whether or not their rows were added."""
     for t, member in enumerate(members):
         dual.gradient[member] = local.gradient[t]
 
@@ -91,7 +90,6 @@ def run_rounds(
     """Run rounds for a short while. Return why they stopped, their steps, and the violation."""
     (dual, cache, choice, n_members, wasted), n = level, len(level.dual.beta)
     n_steps, work, violation = 0, 0.0, np.inf
-    is_small = n <= WHOLE_ROWS or 0 < n * n * square.costs.value <= WHOLE_COST
     while n_steps < most_steps and work < WORK_PER_CALL:
         violation, n_free, n_settled = survey(dual, choice.urges)
         if not violation > tol:
@@ -101,8 +99,8 @@ def run_rounds(
         if may_shrink and n_settled > FEWEST_SETTLED * n and wasted[0] > price:
             return SHRINK, n_steps, violation
         size = max(SMALLEST_SET, n // SHARE, int(ROOM_FOR_FREE * n_free))
-        size = min(LARGEST_SET, n if is_small or n <= 1.5 * size else size)
-        n_members[0] = count = choose(dual, choice, int(n_members[0]), size)
+        size = min(LARGEST_SET, n if n <= max(WHOLE_ROWS, 1.5 * size) else size)
+        n_members[0] = count = choose(dual, choice, int(n_members[0]), size, tol)
         members, is_whole = choice.members[:count], count == n
 
         K = room.block[: count * padded(count)].reshape(count, padded(count))
@@ -113,10 +111,10 @@ def run_rounds(
         steps = improve(
             K, room.local, room.face, dual.epsilon, goal, min(most, most_steps - n_steps)
         )
-        n_steps, work = (
-            n_steps + steps,
-            work + count * (steps * STEP_COST + count * square.costs.value),
-        )
+        if not steps:  # only rounding tells the violation from `tol`
+            return SOLVED, n_steps, violation
+        n_steps += steps
+        work += count * (steps * STEP_COST + count * square.costs.value)
 
         n_changes = _list_changes(dual, members, room.local, room.changes)
         if not is_whole:

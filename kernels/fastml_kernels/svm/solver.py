@@ -35,12 +35,19 @@ from fastml_kernels.svm.working_set import slopes
 
 # A shrunk problem ends at this share of the violation at which it began.
 SHRUNK_GAIN = 0.001
-# Float32 pays on problems whose matrix has this many rows or costs this much.
-ROUGH_ROWS, ROUGH_COST = 1000, 2.0**28
-# The least violation that float32 is asked for, as a share of the targets.
-ROUGH_TOL = 1e-4
+# Up to this many rows there is no shrinking and no float32. They would gain little, and without
+# them dense, sparse and precomputed forms of a problem take the same steps.
+SMALL_PROBLEM = 1000
+# As shares of a typical target: the least violation that float32 is asked for, the most that it may
+# change one term of Kβ, and the least violation that float64 is asked for.
+ROUGH_TOL, ROUGHEST, FINEST_TOL = 1e-4, 1e-2, 2.0**-46
+# β stops where rounding in Kβ would be this share of the targets, or this many times further if C
+# is finite. So a hard margin ends on rows that cannot be separated.
+HAZE, FINITE_LEEWAY = 1e-3, 1e4
 # With no `max_iter`, the steps allowed: this many, and as many again for each so many rows.
 MOST_STEPS, ROWS_PER_ALLOWANCE = 1_000_000, 2000
+# The steps allowed once β is held, when the problem as given is known to be out of reach.
+MOST_STEPS_HELD = 300_000
 MOST_CHECKS = 5
 # The steps of a progress bar.
 BAR = 100
@@ -67,13 +74,16 @@ class Solution(NamedTuple):
     violation: float
     n_steps: int
     converged: bool
-    separable: bool  # false if a variable with no bound grew as far as float64 can follow
+    was_held: bool  # some β grew as far as float64 can follow, short of its bound
 
 
 class _Descent:
     """What all the rounds of one problem share."""
 
-    def __init__(self, gram: Gram, n_rows: int, settings: Settings, advance: Advance) -> None:
+    def __init__(
+        self, gram: Gram, dual: Dual, held_at: float, settings: Settings, advance: Advance
+    ) -> None:
+        n_rows, self._held_at = len(dual.beta), held_at
         self.settings, self.n_steps, self._advance = settings, 0, advance
         own_limit = MOST_STEPS * (1 + n_rows / ROWS_PER_ALLOWANCE)
         self._steps_left = int(own_limit) if settings.max_iter < 0 else settings.max_iter
@@ -110,11 +120,15 @@ class _Descent:
             outcome, n_steps, violation = run(
                 square, level, room, tol, self._steps_left, settings.shrinking
             )
-            self.n_steps, self._steps_left = (
-                self.n_steps + n_steps,
-                self._steps_left - max(1, n_steps),
-            )
+            self.n_steps += n_steps
+            self._steps_left -= max(1, n_steps)
             self._show(violation)
+            if (
+                settings.max_iter < 0
+                and self._held_at < np.inf
+                and np.abs(dual.beta).max() >= self._held_at
+            ):
+                self._steps_left = min(self._steps_left, MOST_STEPS_HELD)
             if outcome == SOLVED:
                 return
             if outcome == SHRINK:
@@ -138,6 +152,19 @@ def _in_doubt(dual: Dual, error: float) -> Ints:
     return (rising <= high + 2 * error) | (falling >= low - 2 * error)
 
 
+def _within_reach(bound: Floats, ceiling: float) -> Floats:
+    """Return bounds that keep β where float64 can follow it. Finite ones get some leeway."""
+    reach = np.where(np.isinf(bound), ceiling, FINITE_LEEWAY * ceiling)
+    return bound.clip(-reach, reach)
+
+
+def _first_gram(gram: Gram, dual: Dual, unit: float) -> tuple[Gram, float]:
+    """Return the Gram matrix to start on, and how far it may take one term of Kβ, in `unit`s."""
+    rough = gram.rough() if len(dual.beta) > SMALL_PROBLEM else None
+    doubt = rough.error * max(dual.upper.max(), -dual.lower.min()) / unit if rough else np.inf
+    return (rough, doubt) if rough and doubt <= ROUGHEST else (gram, 0)
+
+
 def solve(
     gram: Gram,
     rows: Ints,
@@ -148,24 +175,27 @@ def solve(
     advance: Advance = silent,
 ) -> Solution:
     """Solve the problem of `dual.py` on these rows of the Gram matrix. Bounds may be infinite."""
-    unit = float(np.abs(y).max())
-    tol = max(settings.tol, 2.0**-46 * unit)
-    # Beyond this, rounding in Kβ would hide the margin.
-    ceiling = 1e-3 * unit / (math.sqrt(len(y)) * (gram.error or 2.0**-53))
-    lower, upper = (np.where(np.isinf(bound), np.sign(bound) * ceiling, bound) for bound in bounds)
+    sizes = np.abs(y)
+    unit = float(np.partition(sizes, len(y) // 2)[len(y) // 2] or sizes.max() or 1)
+    tol = max(settings.tol, FINEST_TOL * unit)
+    ceiling = HAZE * (sizes.max() or 1) / (math.sqrt(len(y)) * (gram.error or FINEST_TOL))
+    lower, upper = (_within_reach(bound, ceiling) for bound in bounds)
     dual = Dual(rows, np.zeros(len(y)), -y, lower, upper, float(epsilon))
-    descent = _Descent(gram, len(y), settings._replace(tol=tol), advance)
+    shrinking = settings.shrinking and len(y) > SMALL_PROBLEM
+    held_at = min(
+        upper[upper < bounds[1]].min(initial=np.inf), -lower[lower > bounds[0]].max(initial=-np.inf)
+    )
+    descent = _Descent(
+        gram, dual, held_at, settings._replace(tol=tol, shrinking=shrinking), advance
+    )
 
-    is_large = len(y) > ROUGH_ROWS or gram.costs.value * len(y) ** 2 > ROUGH_COST
-    first = gram.rough() if is_large else None
-    if first is None or first.error * max(upper.max(), -lower.min()) > 100 * ROUGH_TOL * unit:
-        first = gram
+    first, roughness = _first_gram(gram, dual, unit)
     descent.descend(first, dual, tol if first is gram else max(0.95 * tol, ROUGH_TOL * unit))
+    # Every support vector's gradient is in the objective, which should be as good as `tol` implies.
+    is_stale = (dual.beta != 0) & (roughness > ROUGH_TOL or tol < ROUGH_TOL * unit)
     for check in range(MOST_CHECKS):
         size = float(np.abs(dual.beta).sum())
-        # For a fine tolerance the objective must be as fine, and all support vectors are in it.
-        is_fine = (dual.beta != 0) & (check == 0 and tol < ROUGH_TOL * unit)
-        doubt = np.flatnonzero(_in_doubt(dual, first.error * size + tol) | is_fine)
+        doubt = np.flatnonzero(_in_doubt(dual, first.error * size + tol) | (is_stale & (not check)))
         dual.gradient[doubt] = product(gram, rows, dual.beta, rows[doubt], settings.n_threads)
         dual.gradient[doubt] -= y[doubt]
         rising, falling = slopes(dual)
@@ -187,5 +217,5 @@ def solve(
         max(0.0, float(high - low)),
         descent.n_steps,
         converged,
-        not ((np.abs(beta) == ceiling) & (beta != 0) & np.isinf(bounds[1] - bounds[0])).any(),
+        bool(np.abs(beta).max() >= held_at),
     )

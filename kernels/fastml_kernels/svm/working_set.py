@@ -20,7 +20,7 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
-from fastml_kernels.svm.dual import Dual
+from fastml_kernels.svm.dual import Dual, blur_for
 from fastml_kernels.svm.gram import padded
 
 
@@ -88,7 +88,7 @@ def _replace_largest(keys: Floats, holders: Ints, key: float, holder: int) -> No
 
 
 @kernel
-def choose(dual: Dual, choice: Choice, n_members: int, size: int) -> int:
+def choose(dual: Dual, choice: Choice, n_members: int, size: int, tol: float) -> int:
     """Replace the working set by its free members and the least urges. Return its new length.
 
     Free members stay, up to half of `size`, or they would zigzag between rounds.
@@ -98,7 +98,7 @@ def choose(dual: Dual, choice: Choice, n_members: int, size: int) -> int:
         for t in range(n):
             members[t] = t
         return n
-    count = 0
+    count, blur = 0, blur_for(tol)
     for t in members[:n_members]:
         if dual.lower[t] < dual.beta[t] < dual.upper[t] and dual.beta[t] != 0:
             members[count], count = t, count + 1
@@ -112,11 +112,11 @@ def choose(dual: Dual, choice: Choice, n_members: int, size: int) -> int:
         for place in range(len(keys)):
             keys[place] = np.inf
         for first in range(0, n, width):
-            urgent = bits(load(urges, (side, first), width) < keys[0])
+            urgent = bits(load(urges, (side, first), width) + blur < keys[0])
             while urgent:
                 t, urgent = first + lowest_bit(urgent), urgent & (urgent - 1)
-                if urges[side, t] < keys[0]:
-                    _replace_largest(keys, choice.holders, urges[side, t], t)
+                if urges[side, t] + blur < keys[0]:
+                    _replace_largest(keys, choice.holders, urges[side, t] + blur, t)
         for place in range(len(keys)):
             if keys[place] < np.inf:
                 members[count] = t = choice.holders[place]
