@@ -54,6 +54,7 @@ def _named(
             raise TypeError(f"The {name} kernel does not take sparse rows. Pass dense arrays.")
         check_non_negative(X, f"X of the {name} kernel")
         check_non_negative(Y, f"Y of the {name} kernel")
+        Y = Y.astype(dtype, copy=False)
     gamma, degree = options.get("gamma"), options.get("degree", 3)
     gamma = (1 if name == "chi2" else 1 / X.shape[1]) if gamma is None else gamma
     whole_degree = int(degree) if degree % 1 == 0 else 1

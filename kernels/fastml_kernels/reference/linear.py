@@ -30,20 +30,39 @@ def svc_objective(
     return penalty + C @ shortfalls ** (1 + is_squared)
 
 
-def svc(X: np.ndarray, y: np.ndarray, C: np.ndarray, is_squared: bool, is_l1: bool) -> np.ndarray:
-    """Return the point of least `svc_objective`, by Chambolle and Pock's primal-dual steps."""
-    A = y[:, None] * X
-    rate = 1 / np.linalg.norm(A, 2)
-    point, alpha = np.zeros(X.shape[1]), np.zeros(len(y))
-    for _ in range(1_000_000):
-        moved = point + rate * (alpha @ A)
-        new = np.sign(moved) * np.maximum(0, np.abs(moved) - rate) if is_l1 else moved / (1 + rate)
-        raised = np.maximum(0, alpha + rate * (1 - A @ (2 * new - point)))
-        raised = raised / (1 + rate / (2 * C)) if is_squared else np.minimum(raised, C)
-        if max(np.abs(new - point).max(), np.abs(raised - alpha).max()) < 1e-8 * rate:
+def quadratic_program(
+    squares: np.ndarray, prices: np.ndarray, A: np.ndarray, least: np.ndarray
+) -> np.ndarray:
+    """Minimise ½·Σ squares·x² + prices·x such that A·x ≥ least, by an interior-point method."""
+    x, slack, duals = np.zeros(len(prices)), np.ones(len(A)), np.ones(len(A))
+    for _ in range(200):
+        gap, missing = slack @ duals, A @ x - least - slack
+        if gap < 1e-9 and np.abs(missing).max() < 1e-9:
             break
-        point, alpha = new, raised
-    return point
+        pull = (0.1 * gap / len(A) - duals * missing) / slack
+        system = np.diag(squares + 1e-12) + A.T * (duals / slack) @ A
+        step = np.linalg.solve(system, pull @ A - squares * x - prices)
+        slack_step, dual_step = A @ step + missing, pull - duals - duals / slack * (A @ step)
+        length = 1 / max(1, -1.01 * min((slack_step / slack).min(), (dual_step / duals).min()))
+        x, slack, duals = x + length * step, slack + length * slack_step, duals + length * dual_step
+    return x
+
+
+def svc(X: np.ndarray, y: np.ndarray, C: np.ndarray, is_squared: bool, is_l1: bool) -> np.ndarray:
+    """Return the point of least `svc_objective`, with slacks ξ ≥ 1 − y·f and ξ ≥ 0 (Li, 7.2.1).
+
+    Under the L1 penalty the point is u − v, where neither is negative.
+    """
+    A = y[:, None] * (np.hstack([X, -X]) if is_l1 else X)
+    n_rows, ones = len(y), np.ones(A.shape[1])
+    positive = np.eye(len(ones) + n_rows)[0 if is_l1 else len(ones) :]
+    x = quadratic_program(
+        np.r_[ones * (not is_l1), 2 * C * is_squared],
+        np.r_[ones * is_l1, C * (not is_squared)],
+        np.vstack([np.hstack([A, np.eye(n_rows)]), positive]),
+        np.r_[np.ones(n_rows), np.zeros(len(positive))],
+    )
+    return np.subtract(*x[: len(ones)].reshape(2, -1)) if is_l1 else x[: len(ones)]
 
 
 def crammer_singer_objective(
@@ -55,17 +74,15 @@ def crammer_singer_objective(
 
 
 def crammer_singer(X: np.ndarray, labels: np.ndarray, C: np.ndarray) -> np.ndarray:
-    """Return the W of least objective, likewise. A row's α shares its C among the classes."""
-    is_own = labels[:, None] == np.arange(labels.max() + 1)
-    rate, own = 1 / np.linalg.norm(X, 2), C[:, None] * is_own
-    W, alpha = np.zeros((is_own.shape[1], X.shape[1])), own
-    for _ in range(1_000_000):
-        new = (W + rate * (own - alpha).T @ X) / (1 + rate)
-        raised = alpha + rate * (X @ (2 * new - W).T + ~is_own)
-        sums = -np.sort(-raised, axis=1).cumsum(axis=1) - C[:, None]
-        levels = (sums / np.arange(1, len(W) + 1)).max(axis=1, keepdims=True)
-        raised = np.maximum(0, raised - levels)
-        if max(np.abs(new - W).max(), np.abs(raised - alpha).max()) < 1e-8 * rate:
-            break
-        W, alpha = new, raised
-    return W
+    """Return the W of least objective, with slacks ξ ≥ 1 − (own output − rival's) and ξ ≥ 0."""
+    classes, n_rows = np.eye(labels.max() + 1), len(X)
+    size = len(classes) * X.shape[1]
+    rows, rivals = np.divmod(np.arange(n_rows * len(classes)), len(classes))
+    leads = (classes[labels[rows]] - classes[rivals])[:, :, None] * X[rows, None]
+    x = quadratic_program(
+        np.r_[np.ones(size), np.zeros(n_rows)],
+        np.r_[np.zeros(size), C],
+        np.hstack([leads.reshape(-1, size), np.eye(n_rows)[rows]]),
+        1.0 * (labels[rows] != rivals),
+    )
+    return x[:size].reshape(len(classes), -1)

@@ -10,12 +10,13 @@ from fastml_kernels.linear.labels import Labels
 from fastml_kernels.linear.perceptron import Rule, Schedule, learn
 from fastml_kernels.linear.svc import Objective, crammer_singer, one_against_rest
 from fastml_kernels.reference import linear as reference
-from fastml_kernels.registry.entry import Entry, blobs, labels_of, mostly_zeros
+from fastml_kernels.registry.entry import SIZES, Entry, blobs, labels_of, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.streams import shuffle, stream
 
 N_PASSES, PENALTIES = 3, (1e-3, 1e-3)
-# The references of the SVMs take thousands of steps, so their samples stop at this many rows.
-MOST_ROWS = 301
+# The references of the SVMs solve dense systems, so their samples stop at this many rows.
+MOST_ROWS = 81
 # Each row's C is about this over the number of rows.
 TOTAL_C = 30.0
 
@@ -37,7 +38,7 @@ class _Form(NamedTuple):
 
 
 DENSE, SPARSE = _Form("dense", 21), _Form("sparse", 21, mostly_zeros, sparse.csr_array)
-WIDE, SPARSE_WIDE = _Form("wide", 351), SPARSE._replace(name="sparse_wide", n_columns=351)
+WIDE, SPARSE_WIDE = _Form("wide", 161), SPARSE._replace(name="sparse_wide", n_columns=161)
 
 
 def _with_ones(X: Floats) -> Floats:
@@ -61,6 +62,21 @@ def _perceptron_entry(form: _Form) -> Entry:
         return reference.perceptron(*problem), reference.perceptron(*problem, *PENALTIES)
 
     return Entry(f"perceptron.{form.name}", form.labelled(2, np.inf), driver, row_by_row, 1e-9)
+
+
+def _shuffled_entry() -> Entry:
+    """Rows of so many values that another thread copies them ahead."""
+
+    def driver(X: Floats, codes: Ints) -> Floats:
+        labels, starts = Labels(codes, np.ones(len(X)), np.ones(2)), np.zeros((1, X.shape[1] + 1))
+        return learn(X, labels, starts, Rule(), Schedule(1, seed=0), n_jobs=2).points[0]
+
+    def row_by_row(X: Floats, codes: Ints) -> Floats:
+        shuffle(order := np.arange(len(X)), stream(0).integers(2**63))
+        return reference.perceptron(_with_ones(X)[order], 2.0 * codes[order] - 1, 1)
+
+    sample = _Form("long", 1101).labelled(2, max(SIZES))
+    return Entry("perceptron.shuffled", sample, driver, row_by_row)
 
 
 def _svc_entry(form: _Form, method: str, is_variant: bool = False) -> Entry:
@@ -99,6 +115,7 @@ def _crammer_singer_entry(form: _Form) -> Entry:
 
 ENTRIES = [
     *map(_perceptron_entry, [DENSE, SPARSE]),
+    _shuffled_entry(),
     *(_svc_entry(DENSE, method) for method in ("l2", "l2_hinge", "l1")),
     _svc_entry(DENSE, "l1_hinge", is_variant=True),
     *(_svc_entry(SPARSE, method) for method in ("l2", "l1")),
