@@ -12,7 +12,7 @@ from fastml._base import params
 from fastml._base.checks import check_finite
 from fastml._base.estimator import Estimator
 from fastml._base.linear import check_products
-from fastml._base.schema import Schema
+from fastml._base.schema import Schema, for_users
 from fastml._base.state import Array, Maybe, Rows, Value
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.linear.scores import linear_outputs
@@ -159,7 +159,7 @@ class KernelMachine(Estimator):
         self._require(("_vectors" in vars(self)) == (function.name in COMPUTED), "kernel")
         self._gamma, self._terms = function.gamma, sparse.csr_array(self._coefficients())
         self._require(self._terms.shape == (len(self.support_), len(self.intercept_)), "dual_coef_")
-        self.support_vectors_ = vars(self).get("_vectors", np.empty((0, 0)))
+        self.support_vectors_ = for_users(vars(self).get("_vectors", np.empty((0, 0))))
         self._weights = self._gram = None
         if function.name not in COMPUTED:
             spread = (np.ones(len(self.support_)), (self.support_, np.arange(len(self.support_))))
@@ -177,7 +177,7 @@ class KernelMachine(Estimator):
         if vars(self).get("_function", {}).get("name") != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
         weights: Any = self._weights
-        weights = weights.copy()
+        weights = for_users(weights.copy())
         (weights.data if sparse.issparse(weights) else weights).setflags(write=False)
         return weights
 

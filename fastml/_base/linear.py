@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._base.checks import check_finite
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import Estimator
+from fastml._base.schema import for_users
 from fastml._base.state import Array, Rows, Value
 from fastml_kernels.distance.metrics import DECADES
 from fastml_kernels.linear.scores import linear_outputs
@@ -26,12 +27,12 @@ def warn_unconverged(problem: str, stacklevel: int = 4, more: str = "") -> None:
     warnings.warn(f"{problem} {SCALING_ADVICE}{more}", ConvergenceWarning, stacklevel=stacklevel)
 
 
-def check_products(largest: float) -> None:
+def check_products(largest: float, name: str = "X") -> None:
     """Raise ValueError if products of values up to `largest` would overflow."""
     if largest > 10.0 ** (DECADES / 2):
         raise ValueError(
-            f"The values are too large: they reach {largest:.3g}, so products of them would "
-            "overflow float64. Rescale the columns."
+            f"The values of {name} are too large: they reach {largest:.3g}, so products of them "
+            "would overflow float64. Rescale them."
         )
 
 
@@ -96,7 +97,7 @@ class LinearClassifier(AgainstRest, Estimator):
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which saves memory if it is mostly zeros."""
         check_is_fitted(self)
-        self.coef_ = sparse.csr_array(self.coef_)
+        self.coef_ = for_users(sparse.csr_array(self.coef_))
         return self
 
     def densify(self) -> Self:

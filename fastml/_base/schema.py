@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
+from sklearn import get_config
 from sklearn.utils import check_array
 
 from fastml_kernels.runtime.arrays import Floats, Matrix
@@ -169,3 +170,12 @@ def conform(X: Any, schema: Schema, owner: str) -> Matrix:
             f"but {owner} is expecting {schema.n_columns} features as input."
         )
     return _matrix(table, schema, "X")
+
+
+def for_users(X: Matrix) -> Matrix:
+    """Return a sparse result as the kind of CSR that scikit-learn is set to give. Arrays pass."""
+    if not sparse.issparse(X):
+        return X
+    return (
+        sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
+    )(X)

@@ -9,10 +9,12 @@ from scipy import sparse
 from fastml._base import params
 from fastml._base.checks import check_non_negative
 from fastml._base.linear import check_products
+from fastml._base.schema import for_users
 from fastml.metrics._pairwise import check_shapes, in_pieces, read_rows
 from fastml.metrics._slow import slow_measure
-from fastml_kernels.distance.metrics import cosine, prepared
+from fastml_kernels.distance.metrics import Product, cosine, prepared
 from fastml_kernels.distance.pairwise import pairwise
+from fastml_kernels.distance.sparse import prepare
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
 from fastml_kernels.runtime.rows import magnitude
 from fastml_kernels.svm.functions import KernelFunction
@@ -73,6 +75,15 @@ def _named(
     if X is Y and function.is_radial:
         np.fill_diagonal(values, 1)
     return values
+
+
+def _sparse_products(X: Matrix, Y: Matrix, of_directions: bool) -> Matrix:
+    X, Y = (
+        sparse.csr_array((rows.values, rows.columns, rows.starts), matrix.shape)
+        for matrix in (X, Y)
+        for rows in [prepare(cosine(0) if of_directions else Product(), matrix).X]
+    )
+    return (2 * X if of_directions else X) @ Y.T  # prepared directions have the length √½
 
 
 def pairwise_kernels(
@@ -146,11 +157,10 @@ def pairwise_kernels(
     params.check_params(f"the {metric} kernel", rules, options)
     largest = max(largest, largest_other)
     if metric != "cosine":
-        check_products(largest)
+        check_products(largest, "X and Y")
     dtype = np.float32 if A.dtype.type is B.dtype.type is np.float32 else np.float64
-    stays_sparse = (
-        sparse.issparse(A) and sparse.issparse(B) and not options.get("dense_output", True)
-    )
+    if sparse.issparse(A) and sparse.issparse(B) and not options.get("dense_output", True):
+        return for_users(_sparse_products(A, B, metric == "cosine").astype(dtype))
     if sparse.issparse(A) or sparse.issparse(B):
         A, B = csr_of(A), csr_of(B)
     values = _named(metric, options, A, B, dtype, n_jobs)
@@ -159,4 +169,4 @@ def pairwise_kernels(
     )
     if may_overflow and not np.isfinite(magnitude(values, n_jobs)):
         raise ValueError(f"The {metric} kernel overflows {values.dtype}. Scale the columns.")
-    return sparse.csr_array(values) if stays_sparse else values
+    return values

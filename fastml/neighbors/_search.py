@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn import get_config
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
 from fastml._base.checks import check_finite, check_non_negative
 from fastml._base.estimator import Estimator
+from fastml._base.schema import for_users
 from fastml._base.state import Rows, Value
 from fastml.metrics._names import METRIC, POWER, canonical, plain_name, strategy_for, takes_sparse
 from fastml.metrics._slow import slow_measure
@@ -178,10 +178,8 @@ class Searcher(MultiOutputMixin, Estimator):
 
     def _graph(self, lists: Lists, mode: str) -> Any:
         values = lists.values if mode == "distance" else np.ones(len(lists.rows))
-        as_array = get_config()["sparse_interface"] == "sparray"
-        kind = sparse.csr_array if as_array else sparse.csr_matrix
         shape = len(lists.starts) - 1, self.n_samples_fit_
-        return kind((values, lists.rows, lists.starts), shape)
+        return for_users(sparse.csr_array((values, lists.rows, lists.starts), shape))
 
     def kneighbors(
         self,

@@ -9,6 +9,7 @@ from scipy import sparse
 from fastml._base import params
 from fastml._base.kernel_machine import KernelMachine
 from fastml._base.linear import warn_unconverged
+from fastml._base.schema import for_users
 from fastml._base.state import Rows, Value
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.svm.gram import Gram
@@ -43,13 +44,15 @@ class SupportVectorMachine(KernelMachine):
     max_iter: int
 
     def _settings(self) -> Settings:
-        return Settings(float(self.tol), int(self.max_iter), bool(self.shrinking), *self._limits)
+        return Settings(
+            float(self.tol), min(int(self.max_iter), 2**62), bool(self.shrinking), *self._limits
+        )
 
     def _publish(
         self, gram: Gram, support: Ints, coefficients: Floats, solutions: Sequence[Solution]
     ) -> None:
         is_sparse = sparse.issparse(vars(self).get("_vectors"))
-        self.dual_coef_ = sparse.csr_array(coefficients) if is_sparse else coefficients
+        self.dual_coef_ = for_users(sparse.csr_array(coefficients)) if is_sparse else coefficients
         self._keep_support(gram, support)
         self.fit_status_ = int(any(s.was_held or not s.converged for s in solutions))
         if not self.fit_status_:

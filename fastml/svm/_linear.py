@@ -10,6 +10,9 @@ from fastml._base.estimator import fits
 from fastml._base.linear import LinearClassifier, warn_unconverged
 from fastml_kernels.linear.svc import Objective, crammer_singer, one_against_rest
 
+# With this scaling the intercept's penalty is nothing, and squares still fit in float64.
+_FREE_INTERCEPT = 1e100
+
 
 class LinearSVC(LinearClassifier):
     """A linear support vector classifier, in time that grows with the rows alone.
@@ -133,7 +136,7 @@ class LinearSVC(LinearClassifier):
         rows = self._checked(self._learn_columns(X))
         self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight, True)
         scale, seed = (
-            self.intercept_scaling * self.fit_intercept,
+            min(self.intercept_scaling, _FREE_INTERCEPT) * self.fit_intercept,
             params.draw_seed(self.random_state),
         )
         goal = Objective(

@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 from fastml._base import params
 from fastml._base.checks import check_one_value, check_weights
 from fastml._base.estimator import fits
+from fastml._base.linear import check_products
 from fastml._base.state import Value
 from fastml.svm._dual import SupportVectorMachine, margin
 from fastml_kernels.runtime.arrays import Floats, Matrix
@@ -98,6 +99,7 @@ class SVR(RegressorMixin, SupportVectorMachine):
         """Fit dense or sparse rows, or a precomputed kernel. A row's weight multiplies its C."""
         gram = self._learn_gram(X)
         targets = check_one_value(y, self._n_rows, type(self).__name__)
+        check_products(np.abs(targets).max(), "y")
         weights = check_weights(sample_weight, self._n_rows)
         costs = self.C, np.ones(self._n_rows) if weights is None else weights
         support, found, _ = regress(

@@ -144,3 +144,8 @@ def test_shuffles_are_uniform():
         shuffle(items := np.arange(4), seed)
         counts[range(4), items] += 1
     assert_allclose(counts, 1000, atol=100)
+
+
+def test_a_rate_that_would_overflow_the_dual_form():
+    with pytest.raises(ValueError, match="eta0"):
+        KernelPerceptron(kernel="rbf", eta0=1e308).fit([[0], [1]], [0, 1])

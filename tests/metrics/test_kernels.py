@@ -84,3 +84,13 @@ def test_parameters_that_the_kernel_lacks():
 def test_bad_input(X, settings, message):
     with pytest.raises(ValueError, match=message):
         pairwise_kernels(X, **settings)
+
+
+@pytest.mark.parametrize("name", ["linear", "cosine"])
+def test_sparse_output(name):
+    X = sparse.random_array((10**6, 50), density=2e-6, format="csr", rng=0)
+    found, expected = (
+        f(X, metric=name, dense_output=False) for f in (pairwise_kernels, peer.pairwise_kernels)
+    )
+    assert type(found) is type(expected)
+    assert abs(found - expected).max() < 1e-15

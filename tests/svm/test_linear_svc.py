@@ -39,8 +39,7 @@ def objective(model, X, y, point=None):
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_same_model_as_liblinear(n_classes, settings, random):
     (X, y, _), settings = noisy(150, 5, n_classes), {"tol": 1e-8, "max_iter": 10**6, **settings}
-    # LIBLINEAR does not pair its weights with the rows under Crammer and Singer's loss.
-    data = X + 0.5, y, None if "multi_class" in settings else random.uniform(0.5, 2, 150)
+    data = X + 0.5, y, random.uniform(0.5, 2, 150)
     ours, theirs = LinearSVC(**settings).fit(*data), peer.LinearSVC(**settings).fit(*data)
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
     assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5)
@@ -120,6 +119,12 @@ def test_rows_that_tell_nothing(fit_intercept, n_columns, penalty, loss):
     model.fit(sparse.csr_array((9, n_columns)), np.arange(9) > 1)
     assert not model.coef_.any()
     assert (model.intercept_ > 0.1) == fit_intercept
+
+
+def test_a_huge_intercept_scaling_frees_the_intercept():
+    X, y, _ = noisy(99)
+    near, far = (LinearSVC(intercept_scaling=1e200).fit(X + shift, y) for shift in (0, 1e6))
+    assert_allclose(far.coef_, near.coef_, atol=1e-8)
 
 
 def test_sparse_coefficients_predict_the_same():

@@ -212,6 +212,16 @@ def test_bad_input(settings, X, y, message):
         SVC(**settings).fit(X, y)
 
 
+def test_targets_that_would_overflow():
+    with pytest.raises(ValueError, match="y are too large"):
+        SVR().fit([[0], [1]], [0, 1e300])
+
+
+def test_costs_that_would_underflow():
+    model = SVC(C=1e-300).fit([[0], [1]], [0, 1], [1e-300, 1e-300])
+    assert np.isfinite(model.intercept_).all()
+
+
 def test_overflow_in_predict():
     model = SVC(kernel="poly", degree=9).fit([[0], [1]], [0, 1])
     with pytest.raises(ValueError, match="kernel overflows"):

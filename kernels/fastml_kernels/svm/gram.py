@@ -95,9 +95,8 @@ def product(gram: Gram, rows: Ints, weights: Floats, columns: Ints, n_threads: i
 def check_size(largest: float) -> float:
     """Return the size of the largest kernel value, unless it is too large to work with."""
     if not largest <= LARGEST_VALUE:
-        size = f"reach {largest:.3g}, which is too large" if np.isfinite(largest) else "overflow"
         raise ValueError(
-            f"The kernel overflows float64: its values {size}. "
+            f"The kernel overflows: its values reach {largest:.3g}, too large for float64. "
             "Scale the columns, as StandardScaler does, or lower gamma or degree."
         )
     return largest

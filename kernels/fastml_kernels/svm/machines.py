@@ -39,8 +39,11 @@ def _machine(rows: Ints, solution: Solution, base: float = 0.0) -> Machine:
 
 
 def _limits(C: float, weights: Floats) -> Floats:
+    """Return each row's C, which is zero only for a row of no weight."""
     with np.errstate(over="ignore"):
-        return np.where(weights > 0, float(C), 0) * weights
+        return np.where(
+            weights > 0, np.maximum(float(C) * np.where(weights, weights, 1), 5e-324), 0
+        )
 
 
 def regress(
