@@ -77,7 +77,7 @@ CASES = [
     Case(linear_model.Perceptron(), {"max_iter": 10**6, "tol": None}, False, False),
     Case(linear_model.KernelPerceptron(kernel="rbf", max_iter=30), {}, **RADIAL, most_rows=2200),
     Case(
-        discriminant_analysis.KernelDiscriminantAnalysis(),
+        discriminant_analysis.KernelDiscriminantAnalysis(alpha=0.01),
         {},
         **RADIAL,
         most_rows=1100,

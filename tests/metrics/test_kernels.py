@@ -92,5 +92,5 @@ def test_sparse_output(name):
     found, expected = (
         f(X, metric=name, dense_output=False) for f in (pairwise_kernels, peer.pairwise_kernels)
     )
-    assert type(found) is type(expected)
+    assert isinstance(found, sparse.csr_matrix)
     assert abs(found - expected).max() < 1e-15

@@ -48,6 +48,7 @@ class Ridge(NamedTuple):
                 pull,
                 accuracy,
             )
-        descent = pull @ step + (model.total * give + b) ** 2 * softness / (give or 1)
+        lag = model.total * give + b
+        descent = pull @ step + (lag * softness) * (lag / (give or 1))
         step[-1] = give * (tension - stiffness * step[-1]) - b
         return step, float(descent)
