@@ -12,7 +12,13 @@ from tests.processes import ROOT, run_python
 def test_table(capsys):
     assert main(["compare", "simd", "Votes", "--size", "50"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[0] for line in lines[:-1]] == ["kernel", "simd.exp", "simd.log", "votes"]
+    assert [line.split()[0] for line in lines[:-1]] == [
+        "kernel",
+        "simd.exp",
+        "simd.decay",
+        "simd.log",
+        "votes",
+    ]
     assert lines[-1] == "3 of 3 agree."
 
 

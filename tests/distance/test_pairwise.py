@@ -95,5 +95,5 @@ def test_bad_input(arguments, message):
 
 
 def test_a_matrix_that_cannot_fit_is_refused():
-    with pytest.raises(MemoryError, match=r"3,000,000 by 3,000,000 distances needs 67,055.2 GiB"):
+    with pytest.raises(MemoryError, match=r"3,000,000 by 3,000,000 values needs 67,055.2 GiB"):
         pairwise_distances(np.zeros((3_000_000, 1)))
