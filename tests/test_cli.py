@@ -19,7 +19,7 @@ def test_table(capsys):
         "simd.log",
         "votes",
     ]
-    assert lines[-1] == "3 of 3 agree."
+    assert lines[-1] == "4 of 4 agree."
 
 
 def test_json(capsys):
