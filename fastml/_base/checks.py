@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastml._base.schema import Schema, learn
+from fastml_kernels.distance.metrics import DECADES
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.rows import magnitude
 
@@ -30,6 +31,15 @@ def check_finite(
     raise ValueError(
         f"Input {name} contains {what}, first in {schema.column(first[1])}, row {first[0]}."
     )
+
+
+def check_products(largest: float, name: str = "X") -> None:
+    """Raise ValueError if products of values up to `largest` would overflow."""
+    if largest > 10.0 ** (DECADES / 2):
+        raise ValueError(
+            f"The values of {name} are too large: they reach {largest:.3g}, so products of them "
+            "would overflow float64. Rescale them."
+        )
 
 
 def finite_matrix(X: Any, name: str) -> Matrix:

@@ -9,9 +9,8 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
-from fastml._base.checks import check_finite
+from fastml._base.checks import check_finite, check_products
 from fastml._base.estimator import Estimator
-from fastml._base.linear import check_products
 from fastml._base.schema import Schema, for_users
 from fastml._base.state import Array, Maybe, Rows, Value
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude

@@ -10,12 +10,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._base.checks import check_finite
+from fastml._base.checks import check_finite, check_products
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import Estimator
 from fastml._base.schema import for_users
 from fastml._base.state import Array, Rows, Value
-from fastml_kernels.distance.metrics import DECADES
 from fastml_kernels.linear.scores import linear_outputs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 
@@ -25,15 +24,6 @@ SCALING_ADVICE = "Consider pre-processing your data with StandardScaler or MinMa
 def warn_unconverged(problem: str, stacklevel: int = 4, more: str = "") -> None:
     """Warn the caller of `fit` that it stopped early, and advise scaling the columns."""
     warnings.warn(f"{problem} {SCALING_ADVICE}{more}", ConvergenceWarning, stacklevel=stacklevel)
-
-
-def check_products(largest: float, name: str = "X") -> None:
-    """Raise ValueError if products of values up to `largest` would overflow."""
-    if largest > 10.0 ** (DECADES / 2):
-        raise ValueError(
-            f"The values of {name} are too large: they reach {largest:.3g}, so products of them "
-            "would overflow float64. Rescale them."
-        )
 
 
 def _winners(outputs: Floats) -> Ints:

@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastml._base import params
-from fastml._base.checks import check_non_negative
-from fastml._base.linear import check_products
+from fastml._base.checks import check_non_negative, check_products
 from fastml._base.schema import for_users
 from fastml.metrics._pairwise import check_shapes, in_pieces, read_rows
 from fastml.metrics._slow import slow_measure

@@ -7,9 +7,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from fastml._base import params
-from fastml._base.checks import check_one_value, check_weights
+from fastml._base.checks import check_one_value, check_products, check_weights
 from fastml._base.estimator import fits
-from fastml._base.linear import check_products
 from fastml._base.state import Value
 from fastml.svm._dual import SupportVectorMachine, margin
 from fastml_kernels.runtime.arrays import Floats, Matrix

@@ -14,18 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.distance.tiles import Points, padded_rows
+from fastml_kernels.distance.tiles import Points, gather, padded_rows
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
-from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.simd import (
-    convert,
-    fma,
-    lane_sum,
-    lanes,
-    load_some,
-    store_some,
-    zeros,
-)
 
 # Rows are scaled to about 2²⁰, so that neither their squares nor far queries' leave float32.
 SCALED_EXPONENT = 20
@@ -43,20 +33,6 @@ def middle(X: Floats) -> Floats:
     return np.sort(sample, axis=0)[len(sample) // 2]
 
 
-@kernel
-def _fill(X: Floats, origin: Floats, scale: float, shrink: float, rows: Floats) -> None:
-    """Write −2·y and then shrink·|y|² − FLOOR, for each y = (x − origin)·scale."""
-    n_columns, width = X.shape[1], lanes(origin)
-    for i in range(len(X)):
-        square = zeros(origin, width)
-        for j in range(0, n_columns, width):
-            x = convert(load_some(X, (i, j), width, n_columns - j), origin)
-            y = (x - load_some(origin, j, width, n_columns - j)) * scale
-            store_some(rows, (i, j), convert(y * -2, rows), n_columns - j)
-            square = fma(y, y, square)
-        rows[i, n_columns] = shrink * lane_sum(square) - FLOOR
-
-
 class Screen:
     """Rows made ready to be screened against points of the given dtype."""
 
@@ -70,7 +46,7 @@ class Screen:
         self.scale = 2.0 ** min(exponent, limits.maxexp // 2 - 2)
         self.usable = X.shape[1] <= MOST_COLUMNS and exponent > limits.minexp
         self.rows = padded_rows(X.shape, np.float32)
-        _fill(frozen(X), origin, self.scale, 1 - self.error, self.rows)
+        gather(self.points(X, np.arange(len(X)))._replace(origin=origin), -2.0, FLOOR, self.rows)
 
     def points(self, X: Floats, chosen: Ints) -> Points:
         """Return the rows `X[chosen]` in the screen's units."""

@@ -19,6 +19,7 @@ from fastml_kernels.runtime.simd import (
     TILE_ROWS,
     convert,
     fma,
+    lane_sum,
     lanes,
     load,
     load_column,
@@ -71,6 +72,28 @@ def exact_rows(X: Floats) -> Floats:
     rows[: len(X), :-1] = X
     rows[: len(X), -1] = 0
     return rows
+
+
+@kernel
+def gather(points: Points, factor: float, floor: float, rows: Floats) -> float:
+    """Write factor·y and then shrink·|y|² − floor, for as many points y as `rows` has room for.
+
+    Return the largest |y|² of all the points.
+    """
+    X, origin, largest = points.X, points.origin, 0.0
+    n_columns, width = X.shape[1], lanes(origin)
+    for i in range(len(points.chosen)):
+        square = zeros(origin, width)
+        for j in range(0, n_columns, width):
+            x = convert(load_some(X, (points.chosen[i], j), width, n_columns - j), origin)
+            y = (x - load_some(origin, j, width, n_columns - j)) * points.scale
+            square = fma(y, y, square)
+            if i < len(rows):
+                store_some(rows, (i, j), convert(y * factor, rows), n_columns - j)
+        largest = max(largest, lane_sum(square))
+        if i < len(rows):
+            rows[i, n_columns] = points.shrink * lane_sum(square) - floor
+    return largest
 
 
 def new_panel(n_columns: int, dtype: Any) -> Floats:

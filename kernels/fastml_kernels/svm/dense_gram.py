@@ -13,7 +13,15 @@ import numpy as np
 
 from fastml_kernels.distance.metrics import Product
 from fastml_kernels.distance.screen import middle
-from fastml_kernels.distance.tiles import WIDEST_STRIP, Points, new_panel, padded_rows, sweep_strips
+from fastml_kernels.distance.tiles import (
+    WIDEST_STRIP,
+    Points,
+    gather,
+    new_panel,
+    padded_rows,
+    sweep_strips,
+)
+from fastml_kernels.linear.access import Access, access
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense, frozen, working
 from fastml_kernels.runtime.compilation import inline, kernel, strategy
 from fastml_kernels.runtime.simd import (
@@ -22,12 +30,10 @@ from fastml_kernels.runtime.simd import (
     fma,
     fold_rows,
     full_like,
-    lane_sum,
     lanes,
     load,
     load_some,
     store_some,
-    zeros,
 )
 from fastml_kernels.runtime.threads import (
     WORK_PER_CALL,
@@ -79,22 +85,10 @@ class Pour(NamedTuple):
 
 
 @kernel
-def gather(points: Points, rows: Floats) -> float:
-    """Write as many of the points as `rows` has room for. Return the largest squared length."""
-    X, origin, largest = points.X, points.origin, 0.0
-    n_columns, width = X.shape[1], lanes(origin)
-    for i in range(len(points.chosen)):
-        square = zeros(origin, width)
-        for j in range(0, n_columns, width):
-            x = convert(load_some(X, (points.chosen[i], j), width, n_columns - j), origin)
-            y = (x - load_some(origin, j, width, n_columns - j)) * points.scale
-            square = fma(y, y, square)
-            if i < len(rows):
-                store_some(rows, (i, j), convert(y, rows), n_columns - j)
-        largest = max(largest, lane_sum(square))
-        if i < len(rows):
-            rows[i, n_columns] = points.shrink * lane_sum(square)
-    return largest
+def _combine(rows: Access, chosen: Ints, weights: Floats, total: Floats) -> None:
+    """Add Σ weights[r]·x to the total, over the chosen rows."""
+    for r, i in enumerate(chosen):
+        rows.add(i, weights[r], total)
 
 
 class DenseGram:
@@ -111,7 +105,7 @@ class DenseGram:
         shifts = function.name == "rbf" or (centre and self.is_linear)
         self.origin = middle(X).astype(np.float64) if shifts else np.zeros(X.shape[1])
         self._points = Points(working(X), frozen(np.arange(len(X))), self.origin, 1.0, 0.0)
-        square = gather(self._points, np.empty((0, 0)))
+        square = gather(self._points, 1.0, 0.0, np.empty((0, 0)))
         self.largest = check_size(function.largest(square))
         self._reach = function.gamma * square if function.name == "rbf" else np.inf
         if self._reach <= FARTHEST:
@@ -141,16 +135,8 @@ class DenseGram:
 
     def _rows(self, chosen: Ints) -> Floats:
         rows = padded_rows((len(chosen), len(self.origin)), self.dtype)
-        gather(self.points(chosen), rows)
+        gather(self.points(chosen), 1.0, 0.0, rows)
         return rows
-
-    def _combine(self, chosen: Ints, weights: Floats) -> Floats:
-        """Return Σ weights[r]·(x − origin), over the chosen rows."""
-        total = np.zeros(len(self.origin))
-        for cut in spans(len(chosen), FEWEST_ROWS):
-            rows = self._rows(chosen[cut])[: cut.stop - cut.start, :-1]
-            total += np.einsum("i,ij->j", weights[cut], rows)
-        return total
 
     def columns(self, chosen: Ints, others: Matrix | None = None) -> Columns:
         points = self.points(chosen, None if others is None else working(dense(others)))
@@ -173,7 +159,11 @@ class DenseGram:
         def pour_rows(which: Ints, sink: Sink, n_threads: int) -> None:
             if self.is_linear and not sink.kept.size:
                 rows = padded_rows((1, X.shape[1]), self.dtype)
-                rows[0, :-1], rows[0, -1] = self._combine(which, sink.weights), 0
+                total = np.zeros(X.shape[1])
+                _combine(
+                    access(self._points.X, self.origin), frozen(which), frozen(sink.weights), total
+                )
+                rows[0, :-1], rows[0, -1] = total, 0
                 return sweep(
                     rows, Sink(np.ones(1), sink.sums, sink.slots[:1], sink.kept), n_threads
                 )

@@ -63,15 +63,18 @@ def _spread(values: Floats, coefficients: SparseRows, first: int, n: int, output
                 store(outputs, at, fma(strip, weight, load(outputs, at, width)))
 
 
-def _outputs(gram: Gram, coefficients: Matrix, chosen: Ints, others: Matrix | None) -> Floats:
-    (n_vectors, n_outputs), n_rows = coefficients.shape, len(chosen)
+def _outputs(
+    gram: Gram, terms: Floats | SparseRows, n_outputs: int, chosen: Ints, others: Matrix | None
+) -> Floats:
+    """Return the outputs of the chosen rows. The coefficients of a single output are dense."""
+    n_rows = len(chosen)
     columns = gram.columns(chosen, others)
-    if n_outputs == 1:
-        sink = summing(coefficients.toarray().reshape(-1), np.zeros(n_rows), gram.dtype)
-        columns(np.arange(n_vectors), sink, 1)
+    if not isinstance(terms, SparseRows):
+        sink = summing(terms, np.zeros(n_rows), gram.dtype)
+        columns(np.arange(len(terms)), sink, 1)
         return sink.sums[None]
     # Lines of an odd number of cache lines keep a strip of each from evicting the others.
-    width, terms = padded(n_rows) + CACHE_LINE // 8, sparse_rows(coefficients)
+    width, n_vectors = padded(n_rows) + CACHE_LINE // 8, len(terms.starts) - 1
     outputs, values = (
         aligned_empty((n, width), float)
         for n in (n_outputs, min(n_vectors, VALUES_AT_ONCE // width))
@@ -105,10 +108,12 @@ def expand(
     else:  # their sums depend on the number of columns
         cuts = spans(n_rows, min(MOST_ROWS, MOST_VALUES / n_outputs))
 
+    terms = coefficients.toarray().reshape(-1) if n_outputs == 1 else sparse_rows(coefficients)
+
     def run(cut: slice) -> np.ndarray:
         chosen, others = np.arange(cut.start, cut.stop), None if X is None else row_range(X, cut)
         return read(
-            _outputs(gram, coefficients, chosen if X is None else chosen - cut.start, others)
+            _outputs(gram, terms, n_outputs, chosen if X is None else chosen - cut.start, others)
         )
 
     return np.concatenate(parallel_map(run, cuts, n_threads))

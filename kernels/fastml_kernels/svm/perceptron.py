@@ -43,6 +43,7 @@ def _train(
         new_changes(BLOCK),
         np.empty((BLOCK, BLOCK)),
     )
+    changes.keep[:] = True  # a row that was wrong once tends to be wrong again
     sums, b, counts = np.zeros(n_rows), 0.0, np.zeros(n_rows, np.int64)
     random, n_passes, before = None if schedule.seed is None else stream(schedule.seed), 0, -1
     while n_passes < schedule.max_iter and counts.sum() > before:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.distance.tiles import WIDEST_STRIP, Points, new_panel, sweep_strips
+from fastml_kernels.distance.tiles import WIDEST_STRIP, Points, gather, new_panel, sweep_strips
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import inline, strategy
 from fastml_kernels.runtime.simd import TILE_ROWS
 from fastml_kernels.runtime.threads import checkpoint, even_spans, parallel_map, thread_count
-from fastml_kernels.svm.dense_gram import FEWEST_ROWS, DenseGram, Pour, gather
+from fastml_kernels.svm.dense_gram import FEWEST_ROWS, DenseGram, Pour
 from fastml_kernels.svm.functions import Finish
 from fastml_kernels.svm.gram import Costs, Gram, Sink, add_kept, keeping
 from fastml_kernels.svm.row_cache import READ_COST
@@ -52,7 +52,7 @@ def _pour(square: Any, which: Ints, columns: Points, sink: Sink) -> None:
         for place in range(count):
             square.picks[0, place] = everyone[which[first + place]]
         rows, cut = square.rows[: count + -count % TILE_ROWS], slice(first, first + count)
-        gather(Points(X, square.picked[0, :count], origin, scale, shrink), rows)
+        gather(Points(X, square.picked[0, :count], origin, scale, shrink), 1.0, 0.0, rows)
         pour = Pour(square.finish, Sink(sink.weights[cut], sink.sums, sink.slots[cut], sink.kept))
         sweep_strips(square.metric, pour, columns, (0, len(sink.sums)), rows, 0, square.panel)
 
