@@ -46,8 +46,11 @@ def smo(
         change = min(max(alpha[j] + y[j] * (errors[i] - errors[j]) / eta, low), high) - alpha[j]
         alpha[i], alpha[j] = alpha[i] - y[i] * y[j] * change, alpha[j] + change
         errors += y[j] * change * (K[j] - K[i])
+        rounding = 1e-14 * (alpha[i] + alpha[j] + abs(change))
         for k in (i, j):  # rounding must not leave a variable just inside its bound
-            alpha[k] = 0 if alpha[k] < 1e-12 * abs(change) else min(C[k], alpha[k] * (1 + 1e-15))
+            alpha[k] = (
+                0 if alpha[k] < rounding else C[k] if alpha[k] > C[k] - rounding else alpha[k]
+            )
     raise RuntimeError("SMO did not converge.")
 
 
