@@ -1,4 +1,4 @@
-"""The compile policy, as three decorators: `@kernel`, `@inline` and `@strategy`."""
+"""The compile policy, as decorators: `@kernel`, `@inline`, `@subroutine` and `@strategy`."""
 
 import functools
 import inspect
@@ -15,6 +15,7 @@ from numba.core.typing import templates
 from numba.extending import overload, register_jitable
 
 from fastml_kernels.runtime.cache import KernelCache, source_digests
+from fastml_kernels.runtime.linking import LinkOnly
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
@@ -22,7 +23,12 @@ Class = TypeVar("Class", bound=type)
 # Drivers allocate and kernels don't, so Numba's runtime is off: slicing then costs no atomic
 # reference count. There is no `fastmath`: sums that may be reordered are written as vectors.
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
-INLINE_OPTIONS = {**OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+INLINE_OPTIONS = {
+    **OPTIONS,
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "pipeline_class": LinkOnly,
+}
 
 # A child forked while another thread compiles would wait for this lock for ever.
 if hasattr(os, "register_at_fork"):
@@ -67,6 +73,11 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Let kernels call a helper at no cost. Python still calls the plain function."""
     return cast(Function, register_jitable(**INLINE_OPTIONS)(function))
+
+
+def subroutine(function: Function) -> Function:
+    """Like `inline`, but for a long helper with several callers: it is called, not copied."""
+    return cast(Function, register_jitable(**{**INLINE_OPTIONS, "forceinline": False})(function))
 
 
 def strategy(cls: Class) -> Class:

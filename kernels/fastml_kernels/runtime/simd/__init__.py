@@ -26,6 +26,7 @@ from fastml_kernels.runtime.simd.lanes import (
     count_bits,
     first_lane,
     fold_rows,
+    highest_bit,
     lane_min,
     lane_numbers,
     lane_sum,
@@ -33,6 +34,7 @@ from fastml_kernels.runtime.simd.lanes import (
     transpose,
 )
 from fastml_kernels.runtime.simd.memory import (
+    add_at,
     append,
     load,
     load_column,
@@ -42,6 +44,7 @@ from fastml_kernels.runtime.simd.memory import (
     store,
     store_rows,
     store_some,
+    take,
 )
 from fastml_kernels.runtime.simd.shapes import lanes, strip_lanes, zero_tile, zeros
 from fastml_kernels.runtime.simd.target import STRIP_BYTES, TILE_ROWS, VECTOR_BYTES
@@ -52,6 +55,7 @@ __all__ = [
     "TILE_ROWS",
     "VECTOR_BYTES",
     "Vector",
+    "add_at",
     "append",
     "bits",
     "column_min",
@@ -63,6 +67,7 @@ __all__ = [
     "fma",
     "fold_rows",
     "full_like",
+    "highest_bit",
     "lane_min",
     "lane_numbers",
     "lane_sum",
@@ -82,6 +87,7 @@ __all__ = [
     "store_rows",
     "store_some",
     "strip_lanes",
+    "take",
     "transpose",
     "where",
     "zero_tile",

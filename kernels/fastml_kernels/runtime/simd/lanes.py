@@ -100,6 +100,16 @@ def lowest_bit(number: Any) -> Plan:
 
 
 @primitive
+def highest_bit(number: Any) -> Plan:
+    """Return the position of the highest set bit of an int64, or −1."""
+
+    def emit(e: Emitter, value: Value) -> Value:
+        return e.builder.sub(value.type(63), e.builder.ctlz(value, cgutils.false_bit))
+
+    return types.int64, emit
+
+
+@primitive
 def count_bits(number: Any) -> Plan:
     """Return the number of set bits."""
     return types.int64, lambda e, value: e.builder.ctpop(value)

@@ -119,6 +119,22 @@ def load_some(array: Any, index: Any, lanes: Any, count: Any) -> Plan:
 
 
 @primitive
+def take(array: Any, indices: Any) -> Plan:
+    """Return the elements of a one-dimensional array at a vector of indices."""
+    result = VectorType(array.dtype, 1, indices.lanes)
+
+    # Lane by lane: many CPUs run their own gather instruction more slowly than that.
+    def emit(e: Emitter, value: Value, chosen: Value) -> Value:
+        source, (numbers,), row = _Array(e, array, value), e.rows(chosen), e.row_type(result)(None)
+        for lane in map(I32, range(indices.lanes)):
+            at = e.builder.zext(e.builder.extract_element(numbers, lane), I64)
+            row = e.builder.insert_element(row, e.builder.load(source.address([at], I64(1))), lane)
+        return e.stack([row])
+
+    return result, emit
+
+
+@primitive
 def store(array: Any, index: Any, vector: Any) -> Plan:
     """Write the vector's lanes to consecutive elements."""
     return _store(array, index)
@@ -128,6 +144,24 @@ def store(array: Any, index: Any, vector: Any) -> Plan:
 def store_some(array: Any, index: Any, vector: Any, count: Any) -> Plan:
     """Like `store`, but write no more than `count` elements."""
     return _store(array, index)
+
+
+@primitive
+def add_at(array: Any, indices: Any, vector: Any, count: Any) -> Plan:
+    """Add the vector to `array[index:]`, for each of the first `count` lanes of the indices.
+
+    They are all in registers before the first store. Where a CPU lets no load pass a store whose
+    address is unknown, as on many cloud machines, a loop over stored indices is slower.
+    """
+
+    def emit(e: Emitter, value: Value, chosen: Value, amounts: Value, limit: Value) -> None:
+        target, (numbers,), (row,) = _Array(e, array, value), e.rows(chosen), e.rows(amounts)
+        for lane in range(indices.lanes):
+            at = [e.builder.zext(e.builder.extract_element(numbers, I32(lane)), I64)]
+            with e.builder.if_then(e.builder.icmp_signed(">", limit, limit.type(lane))):
+                target.store(at, e.builder.fadd(target.load(at, vector.lanes), row))
+
+    return types.none, emit
 
 
 @primitive
