@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any
 from fastml import _missing
 
 if TYPE_CHECKING:
-    from fastml import cluster, discriminant_analysis, linear_model, metrics, neighbors, svm
+    from fastml import (
+        cluster,
+        discriminant_analysis,
+        ensemble,
+        linear_model,
+        metrics,
+        neighbors,
+        svm,
+        tree,
+    )
     from fastml._compare import compare, warmup
     from fastml_kernels.runtime.threads import thread_limit
 
@@ -18,11 +27,13 @@ __all__ = [
     "cluster",
     "compare",
     "discriminant_analysis",
+    "ensemble",
     "linear_model",
     "metrics",
     "neighbors",
     "svm",
     "thread_limit",
+    "tree",
     "warmup",
 ]
 

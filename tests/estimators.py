@@ -8,7 +8,7 @@ import pytest
 from sklearn.base import clone, is_regressor
 from sklearn.utils.validation import has_fit_parameter
 
-from fastml import cluster, discriminant_analysis, linear_model, neighbors, svm
+from fastml import cluster, discriminant_analysis, ensemble, linear_model, neighbors, svm, tree
 
 DRAWS = "Repeating a row changes the random draws, and weighting it does not."
 ORDER = "A repeated row is visited twice, and a weighted one once."
@@ -25,6 +25,15 @@ def weight_equivalence(reason):
 WAIVERS = {
     cluster.KMeans: weight_equivalence(DRAWS),
     cluster.MiniBatchKMeans: weight_equivalence(DRAWS),
+    **dict.fromkeys(
+        (
+            ensemble.RandomForestClassifier,
+            ensemble.RandomForestRegressor,
+            ensemble.BaggingClassifier,
+            ensemble.BaggingRegressor,
+        ),
+        weight_equivalence(DRAWS),
+    ),
     linear_model.KernelPerceptron: {
         **weight_equivalence(ORDER),
         "check_class_weight_classifiers": "With RBF, even the light rows end up right.",
@@ -43,6 +52,7 @@ class Case(NamedTuple):
     for_shifts: dict | None = None  # the settings that make it shift invariant
     most_rows: int = 200_000  # in a sample, where the time is quadratic
     keeps_rows: bool = False  # the model itself is most of the training rows
+    ranks_rows: bool = False  # the fit holds four bytes for each value
 
     @property
     def name(self):
@@ -82,6 +92,15 @@ CASES = [
         **RADIAL,
         most_rows=1100,
         keeps_rows=True,
+    ),
+    Case(tree.DecisionTreeClassifier(), {"criterion": "error"}, ranks_rows=True),
+    Case(tree.DecisionTreeRegressor(), {"criterion": "absolute_error"}, ranks_rows=True),
+    Case(tree.ID3Classifier(), {}, ranks_rows=True),
+    Case(tree.C45Classifier(max_depth=8), {"max_depth": None}, ranks_rows=True),
+    Case(tree.ObliqueTreeClassifier(max_depth=3), {"max_depth": None}, ranks_rows=True),
+    *(
+        Case(kind(n_estimators=3, random_state=0), {"n_estimators": 10**4}, ranks_rows=True)
+        for kind in (getattr(ensemble, name) for name in ensemble.__all__)
     ),
 ]
 METHODS = ("predict", "predict_proba", "decision_function", "transform", "kneighbors")

@@ -34,11 +34,23 @@ def _find(name, *other_folders):
     raise MissingDataError(f"{name} is not in FASTML_DATA")
 
 
-def real_table(name):
+def real_frame(name):
+    """Return a table as it is, with its text and gaps, shuffled and split 80/20."""
+    import pandas as pd  # only the race needs it
+
+    X = pd.read_csv(_find(f"{name}.csv.gz"), na_values="?", keep_default_na=False)
+    X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
+    X, n = X.sample(frac=1, random_state=0), len(X) * 4 // 5
+    y = X.pop(X.columns[-1]).to_numpy()
+    return X[:n], y[:n], X[n:], y[n:]
+
+
+def real_table(name, classes=True):
     """Return a numeric table, shuffled, standardised and split 80/20: X, y, X_test, y_test."""
     cells = np.loadtxt(_find(f"{name}.csv.gz"), str, delimiter=",", skiprows=1)
     cells = np.random.default_rng(0).permutation(cells)
     X, y = cells[:, :-1].astype(float), np.unique(cells[:, -1], return_inverse=True)[1]
+    y = y if classes else cells[:, -1].astype(float)
     X = (X - X.mean(axis=0)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
     n = len(X) * 4 // 5
     return X[:n], y[:n], X[n:], y[n:]

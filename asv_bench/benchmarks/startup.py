@@ -12,6 +12,8 @@ MODELS = {
     "svc": ("svm", "SVC()"),
     "linear-svc": ("svm", "LinearSVC()"),
     "perceptron": ("linear_model", "Perceptron()"),
+    "tree": ("tree", "DecisionTreeClassifier()"),
+    "forest": ("ensemble", "RandomForestClassifier(n_jobs=-1)"),
 }
 PROGRAM = """
 import numpy as np

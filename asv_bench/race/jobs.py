@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 
-from asv_bench.benchmarks._data import blobs, fashion_mnist, real_table, sms_spam, table
+from asv_bench.benchmarks._data import blobs, fashion_mnist, real_frame, real_table, sms_spam, table
 
 SCIKIT_LEARN = {"scikit-learn": "sklearn"}
 WITH_INTELEX = {**SCIKIT_LEARN, "intelex": "sklearnex"}
@@ -120,6 +120,45 @@ def kernel_machine(load, name="SVC", judge=dual_objective, **settings):
     return job(fit, load, f"svm.{name}", judge, quality=quality, peers=WITH_INTELEX, **settings)
 
 
+def held_out_score(model, X, y, *held_out):
+    return model.score(*held_out)
+
+
+def split_table(n_rows, n_held=20_000):
+    X, y = table(n_rows + n_held, 32, dtype=np.float32)
+    return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
+
+
+def trees(load, path, peers=WITH_INTELEX, quality="accuracy", **settings):
+    return job(
+        fit, load, path, held_out_score, quality=quality, peers=peers, random_state=0, **settings
+    )
+
+
+def forest_predict(n_trees, n_calls, n_rows, find):
+    X, y, X_test, y_test = split_table(100_000)
+    model = find("ensemble.RandomForestClassifier")(n_trees, n_jobs=-1, random_state=0).fit(X, y)
+    if n_rows == 1:  # threads only slow the peers down here
+        model.set_params(n_jobs=None)
+    parts = np.split(X_test[: n_calls * n_rows], n_calls)
+    return (
+        lambda: [model.predict(part) for part in parts],
+        lambda found: np.mean(np.concatenate(found) == y_test[: n_calls * n_rows]),
+    )
+
+
+def forest_on_frame(name, path, find):
+    """The peers have no category splits, so they get each category's code."""
+    X, y, X_test, y_test = real_frame(name)
+    model = find(path)(50, n_jobs=-1, random_state=0)
+    if not hasattr(model, "categorical_features"):
+        X, X_test = (
+            part.apply(lambda c: c.cat.codes if c.dtype == "category" else c)
+            for part in (X, X_test)
+        )
+    return lambda: model.fit(X, y), lambda model: model.score(X_test, y_test)
+
+
 def job(function, *arguments, quality, peers, **settings):
     return Job(functools.partial(function, *arguments, **settings), quality, peers)
 
@@ -129,6 +168,7 @@ REAL = {
     "covertype": (functools.partial(real_table, "covertype_part"), 64),
     "fashion": (fashion_mnist, 64),
 }
+FOREST = {"n_estimators": 50, "n_jobs": -1}
 JOBS = {
     "kmeans": job(
         rounds_from_given_centres,
@@ -170,6 +210,42 @@ JOBS = {
         peers=SCIKIT_LEARN,
         max_iter=5,
         tol=None,
+    ),
+    "tree": trees(
+        functools.partial(split_table, 200_000), "tree.DecisionTreeClassifier", SCIKIT_LEARN
+    ),
+    "forest": trees(
+        functools.partial(split_table, 100_000), "ensemble.RandomForestClassifier", **FOREST
+    ),
+    "forest-real": trees(
+        functools.partial(real_table, "california_housing", classes=False),
+        "ensemble.RandomForestRegressor",
+        quality="R²",
+        **FOREST,
+    ),
+    "forest-predict": job(forest_predict, 50, 1, 20_000, quality="accuracy", peers=WITH_INTELEX),
+    "forest-one-row": job(forest_predict, 100, 200, 1, quality="accuracy", peers=WITH_INTELEX),
+    "adaboost": trees(
+        functools.partial(split_table, 100_000), "ensemble.AdaBoostClassifier", SCIKIT_LEARN
+    ),
+    "forest-adult": job(
+        forest_on_frame,
+        "adult",
+        "ensemble.RandomForestClassifier",
+        quality="accuracy",
+        peers=WITH_INTELEX,
+    ),
+    "forest-diamonds": job(
+        forest_on_frame,
+        "diamonds",
+        "ensemble.RandomForestRegressor",
+        quality="R²",
+        peers=WITH_INTELEX,
+    ),
+    "forest-covertype": trees(REAL["covertype"][0], "ensemble.RandomForestClassifier", **FOREST),
+    "forest-sms": trees(sms_spam, "ensemble.RandomForestClassifier", SCIKIT_LEARN, **FOREST),
+    "extra-trees": trees(
+        functools.partial(split_table, 100_000), "ensemble.ExtraTreesClassifier", **FOREST
     ),
     "svc-magic": kernel_machine(functools.partial(real_table, "magic")),
     "svc-shuttle": kernel_machine(functools.partial(real_table, "shuttle"), judge=accuracy),

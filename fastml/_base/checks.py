@@ -33,6 +33,14 @@ def check_finite(
     )
 
 
+def check_not_infinite(X: Matrix, schema: Schema, n_jobs: int | None = None) -> Matrix:
+    """Return a matrix that may have gaps, if it has no infinity. A few rows take a short way."""
+    is_small = isinstance(X, np.ndarray) and X.size < 2**12 and X.itemsize <= 8
+    if not is_small or np.count_nonzero(np.isinf(X)):
+        check_finite(X, schema, n_jobs, allow_nan=True)
+    return X
+
+
 def check_products(largest: float, name: str = "X") -> None:
     """Raise ValueError if products of values up to `largest` would overflow."""
     if largest > 10.0 ** (DECADES / 2):
@@ -91,7 +99,8 @@ def check_values(y: Any, n_rows: int, owner: str) -> Floats:
     return finite_matrix(targets.reshape(n_rows, -1), "y").astype(float).reshape(targets.shape)
 
 
-def _warn_of_column() -> None:
+def warn_of_column() -> None:
+    """Warn that y has the shape of several outputs, but only one."""
     warnings.warn(
         "A column-vector y was passed when a 1d array was expected. "
         "Please change the shape of y to (n_samples,), for example using ravel().",
@@ -104,7 +113,7 @@ def check_one_value(y: Any, n_rows: int, owner: str) -> Floats:
     """Return the targets of a regressor of one output."""
     targets = check_values(y, n_rows, owner)
     if targets.shape[1:] == (1,):
-        _warn_of_column()
+        warn_of_column()
     elif targets.ndim > 1:
         raise ValueError(f"y should be a 1d array, got an array of shape {targets.shape} instead.")
     return targets.reshape(-1)
@@ -124,11 +133,13 @@ def _encode(labels: np.ndarray) -> tuple[np.ndarray, Ints]:
     return np.unique(labels, return_inverse=True)
 
 
-def check_labels(y: Any, n_rows: int, owner: str) -> tuple[list[np.ndarray], Ints]:
+def check_labels(
+    y: Any, n_rows: int, owner: str, takes_column: bool = False
+) -> tuple[list[np.ndarray], Ints]:
     """Return the sorted classes of each output, and the labels as (n_rows, n_outputs) codes."""
     targets = _targets(y, n_rows, owner)
-    if targets.shape[1:] == (1,):
-        _warn_of_column()
+    if targets.shape[1:] == (1,) and not takes_column:
+        warn_of_column()
     columns = targets.reshape(n_rows, -1).T
     if targets.dtype.kind == "f":
         finite_matrix(columns.T, "y")

@@ -30,6 +30,9 @@ class Estimator(BaseEstimator):
     def _derive(self) -> None:
         """Build packed layouts and views from the fitted state. They are never stored."""
 
+    def _verify(self) -> None:
+        """Check what only a stored state can get wrong, and would be slow to check in each fit."""
+
     def _require(self, holds: Any, name: str) -> None:
         """Refuse a fitted state that breaks a rule which `_state` cannot express."""
         if not holds:
@@ -49,17 +52,23 @@ class Estimator(BaseEstimator):
         self._adopt(schema)
         return matrix
 
-    def _conform(self, X: Any) -> Matrix:
-        """Return new data as a matrix, if it has the training data's columns."""
+    def _check_names(self, X: Any) -> None:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         if self._schema.names or type(X) is not np.ndarray:
-            # Only the names are checked here.
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+
+    def _conform(self, X: Any) -> Matrix:
+        """Return new data as a matrix, if it has the training data's columns."""
+        self._check_names(X)
         return conform(X, self._schema, type(self).__name__)
 
     def _fitted_names(self) -> tuple[str, ...]:
         return (*_SCHEMA_ATTRIBUTES, *self._state, *self._derived)
+
+    def _forget(self) -> None:
+        for name in self._fitted_names():
+            self.__dict__.pop(name, None)
 
     def _export_state(self) -> dict[str, Any]:
         """Return all that a fitted model is, besides its parameters."""
@@ -73,6 +82,7 @@ class Estimator(BaseEstimator):
         check_state(type(self).__name__, self._state, fields, schema.n_columns)
         self.__dict__.update(fields)
         self._adopt(schema)
+        self._verify()
         self._derive()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,8 +104,8 @@ def _all_or_nothing(method: Method, afresh: bool) -> Method:
         before = dict(vars(self))
         check_params(type(self).__name__, self._rules, before)
         try:
-            for name in self._fitted_names() if afresh else ():
-                self.__dict__.pop(name, None)
+            if afresh:
+                self._forget()
             result = method(self, *args, **kwargs)
             self._derive()
         except BaseException:
@@ -114,3 +124,8 @@ def fits(method: Method) -> Method:
 def updates(method: Method) -> Method:
     """Mark a method that goes on from the fitted model. It must replace arrays, not change them."""
     return _all_or_nothing(method, afresh=False)
+
+
+def keep_params(arguments: Mapping[str, Any]) -> None:
+    """Make a constructor's `locals()` attributes of its `self`, unchanged."""
+    vars(arguments["self"]).update((k, v) for k, v in arguments.items() if k != "self")

@@ -45,6 +45,12 @@ def real(low: float = -inf, high: float = inf, ends: str = "[)") -> Rule:
     return Rule(f"a float in the range {ends[0]}{low}, {high}{ends[1]}", accepts)
 
 
+def fraction(ends: str, high: float = 1) -> Rule:
+    """Return the rule for a share, where a whole number would mean a count."""
+    rule = real(0, high, ends)
+    return Rule(rule.words, lambda value: not isinstance(value, Integral) and rule.accepts(value))
+
+
 def one_of(*names: str) -> Rule:
     """Return the rule for these strings."""
     words = ", ".join(map(repr, names))

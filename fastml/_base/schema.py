@@ -5,7 +5,9 @@ A category column holds codes. They are positions in the schema's own sorted val
 depend on how a frame happens to code them.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -14,11 +16,11 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.utils import check_array
 
-from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 MISSING, UNSEEN = np.nan, -1
 MOST_SPARSE_COLUMNS = np.iinfo(np.int32).max
-_TEXT = (nw.String, nw.Categorical, nw.Enum, nw.Object)
+_CATEGORY_DTYPES = (nw.Categorical, nw.Enum)
 
 
 class Schema(NamedTuple):
@@ -31,6 +33,18 @@ class Schema(NamedTuple):
     def column(self, j: int) -> str:
         """Return the words for a column in a message."""
         return f"column {self.names[j]!r}" if self.names else f"column {j}"
+
+    @property
+    def n_categories(self) -> dict[int, int]:
+        """The number of values of each category column."""
+        return {j: len(values) for j, values in self.categories.items()}
+
+    def subset(self, columns: Sequence[int]) -> "Schema":
+        """Return the schema of these columns alone. Repeated columns have no names."""
+        is_named = self.names and len(set(columns)) == len(columns)
+        names = tuple(self.names[j] for j in columns) if self.names and is_named else None
+        pairs = ((place, self.categories.get(j)) for place, j in enumerate(columns))
+        return Schema(len(columns), names, {p: values for p, values in pairs if values is not None})
 
     def to_json(self) -> dict[str, Any]:
         """Return the schema as JSON values."""
@@ -62,6 +76,8 @@ def _canonical(X: Any, name: str) -> Matrix:
 
 
 def _is_missing(value: Any) -> Any:
+    if isinstance(value, str):
+        return False
     # pandas' NA is not unequal to itself: the comparison gives NA again.
     return value is None or type(value).__name__ == "NAType" or np.all(value != value)
 
@@ -85,17 +101,21 @@ def _numbers(values: np.ndarray, place: str) -> Floats:
         raise TypeError(f"{place} is not numeric: {error}") from None
 
 
-def _distinct(values: np.ndarray) -> list[Any]:
-    """Return the values that occur: numbers in order, then text in order."""
-    present = {v.item() if isinstance(v, np.generic) else v for v in set(values.tolist())}
+def _sorted_categories(distinct: list[Any]) -> list[Any]:
+    """Return the values that are not missing: numbers in order, then text in order."""
+    present = {v.item() if isinstance(v, np.generic) else v for v in distinct}
     return sorted((v for v in present if not _is_missing(v)), key=lambda v: (isinstance(v, str), v))
 
 
-def _codes(values: np.ndarray, categories: list[Any]) -> Floats:
-    items = values.tolist()
-    codes: dict[Any, float] = {v: MISSING if _is_missing(v) else UNSEEN for v in set(items)}
-    codes.update((value, code) for code, value in enumerate(categories))
-    return np.fromiter(map(codes.__getitem__, items), np.float64, len(items))
+def _codes(distinct: list[Any], categories: list[Any], place: str) -> Floats:
+    codes = {value: code for code, value in enumerate(categories)}
+    given = {isinstance(value, str) for value in distinct if not _is_missing(value)}
+    if given and categories and not given & {isinstance(categories[i], str) for i in (0, -1)}:
+        raise ValueError(
+            f"{place} holds {'text' if True in given else 'numbers'}, "
+            f"but its categories are such as {categories[0]!r}."
+        )
+    return np.array([MISSING if _is_missing(v) else codes.get(v, UNSEEN) for v in distinct], float)
 
 
 class _Table(NamedTuple):
@@ -103,8 +123,25 @@ class _Table(NamedTuple):
 
     whole: Any
     names: tuple[str, ...] | None
-    text: list[int]  # the columns whose dtype says that they hold categories
     is_numeric: bool
+    known_factors: dict[int, tuple[list[Any], Ints]]
+
+    def factors(self, j: int) -> tuple[list[Any], Ints]:
+        """Return a column's distinct values, and each row's place among them."""
+        if j not in self.known_factors:
+            native = None if isinstance(self.whole, np.ndarray) else self.whole[:, j].to_native()
+            if native is not None and hasattr(native, "factorize"):
+                places, values = native.factorize()  # a gap's place is −1
+                distinct = [*values.tolist(), None]
+            else:
+                items = self.values(j).tolist() if native is None else self.whole[:, j].to_list()
+                numbers = {item: place for place, item in enumerate(dict.fromkeys(items))}
+                distinct, places = (
+                    list(numbers),
+                    np.fromiter(map(numbers.get, items), int, len(items)),
+                )
+            self.known_factors[j] = distinct, places
+        return self.known_factors[j]
 
     def values(self, j: int) -> np.ndarray:
         if isinstance(self.whole, np.ndarray):
@@ -114,15 +151,15 @@ class _Table(NamedTuple):
 
 def _open(X: Any, name: str) -> _Table:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
-        return _Table(X, None, [], True)
+        return _Table(X, None, True, {})
     if sparse.issparse(X):
-        return _Table(_canonical(X, name), None, [], True)
+        return _Table(_canonical(X, name), None, True, {})
     if nw.dependencies.is_into_dataframe(X) and all(X.shape):
         frame = nw.from_native(X, eager_only=True)
         names = tuple(frame.columns) if all(isinstance(c, str) for c in frame.columns) else None
         dtypes = frame.schema.dtypes()
         if not all(d.is_numeric() or d in (nw.Boolean, nw.Unknown) for d in dtypes):
-            return _Table(frame, names, [j for j, d in enumerate(dtypes) if d in _TEXT], False)
+            return _Table(frame, names, False, {})
         X = check_array(X, True, dtype=None, ensure_all_finite=False, input_name=name)
         return _open(X, name)._replace(names=names)
     if np.ma.is_masked(X):
@@ -130,46 +167,113 @@ def _open(X: Any, name: str) -> _Table:
     array = check_array(X, dtype=None, ensure_all_finite=False, input_name=name)
     if array.dtype.kind in "US" and not isinstance(X, np.ndarray):
         array = np.array(X, object)  # NumPy has turned the numbers beside the text into text too
-    return _Table(array, None, [], array.dtype.kind in "biuf")
+    return _Table(array, None, array.dtype.kind in "biuf", {})
 
 
 def _matrix(table: _Table, schema: Schema, name: str) -> Matrix:
     if table.is_numeric and not schema.categories:
         return table.whole
-    if sparse.issparse(table.whole):
-        raise TypeError(f"Sparse {name} can't hold category columns. Pass an array or a frame.")
+    _refuse_sparse(table, name)
     matrix = np.empty(table.whole.shape, order="F")
     for j in range(matrix.shape[1]):
+        place = f"In {name}, {schema.column(j)}"
         if j in schema.categories:
-            matrix[:, j] = _codes(table.values(j), schema.categories[j])
+            distinct, places = table.factors(j)
+            matrix[:, j] = _codes(distinct, schema.categories[j], place)[places]
         else:
-            matrix[:, j] = _numbers(table.values(j), f"In {name}, {schema.column(j)}")
+            matrix[:, j] = _numbers(table.values(j), place)
     return matrix
 
 
-def learn(
-    X: Any, categorical: Collection[int] | bool = False, name: str = "X"
-) -> tuple[Matrix, Schema]:
+def _refuse_sparse(table: _Table, name: str) -> None:
+    if sparse.issparse(table.whole):
+        raise TypeError(f"Sparse {name} can't hold category columns. Pass an array or a frame.")
+
+
+def _holds_categories(table: _Table, j: int) -> bool:
+    """Return whether a column's dtype is a category's, or it holds only text and gaps.
+
+    An array turns numbers beside text into text, so there such a column is refused as ambiguous.
+    """
+    is_array = isinstance(table.whole, np.ndarray)
+    dtype = table.whole[:, j].dtype
+    if not is_array and dtype in _CATEGORY_DTYPES:
+        return True
+    may_be_text = dtype.kind in "OU" if is_array else dtype in (nw.String, nw.Object)
+    if not may_be_text:
+        return False
+    values = table.whole[:, j]
+    if not isinstance(next((value for value in values if not _is_missing(value)), None), str):
+        return False
+    items = table.factors(j)[0]
+    texts = [item for item in items if isinstance(item, str)]
+    if not texts or not all(isinstance(item, str) or _is_missing(item) for item in items):
+        return False
+    with suppress(ValueError):
+        return not (is_array and np.array(texts, float).size)
+    return True
+
+
+def _category_columns(table: _Table, chosen: Any) -> Sequence[int]:
+    n_columns = table.whole.shape[1]
+    if chosen is True or (isinstance(chosen, str) and chosen == "from_dtype"):
+        return [
+            j for j in range(0 if table.is_numeric else n_columns) if _holds_categories(table, j)
+        ]
+    if chosen is None or chosen is False or isinstance(chosen, str):
+        return range(n_columns if chosen == "all" else 0)
+    items = np.array(list(chosen), object).tolist()
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        if len(items) != n_columns:
+            raise ValueError(
+                f"categorical_features has {len(items)} flags for {n_columns} columns."
+            )
+        return np.flatnonzero(items).tolist()
+    places = {
+        key: j for keys in (range(n_columns), table.names or ()) for j, key in enumerate(keys)
+    }
+    for item in items:
+        if not isinstance(item, str | Integral) or item not in places:
+            raise ValueError(f"categorical_features names {item!r}, which is not a column of X.")
+    return sorted({places[item] for item in items})
+
+
+def learn(X: Any, categorical: Any = False, name: str = "X") -> tuple[Matrix, Schema]:
     """Return the data as a matrix, and its schema.
 
-    `categorical` lists the category columns. True takes a frame's text and category dtypes.
+    `categorical` gives the category columns by number, name or flags, or is "all". True and
+    "from_dtype" take those of a category dtype or of text.
     """
     table = _open(X, name)
-    columns: Sequence[int] = table.text if categorical is True else sorted(categorical or ())
-    categories = {j: _distinct(table.values(j)) for j in columns}
+    if columns := _category_columns(table, categorical):
+        _refuse_sparse(table, name)
+    categories = {j: _sorted_categories(table.factors(j)[0]) for j in columns}
     schema = Schema(table.whole.shape[1], table.names, categories)
     return _matrix(table, schema, name), schema
 
 
-def conform(X: Any, schema: Schema, owner: str) -> Matrix:
-    """Return the data as a matrix of the schema's columns."""
+def _open_like(X: Any, schema: Schema, owner: str) -> _Table:
     table = _open(X, "X")
     if table.whole.shape[1] != schema.n_columns:
         raise ValueError(
             f"X has {table.whole.shape[1]} features, "
             f"but {owner} is expecting {schema.n_columns} features as input."
         )
-    return _matrix(table, schema, "X")
+    return table
+
+
+def conform(X: Any, schema: Schema, owner: str) -> Matrix:
+    """Return the data as a matrix of the schema's columns."""
+    return _matrix(_open_like(X, schema, owner), schema, "X")
+
+
+def unconverted(X: Any, schema: Schema | None = None, owner: str = "") -> tuple[Any, Schema]:
+    """Return a frame, CSR or CSC as it is, and anything else as a matrix, for others to read."""
+    table = _open(X, "X") if schema is None else _open_like(X, schema, owner)
+    whole = X if nw.dependencies.is_into_dataframe(X) else table.whole
+    if sparse.issparse(X):
+        whole = X if X.format == "csc" else X.tocsr()
+    return whole, Schema(table.whole.shape[1], table.names, {})
 
 
 def for_users(X: Matrix) -> Matrix:

@@ -87,6 +87,17 @@ class Each(NamedTuple):
             self.field.check(item, dict(lengths))
 
 
+class OneOrEach(NamedTuple):
+    """A field of a model of one output, or a list of them for several."""
+
+    field: Field
+
+    def check(self, value: Any, lengths: Lengths) -> None:
+        (Each("outputs", self.field) if isinstance(value, list) else self.field).check(
+            value, lengths
+        )
+
+
 class Maybe(NamedTuple):
     """A field that some fits leave out."""
 

@@ -50,13 +50,22 @@ BAD_FRAMES = {
     "NA": lambda X: named(with_value(X, np.nan)).astype("Int64"),
     "null": lambda X: pl.from_pandas(named(with_value(X, np.nan))),
     "text": lambda X: named(X).assign(price="cheap"),
+    "stray text": lambda X: named(with_value(X, "n/a")),
     "dates": lambda X: named(X).assign(price=pd.Timestamp("2020-01-01")),
 }
+
+
+def skip_if_legal(case, fault, legal_for_trees):
+    if case.ranks_rows and fault in legal_for_trees:
+        pytest.skip("Trees take gaps, categories and values of any size.")
+    if "sparse" in fault and not get_tags(case.estimator).input_tags.sparse:
+        pytest.skip("It takes no sparse rows.")
 
 
 @for_each()
 @pytest.mark.parametrize("fault", BAD_ROWS)
 def test_bad_rows(case, fault):
+    skip_if_legal(case, fault, ("NaN", "masked", "sparse NaN", "overflowing squares"))
     (spoil, message), (X, y) = BAD_ROWS[fault], sample(case)
     model = case.new().fit(X, y)
     before = answers(model, X)
@@ -70,6 +79,7 @@ def test_bad_rows(case, fault):
 @for_each()
 @pytest.mark.parametrize("fault", BAD_FRAMES)
 def test_a_frames_column_is_named(case, fault):
+    skip_if_legal(case, fault, ("NaN", "NA", "null", "text"))
     X, y = sample(case)
     with pytest.raises(ValueError, match="column 'price'"):
         case.new().fit(BAD_FRAMES[fault](X), y)

@@ -136,7 +136,7 @@ def test_input_is_neither_copied_nor_changed(case, dtype):
     X, y = sample(case, 12_000, 400 * 12_000 // min(12_000, case.most_rows))
     X = X.astype(dtype)
     before = X.copy()
-    assert peak_of_fit(case, X, y) < X.nbytes + 8 * X.size * case.keeps_rows
+    assert peak_of_fit(case, X, y) < X.nbytes + (8 * case.keeps_rows + 4 * case.ranks_rows) * X.size
     np.testing.assert_array_equal(X, before)
 
 

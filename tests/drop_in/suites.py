@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import fastml
+
 
 class Suite(NamedTuple):
     tests: tuple[str, ...]  # modules that the peer installs
@@ -46,5 +48,26 @@ SUITES = [
         "sklearn.linear_model",
         "fastml.linear_model",
         ("Perceptron",),
+    ),
+    Suite(
+        tuple(f"sklearn.tree.tests.test_{name}" for name in ("tree", "monotonic_tree", "export")),
+        "sklearn.tree",
+        "fastml.tree",
+        (
+            "DecisionTreeClassifier",
+            "DecisionTreeRegressor",
+            "export_graphviz",
+            "export_text",
+            "plot_tree",
+        ),
+    ),
+    Suite(
+        tuple(
+            f"sklearn.ensemble.tests.test_{name}"
+            for name in ("forest", "bagging", "weight_boosting")
+        ),
+        "sklearn.ensemble",
+        "fastml.ensemble",
+        tuple(fastml.ensemble.__all__),
     ),
 ]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 DATASETS, EXAMPLES = (
     json.loads(Path(__file__).with_name(f"{name}.json").read_bytes())
@@ -19,12 +20,15 @@ class Example:
     def __init__(self, name):
         self.settings, self.expected = EXAMPLES[name]["settings"], EXAMPLES[name]["expected"]
         data = DATASETS[EXAMPLES[name]["dataset"]]
-        self.X = pd.DataFrame(data["rows"], columns=data["columns"])
+        whole = DATASETS[data["columns_of"]] if "columns_of" in data else data
+        self.X = pd.DataFrame(whole["rows"], columns=whole["columns"])[data["columns"]]
         self.y = self.X.pop(data["target"])
 
     def check(self, name, found):
         value, tolerance = self.expected[name]["value"], self.expected[name]["tol"]
-        if tolerance:
+        if tolerance and isinstance(value, dict):
+            assert {key: found[key] for key in value} == pytest.approx(value, abs=tolerance), name
+        elif tolerance:
             np.testing.assert_allclose(found, value, rtol=0, atol=tolerance, err_msg=name)
         else:
             assert found == value, name

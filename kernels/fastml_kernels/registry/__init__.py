@@ -5,10 +5,10 @@ The tests, the benchmarks of kernels, `fastml compare` and `fastml warmup` all r
 
 from collections.abc import Sequence
 
-from fastml_kernels.registry import cluster, distance, linear, simd, svm
+from fastml_kernels.registry import cluster, distance, linear, simd, svm, tree
 from fastml_kernels.registry.entry import Entry
 
-ENTRIES = [*simd.ENTRIES, *distance.ENTRIES, *cluster.ENTRIES, *svm.ENTRIES, *linear.ENTRIES]
+ENTRIES = [e for family in (simd, distance, cluster, svm, linear, tree) for e in family.ENTRIES]
 
 
 def select(names: Sequence[str]) -> list[Entry]:

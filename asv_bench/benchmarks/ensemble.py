@@ -1,0 +1,88 @@
+"""Ensembles of 20 trees, fitted and then asked for 4,000 rows."""
+
+import numpy as np
+
+from fastml import ensemble
+
+from ._data import table
+from ._suite import Held, Suite
+
+
+class RandomForestClassifier(Held):
+    params = ([10_000, 100_000],)
+    timeout = 300
+
+    def prepare(self, n_rows):
+        data = table(n_rows + self.n_held, 32, dtype=np.float32)
+        self.split(ensemble.RandomForestClassifier(n_estimators=20, random_state=0), *data)
+
+
+class RandomForestRegressor(Held):
+    params = ([10_000, 100_000],)
+    timeout = 300
+
+    def prepare(self, n_rows):
+        data = table(n_rows + self.n_held, 32, classes=False, dtype=np.float32)
+        self.split(ensemble.RandomForestRegressor(n_estimators=20, random_state=0), *data)
+
+
+class ExtraTreesClassifier(Held):
+    params = ([10_000, 100_000],)
+    timeout = 300
+
+    def prepare(self, n_rows):
+        data = table(n_rows + self.n_held, 32, dtype=np.float32)
+        self.split(ensemble.ExtraTreesClassifier(n_estimators=20, random_state=0), *data)
+
+
+class ExtraTreesRegressor(Held):
+    params = ([10_000, 100_000],)
+    timeout = 300
+
+    def prepare(self, n_rows):
+        data = table(n_rows + self.n_held, 32, classes=False, dtype=np.float32)
+        self.split(ensemble.ExtraTreesRegressor(n_estimators=20, random_state=0), *data)
+
+
+class BaggingClassifier(Held):
+    params = ([10_000, 100_000],)
+    timeout = 300
+
+    def prepare(self, n_rows):
+        data = table(n_rows + self.n_held, 32, dtype=np.float32)
+        self.split(ensemble.BaggingClassifier(n_estimators=20, random_state=0), *data)
+
+
+class BaggingRegressor(Held):
+    params = ([10_000, 100_000],)
+    timeout = 300
+
+    def prepare(self, n_rows):
+        data = table(n_rows + self.n_held, 32, classes=False, dtype=np.float32)
+        self.split(ensemble.BaggingRegressor(n_estimators=20, random_state=0), *data)
+
+
+class AdaBoostClassifier(Held):
+    params = ([10_000, 100_000],)
+    timeout = 300
+
+    def prepare(self, n_rows):
+        data = table(n_rows + self.n_held, 32, dtype=np.float32)
+        self.split(ensemble.AdaBoostClassifier(n_estimators=20, random_state=0), *data)
+
+
+class ForestPrediction(Suite):
+    """20,000 rows in one call, or 200 in a call each."""
+
+    params, param_names = ([10_000, 100_000], [1, 20_000]), ("training rows", "rows per call")
+
+    def prepare(self, n_rows, per_call):
+        X, y = table(n_rows + 20_000, 32, dtype=np.float32)
+        self.model = ensemble.RandomForestClassifier(50, random_state=0).fit(X[:n_rows], y[:n_rows])
+        self.calls, self.y = np.split(X[n_rows:], 20_000 // per_call)[:200], y[n_rows:]
+
+    def run(self):
+        return np.concatenate([self.model.predict(rows) for rows in self.calls])
+
+    def score(self, result):
+        return np.mean(result == self.y[: len(result)])

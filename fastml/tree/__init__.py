@@ -1,0 +1,41 @@
+"""Decision trees, the measures behind their splits, and ways to show them."""
+
+import functools
+
+from fastml import _missing
+from fastml.tree._cart import DecisionTreeClassifier, DecisionTreeRegressor
+from fastml.tree._drawing import export_graphviz, plot_tree
+from fastml.tree._measures import (
+    conditional_entropy,
+    entropy,
+    gain_ratio,
+    gini,
+    gini_index,
+    information_gain,
+    intrinsic_value,
+    threshold_gains,
+)
+from fastml.tree._multiway import C45Classifier, ID3Classifier
+from fastml.tree._oblique import ObliqueTreeClassifier
+from fastml.tree._text import export_rules, export_text
+
+__all__ = [
+    "C45Classifier",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "ID3Classifier",
+    "ObliqueTreeClassifier",
+    "conditional_entropy",
+    "entropy",
+    "export_graphviz",
+    "export_rules",
+    "export_text",
+    "gain_ratio",
+    "gini",
+    "gini_index",
+    "information_gain",
+    "intrinsic_value",
+    "plot_tree",
+    "threshold_gains",
+]
+__getattr__ = functools.partial(_missing.refuse, __name__)

@@ -1,0 +1,241 @@
+"""Classification and regression trees."""
+
+from typing import Any, ClassVar
+
+from numpy.typing import ArrayLike
+from sklearn.utils.metadata_routing import UNUSED
+
+from fastml._base import params
+from fastml._base.estimator import keep_params
+from fastml.tree._binary import BinaryTreeModel
+from fastml.tree._limits import BINARY_RULES, columns_tried, constrained, current_criterion
+from fastml.tree._model import BY_HELD_OUT_ROWS, PRUNING_RULES, Training
+from fastml.tree._outputs import Classifies, Regresses
+from fastml.tree._view import TreeView
+from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.progress import Advance
+from fastml_kernels.runtime.threads import thread_count
+from fastml_kernels.tree.grower import Grower
+from fastml_kernels.tree.nodes import Tree
+
+
+class Cart(BinaryTreeModel):
+    """What the two kinds of CART share."""
+
+    __metadata_request__predict: ClassVar = {"check_input": UNUSED}
+    _rules: ClassVar = {
+        **BINARY_RULES,
+        **PRUNING_RULES,
+        "splitter": params.one_of("best", "random"),
+    }
+    _derived: ClassVar = (*BinaryTreeModel._derived, "max_features_")
+
+    max_features: Any
+    monotonic_cst: Any
+    _labels: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _grow(self, training: Training, weights: Floats, report: Advance) -> Tree:
+        encoded, targets, limits, seed = training
+        columns = constrained(encoded.columns, self.monotonic_cst, self._schema, targets)
+        grower, n_threads = Grower(encoded, targets, limits), thread_count(self.n_jobs)
+        return grower.grow(weights, seed, columns, n_threads, report).tree
+
+    def _derive(self) -> None:
+        super()._derive()
+        self.max_features_ = columns_tried(self.max_features, self.n_features_in_)
+
+    @property
+    def tree_(self) -> TreeView:
+        """The nodes, in scikit-learn's arrays."""
+        return self._view
+
+    def predict(self, X: ArrayLike, check_input: bool = True) -> Any:
+        """Return the output or class of each row's leaf. Equal classes go to the first."""
+        return self._labels(self._values(X))
+
+
+class DecisionTreeClassifier(Classifies, Cart):
+    """A CART classifier, with exact splits on numbers, categories and missing values.
+
+    A threshold is halfway between two values as they were given. Gains that are equal but for
+    rounding go to the first column, and then to the lowest threshold.
+
+    Parameters
+    ----------
+    criterion : {"gini", "entropy", "log_loss", "error"}, default="gini"
+        The impurity. "log_loss" is "entropy", in bits. "error" is the share of the weight that is
+        not of the leaf's class, as in the textbook's stumps.
+    splitter : {"best", "random"}, default="best"
+        Try every cut of a column, or one at random.
+    max_depth, max_leaf_nodes : int, default=None
+        The most splits above a leaf, and the most leaves. With the second, best splits go first.
+    min_samples_split, min_samples_leaf : int or float, default=2 and 1
+        The fewest rows in a node that is split, and in a leaf. A float is a share of all the rows.
+    min_weight_fraction_leaf : float, default=0.0
+        The least share of the weight in a leaf.
+    max_features : int, float, {"sqrt", "log2"} or None, default=None
+        How many columns are drawn at each node. Ties then go to the first that was drawn.
+    random_state : int, RandomState or None, default=None
+        Draws columns, random cuts, and the rows that `pruning` holds out.
+    min_impurity_decrease : float, default=0.0
+        The least fall in impurity of a split, times its node's share of the weight.
+    class_weight : dict, list of dicts or "balanced", default=None
+        Multiplies the rows' weights. A list has a dict for each output.
+    ccp_alpha : float, default=0.0
+        Prune to the subtree of least ``impurity + ccp_alpha * leaves``.
+    monotonic_cst : array-like or dict, default=None
+        1, −1 or 0 for each column, or by name: the second class's probability may only rise with
+        it, only fall, or do either.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The columns that are split into subsets: by number, name or flags. "from_dtype" takes
+        those of a category dtype or of text. An unseen category goes where missing values do.
+    pruning : str, default=None
+        "pre" keeps a split, and "reduced_error" removes one, only if that strictly lowers the
+        error on held-out rows. "cost_complexity" chooses `ccp_alpha_` by such rows or by `cv`.
+        "entropy" minimises ``weight * entropy + leaf_cost * leaves``, "mdl" the description
+        length, and "chi2" stops at splits that are not significant. These three count weights
+        as rows.
+    validation_fraction : float, default=0.25
+        The share of each class that "pre" and "reduced_error" hold out, if `fit` gets no `X_val`.
+    cv : int, splitter or iterable, default=5
+        The folds of "cost_complexity", if `fit` gets no `X_val`. A number deals shuffled rows.
+    leaf_cost : float, default=4.0
+        The bits that a leaf costs under "entropy".
+    significance : float, default=0.05
+        The greatest p-value of a split under "chi2".
+    n_jobs : int, default=None
+        The number of threads. None is all.
+    verbose : int, default=0
+        1 shows a progress bar.
+
+    Attributes
+    ----------
+    tree_ : TreeView
+        scikit-learn's arrays of the nodes, and ``left_categories(node)``.
+    classes_, n_classes_ : ndarray and int, or one of each for each output
+        The labels, sorted, and how many they are.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's share of the fall in impurity.
+    ccp_alpha_ : float
+        The α that the tree was pruned at.
+    max_features_, n_outputs_, n_features_in_ : int
+        The columns tried at a node, the outputs and the columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The columns' names, if X had any.
+
+    Examples
+    --------
+    >>> from fastml.tree import DecisionTreeClassifier
+    >>> X = [["red", 1.0], ["blue", 2.0], ["green", None], ["red", 4.0]]
+    >>> model = DecisionTreeClassifier().fit(X, ["ripe", "sour", "sour", "ripe"])
+    >>> model.predict([["green", 1.0]]), model.get_n_leaves()
+    (array(['sour'], dtype='<U4'), 2)
+    """
+
+    __metadata_request__predict_proba: ClassVar = {"check_input": UNUSED}
+    _rules: ClassVar = {**Cart._rules, **Classifies._output_rules}
+    _state: ClassVar = {**Classifies._output_state, **Cart._state}
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "gini",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = None,
+        random_state: Any = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: Any = None,
+        categorical_features: Any = "from_dtype",
+        pruning: str | None = None,
+        validation_fraction: float = 0.25,
+        cv: Any = 5,
+        leaf_cost: float = 4.0,
+        significance: float = 0.05,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    predict = Cart.predict
+
+    def predict_proba(self, X: ArrayLike, check_input: bool = True) -> Any:
+        """Return the classes' shares of each row's leaf. For several outputs, a list of them."""
+        return super().predict_proba(X)
+
+
+class DecisionTreeRegressor(Regresses, Cart):
+    """A CART regressor, with exact splits on numbers, categories and missing values.
+
+    Parameters
+    ----------
+    criterion : {"squared_error", "absolute_error", "poisson"}, default="squared_error"
+        The impurity. A leaf predicts its mean or, for absolute error, its median.
+    splitter, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
+        As in `DecisionTreeClassifier`.
+    max_features, random_state, max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
+        As in `DecisionTreeClassifier`.
+    pruning : {"pre", "reduced_error", "cost_complexity"}, default=None
+        As in `DecisionTreeClassifier`, by the squared error on the held-out rows.
+    categorical_features, validation_fraction, cv, n_jobs, verbose
+        As in `DecisionTreeClassifier`.
+
+    Attributes
+    ----------
+    tree_, feature_importances_, ccp_alpha_, max_features_, n_outputs_
+        As in `DecisionTreeClassifier`.
+    n_features_in_, feature_names_in_
+        As in `DecisionTreeClassifier`.
+
+    Examples
+    --------
+    >>> from fastml.tree import DecisionTreeRegressor
+    >>> model = DecisionTreeRegressor(max_depth=1).fit([[1], [2], [3], [4]], [5, 6, 9, 9])
+    >>> model.predict([[0], [2.6]]), float(model.tree_.threshold[0])
+    (array([5.5, 9. ]), 2.5)
+    """
+
+    _rules: ClassVar = {
+        **Cart._rules,
+        **Regresses._output_rules,
+        "pruning": params.one_of(*BY_HELD_OUT_ROWS) | params.NONE,
+    }
+    _state: ClassVar = {**Regresses._output_state, **Cart._state}
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "squared_error",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = None,
+        random_state: Any = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: Any = None,
+        categorical_features: Any = "from_dtype",
+        pruning: str | None = None,
+        validation_fraction: float = 0.25,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        criterion = current_criterion(criterion)
+        keep_params(locals())
+
+    predict = Cart.predict

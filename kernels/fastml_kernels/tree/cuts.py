@@ -1,0 +1,111 @@
+"""Trying every cut of rows that are sorted by key."""
+
+import numpy as np
+
+from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.compilation import inline, subroutine
+from fastml_kernels.runtime.simd import (
+    bits,
+    convert,
+    fma,
+    full_like,
+    lane_min,
+    load,
+    lowest_bit,
+    minimum,
+    store,
+    take,
+    where,
+    zeros,
+)
+from fastml_kernels.tree.criteria import (
+    FIRST_SLOT,
+    LEAST_SHARE,
+    NARROW,
+    SQUARES,
+    WEIGHT,
+    Sums,
+    add,
+    clear,
+    is_allowed,
+    scores,
+)
+from fastml_kernels.tree.records import HIGH, LOW, SIGN, TURN, Limits, Node, Room, adopt, beats
+from fastml_kernels.tree.sorting import LANES, NETWORK_BITS, NETWORK_ROWS, PLACE, sort_lanes
+
+
+@inline
+def offer(
+    sums: Sums, limits: Limits, node: Node, left: Floats, turn: int, sign: int, low: int
+) -> tuple[float, float]:
+    """Keep the cut with these left sums if it is the best so far. Return its `scores`."""
+    first, second = scores(sums, left)
+    gain = first + second - node.base
+    if beats(node, gain, turn, low) and is_allowed(sums, limits, node, left, sign):
+        adopt(node, gain, turn, low)
+    return first, second
+
+
+@subroutine
+def scan(
+    sums: Sums, limits: Limits, node: Node, entries: Ints, left: Floats, turn: int, sign: int
+) -> None:
+    """Move sorted entries to the left one by one, and offer a cut after each key."""
+    for i in range(len(entries)):
+        add(sums, len(left), entries[i] & PLACE, left, 0)
+        if i + 1 == len(entries) or entries[i + 1] >> 32 != entries[i] >> 32:
+            offer(sums, limits, node, left, turn, sign, entries[i] >> 32)
+
+
+@inline
+def _scan_lanes(sums: Sums, limits: Limits, node: Node, room: Room, n: int) -> None:
+    """Do what `scan` does, in all the lanes at once, for SQUARES in a narrow node."""
+    keys, heads = room.keys, sums.heads.reshape(-1)
+    whole, mean = sums.total[WEIGHT], sums.means[FIRST_SLOT]
+    least = max(limits.min_weight_leaf * (1 - 2.0**-53), LEAST_SHARE * whole)
+    weight = amount = zeros(heads, LANES)
+    best = lows = full_like(weight, -np.inf)
+    following = convert(load(keys, (0, 0), LANES) >> NETWORK_BITS, heads)
+    fewest = int(limits.min_rows_leaf)
+    for i in range(1, n + 1 - fewest):
+        key, following = following, convert(load(keys, (i, 0), LANES) >> NETWORK_BITS, heads)
+        at = (load(keys, (i - 1, 0), LANES) & (NETWORK_ROWS - 1)) * NARROW
+        weight, amount = weight + take(heads, at), amount + take(heads[FIRST_SLOT:], at)
+        if i >= fewest:
+            excess, rest = fma(weight, -mean, amount), whole - weight
+            gain = excess * excess * whole / (weight * rest)
+            # One test of the least margin is quicker than three masks.
+            margin = minimum(minimum(weight, rest) - least, following - key)
+            is_better = minimum(margin, gain - node.tolerance - best) > 0
+            best, lows = where(is_better, gain, best), where(is_better, key, lows)
+    gain = -lane_min(-best)
+    lane = lowest_bit(bits(best >= gain - node.tolerance))
+    store(room.bins, 0, lows)
+    if gain > -np.inf:
+        turn, low = room.lanes[TURN, lane], room.lanes[LOW, lane] + int(room.bins[lane])
+        if beats(node, gain, turn, low):
+            adopt(node, gain, turn, low)
+
+
+@inline
+def search_few(sums: Sums, limits: Limits, node: Node, room: Room, n: int) -> None:
+    """Find the best cut of a few rows' keys, in every lane. The keys are lost."""
+    keys, lanes = room.keys, room.lanes
+    low = load(lanes, (LOW, 0), LANES)
+    is_used = low < load(lanes, (HIGH, 0), LANES)
+    for i in range(n):
+        key = where(is_used, load(keys, (i, 0), LANES) - low, 0)
+        store(keys, (i, 0), (key << NETWORK_BITS) + i)
+    sort_lanes(keys, n, room.network)
+    if node.width == NARROW and sums.kind == SQUARES and not limits.is_constrained:
+        _scan_lanes(sums, limits, node, room, n)
+        return
+    entries, left = room.entries[:n], room.bins[: node.width]
+    for lane in range(LANES):
+        if lanes[LOW, lane] < lanes[HIGH, lane]:
+            for i in range(n):
+                key_and_place = keys[i, lane]
+                entries[i] = (key_and_place >> NETWORK_BITS) + lanes[LOW, lane] << 32
+                entries[i] += key_and_place & (NETWORK_ROWS - 1)
+            clear(left, len(left))
+            scan(sums, limits, node, entries, left, lanes[TURN, lane], lanes[SIGN, lane])

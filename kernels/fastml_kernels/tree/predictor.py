@@ -1,0 +1,243 @@
+"""One predictor for a binary tree or any number of them.
+
+A *walker* is one row in one tree. Each round moves all the walkers one step, and drops those that
+have arrived. Their steps don't wait for each other and take no branch, so many are in flight at
+once, whether they are many rows in one tree or one row in many trees.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, working
+from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.simd import bits, highest_bit, load_some, prefetch
+from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
+from fastml_kernels.tree.nodes import LEAF, Tree
+from fastml_kernels.tree.sorting import PLACE
+
+# A split is six words: its threshold's two, and these. A child is a split, or ~leaf.
+TEST, LEFT, RIGHT, FIRST_MEMBERS, WORDS = 2, 3, 4, 5, 6
+# Walkers that step together, which is also the most rows in a block. More reuse a tree's splits
+# while they are in cache; fewer keep their own rows there.
+WALKER_BITS = 11
+WALKERS = 2**WALKER_BITS
+VALUES_AT_ONCE, WALKS_PER_CALL, WALK_COST = 2**20, 2**20, 400
+
+
+class Links(NamedTuple):
+    """The splits of all the trees."""
+
+    roots: Ints
+    words: Ints
+    thresholds: Floats  # the same memory: every third is one
+    members: Ints
+
+
+@kernel
+def _link(tests: Ints, first_split: int, first_leaf: int, words: Ints, stack: Ints) -> int:
+    """Write the words of one tree's splits, from its last node back. Return its root."""
+    split, leaf, count = first_split + len(tests) // 2, first_leaf + len(tests) // 2 + 1, 0
+    for node in range(len(tests) - 1, -1, -1):
+        if tests[node] == LEAF:
+            leaf -= 1
+            stack[count], count = ~leaf, count + 1
+        else:
+            split, count = split - 1, count - 1
+            words[split, TEST], words[split, FIRST_MEMBERS] = tests[node], 0
+            words[split, LEFT], words[split, RIGHT] = stack[count], stack[count - 1]
+            stack[count - 1] = split
+    return stack[0]
+
+
+@inline
+def _is_member(links: Links, split: int, code: int) -> bool:
+    if code < 32:
+        return code >= 0 and links.words[WORDS * split + FIRST_MEMBERS] >> code & 1 > 0
+    low, size, wanted = 0, len(links.members), (split << 32) + code
+    while size > 1:
+        low, size = low + (size >> 1) * (links.members[low + (size >> 1)] <= wanted), size + 1 >> 1
+    return size > 0 and links.members[low] == wanted
+
+
+@inline
+def child_of(links: Links, split: int, x: float) -> int:
+    """Return where a value goes from a split."""
+    threshold = links.thresholds[np.uint64(WORDS // 2 * split)]
+    side = int(x > threshold)
+    if (x != x) | (threshold != threshold):
+        is_left = links.words[WORDS * split + TEST] & 1
+        side = 1 - is_left ^ int(x == x and _is_member(links, split, int(x)))
+    return links.words[np.uint64(WORDS * split + LEFT + side)]
+
+
+@inline
+def _drop_arrived(walkers: Ints, ends: Ints) -> int:
+    """Note the leaves of the walkers that have arrived, and count the rest, which move up.
+
+    Each hole takes the last walker, so those that go on cost only a test of their signs.
+    """
+    count = len(walkers)
+    for first in range((count - 1) // 64 * 64, -1, -64):
+        arrived = 0
+        for k in range(first, min(first + 64, len(walkers)), 8):
+            arrived |= bits(load_some(walkers, k, 8, len(walkers) - k) < 0) << k - first
+        while arrived:
+            place = highest_bit(arrived)
+            walker, count, arrived = walkers[first + place], count - 1, arrived ^ 1 << place
+            ends[(walker & PLACE) >> WALKER_BITS] = walker >> 32
+            walkers[first + place] = walkers[count]
+    return count
+
+
+@kernel
+def _walk(links: Links, X: Floats, values: Floats, sums: Floats, leaves: Ints, room: Ints) -> None:
+    """Add each row's leaves' values to its `sums`, in order, and write its `leaves`.
+
+    Either may be empty. A walker is split·2³² + its number·2**WALKER_BITS + its row.
+    """
+    n_rows, n_trees, words = len(X), len(links.roots), links.words
+    group = max(1, WALKERS // n_rows)
+    for first in range(0, n_trees, group):
+        walkers, ends = room[0], room[1]
+        roots = links.roots[first : first + group]
+        for t in range(len(roots)):
+            own = walkers[t * n_rows :]
+            for i in range(n_rows):
+                own[i] = (roots[t] << 32) + (t * n_rows + i << WALKER_BITS) + i
+        count = len(roots) * n_rows
+        while True:
+            count = _drop_arrived(walkers[:count], ends)
+            if not count:
+                break
+            for k in range(count):
+                split, label = walkers[k] >> 32, walkers[k] & PLACE
+                column = np.uint32(words[np.uint64(WORDS * split + TEST)]) >> np.uint32(1)
+                child = child_of(links, split, X[label & WALKERS - 1, column])
+                prefetch(words, WORDS * child + TEST)
+                walkers[k] = (np.int64(child) << 32) + label
+        for t in range(len(roots)):
+            found = ends[t * n_rows :]
+            for i in range(len(leaves)):
+                leaves[i, first + t] = ~found[i]
+            for k in range(sums.shape[1]):
+                for i in range(len(sums)):
+                    sums[i, k] += values[np.uint64(~found[i]), k]
+
+
+ALL = slice(None)
+_NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
+
+
+class Predictor:
+    """Binary trees, linked for walking. Leaves are numbered through all the trees.
+
+    `columns` gives, for each tree, the column of X for each of its own.
+    """
+
+    def __init__(self, trees: Sequence[Tree], columns: Sequence[Ints] | None = None) -> None:
+        self.first_leaves = np.cumsum([0, *(len(tree.sizes) for tree in trees)])
+        self._first_splits = starts = self.first_leaves - np.arange(len(trees) + 1)
+        if self.first_leaves[-1] >= 2**31:
+            raise ValueError(f"The trees may have at most {2**31:,} leaves in all.")
+        words, stack = (
+            np.empty((starts[-1], WORDS), np.int32),
+            np.empty(max(np.diff(starts)) + 1, int),
+        )
+        roots, self._words = np.empty(len(trees), int), words
+        for t, tree in enumerate(trees):
+            tests = frozen(tree.tests, np.int32)
+            roots[t] = _link(tests, starts[t], self.first_leaves[t], words, stack)
+            own = words[starts[t] : starts[t + 1]]
+            own.view(float)[:, 0] = tree.thresholds
+            if columns is not None:
+                own[:, TEST] = 2 * columns[t][own[:, TEST] >> 1] + (own[:, TEST] & 1)
+        members = np.concatenate(
+            [t.members + (s << 32) for t, s in zip(trees, starts, strict=False)]
+        )
+        early = members[members & PLACE < 32]
+        np.add.at(words[:, FIRST_MEMBERS], early >> 32, (1 << (early & PLACE)).astype(np.int32))
+        self.values = frozen(np.concatenate([tree.values for tree in trees]), float)
+        self.links = self._links(roots, words, members[members & PLACE >= 32])
+
+    @staticmethod
+    def _links(roots: Ints, words: Ints, members: Ints) -> Links:
+        flat = frozen(words.reshape(-1))
+        return Links(frozen(roots), flat, flat.view(float), frozen(members, int))
+
+    def shared(self, t: int, tree: Tree) -> Tree:
+        """Return tree t with views of this predictor's arrays, so that it needs none of its own."""
+        splits, leaves = (slice(*at[t : t + 2]) for at in (self._first_splits, self.first_leaves))
+        thresholds = self.links.thresholds[:: WORDS // 2][splits]
+        return tree._replace(thresholds=thresholds, values=self.values[leaves])
+
+    @functools.cached_property
+    def _narrowed(self) -> tuple[Ints, Links]:
+        """The columns that are tested, and links that number only those."""
+        words = self._words.copy()
+        used, places = np.unique(np.append(words[:, TEST] >> 1, 0), return_inverse=True)
+        words[:, TEST] = 2 * places[:-1] + (words[:, TEST] & 1)
+        return used, self._links(self.links.roots, words, self.links.members)
+
+    def _run(
+        self,
+        X: Matrix,
+        walk: Callable[[Links, Floats, slice, Ints], None],
+        trees: slice,
+        n_jobs: int | None,
+        verbose: int = 0,
+    ) -> None:
+        """Call `walk` on dense blocks of the rows."""
+        links, is_dense = self.links, isinstance(X, np.ndarray)
+        if not is_dense:
+            used, links = self._narrowed
+            X = X[:, used]
+        if trees != ALL:
+            links = links._replace(roots=links.roots[trees])
+        n_rows, n_trees = X.shape[0], len(links.roots)
+        size = min(WALKERS, VALUES_AT_ONCE // X.shape[1], WALKS_PER_CALL // n_trees)
+        n_threads = thread_count(n_jobs, WALK_COST * n_rows * n_trees)
+
+        def run(cut: slice) -> int:
+            block = working(X[cut] if is_dense else X[cut].toarray())
+            walk(links, block, cut, np.empty((2, WALKERS), int))
+            return len(block)
+
+        if n_rows <= size and n_threads == 1 and not verbose:
+            run(slice(0, n_rows))
+            return
+        with progress("predicting", n_rows, verbose, "row") as advance:
+            parallel_map(
+                lambda cut: advance(run(cut)), even_spans(n_rows, size, n_threads), n_threads
+            )
+
+    def sums(
+        self,
+        X: Matrix,
+        values: Floats | None = None,
+        trees: slice = ALL,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> Floats:
+        """Return each row's sum of its leaves' values: their own, or a `frozen` table of others."""
+        table = self.values if values is None else values
+        sums = np.zeros((X.shape[0], table.shape[1]))
+
+        def walk(links: Links, block: Floats, cut: slice, room: Ints) -> None:
+            _walk(links, block, table, sums[cut], _NO_LEAVES, room)
+
+        self._run(X, walk, trees, n_jobs, verbose)
+        return sums
+
+    def leaves(self, X: Matrix, n_jobs: int | None = None) -> Ints:
+        """Return each row's leaf in each tree."""
+        leaves = np.empty((X.shape[0], len(self.links.roots)), np.int32)
+
+        def walk(links: Links, block: Floats, cut: slice, room: Ints) -> None:
+            _walk(links, block, self.values, _NO_SUMS, leaves[cut], room)
+
+        self._run(X, walk, ALL, n_jobs)
+        return leaves

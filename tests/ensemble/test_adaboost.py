@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from sklearn import ensemble, tree
+
+from fastml.ensemble import AdaBoostClassifier
+from fastml.tree import DecisionTreeClassifier, ID3Classifier
+from tests.tables import mixed, noisy
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero:RuntimeWarning:sklearn")
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, tree.DecisionTreeClassifier])
+def test_it_is_the_peers(n_classes, kind):
+    X, y, _ = noisy(800, n_classes=n_classes)
+    X, y, weights = X.astype(np.float32), np.array(list("abcd"))[y], np.linspace(0, 2, 800)
+    settings = {"n_estimators": 12, "learning_rate": 0.7}
+    ours = AdaBoostClassifier(kind(max_depth=2), **settings).fit(X, y, weights)
+    peer = ensemble.AdaBoostClassifier(tree.DecisionTreeClassifier(max_depth=2), **settings)
+    peer.fit(X, y, weights)
+    for name in ("estimator_weights_", "estimator_errors_", "feature_importances_"):
+        np.testing.assert_allclose(getattr(ours, name), getattr(peer, name), rtol=1e-9)
+    for name in ("decision_function", "predict_proba"):
+        staged = list(getattr(ours, f"staged_{name}")(X))
+        np.testing.assert_allclose(staged, list(getattr(peer, f"staged_{name}")(X)), atol=1e-9)
+        np.testing.assert_array_equal(getattr(ours, name)(X), staged[-1])
+
+
+@pytest.mark.parametrize(
+    "member",
+    [None, DecisionTreeClassifier(max_depth=3, ccp_alpha=0.01), ID3Classifier(max_depth=2)],
+)
+@pytest.mark.parametrize("learning_rate", [0.5, 1])
+def test_the_bound_holds_on_a_raw_frame(member, learning_rate):
+    X, y, _ = mixed(300)
+    model = AdaBoostClassifier(
+        member, n_estimators=20, learning_rate=learning_rate, store_sample_weights=True
+    )
+    errors = 1 - np.array(list(model.fit(X, y > 0).staged_score(X, y > 0)))
+    assert (errors <= model.error_bounds_).all()
+    assert (np.diff(model.error_bounds_) < 0).all()
+    wrong = [m.predict(X) != (y > 0) for m in model]
+    np.testing.assert_allclose(
+        (model.sample_weights_[:-1] * wrong).sum(axis=1), model.estimator_errors_
+    )
+
+
+def test_it_stops_at_a_flawless_member():
+    model = AdaBoostClassifier().fit([[np.nan], [1]], [0, 1])
+    assert (len(model), model.error_bounds_.tolist()) == (1, [0])
+    assert model.predict([[np.nan], [5]]).tolist() == [0, 1]
+
+
+def test_a_first_member_no_better_than_chance():
+    with pytest.raises(ValueError, match="worse than random"):
+        AdaBoostClassifier().fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0])
+
+
+def test_a_huge_learning_rate_leaves_a_finite_model():
+    X, y, _ = noisy(100)
+    with pytest.warns(UserWarning, match="Lower learning_rate"):
+        model = AdaBoostClassifier(learning_rate=1e4).fit(X, y)
+    assert np.isfinite(model.predict_proba(X)).all()

@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+
+from fastml import tree
+from fastml.ensemble import AdaBoostClassifier
+from fastml.tree import C45Classifier, DecisionTreeClassifier, ID3Classifier
+from tests.textbook.facts import EXAMPLES, Example
+
+
+def rules_of(book, path=()):
+    """Yield the (column, value or bounds) on the way to each leaf of a tree, and its class."""
+    if not isinstance(book, dict):
+        yield path, book
+        return
+    ((name, branches),) = book.items()
+    if "threshold" in branches:
+        cut = branches["threshold"]
+        yield from rules_of(branches["le"], (*path, (name, (-np.inf, cut))))
+        yield from rules_of(branches["gt"], (*path, (name, (cut, np.inf))))
+    else:
+        for value, below in branches.items():
+            yield from rules_of(below, (*path, (name, value)))
+
+
+def written(path, label):
+    words = {}
+    for name, value in path:
+        if isinstance(value, str):
+            words[name] = f"{name} == {value!r}"
+            continue
+        low, high = np.transpose([bounds for other, bounds in path if other == name])
+        low, high = low.max(), high.min()
+        words[name] = f"{low:.4f} < " * bool(low > -np.inf) + f"{name} <= {high:.4f}"
+        words[name] = words[name] if high < np.inf else f"{name} > {low:.4f}"
+    return f"if {' and '.join(words.values())} then {label}"
+
+
+def check_tree(example, name, model, **names):
+    expected = sorted(written(*rule) for rule in rules_of(example.expected[name]["value"]))
+    assert sorted(tree.export_rules(model, decimals=4, **names).splitlines()) == expected
+    assert model.get_n_leaves() == len(expected)
+
+
+def each_column(measure, X, *y):
+    return {name: measure(X[name], *y) for name in X}
+
+
+def root_of(model):
+    return tree.export_rules(model).split()[1]
+
+
+@pytest.mark.parametrize("name", ["loan_information_gain", "watermelon_information_gain"])
+def test_information_gain(name):
+    e = Example(name)
+    e.check("entropy", tree.entropy(e.y))
+    e.check("gain", each_column(tree.information_gain, e.X, e.y))
+    e.check("gain", {k: tree.entropy(e.y) - tree.conditional_entropy(e.X[k], e.y) for k in e.X})
+    e.check("best_feature", root_of(ID3Classifier().fit(e.X, e.y)))
+
+
+@pytest.mark.parametrize("name", ["loan_id3", "watermelon_id3"])
+def test_id3(name):
+    e = Example(name)
+    ((column, value),) = e.settings["branch"].items()
+    rows = e.X[column] == value
+    e.check("branch_gain", each_column(tree.information_gain, e.X[rows], e.y[rows]))
+    check_tree(e, "tree", ID3Classifier().fit(e.X, e.y))
+
+
+def test_gini():
+    e = Example("loan_gini")
+    pairs = [(name, value) for name in e.X for value in set(e.X[name])]
+    e.check("gini_index", {f"{k}={v}": tree.gini_index(e.X[k] == v, e.y) for k, v in pairs})
+    model = DecisionTreeClassifier().fit(e.X, e.y)
+    assert (root_of(model), model.get_n_leaves()) == ("owns_house", 3)
+
+
+def test_gain_ratio():
+    e = Example("watermelon_gain_ratio")
+    e.check("intrinsic_value", each_column(tree.intrinsic_value, e.X))
+    e.check("gain_ratio", each_column(tree.gain_ratio, e.X, e.y))
+    e.check("row_number_gain", tree.information_gain(e.X.index, e.y))
+    e.check("row_number_intrinsic_value", tree.intrinsic_value(e.X.index))
+    e.check("c45_feature", root_of(C45Classifier().fit(e.X, e.y)))
+    numbered = e.X.assign(row=e.X.index.astype(str))
+    assert root_of(ID3Classifier().fit(numbered, e.y)) == "row"
+    assert root_of(C45Classifier().fit(numbered, e.y)) == "texture"
+
+
+@pytest.mark.parametrize(
+    ("pruning", "name"),
+    [(None, "unpruned"), ("pre", "pre_pruned"), ("reduced_error", "post_pruned")],
+)
+def test_pruning(pruning, name):
+    e = Example("watermelon_pruning")
+    # The book's ties go to these columns in this order, and to "yes".
+    X, y = e.X[e.settings["feature_priority"]], (e.y == "no").to_numpy()
+    train, held = (np.array(e.settings[key]) - 1 for key in ("train_rows", "validation_rows"))
+    given = {"X_val": X.iloc[held], "y_val": y[held]} if pruning else {}
+    model = ID3Classifier(pruning=pruning).fit(X.iloc[train], y[train], **given)
+    check_tree(e, f"{name}_tree", model, class_names=["yes", "no"])
+    e.check(f"{name}_accuracy", model.score(X.iloc[held], y[held]))
+
+
+def test_continuous():
+    e = Example("watermelon_continuous")
+    found = {name: tree.threshold_gains(e.X[name], e.y) for name in ("density", "sugar")}
+    for name, (thresholds, _) in found.items():
+        e.check(f"{name}_candidates", thresholds)
+    e.check("gain", each_column(tree.information_gain, e.X, e.y))
+    e.check("threshold", {name: cuts[gains.argmax()] for name, (cuts, gains) in found.items()})
+    check_tree(e, "tree", ID3Classifier().fit(e.X, e.y))
+
+
+@pytest.mark.parametrize("model", [ID3Classifier(), DecisionTreeClassifier(criterion="entropy")])
+def test_numeric_columns_are_reused(model):
+    e = Example("watermelon_numeric_tree")
+    check_tree(e, "tree", model.fit(e.X, e.y))
+
+
+def test_missing_values():
+    e = Example("watermelon_missing_values")
+    known = e.X["color"].notna()
+    e.check("color_known_entropy", tree.entropy(e.y[known]))
+    e.check("color_known_gain", tree.information_gain(e.X["color"][known], e.y[known]))
+    e.check("gain", each_column(tree.information_gain, e.X, e.y))
+    model = ID3Classifier(max_depth=1).fit(e.X, e.y)
+    e.check("best_feature", root_of(model))
+    shares, rows = e.expected["shared_row_weights"]["value"], e.expected["branch_rows"]["value"]
+    shared, is_ripe, mixture = np.array(e.expected["shared_rows"]["value"]) - 1, e.y == "yes", 0
+    for value, share in shares.items():
+        own = np.array(rows[value]) - 1
+        expected = (is_ripe[own].sum() + share * is_ripe[shared].sum()) / (len(own) + 2 * share)
+        assert model.predict_proba(e.X.iloc[own])[:, 1] == pytest.approx(expected, abs=1e-6)
+        mixture += share * expected
+    assert model.predict_proba(e.X.iloc[shared])[:, 1] == pytest.approx(mixture, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["adaboost_1d", "adaboost_2d"])
+def test_adaboost(name):
+    e, stump = Example(name), DecisionTreeClassifier(criterion="error", max_depth=1)
+    model = AdaBoostClassifier(stump, n_estimators=3, store_sample_weights=True).fit(e.X, e.y)
+    assert EXAMPLES[name]["expected"]["stumps"]["value"] == [
+        [root_of(m), m.tree_.threshold[0], m.classes_[m.tree_.value[1].argmax()]] for m in model
+    ]
+    e.check("errors", errors := model.estimator_errors_)
+    e.check("alphas", model.estimator_weights_ / 2)
+    for m in (1, 2, 3):
+        e.check(f"weights_after_round_{m}", model.sample_weights_[m])
+    e.check("training_mistakes", [(found != e.y).sum() for found in model.staged_predict(e.X)])
+    assert model.error_bounds_ == pytest.approx(np.cumprod(2 * np.sqrt(errors * (1 - errors))))
