@@ -12,6 +12,7 @@ from fastml import cluster, discriminant_analysis, ensemble, linear_model, neigh
 
 DRAWS = "Repeating a row changes the random draws, and weighting it does not."
 ORDER = "A repeated row is visited twice, and a weighted one once."
+SIZE = "A repeated row counts twice towards min_samples_leaf, and a weighted one once."
 SCALE = 'Repeating a row changes gamma="scale", and the fit is only within tol.'
 
 
@@ -34,6 +35,8 @@ WAIVERS = {
         ),
         weight_equivalence(DRAWS),
     ),
+    ensemble.HistGradientBoostingClassifier: weight_equivalence(SIZE),
+    ensemble.HistGradientBoostingRegressor: weight_equivalence(SIZE),
     linear_model.KernelPerceptron: {
         **weight_equivalence(ORDER),
         "check_class_weight_classifiers": "With RBF, even the light rows end up right.",
@@ -100,7 +103,26 @@ CASES = [
     Case(tree.ObliqueTreeClassifier(max_depth=3), {"max_depth": None}, ranks_rows=True),
     *(
         Case(kind(n_estimators=3, random_state=0), {"n_estimators": 10**4}, ranks_rows=True)
-        for kind in (getattr(ensemble, name) for name in ensemble.__all__)
+        for kind in (getattr(ensemble, name) for name in ensemble.__all__ if "Gradient" not in name)
+    ),
+    *(
+        Case(
+            kind(n_estimators=8, learning_rate=0.5, random_state=0),
+            {"n_estimators": 10**4},
+            ranks_rows=True,
+        )
+        for kind in (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor)
+    ),
+    *(
+        Case(
+            kind(max_iter=8, learning_rate=0.5, min_samples_leaf=5, random_state=0),
+            {"max_iter": 10**5, "early_stopping": False},
+            ranks_rows=True,
+        )
+        for kind in (
+            ensemble.HistGradientBoostingClassifier,
+            ensemble.HistGradientBoostingRegressor,
+        )
     ),
 ]
 METHODS = ("predict", "predict_proba", "decision_function", "transform", "kneighbors")

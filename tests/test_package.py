@@ -28,6 +28,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.exceptions.DataConversionWarning",
     "sklearn.exceptions.NotFittedError",
     "sklearn.get_config",
+    "sklearn.metrics.check_scoring",
     "sklearn.model_selection.StratifiedShuffleSplit",
     "sklearn.model_selection.check_cv",
     "sklearn.utils.Bunch",

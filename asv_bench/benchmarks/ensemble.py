@@ -86,3 +86,35 @@ class ForestPrediction(Suite):
 
     def score(self, result):
         return np.mean(result == self.y[: len(result)])
+
+
+class GradientBoostingClassifier(Held):
+    params = ([10_000, 100_000],)
+
+    def prepare(self, n_rows):
+        data = table(n_rows + self.n_held, 28, dtype=np.float32)
+        self.split(ensemble.GradientBoostingClassifier(n_estimators=20, random_state=0), *data)
+
+
+class GradientBoostingRegressor(Held):
+    params = ([10_000, 100_000],)
+
+    def prepare(self, n_rows):
+        data = table(n_rows + self.n_held, 28, classes=False, dtype=np.float32)
+        self.split(ensemble.GradientBoostingRegressor(n_estimators=20, random_state=0), *data)
+
+
+class HistGradientBoostingClassifier(Held):
+    params = ([100_000, 1_000_000],)
+
+    def prepare(self, n_rows):
+        data = table(n_rows + self.n_held, 28, dtype=np.float32)
+        self.split(ensemble.HistGradientBoostingClassifier(max_iter=20, random_state=0), *data)
+
+
+class HistGradientBoostingRegressor(Held):
+    params = ([100_000, 1_000_000],)
+
+    def prepare(self, n_rows):
+        data = table(n_rows + self.n_held, 28, classes=False, dtype=np.float32)
+        self.split(ensemble.HistGradientBoostingRegressor(max_iter=20, random_state=0), *data)

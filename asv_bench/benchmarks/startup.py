@@ -14,6 +14,7 @@ MODELS = {
     "perceptron": ("linear_model", "Perceptron()"),
     "tree": ("tree", "DecisionTreeClassifier()"),
     "forest": ("ensemble", "RandomForestClassifier(n_jobs=-1)"),
+    "boosting": ("ensemble", "HistGradientBoostingClassifier()"),
 }
 PROGRAM = """
 import numpy as np

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 
 from asv_bench.benchmarks._data import blobs, fashion_mnist, real_frame, real_table, sms_spam, table
@@ -18,6 +19,11 @@ from asv_bench.benchmarks._data import blobs, fashion_mnist, real_frame, real_ta
 SCIKIT_LEARN = {"scikit-learn": "sklearn"}
 WITH_INTELEX = {**SCIKIT_LEARN, "intelex": "sklearnex"}
 WITH_FAISS = {**WITH_INTELEX, "faiss": "asv_bench.race.faiss_models"}
+WITH_BOOSTERS = {
+    **SCIKIT_LEARN,
+    "LightGBM": "asv_bench.race.lightgbm_models",
+    "XGBoost": "asv_bench.race.xgboost_models",
+}
 
 
 class Job(NamedTuple):
@@ -124,8 +130,8 @@ def held_out_score(model, X, y, *held_out):
     return model.score(*held_out)
 
 
-def split_table(n_rows, n_held=20_000):
-    X, y = table(n_rows + n_held, 32, dtype=np.float32)
+def split_table(n_rows, n_held=20_000, n_columns=32):
+    X, y = table(n_rows + n_held, n_columns, dtype=np.float32)
     return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
 
 
@@ -157,6 +163,30 @@ def forest_on_frame(name, path, find):
             for part in (X, X_test)
         )
     return lambda: model.fit(X, y), lambda model: model.score(X_test, y_test)
+
+
+def boosting(load, kind, only_predicts, find):
+    """Every library grows 100 trees of 31 leaves on 255 bins, from the same frame or array."""
+    X, y, X_test, y_test = load()
+    model = find(f"ensemble.HistGradientBoosting{kind}")(early_stopping=False)
+    if kind == "Classifier":
+        y, y_test = np.split(np.unique(np.append(y, y_test), return_inverse=True)[1], [len(y)])
+
+    def quality(_):
+        if kind == "Classifier":
+            return log_loss(y_test, model.predict_proba(X_test))
+        return np.sqrt(np.mean(np.square(model.predict(X_test) - y_test)))
+
+    if only_predicts:
+        model.fit(X, y)
+    return (lambda: model.predict_proba(X_test)) if only_predicts else (
+        lambda: model.fit(X, y)
+    ), quality
+
+
+def booster(load, kind="Classifier", only_predicts=False):
+    quality = "log loss" if kind == "Classifier" else "RMSE"
+    return job(boosting, load, kind, only_predicts, quality=quality, peers=WITH_BOOSTERS)
 
 
 def job(function, *arguments, quality, peers, **settings):
@@ -247,6 +277,14 @@ JOBS = {
     "extra-trees": trees(
         functools.partial(split_table, 100_000), "ensemble.ExtraTreesClassifier", **FOREST
     ),
+    "boosting": booster(functools.partial(split_table, 1_000_000, 100_000, 28)),
+    "boosting-real": booster(functools.partial(real_frame, "adult")),
+    "boosting-predict": booster(
+        functools.partial(split_table, 200_000, 100_000, 28), only_predicts=True
+    ),
+    "boosting-covertype": booster(REAL["covertype"][0]),
+    "boosting-diamonds": booster(functools.partial(real_frame, "diamonds"), "Regressor"),
+    "boosting-housing": booster(functools.partial(real_frame, "california_housing"), "Regressor"),
     "svc-magic": kernel_machine(functools.partial(real_table, "magic")),
     "svc-shuttle": kernel_machine(functools.partial(real_table, "shuttle"), judge=accuracy),
     "svc-sms": kernel_machine(sms_spam),

@@ -267,6 +267,18 @@ def conform(X: Any, schema: Schema, owner: str) -> Matrix:
     return _matrix(_open_like(X, schema, owner), schema, "X")
 
 
+def decoded(matrix: Matrix, schema: Schema) -> Any:
+    """Return a dense matrix with its categories' values in place of their codes."""
+    if not schema.categories:
+        return matrix
+    table = matrix.astype(object)
+    for j, values in schema.categories.items():
+        table[:, j] = np.array([*values, None], object)[
+            np.nan_to_num(matrix[:, j], nan=-1).astype(int)
+        ]
+    return table
+
+
 def unconverted(X: Any, schema: Schema | None = None, owner: str = "") -> tuple[Any, Schema]:
     """Return a frame, CSR or CSC as it is, and anything else as a matrix, for others to read."""
     table = _open(X, "X") if schema is None else _open_like(X, schema, owner)

@@ -11,6 +11,8 @@ from fastml.ensemble._forest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from fastml.ensemble._gradient import GradientBoostingClassifier, GradientBoostingRegressor
+from fastml.ensemble._histogram import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 __all__ = [
     "AdaBoostClassifier",
@@ -18,6 +20,10 @@ __all__ = [
     "BaggingRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
+    "HistGradientBoostingClassifier",
+    "HistGradientBoostingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
 ]

@@ -11,6 +11,7 @@ from fastml.tree._limits import constrained, limits_of
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import Grower, encode
+from fastml_kernels.tree.nodes import Tree
 
 
 def is_cart(estimator: Any) -> bool:
@@ -22,6 +23,18 @@ def is_cart(estimator: Any) -> bool:
 def check_template(template: Any) -> None:
     """Raise the error that the tree's own `fit` would for its parameters."""
     params.check_params(type(template).__name__, template._rules, vars(template))
+
+
+def planted(kind: type, attributes: dict[str, Any], schema: Schema, tree: Tree) -> Any:
+    """Return a fitted CART estimator of these parameters and outputs that holds this tree."""
+    member: Any = object.__new__(kind)
+    vars(member).update(
+        attributes, ccp_alpha_=float(attributes["ccp_alpha"]), _n_rows=int(tree.sizes.sum())
+    )
+    member._adopt(schema)
+    member._keep(member._at_alpha(tree, member.ccp_alpha_))
+    member._derive()
+    return member
 
 
 class Nursery:
@@ -40,24 +53,23 @@ class Nursery:
         limits = limits_of(template, X.shape[0], n_columns, is_varied)
         encoded = encode(X, self._schema.n_categories, limits, n_jobs)
         self._columns = constrained(encoded.columns, template.monotonic_cst, self._schema, targets)
-        self._grower, self._kind = Grower(encoded, targets, limits), type(template)
+        self.grower, self._kind = Grower(encoded, targets, limits), type(template)
         self._common = {**template.get_params(deep=False), **outputs, "_gappy": encoded.gappy}
 
     def grow(
         self, seed: int, weights: Floats, chosen: Ints | None = None, n_threads: int | None = None
     ) -> tuple[Any, Ints]:
         """Return a member on the chosen columns, and the training rows of its leaves in turn."""
-        member, columns, schema = object.__new__(self._kind), self._columns, self._schema
-        vars(member).update(self._common, random_state=seed)
+        columns, schema, attributes = (
+            self._columns,
+            self._schema,
+            {**self._common, "random_state": seed},
+        )
         if chosen is not None:
             columns = columns._replace(
                 chosen=frozen(chosen, int), signs=frozen(columns.signs[chosen])
             )
             schema = schema.subset(chosen.tolist())
-            member._gappy = np.flatnonzero(np.isin(chosen, member._gappy)).tolist()
-        tree, rows = self._grower.grow(weights, seed, columns, n_threads)
-        member._adopt(schema)
-        member.ccp_alpha_, member._n_rows = float(member.ccp_alpha), len(rows)
-        member._keep(member._at_alpha(tree, member.ccp_alpha_))
-        member._derive()
-        return member, rows
+            attributes["_gappy"] = np.flatnonzero(np.isin(chosen, attributes["_gappy"])).tolist()
+        tree, rows = self.grower.grow(weights, seed, columns, n_threads)
+        return planted(self._kind, attributes, schema, tree), rows

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastml._base import params
 from fastml._base.schema import Schema
-from fastml_kernels.runtime.arrays import frozen
+from fastml_kernels.runtime.arrays import Ints, frozen
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.ranks import Columns
 from fastml_kernels.tree.records import Limits
@@ -82,8 +82,17 @@ def limits_of(tree: Any, n_rows: int, n_columns: int, is_varied: bool = False) -
 
 def constrained(columns: Columns, given: Any, schema: Schema, targets: Targets) -> Columns:
     """Return the columns with the signs of `monotonic_cst`."""
+    return (
+        columns
+        if given is None
+        else columns._replace(signs=monotonic_signs(given, schema, targets))
+    )
+
+
+def monotonic_signs(given: Any, schema: Schema, targets: Targets) -> Ints:
+    """Return `monotonic_cst` as 1, −1 or 0 for each column."""
     if given is None:
-        return columns
+        return frozen(np.zeros(schema.n_columns, np.int64))
     if targets.y.shape[1] > 1 or targets.n_values > 2:
         what = "multiple outputs" if targets.y.shape[1] > 1 else "multiclass classification"
         raise ValueError(f"Monotonicity constraints are not supported with {what}.")
@@ -104,4 +113,4 @@ def constrained(columns: Columns, given: Any, schema: Schema, targets: Targets) 
     for j in schema.categories:
         if signs[j]:
             raise ValueError(f"monotonic_cst constrains {schema.column(j)}, which has no order.")
-    return columns._replace(signs=frozen(signs, np.int64))
+    return frozen(signs, np.int64)

@@ -17,11 +17,11 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._base import params
 from fastml._base.checks import check_labels, check_not_infinite, check_values, check_weights
 from fastml._base.estimator import Estimator, fits
+from fastml._base.folds import dealt, held_out
 from fastml._base.state import Field, Value
 from fastml.tree._limits import limits_of
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance, progress, silent
-from fastml_kernels.runtime.streams import stream
 from fastml_kernels.tree import pruning
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import encode
@@ -184,16 +184,13 @@ class TreeModel(Estimator, abc.ABC):
             table *= held.weights[:, None]
         return pruning.held_out_losses(nodes, self._arrivals(tree, held.X, table), self._ends)
 
-    def _dealt(self, training: Training, weights: Floats) -> Ints:
-        """Return the rows of any weight, shuffled and then sorted by class, to be dealt out."""
-        rows = stream(training.seed).permutation(np.flatnonzero(weights))
-        labels = training.targets.y[rows, 0] * bool(len(self._ends))
-        return rows[labels.argsort(kind="stable")]
+    def _strata(self, training: Training) -> Floats | None:
+        return training.targets.y[:, 0] if len(self._ends) else None
 
     def _cross_validated_alpha(self, training: Training, weights: Floats, path: Floats) -> float:
         X, y, folds = training.encoded.X, training.targets.y, []
         if isinstance(self.cv, Integral):
-            rows, n = self._dealt(training, weights), int(self.cv)
+            rows, n = dealt(weights, self._strata(training), training.seed), int(self.cv)
             hands = (np.arange(len(rows)) % n == k for k in range(min(n, len(rows))))
             splits: Any = ((rows[~hand], rows[hand]) for hand in hands)
         else:
@@ -234,12 +231,9 @@ class TreeModel(Estimator, abc.ABC):
         encoded = encode(X, self._schema.n_categories, limits, self.n_jobs, self._n_spare)
         training = Training(encoded, targets, limits, seed_of(self.random_state))
         if held is None and self.pruning in ("pre", "reduced_error"):
-            rows = self._dealt(training, weights)
-            is_held = np.diff(np.arange(len(rows) + 1) * self.validation_fraction // 1) > 0
-            held = HeldOut(X[rows[is_held]], targets.y[rows[is_held]], weights[rows[is_held]])
-            weights = _some(weights, rows[~is_held])
-            if not is_held.any():
-                raise ValueError(f"validation_fraction holds out none of {len(rows)} sample(s).")
+            strata, share = self._strata(training), self.validation_fraction
+            kept, rows = held_out(weights, strata, share, training.seed)
+            held, weights = HeldOut(X[rows], targets.y[rows], weights[rows]), _some(weights, kept)
         self._gappy, self._n_rows = encoded.gappy, int(np.count_nonzero(weights))
         with progress(type(self).__name__, self._n_rows, self.verbose, "row") as report:
             tree, alpha = self._grow(training, weights, report), float(self.ccp_alpha)

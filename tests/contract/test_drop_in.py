@@ -29,7 +29,7 @@ INHERITED = {
     "probability",
     "random_state",
 }
-INHERITED |= {"average", "learning_rate", "loss", "loss_functions", "power_t"}
+INHERITED |= {"alpha", "average", "learning_rate", "loss", "loss_functions", "power_t"}
 
 
 def public(thing):

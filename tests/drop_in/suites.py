@@ -68,6 +68,16 @@ SUITES = [
         ),
         "sklearn.ensemble",
         "fastml.ensemble",
-        tuple(fastml.ensemble.__all__),
+        tuple(name for name in fastml.ensemble.__all__ if "Gradient" not in name),
+    ),
+    Suite(
+        (
+            "sklearn.ensemble.tests.test_gradient_boosting",
+            "sklearn.ensemble._hist_gradient_boosting.tests.test_gradient_boosting",
+            "sklearn.ensemble._hist_gradient_boosting.tests.test_warm_start",
+        ),
+        "sklearn.ensemble",
+        "fastml.ensemble",
+        tuple(name for name in fastml.ensemble.__all__ if "Gradient" in name),
     ),
 ]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fastml import tree
-from fastml.ensemble import AdaBoostClassifier
+from fastml.ensemble import AdaBoostClassifier, GradientBoostingRegressor
 from fastml.tree import C45Classifier, DecisionTreeClassifier, ID3Classifier
 from tests.textbook.facts import EXAMPLES, Example
 
@@ -149,3 +149,14 @@ def test_adaboost(name):
         e.check(f"weights_after_round_{m}", model.sample_weights_[m])
     e.check("training_mistakes", [(found != e.y).sum() for found in model.staged_predict(e.X)])
     assert model.error_bounds_ == pytest.approx(np.cumprod(2 * np.sqrt(errors * (1 - errors))))
+
+
+def test_boosting_tree():
+    e = Example("boosting_tree")
+    model = GradientBoostingRegressor(n_estimators=6, max_depth=1, learning_rate=1, init="zero")
+    stages, trees = list(model.fit(e.X, e.y).staged_predict(e.X)), model.estimators_[:, 0]
+    e.check("thresholds", [m.tree_.threshold[0] for m in trees])
+    e.check("leaf_values", [m.tree_.value[1:, 0, 0] for m in trees])
+    e.check("residuals_after_round_1", e.y - stages[0])
+    e.check("squared_loss", model.train_score_ * len(e.y))
+    e.check("fitted", stages[-1])

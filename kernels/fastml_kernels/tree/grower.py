@@ -167,6 +167,10 @@ class Grower:
     def __init__(self, encoded: Encoded, targets: Targets, limits: Limits) -> None:
         self.encoded, self.limits, self._benches = encoded, limits, queue.SimpleQueue[_Bench]()
         self._y_ranks = target_ranks(targets.y) if targets.kind == MEDIANS else None
+        self.aim(targets)
+
+    def aim(self, targets: Targets) -> None:
+        """Take other targets of the same shape and kind, unless that is MEDIANS."""
         self._unit = unit = 1.0 if len(targets.ends) else unit_of(targets.y)
         y = frozen(targets.y if unit == 1 else targets.y / unit, float)
         self.targets = Targets(y, frozen(targets.ends, int), targets.kind)

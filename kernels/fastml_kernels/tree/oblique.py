@@ -17,8 +17,8 @@ from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import Grower
+from fastml_kernels.tree.links import TEST, WORDS, Links, child_of
 from fastml_kernels.tree.nodes import LEAF, Tree
-from fastml_kernels.tree.predictor import TEST, WORDS, Links, child_of
 from fastml_kernels.tree.ranks import Encoded, rank
 from fastml_kernels.tree.records import Limits
 

@@ -7,7 +7,7 @@ once, whether they are many rows in one tree or one row in many trees.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,62 +16,16 @@ from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.simd import bits, highest_bit, load_some, prefetch
 from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
-from fastml_kernels.tree.nodes import LEAF, Tree
+from fastml_kernels.tree import sweep
+from fastml_kernels.tree.links import FIRST_MEMBERS, TEST, WORDS, Links, child_of, link
+from fastml_kernels.tree.nodes import Tree
 from fastml_kernels.tree.sorting import PLACE
 
-# A split is six words: its threshold's two, and these. A child is a split, or ~leaf.
-TEST, LEFT, RIGHT, FIRST_MEMBERS, WORDS = 2, 3, 4, 5, 6
 # Walkers that step together, which is also the most rows in a block. More reuse a tree's splits
 # while they are in cache; fewer keep their own rows there.
 WALKER_BITS = 11
 WALKERS = 2**WALKER_BITS
 VALUES_AT_ONCE, WALKS_PER_CALL, WALK_COST = 2**20, 2**20, 400
-
-
-class Links(NamedTuple):
-    """The splits of all the trees."""
-
-    roots: Ints
-    words: Ints
-    thresholds: Floats  # the same memory: every third is one
-    members: Ints
-
-
-@kernel
-def _link(tests: Ints, first_split: int, first_leaf: int, words: Ints, stack: Ints) -> int:
-    """Write the words of one tree's splits, from its last node back. Return its root."""
-    split, leaf, count = first_split + len(tests) // 2, first_leaf + len(tests) // 2 + 1, 0
-    for node in range(len(tests) - 1, -1, -1):
-        if tests[node] == LEAF:
-            leaf -= 1
-            stack[count], count = ~leaf, count + 1
-        else:
-            split, count = split - 1, count - 1
-            words[split, TEST], words[split, FIRST_MEMBERS] = tests[node], 0
-            words[split, LEFT], words[split, RIGHT] = stack[count], stack[count - 1]
-            stack[count - 1] = split
-    return stack[0]
-
-
-@inline
-def _is_member(links: Links, split: int, code: int) -> bool:
-    if code < 32:
-        return code >= 0 and links.words[WORDS * split + FIRST_MEMBERS] >> code & 1 > 0
-    low, size, wanted = 0, len(links.members), (split << 32) + code
-    while size > 1:
-        low, size = low + (size >> 1) * (links.members[low + (size >> 1)] <= wanted), size + 1 >> 1
-    return size > 0 and links.members[low] == wanted
-
-
-@inline
-def child_of(links: Links, split: int, x: float) -> int:
-    """Return where a value goes from a split."""
-    threshold = links.thresholds[np.uint64(WORDS // 2 * split)]
-    side = int(x > threshold)
-    if (x != x) | (threshold != threshold):
-        is_left = links.words[WORDS * split + TEST] & 1
-        side = 1 - is_left ^ int(x == x and _is_member(links, split, int(x)))
-    return links.words[np.uint64(WORDS * split + LEFT + side)]
 
 
 @inline
@@ -150,7 +104,7 @@ class Predictor:
         roots, self._words = np.empty(len(trees), int), words
         for t, tree in enumerate(trees):
             tests = frozen(tree.tests, np.int32)
-            roots[t] = _link(tests, starts[t], self.first_leaves[t], words, stack)
+            roots[t] = link(tests, starts[t], self.first_leaves[t], words, stack)
             own = words[starts[t] : starts[t + 1]]
             own.view(float)[:, 0] = tree.thresholds
             if columns is not None:
@@ -161,6 +115,8 @@ class Predictor:
         early = members[members & PLACE < 32]
         np.add.at(words[:, FIRST_MEMBERS], early >> 32, (1 << (early & PLACE)).astype(np.int32))
         self.values = frozen(np.concatenate([tree.values for tree in trees]), float)
+        self._is_small = self.first_leaves[-1] <= min(2**24, sweep.MOST_LEAVES * len(trees))
+        self._plans: dict[Any, sweep.Sweep] = {}
         self.links = self._links(roots, words, members[members & PLACE >= 32])
 
     @staticmethod
@@ -196,7 +152,7 @@ class Predictor:
             used, links = self._narrowed
             X = X[:, used]
         if trees != ALL:
-            links = links._replace(roots=links.roots[trees])
+            links = links._replace(roots=frozen(links.roots[trees]))
         n_rows, n_trees = X.shape[0], len(links.roots)
         size = min(WALKERS, VALUES_AT_ONCE // X.shape[1], WALKS_PER_CALL // n_trees)
         n_threads = thread_count(n_jobs, WALK_COST * n_rows * n_trees)
@@ -227,7 +183,16 @@ class Predictor:
         sums = np.zeros((X.shape[0], table.shape[1]))
 
         def walk(links: Links, block: Floats, cut: slice, room: Ints) -> None:
-            _walk(links, block, table, sums[cut], _NO_LEAVES, room)
+            if (
+                len(block) < sweep.FEWEST_ROWS
+                or not self._is_small
+                or len(links.roots) < sweep.FEWEST_TREES
+            ):
+                _walk(links, block, table, sums[cut], _NO_LEAVES, room)
+                return
+            if (key := (block.dtype, isinstance(X, np.ndarray))) not in self._plans:
+                self._plans[key] = sweep.plan_sweep(links, block.dtype)
+            sweep.sweep(links, self._plans[key], block, table, sums[cut])
 
         self._run(X, walk, trees, n_jobs, verbose)
         return sums

@@ -1,0 +1,295 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, special
+from sklearn import ensemble as theirs
+from sklearn.linear_model import LinearRegression
+
+from fastml import ensemble
+from fastml.ensemble import (
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+from fastml_kernels.boosting import binning
+from tests.tables import mixed, noisy
+
+REGRESSORS = [GradientBoostingRegressor, HistGradientBoostingRegressor]
+CLASSIFIERS = [GradientBoostingClassifier, HistGradientBoostingClassifier]
+VALUE_LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma"]
+
+
+def make(kind, rounds, share=0.8, **settings):
+    names = {"n_estimators": rounds, "max_iter": rounds, "alpha": share, "quantile": share}
+    model = kind(random_state=0, **settings)
+    return model.set_params(**{k: v for k, v in names.items() if k in model.get_params()})
+
+
+def raw_outputs(model, X):
+    return getattr(model, "decision_function", model.predict)(X)
+
+
+@pytest.mark.parametrize(
+    ("name", "loss", "n_classes"),
+    [
+        ("GradientBoostingRegressor", "squared_error", 0),
+        *(
+            ("GradientBoostingClassifier", *pair)
+            for pair in [("log_loss", 2), ("log_loss", 3), ("exponential", 2)]
+        ),
+        ("HistGradientBoostingRegressor", "squared_error", 0),
+        *(("HistGradientBoostingClassifier", "log_loss", n) for n in (2, 3)),
+    ],
+)
+def test_it_is_the_peers_where_bins_lose_nothing(name, loss, n_classes):
+    X, classes, scores = noisy(1500, n_classes=n_classes or 2)
+    X, y, weights = (X * 8).round(), classes if n_classes else scores, np.linspace(0.5, 2, 1500)
+    settings = {"loss": loss, "max_leaf_nodes": 6, "min_samples_leaf": 30}
+    ours, peer = (
+        make(getattr(m, name), 6, **settings).fit(X, y, weights) for m in (ensemble, theirs)
+    )
+    np.testing.assert_allclose(raw_outputs(ours, X), raw_outputs(peer, X), atol=1e-6)
+    np.testing.assert_array_equal(list(ours.staged_predict(X))[-1], ours.predict(X))
+    if "Hist" not in name:
+        np.testing.assert_allclose(ours.train_score_, peer.train_score_)
+        np.testing.assert_allclose(ours.feature_importances_, peer.feature_importances_, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("loss", "cost"),
+    [
+        ("absolute_error", lambda y, mean: abs(y - mean)),
+        ("quantile", lambda y, mean: np.maximum(0.8 * (y - mean), 0.2 * (mean - y))),
+        ("poisson", lambda y, mean: mean - y * np.log(mean)),
+        ("gamma", lambda y, mean: y / mean + np.log(mean)),
+    ],
+)
+def test_leaves_minimise_the_loss(loss, cost):
+    X, _, scores = noisy(300)
+    y, weights = np.exp(scores), np.linspace(0.1, 2, 300)
+    model = make(GradientBoostingRegressor, 1, loss=loss, learning_rate=1).fit(X, y, weights)
+    for leaf in np.unique(model.apply(X)):
+        rows = model.apply(X)[:, 0] == leaf
+
+        def total(mean, rows=rows):
+            return weights[rows] @ cost(y[rows], mean)
+
+        assert (
+            total(model.predict(X[rows]))
+            <= optimize.minimize_scalar(total, bounds=(1e-3, 500)).fun + 1e-9
+        )
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+@pytest.mark.parametrize("loss", VALUE_LOSSES)
+@pytest.mark.parametrize("unit", [2.0**-30, 2.0**30])
+def test_every_loss_learns_in_any_unit(kind, loss, unit):
+    X, _, scores = mixed(500)
+    y = np.exp(scores / 3)
+    found, expected = (make(kind, 30, loss=loss).fit(X, t).predict(X) for t in (y * unit, y))
+    assert np.corrcoef(expected, y)[0, 1] > 0.75
+    assert np.median(abs(found / unit / expected - 1)) < 1e-6
+    if loss == "quantile":
+        assert np.mean(y <= expected) == pytest.approx(0.8, abs=0.05)
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+@pytest.mark.parametrize("loss", VALUE_LOSSES)
+def test_heavy_tails(kind, loss):
+    X, random = noisy(400)[0], np.random.default_rng(1)
+    y, weights = random.pareto(0.3, (2, 400)) + 1e-9
+    assert np.isfinite(
+        make(kind, 20, loss=loss, learning_rate=0.5).fit(X, y, weights).predict(X)
+    ).all()
+
+
+def squared(y, raw):
+    return raw - y, np.ones_like(raw)
+
+
+def logistic(y, raw):
+    p = special.expit(raw) if raw.ndim == 1 else special.softmax(raw, axis=1)
+    return p - (y if raw.ndim == 1 else np.eye(raw.shape[1])[y.astype(int)]), p * (1 - p)
+
+
+@pytest.mark.parametrize(
+    ("kind", "n_classes"),
+    [*((k, 0) for k in REGRESSORS), (CLASSIFIERS[0], 2), *((CLASSIFIERS[1], n) for n in (2, 3))],
+)
+def test_a_users_loss(kind, n_classes):
+    X, classes, scores = noisy(600, n_classes=n_classes or 2)
+    y, weights = classes if n_classes else scores + 1000, np.linspace(0.5, 2, 600)
+    given = make(kind, 5, loss=logistic if n_classes else squared).fit(X, y, weights)
+    expected = raw_outputs(make(kind, 5).fit(X, y, weights), X)
+    np.testing.assert_allclose(
+        raw_outputs(pickle.loads(pickle.dumps(given)), X), expected, atol=1e-8
+    )
+
+
+def test_a_users_loss_stops_early():
+    X, _, y = noisy(600)
+    own, usual = (
+        make(REGRESSORS[1], 300, early_stopping=True, loss=loss).fit(X, y)
+        for loss in (squared, "squared_error")
+    )
+    np.testing.assert_allclose(
+        np.diff(own.validation_score_), np.diff(usual.validation_score_), atol=1e-9
+    )
+    assert own.n_iter_ < 300
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (lambda y, raw: (raw * np.nan, raw + 1), "NaN"),
+        (lambda y, raw: (raw[1:], raw[1:]), r"each of shape \(50,\)"),
+        (lambda y, raw: raw - y, "a gradient and a Hessian"),
+        (lambda y, raw: (raw - y, -np.ones(50)), "negative Hessian"),
+    ],
+)
+def test_a_bad_loss(kind, loss, message):
+    with pytest.raises(ValueError, match=message):
+        kind(loss=loss).fit(*noisy(50)[:2])
+
+
+@pytest.mark.parametrize("loss", VALUE_LOSSES)
+@given(seed=st.integers(0, 999), l2=st.sampled_from([0, 5]))
+def test_monotonic_constraints_hold_exactly(loss, seed, l2):
+    X, _, scores = noisy(300, 3, seed=seed)
+    X[::9, 0] = np.nan
+    settings = {"monotonic_cst": [1, -1, 0], "min_samples_leaf": 3, "l2_regularization": l2}
+    model = make(REGRESSORS[1], 6, loss=loss, learning_rate=0.7, **settings).fit(X, np.exp(scores))
+    rows = noisy(200, 3, seed=seed + 1)[0]
+    rise = model.predict(rows + np.array([0.3, -0.4, 0])) - model.predict(rows)
+    assert rise.min() >= 0 < rise.max()
+
+
+@pytest.mark.parametrize(
+    ("given", "groups"),
+    [
+        ("no_interactions", [[0], [1], [2], [3]]),
+        ([[0, 1], ["x1", 2]], [[0, 1], [1, 2], [3]]),
+        ("pairwise", None),
+    ],
+)
+def test_interaction_constraints(given, groups):
+    X = pd.DataFrame(noisy(900)[0]).add_prefix("x")
+    model = make(REGRESSORS[1], 10, interaction_cst=given).fit(X, abs(X).prod(axis=1))
+    paths = {
+        frozenset(tree.tree_.feature[row.indices[:-1]].tolist())
+        for tree in model._trees
+        for row in tree.decision_path(X[:50])
+    }
+    assert max(map(len, paths)) == (1 if given == "no_interactions" else 2)
+    assert not groups or all(any(path <= set(group) for group in groups) for path in paths)
+
+
+def test_drawing_columns_spreads_the_gain():
+    X, _, y = noisy(500, 1)
+    every, some = (
+        make(REGRESSORS[1], 30, max_features=f).fit(np.hstack([X, X]), y) for f in (1.0, 0.5)
+    )
+    assert every.feature_importances_.tolist() == [1, 0]
+    assert some.feature_importances_.min() > 0.2
+
+
+@pytest.mark.parametrize("kind", [*REGRESSORS, *CLASSIFIERS])
+def test_a_warm_start_gives_the_cold_model(kind):
+    X, y, _ = mixed(400)
+    settings = {
+        "max_features": 0.7,
+        **({"early_stopping": True} if "Hist" in kind.__name__ else {"subsample": 0.6}),
+    }
+    warm, cold = (
+        make(kind, 2, warm_start=True, **settings).fit(X, y),
+        make(kind, 5, **settings).fit(X, y),
+    )
+    warm.set_params(**cold.get_params() | {"warm_start": True}).fit(X, y)
+    np.testing.assert_allclose(raw_outputs(warm, X), raw_outputs(cold, X), atol=1e-9)
+    np.testing.assert_allclose(warm.train_score_, cold.train_score_)
+
+
+@pytest.mark.parametrize(
+    "scoring",
+    [
+        "loss",
+        "neg_log_loss",
+        lambda model, X, y: np.log(model.predict_proba(X[::-1])[::-1][np.arange(len(y)), y]).mean(),
+    ],
+)
+def test_early_stopping_on_given_rows(scoring):
+    (X, y, _), (X_val, y_val, _) = mixed(400), mixed(200, 1)
+    model = make(CLASSIFIERS[1], 200, scoring=scoring, n_iter_no_change=3).fit(
+        X, y, X_val=X_val, y_val=y_val
+    )
+    staged = [np.log(p[np.arange(200), y_val]).mean() for p in model.staged_predict_proba(X_val)]
+    np.testing.assert_allclose(model.validation_score_[1:], staged)
+    assert np.argmax(staged) == model.n_iter_ - 4
+
+
+def test_exact_boosting_stops_early_and_starts_from_an_estimator():
+    X, noise = noisy(400)[0], np.random.default_rng(1).normal(size=400)
+    model = make(REGRESSORS[0], 200, init=LinearRegression(), n_iter_no_change=3).fit(
+        X, 50 * X[:, 0] + noise
+    )
+    assert model.n_estimators_ < 30
+    assert model.predict([[10, 0, 0, 0]]) == pytest.approx(500, abs=5)
+
+
+@pytest.mark.parametrize(
+    "model", [CLASSIFIERS[0](n_iter_no_change=2), CLASSIFIERS[1](early_stopping=True)]
+)
+def test_a_class_of_one_row(model):
+    X, y, _ = noisy(200)
+    y[5] = 2
+    assert model.set_params(random_state=0).fit(X, y).score(X, y) > 0.7
+    assert np.isfinite(model.decision_function(X)).all()
+
+
+def test_rare_categories_share_a_bin():
+    codes = np.append(np.arange(3000) % 6, np.arange(6, 2006))
+    X, y = pd.DataFrame({"shop": codes.astype(str)}), np.where(codes < 6, codes % 2, 5)
+    assert make(REGRESSORS[1], 100, max_bins=7).fit(X, y).predict(X) == pytest.approx(y, abs=1e-3)
+
+
+def test_a_heavy_value_takes_one_bin():
+    values = np.append(np.zeros(9000), np.arange(1.0, 991))
+    assert binning.quantile_edges(values, None, 100).tolist() == [0.5 + 10 * k for k in range(99)]
+    repeats = np.arange(990) % 3 + 1
+    weighted = binning.quantile_edges(values[9000:], repeats * 1.0, 50)
+    np.testing.assert_array_equal(
+        weighted, binning.quantile_edges(values[9000:].repeat(repeats), None, 50)
+    )
+
+
+@pytest.mark.parametrize("max_leaf_nodes", [31, None])
+def test_shards_on_threads_give_the_same_bits(max_leaf_nodes):
+    X, _, y = noisy(100_000, 9)
+    X[::11, 1] = np.nan
+    settings = {
+        "early_stopping": True,
+        "validation_fraction": None,
+        "max_leaf_nodes": max_leaf_nodes,
+    }
+    one, three = (make(REGRESSORS[1], 4, n_jobs=n, **settings).fit(X, y) for n in (1, 3))
+    np.testing.assert_array_equal(found := one.predict(X), three.predict(X))
+    assert one.train_score_[-1] == pytest.approx(-np.mean((found - y) ** 2) / 2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sweeping_and_walking_agree_at_the_thresholds(dtype):
+    X, _, y = noisy(400, 2)
+    X[::7, 0] = np.nan
+    model = make(REGRESSORS[1], 8, min_samples_leaf=3).fit(X, y)
+    edges = np.concatenate([tree.tree_.threshold for tree in model._trees])
+    rows = np.column_stack([edges, edges[::-1]]).astype(dtype)
+    rows[~np.isfinite(rows) | (rows == -2)] = np.nan
+    np.testing.assert_array_equal(
+        model.predict(rows), [model.predict(row[None])[0] for row in rows]
+    )
