@@ -47,6 +47,8 @@ class Judge:
         model = self._model
         stand_in = object.__new__(type(model))
         vars(stand_in).update(vars(model), _link=self._loss, n_iter_=len(model._rates))
+        stand_in._schema = model._schema._replace(names=None)  # the scorer gets an array
+        vars(stand_in).pop("feature_names_in_", None)
 
         def raw(given: Any) -> Floats:
             if given is X:

@@ -293,3 +293,12 @@ def test_sweeping_and_walking_agree_at_the_thresholds(dtype):
     np.testing.assert_array_equal(
         model.predict(rows), [model.predict(row[None])[0] for row in rows]
     )
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_rare_class_does_not_throw_the_steps_off(n_classes):
+    X = noisy(6000)[0]
+    y = np.where(X[:, 0] > 2.6, n_classes - 1, np.arange(6000) % (n_classes - 1))
+    model = make(CLASSIFIERS[1], 30, early_stopping=True, validation_fraction=None).fit(X, y)
+    assert (np.diff(model.train_score_) > 0).all()
+    assert np.ptp(next(model.staged_decision_function(X)), axis=0).max() < 2

@@ -17,12 +17,17 @@ from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.simd import load, prefetch, store
 
-SHARD_ROWS = 2**15
-# Rows are divided this many at a time, so that they are still in cache when they are gathered.
-CHUNK = 1024
-# Gathered rows are added a word of columns at a time, whose bins then fit in the first cache.
-GATHERED = 3 * CHUNK + 16
-ROWS_AHEAD = 48
+# Smaller shards share out more evenly, but each costs a little in every node.
+FEWEST_ROWS, MOST_ROWS, WANTED_SHARDS = 2**11, 2**15, 8
+# Rows are divided this many at a time, so that they are still in cache when they are added.
+CHUNK = 512
+# Words of columns that a chunk adds to in one pass. Fewer keep their bins in the first cache; more
+# keep a column whose rows share a bin from waiting for its own last sum.
+WORDS_AT_ONCE = 8
+# Upcoming rows that are fetched for each one that is added.
+MOST_FETCHED = 6
+# Bins from one column to the next in a tray. At a power of two, all would share a few cache sets.
+STRIDE = BYTE + 20
 GRADIENT_BITS = 61
 
 
@@ -34,90 +39,82 @@ class Shards(NamedTuple):
     pairs: Floats
     scales: Floats  # turn a gradient and a Hessian into fixed point
     count_bits: int
+    size: int  # of a shard
     rows: Ints
     ranges: Ints  # (nodes, shards, 2)
 
 
 class Tray(NamedTuple):
-    """One thread's histogram, with `BYTE` bins for every column, and its scratch space."""
+    """One thread's histogram, with `STRIDE` bins for every column, and its scratch space."""
 
     sums: Ints
-    words: Ints  # (words, GATHERED)
     amounts: Ints
     marked: Ints
     right: Ints
 
 
-def new_tray(sums: Ints, n_words: int) -> Tray:
+def shard_size(n_rows: int) -> int:
+    """Return the rows in a shard."""
+    return min(MOST_ROWS, max(FEWEST_ROWS, -(-n_rows // WANTED_SHARDS)))
+
+
+def new_tray(sums: Ints) -> Tray:
     """Return scratch space for this histogram."""
-    words, amounts = (
-        np.zeros((n_words, GATHERED), np.uint32),
-        aligned_empty((2 * GATHERED,), np.int64),
-    )
-    return Tray(sums, words, amounts, np.zeros(CHUNK + 1, int), np.empty(SHARD_ROWS + 1, np.uint32))
-
-
-@inline
-def _flush(tray: Tray, count: int) -> None:
-    for w in range(len(tray.words)):
-        words, sums = tray.words[w], tray.sums[2 * BYTE * WORD * w :]
-        coming = np.int64(words[0])
-        for i in range(count):
-            word, coming, amount = coming, np.int64(words[i + 1]), load(tray.amounts, 2 * i, 2)
-            for j in range(WORD):
-                at = 2 * (j * BYTE + (word >> 8 * j & BYTE - 1))
-                store(sums, at, load(sums, at, 2) + amount)
+    amounts = aligned_empty((2 * max(CHUNK, BYTE),), np.int64)
+    return Tray(sums, amounts, np.zeros(CHUNK + 1, int), np.empty(MOST_ROWS + 1, np.uint32))
 
 
 @subroutine
-def _gather(shards: Shards, tray: Tray, rows: Ints, count: int) -> int:
-    """Add rows to the `count` gathered, and return how many then are. No rows flush them."""
-    (g_scale, h_scale), n_words = (shards.scales[0], shards.scales[1]), len(tray.words)
-    amounts = tray.amounts[2 * count :]
-    for first in range(0, len(rows), 64):
-        some = rows[first : first + 64]
-        for row in some:
-            prefetch(shards.pairs, (row, 0))
-        for w in range(n_words):
-            line = tray.words[w, count + first :]
-            for i in range(len(some)):
-                line[i] = shards.words[some[i], w]
+def _add_rows(shards: Shards, tray: Tray, rows: Ints, upcoming: Ints) -> None:
+    """Add a chunk of rows to the tray, and meanwhile start to fetch the upcoming rows."""
+    g_scale, h_scale, n_words = shards.scales[0], shards.scales[1], shards.words.shape[1]
+    amounts, sums, words, pairs = (
+        tray.amounts,
+        tray.sums,
+        shards.words.reshape(-1),
+        shards.pairs.reshape(-1),
+    )
     for i in range(len(rows)):
-        amounts[2 * i] = int(shards.pairs[rows[i], 0] * g_scale)
-        amounts[2 * i + 1] = (int(shards.pairs[rows[i], 1] * h_scale) + 1 << shards.count_bits) + 1
-    count += len(rows)
-    if len(rows) and count + CHUNK < GATHERED:
-        return count
-    _flush(tray, count)
-    return 0
+        at = np.uint64(2 * np.int64(rows[i]))
+        amounts[2 * i] = int(pairs[at] * g_scale)
+        amounts[2 * i + 1] = (int(pairs[at + np.uint64(1)] * h_scale) + 1 << shards.count_bits) + 1
+    fetched, pace = 0, min(MOST_FETCHED, len(upcoming) // max(1, len(rows)) + 1)
+    for first in range(0, n_words, WORDS_AT_ONCE):
+        last = min(first + WORDS_AT_ONCE, n_words)
+        for i in range(len(rows)):
+            for _ in range(pace):
+                if fetched < len(upcoming):
+                    prefetch(words, upcoming[np.uint64(fetched)] * n_words + n_words // 2)
+                    fetched += 1
+            start, amount = rows[i] * n_words, load(amounts, 2 * i, 2)
+            for w in range(first, last):
+                word, own = np.int64(words[np.uint64(start + w)]), 2 * STRIDE * WORD * w
+                for j in range(WORD):
+                    place = own + 2 * (j * STRIDE + (word >> 8 * j & BYTE - 1))
+                    store(sums, place, load(sums, place, 2) + amount)
 
 
 @inline
-def _divide(
-    shards: Shards, tray: Tray, rows: Ints, column: int, is_right: Ints, side: int, count: int
-) -> tuple[int, int]:
-    """Put the left rows first and gather one side, or neither if it is −1. Return both counts."""
+def _divide(shards: Shards, tray: Tray, rows: Ints, column: int, is_right: Ints, side: int) -> int:
+    """Put the left rows first and count them. Add one side to the tray, or neither if it is −1."""
     n_left, n_right, marked, right = 0, 0, tray.marked, tray.right
+    line, width = shards.bytes.reshape(-1)[column:], shards.bytes.shape[1]
     for first in range(0, len(rows), CHUNK):
-        some, later, before = rows[first : first + CHUNK], rows[first:], (n_left, n_right)
+        some, before = rows[first : first + CHUNK], (n_left, n_right)
         for i in range(len(some)):
-            prefetch(shards.bytes, (later[np.uint64(min(i + ROWS_AHEAD, len(later) - 1))], column))
-            marked[i] = 2 * np.int64(some[i]) + is_right[shards.bytes[some[i], np.uint32(column)]]
+            marked[i] = 2 * np.int64(some[i]) + is_right[line[np.uint64(some[i] * width)]]
         coming = marked[0]
         for i in range(len(some)):
-            mark, coming = (
-                coming,
-                marked[i + 1],
-            )  # read ahead of the stores, which loads may wait for
+            mark, coming = coming, marked[i + 1]  # ahead of the stores, which loads may wait for
             rows[np.uint64(n_left)] = right[np.uint64(n_right)] = mark >> 1
             n_left, n_right = n_left + 1 - (mark & 1), n_right + (mark & 1)
-        taken = right[before[1] : n_right] if side else rows[before[0] : n_left]
-        if side >= 0 and len(taken):
-            count = _gather(shards, tray, taken, count)
+        if side >= 0:
+            taken = right[before[1] : n_right] if side else rows[before[0] : n_left]
+            _add_rows(shards, tray, taken, rows[first + CHUNK : first + 2 * CHUNK])
     tail = rows[n_left:]
     for i in range(n_right):
         tail[i] = right[i]
-    return n_left, count
+    return n_left
 
 
 @subroutine
@@ -126,23 +123,21 @@ def visit(shards: Shards, tray: Tray, request: Ints, is_right: Ints, first: int,
 
     The request is (node, left child, column, the side to add or −1). Node −1 asks for the root.
     """
-    node, left, ranges, count = request[0], request[1], shards.ranges, 0
+    node, left, ranges = request[0], request[1], shards.ranges
     for shard in range(first, ranges.shape[1], step):
         if node < 0:
-            start, end = shard * SHARD_ROWS, min((shard + 1) * SHARD_ROWS, len(shards.rows))
+            start, end = shard * shards.size, min((shard + 1) * shards.size, len(shards.rows))
             ranges[0, shard, 0], ranges[0, shard, 1] = start, end
             for at in range(start, end, CHUNK):
                 rows = shards.rows[at : min(at + CHUNK, end)]
                 for i in range(len(rows)):
                     rows[i] = at + i
-                count = _gather(shards, tray, rows, count)
+                _add_rows(shards, tray, rows, rows[:0])
             continue
         start, end = ranges[node, shard, 0], ranges[node, shard, 1]
-        rows = shards.rows[start:end]
-        n_left, count = _divide(shards, tray, rows, request[2], is_right, request[3], count)
+        n_left = _divide(shards, tray, shards.rows[start:end], request[2], is_right, request[3])
         ranges[left, shard, 0], ranges[left, shard, 1] = start, start + n_left
         ranges[left + 1, shard, 0], ranges[left + 1, shard, 1] = start + n_left, end
-    _gather(shards, tray, shards.rows[:0], count)
 
 
 @kernel
@@ -158,7 +153,7 @@ def collect(trays: Ints, starts: Ints, histogram: Ints) -> None:
     """Empty the trays' sums into a histogram, in which column j is `starts[j]:starts[j + 1]`."""
     for t in range(len(trays)):
         for j in range(len(starts) - 1):
-            own, sums = histogram[starts[j] : starts[j + 1]], trays[t, 2 * BYTE * j :]
+            own, sums = histogram[starts[j] : starts[j + 1]], trays[t, 2 * STRIDE * j :]
             for k in range(len(own)):
                 own[k], sums[k] = sums[k] + (own[k] if t else 0), 0
 
@@ -169,8 +164,8 @@ def sum_leaves(shards: Shards, nodes: Ints, shard: int, leaves: Ints, sums: Floa
     for leaf, node in enumerate(nodes):
         for row in shards.rows[shards.ranges[node, shard, 0] : shards.ranges[node, shard, 1]]:
             leaves[row] = leaf
-    start = shard * SHARD_ROWS
-    own, pairs = leaves[start : start + SHARD_ROWS], shards.pairs[start:]
+    start = shard * shards.size
+    own, pairs = leaves[start : start + shards.size], shards.pairs[start:]
     coming = own[0]
     for i in range(len(own)):
         at, coming = (coming, 0), own[np.uint64(min(i + 1, len(own) - 1))]

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.boosting import histograms
-from fastml_kernels.boosting.binning import BYTE, WORD, Bins
+from fastml_kernels.boosting.binning import BYTE, Bins
 from fastml_kernels.boosting.histograms import (
     GRADIENT_BITS,
-    SHARD_ROWS,
     Shards,
     Tray,
     collect,
@@ -24,11 +23,11 @@ from fastml_kernels.tree.grower import enlarged
 from fastml_kernels.tree.nodes import Tree
 
 MOST_ROWS = 2**30
-FIRST_SLOTS = 32
+FIRST_SLOTS, ROW_COST = 32, 40
 N_NODES, N_OPEN, N_FREE, IS_VISITED = range(4)
 FINISHED, PAUSED, FULL, SHARED = range(4)
 # A node of more values than this is worth handing to other threads.
-SHARED_VALUES, WORK_PER_CALL = 2**20, 2**26
+SHARED_VALUES, WORK_PER_CALL = 2**18, 2**26
 # A Hessian's least sum in a leaf, and what smooths a category, in typical rows.
 MIN_HESSIAN, SMOOTHING = 1e-3, 10.0
 
@@ -179,7 +178,8 @@ class HistogramGrower:
         (n_rows, width), n_columns = data.shape, len(bins.n_bins)
         if n_rows > MOST_ROWS:
             raise ValueError(f"Boosting takes at most {MOST_ROWS:,} rows. X has {n_rows:,}.")
-        n_shards, starts = -(-n_rows // SHARD_ROWS), np.append(0, 2 * (bins.n_bins + 1).cumsum())
+        size = histograms.shard_size(n_rows)
+        n_shards, starts = -(-n_rows // size), np.append(0, 2 * (bins.n_bins + 1).cumsum())
         self._n_threads = min(n_shards, thread_count(n_jobs)) if data.size > most_values else 1
         self._most_rows = most_values // width
         self.bins, self._leaves = bins, np.empty(n_rows, np.uint32)
@@ -193,11 +193,11 @@ class HistogramGrower:
         )
         rows, ranges = np.empty(n_rows, np.uint32), np.empty((1, n_shards, 2), int)
         self._shards = Shards(
-            data, data.view(np.uint32), np.empty(0), np.empty(2), bits, rows, ranges
+            data, data.view(np.uint32), np.empty(0), np.empty(2), bits, size, rows, ranges
         )
-        sums = aligned_empty((self._n_threads, 2 * BYTE * width), np.int64)
+        sums = aligned_empty((self._n_threads, 2 * histograms.STRIDE * width), np.int64)
         sums[:] = 0
-        self._trays = [histograms.new_tray(own, width // WORD) for own in sums]
+        self._trays = [histograms.new_tray(own) for own in sums]
         sides, pool = np.empty((1, BYTE), np.uint8), np.empty((0, starts[-1]), int)
         request, counters, nothing = np.empty(4, int), np.zeros(4, int), np.empty(0, int)
         self._tree = _Growth(
@@ -246,7 +246,7 @@ class HistogramGrower:
                 self._shards, leaves, shard, self._leaves, sums[shard]
             ),
             range(len(sums)),
-            self._n_threads,
+            thread_count(self._n_threads, ROW_COST * len(self._leaves)),
         )
         return sums.sum(axis=0)
 

@@ -19,6 +19,8 @@ from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 BLOCK_ROWS, ROW_COST = 2**16, 40
+# Beyond this, a step of log-odds grows only as the logarithm of Newton's, as the best step does.
+TRUSTED_STEP = 10.0
 LEAST_SHARE = np.finfo(float).eps
 
 
@@ -189,7 +191,14 @@ class Positive(Loss):
         return np.where(self.formula.sign * steps > 0, self.corrected(steps), steps)
 
 
-class TwoClasses(Loss):
+class _Odds(Loss):
+    def tamed(self, steps: Floats) -> Floats:
+        """Newton's step is about 1/p for a leaf of a class of probability p: far too long."""
+        excess = np.maximum(0, abs(steps) - TRUSTED_STEP)
+        return np.clip(steps, -TRUSTED_STEP, TRUSTED_STEP) + np.sign(steps) * np.log1p(excess)
+
+
+class TwoClasses(_Odds):
     """The logistic loss, whose raw output is the log-odds, or the exponential, for half of them."""
 
     def __init__(self, is_exponential: bool = False) -> None:
@@ -202,7 +211,7 @@ class TwoClasses(Loss):
         return special.expit(raw * [-self._factor, self._factor])
 
 
-class Multinomial(Loss):
+class Multinomial(_Odds):
     """The cross-entropy of the softmax, with a tree for each class."""
 
     def __init__(self, n_classes: int) -> None:
@@ -243,6 +252,9 @@ class Given(Loss):
 
     def inverse(self, raw: Floats) -> Floats:
         return self._like.inverse(raw)
+
+    def tamed(self, steps: Floats) -> Floats:
+        return self._like.tamed(steps)
 
     def _call(self, y: Floats, raw: Floats) -> Floats:
         """Return the pairs, as (trees, rows, 2)."""
