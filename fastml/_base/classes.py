@@ -75,15 +75,21 @@ def sorted_classes(classes: Any) -> np.ndarray:
     return found
 
 
+def places_among(classes: np.ndarray, present: np.ndarray) -> Ints:
+    """Return the place of each label that is present among the known classes."""
+    places = {name: place for place, name in enumerate(classes.tolist())}
+    if strangers := [name for name in present.tolist() if name not in places]:
+        raise ValueError(f"y has the labels {strangers}, which are not among {list(places)}.")
+    return np.array([places[name] for name in present.tolist()])
+
+
 def batch_labels(owner: Any, y: Any, n_rows: int, sample_weight: Any) -> Labels:
     """Return the labels of a batch, coded by the owner's classes."""
     present, codes = one_output(y, n_rows, type(owner).__name__)
-    places = {name: place for place, name in enumerate(owner.classes_.tolist())}
-    if strangers := [name for name in present.tolist() if name not in places]:
-        raise ValueError(f"y has the labels {strangers}, which are not among {list(places)}.")
+    places = places_among(owner.classes_, present)
     weights = check_weights(sample_weight, n_rows)
     return Labels(
-        np.array([places[name] for name in present.tolist()])[codes],
+        places[codes],
         np.ones(n_rows) if weights is None else weights,
-        weights_of_classes(owner.class_weight, owner.classes_, np.ones(len(places))),
+        weights_of_classes(owner.class_weight, owner.classes_, np.ones(len(owner.classes_))),
     )

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
 from fastml._base.checks import check_not_infinite, check_one_value, check_products, check_weights
-from fastml._base.classes import CLASSES, one_output
+from fastml._base.classes import CLASSES, one_output, places_among
 from fastml._base.estimator import Estimator
 from fastml._base.state import Array, Child, Each, Field, Value
 from fastml.ensemble._ensemble import Linked
@@ -176,10 +176,7 @@ class BoostsClasses(ClassifierMixin):
         classes, codes = one_output(y, n_rows, type(self).__name__)
         if not is_known:
             self.classes_ = classes
-        places = {name: place for place, name in enumerate(self.classes_.tolist())}
-        if strangers := [name for name in classes.tolist() if name not in places]:
-            raise ValueError(f"y has the labels {strangers}, which are not among {list(places)}.")
-        return np.array([places[name] for name in classes.tolist()], float)[codes]
+        return places_among(self.classes_, classes).astype(float)[codes]
 
     def _named_loss(self, name: str) -> Loss:
         if len(self.classes_) <= 2:
