@@ -16,7 +16,7 @@ from fastml.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from fastml_kernels.boosting import binning
+from fastml_kernels.boosting import binning, histograms, shards
 from tests.tables import mixed, noisy
 
 REGRESSORS = [GradientBoostingRegressor, HistGradientBoostingRegressor]
@@ -302,3 +302,37 @@ def test_a_rare_class_does_not_throw_the_steps_off(n_classes):
     model = make(CLASSIFIERS[1], 30, early_stopping=True, validation_fraction=None).fit(X, y)
     assert (np.diff(model.train_score_) > 0).all()
     assert np.ptp(next(model.staged_decision_function(X)), axis=0).max() < 2
+
+
+def test_columns_that_share_bytes_or_are_not_copied_give_the_peers_trees():
+    random = np.random.default_rng(0)
+    X = random.integers(random.choice([2, 3, 9, 90, 90], 110), size=(3000, 110)).astype(float)
+    y = X / X.std(axis=0) @ random.uniform(1, 1.5, 110)
+    X[::5, ::7] = np.nan
+    ours, peer = (make(m.HistGradientBoostingRegressor, 8).fit(X, y) for m in (ensemble, theirs))
+    np.testing.assert_allclose(ours.predict(X), peer.predict(X), atol=1e-4)
+    bins = binning.learn_bins(X, np.arange(3000), np.ones(3000), {}, 255)
+    assert len(set(bins.bytes[ours.feature_importances_ > 0])) > shards.MOST_COPIED
+    assert bins.bytes.max() < 70
+
+
+@pytest.mark.parametrize("outlier", [0, 20, 1e3, 1e7])
+def test_packed_gradients_cost_no_accuracy(outlier, monkeypatch):
+    X, _, y = noisy(40_000, 5)
+    X[:, 4] = X[:, 4] > 2.3
+    y = y + outlier * X[:, 4] * np.random.default_rng(0).choice([-1, 1], 40_000)
+    errors = []
+    for fewest in (histograms.FEWEST_PACKED, np.inf):
+        monkeypatch.setattr(histograms, "FEWEST_PACKED", fewest)
+        found = (
+            make(REGRESSORS[1], 15, early_stopping=False, max_leaf_nodes=60).fit(X, y).predict(X)
+        )
+        errors.append(np.mean((found - y)[X[:, 4] == 0] ** 2))
+    assert errors[0] < 1.03 * errors[1]
+
+
+def test_a_packed_bin_holds_the_steepest_rows_without_overflow():
+    X = np.repeat([[0], [1]], 40_000, axis=0)
+    model = make(REGRESSORS[1], 1, early_stopping=False, learning_rate=1).fit(X, X[:, 0])
+    assert model._trees[0].tree_.n_node_samples.tolist() == [80_000, 40_000, 40_000]
+    assert model.predict([[0], [1]]).tolist() == [0, 1]

@@ -1,5 +1,9 @@
-"""Columns as bytes. A column's missing values have the bin after its last."""
+"""Columns as bytes. A column's missing values have the bin after its last.
 
+Columns of few bins share a byte, as the digits of one number: eight yes-or-no columns cost one.
+"""
+
+from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -28,6 +32,43 @@ class Bins(NamedTuple):
     starts: Ints  # category c of column j is in bin `of_codes[starts[j] + c]`; −1 if numeric
     n_codes: Ints
     of_codes: Ints
+    bytes: Ints  # the column's byte in a row
+    units: Ints  # what its bin is multiplied by there
+    sizes: Ints  # its bins, with the missing values' unless it is known to have none
+
+
+class Bundles(NamedTuple):
+    """Byte b holds `columns[firsts[b]:firsts[b + 1]]`. Its value v is column j's `bins[j, v]`."""
+
+    firsts: Ints
+    columns: Ints
+    n_values: Ints
+    bytes: Ints  # of each column
+    bins: Ints
+
+
+def _share_bytes(sizes: list[int]) -> tuple[Ints, Ints]:
+    """Return each column's byte and unit. The largest left starts a byte; the smallest fill it."""
+    waiting, n_bytes = deque(np.argsort(sizes, kind="stable").tolist()), 0
+    places, units = np.empty(len(sizes), int), np.empty(len(sizes), int)
+    while waiting:
+        unit = 1
+        while waiting and unit * sizes[waiting[0]] <= BYTE:
+            j = waiting.pop() if unit == 1 else waiting.popleft()
+            places[j], units[j], unit = n_bytes, unit, unit * sizes[j]
+        n_bytes += 1
+    return places, units
+
+
+def bundles_of(bins: Bins) -> Bundles:
+    """Return the way back from bytes to bins."""
+    columns, firsts = (
+        bins.bytes.argsort(kind="stable"),
+        np.append(0, np.bincount(bins.bytes).cumsum()),
+    )
+    digits = np.arange(BYTE) // bins.units[:, None] % bins.sizes[:, None]
+    n_values = np.multiply.reduceat(bins.sizes[columns], firsts[:-1])
+    return Bundles(*map(frozen, (firsts, columns, n_values, bins.bytes, digits.astype(np.uint8))))
 
 
 def quantile_edges(values: Floats, weights: Floats | None, max_bins: int) -> Floats:
@@ -74,12 +115,15 @@ def learn_bins(
         places = np.sort(stream(0).choice(len(rows), SAMPLE_ROWS, replace=False, shuffle=False))
     sample, masses = rows[places], weights[places] if np.ptp(weights) else None
     edges, n_bins = np.full((n_columns, BYTE), np.inf), np.empty(n_columns, int)
+    may_lack = np.full(n_columns, len(sample) < len(rows))
 
     def learn(j: int) -> Ints:
+        values = working(X[:, j][rows if j in n_categories else sample])
+        may_lack[j] |= not values.min() >= (0 if j in n_categories else -np.inf)
         if j in n_categories:
-            of_codes, n_bins[j] = category_bins(X[rows, j], n_categories[j], max_bins)
+            of_codes, n_bins[j] = category_bins(values, n_categories[j], max_bins)
             return of_codes
-        own = quantile_edges(working(X[:, j][sample]), masses, max_bins)
+        own = quantile_edges(values, masses, max_bins)
         edges[j, : len(own)], n_bins[j] = own, len(own) + 1
         return np.empty(0, int)
 
@@ -88,7 +132,8 @@ def learn_bins(
     n_codes = np.array([len(table) for table in tables])
     starts = n_codes.cumsum() - n_codes
     starts[[j not in n_categories for j in range(n_columns)]] = -1
-    return Bins(*map(frozen, (edges, n_bins, starts, n_codes, np.concatenate(tables))))
+    shared = *_share_bytes((n_bins + may_lack).tolist()), n_bins + may_lack
+    return Bins(*map(frozen, (edges, n_bins, starts, n_codes, np.concatenate(tables), *shared)))
 
 
 @kernel
@@ -97,6 +142,7 @@ def _bin(bins: Bins, X: Floats, out: Ints, found: Ints) -> None:
         block, own = X[first : first + ROWS_AT_ONCE], out[first:]
         for j in range(X.shape[1]):
             edges, start, missing = bins.edges[j], bins.starts[j], bins.n_bins[j]
+            byte, unit = np.uint64(bins.bytes[j]), bins.units[j]
             for i in range(len(block)):
                 found[i] = 0
             # The rows' binary searches step together, so that none waits for its own last step.
@@ -108,17 +154,17 @@ def _bin(bins: Bins, X: Floats, out: Ints, found: Ints) -> None:
                 x, b = block[i, j], int(found[i])
                 if start >= 0:
                     b = bins.of_codes[start + int(x)] if x >= 0 else missing
-                own[i, j] = b if x == x else missing
+                own[i, byte] += unit * (b if x == x else missing)
 
 
 def binned(bins: Bins, X: Floats, rows: Ints, n_jobs: int | None = None) -> Ints:
-    """Return the bins of these rows, which are in order."""
-    shape = len(rows), X.shape[1] + -X.shape[1] % WORD
+    """Return the bytes of these rows, which are in order and those that the bins came from."""
+    shape = len(rows), (int(bins.bytes.max()) // WORD + 1) * WORD
     require_memory(shape[0] * shape[1], "Binning X")
     out = aligned_empty(shape, np.uint8)
-    out[:, X.shape[1] :] = 0
 
     def run(cut: slice) -> None:
+        out[cut] = 0
         _bin(
             bins,
             working(X[cut if len(rows) == len(X) else rows[cut]]),
@@ -126,6 +172,6 @@ def binned(bins: Bins, X: Floats, rows: Ints, n_jobs: int | None = None) -> Ints
             np.empty(ROWS_AT_ONCE, np.uint32),
         )
 
-    n_threads = thread_count(n_jobs, VALUE_COST * out.size)
+    n_threads = thread_count(n_jobs, VALUE_COST * len(rows) * X.shape[1])
     parallel_map(run, spans(len(rows), VALUES_AT_ONCE / X.shape[1]), n_threads)
     return frozen(out)

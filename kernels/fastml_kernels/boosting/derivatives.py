@@ -10,7 +10,18 @@ import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.compilation import inline, kernel, strategy
-from fastml_kernels.runtime.simd import exp, load, log, store, strip_lanes
+from fastml_kernels.runtime.simd import (
+    exp,
+    fma,
+    lane_sum,
+    load,
+    load_some,
+    log,
+    maximum,
+    store,
+    strip_lanes,
+    zeros,
+)
 
 # Rows in one pass. Their scratch space stays in the first cache.
 CHUNK = 512
@@ -88,13 +99,28 @@ def _exponentiate(values: Floats, n: int) -> None:
 
 
 @inline
-def _weighted_logs(values: Floats, weights: Floats) -> float:
-    for i in range(0, len(weights), strip_lanes(values)):
-        store(values, i, log(load(values, i, strip_lanes(values))))
-    total = 0.0
-    for i in range(len(weights)):
-        total += weights[i] * values[i]
-    return total
+def _weighted_loss(plain: Floats, logged: Floats, weights: Floats) -> float:
+    """Return Σ weight·(a + ln b)."""
+    width = strip_lanes(plain)
+    total = zeros(plain, width)
+    for i in range(0, len(weights), width):
+        n = len(weights) - i
+        logs = log(load(logged, i, width))
+        total = fma(load_some(weights, i, width, n), load_some(plain, i, width, n) + logs, total)
+    return lane_sum(total)
+
+
+@inline
+def _measure(pairs: Floats, sizes: Floats) -> None:
+    """Add the pairs' absolute values to `sizes[0]`, and raise `sizes[1]` to them, lane by lane."""
+    line, width = pairs.reshape(-1), strip_lanes(pairs)
+    sums, peaks = load(sizes, (0, 0), width), load(sizes, (1, 0), width)
+    for i in range(0, len(line), width):
+        some = load_some(line, i, width, len(line) - i)
+        some = maximum(some, -some)
+        sums, peaks = sums + some, maximum(peaks, some)
+    store(sizes, (0, 0), sums)
+    store(sizes, (1, 0), peaks)
 
 
 @kernel
@@ -104,58 +130,57 @@ def derive(
     raw: Floats,
     weights: Floats,
     pairs: Floats,
+    sizes: Floats,
     wants_loss: bool,
     room: Floats,
-) -> tuple[float, float, float]:
-    """Write each row's weighted (gradient, Hessian). Return Σ|gradient|, ΣHessian and Σloss."""
-    steepness = curvature = loss = 0.0
+) -> float:
+    """Write each row's weighted (gradient, Hessian), `_measure` them, and return Σloss."""
+    loss, powers, plain, logged = 0.0, room[0], room[1], room[2]
     for first in range(0, len(y), CHUNK):
         t, f, w, out = y[first : first + CHUNK], raw[first:], weights[first:], pairs[first:]
         for i in range(len(t)):
-            room[i] = min(formula.exponent(t[i], f[i]), LARGEST_EXPONENT)
-        _exponentiate(room, len(t))
+            powers[i] = min(formula.exponent(t[i], f[i]), LARGEST_EXPONENT)
+        _exponentiate(powers, len(t))
+        line = out.reshape(-1)
         for i in range(len(t)):
-            g, h, a, room[i] = formula.slopes_at(t[i], f[i], room[i])
-            out[i, 0], out[i, 1] = w[i] * g, w[i] * h
-            steepness, curvature, loss = (
-                steepness + abs(w[i] * g),
-                curvature + w[i] * h,
-                loss + w[i] * a,
-            )
+            g, h, _, _ = formula.slopes_at(t[i], f[i], powers[i])
+            line[2 * i], line[2 * i + 1] = w[i] * g, w[i] * h
+        _measure(out[: len(t)], sizes)
         if wants_loss:
-            loss += _weighted_logs(room, w[: len(t)])
-    return steepness, curvature, loss
+            for i in range(len(t)):
+                _, _, plain[i], logged[i] = formula.slopes_at(t[i], f[i], powers[i])
+            loss += _weighted_loss(plain, logged, w[: len(t)])
+    return loss
 
 
 @kernel
 def derive_softmax(
-    y: Floats, raw: Floats, weights: Floats, start: int, pairs: Floats, totals: Floats, room: Floats
+    y: Floats, raw: Floats, weights: Floats, start: int, pairs: Floats, sizes: Floats, room: Floats
 ) -> float:
-    """Do the same for ln Σₖ exp(fₖ) − f_y, on the rows from `start` of each class's line.
-
-    The sums of each class go to `totals`. Return Σloss.
-    """
+    """Do the same for ln Σₖ exp(fₖ) − f_y, on the rows from `start` of each class's line."""
     loss, n_classes, peaks, sums = 0.0, len(raw), room[-1], room[-2]
     for first in range(0, len(y), CHUNK):
         t, w, at = y[first : first + CHUNK], weights[first:], start + first
         for i in range(len(t)):
             peaks[i], sums[i] = -np.inf, 0
         for k in range(n_classes):
-            for i, f in enumerate(raw[k, at : at + len(t)]):
-                peaks[i] = max(peaks[i], f)
-        for k in range(n_classes):
-            for i, f in enumerate(raw[k, at : at + len(t)]):
-                room[k, i] = f - peaks[i]
-                loss -= w[i] * room[k, i] * (t[i] == k)
-            _exponentiate(room[k], len(t))
+            f = raw[k, at:]
             for i in range(len(t)):
-                sums[i] += room[k, i]
+                peaks[i] = max(peaks[i], f[i])
         for k in range(n_classes):
-            out, steepness, curvature = pairs[k, at:], 0.0, 0.0
+            f, powers = raw[k, at:], room[k]
             for i in range(len(t)):
-                p = room[k, i] / sums[i]
-                out[i, 0], out[i, 1] = w[i] * (p - (t[i] == k)), w[i] * p * (1 - p)
-                steepness, curvature = steepness + abs(out[i, 0]), curvature + out[i, 1]
-            totals[k, 0], totals[k, 1] = totals[k, 0] + steepness, totals[k, 1] + curvature
-        loss += _weighted_logs(sums, w[: len(t)])
+                powers[i] = f[i] - peaks[i]
+            _exponentiate(powers, len(t))
+            for i in range(len(t)):
+                sums[i] += powers[i]
+        for k in range(n_classes):
+            line, powers = pairs[k, at:].reshape(-1), room[k]
+            for i in range(len(t)):
+                p = powers[i] / sums[i]
+                line[2 * i], line[2 * i + 1] = w[i] * (p - (t[i] == k)), w[i] * p * (1 - p)
+            _measure(pairs[k, at : at + len(t)], sizes[k])
+        for i in range(len(t)):
+            peaks[i] -= raw[int(t[i]), at + i]
+        loss += _weighted_loss(peaks, sums, w[: len(t)])
     return loss

@@ -1,179 +1,170 @@
-"""Histograms of gradients, and the division of a node's rows that goes with them.
+"""Histograms of gradients.
 
 A bin is two integers: the gradients' sum, and the Hessians' sum above the count. Both are in fixed
-point, as shares of the whole data's sums. Integers add up exactly in any order, so the histograms
-of blocks, threads or machines do, and a sibling's is just the parent's less the child's.
+point. Integers add up exactly in any order, so the histograms of blocks, threads or machines do,
+and a sibling's is just the parent's less the child's.
 
-Rows lie in *shards* that never mix. Each keeps its own order of rows, and its own range of each
-node, so dividing a node needs no agreement between threads.
+A thread adds rows to its *tray*, which has a bin for each value of each byte of a row. Where
+twelve bits of each gradient are enough, a tray's bin is *packed* in one integer, and is emptied
+into the histogram before it can overflow. Those bits travel with the row's number, in its *entry*.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.boosting.binning import BYTE, WORD
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
-from fastml_kernels.runtime.compilation import inline, kernel, subroutine
-from fastml_kernels.runtime.simd import load, prefetch, store
+from fastml_kernels.boosting.binning import BYTE, WORD, Bundles
+from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.compilation import inline, subroutine
+from fastml_kernels.runtime.simd import load, load_some, prefetch, store
 
-# Smaller shards share out more evenly, but each costs a little in every node.
-FEWEST_ROWS, MOST_ROWS, WANTED_SHARDS = 2**11, 2**15, 8
-# Rows are divided this many at a time, so that they are still in cache when they are added.
-CHUNK = 512
-# Words of columns that a chunk adds to in one pass. Fewer keep their bins in the first cache; more
-# keep a column whose rows share a bin from waiting for its own last sum.
-WORDS_AT_ONCE = 8
-# Upcoming rows that are fetched for each one that is added.
-MOST_FETCHED = 6
-# Bins from one column to the next in a tray. At a power of two, all would share a few cache sets.
-STRIDE = BYTE + 20
-GRADIENT_BITS = 61
+# Rows that are added at a time, while as many more are fetched.
+CHUNK = 256
+ROOM = 2 * CHUNK + 8
+# Bins from one byte to the next in a tray. At a power of two, all would share a few cache sets.
+STRIDE = BYTE + 8
+WIDE_BITS = 61
+# A packed bin is (gradients, Hessians, count), from these bits up.
+G_BIT, H_BIT = 38, 13
+LEVELS, MOST_PACKED = 2**12 - 2, 2**H_BIT - 1
+# Packing needs so many rows, of which none is more than so many times as steep as the mean.
+FEWEST_PACKED, MOST_SKEW = 2**13, 32
 
 
-class Shards(NamedTuple):
-    """The binned rows, and where each node's are."""
+class Source(NamedTuple):
+    """The binned rows and their derivatives."""
 
-    bytes: Ints
-    words: Ints  # the same memory
-    pairs: Floats
-    scales: Floats  # turn a gradient and a Hessian into fixed point
+    words: Ints  # (rows, words)
+    bundles: Bundles
+    starts: Ints  # column j of a histogram is `starts[j]:starts[j + 1]`
     count_bits: int
-    size: int  # of a shard
-    rows: Ints
-    ranges: Ints  # (nodes, shards, 2)
+    pairs: Floats  # each row's gradient and Hessian, in turn
+    g_scale: float = 1.0
+    h_scale: float = 1.0
+    is_packed: bool = False
 
 
-class Tray(NamedTuple):
-    """One thread's histogram, with `STRIDE` bins for every column, and its scratch space."""
-
-    sums: Ints
-    amounts: Ints
-    marked: Ints
-    right: Ints
-
-
-def shard_size(n_rows: int) -> int:
-    """Return the rows in a shard."""
-    return min(MOST_ROWS, max(FEWEST_ROWS, -(-n_rows // WANTED_SHARDS)))
-
-
-def new_tray(sums: Ints) -> Tray:
-    """Return scratch space for this histogram."""
-    amounts = aligned_empty((2 * max(CHUNK, BYTE),), np.int64)
-    return Tray(sums, amounts, np.zeros(CHUNK + 1, int), np.empty(MOST_ROWS + 1, np.uint32))
-
-
-@subroutine
-def _add_rows(shards: Shards, tray: Tray, rows: Ints, upcoming: Ints) -> None:
-    """Add a chunk of rows to the tray, and meanwhile start to fetch the upcoming rows."""
-    g_scale, h_scale, n_words = shards.scales[0], shards.scales[1], shards.words.shape[1]
-    amounts, sums, words, pairs = (
-        tray.amounts,
-        tray.sums,
-        shards.words.reshape(-1),
-        shards.pairs.reshape(-1),
-    )
-    for i in range(len(rows)):
-        at = np.uint64(2 * np.int64(rows[i]))
-        amounts[2 * i] = int(pairs[at] * g_scale)
-        amounts[2 * i + 1] = (int(pairs[at + np.uint64(1)] * h_scale) + 1 << shards.count_bits) + 1
-    fetched, pace = 0, min(MOST_FETCHED, len(upcoming) // max(1, len(rows)) + 1)
-    for first in range(0, n_words, WORDS_AT_ONCE):
-        last = min(first + WORDS_AT_ONCE, n_words)
-        for i in range(len(rows)):
-            for _ in range(pace):
-                if fetched < len(upcoming):
-                    prefetch(words, upcoming[np.uint64(fetched)] * n_words + n_words // 2)
-                    fetched += 1
-            start, amount = rows[i] * n_words, load(amounts, 2 * i, 2)
-            for w in range(first, last):
-                word, own = np.int64(words[np.uint64(start + w)]), 2 * STRIDE * WORD * w
-                for j in range(WORD):
-                    place = own + 2 * (j * STRIDE + (word >> 8 * j & BYTE - 1))
-                    store(sums, place, load(sums, place, 2) + amount)
+def scaled(source: Source, pairs: Floats, totals: Floats, peaks: Floats) -> Source:
+    """Return the source with these pairs, whose absolute values have these sums and maxima."""
+    n_rows, (steepness, curvature) = len(pairs), (max(1e-280, t) for t in totals.tolist())
+    scales = 2.0**WIDE_BITS / steepness, 2.0 ** (WIDE_BITS - source.count_bits) / curvature
+    g, h = (max(1e-280, peak) for peak in peaks.tolist())
+    is_even = max(g / steepness, h / curvature) * n_rows <= MOST_SKEW
+    if is_packed := is_even and n_rows >= FEWEST_PACKED and LEVELS / h <= scales[1]:
+        scales = LEVELS / g, LEVELS / h
+    return Source(*source[:4], pairs.reshape(-1), *scales, is_packed)
 
 
 @inline
-def _divide(shards: Shards, tray: Tray, rows: Ints, column: int, is_right: Ints, side: int) -> int:
-    """Put the left rows first and count them. Add one side to the tray, or neither if it is −1."""
-    n_left, n_right, marked, right = 0, 0, tray.marked, tray.right
-    line, width = shards.bytes.reshape(-1)[column:], shards.bytes.shape[1]
-    for first in range(0, len(rows), CHUNK):
-        some, before = rows[first : first + CHUNK], (n_left, n_right)
-        for i in range(len(some)):
-            marked[i] = 2 * np.int64(some[i]) + is_right[line[np.uint64(some[i] * width)]]
-        coming = marked[0]
-        for i in range(len(some)):
-            mark, coming = coming, marked[i + 1]  # ahead of the stores, which loads may wait for
-            rows[np.uint64(n_left)] = right[np.uint64(n_right)] = mark >> 1
-            n_left, n_right = n_left + 1 - (mark & 1), n_right + (mark & 1)
-        if side >= 0:
-            taken = right[before[1] : n_right] if side else rows[before[0] : n_left]
-            _add_rows(shards, tray, taken, rows[first + CHUNK : first + 2 * CHUNK])
-    tail = rows[n_left:]
-    for i in range(n_right):
-        tail[i] = right[i]
-    return n_left
+def row_of(entry: int) -> int:
+    """An entry is 16 bits of gradient, 16 of Hessian, and the row."""
+    return entry & 2**32 - 1
 
 
-@subroutine
-def visit(shards: Shards, tray: Tray, request: Ints, is_right: Ints, first: int, step: int) -> None:
-    """In every `step`-th shard, divide a node's rows and add one child's to the tray.
-
-    The request is (node, left child, column, the side to add or −1). Node −1 asks for the root.
-    """
-    node, left, ranges = request[0], request[1], shards.ranges
-    for shard in range(first, ranges.shape[1], step):
-        if node < 0:
-            start, end = shard * shards.size, min((shard + 1) * shards.size, len(shards.rows))
-            ranges[0, shard, 0], ranges[0, shard, 1] = start, end
-            for at in range(start, end, CHUNK):
-                rows = shards.rows[at : min(at + CHUNK, end)]
-                for i in range(len(rows)):
-                    rows[i] = at + i
-                _add_rows(shards, tray, rows, rows[:0])
+@inline
+def write_entries(source: Source, first: int, entries: Ints) -> None:
+    """Write the entries of consecutive rows. Gradients are dithered, so small ones add up too."""
+    pairs, g_scale, h_scale = source.pairs[2 * first :], source.g_scale, source.h_scale
+    for i in range(len(entries)):
+        if not source.is_packed:
+            entries[i] = first + i
             continue
-        start, end = ranges[node, shard, 0], ranges[node, shard, 1]
-        n_left = _divide(shards, tray, shards.rows[start:end], request[2], is_right, request[3])
-        ranges[left, shard, 0], ranges[left, shard, 1] = start, start + n_left
-        ranges[left + 1, shard, 0], ranges[left + 1, shard, 1] = start + n_left, end
-
-
-@kernel
-def visit_some(
-    shards: Shards, tray: Tray, request: Ints, is_right: Ints, first: int, step: int
-) -> None:
-    """Do one thread's part of `visit`."""
-    visit(shards, tray, request, is_right, first, step)
+        dither = np.int32((first + i) * 0x9E3779B1 >> 16 & 0xFFFF) / 2**16
+        g = np.int32(pairs[2 * i] * g_scale + (LEVELS + 1) + dither) - (LEVELS + 1)
+        h = np.int32(pairs[2 * i + 1] * h_scale) + 1
+        entries[i] = (g << 48) + (h << 32) + first + i
 
 
 @inline
-def collect(trays: Ints, starts: Ints, histogram: Ints) -> None:
-    """Empty the trays' sums into a histogram, in which column j is `starts[j]:starts[j + 1]`."""
-    for t in range(len(trays)):
-        for j in range(len(starts) - 1):
-            own, sums = histogram[starts[j] : starts[j + 1]], trays[t, 2 * STRIDE * j :]
-            for k in range(len(own)):
-                own[k], sums[k] = sums[k] + (own[k] if t else 0), 0
+def _add_word(bins: Ints, word: int, packed: int, wide: Any, n: int) -> None:
+    for j in range(WORD):
+        place = j * STRIDE + (word >> 8 * j & BYTE - 1)
+        if n == 1:
+            bins[np.uint64(place)] += packed
+        else:
+            store(bins, 2 * place, load(bins, 2 * place, 2) + wide)
 
 
-@kernel
-def sum_leaves(shards: Shards, nodes: Ints, shard: int, leaves: Ints, sums: Floats) -> None:
-    """Write the leaf of each row of a shard, and add its exact pair to that leaf's sums."""
-    for leaf, node in enumerate(nodes):
-        for row in shards.rows[shards.ranges[node, shard, 0] : shards.ranges[node, shard, 1]]:
-            leaves[row] = leaf
-    start = shard * shards.size
-    own, pairs = leaves[start : start + shards.size], shards.pairs[start:]
-    coming = own[0]
-    for i in range(len(own)):
-        at, coming = (coming, 0), own[np.uint64(min(i + 1, len(own) - 1))]
-        store(sums, at, load(sums, at, 2) + load(pairs, (i, 0), 2))
+@inline
+def _spread(words: Ints, tray: Ints, entries: Ints, upcoming: Ints, room: Ints, n: int) -> None:
+    """Add each row's n amounts to its bins, and meanwhile start to fetch the upcoming rows.
+
+    A pass takes four words: more would not keep their bins in the first cache. It copies them out
+    first and reads a row ahead, since a load may have to wait for every store before it.
+    """
+    n_words, line = words.shape[1], words.reshape(-1)
+    amounts, copies = room[:ROOM], room[ROOM:]
+    for first in range(0, n_words, 4):
+        count, bins = n_words - first, tray[n * first * WORD * STRIDE :]
+        for i in range(len(entries)):
+            some = load_some(line, row_of(entries[np.uint64(i)]) * n_words + first, 4, count)
+            store(copies.view(np.uint32), 4 * i, some)
+        next_low, next_high, step = copies[0], copies[1], n * WORD * STRIDE
+        for i in range(len(entries)):
+            if i < len(upcoming):
+                start = row_of(upcoming[np.uint64(i)]) * n_words + first
+                prefetch(line, start)
+                prefetch(line, start + min(count, 4) - 1)
+            low, high, packed, wide = (
+                next_low,
+                next_high,
+                amounts[np.uint64(i)],
+                load(amounts, n * i, 2),
+            )
+            next_low, next_high = copies[np.uint64(2 * i + 2)], copies[np.uint64(2 * i + 3)]
+            _add_word(bins, low, packed, wide, n)
+            if count > 1:
+                _add_word(bins[step:], low >> 32, packed, wide, n)
+            if count > 2:
+                _add_word(bins[2 * step :], high, packed, wide, n)
+            if count > 3:
+                _add_word(bins[3 * step :], high >> 32, packed, wide, n)
 
 
-@kernel
-def add_steps(leaves: Ints, steps: Floats, raw: Floats) -> None:
-    """Add each row's leaf's step to its raw output."""
-    for i in range(len(leaves)):
-        raw[i] += steps[leaves[i]]
+@subroutine
+def add_rows(source: Source, tray: Ints, entries: Ints, upcoming: Ints, room: Ints) -> None:
+    """Add up to `CHUNK` rows to a tray, with room for twice `ROOM` numbers."""
+    if source.is_packed:
+        for i in range(len(entries)):
+            room[i] = (entries[i] >> 48 << G_BIT) + ((entries[i] >> 32 & 0xFFFF) << H_BIT) + 1
+        _spread(source.words, tray, entries, upcoming, room, 1)
+        return
+    pairs = room[ROOM:].view(np.float64)
+    for i in range(len(entries)):
+        store(pairs, 2 * i, load(source.pairs, 2 * row_of(entries[i]), 2))
+    for i in range(len(entries)):
+        room[2 * i] = int(pairs[2 * i] * source.g_scale)
+        room[2 * i + 1] = (int(pairs[2 * i + 1] * source.h_scale) + 1 << source.count_bits) + 1
+    _spread(source.words, tray, entries, upcoming, room, 2)
+
+
+@inline
+def _unpacked(packed: int, count_bits: int) -> tuple[int, int]:
+    hessians = (packed & 2**G_BIT - 1) >> H_BIT
+    return packed >> G_BIT, (hessians << count_bits) + (packed & MOST_PACKED)
+
+
+@subroutine
+def collect(source: Source, tray: Ints, histogram: Ints) -> None:
+    """Empty a tray into a histogram."""
+    bundles, bits, n = source.bundles, source.count_bits, 2 - source.is_packed
+    for byte in range(len(bundles.n_values)):
+        columns = bundles.columns[bundles.firsts[byte] : bundles.firsts[byte + 1]]
+        sums = tray[n * STRIDE * byte :][: n * bundles.n_values[byte]]
+        own = histogram[source.starts[columns[0]] :]
+        if len(columns) == 1 and n == 2:
+            for k in range(len(sums)):
+                own[k] += sums[k]
+        elif len(columns) == 1:
+            for k in range(len(sums)):
+                g, h = _unpacked(sums[k], bits)
+                own[2 * k], own[2 * k + 1] = own[2 * k] + g, own[2 * k + 1] + h
+        else:
+            for k in range(bundles.n_values[byte]):
+                g, h = _unpacked(sums[k], bits) if n == 1 else (sums[2 * k], sums[2 * k + 1])
+                for j in columns[: len(columns) * (h > 0)]:
+                    place = np.uint64(source.starts[j] + 2 * np.int64(bundles.bins[j, k]))
+                    histogram[place] += g
+                    histogram[place + np.uint64(1)] += h
+        for k in range(len(sums)):
+            sums[k] = 0

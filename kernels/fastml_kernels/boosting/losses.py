@@ -16,9 +16,10 @@ from fastml_kernels.boosting.derivatives import (
     derive_softmax,
 )
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
+from fastml_kernels.runtime.simd import STRIP_BYTES
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
-BLOCK_ROWS, ROW_COST = 2**16, 40
+BLOCK_ROWS, BLOCK_VALUES, ROW_COST = 2**16, 2**17, 40
 # Beyond this, a step of log-odds grows only as the logarithm of Newton's, as the best step does.
 TRUSTED_STEP = 10.0
 LEAST_SHARE = np.finfo(float).eps
@@ -37,6 +38,7 @@ class Slopes(NamedTuple):
 
     pairs: Floats  # (trees, rows, 2): weight × gradient and Hessian
     totals: Floats  # (trees, 2): the sums of their absolute values
+    peaks: Floats  # (trees, 2): the largest of those
     loss: float  # the weighted mean, if it was asked for
 
 
@@ -89,12 +91,12 @@ class Loss:
         """Return the step of least loss for one leaf's y − f."""
         raise NotImplementedError
 
-    def _derive(self, rows: Rows, cut: slice, pairs: Floats, wants_loss: bool) -> tuple[Any, float]:
+    def _derive(
+        self, rows: Rows, cut: slice, pairs: Floats, sizes: Floats, wants_loss: bool
+    ) -> float:
         y, raw, weights = (frozen(array[cut]) for array in (rows.y, rows.raw[0], rows.weights))
-        *totals, loss = derive(
-            self.formula, y, raw, weights, pairs[0, cut], wants_loss, np.ones(CHUNK)
-        )
-        return [totals], loss
+        room = np.ones((3, CHUNK))
+        return derive(self.formula, y, raw, weights, pairs[0, cut], sizes[0], wants_loss, room)
 
     def slopes(
         self,
@@ -105,18 +107,20 @@ class Loss:
     ) -> Slopes:
         """Return the rows' derivatives, in `pairs` if it is given."""
         out = np.empty((*rows.raw.shape, 2)) if pairs is None else pairs
-        found = parallel_map(
-            lambda cut: self._derive(rows, cut, out, wants_loss),
-            spans(len(rows.y), BLOCK_ROWS),
+        cuts = spans(len(rows.y), min(BLOCK_ROWS, BLOCK_VALUES / self.n_trees))
+        sizes = np.zeros((len(cuts), self.n_trees, 2, STRIP_BYTES // 8))
+        losses = parallel_map(
+            lambda b: self._derive(rows, cuts[b], out, sizes[b], wants_loss),
+            range(len(cuts)),
             thread_count(n_jobs, ROW_COST * rows.raw.size),
         )
-        totals, losses = zip(*found, strict=True)
-        sums = np.sum(totals, axis=0)
+        paired = sizes.reshape(*sizes.shape[:3], -1, 2)
+        sums, peaks = paired[:, :, 0].sum(axis=(0, 2)), paired[:, :, 1].max(axis=(0, 2))
         if not np.isfinite(sums).all():
             raise ValueError(
                 "The gradients overflow. Lower learning_rate, or rescale y or the weights."
             )
-        return Slopes(out, sums, sum(losses) / rows.weights.sum() if wants_loss else np.nan)
+        return Slopes(out, sums, peaks, sum(losses) / rows.weights.sum() if wants_loss else np.nan)
 
     def searched(self, rows: Rows, leaves: Ints, n_leaves: int) -> Floats:
         """Return each leaf's `search`. Every leaf has a row of some weight."""
@@ -231,14 +235,12 @@ class Multinomial(_Odds):
         """All the classes step at once, so each takes less (Friedman, 2001)."""
         return steps * (1 - 1 / self.n_trees)
 
-    def _derive(self, rows: Rows, cut: slice, pairs: Floats, wants_loss: bool) -> tuple[Any, float]:
-        y, weights, totals = (
-            frozen(rows.y[cut]),
-            frozen(rows.weights[cut]),
-            np.zeros((self.n_trees, 2)),
-        )
+    def _derive(
+        self, rows: Rows, cut: slice, pairs: Floats, sizes: Floats, wants_loss: bool
+    ) -> float:
+        y, weights = frozen(rows.y[cut]), frozen(rows.weights[cut])
         room = np.ones((self.n_trees + 2, CHUNK))
-        return totals, derive_softmax(y, frozen(rows.raw), weights, cut.start, pairs, totals, room)
+        return derive_softmax(y, frozen(rows.raw), weights, cut.start, pairs, sizes, room)
 
 
 class Given(Loss):
@@ -307,4 +309,4 @@ class Given(Loss):
             for at, share in zip(places, shares / 2, strict=True)
         )
         loss = sum(terms) / rows.weights.sum() if wants_loss else np.nan
-        return Slopes(found, np.abs(found).sum(axis=1), loss)
+        return Slopes(found, abs(found).sum(axis=1), abs(found).max(axis=1), loss)

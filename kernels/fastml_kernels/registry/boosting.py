@@ -36,7 +36,7 @@ def _loss_entry(name: str, loss: Loss) -> Entry:
     return Entry(
         f"loss.{name}",
         sample,
-        lambda *rows: loss.slopes(Rows(*rows))[::2],
+        lambda *rows: loss.slopes(Rows(*rows))[::3],
         lambda *rows: reference.derivatives(name, *rows),
     )
 
@@ -78,7 +78,9 @@ ENTRIES = [
     Entry(
         "binning",
         _with_bins,
-        lambda X, bins: binned(bins, X, np.arange(len(X)))[:, :N_COLUMNS],
+        lambda X, bins: (
+            binned(bins, X, np.arange(len(X)))[:, bins.bytes] // bins.units % bins.sizes
+        ),
         lambda X, bins: reference.bins(X, bins.edges),
     ),
     Entry(

@@ -1,0 +1,114 @@
+"""Threads that share steps of a few microseconds, inside one call of a kernel.
+
+The leader `post`s a turn, does every part that it can `claim`, and waits for the rest. Helper p
+waits for each turn, and tries to claim part p. So a helper that is late, or never comes, only
+leaves the leader more to do. They meet in an array of *signals*, with a cache line for each part.
+"""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastml_kernels.runtime.arrays import CACHE_LINE, Ints
+from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.simd.vector import I32, Emitter, Plan, Value, primitive
+from fastml_kernels.runtime.threads import start_aside
+
+POSTED, CLAIMED, DONE = range(3)
+DISMISSED = 2**62
+# A thread offers its core to others after so many looks. A helper leaves after so many offers.
+LOOKS, PATIENCE = 2**12, 2**13
+
+
+def _first(e: Emitter, line: Any, value: Value) -> Value:
+    return e.context.make_array(line)(e.context, e.builder, value).data
+
+
+@primitive
+def _raise_to(line: Any, number: Any) -> Plan:
+    """Atomically raise `line[0]` to the number if it is less, and return what it was."""
+
+    def emit(e: Emitter, value: Value, least: Value) -> Value:
+        return e.builder.atomic_rmw("max", _first(e, line, value), least, "seq_cst")
+
+    return types.int64, emit
+
+
+@primitive
+def _look(line: Any) -> Plan:
+    """Return `line[0]`, and see all that was written before it was raised."""
+    return types.int64, lambda e, value: e.builder.load_atomic(_first(e, line, value), "acquire", 8)
+
+
+@primitive
+def _offer_core() -> Plan:
+    def emit(e: Emitter) -> None:
+        if os.name == "posix":
+            declared = ir.FunctionType(I32, [])
+            function = cgutils.get_or_insert_function(e.builder.module, declared, "sched_yield")
+            e.builder.call(function, [])
+
+    return types.none, emit
+
+
+@inline
+def _await(line: Ints, least: int, patience: int) -> int:
+    for _ in range(patience):
+        for _ in range(LOOKS):
+            found = _look(line)
+            if found >= least:
+                return found
+        _offer_core()
+    return DISMISSED
+
+
+@inline
+def post(signals: Ints) -> int:
+    """Start the next turn, and return its number."""
+    turn = signals[0, POSTED, 0] + 1
+    _raise_to(signals[0, POSTED], turn)
+    return turn
+
+
+@inline
+def next_turn(signals: Ints, last: int) -> int:
+    """Wait for a later turn, and return its number or `DISMISSED`."""
+    return _await(signals[0, POSTED], last + 1, PATIENCE)
+
+
+@inline
+def claim(signals: Ints, part: int, turn: int) -> bool:
+    """Return whether the caller is the one to do this part, and then to `report` it."""
+    return _raise_to(signals[part, CLAIMED], turn) < turn
+
+
+@inline
+def report(signals: Ints, part: int, turn: int) -> None:
+    """Say that a part is done."""
+    _raise_to(signals[part, DONE], turn)
+
+
+@inline
+def await_parts(signals: Ints, turn: int) -> None:
+    """Return when every part is reported."""
+    for part in range(len(signals)):
+        _await(signals[part, DONE], turn, DISMISSED)
+
+
+def with_crew(function: Callable[[Ints, int], Any], n_threads: int) -> Any:
+    """Return the leader's `function(signals, 0)`, while helpers call it with the other parts.
+
+    Nobody waits for the helpers to leave: without a claim they write nothing.
+    """
+    signals = np.zeros((n_threads, 3, 2 * CACHE_LINE // 8), np.int64)
+    try:
+        start_aside(partial(function, signals), range(1, n_threads))
+        return function(signals, 0)
+    finally:
+        signals[0, POSTED, 0] = DISMISSED
