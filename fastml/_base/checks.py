@@ -41,6 +41,12 @@ def check_not_infinite(X: Matrix, schema: Schema, n_jobs: int | None = None) -> 
     return X
 
 
+def check_dense(X: Matrix, owner: str) -> None:
+    """Raise TypeError if the matrix is sparse."""
+    if sparse.issparse(X):
+        raise TypeError(f"{owner} takes no sparse data. Pass a dense array.")
+
+
 def check_products(largest: float, name: str = "X") -> None:
     """Raise ValueError if products of values up to `largest` would overflow."""
     if largest > 10.0 ** (DECADES / 2):

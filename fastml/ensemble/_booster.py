@@ -5,12 +5,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
-from fastml._base.checks import check_not_infinite, check_one_value, check_products, check_weights
+from fastml._base.checks import (
+    check_dense,
+    check_not_infinite,
+    check_one_value,
+    check_products,
+    check_weights,
+)
 from fastml._base.classes import CLASSES, one_output, places_among
 from fastml._base.estimator import Estimator
 from fastml._base.state import Array, Child, Each, Field, Value
@@ -71,8 +76,8 @@ class Booster(Estimator):
         return tags
 
     def _checked(self, X: Matrix) -> Matrix:
-        if not self._takes_sparse and sparse.issparse(X):
-            raise TypeError(f"{type(self).__name__} takes no sparse data. Pass a dense array.")
+        if not self._takes_sparse:
+            check_dense(X, type(self).__name__)
         return check_not_infinite(X, self._schema, self.n_jobs)
 
     def _begin(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Floats, Floats, Loss]:
@@ -80,6 +85,7 @@ class Booster(Estimator):
         name = self.loss if isinstance(self.loss, str) else "given"
         if is_warm := self.warm_start and self.__sklearn_is_fitted__():
             X = self._checked(self._conform(X))
+            self._trees = list(self._trees)  # a failed fit brings back the old list
             if name != self._loss_name:
                 raise ValueError(
                     f"A warm start needs the same loss as before, {self._loss_name!r}."
@@ -109,7 +115,8 @@ class Booster(Estimator):
         ) % 2**31
 
     def _add_round(self, trees: list[Any]) -> None:
-        self._trees, self._rates = self._trees + trees, np.append(self._rates, self.learning_rate)
+        self._trees += trees
+        self._rates = np.append(self._rates, self.learning_rate)
 
     def _verify(self) -> None:
         self._require(len(self._trees) == len(self._rates) * len(self._start) > 0, "trees")

@@ -13,7 +13,7 @@ from fastml._base.estimator import Estimator
 from fastml._base.schema import unconverted
 from fastml._base.state import Child, Each, Value
 from fastml.ensemble._nursery import check_template, is_cart
-from fastml_kernels.runtime.arrays import Floats, Ints, frozen
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.tree.predictor import Predictor
 
 BASE_ESTIMATOR = params.NONE | params.Rule(
@@ -49,8 +49,29 @@ class Linked:
             member._keep(self.predictor.shared(t, tree))
             member._derive()
 
+    def apply(self, X: Matrix, n_jobs: int | None) -> Ints:
+        """Return each row's leaf in each tree, as the tree numbers its nodes."""
+        leaves = self.predictor.leaves(X, n_jobs) - self.predictor.first_leaves[:-1]
+        pairs = zip(self.members, leaves.T, strict=True)
+        return np.column_stack([member.tree_._leaf_nodes(own) for member, own in pairs])
 
-class Ensemble(MetaEstimatorMixin, Estimator):
+
+class ListsMembers:
+    """An estimator that is also the list of its `estimators_`."""
+
+    estimators_: Any
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.estimators_)
+
+
+class Ensemble(ListsMembers, MetaEstimatorMixin, Estimator):
     """`estimators_` are our trees on the fused path, or any estimators."""
 
     _rules: ClassVar = {
@@ -90,15 +111,6 @@ class Ensemble(MetaEstimatorMixin, Estimator):
         tags, theirs = super().__sklearn_tags__(), get_tags(self._template()).input_tags
         tags.input_tags.sparse, tags.input_tags.allow_nan = theirs.sparse, theirs.allow_nan
         return tags
-
-    def __len__(self) -> int:
-        return len(self.estimators_)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.estimators_[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.estimators_)
 
     def _seeds(self) -> list[int]:
         return (

@@ -87,11 +87,9 @@ class Forest(Committee):
 
     def apply(self, X: ArrayLike) -> Ints:
         """Return each row's leaf in each tree, as the tree numbers its nodes."""
-        X, predictor = self._rows(X), self._predictor()
-        leaves = predictor.leaves(X, self.n_jobs) - predictor.first_leaves[:-1]
-        return np.column_stack(
-            [m.tree_._leaf_nodes(own) for m, own in zip(self, leaves.T, strict=True)]
-        )
+        X = self._rows(X)
+        self._predictor()
+        return self._linked.apply(X, self.n_jobs)
 
     def decision_path(self, X: ArrayLike) -> tuple[Matrix, Ints]:
         """Return an indicator of the nodes that each row passes, and where each tree's start."""

@@ -1,7 +1,6 @@
 """Friedman's gradient boosting, on exact trees."""
 
 import warnings
-from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,6 +21,7 @@ from fastml.ensemble._booster import (
     BoostsClasses,
     BoostsValues,
 )
+from fastml.ensemble._ensemble import ListsMembers
 from fastml.ensemble._nursery import Nursery
 from fastml.tree._cart import DecisionTreeRegressor
 from fastml.tree._limits import BINARY_RULES, columns_tried
@@ -49,7 +49,7 @@ def _masked(rows: Rows, chosen: Ints) -> Rows:
     return rows._replace(weights=rows.weights * np.bincount(chosen, minlength=len(rows.y)))
 
 
-class GradientBoosting(Booster):
+class GradientBoosting(ListsMembers, Booster):
     """Each tree is fitted to the negative gradient, and then its leaves to the loss itself."""
 
     _rules: ClassVar = {
@@ -87,15 +87,6 @@ class GradientBoosting(Booster):
     n_iter_no_change: int | None
     init_: Any
     _strata: Any
-
-    def __len__(self) -> int:
-        return len(self.estimators_)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.estimators_[index]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.estimators_)
 
     def _list_trees(self) -> None:
         self.estimators_ = np.array(self._trees, object).reshape(len(self._rates), -1)
@@ -238,11 +229,8 @@ class GradientBoosting(Booster):
 
     def apply(self, X: ArrayLike) -> Ints:
         """Return each row's leaf in each tree, as (rows, rounds) and, for classes, outputs."""
-        X, predictor = self._checked(self._conform(X)), self._linked.predictor
-        leaves = (predictor.leaves(X, self.n_jobs) - predictor.first_leaves[:-1]).T
-        nodes = np.column_stack(
-            [t.tree_._leaf_nodes(own) for t, own in zip(self._trees, leaves, strict=True)]
-        )
+        X = self._checked(self._conform(X))
+        nodes = self._linked.apply(X, self.n_jobs)
         return nodes.reshape(-1, *self.estimators_.shape) if hasattr(self, "classes_") else nodes
 
 

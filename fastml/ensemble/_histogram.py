@@ -21,9 +21,10 @@ from fastml.ensemble._booster import (
     BoostsValues,
 )
 from fastml.ensemble._nursery import planted
-from fastml.ensemble._stopping import Judge, Part
+from fastml.ensemble._stopping import Judge
 from fastml.tree._cart import DecisionTreeRegressor
 from fastml.tree._limits import SIZE_RULES, monotonic_signs
+from fastml.tree._model import HeldOut
 from fastml_kernels.boosting.binning import binned, learn_bins
 from fastml_kernels.boosting.leafwise import MOST_ROWS, HistogramGrower
 from fastml_kernels.boosting.losses import Loss, Rows
@@ -139,7 +140,7 @@ class HistGradientBoosting(Booster):
             float(self.l2_regularization),
         )
 
-    def _given_rows(self, X: Any, y: Any, sample_weight: Any) -> Part:
+    def _given_rows(self, X: Any, y: Any, sample_weight: Any) -> HeldOut:
         if X is None or y is None:
             have, lack = ("y_val", "X_val") if X is None else ("X_val", "y_val")
             raise ValueError(f"{have} is provided, but {lack} was not provided.")
@@ -149,11 +150,11 @@ class HistGradientBoosting(Booster):
             )
         X = self._checked(self._conform(X))
         y, weights = self._learn_y(y, len(X), True), check_weights(sample_weight, len(X))
-        return Part(X, y, np.ones(len(y)) if weights is None else weights)
+        return HeldOut(X, y, np.ones(len(y)) if weights is None else weights)
 
     def _divided(
         self, X: Matrix, y: Floats, weights: Floats, given: tuple[Any, ...]
-    ) -> tuple[Ints, Part | None]:
+    ) -> tuple[Ints, HeldOut | None]:
         """Return the training rows, and what is held out to stop early."""
         held = self._given_rows(*given) if any(part is not None for part in given) else None
         is_automatic, share = self.early_stopping == "auto", self.validation_fraction
@@ -166,7 +167,7 @@ class HistGradientBoosting(Booster):
         if share >= 1:
             raise ValueError("validation_fraction leaves no rows to train on.")
         kept, rows = held_out(weights, self._strata(y), share, self._seed)
-        return kept, Part(X[rows], y[rows], weights[rows])
+        return kept, HeldOut(X[rows], y[rows], weights[rows])
 
     @updates
     def fit(

@@ -1,12 +1,13 @@
 """Early stopping for histogram boosting."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.metrics import check_scoring
 
 from fastml._base.folds import held_out
 from fastml._base.schema import decoded
+from fastml.tree._model import HeldOut
 from fastml_kernels.boosting.losses import Loss, Rows
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.tree.predictor import Predictor
@@ -15,19 +16,11 @@ from fastml_kernels.tree.predictor import Predictor
 MOST_SCORED = 10_000
 
 
-class Part(NamedTuple):
-    """Rows that are held out."""
-
-    X: Matrix
-    y: Floats
-    weights: Floats
-
-
 class Judge:
     """Scores a booster before each round, and says when to stop."""
 
     def __init__(
-        self, model: Any, loss: Loss, training: tuple[Matrix, Ints, Rows], held: Part | None
+        self, model: Any, loss: Loss, training: tuple[Matrix, Ints, Rows], held: HeldOut | None
     ) -> None:
         self._model, self._loss, self._held, (X, kept, self._rows) = model, loss, held, training
         if held is not None:

@@ -15,7 +15,13 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
-from fastml._base.checks import check_labels, check_not_infinite, check_values, check_weights
+from fastml._base.checks import (
+    check_dense,
+    check_labels,
+    check_not_infinite,
+    check_values,
+    check_weights,
+)
 from fastml._base.estimator import Estimator, fits
 from fastml._base.folds import dealt, held_out
 from fastml._base.state import Field, Value
@@ -140,7 +146,7 @@ class TreeModel(Estimator, abc.ABC):
 
     def _checked(self, X: Matrix) -> Matrix:
         if sparse.issparse(X) and not self.__sklearn_tags__().input_tags.sparse:
-            raise TypeError(f"{type(self).__name__} takes no sparse data. Pass a dense array.")
+            check_dense(X, type(self).__name__)
         return check_not_infinite(X, self._schema, self.n_jobs)
 
     def _fitted_nodes(self) -> Nodes:
