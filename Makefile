@@ -38,7 +38,7 @@ lint: $(VENV)/has-dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 
-drop-in: $(VENV)/has-dev
+drop-in: $(VENV)/has-dev $(VENV)/has-peers
 	"$(BIN)/python" -m tests.drop_in.plugin
 
 bench: $(VENV)/has-dev

@@ -6,9 +6,19 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from sklearn.base import clone, is_regressor
+from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from fastml import cluster, discriminant_analysis, ensemble, linear_model, neighbors, svm, tree
+from fastml import (
+    cluster,
+    discriminant_analysis,
+    ensemble,
+    linear_model,
+    mixture,
+    neighbors,
+    svm,
+    tree,
+)
 
 DRAWS = "Repeating a row changes the random draws, and weighting it does not."
 ORDER = "A repeated row is visited twice, and a weighted one once."
@@ -42,6 +52,10 @@ WAIVERS = {
         "check_class_weight_classifiers": "With RBF, even the light rows end up right.",
     },
     linear_model.Perceptron: weight_equivalence(ORDER),
+    mixture.BinomialMixture: dict.fromkeys(
+        ("check_estimator_sparse_array", "check_estimator_sparse_matrix"),
+        "The rows are not counts.",
+    ),
     svm.SVC: weight_equivalence(SCALE),
     svm.SVR: weight_equivalence(SCALE),
 }
@@ -71,6 +85,10 @@ class Case(NamedTuple):
 
     def new(self, **settings):
         return clone(self.estimator).set_params(**settings)
+
+    def legal(self, X):
+        """Return the rows, as counts if it takes nothing else."""
+        return np.ceil(abs(X)) if get_tags(self.estimator).input_tags.categorical else X
 
 
 # gamma="scale" follows the unit, but also the variance of all the columns together.
@@ -123,6 +141,16 @@ CASES = [
             ensemble.HistGradientBoostingClassifier,
             ensemble.HistGradientBoostingRegressor,
         )
+    ),
+    Case(
+        mixture.GaussianMixture(3, covariance_type="diag", random_state=0),
+        {"n_components": 30, "max_iter": 10**6, "tol": 0},
+    ),
+    Case(
+        mixture.BinomialMixture(3, n_trials=1000, max_iter=20, random_state=0),
+        {"n_components": 30, "max_iter": 10**6, "tol": 0},
+        False,
+        False,
     ),
 ]
 METHODS = ("predict", "predict_proba", "decision_function", "transform", "kneighbors")

@@ -18,6 +18,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.base.ClassNamePrefixFeaturesOutMixin",
     "sklearn.base.ClassifierMixin",
     "sklearn.base.ClusterMixin",
+    "sklearn.base.DensityMixin",
     "sklearn.base.MetaEstimatorMixin",
     "sklearn.base.MultiOutputMixin",
     "sklearn.base.RegressorMixin",

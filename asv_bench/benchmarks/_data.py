@@ -89,3 +89,65 @@ def sms_spam():
     texts, labels = np.random.default_rng(0).permutation(lines).T
     X, y, n = TfidfVectorizer().fit_transform(texts), labels == "spam", len(lines) * 4 // 5
     return X[:n], y[:n], X[n:], y[n:]
+
+
+def hidden_chain(n_sequences, length, n_states, n_symbols=64, n_columns=8):
+    """Return symbols, Gaussian rows and the lengths, from states that last about five steps."""
+    random, n_steps = np.random.default_rng(0), n_sequences * length
+    states = random.integers(n_states, size=n_steps)[np.cumsum(random.random(n_steps) < 0.2)]
+    favourites = random.integers(n_symbols, size=(n_states, 32))
+    symbols = favourites[states, random.integers(32, size=n_steps)][:, None]
+    rows = random.normal(0, 1, (n_states, n_columns))[states]
+    rows += random.standard_normal(rows.shape)
+    return symbols, rows, np.full(n_sequences, length)
+
+
+def started_hmm(kind, n_states, X, **settings):
+    """Return a model of symbols or of rows, with the same random start in any library."""
+    random, model = np.random.default_rng(1), kind(n_states, init_params="", **settings)
+    model.startprob_ = np.full(n_states, 1 / n_states)
+    model.transmat_ = (np.eye(n_states) + random.dirichlet(np.ones(n_states), n_states)) / 2
+    if X.dtype.kind == "i":
+        model.emissionprob_ = random.dirichlet(np.ones(X.max() + 1), n_states)
+    else:
+        model.means_ = X[random.choice(len(X), n_states, replace=False)]
+        model.covars_ = np.ones(model.means_.shape)
+    return model
+
+
+def _tokens(words):
+    lower = ["<s>", *(word.lower() for word in words), "</s>"]
+    return [
+        {
+            "word": lower[i + 1],
+            "suffix3": lower[i + 1][-3:],
+            "suffix2": lower[i + 1][-2:],
+            "is_title": word.istitle(),
+            "is_digit": word.isdigit(),
+            "previous": lower[i],
+            "next": lower[i + 2],
+        }
+        for i, word in enumerate(words)
+    ]
+
+
+def tagged_english():
+    """Return sentences as dicts of seven features, and parts of speech: X, y, X_test, y_test."""
+    found = []
+    for part in ("train", "test"):
+        with gzip.open(_find(f"ud_english_ewt_{part}.txt.gz"), "rt", encoding="utf-8") as file:
+            blocks = file.read().strip().split("\n\n")
+        sentences = [[line.split("\t") for line in block.split("\n")] for block in blocks]
+        found.append([_tokens([word for word, _ in pairs]) for pairs in sentences])
+        found.append([[tag for _, tag in pairs] for pairs in sentences])
+    return found
+
+
+def tagged_symbols(n_sequences, length=20):
+    """Return sequences of tokens that hint at one of 17 labels, and those labels."""
+    random = np.random.default_rng(0)
+    labels = random.integers(1, 4, (n_sequences, length)).cumsum(axis=1) % 17
+    words = (
+        random.zipf(1.3, labels.shape) % 2000 * 17 + labels + random.integers(3, size=labels.shape)
+    )
+    return [_tokens(list(map(str, line))) for line in words.tolist()], labels.astype(str).tolist()

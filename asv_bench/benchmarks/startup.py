@@ -15,6 +15,7 @@ MODELS = {
     "tree": ("tree", "DecisionTreeClassifier()"),
     "forest": ("ensemble", "RandomForestClassifier(n_jobs=-1)"),
     "boosting": ("ensemble", "HistGradientBoostingClassifier()"),
+    "gmm": ("mixture", "GaussianMixture(4, random_state=0)"),
 }
 PROGRAM = """
 import numpy as np

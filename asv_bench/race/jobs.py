@@ -14,7 +14,17 @@ from scipy import sparse
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 
-from asv_bench.benchmarks._data import blobs, fashion_mnist, real_frame, real_table, sms_spam, table
+from asv_bench.benchmarks._data import (
+    blobs,
+    fashion_mnist,
+    hidden_chain,
+    real_frame,
+    real_table,
+    sms_spam,
+    started_hmm,
+    table,
+    tagged_english,
+)
 
 SCIKIT_LEARN = {"scikit-learn": "sklearn"}
 WITH_INTELEX = {**SCIKIT_LEARN, "intelex": "sklearnex"}
@@ -24,6 +34,8 @@ WITH_BOOSTERS = {
     "LightGBM": "asv_bench.race.lightgbm_models",
     "XGBoost": "asv_bench.race.xgboost_models",
 }
+HMMLEARN = {"hmmlearn": "hmmlearn"}
+WITH_SCALING = {**HMMLEARN, "its scaling": "asv_bench.race.hmmlearn_models"}
 
 
 class Job(NamedTuple):
@@ -189,6 +201,39 @@ def booster(load, kind="Classifier", only_predicts=False):
     return job(boosting, load, kind, only_predicts, quality=quality, peers=WITH_BOOSTERS)
 
 
+def gaussian_mixture(kind, find):
+    """Every library takes ten steps from the same start."""
+    X, unit = blobs(200_000, 16, 16)[0], np.eye(16) if kind == "full" else np.ones(16)
+    start = {
+        "weights_init": [1 / 16] * 16,
+        "means_init": X[:16],
+        "precisions_init": np.array([unit] * 16),
+    }
+    model = find("mixture.GaussianMixture")(16, covariance_type=kind, max_iter=10, tol=0, **start)
+    return lambda: model.fit(X), lambda model: model.score(X)
+
+
+def baum_welch(name, find):
+    *both, lengths = hidden_chain(1000, 500, 16)
+    X, kind = both[name == "GaussianHMM"], find(f"hmm.{name}")
+    return (
+        lambda: started_hmm(kind, 16, X, n_iter=5, tol=-np.inf).fit(X, lengths),
+        lambda model: model.score(X, lengths) / len(X),
+    )
+
+
+def viterbi(find):
+    X, _, lengths = hidden_chain(4000, 500, 16)
+    model = started_hmm(find("hmm.CategoricalHMM"), 16, X)
+    return lambda: model.decode(X, lengths), lambda found: found[0] / len(X)
+
+
+def tagging(find):
+    X, y, *held_out = tagged_english()
+    model = find("crf.CRF")(c2=0.1, max_iterations=100)
+    return lambda: model.fit(X, y), lambda model: model.score(*held_out)
+
+
 def job(function, *arguments, quality, peers, **settings):
     return Job(functools.partial(function, *arguments, **settings), quality, peers)
 
@@ -285,6 +330,14 @@ JOBS = {
     "boosting-covertype": booster(REAL["covertype"][0]),
     "boosting-diamonds": booster(functools.partial(real_frame, "diamonds"), "Regressor"),
     "boosting-housing": booster(functools.partial(real_frame, "california_housing"), "Regressor"),
+    "gmm-full": job(gaussian_mixture, "full", quality="log-likelihood", peers=SCIKIT_LEARN),
+    "gmm-diag": job(gaussian_mixture, "diag", quality="log-likelihood", peers=SCIKIT_LEARN),
+    "hmm-categorical": job(
+        baum_welch, "CategoricalHMM", quality="log-likelihood", peers=WITH_SCALING
+    ),
+    "hmm-gaussian": job(baum_welch, "GaussianHMM", quality="log-likelihood", peers=WITH_SCALING),
+    "viterbi": job(viterbi, quality="log-probability", peers=HMMLEARN),
+    "crf": job(tagging, quality="accuracy", peers={"CRFsuite": "asv_bench.race.crfsuite_models"}),
     "svc-magic": kernel_machine(functools.partial(real_table, "magic")),
     "svc-shuttle": kernel_machine(functools.partial(real_table, "shuttle"), judge=accuracy),
     "svc-sms": kernel_machine(sms_spam),

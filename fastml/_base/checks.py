@@ -163,3 +163,15 @@ def check_non_negative(X: Matrix, what: str) -> None:
     """Raise ValueError if a value is below zero."""
     if ((X.data if sparse.issparse(X) else X).min(initial=0)) < 0:
         raise ValueError(f"Negative values in data passed as {what}.")
+
+
+def check_lengths(lengths: Any, n_rows: int) -> Ints:
+    """Return the lengths of the sequences that lie end to end in X. None is one sequence."""
+    given = np.asarray([n_rows] if lengths is None else lengths)
+    if given.ndim != 1 or given.dtype.kind not in "iuf" or not (given == np.rint(given)).all():
+        raise ValueError("lengths must be a list of whole numbers, one for each sequence.")
+    if given.min(initial=0) < 0:
+        raise ValueError(f"lengths must not be negative, but sequence {given.argmin()}'s is.")
+    if (total := given.sum(dtype=float)) != n_rows:
+        raise ValueError(f"lengths sum to {total:.0f}, but X has {n_rows} samples.")
+    return given.astype(int)

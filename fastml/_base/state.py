@@ -28,16 +28,20 @@ def _check_shape(shape: tuple[int, ...], axes: tuple[str, ...], lengths: Lengths
 
 
 class Array(NamedTuple):
-    """A NumPy array whose dtype is of one of these `kinds`. With `into`, it indexes that axis."""
+    """A NumPy array whose dtype is of one of these `kinds`. With `into`, it indexes that axis.
+
+    If the axes are None, they depend on other fields, and the estimator's `_verify` checks them.
+    """
 
     kinds: str
-    axes: tuple[str, ...]
+    axes: tuple[str, ...] | None
     into: str | None = None
 
     def check(self, value: Any, lengths: Lengths) -> None:
         if not isinstance(value, np.ndarray) or value.dtype.kind not in self.kinds:
             raise ValueError(f"it is not an array of dtype kind {self.kinds!r}")
-        _check_shape(value.shape, self.axes, lengths)
+        if self.axes is not None:
+            _check_shape(value.shape, self.axes, lengths)
         if self.into and value.size and not 0 <= value.min() <= value.max() < lengths[self.into]:
             raise ValueError(f"it points outside the {lengths[self.into]} {self.into}")
 

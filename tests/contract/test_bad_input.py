@@ -42,7 +42,7 @@ BAD_ROWS = {
     "no columns": (lambda X: X[:, :0], "0 feature"),
     "one dimension": (lambda X: X[:, 0], "2D"),
     "three dimensions": (lambda X: X[:, :, None], "dim 3"),
-    "overflowing squares": (lambda X: X * 1e200, "too large"),
+    "overflowing squares": (lambda X: X * 1e200, "too large|not a count"),
     "wild sparse index": (with_wild_index, "indices"),
 }
 BAD_FRAMES = {

@@ -144,4 +144,5 @@ def test_input_is_neither_copied_nor_changed(case, dtype):
 def test_sparse_input_is_not_made_dense(case):
     y = sample(case, 3000)[1]
     X = sparse.random_array((len(y), 20_000), density=5e-4, format="csr", rng=0)
+    X.data = case.legal(X.data)
     assert peak_of_fit(case, X, y) < X.shape[0] * X.shape[1]

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     parametrize_with_checks,
@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import (
 
 import fastml
 from tests.estimators import CASES, WAIVERS, answers, assert_same, for_each, sample
+from tests.structured import STRUCTURED
 
 with_peer = for_each(lambda case: case.peer)
 # What the peers' base classes set for the sake of other estimators.
@@ -30,6 +31,7 @@ INHERITED = {
     "random_state",
 }
 INHERITED |= {"alpha", "average", "learning_rate", "loss", "loss_functions", "power_t"}
+FOLLOW_THE_SCALE = {"reg_covar"}
 
 
 def public(thing):
@@ -40,7 +42,7 @@ def test_every_public_estimator_is_listed():
     modules = filter(inspect.ismodule, (getattr(fastml, name) for name in fastml.__all__))
     things = [getattr(module, name) for module in modules for name in module.__all__]
     classes = {t for t in things if inspect.isclass(t) and issubclass(t, BaseEstimator)}
-    assert classes == {type(case.estimator) for case in CASES}
+    assert classes == {type(case.estimator) for case in [*CASES, *STRUCTURED]}
 
 
 @parametrize_with_checks(
@@ -60,7 +62,7 @@ def test_column_names_are_checked(case):
 def test_parameters_are_the_peers(case):
     ours = inspect.signature(type(case.estimator)).parameters
     for position, (name, theirs) in enumerate(inspect.signature(case.peer).parameters.items()):
-        assert ours[name].default == theirs.default, name
+        assert ours[name].default == ("auto" if name in FOLLOW_THE_SCALE else theirs.default), name
         if theirs.kind is theirs.POSITIONAL_OR_KEYWORD:
             assert (list(ours)[position], ours[name].kind) == (name, theirs.kind)
 
@@ -69,7 +71,8 @@ def test_parameters_are_the_peers(case):
 @with_peer
 def test_methods_and_attributes_are_the_peers(case):
     X, y = sample(case)
-    shared = {k: v for k, v in case.estimator.get_params().items() if k in case.peer().get_params()}
+    names = case.peer().get_params().keys() - FOLLOW_THE_SCALE
+    shared = {k: v for k, v in case.estimator.get_params().items() if k in names}
     ours, theirs = case.new().fit(X, y), case.peer(**shared).fit(X, y)
     assert public(theirs) - public(ours) <= INHERITED
     for name in public(theirs) & public(ours):
@@ -84,7 +87,7 @@ def test_methods_and_attributes_are_the_peers(case):
 @for_each()
 def test_grid_search_over_a_pipeline(case):
     X, y = sample(case)
-    pipeline = make_pipeline(StandardScaler(), case.new())
+    pipeline = make_pipeline(StandardScaler(), FunctionTransformer(case.legal), case.new())
     scoring = None if hasattr(pipeline, "score") else lambda model, *_: model[-1].n_features_in_
     grid = {"standardscaler__with_std": [True, False]}
     search = GridSearchCV(pipeline, grid, scoring=scoring, cv=2, error_score="raise").fit(X, y)

@@ -16,7 +16,7 @@ from tests.processes import in_fork
 def job(case, monkeypatch):
     monkeypatch.setattr(threads, "WORK_PER_THREAD", 1000)  # so that small data is shared out
     X, y = sample(case, 13_000, 24)  # more than two blocks
-    X += np.random.default_rng(0).normal(0, 20, X.shape)  # sums now depend on their order
+    X = case.legal(X + np.random.default_rng(0).normal(0, 20, X.shape))  # so that order matters
     return lambda n_jobs: answers(case.new(n_jobs=n_jobs).fit(X, y), X[:700])
 
 
@@ -43,7 +43,7 @@ def test_after_a_fork(case, job):
 @for_each()
 def test_ctrl_c_stops_long_work(case):
     X, y = sample(case._replace(most_rows=200_000), 200_000, 32)
-    X = np.random.default_rng(0).normal(size=X.shape)
+    X = case.legal(np.random.default_rng(0).normal(size=X.shape))
     expected = answers(case.new().fit(X[:99], y[:99]), X[:99])
     # The timer starts with the work, whose kernels have been compiled by now or soon will be.
     timer = threading.Timer(1.0, _thread.interrupt_main)

@@ -80,4 +80,16 @@ SUITES = [
         "fastml.ensemble",
         tuple(name for name in fastml.ensemble.__all__ if "Gradient" in name),
     ),
+    Suite(
+        ("sklearn.mixture.tests.test_gaussian_mixture", "sklearn.mixture.tests.test_mixture"),
+        "sklearn.mixture",
+        "fastml.mixture",
+        ("GaussianMixture",),
+    ),
+    Suite(
+        ("hmmlearn.tests.test_categorical_hmm", "hmmlearn.tests.test_gaussian_hmm"),
+        "hmmlearn.hmm",
+        "fastml.hmm",
+        ("CategoricalHMM", "GaussianHMM"),
+    ),
 ]

@@ -19,10 +19,11 @@ DATASETS, EXAMPLES = (
 class Example:
     def __init__(self, name):
         self.settings, self.expected = EXAMPLES[name]["settings"], EXAMPLES[name]["expected"]
-        data = DATASETS[EXAMPLES[name]["dataset"]]
-        whole = DATASETS[data["columns_of"]] if "columns_of" in data else data
-        self.X = pd.DataFrame(whole["rows"], columns=whole["columns"])[data["columns"]]
-        self.y = self.X.pop(data["target"])
+        self.data = data = DATASETS.get(EXAMPLES[name].get("dataset"), {})
+        if "columns" in data:
+            whole = DATASETS[data["columns_of"]] if "columns_of" in data else data
+            self.X = pd.DataFrame(whole["rows"], columns=whole["columns"])[data["columns"]]
+            self.y = self.X.pop(data["target"])
 
     def check(self, name, found):
         value, tolerance = self.expected[name]["value"], self.expected[name]["tol"]

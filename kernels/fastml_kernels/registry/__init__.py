@@ -5,12 +5,22 @@ The tests, the benchmarks of kernels, `fastml compare` and `fastml warmup` all r
 
 from collections.abc import Sequence
 
-from fastml_kernels.registry import boosting, cluster, distance, linear, simd, svm, tree
+from fastml_kernels.registry import (
+    boosting,
+    chain,
+    cluster,
+    distance,
+    graphical,
+    linear,
+    mixture,
+    simd,
+    svm,
+    tree,
+)
 from fastml_kernels.registry.entry import Entry
 
-ENTRIES = [
-    e for family in (simd, distance, cluster, svm, linear, tree, boosting) for e in family.ENTRIES
-]
+FAMILIES = simd, distance, cluster, svm, linear, tree, boosting, mixture, chain, graphical
+ENTRIES = [entry for family in FAMILIES for entry in family.ENTRIES]
 
 
 def select(names: Sequence[str]) -> list[Entry]:

@@ -1,5 +1,7 @@
 """Names for array types, and the forms in which arrays enter kernels."""
 
+import math
+import threading
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -67,6 +69,21 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         size *= length
     raw = np.empty(size + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % CACHE_LINE)
+
+
+def padded(length: int, multiple: int) -> int:
+    """Return the least multiple that is at least this long."""
+    return length + -length % multiple
+
+
+class Scratch(threading.local):
+    """Each thread's reusable float64 arrays, by name. Fresh memory costs a fault for each page."""
+
+    def __call__(self, name: str, *shape: int) -> Floats:
+        size, held = math.prod(shape), vars(self).get(name)
+        if held is None or len(held) < size:
+            held = vars(self)[name] = aligned_empty((size,), np.float64)
+        return held[:size].reshape(shape)
 
 
 def sparse_origin(X: Matrix) -> Floats:

@@ -8,7 +8,7 @@ block. So one driver serves any source that can do these things, in memory or no
 import copy
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -62,6 +62,17 @@ def _add(left: Any, right: Any) -> Any:
     return operator.add(left, right)
 
 
+def ordered_total(
+    function: Callable[[Any], Result], items: Sequence[Any], n_threads: int
+) -> Result:
+    """Return the sum of the function's results, in order. Tuples add field by field."""
+    total: Any = None
+    for wave in spans(len(items), WAVE * n_threads):
+        for result in parallel_map(function, items[wave], n_threads):
+            total = result if total is None else _add(total, result)
+    return total
+
+
 def block_spans(n_rows: int, size: int) -> list[slice]:
     """Cut rows into blocks. The cuts depend on the shape alone, never on the threads."""
     row_size = max(1.0, size / max(1, n_rows))
@@ -99,25 +110,14 @@ class ArrayRows:
     def _converted(self, X: Matrix) -> Matrix:
         return X.astype(self.dtype, copy=False) if self.is_sparse else frozen(X, self.dtype)
 
-    def _run(
-        self, function: Callable[[Block], Result], blocks: list[Block], n: int
-    ) -> list[Result]:
-        return parallel_map(
-            lambda block: function(Block(block.start, self._converted(block.X), *block[2:])),
-            blocks,
-            n,
-        )
+    def _given(self, function: Callable[[Block], Result]) -> Callable[[Block], Result]:
+        return lambda block: function(Block(block.start, self._converted(block.X), *block[2:]))
 
     def map(self, function: Callable[[Block], Result], work: float) -> list[Result]:
-        return self._run(function, self._blocks, thread_count(self._n_jobs, work))
+        return parallel_map(self._given(function), self._blocks, thread_count(self._n_jobs, work))
 
     def total(self, function: Callable[[Block], Result], work: float) -> Result:
-        n_threads = thread_count(self._n_jobs, work)
-        total: Any = None
-        for wave in spans(len(self._blocks), WAVE * n_threads):
-            for result in self._run(function, self._blocks[wave], n_threads):
-                total = result if total is None else _add(total, result)
-        return total
+        return ordered_total(self._given(function), self._blocks, thread_count(self._n_jobs, work))
 
     def take(self, rows: Ints) -> Matrix:
         return self._converted(self._X[rows])

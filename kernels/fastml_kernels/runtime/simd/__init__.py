@@ -19,7 +19,7 @@ from fastml_kernels.runtime.simd.arithmetic import (
     sqrt,
     where,
 )
-from fastml_kernels.runtime.simd.exponential import decay, exp, log
+from fastml_kernels.runtime.simd.exponential import LOG2_E, decay, exp, log
 from fastml_kernels.runtime.simd.lanes import (
     bits,
     column_min,
@@ -27,6 +27,7 @@ from fastml_kernels.runtime.simd.lanes import (
     first_lane,
     fold_rows,
     highest_bit,
+    lane_max,
     lane_min,
     lane_numbers,
     lane_sum,
@@ -51,6 +52,7 @@ from fastml_kernels.runtime.simd.target import STRIP_BYTES, TILE_ROWS, VECTOR_BY
 from fastml_kernels.runtime.simd.vector import Vector
 
 __all__ = [
+    "LOG2_E",
     "STRIP_BYTES",
     "TILE_ROWS",
     "VECTOR_BYTES",
@@ -68,6 +70,7 @@ __all__ = [
     "fold_rows",
     "full_like",
     "highest_bit",
+    "lane_max",
     "lane_min",
     "lane_numbers",
     "lane_sum",

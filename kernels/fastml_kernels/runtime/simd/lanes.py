@@ -57,6 +57,12 @@ def lane_min(vector: Any) -> Plan:
 
 
 @primitive
+def lane_max(vector: Any) -> Plan:
+    """Return the greatest of the lanes."""
+    return _fold(vector, lambda e, a, b: e.builder.select(e.builder.fcmp_ordered(">", a, b), a, b))
+
+
+@primitive
 def first_lane(vector: Any) -> Plan:
     """Return lane 0 as a scalar."""
     return _fold(vector, lambda _, low, __: low)

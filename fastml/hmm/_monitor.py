@@ -1,0 +1,47 @@
+"""What watches Baum-Welch."""
+
+from collections import deque
+
+
+class ConvergenceMonitor:
+    """The log-likelihood at the start of each iteration, and whether to stop.
+
+    To stop by another rule, override `converged`, and assign an instance to a model's `monitor_`.
+
+    Parameters
+    ----------
+    tol : float
+        Stop when the log-likelihood gains less.
+    n_iter : int
+        Stop after so many iterations.
+    verbose : bool
+        Is kept for subclasses. The model shows the progress.
+
+    Examples
+    --------
+    >>> from fastml.hmm import ConvergenceMonitor
+    >>> monitor = ConvergenceMonitor(0.01, 10, False)
+    >>> for log_likelihood in (-9.0, -5.0, -4.999):
+    ...     monitor.report(log_likelihood)
+    >>> monitor.iter, monitor.converged
+    (3, True)
+    """
+
+    def __init__(self, tol: float, n_iter: int, verbose: bool) -> None:
+        self.tol, self.n_iter, self.verbose, self.iter = tol, n_iter, verbose, 0
+        self.history: deque[float] = deque()
+
+    def __repr__(self) -> str:
+        fields = {**vars(self), "history": list(self.history)}
+        return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in sorted(fields.items()))})"
+
+    def report(self, log_prob: float) -> None:
+        """Note an iteration."""
+        self.history.append(log_prob)
+        self.iter += 1
+
+    @property
+    def converged(self) -> bool:
+        """Whether the last gain is under `tol` or, as in hmmlearn, the iterations have run out."""
+        has_stalled = len(self.history) > 1 and self.history[-1] - self.history[-2] < self.tol
+        return self.iter == self.n_iter or has_stalled

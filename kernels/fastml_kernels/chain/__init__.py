@@ -1,0 +1,1 @@
+"""Chains of states: one recursion, for hidden Markov models and conditional random fields."""

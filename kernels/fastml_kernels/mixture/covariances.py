@@ -1,0 +1,116 @@
+"""The four types of covariance, and how each is estimated and kept positive definite."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals
+from fastml_kernels.mixture.passes import tally
+from fastml_kernels.runtime.arrays import Floats, Scratch
+from fastml_kernels.runtime.rows import RowSource
+
+TYPES = ("full", "tied", "diag", "spherical")
+# A column of less variance than this has an automatic amount shrunk in proportion.
+USUAL_VARIANCE = 0.1
+# At least this share of each column's variance is left unexplained by the others.
+LEAST_SHARE = 2.0**-40
+
+
+def shape_of(kind: str, k: int, d: int) -> tuple[int, ...]:
+    """Return the shape in which users see a type."""
+    return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[kind]
+
+
+def n_free(kind: str, k: int, d: int) -> int:
+    """Return the number of free parameters of a type."""
+    triangle = d * (d + 1) // 2
+    return {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}[kind]
+
+
+def expanded(given: Floats, kind: str, k: int, d: int) -> Floats:
+    """Return a type's own shape as (k, d, d) or (k, d)."""
+    if kind in ("full", "tied"):
+        return np.array(np.broadcast_to(given, (k, d, d)), float)
+    return np.array(np.broadcast_to(np.reshape(given, (k, -1)), (k, d)), float)
+
+
+def compact(covariances: Floats, kind: str) -> Floats:
+    """Undo `expanded`."""
+    own = {"tied": covariances[0], "spherical": covariances[:, 0]}.get(kind, covariances)
+    return own.copy()
+
+
+def column_moments(source: RowSource) -> tuple[Floats, Floats]:
+    """Return the mean and the variance of each column's values that are not NaN."""
+    d = source.shape[1]
+
+    def sweep(gaussian: Gaussians) -> tuple[None, Any]:
+        return None, tally(source, gaussian, lambda _, X: (np.ones((1, len(X))), 0.0), Scratch())[1]
+
+    origin = np.nan_to_num(source.take(np.arange(1)).astype(float))
+    _, (_, means, squares) = Gaussians(origin, np.ones((1, d))).measure(sweep, 0)
+    if not np.isnan(means).any():
+        return means[0], squares[0] / source.shape[0]
+
+    def total(term: Any) -> Floats:
+        return source.total(lambda block: np.nansum(term(block.X), 0, float), 8 * source.size)
+
+    counts = np.maximum(1, total(lambda X: X == X))
+    centre = total(lambda X: X) / counts
+    centre += total(lambda X: X - centre) / counts
+    return centre, total(lambda X: (X - centre) ** 2) / counts
+
+
+def automatic(amount: float, variances: Floats) -> Floats:
+    """Return the amount for each column, or less where that would swamp it."""
+    usable = variances[variances > 0]
+    constant = usable.min() if len(usable) else USUAL_VARIANCE
+    return amount * np.minimum(1, np.where(variances > 0, variances, constant) / USUAL_VARIANCE)
+
+
+def pooled(squares: Floats, counts: Floats, kind: str, earlier: Floats) -> Floats:
+    """Return squares over counts, shared as the type says. With no count, keep the earlier."""
+    if kind == "tied":
+        squares, counts = (
+            np.broadcast_to(squares.sum(axis=0), squares.shape),
+            0 * counts + counts.sum(),
+        )
+    elif kind == "spherical":
+        squares = np.broadcast_to(squares.mean(axis=1, keepdims=True), squares.shape)
+    return np.where(counts > 0, squares.T / np.where(counts > 0, counts, 1), earlier.T).T.copy()
+
+
+def definite(covariances: Floats) -> Floats:
+    """Raise positive diagonals a little, in place, where the matrices are all but singular."""
+    for matrix in covariances if covariances.ndim == 3 else ():
+        variances, share = matrix.diagonal().copy(), LEAST_SHARE
+        while share < len(matrix):
+            try:
+                if (
+                    np.linalg.cholesky(matrix).diagonal() ** 2 >= LEAST_SHARE / 2 * variances
+                ).all():
+                    break
+            except np.linalg.LinAlgError:
+                pass
+            np.fill_diagonal(matrix, variances * (1 + share))
+            share *= 4
+    return covariances
+
+
+def most_likely(found: Scatter, kind: str, extra: Any, earlier: Floats) -> Gaussians:
+    """Return the Gaussians of a scatter, with `extra` added to each column's variance."""
+    squares = found.squares.copy()
+    diagonals(squares)[:] += found.counts[:, None] * extra
+    covariances = pooled(squares, found.counts, kind, earlier)
+    covariances = definite(covariances) if np.all(extra) else covariances
+    try:
+        return Gaussians(
+            found.means,
+            covariances,
+        )
+    except np.linalg.LinAlgError:
+        raise ValueError(
+            "Fitting the mixture model failed because some components have ill-defined empirical "
+            "covariance (for instance caused by singleton or collapsed samples). Try to decrease "
+            "the number of components, increase reg_covar, or scale the input data."
+        ) from None

@@ -1,0 +1,99 @@
+"""Where EM starts Gaussians."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml_kernels.cluster.lloyd import lloyd
+from fastml_kernels.cluster.restarts import best_run
+from fastml_kernels.cluster.seeding import plus_plus, random_rows
+from fastml_kernels.mixture.covariances import most_likely, pooled
+from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals
+from fastml_kernels.mixture.passes import Mixture, one_hot, tally
+from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch
+from fastml_kernels.runtime.progress import silent
+from fastml_kernels.runtime.rows import ArrayRows, RowSource
+from fastml_kernels.runtime.streams import stream
+
+METHODS = ("kmeans", "k-means++", "random", "random_from_data")
+MOST_ROUNDS, TOLERANCE = 300, 1e-4  # of k-means
+# Centres that only start another method come from so many rows for each, and so many runs.
+ROWS_PER_CENTRE, N_RUNS = 2**10, 10
+# Added to each component's count, so that none has a weight of zero.
+LEAST_COUNT = 10 * np.finfo(float).eps
+
+
+def maximise(found: Scatter, kind: str, extra: Any, earlier: Floats) -> Mixture:
+    """The M-step."""
+    counts = found.counts + LEAST_COUNT
+    return Mixture(counts / counts.sum(), most_likely(found, kind, extra, earlier))
+
+
+def first_mixture(
+    source: RowSource,
+    k: int,
+    kind: str,
+    extra: Any,
+    method: str,
+    random: np.random.Generator,
+    means: Any = None,
+) -> Mixture:
+    """Return the M-step of k-means's clusters, of random shares, or of k single rows.
+
+    Given means are k-means's seeds, so that each gets the weight and spread of its own cluster.
+    """
+    d, is_seeded = source.shape[1], method in ("kmeans", "k-means++")
+    if means is None or method != "kmeans":
+        means = (
+            plus_plus(source, k, random).centres if is_seeded else random_rows(source, k, random)
+        )
+    unit = np.tile(np.eye(d), (k, 1, 1)) if kind in ("full", "tied") else np.ones((k, d))
+    if method in ("k-means++", "random_from_data"):
+        return maximise(Scatter(np.ones(k), means.astype(float), 0 * unit), kind, extra, unit)
+    if method == "kmeans":
+        means, labels = lloyd(source, means, MOST_ROUNDS, TOLERANCE, silent)[:2]
+    seed, scratch = int(random.integers(2**63)), Scratch()
+
+    def share(first: int, X: Matrix) -> tuple[Floats, float]:
+        if method == "kmeans":
+            return one_hot(labels[first : first + len(X)], k), 0.0
+        draws = stream(seed, first).random((k, len(X)))
+        return draws / draws.sum(axis=0), 0.0
+
+    blank = Gaussians(means.astype(float), unit, factors=unit)
+    found = blank.measure(lambda anchored: tally(source, anchored, share, scratch), extra)[1]
+    return maximise(found, kind, extra, unit)
+
+
+def sample_centres(
+    X: Floats, centre: Floats, k: int, random: np.random.Generator, n_jobs: int | None
+) -> Floats:
+    """Return k-means's centres of a sample of the rows, with gaps filled from the centre."""
+    rows = np.sort(random.choice(len(X), min(len(X), ROWS_PER_CENTRE * k), replace=False))
+    sample = X[rows] - centre
+    sample = np.nan_to_num(sample[(sample == sample).any(axis=1)])
+    if len(sample) < k:
+        raise ValueError(
+            f"n_samples={len(sample)} should be >= n_components={k}, without the gaps."
+        )
+
+    def seeds(source: RowSource, own: np.random.Generator) -> Floats:
+        return plus_plus(source, k, own).centres
+
+    source, seed = ArrayRows(sample, None, n_jobs), int(random.integers(2**63))
+    return centre + best_run(source, seeds, N_RUNS, seed, MOST_ROUNDS, TOLERANCE)[0]
+
+
+def overall(
+    source: RowSource, centre: Floats, variances: Floats, k: int, kind: str, extra: Floats
+) -> Floats:
+    """Return the covariance of all the rows in this type, with `extra` added, k times over."""
+    squares = variances[None].copy()
+    if kind in ("full", "tied"):
+
+        def of_block(block: Any) -> Floats:
+            return (centred := np.nan_to_num(block.X - centre)).T @ centred
+
+        squares = source.total(of_block, source.size * len(centre))[None] / source.shape[0]
+    diagonals(squares)[:] = variances + extra
+    return pooled(squares, np.ones(1), kind, squares).repeat(k, axis=0)

@@ -1,0 +1,1 @@
+"""Optimisers of smooth functions, which any family may use."""

@@ -1,0 +1,63 @@
+"""The list of sequence, graph and image models, for `contract/test_structured.py`."""
+
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from fastml import crf, hmm, mrf
+
+LENGTH = 20
+
+
+def lengths(X):
+    return {"lengths": [LENGTH] * (len(X) // LENGTH)}
+
+
+class Structured(NamedTuple):
+    estimator: object  # with tiny settings
+    slow_settings: dict  # under which 400,000 steps or pixels of noise take minutes
+    n_columns: int
+    fit: object = lambda model, X: model.fit(X, **lengths(X))
+    ask: object = lambda model, X: model.predict_proba(X, **lengths(X))
+
+    @property
+    def name(self):
+        return type(self.estimator).__name__
+
+    def sample(self, n_rows=200):
+        return np.random.default_rng(0).integers(9, size=(n_rows, self.n_columns)).astype(float)
+
+    def fitted(self, **settings):
+        return self.fit(clone(self.estimator).set_params(**settings), self.sample())
+
+    def answers(self, model, X=None):
+        return {"answer": self.ask(model, self.sample() if X is None else X)}
+
+
+ENDLESS = {"n_iter": 10**6, "tol": -np.inf}
+STRUCTURED = [
+    Structured(hmm.CategoricalHMM(3, random_state=0), ENDLESS, 1),
+    Structured(hmm.GaussianHMM(3, "full", random_state=0), ENDLESS, 3),
+    Structured(
+        crf.CRF(max_iterations=5, edge_attributes=[0]),
+        {"max_iterations": 10**6, "epsilon": 0, "delta": 0, "edge_attributes": "all"},
+        4,
+        lambda model, X: model.fit(X, np.arange(len(X)) ** 2 % 23, **lengths(X)),
+        lambda model, X: model.predict_marginals(X, **lengths(X)),
+    ),
+    Structured(
+        mrf.PottsSegmenter(3, method="gibbs", cooling=0.5, max_iter=8, random_state=0),
+        {"cooling": 1, "max_iter": 10**6},
+        3,
+        lambda model, X: model.fit(X.reshape(-1, LENGTH, 3)),
+        lambda model, X: model.predict(X.reshape(-1, LENGTH, 3)),
+    ),
+    Structured(
+        mrf.MarkovRandomField({("a", "b"): [[1, 2], [3, 4]]}, states={"b": ["no", "yes"]}),
+        {},
+        1,
+        lambda model, _: model,
+        lambda model, _: model.query("a", {"b": "yes"}),
+    ),
+]
