@@ -1,5 +1,6 @@
 """Turning sequences of tokens into a sparse matrix of attributes, named as CRFsuite names them."""
 
+import array
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
@@ -65,11 +66,39 @@ def _attributes(prefix: str, token: Any) -> Iterator[tuple[str, float]]:
             yield from _attributes(f"{prefix}{_text(key)}:", value)
 
 
+class _Items(dict[tuple[Any, Any], int]):
+    """Gives a token's (key, value) its place in the lists of columns and amounts.
+
+    Most items come again and again, and then cost one look-up.
+    """
+
+    def __init__(self, numbers: dict[str, int]) -> None:
+        self.numbers = numbers
+        self.columns: list[int] = []
+        self.amounts: list[float] = []
+
+    def __missing__(self, item: tuple[Any, Any]) -> int:
+        (key, value), place = item, len(self.columns)
+        if type(key) is not str or not isinstance(value, (str, float, int)):
+            raise TypeError("not a plain item")
+        name, amount = (f"{key}:{value!s}", 1.0) if isinstance(value, str) else (key, float(value))
+        self.columns.append(self.numbers[name])
+        self.amounts.append(amount)
+        if amount in (0, 1):
+            self[item] = place
+        return place
+
+    def places(self, token: Any) -> list[int]:
+        """Return those of all a token's attributes."""
+        try:
+            return [*map(self.__getitem__, dict.items(token))]
+        except TypeError:  # a list, or nested
+            return [*map(self.__getitem__, _attributes("", token))]
+
+
 def encode(X: Iterable[Any], numbers: dict[str, int]) -> Sequences:
     """Return the sequences, with each attribute in the column that `numbers` gives its name."""
-    columns: list[int] = []
-    values: list[float] = []
-    ends, lengths, add_column, add_value = [0], [], columns.append, values.append
+    items, ends, lengths, found = _Items(numbers), [0], [], array.array("q")
     for s, sequence in enumerate(X):
         if isinstance(sequence, str | bytes | Mapping) or not isinstance(sequence, Iterable):
             raise TypeError(
@@ -78,24 +107,12 @@ def encode(X: Iterable[Any], numbers: dict[str, int]) -> Sequences:
         first = len(ends)
         for token in sequence:
             try:
-                for key, value in token.items() if type(token) is dict else [(None, token)]:
-                    if type(value) is str and type(key) is str:  # the usual cases come first
-                        add_column(numbers[f"{key}:{value}"])
-                        add_value(1.0)
-                    elif type(value) in (bool, float) and type(key) is str:
-                        add_column(numbers[key])
-                        add_value(value)
-                    else:
-                        for name, amount in _attributes(
-                            "", token if value is token else {key: value}
-                        ):
-                            add_column(numbers[name])
-                            add_value(amount)
+                found.fromlist(items.places(token))
             except (TypeError, OverflowError) as error:
                 raise TypeError(f"In sequence {s}, token {len(ends) - first}: {error}.") from None
-            ends.append(len(columns))
+            ends.append(len(found))
         lengths.append(len(ends) - first)
-    places, amounts = np.array(columns, int), np.array(values, float)
+    places, amounts = np.array(items.columns, int)[found], np.array(items.amounts, float)[found]
     if not (is_finite := np.isfinite(amounts)).all():
         at = is_finite.argmin()
         where = np.searchsorted(np.take(ends, np.cumsum(lengths)), at, "right")

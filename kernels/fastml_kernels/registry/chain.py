@@ -121,7 +121,7 @@ ENTRIES = [
         _symbols,
         lambda model, data, _: walk(model.start, model.moves, len(data), np.random.default_rng(0)),
         lambda model, data, _: reference.walk(
-            *model[:2], np.random.default_rng(0).random(len(data))
+            model.start, model.moves, np.random.default_rng(0).random(len(data))
         ),
     ),
     Entry("crf", _tagged, _loss, _listed_loss),
