@@ -11,7 +11,7 @@ from ._suite import Suite
 class BaumWelch(Suite):
     """Five iterations on sequences of 500 steps."""
 
-    params = ([100, 1000], [2, 16, 256], ["symbols", "rows"])
+    params = ([100, 1000], [2, 16], ["symbols", "rows"])
     param_names = ("sequences", "states", "emissions")
 
     def prepare(self, n_sequences, n_states, emissions, length=500):
@@ -29,6 +29,10 @@ class BaumWelch(Suite):
 
     def score(self, log_probability):
         return log_probability / len(self.X)
+
+
+class ManyStates(BaumWelch):
+    params = ([10, 100], [256], ["symbols", "rows"])
 
 
 class Viterbi(BaumWelch):
