@@ -36,7 +36,12 @@ class _Finder:
     @staticmethod
     def find_spec(fullname: str, path: object, target: object = None) -> None:
         module, _, name = fullname.rpartition(".")
-        if module.partition(".")[0] == "fastml" and (advice := _advice(module, name)):
+        is_ours = name in getattr(sys.modules.get(module), "__all__", ())
+        if (
+            module.partition(".")[0] == "fastml"
+            and not is_ours
+            and (advice := _advice(module, name))
+        ):
             raise ImportError(advice, name=fullname)
 
 

@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 from sklearn.base import clone, is_regressor
 from sklearn.utils import get_tags
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from fastml import (
     cluster,
+    decomposition,
     discriminant_analysis,
     ensemble,
     linear_model,
+    manifold,
     mixture,
     neighbors,
     svm,
@@ -51,6 +53,8 @@ WAIVERS = {
         **weight_equivalence(ORDER),
         "check_class_weight_classifiers": "With RBF, even the light rows end up right.",
     },
+    linear_model.LogLinearRegression: {"check_regressor_multioutput": "Its y is not positive."},
+    linear_model.Ridge: {"check_non_transformer_estimators_n_iter": "It is solved without steps."},
     linear_model.Perceptron: weight_equivalence(ORDER),
     mixture.BinomialMixture: dict.fromkeys(
         ("check_estimator_sparse_array", "check_estimator_sparse_matrix"),
@@ -63,7 +67,7 @@ WAIVERS = {
 
 class Case(NamedTuple):
     estimator: object  # with tiny settings
-    slow_settings: dict  # under which 200,000 rows of noise take minutes
+    slow_settings: dict | None  # under which 200,000 rows of noise take minutes, if any do
     shift_invariant: bool = True  # moving all the rows alike changes no prediction
     scale_invariant: bool = True  # nor does a change of unit in all the columns
     for_shifts: dict | None = None  # the settings that make it shift invariant
@@ -82,6 +86,10 @@ class Case(NamedTuple):
     @property
     def peer(self):
         return getattr(importlib.import_module(f"sklearn.{self.module}"), self.name, None)
+
+    @property
+    def predicts(self):
+        return any(hasattr(self.estimator, method) for method in METHODS)
 
     def new(self, **settings):
         return clone(self.estimator).set_params(**settings)
@@ -152,6 +160,19 @@ CASES = [
         False,
         False,
     ),
+    Case(linear_model.LinearRegression(), None),
+    Case(linear_model.LogLinearRegression(), None),
+    Case(linear_model.GeneralizedLinearModel("poisson"), None),
+    *(
+        Case(kind(0.1, tol=1e-8), None, scale_invariant=False)
+        for kind in (linear_model.Ridge, linear_model.Lasso, linear_model.ElasticNet)
+    ),
+    Case(linear_model.LogisticRegression(C=0.01, tol=1e-11), None, scale_invariant=False),
+    Case(linear_model.MaxEntClassifier(alpha=100, tol=1e-11), None, False, False),
+    Case(discriminant_analysis.LinearDiscriminantAnalysis(), None),
+    Case(decomposition.PCA(2), None),
+    Case(manifold.ClassicalMDS(), None, keeps_rows=True),
+    Case(manifold.MDS(max_iter=5, random_state=0), None, most_rows=700, keeps_rows=True),
 ]
 METHODS = ("predict", "predict_proba", "decision_function", "transform", "kneighbors")
 
@@ -171,7 +192,8 @@ def sample(case, n_rows=90, n_columns=5):
     groups = np.arange(n_rows) % 3
     X = random.integers(20, 80, (3, n_columns))[groups] + random.normal(0, 9, (n_rows, n_columns))
     X = X.round().clip(0, 100)
-    return X, X[:, 0] / 10 + groups if is_regressor(case.estimator) else groups
+    least = get_tags(case.estimator).target_tags.positive_only
+    return X, least + X[:, 0] / 10 + groups if is_regressor(case.estimator) else groups
 
 
 def answers(model, X):
@@ -182,7 +204,9 @@ def answers(model, X):
             answer = getattr(model, method)(X)
             parts = answer if isinstance(answer, tuple) else [answer]
             found.update({f"{method} {i}": part for i, part in enumerate(parts)})
-    assert found
+    if not found:  # it speaks only of its training rows
+        check_is_fitted(model)
+        found = {"transform 0": model.embedding_}
     return found
 
 

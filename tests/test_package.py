@@ -88,8 +88,8 @@ def test_submodules_load_when_used():
     ("statement", "advice"),
     [
         ("from fastml.cluster import OPTICS", "from sklearn.cluster import OPTICS"),
-        ("from fastml.manifold import TSNE", "from sklearn import manifold"),
-        ("import fastml.manifold", "from sklearn import manifold"),
+        ("from fastml.impute import KNNImputer", "from sklearn import impute"),
+        ("import fastml.impute", "from sklearn import impute"),
         ("from fastml import clone", "from sklearn import clone"),
         ("fastml.neighbors.BallTree", "from sklearn.neighbors import BallTree"),
         (

@@ -12,6 +12,8 @@ MODELS = {
     "svc": ("svm", "SVC()"),
     "linear-svc": ("svm", "LinearSVC()"),
     "perceptron": ("linear_model", "Perceptron()"),
+    "logistic": ("linear_model", "LogisticRegression()"),
+    "least-squares": ("linear_model", "LinearRegression()"),
     "tree": ("tree", "DecisionTreeClassifier()"),
     "forest": ("ensemble", "RandomForestClassifier(n_jobs=-1)"),
     "boosting": ("ensemble", "HistGradientBoostingClassifier()"),

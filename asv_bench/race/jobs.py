@@ -234,6 +234,21 @@ def tagging(find):
     return lambda: model.fit(X, y), lambda model: model.score(*held_out)
 
 
+def logistic_objective(model, X, y, *_):
+    chances = model.predict_proba(X)[np.arange(len(y)), np.searchsorted(model.classes_, y)]
+    return np.square(model.coef_).sum() / 2 - np.log(chances).sum()
+
+
+def logistic(load, **settings):
+    path, peers = "linear_model.LogisticRegression", WITH_INTELEX
+    return job(fit, load, path, logistic_objective, quality="objective", peers=peers, **settings)
+
+
+def principal_components(find):
+    X, model = blobs(1_000_000, 64)[0], find("decomposition.PCA")(10)
+    return lambda: model.fit(X), lambda model: model.explained_variance_.sum()
+
+
 def job(function, *arguments, quality, peers, **settings):
     return Job(functools.partial(function, *arguments, **settings), quality, peers)
 
@@ -338,6 +353,17 @@ JOBS = {
     "hmm-gaussian": job(baum_welch, "GaussianHMM", quality="log-likelihood", peers=WITH_SCALING),
     "viterbi": job(viterbi, quality="log-probability", peers=HMMLEARN),
     "crf": job(tagging, quality="accuracy", peers={"CRFsuite": "asv_bench.race.crfsuite_models"}),
+    "logistic": logistic(functools.partial(table, 1_000_000, 64)),
+    "logistic-real": logistic(functools.partial(real_table, "letter"), max_iter=10_000),
+    "least-squares": job(
+        fit,
+        functools.partial(table, 1_000_000, 64, classes=False),
+        "linear_model.LinearRegression",
+        lambda model, X, y: model.score(X, y),
+        quality="R²",
+        peers=WITH_INTELEX,
+    ),
+    "pca": job(principal_components, quality="variance", peers=WITH_INTELEX),
     "svc-magic": kernel_machine(functools.partial(real_table, "magic")),
     "svc-shuttle": kernel_machine(functools.partial(real_table, "shuttle"), judge=accuracy),
     "svc-sms": kernel_machine(sms_spam),

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -49,6 +49,26 @@ class AgainstRest(ClassifierMixin):
         """Return the class of greatest output, the first of equals."""
         winners = self._read(X, _winners)
         return self.classes_[winners]
+
+
+class GivesOdds:
+    """A classifier whose outputs are log-probabilities, but for a term that all classes share."""
+
+    decision_function: Any
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return each class's probability."""
+        outputs = self.decision_function(X)
+        if outputs.ndim == 1:
+            return special.expit(np.column_stack([-outputs, outputs]))
+        return special.softmax(outputs, axis=1)
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Return the logarithm of `predict_proba`, which stays finite where that is zero."""
+        outputs = self.decision_function(X)
+        if outputs.ndim == 1:
+            return special.log_expit(np.column_stack([-outputs, outputs]))
+        return special.log_softmax(outputs, axis=1)
 
 
 class LinearClassifier(AgainstRest, Estimator):

@@ -46,6 +46,14 @@ class Array(NamedTuple):
             raise ValueError(f"it points outside the {lengths[self.into]} {self.into}")
 
 
+class Numbers(NamedTuple):
+    """A float, or an array of floats whose shape the estimator's `_verify` checks."""
+
+    def check(self, value: Any, lengths: Lengths) -> None:
+        if not isinstance(value, float):
+            Array("f", None).check(value, lengths)
+
+
 class Rows(NamedTuple):
     """A float matrix, dense or CSR."""
 

@@ -16,7 +16,7 @@ from fastml._base.checks import check_finite, check_lengths, check_products
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
-from fastml.crf._tokens import Closed, Sequences, Vocabulary, encode, is_matrix
+from fastml._base.tokens import Closed, Sequences, Vocabulary, encode, is_matrix
 from fastml.crf._training import DEFAULTS, RULES, train
 from fastml_kernels.chain import inference
 from fastml_kernels.chain.field import Features, Field, Loss, Tokens, observed_features
@@ -354,10 +354,8 @@ class CRF(Estimator):
 
     def _by_name(self, kind: int) -> dict[tuple[Any, ...], float]:
         features, labels = self._features(), self.classes_
-        first, names = (
-            sum(map(len, features[:kind])),
-            labels if kind == 2 else self._attribute_names(),
-        )
+        first = sum(map(len, features[:kind]))
+        names = labels if kind == 2 else self._attribute_names()
         keys: Iterable[Any] = (
             (names[a], *(labels[b] for b in rest)) for a, *rest in features[kind].tolist()
         )

@@ -167,10 +167,8 @@ def best_path(
     (5.0, array([0, 0]))
     """
     logs, start, ends = _checked(potentials, start, stop, log)
-    found, endless = (
-        _ask(inference.best_paths, Matrices(logs, start, ends)),
-        Matrices(logs, start, np.zeros(len(ends))),
-    )
+    found = _ask(inference.best_paths, Matrices(logs, start, ends))
+    endless = Matrices(logs, start, np.zeros(len(ends)))
     return (
         (*found, inference.log_table(endless.chain, endless, endless.plan, True))
         if return_table

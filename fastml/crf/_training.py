@@ -8,7 +8,8 @@ import numpy as np
 
 from fastml._base import params
 from fastml_kernels.chain.field import Loss
-from fastml_kernels.optimize.lbfgs import lbfgs
+from fastml_kernels.optimize.descent import descend
+from fastml_kernels.optimize.guides import Memory
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress
 
@@ -67,18 +68,11 @@ def train(
     verbose: int,
 ) -> tuple[Floats, list[dict[str, Any]], bool]:
     """Return the weights, a record of each iteration, and whether they converged."""
-    l1, period, most = (
-        settings["c1"] * loss.units if settings["c1"] else None,
-        settings["period"],
-        settings["max_iterations"],
-    )
-    points = lbfgs(
-        loss,
-        np.zeros(len(loss.units)),
-        l1,
-        int(min(settings["num_memories"], most)),
-        settings["max_linesearch"],
-    )
+    l1 = settings["c1"] * loss.units if settings["c1"] else None
+    period = settings["period"]
+    most = settings["max_iterations"]
+    memory = Memory(int(min(settings["num_memories"], most)))
+    points = descend(loss, np.zeros(len(loss.units)), memory, l1, settings["max_linesearch"])
     values: list[float] = []
     log: list[dict[str, Any]] = []
     with progress("CRF", most, verbose) as advance:

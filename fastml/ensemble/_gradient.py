@@ -184,11 +184,9 @@ class GradientBoosting(ListsMembers, Booster):
         if (strata := self._strata(y)) is not None:
             require_two(np.unique(strata[weights > 0]), " with any weight")
         rounds, rows = self._rounds_to("n_estimators", self.n_estimators), Rows(y, weights, y)
-        kept, held, best = (
-            np.flatnonzero(weights),
-            None,
-            np.full(self.n_iter_no_change or 0, np.inf),
-        )
+        kept = np.flatnonzero(weights)
+        held = None
+        best = np.full(self.n_iter_no_change or 0, np.inf)
         if self.n_iter_no_change:
             kept, held = held_out(weights, strata, self.validation_fraction, self._seed)
         if not self._trees:

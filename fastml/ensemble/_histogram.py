@@ -188,19 +188,15 @@ class HistGradientBoosting(Booster):
         require_memory(24 * len(kept) * loss.n_trees, f"Boosting {loss.n_trees:,} outputs")
         targets, weights = targets[kept], weights[kept]
         if not self._trees:
-            self._start, self.train_score_, self.validation_score_ = (
-                loss.start(targets, weights),
-                np.empty(0),
-                np.empty(0),
-            )
+            self._start = loss.start(targets, weights)
+            self.train_score_ = np.empty(0)
+            self.validation_score_ = np.empty(0)
         rows = Rows(targets, weights, self._raw_of(matrix, None).T.take(kept, axis=1))
         bins = learn_bins(
             matrix, kept, weights, self._schema.n_categories, self.max_bins, self.n_jobs
         )
-        data, typical = (
-            binned(bins, matrix, kept, self.n_jobs),
-            loss.typical_hessian(targets, weights),
-        )
+        data = binned(bins, matrix, kept, self.n_jobs)
+        typical = loss.typical_hessian(targets, weights)
         grower = HistogramGrower(bins, data, rules, typical, self.n_jobs)
         judge = Judge(self, loss, (matrix, kept, rows), held) if self.do_early_stopping_ else None
         common = {**DecisionTreeRegressor().get_params(), "n_outputs_": 1, "_gappy": []}

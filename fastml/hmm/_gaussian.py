@@ -185,12 +185,10 @@ class GaussianHMM(HiddenMarkovModel):
         return Vectors(Gaussians(*own), data)
 
     def _prior(self, variances: Floats) -> NormalPrior:
-        k, d, kind, given = (
-            self.n_components,
-            len(variances),
-            self.covariance_type,
-            self.covars_prior,
-        )
+        k = self.n_components
+        d = len(variances)
+        kind = self.covariance_type
+        given = self.covars_prior
         is_full = kind in ("full", "tied")
         if isinstance(given, str):
             given = products(
@@ -208,12 +206,10 @@ class GaussianHMM(HiddenMarkovModel):
     def _training(
         self, data: Floats, drawn: set[str]
     ) -> tuple[Callable[..., Any], Callable[..., Any]]:
-        k, d, kind, has_gaps = (
-            self.n_components,
-            data.shape[1],
-            self.covariance_type,
-            self._has_gaps(data),
-        )
+        k = self.n_components
+        d = data.shape[1]
+        kind = self.covariance_type
+        has_gaps = self._has_gaps(data)
         source = ArrayRows(data, None, self.n_jobs)
         centre, variances = covariances.column_moments(source)
         prior, floor = self._prior(variances), covariances.automatic(USUAL_MIN_COVAR, variances)

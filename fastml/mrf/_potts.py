@@ -198,10 +198,8 @@ class PottsSegmenter(Estimator):
         self._adopt(Schema(pixels.shape[1], None, {}))
         with single_threaded_blas:
             source = ArrayRows(pixels, None, self.n_jobs)
-            (centre, variances), extra = (
-                covariances.column_moments(source),
-                regulariser(self.reg_covar, source),
-            )
+            centre, variances = covariances.column_moments(source)
+            extra = regulariser(self.reg_covar, source)
             means = starts.sample_centres(pixels, centre, k, stream(seed, 0), self.n_jobs)
             spread = np.full(len(centre), variances.mean() or 1.0)
             round_ones = np.diag(spread) if kind in ("full", "tied") else spread
@@ -214,11 +212,9 @@ class PottsSegmenter(Estimator):
 
             gaussians, self.energies_, _ = self._sweeps(labelling, learn(first), learn, seed)
         order = gaussians.means.sum(axis=1).argsort(kind="stable")
-        self.labels_, self.means_, self._kind = (
-            order.argsort()[labelling.labels],
-            gaussians.means[order],
-            kind,
-        )
+        self.labels_ = order.argsort()[labelling.labels]
+        self.means_ = gaussians.means[order]
+        self._kind = kind
         self.covariances_ = covariances.compact(gaussians.covariances[order], kind)
         return self
 

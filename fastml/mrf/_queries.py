@@ -129,10 +129,8 @@ class Queries:
         model, seed = self._named(), params.draw_seed(random_state)
         n, burn_in, thin = int(n_samples), int(burn_in), int(thin)
         require_memory(16 * n * len(model.states), f"Drawing {n:,} samples")
-        problem, start = (
-            (model.factors, model.sizes, model.coded(evidence)),
-            stream(seed).integers(model.sizes),
-        )
+        problem = (model.factors, model.sizes, model.coded(evidence))
+        start = stream(seed).integers(model.sizes)
         with progress("Gibbs", burn_in + n * thin, verbose, "sweep") as advance:
             codes = gibbs(*problem, start, n, burn_in, thin, seed, advance)
             if codes is None:

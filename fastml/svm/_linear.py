@@ -8,10 +8,11 @@ from fastml._base import params
 from fastml._base.classes import CLASS_WEIGHT, weighted_labels
 from fastml._base.estimator import fits
 from fastml._base.linear import LinearClassifier, warn_unconverged
+from fastml_kernels.linear.losses import Growth, LogOdds
+from fastml_kernels.linear.ridge import FREE
 from fastml_kernels.linear.svc import Objective, crammer_singer, one_against_rest
 
-# With this scaling the intercept's penalty is nothing, and squares still fit in float64.
-_FREE_INTERCEPT = 1e100
+_SMOOTH_LOSSES = {"logistic": LogOdds(), "exponential": Growth()}
 
 
 class LinearSVC(LinearClassifier):
@@ -24,12 +25,13 @@ class LinearSVC(LinearClassifier):
     ----------
     penalty : {"l2", "l1"}, default="l2"
         ``|w|**2 / 2``, or ``sum(abs(w))``, which leaves many weights at zero.
-    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
-        ``max(0, 1 - margin)``, squared or not. Either goes with either penalty.
+    loss : {"squared_hinge", "hinge", "logistic", "exponential"}, default="squared_hinge"
+        ``max(0, 1 - margin)``, squared or not, ``log(1 + exp(-margin))`` or ``exp(-margin)``. Each
+        goes with either penalty.
     dual : "auto" or bool, default="auto"
         Whether data with very many columns first tries coordinate descent on the dual. The optimum
         is the same. "auto" does so for the hinge, and with more columns than rows. The L1 penalty
-        has no such dual.
+        and the last two losses have no such dual.
     tol : float, default=1e-4
         For the hinge and the dual, the largest violation of the KKT conditions that is left.
         Otherwise, the share of the first gradient.
@@ -79,7 +81,7 @@ class LinearSVC(LinearClassifier):
 
     _rules: ClassVar = {
         "penalty": params.one_of("l1", "l2"),
-        "loss": params.one_of("hinge", "squared_hinge"),
+        "loss": params.one_of("hinge", "squared_hinge", *_SMOOTH_LOSSES),
         "dual": params.one_of("auto") | params.BOOLEAN,
         "tol": params.real(0, ends="()"),
         "C": params.real(0, ends="()"),
@@ -135,12 +137,16 @@ class LinearSVC(LinearClassifier):
             )
         rows = self._checked(self._learn_columns(X))
         self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight, True)
-        scale, seed = (
-            min(self.intercept_scaling, _FREE_INTERCEPT) * self.fit_intercept,
-            params.draw_seed(self.random_state),
-        )
+        scale = min(self.intercept_scaling, FREE) * self.fit_intercept
+        seed = params.draw_seed(self.random_state)
         goal = Objective(
-            float(self.C), is_squared, is_l1, float(scale), float(self.tol), int(self.max_iter)
+            float(self.C),
+            is_squared,
+            is_l1,
+            float(scale),
+            float(self.tol),
+            int(self.max_iter),
+            _SMOOTH_LOSSES.get(self.loss),
         )
         if self.multi_class == "crammer_singer":
             found = crammer_singer(rows, labels, goal, seed, self.verbose)

@@ -71,8 +71,9 @@ def test_bad_rows(case, fault):
     before = answers(model, X)
     with pytest.raises(ValueError, match=message):
         model.fit(spoil(X), y)
-    with pytest.raises(ValueError, match=message):
-        answers(model, spoil(X))
+    if case.predicts:
+        with pytest.raises(ValueError, match=message):
+            answers(model, spoil(X))
     assert_same(answers(model, X), before)
 
 
@@ -85,7 +86,7 @@ def test_a_frames_column_is_named(case, fault):
         case.new().fit(BAD_FRAMES[fault](X), y)
 
 
-@for_each()
+@for_each(lambda case: case.predicts)
 def test_other_columns(case):
     X, y = sample(case)
     with pytest.raises(ValueError, match=r"4 features, but .* 5"):

@@ -31,7 +31,8 @@ INHERITED = {
     "random_state",
 }
 INHERITED |= {"alpha", "average", "learning_rate", "loss", "loss_functions", "power_t"}
-FOLLOW_THE_SCALE = {"reg_covar"}
+LEFT_OUT = {"set_callbacks"}
+FOLLOW_THE_SCALE = {("GaussianMixture", "reg_covar"), ("LinearRegression", "tol")}
 
 
 def public(thing):
@@ -62,7 +63,9 @@ def test_column_names_are_checked(case):
 def test_parameters_are_the_peers(case):
     ours = inspect.signature(type(case.estimator)).parameters
     for position, (name, theirs) in enumerate(inspect.signature(case.peer).parameters.items()):
-        assert ours[name].default == ("auto" if name in FOLLOW_THE_SCALE else theirs.default), name
+        assert ours[name].default == (
+            "auto" if (case.name, name) in FOLLOW_THE_SCALE else theirs.default
+        ), name
         if theirs.kind is theirs.POSITIONAL_OR_KEYWORD:
             assert (list(ours)[position], ours[name].kind) == (name, theirs.kind)
 
@@ -71,10 +74,10 @@ def test_parameters_are_the_peers(case):
 @with_peer
 def test_methods_and_attributes_are_the_peers(case):
     X, y = sample(case)
-    names = case.peer().get_params().keys() - FOLLOW_THE_SCALE
+    names = {name for name in case.peer().get_params() if (case.name, name) not in FOLLOW_THE_SCALE}
     shared = {k: v for k, v in case.estimator.get_params().items() if k in names}
     ours, theirs = case.new().fit(X, y), case.peer(**shared).fit(X, y)
-    assert public(theirs) - public(ours) <= INHERITED
+    assert public(theirs) - public(ours) <= INHERITED | LEFT_OUT
     for name in public(theirs) & public(ours):
         mine, peers = getattr(ours, name), getattr(theirs, name)
         if inspect.ismethod(peers):

@@ -26,10 +26,10 @@ def test_far_from_zero(case, n_rows, dtype, offset, tolerance):
 def test_any_unit(case, dtype, unit):
     X, y = sample(case, 6000, 64)
     X = X.astype(dtype)
-    found, expected = (
-        answers(case.new().fit(X * unit, y), X * unit),
-        answers(case.new().fit(X, y), X),
-    )
+    found = answers(case.new().fit(X * unit, y), X * unit)
+    expected = answers(case.new().fit(X, y), X)
     for distances in {"transform 0", "kneighbors 0"} & found.keys():
-        found[distances] /= unit if case.module in ("cluster", "neighbors") else 1
+        found[distances] /= (
+            unit if case.module in ("cluster", "neighbors", "decomposition", "manifold") else 1
+        )
     assert_same(found, expected, 1e-9)

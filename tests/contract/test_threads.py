@@ -40,7 +40,7 @@ def test_after_a_fork(case, job):
     assert_same(in_fork(lambda: job(2)), expected)
 
 
-@for_each()
+@for_each(lambda case: case.slow_settings is not None)
 def test_ctrl_c_stops_long_work(case):
     X, y = sample(case._replace(most_rows=200_000), 200_000, 32)
     X = case.legal(np.random.default_rng(0).normal(size=X.shape))

@@ -38,10 +38,8 @@ def tables(model):
 @pytest.mark.parametrize("edges", [None, [1, 3]])
 @pytest.mark.parametrize(("c1", "c2"), [(0, 0.1), (0.7, 0.01)])
 def test_the_weights_are_optimal_and_the_answers_follow_from_them(edges, c1, c2, random):
-    lengths, every = (
-        random.integers(1, 5, 40),
-        {"all_possible_states": True, "all_possible_transitions": True},
-    )
+    lengths = random.integers(1, 5, 40)
+    every = {"all_possible_states": True, "all_possible_transitions": True}
     y = random.integers(3, size=lengths.sum())
     X = (random.normal(size=(len(y), 4)) + np.eye(3, 4)[y]) * [1, 1, 30, 0.1]
     model = CRF(c1=c1, c2=c2, edge_attributes=edges, **every, **EXACT).fit(X, y, lengths=lengths)

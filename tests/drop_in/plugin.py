@@ -43,8 +43,14 @@ def pytest_configure(config):
             setattr(theirs, name, thing if isinstance(thing, type) else counted(thing, suite))
 
 
+def is_excluded(item):
+    return any(
+        name in EXCLUDED for name in (item.originalname, f"{item.path.name}::{item.originalname}")
+    )
+
+
 def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if item.originalname not in EXCLUDED]
+    items[:] = [item for item in items if not is_excluded(item)]
 
 
 def pytest_runtest_setup():

@@ -87,6 +87,39 @@ SUITES = [
         ("GaussianMixture",),
     ),
     Suite(
+        tuple(
+            f"sklearn.linear_model.tests.test_{name}"
+            for name in (
+                "base",
+                "ridge",
+                "coordinate_descent",
+                "sparse_coordinate_descent",
+                "logistic",
+            )
+        ),
+        "sklearn.linear_model",
+        "fastml.linear_model",
+        ("LinearRegression", "Ridge", "Lasso", "ElasticNet", "LogisticRegression"),
+    ),
+    Suite(
+        ("sklearn.tests.test_discriminant_analysis",),
+        "sklearn.discriminant_analysis",
+        "fastml.discriminant_analysis",
+        ("LinearDiscriminantAnalysis",),
+    ),
+    Suite(
+        ("sklearn.decomposition.tests.test_pca",),
+        "sklearn.decomposition",
+        "fastml.decomposition",
+        ("PCA",),
+    ),
+    Suite(
+        ("sklearn.manifold.tests.test_mds", "sklearn.manifold.tests.test_classical_mds"),
+        "sklearn.manifold",
+        "fastml.manifold",
+        ("MDS", "ClassicalMDS"),
+    ),
+    Suite(
         ("hmmlearn.tests.test_categorical_hmm", "hmmlearn.tests.test_gaussian_hmm"),
         "hmmlearn.hmm",
         "fastml.hmm",

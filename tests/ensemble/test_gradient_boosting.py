@@ -206,10 +206,8 @@ def test_a_warm_start_gives_the_cold_model(kind):
         "max_features": 0.7,
         **({"early_stopping": True} if "Hist" in kind.__name__ else {"subsample": 0.6}),
     }
-    warm, cold = (
-        make(kind, 2, warm_start=True, **settings).fit(X, y),
-        make(kind, 5, **settings).fit(X, y),
-    )
+    warm = make(kind, 2, warm_start=True, **settings).fit(X, y)
+    cold = make(kind, 5, **settings).fit(X, y)
     warm.set_params(**cold.get_params() | {"warm_start": True}).fit(X, y)
     np.testing.assert_allclose(raw_outputs(warm, X), raw_outputs(cold, X), atol=1e-9)
     np.testing.assert_allclose(warm.train_score_, cold.train_score_)

@@ -62,10 +62,8 @@ def _share_bytes(sizes: list[int]) -> tuple[Ints, Ints]:
 
 def bundles_of(bins: Bins) -> Bundles:
     """Return the way back from bytes to bins."""
-    columns, firsts = (
-        bins.bytes.argsort(kind="stable"),
-        np.append(0, np.bincount(bins.bytes).cumsum()),
-    )
+    columns = bins.bytes.argsort(kind="stable")
+    firsts = np.append(0, np.bincount(bins.bytes).cumsum())
     digits = np.arange(BYTE) // bins.units[:, None] % bins.sizes[:, None]
     n_values = np.multiply.reduceat(bins.sizes[columns], firsts[:-1])
     return Bundles(*map(frozen, (firsts, columns, n_values, bins.bytes, digits.astype(np.uint8))))

@@ -105,12 +105,10 @@ def _spread(words: Ints, tray: Ints, entries: Ints, upcoming: Ints, room: Ints, 
                 start = row_of(upcoming[np.uint64(i)]) * n_words + first
                 prefetch(line, start)
                 prefetch(line, start + min(count, 4) - 1)
-            low, high, packed, wide = (
-                next_low,
-                next_high,
-                amounts[np.uint64(i)],
-                load(amounts, n * i, 2),
-            )
+            low = next_low
+            high = next_high
+            packed = amounts[np.uint64(i)]
+            wide = load(amounts, n * i, 2)
             next_low, next_high = copies[np.uint64(2 * i + 2)], copies[np.uint64(2 * i + 3)]
             _add_word(bins, low, packed, wide, n)
             if count > 1:

@@ -124,13 +124,11 @@ def _split_best(rules: Rules, layout: Layout, source: Source, tree: _Growth) -> 
         child.g, child.h = (
             (node.g - node.left_g, node.h - node.left_h) if side else (node.left_g, node.left_h)
         )
-        child.parent, child.depth, child.left, child.column, child.gain = (
-            index,
-            node.depth + 1,
-            0,
-            -1,
-            0,
-        )
+        child.parent = index
+        child.depth = node.depth + 1
+        child.left = 0
+        child.column = -1
+        child.gain = 0
         child.lower = node.between if sign == 2 * side - 1 else node.lower
         child.upper = node.between if sign == 1 - 2 * side else node.upper
         is_wanted |= _can_split(rules, layout, tree, child)

@@ -150,10 +150,8 @@ def visit(source: Source, shards: Shards, desks: Desks, tree: Any, part: int, n_
             _sum_leaves(source, shards, tree.nodes[:left], shard, shards.sums[shard])
             continue
         if node == ROOT:
-            ranges[0, 0], ranges[0, 1] = (
-                first_row,
-                min(first_row + shards.size, len(shards.entries)),
-            )
+            ranges[0, 0] = first_row
+            ranges[0, 1] = min(first_row + shards.size, len(shards.entries))
             write_entries(source, first_row, shards.entries[first_row : ranges[0, 1]])
         else:
             start, end = ranges[node, 0], ranges[node, 1]

@@ -67,10 +67,8 @@ def lay_out(attributes: Ints, cells: Ints, n_attributes: int, n_cells: int) -> t
     is_whole = counts * MOST_WASTE >= n_cells
     wholes, others = is_whole * n_cells, counts * ~is_whole
     ends = np.where(is_whole, wholes.cumsum(), wholes.sum() + others.cumsum())
-    starts, ranks = (
-        ends - wholes - others,
-        np.arange(len(cells)) - (counts.cumsum() - counts)[attributes],
-    )
+    starts = ends - wholes - others
+    ranks = np.arange(len(cells)) - (counts.cumsum() - counts)[attributes]
     places = starts[attributes] + np.where(is_whole[attributes], cells, ranks)
     of_weights = np.zeros((2, wholes.sum() + others.sum()), np.uint32)
     of_weights[:, places] = ends[attributes], cells

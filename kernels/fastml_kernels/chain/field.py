@@ -39,10 +39,8 @@ class Field:
             edges[:, 0], edges[:, 1] * width + edges[:, 2], n_attributes, width**2
         )
         self.middle = len(self.states.cells) + -len(self.states.cells) % width
-        self.places, self.size = (
-            np.append(own, self.middle + others),
-            self.middle + len(self.edges.cells),
-        )
+        self.places = np.append(own, self.middle + others)
+        self.size = self.middle + len(self.edges.cells)
 
     def uses(self, X: Matrix) -> tuple[Uses, Uses]:
         """Return how tokens, as rows of attributes, use the states' and the edges' weights."""
@@ -123,10 +121,8 @@ def observed_features(
     """Return the features of labelled tokens, and the sum of each over the true paths."""
     n, has_previous = n_labels, np.ones(len(labels) + 1, bool)
     has_previous[lengths.cumsum() - lengths] = False
-    pairs, rows = (
-        np.roll(labels, 1) * n + labels,
-        np.repeat(np.arange(len(labels)), np.diff(X.indptr)),
-    )
+    pairs = np.roll(labels, 1) * n + labels
+    rows = np.repeat(np.arange(len(labels)), np.diff(X.indptr))
     columns, used = X.indices.astype(int), np.flatnonzero(np.bincount(X.indices, minlength=1))
     is_chosen, edgy = is_edge[columns] & has_previous[rows], used[is_edge[used]]
     n_features = all_states * len(used) * n + all_moves * (1 + all_states * len(edgy)) * n * n
@@ -152,13 +148,11 @@ class Loss:
     def __init__(
         self, field: Field, features: Features, observed: Floats, X: Matrix, plan: Plan, c2: float
     ) -> None:
-        self._field, self._observed, self._uses, self._plan, self._c2 = (
-            field,
-            observed,
-            field.uses(X),
-            plan,
-            c2,
-        )
+        self._field = field
+        self._observed = observed
+        self._uses = field.uses(X)
+        self._plan = plan
+        self._c2 = c2
         sizes = np.zeros(X.shape[1])
         np.maximum.at(sizes, X.indices, abs(X.data))
         sizes = np.concatenate(

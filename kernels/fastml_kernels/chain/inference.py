@@ -48,12 +48,10 @@ class _Worker:
     """Works on one thread's pieces."""
 
     def __init__(self, chain: Chain, observer: Any, plan: Plan, is_best: bool = False) -> None:
-        self.chain, self.observer, self.scratch, self.is_best = (
-            chain,
-            observer,
-            plan.scratch,
-            is_best,
-        )
+        self.chain = chain
+        self.observer = observer
+        self.scratch = plan.scratch
+        self.is_best = is_best
         self.width, self.moves = plan.width, np.zeros((1, plan.width, plan.width))
         self.products = np.zeros((plan.width, plan.width))
 
@@ -64,10 +62,8 @@ class _Worker:
         checkpoint()
         evidence, varied = self.observer.observe(piece.cut, self.scratch, not self.is_best)
         posteriors = self._table("posteriors", 0 if last is None else len(evidence.lines))
-        totals, given = (
-            np.full(len(piece.starts) - 1, np.nan),
-            frozen(() if last is None else last, float),
-        )
+        totals = np.full(len(piece.starts) - 1, np.nan)
+        given = frozen(() if last is None else last, float)
         runs = Runs(piece.starts, frozen(entry), given, totals, np.ones(self.width + 1), posteriors)
         return runs, evidence, varied
 

@@ -93,9 +93,7 @@ def _shift(logs: Floats, scaled: Floats, shifts: Floats) -> None:
 
 def evidence_of(logs: Floats, scratch: Scratch, is_scaled: bool = True) -> Evidence:
     """Return the evidence of padded logarithms, a line to a step. They are shifted in place."""
-    scaled, shifts = (
-        scratch("scaled", len(logs) * is_scaled, logs.shape[1]),
-        scratch("shifts", len(logs)),
-    )
+    scaled = scratch("scaled", len(logs) * is_scaled, logs.shape[1])
+    shifts = scratch("shifts", len(logs))
     _shift(logs, scaled, shifts)
     return Evidence(*map(frozen, (np.arange(len(logs)), logs, scaled, shifts)))

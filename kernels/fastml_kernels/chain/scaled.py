@@ -199,10 +199,8 @@ def smooth_scaled(
         if total == total and len(runs.posteriors):
             out, width = runs.posteriors[start:end], lanes(u)
             for j in range(0, size, width):
-                own, predicted = (
-                    load(u, (last, j), width) * inverses[last],
-                    load(runs.exit, j, width),
-                )
+                own = load(u, (last, j), width) * inverses[last]
+                predicted = load(runs.exit, j, width)
                 own = load(runs.last, j, width) if len(runs.last) else own
                 store(out, (last, j), own)
                 store(w, (last, j), where(predicted > 0, own / predicted, 0))

@@ -66,10 +66,8 @@ def _sweep(
                 total, n_zeros = 0.0, 0.0
                 for k in range(begin, end):
                     entry = links.logs[places[links.factors[k]] + (s - old) * links.strides[k]]
-                    total, n_zeros = (
-                        total + (entry if entry > -np.inf else 0),
-                        n_zeros + (entry == -np.inf),
-                    )
+                    total = total + (entry if entry > -np.inf else 0)
+                    n_zeros = n_zeros + (entry == -np.inf)
                 logs[s], zeros[s], fewest = total, n_zeros, min(fewest, n_zeros)
             for s in range(len(logs)):
                 logs[s] = logs[s] if zeros[s] == fewest else -np.inf

@@ -70,11 +70,9 @@ def _sweep(
                 for s in range(k):
                     best, peak = (np.int32(s), logs[s]) if logs[s] > peak else (best, peak)
             labels[np.uint64(place)] = best
-            total, n_changed, pixel = (
-                total + table[best, pixel],
-                n_changed + (best != old),
-                pixel + 1,
-            )
+            total = total + table[best, pixel]
+            n_changed = n_changed + (best != old)
+            pixel = pixel + 1
     return total, n_changed
 
 
@@ -124,10 +122,8 @@ class Labelling:
         """Return the sums of each label's pixels, as `Gaussians.measure` asks for them."""
 
         def of_band(band: slice) -> Any:
-            shares, sums = (
-                one_hot(self.labels[band].ravel(), gaussians.n_components),
-                gaussians.new_sums(),
-            )
+            shares = one_hot(self.labels[band].ravel(), gaussians.n_components)
+            sums = gaussians.new_sums()
             gaussians.absorb(self._pixels(band), shares, sums, self._scratch)
             return sums
 

@@ -18,6 +18,7 @@ from fastml_kernels.runtime.arrays import (
     sparse_rows,
     working,
 )
+from fastml_kernels.runtime.capacity import memory_limit
 from fastml_kernels.runtime.compilation import inline, strategy
 from fastml_kernels.runtime.simd import (
     VECTOR_BYTES,
@@ -36,6 +37,8 @@ from fastml_kernels.runtime.simd import (
 
 # Cache lines of a row that are asked for ahead. The CPU finds the rest by itself.
 PREFETCHED_LINES = 8
+# Rows in another order or dtype are converted once, if that takes at most this share of memory.
+COPY_SHARE = 0.25
 
 
 @inline
@@ -78,6 +81,12 @@ class DenseAccess(NamedTuple):
         for j in range(end, len(w)):
             w[j] += multiple * (self.X[i, j] - self.origin[j])
 
+    def add_squares(self, i: int, multiple: float, w: Floats) -> None:
+        """Add a multiple of each value's square to w."""
+        row = self.X[i]
+        for j in range(len(w)):
+            w[j] += multiple * (row[j] - self.origin[j]) ** 2
+
     def places(self, i: int) -> tuple[int, int]:
         """Return the range of places that `entry` takes."""
         return 0, len(self.origin)
@@ -114,6 +123,10 @@ class SparseAccess(NamedTuple):
         for k in range(len(values)):
             w[np.uint32(columns[k])] += multiple * values[k]
 
+    def add_squares(self, i: int, multiple: float, w: Floats) -> None:
+        for place in range(self.starts[i], self.starts[i + 1]):
+            w[np.uint32(self.columns[place])] += multiple * self.values[place] ** 2
+
     def places(self, i: int) -> tuple[int, int]:
         return self.starts[i], self.starts[i + 1]
 
@@ -140,3 +153,8 @@ def access(X: Matrix, origin: Floats | None = None) -> Access:
 def row_size(X: Matrix) -> float:
     """Return the multiply-adds of visiting one row, with the cost of getting to it."""
     return 16 + X.size / X.shape[0]
+
+
+def for_many_passes(X: Matrix) -> Matrix:
+    """Return the rows in the form that kernels read, unless the copy would be too large."""
+    return X if sparse.issparse(X) or 8 * X.size >= COPY_SHARE * memory_limit() else working(X)

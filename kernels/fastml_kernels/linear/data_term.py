@@ -10,17 +10,20 @@ import numpy as np
 from scipy import sparse
 
 from fastml_kernels.distance.screen import ORIGIN_SAMPLE, middle
-from fastml_kernels.linear.access import Access, DenseAccess, access
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of, frozen
+from fastml_kernels.linear.access import Access, access
+from fastml_kernels.linear.products import mirrored, upper_products
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of, frozen, shifted
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.rows import Block, RowSource
-from fastml_kernels.runtime.threads import checkpoint, spans
+from fastml_kernels.runtime.simd import fma, lane_sum, lanes, load_some, store, store_some, zeros
 
-# Values, and fewest rows, that are gathered for one matrix product.
-GATHERED_VALUES, FEWEST_GATHERED = 2**15, 256
 # Multiply-adds that take as long as fetching one value from memory, and as one row's loss.
 FETCH_COST, LOSS_COST = 8, 32
-ROWS_AHEAD = 4
+# Passes that gathering every column, and working on the copy, would cost.
+GATHER_COST = 50
+ROWS_AHEAD = 8
+# Rows whose losses are found together, and which then are still in the first cache.
+ROWS_AT_ONCE = 32
 
 
 class PerRow(NamedTuple):
@@ -44,87 +47,76 @@ class Slope(NamedTuple):
 
 @kernel
 def _evaluate(
-    loss: Any, rows: Access, state: PerRow, w: Floats, level: float, gradient: Floats
+    loss: Any,
+    rows: Access,
+    state: PerRow,
+    w: Floats,
+    level: float,
+    gradient: Floats,
+    slopes: Floats,
 ) -> tuple[float, float]:
-    value = total = 0.0
-    for i in range(len(state.targets)):
-        rows.expect(min(i + ROWS_AHEAD, len(state.targets) - 1))
-        state.outputs[i] = output = rows.dot(i, w) + level
-        term, slope, curvature = loss.terms(state.targets[i], output)
-        weight = state.weights[i]
-        value, total = value + weight * term, total + weight * slope
-        state.curvatures[i] = weight * curvature
-        if weight * slope:
-            rows.add(i, weight * slope, gradient)
-    return value, total
+    width, n_rows = lanes(w), len(state.targets)
+    value = total = zeros(w, width)
+    for first in range(0, n_rows + ROWS_AT_ONCE, ROWS_AT_ONCE):
+        end = min(first + ROWS_AT_ONCE, n_rows)
+        for k in range(ROWS_AT_ONCE):  # the last few rows are added while the next are fetched
+            row = first + k
+            if row < end:
+                rows.expect(min(row + ROWS_AHEAD, n_rows - 1))
+                state.outputs[row] = rows.dot(row, w) + level
+            if slopes[k] and row - ROWS_AT_ONCE < n_rows:
+                rows.add(row - ROWS_AT_ONCE, slopes[k], gradient)
+        for i in range(first, end, width):
+            targets = load_some(state.targets, i, width, end - i)
+            weights = load_some(state.weights, i, width, end - i)
+            term, slope, curvature = loss.terms(
+                targets, load_some(state.outputs, i, width, end - i)
+            )
+            value, total = fma(weights, term, value), fma(weights, slope, total)
+            store_some(state.curvatures, i, weights * curvature, end - i)
+            store(slopes, i - first, weights * slope)
+    return lane_sum(value), lane_sum(total)
 
 
 @kernel
 def _along(loss: Any, state: PerRow, length: float) -> tuple[float, float]:
-    first = second = 0.0
-    for i in range(len(state.targets)):
-        change = state.outputs[i] - state.before[i]
-        _, slope, curvature = loss.terms(state.targets[i], state.before[i] + length * change)
-        first += state.weights[i] * slope * change
-        second += state.weights[i] * curvature * change * change
-    return first, second
-
-
-@kernel
-def _gather(rows: Access, chosen: Ints, roots: Floats, out: Floats) -> None:
-    """Add root·x to each line of `out`."""
-    for k in range(len(chosen)):
-        rows.expect(chosen[min(k + ROWS_AHEAD, len(chosen) - 1)])
-        rows.add(chosen[k], roots[k], out[k])
-
-
-@kernel
-def _add_outer(rows: Access, chosen: Ints, weights: Floats, upper: Floats, sums: Floats) -> None:
-    """Add weight·x·xᵀ to the upper triangle, and weight·x to the sums."""
-    for i in chosen:
-        start, end = rows.places(i)
-        for first in range(start, end):
-            j, x = rows.entry(i, first)
-            sums[j] += weights[i] * x
-            for second in range(first, end):
-                k, y = rows.entry(i, second)
-                upper[j, k] += weights[i] * x * y
+    width, n_rows = lanes(state.outputs), len(state.targets)
+    first = second = zeros(state.outputs, width)
+    for i in range(0, n_rows, width):
+        before = load_some(state.before, i, width, n_rows - i)
+        change = load_some(state.outputs, i, width, n_rows - i) - before
+        targets = load_some(state.targets, i, width, n_rows - i)
+        _, slope, curvature = loss.terms(targets, fma(change, length, before))
+        weighted = load_some(state.weights, i, width, n_rows - i) * change
+        first, second = fma(weighted, slope, first), fma(weighted * change, curvature, second)
+    return lane_sum(first), lane_sum(second)
 
 
 @kernel
 def _add_moments(rows: Access, weights: Floats, sums: Floats, squares: Floats) -> None:
     for i, weight in enumerate(weights):
-        start, end = rows.places(i)
-        for place in range(start, end if weight else start):
-            j, x = rows.entry(i, place)
-            sums[j], squares[j] = sums[j] + weight * x, squares[j] + weight * x * x
+        if weight:
+            rows.add(i, weight, sums)
+            rows.add_squares(i, weight, squares)
 
 
 @kernel
 def _add_product(rows: Access, weights: Floats, v: Floats, level: float, out: Floats) -> None:
     for i, weight in enumerate(weights):
+        rows.expect(min(i + ROWS_AHEAD, len(weights) - 1))
         if weight:
             rows.add(i, weight * (rows.dot(i, v) + level), out)
 
 
 def _products(rows: Access, weights: Floats, n_columns: int) -> tuple[Floats, Floats, float]:
-    """Return Σ weight·x·xᵀ, Σ weight·x and Σ weight."""
-    outer, sums = np.zeros((n_columns, n_columns)), np.zeros(n_columns)
-    if not isinstance(rows, DenseAccess):
-        _add_outer(rows, np.flatnonzero(weights), weights, outer, sums)
-        return outer + np.triu(outer, 1).T, sums, weights.sum()
-    for chosen, combine in [
-        (np.flatnonzero(weights > 0), np.add),
-        (np.flatnonzero(weights < 0), np.subtract),
-    ]:
-        roots = np.sqrt(np.abs(weights[chosen]))
-        for cut in spans(len(chosen), max(FEWEST_GATHERED, GATHERED_VALUES // n_columns)):
-            checkpoint()
-            scaled = np.zeros((cut.stop - cut.start, n_columns))
-            _gather(rows, chosen[cut], roots[cut], scaled)
-            combine(outer, scaled.T @ scaled, out=outer)
-            combine(sums, roots[cut] @ scaled, out=sums)
-    return outer, sums, weights.sum()
+    """Return the upper triangle of Σ weight·x·xᵀ, Σ weight·x and Σ weight."""
+    rising, falling = np.flatnonzero(weights > 0), np.flatnonzero(weights < 0)
+    upper, sums = upper_products(rows, n_columns, rising, np.sqrt(weights[rising])[None])
+    if len(falling):
+        fallen = upper_products(rows, n_columns, falling, np.sqrt(-weights[falling])[None])
+        upper -= fallen[0]
+        sums -= fallen[1]
+    return upper, sums[0], weights.sum()
 
 
 def origin_of(source: RowSource) -> Floats:
@@ -152,6 +144,7 @@ class DataTerm:
         self, source: RowSource, origin: Floats, labelled: Callable[[Block], tuple[Floats, Floats]]
     ) -> None:
         self.source, self.origin, self._key = source, origin, f"problem {id(self)}"
+        self.n_passes = 0.0  # what products and gathered columns have cost, for a caller to reset
         self._is_moved = not source.is_sparse or bool(origin.any())
 
         def start(block: Block) -> None:
@@ -188,7 +181,7 @@ class DataTerm:
             if starts_step:
                 state.before[:] = state.outputs
             gradient = np.zeros(len(w))
-            value, total = _evaluate(loss, rows, state, w, level, gradient)
+            value, total = _evaluate(loss, rows, state, w, level, gradient, np.zeros(ROWS_AT_ONCE))
             return Slope(value, gradient, total)
 
         return self._total(run)
@@ -205,7 +198,10 @@ class DataTerm:
             state.counted[:] = state.curvatures
             return _products(rows, weights, len(self.origin))
 
-        return self._total(run, FETCH_COST + self.source.size / self.source.shape[0] / 2)
+        upper, sums, weight = self._total(
+            run, FETCH_COST + self.source.size / self.source.shape[0] / 2
+        )
+        return mirrored(upper), sums, weight
 
     def moments(self, of_curvatures: bool = True) -> tuple[Floats, Floats, float]:
         """Return Σ h·x², Σ h·x and Σ h, where h is the curvatures or else the weights."""
@@ -226,20 +222,32 @@ class DataTerm:
             _add_product(rows, state.curvatures, v, level, out)
             return out
 
+        self.n_passes += 1
         return self._total(run)
 
-    def curved_columns(self, columns: Ints) -> tuple[Matrix, Floats]:
-        """Return these raw columns of the rows with curvature, as CSC, and the curvatures."""
+    def _over_columns(self, function: Callable[[Matrix, Floats], Any], columns: Ints) -> Any:
+        """Add up the function of these raw columns of the rows with curvature, and of that."""
 
-        def run(block: Block) -> tuple[Matrix, Floats]:
+        def run(block: Block) -> Any:
             curvatures = block.state[self._key].curvatures
-            rows = np.flatnonzero(curvatures)
-            part = (
-                block.X[rows][:, columns]
-                if self.source.is_sparse
-                else block.X[np.ix_(rows, columns)]
-            )
-            return csr_of(part), curvatures[rows]
+            rows, part = np.flatnonzero(curvatures), block.X[:, columns]
+            return function(part if len(rows) == len(curvatures) else part[rows], curvatures[rows])
 
-        parts, curvatures = zip(*self.source.map(run, FETCH_COST * self.source.size), strict=True)
-        return sparse.vstack(parts, "csr").tocsc(), np.concatenate(curvatures)
+        self.n_passes += GATHER_COST * len(columns) / len(self.origin)
+        return self.source.total(run, FETCH_COST * self.source.size)
+
+    def curved_columns(self, columns: Ints, is_shifted: bool) -> tuple[Matrix, Floats]:
+        """Return these columns of the rows with curvature, as CSR, and the curvatures."""
+        origin = self.origin[columns] * is_shifted
+        parts, curvatures = self._over_columns(
+            lambda X, h: ([csr_of(shifted(X, origin))], [h]), columns
+        )
+        return sparse.vstack(parts, "csr"), np.concatenate(curvatures)
+
+    def centred_products(self, columns: Ints) -> Floats:
+        """Return the Hessian of these columns alone, about their weighted means."""
+        origin = self.origin[columns]
+        upper, sums, weight = self._over_columns(
+            lambda X, h: _products(access(X, origin), h, len(origin)), columns
+        )
+        return mirrored(upper - np.outer(sums / (weight or 1), sums))

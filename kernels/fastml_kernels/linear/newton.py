@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.linear.data_term import DataTerm
+from fastml_kernels.linear.data_term import DataTerm, Slope
 from fastml_kernels.linear.lasso import Lasso
 from fastml_kernels.linear.quadratic import Modeller
 from fastml_kernels.linear.ridge import Ridge
@@ -20,17 +20,37 @@ FLAT, MOST_TRIALS = 0.01, 40
 ROUNDING, NOISE = 1e-14, 1e-8
 # How nearly a Hessian that is not formed is solved with: at first, and at the best.
 ROUGHEST, FINEST = 0.3, 0.01
+# An old Hessian serves while each step leaves at most this share of the gain.
+BRISK = 1 / 16
 
 
 class Newton:
-    """A point (w, b), which `minimise` moves, in `max_iter` steps over all its calls."""
+    """A point (w, b), which `minimise` moves, in `max_iter` steps over all its calls.
+
+    `first` is the gain that `tol` refers to, if not the first step's. An objective below `floor` is
+    as good as zero.
+    """
+
+    slope: Slope
 
     def __init__(
-        self, data: DataTerm, penalty: Ridge | Lasso, start: Floats, max_iter: int, advance: Advance
+        self,
+        data: DataTerm,
+        penalty: Ridge | Lasso,
+        start: Floats,
+        max_iter: int,
+        advance: Advance,
+        is_lazy: bool = False,
     ) -> None:
         self.data, self.point, self.n_steps, self.objective = data, start, 0, np.inf
-        self.penalty, self._modeller = penalty, Modeller(data)
+        self.penalty, self._modeller = penalty, Modeller(data, is_lazy)
         self._max_iter, self._advance = max_iter, advance
+        self.first, self.floor, self._is_thrifty = 0.0, 0.0, False
+
+    def follow(self, other: "Newton") -> None:
+        """Start from the answer for a sample of the rows, and form no Hessian while its will do."""
+        self.point, self._is_thrifty = other.point, True
+        self._modeller.borrow(other._modeller)
 
     def _length(self, loss: Any, step: Floats, descent: float) -> float:
         """Return the best share of the step, as the root of the slope. It takes no pass over X."""
@@ -52,28 +72,33 @@ class Newton:
         """
 
         def go(point: Floats, starts_step: bool = False) -> tuple[Any, float]:
-            slope = self.data.evaluate(loss, point[:-1], point[-1], starts_step)
-            self.objective = slope.loss + self.penalty.value(point)
-            return slope, self.objective
+            self.slope = self.data.evaluate(loss, point[:-1], point[-1], starts_step)
+            self.objective = self.slope.loss + self.penalty.value(point)
+            return self.slope, self.objective
 
-        (slope, objective), first, last = go(self.point), 0.0, np.inf
+        (slope, objective), first, last, length = go(self.point), self.first, np.inf, 1.0
         while self.n_steps < self._max_iter:
             accuracy = np.clip((last / first) ** 0.25 if first else np.inf, FINEST, ROUGHEST)
-            step, descent = self.penalty.step(self._modeller.at(slope), self.point, accuracy)
+            for is_held in (True, False) if self._is_thrifty and length == 1 else (False,):
+                model = self._modeller.at(slope, is_held)
+                step, descent = self.penalty.step(model, self.point, accuracy)
+                if descent <= BRISK * min(last, objective):
+                    break
             descent = min(descent, 2 * objective)  # a flat model may promise more than there is
             self.n_steps, first = self.n_steps + 1, first or descent
             self._advance(1)
             if not np.isfinite(descent):
                 return False
             is_rounding = descent <= ROUNDING * objective
-            if descent <= 0 or (is_rounding and descent > last / 4):
+            if descent <= 0 or objective <= self.floor or (is_rounding and descent > last / 4):
                 return True
             # Where the classes are far apart, the first gradient dwarfs all that is left to gain.
-            is_close, before, last = (
-                descent <= min(tol**2 * first, tol * objective),
-                objective,
-                descent,
-            )
+            is_close = descent <= min(tol**2 * first, tol * objective)
+            before = objective
+            last = descent
+            if is_close and is_held:  # the steps before it have proved this Hessian
+                self.point = self.point + step
+                return True
             slope, objective = go(self.point + step, starts_step=True)
             length = 1.0
             if not (is_rounding or objective <= before - FAIR_GAIN * descent):

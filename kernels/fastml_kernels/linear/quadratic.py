@@ -9,20 +9,20 @@ swamp it. A step instead carries μ = m·d beside d, and a gradient its part alo
 """
 
 import operator
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from fastml_kernels.linear.data_term import DataTerm, Slope
+from fastml_kernels.optimize.guides import Operator
 from fastml_kernels.runtime.arrays import Floats
-
-Operator: TypeAlias = Callable[[Floats], Floats]
 
 # The Hessian is formed for this many columns, and for up to `MOST_COLUMNS` if factorising it takes
 # no more multiply-adds than `PASSES` over the data. Otherwise only its products are.
 FEW_COLUMNS, MOST_COLUMNS, PASSES = 128, 1024, 100
+# Forming it takes as long as one pass for so many columns.
+COLUMNS_PER_PASS = 32
 # A running Hessian is summed afresh once subtraction has left this share of a column.
 WORN = 1e-4
 # Rounding in a Hessian, as a share of its diagonal.
@@ -51,15 +51,19 @@ def is_narrow(shape: tuple[int, int], size: int) -> bool:
 
 
 class Modeller:
-    """Builds models. A formed Hessian is kept, and changed by the rows whose curvature has."""
+    """Builds models. A formed Hessian is kept, and changed by the rows whose curvature has.
 
-    def __init__(self, data: DataTerm) -> None:
-        self._data, self._is_narrow = data, is_narrow(data.source.shape, data.source.size)
+    A lazy one forms that of many columns only once a step without it has cost more.
+    """
+
+    def __init__(self, data: DataTerm, is_lazy: bool = False) -> None:
+        self._data, self._may_form = data, is_narrow(data.source.shape, data.source.size)
+        self._is_narrow = self._may_form and (not is_lazy or data.source.shape[1] <= FEW_COLUMNS)
         self._sums: tuple[Floats, Floats, float] | None = None
         self._peak = np.zeros(0)
 
     def _hessian(self) -> tuple[Floats, Floats, float]:
-        if self._sums:
+        if self._sums and self._peak.size:
             outer, sums, weight = map(operator.add, self._sums, self._data.new_products(False))
             diagonal = np.append(outer.diagonal(), weight)
             self._sums, self._peak = (outer, sums, weight), np.maximum(self._peak, diagonal)
@@ -69,9 +73,20 @@ class Modeller:
         self._peak = np.append(outer.diagonal(), weight)
         return self._sums
 
-    def at(self, slope: Slope) -> Quadratic:
-        """Return the model at the point that was last evaluated."""
-        second, sums, weight = self._hessian() if self._is_narrow else self._data.moments()
+    def borrow(self, other: "Modeller") -> None:
+        """Hold the Hessian of a like problem, whose origin is the same."""
+        self._sums = other._sums
+
+    def at(self, slope: Slope, is_held: bool = False) -> Quadratic:
+        """Return the model at the point that was last evaluated, with a new or the held Hessian."""
+        self._is_narrow |= (
+            self._may_form and self._data.n_passes > len(slope.gradient) / COLUMNS_PER_PASS
+        )
+        self._data.n_passes = 0
+        if is_held and self._sums:
+            second, sums, weight = self._sums
+        else:
+            second, sums, weight = self._hessian() if self._is_narrow else self._data.moments()
         offset = sums / (weight or 1)
         first = (
             slope.gradient - offset * slope.total,

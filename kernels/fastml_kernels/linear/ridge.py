@@ -1,4 +1,4 @@
-"""The L2 penalty ½·|w|² + ½·(b / scale)², and Newton's step under it."""
+"""The L2 penalty ½·strength·|w|² + ½·(b / scale)², and Newton's step under it."""
 
 from typing import NamedTuple
 
@@ -7,14 +7,21 @@ import numpy as np
 from fastml_kernels.linear.quadratic import Quadratic, conjugate_gradients, inverse_of, with_mean
 from fastml_kernels.runtime.arrays import Floats
 
+# At this scale the intercept's penalty is nothing, and squares still fit in float64.
+FREE = 1e100
+# With no penalty, conjugate gradients find the shortest w only if they rescale no column. So they
+# rescale just those whose squares are further than this factor from the middle one's.
+ORDINARY = 1e8
+
 
 class Ridge(NamedTuple):
     """The intercept is the weight of a column of `scale`: zero allows none. A point is (w, b)."""
 
     scale: float
+    strength: float = 1.0
 
     def _weights(self, point: Floats) -> Floats:
-        return np.append(point[:-1], point[-1] / (self.scale or 1))
+        return np.append(point[:-1] * self.strength**0.5, point[-1] / (self.scale or 1))
 
     def note(self, length: float) -> None:
         """Learn nothing from a short step: this penalty itself keeps the model curved."""
@@ -28,6 +35,13 @@ class Ridge(NamedTuple):
         change = self._weights(step)
         return np.array([self._weights(point) @ change, change @ change])
 
+    def _diagonal(self, model: Quadratic) -> Floats:
+        if self.strength or not model.diagonal.any():
+            return model.diagonal + (self.strength or 1)
+        middle = np.median(model.diagonal[model.diagonal > 0])
+        ordinary = model.diagonal.clip(middle / ORDINARY, middle * ORDINARY)
+        return middle * np.where(model.diagonal > 0, model.diagonal / ordinary, 1)
+
     def step(self, model: Quadratic, point: Floats, accuracy: float) -> tuple[Floats, float]:
         """Return the step to the model's minimum, and the objective's rate of descent along it."""
         w, b, give = point[:-1], point[-1], self.scale**2
@@ -35,15 +49,21 @@ class Ridge(NamedTuple):
         softness = 1 / (1 + model.weight * give)
         stiffness = model.weight * softness
         tension = (model.weight * b - model.total) * softness
-        pull = np.append(-(model.gradient + w), tension)
+        pull = np.append(-(model.gradient + self.strength * w), tension)
         if model.matrix is not None:
-            step = with_mean(inverse_of(model.matrix, 1), model.mean, stiffness)(pull)
+            # A constant column may stand for the intercept, and is curved only through its mean.
+            constant = np.where(model.mean, model.weight * model.mean**2, 1) * (model.diagonal == 0)
+            ridge = self.strength or 1e-8 * constant
+            step = with_mean(inverse_of(model.matrix, ridge), model.mean, stiffness)(pull)
         else:
-            guess = with_mean(lambda v: v / (model.diagonal + 1), model.mean, stiffness)
+            diagonal = self._diagonal(model)
+            guess = with_mean(lambda v: v / diagonal, model.mean, stiffness)
             # Near the optimum the pull's two parts cancel. Split it into parts that don't.
-            pull = guess(pull) * np.append(model.diagonal + 1, stiffness) if stiffness else pull
+            pull = guess(pull) * np.append(diagonal, stiffness) if stiffness else pull
             step = conjugate_gradients(
-                lambda v: np.append(model.times(v[:-1]) + v[:-1], stiffness * v[-1]),
+                lambda v: np.append(
+                    model.times(v[:-1]) + self.strength * v[:-1], stiffness * v[-1]
+                ),
                 guess,
                 pull,
                 accuracy,

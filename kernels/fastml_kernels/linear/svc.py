@@ -8,12 +8,11 @@ Where the classes are far apart for their C, any corner is sharp, and each step 
 support vector. A much rounder loss finds them all at once, and is then sharpened by stages.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from fastml_kernels.linear.access import Access, access, row_size
+from fastml_kernels.linear.access import Access, access, for_many_passes, row_size
 from fastml_kernels.linear.data_term import DataTerm, PerRow, origin_of
 from fastml_kernels.linear.dual_descent import CrammerSinger, TwoClasses, descend
 from fastml_kernels.linear.labels import Labels
@@ -22,9 +21,9 @@ from fastml_kernels.linear.losses import SQUARED_HINGE, Hinge
 from fastml_kernels.linear.newton import Newton
 from fastml_kernels.linear.quadratic import is_narrow
 from fastml_kernels.linear.ridge import Ridge
-from fastml_kernels.runtime.arrays import Floats, Matrix, working
+from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.capacity import memory_limit, require_memory
+from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.rows import ArrayRows, Block
 from fastml_kernels.runtime.streams import stream
@@ -40,8 +39,6 @@ ROUND_TOL, FINEST_MARGIN = 1e-3, 1e-10
 SHORT_STEP, SOFT_TOL, SOFT_NARROWING = 0.1, 0.1, 0.1
 # Dual descent that has taken this many passes is on badly scaled data, and hands over to Newton.
 MOST_PASSES = 200
-# Rows in another order or dtype are converted once, if that takes at most this share of memory.
-COPY_SHARE = 0.25
 # Classes run side by side if there are this many for each thread. Otherwise blocks of rows do.
 CLASSES_PER_THREAD = 2
 # Multiply-adds of one iteration for each value. Small ones would only queue for Python.
@@ -57,6 +54,7 @@ class Objective(NamedTuple):
     scale: float = 1.0
     tol: float = 1e-4
     max_iter: int = 1000
+    smooth: Any = None  # a loss in place of the hinges
 
 
 class Fit(NamedTuple):
@@ -69,10 +67,8 @@ class Fit(NamedTuple):
 
 def _softest(newton: Newton) -> float:
     """Return the width of corner at which a tenth of the margin would hold up the present point."""
-    weight, (n_rows, n_columns) = (
-        sum(newton.data.each_state(lambda s: s.weights.sum())),
-        newton.data.source.shape,
-    )
+    weight = sum(newton.data.each_state(lambda s: s.weights.sum()))
+    n_rows, n_columns = newton.data.source.shape
     return (
         0.1
         * weight
@@ -120,7 +116,9 @@ def _by_newton(
 ) -> Fit:
     penalty = Lasso(goal.scale, data) if goal.is_l1 else Ridge(goal.scale)
     newton = Newton(data, penalty, start, goal.max_iter, advance)
-    if goal.is_squared:
+    if goal.smooth:
+        converged = newton.minimise(goal.smooth, goal.tol)
+    elif goal.is_squared:
         # As in LIBLINEAR, a rare class tightens the tolerance: it is little of the gradient.
         converged = _squared(newton, goal.tol * balance)
     else:
@@ -138,15 +136,14 @@ def one_against_rest(
     verbose: int = 0,
 ) -> Fit:
     """Fit each class against the rest. With a seed, wide L2 problems try dual descent first."""
-    if not sparse.issparse(X) and 8 * X.size < COPY_SHARE * memory_limit():
-        X = working(X)
+    X = for_many_passes(X)
     source, positives = ArrayRows(X, labels.weights, n_jobs), labels.positives
     require_memory(8 * len(positives) * X.shape[1], "The matrix of coefficients")
-    origin, shares = (
-        origin_of(source),
-        np.bincount(labels.codes, labels.weights) / labels.weights.sum(),
+    origin = origin_of(source)
+    shares = np.bincount(labels.codes, labels.weights) / labels.weights.sum()
+    is_dual = (
+        seed is not None and not (goal.is_l1 or goal.smooth) and not is_narrow(X.shape, X.size)
     )
-    is_dual = seed is not None and not goal.is_l1 and not is_narrow(X.shape, X.size)
     rows: Access | None = access(X) if is_dual else None
 
     def fit(positive: int) -> Fit:
@@ -166,10 +163,8 @@ def one_against_rest(
             signs, weights = labels.against_rest(positive, cut)
             return signs, goal.C * weights
 
-        data, rest = (
-            DataTerm(source, origin, labelled),
-            goal._replace(max_iter=goal.max_iter - n_passes),
-        )
+        data = DataTerm(source, origin, labelled)
+        rest = goal._replace(max_iter=goal.max_iter - n_passes)
         found = _by_newton(data, rest, point, min(shares[positive], 1 - shares[positive]), advance)
         return found._replace(n_iter=n_passes + found.n_iter)
 
@@ -188,11 +183,9 @@ def crammer_singer(X: Matrix, labels: Labels, goal: Objective, seed: int, verbos
     """Fit all the classes at once, under the hinge of each row's worst rival and the L2 penalty."""
     (n_rows, n_columns), n_classes = X.shape, len(labels.class_weights)
     require_memory(8 * n_classes * (n_rows + n_columns), "Crammer and Singer's problem")
-    w, b, alpha = (
-        np.zeros((n_classes, n_columns)),
-        np.zeros(n_classes),
-        np.zeros((n_rows, n_classes)),
-    )
+    w = np.zeros((n_classes, n_columns))
+    b = np.zeros(n_classes)
+    alpha = np.zeros((n_rows, n_classes))
     limits, codes = goal.C * labels.row_weights(), labels.codes.astype(np.int64)
     problem = CrammerSinger(codes, limits, np.empty(n_classes), goal.scale**2, alpha, w, b)
     with progress("LinearSVC", goal.max_iter, verbose) as advance:

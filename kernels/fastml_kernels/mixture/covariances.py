@@ -71,10 +71,8 @@ def automatic(amount: float, variances: Floats) -> Floats:
 def pooled(squares: Floats, counts: Floats, kind: str, earlier: Floats) -> Floats:
     """Return squares over counts, shared as the type says. With no count, keep the earlier."""
     if kind == "tied":
-        squares, counts = (
-            np.broadcast_to(squares.sum(axis=0), squares.shape),
-            0 * counts + counts.sum(),
-        )
+        squares = np.broadcast_to(squares.sum(axis=0), squares.shape)
+        counts = 0 * counts + counts.sum()
     elif kind == "spherical":
         squares = np.broadcast_to(squares.mean(axis=1, keepdims=True), squares.shape)
     return np.where(counts > 0, squares.T / np.where(counts > 0, counts, 1), earlier.T).T.copy()

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.arrays import Floats, Ints
 
 Function: TypeAlias = Callable[[Floats], tuple[float, Floats]]  # gives the value and the gradient
 
@@ -41,11 +41,13 @@ def _between(low: _Trial, high: _Trial) -> float:
 
 
 def wolfe(
-    function: Function, start: Point, direction: Floats, length: float, max_trials: int
+    function: Function, start: Point, direction: Floats, flat: float, max_trials: int
 ) -> Point | None:
     """Return a point that meets Wolfe's strong conditions, or else the best found, if any gains."""
     first = low = _Trial(0.0, start.value, float(start.gradient @ direction))
-    high, best, noise = None, None, ROUNDING * abs(start.value)
+    high, best, noise, length = None, None, ROUNDING * abs(start.value), 1.0
+    if not first.slope < 0:
+        return None
     for _ in range(max_trials):
         x = start.x + length * direction
         point = Point(x, *function(x))
@@ -55,7 +57,7 @@ def wolfe(
             <= min(first.value + FAIR_GAIN * length * first.slope, low.value) + noise
         ):
             high = trial
-        elif abs(trial.slope) <= -FLAT * first.slope:
+        elif abs(trial.slope) <= -flat * first.slope:
             return point
         else:
             if trial.slope * (length - low.length) > 0:
@@ -72,14 +74,14 @@ def within_orthant(
     start: Point,
     slopes: Floats,
     direction: Floats,
-    length: float,
+    has_kink: Ints,
     max_trials: int,
 ) -> Point | None:
     """Halve a step until it gains enough. A coordinate that would change its sign stops at zero."""
-    signs = np.sign(np.where(start.x == 0, -slopes, start.x))
+    signs, length = np.sign(np.where(start.x == 0, -slopes, start.x)), 1.0
     for _ in range(max_trials):
         x = start.x + length * direction
-        x[x * signs <= 0] = 0
+        x[has_kink & (x * signs <= 0)] = 0
         point = Point(x, *function(x))
         if point.value < start.value + FAIR_GAIN * (slopes @ (x - start.x)):
             return point

@@ -13,13 +13,28 @@ from fastml_kernels.registry import (
     graphical,
     linear,
     mixture,
+    projection,
+    regression,
     simd,
     svm,
     tree,
 )
 from fastml_kernels.registry.entry import Entry
 
-FAMILIES = simd, distance, cluster, svm, linear, tree, boosting, mixture, chain, graphical
+FAMILIES = (
+    simd,
+    distance,
+    cluster,
+    svm,
+    linear,
+    regression,
+    projection,
+    tree,
+    boosting,
+    mixture,
+    chain,
+    graphical,
+)
 ENTRIES = [entry for family in FAMILIES for entry in family.ENTRIES]
 
 

@@ -27,10 +27,8 @@ LOSSES = {
 
 def _loss_entry(name: str, loss: Loss) -> Entry:
     def sample(random: np.random.Generator, size: int, dtype: Any) -> Rows:
-        y, raw = (
-            random.integers(max(2, loss.n_trees), size=size),
-            random.normal(size=(loss.n_trees, size)),
-        )
+        y = random.integers(max(2, loss.n_trees), size=size)
+        raw = random.normal(size=(loss.n_trees, size))
         return Rows(y.astype(float), random.uniform(0.5, 2, size), raw)
 
     return Entry(

@@ -96,10 +96,8 @@ def _listed_loss(
     X: Floats, labels: Ints, lengths: Ints, features: Any, _: Any, weights: Floats
 ) -> Any:
     n, d = N_LABELS, X.shape[1]
-    tables, places = (
-        [np.zeros(s) for s in ((d, n), (d, n, n), (n, n))],
-        [tuple(f.T) for f in features],
-    )
+    tables = [np.zeros(s) for s in ((d, n), (d, n, n), (n, n))]
+    places = [tuple(f.T) for f in features]
     parts = np.split(weights, np.cumsum([len(lines) for lines in features[:2]]))
     for table, place, part in zip(tables, places, parts, strict=True):
         table[place] = part

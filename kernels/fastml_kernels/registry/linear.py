@@ -21,7 +21,7 @@ MOST_ROWS = 81
 TOTAL_C = 30.0
 
 
-class _Form(NamedTuple):
+class Form(NamedTuple):
     """How the rows come. With many columns, no Hessian is formed."""
 
     name: str
@@ -37,8 +37,8 @@ class _Form(NamedTuple):
         return sample
 
 
-DENSE, SPARSE = _Form("dense", 21), _Form("sparse", 21, mostly_zeros, sparse.csr_array)
-WIDE, SPARSE_WIDE = _Form("wide", 161), SPARSE._replace(name="sparse_wide", n_columns=161)
+DENSE, SPARSE = Form("dense", 21), Form("sparse", 21, mostly_zeros, sparse.csr_array)
+WIDE, SPARSE_WIDE = Form("wide", 161), SPARSE._replace(name="sparse_wide", n_columns=161)
 
 
 def _with_ones(X: Floats) -> Floats:
@@ -49,7 +49,7 @@ def _labels(codes: Ints) -> Labels:
     return Labels(codes, (1 + np.arange(len(codes)) % 3) / len(codes), np.ones(codes.max() + 1))
 
 
-def _perceptron_entry(form: _Form) -> Entry:
+def _perceptron_entry(form: Form) -> Entry:
     def driver(X: Floats, codes: Ints) -> tuple[Floats, ...]:
         labels, starts = Labels(codes, np.ones(len(X)), np.ones(2)), np.zeros((1, X.shape[1] + 1))
         return tuple(
@@ -75,11 +75,11 @@ def _shuffled_entry() -> Entry:
         shuffle(order := np.arange(len(X)), stream(0).integers(2**63))
         return reference.perceptron(_with_ones(X)[order], 2.0 * codes[order] - 1, 1)
 
-    sample = _Form("long", 1101).labelled(2, max(SIZES))
+    sample = Form("long", 1101).labelled(2, max(SIZES))
     return Entry("perceptron.shuffled", sample, driver, row_by_row)
 
 
-def _svc_entry(form: _Form, method: str, is_variant: bool = False) -> Entry:
+def _svc_entry(form: Form, method: str, is_variant: bool = False) -> Entry:
     """Compare objectives: under the L1 penalty, the best point need not be unique."""
     is_squared, is_l1 = "hinge" not in method, "l1" in method
     goal = Objective(TOTAL_C, is_squared, is_l1, tol=1e-8)
@@ -99,7 +99,7 @@ def _svc_entry(form: _Form, method: str, is_variant: bool = False) -> Entry:
     return Entry(name, sample, driver, objective, 1e-6, is_variant)
 
 
-def _crammer_singer_entry(form: _Form) -> Entry:
+def _crammer_singer_entry(form: Form) -> Entry:
     def objective(X: Floats, codes: Ints, W: Floats | None = None) -> float:
         problem = _with_ones(X), codes, TOTAL_C * _labels(codes).weights
         W = reference.crammer_singer(*problem) if W is None else W

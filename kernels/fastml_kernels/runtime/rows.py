@@ -55,6 +55,9 @@ class RowSource(Protocol):
     def take(self, rows: Ints) -> Matrix:
         """Return a few rows."""
 
+    def part(self, rows: Ints, weights: Floats) -> "RowSource":
+        """Return a source of a copy of a few rows, with these weights."""
+
 
 def _add(left: Any, right: Any) -> Any:
     if isinstance(left, tuple):
@@ -121,6 +124,9 @@ class ArrayRows:
 
     def take(self, rows: Ints) -> Matrix:
         return self._converted(self._X[rows])
+
+    def part(self, rows: Ints, weights: Floats) -> "ArrayRows":
+        return ArrayRows(self.take(rows), weights, self._n_jobs)
 
     def astype(self, dtype: Any) -> "ArrayRows":
         """Return the same rows, handed out in another dtype."""

@@ -96,8 +96,11 @@ class _Items(dict[tuple[Any, Any], int]):
             return [*map(self.__getitem__, _attributes("", token))]
 
 
-def encode(X: Iterable[Any], numbers: dict[str, int]) -> Sequences:
-    """Return the sequences, with each attribute in the column that `numbers` gives its name."""
+def encode(X: Iterable[Any], numbers: dict[str, int], is_flat: bool = False) -> Sequences:
+    """Return the sequences, with each attribute in the column that `numbers` gives its name.
+
+    With `is_flat`, there is one sequence, and messages call its tokens rows.
+    """
     items, ends, lengths, found = _Items(numbers), [0], [], array.array("q")
     for s, sequence in enumerate(X):
         if isinstance(sequence, str | bytes | Mapping) or not isinstance(sequence, Iterable):
@@ -109,15 +112,17 @@ def encode(X: Iterable[Any], numbers: dict[str, int]) -> Sequences:
             try:
                 found.fromlist(items.places(token))
             except (TypeError, OverflowError) as error:
-                raise TypeError(f"In sequence {s}, token {len(ends) - first}: {error}.") from None
+                place = "row" if is_flat else f"sequence {s}, token"
+                raise TypeError(f"In {place} {len(ends) - first}: {error}.") from None
             ends.append(len(found))
         lengths.append(len(ends) - first)
     places, amounts = np.array(items.columns, int)[found], np.array(items.amounts, float)[found]
     if not (is_finite := np.isfinite(amounts)).all():
         at = is_finite.argmin()
-        where = np.searchsorted(np.take(ends, np.cumsum(lengths)), at, "right")
+        row = np.searchsorted(ends, at, "right") - 1
+        place = f"row {row}" if is_flat else f"sequence {(np.cumsum(lengths) <= row).sum()}"
         whose = next((f" of {name!r}" for name, j in numbers.items() if j == places[at]), "")
-        raise ValueError(f"In sequence {where}, a value{whose} is NaN or infinite.")
+        raise ValueError(f"In {place}, a value{whose} is NaN or infinite.")
     matrix = sparse.csr_array(
         (amounts * (places >= 0), places.clip(0), ends), (len(ends) - 1, max(1, len(numbers)))
     )

@@ -1,0 +1,263 @@
+"""Principal component analysis."""
+
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._base import params
+from fastml._base.centring import centred
+from fastml._base.checks import check_finite, check_products, finite_matrix
+from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.state import Array, Value
+from fastml_kernels.linear.scores import linear_outputs
+from fastml_kernels.projection.principal import Axes, Search, likeliest_count, principal_axes
+from fastml_kernels.runtime.arrays import Floats, Matrix, dense
+from fastml_kernels.runtime.blas import single_threaded_blas
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.rows import row_range
+from fastml_kernels.runtime.streams import stream
+from fastml_kernels.runtime.threads import spans
+
+VALUES_AT_ONCE = 2**18
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """The axes along which dense or sparse rows vary most.
+
+    Tall data takes one pass. The covariance matrix is used only if the kept components lose no
+    digits by it.
+
+    Parameters
+    ----------
+    n_components : int, float or "mle", default=None
+        A count, or the share of the variance to exceed, or Minka's choice. None keeps all.
+    copy : bool, default=True
+        Has no effect: X is never changed.
+    whiten : bool, default=False
+        Give each component a variance of 1.
+    svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default="auto"
+        Matters only for a few components of a large matrix that is not tall. "auto" and "arpack"
+        then find them exactly by Lanczos's method, and "randomized" roughly by random sketches.
+    tol : float, default=0.0
+        The tolerance of Lanczos's method. 0 is rounding.
+    iterated_power, n_oversamples : int, default="auto" and 10
+        The sketch's rounds, 7, and its extra columns.
+    power_iteration_normalizer : str, default="auto"
+        A hint, which is checked. The sketch always uses QR.
+    random_state : int or RandomState, default=None
+        Seeds the sketch.
+    n_jobs, verbose
+        As in `LinearRegression`.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The axes. The largest entry of each is positive.
+    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray
+        Each one's variance, its share of the whole, and its singular value.
+    mean_ : ndarray of shape (n_features,)
+        The columns' means.
+    noise_variance_ : float
+        The mean variance of the components that were left out.
+    n_components_, n_samples_ : int
+        The components that were kept, and the rows.
+    n_features_in_, feature_names_in_
+        The columns' number, and their names if X had any.
+
+    Examples
+    --------
+    >>> from fastml.decomposition import PCA
+    >>> model = PCA(0.9).fit([[1e9, 0], [1e9 + 3, 4], [1e9 + 6, 8]])
+    >>> model.components_.round(6).tolist(), model.transform([[1e9, 0]]).round(6).tolist()
+    ([[0.6, 0.8]], [[-5.0]])
+    """
+
+    _rules: ClassVar = {
+        "n_components": params.integer(0)
+        | params.fraction("()")
+        | params.one_of("mle")
+        | params.NONE,
+        "copy": params.BOOLEAN,
+        "whiten": params.BOOLEAN,
+        "svd_solver": params.one_of("auto", "full", "covariance_eigh", "arpack", "randomized"),
+        "tol": params.real(0),
+        "iterated_power": params.one_of("auto") | params.integer(0),
+        "n_oversamples": params.integer(1),
+        "power_iteration_normalizer": params.one_of("auto", "QR", "LU", "none"),
+        "random_state": params.RANDOM_STATE,
+        "n_jobs": params.N_JOBS,
+        "verbose": params.VERBOSE,
+    }
+    _state: ClassVar = {
+        "components_": Array("f", ("components", "columns")),
+        "mean_": Array("f", ("columns",)),
+        **dict.fromkeys(
+            ("singular_values_", "explained_variance_", "explained_variance_ratio_"),
+            Array("f", ("components",)),
+        ),
+        "noise_variance_": Value(float),
+        "n_samples_": Value(int),
+    }
+    _derived: ClassVar = ("n_components_",)
+    n_components: Any
+    whiten: bool
+    svd_solver: str
+    tol: float
+    iterated_power: Any
+    n_oversamples: int
+    random_state: Any
+    n_jobs: int | None
+
+    def __init__(
+        self,
+        n_components: Any = None,
+        *,
+        copy: bool = True,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _derive(self) -> None:
+        self.n_components_ = len(self.components_)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _search(self) -> Search | None:
+        if self.svd_solver != "randomized":
+            return Search(stream(0), self.tol) if self.svd_solver in ("auto", "arpack") else None
+        n_powers = 7 if self.iterated_power == "auto" else self.iterated_power
+        return Search(stream(params.draw_seed(self.random_state)), 0, n_powers, self.n_oversamples)
+
+    def _n_wanted(self, shape: tuple[int, int]) -> int:
+        """Return how many axes must be found before the count is known."""
+        if self.n_components == "mle" and shape[0] < shape[1]:
+            raise ValueError("n_components='mle' is only supported if n_samples >= n_features")
+        if not isinstance(self.n_components, Integral):
+            return min(shape)
+        if int(self.n_components) > min(shape):
+            raise ValueError(
+                f"n_components={self.n_components} must be between 0 and "
+                f"min(n_samples, n_features)={min(shape)}, "
+                f"with n_samples={shape[0]} and n_features={shape[1]}."
+            )
+        return max(1, int(self.n_components))
+
+    def _n_kept(self, axes: Axes, n_rows: int) -> int:
+        if self.n_components is None or isinstance(self.n_components, Integral):
+            return len(axes.singular[: self.n_components])
+        if self.n_components == "mle":
+            return likeliest_count(axes.singular**2, n_rows)
+        short = np.square(axes.singular[:-1]).cumsum() <= self.n_components * axes.total
+        return 1 + int(short.sum()) * bool(axes.total)
+
+    @fits
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Find the components."""
+        matrix = self._learn_columns(X)
+        self.n_samples_, n_wanted = matrix.shape[0], self._n_wanted(matrix.shape)
+        with centred(self, matrix) as rows:
+            axes, self.mean_ = principal_axes(rows, n_wanted, self._search()), rows.mean
+        k, spare = self._n_kept(axes, self.n_samples_), max(1, self.n_samples_ - 1)
+        self.components_, self.singular_values_ = axes.vectors[:k].copy(), axes.singular[:k].copy()
+        squares, n_left = axes.singular**2, min(matrix.shape) - k
+        self.explained_variance_ = squares[:k] / spare
+        self.explained_variance_ratio_ = squares[:k] / (axes.total or 1)
+        rest = (
+            squares[k:].sum()
+            if len(squares) == min(matrix.shape)
+            else axes.total - squares[:k].sum()
+        )
+        self.noise_variance_ = max(0.0, float(rest)) / spare / max(1, n_left)
+        return self
+
+    def _rows(self, X: ArrayLike) -> Matrix:
+        rows = self._conform(X)
+        check_products(check_finite(rows, self._schema, self.n_jobs))
+        return rows
+
+    def _scales(self) -> Floats:
+        """Return what divides each component. One that has no variance is left alone."""
+        is_scaled = (self.explained_variance_ > 0) & self.whiten
+        return np.where(is_scaled, np.sqrt(self.explained_variance_), 1)[:, None]
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Return the rows' coordinates along the components. Float32 stays float32."""
+        rows = self._rows(X)
+        dtype = np.float32 if rows.dtype.type is np.float32 else np.float64
+        axes = self.components_ / self._scales()
+        return linear_outputs(rows, axes, lambda out: out.T.astype(dtype), self.n_jobs, self.mean_)
+
+    def inverse_transform(self, X: ArrayLike) -> Floats:
+        """Return the rows that have these coordinates, and none along the other axes."""
+        check_is_fitted(self)
+        places = finite_matrix(X, "X")
+        if places.shape[1] != self.n_components_:
+            raise ValueError(
+                f"X has {places.shape[1]} columns, but PCA has {self.n_components_} components."
+            )
+        require_memory(16 * places.shape[0] * self.n_features_in_, "The answer")
+        axes = (self.components_ * self._scales()).T
+        return linear_outputs(places, axes, lambda out: out.T + self.mean_, self.n_jobs)
+
+    def _spectrum(self, power: int) -> tuple[Floats, float]:
+        """Return powers of the model's variances along the components, and along any other axis."""
+        check_is_fitted(self)
+        variances = np.maximum(self.explained_variance_, self.noise_variance_)
+        has_others = self.n_components_ < self.n_features_in_
+        if power < 0 and (not variances.all() or (has_others and not self.noise_variance_)):
+            raise ValueError(
+                "The model's covariance is singular. Keep fewer components than X's rank."
+            )
+        return variances**power, self.noise_variance_**power if has_others else 0.0
+
+    def _matrix(self, power: int) -> Floats:
+        (own, other), d = self._spectrum(power), self.n_features_in_
+        require_memory(24 * d * d, f"A matrix of {d:,} columns")
+        with single_threaded_blas:
+            return self.components_.T * (own - other) @ self.components_ + other * np.eye(d)
+
+    def get_covariance(self) -> Floats:
+        """Return the covariance of probabilistic PCA (Tipping and Bishop, 1999)."""
+        return self._matrix(1)
+
+    def get_precision(self) -> Floats:
+        """Return the inverse of `get_covariance`."""
+        return self._matrix(-1)
+
+    def score_samples(self, X: ArrayLike) -> Floats:
+        """Return each row's log-likelihood under probabilistic PCA."""
+        rows, (own, other), d = self._rows(X), self._spectrum(-1), self.n_features_in_
+        height = np.log(own).sum() + (d - len(own)) * np.log(other or 1) - d * np.log(2 * np.pi)
+
+        def squares(cut: slice) -> Floats:
+            places = (away := dense(row_range(rows, cut)) - self.mean_) @ self.components_.T
+            return places**2 @ own + other * np.square(away - places @ self.components_).sum(axis=1)
+
+        with single_threaded_blas:
+            return (
+                height - np.concatenate([*map(squares, spans(rows.shape[0], VALUES_AT_ONCE / d))])
+            ) / 2
+
+    def score(self, X: ArrayLike, y: None = None) -> float:
+        """Return the mean log-likelihood."""
+        return float(self.score_samples(X).mean())

@@ -1,0 +1,221 @@
+"""Least squares under the L1 penalty, alone or with a ridge."""
+
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import MultiOutputMixin
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._base import params
+from fastml._base.centring import centred
+from fastml._base.checks import check_values, finite_matrix
+from fastml._base.distributions import check_shaped
+from fastml._base.estimator import keep_params, updates
+from fastml._base.schema import for_users
+from fastml._base.state import Numbers, Value
+from fastml.linear_model._regressor import LinearRegressor
+from fastml_kernels.linear.access import for_many_passes
+from fastml_kernels.linear.elastic import Elastic, elastic_net
+from fastml_kernels.runtime.arrays import Matrix
+
+
+class ElasticNet(MultiOutputMixin, LinearRegressor):
+    """Least squares under both penalties, by proximal Newton steps. Columns may have any units.
+
+    It minimises ``mean(residual**2) / 2 + alpha * (r * sum(abs(w)) + (1 - r) * sum(w**2) / 2)``.
+
+    Parameters
+    ----------
+    alpha, l1_ratio : float, default=1.0 and 0.5
+        The penalty's strength, and r.
+    max_iter, tol : int and float, default=1000 and 1e-4
+        The most Newton steps, and the share of the first gradient that may be left.
+    warm_start : bool, default=False
+        Start from the fitted coefficients.
+    precompute, selection, random_state
+        Hints to scikit-learn's solver, which are checked and have no effect.
+    fit_intercept, copy_X, positive, n_jobs, verbose
+        As in `LinearRegression`.
+
+    Attributes
+    ----------
+    sparse_coef_ : sparse matrix of shape (n_targets, n_features)
+        The same as `coef_`.
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        A bound on how far the objective is above its least.
+    n_iter_ : int or list
+        The Newton steps for each target.
+    coef_, intercept_, n_features_in_, feature_names_in_
+        As in `LinearRegression`.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import ElasticNet
+    >>> ElasticNet().fit([[-1, 1], [1, 1], [-1, -1], [1, -1]], [0, 4, 0, 4]).coef_.round(6).tolist()
+    [1.0, 0.0]
+    """
+
+    __metadata_request__fit: ClassVar = {"check_input": UNUSED}
+    _rules: ClassVar = {
+        **LinearRegressor._rules,
+        **dict.fromkeys(("copy_X", "warm_start", "positive"), params.BOOLEAN),
+        "alpha": params.real(0),
+        "l1_ratio": params.real(0, 1, "[]"),
+        "precompute": params.BOOLEAN | params.ARRAY,
+        "max_iter": params.integer(1) | params.NONE,
+        "tol": params.real(0),
+        "random_state": params.RANDOM_STATE,
+        "selection": params.one_of("cyclic", "random"),
+    }
+    _state: ClassVar = {
+        **LinearRegressor._state,
+        "dual_gap_": Numbers(),
+        "n_iter_": Value(int | list),
+    }
+    alpha: float
+    l1_ratio: float
+    max_iter: int | None
+    tol: float
+    warm_start: bool
+    positive: bool
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        max_iter: int = 1000,
+        copy_X: bool = True,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    @updates
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        check_input: bool = True,
+    ) -> Self:
+        """Fit dense or sparse rows to one target or several. They are always checked."""
+        earlier = vars(self).get("coef_") if self.warm_start else None
+        self._forget()
+        matrix = for_many_passes(self._learn_columns(X))
+        targets, weights = self._targets(y, sample_weight, matrix.shape[0])
+        Y, starts = targets.reshape(len(targets), -1), None
+        if earlier is not None:
+            starts = check_shaped(np.atleast_2d(earlier), (Y.shape[1], matrix.shape[1]), "coef_").T
+            starts = starts.clip(0 if self.positive else -np.inf)
+        with centred(self, matrix, Y, weights, self.fit_intercept) as rows:
+            l1, l2 = (
+                rows.weight * self.alpha * share for share in (self.l1_ratio, 1 - self.l1_ratio)
+            )
+            goal = Elastic(l1, l2, bool(self.positive), self.tol, self.max_iter or 1000)
+            W, gaps, n_iters, converged = elastic_net(rows, goal, starts)
+            self._keep(rows, W, targets, flattens=True)
+        own = 0 if len(gaps) == 1 else slice(None)
+        self.dual_gap_, self.n_iter_ = np.divide(gaps, rows.weight)[own], n_iters[own]
+        if not converged:
+            self._warn_unconverged()
+        return self
+
+    @property
+    def sparse_coef_(self) -> Matrix:
+        """The coefficients as a sparse matrix."""
+        if "coef_" not in vars(self):
+            check_is_fitted(self)
+        return for_users(sparse.csr_array(np.atleast_2d(self.coef_)))
+
+    @staticmethod
+    def path(
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        l1_ratio: float = 0.5,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        return_n_iter: bool = False,
+        **settings: Any,
+    ) -> tuple[Any, ...]:
+        """Return falling alphas, the (n_features, n_alphas) coefficients, and the dual gaps.
+
+        A count of alphas goes from the least that leaves no coefficient to `eps` of that. There is
+        no intercept. Other settings are the class's.
+        """
+        rules = {"eps": params.real(0, ends="()"), "alphas": params.integer(1) | params.ARRAY}
+        params.check_params("path", {**rules, "l1_ratio": ElasticNet._rules["l1_ratio"]}, locals())
+        rows = finite_matrix(X, "X")
+        targets = check_values(y, rows.shape[0], "path")
+        if isinstance(alphas, Integral):
+            if not l1_ratio:
+                raise ValueError(
+                    "With l1_ratio=0 no alpha leaves no coefficient. Pass a list of alphas."
+                )
+            alphas = (
+                abs(targets.T @ rows).max()
+                / (len(targets) * l1_ratio)
+                * np.geomspace(1, eps, int(alphas))
+            )
+        model = ElasticNet(l1_ratio=l1_ratio, fit_intercept=False, warm_start=True, **settings)
+        alphas, found = np.sort(alphas)[::-1], []
+        for alpha in alphas:
+            model.set_params(alpha=alpha).fit(rows, targets)
+            found.append((model.coef_, model.dual_gap_, model.n_iter_))
+        parts = [np.stack(part, -1) for part in zip(*found, strict=True)]
+        return alphas, *parts[: 2 + return_n_iter]
+
+
+class Lasso(ElasticNet):
+    """Least squares plus ``alpha * sum(abs(coef_))``, which leaves many coefficients at zero.
+
+    Parameters
+    ----------
+    alpha, fit_intercept, precompute, copy_X, max_iter, tol, warm_start, positive, random_state
+        As in `ElasticNet`.
+    selection, n_jobs, verbose
+        The same.
+
+    Attributes
+    ----------
+    coef_, sparse_coef_, intercept_, dual_gap_, n_iter_, n_features_in_, feature_names_in_
+        As in `ElasticNet`.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import Lasso
+    >>> Lasso().fit([[-1, 1], [1, 1], [-1, -1], [1, -1]], [0, 4, 1, 5]).coef_.round(6).tolist()
+    [1.0, 0.0]
+    """
+
+    l1_ratio = 1.0
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        copy_X: bool = True,
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())

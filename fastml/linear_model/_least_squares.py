@@ -1,0 +1,251 @@
+"""Least squares: plain, on the logarithm of the target, and with a ridge."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin
+
+from fastml._base import params
+from fastml._base.centring import centred
+from fastml._base.distributions import check_shaped
+from fastml._base.estimator import fits, keep_params
+from fastml._base.state import Array, Maybe, Value
+from fastml.linear_model._regressor import LinearRegressor, precision_of
+from fastml_kernels.linear.least_squares import Settings, least_squares
+from fastml_kernels.runtime.arrays import Floats
+
+
+class LinearRegression(MultiOutputMixin, LinearRegressor):
+    """Ordinary least squares, on columns of any unit and offset.
+
+    If the columns depend on each other, the shortest of the best coefficients are given.
+
+    Parameters
+    ----------
+    fit_intercept : bool, default=True
+        Whether there is an intercept.
+    copy_X : bool, default=True
+        Has no effect: X is never changed.
+    tol : float or "auto", default="auto"
+        "auto" drops only what is rounding, judging each column by its own scale. A number drops the
+        singular values below that share of the first, whatever the units. Sparse rows of more than
+        1,024 columns are solved by steps, and it is then their tolerance.
+    n_jobs : int, default=None
+        The threads. None is all that the process may use.
+    positive : bool, default=False
+        Keep every coefficient at zero or above.
+    verbose : int, default=0
+        1 shows a progress bar.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercepts.
+    rank_, singular_ : int and ndarray
+        The rank and singular values of the centred X, unless it was solved by steps.
+    n_features_in_, feature_names_in_
+        The columns' number, and their names if X had any.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import LinearRegression
+    >>> X = [[1.7e9, 0.001], [1.7e9 + 60, 0.002], [1.7e9 + 120, 0.001], [1.7e9 + 180, 0.004]]
+    >>> LinearRegression().fit(X, [1, 32, 61, 94]).coef_.round(6).tolist()
+    [0.5, 1000.0]
+    """
+
+    _rules: ClassVar = {
+        **LinearRegressor._rules,
+        "copy_X": params.BOOLEAN,
+        "tol": params.real(0) | params.one_of("auto"),
+        "positive": params.BOOLEAN,
+    }
+    _state: ClassVar = {
+        **LinearRegressor._state,
+        "rank_": Maybe(Value(int)),
+        "singular_": Maybe(Array("f", ("singular",))),
+    }
+    tol: Any
+    positive: bool
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float | str = "auto",
+        n_jobs: int | None = None,
+        positive: bool = False,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    @fits
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit dense or sparse rows to one target or several."""
+        matrix = self._learn_columns(X)
+        targets, weights = self._targets(y, sample_weight, matrix.shape[0])
+        settings = Settings(0.0, bool(self.positive), precision_of(matrix))
+        if self.tol != "auto":
+            settings = settings._replace(cutoff=self.tol, tol=self.tol)
+        with centred(
+            self, matrix, targets.reshape(len(targets), -1), weights, self.fit_intercept
+        ) as rows:
+            found = least_squares(rows, settings)
+            self._keep(rows, found.W, targets)
+            if found.root is not None:
+                values = np.linalg.svd(found.root, compute_uv=False)
+                self.singular_ = np.pad(values, (0, min(matrix.shape)))[: min(matrix.shape)]
+                cutoff = -1 if settings.cutoff is None else settings.cutoff * values.max(initial=0)
+                self.rank_ = int((values > cutoff).sum())
+        if not found.converged:
+            self._warn_unconverged()
+        return self
+
+
+class LogLinearRegression(LinearRegression):
+    """Least squares on ln y, so that it predicts exp(X @ coef_ + intercept_).
+
+    That is the geometric mean of y. For its ordinary mean, see `GeneralizedLinearModel`.
+
+    Parameters
+    ----------
+    fit_intercept, copy_X, tol, n_jobs, positive, verbose
+        As in `LinearRegression`.
+
+    Attributes
+    ----------
+    coef_, intercept_, rank_, singular_, n_features_in_, feature_names_in_
+        As in `LinearRegression`.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import LogLinearRegression
+    >>> LogLinearRegression().fit([[0], [1], [2]], [3, 6, 12]).predict([[5]]).round(6).tolist()
+    [96.0]
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Floats, Floats | None]:
+        targets, weights = super()._targets(y, sample_weight, n_rows)
+        if targets.min() <= 0:
+            row = np.argwhere(targets <= 0)[0, 0]
+            raise ValueError(
+                f"y must be positive to have a logarithm, but row {row} is {targets[row]}."
+            )
+        return np.log(targets), weights
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """Return the fitted value of each row, on the scale of y."""
+        return np.exp(self._outputs(X))
+
+
+class Ridge(MultiOutputMixin, LinearRegressor):
+    """Least squares plus ``alpha * sum(coef_**2)``.
+
+    Parameters
+    ----------
+    alpha : float or array-like of shape (n_targets,), default=1.0
+        The penalty's strength.
+    fit_intercept, copy_X
+        As in `LinearRegression`.
+    max_iter, tol : int and float, default=None and 1e-4
+        For sparse rows of more than 1,024 columns: the most Newton steps, 100, and the share of
+        the first gradient that may be left. Other rows are solved exactly.
+    solver, random_state
+        Hints to scikit-learn's solvers, which are checked and have no effect.
+    positive, n_jobs, verbose
+        As in `LinearRegression`.
+
+    Attributes
+    ----------
+    n_iter_ : ndarray of shape (n_targets,) or None
+        The Newton steps, if there were any.
+    solver_ : str
+        `solver` or, for "auto", scikit-learn's nearest name for what ran.
+    coef_, intercept_, n_features_in_, feature_names_in_
+        As in `LinearRegression`.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import Ridge
+    >>> Ridge(alpha=2).fit([[-1], [0], [1]], [1, 3, 5]).coef_.round(6).tolist()
+    [1.0]
+    """
+
+    _rules: ClassVar = {
+        **LinearRegression._rules,
+        "alpha": params.real(0) | params.ARRAY,
+        "max_iter": params.integer(1) | params.NONE,
+        "tol": params.real(0),
+        "solver": params.one_of(
+            "auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
+        ),
+        "random_state": params.RANDOM_STATE,
+    }
+    _state: ClassVar = {**LinearRegressor._state, "_steps": Value(list)}
+    _derived: ClassVar = ("n_iter_", "solver_")
+    alpha: Any
+    max_iter: int | None
+    solver: str
+    tol: float
+    positive: bool
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    def _derive(self) -> None:
+        self.n_iter_ = np.array(self._steps, np.int32) if any(self._steps) else None
+        nearest = "sparse_cg" if any(self._steps) else "cholesky"
+        self.solver_ = nearest if self.solver == "auto" else self.solver
+
+    def _alphas(self, n_targets: int) -> Floats:
+        alphas = check_shaped(np.ravel(self.alpha), (np.size(self.alpha),), "alpha")
+        if len(alphas) not in (1, n_targets):
+            raise ValueError(
+                "Number of targets and number of penalties do not correspond: "
+                f"{len(alphas)} != {n_targets}"
+            )
+        if alphas.min() < 0:
+            raise ValueError("alpha must not be negative.")
+        return np.resize(alphas, n_targets)
+
+    @fits
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit dense or sparse rows to one target or several."""
+        matrix = self._learn_columns(X)
+        targets, weights = self._targets(y, sample_weight, matrix.shape[0])
+        Y = targets.reshape(len(targets), -1)
+        alphas, W = self._alphas(Y.shape[1]), np.empty((matrix.shape[1], Y.shape[1]))
+        rest = bool(self.positive), precision_of(matrix), None, self.tol, self.max_iter or 100
+        steps, converged = np.zeros(len(alphas), int), True
+        with centred(self, matrix, Y, weights, self.fit_intercept) as rows:
+            for alpha in np.unique(alphas):
+                found, own = least_squares(rows, Settings(alpha, *rest)), alphas == alpha
+                W[:, own], steps[own] = found.W[:, own], found.n_iter or 0
+                converged &= found.converged
+            self._keep(rows, W, targets, flattens=True)
+        self._steps = steps.tolist()
+        if not converged:
+            self._warn_unconverged()
+        return self

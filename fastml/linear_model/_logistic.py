@@ -1,0 +1,222 @@
+"""Logistic regression."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml._base import params
+from fastml._base.checks import check_finite, check_products
+from fastml._base.classes import CLASS_WEIGHT, weighted_labels
+from fastml._base.distributions import check_shaped
+from fastml._base.estimator import keep_params, updates
+from fastml._base.linear import GivesOdds, LinearClassifier
+from fastml._base.state import Array
+from fastml_kernels.linear.access import for_many_passes
+from fastml_kernels.linear.logistic import Fit, Goal, logistic
+from fastml_kernels.linear.ridge import FREE
+from fastml_kernels.linear.scores import linear_outputs
+from fastml_kernels.linear.separation import fit_watching
+from fastml_kernels.linear.wild import tamed
+from fastml_kernels.runtime.arrays import Floats, dense
+from fastml_kernels.runtime.blas import single_threaded_blas
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.rows import ArrayRows
+
+_PEERS_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+
+
+def warn_of_ending(owner: Any, found: Fit, has_optimum: bool, cure: str) -> None:
+    """Warn the caller of `fit` if it stopped early, or had no optimum to reach."""
+    if not has_optimum:
+        message = (
+            "No optimum exists: the classes, or some of their rows, are separable, so some "
+            f"coefficients only grow with more steps. {cure}"
+        )
+    elif not found.converged:
+        message = (
+            f"{type(owner).__name__} failed to converge in max_iter={owner.max_iter} iterations."
+        )
+    else:
+        return
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+
+class LogisticRegression(GivesOdds, LinearClassifier):
+    """Binary or multinomial logistic regression, which reaches its optimum in any units.
+
+    It minimises ``C * sum(log_loss) + r * sum(abs(w)) + (1 - r) * sum(w**2) / 2``.
+
+    Parameters
+    ----------
+    penalty : {"l2", "l1", "elasticnet"} or None, default="deprecated"
+        The older way to say r = 0, r = 1, r = `l1_ratio`, or no penalty.
+    C, l1_ratio : float, default=1.0 and 0.0
+        The price of the loss, and r. An infinite C is no penalty.
+    tol : float, default=1e-4
+        The share of the first gradient that may be left, as the Hessian measures both.
+    fit_intercept : bool, default=True
+        Whether there is an intercept.
+    intercept_scaling : float, default=1
+        With "liblinear" only, the intercept is the weight of a column of this value, and is
+        penalised with the rest.
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies each class's loss. A class with no weight is left out.
+    solver : str, default="lbfgs"
+        "newton" and all of scikit-learn's names take Newton's steps for two classes. For more, they
+        take rounds of L-BFGS, each from a fresh Hessian. "bfgs" is plain quasi-Newton and "gd"
+        gradient descent, both on standardised columns. Each takes every penalty.
+    max_iter : int, default=100
+        The most steps, or rounds.
+    warm_start : bool, default=False
+        Start from the fitted coefficients.
+    dual, random_state
+        Hints to scikit-learn's solvers, which are checked and have no effect.
+    verbose : int, default=0
+        1 shows a progress bar.
+    n_jobs : int, default=None
+        The threads. None is all that the process may use.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    coef_ : ndarray of shape (1, n_features) for two classes, else (n_classes, n_features)
+        The coefficients.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercepts.
+    n_iter_ : ndarray of shape (1,)
+        The steps, or rounds.
+    n_features_in_, feature_names_in_
+        The columns' number, and their names if X had any.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import LogisticRegression
+    >>> times = [[1.7e9 + 3600 * hour] for hour in range(6)]
+    >>> model = LogisticRegression().fit(times, ["off", "off", "on", "off", "on", "on"])
+    >>> model.predict_proba(times)[:, 1].round(2).tolist()
+    [0.05, 0.14, 0.35, 0.65, 0.86, 0.95]
+    """
+
+    _rules: ClassVar = {
+        **dict.fromkeys(("dual", "fit_intercept", "warm_start"), params.BOOLEAN),
+        "penalty": params.one_of("l1", "l2", "elasticnet", "deprecated") | params.NONE,
+        "C": params.real(0, ends="(]"),
+        "l1_ratio": params.real(0, 1, "[]") | params.NONE,
+        "tol": params.real(0),
+        "intercept_scaling": params.real(0, ends="()"),
+        "class_weight": CLASS_WEIGHT,
+        "random_state": params.RANDOM_STATE,
+        "solver": params.one_of(*_PEERS_SOLVERS, "newton", "bfgs", "gd"),
+        "max_iter": params.integer(0),
+        "verbose": params.VERBOSE,
+        "n_jobs": params.N_JOBS,
+    }
+    _state: ClassVar = {**LinearClassifier._state, "n_iter_": Array("i", ("fits",))}
+    penalty: str | None
+    C: float
+    l1_ratio: float | None
+    tol: float
+    fit_intercept: bool
+    intercept_scaling: float
+    solver: str
+    max_iter: int
+    verbose: int
+    warm_start: bool
+
+    def __init__(
+        self,
+        penalty: str | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
+        max_iter: int = 100,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        keep_params(locals())
+
+    def _ratio(self) -> float:
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
+        given = float(self.l1_ratio or 0)
+        ratio = {"l1": 1.0, "l2": 0.0, None: 0.0}.get(self.penalty, given)
+        if given not in (0, ratio) or (self.penalty is None and self.C not in (1, np.inf)):
+            ignored = "l1_ratio" if self.penalty else "the C and l1_ratio parameters"
+            warnings.warn(f"Setting penalty={self.penalty} will ignore {ignored}.", stacklevel=5)
+        return ratio
+
+    def _goal(self, n_classes: int) -> Goal:
+        ratio, strength = self._ratio(), min(1 / self.C, FREE) * (self.penalty is not None)
+        scale = FREE
+        if self.solver == "liblinear" and strength:
+            if n_classes > 2 or 0 < ratio < 1:
+                raise ValueError(
+                    "The 'liblinear' solver does not support multiclass classification or the "
+                    "elastic net. Leave solver at its default."
+                )
+            scale = min(FREE, self.intercept_scaling / (1 if ratio else strength**0.5))
+        method = self.solver if self.solver in ("bfgs", "gd") else "newton"
+        penalties = strength * ratio, strength * (1 - ratio), scale * self.fit_intercept
+        return Goal(*penalties, method, float(self.tol), int(self.max_iter))
+
+    def _start(self, earlier: dict[str, Any]) -> Floats | None:
+        if not self.warm_start or "coef_" not in earlier:
+            return None
+        coef = check_shaped(
+            dense(earlier["coef_"]), (self._n_outputs, self.n_features_in_), "coef_"
+        )
+        return np.column_stack(
+            [coef, np.resize(earlier["intercept_"], len(coef)) * self.fit_intercept]
+        )
+
+    @updates
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit dense or sparse rows."""
+        earlier = dict(vars(self))
+        self._forget()
+        rows = for_many_passes(self._learn_columns(X))
+        check_products(largest := check_finite(rows, self._schema, self.n_jobs))
+        self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight, True)
+        k, start, weights = len(self.classes_), self._start(earlier), labels.row_weights()
+        require_memory(
+            400 * k * rows.shape[1], f"Fitting {k:,} classes to {rows.shape[1]:,} columns"
+        )
+        goal, source = self._goal(k), ArrayRows(rows, weights, self.n_jobs)
+
+        def run(tol: float, rough: Fit | None) -> Fit:
+            points, n_iter = rough[:2] if rough else (start, 0)
+            own = goal._replace(tol=tol, max_iter=goal.max_iter - n_iter)
+            found = logistic(source, labels.codes, k, own, points, self.n_jobs, advance)
+            return found._replace(n_iter=n_iter + found.n_iter)
+
+        def outputs(points: Floats) -> Floats:
+            return linear_outputs(rows, points[:, :-1], np.transpose, self.n_jobs) + points[:, -1]
+
+        with (
+            single_threaded_blas,
+            progress("LogisticRegression", goal.max_iter, self.verbose) as advance,
+        ):
+            if start is None and (clipped := tamed(rows, largest)) is not None:
+                easier = ArrayRows(clipped, weights, self.n_jobs)
+                start = logistic(easier, labels.codes, k, goal, None, self.n_jobs).points
+            if goal.is_penalised:
+                found, has_optimum = run(goal.tol, None), True
+            else:
+                found, has_optimum = fit_watching(run, outputs, labels.codes, weights, goal.tol)
+        self._keep_points(found.points)
+        self.n_iter_ = np.array([found.n_iter], np.int32)
+        warn_of_ending(self, found, has_optimum, "Set a finite C.")
+        return self

@@ -1,0 +1,271 @@
+"""The maximum-entropy classifier."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._base import params
+from fastml._base.checks import check_dense, check_finite, check_products, check_weights
+from fastml._base.classes import CLASSES, one_output, places_among, require_two, sorted_classes
+from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.linear import GivesOdds
+from fastml._base.schema import Schema
+from fastml._base.state import Array, Value
+from fastml._base.tokens import Closed, Vocabulary, encode
+from fastml.linear_model._logistic import warn_of_ending
+from fastml_kernels.linear.access import for_many_passes
+from fastml_kernels.linear.logistic import Fit, Goal, multinomial
+from fastml_kernels.linear.max_entropy import Listed
+from fastml_kernels.linear.scores import linear_outputs
+from fastml_kernels.linear.separation import fit_watching
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of
+from fastml_kernels.runtime.blas import single_threaded_blas
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.progress import Advance, progress
+from fastml_kernels.runtime.rows import ArrayRows
+
+_FUNCTIONS = params.Rule(
+    "a list of functions f(x, y)", lambda v: isinstance(v, list | tuple) and all(map(callable, v))
+)
+
+
+def _are_dicts(X: Any) -> bool:
+    is_list = (
+        isinstance(X, list | tuple)
+        or getattr(X, "ndim", 0) == 1
+        or nw.dependencies.is_into_series(X)
+    )
+    return is_list and not sparse.issparse(X) and isinstance(next(iter(X), None), Mapping)
+
+
+def _items(X: Any) -> list[Any]:
+    check_dense(X, "A list of functions")
+    items = nw.from_native(X).rows(named=True) if nw.dependencies.is_into_dataframe(X) else list(X)
+    if not items:
+        raise ValueError("X has 0 sample(s), while a minimum of 1 is required.")
+    return items
+
+
+def _listed(functions: Any, items: list[Any], classes: list[Any]) -> Matrix:
+    """Return f(x, y) for each class and then each item, with a column for each function."""
+    columns = [sparse.csc_array((len(items) * len(classes), 0))]
+    for j, function in enumerate(functions):
+        values = np.array([function(x, y) for y in classes for x in items])
+        if values.ndim != 1 or values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+            raise ValueError(
+                f"features[{j}] must return a finite number or a bool for every x and y."
+            )
+        check_products(abs(values.astype(float)).max(), f"features[{j}]")
+        columns.append(sparse.csc_array(values[:, None], dtype=float))
+    return sparse.hstack(columns, "csr")
+
+
+class MaxEntClassifier(GivesOdds, ClassifierMixin, Estimator):
+    """The classifier of greatest entropy among those that expect each feature's observed sum.
+
+    P(y | x) is proportional to exp Σ w·f(x, y). X may be a matrix, whose columns are each paired
+    with each class. It may be a list of dicts: ``{"sky": "blue", "wind": 2.5}`` has the columns
+    ``sky:blue`` and ``wind``. Or give the features as functions. With none, all classes are equal.
+
+    Parameters
+    ----------
+    features : list of callables, default=None
+        Functions f(x, y) of an item of X, which may be anything, and a label. A frame's items are
+        dicts.
+    classes : array-like, default=None
+        All the labels, if y may lack some.
+    solver : {"bfgs", "iis"}, default="bfgs"
+        Quasi-Newton steps, or improved iterative scaling. That takes no negative feature, and far
+        more iterations.
+    alpha : float, default=0.0
+        Adds ``alpha * sum(w**2) / 2`` to the negative log-likelihood.
+    tol : float, default=1e-7
+        The gap between expected and observed sums that may be left, relative to their noise.
+    max_iter : int, default=10000
+        The most iterations.
+    n_jobs, verbose
+        As in `LogisticRegression`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    coef_ : ndarray of shape (n_classes, n_features), or (n_functions,)
+        The weights.
+    attributes_ : list of str or None
+        The columns' names, if X was dicts.
+    n_iter_ : int
+        The iterations.
+    n_features_in_, feature_names_in_
+        The columns' number, and their names if X was a frame.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import MaxEntClassifier
+    >>> model = MaxEntClassifier([lambda x, y: y in "AB"], classes=list("ABCDE"))
+    >>> model.fit([None] * 10, list("AAACCCCCCC")).predict_proba([None]).round(3).tolist()
+    [[0.15, 0.15, 0.233, 0.233, 0.233]]
+    """
+
+    _rules: ClassVar = {
+        "features": _FUNCTIONS | params.NONE,
+        "classes": params.ARRAY | params.NONE,
+        "solver": params.one_of("bfgs", "iis"),
+        "alpha": params.real(0),
+        "tol": params.real(0),
+        "max_iter": params.integer(1),
+        "n_jobs": params.N_JOBS,
+        "verbose": params.VERBOSE,
+    }
+    _state: ClassVar = {
+        "classes_": CLASSES,
+        "coef_": Array("f", None),
+        "attributes_": Value(list | None),
+        "n_iter_": Value(int),
+    }
+    _derived: ClassVar = ("_numbers",)
+    features: Any
+    classes: Any
+    solver: str
+    alpha: float
+    tol: float
+    max_iter: int
+    n_jobs: int | None
+    verbose: int
+    coef_: Floats
+    attributes_: list[str] | None
+
+    def __init__(
+        self,
+        features: Any = None,
+        *,
+        classes: Any = None,
+        solver: str = "bfgs",
+        alpha: float = 0.0,
+        tol: float = 1e-7,
+        max_iter: int = 10_000,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.positive_only = True, self.solver == "iis"
+        return tags
+
+    def _verify(self) -> None:
+        whole = len(self.classes_), self.n_features_in_
+        self._require(
+            self.coef_.shape == (whole if self.features is None else (len(self.features),)), "coef_"
+        )
+
+    def _derive(self) -> None:
+        self._numbers = Closed((name, j) for j, name in enumerate(self.attributes_ or ()))
+
+    def _table(self, X: Any, is_new: bool) -> Matrix:
+        if not is_new and _are_dicts(X) != (self.attributes_ is not None):
+            kind = "a matrix" if _are_dicts(X) else "dicts"
+            raise TypeError(f"The model was fitted on {kind}, and needs the same.")
+        if not _are_dicts(X):
+            rows = self._learn_columns(X) if is_new else self._conform(X)
+        else:
+            rows = encode([X], numbers := Vocabulary() if is_new else self._numbers, is_flat=True).X
+            if is_new:
+                self.attributes_ = list(numbers)
+                self._adopt(Schema(rows.shape[1], None, {}))
+        check_products(check_finite(rows, self._schema, self.n_jobs))
+        return rows
+
+    def _codes(self, y: Any, n_rows: int) -> Ints:
+        present, codes = one_output(y, n_rows, type(self).__name__)
+        self.classes_ = present if self.classes is None else sorted_classes(self.classes)
+        require_two(self.classes_)
+        return places_among(self.classes_, present)[codes]
+
+    def _solver(
+        self, data: Any, codes: Ints, weights: Floats, advance: Advance
+    ) -> tuple[Callable[..., Fit], Callable[[Floats], Floats]]:
+        """Return `solve(start, tol, max_iter)`, and what gives the outputs of its points."""
+        k = len(self.classes_)
+        if self.features is None and self.solver == "bfgs":
+            source = ArrayRows(for_many_passes(data), weights, self.n_jobs)
+
+            def solve(start: Any, tol: float, max_iter: int) -> Fit:
+                goal = Goal(0, self.alpha, 0, "newton", tol, max_iter)
+                return multinomial(source, codes, k, goal, start, self.n_jobs, advance)
+
+            return solve, lambda points: linear_outputs(
+                data, points[:, :-1], np.transpose, self.n_jobs
+            )
+        if self.features is None:
+            require_memory(80 * k * data.size, f"Iterative scaling of {k:,} classes")
+            F = sparse.block_diag([csr_of(data).astype(float)] * k, "csr")
+        else:
+            F = _listed(self.features, data, self.classes_.tolist())
+        if self.solver == "iis" and F.data.min(initial=0) < 0:
+            raise ValueError(
+                "Negative values in data: iterative scaling takes none. Use solver='bfgs'."
+            )
+        problem, zeros = Listed(F, codes, weights, self.alpha), np.zeros(F.shape[1])
+        method = problem.bfgs if self.solver == "bfgs" else problem.iterative_scaling
+        return (
+            lambda w, tol, max_iter: method(zeros if w is None else w, tol, max_iter, advance),
+            lambda w: problem.outputs(w).T,
+        )
+
+    @fits
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit a matrix, a list of dicts, or the items that `features` take."""
+        self.attributes_ = None
+        if self.features is None:
+            n_rows = (data := self._table(X, is_new=True)).shape[0]
+        else:
+            n_rows = len(data := _items(X))
+            self._adopt(Schema(max(1, len(self.features)), None, {}))
+        codes = self._codes(y, n_rows)
+        weights: Any = check_weights(1.0 if sample_weight is None else sample_weight, n_rows)
+        with single_threaded_blas, progress("MaxEnt", self.max_iter, self.verbose) as advance:
+            solve, outputs = self._solver(data, codes, weights, advance)
+
+            def run(tol: float, rough: Fit | None) -> Fit:
+                start, n_iter = rough[:2] if rough else (None, 0)
+                found = solve(start, tol, self.max_iter - n_iter)
+                return found._replace(n_iter=n_iter + found.n_iter)
+
+            if self.alpha:
+                found, has_optimum = run(self.tol, None), True
+            else:
+                found, has_optimum = fit_watching(run, outputs, codes, weights, self.tol)
+        self.coef_, self.n_iter_ = found.points, found.n_iter
+        if self.features is None:
+            self.coef_ = found.points.reshape(len(self.classes_), -1)[
+                :, : self.n_features_in_
+            ].copy()
+        warn_of_ending(self, found, has_optimum, "Set alpha above zero.")
+        return self
+
+    def _scores(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        if self.features is None:
+            return linear_outputs(
+                self._table(X, is_new=False), self.coef_, np.transpose, self.n_jobs
+            )
+        F = _listed(self.features, _items(X), self.classes_.tolist())
+        return (F @ self.coef_).reshape(len(self.classes_), -1).T
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return Σ w·f(x, y) for each class. With two classes, the log-odds of the second."""
+        scores = self._scores(X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable class, the first of equals."""
+        winners = self._scores(X).argmax(axis=1)
+        return self.classes_[winners]

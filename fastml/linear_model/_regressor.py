@@ -1,0 +1,79 @@
+"""What the linear regressors share."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml._base import params
+from fastml._base.checks import check_finite, check_products, check_values, check_weights
+from fastml._base.estimator import Estimator
+from fastml._base.state import Array, Numbers
+from fastml_kernels.linear.centred import Centred
+from fastml_kernels.linear.scores import linear_outputs
+from fastml_kernels.runtime.arrays import Floats, Matrix
+
+
+def precision_of(X: Matrix) -> float:
+    """Return the share by which X's values may have been rounded. Whole numbers were not."""
+    is_narrow = X.dtype.kind == "f" and X.dtype.itemsize == 4
+    return float(np.finfo(np.float32 if is_narrow else np.float64).eps)
+
+
+class LinearRegressor(RegressorMixin, Estimator):
+    """A regressor whose outputs are X @ coef_.T + intercept_."""
+
+    _rules: ClassVar = {
+        "fit_intercept": params.BOOLEAN,
+        "verbose": params.VERBOSE,
+        "n_jobs": params.N_JOBS,
+    }
+    _state: ClassVar = {"coef_": Array("f", None), "intercept_": Numbers()}
+
+    fit_intercept: bool
+    verbose: int
+    n_jobs: int | None
+    coef_: Floats
+    intercept_: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Floats, Floats | None]:
+        targets = check_values(y, n_rows, type(self).__name__)
+        check_products(max(targets.max(), -targets.min()), "y")
+        return targets, check_weights(sample_weight, n_rows)
+
+    def _keep(self, rows: Centred, W: Floats, y: Floats, flattens: bool = False) -> None:
+        """With `flattens`, a y of one column gives a flat `coef_` too."""
+        intercepts = rows.y_mean - rows.offset @ W - rows.origin @ W
+        if not (np.isfinite(W).all() and np.isfinite(intercepts).all()):
+            raise ValueError("The coefficients overflow float64. Rescale X or y.")
+        is_flat = y.ndim == 1 or (flattens and y.shape[1] == 1)
+        self.coef_ = W[:, 0].copy() if is_flat else W.T.copy()
+        self.intercept_ = intercepts[0] if y.ndim == 1 else intercepts
+
+    def _warn_unconverged(self) -> None:
+        message = f"{type(self).__name__} did not converge. Raise max_iter or tol."
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _verify(self) -> None:
+        *outputs, n_columns = self.coef_.shape or [0]
+        shapes = [tuple(outputs)] if outputs else [(), (1,)]
+        self._require(len(outputs) < 2 and n_columns == self.n_features_in_, "coef_")
+        self._require(np.shape(self.intercept_) in shapes, "intercept_")
+
+    def _outputs(self, X: ArrayLike) -> Floats:
+        rows = self._conform(X)
+        check_products(check_finite(rows, self._schema, self.n_jobs))
+        outputs = linear_outputs(rows, np.atleast_2d(self.coef_), np.transpose, self.n_jobs)
+        return (outputs[:, 0] if np.ndim(self.coef_) == 1 else outputs) + self.intercept_
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """Return the fitted value of each row."""
+        return self._outputs(X)

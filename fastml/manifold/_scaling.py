@@ -1,0 +1,305 @@
+"""Multidimensional scaling, classical and by stress majorisation."""
+
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._base import params
+from fastml._base.centring import centred
+from fastml._base.checks import (
+    check_dense,
+    check_finite,
+    check_non_negative,
+    check_products,
+    finite_matrix,
+)
+from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.state import Array, Maybe, Value
+from fastml.metrics import pairwise_distances
+from fastml_kernels.linear.scores import linear_outputs
+from fastml_kernels.projection.principal import Search, principal_axes, signed
+from fastml_kernels.projection.scaling import Ranks, classical, majorise
+from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.blas import single_threaded_blas
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.streams import stream
+
+_METRIC = params.instance(str, "a metric's name") | params.CALLABLE
+
+
+class _Scaling(Estimator):
+    """Euclidean rows are kept in place of their distances, if they are the smaller."""
+
+    _rules: ClassVar = {
+        "n_components": params.integer(1),
+        "metric": _METRIC,
+        "metric_params": params.DICT | params.NONE,
+        "n_jobs": params.N_JOBS,
+        "verbose": params.VERBOSE,
+    }
+    _state: ClassVar = {
+        "embedding_": Array("f", ("rows", "components")),
+        "_points": Maybe(Array("f", ("rows", "columns"))),
+        "_distances": Maybe(Array("f", ("rows", "rows"))),
+    }
+    n_components: int
+    metric: Any
+    metric_params: dict[str, Any] | None
+    n_jobs: int | None
+    verbose: int
+    embedding_: Floats
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        is_given = "precomputed" in (self.metric, getattr(self, "dissimilarity", None))
+        tags.input_tags.pairwise = tags.input_tags.positive_only = is_given
+        return tags
+
+    def _learn(self, X: Any, metric: Any) -> int:
+        """Keep the rows or their dissimilarities, and return their number."""
+        rows = self._learn_columns(X)
+        check_dense(rows, type(self).__name__)
+        check_products(check_finite(rows, self._schema, self.n_jobs))
+        if metric == "euclidean" and not self.metric_params and rows.shape[1] <= len(rows):
+            self._points = np.array(
+                rows, np.float32 if rows.dtype.type is np.float32 else float, order="C"
+            )
+            return len(rows)
+        require_memory(24 * len(rows) ** 2, f"Scaling {len(rows):,} rows")
+        if metric != "precomputed":
+            rows = pairwise_distances(
+                rows, metric=metric, n_jobs=self.n_jobs, **self.metric_params or {}
+            )
+        given = finite_matrix(rows, "the dissimilarities").astype(float)
+        if given.shape[0] != given.shape[1]:
+            raise ValueError(f"Dissimilarities must be square, but their shape is {given.shape}.")
+        check_non_negative(given, "dissimilarities")
+        if abs(given - given.T).max() > 1e-6 * given.max():
+            raise ValueError("Array must be symmetric: the dissimilarities are not.")
+        self._distances = (given + given.T) / 2
+        return len(rows)
+
+    @property
+    def dissimilarity_matrix_(self) -> Floats:
+        """The dissimilarity of each pair of training rows."""
+        check_is_fitted(self)
+        if "_points" not in vars(self):
+            return self._distances
+        return pairwise_distances(self._points.astype(float), n_jobs=self.n_jobs)
+
+    def _classical(self, n_rows: int) -> tuple[Floats, Floats]:
+        """Euclidean rows give their principal axes. Those beyond the rank are zero."""
+        k = int(self.n_components)
+        require_memory(16 * k * n_rows, f"An embedding of {k:,} components")
+        if "_points" in vars(self):
+            with centred(self, self._points) as rows:
+                axes = principal_axes(rows, min(k, *self._points.shape), Search(stream(0)))
+            points = linear_outputs(
+                self._points, axes.vectors, np.transpose, self.n_jobs, rows.mean
+            )
+            points, values = signed(points.T).T, axes.singular**2
+        else:
+            with single_threaded_blas, progress("Classical scaling", 1, self.verbose) as advance:
+                points, values = classical(self._distances, min(k, n_rows))
+                advance(1)
+        return np.pad(points, ((0, 0), (0, k - len(values)))), np.pad(values, (0, k - len(values)))
+
+
+class ClassicalMDS(_Scaling):
+    """Points whose inner products are nearest to those that the distances imply.
+
+    Euclidean rows need no matrix of distances, so they may be millions.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        The dimensions. One whose eigenvalue is not positive stays at zero.
+    metric : str or callable, default="euclidean"
+        Any of `pairwise_distances`. With "precomputed", X is the dissimilarities.
+    metric_params : dict, default=None
+        More arguments for the metric.
+    n_jobs, verbose
+        As in `LinearRegression`.
+
+    Attributes
+    ----------
+    embedding_ : ndarray of shape (n_samples, n_components)
+        The points.
+    eigenvalues_ : ndarray of shape (n_components,)
+        Each axis's sum of squares.
+    dissimilarity_matrix_ : ndarray of shape (n_samples, n_samples)
+        The dissimilarities. Euclidean ones are computed each time that they are asked for.
+    n_features_in_, feature_names_in_
+        The columns' number, and their names if X had any.
+
+    Examples
+    --------
+    >>> from fastml.manifold import ClassicalMDS
+    >>> miles = [[0, 1, 5], [1, 0, 4], [5, 4, 0]]
+    >>> ClassicalMDS(1, metric="precomputed").fit_transform(miles).round(6).tolist()
+    [[-2.0], [-1.0], [3.0]]
+    """
+
+    _state: ClassVar = {**_Scaling._state, "eigenvalues_": Array("f", ("components",))}
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    @fits
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Place the rows."""
+        self.embedding_, self.eigenvalues_ = self._classical(self._learn(X, self.metric))
+        return self
+
+    def fit_transform(self, X: ArrayLike, y: None = None) -> Floats:
+        """Fit, and return `embedding_`."""
+        return self.fit(X).embedding_
+
+
+class MDS(_Scaling):
+    """Points that minimise the stress Σ (distance − dissimilarity)², by majorisation.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        The dimensions.
+    metric_mds : bool, default=True
+        False keeps only the order of the dissimilarities, and takes a zero as a missing one.
+    n_init : int, default=1
+        The runs from random starts. The one of least stress is kept.
+    init : {"random", "classical_mds"}, default="warn"
+        The start. The default is random.
+    max_iter, eps : int and float, default=300 and 1e-6
+        The most iterations. Stop when the stress falls by less than `eps` of Σ distance².
+    random_state : int or RandomState, default=None
+        Seeds the starts.
+    dissimilarity : {"euclidean", "precomputed"}, default="deprecated"
+        The older name of `metric`.
+    metric, metric_params, n_jobs, verbose
+        As in `ClassicalMDS`. A bool for `metric` is the older way to say `metric_mds`.
+    normalized_stress : bool or "auto", default="auto"
+        Give √(stress / Σ distance²) as `stress_`. "auto" does so if `metric_mds` is False.
+
+    Attributes
+    ----------
+    stress_, n_iter_ : float and int
+        The best run's stress and iterations.
+    embedding_, dissimilarity_matrix_, n_features_in_, feature_names_in_
+        As in `ClassicalMDS`.
+
+    Examples
+    --------
+    >>> from fastml.manifold import MDS
+    >>> model = MDS(metric="precomputed", init="classical_mds")
+    >>> round(model.fit([[0, 3, 5], [3, 0, 4], [5, 4, 0]]).stress_, 6)
+    0.0
+    """
+
+    _rules: ClassVar = {
+        **_Scaling._rules,
+        "metric_mds": params.BOOLEAN,
+        "n_init": params.integer(1) | params.one_of("warn"),
+        "init": params.one_of("random", "classical_mds", "warn"),
+        "max_iter": params.integer(1),
+        "eps": params.real(0),
+        "random_state": params.RANDOM_STATE,
+        "dissimilarity": params.one_of("euclidean", "precomputed", "deprecated"),
+        "metric": _METRIC | params.BOOLEAN,
+        "normalized_stress": params.BOOLEAN | params.one_of("auto"),
+    }
+    _state: ClassVar = {**_Scaling._state, "stress_": Value(float), "n_iter_": Value(int)}
+    metric_mds: bool
+    n_init: Any
+    init: str
+    max_iter: int
+    eps: float
+    random_state: Any
+    dissimilarity: str
+    normalized_stress: Any
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        metric_mds: bool = True,
+        n_init: int = 1,
+        init: str = "warn",
+        max_iter: int = 300,
+        verbose: int = 0,
+        eps: float = 1e-6,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        dissimilarity: str = "deprecated",
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        normalized_stress: bool | str = "auto",
+    ) -> None:
+        keep_params(locals())
+
+    def _kind(self) -> tuple[Any, bool]:
+        """Return the metric, and whether the dissimilarities' values count, or only their order."""
+        is_flag = params.BOOLEAN.accepts(self.metric)
+        metric, is_metric = (
+            ("euclidean", self.metric) if is_flag else (self.metric, self.metric_mds)
+        )
+        if self.dissimilarity != "deprecated" and metric != "euclidean":
+            raise ValueError(
+                "You provided both `dissimilarity` and `metric`. Please use only `metric`."
+            )
+        return metric if self.dissimilarity == "deprecated" else self.dissimilarity, bool(is_metric)
+
+    def _starts(self, init: Any, n_rows: int) -> Any:
+        if init is not None:
+            points = finite_matrix(init, "init")
+            if points.shape[0] != n_rows:
+                raise ValueError(f"init matrix should be of shape ({n_rows}, {points.shape[1]})")
+            return [points]
+        if self.init == "classical_mds":
+            return [self._classical(n_rows)[0]]
+        require_memory(
+            32 * int(self.n_components) * n_rows,
+            f"An embedding of {self.n_components:,} components",
+        )
+        seed = params.draw_seed(self.random_state)
+        n_init = 1 if self.n_init == "warn" else self.n_init
+        return (stream(seed, run).random((n_rows, self.n_components)) for run in range(n_init))
+
+    @fits
+    def fit(self, X: ArrayLike, y: None = None, init: ArrayLike | None = None) -> Self:
+        """Place the rows. Given points as `init`, there is one run, from them."""
+        metric, is_metric = self._kind()
+        n_rows, best = self._learn(X, metric), None
+        require_memory((8 if is_metric else 48) * n_rows**2, f"Scaling {n_rows:,} rows")
+        wanted = self.dissimilarity_matrix_
+        ranks = None if is_metric else Ranks(wanted)
+        for start in self._starts(init, n_rows):
+            with single_threaded_blas, progress("MDS", self.max_iter, self.verbose) as advance:
+                found = majorise(
+                    wanted, start, ranks, self.eps, self.max_iter, self.n_jobs, advance
+                )
+            best = found if best is None or found.stress < best.stress else best
+        assert best is not None
+        is_relative = not is_metric if self.normalized_stress == "auto" else self.normalized_stress
+        self.embedding_, self.n_iter_ = np.ascontiguousarray(best.points), best.n_iter
+        self.stress_ = (best.stress / (best.size or 1)) ** 0.5 if is_relative else best.stress
+        if not best.converged:
+            message = f"MDS stopped at max_iter={self.max_iter} before its stress settled."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return self
+
+    def fit_transform(self, X: ArrayLike, y: None = None, init: ArrayLike | None = None) -> Floats:
+        """Fit, and return `embedding_`."""
+        return self.fit(X, init=init).embedding_

@@ -1,0 +1,5 @@
+"""Minimising smooth functions, with SciPy's API."""
+
+from fastml.optimize._minimize import minimize
+
+__all__ = ["minimize"]

@@ -1,0 +1,81 @@
+"""The elastic net, ½·|T − Z·w|² + l1·|w|₁ + ½·l2·|w|², by Newton steps under the penalty."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml_kernels.linear.centred import Centred
+from fastml_kernels.linear.data_term import DataTerm, Slope
+from fastml_kernels.linear.lasso import Lasso
+from fastml_kernels.linear.losses import Squares
+from fastml_kernels.linear.newton import Newton
+from fastml_kernels.linear.quadratic import FEW_COLUMNS
+from fastml_kernels.linear.ridge import FREE, Ridge
+from fastml_kernels.linear.triangle import triangle
+from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.progress import silent
+from fastml_kernels.runtime.rows import ArrayRows, Block
+
+
+class Elastic(NamedTuple):
+    """What to minimise, and when to stop."""
+
+    l1: float
+    l2: float
+    is_positive: bool
+    tol: float
+    max_iter: int
+
+
+class Fits(NamedTuple):
+    """W is (columns, targets). A gap bounds how far a target's objective is from its least."""
+
+    W: Floats
+    gaps: list[float]
+    n_iters: list[int]
+    converged: bool
+
+
+def _gap(goal: Elastic, w: Floats, slope: Slope, offset: Floats) -> float:
+    """Return the duality gap at the residuals, shrunk until they are feasible."""
+    pulls = offset * slope.total - slope.gradient
+    net = pulls - goal.l2 * w
+    net = np.where(w > 0, net, np.maximum(net, 0)) if goal.is_positive else net
+    if not goal.l1:
+        return float(net @ net / (2 * goal.l2 or 1))
+    share = goal.l1 / max(goal.l1, abs(net).max())
+    squares = slope.loss + goal.l2 * (w @ w) / 2
+    return max(0.0, float((1 - share) ** 2 * squares + goal.l1 * abs(w).sum() - share * (w @ net)))
+
+
+def elastic_net(rows: Centred, goal: Elastic, starts: Floats | None = None) -> Fits:
+    """Fit each target in turn. Call it inside `single_threaded_blas`."""
+    if len(rows.origin) <= FEW_COLUMNS and rows.source.shape[0] > len(rows.origin) + 1:
+        found = triangle(rows)  # its few lines have the same objective, but for a constant
+        R, T = (np.pad(part, ((0, 1), (0, 0))) for part in (found.unpermuted, found.targets))
+        rows = Centred(ArrayRows(R), T, has_mean=False)
+    d, scale, offset = len(rows.origin), FREE * rows.has_mean, rows.offset
+
+    def fit(t: int) -> tuple[Floats, float, int, bool]:
+        targets = rows.Y[:, t] - rows.y_mean[t]
+
+        def labelled(block: Block) -> tuple[Floats, Floats]:
+            return targets[block.start : block.start + len(block.weights)], block.weights
+
+        data = DataTerm(rows.source, rows.origin, labelled)
+        w = np.zeros(d) if starts is None else starts[:, t]
+        penalty = (
+            Lasso(scale, data, *goal[:3]) if goal.l1 or goal.is_positive else Ridge(scale, goal.l2)
+        )
+        newton = Newton(
+            data, penalty, np.append(w, -rows.mean @ w), goal.max_iter, silent, is_lazy=True
+        )
+        newton.first = sum(data.each_state(lambda state: state.weights @ state.targets**2))
+        newton.floor = (goal.tol**2 * newton.first) * (not goal.l1 and not goal.l2)
+        converged = newton.minimise(Squares(), goal.tol)
+        data.close()
+        w = newton.point[:-1]
+        return w, _gap(goal, w, newton.slope, offset), newton.n_steps, converged
+
+    W, gaps, n_iters, converged = zip(*map(fit, range(rows.Y.shape[1])), strict=True)
+    return Fits(np.array(W).T, list(gaps), list(n_iters), all(converged))

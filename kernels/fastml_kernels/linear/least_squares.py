@@ -1,0 +1,130 @@
+"""Least squares: the shortest W that minimises |T − Z·W|² + ridge·|W|².
+
+Call it inside `single_threaded_blas`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from fastml_kernels.linear.centred import Centred
+from fastml_kernels.linear.elastic import Elastic, elastic_net
+from fastml_kernels.linear.quadratic import MOST_COLUMNS
+from fastml_kernels.linear.triangle import (
+    EPS,
+    MOST_CONDITION,
+    Triangle,
+    cholesky,
+    lengths,
+    triangle,
+    truncated,
+)
+from fastml_kernels.runtime.arrays import Floats
+
+# A Gram matrix's answer is mended by one more pass if its condition number is above the first
+# number, or if there are so few values that the pass costs nothing.
+MENDED_CONDITION, FEW_VALUES = 1e3, 2**16
+
+
+class Settings(NamedTuple):
+    """`cutoff` drops the singular values below that share of the first, as if they were zero."""
+
+    ridge: float = 0.0
+    is_positive: bool = False
+    precision: float = EPS  # of X's values
+    cutoff: float | None = None
+    tol: float = 1e-10  # these two are for sparse rows of many columns, which are solved by steps
+    max_iter: int = 100
+
+
+class Solution(NamedTuple):
+    """W is (columns, targets). `root` has Z's singular values, unless W was found by steps."""
+
+    W: Floats
+    root: Floats | None
+    found: Triangle | None = None
+    n_iter: int | None = None
+    converged: bool = True
+
+
+def _shortest(A: Floats, right: Floats) -> Floats:
+    """Return the shortest W with A·W = right. Sorting keeps small columns' digits."""
+    order = np.argsort(-abs(A).max(axis=0), kind="stable")
+    Q, R, pivots = linalg.qr(A.T[order], mode="economic", pivoting=True, check_finite=False)
+    return (Q @ linalg.solve_triangular(R, right[pivots], 1))[order.argsort()]
+
+
+def _positive(R: Floats, targets: Floats) -> Floats:
+    from scipy.optimize import nnls  # slow to import
+
+    scales = np.where(R.any(axis=0), lengths(R), 1)
+    return np.array(
+        [nnls(R / scales, t, maxiter=30 * len(scales))[0] / scales for t in targets.T]
+    ).T
+
+
+def _solved(found: Triangle, settings: Settings) -> Floats:
+    rank, d = found.R.shape
+    if not rank:
+        return np.zeros((d, found.targets.shape[1]))
+    if settings.is_positive:
+        W = _positive(found.R, found.targets)
+    elif settings.cutoff is not None:
+        W = linalg.lstsq(found.R, found.targets, settings.cutoff)[0]
+    else:
+        W = found.divided(found.targets)
+        W = W if rank == d else _shortest(np.hstack([np.eye(rank), found.dependence()]), W)
+    return W[found.order.argsort()]
+
+
+def _tall(rows: Centred, settings: Settings) -> Solution:
+    found = triangle(rows, settings.ridge, settings.precision)
+    W = _solved(found, settings)
+    if found.condition > MENDED_CONDITION or (found.condition and rows.source.size < FEW_VALUES):
+        pulls = (rows.residuals(W)[0] - settings.ridge * W)[found.order[: len(found.R)]]
+        found = found._replace(targets=found.R @ W[found.order] + found.divided(pulls, 1))
+        W = _solved(found, settings)
+    return Solution(W, found.R, found)
+
+
+def _wide(rows: Centred, settings: Settings) -> Solution:
+    """With more columns than rows, W = Zᵀ·(Z·Zᵀ + ridge·I)⁻¹·T."""
+    lines, (n_rows, d), ridge = rows.whole(), rows.source.shape, settings.ridge
+    Z, T = lines[:, :d], lines[:, d:]
+    if settings.cutoff is None and not settings.is_positive:
+        gram = Z @ Z.T + ridge * np.eye(n_rows)
+        R, order, condition = cholesky(gram, np.sqrt(gram.diagonal()))
+        # Centring takes one from the rank.
+        if condition < MOST_CONDITION and len(R) >= n_rows - (rows.has_mean and not ridge) > 0:
+            kept, factor, duals = order[: len(R)], (R[:, : len(R)], False), np.zeros(T.shape)
+            for _ in range(2):
+                duals[kept] += linalg.cho_solve(
+                    factor, (T - Z @ (Z.T @ duals) - ridge * duals)[kept]
+                )
+            return Solution(Z.T @ duals, R)
+    if ridge:  # the residuals over √ridge are more unknowns, and the equations then hold exactly
+        return Solution(_shortest(np.hstack([Z, ridge**0.5 * np.eye(n_rows)]), T)[:d], None)
+    found = truncated(rows, lines, settings.precision)
+    return Solution(_solved(found, settings), found.R, found)
+
+
+def least_squares(rows: Centred, settings: Settings) -> Solution:
+    """Return the coefficients. The intercepts are `rows.y_mean - rows.mean @ W`."""
+    (n_rows, d), source = rows.source.shape, rows.source
+    if d <= (MOST_COLUMNS if source.is_sparse else n_rows):
+        return _tall(rows, settings)
+    if not source.is_sparse and not (settings.is_positive and settings.ridge):
+        return _wide(rows, settings)
+    goal = Elastic(0.0, settings.ridge, settings.is_positive, settings.tol, settings.max_iter)
+    W, _, n_iters, converged = elastic_net(rows, goal)
+    return Solution(W, None, None, max(n_iters), converged)
+
+
+def variances(found: Triangle, mean: Floats) -> tuple[Floats, float]:
+    """Return the diagonal of (Zᵀ·Z)⁻¹, and meanᵀ·(Zᵀ·Z)⁻¹·mean. Undetermined ones are infinite."""
+    (rank, d), shares, mean = found.R.shape, found.dependence(), mean[found.order]
+    inverse, out = found.divided(np.eye(rank)), np.full(d, np.inf)
+    out[found.order[:rank]] = np.where(shares.any(axis=1), np.inf, (inverse**2).sum(axis=1))
+    is_known = abs(mean[rank:] - mean[:rank] @ shares) <= 1e-8 * (abs(mean[:rank]) @ abs(shares))
+    return out, float(np.square(mean[:rank] @ inverse).sum()) if is_known.all() else np.inf

@@ -1,0 +1,40 @@
+"""Whether an unpenalised classifier's optimum is at infinity.
+
+It is if some direction lowers no row's lead over any rival, and raises one. A rough fit and a fine
+one differ by just such a direction, when there is one: all else has settled by then.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastml_kernels.runtime.arrays import Floats, Ints
+
+# The rough fit's tolerance is this multiple of the fine one's, and no finer than the second number.
+ROUGHNESS, FINEST_ROUGH = 30, 3e-3
+# Leads that fall by less than this share of the greatest rise are still settling.
+SETTLING, LEAST_RISE = 3e-3, 0.3
+
+
+def _leads(outputs: Floats, codes: Ints, weights: Floats) -> Floats:
+    """Return the lead of each row that counts over each rival. Outputs are (rows, classes)."""
+    outputs = np.hstack([0 * outputs, outputs]) if outputs.shape[1] == 1 else outputs
+    is_rival = (codes[:, None] != np.arange(outputs.shape[1])) & (weights[:, None] > 0)
+    return (np.take_along_axis(outputs, codes[:, None], 1) - outputs)[is_rival]
+
+
+def fit_watching(
+    fit: Callable[[float, Any], Any],
+    outputs: Callable[[Floats], Floats],
+    codes: Ints,
+    weights: Floats,
+    tol: float,
+) -> tuple[Any, bool]:
+    """Return the fine fit, and whether an optimum exists. `fit` takes (tol, the rough fit)."""
+    rough = fit(max(ROUGHNESS * tol, FINEST_ROUGH), None)
+    fine = fit(tol, rough)
+    before, after = (_leads(outputs(found.points), codes, weights) for found in (rough, fine))
+    rise = (after - before).max()
+    is_running = rise > LEAST_RISE and (after - before).min() > -SETTLING * rise
+    return fine, not (is_running or after.min() > 0)

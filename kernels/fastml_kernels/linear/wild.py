@@ -1,0 +1,34 @@
+"""Values so far from the rest of their column that they hold up a classifier's fit.
+
+Such a row's curvature dwarfs the others' long after its loss is nothing, so a solver finds no more
+to gain. With the value clipped it does not, and that answer is a start at which the row is quiet.
+"""
+
+import numpy as np
+
+from fastml_kernels.runtime.arrays import Floats, Matrix, dense
+
+# In a column's usual deviations, as so many rows show them.
+WILD, SAMPLED_ROWS = 1e5, 101
+MOST_SAMPLED_VALUES = 2**20
+
+
+def tamed(X: Matrix, largest: float) -> Matrix | None:
+    """Return a copy with the wild values clipped, or None if there is none."""
+    if X.shape[1] * SAMPLED_ROWS > MOST_SAMPLED_VALUES:
+        return None
+    sample = np.sort(dense(X[:: -(-X.shape[0] // SAMPLED_ROWS)]).astype(float), axis=0)
+    centres, spreads = (
+        sample[len(sample) // 2],
+        sample[-1 - len(sample) // 8] - sample[len(sample) // 8],
+    )
+    reaches: Floats = np.where(spreads > 0, WILD * spreads, np.inf)
+    if (largest + abs(centres) <= reaches).all():
+        return None
+    low, high = centres - reaches, centres + reaches
+    if isinstance(X, np.ndarray):
+        is_tame = (X.min(axis=0) >= low).all() and (X.max(axis=0) <= high).all()
+        return None if is_tame else X.clip(low, high)
+    copy = X.astype(float)
+    copy.data = copy.data.clip(low[X.indices], high[X.indices])
+    return None if (copy.data == X.data).all() else copy

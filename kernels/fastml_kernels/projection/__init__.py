@@ -1,0 +1,1 @@
+"""Projections to a few dimensions: principal axes, discriminants and scaling."""

@@ -1,0 +1,161 @@
+"""Principal axes: the right singular vectors of the centred rows Z.
+
+Call it inside `single_threaded_blas`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse, special
+
+from fastml_kernels.linear.centred import Centred
+from fastml_kernels.linear.quadratic import MOST_COLUMNS
+from fastml_kernels.linear.triangle import LEAST_SQUARE, MOST_CONDITION, lengths, triangle
+from fastml_kernels.runtime.arrays import Floats, shifted
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.threads import checkpoint
+
+# A few axes are found by products with Z alone, if its shorter side is longer than the first
+# number, and than so many times their count.
+LONG_SIDE, SIDE_PER_AXIS = 512, 20
+# But rows are never copied if they are this many times the columns.
+TALL = 10
+# Columns whose lengths are further apart than this need the slower SVD, which keeps small values.
+GRADED = 1e6
+
+
+class Axes(NamedTuple):
+    """Singular values from the largest, their vectors as lines, and the sum of all squares."""
+
+    singular: Floats
+    vectors: Floats
+    total: float
+
+
+class Search(NamedTuple):
+    """How to find a few axes of a large matrix: by Lanczos, or by `n_powers` random sketches."""
+
+    random: np.random.Generator
+    tol: float = 0.0
+    n_powers: int | None = None
+    n_extra: int = 10
+
+
+def top_eigen(matrix: Floats, k: int) -> tuple[Floats, Floats]:
+    """Return the k greatest eigenvalues of a symmetric matrix, and their vectors as columns."""
+    n = len(matrix)
+    if n > LONG_SIDE and k * SIDE_PER_AXIS <= n and matrix.any():
+        values, vectors = sparse.linalg.eigsh(matrix, k, which="LA", rng=0)
+    elif 4 * k < n:
+        values, vectors = linalg.eigh(matrix, subset_by_index=(n - k, n - 1))
+    else:
+        values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:k], vectors[:, ::-1][:, :k]
+
+
+def signed(vectors: Floats) -> Floats:
+    """Turn each line so that its largest entry, the first of near equals, is positive."""
+    is_peak = abs(vectors) >= (1 - 1e-9) * abs(vectors).max(axis=1, keepdims=True)
+    peaks = np.take_along_axis(vectors, is_peak.argmax(axis=1)[:, None], 1)
+    return np.where(peaks < 0, -vectors, vectors)
+
+
+def _by_svd(lines: Floats, k: int) -> Axes:
+    """Lines of zeros make up for a rank below k."""
+    sizes = lengths(lines)
+    order = np.argsort(-sizes, kind="stable")
+    is_graded = sizes.max() > GRADED * sizes.min(initial=np.inf, where=sizes > 0)
+    lines = np.pad(lines[:, order], ((0, max(0, k - len(lines))), (0, 0)))
+    driver = "gesvd" if is_graded else "gesdd"
+    vectors, singular, _ = linalg.svd(lines.T, full_matrices=False, lapack_driver=driver)
+    return Axes(singular[:k], vectors.T[:k, order.argsort()], float(singular @ singular))
+
+
+def _is_sound(values: Floats) -> bool:
+    return bool(values[-1] > max(values[0] / MOST_CONDITION, LEAST_SQUARE))
+
+
+def _by_columns(rows: Centred, k: int) -> Axes:
+    xx = rows.products.xx
+    values, vectors = top_eigen(xx, k)
+    if _is_sound(values):
+        return Axes(np.sqrt(values), vectors.T, float(xx.trace()))
+    return _by_svd(triangle(rows).unpermuted, k)
+
+
+class _Implicit:
+    """Z as a copy of the rows, less a line that is subtracted only in products."""
+
+    def __init__(self, rows: Centred) -> None:
+        n_rows, self.offset = rows.source.shape[0], rows.offset * rows.source.is_sparse
+        if rows.source.is_sparse:
+            self.X = shifted(rows.source.take(np.arange(n_rows)), rows.origin)
+        else:
+            self.X = rows.whole()
+        values = self.X.data if rows.source.is_sparse else self.X.reshape(-1)
+        self.total = max(0.0, float(values @ values - n_rows * self.offset @ self.offset))
+
+    def times(self, V: Floats) -> Floats:
+        checkpoint()
+        return self.X @ V - self.offset @ V
+
+    def transposed_times(self, U: Floats) -> Floats:
+        return (U.T @ self.X).T - np.multiply.outer(self.offset, U.sum(axis=0))
+
+    def axes(self, left: Floats, k: int) -> Axes:
+        """Return the axes, given orthonormal columns that span their left vectors."""
+        return _by_svd(self.transposed_times(left).T, k)._replace(total=self.total)
+
+
+def _by_rows(Z: _Implicit, k: int) -> Axes:
+    n_rows, d = Z.X.shape
+    require_memory(8 * n_rows * (3 * n_rows) + 32 * k * d, f"Finding {k:,} axes of {n_rows:,} rows")
+    if not sparse.issparse(Z.X) and 2 * k > n_rows:
+        return _by_svd(Z.X, k)
+    gram = Z.X @ Z.X.T
+    values, left = top_eigen(double_centred(gram.toarray() if sparse.issparse(gram) else gram), k)
+    return Z.axes(left, k) if _is_sound(values) or sparse.issparse(Z.X) else _by_svd(Z.X, k)
+
+
+def double_centred(matrix: Floats) -> Floats:
+    """Take the means of the columns and of the rows from a square matrix, in place."""
+    matrix -= matrix.mean(axis=0)
+    matrix -= matrix.mean(axis=1, keepdims=True)
+    return matrix
+
+
+def _by_products(Z: _Implicit, k: int, search: Search) -> Axes:
+    if search.n_powers is None and Z.total:
+        forward, back = Z.times, Z.transposed_times
+        operator = sparse.linalg.LinearOperator(Z.X.shape, forward, back, forward, float, back)
+        return Z.axes(sparse.linalg.svds(operator, k, tol=search.tol, rng=search.random)[0], k)
+    right: Any = search.random.normal(size=(Z.X.shape[1], min(k + search.n_extra, *Z.X.shape)))
+    for _ in range(search.n_powers or 0):  # Halko, Martinsson and Tropp (2011)
+        right = np.linalg.qr(Z.transposed_times(np.linalg.qr(Z.times(right))[0]))[0]
+    return Z.axes(np.linalg.qr(Z.times(right))[0], k)
+
+
+def principal_axes(rows: Centred, k: int, search: Search | None) -> Axes:
+    """Return the first k axes. Without a search, the whole problem is always factorised."""
+    (n_rows, d), is_sparse = rows.source.shape, rows.source.is_sparse
+    is_tall = d <= MOST_COLUMNS if is_sparse else n_rows >= TALL * d
+    if search and not is_tall and min(n_rows, d) > max(LONG_SIDE, SIDE_PER_AXIS * k):
+        found = _by_products(_Implicit(rows), k, search)
+    else:
+        found = _by_columns(rows, k) if is_tall or d <= n_rows else _by_rows(_Implicit(rows), k)
+    return found._replace(vectors=signed(found.vectors))
+
+
+def likeliest_count(variances: Floats, n_rows: int) -> int:
+    """Return the number of axes for which Minka's (2000) evidence is greatest."""
+    d, scores = len(variances), [-np.inf]
+    shares = variances / (variances[0] or 1)
+    for k in range(1, min(d, 1 + int((shares > 1e-15).sum()))):
+        noise, halves = max(1e-15, shares[k:].mean()), (d - np.arange(k)) / 2
+        fitted, (i, j) = np.append(shares[:k], [noise] * (d - k)), np.triu_indices(k, 1, d)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            curvatures = np.log((shares[i] - shares[j]) * (1 / fitted[j] - 1 / fitted[i]) * n_rows)
+        prior = (special.gammaln(halves) - halves * np.log(np.pi)).sum() - k * np.log(2)
+        spread = (len(i) + k) * np.log(2 * np.pi) - curvatures.sum() - k * np.log(n_rows)
+        scores.append(prior + (spread - n_rows * np.log(fitted).sum()) / 2)
+    return max(1, int(np.nanargmax(scores)))
