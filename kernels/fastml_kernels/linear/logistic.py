@@ -112,7 +112,7 @@ def _steps(
     l1 = np.tile(np.append(np.full(loss.shape[1] - 1, goal.l1), 0), loss.shape[0])
     floor = SEPARATED * loss.rows.weight * (not goal.is_penalised)
     for point in descend(loss, x, guide, l1 if goal.l1 else None, MOST_TRIALS):
-        left = point.gradient @ inverse(point.gradient)
+        left = float(point.gradient @ inverse(point.gradient))
         yield point, left <= goal.tol**2 * point.value or point.value <= floor
 
 
@@ -125,7 +125,7 @@ def _plain(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance:
     for count, (point, is_close) in enumerate(_steps(loss, x, guide, diagonal.__mul__, goal)):
         advance(count > 0)
         if is_close or count == goal.max_iter:
-            return Fit(point.x, count, bool(is_close))
+            return Fit(point.x, count, is_close)
     return Fit(point.x, count, True)  # no step gains more than rounding
 
 
