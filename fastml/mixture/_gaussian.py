@@ -193,9 +193,12 @@ class GaussianMixture(MixtureModel):
         def start(random: np.random.Generator) -> Mixture:
             parts: Any = given
             if any(part is None for part in given):
-                weights, found = starts.first_mixture(
-                    source, k, kind, extra, self.init_params, random, given[1]
-                )
+                if given[1] is not None and self.init_params == "kmeans":
+                    weights, found = starts.around(source, given[1], kind, extra)
+                else:
+                    weights, found = starts.first_mixture(
+                        source, k, kind, extra, self.init_params, random
+                    )
                 own = weights, found.means, found.covariances
                 parts = [b if a is None else a for a, b in zip(given, own, strict=True)]
             return Mixture(parts[0], Gaussians(*parts[1:]))

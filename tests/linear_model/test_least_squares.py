@@ -117,7 +117,7 @@ def test_log_linear(random):
         LogLinearRegression().fit(X, [1, 0] * 10)
 
 
-@pytest.mark.parametrize("shape", [(80, 12), (30, 200)])
+@pytest.mark.parametrize("shape", [(80, 12), (30, 200), (30, 700)])
 @pytest.mark.parametrize("ratio", [1, 0.4, 0])
 @pytest.mark.parametrize(
     ("positive", "has_intercept", "is_raw"),

@@ -8,7 +8,7 @@ from fastml_kernels.cluster.lloyd import lloyd
 from fastml_kernels.cluster.restarts import best_run
 from fastml_kernels.cluster.seeding import plus_plus, random_rows
 from fastml_kernels.mixture.covariances import most_likely, pooled
-from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals
+from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals, products
 from fastml_kernels.mixture.passes import Mixture, one_hot, tally
 from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch
 from fastml_kernels.runtime.progress import silent
@@ -29,30 +29,44 @@ def maximise(found: Scatter, kind: str, extra: Any, earlier: Floats) -> Mixture:
     return Mixture(counts / counts.sum(), most_likely(found, kind, extra, earlier))
 
 
-def first_mixture(
-    source: RowSource,
-    k: int,
-    kind: str,
-    extra: Any,
-    method: str,
-    random: np.random.Generator,
-    means: Any = None,
-) -> Mixture:
-    """Return the M-step of k-means's clusters, of random shares, or of k single rows.
+def _gathered(
+    source: RowSource, means: Floats, is_full: bool, share: Any, extra: Any
+) -> tuple[Scatter, Floats]:
+    """Return the scatter of the rows in their shares, and covariances for components with none."""
+    k, d = means.shape
+    unit = np.tile(np.eye(d), (k, 1, 1)) if is_full else np.ones((k, d))
+    blank, scratch = Gaussians(means.astype(float), unit, factors=unit), Scratch()
+    if share is None:  # each component has just the row at its mean
+        return Scatter(np.ones(k), blank.means, 0 * unit), unit
+    return blank.measure(lambda anchored: tally(source, anchored, share, scratch), extra)[1], unit
 
-    Given means are k-means's seeds, so that each gets the weight and spread of its own cluster.
-    """
-    d, is_seeded = source.shape[1], method in ("kmeans", "k-means++")
-    if means is None or method != "kmeans":
-        means = (
-            plus_plus(source, k, random).centres if is_seeded else random_rows(source, k, random)
-        )
-    unit = np.tile(np.eye(d), (k, 1, 1)) if kind in ("full", "tied") else np.ones((k, d))
-    if method in ("k-means++", "random_from_data"):
-        return maximise(Scatter(np.ones(k), means.astype(float), 0 * unit), kind, extra, unit)
+
+def around(source: RowSource, means: Floats, kind: str, extra: Any) -> Mixture:
+    """Return the mixture of these means, with the weight and spread of the rows nearest to each."""
+    spheres, scratch = (
+        Gaussians(means, np.full(means.shape, np.ptp(means, axis=0).max() ** 2 or 1.0)),
+        Scratch(),
+    )
+
+    def share(first: int, X: Matrix) -> tuple[Floats, float]:
+        return one_hot(spheres.weigh(X, scratch)[:, : len(X)].argmax(axis=0), len(means)), 0.0
+
+    found, unit = _gathered(source, means, kind in ("full", "tied"), share, extra)
+    away = products(np.sqrt(found.counts)[:, None] * (found.means - means), unit.ndim == 3)
+    squares = found.squares + away
+    squares += squares.sum(axis=0) / source.shape[0]  # and one average row each, so none is flat
+    return maximise(Scatter(found.counts + 1, means, squares), kind, extra, unit)
+
+
+def first_mixture(
+    source: RowSource, k: int, kind: str, extra: Any, method: str, random: np.random.Generator
+) -> Mixture:
+    """Return the M-step of k-means's clusters, of random shares, or of k single rows."""
+    is_seeded = method in ("kmeans", "k-means++")
+    means = plus_plus(source, k, random).centres if is_seeded else random_rows(source, k, random)
     if method == "kmeans":
         means, labels = lloyd(source, means, MOST_ROUNDS, TOLERANCE, silent)[:2]
-    seed, scratch = int(random.integers(2**63)), Scratch()
+    seed = int(random.integers(2**63))
 
     def share(first: int, X: Matrix) -> tuple[Floats, float]:
         if method == "kmeans":
@@ -60,8 +74,8 @@ def first_mixture(
         draws = stream(seed, first).random((k, len(X)))
         return draws / draws.sum(axis=0), 0.0
 
-    blank = Gaussians(means.astype(float), unit, factors=unit)
-    found = blank.measure(lambda anchored: tally(source, anchored, share, scratch), extra)[1]
+    sharing = share if method in ("kmeans", "random") else None
+    found, unit = _gathered(source, means, kind in ("full", "tied"), sharing, extra)
     return maximise(found, kind, extra, unit)
 
 

@@ -10,6 +10,18 @@ def least_squares(X: np.ndarray, Y: np.ndarray, weights: np.ndarray, ridge: floa
     return inverse[:, : len(X)] @ T
 
 
+def elastic_net(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray, l1: float, l2: float
+) -> np.ndarray:
+    """Return the coefficients, with a free intercept, by gradient steps and soft thresholds."""
+    Z, t = (((A - weights @ A / weights.sum()).T * np.sqrt(weights)).T for A in (X, y))
+    w, steepest = np.zeros(X.shape[1]), np.linalg.norm(Z, 2) ** 2 + l2
+    for _ in range(int(30 * steepest / l2)):
+        pulls = steepest * w - (Z @ w - t) @ Z - l2 * w
+        w = (pulls - pulls.clip(-l1, l1)) / steepest
+    return w
+
+
 def terms(name: str, y: np.ndarray, f: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return a loss of outputs f and targets ±1, and its first two derivatives."""
     if name == "squared":

@@ -7,12 +7,13 @@ from scipy import special
 
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.data_term import DataTerm, origin_of
+from fastml_kernels.linear.elastic import Elastic, elastic_net
 from fastml_kernels.linear.least_squares import Settings, least_squares
 from fastml_kernels.linear.logistic import Goal, logistic
 from fastml_kernels.linear.losses import Growth, LogOdds, Squares
 from fastml_kernels.reference import regression as reference
 from fastml_kernels.registry.entry import Entry
-from fastml_kernels.registry.linear import DENSE, SPARSE, Form
+from fastml_kernels.registry.linear import DENSE, MOST_ROWS, SPARSE, Form
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.rows import ArrayRows, Block
@@ -37,6 +38,20 @@ def _least_squares_entry(form: Form) -> Entry:
         return reference.least_squares(X.astype(float), np.eye(3)[codes], _weights(X), 0.1)
 
     return Entry(f"least_squares.{form.name}", form.labelled(3, np.inf), driver, whole)
+
+
+def _elastic_entry(form: Form) -> Entry:
+    """The ridge keeps so many columns in play that their Hessian is not formed."""
+    goal = Elastic(0.1, 1000.0, False, 1e-10, 100)
+
+    def driver(X: Floats, codes: Ints) -> Floats:
+        with single_threaded_blas:
+            return elastic_net(Centred(_source(form, X), 1.0 * codes[:, None]), goal).W[:, 0]
+
+    def whole(X: Floats, codes: Ints) -> Floats:
+        return reference.elastic_net(X.astype(float), codes, _weights(X), goal.l1, goal.l2)
+
+    return Entry("elastic_net", form.labelled(3, MOST_ROWS), driver, whole, 1e-8)
 
 
 def _loss_entry(form: Form, name: str) -> Entry:
@@ -85,5 +100,6 @@ def _logistic_entry(k: int) -> Entry:
 ENTRIES = [
     *map(_least_squares_entry, [DENSE, SPARSE]),
     *(_loss_entry(form, name) for form in (DENSE, SPARSE) for name in LOSSES),
+    _elastic_entry(SPARSE._replace(n_columns=901)),
     *map(_logistic_entry, [2, 3]),
 ]
