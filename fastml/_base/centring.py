@@ -1,10 +1,10 @@
 """The centred rows that least squares and the projections work on."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fastml._base.checks import check_finite, check_products
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
@@ -23,9 +23,7 @@ def centred(
     """Yield the owner's training rows, under a progress bar. The first pass also checks them."""
     n_left = [X.shape[0]]
 
-    def check() -> None:
-        check_products(check_finite(X, owner._schema, owner.n_jobs))
-
+    check = functools.partial(owner._checked, X)
     with (
         single_threaded_blas,
         progress(type(owner).__name__, X.shape[0], owner.verbose, "row") as bar,

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastml._base.checks import check_finite, check_products
 from fastml._base.params import Rule, check_params
 from fastml._base.schema import Schema, conform, learn
 from fastml._base.state import Field, check_state
@@ -26,6 +27,7 @@ class Estimator(BaseEstimator):
 
     _schema: Schema
     n_features_in_: int
+    n_jobs: int | None
 
     def _derive(self) -> None:
         """Build packed layouts and views from the fitted state. They are never stored."""
@@ -62,6 +64,11 @@ class Estimator(BaseEstimator):
         """Return new data as a matrix, if it has the training data's columns."""
         self._check_names(X)
         return conform(X, self._schema, type(self).__name__)
+
+    def _checked(self, X: Matrix) -> Matrix:
+        """Return the matrix, if its values and their products are finite."""
+        check_products(check_finite(X, self._schema, self.n_jobs))
+        return X
 
     def _fitted_names(self) -> tuple[str, ...]:
         return (*_SCHEMA_ATTRIBUTES, *self._state, *self._derived)

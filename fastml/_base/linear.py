@@ -10,7 +10,6 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._base.checks import check_finite, check_products
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import Estimator
 from fastml._base.schema import for_users
@@ -89,10 +88,6 @@ class LinearClassifier(AgainstRest, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    def _checked(self, X: Matrix) -> Matrix:
-        check_products(check_finite(X, self._schema, self.n_jobs))
-        return X
 
     def _keep_points(self, points: Floats, dtype: Any = np.float64) -> None:
         self.coef_, self.intercept_ = points[:, :-1].astype(dtype), points[:, -1].astype(dtype)

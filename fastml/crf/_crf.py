@@ -12,7 +12,7 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
-from fastml._base.checks import check_finite, check_lengths, check_products
+from fastml._base.checks import check_lengths, check_products
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
@@ -211,7 +211,7 @@ class CRF(Estimator):
             raise TypeError(f"The CRF was fitted on {kind}, and needs the same.")
         if is_matrix(X):
             matrix = self._learn_columns(X) if is_new else self._conform(X)
-            check_products(check_finite(matrix, self._schema, self.n_jobs))
+            self._checked(matrix)
             return Sequences(
                 csr_of(matrix).astype(float, copy=False), check_lengths(lengths, matrix.shape[0])
             )

@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
 from fastml._base.centring import centred
-from fastml._base.checks import check_finite, check_products, finite_matrix
+from fastml._base.checks import finite_matrix
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.state import Array, Value
 from fastml_kernels.linear.scores import linear_outputs
 from fastml_kernels.projection.principal import Axes, Search, likeliest_count, principal_axes
-from fastml_kernels.runtime.arrays import Floats, Matrix, dense
+from fastml_kernels.runtime.arrays import Floats, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.rows import row_range
@@ -190,11 +190,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.noise_variance_ = max(0.0, float(rest)) / spare / max(1, n_left)
         return self
 
-    def _rows(self, X: ArrayLike) -> Matrix:
-        rows = self._conform(X)
-        check_products(check_finite(rows, self._schema, self.n_jobs))
-        return rows
-
     def _scales(self) -> Floats:
         """Return what divides each component. One that has no variance is left alone."""
         is_scaled = (self.explained_variance_ > 0) & self.whiten
@@ -202,7 +197,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def transform(self, X: ArrayLike) -> Floats:
         """Return the rows' coordinates along the components. Float32 stays float32."""
-        rows = self._rows(X)
+        rows = self._checked(self._conform(X))
         dtype = np.float32 if rows.dtype.type is np.float32 else np.float64
         axes = self.components_ / self._scales()
         return linear_outputs(rows, axes, lambda out: out.T.astype(dtype), self.n_jobs, self.mean_)
@@ -246,7 +241,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def score_samples(self, X: ArrayLike) -> Floats:
         """Return each row's log-likelihood under probabilistic PCA."""
-        rows, (own, other), d = self._rows(X), self._spectrum(-1), self.n_features_in_
+        rows, (own, other), d = (
+            self._checked(self._conform(X)),
+            self._spectrum(-1),
+            self.n_features_in_,
+        )
         height = np.log(own).sum() + (d - len(own)) * np.log(other or 1) - d * np.log(2 * np.pi)
 
         def squares(cut: slice) -> Floats:

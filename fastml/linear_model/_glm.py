@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
-from fastml._base.checks import check_finite, check_one_value, check_products, check_weights
+from fastml._base.checks import check_one_value, check_products, check_weights
 from fastml._base.distributions import check_shaped
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
@@ -144,8 +144,7 @@ class GeneralizedLinearModel(LinearRegressor):
             raise ValueError(
                 f"The {self.family} family takes the links {family.links}, not {self.link_!r}."
             )
-        matrix = for_many_passes(self._learn_columns(X))
-        check_products(check_finite(matrix, self._schema, self.n_jobs))
+        matrix = self._checked(for_many_passes(self._learn_columns(X)))
         targets = self._checked_targets(y, n_rows := matrix.shape[0])
         weights: Any = check_weights(1.0 if sample_weight is None else sample_weight, n_rows)
         data = matrix, targets, weights, _offsets(offset, n_rows)

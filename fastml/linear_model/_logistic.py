@@ -196,11 +196,9 @@ class LogisticRegression(GivesOdds, LinearClassifier):
         )
         goal, source = self._goal(k), ArrayRows(rows, weights, self.n_jobs)
 
-        def run(tol: float, rough: Fit | None) -> Fit:
-            points, n_iter = rough[:2] if rough else (start, 0)
-            own = goal._replace(tol=tol, max_iter=goal.max_iter - n_iter)
-            found = logistic(source, labels.codes, k, own, points, self.n_jobs, advance)
-            return found._replace(n_iter=n_iter + found.n_iter)
+        def solve(tol: float, max_iter: int, points: Floats | None) -> Fit:
+            own = goal._replace(tol=tol, max_iter=max_iter)
+            return logistic(source, labels.codes, k, own, points, self.n_jobs, advance)
 
         def outputs(points: Floats) -> Floats:
             return linear_outputs(rows, points[:, :-1], np.transpose, self.n_jobs) + points[:, -1]
@@ -212,10 +210,7 @@ class LogisticRegression(GivesOdds, LinearClassifier):
             if start is None and (clipped := tamed(rows, largest)) is not None:
                 easier = ArrayRows(clipped, weights, self.n_jobs)
                 start = logistic(easier, labels.codes, k, goal, None, self.n_jobs).points
-            if goal.is_penalised:
-                found, has_optimum = run(goal.tol, None), True
-            else:
-                found, has_optimum = fit_watching(run, outputs, labels.codes, weights, goal.tol)
+            found, has_optimum = fit_watching(solve, outputs, labels.codes, weights, goal, start)
         self._keep_points(found.points)
         self.n_iter_ = np.array([found.n_iter], np.int32)
         warn_of_ending(self, found, has_optimum, "Set a finite C.")

@@ -11,7 +11,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
-from fastml._base.checks import check_dense, check_finite, check_products, check_weights
+from fastml._base.checks import check_dense, check_products, check_weights
 from fastml._base.classes import CLASSES, one_output, places_among, require_two, sorted_classes
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.linear import GivesOdds
@@ -180,8 +180,7 @@ class MaxEntClassifier(GivesOdds, ClassifierMixin, Estimator):
             if is_new:
                 self.attributes_ = list(numbers)
                 self._adopt(Schema(rows.shape[1], None, {}))
-        check_products(check_finite(rows, self._schema, self.n_jobs))
-        return rows
+        return self._checked(rows)
 
     def _codes(self, y: Any, n_rows: int) -> Ints:
         present, codes = one_output(y, n_rows, type(self).__name__)
@@ -190,16 +189,16 @@ class MaxEntClassifier(GivesOdds, ClassifierMixin, Estimator):
         return places_among(self.classes_, present)[codes]
 
     def _solver(
-        self, data: Any, codes: Ints, weights: Floats, advance: Advance
+        self, data: Any, codes: Ints, weights: Floats, goal: Goal, advance: Advance
     ) -> tuple[Callable[..., Fit], Callable[[Floats], Floats]]:
-        """Return `solve(start, tol, max_iter)`, and what gives the outputs of its points."""
+        """Return `solve(tol, max_iter, start)`, and what gives the outputs of its points."""
         k = len(self.classes_)
         if self.features is None and self.solver == "bfgs":
             source = ArrayRows(for_many_passes(data), weights, self.n_jobs)
 
-            def solve(start: Any, tol: float, max_iter: int) -> Fit:
-                goal = Goal(0, self.alpha, 0, "newton", tol, max_iter)
-                return multinomial(source, codes, k, goal, start, self.n_jobs, advance)
+            def solve(tol: float, max_iter: int, start: Any) -> Fit:
+                own = goal._replace(tol=tol, max_iter=max_iter)
+                return multinomial(source, codes, k, own, start, self.n_jobs, advance)
 
             return solve, lambda points: linear_outputs(
                 data, points[:, :-1], np.transpose, self.n_jobs
@@ -216,7 +215,7 @@ class MaxEntClassifier(GivesOdds, ClassifierMixin, Estimator):
         problem, zeros = Listed(F, codes, weights, self.alpha), np.zeros(F.shape[1])
         method = problem.bfgs if self.solver == "bfgs" else problem.iterative_scaling
         return (
-            lambda w, tol, max_iter: method(zeros if w is None else w, tol, max_iter, advance),
+            lambda tol, max_iter, w: method(zeros if w is None else w, tol, max_iter, advance),
             lambda w: problem.outputs(w).T,
         )
 
@@ -231,18 +230,10 @@ class MaxEntClassifier(GivesOdds, ClassifierMixin, Estimator):
             self._adopt(Schema(max(1, len(self.features)), None, {}))
         codes = self._codes(y, n_rows)
         weights: Any = check_weights(1.0 if sample_weight is None else sample_weight, n_rows)
+        goal = Goal(0, self.alpha, 0, "newton", self.tol, self.max_iter)
         with single_threaded_blas, progress("MaxEnt", self.max_iter, self.verbose) as advance:
-            solve, outputs = self._solver(data, codes, weights, advance)
-
-            def run(tol: float, rough: Fit | None) -> Fit:
-                start, n_iter = rough[:2] if rough else (None, 0)
-                found = solve(start, tol, self.max_iter - n_iter)
-                return found._replace(n_iter=n_iter + found.n_iter)
-
-            if self.alpha:
-                found, has_optimum = run(self.tol, None), True
-            else:
-                found, has_optimum = fit_watching(run, outputs, codes, weights, self.tol)
+            solve, outputs = self._solver(data, codes, weights, goal, advance)
+            found, has_optimum = fit_watching(solve, outputs, codes, weights, goal)
         self.coef_, self.n_iter_ = found.points, found.n_iter
         if self.features is None:
             self.coef_ = found.points.reshape(len(self.classes_), -1)[

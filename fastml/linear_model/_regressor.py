@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
-from fastml._base.checks import check_finite, check_products, check_values, check_weights
+from fastml._base.checks import check_products, check_values, check_weights
 from fastml._base.estimator import Estimator
 from fastml._base.state import Array, Numbers
 from fastml_kernels.linear.centred import Centred
@@ -69,8 +69,7 @@ class LinearRegressor(RegressorMixin, Estimator):
         self._require(np.shape(self.intercept_) in shapes, "intercept_")
 
     def _outputs(self, X: ArrayLike) -> Floats:
-        rows = self._conform(X)
-        check_products(check_finite(rows, self._schema, self.n_jobs))
+        rows = self._checked(self._conform(X))
         outputs = linear_outputs(rows, np.atleast_2d(self.coef_), np.transpose, self.n_jobs)
         return (outputs[:, 0] if np.ndim(self.coef_) == 1 else outputs) + self.intercept_
 

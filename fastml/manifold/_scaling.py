@@ -12,9 +12,7 @@ from fastml._base import params
 from fastml._base.centring import centred
 from fastml._base.checks import (
     check_dense,
-    check_finite,
     check_non_negative,
-    check_products,
     finite_matrix,
 )
 from fastml._base.estimator import Estimator, fits, keep_params
@@ -64,7 +62,7 @@ class _Scaling(Estimator):
         """Keep the rows or their dissimilarities, and return their number."""
         rows = self._learn_columns(X)
         check_dense(rows, type(self).__name__)
-        check_products(check_finite(rows, self._schema, self.n_jobs))
+        self._checked(rows)
         if metric == "euclidean" and not self.metric_params and rows.shape[1] <= len(rows):
             self._points = np.array(
                 rows, np.float32 if rows.dtype.type is np.float32 else float, order="C"

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastml._base import params
-from fastml._base.checks import check_dense, check_finite, check_products
+from fastml._base.checks import check_dense, check_products
 from fastml._base.distributions import check_definite, check_shaped
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array, Value
@@ -141,7 +141,7 @@ class GaussianMixture(MixtureModel):
 
     def _check_rows(self, X: Matrix) -> None:
         check_dense(X, type(self).__name__)
-        check_products(check_finite(X, self._schema, self.n_jobs))
+        self._checked(X)
 
     def _components(self) -> Gaussians:
         self._require(self._kind in covariances.TYPES, "covariance_type")

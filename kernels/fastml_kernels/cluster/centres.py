@@ -215,7 +215,7 @@ def distances_to(source: RowSource, centres: Floats) -> Floats:
     out = new_matrix(source.shape[0], len(centres), source.dtype)
 
     def fill(block: Block) -> None:
-        part = out[block.start : block.start + len(block.weights)]
+        part = out[block.cut]
         for cut in spans(len(part), max(256, TOTALS_PER_PIECE / len(centres))):
             np.sqrt(prepared.totals(block.X[cut]), out=part[cut])
 

@@ -65,7 +65,7 @@ class Centred:
             self.y_mean = self.y_mean + away / self.weight
 
     def _targets(self, block: Block) -> Floats:
-        return self.Y[block.start : block.start + len(block.weights)] - self.y_mean
+        return self.Y[block.cut] - self.y_mean
 
     @functools.cached_property
     def offset(self) -> Floats:

@@ -60,7 +60,7 @@ def elastic_net(rows: Centred, goal: Elastic, starts: Floats | None = None) -> F
         targets = rows.Y[:, t] - rows.y_mean[t]
 
         def labelled(block: Block) -> tuple[Floats, Floats]:
-            return targets[block.start : block.start + len(block.weights)], block.weights
+            return targets[block.cut], block.weights
 
         data = DataTerm(rows.source, rows.origin, labelled)
         w = np.zeros(d) if starts is None else starts[:, t]

@@ -183,9 +183,8 @@ class Lasso:
     ) -> Floats:
         """Move only the weights that are not zero, and the few that most want to join them."""
         slopes, z = gradient + mean * level[0], point.copy()
-        urges = np.where(point, 0, np.where(self._least, np.abs(slopes), -slopes) - self._prices)[
-            :-1
-        ]
+        pulls = np.where(self._least, np.abs(slopes), -slopes)
+        urges = np.where(point, 0, pulls - self._prices)[:-1]
         newcomers, held = np.flatnonzero(urges > 0), np.flatnonzero(point[:-1])
         newcomers = newcomers[np.argsort(-urges[newcomers], kind="stable")]
         chosen = np.sort(np.append(held, newcomers[: max(FEWEST_NEWCOMERS, len(held))]))

@@ -86,7 +86,7 @@ def _binary(
     advance: Advance,
 ) -> tuple[Newton, bool]:
     def labelled(block: Block) -> tuple[Floats, Floats]:
-        return codes[block.start : block.start + len(block.weights)] * 2.0 - 1, block.weights
+        return codes[block.cut] * 2.0 - 1, block.weights
 
     data, weights = DataTerm(source, origin, labelled), all_weights(source)
     totals = np.bincount(codes, weights, 2)

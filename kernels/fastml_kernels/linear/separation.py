@@ -5,10 +5,10 @@ one differ by just such a direction, when there is one: all else has settled by 
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from fastml_kernels.linear.logistic import Fit, Goal
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 # The rough fit's tolerance is this multiple of the fine one's, and no finer than the second number.
@@ -25,16 +25,19 @@ def _leads(outputs: Floats, codes: Ints, weights: Floats) -> Floats:
 
 
 def fit_watching(
-    fit: Callable[[float, Any], Any],
+    solve: Callable[[float, int, Floats | None], Fit],
     outputs: Callable[[Floats], Floats],
     codes: Ints,
     weights: Floats,
-    tol: float,
-) -> tuple[Any, bool]:
-    """Return the fine fit, and whether an optimum exists. `fit` takes (tol, the rough fit)."""
-    rough = fit(max(ROUGHNESS * tol, FINEST_ROUGH), None)
-    fine = fit(tol, rough)
+    goal: Goal,
+    start: Floats | None = None,
+) -> tuple[Fit, bool]:
+    """Return the fit, and whether an optimum exists. `solve` takes (tol, max_iter, start)."""
+    if goal.is_penalised:
+        return solve(goal.tol, goal.max_iter, start), True
+    rough = solve(max(ROUGHNESS * goal.tol, FINEST_ROUGH), goal.max_iter, start)
+    fine = solve(goal.tol, goal.max_iter - rough.n_iter, rough.points)
     before, after = (_leads(outputs(found.points), codes, weights) for found in (rough, fine))
     rise = (after - before).max()
     is_running = rise > LEAST_RISE and (after - before).min() > -SETTLING * rise
-    return fine, not (is_running or after.min() > 0)
+    return fine._replace(n_iter=rough.n_iter + fine.n_iter), not (is_running or after.min() > 0)

@@ -71,7 +71,7 @@ class Softmax:
 
     def tables(self, block: Block, x: Floats) -> Iterator[tuple[slice, Matrix, float, Floats]]:
         """Yield a few rows at a time: their places, themselves, their loss and their slopes."""
-        point, labels = x.reshape(self.shape), self._labels[block.start :]
+        point, labels = x.reshape(self.shape), self._labels[block.cut]
         columns = np.ascontiguousarray(point[:, :-1].T)
         levels = (point[:, -1] - self.rows.offset @ columns)[:, None]
         for cut, rows in pieces(block, self.rows.origin, self._n_rows):

@@ -159,8 +159,7 @@ def one_against_rest(
             point[:] = 0
 
         def labelled(block: Block) -> tuple[Floats, Floats]:
-            cut = slice(block.start, block.start + len(block.weights))
-            signs, weights = labels.against_rest(positive, cut)
+            signs, weights = labels.against_rest(positive, block.cut)
             return signs, goal.C * weights
 
         data = DataTerm(source, origin, labelled)

@@ -131,7 +131,7 @@ def describe(source: RowSource, mixture: Mixture, wanted: str) -> Any:
             shares, found = responsibilities(mixture, X, scratch, wanted == "label")
             if wanted != "likelihood":
                 found = shares.T if wanted == "shares" else np.arange(1.0 * k) @ shares
-            out[block.start :][cut] = found[: X.shape[0]]
+            out[block.cut][cut] = found[: X.shape[0]]
 
     source.map(of_block, n_rows * mixture.components.row_cost)
     return out

@@ -41,7 +41,7 @@ class Classes:
 
     def _deviations(self, block: Block) -> Iterator[tuple[Ints, Floats]]:
         for cut, rows in pieces(block, self.rows.origin, self._n_rows):
-            own = self.codes[block.start :][cut]
+            own = self.codes[block.cut][cut]
             away = self.means[own]
             yield own, np.subtract(rows, away, away)
 

@@ -60,7 +60,7 @@ def _loss_entry(form: Form, name: str) -> Entry:
 
     def driver(X: Floats, codes: Ints) -> tuple[Any, ...]:
         def labelled(block: Block) -> tuple[Floats, Floats]:
-            return 2.0 * codes[block.start :][: len(block.weights)] - 1, block.weights
+            return 2.0 * codes[block.cut] - 1, block.weights
 
         data = DataTerm(source := _source(form, X), origin_of(source), labelled)
         value, gradient, total = data.evaluate(loss, w, 0.5)

@@ -37,6 +37,11 @@ class Block(NamedTuple):
     weights: Floats  # float64
     state: dict[str, Any]  # the driver's own, kept from one pass to the next
 
+    @property
+    def cut(self) -> slice:
+        """The block's place among all the rows."""
+        return slice(self.start, self.start + len(self.weights))
+
 
 class RowSource(Protocol):
     """What a driver may ask of its data. `work` is the multiply-adds of a whole pass."""
