@@ -16,6 +16,7 @@ from fastml import (
     ensemble,
     linear_model,
     manifold,
+    metrics,
     mixture,
     neighbors,
     svm,
@@ -56,6 +57,10 @@ WAIVERS = {
     linear_model.LogLinearRegression: {"check_regressor_multioutput": "Its y is not positive."},
     linear_model.Ridge: {"check_non_transformer_estimators_n_iter": "It is solved without steps."},
     linear_model.Perceptron: weight_equivalence(ORDER),
+    metrics.ValueDifferenceMetric: dict.fromkeys(
+        ("check_estimators_nan_inf", "check_dtype_object"),
+        "It spoils the category column, where a gap or any hashable value is a category.",
+    ),
     mixture.BinomialMixture: dict.fromkeys(
         ("check_estimator_sparse_array", "check_estimator_sparse_matrix"),
         "The rows are not counts.",
@@ -71,8 +76,9 @@ class Case(NamedTuple):
     shift_invariant: bool = True  # moving all the rows alike changes no prediction
     scale_invariant: bool = True  # nor does a change of unit in all the columns
     for_shifts: dict | None = None  # the settings that make it shift invariant
+    for_checks: dict | None = None  # the settings that suit scikit-learn's standardised samples
     most_rows: int = 200_000  # in a sample, where the time is quadratic
-    keeps_rows: bool = False  # the model itself is most of the training rows
+    keeps_rows: int = 0  # float64 copies of the training rows that the model or the fit needs
     ranks_rows: bool = False  # the fit holds four bytes for each value
 
     @property
@@ -107,11 +113,23 @@ CASES = [
         cluster.MiniBatchKMeans(3, random_state=0),
         {"max_iter": 10**5, "max_no_improvement": None},
     ),
+    Case(
+        cluster.DBSCAN(22),
+        {"p": 2.5, "metric": "minkowski", "eps": 3},
+        for_checks={"eps": 0.5},
+        most_rows=6000,
+        scale_invariant=False,
+        keeps_rows=1,
+    ),
+    Case(cluster.AgglomerativeClustering(3), {}, most_rows=1500, keeps_rows=3),
+    Case(cluster.DivisiveClustering(3), None, most_rows=1100, keeps_rows=1),
+    Case(cluster.LVQ(2, random_state=0), {"n_epochs": 10**6}),
+    Case(metrics.ValueDifferenceMetric(categorical_features=[0]), None, False, False, keeps_rows=1),
     Case(neighbors.NearestNeighbors(), {"p": 2.5}),
     Case(neighbors.KNeighborsClassifier(), {"p": 2.5}),
     Case(neighbors.KNeighborsRegressor(weights="distance"), {"p": 2.5}),
     Case(svm.SVC(probability=True, random_state=0), {}, **RADIAL, most_rows=3300),
-    Case(svm.SVR(), {}, **RADIAL, most_rows=2200, keeps_rows=True),
+    Case(svm.SVR(), {}, **RADIAL, most_rows=2200, keeps_rows=1),
     Case(svm.LinearSVC(), {"loss": "hinge", "multi_class": "crammer_singer"}, False, False),
     Case(linear_model.Perceptron(), {"max_iter": 10**6, "tol": None}, False, False),
     Case(linear_model.KernelPerceptron(kernel="rbf", max_iter=30), {}, **RADIAL, most_rows=2200),
@@ -120,7 +138,7 @@ CASES = [
         {},
         **RADIAL,
         most_rows=1100,
-        keeps_rows=True,
+        keeps_rows=1,
     ),
     Case(tree.DecisionTreeClassifier(), {"criterion": "error"}, ranks_rows=True),
     Case(tree.DecisionTreeRegressor(), {"criterion": "absolute_error"}, ranks_rows=True),
@@ -171,8 +189,8 @@ CASES = [
     Case(linear_model.MaxEntClassifier(alpha=100, tol=1e-11), None, False, False),
     Case(discriminant_analysis.LinearDiscriminantAnalysis(), None),
     Case(decomposition.PCA(2), None),
-    Case(manifold.ClassicalMDS(), None, keeps_rows=True),
-    Case(manifold.MDS(max_iter=5, random_state=0), None, most_rows=700, keeps_rows=True),
+    Case(manifold.ClassicalMDS(), None, keeps_rows=1),
+    Case(manifold.MDS(max_iter=5, random_state=0), None, most_rows=700, keeps_rows=1),
 ]
 METHODS = ("predict", "predict_proba", "decision_function", "transform", "kneighbors")
 
@@ -206,7 +224,8 @@ def answers(model, X):
             found.update({f"{method} {i}": part for i, part in enumerate(parts)})
     if not found:  # it speaks only of its training rows
         check_is_fitted(model)
-        found = {"transform 0": model.embedding_}
+        names = {"embedding_": "transform 0", "labels_": "labels", "children_": "children"}
+        found = {key: getattr(model, name) for name, key in names.items() if hasattr(model, name)}
     return found
 
 

@@ -21,6 +21,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.base.DensityMixin",
     "sklearn.base.MetaEstimatorMixin",
     "sklearn.base.MultiOutputMixin",
+    "sklearn.base.OneToOneFeatureMixin",
     "sklearn.base.RegressorMixin",
     "sklearn.base.TransformerMixin",
     "sklearn.base.clone",
@@ -44,6 +45,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.utils.metaestimators.available_if",
     "sklearn.utils.multiclass.check_classification_targets",
     "sklearn.utils.validation.check_is_fitted",
+    "sklearn.utils.validation.check_memory",
     "sklearn.utils.validation.has_fit_parameter",
     "sklearn.utils.validation.validate_data",
 }

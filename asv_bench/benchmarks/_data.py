@@ -27,6 +27,16 @@ def blobs(n_rows, n_columns, n_clusters=64, spread=2.0, dtype=np.float64):
     return X, labels
 
 
+def towns(n_rows, n_clusters=200, side=100):
+    """Return points of the plane, in clusters of unit variance that are spread over a square."""
+    random = np.random.default_rng(0)
+    centres, X = random.uniform(0, side, (n_clusters, 2)), random.standard_normal((n_rows, 2))
+    for start in range(0, n_rows, 10_000):
+        rows = X[start : start + 10_000]
+        rows += centres[random.integers(n_clusters, size=len(rows))]
+    return X
+
+
 def _find(name, *other_folders):
     for folder in filter(None, [os.environ.get("FASTML_DATA"), *other_folders]):
         if Path(folder, name).exists():
@@ -54,6 +64,11 @@ def real_table(name, classes=True):
     X = (X - X.mean(axis=0)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
     n = len(X) * 4 // 5
     return X[:n], y[:n], X[n:], y[n:]
+
+
+def real_points(name):
+    """Return the two coordinates of a set of points, as they are."""
+    return np.loadtxt(_find(f"{name}.csv.gz"), delimiter=",", skiprows=1, usecols=(0, 1))
 
 
 def fashion_mnist():

@@ -1,12 +1,15 @@
-"""Distances and kernel values to 2,000 rows. The score is their mean."""
+"""Distances, kernel functions and validity indices."""
 
 from fastml import metrics
+from fastml.neighbors import KNeighborsClassifier
 
-from ._data import blobs
-from ._suite import Suite
+from ._data import blobs, table
+from ._suite import Held, Suite
 
 
 class PairwiseDistances(Suite):
+    """Distances to 2,000 rows. The score is their mean."""
+
     params = ([2000, 20_000], ["euclidean", "manhattan", "cosine"])
     param_names = ("rows", "metric")
 
@@ -25,3 +28,37 @@ class PairwiseKernels(PairwiseDistances):
 
     def run(self):
         return metrics.pairwise_kernels(self.X, self.X[:2000], self.metric)
+
+
+class InternalIndices(Suite):
+    params = ([5000, 50_000], ["silhouette", "dunn", "davies_bouldin"])
+    param_names = ("rows", "index")
+
+    def prepare(self, n_rows, index):
+        self.data, self.index = blobs(n_rows, 32), getattr(metrics, f"{index}_score")
+
+    def run(self):
+        return self.index(*self.data)
+
+    def score(self, value):
+        return value
+
+
+class ExternalIndices(InternalIndices):
+    params = ([1_000_000, 10_000_000], ["adjusted_rand"])
+
+    def prepare(self, n_rows, index):
+        X, labels = blobs(n_rows, 1)
+        self.data, self.index = (labels, X[:, 0].round()), getattr(metrics, f"{index}_score")
+
+
+class ValueDifference(Held):
+    """kNN on a table whose first half is categories. The score is the accuracy."""
+
+    params = ([10_000, 100_000],)
+
+    def prepare(self, n_rows):
+        X, y = table(n_rows, 12)
+        X[:, :6] = X[:, :6].round() * 5 % 11
+        metric = metrics.ValueDifferenceMetric(categorical_features=range(6))
+        self.split(KNeighborsClassifier(15, metric=metric), X, y)

@@ -18,12 +18,15 @@ MODELS = {
     "forest": ("ensemble", "RandomForestClassifier(n_jobs=-1)"),
     "boosting": ("ensemble", "HistGradientBoostingClassifier()"),
     "gmm": ("mixture", "GaussianMixture(4, random_state=0)"),
+    "dbscan": ("cluster", "DBSCAN(3.0)"),
+    "ward": ("cluster", "AgglomerativeClustering()"),
 }
 PROGRAM = """
 import numpy as np
 from {library} import {module}
 X = np.random.default_rng(0).normal(size=(2000, 16))
-{module}.{model}.fit(X, X[:, 0] > 0).predict(X)
+model = {module}.{model}.fit(X, X[:, 0] > 0)
+model.predict(X) if hasattr(model, "predict") else model.labels_
 """
 
 

@@ -19,11 +19,13 @@ from asv_bench.benchmarks._data import (
     fashion_mnist,
     hidden_chain,
     real_frame,
+    real_points,
     real_table,
     sms_spam,
     started_hmm,
     table,
     tagged_english,
+    towns,
 )
 
 SCIKIT_LEARN = {"scikit-learn": "sklearn"}
@@ -34,6 +36,8 @@ WITH_BOOSTERS = {
     "LightGBM": "asv_bench.race.lightgbm_models",
     "XGBoost": "asv_bench.race.xgboost_models",
 }
+WITH_DBSCAN = {**WITH_INTELEX, "dbscan": "asv_bench.race.dbscan_models"}
+WITH_FASTCLUSTER = {**SCIKIT_LEARN, "fastcluster": "asv_bench.race.fastcluster_models"}
 HMMLEARN = {"hmmlearn": "hmmlearn"}
 WITH_SCALING = {**HMMLEARN, "its scaling": "asv_bench.race.hmmlearn_models"}
 
@@ -77,6 +81,22 @@ def seeding(find):
     X = blobs(500_000, 32, spread=1)[0]
     model = find("cluster.KMeans")(64, n_init=1, max_iter=1, random_state=0)
     return lambda: model.fit(X), functools.partial(inertia, X)
+
+
+def density(load, eps, min_samples, find):
+    X, model = load(), find("cluster.DBSCAN")(eps, min_samples=min_samples)
+    return lambda: model.fit_predict(X), lambda labels: labels.max() + 1
+
+
+def hierarchy(load, linkage, find):
+    X = load()
+    model = find("cluster.AgglomerativeClustering")(linkage=linkage, compute_distances=True)
+    return lambda: model.fit(X), lambda model: model.distances_.mean()
+
+
+def silhouette(find):
+    (X, labels), score = blobs(50_000, 32), find("metrics.silhouette_score")
+    return lambda: score(X, labels), float
 
 
 def neighbours(n_rows, n_queries, n_columns, dtype, find):
@@ -364,6 +384,53 @@ JOBS = {
         peers=WITH_INTELEX,
     ),
     "pca": job(principal_components, quality="variance", peers=WITH_INTELEX),
+    "dbscan": job(
+        density,
+        functools.partial(towns, 500_000),
+        0.2,
+        10,
+        quality="clusters",
+        # intelex compares all pairs, which takes it minutes here.
+        peers={name: path for name, path in WITH_DBSCAN.items() if name != "intelex"},
+    ),
+    **{
+        f"linkage-{linkage}": job(
+            hierarchy,
+            lambda: blobs(12_000, 16)[0],
+            linkage,
+            quality="mean height",
+            peers=WITH_FASTCLUSTER,
+        )
+        for linkage in ("average", "ward", "single")
+    },
+    "silhouette": job(silhouette, quality="score", peers=SCIKIT_LEARN),
+    **{
+        f"dbscan-{short}": job(
+            density,
+            functools.partial(real_points, name),
+            *settings,
+            quality="clusters",
+            peers=WITH_DBSCAN,
+        )
+        for short, name, *settings in [
+            ("mopsi", "mopsi_finland", 500, 10),
+            ("t4", "chameleon_t4_8k", 8.5, 15),
+            ("t7", "chameleon_t7_10k", 10, 12),
+        ]
+    },
+    **{
+        f"linkage-{short}": job(
+            hierarchy,
+            functools.partial(real_points, name),
+            linkage,
+            quality="mean height",
+            peers=WITH_FASTCLUSTER,
+        )
+        for short, name, linkage in [
+            ("mopsi", "mopsi_finland", "ward"),
+            ("t7", "chameleon_t7_10k", "average"),
+        ]
+    },
     "svc-magic": kernel_machine(functools.partial(real_table, "magic")),
     "svc-shuttle": kernel_machine(functools.partial(real_table, "shuttle"), judge=accuracy),
     "svc-sms": kernel_machine(sms_spam),

@@ -159,6 +159,30 @@ def check_labels(
     return [classes for classes, _ in found], np.stack([codes for _, codes in found], axis=1)
 
 
+def check_clusters(labels: Any, name: str, n_rows: int | None = None) -> tuple[Ints, int]:
+    """Return each row's cluster, numbered from zero, and how many there are."""
+    given = check_array(
+        labels, dtype=None, ensure_2d=False, ensure_min_samples=0, input_name=name, allow_nd=True
+    )
+    given = given[:, 0] if given.shape[1:] == (1,) else given
+    if given.ndim != 1:
+        raise ValueError(f"{name} must be 1D: shape is {given.shape}")
+    if n_rows not in (None, len(given)):
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: {[n_rows, len(given)]}"
+        )
+    if len(given) == 0:
+        return np.empty(0, np.int64), 0
+    try:
+        names, codes = _encode(given)
+    except TypeError as error:
+        raise ValueError(f"{name} has missing labels, or mixes text and numbers: {error}") from None
+    if names.dtype.kind == "f" and (names % 1).any():
+        message = f"Clustering metrics expects discrete values, but {name} is continuous."
+        warnings.warn(message, stacklevel=4)
+    return codes, len(names)
+
+
 def check_non_negative(X: Matrix, what: str) -> None:
     """Raise ValueError if a value is below zero."""
     if ((X.data if sparse.issparse(X) else X).min(initial=0)) < 0:

@@ -3,9 +3,24 @@
 import functools
 
 from fastml import _missing
+from fastml.cluster._agglomerative import AgglomerativeClustering, linkage
+from fastml.cluster._dbscan import DBSCAN, dbscan
+from fastml.cluster._divisive import DivisiveClustering
 from fastml.cluster._kmeans import KMeans, k_means
+from fastml.cluster._lvq import LVQ
 from fastml.cluster._minibatch import MiniBatchKMeans
 from fastml.cluster._seeding import kmeans_plusplus
 
-__all__ = ["KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"]
+__all__ = [
+    "DBSCAN",
+    "LVQ",
+    "AgglomerativeClustering",
+    "DivisiveClustering",
+    "KMeans",
+    "MiniBatchKMeans",
+    "dbscan",
+    "k_means",
+    "kmeans_plusplus",
+    "linkage",
+]
 __getattr__ = functools.partial(_missing.refuse, __name__)

@@ -1,5 +1,6 @@
 """From a metric's name and parameters to the strategy that kernels run."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,16 +37,36 @@ def plain_name(p: float) -> str:
     return next((name for name, power in _POWERS.items() if power == p), "minkowski")
 
 
-def _column_weights(w: Any, n_columns: int) -> Any:
+def effective_metric(metric: Any, p: Any, given: Any) -> tuple[Any, dict[str, Any]]:
+    """Return the metric that an estimator's `metric`, `p` and `metric_params` mean."""
+    options = dict(given or {})
+    if canonical(metric) != "minkowski":
+        return metric, options
+    p, w = options.pop("p", 2 if p is None else p), options.pop("w", None)
+    if w is None and plain_name(p) != "minkowski":
+        return plain_name(p), options
+    return "minkowski", {**options, "p": p, "w": w}
+
+
+def warn_of_second_power(p: Any, options: Any) -> None:
+    """Warn if the power is given twice."""
+    if p is not None and "p" in (options or ()):
+        message = "Parameter p is found in metric_params, so the parameter p itself is ignored."
+        warnings.warn(message, SyntaxWarning, stacklevel=4)
+
+
+def column_weights(w: Any, n_columns: int, name: str = "w") -> Any:
+    """Return None, or one weight for each column."""
     if w is None:
         return None
     weights = np.array(w, np.float64)
     if weights.shape != (n_columns,):
         raise ValueError(
-            f"w needs one weight for each of {n_columns} columns: its shape is {weights.shape}."
+            f"{name} needs one weight for each of {n_columns} columns: "
+            f"its shape is {weights.shape}."
         )
     if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError("w cannot contain negative weights, NaN or infinity.")
+        raise ValueError(f"{name} cannot contain negative weights, NaN or infinity.")
     return weights
 
 
@@ -63,7 +84,7 @@ def strategy_for(metric: Any, options: Mapping[str, Any], n_columns: int) -> met
     if (name in _POWERS and given <= {"w"}) or (name == "minkowski" and given <= {"p", "w"}):
         p = options.get("p", _POWERS.get(name, 2))
         params.check_params("the Minkowski metric", {"p": POWER}, {"p": p})
-        return metrics.minkowski(p, n_columns, _column_weights(options.get("w"), n_columns))
+        return metrics.minkowski(p, n_columns, column_weights(options.get("w"), n_columns))
     return None
 
 

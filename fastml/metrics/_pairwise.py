@@ -12,6 +12,7 @@ from fastml._base.checks import check_finite, check_non_negative
 from fastml._base.schema import learn
 from fastml.metrics._names import METRIC, canonical, strategy_for, takes_sparse
 from fastml.metrics._slow import Measure, slow_measure, spread_of
+from fastml.metrics._value_difference import learned_metric
 from fastml_kernels.distance.metrics import check_magnitude
 from fastml_kernels.distance.pairwise import VALUES_PER_PIECE, new_matrix, pairwise
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
@@ -87,10 +88,10 @@ def pairwise_distances(
         The rows, or the distances themselves if `metric` is "precomputed".
     Y : array or sparse matrix of shape (n_samples_Y, n_features), default=None
         The other rows. None is X.
-    metric : str or callable, default="euclidean"
+    metric : str, callable or ValueDifferenceMetric, default="euclidean"
         Kernels compute "euclidean", "sqeuclidean", "manhattan" and "cosine", on sparse rows too,
-        and "chebyshev" and "minkowski". scikit-learn's other names, and a function of two rows,
-        work far more slowly.
+        and "chebyshev", "minkowski" and a fitted `ValueDifferenceMetric`. scikit-learn's other
+        names, and a function of two rows, work far more slowly.
     n_jobs : int or None, default=None
         Threads. None is all the cores that the process may use, but one for a callable.
     ensure_all_finite : bool or "allow-nan", default=True
@@ -113,6 +114,8 @@ def pairwise_distances(
     array([[0.25]])
     """
     params.check_params("pairwise_distances", _RULES, locals())
+    if learned := learned_metric(metric, kwds, X, None):
+        return learned._between(X, Y, n_jobs or learned.n_jobs)
     metric, to_itself = canonical(metric), Y is None or Y is X
     A, largest = read_rows(X, "X", metric, ensure_all_finite, n_jobs)
     B, largest_other = (

@@ -14,9 +14,19 @@ from fastml._base import params
 from fastml._base.checks import check_finite, check_non_negative
 from fastml._base.estimator import Estimator
 from fastml._base.schema import for_users
-from fastml._base.state import Rows, Value
-from fastml.metrics._names import METRIC, POWER, canonical, plain_name, strategy_for, takes_sparse
+from fastml._base.state import Child, Maybe, Rows, Value
+from fastml.metrics._names import (
+    METRIC,
+    POWER,
+    canonical,
+    effective_metric,
+    strategy_for,
+    takes_sparse,
+    warn_of_second_power,
+)
 from fastml.metrics._slow import slow_measure
+from fastml.metrics._space import check_graph_format, check_square
+from fastml.metrics._value_difference import ValueDifferenceMetric, learned_metric
 from fastml_kernels.distance import search
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.collectors import Lists
@@ -37,14 +47,6 @@ def check_mode(mode: str) -> None:
         )
 
 
-def _check_graph_format(X: Any, metric: Any) -> None:
-    if metric == "precomputed" and sparse.issparse(X) and X.format in ("bsr", "dia", "dok"):
-        raise TypeError(
-            f"Sparse format {X.format!r} is not supported due to its handling of explicit zeros: "
-            "it can't tell a distance of zero from none. Pass the graph as CSR."
-        )
-
-
 class Searcher(MultiOutputMixin, Estimator):
     """Training rows that can be searched. Equal distances are ordered by row."""
 
@@ -62,6 +64,7 @@ class Searcher(MultiOutputMixin, Estimator):
         "n_samples_fit_": Value(int, length_of="rows"),
         "_fit_X": Rows(("rows", "columns")),
         "_largest": Value(float),
+        "_learned_metric": Maybe(Child()),
     }
     _derived: ClassVar[tuple[str, ...]] = (
         "effective_metric_",
@@ -83,15 +86,20 @@ class Searcher(MultiOutputMixin, Estimator):
             check_non_negative(X, "precomputed distances")
         return largest
 
-    def _keep_rows(self, X: Any) -> None:
+    def _keep_rows(self, X: Any, y: Any = None) -> None:
         """Keep the training rows, which may come as a fitted searcher or scikit-learn's tree."""
-        _check_graph_format(X, self.metric)
+        if learned := learned_metric(self.metric, self.metric_params, X, y):
+            self._learned_metric, self._fit_X = learned, learned._conform(X).astype(np.float64)
+            self._largest, self.n_samples_fit_ = learned._check(self._fit_X), len(self._fit_X)
+            self._adopt(learned._schema)
+            return
+        check_graph_format(X, self.metric)
         is_tree = hasattr(X, "query_radius")
         matrix = self._learn_columns(np.asarray(X.data) if is_tree else getattr(X, "_fit_X", X))
         self._largest = self._check_values(matrix, self.metric)
         self.n_samples_fit_ = matrix.shape[0]
-        if self.metric == "precomputed" and matrix.shape[0] != matrix.shape[1]:
-            raise ValueError(f"Precomputed matrix must be square. Its shape is {matrix.shape}.")
+        if self.metric == "precomputed":
+            check_square(matrix)
         self._check_metric(matrix.shape[1])
         dtype = working_dtype(matrix.dtype)
         if not sparse.issparse(matrix):
@@ -102,31 +110,26 @@ class Searcher(MultiOutputMixin, Estimator):
             warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
 
     def _check_metric(self, n_columns: int) -> None:
-        metric, options = self._effective_metric()
+        metric, options = effective_metric(self.metric, self.p, self.metric_params)
         strategy = strategy_for(metric, options, n_columns)
         has_tree = strategy is not None and not isinstance(strategy, Cosine)
         if self.algorithm == "kd_tree" and not (has_tree or hasattr(metric, "pairwise")):
             raise ValueError(f"A KD-tree can't serve the metric {metric!r}. Use algorithm='auto'.")
-        if self.p is not None and "p" in (self.metric_params or ()):
-            message = "Parameter p is found in metric_params, so the parameter p itself is ignored."
-            warnings.warn(message, SyntaxWarning, stacklevel=5)
+        warn_of_second_power(self.p, self.metric_params)
         if has_tree and options.get("p", 1) < 1:
             message = "With p below 1, Minkowski distances break the triangle inequality."
             warnings.warn(message, stacklevel=5)
 
-    def _effective_metric(self) -> tuple[Any, dict[str, Any]]:
-        options = dict(self.metric_params or {})
-        if canonical(self.metric) != "minkowski":
-            return self.metric, options
-        p, w = options.pop("p", self.p), options.pop("w", None)
-        if w is None and plain_name(p) != "minkowski":
-            return plain_name(p), options
-        return "minkowski", {**options, "p": p, "w": w}
-
     def _derive(self) -> None:
-        X, (metric, options) = self._fit_X, self._effective_metric()
-        self.effective_metric_, self.effective_metric_params_ = metric, options
+        X, (metric, options) = (
+            self._fit_X,
+            effective_metric(self.metric, self.p, self.metric_params),
+        )
         self._strategy = strategy_for(metric, options, X.shape[1])
+        metric = vars(self).get("_learned_metric", metric)
+        if isinstance(metric, ValueDifferenceMetric):
+            X, self._strategy = metric._points(X), metric._strategy()
+        self.effective_metric_, self.effective_metric_params_ = metric, options
         self._index: search.Index
         if metric == "precomputed":
             self._index = MatrixIndex(np.asarray, X.shape[0], 4 * X.shape[0])
@@ -142,10 +145,11 @@ class Searcher(MultiOutputMixin, Estimator):
         """Return the index, the queries in the form that it takes, and the threads to use."""
         if X is None:
             check_is_fitted(self)
-            queries = self._fit_X
-        else:
-            queries = self._conform(X)
-            _check_graph_format(X, self.effective_metric_)
+        queries = self._fit_X if X is None else self._conform(X)
+        if isinstance(self.effective_metric_, ValueDifferenceMetric):
+            return self._index, self.effective_metric_._points(queries), self.n_jobs
+        if X is not None:
+            check_graph_format(X, self.effective_metric_)
             largest = self._check_values(queries, self.effective_metric_)
             if self._strategy:
                 check_magnitude(self._strategy, max(largest, self._largest))

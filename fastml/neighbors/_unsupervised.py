@@ -37,7 +37,7 @@ class NearestNeighbors(Searcher):
         "ball_tree" is "brute".
     leaf_size : int, default=30
         A hint that is not needed: a leaf is 32 rows, which are measured at once.
-    metric : str or callable, default="minkowski"
+    metric : str, callable or ValueDifferenceMetric, default="minkowski"
         Any metric of `fastml.metrics.pairwise_distances`. With "precomputed", X holds distances:
         all of them, or some in a sparse graph.
     p : float, default=2
@@ -98,9 +98,9 @@ class NearestNeighbors(Searcher):
         self.verbose = verbose
 
     @fits
-    def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Index dense or sparse rows."""
-        self._keep_rows(X)
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Index dense or sparse rows. Only an unfitted `ValueDifferenceMetric` uses y."""
+        self._keep_rows(X, y)
         return self
 
     def _within(self, X: ArrayLike | None, radius: Any, sort: bool) -> Lists:

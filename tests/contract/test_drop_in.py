@@ -47,7 +47,7 @@ def test_every_public_estimator_is_listed():
 
 
 @parametrize_with_checks(
-    [case.estimator for case in CASES],
+    [case.new(**case.for_checks or {}) for case in CASES],
     expected_failed_checks=lambda estimator: WAIVERS.get(type(estimator), {}),
 )
 def test_scikit_learn_checks(estimator, check):

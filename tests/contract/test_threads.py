@@ -57,7 +57,7 @@ def test_ctrl_c_stops_long_work(case):
     assert_same(answers(case.new().fit(X[:99], y[:99]), X[:99]), expected)
 
 
-@for_each()
+@for_each(lambda case: case.name != "ValueDifferenceMetric")  # it only counts, once
 @pytest.mark.parametrize("verbose", [0, 1])
 def test_progress_bar(case, verbose, capsys):
     X, y = sample(case)

@@ -20,6 +20,28 @@ SUITES = [
         ("KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"),
     ),
     Suite(
+        ("sklearn.cluster.tests.test_dbscan", "sklearn.cluster.tests.test_hierarchical"),
+        "sklearn.cluster",
+        "fastml.cluster",
+        ("DBSCAN", "dbscan", "AgglomerativeClustering"),
+    ),
+    Suite(
+        tuple(
+            f"sklearn.metrics.cluster.tests.test_{name}"
+            for name in ("supervised", "unsupervised", "common")
+        ),
+        "sklearn.metrics.cluster",
+        "fastml.metrics",
+        (
+            "adjusted_rand_score",
+            "davies_bouldin_score",
+            "fowlkes_mallows_score",
+            "rand_score",
+            "silhouette_samples",
+            "silhouette_score",
+        ),
+    ),
+    Suite(
         ("sklearn.neighbors.tests.test_neighbors",),
         "sklearn.neighbors",
         "fastml.neighbors",

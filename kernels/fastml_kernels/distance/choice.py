@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.distance.kd_tree import LEAF, TreeIndex
+from fastml_kernels.distance.kd_tree import LEAF, TreeIndex, column_widths
 from fastml_kernels.distance.matrix_index import sparse_index
 from fastml_kernels.distance.metrics import Cosine, Metric
 from fastml_kernels.distance.search import Index
@@ -14,7 +14,6 @@ from fastml_kernels.runtime.arrays import Floats, Matrix
 TREE_DIMENSIONS = 10
 # Beyond this, building the tree costs more than most searches would save.
 TREE_COLUMNS = 128
-SAMPLE_ROWS = 256
 
 
 def leaf_dimensions(X: Floats) -> float:
@@ -23,13 +22,16 @@ def leaf_dimensions(X: Floats) -> float:
     Splits halve the widest columns until they are all one leaf wide. Those count as one each, and
     narrower ones by their share of that width squared.
     """
-    sample = X[:: -(-len(X) // SAMPLE_ROWS)].astype(np.float64)
-    # The mean absolute deviation, which neither overflows nor follows one outlier far.
-    widths = np.abs(sample - np.median(sample, axis=0)).mean(axis=0)
+    widths = column_widths(X)
     halvings = np.sort(np.log2(widths[widths > 0]))[::-1]
     n_splits = np.log2(max(2, len(X) / LEAF))
     leaf = ((halvings.cumsum() - n_splits) / np.arange(1, len(halvings) + 1)).max(initial=-np.inf)
     return float((4 ** np.minimum(halvings - leaf, 0)).sum())
+
+
+def suits_tree(X: Floats) -> bool:
+    """Return whether so few columns matter that a tree is faster than tiles."""
+    return X.shape[1] <= TREE_COLUMNS and leaf_dimensions(X) <= TREE_DIMENSIONS
 
 
 def index_for(
@@ -39,7 +41,7 @@ def index_for(
     if sparse.issparse(X):
         return sparse_index(metric, X)
     if tree is None:
-        tree = X.shape[1] <= TREE_COLUMNS and leaf_dimensions(X) <= TREE_DIMENSIONS
+        tree = suits_tree(X)
     if tree and not isinstance(metric, Cosine):
         return TreeIndex(metric, X, n_jobs)
     return TileIndex(metric, X)

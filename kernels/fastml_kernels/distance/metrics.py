@@ -6,6 +6,7 @@ are float64 and fold from left to right on every path, so tiles, trees and reche
 bit, and whole-number data ties exactly.
 """
 
+import bisect
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -162,6 +163,18 @@ def to_distances(metric: Metric, totals: Floats) -> Floats:
     if metric.power != 1:
         totals **= 1 / metric.power
     return totals
+
+
+def largest_total(metric: Metric, distance: float) -> float:
+    """Return the largest finite total whose distance, as it is reported, is at most this."""
+
+    def is_beyond(bits: int) -> bool:
+        with np.errstate(over="ignore"):
+            return bool(to_distances(metric, np.array([bits]).view(np.float64))[0] > distance)
+
+    # Floats that are not negative are in the order of their bits.
+    first = bisect.bisect_left(range(np.array(np.inf).view(np.int64)), True, key=is_beyond)
+    return float(np.array(first - 1).view(np.float64))
 
 
 def check_magnitude(metric: Metric, largest: float) -> None:

@@ -33,7 +33,11 @@ def pairwise(
     metric: Metric, X: Matrix, Y: Matrix, dtype: Any = np.float64, n_jobs: int | None = None
 ) -> Floats:
     """Return the distance from each row of X to each row of Y. Both are dense, or both CSR."""
-    out = new_matrix(X.shape[0], Y.shape[0], dtype)
+    return fill_pairwise(metric, X, Y, new_matrix(X.shape[0], Y.shape[0], dtype), n_jobs)
+
+
+def fill_pairwise(metric: Metric, X: Matrix, Y: Matrix, out: Floats, n_jobs: int | None) -> Floats:
+    """Write the distances to a C-ordered matrix, and return it."""
     n_threads = thread_count(n_jobs, X.size * Y.shape[0] + 8 * out.size)
     if sparse.issparse(X):
         _fill_sparse(metric, X, Y, out, n_threads)

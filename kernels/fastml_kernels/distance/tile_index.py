@@ -54,6 +54,7 @@ class TileIndex(Index):
         self.n_rows, self.work = len(X), X.size
         self.batch = max(256, min(2**17 / X.shape[1], 2**27 / X.size), 2**10 * (X.shape[1] < 128))
         self._screens = isinstance(metric, Euclidean | Cosine)
+        self._screened_columns = slice(None)
         chunk = max(FEWEST_CHUNK_ROWS, CHUNK_VALUES // X.shape[1]) // TILE_ROWS * TILE_ROWS
         self._chunks = spans(len(X), chunk)
         # In sorted data, each row in turn would be the best so far.
@@ -61,7 +62,10 @@ class TileIndex(Index):
 
     @functools.cached_property
     def _screen(self) -> Screen:
-        return Screen(self._X, np.float64)
+        return Screen(self._X[:, self._screened_columns], np.float64)
+
+    def _screened_offers(self, queries: Floats, collector: Any) -> Any:
+        return offer_to(collector)
 
     def _offer_exact(self, queries: Floats, collector: Any, chunks: list[slice]) -> None:
         points, reduction = exact_points(queries), offer_to(collector)
@@ -69,8 +73,8 @@ class TileIndex(Index):
             sweep(self._metric, reduction, points, exact_rows(self._X[chunk]), chunk.start)
 
     def _offer_screened(self, queries: Floats, collector: Any, chunks: list[slice]) -> None:
-        points = self._screen.points(queries, np.arange(len(queries)))
-        reduction = offer_to(collector)
+        points = self._screen.points(queries[:, self._screened_columns], np.arange(len(queries)))
+        reduction = self._screened_offers(queries, collector)
         for chunk in chunks:
             rows = self._screen.rows[chunk.start : chunk.stop + -chunk.stop % TILE_ROWS]
             sweep(Product(), reduction, points, rows, chunk.start)
@@ -101,7 +105,7 @@ class TileIndex(Index):
         queries = frozen(prepared(self._metric, queries, 0), np.float64)
         n_proposed = k + SPARE_ROWS + int(k * SPARE_SHARE)
         pays = self._screens and n_proposed * ROWS_PER_PROPOSAL <= self.n_rows
-        if pays and self._screen.covers(queries):
+        if pays and self._screen.covers(queries[:, self._screened_columns]):
             found = self._nearest_screened(queries, k, n_proposed)
         else:
             found = self._nearest_exact(queries, k)

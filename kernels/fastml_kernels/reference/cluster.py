@@ -52,3 +52,16 @@ def mini_batch_step(
         counts[c] += weight
         centres[c] += weight / counts[c] * (x - centres[c])
     return centres, counts
+
+
+def lvq(
+    X: np.ndarray, y: np.ndarray, start: np.ndarray, labels: np.ndarray, rate: float, decays: bool
+) -> np.ndarray:
+    """Return the prototypes after each row in turn has pulled or pushed its nearest."""
+    prototypes, wins = start.astype(np.float64), np.zeros(len(start))
+    for x, label in zip(X, y, strict=True):
+        p = np.square(x - prototypes).sum(axis=1).argmin()
+        step = 1 / (1 / rate + wins[p]) if decays else rate
+        prototypes[p] += (step if labels[p] == label else -step) * (x - prototypes[p])
+        wins[p] += 1
+    return prototypes

@@ -1,4 +1,4 @@
-"""Entries for k-means, on dense and sparse rows."""
+"""Entries for k-means, on dense and sparse rows, and for LVQ."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,11 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from fastml_kernels.cluster.lloyd import lloyd
+from fastml_kernels.cluster.lvq import Prototypes, present
 from fastml_kernels.cluster.minibatch import Running, step
 from fastml_kernels.cluster.seeding import Seeds, plus_plus
 from fastml_kernels.reference import cluster as reference
-from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros
-from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.registry.entry import Entry, blobs, labels_of, mostly_zeros
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.rows import ArrayRows
 from fastml_kernels.runtime.streams import stream
 
@@ -59,4 +60,20 @@ def _entries(name: str, rows: Callable[..., Floats], convert: Callable[..., Matr
     ]
 
 
-ENTRIES = _entries("dense", blobs, np.asarray) + _entries("sparse", mostly_zeros, sparse.csr_array)
+def _lvq_sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    X = blobs(random, size, N_COLUMNS, dtype)
+    y, start = labels_of(random, X, 3), X[:MOST_CLUSTERS]
+    return X, y, start, y[: len(start)], 0.1, size % 2 == 1
+
+
+def _lvq(X: Floats, y: Ints, start: Floats, labels: Ints, rate: float, decays: bool) -> Floats:
+    prototypes = Prototypes(start.astype(np.float64), labels, np.zeros(len(start)))
+    present(frozen(X), y, np.arange(len(X)), prototypes, rate, decays)
+    return prototypes.points
+
+
+ENTRIES = [
+    *_entries("dense", blobs, np.asarray),
+    *_entries("sparse", mostly_zeros, sparse.csr_array),
+    Entry("lvq", _lvq_sample, _lvq, reference.lvq),
+]

@@ -15,7 +15,7 @@ from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
 MOST_QUERIES, NEIGHBOURS = 500, 10
 
 
-class _Metric(NamedTuple):
+class NamedMetric(NamedTuple):
     """Weighted Minkowski of power p, or cosine if p is None."""
 
     name: str
@@ -48,26 +48,26 @@ class _Layout(NamedTuple):
         rows = self.rows(random, size + min(size, MOST_QUERIES), self.n_columns, dtype)
         return rows[size:], rows[:size]
 
-    def indexed(self, metric: _Metric, X: Floats) -> search.Index:
+    def indexed(self, metric: NamedMetric, X: Floats) -> search.Index:
         return index_for(metric.strategy(X.shape[1]), self.convert(X), self.name == "tree")
 
 
-EUCLIDEAN = _Metric("euclidean", 2)
-MANHATTAN = _Metric("manhattan", 1)
-COSINE = _Metric("cosine", None)
+EUCLIDEAN = NamedMetric("euclidean", 2)
+MANHATTAN = NamedMetric("manhattan", 1)
+COSINE = NamedMetric("cosine", None)
 MINKOWSKIS = [
     EUCLIDEAN,
     MANHATTAN,
-    _Metric("chebyshev", np.inf),
-    _Metric("minkowski", 2.5, is_weighted=True),
-    _Metric("steep_minkowski", 12, is_weighted=True),
+    NamedMetric("chebyshev", np.inf),
+    NamedMetric("minkowski", 2.5, is_weighted=True),
+    NamedMetric("steep_minkowski", 12, is_weighted=True),
 ]
 TILES = _Layout("tiles", blobs, 19)
 TREE = _Layout("tree", blobs, 3)
 SPARSE = _Layout("sparse", mostly_zeros, 101, csr_of)
 
 
-def _pairwise(metric: _Metric, layout: _Layout) -> Entry:
+def _pairwise(metric: NamedMetric, layout: _Layout) -> Entry:
     def driver(X: Floats, Y: Floats) -> Floats:
         dtype = X.dtype if metric in (EUCLIDEAN, COSINE) else np.float64
         return pairwise(metric.strategy(X.shape[1]), layout.convert(X), layout.convert(Y), dtype)
@@ -75,7 +75,7 @@ def _pairwise(metric: _Metric, layout: _Layout) -> Entry:
     return Entry(f"pairwise.{layout.name}.{metric.name}", layout.sample, driver, metric.distances)
 
 
-def _nearest(metric: _Metric, layout: _Layout) -> Entry:
+def _nearest(metric: NamedMetric, layout: _Layout) -> Entry:
     def driver(queries: Floats, X: Floats) -> Any:
         index = layout.indexed(metric, X)
         return search.nearest(index, layout.convert(queries), min(NEIGHBOURS, len(X)))
@@ -86,7 +86,7 @@ def _nearest(metric: _Metric, layout: _Layout) -> Entry:
     return Entry(f"nearest.{layout.name}.{metric.name}", layout.sample, driver, by_sorting)
 
 
-def _within(metric: _Metric, layout: _Layout) -> Entry:
+def _within(metric: NamedMetric, layout: _Layout) -> Entry:
     def sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
         queries, X = layout.sample(random, size, dtype)
         return queries, X, 1.001 * np.quantile(metric.distances(queries[:8], X), 0.01)
@@ -102,7 +102,7 @@ def _within(metric: _Metric, layout: _Layout) -> Entry:
     return Entry(f"within.{layout.name}.{metric.name}", sample, driver, by_testing)
 
 
-def _near_copies(metric: _Metric, radius: float) -> Entry:
+def _near_copies(metric: NamedMetric, radius: float) -> Entry:
     """Return an entry whose radius is too small for the screen to resolve."""
 
     def sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:

@@ -102,3 +102,14 @@ def shifted(X: Matrix, origin: Floats) -> Matrix:
     if not sparse.issparse(X):
         return X - origin
     return sparse.csr_array((X.data - origin[X.indices], X.indices, X.indptr), X.shape)
+
+
+def measured_from_range(X: Floats, spare_columns: int = 0) -> Floats:
+    """Return the rows in float64, less the point of their range that is nearest to zero.
+
+    No value grows, so none loses digits, and means of time stamps keep all theirs. Spare columns
+    hold 1.
+    """
+    rows = np.ones((len(X), X.shape[1] + spare_columns))
+    np.subtract(X, np.clip(0, X.min(axis=0), X.max(axis=0)), rows[:, : X.shape[1]], dtype=float)
+    return rows

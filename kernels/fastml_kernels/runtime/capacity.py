@@ -24,10 +24,10 @@ def memory_limit() -> float:
     return min(limits)
 
 
-def require_memory(n_bytes: float, purpose: str) -> None:
+def require_memory(n_bytes: float, purpose: str, advice: str = "") -> None:
     """Raise `NotEnoughMemoryError` if `n_bytes` can never fit."""
     if n_bytes > memory_limit():
         raise NotEnoughMemoryError(
             f"{purpose} needs {n_bytes / 2**30:,.1f} GiB of memory, "
-            f"but this machine has {memory_limit() / 2**30:,.1f} GiB."
+            f"but this machine has {memory_limit() / 2**30:,.1f} GiB. {advice}".strip()
         )

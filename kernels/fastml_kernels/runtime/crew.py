@@ -31,7 +31,7 @@ def _first(e: Emitter, line: Any, value: Value) -> Value:
 
 
 @primitive
-def _raise_to(line: Any, number: Any) -> Plan:
+def raise_to(line: Any, number: Any) -> Plan:
     """Atomically raise `line[0]` to the number if it is less, and return what it was."""
 
     def emit(e: Emitter, value: Value, least: Value) -> Value:
@@ -72,7 +72,7 @@ def _await(line: Ints, least: int, patience: int) -> int:
 def post(signals: Ints) -> int:
     """Start the next turn, and return its number."""
     turn = signals[0, POSTED, 0] + 1
-    _raise_to(signals[0, POSTED], turn)
+    raise_to(signals[0, POSTED], turn)
     return turn
 
 
@@ -85,13 +85,13 @@ def next_turn(signals: Ints, last: int) -> int:
 @inline
 def claim(signals: Ints, part: int, turn: int) -> bool:
     """Return whether the caller is the one to do this part, and then to `report` it."""
-    return _raise_to(signals[part, CLAIMED], turn) < turn
+    return raise_to(signals[part, CLAIMED], turn) < turn
 
 
 @inline
 def report(signals: Ints, part: int, turn: int) -> None:
     """Say that a part is done."""
-    _raise_to(signals[part, DONE], turn)
+    raise_to(signals[part, DONE], turn)
 
 
 @inline

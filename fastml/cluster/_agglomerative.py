@@ -1,0 +1,266 @@
+"""Hierarchical clustering from the bottom up."""
+
+import math
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_memory
+
+from fastml._base import params
+from fastml._base.checks import check_finite, check_products
+from fastml._base.estimator import fits, keep_params
+from fastml._base.schema import learn
+from fastml._base.state import Value
+from fastml.cluster._hierarchy import Hierarchy, read_leaves
+from fastml.metrics._names import canonical
+from fastml.metrics._value_difference import ValueDifferenceMetric
+from fastml_kernels.distance.metrics import Euclidean, Minkowski
+from fastml_kernels.distance.space import Space, dense_space, triangle_space
+from fastml_kernels.hierarchy.agglomerate import LINKAGES, agglomerate
+from fastml_kernels.hierarchy.constrained import bridges
+from fastml_kernels.runtime.arrays import Floats, Ints, measured_from_range
+
+_LINKAGE = params.one_of(*LINKAGES)
+
+
+def _check_ward(linkage: str, metric: Any) -> None:
+    is_learned = isinstance(metric, ValueDifferenceMetric) and metric.p == 2
+    if linkage == "ward" and canonical(metric) != "euclidean" and not is_learned:
+        raise ValueError(
+            f"{metric} was provided as metric. Ward can only work with euclidean distances "
+            "(i.e. 'euclidean', 'l2', or a ValueDifferenceMetric with p=2)."
+        )
+
+
+def _tree(space: Space, linkage: str, pairs: Ints | None = None, verbose: int = 0) -> Floats:
+    if linkage == "ward" and isinstance(space.metric, Minkowski):
+        points = measured_from_range(space.X) * np.sqrt(space.metric.weights)
+        space = dense_space(Euclidean(), points, space.n_jobs)
+    return agglomerate(space, linkage, pairs, verbose)
+
+
+def _edges(connectivity: Any, space: Space) -> tuple[Ints, int]:
+    """Return the pairs of a connected graph, and how many components the given one has."""
+    graph, n = check_array(connectivity, "csr", input_name="connectivity"), space.n_rows
+    if graph.shape != (n, n):
+        raise ValueError(f"Wrong shape for connectivity matrix: {graph.shape} for {n} rows.")
+    graph = sparse.csr_array(graph)
+    graph.check_format(full_check=True)
+    graph = graph != 0
+    pairs = np.stack(graph.nonzero(), axis=1)
+    count, components = connected_components(graph, directed=False)
+    if count == 1:
+        return pairs, 1
+    warnings.warn(
+        f"The number of connected components of the connectivity matrix is {count} > 1. "
+        "The closest rows of every two are joined, so that the tree can be completed.",
+        stacklevel=4,
+    )
+    return np.concatenate([pairs, bridges(space, components)]), int(count)
+
+
+class AgglomerativeClustering(Hierarchy):
+    """Start from single rows, and keep merging the two nearest clusters: AGNES.
+
+    Single and Ward linkage take memory that is linear in the rows, as does any linkage under a
+    connectivity. Complete and average linkage hold one condensed matrix of distances.
+
+    Parameters
+    ----------
+    n_clusters : int or None, default=2
+        The number of clusters. It must be None if `distance_threshold` is not.
+    metric : str, callable or ValueDifferenceMetric, default="euclidean"
+        Any metric of `fastml.metrics.pairwise_distances`, but a Euclidean one for Ward. A callable
+        that can take one argument gets X, and returns all the distances. With "precomputed", X is
+        a square matrix, of which the part above the diagonal is used.
+    memory : str or joblib.Memory, default=None
+        Where to cache the tree, so that fits which differ only in where it is cut share it.
+    connectivity : array, sparse matrix or callable, default=None
+        A graph of the rows, or a function that makes one from X. Only clusters that share an edge
+        may merge. A graph in several components is completed, with a warning.
+    compute_full_tree : "auto" or bool, default="auto"
+        Under a connectivity, whether `children_` goes on beyond `n_clusters`. "auto" is true for
+        fewer clusters than 100 or 2% of the rows.
+    linkage : {"ward", "complete", "average", "single"}, default="ward"
+        The distance between clusters: the root of twice the squares that their merge would add,
+        or the largest, mean or least distance between their rows.
+    distance_threshold : float, default=None
+        Make no merge at this distance or above.
+    compute_distances : bool, default=False
+        Whether to set `distances_` even without a threshold.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use, but one for a callable metric.
+    verbose : int, default=0
+        1 shows a progress bar.
+
+    Attributes
+    ----------
+    labels_ : ndarray of shape (n_samples,)
+        Each row's cluster.
+    n_clusters_, n_leaves_, n_connected_components_ : int
+        The numbers of clusters, of rows, and of the connectivity's components.
+    children_ : ndarray of shape (n_samples - 1, 2)
+        The two nodes that merge into node n_samples + i. Lower nodes are rows.
+    distances_ : ndarray of shape (n_samples - 1,)
+        The distance at each merge.
+    linkage_matrix_ : ndarray of shape (n_samples - 1, 4)
+        The whole tree as `linkage` returns it, for SciPy's `dendrogram` and `fcluster`.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had any.
+
+    Examples
+    --------
+    >>> from fastml.cluster import AgglomerativeClustering
+    >>> AgglomerativeClustering(linkage="complete").fit_predict([[0], [1], [5], [7]])
+    array([1, 1, 0, 0])
+    """
+
+    _rules: ClassVar = {
+        **Hierarchy._rules,
+        "memory": params.instance(str, "a path")
+        | params.Rule("a joblib.Memory", lambda value: hasattr(value, "cache"))
+        | params.NONE,
+        "connectivity": params.ARRAY | params.CALLABLE | params.NONE,
+        "compute_full_tree": params.one_of("auto") | params.BOOLEAN,
+        "linkage": _LINKAGE,
+        "compute_distances": params.BOOLEAN,
+    }
+    _state: ClassVar = {
+        **Hierarchy._state,
+        "n_connected_components_": Value(int),
+        "_n_merges": Value(int),
+        "_has_distances": Value(bool),
+    }
+    memory: Any
+    connectivity: Any
+    compute_full_tree: bool | str
+    linkage: str
+    compute_distances: bool
+
+    def __init__(
+        self,
+        n_clusters: int | None = 2,
+        *,
+        metric: Any = "euclidean",
+        memory: Any = None,
+        connectivity: Any = None,
+        compute_full_tree: bool | str = "auto",
+        linkage: str = "ward",
+        distance_threshold: float | None = None,
+        compute_distances: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    def _stops_early(self, n_rows: int) -> bool:
+        if self.n_clusters is None or self.connectivity is None:
+            return False
+        if self.compute_full_tree == "auto":
+            return self.n_clusters >= max(100, 0.02 * n_rows)
+        return not self.compute_full_tree
+
+    @fits
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Build the tree. Only an unfitted `ValueDifferenceMetric` uses y."""
+        _check_ward(self.linkage, self.metric)
+        matrix, schema, space = self._read(X, y)
+        if self.distance_threshold is not None and not self.compute_full_tree:
+            raise ValueError("compute_full_tree must be True if distance_threshold is set.")
+        pairs, graph, self.n_connected_components_ = None, self.connectivity, 1
+        if graph is not None:
+            graph = graph(X if schema.categories else matrix) if callable(graph) else graph
+            pairs, self.n_connected_components_ = _edges(graph, space)
+        build = check_memory(self.memory).cache(_cached_tree, ignore=["space", "verbose"])
+        key = (space.X, space.metric) if space.metric else (matrix, self.metric)
+        stops_early = self._stops_early(space.n_rows)
+        self._cut(build(key, space, self.linkage, pairs, self.verbose), by_node=stops_early)
+        self._n_merges = space.n_rows - (self.n_clusters_ if stops_early else 1)
+        self._has_distances = bool(self.compute_distances or self.n_clusters is None)
+        return self
+
+    def _derive(self) -> None:
+        super()._derive()
+        self.children_ = self.children_[: self._n_merges]
+        self.distances_ = self.distances_[: self._n_merges]
+        if not self._has_distances:
+            del self.distances_
+
+
+def _cached_tree(key: Any, space: Space, linkage: str, pairs: Ints | None, verbose: int) -> Floats:
+    """Like `_tree`, with the rows and the metric as a key that a cache can hash."""
+    return _tree(space, linkage, pairs, verbose)
+
+
+def _condensed(y: Any, n_jobs: int | None) -> Space:
+    distances, schema = learn(np.asarray(y)[:, None], name="y")
+    check_products(check_finite(distances, schema, n_jobs, name="y"), "y")
+    n = (1 + math.isqrt(1 + 8 * len(distances))) // 2
+    if n * (n - 1) // 2 != len(distances):
+        raise ValueError(
+            f"A one-dimensional y holds the n·(n − 1)/2 distances between n rows, but it has "
+            f"{len(distances)} values. Pass one column of numbers with the shape (n, 1)."
+        )
+    return triangle_space(distances[:, 0], n, n_jobs)
+
+
+def linkage(
+    y: ArrayLike,
+    method: str = "single",
+    metric: Any = "euclidean",
+    *,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+) -> Floats:
+    """Return the tree of `AgglomerativeClustering` as SciPy's linkage matrix.
+
+    Parameters
+    ----------
+    y : array of shape (n_samples, n_features) or (n_samples * (n_samples - 1) / 2,)
+        The rows, or their distances in the condensed form of SciPy's `pdist`.
+    method : {"single", "complete", "average", "ward"}, default="single"
+        The linkage. Ward takes condensed distances to be Euclidean, and then holds a matrix.
+    metric, n_jobs, verbose
+        As in `AgglomerativeClustering`. Condensed distances need no metric.
+
+    Returns
+    -------
+    ndarray of shape (n_samples - 1, 4)
+        For each merge, lowest first: the two nodes, their distance, and the number of rows. Merge
+        i makes node n_samples + i.
+
+    Examples
+    --------
+    >>> from fastml.cluster import linkage
+    >>> linkage([[0], [1], [5], [7]], "average")
+    array([[0. , 1. , 1. , 2. ],
+           [2. , 3. , 2. , 2. ],
+           [4. , 5. , 5.5, 4. ]])
+    """
+    rules = {"method": _LINKAGE, **Hierarchy._rules}
+    params.check_params("linkage", rules, locals())
+    if not sparse.issparse(y) and np.ndim(y) == 1:
+        return _tree(_condensed(y, n_jobs), method, verbose=verbose)
+    _check_ward(method, metric)
+    rows = read_leaves(y, None, metric, n_jobs, "linkage")
+    matrix = rows.matrix
+    is_hollow = matrix.shape[0] == matrix.shape[1] and not matrix.diagonal().any()
+    if (
+        metric != "precomputed"
+        and is_hollow
+        and matrix.min() >= 0
+        and np.allclose(matrix, matrix.T)
+    ):
+        warnings.warn(
+            "y looks like a square matrix of distances, but its rows are taken as points. "
+            "Pass metric='precomputed' if they are distances.",
+            stacklevel=2,
+        )
+    return _tree(rows.space, method, verbose=verbose)

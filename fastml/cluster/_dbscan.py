@@ -1,0 +1,204 @@
+"""Clusters as connected regions of high density."""
+
+import math
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import ClusterMixin
+
+from fastml._base import params
+from fastml._base.checks import check_weights
+from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.schema import for_users
+from fastml._base.state import Array, Rows
+from fastml.metrics._names import METRIC, effective_metric, warn_of_second_power
+from fastml.metrics._space import Reading, check_graph_format, read_space
+from fastml_kernels.density import dbscan as by_tree
+from fastml_kernels.density.expansion import dbscan_by_screen, dbscan_of_graph, dbscan_of_space
+from fastml_kernels.distance.metrics import Euclidean
+from fastml_kernels.runtime.arrays import Floats, Ints
+
+
+def _on_sphere(X: Floats) -> Floats:
+    """Return (latitude, longitude) as unit vectors, whose chords are in the order of the angles."""
+    latitude, longitude = X.T.astype(np.float64)
+    ring = np.cos(latitude)
+    return np.stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)], axis=1)
+
+
+class DBSCAN(ClusterMixin, Estimator):
+    """Exact density-based clustering, in memory that is linear in the rows for any `eps`.
+
+    A row is a *core* if `min_samples` rows are within `eps` of it, itself and the boundary
+    included. Cores within `eps` of each other share a cluster. Clusters are numbered by their first
+    core. Any other row joins the lowest cluster that has a core within `eps`, or is noise.
+
+    Parameters
+    ----------
+    eps : float, default=0.5
+        The radius of a neighbourhood.
+    min_samples : int, default=5
+        The rows, or the weight, in a core's neighbourhood.
+    metric : str, callable or ValueDifferenceMetric, default="euclidean"
+        Any metric of `fastml.metrics.pairwise_distances`. "haversine" takes (latitude, longitude)
+        and `eps` in radians: a distance over the Earth's radius. With "precomputed", X holds all
+        the distances, or is a sparse graph of those that may be within `eps`.
+    metric_params : dict, default=None
+        The metric's parameters.
+    algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
+        A hint that is not needed: the method follows from the metric and the rows.
+    leaf_size : int, default=30
+        A hint that is not needed: a leaf is 32 rows, which are measured at once.
+    p : float, default=None
+        The power of the Minkowski metric. None is 2.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use, but one for a callable metric.
+    verbose : int, default=0
+        1 shows a progress bar.
+
+    Attributes
+    ----------
+    labels_ : ndarray of shape (n_samples,)
+        Each row's cluster, or −1 for noise.
+    core_sample_indices_ : ndarray of shape (n_cores,)
+        The numbers of the cores.
+    components_ : array or sparse matrix of shape (n_cores, n_features)
+        The cores. A category is its place among the metric's `categories_`.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had any.
+
+    Examples
+    --------
+    >>> from fastml.cluster import DBSCAN
+    >>> DBSCAN(eps=1, min_samples=3).fit_predict([[0], [1], [2], [9], [20], [20], [21]])
+    array([ 0,  0,  0, -1,  1,  1,  1])
+    """
+
+    _rules: ClassVar = {
+        "eps": params.real(0, ends="()"),
+        "min_samples": params.integer(1),
+        "metric": METRIC,
+        "metric_params": params.DICT | params.NONE,
+        "algorithm": params.one_of("auto", "kd_tree", "ball_tree", "brute"),
+        "leaf_size": params.integer(1),
+        "p": params.real(0, math.inf, "[]") | params.NONE,
+        "n_jobs": params.N_JOBS,
+        "verbose": params.VERBOSE,
+    }
+    _state: ClassVar = {
+        "labels_": Array("i", ("rows",)),
+        "core_sample_indices_": Array("i", ("cores",), into="rows"),
+        "components_": Rows(("cores", "columns")),
+    }
+    eps: float
+    min_samples: int
+    metric: Any
+    metric_params: dict[str, Any] | None
+    p: float | None
+    verbose: int
+
+    def __init__(
+        self,
+        eps: float = 0.5,
+        *,
+        min_samples: int = 5,
+        metric: Any = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        return tags
+
+    def _verify(self) -> None:
+        labels, n_cores = self.labels_, len(self.core_sample_indices_)
+        self._require(((labels >= -1) & (labels < n_cores)).all(), "labels_")
+
+    def _clusters(self, rows: Reading, density: by_tree.Density) -> by_tree.Clusters:
+        matrix, _, space = rows
+        if self.metric == "precomputed" and sparse.issparse(matrix):
+            return dbscan_of_graph(matrix, density)
+        if self.metric == "haversine":
+            chord = 2 * math.sin(density.eps / 2) if density.eps < math.pi else 3.0
+            points, density = _on_sphere(matrix), density._replace(eps=chord)
+            return by_tree.dbscan(Euclidean(), points, density, self.n_jobs, self.verbose)
+        if not space.metric:
+            return dbscan_of_space(space, density, self.verbose)
+        if screened := dbscan_by_screen(space, density, self.verbose):
+            return screened
+        return by_tree.dbscan(space.metric, space.rows(), density, self.n_jobs, self.verbose)
+
+    @fits
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Cluster dense or sparse rows. Only an unfitted `ValueDifferenceMetric` uses y."""
+        check_graph_format(X, self.metric)
+        warn_of_second_power(self.p, self.metric_params)
+        metric, options = effective_metric(self.metric, self.p, self.metric_params)
+        rows = read_space(X, metric, options, self.n_jobs, y)
+        self._adopt(rows.schema)
+        weights = check_weights(sample_weight, rows.space.n_rows)
+        density = by_tree.Density(float(self.eps), self.min_samples, weights)
+        self.labels_, is_core = self._clusters(rows, density)
+        self.core_sample_indices_ = cores = np.flatnonzero(is_core)
+        matrix = rows.matrix
+        cores = matrix[cores] if sparse.issparse(matrix) else matrix.take(cores, axis=0)
+        dtype = np.float32 if matrix.dtype.type is np.float32 else np.float64
+        self.components_ = for_users(cores.astype(dtype, copy=False))
+        return self
+
+    def fit_predict(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Ints:
+        """Fit, and return each row's cluster, or −1 for noise."""
+        return self.fit(X, y, sample_weight).labels_
+
+
+def dbscan(
+    X: ArrayLike,
+    eps: float = 0.5,
+    *,
+    min_samples: int = 5,
+    metric: Any = "minkowski",
+    metric_params: dict[str, Any] | None = None,
+    algorithm: str = "auto",
+    leaf_size: int = 30,
+    p: float | None = 2,
+    sample_weight: ArrayLike | None = None,
+    n_jobs: int | None = None,
+) -> tuple[Ints, Ints]:
+    """Run `DBSCAN` as a function.
+
+    Parameters
+    ----------
+    X, sample_weight
+        As in `DBSCAN.fit`.
+    eps, min_samples, metric, metric_params, algorithm, leaf_size, p, n_jobs
+        As in `DBSCAN`.
+
+    Returns
+    -------
+    core_samples, labels : ndarray
+        The numbers of the cores, and each row's cluster.
+
+    Examples
+    --------
+    >>> from fastml.cluster import dbscan
+    >>> dbscan([[0], [1], [2], [9]], eps=1, min_samples=3)
+    (array([1]), array([ 0,  0,  0, -1]))
+    """
+    settings = {name: value for name, value in locals().items() if name in DBSCAN._rules}
+    model = DBSCAN(**settings).fit(X, sample_weight=sample_weight)
+    return model.core_sample_indices_, model.labels_

@@ -1,0 +1,224 @@
+"""The value difference metric, for tables of categories and numbers."""
+
+import copy
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from fastml._base import params
+from fastml._base.checks import check_dense, check_finite
+from fastml._base.classes import CLASSES, one_output
+from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.state import Array
+from fastml.metrics._names import POWER, column_weights
+from fastml_kernels.distance.metrics import Metric, check_magnitude, minkowski
+from fastml_kernels.distance.pairwise import new_matrix, pairwise
+from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.rows import magnitude
+from fastml_kernels.runtime.threads import spans
+
+
+def _lines(codes: Floats) -> Ints:
+    """Return each code's line of its table. The last two are for a gap and an unseen value."""
+    return np.nan_to_num(codes, nan=-2).astype(np.intp)
+
+
+class ValueDifferenceMetric(TransformerMixin, Estimator):
+    """Distances between rows of unordered categories and numbers: VDM and MinkovDM.
+
+    Two categories are near if their rows have the classes in similar shares::
+
+        VDM(a, b) = Σ_k |P(class k | a) − P(class k | b)|ᵖ
+        MinkovDM(x, y) = (Σ_numbers w·|x − y|ᵖ + Σ_categories w·VDM(x, y))^(1/p)
+
+    So it is the Minkowski distance once each category stands for its shares, and every distance
+    kernel serves it. Pass it as `metric=` to the neighbour estimators, `DBSCAN`, the hierarchical
+    clusterings, `pairwise_distances` or a validity index. An estimator fits a copy of an unfitted
+    metric on its own `y`. A fitted metric is used as it is, and stays fitted in a `clone`.
+
+    A gap is a category of its own. One that `fit` never saw has the shares of all the rows.
+
+    Parameters
+    ----------
+    p : float, default=2
+        The power.
+    weights : array of shape (n_features,), default=None
+        The weight w of each column. Numbers are not rescaled, so weigh them by their units.
+    categorical_features : "from_dtype", "all" or array, default="from_dtype"
+        The category columns, by number, name or flags. "from_dtype" takes those of text or of a
+        category dtype.
+    n_jobs : int or None, default=None
+        Threads of `pairwise`. None is all the cores that the process may use.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    categories_ : dict
+        For each category column's number, its sorted values.
+    class_shares_ : dict
+        For each category column's number, P(class | value) as (n_values, n_classes).
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X had any.
+
+    Examples
+    --------
+    >>> from fastml.metrics import ValueDifferenceMetric
+    >>> X = [["green", 0.0], ["green", 1.0], ["dark", 0.0], ["pale", 0.0]]
+    >>> metric = ValueDifferenceMetric(p=1).fit(X, ["ripe", "unripe", "ripe", "unripe"])
+    >>> metric.pairwise([["dark", 0.0]], X)
+    array([[1., 2., 0., 2.]])
+    """
+
+    _rules: ClassVar = {
+        "p": POWER,
+        "weights": params.ARRAY | params.NONE,
+        "categorical_features": params.one_of("from_dtype", "all") | params.ARRAY,
+        "n_jobs": params.N_JOBS,
+    }
+    _state: ClassVar = {
+        "classes_": CLASSES,
+        "_shares": Array("f", ("lines", "classes")),  # the columns' tables, end to end
+        "_n_lines": Array("i", ("columns",)),
+    }
+    _derived = ("categories_", "class_shares_", "_tables")
+    p: float
+    weights: ArrayLike | None
+    categorical_features: Any
+
+    def __init__(
+        self,
+        p: float = 2,
+        *,
+        weights: ArrayLike | None = None,
+        categorical_features: Any = "from_dtype",
+        n_jobs: int | None = None,
+    ) -> None:
+        keep_params(locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def __sklearn_clone__(self) -> Self:
+        return copy.deepcopy(self)
+
+    @fits
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn the share of each class among the rows of each category."""
+        matrix = self._learn_columns(X, self.categorical_features)
+        check_dense(matrix, type(self).__name__)
+        self.classes_, labels = one_output(y, len(matrix), type(self).__name__)
+        if not self._schema.categories and isinstance(self.categorical_features, str):
+            warnings.warn(
+                "X has no column of text or of a category dtype, so every column is a number. "
+                "If some hold codes, name them in categorical_features.",
+                stacklevel=3,
+            )
+        self._n_lines, k = self._table_lengths(), len(self.classes_)
+        self._shares = new_matrix(self._n_lines.sum(), k, np.float64)
+        overall = np.bincount(labels) / len(labels)
+        for j, table in self._views().items():
+            cells = _lines(matrix[:, j]) % len(table) * k + labels
+            counts = np.bincount(cells, minlength=table.size).reshape(-1, k)
+            totals = counts.sum(axis=1, keepdims=True)
+            table[:] = np.where(totals > 0, counts / np.maximum(totals, 1), overall)
+        check_magnitude(self._strategy(), self._check(matrix))
+        return self
+
+    def _table_lengths(self) -> Ints:
+        sizes = self._schema.n_categories
+        return np.array([sizes[j] + 2 if j in sizes else 0 for j in range(self.n_features_in_)])
+
+    def _views(self) -> dict[int, Floats]:
+        tables = np.split(self._shares, self._n_lines.cumsum()[:-1])
+        return {j: tables[j] for j in self._schema.categories}
+
+    def _verify(self) -> None:
+        self._require((self._n_lines == self._table_lengths()).all(), "_n_lines")
+        is_whole = len(self._shares) == self._n_lines.sum() and magnitude(self._shares) <= 1
+        self._require(is_whole, "_shares")
+
+    def _derive(self) -> None:
+        self._tables, self.categories_ = self._views(), self._schema.categories
+        self.class_shares_ = {j: table[:-2] for j, table in self._tables.items()}
+
+    def _widths(self) -> Ints:
+        return np.where(self._n_lines > 0, len(self.classes_), 1)
+
+    def _strategy(self) -> Metric:
+        """Return the metric of the rows that `_points` gives."""
+        params.check_params(type(self).__name__, self._rules, vars(self))
+        weights, widths = (
+            column_weights(self.weights, self.n_features_in_, "weights"),
+            self._widths(),
+        )
+        return minkowski(self.p, widths.sum(), None if weights is None else weights.repeat(widths))
+
+    def _check(self, matrix: Floats) -> float:
+        """Return the largest absolute value, if only the category columns have gaps."""
+        check_dense(matrix, type(self).__name__)
+        is_number, largest = self._n_lines == 0, float(self._n_lines.any())
+        for cut in spans(len(matrix), 2**17 / matrix.shape[1]):
+            peak = magnitude(matrix[cut][:, is_number], 1)
+            if not peak <= np.finfo(np.float64).max:
+                check_finite(np.where(is_number, matrix, 0), self._schema)
+            largest = max(largest, peak)
+        return largest
+
+    def _points(self, matrix: Floats) -> Floats:
+        """Return rows of the schema's codes and numbers, with shares in place of the codes."""
+        check_magnitude(self._strategy(), self._check(matrix))
+        starts = np.r_[0, self._widths().cumsum()]
+        points = new_matrix(len(matrix), starts[-1], np.float64)
+        is_number = self._n_lines == 0
+        for cut in spans(len(matrix), max(1024, 2**17 / starts[-1])):
+            points[cut, starts[:-1][is_number]] = matrix[cut, is_number]
+            for j, table in self._tables.items():
+                points[cut, starts[j] : starts[j + 1]] = table[_lines(matrix[cut, j])]
+        return points
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Return the rows with each category as its classes' shares. Weights are not applied."""
+        return self._points(self._conform(X))
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """Return the names of `transform`'s columns: a category column's, then a class."""
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        parts = (
+            [f"{name}_{label}" for label in self.classes_] if j in self._tables else [name]
+            for j, name in enumerate(names)
+        )
+        return np.array([name for part in parts for name in part], object)
+
+    def pairwise(self, X: ArrayLike, Y: ArrayLike | None = None) -> Floats:
+        """Return the distance from each row of X to each row of Y, or of X if there is no Y."""
+        return self._between(X, Y, self.n_jobs)
+
+    def _between(self, X: ArrayLike, Y: ArrayLike | None, n_jobs: int | None) -> Floats:
+        rows = self._points(self._conform(X))
+        others = rows if Y is None else self._points(self._conform(Y))
+        return pairwise(self._strategy(), rows, others, n_jobs=n_jobs)
+
+
+def learned_metric(metric: Any, options: Any, X: Any, y: Any) -> ValueDifferenceMetric | None:
+    """Return a fitted copy of a value difference metric, or None for any other metric."""
+    if not isinstance(metric, ValueDifferenceMetric):
+        return None
+    if options:
+        raise ValueError("A ValueDifferenceMetric takes its parameters when it is constructed.")
+    if metric.__sklearn_is_fitted__():
+        return copy.deepcopy(metric)
+    if y is None:
+        raise NotFittedError(
+            "The ValueDifferenceMetric is not fitted, and there are no labels to learn it from. "
+            "Call its fit(X, y) first."
+        )
+    return copy.deepcopy(metric).fit(X, y)

@@ -1,0 +1,29 @@
+"""The validity indices of `fastml.metrics`, which scikit-learn also keeps under this name."""
+
+import functools
+
+from fastml import _missing
+from fastml.metrics._agreement import (
+    adjusted_rand_score,
+    fowlkes_mallows_score,
+    pair_jaccard_score,
+    rand_score,
+)
+from fastml.metrics._validity import (
+    davies_bouldin_score,
+    dunn_score,
+    silhouette_samples,
+    silhouette_score,
+)
+
+__all__ = [
+    "adjusted_rand_score",
+    "davies_bouldin_score",
+    "dunn_score",
+    "fowlkes_mallows_score",
+    "pair_jaccard_score",
+    "rand_score",
+    "silhouette_samples",
+    "silhouette_score",
+]
+__getattr__ = functools.partial(_missing.refuse, __name__)

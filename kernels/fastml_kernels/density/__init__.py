@@ -1,0 +1,1 @@
+"""DBSCAN, in memory that is linear in the rows."""

@@ -1,0 +1,1 @@
+"""Hierarchical clustering: trees of merges, built from below or from above."""
