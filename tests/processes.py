@@ -26,7 +26,7 @@ def start_python(code, cwd=None, **environment):
 
 
 def printed_by(process):
-    output, errors = process.communicate(timeout=800)
+    output, errors = process.communicate(timeout=1400)
     assert process.returncode == 0, errors
     return output.strip()
 

@@ -390,7 +390,7 @@ JOBS = {
         0.2,
         10,
         quality="clusters",
-        # intelex compares all pairs, which takes it minutes here.
+        # intelex races on the smaller, real sets.
         peers={name: path for name, path in WITH_DBSCAN.items() if name != "intelex"},
     ),
     **{
