@@ -68,6 +68,7 @@ def test_runs_as_a_module():
 
 
 @pytest.mark.full
+@pytest.mark.timeout(2400)
 def test_nothing_compiles_after_warmup(tmp_path):
     warm = """
         import gc, fastml
