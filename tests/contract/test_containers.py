@@ -145,4 +145,6 @@ def test_sparse_input_is_not_made_dense(case):
     y = sample(case, 3000)[1]
     X = sparse.random_array((len(y), 20_000), density=5e-4, format="csr", rng=0)
     X.data = case.legal(X.data)
+    if case.new().get_params().get("max_depth", 0) is None:  # on noise, nearly a level for each row
+        case = case._replace(estimator=case.new(max_depth=30))
     assert peak_of_fit(case, X, y) < X.shape[0] * X.shape[1]
