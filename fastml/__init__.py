@@ -10,6 +10,7 @@ from fastml import _missing
 
 if TYPE_CHECKING:
     from fastml import (
+        bayesnet,
         cluster,
         crf,
         decomposition,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
         metrics,
         mixture,
         mrf,
+        naive_bayes,
         neighbors,
         optimize,
         svm,
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "bayesnet",
     "cluster",
     "compare",
     "crf",
@@ -43,6 +46,7 @@ __all__ = [
     "metrics",
     "mixture",
     "mrf",
+    "naive_bayes",
     "neighbors",
     "optimize",
     "svm",

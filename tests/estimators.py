@@ -18,6 +18,7 @@ from fastml import (
     manifold,
     metrics,
     mixture,
+    naive_bayes,
     neighbors,
     svm,
     tree,
@@ -102,7 +103,8 @@ class Case(NamedTuple):
 
     def legal(self, X):
         """Return the rows, as counts if it takes nothing else."""
-        return np.ceil(abs(X)) if get_tags(self.estimator).input_tags.categorical else X
+        tags = get_tags(self.estimator).input_tags
+        return np.ceil(abs(X)) if tags.categorical or tags.positive_only else X
 
 
 # gamma="scale" follows the unit, but also the variance of all the columns together.
@@ -189,6 +191,15 @@ CASES = [
     Case(linear_model.MaxEntClassifier(alpha=100, tol=1e-11), None, False, False),
     Case(discriminant_analysis.LinearDiscriminantAnalysis(), None),
     Case(decomposition.PCA(2), None),
+    Case(naive_bayes.GaussianNB(), None),
+    Case(naive_bayes.MixedNB(), None),
+    Case(naive_bayes.MultinomialNB(), None, False, False),
+    Case(naive_bayes.BernoulliNB(binarize=50), None, False, False, for_checks={"binarize": 0}),
+    Case(naive_bayes.CategoricalNB(), None, False, False),
+    *(
+        Case(kind(n_bins=2), None, for_checks={"n_bins": 10}, keeps_rows=4)
+        for kind in (naive_bayes.SPODE, naive_bayes.AODE, naive_bayes.TAN)
+    ),
     Case(manifold.ClassicalMDS(), None, keeps_rows=1),
     Case(manifold.MDS(max_iter=5, random_state=0), None, most_rows=700, keeps_rows=1),
 ]

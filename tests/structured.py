@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from fastml import crf, hmm, mrf
+from fastml import bayesnet, crf, hmm, mrf
 
 LENGTH = 20
 
@@ -52,6 +52,15 @@ STRUCTURED = [
         3,
         lambda model, X: model.fit(X.reshape(-1, LENGTH, 3)),
         lambda model, X: model.predict(X.reshape(-1, LENGTH, 3)),
+    ),
+    Structured(
+        bayesnet.BayesianNetwork(
+            required_edges=[("h", 0), ("h", 1)], states={"h": 2}, tol=0.01, random_state=0
+        ),
+        {"max_iter": 10**6, "tol": 0},
+        3,
+        lambda model, X: model.fit(X),
+        lambda model, X: model.predict_proba(X, "h"),
     ),
     Structured(
         mrf.MarkovRandomField({("a", "b"): [[1, 2], [3, 4]]}, states={"b": ["no", "yes"]}),

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 # Where Debian's package dataset-fashion-mnist puts its files, unless they are in `FASTML_DATA`.
@@ -166,3 +167,22 @@ def tagged_symbols(n_sequences, length=20):
         random.zipf(1.3, labels.shape) % 2000 * 17 + labels + random.integers(3, size=labels.shape)
     )
     return [_tokens(list(map(str, line))) for line in words.tolist()], labels.astype(str).tolist()
+
+
+def word_counts(n_rows, n_words=50_000, n_classes=20, length=100):
+    """Return sparse counts of words, of which a few are common and some hint at the class."""
+    random = np.random.default_rng(0)
+    labels, ranks = (
+        random.integers(n_classes, size=n_rows),
+        n_words ** random.random((n_rows, length)),
+    )
+    words = (
+        ranks.astype(int) + 997 * labels[:, None] * (random.random(ranks.shape) < 0.05)
+    ) % n_words
+    places = np.repeat(np.arange(n_rows, dtype=np.int32), length), words.ravel().astype(np.int32)
+    return sparse.csr_array((np.ones(words.size), places), (n_rows, n_words)), labels
+
+
+def bif_file(name):
+    """Return the path of a network from bnlearn's repository."""
+    return _find(f"bif/{name}.bif.gz")

@@ -18,6 +18,7 @@ MODELS = {
     "forest": ("ensemble", "RandomForestClassifier(n_jobs=-1)"),
     "boosting": ("ensemble", "HistGradientBoostingClassifier()"),
     "gmm": ("mixture", "GaussianMixture(4, random_state=0)"),
+    "gaussian-nb": ("naive_bayes", "GaussianNB()"),
     "dbscan": ("cluster", "DBSCAN(3.0)"),
     "ward": ("cluster", "AgglomerativeClustering()"),
 }

@@ -15,6 +15,7 @@ from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 
 from asv_bench.benchmarks._data import (
+    bif_file,
     blobs,
     fashion_mnist,
     hidden_chain,
@@ -26,6 +27,7 @@ from asv_bench.benchmarks._data import (
     table,
     tagged_english,
     towns,
+    word_counts,
 )
 
 SCIKIT_LEARN = {"scikit-learn": "sklearn"}
@@ -40,6 +42,8 @@ WITH_DBSCAN = {**WITH_INTELEX, "dbscan": "asv_bench.race.dbscan_models"}
 WITH_FASTCLUSTER = {**SCIKIT_LEARN, "fastcluster": "asv_bench.race.fastcluster_models"}
 HMMLEARN = {"hmmlearn": "hmmlearn"}
 WITH_SCALING = {**HMMLEARN, "its scaling": "asv_bench.race.hmmlearn_models"}
+PGMPY = {"pgmpy": "asv_bench.race.pgmpy_models"}
+PYAGRUM = {"pyAgrum": "asv_bench.race.pyagrum_models"}
 
 
 class Job(NamedTuple):
@@ -269,6 +273,47 @@ def principal_components(find):
     return lambda: model.fit(X), lambda model: model.explained_variance_.sum()
 
 
+def coded_table():
+    X, y = table(1_000_000, 32)
+    return (X + 3).astype(int).clip(0, 5), y
+
+
+def structure(find):
+    """Every contestant's edges are scored alike."""
+    import pandas as pd
+
+    from fastml.bayesnet import BayesianNetwork, read_bif
+
+    rows = pd.DataFrame(
+        read_bif(bif_file("alarm")).sample(100_000, random_state=0), dtype="category"
+    )
+    model = find("bayesnet.BayesianNetwork")()
+    return lambda: model.fit(rows), lambda model: BayesianNetwork(model.edges_).fit(rows).bic(rows)
+
+
+def marginals(name, find):
+    """Twenty queries, each given three leaves of a random row."""
+    from fastml.bayesnet import read_bif
+
+    known, network = read_bif(bif_file(name)), find("bayesnet.read_bif")(bif_file(name))
+    rows, inner = known.sample(20, random_state=0), {parent for parent, _ in known.edges_}
+    leaves = [name for name in rows if name not in inner][:3]
+    cases = [{name: str(rows[name][i]) for name in leaves} for i in range(20)]
+    return (
+        lambda: [network.marginals(evidence) for evidence in cases],
+        lambda found: np.mean([max(each[name].values()) for each in found for name in inner]),
+    )
+
+
+def gibbs(name, find):
+    network = find("bayesnet.read_bif")(bif_file(name))
+
+    def agreement(drawn):
+        return np.mean([np.unique(drawn[v], return_counts=True)[1].max() for v in drawn]) / 10_000
+
+    return lambda: network.gibbs_sample(10_000, random_state=0), agreement
+
+
 def job(function, *arguments, quality, peers, **settings):
     return Job(functools.partial(function, *arguments, **settings), quality, peers)
 
@@ -403,6 +448,23 @@ JOBS = {
         )
         for linkage in ("average", "ward", "single")
     },
+    **{
+        name: job(
+            fit, load, f"naive_bayes.{kind}", accuracy, quality="accuracy", peers=SCIKIT_LEARN
+        )
+        for name, kind, load in [
+            ("gaussian-nb", "GaussianNB", functools.partial(table, 2_000_000, 32)),
+            ("multinomial-nb", "MultinomialNB", functools.partial(word_counts, 200_000)),
+            ("bernoulli-nb", "BernoulliNB", functools.partial(word_counts, 200_000)),
+            ("categorical-nb", "CategoricalNB", coded_table),
+        ]
+    },
+    "bayesnet": job(structure, quality="BIC", peers={**PGMPY, **PYAGRUM}),
+    **{
+        f"marginals-{name}": job(marginals, name, quality="mean peak", peers={**PGMPY, **PYAGRUM})
+        for name in ("asia", "alarm", "insurance", "hailfinder", "hepar2")
+    },
+    "gibbs": job(gibbs, "asia", quality="mean peak", peers=PGMPY),
     "silhouette": job(silhouette, quality="score", peers=SCIKIT_LEARN),
     **{
         f"dbscan-{short}": job(

@@ -9,6 +9,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
+from fastml._base.encoding import encode
 from fastml._base.schema import Schema, learn
 from fastml_kernels.distance.metrics import DECADES
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
@@ -125,20 +126,6 @@ def check_one_value(y: Any, n_rows: int, owner: str) -> Floats:
     return targets.reshape(-1)
 
 
-def _encode(labels: np.ndarray) -> tuple[np.ndarray, Ints]:
-    """Return the sorted classes and each label's code. Small whole numbers need no sorting."""
-    if labels.dtype.kind in "biuf":
-        low, high = float(labels.min()), float(labels.max())
-        if high - low < len(labels) and max(-low, high) < 2**53:
-            codes = labels.astype(np.int64)
-            if labels.dtype.kind != "f" or (codes == labels).all():
-                codes -= int(low)
-                present = np.bincount(codes) > 0
-                classes = (np.flatnonzero(present) + int(low)).astype(labels.dtype)
-                return classes, codes if present.all() else (present.cumsum() - 1)[codes]
-    return np.unique(labels, return_inverse=True)
-
-
 def check_labels(
     y: Any, n_rows: int, owner: str, takes_column: bool = False
 ) -> tuple[list[np.ndarray], Ints]:
@@ -150,13 +137,14 @@ def check_labels(
     if targets.dtype.kind == "f":
         finite_matrix(columns.T, "y")
     try:
-        found = [_encode(column) for column in columns]
+        found = [encode(column) for column in columns]
     except TypeError as error:
         raise ValueError(f"y has missing labels, or mixes text and numbers: {error}") from None
     is_whole = targets.dtype.kind == "f" and not any((classes % 1).any() for classes, _ in found)
     if targets.dtype.kind not in "biuU" and not is_whole:
         check_classification_targets(targets)
-    return [classes for classes, _ in found], np.stack([codes for _, codes in found], axis=1)
+    codes = [own[:, None] for _, own in found]
+    return [classes for classes, _ in found], np.hstack(codes) if len(codes) > 1 else codes[0]
 
 
 def check_clusters(labels: Any, name: str, n_rows: int | None = None) -> tuple[Ints, int]:
@@ -174,7 +162,7 @@ def check_clusters(labels: Any, name: str, n_rows: int | None = None) -> tuple[I
     if len(given) == 0:
         return np.empty(0, np.int64), 0
     try:
-        names, codes = _encode(given)
+        names, codes = encode(given)
     except TypeError as error:
         raise ValueError(f"{name} has missing labels, or mixes text and numbers: {error}") from None
     if names.dtype.kind == "f" and (names % 1).any():
@@ -187,6 +175,15 @@ def check_non_negative(X: Matrix, what: str) -> None:
     """Raise ValueError if a value is below zero."""
     if ((X.data if sparse.issparse(X) else X).min(initial=0)) < 0:
         raise ValueError(f"Negative values in data passed as {what}.")
+
+
+def check_counts(X: Matrix, schema: Schema, owner: str) -> None:
+    """Raise ValueError that names the column, if a numeric one has a value below zero."""
+    columns = X.indices[X.data < 0] if sparse.issparse(X) else np.flatnonzero(np.fmin.reduce(X) < 0)
+    if (j := next((j for j in columns if j not in schema.categories), None)) is not None:
+        raise ValueError(
+            f"Negative values in data passed to {owner} (input X), as in {schema.column(j)}."
+        )
 
 
 def check_lengths(lengths: Any, n_rows: int) -> Ints:

@@ -75,6 +75,19 @@ def sorted_classes(classes: Any) -> np.ndarray:
     return found
 
 
+def announced_classes(owner: Any, classes: Any) -> np.ndarray:
+    """Return all the classes for `partial_fit`, which must be given them on its first call."""
+    known = vars(owner).get("classes_")
+    if classes is None and known is None:
+        raise ValueError("classes must be passed on the first call to partial_fit.")
+    found = known if classes is None else one_output(classes, len(classes), "partial_fit")[0]
+    if known is not None and not np.array_equal(found, known):
+        raise ValueError(
+            f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {known!r}"
+        )
+    return np.asarray(found)
+
+
 def places_among(classes: np.ndarray, present: np.ndarray) -> Ints:
     """Return the place of each label that is present among the known classes."""
     places = {name: place for place, name in enumerate(classes.tolist())}

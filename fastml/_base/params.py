@@ -70,6 +70,7 @@ ARRAY = Rule(
     "an array-like",
     lambda v: not np.isscalar(v) and any(hasattr(v, name) for name in ("__len__", "__array__")),
 )
+CATEGORY_COLUMNS = one_of("from_dtype", "all") | ARRAY | NONE
 N_JOBS = Rule("an int other than 0", lambda v: isinstance(v, Integral) and v != 0) | NONE
 VERBOSE = integer(0) | BOOLEAN
 RANDOM_STATE = (

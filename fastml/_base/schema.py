@@ -5,7 +5,7 @@ A category column holds codes. They are positions in the schema's own sorted val
 depend on how a frame happens to code them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.utils import check_array
 
+from fastml._base.encoding import encode
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 MISSING, UNSEEN = np.nan, -1
@@ -30,7 +31,7 @@ class Schema(NamedTuple):
     names: tuple[str, ...] | None
     categories: dict[int, list[Any]]
 
-    def column(self, j: int) -> str:
+    def column(self, j: int | np.integer) -> str:
         """Return the words for a column in a message."""
         return f"column {self.names[j]!r}" if self.names else f"column {j}"
 
@@ -38,6 +39,16 @@ class Schema(NamedTuple):
     def n_categories(self) -> dict[int, int]:
         """The number of values of each category column."""
         return {j: len(values) for j, values in self.categories.items()}
+
+    @property
+    def keys(self) -> Sequence[Any]:
+        """The columns' names, or else their numbers."""
+        return self.names or range(self.n_columns)
+
+    @property
+    def named_categories(self) -> dict[Any, list[Any]]:
+        """Each category column's values, by its key."""
+        return {self.keys[j]: list(values) for j, values in self.categories.items()}
 
     def subset(self, columns: Sequence[int]) -> "Schema":
         """Return the schema of these columns alone. Repeated columns have no names."""
@@ -133,6 +144,9 @@ class _Table(NamedTuple):
             if native is not None and hasattr(native, "factorize"):
                 places, values = native.factorize()  # a gap's place is −1
                 distinct = [*values.tolist(), None]
+            elif native is None and self.whole.dtype.kind in "biuf":
+                values, places = encode(np.ascontiguousarray(self.whole[:, j]))
+                distinct = values.tolist()
             else:
                 items = self.values(j).tolist() if native is None else self.whole[:, j].to_list()
                 numbers = {item: place for place, item in enumerate(dict.fromkeys(items))}
@@ -265,6 +279,46 @@ def _open_like(X: Any, schema: Schema, owner: str) -> _Table:
 def conform(X: Any, schema: Schema, owner: str) -> Matrix:
     """Return the data as a matrix of the schema's columns."""
     return _matrix(_open_like(X, schema, owner), schema, "X")
+
+
+def factorized(X: Any) -> dict[Any, tuple[list[Any], Ints]]:
+    """Return each column's sorted values, and each row's place among them, or −1 at a gap.
+
+    X may also map names to columns. Other than text names are kept.
+    """
+    if isinstance(X, Mapping):
+        found = {name: factorized(_one_column(column))[0] for name, column in X.items()}
+        if len({len(places) for _, places in found.values()}) != 1:
+            raise ValueError("X needs at least one column, and all of the same length.")
+        return found
+    if nw.dependencies.is_into_dataframe(X) and all(X.shape):  # each column keeps its dtype
+        frame = nw.from_native(X, eager_only=True)
+        table, names = _Table(frame, None, False, {}), frame.columns
+    else:
+        _refuse_sparse(table := _open(X, "X"), "X")
+        names = list(range(table.whole.shape[1]))
+
+    def column(j: int) -> tuple[list[Any], Ints]:
+        distinct, places = table.factors(j)
+        codes = _codes(distinct, values := _sorted_categories(distinct), "")
+        return values, np.nan_to_num(codes, nan=-1).astype(np.int32)[places]
+
+    return {name: column(j) for j, name in enumerate(names)}
+
+
+def _one_column(values: Any) -> np.ndarray:
+    return (values if isinstance(values, np.ndarray) else np.array(list(values), object))[:, None]
+
+
+def widened(X: Any, schema: Schema, owner: str) -> tuple[Matrix, Schema]:
+    """Like `conform`, but new categories join the schema."""
+    table, categories = _open_like(X, schema, owner), {}
+    for j, known in schema.categories.items():
+        _refuse_sparse(table, "X")
+        _codes(distinct := table.factors(j)[0], known, f"In X, {schema.column(j)}")
+        categories[j] = _sorted_categories([*known, *distinct])
+    schema = schema._replace(categories=categories)
+    return _matrix(table, schema, "X"), schema
 
 
 def decoded(matrix: Matrix, schema: Schema) -> Any:

@@ -7,7 +7,13 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import StratifiedShuffleSplit
 
 from fastml._base import params
-from fastml._base.classes import CLASS_WEIGHT, batch_labels, sorted_classes, weighted_labels
+from fastml._base.classes import (
+    CLASS_WEIGHT,
+    announced_classes,
+    batch_labels,
+    require_two,
+    weighted_labels,
+)
 from fastml._base.estimator import fits, updates
 from fastml._base.linear import LinearClassifier, warn_unconverged
 from fastml._base.state import Value
@@ -241,15 +247,13 @@ class Perceptron(LinearClassifier):
                 "a batch can't tell how common the classes are. Give the weights as a dict."
             )
         start: tuple[Any, Any]
+        self.classes_ = announced_classes(self, classes)
+        require_two(self.classes_)
         if self.__sklearn_is_fitted__():
             rows, start = self._conform(X), (self.coef_, self.intercept_)
-            if classes is not None and not np.array_equal(sorted_classes(classes), self.classes_):
-                raise ValueError(f"`classes={classes}` is not the same as before: {self.classes_}.")
-        elif classes is None:
-            raise ValueError("classes must be passed on the first call to partial_fit.")
         else:
             rows, start = self._learn_columns(X), (None, None)
-            self.classes_, self.n_updates_, self.t_ = sorted_classes(classes), 0, 1.0
+            self.n_updates_, self.t_ = 0, 1.0
         labels = batch_labels(self, y, rows.shape[0], sample_weight)
         self._learn(self._checked(rows), labels, self._starts(len(labels.positives), *start), 1)
         return self

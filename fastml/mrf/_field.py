@@ -1,7 +1,6 @@
 """Markov random fields of named, discrete variables."""
 
-from collections.abc import Iterable, Mapping
-from numbers import Integral
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,12 +8,12 @@ from sklearn.base import BaseEstimator
 
 from fastml._base import params
 from fastml._base.estimator import keep_params
-from fastml.mrf._queries import Assignment, Named, Queries
+from fastml._base.naming import Assignment, Named, numbered, pairs_of
+from fastml._base.queries import Queries
 from fastml_kernels.chain.emissions import logs_of
 from fastml_kernels.graphical import graphs
 from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.runtime.arrays import Floats
-from fastml_kernels.runtime.capacity import require_memory
 
 TABLES = params.instance(Mapping | list | tuple, "a dict or a list of pairs") | params.NONE
 LARGEST_ENERGY = 1e290
@@ -30,18 +29,6 @@ def _log_table(given: Any, clique: Any, are_energies: bool) -> Floats:
     if not are_energies and not ((table >= 0) & (table < np.inf)).all():
         raise ValueError(f"The potentials of {clique!r} must be finite, and not negative.")
     return -table if are_energies else logs_of(table)
-
-
-def _numbered(name: Any, states: Any) -> dict[Any, int]:
-    if isinstance(states, Integral):
-        require_memory(100 * int(states), f"The variable {name!r}")
-        states = range(int(states))
-    if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
-        raise ValueError(f"The states of {name!r} must be a list or a count, not {states!r}.")
-    listed = [s.item() if isinstance(s, np.generic) else s for s in states]
-    if not 0 < len(listed) == len(set(listed)):
-        raise ValueError(f"{name!r} needs at least one state, and none twice.")
-    return {state: code for code, state in enumerate(listed)}
 
 
 class MarkovRandomField(Queries, BaseEstimator):
@@ -103,22 +90,15 @@ class MarkovRandomField(Queries, BaseEstimator):
         tags.requires_fit = False
         return tags
 
-    def _edges(self) -> list[tuple[Any, ...]]:
-        edges = [] if self.edges is None else list(self.edges)
-        for edge in edges:
-            if isinstance(edge, str) or not isinstance(edge, Iterable) or len(set(edge)) != 2:
-                raise ValueError(f"An edge is a pair of two variables, not {edge!r}.")
-        return [tuple(edge) for edge in edges]
-
     def _named(self) -> Named:
         params.check_params(type(self).__name__, self._rules, vars(self))
-        declared = {name: _numbered(name, states) for name, states in (self.states or {}).items()}
+        declared = {name: numbered(name, states) for name, states in (self.states or {}).items()}
         model = Named({}, [], [])
 
         def enter(name: Any, size: int) -> int:
             if name not in model.numbers:
                 model.numbers[name] = len(model.states)
-                model.states.append(declared.get(name) or _numbered(name, size))
+                model.states.append(declared.get(name) or numbered(name, size))
             return model.numbers[name]
 
         for tables, are_energies in ((self.potentials, False), (self.energies, True)):
@@ -142,12 +122,12 @@ class MarkovRandomField(Queries, BaseEstimator):
                         f"have {shape} states."
                     )
                 model.factors.append(Factor(scope, logs))
-        for name in (*declared, *(name for edge in self._edges() for name in edge)):
+        for name in (*declared, *(name for edge in pairs_of(self.edges) for name in edge)):
             enter(name, 2)
         return model
 
     def _graph(self, model: Named) -> graphs.Graph:
-        edges = [[model.number(name) for name in edge] for edge in self._edges()]
+        edges = [[model.number(name) for name in edge] for edge in pairs_of(self.edges)]
         return graphs.graph_of(len(model.states), [*edges, *(f.scope for f in model.factors)])
 
     @property
@@ -165,8 +145,7 @@ class MarkovRandomField(Queries, BaseEstimator):
     def markov_blanket(self, variables: Any) -> list[Any]:
         """Return the neighbours of some variables: given those, they depend on no other."""
         model = self._named()
-        graph, own, names = self._graph(model), set(model.several(variables)), list(model.numbers)
-        return [names[v] for v in sorted({u for v in own for u in graph[v]} - own)]
+        return model.neighbours(self._graph(model), variables)
 
     def is_separated(self, first: Any, second: Any, given: Any = ()) -> bool:
         """Return whether every path between two sets of variables passes a given one."""
@@ -178,7 +157,7 @@ class MarkovRandomField(Queries, BaseEstimator):
 
     def log_partition(self, evidence: Assignment | None = None) -> float:
         """Return ln Z, where Z sums the product over the assignments that fit the evidence."""
-        return self._eliminate(self._named(), evidence).log_total
+        return self._log_total(model := self._named(), model.coded(evidence))
 
     def partition_function(self, evidence: Assignment | None = None) -> float:
         """Return Z. For many variables it may overflow, and `log_partition` does not."""

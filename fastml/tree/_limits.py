@@ -19,7 +19,7 @@ SIZE_RULES = {
     "min_samples_split": params.integer(2) | params.fraction("(]"),
     "min_samples_leaf": params.integer(1) | params.fraction("()"),
     "min_weight_fraction_leaf": params.real(0, 0.5, "[]"),
-    "categorical_features": params.one_of("from_dtype", "all") | params.ARRAY | params.NONE,
+    "categorical_features": params.CATEGORY_COLUMNS,
     "random_state": params.RANDOM_STATE,
     "n_jobs": params.N_JOBS,
     "verbose": params.VERBOSE,

@@ -55,9 +55,9 @@ BAD_FRAMES = {
 }
 
 
-def skip_if_legal(case, fault, legal_for_trees):
-    if case.ranks_rows and fault in legal_for_trees:
-        pytest.skip("Trees take gaps, categories and values of any size.")
+def skip_if_legal(case, fault, legal_in_raw_tables):
+    if get_tags(case.estimator).input_tags.allow_nan and fault in legal_in_raw_tables:
+        pytest.skip("It takes gaps, categories and values of any size.")
     if "sparse" in fault and not get_tags(case.estimator).input_tags.sparse:
         pytest.skip("It takes no sparse rows.")
 

@@ -32,7 +32,11 @@ INHERITED = {
 }
 INHERITED |= {"alpha", "average", "learning_rate", "loss", "loss_functions", "power_t"}
 LEFT_OUT = {"set_callbacks"}
-FOLLOW_THE_SCALE = {("GaussianMixture", "reg_covar"), ("LinearRegression", "tol")}
+FOLLOW_THE_SCALE = {
+    ("GaussianNB", "var_smoothing"),
+    ("GaussianMixture", "reg_covar"),
+    ("LinearRegression", "tol"),
+}
 
 
 def public(thing):

@@ -142,6 +142,12 @@ SUITES = [
         ("MDS", "ClassicalMDS"),
     ),
     Suite(
+        ("sklearn.tests.test_naive_bayes",),
+        "sklearn.naive_bayes",
+        "fastml.naive_bayes",
+        ("GaussianNB", "MultinomialNB", "BernoulliNB", "CategoricalNB"),
+    ),
+    Suite(
         ("hmmlearn.tests.test_categorical_hmm", "hmmlearn.tests.test_gaussian_hmm"),
         "hmmlearn.hmm",
         "fastml.hmm",

@@ -1,93 +1,175 @@
-"""Exact inference by variable elimination.
+"""Exact inference by variable elimination, for one set of evidence or for many rows of it."""
 
-Each variable has a *bucket*: the factors in which it is the first to go. Their product, with the
-variable summed out, is a message to the bucket of the next one to go. Messages sent back the same
-way give every marginal for about twice the work of one.
-"""
-
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.graphical.factors import Factor, probabilities, product
+from fastml_kernels.graphical import buckets
+from fastml_kernels.graphical.buckets import Network, Room, Rows
+from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.graphical.graphs import graph_of
-from fastml_kernels.graphical.ordering import elimination_order
-from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.graphical.ordering import any_order, elimination_order, too_large
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.rows import ordered_total
+from fastml_kernels.runtime.threads import checkpoint, spans, thread_count
 
-# Bytes for each entry of all the tables: the messages, and the work on the largest.
+# Bytes for each entry of all the tables, with its share of a message and of the posteriors.
 BYTES_PER_ENTRY = 24
+# Entries in one call of the kernel, and in all the tables of an order that serves any evidence.
+ENTRIES_PER_CALL, FEW_ENTRIES = 2**23, 2**16
+# Rows go to threads in pieces of about so many variables.
+STATES_AT_ONCE = 2**17
+
+
+class Answer(NamedTuple):
+    """What elimination says of some rows. Where a total is −∞, the rest means nothing."""
+
+    totals: Floats  # ln Σ Π factors
+    states: Ints
+    marginals: Floats  # (rows, the states of the asked variables end to end)
+    sums: Floats  # the factors' posteriors end to end, summed over the weighted rows
 
 
 class Elimination:
-    """Eliminates all but the observed and the kept variables, by sums or else by maxima."""
+    """A product of factors, packed for the kernel. No table may have more than `most` entries."""
 
-    def __init__(
-        self,
-        factors: Sequence[Factor],
-        sizes: Sequence[int],
-        evidence: Mapping[int, int],
-        most: int,
-        kept: Sequence[int] = (),
-        is_best: bool = False,
-    ) -> None:
-        # A variable of one state is as good as observed, and would only add an axis.
-        known = {v: 0 for v, size in enumerate(sizes) if size == 1 and v not in kept} | dict(
-            evidence
-        )
-        factors, free = [f.given(known) for f in factors], set(range(len(sizes))) - known.keys()
-        graph = graph_of(len(sizes), (factor.scope for factor in factors))
-        self._steps, total = elimination_order(graph, free, kept, sizes, most)
+    def __init__(self, factors: Sequence[Factor], sizes: Sequence[int], most: int) -> None:
+        self.factors, self.sizes, self.most = factors, list(sizes), most
+        pairs = [
+            (v, math.prod(logs.shape[axis + 1 :]))
+            for scope, logs in factors
+            for axis, v in enumerate(scope)
+        ]
+        entries = np.cumsum([0, *(factor.logs.size for factor in factors)])
+        starts = np.cumsum([0, *(len(factor.scope) for factor in factors)])
+        self._parts = [frozen(part, int) for part in (entries, starts, np.reshape(pairs, (-1, 2)))]
+        self._logs = np.concatenate([[], *(factor.logs.ravel() for factor in factors)])
+        self._general: tuple[Network, int] | None = None
+
+    def _ordered(self, order: Sequence[int]) -> Network:
+        rest = sorted(set(range(len(self.sizes))).difference(order))
+        whole = np.array([*order, *rest], int)
+        return Network(*map(frozen, (np.array(self.sizes), whole, whole.argsort())), *self._parts)
+
+    def _graph(self, free: Collection[int]) -> list[set[int]]:
+        return graph_of(len(self.sizes), ([v for v in f.scope if v in free] for f in self.factors))
+
+    def plan(self, free: Collection[int] | None = None) -> Network:
+        """Return an order for rows that leave some of these variables free, whatever its cost."""
+        free = {v for v, size in enumerate(self.sizes) if size > 1 and (free is None or v in free)}
+        return self._ordered(any_order(self._graph(free), free, self.sizes, self.most))
+
+    def _checked_plan(self, observed: Collection[int], most: int) -> tuple[Network, int]:
+        free = {v for v, size in enumerate(self.sizes) if size > 1 and v not in observed}
+        order, total = elimination_order(self._graph(free), free, self.sizes, most)
         require_memory(BYTES_PER_ENTRY * total, "Exact inference")
-        self._sizes, self._known, n = sizes, known, len(self._steps)
-        turns = {step.variable: turn for turn, step in enumerate(self._steps)}
-        self._buckets: list[list[Factor]] = [[] for _ in range(n + 1)]
-        self._senders: list[list[tuple[int, Factor]]] = [[] for _ in range(n + 1)]
-        self._shift = 0.0
+        return self._ordered(order), total
 
-        def send(factor: Factor) -> tuple[int, Factor]:
-            """Its peak is lowered to zero, so that a large one leaves the others their digits."""
-            self._shift += (peak := float(factor.logs.max()))
-            factor = Factor(factor.scope, np.asarray(factor.logs - (peak if peak > -np.inf else 0)))
-            self._buckets[turn := min((turns.get(v, n) for v in factor.scope), default=n)].append(
-                factor
-            )
-            return turn, factor
+    def is_easy(self) -> bool:
+        """Return whether one order, which is found once, is cheap with any evidence."""
+        if self._general is None:
+            try:
+                self._general = self._checked_plan((), min(self.most, FEW_ENTRIES))
+            except ValueError:
+                self._general = self._ordered(()), 2 * FEW_ENTRIES
+        return self._general[1] <= FEW_ENTRIES
 
-        for factor in factors:
-            send(factor)
-        for turn, step in enumerate(self._steps):
-            receiver, message = send(self._product(turn).onto(step.neighbours, is_best))
-            self._senders[receiver].append((turn, message))
-        self.rest = product(self._buckets[n], kept, sizes)
-        self.log_total = self._shift + float(self.rest.onto((), is_best).logs)
+    def _room(self, n_entries: int) -> Room:
+        n, n_logs = len(self.sizes), len(self._logs)
+        values = np.empty(n_logs + 2 * n_entries)
+        values[:n_logs] = self._logs
+        return Room(
+            np.zeros(6, int),
+            np.empty(n + 1, int),
+            np.empty((n, 2), int),
+            np.empty((n + len(self.factors), 4), int),
+            np.empty((len(self._parts[2]) + 1 + n * min(n, buckets.MOST_AXES), 2), int),
+            np.zeros(n, int),
+            np.empty(min(n_entries, self.most), int),
+            values,
+            np.zeros(len(values)),
+        )
 
-    def _product(self, turn: int) -> Factor:
-        variable, neighbours = self._steps[turn]
-        return product(self._buckets[turn], (variable, *neighbours), self._sizes)
+    def _grown(self, room: Room, wanted: int) -> Room:
+        if wanted > self.most:
+            raise too_large(wanted, self.most)
+        size = 2 * (int(room.cursor[buckets.N_VALUES]) + wanted)
+        require_memory(BYTES_PER_ENTRY * size, "Exact inference")
+        more = np.zeros(max(0, size - len(room.values)))
+        return room._replace(
+            places=np.empty(max(wanted, len(room.places)), int),
+            values=np.append(room.values, more),
+            sums=np.append(room.sums, more),
+        )
 
-    def marginals(self) -> dict[int, Floats]:
-        """Return each variable's distribution. None may be kept, and the total must be positive."""
-        found = {v: 1.0 * (np.arange(self._sizes[v]) == state) for v, state in self._known.items()}
-        returned: dict[int, Factor] = {}
-        for turn in reversed(range(len(self._steps))):
-            belief = self._product(turn)
-            if turn in returned:
-                belief.logs[...] += returned.pop(turn).spread(belief.scope)
-            belief.logs[...] -= belief.logs.max()
-            found[belief.scope[0]] = probabilities(belief.onto(belief.scope[:1]))
-            for sender, message in self._senders[turn]:
-                shared = belief.onto(message.scope).spread(message.scope)
-                own = np.where(message.logs > -np.inf, message.logs, 0)
-                returned[sender] = Factor(message.scope, shared - own)
-        return found
+    def _run(self, network: Network, rows: Rows, mode: int, seed: int, n_entries: int) -> Floats:
+        room = self._room(n_entries)
+        while room.cursor[buckets.ROW] < len(rows.states):
+            checkpoint()
+            buckets.work_on(network, room, rows, mode, seed, ENTRIES_PER_CALL)
+            if wanted := int(room.cursor[buckets.WANTED]):
+                room = self._grown(room, wanted)
+        return room.sums[: len(self._logs)].copy()
 
-    def best_states(self) -> dict[int, int]:
-        """After maxima, return the most probable assignment."""
-        states = dict(self._known)
-        for turn in reversed(range(len(self._steps))):
-            variable, factors = self._steps[turn].variable, self._buckets[turn]
-            states[variable] = int(
-                product((f.given(states) for f in factors), [variable], self._sizes).logs.argmax()
-            )
-        return states
+    def ask(self, evidence: Mapping[int, int], mode: int) -> Answer:
+        """Return the answer for one row, with all marginals. A costly one is refused at once."""
+        plan = self._general if self.is_easy() else self._checked_plan(evidence, self.most)
+        assert plan is not None
+        ends = plan[0].sizes.cumsum()
+        states, marginals = np.full((1, len(ends)), -1, np.int32), np.zeros((1, sum(self.sizes)))
+        slots = frozen(ends - plan[0].sizes)
+        for v, state in evidence.items():
+            states[0, v] = state
+        rows = Rows(states, frozen([1.0]), np.empty(1), slots, marginals)
+        sums = self._run(plan[0], rows, mode, 0, plan[1])
+        marginals[0, (slots + states[0])[states[0] >= 0]] = 1
+        return Answer(rows.totals, states, marginals, sums)
+
+    def ask_rows(
+        self,
+        states: Ints,
+        mode: int,
+        weights: Floats | None = None,
+        asked: int | None = None,
+        seed: int = 0,
+        n_jobs: int | None = None,
+        plan: Network | None = None,
+    ) -> Answer:
+        """Return the answer for many rows. The marginals are those of a variable free in all."""
+        network = plan or self.plan(set(np.flatnonzero((states < 0).any(axis=0)).tolist()))
+        states, slots = np.array(states, np.int32, order="C"), np.full(len(self.sizes), -1)
+        weights = frozen(np.ones(len(states)) if weights is None else weights, float)
+        totals, marginals = np.empty(len(states)), np.empty((len(states), 0))
+        if asked is not None:
+            slots[asked], marginals = 0, np.ones((len(states), self.sizes[asked]))
+
+        def run(cut: slice) -> Floats:
+            rows = Rows(states[cut], weights[cut], totals[cut], frozen(slots), marginals[cut])
+            return self._run(network, rows, mode, (seed + cut.start * 2**20) % 2**63, 2**10)
+
+        cuts = spans(len(states), max(STATES_AT_ONCE, len(self._logs)) / len(self.sizes))
+        sums = ordered_total(run, cuts, thread_count(n_jobs, 200 * states.size))
+        return Answer(totals, states, marginals, sums)
+
+    def tables(self, sums: Floats) -> list[Floats]:
+        """Return an answer's sums in the shapes of the factors."""
+        parts = zip(np.split(sums, self._parts[0][1:-1]), self.factors, strict=True)
+        return [part.reshape(factor.logs.shape) for part, factor in parts]
+
+    def joint(self, kept: Sequence[int], evidence: Mapping[int, int]) -> tuple[float, Floats]:
+        """Return the total and the posterior of some variables, as that of a factor of ones."""
+        shape = [self.sizes[v] for v in kept]
+        if math.prod(shape) > self.most:
+            raise too_large(math.prod(shape), self.most, len(kept))
+        if len(kept) == 1 and self.is_easy():
+            found, first = self.ask(evidence, buckets.POSTERIORS), sum(self.sizes[: kept[0]])
+            return float(found.totals[0]), found.marginals[0, first : first + shape[0]]
+        require_memory(4 * BYTES_PER_ENTRY * math.prod(shape), "Exact inference")
+        ones = Factor(tuple(kept), np.zeros(shape))
+        found = Elimination([*self.factors, ones], self.sizes, self.most).ask(
+            evidence, buckets.POSTERIORS
+        )
+        return float(found.totals[0]), found.sums[-ones.logs.size :].reshape(shape)

@@ -3,27 +3,21 @@
 import heapq
 import math
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
 
 from fastml_kernels.graphical.graphs import Graph
 
-
-class Step(NamedTuple):
-    """Eliminating a variable makes a table of it and its neighbours at that time."""
-
-    variable: int
-    neighbours: tuple[int, ...]
+# Working through a table of so many entries takes less time than seeking a better order.
+CHEAP_ENTRIES = 256
 
 
 def _size(graph: Graph, v: int, sizes: Sequence[int]) -> int:
     return sizes[v] * math.prod(sizes[u] for u in graph[v])
 
 
-def _remove(graph: Graph, v: int) -> Step:
+def _remove(graph: Graph, v: int) -> None:
     for u in graph[v]:
         graph[u] |= graph[v]
         graph[u] -= {u, v}
-    return Step(v, tuple(sorted(graph[v])))
 
 
 def _fewest_new_edges(
@@ -61,35 +55,51 @@ def _outwards(graph: Graph, waiting: Collection[int]) -> list[int]:
     return order
 
 
+def too_large(size: int, most: int, n_variables: int | None = None) -> ValueError:
+    """Return the error for a table of more than `most` entries."""
+    entries = f"{size:,}" if size < 10**18 else f"10^{math.log10(size):.0f}"
+    variables = f"{n_variables} variables and " if n_variables else ""
+    return ValueError(
+        f"Exact inference needs a table of {variables}at least {entries} entries, but "
+        f"max_table_size is {most:,}. Sample instead, or give more evidence."
+    )
+
+
+def any_order(
+    graph: Graph, variables: Collection[int], sizes: Sequence[int], most: int
+) -> list[int]:
+    """Return the greedy order, however large its tables. The graph is used up."""
+    order = []
+    for v in _fewest_new_edges(graph, sorted(variables), sizes, most):
+        order.append(v)
+        _remove(graph, v)
+    return order
+
+
 def elimination_order(
-    graph: Graph, variables: Collection[int], kept: Sequence[int], sizes: Sequence[int], most: int
-) -> tuple[list[Step], int]:
-    """Return the better of two orders of all but the kept variables, and its tables' total size.
+    graph: Graph, variables: Collection[int], sizes: Sequence[int], most: int
+) -> tuple[list[int], int]:
+    """Return the better of two orders, and the total size of its tables.
 
     Raise ValueError if each needs a table of more than `most` entries.
     """
-    waiting, plans, too_large = sorted(set(variables) - set(kept)), [], []
+    waiting, plans, failures = sorted(variables), [], []
     for is_greedy in (True, False):
-        own, steps, total = [set(near) for near in graph], [], math.prod(sizes[v] for v in kept)
-        size, n_variables = total, len(kept)
+        own, order, total = [set(near) for near in graph], [], 1
         for v in (
             _fewest_new_edges(own, waiting, sizes, most) if is_greedy else _outwards(own, waiting)
         ):
-            if size > most:
+            if (size := _size(own, v, sizes)) > most:
+                failures.append((size, len(own[v]) + 1))
                 break
-            size, n_variables = _size(own, v, sizes), len(own[v]) + 1
-            if size <= most:
-                steps.append(_remove(own, v))
-                total += size
-        if size > most:
-            too_large.append((size, n_variables))
+            _remove(own, v)
+            order.append(v)
+            total += size
         else:
-            plans.append((steps, total))
+            plans.append((order, total))
+            if total < CHEAP_ENTRIES * len(order):
+                break
     if not plans:
-        size, n_variables = min(too_large)
-        entries = f"{size:,}" if size < 10**18 else f"10^{math.log10(size):.0f}"
-        raise ValueError(
-            f"Exact inference needs a table of {n_variables} variables and at least {entries} "
-            f"entries, but max_table_size is {most:,}. Sample instead, or give more evidence."
-        )
+        size, n_variables = min(failures)
+        raise too_large(size, most, n_variables)
     return min(plans, key=lambda plan: plan[1])

@@ -27,7 +27,7 @@ PIECE_VALUES = 2**17
 
 
 class Mixture(NamedTuple):
-    """The components are `Gaussians` or `Coins`."""
+    """The components are `Gaussians`, `Coins`, or the classes of a Bayes classifier."""
 
     weights: Floats
     components: Any
@@ -117,21 +117,39 @@ def expect(
     return tally(source, mixture.components, share, scratch)
 
 
+def _logs(mixture: Mixture, X: Matrix, scratch: Scratch, are_shares: bool) -> Floats:
+    table = mixture.components.weigh(X, scratch)[:, : X.shape[0]]
+    with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
+        log_weights = np.log(mixture.weights)[:, None]
+        if not are_shares:
+            return table + log_weights
+        highest = table.max(axis=0, where=log_weights > -np.inf, initial=-np.inf)
+        logs = np.where(highest > -np.inf, table - highest, 0) + log_weights
+        logs -= logs.max(axis=0)
+        return logs - np.log(np.exp(logs).sum(axis=0))
+
+
 def describe(source: RowSource, mixture: Mixture, wanted: str) -> Any:
-    """Return each row's "likelihood" as a logarithm, its "shares" or its "label"."""
+    """Return each row's "label", "shares" or "log shares", or its "likelihood" as a logarithm.
+
+    Its "joint" is ln (weight·density) for each component.
+    """
     scratch, (n_rows, k) = Scratch(), (source.shape[0], len(mixture.weights))
-    out = np.empty(
-        (n_rows, k) if wanted == "shares" else n_rows, int if wanted == "label" else float
-    )
+    is_single = wanted in ("label", "likelihood")
+    out = np.empty(n_rows if is_single else (n_rows, k), int if wanted == "label" else float)
+
+    def of_piece(X: Matrix) -> Floats:
+        if wanted in ("joint", "log shares"):
+            return _logs(mixture, X, scratch, wanted != "joint").T
+        shares, likelihoods = responsibilities(mixture, X, scratch, wanted == "label")
+        if wanted == "likelihood":
+            return likelihoods
+        return shares.T if wanted == "shares" else np.arange(1.0 * k) @ shares
 
     def of_block(block: Block) -> None:
         for cut in _pieces(block, mixture.components):
             checkpoint()
-            X = row_range(block.X, cut)
-            shares, found = responsibilities(mixture, X, scratch, wanted == "label")
-            if wanted != "likelihood":
-                found = shares.T if wanted == "shares" else np.arange(1.0 * k) @ shares
-            out[block.cut][cut] = found[: X.shape[0]]
+            out[block.cut][cut] = of_piece(row_range(block.X, cut))[: cut.stop - cut.start]
 
     source.map(of_block, n_rows * mixture.components.row_cost)
     return out

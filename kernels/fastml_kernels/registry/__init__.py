@@ -6,6 +6,7 @@ The tests, the benchmarks of kernels, `fastml compare` and `fastml warmup` all r
 from collections.abc import Sequence
 
 from fastml_kernels.registry import (
+    bayes,
     boosting,
     chain,
     cluster,
@@ -36,6 +37,7 @@ FAMILIES = (
     mixture,
     chain,
     graphical,
+    bayes,
 )
 ENTRIES = [entry for family in FAMILIES for entry in family.ENTRIES]
 

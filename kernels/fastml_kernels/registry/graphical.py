@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml_kernels.graphical.buckets import BEST, POSTERIORS
 from fastml_kernels.graphical.elimination import Elimination
 from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.graphical.gibbs import gibbs
@@ -25,19 +26,14 @@ def _factors(random: np.random.Generator, size: int, dtype: Any) -> tuple[list[F
 
 
 def _eliminated(factors: list[Factor], _: int) -> tuple[Any, ...]:
-    sums, best = (Elimination(factors, SIZES, {}, 2**20, is_best=b) for b in (False, True))
-    marginals, states = sums.marginals(), best.best_states()
-    path = [states[v] for v in range(len(SIZES))]
-    return (
-        sums.log_total,
-        reference.joint(factors, SIZES)[tuple(path)],
-        *(marginals[v] for v in range(len(SIZES))),
-    )
+    network = Elimination(factors, SIZES, 2**20)
+    sums, best = network.ask({}, POSTERIORS), network.ask({}, BEST)
+    return sums.totals[0], reference.joint(factors, SIZES)[tuple(best.states[0])], sums.marginals[0]
 
 
 def _listed(factors: list[Factor], _: int) -> tuple[Any, ...]:
     total, marginals = reference.marginals(logs := reference.joint(factors, SIZES))
-    return total, logs.max(), *marginals
+    return total, logs.max(), np.concatenate(marginals)
 
 
 def _listed_gibbs(factors: list[Factor], n_sweeps: int) -> Any:

@@ -57,6 +57,15 @@ class RowSource(Protocol):
     def total(self, function: Callable[[Block], Result], work: float) -> Result:
         """Return the sum of the results, in order. Tuples add field by field."""
 
+    def fold(
+        self,
+        start: Callable[[], Result],
+        add: Callable[[Block, Result], None],
+        size: int,
+        work: float,
+    ) -> Result:
+        """Like `total`, where blocks add to sums of `size` values. Large sums are made once."""
+
     def take(self, rows: Ints) -> Matrix:
         """Return a few rows."""
 
@@ -126,6 +135,23 @@ class ArrayRows:
 
     def total(self, function: Callable[[Block], Result], work: float) -> Result:
         return ordered_total(self._given(function), self._blocks, thread_count(self._n_jobs, work))
+
+    def fold(
+        self,
+        start: Callable[[], Result],
+        add: Callable[[Block, Result], None],
+        size: int,
+        work: float,
+    ) -> Result:
+        def alone(block: Block) -> Result:
+            add(block, own := start())
+            return own
+
+        if 4 * size * len(self._blocks) < self.size:
+            return self.total(alone, work)
+        sums = start()
+        self.map(lambda block: add(block, sums), 0)
+        return sums
 
     def take(self, rows: Ints) -> Matrix:
         return self._converted(self._X[rows])

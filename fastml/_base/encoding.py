@@ -1,0 +1,20 @@
+"""Numbering the distinct values of an array."""
+
+import numpy as np
+
+from fastml_kernels.runtime.arrays import Ints
+
+
+def encode(values: np.ndarray) -> tuple[np.ndarray, Ints]:
+    """Return the sorted distinct values and each one's code. Small whole numbers need no sort."""
+    if values.dtype.kind in "biuf":
+        low, high = float(values.min()), float(values.max())
+        if high - low < len(values) and max(-low, high) < 2**53:
+            codes = values.astype(np.int64)
+            if values.dtype.kind != "f" or (codes == values).all():
+                if low:
+                    codes -= int(low)
+                present = np.bincount(codes) > 0 if high - low > 1 else np.ones(int(high - low) + 1)
+                distinct = (np.flatnonzero(present) + int(low)).astype(values.dtype)
+                return distinct, codes if present.all() else (present.cumsum() - 1)[codes]
+    return np.unique(values, return_inverse=True)

@@ -1,0 +1,109 @@
+"""From a network's parameters and its rows to its edges and tables."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml._base.naming import Named, numbered, pairs_of
+from fastml._base.params import draw_seed
+from fastml.bayesnet._checks import check_acyclic, check_size, listed_parents
+from fastml_kernels.bayes.counts import Counter
+from fastml_kernels.bayes.families import Scores
+from fastml_kernels.bayes.network import Dirichlet, Gapped, family_counts
+from fastml_kernels.bayes.structure import Search, best_graph, parents_of
+from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.progress import progress
+
+_OF_THE_SEARCH = ("required_edges", "forbidden_edges", "max_parents", "parameter_cost")
+
+
+def variables_of(owner: Any, columns: dict[Any, tuple[list[Any], Ints]]) -> Named:
+    """Return the columns and then the hidden variables, which only `states` names."""
+    declared = {name: numbered(name, states) for name, states in (owner.states or {}).items()}
+    for name, (values, _) in columns.items():
+        if any(isinstance(value, float) and math.isinf(value) for value in values):
+            raise ValueError(f"Column {name!r} contains infinity, which is not a state.")
+        if not values and name not in declared:
+            raise ValueError(f"Column {name!r} has only gaps. Give its states in `states`.")
+    names = list(dict.fromkeys([*columns, *declared]))
+    states = [declared.get(name) or numbered(name, columns[name][0]) for name in names]
+    return Named({name: v for v, name in enumerate(names)}, states, [])
+
+
+def _checked_parents(owner: Any, model: Named, edges: Any) -> list[list[int]]:
+    parents, names, sizes = listed_parents(model, edges), list(model.numbers), model.sizes
+    check_acyclic(names, parents)
+    for v, own in enumerate(parents):
+        check_size(names[v], [sizes[u] for u in (*own, v)], owner.max_table_size)
+    return parents
+
+
+def _search(owner: Any, model: Named, most_parents: int, seed: int) -> Search:
+    n, names = len(model.states), list(model.numbers)
+    require_memory(64 * n * n, f"A search among {n:,} variables")
+    required, forbidden = np.zeros((2, n, n), bool)
+    for child, own in enumerate(_checked_parents(owner, model, owner.required_edges)):
+        required[child, own] = True
+        if len(own) > most_parents:
+            raise ValueError(
+                f"{names[child]!r} has {len(own)} required parents, but may have {most_parents}."
+            )
+    for parent, child in pairs_of(owner.forbidden_edges):
+        forbidden[place := (model.number(child), model.number(parent))] = True
+        if required[place]:
+            raise ValueError(f"The edge {(parent, child)} is both required and forbidden.")
+    is_tree = owner.search == "tree"
+    return Search(required, forbidden, is_tree, int(owner.tabu), int(owner.n_restarts), seed)
+
+
+def _cost(owner: Any, total: float) -> float:
+    if owner.parameter_cost is None:
+        return {"aic": 1.0, "likelihood": 0.0}.get(owner.criterion, max(0, math.log(total) / 2))
+    if owner.criterion != "mdl":
+        raise ValueError(f"parameter_cost needs criterion='mdl', not {owner.criterion!r}.")
+    return float(owner.parameter_cost)
+
+
+def learn(
+    owner: Any, model: Named, codes: Ints, weights: Floats
+) -> tuple[list[list[int]], list[Floats], int]:
+    """Return each variable's parents and table, and the iterations of EM."""
+    prior = Dirichlet(float(owner.alpha), float(owner.equivalent_sample_size))
+    seed, most = draw_seed(owner.random_state), int(owner.max_table_size)
+    em = int(owner.max_iter), owner.tol, int(owner.n_init), most, seed, owner.n_jobs, owner.verbose
+    gapped = Gapped(codes, model.sizes, weights, prior, *em) if codes.min() < 0 else None
+    counter = None if gapped else Counter(codes, np.array(model.sizes), weights, owner.n_jobs)
+    if owner.edges is not None:
+        if given := [name for name in _OF_THE_SEARCH if getattr(owner, name) is not None]:
+            raise ValueError(f"With `edges` there is no search, so {given[0]} must be None.")
+        parents = _checked_parents(owner, model, owner.edges)
+        found = gapped.estimate(parents) if gapped else None
+    else:
+        most_parents = min(
+            1 if owner.search == "tree" else len(model.states),
+            len(model.states) if owner.max_parents is None else owner.max_parents,
+        )
+        search, cost = _search(owner, model, most_parents, seed), _cost(owner, weights.sum())
+
+        def best(rows: Counter, start: Ints) -> Ints:
+            scores = Scores(rows, cost, most_parents, most)
+            with progress("Search", 1 + search.n_restarts, owner.verbose, "climb") as advance:
+                return best_graph(scores, search, start, owner.n_jobs, advance)
+
+        if gapped:
+            graph, found = gapped.learn(search.required, best)
+        else:
+            assert counter is not None
+            graph, found = best(counter, search.required), None
+        parents = parents_of(graph)
+    if found is None:
+        assert counter is not None
+        return parents, prior.tables(family_counts(counter, parents)), 0
+    if not found.converged:
+        message = f"EM did not converge in {owner.max_iter} iterations. Raise max_iter or tol."
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    return parents, found.model, len(found.history)

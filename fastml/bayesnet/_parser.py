@@ -1,0 +1,242 @@
+"""The grammar of BIF. Keywords have any case, and lists are parted by commas or else by spaces.
+
+    network NAME { property ...; }
+    variable NAME { type discrete [ COUNT ] { STATES }; property ...; }
+    probability ( CHILD | PARENTS ) { ( STATES ) NUMBERS; default NUMBERS; table NUMBERS; }
+
+In a `table` the child varies slowest, and the last parent fastest.
+"""
+
+import graphlib
+import math
+import re
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from fastml.bayesnet._checks import check_size, wrong_line
+from fastml_kernels.runtime.arrays import Floats
+
+MOST_ENTRIES = 2**24
+_TOKEN = re.compile(
+    r"""(?P<skip>\s+|//[^\r\n]*|/\*.*?\*/)
+    |(?P<unclosed>/\*)
+    |"(?P<quoted>[^"\r\n]*)"
+    |(?P<mark>[{}()\[\],;|"])
+    |(?P<word>(?:[^\s{}()\[\],;|"/]|/(?![/*]))+)""",
+    re.VERBOSE | re.DOTALL,
+)
+_PROPERTY = re.compile(r'(?:"[^"\r\n]*"|[^;])*+;')
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+
+
+class _Line(NamedTuple):
+    """A statement of a probability block. Its `head` is a keyword, or the parents' states."""
+
+    start: int
+    head: str | list[_Token]
+    numbers: list[float]
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._text, self._end, self.next = text, 0, _Token("", "", 0)
+        self.states: dict[str, dict[str, int]] = {}
+        self.declared: dict[str, int] = {}
+        self.blocks: dict[str, tuple[list[_Token], list[_Line]]] = {}
+        self._advance()
+
+    def fail(self, place: int, problem: str) -> NoReturn:
+        line = len(re.findall(r"\r\n?|\n", self._text[:place])) + 1
+        raise ValueError(f"BIF line {line}: {problem}")
+
+    def _advance(self) -> _Token:
+        last = self.next
+        while (found := _TOKEN.match(self._text, self._end)) and found.lastgroup == "skip":
+            self._end = found.end()
+        if found is None or found.lastgroup is None:
+            self.next = _Token("end", "", len(self._text.rstrip()))
+            return last
+        if found.lastgroup == "unclosed":
+            self.fail(found.start(), "a comment is never closed.")
+        self._end, self.next = (
+            found.end(),
+            _Token(found.lastgroup, found[found.lastgroup], found.start()),
+        )
+        return last
+
+    def _is(self, *texts: str) -> bool:
+        return self.next.kind != "quoted" and self.next.text.lower() in texts
+
+    def _unexpected(self, wanted: str) -> NoReturn:
+        found = "the end of the file" if self.next.kind == "end" else repr(self.next.text[:40])
+        self.fail(self.next.start, f"expected {wanted}, but found {found}.")
+
+    def _take(self, *texts: str) -> str:
+        if not self._is(*texts):
+            self._unexpected(" or ".join(map(repr, texts)))
+        return self._advance().text.lower()
+
+    def _name(self, wanted: str = "a name") -> _Token:
+        if self.next.kind not in ("word", "quoted"):
+            self._unexpected(wanted)
+        return self._advance()
+
+    def _names(self, closing: str, count: int | None = None) -> list[_Token]:
+        """Read a list. If its commas give the `count`, its spaces are part of the names."""
+        groups = [[self._name()]]
+        while not self._is(closing):
+            if self._is(",", "|"):
+                self._advance()
+                groups.append([])
+            groups[-1].append(self._name(f"a name or {closing!r}"))
+        self._advance()
+        if len(groups) != count:
+            return [token for group in groups for token in group]
+        return [group[0]._replace(text=" ".join(t.text for t in group)) for group in groups]
+
+    def _numbers(self) -> list[float]:
+        numbers: list[float] = []
+        while not self._is(";"):
+            if numbers and self._is(","):
+                self._advance()
+                continue
+            try:
+                numbers.append(float(self.next.text))
+            except ValueError:
+                self._unexpected("a number or ';'")
+            self._advance()
+        self._advance()
+        return numbers
+
+    def _has_statement(self) -> bool:
+        """Skip properties, and leave the block if it ends."""
+        while self._is("property", ";"):
+            if self._is("property"):
+                if (found := _PROPERTY.match(self._text, self._end)) is None:
+                    self.fail(self.next.start, "a property does not end with ';'.")
+                self._end = found.end()
+            self._advance()
+        return not (self._is("}") and self._advance())
+
+    def _variable(self) -> None:
+        name = self._names("{", 1)[0]
+        if name.text in self.states:
+            self.fail(name.start, f"{name.text!r} is declared twice.")
+        while self._has_statement():
+            for text in ("}",) if name.text in self.states else ("type", "discrete", "["):
+                self._take(text)
+            count = self._name("the number of states")
+            self._take("]")
+            self._take("{")
+            is_count = count.text.isdecimal() and len(count.text) < 10
+            states = self._names("}", n := int(count.text) if is_count else 0)
+            self.states[name.text] = {state.text: s for s, state in enumerate(states)}
+            if not n == len(states) == len(self.states[name.text]):
+                listed = [state.text for state in states]
+                self.fail(
+                    count.start, f"{name.text!r} needs {count.text} distinct states: {listed}."
+                )
+        if name.text not in self.states:
+            self.fail(name.start, f"{name.text!r} has no type.")
+        self.declared[name.text] = name.start
+
+    def _probability(self) -> None:
+        self._take("(")
+        family, lines = self._names(")"), []
+        if family[0].text in self.blocks:
+            self.fail(family[0].start, f"{family[0].text!r} has a second table.")
+        self._take("{")
+        while self._has_statement():
+            start, keyword = self.next.start, self._take("(", "table", "default")
+            head = self._names(")", len(family) - 1) if keyword == "(" else keyword
+            lines.append(_Line(start, head, self._numbers()))
+        self.blocks[family[0].text] = family, lines
+
+    def read(self) -> None:
+        """Read all the blocks."""
+        while self.next.kind != "end":
+            keyword = self._take("network", "variable", "probability")
+            if keyword == "network":
+                while not self._is("{"):
+                    self._name("'{'")
+                self._advance()
+                if self._has_statement():
+                    self._unexpected("'property' or '}'")
+            else:
+                self._variable() if keyword == "variable" else self._probability()
+
+    def _place(self, line: _Line, parents: list[str]) -> tuple[int, ...]:
+        assert isinstance(line.head, list)
+        if len(line.head) != len(parents):
+            self.fail(line.start, f"expected a state for each of {parents}.")
+        for parent, state in zip(parents, line.head, strict=True):
+            if state.text not in self.states[parent]:
+                self.fail(state.start, f"{parent!r} has no state {state.text!r}.")
+        return tuple(
+            self.states[p][state.text] for p, state in zip(parents, line.head, strict=True)
+        )
+
+    def table(self, family: list[_Token], lines: list[_Line]) -> Floats:
+        """Return a block's table, with the child's axis last."""
+        child, *parents = names = [token.text for token in family]
+        for token in family:
+            if token.text not in self.states or names.count(token.text) > 1:
+                self.fail(token.start, f"{token.text!r} is not declared, or is named twice.")
+        shape = [len(self.states[name]) for name in (*parents, child)]
+        try:
+            check_size(child, shape, MOST_ENTRIES)
+        except ValueError as error:
+            self.fail(family[0].start, str(error))
+        table, origins = np.zeros(shape), np.full(shape[:-1], -1)
+        for line in sorted(lines, key=lambda line: line.head == "default"):
+            count = math.prod(shape) if line.head == "table" else shape[-1]
+            if len(line.numbers) != count:
+                self.fail(line.start, f"{child!r} needs {count} numbers, not {len(line.numbers)}.")
+            place: Any = ... if line.head == "table" else None
+            place = origins < 0 if line.head == "default" else place or self._place(line, parents)
+            if (origins[place] >= 0).any():
+                self.fail(line.start, f"some probabilities of {child!r} are given twice.")
+            numbers = np.reshape(line.numbers, (shape[-1], -1)).T
+            table[place] = numbers.reshape(shape if line.head == "table" else -1)
+            origins[place] = line.start
+        if (place := wrong_line(table)) is not None:
+            given = {
+                name: list(self.states[name])[s] for name, s in zip(parents, place, strict=True)
+            }
+            what = f"the probabilities of {child!r}{f' given {given}' if given else ''}"
+            if origins[place] < 0:
+                self.fail(family[0].start, f"{what} are missing.")
+            numbers = table[place].tolist()
+            self.fail(origins[place], f"{what} must not be negative and must sum to 1: {numbers}.")
+        return table
+
+
+def parse(text: str) -> tuple[dict[str, Floats], list[tuple[str, str]], dict[str, list[str]]]:
+    """Return the tables, the edges and the states, or raise ValueError with a line number."""
+    (parser := _Parser(text)).read()
+    tables = {name: parser.table(*block) for name, block in parser.blocks.items()}
+    for name, start in parser.declared.items():
+        if name not in tables:
+            parser.fail(start, f"{name!r} has no table.")
+    if not tables:
+        parser.fail(parser.next.start, "there are no variables.")
+    parents = {name: [token.text for token in parser.blocks[name][0][1:]] for name in parser.states}
+    try:
+        graphlib.TopologicalSorter(parents).prepare()
+    except graphlib.CycleError as error:
+        cycle = " -> ".join(map(repr, error.args[1]))
+        parser.fail(
+            parser.blocks[error.args[1][0]][0][0].start, f"the edges form a cycle: {cycle}."
+        )
+    edges = [(parent, child) for child, own in parents.items() for parent in own]
+    return (
+        {name: tables[name] for name in parents},
+        edges,
+        {n: list(s) for n, s in parser.states.items()},
+    )

@@ -1,0 +1,1 @@
+"""Bayes classifiers and Bayesian networks: counts, and the tables and graphs made from them."""

@@ -1,0 +1,149 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import naive_bayes as peer
+from sklearn.exceptions import DataConversionWarning
+
+from fastml import naive_bayes
+from fastml.naive_bayes import BernoulliNB, CategoricalNB, GaussianNB, MixedNB, MultinomialNB
+
+random = np.random.default_rng(0)
+y, weights = random.integers(3, size=300), random.random(300)
+X = random.poisson(1 + random.random((3, 7))[y] * 2).astype(float)
+frame = pd.DataFrame(
+    {"size": X[:, 0], "kind": np.array(list("abcdefghijklm"))[X[:, 1].astype(int)]}
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("GaussianNB", {}),
+        ("GaussianNB", {"priors": [0.2, 0.3, 0.5]}),
+        ("MultinomialNB", {"alpha": np.arange(7) / 3}),
+        ("MultinomialNB", {"fit_prior": False}),
+        ("BernoulliNB", {"binarize": 1.5, "class_prior": [0.2, 0.3, 0.5]}),
+        ("CategoricalNB", {"alpha": 0.3, "min_categories": 9}),
+    ],
+)
+def test_the_peers_answers_at_once_and_in_batches(name, settings):
+    theirs = getattr(peer, name)(**settings).fit(X, y, weights)
+    whole, batched = (getattr(naive_bayes, name)(**settings) for _ in range(2))
+    for rows in np.array_split(np.lexsort([X.max(axis=1), y]), 7):
+        batched.partial_fit(sparse.csr_array(X[rows]), y[rows], [0, 1, 2], weights[rows])
+    for model in (whole.fit(X, y, weights), batched):
+        for method in ("predict_proba", "predict_log_proba", "predict_joint_log_proba", "predict"):
+            assert_allclose(getattr(model, method)(X), getattr(theirs, method)(X), 1e-8)
+
+
+def test_columns_in_units_far_apart_all_count():
+    units = 1e9 ** (np.arange(7) % 2)
+    found = GaussianNB().fit(X * units, y).predict_proba(X * units)
+    assert_allclose(found, GaussianNB().fit(X, y).predict_proba(X), atol=1e-3)
+    ours, theirs = (
+        kind(var_smoothing=1e-9).fit(X * units, y) for kind in (GaussianNB, peer.GaussianNB)
+    )
+    assert_allclose(ours.var_, theirs.var_)
+
+
+def test_a_constant_column_cannot_drown_the_others():
+    model = GaussianNB().fit(np.column_stack([X, np.full(300, 1.7e9)]), y)
+    found = model.predict_proba(np.column_stack([X, np.full(300, 1.8e9)]))
+    assert_allclose(found, GaussianNB().fit(X, y).predict_proba(X), 1e-12)
+    assert_allclose(GaussianNB().fit(0 * X, y).predict_proba(X[:1])[0], np.bincount(y) / 300)
+
+
+def test_a_wild_row_without_weight_costs_no_digits():
+    wild, light = X.copy(), np.where(np.arange(300) < 256, 0, weights)
+    wild[:256] = 1e12
+    assert_allclose(
+        GaussianNB().fit(wild, y, light).var_, GaussianNB().fit(X, y, light).var_, 1e-12
+    )
+
+
+def test_mixed_is_the_product_of_its_parts():
+    numbers = GaussianNB().fit(X[:, :1], y).predict_joint_log_proba(X[:, :1])
+    kinds = CategoricalNB().fit(frame[["kind"]], y).predict_joint_log_proba(frame[["kind"]])
+    for table in (frame, pl.from_pandas(frame), frame.astype({"kind": "category"})):
+        model = MixedNB().fit(table, y)
+        assert_allclose(
+            model.predict_joint_log_proba(table) + np.log(model.class_prior_), numbers + kinds
+        )
+    assert_allclose(model.predict_joint_log_proba(frame.assign(size=np.nan)), kinds)
+    for stranger in (None, "new"):
+        assert_allclose(model.predict_joint_log_proba(frame.assign(kind=stranger)), numbers)
+
+
+def test_gaps_are_left_out_of_each_columns_estimates():
+    is_known = np.arange(300) % 4 > 0
+    model, rest = MixedNB().fit(frame.where(pd.Series(is_known), axis=0), y), frame[is_known]
+    expected = MixedNB().fit(rest, y[is_known])
+    assert_allclose(model.var_, expected.var_)
+    assert_allclose(model.feature_log_prob_, expected.feature_log_prob_)
+    assert_array_equal(model.class_count_, np.bincount(y))
+
+
+@pytest.mark.parametrize("kind", [MixedNB, CategoricalNB])
+def test_later_batches_may_bring_new_categories(kind):
+    model, order = kind(), frame["kind"].argsort().to_numpy()[::-1]
+    for rows in np.array_split(order, 5):
+        model.partial_fit(frame.iloc[rows], y[rows], [0, 1, 2])
+    assert_allclose(model.predict_proba(frame), kind().fit(frame, y).predict_proba(frame))
+
+
+def test_a_code_past_the_last_drops_out():
+    model = CategoricalNB().fit(X[:, :2], y)
+    expected = CategoricalNB().fit(X[:, :1], y).predict_proba(X[:, :1])
+    for code in (99, 1e18, np.nan):
+        assert_allclose(
+            model.predict_proba(np.column_stack([X[:, 0], np.full(300, code)])), expected
+        )
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("kind", [MultinomialNB, BernoulliNB, CategoricalNB])
+def test_maximum_likelihood_gives_zeros_and_no_nan(kind, container):
+    model = kind(alpha=0).fit(container([[1, 0], [1, 0], [0, 1]]), [0, 0, 1])
+    rows, expected = container([[1, 0], [0, 1], [1, 1]]), [[1, 0], [0, 1], [2 / 3, 1 / 3]]
+    assert_allclose(model.predict_proba(rows), expected)
+    assert_allclose(np.exp(model.predict_log_proba(rows)), expected)
+
+
+def test_long_documents_do_not_underflow():
+    logs = MultinomialNB().fit(X, y).predict_log_proba(X * 1e5)
+    assert np.isfinite(logs).all()
+    assert_allclose(np.exp(logs).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "message"),
+    [
+        (CategoricalNB(), X - (np.arange(7) == 4), "Negative values.* column 4"),
+        (MultinomialNB(), sparse.csr_array(X - (np.arange(7) == 4)), "Negative values.* column 4"),
+        (CategoricalNB(), X + 1e13 * (np.arange(7) == 2), "column 2.* GiB.* category dtype"),
+        (BernoulliNB(binarize=None), X, "from 0 to 1"),
+        (MultinomialNB(alpha=[1, 2]), X, "alpha is an array"),
+        (MultinomialNB(class_prior=[1, -1, 1]), X, "non-negative"),
+        (GaussianNB(priors=[0.5, 0.5, 0.5]), X, "sum of the priors"),
+    ],
+)
+def test_bad_input(model, rows, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(rows, y)
+
+
+def test_fractions_are_not_dropped_in_silence():
+    with pytest.warns(DataConversionWarning, match="column 1"):
+        CategoricalNB().fit(X + 0.5 * (np.arange(7) == 1), y)
+
+
+def test_a_bad_batch_loses_nothing():
+    model = GaussianNB().partial_fit(X, y, [0, 1, 2])
+    before = model.predict_proba(X)
+    for rows, labels, classes in [(X * np.nan, y, None), (X, y + 1, None), (X, y, [0, 1])]:
+        with pytest.raises(ValueError, match=r"NaN|labels \[3\]|not the same"):
+            model.partial_fit(rows, labels, classes)
+    assert_array_equal(model.predict_proba(X), before)
