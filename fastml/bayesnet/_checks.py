@@ -56,8 +56,8 @@ def check_table(model: Named, v: int, parents: Sequence[int], table: Floats) -> 
     names, shape = list(model.numbers), tuple(len(model.states[u]) for u in (*parents, v))
     if table.shape != shape:
         raise ValueError(
-            f"The table of {names[v]!r} has the shape {table.shape}, but needs {shape}: an axis for "
-            f"each of {[names[u] for u in (*parents, v)]}."
+            f"The table of {names[v]!r} has the shape {table.shape}, but needs {shape}: an axis "
+            f"for each of {[names[u] for u in (*parents, v)]}."
         )
     if (place := wrong_line(table)) is not None:
         given = {names[u]: list(model.states[u])[s] for u, s in zip(parents, place, strict=True)}

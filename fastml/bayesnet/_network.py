@@ -155,7 +155,7 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
     def from_tables(cls, tables: Mapping[Any, Any], edges: Any = (), states: Any = None) -> Self:
         """Return the network with these probabilities, as if it had been fitted.
 
-        A table has an axis for each parent, in the order of the `edges`, and then its own variable's.
+        A table has an axis for each parent, in the order of the `edges`, and then its own.
         Variables that `states` leaves out have the states 0, 1, 2, ...
         """
         arrays, declared = {}, dict(states or {})

@@ -373,7 +373,7 @@ class CategoricalNB(_ColumnsNB):
         sizes[list(self._schema.categories)] = list(self._schema.n_categories.values())
         require_memory(
             64 * len(self.classes_) * np.maximum(sizes, least).sum(),
-            f"Counting the codes of {self._schema.column(sizes.argmax())}, up to {sizes.max():.3g},",
+            f"Counting codes in {self._schema.column(sizes.argmax())}, up to {sizes.max():.3g},",
             "Give the column a category dtype, or use MixedNB.",
         )
         return np.maximum(sizes, least).astype(int)

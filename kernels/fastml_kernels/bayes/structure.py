@@ -7,8 +7,8 @@ import numpy as np
 
 from fastml_kernels.bayes.branching import best_branching
 from fastml_kernels.bayes.families import Family, Scores
-from fastml_kernels.graphical.dags import parents_first
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen
+from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import checkpoint, parallel_map, thread_count
@@ -31,6 +31,22 @@ class Search(NamedTuple):
 def parents_of(graph: Ints) -> list[list[int]]:
     """Return each variable's parents."""
     return [line.nonzero()[0].tolist() for line in graph]
+
+
+@kernel
+def _far_ancestors(graph: Ints, n_waiting: Ints, order: Ints, above: Ints) -> None:
+    """Mark in `above[v]` the starts of the paths of two edges or more to v, parents first."""
+    n = 0
+    for v in range(len(graph)):
+        order[n], n = v, n + (n_waiting[v] == 0)
+    for i in range(len(graph)):
+        parent = order[i]
+        for child in range(len(graph)):
+            if graph[child, parent]:
+                for v in range(len(graph)):
+                    above[child, v] |= above[parent, v] | graph[parent, v]
+                n_waiting[child] -= 1
+                order[n], n = child, n + (n_waiting[child] == 0)
 
 
 class _Walk:
@@ -59,10 +75,8 @@ class _Walk:
 
     def moves(self) -> Floats:
         """Return the gains of toggling each edge, and of reversing it. −∞ where a cycle forms."""
-        above = np.zeros_like(self.graph)  # by a path of two edges or more
-        for child in parents_first(self._parents):
-            for parent in self._parents[child]:
-                above[child] |= above[parent] | self.graph[parent]
+        above, order = np.zeros_like(self.graph), np.empty(len(self.graph) + 1, int)
+        _far_ancestors(frozen(self.graph), self.graph.sum(axis=1), order, above)
         toggled = np.where((above | self.graph).T, -np.inf, self.gains)
         return np.array(
             [toggled, np.where(self.graph & ~above, self.gains + self.gains.T, -np.inf)]
@@ -113,9 +127,9 @@ def _shake(walk: _Walk, random: np.random.Generator) -> None:
 
 
 def _best_tree(walk: _Walk, required: Ints) -> Ints:
-    is_bound = required.any(axis=1)
-    gains = np.where(is_bound[:, None], -np.inf, np.rint(walk.gains / walk.unit))
-    parents = best_branching(np.where(required, 0, gains), np.where(is_bound, -np.inf, 0))
+    is_bound = required.any(axis=1, keepdims=True)
+    gains = np.where(is_bound, -np.inf, np.rint(walk.gains / walk.unit))
+    parents = best_branching(np.where(required, 0, gains), np.where(np.ravel(is_bound), -np.inf, 0))
     return np.equal.outer(parents, np.arange(len(parents)))
 
 

@@ -1,5 +1,6 @@
 """Entries for Bayes classifiers and networks."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,7 @@ def _listed_draws(tables: list[Floats], n_rows: int) -> Ints:
 
 
 ENTRIES = [
-    Entry("bayes.normals", _gapped, _normals, lambda *rows: reference.normals(*rows, K)),
+    Entry("bayes.normals", _gapped, _normals, functools.partial(reference.normals, k=K)),
     Entry("bayes.sums", _labelled, _sums, _products),
     Entry("bayes.codes", _gapped, _bins, _searched),
     Entry(
