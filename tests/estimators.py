@@ -196,9 +196,10 @@ CASES = [
     Case(naive_bayes.MultinomialNB(), None, False, False),
     Case(naive_bayes.BernoulliNB(binarize=50), None, False, False, for_checks={"binarize": 0}),
     Case(naive_bayes.CategoricalNB(), None, False, False),
+    Case(naive_bayes.SPODE(0), None, for_checks={"super_parent": None}, keeps_rows=1),
     *(
         Case(kind(n_bins=2), None, for_checks={"n_bins": 10}, keeps_rows=4)
-        for kind in (naive_bayes.SPODE, naive_bayes.AODE, naive_bayes.TAN)
+        for kind in (naive_bayes.AODE, naive_bayes.TAN)
     ),
     Case(manifold.ClassicalMDS(), None, keeps_rows=1),
     Case(manifold.MDS(max_iter=5, random_state=0), None, most_rows=700, keeps_rows=1),

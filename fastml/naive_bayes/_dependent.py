@@ -19,7 +19,7 @@ from fastml_kernels.bayes.counts import Counter
 from fastml_kernels.graphical.dags import is_acyclic
 from fastml_kernels.mixture.passes import Mixture
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
-from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.progress import Advance, progress
 
 _COLUMN = params.integer(0) | params.instance(str, "a column's name")
 
@@ -192,7 +192,10 @@ class SPODE(_Tree):
     ) -> None:
         keep_params(locals())
 
-    def _choose(self, codes: Ints, weights: Floats) -> int:
+    def _choose(self, codes: Ints, weights: Floats | None, advance: Advance) -> int:
+        if self.super_parent is not None:
+            return self._place(self.super_parent, "super_parent")
+        weights = np.ones(len(codes)) if weights is None else weights
         rows = dealt(weights, codes[:, -1], params.draw_seed(self.random_state))
         if len(rows) < self.n_folds:
             raise ValueError(
@@ -200,18 +203,17 @@ class SPODE(_Tree):
             )
         folds = [np.sort(rows[fold :: self.n_folds]) for fold in range(self.n_folds)]
         data = self._coding(), codes, len(self.classes_), weights, folds
-        with progress("SPODE", len(folds), self.verbose, "fold") as advance:
-            self.cv_scores_ = dependence.judge_hubs(*data, self._alpha, self.n_jobs, advance)
+        self.cv_scores_ = dependence.judge_hubs(*data, self._alpha, self.n_jobs, advance)
         return int(self.cv_scores_.argmax())
 
     def _count(self, codes: Ints, sizes: Ints, weights: Floats | None) -> None:
-        if self.super_parent is None:
-            hub = self._choose(codes, np.ones(len(codes)) if weights is None else weights)
-        else:
-            hub = self._place(self.super_parent, "super_parent")
-        self._parents = np.where(np.arange(self.n_features_in_) == hub, -1, hub)
-        counter = Counter(codes, sizes, weights, self.n_jobs)
-        self.pair_count_ = dependence.tree_counts(counter, self._parents.tolist())
+        n_passes = 1 + self.n_folds * (self.super_parent is None)
+        with progress("SPODE", n_passes, self.verbose, "pass") as advance:
+            hub = self._choose(codes, weights, advance)
+            self._parents = np.where(np.arange(self.n_features_in_) == hub, -1, hub)
+            counter = Counter(codes, sizes, weights, self.n_jobs)
+            self.pair_count_ = dependence.tree_counts(counter, self._parents.tolist())
+            advance(1)
 
     def _derive(self) -> None:
         super()._derive()

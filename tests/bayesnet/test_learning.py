@@ -81,7 +81,7 @@ def test_the_tree_is_the_best_of_all(seed):
 
 
 def test_tabu_and_restarts_leave_local_optima():
-    rows = random_network(3, 25).sample(5000, random_state=0)
+    rows = random_network(4, 25).sample(5000, random_state=0)
     plain, tabu, restarted = (
         BayesianNetwork(tabu=tabu, n_restarts=n, random_state=0).fit(rows).bic(rows)
         for tabu, n in ((0, 0), (20, 0), (0, 30))

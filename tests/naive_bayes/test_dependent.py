@@ -100,4 +100,4 @@ def test_bad_input():
     with pytest.raises(ValueError, match="root is 4"):
         TAN(4).fit(X, y)
     with pytest.raises(ValueError, match="GiB"):
-        AODE(categorical_features="all").fit(np.arange(3e5).reshape(-1, 3), np.arange(10**5) % 2)
+        AODE(categorical_features="all").fit(np.arange(9e4).reshape(-1, 3), np.arange(30_000) % 2)

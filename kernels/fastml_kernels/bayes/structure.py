@@ -54,7 +54,9 @@ class _Walk:
 
     def __init__(self, scores: Scores, search: Search, start: Ints, n_jobs: int | None) -> None:
         self.graph, self._scores, self._n_jobs = start.copy(), scores, n_jobs
-        self._is_fixed, self._parents = search.required | search.forbidden, parents_of(start)
+        is_constant = scores.counter.sizes == 1  # its edges gain nothing, and would use up a tabu
+        self._is_fixed = search.required | search.forbidden | is_constant | is_constant[:, None]
+        self._parents = parents_of(start)
         self.gains, self._own = np.empty(start.shape), np.empty(len(start))
         self.unit = ROUNDING * scores.counter.weights.sum()
         self._rescore(list(range(len(start))))
