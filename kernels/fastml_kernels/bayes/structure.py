@@ -49,6 +49,13 @@ def _far_ancestors(graph: Ints, n_waiting: Ints, order: Ints, above: Ints) -> No
                 order[n], n = child, n + (n_waiting[child] == 0)
 
 
+def far_ancestors(graph: Ints) -> Ints:
+    """Return the mask of (v, u) where a path of two edges or more leads from u to v."""
+    above, order = np.zeros_like(graph), np.empty(len(graph) + 1, int)
+    _far_ancestors(frozen(graph), graph.sum(axis=1), order, above)
+    return above
+
+
 class _Walk:
     """A graph, with the gain of adding or removing each edge."""
 
@@ -77,8 +84,7 @@ class _Walk:
 
     def moves(self) -> Floats:
         """Return the gains of toggling each edge, and of reversing it. −∞ where a cycle forms."""
-        above, order = np.zeros_like(self.graph), np.empty(len(self.graph) + 1, int)
-        _far_ancestors(frozen(self.graph), self.graph.sum(axis=1), order, above)
+        above = far_ancestors(self.graph)
         toggled = np.where((above | self.graph).T, -np.inf, self.gains)
         return np.array(
             [toggled, np.where(self.graph & ~above, self.gains + self.gains.T, -np.inf)]

@@ -66,8 +66,12 @@ def _by_svd(lines: Floats, k: int) -> Axes:
     order = np.argsort(-sizes, kind="stable")
     is_graded = sizes.max() > GRADED * sizes.min(initial=np.inf, where=sizes > 0)
     lines = np.pad(lines[:, order], ((0, max(0, k - len(lines))), (0, 0)))
-    driver = "gesvd" if is_graded else "gesdd"
-    vectors, singular, _ = linalg.svd(lines.T, full_matrices=False, lapack_driver=driver)
+    if is_graded:  # Jacobi's rotations keep the digits of the vectors' small entries too
+        is_wide = len(lines) < lines.shape[1]
+        found = linalg.lapack.dgejsv(lines.T if is_wide else lines, joba=2, jobr=0, jobp=0)
+        vectors, singular = found[1 if is_wide else 2], found[0] * (found[3][0] / found[3][1])
+    else:
+        vectors, singular, _ = linalg.svd(lines.T, full_matrices=False)
     return Axes(singular[:k], vectors.T[:k, order.argsort()], float(singular @ singular))
 
 

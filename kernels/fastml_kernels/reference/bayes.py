@@ -77,3 +77,8 @@ def forward_sample(parents: Any, tables: Any, draws: np.ndarray) -> np.ndarray:
         bounds = tables[v].cumsum(axis=-1)[tuple(codes[:, own].T)]
         codes[:, v] = (bounds <= draws[:, [v]]).sum(axis=-1)
     return codes
+
+
+def far_ancestors(graph: np.ndarray) -> np.ndarray:
+    """Add up the graph's powers from the second on."""
+    return sum(np.linalg.matrix_power(graph, n) for n in range(2, len(graph) + 3)) > np.zeros(1)

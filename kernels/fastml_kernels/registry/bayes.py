@@ -12,6 +12,7 @@ from fastml_kernels.bayes.counts import Counter
 from fastml_kernels.bayes.families import Scores
 from fastml_kernels.bayes.naive import largest_codes, summarise
 from fastml_kernels.bayes.network import draw_rows
+from fastml_kernels.bayes.structure import far_ancestors
 from fastml_kernels.bayes.words import class_sums
 from fastml_kernels.reference import bayes as reference
 from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros
@@ -98,6 +99,11 @@ def _listed_draws(tables: list[Floats], n_rows: int) -> Ints:
     return reference.forward_sample(PARENTS, tables, draws)
 
 
+def _graph(random: np.random.Generator, size: int, _: Any) -> tuple[Ints]:
+    order = random.permutation(n := min(size, 50))
+    return (np.tril(random.random((n, n)) < 0.1, -1)[np.ix_(order, order)].copy(),)
+
+
 ENTRIES = [
     Entry("bayes.normals", _gapped, _normals, functools.partial(reference.normals, k=K)),
     Entry("bayes.sums", _labelled, _sums, _products),
@@ -115,5 +121,6 @@ ENTRIES = [
         lambda codes, weights: np.log(reference.aode(codes, SIZES, weights, 0.5)),
     ),
     Entry("bayes.families", _codes, _gains, _rescored),
+    Entry("bayes.ancestors", _graph, far_ancestors, reference.far_ancestors),
     Entry("bayes.sampling", _tables, lambda own, n: draw_rows(PARENTS, own, n, 7), _listed_draws),
 ]
