@@ -20,6 +20,7 @@ from fastml import (
     mixture,
     naive_bayes,
     neighbors,
+    neural_network,
     svm,
     tree,
 )
@@ -66,6 +67,10 @@ WAIVERS = {
         ("check_estimator_sparse_array", "check_estimator_sparse_matrix"),
         "The rows are not counts.",
     ),
+    neural_network.BernoulliRBM: dict.fromkeys(
+        ("check_methods_subset_invariance", "check_methods_sample_order_invariance"),
+        "score_samples draws a column for each row.",
+    ),
     svm.SVC: weight_equivalence(SCALE),
     svm.SVR: weight_equivalence(SCALE),
 }
@@ -81,6 +86,8 @@ class Case(NamedTuple):
     most_rows: int = 200_000  # in a sample, where the time is quadratic
     keeps_rows: int = 0  # float64 copies of the training rows that the model or the fit needs
     ranks_rows: bool = False  # the fit holds four bytes for each value
+    is_unit_ranged: bool = False  # it takes only values in [0, 1]
+    narrows: bool = False  # it trains in float32 on float32 rows, as scikit-learn's networks do
 
     @property
     def name(self):
@@ -103,12 +110,16 @@ class Case(NamedTuple):
 
     def legal(self, X):
         """Return the rows, as counts if it takes nothing else."""
+        if self.is_unit_ranged:
+            return X.clip(0, 1)
         tags = get_tags(self.estimator).input_tags
         return np.ceil(abs(X)) if tags.categorical or tags.positive_only else X
 
 
 # gamma="scale" follows the unit, but also the variance of all the columns together.
 RADIAL = {"for_shifts": {"gamma": 2.0**-15}}
+ENDLESS = {"max_iter": 10**6, "n_iter_no_change": np.inf}
+UNIT = {"shift_invariant": False, "scale_invariant": False, "is_unit_ranged": True}
 CASES = [
     Case(cluster.KMeans(3, random_state=0), {"n_clusters": 5000, "n_init": 100}),
     Case(
@@ -201,6 +212,49 @@ CASES = [
         Case(kind(n_bins=2), None, for_checks={"n_bins": 10}, keeps_rows=4)
         for kind in (naive_bayes.AODE, naive_bayes.TAN)
     ),
+    *(
+        Case(
+            kind(hidden_layer_sizes=8, activation="tanh", max_iter=3, random_state=0),
+            ENDLESS,
+            False,
+            False,
+            for_checks={"max_iter": 100, "learning_rate_init": 0.02},
+            narrows=True,
+        )
+        for kind in (neural_network.MLPClassifier, neural_network.MLPRegressor)
+    ),
+    *(
+        Case(kind(6, random_state=0), {"solver": "adam", **ENDLESS}, for_checks={"n_centers": 60})
+        for kind in (neural_network.RBFNetworkClassifier, neural_network.RBFNetworkRegressor)
+    ),
+    Case(
+        neural_network.CascadeCorrelationClassifier(
+            1, n_candidates=2, candidate_iter=5, random_state=0
+        ),
+        {"max_hidden": 10**4},
+        keeps_rows=3,
+    ),
+    Case(
+        neural_network.DeepBeliefClassifier((7, 5), pretrain_epochs=1, max_iter=2, random_state=0),
+        {"pretrain_epochs": 10**6},
+        for_checks={"solver": "lbfgs", "max_iter": 50, "pretrain_rate": 0.001},
+        narrows=True,
+        **UNIT,
+    ),
+    Case(
+        neural_network.BernoulliRBM(5, n_iter=2, random_state=0),
+        {"n_iter": 10**6},
+        narrows=True,
+        **UNIT,
+    ),
+    Case(
+        neural_network.ART(0.3, max_iter=3),
+        {"vigilance": 0.99},
+        most_rows=3000,
+        keeps_rows=2,
+        **UNIT,
+    ),
+    Case(neural_network.SelfOrganizingMap((2, 3), n_epochs=2, random_state=0), {"n_epochs": 10**6}),
     Case(manifold.ClassicalMDS(), None, keeps_rows=1),
     Case(manifold.MDS(max_iter=5, random_state=0), None, most_rows=700, keeps_rows=1),
 ]
@@ -221,7 +275,7 @@ def sample(case, n_rows=90, n_columns=5):
     random, n_rows = np.random.default_rng(0), min(n_rows, case.most_rows)
     groups = np.arange(n_rows) % 3
     X = random.integers(20, 80, (3, n_columns))[groups] + random.normal(0, 9, (n_rows, n_columns))
-    X = X.round().clip(0, 100)
+    X = 1.0 * (X > 50) if case.is_unit_ranged else X.round().clip(0, 100)
     least = get_tags(case.estimator).target_tags.positive_only
     return X, least + X[:, 0] / 10 + groups if is_regressor(case.estimator) else groups
 

@@ -1,10 +1,12 @@
 """Running code in a process of its own."""
 
+import contextlib
 import multiprocessing
 import os
 import subprocess
 import sys
 import textwrap
+import warnings
 from pathlib import Path
 
 import pytest
@@ -50,3 +52,13 @@ def in_fork(function):
     finally:
         child.kill()
         child.join()
+
+
+@contextlib.contextmanager
+def interrupted(estimator):
+    """Expect Ctrl-C. A network that has finished an epoch keeps it, and warns instead."""
+    is_network = "neural_network" in type(estimator).__module__
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Training interrupted")
+        with pytest.raises((KeyboardInterrupt, *[UserWarning] * is_network)):
+            yield

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from fastml import bayesnet, crf, hmm, mrf
+from fastml import bayesnet, crf, hmm, mrf, neural_network
 
 LENGTH = 20
 
@@ -36,6 +36,7 @@ class Structured(NamedTuple):
 
 
 ENDLESS = {"n_iter": 10**6, "tol": -np.inf}
+ENDLESS_EPOCHS = {"max_iter": 10**6, "n_iter_no_change": np.inf}
 STRUCTURED = [
     Structured(hmm.CategoricalHMM(3, random_state=0), ENDLESS, 1),
     Structured(hmm.GaussianHMM(3, "full", random_state=0), ENDLESS, 3),
@@ -61,6 +62,26 @@ STRUCTURED = [
         3,
         lambda model, X: model.fit(X),
         lambda model, X: model.predict_proba(X, "h"),
+    ),
+    Structured(
+        neural_network.ElmanNetwork(5, max_iter=2, random_state=0),
+        ENDLESS_EPOCHS,
+        3,
+        lambda model, X: model.fit(X, np.arange(len(X)) % 3, **lengths(X)),
+    ),
+    Structured(
+        neural_network.ConvNetClassifier(9, kernel_size=3, max_iter=1, random_state=0),
+        ENDLESS_EPOCHS,
+        20,
+        lambda model, X: model.fit(X.reshape(-1, 4, 5), np.arange(len(X)) % 3),
+        lambda model, X: model.predict_proba(X),
+    ),
+    Structured(
+        neural_network.BoltzmannMachine(2, n_iter=2, random_state=0),
+        {"n_iter": 10**6},
+        3,
+        lambda model, X: model.fit(X / 8),
+        lambda model, X: model.score_samples(X > 4),
     ),
     Structured(
         mrf.MarkovRandomField({("a", "b"): [[1, 2], [3, 4]]}, states={"b": ["no", "yes"]}),

@@ -186,3 +186,24 @@ def word_counts(n_rows, n_words=50_000, n_classes=20, length=100):
 def bif_file(name):
     """Return the path of a network from bnlearn's repository."""
     return _find(f"bif/{name}.bif.gz")
+
+
+def spirals(n_points):
+    """Return Lang and Witbrock's two spirals, of three turns each."""
+    turns = np.linspace(0, 3, n_points)
+    arm = (6.5 - 2 * turns) * np.exp(2j * np.pi * turns)
+    return np.r_[arm, -arm].view(float).reshape(-1, 2), np.repeat([0, 1], n_points)
+
+
+def delayed_recall(n_sequences, seed, length=30, delay=5):
+    """Return one of four symbols at each step, the symbol `delay` steps before, and the lengths."""
+    symbols = np.random.default_rng(seed).integers(4, size=(n_sequences, length))
+    earlier = np.pad(symbols, [(0, 0), (delay, 0)])[:, :length]
+    return np.eye(4)[symbols.ravel()], earlier.ravel(), [length] * n_sequences
+
+
+def noisy_patterns(n_rows, n_columns):
+    """Return copies of ten binary patterns, with one bit in fifty flipped."""
+    random = np.random.default_rng(0)
+    rows = random.integers(2, size=(10, n_columns))[random.integers(10, size=n_rows)]
+    return 1.0 * (rows ^ (random.random(rows.shape) < 0.02))

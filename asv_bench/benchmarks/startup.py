@@ -19,6 +19,7 @@ MODELS = {
     "boosting": ("ensemble", "HistGradientBoostingClassifier()"),
     "gmm": ("mixture", "GaussianMixture(4, random_state=0)"),
     "gaussian-nb": ("naive_bayes", "GaussianNB()"),
+    "mlp": ("neural_network", "MLPClassifier(n_iter_no_change=1, tol=0.01)"),
     "dbscan": ("cluster", "DBSCAN(3.0)"),
     "ward": ("cluster", "AgglomerativeClustering()"),
 }

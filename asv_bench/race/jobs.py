@@ -1,8 +1,4 @@
-"""The jobs of the race.
-
-A job takes a function that finds a class or function in the contestant's library. It makes its
-data, and returns the work to time and a function that gives the quality of the work's result.
-"""
+"""The jobs of the race: their work, data and peers."""
 
 import functools
 import importlib
@@ -10,24 +6,51 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from sklearn.metrics import log_loss
-from sklearn.metrics.pairwise import rbf_kernel
 
 from asv_bench.benchmarks._data import (
-    bif_file,
     blobs,
     fashion_mnist,
-    hidden_chain,
     real_frame,
     real_points,
     real_table,
     sms_spam,
-    started_hmm,
     table,
-    tagged_english,
     towns,
     word_counts,
+)
+from asv_bench.race.work import (
+    accuracy,
+    baum_welch,
+    boosting,
+    classify,
+    coded_table,
+    density,
+    dual_objective,
+    fashion_in_unit_range,
+    fit,
+    forest_on_frame,
+    forest_predict,
+    gaussian_mixture,
+    gibbs,
+    held_out_score,
+    hierarchy,
+    kohonen_map,
+    logistic_objective,
+    manhattan,
+    marginals,
+    neighbours,
+    perceptrons,
+    principal_components,
+    restricted_machine,
+    rounds_from_given_centres,
+    seeding,
+    silhouette,
+    split_table,
+    squared_hinge_objective,
+    structure,
+    svc_predict,
+    tagging,
+    viterbi,
 )
 
 SCIKIT_LEARN = {"scikit-learn": "sklearn"}
@@ -43,6 +66,7 @@ WITH_FASTCLUSTER = {**SCIKIT_LEARN, "fastcluster": "asv_bench.race.fastcluster_m
 HMMLEARN = {"hmmlearn": "hmmlearn"}
 WITH_SCALING = {**HMMLEARN, "its scaling": "asv_bench.race.hmmlearn_models"}
 PGMPY = {"pgmpy": "asv_bench.race.pgmpy_models"}
+MINISOM = {"MiniSom": "asv_bench.race.minisom_models"}
 PYAGRUM = {"pyAgrum": "asv_bench.race.pyagrum_models"}
 
 
@@ -64,111 +88,13 @@ class Job(NamedTuple):
         return self.make(find)
 
 
-def inertia(X, model):
-    """Return the mean squared distance to the nearest centre, whatever the model itself says."""
-    origin = X[:1000].mean(axis=0, dtype=np.float64)
-    centres, total = model.cluster_centers_ - origin, 0.0
-    for start in range(0, len(X), 10_000):
-        rows = X[start : start + 10_000] - origin
-        nearest = ((centres**2).sum(axis=1) - 2 * rows @ centres.T).min(axis=1)
-        total += nearest.sum() + (rows**2).sum()
-    return total / len(X)
-
-
-def rounds_from_given_centres(load, k, find):
-    X = load()[0]
-    model = find("cluster.KMeans")(k, init=X[:k].copy(), n_init=1, max_iter=20, tol=0)
-    return lambda: model.fit(X), functools.partial(inertia, X)
-
-
-def seeding(find):
-    X = blobs(500_000, 32, spread=1)[0]
-    model = find("cluster.KMeans")(64, n_init=1, max_iter=1, random_state=0)
-    return lambda: model.fit(X), functools.partial(inertia, X)
-
-
-def density(load, eps, min_samples, find):
-    X, model = load(), find("cluster.DBSCAN")(eps, min_samples=min_samples)
-    return lambda: model.fit_predict(X), lambda labels: labels.max() + 1
-
-
-def hierarchy(load, linkage, find):
-    X = load()
-    model = find("cluster.AgglomerativeClustering")(linkage=linkage, compute_distances=True)
-    return lambda: model.fit(X), lambda model: model.distances_.mean()
-
-
-def silhouette(find):
-    (X, labels), score = blobs(50_000, 32), find("metrics.silhouette_score")
-    return lambda: score(X, labels), float
-
-
-def neighbours(n_rows, n_queries, n_columns, dtype, find):
-    X = blobs(n_rows + n_queries, n_columns, dtype=dtype)[0]
-    model = find("neighbors.NearestNeighbors")(n_neighbors=10)
-    return lambda: model.fit(X[:n_rows]).kneighbors(X[n_rows:]), lambda found: found[0].mean()
-
-
-def classify(load, path, find, **settings):
-    X, y, X_test, y_test = load()
-    model = find(path)(**settings)
-    return lambda: model.fit(X, y).predict(X_test), lambda found: np.mean(found == y_test)
-
-
-def manhattan(find):
-    X, measure = blobs(16_000, 64)[0], find("metrics.pairwise_distances")
-    return lambda: measure(X[:8000], X[8000:], metric="manhattan"), np.mean
-
-
-def fit(load, path, judge, find, **settings):
-    X, y, *held_out = load()
-    model = find(path)(**settings)
-    return lambda: model.fit(X, y), lambda model: judge(model, X, y, *held_out)
-
-
-def dual_objective(model, X, y, *_):
-    """Return the dual objective of one RBF machine, from its coefficients alone."""
-    rows, beta = X[model.support_], sparse.csr_array(model.dual_coef_).toarray()[0]
-    variance = (X.multiply(X).mean() - X.mean() ** 2) if sparse.issparse(X) else X.var()
-    square = sum(
-        beta[start : start + 1000]
-        @ rbf_kernel(rows[start : start + 1000], rows, 1 / (X.shape[1] * variance))
-        @ beta
-        for start in range(0, len(beta), 1000)
-    )
-    if hasattr(model, "classes_"):
-        return np.abs(beta).sum() - square / 2
-    return beta @ y[model.support_] - model.epsilon * np.abs(beta).sum() - square / 2
-
-
-def squared_hinge_objective(model, X, y):
-    w, b = model.coef_[0], model.intercept_[0]
-    return (w @ w + b * b) / 2 + np.square(np.maximum(0, 1 - (2 * y - 1) * (X @ w + b))).sum()
-
-
-def accuracy(model, *data):
-    """Return the accuracy on the held-out rows, or on the training rows if there are none."""
-    return np.mean(model.predict(data[-2]) == data[-1])
-
-
-def svc_predict(find):
-    X, y = table(20_000, 32)
-    model = find("svm.SVC")().fit(X[:16_000], y[:16_000])
-    return lambda: model.predict(X[16_000:]), lambda found: np.mean(found == y[16_000:])
+def job(function, *arguments, quality, peers, **settings):
+    return Job(functools.partial(function, *arguments, **settings), quality, peers)
 
 
 def kernel_machine(load, name="SVC", judge=dual_objective, **settings):
     quality = judge.__name__.replace("_", " ")
     return job(fit, load, f"svm.{name}", judge, quality=quality, peers=WITH_INTELEX, **settings)
-
-
-def held_out_score(model, X, y, *held_out):
-    return model.score(*held_out)
-
-
-def split_table(n_rows, n_held=20_000, n_columns=32):
-    X, y = table(n_rows + n_held, n_columns, dtype=np.float32)
-    return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
 
 
 def trees(load, path, peers=WITH_INTELEX, quality="accuracy", **settings):
@@ -177,145 +103,14 @@ def trees(load, path, peers=WITH_INTELEX, quality="accuracy", **settings):
     )
 
 
-def forest_predict(n_trees, n_calls, n_rows, find):
-    X, y, X_test, y_test = split_table(100_000)
-    model = find("ensemble.RandomForestClassifier")(n_trees, n_jobs=-1, random_state=0).fit(X, y)
-    if n_rows == 1:  # threads only slow the peers down here
-        model.set_params(n_jobs=None)
-    parts = np.split(X_test[: n_calls * n_rows], n_calls)
-    return (
-        lambda: [model.predict(part) for part in parts],
-        lambda found: np.mean(np.concatenate(found) == y_test[: n_calls * n_rows]),
-    )
-
-
-def forest_on_frame(name, path, find):
-    """The peers have no category splits, so they get each category's code."""
-    X, y, X_test, y_test = real_frame(name)
-    model = find(path)(50, n_jobs=-1, random_state=0)
-    if not hasattr(model, "categorical_features"):
-        X, X_test = (
-            part.apply(lambda c: c.cat.codes if c.dtype == "category" else c)
-            for part in (X, X_test)
-        )
-    return lambda: model.fit(X, y), lambda model: model.score(X_test, y_test)
-
-
-def boosting(load, kind, only_predicts, find):
-    """Every library grows 100 trees of 31 leaves on 255 bins, from the same frame or array."""
-    X, y, X_test, y_test = load()
-    model = find(f"ensemble.HistGradientBoosting{kind}")(early_stopping=False)
-    if kind == "Classifier":
-        y, y_test = np.split(np.unique(np.append(y, y_test), return_inverse=True)[1], [len(y)])
-
-    def quality(_):
-        if kind == "Classifier":
-            return log_loss(y_test, model.predict_proba(X_test))
-        return np.sqrt(np.mean(np.square(model.predict(X_test) - y_test)))
-
-    if only_predicts:
-        model.fit(X, y)
-    return (lambda: model.predict_proba(X_test)) if only_predicts else (
-        lambda: model.fit(X, y)
-    ), quality
-
-
 def booster(load, kind="Classifier", only_predicts=False):
     quality = "log loss" if kind == "Classifier" else "RMSE"
     return job(boosting, load, kind, only_predicts, quality=quality, peers=WITH_BOOSTERS)
 
 
-def gaussian_mixture(kind, find):
-    """Every library takes ten steps from the same start."""
-    X, unit = blobs(200_000, 16, 16)[0], np.eye(16) if kind == "full" else np.ones(16)
-    start = {
-        "weights_init": [1 / 16] * 16,
-        "means_init": X[:16],
-        "precisions_init": np.array([unit] * 16),
-    }
-    model = find("mixture.GaussianMixture")(16, covariance_type=kind, max_iter=10, tol=0, **start)
-    return lambda: model.fit(X), lambda model: model.score(X)
-
-
-def baum_welch(name, find):
-    *both, lengths = hidden_chain(1000, 500, 16)
-    X, kind = both[name == "GaussianHMM"], find(f"hmm.{name}")
-    return (
-        lambda: started_hmm(kind, 16, X, n_iter=5, tol=-np.inf).fit(X, lengths),
-        lambda model: model.score(X, lengths) / len(X),
-    )
-
-
-def viterbi(find):
-    X, _, lengths = hidden_chain(4000, 500, 16)
-    model = started_hmm(find("hmm.CategoricalHMM"), 16, X)
-    return lambda: model.decode(X, lengths), lambda found: found[0] / len(X)
-
-
-def tagging(find):
-    X, y, *held_out = tagged_english()
-    model = find("crf.CRF")(c2=0.1, max_iterations=100)
-    return lambda: model.fit(X, y), lambda model: model.score(*held_out)
-
-
-def logistic_objective(model, X, y, *_):
-    chances = model.predict_proba(X)[np.arange(len(y)), np.searchsorted(model.classes_, y)]
-    return np.square(model.coef_).sum() / 2 - np.log(chances).sum()
-
-
 def logistic(load, **settings):
     path, peers = "linear_model.LogisticRegression", WITH_INTELEX
     return job(fit, load, path, logistic_objective, quality="objective", peers=peers, **settings)
-
-
-def principal_components(find):
-    X, model = blobs(1_000_000, 64)[0], find("decomposition.PCA")(10)
-    return lambda: model.fit(X), lambda model: model.explained_variance_.sum()
-
-
-def coded_table():
-    X, y = table(1_000_000, 32)
-    return (X + 3).astype(int).clip(0, 5), y
-
-
-def structure(find):
-    """Every contestant's edges are scored alike."""
-    import pandas as pd
-
-    from fastml.bayesnet import BayesianNetwork, read_bif
-
-    rows = pd.DataFrame(
-        read_bif(bif_file("alarm")).sample(100_000, random_state=0), dtype="category"
-    )
-    model = find("bayesnet.BayesianNetwork")()
-    return lambda: model.fit(rows), lambda model: BayesianNetwork(model.edges_).fit(rows).bic(rows)
-
-
-def marginals(name, find):
-    """Twenty queries, each given three leaves of a random row."""
-    from fastml.bayesnet import read_bif
-
-    known, network = read_bif(bif_file(name)), find("bayesnet.read_bif")(bif_file(name))
-    rows, inner = known.sample(20, random_state=0), {parent for parent, _ in known.edges_}
-    leaves = [name for name in rows if name not in inner][:3]
-    cases = [{name: str(rows[name][i]) for name in leaves} for i in range(20)]
-    return (
-        lambda: [network.marginals(evidence) for evidence in cases],
-        lambda found: np.mean([max(each[name].values()) for each in found for name in inner]),
-    )
-
-
-def gibbs(name, find):
-    network = find("bayesnet.read_bif")(bif_file(name))
-
-    def agreement(drawn):
-        return np.mean([np.unique(drawn[v], return_counts=True)[1].max() for v in drawn]) / 10_000
-
-    return lambda: network.gibbs_sample(10_000, random_state=0), agreement
-
-
-def job(function, *arguments, quality, peers, **settings):
-    return Job(functools.partial(function, *arguments, **settings), quality, peers)
 
 
 REAL = {
@@ -465,6 +260,29 @@ JOBS = {
         for name in ("asia", "alarm", "insurance", "hailfinder", "hepar2")
     },
     "gibbs": job(gibbs, "asia", quality="mean peak", peers=PGMPY),
+    "mlp": job(
+        perceptrons,
+        functools.partial(split_table, 100_000),
+        max_iter=10,
+        quality="accuracy",
+        peers=SCIKIT_LEARN,
+    ),
+    "mlp-fashion": job(
+        perceptrons,
+        fashion_in_unit_range,
+        hidden_layer_sizes=(256, 128),
+        max_iter=5,
+        quality="accuracy",
+        peers=SCIKIT_LEARN,
+    ),
+    "rbm": job(restricted_machine, quality="pseudo-likelihood", peers=SCIKIT_LEARN),
+    **{
+        name: job(kohonen_map, load, shape, quality="quantisation error", peers=MINISOM)
+        for name, load, shape in [
+            ("som", functools.partial(blobs, 20_000, 32), (10, 10)),
+            ("som-fashion", lambda: fashion_mnist()[0][:4000].astype(float), (15, 15)),
+        ]
+    },
     "silhouette": job(silhouette, quality="score", peers=SCIKIT_LEARN),
     **{
         f"dbscan-{short}": job(

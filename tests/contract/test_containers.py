@@ -76,7 +76,11 @@ def test_dense_containers(case, container):
 @pytest.mark.parametrize("dtype", ["<f4", ">f4"])
 def test_float32(case, dtype):
     X, y = sample(case)
-    assert_same(fit_and_answer(case, X.astype(dtype), y), fit_and_answer(case, X, y), 1e-6)
+    assert_same(
+        fit_and_answer(case, X.astype(dtype), y),
+        fit_and_answer(case, X, y),
+        1e-5 if case.narrows else 1e-6,
+    )
 
 
 @for_each()

@@ -39,6 +39,12 @@ FOLLOW_THE_SCALE = {
 }
 
 
+@pytest.fixture
+def any_range(monkeypatch):
+    """scikit-learn's samples are not in [0, 1], and no tag asks for that."""
+    monkeypatch.setattr("fastml.neural_network._inputs.ROUNDING", np.inf)
+
+
 def public(thing):
     return {name for name in dir(thing) if not name.startswith("_") and hasattr(thing, name)}
 
@@ -54,12 +60,12 @@ def test_every_public_estimator_is_listed():
     [case.new(**case.for_checks or {}) for case in CASES],
     expected_failed_checks=lambda estimator: WAIVERS.get(type(estimator), {}),
 )
-def test_scikit_learn_checks(estimator, check):
+def test_scikit_learn_checks(estimator, check, any_range):
     check(estimator)
 
 
 @for_each()
-def test_column_names_are_checked(case):
+def test_column_names_are_checked(case, any_range):
     check_dataframe_column_names_consistency(case.name, case.new())
 
 

@@ -30,6 +30,9 @@ def test_any_unit(case, dtype, unit):
     expected = answers(case.new().fit(X, y), X)
     for distances in {"transform 0", "kneighbors 0"} & found.keys():
         found[distances] /= (
-            unit if case.module in ("cluster", "neighbors", "decomposition", "manifold") else 1
+            unit
+            if case.module
+            in ("cluster", "neighbors", "decomposition", "manifold", "neural_network")
+            else 1
         )
     assert_same(found, expected, 1e-9)

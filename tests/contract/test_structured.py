@@ -17,7 +17,7 @@ from tests.contract.test_containers import DENSE
 from tests.contract.test_documents import documented
 from tests.contract.test_state import through_plain_data
 from tests.estimators import assert_same
-from tests.processes import ROOT, in_fork
+from tests.processes import ROOT, in_fork, interrupted
 from tests.structured import STRUCTURED
 
 
@@ -111,7 +111,7 @@ def test_the_same_bits_on_any_threads(case, monkeypatch):
 def test_ctrl_c_stops_long_work(case):
     model, X = case.fitted(n_jobs=2).set_params(**case.slow_settings), case.sample(400_000)
     threading.Timer(0.5, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
+    with interrupted(model):
         case.fit(model, X)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from fastml_kernels.runtime import threads
 from tests.estimators import answers, assert_same, for_each, sample
-from tests.processes import in_fork
+from tests.processes import in_fork, interrupted
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_ctrl_c_stops_long_work(case):
         timer.start()
         answers(case.new(n_jobs=2, **case.slow_settings).fit(X, y), X)
 
-    with pytest.raises(KeyboardInterrupt):
+    with interrupted(case.estimator):
         work()
     assert_same(answers(case.new().fit(X[:99], y[:99]), X[:99]), expected)
 

@@ -148,6 +148,12 @@ SUITES = [
         ("GaussianNB", "MultinomialNB", "BernoulliNB", "CategoricalNB"),
     ),
     Suite(
+        ("sklearn.neural_network.tests.test_mlp", "sklearn.neural_network.tests.test_rbm"),
+        "sklearn.neural_network",
+        "fastml.neural_network",
+        ("MLPClassifier", "MLPRegressor", "BernoulliRBM"),
+    ),
+    Suite(
         ("hmmlearn.tests.test_categorical_hmm", "hmmlearn.tests.test_gaussian_hmm"),
         "hmmlearn.hmm",
         "fastml.hmm",

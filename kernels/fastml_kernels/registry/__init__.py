@@ -15,6 +15,7 @@ from fastml_kernels.registry import (
     graphical,
     linear,
     mixture,
+    neural,
     projection,
     regression,
     simd,
@@ -38,6 +39,7 @@ FAMILIES = (
     chain,
     graphical,
     bayes,
+    neural,
 )
 ENTRIES = [entry for family in FAMILIES for entry in family.ENTRIES]
 

@@ -21,6 +21,7 @@ class Entry(NamedTuple):
     reference: Callable[..., Any]
     tolerance: float = 1e-11  # besides the rounding of a float32 answer
     is_variant: bool = False  # another entry runs the same loop with another strategy
+    n_roundings: int = 2  # of a float32 answer: more where all the work is in float32
 
     def arguments(self, size: int, dtype: Any, seed: int = 0) -> tuple[Any, ...]:
         """Return the sample of about `size` rows."""
@@ -29,7 +30,10 @@ class Entry(NamedTuple):
     def judge(self, found: Any, expected: Any) -> tuple[float, bool]:
         """Return the largest error of the answers' parts, and whether all are within tolerance."""
         pairs = zip(_parts(found), _parts(expected), strict=True)
-        errors = [(_error(a, b), 2 * np.finfo("f").eps * (a.dtype == "f")) for a, b in pairs]
+        errors = [
+            (_error(a, b), self.n_roundings * np.finfo("f").eps * (a.dtype == "f"))
+            for a, b in pairs
+        ]
         agrees = all(error <= self.tolerance + rounding for error, rounding in errors)
         return max(error for error, _ in errors), agrees
 

@@ -7,7 +7,6 @@ leaves the leader more to do. They meet in an array of *signals*, with a cache l
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -101,14 +100,22 @@ def await_parts(signals: Ints, turn: int) -> None:
         _await(signals[part, DONE], turn, DISMISSED)
 
 
-def with_crew(function: Callable[[Ints, int], Any], n_threads: int) -> Any:
-    """Return the leader's `function(signals, 0)`, while helpers call it with the other parts.
+@inline
+def join_turn(signals: Ints, part: int, last: int) -> tuple[int, int]:
+    """Return the next turn, and the end of the parts from its own that this thread may claim."""
+    if part:
+        return next_turn(signals, last), part + 1
+    return post(signals), len(signals)
+
+
+def with_crew(function: Callable[..., Any], n_threads: int, *given: Any) -> Any:
+    """Return the leader's `function(signals, 0, *given)`, while helpers call it with other parts.
 
     Nobody waits for the helpers to leave: without a claim they write nothing.
     """
     signals = np.zeros((n_threads, 3, 2 * CACHE_LINE // 8), np.int64)
     try:
-        start_aside(partial(function, signals), range(1, n_threads))
-        return function(signals, 0)
+        start_aside(lambda part: function(signals, part, *given), range(1, n_threads))
+        return function(signals, 0, *given)
     finally:
         signals[0, POSTED, 0] = DISMISSED

@@ -200,6 +200,18 @@ def load_column(matrix: Any, row: Any, column: Any) -> Plan:
 
 
 @primitive
+def load_spaced(array: Any, first: Any, step: Any) -> Plan:
+    """Return `TILE_ROWS` elements of `array[first::step]`, as a column."""
+
+    def emit(e: Emitter, value: Value, start: Value, gap: Value) -> Value:
+        source = _Array(e, array, value)
+        places = [e.builder.add(start, e.builder.mul(gap, I64(r))) for r in range(TILE_ROWS)]
+        return e.stack(source.load([place], 1) for place in places)
+
+    return VectorType(array.dtype, TILE_ROWS, 1), emit
+
+
+@primitive
 def load_rows(matrix: Any, rows: Any, column: Any, count: Any) -> Plan:
     """Return the square `matrix[rows, column:]`, where `rows` is a vector of int64.
 

@@ -1,0 +1,290 @@
+"""What the contestants of the race do.
+
+A job takes a function that finds a class or function in the contestant's library. It makes its
+data, and returns the work to time and a function that gives the quality of the work's result.
+"""
+
+import functools
+
+import numpy as np
+from scipy import sparse
+from sklearn.metrics import log_loss
+from sklearn.metrics.pairwise import rbf_kernel
+
+from asv_bench.benchmarks._data import (
+    bif_file,
+    blobs,
+    fashion_mnist,
+    hidden_chain,
+    real_frame,
+    started_hmm,
+    table,
+    tagged_english,
+)
+
+
+def inertia(X, model):
+    """Return the mean squared distance to the nearest centre, whatever the model itself says."""
+    origin = X[:1000].mean(axis=0, dtype=np.float64)
+    centres, total = model.cluster_centers_ - origin, 0.0
+    for start in range(0, len(X), 10_000):
+        rows = X[start : start + 10_000] - origin
+        nearest = ((centres**2).sum(axis=1) - 2 * rows @ centres.T).min(axis=1)
+        total += nearest.sum() + (rows**2).sum()
+    return total / len(X)
+
+
+def rounds_from_given_centres(load, k, find):
+    X = load()[0]
+    model = find("cluster.KMeans")(k, init=X[:k].copy(), n_init=1, max_iter=20, tol=0)
+    return lambda: model.fit(X), functools.partial(inertia, X)
+
+
+def seeding(find):
+    X = blobs(500_000, 32, spread=1)[0]
+    model = find("cluster.KMeans")(64, n_init=1, max_iter=1, random_state=0)
+    return lambda: model.fit(X), functools.partial(inertia, X)
+
+
+def density(load, eps, min_samples, find):
+    X, model = load(), find("cluster.DBSCAN")(eps, min_samples=min_samples)
+    return lambda: model.fit_predict(X), lambda labels: labels.max() + 1
+
+
+def hierarchy(load, linkage, find):
+    X = load()
+    model = find("cluster.AgglomerativeClustering")(linkage=linkage, compute_distances=True)
+    return lambda: model.fit(X), lambda model: model.distances_.mean()
+
+
+def silhouette(find):
+    (X, labels), score = blobs(50_000, 32), find("metrics.silhouette_score")
+    return lambda: score(X, labels), float
+
+
+def neighbours(n_rows, n_queries, n_columns, dtype, find):
+    X = blobs(n_rows + n_queries, n_columns, dtype=dtype)[0]
+    model = find("neighbors.NearestNeighbors")(n_neighbors=10)
+    return lambda: model.fit(X[:n_rows]).kneighbors(X[n_rows:]), lambda found: found[0].mean()
+
+
+def classify(load, path, find, **settings):
+    X, y, X_test, y_test = load()
+    model = find(path)(**settings)
+    return lambda: model.fit(X, y).predict(X_test), lambda found: np.mean(found == y_test)
+
+
+def manhattan(find):
+    X, measure = blobs(16_000, 64)[0], find("metrics.pairwise_distances")
+    return lambda: measure(X[:8000], X[8000:], metric="manhattan"), np.mean
+
+
+def fit(load, path, judge, find, **settings):
+    X, y, *held_out = load()
+    model = find(path)(**settings)
+    return lambda: model.fit(X, y), lambda model: judge(model, X, y, *held_out)
+
+
+def dual_objective(model, X, y, *_):
+    """Return the dual objective of one RBF machine, from its coefficients alone."""
+    rows, beta = X[model.support_], sparse.csr_array(model.dual_coef_).toarray()[0]
+    variance = (X.multiply(X).mean() - X.mean() ** 2) if sparse.issparse(X) else X.var()
+    square = sum(
+        beta[start : start + 1000]
+        @ rbf_kernel(rows[start : start + 1000], rows, 1 / (X.shape[1] * variance))
+        @ beta
+        for start in range(0, len(beta), 1000)
+    )
+    if hasattr(model, "classes_"):
+        return np.abs(beta).sum() - square / 2
+    return beta @ y[model.support_] - model.epsilon * np.abs(beta).sum() - square / 2
+
+
+def squared_hinge_objective(model, X, y):
+    w, b = model.coef_[0], model.intercept_[0]
+    return (w @ w + b * b) / 2 + np.square(np.maximum(0, 1 - (2 * y - 1) * (X @ w + b))).sum()
+
+
+def accuracy(model, *data):
+    """Return the accuracy on the held-out rows, or on the training rows if there are none."""
+    return np.mean(model.predict(data[-2]) == data[-1])
+
+
+def svc_predict(find):
+    X, y = table(20_000, 32)
+    model = find("svm.SVC")().fit(X[:16_000], y[:16_000])
+    return lambda: model.predict(X[16_000:]), lambda found: np.mean(found == y[16_000:])
+
+
+def held_out_score(model, X, y, *held_out):
+    return model.score(*held_out)
+
+
+def split_table(n_rows, n_held=20_000, n_columns=32):
+    X, y = table(n_rows + n_held, n_columns, dtype=np.float32)
+    return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
+
+
+def forest_predict(n_trees, n_calls, n_rows, find):
+    X, y, X_test, y_test = split_table(100_000)
+    model = find("ensemble.RandomForestClassifier")(n_trees, n_jobs=-1, random_state=0).fit(X, y)
+    if n_rows == 1:  # threads only slow the peers down here
+        model.set_params(n_jobs=None)
+    parts = np.split(X_test[: n_calls * n_rows], n_calls)
+    return (
+        lambda: [model.predict(part) for part in parts],
+        lambda found: np.mean(np.concatenate(found) == y_test[: n_calls * n_rows]),
+    )
+
+
+def forest_on_frame(name, path, find):
+    """The peers have no category splits, so they get each category's code."""
+    X, y, X_test, y_test = real_frame(name)
+    model = find(path)(50, n_jobs=-1, random_state=0)
+    if not hasattr(model, "categorical_features"):
+        X, X_test = (
+            part.apply(lambda c: c.cat.codes if c.dtype == "category" else c)
+            for part in (X, X_test)
+        )
+    return lambda: model.fit(X, y), lambda model: model.score(X_test, y_test)
+
+
+def boosting(load, kind, only_predicts, find):
+    """Every library grows 100 trees of 31 leaves on 255 bins, from the same frame or array."""
+    X, y, X_test, y_test = load()
+    model = find(f"ensemble.HistGradientBoosting{kind}")(early_stopping=False)
+    if kind == "Classifier":
+        y, y_test = np.split(np.unique(np.append(y, y_test), return_inverse=True)[1], [len(y)])
+
+    def quality(_):
+        if kind == "Classifier":
+            return log_loss(y_test, model.predict_proba(X_test))
+        return np.sqrt(np.mean(np.square(model.predict(X_test) - y_test)))
+
+    if only_predicts:
+        model.fit(X, y)
+    return (lambda: model.predict_proba(X_test)) if only_predicts else (
+        lambda: model.fit(X, y)
+    ), quality
+
+
+def gaussian_mixture(kind, find):
+    """Every library takes ten steps from the same start."""
+    X, unit = blobs(200_000, 16, 16)[0], np.eye(16) if kind == "full" else np.ones(16)
+    start = {
+        "weights_init": [1 / 16] * 16,
+        "means_init": X[:16],
+        "precisions_init": np.array([unit] * 16),
+    }
+    model = find("mixture.GaussianMixture")(16, covariance_type=kind, max_iter=10, tol=0, **start)
+    return lambda: model.fit(X), lambda model: model.score(X)
+
+
+def baum_welch(name, find):
+    *both, lengths = hidden_chain(1000, 500, 16)
+    X, kind = both[name == "GaussianHMM"], find(f"hmm.{name}")
+    return (
+        lambda: started_hmm(kind, 16, X, n_iter=5, tol=-np.inf).fit(X, lengths),
+        lambda model: model.score(X, lengths) / len(X),
+    )
+
+
+def viterbi(find):
+    X, _, lengths = hidden_chain(4000, 500, 16)
+    model = started_hmm(find("hmm.CategoricalHMM"), 16, X)
+    return lambda: model.decode(X, lengths), lambda found: found[0] / len(X)
+
+
+def tagging(find):
+    X, y, *held_out = tagged_english()
+    model = find("crf.CRF")(c2=0.1, max_iterations=100)
+    return lambda: model.fit(X, y), lambda model: model.score(*held_out)
+
+
+def logistic_objective(model, X, y, *_):
+    chances = model.predict_proba(X)[np.arange(len(y)), np.searchsorted(model.classes_, y)]
+    return np.square(model.coef_).sum() / 2 - np.log(chances).sum()
+
+
+def principal_components(find):
+    X, model = blobs(1_000_000, 64)[0], find("decomposition.PCA")(10)
+    return lambda: model.fit(X), lambda model: model.explained_variance_.sum()
+
+
+def coded_table():
+    X, y = table(1_000_000, 32)
+    return (X + 3).astype(int).clip(0, 5), y
+
+
+def structure(find):
+    """Every contestant's edges are scored alike."""
+    import pandas as pd
+
+    from fastml.bayesnet import BayesianNetwork, read_bif
+
+    rows = pd.DataFrame(
+        read_bif(bif_file("alarm")).sample(100_000, random_state=0), dtype="category"
+    )
+    model = find("bayesnet.BayesianNetwork")()
+    return lambda: model.fit(rows), lambda model: BayesianNetwork(model.edges_).fit(rows).bic(rows)
+
+
+def marginals(name, find):
+    """Twenty queries, each given three leaves of a random row."""
+    from fastml.bayesnet import read_bif
+
+    known, network = read_bif(bif_file(name)), find("bayesnet.read_bif")(bif_file(name))
+    rows, inner = known.sample(20, random_state=0), {parent for parent, _ in known.edges_}
+    leaves = [name for name in rows if name not in inner][:3]
+    cases = [{name: str(rows[name][i]) for name in leaves} for i in range(20)]
+    return (
+        lambda: [network.marginals(evidence) for evidence in cases],
+        lambda found: np.mean([max(each[name].values()) for each in found for name in inner]),
+    )
+
+
+def gibbs(name, find):
+    network = find("bayesnet.read_bif")(bif_file(name))
+
+    def agreement(drawn):
+        return np.mean([np.unique(drawn[v], return_counts=True)[1].max() for v in drawn]) / 10_000
+
+    return lambda: network.gibbs_sample(10_000, random_state=0), agreement
+
+
+def perceptrons(load, find, **settings):
+    X, y, *held_out = load()
+    model = find("neural_network.MLPClassifier")(random_state=0, **settings)
+    return lambda: model.fit(X, y), lambda model: model.score(*held_out)
+
+
+def fashion_in_unit_range():
+    X, y, X_test, y_test = fashion_mnist()
+    return X / 255, y, X_test / 255, y_test
+
+
+def restricted_machine(find):
+    """The quality is the pseudo-likelihood of test images, by one judge for all."""
+    from sklearn.neural_network import BernoulliRBM
+
+    X, _, X_test, _ = fashion_mnist()
+    X, model = (
+        1.0 * (X[:10_000] > 127),
+        find("neural_network.BernoulliRBM")(learning_rate=0.02, n_iter=3, random_state=0),
+    )
+
+    def judge(model):
+        vars(known := BernoulliRBM(random_state=0)).update(
+            {k: v for k, v in vars(model).items() if k.endswith("_")}
+        )
+        return known.score_samples(1.0 * (X_test > 127)).mean()
+
+    return lambda: model.fit(X), judge
+
+
+def kohonen_map(load, shape, find):
+    X, model = (
+        load(),
+        find("neural_network.SelfOrganizingMap")(shape, n_epochs=5, final_sigma=1, random_state=0),
+    )
+    return lambda: model.fit(X), lambda fitted: fitted.quantization_error(X)

@@ -1,0 +1,158 @@
+"""The deep belief network."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastml._base import params
+from fastml._base.classes import CLASSES
+from fastml._base.estimator import fits, keep_params
+from fastml.neural_network._inputs import check_unit_range, dtype_for
+from fastml.neural_network._layered import Labelling, Layered, dense_layers
+from fastml.neural_network._training import DESCENT, POSITIVE, SIZES, STOPPING, sizes_of, train
+from fastml_kernels.neural.activations import LOGISTIC
+from fastml_kernels.neural.batches import layer_outputs
+from fastml_kernels.neural.network import Network, wire
+from fastml_kernels.neural.restricted import Divergence, learn_epochs, new_machine
+from fastml_kernels.neural.training import new_run
+from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.runtime.progress import progress
+
+
+class DeepBeliefClassifier(Labelling, Layered):
+    """Logistic layers, each first trained as a restricted Boltzmann machine on the one below.
+
+    Back-propagation then tunes them all, under a softmax layer. X must lie in [0, 1].
+
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence of int, default=(256, 256)
+    pretrain_epochs : int, default=10
+        Of each layer's contrastive divergence.
+    pretrain_rate : float, default=0.1
+    n_gibbs_steps : int, default=1
+    solver : {"adam", "sgd", "lbfgs"}, default="adam"
+    alpha : float, default=0.0001
+    batch_size : int, default=64
+    learning_rate_init : float, default=0.003
+    max_iter : int, default=100
+    tol : float, default=1e-4
+    n_iter_no_change : int, default=10
+    early_stopping : bool, default=False
+    validation_fraction : float, default=0.1
+        From `solver` on, these are as in `MLPClassifier`.
+    random_state : int or RandomState, default=None
+    n_jobs : int, default=None
+        Threads. None is all that the process may use.
+    verbose : int, default=0
+        Shows progress bars.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    coefs_, intercepts_ : list of ndarray
+    loss_curve_ : list of float
+    validation_scores_ : list of float or None
+    n_iter_, n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+
+    Examples
+    --------
+    >>> from fastml.neural_network import DeepBeliefClassifier
+    >>> X, y = [[1, 1, 0, 0], [0, 0, 1, 1]] * 50, ["left", "right"] * 50
+    >>> model = DeepBeliefClassifier((8, 4), solver="lbfgs", random_state=0).fit(X, y)
+    >>> model.predict([[1, 0, 0, 0]]).tolist()
+    ['left']
+    """
+
+    _rules: ClassVar = {
+        "hidden_layer_sizes": SIZES,
+        "pretrain_epochs": params.integer(0),
+        "pretrain_rate": POSITIVE,
+        "n_gibbs_steps": params.integer(1),
+        **DESCENT,
+        **STOPPING,
+    }
+    _state: ClassVar = {**Layered._state, "classes_": CLASSES}
+    hidden_layer_sizes: Any
+    pretrain_epochs: int
+    pretrain_rate: float
+    n_gibbs_steps: int
+    batch_size: int
+    verbose: int
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = (256, 256),
+        *,
+        pretrain_epochs: int = 10,
+        pretrain_rate: float = 0.1,
+        n_gibbs_steps: int = 1,
+        solver: str = "adam",
+        alpha: float = 0.0001,
+        batch_size: int = 64,
+        learning_rate_init: float = 0.003,
+        max_iter: int = 100,
+        tol: float = 1e-4,
+        n_iter_no_change: int = 10,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _verify(self) -> None:
+        super()._verify()
+        self._require(len(self.intercepts_[-1]) == self._n_outputs, "classes_")
+
+    def _rows(self, X: ArrayLike) -> Matrix:
+        check_unit_range(self, rows := super()._rows(X))
+        return rows
+
+    def _pretrained(
+        self, net: Network, X: Matrix, dtype: type, random: np.random.Generator
+    ) -> Floats:
+        weights, size = net.random_weights(random, dtype), min(int(self.batch_size), X.shape[0])
+        how = Divergence(float(self.pretrain_rate), size, int(self.n_gibbs_steps), False)
+        hidden = list(zip(*net.parts(weights), strict=True))[:-1] if self.pretrain_epochs else []
+        for depth, (W, b) in enumerate(hidden, 1):
+            machine = new_machine(W.shape[0], len(b), size, random, dtype)
+            with progress(f"layer {depth}", self.pretrain_epochs, self.verbose, "epoch") as advance:
+                learn_epochs(machine, X, how, self.pretrain_epochs, random, self.n_jobs, advance)
+            W[...], b[...] = machine.W, machine.b
+            X = layer_outputs(X, W, b, LOGISTIC, dtype, self.n_jobs) if depth < len(hidden) else X
+        return weights
+
+    @fits
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Pre-train the layers one by one, and then tune them together."""
+        check_unit_range(self, rows := self._checked(self._learn_columns(X)))
+        targets, dtype, self._activation = (
+            self._learn_classes(y, rows.shape[0], None),
+            dtype_for(rows),
+            "logistic",
+        )
+        layers = dense_layers(
+            [*sizes_of(self.hidden_layer_sizes, "hidden_layer_sizes"), self._n_outputs], "logistic"
+        )
+        net = wire((1, 1, rows.shape[1]), layers, self._log_loss, not isinstance(rows, np.ndarray))
+        run = train(
+            self,
+            net,
+            rows,
+            dtype,
+            targets,
+            lambda random, _, schedule: new_run(
+                self._pretrained(net, rows, dtype, random), schedule
+            ),
+        )
+        self._keep(net, run)
+        return self

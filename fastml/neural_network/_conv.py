@@ -1,0 +1,223 @@
+"""The convolutional network."""
+
+import math
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._base import params
+from fastml._base.classes import CLASSES
+from fastml._base.estimator import fits, keep_params
+from fastml._base.state import Value
+from fastml.neural_network._inputs import SCALING, dense_rows, scaling_of, standardised
+from fastml.neural_network._layered import Labelling, Layered, dense_layers, finite
+from fastml.neural_network._training import DESCENT, SIZES, STOPPING, sizes_of, train
+from fastml_kernels.neural.activations import ACTIVATIONS
+from fastml_kernels.neural.batches import outputs
+from fastml_kernels.neural.network import CONVOLUTION, MAX_POOL, MEAN_POOL, Layer, Network, wire
+from fastml_kernels.neural.training import new_run
+from fastml_kernels.runtime.arrays import Floats
+
+_PLAN = {
+    "filters": SIZES,
+    **dict.fromkeys(("kernel_size", "pool_size"), params.integer(1)),
+    "padding": params.one_of("same", "valid"),
+    "pooling": params.one_of("max", "mean"),
+    "hidden_layer_sizes": SIZES,
+}
+
+
+def _image_shape(given: Any) -> tuple[int, int, int]:
+    sides = sizes_of(given, "image_shape")
+    if len(sides) not in (2, 3):
+        raise ValueError(f"An image's shape is (height, width[, channels]), not {tuple(sides)}.")
+    return sides[0], sides[1], math.prod(sides[2:])
+
+
+def _flattened(X: Any, known: Any) -> tuple[Any, tuple[int, int, int]]:
+    """Return images as rows, and their shape, which must be the known one if there is one."""
+    X = X if hasattr(X, "shape") else np.asarray(X)
+    if len(X.shape) > 2:
+        shape = _image_shape(X.shape[1:])
+        if known is not None and shape != _image_shape(known):
+            raise ValueError(f"The images have the shape {shape}, not {_image_shape(known)}.")
+        return X.reshape(len(X), math.prod(shape)), shape
+    if known is None:
+        raise ValueError("X must be (n, height, width[, channels]), or flat rows with image_shape.")
+    if X.shape[1:] != (math.prod(shape := _image_shape(known)),):
+        raise ValueError(
+            f"X has the shape {X.shape}, but must be a list of images of the shape {shape}, "
+            f"or rows of their {math.prod(shape)} values."
+        )
+    return X, shape
+
+
+class ConvNetClassifier(Labelling, Layered):
+    """LeNet's kind of network: convolutions, each followed by pooling, and then dense layers.
+
+    X is (n, height, width[, channels]), or flat rows in that order. Each channel is standardised,
+    so pixels may have any range. The network works in float32.
+
+    Parameters
+    ----------
+    filters : sequence of int, default=(16, 32)
+        The channels of each convolution.
+    kernel_size : int, default=5
+    padding : {"same", "valid"}, default="same"
+        "same" surrounds each image with `kernel_size // 2` zeros.
+    pool_size : int, default=2
+        1 is no pooling.
+    pooling : {"max", "mean"}, default="max"
+    hidden_layer_sizes : sequence of int, default=(128,)
+    activation : {"relu", "logistic", "tanh"}, default="relu"
+    image_shape : (height, width[, channels]), default=None
+        Needed for flat rows.
+    solver : {"adam", "sgd", "lbfgs"}, default="adam"
+    alpha : float, default=0.0001
+    batch_size : int, default=64
+    learning_rate_init : float, default=0.001
+    max_iter : int, default=30
+    tol : float, default=1e-4
+    n_iter_no_change : int, default=3
+    early_stopping : bool, default=False
+    validation_fraction : float, default=0.1
+        From `solver` on, these are as in `MLPClassifier`.
+    random_state : int or RandomState, default=None
+    n_jobs : int, default=None
+        Threads. None is all that the process may use.
+    verbose : int, default=0
+        Shows a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    image_shape_ : list of height, width and channels
+    mean_, scale_ : ndarray of shape (n_channels,)
+    coefs_, intercepts_ : list of ndarray
+        A convolution's coefficients reshape to (kernel_size, kernel_size, channels, filters).
+    loss_curve_ : list of float
+    validation_scores_ : list of float or None
+    n_iter_, n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.neural_network import ConvNetClassifier
+    >>> bars = np.repeat(np.eye(4)[:, :, None], 4, axis=2)
+    >>> X, y = np.vstack([bars, bars.mT]), ["across"] * 4 + ["down"] * 4
+    >>> ConvNetClassifier(4, kernel_size=3, solver="lbfgs", random_state=0).fit(X, y).score(X, y)
+    1.0
+    """
+
+    _rules: ClassVar = {
+        **_PLAN,
+        "activation": params.one_of("relu", "logistic", "tanh"),
+        "image_shape": params.ARRAY | params.NONE,
+        **DESCENT,
+        **STOPPING,
+    }
+    _state: ClassVar = {
+        **Layered._state,
+        **SCALING,
+        "classes_": CLASSES,
+        "image_shape_": Value(list),
+        "_plan": Value(dict),
+    }
+    activation: str
+    image_shape: Any
+    _plan: dict[str, Any]
+
+    def __init__(
+        self,
+        filters: Any = (16, 32),
+        *,
+        kernel_size: int = 5,
+        padding: str = "same",
+        pool_size: int = 2,
+        pooling: str = "max",
+        hidden_layer_sizes: Any = (128,),
+        activation: str = "relu",
+        image_shape: Any = None,
+        solver: str = "adam",
+        alpha: float = 0.0001,
+        batch_size: int = 64,
+        learning_rate_init: float = 0.001,
+        max_iter: int = 30,
+        tol: float = 1e-4,
+        n_iter_no_change: int = 3,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _network(self, is_sparse: bool = False) -> Network:
+        plan, layers, activation = self._plan, [], ACTIVATIONS.index(self._activation)
+        side, pool = plan["kernel_size"], MAX_POOL if plan["pooling"] == "max" else MEAN_POOL
+        for n in sizes_of(plan["filters"], "filters"):
+            layers.append(
+                Layer(CONVOLUTION, n, activation, side, side // 2 * (plan["padding"] == "same"))
+            )
+            layers += [Layer(pool, window=plan["pool_size"])] * (plan["pool_size"] > 1)
+        sizes = [*sizes_of(plan["hidden_layer_sizes"], "hidden_layer_sizes"), self._n_outputs]
+        layers += dense_layers(sizes, self._activation)
+        return wire(_image_shape(self.image_shape_), tuple(layers), self._log_loss)
+
+    def _verify(self) -> None:
+        self._require(self._plan.keys() == _PLAN.keys() and len(self.classes_) > 1, "plan")
+        params.check_params("the damaged ConvNetClassifier", _PLAN, self._plan)
+        shape = _image_shape(self.image_shape_)
+        self._require(
+            math.prod(shape) == self.n_features_in_ and shape[2] == len(self.mean_), "shape"
+        )
+        super()._verify()
+
+    @fits
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train by back-propagation."""
+        flat, shape = _flattened(X, self.image_shape)
+        rows, self.image_shape_ = dense_rows(self, self._learn_columns(flat)), list(shape)
+        targets, self._activation = (
+            self._learn_classes(y, len(rows), sample_weight),
+            self.activation,
+        )
+        self._plan = {
+            name: sizes_of(vars(self)[name], name)
+            if rule is SIZES
+            else np.array(vars(self)[name]).item()
+            for name, rule in _PLAN.items()
+        }
+        net, (self.mean_, self.scale_) = self._network(), scaling_of(rows, shape[2])
+        run = train(
+            self,
+            net,
+            standardised(self, rows, np.float32),
+            np.float32,
+            targets,
+            lambda random, _, schedule: new_run(net.random_weights(random, np.float32), schedule),
+        )
+        self._keep(net, run)
+        return self
+
+    def _sums(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        rows, net = (
+            dense_rows(self, self._conform(_flattened(X, self.image_shape_)[0])),
+            self._network(),
+        )
+        weights = net.packed(self.coefs_, self.intercepts_, np.float32)
+        return finite(
+            outputs(
+                net, weights, rows, self.n_jobs, lambda block: standardised(self, block, np.float32)
+            )
+        )

@@ -1,0 +1,227 @@
+"""Networks of radial basis functions."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
+
+from fastml._base import params
+from fastml._base.checks import check_values, check_weights
+from fastml._base.classes import CLASSES
+from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.state import Array, Value
+from fastml.linear_model import Ridge
+from fastml.neural_network._inputs import dense_rows, scaling_of
+from fastml.neural_network._layered import Labelling
+from fastml.neural_network._training import DESCENT, POSITIVE, RECORD, Targets, explained, train
+from fastml_kernels.neural import radial
+from fastml_kernels.neural.losses import SQUARED
+from fastml_kernels.neural.training import new_run
+from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.progress import progress
+
+_PARAMETERS = """n_centers : int, default=100
+        There are no more centres than rows.
+    centers : {"k-means", "sample"}, default="k-means"
+    spread : float, default=1.0
+        Multiplies each unit's σ, where β = 1 / 2σ². σ² is the mean squared distance to the two
+        nearest other centres, plus that of a row to its nearest centre.
+    solver : {"least_squares", "adam", "sgd", "lbfgs"}, default="least_squares"
+        The first solves for the weights. The others learn weights and widths by gradient.
+    alpha : float, default=0.001
+    batch_size : int, default=64
+    learning_rate_init : float, default=0.01
+    max_iter : int, default=200
+    tol : float, default=1e-4
+    n_iter_no_change : int, default=10
+        From `alpha` on, these are as in `MLPRegressor`.
+    random_state : int or RandomState, default=None
+    n_jobs : int, default=None
+        Threads. None is all that the process may use.
+    verbose : int, default=0
+        Shows progress bars."""
+_ATTRIBUTES = """centers_ : ndarray of shape (n_centers, n_features)
+    betas_ : ndarray of shape (n_centers,)
+    coef_, intercept_ : ndarray of shape (n_centers, n_outputs) and (n_outputs,)
+    loss_curve_ : list of float
+    n_iter_, n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)"""
+
+
+class _RBFNetwork(Estimator):
+    """An output is Σ w·exp(−β·|x − c|²) + b."""
+
+    _rules: ClassVar = {
+        **DESCENT,
+        "n_centers": params.integer(1),
+        "centers": params.one_of("k-means", "sample"),
+        "spread": POSITIVE,
+        "solver": params.one_of("least_squares", "adam", "sgd", "lbfgs"),
+    }
+    _state: ClassVar = {
+        "centers_": Array("f", ("centres", "columns")),
+        "betas_": Array("f", ("centres",)),
+        "coef_": Array("f", ("centres", "outputs")),
+        "intercept_": Array("f", ("outputs",)),
+        **RECORD,
+    }
+    n_centers: int
+    centers: str
+    spread: float
+    solver: str
+    alpha: float
+    random_state: Any
+    verbose: int
+
+    def __init__(
+        self,
+        n_centers: int = 100,
+        *,
+        centers: str = "k-means",
+        spread: float = 1.0,
+        solver: str = "least_squares",
+        alpha: float = 0.001,
+        batch_size: int = 64,
+        learning_rate_init: float = 0.01,
+        max_iter: int = 200,
+        tol: float = 1e-4,
+        n_iter_no_change: int = 10,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    def _verify(self) -> None:
+        self._require(self.coef_.size, "coef_")
+
+    def _learn(self, rows: Floats, targets: Targets, n_outputs: int, loss: int) -> None:
+        seed, weights = params.draw_seed(self.random_state), targets.weights
+        with progress("centres", radial.MOST_ROUNDS, self.verbose) as advance:
+            how = int(self.n_centers), self.centers == "k-means", seed, self.n_jobs, advance
+            self.centers_, variances = radial.place_centres(rows, weights, *how)
+        self.betas_ = 0.5 / self.spread**2 / variances
+        table = radial.exponents(rows, self.centers_, self.betas_, self.n_jobs)
+        if self.solver == "least_squares":
+            table = np.exp(np.negative(table, table), table)
+            line = Ridge(self.alpha, n_jobs=self.n_jobs).fit(table, targets.Y, weights)
+            self.coef_, self.intercept_ = (
+                line.coef_.reshape(n_outputs, -1).T,
+                np.ravel(line.intercept_),
+            )
+            self.loss_curve_: list[float] = []
+            self.n_iter_ = 1
+            return
+        net = radial.network(len(self.betas_), n_outputs, loss)
+        run = train(
+            self,
+            net,
+            table,
+            float,
+            targets,
+            lambda _, __, how: new_run(net.new_weights(float), how),
+        )
+        (self.coef_,), (logs, self.intercept_) = net.parts(run.weights)
+        self.betas_ *= np.exp(logs)
+
+    def _sums(self, X: ArrayLike) -> Floats:
+        rows = dense_rows(self, self._conform(X))
+        return radial.respond(
+            rows, self.centers_, self.betas_, self.coef_, self.intercept_, self.n_jobs
+        )
+
+
+class RBFNetworkClassifier(Labelling, _RBFNetwork):
+    __doc__ = f"""A hidden layer of Gaussian bumps, under a linear output for each class.
+
+    Least squares fits ±1 for each class. The others fit the log loss, and have `predict_proba`.
+
+    Parameters
+    ----------
+    {_PARAMETERS}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    {_ATTRIBUTES}
+
+    Examples
+    --------
+    >>> from fastml.neural_network import RBFNetworkClassifier
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> RBFNetworkClassifier(4).fit(X, y).predict(X).tolist()
+    [0, 1, 1, 0]
+    """
+
+    _state: ClassVar = {**_RBFNetwork._state, "classes_": CLASSES}
+
+    def _verify(self) -> None:
+        super()._verify()
+        self._require(len(self.intercept_) == self._n_outputs, "classes_")
+
+    @fits
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Place the centres, and then learn the rest."""
+        rows = dense_rows(self, self._learn_columns(X))
+        targets, k = self._learn_classes(y, len(rows), sample_weight), self._n_outputs
+        if self.solver == "least_squares":
+            targets = targets._replace(Y=2.0 * (np.arange(k) + (k == 1) == targets.Y) - 1)
+        self._learn(rows, targets, k, self._log_loss)
+        return self
+
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """Return each class's output. With two classes, only the second's."""
+        sums = self._sums(X)
+        return sums[:, 0] if sums.shape[1] == 1 else sums
+
+    @available_if(lambda self: self.solver != "least_squares")
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """Return each class's probability."""
+        return super().predict_proba(X)
+
+
+class RBFNetworkRegressor(MultiOutputMixin, RegressorMixin, _RBFNetwork):
+    __doc__ = f"""A hidden layer of Gaussian bumps, under linear outputs fitted by squared error.
+
+    Parameters
+    ----------
+    {_PARAMETERS}
+
+    Attributes
+    ----------
+    {_ATTRIBUTES}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.neural_network import RBFNetworkRegressor
+    >>> X = np.linspace(0, 6, 100)[:, None]
+    >>> model = RBFNetworkRegressor(10, random_state=0).fit(X, np.sin(X[:, 0]))
+    >>> model.predict([[np.pi / 2]]).round(1).tolist()
+    [1.0]
+    """
+
+    _state: ClassVar = {**_RBFNetwork._state, "_is_flat": Value(bool)}
+
+    @fits
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Place the centres, and then learn the rest, on standardised targets."""
+        rows = dense_rows(self, self._learn_columns(X))
+        Y, weights = (
+            check_values(y, len(rows), type(self).__name__),
+            check_weights(sample_weight, len(rows)),
+        )
+        self._is_flat, Y = Y.ndim == 1, Y.reshape(len(Y), -1)
+        centre, spread = scaling_of(Y, Y.shape[1])
+        self._learn(
+            rows, Targets((Y - centre) / spread, weights, explained, False), Y.shape[1], SQUARED
+        )
+        self.coef_, self.intercept_ = self.coef_ * spread, self.intercept_ * spread + centre
+        return self
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """Return each row's value or values."""
+        sums = self._sums(X)
+        return sums[:, 0] if self._is_flat else sums

@@ -1,0 +1,212 @@
+"""The restricted Boltzmann machine."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from fastml._base import params
+from fastml._base.estimator import Estimator, fits, keep_params, updates
+from fastml._base.state import Array, Value
+from fastml.neural_network._inputs import check_unit_range, dtype_for
+from fastml.neural_network._training import POSITIVE, RUNNING, kept_on_ctrl_c
+from fastml_kernels.neural.activations import LOGISTIC
+from fastml_kernels.neural.batches import layer_outputs
+from fastml_kernels.neural.restricted import (
+    Divergence,
+    Machine,
+    free_energies,
+    learn_epochs,
+    new_machine,
+    pseudo_likelihoods,
+    spread_chains,
+)
+from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.streams import stream
+
+
+class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """Binary hidden units that explain binary rows, trained by contrastive divergence.
+
+    A value between 0 and 1 is the chance of a 1. Others are refused.
+
+    Parameters
+    ----------
+    n_components : int, default=256
+    learning_rate : float, default=0.1
+    batch_size : int, default=10
+    n_iter : int, default=10
+        Epochs.
+    verbose : int, default=0
+        Shows a progress bar.
+    random_state : int or RandomState, default=None
+    persistent : bool, default=True
+        Whether the Gibbs chains go on from batch to batch, or start again from each batch's rows.
+    n_gibbs_steps : int, default=1
+    n_jobs : int, default=None
+        Threads. None is all that the process may use.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+    intercept_hidden_ : ndarray of shape (n_components,)
+    intercept_visible_ : ndarray of shape (n_features,)
+    h_samples_ : ndarray of shape (batch_size, n_components)
+        The chains' hidden units.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+
+    Examples
+    --------
+    >>> from fastml.neural_network import BernoulliRBM
+    >>> model = BernoulliRBM(4, n_iter=50, random_state=0).fit([[1, 1, 0, 0], [0, 0, 1, 1]] * 50)
+    >>> seen, unseen = model.free_energy([[1, 1, 0, 0], [1, 0, 1, 0]])
+    >>> bool(seen < unseen)
+    True
+    """
+
+    _rules: ClassVar = {
+        **dict.fromkeys(("n_components", "batch_size", "n_gibbs_steps"), params.integer(1)),
+        "learning_rate": POSITIVE,
+        "n_iter": params.integer(0),
+        "persistent": params.BOOLEAN,
+        **RUNNING,
+    }
+    _state: ClassVar = {
+        "components_": Array("f", ("hidden", "columns")),
+        "intercept_hidden_": Array("f", ("hidden",)),
+        "intercept_visible_": Array("f", ("columns",)),
+        "h_samples_": Array("f", ("chains", "hidden")),
+        "_seed": Value(int),
+    }
+    _derived = ("_n_features_out",)
+    n_components: int
+    learning_rate: float
+    batch_size: int
+    n_iter: int
+    verbose: int
+    random_state: Any
+    persistent: bool
+    n_gibbs_steps: int
+    components_: Floats
+    intercept_hidden_: Floats
+    intercept_visible_: Floats
+    h_samples_: Floats
+    _seed: int
+
+    def __init__(
+        self,
+        n_components: int = 256,
+        *,
+        learning_rate: float = 0.1,
+        batch_size: int = 10,
+        n_iter: int = 10,
+        verbose: int = 0,
+        random_state: Any = None,
+        persistent: bool = True,
+        n_gibbs_steps: int = 1,
+        n_jobs: int | None = None,
+    ) -> None:
+        keep_params(locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.transformer_tags.preserves_dtype = True, ["float64", "float32"]
+        return tags
+
+    def _derive(self) -> None:
+        self._n_features_out = len(self.components_)
+
+    def _rows(self, X: Matrix) -> Matrix:
+        check_unit_range(self, self._checked(X))
+        return X
+
+    def _next_stream(self) -> np.random.Generator:
+        random = stream(self._seed)
+        self._seed = int(random.integers(2**62))
+        return random
+
+    def _machine(self, rows: Matrix) -> Machine:
+        """Return a copy of the model, whose arrays a user may have replaced."""
+        self._import_state(self._export_state())
+        parts = self.components_.T, self.intercept_visible_, self.intercept_hidden_
+        W, a, b = (np.array(part, dtype_for(rows, self.components_), order="C") for part in parts)
+        return Machine(W, a, b, spread_chains(self.h_samples_, int(self.batch_size), W.dtype))
+
+    def _learn(self, X: ArrayLike, n_epochs: int) -> Self:
+        size = int(self.batch_size)
+        finished: list[object] = []
+        if "components_" in vars(self):
+            machine, random = (
+                self._machine(rows := self._rows(self._conform(X))),
+                self._next_stream(),
+            )
+        else:
+            rows, self._seed = (
+                self._rows(self._learn_columns(X)),
+                params.draw_seed(self.random_state),
+            )
+            random = self._next_stream()
+            machine = new_machine(
+                rows.shape[1], int(self.n_components), size, random, dtype_for(rows)
+            )
+        how = Divergence(
+            float(self.learning_rate), size, int(self.n_gibbs_steps), bool(self.persistent)
+        )
+        with (
+            kept_on_ctrl_c(lambda: finished),
+            progress("RBM", n_epochs, self.verbose, "epoch") as advance,
+        ):
+            learn_epochs(
+                machine,
+                rows,
+                how,
+                n_epochs,
+                random,
+                self.n_jobs,
+                lambda n: finished.append(advance(n)),
+            )
+        self.components_, self.h_samples_ = machine.W.T, machine.chains[:, :size].T.copy()
+        self.intercept_visible_, self.intercept_hidden_ = machine.a, machine.b
+        return self
+
+    @fits
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Train for `n_iter` epochs, each in a new random order."""
+        return self._learn(X, self.n_iter)
+
+    @updates
+    def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Train for one epoch on these rows."""
+        return self._learn(X, 1)
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Return each hidden unit's probability of being 1."""
+        rows = self._rows(self._conform(X))
+        dtype = dtype_for(rows, self.components_)
+        return layer_outputs(
+            rows, self.components_.T, self.intercept_hidden_, LOGISTIC, dtype, self.n_jobs
+        )
+
+    def gibbs(self, v: ArrayLike) -> np.ndarray:
+        """Return the visible units after one Gibbs step from each row. Each call draws anew."""
+        chances, random = self.transform(v), self._next_stream()
+        hidden = (random.random(chances.shape) < chances).astype(chances.dtype)
+        chances = layer_outputs(
+            hidden, self.components_, self.intercept_visible_, LOGISTIC, float, self.n_jobs
+        )
+        return random.random(chances.shape) < chances
+
+    def free_energy(self, X: ArrayLike) -> Floats:
+        """Return −ln Σₕ exp(−E(v, h)), which is −ln P(v) but for a constant."""
+        rows = self._rows(self._conform(X))
+        return free_energies(self._machine(rows), rows, self.n_jobs)
+
+    def score_samples(self, X: ArrayLike) -> Floats:
+        """Return an estimate of each row's log pseudo-likelihood, from one column drawn for it."""
+        rows = self._rows(self._conform(X))
+        return pseudo_likelihoods(
+            self._machine(rows), rows, params.draw_seed(self.random_state), self.n_jobs
+        )

@@ -1,0 +1,195 @@
+"""The self-organising map."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from fastml._base import params
+from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.state import Array, Value
+from fastml.neural_network._inputs import dense_rows
+from fastml.neural_network._training import RUNNING, kept_on_ctrl_c, sizes_of
+from fastml_kernels.cluster.centres import distances_to, nearest_labels
+from fastml_kernels.distance.choice import index_for
+from fastml_kernels.distance.metrics import Euclidean
+from fastml_kernels.distance.search import Neighbours, nearest
+from fastml_kernels.neural import maps
+from fastml_kernels.neural.training import through_epochs
+from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.rows import ArrayRows
+from fastml_kernels.runtime.streams import shuffle, stream
+
+
+class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """A grid of units, where each row pulls its nearest unit and that unit's neighbours.
+
+    Units are numbered row by row, and start at random rows. The rate and σ fall geometrically.
+
+    Parameters
+    ----------
+    shape : (rows, columns), default=(10, 10)
+    topology : {"rectangular", "hexagonal"}, default="rectangular"
+    method : {"online", "batch"}, default="online"
+        Whether the units move after each row, or to their weighted means after each epoch.
+    n_epochs : int, default=20
+    learning_rate, final_learning_rate : float, default=0.5, 0.01
+        For "online".
+    sigma : float, default=None
+        The first width of the Gaussian neighbourhood, in units. None is half the longer side.
+    final_sigma : float, default=0.7
+        A smaller one lowers the quantisation error, and raises the topographic error.
+    random_state : int or RandomState, default=None
+    n_jobs : int, default=None
+        Threads. None is all that the process may use.
+    verbose : int, default=0
+        Shows a progress bar.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (rows, columns, n_features)
+    positions_ : ndarray of shape (n_units, 2)
+        Each unit's x and y. In a hexagonal map, the odd rows are shifted by a half.
+    u_matrix_ : ndarray of shape (rows, columns)
+        Each unit's mean distance to those that share a side with it.
+    n_iter_, n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.neural_network import SelfOrganizingMap
+    >>> X = np.random.default_rng(0).random((500, 1))
+    >>> line = SelfOrganizingMap((1, 5), random_state=0).fit(X)
+    >>> line.topographic_error(X), round(line.quantization_error(X), 1)
+    (0.0, 0.1)
+    """
+
+    _rules: ClassVar = {
+        "shape": params.ARRAY,
+        "topology": params.one_of("rectangular", "hexagonal"),
+        "method": params.one_of("online", "batch"),
+        "n_epochs": params.integer(1),
+        **dict.fromkeys(("learning_rate", "final_learning_rate"), params.real(0, 1, "(]")),
+        "sigma": params.real(1e-100) | params.NONE,
+        "final_sigma": params.real(1e-100),
+        **RUNNING,
+    }
+    _state: ClassVar = {
+        "weights_": Array("f", ("height", "width", "columns")),
+        "_is_hexagonal": Value(bool),
+        "n_iter_": Value(int),
+    }
+    _derived = ("positions_", "u_matrix_", "_n_features_out")
+    shape: Any
+    topology: str
+    method: str
+    n_epochs: int
+    learning_rate: float
+    final_learning_rate: float
+    sigma: float | None
+    final_sigma: float
+    random_state: Any
+    verbose: int
+    weights_: Floats
+
+    def __init__(
+        self,
+        shape: Any = (10, 10),
+        *,
+        topology: str = "rectangular",
+        method: str = "online",
+        n_epochs: int = 20,
+        learning_rate: float = 0.5,
+        final_learning_rate: float = 0.01,
+        sigma: float | None = None,
+        final_sigma: float = 0.7,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    @property
+    def _units(self) -> Floats:
+        return self.weights_.reshape(-1, self.weights_.shape[2])
+
+    def _verify(self) -> None:
+        self._require(self.weights_.size and np.isfinite(self.weights_).all(), "weights_")
+
+    def _derive(self) -> None:
+        layout = self.weights_.shape[:2], self._is_hexagonal
+        self.positions_, self.u_matrix_ = maps.grid(*layout), maps.u_matrix(self._units, *layout)
+        self._n_features_out = len(self.positions_)
+
+    @fits
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Train for `n_epochs`."""
+        rows, shape = dense_rows(self, self._learn_columns(X)), sizes_of(self.shape, "shape")
+        if len(shape) != 2:
+            raise ValueError(f"shape must be (rows, columns), not {self.shape}.")
+        (n, d), k, random = (
+            rows.shape,
+            shape[0] * shape[1],
+            stream(params.draw_seed(self.random_state)),
+        )
+        require_memory(48 * k * (d + 4), f"A map of {k:,} units")
+        self._is_hexagonal, self.n_iter_ = self.topology == "hexagonal", 0
+        units, places = (
+            np.array(rows[random.choice(n, k, k > n)], float),
+            maps.grid(shape, self._is_hexagonal),
+        )
+        sigmas = self.sigma or max(max(shape) / 2, self.final_sigma), self.final_sigma
+        pace = maps.Pace((self.learning_rate, self.final_learning_rate), sigmas, self.n_epochs)
+
+        def epoch(number: int) -> None:
+            if self.method == "batch":
+                maps.learn_batch(
+                    ArrayRows(rows, None, self.n_jobs, float), units, places, pace, number
+                )
+            else:
+                shuffle(order := np.arange(n), int(random.integers(2**62)))
+                maps.learn_online(rows, order, units, places, pace, number, self.n_jobs)
+            self.n_iter_ += 1
+
+        with (
+            kept_on_ctrl_c(lambda: self.n_iter_),
+            progress("map", self.n_epochs, self.verbose, "epoch") as advance,
+        ):
+            through_epochs(epoch, [units], self.n_epochs, advance)
+        self.weights_ = units.reshape(*shape, d)
+        return self
+
+    def _source(self, X: ArrayLike) -> ArrayRows:
+        return ArrayRows(dense_rows(self, self._conform(X)), None, self.n_jobs, float)
+
+    def _nearest(self, X: ArrayLike, k: int) -> Neighbours:
+        rows = np.asarray(dense_rows(self, self._conform(X)), float)
+        return nearest(
+            index_for(Euclidean(), self._units), rows, min(k, len(self._units)), self.n_jobs
+        )
+
+    def predict(self, X: ArrayLike) -> Ints:
+        """Return the number of each row's nearest unit."""
+        return nearest_labels(self._source(X), self._units)
+
+    def transform(self, X: ArrayLike) -> Floats:
+        """Return each row's distance to each unit."""
+        return distances_to(self._source(X), self._units)
+
+    def quantization_error(self, X: ArrayLike) -> float:
+        """Return the rows' mean distance to their nearest units."""
+        return float(self._nearest(X, 1).distances.mean())
+
+    def topographic_error(self, X: ArrayLike) -> float:
+        """Return the share of rows whose two nearest units touch at no side or corner."""
+        winners = self._nearest(X, 2).rows
+        gaps = self.positions_[winners[:, 0]] - self.positions_[winners[:, -1]]
+        return float(np.mean(np.square(gaps).sum(axis=1) > 2.5))
+
+    def score(self, X: ArrayLike, y: None = None) -> float:
+        """Return the opposite of the quantisation error."""
+        return -self.quantization_error(X)
