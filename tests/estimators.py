@@ -1,6 +1,7 @@
 """The one list of estimators. Whatever is listed here is held to the contract in `contract/`."""
 
-import importlib
+import importlib.util
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,13 @@ from fastml import (
     decomposition,
     discriminant_analysis,
     ensemble,
+    imbalance,
     linear_model,
     manifold,
     metrics,
     mixture,
+    model_selection,
+    multiclass,
     naive_bayes,
     neighbors,
     neural_network,
@@ -99,7 +103,10 @@ class Case(NamedTuple):
 
     @property
     def peer(self):
-        return getattr(importlib.import_module(f"sklearn.{self.module}"), self.name, None)
+        home = f"sklearn.{self.module}"
+        return importlib.util.find_spec(home) and getattr(
+            importlib.import_module(home), self.name, None
+        )
 
     @property
     def predicts(self):
@@ -160,7 +167,11 @@ CASES = [
     Case(tree.ObliqueTreeClassifier(max_depth=3), {"max_depth": None}, ranks_rows=True),
     *(
         Case(kind(n_estimators=3, random_state=0), {"n_estimators": 10**4}, ranks_rows=True)
-        for kind in (getattr(ensemble, name) for name in ensemble.__all__ if "Gradient" not in name)
+        for kind in (
+            getattr(ensemble, name)
+            for name in ensemble.__all__
+            if re.search("Forest|Trees|Bagging|Ada", name)
+        )
     ),
     *(
         Case(
@@ -255,8 +266,36 @@ CASES = [
         **UNIT,
     ),
     Case(neural_network.SelfOrganizingMap((2, 3), n_epochs=2, random_state=0), {"n_epochs": 10**6}),
+    Case(multiclass.ECOCClassifier(naive_bayes.GaussianNB(), random_state=0), None),
+    Case(imbalance.MinimumRiskClassifier(naive_bayes.GaussianNB(), priors="uniform"), None),
+    *(
+        Case(
+            kind(estimator=naive_bayes.GaussianNB(), n_estimators=3, random_state=0),
+            {"n_estimators": 10**5},
+            keeps_rows=3,
+        )
+        for kind in (imbalance.EasyEnsembleClassifier, ensemble.PerturbedEnsembleClassifier)
+    ),
     Case(manifold.ClassicalMDS(), None, keeps_rows=1),
     Case(manifold.MDS(max_iter=5, random_state=0), None, most_rows=700, keeps_rows=1),
+]
+# These are scikit-learn's meta-estimators or extend them, or they predict nothing. The contract is
+# not theirs, and `ensemble/test_combining.py` and `imbalance/test_samplers.py` check them.
+CLASSIFIERS = [("bayes", naive_bayes.GaussianNB()), ("line", linear_model.LogisticRegression())]
+REGRESSORS = [("line", linear_model.Ridge()), ("tree", tree.DecisionTreeRegressor(max_depth=3))]
+COMBINERS = [
+    ensemble.VotingClassifier(CLASSIFIERS, voting="soft"),
+    ensemble.VotingRegressor(REGRESSORS),
+    ensemble.StackingClassifier(CLASSIFIERS),
+    ensemble.StackingRegressor(REGRESSORS),
+    ensemble.MajorityVoteClassifier(CLASSIFIERS, weights=[1, 2]),
+    multiclass.OneVsOneClassifier(linear_model.LogisticRegression()),
+    multiclass.OneVsRestClassifier(linear_model.LogisticRegression()),
+    model_selection.GridSearchCV(naive_bayes.GaussianNB(), {"ddof": [0, 1]}, cv=2),
+]
+SAMPLERS = [
+    imbalance.RandomUnderSampler(random_state=0),
+    imbalance.SMOTE(k_neighbors=1, random_state=0),
 ]
 METHODS = ("predict", "predict_proba", "decision_function", "transform", "kneighbors")
 

@@ -207,3 +207,18 @@ def noisy_patterns(n_rows, n_columns):
     random = np.random.default_rng(0)
     rows = random.integers(2, size=(10, n_columns))[random.integers(10, size=n_rows)]
     return 1.0 * (rows ^ (random.random(rows.shape) < 0.02))
+
+
+def rare_table(n_rows, n_columns):
+    """Return `table`, where only the top tenth of the targets are positive."""
+    X, y = table(n_rows, n_columns, classes=False)
+    return X, (y > np.quantile(y, 0.9)).astype(int)
+
+
+def predictions(n_rows, n_classes):
+    """Return classes, and noisy scores of two classes or else guesses, of which 80% are copies."""
+    random = np.random.default_rng(0)
+    true, other = random.integers(max(2, n_classes), size=(2, n_rows))
+    return true, np.where(random.random(n_rows) < 0.8, true, other) if n_classes else random.normal(
+        true
+    )

@@ -118,3 +118,11 @@ class HistGradientBoostingRegressor(Held):
     def prepare(self, n_rows):
         data = table(n_rows + self.n_held, 28, classes=False, dtype=np.float32)
         self.split(ensemble.HistGradientBoostingRegressor(max_iter=20, random_state=0), *data)
+
+
+class Perturbed(Held):
+    params = ([10_000, 100_000],)
+
+    def prepare(self, n_rows):
+        model = ensemble.PerturbedEnsembleClassifier(flip_probability=0.1, random_state=0)
+        self.split(model, *table(n_rows, 32))

@@ -1,9 +1,11 @@
 """Distances, kernel functions and validity indices."""
 
+import numpy as np
+
 from fastml import metrics
 from fastml.neighbors import KNeighborsClassifier
 
-from ._data import blobs, table
+from ._data import blobs, predictions, table
 from ._suite import Held, Suite
 
 
@@ -62,3 +64,21 @@ class ValueDifference(Held):
         X[:, :6] = X[:, :6].round() * 5 % 11
         metric = metrics.ValueDifferenceMetric(categorical_features=range(6))
         self.split(KNeighborsClassifier(15, metric=metric), X, y)
+
+
+class Scores(Suite):
+    params = (
+        [500_000, 5_000_000],
+        ["roc_auc_score", "cost_curve", "r2_score", "f1_score", "confusion_matrix"],
+    )
+    param_names = ("rows", "score")
+
+    def prepare(self, n_rows, name):
+        self.function = getattr(metrics, name)
+        self.given = predictions(n_rows, 2 if name in ("f1_score", "confusion_matrix") else 0)
+
+    def run(self):
+        return self.function(*self.given)
+
+    def score(self, result):
+        return np.max(getattr(result, "expected_cost", result))

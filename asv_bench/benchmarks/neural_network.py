@@ -73,7 +73,7 @@ class Unsupervised(Suite):
     def prepare(self, n_rows, name):
         if "map" in name:
             self.model = neural_network.SelfOrganizingMap(method=name.split()[0], random_state=0)
-            self.X, self.judge = blobs(n_rows, 32), self.model.quantization_error
+            self.X, self.judge = blobs(n_rows, 32)[0], self.model.quantization_error
             return
         self.X = noisy_patterns(n_rows, 12 if name == "boltzmann" else 256)
         self.model = {

@@ -26,13 +26,13 @@ def race(job):
     for contestant in ["fastml", *JOBS[job].peers]:
         result = enter(job, contestant)
         if "skipped" in result:
-            print(f"  {contestant:14}skipped: {result['skipped']}")
+            print(f"  {contestant:18}skipped: {result['skipped']}")
             if contestant == "fastml":
                 return None
             continue
         seconds[contestant] = taken = result["seconds"]
         print(
-            f"  {contestant:14}{taken:8.3f} s{taken / seconds['fastml']:7.1f}x"
+            f"  {contestant:18}{taken:8.3f} s{taken / seconds['fastml']:7.1f}x"
             f"   {JOBS[job].quality} {result['quality']:.7g}",
             flush=True,
         )
@@ -50,7 +50,7 @@ def race_startup():
                 runs.append([startup.seconds_to_run(name, cache, library) for library in order])
         cold, warm, theirs = map(min, zip(*runs, strict=True))
         print(
-            f"  {name:14}warm {warm:.2f} s ({warm / theirs:.2f}x)"
+            f"  {name:18}warm {warm:.2f} s ({warm / theirs:.2f}x)"
             f"   cold {cold:.2f} s ({cold / theirs:.1f}x)   scikit-learn {theirs:.2f} s"
         )
 

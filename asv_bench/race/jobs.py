@@ -39,10 +39,12 @@ from asv_bench.race.work import (
     manhattan,
     marginals,
     neighbours,
+    oversampling,
     perceptrons,
     principal_components,
     restricted_machine,
     rounds_from_given_centres,
+    scoring,
     seeding,
     silhouette,
     split_table,
@@ -279,10 +281,21 @@ JOBS = {
     **{
         name: job(kohonen_map, load, shape, quality="quantisation error", peers=MINISOM)
         for name, load, shape in [
-            ("som", functools.partial(blobs, 20_000, 32), (10, 10)),
+            ("som", lambda: blobs(20_000, 32)[0], (10, 10)),
             ("som-fashion", lambda: fashion_mnist()[0][:4000].astype(float), (15, 15)),
         ]
     },
+    "roc-auc": job(scoring, "roc_auc_score", 5_000_000, 0, quality="AUC", peers=WITH_INTELEX),
+    **{
+        f"{short}{size}": job(
+            scoring, name, n_rows, k, n_calls=n_calls, quality="value", peers=SCIKIT_LEARN
+        )
+        for short, name, k in [("confusion", "confusion_matrix", 10), ("f1", "f1_score", 2)]
+        for size, n_rows, n_calls in [("", 5_000_000, 1), ("-small", 100, 1000)]
+    },
+    "smote": job(
+        oversampling, quality="spread", peers={"imbalanced-learn": "asv_bench.race.imblearn_models"}
+    ),
     "silhouette": job(silhouette, quality="score", peers=SCIKIT_LEARN),
     **{
         f"dbscan-{short}": job(

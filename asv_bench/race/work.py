@@ -16,6 +16,8 @@ from asv_bench.benchmarks._data import (
     blobs,
     fashion_mnist,
     hidden_chain,
+    predictions,
+    rare_table,
     real_frame,
     started_hmm,
     table,
@@ -288,3 +290,16 @@ def kohonen_map(load, shape, find):
         find("neural_network.SelfOrganizingMap")(shape, n_epochs=5, final_sigma=1, random_state=0),
     )
     return lambda: model.fit(X), lambda fitted: fitted.quantization_error(X)
+
+
+def scoring(name, n_rows, n_classes, find, n_calls=1, **options):
+    given, score = predictions(n_rows, n_classes), find(f"metrics.{name}")
+    return lambda: [score(*given, **options) for _ in range(n_calls)], lambda found: np.max(
+        found[0]
+    )
+
+
+def oversampling(find):
+    """The quality is the spread of the new rows."""
+    (X, y), sampler = rare_table(100_000, 32), find("imbalance.SMOTE")(random_state=0)
+    return lambda: sampler.fit_resample(X, y), lambda found: found[0][len(X) :].std()

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import Estimator
 from fastml._base.schema import for_users
+from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Rows, Value
 from fastml_kernels.linear.scores import linear_outputs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
@@ -29,7 +29,7 @@ def _winners(outputs: Floats) -> Ints:
     return (outputs[0] > 0).view(np.uint8) if len(outputs) == 1 else outputs.argmax(axis=0)
 
 
-class AgainstRest(ClassifierMixin):
+class AgainstRest(ScoredByAccuracy):
     """A classifier with an output for each class against the rest, or one for two classes."""
 
     classes_: np.ndarray

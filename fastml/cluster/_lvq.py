@@ -4,12 +4,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastml._base import params
 from fastml._base.checks import check_dense, check_finite, finite_matrix
 from fastml._base.classes import CLASSES, one_output, places_among, require_two, sorted_classes
 from fastml._base.estimator import Estimator, fits, keep_params, updates
+from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array
 from fastml.cluster._centroids import checked_rows
 from fastml_kernels.cluster.centres import distances_to, nearest_labels
@@ -21,7 +22,7 @@ from fastml_kernels.runtime.rows import ArrayRows, magnitude
 from fastml_kernels.runtime.streams import shuffle, stream
 
 
-class LVQ(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Estimator):
+class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, Estimator):
     """Learn labelled prototypes, and give each row the label of its nearest.
 
     Each row x in turn moves its nearest prototype: p ← p + η·(x − p) if their labels agree, and

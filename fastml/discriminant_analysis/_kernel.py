@@ -5,20 +5,21 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
-from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastml._base import params
 from fastml._base.classes import CLASSES, one_output, require_two
 from fastml._base.estimator import fits
 from fastml._base.kernel_machine import KernelMachine
 from fastml._base.linear import warn_unconverged
+from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Value
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.svm.discriminant import discriminate
 
 
 class KernelDiscriminantAnalysis(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, KernelMachine
+    ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, KernelMachine
 ):
     """Fisher's discriminant in a kernel's feature space.
 

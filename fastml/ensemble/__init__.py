@@ -1,10 +1,14 @@
-"""Forests, bagging and boosting."""
+"""Forests, bagging, boosting, and combining estimators. Voting is scikit-learn's own."""
 
 import functools
+
+from sklearn.ensemble import VotingClassifier, VotingRegressor
 
 from fastml import _missing
 from fastml.ensemble._adaboost import AdaBoostClassifier
 from fastml.ensemble._bagging import BaggingClassifier, BaggingRegressor
+from fastml.ensemble._combining import MajorityVoteClassifier, StackingClassifier, StackingRegressor
+from fastml.ensemble._diversity import diversity, error_ambiguity, member_predictions
 from fastml.ensemble._forest import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -13,6 +17,7 @@ from fastml.ensemble._forest import (
 )
 from fastml.ensemble._gradient import GradientBoostingClassifier, GradientBoostingRegressor
 from fastml.ensemble._histogram import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from fastml.ensemble._perturbed import PerturbedEnsembleClassifier
 
 __all__ = [
     "AdaBoostClassifier",
@@ -24,7 +29,16 @@ __all__ = [
     "GradientBoostingRegressor",
     "HistGradientBoostingClassifier",
     "HistGradientBoostingRegressor",
+    "MajorityVoteClassifier",
+    "PerturbedEnsembleClassifier",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "StackingClassifier",
+    "StackingRegressor",
+    "VotingClassifier",
+    "VotingRegressor",
+    "diversity",
+    "error_ambiguity",
+    "member_predictions",
 ]
 __getattr__ = functools.partial(_missing.refuse, __name__)

@@ -15,7 +15,8 @@ from fastml._base.checks import check_weights
 from fastml._base.classes import one_output
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Maybe
-from fastml.ensemble._ensemble import BASE_ESTIMATOR, Ensemble, seeded_clone
+from fastml._base.wrapping import BASE_ESTIMATOR, seeded_clone
+from fastml.ensemble._ensemble import Ensemble
 from fastml.ensemble._nursery import Nursery
 from fastml.tree._cart import DecisionTreeClassifier
 from fastml.tree._outputs import Classifies

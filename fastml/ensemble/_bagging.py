@@ -15,8 +15,8 @@ from sklearn.utils.validation import has_fit_parameter
 from fastml._base import params
 from fastml._base.estimator import keep_params, updates
 from fastml._base.state import Array, Each
+from fastml._base.wrapping import BASE_ESTIMATOR, seeded_clone, some_columns
 from fastml.ensemble._committee import VOTING, Committee
-from fastml.ensemble._ensemble import BASE_ESTIMATOR, seeded_clone
 from fastml.ensemble._nursery import Nursery
 from fastml.tree._cart import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.tree._outputs import Classifies, Regresses
@@ -27,14 +27,6 @@ from fastml_kernels.tree.criteria import Targets
 
 # Members whose answers are held at once.
 WAVE = 16
-
-
-def _some_columns(X: Any, columns: Ints) -> Any:
-    if np.array_equal(columns, np.arange(X.shape[1])):
-        return X
-    if hasattr(X, "columns") and len(set(columns)) < len(columns):
-        X = np.asarray(X)  # a frame can't hold one name twice
-    return _safe_indexing(X, columns, axis=1)
 
 
 class Bagging(Committee):
@@ -119,7 +111,7 @@ class Bagging(Committee):
             takes_counts = bool(self.get_metadata_routing().consumes("fit", ["sample_weight"]))
 
         def fit(seed: int) -> Any:
-            member, part = seeded_clone(template, seed), _some_columns(X, self._chosen(seed))
+            member, part = seeded_clone(template, seed), some_columns(X, self._chosen(seed))
             if takes_counts:
                 member.fit(part, y, sample_weight=self._counts(seed), **extra)
                 return member
@@ -157,7 +149,7 @@ class Bagging(Committee):
         return self
 
     def _answer(self, t: int, X: Any, extra: dict[str, Any]) -> Floats:
-        member, X = self.estimators_[t], _some_columns(X, self.estimators_features_[t])
+        member, X = self.estimators_[t], some_columns(X, self.estimators_features_[t])
         found = np.asarray(getattr(member, self._method(member))(X, **extra))
         if not len(self._ends):
             return found.reshape(len(found), -1)
@@ -274,9 +266,7 @@ class BaggingClassifier(Classifies, Bagging):
         if any(len(getattr(m, "classes_", self.classes_)) < len(self.classes_) for m in self):
             raise ValueError("Some members drew no row of a class, so their outputs don't line up.")
         columns = self.estimators_features_
-        return self._mean(
-            lambda t: self[t].decision_function(_some_columns(X, columns[t]), **extra)
-        )
+        return self._mean(lambda t: self[t].decision_function(some_columns(X, columns[t]), **extra))
 
 
 class BaggingRegressor(Regresses, Bagging):

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
@@ -18,6 +17,7 @@ from fastml._base.checks import (
 )
 from fastml._base.classes import CLASSES, one_output, places_among
 from fastml._base.estimator import Estimator
+from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml._base.state import Array, Child, Each, Field, Value
 from fastml.ensemble._ensemble import Linked
 from fastml.tree._cart import DecisionTreeRegressor
@@ -170,7 +170,7 @@ def _flat(raw: Floats) -> Floats:
     return raw[:, 0] if raw.shape[1] == 1 else raw
 
 
-class BoostsClasses(ClassifierMixin):
+class BoostsClasses(ScoredByAccuracy):
     """A booster with one raw output for two classes, or else one for each class."""
 
     _output_state: ClassVar = {"classes_": CLASSES}
@@ -235,7 +235,7 @@ class BoostsClasses(ClassifierMixin):
         return map(self._probabilities, self._staged_raw(X))
 
 
-class BoostsValues(RegressorMixin):
+class BoostsValues(ScoredByR2):
     """A booster of one numeric output. `_share` is the quantile of the losses that have one."""
 
     _raw: Any

@@ -11,12 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._base import params
 from fastml._base.checks import check_weights
 from fastml._base.state import Array, Maybe, Value
+from fastml._base.wrapping import fit_each, threads_for
 from fastml.ensemble._ensemble import Ensemble
+from fastml.metrics import r2_score
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
-from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import spans
 from fastml_kernels.tree.criteria import Targets
 
 VOTING = params.one_of("soft", "hard")
@@ -120,9 +121,7 @@ class Committee(Ensemble):
         return [self._sample(seed) for seed in self._member_seeds]
 
     def _n_threads(self) -> int:
-        """Other libraries' estimators may not be safe on threads, so they must ask for them."""
-        is_ours = self._is_fused or type(self.estimator_).__module__.startswith("fastml.")
-        return thread_count(self.n_jobs) if is_ours or self.n_jobs else 1
+        return threads_for(self.estimator_, self.n_jobs)
 
     def _add_members(self, make: Callable[[int], Any]) -> list[int]:
         """Fit the members that are lacking, and return their seeds."""
@@ -135,10 +134,7 @@ class Committee(Ensemble):
         if not (seeds := self._seeds()[n_kept:]):
             message = "Warm-start fitting without increasing n_estimators does not fit new trees."
             warnings.warn(message, stacklevel=4)
-        with progress(type(self).__name__, len(seeds), self.verbose, "member") as advance:
-            members = parallel_map(
-                lambda seed: (make(seed), advance(1))[0], seeds, self._n_threads()
-            )
+        members = fit_each(type(self).__name__, make, seeds, self._n_threads(), self.verbose)
         self.estimators_, self._member_seeds = (
             self.estimators_ + members,
             self._member_seeds[:n_kept] + seeds,
@@ -180,7 +176,9 @@ class Committee(Ensemble):
             truth = self._labels(_indicators(truth, targets.n_values))
         else:
             self.oob_prediction_, truth = self._labels(values), self._labels(truth)
-        scorer = self.oob_score if callable(self.oob_score) else _accuracy if is_classes else _r2
+        scorer = (
+            self.oob_score if callable(self.oob_score) else _accuracy if is_classes else r2_score
+        )
         self.oob_score_ = (
             float(scorer(truth, self._labels(values[counts > 0]))) if len(truth) else np.nan
         )
@@ -198,8 +196,3 @@ def _indicators(numbers: Floats, n_classes: int) -> Ints:
 
 def _accuracy(truth: np.ndarray, found: np.ndarray) -> Any:
     return (truth == found).reshape(len(truth), -1).all(axis=1).mean()
-
-
-def _r2(truth: Floats, found: Floats) -> Any:
-    errors, spreads = np.square(truth - found).mean(axis=0), truth.var(axis=0)
-    return np.where(spreads > 0, 1 - errors / np.where(spreads > 0, spreads, 1), errors == 0).mean()

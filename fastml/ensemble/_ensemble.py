@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import MetaEstimatorMixin, clone, is_classifier
+from sklearn.base import MetaEstimatorMixin, is_classifier
 from sklearn.utils import check_random_state, get_tags
 
 from fastml._base import params
@@ -12,23 +12,10 @@ from fastml._base.checks import check_not_infinite
 from fastml._base.estimator import Estimator
 from fastml._base.schema import unconverted
 from fastml._base.state import Child, Each, Value
+from fastml._base.wrapping import MOST_SEEDS
 from fastml.ensemble._nursery import check_template, is_cart
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.tree.predictor import Predictor
-
-BASE_ESTIMATOR = params.NONE | params.Rule(
-    "an object implementing 'fit' and 'predict'",
-    lambda value: hasattr(value, "fit") and hasattr(value, "predict"),
-)
-MOST_SEEDS = np.iinfo(np.int32).max
-
-
-def seeded_clone(estimator: Any, seed: int) -> Any:
-    """Return an unfitted copy in which every `random_state` follows from the seed."""
-    member = clone(estimator)
-    names = sorted(name for name in member.get_params() if name.split("__")[-1] == "random_state")
-    seeds = {name: (seed + 7919 * place) % MOST_SEEDS for place, name in enumerate(names)}
-    return member.set_params(**seeds) if seeds else member
 
 
 def votes_of(values: Floats, ends: Ints) -> Floats:

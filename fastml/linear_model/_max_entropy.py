@@ -7,7 +7,6 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
@@ -16,6 +15,7 @@ from fastml._base.classes import CLASSES, one_output, places_among, require_two,
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.linear import GivesOdds
 from fastml._base.schema import Schema
+from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Value
 from fastml._base.tokens import Closed, Vocabulary, encode
 from fastml.linear_model._logistic import warn_of_ending
@@ -66,7 +66,7 @@ def _listed(functions: Any, items: list[Any], classes: list[Any]) -> Matrix:
     return sparse.hstack(columns, "csr")
 
 
-class MaxEntClassifier(GivesOdds, ClassifierMixin, Estimator):
+class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
     """The classifier of greatest entropy among those that expect each feature's observed sum.
 
     P(y | x) is proportional to exp Σ w·f(x, y). X may be a matrix, whose columns are each paired

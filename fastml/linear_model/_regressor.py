@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
 from fastml._base.checks import check_products, check_values, check_weights
 from fastml._base.estimator import Estimator
+from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Numbers
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.scores import linear_outputs
@@ -23,7 +23,7 @@ def precision_of(X: Matrix) -> float:
     return float(np.finfo(np.float32 if is_narrow else np.float64).eps)
 
 
-class LinearRegressor(RegressorMixin, Estimator):
+class LinearRegressor(ScoredByR2, Estimator):
     """A regressor whose outputs are X @ coef_.T + intercept_."""
 
     _rules: ClassVar = {

@@ -1,10 +1,27 @@
-"""Distances, kernel functions and validity indices."""
+"""Scores of predictions, distances, kernel functions and validity indices."""
 
 import functools
 
 from fastml import _missing
+from fastml.metrics._auc import roc_auc_score
+from fastml.metrics._classification import (
+    accuracy_score,
+    confusion_matrix,
+    cost_sensitive_error,
+    log_loss,
+    zero_one_loss,
+)
+from fastml.metrics._curves import (
+    break_even_point,
+    cost_curve,
+    precision_recall_curve,
+    rank_loss,
+    roc_curve,
+)
 from fastml.metrics._kernels import pairwise_kernels
 from fastml.metrics._pairwise import pairwise_distances
+from fastml.metrics._precision import f1_score, fbeta_score, precision_score, recall_score
+from fastml.metrics._regression import mean_absolute_error, mean_squared_error, r2_score
 from fastml.metrics._value_difference import ValueDifferenceMetric
 from fastml.metrics.cluster import (
     adjusted_rand_score,
@@ -19,15 +36,33 @@ from fastml.metrics.cluster import (
 
 __all__ = [
     "ValueDifferenceMetric",
+    "accuracy_score",
     "adjusted_rand_score",
+    "break_even_point",
+    "confusion_matrix",
+    "cost_curve",
+    "cost_sensitive_error",
     "davies_bouldin_score",
     "dunn_score",
+    "f1_score",
+    "fbeta_score",
     "fowlkes_mallows_score",
+    "log_loss",
+    "mean_absolute_error",
+    "mean_squared_error",
     "pair_jaccard_score",
     "pairwise_distances",
     "pairwise_kernels",
+    "precision_recall_curve",
+    "precision_score",
+    "r2_score",
     "rand_score",
+    "rank_loss",
+    "recall_score",
+    "roc_auc_score",
+    "roc_curve",
     "silhouette_samples",
     "silhouette_score",
+    "zero_one_loss",
 ]
 __getattr__ = functools.partial(_missing.refuse, __name__)

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 
 from fastml._base import params
 from fastml._base.checks import check_weights
 from fastml._base.classes import CLASSES, announced_classes, one_output, places_among
 from fastml._base.estimator import Estimator, fits, updates
 from fastml._base.schema import Schema, widened
+from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Field, check_state
 from fastml_kernels.bayes.counts import conditional
 from fastml_kernels.mixture.passes import Mixture, describe
@@ -30,7 +30,7 @@ SMOOTHING = {
 LEAST_ALPHA = 1e-10
 
 
-class BayesClassifier(ClassifierMixin, Estimator):
+class BayesClassifier(ScoredByAccuracy, Estimator):
     """P(class | x) ∝ P(class)·P(x | class): a mixture whose components are the classes."""
 
     _rules: ClassVar = {"n_jobs": params.N_JOBS, "verbose": params.VERBOSE}

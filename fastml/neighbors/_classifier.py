@@ -4,16 +4,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin
 
 from fastml._base.checks import check_labels
 from fastml._base.estimator import fits
+from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Each
 from fastml.neighbors._voters import Voters
 from fastml_kernels.distance.votes import majority, shares
 
 
-class KNeighborsClassifier(ClassifierMixin, Voters):
+class KNeighborsClassifier(ScoredByAccuracy, Voters):
     """Predict the class that has most weight among the k nearest training rows.
 
     Equal distances go to the first row, and equal votes to the first class.

@@ -4,16 +4,16 @@ from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
 
 from fastml._base.checks import check_values
 from fastml._base.estimator import fits
+from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Value
 from fastml.neighbors._voters import Voters
 from fastml_kernels.runtime.arrays import Floats
 
 
-class KNeighborsRegressor(RegressorMixin, Voters):
+class KNeighborsRegressor(ScoredByR2, Voters):
     """Predict the weighted mean target of the k nearest training rows.
 
     Equal distances go to the first row.

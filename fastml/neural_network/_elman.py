@@ -11,6 +11,7 @@ from fastml._base.checks import check_lengths, check_values, check_weights
 from fastml._base.classes import CLASSES, one_output, require_two
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.state import Array, Maybe, Value
+from fastml.metrics import accuracy_score, r2_score
 from fastml.neural_network._inputs import SCALING, dense_rows, scaling_of, standardised
 from fastml.neural_network._layered import dense_layers, finite, probabilities
 from fastml.neural_network._training import (
@@ -19,7 +20,6 @@ from fastml.neural_network._training import (
     Targets,
     accuracy,
     best_run,
-    explained,
     schedule_of,
 )
 from fastml_kernels.neural.losses import SOFTMAX, SQUARED
@@ -228,11 +228,5 @@ class ElmanNetwork(Estimator):
         sample_weight: ArrayLike | None = None,
     ) -> float:
         """Return the accuracy, or R²."""
-        found = self.predict(X, lengths)
-        n, weights = len(found), check_weights(sample_weight, len(found))
-        if self._has_classes():
-            classes, codes = one_output(y, n, "ElmanNetwork")
-            return float(np.average(found == classes[codes], weights=weights))
-        return explained(
-            found.reshape(n, -1), check_values(y, n, "ElmanNetwork").reshape(n, -1), weights
-        )
+        score = accuracy_score if self._has_classes() else r2_score
+        return float(score(y, self.predict(X, lengths), sample_weight=sample_weight))

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
-from sklearn.base import ClassifierMixin
 
 from fastml._base.checks import check_weights
 from fastml._base.classes import one_output, require_two
 from fastml._base.estimator import Estimator
+from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Each, Value
 from fastml.neural_network._inputs import dtype_for
 from fastml.neural_network._training import RECORD, Targets, accuracy, winners
@@ -86,7 +86,7 @@ def probabilities(sums: Floats) -> Floats:
     )
 
 
-class Labelling(ClassifierMixin):
+class Labelling(ScoredByAccuracy):
     """A network with a softmax output for each class, or one logistic output for two."""
 
     classes_: np.ndarray

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse, special
-from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from fastml._base import params
 from fastml._base.checks import check_labels, check_values, check_weights, warn_of_column
 from fastml._base.classes import CLASSES, announced_classes, places_among
 from fastml._base.estimator import keep_params, updates
+from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Value
 from fastml.neural_network._layered import Labelling, finite, probabilities
 from fastml.neural_network._perceptrons import (
@@ -201,7 +201,7 @@ class MLPClassifier(Labelling, Perceptrons):
             return np.log(self.predict_proba(X))
 
 
-class MLPRegressor(RegressorMixin, Perceptrons):
+class MLPRegressor(ScoredByR2, Perceptrons):
     __doc__ = f"""Layers of units, trained by back-propagation to give one value or several.
 
     Parameters

@@ -4,13 +4,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 from sklearn.utils.metaestimators import available_if
 
 from fastml._base import params
 from fastml._base.checks import check_values, check_weights
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Value
 from fastml.linear_model import Ridge
 from fastml.neural_network._inputs import dense_rows, scaling_of
@@ -182,7 +183,7 @@ class RBFNetworkClassifier(Labelling, _RBFNetwork):
         return super().predict_proba(X)
 
 
-class RBFNetworkRegressor(MultiOutputMixin, RegressorMixin, _RBFNetwork):
+class RBFNetworkRegressor(MultiOutputMixin, ScoredByR2, _RBFNetwork):
     __doc__ = f"""A hidden layer of Gaussian bumps, under linear outputs fitted by squared error.
 
     Parameters

@@ -12,6 +12,7 @@ from fastml._base import params
 from fastml._base.folds import held_out
 from fastml._base.linear import warn_unconverged
 from fastml._base.state import Field, Value
+from fastml.metrics import r2_score
 from fastml_kernels.neural.batches import Backpropagation, outputs
 from fastml_kernels.neural.network import Network, samples_of
 from fastml_kernels.neural.training import Run, Schedule, descend_by_lbfgs, descend_in_steps
@@ -66,11 +67,8 @@ def accuracy(sums: Floats, Y: Floats, weights: Floats) -> float:
 
 
 def explained(guesses: Floats, Y: Floats, weights: Floats | None) -> float:
-    """Return the mean R² of the outputs."""
-    errors, spread = (
-        np.average((Y - Z) ** 2, 0, weights) for Z in (guesses, np.average(Y, 0, weights))
-    )
-    return float(np.mean(1 - errors / np.where(spread > 0, spread, 1)))
+    """Return the mean R² of the outputs, or NaN if they have overflowed."""
+    return r2_score(Y, guesses, sample_weight=weights) if np.isfinite(guesses).all() else np.nan
 
 
 def sizes_of(given: Any, name: str) -> list[int]:

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -14,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._base import params
 from fastml._base.classes import CLASS_WEIGHT, CLASSES, weighted_labels
 from fastml._base.estimator import fits
+from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Maybe
 from fastml.svm._dual import SupportVectorMachine, margin
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
@@ -27,7 +27,7 @@ def _wants_probabilities(model: "SVC") -> bool:
     return bool(model.probability) and model.probability != "deprecated"
 
 
-class SVC(ClassifierMixin, SupportVectorMachine):
+class SVC(ScoredByAccuracy, SupportVectorMachine):
     """Support vector classification: the widest margin between each pair of classes.
 
     It minimises ``|w|**2 / 2 + C * sum(max(0, 1 - y * f(x)))``, by SMO on the dual. With more than

@@ -4,18 +4,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
 
 from fastml._base import params
 from fastml._base.checks import check_one_value, check_products, check_weights
 from fastml._base.estimator import fits
+from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Value
 from fastml.svm._dual import SupportVectorMachine, margin
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.svm.machines import regress
 
 
-class SVR(RegressorMixin, SupportVectorMachine):
+class SVR(ScoredByR2, SupportVectorMachine):
     """Support vector regression: the flattest function that is within ε of most targets.
 
     It minimises ``|w|**2 / 2 + C * sum(max(0, abs(f(x) - y) - epsilon))``, by SMO on the dual.

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fastml._base import params
 from fastml._base.checks import check_labels, check_products, check_values, warn_of_column
 from fastml._base.classes import CLASS_WEIGHT, CLASSES, weights_of_classes
+from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml._base.state import Field, OneOrEach, Value
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.tree.criteria import ENTROPY, ERROR, MEDIANS, POISSON, SQUARES, Targets
@@ -37,7 +37,7 @@ class _Outputs:
         self.n_outputs_ = shape[1]
 
 
-class Classifies(ClassifierMixin, _Outputs):
+class Classifies(ScoredByAccuracy, _Outputs):
     """A classifier that is a function `_values` of rows."""
 
     _output_rules: ClassVar = {
@@ -125,7 +125,7 @@ class Classifies(ClassifierMixin, _Outputs):
             return self._shares(np.log(self._values(X)))
 
 
-class Regresses(RegressorMixin, _Outputs):
+class Regresses(ScoredByR2, _Outputs):
     """A regressor that is a function `_values` of rows."""
 
     _output_rules: ClassVar = {"criterion": params.one_of(*VALUE_CRITERIA)}

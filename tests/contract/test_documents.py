@@ -12,7 +12,9 @@ from tests.estimators import for_each, sample
 from tests.processes import ROOT
 
 MODULES = [m for m in (getattr(fastml, name) for name in fastml.__all__) if inspect.ismodule(m)]
-PUBLIC = {name: getattr(module, name) for module in [fastml, *MODULES] for name in module.__all__}
+PUBLIC = {
+    f"{m.__name__}.{name}": getattr(m, name) for m in [fastml, *MODULES] for name in m.__all__
+}
 CALLABLES = [name for name, thing in PUBLIC.items() if callable(thing)]
 
 
@@ -21,7 +23,7 @@ def documented(thing, section):
     return {name.strip("* ") for entry in entries for name in entry.name.split(",")}
 
 
-@pytest.mark.parametrize("name", CALLABLES)
+@pytest.mark.parametrize("name", [n for n in CALLABLES if "fastml" in PUBLIC[n].__module__])
 def test_docstring(name):
     thing = PUBLIC[name]
     assert documented(thing, "Parameters") == set(inspect.signature(thing).parameters)
@@ -39,7 +41,7 @@ def test_fitted_attributes_are_documented(case):
 @pytest.mark.parametrize("name", CALLABLES)
 def test_row_in_the_table_of_methods(name):
     table = (ROOT / "docs" / "methods.md").read_text("utf-8")
-    assert re.search(rf"^\|.*`(\w+\.)?{name}`", table, re.MULTILINE)
+    assert re.search(rf"^\|.*`(\w+\.)?{name.rpartition('.')[2]}`", table, re.MULTILINE)
 
 
 @for_each()

@@ -16,7 +16,16 @@ from sklearn.utils.estimator_checks import (
 )
 
 import fastml
-from tests.estimators import CASES, WAIVERS, answers, assert_same, for_each, sample
+from tests.estimators import (
+    CASES,
+    COMBINERS,
+    SAMPLERS,
+    WAIVERS,
+    answers,
+    assert_same,
+    for_each,
+    sample,
+)
 from tests.structured import STRUCTURED
 
 with_peer = for_each(lambda case: case.peer)
@@ -53,7 +62,9 @@ def test_every_public_estimator_is_listed():
     modules = filter(inspect.ismodule, (getattr(fastml, name) for name in fastml.__all__))
     things = [getattr(module, name) for module in modules for name in module.__all__]
     classes = {t for t in things if inspect.isclass(t) and issubclass(t, BaseEstimator)}
-    assert classes == {type(case.estimator) for case in [*CASES, *STRUCTURED]}
+    assert classes == set(
+        map(type, [case.estimator for case in [*CASES, *STRUCTURED]] + COMBINERS + SAMPLERS)
+    )
 
 
 @parametrize_with_checks(

@@ -154,6 +154,20 @@ SUITES = [
         ("MLPClassifier", "MLPRegressor", "BernoulliRBM"),
     ),
     Suite(
+        tuple(
+            f"sklearn.metrics.tests.test_{name}"
+            for name in ("classification", "ranking", "regression")
+        ),
+        "sklearn.metrics",
+        "fastml.metrics",
+        (
+            *("accuracy_score", "zero_one_loss", "log_loss", "confusion_matrix"),
+            *("precision_score", "recall_score", "f1_score", "fbeta_score"),
+            *("precision_recall_curve", "roc_curve", "roc_auc_score"),
+            *("mean_squared_error", "mean_absolute_error", "r2_score"),
+        ),
+    ),
+    Suite(
         ("hmmlearn.tests.test_categorical_hmm", "hmmlearn.tests.test_gaussian_hmm"),
         "hmmlearn.hmm",
         "fastml.hmm",

@@ -66,13 +66,14 @@ def test_elman_gives_a_value_for_each_sequence_of_raw_columns(random):
 
 
 def test_pretraining_gives_a_deep_network_a_head_start():
-    def score(n):
+    def score(n, max_iter):
         model = nets.DeepBeliefClassifier(
-            (64, 64), pretrain_epochs=n, batch_size=16, max_iter=4, random_state=0
+            (64, 64), pretrain_epochs=n, batch_size=16, max_iter=max_iter, random_state=0
         )
         return model.fit(X[::2] / 16, y[::2]).score(X[1::2] / 16, y[1::2])
 
-    assert score(30) > max(0.8, score(0) + 0.1)
+    assert score(30, 2) > score(0, 2) + 0.2
+    assert score(30, 40) > 0.93
 
 
 @pytest.mark.parametrize("settings", [{}, {"pooling": "mean", "padding": "valid", "filters": 12}])

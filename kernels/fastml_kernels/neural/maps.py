@@ -73,14 +73,19 @@ def _pull_and_measure(
     across = load(places, (0, s * width), width) - places[0, winner]
     down = load(places, (1, s * width), width) - places[1, winner]
     squares = fma(across, across, down * down) * (1 / sigma**2)
+    even, odd = load(places, (2, s * width), width), zeros(strips, width)
+    if not bits(squares <= REACH**2):
+        for j in range(len(x)):  # two sums, so that neither waits for itself
+            gap = load(strips, (s, j, 0), width) - x[j]
+            even, odd = odd, fma(gap, gap, even)
+        return even + odd
     pull = where(squares <= REACH**2, decay(squares * (-LOG2_E / 2)), 0) * rate
-    even, odd, is_pulled = load(places, (2, s * width), width), zeros(strips, width), bits(pull > 0)
-    for j in range(len(x)):  # two sums, so that neither waits for itself
+    for j in range(len(x)):
         w = load(strips, (s, j, 0), width)
-        if is_pulled:
-            w = fma(pull, last[j] - w, w)
-            store(strips, (s, j, 0), w)
-        even, odd = odd, fma(w - x[j], w - x[j], even)
+        w = fma(pull, last[j] - w, w)
+        gap = w - x[j]
+        store(strips, (s, j, 0), w)
+        even, odd = odd, fma(gap, gap, even)
     return even + odd
 
 

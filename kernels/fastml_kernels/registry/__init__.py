@@ -18,6 +18,7 @@ from fastml_kernels.registry import (
     neural,
     projection,
     regression,
+    scores,
     simd,
     svm,
     tree,
@@ -40,6 +41,7 @@ FAMILIES = (
     graphical,
     bayes,
     neural,
+    scores,
 )
 ENTRIES = [entry for family in FAMILIES for entry in family.ENTRIES]
 

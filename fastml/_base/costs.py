@@ -1,0 +1,20 @@
+"""Matrices of the costs of decisions."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._base.checks import finite_matrix
+from fastml_kernels.runtime.arrays import Floats, dense
+
+
+def check_costs(cost_matrix: Any, n_classes: int) -> Floats:
+    """Return the cost of calling class i class j. None is 1 for every error."""
+    if cost_matrix is None:
+        return 1 - np.eye(n_classes)
+    costs = np.array(dense(finite_matrix(cost_matrix, "cost_matrix")), float)
+    if costs.shape != (n_classes, n_classes):
+        raise ValueError(
+            f"cost_matrix has the shape {costs.shape}, but there are {n_classes} classes."
+        )
+    return costs

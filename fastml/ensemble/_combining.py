@@ -1,0 +1,169 @@
+"""Combining different estimators, on scikit-learn's voting and stacking, which have no hot loop."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.ensemble import StackingClassifier as PeerClassifier
+from sklearn.ensemble import StackingRegressor as PeerRegressor
+from sklearn.ensemble import VotingClassifier
+
+from fastml._base import params
+from fastml._base.checks import check_weights
+from fastml._base.classes import one_output
+from fastml._base.estimator import keep_params
+from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
+from fastml.linear_model import LinearRegression, LogisticRegression
+from fastml.metrics import accuracy_score
+from fastml.metrics._labels import places_of
+
+
+def _stacked(model: Any, default: Any, fit: Any, *given: Any, **more: Any) -> Any:
+    """Fit a twin that has a final estimator, and become it."""
+    twin, final = copy.copy(model), model.final_estimator
+    twin.final_estimator = default if final is None else final
+    model.__dict__ = {**vars(fit(twin, *given, **more)), "final_estimator": final}
+    return model
+
+
+class StackingClassifier(ScoredByAccuracy, PeerClassifier):
+    """A final classifier that learns from other classifiers' cross-validated outputs.
+
+    Parameters
+    ----------
+    estimators : list of (name, estimator)
+    final_estimator : classifier, default=None
+        None is fastml's `LogisticRegression`.
+    cv, stack_method, n_jobs, passthrough, verbose
+        As in scikit-learn's class, whose attributes it has.
+
+    Examples
+    --------
+    >>> from fastml.ensemble import StackingClassifier
+    >>> from fastml.naive_bayes import GaussianNB
+    >>> X, y = [[x] for x in range(20)], [0] * 10 + [1] * 10
+    >>> StackingClassifier([("bayes", GaussianNB())]).fit(X, y).predict([[2], [17]]).tolist()
+    [0, 1]
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike, **fit_params: Any) -> Self:
+        """Fit the members, and the final estimator to their held-out outputs."""
+        return _stacked(self, LogisticRegression(), PeerClassifier.fit, X, y, **fit_params)
+
+
+class StackingRegressor(ScoredByR2, PeerRegressor):
+    """A final regressor that learns from other regressors' cross-validated predictions.
+
+    Parameters
+    ----------
+    estimators : list of (name, estimator)
+    final_estimator : regressor, default=None
+        None is fastml's `LinearRegression`, which does not depend on the unit of y.
+    cv, n_jobs, passthrough, verbose
+        As in scikit-learn's class, whose attributes it has.
+
+    Examples
+    --------
+    >>> from fastml.ensemble import StackingRegressor
+    >>> from fastml.linear_model import Ridge
+    >>> model = StackingRegressor([("ridge", Ridge())]).fit([[x] for x in range(20)], range(20))
+    >>> model.predict([[30]]).round().tolist()
+    [30.0]
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike, **fit_params: Any) -> Self:
+        """Fit the members, and the final estimator to their held-out predictions."""
+        return _stacked(self, LinearRegression(), PeerRegressor.fit, X, y, **fit_params)
+
+
+class MajorityVoteClassifier(VotingClassifier):
+    """Gives the class that has more than half of the votes, and otherwise abstains.
+
+    Parameters
+    ----------
+    estimators : list of (name, estimator)
+    weights : array-like of shape (n_estimators,), default=None
+    abstain : label, default="auto"
+        What it predicts when it abstains. "auto" is "abstain" among text, and −1 among numbers, or
+        one less than the least class if that is negative.
+    n_jobs, verbose
+        As in scikit-learn's `VotingClassifier`, whose attributes it has.
+
+    Attributes
+    ----------
+    abstain_ : label
+
+    Examples
+    --------
+    >>> from fastml.ensemble import MajorityVoteClassifier
+    >>> from fastml.neighbors import KNeighborsClassifier
+    >>> members = [("one", KNeighborsClassifier(1)), ("three", KNeighborsClassifier(3))]
+    >>> model = MajorityVoteClassifier(members).fit([[0], [1], [5]], ["a", "a", "b"])
+    >>> model.predict([[0], [5]]).tolist()
+    ['a', 'abstain']
+    """
+
+    voting, flatten_transform = "hard", True
+
+    def __init__(
+        self,
+        estimators: Any,
+        *,
+        weights: Any = None,
+        abstain: Any = "auto",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        keep_params(locals())
+
+    def fit(self, X: ArrayLike, y: ArrayLike, **fit_params: Any) -> Self:
+        """Fit every member."""
+        rule = params.Rule("a label", lambda value: value is None or np.isscalar(value))
+        params.check_params(type(self).__name__, {"abstain": rule}, vars(self))
+        if np.shape(self.weights) == (len(self.estimators),):
+            check_weights(self.weights, len(self.estimators))
+        twin = VotingClassifier.fit(copy.copy(self), X, y, **fit_params)
+        names, twin.abstain_ = twin.classes_.tolist(), self.abstain
+        if self.abstain == "auto":
+            twin.abstain_ = "abstain" if isinstance(names[0], str) else min(0, names[0]) - 1
+        if twin.abstain_ in names:
+            raise ValueError(
+                f"{twin.abstain_!r} is a class, so it cannot stand for abstaining. Set abstain."
+            )
+        self.__dict__ = vars(twin)
+        return self
+
+    def _winners(self, X: ArrayLike) -> np.ndarray:
+        """Return each row's class, or the number of classes where none has a majority."""
+        votes, k = np.asarray(self.transform(X)), len(self.classes_)
+        is_kept = [member != "drop" for _, member in self.estimators]
+        weights = (
+            np.ones(votes.shape[1])
+            if self.weights is None
+            else np.array(self.weights, float)[is_kept]
+        )
+        tallies = np.zeros((len(votes), k))
+        for column, weight in zip(votes.T, weights, strict=True):
+            tallies[np.arange(len(votes)), column.astype(int)] += weight
+        return np.where(
+            tallies.max(axis=1) > weights.sum() * (0.5 + 1e-12), tallies.argmax(axis=1), k
+        )
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return each row's class, or `abstain_`."""
+        winners, answers = self._winners(X), [*self.classes_.tolist(), self.abstain_]
+        is_mixed = isinstance(answers[0], str) != isinstance(self.abstain_, str)
+        return np.array(answers, object if is_mixed else None)[winners]
+
+    def abstains(self, X: ArrayLike) -> np.ndarray:
+        """Return the mask of the rows that have no majority."""
+        return self._winners(X) == len(self.classes_)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy, where abstaining is wrong."""
+        winners = self._winners(X)
+        classes, codes = one_output(y, len(winners), type(self).__name__)
+        return accuracy_score(
+            places_of(classes, self.classes_)[codes], winners, sample_weight=sample_weight
+        )

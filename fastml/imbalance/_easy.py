@@ -1,0 +1,89 @@
+"""EasyEnsemble (Liu, Wu and Zhou, 2009)."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import _safe_indexing
+
+from fastml._base import params
+from fastml._base.docstrings import documented
+from fastml._base.estimator import fits, keep_params
+from fastml._base.wrapping import MOST_SEEDS, Averaging, seeded_clone
+from fastml.ensemble import AdaBoostClassifier
+from fastml.imbalance._strategy import DOC, STRATEGY, kept_rows, wanted_counts
+from fastml_kernels.runtime.streams import stream
+
+
+@documented(strategy=DOC)
+class EasyEnsembleClassifier(Averaging):
+    """The mean of classifiers that each learn from a different balanced under-sample.
+
+    Its probabilities are those of balanced classes.
+
+    Parameters
+    ----------
+    n_estimators : int, default=10
+    estimator : classifier, default=None
+        None is `AdaBoostClassifier`.
+    {strategy}
+    replacement : bool, default=False
+    random_state : int or RandomState, default=None
+    n_jobs : int, default=None
+        Threads. None is all for fastml's estimators, and one for others.
+    verbose : int, default=0
+        Shows a progress bar.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    estimators_ : list of classifiers
+        They know the classes by their places in `classes_`.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+
+    Examples
+    --------
+    >>> from fastml.imbalance import EasyEnsembleClassifier
+    >>> X, y = [[x] for x in range(50)], ["common"] * 48 + ["rare"] * 2
+    >>> EasyEnsembleClassifier(random_state=0).fit(X, y).predict([[3], [48]]).tolist()
+    ['common', 'rare']
+    """
+
+    _rules: ClassVar = {
+        **Averaging._rules,
+        "sampling_strategy": STRATEGY,
+        "replacement": params.BOOLEAN,
+    }
+    _default = AdaBoostClassifier
+    sampling_strategy: Any
+    replacement: bool
+
+    def __init__(
+        self,
+        n_estimators: int = 10,
+        estimator: Any = None,
+        *,
+        sampling_strategy: Any = "auto",
+        replacement: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    @fits
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit each member to its own sample."""
+        (rows, codes), seed = self._begin(X, y), params.draw_seed(self.random_state)
+        wanted = wanted_counts(self.sampling_strategy, self.classes_, codes, False)
+
+        def fit(number: int) -> Any:
+            kept = np.sort(
+                kept_rows(codes, wanted, self.replacement, random := stream(seed, number))
+            )
+            member = seeded_clone(self._template(), int(random.integers(MOST_SEEDS)))
+            return member.fit(_safe_indexing(rows, kept), codes[kept])
+
+        self.estimators_ = self._fit_each(fit, range(self.n_estimators))
+        return self

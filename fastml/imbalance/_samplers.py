@@ -1,0 +1,216 @@
+"""Samplers, with the `fit_resample` that imbalanced-learn's pipelines call."""
+
+from typing import Any, ClassVar, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import OneToOneFeatureMixin
+from sklearn.utils import _safe_indexing
+
+from fastml._base import params
+from fastml._base.classes import one_output, require_two
+from fastml._base.docstrings import documented
+from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.schema import unconverted
+from fastml._base.state import Array, Value
+from fastml.imbalance._strategy import DOC, STRATEGY, kept_rows, wanted_counts
+from fastml_kernels.imbalance import smote
+from fastml_kernels.runtime.arrays import Ints
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.streams import stream
+
+
+def _some_labels(y: Any, rows: Ints) -> Any:
+    return _safe_indexing(y if hasattr(y, "shape") else np.asarray(y), rows)
+
+
+def _renumbered(table: Any) -> Any:
+    return table.reset_index(drop=True) if hasattr(table, "reset_index") else table
+
+
+class _Sampler(OneToOneFeatureMixin, Estimator):
+    _rules: ClassVar = {"sampling_strategy": STRATEGY, "random_state": params.RANDOM_STATE}
+    _state: ClassVar[dict[str, Any]] = {"_strategy": Value(list)}
+    _derived = ("sampling_strategy_",)
+    sampling_strategy: Any
+    random_state: Any
+    fit_resample: Any
+    _strategy: list[Any]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.required = True
+        return tags
+
+    def _derive(self) -> None:
+        self.sampling_strategy_ = dict(self._strategy)
+
+    def _plan(self, y: Any, n_rows: int, grows: bool) -> tuple[Ints, dict[int, int]]:
+        """Return the rows' classes, and how many rows of each to keep or to add."""
+        classes, codes = one_output(y, n_rows, type(self).__name__)
+        require_two(classes)
+        wanted, counts = (
+            wanted_counts(self.sampling_strategy, classes, codes, grows),
+            np.bincount(codes),
+        )
+        changes = {code: int(n - counts[code] * grows) for code, n in wanted.items()}
+        self._strategy = [[classes.tolist()[code], n] for code, n in changes.items()]
+        return codes, changes
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Sample, and keep only the fitted attributes."""
+        self.fit_resample(X, y)
+        return self
+
+
+@documented(strategy=DOC)
+class RandomUnderSampler(_Sampler):
+    """Keeps a random part of the larger classes. X may hold anything.
+
+    Parameters
+    ----------
+    {strategy}
+    random_state : int or RandomState, default=None
+    replacement : bool, default=False
+
+    Attributes
+    ----------
+    sampling_strategy_ : dict
+        The rows kept of each class that is sampled.
+    sample_indices_ : ndarray
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+
+    Examples
+    --------
+    >>> from fastml.imbalance import RandomUnderSampler
+    >>> RandomUnderSampler().fit_resample([[1], [2], [3], [4]], list("aaab"))[1].tolist()
+    ['a', 'b']
+    """
+
+    _rules: ClassVar = {**_Sampler._rules, "replacement": params.BOOLEAN}
+    _state: ClassVar = {**_Sampler._state, "sample_indices_": Array("i", ("kept",))}
+    replacement: bool
+
+    def __init__(
+        self,
+        *,
+        sampling_strategy: Any = "auto",
+        random_state: Any = None,
+        replacement: bool = False,
+    ) -> None:
+        keep_params(locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    @fits
+    def fit_resample(self, X: Any, y: ArrayLike) -> tuple[Any, Any]:
+        """Return the kept rows and their labels, class by class, in the containers that they came
+        in.
+        """
+        rows, schema = unconverted(X)
+        self._adopt(schema)
+        random = stream(params.draw_seed(self.random_state))
+        self.sample_indices_ = kept = kept_rows(
+            *self._plan(y, rows.shape[0], False), self.replacement, random
+        )
+        return _safe_indexing(rows, kept), _some_labels(y, kept)
+
+
+@documented(strategy=DOC)
+class SMOTE(_Sampler):
+    """Adds rows to the smaller classes, each between a row and one of its neighbours in the class.
+
+    Parameters
+    ----------
+    {strategy}
+    random_state : int or RandomState, default=None
+    k_neighbors : int, default=5
+    n_jobs : int, default=None
+        Threads. None is all that the process may use.
+    verbose : int, default=0
+        Shows a progress bar.
+
+    Attributes
+    ----------
+    sampling_strategy_ : dict
+        The rows added to each class.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+
+    Examples
+    --------
+    >>> from fastml.imbalance import SMOTE
+    >>> X, y = SMOTE(k_neighbors=1).fit_resample([[1], [2], [3], [8], [9]], list("aaabb"))
+    >>> y.tolist(), bool(8 <= X[5, 0] <= 9)
+    (['a', 'a', 'a', 'b', 'b', 'b'], True)
+    """
+
+    _rules: ClassVar = {
+        **_Sampler._rules,
+        "k_neighbors": params.integer(1),
+        "n_jobs": params.N_JOBS,
+        "verbose": params.VERBOSE,
+    }
+    k_neighbors: int
+    verbose: int
+
+    def __init__(
+        self,
+        *,
+        sampling_strategy: Any = "auto",
+        random_state: Any = None,
+        k_neighbors: int = 5,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    @fits
+    def fit_resample(self, X: Any, y: ArrayLike) -> tuple[Any, Any]:
+        """Return the rows and then the new ones, as floats in X's kind of container, and the
+        labels.
+        """
+        rows, k = self._checked(self._learn_columns(X)), int(self.k_neighbors)
+        (n, d), dtype = rows.shape, np.float32 if rows.dtype.type is np.float32 else np.float64
+        (codes, added), random = self._plan(y, n, True), stream(params.draw_seed(self.random_state))
+        total, is_sparse = n + sum(added.values()), sparse.issparse(rows)
+        require_memory(
+            total * (rows.size / n * (32 if is_sparse else 8) + 32), f"A table of {total:,} rows"
+        )
+        out, parts, sources = (
+            np.empty((0 if is_sparse else total, d), dtype),
+            [rows],
+            [np.arange(n)],
+        )
+        with progress("SMOTE", len(added), self.verbose, "class") as advance:
+            for (code, count), (name, _) in zip(added.items(), self._strategy, strict=True):
+                if count and len(members := np.flatnonzero(codes == code)) <= k:
+                    raise ValueError(
+                        f"Class {name!r} has {len(members)} sample(s), but k_neighbors={k} needs "
+                        f"{k + 1}."
+                    )
+                if count:
+                    own, done = rows[members].astype(dtype), sum(map(len, sources))
+                    segments = smote.draw_segments(own, count, k, random, self.n_jobs)
+                    if is_sparse:
+                        parts.append(smote.interpolate_sparse(own, segments))
+                    else:
+                        smote.interpolate(own, segments, out[done : done + count], self.n_jobs)
+                    sources.append(members[segments[0]])
+                advance(1)
+        labels = _renumbered(_some_labels(y, np.concatenate(sources)))
+        if is_sparse:
+            return type(X)(sparse.vstack(parts, "csr", dtype)), labels
+        out[:n] = rows
+        if not nw.dependencies.is_into_dataframe(X):
+            return out, labels
+        frame = nw.from_native(X, eager_only=True)
+        columns = dict(zip(frame.columns, out.T, strict=True))
+        return nw.from_dict(columns, backend=frame.implementation).to_native(), labels

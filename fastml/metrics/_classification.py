@@ -1,0 +1,262 @@
+"""Scores of predicted classes, and of their probabilities."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from fastml._base import params
+from fastml._base.checks import check_weights
+from fastml._base.costs import check_costs
+from fastml._base.docstrings import documented
+from fastml._base.encoding import encode
+from fastml.metrics._labels import as_labels, check_same_length, compared, places_of
+from fastml.metrics._regression import as_numbers
+from fastml_kernels.metrics.errors import surprise
+from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.capacity import require_memory
+
+_FLAG = {"normalize": params.BOOLEAN}
+_LABELS = """y_true, y_pred : array-like of shape (n_samples,) or (n_samples, n_labels)
+        Classes, or a 0 or 1 for each label. A row is right if all its labels are.
+    normalize : bool, default=True
+        False gives the sum of the rows' weights, not the share.
+    sample_weight : array-like of shape (n_samples,), default=None"""
+
+
+def _right_and_wrong(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[float, float]:
+    given = compared(y_true, y_pred, sample_weight)
+    is_wrong, weights = given.is_wrong(), given.weights
+    if weights is None:
+        return float(len(is_wrong) - (n_wrong := np.count_nonzero(is_wrong))), float(n_wrong)
+    return float(weights[~is_wrong].sum()), float(weights[is_wrong].sum())
+
+
+@documented(labels=_LABELS)
+def accuracy_score(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    normalize: bool = True,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Return the share of rows that are right.
+
+    Parameters
+    ----------
+    {labels}
+
+    Examples
+    --------
+    >>> from fastml.metrics import accuracy_score
+    >>> accuracy_score(["a", "b", "b", "c"], ["a", "b", "c", "c"])
+    0.75
+    """
+    params.check_params("accuracy_score", _FLAG, locals())
+    right, wrong = _right_and_wrong(y_true, y_pred, sample_weight)
+    return right / (right + wrong) if normalize else right
+
+
+@documented(labels=_LABELS)
+def zero_one_loss(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    normalize: bool = True,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Return the error rate.
+
+    Parameters
+    ----------
+    {labels}
+
+    Examples
+    --------
+    >>> from fastml.metrics import zero_one_loss
+    >>> zero_one_loss([1, 2, 3, 4], [2, 2, 3, 4])
+    0.25
+    """
+    params.check_params("zero_one_loss", _FLAG, locals())
+    right, wrong = _right_and_wrong(y_true, y_pred, sample_weight)
+    return wrong / (right + wrong) if normalize else wrong
+
+
+def _matrix(y_true: Any, y_pred: Any, labels: Any, sample_weight: Any, leaves_out: bool) -> Floats:
+    classes, true, predicted, weights = compared(y_true, y_pred, sample_weight).pairs()
+    k = len(classes)
+    if labels is not None:
+        if not (k := len(listed := np.ravel(labels))) or len(set(listed.tolist())) < k:
+            raise ValueError("'labels' should contain at least one label, and none twice.")
+        places = places_of(classes, listed)
+        if not leaves_out and places.min() < 0:
+            raise ValueError(f"labels lacks the classes {classes[places < 0].tolist()}.")
+        true, predicted = places[true], places[predicted]
+        if true.max() < 0:
+            raise ValueError("At least one label specified must be in y_true")
+        is_kept = (true >= 0) & (predicted >= 0)
+        true, predicted, weights = true[is_kept], predicted[is_kept], weights[is_kept]
+    require_memory(16 * k * k, f"A confusion matrix of {k:,} classes")
+    return np.bincount(true * k + predicted, weights, k * k).reshape(k, k)
+
+
+def confusion_matrix(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    normalize: str | None = None,
+) -> np.ndarray:
+    """Return the weight of the rows of each true class (row) and predicted class (column).
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of shape (n_samples,)
+    labels : array-like, default=None
+        The classes to count, in order. None is all, sorted.
+    sample_weight : array-like of shape (n_samples,), default=None
+    normalize : {"true", "pred", "all"} or None, default=None
+        Scales each row, each column or the whole to sum to 1.
+
+    Examples
+    --------
+    >>> from fastml.metrics import confusion_matrix
+    >>> confusion_matrix([0, 0, 1, 1], [0, 1, 1, 1]).tolist()
+    [[1, 1], [0, 2]]
+    """
+    if normalize is not None:
+        params.check_params(
+            "confusion_matrix", {"normalize": params.one_of("true", "pred", "all")}, locals()
+        )
+    matrix = _matrix(y_true, y_pred, labels, sample_weight, True)
+    if len(matrix) == 1 and labels is None:
+        warnings.warn(
+            "A single label was found in 'y_true' and 'y_pred'. Pass all the labels.", stacklevel=2
+        )
+    if normalize:
+        totals = matrix.sum(axis={"true": 1, "pred": 0}.get(normalize), keepdims=True)
+        return matrix / np.where(totals > 0, totals, 1)
+    is_count = sample_weight is None or np.asarray(sample_weight).dtype.kind in "biu"
+    return matrix.astype(np.int64) if is_count and matrix.max() < 2**53 else matrix
+
+
+def cost_sensitive_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    cost_matrix: ArrayLike,
+    *,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Return the mean cost of the predictions.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of shape (n_samples,)
+    cost_matrix : array-like of shape (n_classes, n_classes)
+        The cost of calling a row of class i class j.
+    labels : array-like, default=None
+        The classes of the matrix, in order. None is those that occur, sorted.
+    sample_weight : array-like of shape (n_samples,), default=None
+
+    Examples
+    --------
+    >>> from fastml.metrics import cost_sensitive_error
+    >>> cost_sensitive_error([0, 0, 1, 1], [0, 1, 0, 1], [[0, 1], [5, 0]])
+    1.5
+    """
+    matrix = _matrix(y_true, y_pred, labels, sample_weight, False)
+    return float((matrix * check_costs(cost_matrix, len(matrix))).sum() / matrix.sum())
+
+
+def _classes_of_columns(true: np.ndarray, labels: Any, n_columns: int) -> np.ndarray:
+    """Return the column of each row's class."""
+    present, codes = encode(true)
+    classes = present if labels is None else np.unique(labels)
+    if labels is not None and not np.array_equal(classes, labels):
+        warnings.warn(
+            f"Labels passed were {labels}. The columns are taken to be in sorted order.",
+            stacklevel=3,
+        )
+    if (places := places_of(present, classes)).min() < 0:
+        raise ValueError(
+            f"y_true contains values {present[places < 0]} not belonging to the passed labels."
+        )
+    if len(classes) < 2:
+        raise ValueError(
+            f"y_true contains only one label ({classes[0]}). Pass at least two labels."
+        )
+    if len(classes) != max(2, n_columns):
+        raise ValueError(
+            f"y_true and y_prob contain different number of classes: {len(classes)} vs "
+            f"{max(2, n_columns)}. Pass the labels of all the columns."
+        )
+    return places[codes]
+
+
+def log_loss(
+    y_true: ArrayLike,
+    y_proba: ArrayLike | None = None,
+    *,
+    normalize: bool = True,
+    sample_weight: ArrayLike | None = None,
+    labels: ArrayLike | None = None,
+    y_pred: Any = "deprecated",
+) -> float:
+    """Return the mean of −ln P(true class). Probabilities are kept one rounding from 0 and 1.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n_samples,) or (n_samples, n_classes)
+    y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+        The columns are the sorted classes. One column is the second of two.
+    normalize : bool, default=True
+        False gives the sum.
+    sample_weight : array-like of shape (n_samples,), default=None
+    labels : array-like, default=None
+        All the classes, if y_true lacks some.
+    y_pred : array-like
+        An older name of `y_proba`.
+
+    Examples
+    --------
+    >>> from fastml.metrics import log_loss
+    >>> round(log_loss(["no", "yes"], [0.5, 0.5]), 3)
+    0.693
+    """
+    params.check_params("log_loss", _FLAG, locals())
+    if (y_proba is None) == isinstance(y_pred, str):
+        raise ValueError("Cannot use both `y_pred` and `y_proba`, or neither.")
+    true, chances = (
+        as_labels(y_true, "y_true"),
+        as_numbers(y_pred if y_proba is None else y_proba, "y_proba"),
+    )
+    check_same_length(true, chances)
+    weights, chances = check_weights(sample_weight, len(chances)), chances.reshape(len(chances), -1)
+    whole = len(chances) if weights is None else weights.sum()
+    if sparse.issparse(true):
+        if true.shape[1] != max(2, chances.shape[1]):
+            raise ValueError("y_true and y_prob contain different number of classes.")
+        rows, columns = true.nonzero()
+        chances, weights = chances[rows], None if weights is None else weights[rows]
+    else:
+        columns = _classes_of_columns(true, labels, chances.shape[1])
+    least = float(
+        np.finfo(chances.dtype if chances.dtype.kind == "f" and chances.itemsize < 8 else float).eps
+    )
+    total, n_wild, n_unsummed = (
+        surprise(chances, columns, weights, least) if len(columns) else (0, 0, 0)
+    )
+    if n_wild:
+        raise ValueError(
+            f"y_prob contains NaN or values outside [0, 1]: from {chances.min()} to "
+            f"{chances.max()}."
+        )
+    if n_unsummed:
+        warnings.warn(
+            "The y_prob values do not sum to one. Make sure to pass probabilities.", stacklevel=2
+        )
+    return float(total / whole if normalize else total)

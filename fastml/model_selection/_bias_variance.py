@@ -1,0 +1,141 @@
+"""The sources of a model's error."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
+from sklearn.utils import _safe_indexing, check_consistent_length, indexable
+
+from fastml._base import params
+from fastml._base.checks import check_values
+from fastml._base.encoding import encode
+from fastml._base.wrapping import MOST_SEEDS, fit_each, seeded_clone, threads_for
+from fastml.metrics import zero_one_loss
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.streams import stream
+
+_RULES = {
+    "loss": params.one_of("auto", "squared_error", "zero_one"),
+    "n_rounds": params.integer(2),
+    "random_state": params.RANDOM_STATE,
+    "n_jobs": params.N_JOBS,
+    "verbose": params.VERBOSE,
+}
+
+
+class BiasVariance(NamedTuple):
+    """Means over the test rows. Under squared error, `bias` is the squared bias."""
+
+    loss: float
+    bias: float
+    variance: float
+    noise: float | None
+
+
+def _squared_error(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.square(first - second).mean())
+
+
+def _commonest(predictions: np.ndarray) -> np.ndarray:
+    """Return each column's most common label, the least of equals."""
+    (classes, codes), n = encode(predictions.ravel()), predictions.shape[1]
+    cells, counts = np.unique(
+        codes.reshape(-1, n) + np.arange(n) * len(classes), return_counts=True
+    )
+    order = np.lexsort((-counts, cells // len(classes)))
+    return classes[cells[order[(cells // len(classes)).searchsorted(np.arange(n))]] % len(classes)]
+
+
+def bias_variance(
+    estimator: Any,
+    X_train: Any,
+    y_train: ArrayLike,
+    X_test: Any,
+    y_test: ArrayLike,
+    *,
+    y_true: ArrayLike | None = None,
+    loss: str = "auto",
+    n_rounds: int = 100,
+    random_state: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+) -> BiasVariance:
+    """Split a model's error, by fitting it to bootstrap samples of the training rows.
+
+    The *main prediction* of a row is the fits' mean, or their most common class. The bias is its
+    loss against the truth, and the variance is the fits' loss against it (Domingos, 2000). Under
+    squared error the parts add up to the loss, but for the chance in y_test. Under 0-1 loss they
+    need not.
+
+    Parameters
+    ----------
+    estimator : estimator
+    X_train, y_train, X_test, y_test : array-like
+    y_true : array-like, default=None
+        The test rows' targets without their noise. If it is None, the bias includes the noise.
+    loss : {"auto", "squared_error", "zero_one"}, default="auto"
+        "auto" is 0-1 loss for a classifier.
+    n_rounds : int, default=100
+    random_state : int or RandomState, default=None
+        Draws the samples, and seeds each fit.
+    n_jobs : int, default=None
+        Threads. None is all for fastml's estimators, and one for others.
+    verbose : int, default=0
+        Shows a progress bar.
+
+    Returns
+    -------
+    loss, bias, variance : float
+    noise : float or None
+
+    Examples
+    --------
+    >>> from fastml.linear_model import LinearRegression
+    >>> from fastml.model_selection import bias_variance
+    >>> X = [[x] for x in range(20)]
+    >>> parts = bias_variance(LinearRegression(), X, range(20), [[30]], [32], y_true=[30])
+    >>> [round(part, 6) for part in parts]
+    [4.0, 0.0, 0.0, 4.0]
+    """
+    params.check_params("bias_variance", _RULES, locals())
+    (X, y), seed = indexable(X_train, np.asarray(y_train)), params.draw_seed(random_state)
+    check_consistent_length(X_test, y_test, y_true)
+    seen, truth = np.asarray(y_test), np.asarray(y_test if y_true is None else y_true)
+    require_memory(32 * n_rounds * seen.size, f"Keeping {n_rounds:,} rounds of predictions")
+    is_squared = loss == "squared_error" or (loss == "auto" and not is_classifier(estimator))
+
+    def values(given: Any) -> np.ndarray:
+        return (
+            check_values(given, len(seen), "bias_variance").reshape(len(seen), -1)
+            if is_squared
+            else np.asarray(given)
+        )
+
+    def predict(number: int) -> np.ndarray:
+        random = stream(seed, number)
+        rows, model = (
+            random.integers(len(y), size=len(y)),
+            seeded_clone(estimator, int(random.integers(MOST_SEEDS))),
+        )
+        return values(model.fit(_safe_indexing(X, rows), y[rows]).predict(X_test))
+
+    seen, truth, judge = (
+        values(seen),
+        values(truth),
+        _squared_error if is_squared else zero_one_loss,
+    )
+    found = np.array(
+        fit_each("bias_variance", predict, range(n_rounds), threads_for(estimator, n_jobs), verbose)
+    )
+    main = (
+        found.mean(axis=0)
+        if is_squared
+        else _commonest(found.reshape(n_rounds, -1)).reshape(found.shape[1:])
+    )
+    total, variance = (
+        float(np.mean([judge(target, own) for own in found])) for target in (seen, main)
+    )
+    return BiasVariance(
+        total, judge(truth, main), variance, None if y_true is None else judge(truth, seen)
+    )

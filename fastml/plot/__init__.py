@@ -1,0 +1,23 @@
+"""Plots, drawn with matplotlib. Each takes `ax` and returns the axes."""
+
+import functools
+
+from fastml import _missing
+from fastml.plot._comparisons import critical_difference, kappa_error
+from fastml.plot._curves import cost_curve, precision_recall_curve, roc_curve, training_curves
+from fastml.plot._regions import decision_regions
+from fastml.plot._structures import dendrogram, network_graph, som_map
+
+__all__ = [
+    "cost_curve",
+    "critical_difference",
+    "decision_regions",
+    "dendrogram",
+    "kappa_error",
+    "network_graph",
+    "precision_recall_curve",
+    "roc_curve",
+    "som_map",
+    "training_curves",
+]
+__getattr__ = functools.partial(_missing.refuse, __name__)

@@ -1,0 +1,47 @@
+"""Finding the axes, and keeping users' text as text."""
+
+from collections.abc import Iterable
+from typing import Any
+
+AX = """ax : matplotlib.axes.Axes, default=None
+        None is the current axes."""
+PLAIN = {"parse_math": False, "usetex": False}
+
+
+def axes_or_current(ax: Any) -> Any:
+    """Return the axes to draw on."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.gca()
+
+
+def name_axes(ax: Any, x: Any, y: Any) -> None:
+    """Label the two axes."""
+    ax.set_xlabel(str(x), **PLAIN)
+    ax.set_ylabel(str(y), **PLAIN)
+
+
+def add_legend(ax: Any, artists: Iterable[Any], **options: Any) -> None:
+    """Show the labels of the earlier named artists and of these, even one that starts with "_"."""
+    for artist in artists:
+        artist.set_gid("named")
+    shown = [
+        a
+        for a in ax.get_children()
+        if a.get_gid() == "named" or a in ax.get_legend_handles_labels()[0]
+    ]
+    for text, artist in zip(
+        ax.legend(shown, ["-"] * len(shown), **options).get_texts(), shown, strict=True
+    ):
+        text.set(text=artist.get_label(), **PLAIN)
+
+
+def colours(n: int) -> list[Any]:
+    """Return n colours that are easy to tell apart."""
+    from matplotlib import colormaps
+
+    if n <= 20:
+        return [colormaps["tab10" if n <= 10 else "tab20"](i) for i in range(n)]
+    return [colormaps["turbo"](i / (n - 1)) for i in range(n)]

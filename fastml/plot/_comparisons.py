@@ -1,0 +1,84 @@
+"""Diagrams that compare models."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastml._base.docstrings import documented
+from fastml.ensemble import diversity
+from fastml.metrics import zero_one_loss
+from fastml.plot._axes import AX, PLAIN, add_legend, axes_or_current, name_axes
+
+
+@documented(ax=AX)
+def critical_difference(result: Any, *, ax: Any = None) -> Any:
+    """Draw a bar of the critical difference about each mean rank.
+
+    Models differ if their bars don't overlap.
+
+    Parameters
+    ----------
+    result : result of `nemenyi`, or of `compare_estimators`
+    {ax}
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from fastml import plot, stats
+    >>> result = stats.nemenyi([[0.7, 0.9], [0.6, 0.8]], names=["old", "new"])
+    >>> ax = plot.critical_difference(result, ax=Figure().subplots())
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['new', 'old']
+    """
+    if not hasattr(result := getattr(result, "post_hoc", result), "critical_difference"):
+        raise ValueError("A critical-difference diagram needs the result of Nemenyi's test.")
+    ax, order, half = (
+        axes_or_current(ax),
+        result.mean_ranks.argsort(kind="stable"),
+        result.critical_difference / 2,
+    )
+    ax.errorbar(result.mean_ranks[order], range(len(order)), xerr=half, fmt="o", capsize=4)
+    ax.axvline(result.mean_ranks.min() + half, color="grey", linestyle=":")
+    ax.set_yticks(range(len(order)), [str(result.names[i]) for i in order], **PLAIN)
+    ax.set_ylim(len(order) - 0.5, -0.5)
+    ax.set_xlabel(f"Mean rank (critical difference {2 * half:.2f})")
+    return ax
+
+
+@documented(ax=AX)
+def kappa_error(
+    predictions: ArrayLike, y_true: ArrayLike, *, label: Any = None, ax: Any = None
+) -> Any:
+    """Draw each pair of members at its κ and its mean error.
+
+    A good ensemble lies low and to the left.
+
+    Parameters
+    ----------
+    predictions : array-like of shape (n_members, n_samples)
+        As `member_predictions` gives them.
+    y_true : array-like of shape (n_samples,)
+    label : str, default=None
+        The ensemble's name in the legend.
+    {ax}
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from fastml import plot
+    >>> ax = plot.kappa_error([[1, 1, 0, 0], [1, 1, 1, 0]], [1, 1, 0, 0], ax=Figure().subplots())
+    >>> ax.collections[0].get_offsets().tolist()
+    [[0.5, 0.125]]
+    """
+    kappa, ax = diversity(predictions).kappa, axes_or_current(ax)
+    errors, (i, j) = (
+        np.array([zero_one_loss(y_true, own) for own in np.asarray(predictions)]),
+        np.triu_indices(len(kappa), 1),
+    )
+    points = ax.scatter(kappa[i, j], (errors[i] + errors[j]) / 2, s=12, alpha=0.6, linewidths=0)
+    if label is not None:
+        points.set_label(str(label))
+        add_legend(ax, [points])
+    name_axes(ax, "κ of the pair", "Mean error of the pair")
+    return ax

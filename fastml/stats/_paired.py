@@ -1,0 +1,151 @@
+"""Tests of two models on the same rows."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from fastml._base import params
+from fastml._base.docstrings import documented
+from fastml.metrics._labels import compared
+from fastml.stats._results import (
+    ALTERNATIVE,
+    RETURNS,
+    RULES,
+    Significance,
+    finite_scores,
+    judged,
+    mean_and_error,
+    rounding_of,
+    student,
+)
+from fastml_kernels.runtime.arrays import Floats
+
+
+def _differences(first: Any, second: Any) -> Floats:
+    a, b = finite_scores(first, "first"), finite_scores(second, "second")
+    if a.shape != b.shape:
+        raise ValueError(f"Paired scores must have one shape, not {a.shape} and {b.shape}.")
+    return a - b
+
+
+@documented(returns=RETURNS, alternative=ALTERNATIVE)
+def paired_t_test(
+    first: ArrayLike, second: ArrayLike, *, alpha: float = 0.05, alternative: str = "two-sided"
+) -> Significance:
+    """Test the claim that two models score alike, on the folds of a cross-validation.
+
+    The folds' training rows overlap, so it finds a difference too readily. `paired_5x2cv_test` does
+    not.
+
+    Parameters
+    ----------
+    first, second : array-like of shape (n_folds,)
+    {alternative}
+
+    {returns}
+
+    Examples
+    --------
+    >>> from fastml.stats import paired_t_test
+    >>> round(paired_t_test([0.9, 0.8, 0.85], [0.8, 0.75, 0.7]).pvalue, 3)
+    0.074
+    """
+    params.check_params("paired_t_test", RULES, locals())
+    return student(
+        *mean_and_error(_differences(first, second)), rounding_of(first, second), alpha, alternative
+    )
+
+
+@documented(returns=RETURNS, alternative=ALTERNATIVE)
+def paired_5x2cv_test(
+    first: ArrayLike,
+    second: ArrayLike,
+    *,
+    numerator: str = "first_fold",
+    alpha: float = 0.05,
+    alternative: str = "two-sided",
+) -> Significance:
+    """Test the claim that two models score alike, on five repeats of two-fold cross-validation.
+
+    Parameters
+    ----------
+    first, second : array-like of shape (5, 2) or (10,)
+    numerator : {"first_fold", "first_repeat"}, default="first_fold"
+        Whose difference is tested. The first is Dietterich's choice, and the second, a mean,
+        Zhou's.
+    {alternative}
+
+    {returns}
+
+    Examples
+    --------
+    >>> from fastml.stats import paired_5x2cv_test
+    >>> result = paired_5x2cv_test([[0.9, 0.88]] * 5, [[0.8, 0.8]] * 5)
+    >>> round(result.statistic, 3), round(result.critical_value, 4)
+    (7.071, 2.5706)
+    """
+    rules = {**RULES, "numerator": params.one_of("first_fold", "first_repeat")}
+    params.check_params("paired_5x2cv_test", rules, locals())
+    if (gaps := _differences(first, second)).shape not in ((5, 2), (10,)):
+        raise ValueError(f"The scores must have the shape (5, 2) or (10,), not {gaps.shape}.")
+    gaps = gaps.reshape(5, 2)
+    mean, error = (
+        gaps[0, 0] if numerator == "first_fold" else gaps[0].mean(),
+        gaps.var(axis=1, ddof=1).mean() ** 0.5,
+    )
+    return student(mean, error, 5, rounding_of(first, second), alpha, alternative)
+
+
+@documented(returns=RETURNS)
+def mcnemar(
+    y_true: ArrayLike,
+    first: ArrayLike,
+    second: ArrayLike,
+    *,
+    exact: bool = False,
+    correction: bool = True,
+    alpha: float = 0.05,
+) -> Significance:
+    """Test the claim that two classifiers err equally often, from the rows that only one gets
+    right.
+
+    Parameters
+    ----------
+    y_true, first, second : array-like of shape (n_samples,)
+        The true classes, and each classifier's predictions.
+    exact : bool, default=False
+        Whether to use the binomial distribution, as fewer than about 25 such rows need. The
+        statistic is then the lesser count, which is significant at or below the critical value.
+    correction : bool, default=True
+        Whether χ² is (|b − c| − 1)² / (b + c), rather than (b − c)² / (b + c). It is 0 if b = c.
+    alpha : float, default=0.05
+
+    {returns}
+
+    Examples
+    --------
+    >>> from fastml.stats import mcnemar
+    >>> result = mcnemar([1] * 25, [1] * 20 + [0] * 5, [0] * 20 + [1] * 5)
+    >>> result.statistic, round(result.critical_value, 4)
+    (7.84, 3.8415)
+    """
+    params.check_params("mcnemar", RULES, locals())
+    first_errs, second_errs = (compared(y_true, found).is_wrong() for found in (first, second))
+    b, c = (
+        int(np.count_nonzero(mask))
+        for mask in (first_errs & ~second_errs, second_errs & ~first_errs)
+    )
+    if not b + c:
+        warnings.warn(
+            "The classifiers are right on the same rows, so the p-value is taken to be 1.",
+            stacklevel=2,
+        )
+    if exact:
+        fair = stats.binom(b + c, 0.5)
+        critical = (edge := fair.ppf(alpha / 2)) - (fair.cdf(edge) > alpha / 2)
+        return judged(min(b, c), min(1, 2 * fair.cdf(min(b, c))), critical, alpha)
+    statistic = max(0, abs(b - c) - correction) ** 2 / max(1, b + c)
+    return judged(statistic, stats.chi2.sf(statistic, 1), stats.chi2.isf(alpha, 1), alpha)

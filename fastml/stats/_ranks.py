@@ -1,0 +1,155 @@
+"""Tests of several models on several data sets, by their ranks."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from fastml._base import params
+from fastml._base.docstrings import documented
+from fastml.stats._results import RETURNS, RULES, Significance, finite_scores, judged, rounding_of
+from fastml_kernels.runtime.arrays import Floats
+
+_SCORES = """scores : array-like of shape (n_datasets, n_models)
+    higher_is_better : bool, default=True
+        False suits errors, and ranks. Scores that differ only by rounding tie.
+    alpha : float, default=0.05"""
+
+
+def ranks_of(scores: Any, higher_is_better: bool) -> Floats:
+    """Return each row's ranks, from 1 for the best. Ties share their ranks' mean."""
+    table = finite_scores(scores, "scores")
+    gaps = (table[:, None] - table[:, :, None]) * (1 if higher_is_better else -1)
+    rounding = np.reshape([rounding_of(row) for row in np.asarray(scores)], (-1, 1, 1))
+    return (table.shape[1] + 1 + (np.sign(gaps) * (abs(gaps) > rounding)).sum(axis=2)) / 2
+
+
+def _ranks(scores: Any, higher_is_better: bool) -> Floats:
+    if len(shape := np.shape(scores)) != 2 or min(shape) < 2:
+        raise ValueError(
+            f"scores needs at least 2 data sets (rows) and 2 models (columns), not {shape}."
+        )
+    return ranks_of(scores, higher_is_better)
+
+
+@documented(scores=_SCORES, returns=RETURNS)
+def friedman(
+    scores: ArrayLike,
+    *,
+    higher_is_better: bool = True,
+    alpha: float = 0.05,
+    form: str = "f",
+    tie_correction: bool = False,
+) -> Significance:
+    """Test the claim that all the models have the same mean rank.
+
+    If every data set gives one order, F is infinite. The p-value is then the exact chance of that.
+
+    Parameters
+    ----------
+    {scores}
+    form : {"f", "chi2"}, default="f"
+        Iman and Davenport's F, or Friedman's χ², which is too cautious.
+    tie_correction : bool, default=False
+        The textbook has none. SciPy has it.
+
+    {returns}
+
+    Examples
+    --------
+    >>> from fastml.stats import friedman
+    >>> result = friedman([[1, 2, 3], [1, 2.5, 2.5], [1, 2, 3], [1, 2, 3]], higher_is_better=False)
+    >>> round(result.statistic, 3), round(result.critical_value, 3)
+    (24.429, 5.143)
+    """
+    params.check_params("friedman", {**RULES, "form": params.one_of("f", "chi2")}, locals())
+    n, k = (ranks := _ranks(scores, higher_is_better)).shape
+    gaps = ranks - (k + 1) / 2
+    if not gaps.any():
+        warnings.warn(
+            "All the models tie on every data set, so the p-value is taken to be 1.", stacklevel=2
+        )
+    spread = np.square(gaps).sum() if tie_correction and gaps.any() else n * k * (k * k - 1) / 12
+    agreement = np.square(gaps.sum(axis=0)).sum() / spread / n  # Kendall's W
+    if form == "chi2":
+        statistic, law = n * (k - 1) * agreement, stats.chi2(k - 1)
+        return judged(statistic, law.sf(statistic), law.isf(alpha), alpha)
+    law = stats.f(k - 1, (k - 1) * (n - 1))
+    if agreement < 1 - 1e-12:
+        statistic = (n - 1) * agreement / (1 - agreement)
+        return judged(statistic, law.sf(statistic), law.isf(alpha), alpha)
+    warnings.warn(
+        "Every data set gives the same order, so F is infinite and the p-value exact.", stacklevel=2
+    )
+    ties = np.unique(ranks[0], return_counts=True)[1]
+    log_orders = math.lgamma(k + 1) - sum(map(math.lgamma, ties + 1))
+    return judged(np.inf, math.exp((1 - n) * log_orders), law.isf(alpha), alpha)
+
+
+class Nemenyi(NamedTuple):
+    """Two models differ if their mean ranks are more than the critical difference apart."""
+
+    names: list[Any]
+    mean_ranks: Floats
+    critical_difference: float
+    critical_value: float
+    pvalues: Floats
+    different_pairs: list[tuple[Any, Any]]
+
+
+@documented(scores=_SCORES)
+def nemenyi(
+    scores: ArrayLike,
+    *,
+    higher_is_better: bool = True,
+    alpha: float = 0.05,
+    names: Sequence[Any] | None = None,
+) -> Nemenyi:
+    """Find the pairs of models that differ, once `friedman` has found that some do.
+
+    Parameters
+    ----------
+    {scores}
+    names : list, default=None
+        The models'. None is a frame's columns, or else their numbers.
+
+    Returns
+    -------
+    names : list
+    mean_ranks : ndarray of shape (n_models,)
+    critical_difference, critical_value : float
+        CD, and the q of CD = q·√(k(k + 1) / 6N).
+    pvalues : ndarray of shape (n_models, n_models)
+    different_pairs : list of pairs of names
+
+    Examples
+    --------
+    >>> from fastml.stats import nemenyi
+    >>> result = nemenyi([[0.9, 0.8, 0.7]] * 4, names=["A", "B", "C"])
+    >>> round(result.critical_difference, 3), result.different_pairs
+    (1.657, [('A', 'C')])
+    """
+    params.check_params("nemenyi", RULES, locals())
+    n, k = (ranks := _ranks(scores, higher_is_better)).shape
+    if len(listed := list(getattr(scores, "columns", range(k)) if names is None else names)) != k:
+        raise ValueError(f"There are {len(listed)} names for {k} models.")
+    means, error, law = (
+        ranks.mean(axis=0),
+        math.sqrt(k * (k + 1) / 6 / n),
+        stats.studentized_range(k, np.inf),
+    )
+    gaps, q = abs(means[:, None] - means), float(law.isf(alpha)) / math.sqrt(2)
+    distinct, places = np.unique(gaps, return_inverse=True)
+    pairs = [
+        (listed[i], listed[j])
+        for i, j in itertools.combinations(range(k), 2)
+        if gaps[i, j] > q * error
+    ]
+    return Nemenyi(
+        listed, means, q * error, q, law.sf(distinct / error * math.sqrt(2))[places], pairs
+    )

@@ -1,0 +1,83 @@
+"""What the tests take and give."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from fastml._base import params
+from fastml._base.checks import finite_matrix
+from fastml_kernels.runtime.arrays import Floats
+
+RULES = {
+    "alpha": params.real(0, 1, "()"),
+    "alternative": params.one_of("two-sided", "greater", "less"),
+    **dict.fromkeys(("exact", "correction", "higher_is_better", "tie_correction"), params.BOOLEAN),
+}
+RETURNS = """Returns
+    -------
+    statistic, pvalue, critical_value : float
+    is_significant : bool
+        Whether the p-value is at most `alpha`."""
+ALTERNATIVE = """alpha : float, default=0.05
+    alternative : {"two-sided", "greater", "less"}, default="two-sided\""""
+
+
+class Significance(NamedTuple):
+    """A statistic, its p-value, and the value that it must pass to be significant at alpha."""
+
+    statistic: float
+    pvalue: float
+    critical_value: float
+    is_significant: bool
+
+
+def judged(statistic: Any, pvalue: Any, critical_value: Any, alpha: float) -> Significance:
+    """Return a result of plain numbers."""
+    return Significance(
+        float(statistic), float(pvalue), float(critical_value), bool(pvalue <= alpha)
+    )
+
+
+def finite_scores(scores: Any, name: str) -> Floats:
+    """Return finite numbers as float64, in their own shape."""
+    given = np.atleast_1d(scores)
+    return (
+        finite_matrix(given.reshape(len(given), -1) if given.size else given[:, None], name)
+        .astype(float)
+        .reshape(given.shape)
+    )
+
+
+def rounding_of(*scores: Any) -> float:
+    """Return how far rounding alone can move a difference of these scores."""
+    arrays = [np.asarray(own) for own in scores]
+    eps = max(np.finfo(a.dtype if a.dtype.kind == "f" else float).eps for a in arrays)
+    return float(4 * eps * max(abs(a.astype(float)).max() for a in arrays))
+
+
+def student(
+    mean: float, error: float, df: int, rounding: float, alpha: float, alternative: str
+) -> Significance:
+    """Return the test of mean / standard error against Student's t."""
+    if error <= rounding:
+        statistic = np.copysign(np.inf, mean) if abs(mean) > rounding else 0
+        message = f"The differences have zero variance, so t is taken to be {statistic}."
+        warnings.warn(message, stacklevel=3)
+    else:
+        statistic = mean / error
+    t = stats.t(df)
+    if alternative == "two-sided":
+        return judged(statistic, 2 * t.sf(abs(statistic)), t.isf(alpha / 2), alpha)
+    sign = 1 if alternative == "greater" else -1
+    return judged(statistic, t.sf(sign * statistic), sign * t.isf(alpha), alpha)
+
+
+def mean_and_error(values: Floats) -> tuple[float, float, int]:
+    """Return the mean of a vector, its standard error, and the degrees of freedom."""
+    if values.ndim != 1 or len(values) < 2:
+        raise ValueError(
+            f"A t-test needs a list of at least 2 scores, not the shape {values.shape}."
+        )
+    return values.mean(), values.std(ddof=1) / len(values) ** 0.5, len(values) - 1

@@ -1,0 +1,1 @@
+"""Sampling classes of unequal size."""
