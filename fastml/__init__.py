@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         bayesnet,
         cluster,
         crf,
+        dask,
         decomposition,
         discriminant_analysis,
         ensemble,
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
         tree,
     )
     from fastml._compare import compare, warmup
+    from fastml._saving import load, save
     from fastml_kernels.runtime.threads import thread_limit
 
 __version__ = "0.1.0"
@@ -43,12 +45,14 @@ __all__ = [
     "cluster",
     "compare",
     "crf",
+    "dask",
     "decomposition",
     "discriminant_analysis",
     "ensemble",
     "hmm",
     "imbalance",
     "linear_model",
+    "load",
     "manifold",
     "metrics",
     "mixture",
@@ -60,6 +64,7 @@ __all__ = [
     "neural_network",
     "optimize",
     "plot",
+    "save",
     "stats",
     "svm",
     "thread_limit",
@@ -69,6 +74,8 @@ __all__ = [
 
 _HOMES = {
     "compare": "fastml._compare",
+    "load": "fastml._saving",
+    "save": "fastml._saving",
     "thread_limit": "fastml_kernels.runtime.threads",
     "warmup": "fastml._compare",
 }

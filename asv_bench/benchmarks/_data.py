@@ -222,3 +222,29 @@ def predictions(n_rows, n_classes):
     return true, np.where(random.random(n_rows) < 0.8, true, other) if n_classes else random.normal(
         true
     )
+
+
+def two_workers(*arrays):
+    """Return the client of two one-thread workers on this machine, and the arrays in their
+    memory.
+    """
+    import dask.array
+    from distributed import Client, wait
+
+    client = Client(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=40
+    )
+    workers, spread = [*client.nthreads()] * 2, []
+    for array in arrays:
+        parts = np.array_split(array, len(workers))
+        sent = [
+            client.scatter(part, worker, hash=False)
+            for part, worker in zip(parts, workers, strict=True)
+        ]
+        chunks = [
+            dask.array.from_delayed(own, part.shape, part.dtype)
+            for own, part in zip(sent, parts, strict=True)
+        ]
+        spread.append(dask.array.concatenate(chunks).persist())
+    wait(spread)
+    return client, *spread

@@ -303,3 +303,23 @@ def oversampling(find):
     """The quality is the spread of the new rows."""
     (X, y), sampler = rare_table(100_000, 32), find("imbalance.SMOTE")(random_state=0)
     return lambda: sampler.fit_resample(X, y), lambda found: found[0][len(X) :].std()
+
+
+def kmeans_on_workers(find):
+    X = blobs(2_000_000, 32, spread=1)[0]
+    client, rows = two_workers(X)
+    model = find("cluster.KMeans")(32, init=X[:32], max_iter=20, tol=0)
+    return lambda: (model.fit(rows), client)[0], functools.partial(inertia, X)
+
+
+def logistic_on_workers(find):
+    """dask-ml's L-BFGS is far quicker than its default, ADMM."""
+    X, y = table(2_000_000, 64)
+    client, *given = two_workers(X, y)
+    model = find("linear_model.LogisticRegression")(solver="lbfgs")
+
+    def objective(model):
+        w = np.ravel(model.coef_)
+        return np.logaddexp(0, (X @ w + model.intercept_) * (1 - 2.0 * y)).sum() + w @ w / 2
+
+    return lambda: (model.fit(*given), client)[0], objective

@@ -9,7 +9,7 @@ from fastml_kernels.linear.centred import Centred
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.rows import ArrayRows
+from fastml_kernels.runtime.rows import rows_of
 
 
 @contextmanager
@@ -33,5 +33,5 @@ def centred(
             bar(n_rows)
             n_left.append(-n_rows)
 
-        yield Centred(ArrayRows(X, weights, owner.n_jobs), Y, has_mean, check, advance)
+        yield Centred(rows_of(X, weights, owner.n_jobs), Y, has_mean, check, advance)
         bar(sum(n_left))

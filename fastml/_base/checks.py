@@ -14,12 +14,15 @@ from fastml._base.schema import Schema, learn
 from fastml_kernels.distance.metrics import DECADES
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.rows import magnitude
+from fastml_kernels.runtime.spread import Spread, by_part, per_row
 
 
 def check_finite(
     X: Matrix, schema: Schema, n_jobs: int | None = None, allow_nan: bool = False, name: str = "X"
 ) -> float:
     """Return the largest absolute value, or raise ValueError that says where NaN or infinity is."""
+    if isinstance(X, Spread):
+        return max(X.each(lambda part: check_finite(part, schema, 1, allow_nan, name)))
     largest = magnitude(X, n_jobs, skip_nan=allow_nan)
     if np.isfinite(largest):
         return largest
@@ -64,10 +67,7 @@ def finite_matrix(X: Any, name: str) -> Matrix:
     return matrix
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
-    """Return one finite, non-negative float64 for each row, or None."""
-    if sample_weight is None:
-        return None
+def _weights(sample_weight: Any, n_rows: int) -> Floats:
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
     weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight").astype(
@@ -79,8 +79,19 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
         raise ValueError(
             f"Negative values in sample_weight, first in row {(weights < 0).argmax()}."
         )
+    return weights
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
+    """Return one finite, non-negative float64 for each row, or None."""
+    if sample_weight is None:
+        return None
+    is_spread = isinstance(sample_weight, Spread)
+    weights = per_row(
+        lambda part: _weights(part, len(part) if is_spread else n_rows), sample_weight
+    )
     with np.errstate(over="ignore"):
-        total = weights.sum()
+        total = sum(by_part(np.sum, weights))
     if total == 0:
         raise ValueError("Every sample_weight is zero: at least one must be positive.")
     if not np.isfinite(total):
@@ -102,6 +113,8 @@ def _targets(y: Any, n_rows: int, owner: str) -> np.ndarray:
 
 def check_values(y: Any, n_rows: int, owner: str) -> Floats:
     """Return a regressor's targets as float64, in their own shape."""
+    if isinstance(y, Spread):
+        return y.mapped(lambda part: check_values(part, len(part), owner))  # type: ignore[return-value]
     targets = _targets(y, n_rows, owner)
     return finite_matrix(targets.reshape(n_rows, -1), "y").astype(float).reshape(targets.shape)
 
@@ -123,7 +136,7 @@ def check_one_value(y: Any, n_rows: int, owner: str) -> Floats:
         warn_of_column()
     elif targets.ndim > 1:
         raise ValueError(f"y should be a 1d array, got an array of shape {targets.shape} instead.")
-    return targets.reshape(-1)
+    return targets if targets.ndim == 1 else targets.reshape(n_rows)
 
 
 def check_labels(
@@ -179,6 +192,8 @@ def check_non_negative(X: Matrix, what: str) -> None:
 
 def check_counts(X: Matrix, schema: Schema, owner: str) -> None:
     """Raise ValueError that names the column, if a numeric one has a value below zero."""
+    if isinstance(X, Spread):
+        X = np.array(X.each(np.fmin.reduce))
     columns = X.indices[X.data < 0] if sparse.issparse(X) else np.flatnonzero(np.fmin.reduce(X) < 0)
     if (j := next((j for j in columns if j not in schema.categories), None)) is not None:
         raise ValueError(

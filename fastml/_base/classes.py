@@ -9,6 +9,7 @@ from fastml._base.checks import check_labels, check_weights
 from fastml._base.state import Array
 from fastml_kernels.linear.labels import Labels
 from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.spread import Spread, class_totals, or_ones, per_row
 
 CLASS_WEIGHT = params.DICT | params.one_of("balanced") | params.NONE
 CLASSES = Array("biufUSO", ("classes",))
@@ -16,6 +17,15 @@ CLASSES = Array("biufUSO", ("classes",))
 
 def one_output(y: Any, n_rows: int, owner: str) -> tuple[np.ndarray, Ints]:
     """Return the sorted classes, and each row's code."""
+    if isinstance(y, Spread):
+        seen = np.concatenate(y.each(lambda part: one_output(part, len(part), owner)[0]))
+        known = one_output(seen, len(seen), owner)[0]
+
+        def coded(part: np.ndarray) -> Ints:
+            present, places = one_output(part, len(part), owner)
+            return places_among(known, present)[places]
+
+        return known, per_row(coded, y)
     classes, codes = check_labels(y, n_rows, owner)
     if len(classes) > 1:
         raise ValueError(f"y should be a 1d array, got an array of shape {codes.shape} instead.")
@@ -57,14 +67,19 @@ def weighted_labels(
     classes, codes = one_output(y, n_rows, type(owner).__name__)
     require_two(classes)
     weights = check_weights(sample_weight, n_rows)
-    totals = np.bincount(codes, weights)
-    counts = totals if balance_weights or weights is None else np.bincount(codes) * (totals > 0)
+    totals = class_totals(codes, weights, k := len(classes))
+    counts = (
+        totals
+        if balance_weights or weights is None
+        else class_totals(codes, None, k) * (totals > 0)
+    )
     by_class = weights_of_classes(getattr(owner, "class_weight", None), classes, counts)
-    weights = np.ones(n_rows) if weights is None else weights
+    weights = or_ones(weights, codes)
     present = (totals > 0) & (by_class > 0)
     if not present.all():
         require_two(classes[present], " with any weight")
-        codes, weights = np.maximum(0, present.cumsum() - 1)[codes], weights * present[codes]
+        weights = per_row(lambda own, given: given * present[own], codes, weights)
+        codes = per_row(lambda own: np.maximum(0, present.cumsum() - 1)[own], codes)
     return classes[present], Labels(codes, weights, by_class[present])
 
 

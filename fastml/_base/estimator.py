@@ -9,10 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastml._base.checks import check_finite, check_products
+from fastml._base.dask_input import is_dask, make_lazy_on_dask, spread_arguments
 from fastml._base.params import Rule, check_params
 from fastml._base.schema import Schema, conform, learn
 from fastml._base.state import Field, check_state
 from fastml_kernels.runtime.arrays import Matrix
+from fastml_kernels.runtime.spread import Spread
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _SCHEMA_ATTRIBUTES = ("_schema", "n_features_in_", "feature_names_in_")
@@ -25,9 +27,16 @@ class Estimator(BaseEstimator):
     _state: ClassVar[Mapping[str, Field]]
     _derived: ClassVar[tuple[str, ...]] = ()  # the attributes that `_derive` sets
 
+    _fits_on_dask: ClassVar = False  # the others compute a Dask collection, and fit it in memory
+    _is_row_wise: ClassVar = True  # a row's answers depend on no other row
+
     _schema: Schema
     n_features_in_: int
     n_jobs: int | None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        make_lazy_on_dask(cls)
 
     def _derive(self) -> None:
         """Build packed layouts and views from the fitted state. They are never stored."""
@@ -54,9 +63,14 @@ class Estimator(BaseEstimator):
         self._adopt(schema)
         return matrix
 
-    def _check_names(self, X: Any) -> None:
+    def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
+
+    def _check_names(self, X: Any) -> None:
+        self._require_fitted()
+        if isinstance(X, Spread):
+            X = X.each(lambda part: part[:0])[0]
         if self._schema.names or type(X) is not np.ndarray:
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
 
@@ -113,6 +127,12 @@ def _all_or_nothing(method: Method, afresh: bool) -> Method:
         try:
             if afresh:
                 self._forget()
+            if (
+                self._fits_on_dask
+                and method.__name__ == "fit"
+                and is_dask(args[0] if args else kwargs.get("X"))
+            ):
+                args, kwargs = (), spread_arguments(method, self, args, kwargs)
             result = method(self, *args, **kwargs)
             self._derive()
         except BaseException:

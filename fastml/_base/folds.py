@@ -14,11 +14,13 @@ def dealt(weights: Floats, labels: Floats | None, seed: int) -> Ints:
     return rows[labels[rows].astype(np.min_scalar_type(int(labels.max()))).argsort(kind="stable")]
 
 
-def held_out(weights: Floats, labels: Floats | None, share: float, seed: int) -> tuple[Ints, Ints]:
+def held_out(
+    weights: Floats, labels: Floats | None, share: float, seed: int, must_hold: bool = True
+) -> tuple[Ints, Ints]:
     """Return the training rows, which have every class, and about this share held out."""
     rows = dealt(weights, labels, seed)
     is_held = np.diff(np.floor(np.arange(len(rows) + 1) * share + 1e-9)) > 0
     is_held[0 if labels is None else np.flatnonzero(np.diff(labels[rows], prepend=-1))] = False
-    if not is_held.any():
+    if must_hold and not is_held.any():
         raise ValueError(f"validation_fraction holds out none of {len(rows)} sample(s).")
     return np.sort(rows[~is_held]), np.sort(rows[is_held])

@@ -16,8 +16,10 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.utils import check_array
 
+from fastml._base.dask_input import is_dask
 from fastml._base.encoding import encode
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.spread import Spread
 
 MISSING, UNSEEN = np.nan, -1
 MOST_SPARSE_COLUMNS = np.iinfo(np.int32).max
@@ -166,6 +168,8 @@ class _Table(NamedTuple):
 def _open(X: Any, name: str) -> _Table:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return _Table(X, None, True, {})
+    if is_dask(X):
+        return _open(X.compute(), name)
     if sparse.issparse(X):
         return _Table(_canonical(X, name), None, True, {})
     if nw.dependencies.is_into_dataframe(X) and all(X.shape):
@@ -258,6 +262,17 @@ def learn(X: Any, categorical: Any = False, name: str = "X") -> tuple[Matrix, Sc
     `categorical` gives the category columns by number, name or flags, or is "all". True and
     "from_dtype" take those of a category dtype or of text.
     """
+    if isinstance(X, Spread):
+        first, *_ = schemas = X.each(lambda part: learn(part, categorical)[1])
+        values = {
+            j: [v for own in schemas for v in own.categories.get(j, ())]
+            for own in schemas
+            for j in own.categories
+        }
+        schema = first._replace(
+            categories={j: _sorted_categories(values[j]) for j in sorted(values)}
+        )
+        return conform(X, schema, ""), schema
     table = _open(X, name)
     if columns := _category_columns(table, categorical):
         _refuse_sparse(table, name)
@@ -278,6 +293,15 @@ def _open_like(X: Any, schema: Schema, owner: str) -> _Table:
 
 def conform(X: Any, schema: Schema, owner: str) -> Matrix:
     """Return the data as a matrix of the schema's columns."""
+    if isinstance(X, Spread):
+        is_ready = (
+            X.dtype.kind in "biuf" and not schema.categories and X.shape[1] == schema.n_columns
+        )
+        return (
+            X
+            if is_ready
+            else X.mapped(lambda part: np.ascontiguousarray(conform(part, schema, owner)))
+        )
     return _matrix(_open_like(X, schema, owner), schema, "X")
 
 

@@ -19,7 +19,7 @@ from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.rows import ArrayRows, RowSource, magnitude
+from fastml_kernels.runtime.rows import ArrayRows, RowSource, magnitude, rows_of
 
 
 def _centre_dtype(X: Matrix) -> type:
@@ -34,7 +34,7 @@ def checked_rows(
     if centres is not None:
         largest, dtype = max(largest, magnitude(centres)), np.result_type(dtype, centres).type
     check_magnitude(Euclidean(), largest)
-    return ArrayRows(X, check_weights(sample_weight, X.shape[0]), n_jobs, dtype)
+    return rows_of(X, check_weights(sample_weight, X.shape[0]), n_jobs, dtype)
 
 
 def check_cluster_count(n_clusters: int, shape: tuple[int, int]) -> None:
@@ -114,6 +114,7 @@ class Centroids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
                 return random_rows(source, k, random)
             if name == "array":
                 return self._given_start(init, source.dtype)
+            source = source.for_seeding(k, random)
             X, state = source.take(np.arange(source.shape[0])), random.integers(2**32)
             return self._given_start(
                 init(X, k, random_state=np.random.RandomState(state)), source.dtype

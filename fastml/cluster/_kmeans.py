@@ -74,6 +74,7 @@ default="k-means++"
         "copy_x": params.BOOLEAN,
         "algorithm": params.one_of("lloyd", "elkan"),
     }
+    _fits_on_dask = True
     _state: ClassVar = {
         "cluster_centers_": Array("f", ("clusters", "columns")),
         "labels_": Array("i", ("rows",), into="clusters"),

@@ -119,6 +119,7 @@ class CRF(Estimator):
     ['DET', 'NOUN']
     """
 
+    _is_row_wise = False
     _rules: ClassVar = {
         **RULES,
         "verbose": params.VERBOSE,

@@ -103,6 +103,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         "n_samples_": Value(int),
     }
     _derived: ClassVar = ("n_components_",)
+    _fits_on_dask = True
     n_components: Any
     whiten: bool
     svd_solver: str

@@ -25,6 +25,7 @@ from fastml.tree._model import seed_of
 from fastml_kernels.boosting import losses
 from fastml_kernels.boosting.losses import Loss
 from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
+from fastml_kernels.runtime.spread import or_ones, per_row
 
 CLASS_LOSSES = params.one_of("log_loss", "exponential") | params.CALLABLE
 VALUE_LOSSES = (
@@ -99,7 +100,7 @@ class Booster(Estimator):
         loss = self._named_loss(name)
         self.n_trees_per_iteration_ = loss.n_trees
         loss = losses.Given(self.loss, loss) if callable(self.loss) else loss
-        return X, y, np.ones(len(y)) if weights is None else weights, loss
+        return X, y, or_ones(weights, y), loss
 
     def _rounds_to(self, name: str, wanted: int) -> range:
         if wanted < len(self._rates):
@@ -183,7 +184,7 @@ class BoostsClasses(ScoredByAccuracy):
         classes, codes = one_output(y, n_rows, type(self).__name__)
         if not is_known:
             self.classes_ = classes
-        return places_among(self.classes_, classes).astype(float)[codes]
+        return per_row(places_among(self.classes_, classes).astype(float).take, codes)
 
     def _named_loss(self, name: str) -> Loss:
         if len(self.classes_) <= 2:
@@ -246,10 +247,10 @@ class BoostsValues(ScoredByR2):
 
     def _learn_y(self, y: Any, n_rows: int, is_known: bool) -> Floats:
         y = check_one_value(y, n_rows, type(self).__name__)
-        check_products(np.abs(y).max(), "y")
+        check_products(max(y.max(), -y.min()), "y")
         if self._loss_name == "gamma" and y.min() <= 0:
             raise ValueError("loss='gamma' requires strictly positive y.")
-        if self._loss_name == "poisson" and (y.min() < 0 or not (is_known or y.any())):
+        if self._loss_name == "poisson" and (y.min() < 0 or not (is_known or y.max())):
             raise ValueError("loss='poisson' requires non-negative y and sum(y) > 0.")
         return y
 

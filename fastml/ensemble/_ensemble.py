@@ -100,6 +100,8 @@ class Ensemble(ListsMembers, MetaEstimatorMixin, Estimator):
         return tags
 
     def _seeds(self) -> list[int]:
+        if "_given_seeds" in vars(self):  # it grows one worker's share of a forest
+            return vars(self)["_given_seeds"]
         return (
             check_random_state(self.random_state)
             .randint(MOST_SEEDS, size=self.n_estimators)

@@ -17,6 +17,7 @@ from fastml.tree._cart import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.tree._limits import BINARY_RULES, current_criterion
 from fastml.tree._outputs import Classifies, Regresses
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.spread import Spread
 
 TREE_PARAMS = (
     "criterion",
@@ -27,6 +28,7 @@ TREE_PARAMS = (
 class Forest(Committee):
     """Trees that draw columns at every node."""
 
+    _fits_on_dask = True
     _rules: ClassVar = {
         **BINARY_RULES,
         **Committee._rules,
@@ -51,6 +53,11 @@ class Forest(Committee):
         """Grow the trees. With `bootstrap`, rows are drawn in proportion to their weights."""
         if self.max_samples is not None and not self.bootstrap:
             raise ValueError("`max_samples` cannot be set if `bootstrap=False`.")
+        if isinstance(X, Spread):
+            from fastml.dask._forests import fit_forest
+
+            fit_forest(self, X, y, sample_weight)
+            return self
         X, targets, weights = self._begin(X, y, sample_weight)
         given = vars(self).get("class_weight")
         if isinstance(given, str) and self.warm_start:

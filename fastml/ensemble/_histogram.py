@@ -1,5 +1,6 @@
 """Gradient boosting on histograms."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -21,7 +22,7 @@ from fastml.ensemble._booster import (
     BoostsValues,
 )
 from fastml.ensemble._nursery import planted
-from fastml.ensemble._stopping import Judge
+from fastml.ensemble._stopping import MANY_ROWS, Judge
 from fastml.tree._cart import DecisionTreeRegressor
 from fastml.tree._limits import SIZE_RULES, monotonic_signs
 from fastml.tree._model import HeldOut
@@ -29,14 +30,16 @@ from fastml_kernels.boosting.binning import binned, learn_bins
 from fastml_kernels.boosting.leafwise import MOST_ROWS, HistogramGrower
 from fastml_kernels.boosting.losses import Loss, Rows
 from fastml_kernels.boosting.splits import Rules
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, room_like
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.rows import CACHED_VALUES
+from fastml_kernels.runtime.spread import Spread, class_totals, per_row
+from fastml_kernels.runtime.threads import spans
 from fastml_kernels.tree.criteria import SQUARES, Targets
 
+_COMMON = {**DecisionTreeRegressor().get_params(), "n_outputs_": 1, "_gappy": []}
 MOST_INTERACTING = {"no_interactions": 1, "pairwise": 2}
-# With more rows than this, `early_stopping="auto"` is on.
-MANY_ROWS = 10_000
 
 
 def _groups(given: Any, schema: Schema) -> Ints:
@@ -96,7 +99,7 @@ class HistGradientBoosting(Booster):
         "validation_score_": Array("f", ("validation scores",)),
     }
     _derived: ClassVar = (*Booster._derived, "n_iter_", "is_categorical_")
-    _takes_sparse = False
+    _takes_sparse, _fits_on_dask = False, True
 
     max_iter: int
     max_leaf_nodes: int | None
@@ -121,12 +124,12 @@ class HistGradientBoosting(Booster):
     def _weighted(self, y: Floats, weights: Floats) -> Floats:
         return weights
 
-    def _split_rules(self, y: Floats, loss: Loss) -> Rules:
+    def _split_rules(self, loss: Loss) -> Rules:
         if self.monotonic_cst is not None and loss.n_trees > 1:
             raise ValueError(
                 "monotonic constraints are not supported for multiclass classification."
             )
-        given, targets = self.interaction_cst, Targets(y[:, None], np.empty(0, int), SQUARES)
+        given, targets = self.interaction_cst, Targets(np.empty((0, 1)), np.empty(0, int), SQUARES)
         sizes = self.max_leaf_nodes, self.max_depth, self.min_samples_leaf
         leaves, depth, rows = (int(min(size or MOST_ROWS, MOST_ROWS)) for size in sizes)
         return Rules(
@@ -153,10 +156,9 @@ class HistGradientBoosting(Booster):
         return HeldOut(X, y, np.ones(len(y)) if weights is None else weights)
 
     def _divided(
-        self, X: Matrix, y: Floats, weights: Floats, given: tuple[Any, ...]
+        self, X: Matrix, y: Floats, weights: Floats, held: HeldOut | None
     ) -> tuple[Ints, HeldOut | None]:
         """Return the training rows, and what is held out to stop early."""
-        held = self._given_rows(*given) if any(part is not None for part in given) else None
         is_automatic, share = self.early_stopping == "auto", self.validation_fraction
         is_wanted = len(y) > MANY_ROWS or held is not None
         self.do_early_stopping_ = bool(is_wanted if is_automatic else self.early_stopping)
@@ -167,7 +169,16 @@ class HistGradientBoosting(Booster):
         if share >= 1:
             raise ValueError("validation_fraction leaves no rows to train on.")
         kept, rows = held_out(weights, self._strata(y), share, self._seed)
-        return kept, HeldOut(X[rows], y[rows], weights[rows])
+        copied = room_like(X, (len(rows), X.shape[1]), X.dtype)
+        for cut in spans(len(rows), CACHED_VALUES / X.shape[1]):
+            copied[cut] = X[rows[cut]]
+        return kept, HeldOut(copied, y[rows], weights[rows])
+
+    def _plant(self, grown: Iterable[Any]) -> list[Any]:
+        """Add a round of trees, and return them as estimators."""
+        trees = [planted(DecisionTreeRegressor, _COMMON, self._schema, tree) for tree in grown]
+        self._add_round(trees)
+        return trees
 
     @updates
     def fit(
@@ -182,9 +193,16 @@ class HistGradientBoosting(Booster):
     ) -> Self:
         """Add rounds of trees. `X_val` and `y_val` are held-out rows that say when to stop."""
         matrix, targets, weights, loss = self._begin(X, y, sample_weight)
-        rounds, rules = self._rounds_to("max_iter", self.max_iter), self._split_rules(targets, loss)
+        rounds, rules = self._rounds_to("max_iter", self.max_iter), self._split_rules(loss)
         weights = self._weighted(targets, weights)
-        kept, held = self._divided(matrix, targets, weights, (X_val, y_val, sample_weight_val))
+        given = X_val, y_val, sample_weight_val
+        held = self._given_rows(*given) if any(part is not None for part in given) else None
+        if isinstance(matrix, Spread):
+            from fastml.dask._boosting import boost_on_parts
+
+            boost_on_parts(self, (matrix, targets, weights), held, loss, rules, rounds)
+            return self
+        kept, held = self._divided(matrix, targets, weights, held)
         require_memory(24 * len(kept) * loss.n_trees, f"Boosting {loss.n_trees:,} outputs")
         targets, weights = targets[kept], weights[kept]
         if not self._trees:
@@ -199,7 +217,6 @@ class HistGradientBoosting(Booster):
         typical = loss.typical_hessian(targets, weights)
         grower = HistogramGrower(bins, data, rules, typical, self.n_jobs)
         judge = Judge(self, loss, (matrix, kept, rows), held) if self.do_early_stopping_ else None
-        common = {**DecisionTreeRegressor().get_params(), "n_outputs_": 1, "_gappy": []}
         pairs = np.empty((*rows.raw.shape, 2))
         trees: list[Any] = []
         with progress(type(self).__name__, len(rounds), self.verbose, "round") as advance:
@@ -208,14 +225,10 @@ class HistGradientBoosting(Booster):
                 slopes = loss.slopes(rows, pairs, bool(judge), self.n_jobs)
                 if (judge and judge.is_done(slopes.loss, trees)) or m == rounds.stop:
                     break
-                grown = (
+                trees = self._plant(
                     grower.boost(loss, rows, slopes, k, self.learning_rate, self._round_seed(m, k))
                     for k in range(loss.n_trees)
                 )
-                trees = [
-                    planted(DecisionTreeRegressor, common, self._schema, tree) for tree in grown
-                ]
-                self._add_round(trees)
                 advance(1)
         return self
 
@@ -316,8 +329,10 @@ class HistGradientBoostingClassifier(BoostsClasses, HistGradientBoosting):
     def _weighted(self, y: Floats, weights: Floats) -> Floats:
         if self.class_weight is None:
             return weights
-        counts = np.bincount(codes := y.astype(int), minlength=len(self.classes_))
-        weights = weights * weights_of_classes(self.class_weight, self.classes_, counts)[codes]
+        by_class = weights_of_classes(
+            self.class_weight, self.classes_, class_totals(y, None, len(self.classes_))
+        )
+        weights = per_row(lambda own, given: given * by_class[own.astype(int)], y, weights)
         check_weights(weights, len(y))
         return weights
 

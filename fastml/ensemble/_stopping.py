@@ -14,6 +14,8 @@ from fastml_kernels.tree.predictor import Predictor
 
 # A scorer sees no more of the training rows than this.
 MOST_SCORED = 10_000
+# With more rows than this, `early_stopping="auto"` is on.
+MANY_ROWS = 10_000
 
 
 class Judge:
@@ -74,5 +76,10 @@ class Judge:
             else:
                 score = self._scored(self._shown[1], rows)
             scores = model.validation_score_ = np.append(model.validation_score_, score)
-        n = model.n_iter_no_change
-        return len(scores) > n and not (scores[-n:] > scores[-n - 1] + model.tol).any()
+        return has_stalled(model, scores)
+
+
+def has_stalled(model: Any, scores: Floats) -> bool:
+    """Return whether none of the last few scores beats the one before them."""
+    n = model.n_iter_no_change
+    return len(scores) > n and not (scores[-n:] > scores[-n - 1] + model.tol).any()

@@ -53,6 +53,7 @@ def check_prior(value: Any, shape: tuple[int, ...], name: str, least: float = 0)
 class HiddenMarkovModel(Estimator):
     """Users may set the parameters, so every call checks them. Subclasses are the emissions."""
 
+    _is_row_wise = False
     _rules: ClassVar = {
         "n_components": params.integer(1),
         "startprob_prior": PRIOR,

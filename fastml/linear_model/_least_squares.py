@@ -68,6 +68,7 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
         "rank_": Maybe(Value(int)),
         "singular_": Maybe(Array("f", ("singular",))),
     }
+    _fits_on_dask = True
     tol: Any
     positive: bool
 
@@ -127,6 +128,8 @@ class LogLinearRegression(LinearRegression):
     >>> LogLinearRegression().fit([[0], [1], [2]], [3, 6, 12]).predict([[5]]).round(6).tolist()
     [96.0]
     """
+
+    _fits_on_dask = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -192,6 +195,7 @@ class Ridge(MultiOutputMixin, LinearRegressor):
     }
     _state: ClassVar = {**LinearRegressor._state, "_steps": Value(list)}
     _derived: ClassVar = ("n_iter_", "solver_")
+    _fits_on_dask = True
     alpha: Any
     max_iter: int | None
     solver: str

@@ -24,7 +24,8 @@ from fastml_kernels.runtime.arrays import Floats, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.rows import ArrayRows
+from fastml_kernels.runtime.rows import rows_of
+from fastml_kernels.runtime.spread import per_row
 
 _PEERS_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 
@@ -117,6 +118,7 @@ class LogisticRegression(GivesOdds, LinearClassifier):
         "n_jobs": params.N_JOBS,
     }
     _state: ClassVar = {**LinearClassifier._state, "n_iter_": Array("i", ("fits",))}
+    _fits_on_dask = True
     penalty: str | None
     C: float
     l1_ratio: float | None
@@ -194,21 +196,22 @@ class LogisticRegression(GivesOdds, LinearClassifier):
         require_memory(
             400 * k * rows.shape[1], f"Fitting {k:,} classes to {rows.shape[1]:,} columns"
         )
-        goal, source = self._goal(k), ArrayRows(rows, weights, self.n_jobs)
+        goal, source = self._goal(k), rows_of(rows, weights, self.n_jobs)
 
         def solve(tol: float, max_iter: int, points: Floats | None) -> Fit:
             own = goal._replace(tol=tol, max_iter=max_iter)
             return logistic(source, labels.codes, k, own, points, self.n_jobs, advance)
 
         def outputs(points: Floats) -> Floats:
-            return linear_outputs(rows, points[:, :-1], np.transpose, self.n_jobs) + points[:, -1]
+            W, b, n_jobs = points[:, :-1], points[:, -1], self.n_jobs
+            return per_row(lambda X: linear_outputs(X, W, np.transpose, n_jobs) + b, rows)
 
         with (
             single_threaded_blas,
             progress("LogisticRegression", goal.max_iter, self.verbose) as advance,
         ):
             if start is None and (clipped := tamed(rows, largest)) is not None:
-                easier = ArrayRows(clipped, weights, self.n_jobs)
+                easier = rows_of(clipped, weights, self.n_jobs)
                 start = logistic(easier, labels.codes, k, goal, None, self.n_jobs).points
             found, has_optimum = fit_watching(solve, outputs, labels.codes, weights, goal, start)
         self._keep_points(found.points)

@@ -101,6 +101,7 @@ class GaussianMixture(MixtureModel):
         "precisions_init": params.ARRAY | params.NONE,
         "verbose_interval": params.integer(1),
     }
+    _fits_on_dask = True
     _state: ClassVar = {
         **MixtureModel._state,
         "means_": Array("f", ("components", "columns")),

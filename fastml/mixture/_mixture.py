@@ -21,7 +21,7 @@ from fastml_kernels.mixture.passes import Mixture, describe
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import ArrayRows, RowSource
+from fastml_kernels.runtime.rows import ArrayRows, RowSource, rows_of
 
 Start = Callable[[np.random.Generator], Mixture]
 
@@ -111,7 +111,7 @@ class MixtureModel(DensityMixin, Estimator):
             return abs(history[-1] - (history[-2] if len(history) > 1 else last)) < self.tol
 
         with single_threaded_blas:
-            start, step = self._plan(ArrayRows(matrix, None, self.n_jobs))
+            start, step = self._plan(rows_of(matrix, None, self.n_jobs))
             (self.weights_, components), self.lower_bounds_, self.converged_ = best_climb(
                 (lambda _: self._mixture()) if is_warm else start,
                 step,

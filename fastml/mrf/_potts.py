@@ -96,6 +96,7 @@ class PottsSegmenter(Estimator):
     True
     """
 
+    _is_row_wise = False
     _rules: ClassVar = {
         "n_classes": params.integer(1),
         "beta": params.real(0, 1e100),

@@ -18,7 +18,7 @@ from fastml_kernels.bayes.counts import conditional
 from fastml_kernels.mixture.passes import Mixture, describe
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance, progress
-from fastml_kernels.runtime.rows import ArrayRows, RowSource
+from fastml_kernels.runtime.rows import ArrayRows, RowSource, rows_of
 
 BY_CLASS, BY_COLUMN = Array("f", ("classes",)), Array("f", ("classes", "columns"))
 SMOOTHING = {
@@ -76,6 +76,7 @@ class NaiveBayes(BayesClassifier):
     """The columns are independent given the class, so batches of rows can be added up."""
 
     _rules: ClassVar = {"prior_alpha": params.real(0), **BayesClassifier._rules}
+    _fits_on_dask = True
     prior_alpha: float
 
     def __sklearn_tags__(self) -> Any:
@@ -104,7 +105,7 @@ class NaiveBayes(BayesClassifier):
         self.classes_ = present if classes is None else classes
         if classes is not None:
             labels = places_among(classes, present)[labels]
-        source = ArrayRows(rows, check_weights(sample_weight, len(labels)), self.n_jobs)
+        source = rows_of(rows, check_weights(sample_weight, len(labels)), self.n_jobs)
         with progress(name, len(labels), self.verbose, "row") as advance:
             self._absorb(rows, source, labels, earlier, advance)
         return self

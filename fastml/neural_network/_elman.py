@@ -84,6 +84,7 @@ class ElmanNetwork(Estimator):
     [1, 0, 1, 1]
     """
 
+    _is_row_wise = False
     _rules: ClassVar = {
         **DESCENT,
         **dict.fromkeys(("n_hidden", "truncation"), params.integer(1)),

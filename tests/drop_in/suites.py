@@ -1,5 +1,6 @@
 """The peers' own test modules, and the names in them that become fastml's."""
 
+import re
 from typing import NamedTuple
 
 import fastml
@@ -90,7 +91,9 @@ SUITES = [
         ),
         "sklearn.ensemble",
         "fastml.ensemble",
-        tuple(name for name in fastml.ensemble.__all__ if "Gradient" not in name),
+        tuple(
+            name for name in fastml.ensemble.__all__ if re.search("Forest|Trees|Bagging|Ada", name)
+        ),
     ),
     Suite(
         (

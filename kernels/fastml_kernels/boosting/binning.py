@@ -106,14 +106,18 @@ def learn_bins(
     n_categories: Mapping[int, int],
     max_bins: int,
     n_jobs: int | None = None,
+    has_more: bool = False,
 ) -> Bins:
-    """Return the bins of these rows. Edges come from a fixed sample, if they are many."""
+    """Return the bins of these rows. Edges come from a fixed sample, if they are many.
+
+    `has_more` says that other rows will be binned too.
+    """
     n_columns, places = X.shape[1], np.arange(len(rows))
     if len(rows) > SAMPLE_ROWS:
         places = np.sort(stream(0).choice(len(rows), SAMPLE_ROWS, replace=False, shuffle=False))
     sample, masses = rows[places], weights[places] if np.ptp(weights) else None
     edges, n_bins = np.full((n_columns, BYTE), np.inf), np.empty(n_columns, int)
-    may_lack = np.full(n_columns, len(sample) < len(rows))
+    may_lack = np.full(n_columns, has_more or len(sample) < len(rows))
 
     def learn(j: int) -> Ints:
         values = working(X[:, j][rows if j in n_categories else sample])

@@ -44,9 +44,9 @@ class Source(NamedTuple):
     is_packed: bool = False
 
 
-def scaled(source: Source, pairs: Floats, totals: Floats, peaks: Floats) -> Source:
+def scaled(source: Source, pairs: Floats, totals: Floats, peaks: Floats, n_rows: int) -> Source:
     """Return the source with these pairs, whose absolute values have these sums and maxima."""
-    n_rows, (steepness, curvature) = len(pairs), (max(1e-280, t) for t in totals.tolist())
+    steepness, curvature = (max(1e-280, t) for t in totals.tolist())
     scales = 2.0**WIDE_BITS / steepness, 2.0 ** (WIDE_BITS - source.count_bits) / curvature
     g, h = (max(1e-280, peak) for peak in peaks.tolist())
     is_even = max(g / steepness, h / curvature) * n_rows <= MOST_SKEW

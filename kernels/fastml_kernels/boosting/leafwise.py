@@ -26,7 +26,7 @@ from fastml_kernels.boosting.shards import (
 )
 from fastml_kernels.boosting.splits import LEAF, Layout, Rules, find_split, mark_sides
 from fastml_kernels.runtime import crew
-from fastml_kernels.runtime.arrays import Ints
+from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.threads import checkpoint, thread_count
 from fastml_kernels.tree.grower import enlarged
@@ -66,7 +66,7 @@ def _can_split(rules: Rules, layout: Layout, tree: _Growth, node: Any) -> bool:
 
 
 @inline
-def _take_in(
+def take_in(
     rules: Rules, layout: Layout, tree: _Growth, tallies: Ints, spare: Ints, seed: int
 ) -> None:
     """Turn what was just visited into histograms, and search their nodes."""
@@ -103,7 +103,7 @@ def _take_in(
 
 
 @inline
-def _split_best(rules: Rules, layout: Layout, source: Source, tree: _Growth) -> None:
+def split_best(rules: Rules, layout: Layout, source: Source, tree: _Growth) -> None:
     """Make the children of the best open leaf, and the request that divides its rows."""
     nodes, counters, mask = tree.nodes, tree.counters, (1 << layout.count_bits) - 1
     best = last = counters[N_OPEN] - 1
@@ -166,9 +166,9 @@ def _lead(
         crew.await_parts(signals, turn)
         if request[NODE] == LEAVES:
             return FINISHED
-        _take_in(rules, layout, tree, desks.tallies[:n_parts], desks.rooms[0], seed)
+        take_in(rules, layout, tree, desks.tallies[:n_parts], desks.rooms[0], seed)
         if counters[N_OPEN] and counters[N_NODES] < 2 * rules.max_leaves - 1:
-            _split_best(rules, layout, source, tree)
+            split_best(rules, layout, source, tree)
         else:
             request[NODE], request[LEFT], request[SIDE] = LEAVES, counters[N_NODES], -1
         work += cost + ROW_COST * n_sums
@@ -210,14 +210,16 @@ class HistogramGrower:
         typical: float,
         n_jobs: int | None,
         most_values: int = SHARED_VALUES,
+        n_rows: int = 0,
     ) -> None:
-        (n_rows, width), n_columns = data.shape, len(bins.n_bins)
+        self._n_rows = n_rows = n_rows or len(data)  # a leader's rows are elsewhere
+        width, n_columns = data.shape[1], len(bins.n_bins)
         if n_rows > MOST_ROWS:
             raise ValueError(f"Boosting takes at most {MOST_ROWS:,} rows. X has {n_rows:,}.")
         starts, bits = np.append(0, 2 * (bins.n_bins + 1).cumsum()), n_rows.bit_length()
         self._bins, self._shards = bins, new_shards(data)
         self._source = Source(data.view(np.uint32), bundles_of(bins), starts, bits, np.empty(0))
-        is_shared = n_rows * (width + ROW_COST) > most_values
+        is_shared = len(data) * (width + ROW_COST) > most_values
         self._n_threads = min(len(self._shards.sums), thread_count(n_jobs)) if is_shared else 1
         self._desks = new_desks(self._shards, starts[-1], self._n_threads)
         self._rules = rules._replace(
@@ -249,23 +251,47 @@ class HistogramGrower:
             tree.counters[N_FREE] = n - n_slots
         self._tree = tree
 
-    def _grow(self, rules: Rules, source: Source, seed: int) -> Any:
-        """Return the nodes."""
-        tree, outcome = self._tree, PAUSED
+    def _restart(self) -> None:
+        tree = self._tree
         tree.free[:], tree.request[:] = np.arange(len(tree.free)), (ROOT, 0, 0, 0)
         tree.counters[:], tree.nodes[:1] = (1, 0, len(tree.free)), _ROOT
+
+    def _grow(self, rules: Rules, source: Source, seed: int) -> Any:
+        """Return the nodes."""
+        self._restart()
+        outcome = PAUSED
         while outcome != FINISHED:
             checkpoint()
             self._make_room()
             arguments = self._layout, source, self._shards, self._desks, self._tree, seed
             outcome = crew.with_crew(partial(_advance, rules, *arguments), self._n_threads)
-        return self._tree.nodes[: tree.counters[N_NODES]]
+        return self._tree.nodes[: self._tree.counters[N_NODES]]
+
+    def prepared(self, slopes: Slopes, k: int) -> tuple[Rules, Source]:
+        """Return the rules and the source of a round's tree k, in its fixed point."""
+        source = scaled(
+            self._source, slopes.pairs[k], slopes.totals[k], slopes.peaks[k], self._n_rows
+        )
+        given = self._rules
+        return Rules(*given[:-3], *(min(h * source.h_scale, 1e100) for h in given[-3:])), source
+
+    def newton_steps(self, loss: Loss, sums: Floats) -> Floats:
+        """Return the steps of nodes with these sums of gradients and Hessians."""
+        return loss.tamed(
+            -sums[:, 0] / np.maximum(sums[:, 1] + self._rules.l2, self._rules.min_hessian)
+        )
+
+    def finished(self, nodes: Any, steps: Floats, source: Source) -> tuple[Floats, Tree]:
+        """Return the steps within their nodes' bounds, and the tree."""
+        unit = source.h_scale / source.g_scale
+        steps = np.minimum(np.maximum(steps, nodes["lower"] * unit), nodes["upper"] * unit)
+        return steps, stored(
+            self._bins, nodes, self._tree.sides, steps, source.count_bits, unit / source.g_scale
+        )
 
     def boost(self, loss: Loss, rows: Rows, slopes: Slopes, k: int, rate: float, seed: int) -> Tree:
         """Grow a round's tree k, and add `rate` times its steps to the raw outputs."""
-        source = scaled(self._source, slopes.pairs[k], slopes.totals[k], slopes.peaks[k])
-        given, unit = self._rules, source.h_scale / source.g_scale
-        rules = Rules(*given[:-3], *(min(h * source.h_scale, 1e100) for h in given[-3:]))
+        rules, source = self.prepared(slopes, k)
         nodes, of_rows = self._grow(rules, source, seed), self._shards.leaves
         if loss.is_searched:
             is_leaf, steps = nodes["left"] == 0, np.zeros(len(nodes))
@@ -273,13 +299,12 @@ class HistogramGrower:
                 rows, (is_leaf.cumsum() - 1)[of_rows], int(is_leaf.sum())
             )
         else:
-            g, h = self._shards.sums[:, : 2 * len(nodes)].sum(axis=0).reshape(-1, 2).T
-            steps = loss.tamed(-g / np.maximum(h + given.l2, given.min_hessian))
-        steps = np.minimum(np.maximum(steps, nodes["lower"] * unit), nodes["upper"] * unit)
+            steps = self.newton_steps(
+                loss, self._shards.sums[:, : 2 * len(nodes)].sum(axis=0).reshape(-1, 2)
+            )
+        steps, tree = self.finished(nodes, steps, source)
         add_steps(of_rows, rate * steps, rows.raw[k])
-        return stored(
-            self._bins, nodes, self._tree.sides, steps, source.count_bits, unit / source.g_scale
-        )
+        return tree
 
 
 _ROOT = np.zeros(1, LEAF)

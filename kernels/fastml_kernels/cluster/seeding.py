@@ -168,6 +168,7 @@ def plus_plus(
     advance: Advance = silent,
 ) -> Seeds:
     """Return k rows that are spread out. Rows repeat only if fewer than k are distinct."""
+    source = source.for_seeding(k, random)
     n_trials = n_trials or 2 + int(np.log(k))
     chosen = _draw_by_weight(source, 1, random).tolist()
     first = centres_for(source, dense(source.take(np.array(chosen))))
@@ -194,5 +195,6 @@ def plus_plus(
 
 def random_rows(source: RowSource, k: int, random: np.random.Generator) -> Floats:
     """Return k different rows, drawn in proportion to their weights."""
+    source = source.for_seeding(k, random)
     keys = all_weights(source) / random.exponential(size=source.shape[0])
     return dense(source.take(np.sort(np.argpartition(-keys, k - 1)[:k])))

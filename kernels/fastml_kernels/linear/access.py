@@ -14,6 +14,7 @@ from fastml_kernels.runtime.arrays import (
     Ints,
     Matrix,
     frozen,
+    is_mapped,
     shifted,
     sparse_rows,
     working,
@@ -157,4 +158,5 @@ def row_size(X: Matrix) -> float:
 
 def for_many_passes(X: Matrix) -> Matrix:
     """Return the rows in the form that kernels read, unless the copy would be too large."""
-    return X if sparse.issparse(X) or 8 * X.size >= COPY_SHARE * memory_limit() else working(X)
+    is_in_memory = isinstance(X, np.ndarray) and not is_mapped(X)
+    return X if not is_in_memory or 8 * X.size >= COPY_SHARE * memory_limit() else working(X)

@@ -64,6 +64,13 @@ class Centred:
             away = source.total(lambda block: block.weights @ self._targets(block), self.Y.size)
             self.y_mean = self.y_mean + away / self.weight
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process needs only what its blocks do."""
+        own = {
+            name: value for name, value in vars(self).items() if name not in ("check", "products")
+        }
+        return {**own, "advance": silent}
+
     def _targets(self, block: Block) -> Floats:
         return self.Y[block.cut] - self.y_mean
 
@@ -120,16 +127,12 @@ class Centred:
         """Return a copy of [Z, T]."""
         (n_rows, d), _ = self.source.shape, self.offset
         require_memory(32 * n_rows * d, f"Factorising {n_rows:,} rows of {d:,} columns")
-        out = np.empty((n_rows, d + self.Y.shape[1]))
 
-        def fill(block: Block) -> None:
-            start = block.start
-            for lines in self.lines(block, max(1, PIECE_VALUES // d)):
-                out[start : (start := start + len(lines))] = lines
-                self.advance(len(lines))
+        def of_block(block: Block) -> list[Floats]:
+            self.advance(len(block.weights))
+            return list(self.lines(block, max(1, PIECE_VALUES // d)))
 
-        self.source.map(fill, 8 * self.source.size)
-        return out
+        return np.vstack(self.source.total(of_block, 8 * self.source.size))
 
     def residuals(self, W: Floats, has_targets: bool = True) -> tuple[Floats, Floats]:
         """Return Zᵀ·E and the squared length of each column of E, which is T − Z·W or only Z·W."""

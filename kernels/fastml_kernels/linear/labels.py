@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.spread import per_row
 
 
 class Labels(NamedTuple):
@@ -16,7 +17,8 @@ class Labels(NamedTuple):
 
     def row_weights(self) -> Floats:
         """Return each row's weight times its class's."""
-        return self.weights * self.class_weights[self.codes]
+        by_class = self.class_weights
+        return per_row(lambda codes, weights: weights * by_class[codes], self.codes, self.weights)
 
     @property
     def positives(self) -> range:

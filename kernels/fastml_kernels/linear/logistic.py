@@ -23,7 +23,7 @@ from fastml_kernels.optimize.guides import Broyden, Guide, Memory, Operator
 from fastml_kernels.optimize.line_search import Point
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.rows import Block, RowSource, all_weights
+from fastml_kernels.runtime.rows import Block, RowSource
 from fastml_kernels.runtime.streams import stream
 
 # A sample has so many rows for each column, and is taken if it is at most that share of all.
@@ -62,7 +62,13 @@ class Fit(NamedTuple):
     converged: bool
 
 
-def _of_sample(data: DataTerm, codes: Ints, weights: Floats, goal: Goal) -> Newton | None:
+def _totals(source: RowSource, codes: Ints, k: int) -> Floats:
+    return source.total(
+        lambda block: np.bincount(codes[block.cut], block.weights, k), 8 * source.shape[0]
+    )
+
+
+def _of_sample(data: DataTerm, codes: Ints, goal: Goal) -> Newton | None:
     """Return the fit to one row of every few, if there are enough of each class for that."""
     (n_rows, d), source = data.source.shape, data.source
     stride = n_rows // max(FEWEST_SAMPLED, SAMPLED_PER_COLUMN * d)
@@ -70,10 +76,19 @@ def _of_sample(data: DataTerm, codes: Ints, weights: Floats, goal: Goal) -> Newt
         return None
     count = n_rows // stride
     rows = np.arange(count) * stride + stream(0).integers(stride, size=count)
-    if np.bincount(codes[rows], weights[rows] > 0, 2).min() < FEWEST_PER_COLUMN * d:
+
+    def of_block(block: Block) -> list[Floats]:
+        return [
+            block.weights[
+                rows[slice(*rows.searchsorted([block.start, block.cut.stop]))] - block.start
+            ]
+        ]
+
+    own, weights = codes[rows], np.concatenate(source.total(of_block, 0))
+    if np.bincount(own, weights > 0, 2).min() < FEWEST_PER_COLUMN * d:
         return None
-    some, rough = source.part(rows, weights[rows] * stride), goal._replace(tol=SAMPLE_TOL)
-    found, converged = _binary(some, data.origin, codes[rows], rough, None, silent)
+    some, rough = source.part(rows, weights * stride), goal._replace(tol=SAMPLE_TOL)
+    found, converged = _binary(some, data.origin, own, rough, None, silent)
     return found if converged else None
 
 
@@ -88,8 +103,7 @@ def _binary(
     def labelled(block: Block) -> tuple[Floats, Floats]:
         return codes[block.cut] * 2.0 - 1, block.weights
 
-    data, weights = DataTerm(source, origin, labelled), all_weights(source)
-    totals = np.bincount(codes, weights, 2)
+    data, totals = DataTerm(source, origin, labelled), _totals(source, codes, 2)
     penalty = Lasso(goal.scale, data, goal.l1, goal.l2) if goal.l1 else Ridge(goal.scale, goal.l2)
     point = np.append(0 * origin, np.log(totals[1] / totals[0]) if goal.scale == FREE else 0)
     newton = Newton(data, penalty, point, goal.max_iter, advance, is_lazy=goal.is_penalised)
@@ -98,7 +112,7 @@ def _binary(
     if start is not None:
         value = data.evaluate(LogOdds(), start[0, :-1], start[0, -1]).loss + penalty.value(start[0])
         newton.point = start[0] if value < newton.first else point
-    elif goal.is_penalised and (rough := _of_sample(data, codes, weights, goal)):
+    elif goal.is_penalised and (rough := _of_sample(data, codes, goal)):
         newton.follow(rough)
     converged = newton.minimise(LogOdds(), goal.tol)
     data.close()
@@ -165,7 +179,7 @@ def multinomial(
     loss, point = Softmax(rows, codes, k, goal.l2), np.zeros((k, len(rows.origin) + 1))
     guess = Preconditioner(loss, n_jobs)
     if rows.has_mean:
-        logs = np.log(np.bincount(codes, all_weights(source), k))
+        logs = np.log(_totals(source, codes, k))
         point[:, -1] = logs - logs.mean()
     if start is not None:
         given = start - (0 if goal.l1 else start.mean(axis=0))

@@ -5,11 +5,13 @@ one differ by just such a direction, when there is one: all else has settled by 
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from fastml_kernels.linear.logistic import Fit, Goal
 from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.spread import by_part
 
 # The rough fit's tolerance is this multiple of the fine one's, and no finer than the second number.
 ROUGHNESS, FINEST_ROUGH = 30, 3e-3
@@ -37,7 +39,12 @@ def fit_watching(
         return solve(goal.tol, goal.max_iter, start), True
     rough = solve(max(ROUGHNESS * goal.tol, FINEST_ROUGH), goal.max_iter, start)
     fine = solve(goal.tol, goal.max_iter - rough.n_iter, rough.points)
-    before, after = (_leads(outputs(found.points), codes, weights) for found in (rough, fine))
-    rise = (after - before).max()
-    is_running = rise > LEAST_RISE and (after - before).min() > -SETTLING * rise
-    return fine._replace(n_iter=rough.n_iter + fine.n_iter), not (is_running or after.min() > 0)
+
+    def extremes(first: Floats, second: Floats, *labels: Any) -> list[float]:
+        before, after = _leads(first, *labels), _leads(second, *labels)
+        return [own.max(initial=-np.inf) for own in (after - before, before - after, -after)]
+
+    found = by_part(extremes, outputs(rough.points), outputs(fine.points), codes, weights)
+    rise, fall, worst = np.max(found, axis=0)
+    is_running = rise > LEAST_RISE and fall < SETTLING * rise
+    return fine._replace(n_iter=rough.n_iter + fine.n_iter), not (is_running or worst < 0)

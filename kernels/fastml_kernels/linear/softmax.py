@@ -24,6 +24,7 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
+from fastml_kernels.runtime.spread import per_row
 
 # Outputs, or dense values, that are worked on at a time. A sparse product has a high fixed cost.
 DENSE_VALUES, SPARSE_VALUES = 2**16, 2**20
@@ -61,7 +62,11 @@ class Softmax:
     """The loss plus ½·l2·|W|². Use it inside `single_threaded_blas`."""
 
     def __init__(self, rows: Centred, codes: Ints, n_classes: int, l2: float) -> None:
-        self.rows, self._labels, source = rows, frozen(codes, float), rows.source
+        self.rows, self._labels, source = (
+            rows,
+            per_row(lambda own: frozen(own, float), codes),
+            rows.source,
+        )
         self.shape = k, width = n_classes, len(rows.offset) + 1
         self.ridges = np.append(np.full(width - 1, l2), 0)
         self.work = source.size * (16 + 2 * k) + 40 * k * source.shape[0]
@@ -71,7 +76,7 @@ class Softmax:
 
     def tables(self, block: Block, x: Floats) -> Iterator[tuple[slice, Matrix, float, Floats]]:
         """Yield a few rows at a time: their places, themselves, their loss and their slopes."""
-        point, labels = x.reshape(self.shape), self._labels[block.cut]
+        point, labels = x.reshape(self.shape), frozen(self._labels[block.cut])
         columns = np.ascontiguousarray(point[:, :-1].T)
         levels = (point[:, -1] - self.rows.offset @ columns)[:, None]
         for cut, rows in pieces(block, self.rows.origin, self._n_rows):

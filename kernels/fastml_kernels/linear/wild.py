@@ -5,12 +5,18 @@ to gain. With the value clipped it does not, and that answer is a start at which
 """
 
 import numpy as np
+from scipy import sparse
 
-from fastml_kernels.runtime.arrays import Floats, Matrix, dense
+from fastml_kernels.runtime.arrays import Floats, Matrix, dense, room_like
+from fastml_kernels.runtime.spread import per_row
 
 # In a column's usual deviations, as so many rows show them.
 WILD, SAMPLED_ROWS = 1e5, 101
 MOST_SAMPLED_VALUES = 2**20
+
+
+def _clipped(X: Floats, low: Floats, high: Floats) -> Floats:
+    return X.clip(low, high, out=room_like(X, X.shape, float))
 
 
 def tamed(X: Matrix, largest: float) -> Matrix | None:
@@ -26,9 +32,9 @@ def tamed(X: Matrix, largest: float) -> Matrix | None:
     if (largest + abs(centres) <= reaches).all():
         return None
     low, high = centres - reaches, centres + reaches
-    if isinstance(X, np.ndarray):
+    if not sparse.issparse(X):
         is_tame = (X.min(axis=0) >= low).all() and (X.max(axis=0) <= high).all()
-        return None if is_tame else X.clip(low, high)
+        return None if is_tame else per_row(lambda part: _clipped(part, low, high), X)
     copy = X.astype(float)
     copy.data = copy.data.clip(low[X.indices], high[X.indices])
     return None if (copy.data == X.data).all() else copy

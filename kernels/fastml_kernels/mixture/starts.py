@@ -66,6 +66,7 @@ def first_mixture(
     means = plus_plus(source, k, random).centres if is_seeded else random_rows(source, k, random)
     if method == "kmeans":
         means, labels = lloyd(source, means, MOST_ROUNDS, TOLERANCE, silent)[:2]
+        labels = source.beside(labels)
     seed = int(random.integers(2**63))
 
     def share(first: int, X: Matrix) -> tuple[Floats, float]:

@@ -1,6 +1,7 @@
 """Names for array types, and the forms in which arrays enter kernels."""
 
 import math
+import tempfile
 import threading
 from typing import Any, NamedTuple, TypeAlias
 
@@ -71,6 +72,19 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % CACHE_LINE)
 
 
+def is_mapped(X: Any) -> bool:
+    """Return whether an array is a memory map, or a view of one."""
+    return isinstance(X, np.ndarray) and (isinstance(X, np.memmap) or is_mapped(X.base))
+
+
+def room_like(X: Floats, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Return room for rows of X: in a temporary file if X is mapped from one."""
+    if not (is_mapped(X) and math.prod(shape)):
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, np.dtype(dtype), "w+", shape=shape))
+
+
 def padded(length: int, multiple: int) -> int:
     """Return the least multiple that is at least this long."""
     return length + -length % multiple
@@ -78,6 +92,9 @@ def padded(length: int, multiple: int) -> int:
 
 class Scratch(threading.local):
     """Each thread's reusable float64 arrays, by name. Fresh memory costs a fault for each page."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scratch, ()
 
     def __call__(self, name: str, *shape: int) -> Floats:
         size, held = math.prod(shape), vars(self).get(name)

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, working_dtype
+from fastml_kernels.runtime.spread import Spread
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 Result = TypeVar("Result")
@@ -72,10 +73,17 @@ class RowSource(Protocol):
     def part(self, rows: Ints, weights: Floats) -> "RowSource":
         """Return a source of a copy of a few rows, with these weights."""
 
+    def beside(self, values: Ints) -> Any:
+        """Return an array of all the rows in a form that blocks may slice, wherever they run."""
 
-def _add(left: Any, right: Any) -> Any:
+    def for_seeding(self, k: int, random: np.random.Generator) -> "RowSource":
+        """Return the rows, or a sample of them if each pass is slow, to choose k from."""
+
+
+def add_results(left: Any, right: Any) -> Any:
+    """Return the sum. Tuples add field by field."""
     if isinstance(left, tuple):
-        return getattr(left, "_make", tuple)(map(_add, left, right))
+        return getattr(left, "_make", tuple)(map(add_results, left, right))
     return operator.add(left, right)
 
 
@@ -86,7 +94,7 @@ def ordered_total(
     total: Any = None
     for wave in spans(len(items), WAVE * n_threads):
         for result in parallel_map(function, items[wave], n_threads):
-            total = result if total is None else _add(total, result)
+            total = result if total is None else add_results(total, result)
     return total
 
 
@@ -159,11 +167,34 @@ class ArrayRows:
     def part(self, rows: Ints, weights: Floats) -> "ArrayRows":
         return ArrayRows(self.take(rows), weights, self._n_jobs)
 
+    def beside(self, values: Ints) -> Ints:
+        return values
+
+    def for_seeding(self, k: int, random: np.random.Generator) -> "ArrayRows":
+        return self
+
+    def within(self, start: int, states: dict[Any, Any]) -> "ArrayRows":
+        """Become the rows of a larger source from `start` on, whose blocks keep their states
+        here.
+        """
+        self._blocks = [
+            Block(start + b.start, b.X, b.weights, states.setdefault(b.start, {}))
+            for b in self._blocks
+        ]
+        return self
+
     def astype(self, dtype: Any) -> "ArrayRows":
         """Return the same rows, handed out in another dtype."""
         other = copy.copy(self)
         other.dtype = np.dtype(dtype)
         return other
+
+
+def rows_of(X: Matrix, weights: Any = None, n_jobs: int | None = None, dtype: Any = None) -> Any:
+    """Return the row source of a matrix, in memory or spread over machines."""
+    return (
+        X.source(weights, dtype) if isinstance(X, Spread) else ArrayRows(X, weights, n_jobs, dtype)
+    )
 
 
 def row_range(X: Matrix, cut: slice) -> Matrix:

@@ -1,0 +1,99 @@
+"""The zip: a manifest, and a *pool* for each dtype, in which its arrays lie end to end."""
+
+import json
+import os
+import shutil
+import uuid
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from fastml._saving.migrations import VERSION
+
+MANIFEST = "manifest.json"
+KINDS = "biufUSmM"
+# Pieces that stay in cache between reading them and summing their checksum.
+PIECE_BYTES = 2**18
+
+
+def pool_name(dtype: np.dtype[Any]) -> str:
+    """Return the name of a dtype's pool, such as "f8"."""
+    return dtype.str[1:]
+
+
+def _write(file: IO[bytes], manifest: dict[str, Any], pools: dict[str, list[np.ndarray]]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(
+            zipfile.ZipInfo(MANIFEST), json.dumps(manifest, allow_nan=False, separators=(",", ":"))
+        )
+        for name, arrays in pools.items():
+            dtype, size = np.dtype(f"<{name}"), sum(array.size for array in arrays)
+            with archive.open(
+                zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=size * dtype.itemsize > 2**30
+            ) as member:
+                npy.write_array_header_1_0(
+                    member, {"descr": dtype.str, "fortran_order": False, "shape": (size,)}
+                )
+                for array in arrays:
+                    member.write(np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data)
+
+
+def write_archive(path: Path, manifest: dict[str, Any], pools: dict[str, list[np.ndarray]]) -> None:
+    """Write beside the path, and take its place only once all is on the disk."""
+    path = path.resolve()
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} exists, and is not a plain file.")
+    draft = path.with_name(f".fastml-{uuid.uuid4().hex}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            _write(file, manifest, pools)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _pool(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
+    with archive.open(entry) as member:
+        npy.read_magic(member)
+        (size,), _, dtype = npy.read_array_header_1_0(member)
+        if (
+            dtype.kind not in KINDS
+            or not dtype.itemsize
+            or size * dtype.itemsize != entry.file_size - member.tell()
+        ):
+            raise ValueError(
+                f"{entry.filename} does not hold the {size:,} values of {dtype} that it claims"
+            )
+        pool = np.empty(size, dtype)
+        for start in range(0, pool.nbytes, PIECE_BYTES):
+            pool.view(np.uint8)[start : start + PIECE_BYTES].data[:] = member.read(PIECE_BYTES)
+    return pool.astype(dtype.newbyteorder("="), copy=False)
+
+
+def read_archive(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the manifest and the pools. They never take much more memory than the file's size."""
+    with zipfile.ZipFile(file) as archive:
+        entries = archive.infolist()
+        if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
+            raise ValueError("its members are compressed, which those of a model file never are")
+        if (claimed := sum(entry.file_size for entry in entries)) > os.fstat(file.fileno()).st_size:
+            raise ValueError(f"it claims {claimed:,} bytes, which is more than it has")
+        manifest = json.loads(archive.read(MANIFEST))
+        wanted = [
+            entry
+            for entry in entries
+            if entry.filename != MANIFEST and manifest["version"] <= VERSION
+        ]
+        return manifest, {
+            entry.filename.removesuffix(".npy"): _pool(archive, entry) for entry in wanted
+        }

@@ -1,0 +1,28 @@
+"""From the formats of earlier releases to this one's.
+
+Any change to a released class's parameters or `_state`, but for a new parameter with a default,
+is a new format: add a function here, and a folder of golden files.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Migration = Callable[[dict[str, Any], dict[str, np.ndarray]], dict[str, Any]]
+# The first turns a manifest of format 1 into one of format 2, and so on. Each may change the pools.
+MIGRATIONS: list[Migration] = []
+VERSION = 1 + len(MIGRATIONS)
+
+
+def migrated(manifest: dict[str, Any], pools: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Return the manifest in this release's format."""
+    if (
+        manifest["format"] != "fastml"
+        or type(manifest["version"]) is not int
+        or manifest["version"] < 1
+    ):
+        raise ValueError("its manifest names no format of fastml's")
+    for migrate in MIGRATIONS[manifest["version"] - 1 :]:
+        manifest = migrate(manifest, pools)
+    return manifest

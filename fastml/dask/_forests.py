@@ -1,0 +1,81 @@
+"""Forests: every worker gets all the rows, and grows its share of the trees."""
+
+import copy
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fastml.dask._arrays import Parts
+from fastml_kernels.runtime.capacity import NotEnoughMemoryError
+
+# Bytes for each value, in a worker's chunks, their joined copy and its ranks. And for each row.
+VALUE_BYTES, ROW_BYTES = 28, 200
+
+
+def _whole(parts: Any) -> Any:
+    if parts is None or isinstance(parts[0], np.ndarray):
+        return parts and np.concatenate(parts)
+    import pandas
+
+    return pandas.concat(parts)
+
+
+def _grow(forest: Any, *data: Any) -> Any:
+    return copy.copy(forest).fit(*map(_whole, data))
+
+
+def _score(forest: Any, *data: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Warm-start fitting|class_weight presets")
+        return _grow(forest, *data)
+
+
+def fit_forest(forest: Any, X: Parts, y: Any, weights: Any) -> None:
+    """Give the forest the state that a fit in memory would."""
+    workers, scheduler = X.scheduler.workers(), X.scheduler
+    needed, room = (
+        VALUE_BYTES * X.size + ROW_BYTES * len(X),
+        min(own[1] for own in workers.values()),
+    )
+    if needed > room:
+        raise NotEnoughMemoryError(
+            f"A forest copies all the rows to each worker, which needs {needed / 2**30:,.1f} GiB "
+            "of "
+            f"memory, but one has {room / 2**30:,.1f} GiB. Use a sample, or histogram boosting."
+        )
+    data, seeds = [own and own.handles for own in (X, y, weights)], forest._seeds()
+    n_kept = len(forest.estimators_) if forest.warm_start and forest.__sklearn_is_fitted__() else 0
+
+    def twin(model: Any, own: list[int], **settings: Any) -> Any:
+        (other := copy.copy(model)).set_params(n_estimators=len(own), **settings)
+        other._given_seeds = own
+        return other
+
+    shares = np.array_split(
+        np.array(seeds[n_kept:], int), max(1, min(len(workers), len(seeds) - n_kept))
+    )
+    oob = forest.oob_score and not forest.bootstrap  # which the fit then refuses
+    tasks = [
+        scheduler.call_on(
+            worker,
+            _grow,
+            twin(
+                forest,
+                seeds[:n_kept] + share.tolist(),
+                oob_score=oob,
+                n_jobs=forest.n_jobs or n_threads,
+            ),
+            *data,
+        )
+        for share, (worker, (n_threads, _)) in zip(shares, workers.items(), strict=False)
+    ]
+    joined, *others = scheduler.fetch(tasks)
+    for other in others:
+        joined.estimators_ += other.estimators_[n_kept:]
+        joined._member_seeds += other._member_seeds[n_kept:]
+    if forest.oob_score:
+        last = twin(joined, seeds, oob_score=forest.oob_score, warm_start=True)
+        (joined,) = scheduler.fetch([scheduler.call_on(next(iter(workers)), _score, last, *data)])
+    forest._forget()
+    forest._import_state(joined._export_state())

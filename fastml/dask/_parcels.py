@@ -1,0 +1,72 @@
+"""A driver's function, packed for the workers with all that it refers to but the rows."""
+
+import importlib
+import io
+import pickle
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from fastml_kernels.runtime.blas import single_threaded_blas
+from fastml_kernels.runtime.spread import Spread
+from fastml_kernels.runtime.threads import thread_limit
+
+
+class _Part:
+    """One part of a `Spread`, which is sliced by the rows' numbers in the whole."""
+
+    def __init__(self, values: Any, start: int, n_rows: int) -> None:
+        self._values, self._start, self.shape = values, start, (n_rows, *values.shape[1:])
+
+    def __getitem__(self, cut: slice) -> Any:
+        return self._values[cut.start - self._start : cut.stop - self._start]
+
+
+class Parcel:
+    """The function as it is now, so that Dask may run it again later and get the same.
+
+    Kernels go by name, and so come from each worker's own cache.
+    """
+
+    def __init__(self, function: Callable[..., Any], needed: list[Spread]) -> None:
+        """Add to `needed` the arrays whose parts the function must be given."""
+        import cloudpickle
+
+        def stand_in(thing: Any) -> Any:
+            if isinstance(thing, Spread):
+                needed.extend([thing] * all(thing is not known for known in needed))
+                return "part", [thing is known for known in needed].index(True), len(thing)
+            if hasattr(type(thing), "is_remote") and not isinstance(thing, type):
+                return "source", {
+                    name: getattr(thing, name) for name in ("shape", "size", "dtype", "is_sparse")
+                }
+            if hasattr(thing, "py_func") and thing.py_func.__module__.startswith("fastml_kernels"):
+                return "kernel", thing.py_func.__module__, thing.py_func.__name__
+            return None
+
+        packer = type("Packer", (cloudpickle.Pickler,), {"persistent_id": staticmethod(stand_in)})
+        packer(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(function)
+        self.content, self._errors = file.getvalue(), np.geterr()
+
+    def run(self, start: int, parts: Sequence[Any], *arguments: Any) -> Any:
+        """Call the function on one thread: Dask's own threads fill the cores."""
+
+        def restore(reference: tuple[Any, ...]) -> Any:
+            kind, *details = reference
+            if kind == "part":
+                return _Part(parts[details[0]], start, details[1])
+            if kind == "source":
+                return SimpleNamespace(**details[0])
+            return getattr(importlib.import_module(details[0]), details[1])
+
+        opener = type("Opener", (pickle.Unpickler,), {"persistent_load": staticmethod(restore)})
+        function = opener(io.BytesIO(self.content)).load()
+        with thread_limit(1), single_threaded_blas, np.errstate(**self._errors):
+            try:
+                return function(*arguments)
+            except ValueError as error:
+                if start and "row " in str(error):
+                    error.args = (f"{error} Rows are counted from that of the chunk, {start:,}.",)
+                raise

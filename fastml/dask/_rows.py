@@ -1,0 +1,92 @@
+"""The row source of a Dask array or frame."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastml.dask._arrays import Parts
+from fastml.dask._passes import Passes
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen, working_dtype
+from fastml_kernels.runtime.rows import ArrayRows, Block
+
+# Seeding looks at so many values, but at least so many rows for each centre.
+SAMPLED_VALUES, ROWS_PER_CENTRE = 2**22, 64
+
+
+class DaskRows:
+    """Runs a function on blocks of rows where they lie, and brings back only what it returns.
+
+    A block has the number `start` of its first row, and its rows `X` and their `weights`.
+
+    Parameters
+    ----------
+    X : Dask array of shape (n_samples, n_features)
+    weights : Dask array or array-like of shape (n_samples,), default=None
+    dtype : float32 or float64, default=None
+        That of the blocks. None is float32 if that holds X exactly.
+
+    Examples
+    --------
+    >>> import dask.array
+    >>> from fastml.dask import DaskRows
+    >>> DaskRows(dask.array.ones((10, 2), chunks=3)).total(lambda block: block.X.sum(axis=0))
+    array([10., 10.])
+    """
+
+    is_sparse, is_remote = False, True
+
+    def __init__(self, X: Any, weights: Any = None, dtype: Any = None) -> None:
+        self._X = X = X if isinstance(X, Parts) else Parts.of(X)
+        is_ready = weights is None or isinstance(weights, Parts)
+        self._weights = weights if is_ready else X.beside(weights, "weights")
+        self.shape, self.size, self.dtype = (
+            X.shape,
+            X.size,
+            np.dtype(dtype or working_dtype(X.dtype)),
+        )
+        self._passes = Passes(X)
+
+    def _total(self, work: Callable[[ArrayRows], Any]) -> Any:
+        dtype = self.dtype
+
+        def of_part(state: dict[str, Any], start: int, X: Floats, weights: Floats | None) -> Any:
+            return work(ArrayRows(X, weights, 1, dtype).within(start, state))
+
+        return self._passes.total(of_part, self._X, self._weights)
+
+    def map(self, function: Callable[[Block], Any], work: float = 0) -> list[Any]:
+        """Return the function's result for each block, in order."""
+        return self._total(lambda rows: rows.map(function, 0))
+
+    def total(self, function: Callable[[Block], Any], work: float = 0) -> Any:
+        """Return the sum of the results, in order. Tuples add field by field."""
+        return self._total(lambda rows: rows.total(function, 0))
+
+    def fold(
+        self, start: Callable[[], Any], add: Callable[[Block, Any], None], size: int, work: float
+    ) -> Any:
+        """Like `total`, where blocks add to the sums that `start` makes."""
+        return self._total(lambda rows: rows.fold(start, add, size, 0))
+
+    def take(self, rows: Ints) -> Floats:
+        """Return a few rows."""
+        return frozen(self._X[rows], self.dtype)
+
+    def part(self, rows: Ints, weights: Floats | None) -> ArrayRows:
+        """Return a source in memory of a few rows, with these weights."""
+        return ArrayRows(self.take(rows), weights)
+
+    def beside(self, values: Ints) -> Any:
+        """Send each block its share of an array, which it finds as `[block.cut]` of the result."""
+        return self._X.beside(values, "labels")
+
+    def for_seeding(self, k: int, random: np.random.Generator) -> ArrayRows:
+        """Return a bounded sample in memory, to choose k rows from."""
+        n, d = self.shape
+        size = max(SAMPLED_VALUES // d, ROWS_PER_CENTRE * k)
+        rows = np.arange(n) if n <= size else np.sort(random.choice(n, size, False, shuffle=False))
+        weights = None if self._weights is None else self._weights[rows]
+        if weights is not None and not weights.any():
+            raise ValueError("A sample of the rows has no weight. Drop the rows of weight zero.")
+        return self.part(rows, weights)

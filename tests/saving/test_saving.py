@@ -1,0 +1,264 @@
+import contextlib
+import datetime
+import errno
+import io
+import json
+import os
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.linear_model import SGDClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import fastml
+from fastml import ensemble, hmm, model_selection, naive_bayes, neighbors, svm, tree
+from fastml._saving import migrations
+from tests.estimators import answers, assert_same
+from tests.processes import in_fork
+from tests.saving.models import GOLDEN, MODELS
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+X = np.random.default_rng(0).normal(size=(40, 2))
+y = np.array(['a "b"\n', "ü/../$"])[(X[:, 0] > 0).astype(int)]
+NEWEST = GOLDEN / str(migrations.VERSION)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.fastml"
+
+
+def again(model, path):
+    fastml.save(model, path)
+    return fastml.load(str(path))
+
+
+def members(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def write(path, contents, **options):
+    with zipfile.ZipFile(path, "w", **options) as archive:
+        for name, content in contents.items():
+            archive.writestr(name, content)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_comes_back(name, path):
+    fit, ask, rows = MODELS[name]
+    loaded = again(model := fit(), path)
+    assert (type(loaded), repr(loaded)) == (type(model), repr(model))
+    assert vars(loaded).keys() == vars(model).keys()
+    assert_same(ask(loaded, rows), ask(model, rows))
+    assert repr(again(clone(model), path)) == repr(model)
+    assert (NEWEST / f"{name}.fastml").exists(), "Run: python -m tests.saving.models"
+
+
+@pytest.mark.parametrize(
+    "file", sorted(GOLDEN.glob("*/*.fastml")), ids=lambda file: f"{file.parent.name}-{file.stem}"
+)
+def test_golden_files_keep_their_answers(file):
+    expected = dict(np.load(file.with_suffix(".npz")))
+    found = MODELS[file.stem][1](fastml.load(file), expected.pop("X"))
+    assert_same(found, expected, 1e-5 if "Conv" in file.stem else 1e-9)  # CPUs round differently
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ensemble.BaggingClassifier(
+            ensemble.AdaBoostClassifier(n_estimators=2), 2, random_state=np.random.RandomState(0)
+        ),
+        ensemble.RandomForestClassifier(
+            np.int64(2),
+            class_weight={y[0]: 2.0},
+            categorical_features=pd.Index(["day", "bin", "kind"]),
+        ),
+        ensemble.HistGradientBoostingClassifier(max_iter=2, min_samples_leaf=2),
+        model_selection.GridSearchCV(
+            tree.DecisionTreeClassifier(),
+            [{"max_depth": [1, None]}, {"ccp_alpha": np.array([0.1])}],
+            scoring=["accuracy", "f1_macro"],
+            refit="accuracy",
+            cv=model_selection.RepeatedKFold(n_splits=2, n_repeats=1),
+        ),
+    ],
+)
+def test_nested_models_of_raw_frames(model, path):
+    days = pd.Categorical([datetime.date(2020, 1, 1 + i % 3) for i in range(40)])
+    frame = pd.DataFrame(
+        {
+            "day": days,
+            "bin": pd.cut(X[:, 0], 4),
+            "kind": y,
+            "x": np.where(X[:, 1] > 1, np.nan, X[:, 1]),
+        }
+    )
+    loaded = again(model.fit(frame, pd.Series(y)), path)
+    assert_same(answers(loaded, frame), answers(model, frame))
+    assert loaded.score(frame, y) == model.score(frame, y)
+
+
+def test_sparse_rows_hand_set_models_and_settings(path):
+    model = svm.SVC(C=np.float32(2)).fit(sparse.csr_array(X), y)
+    assert_same(answers(again(model, path), X), answers(model, X))
+    chain = hmm.CategoricalHMM(2)
+    chain.startprob_, chain.transmat_, chain.emissionprob_ = [1, 0], np.eye(2), [[0.3, 0.7], [1, 0]]
+    assert again(chain, path).score([[0], [1]]) == chain.score([[0], [1]])
+    steps = (
+        make_pipeline(StandardScaler(), fastml.decomposition.PCA(1))
+        .set_output(transform="pandas")
+        .fit(X)
+    )
+    assert again(steps, path).transform(X).equals(steps.transform(X))
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (
+            neighbors.KNeighborsClassifier(weights=np.reciprocal),
+            r"model\.weights is the callable reciprocal",
+        ),
+        (ensemble.BaggingClassifier(SGDClassifier()), r"model\.estimator is .*SGDClassifier"),
+        (
+            make_pipeline(StandardScaler(), svm.SVC(kernel=lambda a, b: a @ b.T)),
+            r"steps\[1\]\[1\]\.kernel",
+        ),
+        (type("GaussianNB", (naive_bayes.GaussianNB,), {})(), "GaussianNB"),
+    ],
+)
+def test_what_cannot_be_stored_is_named(model, words, path):
+    path.write_text("old")
+    with pytest.raises(TypeError, match=words):
+        fastml.save(model.fit(X, y), path)
+    assert path.read_text() == "old"
+
+
+def test_a_full_disk_or_a_crash_leaves_the_old_file(path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    fastml.save(model := naive_bayes.GaussianNB().fit(X, y), path)
+    old = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*model\.fastml"):
+        fastml.save(svm.SVC(), path)
+    assert list(path.parent.iterdir()) == [path]
+    monkeypatch.setattr(os, "fsync", lambda _: os._exit(0))
+    if not (child := os.fork()):
+        fastml.save(svm.SVC(), path)
+    os.waitpid(child, 0)
+    assert path.read_bytes() == old
+    assert_array_equal(fastml.load(path).predict(X), model.predict(X))
+
+
+def test_saving_keeps_a_link_and_a_mode(path):
+    path.touch(0o600)
+    (link := path.with_name("link")).symlink_to(path)
+    fastml.save(svm.SVC(), link)
+    assert (link.is_symlink(), path.stat().st_mode & 0o777, type(fastml.load(path))) == (
+        True,
+        0o600,
+        svm.SVC,
+    )
+
+
+@pytest.mark.parametrize(
+    ("member", "old", "new", "words"),
+    [
+        ("manifest.json", b'"version":1', b'"version":99', "newer"),
+        ("manifest.json", b"fastml.cluster.KMeans", b"os.path.abspath", "does not list"),
+        ("manifest.json", b"fastml.cluster.KMeans", b"fastml.cluster.k_means", "does not list"),
+        ("manifest.json", b"[3,3]", b"[3,2000000000]", "claims an array"),
+        ("manifest.json", b'"attributes":{}', b'"attributes":{"predict":1}', "no attribute"),
+        ("manifest.json", b'"n_jobs":null', b'"n_jobs":"all"', "n_jobs"),
+        ("f8.npy", b"(9,), }" + b" " * 12, b"(9000000000000,), }", "claims"),
+        ("f8.npy", b"'<f8'", b"'|O' ", "claims"),
+    ],
+)
+def test_altered_files(member, old, new, words, path):
+    contents = members(GOLDEN / "1" / "KMeans.fastml")
+    assert old in contents[member]
+    write(path, {**contents, member: contents[member].replace(old, new)})
+    with pytest.raises(ValueError, match=words):
+        fastml.load(path)
+
+
+def test_earlier_formats_are_migrated(path, monkeypatch):
+    def renamed(manifest, _):
+        return json.loads(json.dumps(manifest).replace('"n_clusters": 3', '"n_clusters": 4'))
+
+    monkeypatch.setattr(migrations, "MIGRATIONS", [renamed, *migrations.MIGRATIONS])
+    assert fastml.load(GOLDEN / "1" / "KMeans.fastml").n_clusters == 4
+
+
+def test_damaged_bytes_give_an_error_or_the_same_model(path, random):
+    whole, (_, ask, rows) = (
+        (file := NEWEST / "RandomForestClassifier.fastml").read_bytes(),
+        MODELS["RandomForestClassifier"],
+    )
+    expected, n_refused = ask(fastml.load(file), rows), 0
+    for trial in range(400):
+        at = int(random.integers(len(whole)))
+        path.write_bytes(whole[:at] + (random.bytes(1) + whole[at + 1 :] if trial % 4 else b""))
+        try:
+            model = fastml.load(path)
+        except ValueError:
+            n_refused += 1
+        else:
+            assert_same(ask(model, rows), expected)
+    assert n_refused > 350
+
+
+def leaves(value):
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield value, key
+        if isinstance(item, dict | list):
+            yield from leaves(item)
+
+
+def forged(contents, random):
+    """Change one value of the manifest or of an array, under a right checksum."""
+    name = random.choice([name for name in contents if name[0] in "mifu"])
+    if name == "manifest.json":
+        places = list(leaves(manifest := json.loads(contents[name])))
+        owner, key = places[random.integers(len(places))]
+        owner[key] = [0, 1, -1, 2, 5, 10**6, 0.5, None, "x", [], True, [[0]]][random.integers(12)]
+        return {**contents, name: json.dumps(manifest)}
+    if len(array := np.load(io.BytesIO(contents[name]))):
+        odd = (
+            [np.nan, np.inf, -1e300, 0, -1]
+            if array.dtype.kind == "f"
+            else [-2, -1, 0, 1, 3, 99, 2**30]
+        )
+        with np.errstate(over="ignore"):
+            array[random.integers(len(array))] = random.choice(odd).astype(array.dtype)
+    np.save(file := io.BytesIO(), array)
+    return {**contents, name: file.getvalue()}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("n_trials", [10, pytest.param(300, marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", MODELS)
+def test_forged_files_never_crash(name, n_trials, path, random):
+    contents, (_, ask, rows) = members(file := NEWEST / f"{name}.fastml"), MODELS[name]
+    ask(fastml.load(file), rows)
+
+    def trials():
+        for _ in range(n_trials):
+            write(path, forged(contents, random))
+            with contextlib.suppress(ValueError):
+                model = fastml.load(path)
+                with contextlib.suppress(Exception):  # a model that is well formed may be absurd
+                    ask(model, rows)
+        return "survived"
+
+    assert in_fork(trials) == "survived"
