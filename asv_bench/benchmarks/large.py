@@ -16,6 +16,8 @@ import fastml
 
 from ._data import table, two_workers
 
+ROWS = {"kmeans": 2_000_000, "mixture": 1_000_000, "logistic": 4_000_000, "boosting": 4_000_000}
+
 
 def model(name, long=False):
     """Return one of the estimators that fit block by block. A long one works for ten seconds."""
@@ -91,7 +93,7 @@ class Workers:
 
     def track_slowdown(self, name):
         warnings.simplefilter("ignore")
-        X, y = table(4_000_000, 28 if name == "boosting" else 48, dtype=np.float32)
+        X, y = table(ROWS[name], 28 if name == "boosting" else 48, dtype=np.float32)
         y = X[:, :40].argmax(axis=1) if name == "logistic" else y
         model(name, True).fit(X[:30_000], y[:30_000])
         self.local = seconds(lambda: model(name, True).fit(X, y))

@@ -34,8 +34,10 @@ from asv_bench.race.work import (
     gibbs,
     held_out_score,
     hierarchy,
+    kmeans_on_workers,
     kohonen_map,
     logistic_objective,
+    logistic_on_workers,
     manhattan,
     marginals,
     neighbours,
@@ -296,6 +298,8 @@ JOBS = {
     "smote": job(
         oversampling, quality="spread", peers={"imbalanced-learn": "asv_bench.race.imblearn_models"}
     ),
+    "dask-kmeans": job(kmeans_on_workers, quality="inertia", peers={"dask-ml": "dask_ml"}),
+    "dask-logistic": job(logistic_on_workers, quality="objective", peers={"dask-ml": "dask_ml"}),
     "silhouette": job(silhouette, quality="score", peers=SCIKIT_LEARN),
     **{
         f"dbscan-{short}": job(

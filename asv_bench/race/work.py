@@ -22,6 +22,7 @@ from asv_bench.benchmarks._data import (
     started_hmm,
     table,
     tagged_english,
+    two_workers,
 )
 
 
@@ -314,7 +315,7 @@ def kmeans_on_workers(find):
 
 def logistic_on_workers(find):
     """dask-ml's L-BFGS is far quicker than its default, ADMM."""
-    X, y = table(2_000_000, 64)
+    X, y = table(1_000_000, 64)
     client, *given = two_workers(X, y)
     model = find("linear_model.LogisticRegression")(solver="lbfgs")
 

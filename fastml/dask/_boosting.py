@@ -12,8 +12,8 @@ from fastml.dask._passes import Passes
 from fastml.ensemble._stopping import MANY_ROWS, HeldOut, has_stalled
 from fastml_kernels.boosting.binning import SAMPLE_ROWS, Bins, binned, learn_bins
 from fastml_kernels.boosting.losses import Huber, Loss, Rows, Slopes
-from fastml_kernels.boosting.remote import Follower, Leader, Request
-from fastml_kernels.boosting.shards import ROOT, add_steps
+from fastml_kernels.boosting.remote import ROOT_REQUEST, Follower, Leader
+from fastml_kernels.boosting.shards import add_steps
 from fastml_kernels.boosting.splits import Rules
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import progress
@@ -23,7 +23,6 @@ from fastml_kernels.tree.predictor import Predictor
 # A part sums up many values by so many, each the weighted mean of a run of them in order.
 SKETCH = 512
 MOST_SAMPLED_VALUES, FEWEST_SAMPLED = 2**24, 20_000
-_ROOT = Request(np.array([ROOT, 0, 0, 0]), np.zeros(1, np.uint8))
 
 
 def _sketch(values: Floats, weights: Floats, size: float = SKETCH) -> list[Floats]:
@@ -155,7 +154,7 @@ class _Rounds:
 
         def begin(own: Any) -> Ints:
             own.follower.begin(own.pairs[k], scales)
-            return own.follower.serve([_ROOT])
+            return own.follower.serve([ROOT_REQUEST])
 
         nodes, numbers, n = leader.lead(
             rules,
@@ -236,7 +235,7 @@ def boost_on_parts(
         model.train_score_, model.validation_score_ = np.empty((2, 0))
         rounds.start_from(model._start)
     typical = loss.typical_hessian(rounds.y, rounds.weights * (len(rounds.y) / rounds.n_rows))
-    leader = Leader(bins, np.empty((0, 4), np.uint8), rules, typical, 1, n_rows=rounds.n_rows)
+    leader = Leader(bins, rules, typical, rounds.n_rows)
     held_raw, rate = held and model._raw_of(held.X, None).T.copy(), model.learning_rate
     trees: list[Any] = []
     with progress(type(model).__name__, len(numbers), model.verbose, "round") as advance:

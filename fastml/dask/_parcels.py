@@ -1,8 +1,12 @@
 """A driver's function, packed for the workers with all that it refers to but the rows."""
 
+import ctypes
+import functools
 import importlib
 import io
+import os
 import pickle
+import platform
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +16,20 @@ import numpy as np
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.spread import Spread
 from fastml_kernels.runtime.threads import thread_limit
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+@functools.cache
+def _reuse_freed_memory() -> None:
+    """Let a worker keep 32 MiB that it has freed.
+
+    Dask's default makes glibc return every temporary array to the system, and the page faults of
+    the next one cost half as much again as the work. Any other setting is the user's, and stays.
+    """
+    if os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536" and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**24)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**25)
 
 
 class _Part:
@@ -61,6 +79,7 @@ class Parcel:
                 return SimpleNamespace(**details[0])
             return getattr(importlib.import_module(details[0]), details[1])
 
+        _reuse_freed_memory()
         opener = type("Opener", (pickle.Unpickler,), {"persistent_load": staticmethod(restore)})
         function = opener(io.BytesIO(self.content)).load()
         with thread_limit(1), single_threaded_blas, np.errstate(**self._errors):

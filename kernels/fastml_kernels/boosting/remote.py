@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.boosting.binning import Bins, bundles_of
+from fastml_kernels.boosting.binning import WORD, Bins, bundles_of
 from fastml_kernels.boosting.histograms import Source
 from fastml_kernels.boosting.leafwise import N_NODES, N_OPEN, HistogramGrower, split_best, take_in
 from fastml_kernels.boosting.shards import (
@@ -29,7 +29,7 @@ from fastml_kernels.boosting.shards import (
     with_room,
 )
 from fastml_kernels.boosting.splits import LEAF, Layout, Rules
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
 
 
@@ -39,6 +39,9 @@ class Request(NamedTuple):
     request: Ints
     is_right: Ints
     nodes: Any = np.zeros(0, LEAF)
+
+
+ROOT_REQUEST = Request(np.array([ROOT, 0, 0, 0]), np.zeros(1, np.uint8))
 
 
 @kernel
@@ -93,6 +96,11 @@ def _play(
 
 class Leader(HistogramGrower):
     """A grower with no rows of its own."""
+
+    def __init__(self, bins: Bins, rules: Rules, typical: float, n_rows: int) -> None:
+        super().__init__(
+            bins, frozen(np.empty((0, WORD), np.uint8)), rules, typical, 1, n_rows=n_rows
+        )
 
     def _replay(
         self, rules: Rules, source: Source, seed: int, known: dict[int, Any], n_made: int

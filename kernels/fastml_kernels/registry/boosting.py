@@ -8,6 +8,7 @@ from fastml_kernels.boosting import losses
 from fastml_kernels.boosting.binning import binned, learn_bins
 from fastml_kernels.boosting.leafwise import MOST_ROWS, HistogramGrower
 from fastml_kernels.boosting.losses import Loss, Rows
+from fastml_kernels.boosting.remote import ROOT_REQUEST, Follower, Leader
 from fastml_kernels.boosting.splits import Rules
 from fastml_kernels.reference import boosting as reference
 from fastml_kernels.registry.entry import Entry, blobs
@@ -60,15 +61,33 @@ def _with_targets(random: np.random.Generator, size: int, dtype: Any) -> tuple[F
     )
 
 
-def _steps(X: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Return the steps that growing added to the rows, and those that its tree predicts."""
+def _led(bins: Any, data: Any, rules: Rules, rows: Rows) -> Floats:
+    """Return the steps of a tree that is grown by requests."""
+    loss, follower = LOSSES["squared"], Follower(bins, data)
+    leader, slopes = Leader(bins, rules, 1.0, len(data)), loss.slopes(rows)
+    rules, source = leader.prepared(slopes, 0)
+    follower.begin(slopes.pairs[0], (source.count_bits, *source[-3:]))
+    nodes, numbers, n = leader.lead(
+        rules, source, 0, follower.serve([ROOT_REQUEST]), follower.serve
+    )
+    leaves, sums = follower.leaves(np.isin(np.arange(n), numbers[nodes["left"] == 0]))
+    return leader.newton_steps(loss, sums)[leaves]
+
+
+def _steps(X: Floats, y: Floats, weights: Floats) -> tuple[Floats, ...]:
+    """Return the steps of a leader, those that growing added, and those that its tree predicts."""
     every, rows = np.arange(len(X)), Rows(y, weights, np.zeros((1, len(y))))
     bins, loss = learn_bins(X, every, weights, {}, 255), LOSSES["squared"]
     groups, signs = frozen(np.empty((0, N_COLUMNS), int)), frozen(np.zeros(N_COLUMNS, int))
     rules = Rules(N_LEAVES, MOST_ROWS, LEAST_ROWS, 1.0, MOST_ROWS, groups, signs, L2)
-    grower = HistogramGrower(bins, binned(bins, X, every), rules, 1.0, None, most_values=2**12)
+    led = _led(bins, data := binned(bins, X, every), rules, rows)
+    grower = HistogramGrower(bins, data, rules, 1.0, None, most_values=2**12)
     tree = grower.boost(loss, rows, loss.slopes(rows), 0, 1.0, 0)
-    return rows.raw[0], Predictor([tree] * sweep.FEWEST_TREES).sums(X)[:, 0] / sweep.FEWEST_TREES
+    return (
+        led,
+        rows.raw[0],
+        Predictor([tree] * sweep.FEWEST_TREES).sums(X)[:, 0] / sweep.FEWEST_TREES,
+    )
 
 
 ENTRIES = [
@@ -85,6 +104,6 @@ ENTRIES = [
         "leafwise",
         _with_targets,
         _steps,
-        lambda X, y, w: (reference.leafwise(X, -w * y, w, N_LEAVES, LEAST_ROWS, L2),) * 2,
+        lambda X, y, w: (reference.leafwise(X, -w * y, w, N_LEAVES, LEAST_ROWS, L2),) * 3,
     ),
 ]
