@@ -16,7 +16,7 @@ import fastml
 
 from ._data import table, two_workers
 
-ROWS = {"kmeans": 2_000_000, "mixture": 1_000_000, "logistic": 4_000_000, "boosting": 4_000_000}
+ROWS = {"kmeans": 2_000_000, "mixture": 1_000_000, "logistic": 8_000_000, "boosting": 4_000_000}
 
 
 def model(name, long=False):
@@ -94,11 +94,11 @@ class Workers:
     def track_slowdown(self, name):
         warnings.simplefilter("ignore")
         X, y = table(ROWS[name], 28 if name == "boosting" else 48, dtype=np.float32)
-        y = X[:, :40].argmax(axis=1) if name == "logistic" else y
+        y = (X[:, :8] + X[:, 8:16] * X[:, 16:24]).argmax(axis=1) if name == "logistic" else y
         model(name, True).fit(X[:30_000], y[:30_000])
         self.local = seconds(lambda: model(name, True).fit(X, y))
         client, rows, labels = two_workers(X, y)
-        with client, client.cluster:
+        with client:
             model(name).fit(rows[:30_000], labels[:30_000])
             self.spread = seconds(lambda: model(name, True).fit(rows, labels))
         return self.spread / self.local

@@ -37,7 +37,7 @@ def spread_arguments(fit: Callable[..., Any], model: Any, args: Any, kwargs: Any
 def _lazy_on_dask(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def answer(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (is_dask(X) and self._is_row_wise):
+        if not is_dask(X):
             return method(self, X, *args, **kwargs)
         from fastml.dask._lazy import lazy_answer
 

@@ -36,7 +36,8 @@ class Estimator(BaseEstimator):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        make_lazy_on_dask(cls)
+        if cls._is_row_wise:
+            make_lazy_on_dask(cls)
 
     def _derive(self) -> None:
         """Build packed layouts and views from the fitted state. They are never stored."""

@@ -32,7 +32,7 @@ class Writer:
 
     def write(self, value: Any, place: str) -> Any:
         """Return the JSON value that stands for it."""
-        kind = type(value)
+        kind: Any = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
         if kind is list:
@@ -66,7 +66,7 @@ class Writer:
         if id(model) in self._numbers:
             return {"same": self._numbers[id(model)][0]}
         given, state = {**getattr(model, "__dict__", {}).get("cvargs", {}), **vars(model)}, None
-        settings = {key: given[key] for key in parameter_names(type(model))}
+        settings = {key: given[key] for key in parameter_names(model.__class__)}
         left_out = {*settings, *REBUILT} if hasattr(model, "get_params") else set(given)
         if isinstance(model, Estimator) and model.__sklearn_is_fitted__():
             state, left_out = model._export_state(), {*left_out, *model._fitted_names()}
@@ -81,7 +81,7 @@ class Writer:
         return {"object": found}
 
     def _other(self, value: Any, place: str) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if isinstance(value, np.generic):
             return {"scalar": self._array(np.array(value), place)}
         if kind in _COLLECTIONS:

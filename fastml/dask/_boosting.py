@@ -210,7 +210,7 @@ def _bins(model: Any, X: Parts, weights: Any) -> Bins:
 
 def boost_on_parts(
     model: Any,
-    data: tuple[Parts, Any, Any],
+    data: tuple[Any, Any, Any],
     held: HeldOut | None,
     loss: Loss,
     rules: Rules,
@@ -225,7 +225,7 @@ def boost_on_parts(
     if is_judged and model.scoring not in ("loss", None):
         raise ValueError("On Dask, early stopping follows the loss. Leave scoring at its default.")
     if (
-        share := (share / n if isinstance(share, Integral) else share)
+        share := (share / n if isinstance(model.validation_fraction, Integral) else share)
         * (is_judged and held is None)
     ) >= 1:
         raise ValueError("validation_fraction leaves no rows to train on.")
@@ -236,7 +236,8 @@ def boost_on_parts(
         rounds.start_from(model._start)
     typical = loss.typical_hessian(rounds.y, rounds.weights * (len(rounds.y) / rounds.n_rows))
     leader = Leader(bins, rules, typical, rounds.n_rows)
-    held_raw, rate = held and model._raw_of(held.X, None).T.copy(), model.learning_rate
+    held_raw: Any = held and model._raw_of(held.X, None).T.copy()
+    rate = model.learning_rate
     trees: list[Any] = []
     with progress(type(model).__name__, len(numbers), model.verbose, "round") as advance:
         for m in range(numbers.start, numbers.stop + is_judged):

@@ -22,14 +22,14 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 @functools.cache
 def _reuse_freed_memory() -> None:
-    """Let a worker keep 32 MiB that it has freed.
+    """Let a worker keep 128 MiB that it has freed.
 
     Dask's default makes glibc return every temporary array to the system, and the page faults of
     the next one cost half as much again as the work. Any other setting is the user's, and stays.
     """
     if os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536" and platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**24)
-        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**25)
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**25)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**27)
 
 
 class _Part:

@@ -107,7 +107,8 @@ class Leader(HistogramGrower):
     ) -> tuple[list[int], dict[int, Any]]:
         """Return the parts' number of each node, and the requests that are lacking."""
         self._restart()
-        numbers, lacking, answer = [0], {}, known[ROOT]
+        numbers, answer = [0], known[ROOT]
+        lacking: dict[int, Any] = {}
         while True:
             self._make_room()
             tree = self._tree

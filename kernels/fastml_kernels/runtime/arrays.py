@@ -79,7 +79,7 @@ def is_mapped(X: Any) -> bool:
 
 def room_like(X: Floats, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Return room for rows of X: in a temporary file if X is mapped from one."""
-    if not (is_mapped(X) and math.prod(shape)):
+    if not (is_mapped(X) and all(shape)):
         return np.empty(shape, dtype)
     with tempfile.TemporaryFile() as file:
         return np.asarray(np.memmap(file, np.dtype(dtype), "w+", shape=shape))
