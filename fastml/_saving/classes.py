@@ -13,6 +13,7 @@ _OF_SCIKIT_LEARN = {
         *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Normalizer"),
         *("LabelEncoder", "LabelBinarizer"),
     ],
+    "multiclass": ["_ConstantPredictor"],  # one against the rest uses it for a constant label
     "frozen": ["FrozenEstimator"],
 }
 # Besides its parameters and state, an estimator of ours keeps only these of its private attributes.

@@ -40,6 +40,8 @@ def as_rows(values: Any, name: str) -> Any:
 def as_labels(y: Any, name: str) -> Any:
     """Return a vector of numbers or of text, or rows of 0 and 1 as a boolean CSR array."""
     labels = as_rows(y, name)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
+        labels = as_rows(np.array(y, object), name)  # NumPy has turned any numbers into text
     if labels.dtype.kind == "O":
         kinds = {type(label) for label in labels.flat}
         if (

@@ -148,6 +148,8 @@ def r2_score(
         return float("nan")
     origin = true[0 if weights is None else weights.argmax()]  # so that a constant has no variance
     shift, _, variances = mean_gaps(true, origin + mean_gaps(true, origin, weights)[0], weights)
+    if not np.isfinite([errors, variances]).all():
+        raise ValueError("The values are too large: their squares overflow float64. Rescale them.")
     variances = np.maximum(0, variances - shift**2)
     with np.errstate(divide="ignore", invalid="ignore"):
         scores = np.where((variances == 0) & force_finite, errors == 0, 1 - errors / variances)

@@ -165,7 +165,7 @@ class MixtureModel(DensityMixin, Estimator):
 
     def bic(self, X: ArrayLike) -> float:
         """Return the Bayesian criterion, −2·ln L + parameters·ln n. Lower is better."""
-        scores = self.score_samples(X)
+        scores = np.asarray(self.score_samples(X))
         return float(-2 * scores.sum() + self._n_parameters() * math.log(len(scores)))
 
     def sample(self, n_samples: int = 1) -> tuple[Any, Ints]:

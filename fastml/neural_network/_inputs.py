@@ -7,9 +7,10 @@ from scipy import sparse
 
 from fastml._base.checks import check_dense
 from fastml._base.state import Array
+from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import CACHED_VALUES
+from fastml_kernels.runtime.rows import CACHED_VALUES, magnitude
 from fastml_kernels.runtime.threads import spans
 
 # Scaling to [0, 1] in float32 may overshoot by this much.
@@ -26,6 +27,12 @@ def dense_rows(owner: Any, X: Matrix) -> Floats:
     """Return the rows, if they are dense and finite."""
     check_dense(X, type(owner).__name__)
     return owner._checked(X)
+
+
+def measurable_rows(owner: Any, X: Matrix) -> Floats:
+    """Return dense training rows, if their squared distances neither overflow nor vanish."""
+    check_magnitude(Euclidean(), magnitude(dense_rows(owner, X), owner.n_jobs))
+    return X
 
 
 def check_unit_range(owner: Any, X: Matrix) -> None:

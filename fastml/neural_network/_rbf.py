@@ -14,9 +14,9 @@ from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Value
 from fastml.linear_model import Ridge
-from fastml.neural_network._inputs import dense_rows, scaling_of
+from fastml.neural_network._inputs import dense_rows, measurable_rows, scaling_of
 from fastml.neural_network._layered import Labelling
-from fastml.neural_network._training import DESCENT, POSITIVE, RECORD, Targets, explained, train
+from fastml.neural_network._training import DESCENT, RECORD, Targets, explained, train
 from fastml_kernels.neural import radial
 from fastml_kernels.neural.losses import SQUARED
 from fastml_kernels.neural.training import new_run
@@ -58,7 +58,7 @@ class _RBFNetwork(Estimator):
         **DESCENT,
         "n_centers": params.integer(1),
         "centers": params.one_of("k-means", "sample"),
-        "spread": POSITIVE,
+        "spread": params.real(1e-50, 1e50),
         "solver": params.one_of("least_squares", "adam", "sgd", "lbfgs"),
     }
     _state: ClassVar = {
@@ -165,7 +165,7 @@ class RBFNetworkClassifier(Labelling, _RBFNetwork):
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Place the centres, and then learn the rest."""
-        rows = dense_rows(self, self._learn_columns(X))
+        rows = measurable_rows(self, self._learn_columns(X))
         targets, k = self._learn_classes(y, len(rows), sample_weight), self._n_outputs
         if self.solver == "least_squares":
             targets = targets._replace(Y=2.0 * (np.arange(k) + (k == 1) == targets.Y) - 1)
@@ -209,7 +209,7 @@ class RBFNetworkRegressor(MultiOutputMixin, ScoredByR2, _RBFNetwork):
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Place the centres, and then learn the rest, on standardised targets."""
-        rows = dense_rows(self, self._learn_columns(X))
+        rows = measurable_rows(self, self._learn_columns(X))
         Y, weights = (
             check_values(y, len(rows), type(self).__name__),
             check_weights(sample_weight, len(rows)),

@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from fastml._base import params
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.state import Array, Value
-from fastml.neural_network._inputs import dense_rows
+from fastml.neural_network._inputs import dense_rows, measurable_rows
 from fastml.neural_network._training import RUNNING, kept_on_ctrl_c, sizes_of
 from fastml_kernels.cluster.centres import distances_to, nearest_labels
 from fastml_kernels.distance.choice import index_for
@@ -128,7 +128,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Train for `n_epochs`."""
-        rows, shape = dense_rows(self, self._learn_columns(X)), sizes_of(self.shape, "shape")
+        rows, shape = measurable_rows(self, self._learn_columns(X)), sizes_of(self.shape, "shape")
         if len(shape) != 2:
             raise ValueError(f"shape must be (rows, columns), not {self.shape}.")
         (n, d), k, random = (

@@ -223,3 +223,8 @@ def test_a_later_fit_changes_no_earlier_answer(scheduler):
     lazy, expected = model.predict(da.from_array(X, CHUNKS)), model.predict(X)
     model.fit(X, CODES % 2)
     assert_array_equal(lazy.compute(), expected)
+
+
+def test_criteria_of_a_frame():
+    model = mixture.GaussianMixture().fit(frame := dd.from_array(X, 700))
+    assert model.bic(frame) == pytest.approx(model.bic(X))

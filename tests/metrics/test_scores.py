@@ -210,3 +210,12 @@ def test_bad_input(name, weights):
     ]:
         with pytest.raises(ValueError, match=message):
             getattr(metrics, name)([0, 1, 1], scores, sample_weight=weights)
+
+
+def test_extremes_are_right_or_refused():
+    assert metrics.roc_auc_score([0, 1, 1], [2, 1, 3], sample_weight=[1e300] * 3) == 0.5
+    with pytest.raises(ValueError, match="too large"):
+        metrics.r2_score([1e200, 2e200], [1e200, 3e200])
+    for labels in (["a", np.nan], [1, "a"]):
+        with pytest.raises(ValueError, match="mixes text and numbers"):
+            metrics.accuracy_score(labels, ["1", "a"])

@@ -98,3 +98,9 @@ def test_wrong_image_shapes():
     for wrong in (X.reshape(-1, 4, 16), X[:, :60], X[0].reshape(8, 8), X.reshape(-1, 2, 2, 4, 4)):
         with pytest.raises(ValueError, match="shape"):
             model.predict(wrong)
+
+
+@pytest.mark.parametrize("model", [nets.RBFNetworkClassifier(), nets.SelfOrganizingMap()])
+def test_distances_that_would_vanish_are_refused(model):
+    with pytest.raises(ValueError, match="too small"):
+        model.fit(X * 1e-200, y)

@@ -262,3 +262,9 @@ def test_forged_files_never_crash(name, n_trials, path, random):
         return "survived"
 
     assert in_fork(trials) == "survived"
+
+
+@pytest.mark.filterwarnings("ignore:Label")
+def test_one_against_the_rest_with_a_constant_label(path):
+    model = fastml.multiclass.OneVsRestClassifier(svm.SVC()).fit(X, X > [0, 9])
+    assert_array_equal(again(model, path).predict(X), model.predict(X))

@@ -54,6 +54,9 @@ def ranked(scores: Floats, is_positive: Ints, weights: Floats | None) -> tuple[R
     """Return the negatives and the positives. Rows of no weight are left out."""
     scores, n_threads = working(scores), thread_count(None, 64 * len(scores))
     if weights is not None:
+        weights = np.ldexp(
+            weights, -max(0, np.frexp(weights.max())[1] - 256)
+        )  # products stay finite
         masks = [~is_positive & (weights > 0), is_positive & (weights > 0)]
         first, second = parallel_map(
             lambda m: _weighted(scores, weights, m.nonzero()[0]), masks, n_threads
