@@ -4,7 +4,8 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST := "$(BIN)/python" -m pytest -q
 ASV := cd asv_bench && "$(BIN)/asv"
-KERNEL_TESTS := -n 2 -m "" tests/test_registry.py tests/runtime/test_simd.py
+KERNEL_TESTS := -n 2 tests/test_registry.py tests/runtime/test_simd.py
+MARKS := $(if $(VARIANTS),-m "")
 BASE ?= HEAD~1
 
 .PHONY: peers demo test test-full test-targets lint drop-in bench race asv-run asv-continuous asv-publish
@@ -25,13 +26,14 @@ test: $(VENV)/has-dev
 test-full: $(VENV)/has-dev
 	$(PYTEST) -n 2 -m "" --hypothesis-profile full
 
-# The registry's kernels with bounds checks, then for AVX2 and for 128-bit vectors.
+# The registry's kernels with bounds checks, then one variant of each for AVX2 and for 128 bits.
+# `make test-targets VARIANTS=all` takes them all there too, which costs minutes of compiling.
 test-targets: $(VENV)/has-dev
-	NUMBA_BOUNDSCHECK=1 $(PYTEST) $(KERNEL_TESTS)
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m "" $(KERNEL_TESTS)
 ifeq ($(shell uname -m),x86_64)
-	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma EXPECTED_VECTOR_BYTES=32 $(PYTEST) $(KERNEL_TESTS)
+	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma EXPECTED_VECTOR_BYTES=32 $(PYTEST) $(MARKS) $(KERNEL_TESTS)
 endif
-	NUMBA_CPU_NAME=generic EXPECTED_VECTOR_BYTES=16 $(PYTEST) $(KERNEL_TESTS)
+	NUMBA_CPU_NAME=generic EXPECTED_VECTOR_BYTES=16 $(PYTEST) $(MARKS) $(KERNEL_TESTS)
 
 lint: $(VENV)/has-dev
 	"$(BIN)/ruff" check .
