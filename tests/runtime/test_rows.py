@@ -37,7 +37,10 @@ class RowsOnDisk:
         return [function(block) for block in self._blocks()]
 
     def total(self, function, work):
-        return functools.reduce(row_source._add, self.map(function, work))
+        return functools.reduce(row_source.add_results, self.map(function, work))
+
+    def for_seeding(self, k, random):
+        return self
 
     def take(self, rows):
         assert len(rows) < 300, "only a few rows may be taken"
