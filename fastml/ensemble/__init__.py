@@ -1,23 +1,32 @@
 """Forests, bagging, boosting, and combining estimators. Voting is scikit-learn's own."""
 
-import functools
+from typing import TYPE_CHECKING
 
-from sklearn.ensemble import VotingClassifier, VotingRegressor
+from fastml import _lazy
 
-from fastml import _missing
-from fastml.ensemble._adaboost import AdaBoostClassifier
-from fastml.ensemble._bagging import BaggingClassifier, BaggingRegressor
-from fastml.ensemble._combining import MajorityVoteClassifier, StackingClassifier, StackingRegressor
-from fastml.ensemble._diversity import diversity, error_ambiguity, member_predictions
-from fastml.ensemble._forest import (
-    ExtraTreesClassifier,
-    ExtraTreesRegressor,
-    RandomForestClassifier,
-    RandomForestRegressor,
-)
-from fastml.ensemble._gradient import GradientBoostingClassifier, GradientBoostingRegressor
-from fastml.ensemble._histogram import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from fastml.ensemble._perturbed import PerturbedEnsembleClassifier
+if TYPE_CHECKING:
+    from sklearn.ensemble import VotingClassifier, VotingRegressor
+
+    from fastml.ensemble._adaboost import AdaBoostClassifier
+    from fastml.ensemble._bagging import BaggingClassifier, BaggingRegressor
+    from fastml.ensemble._combining import (
+        MajorityVoteClassifier,
+        StackingClassifier,
+        StackingRegressor,
+    )
+    from fastml.ensemble._diversity import diversity, error_ambiguity, member_predictions
+    from fastml.ensemble._forest import (
+        ExtraTreesClassifier,
+        ExtraTreesRegressor,
+        RandomForestClassifier,
+        RandomForestRegressor,
+    )
+    from fastml.ensemble._gradient import GradientBoostingClassifier, GradientBoostingRegressor
+    from fastml.ensemble._histogram import (
+        HistGradientBoostingClassifier,
+        HistGradientBoostingRegressor,
+    )
+    from fastml.ensemble._perturbed import PerturbedEnsembleClassifier
 
 __all__ = [
     "AdaBoostClassifier",
@@ -41,4 +50,4 @@ __all__ = [
     "error_ambiguity",
     "member_predictions",
 ]
-__getattr__ = functools.partial(_missing.refuse, __name__)
+__getattr__, __dir__ = _lazy.exports(__name__)

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from fastml import metrics
 from fastml._base import params
 from fastml._base.checks import check_weights
 from fastml._base.state import Array, Maybe, Value
 from fastml._base.wrapping import fit_each, threads_for
 from fastml.ensemble._ensemble import Ensemble
-from fastml.metrics import r2_score
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.streams import stream
@@ -177,7 +177,11 @@ class Committee(Ensemble):
         else:
             self.oob_prediction_, truth = self._labels(values), self._labels(truth)
         scorer = (
-            self.oob_score if callable(self.oob_score) else _accuracy if is_classes else r2_score
+            self.oob_score
+            if callable(self.oob_score)
+            else _accuracy
+            if is_classes
+            else metrics.r2_score
         )
         self.oob_score_ = (
             float(scorer(truth, self._labels(values[counts > 0]))) if len(truth) else np.nan

@@ -1,38 +1,42 @@
 """Scores of predictions, distances, kernel functions and validity indices."""
 
-import functools
+from typing import TYPE_CHECKING
 
-from fastml import _missing
-from fastml.metrics._auc import roc_auc_score
-from fastml.metrics._classification import (
-    accuracy_score,
-    confusion_matrix,
-    cost_sensitive_error,
-    log_loss,
-    zero_one_loss,
-)
-from fastml.metrics._curves import (
-    break_even_point,
-    cost_curve,
-    precision_recall_curve,
-    rank_loss,
-    roc_curve,
-)
-from fastml.metrics._kernels import pairwise_kernels
-from fastml.metrics._pairwise import pairwise_distances
-from fastml.metrics._precision import f1_score, fbeta_score, precision_score, recall_score
-from fastml.metrics._regression import mean_absolute_error, mean_squared_error, r2_score
-from fastml.metrics._value_difference import ValueDifferenceMetric
-from fastml.metrics.cluster import (
-    adjusted_rand_score,
-    davies_bouldin_score,
-    dunn_score,
-    fowlkes_mallows_score,
-    pair_jaccard_score,
-    rand_score,
-    silhouette_samples,
-    silhouette_score,
-)
+from fastml import _lazy
+
+if TYPE_CHECKING:
+    from fastml.metrics import cluster as cluster
+    from fastml.metrics import pairwise as pairwise
+    from fastml.metrics._auc import roc_auc_score
+    from fastml.metrics._classification import (
+        accuracy_score,
+        confusion_matrix,
+        cost_sensitive_error,
+        log_loss,
+        zero_one_loss,
+    )
+    from fastml.metrics._curves import (
+        break_even_point,
+        cost_curve,
+        precision_recall_curve,
+        rank_loss,
+        roc_curve,
+    )
+    from fastml.metrics._kernels import pairwise_kernels
+    from fastml.metrics._pairwise import pairwise_distances
+    from fastml.metrics._precision import f1_score, fbeta_score, precision_score, recall_score
+    from fastml.metrics._regression import mean_absolute_error, mean_squared_error, r2_score
+    from fastml.metrics._value_difference import ValueDifferenceMetric
+    from fastml.metrics.cluster import (
+        adjusted_rand_score,
+        davies_bouldin_score,
+        dunn_score,
+        fowlkes_mallows_score,
+        pair_jaccard_score,
+        rand_score,
+        silhouette_samples,
+        silhouette_score,
+    )
 
 __all__ = [
     "ValueDifferenceMetric",
@@ -65,4 +69,4 @@ __all__ = [
     "silhouette_score",
     "zero_one_loss",
 ]
-__getattr__ = functools.partial(_missing.refuse, __name__)
+__getattr__, __dir__ = _lazy.exports(__name__)

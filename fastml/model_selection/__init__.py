@@ -1,22 +1,24 @@
 """Splitting, searching and the sources of error. What has no hot loop is scikit-learn's own."""
 
-import functools
+from typing import TYPE_CHECKING
 
-from sklearn.model_selection import (
-    GridSearchCV,
-    KFold,
-    LeaveOneOut,
-    RepeatedKFold,
-    RepeatedStratifiedKFold,
-    StratifiedKFold,
-    cross_val_score,
-    train_test_split,
-    validation_curve,
-)
+from fastml import _lazy
 
-from fastml import _missing
-from fastml.model_selection._bias_variance import bias_variance
-from fastml.model_selection._bootstrap import Bootstrap
+if TYPE_CHECKING:
+    from sklearn.model_selection import (
+        GridSearchCV,
+        KFold,
+        LeaveOneOut,
+        RepeatedKFold,
+        RepeatedStratifiedKFold,
+        StratifiedKFold,
+        cross_val_score,
+        train_test_split,
+        validation_curve,
+    )
+
+    from fastml.model_selection._bias_variance import bias_variance
+    from fastml.model_selection._bootstrap import Bootstrap
 
 __all__ = [
     "Bootstrap",
@@ -31,4 +33,4 @@ __all__ = [
     "train_test_split",
     "validation_curve",
 ]
-__getattr__ = functools.partial(_missing.refuse, __name__)
+__getattr__, __dir__ = _lazy.exports(__name__)

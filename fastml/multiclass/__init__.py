@@ -1,12 +1,14 @@
 """Several classes from classifiers of two. One-vs-one and one-vs-rest are scikit-learn's own."""
 
-import functools
+from typing import TYPE_CHECKING
 
-from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
+from fastml import _lazy
 
-from fastml import _missing
-from fastml.multiclass._codes import code_distances
-from fastml.multiclass._ecoc import ECOCClassifier
+if TYPE_CHECKING:
+    from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
+
+    from fastml.multiclass._codes import code_distances
+    from fastml.multiclass._ecoc import ECOCClassifier
 
 __all__ = ["ECOCClassifier", "OneVsOneClassifier", "OneVsRestClassifier", "code_distances"]
-__getattr__ = functools.partial(_missing.refuse, __name__)
+__getattr__, __dir__ = _lazy.exports(__name__)
