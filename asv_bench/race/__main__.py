@@ -9,8 +9,10 @@ import tempfile
 from pathlib import Path
 
 from asv_bench.benchmarks import startup
+from asv_bench.race import record
 from asv_bench.race.chart import draw
-from asv_bench.race.jobs import JOBS, LONG_JOBS
+from asv_bench.race.goals import GOALS
+from asv_bench.race.jobs import JOBS
 
 
 def enter(job, contestant):
@@ -20,24 +22,24 @@ def enter(job, contestant):
 
 
 def race(job):
-    """Print each contestant's line, and return fastml's lead on the usual and the fastest peer."""
+    """Print each contestant's line, and return the results of those that could run."""
     print(job)
-    seconds = {}
+    results = {}
     for contestant in ["fastml", *JOBS[job].peers]:
         result = enter(job, contestant)
         if "skipped" in result:
             print(f"  {contestant:18}skipped: {result['skipped']}")
             if contestant == "fastml":
-                return None
+                break
             continue
-        seconds[contestant] = taken = result["seconds"]
+        results[contestant] = result
+        taken, ours = result["seconds"], results["fastml"]["seconds"]
         print(
-            f"  {contestant:18}{taken:8.3f} s{taken / seconds['fastml']:7.1f}x"
+            f"  {contestant:18}{taken:8.3f} s{taken / ours:7.1f}x"
             f"   {JOBS[job].quality} {result['quality']:.7g}",
             flush=True,
         )
-    ours, *theirs = seconds.values()
-    return (theirs[0] / ours, min(theirs) / ours) if theirs else None
+    return results
 
 
 def race_startup():
@@ -58,21 +60,29 @@ def race_startup():
 def main():
     known = [*JOBS, "start-up"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(known))
+    about = f"by default, those that have a goal. All: {', '.join(known)}"
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=about)
+    about = "the file that keeps each job's last results"
+    parser.add_argument("--record", type=Path, default=Path("build/race.json"), help=about)
     parser.add_argument("--chart", type=Path, help="where to draw the ratios")
     options = parser.parse_args()
-    jobs = " ".join(options.jobs).replace(",", " ").lower().split()
-    jobs = jobs or [job for job in known if job not in LONG_JOBS]
+    jobs = " ".join(options.jobs).replace(",", " ").lower().split() or [*GOALS, "start-up"]
     if unknown := sorted(set(jobs) - set(known)):
         parser.error(f"no job is named {unknown[0]!r}. The jobs are: {', '.join(known)}")
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would slow the peers
         os.environ.pop(name, None)
-    ratios = {job: pair for job in jobs if job in JOBS and (pair := race(job))}
-    if "start-up" in jobs:
-        race_startup()
-    if options.chart and ratios:
+    contests = {}
+    for job in jobs:
+        if job == "start-up":
+            race_startup()
+        elif len(results := race(job)) > 1:
+            contests[job] = results
+            record.add(options.record, job, results)
+    if contests:
+        print(f"\n{record.table(contests)}")
+    if options.chart and contests:
         options.chart.parent.mkdir(parents=True, exist_ok=True)
-        draw(ratios, options.chart)
+        draw(contests, options.chart)
         print(f"The chart is in {options.chart}.")
 
 

@@ -3,25 +3,45 @@
 import matplotlib
 from matplotlib.figure import Figure
 
+from asv_bench.race.record import leads
 
-def draw(ratios, path):
-    """Draw two bars for each job, from its ratios to the usual library and to the fastest."""
-    figure = Figure(figsize=(7.5, 1 + 0.42 * len(ratios)), layout="constrained")
-    axes = figure.subplots()
-    series = [("against the usual library", "#2a6fb0"), ("against the fastest peer", "#e08a1e")]
-    for i, (label, colour) in enumerate(series):
-        places = [row + 0.4 * i - 0.2 for row in range(len(ratios))]
-        lengths = [pair[i] - 1 for pair in ratios.values()]
-        bars = axes.barh(places, lengths, 0.38, left=1, color=colour, label=label)
-        axes.bar_label(bars, [f"{length + 1:.1f}×" for length in lengths], padding=3, fontsize=8)
+SERIES = [("against the usual library", "#2a6fb0"), ("against the fastest peer", "#e08a1e")]
+TICKS = [1, 3, 10, 30, 100, 300]
+
+
+def _panel(axes, jobs):
+    for i, (label, colour) in enumerate(SERIES):
+        shown = {
+            row + 0.42 * (i - (len(pair) - 1) / 2): pair[i]
+            for row, pair in enumerate(jobs.values())
+            if i < len(pair)
+        }
+        lengths = [lead.ratio - 1 for lead in shown.values()]
+        axes.barh([*shown], lengths, 0.4, left=1, color=colour, label=label)
+        goals = [lead.goal or float("nan") for lead in shown.values()]
+        axes.plot(goals, [*shown], "k|", markersize=6, label="goal" if i else None)
+        for place, lead in shown.items():
+            end = 1.1 * max(1, lead.ratio, lead.goal or 1)
+            ink = "#c01818" if lead.is_short or lead.ratio < 1 else "black"
+            axes.text(end, place, f"{lead.ratio:.1f}×", va="center", fontsize=7, color=ink)
     axes.set_xscale("log")
-    axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1", "2", "5", "10", "20", "50", "100"])
-    every = [ratio for pair in ratios.values() for ratio in pair]
-    axes.set(xlim=(min(1, 0.8 * min(every)), 1.3 * max(every)), xlabel="times as fast")
-    axes.set_yticks(range(len(ratios)), ratios)
+    axes.set_xticks(TICKS, map(str, TICKS))
+    axes.set_yticks(range(len(jobs)), jobs, fontsize=9)
     axes.minorticks_off()
-    axes.invert_yaxis()
+    axes.set_xlabel("times as fast")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+
+
+def draw(recorded, path):
+    """Draw fastml's leads on each job, in two columns. A figure short of its goal is red."""
+    jobs = [(job, leads(job, results)) for job, results in recorded.items()]
+    n_rows = -(-len(jobs) // 2)
+    figure = Figure(figsize=(9, 1 + 0.27 * n_rows), layout="constrained")
+    every = [lead.ratio for _, pair in jobs for lead in pair]
+    for axes, part in zip(figure.subplots(1, 2), (jobs[:n_rows], jobs[n_rows:]), strict=True):
+        _panel(axes, dict(part))
+        axes.set(xlim=(min(1, *every), 2.5 * max(every)), ylim=(n_rows - 0.4, -0.6))
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=3, frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "race"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

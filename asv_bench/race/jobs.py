@@ -345,5 +345,3 @@ JOBS = {
         for name, (load, _) in REAL.items()
     },
 }
-# The peers take many minutes on these, so they run only when named.
-LONG_JOBS = {"svc-100k"}
