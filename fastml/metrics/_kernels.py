@@ -13,11 +13,12 @@ from fastml.metrics._pairwise import check_shapes, in_pieces, read_rows
 from fastml.metrics._slow import slow_measure
 from fastml_kernels.distance.metrics import Product, cosine, prepared
 from fastml_kernels.distance.pairwise import pairwise
+from fastml_kernels.distance.products import dot_products
 from fastml_kernels.distance.sparse import prepare
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
 from fastml_kernels.runtime.rows import magnitude
 from fastml_kernels.svm.functions import KernelFunction
-from fastml_kernels.svm.matrix import dot_products, kernel_matrix
+from fastml_kernels.svm.matrix import kernel_matrix
 
 _GAMMA = {"gamma": params.real(0) | params.NONE}
 _AFFINE = {**_GAMMA, "coef0": params.real(ends="()")}

@@ -14,7 +14,8 @@ from fastml.metrics._names import METRIC, canonical, strategy_for, takes_sparse
 from fastml.metrics._slow import Measure, slow_measure, spread_of
 from fastml.metrics._value_difference import learned_metric
 from fastml_kernels.distance.metrics import check_magnitude
-from fastml_kernels.distance.pairwise import VALUES_PER_PIECE, new_matrix, pairwise
+from fastml_kernels.distance.pairwise import VALUES_PER_PIECE, new_matrix
+from fastml_kernels.distance.products import quick_pairwise
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
@@ -80,7 +81,9 @@ def pairwise_distances(
 ) -> Floats:
     """Return the distance from each row of X to each row of Y.
 
-    Distances come from differences, in float64, so they are right far from the origin.
+    Distances come from differences, in float64, so they are right far from the origin. From 80
+    columns on, Euclidean and cosine distances are products, right to about 12 digits, unless those
+    would cancel.
 
     Parameters
     ----------
@@ -138,7 +141,7 @@ def pairwise_distances(
         distances = in_pieces(measure, A, B, dtype, n_jobs or (1 if callable(metric) else None))
     else:
         check_magnitude(strategy, largest)
-        distances = pairwise(strategy, A, B, dtype, n_jobs)
+        distances = quick_pairwise(strategy, A, B, dtype, n_jobs)
     if to_itself and isinstance(metric, str) and metric not in ("nan_euclidean", "pyfunc"):
         np.fill_diagonal(distances, 0)  # even where the formula says otherwise, as cosine's may
     return distances

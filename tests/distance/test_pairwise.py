@@ -74,6 +74,35 @@ def test_any_shape_on_any_threads(shape, random):
     assert_allclose(found[-3:], reference.minkowski(X[-3:], Y, 1))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_wide_rows_keep_twelve_digits(metric, offset, random):
+    X = random.normal(size=(150, 90)) * np.repeat([1, 1e3, 1], 50)[:, None]
+    X[:50] = X[0] + 1e-6 * X[:50]
+    X, X[1], X[-1] = X + offset, X[0], 0
+    exact = np.vstack([pairwise_distances(row, X, metric) for row in X[:, None]])
+    np.fill_diagonal(exact, 0)
+    found = pairwise_distances(X, metric=metric, n_jobs=3)
+    assert_allclose(found, exact, rtol=1e-12)
+    assert_array_equal(found, found.T)
+    assert_array_equal(found, pairwise_distances(X, metric=metric, n_jobs=1))
+    assert_allclose(pairwise_distances(X[:60], X, metric), exact[:60], rtol=1e-12)
+
+
+def test_wide_whole_numbers_tie(random):
+    X = random.integers(256, size=(60, 100))
+    squares = np.square(X[:, None] - X).sum(axis=2)
+    assert_array_equal(pairwise_distances(X), np.sqrt(squares))
+    assert_array_equal(pairwise_distances(np.eye(99) * X[0, :99], metric="cosine"), 1 - np.eye(99))
+
+
+def test_infinity_in_one_wide_row_spares_the_others(random):
+    X = random.normal(size=(60, 100))
+    expected = pairwise_distances(X[40:])
+    X[:40, 0] = np.inf
+    assert_allclose(pairwise_distances(X, ensure_all_finite=False)[40:, 40:], expected, rtol=1e-12)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

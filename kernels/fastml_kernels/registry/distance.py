@@ -8,6 +8,7 @@ import numpy as np
 from fastml_kernels.distance import metrics, search, votes
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.pairwise import pairwise
+from fastml_kernels.distance.products import quick_pairwise
 from fastml_kernels.reference import distance as reference
 from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
@@ -63,6 +64,7 @@ MINKOWSKIS = [
     NamedMetric("steep_minkowski", 12, is_weighted=True),
 ]
 TILES = _Layout("tiles", blobs, 19)
+WIDE = _Layout("wide", blobs, 131)
 TREE = _Layout("tree", blobs, 3)
 SPARSE = _Layout("sparse", mostly_zeros, 101, csr_of)
 
@@ -70,7 +72,8 @@ SPARSE = _Layout("sparse", mostly_zeros, 101, csr_of)
 def _pairwise(metric: NamedMetric, layout: _Layout) -> Entry:
     def driver(X: Floats, Y: Floats) -> Floats:
         dtype = X.dtype if metric in (EUCLIDEAN, COSINE) else np.float64
-        return pairwise(metric.strategy(X.shape[1]), layout.convert(X), layout.convert(Y), dtype)
+        measure = quick_pairwise if layout is WIDE else pairwise
+        return measure(metric.strategy(X.shape[1]), layout.convert(X), layout.convert(Y), dtype)
 
     return Entry(f"pairwise.{layout.name}.{metric.name}", layout.sample, driver, metric.distances)
 
@@ -122,6 +125,7 @@ def _entries() -> Iterator[Entry]:
         yield from (use(metric, TILES) for metric in [*MINKOWSKIS, COSINE])
         yield from (use(metric, TREE) for metric in MINKOWSKIS if use is not _pairwise)
         yield from (use(metric, SPARSE) for metric in (EUCLIDEAN, MANHATTAN, COSINE))
+    yield from (_pairwise(metric, WIDE) for metric in (EUCLIDEAN, COSINE))
     yield _near_copies(EUCLIDEAN, 1e-3)
     yield _near_copies(COSINE, 1e-7)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.distance.products import dot_products
 from fastml_kernels.linear.labels import Labels
 from fastml_kernels.linear.perceptron import Schedule
 from fastml_kernels.reference import svm as reference
@@ -18,7 +19,7 @@ from fastml_kernels.svm.functions import KernelFunction
 from fastml_kernels.svm.gram import Gram
 from fastml_kernels.svm.listed_gram import GivenGram
 from fastml_kernels.svm.machines import classify, regress
-from fastml_kernels.svm.matrix import dot_products, kernel_matrix
+from fastml_kernels.svm.matrix import kernel_matrix
 from fastml_kernels.svm.perceptron import learn_dual
 from fastml_kernels.svm.solver import Settings
 
