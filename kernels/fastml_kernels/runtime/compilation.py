@@ -1,6 +1,7 @@
 """The compile policy, as decorators: `@kernel`, `@inline`, `@subroutine` and `@strategy`."""
 
 import functools
+import gc
 import inspect
 import os
 import queue
@@ -39,6 +40,18 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+def _compile_in_peace(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+    """Hold off the garbage collector, which would scan Numba's many new objects time and again."""
+    with global_compiler_lock:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return compile_for(signature)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
 def _compile_aside(compile_for: Callable[[Any], Any], signature: Any) -> Any:
     """Compile off the main thread, where Ctrl-C can't leave Numba locked or half set up."""
     main = threading.main_thread()
@@ -66,7 +79,8 @@ def kernel(function: Function) -> Function:
     """
     dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
     dispatcher._cache = KernelCache(function)
-    dispatcher.compile = functools.partial(_compile_aside, dispatcher.compile)
+    in_peace = functools.partial(_compile_in_peace, dispatcher.compile)
+    dispatcher.compile = functools.partial(_compile_aside, in_peace)
     return cast(Function, dispatcher)
 
 
