@@ -25,7 +25,8 @@ def warn_unconverged(problem: str, stacklevel: int = 4, more: str = "") -> None:
     warnings.warn(f"{problem} {SCALING_ADVICE}{more}", ConvergenceWarning, stacklevel=stacklevel)
 
 
-def _winners(outputs: Floats) -> Ints:
+def winners(outputs: Floats) -> Ints:
+    """Return each row's class, from (outputs, rows). A lone output is the second class's."""
     return (outputs[0] > 0).view(np.uint8) if len(outputs) == 1 else outputs.argmax(axis=0)
 
 
@@ -46,8 +47,8 @@ class AgainstRest(ScoredByAccuracy):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the class of greatest output, the first of equals."""
-        winners = self._read(X, _winners)
-        return self.classes_[winners]
+        codes = self._read(X, winners)
+        return self.classes_[codes]
 
 
 class GivesOdds:
@@ -98,6 +99,12 @@ class LinearClassifier(AgainstRest, Estimator):
     def _read(self, X: ArrayLike, reading: Any = np.transpose) -> np.ndarray:
         X, intercepts = self._checked(self._conform(X)), np.reshape(self.intercept_, (-1, 1))
         return linear_outputs(X, self.coef_, lambda out: reading(out + intercepts), self.n_jobs)
+
+
+class Sparsifiable:
+    """A linear model whose coefficients may be stored in either form."""
+
+    coef_: Matrix
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which saves memory if it is mostly zeros."""

@@ -12,7 +12,7 @@ from fastml._base.checks import check_finite, check_products
 from fastml._base.classes import CLASS_WEIGHT, weighted_labels
 from fastml._base.distributions import check_shaped
 from fastml._base.estimator import keep_params, updates
-from fastml._base.linear import GivesOdds, LinearClassifier
+from fastml._base.linear import GivesOdds, LinearClassifier, Sparsifiable
 from fastml._base.state import Array
 from fastml_kernels.linear.access import for_many_passes
 from fastml_kernels.linear.logistic import Fit, Goal, logistic
@@ -46,7 +46,7 @@ def warn_of_ending(owner: Any, found: Fit, has_optimum: bool, cure: str) -> None
     warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
-class LogisticRegression(GivesOdds, LinearClassifier):
+class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
     """Binary or multinomial logistic regression, which reaches its optimum in any units.
 
     It minimises ``C * sum(log_loss) + r * sum(abs(w)) + (1 - r) * sum(w**2) / 2``.

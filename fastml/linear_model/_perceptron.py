@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.model_selection import StratifiedShuffleSplit
 
 from fastml._base import params
 from fastml._base.classes import (
@@ -15,7 +14,7 @@ from fastml._base.classes import (
     weighted_labels,
 )
 from fastml._base.estimator import fits, updates
-from fastml._base.linear import LinearClassifier, warn_unconverged
+from fastml._base.linear import LinearClassifier, Sparsifiable, warn_unconverged
 from fastml._base.state import Value
 from fastml_kernels.linear.labels import Labels
 from fastml_kernels.linear.perceptron import Learned, Rule, Schedule, learn
@@ -26,7 +25,7 @@ UNSEPARATED = (
 )
 
 
-class Perceptron(LinearClassifier):
+class Perceptron(Sparsifiable, LinearClassifier):
     """Rosenblatt's perceptron: each row with ``y * (w @ x + b) <= 0`` pulls w and b its way.
 
     Each class is learned against the rest. `fit` leaves out a class with no weight, and warns if it
@@ -193,6 +192,8 @@ class Perceptron(LinearClassifier):
         if not self.early_stopping:
             return None
         counted = np.flatnonzero(labels.weights)
+        from sklearn.model_selection import StratifiedShuffleSplit  # slow to import
+
         splitter = StratifiedShuffleSplit(
             1, test_size=self.validation_fraction, random_state=self.random_state
         )

@@ -1,11 +1,13 @@
 """Support vector machines."""
 
-import functools
+from typing import TYPE_CHECKING
 
-from fastml import _missing
-from fastml.svm._linear import LinearSVC
-from fastml.svm._svc import SVC
-from fastml.svm._svr import SVR
+from fastml import _lazy
+
+if TYPE_CHECKING:
+    from fastml.svm._linear import LinearSVC
+    from fastml.svm._svc import SVC
+    from fastml.svm._svr import SVR
 
 __all__ = ["SVC", "SVR", "LinearSVC"]
-__getattr__ = functools.partial(_missing.refuse, __name__)
+__getattr__, __dir__ = _lazy.exports(__name__)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml._base.classes import CLASS_WEIGHT, weighted_labels
 from fastml._base.estimator import fits
-from fastml._base.linear import LinearClassifier, warn_unconverged
+from fastml._base.linear import LinearClassifier, Sparsifiable, warn_unconverged
 from fastml_kernels.linear.losses import Growth, LogOdds
 from fastml_kernels.linear.ridge import FREE
 from fastml_kernels.linear.svc import Objective, crammer_singer, one_against_rest
@@ -15,7 +15,7 @@ from fastml_kernels.linear.svc import Objective, crammer_singer, one_against_res
 _SMOOTH_LOSSES = {"logistic": LogOdds(), "exponential": Growth()}
 
 
-class LinearSVC(LinearClassifier):
+class LinearSVC(Sparsifiable, LinearClassifier):
     """A linear support vector classifier, in time that grows with the rows alone.
 
     It minimises ``penalty(w, b) + C * sum(loss(y * (w @ x + b)))``, for each class against the
