@@ -6,6 +6,7 @@ leaves the leader more to do. They meet in an array of *signals*, with a cache l
 """
 
 import os
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -22,11 +23,16 @@ from fastml_kernels.runtime.threads import start_aside
 POSTED, CLAIMED, DONE = range(3)
 DISMISSED = 2**62
 # A thread offers its core to others after so many looks. A helper leaves after so many offers.
-LOOKS, PATIENCE = 2**12, 2**13
+LOOKS, PATIENCE = 2**8, 2**12
 
 
 def _first(e: Emitter, line: Any, value: Value) -> Value:
     return e.context.make_array(line)(e.context, e.builder, value).data
+
+
+def _call(e: Emitter, name: str, returned: Any) -> None:
+    declared = ir.FunctionType(returned, [])
+    e.builder.call(cgutils.get_or_insert_function(e.builder.module, declared, name), [])
 
 
 @primitive
@@ -46,12 +52,21 @@ def _look(line: Any) -> Plan:
 
 
 @primitive
+def _pause() -> Plan:
+    """Leave the core to its other hardware thread for a moment: that may be the one awaited."""
+
+    def emit(e: Emitter) -> None:
+        if platform.machine() in ("x86_64", "AMD64"):
+            _call(e, "llvm.x86.sse2.pause", ir.VoidType())
+
+    return types.none, emit
+
+
+@primitive
 def _offer_core() -> Plan:
     def emit(e: Emitter) -> None:
         if os.name == "posix":
-            declared = ir.FunctionType(I32, [])
-            function = cgutils.get_or_insert_function(e.builder.module, declared, "sched_yield")
-            e.builder.call(function, [])
+            _call(e, "sched_yield", I32)
 
     return types.none, emit
 
@@ -63,6 +78,7 @@ def _await(line: Ints, least: int, patience: int) -> int:
             found = _look(line)
             if found >= least:
                 return found
+            _pause()
         _offer_core()
     return DISMISSED
 
