@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -107,8 +108,8 @@ def measure(library, name, form):
     return found
 
 
-def enter(library, name, forms):
-    command = [sys.executable, "-m", __spec__.name, name, "--forms", *forms, "--alone", library]
+def enter(library, names, forms):
+    command = [sys.executable, "-m", __spec__.name, *names, "--forms", *forms, "--alone", library]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
@@ -121,20 +122,16 @@ def main():
     if unknown := sorted(set(options.models) - set(MODELS)):
         parser.error(f"no model is named {unknown[0]!r}. The models are: {', '.join(MODELS)}")
     warnings.simplefilter("ignore")
-    for name in options.models or MODELS:
-        if options.alone:
-            print(json.dumps({form: measure(options.alone, name, form) for form in options.forms}))
-            continue
-        ours, theirs = (enter(library, name, options.forms) for library in ("fastml", "sklearn"))
-        for form in options.forms:
-            for method, usual in theirs[form].items():
-                taken = ours[form][method]
-                is_cliff = taken > max(NOTICEABLE, SLOWER * usual)
-                print(
-                    f"{name:18}{form:13}{method:10}{1e3 * taken:9.1f} ms{usual / taken:8.2f}x"
-                    + "  CLIFF" * is_cliff,
-                    flush=True,
-                )
+    names, forms = options.models or MODELS, options.forms
+    if options.alone:
+        print(json.dumps([measure(options.alone, *case) for case in product(names, forms)]))
+        return
+    found = (enter(library, names, forms) for library in ("fastml", "sklearn"))
+    for (name, form), ours, theirs in zip(product(names, forms), *found, strict=True):
+        for method, usual in theirs.items():
+            taken = ours[method]
+            mark = "  CLIFF" * (taken > max(NOTICEABLE, SLOWER * usual))
+            print(f"{name:18}{form:13}{method:10}{1e3 * taken:9.1f} ms{usual / taken:8.2f}x{mark}")
 
 
 if __name__ == "__main__":
