@@ -90,3 +90,23 @@ def test_magnitude():
     X[-1] = np.nan, -4
     assert np.isnan(magnitude(X))
     assert magnitude(X, skip_nan=True) == 4
+
+
+@pytest.mark.parametrize(
+    ("form", "is_kept"), [("fortran", True), ("integers", True), ("float32", False), ("map", False)]
+)
+def test_only_odd_arrays_in_memory_stay_converted(form, is_kept, tmp_path):
+    X = np.arange(12.0).reshape(4, 3)
+    np.save(tmp_path / "X.npy", np.asfortranarray(X))
+    given = {
+        "fortran": np.asfortranarray(X),
+        "integers": X.astype(int),
+        "float32": np.float32(X),
+        "map": np.load(tmp_path / "X.npy", "r"),
+    }
+    source = ArrayRows(given[form], dtype=float)
+    seen = [source.map(lambda block: block.X, 0)[0] for _ in range(4)]
+    assert_array_equal(seen, [X] * 4)
+    assert seen[0] is not seen[1]
+    assert (seen[2] is seen[3]) == is_kept
+    assert source.astype(np.float32).map(lambda block: block.X.dtype, 0) == [np.float32]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, working_dtype
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, is_mapped, working_dtype
 from fastml_kernels.runtime.spread import Spread
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
@@ -28,6 +28,8 @@ MOST_VALUES, MOST_ROWS = 2**22, 2**16
 WAVE = 16
 # Values that can be read twice for the price of once.
 CACHED_VALUES = 2**18
+# A job of more passes than this keeps its converted blocks. More passes spare more jobs the memory.
+PASSES_WITHOUT_COPY = 2
 
 
 class Block(NamedTuple):
@@ -107,11 +109,16 @@ def block_spans(n_rows: int, size: int) -> list[slice]:
     return spans(n_rows, -(-n_rows // n_blocks))
 
 
+def _may_be_copied(X: Matrix) -> bool:
+    is_plain = X.dtype in (np.float32, np.float64) and (sparse.issparse(X) or X.flags.c_contiguous)
+    return not (is_plain or is_mapped(X))
+
+
 class ArrayRows:
     """Rows of anything that can be sliced: an array, a memory map or a CSR matrix.
 
-    A block in another dtype or order is converted each time it is used, so the whole is never
-    copied.
+    A block in another dtype or order is converted when it is used. A job of many passes keeps the
+    result, unless X is mapped from a file or is already C-ordered floats.
     """
 
     def __init__(
@@ -119,7 +126,8 @@ class ArrayRows:
     ) -> None:
         self.shape, self.size, self.is_sparse = X.shape, X.size, sparse.issparse(X)
         self.dtype = np.dtype(dtype or working_dtype(X.dtype))
-        self._X, self._n_jobs = X, n_jobs
+        self._X, self._n_jobs, self._n_passes = X, n_jobs, 0
+        self._kept: dict[int, Matrix] = {}
         cuts = block_spans(X.shape[0], X.size)
         ones = frozen(np.ones(cuts[0].stop if weights is None else 0))
         self._blocks = [
@@ -136,7 +144,17 @@ class ArrayRows:
         return X.astype(self.dtype, copy=False) if self.is_sparse else frozen(X, self.dtype)
 
     def _given(self, function: Callable[[Block], Result]) -> Callable[[Block], Result]:
-        return lambda block: function(Block(block.start, self._converted(block.X), *block[2:]))
+        self._n_passes += 1
+        keeps = self._n_passes > PASSES_WITHOUT_COPY and _may_be_copied(self._X)
+
+        def run(block: Block) -> Result:
+            if (X := self._kept.get(block.start)) is None:
+                X = self._converted(block.X)
+                if keeps:
+                    self._kept[block.start] = X
+            return function(Block(block.start, X, *block[2:]))
+
+        return run
 
     def map(self, function: Callable[[Block], Result], work: float) -> list[Result]:
         return parallel_map(self._given(function), self._blocks, thread_count(self._n_jobs, work))
@@ -174,9 +192,7 @@ class ArrayRows:
         return self
 
     def within(self, start: int, states: dict[Any, Any]) -> "ArrayRows":
-        """Become the rows of a larger source from `start` on, whose blocks keep their states
-        here.
-        """
+        """Become a larger source's rows from `start` on, whose blocks keep their states here."""
         self._blocks = [
             Block(start + b.start, b.X, b.weights, states.setdefault(b.start, {}))
             for b in self._blocks
@@ -186,7 +202,7 @@ class ArrayRows:
     def astype(self, dtype: Any) -> "ArrayRows":
         """Return the same rows, handed out in another dtype."""
         other = copy.copy(self)
-        other.dtype = np.dtype(dtype)
+        other.dtype, other._kept = np.dtype(dtype), {}
         return other
 
 
