@@ -1,9 +1,10 @@
 """A pytest plugin that runs the peers' own tests, where they are installed, on fastml's classes.
 
 A test counts only if it used one of ours and is not in `excluded.txt`. The run passes if at least
-`GOAL` of those that count pass, in every suite.
+`GOAL` of those that count pass, in every suite. Options that `main` does not know go to pytest.
 """
 
+import argparse
 import functools
 import importlib
 import importlib.util
@@ -20,6 +21,7 @@ GOAL = 0.9
 LINES = Path(__file__).with_name("excluded.txt").read_text("utf-8").splitlines()
 EXCLUDED = [line.strip() for line in LINES if line.strip() and not line.startswith("#")]
 
+options = argparse.Namespace()
 uses = Counter()
 outcomes = defaultdict(Counter)
 
@@ -50,7 +52,7 @@ def is_excluded(item):
 
 
 def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if not is_excluded(item)]
+    items[:] = [item for item in items if is_excluded(item) == options.excluded]
 
 
 def pytest_runtest_setup():
@@ -66,22 +68,34 @@ def pytest_runtest_makereport(item):
     return report
 
 
+def chosen():
+    return [s for s in SUITES if any(word in name for word in options.only for name in s.tests)]
+
+
 def share(suite):
     counts = outcomes[suite.tests]
     return counts["passed"] / max(1, counts["passed"] + counts["failed"])
 
 
 def pytest_terminal_summary(terminalreporter):
-    for suite in SUITES:
-        terminalreporter.line(f"{suite.theirs}: {dict(outcomes[suite.tests])}, {share(suite):.1%}")
+    for suite in chosen():
+        counts = dict(outcomes[suite.tests])
+        terminalreporter.line(f"{suite.tests[0]}: {counts}, {share(suite):.1%}")
 
 
 def main():
-    files = [importlib.util.find_spec(name).origin for suite in SUITES for name in suite.tests]
-    options = ["-c", os.devnull, "-p", "no:cacheprovider", "-q", "--tb=no", "--disable-warnings"]
-    status = pytest.main([*options, *sys.argv[1:], *files], [sys.modules[__name__]])
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    about = "run the suites with one of these words in a module's name"
+    parser.add_argument("--only", nargs="+", default=[""], metavar="WORD", help=about)
+    parser.add_argument("--excluded", action="store_true", help="run the excluded tests instead")
+    _, others = parser.parse_known_args(namespace=options)
+    if not chosen():
+        parser.error(f"no suite matches {options.only}")
+    files = [importlib.util.find_spec(name).origin for suite in chosen() for name in suite.tests]
+    plain = ["-c", os.devnull, "-p", "no:cacheprovider", "-q", "--tb=no", "--disable-warnings"]
+    status = pytest.main([*plain, *others, *files], [sys.modules[__name__]])
     ran = status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-    return 0 if ran and all(share(suite) >= GOAL for suite in SUITES) else 1
+    return 0 if ran and all(share(suite) >= GOAL for suite in chosen()) else 1
 
 
 if __name__ == "__main__":
