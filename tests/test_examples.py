@@ -17,3 +17,9 @@ def test_an_example_reports_and_draws(file, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
     assert pyplot.imread(f"{file.stem}.png").std() > 0
     assert f"examples/{file.name}" in (ROOT / "README.md").read_text("utf-8")
+
+
+@pytest.mark.full
+def test_the_demo_finds_the_vowels(capsys):
+    runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
+    assert "aeiou" in capsys.readouterr().out

@@ -10,17 +10,13 @@ import fastml
 from tests.drop_in.suites import SUITES
 from tests.estimators import for_each, sample
 from tests.processes import ROOT
+from tests.public_api import documented
 
 MODULES = [m for m in (getattr(fastml, name) for name in fastml.__all__) if inspect.ismodule(m)]
 PUBLIC = {
     f"{m.__name__}.{name}": getattr(m, name) for m in [fastml, *MODULES] for name in m.__all__
 }
 CALLABLES = [name for name, thing in PUBLIC.items() if callable(thing)]
-
-
-def documented(thing, section):
-    entries = NumpyDocString(inspect.getdoc(thing))[section]
-    return {name.strip("* ") for entry in entries for name in entry.name.split(",")}
 
 
 @pytest.mark.parametrize("name", [n for n in CALLABLES if "fastml" in PUBLIC[n].__module__])
