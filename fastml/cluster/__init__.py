@@ -3,10 +3,11 @@
 import functools
 
 from fastml import _missing
-from fastml.cluster._agglomerative import AgglomerativeClustering, linkage
+from fastml.cluster._agglomerative import AgglomerativeClustering
 from fastml.cluster._dbscan import DBSCAN, dbscan
 from fastml.cluster._divisive import DivisiveClustering
 from fastml.cluster._kmeans import KMeans, k_means
+from fastml.cluster._linkage import linkage
 from fastml.cluster._lvq import LVQ
 from fastml.cluster._minibatch import MiniBatchKMeans
 from fastml.cluster._seeding import kmeans_plusplus

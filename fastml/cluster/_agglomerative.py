@@ -1,6 +1,5 @@
 """Hierarchical clustering from the bottom up."""
 
-import math
 import warnings
 from typing import Any, ClassVar, Self
 
@@ -12,36 +11,13 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_memory
 
 from fastml._base import params
-from fastml._base.checks import check_finite, check_products
 from fastml._base.estimator import fits, keep_params
-from fastml._base.schema import learn
 from fastml._base.state import Value
-from fastml.cluster._hierarchy import Hierarchy, read_leaves
-from fastml.metrics._names import canonical
-from fastml.metrics._value_difference import ValueDifferenceMetric
-from fastml_kernels.distance.metrics import Euclidean, Minkowski
-from fastml_kernels.distance.space import Space, dense_space, triangle_space
-from fastml_kernels.hierarchy.agglomerate import LINKAGES, agglomerate
+from fastml.cluster._hierarchy import Hierarchy
+from fastml.cluster._linkage import LINKAGE, build_tree, check_ward
+from fastml_kernels.distance.space import Space
 from fastml_kernels.hierarchy.constrained import bridges
-from fastml_kernels.runtime.arrays import Floats, Ints, measured_from_range
-
-_LINKAGE = params.one_of(*LINKAGES)
-
-
-def _check_ward(linkage: str, metric: Any) -> None:
-    is_learned = isinstance(metric, ValueDifferenceMetric) and metric.p == 2
-    if linkage == "ward" and canonical(metric) != "euclidean" and not is_learned:
-        raise ValueError(
-            f"{metric} was provided as metric. Ward can only work with euclidean distances "
-            "(i.e. 'euclidean', 'l2', or a ValueDifferenceMetric with p=2)."
-        )
-
-
-def _tree(space: Space, linkage: str, pairs: Ints | None = None, verbose: int = 0) -> Floats:
-    if linkage == "ward" and isinstance(space.metric, Minkowski):
-        points = measured_from_range(space.X) * np.sqrt(space.metric.weights)
-        space = dense_space(Euclidean(), points, space.n_jobs)
-    return agglomerate(space, linkage, pairs, verbose)
+from fastml_kernels.runtime.arrays import Floats, Ints
 
 
 def _edges(connectivity: Any, space: Space) -> tuple[Ints, int]:
@@ -129,7 +105,7 @@ class AgglomerativeClustering(Hierarchy):
         | params.NONE,
         "connectivity": params.ARRAY | params.CALLABLE | params.NONE,
         "compute_full_tree": params.one_of("auto") | params.BOOLEAN,
-        "linkage": _LINKAGE,
+        "linkage": LINKAGE,
         "compute_distances": params.BOOLEAN,
     }
     _state: ClassVar = {
@@ -170,7 +146,7 @@ class AgglomerativeClustering(Hierarchy):
     @fits
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Build the tree. Only an unfitted `ValueDifferenceMetric` uses y."""
-        _check_ward(self.linkage, self.metric)
+        check_ward(self.linkage, self.metric)
         matrix, schema, space = self._read(X, y)
         if self.distance_threshold is not None and not self.compute_full_tree:
             raise ValueError("compute_full_tree must be True if distance_threshold is set.")
@@ -195,72 +171,5 @@ class AgglomerativeClustering(Hierarchy):
 
 
 def _cached_tree(key: Any, space: Space, linkage: str, pairs: Ints | None, verbose: int) -> Floats:
-    """Like `_tree`, with the rows and the metric as a key that a cache can hash."""
-    return _tree(space, linkage, pairs, verbose)
-
-
-def _condensed(y: Any, n_jobs: int | None) -> Space:
-    distances, schema = learn(np.asarray(y)[:, None], name="y")
-    check_products(check_finite(distances, schema, n_jobs, name="y"), "y")
-    n = (1 + math.isqrt(1 + 8 * len(distances))) // 2
-    if n * (n - 1) // 2 != len(distances):
-        raise ValueError(
-            f"A one-dimensional y holds the n·(n − 1)/2 distances between n rows, but it has "
-            f"{len(distances)} values. Pass one column of numbers with the shape (n, 1)."
-        )
-    return triangle_space(distances[:, 0], n, n_jobs)
-
-
-def linkage(
-    y: ArrayLike,
-    method: str = "single",
-    metric: Any = "euclidean",
-    *,
-    n_jobs: int | None = None,
-    verbose: int = 0,
-) -> Floats:
-    """Return the tree of `AgglomerativeClustering` as SciPy's linkage matrix.
-
-    Parameters
-    ----------
-    y : array of shape (n_samples, n_features) or (n_samples * (n_samples - 1) / 2,)
-        The rows, or their distances in the condensed form of SciPy's `pdist`.
-    method : {"single", "complete", "average", "ward"}, default="single"
-        The linkage. Ward takes condensed distances to be Euclidean, and then holds a matrix.
-    metric, n_jobs, verbose
-        As in `AgglomerativeClustering`. Condensed distances need no metric.
-
-    Returns
-    -------
-    ndarray of shape (n_samples - 1, 4)
-        For each merge, lowest first: the two nodes, their distance, and the number of rows. Merge
-        i makes node n_samples + i.
-
-    Examples
-    --------
-    >>> from fastml.cluster import linkage
-    >>> linkage([[0], [1], [5], [7]], "average")
-    array([[0. , 1. , 1. , 2. ],
-           [2. , 3. , 2. , 2. ],
-           [4. , 5. , 5.5, 4. ]])
-    """
-    rules = {"method": _LINKAGE, **Hierarchy._rules}
-    params.check_params("linkage", rules, locals())
-    if not sparse.issparse(y) and np.ndim(y) == 1:
-        return _tree(_condensed(y, n_jobs), method, verbose=verbose)
-    _check_ward(method, metric)
-    rows = read_leaves(y, None, metric, n_jobs, "linkage")
-    matrix = rows.matrix
-    is_hollow = matrix.shape[0] == matrix.shape[1] and not matrix.diagonal().any()
-    if (
-        metric != "precomputed"
-        and is_hollow
-        and matrix.min() >= 0
-        and np.allclose(matrix, matrix.T)
-    ):
-        warnings.warn(
-            "y looks like a square matrix of distances, but its rows are taken as points. "
-            "Pass metric='precomputed' if they are distances.",
-            stacklevel=2,
-        )
-    return _tree(rows.space, method, verbose=verbose)
+    """Like `build_tree`, with the rows and the metric as a key that a cache can hash."""
+    return build_tree(space, linkage, pairs, verbose)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 from numpy.typing import ArrayLike
 
 from fastml._base import params
-from fastml._base.estimator import fits
+from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
 from fastml.cluster._centroids import Centroids
 from fastml_kernels.cluster.restarts import best_run
@@ -96,16 +96,7 @@ default="k-means++"
         algorithm: str = "lloyd",
         n_jobs: int | None = None,
     ) -> None:
-        self.n_clusters = n_clusters
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.verbose = verbose
-        self.random_state = random_state
-        self.copy_x = copy_x
-        self.algorithm = algorithm
-        self.n_jobs = n_jobs
+        keep_params(locals())
 
     @fits
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -125,8 +116,16 @@ def k_means(
     n_clusters: int,
     *,
     sample_weight: ArrayLike | None = None,
+    init: Any = "k-means++",
+    n_init: int | str = "auto",
+    max_iter: int = 300,
+    verbose: int = False,
+    tol: float = 1e-4,
+    random_state: Any = None,
+    copy_x: bool = True,
+    algorithm: str = "lloyd",
     return_n_iter: bool = False,
-    **options: Any,
+    n_jobs: int | None = None,
 ) -> tuple[Any, ...]:
     """Run `KMeans` as a function.
 
@@ -140,8 +139,8 @@ def k_means(
         The weight of each row.
     return_n_iter : bool, default=False
         Whether to return the number of rounds too.
-    **options : dict
-        Any other parameters of `KMeans`.
+    init, n_init, max_iter, verbose, tol, random_state, copy_x, algorithm, n_jobs
+        As in `KMeans`.
 
     Returns
     -------
@@ -155,6 +154,7 @@ def k_means(
     (array([0, 0, 1], dtype=int32), 2.0)
     """
     params.check_params("k_means", {"return_n_iter": params.BOOLEAN}, locals())
-    model = KMeans(n_clusters, **options).fit(X, sample_weight=sample_weight)
+    settings = {name: value for name, value in locals().items() if name in KMeans._rules}
+    model = KMeans(**settings).fit(X, sample_weight=sample_weight)
     found = model.cluster_centers_, model.labels_, model.inertia_
     return (*found, model.n_iter_) if return_n_iter else found

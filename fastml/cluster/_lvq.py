@@ -175,11 +175,8 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
     def _train(self, X: Floats, codes: Ints, n_epochs: int, shuffles: bool) -> None:
         check_dense(X, "LVQ")
         check_magnitude(Euclidean(), check_finite(X, self._schema, self.n_jobs))
-        X, order, random = (
-            working(X),
-            np.arange(len(X)),
-            stream(params.draw_seed(self.random_state)),
-        )
+        X, order = working(X), np.arange(len(X))
+        random = stream(params.draw_seed(self.random_state))
         prototypes = self._drawn(X, codes, random)
         with progress("LVQ", n_epochs, self.verbose, "epoch") as advance:
             for _ in range(n_epochs):

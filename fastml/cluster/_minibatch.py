@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base import params
-from fastml._base.estimator import fits, updates
+from fastml._base.estimator import fits, keep_params, updates
 from fastml._base.state import Array, Maybe, Value
 from fastml.cluster._centroids import Centroids
 from fastml_kernels.cluster.centres import labels_and_inertia
@@ -118,19 +118,7 @@ default="k-means++"
         reassignment_ratio: float = 0.01,
         n_jobs: int | None = None,
     ) -> None:
-        self.n_clusters = n_clusters
-        self.init = init
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.verbose = verbose
-        self.compute_labels = compute_labels
-        self.random_state = random_state
-        self.tol = tol
-        self.max_no_improvement = max_no_improvement
-        self.init_size = init_size
-        self.n_init = n_init
-        self.reassignment_ratio = reassignment_ratio
-        self.n_jobs = n_jobs
+        keep_params(locals())
 
     def _first_centres(self, rows: RowSource) -> Floats:
         self._seed = params.draw_seed(self.random_state)

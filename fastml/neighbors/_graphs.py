@@ -1,21 +1,22 @@
 """Graphs of neighbours, as functions."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from fastml._base import params
 from fastml.neighbors._search import Searcher
 from fastml.neighbors._unsupervised import NearestNeighbors
 
+_METRIC = ("metric", "p", "metric_params")
 _RULES = {"include_self": params.BOOLEAN | params.one_of("auto")}
 
 
-def _searcher_and_queries(
-    X: Any, mode: str, include_self: bool | str, options: dict[str, Any]
-) -> tuple[Any, Any]:
-    params.check_params("a neighbours graph", _RULES, {"include_self": include_self})
-    searcher = NearestNeighbors(**options)
+def _searcher_and_queries(X: Any, arguments: Mapping[str, Any]) -> tuple[Any, Any]:
+    mode, include_self = arguments["mode"], arguments["include_self"]
+    params.check_params("a neighbours graph", _RULES, arguments)
+    searcher = NearestNeighbors(**{name: arguments[name] for name in (*_METRIC, "n_jobs")})
     if isinstance(X, Searcher):
-        for name in ("metric", "p", "metric_params"):
+        for name in _METRIC:
             asked, fitted = getattr(searcher, name), getattr(X, name)
             if asked != fitted:
                 raise ValueError(f"Got {asked} for {name}, while the estimator has {fitted}.")
@@ -29,8 +30,11 @@ def kneighbors_graph(
     n_neighbors: int,
     *,
     mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, Any] | None = None,
     include_self: bool | str = False,
-    **options: Any,
+    n_jobs: int | None = None,
 ) -> Any:
     """Return the graph that joins each row to its k nearest.
 
@@ -44,8 +48,8 @@ def kneighbors_graph(
         Whether an edge holds 1 or the distance.
     include_self : bool or "auto", default=False
         Whether a row is its own neighbour. "auto" is True for "connectivity".
-    **options : dict
-        Any other parameters of `NearestNeighbors`, such as `metric`.
+    metric, p, metric_params, n_jobs
+        As in `NearestNeighbors`.
 
     Returns
     -------
@@ -59,7 +63,7 @@ def kneighbors_graph(
            [0., 0., 2.],
            [1., 0., 0.]])
     """
-    searcher, queries = _searcher_and_queries(X, mode, include_self, options)
+    searcher, queries = _searcher_and_queries(X, locals())
     return searcher.kneighbors_graph(queries, n_neighbors, mode)
 
 
@@ -68,8 +72,11 @@ def radius_neighbors_graph(
     radius: float,
     *,
     mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, Any] | None = None,
     include_self: bool | str = False,
-    **options: Any,
+    n_jobs: int | None = None,
 ) -> Any:
     """Return the graph that joins each row to those within a radius.
 
@@ -79,7 +86,7 @@ def radius_neighbors_graph(
         The rows.
     radius : float
         The longest edge.
-    mode, include_self, **options
+    mode, include_self, metric, p, metric_params, n_jobs
         As in `kneighbors_graph`.
 
     Returns
@@ -94,5 +101,5 @@ def radius_neighbors_graph(
            [0., 0., 0.],
            [1., 0., 0.]])
     """
-    searcher, queries = _searcher_and_queries(X, mode, include_self, options)
+    searcher, queries = _searcher_and_queries(X, locals())
     return searcher.radius_neighbors_graph(queries, radius, mode)

@@ -121,10 +121,8 @@ class Searcher(MultiOutputMixin, Estimator):
             warnings.warn(message, stacklevel=5)
 
     def _derive(self) -> None:
-        X, (metric, options) = (
-            self._fit_X,
-            effective_metric(self.metric, self.p, self.metric_params),
-        )
+        X = self._fit_X
+        metric, options = effective_metric(self.metric, self.p, self.metric_params)
         self._strategy = strategy_for(metric, options, X.shape[1])
         metric = vars(self).get("_learned_metric", metric)
         if isinstance(metric, ValueDifferenceMetric):

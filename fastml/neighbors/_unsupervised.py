@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base import params
-from fastml._base.estimator import fits
+from fastml._base.estimator import fits, keep_params
 from fastml.neighbors._search import Searcher, check_mode
 from fastml_kernels.distance.collectors import Lists
 from fastml_kernels.distance.search import within
@@ -87,15 +87,7 @@ class NearestNeighbors(Searcher):
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
-        self.n_neighbors = n_neighbors
-        self.radius = radius
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+        keep_params(locals())
 
     @fits
     def fit(self, X: ArrayLike, y: Any = None) -> Self:

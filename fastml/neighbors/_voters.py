@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base import params
+from fastml._base.estimator import keep_params
 from fastml.neighbors._search import Searcher
 from fastml_kernels.distance.votes import inverse_weights
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -32,15 +33,7 @@ class Voters(Searcher):
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.p = p
-        self.metric = metric
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+        keep_params(locals())
 
     def _voters(self, X: ArrayLike | None) -> tuple[Ints, Floats]:
         """Return each query's neighbours and their weights."""

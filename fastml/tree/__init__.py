@@ -4,7 +4,8 @@ import functools
 
 from fastml import _missing
 from fastml.tree._cart import DecisionTreeClassifier, DecisionTreeRegressor
-from fastml.tree._drawing import export_graphviz, plot_tree
+from fastml.tree._figure import plot_tree
+from fastml.tree._graphviz import export_graphviz
 from fastml.tree._measures import (
     conditional_entropy,
     entropy,

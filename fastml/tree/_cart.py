@@ -9,8 +9,8 @@ from fastml._base import params
 from fastml._base.estimator import keep_params
 from fastml.tree._binary import BinaryTreeModel
 from fastml.tree._limits import BINARY_RULES, columns_tried, constrained, current_criterion
-from fastml.tree._model import BY_HELD_OUT_ROWS, PRUNING_RULES, Training
 from fastml.tree._outputs import Classifies, Regresses
+from fastml.tree._pruning import BY_HELD_OUT_ROWS, PRUNING_RULES, Training
 from fastml.tree._view import TreeView
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import Advance

@@ -17,9 +17,8 @@ from fastml_kernels.tree.nodes import midpoints
 def _entropies(counts: Floats) -> Floats:
     """Return weight × entropy of the last axis."""
     totals = counts.sum(axis=-1, keepdims=True)
-    return (totals * special.entr(counts / np.where(totals > 0, totals, 1))).sum(axis=-1) / np.log(
-        2
-    )
+    shares = counts / np.where(totals > 0, totals, 1)
+    return (totals * special.entr(shares)).sum(axis=-1) / np.log(2)
 
 
 def _ginis(counts: Floats) -> Floats:

@@ -8,8 +8,9 @@ from fastml._base import params
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array
 from fastml.tree._limits import SIZE_RULES
-from fastml.tree._model import PRUNING_RULES, Training, TreeModel
+from fastml.tree._model import TreeModel
 from fastml.tree._outputs import Classifies
+from fastml.tree._pruning import PRUNING_RULES, Training
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance
 from fastml_kernels.tree import multiway, walker

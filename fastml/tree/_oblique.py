@@ -9,8 +9,8 @@ from fastml._base.estimator import keep_params
 from fastml._base.state import Array
 from fastml.tree._binary import BinaryTreeModel
 from fastml.tree._limits import BINARY_RULES
-from fastml.tree._model import PRUNING_RULES, Training
 from fastml.tree._outputs import Classifies
+from fastml.tree._pruning import PRUNING_RULES, Training
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance
 from fastml_kernels.tree.nodes import Nodes, Tree, collapse
