@@ -3,10 +3,9 @@
 Submodules are named as in scikit-learn, and load when first used.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from fastml import _missing
+from fastml import _lazy
 
 if TYPE_CHECKING:
     from fastml import (
@@ -71,23 +70,4 @@ __all__ = [
     "tree",
     "warmup",
 ]
-
-_HOMES = {
-    "compare": "fastml._compare",
-    "load": "fastml._saving",
-    "save": "fastml._saving",
-    "thread_limit": "fastml_kernels.runtime.threads",
-    "warmup": "fastml._compare",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(_HOMES[name]), name)
-    if name in __all__:
-        return importlib.import_module(f"fastml.{name}")
-    return _missing.refuse(__name__, name)
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+__getattr__, __dir__ = _lazy.exports(__name__)

@@ -9,9 +9,10 @@ from tests.public_api import MODULES, RELEASED, broken, listing
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
 def test_all_lists_exactly_the_public_names(module):
-    things = {name: getattr(module, name) for name in dir(module) if not name.startswith("_")}
-    is_foreign = {n for n, t in things.items() if inspect.ismodule(t) and t not in MODULES}
-    assert sorted(module.__all__) == sorted(things.keys() - is_foreign)
+    names = {*dir(module), *vars(module)} - {"TYPE_CHECKING"}
+    things = {name: getattr(module, name) for name in names if not name.startswith("_")}
+    foreign = {n for n, t in things.items() if inspect.ismodule(t) and t not in MODULES}
+    assert sorted(module.__all__) == sorted(things.keys() - foreign)
 
 
 def test_released_names_are_kept():

@@ -1,16 +1,18 @@
 """Clustering."""
 
-import functools
+from typing import TYPE_CHECKING
 
-from fastml import _missing
-from fastml.cluster._agglomerative import AgglomerativeClustering
-from fastml.cluster._dbscan import DBSCAN, dbscan
-from fastml.cluster._divisive import DivisiveClustering
-from fastml.cluster._kmeans import KMeans, k_means
-from fastml.cluster._linkage import linkage
-from fastml.cluster._lvq import LVQ
-from fastml.cluster._minibatch import MiniBatchKMeans
-from fastml.cluster._seeding import kmeans_plusplus
+from fastml import _lazy
+
+if TYPE_CHECKING:
+    from fastml.cluster._agglomerative import AgglomerativeClustering
+    from fastml.cluster._dbscan import DBSCAN, dbscan
+    from fastml.cluster._divisive import DivisiveClustering
+    from fastml.cluster._kmeans import KMeans, k_means
+    from fastml.cluster._linkage import linkage
+    from fastml.cluster._lvq import LVQ
+    from fastml.cluster._minibatch import MiniBatchKMeans
+    from fastml.cluster._seeding import kmeans_plusplus
 
 __all__ = [
     "DBSCAN",
@@ -24,4 +26,4 @@ __all__ = [
     "kmeans_plusplus",
     "linkage",
 ]
-__getattr__ = functools.partial(_missing.refuse, __name__)
+__getattr__, __dir__ = _lazy.exports(__name__)

@@ -1,12 +1,14 @@
 """Exact nearest neighbours."""
 
-import functools
+from typing import TYPE_CHECKING
 
-from fastml import _missing
-from fastml.neighbors._classifier import KNeighborsClassifier
-from fastml.neighbors._graphs import kneighbors_graph, radius_neighbors_graph
-from fastml.neighbors._regressor import KNeighborsRegressor
-from fastml.neighbors._unsupervised import NearestNeighbors
+from fastml import _lazy
+
+if TYPE_CHECKING:
+    from fastml.neighbors._classifier import KNeighborsClassifier
+    from fastml.neighbors._graphs import kneighbors_graph, radius_neighbors_graph
+    from fastml.neighbors._regressor import KNeighborsRegressor
+    from fastml.neighbors._unsupervised import NearestNeighbors
 
 __all__ = [
     "KNeighborsClassifier",
@@ -15,4 +17,4 @@ __all__ = [
     "kneighbors_graph",
     "radius_neighbors_graph",
 ]
-__getattr__ = functools.partial(_missing.refuse, __name__)
+__getattr__, __dir__ = _lazy.exports(__name__)

@@ -5,7 +5,6 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import check_cv
 
 from fastml._base import params
 from fastml._base.checks import (
@@ -136,6 +135,8 @@ class Prunable(Estimator, abc.ABC):
             hands = (np.arange(len(rows)) % n == k for k in range(min(n, len(rows))))
             splits: Any = ((rows[~hand], rows[hand]) for hand in hands)
         else:
+            from sklearn.model_selection import check_cv  # slow to import
+
             splits = check_cv(self.cv).split(X, y[:, 0])
         for train, test in splits:
             if weights[train].any() and len(test):
