@@ -65,24 +65,26 @@ class BinaryTreeModel(TreeModel):
         self.__dict__.update(zip(TREE_STATE, tree, strict=True))
 
     def _kept(self) -> Any:
-        return Tree(*(vars(self)[name] for name in TREE_STATE))
+        return Tree._make(map(vars(self).__getitem__, TREE_STATE))
 
     def _n_tested(self) -> int:
         """Return the number of columns that a split may test."""
         return self.n_features_in_
 
     def _verify(self) -> None:
-        tree, members = self._binary(self._kept()), vars(self)["_members"]
-        n_splits, columns = len(tree.tests) // 2, tree.tests[tree.tests != LEAF] >> 1
-        self._require(is_whole(tree.tests) and (columns < self._n_tested()).all(), "tests")
+        tree, ends = self._binary(self._kept()), self._ends
+        n_splits, members = len(tree.tests) // 2, tree.members
+        self._require(is_whole(tree.tests) and tree.tests.max() >> 1 < self._n_tested(), "tests")
         self._require(len(tree.thresholds) == n_splits == len(tree.sizes) - 1, "thresholds")
         self._require(len(tree.inner_values) in (0, n_splits), "inner values")
         self._require(tree.sizes.sum() == self._n_rows, "sizes")
-        self._require(not len(self._ends) or tree.values.shape[1] == self._ends[-1], "values")
-        self._require(((members >= 0) & (members >> 32 < n_splits)).all(), "members")
-        counts = self._schema.n_categories
-        limits = [counts.get(j, 0) for j in columns[members >> 32].tolist()]
-        self._require((members & PLACE < limits).all() and (np.diff(members) > 0).all(), "members")
+        self._require(not len(ends) or tree.values.shape[1] == ends[-1], "values")
+        if len(members):
+            self._require(((members >= 0) & (members >> 32 < n_splits)).all(), "members")
+            counts, columns = self._schema.n_categories, tree.tests[tree.tests != LEAF] >> 1
+            limits = [counts.get(j, 0) for j in columns[members >> 32].tolist()]
+            self._require((members & PLACE < limits).all(), "members")
+            self._require((np.diff(members) > 0).all(), "members")
 
     def _derive(self) -> None:
         self._view = TreeView(self._binary(self._kept()), self._ends, self._schema)

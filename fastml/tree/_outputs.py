@@ -3,6 +3,7 @@
 A row's values are its outputs, or the shares of all its outputs' classes one after another.
 """
 
+from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
@@ -61,7 +62,7 @@ class Classifies(ScoredByAccuracy, _Outputs):
 
     @property
     def _ends(self) -> Ints:
-        return np.cumsum([len(classes) for classes in self._class_lists])
+        return np.array([*accumulate(map(len, self._class_lists))])
 
     @property
     def n_classes_(self) -> Any:
