@@ -16,7 +16,7 @@ from fastml_kernels.distance.reductions import TwoNearest, offer_to
 from fastml_kernels.distance.screen import FLOOR, Screen
 from fastml_kernels.distance.sparse_dense import DenseRows
 from fastml_kernels.distance.tiles import exact_points, exact_rows, sweep
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, sparse_rows
 from fastml_kernels.runtime.rows import Block, RowSource
 from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
 
@@ -133,10 +133,10 @@ class SparseCentres(Centres):
         return DenseRows(self.array)
 
     def _pieces(self, X: Matrix, rows: Ints) -> Iterator[tuple[slice, Floats]]:
-        work = len(self.array) * (1 + X.size / X.shape[0])
+        work, stored = len(self.array) * (1 + X.size / X.shape[0]), sparse_rows(X)
         for cut in spans(len(rows), min(TOTALS_PER_PIECE / len(self.array), WORK_PER_CALL / work)):
             checkpoint()
-            yield cut, self._dense.totals(X[rows[cut]])
+            yield cut, self._dense.totals(stored, rows[cut])
 
     def totals(self, X: Matrix) -> Floats:
         return np.concatenate([totals for _, totals in self._pieces(X, np.arange(X.shape[0]))])
@@ -151,23 +151,25 @@ class SparseCentres(Centres):
         return labels, gaps
 
     def own_totals(self, X: Matrix, rows: Ints, labels: Ints) -> Floats:
-        return self._dense.paired_totals(X[rows], labels)
+        return self._dense.paired_totals(sparse_rows(X), rows, labels)
 
     def tally(self, X: Matrix, members: Members) -> Tally:
         """Keep the residuals sparse: Σ w·(x − c) + i·Σ w, over the rows that store a column."""
         (rows, labels, weights), k = members, len(self.array)
-        X = X[rows]
-        squares = weights * self._dense.paired_totals(X, labels)
+        squares, X = weights * self.own_totals(X, rows, labels), X[rows]
         X.data = X.data - self.array[np.repeat(labels, np.diff(X.indptr)), X.indices] + 1j
-        joins = sparse.csr_array((weights, (labels, np.arange(len(rows)))), (k, len(rows)))
+        starts = np.append(0, np.bincount(labels, minlength=k).cumsum())
+        order = labels.argsort(kind="stable")
+        joins = sparse.csr_array((weights[order], order, starts), (k, len(rows)))
         terms = weights, squares, np.abs(weights), np.abs(squares)
         return Tally(joins @ X, *(np.bincount(labels, term, k).astype(float) for term in terms))
 
     def completed(self, tally: Tally) -> Tally:
-        stored = sparse.coo_array(tally.residuals)
+        stored: Matrix = tally.residuals
+        places = np.repeat(np.arange(len(self.array)), np.diff(stored.indptr)), stored.indices
         residuals = -tally.weights[:, None] * self.array
-        absent = tally.weights[stored.row] - stored.data.imag
-        residuals[stored.coords] = stored.data.real - absent * self.array[stored.coords]
+        absent = tally.weights[places[0]] - stored.data.imag
+        residuals[places] = stored.data.real - absent * self.array[places]
         return tally._replace(residuals=residuals)
 
 

@@ -54,7 +54,8 @@ class Screen:
 
     def covers(self, X: Floats) -> bool:
         """Return whether the bounds hold for these points, none being so far as to overflow."""
-        return self.usable and np.abs(X - self.origin).max() < FARTHEST_QUERY / self.scale
+        farthest = gather(self.points(X, np.arange(len(X))), 0.0, 0.0, self.rows[:0])
+        return self.usable and farthest < FARTHEST_QUERY**2
 
     def holds(self, total: float) -> bool:
         """Return whether the bounds hold for every point that is within this total of a row."""

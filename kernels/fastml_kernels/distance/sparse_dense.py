@@ -10,7 +10,7 @@ import functools
 import numpy as np
 
 from fastml_kernels.distance.sparse import CANCELLED
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, SparseRows, frozen, sparse_rows
+from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import fma, load, load_some, store_some, strip_lanes, zeros
 
@@ -66,19 +66,23 @@ def _careful_total(X: SparseRows, i: int, Y: Floats, squares: Floats, row: int) 
 
 
 @kernel
-def _paired_totals(X: SparseRows, Y: Floats, squares: Floats, rows: Ints, totals: Floats) -> None:
+def _paired_totals(
+    X: SparseRows, chosen: Ints, Y: Floats, squares: Floats, rows: Ints, totals: Floats
+) -> None:
     for i in range(len(rows)):
-        totals[i] = _careful_total(X, i, Y, squares, rows[i])
+        totals[i] = _careful_total(X, chosen[i], Y, squares, rows[i])
 
 
 @kernel
-def _all_totals(X: SparseRows, Y: Floats, columns: Floats, squares: Floats, out: Floats) -> None:
+def _all_totals(
+    X: SparseRows, chosen: Ints, Y: Floats, columns: Floats, squares: Floats, out: Floats
+) -> None:
     """Write every total. `columns` is Y transposed."""
     width = strip_lanes(out)
     for i in range(len(out)):
         for first in range(0, len(Y), width):
             total = zeros(out, width)
-            for place in range(X.starts[i], X.starts[i + 1]):
+            for place in range(X.starts[chosen[i]], X.starts[chosen[i] + 1]):
                 x = load(X.values, place, 1)
                 y = load_some(columns, (X.columns[place], first), width, len(Y) - first)
                 total = fma(x, fma(y, -2, x), total)
@@ -86,7 +90,7 @@ def _all_totals(X: SparseRows, Y: Floats, columns: Floats, squares: Floats, out:
             store_some(out, (i, first), total, len(Y) - first)
         for row in range(len(Y)):
             if out[i, row] < CANCELLED * squares[0, row]:
-                out[i, row] = _careful_total(X, i, Y, squares, row)
+                out[i, row] = _careful_total(X, chosen[i], Y, squares, row)
 
 
 class DenseRows:
@@ -101,14 +105,14 @@ class DenseRows:
     def _columns(self) -> Floats:
         return frozen(self._Y.T)
 
-    def totals(self, X: Matrix) -> Floats:
-        """Return the total from each row of X to each of these rows."""
-        out = np.empty((X.shape[0], len(self._Y)))
-        _all_totals(sparse_rows(X), self._Y, self._columns, self._squares, out)
+    def totals(self, X: SparseRows, chosen: Ints) -> Floats:
+        """Return the total from each chosen row of X to each of these rows."""
+        out = np.empty((len(chosen), len(self._Y)))
+        _all_totals(X, frozen(chosen, np.int64), self._Y, self._columns, self._squares, out)
         return out
 
-    def paired_totals(self, X: Matrix, rows: Ints) -> Floats:
-        """Return the total from row i of X to row `rows[i]` of these."""
-        totals = np.empty(len(rows))
-        _paired_totals(sparse_rows(X), self._Y, self._squares, frozen(rows, np.int32), totals)
+    def paired_totals(self, X: SparseRows, chosen: Ints, rows: Ints) -> Floats:
+        """Return the total from row `chosen[i]` of X to row `rows[i]` of these."""
+        totals, chosen, rows = np.empty(len(rows)), frozen(chosen, np.int64), frozen(rows, np.int32)
+        _paired_totals(X, chosen, self._Y, self._squares, rows, totals)
         return totals

@@ -115,7 +115,8 @@ class TileIndex(Index):
         """Return the limits in the screen's units, or None if it would let too much through."""
         if not (self._screens and self._screen.covers(queries)):
             return None
-        blur = self._screen.error * np.square(queries - self._screen.origin).sum(axis=1)
+        centred = queries - self._screen.origin
+        blur = self._screen.error * np.einsum("ij,ij->i", centred, centred)
         with np.errstate(over="ignore"):
             scaled = limits * self._screen.scale**2 * (1 + 1e-6)
         return scaled if (8 * blur <= limits).mean() > 0.99 else None
