@@ -15,17 +15,13 @@ from fastml._base.estimator import keep_params, updates
 from fastml._base.linear import GivesOdds, LinearClassifier, Sparsifiable
 from fastml._base.state import Array
 from fastml_kernels.linear.access import for_many_passes
-from fastml_kernels.linear.logistic import Fit, Goal, logistic
+from fastml_kernels.linear.logistic import Fit, Goal
+from fastml_kernels.linear.logistic_fit import fit_logistic
 from fastml_kernels.linear.ridge import FREE
-from fastml_kernels.linear.scores import linear_outputs
-from fastml_kernels.linear.separation import fit_watching
-from fastml_kernels.linear.wild import tamed
 from fastml_kernels.runtime.arrays import Floats, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.rows import rows_of
-from fastml_kernels.runtime.spread import per_row
 
 _PEERS_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 
@@ -192,28 +188,18 @@ class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
         rows = for_many_passes(self._learn_columns(X))
         check_products(largest := check_finite(rows, self._schema, self.n_jobs))
         self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight, True)
-        k, start, weights = len(self.classes_), self._start(earlier), labels.row_weights()
+        k, start = len(self.classes_), self._start(earlier)
         require_memory(
             400 * k * rows.shape[1], f"Fitting {k:,} classes to {rows.shape[1]:,} columns"
         )
-        goal, source = self._goal(k), rows_of(rows, weights, self.n_jobs)
-
-        def solve(tol: float, max_iter: int, points: Floats | None) -> Fit:
-            own = goal._replace(tol=tol, max_iter=max_iter)
-            return logistic(source, labels.codes, k, own, points, self.n_jobs, advance)
-
-        def outputs(points: Floats) -> Floats:
-            W, b, n_jobs = points[:, :-1], points[:, -1], self.n_jobs
-            return per_row(lambda X: linear_outputs(X, W, np.transpose, n_jobs) + b, rows)
-
+        goal = self._goal(k)
         with (
             single_threaded_blas,
             progress("LogisticRegression", goal.max_iter, self.verbose) as advance,
         ):
-            if start is None and (clipped := tamed(rows, largest)) is not None:
-                easier = rows_of(clipped, weights, self.n_jobs)
-                start = logistic(easier, labels.codes, k, goal, None, self.n_jobs).points
-            found, has_optimum = fit_watching(solve, outputs, labels.codes, weights, goal, start)
+            found, has_optimum = fit_logistic(
+                rows, largest, labels, goal, start, self.n_jobs, advance
+            )
         self._keep_points(found.points)
         self.n_iter_ = np.array([found.n_iter], np.int32)
         warn_of_ending(self, found, has_optimum, "Set a finite C.")

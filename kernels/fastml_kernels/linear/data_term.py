@@ -3,6 +3,7 @@
 Rows are taken about an origin among them, so that columns far from zero lose no digits.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ from fastml_kernels.runtime.simd import fma, lane_sum, lanes, load_some, store, 
 FETCH_COST, LOSS_COST = 8, 32
 # Passes that gathering every column, and working on the copy, would cost.
 GATHER_COST = 50
+# With so few rows, one product costs less than adding up a Hessian from each block.
+FEW_ROWS = 2048
 ROWS_AHEAD = 8
 # Rows whose losses are found together, and which then are still in the first cache.
 ROWS_AT_ONCE = 32
@@ -203,16 +206,22 @@ class DataTerm:
         )
         return mirrored(upper), sums, weight
 
-    def moments(self, of_curvatures: bool = True) -> tuple[Floats, Floats, float]:
-        """Return Σ h·x², Σ h·x and Σ h, where h is the curvatures or else the weights."""
-
+    def _moments(self, factors: Callable[[PerRow], Floats]) -> tuple[Floats, Floats, float]:
         def run(rows: Access, state: PerRow) -> tuple[Floats, Floats, float]:
-            weights = frozen(state.curvatures) if of_curvatures else state.weights
-            squares, sums = np.zeros((2, len(self.origin)))
+            weights, (squares, sums) = frozen(factors(state)), np.zeros((2, len(self.origin)))
             _add_moments(rows, weights, sums, squares)
             return squares, sums, weights.sum()
 
         return self._total(run)
+
+    def moments(self) -> tuple[Floats, Floats, float]:
+        """Return Σ h·x², Σ h·x and Σ h, for the curvatures h."""
+        return self._moments(lambda state: state.curvatures)
+
+    @functools.cached_property
+    def moments_of_weights(self) -> tuple[Floats, Floats, float]:
+        """The same for the rows' weights."""
+        return self._moments(lambda state: state.weights)
 
     def times(self, v: Floats, level: float) -> Floats:
         """Return Σ h·x·(x·v + level)."""
@@ -230,7 +239,8 @@ class DataTerm:
 
         def run(block: Block) -> Any:
             curvatures = block.state[self._key].curvatures
-            rows, part = np.flatnonzero(curvatures), block.X[:, columns]
+            rows, X = np.flatnonzero(curvatures), block.X
+            part = X[:, columns] if self.source.is_sparse else X.take(columns, 1)
             return function(part if len(rows) == len(curvatures) else part[rows], curvatures[rows])
 
         self.n_passes += GATHER_COST * len(columns) / len(self.origin)
@@ -247,7 +257,15 @@ class DataTerm:
     def centred_products(self, columns: Ints) -> Floats:
         """Return the Hessian of these columns alone, about their weighted means."""
         origin = self.origin[columns]
+        if not self.source.is_sparse and self.source.shape[0] <= FEW_ROWS:
+            parts = self._over_columns(lambda X, h: ([X - origin], [h]), columns)
+            Z, curvatures = map(np.concatenate, parts)
+            Z -= curvatures @ Z / (curvatures.sum() or 1)
+            Z *= np.sqrt(curvatures)[:, None]
+            return Z.T @ Z
         upper, sums, weight = self._over_columns(
-            lambda X, h: _products(access(X, origin), h, len(origin)), columns
+            lambda X, h: _products(access(X, origin if origin.any() else None), h, len(origin)),
+            columns,
         )
-        return mirrored(upper - np.outer(sums / (weight or 1), sums))
+        upper -= np.outer(sums / (weight or 1), sums)
+        return mirrored(upper)

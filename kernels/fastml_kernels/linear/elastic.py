@@ -68,10 +68,16 @@ def elastic_net(rows: Centred, goal: Elastic, starts: Floats | None = None) -> F
             Lasso(scale, data, *goal[:3]) if goal.l1 or goal.is_positive else Ridge(scale, goal.l2)
         )
         newton = Newton(
-            data, penalty, np.append(w, -rows.mean @ w), goal.max_iter, silent, is_lazy=True
+            data,
+            penalty,
+            np.append(w, -rows.mean @ w),
+            goal.max_iter,
+            silent,
+            is_lazy=True,
+            is_quadratic=True,
         )
         newton.first = sum(data.each_state(lambda state: state.weights @ state.targets**2))
-        newton.floor = (goal.tol**2 * newton.first) * (not goal.l1 and not goal.l2)
+        newton.floor = (min(goal.tol, 1) ** 2 * newton.first) * (not goal.l1 and not goal.l2)
         converged = newton.minimise(Squares(), goal.tol)
         data.close()
         w = newton.point[:-1]

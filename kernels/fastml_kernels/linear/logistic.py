@@ -1,7 +1,8 @@
 """Logistic regression: Σ weightᵢ·(−ln P(labelᵢ | xᵢ)) + l1·|W|₁ + ½·l2·|W|².
 
 Two classes take Newton's steps. More take rounds of L-BFGS, each from a fresh guess at the Hessian.
-Many rows of two classes start from the answer for a sample. Call it inside `single_threaded_blas`.
+Two classes start from the answer for a sample if the rows are many, and from L-BFGS's if the
+columns are. Call it inside `single_threaded_blas`.
 """
 
 from collections.abc import Iterator
@@ -9,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.linear import secant
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.data_term import DataTerm, origin_of
 from fastml_kernels.linear.lasso import Lasso
 from fastml_kernels.linear.losses import LogOdds
 from fastml_kernels.linear.newton import Newton
 from fastml_kernels.linear.preconditioner import Preconditioner
-from fastml_kernels.linear.quadratic import is_narrow
+from fastml_kernels.linear.quadratic import FEW_COLUMNS, is_narrow
 from fastml_kernels.linear.ridge import FREE, Ridge
 from fastml_kernels.linear.softmax import Softmax
 from fastml_kernels.optimize.descent import descend
@@ -92,6 +94,11 @@ def _of_sample(data: DataTerm, codes: Ints, goal: Goal) -> Newton | None:
     return found if converged else None
 
 
+def _suits_secants(source: RowSource, goal: Goal) -> bool:
+    is_ridge = goal.l2 > 0 and not goal.l1 and goal.scale == FREE and goal.max_iter > 1
+    return is_ridge and FEW_COLUMNS < source.shape[1] <= source.size / secant.FEWEST_PER_COLUMN
+
+
 def _binary(
     source: RowSource,
     origin: Floats,
@@ -109,12 +116,20 @@ def _binary(
     newton = Newton(data, penalty, point, goal.max_iter, advance, is_lazy=goal.is_penalised)
     newton.first = -float(totals @ np.log(totals / totals.sum()))  # a constant's loss
     newton.floor = SEPARATED * totals.min() * (not goal.is_penalised)
+    converged = False
     if start is not None:
         value = data.evaluate(LogOdds(), start[0, :-1], start[0, -1]).loss + penalty.value(start[0])
         newton.point = start[0] if value < newton.first else point
     elif goal.is_penalised and (rough := _of_sample(data, codes, goal)):
         newton.follow(rough)
-    converged = newton.minimise(LogOdds(), goal.tol)
+    elif _suits_secants(source, goal):
+        curvature = float(np.prod(totals / totals.sum()))
+        newton.point, converged = secant.approach(
+            data, LogOdds(), goal.l2, point, goal.tol, curvature
+        )
+        newton.n_steps = 1
+        advance(1)
+    converged = converged or newton.minimise(LogOdds(), goal.tol)
     data.close()
     return newton, converged
 

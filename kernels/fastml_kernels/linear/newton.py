@@ -20,6 +20,10 @@ FLAT, MOST_TRIALS = 0.01, 40
 ROUNDING, NOISE = 1e-14, 1e-8
 # How nearly a Hessian that is not formed is solved with: at first, and at the best.
 ROUGHEST, FINEST = 0.3, 0.01
+# Beyond this, conjugate gradients' own residual parts from the true one.
+DEEPEST = 1e-10
+# After so many steps in a row that gain nothing, float64 cannot tell the way.
+MOST_IDLE = 10
 # An old Hessian serves while each step leaves at most this share of the gain.
 BRISK = 1 / 16
 
@@ -28,7 +32,7 @@ class Newton:
     """A point (w, b), which `minimise` moves, in `max_iter` steps over all its calls.
 
     `first` is the gain that `tol` refers to, if not the first step's. An objective below `floor` is
-    as good as zero.
+    as good as zero. `is_quadratic` promises that the loss is `Squares`.
     """
 
     slope: Slope
@@ -41,11 +45,13 @@ class Newton:
         max_iter: int,
         advance: Advance,
         is_lazy: bool = False,
+        is_quadratic: bool = False,
     ) -> None:
         self.data, self.point, self.n_steps, self.objective = data, start, 0, np.inf
-        self.penalty, self._modeller = penalty, Modeller(data, is_lazy)
+        self.penalty, self._modeller = penalty, Modeller(data, is_lazy, is_quadratic)
+        self._is_exact = is_quadratic and isinstance(penalty, Ridge)
         self._max_iter, self._advance = max_iter, advance
-        self.first, self.floor, self._is_thrifty = 0.0, 0.0, False
+        self.first, self.floor, self._is_thrifty, self._n_idle = 0.0, 0.0, False, 0
 
     def follow(self, other: "Newton") -> None:
         """Start from the answer for a sample of the rows, and form no Hessian while its will do."""
@@ -76,9 +82,12 @@ class Newton:
             self.objective = self.slope.loss + self.penalty.value(point)
             return self.slope, self.objective
 
+        tol = min(tol, 2)  # no step promises more than twice the objective
         (slope, objective), first, last, length = go(self.point), self.first, np.inf, 1.0
-        while self.n_steps < self._max_iter:
-            accuracy = np.clip((last / first) ** 0.25 if first else np.inf, FINEST, ROUGHEST)
+        while self.n_steps < self._max_iter and self._n_idle < MOST_IDLE:
+            accuracy = min(max((last / first) ** 0.25 if first else np.inf, FINEST), ROUGHEST)
+            if self._is_exact and not self.n_steps:  # the model is the objective: go all the way
+                accuracy = min(max(tol, DEEPEST), FINEST)
             for is_held in (True, False) if self._is_thrifty and length == 1 else (False,):
                 model = self._modeller.at(slope, is_held)
                 step, descent = self.penalty.step(model, self.point, accuracy)
@@ -93,7 +102,7 @@ class Newton:
             if descent <= 0 or objective <= self.floor or (is_rounding and descent > last / 4):
                 return True
             # Where the classes are far apart, the first gradient dwarfs all that is left to gain.
-            is_close = descent <= min(tol**2 * first, tol * objective)
+            is_close = descent <= tol * min(tol * first, objective)
             before = objective
             last = descent
             if is_close and is_held:  # the steps before it have proved this Hessian
@@ -106,7 +115,9 @@ class Newton:
                 slope, objective = go(self.point + length * step)
             self.point = self.point + length * step
             self.penalty.note(length)
+            self._n_idle = 0 if objective < before * (1 - ROUNDING) else self._n_idle + 1
             if is_close or (objective >= before and ROUNDING < descent / objective < NOISE):
+                self._n_idle = 0
                 return True
             if length < shortest:
                 break

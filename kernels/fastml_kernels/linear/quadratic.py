@@ -12,7 +12,7 @@ import operator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from fastml_kernels.linear.data_term import DataTerm, Slope
 from fastml_kernels.optimize.guides import Operator
@@ -28,7 +28,8 @@ WORN = 1e-4
 # Rounding in a Hessian, as a share of its diagonal.
 ROUNDING = 1e-13
 EXTRA_RIDGES = (0, *np.geomspace(ROUNDING, MOST_COLUMNS, 8))
-MOST_CONJUGATE_STEPS = 500
+# Conjugate gradients may take so many steps for each digit beyond the first.
+STEPS_PER_DIGIT = 500
 
 
 class Quadratic(NamedTuple):
@@ -53,10 +54,12 @@ def is_narrow(shape: tuple[int, int], size: int) -> bool:
 class Modeller:
     """Builds models. A formed Hessian is kept, and changed by the rows whose curvature has.
 
-    A lazy one forms that of many columns only once a step without it has cost more.
+    A lazy one forms that of many columns only once a step without it has cost more. In a fixed
+    one, each row's curvature is always its weight.
     """
 
-    def __init__(self, data: DataTerm, is_lazy: bool = False) -> None:
+    def __init__(self, data: DataTerm, is_lazy: bool = False, is_fixed: bool = False) -> None:
+        self._is_fixed = is_fixed
         self._data, self._may_form = data, is_narrow(data.source.shape, data.source.size)
         self._is_narrow = self._may_form and (not is_lazy or data.source.shape[1] <= FEW_COLUMNS)
         self._sums: tuple[Floats, Floats, float] | None = None
@@ -83,10 +86,13 @@ class Modeller:
             self._may_form and self._data.n_passes > len(slope.gradient) / COLUMNS_PER_PASS
         )
         self._data.n_passes = 0
-        if is_held and self._sums:
+        if (is_held or self._is_fixed) and self._sums:
             second, sums, weight = self._sums
+        elif self._is_narrow:
+            second, sums, weight = self._hessian()
         else:
-            second, sums, weight = self._hessian() if self._is_narrow else self._data.moments()
+            data = self._data
+            second, sums, weight = data.moments_of_weights if self._is_fixed else data.moments()
         offset = sums / (weight or 1)
         first = (
             slope.gradient - offset * slope.total,
@@ -105,17 +111,27 @@ class Modeller:
         return Quadratic(*first, diagonal, matrix.dot, matrix)
 
 
-def inverse_of(matrix: Floats, ridge: Floats | float) -> Operator:
-    """Return the solver for matrix + ridge·I, with as much more ridge as rounding calls for."""
-    if not len(matrix):
-        return lambda v: v
+def factor_of(matrix: Floats, ridge: Floats | float) -> Floats:
+    """Return the lower factor of matrix + ridge·I, with as much more as rounding calls for."""
     for extra in EXTRA_RIDGES:
-        padded = np.array(matrix, order="F")
+        padded = np.array(matrix.T, order="F")
         np.fill_diagonal(padded, (matrix.diagonal() + ridge) * (1 + extra))
-        factor, failed = lapack.dpotrf(padded, overwrite_a=True)
+        factor, failed = lapack.dpotrf(padded, lower=True, overwrite_a=True)
         if not failed:
             break
-    return lambda v: lapack.dpotrs(factor, v)[0]
+    return factor
+
+
+def solver_of(factor: Floats) -> Operator:
+    """Return the solver for a lower factor times its transpose."""
+    if not len(factor):
+        return lambda v: v
+    return lambda v: blas.dtrsv(factor, blas.dtrsv(factor, v, lower=True), lower=True, trans=1)
+
+
+def inverse_of(matrix: Floats, ridge: Floats | float) -> Operator:
+    """Return the solver for a symmetric matrix plus ridge·I."""
+    return solver_of(factor_of(matrix, ridge))
 
 
 def with_mean(inverse: Operator, mean: Floats, stiffness: float) -> Operator:
@@ -137,14 +153,13 @@ def conjugate_gradients(times: Operator, guess: Operator, pull: Floats, accuracy
     x, residual = np.zeros(len(pull)), pull.copy()
     direction = guess(residual)
     first = size = residual @ direction
-    for _ in range(MOST_CONJUGATE_STEPS):
+    for _ in range(STEPS_PER_DIGIT * max(1, int(-np.log10(accuracy)) - 1)):
         if not size > accuracy**2 * first:
             break
         change = times(direction)
         length = size / (direction @ change)
-        x += length * direction
-        residual -= length * change
+        x, residual = blas.daxpy(direction, x, a=length), blas.daxpy(change, residual, a=-length)
         guessed, before = guess(residual), size
         size = residual @ guessed
-        direction = guessed + size / before * direction
+        direction = blas.daxpy(direction, guessed, a=size / before)
     return x

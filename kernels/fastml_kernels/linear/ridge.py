@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from fastml_kernels.linear.quadratic import Quadratic, conjugate_gradients, inverse_of, with_mean
 from fastml_kernels.runtime.arrays import Floats
@@ -20,20 +21,20 @@ class Ridge(NamedTuple):
     scale: float
     strength: float = 1.0
 
-    def _weights(self, point: Floats) -> Floats:
-        return np.append(point[:-1] * self.strength**0.5, point[-1] / (self.scale or 1))
+    def _product(self, u: Floats, v: Floats) -> float:
+        scale = self.scale or 1
+        return float((self.strength * u[:-1]) @ v[:-1] + (u[-1] / scale) * (v[-1] / scale))
 
     def note(self, length: float) -> None:
         """Learn nothing from a short step: this penalty itself keeps the model curved."""
 
     def value(self, point: Floats) -> float:
         """Return the penalty."""
-        return float(np.square(self._weights(point)).sum() / 2)
+        return self._product(point, point) / 2
 
     def along(self, point: Floats, step: Floats) -> Floats:
         """Return the penalty's first two derivatives along a step."""
-        change = self._weights(step)
-        return np.array([self._weights(point) @ change, change @ change])
+        return np.array([self._product(point, step), self._product(step, step)])
 
     def _diagonal(self, model: Quadratic) -> Floats:
         if self.strength or not model.diagonal.any():
@@ -50,20 +51,27 @@ class Ridge(NamedTuple):
         stiffness = model.weight * softness
         tension = (model.weight * b - model.total) * softness
         pull = np.append(-(model.gradient + self.strength * w), tension)
+
+        def curved(v: Floats) -> Floats:
+            return blas.daxpy(v, model.times(v), a=self.strength)
+
         if model.matrix is not None:
             # A constant column may stand for the intercept, and is curved only through its mean.
-            constant = np.where(model.mean, model.weight * model.mean**2, 1) * (model.diagonal == 0)
-            ridge = self.strength or 1e-8 * constant
+            ridge = self.strength or 1e-8 * (model.diagonal == 0) * np.where(
+                model.mean, model.weight * model.mean**2, 1
+            )
             step = with_mean(inverse_of(model.matrix, ridge), model.mean, stiffness)(pull)
+        elif self.scale == FREE:  # the spring is nothing
+            scales = 1 / self._diagonal(model)
+            step = conjugate_gradients(curved, scales.__mul__, pull[:-1], accuracy)
+            step = np.append(step, model.mean @ step)
         else:
             diagonal = self._diagonal(model)
             guess = with_mean(lambda v: v / diagonal, model.mean, stiffness)
             # Near the optimum the pull's two parts cancel. Split it into parts that don't.
             pull = guess(pull) * np.append(diagonal, stiffness) if stiffness else pull
             step = conjugate_gradients(
-                lambda v: np.append(
-                    model.times(v[:-1]) + self.strength * v[:-1], stiffness * v[-1]
-                ),
+                lambda v: np.append(curved(v[:-1]), stiffness * v[-1]),
                 guess,
                 pull,
                 accuracy,

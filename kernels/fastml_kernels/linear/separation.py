@@ -17,6 +17,8 @@ from fastml_kernels.runtime.spread import by_part
 ROUGHNESS, FINEST_ROUGH = 30, 3e-3
 # Leads that fall by less than this share of the greatest rise are still settling.
 SETTLING, LEAST_RISE = 3e-3, 0.3
+# A lead beyond this is an outlier's, and its change counts only in proportion.
+VAST_LEAD = 100
 
 
 def _leads(outputs: Floats, codes: Ints, weights: Floats) -> Floats:
@@ -42,7 +44,8 @@ def fit_watching(
 
     def extremes(first: Floats, second: Floats, *labels: Any) -> list[float]:
         before, after = _leads(first, *labels), _leads(second, *labels)
-        return [own.max(initial=-np.inf) for own in (after - before, before - after, -after)]
+        change = (after - before) / np.maximum(1, abs(before) / VAST_LEAD)
+        return [own.max(initial=-np.inf) for own in (change, -change, -after)]
 
     found = by_part(extremes, outputs(rough.points), outputs(fine.points), codes, weights)
     rise, fall, worst = np.max(found, axis=0)

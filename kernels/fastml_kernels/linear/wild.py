@@ -4,6 +4,8 @@ Such a row's curvature dwarfs the others' long after its loss is nothing, so a s
 to gain. With the value clipped it does not, and that answer is a start at which the row is quiet.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -23,11 +25,13 @@ def tamed(X: Matrix, largest: float) -> Matrix | None:
     """Return a copy with the wild values clipped, or None if there is none."""
     if X.shape[1] * SAMPLED_ROWS > MOST_SAMPLED_VALUES:
         return None
-    sample = np.sort(dense(X[:: -(-X.shape[0] // SAMPLED_ROWS)]).astype(float), axis=0)
-    centres, spreads = (
-        sample[len(sample) // 2],
-        sample[-1 - len(sample) // 8] - sample[len(sample) // 8],
-    )
+    sample = X[:: -(-X.shape[0] // SAMPLED_ROWS)]
+    n, centres, spreads = sample.shape[0], *np.zeros((2, X.shape[1]))
+    varied: Any = slice(None)
+    if sparse.issparse(X):  # the other columns are zero in all but their outer eighths
+        varied = np.flatnonzero(np.bincount(sample.indices) > n // 8)
+    ordered = np.sort(dense(sample[:, varied]).astype(float), axis=0)
+    centres[varied], spreads[varied] = ordered[n // 2], ordered[-1 - n // 8] - ordered[n // 8]
     reaches: Floats = np.where(spreads > 0, WILD * spreads, np.inf)
     if (largest + abs(centres) <= reaches).all():
         return None
