@@ -14,7 +14,7 @@ truth = np.sin(2 * np.pi * grid[:, 0])
 y, y_test = random.normal(np.sin(2 * np.pi * X[:, 0]), 0.3), random.normal(truth, 0.3)
 models = {d: make_pipeline(PolynomialFeatures(d), LinearRegression()) for d in degrees}
 parts = [
-    bias_variance(model, X, y, grid, y_test, y_true=truth, n_rounds=30, random_state=0)
+    bias_variance(model, X, y, grid, y_test, y_noiseless=truth, n_rounds=30, random_state=0)
     for model in models.values()
 ]
 print(f"The least error is at degree {degrees[np.argmin([part.loss for part in parts])]}.")

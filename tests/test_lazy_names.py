@@ -23,7 +23,8 @@ def test_a_forest_and_a_score_load_no_other_family():
 def test_names_are_listed_and_are_what_they_say(package):
     module = importlib.import_module(f"fastml.{package}")
     assert set(module.__all__) <= set(dir(module))
-    assert [getattr(module, name).__name__ for name in module.__all__] == module.__all__
+    found = [getattr(module, name).__name__ for name in module.__all__]
+    assert [name.rpartition(".")[2] for name in found] == module.__all__
 
 
 def test_subpackages_are_attributes():

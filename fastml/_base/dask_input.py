@@ -3,10 +3,11 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from sklearn.utils.metaestimators import available_if
 
+Class = TypeVar("Class", bound=type)
 ROW_WISE = (
     "predict",
     "predict_proba",
@@ -20,6 +21,11 @@ ROW_WISE = (
 def is_dask(X: Any) -> bool:
     """Return whether this is a Dask collection."""
     return hasattr(type(X), "__dask_graph__")
+
+
+def in_memory(X: Any) -> Any:
+    """Return a Dask collection computed, and anything else as it is."""
+    return X.compute() if is_dask(X) else X
 
 
 def spread_arguments(fit: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> dict[str, Any]:
@@ -47,11 +53,17 @@ def _lazy_on_dask(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     return answer
 
 
-def make_lazy_on_dask(cls: type) -> None:
-    """Wrap the row-wise methods of a class and of its bases, each where it is defined."""
-    for base in (base for base in cls.__mro__ if base.__module__.startswith("fastml.")):
+def make_lazy_on_dask(cls: Class) -> Class:
+    """Wrap a class's row-wise methods: ours where they are defined, scikit-learn's in it."""
+    for base in cls.__mro__:
+        is_ours = base.__module__.startswith("fastml.")
         for name in vars(base).keys() & set(ROW_WISE):
             method = getattr(found := vars(base)[name], "fn", found)  # inside `available_if`
-            if not hasattr(method, "is_lazy_on_dask"):
+            is_inherited = base.__module__.startswith("sklearn.") and (
+                inspect.getattr_static(cls, name) is found
+            )
+            if (is_ours or is_inherited) and not hasattr(method, "is_lazy_on_dask"):
                 lazy = _lazy_on_dask(name, method)
-                setattr(base, name, lazy if method is found else available_if(found.check)(lazy))
+                wrapped = lazy if method is found else available_if(found.check)(lazy)
+                setattr(base if is_ours else cls, name, wrapped)
+    return cls

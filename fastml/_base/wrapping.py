@@ -10,6 +10,7 @@ from sklearn.utils import _safe_indexing, get_tags
 from fastml._base import params
 from fastml._base.checks import check_finite
 from fastml._base.classes import CLASSES, one_output, require_two
+from fastml._base.dask_input import in_memory
 from fastml._base.estimator import Estimator
 from fastml._base.schema import unconverted
 from fastml._base.scoring import ScoredByAccuracy
@@ -56,16 +57,19 @@ def fit_each(
         return parallel_map(lambda item: (fit(item), advance(1))[0], items, n_threads)
 
 
-def shares_of(member: Any, X: Any, n_classes: int) -> Floats:
-    """Return the probabilities, or else the votes, of a member that knows the classes by their
-    codes.
-    """
+def shares_of(member: Any, X: Any, n_classes: int, is_soft: bool = True, **extra: Any) -> Floats:
+    """Return the probabilities, or else the votes, of a member that knows classes by code."""
     shares = np.zeros((X.shape[0], n_classes))
-    if hasattr(member, "predict_proba"):
-        shares[:, np.asarray(member.classes_, int)] = member.predict_proba(X)
+    if is_soft and hasattr(member, "predict_proba"):
+        shares[:, np.asarray(member.classes_, int)] = member.predict_proba(X, **extra)
     else:
-        shares[np.arange(len(shares)), np.asarray(member.predict(X), int)] = 1
+        shares[np.arange(len(shares)), np.asarray(member.predict(X, **extra), int)] = 1
     return shares
+
+
+def mean_of(answer: Callable[[int], Floats], n_members: int, n_threads: int) -> Floats:
+    """Return the mean of each member's answer, added in order."""
+    return ordered_total(answer, range(n_members), n_threads) / n_members
 
 
 class Wrapper(ScoredByAccuracy, MetaEstimatorMixin, Estimator):
@@ -92,12 +96,10 @@ class Wrapper(ScoredByAccuracy, MetaEstimatorMixin, Estimator):
 
     def _begin(self, X: Any, y: Any) -> tuple[Any, Ints]:
         """Learn the columns and the classes. Return the rows, and their classes' codes."""
-        rows, schema = unconverted(X)
+        rows, schema = unconverted(in_memory(X))
         self._adopt(schema)
-        template, is_numeric = (
-            self._template(),
-            getattr(rows, "dtype", np.dtype(object)).kind == "f",
-        )
+        template = self._template()
+        is_numeric = getattr(rows, "dtype", np.dtype(object)).kind == "f"
         if is_numeric and isinstance(template, Estimator):  # a member's sample may miss a fault
             whole = rows if isinstance(rows, np.ndarray) else rows.tocsr()
             check_finite(whole, schema, self.n_jobs, get_tags(template).input_tags.allow_nan)
@@ -106,17 +108,12 @@ class Wrapper(ScoredByAccuracy, MetaEstimatorMixin, Estimator):
         return rows, codes
 
     def _rows(self, X: Any) -> Any:
-        self._check_names(X)
+        self._check_names(X := in_memory(X))
         return unconverted(X, self._schema, type(self).__name__)[0]
 
     def _fit_each(self, fit: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        return fit_each(
-            type(self).__name__,
-            fit,
-            items,
-            threads_for(self._template(), self.n_jobs),
-            self.verbose,
-        )
+        n_threads = threads_for(self._template(), self.n_jobs)
+        return fit_each(type(self).__name__, fit, items, n_threads, self.verbose)
 
 
 class Averaging(Wrapper):
@@ -141,11 +138,11 @@ class Averaging(Wrapper):
         columns = vars(self).get(
             "estimators_features_", [np.arange(rows.shape[1])] * len(self.estimators_)
         )
-        return ordered_total(
+        return mean_of(
             lambda t: shares_of(self.estimators_[t], some_columns(rows, columns[t]), k),
-            range(len(columns)),
+            len(columns),
             threads_for(self.estimators_[0], self.n_jobs),
-        ) / len(columns)
+        )
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class, the first of equals."""

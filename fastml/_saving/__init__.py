@@ -1,12 +1,14 @@
 """Model files. `docs/saving.md` describes their format."""
 
 import os
+import zipfile
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import fastml
-from fastml._saving.archive import read_archive, write_archive
-from fastml._saving.migrations import VERSION, migrated
+from fastml._saving.archive import read_manifest, read_pools, write_archive
+from fastml._saving.migrations import VERSION, migrated, version_of
 from fastml._saving.reading import Reader
 from fastml._saving.writing import Writer
 
@@ -35,9 +37,27 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """
     if not hasattr(model, "get_params"):
         raise TypeError(f"save takes an estimator and then a path, not a {type(model).__name__}.")
-    writer = Writer()
-    manifest = {"format": "fastml", "version": VERSION, "written_by": fastml.__version__}
-    write_archive(Path(path), {**manifest, "model": writer.write(model, "model")}, writer.pools)
+    destination, writer = Path(os.fsdecode(path)), Writer()
+    manifest = {
+        "format": "fastml",
+        "version": VERSION,
+        "written_by": fastml.__version__,
+        "scikit_learn": metadata.version("scikit-learn"),
+        "model": writer.write(model, "model"),
+    }
+    write_archive(destination, manifest, writer.pools)
+
+
+def _refusal(path: str, error: Exception, written_by: Any) -> ValueError:
+    is_clear = isinstance(error, ValueError | zipfile.BadZipFile)
+    cause = error if is_clear else repr(error)
+    message = f"{path} is not a fastml model file, or is damaged: {cause}"
+    if written_by not in (None, fastml.__version__):  # a new class or parameter is no new format
+        message += (
+            f"\nfastml {written_by} wrote it, and this is {fastml.__version__}. "
+            "If that release is later, upgrade fastml."
+        )
+    return ValueError(message)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -54,24 +74,21 @@ def load(path: str | os.PathLike[str]) -> Any:
     Traceback (most recent call last):
     ValueError: ... is not a fastml model file, or is damaged: File is not a zip file
     """
+    path, written_by = os.fsdecode(path), None
     with open(path, "rb") as file:
         try:
-            manifest, pools = read_archive(file)
-            is_newer = manifest["version"] > VERSION
-            if not is_newer:
-                return Reader(pools).whole(migrated(manifest, pools)["model"])
-        except ImportError:
+            archive = zipfile.ZipFile(file)
+            manifest = read_manifest(archive, os.fstat(file.fileno()).st_size)
+            version, written_by = version_of(manifest), manifest.get("written_by")
+            if version <= VERSION:
+                pools = read_pools(archive)
+                model = migrated(manifest, pools)["model"]
+                return Reader(pools).whole(model)
+        except (ImportError, MemoryError):
             raise
         except Exception as error:  # any step may be the first to meet the damage
-            cause = (
-                error
-                if isinstance(error, ValueError) or "Zip" in type(error).__name__
-                else repr(error)
-            )
-            raise ValueError(
-                f"{path} is not a fastml model file, or is damaged: {cause}"
-            ) from error
+            raise _refusal(path, error, written_by) from error
     raise ValueError(
-        f"{path} has format {manifest['version']}, which is newer than format {VERSION} of "
+        f"{path} has format {version}, which is newer than format {VERSION} of "
         f"fastml {fastml.__version__}. Upgrade fastml to read it."
     )

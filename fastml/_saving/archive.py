@@ -1,20 +1,20 @@
 """The zip: a manifest, and a *pool* for each dtype, in which its arrays lie end to end."""
 
+import errno
 import json
 import os
 import shutil
 import uuid
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-from fastml._saving.migrations import VERSION
-
 MANIFEST = "manifest.json"
-KINDS = "biufUSmM"
+DTYPE_KINDS = "biufUSmM"
 # Pieces that stay in cache between reading them and summing their checksum.
 PIECE_BYTES = 2**18
 
@@ -41,25 +41,40 @@ def _write(file: IO[bytes], manifest: dict[str, Any], pools: dict[str, list[np.n
                     member.write(np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data)
 
 
+def _inherit_access(draft: Path, old: Path) -> None:
+    """Give the draft the old file's mode, and its group and owner as far as the user may."""
+    if hasattr(os, "chown"):
+        with suppress(OSError):
+            os.chown(draft, -1, old.stat().st_gid)
+        with suppress(OSError):
+            os.chown(draft, old.stat().st_uid, -1)
+    shutil.copymode(old, draft)
+
+
 def write_archive(path: Path, manifest: dict[str, Any], pools: dict[str, list[np.ndarray]]) -> None:
-    """Write beside the path, and take its place only once all is on the disk."""
-    path = path.resolve()
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{path} exists, and is not a plain file.")
-    draft = path.with_name(f".fastml-{uuid.uuid4().hex}.tmp")
+    """Write beside the path, or its link's target, and take its place once all is on the disk."""
+    target = Path(os.path.realpath(path))
+    if is_there := os.path.lexists(target):
+        if not target.is_file():
+            raise ValueError(f"{path} exists, and is not a plain file.")
+        if not os.access(target, os.W_OK):  # a rename would not ask
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+    draft = target.with_name(f".fastml-{uuid.uuid4().hex}.tmp")
+    mode = 0o600 if is_there else 0o666  # nobody else may open it before it has the old file's
     try:
-        with open(draft, "xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if is_there:
+                _inherit_access(draft, target)
             _write(file, manifest, pools)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        draft.replace(target)
     except OSError as error:
         error.filename = str(path)
         raise
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def _pool(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
@@ -67,7 +82,7 @@ def _pool(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
         npy.read_magic(member)
         (size,), _, dtype = npy.read_array_header_1_0(member)
         if (
-            dtype.kind not in KINDS
+            dtype.kind not in DTYPE_KINDS
             or not dtype.itemsize
             or size * dtype.itemsize != entry.file_size - member.tell()
         ):
@@ -80,20 +95,19 @@ def _pool(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
     return pool.astype(dtype.newbyteorder("="), copy=False)
 
 
-def read_archive(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Return the manifest and the pools. They never take much more memory than the file's size."""
-    with zipfile.ZipFile(file) as archive:
-        entries = archive.infolist()
-        if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
-            raise ValueError("its members are compressed, which those of a model file never are")
-        if (claimed := sum(entry.file_size for entry in entries)) > os.fstat(file.fileno()).st_size:
-            raise ValueError(f"it claims {claimed:,} bytes, which is more than it has")
-        manifest = json.loads(archive.read(MANIFEST))
-        wanted = [
-            entry
-            for entry in entries
-            if entry.filename != MANIFEST and manifest["version"] <= VERSION
-        ]
-        return manifest, {
-            entry.filename.removesuffix(".npy"): _pool(archive, entry) for entry in wanted
-        }
+def read_manifest(archive: zipfile.ZipFile, n_bytes: int) -> dict[str, Any]:
+    """Return the manifest, if the members would take no more memory than the file's size."""
+    entries = archive.infolist()
+    if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
+        raise ValueError("its members are compressed, which those of a model file never are")
+    if (claimed := sum(entry.file_size for entry in entries)) > n_bytes:
+        raise ValueError(f"it claims {claimed:,} bytes, which is more than it has")
+    if MANIFEST not in archive.namelist():
+        raise ValueError(f"it has no {MANIFEST}")
+    return json.loads(archive.read(MANIFEST))
+
+
+def read_pools(archive: zipfile.ZipFile) -> dict[str, np.ndarray]:
+    """Return the pools by name."""
+    entries = (entry for entry in archive.infolist() if entry.filename != MANIFEST)
+    return {entry.filename.removesuffix(".npy"): _pool(archive, entry) for entry in entries}

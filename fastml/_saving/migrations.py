@@ -15,14 +15,16 @@ MIGRATIONS: list[Migration] = []
 VERSION = 1 + len(MIGRATIONS)
 
 
+def version_of(manifest: Any) -> int:
+    """Return the number of the manifest's format."""
+    is_ours = isinstance(manifest, dict) and manifest.get("format") == "fastml"
+    if not is_ours or type(version := manifest.get("version")) is not int or version < 1:
+        raise ValueError("its manifest names no format of fastml's")
+    return version
+
+
 def migrated(manifest: dict[str, Any], pools: dict[str, np.ndarray]) -> dict[str, Any]:
     """Return the manifest in this release's format."""
-    if (
-        manifest["format"] != "fastml"
-        or type(manifest["version"]) is not int
-        or manifest["version"] < 1
-    ):
-        raise ValueError("its manifest names no format of fastml's")
-    for migrate in MIGRATIONS[manifest["version"] - 1 :]:
+    for migrate in MIGRATIONS[version_of(manifest) - 1 :]:
         manifest = migrate(manifest, pools)
     return manifest

@@ -3,24 +3,57 @@
 A JSON object has one key, which says what it stands for.
 """
 
-import datetime
-import decimal
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import Bunch
 
 from fastml._base.estimator import Estimator
 from fastml._base.params import check_params
-from fastml._saving.archive import KINDS, pool_name
+from fastml._base.state import check_state
+from fastml._saving.archive import DTYPE_KINDS, pool_name
 from fastml._saving.classes import REBUILT, may_hold, name_of, parameter_names
+from fastml._saving.values import KINDS, kind_of
 
-_COLLECTIONS = {tuple: "tuple", set: "set", frozenset: "frozenset"}
-SPARSE = {kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix)}
+_PLAIN = type(None), bool, int, str
+
+
+class _Written(NamedTuple):
+    """An object that is in the file. Holding it keeps its id its own."""
+
+    number: int
+    model: Any
+    params: dict[str, Any]
+    state: dict[str, Any]
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    """Return whether the two are one object, or values that nobody could tell apart."""
+    if type(first) in (*_PLAIN, float):
+        return type(first) is type(second) and repr(first) == repr(second)
+    return first is second
+
+
+def _changes(fields: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if not _is_same(value, earlier[name])}
+
+
+def _has_same_columns(first: Estimator, second: Estimator) -> bool:
+    ours, theirs = first._schema, second._schema
+    return ours == theirs and not _changes(ours.categories, theirs.categories)  # type: ignore[arg-type]
+
+
+def _checked_state(model: Estimator, params: dict[str, Any], place: str) -> dict[str, Any]:
+    """Return the state, unless a user has changed the model into one that `load` would refuse."""
+    check_params(place, model._rules, params)
+    model._require_fitted()
+    state = model._export_state()
+    fields = {name: value for name, value in state.items() if name != "schema"}
+    check_state(place, model._state, fields, model._schema.n_columns)
+    model._verify()
+    return state
 
 
 class Writer:
@@ -28,94 +61,71 @@ class Writer:
 
     def __init__(self) -> None:
         self.pools: dict[str, list[np.ndarray]] = defaultdict(list)
-        self._numbers: dict[int, tuple[int, Any]] = {}  # holding an object keeps its id its own
+        self._written: dict[int, _Written] = {}
+        self._latest_fitted: dict[type, _Written] = {}
 
     def write(self, value: Any, place: str) -> Any:
         """Return the JSON value that stands for it."""
-        kind: Any = type(value)
-        if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
+        cls: Any = type(value)
+        if cls in _PLAIN or (cls is float and math.isfinite(value)):
             return value
-        if kind is list:
-            return self._each(value, place)
+        if cls is list:
+            return [self.write(item, f"{place}[{i}]") for i, item in enumerate(value)]
+        if name := name_of(cls):
+            return self._object(value, name, place)
+        if (kind := kind_of(value)) in ("dict", "bunch"):
+            pairs = ((key, item, f"{place}[{key!r}]") for key, item in value.items())
+            return {kind: [[self.write(k, at), self.write(item, at)] for k, item, at in pairs]}
+        if kind:
+            return {kind: self.write(KINDS[kind].parts(value), place)}
         if isinstance(value, np.ndarray):
             return self._array(value, place)
-        if name := name_of(kind):
-            return self._object(value, name, place)
-        return self._other(value, place)
-
-    def _each(self, items: Any, place: str) -> list[Any]:
-        return [self.write(item, f"{place}[{i}]") for i, item in enumerate(items)]
-
-    def _fields(self, fields: Mapping[str, Any], place: str) -> dict[str, Any]:
-        return {name: self.write(value, f"{place}.{name}") for name, value in fields.items()}
+        if hasattr(cls, "__array__"):
+            return self.write(np.asarray(value), place)
+        what = f"a {cls.__module__}.{cls.__qualname__}"
+        if callable(value) and hasattr(value, "__name__"):
+            what = f"the callable {value.__name__}"
+        raise TypeError(
+            f"{place} is {what}, which cannot be saved: a model file holds no code, and only the "
+            "classes that fastml lists."
+        )
 
     def _array(self, array: np.ndarray, place: str) -> Any:
-        if isinstance(array, np.ma.MaskedArray):
-            return {"masked": self._each([array.filled(0), np.ma.getmaskarray(array)], place)}
-        if array.dtype.kind not in KINDS or array.dtype.type is np.longdouble:
-            if array.dtype.kind not in "OfT":
-                raise TypeError(f"{place} is an array of {array.dtype}, which cannot be saved.")
-            if array.dtype.kind == "f":
-                return self._array(array.astype(float), place)
-            return {"objects": [list(array.shape), self._each(array.astype(object).flat, place)]}
+        if array.dtype.kind not in DTYPE_KINDS:
+            raise TypeError(f"{place} is an array of {array.dtype}, which cannot be saved.")
+        if array.dtype.type is np.longdouble:  # its layout differs between machines
+            array = array.astype(float)
         is_turned = array.flags.f_contiguous and not array.flags.c_contiguous
         self.pools[pool_name(array.dtype)].append(array.T if is_turned else array)
         return {"array": [pool_name(array.dtype), list(array.shape), "F" if is_turned else "C"]}
 
     def _object(self, model: Any, name: str, place: str) -> Any:
-        if id(model) in self._numbers:
-            return {"same": self._numbers[id(model)][0]}
-        given, state = {**getattr(model, "__dict__", {}).get("cvargs", {}), **vars(model)}, None
-        settings = {key: given[key] for key in parameter_names(model.__class__)}
-        left_out = {*settings, *REBUILT} if hasattr(model, "get_params") else set(given)
+        if id(model) in self._written:
+            return {"same": self._written[id(model)].number}
+        given = {**vars(model).get("cvargs", {}), **vars(model)}  # a repeated splitter has these
+        params, state = {key: given[key] for key in parameter_names(model.__class__)}, {}
+        left_out = {*params, *REBUILT} if hasattr(model, "get_params") else set(given)
         if isinstance(model, Estimator) and model.__sklearn_is_fitted__():
-            state, left_out = model._export_state(), {*left_out, *model._fitted_names()}
+            state = _checked_state(model, params, place)
+            left_out.update(model._fitted_names())
         others = {key: value for key, value in given.items() if key not in left_out}
         if strangers := [key for key in others if not may_hold(model, key)]:
             raise TypeError(f"{place} has the attribute {strangers[0]!r}, which cannot be saved.")
-        parts = {"params": settings, "state": state or {}, "attributes": others}
-        found = {"class": name, **{key: self._fields(own, place) for key, own in parts.items()}}
+
+        found: dict[str, Any] = {"class": name}
+        parts = {"params": params, "state": state, "attributes": others}
+        like = self._latest_fitted.get(type(model))
+        if like and like.state.keys() == state.keys():  # as an ensemble's members are
+            if _has_same_columns(model, like.model):
+                state["schema"] = like.state["schema"]
+            found["like"] = like.number
+            parts |= {"params": _changes(params, like.params), "state": _changes(state, like.state)}
+        found |= {key: self._fields(fields, place) for key, fields in parts.items()}
+
+        self._written[id(model)] = written = _Written(len(self._written), model, params, state)
         if state:
-            check_params(place, model._rules, settings)
-        self._numbers[id(model)] = len(self._numbers), model
+            self._latest_fitted[type(model)] = written
         return {"object": found}
 
-    def _other(self, value: Any, place: str) -> Any:
-        kind: Any = type(value)
-        if isinstance(value, np.generic):
-            return {"scalar": self._array(np.array(value), place)}
-        if kind in _COLLECTIONS:
-            return {_COLLECTIONS[kind]: self._each(value, place)}
-        if isinstance(value, Mapping):
-            pairs = [
-                [self.write(k, place), self.write(v, f"{place}[{k!r}]")] for k, v in value.items()
-            ]
-            return {"bunch" if kind is Bunch else "dict": pairs}
-        if kind in (float, decimal.Decimal):
-            return {kind.__name__.lower(): str(value)}
-        if kind is bytes:
-            return {"bytes": value.hex()}
-        if kind is range:
-            return {"range": [value.start, value.stop, value.step]}
-        if isinstance(value, datetime.date) and not getattr(value, "nanosecond", 0):
-            return {"date" if kind is datetime.date else "datetime": value.isoformat()}
-        if kind.__name__ == "Interval" and kind.__module__.startswith("pandas"):
-            return {"interval": self._each([value.left, value.right, value.closed], place)}
-        if kind is np.random.RandomState:
-            return {"random_state": self._each(value.get_state(), place)}
-        if sparse.issparse(value):
-            rows = value.tocsr()
-            return {
-                "sparse": self._each(
-                    [type(rows).__name__, rows.shape, rows.data, rows.indices, rows.indptr], place
-                )
-            }
-        if hasattr(kind, "__array__"):
-            return self._array(np.asarray(value), place)
-        what = getattr(value, "__name__", None) if callable(value) else None
-        raise TypeError(
-            f"{place} is "
-            f"{f'the callable {what}' if what else f'a {kind.__module__}.{kind.__qualname__}'}, "
-            "which cannot be saved: a model file holds no code, and only the classes that fastml "
-            "lists."
-        )
+    def _fields(self, fields: Mapping[str, Any], place: str) -> dict[str, Any]:
+        return {name: self.write(value, f"{place}.{name}") for name, value in fields.items()}

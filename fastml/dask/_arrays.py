@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastml._base.dask_input import is_dask
 from fastml.dask._parcels import Parcel
 from fastml.dask._schedulers import Local, active_scheduler
+from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.spread import Spread
 
 
@@ -20,6 +22,10 @@ def _describe(part: Any) -> tuple[tuple[int, ...], Any]:
     if sparse.issparse(part):
         raise TypeError("The chunks of a Dask array must be dense.")
     return part.shape, part.dtype if isinstance(part, np.ndarray) else np.dtype(object)
+
+
+def _unmasked(part: np.ndarray) -> np.ndarray:
+    return np.ma.filled(part.astype(float), np.nan)
 
 
 def _join(_beside: Any, cuts: Sequence[tuple[int, int]], parts: Sequence[Any]) -> np.ndarray:
@@ -59,11 +65,13 @@ class Parts(Spread):
             raise ValueError(
                 f"Expected a 2D Dask array or a frame, but X has {X.ndim} dimension(s)."
             )
+        if isinstance(X._meta, np.ma.MaskedArray):  # a masked value is a gap, as it is in memory
+            X = X.map_blocks(_unmasked, meta=np.empty((0, 0)))
         return cls(scheduler := active_scheduler(), _chunks(X, scheduler))
 
     def beside(self, values: Any, name: str) -> "Parts":
         """Return an item for each row, from Dask or from memory, in parts that lie beside these."""
-        if hasattr(values, "__dask_graph__"):
+        if is_dask(values):
             handles = _chunks(values, self.scheduler)
             given = Parts(
                 self.scheduler, self.scheduler.keep(self.scheduler.call(np.asarray, handles))
@@ -118,6 +126,14 @@ class Parts(Spread):
             self.scheduler.call(_take, [self.handles[p] for p in chosen], places)
         )
         return np.concatenate(found)[order.argsort()]
+
+    def sample(self, size: int, random: np.random.Generator, weights: Any) -> tuple[Ints, Any]:
+        """Return the numbers of at most so many rows, in order, and their weights."""
+        n = len(self)
+        rows = np.arange(n) if n <= size else np.sort(random.choice(n, size, False, shuffle=False))
+        if weights is not None and not (weights := weights[rows]).any():
+            raise ValueError("A sample of the rows has no weight. Drop the rows of weight zero.")
+        return rows, weights
 
     def source(self, weights: Any, dtype: Any) -> Any:
         from fastml.dask._rows import DaskRows

@@ -193,18 +193,11 @@ def _unplanted(model: Any) -> Any:
 
 
 def _bins(model: Any, X: Parts, weights: Any) -> Bins:
-    n, size = len(X), min(SAMPLE_ROWS, max(FEWEST_SAMPLED, MOST_SAMPLED_VALUES // X.shape[1]))
-    rows = np.arange(n) if n <= size else np.sort(stream(0).choice(n, size, False, shuffle=False))
-    if not len(kept := np.flatnonzero(masses := weights[rows])):
-        raise ValueError("A sample of the rows has no weight. Drop the rows of weight zero.")
+    size = min(SAMPLE_ROWS, max(FEWEST_SAMPLED, MOST_SAMPLED_VALUES // X.shape[1]))
+    rows, masses = X.sample(size, stream(0), weights)
+    kept, counts = np.flatnonzero(masses), model._schema.n_categories
     return learn_bins(
-        X[rows],
-        kept,
-        masses[kept],
-        model._schema.n_categories,
-        model.max_bins,
-        model.n_jobs,
-        n > size,
+        X[rows], kept, masses[kept], counts, model.max_bins, model.n_jobs, len(X) > size
     )
 
 
@@ -222,7 +215,7 @@ def boost_on_parts(
     model.do_early_stopping_ = is_judged = bool(
         is_wanted if model.early_stopping == "auto" else model.early_stopping
     )
-    if is_judged and model.scoring not in ("loss", None):
+    if is_judged and model.scoring != "loss":
         raise ValueError("On Dask, early stopping follows the loss. Leave scoring at its default.")
     if (
         share := (share / n if isinstance(model.validation_fraction, Integral) else share)

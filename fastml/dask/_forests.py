@@ -16,9 +16,9 @@ VALUE_BYTES, ROW_BYTES = 28, 200
 def _whole(parts: Any) -> Any:
     if parts is None or isinstance(parts[0], np.ndarray):
         return parts and np.concatenate(parts)
-    import pandas
+    from dask.dataframe.dispatch import concat
 
-    return pandas.concat(parts)
+    return concat(parts)  # pandas' own would drop a category dtype whose values differ by part
 
 
 def _grow(forest: Any, *data: Any) -> Any:

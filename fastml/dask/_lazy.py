@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from fastml_kernels.runtime.threads import thread_limit
 
@@ -29,7 +30,7 @@ def _answer(X: Any, question: _Question, output: int | None, empty: np.ndarray) 
 
 def _stand_in(X: Any, model: Any) -> Any:
     """Return a row like X's, made without computing any."""
-    categories = model._schema.categories
+    categories = model._schema.categories if hasattr(model, "_schema") else {}
     if not hasattr(X, "columns"):
         first = [categories[j][0] if categories.get(j) else 0 for j in range(X.shape[1])]
         return np.array([first], X.dtype)
@@ -44,20 +45,15 @@ def lazy_answer(model: Any, method: str, X: Any, args: Any, kwargs: Any) -> Any:
     import dask
     import dask.array
 
-    model._require_fitted()
+    check_is_fitted(model)
     if X.ndim < 2:
         raise ValueError("Expected a 2D Dask array or a frame, got one dimension instead.")
-    question, is_array, example = (
-        _Question(model, method, args, kwargs),
-        hasattr(X, "rechunk"),
-        None,
-    )
-    X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1)) if is_array else X
-    chunks, lengths = (
-        (X.to_delayed().ravel(), X.chunks[0])
-        if is_array
-        else (X.to_delayed(), [np.nan] * X.npartitions)
-    )
+    if hasattr(X, "rechunk"):
+        X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
+        chunks, lengths = X.to_delayed().ravel(), X.chunks[0]
+    else:
+        chunks, lengths = X.to_delayed(), [np.nan] * X.npartitions
+    question, example = _Question(model, method, args, kwargs), None
     with suppress(ValueError):
         example = question.ask(_stand_in(X, model))
     if example is None:  # a real row gives the shape, or else the error

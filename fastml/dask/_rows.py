@@ -29,7 +29,7 @@ class DaskRows:
     Examples
     --------
     >>> import dask.array
-    >>> from fastml.dask import DaskRows
+    >>> from fastml.dask._rows import DaskRows
     >>> DaskRows(dask.array.ones((10, 2), chunks=3)).total(lambda block: block.X.sum(axis=0))
     array([10., 10.])
     """
@@ -83,10 +83,5 @@ class DaskRows:
 
     def for_seeding(self, k: int, random: np.random.Generator) -> ArrayRows:
         """Return a bounded sample in memory, to choose k rows from."""
-        n, d = self.shape
-        size = max(SAMPLED_VALUES // d, ROWS_PER_CENTRE * k)
-        rows = np.arange(n) if n <= size else np.sort(random.choice(n, size, False, shuffle=False))
-        weights = None if self._weights is None else self._weights[rows]
-        if weights is not None and not weights.any():
-            raise ValueError("A sample of the rows has no weight. Drop the rows of weight zero.")
-        return self.part(rows, weights)
+        size = max(SAMPLED_VALUES // self.shape[1], ROWS_PER_CENTRE * k)
+        return self.part(*self._X.sample(size, random, self._weights))

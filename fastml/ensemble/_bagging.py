@@ -15,18 +15,14 @@ from sklearn.utils.validation import has_fit_parameter
 from fastml._base import params
 from fastml._base.estimator import keep_params, updates
 from fastml._base.state import Array, Each
-from fastml._base.wrapping import BASE_ESTIMATOR, seeded_clone, some_columns
+from fastml._base.wrapping import BASE_ESTIMATOR, mean_of, seeded_clone, shares_of, some_columns
 from fastml.ensemble._committee import VOTING, Committee
 from fastml.ensemble._nursery import Nursery
 from fastml.tree._cart import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.tree._outputs import Classifies, Regresses
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
-from fastml_kernels.runtime.threads import parallel_map, spans
 from fastml_kernels.tree.criteria import Targets
-
-# Members whose answers are held at once.
-WAVE = 16
 
 
 class Bagging(Committee):
@@ -150,15 +146,9 @@ class Bagging(Committee):
 
     def _answer(self, t: int, X: Any, extra: dict[str, Any]) -> Floats:
         member, X = self.estimators_[t], some_columns(X, self.estimators_features_[t])
-        found = np.asarray(getattr(member, self._method(member))(X, **extra))
-        if not len(self._ends):
-            return found.reshape(len(found), -1)
-        values = np.zeros((len(found), self._ends[0]))
-        if self._method(member) == "predict":
-            values[np.arange(len(found)), found.astype(int)] = 1
-        else:
-            values[:, np.asarray(member.classes_, int)] = found
-        return values
+        if len(self._ends):
+            return shares_of(member, X, self._ends[0], vars(self)["voting"] == "soft", **extra)
+        return np.asarray(member.predict(X, **extra), float).reshape(X.shape[0], -1)
 
     def _member_values(self, t: int, X: Any, rows: Any) -> Floats:
         if self._is_fused:
@@ -166,10 +156,7 @@ class Bagging(Committee):
         return self._answer(t, _safe_indexing(X, rows), {})
 
     def _mean(self, answer: Any) -> Floats:
-        members, total = range(len(self.estimators_)), np.zeros(())
-        for cut in spans(len(members), WAVE):
-            total = sum(parallel_map(answer, members[cut], self._n_threads()), total)
-        return total / len(members)
+        return mean_of(answer, len(self.estimators_), self._n_threads())
 
     def _averaged(self, X: Any, caller: str, given: dict[str, Any]) -> Floats:
         extra = self._routed(caller, self._method(self._template()), given) if given else {}

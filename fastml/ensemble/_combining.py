@@ -12,6 +12,7 @@ from sklearn.ensemble import VotingClassifier
 from fastml._base import params
 from fastml._base.checks import check_weights
 from fastml._base.classes import one_output
+from fastml._base.dask_input import make_lazy_on_dask
 from fastml._base.estimator import keep_params
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml.linear_model import LinearRegression, LogisticRegression
@@ -27,6 +28,7 @@ def _stacked(model: Any, default: Any, fit: Any, *given: Any, **more: Any) -> An
     return model
 
 
+@make_lazy_on_dask
 class StackingClassifier(ScoredByAccuracy, PeerClassifier):
     """A final classifier that learns from other classifiers' cross-validated outputs.
 
@@ -52,6 +54,7 @@ class StackingClassifier(ScoredByAccuracy, PeerClassifier):
         return _stacked(self, LogisticRegression(), PeerClassifier.fit, X, y, **fit_params)
 
 
+@make_lazy_on_dask
 class StackingRegressor(ScoredByR2, PeerRegressor):
     """A final regressor that learns from other regressors' cross-validated predictions.
 
@@ -77,6 +80,7 @@ class StackingRegressor(ScoredByR2, PeerRegressor):
         return _stacked(self, LinearRegression(), PeerRegressor.fit, X, y, **fit_params)
 
 
+@make_lazy_on_dask
 class MajorityVoteClassifier(VotingClassifier):
     """Gives the class that has more than half of the votes, and otherwise abstains.
 

@@ -9,10 +9,12 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base.checks import check_one_value, check_weights, finite_matrix
+from fastml._base.dask_input import in_memory
 from fastml._base.encoding import encode
 from fastml._base.schema import unconverted
 from fastml._base.wrapping import some_columns
-from fastml.metrics._labels import as_labels, compared
+from fastml.metrics._inputs import as_labels
+from fastml.metrics._labels import compared
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
@@ -35,8 +37,9 @@ def member_predictions(ensemble: Any, X: ArrayLike) -> np.ndarray:
     [['no', 'yes'], ['no', 'yes']]
     """
     check_is_fitted(ensemble)
-    members, rows = getattr(ensemble, "estimators_", None), unconverted(X)[0]
-    if not isinstance(members, list) or hasattr(ensemble, "code_"):
+    members, rows = getattr(ensemble, "estimators_", None), unconverted(in_memory(X))[0]
+    homes = {cls.__module__.partition(".")[2].partition(".")[0] for cls in type(ensemble).__mro__}
+    if not isinstance(members, list) or not homes & {"ensemble", "imbalance"}:
         raise ValueError(
             f"{type(ensemble).__name__} has no members that each answer its whole task."
         )
@@ -48,11 +51,12 @@ def member_predictions(ensemble: Any, X: ArrayLike) -> np.ndarray:
     found = np.array(
         [m.predict(some_columns(rows, own)) for m, own in zip(members, columns, strict=True)]
     )
-    if not is_classifier(ensemble) or all(
-        np.array_equal(m.classes_, ensemble.classes_) for m in members
-    ):
+    if not is_classifier(ensemble) or found.ndim > 2:
         return found
-    return ensemble.classes_[found.astype(int)]
+    classes = ensemble.classes_  # members know either these, or their places
+    if any(np.array_equal(member.classes_, classes) for member in members):
+        return found.astype(classes.dtype)
+    return classes[found.astype(int)]
 
 
 class Diversity(NamedTuple):
@@ -127,7 +131,7 @@ class ErrorAmbiguity(NamedTuple):
 
 
 def error_ambiguity(
-    predictions: ArrayLike, y_true: ArrayLike, weights: ArrayLike | None = None
+    predictions: ArrayLike, y_true: ArrayLike, *, weights: ArrayLike | None = None
 ) -> ErrorAmbiguity:
     """Split the mean squared error of a weighted mean of regressors (Krogh and Vedelsby, 1995).
 

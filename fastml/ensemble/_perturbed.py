@@ -20,6 +20,17 @@ from fastml_kernels.runtime.streams import stream
 _AMOUNT = params.integer(1) | params.fraction("(]")
 
 
+def _with_every_class(rows: Ints, codes: Ints, k: int, random: np.random.Generator) -> Ints:
+    """Return the rows in order, with one more of each class that they lack."""
+    absent = np.flatnonzero(np.bincount(codes[rows], minlength=k) == 0)
+    return np.sort(np.hstack([rows, *(random.choice(np.flatnonzero(codes == c)) for c in absent)]))
+
+
+def _flipped(codes: Ints, k: int, chance: float, random: np.random.Generator) -> Ints:
+    """Return the labels, each of which has this chance of becoming another."""
+    return (codes + random.integers(1, k, len(codes)) * (random.random(len(codes)) < chance)) % k
+
+
 class PerturbedEnsembleClassifier(Averaging):
     """The mean of classifiers that each get their own rows, columns, labels or parameters.
 
@@ -100,35 +111,23 @@ class PerturbedEnsembleClassifier(Averaging):
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit each member to its own version of the task."""
-        (rows, codes), seed, k = (
-            self._begin(X, y),
-            params.draw_seed(self.random_state),
-            len(self.classes_),
-        )
-        n, d = rows.shape
+        rows, codes = self._begin(X, y)
+        (n, d), k = rows.shape, len(self.classes_)
         n_rows, n_columns = self._count("max_samples", n), self._count("max_features", d)
+        seed, choices = params.draw_seed(self.random_state), dict(self.param_distributions or {})
 
         def fit(number: int) -> tuple[Any, Ints]:
             random = stream(seed, number)
-            drawn, columns = (
-                random.choice(n, n_rows, self.bootstrap),
-                np.sort(random.choice(d, n_columns, False)),
-            )
-            absent = np.flatnonzero(np.bincount(codes[drawn], minlength=k) == 0)
-            drawn = np.sort(
-                np.hstack([drawn, *(random.choice(np.flatnonzero(codes == c)) for c in absent)])
-            )
-            labels = (
-                codes + random.integers(1, k, n) * (random.random(n) < self.flip_probability)
-            ) % k
+            drawn = random.choice(n, n_rows, self.bootstrap)
+            columns = np.sort(random.choice(d, n_columns, False))
+            drawn = _with_every_class(drawn, codes, k, random)
+            labels = _flipped(codes, k, self.flip_probability, random)
             member = seeded_clone(self._template(), own := int(random.integers(MOST_SEEDS)))
-            (settings,) = ParameterSampler(
-                dict(self.param_distributions or {}), 1, random_state=own
-            )
+            (settings,) = ParameterSampler(choices, 1, random_state=own)
             part = _safe_indexing(some_columns(rows, columns), drawn)
             return member.set_params(**settings).fit(part, labels[drawn]), columns
 
-        self.estimators_, self.estimators_features_ = map(
-            list, zip(*self._fit_each(fit, range(self.n_estimators)), strict=True)
-        )
+        fitted = self._fit_each(fit, range(self.n_estimators))
+        self.estimators_ = [member for member, _ in fitted]
+        self.estimators_features_ = [columns for _, columns in fitted]
         return self

@@ -15,6 +15,7 @@ from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Child
 from fastml._base.wrapping import Wrapper
 from fastml.linear_model import LogisticRegression
+from fastml.metrics._inputs import in_class_order
 from fastml_kernels.runtime.arrays import Floats
 
 
@@ -29,7 +30,8 @@ class MinimumRiskClassifier(Wrapper):
         The cost of calling a row of class i class j, in the order of `classes_`. None is 1 for any
         error.
     priors : "uniform", array-like or dict, default=None
-        The classes' shares where the model is used. None is their shares in y.
+        The classes' shares where the model is used. None is their shares in y. Here and in
+        `cost_matrix`, a series or frame that is labelled by class is read by name.
     n_jobs : int, default=None
         Passed to the default estimator.
     verbose : int, default=0
@@ -57,7 +59,7 @@ class MinimumRiskClassifier(Wrapper):
     _rules: ClassVar = {
         **Wrapper._rules,
         "cost_matrix": params.ARRAY | params.NONE,
-        "priors": params.one_of("uniform") | params.ARRAY | params.NONE,
+        "priors": params.one_of("uniform") | params.DICT | params.ARRAY | params.NONE,
     }
     _state: ClassVar = {
         **Wrapper._state,
@@ -83,18 +85,14 @@ class MinimumRiskClassifier(Wrapper):
         return LogisticRegression(n_jobs=self.n_jobs) if self.estimator is None else self.estimator
 
     def _ratios(self, totals: Floats) -> Floats:
-        if (given := self.priors) is None:
+        if self.priors is None:
             return np.ones(len(totals))
+        given, names = in_class_order(self.priors, self.classes_), self.classes_.tolist()
         if isinstance(given, Mapping):
-            given = [given[name] for name in self.classes_.tolist() if name in given] * (
-                len(given) == len(totals)
-            )
+            given = [given[name] for name in names] if set(given) == set(names) else []
         priors = np.ones(len(totals)) if isinstance(given, str) else np.array(given, float)
         if priors.shape != totals.shape or not (priors.min() >= 0 and 0 < priors.sum() < np.inf):
-            raise ValueError(
-                f"priors must give each of the classes {self.classes_.tolist()} a share of 0 or "
-                "more."
-            )
+            raise ValueError(f"priors must give each of the classes {names} a share of 0 or more.")
         return priors / priors.sum() / np.where(totals > 0, totals / totals.sum(), np.inf)
 
     @fits
@@ -105,14 +103,11 @@ class MinimumRiskClassifier(Wrapper):
             raise ValueError(
                 f"Risks need probabilities, but {type(model).__name__} has no predict_proba."
             )
-        weights, self.cost_matrix_ = (
-            check_weights(sample_weight, len(codes)),
-            check_costs(self.cost_matrix, len(self.classes_)),
-        )
-        self.prior_ratios_, extra = (
-            self._ratios(np.bincount(codes, weights)),
-            {} if weights is None else {"sample_weight": weights},
-        )
+        weights = check_weights(sample_weight, len(codes))
+        costs = in_class_order(self.cost_matrix, self.classes_)
+        self.cost_matrix_ = check_costs(costs, len(self.classes_))
+        self.prior_ratios_ = self._ratios(np.bincount(codes, weights))
+        extra = {} if weights is None else {"sample_weight": weights}
         (self.estimator_,) = self._fit_each(
             lambda own: own.fit(rows, self.classes_[codes], **extra), [model]
         )
@@ -127,9 +122,8 @@ class MinimumRiskClassifier(Wrapper):
             self.estimator_.predict_proba(rows)
         )
         shares *= self.prior_ratios_
-        shares[~shares.any(axis=1)] = (
-            self.prior_ratios_ > 0
-        )  # the priors rule out all that it believes in
+        is_ruled_out = ~shares.any(axis=1)  # the priors deny all that the estimator believes in
+        shares[is_ruled_out] = self.prior_ratios_ > 0
         return shares / shares.sum(axis=1, keepdims=True)
 
     def risks(self, X: ArrayLike) -> Floats:

@@ -11,14 +11,14 @@ from sklearn.utils import _safe_indexing
 
 from fastml._base import params
 from fastml._base.classes import one_output, require_two
+from fastml._base.dask_input import in_memory
 from fastml._base.docstrings import documented
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import unconverted
 from fastml._base.state import Array, Value
 from fastml.imbalance._strategy import DOC, STRATEGY, kept_rows, wanted_counts
 from fastml_kernels.imbalance import smote
-from fastml_kernels.runtime.arrays import Ints
-from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.arrays import Ints, Matrix
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
 
@@ -29,6 +29,16 @@ def _some_labels(y: Any, rows: Ints) -> Any:
 
 def _renumbered(table: Any) -> Any:
     return table.reset_index(drop=True) if hasattr(table, "reset_index") else table
+
+
+def _in_container_of(X: Any, rows: Matrix) -> Any:
+    if sparse.issparse(X):
+        return type(X)(rows)
+    if not nw.dependencies.is_into_dataframe(X):
+        return rows
+    frame = nw.from_native(X, eager_only=True)
+    columns = dict(zip(frame.columns, rows.T, strict=True))
+    return nw.from_dict(columns, backend=frame.implementation).to_native()
 
 
 class _Sampler(OneToOneFeatureMixin, Estimator):
@@ -114,7 +124,7 @@ class RandomUnderSampler(_Sampler):
         """Return the kept rows and their labels, class by class, in the containers that they came
         in.
         """
-        rows, schema = unconverted(X)
+        (rows, schema), y = unconverted(in_memory(X)), in_memory(y)
         self._adopt(schema)
         random = stream(params.draw_seed(self.random_state))
         self.sample_indices_ = kept = kept_rows(
@@ -177,40 +187,24 @@ class SMOTE(_Sampler):
         """Return the rows and then the new ones, as floats in X's kind of container, and the
         labels.
         """
-        rows, k = self._checked(self._learn_columns(X)), int(self.k_neighbors)
-        (n, d), dtype = rows.shape, np.float32 if rows.dtype.type is np.float32 else np.float64
-        (codes, added), random = self._plan(y, n, True), stream(params.draw_seed(self.random_state))
-        total, is_sparse = n + sum(added.values()), sparse.issparse(rows)
-        require_memory(
-            total * (rows.size / n * (32 if is_sparse else 8) + 32), f"A table of {total:,} rows"
-        )
-        out, parts, sources = (
-            np.empty((0 if is_sparse else total, d), dtype),
-            [rows],
-            [np.arange(n)],
-        )
-        with progress("SMOTE", len(added), self.verbose, "class") as advance:
-            for (code, count), (name, _) in zip(added.items(), self._strategy, strict=True):
-                if count and len(members := np.flatnonzero(codes == code)) <= k:
-                    raise ValueError(
-                        f"Class {name!r} has {len(members)} sample(s), but k_neighbors={k} needs "
-                        f"{k + 1}."
-                    )
-                if count:
-                    own, done = rows[members].astype(dtype), sum(map(len, sources))
-                    segments = smote.draw_segments(own, count, k, random, self.n_jobs)
-                    if is_sparse:
-                        parts.append(smote.interpolate_sparse(own, segments))
-                    else:
-                        smote.interpolate(own, segments, out[done : done + count], self.n_jobs)
-                    sources.append(members[segments[0]])
-                advance(1)
-        labels = _renumbered(_some_labels(y, np.concatenate(sources)))
-        if is_sparse:
-            return type(X)(sparse.vstack(parts, "csr", dtype)), labels
-        out[:n] = rows
-        if not nw.dependencies.is_into_dataframe(X):
-            return out, labels
-        frame = nw.from_native(X, eager_only=True)
-        columns = dict(zip(frame.columns, out.T, strict=True))
-        return nw.from_dict(columns, backend=frame.implementation).to_native(), labels
+        X, y, k = in_memory(X), in_memory(y), int(self.k_neighbors)
+        rows = self._learn_columns(X, "from_dtype")
+        if self._schema.categories:
+            place = self._schema.column(min(self._schema.categories))
+            raise ValueError(f"In X, {place} holds text or categories, which SMOTE cannot blend.")
+        self._checked(rows)
+        codes, added = self._plan(y, rows.shape[0], True)
+        growth = []
+        for (code, count), (name, _) in zip(added.items(), self._strategy, strict=True):
+            if not count:
+                continue
+            if len(members := np.flatnonzero(codes == code)) <= k:
+                raise ValueError(
+                    f"Class {name!r} has {len(members)} sample(s), but k_neighbors={k} needs "
+                    f"{k + 1}."
+                )
+            growth.append((members, count))
+        random = stream(params.draw_seed(self.random_state))
+        with progress("SMOTE", len(growth), self.verbose, "class") as advance:
+            grown, sources = smote.oversample(rows, growth, k, random, self.n_jobs, advance)
+        return _in_container_of(X, grown), _renumbered(_some_labels(y, sources))

@@ -26,7 +26,8 @@ def wanted_counts(strategy: Any, classes: np.ndarray, codes: Ints, grows: bool) 
     """Return the final count of each class that is sampled, by its code."""
     counts, names = np.bincount(codes), classes.tolist()
     least, most = int(counts.argmin()), int(counts.argmax())
-    strategy = strategy(classes[codes]) if callable(strategy) else strategy
+    if callable(strategy) and not isinstance(strategy := strategy(classes[codes]), Mapping):
+        raise ValueError(f"A sampling_strategy function must return a dict, not {strategy!r}.")
     if isinstance(strategy, str):
         if strategy == (futile := "majority" if grows else "minority"):
             raise ValueError(f"sampling_strategy={futile!r} would change nothing.")

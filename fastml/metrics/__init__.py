@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 from fastml import _lazy
 
 if TYPE_CHECKING:
-    from fastml.metrics import cluster as cluster
-    from fastml.metrics import pairwise as pairwise
+    from fastml.metrics import cluster, pairwise
     from fastml.metrics._auc import roc_auc_score
     from fastml.metrics._classification import (
         accuracy_score,
@@ -43,6 +42,7 @@ __all__ = [
     "accuracy_score",
     "adjusted_rand_score",
     "break_even_point",
+    "cluster",
     "confusion_matrix",
     "cost_curve",
     "cost_sensitive_error",
@@ -55,6 +55,7 @@ __all__ = [
     "mean_absolute_error",
     "mean_squared_error",
     "pair_jaccard_score",
+    "pairwise",
     "pairwise_distances",
     "pairwise_kernels",
     "precision_recall_curve",

@@ -12,8 +12,8 @@ from fastml._base.checks import check_weights
 from fastml._base.costs import check_costs
 from fastml._base.docstrings import documented
 from fastml._base.encoding import encode
-from fastml.metrics._labels import as_labels, check_same_length, compared, places_of
-from fastml.metrics._regression import as_numbers
+from fastml.metrics._inputs import as_labels, as_numbers, check_same_length, in_class_order
+from fastml.metrics._labels import Pairs, compared, places_of
 from fastml_kernels.metrics.errors import surprise
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
@@ -84,8 +84,8 @@ def zero_one_loss(
     return wrong / (right + wrong) if normalize else wrong
 
 
-def _matrix(y_true: Any, y_pred: Any, labels: Any, sample_weight: Any, leaves_out: bool) -> Floats:
-    classes, true, predicted, weights = compared(y_true, y_pred, sample_weight).pairs()
+def _matrix(pairs: Pairs, labels: Any, leaves_out: bool) -> Floats:
+    classes, true, predicted, weights = pairs
     k = len(classes)
     if labels is not None:
         if not (k := len(listed := np.ravel(labels))) or len(set(listed.tolist())) < k:
@@ -131,7 +131,7 @@ def confusion_matrix(
         params.check_params(
             "confusion_matrix", {"normalize": params.one_of("true", "pred", "all")}, locals()
         )
-    matrix = _matrix(y_true, y_pred, labels, sample_weight, True)
+    matrix = _matrix(compared(y_true, y_pred, sample_weight).pairs(), labels, True)
     if len(matrix) == 1 and labels is None:
         warnings.warn(
             "A single label was found in 'y_true' and 'y_pred'. Pass all the labels.", stacklevel=2
@@ -157,7 +157,7 @@ def cost_sensitive_error(
     ----------
     y_true, y_pred : array-like of shape (n_samples,)
     cost_matrix : array-like of shape (n_classes, n_classes)
-        The cost of calling a row of class i class j.
+        The cost of calling a row of class i class j. A frame labelled by class is read by name.
     labels : array-like, default=None
         The classes of the matrix, in order. None is those that occur, sorted.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -168,8 +168,10 @@ def cost_sensitive_error(
     >>> cost_sensitive_error([0, 0, 1, 1], [0, 1, 0, 1], [[0, 1], [5, 0]])
     1.5
     """
-    matrix = _matrix(y_true, y_pred, labels, sample_weight, False)
-    return float((matrix * check_costs(cost_matrix, len(matrix))).sum() / matrix.sum())
+    pairs = compared(y_true, y_pred, sample_weight).pairs()
+    matrix = _matrix(pairs, labels, False)
+    costs = in_class_order(cost_matrix, pairs.classes if labels is None else np.ravel(labels))
+    return float((matrix * check_costs(costs, len(matrix))).sum() / matrix.sum())
 
 
 def _classes_of_columns(true: np.ndarray, labels: Any, n_columns: int) -> np.ndarray:

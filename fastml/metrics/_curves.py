@@ -12,8 +12,7 @@ from fastml._base import params
 from fastml._base.checks import check_weights, finite_matrix
 from fastml._base.docstrings import documented
 from fastml._base.encoding import encode
-from fastml.metrics._labels import as_labels, check_same_length
-from fastml.metrics._regression import as_numbers
+from fastml.metrics._inputs import as_labels, as_numbers, check_same_length
 from fastml_kernels.metrics.ranking import (
     Ranked,
     Sweep,

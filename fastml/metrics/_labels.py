@@ -1,72 +1,17 @@
-"""Reading true and predicted labels, and counting how they meet."""
+"""Counting how true and predicted labels meet."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from fastml._base.checks import check_weights
 from fastml._base.encoding import encode
+from fastml.metrics._inputs import as_labels, check_same_length
 from fastml_kernels.metrics.confusion import pair_table
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 # Whole numbers within this range index a table as they are. A sample of them guesses the range.
 MOST_SIDE, SAMPLE = 512, 2048
-
-
-def check_same_length(*arrays: Any) -> None:
-    """Raise ValueError unless all have as many rows, and some."""
-    lengths = [array.shape[0] for array in arrays]
-    if len(set(lengths)) > 1:
-        raise ValueError(f"Found input variables with inconsistent numbers of samples: {lengths}")
-    if not lengths[0]:
-        raise ValueError(
-            "Found empty input array, with 0 samples, while a minimum of 1 is required."
-        )
-
-
-def as_rows(values: Any, name: str) -> Any:
-    """Return an array of one or two dimensions, or a CSR array. One column becomes a vector."""
-    if sparse.issparse(values) and values.shape[1:] not in ((), (1,)):
-        return sparse.csr_array(values)
-    if np.ma.is_masked(values):
-        raise ValueError(f"Input {name} has masked values.")
-    array = values.toarray() if sparse.issparse(values) else np.asarray(values)
-    if array.ndim not in (1, 2):
-        raise ValueError(f"{name} must have one or two dimensions, but its shape is {array.shape}.")
-    return array[:, 0] if array.shape[1:] == (1,) else array
-
-
-def as_labels(y: Any, name: str) -> Any:
-    """Return a vector of numbers or of text, or rows of 0 and 1 as a boolean CSR array."""
-    labels = as_rows(y, name)
-    if labels.dtype.kind == "U" and isinstance(y, list | tuple):
-        labels = as_rows(np.array(y, object), name)  # NumPy has turned any numbers into text
-    if labels.dtype.kind == "O":
-        kinds = {type(label) for label in labels.flat}
-        if (
-            len({issubclass(kind, str) for kind in kinds}) > 1
-            or (labels := np.array(labels.tolist())).dtype.kind == "O"
-        ):
-            raise ValueError(f"{name} has missing labels, or mixes text and numbers.")
-    if labels.ndim == 2:
-        values = labels.data if sparse.issparse(labels) else labels
-        if not ((values == 0) | (values == 1)).all():
-            raise ValueError(
-                f"{name} has several columns that are not 0 or 1: multioutput is not supported."
-            )
-        return sparse.csr_array(labels != 0)
-    if labels.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported in {name}.")
-    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
-        raise ValueError(
-            f"Input {name} contains {'NaN' if np.isnan(labels).any() else 'infinity'}."
-        )
-    if labels.dtype.kind == "f" and (labels != np.trunc(labels)).any():
-        raise ValueError(
-            f"{name} has fractions: continuous is not supported by classification metrics."
-        )
-    return labels
 
 
 def places_of(wanted: Any, classes: np.ndarray) -> Ints:
@@ -117,9 +62,8 @@ class Compared(NamedTuple):
         low, table = self._table(1 + len(true) // SAMPLE) if is_whole else (0, None)
         if table is None:
             classes, codes = encode(np.concatenate([true, predicted]))
-            return Pairs(
-                classes, *np.split(codes, 2), np.ones(len(true)) if weights is None else weights
-            )  # type: ignore[call-arg]
+            n = len(true)
+            return Pairs(classes, codes[:n], codes[n:], np.ones(n) if weights is None else weights)
         rows, columns = table.nonzero()
         is_present = np.zeros(len(table), bool)
         is_present[rows] = is_present[columns] = True
@@ -139,6 +83,7 @@ def compared(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Compared:
             "Classification metrics can't handle a mix of targets of the shapes "
             f"{true.shape} and {predicted.shape}."
         )
-    if (true.dtype.kind in "US") != (predicted.dtype.kind in "US"):
-        raise ValueError("Mix of label input types (string and number)")
+    kinds = [{"U": "string", "S": "bytes"}.get(y.dtype.kind, "number") for y in (true, predicted)]
+    if kinds[0] != kinds[1]:
+        raise ValueError(f"Mix of label input types ({' and '.join(sorted(kinds, reverse=True))})")
     return Compared(true, predicted, check_weights(sample_weight, true.shape[0]))

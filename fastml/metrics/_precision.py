@@ -74,6 +74,19 @@ def _by_classes(given: Compared, labels: Any, average: str | None, pos_label: An
     return counts[:, :-1] if labels is None else counts[:, places_of(labels, classes)]
 
 
+def _warn_of_no_total(share: float, average: str | None, n_scores: int) -> None:
+    words = {1.0: ("Precision", "predicted"), 0.0: ("Recall", "true")}
+    what, lack = words.get(share, ("F-score", "true nor predicted"))
+    scored, counted = ("samples", "labels") if average == "samples" else ("labels", "samples")
+    where = "due to" if n_scores == 1 else f"in {scored} with"
+    warnings.warn(
+        f"{what} is ill-defined and being set to 0.0 {where} no {lack} {counted}. "
+        "Use `zero_division` parameter to control this behavior.",
+        UndefinedMetricWarning,
+        stacklevel=4,
+    )
+
+
 def _score(name: str, beta: float, options: Mapping[str, Any]) -> Any:
     """Return hits / (s·true + (1 − s)·predicted), where s = β² / (1 + β²)."""
     params.check_params(name, _RULES, options)
@@ -98,27 +111,11 @@ def _score(name: str, beta: float, options: Mapping[str, Any]) -> Any:
     if not totals.all():
         scores[totals == 0] = 0 if convention == "warn" else convention
         if convention == "warn":
-            what, lack = {1: ("Precision", "predicted"), 0: ("Recall", "true")}.get(
-                share, ("F-score", "true nor predicted")
-            )  # type: ignore[call-overload]
-            where = (
-                "due to"
-                if len(scores) == 1
-                else f"in {'samples' if average == 'samples' else 'labels'} with"
-            )
-            warnings.warn(
-                f"{what} is ill-defined and being set to 0.0 {where} no {lack} "
-                f"{'labels' if average == 'samples' else 'samples'}. "
-                "Use `zero_division` parameter to control this behavior.",
-                UndefinedMetricWarning,
-                stacklevel=3,
-            )
+            _warn_of_no_total(share, average, len(scores))
     if average is None:
         return scores
-    weights, is_known = (
-        true if average == "weighted" else given.weights if average == "samples" else None,
-        scores == scores,
-    )
+    weights = true if average == "weighted" else given.weights if average == "samples" else None
+    is_known = ~np.isnan(scores)
     if weights is None or not weights[is_known].any():
         return float(scores[is_known].sum() / n) if (n := np.count_nonzero(is_known)) else math.nan
     return float(np.average(scores[is_known], weights=weights[is_known]))

@@ -10,23 +10,15 @@ from sklearn.exceptions import UndefinedMetricWarning
 from fastml._base import params
 from fastml._base.checks import check_weights, finite_matrix
 from fastml._base.docstrings import documented
-from fastml.metrics._labels import as_rows, check_same_length
+from fastml.metrics._inputs import as_numbers, check_same_length
 from fastml_kernels.metrics.errors import mean_gaps
-from fastml_kernels.runtime.arrays import Floats, dense
+from fastml_kernels.runtime.arrays import Floats
 
 _AVERAGES = ("raw_values", "uniform_average")
 _SHARED = """y_true, y_pred : array-like of shape (n_samples,) or (n_samples, n_outputs)
     sample_weight : array-like of shape (n_samples,), default=None
     multioutput : str or array-like of shape (n_outputs,), default="uniform_average"
         The weights of the outputs' scores. "raw_values" gives each output's own."""
-
-
-def as_numbers(values: Any, name: str) -> np.ndarray:
-    """Return a vector or matrix of real numbers, which may not be finite."""
-    array = dense(as_rows(values, name))
-    if array.dtype.kind in "biuf" or not len(array):
-        return array
-    return finite_matrix(array.reshape(len(array), -1), name).reshape(array.shape)
 
 
 class _Values(NamedTuple):

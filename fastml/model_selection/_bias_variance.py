@@ -54,7 +54,7 @@ def bias_variance(
     X_test: Any,
     y_test: ArrayLike,
     *,
-    y_true: ArrayLike | None = None,
+    y_noiseless: ArrayLike | None = None,
     loss: str = "auto",
     n_rounds: int = 100,
     random_state: Any = None,
@@ -72,7 +72,7 @@ def bias_variance(
     ----------
     estimator : estimator
     X_train, y_train, X_test, y_test : array-like
-    y_true : array-like, default=None
+    y_noiseless : array-like, default=None
         The test rows' targets without their noise. If it is None, the bias includes the noise.
     loss : {"auto", "squared_error", "zero_one"}, default="auto"
         "auto" is 0-1 loss for a classifier.
@@ -94,14 +94,14 @@ def bias_variance(
     >>> from fastml.linear_model import LinearRegression
     >>> from fastml.model_selection import bias_variance
     >>> X = [[x] for x in range(20)]
-    >>> parts = bias_variance(LinearRegression(), X, range(20), [[30]], [32], y_true=[30])
+    >>> parts = bias_variance(LinearRegression(), X, range(20), [[30]], [32], y_noiseless=[30])
     >>> [round(part, 6) for part in parts]
     [4.0, 0.0, 0.0, 4.0]
     """
     params.check_params("bias_variance", _RULES, locals())
     (X, y), seed = indexable(X_train, np.asarray(y_train)), params.draw_seed(random_state)
-    check_consistent_length(X_test, y_test, y_true)
-    seen, truth = np.asarray(y_test), np.asarray(y_test if y_true is None else y_true)
+    check_consistent_length(X_test, y_test, y_noiseless)
+    seen, truth = np.asarray(y_test), np.asarray(y_test if y_noiseless is None else y_noiseless)
     require_memory(32 * n_rounds * seen.size, f"Keeping {n_rounds:,} rounds of predictions")
     is_squared = loss == "squared_error" or (loss == "auto" and not is_classifier(estimator))
 
@@ -137,5 +137,5 @@ def bias_variance(
         float(np.mean([judge(target, own) for own in found])) for target in (seen, main)
     )
     return BiasVariance(
-        total, judge(truth, main), variance, None if y_true is None else judge(truth, seen)
+        total, judge(truth, main), variance, None if y_noiseless is None else judge(truth, seen)
     )

@@ -1,5 +1,6 @@
 """The bootstrap, as a splitter."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,15 +44,12 @@ class Bootstrap(BaseCrossValidator):
         return int(self.n_splits)
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Ints, Ints]]:
-        """Yield the numbers of the training rows, and of the test rows.
-
-        Groups are not kept whole.
-        """
+        """Yield the numbers of the training rows, and of the test rows."""
         check_consistent_length(X, y, groups)
-        n, random = (
-            X.shape[0] if hasattr(X, "shape") else len(X),
-            stream(params.draw_seed(self.random_state)),
-        )
+        if groups is not None:
+            warnings.warn("The groups parameter is ignored by Bootstrap", stacklevel=2)
+        n = X.shape[0] if hasattr(X, "shape") else len(X)
+        random = stream(params.draw_seed(self.random_state))
         if n < 2:
             raise ValueError(f"The bootstrap needs at least 2 rows to leave one out, but has {n}.")
         for _ in range(self.n_splits):

@@ -23,11 +23,11 @@ MOST_DRAWS, DRAWING_WORK = 300, 1e9
 
 
 def as_code(code: Any) -> Ints:
-    """Return a matrix of +1, −1 and 0. One of only 0 and 1 is taken as −1 and +1."""
+    """Return a matrix of +1, −1 and 0."""
     table = dense(finite_matrix(code, "code"))
     if not np.isin(table, (-1, 0, 1)).all():
         raise ValueError("A code may hold only +1, -1 and 0.")
-    return np.array(table, np.int8) if table.min() < 0 else np.array(table, np.int8) * 2 - 1
+    return np.array(table, np.int8)
 
 
 def is_task(code: Ints) -> Ints:
@@ -70,7 +70,7 @@ def random_code(k: int, is_ternary: bool, length: int | None, random: np.random.
         return max(draws, key=_margins)
 
 
-def code_distances(outputs: ArrayLike, code: ArrayLike, decoding: str = "hamming") -> Floats:
+def code_distances(outputs: ArrayLike, code: ArrayLike, *, decoding: str = "hamming") -> Floats:
     """Return the distance from the tasks' outputs to each class's row of a code.
 
     Parameters
@@ -89,10 +89,10 @@ def code_distances(outputs: ArrayLike, code: ArrayLike, decoding: str = "hamming
     [1.5, 1.5, 1.5]
     """
     params.check_params("code_distances", {"decoding": DECODING}, locals())
-    found, table = (
-        np.array(finite_matrix(np.atleast_2d(outputs), "outputs"), float),
-        as_code(code).astype(float),
-    )
+    found = np.array(finite_matrix(np.atleast_2d(outputs), "outputs"), float)
+    table = as_code(code).astype(float)
+    if len(table) > 1 and table.min() == 0:  # the outputs' zeros would then be ambiguous
+        raise ValueError("The code has no -1. Write the two sides of a task as +1 and -1, not 0.")
     if found.shape[1] != table.shape[1]:
         raise ValueError(
             f"There are {found.shape[1]} outputs, but the code has {table.shape[1]} tasks."

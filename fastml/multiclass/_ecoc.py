@@ -26,7 +26,7 @@ class ECOCClassifier(Wrapper):
         None is `LogisticRegression`.
     code : {"binary", "ternary"} or array-like of shape (n_classes, n_tasks), default="binary"
         +1, −1, and in a ternary code 0 where a class takes no part. The rows are the sorted
-        classes.
+        classes. In a code of only 0 and 1, 0 stands for −1.
     code_length : int, default=None
         The most tasks of a random code. None is 10·log₂ n_classes, or 15·log₂ for a ternary one.
     decoding : {"hamming", "euclidean"}, default="hamming"
@@ -96,14 +96,12 @@ class ECOCClassifier(Wrapper):
 
     def _code(self, k: int) -> Ints:
         if isinstance(self.code, str):
-            code = random_code(
-                k,
-                self.code == "ternary",
-                self.code_length,
-                stream(params.draw_seed(self.random_state)),
-            )
+            random = stream(params.draw_seed(self.random_state))
+            code = random_code(k, self.code == "ternary", self.code_length, random)
         elif len(code := as_code(self.code)) != k:
             raise ValueError(f"The code has {len(code)} rows, but y has {k} classes.")
+        elif code.min() == 0:
+            code = 2 * code - 1
         if not is_task(code).all():
             raise ValueError(
                 f"Column {is_task(code).argmin()} of the code needs both a +1 and a -1."
@@ -134,7 +132,7 @@ class ECOCClassifier(Wrapper):
         found = [
             m.predict_proba(rows)[:, 1] if self.soft else m.predict(rows) for m in self.estimators_
         ]
-        return code_distances(2.0 * np.column_stack(found) - 1, self.code_, self.decoding)
+        return code_distances(2.0 * np.column_stack(found) - 1, self.code_, decoding=self.decoding)
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """Return the opposite of `distances`. With two classes, the second's lead."""

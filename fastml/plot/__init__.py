@@ -5,8 +5,10 @@ import functools
 from fastml import _missing
 from fastml.plot._comparisons import critical_difference, kappa_error
 from fastml.plot._curves import cost_curve, precision_recall_curve, roc_curve, training_curves
+from fastml.plot._dendrogram import dendrogram
+from fastml.plot._graph import network_graph
+from fastml.plot._map import som_map
 from fastml.plot._regions import decision_regions
-from fastml.plot._structures import dendrogram, network_graph, som_map
 
 __all__ = [
     "cost_curve",

@@ -38,6 +38,23 @@ def _named(given: Any) -> dict[Any, Any]:
     return dict(given) if isinstance(given, Mapping) else dict(enumerate(given))
 
 
+def _named_estimators(given: Any) -> dict[Any, Any]:
+    named = _named(given)
+    if not all(isinstance(item, tuple) for item in named.values()):
+        return named
+    if len(by_name := dict(named.values())) < len(named):
+        raise ValueError("Two of the estimators have the same name.")
+    return by_name
+
+
+def _splitter(cv: Any, is_duel: bool, is_stratified: bool, seed: int) -> Any:
+    if cv is not None and not params.integer(2).accepts(cv):
+        return check_cv(cv)
+    kind = RepeatedStratifiedKFold if is_stratified else RepeatedKFold
+    n_splits, n_repeats = (2, 5) if is_duel else (cv or 5, 1)
+    return kind(n_splits=n_splits, n_repeats=n_repeats, random_state=seed)
+
+
 def compare_estimators(
     estimators: Any,
     datasets: Any,
@@ -55,7 +72,7 @@ def compare_estimators(
 
     Parameters
     ----------
-    estimators : dict or list of estimators
+    estimators : dict, or list of estimators or of (name, estimator)
     datasets : dict or list of (X, y)
     scoring : str or callable, default=None
         As in `cross_val_score`. Higher is better.
@@ -89,45 +106,28 @@ def compare_estimators(
     """
     rules = {**RULES, "random_state": params.RANDOM_STATE, "verbose": params.VERBOSE}
     params.check_params("compare_estimators", rules, locals())
-    models, tables, seed = (
-        _named(estimators),
-        _named(datasets),
-        params.draw_seed(random_state) % MOST_SEEDS,
-    )
-    if (
-        len(models) < 2
-        or not tables
-        or not all(isinstance(t, tuple | list) and len(t) == 2 for t in tables.values())
-    ):
+    models, tables = _named_estimators(estimators), _named(datasets)
+    are_pairs = all(isinstance(t, tuple | list) and len(t) == 2 for t in tables.values())
+    if len(models) < 2 or not tables or not are_pairs:
         raise ValueError(
             "A comparison needs at least two estimators, and a list or dict of (X, y) pairs."
         )
-    is_duel, has_classes = (
-        (len(models), len(tables)) == (2, 1),
-        all(map(is_classifier, models.values())),
-    )
-    if is_duel and cv is not None:
+    if (is_duel := (len(models), len(tables)) == (2, 1)) and cv is not None:
         raise ValueError(
             "Two estimators on one data set are compared by 5×2 folds: leave cv as None."
         )
-    if cv is None or params.integer(2).accepts(cv):
-        kind = RepeatedStratifiedKFold if has_classes else RepeatedKFold
-        cv = kind(
-            n_splits=2 if is_duel else cv or 5, n_repeats=5 if is_duel else 1, random_state=seed
-        )
-    folds = []
+    seed = params.draw_seed(random_state) % MOST_SEEDS
+    has_classes, folds = all(map(is_classifier, models.values())), []
     with progress("comparing", len(models) * len(tables), verbose, "model") as advance:
         for X, y in tables.values():
-            options = {
-                "scoring": scoring,
-                "cv": list(check_cv(cv).split(X, y)),
-                "error_score": "raise",
-            }
-            folds.append(
-                np.array(
-                    [(cross_val_score(m, X, y, **options), advance(1))[0] for m in models.values()]
+            is_stratified = has_classes and np.shape(y)[1:] in ((), (1,))
+            splits, rows = list(_splitter(cv, is_duel, is_stratified, seed).split(X, y)), []
+            for model in models.values():
+                rows.append(
+                    cross_val_score(model, X, y, scoring=scoring, cv=splits, error_score="raise")
                 )
-            )
+                advance(1)
+            folds.append(np.array(rows))
     scores = np.array([own.mean(axis=1) for own in folds])
     found = list(models), list(tables), scores, ranks_of(scores, True)
     if is_duel:

@@ -16,32 +16,32 @@ from fastml.stats._results import RETURNS, RULES, Significance, finite_scores, j
 from fastml_kernels.runtime.arrays import Floats
 
 _SCORES = """scores : array-like of shape (n_datasets, n_models)
-    higher_is_better : bool, default=True
+    greater_is_better : bool, default=True
         False suits errors, and ranks. Scores that differ only by rounding tie.
     alpha : float, default=0.05"""
 
 
-def ranks_of(scores: Any, higher_is_better: bool) -> Floats:
+def ranks_of(scores: Any, greater_is_better: bool) -> Floats:
     """Return each row's ranks, from 1 for the best. Ties share their ranks' mean."""
     table = finite_scores(scores, "scores")
-    gaps = (table[:, None] - table[:, :, None]) * (1 if higher_is_better else -1)
+    gaps = (table[:, None] - table[:, :, None]) * (1 if greater_is_better else -1)
     rounding = np.reshape([rounding_of(row) for row in np.asarray(scores)], (-1, 1, 1))
     return (table.shape[1] + 1 + (np.sign(gaps) * (abs(gaps) > rounding)).sum(axis=2)) / 2
 
 
-def _ranks(scores: Any, higher_is_better: bool) -> Floats:
+def _ranks(scores: Any, greater_is_better: bool) -> Floats:
     if len(shape := np.shape(scores)) != 2 or min(shape) < 2:
         raise ValueError(
             f"scores needs at least 2 data sets (rows) and 2 models (columns), not {shape}."
         )
-    return ranks_of(scores, higher_is_better)
+    return ranks_of(scores, greater_is_better)
 
 
 @documented(scores=_SCORES, returns=RETURNS)
 def friedman(
     scores: ArrayLike,
     *,
-    higher_is_better: bool = True,
+    greater_is_better: bool = True,
     alpha: float = 0.05,
     form: str = "f",
     tie_correction: bool = False,
@@ -63,12 +63,12 @@ def friedman(
     Examples
     --------
     >>> from fastml.stats import friedman
-    >>> result = friedman([[1, 2, 3], [1, 2.5, 2.5], [1, 2, 3], [1, 2, 3]], higher_is_better=False)
+    >>> result = friedman([[1, 2, 3], [1, 2.5, 2.5], [1, 2, 3], [1, 2, 3]], greater_is_better=False)
     >>> round(result.statistic, 3), round(result.critical_value, 3)
     (24.429, 5.143)
     """
     params.check_params("friedman", {**RULES, "form": params.one_of("f", "chi2")}, locals())
-    n, k = (ranks := _ranks(scores, higher_is_better)).shape
+    n, k = (ranks := _ranks(scores, greater_is_better)).shape
     gaps = ranks - (k + 1) / 2
     if not gaps.any():
         warnings.warn(
@@ -106,7 +106,7 @@ class Nemenyi(NamedTuple):
 def nemenyi(
     scores: ArrayLike,
     *,
-    higher_is_better: bool = True,
+    greater_is_better: bool = True,
     alpha: float = 0.05,
     names: Sequence[Any] | None = None,
 ) -> Nemenyi:
@@ -135,7 +135,7 @@ def nemenyi(
     (1.657, [('A', 'C')])
     """
     params.check_params("nemenyi", RULES, locals())
-    n, k = (ranks := _ranks(scores, higher_is_better)).shape
+    n, k = (ranks := _ranks(scores, greater_is_better)).shape
     if len(listed := list(getattr(scores, "columns", range(k)) if names is None else names)) != k:
         raise ValueError(f"There are {len(listed)} names for {k} models.")
     means, error, law = (

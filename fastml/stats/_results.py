@@ -13,7 +13,7 @@ from fastml_kernels.runtime.arrays import Floats
 RULES = {
     "alpha": params.real(0, 1, "()"),
     "alternative": params.one_of("two-sided", "greater", "less"),
-    **dict.fromkeys(("exact", "correction", "higher_is_better", "tie_correction"), params.BOOLEAN),
+    **dict.fromkeys(("exact", "correction", "greater_is_better", "tie_correction"), params.BOOLEAN),
 }
 RETURNS = """Returns
     -------

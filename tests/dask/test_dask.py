@@ -15,9 +15,17 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import has_fit_parameter
 
 from fastml import cluster as clusters
-from fastml import decomposition, ensemble, linear_model, mixture, naive_bayes
+from fastml import (
+    decomposition,
+    ensemble,
+    imbalance,
+    linear_model,
+    mixture,
+    multiclass,
+    naive_bayes,
+)
 from fastml.dask import _arrays, _passes, _rows, _schedulers
-from tests.estimators import answers, assert_same, for_each, sample
+from tests.estimators import COMBINERS, answers, assert_same, for_each, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 RANDOM = np.random.default_rng(0)
@@ -192,6 +200,8 @@ def test_bad_input(scheduler, monkeypatch):
     spoilt[705, 2] = np.nan
     with pytest.raises(ValueError, match=r"NaN, first in column 2, row 4.*701"):
         model.fit(da.from_array(spoilt, CHUNKS), LABELS)
+    with pytest.raises(ValueError, match="NaN, first in column 2"):
+        model.fit(da.ma.masked_array(da.from_array(X, 900), np.isnan(spoilt)), LABELS)
     with pytest.raises(ValueError, match="inconsistent"):
         model.fit(da.from_array(X, CHUNKS), da.from_array(LABELS[1:]))
     with pytest.raises(ValueError, match="0 sample"):
@@ -216,6 +226,44 @@ def test_answers_are_lazy(case):
             lazy, expected = getattr(model, name)(chunked), getattr(model, name)(rows)
             assert (touched, lazy.shape, lazy.dtype) == ([], expected.shape, expected.dtype)
             assert_allclose(lazy.compute(scheduler="sync"), expected, 1e-9, 1e-12)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [model for model in COMBINERS if type(model).__module__.startswith("fastml")],
+    ids=lambda model: type(model).__name__,
+)
+def test_combined_answers_are_lazy(model):
+    model = clone(model).fit(X[::9], (VALUES if is_regressor(model) else LABELS)[::9])
+    found, expected = (answers(model, rows) for rows in (da.from_array(X[::9], 200), X[::9]))
+    assert isinstance(model.predict(da.from_array(X)), da.Array)
+    assert_same(dask.compute(found)[0], expected, 1e-9)
+
+
+def test_a_forest_keeps_categories_that_differ_by_partition():
+    frame = pd.DataFrame({"code": CODES})
+    lazy, frame = (own.astype("category") for own in (dd.from_pandas(frame, 4), frame))
+    model = ensemble.RandomForestClassifier(1)
+    assert fitted(model, lazy, LABELS)._schema == fitted(model, frame, LABELS)._schema
+
+
+@pytest.mark.parametrize("scoring", [None, "r2"])
+def test_boosting_refuses_a_scorer(scoring):
+    model = ensemble.HistGradientBoostingRegressor(early_stopping=True, scoring=scoring)
+    with pytest.raises(ValueError, match="follows the loss"):
+        model.fit(da.from_array(X, CHUNKS), VALUES)
+
+
+@pytest.mark.filterwarnings("error")
+def test_samplers_and_wrappers_compute_a_frame():
+    frame = pd.DataFrame({"u": X[::9, 0], "v": X[::9, 1], "y": LABELS[::9]})
+    lazy, columns = dd.from_pandas(frame, 3), ["u", "v"]
+    for sampler in (imbalance.SMOTE(random_state=0), imbalance.RandomUnderSampler(random_state=0)):
+        found, expected = (sampler.fit_resample(own[columns], own.y) for own in (lazy, frame))
+        assert found[0].equals(expected[0])
+        assert found[1].tolist() == expected[1].tolist()
+    model = multiclass.ECOCClassifier(naive_bayes.GaussianNB()).fit(lazy[columns], lazy.y)
+    assert_array_equal(model.distances(lazy[columns]), model.distances(frame[columns]))
 
 
 def test_a_later_fit_changes_no_earlier_answer(scheduler):

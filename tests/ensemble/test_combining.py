@@ -10,7 +10,7 @@ from sklearn.datasets import load_wine
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import cohen_kappa_score
 
-from fastml import ensemble, imbalance, linear_model
+from fastml import ensemble, imbalance, linear_model, multiclass
 from fastml.model_selection import GridSearchCV, cross_val_score
 from fastml.tree import DecisionTreeClassifier
 from tests.estimators import CLASSIFIERS, COMBINERS, REGRESSORS
@@ -109,6 +109,17 @@ def test_members_answer_in_the_ensembles_labels(model):
     assert (ensemble.member_predictions(model.fit(frame, NAMES), frame) == NAMES).mean() > 0.8
 
 
+def test_members_of_other_tasks_are_refused():
+    for kind in (multiclass.OneVsRestClassifier, multiclass.ECOCClassifier):
+        with pytest.raises(ValueError, match="whole task"):
+            ensemble.member_predictions(kind(DecisionTreeClassifier()).fit(X, y), X)
+
+
+def test_members_keep_the_labels_dtype():
+    model = ensemble.BaggingClassifier(n_estimators=2).fit(X, y > 0)
+    assert ensemble.member_predictions(model, X).dtype == bool
+
+
 def test_diversity(random):
     predictions, truth = random.integers(3, size=(3, 50)), random.integers(3, size=50)
     plain, judged, right = (
@@ -130,6 +141,6 @@ def test_diversity(random):
 def test_error_is_member_error_less_ambiguity():
     model = ensemble.VotingRegressor(REGRESSORS, weights=[1, 3]).fit(X, y)
     error, each, ambiguity = ensemble.error_ambiguity(
-        ensemble.member_predictions(model, X), y, [1, 3]
+        ensemble.member_predictions(model, X), y, weights=[1, 3]
     )
     assert_allclose([error, each - ambiguity], np.mean((model.predict(X) - y) ** 2))

@@ -80,6 +80,12 @@ def test_pickles_and_parameters(sampler):
             clone(sampler).set_params(**{name: object()}).fit(X, y)
 
 
+def test_categories_are_not_blended():
+    frame = pd.DataFrame({"x": X[:, 0], "zip": pd.Categorical(X[:, 1].astype(int))})
+    with pytest.raises(ValueError, match="'zip' holds text or categories"):
+        SMOTE().fit_resample(frame, y)
+
+
 def test_under_sampling_keeps_any_table():
     frame = pd.DataFrame({"text": y, "gap": np.nan}, index=range(100, 140))
     rows, labels = (sampler := RandomUnderSampler()).fit_resample(frame, frame.text)
@@ -101,6 +107,7 @@ def test_in_imbalanced_learns_pipeline(sampler):
         (SMOTE(sampling_strategy={"a": 2}), "only add"),
         (SMOTE(sampling_strategy={"a": 10**13}), "GiB"),
         (RandomUnderSampler(sampling_strategy={"z": 2}), "'z'"),
+        (SMOTE(sampling_strategy=lambda y: "x"), "must return a dict"),
         (RandomUnderSampler(sampling_strategy=0.5), "two classes"),
         (MinimumRiskClassifier(cost_matrix=np.eye(2)), "3 classes"),
         (MinimumRiskClassifier(priors={"a": 1, "b": 1, "z": 1}), "priors"),
@@ -130,3 +137,11 @@ def test_the_rare_class_is_found(random):
     assert cost_sensitive_error(labels, found, costs) < 0.8 * cost_sensitive_error(
         labels, plain.predict(rows), costs
     )
+
+
+def test_labelled_priors_and_costs_are_read_by_name():
+    priors = pd.Series(y).value_counts(normalize=True)  # the commonest class is first
+    costs = pd.DataFrame(np.arange(9).reshape(3, 3), list("abc"), list("abc"))
+    model = MinimumRiskClassifier(priors=priors, cost_matrix=costs.iloc[::-1, [1, 0, 2]]).fit(X, y)
+    assert_allclose(model.prior_ratios_, 1)
+    assert_array_equal(model.cost_matrix_, costs)

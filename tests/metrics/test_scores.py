@@ -219,3 +219,16 @@ def test_extremes_are_right_or_refused():
     for labels in (["a", np.nan], [1, "a"]):
         with pytest.raises(ValueError, match="mixes text and numbers"):
             metrics.accuracy_score(labels, ["1", "a"])
+
+
+def test_kinds_of_text():
+    labels = np.array(["a", "b"])
+    assert metrics.accuracy_score(labels.astype("T"), labels[[0, 0]]) == 0.5
+    with pytest.raises(ValueError, match="string and bytes"):
+        metrics.accuracy_score(labels, labels.astype("S"))
+
+
+def test_a_frame_of_costs_is_read_by_name():
+    costs = pd.DataFrame({"well": [0, 9], "ill": [1, 0]}, ["well", "ill"])
+    for labels in (None, ["well", "ill"]):
+        assert metrics.cost_sensitive_error(["ill"], ["well"], costs, labels=labels) == 9

@@ -17,6 +17,8 @@ def test_the_bootstrap_tests_on_just_the_rows_left_out(n):
         assert set(test) == set(range(n)) - set(train) != set()
     with pytest.raises(ValueError, match="at least 2"):
         next(Bootstrap().split([0]))
+    with pytest.warns(UserWarning, match="groups"):
+        next(Bootstrap().split([0, 1], groups=[0, 0]))
 
 
 def test_the_bootstrap_is_a_cv():
@@ -28,7 +30,9 @@ def test_squared_error_adds_up_as_the_theory_says(random):
     truth = X[:, 0] + X[:, 1] ** 2
     y = truth + random.normal(size=len(X))
     given = LinearRegression(), pd.DataFrame(X[:400]), y[:400], X[400:], y[400:]
-    plain, split = (bias_variance(*given, y_true=t, random_state=0) for t in (None, truth[400:]))
+    plain, split = (
+        bias_variance(*given, y_noiseless=t, random_state=0) for t in (None, truth[400:])
+    )
     assert plain.loss == pytest.approx(plain.bias + plain.variance)
     assert (plain.noise, plain.loss) == (None, split.loss)
     assert (split.bias, split.noise) == pytest.approx((2, 1), 0.1)

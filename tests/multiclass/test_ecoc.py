@@ -56,3 +56,9 @@ def test_the_identity_code_is_one_against_the_rest():
 def test_bad_codes(settings, message):
     with pytest.raises(ValueError, match=message):
         ECOCClassifier(**settings).fit(X, y % 3)
+
+
+def test_distances_refuse_a_code_whose_zeros_are_ambiguous():
+    with pytest.raises(ValueError, match="no -1"):
+        code_distances([0, 0, 1], [[1, 1, 1], [0, 0, 1]])
+    assert code_distances([1, -1], [[1, 0]]).tolist() == [0.5]

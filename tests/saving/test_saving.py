@@ -171,9 +171,57 @@ def test_saving_keeps_a_link_and_a_mode(path):
     )
 
 
+def test_a_file_that_may_not_be_written_is_not_replaced(path, monkeypatch):
+    path.write_text("old")
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write to anything
+    with pytest.raises(PermissionError, match=r"model\.fastml"):
+        fastml.save(svm.SVC(), path)
+    assert path.read_text() == "old"
+
+
+def test_paths(path):
+    fastml.save(svm.SVC(), bytes(path))
+    (plain := path.with_name("plain")).touch()
+    assert (type(fastml.load(bytes(path))), path.stat().st_mode) == (svm.SVC, plain.stat().st_mode)
+    with pytest.raises(FileNotFoundError, match=r"nowhere.model'"):
+        fastml.save(svm.SVC(), path.parent / "nowhere" / "model")
+    with pytest.raises(ValueError, match="not a plain file"):
+        fastml.save(svm.SVC(), path.parent)
+    with pytest.raises(TypeError, match="PathLike"):
+        fastml.load(io.BytesIO(path.read_bytes()))
+
+
+def test_a_model_that_would_not_load_is_not_saved(path):
+    model = tree.DecisionTreeClassifier().fit(X, y)
+    model.classes_ = np.arange(3)
+    with pytest.raises(ValueError, match="damaged"):
+        fastml.save(model, path)
+    assert not path.exists()
+
+
+def test_members_do_not_repeat_what_they_share(path):
+    frame = pd.DataFrame({"place": y + " in the north", "x": X[:, 1]})
+    model = ensemble.RandomForestClassifier(9, random_state=0).fit(frame, y)
+    model[4].set_params(min_samples_split=1.0, min_samples_leaf=2, verbose=False)
+    loaded = again(model, path)
+    assert members(path)["manifest.json"].count(b"in the north") == 2 * 2  # its own, and a tree's
+    assert [repr(m.get_params()) for m in loaded] == [repr(m.get_params()) for m in model]
+    assert_same(answers(loaded, frame), answers(model, frame))
+
+
+def test_a_later_release_is_blamed_for_an_unknown_parameter(path):
+    fastml.save(svm.SVC(), path)
+    manifest = json.loads(members(path)["manifest.json"]) | {"written_by": "99.0"}
+    manifest["model"]["object"]["params"]["novelty"] = 1
+    write(path, {"manifest.json": json.dumps(manifest)})
+    with pytest.raises(ValueError, match=r"(?s)novelty.*fastml 99\.0 wrote it.*upgrade"):
+        fastml.load(path)
+
+
 @pytest.mark.parametrize(
     ("member", "old", "new", "words"),
     [
+        ("manifest.json", b'"fastml","version":1', b'"other","version":9', "names no format"),
         ("manifest.json", b'"version":1', b'"version":99', "newer"),
         ("manifest.json", b"fastml.cluster.KMeans", b"os.path.abspath", "does not list"),
         ("manifest.json", b"fastml.cluster.KMeans", b"fastml.cluster.k_means", "does not list"),

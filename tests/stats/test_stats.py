@@ -72,7 +72,7 @@ def test_friedman_and_nemenyi(seed):
     )
     result = stats.friedman(scores, form="chi2", tie_correction=True)
     assert_allclose(result[:2], peer.friedmanchisquare(*scores.T), atol=1e-12)
-    after = stats.nemenyi(scores, higher_is_better=False, alpha=0.3)
+    after = stats.nemenyi(scores, greater_is_better=False, alpha=0.3)
     assert_allclose(after.mean_ranks, peer.rankdata(scores, axis=1).mean(axis=0))
     assert after.different_pairs == list(zip(*np.triu(after.pvalues < 0.3).nonzero(), strict=True))
 
@@ -121,3 +121,12 @@ def test_one_call_chooses_the_test():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_comparison_takes_named_pairs_and_several_labels(random):
+    rows = random.normal(size=(60, 2))
+    models = [("stump", DecisionTreeClassifier(max_depth=1)), ("tree", DecisionTreeClassifier())]
+    found = stats.compare_estimators(models, [(rows, rows > 0)], random_state=0)
+    assert (found.names, found.ranks.tolist()) == (["stump", "tree"], [[2, 1]])
+    with pytest.raises(ValueError, match="same name"):
+        stats.compare_estimators(models * 2, [(rows, rows > 0)])

@@ -15,7 +15,7 @@ def test_rank_loss():
 def test_friedman_and_nemenyi():
     example = Example("friedman_nemenyi")
     ranks, names = example.settings["ranks"], example.settings["algorithms"]
-    test, after = stats.friedman(ranks), stats.nemenyi(ranks, higher_is_better=False, names=names)
+    test, after = stats.friedman(ranks), stats.nemenyi(ranks, greater_is_better=False, names=names)
     example.check("tau_chi2", stats.friedman(ranks, form="chi2").statistic)
     example.check("tau_f", test.statistic)
     example.check("f_critical", test.critical_value)

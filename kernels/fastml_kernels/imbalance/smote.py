@@ -2,7 +2,7 @@
 neighbours.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +11,9 @@ from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.search import nearest
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
+from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import kernel
+from fastml_kernels.runtime.progress import Advance
 from fastml_kernels.runtime.rows import MOST_VALUES
 from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
 
@@ -50,16 +52,13 @@ def _interpolate(X: Floats, starts: Ints, ends: Ints, shares: Floats, out: Float
 def interpolate(X: Floats, segments: Segments, out: Floats, n_jobs: int | None) -> Floats:
     """Write X[start] + share·(X[end] − X[start]) for each segment."""
     X, n_threads = frozen(X, out.dtype), thread_count(n_jobs, 8 * out.size)
-    kinds: Any = int, int, float
-    parallel_map(
-        lambda cut: _interpolate(
-            X,
-            *(frozen(part[cut], kind) for part, kind in zip(segments, kinds, strict=True)),
-            out[cut],
-        ),  # type: ignore[call-arg]
-        even_spans(len(out), MOST_VALUES / X.shape[1], n_threads),
-        n_threads,
-    )
+    starts, ends, shares = segments
+
+    def fill(cut: slice) -> None:
+        rows = frozen(starts[cut], int), frozen(ends[cut], int)
+        _interpolate(X, *rows, frozen(shares[cut], float), out[cut])
+
+    parallel_map(fill, even_spans(len(out), MOST_VALUES / X.shape[1], n_threads), n_threads)
     return out
 
 
@@ -67,3 +66,37 @@ def interpolate_sparse(X: Matrix, segments: Segments) -> Matrix:
     """Like `interpolate`, for CSR rows."""
     starts, ends, shares = segments
     return X[starts] + sparse.diags_array(shares) @ (X[ends] - X[starts])
+
+
+def oversample(
+    X: Matrix,
+    growth: Sequence[tuple[Ints, int]],
+    k: int,
+    random: np.random.Generator,
+    n_jobs: int | None,
+    advance: Advance,
+) -> tuple[Matrix, Ints]:
+    """Return X's rows and then new ones, and the row of X that each comes from.
+
+    `growth` has a class's rows and how many to add, for each class that grows.
+    """
+    (n, d), is_sparse = X.shape, sparse.issparse(X)
+    dtype = np.float32 if X.dtype.type is np.float32 else np.float64
+    total, row_bytes = n + sum(count for _, count in growth), X.size / n * (32 if is_sparse else 8)
+    require_memory(total * (row_bytes + 32), f"A table of {total:,} rows")
+    out = np.empty((0 if is_sparse else total, d), dtype)
+    parts, sources, n_done = [X], [np.arange(n)], n
+    for members, count in growth:
+        own = X[members].astype(dtype, copy=False)
+        segments = draw_segments(own, count, k, random, n_jobs)
+        if is_sparse:
+            parts.append(interpolate_sparse(own, segments))
+        else:
+            interpolate(own, segments, out[n_done : n_done + count], n_jobs)
+        sources.append(members[segments[0]])
+        n_done += count
+        advance(1)
+    if is_sparse:
+        return sparse.vstack(parts, "csr", dtype), np.concatenate(sources)
+    out[:n] = X
+    return out, np.concatenate(sources)

@@ -1,0 +1,143 @@
+"""The values, besides JSON's, that a label, a category or a parameter may have.
+
+Each kind is taken apart into simpler values, and built again from them.
+"""
+
+import datetime
+import decimal
+import importlib
+import uuid
+import zoneinfo
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import Bunch
+
+_SPARSE = {kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix)}
+
+
+class Kind(NamedTuple):
+    """`parts` gives what `build` takes."""
+
+    parts: Callable[[Any], Any]
+    build: Callable[[Any], Any]
+
+
+def _pandas() -> Any:
+    return importlib.import_module("pandas")
+
+
+def _moment_text(moment: Any) -> str:
+    zone = getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None)
+    return moment.isoformat() + (f"[{zone}]" if zone else "")
+
+
+def _moment(text: str, parse: Callable[[str], Any]) -> Any:
+    moment, _, zone = text.removesuffix("]").partition("[")
+    return parse(moment).astimezone(zoneinfo.ZoneInfo(zone)) if zone else parse(moment)
+
+
+def _pairs(mapping: Any) -> list[list[Any]]:
+    return [list(pair) for pair in mapping.items()]
+
+
+def _objects(parts: list[Any]) -> np.ndarray:
+    shape, items = parts
+    return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+def _sparse_parts(matrix: Any) -> list[Any]:
+    rows = matrix.tocsr()
+    return [type(rows).__name__, rows.shape, rows.data, rows.indices, rows.indptr]
+
+
+def _sparse(parts: list[Any]) -> Any:
+    name, shape, *arrays = parts
+    rows = _SPARSE[name](tuple(arrays), shape)
+    rows.check_format(full_check=True)
+    return rows
+
+
+def _random_state(parts: list[Any]) -> np.random.RandomState:
+    if parts[0] != "MT19937" or parts[1].shape != (624,) or not 0 <= parts[2] <= 624:
+        raise ValueError("a random state is out of range")
+    random = np.random.RandomState(0)
+    random.set_state(tuple(parts))
+    return random
+
+
+def _labelled_parts(table: Any) -> list[Any]:
+    return [table.to_numpy(), *map(list, table.axes)]
+
+
+KINDS = {
+    "tuple": Kind(list, tuple),
+    "set": Kind(list, set),
+    "frozenset": Kind(list, frozenset),
+    "dict": Kind(_pairs, dict),
+    "bunch": Kind(_pairs, lambda pairs: Bunch(**dict(pairs))),
+    "range": Kind(lambda r: [r.start, r.stop, r.step], lambda ends: range(*ends)),
+    "float": Kind(str, float),
+    "decimal": Kind(str, decimal.Decimal),
+    "uuid": Kind(str, uuid.UUID),
+    "bytes": Kind(bytes.hex, bytes.fromhex),
+    "date": Kind(datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": Kind(datetime.time.isoformat, datetime.time.fromisoformat),
+    "datetime": Kind(_moment_text, lambda text: _moment(text, datetime.datetime.fromisoformat)),
+    "timedelta": Kind(
+        lambda span: [span.days, span.seconds, span.microseconds],
+        lambda parts: datetime.timedelta(*parts),
+    ),
+    "timestamp": Kind(_moment_text, lambda text: _moment(text, _pandas().Timestamp)),
+    "duration": Kind(lambda span: span.to_timedelta64(), lambda span: _pandas().Timedelta(span)),
+    "period": Kind(
+        lambda period: [period.ordinal, period.freqstr],
+        lambda parts: _pandas().Period(ordinal=parts[0], freq=parts[1]),
+    ),
+    "interval": Kind(lambda i: [i.left, i.right, i.closed], lambda p: _pandas().Interval(*p)),
+    "series": Kind(_labelled_parts, lambda parts: _pandas().Series(*parts)),
+    "frame": Kind(_labelled_parts, lambda parts: _pandas().DataFrame(*parts)),
+    "scalar": Kind(np.array, lambda array: array[()]),
+    "objects": Kind(lambda array: [list(array.shape), list(array.astype(object).flat)], _objects),
+    "masked": Kind(
+        lambda array: [array.filled(0), np.ma.getmaskarray(array)],
+        lambda parts: np.ma.array(parts[0], mask=parts[1]),
+    ),
+    "sparse": Kind(_sparse_parts, _sparse),
+    "random_state": Kind(lambda random: list(random.get_state()), _random_state),
+}
+_NAMES = {
+    kind: kind.__name__.lower()
+    for kind in (
+        *(tuple, set, frozenset, dict, Bunch, range, float, decimal.Decimal, uuid.UUID, bytes),
+        *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta),
+    )
+}
+_OF_PANDAS = {
+    "Timestamp": "timestamp",
+    "Timedelta": "duration",
+    "Period": "period",
+    "Interval": "interval",
+    "Series": "series",
+    "DataFrame": "frame",
+}
+
+
+def kind_of(value: Any) -> str | None:
+    """Return the value's key in `KINDS`, or None if it has none."""
+    cls = type(value)
+    if cls.__module__.partition(".")[0] == "pandas":
+        return _OF_PANDAS.get(cls.__name__)
+    if isinstance(value, np.ma.MaskedArray):
+        return "masked"
+    if isinstance(value, np.ndarray):
+        return "objects" if value.dtype.kind in "OT" else None
+    if isinstance(value, np.generic):
+        return "scalar"
+    if sparse.issparse(value):
+        return "sparse"
+    if cls is np.random.RandomState and value.get_state(False)["bit_generator"] == "MT19937":
+        return "random_state"
+    return _NAMES.get(cls, "dict" if isinstance(value, Mapping) else None)

@@ -1,0 +1,74 @@
+"""A self-organising map."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._base.checks import check_labels
+from fastml._base.docstrings import documented
+from fastml.plot._axes import AX, PLAIN, axes_or_current
+
+
+@documented(ax=AX)
+def som_map(
+    model: Any, X: ArrayLike | None = None, y: ArrayLike | None = None, *, ax: Any = None
+) -> Any:
+    """Draw a map's U-matrix: darker units are further from their neighbours.
+
+    Parameters
+    ----------
+    model : fitted `SelfOrganizingMap`
+    X : array-like, default=None
+        If it is given, each unit shows how many of these rows it wins.
+    y : array-like, default=None
+        If it is given too, each unit shows its rows' most common label instead.
+    {ax}
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> from fastml import neural_network, plot
+    >>> model = neural_network.SelfOrganizingMap((1, 2), method="batch").fit(X := [[0], [9]])
+    >>> ax = plot.som_map(model, X, ["low", "high"], ax=Figure().subplots())
+    >>> sorted(text.get_text() for text in ax.texts)
+    ['high', 'low']
+    """
+    from matplotlib.collections import PolyCollection
+
+    check_is_fitted(model)
+    if X is None and y is not None:
+        raise ValueError("y labels the rows of X, which must be given too.")
+    ax, n_sides = axes_or_current(ax), 6 if model._is_hexagonal else 4
+    angles = np.pi * (2 * np.arange(n_sides) + 1) / n_sides
+    corners = np.column_stack([np.cos(angles), np.sin(angles)]) / 2 / np.cos(np.pi / n_sides)
+    cells = PolyCollection(
+        list(model.positions_[:, None] + corners),
+        array=model.u_matrix_.ravel(),
+        cmap="Blues",
+        edgecolors="white",
+    )
+    ax.add_collection(cells)
+    ax.figure.colorbar(cells, ax=ax, label="Mean distance to neighbours")
+    winners = np.empty(0, int) if X is None else model.predict(X)
+    (classes,), codes = (
+        ([winners], winners) if y is None else check_labels(y, len(winners), "som_map")
+    )
+    for unit in np.unique(winners):
+        is_won, is_dark = winners == unit, np.greater(cells.norm(model.u_matrix_.flat[unit]), 0.6)
+        text = is_won.sum() if y is None else classes[np.bincount(codes[is_won, 0]).argmax()]
+        ax.text(
+            *model.positions_[unit],
+            str(text),
+            ha="center",
+            va="center",
+            fontsize="x-small",
+            color="white" if is_dark else "black",
+            **PLAIN,
+        )
+    ax.autoscale_view()
+    ax.set_aspect("equal")
+    ax.yaxis.set_inverted(True)
+    ax.set_axis_off()
+    return ax
