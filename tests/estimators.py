@@ -240,7 +240,7 @@ CASES = [
     ),
     Case(
         neural_network.CascadeCorrelationClassifier(
-            1, n_candidates=2, candidate_iter=5, random_state=0
+            1, n_candidates=2, candidate_max_iter=5, random_state=0
         ),
         {"max_hidden": 10**4},
         keeps_rows=3,
@@ -248,7 +248,7 @@ CASES = [
     Case(
         neural_network.DeepBeliefClassifier((7, 5), pretrain_epochs=1, max_iter=2, random_state=0),
         {"pretrain_epochs": 10**6},
-        for_checks={"solver": "lbfgs", "max_iter": 50, "pretrain_rate": 0.001},
+        for_checks={"solver": "lbfgs", "max_iter": 50, "pretrain_learning_rate": 0.001},
         narrows=True,
         **UNIT,
     ),

@@ -77,8 +77,8 @@ STRUCTURED = [
         lambda model, X: model.predict_proba(X),
     ),
     Structured(
-        neural_network.BoltzmannMachine(2, n_iter=2, random_state=0),
-        {"n_iter": 10**6},
+        neural_network.BoltzmannMachine(2, n_epochs=2, random_state=0),
+        {"n_epochs": 10**6},
         3,
         lambda model, X: model.fit(X / 8),
         lambda model, X: model.score_samples(X > 4),

@@ -79,7 +79,7 @@ class Unsupervised(Suite):
         self.model = {
             "art": neural_network.ART(0.5),
             "rbm": neural_network.BernoulliRBM(64, random_state=0),
-            "boltzmann": neural_network.BoltzmannMachine(n_iter=20, random_state=0),
+            "boltzmann": neural_network.BoltzmannMachine(n_epochs=20, random_state=0),
         }[name]
         self.judge = lambda X: (
             self.model.n_clusters_ if name == "art" else self.model.score_samples(X).mean()

@@ -16,10 +16,7 @@ from fastml.bayesnet._parser import parse
 
 # Other names are quoted. The peers read these as they are.
 _BARE = re.compile(r'(?!.*(//|/\*))[^\s",;|(){}\[\]]+')
-
-
-def _is_gzip(path: Any) -> bool:
-    return Path(path).suffix.lower() == ".gz"
+_GZIP_MARK = b"\x1f\x8b"
 
 
 def read_bif(file: Any) -> BayesianNetwork:
@@ -30,7 +27,7 @@ def read_bif(file: Any) -> BayesianNetwork:
     Parameters
     ----------
     file : path or open file
-        Its bytes are UTF-8. A path that ends in ".gz" is gzipped.
+        Its bytes are UTF-8, and may be gzipped.
 
     Returns
     -------
@@ -45,11 +42,9 @@ def read_bif(file: Any) -> BayesianNetwork:
     {'age': ['<5', '5+']}
     """
     try:
-        if isinstance(file, str | os.PathLike):
-            with (gzip.open if _is_gzip(file) else open)(file, "rb") as opened:
-                content = opened.read()
-        else:
-            content = file.read()
+        content = Path(file).read_bytes() if isinstance(file, str | os.PathLike) else file.read()
+        if not isinstance(content, str) and content.startswith(_GZIP_MARK):
+            content = gzip.decompress(content)
         text = content if isinstance(content, str) else content.decode()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
@@ -116,7 +111,8 @@ def write_bif(network: BayesianNetwork, file: Any) -> None:
     check_is_fitted(network)
     content = (text := _text(network)).encode()
     if isinstance(file, str | os.PathLike):
-        Path(file).write_bytes(gzip.compress(content, mtime=0) if _is_gzip(file) else content)
+        is_gzip = Path(file).suffix.lower() == ".gz"
+        Path(file).write_bytes(gzip.compress(content, mtime=0) if is_gzip else content)
     else:
         is_binary = isinstance(file, io.RawIOBase | io.BufferedIOBase)
         file.write(content if is_binary or "b" in str(getattr(file, "mode", "")) else text)

@@ -1,7 +1,9 @@
 """From a network's parameters and its rows to its edges and tables."""
 
 import math
+import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -56,8 +58,8 @@ def _search(owner: Any, model: Named, most_parents: int, seed: int) -> Search:
         forbidden[place := (model.number(child), model.number(parent))] = True
         if required[place]:
             raise ValueError(f"The edge {(parent, child)} is both required and forbidden.")
-    is_tree = owner.search == "tree"
-    return Search(required, forbidden, is_tree, int(owner.tabu), int(owner.n_restarts), seed)
+    is_tree, tabu = owner.search == "tree", min(int(owner.tabu_length), sys.maxsize - 1)
+    return Search(required, forbidden, is_tree, tabu, int(owner.n_restarts), seed)
 
 
 def _cost(owner: Any, total: float) -> float:
@@ -68,42 +70,61 @@ def _cost(owner: Any, total: float) -> float:
     return float(owner.parameter_cost)
 
 
+def _searcher(
+    owner: Any, model: Named, total: float, seed: int
+) -> tuple[Ints, Callable[[Counter, Ints], Ints]]:
+    """Return the required edges, and a function that finds the best graph from rows and a start."""
+    most_parents = 1 if owner.search == "tree" else len(model.states)
+    if owner.max_parents is not None:
+        most_parents = min(most_parents, owner.max_parents)
+    search, cost = _search(owner, model, most_parents, seed), _cost(owner, total)
+
+    def best(rows: Counter, start: Ints) -> Ints:
+        scores = Scores(rows, cost, most_parents, int(owner.max_table_size))
+        with progress("Search", 1 + search.n_restarts, owner.verbose, "climb") as advance:
+            return best_graph(scores, search, start, owner.n_jobs, advance)
+
+    return search.required, best
+
+
+def _given_parents(owner: Any, model: Named) -> list[list[int]]:
+    if given := [name for name in _OF_THE_SEARCH if getattr(owner, name) is not None]:
+        raise ValueError(f"With `edges` there is no search, so {given[0]} must be None.")
+    return _checked_parents(owner, model, owner.edges)
+
+
 def learn(
     owner: Any, model: Named, codes: Ints, weights: Floats
 ) -> tuple[list[list[int]], list[Floats], int]:
     """Return each variable's parents and table, and the iterations of EM."""
     prior = Dirichlet(float(owner.alpha), float(owner.equivalent_sample_size))
     seed, most = draw_seed(owner.random_state), int(owner.max_table_size)
-    em = int(owner.max_iter), owner.tol, int(owner.n_init), most, seed, owner.n_jobs, owner.verbose
-    gapped = Gapped(codes, model.sizes, weights, prior, *em) if codes.min() < 0 else None
-    counter = None if gapped else Counter(codes, np.array(model.sizes), weights, owner.n_jobs)
-    if owner.edges is not None:
-        if given := [name for name in _OF_THE_SEARCH if getattr(owner, name) is not None]:
-            raise ValueError(f"With `edges` there is no search, so {given[0]} must be None.")
-        parents = _checked_parents(owner, model, owner.edges)
-        found = gapped.estimate(parents) if gapped else None
+    if owner.edges is None:
+        required, best = _searcher(owner, model, weights.sum(), seed)
     else:
-        most_parents = min(
-            1 if owner.search == "tree" else len(model.states),
-            len(model.states) if owner.max_parents is None else owner.max_parents,
-        )
-        search, cost = _search(owner, model, most_parents, seed), _cost(owner, weights.sum())
-
-        def best(rows: Counter, start: Ints) -> Ints:
-            scores = Scores(rows, cost, most_parents, most)
-            with progress("Search", 1 + search.n_restarts, owner.verbose, "climb") as advance:
-                return best_graph(scores, search, start, owner.n_jobs, advance)
-
-        if gapped:
-            graph, found = gapped.learn(search.required, best)
-        else:
-            assert counter is not None
-            graph, found = best(counter, search.required), None
-        parents = parents_of(graph)
-    if found is None:
-        assert counter is not None
+        parents = _given_parents(owner, model)
+    if codes.min() >= 0:
+        counter = Counter(codes, np.array(model.sizes), weights, owner.n_jobs)
+        parents = parents_of(best(counter, required)) if owner.edges is None else parents
         return parents, prior.tables(family_counts(counter, parents)), 0
+    em = int(owner.max_iter), owner.tol, int(owner.n_init), most, seed, owner.n_jobs, owner.verbose
+    gapped = Gapped(codes, model.sizes, weights, prior, *em)
+    if owner.edges is None:
+        graph, found = gapped.learn(required, best)
+        parents = parents_of(graph)
+    else:
+        found = gapped.estimate(parents)
     if not found.converged:
         message = f"EM did not converge in {owner.max_iter} iterations. Raise max_iter or tol."
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
     return parents, found.model, len(found.history)
+
+
+def warn_of_idle(names: list[Any], n_columns: int, parents: list[list[int]]) -> None:
+    """Warn of hidden variables that have no child: the rows say nothing of their tables."""
+    if idle := [names[v] for v in range(n_columns, len(names)) if not any(v in p for p in parents)]:
+        warnings.warn(
+            f"`states` names {idle}, which X has no column for. A hidden variable is learned only "
+            "from its children: give it some in `edges` or `required_edges`.",
+            stacklevel=4,
+        )

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
-from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
 from fastml._base.checks import check_weights
@@ -38,14 +37,14 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         The graph. By default it is searched for.
     criterion : {"bic", "aic", "mdl", "likelihood"}, default="bic"
         The search maximises the log-likelihood less a cost for each free parameter: ½·ln n, 1,
-        `parameter_cost`, or nothing.
+        `parameter_cost`, or nothing. With no cost, give `max_parents`: every edge gains.
     parameter_cost : float, default=None
         That of "mdl", in nats. None is ½·ln n.
     search : {"hill_climbing", "tree"}, default="hill_climbing"
         "tree" finds the exact optimum among the graphs with at most one parent for each variable.
     max_parents : int, default=None
     required_edges, forbidden_edges : list of (parent, child), default=None
-    tabu : int, default=100
+    tabu_length : int, default=100
         A climb never returns to its last so many graphs, and stops after so many moves without a
         better one. 0 is plain hill climbing.
     n_restarts : int, default=0
@@ -103,7 +102,7 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         "parameter_cost": params.real(0) | params.NONE,
         "search": params.one_of("hill_climbing", "tree"),
         "max_parents": params.integer(0) | params.NONE,
-        **dict.fromkeys(("tabu", "n_restarts"), params.integer(0)),
+        **dict.fromkeys(("tabu_length", "n_restarts"), params.integer(0)),
         **dict.fromkeys(("alpha", "equivalent_sample_size", "tol"), params.real(0)),
         "states": params.instance(Mapping, "a dict") | params.NONE,
         **dict.fromkeys(("max_iter", "n_init", "max_table_size"), params.integer(1)),
@@ -136,7 +135,7 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         max_parents: int | None = None,
         required_edges: Any = None,
         forbidden_edges: Any = None,
-        tabu: int = 100,
+        tabu_length: int = 100,
         n_restarts: int = 0,
         alpha: float = 0.0,
         equivalent_sample_size: float = 0.0,
@@ -158,7 +157,7 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         A table has an axis for each parent, in the order of the `edges`, and then its own.
         Variables that `states` leaves out have the states 0, 1, 2, ...
         """
-        arrays, declared = {}, dict(states or {})
+        arrays, declared, edges = {}, dict(states or {}), pairs_of(edges)
         for name, table in tables.items():
             try:
                 arrays[name] = np.array(table, float, ndmin=1)
@@ -174,14 +173,17 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         model = Named({name: v for v, name in enumerate(arrays)}, own, [])
         check_acyclic(list(arrays), parents := listed_parents(model, edges))
         checked = [check_table(model, v, parents[v], t) for v, t in enumerate(arrays.values())]
-        network = cls(pairs_of(edges), states=dict(zip(arrays, map(list, own), strict=True)))
+        network = cls(edges, states=dict(zip(arrays, map(list, own), strict=True)))
         network._keep(model, len(arrays), parents, checked, 0)
         network._derive()
         return network
 
     @fits
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Learn from a frame, an array or a dict of columns. Each distinct value is a state."""
+        """Learn from a frame, an array or a dict of columns.
+
+        Each distinct value is a state. A weight counts as so many rows, in the criterion too.
+        """
         model = _learning.variables_of(self, columns := factorized(X))
         weights = check_weights(sample_weight, len(codes := coded_rows(model, columns)))
         if weights is None:
@@ -189,6 +191,7 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         elif not weights.all():
             codes, weights = codes[weights > 0], weights[weights > 0]
         self._keep(model, len(columns), *_learning.learn(self, model, codes, weights))
+        _learning.warn_of_idle(self._names, len(columns), self._parents)
         return self
 
     def _keep(
@@ -229,8 +232,7 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         self._whole = super()._network(self._model)
 
     def _named(self) -> Named:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
+        self._require_fitted()
         return self._model
 
     def _network(self, model: Named, about: Collection[int] | None = None) -> Elimination:

@@ -64,10 +64,8 @@ class _Parser:
             return last
         if found.lastgroup == "unclosed":
             self.fail(found.start(), "a comment is never closed.")
-        self._end, self.next = (
-            found.end(),
-            _Token(found.lastgroup, found[found.lastgroup], found.start()),
-        )
+        self.next = _Token(found.lastgroup, found[found.lastgroup], found.start())
+        self._end = found.end()
         return last
 
     def _is(self, *texts: str) -> bool:
@@ -88,7 +86,7 @@ class _Parser:
         return self._advance()
 
     def _names(self, closing: str, count: int | None = None) -> list[_Token]:
-        """Read a list. If its commas give the `count`, its spaces are part of the names."""
+        """Read a list. Spaces are part of names if commas give the `count`, or as declared."""
         groups = [[self._name()]]
         while not self._is(closing):
             if self._is(",", "|"):
@@ -96,9 +94,12 @@ class _Parser:
                 groups.append([])
             groups[-1].append(self._name(f"a name or {closing!r}"))
         self._advance()
-        if len(groups) != count:
-            return [token for group in groups for token in group]
-        return [group[0]._replace(text=" ".join(t.text for t in group)) for group in groups]
+        names = []
+        for group in groups:
+            whole = group[0]._replace(text=" ".join(token.text for token in group))
+            is_whole = whole.text in self.states if count is None else len(groups) == count
+            names += [whole] if is_whole else group
+        return names
 
     def _numbers(self) -> list[float]:
         numbers: list[float] = []
@@ -235,8 +236,5 @@ def parse(text: str) -> tuple[dict[str, Floats], list[tuple[str, str]], dict[str
             parser.blocks[error.args[1][0]][0][0].start, f"the edges form a cycle: {cycle}."
         )
     edges = [(parent, child) for child, own in parents.items() for parent in own]
-    return (
-        {name: tables[name] for name in parents},
-        edges,
-        {n: list(s) for n, s in parser.states.items()},
-    )
+    states = {name: list(own) for name, own in parser.states.items()}
+    return {name: tables[name] for name in parents}, edges, states

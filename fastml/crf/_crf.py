@@ -1,64 +1,28 @@
 """The linear-chain conditional random field."""
 
-import itertools
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Bunch
-from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
 from fastml._base.checks import check_lengths, check_products
-from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.estimator import fits, keep_params
 from fastml._base.schema import Schema
-from fastml._base.state import Array, Value
 from fastml._base.tokens import Closed, Sequences, Vocabulary, encode, is_matrix
+from fastml.crf._features import WeightedFeatures
+from fastml.crf._labels import by_sequence, coded, flat_labels
 from fastml.crf._training import DEFAULTS, RULES, train
 from fastml_kernels.chain import inference
-from fastml_kernels.chain.field import Features, Field, Loss, Tokens, observed_features
+from fastml_kernels.chain.field import Field, Loss, Tokens, observed_features
 from fastml_kernels.runtime.arrays import Floats, Ints, csr_of
 from fastml_kernels.runtime.blas import single_threaded_blas
 
 
-def _flat_labels(y: Any, lengths: Ints, is_flat: bool) -> list[Any]:
-    """Return each token's label, from a list for each sequence or, for a matrix, a flat one."""
-    if y is None:
-        raise ValueError("CRF requires y to be passed, but the target y is None.")
-    items = y.tolist() if isinstance(y, np.ndarray) else list(y)
-    if is_flat and (not items or np.ndim(items[0]) == 0):
-        items, lengths = [items], lengths.sum(keepdims=True)
-    if len(items) != len(lengths):
-        raise ValueError(f"X has {len(lengths)} sequences, but y has {len(items)}.")
-    for s, (labels, length) in enumerate(zip(items, lengths.tolist(), strict=True)):
-        if isinstance(labels, str) or not hasattr(labels, "__len__"):
-            raise ValueError(
-                f"y must have a list of labels for each sequence, but item {s} is {labels!r}."
-            )
-        if len(labels) != length:
-            raise ValueError(f"Sequence {s} has {length} tokens, but {len(labels)} labels.")
-    return list(itertools.chain.from_iterable(items))
-
-
-def _coded(labels: list[Any]) -> tuple[list[Any], Ints]:
-    """Return the classes in the order in which they first come, and each label's code."""
-    codes = {label: code for code, label in enumerate(dict.fromkeys(labels))}
-    classes = [label.item() if isinstance(label, np.generic) else label for label in codes]
-    for label in classes:
-        if not isinstance(label, str | int | float) or label != label:
-            raise ValueError(f"A label is a string or a number, but y holds {label!r}.")
-    return classes, np.fromiter(map(codes.__getitem__, labels), int, len(labels))
-
-
-def _by_sequence(items: list[Any], lengths: Ints) -> np.ndarray:
-    ends = lengths.cumsum().tolist()
-    return np.array([items[a:b] for a, b in zip([0, *ends], ends, strict=False)], object)
-
-
-class CRF(Estimator):
+class CRF(WeightedFeatures):
     """A linear-chain conditional random field, trained by L-BFGS.
 
     X is a list of sequences, each a list of tokens. A token is a list of strings, or a dict:
@@ -126,16 +90,6 @@ class CRF(Estimator):
         "edge_attributes": params.one_of("all") | params.ARRAY | params.NONE,
         "n_jobs": params.N_JOBS,
     }
-    _state: ClassVar = {
-        "classes_": Value(list),
-        "_names": Value(list | None),  # of the attributes, unless they are a matrix's columns
-        "_states": Array("i", None),
-        "_edges": Array("i", None),
-        "_moves": Array("i", None),
-        "_weights": Array("f", ("features",)),
-        "_log": Value(list),
-    }
-    _derived: ClassVar = ("_field", "_numbers", "training_log_")
 
     all_possible_states: bool | None
     all_possible_transitions: bool | None
@@ -143,7 +97,6 @@ class CRF(Estimator):
     edge_attributes: Any
     verbose: Any
     n_jobs: int | None
-    _names: Any
 
     def __init__(
         self,
@@ -181,29 +134,6 @@ class CRF(Estimator):
     ) -> None:
         keep_params(locals())
 
-    def _features(self) -> Features:
-        check_is_fitted(self)
-        return Features(self._states, self._edges, self._moves)
-
-    def _verify(self) -> None:
-        n, d = len(self.classes_), self.n_features_in_
-        for lines, limits in zip(self._features(), ([d, n], [d, n, n], [n, n]), strict=True):
-            self._require(
-                lines.shape[1:] == (len(limits),) and ((lines >= 0) & (lines < limits)).all(),
-                "features",
-            )
-            self._require((np.diff(np.ravel_multi_index(lines.T, limits)) > 0).all(), "features")
-        self._require(sum(map(len, self._features())) == len(self._weights), "weights")
-        self._require(n and np.isfinite(self._weights).all(), "weights")
-        self._require(self._names is None or max(1, len(self._names)) == d, "attributes")
-
-    def _derive(self) -> None:
-        self._field = Field(self._features(), self.n_features_in_, len(self.classes_))
-        self._numbers = Closed((name, j) for j, name in enumerate(self._names or ()))
-        self.training_log_ = Bunch(
-            iterations=self._log, last_iteration=self._log[-1] if self._log else None
-        )
-
     def _sequences(
         self, X: Any, lengths: Any, numbers: dict[str, int], is_new: bool = False
     ) -> Sequences:
@@ -212,10 +142,10 @@ class CRF(Estimator):
             raise TypeError(f"The CRF was fitted on {kind}, and needs the same.")
         if is_matrix(X):
             matrix = self._learn_columns(X) if is_new else self._conform(X)
-            self._checked(matrix)
-            return Sequences(
-                csr_of(matrix).astype(float, copy=False), check_lengths(lengths, matrix.shape[0])
-            )
+            rows = csr_of(self._checked(matrix)).astype(float, copy=False)
+            if not rows.data.all():  # a stored zero would count as an attribute that was seen
+                (rows := rows.copy()).eliminate_zeros()
+            return Sequences(rows, check_lengths(lengths, rows.shape[0]))
         if lengths is not None:
             raise ValueError(
                 "lengths goes with an array, a frame or a sparse matrix, not with lists of tokens."
@@ -225,11 +155,6 @@ class CRF(Estimator):
         if is_new:
             self._adopt(Schema(found.X.shape[1], None, {}))
         return found
-
-    def _attribute_names(self) -> Any:
-        return (
-            self._schema.names or range(self.n_features_in_) if self._names is None else self._names
-        )
 
     def _edge_flags(self) -> Ints:
         given, names = self.edge_attributes, self._attribute_names()
@@ -250,6 +175,20 @@ class CRF(Estimator):
         tokens = Tokens(field, weights, field.uses(data.X))
         return question(tokens.chain, tokens, field.plan(*data, self.n_jobs))[1]
 
+    def _judge(
+        self, field: Field, X: Any, y: Any, lengths: Any, numbers: dict[str, int]
+    ) -> Callable[[Floats], float]:
+        """Return a function that gives some weights' accuracy on held-out sequences."""
+        held = self._sequences(X, lengths, Closed(numbers))
+        truth = np.array(flat_labels(y, held.lengths, is_matrix(X)), object)
+
+        def accuracy(weights: Floats) -> float:
+            codes = self._infer(inference.best_paths, field, weights, held)
+            n_right = (np.array(self.classes_, object)[codes] == truth).sum()
+            return float(n_right / max(1, len(truth)))
+
+        return accuracy
+
     @fits
     def fit(
         self,
@@ -266,44 +205,21 @@ class CRF(Estimator):
             raise ValueError("Pass both X_dev and y_dev to use the holdout data")
         data = self._sequences(X, lengths, numbers := Vocabulary(), is_new=True)
         self._names = None if is_matrix(X) else list(numbers)
-        self.classes_, codes = _coded(_flat_labels(y, data.lengths, is_matrix(X)))
+        self.classes_, codes = coded(flat_labels(y, data.lengths, is_matrix(X)))
         if not len(codes):
             raise ValueError("X has no tokens: at least one is required.")
-        settings = {
-            k: default if vars(self)[k] is None else vars(self)[k]
-            for k, default in DEFAULTS.items()
-        }
-        options = (
-            settings["min_freq"],
-            bool(self.all_possible_states),
-            bool(self.all_possible_transitions),
-        )
-        features, observed = observed_features(
-            data.X, codes, data.lengths, len(self.classes_), self._edge_flags(), *options
-        )
-        field, held = Field(features, self.n_features_in_, len(self.classes_)), None
-        if X_dev is not None:
-            held = self._sequences(X_dev, lengths_dev, Closed(numbers))
-            truth = np.array(_flat_labels(y_dev, held.lengths, is_matrix(X)), object)
-
-        def judge(weights: Floats) -> dict[str, float]:
-            if held is None:
-                return {}
-            found = np.array(self.classes_, object)[
-                self._infer(inference.best_paths, field, weights, held)
-            ]
-            return {"item_accuracy_float": float((found == truth).sum() / max(1, len(truth)))}
-
-        loss = Loss(
-            field, features, observed, data.X, field.plan(*data, self.n_jobs), settings["c2"]
-        )
+        given = {name: getattr(self, name) for name in DEFAULTS}
+        settings = DEFAULTS | {name: value for name, value in given.items() if value is not None}
+        k, has_all = len(self.classes_), (self.all_possible_states, self.all_possible_transitions)
+        choice = self._edge_flags(), settings["min_freq"], bool(has_all[0]), bool(has_all[1])
+        features, observed = observed_features(data.X, codes, data.lengths, k, *choice)
+        field = Field(features, self.n_features_in_, k)
+        judge = None if X_dev is None else self._judge(field, X_dev, y_dev, lengths_dev, numbers)
+        plan = field.plan(*data, self.n_jobs)
+        loss = Loss(field, features, observed, data.X, plan, settings["c2"])
         with single_threaded_blas:
             weights, self._log, converged = train(loss, settings, judge, self.verbose)
-        parts = np.split(weights != 0, np.cumsum([len(lines) for lines in features[:2]]))
-        self._states, self._edges, self._moves = (
-            lines[kept] for lines, kept in zip(features, parts, strict=True)
-        )
-        self._weights = weights[weights != 0]
+        self._keep(features, weights)
         if not converged:
             message = (
                 f"CRF stopped at max_iterations={settings['max_iterations']} before it converged."
@@ -312,7 +228,7 @@ class CRF(Estimator):
         return self
 
     def _answer(self, question: Callable[..., Any], X: Any, lengths: Any) -> tuple[Any, Ints]:
-        check_is_fitted(self)
+        self._require_fitted()
         data = self._sequences(X, lengths, self._numbers)
         if self._field.n_labels != len(self.classes_):
             raise ValueError(f"classes_ must list the {self._field.n_labels} labels.")
@@ -327,7 +243,7 @@ class CRF(Estimator):
         labels, lengths = self._labels(X, lengths)
         if is_matrix(X):
             return np.array(labels, None if len(set(map(type, self.classes_))) == 1 else object)
-        return _by_sequence(labels, lengths)
+        return by_sequence(labels, lengths)
 
     def predict_single(self, xseq: Any) -> list[Any]:
         """Return the labels of one sequence's best path."""
@@ -339,7 +255,7 @@ class CRF(Estimator):
     def predict_marginals(self, X: Any, *, lengths: ArrayLike | None = None) -> np.ndarray:
         """Return a dict of probabilities for each token or, for a matrix, (rows, classes)."""
         table, lengths = self._answer(inference.posteriors, X, lengths)
-        return table if is_matrix(X) else _by_sequence(self._dicts(table), lengths)
+        return table if is_matrix(X) else by_sequence(self._dicts(table), lengths)
 
     def predict_marginals_single(self, xseq: Any) -> list[dict[Any, float]]:
         """Return those dicts for one sequence."""
@@ -350,45 +266,5 @@ class CRF(Estimator):
     def score(self, X: Any, y: Any, *, lengths: ArrayLike | None = None) -> float:
         """Return the share of the tokens that get the right label."""
         found, lengths = self._labels(X, lengths)
-        pairs = zip(found, _flat_labels(y, lengths, is_matrix(X)), strict=True)
+        pairs = zip(found, flat_labels(y, lengths, is_matrix(X)), strict=True)
         return float(sum(a == b for a, b in pairs) / max(1, len(found)))
-
-    def _by_name(self, kind: int) -> dict[tuple[Any, ...], float]:
-        features, labels = self._features(), self.classes_
-        first = sum(map(len, features[:kind]))
-        names = labels if kind == 2 else self._attribute_names()
-        keys: Iterable[Any] = (
-            (names[a], *(labels[b] for b in rest)) for a, *rest in features[kind].tolist()
-        )
-        return dict(zip(keys, self._weights[first:].tolist(), strict=False))
-
-    @property
-    def state_features_(self) -> dict[tuple[Any, ...], float]:
-        """The weights by (attribute, label)."""
-        return self._by_name(0)
-
-    @property
-    def edge_features_(self) -> dict[tuple[Any, ...], float]:
-        """The weights by (attribute, previous label, label)."""
-        return self._by_name(1)
-
-    @property
-    def transition_features_(self) -> dict[tuple[Any, ...], float]:
-        """The weights by (previous label, label)."""
-        return self._by_name(2)
-
-    @property
-    def attributes_(self) -> list[Any]:
-        """The attributes that have a weight."""
-        (states, edges, _), names = self._features(), self._attribute_names()
-        return [names[j] for j in np.union1d(states[:, 0], edges[:, 0]).tolist()]
-
-    @property
-    def num_attributes_(self) -> int:
-        """Their number."""
-        return len(self.attributes_)
-
-    @property
-    def size_(self) -> int:
-        """The bytes of the features and their weights."""
-        return sum(lines.nbytes for lines in self._features()) + self._weights.nbytes

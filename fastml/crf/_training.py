@@ -14,7 +14,7 @@ from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress
 
 # What None stands for.
-DEFAULTS = {
+DEFAULTS: dict[str, Any] = {
     "min_freq": 0.0,
     "c1": 0.0,
     "c2": 1.0,
@@ -64,7 +64,7 @@ RULES = {
 def train(
     loss: Loss,
     settings: Mapping[str, Any],
-    judge: Callable[[Floats], dict[str, float]],
+    judge: Callable[[Floats], float] | None,
     verbose: int,
 ) -> tuple[Floats, list[dict[str, Any]], bool]:
     """Return the weights, a record of each iteration, and whether they converged."""
@@ -81,21 +81,15 @@ def train(
             weights, steepness = x * loss.units, float(np.linalg.norm(gradient))
             values.append(value)
             if number:
-                norm, n_active = float(np.linalg.norm(weights)), int(np.count_nonzero(weights))
                 record = {
                     "num": number,
                     "loss": value,
-                    "feature_norm": norm,
+                    "feature_norm": float(np.linalg.norm(weights)),
                     "error_norm": steepness,
+                    "active_features": int(np.count_nonzero(weights)),
+                    "time": -clock + (clock := time.perf_counter()),
                 }
-                log.append(
-                    {
-                        **record,
-                        "active_features": n_active,
-                        "time": -clock + (clock := time.perf_counter()),
-                        **judge(weights),
-                    }
-                )
+                log.append(record | ({"item_accuracy_float": judge(weights)} if judge else {}))
                 advance(1)
             is_flat = steepness <= settings["epsilon"] * max(1, float(np.linalg.norm(x)))
             if is_flat or (

@@ -10,10 +10,9 @@ from fastml._base.distributions import check_distributions
 from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array
-from fastml.hmm._hmm import PRIOR, Counter, HiddenMarkovModel, check_prior
-from fastml_kernels.chain.baum_welch import most_probable
+from fastml.hmm._hmm import PRIOR, HiddenMarkovModel, check_prior
+from fastml_kernels.chain.baum_welch import Learner, symbol_learner
 from fastml_kernels.chain.emissions import Symbols, draw_from
-from fastml_kernels.chain.inference import Counts
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 
@@ -143,10 +142,8 @@ class CategoricalHMM(HiddenMarkovModel):
     def _observer(self, emissions: Floats, data: Ints) -> Symbols:
         return Symbols(emissions, data)
 
-    def _training(
-        self, data: Ints, drawn: set[str]
-    ) -> tuple[Callable[..., Any], Callable[..., Any]]:
-        k, n_symbols = shape = self.n_components, self._n_symbols()
+    def _training(self, data: Ints, drawn: set[str]) -> tuple[Callable[..., Any], Learner]:
+        shape = self.n_components, self._n_symbols()
         prior = check_prior(self.emissionprob_prior, shape, "emissionprob_prior")
 
         def start(random: np.random.Generator, is_needed: bool) -> Floats:
@@ -155,13 +152,7 @@ class CategoricalHMM(HiddenMarkovModel):
             draws = 1 - random.random(shape) * is_needed
             return draws / draws.sum(axis=1, keepdims=True)
 
-        def learn(earlier: Floats, counter: Counter, letters: str) -> tuple[Counts, Floats]:
-            counts = counter(Symbols(earlier, data))
-            if "e" not in letters:
-                return counts, earlier
-            return counts, most_probable(counts.sums[:n_symbols, :k].T, prior, earlier)
-
-        return start, learn
+        return start, symbol_learner(data, prior)
 
     def _publish(self, emissions: Floats) -> None:
         self.emissionprob_ = np.ascontiguousarray(emissions)

@@ -11,10 +11,14 @@ from fastml._base.distributions import check_definite, check_shaped
 from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array
-from fastml.hmm._hmm import PRIOR, Counter, HiddenMarkovModel, check_prior
-from fastml_kernels.chain.baum_welch import NormalPrior, most_probable_gaussians, raised
+from fastml.hmm._hmm import PRIOR, HiddenMarkovModel, check_prior
+from fastml_kernels.chain.baum_welch import (
+    Learner,
+    NormalPrior,
+    raised,
+    vector_learner,
+)
 from fastml_kernels.chain.emissions import Vectors
-from fastml_kernels.chain.inference import Counts
 from fastml_kernels.mixture import covariances, starts
 from fastml_kernels.mixture.gaussians import Gaussians, diagonals, products
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
@@ -116,6 +120,7 @@ class GaussianHMM(HiddenMarkovModel):
         params: str = "stmc",
         init_params: str = "stmc",
         implementation: str = "log",
+        *,
         n_init: int = 1,
         n_jobs: int | None = None,
     ) -> None:
@@ -203,12 +208,8 @@ class GaussianHMM(HiddenMarkovModel):
             max(self.covars_weight - (d if is_full else 1), 0),
         )
 
-    def _training(
-        self, data: Floats, drawn: set[str]
-    ) -> tuple[Callable[..., Any], Callable[..., Any]]:
-        k = self.n_components
-        d = data.shape[1]
-        kind = self.covariance_type
+    def _training(self, data: Floats, drawn: set[str]) -> tuple[Callable[..., Any], Learner]:
+        k, d, kind = self.n_components, data.shape[1], self.covariance_type
         has_gaps = self._has_gaps(data)
         source = ArrayRows(data, None, self.n_jobs)
         centre, variances = covariances.column_moments(source)
@@ -225,14 +226,7 @@ class GaussianHMM(HiddenMarkovModel):
                 means = starts.sample_centres(data, centre, k, random, self.n_jobs)
             return Gaussians(means, squares, has_gaps)
 
-        def learn(earlier: Gaussians, counter: Counter, letters: str) -> tuple[Counts, Gaussians]:
-            def sweep(anchored: Gaussians) -> tuple[Counts, Any]:
-                return (counts := counter(Vectors(anchored, data))), counts.sums
-
-            counts, found = earlier.measure(sweep, floor)
-            return counts, most_probable_gaussians(found, prior, kind, floor, earlier, letters)
-
-        return start, learn
+        return start, vector_learner(data, prior, kind, floor)
 
     def _publish(self, emissions: Gaussians) -> None:
         self.means_ = emissions.means.copy()

@@ -19,11 +19,11 @@ from fastml._base.schema import Schema, learn
 from fastml._base.state import Array, Value
 from fastml.hmm._monitor import ConvergenceMonitor
 from fastml_kernels.chain import inference
-from fastml_kernels.chain.baum_welch import Model, count_known, most_probable, recount
-from fastml_kernels.chain.emissions import logs_of, walk
-from fastml_kernels.chain.inference import Counts
+from fastml_kernels.chain.baum_welch import Learner, Model, recount, step_of
+from fastml_kernels.chain.emissions import walk
 from fastml_kernels.chain.model import new_chain
 from fastml_kernels.chain.pieces import Plan
+from fastml_kernels.mixture.chances import logs_of
 from fastml_kernels.mixture.em import best_climb
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
@@ -32,8 +32,6 @@ from fastml_kernels.runtime.capacity import require_memory
 PRIOR = params.real(0) | params.ARRAY
 LETTERS = params.instance(str | set | frozenset | list | tuple, "a string of letters")
 DECODERS = params.one_of("viterbi", "map")
-# Given an observer of the data, it returns the counts: expected ones, or those of known states.
-Counter = Callable[[Any], Counts]
 _log = logging.getLogger("fastml.hmm")
 
 
@@ -102,13 +100,10 @@ class HiddenMarkovModel(Estimator):
     def _observer(self, emissions: Any, data: Any) -> Any:
         raise NotImplementedError
 
-    def _training(
-        self, data: Any, drawn: set[str]
-    ) -> tuple[Callable[..., Any], Callable[..., Any]]:
-        """Return `start(random, is_needed)`, and `learn(emissions, counter, letters)`.
+    def _training(self, data: Any, drawn: set[str]) -> tuple[Callable[..., Any], Learner]:
+        """Return `start(random, is_needed)`, and the learner of the emissions that it gives.
 
-        The first gives emissions, of which it draws the letters in `drawn` with care only if they
-        are needed. The second gives the counts, and the next emissions.
+        It draws the letters in `drawn`, with care only if they are needed.
         """
         raise NotImplementedError
 
@@ -217,7 +212,7 @@ class HiddenMarkovModel(Estimator):
 
     @updates
     def fit(
-        self, X: ArrayLike, lengths: ArrayLike | None = None, states: ArrayLike | None = None
+        self, X: ArrayLike, lengths: ArrayLike | None = None, *, states: ArrayLike | None = None
     ) -> Self:
         """Learn by Baum-Welch or, given each step's state, by counting.
 
@@ -229,40 +224,25 @@ class HiddenMarkovModel(Estimator):
         data = self._observations(matrix, self._schema, None)
         plan = self._plan(lengths, len(data))
         known = None if states is None else self._known_states(states, len(data))
-        start_prior = check_prior(self.startprob_prior, (k,), "startprob_prior")
-        moves_prior = check_prior(self.transmat_prior, (k, k), "transmat_prior")
+        priors = (
+            check_prior(self.startprob_prior, (k,), "startprob_prior"),
+            check_prior(self.transmat_prior, (k, k), "transmat_prior"),
+        )
 
         def start(random: np.random.Generator) -> Model:
-            # Near even, so that no move starts out all but ruled out.
-            draws = (
-                random.dirichlet(np.full(k, 4.0), k + 1)
-                if known is None
-                else np.full((k + 1, k), 1 / k)
-            )
+            draws = np.full((k + 1, k), 1 / k)
+            if known is None:  # near even, so that no move starts out all but ruled out
+                draws = random.dirichlet(np.full(k, 4.0), k + 1)
             return Model(
                 draws[0] if "s" in drawn else self._distribution("startprob_", 1),
                 draws[1:] if "t" in drawn else self._distribution("transmat_", 2),
                 first_emissions(random, known is None),
             )
 
-        def step(model: Model) -> tuple[float, Model]:
-            (first, moves, emissions), chain = model, model.chain()
-
-            def counter(observer: Any) -> Counts:
-                if known is None:
-                    return inference.expect(chain, observer, plan)
-                return count_known(known, k, observer, plan)
-
-            counts, emissions = learn_emissions(emissions, counter, self.params)
-            if "s" in self.params:
-                first = most_probable(counts.starts, np.where(first > 0, start_prior, 1), first)
-            if "t" in self.params:
-                moves = most_probable(counts.moves, np.where(moves > 0, moves_prior, 1), moves)
-            return counts.total, Model(first, moves, emissions)
-
         seed, n_init = params.draw_seed(self.random_state), self.n_init if drawn else 1
         with single_threaded_blas:
-            first_emissions, learn_emissions = self._training(data, drawn)
+            first_emissions, learner = self._training(data, drawn)
+            step = step_of(learner, self.params, priors, plan, known)
             if known is None:
                 rule = self._stopping_rule()
                 model, history, converged = best_climb(

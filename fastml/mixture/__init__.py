@@ -1,10 +1,12 @@
 """Mixture models, fitted by EM."""
 
-import functools
+from typing import TYPE_CHECKING
 
-from fastml import _missing
-from fastml.mixture._binomial import BinomialMixture
-from fastml.mixture._gaussian import GaussianMixture
+from fastml import _lazy
+
+if TYPE_CHECKING:
+    from fastml.mixture._binomial import BinomialMixture
+    from fastml.mixture._gaussian import GaussianMixture
 
 __all__ = ["BinomialMixture", "GaussianMixture"]
-__getattr__ = functools.partial(_missing.refuse, __name__)
+__getattr__, __dir__ = _lazy.exports(__name__)

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse, special
+from scipy import sparse
 
 from fastml._base import params
 from fastml._base.checks import check_finite
@@ -12,21 +12,17 @@ from fastml._base.distributions import check_chances, check_shaped
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array
 from fastml.mixture._mixture import MixtureModel, Start
-from fastml_kernels.cluster.seeding import plus_plus
 from fastml_kernels.mixture.coins import Coins, log_orders
 from fastml_kernels.mixture.em import Step
-from fastml_kernels.mixture.passes import Mixture, expect
-from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch
+from fastml_kernels.mixture.passes import Mixture
+from fastml_kernels.mixture.starts import first_chances
+from fastml_kernels.mixture.steps import CoinPriors, coin_step
+from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import ArrayRows, Block, RowSource, row_range
+from fastml_kernels.runtime.rows import ArrayRows, RowSource, row_range
 from fastml_kernels.runtime.threads import spans
 
 CHECKED_VALUES = 2**16
-
-
-def _orders(block: Block, n_trials: Floats) -> Floats:
-    cuts = spans(block.X.shape[0], CHECKED_VALUES * block.X.shape[0] / max(1, block.X.size))
-    return np.concatenate([log_orders(row_range(block.X, cut), n_trials) for cut in cuts])
 
 
 class BinomialMixture(MixtureModel):
@@ -50,7 +46,7 @@ class BinomialMixture(MixtureModel):
         False keeps the first weights.
     assignment : {"soft", "hard"}, default="soft"
         "hard" gives each row to its most probable component, and maximises the joint likelihood.
-    prior : float or pair of floats, default=None
+    probabilities_prior : float or pair of floats, default=None
         (α, β) of a Beta prior on each chance, both at least 1. The estimates are then the MAP ones.
     weights_prior : float, default=1.0
         The concentration of a Dirichlet prior on the weights, at least 1.
@@ -84,7 +80,7 @@ class BinomialMixture(MixtureModel):
         "probabilities_init": params.ARRAY | params.NONE,
         "learn_weights": params.BOOLEAN,
         "assignment": params.one_of("soft", "hard"),
-        "prior": params.real(1) | params.ARRAY | params.NONE,
+        "probabilities_prior": params.real(1) | params.ARRAY | params.NONE,
         "weights_prior": params.real(1),
     }
     _state: ClassVar = {
@@ -97,7 +93,7 @@ class BinomialMixture(MixtureModel):
     probabilities_init: Any
     learn_weights: bool
     assignment: str
-    prior: Any
+    probabilities_prior: Any
     weights_prior: float
     probabilities_: Floats
     _n_trials: Floats
@@ -111,7 +107,7 @@ class BinomialMixture(MixtureModel):
         probabilities_init: Any = None,
         learn_weights: bool = True,
         assignment: str = "soft",
-        prior: Any = None,
+        probabilities_prior: Any = None,
         weights_prior: float = 1.0,
         tol: float = 1e-6,
         max_iter: int = 1000,
@@ -172,41 +168,30 @@ class BinomialMixture(MixtureModel):
             is_flat = source.shape[1] == 1 and np.ndim(given) == 1
             shape = (k,) if is_flat else (k, source.shape[1])
             return check_chances(given, shape, "probabilities_init").reshape(k, -1)
-        totals = source.total(lambda block: block.X.sum(axis=0, dtype=float), source.size)
-        rows = np.resize(
-            plus_plus(source, min(k, source.shape[0]), random).centres, (k, len(totals))
+        return first_chances(source, k, self._n_trials, random)
+
+    def _priors(self) -> CoinPriors:
+        given = 1 if self.probabilities_prior is None else self.probabilities_prior
+        pair = check_shaped(
+            [given] * 2 if np.isscalar(given) else given, (2,), "probabilities_prior"
         )
-        pull = random.uniform(0.25, 0.5, rows.shape)
-        return (pull * (totals + 0.5) / (source.shape[0] + 1) + (1 - pull) * rows) / self._n_trials
+        if pair.min() < 1:
+            raise ValueError("probabilities_prior must be at least 1: below that, it has no mode.")
+        return CoinPriors(pair, self.weights_prior if self.learn_weights else None)
 
     def _plan(self, source: RowSource) -> tuple[Start, Step]:
-        k, n_trials, given = int(self.n_components), self._n_trials, self._given_weights()
+        k, given = int(self.n_components), self._given_weights()
         require_memory(96 * k * source.shape[1], f"Fitting {k:,} components")
-        prior = 1 if self.prior is None else self.prior
-        prior = check_shaped([prior] * 2 if np.isscalar(prior) else prior, (2,), "prior")
-        if prior.min() < 1:
-            raise ValueError("prior must be at least 1: below that, it has no mode.")
-        scratch, extra = Scratch(), self.weights_prior - 1
-        orders = source.total(lambda block: _orders(block, n_trials).sum(), 50 * source.size)
 
         def start(random: np.random.Generator) -> Mixture:
             weights = np.full(k, 1 / k) if given is None else given
-            return Mixture(weights, Coins(self._first_chances(source, random), n_trials))
+            return Mixture(weights, Coins(self._first_chances(source, random), self._n_trials))
 
-        def step(mixture: Mixture) -> tuple[float, Mixture]:
-            (weights, coins), is_hard = mixture, self.assignment == "hard"
-            total, sums = expect(source, mixture, scratch, is_hard)
-            total += orders + coins.log_prior(prior)
-            if self.learn_weights:
-                total += special.xlogy(extra, weights).sum()
-                weights = (sums[0] + extra) / (sums[0] + extra).sum()
-            return total / source.shape[0], Mixture(weights, coins.most_probable(sums, prior))
-
-        return start, step
+        return start, coin_step(source, self._n_trials, self._priors(), self.assignment == "hard")
 
     def score_samples(self, X: ArrayLike) -> Floats:
         """Return each row's log-likelihood, with the binomial coefficients."""
         matrix = self._conform(X)
         scores, source = self._describe(matrix, "likelihood"), ArrayRows(matrix, None, self.n_jobs)
-        orders = source.map(lambda block: _orders(block, self._n_trials), 50 * source.size)
+        orders = source.map(lambda block: log_orders(block.X, self._n_trials), 50 * source.size)
         return scores + np.concatenate(orders)

@@ -1,8 +1,7 @@
 """Mixtures of Gaussians."""
 
+import functools
 from typing import Any, ClassVar
-
-import numpy as np
 
 from fastml._base import params
 from fastml._base.checks import check_dense, check_products
@@ -13,27 +12,12 @@ from fastml.mixture._mixture import MixtureModel, Start
 from fastml_kernels.mixture import covariances, starts
 from fastml_kernels.mixture.em import Step
 from fastml_kernels.mixture.gaussians import Gaussians
-from fastml_kernels.mixture.passes import Mixture, expect
-from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch
+from fastml_kernels.mixture.steps import gaussian_step
+from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.rows import RowSource
 
-USUAL_REG_COVAR = 1e-6
 REG_COVAR = params.real(0) | params.one_of("auto")
-
-
-def regulariser(reg_covar: Any, source: RowSource) -> Any:
-    """Return what is added to the columns' variances."""
-    if reg_covar != "auto":
-        return float(reg_covar)
-    return covariances.automatic(USUAL_REG_COVAR, covariances.column_moments(source)[1])
-
-
-def require_room(kind: str, k: int, d: int) -> None:
-    """Refuse covariances that cannot fit in memory, with the copies that a fit makes."""
-    size = int(k) * d * (d if kind in ("full", "tied") else 1)
-    require_memory(96 * size, f"Fitting {k:,} {kind!r} Gaussians of {d:,} columns")
 
 
 class GaussianMixture(MixtureModel):
@@ -188,27 +172,7 @@ class GaussianMixture(MixtureModel):
             )
         if vars(self).get("_kind", kind) != kind:
             raise ValueError(f"A warm start needs covariance_type={self._kind!r}, as before.")
-        require_room(kind, k, d)
-        given, extra, scratch = self._given(k, d), regulariser(self.reg_covar, source), Scratch()
-
-        def start(random: np.random.Generator) -> Mixture:
-            parts: Any = given
-            if any(part is None for part in given):
-                if given[1] is not None and self.init_params == "kmeans":
-                    weights, found = starts.around(source, given[1], kind, extra)
-                else:
-                    weights, found = starts.first_mixture(
-                        source, k, kind, extra, self.init_params, random
-                    )
-                own = weights, found.means, found.covariances
-                parts = [b if a is None else a for a, b in zip(given, own, strict=True)]
-            return Mixture(parts[0], Gaussians(*parts[1:]))
-
-        def step(mixture: Mixture) -> tuple[float, Mixture]:
-            weights, gaussians = mixture
-            total, found = gaussians.measure(
-                lambda g: expect(source, Mixture(weights, g), scratch), extra
-            )
-            return total / n_rows, starts.maximise(found, kind, extra, gaussians.covariances)
-
-        return start, step
+        covariances.require_room(kind, k, d)
+        given, extra = self._given(k, d), covariances.regulariser(self.reg_covar, source)
+        start = functools.partial(starts.completed, given, source, k, kind, extra, self.init_params)
+        return start, gaussian_step(source, kind, extra)

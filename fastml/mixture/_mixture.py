@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
 from fastml._base.distributions import check_distributions
@@ -170,7 +169,7 @@ class MixtureModel(DensityMixin, Estimator):
 
     def sample(self, n_samples: int = 1) -> tuple[Any, Ints]:
         """Return random rows and their components, in the components' order."""
-        check_is_fitted(self)
+        self._require_fitted()
         params.check_params("sample", {"n_samples": params.integer(1)}, locals())
         require_memory(24 * int(n_samples) * self.n_features_in_, f"Drawing {n_samples:,} rows")
         with single_threaded_blas:

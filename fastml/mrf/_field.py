@@ -10,12 +10,18 @@ from fastml._base import params
 from fastml._base.estimator import keep_params
 from fastml._base.naming import Assignment, Named, numbered, pairs_of
 from fastml._base.queries import Queries
-from fastml_kernels.chain.emissions import logs_of
 from fastml_kernels.graphical import graphs
 from fastml_kernels.graphical.factors import Factor
+from fastml_kernels.mixture.chances import logs_of
 from fastml_kernels.runtime.arrays import Floats
 
-TABLES = params.instance(Mapping | list | tuple, "a dict or a list of pairs") | params.NONE
+LIST_OF_PAIRS = params.Rule(
+    "a list of (clique, table) pairs",
+    lambda v: (
+        isinstance(v, list | tuple) and all(isinstance(p, list | tuple) and len(p) == 2 for p in v)
+    ),
+)
+TABLES = params.instance(Mapping, "a dict") | LIST_OF_PAIRS | params.NONE
 LARGEST_ENERGY = 1e290
 
 

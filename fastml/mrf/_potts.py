@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
 from fastml._base.checks import check_products
@@ -14,18 +13,15 @@ from fastml._base.distributions import check_definite, check_shaped
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
-from fastml.mixture._gaussian import REG_COVAR, regulariser, require_room
-from fastml_kernels.graphical.potts import Labelling, Prior
-from fastml_kernels.mixture import covariances, starts
-from fastml_kernels.mixture.em import Climb, climb
+from fastml.mixture._gaussian import REG_COVAR
+from fastml_kernels.distance.metrics import Euclidean, check_magnitude
+from fastml_kernels.graphical.potts import Prior
+from fastml_kernels.graphical.segmentation import Sweeping, label_image, segment
+from fastml_kernels.mixture import covariances
 from fastml_kernels.mixture.gaussians import Gaussians
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.rows import ArrayRows, magnitude
-from fastml_kernels.runtime.streams import stream
-
-# Below this temperature, annealing ends with sweeps of ICM.
-COLDEST = 0.1
+from fastml_kernels.runtime.rows import magnitude
 
 
 def _checked_image(given: Any) -> Floats:
@@ -56,7 +52,7 @@ class PottsSegmenter(Estimator):
 
     Parameters
     ----------
-    n_classes : int, default=2
+    n_clusters : int, default=2
         The number of labels.
     beta : float, default=1.0
         What a pair of unlike neighbours costs. 0 labels each pixel alone.
@@ -98,7 +94,7 @@ class PottsSegmenter(Estimator):
 
     _is_row_wise = False
     _rules: ClassVar = {
-        "n_classes": params.integer(1),
+        "n_clusters": params.integer(1),
         "beta": params.real(0, 1e100),
         "connectivity": params.Rule("4 or 8", lambda value: np.isscalar(value) and value in (4, 8)),
         "method": params.one_of("icm", "gibbs"),
@@ -121,7 +117,7 @@ class PottsSegmenter(Estimator):
     }
     _derived: ClassVar = ("n_iter_",)
 
-    n_classes: int
+    n_clusters: int
     beta: float
     connectivity: int
     method: str
@@ -141,7 +137,7 @@ class PottsSegmenter(Estimator):
 
     def __init__(
         self,
-        n_classes: int = 2,
+        n_clusters: int = 2,
         *,
         beta: float = 1.0,
         connectivity: int = 4,
@@ -161,81 +157,50 @@ class PottsSegmenter(Estimator):
     def _derive(self) -> None:
         self.n_iter_ = len(self.energies_)
 
-    def _labelling(self, image: Floats, gaussians: Gaussians) -> Labelling:
+    def _sweeping(self) -> Sweeping:
         prior = Prior(float(self.beta), int(self.connectivity))
-        labelling = Labelling(image, gaussians.n_components, prior, self.n_jobs)
-        labelling.sweep(gaussians, is_alone=True)
-        return labelling
+        cooling = self.temperature * (self.method == "gibbs"), self.cooling
+        seed = params.draw_seed(self.random_state)
+        return Sweeping(prior, *cooling, self.max_iter, self.tol, seed, self.n_jobs, self.verbose)
 
-    def _sweeps(self, labelling: Labelling, gaussians: Gaussians, learn: Any, seed: int) -> Climb:
-        """`learn` gives the next Gaussians."""
-        temperature, is_settled = self.temperature * (self.method == "gibbs"), False
-        random = stream(seed, 1)
-
-        def step(current: Gaussians) -> tuple[float, Gaussians]:
-            nonlocal temperature, is_settled
-            temperature *= temperature >= COLDEST
-            energy, n_changed = labelling.sweep(current, temperature, int(random.integers(2**63)))
-            is_settled = not temperature and n_changed <= self.tol * labelling.labels.size
-            temperature *= self.cooling
-            return energy, learn(current)
-
-        found = climb(gaussians, step, lambda _: is_settled, self.max_iter, self.verbose, "sweeps")
-        if not found.converged:
-            message = (
-                f"PottsSegmenter stopped at max_iter={self.max_iter} before its labels settled."
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        return found
+    def _warn_unless(self, is_settled: bool, stacklevel: int) -> None:
+        if not is_settled:
+            message = f"PottsSegmenter's labels had not settled after max_iter={self.max_iter}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
 
     @fits
-    def fit(self, image: ArrayLike, y: None = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Segment an image of (rows, columns) or (rows, columns, channels)."""
-        image, k, kind = _checked_image(image), int(self.n_classes), self.covariance_type
-        pixels, seed = image.reshape(-1, image.shape[2]), params.draw_seed(self.random_state)
-        if len(pixels) < k:
-            raise ValueError(f"The image has {len(pixels)} pixels, fewer than n_classes={k}.")
-        require_room(kind, k, pixels.shape[1])
-        self._adopt(Schema(pixels.shape[1], None, {}))
+        image, k, kind = _checked_image(X), int(self.n_clusters), self.covariance_type
+        if (n_pixels := image.shape[0] * image.shape[1]) < k:
+            raise ValueError(f"The image has {n_pixels} pixels, fewer than n_clusters={k}.")
+        check_magnitude(Euclidean(), magnitude(image))
+        covariances.require_room(kind, k, image.shape[2])
+        self._adopt(Schema(image.shape[2], None, {}))
         with single_threaded_blas:
-            source = ArrayRows(pixels, None, self.n_jobs)
-            centre, variances = covariances.column_moments(source)
-            extra = regulariser(self.reg_covar, source)
-            means = starts.sample_centres(pixels, centre, k, stream(seed, 0), self.n_jobs)
-            spread = np.full(len(centre), variances.mean() or 1.0)
-            round_ones = np.diag(spread) if kind in ("full", "tied") else spread
-            first = Gaussians(means, np.array([round_ones] * k))
-            labelling = self._labelling(image, first)
-
-            def learn(current: Gaussians) -> Gaussians:
-                found = current.measure(labelling.tally, extra)[1]
-                return covariances.most_likely(found, kind, extra, current.covariances)
-
-            gaussians, self.energies_, _ = self._sweeps(labelling, learn(first), learn, seed)
+            labels, found = segment(image, k, kind, self.reg_covar, self._sweeping())
+        self._warn_unless(found.converged, 4)
+        gaussians, self.energies_, self._kind = found.model, found.history, kind
         order = gaussians.means.sum(axis=1).argsort(kind="stable")
-        self.labels_ = order.argsort()[labelling.labels]
-        self.means_ = gaussians.means[order]
-        self._kind = kind
+        self.labels_, self.means_ = order.argsort()[labels], gaussians.means[order]
         self.covariances_ = covariances.compact(gaussians.covariances[order], kind)
         return self
 
-    def fit_predict(self, image: ArrayLike, y: None = None) -> Ints:
+    def fit_predict(self, X: ArrayLike, y: None = None) -> Ints:
         """Fit, and return `labels_`."""
-        return self.fit(image).labels_
+        return self.fit(X).labels_
 
-    def predict(self, image: ArrayLike) -> Ints:
+    def predict(self, X: ArrayLike) -> Ints:
         """Segment an image of any size, with the fitted Gaussians."""
-        check_is_fitted(self)
+        self._require_fitted()
         params.check_params(type(self).__name__, self._rules, vars(self))
-        image, k, d = _checked_image(image), len(self.means_), self.n_features_in_
+        image, k, d = _checked_image(X), len(self.means_), self.n_features_in_
         if image.shape[2] != d:
             raise ValueError(f"The image has {image.shape[2]} channels, but the model has {d}.")
         self._require(self._kind in covariances.TYPES, "covariance_type")
         with single_threaded_blas:
             squares = check_definite(self.covariances_, self._kind, k, d, "covariances_")[0]
             gaussians = Gaussians(check_shaped(self.means_, (k, d), "means_"), squares)
-            labelling = self._labelling(image, gaussians)
-            self._sweeps(
-                labelling, gaussians, lambda same: same, params.draw_seed(self.random_state)
-            )
-        return labelling.labels.astype(int)
+            labels, found = label_image(image, gaussians, self._sweeping())
+        self._warn_unless(found.converged, 3)
+        return labels.astype(int)

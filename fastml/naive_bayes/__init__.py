@@ -1,11 +1,15 @@
 """Naive Bayes classifiers, and those that let each column depend on one other."""
 
-import functools
+from typing import TYPE_CHECKING
 
-from fastml import _missing
-from fastml.naive_bayes._columns import CategoricalNB, GaussianNB, MixedNB
-from fastml.naive_bayes._dependent import AODE, SPODE, TAN
-from fastml.naive_bayes._words import BernoulliNB, MultinomialNB
+from fastml import _lazy
+
+if TYPE_CHECKING:
+    from fastml.naive_bayes._averaged import AODE
+    from fastml.naive_bayes._categorical import CategoricalNB
+    from fastml.naive_bayes._gaussian import GaussianNB, MixedNB
+    from fastml.naive_bayes._trees import SPODE, TAN
+    from fastml.naive_bayes._words import BernoulliNB, MultinomialNB
 
 __all__ = [
     "AODE",
@@ -17,4 +21,4 @@ __all__ = [
     "MixedNB",
     "MultinomialNB",
 ]
-__getattr__ = functools.partial(_missing.refuse, __name__)
+__getattr__, __dir__ = _lazy.exports(__name__)

@@ -14,7 +14,7 @@ from fastml._base.estimator import Estimator, fits, updates
 from fastml._base.schema import Schema, widened
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Field, check_state
-from fastml_kernels.bayes.counts import conditional
+from fastml_kernels.mixture.chances import conditional
 from fastml_kernels.mixture.passes import Mixture, describe
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance, progress
@@ -84,7 +84,7 @@ class NaiveBayes(BayesClassifier):
         tags.input_tags.sparse = True
         return tags
 
-    def _categorical(self) -> Any:
+    def _categorical(self, X: Any) -> Any:
         """Return which columns hold categories, as the schema takes it."""
         return False
 
@@ -100,7 +100,7 @@ class NaiveBayes(BayesClassifier):
             self._check_names(X)
             rows, self._schema = widened(X, earlier, name)
         else:
-            rows = self._learn_columns(X, self._categorical())
+            rows = self._learn_columns(X, self._categorical(X))
         present, labels = one_output(y, rows.shape[0], name)
         self.classes_ = present if classes is None else classes
         if classes is not None:

@@ -9,11 +9,10 @@ from fastml._base.checks import check_counts
 from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
 from fastml.naive_bayes._bayes import BY_CLASS, BY_COLUMN, SMOOTHING, NaiveBayes, discrete_estimates
-from fastml_kernels.bayes.counts import conditional
 from fastml_kernels.bayes.words import Words, class_sums
-from fastml_kernels.chain.emissions import logs_of
+from fastml_kernels.mixture.chances import conditional, logs_of
 from fastml_kernels.mixture.passes import Mixture
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance
@@ -21,6 +20,8 @@ from fastml_kernels.runtime.rows import RowSource
 
 # Values up to here need no closer look.
 HARMLESS = 1e30
+# Scaling to [0, 1] in float32 may overshoot by this much.
+ROUNDING = 1e-6
 
 
 class _WordsNB(NaiveBayes):
@@ -45,6 +46,10 @@ class _WordsNB(NaiveBayes):
     def _check_rows(self, X: Matrix) -> None:
         self._checked(X)
 
+    def _check_range(self, X: Matrix, least: float, greatest: float) -> None:
+        """Raise ValueError if training rows may not have values in this range."""
+        raise NotImplementedError
+
     def _threshold(self) -> float:
         return np.nan
 
@@ -62,8 +67,7 @@ class _WordsNB(NaiveBayes):
         totals, sums, least, greatest = class_sums(source, labels, k, self._threshold(), advance)
         if max(-least, greatest) > HARMLESS:
             self._check_rows(X)
-        if least < 0 and np.isnan(self._threshold()):
-            check_counts(X, self._schema, type(self).__name__)
+        self._check_range(X, least, greatest)
         if earlier:
             totals, sums = totals + self.class_count_, sums + self.feature_count_
         self.class_count_, self.feature_count_ = totals, sums
@@ -72,9 +76,8 @@ class _WordsNB(NaiveBayes):
             self.feature_log_prob_ = np.log(chances, out=chances)
 
     def _mixture(self, X: Matrix, is_whole: bool) -> Mixture:
-        words = Words(
-            self.feature_log_prob_, self._absent(), self._threshold(), X.size / X.shape[0]
-        )
+        row_size = X.size / X.shape[0]
+        words = Words(self.feature_log_prob_, self._absent(), self._threshold(), row_size)
         return Mixture(np.exp(self.class_log_prior_), words)
 
     def _describe(self, X: Any, wanted: str) -> Any:
@@ -134,6 +137,10 @@ class MultinomialNB(_WordsNB):
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
         return tags
+
+    def _check_range(self, X: Matrix, least: float, greatest: float) -> None:
+        if least < 0:
+            check_counts(X, self._schema, "MultinomialNB")
 
     def _chances(self, alpha: Floats) -> Floats:
         return conditional(self.feature_count_, alpha)
@@ -196,17 +203,24 @@ class BernoulliNB(_WordsNB):
     def _threshold(self) -> float:
         return np.nan if self.binarize is None else float(self.binarize)
 
+    def _check_rows(self, X: Matrix) -> None:
+        super()._check_rows(X)
+        if self.binarize is None:
+            self._check_range(X, float(X.min()), float(X.max()))
+
+    def _check_range(self, X: Matrix, least: float, greatest: float) -> None:
+        if self.binarize is None and (least < 0 or greatest > 1 + ROUNDING):
+            lows, highs = (dense(ends).ravel() for ends in (X.min(axis=0), X.max(axis=0)))
+            column = self._schema.column((-lows if least < 0 else highs).argmax())
+            raise ValueError(
+                f"With binarize=None, values must be from 0 to 1, but {column} has "
+                f"{least if least < 0 else greatest:g}."
+            )
+
     def _chances(self, alpha: Floats) -> Floats:
         totals = self.class_count_[:, None] + 2 * alpha
-        chances = (self.feature_count_ + alpha) / np.where(totals > 0, totals, 1) + (
-            totals == 0
-        ) / 2
-        if not 0 <= chances.min() <= chances.max() <= 1 + 1e-9:
-            j = abs(chances - 0.5).max(axis=0).argmax()
-            raise ValueError(
-                f"With binarize=None, values must be from 0 to 1, but {self._schema.column(j)} "
-                "has others."
-            )
+        chances = np.full(self.feature_count_.shape, 0.5)
+        np.divide(self.feature_count_ + alpha, totals, out=chances, where=totals > 0)
         return np.minimum(chances, 1, out=chances)
 
     def _absent(self) -> Floats:

@@ -1,18 +1,20 @@
 """Neural networks, from back-propagation to Boltzmann machines."""
 
-import functools
+from typing import TYPE_CHECKING
 
-from fastml import _missing
-from fastml.neural_network._art import ART
-from fastml.neural_network._belief import DeepBeliefClassifier
-from fastml.neural_network._boltzmann import BoltzmannMachine
-from fastml.neural_network._cascade import CascadeCorrelationClassifier
-from fastml.neural_network._conv import ConvNetClassifier
-from fastml.neural_network._elman import ElmanNetwork
-from fastml.neural_network._mlp import MLPClassifier, MLPRegressor
-from fastml.neural_network._rbf import RBFNetworkClassifier, RBFNetworkRegressor
-from fastml.neural_network._rbm import BernoulliRBM
-from fastml.neural_network._som import SelfOrganizingMap
+from fastml import _lazy
+
+if TYPE_CHECKING:
+    from fastml.neural_network._art import ART
+    from fastml.neural_network._belief import DeepBeliefClassifier
+    from fastml.neural_network._boltzmann import BoltzmannMachine
+    from fastml.neural_network._cascade import CascadeCorrelationClassifier
+    from fastml.neural_network._conv import ConvNetClassifier
+    from fastml.neural_network._elman import ElmanNetwork
+    from fastml.neural_network._mlp import MLPClassifier, MLPRegressor
+    from fastml.neural_network._rbf import RBFNetworkClassifier, RBFNetworkRegressor
+    from fastml.neural_network._rbm import BernoulliRBM
+    from fastml.neural_network._som import SelfOrganizingMap
 
 __all__ = [
     "ART",
@@ -28,4 +30,4 @@ __all__ = [
     "RBFNetworkRegressor",
     "SelfOrganizingMap",
 ]
-__getattr__ = functools.partial(_missing.refuse, __name__)
+__getattr__, __dir__ = _lazy.exports(__name__)

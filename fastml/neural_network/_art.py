@@ -11,11 +11,11 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml._base import params
 from fastml._base.estimator import Estimator, fits, keep_params, updates
 from fastml._base.state import Array, Value
+from fastml.neural_network._epochs import epochs_of
 from fastml.neural_network._inputs import check_unit_range, dense_rows
-from fastml.neural_network._training import POSITIVE, kept_on_ctrl_c
-from fastml_kernels.neural.resonance import Vigilance, learn_pass, recognise
+from fastml.neural_network._rules import POSITIVE
+from fastml_kernels.neural.resonance import Vigilance, passes, recognise
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
-from fastml_kernels.runtime.progress import progress
 
 
 class ART(ClusterMixin, Estimator):
@@ -113,27 +113,18 @@ class ART(ClusterMixin, Estimator):
 
     def _learn(self, X: ArrayLike, max_iter: int) -> bool:
         """Return False if the passes ran out."""
-        rows = self._rows(
-            self._conform(X) if "templates_" in vars(self) else self._learn_columns(X)
-        )
-        self.__dict__.setdefault("templates_", np.empty((0, 2 * rows.shape[1])))
-        self._vigilance, self._choice, self.n_iter_ = float(self.vigilance), float(self.choice), 0
+        goes_on = "templates_" in vars(self)
+        rows = self._rows(self._conform(X) if goes_on else self._learn_columns(X))
+        first = self.templates_ if goes_on else np.empty((0, 2 * rows.shape[1]))
+        self._vigilance, self._choice = float(self.vigilance), float(self.choice)
         how, ran_out = Vigilance(self._vigilance, self._choice, float(self.learning_rate)), False
-        with (
-            kept_on_ctrl_c(lambda: self.n_iter_),
-            progress("ART", max_iter, self.verbose, "pass") as advance,
-        ):
-            for _ in range(max_iter):
-                old = self.templates_
-                self.templates_, self.n_iter_ = learn_pass(rows, old, how), self.n_iter_ + 1
-                advance(1)
-                if (
-                    len(old) == len(self.templates_)
-                    and abs(old - self.templates_).max() <= self.tol
-                ):
+        with epochs_of(self, max_iter, "pass") as epochs:
+            for templates, is_stable in passes(rows, first, how, self.tol):
+                self.templates_ = templates
+                epochs(1)
+                if ran_out := not is_stable and epochs.n_finished == max_iter:
                     break
-            else:
-                ran_out = True
+        self.n_iter_ = epochs.n_finished
         self.labels_ = recognise(rows, self.templates_, how, self.n_jobs)
         return not ran_out
 
@@ -154,6 +145,5 @@ class ART(ClusterMixin, Estimator):
     def predict(self, X: ArrayLike) -> Ints:
         """Return each row's class, or −1 if it would start a new one."""
         rows = self._rows(self._conform(X))
-        return recognise(
-            rows, self.templates_, Vigilance(self._vigilance, self._choice, 0.0), self.n_jobs
-        )
+        how = Vigilance(self._vigilance, self._choice, 0.0)
+        return recognise(rows, self.templates_, how, self.n_jobs)

@@ -4,20 +4,23 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from fastml._base import params
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import fits, keep_params
 from fastml.neural_network._inputs import check_unit_range, dtype_for
 from fastml.neural_network._layered import Labelling, Layered, dense_layers
-from fastml.neural_network._training import DESCENT, POSITIVE, SIZES, STOPPING, sizes_of, train
-from fastml_kernels.neural.activations import LOGISTIC
-from fastml_kernels.neural.batches import layer_outputs
-from fastml_kernels.neural.network import Network, wire
-from fastml_kernels.neural.restricted import Divergence, learn_epochs, new_machine
-from fastml_kernels.neural.training import new_run
-from fastml_kernels.runtime.arrays import Floats, Matrix
-from fastml_kernels.runtime.progress import progress
+from fastml.neural_network._rules import DESCENT, POSITIVE, SIZES, STOPPING, sizes_of
+from fastml.neural_network._training import (
+    from_random_weights,
+    train,
+)
+from fastml_kernels.neural.batches import Backpropagation
+from fastml_kernels.neural.network import wire
+from fastml_kernels.neural.restricted import Divergence, pretrain
+from fastml_kernels.neural.training import Run, Schedule
+from fastml_kernels.runtime.arrays import Matrix
 
 
 class DeepBeliefClassifier(Labelling, Layered):
@@ -30,7 +33,7 @@ class DeepBeliefClassifier(Labelling, Layered):
     hidden_layer_sizes : sequence of int, default=(256, 256)
     pretrain_epochs : int, default=10
         Of each layer's contrastive divergence.
-    pretrain_rate : float, default=0.1
+    pretrain_learning_rate : float, default=0.1
     n_gibbs_steps : int, default=1
     solver : {"adam", "sgd", "lbfgs"}, default="adam"
     alpha : float, default=0.0001
@@ -69,7 +72,7 @@ class DeepBeliefClassifier(Labelling, Layered):
     _rules: ClassVar = {
         "hidden_layer_sizes": SIZES,
         "pretrain_epochs": params.integer(0),
-        "pretrain_rate": POSITIVE,
+        "pretrain_learning_rate": POSITIVE,
         "n_gibbs_steps": params.integer(1),
         **DESCENT,
         **STOPPING,
@@ -77,7 +80,7 @@ class DeepBeliefClassifier(Labelling, Layered):
     _state: ClassVar = {**Layered._state, "classes_": CLASSES}
     hidden_layer_sizes: Any
     pretrain_epochs: int
-    pretrain_rate: float
+    pretrain_learning_rate: float
     n_gibbs_steps: int
     batch_size: int
     verbose: int
@@ -87,7 +90,7 @@ class DeepBeliefClassifier(Labelling, Layered):
         hidden_layer_sizes: Any = (256, 256),
         *,
         pretrain_epochs: int = 10,
-        pretrain_rate: float = 0.1,
+        pretrain_learning_rate: float = 0.1,
         n_gibbs_steps: int = 1,
         solver: str = "adam",
         alpha: float = 0.0001,
@@ -117,42 +120,23 @@ class DeepBeliefClassifier(Labelling, Layered):
         check_unit_range(self, rows := super()._rows(X))
         return rows
 
-    def _pretrained(
-        self, net: Network, X: Matrix, dtype: type, random: np.random.Generator
-    ) -> Floats:
-        weights, size = net.random_weights(random, dtype), min(int(self.batch_size), X.shape[0])
-        how = Divergence(float(self.pretrain_rate), size, int(self.n_gibbs_steps), False)
-        hidden = list(zip(*net.parts(weights), strict=True))[:-1] if self.pretrain_epochs else []
-        for depth, (W, b) in enumerate(hidden, 1):
-            machine = new_machine(W.shape[0], len(b), size, random, dtype)
-            with progress(f"layer {depth}", self.pretrain_epochs, self.verbose, "epoch") as advance:
-                learn_epochs(machine, X, how, self.pretrain_epochs, random, self.n_jobs, advance)
-            W[...], b[...] = machine.W, machine.b
-            X = layer_outputs(X, W, b, LOGISTIC, dtype, self.n_jobs) if depth < len(hidden) else X
-        return weights
-
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Pre-train the layers one by one, and then tune them together."""
         check_unit_range(self, rows := self._checked(self._learn_columns(X)))
-        targets, dtype, self._activation = (
-            self._learn_classes(y, rows.shape[0], None),
-            dtype_for(rows),
-            "logistic",
-        )
-        layers = dense_layers(
-            [*sizes_of(self.hidden_layer_sizes, "hidden_layer_sizes"), self._n_outputs], "logistic"
-        )
-        net = wire((1, 1, rows.shape[1]), layers, self._log_loss, not isinstance(rows, np.ndarray))
-        run = train(
-            self,
-            net,
-            rows,
-            dtype,
-            targets,
-            lambda random, _, schedule: new_run(
-                self._pretrained(net, rows, dtype, random), schedule
-            ),
-        )
-        self._keep(net, run)
+        targets, self._activation = self._learn_classes(y, rows.shape[0], None), "logistic"
+        sizes = [*sizes_of(self.hidden_layer_sizes, "hidden_layer_sizes"), targets.n_outputs]
+        layers = dense_layers(sizes, self._activation)
+        net = wire((1, 1, rows.shape[1]), layers, targets.loss, sparse.issparse(rows))
+        size, n_epochs = min(int(self.batch_size), rows.shape[0]), int(self.pretrain_epochs)
+        how = Divergence(float(self.pretrain_learning_rate), size, int(self.n_gibbs_steps), False)
+
+        def start(random: np.random.Generator, learner: Backpropagation, schedule: Schedule) -> Run:
+            run = from_random_weights(random, learner, schedule)
+            if n_epochs:
+                hidden = list(zip(*net.parts(run.weights), strict=True))[:-1]
+                pretrain(hidden, rows, how, n_epochs, random, self.n_jobs, self.verbose)
+            return run
+
+        self._keep(net, train(self, net, rows, dtype_for(rows), targets, start))
         return self

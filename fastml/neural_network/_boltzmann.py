@@ -5,20 +5,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
-from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
 from fastml._base.checks import finite_matrix
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
+from fastml.neural_network._epochs import epochs_of
 from fastml.neural_network._inputs import check_unit_range, dense_rows
-from fastml.neural_network._training import POSITIVE, RUNNING, kept_on_ctrl_c
+from fastml.neural_network._rules import POSITIVE, RUNNING
 from fastml_kernels.neural import boltzmann
-from fastml_kernels.neural.training import through_epochs
 from fastml_kernels.runtime.arrays import Floats, Ints, dense
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
 
 
@@ -33,9 +31,8 @@ class BoltzmannMachine(DensityMixin, Estimator):
     learning_rate : float or "auto", default="auto"
         The first epoch's. It falls evenly towards zero. "auto" is 10 / n_units, but at most 1.
     batch_size : int, default=32
-    n_iter : int, default=100
-        Epochs.
-    n_sweeps : int, default=5
+    n_epochs : int, default=100
+    n_gibbs_steps : int, default=5
         Gibbs sweeps for each batch, of the clamped chains and of the free, persistent ones.
     random_state : int or RandomState, default=None
     n_jobs : int, default=None
@@ -47,7 +44,7 @@ class BoltzmannMachine(DensityMixin, Estimator):
     ----------
     weights_ : ndarray of shape (n_units, n_units)
         Symmetric, with a zero diagonal.
-    intercepts_ : ndarray of shape (n_units,)
+    intercept_ : ndarray of shape (n_units,)
     n_iter_, n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
 
@@ -62,23 +59,23 @@ class BoltzmannMachine(DensityMixin, Estimator):
     _rules: ClassVar = {
         "n_hidden": params.integer(0),
         "learning_rate": POSITIVE | params.one_of("auto"),
-        **dict.fromkeys(("batch_size", "n_iter", "n_sweeps"), params.integer(1)),
+        **dict.fromkeys(("batch_size", "n_epochs", "n_gibbs_steps"), params.integer(1)),
         **RUNNING,
     }
     _state: ClassVar = {
         "weights_": Array("f", ("units", "units")),
-        "intercepts_": Array("f", ("units",)),
+        "intercept_": Array("f", ("units",)),
         "n_iter_": Value(int),
     }
     n_hidden: int
     learning_rate: Any
     batch_size: int
-    n_iter: int
-    n_sweeps: int
+    n_epochs: int
+    n_gibbs_steps: int
     random_state: Any
     verbose: int
     weights_: Floats
-    intercepts_: Floats
+    intercept_: Floats
 
     def __init__(
         self,
@@ -86,8 +83,8 @@ class BoltzmannMachine(DensityMixin, Estimator):
         *,
         learning_rate: float | str = "auto",
         batch_size: int = 32,
-        n_iter: int = 100,
-        n_sweeps: int = 5,
+        n_epochs: int = 100,
+        n_gibbs_steps: int = 5,
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -95,63 +92,44 @@ class BoltzmannMachine(DensityMixin, Estimator):
         keep_params(locals())
 
     @classmethod
-    def from_weights(cls, weights: ArrayLike, intercepts: ArrayLike, n_hidden: int = 0) -> Self:
+    def from_weights(cls, weights: ArrayLike, intercept: ArrayLike, n_hidden: int = 0) -> Self:
         """Return a fitted machine, whose last `n_hidden` units are hidden."""
         params.check_params(cls.__name__, cls._rules, {"n_hidden": n_hidden})
-        W, (b,) = (
-            np.array(dense(finite_matrix(weights, "weights")), float),
-            finite_matrix([intercepts], "intercepts"),
-        )
+        W = np.array(dense(finite_matrix(weights, "weights")), float)
+        (b,) = finite_matrix([intercept], "intercept")
         if W.shape != 2 * b.shape or W.diagonal().any() or not np.array_equal(W, W.T):
             raise ValueError(
-                "weights must be symmetric with a zero diagonal, and match the intercepts."
+                "weights must be symmetric with a zero diagonal, and match the intercept."
             )
         if n_hidden >= len(b):
             raise ValueError(
                 f"n_hidden is {n_hidden}, which leaves none of {len(b)} units visible."
             )
         model = cls(n_hidden)
-        model.weights_, model.intercepts_, model.n_iter_ = W, np.array(b, float), 0
+        model.weights_, model.intercept_, model.n_iter_ = W, np.array(b, float), 0
         model._adopt(Schema(len(b) - int(n_hidden), None, {}))
         return model
 
     def _verify(self) -> None:
-        self._require(len(self.intercepts_) >= self.n_features_in_, "intercepts_")
+        self._require(len(self.intercept_) >= self.n_features_in_, "intercept_")
 
     def _model(self) -> tuple[Floats, Floats]:
-        check_is_fitted(self)
+        self._require_fitted()
         self._import_state(self._export_state())  # a user may have replaced the arrays
-        return self.weights_, self.intercepts_
+        return self.weights_, self.intercept_
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Climb the likelihood, with the gradient that Gibbs sampling estimates."""
         check_unit_range(self, rows := dense_rows(self, self._learn_columns(X)))
-        n, size, self.n_iter_ = (
-            rows.shape[1] + int(self.n_hidden),
-            min(int(self.batch_size), len(rows)),
-            0,
-        )
-        require_memory(32 * n * (n + size), f"A machine of {n:,} units")
+        n, size = rows.shape[1] + int(self.n_hidden), min(int(self.batch_size), len(rows))
+        rate = min(1, 10 / n) if self.learning_rate == "auto" else float(self.learning_rate)
+        how = boltzmann.Climbing(rate, size, int(self.n_gibbs_steps), int(self.n_epochs))
         random = stream(params.draw_seed(self.random_state))
-        first_rate = min(1, 10 / n) if self.learning_rate == "auto" else float(self.learning_rate)
-        upper = np.triu(random.normal(0, n**-0.5, (n, n)), 1)
-        W, b, phases = upper + upper.T, np.zeros(n), boltzmann.new_phases(n, size, random)
-
-        def epoch(number: int) -> None:
-            rate, seed = (
-                first_rate * (1 - number / self.n_iter),
-                int(random.integers(2**62)),
-            )
-            boltzmann.learn_epoch(W, b, phases, rows, size, rate, int(self.n_sweeps), seed)
-            self.n_iter_ += 1
-
-        with (
-            kept_on_ctrl_c(lambda: self.n_iter_),
-            progress("Boltzmann", self.n_iter, self.verbose, "epoch") as advance,
-        ):
-            through_epochs(epoch, [W, b], self.n_iter, advance)
-        self.weights_, self.intercepts_ = W, b
+        self.weights_, self.intercept_ = boltzmann.random_machine(n, size, random)
+        with epochs_of(self, self.n_epochs) as epochs:
+            boltzmann.learn_machine(self.weights_, self.intercept_, rows, how, random, epochs)
+        self.n_iter_ = epochs.n_finished
         return self
 
     def energy(self, states: ArrayLike) -> Floats:
@@ -186,7 +164,7 @@ class BoltzmannMachine(DensityMixin, Estimator):
         self,
         n_samples: int = 1,
         *,
-        n_sweeps: int = 200,
+        n_gibbs_steps: int = 200,
         hidden: bool = False,
         random_state: Any = None,
     ) -> Ints:
@@ -195,5 +173,5 @@ class BoltzmannMachine(DensityMixin, Estimator):
         params.check_params("sample", rules, locals())
         (W, b), seed = self._model(), params.draw_seed(random_state)
         require_memory(3 * n_samples * len(b), f"Drawing {n_samples:,} samples")
-        states = boltzmann.gibbs_states(W, b, int(n_samples), int(n_sweeps), seed, self.n_jobs)
+        states = boltzmann.gibbs_states(W, b, int(n_samples), int(n_gibbs_steps), seed, self.n_jobs)
         return states if hidden else states[:, : self.n_features_in_]

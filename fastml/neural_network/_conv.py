@@ -5,19 +5,21 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
+from fastml._base.checks import check_dense
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import fits, keep_params
-from fastml._base.state import Value
-from fastml.neural_network._inputs import SCALING, dense_rows, scaling_of, standardised
+from fastml._base.state import Array, Value
+from fastml.neural_network._inputs import dense_rows
 from fastml.neural_network._layered import Labelling, Layered, dense_layers, finite
-from fastml.neural_network._training import DESCENT, SIZES, STOPPING, sizes_of, train
+from fastml.neural_network._rules import DESCENT, SIZES, STOPPING, sizes_of
+from fastml.neural_network._training import train
 from fastml_kernels.neural.activations import ACTIVATIONS
 from fastml_kernels.neural.batches import outputs
+from fastml_kernels.neural.losses import BINARY, SOFTMAX
 from fastml_kernels.neural.network import CONVOLUTION, MAX_POOL, MEAN_POOL, Layer, Network, wire
-from fastml_kernels.neural.training import new_run
+from fastml_kernels.neural.scaling import scaling_of, standardised
 from fastml_kernels.runtime.arrays import Floats
 
 _PLAN = {
@@ -29,6 +31,11 @@ _PLAN = {
 }
 
 
+def _plain(value: Any, name: str) -> Any:
+    """Return a parameter of the plan as a JSON value."""
+    return sizes_of(value, name) if _PLAN[name] is SIZES else np.array(value).item()
+
+
 def _image_shape(given: Any) -> tuple[int, int, int]:
     sides = sizes_of(given, "image_shape")
     if len(sides) not in (2, 3):
@@ -38,6 +45,7 @@ def _image_shape(given: Any) -> tuple[int, int, int]:
 
 def _flattened(X: Any, known: Any) -> tuple[Any, tuple[int, int, int]]:
     """Return images as rows, and their shape, which must be the known one if there is one."""
+    check_dense(X, "ConvNetClassifier")
     X = X if hasattr(X, "shape") else np.asarray(X)
     if len(X.shape) > 2:
         shape = _image_shape(X.shape[1:])
@@ -121,7 +129,7 @@ class ConvNetClassifier(Labelling, Layered):
     }
     _state: ClassVar = {
         **Layered._state,
-        **SCALING,
+        **dict.fromkeys(("mean_", "scale_"), Array("f", ("channels",))),
         "classes_": CLASSES,
         "image_shape_": Value(list),
         "_plan": Value(dict),
@@ -164,14 +172,14 @@ class ConvNetClassifier(Labelling, Layered):
     def _network(self, is_sparse: bool = False) -> Network:
         plan, layers, activation = self._plan, [], ACTIVATIONS.index(self._activation)
         side, pool = plan["kernel_size"], MAX_POOL if plan["pooling"] == "max" else MEAN_POOL
+        margin = side // 2 * (plan["padding"] == "same")
         for n in sizes_of(plan["filters"], "filters"):
-            layers.append(
-                Layer(CONVOLUTION, n, activation, side, side // 2 * (plan["padding"] == "same"))
-            )
+            layers.append(Layer(CONVOLUTION, n, activation, side, margin))
             layers += [Layer(pool, window=plan["pool_size"])] * (plan["pool_size"] > 1)
         sizes = [*sizes_of(plan["hidden_layer_sizes"], "hidden_layer_sizes"), self._n_outputs]
         layers += dense_layers(sizes, self._activation)
-        return wire(_image_shape(self.image_shape_), tuple(layers), self._log_loss)
+        loss = BINARY if self._n_outputs == 1 else SOFTMAX
+        return wire(_image_shape(self.image_shape_), tuple(layers), loss)
 
     def _verify(self) -> None:
         self._require(self._plan.keys() == _PLAN.keys() and len(self.classes_) > 1, "plan")
@@ -187,37 +195,19 @@ class ConvNetClassifier(Labelling, Layered):
         """Train by back-propagation."""
         flat, shape = _flattened(X, self.image_shape)
         rows, self.image_shape_ = dense_rows(self, self._learn_columns(flat)), list(shape)
-        targets, self._activation = (
-            self._learn_classes(y, len(rows), sample_weight),
-            self.activation,
-        )
-        self._plan = {
-            name: sizes_of(vars(self)[name], name)
-            if rule is SIZES
-            else np.array(vars(self)[name]).item()
-            for name, rule in _PLAN.items()
-        }
-        net, (self.mean_, self.scale_) = self._network(), scaling_of(rows, shape[2])
-        run = train(
-            self,
-            net,
-            standardised(self, rows, np.float32),
-            np.float32,
-            targets,
-            lambda random, _, schedule: new_run(net.random_weights(random, np.float32), schedule),
-        )
-        self._keep(net, run)
+        targets = self._learn_classes(y, len(rows), sample_weight)
+        self._plan = {name: _plain(getattr(self, name), name) for name in _PLAN}
+        self._activation = self.activation
+        self.mean_, self.scale_ = scaling_of(rows, shape[2], targets.weights)
+        net = self._network()
+        self._keep(net, train(self, net, self._inputs(rows), np.float32, targets))
         return self
 
+    def _inputs(self, rows: Floats) -> Floats:
+        return standardised(rows, self.mean_, self.scale_, np.float32)
+
     def _sums(self, X: ArrayLike) -> Floats:
-        check_is_fitted(self)
-        rows, net = (
-            dense_rows(self, self._conform(_flattened(X, self.image_shape_)[0])),
-            self._network(),
-        )
-        weights = net.packed(self.coefs_, self.intercepts_, np.float32)
-        return finite(
-            outputs(
-                net, weights, rows, self.n_jobs, lambda block: standardised(self, block, np.float32)
-            )
-        )
+        self._require_fitted()
+        rows = dense_rows(self, self._conform(_flattened(X, self.image_shape_)[0]))
+        weights = (net := self._network()).packed(self.coefs_, self.intercepts_, np.float32)
+        return finite(outputs(net, weights, rows, self.n_jobs, self._inputs))

@@ -4,29 +4,27 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 from sklearn.utils.metaestimators import available_if
 
+import fastml
 from fastml._base import params
-from fastml._base.checks import check_lengths, check_values, check_weights
-from fastml._base.classes import CLASSES, one_output, require_two
+from fastml._base.checks import check_lengths
+from fastml._base.classes import CLASSES
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.state import Array, Maybe, Value
-from fastml.metrics import accuracy_score, r2_score
-from fastml.neural_network._inputs import SCALING, dense_rows, scaling_of, standardised
-from fastml.neural_network._layered import dense_layers, finite, probabilities
-from fastml.neural_network._training import (
-    DESCENT,
-    RECORD,
-    Targets,
-    accuracy,
-    best_run,
-    schedule_of,
-)
+from fastml.neural_network._inputs import dense_rows
+from fastml.neural_network._layered import dense_layers, finite
+from fastml.neural_network._rules import DESCENT
+from fastml.neural_network._targets import Targets, class_targets, standardised_targets
+from fastml.neural_network._training import RECORD, best_run, schedule_of
 from fastml_kernels.neural.losses import SOFTMAX, SQUARED
 from fastml_kernels.neural.network import Network, samples_of, wire
 from fastml_kernels.neural.recurrent import ThroughTime, outputs_in_time
+from fastml_kernels.neural.scaling import scaling_of, standardised
 from fastml_kernels.neural.training import new_run
 from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.streams import stream
 
 _ACTIVATION = params.one_of("tanh", "logistic", "relu")
 
@@ -47,7 +45,7 @@ class ElmanNetwork(Estimator):
         The steps between updates. No error goes further back, but the hidden units carry on.
     batch_size : int, default=16
         Sequences side by side.
-    max_gradient : float, default=5.0
+    max_gradient_norm : float, default=5.0
         A longer gradient is shortened to this.
     solver : {"adam", "sgd"}, default="adam"
     alpha : float, default=0.0001
@@ -69,7 +67,8 @@ class ElmanNetwork(Estimator):
     input_coef_ : ndarray of shape (n_features, n_hidden)
     recurrent_coef_ : ndarray of shape (n_hidden, n_hidden)
     hidden_intercept_ : ndarray of shape (n_hidden,)
-    coef_, intercept_ : ndarray of shape (n_hidden, n_outputs) and (n_outputs,)
+    output_coef_ : ndarray of shape (n_hidden, n_outputs)
+    output_intercept_ : ndarray of shape (n_outputs,)
     loss_curve_ : list of float
     n_iter_, n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
@@ -90,17 +89,17 @@ class ElmanNetwork(Estimator):
         **dict.fromkeys(("n_hidden", "truncation"), params.integer(1)),
         "task": params.one_of("auto", "classification", "regression"),
         "activation": _ACTIVATION,
-        "max_gradient": params.real(0, ends="(]"),
+        "max_gradient_norm": params.real(0, ends="(]"),
         "solver": params.one_of("adam", "sgd"),
     }
     _state: ClassVar = {
         "classes_": Maybe(CLASSES),
-        **dict.fromkeys(SCALING, Array("f", ("columns",))),
+        **dict.fromkeys(("mean_", "scale_"), Array("f", ("columns",))),
         "input_coef_": Array("f", ("columns", "hidden")),
         "recurrent_coef_": Array("f", ("hidden", "hidden")),
         "hidden_intercept_": Array("f", ("hidden",)),
-        "coef_": Array("f", ("hidden", "outputs")),
-        "intercept_": Array("f", ("outputs",)),
+        "output_coef_": Array("f", ("hidden", "outputs")),
+        "output_intercept_": Array("f", ("outputs",)),
         "_activation": Value(str),
         "_is_per_sequence": Value(bool),
         **RECORD,
@@ -110,8 +109,12 @@ class ElmanNetwork(Estimator):
     activation: str
     truncation: int
     batch_size: int
-    max_gradient: float
+    max_gradient_norm: float
     random_state: Any
+    classes_: np.ndarray
+    output_coef_: Floats
+    output_intercept_: Floats
+    _activation: str
 
     def __init__(
         self,
@@ -121,7 +124,7 @@ class ElmanNetwork(Estimator):
         activation: str = "tanh",
         truncation: int = 32,
         batch_size: int = 16,
-        max_gradient: float = 5.0,
+        max_gradient_norm: float = 5.0,
         solver: str = "adam",
         alpha: float = 0.0001,
         learning_rate_init: float = 0.005,
@@ -135,23 +138,29 @@ class ElmanNetwork(Estimator):
         keep_params(locals())
 
     def _has_classes(self) -> bool:
-        return (
-            "classes_" in vars(self) if self.__sklearn_is_fitted__() else self.task != "regression"
-        )
+        if self.__sklearn_is_fitted__():
+            return "classes_" in vars(self)
+        return self.task != "regression"
 
     def _verify(self) -> None:
-        self._require(_ACTIVATION.accepts(self._activation) and self.coef_.size, "activation")
         self._require(
-            len(vars(self).get("classes_", self.intercept_)) == len(self.intercept_), "classes_"
+            _ACTIVATION.accepts(self._activation) and self.output_coef_.size, "activation"
         )
+        if self._has_classes():
+            self._require(len(self.classes_) == len(self.output_intercept_), "classes_")
 
     def _network(self, n_hidden: int, n_outputs: int) -> Network:
         layers = dense_layers([n_hidden, n_outputs], self._activation)
-        return wire(
-            (1, 1, self.n_features_in_ + n_hidden),
-            layers,
-            SOFTMAX if self._has_classes() else SQUARED,
-        )
+        loss = SOFTMAX if self._has_classes() else SQUARED
+        return wire((1, 1, self.n_features_in_ + n_hidden), layers, loss)
+
+    def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> tuple[Targets, Any, Any]:
+        """Return the targets, and the mean and the scale that they had."""
+        is_float = np.asarray(y).dtype.kind == "f"
+        if self.task == "regression" or (self.task == "auto" and is_float):
+            return standardised_targets(y, n_rows, sample_weight, "ElmanNetwork")
+        self.classes_, targets = class_targets(y, n_rows, sample_weight, "ElmanNetwork")
+        return targets._replace(n_outputs=len(self.classes_), loss=SOFTMAX), 0, 1
 
     def _last_steps(self, lengths: Ints) -> Ints:
         if not lengths.all():
@@ -170,42 +179,29 @@ class ElmanNetwork(Estimator):
     ) -> Self:
         """Train by truncated back-propagation through time. A target of weight zero is ignored."""
         rows = dense_rows(self, self._learn_columns(X))
-        sizes, given = check_lengths(lengths, len(rows)), np.atleast_1d(y)
-        self._is_per_sequence, self._activation = (
-            len(rows) != len(given) == len(sizes),
-            self.activation,
-        )
+        sizes, self._activation = check_lengths(lengths, len(rows)), self.activation
+        self._is_per_sequence = len(rows) != len(np.atleast_1d(y)) == len(sizes)
         judged = self._last_steps(sizes) if self._is_per_sequence else np.arange(len(rows))
-        if self.task == "regression" or (self.task == "auto" and given.dtype.kind == "f"):
-            Y = check_values(y, len(judged), "ElmanNetwork").reshape(len(judged), -1)
-            (centre, spread), k = scaling_of(Y, Y.shape[1]), Y.shape[1]
-            Y = (Y - centre) / spread
-        else:
-            self.classes_, codes = one_output(y, len(judged), "ElmanNetwork")
-            require_two(self.classes_)
-            Y, centre, spread, k = codes[:, None], np.zeros(1), np.ones(1), len(self.classes_)
-        own, mean = Targets(Y, check_weights(sample_weight, len(Y)), accuracy, False).table(float)
-        table, net = np.zeros((len(rows), own.shape[1])), self._network(int(self.n_hidden), k)
-        table[judged], (self.mean_, self.scale_) = own, scaling_of(rows, rows.shape[1])
-        data, schedule = samples_of(standardised(self, rows), float, table), schedule_of(self, mean)
-        how = int(self.batch_size), int(self.truncation), float(self.max_gradient)
-        run = best_run(
-            self,
-            ThroughTime(net, data, sizes, *how),
-            schedule,
-            lambda random: new_run(net.random_weights(random, float), schedule),
-            params.draw_seed(self.random_state),
-        )
+        targets, mean, scale = self._targets(y, len(judged), sample_weight)
+        table = np.zeros((len(rows), targets.Y.shape[1] + 1))
+        table[judged], mean_weight = targets.table(float)
+        self.mean_, self.scale_ = scaling_of(rows, rows.shape[1])
+        data = samples_of(standardised(rows, self.mean_, self.scale_), float, table)
+        net = self._network(int(self.n_hidden), targets.n_outputs)
+        how = int(self.batch_size), int(self.truncation), float(self.max_gradient_norm)
+        schedule, seed = schedule_of(self, mean_weight), params.draw_seed(self.random_state)
+        start = new_run(net.random_weights(stream(seed, 0), float), schedule)
+        run = best_run(self, ThroughTime(net, data, sizes, *how), schedule, [start], seed)
         (first, last), (self.hidden_intercept_, intercept) = net.parts(run.weights)
         self.input_coef_, self.recurrent_coef_ = np.split(first, [rows.shape[1]])
-        self.coef_, self.intercept_ = last * spread, intercept * spread + centre
+        self.output_coef_, self.output_intercept_ = last * scale, intercept * scale + mean
         return self
 
     def _sums(self, X: ArrayLike, lengths: ArrayLike | None) -> Floats:
-        rows = standardised(self, dense_rows(self, self._conform(X)))
-        net, sizes = self._network(*self.coef_.shape), check_lengths(lengths, len(rows))
-        coefs = [np.vstack([self.input_coef_, self.recurrent_coef_]), self.coef_]
-        weights = net.packed(coefs, [self.hidden_intercept_, self.intercept_], float)
+        rows = standardised(dense_rows(self, self._conform(X)), self.mean_, self.scale_)
+        net, sizes = self._network(*self.output_coef_.shape), check_lengths(lengths, len(rows))
+        coefs = [np.vstack([self.input_coef_, self.recurrent_coef_]), self.output_coef_]
+        weights = net.packed(coefs, [self.hidden_intercept_, self.output_intercept_], float)
         sums = finite(outputs_in_time(net, weights, samples_of(rows, float), sizes, self.n_jobs))
         return sums[self._last_steps(sizes)] if self._is_per_sequence else sums
 
@@ -219,7 +215,7 @@ class ElmanNetwork(Estimator):
     @available_if(_has_classes)
     def predict_proba(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
         """Return each class's probability."""
-        return probabilities(self._sums(X, lengths))
+        return special.softmax(self._sums(X, lengths), axis=1)
 
     def score(
         self,
@@ -229,5 +225,5 @@ class ElmanNetwork(Estimator):
         sample_weight: ArrayLike | None = None,
     ) -> float:
         """Return the accuracy, or R²."""
-        score = accuracy_score if self._has_classes() else r2_score
+        score = fastml.metrics.accuracy_score if self._has_classes() else fastml.metrics.r2_score
         return float(score(y, self.predict(X, lengths), sample_weight=sample_weight))

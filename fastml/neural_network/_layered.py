@@ -4,18 +4,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
-from fastml._base.checks import check_weights
-from fastml._base.classes import one_output, require_two
 from fastml._base.estimator import Estimator
-from fastml._base.scoring import ScoredByAccuracy
+from fastml._base.linear import AgainstRest, GivesOdds
 from fastml._base.state import Array, Each, Value
 from fastml.neural_network._inputs import dtype_for
-from fastml.neural_network._training import RECORD, Targets, accuracy, winners
+from fastml.neural_network._targets import Targets, class_targets
+from fastml.neural_network._training import RECORD
 from fastml_kernels.neural.activations import ACTIVATIONS
 from fastml_kernels.neural.batches import outputs
-from fastml_kernels.neural.losses import BINARY, LINEAR, SOFTMAX
+from fastml_kernels.neural.losses import LINEAR
 from fastml_kernels.neural.network import DENSE, Layer, Network, wire
 from fastml_kernels.neural.training import Run
 from fastml_kernels.runtime.arrays import Floats, Matrix
@@ -64,9 +62,8 @@ class Layered(Estimator):
         """Return the last layer's sums."""
         net = self._network(not isinstance(rows := self._rows(X), np.ndarray))
         dtype = dtype_for(rows, np.asarray(self.coefs_[0]))
-        return finite(
-            outputs(net, net.packed(self.coefs_, self.intercepts_, dtype), rows, self.n_jobs)
-        )
+        weights = net.packed(self.coefs_, self.intercepts_, dtype)
+        return finite(outputs(net, weights, rows, self.n_jobs))
 
 
 def finite(sums: Floats) -> Floats:
@@ -77,39 +74,14 @@ def finite(sums: Floats) -> Floats:
     return sums
 
 
-def probabilities(sums: Floats) -> Floats:
-    """Return the softmax of the sums. One sum is the log-odds of the second of two classes."""
-    return (
-        special.expit(np.hstack([-sums, sums]))
-        if sums.shape[1] == 1
-        else special.softmax(sums, axis=1)
-    )
-
-
-class Labelling(ScoredByAccuracy):
+class Labelling(GivesOdds, AgainstRest):
     """A network with a softmax output for each class, or one logistic output for two."""
 
-    classes_: np.ndarray
     _sums: Any
 
-    @property
-    def _n_outputs(self) -> int:
-        return len(self.classes_) - (len(self.classes_) == 2)
-
-    @property
-    def _log_loss(self) -> int:
-        return BINARY if self._n_outputs == 1 else SOFTMAX
+    def _read(self, X: ArrayLike, reading: Any = np.transpose) -> np.ndarray:
+        return reading(self._sums(X).T)
 
     def _learn_classes(self, y: Any, n_rows: int, sample_weight: Any) -> Targets:
-        self.classes_, codes = one_output(y, n_rows, type(self).__name__)
-        require_two(self.classes_)
-        return Targets(codes[:, None], check_weights(sample_weight, n_rows), accuracy, True)
-
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the most probable class, the first of equals."""
-        found = winners(self._sums(X))
-        return self.classes_[found]
-
-    def predict_proba(self, X: ArrayLike) -> Floats:
-        """Return each class's probability."""
-        return probabilities(self._sums(X))
+        self.classes_, targets = class_targets(y, n_rows, sample_weight, type(self).__name__)
+        return targets

@@ -12,22 +12,23 @@ from fastml._base import params
 from fastml._base.checks import check_labels, check_values, check_weights, warn_of_column
 from fastml._base.classes import CLASSES, announced_classes, places_among
 from fastml._base.estimator import keep_params, updates
-from fastml._base.scoring import ScoredByR2
+from fastml._base.linear import winners
+from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml._base.state import Value
-from fastml.neural_network._layered import Labelling, finite, probabilities
+from fastml.neural_network._layered import finite
 from fastml.neural_network._perceptrons import (
     ATTRIBUTES,
     PARAMETERS,
     Perceptrons,
     steps_through_rows,
 )
-from fastml.neural_network._training import Targets, accuracy, explained, winners
-from fastml_kernels.neural.activations import IDENTITY, LOGISTIC
+from fastml.neural_network._targets import Targets
+from fastml_kernels.neural.activations import LOGISTIC
 from fastml_kernels.neural.losses import BINARY, POISSON, SOFTMAX, SQUARED
 from fastml_kernels.runtime.arrays import Floats
 
 
-class MLPClassifier(Labelling, Perceptrons):
+class MLPClassifier(ScoredByAccuracy, Perceptrons):
     __doc__ = f"""Layers of units, trained by back-propagation to give each class's probability.
 
     A y of several columns of 0 and 1 is one label for each column.
@@ -54,6 +55,7 @@ class MLPClassifier(Labelling, Perceptrons):
     _rules: ClassVar = {**Perceptrons._rules, "loss": params.one_of("log_loss", "squared_error")}
     _state: ClassVar = {**Perceptrons._state, "classes_": CLASSES, "_is_multilabel": Value(bool)}
     loss: str
+    classes_: np.ndarray
     _is_multilabel: bool
 
     def __init__(
@@ -106,23 +108,19 @@ class MLPClassifier(Labelling, Perceptrons):
     ) -> Self:
         """Return a fitted network. A threshold unit gives 1 if its sum is at least 0."""
         (model := cls(activation=activation))._take_weights(coefs, intercepts)
-        model.classes_ = (
-            np.arange(max(2, model.n_outputs_)) if classes is None else np.array(classes)
-        )
-        model._is_multilabel, model.out_activation_ = (
-            False,
-            "softmax" if model.n_outputs_ > 1 else "logistic",
-        )
-        if model.classes_.shape != (max(2, model.n_outputs_),):
-            raise ValueError(f"classes must name {max(2, model.n_outputs_)} classes.")
+        k = max(2, model.n_outputs_)
+        model.classes_ = np.arange(k) if classes is None else np.array(classes)
+        if model.classes_.shape != (k,) or len(set(model.classes_.tolist())) != k:
+            raise ValueError(f"classes must name {k} classes.")
+        model.out_activation_ = "softmax" if model.n_outputs_ > 1 else "logistic"
+        model._is_multilabel = False
         return model
 
     def _verify(self) -> None:
         super()._verify()
         if "classes_" in vars(self):
-            self._require(
-                len(self.intercepts_[-1]) in (len(self.classes_), self._n_outputs), "classes_"
-            )
+            k = len(self.classes_)
+            self._require(len(self.intercepts_[-1]) in (k, k - (k == 2)), "classes_")
 
     def _codes(self, y: Any, n_rows: int) -> np.ndarray:
         found, codes = check_labels(
@@ -149,19 +147,15 @@ class MLPClassifier(Labelling, Perceptrons):
             )
         return codes if is_multilabel else places_among(known, present)[codes]
 
-    def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> tuple[Targets, int, int, int]:
+    def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> Targets:
         Y, weights = self._codes(y, n_rows), check_weights(sample_weight, n_rows)
-        k = Y.shape[1] if self._is_multilabel else self._n_outputs
-        k = len(self.intercepts_[-1]) if len(self.classes_) == 2 and "coefs_" in vars(self) else k
+        if (k := len(self.classes_)) == 2 and not self._is_multilabel:
+            k = len(self.intercepts_[-1]) if "coefs_" in vars(self) else 1
         if self.loss == "squared_error":
             self.out_activation_ = "logistic"
-            targets = Targets(
-                Y, weights, lambda z, *truth: accuracy(z - 0.5, *truth), Y.shape[1] == 1
-            )
-            return targets, k, LOGISTIC, SQUARED
+            return Targets(Y, weights, True, k, SQUARED, LOGISTIC)
         self.out_activation_ = "logistic" if k == Y.shape[1] else "softmax"
-        loss = BINARY if k == Y.shape[1] else SOFTMAX
-        return Targets(Y, weights, accuracy, Y.shape[1] == 1), k, IDENTITY, loss
+        return Targets(Y, weights, True, k, BINARY if k == Y.shape[1] else SOFTMAX)
 
     @available_if(steps_through_rows)
     @updates
@@ -179,11 +173,9 @@ class MLPClassifier(Labelling, Perceptrons):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the most probable class, the first of equals, or each label's 0 or 1."""
         sums = self._sums(X)
-        return (
-            (sums > 0).astype(int)
-            if self._is_multilabel
-            else self.classes_.take(winners(sums), mode="clip")
-        )
+        if self._is_multilabel:
+            return (sums > 0).astype(int)
+        return self.classes_.take(winners(sums.T), mode="clip")
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return each label's probability, or each class's share of the outputs."""
@@ -192,8 +184,10 @@ class MLPClassifier(Labelling, Perceptrons):
             return special.expit(sums)
         if len(self.classes_) == 1:
             return np.ones_like(sums)
-        are_apart = self.out_activation_ == "logistic" and sums.shape[1] > 1
-        return probabilities(special.log_expit(sums) if are_apart else sums)
+        if sums.shape[1] == 1:
+            return special.expit(np.hstack([-sums, sums]))
+        are_apart = self.out_activation_ == "logistic"
+        return special.softmax(special.log_expit(sums) if are_apart else sums, axis=1)
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
         """Return the logarithm of `predict_proba`."""
@@ -269,22 +263,16 @@ class MLPRegressor(ScoredByR2, Perceptrons):
         model.out_activation_ = "identity"
         return model
 
-    def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> tuple[Targets, int, int, int]:
+    def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> Targets:
         Y, weights = check_values(y, n_rows, "MLPRegressor"), check_weights(sample_weight, n_rows)
         if Y.shape[1:] == (1,):
             warn_of_column()
-        Y, self.out_activation_ = (
-            Y.reshape(n_rows, -1),
-            "exp" if self.loss == "poisson" else "identity",
-        )
-        if self.loss != "poisson":
-            return Targets(Y, weights, explained, False), Y.shape[1], IDENTITY, SQUARED
-        if Y.min() < 0:
-            raise ValueError(
-                f"The Poisson loss needs y ≥ 0, but row {Y.min(axis=1).argmin()} has {Y.min():g}."
-            )
-        targets = Targets(Y, weights, lambda z, *truth: explained(np.exp(z), *truth), False)
-        return targets, Y.shape[1], IDENTITY, POISSON
+        Y, is_poisson = Y.reshape(n_rows, -1), self.loss == "poisson"
+        if is_poisson and Y.min() < 0:
+            row = Y.min(axis=1).argmin()
+            raise ValueError(f"The Poisson loss needs y ≥ 0, but row {row} has {Y.min():g}.")
+        self.out_activation_ = "exp" if is_poisson else "identity"
+        return Targets(Y, weights, False, Y.shape[1], POISSON if is_poisson else SQUARED)
 
     @available_if(steps_through_rows)
     @updates

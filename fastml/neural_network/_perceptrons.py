@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from fastml._base import params
 from fastml._base.checks import finite_matrix
@@ -13,18 +14,19 @@ from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
 from fastml.neural_network._inputs import dtype_for
 from fastml.neural_network._layered import Layered, dense_layers
-from fastml.neural_network._training import DESCENT, SIZES, STOPPING, Targets, sizes_of, train
+from fastml.neural_network._rules import DESCENT, POSITIVE, SIZES, STOPPING, sizes_of
+from fastml.neural_network._targets import Targets
+from fastml.neural_network._training import (
+    from_random_weights,
+    train,
+)
 from fastml_kernels.neural.activations import ACTIVATIONS
 from fastml_kernels.neural.batches import Backpropagation
 from fastml_kernels.neural.network import Network, wire
-from fastml_kernels.neural.search import anneal, evolve
+from fastml_kernels.neural.search import SEARCHES, searched_weights
 from fastml_kernels.neural.training import Run, Schedule, new_run
 from fastml_kernels.runtime.arrays import Floats
-from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
-
-# Rows that judge the weights of a search.
-SEARCH_ROWS = 1000
 
 PARAMETERS = """hidden_layer_sizes : sequence of int, default=(100,)
     activation : {"relu", "logistic", "tanh", "identity", "threshold"}, default="relu"
@@ -48,7 +50,7 @@ PARAMETERS = """hidden_layer_sizes : sequence of int, default=(100,)
     verbose : int, default=False
         Shows a progress bar.
     warm_start : bool, default=False
-        Whether `fit` goes on from the fitted weights.
+        Whether `fit` goes on from the fitted weights, in one run.
     momentum : float, default=0.9
     nesterovs_momentum : bool, default=True
     early_stopping : bool, default=False
@@ -106,9 +108,9 @@ class Perceptrons(Layered):
         "momentum": params.real(0, 1, "[]"),
         **dict.fromkeys(("shuffle", "warm_start", "nesterovs_momentum"), params.BOOLEAN),
         **dict.fromkeys(("beta_1", "beta_2"), params.real(0, 1)),
-        "epsilon": params.real(0, ends="()"),
+        "epsilon": POSITIVE,
         **dict.fromkeys(("max_fun", "n_init", "search_rounds"), params.integer(1)),
-        "search": params.one_of("annealing", "genetic") | params.NONE,
+        "search": params.one_of(*SEARCHES) | params.NONE,
         "search_size": params.integer(2),
     }
     _state: ClassVar = {
@@ -127,6 +129,7 @@ class Perceptrons(Layered):
     search: str | None
     search_rounds: int
     search_size: int
+    n_init: int
     verbose: int
     t_: int
     _solver: str
@@ -138,8 +141,8 @@ class Perceptrons(Layered):
         tags.input_tags.sparse = True
         return tags
 
-    def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> tuple[Targets, int, int, int]:
-        """Set `out_activation_`. Return the targets, outputs, their activation, and the loss."""
+    def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> Targets:
+        """Set `out_activation_`, and return the targets."""
         raise NotImplementedError
 
     def _derive(self) -> None:
@@ -172,28 +175,15 @@ class Perceptrons(Layered):
         self._verify()
         self._derive()
 
-    def _searched(
-        self, random: np.random.Generator, learner: Backpropagation, alpha: float
-    ) -> Floats:
-        def start() -> Floats:
-            return learner.net.random_weights(random, learner.dtype)
-
+    def _new_run(
+        self, random: np.random.Generator, learner: Backpropagation, schedule: Schedule
+    ) -> Run:
         if self.search is None:
-            return start()
-        rows, size = random.permutation(learner.rows)[:SEARCH_ROWS], int(self.search_size)
-        require_memory(
-            16 * size * learner.net.n_weights * (self.search == "genetic"), "The population"
-        )
-        alpha *= len(rows) / len(learner.rows)
-        with (
-            progress(self.search, self.search_rounds, self.verbose, "round") as advance,
-            np.errstate(all="ignore"),
-        ):
-            search, how = (
-                anneal if self.search == "annealing" else evolve,
-                (self.search_rounds, size, random),
-            )
-            return search(lambda w: learner.evaluate(w, alpha, rows)[0], start, *how, advance)
+            return from_random_weights(random, learner, schedule)
+        how = self.search, int(self.search_rounds), int(self.search_size)
+        with progress(self.search, self.search_rounds, self.verbose, "round") as advance:
+            weights = searched_weights(learner, schedule.alpha, *how, random, advance)
+        return new_run(weights, schedule)
 
     def _resumed(self, net: Network, dtype: Any, schedule: Schedule, keeps_pace: bool) -> Run:
         run = new_run(net.packed(self.coefs_, self.intercepts_, dtype), schedule)
@@ -207,25 +197,23 @@ class Perceptrons(Layered):
     def _learn(self, X: ArrayLike, y: ArrayLike, sample_weight: Any, is_partial: bool) -> Self:
         if self.activation == "threshold":
             raise ValueError("Threshold units have no gradient to learn by. Use from_weights.")
-        hidden, goes_on = (
-            sizes_of(self.hidden_layer_sizes, "hidden_layer_sizes"),
-            "coefs_" in vars(self),
-        )
+        hidden = sizes_of(self.hidden_layer_sizes, "hidden_layer_sizes")
+        goes_on = "coefs_" in vars(self)
         rows = self._rows(X) if goes_on else self._checked(self._learn_columns(X))
-        targets, n_outputs, activation, loss = self._targets(y, rows.shape[0], sample_weight)
-        *layers, last = dense_layers([*hidden, n_outputs], self.activation)
-        if goes_on and (sizes := [len(b) for b in self.intercepts_]) != [*hidden, n_outputs]:
-            raise ValueError(f"The fitted layers have {sizes} units, not {[*hidden, n_outputs]}.")
-        layers.append(last._replace(activation=activation))
-        net = wire((1, 1, rows.shape[1]), tuple(layers), loss, not isinstance(rows, np.ndarray))
+        targets = self._targets(y, rows.shape[0], sample_weight)
+        *layers, last = dense_layers(sizes := [*hidden, targets.n_outputs], self.activation)
+        if goes_on and (fitted := [len(b) for b in self.intercepts_]) != sizes:
+            raise ValueError(f"The fitted layers have {fitted} units, not {sizes}.")
+        layers.append(last._replace(activation=targets.activation))
+        net = wire((1, 1, rows.shape[1]), tuple(layers), targets.loss, sparse.issparse(rows))
         dtype = dtype_for(rows, *self.coefs_[:1] if goes_on else ())
 
-        def start(random: np.random.Generator, learner: Backpropagation, schedule: Schedule) -> Run:
-            if goes_on:
-                return self._resumed(net, dtype, schedule, is_partial)
-            return new_run(self._searched(random, learner, schedule.alpha), schedule)
+        def resumed(_: Any, __: Any, schedule: Schedule) -> Run:
+            return self._resumed(net, dtype, schedule, is_partial)
 
-        self._keep(net, run := train(self, net, rows, dtype, targets, start, is_partial))
+        start = resumed if goes_on else self._new_run
+        n_init = 1 if goes_on or is_partial else int(self.n_init)
+        self._keep(net, run := train(self, net, rows, dtype, targets, start, n_init, is_partial))
         self._activation, self._solver, self.t_ = self.activation, self.solver, run.n_seen
         self._pace = np.array([run.rate, run.n_steps, run.n_stalls])
         self._moments = run.moments[:, net.is_weight()] if len(run.moments) else np.zeros((0, 0))

@@ -8,24 +8,24 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils.metaestimators import available_if
 
 from fastml._base import params
-from fastml._base.checks import check_values, check_weights
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Value
 from fastml.linear_model import Ridge
-from fastml.neural_network._inputs import dense_rows, measurable_rows, scaling_of
+from fastml.neural_network._inputs import dense_rows, measurable_rows
 from fastml.neural_network._layered import Labelling
-from fastml.neural_network._training import DESCENT, RECORD, Targets, explained, train
+from fastml.neural_network._rules import DESCENT
+from fastml.neural_network._targets import Targets, standardised_targets
+from fastml.neural_network._training import RECORD, train
 from fastml_kernels.neural import radial
-from fastml_kernels.neural.losses import SQUARED
-from fastml_kernels.neural.training import new_run
+from fastml_kernels.neural.training import Run, Schedule, new_run
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress
 
 _PARAMETERS = """n_centers : int, default=100
         There are no more centres than rows.
-    centers : {"k-means", "sample"}, default="k-means"
+    centers : {"kmeans", "sample"}, default="kmeans"
     spread : float, default=1.0
         Multiplies each unit's σ, where β = 1 / 2σ². σ² is the mean squared distance to the two
         nearest other centres, plus that of a row to its nearest centre.
@@ -45,7 +45,8 @@ _PARAMETERS = """n_centers : int, default=100
         Shows progress bars."""
 _ATTRIBUTES = """centers_ : ndarray of shape (n_centers, n_features)
     betas_ : ndarray of shape (n_centers,)
-    coef_, intercept_ : ndarray of shape (n_centers, n_outputs) and (n_outputs,)
+    output_coef_ : ndarray of shape (n_centers, n_outputs)
+    output_intercept_ : ndarray of shape (n_outputs,)
     loss_curve_ : list of float
     n_iter_, n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)"""
@@ -57,15 +58,15 @@ class _RBFNetwork(Estimator):
     _rules: ClassVar = {
         **DESCENT,
         "n_centers": params.integer(1),
-        "centers": params.one_of("k-means", "sample"),
+        "centers": params.one_of("kmeans", "sample"),
         "spread": params.real(1e-50, 1e50),
         "solver": params.one_of("least_squares", "adam", "sgd", "lbfgs"),
     }
     _state: ClassVar = {
         "centers_": Array("f", ("centres", "columns")),
         "betas_": Array("f", ("centres",)),
-        "coef_": Array("f", ("centres", "outputs")),
-        "intercept_": Array("f", ("outputs",)),
+        "output_coef_": Array("f", ("centres", "outputs")),
+        "output_intercept_": Array("f", ("outputs",)),
         **RECORD,
     }
     n_centers: int
@@ -80,7 +81,7 @@ class _RBFNetwork(Estimator):
         self,
         n_centers: int = 100,
         *,
-        centers: str = "k-means",
+        centers: str = "kmeans",
         spread: float = 1.0,
         solver: str = "least_squares",
         alpha: float = 0.001,
@@ -96,42 +97,44 @@ class _RBFNetwork(Estimator):
         keep_params(locals())
 
     def _verify(self) -> None:
-        self._require(self.coef_.size, "coef_")
+        self._require(self.output_coef_.size, "output_coef_")
 
-    def _learn(self, rows: Floats, targets: Targets, n_outputs: int, loss: int) -> None:
+    def _learn(self, rows: Floats, targets: Targets) -> None:
         seed, weights = params.draw_seed(self.random_state), targets.weights
         with progress("centres", radial.MOST_ROUNDS, self.verbose) as advance:
-            how = int(self.n_centers), self.centers == "k-means", seed, self.n_jobs, advance
+            how = int(self.n_centers), self.centers == "kmeans", seed, self.n_jobs, advance
             self.centers_, variances = radial.place_centres(rows, weights, *how)
         self.betas_ = 0.5 / self.spread**2 / variances
         table = radial.exponents(rows, self.centers_, self.betas_, self.n_jobs)
-        if self.solver == "least_squares":
-            table = np.exp(np.negative(table, table), table)
-            line = Ridge(self.alpha, n_jobs=self.n_jobs).fit(table, targets.Y, weights)
-            self.coef_, self.intercept_ = (
-                line.coef_.reshape(n_outputs, -1).T,
-                np.ravel(line.intercept_),
-            )
-            self.loss_curve_: list[float] = []
-            self.n_iter_ = 1
-            return
-        net = radial.network(len(self.betas_), n_outputs, loss)
-        run = train(
-            self,
-            net,
-            table,
-            float,
-            targets,
-            lambda _, __, how: new_run(net.new_weights(float), how),
-        )
-        (self.coef_,), (logs, self.intercept_) = net.parts(run.weights)
+        (self._solve if self.solver == "least_squares" else self._descend)(table, targets)
+
+    def _solve(self, exponents: Floats, targets: Targets) -> None:
+        bumps = np.exp(np.negative(exponents, exponents), exponents)
+        ridge = Ridge(self.alpha, n_jobs=self.n_jobs)
+        ridge.fit(bumps, targets.Y, targets.weights)
+        self.output_coef_ = ridge.coef_.reshape(targets.n_outputs, -1).T
+        self.output_intercept_ = np.ravel(ridge.intercept_)
+        self.loss_curve_: list[float] = []
+        self.n_iter_ = 1
+
+    def _descend(self, exponents: Floats, targets: Targets) -> None:
+        net = radial.network(len(self.betas_), targets.n_outputs, targets.loss)
+
+        def from_zeros(_: Any, __: Any, schedule: Schedule) -> Run:
+            return new_run(net.new_weights(float), schedule)
+
+        run = train(self, net, exponents, float, targets, from_zeros)
+        (self.output_coef_,), (logs, self.output_intercept_) = net.parts(run.weights)
         self.betas_ *= np.exp(logs)
 
     def _sums(self, X: ArrayLike) -> Floats:
         rows = dense_rows(self, self._conform(X))
-        return radial.respond(
-            rows, self.centers_, self.betas_, self.coef_, self.intercept_, self.n_jobs
-        )
+        model = self.centers_, self.betas_, self.output_coef_, self.output_intercept_
+        return radial.respond(rows, *model, self.n_jobs)
+
+
+def _gives_odds(model: _RBFNetwork) -> bool:
+    return model.solver != "least_squares"
 
 
 class RBFNetworkClassifier(Labelling, _RBFNetwork):
@@ -160,7 +163,7 @@ class RBFNetworkClassifier(Labelling, _RBFNetwork):
 
     def _verify(self) -> None:
         super()._verify()
-        self._require(len(self.intercept_) == self._n_outputs, "classes_")
+        self._require(len(self.output_intercept_) == self._n_outputs, "classes_")
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -169,18 +172,18 @@ class RBFNetworkClassifier(Labelling, _RBFNetwork):
         targets, k = self._learn_classes(y, len(rows), sample_weight), self._n_outputs
         if self.solver == "least_squares":
             targets = targets._replace(Y=2.0 * (np.arange(k) + (k == 1) == targets.Y) - 1)
-        self._learn(rows, targets, k, self._log_loss)
+        self._learn(rows, targets)
         return self
 
-    def decision_function(self, X: ArrayLike) -> Floats:
-        """Return each class's output. With two classes, only the second's."""
-        sums = self._sums(X)
-        return sums[:, 0] if sums.shape[1] == 1 else sums
-
-    @available_if(lambda self: self.solver != "least_squares")
+    @available_if(_gives_odds)
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return each class's probability."""
         return super().predict_proba(X)
+
+    @available_if(_gives_odds)
+    def predict_log_proba(self, X: ArrayLike) -> Floats:
+        """Return the logarithm of `predict_proba`."""
+        return super().predict_log_proba(X)
 
 
 class RBFNetworkRegressor(MultiOutputMixin, ScoredByR2, _RBFNetwork):
@@ -210,16 +213,13 @@ class RBFNetworkRegressor(MultiOutputMixin, ScoredByR2, _RBFNetwork):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Place the centres, and then learn the rest, on standardised targets."""
         rows = measurable_rows(self, self._learn_columns(X))
-        Y, weights = (
-            check_values(y, len(rows), type(self).__name__),
-            check_weights(sample_weight, len(rows)),
+        targets, mean, scale = standardised_targets(
+            y, len(rows), sample_weight, "RBFNetworkRegressor"
         )
-        self._is_flat, Y = Y.ndim == 1, Y.reshape(len(Y), -1)
-        centre, spread = scaling_of(Y, Y.shape[1])
-        self._learn(
-            rows, Targets((Y - centre) / spread, weights, explained, False), Y.shape[1], SQUARED
-        )
-        self.coef_, self.intercept_ = self.coef_ * spread, self.intercept_ * spread + centre
+        self._learn(rows, targets)
+        self.output_coef_ = self.output_coef_ * scale
+        self.output_intercept_ = self.output_intercept_ * scale + mean
+        self._is_flat = np.asarray(y).ndim == 1
         return self
 
     def predict(self, X: ArrayLike) -> Floats:

@@ -9,21 +9,22 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from fastml._base import params
 from fastml._base.estimator import Estimator, fits, keep_params, updates
 from fastml._base.state import Array, Value
+from fastml.neural_network._epochs import epochs_of
 from fastml.neural_network._inputs import check_unit_range, dtype_for
-from fastml.neural_network._training import POSITIVE, RUNNING, kept_on_ctrl_c
+from fastml.neural_network._rules import POSITIVE, RUNNING
 from fastml_kernels.neural.activations import LOGISTIC
 from fastml_kernels.neural.batches import layer_outputs
 from fastml_kernels.neural.restricted import (
     Divergence,
     Machine,
     free_energies,
+    gibbs_step,
     learn_epochs,
     new_machine,
     pseudo_likelihoods,
     spread_chains,
 )
 from fastml_kernels.runtime.arrays import Floats, Matrix
-from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
 
 
@@ -136,38 +137,19 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         return Machine(W, a, b, spread_chains(self.h_samples_, int(self.batch_size), W.dtype))
 
     def _learn(self, X: ArrayLike, n_epochs: int) -> Self:
-        size = int(self.batch_size)
-        finished: list[object] = []
-        if "components_" in vars(self):
-            machine, random = (
-                self._machine(rows := self._rows(self._conform(X))),
-                self._next_stream(),
-            )
-        else:
-            rows, self._seed = (
-                self._rows(self._learn_columns(X)),
-                params.draw_seed(self.random_state),
-            )
-            random = self._next_stream()
-            machine = new_machine(
-                rows.shape[1], int(self.n_components), size, random, dtype_for(rows)
-            )
-        how = Divergence(
-            float(self.learning_rate), size, int(self.n_gibbs_steps), bool(self.persistent)
+        goes_on, size = "components_" in vars(self), int(self.batch_size)
+        rows = self._rows(self._conform(X) if goes_on else self._learn_columns(X))
+        self._seed = self._seed if goes_on else params.draw_seed(self.random_state)
+        random, shape = self._next_stream(), (rows.shape[1], int(self.n_components))
+        machine = (
+            self._machine(rows) if goes_on else new_machine(*shape, size, random, dtype_for(rows))
         )
-        with (
-            kept_on_ctrl_c(lambda: finished),
-            progress("RBM", n_epochs, self.verbose, "epoch") as advance,
-        ):
-            learn_epochs(
-                machine,
-                rows,
-                how,
-                n_epochs,
-                random,
-                self.n_jobs,
-                lambda n: finished.append(advance(n)),
-            )
+        if machine.W.shape != shape:
+            raise ValueError(f"partial_fit needs n_components={len(machine.b)}, as before.")
+        chains = int(self.n_gibbs_steps), bool(self.persistent)
+        how = Divergence(float(self.learning_rate), size, *chains)
+        with epochs_of(self, n_epochs) as epochs:
+            learn_epochs(machine, rows, how, n_epochs, random, self.n_jobs, epochs)
         self.components_, self.h_samples_ = machine.W.T, machine.chains[:, :size].T.copy()
         self.intercept_visible_, self.intercept_hidden_ = machine.a, machine.b
         return self
@@ -193,11 +175,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     def gibbs(self, v: ArrayLike) -> np.ndarray:
         """Return the visible units after one Gibbs step from each row. Each call draws anew."""
         chances, random = self.transform(v), self._next_stream()
-        hidden = (random.random(chances.shape) < chances).astype(chances.dtype)
-        chances = layer_outputs(
-            hidden, self.components_, self.intercept_visible_, LOGISTIC, float, self.n_jobs
-        )
-        return random.random(chances.shape) < chances
+        return gibbs_step(chances, self.components_.T, self.intercept_visible_, random, self.n_jobs)
 
     def free_energy(self, X: ArrayLike) -> Floats:
         """Return −ln Σₕ exp(−E(v, h)), which is −ln P(v) but for a constant."""
@@ -207,6 +185,5 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     def score_samples(self, X: ArrayLike) -> Floats:
         """Return an estimate of each row's log pseudo-likelihood, from one column drawn for it."""
         rows = self._rows(self._conform(X))
-        return pseudo_likelihoods(
-            self._machine(rows), rows, params.draw_seed(self.random_state), self.n_jobs
-        )
+        seed = params.draw_seed(self.random_state)
+        return pseudo_likelihoods(self._machine(rows), rows, seed, self.n_jobs)

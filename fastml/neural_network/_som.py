@@ -9,19 +9,18 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from fastml._base import params
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.state import Array, Value
+from fastml.neural_network._epochs import epochs_of
 from fastml.neural_network._inputs import dense_rows, measurable_rows
-from fastml.neural_network._training import RUNNING, kept_on_ctrl_c, sizes_of
+from fastml.neural_network._rules import RUNNING, sizes_of
 from fastml_kernels.cluster.centres import distances_to, nearest_labels
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.search import Neighbours, nearest
-from fastml_kernels.neural import maps
-from fastml_kernels.neural.training import through_epochs
+from fastml_kernels.neural.grids import grid, u_matrix
+from fastml_kernels.neural.maps import Pace, learn_map, random_units
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.rows import ArrayRows
-from fastml_kernels.runtime.streams import shuffle, stream
+from fastml_kernels.runtime.streams import stream
 
 
 class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -122,7 +121,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
     def _derive(self) -> None:
         layout = self.weights_.shape[:2], self._is_hexagonal
-        self.positions_, self.u_matrix_ = maps.grid(*layout), maps.u_matrix(self._units, *layout)
+        self.positions_, self.u_matrix_ = grid(*layout), u_matrix(self._units, *layout)
         self._n_features_out = len(self.positions_)
 
     @fits
@@ -131,36 +130,15 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         rows, shape = measurable_rows(self, self._learn_columns(X)), sizes_of(self.shape, "shape")
         if len(shape) != 2:
             raise ValueError(f"shape must be (rows, columns), not {self.shape}.")
-        (n, d), k, random = (
-            rows.shape,
-            shape[0] * shape[1],
-            stream(params.draw_seed(self.random_state)),
-        )
-        require_memory(48 * k * (d + 4), f"A map of {k:,} units")
-        self._is_hexagonal, self.n_iter_ = self.topology == "hexagonal", 0
-        units, places = (
-            np.array(rows[random.choice(n, k, k > n)], float),
-            maps.grid(shape, self._is_hexagonal),
-        )
+        self._is_hexagonal = self.topology == "hexagonal"
+        random, is_online = stream(params.draw_seed(self.random_state)), self.method == "online"
+        units = random_units(rows, shape[0] * shape[1], random)
         sigmas = self.sigma or max(max(shape) / 2, self.final_sigma), self.final_sigma
-        pace = maps.Pace((self.learning_rate, self.final_learning_rate), sigmas, self.n_epochs)
-
-        def epoch(number: int) -> None:
-            if self.method == "batch":
-                maps.learn_batch(
-                    ArrayRows(rows, None, self.n_jobs, float), units, places, pace, number
-                )
-            else:
-                shuffle(order := np.arange(n), int(random.integers(2**62)))
-                maps.learn_online(rows, order, units, places, pace, number, self.n_jobs)
-            self.n_iter_ += 1
-
-        with (
-            kept_on_ctrl_c(lambda: self.n_iter_),
-            progress("map", self.n_epochs, self.verbose, "epoch") as advance,
-        ):
-            through_epochs(epoch, [units], self.n_epochs, advance)
-        self.weights_ = units.reshape(*shape, d)
+        pace = Pace((self.learning_rate, self.final_learning_rate), sigmas, self.n_epochs)
+        with epochs_of(self, self.n_epochs) as epochs:
+            places = grid(shape, self._is_hexagonal)
+            learn_map(rows, units, places, pace, is_online, random, self.n_jobs, epochs)
+        self.weights_, self.n_iter_ = units.reshape(*shape, -1), epochs.n_finished
         return self
 
     def _source(self, X: ArrayLike) -> ArrayRows:
@@ -168,9 +146,12 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
     def _nearest(self, X: ArrayLike, k: int) -> Neighbours:
         rows = np.asarray(dense_rows(self, self._conform(X)), float)
-        return nearest(
-            index_for(Euclidean(), self._units), rows, min(k, len(self._units)), self.n_jobs
-        )
+        index = index_for(Euclidean(), self._units)
+        return nearest(index, rows, min(k, len(self._units)), self.n_jobs)
+
+    def fit_predict(self, X: ArrayLike, y: None = None) -> Ints:
+        """Fit, and return the number of each row's nearest unit."""
+        return self.fit(X).predict(X)
 
     def predict(self, X: ArrayLike) -> Ints:
         """Return the number of each row's nearest unit."""

@@ -150,3 +150,13 @@ def test_mutations_give_a_network_or_a_line_number():
         else:
             assert re.match(r"BIF line \d+: ", problem)
     assert 50 < n_read < 1000
+
+
+def test_gzip_is_known_by_its_content():
+    assert_same(read_bif(io.BytesIO(gzip.compress(TEXT.encode()))), garden())
+
+
+def test_bare_names_may_have_spaces():
+    network = read_bif(io.StringIO(TEXT.replace("cloudy", "grey sky")))
+    assert network.parents_["rain"] == ["grey sky"]
+    assert_array_equal(network.tables_["grey sky"], [0.5, 0.5])

@@ -54,7 +54,9 @@ def test_no_single_move_is_better(entries_per_row, seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(families, "ENTRIES_PER_ROW", entries_per_row)
         patch.setattr(families, "FEW_ENTRIES", 0)
-        network = BayesianNetwork(criterion=criterion, parameter_cost=given_cost, tabu=seed % 3)
+        network = BayesianNetwork(
+            criterion=criterion, parameter_cost=given_cost, tabu_length=seed % 3
+        )
         edges = set(network.fit(codes).edges_)
 
     def total(edges):
@@ -83,7 +85,7 @@ def test_the_tree_is_the_best_of_all(seed):
 def test_tabu_and_restarts_leave_local_optima():
     rows = random_network(4, 25).sample(5000, random_state=0)
     plain, tabu, restarted = (
-        BayesianNetwork(tabu=tabu, n_restarts=n, random_state=0).fit(rows).bic(rows)
+        BayesianNetwork(tabu_length=tabu, n_restarts=n, random_state=0).fit(rows).bic(rows)
         for tabu, n in ((0, 0), (20, 0), (0, 30))
     )
     assert max(tabu, restarted) < plain - 1
@@ -182,3 +184,8 @@ def test_damaged_state_is_refused():
     ]:
         with pytest.raises(ValueError, match=r"damaged|shape"):
             BayesianNetwork()._import_state({**state, name: value})
+
+
+def test_a_misspelt_column_in_states_warns():
+    with pytest.warns(UserWarning, match=r"\['rian'\], which X has no column for"):
+        BayesianNetwork([("rain", "wet")], states={"rian": 3}).fit(ROWS[:50])

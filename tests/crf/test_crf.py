@@ -148,3 +148,11 @@ def test_grid_search():
 def test_bad_input(X, y, message):
     with pytest.raises((TypeError, ValueError), match=message):
         CRF().fit(X, y)
+
+
+def test_stored_zeros_are_no_attributes(random):
+    X, y = 1.0 * random.integers(2, size=(12, 9)), np.arange(12) % 4
+    stored = sparse.csr_array(X + 1)
+    stored.data -= 1
+    assert CRF().fit(stored, y).state_features_ == CRF().fit(X, y).state_features_
+    assert stored.nnz == X.size

@@ -94,7 +94,7 @@ def test_only_the_named_parameters_are_learned(random):
 
 def test_known_states_are_counted():
     X, states = [[1.0], [3.0], [np.nan], [10.0], [14.0], [2.0]], [0, 0, 1, 1, 1, 0]
-    model = GaussianHMM(2, covars_prior=0).fit(X, [5, 1], states)
+    model = GaussianHMM(2, covars_prior=0).fit(X, [5, 1], states=states)
     assert model.startprob_.tolist() == [1, 0]
     assert model.transmat_.tolist() == [[0.5, 0.5], [0, 1]]
     np.testing.assert_allclose([model.means_[:, 0], model.covars_[:, 0, 0]], [[2, 12], [2 / 3, 4]])

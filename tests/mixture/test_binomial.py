@@ -26,7 +26,10 @@ def test_the_objective_never_falls(seed, k, assignment, prior, weights_prior, le
     X = tosses([1, 3, 9, 2], [[0.2, 0.5, 0.4, 0], [0.7, 0.1, 0.6, 0]], 40, seed)
     model = BinomialMixture(k, n_trials=[1, 3, 9, 2], max_iter=15, tol=0, random_state=seed)
     model.set_params(
-        assignment=assignment, prior=prior, weights_prior=weights_prior, learn_weights=learn_weights
+        assignment=assignment,
+        probabilities_prior=prior,
+        weights_prior=weights_prior,
+        learn_weights=learn_weights,
     )
     assert np.diff(model.fit(X).lower_bounds_).min() > -1e-12
     np.testing.assert_allclose([model.weights_.sum(), *model.predict_proba(X).sum(axis=1)], 1)
@@ -53,7 +56,7 @@ def test_scores_are_scipys():
 
 
 def test_a_prior_gives_the_posteriors_mode():
-    model = BinomialMixture(1, n_trials=4, prior=(3, 2)).fit([[4], [4], [3]])
+    model = BinomialMixture(1, n_trials=4, probabilities_prior=(3, 2)).fit([[4], [4], [3]])
     assert model.probabilities_[0, 0] == pytest.approx((11 + 2) / (12 + 3))
 
 
@@ -71,7 +74,7 @@ def test_an_impossible_row():
         ({}, -1, "Negative"),
         ({"n_trials": [1, 2, 3]}, 1, "n_trials.*shape"),
         ({"n_trials": [1, 2.5]}, 1, "whole numbers"),
-        ({"prior": (2, 0.5)}, 1, "at least 1"),
+        ({"probabilities_prior": (2, 0.5)}, 1, "at least 1"),
         ({"probabilities_init": [[0.5, 2], [0.1, 0.1]]}, 1, "probabilities_init.*range"),
         ({"weights_init": [0.5, 0.6]}, 1, "normalized"),
     ],

@@ -110,6 +110,7 @@ def test_too_large_a_table_is_refused_with_its_size():
         ({"potentials": {("a", "a"): ALIKE}}, None, "distinct"),
         ({"potentials": {("a", "b"): ALIKE, "a": [1, 2, 3]}}, None, r"shape \(3,\)"),
         ({"states": {"a": ["x", "x"]}}, None, "none twice"),
+        ({"potentials": [1]}, None, "'potentials' parameter"),
         ({"edges": [("a",)]}, None, "pair"),
         ({"potentials": {"a": [1, 0]}}, {"b": 0}, "no variable named 'b'"),
         ({"potentials": {"a": [1, 0]}}, {"a": 2}, "no state 2"),

@@ -72,6 +72,7 @@ def test_flat_and_thin_images(kind, image):
         ([[1, np.nan]], "row 0, column 1"),
         ([["a", "b"]], "real numbers"),
         ([[1]], "fewer than"),
+        ([[1e-300, 2e-300]], "too small"),
     ],
 )
 def test_bad_images(image, message):

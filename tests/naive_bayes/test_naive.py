@@ -147,3 +147,28 @@ def test_a_bad_batch_loses_nothing():
         with pytest.raises(ValueError, match=r"NaN|labels \[3\]|not the same"):
             model.partial_fit(rows, labels, classes)
     assert_array_equal(model.predict_proba(X), before)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_one_value_over_1_is_no_presence(form):
+    rows = 1.0 * (X > 2)
+    model = BernoulliNB(binarize=None).fit(form(rows), y)
+    rows[5, 3] = 2
+    for call in (lambda rows: model.fit(rows, y), model.predict):
+        with pytest.raises(ValueError, match="from 0 to 1, but column 3 has 2"):
+            call(form(rows))
+
+
+def test_weights_that_leave_no_degree_of_freedom_keep_the_variances():
+    shares = weights / np.bincount(y, weights)[y]
+    assert_allclose(GaussianNB(ddof=1).fit(X, y, shares).var_, GaussianNB().fit(X, y, shares).var_)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("others", [["size"], ["size", "kind"]])
+def test_a_frames_booleans_are_counted(kind, others):
+    rows = kind({**{name: frame[name].tolist() for name in others}, "flag": (y == 0).tolist()})
+    model = MixedNB().fit(rows, y)
+    assert list(model.categories_) == [*others[1:], "flag"]
+    assert_array_equal(model.category_count_[-1], np.bincount(y)[:, None] * np.eye(2)[[1, 0, 0]])
+    assert model.predict_proba(rows).min() > 1e-9

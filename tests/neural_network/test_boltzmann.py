@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, special
 
 from fastml.neural_network import ART, BernoulliRBM, BoltzmannMachine, DeepBeliefClassifier
+from fastml_kernels.neural import boltzmann, restricted
 from fastml_kernels.neural.boltzmann import all_states
 from fastml_kernels.reference.neural import boltzmann_table
 
@@ -27,7 +28,7 @@ def test_energies_probabilities_and_samples(n, n_hidden, random):
     assert_allclose(special.softmax(-model.energy(all_states(n))), table.ravel())
     assert_allclose(model.probabilities(), visible := table.sum(axis=tuple(range(n - n_hidden, n))))
     assert_allclose(model.score_samples(all_states(n - n_hidden)), np.log(visible.ravel()))
-    drawn = frequencies(model.sample(40_000, n_sweeps=20, hidden=True, random_state=0))
+    drawn = frequencies(model.sample(40_000, n_gibbs_steps=20, hidden=True, random_state=0))
     assert_allclose(drawn, table.ravel()[: len(drawn)], atol=0.01)
 
 
@@ -86,6 +87,26 @@ def test_bad_input():
     with pytest.raises(ValueError, match="symmetric"):
         BoltzmannMachine.from_weights([[0, 1], [2, 0]], [0, 0])
     with pytest.raises(ValueError, match="24 units"):
-        BoltzmannMachine(30, n_iter=1).fit(PARITY).probabilities()
+        BoltzmannMachine(30, n_epochs=1).fit(PARITY).probabilities()
     with pytest.raises(ValueError, match="0 or 1"):
-        BoltzmannMachine(n_iter=1).fit(PARITY).score([[0, 0.5, 1]])
+        BoltzmannMachine(n_epochs=1).fit(PARITY).score([[0, 0.5, 1]])
+
+
+def test_partial_fit_cannot_change_the_hidden_units():
+    model = BernoulliRBM(2).partial_fit(PARITY)
+    with pytest.raises(ValueError, match="n_components=2"):
+        model.set_params(n_components=3).partial_fit(PARITY)
+
+
+@pytest.mark.parametrize(
+    ("model", "module", "limit", "name"),
+    [
+        (BernoulliRBM(3, n_iter=2), restricted, "CALL_WORK", "components_"),
+        (BoltzmannMachine(n_epochs=2), boltzmann, "WORK_PER_CALL", "weights_"),
+    ],
+)
+def test_a_batchs_gibbs_steps_may_span_many_calls(model, module, limit, name, monkeypatch):
+    model.set_params(batch_size=len(PARITY), n_gibbs_steps=3, random_state=0)
+    expected = getattr(model.fit(PARITY), name)
+    monkeypatch.setattr(module, limit, 0)
+    assert_allclose(getattr(model.fit(PARITY), name), expected)

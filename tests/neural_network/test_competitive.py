@@ -6,6 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from fastml.neural_network import ART, SelfOrganizingMap
+from fastml_kernels.neural import maps, resonance
+from fastml_kernels.neural.grids import grid
+from fastml_kernels.reference import neural as reference
 
 
 @pytest.mark.parametrize("is_binary", [False, True])
@@ -53,6 +56,35 @@ def test_the_u_matrix_shows_the_gap_between_clusters(random):
 
 
 def test_a_wide_map_has_the_same_bits_on_any_threads(random):
-    X = random.normal(size=(300, 400))
+    X = random.normal(size=(1000, 400))
     first, second = (SelfOrganizingMap(n_epochs=1, random_state=0, n_jobs=n).fit(X) for n in (1, 3))
     assert_array_equal(first.weights_, second.weights_)
+
+
+@pytest.mark.parametrize("n_rows", [1, 16, 37])
+@pytest.mark.parametrize("rate", [0.3, 1.0])
+def test_rows_in_groups_pull_as_they_would_one_by_one(n_rows, rate, random):
+    X, units = (random.normal(size=(n, maps.WIDE + 3)) for n in (n_rows, 35))
+    X[::2] += 1e6
+    units[::2] += 1e6
+    places, pace = grid((5, 7), False), maps.Pace((rate, rate), (0.4, 0.4), 1)
+    expected = reference.online_map(X, units, places, rate, 0.4)
+    maps.learn_online(X, np.arange(n_rows), units, places, pace, 0, None)
+    assert_allclose(units, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("model", "module", "step"),
+    [(ART(), resonance, "learn_pass"), (SelfOrganizingMap(), maps, "learn_online")],
+)
+def test_ctrl_c_keeps_the_finished_pass(model, module, step, random, monkeypatch):
+    learn, calls = getattr(module, step), iter([False, True])
+
+    def interrupted(*given):
+        if next(calls):
+            raise KeyboardInterrupt
+        return learn(*given)
+
+    monkeypatch.setattr(module, step, interrupted)
+    with pytest.warns(UserWarning, match="interrupted"):
+        assert model.fit(random.random((20, 2))).n_iter_ == 1

@@ -110,4 +110,5 @@ def test_the_best_candidate_nears_the_greatest_covariance(random):
     table = random.normal(size=(300, 4))
     signs = np.sign(table @ [1, -2, 0, 1] + 0.5)
     unit = cascade.best_candidate(table, np.column_stack([signs, -signs]), 4, 200, random, None)
-    assert abs(np.corrcoef(cascade.with_unit(table, unit, None)[:, -1], signs)[0, 1]) > 0.95
+    outputs = cascade.with_unit(table, unit[:-1], unit[-1], None)[:, -1]
+    assert abs(np.corrcoef(outputs, signs)[0, 1]) > 0.95

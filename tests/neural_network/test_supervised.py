@@ -12,7 +12,7 @@ X, y = load_digits(return_X_y=True)
 LENGTHS = [12] * 300
 
 
-@pytest.mark.parametrize("centers", ["k-means", "sample"])
+@pytest.mark.parametrize("centers", ["kmeans", "sample"])
 @pytest.mark.parametrize("solver", ["least_squares", "adam", "lbfgs"])
 def test_radial_networks(centers, solver):
     rows, labels = make_moons(800, noise=0.1, random_state=0)
@@ -25,7 +25,9 @@ def test_radial_networks(centers, solver):
     model = nets.RBFNetworkRegressor(20, **settings).fit(rows[::2], Y[::2])
     assert model.score(rows, Y) > 0.95
     bumps = np.exp(-model.betas_ * cdist(rows, model.centers_, "sqeuclidean"))
-    assert_allclose(model.predict(rows), bumps @ model.coef_ + model.intercept_, atol=1e-9)
+    assert_allclose(
+        model.predict(rows), bumps @ model.output_coef_ + model.output_intercept_, atol=1e-9
+    )
 
 
 def test_a_gradient_finds_the_width():
@@ -42,7 +44,7 @@ def test_cascade_correlation_solves_the_two_spirals():
     assert model.score(rows, labels) == 1
     assert 3 < model.n_hidden_ < 20
     fewer = nets.CascadeCorrelationClassifier(3, random_state=0).fit(rows, labels)
-    assert_array_equal(np.hstack(fewer.hidden_weights_), np.hstack(model.hidden_weights_[:3]))
+    assert_array_equal(np.hstack(fewer.hidden_coefs_), np.hstack(model.hidden_coefs_[:3]))
 
 
 def test_elman_recalls_what_an_mlp_cannot(random):
@@ -104,3 +106,22 @@ def test_wrong_image_shapes():
 def test_distances_that_would_vanish_are_refused(model):
     with pytest.raises(ValueError, match="too small"):
         model.fit(X * 1e-200, y)
+
+
+@pytest.mark.parametrize("model", [nets.ElmanNetwork(4), nets.RBFNetworkRegressor(solver="adam")])
+def test_a_target_of_no_weight_may_be_any_placeholder(model, random):
+    rows, is_known = random.normal(size=(60, 1)), np.arange(60) % 3 > 0
+    model.set_params(max_iter=3, random_state=0)
+    first, second = (
+        model.fit(rows, np.where(is_known, rows[:, 0], filler), sample_weight=is_known).predict(
+            rows
+        )
+        for filler in (0, -1e9)
+    )
+    assert_array_equal(first, second)
+
+
+def test_a_tiny_unit_is_no_constant(random):
+    rows, model = random.normal(size=(40, 2)), nets.ElmanNetwork(3, max_iter=2, random_state=0)
+    first, second = (model.fit(own, y[:40]).predict_proba(own) for own in (rows, rows * 2.0**-997))
+    assert_array_equal(first, second)

@@ -179,12 +179,3 @@ class Counter:
         out = np.zeros((n_keys, self.starts[-1]))
         _unbundle(self._digits, ordered_total(count, cuts, n_threads), self.starts, out)
         return out.reshape(*shape, self.starts[-1])
-
-
-def conditional(counts: Floats, alpha: Floats | float) -> Floats:
-    """Return (n + α) / Σ(n + α) along the last axis. With nothing to go by, all are alike."""
-    smoothed = counts + alpha
-    totals = smoothed.sum(axis=-1, keepdims=True)
-    if not (totals > 0).all():
-        return conditional(np.where(totals > 0, smoothed, 1), 0) if counts.size else smoothed
-    return np.divide(smoothed, totals, out=smoothed)

@@ -11,12 +11,12 @@ from scipy import special
 
 from fastml_kernels.bayes.branching import best_branching
 from fastml_kernels.bayes.codes import Coding, coded
-from fastml_kernels.bayes.counts import Counter, conditional
+from fastml_kernels.bayes.counts import Counter
 from fastml_kernels.bayes.lookup import Products, look_up, one_product, room_for
-from fastml_kernels.chain.emissions import logs_of
 from fastml_kernels.graphical.buckets import TOTAL
 from fastml_kernels.graphical.elimination import Elimination
 from fastml_kernels.graphical.factors import Factor
+from fastml_kernels.mixture.chances import conditional, logs_of
 from fastml_kernels.mixture.gaussians import STRIP
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, padded
 from fastml_kernels.runtime.capacity import require_memory
@@ -172,10 +172,8 @@ class Average(_Coded):
         hubs, others = np.indices((d, d))
         origins = self._origins[hubs] * width + self._origins[others]
         terms = np.dstack([others, hubs, np.full((d, d), width), origins])
-        self._products, self._naive = (
-            Products(frozen(terms), frozen(logs)),
-            one_product(naive, [-1] * d),
-        )
+        self._products = Products(frozen(terms), frozen(logs))
+        self._naive = one_product(naive, [-1] * d)
         self.prior = conditional(totals, alpha)
 
     def joint(self, codes: Ints) -> Floats:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from fastml_kernels.bayes.counts import Counter, conditional
+from fastml_kernels.bayes.counts import Counter
 from fastml_kernels.bayes.structure import parents_of
-from fastml_kernels.chain.emissions import logs_of
 from fastml_kernels.graphical.buckets import DRAW, POSTERIORS
 from fastml_kernels.graphical.dags import Parents, parents_first
 from fastml_kernels.graphical.elimination import Elimination
 from fastml_kernels.graphical.factors import Factor
+from fastml_kernels.mixture.chances import conditional, logs_of
 from fastml_kernels.mixture.em import Climb, best_climb
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel

@@ -26,6 +26,8 @@ ANCHOR_ROWS, VALUES_AHEAD = 256, 512
 # The peers add this share of the largest variance to all. A column takes at most the second share
 # of its own.
 USUAL_SMOOTHING, MOST_SMOOTHING = 1e-9, 1e-4
+# Weights that add up to 1 may miss it by this share.
+ROUNDING = 1e-9
 
 
 def _ratio(top: Floats, bottom: Floats) -> Floats:
@@ -66,7 +68,8 @@ class Normals:
     def estimates(self, ddof: float, smoothing: float | None) -> tuple[Floats, Floats, float]:
         """Return the means, the smoothed variances, and the most that was added to any.
 
-        A class that has no value in a column takes the estimates of all the classes.
+        A class that has no value in a column takes the estimates of all the classes. One that
+        weighs no more than `ddof` divides by its whole weight.
         """
         mean, variance = self.pooled()
         largest = variance.max(initial=0)
@@ -78,7 +81,8 @@ class Normals:
         else:
             added = most = smoothing * largest
         is_seen = self.counts > 0
-        variances = np.where(is_seen, _ratio(self.squares, self.counts - ddof), variance)
+        freedom = self.counts - ddof * (self.counts > ddof * (1 + ROUNDING))
+        variances = np.where(is_seen, _ratio(self.squares, freedom), variance)
         return np.where(is_seen, self.means, mean), variances + added, float(most)
 
 

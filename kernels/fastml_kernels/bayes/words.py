@@ -5,7 +5,7 @@ With a `threshold`, a value counts as 1 if it is above that, and as 0 if not. Na
 
 import numpy as np
 
-from fastml_kernels.mixture.gaussians import STRIP
+from fastml_kernels.mixture.loglinear import LogLinear
 from fastml_kernels.runtime.arrays import (
     Floats,
     Ints,
@@ -13,7 +13,6 @@ from fastml_kernels.runtime.arrays import (
     Scratch,
     SparseRows,
     frozen,
-    padded,
     sparse_rows,
 )
 from fastml_kernels.runtime.compilation import kernel
@@ -90,35 +89,16 @@ def class_sums(
     return totals, sums, float(np.min(ranges)), float(np.max(ranges))
 
 
-class Words:
-    """The classes as a mixture's components: ln P(x | class) = x·(present − absent) + Σ absent.
-
-    Both are (classes, columns) logarithms. Counts have no term for what is absent.
-    """
+class Words(LogLinear):
+    """The classes as a mixture's components, for rows of about `row_size` stored values."""
 
     def __init__(
         self, present: Floats, absent: Floats | None, threshold: float, row_size: float
     ) -> None:
-        self.n_components, self._threshold, self._bans = len(present), threshold, None
-        self.row_cost = (4 + len(present)) * (32 + 2 * row_size)
-        logs = [present] if absent is None else [present, absent]
-        if min(part.min() for part in logs) == -np.inf:  # the same form counts what cannot happen
-            self._bans = self._linear(*(1.0 * np.isinf(part) for part in logs))
-            logs = [np.where(np.isinf(part), 0, part) for part in logs]
-        self._form = self._linear(*logs)
-
-    @staticmethod
-    def _linear(present: Floats, absent: Floats | None = None) -> tuple[Floats, Floats | float]:
-        slopes, bases = (present, 0.0) if absent is None else (present - absent, absent.sum(axis=1))
-        return np.ascontiguousarray(slopes.T), bases
+        super().__init__(present, absent)
+        self._threshold, self.row_cost = threshold, (4 + len(present)) * (32 + 2 * row_size)
 
     def weigh(self, X: Matrix, scratch: Scratch) -> Floats:
         """Return ln P(x | class) as (classes, rows padded to strips)."""
-        if not np.isnan(self._threshold):
-            X = np.float64(self._threshold) < X
-        X, n_rows = X.astype(float, copy=False), X.shape[0]
-        table = scratch("table", self.n_components, padded(n_rows, STRIP))
-        table[:, :n_rows], table[:, n_rows:] = (X @ self._form[0] + self._form[1]).T, 0
-        if self._bans:
-            table[:, :n_rows][(X @ self._bans[0] + self._bans[1] > 0).T] = -np.inf
-        return table
+        is_counted = np.isnan(self._threshold)
+        return super().weigh(X if is_counted else np.float64(self._threshold) < X, scratch)

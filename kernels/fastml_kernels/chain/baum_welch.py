@@ -1,13 +1,15 @@
 """The steps of EM for a hidden Markov model, and counting for one whose states are known."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastml_kernels.chain.emissions import logs_of
-from fastml_kernels.chain.inference import Counts
+from fastml_kernels.chain.emissions import Symbols, Vectors
+from fastml_kernels.chain.inference import Counts, expect
 from fastml_kernels.chain.model import Chain, new_chain
 from fastml_kernels.chain.pieces import Plan
+from fastml_kernels.mixture.chances import logs_of, most_probable
 from fastml_kernels.mixture.covariances import definite, pooled
 from fastml_kernels.mixture.em import Step, climb
 from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals, products
@@ -17,6 +19,10 @@ from fastml_kernels.runtime.threads import checkpoint
 # A smaller count is rounding's dust: squares over it would overflow.
 LEAST_COUNT = 1e-5
 MOST_RECOUNTS, STILL = 1000, 1e-10
+# Given an observer of the data, it returns the counts: expected ones, or those of known states.
+Counter: TypeAlias = Callable[[Any], Counts]
+# Given emissions, a counter and the letters of what is learned: the counts, and the next emissions.
+Learner: TypeAlias = Callable[[Any, Counter, str], tuple[Counts, Any]]
 
 
 class Model(NamedTuple):
@@ -38,13 +44,6 @@ class NormalPrior(NamedTuple):
     means_weight: Floats
     squares: Floats
     squares_weight: float  # is added to the count
-
-
-def most_probable(counts: Floats, prior: Any, earlier: Floats) -> Floats:
-    """Return each line's mode under a Dirichlet prior. A line with no counts stays as it was."""
-    counts = np.maximum(prior - 1 + counts, 0)
-    totals = counts.sum(axis=-1, keepdims=True)
-    return np.where(totals > 0, counts / np.where(totals > 0, totals, 1), earlier)
 
 
 def most_probable_gaussians(
@@ -103,6 +102,57 @@ def count_known(states: Ints, n_states: int, observer: Any, plan: Plan) -> Count
             observer.absorb(own, shares, sums, plan.scratch)
     starts = np.bincount(states[~is_move], minlength=n_states)
     return Counts(total, 1.0 * starts, 1.0 * pairs.reshape(n_states, n_states), sums)
+
+
+def symbol_learner(symbols: Ints, prior: Floats) -> Learner:
+    """Return the learner of (states, symbols) probabilities, whose letter is "e"."""
+
+    def learn(earlier: Floats, counter: Counter, letters: str) -> tuple[Counts, Floats]:
+        counts, (k, n_symbols) = counter(Symbols(earlier, symbols)), earlier.shape
+        if "e" not in letters:
+            return counts, earlier
+        return counts, most_probable(counts.sums[:n_symbols, :k].T, prior, earlier)
+
+    return learn
+
+
+def vector_learner(X: Floats, prior: NormalPrior, kind: str, floor: Floats) -> Learner:
+    """Return the learner of Gaussians."""
+
+    def learn(earlier: Gaussians, counter: Counter, letters: str) -> tuple[Counts, Gaussians]:
+        def sweep(anchored: Gaussians) -> tuple[Counts, Any]:
+            return (counts := counter(Vectors(anchored, X))), counts.sums
+
+        counts, found = earlier.measure(sweep, floor)
+        return counts, most_probable_gaussians(found, prior, kind, floor, earlier, letters)
+
+    return learn
+
+
+def step_of(
+    learn: Learner, letters: str, priors: tuple[Floats, Floats], plan: Plan, known: Ints | None
+) -> Step:
+    """Return an iteration, which counts the states if they are known.
+
+    The starts "s" and the moves "t" have these Dirichlet priors, but a zero stays zero.
+    """
+
+    def step(model: Model) -> tuple[float, Model]:
+        (first, moves, emissions), chain = model, model.chain()
+
+        def counter(observer: Any) -> Counts:
+            if known is None:
+                return expect(chain, observer, plan)
+            return count_known(known, len(moves), observer, plan)
+
+        counts, emissions = learn(emissions, counter, letters)
+        if "s" in letters:
+            first = most_probable(counts.starts, np.where(first > 0, priors[0], 1), first)
+        if "t" in letters:
+            moves = most_probable(counts.moves, np.where(moves > 0, priors[1], 1), moves)
+        return counts.total, Model(first, moves, emissions)
+
+    return step
 
 
 def recount(model: Model, step: Step, n_steps: int) -> Model:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.chain.model import Evidence, evidence_of, widened, width_of
+from fastml_kernels.mixture.chances import logs_of
 from fastml_kernels.mixture.gaussians import STRIP, Gaussians
 from fastml_kernels.mixture.moments import Moments
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, padded
@@ -14,12 +15,6 @@ from fastml_kernels.runtime.threads import checkpoint, spans
 from fastml_kernels.runtime.tiles import turn_whole
 
 STEPS_PER_CALL = 2**20
-
-
-def logs_of(probabilities: Floats) -> Floats:
-    """Return the logarithms, with −∞ for 0."""
-    with np.errstate(divide="ignore"):
-        return np.log(probabilities)
 
 
 @kernel

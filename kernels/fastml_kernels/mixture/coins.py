@@ -8,40 +8,35 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from fastml_kernels.mixture.gaussians import STRIP
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, Scratch, padded
+from fastml_kernels.mixture.loglinear import LogLinear
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, Scratch
+from fastml_kernels.runtime.rows import row_range
+from fastml_kernels.runtime.threads import spans
+
+# Values whose binomial coefficients are worked out at once.
+ORDERS_AT_ONCE = 2**16
 
 
 def log_orders(X: Matrix, n_trials: Floats) -> Floats:
     """Return each row's Σⱼ ln C(nⱼ, xⱼ), which no component changes."""
-    if n_trials.max() <= 1:
-        return np.zeros(X.shape[0])
-    X = sparse.csr_array(X, dtype=float)
-    n = n_trials[X.indices]
-    logs = -np.log1p(n) - special.betaln(X.data + 1, n - X.data + 1)
-    return sparse.csr_array((logs, X.indices, X.indptr), X.shape).sum(axis=1)
+    found = np.zeros(X.shape[0])
+    if n_trials.max() > 1:
+        for cut in spans(len(found), ORDERS_AT_ONCE * len(found) / max(1, X.size)):
+            rows = sparse.csr_array(row_range(X, cut), dtype=float)
+            n = n_trials[rows.indices]
+            logs = -np.log1p(n) - special.betaln(rows.data + 1, n - rows.data + 1)
+            found[cut] = sparse.csr_array((logs, rows.indices, rows.indptr), rows.shape).sum(axis=1)
+    return found
 
 
-class Coins:
+class Coins(LogLinear):
     """`chances` is (components, columns). Weights leave out `log_orders`."""
 
     def __init__(self, chances: Floats, n_trials: Floats) -> None:
-        self.chances, self.n_trials, self.n_components = chances, n_trials, len(chances)
+        with np.errstate(divide="ignore"):
+            super().__init__(np.log(chances), np.log1p(-chances), n_trials)
+        self.chances, self.n_trials = chances, n_trials
         self.row_cost = len(chances) * (32 + 2 * chances.shape[1])
-        never, always = chances == 0, chances == 1
-        heads, tails = np.log(np.where(never, 1, chances)), np.log1p(-np.where(always, 0, chances))
-        self._slopes, self._bases = heads - tails, (tails @ n_trials)[:, None]
-        # The same form counts the tosses that cannot happen.
-        self._bans, self._ban_bases = 1.0 * never - always, (always @ n_trials)[:, None]
-
-    def weigh(self, X: Matrix, scratch: Scratch) -> Floats:
-        """Return Σⱼ xⱼ·ln θⱼ + (nⱼ − xⱼ)·ln(1 − θⱼ) as (components, rows padded to strips)."""
-        X, n_rows = X.astype(float, copy=False), X.shape[0]
-        table = scratch("table", self.n_components, padded(n_rows, STRIP))
-        table[:, :n_rows], table[:, n_rows:] = self._slopes @ X.T + self._bases, 0
-        if self._bans.any():
-            table[:, :n_rows][self._bans @ X.T + self._ban_bases > 0] = -np.inf
-        return table
 
     def new_sums(self) -> tuple[Floats, Floats]:
         """Return the shares and the heads of no rows."""

@@ -7,11 +7,14 @@ import numpy as np
 from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals
 from fastml_kernels.mixture.passes import tally
 from fastml_kernels.runtime.arrays import Floats, Scratch
+from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.rows import RowSource
 
 TYPES = ("full", "tied", "diag", "spherical")
 # A column of less variance than this has an automatic amount shrunk in proportion.
 USUAL_VARIANCE = 0.1
+# What scikit-learn adds to each variance.
+USUAL_REG_COVAR = 1e-6
 # At least this share of each column's variance is left unexplained by the others.
 LEAST_SHARE = 2.0**-40
 
@@ -25,6 +28,12 @@ def n_free(kind: str, k: int, d: int) -> int:
     """Return the number of free parameters of a type."""
     triangle = d * (d + 1) // 2
     return {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}[kind]
+
+
+def require_room(kind: str, k: int, d: int) -> None:
+    """Refuse covariances that cannot fit in memory, with the copies that a fit makes."""
+    size = int(k) * d * (d if kind in ("full", "tied") else 1)
+    require_memory(96 * size, f"Fitting {k:,} {kind!r} Gaussians of {d:,} columns")
 
 
 def expanded(given: Floats, kind: str, k: int, d: int) -> Floats:
@@ -68,6 +77,13 @@ def automatic(amount: float, variances: Floats) -> Floats:
     return amount * np.minimum(1, np.where(variances > 0, variances, constant) / USUAL_VARIANCE)
 
 
+def regulariser(reg_covar: Any, source: RowSource) -> Any:
+    """Return what is added to the columns' variances: a number, or the "auto" amounts."""
+    if reg_covar != "auto":
+        return float(reg_covar)
+    return automatic(USUAL_REG_COVAR, column_moments(source)[1])
+
+
 def pooled(squares: Floats, counts: Floats, kind: str, earlier: Floats) -> Floats:
     """Return squares over counts, shared as the type says. With no count, keep the earlier."""
     if kind == "tied":
@@ -84,9 +100,8 @@ def definite(covariances: Floats) -> Floats:
         variances, share = matrix.diagonal().copy(), LEAST_SHARE
         while share < len(matrix):
             try:
-                if (
-                    np.linalg.cholesky(matrix).diagonal() ** 2 >= LEAST_SHARE / 2 * variances
-                ).all():
+                pivots = np.linalg.cholesky(matrix).diagonal() ** 2
+                if (pivots >= LEAST_SHARE / 2 * variances).all():
                     break
             except np.linalg.LinAlgError:
                 pass
@@ -102,10 +117,7 @@ def most_likely(found: Scatter, kind: str, extra: Any, earlier: Floats) -> Gauss
     covariances = pooled(squares, found.counts, kind, earlier)
     covariances = definite(covariances) if np.all(extra) else covariances
     try:
-        return Gaussians(
-            found.means,
-            covariances,
-        )
+        return Gaussians(found.means, covariances)
     except np.linalg.LinAlgError:
         raise ValueError(
             "Fitting the mixture model failed because some components have ill-defined empirical "

@@ -1,4 +1,4 @@
-"""Where EM starts Gaussians."""
+"""Where EM starts Gaussians and coins."""
 
 from typing import Any
 
@@ -7,9 +7,10 @@ import numpy as np
 from fastml_kernels.cluster.lloyd import lloyd
 from fastml_kernels.cluster.restarts import best_run
 from fastml_kernels.cluster.seeding import plus_plus, random_rows
-from fastml_kernels.mixture.covariances import most_likely, pooled
+from fastml_kernels.mixture.covariances import pooled
 from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals, products
 from fastml_kernels.mixture.passes import Mixture, one_hot, tally
+from fastml_kernels.mixture.steps import maximise
 from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch
 from fastml_kernels.runtime.progress import silent
 from fastml_kernels.runtime.rows import ArrayRows, RowSource
@@ -19,14 +20,6 @@ METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 MOST_ROUNDS, TOLERANCE = 300, 1e-4  # of k-means
 # Centres that only start another method come from so many rows for each, and so many runs.
 ROWS_PER_CENTRE, N_RUNS = 2**10, 10
-# Added to each component's count, so that none has a weight of zero.
-LEAST_COUNT = 10 * np.finfo(float).eps
-
-
-def maximise(found: Scatter, kind: str, extra: Any, earlier: Floats) -> Mixture:
-    """The M-step."""
-    counts = found.counts + LEAST_COUNT
-    return Mixture(counts / counts.sum(), most_likely(found, kind, extra, earlier))
 
 
 def _gathered(
@@ -43,10 +36,8 @@ def _gathered(
 
 def around(source: RowSource, means: Floats, kind: str, extra: Any) -> Mixture:
     """Return the mixture of these means, with the weight and spread of the rows nearest to each."""
-    spheres, scratch = (
-        Gaussians(means, np.full(means.shape, np.ptp(means, axis=0).max() ** 2 or 1.0)),
-        Scratch(),
-    )
+    spheres = Gaussians(means, np.full(means.shape, np.ptp(means, axis=0).max() ** 2 or 1.0))
+    scratch = Scratch()
 
     def share(first: int, X: Matrix) -> tuple[Floats, float]:
         return one_hot(spheres.weigh(X, scratch)[:, : len(X)].argmax(axis=0), len(means)), 0.0
@@ -78,6 +69,37 @@ def first_mixture(
     sharing = share if method in ("kmeans", "random") else None
     found, unit = _gathered(source, means, kind in ("full", "tied"), sharing, extra)
     return maximise(found, kind, extra, unit)
+
+
+def completed(
+    given: tuple[Any, Any, Any],
+    source: RowSource,
+    k: int,
+    kind: str,
+    extra: Any,
+    method: str,
+    random: np.random.Generator,
+) -> Mixture:
+    """Return the given weights, means and covariances. The method finds those that are None."""
+    parts: Any = given
+    if any(part is None for part in given):
+        if given[1] is not None and method == "kmeans":
+            weights, found = around(source, given[1], kind, extra)
+        else:
+            weights, found = first_mixture(source, k, kind, extra, method, random)
+        own = weights, found.means, found.covariances
+        parts = [b if a is None else a for a, b in zip(given, own, strict=True)]
+    return Mixture(parts[0], Gaussians(*parts[1:]))
+
+
+def first_chances(
+    source: RowSource, k: int, n_trials: Floats, random: np.random.Generator
+) -> Floats:
+    """Return the shares of heads in k rows that are far apart, each moved towards the mean."""
+    totals = source.total(lambda block: block.X.sum(axis=0, dtype=float), source.size)
+    rows = np.resize(plus_plus(source, min(k, source.shape[0]), random).centres, (k, len(totals)))
+    pull = random.uniform(0.25, 0.5, rows.shape)
+    return (pull * (totals + 0.5) / (source.shape[0] + 1) + (1 - pull) * rows) / n_trials
 
 
 def sample_centres(

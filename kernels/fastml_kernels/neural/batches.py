@@ -182,11 +182,9 @@ class Backpropagation:
         rows, weights = self.rows if rows is None else rows, np.array(weights, self.dtype)
         share = 1 / self.data.targets[rows, -1].sum(dtype=float)
         loss = self._one_batch(weights, weights[None], rows, share, NO_STEP, 0)
-        gradient, coefs = (
-            self._tallies.gradients.sum(axis=0, dtype=float),
-            weights[: self.net.n_coefs],
-        )
-        gradient[: len(coefs)] += alpha * coefs
+        gradient = self._tallies.gradients.sum(axis=0, dtype=float)
+        coefs = weights[: self.net.n_coefs]
+        gradient[: len(coefs)] += np.multiply(coefs, alpha, dtype=float)
         return loss + alpha / 2 * share * np.square(coefs, dtype=float).sum(), gradient * share
 
     def epoch(

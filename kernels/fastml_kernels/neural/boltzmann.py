@@ -5,14 +5,19 @@ They hold s − ½, with intercepts to match: learning is far quicker on centred
 Müller, 2012).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
 from fastml_kernels.neural.activations import LOGISTIC, activate, fire
 from fastml_kernels.neural.products import PLAIN, WHOLE, add_product, fill
+from fastml_kernels.neural.training import through_epochs
 from fastml_kernels.runtime.arrays import Floats, frozen, padded
 from fastml_kernels.runtime.blas import single_threaded_blas
+from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import kernel, subroutine
+from fastml_kernels.runtime.progress import Advance
 from fastml_kernels.runtime.streams import draw, shuffle, stream, uniform
 from fastml_kernels.runtime.threads import (
     WORK_PER_CALL,
@@ -26,6 +31,15 @@ from fastml_kernels.runtime.threads import (
 MOST_LISTED = 24
 # Chains that one call of the sampler runs.
 CHAINS = 64
+
+
+class Climbing(NamedTuple):
+    """How to learn. The rate falls evenly from the first towards zero."""
+
+    first_rate: float
+    size: int  # of a batch
+    n_sweeps: int
+    n_epochs: int
 
 
 def energies(W: Floats, b: Floats, states: Floats) -> Floats:
@@ -78,7 +92,7 @@ def _steps(
     turned: Floats,
     room: Floats,
     rate: float,
-    n_sweeps: int,
+    sweeps: tuple[int, int],
     seed: int,
 ) -> None:
     """For each batch: W += rate·(⟨s·sᵀ⟩ with the visible units clamped − ⟨s·sᵀ⟩ running free)."""
@@ -89,7 +103,7 @@ def _steps(
             for u in range(n_visible):
                 phases[0, u, j] = (uniform(own, j * n_visible + u) < X[start + j, u]) - 0.5
         for phase in range(2):
-            for sweep in range(n_sweeps):
+            for sweep in range(sweeps[0], sweeps[1]):
                 first = 0 if phase else n_visible
                 _sweep(W, b, phases[phase], room, n, first, draw(own, -1 - 2 * sweep - phase))
         for phase in range(2):
@@ -122,13 +136,35 @@ def learn_epoch(
     turned = np.zeros((2, size, padded(len(b), WHOLE)))
     shuffle(order, seed)
     b += W.sum(axis=1) / 2
-    for cut in spans(
-        len(X), padded(1 + WORK_PER_CALL // (n_sweeps * len(b) * (len(b) + 64)), size)
-    ):
-        checkpoint()
+    work = len(b) * (len(b) + 64)  # of a sweep of one chain
+    most_sweeps = 1 + WORK_PER_CALL // (work * size)
+    for cut in spans(len(X), padded(1 + WORK_PER_CALL // (n_sweeps * work), size)):
         rows, own = frozen(X[order[cut]], float), (seed + cut.stop) % 2**63
-        _steps(W, b, rows, phases, turned, room, rate, n_sweeps, own)
+        for first in range(0, n_sweeps, most_sweeps):  # a long batch learns in its last call
+            checkpoint()
+            sweeps = first, min(n_sweeps, first + most_sweeps)
+            _steps(W, b, rows, phases, turned, room, rate * (sweeps[1] == n_sweeps), sweeps, own)
     b -= W.sum(axis=1) / 2
+
+
+def random_machine(n_units: int, size: int, random: np.random.Generator) -> tuple[Floats, Floats]:
+    """Return W and b to start from, if there is memory for batches of this size."""
+    require_memory(32 * n_units * (n_units + size), f"A machine of {n_units:,} units")
+    upper = np.triu(random.normal(0, n_units**-0.5, (n_units, n_units)), 1)
+    return upper + upper.T, np.zeros(n_units)
+
+
+def learn_machine(
+    W: Floats, b: Floats, X: Floats, how: Climbing, random: np.random.Generator, advance: Advance
+) -> None:
+    """Move W and b through all the epochs."""
+    phases = new_phases(len(b), how.size, random)
+
+    def epoch(number: int) -> None:
+        rate = how.first_rate * (1 - number / how.n_epochs)
+        learn_epoch(W, b, phases, X, how.size, rate, how.n_sweeps, int(random.integers(2**62)))
+
+    through_epochs(epoch, [W, b], how.n_epochs, advance)
 
 
 @kernel
@@ -143,24 +179,18 @@ def gibbs_states(
     W: Floats, b: Floats, n: int, n_sweeps: int, seed: int, n_jobs: int | None
 ) -> Floats:
     """Return the last states of n chains, each from a random start."""
-    W, b, work = (
-        np.array(W, float, order="C"),
-        b + W.sum(axis=1) / 2.0,
-        CHAINS * len(b) * (len(b) + 64),
-    )
+    W, b = np.array(W, float, order="C"), b + W.sum(axis=1) / 2.0
+    work = CHAINS * len(b) * (len(b) + 64)
 
     def run(part: int) -> Floats:
         random, room = stream(seed, part), np.empty((1, CHAINS))
-        states, own = (
-            random.integers(2, size=(len(b), CHAINS)) - 0.5,
-            int(random.integers(2**62)),
-        )
-        for cut in spans(n_sweeps, WORK_PER_CALL / work):
+        states = random.integers(2, size=(len(b), CHAINS)) - 0.5
+        own = int(random.integers(2**62))
+        for first in range(0, n_sweeps, at_once := 1 + WORK_PER_CALL // work):
             checkpoint()
-            _sweeps(W, b, states, room, (cut.start, cut.stop), own)
+            _sweeps(W, b, states, room, (first, min(n_sweeps, first + at_once)), own)
         return (states.T > 0).astype(np.int8)
 
     parts = range(-(-n // CHAINS))
-    return np.vstack(parallel_map(run, parts, thread_count(n_jobs, len(parts) * n_sweeps * work)))[
-        :n
-    ]
+    n_threads = thread_count(n_jobs, len(parts) * n_sweeps * work)
+    return np.vstack(parallel_map(run, parts, n_threads))[:n]

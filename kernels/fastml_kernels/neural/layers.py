@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from fastml_kernels.neural.activations import activate, scale_by_slopes
 from fastml_kernels.neural.network import CONVOLUTION, MAX_POOL, RADIAL, Network, Room
 from fastml_kernels.neural.products import PLAIN, TURNED, WHOLE, add_dots, add_product, fill
@@ -48,8 +50,8 @@ def _add_multiple(x: float, row: Floats, out: Floats, n: int) -> None:
         store_some(out, j, total, n - j)
 
 
-@inline
-def _pool(layer: Any, room: Room, n: int, is_back: bool) -> None:
+@subroutine
+def _pool(layer: Any, room: Room, n: int, is_back: np.bool_) -> None:
     """Write each window's greatest or mean value, or hand its delta back to whence that came."""
     values, deltas, width, side = room.values, room.deltas, lanes(room.values), layer.window
     for u in range(layer.size):
@@ -127,7 +129,7 @@ def forward(net: Network, weights: Floats, sparse: SparseRows, rows: Ints, room:
         elif layer.kind == RADIAL:
             _radiate(layer, weights, room, n)
         else:
-            _pool(layer, room, n, False)
+            _pool(layer, room, n, np.False_)
         activate(layer.activation, values[layer.target :][: layer.size], n)
 
 
@@ -150,7 +152,7 @@ def backward(
         if layer.kind == RADIAL:
             _add_widths(layer, weights, gradient, room, n)
         elif layer.kind > CONVOLUTION:
-            _pool(layer, room, n, True)
+            _pool(layer, room, n, np.True_)
         else:
             W = weights[layer.coefs : layer.coefs + k * units].reshape(k, units)
             G = gradient[layer.coefs : layer.coefs + k * units].reshape(k, units)

@@ -90,9 +90,8 @@ class Network(NamedTuple):
     def is_weight(self) -> Ints:
         """Return the mask of the vector's places that are not padding."""
         places, layers = np.arange(self.n_weights), self.layers
-        is_intercept = (places >= self.n_coefs) & (
-            places < self.n_coefs + layers["n_intercepts"].sum()
-        )
+        end = self.n_coefs + layers["n_intercepts"].sum()
+        is_intercept = (places >= self.n_coefs) & (places < end)
         return is_intercept | (places < layers["fan_in"] @ layers["units"])
 
     def new_weights(self, dtype: Any) -> Floats:
@@ -118,14 +117,12 @@ class Network(NamedTuple):
         """Return Glorot's start: uniform, with a variance of 2 / (fan in + fan out)."""
         weights = self.new_weights(dtype)
         factor = 2 if self.layers["activation"][0] == LOGISTIC else 6
-        for at, k, intercepts, n in self.layers[
-            ["coefs", "fan_in", "intercepts", "units"]
-        ].tolist():
+        records = self.layers[["coefs", "fan_in", "intercepts", "units"]].tolist()
+        for at, k, intercepts, n in records:
             if k:
                 drawn = random.uniform(-1, 1, k * n + n) * math.sqrt(factor / (k + n))
-                weights[at : at + k * n], weights[intercepts : intercepts + n] = np.split(
-                    drawn, [-n]
-                )
+                weights[at : at + k * n] = drawn[:-n]
+                weights[intercepts : intercepts + n] = drawn[-n:]
         return weights
 
     def room_width(self, n_rows: int, dtype: Any) -> int:
@@ -170,11 +167,8 @@ def wire(
             (kind, activation, window, margin, *reads, *writes, coefs, fan_in, intercepts, own)
         )
         shape, source, target = (sides[0], sides[1], units), target, target + padded(size, WHOLE)
-        coefs, intercepts, work = (
-            coefs + fan_in * units,
-            intercepts + own,
-            work + size * (fan_in + 8),
-        )
+        coefs, intercepts = coefs + fan_in * units, intercepts + own
+        work += size * (fan_in + 8)
     require_memory(8.0 * (coefs + WHOLE * target), "The network")
     table, coefs = np.array(records, _LAYER), padded(coefs, WHOLE)
     table["intercepts"] += coefs

@@ -34,22 +34,16 @@ def place_centres(
 ) -> tuple[Floats, Floats]:
     """Return at most k centres, and each one's σ²."""
     source, random = ArrayRows(X, weights, n_jobs, float), stream(seed)
-    k, total = (
-        (min(k, len(X)), len(X))
-        if weights is None
-        else (min(k, int(np.count_nonzero(weights))), weights.sum())
-    )
+    k = min(k, len(X) if weights is None else int(np.count_nonzero(weights)))
     if is_clustered:
-        centres = lloyd(
-            source, plus_plus(source, int(k), random).centres, MOST_ROUNDS, 1e-4, advance
-        ).centres
+        seeds = plus_plus(source, k, random).centres
+        centres = lloyd(source, seeds, MOST_ROUNDS, 1e-4, advance).centres
     else:
-        centres = random_rows(source, int(k), random)
+        centres = random_rows(source, k, random)
     centres = centres[np.sort(np.unique(centres, return_index=True, axis=0)[1])]
     gaps = nearest(index_for(Euclidean(), centres), centres, min(3, len(centres)), n_jobs).distances
-    variances = (gaps**2).sum(axis=1) / max(1, gaps.shape[1] - 1) + labels_and_inertia(
-        source, centres
-    )[1] / total
+    within = labels_and_inertia(source, centres)[1] / (len(X) if weights is None else weights.sum())
+    variances = (gaps**2).sum(axis=1) / max(1, gaps.shape[1] - 1) + within
     return centres, np.where(variances > 1e-300, variances, 1)
 
 

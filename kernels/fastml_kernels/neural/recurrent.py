@@ -126,12 +126,9 @@ class ThroughTime:
     ) -> None:
         self.rows, self._net, self._data, self._limit = np.arange(len(data.X)), net, data, limit
         self._lengths, self._n_lanes = lengths, min(n_lanes, int(np.count_nonzero(lengths)))
-        self._window, dtype = (
-            min(window, len(data.X) // self._n_lanes + lengths.max()),
-            data.X.dtype,
-        )
-        self._rooms = net.new_room(padded(self._n_lanes, WHOLE), dtype, self._window)
-        self._gradients = net.new_weights(dtype)[None]
+        self._window = min(window, len(data.X) // self._n_lanes + lengths.max())
+        self._rooms = net.new_room(padded(self._n_lanes, WHOLE), data.X.dtype, self._window)
+        self._gradients = net.new_weights(data.X.dtype)[None]
 
     def epoch(
         self, weights: Floats, moments: Floats, step: Step, n_before: int, seed: int | None

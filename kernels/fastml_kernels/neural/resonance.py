@@ -5,6 +5,7 @@ The textbook tries classes by falling |I ∧ w| / (α + |w|): the first to reson
 those that do, which one pass finds.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -91,13 +92,10 @@ def _present(
 
 def _strips(templates: Floats, n_spare: int) -> Floats:
     """Return the classes as (strips, codes and then |w|, lanes). Spare lanes never resonate."""
-    n, shape = (
-        len(templates),
-        (-(-(len(templates) + n_spare) // STRIP), STRIP, templates.shape[1] + 1),
-    )
-    require_memory(
-        24 * np.prod(shape, dtype=float), f"Growing past {n:,} classes", "Lower the vigilance."
-    )
+    n = len(templates)
+    shape = -(-(n + n_spare) // STRIP), STRIP, templates.shape[1] + 1
+    n_bytes = 24 * np.prod(shape, dtype=float)
+    require_memory(n_bytes, f"Growing past {n:,} classes", "Lower the vigilance.")
     table = np.full((shape[0] * STRIP, shape[2]), -1.0)
     table[:n] = np.column_stack([templates, templates.cumsum(axis=1)[:, -1]])
     return table.reshape(shape).mT.copy()
@@ -122,6 +120,17 @@ def learn_pass(X: Floats, templates: Floats, how: Vigilance) -> Floats:
         if count < len(rows):
             strips = _strips(_templates(strips, n), n)
     return _templates(strips, n)
+
+
+def passes(
+    X: Floats, templates: Floats, how: Vigilance, tol: float
+) -> Iterator[tuple[Floats, bool]]:
+    """Yield the templates after each pass, until one adds none and moves none by over `tol`."""
+    is_stable = False
+    while not is_stable:
+        old, templates = templates, learn_pass(X, templates, how)
+        is_stable = len(old) == len(templates) and abs(old - templates).max() <= tol
+        yield templates, is_stable
 
 
 def recognise(X: Floats, templates: Floats, how: Vigilance, n_jobs: int | None) -> Ints:

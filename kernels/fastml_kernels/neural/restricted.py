@@ -4,6 +4,7 @@ A table's first columns are a batch of rows, and its next ones the *chains*, whi
 from the model. Each thread of a crew keeps its own visible units' weights in its cache.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, d
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.crew import await_parts, claim, join_turn, report, with_crew
-from fastml_kernels.runtime.progress import Advance
+from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.rows import row_range
 from fastml_kernels.runtime.simd import lanes, load, store
 from fastml_kernels.runtime.streams import draw, shuffle, stream
@@ -78,12 +79,8 @@ def _visit(
     """Work on one part of the visible units: read the batch (stage 0), draw (1) or learn (2)."""
     n, n_parts = len(machine.a), len(tables.sums)
     cut = slice(part * n // n_parts, (part + 1) * n // n_parts)
-    W, a, visible, chances = (
-        machine.W[cut],
-        machine.a[cut],
-        tables.visible[cut],
-        tables.chances[cut],
-    )
+    W, a = machine.W[cut], machine.a[cut]
+    visible, chances = tables.visible[cut], tables.chances[cut]
     if stage == 2:
         add_product(visible, PLAIN, tables.signed, W, W.shape[1])
         for u in range(len(a)):
@@ -133,6 +130,11 @@ def _sign(machine: Machine, tables: _Tables, how: Divergence, n_rows: int) -> No
             machine.b[u] += signed[u]
 
 
+@inline
+def _n_visits(how: Divergence) -> int:
+    return how.n_gibbs_steps + 2 - how.is_persistent
+
+
 @kernel
 def _steps(
     signals: Ints,
@@ -141,25 +143,30 @@ def _steps(
     tables: _Tables,
     X: Floats,
     how: Divergence,
+    span: tuple[int, int],
     seed: int,
 ) -> None:
-    """For each batch: W += rate·(⟨v·hᵀ⟩ of the rows − ⟨v·hᵀ⟩ of the chains)."""
-    n_turns, turn = how.n_gibbs_steps + 2 - how.is_persistent, 0
+    """For each batch: W += rate·(⟨v·hᵀ⟩ of the rows − ⟨v·hᵀ⟩ of the chains).
+
+    A batch is some visits to the visible units. This call makes those of the `span`.
+    """
+    n_visits, turn = _n_visits(how), 0
     while True:
         turn, end = join_turn(signals, own, turn)
-        if turn > n_turns * ((len(X) + how.size - 1) // how.size):
+        if turn > span[1] - span[0]:
             return
-        batch, left = X[(turn - 1) // n_turns * how.size :][: how.size], -turn % n_turns
+        visit = span[0] + turn
+        batch, left = X[(visit - 1) // n_visits * how.size :][: how.size], -visit % n_visits
         stage = 2 if left == 0 else int(left <= how.n_gibbs_steps)
         for share in range(own, end):
             if claim(signals, share, turn):
                 for part in range(share, len(tables.sums), len(signals)):
-                    _visit(machine, tables, batch, how.size, part, stage, draw(seed, turn))
+                    _visit(machine, tables, batch, how.size, part, stage, draw(seed, visit))
                 report(signals, share, turn)
         if own == 0:
             await_parts(signals, turn)
             if stage < 2:
-                _settle(machine, tables, how.size, stage * how.size, draw(seed, turn))
+                _settle(machine, tables, how.size, stage * how.size, draw(seed, visit))
             if left == 1:
                 _sign(machine, tables, how, len(batch))
 
@@ -170,19 +177,20 @@ def _epoch(machine: Machine, X: Matrix, how: Divergence, seed: int, n_jobs: int 
     both, row_work = padded(2 * size, WHOLE), machine.W.size * (2 + 4 * how.n_gibbs_steps)
     shapes = [(n_visible, both), (n_visible, padded(size, WHOLE)), (n_parts, n_hidden, both)]
     shapes += [(2 * size, padded(n_hidden, WHOLE)), (2 * size,)]
-    tables, order = (
-        _Tables(*(aligned_empty(shape, dtype) for shape in shapes)),
-        np.arange(X.shape[0]),
-    )
+    tables = _Tables(*(aligned_empty(shape, dtype) for shape in shapes))
     for table in tables:
         table.fill(0)
-    shuffle(order, seed)
+    shuffle(order := np.arange(X.shape[0]), seed)
     n_threads = min(n_parts, thread_count(n_jobs, len(order) * row_work))
     at_once = int(min(CALL_WORK / row_work, BLOCK_VALUES / n_visible))
+    most_visits = 1 + CALL_WORK // (2 * (machine.W.size + 64 * (n_visible + n_hidden)) * size)
     for cut in spans(len(order), padded(1 + at_once, size)):
-        checkpoint()
-        given = machine, tables, frozen(dense(X[order[cut]]), dtype), how, (seed + cut.stop) % 2**63
-        with_crew(_steps, n_threads, *given)
+        rows, own = frozen(dense(X[order[cut]]), dtype), (seed + cut.stop) % 2**63
+        n_visits = _n_visits(how) * -(-len(rows) // size)
+        for first in range(0, n_visits, most_visits):
+            checkpoint()
+            span = first, min(n_visits, first + most_visits)
+            with_crew(_steps, n_threads, machine, tables, rows, how, span, own)
 
 
 def learn_epochs(
@@ -200,6 +208,34 @@ def learn_epochs(
     )
 
 
+def pretrain(
+    layers: Sequence[tuple[Floats, Floats]],
+    X: Matrix,
+    how: Divergence,
+    n_epochs: int,
+    random: np.random.Generator,
+    n_jobs: int | None,
+    verbose: int,
+) -> None:
+    """Overwrite each layer's W and b by those of a machine trained on the outputs below it."""
+    for depth, (W, b) in enumerate(layers, 1):
+        machine = new_machine(len(W), len(b), how.size, random, W.dtype)
+        with progress(f"layer {depth}", n_epochs, verbose, "epoch") as advance:
+            learn_epochs(machine, X, how, n_epochs, random, n_jobs, advance)
+        W[...], b[...] = machine.W, machine.b
+        if depth < len(layers):
+            X = layer_outputs(X, W, b, LOGISTIC, W.dtype.type, n_jobs)
+
+
+def gibbs_step(
+    chances: Floats, W: Floats, a: Floats, random: np.random.Generator, n_jobs: int | None
+) -> Ints:
+    """Draw the hidden units by their chances, and return visible ones drawn from those."""
+    hidden = (random.random(chances.shape) < chances).astype(chances.dtype)
+    chances = layer_outputs(hidden, W.T, a, LOGISTIC, float, n_jobs)
+    return random.random(chances.shape) < chances
+
+
 def free_energies(machine: Machine, X: Matrix, n_jobs: int | None) -> Floats:
     """Return F(v) = −aᵀ·v − Σ ln(1 + exp(Wᵀ·v + b)) of each row."""
     W, b, found = np.column_stack([machine.a, machine.W]), np.append(0, machine.b), []
@@ -214,10 +250,8 @@ def pseudo_likelihoods(machine: Machine, X: Matrix, seed: int, n_jobs: int | Non
     (n, d), gaps = X.shape, -free_energies(machine, X, n_jobs)
     columns = stream(seed).integers(d, size=n)
     for cut in spans(n, 4 * BLOCK_VALUES / d):
-        flipped, places = (
-            np.array(dense(row_range(X, cut)), float),
-            (np.arange(len(gaps[cut])), columns[cut]),
-        )
+        flipped = np.array(dense(row_range(X, cut)), float)
+        places = np.arange(len(flipped)), columns[cut]
         flipped[places] = 1 - flipped[places]
         gaps[cut] += free_energies(machine, flipped, n_jobs)
     return -d * np.logaddexp(0, -gaps)

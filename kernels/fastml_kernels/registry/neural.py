@@ -1,5 +1,6 @@
 """Entries for neural networks."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from fastml_kernels.neural import boltzmann, maps, resonance, restricted
 from fastml_kernels.neural.activations import RELU, TANH
 from fastml_kernels.neural.batches import NO_STEP, Backpropagation, outputs
+from fastml_kernels.neural.grids import grid
 from fastml_kernels.neural.losses import SOFTMAX, SQUARED
 from fastml_kernels.neural.network import (
     CONVOLUTION,
@@ -31,7 +33,7 @@ PERCEPTRON = wire((1, 1, 19), (Layer(DENSE, 43, TANH), Layer(DENSE, 3)), SOFTMAX
 POOLS = Layer(MAX_POOL, window=2), Layer(MEAN_POOL, window=2)
 LENET = wire((9, 11, 2), (Layer(CONVOLUTION, 9, RELU, 3, 1), *POOLS), SQUARED)
 ELMAN = wire((1, 1, 3 + 9), (Layer(DENSE, 9, TANH), Layer(DENSE, 2)), SQUARED)
-PLACES = maps.grid((5, 7), is_hexagonal=True)
+PLACES = grid((5, 7), is_hexagonal=True)
 
 
 def _parts(net: Any, weights: Floats) -> list[Floats]:
@@ -121,20 +123,15 @@ def _sampled_moments(X: Floats) -> Floats:
     return states.T @ states / len(states)
 
 
-def _rows_and_units(random: Random, size: int, dtype: Any) -> tuple[Floats, Floats]:
-    return blobs(random, size, 19, dtype), blobs(random, len(PLACES), 19, float)
+def _rows_and_units(d: int, random: Random, size: int, dtype: Any) -> tuple[Floats, Floats]:
+    return blobs(random, size, d, dtype), blobs(random, len(PLACES), d, float)
 
 
 def _maps(X: Floats, start: Floats) -> tuple[Floats, Floats]:
-    online, batch, pace = (
-        start.copy(),
-        start.copy(),
-        maps.Pace((RATE, RATE), (2 * SIGMA, 2 * SIGMA), 1),
-    )
-    maps.learn_online(
-        X, np.arange(len(X)), online, PLACES, pace._replace(sigmas=(SIGMA, SIGMA)), 0, None
-    )
-    maps.learn_batch(ArrayRows(X, dtype=float), batch, PLACES, pace, 0)
+    online, batch, order = start.copy(), start.copy(), np.arange(len(X))
+    narrow, broad = (maps.Pace((RATE, RATE), (sigma, sigma), 1) for sigma in (SIGMA, 2 * SIGMA))
+    maps.learn_online(X, order, online, PLACES, narrow, 0, None)
+    maps.learn_batch(ArrayRows(X, dtype=float), batch, PLACES, broad, 0)
     return online, batch
 
 
@@ -168,13 +165,16 @@ ENTRIES = [
         lambda X: resonance.learn_pass(X, np.empty((0, 6)), resonance.Vigilance(0.7, 0.01, 0.9)),
         lambda X: reference.art_pass(X, 0.7, 0.01, 0.9),
     ),
-    Entry(
-        "neural.map",
-        _rows_and_units,
-        _maps,
-        lambda X, units: (
-            reference.online_map(X, units, PLACES, RATE, SIGMA),
-            reference.batch_map(X, units, PLACES, 2 * SIGMA),
-        ),
+    *(
+        Entry(
+            name,
+            functools.partial(_rows_and_units, n_columns),
+            _maps,
+            lambda X, units: (
+                reference.online_map(X, units, PLACES, RATE, SIGMA),
+                reference.batch_map(X, units, PLACES, 2 * SIGMA),
+            ),
+        )
+        for name, n_columns in (("neural.map", 19), ("neural.wide_map", maps.WIDE + 3))
     ),
 ]

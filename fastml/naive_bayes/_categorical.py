@@ -1,0 +1,136 @@
+"""Naive Bayes on category columns."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from fastml._base import params
+from fastml._base.checks import check_counts
+from fastml._base.estimator import keep_params
+from fastml._base.schema import Schema
+from fastml.naive_bayes._bayes import BY_CLASS, SMOOTHING, NaiveBayes, discrete_estimates
+from fastml.naive_bayes._columns import TABLE_STATE, ColumnsNB
+from fastml_kernels.bayes.naive import largest_codes
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.rows import RowSource
+
+
+class CategoricalNB(ColumnsNB):
+    """Naive Bayes for category columns: of text, of a category dtype, or of codes 0, 1, 2, ...
+
+    A missing value, an unseen category or a code past the last drops out of the product.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        Added to each category's count. 1 is Laplace's correction, and 0 is maximum likelihood.
+    force_alpha : bool, default=True
+        If False, an `alpha` below 1e-10 is raised to that.
+    fit_prior : bool, default=True
+        If False, the classes are equally likely.
+    class_prior : array of shape (n_classes,), default=None
+        A prior to use instead.
+    min_categories : int or array of shape (n_features,), default=None
+        The fewest categories that a column is taken to have.
+    prior_alpha : float, default=0.0
+        Added to each class's count.
+    n_jobs : int, default=None
+        Threads. None is all that the process may use.
+    verbose : int, default=0
+        Shows a progress bar.
+
+    Attributes
+    ----------
+    classes_, class_count_, class_log_prior_ : ndarray of shape (n_classes,)
+    n_categories_ : ndarray of shape (n_features,)
+    categories_ : dict
+        The values of each column that does not hold codes, by its name or number.
+    category_count_, feature_log_prob_ : list of ndarray of shape (n_classes, n_categories)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+
+    Examples
+    --------
+    >>> from fastml.naive_bayes import CategoricalNB
+    >>> model = CategoricalNB().fit([["green", 0], ["dark", 1]], ["ripe", "unripe"])
+    >>> model.predict_proba([["green", 0], ["green", 7]]).round(2).tolist()
+    [[0.8, 0.2], [0.67, 0.33]]
+    """
+
+    _rules: ClassVar = {
+        **SMOOTHING,
+        "alpha": params.real(0),
+        "min_categories": params.integer(1) | params.ARRAY | params.NONE,
+        **NaiveBayes._rules,
+    }
+    _state: ClassVar = {**NaiveBayes._state, "class_log_prior_": BY_CLASS, **TABLE_STATE}
+    _derived = ("n_categories_", "categories_")
+    min_categories: Any
+    class_log_prior_: Floats
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        force_alpha: bool = True,
+        fit_prior: bool = True,
+        class_prior: Any = None,
+        min_categories: Any = None,
+        prior_alpha: float = 0.0,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        keep_params(locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = tags.input_tags.positive_only = True
+        tags.classifier_tags.poor_score = True
+        return tags
+
+    def _categorical(self, X: Any) -> Any:
+        return True
+
+    def _coded_columns(self) -> list[int]:
+        return list(range(self.n_features_in_))
+
+    def _check_rows(self, X: Matrix) -> None:
+        super()._check_rows(X)
+        check_counts(X, self._schema, "CategoricalNB")
+
+    def _sizes(self, X: Matrix, source: RowSource, earlier: Schema | None) -> Ints:
+        least = np.asarray(1 if self.min_categories is None else self.min_categories)
+        if least.dtype.kind not in "iu":
+            raise ValueError(f"'min_categories' should have integral type, not {least.dtype}.")
+        if least.shape not in ((), (X.shape[1],)):
+            raise ValueError(
+                f"'min_categories' should have shape {X.shape[1:]}, not {least.shape}."
+            )
+        largest, is_odd = largest_codes(source)
+        if is_odd.any():
+            self._check_rows(X)
+        if (is_odd := is_odd & (largest < 2.0**51)).any():
+            column = self._schema.column(is_odd.argmax())
+            message = f"The codes of {column} are not whole numbers. Their fractions are dropped."
+            warnings.warn(message, DataConversionWarning, stacklevel=6)
+        sizes = np.maximum(np.floor(largest) + 1, self.n_categories_ if earlier else 1)
+        sizes[list(self._schema.categories)] = list(self._schema.n_categories.values())
+        require_memory(
+            64 * len(self.classes_) * np.maximum(sizes, least).sum(),
+            f"Counting codes in {self._schema.column(sizes.argmax())}, up to {sizes.max():.3g},",
+            "Give the column a category dtype, or use MixedNB.",
+        )
+        return np.maximum(sizes, least).astype(int)
+
+    def _alphas(self) -> Floats:
+        return discrete_estimates(self)
+
+    def _weights(self) -> Floats:
+        return np.exp(self.class_log_prior_)
+
+    def _derive(self) -> None:
+        self.n_categories_ = np.array([own.shape[1] for own in self.category_count_])
+        self.categories_ = self._schema.named_categories
