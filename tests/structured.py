@@ -1,5 +1,6 @@
 """The list of sequence, graph and image models, for `contract/test_structured.py`."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,16 @@ LENGTH = 20
 
 
 def lengths(X):
-    return {"lengths": [LENGTH] * (len(X) // LENGTH)}
+    return {"lengths": np.diff([*range(0, np.shape(X)[0], LENGTH), np.shape(X)[0]])}
+
+
+def image(X):
+    n_pixels, n_channels = np.shape(X)
+    return np.reshape(X, (-1, math.gcd(n_pixels, LENGTH), n_channels))
+
+
+def labels(X):
+    return np.arange(np.shape(X)[0])
 
 
 class Structured(NamedTuple):
@@ -44,15 +54,15 @@ STRUCTURED = [
         crf.CRF(max_iterations=5, edge_attributes=[0]),
         {"max_iterations": 10**6, "epsilon": 0, "delta": 0, "edge_attributes": "all"},
         4,
-        lambda model, X: model.fit(X, np.arange(len(X)) ** 2 % 23, **lengths(X)),
+        lambda model, X: model.fit(X, labels(X) ** 2 % 23, **lengths(X)),
         lambda model, X: model.predict_marginals(X, **lengths(X)),
     ),
     Structured(
         mrf.PottsSegmenter(3, method="gibbs", cooling=0.5, max_iter=8, random_state=0),
         {"cooling": 1, "max_iter": 10**6},
         3,
-        lambda model, X: model.fit(X.reshape(-1, LENGTH, 3)),
-        lambda model, X: model.predict(X.reshape(-1, LENGTH, 3)),
+        lambda model, X: model.fit(image(X)),
+        lambda model, X: model.predict(image(X)),
     ),
     Structured(
         bayesnet.BayesianNetwork(
@@ -67,13 +77,13 @@ STRUCTURED = [
         neural_network.ElmanNetwork(5, max_iter=2, random_state=0),
         ENDLESS_EPOCHS,
         3,
-        lambda model, X: model.fit(X, np.arange(len(X)) % 3, **lengths(X)),
+        lambda model, X: model.fit(X, labels(X) % 3, **lengths(X)),
     ),
     Structured(
         neural_network.ConvNetClassifier(9, kernel_size=3, max_iter=1, random_state=0),
         ENDLESS_EPOCHS,
         20,
-        lambda model, X: model.fit(X.reshape(-1, 4, 5), np.arange(len(X)) % 3),
+        lambda model, X: model.fit(np.reshape(X, (-1, 4, 5)), labels(X) % 3),
         lambda model, X: model.predict_proba(X),
     ),
     Structured(

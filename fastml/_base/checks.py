@@ -14,7 +14,7 @@ from fastml._base.schema import Schema, learn
 from fastml_kernels.distance.metrics import DECADES
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.rows import magnitude
-from fastml_kernels.runtime.spread import Spread, by_part, per_row
+from fastml_kernels.runtime.spread import Spread, by_part
 
 
 def check_finite(
@@ -67,7 +67,16 @@ def finite_matrix(X: Any, name: str) -> Matrix:
     return matrix
 
 
-def _weights(sample_weight: Any, n_rows: int) -> Floats:
+def _refuse_masked(values: Any, name: str) -> None:
+    if np.ma.is_masked(values):
+        row = values.mask.nonzero()[0][0]
+        raise ValueError(f"Input {name} has masked values, first in row {row}.")
+
+
+def _weights(sample_weight: Any, n_rows: int) -> Any:
+    if isinstance(sample_weight, Spread):
+        return sample_weight.mapped(lambda part: _weights(part, len(part)))
+    _refuse_masked(sample_weight, "sample_weight")
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
     weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight").astype(
@@ -86,10 +95,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     """Return one finite, non-negative float64 for each row, or None."""
     if sample_weight is None:
         return None
-    is_spread = isinstance(sample_weight, Spread)
-    weights = per_row(
-        lambda part: _weights(part, len(part) if is_spread else n_rows), sample_weight
-    )
+    weights = _weights(sample_weight, n_rows)
     with np.errstate(over="ignore"):
         total = sum(by_part(np.sum, weights))
     if total == 0:
@@ -102,6 +108,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
 def _targets(y: Any, n_rows: int, owner: str) -> np.ndarray:
     if y is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
+    _refuse_masked(y, "y")
     targets = check_array(y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name="y")
     if len(targets) != n_rows:
         raise ValueError(
@@ -162,6 +169,7 @@ def check_labels(
 
 def check_clusters(labels: Any, name: str, n_rows: int | None = None) -> tuple[Ints, int]:
     """Return each row's cluster, numbered from zero, and how many there are."""
+    _refuse_masked(labels, name)
     given = check_array(
         labels, dtype=None, ensure_2d=False, ensure_min_samples=0, input_name=name, allow_nd=True
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastml._base import params
 from fastml._base.checks import check_labels, check_weights
+from fastml._base.encoding import places_of
 from fastml._base.state import Array
 from fastml_kernels.linear.labels import Labels
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -105,10 +106,10 @@ def announced_classes(owner: Any, classes: Any) -> np.ndarray:
 
 def places_among(classes: np.ndarray, present: np.ndarray) -> Ints:
     """Return the place of each label that is present among the known classes."""
-    places = {name: place for place, name in enumerate(classes.tolist())}
-    if strangers := [name for name in present.tolist() if name not in places]:
-        raise ValueError(f"y has the labels {strangers}, which are not among {list(places)}.")
-    return np.array([places[name] for name in present.tolist()])
+    places = places_of(present, classes)
+    if strangers := present[places < 0].tolist():
+        raise ValueError(f"y has the labels {strangers}, which are not among {classes.tolist()}.")
+    return places
 
 
 def batch_labels(owner: Any, y: Any, n_rows: int, sample_weight: Any) -> Labels:

@@ -1,4 +1,6 @@
-"""Numbering the distinct values of an array."""
+"""Numbering the distinct values of an array, and looking labels up among them."""
+
+from typing import Any
 
 import numpy as np
 
@@ -18,3 +20,9 @@ def encode(values: np.ndarray) -> tuple[np.ndarray, Ints]:
                 distinct = (np.flatnonzero(present) + int(low)).astype(values.dtype)
                 return distinct, codes if present.all() else (present.cumsum() - 1)[codes]
     return np.unique(values, return_inverse=True)
+
+
+def places_of(wanted: Any, classes: np.ndarray) -> Ints:
+    """Return the place of each wanted label among the classes, or −1."""
+    places = {name: place for place, name in enumerate(classes.tolist())}
+    return np.array([places.get(name, -1) for name in np.ravel(wanted).tolist()], int)

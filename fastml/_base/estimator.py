@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -12,7 +13,7 @@ from fastml._base.checks import check_finite, check_products
 from fastml._base.dask_input import is_dask, make_lazy_on_dask, spread_arguments
 from fastml._base.params import Rule, check_params
 from fastml._base.schema import Schema, conform, learn
-from fastml._base.state import Field, check_state
+from fastml._base.state import Field, check_state, in_place_of
 from fastml_kernels.runtime.arrays import Matrix
 from fastml_kernels.runtime.spread import Spread
 
@@ -31,6 +32,7 @@ class Estimator(BaseEstimator):
     _is_row_wise: ClassVar = True  # a row's answers depend on no other row
 
     _schema: Schema
+    _trusted: Mapping[str, Any] = {}  # the public fitted arrays that were last checked
     n_features_in_: int
     n_jobs: int | None
 
@@ -67,6 +69,25 @@ class Estimator(BaseEstimator):
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
+        self._take_replacements()
+
+    def _trust(self) -> None:
+        self._trusted = {
+            name: value
+            for name in (*self._state, *self._derived)
+            if name[0] != "_"
+            and (isinstance(value := vars(self).get(name), np.ndarray) or sparse.issparse(value))
+        }
+
+    def _take_replacements(self) -> None:
+        """If a user has assigned a fitted array, check the state and derive the rest from it."""
+        own, trusted = vars(self), self._trusted
+        if replaced := [name for name in trusted if own.get(name) is not trusted[name]]:
+            given = {name: in_place_of(trusted[name], own.get(name)) for name in replaced}
+            for name in given.keys() - self._state.keys():  # derived, so its shape is not free
+                self._require(np.shape(given[name]) == trusted[name].shape, name)
+            if stored := {name: given[name] for name in replaced if name in self._state}:
+                self._import_state(self._export_state() | stored)
 
     def _check_names(self, X: Any) -> None:
         self._require_fitted()
@@ -86,7 +107,7 @@ class Estimator(BaseEstimator):
         return X
 
     def _fitted_names(self) -> tuple[str, ...]:
-        return (*_SCHEMA_ATTRIBUTES, *self._state, *self._derived)
+        return (*_SCHEMA_ATTRIBUTES, *self._state, *self._derived, "_trusted")
 
     def _forget(self) -> None:
         for name in self._fitted_names():
@@ -106,6 +127,7 @@ class Estimator(BaseEstimator):
         self._adopt(schema)
         self._verify()
         self._derive()
+        self._trust()
 
     def __getstate__(self) -> dict[str, Any]:
         if not self.__sklearn_is_fitted__():
@@ -128,6 +150,9 @@ def _all_or_nothing(method: Method, afresh: bool) -> Method:
         try:
             if afresh:
                 self._forget()
+            elif method.__name__ != "fit" or before.get("warm_start"):
+                self._take_replacements()
+            vars(self).pop("_trusted", None)
             if (
                 self._fits_on_dask
                 and method.__name__ == "fit"
@@ -136,6 +161,7 @@ def _all_or_nothing(method: Method, afresh: bool) -> Method:
                 args, kwargs = (), spread_arguments(method, self, args, kwargs)
             result = method(self, *args, **kwargs)
             self._derive()
+            self._trust()
         except BaseException:
             self.__dict__ = before
             raise

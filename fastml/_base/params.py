@@ -85,10 +85,14 @@ RANDOM_STATE = (
 def check_params(owner: str, rules: Mapping[str, Rule], values: Mapping[str, Any]) -> None:
     """Raise `InvalidParameterError` for the first value that breaks its rule."""
     for name, rule in rules.items():
-        if name in values and not rule.accepts(values[name]):
+        if isinstance(value := values.get(name), int) and not -(2**63) <= value < 2**63:
             raise InvalidParameterError(
                 f"The {name!r} parameter of {owner} must be {rule.words}. "
-                f"Got {values[name]!r} instead."
+                "Got an int that does not fit in 64 bits instead."
+            )
+        if name in values and not rule.accepts(value):
+            raise InvalidParameterError(
+                f"The {name!r} parameter of {owner} must be {rule.words}. Got {value!r} instead."
             )
 
 

@@ -5,6 +5,7 @@ one length; "columns" is the schema's. Nothing reaches a kernel from a pickle wi
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -134,3 +135,16 @@ def check_state(
                 raise ValueError("it is missing")
         except ValueError as error:
             raise ValueError(f"The fitted {name} of {owner} is damaged: {error}.") from None
+
+
+def in_place_of(old: Any, new: Any) -> Any:
+    """Return what a user has put in place of a fitted array, as an array if it can be one.
+
+    A list becomes an array, whole numbers become floats, and one number fills the old shape.
+    """
+    if not sparse.issparse(new):
+        with suppress(ValueError):  # a ragged list, which `check_state` refuses by name
+            new = np.full(old.shape, new) if np.isscalar(new) else np.asarray(new)
+            if old.dtype.kind == "f" and new.dtype.kind in "biu":
+                return new.astype(old.dtype)
+    return new

@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from fastml.svm import SVC
 from tests.estimators import answers, assert_same, for_each, sample
 
 
@@ -61,3 +62,16 @@ def test_refitting_forgets_the_old_model(case):
     fresh = case.new().fit(X, y)
     assert vars(model).keys() == vars(fresh).keys()
     assert_same(answers(model, X), answers(fresh, X))
+
+
+def test_an_assigned_array_becomes_the_model():
+    X, y = [[0.0], [1.0], [3.0], [4.0]], [0, 0, 1, 1]
+    model = SVC().fit(X, y)
+    outputs = model.decision_function(X) - model.intercept_
+    model.dual_coef_, model.intercept_ = (2 * model.dual_coef_).tolist(), 5
+    np.testing.assert_allclose(model.decision_function(X), 2 * outputs + 5)
+    model.dual_coef_ = model.dual_coef_[:, 1:]
+    for _ in range(2):
+        with pytest.raises(ValueError, match="dual_coef_ of SVC is damaged"):
+            model.predict(X)
+    assert model.fit(X, y).predict(X).tolist() == y

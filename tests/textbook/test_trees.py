@@ -72,7 +72,8 @@ def test_gini():
     pairs = [(name, value) for name in e.X for value in set(e.X[name])]
     e.check("gini_index", {f"{k}={v}": tree.gini_index(e.X[k] == v, e.y) for k, v in pairs})
     model = DecisionTreeClassifier().fit(e.X, e.y)
-    assert (root_of(model), model.get_n_leaves()) == ("owns_house", 3)
+    e.check("best_split", f"{root_of(model)}=yes")
+    assert model.get_n_leaves() == 3
 
 
 def test_gain_ratio():
@@ -81,6 +82,8 @@ def test_gain_ratio():
     e.check("gain_ratio", each_column(tree.gain_ratio, e.X, e.y))
     e.check("row_number_gain", tree.information_gain(e.X.index, e.y))
     e.check("row_number_intrinsic_value", tree.intrinsic_value(e.X.index))
+    gains = each_column(tree.information_gain, e.X, e.y)
+    e.check("above_average_gain", [k for k in gains if gains[k] > np.mean([*gains.values()])])
     e.check("c45_feature", root_of(C45Classifier().fit(e.X, e.y)))
     numbered = e.X.assign(row=e.X.index.astype(str))
     assert root_of(ID3Classifier().fit(numbered, e.y)) == "row"
@@ -102,6 +105,19 @@ def test_pruning(pruning, name):
     e.check(f"{name}_accuracy", model.score(X.iloc[held], y[held]))
 
 
+def test_the_tie_at_the_root_decides_the_accuracy():
+    e = Example("watermelon_pruning")
+    train, held = (np.array(e.settings[key]) - 1 for key in ("train_rows", "validation_rows"))
+    X, y = e.X.iloc[train], (e.y == "no").to_numpy()
+    gains = each_column(tree.information_gain, X, y[train])
+    e.check("tied_at_root", [k for k in gains if np.isclose(gains[k], max(gains.values()))])
+    for name, model in {
+        "unpruned_accuracy_with_column_order": ID3Classifier(),
+        "single_leaf_accuracy": ID3Classifier(min_samples_split=len(X) + 1),
+    }.items():
+        e.check(name, model.fit(X, y[train]).score(e.X.iloc[held], y[held]))
+
+
 def test_continuous():
     e = Example("watermelon_continuous")
     found = {name: tree.threshold_gains(e.X[name], e.y) for name in ("density", "sugar")}
@@ -109,7 +125,8 @@ def test_continuous():
         e.check(f"{name}_candidates", thresholds)
     e.check("gain", each_column(tree.information_gain, e.X, e.y))
     e.check("threshold", {name: cuts[gains.argmax()] for name, (cuts, gains) in found.items()})
-    check_tree(e, "tree", ID3Classifier().fit(e.X, e.y))
+    check_tree(e, "tree", model := ID3Classifier().fit(e.X, e.y))
+    e.check("best_feature", root_of(model))
 
 
 @pytest.mark.parametrize("model", [ID3Classifier(), DecisionTreeClassifier(criterion="entropy")])
@@ -160,3 +177,6 @@ def test_boosting_tree():
     e.check("residuals_after_round_1", e.y - stages[0])
     e.check("squared_loss", model.train_score_ * len(e.y))
     e.check("fitted", stages[-1])
+    sides = [cut < e.X for cut in np.arange(1.5, 10)]
+    losses = [model.set_params(n_estimators=1).fit(X, e.y).train_score_[0] for X in sides]
+    e.check("first_round_loss_by_threshold", np.multiply(losses, len(e.y)))

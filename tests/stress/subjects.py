@@ -1,0 +1,138 @@
+"""Every listed estimator behind one face, and what counts as an answer or a refusal."""
+
+import contextlib
+import copy
+import dis
+import functools
+
+import numpy as np
+import pytest
+from sklearn.base import clone, is_classifier
+from sklearn.utils.validation import has_fit_parameter
+
+from tests.estimators import CASES, COMBINERS, SAMPLERS, Case, answers, sample
+from tests.structured import STRUCTURED
+
+SAMPLED = ("KMeans",)  # the subjects of `make test`
+
+
+class Subject:
+    """An estimator of a table, with a sample. Its first fit is kept."""
+
+    def __init__(self, case):
+        self.case, self.name, self.estimator = case, case.name, case.estimator
+
+    @functools.cached_property
+    def data(self):
+        return sample(self.case, 60)
+
+    @property
+    def takes_weights(self):
+        return has_fit_parameter(self.estimator, "sample_weight")
+
+    def new(self, **settings):
+        return clone(self.estimator).set_params(**settings)
+
+    def fit(self, model, X, y, **more):
+        return model.fit(X, y, **more)
+
+    def ask(self, model, X):
+        return answers(model, X)
+
+    def outcome(self, X, y, settings=None, **more):
+        """Return what a new model says of the rows that it was fitted on."""
+        return self.ask(self.fit(self.new(**settings or {}), X, y, **more), X)
+
+    @functools.cached_property
+    def _model(self):
+        return self.fit(self.new(), *self.data)
+
+    def fitted(self):
+        return copy.deepcopy(self._model)
+
+    @functools.cached_property
+    def expected(self):
+        return self.ask(self._model, self.data[0])
+
+
+class Sampler(Subject):
+    @functools.cached_property
+    def data(self):
+        X, y = sample(self.case, 60)
+        return X, y.clip(0, 1)
+
+    def ask(self, model, X):
+        return {"counts": np.array(list(model.sampling_strategy_.values()))}
+
+    def fit(self, model, X, y):
+        model.fit_resample(X, y)
+        return model
+
+
+class Structure(Subject):
+    """A sequence, graph or image model. It makes up its own targets."""
+
+    takes_weights = False
+
+    @functools.cached_property
+    def data(self):
+        return self.case.sample(60), None
+
+    def fit(self, model, X, y):
+        return self.case.fit(model, X)
+
+    def ask(self, model, X):
+        return self.case.answers(model, X)
+
+
+SUBJECTS = [
+    *map(Subject, CASES),
+    *(Subject(Case(estimator, None)) for estimator in COMBINERS),
+    *(Sampler(Case(estimator, None)) for estimator in SAMPLERS),
+    *map(Structure, STRUCTURED),
+]
+
+
+def for_each(wanted=lambda subject: hasattr(subject.estimator, "fit"), sampled=SAMPLED):
+    return pytest.mark.parametrize(
+        "subject",
+        [
+            pytest.param(s, id=s.name, marks=[] if s.name in sampled else pytest.mark.full)
+            for s in SUBJECTS
+            if wanted(s)
+        ],
+    )
+
+
+def is_meant(error):
+    """Return whether a check raised the error, and not some arithmetic that tripped."""
+    last = error.__traceback__
+    while last.tb_next:
+        last = last.tb_next
+    is_ours = last.tb_frame.f_globals["__name__"].startswith(("fastml", "sklearn"))
+    return is_ours and last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+
+
+@contextlib.contextmanager
+def may_refuse(in_any_words=False):
+    """Let the block end with a `ValueError` or `TypeError` that names the cause."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        if not (in_any_words or is_meant(error)):
+            raise
+
+
+def assert_sound(found, model=None):
+    """No answer is NaN, probabilities add up to 1, and a predicted class is a known one."""
+    for name, value in found.items():
+        value = np.asarray(value)
+        if value.dtype.kind == "f":
+            assert not np.isnan(value).any(), f"NaN in {name}"
+            assert np.isfinite(value).all() or "decision" in name, f"infinity in {name}"
+        if name.startswith("predict_proba"):
+            assert value.min() >= 0, f"{name} is negative"
+            assert np.allclose(value.sum(axis=-1), 1), f"{name} does not add up to 1"
+        if name == "predict 0" and model is not None and is_classifier(model):
+            known = [*model.classes_, getattr(model, "abstain_", None)]
+            assert all(label in known for label in value), "an unknown class"
