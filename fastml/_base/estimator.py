@@ -152,7 +152,7 @@ def _all_or_nothing(method: Method, afresh: bool) -> Method:
                 self._forget()
             elif method.__name__ != "fit" or before.get("warm_start"):
                 self._take_replacements()
-            vars(self).pop("_trusted", None)
+            self.__dict__.pop("_trusted", None)
             if (
                 self._fits_on_dask
                 and method.__name__ == "fit"

@@ -164,6 +164,9 @@ def quick_pairwise(
     if not (is_wide and isinstance(metric, Euclidean | Cosine) and isinstance(X, np.ndarray)):
         return pairwise(metric, X, Y, dtype, n_jobs)
     out = new_matrix(len(X), len(Y), dtype)
-    tall = (X, Y, out) if len(X) >= len(Y) else (Y, X, out.T)
-    _fill_wide(metric, *tall, thread_count(n_jobs, X.size * len(Y)))
+    n_threads = thread_count(n_jobs, X.size * len(Y))
+    if len(X) >= len(Y):
+        _fill_wide(metric, X, Y, out, n_threads)
+    else:
+        _fill_wide(metric, Y, X, out.T, n_threads)
     return out
