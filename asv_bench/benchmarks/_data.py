@@ -172,10 +172,8 @@ def tagged_symbols(n_sequences, length=20):
 def word_counts(n_rows, n_words=50_000, n_classes=20, length=100):
     """Return sparse counts of words, of which a few are common and some hint at the class."""
     random = np.random.default_rng(0)
-    labels, ranks = (
-        random.integers(n_classes, size=n_rows),
-        n_words ** random.random((n_rows, length)),
-    )
+    labels = random.integers(n_classes, size=n_rows)
+    ranks = n_words ** random.random((n_rows, length))
     words = (
         ranks.astype(int) + 997 * labels[:, None] * (random.random(ranks.shape) < 0.05)
     ) % n_words

@@ -271,10 +271,8 @@ def restricted_machine(find):
     from sklearn.neural_network import BernoulliRBM
 
     X, _, X_test, _ = fashion_mnist()
-    X, model = (
-        1.0 * (X[:10_000] > 127),
-        find("neural_network.BernoulliRBM")(learning_rate=0.02, n_iter=3, random_state=0),
-    )
+    X = 1.0 * (X[:10_000] > 127)
+    model = find("neural_network.BernoulliRBM")(learning_rate=0.02, n_iter=3, random_state=0)
 
     def judge(model):
         vars(known := BernoulliRBM(random_state=0)).update(
@@ -286,9 +284,9 @@ def restricted_machine(find):
 
 
 def kohonen_map(load, shape, find):
-    X, model = (
-        load(),
-        find("neural_network.SelfOrganizingMap")(shape, n_epochs=5, final_sigma=1, random_state=0),
+    X = load()
+    model = find("neural_network.SelfOrganizingMap")(
+        shape, n_epochs=5, final_sigma=1, random_state=0
     )
     return lambda: model.fit(X), lambda fitted: fitted.quantization_error(X)
 

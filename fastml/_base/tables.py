@@ -79,10 +79,8 @@ class Table(NamedTuple):
             else:
                 items = self.values(j).tolist() if native is None else self.whole[:, j].to_list()
                 numbers = {item: place for place, item in enumerate(dict.fromkeys(items))}
-                distinct, places = (
-                    list(numbers),
-                    np.fromiter(map(numbers.get, items), int, len(items)),
-                )
+                distinct = list(numbers)
+                places = np.fromiter(map(numbers.get, items), int, len(items))
             self.known_factors[j] = distinct, places
         return self.known_factors[j]
 

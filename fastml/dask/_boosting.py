@@ -33,10 +33,8 @@ def _sketch(values: Floats, weights: Floats, size: float = SKETCH) -> list[Float
         runs = np.unique(
             ((totals.cumsum() - totals) * (size / totals.sum())).astype(int), return_inverse=True
         )[1]
-        distinct, totals = (
-            np.bincount(runs, distinct * totals) / np.bincount(runs, totals),
-            np.bincount(runs, totals),
-        )
+        distinct = np.bincount(runs, distinct * totals) / np.bincount(runs, totals)
+        totals = np.bincount(runs, totals)
     return [np.array([distinct, totals])]
 
 
@@ -70,10 +68,8 @@ class _Share:
             if model._trees
             else np.zeros((model.n_trees_per_iteration_, len(y)))
         )
-        self.rows, self.held = (
-            Rows(y[kept], weights[kept], raw.take(kept, axis=1)),
-            HeldOut(X[out], y[out], weights[out]),
-        )
+        self.rows = Rows(y[kept], weights[kept], raw.take(kept, axis=1))
+        self.held = HeldOut(X[out], y[out], weights[out])
         self.held_raw, self.pairs = raw.take(out, axis=1), np.empty((*self.rows.raw.shape, 2))
         self.follower = Follower(bins, binned(bins, X, kept)) if len(kept) else None
         self.leaves = np.empty(0, np.uint32)

@@ -34,10 +34,8 @@ def _score(forest: Any, *data: Any) -> Any:
 def fit_forest(forest: Any, X: Parts, y: Any, weights: Any) -> None:
     """Give the forest the state that a fit in memory would."""
     workers, scheduler = X.scheduler.workers(), X.scheduler
-    needed, room = (
-        VALUE_BYTES * X.size + ROW_BYTES * len(X),
-        min(own[1] for own in workers.values()),
-    )
+    needed = VALUE_BYTES * X.size + ROW_BYTES * len(X)
+    room = min(own[1] for own in workers.values())
     if needed > room:
         raise NotEnoughMemoryError(
             f"A forest copies all the rows to each worker, which needs {needed / 2**30:,.1f} GiB "

@@ -75,10 +75,8 @@ class Passes:
         needed: list[Spread] = []
         shared = X.columns_of([Parcel(function, needed), self._n_passes, len(arrays)])
         own = X.edges[:-1], X.edges[1:], self._memories, *X.columns_of([*arrays, *needed])
-        self._memories, self._n_passes = (
-            scheduler.keep(scheduler.call(_pass, *shared, *own)),
-            self._n_passes + 1,
-        )
+        self._memories = scheduler.keep(scheduler.call(_pass, *shared, *own))
+        self._n_passes += 1
         if not scheduler.is_cluster:
             return _added([_result(memory) for memory in self._memories]).value
         results = scheduler.call(_result, self._memories)

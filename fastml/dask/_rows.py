@@ -40,11 +40,9 @@ class DaskRows:
         self._X = X = X if isinstance(X, Parts) else Parts.of(X)
         is_ready = weights is None or isinstance(weights, Parts)
         self._weights = weights if is_ready else X.beside(weights, "weights")
-        self.shape, self.size, self.dtype = (
-            X.shape,
-            X.size,
-            np.dtype(dtype or working_dtype(X.dtype)),
-        )
+        self.shape = X.shape
+        self.size = X.size
+        self.dtype = np.dtype(dtype or working_dtype(X.dtype))
         self._passes = Passes(X)
 
     def _total(self, work: Callable[[ArrayRows], Any]) -> Any:

@@ -242,11 +242,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def score_samples(self, X: ArrayLike) -> Floats:
         """Return each row's log-likelihood under probabilistic PCA."""
-        rows, (own, other), d = (
-            self._checked(self._conform(X)),
-            self._spectrum(-1),
-            self.n_features_in_,
-        )
+        rows = self._checked(self._conform(X))
+        own, other = self._spectrum(-1)
+        d = self.n_features_in_
         height = np.log(own).sum() + (d - len(own)) * np.log(other or 1) - d * np.log(2 * np.pi)
 
         def squares(cut: slice) -> Floats:

@@ -151,11 +151,9 @@ class AdaBoostClassifier(Classifies, Ensemble):
         require_memory(
             8 * self.n_estimators * (4 + n_rows * self.store_sample_weights), "The rounds"
         )
-        learn, floor, n_classes = (
-            self._learner(rows, targets),
-            LEAST_WEIGHT * (weights > 0),
-            targets.n_values,
-        )
+        learn = self._learner(rows, targets)
+        floor = LEAST_WEIGHT * (weights > 0)
+        n_classes = targets.n_values
         says, errors, history = np.zeros(self.n_estimators), np.ones(self.n_estimators), [weights]
         self.estimators_ = []
         with progress(type(self).__name__, self.n_estimators, self.verbose, "round") as advance:

@@ -135,10 +135,8 @@ class Committee(Ensemble):
             message = "Warm-start fitting without increasing n_estimators does not fit new trees."
             warnings.warn(message, stacklevel=4)
         members = fit_each(type(self).__name__, make, seeds, self._n_threads(), self.verbose)
-        self.estimators_, self._member_seeds = (
-            self.estimators_ + members,
-            self._member_seeds[:n_kept] + seeds,
-        )
+        self.estimators_ = self.estimators_ + members
+        self._member_seeds = self._member_seeds[:n_kept] + seeds
         return seeds
 
     def _table(self) -> Floats | None:

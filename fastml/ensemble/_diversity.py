@@ -111,10 +111,8 @@ def diversity(predictions: ArrayLike, y_true: ArrayLike | None = None) -> Divers
     b, c = a.diagonal()[:, None] - a, a.diagonal() - a  # the textbook's table, for the last class
     d = n - a - b - c
     kappa = _ratio(n * agreed - by_chance, n * n - by_chance)
-    correlation, q = (
-        _ratio(a * d - b * c, np.sqrt((a + b) * (a + c) * (c + d) * (b + d))),
-        _ratio(a * d - b * c, a * d + b * c),
-    )
+    correlation = _ratio(a * d - b * c, np.sqrt((a + b) * (a + c) * (c + d) * (b + d)))
+    q = _ratio(a * d - b * c, a * d + b * c)
     if np.isnan(kappa).any():
         warnings.warn("A member has only one outcome, so some measures are NaN.", stacklevel=2)
     if len(classes) > 2:
@@ -152,10 +150,8 @@ def error_ambiguity(
     ErrorAmbiguity(error=1.0, member_error=5.0, ambiguity=4.0)
     """
     table = finite_matrix(predictions, "predictions")
-    errors, shares = (
-        table - check_one_value(y_true, table.shape[1], "error_ambiguity"),
-        check_weights(weights, len(table)),
-    )
+    errors = table - check_one_value(y_true, table.shape[1], "error_ambiguity")
+    shares = check_weights(weights, len(table))
     joint = np.average(errors, 0, shares)
     each, spread = (
         float(np.average(np.square(gaps).mean(axis=1), 0, shares))

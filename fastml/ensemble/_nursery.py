@@ -60,11 +60,9 @@ class Nursery:
         self, seed: int, weights: Floats, chosen: Ints | None = None, n_threads: int | None = None
     ) -> tuple[Any, Ints]:
         """Return a member on the chosen columns, and the training rows of its leaves in turn."""
-        columns, schema, attributes = (
-            self._columns,
-            self._schema,
-            {**self._common, "random_state": seed},
-        )
+        columns = self._columns
+        schema = self._schema
+        attributes = {**self._common, "random_state": seed}
         if chosen is not None:
             columns = columns._replace(
                 chosen=frozen(chosen, int), signs=frozen(columns.signs[chosen])

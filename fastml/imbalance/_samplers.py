@@ -62,10 +62,8 @@ class _Sampler(OneToOneFeatureMixin, Estimator):
         """Return the rows' classes, and how many rows of each to keep or to add."""
         classes, codes = one_output(y, n_rows, type(self).__name__)
         require_two(classes)
-        wanted, counts = (
-            wanted_counts(self.sampling_strategy, classes, codes, grows),
-            np.bincount(codes),
-        )
+        wanted = wanted_counts(self.sampling_strategy, classes, codes, grows)
+        counts = np.bincount(codes)
         changes = {code: int(n - counts[code] * grows) for code, n in wanted.items()}
         self._strategy = [[classes.tolist()[code], n] for code, n in changes.items()]
         return codes, changes

@@ -139,10 +139,8 @@ class KernelPerceptron(AgainstRest, KernelMachine):
             found = learn_dual(gram, labels, rate, schedule, self._limits, self.verbose)
         support = np.flatnonzero(found.counts.any(axis=0))
         signed = [np.multiply(*labels.against_rest(k))[support] for k in labels.positives]
-        self.dual_coef_, self.intercept_ = (
-            rate * found.counts[:, support] * signed,
-            found.points[:, -1].copy(),
-        )
+        self.dual_coef_ = rate * found.counts[:, support] * signed
+        self.intercept_ = found.points[:, -1].copy()
         self.n_updates_, self.n_iter_ = found.n_updates, found.n_passes
         self._keep_support(gram, support)
         if not found.converged:

@@ -46,10 +46,8 @@ def _by_labels(
         repeated = None if weights is None else weights.repeat(table.shape[1])
         return _area(table.ravel(), scores.ravel(), repeated, limit)
     if average == "samples":
-        areas, shares = (
-            [_area(*pair, None, limit) for pair in zip(table, scores, strict=True)],
-            weights,
-        )
+        areas = [_area(*pair, None, limit) for pair in zip(table, scores, strict=True)]
+        shares = weights
     else:
         areas = [_area(*pair, weights, limit) for pair in zip(table.T, scores.T, strict=True)]
         shares = np.average(table, 0, weights) if average == "weighted" else None

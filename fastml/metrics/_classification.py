@@ -232,10 +232,8 @@ def log_loss(
     params.check_params("log_loss", _FLAG, locals())
     if (y_proba is None) == isinstance(y_pred, str):
         raise ValueError("Cannot use both `y_pred` and `y_proba`, or neither.")
-    true, chances = (
-        as_labels(y_true, "y_true"),
-        as_numbers(y_pred if y_proba is None else y_proba, "y_proba"),
-    )
+    true = as_labels(y_true, "y_true")
+    chances = as_numbers(y_pred if y_proba is None else y_proba, "y_proba")
     check_same_length(true, chances)
     weights, chances = check_weights(sample_weight, len(chances)), chances.reshape(len(chances), -1)
     whole = len(chances) if weights is None else weights.sum()

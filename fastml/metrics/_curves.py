@@ -76,10 +76,8 @@ def _sides(name: str, given: Mapping[str, Any]) -> tuple[tuple[Ranked, Ranked], 
             "specified: "
             "either make y_true take value in {0, 1} or {-1, 1} or pass pos_label explicitly."
         )
-    positive, weights = (
-        1 if positive is None else positive,
-        check_weights(given["sample_weight"], len(labels)),
-    )
+    positive = 1 if positive is None else positive
+    weights = check_weights(given["sample_weight"], len(labels))
     is_positive = labels == positive if positive in classes else np.zeros(len(labels), bool)
     return ranked_classes(exactly_ordered(scores), is_positive, weights), scores
 

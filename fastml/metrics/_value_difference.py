@@ -156,10 +156,8 @@ class ValueDifferenceMetric(TransformerMixin, Estimator):
     def _strategy(self) -> Metric:
         """Return the metric of the rows that `_points` gives."""
         params.check_params(type(self).__name__, self._rules, vars(self))
-        weights, widths = (
-            column_weights(self.weights, self.n_features_in_, "weights"),
-            self._widths(),
-        )
+        weights = column_weights(self.weights, self.n_features_in_, "weights")
+        widths = self._widths()
         return minkowski(self.p, widths.sum(), None if weights is None else weights.repeat(widths))
 
     def _check(self, matrix: Floats) -> float:

@@ -114,17 +114,13 @@ def bias_variance(
 
     def predict(number: int) -> np.ndarray:
         random = stream(seed, number)
-        rows, model = (
-            random.integers(len(y), size=len(y)),
-            seeded_clone(estimator, int(random.integers(MOST_SEEDS))),
-        )
+        rows = random.integers(len(y), size=len(y))
+        model = seeded_clone(estimator, int(random.integers(MOST_SEEDS)))
         return values(model.fit(_safe_indexing(X, rows), y[rows]).predict(X_test))
 
-    seen, truth, judge = (
-        values(seen),
-        values(truth),
-        _squared_error if is_squared else zero_one_loss,
-    )
+    seen = values(seen)
+    truth = values(truth)
+    judge = _squared_error if is_squared else zero_one_loss
     found = np.array(
         fit_each("bias_variance", predict, range(n_rounds), threads_for(estimator, n_jobs), verbose)
     )

@@ -33,11 +33,9 @@ def critical_difference(result: Any, *, ax: Any = None) -> Any:
     """
     if not hasattr(result := getattr(result, "post_hoc", result), "critical_difference"):
         raise ValueError("A critical-difference diagram needs the result of Nemenyi's test.")
-    ax, order, half = (
-        axes_or_current(ax),
-        result.mean_ranks.argsort(kind="stable"),
-        result.critical_difference / 2,
-    )
+    ax = axes_or_current(ax)
+    order = result.mean_ranks.argsort(kind="stable")
+    half = result.critical_difference / 2
     ax.errorbar(result.mean_ranks[order], range(len(order)), xerr=half, fmt="o", capsize=4)
     ax.axvline(result.mean_ranks.min() + half, color="grey", linestyle=":")
     ax.set_yticks(range(len(order)), [str(result.names[i]) for i in order], **PLAIN)
@@ -72,10 +70,8 @@ def kappa_error(
     [[0.5, 0.125]]
     """
     kappa, ax = diversity(predictions).kappa, axes_or_current(ax)
-    errors, (i, j) = (
-        np.array([zero_one_loss(y_true, own) for own in np.asarray(predictions)]),
-        np.triu_indices(len(kappa), 1),
-    )
+    errors = np.array([zero_one_loss(y_true, own) for own in np.asarray(predictions)])
+    i, j = np.triu_indices(len(kappa), 1)
     points = ax.scatter(kappa[i, j], (errors[i] + errors[j]) / 2, s=12, alpha=0.6, linewidths=0)
     if label is not None:
         points.set_label(str(label))

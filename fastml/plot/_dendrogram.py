@@ -50,12 +50,10 @@ def dendrogram(
     if len(names := list(range(n) if labels is None else labels)) != n:
         raise ValueError(f"There are {len(names)} labels for {n} rows.")
     first_shown, ax = 2 * n - min(n, max_leaves), axes_or_current(ax)
-    children, leaves, waiting, shades = (
-        merges[:, :2].astype(int),
-        [],
-        [2 * n - 2],
-        {2 * n - 2: "C0"},
-    )
+    children = merges[:, :2].astype(int)
+    leaves = []
+    waiting = [2 * n - 2]
+    shades = {2 * n - 2: "C0"}
     while waiting:
         if (node := waiting.pop()) < first_shown:
             leaves.append(node)
@@ -65,10 +63,8 @@ def dendrogram(
                 f"C{len(set(shades.values()))}" if child < 2 * n - k <= node else shades[node]
             )
             waiting.append(child)
-    x, y = (
-        dict(zip(leaves, map(float, range(len(leaves))), strict=True)),
-        dict.fromkeys(leaves, 0.0),
-    )
+    x = dict(zip(leaves, map(float, range(len(leaves))), strict=True))
+    y = dict.fromkeys(leaves, 0.0)
     for node in range(first_shown, 2 * n - 1):
         (a, b), y[node] = children[node - n], merges[node - n, 2]
         x[node] = (x[a] + x[b]) / 2

@@ -20,10 +20,8 @@ def _in_layers(parents: dict[Any, list[Any]]) -> dict[Any, tuple[float, float]]:
     children = {name: [child for child in parents if name in parents[child]] for name in parents}
     for name in reversed(depths):  # a cause stays just above its first effect
         depths[name] = min((depths[child] - 1 for child in children[name]), default=depths[name])
-    layers, x = (
-        [[n for n in parents if depths[n] == d] for d in sorted(set(depths.values()))],
-        dict.fromkeys(parents, 0.5),
-    )
+    layers = [[n for n in parents if depths[n] == d] for d in sorted(set(depths.values()))]
+    x = dict.fromkeys(parents, 0.5)
     for layer in layers * 8:
         layer.sort(key=lambda n: np.mean([x[other] for other in parents[n] + children[n]] or [1]))
         x.update({name: (i + 0.5) / len(layer) for i, name in enumerate(layer)})

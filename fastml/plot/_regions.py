@@ -65,10 +65,8 @@ def decision_regions(
     found, regions = np.unique(model.predict(grid), return_inverse=True)
     classes = np.array([*given.tolist(), *found[places_of(found, given) < 0].tolist()], object)
     ax, palette = axes_or_current(ax), np.array(colours(len(classes)))
-    image, ends = (
-        palette[places_of(found, classes)[regions]].reshape(*up.shape, 4),
-        np.column_stack([low - margin, high + margin]),
-    )
+    image = palette[places_of(found, classes)[regions]].reshape(*up.shape, 4)
+    ends = np.column_stack([low - margin, high + margin])
     ax.imshow(
         image,
         extent=ends.ravel(),

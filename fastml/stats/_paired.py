@@ -92,10 +92,8 @@ def paired_5x2cv_test(
     if (gaps := _differences(first, second)).shape not in ((5, 2), (10,)):
         raise ValueError(f"The scores must have the shape (5, 2) or (10,), not {gaps.shape}.")
     gaps = gaps.reshape(5, 2)
-    mean, error = (
-        gaps[0, 0] if numerator == "first_fold" else gaps[0].mean(),
-        gaps.var(axis=1, ddof=1).mean() ** 0.5,
-    )
+    mean = gaps[0, 0] if numerator == "first_fold" else gaps[0].mean()
+    error = gaps.var(axis=1, ddof=1).mean() ** 0.5
     return student(mean, error, 5, rounding_of(first, second), alpha, alternative)
 
 

@@ -138,11 +138,9 @@ def nemenyi(
     n, k = (ranks := _ranks(scores, greater_is_better)).shape
     if len(listed := list(getattr(scores, "columns", range(k)) if names is None else names)) != k:
         raise ValueError(f"There are {len(listed)} names for {k} models.")
-    means, error, law = (
-        ranks.mean(axis=0),
-        math.sqrt(k * (k + 1) / 6 / n),
-        stats.studentized_range(k, np.inf),
-    )
+    means = ranks.mean(axis=0)
+    error = math.sqrt(k * (k + 1) / 6 / n)
+    law = stats.studentized_range(k, np.inf)
     gaps, q = abs(means[:, None] - means), float(law.isf(alpha)) / math.sqrt(2)
     distinct, places = np.unique(gaps, return_inverse=True)
     pairs = [

@@ -181,11 +181,9 @@ default="rbf"
         """Fit dense or sparse rows, or a precomputed kernel. A row's weight multiplies its C."""
         gram = self._learn_gram(X)
         self.classes_, labels = weighted_labels(self, y, self._n_rows, sample_weight)
-        codes, weights, self.class_weight_ = (
-            labels.codes,
-            labels.row_weights(),
-            labels.class_weights,
-        )
+        codes = labels.codes
+        weights = labels.row_weights()
+        self.class_weight_ = labels.class_weights
         seed = params.draw_seed(self.random_state) if _wants_probabilities(self) else None
         machines = classify(gram, codes, (self.C, weights), self._settings(), seed, self.verbose)
         solutions, n_classes = [machine.solution for machine in machines], len(self.classes_)

@@ -89,10 +89,8 @@ class Prunable(Estimator, abc.ABC):
 
     def _class_numbers(self, classes: list[np.ndarray], codes: Ints) -> Floats:
         """Return held-out labels as the tree numbers its classes."""
-        y, outputs = (
-            np.empty(codes.shape),
-            zip(classes, self._class_lists, self._ends, strict=False),
-        )
+        y = np.empty(codes.shape)
+        outputs = zip(classes, self._class_lists, self._ends, strict=False)
         for o, (present, known, end) in enumerate(outputs):
             numbers = {name: end - len(known) + k for k, name in enumerate(known.tolist())}
             y[:, o] = np.array([numbers.get(name, -1) for name in present.tolist()])[codes[:, o]]

@@ -31,11 +31,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 RANDOM = np.random.default_rng(0)
 CODES = np.sort(RANDOM.integers(3, size=3000))  # so that most chunks lack a class
 X = abs(RANDOM.normal(size=(3000, 4)) + 2 * np.eye(4)[CODES]).round(2)
-LABELS, VALUES, WEIGHTS = (
-    np.array(["a", "bb", "ccc"])[CODES],
-    X[:, 0] * X[:, 1] + CODES,
-    RANDOM.random(3000).round(1),
-)
+LABELS = np.array(["a", "bb", "ccc"])[CODES]
+VALUES = X[:, 0] * X[:, 1] + CODES
+WEIGHTS = RANDOM.random(3000).round(1)
 CHUNKS = (700, 0, 1, 1999, 300), (3, 1)
 MODELS = [
     clusters.KMeans(5, random_state=0),
@@ -85,10 +83,8 @@ def test_it_is_the_fit_in_memory(model, scheduler):
 @pytest.mark.parametrize("settings", [{}, {"l1_ratio": 1, "solver": "saga"}, {"C": np.inf}])
 def test_two_classes_of_raw_columns(settings, scheduler, random):
     rows = random.normal(size=(90_000, 3)) * [1, 1e3, 1e-3] + [1.7e9, 0, 0]
-    y, model = (
-        rows[:, 1] + 1e3 * random.normal(size=len(rows)) > 0,
-        linear_model.LogisticRegression(**settings),
-    )
+    y = rows[:, 1] + 1e3 * random.normal(size=len(rows)) > 0
+    model = linear_model.LogisticRegression(**settings)
     assert_allclose(
         fitted(model, da.from_array(rows, 40_000), y).coef_, fitted(model, rows, y).coef_, 1e-6
     )
@@ -124,11 +120,9 @@ def test_frames_with_categories_and_gaps(model, scheduler):
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "huber"])
 def test_boosting_with_packed_sums_and_early_stopping(loss, random):
     rows = random.normal(size=(30_000, 4))
-    y, model = (
-        np.sin(2 * rows[:, 0]) + rows[:, 1] + random.normal(size=len(rows)),
-        ensemble.HistGradientBoostingRegressor(
-            loss, learning_rate=0.4, n_iter_no_change=3, random_state=0
-        ),
+    y = np.sin(2 * rows[:, 0]) + rows[:, 1] + random.normal(size=len(rows))
+    model = ensemble.HistGradientBoostingRegressor(
+        loss, learning_rate=0.4, n_iter_no_change=3, random_state=0
     )
     found, expected = (
         fitted(model, own[:20_000], y[:20_000]) for own in (da.from_array(rows, 7000), rows)

@@ -28,10 +28,8 @@ def test_it_learns_and_pickles(model):
 
 
 def test_stacking_ends_in_our_estimators():
-    first, second = (
-        ensemble.StackingClassifier(CLASSIFIERS).fit(X, y),
-        ensemble.StackingRegressor(REGRESSORS).fit(X, y),
-    )
+    first = ensemble.StackingClassifier(CLASSIFIERS).fit(X, y)
+    second = ensemble.StackingRegressor(REGRESSORS).fit(X, y)
     assert (type(first.final_estimator_), type(second.final_estimator_)) == (
         linear_model.LogisticRegression,
         linear_model.LinearRegression,
@@ -122,11 +120,9 @@ def test_members_keep_the_labels_dtype():
 
 def test_diversity(random):
     predictions, truth = random.integers(3, size=(3, 50)), random.integers(3, size=50)
-    plain, judged, right = (
-        ensemble.diversity(predictions),
-        ensemble.diversity(predictions, truth),
-        predictions == truth,
-    )
+    plain = ensemble.diversity(predictions)
+    judged = ensemble.diversity(predictions, truth)
+    right = predictions == truth
     assert_allclose(judged.correlation, np.corrcoef(right))
     assert np.isnan(plain.q).all()
     for i, j in itertools.combinations(range(3), 2):

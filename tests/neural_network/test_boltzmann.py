@@ -21,10 +21,8 @@ def frequencies(states):
 @pytest.mark.parametrize(("n", "n_hidden"), [(1, 0), (5, 2), (6, 0)])
 def test_energies_probabilities_and_samples(n, n_hidden, random):
     upper, b = np.triu(random.normal(size=(n, n)), 1), random.normal(size=n)
-    model, table = (
-        BoltzmannMachine.from_weights(upper + upper.T, b, n_hidden),
-        boltzmann_table(upper, b),
-    )
+    model = BoltzmannMachine.from_weights(upper + upper.T, b, n_hidden)
+    table = boltzmann_table(upper, b)
     assert_allclose(special.softmax(-model.energy(all_states(n))), table.ravel())
     assert_allclose(model.probabilities(), visible := table.sum(axis=tuple(range(n - n_hidden, n))))
     assert_allclose(model.score_samples(all_states(n - n_hidden)), np.log(visible.ravel()))

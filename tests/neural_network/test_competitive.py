@@ -36,10 +36,8 @@ def test_new_classes_leave_the_old_ones_alone(random):
 def test_a_map_unfolds_over_a_square(method, topology, random):
     X = random.random((2000, 2))
     model = SelfOrganizingMap((6, 7), topology=topology, method=method, random_state=0).fit(X)
-    distances, apart = (
-        cdist(X, units := model.weights_.reshape(-1, 2)),
-        cdist(*[model.positions_] * 2),
-    )
+    distances = cdist(X, units := model.weights_.reshape(-1, 2))
+    apart = cdist(*[model.positions_] * 2)
     first, second = distances.argsort(axis=1)[:, :2].T
     assert_array_equal(model.predict(X), first)
     assert model.quantization_error(X) == pytest.approx(distances.min(axis=1).mean())

@@ -86,20 +86,16 @@ def test_radial_widths(seed):
 def test_through_time(seed):
     random, hidden = np.random.default_rng(seed), 1 + seed % 19
     lengths = np.append(random.integers(9, size=25), 1)
-    net, n = (
-        wire((1, 1, 3 + hidden), (Layer(DENSE, hidden, TANH), Layer(DENSE, 2)), losses.SQUARED),
-        lengths.sum(),
-    )
+    net = wire((1, 1, 3 + hidden), (Layer(DENSE, hidden, TANH), Layer(DENSE, 2)), losses.SQUARED)
+    n = lengths.sum()
     data = samples_of(random.normal(size=(n, 3)), float, random.random((n, 3)))
     assert_gradient(net, ThroughTime(net, data, lengths, 1 + seed % 21, 1000, 1.0), random)
 
 
 def test_a_batch_in_many_calls_and_pieces_has_the_same_gradient(monkeypatch, random):
     net = wire((1, 1, 30), (Layer(DENSE, 70, RELU), Layer(DENSE, 1)), losses.BINARY)
-    data, weights = (
-        samples_of(random.random((999, 30)), float, random.random((999, 2))),
-        net.random_weights(random, float),
-    )
+    data = samples_of(random.random((999, 30)), float, random.random((999, 2)))
+    weights = net.random_weights(random, float)
     found = Backpropagation(net, data, np.arange(999), 1, None).evaluate(weights, 0.1)
     monkeypatch.setattr(batches, "CALL_WORK", 1)
     again = Backpropagation(net, data, np.arange(999), 999, None).evaluate(weights, 0.1)

@@ -131,11 +131,9 @@ def test_large_targets_are_no_divergence():
 
 
 def test_ctrl_c_keeps_the_last_finished_epoch(monkeypatch):
-    expected, epoch, calls = (
-        MLPClassifier(max_iter=2, random_state=0).fit(X, y),
-        Backpropagation.epoch,
-        [],
-    )
+    expected = MLPClassifier(max_iter=2, random_state=0).fit(X, y)
+    epoch = Backpropagation.epoch
+    calls = []
 
     def interrupted(*given):
         calls.append(found := epoch(*given))

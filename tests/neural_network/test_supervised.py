@@ -80,10 +80,8 @@ def test_pretraining_gives_a_deep_network_a_head_start():
 
 @pytest.mark.parametrize("settings", [{}, {"pooling": "mean", "padding": "valid", "filters": 12}])
 def test_convolutions_read_images_in_any_form(settings):
-    images, model = (
-        X.reshape(-1, 8, 8),
-        nets.ConvNetClassifier(kernel_size=3, random_state=0, **settings),
-    )
+    images = X.reshape(-1, 8, 8)
+    model = nets.ConvNetClassifier(kernel_size=3, random_state=0, **settings)
     expected = model.fit(images[::2], y[::2]).predict_proba(X)
     assert model.score(images[1::2, ..., None].tolist(), y[1::2]) > 0.95
     model.set_params(image_shape=(8, 8)).fit(X[::2] * 16, y[::2])

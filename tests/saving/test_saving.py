@@ -249,10 +249,8 @@ def test_earlier_formats_are_migrated(path, monkeypatch):
 
 
 def test_damaged_bytes_give_an_error_or_the_same_model(path, random):
-    whole, (_, ask, rows) = (
-        (file := NEWEST / "RandomForestClassifier.fastml").read_bytes(),
-        MODELS["RandomForestClassifier"],
-    )
+    whole = (file := NEWEST / "RandomForestClassifier.fastml").read_bytes()
+    _, ask, rows = MODELS["RandomForestClassifier"]
     expected, n_refused = ask(fastml.load(file), rows), 0
     for trial in range(400):
         at = int(random.integers(len(whole)))

@@ -33,11 +33,9 @@ def coefficients(model, n_rows):
 
 def assert_optimal(model, K, y, weights=1.0):
     """Check feasibility, complementary slackness and the duality gap, and what is reported."""
-    beta, C, slack = (
-        coefficients(model, len(y)),
-        model.C * weights * np.ones(len(y)),
-        model.tol + 1e-9,
-    )
+    beta = coefficients(model, len(y))
+    C = model.C * weights * np.ones(len(y))
+    slack = model.tol + 1e-9
     outputs, square = K @ beta + model.intercept_[0], beta @ K @ beta
     if isinstance(model, SVC):
         targets, epsilon = 2.0 * y - 1, 0
@@ -50,10 +48,8 @@ def assert_optimal(model, K, y, weights=1.0):
     assert (abs(beta) <= C).all()
     assert (excess[abs(beta) < C] <= slack).all()
     assert (shortfall[beta != 0] >= -slack).all()
-    primal, dual = (
-        square / 2 + C @ excess.clip(0),
-        beta @ targets - epsilon * abs(beta).sum() - square / 2,
-    )
+    primal = square / 2 + C @ excess.clip(0)
+    dual = beta @ targets - epsilon * abs(beta).sum() - square / 2
     assert -1e-9 * primal <= primal - dual <= slack * C.sum()
     assert_allclose(model.dual_objective_, dual, rtol=1e-6, atol=1e-9)
     assert_allclose(4 / np.square(model.margin_), square, rtol=1e-5, atol=1e-9)
@@ -115,10 +111,8 @@ def test_same_model_as_libsvm(name, kernel, random):
     if name == "SVC":
         settings |= {"class_weight": {0: 2, 3: 0.5}, "decision_function_shape": "ovo"}
     data = X, labels if name == "SVC" else scores, random.uniform(0.5, 2, 200)
-    ours, theirs = (
-        globals()[name](**settings).fit(*data),
-        getattr(peer, name)(**settings).fit(*data),
-    )
+    ours = globals()[name](**settings).fit(*data)
+    theirs = getattr(peer, name)(**settings).fit(*data)
     assert_array_equal(ours.support_, theirs.support_)
     assert_array_equal(ours.n_support_, theirs.n_support_)
     assert_allclose(ours.dual_coef_, theirs.dual_coef_, atol=0.02)

@@ -74,10 +74,8 @@ def test_the_users_words_stay_text(kind, tmp_path):
 
 def test_plotted_boxes_do_not_overlap():
     X, y, _ = mixed(300)
-    figure, model = (
-        Figure((14, 6)),
-        tree.DecisionTreeClassifier(max_depth=2).fit(X[["age", "size"]], y),
-    )
+    figure = Figure((14, 6))
+    model = tree.DecisionTreeClassifier(max_depth=2).fit(X[["age", "size"]], y)
     drawn = tree.plot_tree(model, ax=figure.subplots())
     figure.draw_without_rendering()
     boxes = [a.get_window_extent() for a in drawn if "\n" in a.get_text()]

@@ -42,10 +42,8 @@ def test_a_validation_set_chooses_the_best_of_the_path(kind):
 
 def test_cross_validation_chooses_as_a_search_would():
     X, _, y = noisy(80)
-    alphas, folds = (
-        np.unique(DecisionTreeRegressor().cost_complexity_pruning_path(X, y).ccp_alphas),
-        KFold(3),
-    )
+    alphas = np.unique(DecisionTreeRegressor().cost_complexity_pruning_path(X, y).ccp_alphas)
+    folds = KFold(3)
     errors = [
         sum(
             np.square(

@@ -114,10 +114,8 @@ class Leader(HistogramGrower):
             tree = self._tree
             if not _play(rules, self._layout, source, tree, answer, self._desks.rooms[0], seed):
                 return numbers, lacking
-            node, test = (
-                numbers[tree.request[NODE]],
-                (*tree.request[[TESTED, SIDE]], tree.is_right.tobytes()),
-            )
+            node = numbers[tree.request[NODE]]
+            test = (*tree.request[[TESTED, SIDE]], tree.is_right.tobytes())
             if node in known and known[node][0] == test:
                 _, left, answer = known[node]
             else:

@@ -124,12 +124,10 @@ def _forward(
         t, line, inverse, product = np.uint64(step), np.uint64(lines[step]), 1 / z, product * z
         if not 1e-200 < product < 1e200:
             total, product = total + math.log(product), 1.0
-        inverses[np.uint64(step - 1)], before, own, z = (
-            inverse,
-            u[np.uint64(step - 1)],
-            evidence.scaled[line],
-            0.0,
-        )
+        inverses[np.uint64(step - 1)] = inverse
+        before = u[np.uint64(step - 1)]
+        own = evidence.scaled[line]
+        z = 0.0
         for j in range(0, n_wide, strip):
             z += _step_on(chain, before, own, inverse, u[t], runs.exit, j, zeros(u, strip))
         if n_wide < size:

@@ -92,10 +92,8 @@ def _grow(metric: Any, tree: Tree, outside: _Outside, joined: Ints, heights: Flo
             work += (FAN + LEAF * count_bits(waiting)) * (4 + len(newest))
             while waiting:
                 leaf, waiting = first + lowest_bit(waiting), waiting & (waiting - 1)
-                new, old = (
-                    leaf_totals(metric, tree, leaf, newest),
-                    load(outside.totals, (leaf, 0), LEAF),
-                )
+                new = leaf_totals(metric, tree, leaf, newest)
+                old = load(outside.totals, (leaf, 0), LEAF)
                 if bits(new < old):
                     store(outside.totals, (leaf, 0), minimum(new, old))
                     _sum_up(tree, outside, leaf)

@@ -172,11 +172,9 @@ def ward_merges(X: Floats, n_jobs: int | None = None, verbose: int = 0) -> Merge
             # A cluster's nearest stands for as long as neither of the two changes.
             changed, live = clusters.sizes != before, clusters.sizes > 0
             stale = np.flatnonzero((changed | changed[others])[live])
-            others, costs, clusters = (
-                (live.cumsum() - 1)[others[live]],
-                costs[live],
-                clusters.live(),
-            )
+            others = (live.cumsum() - 1)[others[live]]
+            costs = costs[live]
+            clusters = clusters.live()
         while len(clusters.sizes) > 1:
             parts.append(_by_chain(clusters, n_jobs, advance))
             clusters = clusters.live()

@@ -133,10 +133,8 @@ def descend(
     passes, and whether it converged.
     """
     (tol, max_iter), everyone = stopping, np.flatnonzero(problem.limits)
-    squares, size = (
-        np.empty(len(problem.limits)),
-        WORK_PER_CALL / (SLOWNESS * row_size * len(problem.b)),
-    )
+    squares = np.empty(len(problem.limits))
+    size = WORK_PER_CALL / (SLOWNESS * row_size * len(problem.b))
     _square_lengths(rows, squares)
     order, safe, n_visits, n_passes, goal = everyone.copy(), np.inf, 0, 0, np.inf
     while n_visits < max_iter * len(everyone):

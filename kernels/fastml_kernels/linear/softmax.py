@@ -62,11 +62,9 @@ class Softmax:
     """The loss plus ½·l2·|W|². Use it inside `single_threaded_blas`."""
 
     def __init__(self, rows: Centred, codes: Ints, n_classes: int, l2: float) -> None:
-        self.rows, self._labels, source = (
-            rows,
-            per_row(lambda own: frozen(own, float), codes),
-            rows.source,
-        )
+        self.rows = rows
+        self._labels = per_row(lambda own: frozen(own, float), codes)
+        source = rows.source
         self.shape = k, width = n_classes, len(rows.offset) + 1
         self.ridges = np.append(np.full(width - 1, l2), 0)
         self.work = source.size * (16 + 2 * k) + 40 * k * source.shape[0]

@@ -24,16 +24,12 @@ def _gap_sums(first: Floats, second: Floats, weights: Floats, out: Floats) -> No
                 second, (line, i), width, n - i
             )
             weighted = gap * load_some(weights, i, width, n - i)
-            plain, absolute, squared = (
-                plain + weighted,
-                absolute + abs(weighted),
-                fma(weighted, gap, squared),
-            )
-        out[0, line], out[1, line], out[2, line] = (
-            lane_sum(plain),
-            lane_sum(absolute),
-            lane_sum(squared),
-        )
+            plain = plain + weighted
+            absolute = absolute + abs(weighted)
+            squared = fma(weighted, gap, squared)
+        out[0, line] = lane_sum(plain)
+        out[1, line] = lane_sum(absolute)
+        out[2, line] = lane_sum(squared)
 
 
 def _weights(weights: Floats | None, cut: slice) -> Floats:
@@ -69,10 +65,8 @@ def _surprise(
         if chances.shape[1] == 1:
             own = whole if labels[i] else 1 - whole
         else:
-            own, n_unsummed = (
-                chances[i, labels[i]],
-                n_unsummed + (abs(whole - 1) > math.sqrt(least)),
-            )
+            own = chances[i, labels[i]]
+            n_unsummed += abs(whole - 1) > math.sqrt(least)
         total -= weights[i] * math.log(min(max(own, least), 1 - least))
     return total, n_wild, n_unsummed
 

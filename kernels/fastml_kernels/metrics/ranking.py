@@ -97,14 +97,12 @@ def _sweep(negatives: Ranked, positives: Ranked, out: Floats) -> tuple[int, floa
 
     A negative that outscores a positive counts their weights' product, and one that ties it half.
     """
-    i, j, n, false, true, misordered = (
-        len(negatives.scores),
-        len(positives.scores),
-        0,
-        0.0,
-        0.0,
-        0.0,
-    )
+    i = len(negatives.scores)
+    j = len(positives.scores)
+    n = 0
+    false = 0.0
+    true = 0.0
+    misordered = 0.0
     while i or j:
         threshold = max(
             negatives.scores[i - 1] if i else -np.inf, positives.scores[j - 1] if j else -np.inf

@@ -23,10 +23,8 @@ def adam_epoch(X: Array, labels: Array, parts: Sequence[Array], size: int, rate:
         errors = (_softmax(hidden @ W + b) - np.eye(len(b))[labels[start : start + size]]) / len(x)
         inner = errors @ W.T * (1 - hidden**2)
         for i, slope in enumerate([x.T @ inner, hidden.T @ errors, inner.sum(0), errors.sum(0)]):
-            means[i], squares[i] = (
-                0.9 * means[i] + 0.1 * slope,
-                0.999 * squares[i] + 0.001 * slope**2,
-            )
+            means[i] = 0.9 * means[i] + 0.1 * slope
+            squares[i] = 0.999 * squares[i] + 0.001 * slope**2
             step = rate * np.sqrt(1 - 0.999**t) / (1 - 0.9**t)
             parts[i] = parts[i] - step * means[i] / (np.sqrt(squares[i]) + 1e-8)
     return np.concatenate([part.ravel() for part in parts])

@@ -28,14 +28,10 @@ def smo(
     """
     alpha, errors = np.zeros(len(y)), -y * gains  # E = Σ α·y·K − y, but for b, which cancels
     for _ in range(10_000 * len(y)):
-        can_rise, can_fall = (
-            np.where(y > 0, alpha < C, alpha > 0),
-            np.where(y > 0, alpha > 0, alpha < C),
-        )
-        i, j = (
-            np.where(can_rise, errors, np.inf).argmin(),
-            np.where(can_fall, errors, -np.inf).argmax(),
-        )
+        can_rise = np.where(y > 0, alpha < C, alpha > 0)
+        can_fall = np.where(y > 0, alpha > 0, alpha < C)
+        i = np.where(can_rise, errors, np.inf).argmin()
+        j = np.where(can_fall, errors, -np.inf).argmax()
         if errors[j] - errors[i] <= tol:
             return alpha
         if y[i] == y[j]:

@@ -47,10 +47,8 @@ def _labelled(random: Random, size: int, dtype: Any) -> tuple[Any, ...]:
 
 def _adam(X: Floats, labels: Ints, start: Floats) -> Floats:
     data, weights = samples_of(X, X.dtype, np.column_stack([labels, np.ones(len(X))])), start.copy()
-    learner, step = (
-        Backpropagation(PERCEPTRON, data, np.arange(len(X)), BATCH, None),
-        Step(True, False, RATE, 0.9, 0.999, 1e-8, 0.0, 0.0),
-    )
+    learner = Backpropagation(PERCEPTRON, data, np.arange(len(X)), BATCH, None)
+    step = Step(True, False, RATE, 0.9, 0.999, 1e-8, 0.0, 0.0)
     learner.epoch(weights, np.zeros((2, len(weights)), X.dtype), step, 0, None)
     return weights[PERCEPTRON.is_weight()]
 
@@ -92,10 +90,8 @@ def _sure_machine(random: Random, size: int, dtype: Any) -> tuple[Floats, ...]:
 
 
 def _divergence(X: Floats, *start: Floats) -> tuple[Floats, ...]:
-    machine, rate = (
-        restricted.new_machine(19, 35, len(X), np.random.default_rng(0), X.dtype.type),
-        len(X) / 64,
-    )
+    machine = restricted.new_machine(19, 35, len(X), np.random.default_rng(0), X.dtype.type)
+    rate = len(X) / 64
     for part, given in zip(machine, start, strict=False):
         part[...] = given
     how = restricted.Divergence(rate, len(X), 1, False)
@@ -109,11 +105,9 @@ def _bits(random: Random, size: int, _: Any) -> tuple[Floats]:
 
 def _sampled_moments(X: Floats) -> Floats:
     """A machine that has learned gives the rows' second moments."""
-    W, b, phases = (
-        np.zeros((4, 4)),
-        np.zeros(4),
-        boltzmann.new_phases(4, 19, np.random.default_rng(0)),
-    )
+    W = np.zeros((4, 4))
+    b = np.zeros(4)
+    phases = boltzmann.new_phases(4, 19, np.random.default_rng(0))
     n_epochs = 1 + 60_000 // len(X)
     for epoch in range(n_epochs):
         boltzmann.learn_epoch(

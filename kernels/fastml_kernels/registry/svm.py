@@ -95,10 +95,8 @@ def _expansion_entry(form: _Form) -> Entry:
         return np.sin(np.arange(5 * n_rows)).reshape(n_rows, 5).clip(0)
 
     def driver(X: Floats, Y: Floats) -> tuple[Floats, ...]:
-        gram, terms = (
-            gram_of(form.function, form.convert(X)),
-            sparse.csr_array(coefficients(len(X))),
-        )
+        gram = gram_of(form.function, form.convert(X))
+        terms = sparse.csr_array(coefficients(len(X)))
         return tuple(expand(gram, part, form.convert(Y)) for part in (terms, terms[:, :1]))
 
     def by_matrix(X: Floats, Y: Floats) -> tuple[Floats, ...]:

@@ -143,10 +143,8 @@ class DenseGram:
         X = points.X
 
         def sweep(rows: Floats, sink: Sink, n_threads: int) -> None:
-            pour, work = (
-                Pour(self.finish, sink),
-                (len(rows) + PACKING_COST) * (X.shape[1] + FINISH_COST),
-            )
+            pour = Pour(self.finish, sink)
+            work = (len(rows) + PACKING_COST) * (X.shape[1] + FINISH_COST)
             n_threads = thread_count(n_threads, work * len(chosen))
 
             def run(cut: slice) -> None:

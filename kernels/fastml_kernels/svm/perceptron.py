@@ -38,11 +38,9 @@ def _train(
 ) -> Learned:
     """Learn one problem. `steps` is η·y times each row's weight."""
     n_rows, signs, order = len(steps), np.sign(steps), np.flatnonzero(steps)
-    cache, changes, K = (
-        new_cache(memory, n_rows, float),
-        new_changes(BLOCK),
-        np.empty((BLOCK, BLOCK)),
-    )
+    cache = new_cache(memory, n_rows, float)
+    changes = new_changes(BLOCK)
+    K = np.empty((BLOCK, BLOCK))
     changes.keep[:] = True  # a row that was wrong once tends to be wrong again
     sums, b, counts = np.zeros(n_rows), 0.0, np.zeros(n_rows, np.int64)
     random, n_passes, before = None if schedule.seed is None else stream(schedule.seed), 0, -1
@@ -78,10 +76,8 @@ def learn_dual(
     The `points` of the result hold b alone.
     """
     (cache_bytes, n_threads), n_rows = limits, len(labels.codes)
-    square, memory = (
-        Square(gram, np.arange(n_rows), n_threads),
-        new_memory(gram, n_rows, cache_bytes),
-    )
+    square = Square(gram, np.arange(n_rows), n_threads)
+    memory = new_memory(gram, n_rows, cache_bytes)
     problems = (rate * np.multiply(*labels.against_rest(k)) for k in labels.positives)
     with progress(
         "KernelPerceptron", schedule.max_iter * len(labels.positives), verbose

@@ -48,10 +48,8 @@ def new_cache(memory: Floats, n_rows: int, dtype: Any) -> RowCache:
 
 def new_changes(size: int) -> Changes:
     """Return room for this many changes."""
-    (which, keep, missing, slots), (amounts, weights) = (
-        np.zeros((4, size), int),
-        np.empty((2, size)),
-    )
+    which, keep, missing, slots = np.zeros((4, size), int)
+    amounts, weights = np.empty((2, size))
     return Changes(which, amounts, keep, missing, weights, slots)
 
 

@@ -49,10 +49,8 @@ def survey(dual: Dual, urges: Floats) -> tuple[float, int, int]:
     low = minus_high = full_like(zeros(urges, width), np.inf)
     n_free = n_settled = 0
     for t in range(0, n, width):
-        beta, gradient = (
-            load_some(dual.beta, t, width, n - t),
-            load_some(dual.gradient, t, width, n - t),
-        )
+        beta = load_some(dual.beta, t, width, n - t)
+        gradient = load_some(dual.gradient, t, width, n - t)
         can_rise = beta < load_some(dual.upper, t, width, n - t)
         can_fall = beta > load_some(dual.lower, t, width, n - t)
         to_rise = where(can_rise, where(beta >= 0, gradient + epsilon, gradient - epsilon), np.inf)

@@ -198,11 +198,9 @@ class Grower:
         def try_block(cut: slice) -> tuple[Part, Ints]:
             columns = task.columns._replace(chosen=chosen[cut], signs=signs[cut])
             own, root = rows.copy(), node.copy()
-            root["start"], root["end"], root["seed"] = (
-                0,
-                len(own),
-                node["seed"] ^ np.uint64(cut.start),
-            )
+            root["start"] = 0
+            root["end"] = len(own)
+            root["seed"] = node["seed"] ^ np.uint64(cut.start)
             with self._bench() as bench:
                 part = bench.grow(task._replace(columns=columns), own, root, silent, most_work=0)
                 part.nodes["column"] += cut.start
@@ -236,11 +234,9 @@ class Grower:
         it part of another tree: it gives its rows, and the weight of the whole.
         """
         rows, total = within or (np.flatnonzero(weights > 0), weights.sum())
-        unit, columns, limits = (
-            unit_of(np.array(total)),
-            columns or self.encoded.columns,
-            self.limits,
-        )
+        unit = unit_of(np.array(total))
+        columns = columns or self.encoded.columns
+        limits = self.limits
         weights = frozen(weights if unit == 1 else weights / unit, float)
         rows, total = rows.astype(np.uint32), total / unit
         limits = limits._replace(

@@ -286,12 +286,10 @@ def grow_multiway(
     rows, room = np.flatnonzero(data.weights).astype(np.uint32), _new_room(encoded, targets)
     forks, waiting, shares = np.empty(1, FORK), np.zeros(1, FORK), np.ones(len(rows))
     waiting["parent"], waiting["end"], counters = -1, len(rows), np.array([0, 1, 0, 0])
-    values, limits = (
-        np.empty((1, targets.n_values)),
-        limits._replace(
-            min_rows_leaf=limits.min_rows_leaf - SLIVER,
-            min_weight_leaf=float(limits.min_weight_leaf * data.weights.sum()),
-        ),
+    values = np.empty((1, targets.n_values))
+    limits = limits._replace(
+        min_rows_leaf=limits.min_rows_leaf - SLIVER,
+        min_weight_leaf=float(limits.min_weight_leaf * data.weights.sum()),
     )
     while counters[N_WAITING]:
         checkpoint()
@@ -309,10 +307,8 @@ def grow_multiway(
     forks, values = forks[: counters[N_DONE]], values[: counters[N_DONE]].copy()
     level_ties(values, targets.ends)
     parents, branches, columns = (forks[name].copy() for name in ("parent", "branch", "column"))
-    thresholds, is_numeric = (
-        np.full(len(forks), np.nan),
-        (columns != LEAF) & (n_categories[columns] == 0),
-    )
+    thresholds = np.full(len(forks), np.nan)
+    is_numeric = (columns != LEAF) & (n_categories[columns] == 0)
     edges = (encoded.X[forks[side][is_numeric], columns[is_numeric]] for side in ("below", "above"))
     thresholds[is_numeric] = midpoints(*(edge.astype(float) for edge in edges))
     impurities = forks["cost"] / forks["weight"] / math.log(2)

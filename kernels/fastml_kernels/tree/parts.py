@@ -56,11 +56,9 @@ def _lay_out(nodes: Any, tree: Tree, splits: Ints, leaves: Ints, stack: Ints) ->
         if node.left:
             tree.tests[place] = 2 * node.column + node.is_gap_left
             tree.thresholds[split], splits[0, split] = node.threshold, index
-            splits[1, split], splits[2, split], splits[3, split] = (
-                node.column,
-                node.below,
-                node.above,
-            )
+            splits[1, split] = node.column
+            splits[2, split] = node.below
+            splits[3, split] = node.above
             stack[count - 1], stack[count] = node.left + 1, node.left
             count, split = count + 1, split + 1
         else:

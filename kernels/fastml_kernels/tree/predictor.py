@@ -97,10 +97,8 @@ class Predictor:
         self._first_splits = starts = self.first_leaves - np.arange(len(trees) + 1)
         if self.first_leaves[-1] >= 2**31:
             raise ValueError(f"The trees may have at most {2**31:,} leaves in all.")
-        words, stack = (
-            np.empty((starts[-1], WORDS), np.int32),
-            np.empty(max(np.diff(starts)) + 1, int),
-        )
+        words = np.empty((starts[-1], WORDS), np.int32)
+        stack = np.empty(max(np.diff(starts)) + 1, int)
         roots, self._words = np.empty(len(trees), int), words
         for t, tree in enumerate(trees):
             tests = frozen(tree.tests, np.int32)

@@ -128,11 +128,9 @@ def _pool(
             continue
         top = tops[node]
         while top >= 0 and alphas[top] >= gain[node] / added[node]:
-            gain[node], added[node], added[top] = (
-                gain[node] + gain[top],
-                added[node] + added[top],
-                0,
-            )
+            gain[node] += gain[top]
+            added[node] += added[top]
+            added[top] = 0
             top = _merge(alphas, heap, heap[top, 0], heap[top, 1])
         alphas[node], heap[node, 0] = gain[node] / added[node], top
         if node:

@@ -138,10 +138,8 @@ def encode_dense(
     """Return the ranks of dense rows. `n_categories` is for the columns that hold codes."""
     n_rows, n_columns = X.shape
     require_memory(4 * X.size, f"Ranking {n_rows:,} rows of {n_columns:,} columns")
-    ranks, tables = (
-        aligned_empty((n_rows, n_columns + n_spare), np.int32),
-        [np.empty(0)] * n_columns,
-    )
+    ranks = aligned_empty((n_rows, n_columns + n_spare), np.int32)
+    tables = [np.empty(0)] * n_columns
     missing, counts, highest = np.zeros((3, n_columns + n_spare), int)
     missing[n_columns:] = n_rows + 1
     counts[list(n_categories)] = [max(1, count) for count in n_categories.values()]

@@ -122,11 +122,9 @@ def search(ranks: Any, job: Job, node: Node, rows: Ints) -> None:
             if known == SEARCHED:
                 n_varied += 1
             elif known != CONSTANT:
-                lanes[COLUMN, count], lanes[TURN, count], lanes[SIGN, count] = (
-                    column,
-                    2 * turn,
-                    sign,
-                )
+                lanes[COLUMN, count] = column
+                lanes[TURN, count] = 2 * turn
+                lanes[SIGN, count] = sign
                 count += 1
             turn += 1
             if is_extra and known != UNKNOWN and known != CONSTANT:

@@ -65,15 +65,11 @@ def _sweep(
                 held[i] = 0
             while n_open:
                 left, right = words[WORDS * split + LEFT], words[WORDS * split + RIGHT]
-                here, there = (
-                    plan.firsts[split] - origin,
-                    (plan.firsts[right] if right >= 0 else ~right) - origin,
-                )
-                x, limit, is_gap_left = (
-                    panel[plan.lines[split]],
-                    plan.limits[split],
-                    words[WORDS * split + TEST] & 1,
-                )
+                here = plan.firsts[split] - origin
+                there = (plan.firsts[right] if right >= 0 else ~right) - origin
+                x = panel[plan.lines[split]]
+                limit = plan.limits[split]
+                is_gap_left = words[WORDS * split + TEST] & 1
                 if limit != limit:
                     for i in range(len(block)):
                         if held[i] == here and child_of(links, split, x[i]) == right:
