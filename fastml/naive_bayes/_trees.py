@@ -7,14 +7,14 @@ import numpy as np
 
 from fastml._base import params
 from fastml._base.estimator import keep_params
-from fastml._base.folds import dealt
+from fastml._base.folds import CV, splits
 from fastml._base.state import Array, Each, Maybe
 from fastml.naive_bayes._dependent import OneDependence
 from fastml_kernels.bayes import dependence
 from fastml_kernels.bayes.counts import Counter
 from fastml_kernels.graphical.dags import is_acyclic
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.progress import Advance, progress
+from fastml_kernels.runtime.progress import progress
 
 _COLUMN = params.integer(0) | params.instance(str, "a column's name")
 
@@ -62,8 +62,8 @@ class SPODE(_Tree):
     ----------
     super_parent : int or str, default=None
         Its number or name. By default, the column that is most accurate in cross-validation.
-    cv : int, default=5
-        The number of stratified folds for that choice.
+    cv : int, splitter or splits, default=5
+        The number of stratified folds for that choice, or other folds.
     alpha : float, default=1.0
         Added to each count. 1 is Laplace's correction, and 0 is maximum likelihood.
     n_bins : int, default=10
@@ -102,21 +102,21 @@ class SPODE(_Tree):
 
     _rules: ClassVar = {
         "super_parent": _COLUMN | params.NONE,
-        "cv": params.integer(2),
+        "cv": CV,
         "random_state": params.RANDOM_STATE,
         **_Tree._rules,
     }
     _state: ClassVar = {**_Tree._state, "cv_scores_": Maybe(Array("f", ("columns",)))}
     _derived = (*_Tree._derived, "super_parent_")
     super_parent: Any
-    cv: int
+    cv: Any
     random_state: Any
 
     def __init__(
         self,
         super_parent: int | str | None = None,
         *,
-        cv: int = 5,
+        cv: Any = 5,
         alpha: float = 1.0,
         n_bins: int = 10,
         categorical_features: Any = "from_dtype",
@@ -126,24 +126,33 @@ class SPODE(_Tree):
     ) -> None:
         keep_params(locals())
 
-    def _choose(self, codes: Ints, weights: Floats | None, advance: Advance) -> int:
+    def _folds(self, codes: Ints, weights: Floats) -> list[Ints]:
+        """Return the test rows of each split. Each is counted once, and serves the others."""
+        y, seed, folds = codes[:, -1], params.draw_seed(self.random_state), []
+        if isinstance(self.cv, Integral) and (n := np.count_nonzero(weights)) < int(self.cv):
+            raise ValueError(f"{self.cv} folds need as many rows, but there are {n} sample(s).")
+        n_used = set()
+        for train, test in splits(self.cv, codes, y, weights, y, seed):
+            folds.append(np.sort(test))
+            n_used.add(len(train) + len(test))
+        n_held = np.bincount(np.concatenate([np.empty(0, int), *folds]))
+        if len(folds) < 2 or n_held.max(initial=0) > 1 or n_used != {sum(map(len, folds))}:
+            raise ValueError("cv must test each row once, and train on the rest, as KFold does.")
+        return folds
+
+    def _choose(self, codes: Ints, weights: Floats | None) -> int:
         if self.super_parent is not None:
             return self._place(self.super_parent, "super_parent")
         weights = np.ones(len(codes)) if weights is None else weights
-        rows = dealt(weights, codes[:, -1], params.draw_seed(self.random_state))
-        if len(rows) < self.cv:
-            raise ValueError(
-                f"{self.cv} folds need as many rows, but there are {len(rows)} sample(s)."
-            )
-        folds = [np.sort(rows[fold :: self.cv]) for fold in range(self.cv)]
+        folds = self._folds(codes, weights)
         data = self._coding(), codes, len(self.classes_), weights, folds
-        self.cv_scores_ = dependence.judge_hubs(*data, self._alpha, self.n_jobs, advance)
+        with progress("Choosing the super-parent", len(folds), self.verbose, "fold") as advance:
+            self.cv_scores_ = dependence.judge_hubs(*data, self._alpha, self.n_jobs, advance)
         return int(self.cv_scores_.argmax())
 
     def _count(self, codes: Ints, sizes: Ints, weights: Floats | None) -> None:
-        n_passes = 1 + self.cv * (self.super_parent is None)
-        with progress("SPODE", n_passes, self.verbose, "pass") as advance:
-            hub = self._choose(codes, weights, advance)
+        hub = self._choose(codes, weights)
+        with progress("SPODE", 1, self.verbose, "pass") as advance:
             self._parents = np.where(np.arange(self.n_features_in_) == hub, -1, hub)
             counter = Counter(codes, sizes, weights, self.n_jobs)
             self.pair_count_ = dependence.tree_counts(counter, self._parents.tolist())

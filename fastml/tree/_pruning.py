@@ -1,7 +1,6 @@
 """Pruning any kind of tree: the rows that judge it, and the choice of a rule."""
 
 import abc
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from fastml._base.checks import (
     check_weights,
 )
 from fastml._base.estimator import Estimator
-from fastml._base.folds import dealt, held_out
+from fastml._base.folds import CV, held_out, splits
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.tree import pruning
@@ -26,11 +25,7 @@ BY_HELD_OUT_ROWS = ("pre", "reduced_error", "cost_complexity")
 PRUNING_RULES = {
     "pruning": params.one_of(*BY_HELD_OUT_ROWS, "entropy", "mdl", "chi2") | params.NONE,
     "validation_fraction": params.real(0, 1, "()"),
-    "cv": params.integer(2)
-    | params.Rule(
-        "a splitter or splits",
-        lambda v: not isinstance(v, str) and (hasattr(v, "split") or hasattr(v, "__iter__")),
-    ),
+    "cv": CV,
     "leaf_cost": params.real(0),
     "significance": params.real(0, 1, "(]"),
 }
@@ -128,17 +123,10 @@ class Prunable(Estimator, abc.ABC):
 
     def _cross_validated_alpha(self, training: Training, weights: Floats, path: Floats) -> float:
         X, y, folds = training.encoded.X, training.targets.y, []
-        if isinstance(self.cv, Integral):
-            rows, n = dealt(weights, self._strata(training), training.seed), int(self.cv)
-            hands = (np.arange(len(rows)) % n == k for k in range(min(n, len(rows))))
-            splits: Any = ((rows[~hand], rows[hand]) for hand in hands)
-        else:
-            from sklearn.model_selection import check_cv  # slow to import
-
-            splits = check_cv(self.cv).split(X, y[:, 0])
-        for train, test in splits:
+        strata = self._strata(training)
+        for train, test in splits(self.cv, X, y[:, 0], weights, strata, training.seed):
             if weights[train].any() and len(test):
-                tree = self._grow(training, _some(weights, np.arange(len(y))[train]), silent)
+                tree = self._grow(training, _some(weights, train), silent)
                 nodes, held = self._unfold(tree), HeldOut(X[test], y[test], weights[test])
                 folds.append((nodes, self._losses(tree, nodes, held)))
         return pruning.best_alpha(path, folds) if folds else 0.0

@@ -198,7 +198,7 @@ def test_memory_shares_the_tree_between_cuts(tmp_path, monkeypatch):
     assert (
         model.set_params(linkage="average").fit(points()).linkage_matrix_[-1, 2] < expected[-1, 2]
     )
-    monkeypatch.setattr(_agglomerative, "agglomerate", None)
+    monkeypatch.setattr(_agglomerative, "build_tree", None)
     model.set_params(n_clusters=5, linkage="ward").fit(points())
     assert_array_equal(model.linkage_matrix_, expected)
     assert model.labels_.max() == 4

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import special
 from sklearn.metrics import mutual_info_score
+from sklearn.model_selection import KFold, ShuffleSplit, cross_val_score
 
 from fastml.naive_bayes import AODE, SPODE, TAN, CategoricalNB
 from fastml_kernels.bayes.branching import best_branching
@@ -54,6 +55,10 @@ def test_spode_chooses_the_column_that_all_depend_on():
     assert model.super_parent_ == 3
     assert model.cv_scores_[3] == pytest.approx(model.score(rows, y), abs=0.01)
     assert_allclose(model.predict_proba(rows), SPODE(3).fit(rows, y).predict_proba(rows))
+    expected = cross_val_score(SPODE(1), rows, y, cv=KFold(3)).mean()
+    assert SPODE(cv=KFold(3)).fit(rows, y).cv_scores_[1] == pytest.approx(expected)
+    with pytest.raises(ValueError, match="each row once"):
+        SPODE(cv=ShuffleSplit(random_state=0)).fit(rows, y)
 
 
 @pytest.mark.parametrize("model", [SPODE("b"), TAN()])

@@ -20,7 +20,7 @@ from fastml_kernels.runtime import capacity
 
 MEMORY = 2**30  # what the library is told that the machine has; the child may map twice as much
 GRACE = 2.0  # CPU seconds from Ctrl-C until the child is killed
-ASLEEP = 900  # seconds on the clock, after which a silent child counts as deadlocked
+ASLEEP = 240  # seconds on the clock, after which a silent child counts as deadlocked
 
 
 class Probe(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pytest
 from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import has_fit_parameter
@@ -54,7 +55,6 @@ ODD_ROWS = {
     "frame with tuples for names": lambda X: as_frame(X).rename(columns=lambda j: ("x", j)),
     "frame of sparse columns": lambda X: as_frame(X).astype(pd.SparseDtype(float, 0)),
     "frame of sparse columns filled with 1": lambda X: as_frame(X).astype(pd.SparseDtype(float, 1)),
-    "polars decimals": lambda X: pl.DataFrame(X).cast(pl.Decimal(9, 2)),
     "arrow table": lambda X: pa.table({f"x{j}": column for j, column in enumerate(X.T)}),
     "sparse with stored zeros": with_stored_zeros,
     "dok": sparse.dok_array,
@@ -67,7 +67,6 @@ NO_ROWS = {
     "a number": lambda X: 3.0,
     "text": lambda X: "rows.csv",
     "a set": lambda X: set(map(tuple, X)),
-    "a lazy frame": pl.LazyFrame,
     "a generator": lambda X: (row for row in X),
     "ragged": lambda X: [*X[:-1].tolist(), [*X[-1], 1]],
     "empty": lambda X: [],
@@ -153,6 +152,15 @@ def is_supervised(subject):
 @for_each()
 def test_odd_containers(subject):
     assert_no_faults(odd_containers(subject))
+
+
+@for_each()
+@pytest.mark.filterwarnings("ignore")
+def test_odd_polars_frames(subject):
+    """These stay in this process, as polars hangs in a forked child."""
+    X, y = subject.data
+    same_or_refused(subject, pl.DataFrame(X).cast(pl.Decimal(9, 2)), y)
+    refused(subject, pl.LazyFrame(X), y)
 
 
 def with_first(values, first):

@@ -212,14 +212,23 @@ def labels_and_inertia(source: RowSource, centres: Floats) -> tuple[Ints, float]
 
 
 def distances_to(source: RowSource, centres: Floats) -> Floats:
-    """Return the distance from each row to each centre."""
+    """Return the distance from each row to each centre, in the rows' dtype if that holds it."""
+    try:
+        return _distances_to(source, centres, source.dtype)
+    except FloatingPointError:
+        return _distances_to(source, centres, float)
+
+
+def _distances_to(source: RowSource, centres: Floats, dtype: Any) -> Floats:
     prepared = centres_for(source, centres)
-    out = new_matrix(source.shape[0], len(centres), source.dtype)
+    out = new_matrix(source.shape[0], len(centres), dtype)
 
     def fill(block: Block) -> None:
         part = out[block.cut]
         for cut in spans(len(part), max(256, TOTALS_PER_PIECE / len(centres))):
-            np.sqrt(prepared.totals(block.X[cut]), out=part[cut])
+            totals = prepared.totals(block.X[cut])
+            with np.errstate(over="raise"):
+                np.sqrt(totals, out=part[cut])
 
     source.map(fill, 2 * sweep_work(source, len(centres)))
     return out

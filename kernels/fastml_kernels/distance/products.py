@@ -21,6 +21,7 @@ from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     bits,
+    convert,
     fma,
     lane_sum,
     lanes,
@@ -45,11 +46,11 @@ WORK_PER_PRODUCT, LARGEST_SIDE = 2**30, 1024
 
 @inline
 def _from_differences(X: Floats, i: int, Y: Floats, k: int) -> float:
-    width, n_columns = lanes(X), X.shape[1]
-    squares = zeros(X, width)
+    width, n_columns = lanes(np.float64), X.shape[1]
+    squares = zeros(np.float64, width)
     for j in range(0, n_columns, width):
-        x = load_some(X, (i, j), width, n_columns - j)
-        difference = x - load_some(Y, (k, j), width, n_columns - j)
+        x = convert(load_some(X, (i, j), width, n_columns - j), np.float64)
+        difference = x - convert(load_some(Y, (k, j), width, n_columns - j), np.float64)
         squares = fma(difference, difference, squares)
     return lane_sum(squares)
 
@@ -127,7 +128,7 @@ def _fill_wide(metric: Metric, X: Floats, Y: Floats, out: Floats, n_threads: int
     origin, side = middle(Y).astype(float), min(_product_side(X.shape[1]), -(-len(X) // 4))
 
     def ready(Z: Floats, which: int) -> tuple[Floats, Floats, Floats]:
-        rows = frozen(prepared(metric, Z, which), float)
+        rows = frozen(prepared(metric, Z, which))
         if isinstance(metric, Cosine):  # uncentred, rows with nothing in common are at just 1
             return rows, rows, frozen(np.full(len(rows), 0.5))
         with np.errstate(invalid="ignore"):
@@ -138,7 +139,8 @@ def _fill_wide(metric: Metric, X: Floats, Y: Floats, out: Floats, n_threads: int
     others = parallel_map(lambda cut: ready(Y[cut], 1), cuts, n_threads)
 
     def fill(x_cut: slice) -> None:
-        rows, centred, squares = ready(X[x_cut], 0)
+        is_known = X is Y and not isinstance(metric, Cosine)
+        rows, centred, squares = others[cuts.index(x_cut)] if is_known else ready(X[x_cut], 0)
         for y_cut, (y_rows, y_centred, y_squares) in zip(cuts, others, strict=True):
             if X is Y and y_cut.start < x_cut.start:
                 continue
