@@ -11,6 +11,7 @@ from scipy import sparse
 from fastml._base.checks import check_not_infinite
 from fastml._base.schema import Schema, conform, for_users
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
+from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.tree.nodes import LEAF, Nodes, Tree, depths, gains, unfold
 from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.sorting import PLACE
@@ -20,7 +21,7 @@ UNDEFINED = -2
 
 def _array(make: Callable[["TreeView"], Any]) -> Any:
     """An array that is made when first read. It is read-only, since a change would do nothing."""
-    return functools.cached_property(functools.wraps(make)(lambda view: frozen(make(view))))
+    return lazy(functools.wraps(make)(lambda view: frozen(make(view))))
 
 
 class TreeView:
@@ -38,11 +39,11 @@ class TreeView:
     def __reduce__(self) -> Any:
         return type(self), (self._tree, self._ends, self._schema)
 
-    @functools.cached_property
+    @lazy
     def _predictor(self) -> Predictor:
         return Predictor([self._tree])
 
-    @functools.cached_property
+    @lazy
     def _nodes(self) -> Nodes:
         return unfold(self._tree, self._ends)
 

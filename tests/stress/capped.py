@@ -5,11 +5,13 @@ kills the child is reported, and a new child goes on from the next.
 """
 
 import multiprocessing
+import os
 import signal
 import sys
 import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,6 +91,7 @@ def _verdict(probe, clocks):
 def _serve(probes, sender):
     import resource
 
+    os.setpgrp()  # so that its own children can be killed with it
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_DATA, (mapped_bytes() + 2 * MEMORY,) * 2)
     capacity.memory_limit = lambda: MEMORY
@@ -116,6 +119,8 @@ def _verdicts(probes):
         child.join()
         yield "deaf to Ctrl-C" if child.exitcode == -signal.SIGPROF else f"died ({child.exitcode})"
     finally:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
         child.kill()
         child.join()
 

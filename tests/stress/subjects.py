@@ -3,13 +3,13 @@
 import contextlib
 import copy
 import dis
-import functools
 
 import numpy as np
 import pytest
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
+from fastml_kernels.runtime.lazy import lazy
 from tests.estimators import CASES, COMBINERS, SAMPLERS, Case, answers, sample
 from tests.structured import STRUCTURED
 
@@ -22,7 +22,7 @@ class Subject:
     def __init__(self, case):
         self.case, self.name, self.estimator = case, case.name, case.estimator
 
-    @functools.cached_property
+    @lazy
     def data(self):
         return sample(self.case, 60)
 
@@ -43,20 +43,20 @@ class Subject:
         """Return what a new model says of the rows that it was fitted on."""
         return self.ask(self.fit(self.new(**settings or {}), X, y, **more), X)
 
-    @functools.cached_property
+    @lazy
     def _model(self):
         return self.fit(self.new(), *self.data)
 
     def fitted(self):
         return copy.deepcopy(self._model)
 
-    @functools.cached_property
+    @lazy
     def expected(self):
         return self.ask(self._model, self.data[0])
 
 
 class Sampler(Subject):
-    @functools.cached_property
+    @lazy
     def data(self):
         X, y = sample(self.case, 60)
         return X, y.clip(0, 1)
@@ -74,7 +74,7 @@ class Structure(Subject):
 
     takes_weights = False
 
-    @functools.cached_property
+    @lazy
     def data(self):
         return self.case.sample(60), None
 

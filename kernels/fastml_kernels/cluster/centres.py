@@ -1,6 +1,5 @@
 """A set of centres, and what k-means asks of it about one block of dense or sparse rows."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +16,7 @@ from fastml_kernels.distance.screen import FLOOR, Screen
 from fastml_kernels.distance.sparse_dense import DenseRows
 from fastml_kernels.distance.tiles import exact_points, exact_rows, sweep
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, sparse_rows
+from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.rows import Block, RowSource
 from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
 
@@ -69,11 +69,11 @@ class Centres(ABC):
 class DenseCentres(Centres):
     """Centres for dense rows: the screen settles most rows, and exact tiles the rest."""
 
-    @functools.cached_property
+    @lazy
     def _screen(self) -> Screen:
         return Screen(self.array, self.dtype)
 
-    @functools.cached_property
+    @lazy
     def _exact_rows(self) -> Floats:
         return exact_rows(self.array)
 
@@ -128,7 +128,7 @@ class DenseCentres(Centres):
 class SparseCentres(Centres):
     """Centres for CSR rows."""
 
-    @functools.cached_property
+    @lazy
     def _dense(self) -> DenseRows:
         return DenseRows(self.array)
 

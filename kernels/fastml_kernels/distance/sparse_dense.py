@@ -5,13 +5,12 @@ columns' squares are taken from |y|² in twice the precision, and their differen
 even that cancels, the other columns' squares are summed one by one.
 """
 
-import functools
-
 import numpy as np
 
 from fastml_kernels.distance.sparse import CANCELLED
 from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.simd import fma, load, load_some, store_some, strip_lanes, zeros
 
 # Twice the precision keeps ten digits of a total that is this share of |y|².
@@ -101,7 +100,7 @@ class DenseRows:
         self._squares = np.empty((3, len(Y)))
         _square_lengths(self._Y, self._squares)
 
-    @functools.cached_property
+    @lazy
     def _columns(self) -> Floats:
         return frozen(self._Y.T)
 

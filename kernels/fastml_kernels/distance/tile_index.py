@@ -5,7 +5,6 @@ and exact totals rank them. The answer is proved if no row left out can be as ne
 kept. Queries without that proof are searched again exactly.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,7 @@ from fastml_kernels.distance.screen import Screen
 from fastml_kernels.distance.search import Index, Neighbours, inside, total_limits
 from fastml_kernels.distance.tiles import exact_points, exact_rows, new_panel, recheck, sweep
 from fastml_kernels.runtime.arrays import Floats, frozen, working_dtype
+from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.simd import TILE_ROWS
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import spans
@@ -60,7 +60,7 @@ class TileIndex(Index):
         # In sorted data, each row in turn would be the best so far.
         self._shuffled = [self._chunks[i] for i in stream(0).permutation(len(self._chunks))]
 
-    @functools.cached_property
+    @lazy
     def _screen(self) -> Screen:
         return Screen(self._X[:, self._screened_columns], np.float64)
 

@@ -12,6 +12,7 @@ from fastml_kernels.linear.data_term import origin_of
 from fastml_kernels.linear.products import mirrored, upper_products
 from fastml_kernels.runtime.arrays import Floats, Matrix, dense, shifted
 from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.rows import WAVE, Block, RowSource, row_range
 from fastml_kernels.runtime.threads import checkpoint, spans
@@ -74,7 +75,7 @@ class Centred:
     def _targets(self, block: Block) -> Floats:
         return self.Y[block.cut] - self.y_mean
 
-    @functools.cached_property
+    @lazy
     def offset(self) -> Floats:
         """The mean less the origin. Kept apart, the two have more digits than their sum."""
 
@@ -91,7 +92,7 @@ class Centred:
         """The point that the rows are taken about."""
         return self.origin + self.offset
 
-    @functools.cached_property
+    @lazy
     def products(self) -> Products:
         """The sums of one pass."""
         source, d = self.source, len(self.origin)

@@ -3,7 +3,6 @@
 Rows are taken about an origin among them, so that columns far from zero lose no digits.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from fastml_kernels.linear.access import Access, access
 from fastml_kernels.linear.products import mirrored, upper_products
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of, frozen, shifted
 from fastml_kernels.runtime.compilation import kernel
+from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.rows import Block, RowSource
 from fastml_kernels.runtime.simd import fma, lane_sum, lanes, load_some, store, store_some, zeros
 
@@ -218,7 +218,7 @@ class DataTerm:
         """Return Σ h·x², Σ h·x and Σ h, for the curvatures h."""
         return self._moments(lambda state: state.curvatures)
 
-    @functools.cached_property
+    @lazy
     def moments_of_weights(self) -> tuple[Floats, Floats, float]:
         """The same for the rows' weights."""
         return self._moments(lambda state: state.weights)

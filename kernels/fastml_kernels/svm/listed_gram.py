@@ -19,6 +19,7 @@ from fastml_kernels.runtime.arrays import (
     working,
 )
 from fastml_kernels.runtime.compilation import kernel
+from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.rows import magnitude
 from fastml_kernels.runtime.simd import convert, fma, load, load_some, store_some, strip_lanes
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
@@ -100,11 +101,11 @@ class SparseGram(_ListedGram):
         if self._is_linear:
             self.costs, self.is_worth_keeping = Costs(PAIR_COST * X.nnz / X.shape[0], 0.0), False
 
-    @functools.cached_property
+    @lazy
     def _own_queries(self) -> Prepared:
         return prepare(self._function.metric, self._own)
 
-    @functools.cached_property
+    @lazy
     def _queries(self) -> Prepared:
         return prepare(self._function.metric, self._X)
 

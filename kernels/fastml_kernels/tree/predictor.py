@@ -5,7 +5,6 @@ have arrived. Their steps don't wait for each other and take no branch, so many 
 once, whether they are many rows in one tree or one row in many trees.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, working
 from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.simd import bits, highest_bit, load_some, prefetch
 from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
@@ -128,7 +128,7 @@ class Predictor:
         thresholds = self.links.thresholds[:: WORDS // 2][splits]
         return tree._replace(thresholds=thresholds, values=self.values[leaves])
 
-    @functools.cached_property
+    @lazy
     def _narrowed(self) -> tuple[Ints, Links]:
         """The columns that are tested, and links that number only those."""
         words = self._words.copy()
