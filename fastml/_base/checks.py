@@ -16,6 +16,8 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.rows import magnitude
 from fastml_kernels.runtime.spread import Spread, by_part
 
+TINY = 1e-120
+
 
 def check_finite(
     X: Matrix, schema: Schema, n_jobs: int | None = None, allow_nan: bool = False, name: str = "X"
@@ -60,6 +62,16 @@ def check_products(largest: float, name: str = "X") -> None:
         )
 
 
+def check_not_tiny(size: Any, name: str) -> None:
+    """Raise ValueError if values of this size, or of one for each column, vanish in products."""
+    if (is_tiny := (np.asarray(size) > 0) & (np.asarray(size) < TINY)).any():
+        where = f", in column {is_tiny.argmax()}," if np.ndim(size) else ""
+        raise ValueError(
+            f"The values of {name}{where} are too small: products of them would underflow "
+            "float64. Rescale them."
+        )
+
+
 def finite_matrix(X: Any, name: str) -> Matrix:
     """Return a matrix of finite numbers that is not a model's input, such as given centres."""
     matrix, schema = learn(X, name=name)
@@ -67,7 +79,8 @@ def finite_matrix(X: Any, name: str) -> Matrix:
     return matrix
 
 
-def _refuse_masked(values: Any, name: str) -> None:
+def refuse_masked(values: Any, name: str) -> None:
+    """Raise ValueError for a masked array that hides a value."""
     if np.ma.is_masked(values):
         row = values.mask.nonzero()[0][0]
         raise ValueError(f"Input {name} has masked values, first in row {row}.")
@@ -76,7 +89,7 @@ def _refuse_masked(values: Any, name: str) -> None:
 def _weights(sample_weight: Any, n_rows: int) -> Any:
     if isinstance(sample_weight, Spread):
         return sample_weight.mapped(lambda part: _weights(part, len(part)))
-    _refuse_masked(sample_weight, "sample_weight")
+    refuse_masked(sample_weight, "sample_weight")
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
     weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight").astype(
@@ -108,7 +121,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
 def _targets(y: Any, n_rows: int, owner: str) -> np.ndarray:
     if y is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
-    _refuse_masked(y, "y")
+    refuse_masked(y, "y")
     targets = check_array(y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name="y")
     if len(targets) != n_rows:
         raise ValueError(
@@ -169,7 +182,7 @@ def check_labels(
 
 def check_clusters(labels: Any, name: str, n_rows: int | None = None) -> tuple[Ints, int]:
     """Return each row's cluster, numbered from zero, and how many there are."""
-    _refuse_masked(labels, name)
+    refuse_masked(labels, name)
     given = check_array(
         labels, dtype=None, ensure_2d=False, ensure_min_samples=0, input_name=name, allow_nd=True
     )

@@ -7,13 +7,13 @@ import numpy as np
 from fastml._base import params
 from fastml._base.checks import check_labels, check_weights
 from fastml._base.encoding import places_of
-from fastml._base.state import Array
+from fastml._base.state import Distinct
 from fastml_kernels.linear.labels import Labels
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.spread import Spread, class_totals, or_ones, per_row
 
 CLASS_WEIGHT = params.DICT | params.one_of("balanced") | params.NONE
-CLASSES = Array("biufUSO", ("classes",))
+CLASSES = Distinct("biufUSO", "classes")
 
 
 def one_output(y: Any, n_rows: int, owner: str) -> tuple[np.ndarray, Ints]:

@@ -28,7 +28,8 @@ class Rule:
 def integer(low: int) -> Rule:
     """Return the rule for whole numbers from `low` up."""
     return Rule(
-        f"an int in the range [{low}, inf)", lambda v: isinstance(v, Integral) and low <= int(v)
+        f"an int in the range [{low}, inf)",
+        lambda v: isinstance(v, Integral) and not isinstance(v, bool) and low <= int(v),
     )
 
 

@@ -47,6 +47,18 @@ class Array(NamedTuple):
             raise ValueError(f"it points outside the {lengths[self.into]} {self.into}")
 
 
+class Distinct(NamedTuple):
+    """A vector of labels, of which no two are equal."""
+
+    kinds: str
+    axis: str
+
+    def check(self, value: Any, lengths: Lengths) -> None:
+        Array(self.kinds, (self.axis,)).check(value, lengths)
+        if len(set(value.tolist())) < len(value):
+            raise ValueError("it has a label twice")
+
+
 class Numbers(NamedTuple):
     """A float, or an array of floats whose shape the estimator's `_verify` checks."""
 

@@ -16,6 +16,7 @@ from fastml._base.schema import unconverted
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Child, Each, Value
 from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.rows import ordered_total
 from fastml_kernels.runtime.threads import parallel_map, thread_count
@@ -25,6 +26,12 @@ BASE_ESTIMATOR = params.NONE | params.Rule(
     lambda value: hasattr(value, "fit") and hasattr(value, "predict"),
 )
 MOST_SEEDS = np.iinfo(np.int32).max
+MEMBER_BYTES = 500  # no estimator takes less
+
+
+def require_room(n_members: int) -> None:
+    """Refuse more members than memory can hold."""
+    require_memory(MEMBER_BYTES * int(n_members), f"An ensemble of {n_members:,} members")
 
 
 def seeded_clone(estimator: Any, seed: int) -> Any:
@@ -131,6 +138,12 @@ class Averaging(Wrapper):
 
     def _verify(self) -> None:
         self._require(self.estimators_, "estimators_")
+        codes = (np.max(getattr(member, "classes_", 0)) for member in self.estimators_)
+        self._require(max(codes) < len(self.classes_), "classes_")
+
+    def _begin(self, X: Any, y: Any) -> tuple[Any, Ints]:
+        require_room(self.n_estimators)
+        return super()._begin(X, y)
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the members' mean probabilities, or each class's share of their votes."""

@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clon
 
 from fastml._base import params
 from fastml._base.centring import centred
-from fastml._base.checks import check_dense
+from fastml._base.checks import check_dense, check_not_tiny
 from fastml._base.classes import one_output
 from fastml._base.distributions import check_shaped
 from fastml._base.estimator import fits, keep_params
@@ -200,6 +200,8 @@ class LinearDiscriminantAnalysis(
             centre = self.priors_ @ classes.means
             self.means_, self.xbar_ = rows.origin + classes.means, rows.origin + centre
             (within, is_root), between = self._within(classes), classes.means - centre
+            spreads = abs(within).max(axis=0) if is_root else np.sqrt(within.diagonal())
+            check_not_tiny(spreads + abs(between).max(axis=0), "X")
             white = whitening(within, between, is_root, self.tol)
             self.scalings_, ratios = discriminants(white, between, self.priors_)
             coef = (places := between @ white) @ white.T

@@ -11,6 +11,7 @@ from fastml._base import params
 from fastml._base.checks import (
     check_dense,
     check_not_infinite,
+    check_not_tiny,
     check_one_value,
     check_products,
     check_weights,
@@ -97,6 +98,8 @@ class Booster(Estimator):
             self._trees, self._rates, self._seed = [], np.empty(0), seed_of(self.random_state)
         self._loss_name: str = name
         y, weights = self._learn_y(y, X.shape[0], is_warm), check_weights(sample_weight, X.shape[0])
+        if weights is not None:
+            check_not_tiny(weights.max(), "sample_weight")
         loss = self._named_loss(name)
         self.n_trees_per_iteration_ = loss.n_trees
         loss = losses.Given(self.loss, loss) if callable(self.loss) else loss
@@ -247,7 +250,8 @@ class BoostsValues(ScoredByR2):
 
     def _learn_y(self, y: Any, n_rows: int, is_known: bool) -> Floats:
         y = check_one_value(y, n_rows, type(self).__name__)
-        check_products(max(y.max(), -y.min()), "y")
+        check_products(largest := max(y.max(), -y.min()), "y")
+        check_not_tiny(largest, "y")
         if self._loss_name == "gamma" and y.min() <= 0:
             raise ValueError("loss='gamma' requires strictly positive y.")
         if self._loss_name == "poisson" and (y.min() < 0 or not (is_known or y.max())):

@@ -10,7 +10,7 @@ from sklearn.ensemble import StackingRegressor as PeerRegressor
 from sklearn.ensemble import VotingClassifier
 
 from fastml._base import params
-from fastml._base.checks import check_weights
+from fastml._base.checks import check_weights, refuse_masked
 from fastml._base.classes import one_output
 from fastml._base.dask_input import make_lazy_on_dask
 from fastml._base.estimator import keep_params
@@ -20,11 +20,12 @@ from fastml.metrics import accuracy_score
 from fastml.metrics._labels import places_of
 
 
-def _stacked(model: Any, default: Any, fit: Any, *given: Any, **more: Any) -> Any:
+def _stacked(model: Any, default: Any, fit: Any, X: Any, y: Any, **more: Any) -> Any:
     """Fit a twin that has a final estimator, and become it."""
+    refuse_masked(y, "y")
     twin, final = copy.copy(model), model.final_estimator
     twin.final_estimator = default if final is None else final
-    model.__dict__ = {**vars(fit(twin, *given, **more)), "final_estimator": final}
+    model.__dict__ = {**vars(fit(twin, X, y, **more)), "final_estimator": final}
     return model
 
 
@@ -89,8 +90,8 @@ class MajorityVoteClassifier(VotingClassifier):
     estimators : list of (name, estimator)
     weights : array-like of shape (n_estimators,), default=None
     abstain : label, default="auto"
-        What it predicts when it abstains. "auto" is "abstain" among text, and −1 among numbers, or
-        one less than the least class if that is negative.
+        What it predicts when it abstains. "auto" is −1 among numbers, or one less than the least
+        class if that is negative. Among other labels it is "abstain".
     n_jobs, verbose
         As in scikit-learn's `VotingClassifier`, whose attributes it has.
 
@@ -125,12 +126,13 @@ class MajorityVoteClassifier(VotingClassifier):
         """Fit every member."""
         rule = params.Rule("a label", lambda value: value is None or np.isscalar(value))
         params.check_params(type(self).__name__, {"abstain": rule}, vars(self))
-        if np.shape(self.weights) == (len(self.estimators),):
-            check_weights(self.weights, len(self.estimators))
+        refuse_masked(y, "y")
+        if np.ndim(self.weights) == 1:
+            check_weights(self.weights, len(self.weights))
         twin = VotingClassifier.fit(copy.copy(self), X, y, **fit_params)
         names, twin.abstain_ = twin.classes_.tolist(), self.abstain
         if self.abstain == "auto":
-            twin.abstain_ = "abstain" if isinstance(names[0], str) else min(0, names[0]) - 1
+            twin.abstain_ = min(0, names[0]) - 1 if isinstance(names[0], int | float) else "abstain"
         if twin.abstain_ in names:
             raise ValueError(
                 f"{twin.abstain_!r} is a class, so it cannot stand for abstaining. Set abstain."
@@ -158,6 +160,7 @@ class MajorityVoteClassifier(VotingClassifier):
         """Return each row's class, or `abstain_`."""
         winners, answers = self._winners(X), [*self.classes_.tolist(), self.abstain_]
         is_mixed = isinstance(answers[0], str) != isinstance(self.abstain_, str)
+        is_mixed |= self.classes_.dtype == np.uint64  # beside −1, these would become floats
         return np.array(answers, object if is_mixed else None)[winners]
 
     def abstains(self, X: ArrayLike) -> np.ndarray:

@@ -12,7 +12,7 @@ from fastml._base.checks import check_not_infinite
 from fastml._base.estimator import Estimator
 from fastml._base.schema import unconverted
 from fastml._base.state import Child, Each, Value
-from fastml._base.wrapping import MOST_SEEDS
+from fastml._base.wrapping import MOST_SEEDS, require_room
 from fastml.ensemble._nursery import check_template, is_cart
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.tree.predictor import Predictor
@@ -102,11 +102,9 @@ class Ensemble(ListsMembers, MetaEstimatorMixin, Estimator):
     def _seeds(self) -> list[int]:
         if "_given_seeds" in vars(self):  # it grows one worker's share of a forest
             return vars(self)["_given_seeds"]
-        return (
-            check_random_state(self.random_state)
-            .randint(MOST_SEEDS, size=self.n_estimators)
-            .tolist()
-        )
+        require_room(self.n_estimators)
+        random = check_random_state(self.random_state)
+        return random.randint(MOST_SEEDS, size=self.n_estimators).tolist()
 
     def _learn_rows(self, X: Any) -> Any:
         """Return the training rows: as a matrix on the fused path, else as members read them."""

@@ -25,7 +25,7 @@ from fastml.ensemble._ensemble import ListsMembers
 from fastml.ensemble._nursery import Nursery
 from fastml.tree._cart import DecisionTreeRegressor
 from fastml.tree._limits import BINARY_RULES, columns_tried
-from fastml_kernels.boosting.losses import Loss, Rows
+from fastml_kernels.boosting.losses import Loss, Rows, require_bounded
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
@@ -186,7 +186,7 @@ class GradientBoosting(ListsMembers, Booster):
         rounds, rows = self._rounds_to("n_estimators", self.n_estimators), Rows(y, weights, y)
         kept = np.flatnonzero(weights)
         held = None
-        best = np.full(self.n_iter_no_change or 0, np.inf)
+        best = np.full(min(self.n_iter_no_change or 0, rounds.stop), np.inf)
         if self.n_iter_no_change:
             kept, held = held_out(weights, strata, self.validation_fraction, self._seed)
         if not self._trees:
@@ -208,6 +208,7 @@ class GradientBoosting(ListsMembers, Booster):
                 before = self._deviance(loss, outside)
                 self._add_round(self._round(nursery, matrix, loss, bag, m))
                 self._note(train_score_=self._deviance(loss, bag))
+                require_bounded(self.train_score_[-1])
                 if is_sampled or "oob_scores_" in vars(self):
                     after = self._deviance(loss, outside)
                     self._note(oob_scores_=after, oob_improvement_=before - after)
@@ -217,10 +218,8 @@ class GradientBoosting(ListsMembers, Booster):
                     if monitor(m, self, locals()):
                         break
                 if held is not None:
-                    if (
-                        not (score := self._deviance(loss, _masked(rows, held))) + self.tol
-                        < best.max()
-                    ):
+                    score = self._deviance(loss, _masked(rows, held))
+                    if not score + self.tol < best.max():
                         break
                     best[m % len(best)] = score
         return self

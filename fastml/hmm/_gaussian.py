@@ -205,11 +205,11 @@ class GaussianHMM(HiddenMarkovModel):
             check_prior(self.means_prior, (k, d), "means_prior", -np.inf),
             check_prior(self.means_weight, (k, d), "means_weight"),
             check_prior(given, (k, d, d)[: 2 + is_full], "covars_prior", -np.inf if is_full else 0),
-            max(self.covars_weight - (d if is_full else 1), 0),
+            max(float(self.covars_weight) - (d if is_full else 1), 0),
         )
 
     def _training(self, data: Floats, drawn: set[str]) -> tuple[Callable[..., Any], Learner]:
-        k, d, kind = self.n_components, data.shape[1], self.covariance_type
+        k, d, kind = int(self.n_components), data.shape[1], self.covariance_type
         has_gaps = self._has_gaps(data)
         source = ArrayRows(data, None, self.n_jobs)
         centre, variances = covariances.column_moments(source)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
-from fastml._base.checks import check_one_value, check_products, check_weights
+from fastml._base.checks import check_not_tiny, check_one_value, check_products, check_weights
 from fastml._base.distributions import check_shaped
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
@@ -116,7 +116,8 @@ class GeneralizedLinearModel(LinearRegressor):
 
     def _checked_targets(self, y: Any, n_rows: int) -> Floats:
         targets, family = check_one_value(y, n_rows, type(self).__name__), FAMILIES[self.family]
-        check_products(abs(targets).max(), "y")
+        check_products(largest := abs(targets).max(), "y")
+        check_not_tiny(largest, "y")
         is_bad = (
             (targets < family.low)
             | (targets > family.high)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml._base import params
-from fastml._base.checks import check_finite, check_products
+from fastml._base.checks import check_finite, check_not_tiny, check_products
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Each, Field, Value
 from fastml.naive_bayes._bayes import BY_CLASS, NaiveBayes
@@ -71,6 +71,7 @@ class ColumnsNB(NaiveBayes):
 
     def _earlier(self, schema: Schema, sizes: Ints) -> Summary:
         """Return what is known so far, with each category's count in its new place."""
+        self._verify_tables()
         k, starts = len(self.classes_), sizes.cumsum() - sizes
         counts = np.zeros((k, sizes.sum()))
         for place, j in enumerate(self._coded_columns()):
@@ -95,6 +96,9 @@ class ColumnsNB(NaiveBayes):
             self._check_rows(X)
         if earlier:
             found = self._earlier(earlier, sizes).joined(found)
+        reach = np.zeros(self.n_features_in_)
+        reach[numeric] = (abs(found.normals.means) + np.sqrt(found.normals.squares)).max(axis=0)
+        check_not_tiny(reach, "X")
         self.class_count_ = found.totals
         if "_moments" in self._state:
             self._moments = np.array(found.normals.parts)
@@ -120,7 +124,12 @@ class ColumnsNB(NaiveBayes):
         numeric = self._numeric_columns(), means, variances, self._has_gaps
         return Mixture(self._weights(), Columns(*numeric, self._coded_columns(), tables, is_whole))
 
+    def _verify_tables(self) -> None:
+        counts, logs = ([*map(np.shape, vars(self).get(name, ()))] for name in TABLE_STATE)
+        self._require(counts == logs, "category_count_ or feature_log_prob_")
+
     def _verify(self) -> None:
+        self._verify_tables()
         n_coded = len(self._coded_columns())
         self._require(len(vars(self).get("feature_log_prob_", ())) == n_coded, "feature_log_prob_")
         if "_moments" in self._state:

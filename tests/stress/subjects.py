@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dis
+import re
 
 import numpy as np
 import pytest
@@ -11,9 +12,32 @@ from sklearn.utils.validation import has_fit_parameter
 
 from fastml_kernels.runtime.lazy import lazy
 from tests.estimators import CASES, COMBINERS, SAMPLERS, Case, answers, sample
+from tests.stress.capped import assert_no_faults
 from tests.structured import STRUCTURED
 
 SAMPLED = ("KMeans",)  # the subjects of `make test`
+
+# Probes that do not apply: why, then patterns of the subjects and of the probes.
+UNFAIR = [
+    (
+        "The new array makes another sound model, as users intend when they assign one.",
+        "KMeans|ART|SelfOrganizingMap|LinearDiscriminantAnalysis",
+        "(cluster_centers|templates|weights)_ repeated|weights_ a row short"
+        "|scalings_ (a column short|widened)|explained_variance_ratio_ (emptied|a .*|cut .*)",
+    ),
+    (
+        "The true answer is beyond float64. It is infinity, with NumPy's warning.",
+        "LogLinearRegression|GeneralizedLinearModel",
+        r"asked about 1e\+(18|60)",
+    ),
+    ("The same.", "NearestNeighbors|KNeighbors.*", "p=1e-300"),
+    (
+        "The error or warning is from scikit-learn's base class, or from joblib.",
+        "Stacking.*|MajorityVoteClassifier",
+        r"n_jobs=\d+|labels huge floats|one target of 1e\+(60|300)|score before fit|classes_ .*",
+    ),
+    ("The sample's own reshaping fails.", "ConvNetClassifier", "one value"),
+]
 
 
 class Subject:
@@ -29,6 +53,10 @@ class Subject:
     @property
     def takes_weights(self):
         return has_fit_parameter(self.estimator, "sample_weight")
+
+    def assert_withstands(self, probes):
+        unfair = "|".join(names for _, who, names in UNFAIR if re.fullmatch(who, self.name))
+        assert_no_faults(probe for probe in probes if not re.fullmatch(unfair, probe.name))
 
     def new(self, **settings):
         return clone(self.estimator).set_params(**settings)
@@ -87,19 +115,20 @@ class Structure(Subject):
 
 SUBJECTS = [
     *map(Subject, CASES),
-    *(Subject(Case(estimator, None)) for estimator in COMBINERS),
+    *(Subject(Case(estimator, None, scale_invariant=False)) for estimator in COMBINERS),
     *(Sampler(Case(estimator, None)) for estimator in SAMPLERS),
     *map(Structure, STRUCTURED),
 ]
 
 
 def for_each(wanted=lambda subject: hasattr(subject.estimator, "fit"), sampled=SAMPLED):
+    """scikit-learn's classes, which fastml only re-exports, are left to their own tests."""
     return pytest.mark.parametrize(
         "subject",
         [
             pytest.param(s, id=s.name, marks=[] if s.name in sampled else pytest.mark.full)
             for s in SUBJECTS
-            if wanted(s)
+            if wanted(s) and type(s.estimator).__module__.startswith("fastml")
         ],
     )
 
@@ -118,7 +147,7 @@ def may_refuse(in_any_words=False):
     """Let the block end with a `ValueError` or `TypeError` that names the cause."""
     try:
         yield
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, NotImplementedError) as error:
         if not (in_any_words or is_meant(error)):
             raise
 

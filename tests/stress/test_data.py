@@ -16,7 +16,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import has_fit_parameter
 
 from tests.estimators import assert_same
-from tests.stress.capped import Probe, assert_no_faults
+from tests.stress.capped import Probe
 from tests.stress.subjects import Structure, assert_sound, for_each, may_refuse
 
 
@@ -151,7 +151,7 @@ def is_supervised(subject):
 
 @for_each()
 def test_odd_containers(subject):
-    assert_no_faults(odd_containers(subject))
+    subject.assert_withstands(odd_containers(subject))
 
 
 @for_each()
@@ -284,4 +284,4 @@ def hard_values(subject):
 
 @for_each()
 def test_degenerate_and_extreme_values(subject):
-    assert_no_faults(hard_values(subject))
+    subject.assert_withstands(hard_values(subject))

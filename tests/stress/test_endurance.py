@@ -89,6 +89,7 @@ def test_joblib_workers():
 
 def holdings():
     gc.collect()
+    sys._clear_type_cache()  # it keeps up to 4,096 names of attributes alive
     files = len(os.listdir("/proc/self/fd"))
     return sys.getallocatedblocks(), mapped_bytes(), files + threading.active_count()
 

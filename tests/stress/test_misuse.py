@@ -12,7 +12,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 from tests.estimators import assert_same
-from tests.stress.capped import Probe, assert_no_faults
+from tests.stress.capped import Probe
 from tests.stress.subjects import assert_sound, for_each, may_refuse
 
 
@@ -63,7 +63,7 @@ def wrong_calls(subject):
 
 @for_each()
 def test_before_fit_and_with_other_columns(subject):
-    assert_no_faults(wrong_calls(subject))
+    subject.assert_withstands(wrong_calls(subject))
 
 
 RESHAPES = {
@@ -100,7 +100,7 @@ def overwritten_arrays(subject):
 
 @for_each(lambda subject: getattr(subject.case, "predicts", hasattr(subject.estimator, "fit")))
 def test_fitted_arrays_of_wrong_shapes(subject):
-    assert_no_faults(overwritten_arrays(subject))
+    subject.assert_withstands(overwritten_arrays(subject))
 
 
 def count_calls(work, stop_at=None):
@@ -155,4 +155,4 @@ def failed_fits(subject):
 
 @for_each()
 def test_ctrl_c_at_any_point_and_a_refit(subject):
-    assert_no_faults(failed_fits(subject))
+    subject.assert_withstands(failed_fits(subject))

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tests.estimators import assert_same
-from tests.stress.capped import Probe, assert_no_faults
+from tests.stress.capped import Probe
 from tests.stress.subjects import assert_sound, for_each, may_refuse
 
 HUGE = (10**9, sys.maxsize, 10**400)
@@ -51,4 +51,4 @@ def absurd_parameters(subject):
 
 @for_each(lambda subject: True)
 def test_absurd_parameters(subject):
-    assert_no_faults(absurd_parameters(subject))
+    subject.assert_withstands(absurd_parameters(subject))

@@ -8,7 +8,7 @@ import numpy as np
 from fastml_kernels.boosting.binning import BYTE, Bins, bundles_of
 from fastml_kernels.boosting.grown import stored
 from fastml_kernels.boosting.histograms import Source, scaled
-from fastml_kernels.boosting.losses import Loss, Rows, Slopes
+from fastml_kernels.boosting.losses import Loss, Rows, Slopes, require_bounded
 from fastml_kernels.boosting.shards import (
     LEAVES,
     LEFT,
@@ -269,6 +269,7 @@ class HistogramGrower:
 
     def prepared(self, slopes: Slopes, k: int) -> tuple[Rules, Source]:
         """Return the rules and the source of a round's tree k, in its fixed point."""
+        require_bounded(slopes.totals[k].max())
         source = scaled(
             self._source, slopes.pairs[k], slopes.totals[k], slopes.peaks[k], self._n_rows
         )

@@ -310,3 +310,9 @@ class Given(Loss):
         )
         loss = sum(terms) / rows.weights.sum() if wants_loss else np.nan
         return Slopes(found, abs(found).sum(axis=1), abs(found).max(axis=1), loss)
+
+
+def require_bounded(total: float) -> None:
+    """Raise ValueError if a sum of losses or of their slopes has run away."""
+    if not abs(total) < 1e290:
+        raise ValueError("Boosting diverges. Lower the learning_rate, or rescale y.")

@@ -121,7 +121,8 @@ def fit(
         solution = least_squares(rows, settings)
         level = float(rows.y_mean[0] - rows.offset @ (w := solution.W[:, 0]))
         change = linear_outputs(X, w[None], np.ravel, n_jobs, rows.origin) + level + offsets - eta
-        typical = unit + deviance / weights.sum() + EDGE * np.mean(curvatures * targets**2)
+        typical = (unit + deviance / weights.sum()) * min(1, weights.max())
+        typical += EDGE * np.mean(curvatures * targets**2)
         converged = bool(curvatures @ change**2 <= tol * typical < np.inf)
         length, deviance = _shortened(problem, eta, change, np.inf if converged else deviance)
         if not deviance < np.inf:

@@ -43,7 +43,7 @@ def approach(
     points = descend(objective, np.append(start[:-1], start[-1] + start[:-1] @ mean), guide)
     for point in itertools.islice(points, 1 + min(MOST_STEPS, len(mean) // COLUMNS_PER_STEP)):
         step, slopes = guide.step(point), point.gradient[:-1]
-        if is_close := -(point.gradient @ step) <= tol**2 * point.value:
+        if is_close := -(point.gradient @ step) <= min(tol, 1) ** 2 * point.value:
             break
     x = point.x + is_close * step
     is_proved = is_close and slopes @ slopes / (2 * l2) <= tol * point.value

@@ -185,7 +185,9 @@ class Backpropagation:
         gradient = self._tallies.gradients.sum(axis=0, dtype=float)
         coefs = weights[: self.net.n_coefs]
         gradient[: len(coefs)] += np.multiply(coefs, alpha, dtype=float)
-        return loss + alpha / 2 * share * np.square(coefs, dtype=float).sum(), gradient * share
+        with np.errstate(over="ignore"):  # the caller reports an infinite loss
+            squares = np.square(coefs, dtype=float).sum()
+        return loss + alpha / 2 * share * squares, gradient * share
 
     def epoch(
         self, weights: Floats, moments: Floats, step: Step, n_before: int, seed: int | None

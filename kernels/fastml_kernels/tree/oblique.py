@@ -28,6 +28,8 @@ MOST_DIRECTIONS = 4
 RIDGE, NEWTON_STEPS, SETTLED = 1e-4, 10, 1e-3
 # A direction is fitted to no more values than this: an even sample of a large node.
 VALUES_AT_ONCE, WALK_COST = 2**17, 100
+# A column whose range is beyond this, or under its inverse, is in no plane: it could overflow.
+WIDEST = 1e305
 
 
 class Planes(NamedTuple):
@@ -88,9 +90,12 @@ def oblique_leaves(links: Links, planes: Planes, X: Floats, n_jobs: int | None =
 def _standardised(X: Floats, shares: Floats) -> tuple[Floats, Floats, Floats]:
     """Return the columns with mean 0, variance 1 and gaps at 0, and their centres and scales."""
     origin = np.nan_to_num(np.fmin.reduce(X, axis=0)).astype(float)
-    Z, is_known = np.subtract(X, origin, dtype=float), ~np.isnan(X)
+    with np.errstate(over="ignore"):
+        Z, is_known = np.subtract(X, origin, dtype=float), ~np.isnan(X)
     Z[~is_known] = 0
     reach = Z.max(axis=0)
+    is_wild = (reach < 1 / WIDEST) | (reach > WIDEST)
+    Z[:, is_wild] = reach[is_wild] = 0
     Z /= np.where(reach > 0, reach, 1)
     means = shares @ Z / np.maximum(shares @ is_known, 1e-300)
     Z = (Z - means) * is_known
