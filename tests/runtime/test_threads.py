@@ -69,6 +69,29 @@ def test_an_interrupt_stops_the_helpers_before_it_is_raised():
     assert stopped == [True]
 
 
+def test_an_interrupt_while_calling_the_helpers_stops_them_too(monkeypatch):
+    offer, has_begun, has_ended = threads._pool.offer, threading.Event(), threading.Event()
+
+    def interrupted_offer(*given):
+        offer(*given)
+        has_begun.wait(60)
+        raise KeyboardInterrupt
+
+    def work(_):
+        has_begun.set()
+        try:
+            for _ in range(10_000):
+                checkpoint()
+                time.sleep(0.001)
+        finally:
+            has_ended.set()
+
+    monkeypatch.setattr(threads._pool, "offer", interrupted_offer)
+    with pytest.raises(KeyboardInterrupt):
+        parallel_map(work, range(2), 2)
+    assert has_ended.is_set()
+
+
 def test_the_pool_keeps_no_data_alive():
     items = [np.zeros(1) for _ in range(4)]
     watched = weakref.ref(items[0])

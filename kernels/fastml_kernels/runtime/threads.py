@@ -130,9 +130,10 @@ class _Job:
                 self.helpers -= 1
                 self.changed.notify()
 
-    def lead(self) -> list[Any]:
+    def lead(self, n_helpers: int) -> list[Any]:
         """Work beside the helpers, and return only when none of them is still writing."""
         try:
+            _pool.offer(self, n_helpers)
             self.work()
             self._wait()
         finally:
@@ -195,9 +196,7 @@ def parallel_map(
             checkpoint()
             results.append(function(item))
         return results
-    job = _Job(function, items)
-    _pool.offer(job, n_helpers)
-    return job.lead()
+    return _Job(function, items).lead(n_helpers)
 
 
 def start_aside(function: Callable[[Item], object], items: Sequence[Item]) -> None:

@@ -233,6 +233,8 @@ class Grower:
         With no `n_threads`, the tree is one of many and keeps to its own thread. `within` makes
         it part of another tree: it gives its rows, and the weight of the whole.
         """
+        if len(weights) != self.encoded.X.shape[0]:
+            raise ValueError("A tree needs one weight for each row.")
         rows, total = within or (np.flatnonzero(weights > 0), weights.sum())
         unit = unit_of(np.array(total))
         columns = columns or self.encoded.columns
