@@ -25,6 +25,13 @@ def warn_unconverged(problem: str, stacklevel: int = 4, more: str = "") -> None:
     warnings.warn(f"{problem} {SCALING_ADVICE}{more}", ConvergenceWarning, stacklevel=stacklevel)
 
 
+def checked_outputs(
+    owner: Any, X: Matrix, weights: Matrix, read: Any = np.transpose, origin: Floats | None = None
+) -> np.ndarray:
+    """Return `linear_outputs` of an estimator's new rows, whose values the same pass checks."""
+    return linear_outputs(X, weights, read, owner.n_jobs, origin, lambda: owner._checked(X))
+
+
 def winners(outputs: Floats) -> Ints:
     """Return each row's class, from (outputs, rows). A lone output is the second class's."""
     return (outputs[0] > 0).view(np.uint8) if len(outputs) == 1 else outputs.argmax(axis=0)
@@ -97,8 +104,8 @@ class LinearClassifier(AgainstRest, Estimator):
         self._require(len(self.intercept_) == self._n_outputs > 0, "classes_")
 
     def _read(self, X: ArrayLike, reading: Any = np.transpose) -> np.ndarray:
-        X, intercepts = self._checked(self._conform(X)), np.reshape(self.intercept_, (-1, 1))
-        return linear_outputs(X, self.coef_, lambda out: reading(out + intercepts), self.n_jobs)
+        X, intercepts = self._conform(X), np.reshape(self.intercept_, (-1, 1))
+        return checked_outputs(self, X, self.coef_, lambda out: reading(out + intercepts))
 
 
 class Sparsifiable:

@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
 from fastml._base.centring import centred
-from fastml._base.checks import check_finite, check_products, finite_matrix
+from fastml._base.checks import finite_matrix
 from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.linear import checked_outputs
 from fastml._base.state import Array, Value
 from fastml_kernels.linear.scores import linear_outputs
 from fastml_kernels.projection.principal import Axes, Search, likeliest_count, principal_axes
@@ -23,7 +24,12 @@ from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import spans
 
 VALUES_AT_ONCE = 2**18
-LARGEST_FOR_FLOAT32 = 1e30  # the coordinates of larger rows might overflow it
+
+
+def _narrowed(outputs: Floats) -> Floats:
+    """Return (rows, components) in float32, unless that overflows."""
+    narrow = outputs.T.astype(np.float32)
+    return narrow if np.isfinite(narrow).all() else outputs.T
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -200,11 +206,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def transform(self, X: ArrayLike) -> Floats:
         """Return the rows' coordinates along the components. Float32 stays float32."""
         rows = self._conform(X)
-        check_products(largest := check_finite(rows, self._schema, self.n_jobs))
-        is_narrow = rows.dtype.type is np.float32 and largest < LARGEST_FOR_FLOAT32
-        dtype = np.float32 if is_narrow else np.float64
-        axes = self.components_ / self._scales()
-        return linear_outputs(rows, axes, lambda out: out.T.astype(dtype), self.n_jobs, self.mean_)
+        read = _narrowed if rows.dtype.type is np.float32 else np.transpose
+        return checked_outputs(self, rows, self.components_ / self._scales(), read, self.mean_)
 
     def inverse_transform(self, X: ArrayLike) -> Floats:
         """Return the rows that have these coordinates, and none along the other axes."""

@@ -13,9 +13,8 @@ from fastml._base.checks import check_dense, check_not_tiny
 from fastml._base.classes import one_output
 from fastml._base.distributions import check_shaped
 from fastml._base.estimator import fits, keep_params
-from fastml._base.linear import GivesOdds, LinearClassifier
+from fastml._base.linear import GivesOdds, LinearClassifier, checked_outputs
 from fastml._base.state import Array, Maybe
-from fastml_kernels.linear.scores import linear_outputs
 from fastml_kernels.projection.discriminant import (
     Classes,
     discriminants,
@@ -214,9 +213,7 @@ class LinearDiscriminantAnalysis(
 
     def transform(self, X: ArrayLike) -> Floats:
         """Return the rows' places along the best directions."""
-        rows = self._checked(self._conform(X))
+        rows = self._conform(X)
         check_dense(rows, type(self).__name__)
         origin = None if self.solver == "eigen" else self.xbar_
-        return linear_outputs(
-            rows, self.scalings_.T[: self._n_features_out], np.transpose, self.n_jobs, origin
-        )
+        return checked_outputs(self, rows, self.scalings_.T[: self._n_features_out], origin=origin)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import get_config
+from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
@@ -23,6 +24,20 @@ from fastml.tree._outputs import Classifies, Regresses
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.tree.criteria import Targets
+
+TRACE = 1e-9
+
+
+def _fit_to_counts(member: Any, X: Any, y: Ints, counts: Floats, extra: dict[str, Any]) -> None:
+    """Fit a member. One that refuses a draw of a single class gets a trace of another class."""
+    try:
+        member.fit(X, y, sample_weight=counts, **extra)
+    except ValueError:
+        others = np.flatnonzero(y != y[counts.argmax()])
+        if not is_classifier(member) or y.ndim > 1 or not len(others) or counts[others].any():
+            raise
+        counts = counts + TRACE * (np.arange(len(y)) == others[0])
+        member.fit(X, y, sample_weight=counts, **extra)
 
 
 class Bagging(Committee):
@@ -109,7 +124,7 @@ class Bagging(Committee):
         def fit(seed: int) -> Any:
             member, part = seeded_clone(template, seed), some_columns(X, self._chosen(seed))
             if takes_counts:
-                member.fit(part, y, sample_weight=self._counts(seed), **extra)
+                _fit_to_counts(member, part, y, self._counts(seed), extra)
                 return member
             rows = self._sample(seed)
             own = {

@@ -150,7 +150,7 @@ class GeneralizedLinearModel(LinearRegressor):
         weights: Any = check_weights(1.0 if sample_weight is None else sample_weight, n_rows)
         data = matrix, targets, weights, _offsets(offset, n_rows)
         problem = glm.Problem(*data, family, LINKS[self.link_], bool(self.fit_intercept))
-        settings = Settings(precision=precision_of(matrix))
+        settings = Settings(precision=precision_of(matrix), needs_factor=True)
         with single_threaded_blas, progress("GLM", self.max_iter, self.verbose) as advance:
             found = glm.fit(problem, settings, self.tol, self.max_iter, self.n_jobs, advance)
         self.coef_, self.intercept_ = found.point[:-1], found.point[-1]

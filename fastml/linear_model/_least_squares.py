@@ -45,7 +45,7 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
     intercept_ : float or ndarray of shape (n_targets,)
         The intercepts.
     rank_, singular_ : int and ndarray
-        The rank and singular values of the centred X, unless it was solved by steps.
+        The rank and singular values of the centred X, if it is dense.
     n_features_in_, feature_names_in_
         The columns' number, and their names if X had any.
 
@@ -97,7 +97,7 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
         ) as rows:
             found = least_squares(rows, settings)
             self._keep(rows, found.W, targets)
-            if found.root is not None:
+            if found.root is not None and not rows.source.is_sparse:
                 values = np.linalg.svd(found.root, compute_uv=False)
                 self.singular_ = np.pad(values, (0, min(matrix.shape)))[: min(matrix.shape)]
                 cutoff = -1 if settings.cutoff is None else settings.cutoff * values.max(initial=0)

@@ -10,10 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml._base import params
 from fastml._base.checks import check_products, check_values, check_weights
 from fastml._base.estimator import Estimator
+from fastml._base.linear import checked_outputs
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Numbers
 from fastml_kernels.linear.centred import Centred
-from fastml_kernels.linear.scores import linear_outputs
 from fastml_kernels.runtime.arrays import Floats, Matrix
 
 
@@ -69,8 +69,7 @@ class LinearRegressor(ScoredByR2, Estimator):
         self._require(np.shape(self.intercept_) in shapes, "intercept_")
 
     def _outputs(self, X: ArrayLike) -> Floats:
-        rows = self._checked(self._conform(X))
-        outputs = linear_outputs(rows, np.atleast_2d(self.coef_), np.transpose, self.n_jobs)
+        outputs = checked_outputs(self, self._conform(X), np.atleast_2d(self.coef_))
         return (outputs[:, 0] if np.ndim(self.coef_) == 1 else outputs) + self.intercept_
 
     def predict(self, X: ArrayLike) -> Floats:

@@ -92,7 +92,12 @@ class GaussianMixture(MixtureModel):
         "covariances_": Array("f", None),
         "_kind": Value(str),
     }
-    _derived: ClassVar = (*MixtureModel._derived, "precisions_", "precisions_cholesky_")
+    _derived: ClassVar = (
+        *MixtureModel._derived,
+        "precisions_",
+        "precisions_cholesky_",
+        "_factorised",
+    )
 
     covariance_type: str
     reg_covar: Any
@@ -129,10 +134,18 @@ class GaussianMixture(MixtureModel):
         self._checked(X)
 
     def _components(self) -> Gaussians:
+        """The factors that `_derive` found serve until a user changes the covariances."""
         self._require(self._kind in covariances.TYPES, "covariance_type")
         k, d = len(self.weights_), self.n_features_in_
-        squares, factors = check_definite(self.covariances_, self._kind, k, d, "covariances_")
-        return Gaussians(check_shaped(self.means_, (k, d), "means_"), squares, factors=factors)
+        known = vars(self).get("_factorised")
+        if (
+            not known
+            or known[0] != (self._kind, k)
+            or not np.array_equal(known[1], self.covariances_)
+        ):
+            own = np.array(self.covariances_)
+            known = (self._kind, k), own, *check_definite(own, self._kind, k, d, "covariances_")
+        return Gaussians(check_shaped(self.means_, (k, d), "means_"), known[2], factors=known[3])
 
     def _publish(self, components: Gaussians) -> None:
         self.means_, self._kind = components.means.copy(), self.covariance_type
@@ -141,7 +154,9 @@ class GaussianMixture(MixtureModel):
     def _derive(self) -> None:
         super()._derive()
         with single_threaded_blas:
-            roots = self._components().factors
+            found = self._components()
+            roots, key = found.factors, (self._kind, len(self.weights_))
+            self._factorised = key, np.array(self.covariances_), found.covariances, roots
             precisions, roots = (
                 (roots.mT @ roots, roots.mT) if roots.ndim == 3 else (roots**2, roots)
             )

@@ -138,3 +138,11 @@ def test_a_member_that_drew_no_row_of_a_class():
     share = np.mean([0 in rows for rows in model.estimators_samples_])
     assert 0 < share < 1
     assert model.predict_proba([[0]])[0] == pytest.approx([share, 1 - share, 0])
+
+
+def test_bagging_takes_a_draw_of_one_class():
+    rows, labels = np.arange(20.0)[:, None], np.arange(20) == 19
+    model = ensemble.BaggingClassifier(LogisticRegression(), 20, random_state=0).fit(rows, labels)
+    assert any(19 not in drawn for drawn in model.estimators_samples_)
+    for member, drawn in zip(model.estimators_, model.estimators_samples_, strict=True):
+        assert 19 in drawn or member.predict_proba(rows)[:, 1].max() < 1e-6

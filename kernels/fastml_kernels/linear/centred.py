@@ -8,7 +8,7 @@ import numpy as np
 
 from fastml_kernels.distance.metrics import DECADES
 from fastml_kernels.linear.access import access
-from fastml_kernels.linear.data_term import origin_of
+from fastml_kernels.linear.data_term import DataTerm, origin_of
 from fastml_kernels.linear.products import mirrored, upper_products
 from fastml_kernels.runtime.arrays import Floats, Matrix, dense, shifted
 from fastml_kernels.runtime.capacity import require_memory
@@ -74,6 +74,11 @@ class Centred:
 
     def _targets(self, block: Block) -> Floats:
         return self.Y[block.cut] - self.y_mean
+
+    def data_term(self, t: int) -> DataTerm:
+        """Return the problem of target t, about its mean."""
+        targets = self.Y[:, t] - self.y_mean[t]
+        return DataTerm(self.source, self.origin, lambda block: (targets[block.cut], block.weights))
 
     @lazy
     def offset(self) -> Floats:

@@ -1,20 +1,22 @@
 """The elastic net, ½·|T − Z·w|² + l1·|w|₁ + ½·l2·|w|², by Newton steps under the penalty."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml_kernels.linear.centred import Centred
-from fastml_kernels.linear.data_term import DataTerm, Slope
+from fastml_kernels.linear.data_term import Slope
 from fastml_kernels.linear.lasso import Lasso
 from fastml_kernels.linear.losses import Squares
 from fastml_kernels.linear.newton import Newton
 from fastml_kernels.linear.quadratic import FEW_COLUMNS
 from fastml_kernels.linear.ridge import FREE, Ridge
+from fastml_kernels.linear.shortcuts import net_by_passes
 from fastml_kernels.linear.triangle import triangle
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import silent
-from fastml_kernels.runtime.rows import ArrayRows, Block
+from fastml_kernels.runtime.rows import ArrayRows
 
 
 class Elastic(NamedTuple):
@@ -25,6 +27,12 @@ class Elastic(NamedTuple):
     is_positive: bool
     tol: float
     max_iter: int
+
+    def settle(self, target: Floats, curvatures: Floats) -> Floats:
+        """Return the w that minimises ½·curvatures·(w − target)² plus the penalty."""
+        pull = curvatures * target
+        shrunk = pull - pull.clip(-np.inf if self.is_positive else -self.l1, self.l1)
+        return shrunk / (curvatures + self.l2)
 
 
 class Fits(NamedTuple):
@@ -57,13 +65,16 @@ def elastic_net(rows: Centred, goal: Elastic, starts: Floats | None = None) -> F
     d, scale, offset = len(rows.origin), FREE * rows.has_mean, rows.offset
 
     def fit(t: int) -> tuple[Floats, float, int, bool]:
-        targets = rows.Y[:, t] - rows.y_mean[t]
-
-        def labelled(block: Block) -> tuple[Floats, Floats]:
-            return targets[block.cut], block.weights
-
-        data = DataTerm(rows.source, rows.origin, labelled)
-        w = np.zeros(d) if starts is None else starts[:, t]
+        data, w = rows.data_term(t), np.zeros(d) if starts is None else starts[:, t]
+        first = sum(data.each_state(lambda state: state.weights @ state.targets**2))
+        if goal.l1 and FEW_COLUMNS < d < rows.source.shape[0]:
+            small = min(goal.tol, 1) ** 2 * first
+            w, gap = net_by_passes(
+                data, rows.has_mean, goal.settle, partial(_gap, goal, offset=offset), w, small
+            )
+            if gap <= small:
+                data.close()
+                return w, gap, 1, True
         penalty = (
             Lasso(scale, data, *goal[:3]) if goal.l1 or goal.is_positive else Ridge(scale, goal.l2)
         )
@@ -76,7 +87,7 @@ def elastic_net(rows: Centred, goal: Elastic, starts: Floats | None = None) -> F
             is_lazy=True,
             is_quadratic=True,
         )
-        newton.first = sum(data.each_state(lambda state: state.weights @ state.targets**2))
+        newton.first = first
         newton.floor = (min(goal.tol, 1) ** 2 * newton.first) * (not goal.l1 and not goal.l2)
         converged = newton.minimise(Squares(), goal.tol)
         data.close()

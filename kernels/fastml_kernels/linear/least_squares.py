@@ -3,6 +3,7 @@
 Call it inside `single_threaded_blas`.
 """
 
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import linalg
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.elastic import Elastic, elastic_net
 from fastml_kernels.linear.quadratic import MOST_COLUMNS
+from fastml_kernels.linear.shortcuts import ridge_by_passes
 from fastml_kernels.linear.triangle import (
     EPS,
     MOST_CONDITION,
@@ -21,10 +23,14 @@ from fastml_kernels.linear.triangle import (
     truncated,
 )
 from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.rows import ArrayRows
 
 # A Gram matrix's answer is mended by one more pass if its condition number is above the first
 # number, or if there are so few values that the pass costs nothing.
 MENDED_CONDITION, FEW_VALUES = 1e3, 2**16
+# Factorising d columns takes as long as d³/FACTOR_SPEED sparse values do in a pass, and starting a
+# pass as long as PASS_VALUES. Fewer passes than the last number seldom reach the answer.
+FACTOR_SPEED, PASS_VALUES, FEWEST_PASSES = 100, 20_000, 30
 
 
 class Settings(NamedTuple):
@@ -36,6 +42,7 @@ class Settings(NamedTuple):
     cutoff: float | None = None
     tol: float = 1e-10  # these two are for sparse rows of many columns, which are solved by steps
     max_iter: int = 100
+    needs_factor: bool = False
 
 
 class Solution(NamedTuple):
@@ -109,11 +116,26 @@ def _wide(rows: Centred, settings: Settings) -> Solution:
     return Solution(_solved(found, settings), found.R, found)
 
 
+def _by_passes(rows: Centred, settings: Settings) -> Solution | None:
+    """Try conjugate gradients, for as long as factorising would take."""
+    source, n_targets, found = rows.source, rows.Y.shape[1], []
+    most = int(source.shape[1] ** 3 / (FACTOR_SPEED * (source.size + PASS_VALUES) * n_targets))
+    is_plain = not (settings.is_positive or settings.needs_factor) and settings.cutoff is None
+    if not (is_plain and most >= FEWEST_PASSES and isinstance(source, ArrayRows)):
+        return None
+    for t in range(n_targets):
+        with closing(rows.data_term(t)) as data, np.errstate(all="ignore"):
+            found.append(ridge_by_passes(data, rows.has_mean, settings.ridge, most))
+        if found[-1] is None:
+            return None
+    return Solution(np.array(found).T, None)
+
+
 def least_squares(rows: Centred, settings: Settings) -> Solution:
     """Return the coefficients. The intercepts are `rows.y_mean - rows.mean @ W`."""
     (n_rows, d), source = rows.source.shape, rows.source
     if d <= (MOST_COLUMNS if source.is_sparse else n_rows):
-        return _tall(rows, settings)
+        return (source.is_sparse and _by_passes(rows, settings)) or _tall(rows, settings)
     if not source.is_sparse and not (settings.is_positive and settings.ridge):
         return _wide(rows, settings)
     goal = Elastic(0.0, settings.ridge, settings.is_positive, settings.tol, settings.max_iter)

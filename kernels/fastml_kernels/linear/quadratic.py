@@ -148,12 +148,14 @@ def with_mean(inverse: Operator, mean: Floats, stiffness: float) -> Operator:
     return solve
 
 
-def conjugate_gradients(times: Operator, guess: Operator, pull: Floats, accuracy: float) -> Floats:
+def conjugate_gradients(
+    times: Operator, guess: Operator, pull: Floats, accuracy: float, most_steps: int = 0
+) -> Floats:
     """Solve times(x) = pull, until the residual has fallen to `accuracy`. `guess` roughly does."""
     x, residual = np.zeros(len(pull)), pull.copy()
     direction = guess(residual)
     first = size = residual @ direction
-    for _ in range(STEPS_PER_DIGIT * max(1, int(-np.log10(accuracy)) - 1)):
+    for _ in range(most_steps or STEPS_PER_DIGIT * max(1, int(-np.log10(accuracy)) - 1)):
         if not size > accuracy**2 * first:
             break
         change = times(direction)

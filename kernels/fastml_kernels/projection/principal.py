@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from fastml_kernels.linear.centred import Centred
-from fastml_kernels.linear.quadratic import MOST_COLUMNS
+from fastml_kernels.linear.quadratic import is_narrow
 from fastml_kernels.linear.triangle import LEAST_SQUARE, MOST_CONDITION, lengths, triangle
 from fastml_kernels.runtime.arrays import Floats, shifted
 from fastml_kernels.runtime.capacity import require_memory
@@ -142,7 +142,7 @@ def _by_products(Z: _Implicit, k: int, search: Search) -> Axes:
 def principal_axes(rows: Centred, k: int, search: Search | None) -> Axes:
     """Return the first k axes. Without a search, the whole problem is always factorised."""
     (n_rows, d), is_sparse = rows.source.shape, rows.source.is_sparse
-    is_tall = d <= MOST_COLUMNS if is_sparse else n_rows >= TALL * d
+    is_tall = is_narrow((n_rows, d), rows.source.size) if is_sparse else n_rows >= TALL * d
     if search and not is_tall and min(n_rows, d) > max(LONG_SIDE, SIDE_PER_AXIS * k):
         found = _by_products(_Implicit(rows), k, search)
     else:

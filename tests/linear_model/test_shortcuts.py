@@ -1,0 +1,46 @@
+"""Solving by a few passes gives the answer of a factor, or leaves the problem to one."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import linear_model as peer
+
+from fastml.linear_model import ElasticNet, LinearRegression, Ridge
+from fastml_kernels.linear import elastic, least_squares
+
+
+def recorded(monkeypatch, module, name):
+    results, function = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *a: results.append(function(*a)) or results[-1])
+    return results
+
+
+@pytest.mark.parametrize("kind", [LinearRegression, Ridge])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("form", ["even", "repeated", "units"])
+def test_sparse_least_squares(monkeypatch, kind, fit_intercept, form):
+    random = np.random.default_rng(0)
+    X = sparse.random_array((3000, 700), density=0.006, rng=0).toarray()
+    X[:, 1] = 2 * X[:, 0] if form == "repeated" else X[:, 1]
+    X *= np.geomspace(1e-8, 1e3, 700) if form == "units" else 1
+    y, weights = random.normal(size=(3000, 1)) + 5, random.uniform(1, 2, 3000)
+    found = recorded(monkeypatch, least_squares, "ridge_by_passes")
+    ours = kind(fit_intercept=fit_intercept).fit(sparse.csr_array(X), y, weights)
+    assert (found[0] is None) == (form == "units" and kind is LinearRegression)
+    expected = kind(fit_intercept=fit_intercept).fit(X, y, weights)
+    assert_allclose(ours.coef_, expected.coef_, rtol=1e-6, atol=1e-9)
+    assert_allclose(ours.intercept_, expected.intercept_)
+
+
+@pytest.mark.parametrize("settings", [{}, {"positive": True}, {"fit_intercept": False}])
+@pytest.mark.parametrize("shared", [0, 30])
+def test_the_elastic_net(monkeypatch, settings, shared):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1500, 150)) + shared * random.normal(size=(1500, 1))
+    y = X @ random.normal(size=150) + random.normal(size=1500)
+    found = recorded(monkeypatch, elastic, "net_by_passes")
+    ours = ElasticNet(0.1, tol=1e-6, **settings).fit(X, y)
+    assert shared or np.array_equal(found[0][0], ours.coef_)
+    theirs = peer.ElasticNet(0.1, tol=1e-13, max_iter=100_000, precompute=True, **settings)
+    assert_allclose(ours.coef_, theirs.fit(X, y).coef_, atol=1e-5)
