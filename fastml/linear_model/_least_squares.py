@@ -13,6 +13,7 @@ from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Maybe, Value
 from fastml.linear_model._regressor import LinearRegressor, precision_of
 from fastml_kernels.linear.least_squares import Settings, least_squares
+from fastml_kernels.linear.quadratic import FEW_COLUMNS
 from fastml_kernels.runtime.arrays import Floats
 
 
@@ -45,7 +46,7 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
     intercept_ : float or ndarray of shape (n_targets,)
         The intercepts.
     rank_, singular_ : int and ndarray
-        The rank and singular values of the centred X, if it is dense.
+        The rank and singular values of the centred X, unless it is sparse with over 128 columns.
     n_features_in_, feature_names_in_
         The columns' number, and their names if X had any.
 
@@ -97,7 +98,8 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
         ) as rows:
             found = least_squares(rows, settings)
             self._keep(rows, found.W, targets)
-            if found.root is not None and not rows.source.is_sparse:
+            is_dear = rows.source.is_sparse and matrix.shape[1] > FEW_COLUMNS
+            if found.root is not None and not is_dear:
                 values = np.linalg.svd(found.root, compute_uv=False)
                 self.singular_ = np.pad(values, (0, min(matrix.shape)))[: min(matrix.shape)]
                 cutoff = -1 if settings.cutoff is None else settings.cutoff * values.max(initial=0)

@@ -3,6 +3,8 @@
 import functools
 from typing import Any, ClassVar
 
+import numpy as np
+
 from fastml._base import params
 from fastml._base.checks import check_dense, check_products
 from fastml._base.distributions import check_definite, check_shaped

@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from fastml import ensemble
+from fastml import ensemble, linear_model
 from fastml.ensemble import BaggingClassifier, RandomForestClassifier, RandomForestRegressor
 from fastml.neighbors import KNeighborsClassifier
 from fastml.tree import C45Classifier, DecisionTreeClassifier
@@ -142,7 +142,8 @@ def test_a_member_that_drew_no_row_of_a_class():
 
 def test_bagging_takes_a_draw_of_one_class():
     rows, labels = np.arange(20.0)[:, None], np.arange(20) == 19
-    model = ensemble.BaggingClassifier(LogisticRegression(), 20, random_state=0).fit(rows, labels)
+    model = BaggingClassifier(linear_model.LogisticRegression(), 20, random_state=0)
+    model.fit(rows, labels)
     assert any(19 not in drawn for drawn in model.estimators_samples_)
     for member, drawn in zip(model.estimators_, model.estimators_samples_, strict=True):
         assert 19 in drawn or member.predict_proba(rows)[:, 1].max() < 1e-6

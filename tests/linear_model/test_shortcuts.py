@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
-from sklearn import linear_model as peer
 
 from fastml.linear_model import ElasticNet, LinearRegression, Ridge
 from fastml_kernels.linear import elastic, least_squares
@@ -42,5 +41,7 @@ def test_the_elastic_net(monkeypatch, settings, shared):
     found = recorded(monkeypatch, elastic, "net_by_passes")
     ours = ElasticNet(0.1, tol=1e-6, **settings).fit(X, y)
     assert shared or np.array_equal(found[0][0], ours.coef_)
-    theirs = peer.ElasticNet(0.1, tol=1e-13, max_iter=100_000, precompute=True, **settings)
-    assert_allclose(ours.coef_, theirs.fit(X, y).coef_, atol=1e-5)
+    w = ours.coef_
+    pulls = X.T @ (y - ours.predict(X)) / len(y) - 0.05 * w
+    assert_allclose(pulls[w != 0], 0.05 * np.sign(w[w != 0]), atol=1e-5)
+    assert (pulls if ours.positive else abs(pulls))[w == 0].max(initial=0) <= 0.05 + 1e-5

@@ -77,7 +77,7 @@ def linear_outputs(
     `check` raises the error if X is not finite, and is called unless the pass shows that it is.
     """
     (n_rows, n_columns), n_outputs = X.shape, weights.shape[0]
-    if weights.shape[1] != n_columns or np.shape(origin) not in ((), (n_columns,)):
+    if weights.shape[1] != n_columns or (origin is not None and len(origin) != n_columns):
         raise ValueError(f"X has {n_columns} columns, but the weights have {weights.shape[1]}.")
     if n_outputs > FEW_OUTPUTS or sparse.issparse(X) or sparse.issparse(weights):
         check()
