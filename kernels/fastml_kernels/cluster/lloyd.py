@@ -15,6 +15,10 @@ from fastml_kernels.runtime.arrays import Floats, Ints, dense
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.rows import Block, RowSource, gather
+from fastml_kernels.runtime.simd import bits, load_some, lowest_bit, store_some, take
+
+# Gaps in a vector, and those whose bits are gathered in one integer before any row is listed.
+LANES, RUN = 8, 56
 
 
 class Clustering(NamedTuple):
@@ -30,12 +34,19 @@ class Clustering(NamedTuple):
 @kernel
 def _narrow_gaps(labels: Ints, gaps: Floats, narrowing: Floats, closed: Ints) -> int:
     """Narrow each row's gap by its label's amount. List the rows left with none, and count them."""
-    count = np.uint64(0)
-    for row in range(len(labels)):
-        gaps[row] -= narrowing[np.uint32(labels[row])]
-        closed[count] = row
-        count += np.uint64(not gaps[row] > 0)
-    return int(count)
+    count = 0
+    for first in range(0, len(labels), RUN):
+        n_rows, are_open = min(RUN, len(labels) - first), 0
+        for i in range(0, n_rows, LANES):
+            steps = take(narrowing, load_some(labels, first + i, LANES, n_rows - i))
+            left = load_some(gaps, first + i, LANES, n_rows - i) - steps
+            store_some(gaps, first + i, left, n_rows - i)
+            are_open |= bits(left > 0) << i
+        rest = ~are_open & ((1 << n_rows) - 1)
+        while rest:
+            closed[np.uint64(count)] = first + lowest_bit(rest)
+            count, rest = count + 1, rest & (rest - 1)
+    return count
 
 
 @kernel

@@ -39,7 +39,8 @@ class Manhattan(NamedTuple):
     power: float = 1.0
 
     def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
-        return total + abs(a - b)
+        # The power is 1. Adding on the multipliers leaves the adders free to subtract.
+        return fma(abs(a - b), self.power, total)
 
 
 @strategy

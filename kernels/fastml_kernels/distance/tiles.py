@@ -17,6 +17,7 @@ from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     STRIP_BYTES,
     TILE_ROWS,
+    Vector,
     convert,
     fma,
     lane_sum,
@@ -25,6 +26,7 @@ from fastml_kernels.runtime.simd import (
     load_column,
     load_rows,
     load_some,
+    map_rows,
     prefetch,
     store,
     store_rows,
@@ -125,6 +127,12 @@ def pack(points: Points, first: int, panel: Floats) -> None:
     store(panel, (len(panel) - 1, 0), (even + odd) * points.shrink)
 
 
+@inline
+def _step(totals: Vector, a: Vector, given: tuple[Any, Vector, int]) -> Vector:
+    metric, b, j = given
+    return metric.step(totals, a, b, j)
+
+
 @kernel
 def sweep_strips(
     metric: Any,
@@ -144,7 +152,8 @@ def sweep_strips(
         for i in range(0, len(rows), TILE_ROWS):
             tile = load_column(rows, i, n_columns) + start
             for j in range(n_columns):
-                tile = metric.step(tile, load_column(rows, i, j), load(panel, (j, 0), width), j)
+                given = metric, load(panel, (j, 0), width), j
+                tile = map_rows(_step, tile, load_column(rows, i, j), given)
             state = reduction.take(state, tile, first_row + i, first)
         reduction.close(state, start, first)
 

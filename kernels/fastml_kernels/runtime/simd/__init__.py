@@ -32,6 +32,7 @@ from fastml_kernels.runtime.simd.lanes import (
     lane_numbers,
     lane_sum,
     lowest_bit,
+    map_rows,
     transpose,
 )
 from fastml_kernels.runtime.simd.memory import (
@@ -83,6 +84,7 @@ __all__ = [
     "load_spaced",
     "log",
     "lowest_bit",
+    "map_rows",
     "maximum",
     "minimum",
     "prefetch",

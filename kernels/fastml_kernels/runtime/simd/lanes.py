@@ -29,6 +29,24 @@ def fold_rows(typing: Any, visit: Any, state: Any, tile: Any, extra: Any) -> Any
     return step.return_type(visit, step.return_type, tile, extra), generate
 
 
+@intrinsic
+def map_rows(typing: Any, change: Any, tile: Any, column: Any, extra: Any) -> Any:
+    """Return the tile of `change(row r of the tile, row r of the column, extra)`.
+
+    Each row is finished before the next begins, so a change of several steps spills no register.
+    """
+    row, cell = (VectorType(vector.dtype, 1, vector.lanes) for vector in (tile, column))
+    step = typing.resolve_function_type(change, (row, cell, extra), {})
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Value:
+        e, call = Emitter(context, builder), context.get_function(change, step)
+        pairs = zip(e.rows(values[1]), e.rows(values[2]), strict=True)
+        changed = (call(builder, [e.stack([a]), e.stack([b]), values[3]]) for a, b in pairs)
+        return e.stack(e.rows(own)[0] for own in changed)
+
+    return tile(change, tile, column, extra), generate
+
+
 def _smaller(e: Emitter, a: Value, b: Value) -> Value:
     return e.builder.select(e.builder.fcmp_ordered("<", a, b), a, b)
 
