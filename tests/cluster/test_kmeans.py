@@ -156,3 +156,12 @@ def test_tiny_distances_beside_huge_columns(container, random):
     assert_array_equal(model.transform(container(X)).diagonal(), 0)
     without_first = X * (np.arange(12) > 0)
     assert_allclose(model.transform(container(without_first)).diagonal(), abs(X[:, 0]), rtol=1e-12)
+
+
+def test_a_sparse_tally_is_the_same_when_it_is_kept_sparse(monkeypatch):
+    X = sparse.random_array((300, 40), density=0.2, format="csr", rng=0)
+    expected = KMeans(5, random_state=0).fit(X)
+    monkeypatch.setattr("fastml_kernels.cluster.centres.DENSE_SUMS", 0)
+    found = KMeans(5, random_state=0).fit(X)
+    assert_array_equal(found.labels_, expected.labels_)
+    assert_allclose(found.cluster_centers_, expected.cluster_centers_, atol=1e-12)

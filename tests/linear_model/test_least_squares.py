@@ -158,3 +158,17 @@ def test_lasso_its_gap_and_its_path(random):
         Lasso.path(X, y, alphas=5)[:2], peer.enet_path(X, y, alphas=5, tol=1e-12), strict=False
     ):
         np.testing.assert_allclose(ours, theirs, atol=1e-7)
+
+
+@pytest.mark.parametrize("n_columns", [8, 13, 37])
+def test_columns_predict_as_rows_do_to_the_bit(n_columns):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(2051, n_columns))
+    model = LinearRegression().fit(rows, random.normal(size=(2051, 3)))
+    np.testing.assert_array_equal(model.predict(np.asfortranarray(rows)), model.predict(rows))
+    model.coef_[:, -1] = 0
+    for order in "CF":
+        for wild, message in ((np.nan, "NaN, first in .*row 2050"), (1e200, "too large")):
+            rows[-1, -1] = wild
+            with pytest.raises(ValueError, match=message):
+                model.predict(np.asarray(rows, order=order))

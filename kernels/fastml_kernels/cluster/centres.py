@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.cluster.tally import Members, Tally, add_members, empty_tally, own_squares
+from fastml_kernels.cluster.tally import (
+    Members,
+    Tally,
+    add_members,
+    add_stored,
+    empty_tally,
+    own_squares,
+)
 from fastml_kernels.distance.collectors import Lists, collect_within, grouped
 from fastml_kernels.distance.metrics import Euclidean, Product
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
@@ -24,8 +31,11 @@ from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
 ROUNDING = 1e-10
 # Totals that are held at once, where a matrix of them is needed.
 TOTALS_PER_PIECE = 2**17
-# Below this many multiply-adds, setting the screen up costs more than it saves.
-SCREENED_WORK = 2**20
+# Below this many multiply-adds, setting the screen up costs more than it saves. Each pair of a
+# row and a centre costs the second number besides.
+SCREENED_WORK, PAIR_COST = 2**20, 16
+# Up to this many sums, a tally of sparse rows is dense.
+DENSE_SUMS = 2**17
 
 
 class Centres(ABC):
@@ -78,7 +88,8 @@ class DenseCentres(Centres):
         return exact_rows(self.array)
 
     def _screens(self, n_rows: int) -> bool:
-        return n_rows * self.array.size >= SCREENED_WORK and self._screen.usable
+        work = n_rows * (self.array.size + PAIR_COST * len(self.array))
+        return work >= SCREENED_WORK and self._screen.usable
 
     def totals(self, X: Floats) -> Floats:
         return pairwise(Euclidean(1.0), X, self.array)
@@ -154,18 +165,30 @@ class SparseCentres(Centres):
         return self._dense.paired_totals(sparse_rows(X), rows, labels)
 
     def tally(self, X: Matrix, members: Members) -> Tally:
-        """Keep the residuals sparse: Σ w·(x − c) + i·Σ w, over the rows that store a column."""
+        """The residuals are Σ w·(x − c) + i·Σ w, over the rows that store a column."""
         (rows, labels, weights), k = members, len(self.array)
-        squares, X = weights * self.own_totals(X, rows, labels), X[rows]
+        squares = weights * self.own_totals(X, rows, labels)
+        terms = weights, squares, np.abs(weights), np.abs(squares)
+        sums = (np.bincount(labels, term, k).astype(float) for term in terms)
+        return Tally(self._stored_sums(X, members), *sums)
+
+    def _stored_sums(self, X: Matrix, members: Members) -> Matrix:
+        (rows, labels, weights), k = members, len(self.array)
+        if self.array.size <= DENSE_SUMS:
+            sums = np.zeros(self.array.shape, complex)
+            add_stored(sparse_rows(X), Members(*map(frozen, members)), self.array, sums.view(float))
+            return sums
+        X = X[rows]
         X.data = X.data - self.array[np.repeat(labels, np.diff(X.indptr)), X.indices] + 1j
         starts = np.append(0, np.bincount(labels, minlength=k).cumsum())
         order = labels.argsort(kind="stable")
-        joins = sparse.csr_array((weights[order], order, starts), (k, len(rows)))
-        terms = weights, squares, np.abs(weights), np.abs(squares)
-        return Tally(joins @ X, *(np.bincount(labels, term, k).astype(float) for term in terms))
+        return sparse.csr_array((weights[order], order, starts), (k, len(rows))) @ X
 
     def completed(self, tally: Tally) -> Tally:
         stored: Matrix = tally.residuals
+        if not sparse.issparse(stored):
+            absent = tally.weights[:, None] - stored.imag
+            return tally._replace(residuals=stored.real - absent * self.array)
         places = np.repeat(np.arange(len(self.array)), np.diff(stored.indptr)), stored.indices
         residuals = -tally.weights[:, None] * self.array
         absent = tally.weights[places[0]] - stored.data.imag

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints
+from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, SparseRows
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     convert,
@@ -94,6 +94,17 @@ def add_members(X: Floats, members: Members, centres: Floats, tally: Tally) -> N
         tally.squares[c] += weighted_square
         tally.weight_flux[c] += abs(weight)
         tally.square_flux[c] += abs(weighted_square)
+
+
+@kernel
+def add_stored(X: SparseRows, members: Members, centres: Floats, sums: Floats) -> None:
+    """Add w·(x − c), and beside it w, for each value that the members store."""
+    for i in range(len(members.rows)):
+        row, c, weight = members.rows[i], members.labels[i], members.weights[i]
+        for place in range(X.starts[row], X.starts[row + 1]):
+            j = X.columns[place]
+            sums[c, 2 * j] += weight * (X.values[place] - centres[c, j])
+            sums[c, 2 * j + 1] += weight
 
 
 @kernel

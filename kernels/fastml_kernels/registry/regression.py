@@ -11,6 +11,7 @@ from fastml_kernels.linear.elastic import Elastic, elastic_net
 from fastml_kernels.linear.least_squares import Settings, least_squares
 from fastml_kernels.linear.logistic import Goal, logistic
 from fastml_kernels.linear.losses import Growth, LogOdds, Squares
+from fastml_kernels.linear.scores import linear_outputs
 from fastml_kernels.reference import regression as reference
 from fastml_kernels.registry.entry import Entry
 from fastml_kernels.registry.linear import DENSE, MOST_ROWS, SPARSE, Form
@@ -97,7 +98,18 @@ def _logistic_entry(k: int) -> Entry:
     return Entry(name, DENSE.labelled(k, np.inf), driver, whole, 1e-7)
 
 
+def _outputs_entry(order: Any) -> Entry:
+    def driver(X: Floats, _: Ints) -> Floats:
+        return linear_outputs(np.asarray(X, order=order), X[:3], np.transpose, origin=X[0])
+
+    def whole(X: Floats, _: Ints) -> Floats:
+        return (X.astype(float) - X[0]) @ X[:3].T
+
+    return Entry(f"linear_outputs.{order}", DENSE.labelled(2, np.inf), driver, whole)
+
+
 ENTRIES = [
+    *map(_outputs_entry, "CF"),
     *map(_least_squares_entry, [DENSE, SPARSE]),
     *(_loss_entry(form, name) for form in (DENSE, SPARSE) for name in LOSSES),
     _elastic_entry(SPARSE._replace(n_columns=901)),

@@ -8,13 +8,17 @@ block. So one driver serves any source that can do these things, in memory or no
 import copy
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, is_mapped, working_dtype
+from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.spread import Spread
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
@@ -32,7 +36,8 @@ CACHED_VALUES = 2**18
 PASSES_WITHOUT_COPY = 2
 
 
-class Block(NamedTuple):
+@dataclass
+class Block:
     """Consecutive rows: C-ordered and read-only if dense, and in the source's dtype."""
 
     start: int
@@ -44,6 +49,18 @@ class Block(NamedTuple):
     def cut(self) -> slice:
         """The block's place among all the rows."""
         return slice(self.start, self.start + len(self.weights))
+
+
+class _Unread(Block):
+    """A block whose rows are converted only if the pass reads them."""
+
+    def __init__(self, block: Block, read: Callable[[Block], Matrix]) -> None:
+        self.start, self.weights, self.state = block.start, block.weights, block.state
+        self._read = partial(read, block)
+
+    @lazy
+    def X(self) -> Matrix:
+        return self._read()
 
 
 class RowSource(Protocol):
@@ -126,7 +143,7 @@ class ArrayRows:
     ) -> None:
         self.shape, self.size, self.is_sparse = X.shape, X.size, sparse.issparse(X)
         self.dtype = np.dtype(dtype or working_dtype(X.dtype))
-        self._X, self._n_jobs, self._n_passes = X, n_jobs, 0
+        self._X, self._n_jobs, self._n_reads = X, n_jobs, Counter[int]()
         self._kept: dict[int, Matrix] = {}
         cuts = block_spans(X.shape[0], X.size)
         ones = frozen(np.ones(cuts[0].stop if weights is None else 0))
@@ -143,18 +160,16 @@ class ArrayRows:
     def _converted(self, X: Matrix) -> Matrix:
         return X.astype(self.dtype, copy=False) if self.is_sparse else frozen(X, self.dtype)
 
+    def _read(self, block: Block) -> Matrix:
+        if (X := self._kept.get(block.start)) is None:
+            X = self._converted(block.X)
+            self._n_reads[block.start] += 1
+            if self._n_reads[block.start] > PASSES_WITHOUT_COPY and _may_be_copied(self._X):
+                self._kept[block.start] = X
+        return X
+
     def _given(self, function: Callable[[Block], Result]) -> Callable[[Block], Result]:
-        self._n_passes += 1
-        keeps = self._n_passes > PASSES_WITHOUT_COPY and _may_be_copied(self._X)
-
-        def run(block: Block) -> Result:
-            if (X := self._kept.get(block.start)) is None:
-                X = self._converted(block.X)
-                if keeps:
-                    self._kept[block.start] = X
-            return function(Block(block.start, X, *block[2:]))
-
-        return run
+        return lambda block: function(_Unread(block, self._read))
 
     def map(self, function: Callable[[Block], Result], work: float) -> list[Result]:
         return parallel_map(self._given(function), self._blocks, thread_count(self._n_jobs, work))
