@@ -8,7 +8,7 @@ KERNEL_TESTS := -n 2 tests/test_registry.py tests/runtime/test_simd.py
 MARKS := $(if $(VARIANTS),-m "")
 BASE ?= HEAD~1
 
-.PHONY: peers demo test test-full test-targets lint drop-in bench race asv-run asv-continuous asv-publish
+.PHONY: peers demo test test-full test-targets lint drop-in bench race cliffs asv-run asv-continuous asv-publish
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv "$(VENV)"
@@ -50,6 +50,9 @@ bench: $(VENV)/has-dev
 # Only a whole race redraws the README's chart.
 race: $(VENV)/has-dev
 	"$(BIN)/python" -m asv_bench.race $(JOBS) --chart $(if $(JOBS),build,docs)/race.svg
+
+cliffs: $(VENV)/has-dev
+	"$(BIN)/python" -m asv_bench.race.cliffs $(MODELS)
 
 peers: $(VENV)/has-peers
 

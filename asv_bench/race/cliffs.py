@@ -68,6 +68,7 @@ def _thinned(X):
 FORMS = {
     "plain": (lambda n: n, 32, np.asarray),
     "100-rows": (lambda n: 100, 32, np.asarray),
+    "10x-rows": (lambda n: 10 * n, 32, np.asarray),
     "2-columns": (lambda n: n, 2, np.asarray),
     "1000-columns": (lambda n: max(500, n // 20), 1000, np.asarray),
     "float32": (lambda n: n, 32, np.float32),

@@ -23,7 +23,7 @@ from fastml_kernels.cluster.centres import (
     sweep_work,
 )
 from fastml_kernels.distance.collectors import Lists
-from fastml_kernels.runtime.arrays import Floats, Ints, dense
+from fastml_kernels.runtime.arrays import Floats, Ints, dense, frozen
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.rows import Block, RowSource, all_weights
@@ -53,10 +53,22 @@ def _bound_gains(
     for t in range(len(trials)):
         listed = slice(lists.starts[trials[t]], lists.starts[trials[t] + 1])
         rows, totals = lists.rows[listed], lists.values[listed]
-        gains[t] = 0
+        gain = 0.0
         for i in range(len(rows)):
             row = np.uint64(rows[i])
-            gains[t] += weights[row] * max(nearest[row] - totals[i], 0.0)
+            gain += weights[row] * max(nearest[row] - totals[i], 0.0)
+        gains[t] = gain
+
+
+@kernel
+def _lower(rows: Ints, nearest: Floats, weights: Floats, totals: Floats) -> float:
+    """Lower the rows' totals to their nearest so far, and return the gain on that."""
+    gain = 0.0
+    for i in range(len(rows)):
+        row = np.uint64(rows[i])
+        totals[i] = min(totals[i], nearest[row])
+        gain += weights[row] * (nearest[row] - totals[i])
+    return gain
 
 
 def _draw(source: RowSource, count: int, random: np.random.Generator) -> tuple[Ints, Floats] | None:
@@ -128,10 +140,9 @@ class _Pool:
         """Return the member's exact gain, and leave the rows' new D² in the block."""
         lists, nearest = block.state["lists"], block.state["nearest"]
         rows = lists.rows[lists.starts[member] : lists.starts[member + 1]]
-        old = nearest[rows]
-        new = np.minimum(old, self._centres.own_totals(block.X, rows, np.full(len(rows), member)))
+        new = self._centres.own_totals(block.X, rows, np.full(len(rows), member, np.int32))
         block.state.setdefault("improved", {})[member] = rows, new
-        return float(np.einsum("i,i->", block.weights[rows], old - new))
+        return _lower(frozen(rows, np.int64), nearest, block.weights, new)
 
     def choose(self, trials: Ints) -> int:
         """Make the best trial a centre, the first of equals, and return its row."""

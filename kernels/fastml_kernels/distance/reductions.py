@@ -13,6 +13,7 @@ from fastml_kernels.runtime.compilation import inline, strategy
 from fastml_kernels.runtime.simd import (
     STRIP_BYTES,
     TILE_ROWS,
+    VECTOR_BYTES,
     Vector,
     append,
     bits,
@@ -24,6 +25,7 @@ from fastml_kernels.runtime.simd import (
     lane_numbers,
     lanes,
     load,
+    lowest_bit,
     maximum,
     minimum,
     prefetch,
@@ -109,6 +111,19 @@ def _list_offers(count: int, totals: Vector, r: int, context: Any) -> int:
     return append(offer.places, count, lane_numbers(totals) + r * lanes(totals), totals <= limits)
 
 
+@inline
+def _mark_offers(marks: int, totals: Vector, r: int, context: Any) -> int:
+    offer, limits = context
+    store(offer.totals, r * lanes(totals), totals)
+    return marks | bits(totals <= limits) << r * lanes(totals)
+
+
+@inline
+def _hand_over(offer: Any, place: int, width: int, row: int, first: int) -> None:
+    at = np.uint32(place)
+    offer.collector.offer(first + at % width, row + at // width, offer.totals[at])
+
+
 @strategy
 class Offer(NamedTuple):
     """Offer a collector the totals that are within its limit for their point."""
@@ -123,12 +138,18 @@ class Offer(NamedTuple):
     def take(self, state: Any, tile: Vector, row: int, first: int) -> Any:
         width = lanes(tile)
         limits = load(self.collector.limits, first, width)
-        if bits(column_min(tile) <= limits):
-            # List the offers without branching: which lanes pass can't be predicted.
+        if not bits(column_min(tile) <= limits):
+            return state
+        # Which lanes pass can't be predicted, so they are found without branching. Only AVX-512
+        # has an instruction that lists them, and only its tiles outgrow the bits of an integer.
+        if VECTOR_BYTES < 64:
+            marks = fold_rows(_mark_offers, 0, tile, (self, limits))
+            while marks:
+                _hand_over(self, lowest_bit(marks), width, row, first)
+                marks &= marks - 1
+        else:
             for offer in range(fold_rows(_list_offers, 0, tile, (self, limits))):
-                place = np.uint32(self.places[offer])
-                point, total = first + place % width, self.totals[place]
-                self.collector.offer(point, row + place // width, total)
+                _hand_over(self, self.places[offer], width, row, first)
         return state
 
     def close(self, state: Any, start: Vector, first: int) -> None:
