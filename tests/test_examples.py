@@ -1,3 +1,4 @@
+import re
 import runpy
 
 import pytest
@@ -22,4 +23,7 @@ def test_an_example_reports_and_draws(file, tmp_path, monkeypatch, capsys):
 @pytest.mark.full
 def test_the_demo_finds_the_vowels(capsys):
     runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
-    assert "aeiou" in capsys.readouterr().out
+    states = re.search(r"'([ a-z]+)' and '([ a-z]+)'", capsys.readouterr().out).groups()
+    vowels, others = sorted(map(set, states), key=lambda letters: "a" not in letters)
+    assert vowels >= set("aeiou")
+    assert others >= set("bcdlmnprst")

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from fastml import thread_limit
 from fastml_kernels.runtime import threads
 from fastml_kernels.runtime.blas import single_threaded_blas
+from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import checkpoint, parallel_map, thread_count
 from tests.processes import in_fork
@@ -145,3 +146,14 @@ def test_streams_depend_on_their_path_alone():
     draws = [stream(*path).random() for path in [(1,), (1, 0), (1, 1), (1, 0, 0), (2, 0), (1, 0)]]
     assert len(set(draws)) == 5
     assert draws[1] == draws[-1]
+
+
+def test_a_lazy_attribute_is_made_once_among_threads():
+    class Owner:
+        @lazy
+        def value(self):
+            made.append(time.sleep(0.05))
+            return len(made)
+
+    owner, made = Owner(), []
+    assert parallel_map(lambda _: owner.value, range(4), 4) == [1] * 4
