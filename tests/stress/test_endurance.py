@@ -8,10 +8,10 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import joblib
 import pytest
 from joblib.externals.loky import get_reusable_executor
 
-import joblib
 from fastml_kernels.runtime import threads
 from tests.estimators import assert_same
 from tests.processes import in_fork

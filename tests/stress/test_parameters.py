@@ -50,5 +50,6 @@ def absurd_parameters(subject):
 
 
 @for_each(lambda subject: True)
-def test_absurd_parameters(subject):
+def test_absurd_parameters(subject, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # any text is a folder to `memory`
     subject.assert_withstands(absurd_parameters(subject))
