@@ -1,7 +1,7 @@
 """Mixtures of Gaussians."""
 
 import functools
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,13 @@ from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.rows import RowSource
 
 REG_COVAR = params.real(0) | params.one_of("auto")
+
+
+class _Factors(NamedTuple):
+    form: tuple[str, int]  # the covariance type, and the number of components
+    given: Floats  # a copy of `covariances_`
+    squares: Floats
+    roots: Floats
 
 
 class GaussianMixture(MixtureModel):
@@ -135,19 +142,19 @@ class GaussianMixture(MixtureModel):
         check_dense(X, type(self).__name__)
         self._checked(X)
 
-    def _components(self) -> Gaussians:
-        """The factors that `_derive` found serve until a user changes the covariances."""
+    def _factors(self) -> _Factors:
+        """Those that `_derive` kept serve until a user changes the covariances."""
         self._require(self._kind in covariances.TYPES, "covariance_type")
-        k, d = len(self.weights_), self.n_features_in_
-        known = vars(self).get("_factorised")
-        if (
-            not known
-            or known[0] != (self._kind, k)
-            or not np.array_equal(known[1], self.covariances_)
-        ):
-            own = np.array(self.covariances_)
-            known = (self._kind, k), own, *check_definite(own, self._kind, k, d, "covariances_")
-        return Gaussians(check_shaped(self.means_, (k, d), "means_"), known[2], factors=known[3])
+        form, kept = (self._kind, len(self.weights_)), vars(self).get("_factorised")
+        if kept and kept.form == form and np.array_equal(kept.given, self.covariances_):
+            return kept
+        own = np.array(self.covariances_)
+        return _Factors(form, own, *check_definite(own, *form, self.n_features_in_, "covariances_"))
+
+    def _components(self) -> Gaussians:
+        found, shape = self._factors(), (len(self.weights_), self.n_features_in_)
+        means = check_shaped(self.means_, shape, "means_")
+        return Gaussians(means, found.squares, factors=found.roots)
 
     def _publish(self, components: Gaussians) -> None:
         self.means_, self._kind = components.means.copy(), self.covariance_type
@@ -156,9 +163,8 @@ class GaussianMixture(MixtureModel):
     def _derive(self) -> None:
         super()._derive()
         with single_threaded_blas:
-            found = self._components()
-            roots, key = found.factors, (self._kind, len(self.weights_))
-            self._factorised = key, np.array(self.covariances_), found.covariances, roots
+            self._factorised = self._factors()
+            roots = self._components().factors
             precisions, roots = (
                 (roots.mT @ roots, roots.mT) if roots.ndim == 3 else (roots**2, roots)
             )
