@@ -123,7 +123,7 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
             l1, l2 = (
                 rows.weight * self.alpha * share for share in (self.l1_ratio, 1 - self.l1_ratio)
             )
-            goal = Elastic(l1, l2, bool(self.positive), self.tol, self.max_iter or 1000)
+            goal = Elastic(l1, l2, bool(self.positive), min(self.tol, 1), self.max_iter or 1000)
             W, gaps, n_iters, converged = elastic_net(rows, goal, starts)
             self._keep(rows, W, targets, flattens=True)
         own = 0 if len(gaps) == 1 else slice(None)

@@ -168,7 +168,7 @@ class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
             scale = min(FREE, self.intercept_scaling / (1 if ratio else strength**0.5))
         method = self.solver if self.solver in ("bfgs", "gd") else "newton"
         penalties = strength * ratio, strength * (1 - ratio), scale * self.fit_intercept
-        return Goal(*penalties, method, float(self.tol), int(self.max_iter))
+        return Goal(*penalties, method, min(float(self.tol), 1), int(self.max_iter))
 
     def _start(self, earlier: dict[str, Any]) -> Floats | None:
         if not self.warm_start or "coef_" not in earlier:

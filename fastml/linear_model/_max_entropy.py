@@ -230,7 +230,7 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
             self._adopt(Schema(max(1, len(self.features)), None, {}))
         codes = self._codes(y, n_rows)
         weights: Any = check_weights(1.0 if sample_weight is None else sample_weight, n_rows)
-        goal = Goal(0, self.alpha, 0, "newton", self.tol, self.max_iter)
+        goal = Goal(0, self.alpha, 0, "newton", min(self.tol, 1), self.max_iter)
         with single_threaded_blas, progress("MaxEnt", self.max_iter, self.verbose) as advance:
             solve, outputs = self._solver(data, codes, weights, goal, advance)
             found, has_optimum = fit_watching(solve, outputs, codes, weights, goal)

@@ -21,7 +21,7 @@ from fastml_kernels.boosting.histograms import (
 )
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
-from fastml_kernels.runtime.simd import VECTOR_BYTES, append, lanes, load, store
+from fastml_kernels.runtime.simd import CAN_COMPRESS, append, lanes, load, store
 
 # Smaller shards share out more evenly, but each costs a little in every node.
 FEWEST_ROWS, MOST_ROWS, WANTED_SHARDS = 2**11, 2**15, 8
@@ -31,8 +31,6 @@ MOST_COPIED = 32
 # it may ask to tally the ROOT, or to sum the LEAVES among as many nodes as its second number.
 NODE, LEFT, TESTED, SIDE = range(4)
 ROOT, LEAVES = -1, -2
-# Only AVX-512 packs a vector's chosen lanes in one step.
-CAN_COMPRESS = VECTOR_BYTES == 64
 
 
 class Shards(NamedTuple):

@@ -11,9 +11,9 @@ import numpy as np
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
 from fastml_kernels.runtime.compilation import inline, strategy
 from fastml_kernels.runtime.simd import (
+    CAN_COMPRESS,
     STRIP_BYTES,
     TILE_ROWS,
-    VECTOR_BYTES,
     Vector,
     append,
     bits,
@@ -140,16 +140,15 @@ class Offer(NamedTuple):
         limits = load(self.collector.limits, first, width)
         if not bits(column_min(tile) <= limits):
             return state
-        # Which lanes pass can't be predicted, so they are found without branching. Only AVX-512
-        # has an instruction that lists them, and only its tiles outgrow the bits of an integer.
-        if VECTOR_BYTES < 64:
+        # Which lanes pass can't be predicted, so they are found without branching.
+        if CAN_COMPRESS:
+            for offer in range(fold_rows(_list_offers, 0, tile, (self, limits))):
+                _hand_over(self, self.places[offer], width, row, first)
+        else:  # these CPUs' tiles have no more lanes than an integer has bits
             marks = fold_rows(_mark_offers, 0, tile, (self, limits))
             while marks:
                 _hand_over(self, lowest_bit(marks), width, row, first)
                 marks &= marks - 1
-        else:
-            for offer in range(fold_rows(_list_offers, 0, tile, (self, limits))):
-                _hand_over(self, self.places[offer], width, row, first)
         return state
 
     def close(self, state: Any, start: Vector, first: int) -> None:

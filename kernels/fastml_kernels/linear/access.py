@@ -40,6 +40,7 @@ from fastml_kernels.runtime.simd import (
 PREFETCHED_LINES = 8
 # Rows in another order or dtype are converted once, if that takes at most this share of memory.
 COPY_SHARE = 0.25
+ONE = np.uint64(1)
 
 
 @inline
@@ -103,6 +104,12 @@ class DenseAccess(NamedTuple):
             prefetch(self.X, (i, min(j, last)))
 
 
+@inline
+def _unsigned_places(rows: "SparseAccess", i: int) -> tuple[np.uint64, np.uint64]:
+    """A short row is walked in less time than it is sliced, or its places are checked for sign."""
+    return np.uint64(rows.starts[np.uint64(i)]), np.uint64(rows.starts[np.uint64(i + 1)])
+
+
 @strategy
 class SparseAccess(NamedTuple):
     """CSR rows."""
@@ -112,21 +119,23 @@ class SparseAccess(NamedTuple):
     values: Floats
 
     def dot(self, i: int, w: Floats) -> float:
-        start, end, total = self.starts[i], self.starts[i + 1], 0.0
-        columns, values = self.columns[start:end], self.values[start:end]
-        for k in range(len(values)):
-            total += values[k] * w[np.uint32(columns[k])]
+        (place, end), total = _unsigned_places(self, i), 0.0
+        while place < end:
+            total += self.values[place] * w[np.uint32(self.columns[place])]
+            place += ONE
         return total
 
     def add(self, i: int, multiple: float, w: Floats) -> None:
-        start, end = self.starts[i], self.starts[i + 1]
-        columns, values = self.columns[start:end], self.values[start:end]
-        for k in range(len(values)):
-            w[np.uint32(columns[k])] += multiple * values[k]
+        place, end = _unsigned_places(self, i)
+        while place < end:
+            w[np.uint32(self.columns[place])] += multiple * self.values[place]
+            place += ONE
 
     def add_squares(self, i: int, multiple: float, w: Floats) -> None:
-        for place in range(self.starts[i], self.starts[i + 1]):
+        place, end = _unsigned_places(self, i)
+        while place < end:
             w[np.uint32(self.columns[place])] += multiple * self.values[place] ** 2
+            place += ONE
 
     def places(self, i: int) -> tuple[int, int]:
         return self.starts[i], self.starts[i + 1]

@@ -148,6 +148,7 @@ class DataTerm:
     ) -> None:
         self.source, self.origin, self._key = source, origin, f"problem {id(self)}"
         self.n_passes = 0.0  # what products and gathered columns have cost, for a caller to reset
+        self.n_curved = source.shape[0]  # the rows in the last Hessian
         self._is_moved = not source.is_sparse or bool(origin.any())
 
         def start(block: Block) -> None:
@@ -196,12 +197,12 @@ class DataTerm:
     def new_products(self, afresh: bool) -> tuple[Floats, Floats, float]:
         """Return Σ h·x·xᵀ, Σ h·x and Σ h, for the curvatures h or their change of late."""
 
-        def run(rows: Access, state: PerRow) -> tuple[Floats, Floats, float]:
-            weights = state.curvatures - (0 if afresh else state.counted)
+        def run(rows: Access, state: PerRow) -> tuple[Floats, Floats, float, int]:
+            weights = state.curvatures if afresh else state.curvatures - state.counted
             state.counted[:] = state.curvatures
-            return _products(rows, weights, len(self.origin))
+            return *_products(rows, weights, len(self.origin)), np.count_nonzero(state.curvatures)
 
-        upper, sums, weight = self._total(
+        upper, sums, weight, self.n_curved = self._total(
             run, FETCH_COST + self.source.size / self.source.shape[0] / 2
         )
         return mirrored(upper), sums, weight
@@ -222,6 +223,12 @@ class DataTerm:
     def moments_of_weights(self) -> tuple[Floats, Floats, float]:
         """The same for the rows' weights."""
         return self._moments(lambda state: state.weights)
+
+    def spread(self, has_mean: bool) -> tuple[Floats, Floats, float]:
+        """Return the mean less the origin, each column's squares about it, and the weight."""
+        squares, sums, weight = self.moments_of_weights
+        offset = sums / weight * has_mean
+        return offset, np.maximum(squares - offset * sums, 0), weight
 
     def times(self, v: Floats, level: float) -> Floats:
         """Return Σ h·x·(x·v + level)."""
@@ -247,12 +254,16 @@ class DataTerm:
         return self.source.total(run, FETCH_COST * self.source.size)
 
     def curved_columns(self, columns: Ints, is_shifted: bool) -> tuple[Matrix, Floats]:
-        """Return these columns of the rows with curvature, as CSR, and the curvatures."""
+        """Return these columns of the rows with curvature h, times √h, as CSR; and √h."""
         origin = self.origin[columns] * is_shifted
-        parts, curvatures = self._over_columns(
-            lambda X, h: ([csr_of(shifted(X, origin))], [h]), columns
-        )
-        return sparse.vstack(parts, "csr"), np.concatenate(curvatures)
+
+        def scaled(X: Matrix, h: Floats) -> tuple[list[Matrix], list[Floats]]:
+            X, roots = csr_of(shifted(X, origin) if origin.any() else X), np.sqrt(h)
+            X.data = X.data * np.repeat(roots, np.diff(X.indptr))
+            return [X], [roots]
+
+        parts, roots = self._over_columns(scaled, columns)
+        return sparse.vstack(parts, "csr"), np.concatenate(roots)
 
     def centred_products(self, columns: Ints) -> Floats:
         """Return the Hessian of these columns alone, about their weighted means."""

@@ -25,7 +25,7 @@ class Elastic(NamedTuple):
     l1: float
     l2: float
     is_positive: bool
-    tol: float
+    tol: float  # a share: at most 1
     max_iter: int
 
     def settle(self, target: Floats, curvatures: Floats) -> Floats:
@@ -68,7 +68,7 @@ def elastic_net(rows: Centred, goal: Elastic, starts: Floats | None = None) -> F
         data, w = rows.data_term(t), np.zeros(d) if starts is None else starts[:, t]
         first = sum(data.each_state(lambda state: state.weights @ state.targets**2))
         if goal.l1 and FEW_COLUMNS < d < rows.source.shape[0]:
-            small = min(goal.tol, 1) ** 2 * first
+            small = goal.tol**2 * first
             w, gap = net_by_passes(
                 data, rows.has_mean, goal.settle, partial(_gap, goal, offset=offset), w, small
             )
@@ -88,7 +88,7 @@ def elastic_net(rows: Centred, goal: Elastic, starts: Floats | None = None) -> F
             is_quadratic=True,
         )
         newton.first = first
-        newton.floor = (min(goal.tol, 1) ** 2 * newton.first) * (not goal.l1 and not goal.l2)
+        newton.floor = goal.tol**2 * first * (not goal.l1 and not goal.l2)
         converged = newton.minimise(Squares(), goal.tol)
         data.close()
         w = newton.point[:-1]

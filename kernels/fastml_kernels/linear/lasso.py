@@ -29,14 +29,17 @@ MOST_SPARSE = 600
 
 @kernel
 def _sweep_columns(
-    columns: SparseAccess, curvatures: Floats, table: Floats, z: Floats, pushes: Floats
+    columns: SparseAccess, roots: Floats, table: Floats, z: Floats, pushes: Floats
 ) -> float:
-    """Sweep z once, and return the gain. `pushes` is each output's change times its curvature.
+    """Sweep z once, and return the gain. `pushes` is each output's change.
 
-    The table has each column's first value, slope, damping, whole curvature, price, least value,
-    and the mean that it is taken about.
+    Both it and the columns are multiplied by the `roots` of the rows' curvatures. The table has
+    each column's first value, slope, damping, whole curvature, price, least value, and the mean
+    that it is taken about.
     """
-    gain, total, weight = 0.0, pushes.sum(), curvatures.sum()
+    gain = total = weight = 0.0
+    for i in range(len(roots)):
+        total, weight = total + roots[i] * pushes[i], weight + roots[i] ** 2
     for j in range(len(z)):
         slope = table[1, j] + columns.dot(j, pushes) - table[6, j] * total
         slope += table[2, j] * (z[j] - table[0, j])
@@ -44,9 +47,7 @@ def _sweep_columns(
         if change:
             z[j], gain = z[j] + change, gain + table[3, j] * change**2
             total += change * table[6, j] * weight
-            for place in range(columns.starts[j], columns.starts[j + 1]):
-                i = columns.columns[place]
-                pushes[i] += change * columns.values[place] * curvatures[i]
+            columns.add(j, change, pushes)
     return gain
 
 
@@ -121,20 +122,21 @@ class Lasso:
         return np.sort(np.concatenate([held, newcomers, [len(urges)]]))
 
     def _by_columns(self, slopes: Floats, point: Floats, chosen: Ints, accuracy: float) -> Floats:
-        X, curvatures = self._data.curved_columns(chosen[:-1], self._is_free)
-        X = sparse.hstack([X, np.ones((len(curvatures), 1))], "csc")
-        damping, z, pushes = self._damping[chosen], point[chosen], np.zeros(len(curvatures))
-        sums, weight = curvatures @ X, curvatures.sum() or 1.0
+        X, roots = self._data.curved_columns(chosen[:-1], self._is_free)
+        X = sparse.hstack([X.tocsc(), sparse.csc_array(roots[:, None])], "csc")
+        damping, z, pushes = self._damping[chosen], point[chosen], np.zeros(len(roots))
+        sums, weight = roots @ X, roots @ roots or 1.0
         means = np.append(sums[:-1] / weight * self._is_free, 0)
-        whole = np.maximum(curvatures @ X.power(2, float) - means * sums, 0) + damping
+        squares = sparse.csc_array((X.data**2, X.indices, X.indptr), X.shape).sum(axis=0)
+        whole = np.maximum(squares - means * sums, 0) + damping
         limits = self._prices[chosen], self._least[chosen]
         table = frozen([z, slopes[chosen], damping, whole, *limits, means])
         if self._is_free:  # about their means, the columns leave the intercept alone
-            z[-1], X, table = -slopes[-1] / whole[-1], X[:, :-1], frozen(table[:, :-1])
-        columns, total = SparseAccess(*sparse_rows(X)), 0.0
+            z[-1] = -slopes[-1] / whole[-1]
+        columns, swept, total = SparseAccess(*sparse_rows(X)), z[: len(z) - self._is_free], 0.0
         for _ in range(MOST_SWEEPS):
             checkpoint()
-            total += (gain := _sweep_columns(columns, curvatures, table, z[: X.shape[1]], pushes))
+            total += (gain := _sweep_columns(columns, roots, table, swept, pushes))
             if gain <= accuracy**2 * total / 10:
                 break
         return z

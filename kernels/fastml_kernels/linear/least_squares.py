@@ -138,7 +138,8 @@ def least_squares(rows: Centred, settings: Settings) -> Solution:
         return (source.is_sparse and _by_passes(rows, settings)) or _tall(rows, settings)
     if not source.is_sparse and not (settings.is_positive and settings.ridge):
         return _wide(rows, settings)
-    goal = Elastic(0.0, settings.ridge, settings.is_positive, settings.tol, settings.max_iter)
+    tol = min(settings.tol, 1)
+    goal = Elastic(0.0, settings.ridge, settings.is_positive, tol, settings.max_iter)
     W, _, n_iters, converged = elastic_net(rows, goal)
     return Solution(W, None, None, max(n_iters), converged)
 

@@ -47,7 +47,7 @@ class Goal(NamedTuple):
     l2: float
     scale: float = FREE
     method: str = "newton"  # or "bfgs", or "gd"
-    tol: float = 1e-4
+    tol: float = 1e-4  # a share: at most 1
     max_iter: int = 100
 
     @property
@@ -142,7 +142,7 @@ def _steps(
     floor = SEPARATED * loss.rows.weight * (not goal.is_penalised)
     for point in descend(loss, x, guide, l1 if goal.l1 else None, MOST_TRIALS):
         left = float(point.gradient @ inverse(point.gradient))
-        yield point, left <= min(goal.tol, 1) ** 2 * point.value or point.value <= floor
+        yield point, left <= goal.tol**2 * point.value or point.value <= floor
 
 
 def _plain(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance: Advance) -> Fit:

@@ -50,7 +50,7 @@ class Listed:
         return 1 / np.where(curvatures > 1e-300, curvatures, 1)
 
     def _is_close(self, value: float, gradient: Floats, inverse: Floats, tol: float) -> bool:
-        return bool(gradient**2 @ inverse <= min(tol, 1) ** 2 * value or value <= self._floor)
+        return bool(gradient**2 @ inverse <= tol**2 * value or value <= self._floor)
 
     def bfgs(self, w: Floats, tol: float, max_iter: int, advance: Advance) -> Fit:
         """Quasi-Newton steps (Li, 6.3.2), with a limited memory if the features are many."""

@@ -29,6 +29,8 @@ from fastml_kernels.runtime.tiles import add_tile
 STRIP = STRIP_BYTES // 8
 # Rows that every tile takes in turn. More spend less on adding tiles up; fewer stay in cache.
 CHUNK = 128
+# Columns that are mirrored together, whose lines stay in cache.
+MIRRORED_COLUMNS = 32
 
 
 @inline
@@ -103,6 +105,15 @@ def upper_products(
     return upper[:n_columns, :n_columns], cross[:, :n_columns]
 
 
+@kernel
+def _mirror(matrix: Floats) -> None:
+    for first in range(0, len(matrix), MIRRORED_COLUMNS):
+        for i in range(first + 1, len(matrix)):
+            for j in range(first, min(first + MIRRORED_COLUMNS, i)):
+                matrix[i, j] = matrix[j, i]
+
+
 def mirrored(upper: Floats) -> Floats:
-    """Return the symmetric matrix of an upper triangle."""
-    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
+    """Return the symmetric matrix of an upper triangle, which is used up."""
+    _mirror(matrix := np.ascontiguousarray(upper))
+    return matrix

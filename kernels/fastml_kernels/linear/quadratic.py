@@ -23,8 +23,9 @@ from fastml_kernels.runtime.arrays import Floats
 FEW_COLUMNS, MOST_COLUMNS, PASSES = 128, 1024, 100
 # Forming it takes as long as one pass for so many columns.
 COLUMNS_PER_PASS = 32
-# A running Hessian is summed afresh once subtraction has left this share of a column.
-WORN = 1e-4
+# A running Hessian is summed afresh once subtraction has left this share of a column, or if that
+# takes fewer multiply-adds than the Python around a change.
+WORN, FEW_PRODUCTS = 1e-4, 2**21
 # Rounding in a Hessian, as a share of its diagonal.
 ROUNDING = 1e-13
 EXTRA_RIDGES = (0, *np.geomspace(ROUNDING, MOST_COLUMNS, 8))
@@ -66,7 +67,7 @@ class Modeller:
         self._peak = np.zeros(0)
 
     def _hessian(self) -> tuple[Floats, Floats, float]:
-        if self._sums and self._peak.size:
+        if self._sums and self._data.n_curved * len(self._peak) ** 2 > FEW_PRODUCTS:
             outer, sums, weight = map(operator.add, self._sums, self._data.new_products(False))
             diagonal = np.append(outer.diagonal(), weight)
             self._sums, self._peak = (outer, sums, weight), np.maximum(self._peak, diagonal)

@@ -27,10 +27,9 @@ def approach(
 
     `curvature` is about that of a row's loss.
     """
-    squares, sums, weight = data.moments_of_weights
-    offset = sums / weight
+    offset, squares, weight = data.spread(has_mean=True)
     mean = data.origin + offset
-    diagonal = np.append(np.maximum(squares - offset * sums, 0), weight) * curvature
+    diagonal = np.append(squares, weight) * curvature
     diagonal[:-1] += l2
 
     def objective(x: Floats) -> tuple[float, Floats]:
@@ -43,7 +42,7 @@ def approach(
     points = descend(objective, np.append(start[:-1], start[-1] + start[:-1] @ mean), guide)
     for point in itertools.islice(points, 1 + min(MOST_STEPS, len(mean) // COLUMNS_PER_STEP)):
         step, slopes = guide.step(point), point.gradient[:-1]
-        if is_close := -(point.gradient @ step) <= min(tol, 1) ** 2 * point.value:
+        if is_close := -(point.gradient @ step) <= tol**2 * point.value:
             break
     x = point.x + is_close * step
     is_proved = is_close and slopes @ slopes / (2 * l2) <= tol * point.value

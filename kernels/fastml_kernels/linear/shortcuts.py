@@ -19,13 +19,6 @@ LEFT_OVER = 1e-11
 PASSES_PER_CHECK, LEAST_SHRINKING = 6, 4
 
 
-def _moments(data: DataTerm, has_mean: bool) -> tuple[Floats, Floats]:
-    """Return the mean less the origin, and each column's squares about the mean."""
-    squares, sums, weight = data.moments_of_weights
-    offset = sums / weight * has_mean
-    return offset, np.maximum(squares - offset * sums, 0)
-
-
 def _slope(data: DataTerm, offset: Floats, w: Floats) -> tuple[Slope, Floats]:
     """Return the slope of centred targets' squared error, and its gradient about the mean."""
     slope = data.evaluate(Squares(), w, -float((data.origin + offset) @ w))
@@ -34,7 +27,7 @@ def _slope(data: DataTerm, offset: Floats, w: Floats) -> tuple[Slope, Floats]:
 
 def ridge_by_passes(data: DataTerm, has_mean: bool, l2: float, most_passes: int) -> Floats | None:
     """Return the shortest w of least ½·|t − Z·w|² + ½·l2·|w|², if conjugate gradients find it."""
-    offset, squares = _moments(data, has_mean)
+    offset, squares, _ = data.spread(has_mean)
     inverses = 1 / np.where(squares + l2 > 0, squares + l2, np.inf)
     pull = -_slope(data, offset, np.zeros(len(offset)))[1]
     w = conjugate_gradients(
@@ -61,7 +54,7 @@ def net_by_passes(
     `settle(target, curvatures)` minimises ½·curvatures·(w − target)² plus the penalty. A step's
     length is that of Barzilai and Borwein (1988), on standardised columns.
     """
-    offset, squares = _moments(data, has_mean)
+    offset, squares, _ = data.spread(has_mean)
     squares = np.where(squares > 0, squares, 1)
     w, (slope, gradient), steepness = start, _slope(data, offset, start), 1.0
     best, least, checked = w, gap_at(w, slope), np.inf

@@ -126,8 +126,12 @@ def block_spans(n_rows: int, size: int) -> list[slice]:
     return spans(n_rows, -(-n_rows // n_blocks))
 
 
+def _is_in_order(X: Matrix) -> bool:
+    return sparse.issparse(X) or (X.flags.c_contiguous and X.flags.aligned)
+
+
 def _may_be_copied(X: Matrix) -> bool:
-    is_plain = X.dtype in (np.float32, np.float64) and (sparse.issparse(X) or X.flags.c_contiguous)
+    is_plain = X.dtype in (np.float32, np.float64) and _is_in_order(X)
     return not (is_plain or is_mapped(X))
 
 
@@ -145,12 +149,13 @@ class ArrayRows:
         self.dtype = np.dtype(dtype or working_dtype(X.dtype))
         self._X, self._n_jobs, self._n_reads = X, n_jobs, Counter[int]()
         self._kept: dict[int, Matrix] = {}
+        self._is_ready = X.dtype == self.dtype and _is_in_order(X)
         cuts = block_spans(X.shape[0], X.size)
         ones = frozen(np.ones(cuts[0].stop if weights is None else 0))
         self._blocks = [
             Block(
                 cut.start,
-                row_range(X, cut),
+                self._converted(row_range(X, cut)) if self._is_ready else row_range(X, cut),
                 ones[: cut.stop - cut.start] if weights is None else frozen(weights[cut], float),
                 {},
             )
@@ -169,7 +174,7 @@ class ArrayRows:
         return X
 
     def _given(self, function: Callable[[Block], Result]) -> Callable[[Block], Result]:
-        return lambda block: function(_Unread(block, self._read))
+        return function if self._is_ready else lambda block: function(_Unread(block, self._read))
 
     def map(self, function: Callable[[Block], Result], work: float) -> list[Result]:
         return parallel_map(self._given(function), self._blocks, thread_count(self._n_jobs, work))
@@ -218,6 +223,7 @@ class ArrayRows:
         """Return the same rows, handed out in another dtype."""
         other = copy.copy(self)
         other.dtype, other._kept = np.dtype(dtype), {}
+        other._is_ready = self._is_ready and other.dtype == self.dtype
         return other
 
 

@@ -15,3 +15,5 @@ VECTOR_BYTES = _vector_bytes()
 # multipliers waiting for results; more would spill the operands.
 STRIP_BYTES = 2 * VECTOR_BYTES
 TILE_ROWS = 8 if VECTOR_BYTES == 64 else 4
+# Only AVX-512 packs a vector's chosen lanes in one step. Elsewhere `append` is slow.
+CAN_COMPRESS = VECTOR_BYTES == 64
