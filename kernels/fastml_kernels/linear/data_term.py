@@ -197,7 +197,7 @@ class DataTerm:
     def new_products(self, afresh: bool) -> tuple[Floats, Floats, float]:
         """Return Σ h·x·xᵀ, Σ h·x and Σ h, for the curvatures h or their change of late."""
 
-        def run(rows: Access, state: PerRow) -> tuple[Floats, Floats, float, int]:
+        def run(rows: Access, state: PerRow) -> tuple[Floats, Floats, float, Any]:
             weights = state.curvatures if afresh else state.curvatures - state.counted
             state.counted[:] = state.curvatures
             return *_products(rows, weights, len(self.origin)), np.count_nonzero(state.curvatures)

@@ -23,7 +23,7 @@ import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.compilation import inline
-from fastml_kernels.runtime.simd import add_at, load, where
+from fastml_kernels.runtime.simd import add_at, bits, convert, fma, load, store, where, zeros
 from fastml_kernels.tree.criteria import (
     COUNT,
     FIRST_SLOT,
@@ -86,6 +86,23 @@ def _try_ends(sums: Sums, limits: Limits, node: Node, room: Room, lane: int, fir
 
 
 @inline
+def _tally_lowest(sums: Sums, room: Room, n: int) -> None:
+    """Fill each lane's first bin, in registers: adding to two bins, each row waits for the last."""
+    heads, bins, low = sums.heads, room.bins, load(room.lanes, (LOW, 0), LANES)
+    weight = count = amount = zeros(bins, LANES)
+    for i in range(n):
+        is_lowest = convert(low + 1 - load(room.keys, (i, 0), LANES), bins)
+        weight, count = fma(is_lowest, heads[i, WEIGHT], weight), count + is_lowest
+        amount = fma(is_lowest, heads[i, FIRST_SLOT], amount)
+    store(room.bounds, 0, weight)
+    store(room.bounds, LANES, count)
+    store(room.bounds, 2 * LANES, amount)
+    for lane in range(LANES):
+        first, sides = bins[room.lanes[FIRST, lane] * NARROW :], room.bounds[lane:]
+        first[WEIGHT], first[COUNT], first[FIRST_SLOT] = sides[0], sides[LANES], sides[2 * LANES]
+
+
+@inline
 def search_many(sums: Sums, limits: Limits, node: Node, room: Room, n: int) -> None:
     """Find the best cut of many rows' keys, in every lane."""
     keys, lanes, bins, cursors, width = room.keys, room.lanes, room.bins, room.cursors, node.width
@@ -102,7 +119,10 @@ def search_many(sums: Sums, limits: Limits, node: Node, room: Room, n: int) -> N
 
     low, shifts = load(lanes, (LOW, 0), LANES), load(lanes, (SHIFT, 0), LANES)
     firsts, is_used = load(lanes, (FIRST, 0), LANES), low < load(lanes, (HIGH, 0), LANES)
-    for i in range(n):
+    has_two_keys = width == NARROW and not bits(load(lanes, (HIGH, 0), LANES) - low > 1)
+    if has_two_keys:
+        _tally_lowest(sums, room, n)
+    for i in range(0 if has_two_keys else n):
         at = where(is_used, load(keys, (i, 0), LANES) - low >> shifts, 0) + firsts
         add_at(bins, at * width, load(sums.heads, (i, 0), NARROW), n_lanes)
         for o in range(sums.slots.shape[1] if width > NARROW else 0):

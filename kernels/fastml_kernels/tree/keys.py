@@ -209,8 +209,12 @@ def _rekey_numbers(
         return low - 1, top
     values, gap = columns.values[columns.starts[column] :], 0 if turn & 1 else 3
     node.threshold = threshold = random_threshold(node, turn, values[low], values[top])
+    cut, size = np.int64(low), np.int64(top - low)
+    while len(line) > MOST_LOOKED_UP and size > 1:
+        cut, size = cut + (size >> 1) * (values[cut + (size >> 1)] <= threshold), size + 1 >> 1
     for i in range(len(line)):
-        keys[i] = gap if line[i] == missing else 1 + (values[np.uint32(line[i])] > threshold)
+        is_above = line[i] > cut if size <= 1 else values[np.uint32(line[i])] > threshold
+        keys[i] = gap if line[i] == missing else 1 + is_above
     return min(1, gap), max(2, gap) if high == missing else 2
 
 

@@ -10,6 +10,8 @@ from fastml_kernels.tree.nodes import LEAF
 
 # A split is six words: its threshold's two, and these. A child is a split, or ~leaf.
 TEST, LEFT, RIGHT, FIRST_MEMBERS, WORDS = 2, 3, 4, 5, 6
+# Members below this code are bits of `FIRST_MEMBERS`. The others are listed in `Links.members`.
+FIRST_CODES = 32
 
 
 class Links(NamedTuple):
@@ -39,7 +41,7 @@ def link(tests: Ints, first_split: int, first_leaf: int, words: Ints, stack: Int
 
 @inline
 def _is_member(links: Links, split: int, code: int) -> bool:
-    if code < 32:
+    if code < FIRST_CODES:
         return code >= 0 and links.words[WORDS * split + FIRST_MEMBERS] >> code & 1 > 0
     low, size, wanted = 0, len(links.members), (split << 32) + code
     while size > 1:

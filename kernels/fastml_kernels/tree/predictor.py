@@ -1,9 +1,4 @@
-"""One predictor for a binary tree or any number of them.
-
-A *walker* is one row in one tree. Each round moves all the walkers one step, and drops those that
-have arrived. Their steps don't wait for each other and take no branch, so many are in flight at
-once, whether they are many rows in one tree or one row in many trees.
-"""
+"""One predictor for a binary tree or any number of them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,77 +6,18 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, working
-from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.simd import bits, highest_bit, load_some, prefetch
 from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
 from fastml_kernels.tree import sweep
-from fastml_kernels.tree.links import FIRST_MEMBERS, TEST, WORDS, Links, child_of, link
+from fastml_kernels.tree.links import FIRST_CODES, FIRST_MEMBERS, TEST, WORDS, Links, link
 from fastml_kernels.tree.nodes import Tree
 from fastml_kernels.tree.sorting import PLACE
+from fastml_kernels.tree.walks import walk
 
-# Walkers that step together, which is also the most rows in a block. More reuse a tree's splits
-# while they are in cache; fewer keep their own rows there.
-WALKER_BITS = 11
-WALKERS = 2**WALKER_BITS
+# A call's rows pass through the cache once for each tree.
 VALUES_AT_ONCE, WALKS_PER_CALL, WALK_COST = 2**20, 2**20, 400
-
-
-@inline
-def _drop_arrived(walkers: Ints, ends: Ints) -> int:
-    """Note the leaves of the walkers that have arrived, and count the rest, which move up.
-
-    Each hole takes the last walker, so those that go on cost only a test of their signs.
-    """
-    count = len(walkers)
-    for first in range((count - 1) // 64 * 64, -1, -64):
-        arrived = 0
-        for k in range(first, min(first + 64, len(walkers)), 8):
-            arrived |= bits(load_some(walkers, k, 8, len(walkers) - k) < 0) << k - first
-        while arrived:
-            place = highest_bit(arrived)
-            walker, count, arrived = walkers[first + place], count - 1, arrived ^ 1 << place
-            ends[(walker & PLACE) >> WALKER_BITS] = walker >> 32
-            walkers[first + place] = walkers[count]
-    return count
-
-
-@kernel
-def _walk(links: Links, X: Floats, values: Floats, sums: Floats, leaves: Ints, room: Ints) -> None:
-    """Add each row's leaves' values to its `sums`, in order, and write its `leaves`.
-
-    Either may be empty. A walker is split·2³² + its number·2**WALKER_BITS + its row.
-    """
-    n_rows, n_trees, words = len(X), len(links.roots), links.words
-    group = max(1, WALKERS // n_rows)
-    for first in range(0, n_trees, group):
-        walkers, ends = room[0], room[1]
-        roots = links.roots[first : first + group]
-        for t in range(len(roots)):
-            own = walkers[t * n_rows :]
-            for i in range(n_rows):
-                own[i] = (roots[t] << 32) + (t * n_rows + i << WALKER_BITS) + i
-        count = len(roots) * n_rows
-        while True:
-            count = _drop_arrived(walkers[:count], ends)
-            if not count:
-                break
-            for k in range(count):
-                split, label = walkers[k] >> 32, walkers[k] & PLACE
-                column = np.uint32(words[np.uint64(WORDS * split + TEST)]) >> np.uint32(1)
-                child = child_of(links, split, X[label & WALKERS - 1, column])
-                prefetch(words, WORDS * child + TEST)
-                walkers[k] = (np.int64(child) << 32) + label
-        for t in range(len(roots)):
-            found = ends[t * n_rows :]
-            for i in range(len(leaves)):
-                leaves[i, first + t] = ~found[i]
-            for k in range(sums.shape[1]):
-                for i in range(len(sums)):
-                    sums[i, k] += values[np.uint64(~found[i]), k]
-
-
+MOST_LEAVES = 2**29  # so that a place among their splits' words has 32 bits
 ALL = slice(None)
 _NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 
@@ -95,8 +31,8 @@ class Predictor:
     def __init__(self, trees: Sequence[Tree], columns: Sequence[Ints] | None = None) -> None:
         self.first_leaves = np.cumsum([0, *(len(tree.sizes) for tree in trees)])
         self._first_splits = starts = self.first_leaves - np.arange(len(trees) + 1)
-        if self.first_leaves[-1] >= 2**31:
-            raise ValueError(f"The trees may have at most {2**31:,} leaves in all.")
+        if self.first_leaves[-1] > MOST_LEAVES:
+            raise ValueError(f"The trees may have at most {MOST_LEAVES:,} leaves in all.")
         words = np.empty((starts[-1], WORDS), np.int32)
         stack = np.empty(max(np.diff(starts)) + 1, int)
         roots, self._words = np.empty(len(trees), int), words
@@ -110,12 +46,12 @@ class Predictor:
         members = np.concatenate(
             [t.members + (s << 32) for t, s in zip(trees, starts, strict=False)]
         )
-        early = members[members & PLACE < 32]
+        early = members[members & PLACE < FIRST_CODES]
         np.add.at(words[:, FIRST_MEMBERS], early >> 32, (1 << (early & PLACE)).astype(np.int32))
         self.values = frozen(np.concatenate([tree.values for tree in trees]), float)
         self._is_small = self.first_leaves[-1] <= min(2**24, sweep.MOST_LEAVES * len(trees))
         self._plans: dict[Any, sweep.Sweep] = {}
-        self.links = self._links(roots, words, members[members & PLACE >= 32])
+        self.links = self._links(roots, words, members[members & PLACE >= FIRST_CODES])
 
     @staticmethod
     def _links(roots: Ints, words: Ints, members: Ints) -> Links:
@@ -139,12 +75,12 @@ class Predictor:
     def _run(
         self,
         X: Matrix,
-        walk: Callable[[Links, Floats, slice, Ints], None],
+        visit: Callable[[Links, Floats, slice], None],
         trees: slice,
         n_jobs: int | None,
         verbose: int = 0,
     ) -> None:
-        """Call `walk` on dense blocks of the rows."""
+        """Call `visit` on dense blocks of the rows."""
         links, is_dense = self.links, isinstance(X, np.ndarray)
         if not is_dense:
             used, links = self._narrowed
@@ -152,12 +88,12 @@ class Predictor:
         if trees != ALL:
             links = links._replace(roots=frozen(links.roots[trees]))
         n_rows, n_trees = X.shape[0], len(links.roots)
-        size = min(WALKERS, VALUES_AT_ONCE // X.shape[1], WALKS_PER_CALL // n_trees)
+        size = min(VALUES_AT_ONCE // X.shape[1], WALKS_PER_CALL // n_trees)
         n_threads = thread_count(n_jobs, WALK_COST * n_rows * n_trees)
 
         def run(cut: slice) -> int:
             block = working(X[cut] if is_dense else X[cut].toarray())
-            walk(links, block, cut, np.empty((2, WALKERS), int))
+            visit(links, block, cut)
             return len(block)
 
         if n_rows <= size and n_threads == 1 and not verbose:
@@ -180,27 +116,27 @@ class Predictor:
         table = self.values if values is None else values
         sums = np.zeros((X.shape[0], table.shape[1]))
 
-        def walk(links: Links, block: Floats, cut: slice, room: Ints) -> None:
+        def visit(links: Links, block: Floats, cut: slice) -> None:
             if (
                 len(block) < sweep.FEWEST_ROWS
                 or not self._is_small
                 or len(links.roots) < sweep.FEWEST_TREES
             ):
-                _walk(links, block, table, sums[cut], _NO_LEAVES, room)
+                walk(links, block, table, sums[cut], _NO_LEAVES)
                 return
             if (key := (block.dtype, isinstance(X, np.ndarray))) not in self._plans:
                 self._plans[key] = sweep.plan_sweep(links, block.dtype)
             sweep.sweep(links, self._plans[key], block, table, sums[cut])
 
-        self._run(X, walk, trees, n_jobs, verbose)
+        self._run(X, visit, trees, n_jobs, verbose)
         return sums
 
     def leaves(self, X: Matrix, n_jobs: int | None = None) -> Ints:
         """Return each row's leaf in each tree."""
         leaves = np.empty((X.shape[0], len(self.links.roots)), np.int32)
 
-        def walk(links: Links, block: Floats, cut: slice, room: Ints) -> None:
-            _walk(links, block, self.values, _NO_SUMS, leaves[cut], room)
+        def visit(links: Links, block: Floats, cut: slice) -> None:
+            walk(links, block, self.values, _NO_SUMS, leaves[cut])
 
-        self._run(X, walk, ALL, n_jobs)
+        self._run(X, visit, ALL, n_jobs)
         return leaves

@@ -102,21 +102,31 @@ def _search_batch(ranks: Any, job: Job, node: Node, rows: Ints, count: int, most
 
 
 @inline
+def _shuffle(order: Ints, seed: int, first: int, end: int, others: Ints) -> None:
+    """Draw the columns of these turns. The draws go first, so that no swap waits for one."""
+    for turn in range(first, end):
+        others[turn - first] = turn + int(uniform(seed, COLUMN_DRAWS + turn) * (len(order) - turn))
+    for turn in range(first, end):
+        other = others[turn - first]
+        order[turn], order[other] = order[other], order[turn]
+
+
+@inline
 def search(ranks: Any, job: Job, node: Node, rows: Ints) -> None:
     """Write the best cut to the node, whose sums are filled.
 
     `max_columns` are tried and, if all of those are constant, more until one is not.
     """
     columns, limits, lanes, order = job.columns, job.limits, job.room.lanes, job.room.order
-    n_columns, turn, n_varied, seed = len(columns.chosen), 0, 0, node.seed
+    n_columns, turn, n_varied, n_drawn = len(columns.chosen), 0, 0, 0
     n_owed = min(n_columns, limits.max_columns)
     ranks.enter(rows, n_owed)
     while turn < n_owed or (turn < n_columns and not n_varied):
         count, is_extra = 0, turn >= n_owed
         while count < LANES and turn < (n_columns if is_extra else n_owed):
-            if limits.is_shuffled:
-                other = turn + int(uniform(seed, COLUMN_DRAWS + turn) * (n_columns - turn))
-                order[turn], order[other] = order[other], order[turn]
+            if limits.is_shuffled and turn == n_drawn:
+                n_drawn = min(turn + LANES, n_columns if is_extra else n_owed)
+                _shuffle(order[:n_columns], node.seed, turn, n_drawn, job.room.spare)
             column, sign = columns.chosen[order[turn]], columns.signs[order[turn]]
             known = ranks.search_alone(job, node, column, 2 * turn, sign)
             if known == SEARCHED:
@@ -132,7 +142,7 @@ def search(ranks: Any, job: Job, node: Node, rows: Ints) -> None:
         if count:
             n_varied += _search_batch(ranks, job, node, rows, count, 1 if is_extra else LANES)
     node.column = order[max(0, node.turn >> 1)]
-    for place in range(turn if limits.is_shuffled else 0):  # back in order for the next node
-        if order[place] >= turn:
+    for place in range(n_drawn):  # back in order for the next node
+        if order[place] >= n_drawn:
             order[order[place]] = order[place]
         order[place] = place
