@@ -175,7 +175,7 @@ def factorized(X: Any) -> dict[Any, tuple[list[Any], Ints]]:
         names = list(range(table.whole.shape[1]))
 
     def column(j: int) -> tuple[list[Any], Ints]:
-        distinct, places = table.factors(j)
+        distinct, places = table._replace(known_factors={}).factors(j)  # each is needed once
         codes = _codes(distinct, values := _sorted_categories(distinct), "")
         return values, np.nan_to_num(codes, nan=-1).astype(np.int32)[places]
 

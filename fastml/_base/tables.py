@@ -69,15 +69,20 @@ class Table(NamedTuple):
     def factors(self, j: int) -> tuple[list[Any], Ints]:
         """Return a column's distinct values, and each row's place among them."""
         if j not in self.known_factors:
-            native = None if isinstance(self.whole, np.ndarray) else self.whole[:, j].to_native()
-            if native is not None and hasattr(native, "factorize"):
+            is_array = isinstance(self.whole, np.ndarray)
+            native: Any = None if is_array else self.whole[:, j].to_native()
+            if str(getattr(native, "dtype", None)) == "category":  # pandas has numbered it
+                used, places = encode(native.array.codes)
+                known = native.array.categories[used[used >= 0]]
+                distinct = [None] * (len(used) - len(known)) + known.tolist()
+            elif hasattr(native, "factorize"):
                 places, values = native.factorize()  # a gap's place is −1
                 distinct = [*values.tolist(), None]
-            elif native is None and self.whole.dtype.kind in "biuf":
+            elif is_array and self.whole.dtype.kind in "biuf":
                 values, places = encode(np.ascontiguousarray(self.whole[:, j]))
                 distinct = values.tolist()
             else:
-                items = self.values(j).tolist() if native is None else self.whole[:, j].to_list()
+                items = self.values(j).tolist() if is_array else self.whole[:, j].to_list()
                 numbers = {item: place for place, item in enumerate(dict.fromkeys(items))}
                 distinct = list(numbers)
                 places = np.fromiter(map(numbers.get, items), int, len(items))

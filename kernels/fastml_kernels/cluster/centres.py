@@ -132,8 +132,8 @@ class DenseCentres(Centres):
             8 * len(X),
             np.float32,
         )
-        lists = grouped(found.rows, found.queries, found.totals, len(self.array))
-        return lists._replace(values=lists.values / squared_scale)
+        found.totals[:] /= squared_scale
+        return grouped(found.rows, found.queries, found.totals, len(self.array))
 
 
 class SparseCentres(Centres):

@@ -108,17 +108,24 @@ class Within(NamedTuple):
         self.offers[0] += 1
 
 
+def _ends(dtype: Any) -> tuple[float, float]:
+    """Return a limit that wants no total, and one that wants all but those of padding."""
+    if np.issubdtype(dtype, np.integer):
+        return np.iinfo(dtype).min, np.iinfo(dtype).max - 1.0
+    return -np.inf, float(np.finfo(dtype).max)
+
+
 def _padded_limits(limits: Any, n_queries: int, dtype: Any) -> Floats:
     """Return finite limits in whole strips, so that neither kind of padding is ever offered."""
-    padded = np.full(n_queries + WIDEST_STRIP, -np.inf, dtype)
-    padded[:n_queries] = np.minimum(limits, np.finfo(dtype).max)
+    lowest, highest = _ends(dtype)
+    padded = np.full(n_queries + WIDEST_STRIP, lowest, dtype)
+    padded[:n_queries] = np.minimum(limits, highest)
     return padded
 
 
 def k_nearest(n_queries: int, k: int, dtype: Any = np.float64) -> KNearest:
     """Return an empty collector for totals of this dtype."""
-    far = float(np.finfo(dtype).max)
-    shape = (n_queries, k)
+    far, shape = _ends(dtype)[1], (n_queries, k)
     return KNearest(
         _padded_limits(far, n_queries, dtype), np.full(shape, far), np.full(shape, NO_ROW)
     )

@@ -50,10 +50,10 @@ def _add_dense(
 ) -> None:
     """Add z·zᵀ to the upper triangle, and sides[t]·z to cross[t]. The first side is the roots."""
     width, line = strip_lanes(room), lanes(rows.X) * CACHE_LINE // VECTOR_BYTES
-    last = len(rows.origin) - 1
+    n_columns, n_tiles = len(rows.origin), len(room) * (len(room) + 1) // 2 * width // TILE_ROWS
+    share = 1 + CHUNK * -(-n_columns // line) // n_tiles
     for first in range(0, len(chosen), CHUNK):
-        count, column = min(CHUNK, len(chosen) - first), 0
-        coming = chosen[min(first + CHUNK, len(chosen) - count) :]
+        count, coming, column = min(CHUNK, len(chosen) - first), first + CHUNK, 0
         _pack(rows, chosen[first : first + count], sides[0, first:], room)
         for strip in range(len(room)):
             right, j = room[strip], strip * width
@@ -62,13 +62,15 @@ def _add_dense(
                 for k in range(count):
                     total = fma(load(sides, (t, first + k), 1), load(right, (k, 0), width), total)
                 store(cross, (t, j), load(cross, (t, j), width) + total)
-            for i in range(0, min(j + width, last + 1), TILE_ROWS):
+            for i in range(0, min(j + width, n_columns), TILE_ROWS):
                 left, tile = room[i // width].reshape(-1, 1)[i % width :], zero_tile(room)
-                for k in range(count):  # each tile fetches one cache line of each coming row
-                    prefetch(rows.X, (coming[k], min(column, last)))
+                for _ in range(share):  # each tile fetches its share of the next chunk's lines
+                    prefetch(rows.X, (chosen[min(coming, len(chosen) - 1)], column))
+                    column = column + line if column + line < n_columns else 0
+                    coming += column == 0
+                for k in range(count):
                     tile = fma(load_column(left, k * width, 0), load(right, (k, 0), width), tile)
                 add_tile(upper, i, j, tile)
-                column += line
 
 
 @kernel

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core.typing import templates
 from numba.extending import lower_builtin
@@ -119,7 +120,26 @@ _define_elementwise(_comparison("!="), operator.ne, dtype=types.boolean)
 @primitive
 def fma(a: Any, b: Any, c: Any) -> Plan:
     """Return a·b + c, rounded once if the CPU can."""
-    return _elementwise(_function("fmuladd"), a, b, c)
+
+    def operation(e: Emitter, dtype: Any, *rows: Value) -> Value:
+        if isinstance(dtype, types.Float):
+            return _function("fmuladd")(e, dtype, *rows)
+        return e.builder.add(e.builder.mul(*rows[:2]), rows[2])
+
+    return _elementwise(operation, a, b, c)
+
+
+@primitive
+def pair_products(a: Any, b: Any) -> Plan:
+    """Return a₀·b₀ + a₁·b₁, where each int32 holds two int16. x86 does that in one step."""
+
+    def operation(e: Emitter, _: Any, *rows: Value) -> Value:
+        count = 2 * rows[0].type.count
+        narrow, wide = (ir.VectorType(ir.IntType(width), count) for width in (16, 32))
+        both = e.builder.mul(*(e.builder.sext(e.builder.bitcast(r, narrow), wide) for r in rows))
+        return e.builder.add(*(e.shuffle(both, both, range(half, count, 2)) for half in (0, 1)))
+
+    return _elementwise(operation, a, b)
 
 
 @primitive

@@ -48,7 +48,9 @@ def map_rows(typing: Any, change: Any, tile: Any, column: Any, extra: Any) -> An
 
 
 def _smaller(e: Emitter, a: Value, b: Value) -> Value:
-    return e.builder.select(e.builder.fcmp_ordered("<", a, b), a, b)
+    is_whole = isinstance(a.type.element, ir.IntType)
+    compare = e.builder.icmp_signed if is_whole else e.builder.fcmp_ordered
+    return e.builder.select(compare("<", a, b), a, b)
 
 
 def _fold(vector: VectorType, combine: Callable[[Emitter, Value, Value], Value]) -> Plan:
