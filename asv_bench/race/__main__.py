@@ -11,8 +11,9 @@ from pathlib import Path
 from asv_bench.benchmarks import startup
 from asv_bench.race import record
 from asv_bench.race.chart import draw
+from asv_bench.race.contestant import EVERY_JOB
 from asv_bench.race.goals import GOALS
-from asv_bench.race.jobs import JOBS
+from asv_bench.race.tenfold import TENFOLD
 
 
 def enter(job, contestant):
@@ -25,7 +26,7 @@ def race(job):
     """Print each contestant's line, and return the results of those that could run."""
     print(job)
     results = {}
-    for contestant in ["fastml", *JOBS[job].peers]:
+    for contestant in ["fastml", *EVERY_JOB[job].peers]:
         result = enter(job, contestant)
         if "skipped" in result:
             print(f"  {contestant:18}skipped: {result['skipped']}")
@@ -36,7 +37,7 @@ def race(job):
         taken, ours = result["seconds"], results["fastml"]["seconds"]
         print(
             f"  {contestant:18}{taken:8.3f} s{taken / ours:7.1f}x"
-            f"   {JOBS[job].quality} {result['quality']:.7g}",
+            f"   {EVERY_JOB[job].quality} {result['quality']:.7g}",
             flush=True,
         )
     return results
@@ -58,7 +59,7 @@ def race_startup():
 
 
 def main():
-    known = [*JOBS, "start-up"]
+    known = [*EVERY_JOB, "start-up", "tenfold"]
     parser = argparse.ArgumentParser(description=__doc__)
     about = f"by default, those that have a goal. All: {', '.join(known)}"
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=about)
@@ -69,6 +70,7 @@ def main():
     jobs = " ".join(options.jobs).replace(",", " ").lower().split() or [*GOALS, "start-up"]
     if unknown := sorted(set(jobs) - set(known)):
         parser.error(f"no job is named {unknown[0]!r}. The jobs are: {', '.join(known)}")
+    jobs = [each for job in jobs for each in (TENFOLD if job == "tenfold" else [job])]
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would slow the peers
         os.environ.pop(name, None)
     contests = {}

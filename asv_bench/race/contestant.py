@@ -7,7 +7,9 @@ import warnings
 
 from asv_bench.benchmarks._data import MissingDataError
 from asv_bench.race.jobs import JOBS
+from asv_bench.race.tenfold import TENFOLD
 
+EVERY_JOB = JOBS | TENFOLD
 # Runs go on for about this many seconds. The best counts, which leaves compiling out.
 FEWEST_RUNS, MOST_RUNS, SECONDS = 2, 7, 6
 # A peer compiles nothing, so a first run as long as this is not repeated.
@@ -16,7 +18,7 @@ LONG_RUN = 15
 
 def measure(job, contestant):
     try:
-        work, quality = JOBS[job].prepare(contestant)
+        work, quality = EVERY_JOB[job].prepare(contestant)
     except (ModuleNotFoundError, MissingDataError) as error:
         return {"skipped": str(error)}
     times = []

@@ -131,7 +131,7 @@ JOBS = {
         quality="inertia",
         peers=WITH_FAISS,
     ),
-    "kmeans-seeding": job(seeding, quality="inertia", peers=WITH_INTELEX),
+    "kmeans-seeding": job(seeding, 500_000, quality="inertia", peers=WITH_INTELEX),
     "knn-wide": job(
         neighbours, 100_000, 10_000, 64, np.float32, quality="distance", peers=WITH_FAISS
     ),
@@ -140,12 +140,13 @@ JOBS = {
     ),
     "manhattan": job(
         manhattan,
+        8000,
         quality="distance",
         peers={**SCIKIT_LEARN, "SciPy": "asv_bench.race.scipy_models"},
     ),
     "svc": kernel_machine(functools.partial(table, 20_000, 32)),
     "svc-real": kernel_machine(REAL["letter"][0], judge=accuracy, C=10),
-    "svc-predict": job(svc_predict, quality="accuracy", peers=WITH_INTELEX),
+    "svc-predict": job(svc_predict, 4000, quality="accuracy", peers=WITH_INTELEX),
     "svr": kernel_machine(functools.partial(table, 15_000, 16, classes=False), "SVR"),
     "linear-svc": job(
         fit,
@@ -177,8 +178,8 @@ JOBS = {
         quality="R²",
         **FOREST,
     ),
-    "forest-predict": job(forest_predict, 50, 1, 20_000, quality="accuracy", peers=WITH_INTELEX),
-    "forest-one-row": job(forest_predict, 100, 200, 1, quality="accuracy", peers=WITH_INTELEX),
+    "forest-predict": job(forest_predict, 20_000, 1, 50, quality="accuracy", peers=WITH_INTELEX),
+    "forest-one-row": job(forest_predict, 1, 200, 100, quality="accuracy", peers=WITH_INTELEX),
     "adaboost": trees(
         functools.partial(split_table, 100_000), "ensemble.AdaBoostClassifier", SCIKIT_LEARN
     ),
@@ -209,13 +210,19 @@ JOBS = {
     "boosting-covertype": booster(REAL["covertype"][0]),
     "boosting-diamonds": booster(functools.partial(real_frame, "diamonds"), "Regressor"),
     "boosting-housing": booster(functools.partial(real_frame, "california_housing"), "Regressor"),
-    "gmm-full": job(gaussian_mixture, "full", quality="log-likelihood", peers=SCIKIT_LEARN),
-    "gmm-diag": job(gaussian_mixture, "diag", quality="log-likelihood", peers=SCIKIT_LEARN),
-    "hmm-categorical": job(
-        baum_welch, "CategoricalHMM", quality="log-likelihood", peers=WITH_SCALING
+    "gmm-full": job(
+        gaussian_mixture, 200_000, "full", quality="log-likelihood", peers=SCIKIT_LEARN
     ),
-    "hmm-gaussian": job(baum_welch, "GaussianHMM", quality="log-likelihood", peers=WITH_SCALING),
-    "viterbi": job(viterbi, quality="log-probability", peers=HMMLEARN),
+    "gmm-diag": job(
+        gaussian_mixture, 200_000, "diag", quality="log-likelihood", peers=SCIKIT_LEARN
+    ),
+    "hmm-categorical": job(
+        baum_welch, 1000, "CategoricalHMM", quality="log-likelihood", peers=WITH_SCALING
+    ),
+    "hmm-gaussian": job(
+        baum_welch, 1000, "GaussianHMM", quality="log-likelihood", peers=WITH_SCALING
+    ),
+    "viterbi": job(viterbi, 4000, quality="log-probability", peers=HMMLEARN),
     "crf": job(tagging, quality="accuracy", peers={"CRFsuite": "asv_bench.race.crfsuite_models"}),
     "logistic": logistic(functools.partial(table, 1_000_000, 64)),
     "logistic-real": logistic(functools.partial(real_table, "letter"), max_iter=10_000),
@@ -227,7 +234,7 @@ JOBS = {
         quality="R²",
         peers=WITH_INTELEX,
     ),
-    "pca": job(principal_components, quality="variance", peers=WITH_INTELEX),
+    "pca": job(principal_components, 1_000_000, quality="variance", peers=WITH_INTELEX),
     "dbscan": job(
         density,
         functools.partial(towns, 500_000),
@@ -258,7 +265,7 @@ JOBS = {
             ("categorical-nb", "CategoricalNB", coded_table),
         ]
     },
-    "bayesnet": job(structure, quality="BIC", peers={**PGMPY, **PYAGRUM}),
+    "bayesnet": job(structure, 100_000, quality="BIC", peers={**PGMPY, **PYAGRUM}),
     **{
         f"marginals-{name}": job(marginals, name, quality="mean peak", peers={**PGMPY, **PYAGRUM})
         for name in ("asia", "alarm", "insurance", "hailfinder", "hepar2")

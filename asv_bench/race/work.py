@@ -43,8 +43,8 @@ def rounds_from_given_centres(load, k, find):
     return lambda: model.fit(X), functools.partial(inertia, X)
 
 
-def seeding(find):
-    X = blobs(500_000, 32, spread=1)[0]
+def seeding(n_rows, find):
+    X = blobs(n_rows, 32, spread=1)[0]
     model = find("cluster.KMeans")(64, n_init=1, max_iter=1, random_state=0)
     return lambda: model.fit(X), functools.partial(inertia, X)
 
@@ -77,9 +77,9 @@ def classify(load, path, find, **settings):
     return lambda: model.fit(X, y).predict(X_test), lambda found: np.mean(found == y_test)
 
 
-def manhattan(find):
-    X, measure = blobs(16_000, 64)[0], find("metrics.pairwise_distances")
-    return lambda: measure(X[:8000], X[8000:], metric="manhattan"), np.mean
+def manhattan(n_rows, find):
+    X, measure = blobs(n_rows + 8000, 64)[0], find("metrics.pairwise_distances")
+    return lambda: measure(X[:n_rows], X[n_rows:], metric="manhattan"), np.mean
 
 
 def fit(load, path, judge, find, **settings):
@@ -113,8 +113,8 @@ def accuracy(model, *data):
     return np.mean(model.predict(data[-2]) == data[-1])
 
 
-def svc_predict(find):
-    X, y = table(20_000, 32)
+def svc_predict(n_rows, find):
+    X, y = table(16_000 + n_rows, 32)
     model = find("svm.SVC")().fit(X[:16_000], y[:16_000])
     return lambda: model.predict(X[16_000:]), lambda found: np.mean(found == y[16_000:])
 
@@ -128,8 +128,8 @@ def split_table(n_rows, n_held=20_000, n_columns=32):
     return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
 
 
-def forest_predict(n_trees, n_calls, n_rows, find):
-    X, y, X_test, y_test = split_table(100_000)
+def forest_predict(n_rows, n_calls, n_trees, find):
+    X, y, X_test, y_test = split_table(100_000, max(20_000, n_calls * n_rows))
     model = find("ensemble.RandomForestClassifier")(n_trees, n_jobs=-1, random_state=0).fit(X, y)
     if n_rows == 1:  # threads only slow the peers down here
         model.set_params(n_jobs=None)
@@ -171,9 +171,9 @@ def boosting(load, kind, only_predicts, find):
     ), quality
 
 
-def gaussian_mixture(kind, find):
+def gaussian_mixture(n_rows, kind, find):
     """Every library takes ten steps from the same start."""
-    X, unit = blobs(200_000, 16, 16)[0], np.eye(16) if kind == "full" else np.ones(16)
+    X, unit = blobs(n_rows, 16, 16)[0], np.eye(16) if kind == "full" else np.ones(16)
     start = {
         "weights_init": [1 / 16] * 16,
         "means_init": X[:16],
@@ -183,8 +183,8 @@ def gaussian_mixture(kind, find):
     return lambda: model.fit(X), lambda model: model.score(X)
 
 
-def baum_welch(name, find):
-    *both, lengths = hidden_chain(1000, 500, 16)
+def baum_welch(n_sequences, name, find):
+    *both, lengths = hidden_chain(n_sequences, 500, 16)
     X, kind = both[name == "GaussianHMM"], find(f"hmm.{name}")
     return (
         lambda: started_hmm(kind, 16, X, n_iter=5, tol=-np.inf).fit(X, lengths),
@@ -192,8 +192,8 @@ def baum_welch(name, find):
     )
 
 
-def viterbi(find):
-    X, _, lengths = hidden_chain(4000, 500, 16)
+def viterbi(n_sequences, find):
+    X, _, lengths = hidden_chain(n_sequences, 500, 16)
     model = started_hmm(find("hmm.CategoricalHMM"), 16, X)
     return lambda: model.decode(X, lengths), lambda found: found[0] / len(X)
 
@@ -209,8 +209,8 @@ def logistic_objective(model, X, y, *_):
     return np.square(model.coef_).sum() / 2 - np.log(chances).sum()
 
 
-def principal_components(find):
-    X, model = blobs(1_000_000, 64)[0], find("decomposition.PCA")(10)
+def principal_components(n_rows, find):
+    X, model = blobs(n_rows, 64)[0], find("decomposition.PCA")(10)
     return lambda: model.fit(X), lambda model: model.explained_variance_.sum()
 
 
@@ -219,14 +219,14 @@ def coded_table():
     return (X + 3).astype(int).clip(0, 5), y
 
 
-def structure(find):
+def structure(n_rows, find):
     """Every contestant's edges are scored alike."""
     import pandas as pd
 
     from fastml.bayesnet import BayesianNetwork, read_bif
 
     rows = pd.DataFrame(
-        read_bif(bif_file("alarm")).sample(100_000, random_state=0), dtype="category"
+        read_bif(bif_file("alarm")).sample(n_rows, random_state=0), dtype="category"
     )
     model = find("bayesnet.BayesianNetwork")()
     return lambda: model.fit(rows), lambda model: BayesianNetwork(model.edges_).fit(rows).bic(rows)

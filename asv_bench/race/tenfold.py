@@ -1,0 +1,58 @@
+"""The main jobs at ten times the rows, named as in "kmeans-10x". Real data cannot grow."""
+
+from functools import partial
+
+import numpy as np
+
+from asv_bench.benchmarks._data import blobs, table, towns
+from asv_bench.race.jobs import JOBS
+from asv_bench.race.work import split_table
+
+# What takes the place of each job's first arguments.
+BESIDE_THE_USUAL_LIBRARY = {
+    "kmeans": [partial(blobs, 10_000_000, 32, spread=1, dtype=np.float32)],
+    "kmeans-seeding": [5_000_000],
+    "knn-wide": [1_000_000],
+    "knn-narrow": [5_000_000],
+    "manhattan": [80_000],
+    "svc-predict": [40_000],
+    "linear-svc": [partial(table, 5_000_000, 64)],
+    "perceptron": [partial(table, 10_000_000, 32)],
+    "forest-predict": [200_000],
+    "boosting": [partial(split_table, 10_000_000, 100_000, 28)],
+    "boosting-predict": [partial(split_table, 200_000, 1_000_000, 28)],
+    "gmm-diag": [2_000_000],
+    "viterbi": [40_000],
+    "logistic": [partial(table, 10_000_000, 64)],
+    "least-squares": [partial(table, 10_000_000, 64, classes=False)],
+    "pca": [10_000_000],
+    "gaussian-nb": [partial(table, 20_000_000, 32)],
+    "mlp": [partial(split_table, 1_000_000)],
+    "roc-auc": ["roc_auc_score", 50_000_000],
+}
+# Here the usual library would take minutes, or tens of gigabytes.
+ALONE = {
+    "svc": [partial(table, 200_000, 32)],
+    "svr": [partial(table, 150_000, 16, classes=False)],
+    "tree": [partial(split_table, 2_000_000)],
+    "forest": [partial(split_table, 1_000_000)],
+    "adaboost": [partial(split_table, 1_000_000)],
+    "gmm-full": [2_000_000],
+    "hmm-categorical": [10_000],
+    "hmm-gaussian": [10_000],
+    "dbscan": [partial(towns, 5_000_000)],
+    "linkage-ward": [lambda: blobs(120_000, 16)[0]],
+    "bayesnet": [1_000_000],
+}
+
+
+def _larger(job, first, n_peers):
+    make = partial(job.make.func, *first, *job.make.args[len(first) :], **job.make.keywords)
+    return job._replace(make=make, peers=dict([*job.peers.items()][:n_peers]))
+
+
+TENFOLD = {
+    f"{name}-10x": _larger(JOBS[name], first, n_peers)
+    for n_peers, group in [(1, BESIDE_THE_USUAL_LIBRARY), (0, ALONE)]
+    for name, first in group.items()
+}
