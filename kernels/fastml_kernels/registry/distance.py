@@ -64,6 +64,7 @@ MINKOWSKIS = [
     NamedMetric("steep_minkowski", 12, is_weighted=True),
 ]
 TILES = _Layout("tiles", blobs, 19)
+NARROW = _Layout("narrow", blobs, 13)  # too few columns for the grid
 WIDE = _Layout("wide", blobs, 131)
 TREE = _Layout("tree", blobs, 3)
 SPARSE = _Layout("sparse", mostly_zeros, 101, csr_of)
@@ -126,6 +127,7 @@ def _entries() -> Iterator[Entry]:
         yield from (use(metric, TREE) for metric in MINKOWSKIS if use is not _pairwise)
         yield from (use(metric, SPARSE) for metric in (EUCLIDEAN, MANHATTAN, COSINE))
     yield from (_pairwise(metric, WIDE) for metric in (EUCLIDEAN, COSINE))
+    yield _nearest(EUCLIDEAN, NARROW)
     yield _near_copies(EUCLIDEAN, 1e-3)
     yield _near_copies(COSINE, 1e-7)
 
