@@ -123,7 +123,7 @@ class TileIndex(Index):
 
     def _nearest(self, queries: Floats, k: int, stage: int) -> KNearest:
         """Search by the first stage from this one on that suits, and leave the rest to the next."""
-        count = k + SPARE_ROWS + int(k * SPARE_SHARE)
+        queries, count = frozen(queries, np.float64), k + SPARE_ROWS + int(k * SPARE_SHARE)
         pays = self._screens and count * ROWS_PER_PROPOSAL <= self.n_rows
         if pays and stage == GRID and self._tries_grid:
             found, left_out = self._proposed_by_grid(queries, count + SPARE_ROWS)
@@ -142,7 +142,7 @@ class TileIndex(Index):
         return found._replace(totals=totals, rows=rows)
 
     def nearest(self, queries: Floats, k: int) -> Neighbours:
-        found = self._nearest(frozen(prepared(self._metric, queries, 0), np.float64), k, GRID)
+        found = self._nearest(prepared(self._metric, queries, 0), k, GRID)
         return Neighbours(to_distances(self._metric, found.totals), found.rows)
 
     def _screened_limits(self, queries: Floats, limits: Floats) -> Floats | None:
