@@ -117,5 +117,5 @@ def _mirror(matrix: Floats) -> None:
 
 def mirrored(upper: Floats) -> Floats:
     """Return the symmetric matrix of an upper triangle, which is used up."""
-    _mirror(matrix := np.require(upper, requirements="CW"))
+    _mirror(matrix := np.require(upper, requirements=["C", "W"]))
     return matrix
