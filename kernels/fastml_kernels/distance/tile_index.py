@@ -135,7 +135,7 @@ class TileIndex(Index):
         sort_lists(as_lists(found))
         totals, rows = found.totals[:, :k], found.rows[:, :k]
         unproved = np.flatnonzero(totals[:, -1] >= left_out)
-        if len(unproved) > WIDEST_STRIP + MOST_UNPROVED * len(queries):
+        if stage == GRID and len(unproved) > WIDEST_STRIP + MOST_UNPROVED * len(queries):
             self._tries_grid = False
         if len(unproved):
             _, totals[unproved], rows[unproved] = self._nearest(queries[unproved], k, stage + 1)

@@ -127,7 +127,7 @@ class Lasso:
         damping, z, pushes = self._damping[chosen], point[chosen], np.zeros(len(roots))
         sums, weight = roots @ X, roots @ roots or 1.0
         means = np.append(sums[:-1] / weight * self._is_free, 0)
-        squares = sparse.csc_array((X.data**2, X.indices, X.indptr), X.shape).sum(axis=0)
+        squares = X.power(2).sum(axis=0)
         whole = np.maximum(squares - means * sums, 0) + damping
         limits = self._prices[chosen], self._least[chosen]
         table = frozen([z, slopes[chosen], damping, whole, *limits, means])

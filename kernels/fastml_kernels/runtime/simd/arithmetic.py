@@ -66,7 +66,8 @@ def _comparison(symbol: str) -> RowOperation:
     return operation
 
 
-def _choice(symbol: str) -> RowOperation:
+def choice(symbol: str) -> RowOperation:
+    """Return the operation that takes a where `a symbol b` holds, else b."""
     compare = _comparison(symbol)
     return lambda e, dtype, a, b: e.builder.select(compare(e, dtype, a, b), a, b)
 
@@ -151,13 +152,13 @@ def sqrt(a: Any) -> Plan:
 @primitive
 def minimum(a: Any, b: Any) -> Plan:
     """Return a where a < b, else b. So the result is b if either is NaN."""
-    return _elementwise(_choice("<"), a, b)
+    return _elementwise(choice("<"), a, b)
 
 
 @primitive
 def maximum(a: Any, b: Any) -> Plan:
     """Return a where a > b, else b. So the result is b if either is NaN."""
-    return _elementwise(_choice(">"), a, b)
+    return _elementwise(choice(">"), a, b)
 
 
 @primitive

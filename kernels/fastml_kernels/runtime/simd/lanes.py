@@ -1,6 +1,5 @@
 """Operations across the lanes or rows of a vector."""
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -8,6 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from fastml_kernels.runtime.simd.arithmetic import RowOperation, choice
 from fastml_kernels.runtime.simd.vector import I32, Emitter, Plan, Value, VectorType, primitive
 
 
@@ -47,18 +47,12 @@ def map_rows(typing: Any, change: Any, tile: Any, column: Any, extra: Any) -> An
     return tile(change, tile, column, extra), generate
 
 
-def _smaller(e: Emitter, a: Value, b: Value) -> Value:
-    is_whole = isinstance(a.type.element, ir.IntType)
-    compare = e.builder.icmp_signed if is_whole else e.builder.fcmp_ordered
-    return e.builder.select(compare("<", a, b), a, b)
-
-
-def _fold(vector: VectorType, combine: Callable[[Emitter, Value, Value], Value]) -> Plan:
+def _fold(vector: VectorType, combine: RowOperation) -> Plan:
     def emit(e: Emitter, value: Value) -> Value:
         (row,) = e.rows(value)
         while (count := row.type.count) > 1:
             low, high = range(count // 2), range(count // 2, count)
-            row = combine(e, e.shuffle(row, row, low), e.shuffle(row, row, high))
+            row = combine(e, vector.dtype, e.shuffle(row, row, low), e.shuffle(row, row, high))
         return e.builder.extract_element(row, I32(0))
 
     return vector.dtype, emit
@@ -67,25 +61,25 @@ def _fold(vector: VectorType, combine: Callable[[Emitter, Value, Value], Value])
 @primitive
 def lane_sum(vector: Any) -> Plan:
     """Return the sum of the lanes."""
-    return _fold(vector, lambda e, a, b: e.builder.fadd(a, b))
+    return _fold(vector, lambda e, _, a, b: e.builder.fadd(a, b))
 
 
 @primitive
 def lane_min(vector: Any) -> Plan:
     """Return the least of the lanes."""
-    return _fold(vector, _smaller)
+    return _fold(vector, choice("<"))
 
 
 @primitive
 def lane_max(vector: Any) -> Plan:
     """Return the greatest of the lanes."""
-    return _fold(vector, lambda e, a, b: e.builder.select(e.builder.fcmp_ordered(">", a, b), a, b))
+    return _fold(vector, choice(">"))
 
 
 @primitive
 def first_lane(vector: Any) -> Plan:
     """Return lane 0 as a scalar."""
-    return _fold(vector, lambda _, low, __: low)
+    return _fold(vector, lambda _, __, low, ___: low)
 
 
 @primitive
@@ -95,7 +89,7 @@ def column_min(tile: Any) -> Plan:
     def emit(e: Emitter, value: Value) -> Value:
         rows = e.rows(value)
         while len(rows) > 1:
-            rows = [*rows[2:], _smaller(e, rows[0], rows[1])]
+            rows = [*rows[2:], choice("<")(e, tile.dtype, rows[0], rows[1])]
         return e.stack(rows)
 
     return VectorType(tile.dtype, 1, tile.lanes), emit
