@@ -280,6 +280,27 @@ def test_shards_on_threads_give_the_same_bits(max_leaf_nodes):
     assert one.train_score_[-1] == pytest.approx(-np.mean((found - y) ** 2) / 2)
 
 
+@pytest.mark.parametrize("n_rows", [900, 5000])  # one shard, and fewer shards than threads
+@pytest.mark.parametrize(
+    "settings", [{}, {"max_features": 0.3}, {"monotonic_cst": [0, 1, -1] * 14}], ids=str
+)
+def test_columns_rated_on_threads_give_the_same_bits(n_rows, settings):
+    X, _, y = noisy(n_rows, 42)
+    X[::11, 1], X[:, 39] = np.nan, np.digitize(y, [-1, 0, 1, 2]) * 3 % 5
+    one, five = (
+        make(REGRESSORS[1], 3, n_jobs=n, categorical_features=[39], **settings).fit(X, y)
+        for n in (1, 5)
+    )
+    np.testing.assert_array_equal(one.predict(X), five.predict(X))
+    assert one.feature_importances_.argmax() == 39
+
+
+def test_the_first_of_equal_columns_is_split():
+    X, _, y = noisy(900, 3)
+    model = make(REGRESSORS[1], 3, n_jobs=2).fit(np.tile(X, 12), y)
+    assert not model.feature_importances_[3:].any()
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_sweeping_and_walking_agree_at_the_thresholds(dtype):
     X, _, y = noisy(400, 2)

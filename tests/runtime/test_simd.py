@@ -69,6 +69,20 @@ def test_append_and_partial_loads(dtype, random):
 
 
 @kernel
+def to_floats(values, out):
+    width = simd.lanes(out)
+    for i in range(0, len(values), width):
+        simd.store(out, i, simd.convert(simd.load(values, i, width), out))
+
+
+def test_int64_rounds_to_the_nearest_float(random):
+    values = random.integers(-(2**63), 2**63, 4096) >> random.integers(64, size=4096)
+    values[:8] = 0, -1, 2**63 - 1, -(2**63), 2**53 + 1, 2**53 + 3, -(2**32), 2**32 - 1
+    to_floats(values, out := np.empty(len(values)))
+    assert_array_equal(out, values.astype(float))
+
+
+@kernel
 def copy_vector(source, i, target, j):
     simd.store(target, j, simd.load(source, i, 4))
 

@@ -24,22 +24,33 @@ from fastml_kernels.boosting.shards import (
     visit,
     with_room,
 )
-from fastml_kernels.boosting.splits import LEAF, Layout, Rules, find_split, mark_sides
+from fastml_kernels.boosting.splits import (
+    LEAF,
+    Layout,
+    Rules,
+    choose_split,
+    draw_columns,
+    mark_sides,
+    new_layout,
+    try_columns,
+)
 from fastml_kernels.runtime import crew
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.threads import checkpoint, thread_count
 from fastml_kernels.tree.grower import enlarged
 from fastml_kernels.tree.nodes import Tree
 
 MOST_ROWS = 2**30
 FIRST_SLOTS = 32
-N_NODES, N_OPEN, N_FREE = range(3)
+N_NODES, N_OPEN, N_FREE, N_TALLIES = range(4)
 FINISHED, PAUSED, FULL = range(3)
 # Dividing a row costs about as much as adding this many of its bytes.
 ROW_COST = 8
 # A tree of fewer values stays on one thread. So does a node of fewer for each sum of a histogram.
-SHARED_VALUES, SHARED_PER_SUM, WORK_PER_CALL = 2**17, 4, 2**27
+SHARED_VALUES, SHARED_PER_SUM, WORK_PER_CALL = 2**17, 8, 2**27
+# A thread rates at least so many sums of a histogram.
+SUMS_PER_THREAD = 2**11
 # A Hessian's least sum in a leaf, and what smooths a category, in typical rows.
 MIN_HESSIAN, SMOOTHING = 1e-3, 10.0
 
@@ -66,34 +77,60 @@ def _can_split(rules: Rules, layout: Layout, tree: _Growth, node: Any) -> bool:
 
 
 @inline
-def take_in(
-    rules: Rules, layout: Layout, tree: _Growth, tallies: Ints, spare: Ints, seed: int
-) -> None:
-    """Turn what was just visited into histograms, and search their nodes."""
+def begin_search(rules: Rules, layout: Layout, tree: _Growth, tallies: Ints, seed: int) -> bool:
+    """Find slots and columns for the nodes just visited. Return whether they are to be rated."""
     parent, left, side = tree.request[NODE], tree.request[LEFT], tree.request[SIDE]
     nodes, counters = tree.nodes, tree.counters
     if side < 0:
         tree.free[counters[N_FREE]] = nodes[parent].slot
         counters[N_FREE] += 1
-        return
+        return False
     counters[N_FREE] -= 1
     small = nodes[left + side]
     small.slot = tree.free[counters[N_FREE]]
-    histogram = tree.pool[small.slot]
-    for part in range(len(tallies)):
-        tally = tallies[part]
-        for k in range(len(histogram)):
-            histogram[k] = tally[k] + (histogram[k] if part else 0)
     if parent == ROOT:
-        for k in range(0, layout.starts[1], 2):
-            small.g, small.h = small.g + histogram[k], small.h + histogram[k + 1]
+        for part in range(len(tallies)):
+            for k in range(0, layout.starts[1], 2):
+                small.g, small.h = small.g + tallies[part, k], small.h + tallies[part, k + 1]
     else:
-        nodes[left + 1 - side].slot, whole = nodes[parent].slot, tree.pool[nodes[parent].slot]
-        for k in range(len(whole)):
-            whole[k] -= histogram[k]
+        nodes[left + 1 - side].slot = nodes[parent].slot
     for index in range(left, counters[N_NODES]):
-        if _can_split(rules, layout, tree, nodes[index]):
-            find_split(rules, layout, nodes, index, tree.pool[nodes[index].slot], spare, seed)
+        share = rules.share_of_columns * _can_split(rules, layout, tree, nodes[index])
+        draw_columns(rules, layout, nodes, index, share, layout.peaks[index - left], seed)
+    return True
+
+
+@inline
+def rate(
+    rules: Rules, layout: Layout, tree: _Growth, tallies: Ints, part: int, n_parts: int
+) -> None:
+    """Turn one part of the tallies' columns into those nodes' histograms, and rate them."""
+    left, side, starts = tree.request[LEFT], tree.request[SIDE], layout.starts
+    first, end, n_sums = 0, 0, tree.pool.shape[1]
+    for j in range(len(starts) - 1):
+        first += starts[j] * n_parts < part * n_sums
+        end += starts[j] * n_parts < (part + 1) * n_sums
+    histogram = tree.pool[tree.nodes[left + side].slot, starts[first] : starts[end]]
+    for t in range(len(tallies)):
+        tally = tallies[t, starts[first] :]
+        for k in range(len(histogram)):
+            histogram[k] = tally[k] + (histogram[k] if t else 0)
+    if tree.request[NODE] != ROOT:
+        whole = tree.pool[tree.nodes[left + 1 - side].slot, starts[first] :]
+        for k in range(len(histogram)):
+            whole[k] -= histogram[k]
+    for index in range(left, tree.counters[N_NODES]):
+        node, peaks = tree.nodes[index], layout.peaks[index - left]
+        try_columns(rules, layout, part, node, tree.pool[node.slot], peaks, (first, end), np.inf)
+
+
+@inline
+def end_search(rules: Rules, layout: Layout, tree: _Growth) -> None:
+    """Open those of the rated nodes that have a split, and free the others' slots."""
+    nodes, counters, left = tree.nodes, tree.counters, tree.request[LEFT]
+    for index in range(left, counters[N_NODES]):
+        histogram = tree.pool[nodes[index].slot]
+        choose_split(rules, layout, nodes[index], histogram, layout.peaks[index - left])
         if nodes[index].column >= 0:
             tree.open[counters[N_OPEN]] = index
             counters[N_OPEN] += 1
@@ -138,6 +175,24 @@ def split_best(rules: Rules, layout: Layout, source: Source, tree: _Growth) -> N
     tree.request[SIDE] = smaller if is_wanted else -1
 
 
+@subroutine
+def _do_part(
+    rules: Rules,
+    layout: Layout,
+    source: Source,
+    shards: Shards,
+    desks: Desks,
+    tree: _Growth,
+    part: int,
+    n_parts: int,
+) -> None:
+    """Rate columns if there are tallies, and else visit shards."""
+    if tree.counters[N_TALLIES]:
+        rate(rules, layout, tree, desks.tallies[: tree.counters[N_TALLIES]], part, n_parts)
+    elif part < len(shards.ranges):
+        visit(source, shards, desks, tree, part, n_parts)
+
+
 @inline
 def _lead(
     rules: Rules,
@@ -149,29 +204,39 @@ def _lead(
     signals: Ints,
     seed: int,
 ) -> int:
-    counters, request, work = tree.counters, tree.request, 0
-    while work < WORK_PER_CALL:
-        if not counters[N_FREE] or counters[N_NODES] + 2 > len(tree.nodes):
+    """Take turns to visit a node's rows and to rate its children."""
+    counters, request, n_sums, work = tree.counters, tree.request, tree.pool.shape[1], 0
+    while work < WORK_PER_CALL or counters[N_TALLIES]:
+        if counters[N_TALLIES]:
+            cost, is_shared = ROW_COST * n_sums, n_sums > SUMS_PER_THREAD
+        elif not counters[N_FREE] or counters[N_NODES] + 2 > len(tree.nodes):
             return FULL
-        n_rows, n_sums = len(shards.entries), tree.pool.shape[1]
-        if request[NODE] >= 0:
-            n_rows = tree.nodes[request[NODE]].h & (1 << layout.count_bits) - 1
-        cost = n_rows * (shards.bytes.shape[1] + ROW_COST)
-        n_parts = len(signals) if cost > SHARED_PER_SUM * n_sums else 1
+        else:
+            n_rows = len(shards.entries)
+            if request[NODE] >= 0:
+                n_rows = tree.nodes[request[NODE]].h & (1 << layout.count_bits) - 1
+            cost = n_rows * (shards.bytes.shape[1] + ROW_COST)
+            is_shared = cost > SHARED_PER_SUM * n_sums
+        n_parts, work = len(signals) if is_shared else 1, work + cost
         turn = crew.post(signals) if n_parts > 1 else 0
         for part in range(n_parts):
             if not turn or crew.claim(signals, part, turn):
-                visit(source, shards, desks, tree, part, n_parts)
+                _do_part(rules, layout, source, shards, desks, tree, part, n_parts)
                 crew.report(signals, part, turn)
         crew.await_parts(signals, turn)
         if request[NODE] == LEAVES:
             return FINISHED
-        take_in(rules, layout, tree, desks.tallies[:n_parts], desks.rooms[0], seed)
+        tallies = desks.tallies[: min(n_parts, len(shards.ranges))]
+        if counters[N_TALLIES]:
+            end_search(rules, layout, tree)
+            counters[N_TALLIES] = 0
+        elif begin_search(rules, layout, tree, tallies, seed):
+            counters[N_TALLIES] = len(tallies)
+            continue
         if counters[N_OPEN] and counters[N_NODES] < 2 * rules.max_leaves - 1:
             split_best(rules, layout, source, tree)
         else:
             request[NODE], request[LEFT], request[SIDE] = LEAVES, counters[N_NODES], -1
-        work += cost + ROW_COST * n_sums
     return PAUSED
 
 
@@ -193,7 +258,7 @@ def _advance(
     turn = crew.next_turn(signals, 0)
     while turn != crew.DISMISSED:
         if crew.claim(signals, part, turn):
-            visit(source, shards, desks, tree, part, len(signals))
+            _do_part(rules, layout, source, shards, desks, tree, part, len(signals))
             crew.report(signals, part, turn)
         turn = crew.next_turn(signals, turn)
     return PAUSED
@@ -213,24 +278,21 @@ class HistogramGrower:
         n_rows: int = 0,
     ) -> None:
         self._n_rows = n_rows = n_rows or len(data)  # a leader's rows are elsewhere
-        width, n_columns = data.shape[1], len(bins.n_bins)
         if n_rows > MOST_ROWS:
             raise ValueError(f"Boosting takes at most {MOST_ROWS:,} rows. X has {n_rows:,}.")
         starts, bits = np.append(0, 2 * (bins.n_bins + 1).cumsum()), n_rows.bit_length()
         self._bins, self._shards = bins, new_shards(data)
         self._source = Source(data.view(np.uint32), bundles_of(bins), starts, bits, np.empty(0))
-        is_shared = len(data) * (width + ROW_COST) > most_values
-        self._n_threads = min(len(self._shards.sums), thread_count(n_jobs)) if is_shared else 1
+        n_visiting = len(self._shards.sums) * (data.size + len(data) * ROW_COST > most_values)
+        n_wanted = max(1, n_visiting, int(starts[-1]) // (2 * SUMS_PER_THREAD))
+        self._n_threads = min(n_wanted, thread_count(n_jobs))
         self._desks = new_desks(self._shards, starts[-1], self._n_threads)
         self._rules = rules._replace(
             min_hessian=MIN_HESSIAN * typical, smoothing=SMOOTHING * typical
         )
-        order, is_allowed, on_path = (np.empty(n, int) for n in (BYTE, n_columns, n_columns))
-        self._layout = Layout(
-            starts, bins.starts >= 0, bits, order, np.empty(BYTE), is_allowed, on_path
-        )
+        self._layout = new_layout(starts, bins.starts >= 0, bits, self._n_threads)
         sides, pool = np.empty((1, BYTE), np.uint8), np.empty((0, starts[-1]), int)
-        request, counters, nothing = np.empty(4, int), np.zeros(3, int), np.empty(0, int)
+        request, counters, nothing = np.empty(4, int), np.zeros(4, int), np.empty(0, int)
         self._tree = _Growth(
             np.zeros(1, LEAF), sides, nothing, pool, nothing, request, sides[0].copy(), counters
         )
@@ -254,7 +316,7 @@ class HistogramGrower:
     def _restart(self) -> None:
         tree = self._tree
         tree.free[:], tree.request[:] = np.arange(len(tree.free)), (ROOT, 0, 0, 0)
-        tree.counters[:], tree.nodes[:1] = (1, 0, len(tree.free)), _ROOT
+        tree.counters[:], tree.nodes[:1] = (1, 0, len(tree.free), 0), _ROOT
 
     def _grow(self, rules: Rules, source: Source, seed: int) -> Any:
         """Return the nodes."""

@@ -13,7 +13,15 @@ import numpy as np
 
 from fastml_kernels.boosting.binning import WORD, Bins, bundles_of
 from fastml_kernels.boosting.histograms import Source
-from fastml_kernels.boosting.leafwise import N_NODES, N_OPEN, HistogramGrower, split_best, take_in
+from fastml_kernels.boosting.leafwise import (
+    N_NODES,
+    N_OPEN,
+    HistogramGrower,
+    begin_search,
+    end_search,
+    rate,
+    split_best,
+)
 from fastml_kernels.boosting.shards import (
     LEAVES,
     LEFT,
@@ -84,10 +92,12 @@ class Follower:
 
 @kernel
 def _play(
-    rules: Rules, layout: Layout, source: Source, tree: Any, tallies: Ints, spare: Ints, seed: int
+    rules: Rules, layout: Layout, source: Source, tree: Any, tallies: Ints, seed: int
 ) -> bool:
     """Take in the answer to the tree's request, and make the next if there is one."""
-    take_in(rules, layout, tree, tallies, spare, seed)
+    if begin_search(rules, layout, tree, tallies, seed):
+        rate(rules, layout, tree, tallies, np.int64(0), 1)
+        end_search(rules, layout, tree)
     if tree.counters[N_OPEN] and tree.counters[N_NODES] < 2 * rules.max_leaves - 1:
         split_best(rules, layout, source, tree)
         return True
@@ -112,7 +122,7 @@ class Leader(HistogramGrower):
         while True:
             self._make_room()
             tree = self._tree
-            if not _play(rules, self._layout, source, tree, answer, self._desks.rooms[0], seed):
+            if not _play(rules, self._layout, source, tree, answer, seed):
                 return numbers, lacking
             node = numbers[tree.request[NODE]]
             test = (*tree.request[[TESTED, SIDE]], tree.is_right.tobytes())

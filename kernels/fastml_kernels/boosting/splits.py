@@ -2,6 +2,9 @@
 
 With sums G and H, a leaf's step is −G/(H + λ), and its score G²/(H + λ). A split gains its
 children's scores less the node's. All are in the histogram's units.
+
+Every column is first *rated*, by vectors and on any thread: its peak is the highest score that a
+cut would have if steps had no bounds. Only the columns whose peaks can win are then scanned.
 """
 
 import math
@@ -9,8 +12,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.boosting.binning import BYTE
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
 from fastml_kernels.runtime.compilation import inline, subroutine
+from fastml_kernels.runtime.simd import (
+    convert,
+    lane_max,
+    lanes,
+    load,
+    maximum,
+    minimum,
+    store,
+    where,
+    zeros,
+)
 from fastml_kernels.runtime.streams import uniform
 
 LEAF = np.dtype(
@@ -43,15 +58,28 @@ class Rules(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The columns of a histogram, and room to search one."""
+    """The columns of a histogram, and room to search those of two siblings."""
 
     starts: Ints
     is_category: Ints
     count_bits: int
-    order: Ints  # of a column's categories
-    means: Floats
-    is_allowed: Ints
     on_path: Ints
+    peaks: Floats  # (2, columns): infinite until rated, and −1 where a node may not split
+    rooms: Ints  # for each thread, the lines below
+    scores: Floats  # for each thread: of a column's cuts, or what orders its categories
+
+
+# The lines of a room: categories in order, their bins in that order, and each cut's left sums.
+ORDER, ORDERED, LEFT_G, LEFT_H, N_LINES = range(5)
+
+
+def new_layout(starts: Ints, is_category: Ints, count_bits: int, n_threads: int) -> Layout:
+    """Return the layout of histograms whose column j is `starts[j]:starts[j + 1]`."""
+    on_path, peaks = np.empty(len(is_category), int), np.empty((2, len(is_category)))
+    length = BYTE + 16  # a vector may start at the last bin
+    rooms = aligned_empty((n_threads, N_LINES, length), np.int64)
+    scores = aligned_empty((n_threads, length), np.float64)
+    return Layout(starts, is_category, count_bits, on_path, peaks, rooms, scores)
 
 
 @inline
@@ -62,20 +90,36 @@ def _bounded(node: Any, g: float, h: float) -> tuple[float, float]:
 
 
 @inline
+def _score_cuts(
+    rules: Rules, bits: int, node: Any, room: Ints, n: int, l2: float, scores: Floats
+) -> float:
+    """Write the scores of n cuts, and return their peak. One that leaves too little scores 0."""
+    width, mask = lanes(scores), (1 << bits) - 1
+    peak, whole_g, whole_h = zeros(scores, width), float(node.g), float(node.h >> bits)
+    store(room, (LEFT_H, n), zeros(room, width))
+    for b in range(0, n, width):
+        h = load(room, (LEFT_H, b), width)
+        g1, h1 = convert(load(room, (LEFT_G, b), width), peak), convert(h >> bits, peak)
+        g2, h2 = whole_g - g1, whole_h - h1
+        score = (g1 * g1 * (h2 + l2) + g2 * g2 * (h1 + l2)) / ((h1 + l2) * (h2 + l2))
+        has_rows = (h & mask >= rules.min_rows) & (h & mask <= (node.h & mask) - rules.min_rows)
+        score = where(has_rows & (minimum(h1, h2) >= rules.min_hessian), score, 0)
+        store(scores, b, score)
+        peak = maximum(score, peak)
+    return lane_max(peak)
+
+
+@inline
 def _scan(
-    rules: Rules, bits: int, node: Any, bins: Ints, g: int, h: int, sign: int, penalty: float
+    bits: int, node: Any, room: Ints, scores: Floats, l2: float, sign: int, least: float
 ) -> int:
-    """Add bins one by one to the left sums (g, h). Return the last of a better split, or −1."""
-    mask, found, l2 = (1 << bits) - 1, -1, rules.l2 + penalty
-    whole_g, whole_h, most = node.g, node.h, (node.h & mask) - rules.min_rows
-    best = (node.score + node.gain) * (1 + LEAST_GAIN)
-    for b in range(len(bins) // 2):
-        g, h = g + bins[2 * b], h + bins[2 * b + 1]
-        g1, g2, h1, h2 = float(g), float(whole_g - g), (h >> bits) + l2, (whole_h - h >> bits) + l2
-        if g1 * g1 * h2 + g2 * g2 * h1 <= best * (h1 * h2):
+    """Try the cuts that score over `least`, within the node's bounds. Return a better one or −1."""
+    best, found = (node.score + node.gain) * (1 + LEAST_GAIN), -1
+    for b in range(len(scores)):
+        if scores[b] <= max(best, least):
             continue
-        if not rules.min_rows <= h & mask <= most or min(h1, h2) - l2 < rules.min_hessian:
-            continue
+        g, h = room[LEFT_G, b], room[LEFT_H, b]
+        g1, g2, h1, h2 = float(g), float(node.g - g), (h >> bits) + l2, (node.h - h >> bits) + l2
         (step1, score1), (step2, score2) = _bounded(node, g1, h1), _bounded(node, g2, h2)
         if score1 + score2 > best and sign * (step2 - step1) >= 0:
             best, found = (score1 + score2) * (1 + LEAST_GAIN), b
@@ -85,24 +129,22 @@ def _scan(
 
 
 @subroutine
-def order_categories(rules: Rules, layout: Layout, bins: Ints, direction: int) -> int:
+def _order_categories(rules: Rules, bits: int, bins: Ints, order: Ints, means: Floats) -> int:
     """Sort the categories that have rows enough by their smoothed steps, and count them."""
-    order, means, count, bits = layout.order, layout.means, 0, layout.count_bits
+    count = 0
     for b in range(len(bins) // 2):
         if bins[2 * b + 1] & (1 << bits) - 1 >= min(FEWEST_IN_CATEGORY, rules.min_rows):
             mean, at = bins[2 * b] / ((bins[2 * b + 1] >> bits) + rules.smoothing), count
             while at and means[at - 1] > mean:
                 means[at], order[at], at = means[at - 1], order[at - 1], at - 1
             means[at], order[at], count = mean, b, count + 1
-    for k in range(count // 2 if direction else 0):
-        order[k], order[count - 1 - k] = order[count - 1 - k], order[k]
     return count
 
 
 @inline
-def _allow_columns(rules: Rules, layout: Layout, nodes: Any, index: int) -> int:
+def _allow_columns(rules: Rules, on_path: Ints, nodes: Any, index: int, is_allowed: Floats) -> int:
     """Mark the columns that may interact with those above a node, and count them."""
-    is_allowed, on_path, n_above, node = layout.is_allowed, layout.on_path, 0, nodes[index].parent
+    n_above, node = 0, nodes[index].parent
     for j in range(len(on_path)):
         on_path[j] = 0
     while node >= 0:
@@ -115,47 +157,85 @@ def _allow_columns(rules: Rules, layout: Layout, nodes: Any, index: int) -> int:
         for j in range(len(on_path)):
             n_shared += on_path[j] & rules.groups[group, j]
         for j in range(len(on_path) if n_shared == n_above else 0):
-            is_allowed[j] |= rules.groups[group, j]
+            is_allowed[j] += rules.groups[group, j]
     count = 0
     for j in range(len(on_path)):
-        count += is_allowed[j]
+        count += is_allowed[j] > 0
     return count
 
 
 @inline
-def find_split(
-    rules: Rules, layout: Layout, nodes: Any, index: int, histogram: Ints, spare: Ints, seed: int
+def draw_columns(
+    rules: Rules, layout: Layout, nodes: Any, index: int, share: float, peaks: Floats, seed: int
 ) -> None:
-    """Write a node's best split. Its column stays −1 if none gains anything."""
-    node, bits = nodes[index], layout.count_bits
-    node.score = _bounded(node, float(node.g), (node.h >> bits) + rules.l2)[1]
-    n_left = _allow_columns(rules, layout, nodes, index)
-    n_wanted = math.ceil(n_left * rules.share_of_columns)
-    for j in range(len(layout.is_allowed)):
-        if not layout.is_allowed[j]:
+    """Begin a node's search: choose this share of the columns that it may test, to be rated."""
+    node = nodes[index]
+    node.score = _bounded(node, float(node.g), (node.h >> layout.count_bits) + rules.l2)[1]
+    n_left = _allow_columns(rules, layout.on_path, nodes, index, peaks)
+    n_wanted = math.ceil(n_left * share)
+    for j in range(len(peaks)):
+        is_allowed = peaks[j] > 0
+        is_drawn = is_allowed and uniform(seed, (index << 32) + j) * n_left < n_wanted
+        peaks[j] = np.inf if is_drawn else -1
+        n_left, n_wanted = n_left - is_allowed, n_wanted - is_drawn
+
+
+@subroutine
+def try_columns(
+    rules: Rules,
+    layout: Layout,
+    part: int,
+    node: Any,
+    histogram: Ints,
+    peaks: Floats,
+    span: tuple[int, int],
+    least: float,
+) -> None:
+    """Rate a span's columns whose peaks reach `least`, and give the node the best cut above that.
+
+    So an infinite `least` rates the columns that were drawn, and leaves the node as it is.
+    """
+    bits, room, scores = layout.count_bits, layout.rooms[part], layout.scores[part]
+    for j in range(span[0], span[1]):
+        if peaks[j] < max(least, node.score + node.gain):
             continue
-        n_left -= 1
-        if uniform(seed, (index << 32) + j) * (n_left + 1) >= n_wanted:
-            continue
-        n_wanted -= 1
-        bins = histogram[layout.starts[j] : layout.starts[j + 1]]
+        bins, peaks[j] = histogram[layout.starts[j] : layout.starts[j + 1]], 0
         has_gaps, n_ordered = bins[len(bins) - 1] > 0, 0
         for direction in range(2 if has_gaps or layout.is_category[j] else 1):
-            g, h, line, penalty = 0, 0, bins[: len(bins) - 2], 0.0
+            g, h, line, n, l2 = 0, 0, bins, len(bins) // 2 - 1, rules.l2
             if layout.is_category[j]:  # a subset is the lowest or the highest of the order
                 if not direction:
-                    n_ordered = order_categories(rules, layout, bins, direction)
-                line, penalty = spare[: 2 * ((n_ordered + 1) // 2)], rules.smoothing
-                for k in range(len(line) // 2):
-                    b = layout.order[n_ordered - 1 - k if direction else k]
+                    n_ordered = _order_categories(rules, bits, bins, room[ORDER], scores)
+                line, n, l2 = room[ORDERED], (n_ordered + 1) // 2, l2 + rules.smoothing
+                for k in range(n):
+                    b = room[ORDER, n_ordered - 1 - k if direction else k]
                     line[2 * k], line[2 * k + 1] = bins[2 * b], bins[2 * b + 1]
             elif direction:
-                g, h = bins[len(bins) - 2], bins[len(bins) - 1]
-            place = _scan(rules, bits, node, line, g, h, rules.signs[j], penalty)
+                g, h = bins[2 * n], bins[2 * n + 1]
+            for b in range(n):
+                g, h = g + line[2 * b], h + line[2 * b + 1]
+                room[LEFT_G, b], room[LEFT_H, b] = g, h
+            peak = _score_cuts(rules, bits, node, room, n, l2, scores)
+            peaks[j] = max(peaks[j], peak)
+            if peak <= least:
+                continue
+            place = _scan(bits, node, room, scores[:n], l2, rules.signs[j], least)
             if place >= 0:
                 node.column, node.place, node.direction = j, place, direction
                 is_larger = 2 * (node.left_h & (1 << bits) - 1) > node.h & (1 << bits) - 1
                 node.is_gap_left = direction if has_gaps else is_larger
+
+
+@inline
+def choose_split(rules: Rules, layout: Layout, node: Any, histogram: Ints, peaks: Floats) -> None:
+    """Write a rated node's best split. Its column stays −1 if none gains anything."""
+    least = 0.0
+    for j in range(len(peaks) if node.lower == -np.inf and node.upper == np.inf else 0):
+        if not rules.signs[j]:  # nothing keeps this column from its peak
+            least = max(least, peaks[j] * (1 - LEAST_GAIN))
+    try_columns(
+        rules, layout, np.int64(0), node, histogram, peaks, (np.int64(0), len(peaks)), least
+    )
 
 
 @inline
@@ -166,8 +246,9 @@ def mark_sides(rules: Rules, layout: Layout, node: Any, histogram: Ints, is_righ
     for b in range(missing + 1):
         is_right[b] = is_category or b > node.place
     if is_category:
-        order_categories(rules, layout, bins, node.direction)
+        order = layout.rooms[0, ORDER]
+        count = _order_categories(rules, layout.count_bits, bins, order, layout.scores[0])
         for k in range(node.place + 1):
-            is_right[layout.order[k]] = False
+            is_right[order[count - 1 - k if node.direction else k]] = False
         node.is_gap_left = 1 - is_right[missing]
     is_right[missing] = 1 - node.is_gap_left

@@ -12,6 +12,7 @@ from numba import types
 from numba.core.typing import templates
 from numba.extending import lower_builtin
 
+from fastml_kernels.runtime.simd.target import VECTOR_BYTES
 from fastml_kernels.runtime.simd.vector import Emitter, Plan, Value, VectorType, primitive
 
 RowOperation = Callable[..., Value]  # (emitter, dtype, one row of each operand) -> row
@@ -192,6 +193,15 @@ def _cast(vector: VectorType, dtype: Any, instruction: str) -> Plan:
     return result, emit
 
 
+def _from_int64(e: Emitter, _: Any, row: Value) -> Value:
+    """Round to float64 without AVX-512's instruction: each half becomes a float's last bits."""
+    b, floats = e.builder, ir.VectorType(ir.DoubleType(), row.type.count)
+    high = b.xor(b.lshr(row, row.type(32)), row.type(0x4530_0000_8000_0000))  # 2⁸⁴ + 2⁶³ + ...
+    low = b.or_(b.and_(row, row.type(2**32 - 1)), row.type(0x4330_0000_0000_0000))  # 2⁵² + ...
+    exact = b.fsub(b.bitcast(high, floats), floats(2.0**84 + 2.0**63 + 2.0**52))
+    return b.fadd(exact, b.bitcast(low, floats))
+
+
 @primitive
 def convert(vector: Any, like: Any) -> Plan:
     """Return the numbers in the dtype of `like`: an array, a vector or a NumPy scalar class."""
@@ -200,6 +210,8 @@ def convert(vector: Any, like: Any) -> Plan:
     if isinstance(source, types.Float):
         resize = "fpext" if widens else "fptrunc"
         return _cast(vector, target, resize if isinstance(target, types.Float) else "fptosi")
+    if (source, target) == (types.int64, types.float64) and VECTOR_BYTES < 64:
+        return _elementwise(_from_int64, vector, dtype=target)
     if isinstance(target, types.Float):
         return _cast(vector, target, "sitofp" if source.signed else "uitofp")
     return _cast(vector, target, ("sext" if source.signed else "zext") if widens else "trunc")
