@@ -21,7 +21,15 @@ from fastml_kernels.runtime.arrays import (
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.rows import magnitude
-from fastml_kernels.runtime.simd import convert, fma, load, load_some, store_some, strip_lanes
+from fastml_kernels.runtime.simd import (
+    convert,
+    fma,
+    load,
+    load_some,
+    prefetch,
+    store_some,
+    strip_lanes,
+)
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 from fastml_kernels.svm.functions import Finish, KernelFunction
 from fastml_kernels.svm.gram import Columns, Costs, Sink, check_size
@@ -47,17 +55,15 @@ def _pour_values(finish: Finish, totals: Floats, sink: Sink) -> None:
             store_some(sink.sums, j, total, n - j)
 
 
-def _listed(
-    totals: Callable[[Ints], Floats], finish: Finish, n_values: float = VALUES_AT_ONCE
-) -> Columns:
-    """Return the columns whose rows the function lists, about `n_values` values at a time."""
+def _in_pieces(pour_some: Callable[[Ints, Sink], None], n_values: float) -> Columns:
+    """Return the columns whose rows the function pours, about `n_values` values at a time."""
 
     def pour_rows(which: Ints, sink: Sink, n_threads: int) -> None:
         n = len(sink.sums)
 
         def pour(cut: slice) -> Floats:
             part = Sink(sink.weights[cut], np.zeros(n), sink.slots[cut], sink.kept)
-            _pour_values(finish, frozen(totals(which[cut]), np.float64), part)
+            pour_some(which[cut], part)
             return part.sums
 
         cuts = spans(len(which), max(FEWEST_ROWS, n_values / n))
@@ -67,6 +73,15 @@ def _listed(
                 np.add(sink.sums, sums, out=sink.sums)
 
     return pour_rows
+
+
+def _listed(
+    totals: Callable[[Ints], Floats], finish: Finish, n_values: float = VALUES_AT_ONCE
+) -> Columns:
+    """Return the columns whose rows the function lists."""
+    return _in_pieces(
+        lambda rows, sink: _pour_values(finish, frozen(totals(rows), np.float64), sink), n_values
+    )
 
 
 class _ListedGram:
@@ -132,11 +147,16 @@ class SparseGram(_ListedGram):
 
 
 @kernel
-def _take(K: Floats, rows: Ints, columns: Ints, out: Floats) -> None:
+def _pour_given(K: Floats, rows: Ints, columns: Ints, sink: Sink) -> None:
+    """Each value may be in a cache line of its own, so the next row's are fetched meanwhile."""
     for r in range(len(rows)):
-        source, target = K[rows[r]], out[r]
+        source, coming, weight = K[rows[r]], K[rows[min(r + 1, len(rows) - 1)]], sink.weights[r]
         for j in range(len(columns)):
-            target[j] = source[np.uint64(columns[j])]
+            prefetch(coming, columns[j])
+            value = source[np.uint64(columns[j])]
+            sink.sums[j] += weight * value
+            if sink.slots[r] >= 0:
+                sink.kept[sink.slots[r], j] = value
 
 
 class GivenGram(_ListedGram):
@@ -148,12 +168,10 @@ class GivenGram(_ListedGram):
         self._K, self.largest = working(K), check_size(largest)
 
     def columns(self, chosen: Ints, others: Matrix | None = None) -> Columns:
-        def values(rows: Ints) -> Floats:
-            out = np.empty((len(rows), len(chosen)))
-            _take(self._K, frozen(rows), frozen(chosen), out)
-            return out
+        def pour(rows: Ints, sink: Sink) -> None:
+            _pour_given(self._K, frozen(rows), frozen(chosen), sink)
 
-        return _listed(values, AS_GIVEN)
+        return _in_pieces(pour, VALUES_AT_ONCE)
 
 
 class CalledGram(_ListedGram):
