@@ -174,7 +174,8 @@ def check_labels(
     except TypeError as error:
         raise ValueError(f"y has missing labels, or mixes text and numbers: {error}") from None
     is_whole = targets.dtype.kind == "f" and not any((classes % 1).any() for classes, _ in found)
-    if targets.dtype.kind not in "biuU" and not is_whole:
+    is_text = all(isinstance(classes[0], str) for classes, _ in found)
+    if targets.dtype.kind not in "biu" and not is_whole and not is_text:
         check_classification_targets(targets)
     codes = [own[:, None] for _, own in found]
     return [classes for classes, _ in found], np.hstack(codes) if len(codes) > 1 else codes[0]

@@ -8,7 +8,14 @@ from fastml_kernels.runtime.arrays import Ints
 
 
 def encode(values: np.ndarray) -> tuple[np.ndarray, Ints]:
-    """Return the sorted distinct values and each one's code. Small whole numbers need no sort."""
+    """Return the sorted distinct values and each one's code.
+
+    Small whole numbers and Python's strings need no sort of them all.
+    """
+    if values.dtype == object and set(map(type, texts := values.tolist())) == {str}:
+        places = {text: place for place, text in enumerate(sorted(set(texts)))}
+        codes = np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
+        return np.array(list(places), object), codes
     if values.dtype.kind in "biuf":
         low, high = float(values.min()), float(values.max())
         if high - low < len(values) and max(-low, high) < 2**53:

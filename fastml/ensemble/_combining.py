@@ -13,11 +13,11 @@ from fastml._base import params
 from fastml._base.checks import check_weights, refuse_masked
 from fastml._base.classes import one_output
 from fastml._base.dask_input import make_lazy_on_dask
+from fastml._base.encoding import places_of
 from fastml._base.estimator import keep_params
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml.linear_model import LinearRegression, LogisticRegression
 from fastml.metrics import accuracy_score
-from fastml.metrics._labels import places_of
 
 
 def _stacked(model: Any, default: Any, fit: Any, X: Any, y: Any, **more: Any) -> Any:

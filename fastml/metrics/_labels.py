@@ -14,12 +14,6 @@ from fastml_kernels.runtime.arrays import Floats, Ints
 MOST_SIDE, SAMPLE = 512, 2048
 
 
-def places_of(wanted: Any, classes: np.ndarray) -> Ints:
-    """Return the place of each wanted label among the classes, or −1."""
-    places = {name: place for place, name in enumerate(classes.tolist())}
-    return np.array([places.get(name, -1) for name in np.ravel(wanted).tolist()], int)
-
-
 class Pairs(NamedTuple):
     """Pairs of a true and a predicted class, by their places in `classes`, each with its weight."""
 

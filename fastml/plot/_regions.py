@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml._base.checks import check_finite, check_labels
 from fastml._base.docstrings import documented
+from fastml._base.encoding import places_of
 from fastml._base.schema import learn
-from fastml.metrics._labels import places_of
 from fastml.plot._axes import AX, add_legend, axes_or_current, colours, name_axes
 from fastml_kernels.runtime.arrays import dense
 from fastml_kernels.runtime.capacity import require_memory
