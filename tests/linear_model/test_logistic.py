@@ -6,6 +6,7 @@ from scipy import sparse
 from sklearn import linear_model as peer
 from sklearn.datasets import load_digits, load_iris
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.svm import LinearSVC as PeerSVC
 
 from fastml.linear_model import LogisticRegression
 from fastml.svm import LinearSVC
@@ -78,6 +79,29 @@ def test_raw_digits(most_coupled, monkeypatch):
     monkeypatch.setattr(preconditioner, "MOST_COUPLED", most_coupled)
     X, y = load_digits(return_X_y=True)
     assert violation(LogisticRegression().fit(X, y), X, y) < 1e-5
+
+
+@pytest.mark.parametrize("container", [np.asarray, np.float32, sparse.csr_array])
+def test_many_unknowns_on_sorted_weighted_rows(container):
+    X, y = noisy(3000, 133, 10)
+    X, y, weights = container(X[y.argsort()] + 5), np.sort(y), np.arange(3000) % 3
+    one, three = (LogisticRegression(n_jobs=n).fit(X, y, weights) for n in (1, 3))
+    assert violation(one, X, y, weights) < 1e-4
+    assert one.n_iter_[0] < 6
+    np.testing.assert_array_equal(one.coef_, three.coef_)
+
+
+def test_many_unknowns_find_the_difference_of_two_time_stamps(random):
+    X, y = random.normal(size=(2000, 400)), np.arange(2000) % 4
+    X[:, 0] = 1.7e9 + 1e6 * X[:, 0]
+    X[:, 1] = X[:, 0] + 10 * y + X[:, 1]
+    assert LogisticRegression(C=0.01).fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.9
+
+
+def test_few_changed_rows_of_many_columns():
+    X, y = noisy(2500, 200, 2)
+    ours, theirs = LinearSVC(tol=1e-7).fit(X + 3, y), PeerSVC(tol=1e-9).fit(X + 3, y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
 
 
 @pytest.mark.parametrize("ratio", [0, 1])

@@ -96,7 +96,7 @@ def _play(
 ) -> bool:
     """Take in the answer to the tree's request, and make the next if there is one."""
     if begin_search(rules, layout, tree, tallies, seed):
-        rate(rules, layout, tree, tallies, np.int64(0), 1)
+        rate(rules, layout, tree, tallies, len(tallies) - 1, 1)
         end_search(rules, layout, tree)
     if tree.counters[N_OPEN] and tree.counters[N_NODES] < 2 * rules.max_leaves - 1:
         split_best(rules, layout, source, tree)

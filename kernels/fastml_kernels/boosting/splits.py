@@ -229,13 +229,11 @@ def try_columns(
 @inline
 def choose_split(rules: Rules, layout: Layout, node: Any, histogram: Ints, peaks: Floats) -> None:
     """Write a rated node's best split. Its column stays −1 if none gains anything."""
-    least = 0.0
+    least, first = 0.0, len(peaks) * 0  # a plain 0 would compile `try_columns` again
     for j in range(len(peaks) if node.lower == -np.inf and node.upper == np.inf else 0):
         if not rules.signs[j]:  # nothing keeps this column from its peak
             least = max(least, peaks[j] * (1 - LEAST_GAIN))
-    try_columns(
-        rules, layout, np.int64(0), node, histogram, peaks, (np.int64(0), len(peaks)), least
-    )
+    try_columns(rules, layout, first, node, histogram, peaks, (first, len(peaks)), least)
 
 
 @inline

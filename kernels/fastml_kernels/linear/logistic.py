@@ -5,6 +5,7 @@ Two classes start from the answer for a sample if the rows are many, and from L-
 columns are. Call it inside `single_threaded_blas`.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -33,8 +34,6 @@ SAMPLED_PER_COLUMN, FEWEST_SAMPLED, MOST_SAMPLED_SHARE, SAMPLE_TOL = 600, 10_000
 FEWEST_PER_COLUMN = 10  # of each class
 # Steps in a round of L-BFGS, and those that it remembers.
 FEWEST_STEPS, MOST_STEPS, MEMORIES = 6, 100, 20
-# A Hessian that costs more gradients than this waits until a round without it has failed.
-DEAR = 20
 MOST_DENSE_UNKNOWNS, MOST_TRIALS = 1000, 40
 # With no penalty, a loss below this share of the rows' weight has nothing left to learn.
 SEPARATED = 1e-9
@@ -136,13 +135,20 @@ def _binary(
 
 def _steps(
     loss: Softmax, x: Floats, guide: Guide, inverse: Operator, goal: Goal
-) -> Iterator[tuple[Point, bool]]:
-    """Yield ever lower points, and whether each is within `tol` as the inverse Hessian judges."""
+) -> Iterator[tuple[Point, float]]:
+    """Yield ever lower points, and the digits that each lacks of `tol`, as the inverse judges."""
     l1 = np.tile(np.append(np.full(loss.shape[1] - 1, goal.l1), 0), loss.shape[0])
     floor = SEPARATED * loss.rows.weight * (not goal.is_penalised)
     for point in descend(loss, x, guide, l1 if goal.l1 else None, MOST_TRIALS):
-        left = float(point.gradient @ inverse(point.gradient))
-        yield point, left <= goal.tol**2 * point.value or point.value <= floor
+        left, allowed = float(point.gradient @ inverse(point.gradient)), goal.tol**2 * point.value
+        is_close = left <= allowed or point.value <= floor
+        yield point, 0.0 if is_close else math.log10(left) - math.log10(allowed or math.ulp(0))
+
+
+def _is_brisk(lacking: list[float], cost: float) -> bool:
+    """Return whether, at the pace of their later half, the steps end sooner than a new guess."""
+    half = len(lacking) // 2
+    return lacking[-1] * half < (lacking[-1 - half] - lacking[-1]) * (cost + FEWEST_STEPS)
 
 
 def _plain(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance: Advance) -> Fit:
@@ -151,32 +157,36 @@ def _plain(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance:
     guide: Guide = Memory(MEMORIES * (goal.method == "bfgs"), diagonal.__mul__)
     if goal.method == "bfgs" and len(x) <= MOST_DENSE_UNKNOWNS and not goal.l1:
         guide = Broyden(0, diagonal)
-    for count, (point, is_close) in enumerate(_steps(loss, x, guide, diagonal.__mul__, goal)):
+    for count, (point, digits) in enumerate(_steps(loss, x, guide, diagonal.__mul__, goal)):
         advance(count > 0)
-        if is_close or count == goal.max_iter:
-            return Fit(point.x, count, is_close)
+        if not digits or count == goal.max_iter:
+            return Fit(point.x, count, not digits)
     return Fit(point.x, count, True)  # no step gains more than rounding
 
 
 def _rounds(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance: Advance) -> Fit:
     """A round takes about as long as its guess. The L1 penalty's kinks allow only a diagonal."""
     n_steps = MOST_STEPS if goal.l1 else int(np.clip(guess.cost, FEWEST_STEPS, MOST_STEPS))
+    is_rough = guess.can_wait and not goal.l1
     for n_rounds in range(1, goal.max_iter + 1):
         advance(1)
-        is_rough, first = n_rounds == 1 and n_steps > DEAR, 0.0
+        first, lacking = 0.0, []
         inverse = guess.diagonal(x).__mul__ if goal.l1 else guess.inverse(x, is_rough)
-        for count, (point, is_close) in enumerate(
-            _steps(loss, x, Memory(MEMORIES, inverse), inverse, goal)
-        ):
+        for point, digits in _steps(loss, x, Memory(MEMORIES, inverse), inverse, goal):
             x, first = point.x, first or point.value
-            # A guess that was made far above may overrate the curvature that is left.
-            if is_close and point.value >= first / 2:
-                return Fit(x, n_rounds, True)
-            if is_close or count == n_steps:
+            lacking.append(digits)
+            is_brisk = is_rough and len(lacking) <= MOST_STEPS and _is_brisk(lacking, guess.cost)
+            if not digits or (len(lacking) > n_steps and not is_brisk):
                 break
         else:
             return Fit(x, n_rounds, True)
-        n_steps = min(MOST_STEPS, n_steps + n_steps // 4)
+        # The diagonal misses a direction in which columns nearly cancel, but the penalty does not.
+        is_proved = float(point.gradient @ point.gradient) <= 2 * goal.l2 * goal.tol * point.value
+        is_close = not digits and (is_proved or not is_rough)
+        # A guess that was made far above may overrate the curvature that is left.
+        if is_close and point.value >= first / 2:
+            return Fit(x, n_rounds, True)
+        n_steps, is_rough = min(MOST_STEPS, n_steps + n_steps // 4), is_rough and is_close
     return Fit(x, goal.max_iter, False)
 
 

@@ -1,7 +1,7 @@
 """Guesses at the inverse of the softmax loss's Hessian, Σ weight·(diag p − p·pᵀ) ⊗ x·xᵀ.
 
 The diagonal is exact. The rest is summed over rows that are drawn in proportion to their curvature:
-all of it for few unknowns, else each class's own block, else none.
+all of it for few unknowns, else each class's own block from its own rows, else none.
 """
 
 from typing import Any, NamedTuple
@@ -9,110 +9,132 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.linear.quadratic import MOST_COLUMNS, inverse_of
-from fastml_kernels.linear.softmax import Softmax
+from fastml_kernels.linear.softmax import Softmax, curvature_at
 from fastml_kernels.optimize.guides import Operator
-from fastml_kernels.runtime.arrays import Floats, Matrix, dense
+from fastml_kernels.runtime.arrays import Floats, Ints, dense
 from fastml_kernels.runtime.rows import Block, ordered_total
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 MOST_COUPLED, MOST_BLOCK_VALUES = 1200, 2**25
-# A sample has so many rows for each unknown, but only a sixth of the values, within these bounds.
+# The whole Hessian takes so many rows for each unknown, but a sixth of the values, within bounds.
 ROWS_PER_UNKNOWN, SAMPLED_VALUES = 8, (2**18, 2**23)
+# The classes' blocks take the rows that cost so many gradients, within bounds for each column.
+BLOCKS_COST, ROWS_PER_COLUMN = 10, (3, 16)
+# A piece of the rows offers so many times its share of a sample: sorted rows are not alike.
+OVERSAMPLING = 8
 # Sampled rows in one product, and the sums that threads share out.
 ROWS_AT_ONCE, N_SHARES = 1024, 4
 # Multiply-adds that take as long as the Python around one gradient.
 OVERHEAD = 4e6
+# A Hessian that costs more gradients than this waits until a round without it has failed.
+DEAR = 20
 
 
 class _Sample(NamedTuple):
-    """Centred rows times the roots of their weights, and each class's p and p·(1 − p) for them."""
+    """Rows, the weights that they stand for, and their p − [is the label] for one class or all."""
 
-    lines: Floats
-    chances: Floats
-    curved: Floats
+    rows: Ints
+    weights: Floats
+    slopes: Floats  # (classes, rows)
+
+    def thinned(self, count: float) -> "_Sample":
+        """Return at most about so many, drawn at even steps of their curvature."""
+        odds = self.weights * curvature_at(self.slopes).sum(axis=0)
+        odds = np.minimum(odds / (odds.sum() or 1) * count, 1) if count < len(odds) else odds > 0
+        picks = np.flatnonzero(np.diff(np.floor(odds.cumsum() + 0.5), prepend=0))
+        return _Sample(self.rows[picks], self.weights[picks] / odds[picks], self.slopes[:, picks])
 
 
 class Preconditioner:
-    """`cost` is that of `inverse`, in gradients."""
+    """`cost` is that of `inverse`, in gradients. If it `can_wait`, the diagonal goes first."""
 
     def __init__(self, loss: Softmax, n_jobs: int | None) -> None:
         self._loss, (k, width), source = loss, loss.shape, loss.rows.source
-        self._n_coupled = k * width if k * width <= MOST_COUPLED else width
-        affordable = int(np.clip(source.size / 6, *SAMPLED_VALUES)) // width
-        n_sampled = min(source.shape[0], ROWS_PER_UNKNOWN * self._n_coupled, affordable)
+        self._is_coupled = k * width <= MOST_COUPLED
+        side = k * width if self._is_coupled else width
+        per_row = side * k * width / 2
+        if self._is_coupled:
+            affordable = np.clip(source.size / 6, *SAMPLED_VALUES) / width
+            wanted = max(min(ROWS_PER_UNKNOWN * side, affordable), 3 * width)
+        else:
+            wanted = width * np.clip(BLOCKS_COST * loss.work / per_row / width, *ROWS_PER_COLUMN)
         is_small = width <= MOST_COLUMNS + 1 and k * width**2 <= MOST_BLOCK_VALUES
-        is_enough = n_sampled >= min(source.shape[0], 3 * width)
-        self._share = n_sampled / source.shape[0] * (is_small and is_enough)
-        work = (n_sampled + self._n_coupled) * self._n_coupled * k * width / 2 * bool(self._share)
+        self._n_sampled = min(source.shape[0], float(wanted)) * is_small
+        work = (self._n_sampled + side * is_small) * per_row
         self.cost, self._n_threads = 3 + work / (loss.work + OVERHEAD), thread_count(n_jobs, work)
-
-    def _draw(self, rows: Matrix, slopes: Floats, weights: Floats) -> _Sample:
-        """`slopes` is p − [is the label], as (classes, rows)."""
-        curved = abs(slopes) * np.maximum(1 - abs(slopes), 0)
-        odds = weights * curved.sum(axis=0)
-        odds = (
-            np.minimum(self._share * odds / (odds.mean() or 1), 1)
-            if self._share < 1
-            else 1.0 * (odds > 0)
-        )
-        picks = np.flatnonzero(np.diff(np.floor(odds.cumsum() + 0.5), prepend=0))
-        centred = self._loss.rows
-        lines = np.column_stack(
-            [dense(rows[picks]) - centred.offset, np.full(len(picks), centred.has_mean)]
-        )
-        lines *= np.sqrt(weights[picks] / odds[picks])[:, None]
-        return _Sample(lines, (slopes[:, picks] + (slopes[:, picks] < 0)).T, curved[:, picks].T)
+        self.can_wait = self.cost > DEAR or not self._is_coupled
 
     def _measure(self, x: Floats, is_sampled: bool) -> tuple[Floats, list[_Sample]]:
-        """Return the Hessian's diagonal, which is never zero, and a sample for each block."""
-        loss, offset = self._loss, self._loss.rows.offset
+        """Return the Hessian's diagonal, which is never zero, and one sample or each class's."""
+        loss, offset, n_sampled = self._loss, np.append(self._loss.rows.offset, 0), self._n_sampled
+        n_samples = is_sampled * (1 if self._is_coupled else loss.shape[0])
+        share = OVERSAMPLING * n_sampled / loss.rows.source.shape[0]
 
-        def of_block(block: Block) -> tuple[Floats, list[_Sample]]:
-            diagonal, drawn = np.zeros(loss.shape), []
-            for cut, rows, _, table in loss.tables(block, x):
-                slopes = table / np.maximum(block.weights[cut], 1e-300)
-                curved = abs(table) * np.maximum(1 - abs(slopes), 0)
-                totals, sums = curved.sum(axis=1), curved @ rows
-                diagonal[:, :-1] += curved @ (rows * rows) - offset * (
-                    2 * sums - np.outer(totals, offset)
-                )
-                diagonal[:, -1] += totals
-                if is_sampled:
-                    drawn.append(self._draw(rows, slopes, block.weights[cut]))
-            return diagonal, [_Sample(*map(np.vstack, zip(*drawn, strict=True)))] if drawn else []
+        def of_block(block: Block) -> tuple[Floats, list[list[_Sample]]]:
+            diagonal, drawn, start = np.zeros(loss.shape), [], 0
+            for _, firsts, seconds, slopes in loss.sums(block, x, is_curved=True):
+                diagonal += seconds - offset * (2 * firsts - offset * firsts[:, -1:])
+                places = np.arange(start, start := start + slopes.shape[1])
+                own = block.start + places, block.weights[places]
+                groups = np.split(slopes, n_samples) if n_samples else []
+                drawn.append([_Sample(*own, g).thinned(share * len(places)) for g in groups])
+            return diagonal, drawn
 
-        diagonal, samples = loss.rows.source.total(of_block, 3 * loss.work)
+        diagonal, drawn = loss.rows.source.total(of_block, 3 * loss.work)
         diagonal = np.maximum(diagonal, 1e-12 * diagonal.max(axis=0)) + loss.ridges
+        joined = (map(np.hstack, zip(*parts, strict=True)) for parts in zip(*drawn, strict=True))
+        samples = [_Sample(*fields).thinned(n_sampled) for fields in joined]
         return np.where(diagonal > 1e-300, diagonal, 1), samples
 
-    def _factorised(self, diagonal: Floats, samples: list[_Sample]) -> list[Operator]:
-        """Return one solver, or one for each class. What the sample missed goes on the diagonal."""
-        k, width = diagonal.shape
-        cuts = [(part, cut) for part in samples for cut in spans(len(part.lines), ROWS_AT_ONCE)]
+    def _taken(self, sample: _Sample) -> list[tuple[Floats, Floats]]:
+        """Return its centred rows times the roots of their weights, and their slopes, in pieces."""
+        centred, found = self._loss.rows, []
+        rows: Any = centred.source.take(sample.rows) if len(sample.rows) else None
+        for cut in spans(len(sample.rows), ROWS_AT_ONCE):
+            lines = np.full((cut.stop - cut.start, self._loss.shape[1]), float(centred.has_mean))
+            np.subtract(dense(rows[cut]), centred.origin, lines[:, :-1])
+            lines[:, :-1] -= centred.offset
+            lines *= np.sqrt(sample.weights[cut, None])
+            found.append((lines, sample.slopes[:, cut]))
+        return found
 
-        def block(c: int) -> Floats:
-            matrix = np.zeros((width, width))
-            for (lines, _, curved), cut in cuts:
-                matrix += (scaled := lines[cut] * np.sqrt(curved[cut, c, None])).T @ scaled
-            is_missed = matrix.diagonal() < diagonal[c] / 4
-            own = np.where(is_missed, diagonal[c], matrix.diagonal() + self._loss.ridges)
-            np.fill_diagonal(matrix, own * (1 + 1e-10))
-            return matrix
+    def _block(self, taken: list[Any], line: int, diagonal: Floats) -> Floats:
+        """Return the block of one line of the slopes. What they missed goes on the diagonal."""
+        matrix = np.zeros((len(diagonal), len(diagonal)))
+        for lines, slopes in taken:
+            matrix += (scaled := lines * np.sqrt(curvature_at(slopes[line, :, None]))).T @ scaled
+        is_missed = matrix.diagonal() < diagonal / 4
+        own = np.where(is_missed, diagonal, matrix.diagonal() + self._loss.ridges)
+        np.fill_diagonal(matrix, own * (1 + 1e-10))
+        return matrix
+
+    def _of_all(self, diagonal: Floats, sample: _Sample) -> Operator:
+        (k, width), taken, n_threads = diagonal.shape, self._taken(sample), self._n_threads
 
         def coupling(some: list[Any]) -> Floats:
             matrix = np.zeros((k * width, k * width))
-            for (lines, chances, _), cut in some:
-                spread = (chances[cut, :, None] * lines[cut, None]).reshape(-1, k * width)
+            for lines, slopes in some:
+                chances = (slopes + (slopes < 0)).T
+                spread = (chances[..., None] * lines[:, None]).reshape(-1, k * width)
                 matrix -= spread.T @ spread
             return matrix
 
-        if self._n_coupled == width:
-            return parallel_map(lambda c: inverse_of(block(c), 0), range(k), self._n_threads)
-        shares = [cuts[i::N_SHARES] for i in range(min(N_SHARES, 1 + len(cuts)))]
-        whole = ordered_total(coupling, shares, self._n_threads).reshape(k, width, k, width)
-        whole[range(k), :, range(k)] = parallel_map(block, range(k), self._n_threads)
+        shares = [taken[i::N_SHARES] for i in range(min(N_SHARES, 1 + len(taken)))]
+        whole = ordered_total(coupling, shares, n_threads).reshape(k, width, k, width)
+        blocks = parallel_map(lambda c: self._block(taken, c, diagonal[c]), range(k), n_threads)
+        whole[range(k), :, range(k)] = blocks
         whole[:, range(width), :, range(width)] += diagonal.mean(axis=0)[:, None, None] / k
-        return [inverse_of(whole.reshape(k * width, -1), 0)]
+        return inverse_of(whole.reshape(k * width, -1), 0)
+
+    def _of_each(self, diagonal: Floats, samples: list[_Sample]) -> list[Operator]:
+        """Only the classes that are being summed hold a copy of their rows."""
+        parts = []
+        for wave in spans(len(samples), self._n_threads):
+            tasks = list(zip(map(self._taken, samples[wave]), diagonal[wave], strict=True))
+            parts += parallel_map(
+                lambda task: inverse_of(self._block(task[0], 0, task[1]), 0), tasks, len(tasks)
+            )
+        return parts
 
     def diagonal(self, x: Floats) -> Floats:
         """Return the inverse of the Hessian's diagonal."""
@@ -123,8 +145,11 @@ class Preconditioner:
 
         Adding one line to every class's changes no probability, so its steps never do.
         """
-        diagonal, samples = self._measure(x, bool(self._share) and not is_rough)
-        parts = self._factorised(diagonal, samples) if samples else []
+        diagonal, samples = self._measure(x, bool(self._n_sampled) and not is_rough)
+        if self._is_coupled:
+            parts = [self._of_all(diagonal, sample) for sample in samples]
+        else:
+            parts = self._of_each(diagonal, samples)
 
         def solve(vector: Floats) -> Floats:
             lines = vector.reshape(diagonal.shape)

@@ -4,30 +4,58 @@ A point has a line for each class: its w, and its output at the rows' mean.
 """
 
 from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from fastml_kernels.linear.centred import Centred, pieces
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
-from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.rows import Block
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, padded
+from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.products import PLAIN, WHOLE, add_product, fill
+from fastml_kernels.runtime.rows import Block, add_results
 from fastml_kernels.runtime.simd import (
     LOG2_E,
+    convert,
     decay,
     fma,
     lane_sum,
     lanes,
+    load,
     load_some,
     log,
     maximum,
+    store,
     store_some,
     where,
     zeros,
 )
 from fastml_kernels.runtime.spread import per_row
+from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
+from fastml_kernels.runtime.tiles import turn
 
-# Outputs, or dense values, that are worked on at a time. A sparse product has a high fixed cost.
-DENSE_VALUES, SPARSE_VALUES = 2**16, 2**20
+# Outputs that are worked on at a time. A sparse product has a high fixed cost.
+PIECE_VALUES = 2**20
+# Dense rows go through both products in chunks that stay in cache, within these numbers of rows.
+CHUNK_VALUES, FEWEST_ROWS, MOST_ROWS = 2**14, 32, 128
+
+
+class Sums(NamedTuple):
+    """Σ f·u for each class, where u is a row less the origin, and then a 1.
+
+    The factor f is the weighted slope. If curvatures are asked for, it is the curvature instead.
+    """
+
+    loss: float
+    firsts: Floats
+    seconds: Floats  # with curvatures: Σ f·u²
+    slopes: Floats  # with curvatures: each class's, in each row, unweighted
+
+
+@inline
+def curvature_at(slope: Floats) -> Floats:
+    """Return p·(1 − p), given p − [is the label]."""
+    return np.abs(slope) * np.maximum(1 - np.abs(slope), 0)
 
 
 @kernel
@@ -42,9 +70,7 @@ def soften(table: Floats, labels: Floats, weights: Floats) -> float:
         for k in range(1, len(table)):
             output = load_some(table, (k, i), width, count)
             top, own = maximum(top, output), where(label == k, output, own)
-        others = zeros(
-            table, width
-        )  # summed apart, so that a row that is nearly right keeps its digits
+        others = zeros(table, width)  # apart, so that a row that is nearly right keeps its digits
         for k in range(len(table)):
             odds = decay((load_some(table, (k, i), width, count) - top) * LOG2_E)
             store_some(table, (k, i), odds, count)
@@ -58,6 +84,44 @@ def soften(table: Floats, labels: Floats, weights: Floats) -> float:
     return lane_sum(loss)
 
 
+@kernel
+def _add_dense(
+    X: Floats,
+    origin: Floats,
+    point: tuple[Floats, Floats],
+    labels: Floats,
+    weights: Floats,
+    sums: Sums,
+    room: tuple[Floats, Floats, Floats],
+) -> float:
+    """Add the rows' sums for the point (W, the outputs at the origin), and return their loss."""
+    (lines, turned, table), (W, levels) = room, point
+    loss, d, width = 0.0, len(origin), lanes(origin)
+    for first in range(0, len(X), len(lines)):
+        n = min(len(lines), len(X) - first)
+        for i in range(n):
+            for j in range(0, d + 1, width):
+                x = convert(load_some(X, (first + i, j), width, d - j), origin)
+                store(lines, (i, j), x - load_some(origin, j, width, d - j))
+        turn(lines[:n], 0, n, turned)
+        fill(table, levels, n)
+        add_product(W, PLAIN, turned[:d], table, n)
+        loss += soften(table, labels[first : first + n], weights[first:])
+        for i in range(n):
+            lines[i, d] = 1
+        for k in range(len(sums.slopes)):
+            for i in range(n):
+                sums.slopes[k, first + i] = slope = table[k, i] / max(weights[first + i], 1e-300)
+                table[k, i] = weights[first + i] * curvature_at(slope)
+        add_product(table, PLAIN, lines[:n], sums.firsts, d + 1)
+        if len(sums.seconds):
+            for i in range(n):
+                for j in range(0, d, width):
+                    store(lines, (i, j), load(lines, (i, j), width) * load(lines, (i, j), width))
+            add_product(table, PLAIN, lines[:n], sums.seconds, d + 1)
+    return loss
+
+
 class Softmax:
     """The loss plus ½·l2·|W|². Use it inside `single_threaded_blas`."""
 
@@ -68,32 +132,46 @@ class Softmax:
         self.shape = k, width = n_classes, len(rows.offset) + 1
         self.ridges = np.append(np.full(width - 1, l2), 0)
         self.work = source.size * (16 + 2 * k) + 40 * k * source.shape[0]
-        self._n_rows = (
-            SPARSE_VALUES / k if source.is_sparse else max(64, DENSE_VALUES / max(k, width))
-        )
 
-    def tables(self, block: Block, x: Floats) -> Iterator[tuple[slice, Matrix, float, Floats]]:
-        """Yield a few rows at a time: their places, themselves, their loss and their slopes."""
-        point, labels = x.reshape(self.shape), frozen(self._labels[block.cut])
-        columns = np.ascontiguousarray(point[:, :-1].T)
-        levels = (point[:, -1] - self.rows.offset @ columns)[:, None]
-        for cut, rows in pieces(block, self.rows.origin, self._n_rows):
-            table = np.add((rows @ columns).T, levels, order="C")
-            yield cut, rows, soften(table, labels[cut], block.weights[cut]), table
+    def _dense(self, block: Block, W: Floats, levels: Floats, is_curved: bool) -> Iterator[Sums]:
+        (k, width), labels = self.shape, frozen(self._labels[block.cut])
+        size = padded(min(max(CHUNK_VALUES // width, FEWEST_ROWS), MOST_ROWS), FEWEST_ROWS)
+        shapes = (size, padded(width, WHOLE)), (padded(width, WHOLE), size), (k, size)
+        lines, turned, table = (aligned_empty(shape, np.float64) for shape in shapes)
+        lines[:, width:] = 0
+        point, origin = (np.array(W, order="C"), levels), frozen(self.rows.origin)
+        for cut in spans(len(labels), max(size, min(PIECE_VALUES, WORK_PER_CALL / width) / k)):
+            checkpoint()
+            slopes = np.empty((k * is_curved, cut.stop - cut.start))
+            sums = Sums(0.0, np.zeros((k, width)), np.zeros((len(slopes), width)), slopes)
+            rows = block.X[cut], origin, point, labels[cut], block.weights[cut]
+            yield sums._replace(loss=_add_dense(*rows, sums, (lines, turned, table)))
+
+    def _sparse(self, block: Block, W: Floats, levels: Floats, is_curved: bool) -> Iterator[Sums]:
+        columns, labels = np.ascontiguousarray(W.T), frozen(self._labels[block.cut])
+        for cut, rows in pieces(block, self.rows.origin, PIECE_VALUES / len(W)):
+            table = np.add((rows @ columns).T, levels[:, None], order="C")
+            weights = block.weights[cut]
+            loss, seconds, slopes = soften(table, labels[cut], weights), table[:0], table[:0]
+            if is_curved:
+                table = weights * curvature_at(slopes := table / np.maximum(weights, 1e-300))
+                seconds = np.column_stack([table @ (rows * rows), table.sum(axis=1)])
+            yield Sums(loss, np.column_stack([table @ rows, table.sum(axis=1)]), seconds, slopes)
+
+    def sums(self, block: Block, x: Floats, is_curved: bool = False) -> Iterator[Sums]:
+        """Yield the sums of a block's rows, a piece at a time."""
+        point = x.reshape(self.shape)
+        levels = point[:, -1] - point[:, :-1] @ self.rows.offset
+        of_rows = self._sparse if self.rows.source.is_sparse else self._dense
+        return of_rows(block, point[:, :-1], levels, is_curved)
 
     def __call__(self, x: Floats) -> tuple[float, Floats]:
-        k, width = self.shape
+        def of_block(block: Block) -> tuple[float, Floats]:
+            return reduce(add_results, (sums[:2] for sums in self.sums(block, x)))
 
-        def of_block(block: Block) -> tuple[float, Floats, Floats]:
-            value, gradient, totals = 0.0, np.zeros((width - 1, k)), np.zeros(k)
-            for _, rows, loss, table in self.tables(block, x):
-                value, totals = value + loss, totals + table.sum(axis=1)
-                gradient += rows.T @ table.T
-            return value, gradient, totals
-
-        value, gradient, totals = self.rows.source.total(of_block, self.work)
-        slopes = x.reshape(self.shape) * self.ridges
+        value, gradient = self.rows.source.total(of_block, self.work)
+        slopes, totals = x.reshape(self.shape) * self.ridges, gradient[:, -1]
         value += float(np.vdot(slopes, x)) / 2
-        slopes[:, :-1] += gradient.T - np.outer(totals, self.rows.offset)
+        slopes[:, :-1] += gradient[:, :-1] - np.outer(totals, self.rows.offset)
         slopes[:, -1] = totals * self.rows.has_mean
         return value, slopes.reshape(-1)

@@ -11,7 +11,6 @@ import numpy as np
 from fastml_kernels.neural.layers import backward, clear, forward
 from fastml_kernels.neural.losses import LINEAR, judge
 from fastml_kernels.neural.network import DENSE, Layer, Network, Room, Samples, samples_of, wire
-from fastml_kernels.neural.products import WHOLE, gather
 from fastml_kernels.neural.updates import Step, update
 from fastml_kernels.runtime.arrays import (
     CACHE_LINE,
@@ -25,6 +24,7 @@ from fastml_kernels.runtime.arrays import (
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.crew import await_parts, claim, join_turn, report, with_crew
+from fastml_kernels.runtime.products import WHOLE, gather
 from fastml_kernels.runtime.rows import row_range
 from fastml_kernels.runtime.simd import prefetch
 from fastml_kernels.runtime.streams import shuffle

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastml_kernels.neural.activations import activate, scale_by_slopes
 from fastml_kernels.neural.network import CONVOLUTION, MAX_POOL, RADIAL, Network, Room
-from fastml_kernels.neural.products import PLAIN, TURNED, WHOLE, add_dots, add_product, fill
 from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows
 from fastml_kernels.runtime.compilation import inline, subroutine
+from fastml_kernels.runtime.products import PLAIN, TURNED, WHOLE, add_dots, add_product, fill
 from fastml_kernels.runtime.simd import (
     LOG2_E,
     decay,

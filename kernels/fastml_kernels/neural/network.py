@@ -14,7 +14,6 @@ import numpy as np
 from scipy import sparse
 
 from fastml_kernels.neural.activations import IDENTITY, LOGISTIC
-from fastml_kernels.neural.products import WHOLE
 from fastml_kernels.runtime.arrays import (
     Floats,
     Ints,
@@ -26,6 +25,7 @@ from fastml_kernels.runtime.arrays import (
     sparse_rows,
 )
 from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.products import WHOLE
 from fastml_kernels.runtime.simd import STRIP_BYTES
 
 DENSE, CONVOLUTION, MAX_POOL, MEAN_POOL, RADIAL = range(5)

@@ -1,4 +1,4 @@
-"""The small matrix products that all the networks are made of. Weights need no packing."""
+"""Small matrix products in kernels, for networks and the softmax. Weights need no packing."""
 
 import numpy as np
 
