@@ -22,8 +22,9 @@ from fastml_kernels.runtime.simd import fma, lane_sum, lanes, load_some, store, 
 FETCH_COST, LOSS_COST = 8, 32
 # Passes that gathering every column, and working on the copy, would cost.
 GATHER_COST = 50
-# With so few rows, one product costs less than adding up a Hessian from each block.
-FEW_ROWS = 2048
+# With so few rows, one product costs less than adding up a Hessian from each block. It is worth
+# counting them from the second number of columns.
+FEW_ROWS, MANY_COLUMNS = 2048, 192
 ROWS_AHEAD = 8
 # Rows whose losses are found together, and which then are still in the first cache.
 ROWS_AT_ONCE = 32
@@ -196,15 +197,32 @@ class DataTerm:
 
     def new_products(self, afresh: bool) -> tuple[Floats, Floats, float]:
         """Return Σ h·x·xᵀ, Σ h·x and Σ h, for the curvatures h or their change of late."""
+        d = len(self.origin)
+
+        def changes(state: PerRow) -> Floats:
+            return state.curvatures if afresh else state.curvatures - state.counted
+
+        def n_changed(state: PerRow) -> Any:
+            return np.count_nonzero(changes(state))
+
+        def count(state: PerRow) -> Any:
+            state.counted[:] = state.curvatures
+            return np.count_nonzero(state.curvatures)
 
         def run(rows: Access, state: PerRow) -> tuple[Floats, Floats, float, Any]:
-            weights = state.curvatures if afresh else state.curvatures - state.counted
-            state.counted[:] = state.curvatures
-            return *_products(rows, weights, len(self.origin)), np.count_nonzero(state.curvatures)
+            return *_products(rows, changes(state), d), count(state)
 
-        upper, sums, weight, self.n_curved = self._total(
-            run, FETCH_COST + self.source.size / self.source.shape[0] / 2
-        )
+        def listed(block: Block) -> tuple[list[Ints], list[Floats], Any]:
+            rows = np.flatnonzero(weights := changes(state := block.state[self._key]))
+            return [block.start + rows], [weights[rows]], count(state)
+
+        if d >= MANY_COLUMNS and 0 < sum(self.each_state(n_changed)) <= FEW_ROWS:
+            rows, weights, self.n_curved = self.source.total(listed, 0)
+            taken = access(self.source.take(np.concatenate(rows)), self.origin)
+            upper, sums, weight = _products(taken, np.concatenate(weights), d)
+        else:
+            cost = FETCH_COST + self.source.size / self.source.shape[0] / 2
+            upper, sums, weight, self.n_curved = self._total(run, cost)
         return mirrored(upper), sums, weight
 
     def _moments(self, factors: Callable[[PerRow], Floats]) -> tuple[Floats, Floats, float]:
