@@ -158,10 +158,11 @@ def test_tiny_distances_beside_huge_columns(container, random):
     assert_allclose(model.transform(container(without_first)).diagonal(), abs(X[:, 0]), rtol=1e-12)
 
 
-def test_a_sparse_tally_is_the_same_when_it_is_kept_sparse(monkeypatch):
-    X = sparse.random_array((300, 40), density=0.2, format="csr", rng=0)
-    expected = KMeans(5, random_state=0).fit(X)
-    monkeypatch.setattr("fastml_kernels.cluster.centres.DENSE_SUMS", 0)
-    found = KMeans(5, random_state=0).fit(X)
+@pytest.mark.filterwarnings("ignore:KMeans stopped")
+def test_sparse_rows_in_many_blocks_give_the_dense_centres():
+    X = sparse.random_array((9000, 60), density=0.4, format="csr", rng=0)
+    found, expected = (
+        KMeans(5, init=X[:5].toarray(), max_iter=4).fit(rows) for rows in (X, X.toarray())
+    )
     assert_array_equal(found.labels_, expected.labels_)
     assert_allclose(found.cluster_centers_, expected.cluster_centers_, atol=1e-12)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from fastml_kernels.cluster.tally import (
     Members,
@@ -34,8 +33,6 @@ TOTALS_PER_PIECE = 2**17
 # Below this many multiply-adds, setting the screen up costs more than it saves. Each pair of a
 # row and a centre costs the second number besides.
 SCREENED_WORK, PAIR_COST = 2**20, 16
-# Up to this many sums, a tally of sparse rows is dense.
-DENSE_SUMS = 2**17
 
 
 class Centres(ABC):
@@ -165,35 +162,20 @@ class SparseCentres(Centres):
         return self._dense.paired_totals(sparse_rows(X), rows, labels)
 
     def tally(self, X: Matrix, members: Members) -> Tally:
-        """The residuals are Σ w·(x − c) + i·Σ w, over the rows that store a column."""
+        """The residuals only list the members. A block's own sums would be mostly zeros."""
         (rows, labels, weights), k = members, len(self.array)
         squares = weights * self.own_totals(X, rows, labels)
         terms = weights, squares, np.abs(weights), np.abs(squares)
-        sums = (np.bincount(labels, term, k).astype(float) for term in terms)
-        return Tally(self._stored_sums(X, members), *sums)
-
-    def _stored_sums(self, X: Matrix, members: Members) -> Matrix:
-        (rows, labels, weights), k = members, len(self.array)
-        if self.array.size <= DENSE_SUMS:
-            sums = np.zeros(self.array.shape, complex)
-            add_stored(sparse_rows(X), Members(*map(frozen, members)), self.array, sums.view(float))
-            return sums
-        X = X[rows]
-        X.data = X.data - self.array[np.repeat(labels, np.diff(X.indptr)), X.indices] + 1j
-        starts = np.append(0, np.bincount(labels, minlength=k).cumsum())
-        order = labels.argsort(kind="stable")
-        return sparse.csr_array((weights[order], order, starts), (k, len(rows))) @ X
+        listed: Any = [(sparse_rows(X), Members(*map(frozen, members)))]
+        return Tally(listed, *(np.bincount(labels, term, k).astype(float) for term in terms))
 
     def completed(self, tally: Tally) -> Tally:
-        stored: Matrix = tally.residuals
-        if not sparse.issparse(stored):
-            absent = tally.weights[:, None] - stored.imag
-            return tally._replace(residuals=stored.real - absent * self.array)
-        places = np.repeat(np.arange(len(self.array)), np.diff(stored.indptr)), stored.indices
-        residuals = -tally.weights[:, None] * self.array
-        absent = tally.weights[places[0]] - stored.data.imag
-        residuals[places] = stored.data.real - absent * self.array[places]
-        return tally._replace(residuals=residuals)
+        sums = np.zeros((*self.array.shape, 2))
+        for X, members in tally.residuals:
+            checkpoint()
+            add_stored(X, members, self.array, sums.reshape(len(sums), -1))
+        absent = tally.weights[:, None] - sums[..., 1]
+        return tally._replace(residuals=sums[..., 0] - absent * self.array)
 
 
 def centres_for(source: RowSource, centres: Floats) -> Centres:
