@@ -22,7 +22,7 @@ def test_all_components_rebuild_the_rows(X, whiten):
     np.testing.assert_allclose(rebuilt, X, 1e-12, 1e-11 * singular[0])
 
 
-@pytest.mark.parametrize("shape", [(300, 20), (40, 1100), (600, 1100)])
+@pytest.mark.parametrize("shape", [(300, 20), (40, 1100), (600, 1100), (1100, 600)])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("solver", ["auto", "randomized"])
 def test_a_few_components_of_any_shape(shape, container, solver, random):
@@ -40,6 +40,20 @@ def test_a_few_components_of_any_shape(shape, container, solver, random):
         np.testing.assert_allclose(
             getattr(model, name), getattr(expected, name), 1e-8, 1e-8, err_msg=name
         )
+
+
+@pytest.mark.parametrize("shape", [(600, 700), (700, 600)])
+def test_a_few_components_beyond_the_rank(shape, random):
+    X = random.normal(size=(shape[0], 2)) @ random.normal(size=(2, shape[1]))
+    model, expected = PCA(4).fit(X), reference.principal_axes(X, 4)[0]
+    np.testing.assert_allclose(model.singular_values_, expected, 1e-9, 1e-12 * expected[0])
+
+
+@pytest.mark.parametrize("solver", ["auto", "randomized"])
+def test_wide_rows_give_the_same_bits_on_threads(solver, random):
+    X = random.normal(size=(600, 1100))
+    one, three = (PCA(3, svd_solver=solver, random_state=0, n_jobs=n).fit(X) for n in (1, 3))
+    np.testing.assert_array_equal(one.components_, three.components_)
 
 
 @pytest.mark.parametrize("n_columns", [4, 40])

@@ -3,6 +3,8 @@
 Call it inside `single_threaded_blas`.
 """
 
+import itertools
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +15,15 @@ from fastml_kernels.linear.quadratic import is_narrow
 from fastml_kernels.linear.triangle import LEAST_SQUARE, MOST_CONDITION, lengths, triangle
 from fastml_kernels.runtime.arrays import Floats, shifted
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.rows import ArrayRows
+from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 # A few axes are found by products with Z alone, if its shorter side is longer than the first
 # number, and than so many times their count.
 LONG_SIDE, SIDE_PER_AXIS = 512, 20
+# The square of a dense matrix's shorter side is cheaper than Lanczos's passes up to a side of the
+# first number, and the second for each axis. It is made in tiles of the third.
+SQUARED_SIDE, SQUARED_PER_AXIS, TILE = 2000, 200, 512
 # But rows are never copied if they are this many times the columns.
 TALL = 10
 # Columns whose lengths are further apart than this need the slower SVD, which keeps small values.
@@ -45,7 +51,9 @@ def top_eigen(matrix: Floats, k: int) -> tuple[Floats, Floats]:
     """Return the k greatest eigenvalues of a symmetric matrix, and their vectors as columns."""
     n = len(matrix)
     if n > LONG_SIDE and k * SIDE_PER_AXIS <= n and matrix.any():
-        values, vectors = sparse.linalg.eigsh(matrix, k, which="LA", rng=0)
+        times = partial(linalg.blas.dsymv, 1.0, np.asfortranarray(matrix.T))  # reads one triangle
+        operator = sparse.linalg.LinearOperator(matrix.shape, times, dtype=float)
+        values, vectors = sparse.linalg.eigsh(operator, k, which="LA", rng=0)
     elif 4 * k < n:
         values, vectors = linalg.eigh(matrix, subset_by_index=(n - k, n - 1))
     else:
@@ -90,7 +98,7 @@ def _by_columns(rows: Centred, k: int) -> Axes:
 class _Implicit:
     """Z as a copy of the rows, less a line that is subtracted only in products."""
 
-    def __init__(self, rows: Centred) -> None:
+    def __init__(self, rows: Centred, n_jobs: int | None) -> None:
         n_rows, self.offset = rows.source.shape[0], rows.offset * rows.source.is_sparse
         if rows.source.is_sparse:
             self.X = shifted(rows.source.take(np.arange(n_rows)), rows.origin)
@@ -98,13 +106,36 @@ class _Implicit:
             self.X = rows.whole()
         values = self.X.data if rows.source.is_sparse else self.X.reshape(-1)
         self.total = max(0.0, float(values @ values - n_rows * self.offset @ self.offset))
+        self._source, self._n_jobs = ArrayRows(self.X, None, n_jobs, float), n_jobs
+
+    def _work(self, factor: Floats) -> float:
+        return self.X.size * (8 + factor.size / len(factor))
 
     def times(self, V: Floats) -> Floats:
-        checkpoint()
-        return self.X @ V - self.offset @ V
+        parts = self._source.map(lambda block: block.X @ V, self._work(V))
+        return np.concatenate(parts) - self.offset @ V
 
     def transposed_times(self, U: Floats) -> Floats:
-        return (U.T @ self.X).T - np.multiply.outer(self.offset, U.sum(axis=0))
+        if self._source.is_sparse:  # each block would give a long sum for little work
+            total = self.X.T @ U
+        else:
+            total = self._source.total(lambda block: U[block.cut].T @ block.X, self._work(U)).T
+        return total - np.multiply.outer(self.offset, U.sum(axis=0))
+
+    def square(self) -> Floats:
+        """Return Z·Zᵀ or, if Z is dense and that is smaller, Zᵀ·Z."""
+        if sparse.issparse(self.X):
+            return double_centred((self.X @ self.X.T).toarray())
+        lines = min(self.X, self.X.T, key=len)
+        square = np.empty((len(lines), len(lines)))
+
+        def fill(tile: tuple[slice, slice]) -> None:
+            square[tile] = lines[tile[0]] @ lines[tile[1]].T
+            square[tile[::-1]] = square[tile].T
+
+        tiles = list(itertools.combinations_with_replacement(spans(len(lines), TILE), 2))
+        parallel_map(fill, tiles, thread_count(self._n_jobs, len(lines) * lines.size / 2))
+        return square
 
     def axes(self, left: Floats, k: int) -> Axes:
         """Return the axes, given orthonormal columns that span their left vectors."""
@@ -116,8 +147,7 @@ def _by_rows(Z: _Implicit, k: int) -> Axes:
     require_memory(8 * n_rows * (3 * n_rows) + 32 * k * d, f"Finding {k:,} axes of {n_rows:,} rows")
     if not sparse.issparse(Z.X) and 2 * k > n_rows:
         return _by_svd(Z.X, k)
-    gram = Z.X @ Z.X.T
-    values, left = top_eigen(double_centred(gram.toarray() if sparse.issparse(gram) else gram), k)
+    values, left = top_eigen(Z.square(), k)
     return Z.axes(left, k) if _is_sound(values) or sparse.issparse(Z.X) else _by_svd(Z.X, k)
 
 
@@ -130,6 +160,12 @@ def double_centred(matrix: Floats) -> Floats:
 
 def _by_products(Z: _Implicit, k: int, search: Search) -> Axes:
     if search.n_powers is None and Z.total:
+        if not sparse.issparse(Z.X) and min(Z.X.shape) <= SQUARED_SIDE + SQUARED_PER_AXIS * k:
+            values, vectors = top_eigen(Z.square(), k)
+            if _is_sound(values) and len(vectors) < len(Z.X):
+                return Axes(np.sqrt(values), vectors.T, Z.total)
+            if _is_sound(values):
+                return Z.axes(vectors, k)
         forward, back = Z.times, Z.transposed_times
         operator = sparse.linalg.LinearOperator(Z.X.shape, forward, back, forward, float, back)
         return Z.axes(sparse.linalg.svds(operator, k, tol=search.tol, rng=search.random)[0], k)
@@ -139,14 +175,16 @@ def _by_products(Z: _Implicit, k: int, search: Search) -> Axes:
     return Z.axes(np.linalg.qr(Z.times(right))[0], k)
 
 
-def principal_axes(rows: Centred, k: int, search: Search | None) -> Axes:
+def principal_axes(rows: Centred, k: int, search: Search | None, n_jobs: int | None = None) -> Axes:
     """Return the first k axes. Without a search, the whole problem is always factorised."""
     (n_rows, d), is_sparse = rows.source.shape, rows.source.is_sparse
     is_tall = is_narrow((n_rows, d), rows.source.size) if is_sparse else n_rows >= TALL * d
     if search and not is_tall and min(n_rows, d) > max(LONG_SIDE, SIDE_PER_AXIS * k):
-        found = _by_products(_Implicit(rows), k, search)
+        found = _by_products(_Implicit(rows, n_jobs), k, search)
+    elif is_tall or d <= n_rows:
+        found = _by_columns(rows, k)
     else:
-        found = _by_columns(rows, k) if is_tall or d <= n_rows else _by_rows(_Implicit(rows), k)
+        found = _by_rows(_Implicit(rows, n_jobs), k)
     return found._replace(vectors=signed(found.vectors))
 
 
