@@ -207,6 +207,7 @@ JOBS = {
     "boosting-predict": booster(
         functools.partial(split_table, 200_000, 100_000, 28), only_predicts=True
     ),
+    "boosting-wide": booster(functools.partial(split_table, 10_000, 20_000, 100)),
     "boosting-covertype": booster(REAL["covertype"][0]),
     "boosting-diamonds": booster(functools.partial(real_frame, "diamonds"), "Regressor"),
     "boosting-housing": booster(functools.partial(real_frame, "california_housing"), "Regressor"),
@@ -226,6 +227,7 @@ JOBS = {
     "crf": job(tagging, quality="accuracy", peers={"CRFsuite": "asv_bench.race.crfsuite_models"}),
     "logistic": logistic(functools.partial(table, 1_000_000, 64)),
     "logistic-real": logistic(functools.partial(real_table, "letter"), max_iter=10_000),
+    "logistic-fashion": logistic(fashion_in_unit_range),
     "least-squares": job(
         fit,
         functools.partial(table, 1_000_000, 64, classes=False),
@@ -235,6 +237,9 @@ JOBS = {
         peers=WITH_INTELEX,
     ),
     "pca": job(principal_components, 1_000_000, quality="variance", peers=WITH_INTELEX),
+    "pca-wide": job(
+        principal_components, 2000, n_columns=4000, quality="variance", peers=WITH_INTELEX
+    ),
     "dbscan": job(
         density,
         functools.partial(towns, 500_000),

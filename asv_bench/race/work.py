@@ -209,8 +209,8 @@ def logistic_objective(model, X, y, *_):
     return np.square(model.coef_).sum() / 2 - np.log(chances).sum()
 
 
-def principal_components(n_rows, find):
-    X, model = blobs(n_rows, 64)[0], find("decomposition.PCA")(10)
+def principal_components(n_rows, find, n_columns=64):
+    X, model = blobs(n_rows, n_columns)[0], find("decomposition.PCA")(10)
     return lambda: model.fit(X), lambda model: model.explained_variance_.sum()
 
 

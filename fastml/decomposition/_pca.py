@@ -184,8 +184,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         matrix = self._learn_columns(X)
         self.n_samples_, n_wanted = matrix.shape[0], self._n_wanted(matrix.shape)
         with centred(self, matrix) as rows:
-            axes = principal_axes(rows, n_wanted, self._search(), self.n_jobs)
-            self.mean_ = rows.mean
+            axes, self.mean_ = principal_axes(rows, n_wanted, self._search()), rows.mean
         k, spare = self._n_kept(axes, self.n_samples_), max(1, self.n_samples_ - 1)
         self.components_, self.singular_values_ = axes.vectors[:k].copy(), axes.singular[:k].copy()
         squares, n_left = axes.singular**2, min(matrix.shape) - k

@@ -96,8 +96,7 @@ class _Scaling(Estimator):
         require_memory(16 * k * n_rows, f"An embedding of {k:,} components")
         if "_points" in vars(self):
             with centred(self, self._points) as rows:
-                n_axes = min(k, *self._points.shape)
-                axes = principal_axes(rows, n_axes, Search(stream(0)), self.n_jobs)
+                axes = principal_axes(rows, min(k, *self._points.shape), Search(stream(0)))
             points = linear_outputs(
                 self._points, axes.vectors, np.transpose, self.n_jobs, rows.mean
             )
