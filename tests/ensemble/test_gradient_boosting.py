@@ -16,7 +16,7 @@ from fastml.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from fastml_kernels.boosting import binning, histograms, shards
+from fastml_kernels.boosting import binning, histograms, losses, shards
 from tests.tables import mixed, noisy
 
 REGRESSORS = [GradientBoostingRegressor, HistGradientBoostingRegressor]
@@ -293,6 +293,13 @@ def test_columns_rated_on_threads_give_the_same_bits(n_rows, settings):
     )
     np.testing.assert_array_equal(one.predict(X), five.predict(X))
     assert one.feature_importances_.argmax() == 39
+
+
+@given(st.integers(1, 40), st.sampled_from([1e-9, 0.25, 1 / 3, 0.5, 0.9, 1 - 1e-9]))
+def test_a_quantile_of_equal_weights_is_numpys(n, share):
+    values = np.random.default_rng(n).normal(size=n).round(1)
+    expected = np.quantile(values, share, method="averaged_inverted_cdf")
+    assert losses.quantile(values, np.full(n, 0.3), share) == pytest.approx(expected, abs=1e-15)
 
 
 def test_the_first_of_equal_columns_is_split():

@@ -44,12 +44,15 @@ class Slopes(NamedTuple):
 
 def quantile(values: Floats, weights: Floats, share: float) -> float:
     """Return the least value with this share of the weight up to it. A tie goes midway."""
+    shares = share * np.array([1 - 2.0**-42, 1 + 2.0**-42])
     if not np.ptp(weights):
-        return float(np.quantile(values, share, method="averaged_inverted_cdf"))
+        low, high = (np.ceil(shares * len(values)).astype(int) - 1).clip(0, len(values) - 1)
+        parted = np.partition(values, high)
+        return float((parted[: low + 1].max() + parted[high]) / 2)
     order = values.argsort()
     order = order[weights[order] > 0]
     held = weights[order].cumsum()
-    places = held.searchsorted(share * held[-1] * np.array([1 - 2.0**-42, 1 + 2.0**-42]))
+    places = held.searchsorted(shares * held[-1])
     return float(values[order[np.minimum(places, len(order) - 1)]].mean())
 
 
