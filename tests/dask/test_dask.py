@@ -90,6 +90,15 @@ def test_two_classes_of_raw_columns(settings, scheduler, random):
     )
 
 
+@pytest.mark.parametrize("n_classes", [2, 7])
+def test_hessians_of_many_columns_from_a_few_taken_rows(n_classes, scheduler, random):
+    rows, y = random.normal(size=(900, 200)), np.arange(900) % n_classes
+    rows[:, :2] = 1e6 * rows[:, :1] + np.column_stack([rows[:, 1], y])
+    model = linear_model.LogisticRegression(C=0.1)
+    found, expected = fitted(model, da.from_array(rows, 400), y), fitted(model, rows, y)
+    assert_allclose(found.predict_proba(rows), expected.predict_proba(rows), atol=2e-3)
+
+
 def test_separable_classes_warn(scheduler):
     with pytest.warns(ConvergenceWarning, match="No optimum"):
         linear_model.LogisticRegression(C=np.inf).fit(da.from_array(X, CHUNKS), X[:, 0] > 1)

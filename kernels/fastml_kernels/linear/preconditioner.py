@@ -4,7 +4,8 @@ The diagonal is exact. The rest is summed over rows that are drawn in proportion
 all of it for few unknowns, else each class's own block from its own rows, else none.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from fastml_kernels.linear.quadratic import MOST_COLUMNS, inverse_of
 from fastml_kernels.linear.softmax import Softmax, curvature_at
 from fastml_kernels.optimize.guides import Operator
 from fastml_kernels.runtime.arrays import Floats, Ints, dense
-from fastml_kernels.runtime.rows import Block, ordered_total
-from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
+from fastml_kernels.runtime.rows import ArrayRows, Block, ordered_total
+from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
 
 MOST_COUPLED, MOST_BLOCK_VALUES = 1200, 2**25
 # The whole Hessian takes so many rows for each unknown, but a sixth of the values, within bounds.
@@ -22,8 +23,8 @@ ROWS_PER_UNKNOWN, SAMPLED_VALUES = 8, (2**18, 2**23)
 BLOCKS_COST, ROWS_PER_COLUMN = 10, (3, 16)
 # A piece of the rows offers so many times its share of a sample: sorted rows are not alike.
 OVERSAMPLING = 8
-# Sampled rows in one product, and the sums that threads share out.
-ROWS_AT_ONCE, N_SHARES = 1024, 4
+# Sampled rows and values in a product, unless its result is larger, and the sums for threads.
+ROWS_AT_ONCE, VALUES_AT_ONCE, N_SHARES = 1024, 2**17, 4
 # Multiply-adds that take as long as the Python around one gradient.
 OVERHEAD = 4e6
 # A Hessian that costs more gradients than this waits until a round without it has failed.
@@ -86,55 +87,57 @@ class Preconditioner:
         samples = [_Sample(*fields).thinned(n_sampled) for fields in joined]
         return np.where(diagonal > 1e-300, diagonal, 1), samples
 
-    def _taken(self, sample: _Sample) -> list[tuple[Floats, Floats]]:
-        """Return its centred rows times the roots of their weights, and their slopes, in pieces."""
-        centred, found = self._loss.rows, []
-        rows: Any = centred.source.take(sample.rows) if len(sample.rows) else None
-        for cut in spans(len(sample.rows), ROWS_AT_ONCE):
-            lines = np.full((cut.stop - cut.start, self._loss.shape[1]), float(centred.has_mean))
-            np.subtract(dense(rows[cut]), centred.origin, lines[:, :-1])
+    def _lines(self, rows: Ints, weights: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Yield these centred rows times the roots of their weights, a few at a time."""
+        centred, source, width = self._loss.rows, self._loss.rows.source, self._loss.shape[1]
+        if len(rows) and not isinstance(source, ArrayRows):  # they travel in one request
+            source, rows = source.part(rows, weights), np.arange(len(rows))
+        for cut in spans(len(rows), max(width, min(ROWS_AT_ONCE, VALUES_AT_ONCE / width))):
+            checkpoint()
+            lines = np.full((cut.stop - cut.start, width), float(centred.has_mean))
+            np.subtract(dense(source.take(rows[cut])), centred.origin, lines[:, :-1])
             lines[:, :-1] -= centred.offset
-            lines *= np.sqrt(sample.weights[cut, None])
-            found.append((lines, sample.slopes[:, cut]))
-        return found
+            lines *= np.sqrt(weights[cut, None])
+            yield cut, lines
 
-    def _block(self, taken: list[Any], line: int, diagonal: Floats) -> Floats:
-        """Return the block of one line of the slopes. What they missed goes on the diagonal."""
+    def _block(self, pieces: Iterable[Floats], diagonal: Floats) -> Floats:
+        """Return the products of one class's lines. What they missed goes on the diagonal."""
         matrix = np.zeros((len(diagonal), len(diagonal)))
-        for lines, slopes in taken:
-            matrix += (scaled := lines * np.sqrt(curvature_at(slopes[line, :, None]))).T @ scaled
+        for lines in pieces:
+            matrix += lines.T @ lines
         is_missed = matrix.diagonal() < diagonal / 4
         own = np.where(is_missed, diagonal, matrix.diagonal() + self._loss.ridges)
         np.fill_diagonal(matrix, own * (1 + 1e-10))
         return matrix
 
     def _of_all(self, diagonal: Floats, sample: _Sample) -> Operator:
-        (k, width), taken, n_threads = diagonal.shape, self._taken(sample), self._n_threads
+        (k, width), taken = diagonal.shape, list(self._lines(*sample[:2]))
+        chances, roots = sample.slopes + (sample.slopes < 0), np.sqrt(curvature_at(sample.slopes))
 
-        def coupling(some: list[Any]) -> Floats:
+        def coupling(some: list[tuple[slice, Floats]]) -> Floats:
             matrix = np.zeros((k * width, k * width))
-            for lines, slopes in some:
-                chances = (slopes + (slopes < 0)).T
-                spread = (chances[..., None] * lines[:, None]).reshape(-1, k * width)
-                matrix -= spread.T @ spread
+            for cut, lines in some:
+                spread = np.multiply(chances.T[cut, :, None], lines[:, None], order="C")
+                matrix -= (spread := spread.reshape(-1, k * width)).T @ spread
             return matrix
 
+        def block(c: int) -> Floats:
+            return self._block((lines * roots[c, cut, None] for cut, lines in taken), diagonal[c])
+
         shares = [taken[i::N_SHARES] for i in range(min(N_SHARES, 1 + len(taken)))]
-        whole = ordered_total(coupling, shares, n_threads).reshape(k, width, k, width)
-        blocks = parallel_map(lambda c: self._block(taken, c, diagonal[c]), range(k), n_threads)
-        whole[range(k), :, range(k)] = blocks
+        whole = ordered_total(coupling, shares, self._n_threads).reshape(k, width, k, width)
+        whole[range(k), :, range(k)] = parallel_map(block, range(k), self._n_threads)
         whole[:, range(width), :, range(width)] += diagonal.mean(axis=0)[:, None, None] / k
         return inverse_of(whole.reshape(k * width, -1), 0)
 
     def _of_each(self, diagonal: Floats, samples: list[_Sample]) -> list[Operator]:
-        """Only the classes that are being summed hold a copy of their rows."""
-        parts = []
-        for wave in spans(len(samples), self._n_threads):
-            tasks = list(zip(map(self._taken, samples[wave]), diagonal[wave], strict=True))
-            parts += parallel_map(
-                lambda task: inverse_of(self._block(task[0], 0, task[1]), 0), tasks, len(tasks)
-            )
-        return parts
+        def solver(c: int) -> Operator:
+            rows, weights, slopes = samples[c]
+            pieces = self._lines(rows, weights * curvature_at(slopes[0]))
+            return inverse_of(self._block((lines for _, lines in pieces), diagonal[c]), 0)
+
+        is_local = isinstance(self._loss.rows.source, ArrayRows)
+        return parallel_map(solver, range(len(samples)), self._n_threads if is_local else 1)
 
     def diagonal(self, x: Floats) -> Floats:
         """Return the inverse of the Hessian's diagonal."""
