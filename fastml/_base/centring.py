@@ -33,5 +33,5 @@ def centred(
             bar(n_rows)
             n_left.append(-n_rows)
 
-        yield Centred(rows_of(X, weights, owner.n_jobs), Y, has_mean, check, advance)
+        yield Centred(rows_of(X, weights, owner.n_jobs), Y, has_mean, check, advance, owner.n_jobs)
         bar(sum(n_left))

@@ -172,3 +172,11 @@ def test_columns_predict_as_rows_do_to_the_bit(n_columns):
             rows[-1, -1] = wild
             with pytest.raises(ValueError, match=message):
                 model.predict(np.asarray(rows, order=order))
+
+
+def test_the_lasso_of_many_targets_is_that_of_each(random):
+    X = random.normal(size=(600, 200)) + 1.7e9
+    Y = (X - 1.7e9) @ random.normal(size=(200, 3)) + random.normal(size=(600, 3))
+    together = Lasso(0.3, tol=1e-8).fit(X, Y).coef_
+    apart = [Lasso(0.3, tol=1e-8).fit(X, y).coef_ for y in Y.T]
+    np.testing.assert_allclose(together, apart, atol=1e-7)

@@ -52,8 +52,10 @@ class Centred:
         has_mean: bool = True,
         check: Callable[[], object] = lambda: None,
         advance: Advance = silent,
+        n_jobs: int | None = 1,
     ) -> None:
         self.source, self.has_mean, self.advance = source, has_mean, advance
+        self.n_jobs = n_jobs  # for work on a copy of the rows
         self.check, (n_rows, n_columns) = functools.cache(check), source.shape
         if source.is_sparse:
             self.check()

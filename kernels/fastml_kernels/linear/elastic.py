@@ -10,7 +10,7 @@ from fastml_kernels.linear.data_term import Slope
 from fastml_kernels.linear.lasso import Lasso
 from fastml_kernels.linear.losses import Squares
 from fastml_kernels.linear.newton import Newton
-from fastml_kernels.linear.quadratic import FEW_COLUMNS
+from fastml_kernels.linear.quadratic import FEW_COLUMNS, MOST_COLUMNS
 from fastml_kernels.linear.ridge import FREE, Ridge
 from fastml_kernels.linear.shortcuts import net_by_passes
 from fastml_kernels.linear.triangle import triangle
@@ -58,7 +58,8 @@ def _gap(goal: Elastic, w: Floats, slope: Slope, offset: Floats) -> float:
 
 def elastic_net(rows: Centred, goal: Elastic, starts: Floats | None = None) -> Fits:
     """Fit each target in turn. Call it inside `single_threaded_blas`."""
-    if len(rows.origin) <= FEW_COLUMNS and rows.source.shape[0] > len(rows.origin) + 1:
+    n_sharing = 1 if rows.source.is_sparse else rows.Y.shape[1]  # one triangle serves all targets
+    if len(rows.origin) <= min(FEW_COLUMNS * n_sharing, MOST_COLUMNS, rows.source.shape[0] - 2):
         found = triangle(rows)  # its few lines have the same objective, but for a constant
         R, T = (np.pad(part, ((0, 1), (0, 0))) for part in (found.unpermuted, found.targets))
         rows = Centred(ArrayRows(R), T, has_mean=False)

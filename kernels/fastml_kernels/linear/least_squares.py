@@ -11,6 +11,7 @@ from scipy import linalg
 
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.elastic import Elastic, elastic_net
+from fastml_kernels.linear.products import square_of
 from fastml_kernels.linear.quadratic import MOST_COLUMNS
 from fastml_kernels.linear.shortcuts import ridge_by_passes
 from fastml_kernels.linear.triangle import (
@@ -100,7 +101,7 @@ def _wide(rows: Centred, settings: Settings) -> Solution:
     lines, (n_rows, d), ridge = rows.whole(), rows.source.shape, settings.ridge
     Z, T = lines[:, :d], lines[:, d:]
     if settings.cutoff is None and not settings.is_positive:
-        gram = Z @ Z.T + ridge * np.eye(n_rows)
+        gram = square_of(Z, rows.n_jobs) + ridge * np.eye(n_rows)
         R, order, condition = cholesky(gram, np.sqrt(gram.diagonal()))
         # Centring takes one from the rank.
         if condition < MOST_CONDITION and len(R) >= n_rows - (rows.has_mean and not ridge) > 0:

@@ -2,6 +2,8 @@
 projections start from.
 """
 
+import itertools
+
 import numpy as np
 
 from fastml_kernels.linear.access import Access, DenseAccess
@@ -23,7 +25,13 @@ from fastml_kernels.runtime.simd import (
     zero_tile,
     zeros,
 )
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
+from fastml_kernels.runtime.threads import (
+    WORK_PER_CALL,
+    checkpoint,
+    parallel_map,
+    spans,
+    thread_count,
+)
 from fastml_kernels.runtime.tiles import add_tile
 
 STRIP = STRIP_BYTES // 8
@@ -31,6 +39,8 @@ STRIP = STRIP_BYTES // 8
 CHUNK = 128
 # Columns that are mirrored together, whose lines stay in cache.
 MIRRORED_COLUMNS = 32
+# Larger tiles spend less on BLAS's packing; smaller ones share out more evenly.
+BLAS_TILE = 512
 
 
 @inline
@@ -119,3 +129,16 @@ def mirrored(upper: Floats) -> Floats:
     """Return the symmetric matrix of an upper triangle, which is used up."""
     _mirror(matrix := np.require(upper, requirements=["C", "W"]))
     return matrix
+
+
+def square_of(lines: Floats, n_jobs: int | None) -> Floats:
+    """Return lines·linesᵀ, by BLAS on a tile at a time. Call it inside `single_threaded_blas`."""
+    square = np.empty((len(lines), len(lines)))
+
+    def fill(tile: tuple[slice, slice]) -> None:
+        square[tile] = lines[tile[0]] @ lines[tile[1]].T
+        square[tile[::-1]] = square[tile].T
+
+    tiles = list(itertools.combinations_with_replacement(spans(len(lines), BLAS_TILE), 2))
+    parallel_map(fill, tiles, thread_count(n_jobs, len(lines) * lines.size / 2))
+    return square

@@ -3,7 +3,6 @@
 Call it inside `single_threaded_blas`.
 """
 
-import itertools
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,19 +10,19 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from fastml_kernels.linear.centred import Centred
+from fastml_kernels.linear.products import square_of
 from fastml_kernels.linear.quadratic import is_narrow
 from fastml_kernels.linear.triangle import LEAST_SQUARE, MOST_CONDITION, lengths, triangle
 from fastml_kernels.runtime.arrays import Floats, shifted
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.rows import ArrayRows
-from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 # A few axes are found by products with Z alone, if its shorter side is longer than the first
 # number, and than so many times their count.
 LONG_SIDE, SIDE_PER_AXIS = 512, 20
 # The square of a dense matrix's shorter side is cheaper than Lanczos's passes up to a side of the
-# first number, and the second for each axis. It is made in tiles of the third.
-SQUARED_SIDE, SQUARED_PER_AXIS, TILE = 2000, 200, 512
+# first number, and the second for each axis.
+SQUARED_SIDE, SQUARED_PER_AXIS = 2000, 200
 # But rows are never copied if they are this many times the columns.
 TALL = 10
 # Columns whose lengths are further apart than this need the slower SVD, which keeps small values.
@@ -98,7 +97,7 @@ def _by_columns(rows: Centred, k: int) -> Axes:
 class _Implicit:
     """Z as a copy of the rows, less a line that is subtracted only in products."""
 
-    def __init__(self, rows: Centred, n_jobs: int | None) -> None:
+    def __init__(self, rows: Centred) -> None:
         n_rows, self.offset = rows.source.shape[0], rows.offset * rows.source.is_sparse
         if rows.source.is_sparse:
             self.X = shifted(rows.source.take(np.arange(n_rows)), rows.origin)
@@ -106,7 +105,7 @@ class _Implicit:
             self.X = rows.whole()
         values = self.X.data if rows.source.is_sparse else self.X.reshape(-1)
         self.total = max(0.0, float(values @ values - n_rows * self.offset @ self.offset))
-        self._source, self._n_jobs = ArrayRows(self.X, None, n_jobs, float), n_jobs
+        self._source, self._n_jobs = ArrayRows(self.X, None, rows.n_jobs, float), rows.n_jobs
 
     def _work(self, factor: Floats) -> float:
         return self.X.size * (8 + factor.size / len(factor))
@@ -126,16 +125,7 @@ class _Implicit:
         """Return Z·Zᵀ or, if Z is dense and that is smaller, Zᵀ·Z."""
         if sparse.issparse(self.X):
             return double_centred((self.X @ self.X.T).toarray())
-        lines = min(self.X, self.X.T, key=len)
-        square = np.empty((len(lines), len(lines)))
-
-        def fill(tile: tuple[slice, slice]) -> None:
-            square[tile] = lines[tile[0]] @ lines[tile[1]].T
-            square[tile[::-1]] = square[tile].T
-
-        tiles = list(itertools.combinations_with_replacement(spans(len(lines), TILE), 2))
-        parallel_map(fill, tiles, thread_count(self._n_jobs, len(lines) * lines.size / 2))
-        return square
+        return square_of(min(self.X, self.X.T, key=len), self._n_jobs)
 
     def axes(self, left: Floats, k: int) -> Axes:
         """Return the axes, given orthonormal columns that span their left vectors."""
@@ -175,16 +165,16 @@ def _by_products(Z: _Implicit, k: int, search: Search) -> Axes:
     return Z.axes(np.linalg.qr(Z.times(right))[0], k)
 
 
-def principal_axes(rows: Centred, k: int, search: Search | None, n_jobs: int | None = None) -> Axes:
+def principal_axes(rows: Centred, k: int, search: Search | None) -> Axes:
     """Return the first k axes. Without a search, the whole problem is always factorised."""
     (n_rows, d), is_sparse = rows.source.shape, rows.source.is_sparse
     is_tall = is_narrow((n_rows, d), rows.source.size) if is_sparse else n_rows >= TALL * d
     if search and not is_tall and min(n_rows, d) > max(LONG_SIDE, SIDE_PER_AXIS * k):
-        found = _by_products(_Implicit(rows, n_jobs), k, search)
+        found = _by_products(_Implicit(rows), k, search)
     elif is_tall or d <= n_rows:
         found = _by_columns(rows, k)
     else:
-        found = _by_rows(_Implicit(rows, n_jobs), k)
+        found = _by_rows(_Implicit(rows), k)
     return found._replace(vectors=signed(found.vectors))
 
 
