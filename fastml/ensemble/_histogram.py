@@ -27,9 +27,10 @@ from fastml.tree._cart import DecisionTreeRegressor
 from fastml.tree._limits import SIZE_RULES, monotonic_signs
 from fastml.tree._model import HeldOut
 from fastml_kernels.boosting.binning import binned, learn_bins
-from fastml_kernels.boosting.leafwise import MOST_ROWS, HistogramGrower
+from fastml_kernels.boosting.leafwise import HistogramGrower
 from fastml_kernels.boosting.losses import Loss, Rows
 from fastml_kernels.boosting.splits import Rules
+from fastml_kernels.boosting.steps import MOST_ROWS
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, room_like
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress

@@ -13,15 +13,7 @@ import numpy as np
 
 from fastml_kernels.boosting.binning import WORD, Bins, bundles_of
 from fastml_kernels.boosting.histograms import Source
-from fastml_kernels.boosting.leafwise import (
-    N_NODES,
-    N_OPEN,
-    HistogramGrower,
-    begin_search,
-    end_search,
-    rate,
-    split_best,
-)
+from fastml_kernels.boosting.leafwise import HistogramGrower
 from fastml_kernels.boosting.shards import (
     LEAVES,
     LEFT,
@@ -37,6 +29,14 @@ from fastml_kernels.boosting.shards import (
     with_room,
 )
 from fastml_kernels.boosting.splits import LEAF, Layout, Rules
+from fastml_kernels.boosting.steps import (
+    N_NODES,
+    N_OPEN,
+    begin_search,
+    end_search,
+    rate,
+    split_best,
+)
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
 

@@ -178,8 +178,9 @@ def _rounds(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance
             is_brisk = is_rough and len(lacking) <= MOST_STEPS and _is_brisk(lacking, guess.cost)
             if not digits or (len(lacking) > n_steps and not is_brisk):
                 break
-        else:
-            return Fit(x, n_rounds, True)
+        else:  # no step gains more than rounding
+            if not is_rough:
+                return Fit(x, n_rounds, True)
         # The diagonal misses a direction in which columns nearly cancel, but the penalty does not.
         is_proved = float(point.gradient @ point.gradient) <= 2 * goal.l2 * goal.tol * point.value
         is_close = not digits and (is_proved or not is_rough)

@@ -6,10 +6,11 @@ import numpy as np
 
 from fastml_kernels.boosting import losses
 from fastml_kernels.boosting.binning import binned, learn_bins
-from fastml_kernels.boosting.leafwise import MOST_ROWS, HistogramGrower
+from fastml_kernels.boosting.leafwise import HistogramGrower
 from fastml_kernels.boosting.losses import Loss, Rows
 from fastml_kernels.boosting.remote import ROOT_REQUEST, Follower, Leader
 from fastml_kernels.boosting.splits import Rules
+from fastml_kernels.boosting.steps import MOST_ROWS
 from fastml_kernels.reference import boosting as reference
 from fastml_kernels.registry.entry import Entry, blobs
 from fastml_kernels.runtime.arrays import Floats, frozen
