@@ -91,11 +91,23 @@ def test_many_unknowns_on_sorted_weighted_rows(container):
     np.testing.assert_array_equal(one.coef_, three.coef_)
 
 
-def test_many_unknowns_find_the_difference_of_two_time_stamps(random):
-    X, y = random.normal(size=(2000, 400)), np.arange(2000) % 4
+@pytest.mark.parametrize(
+    ("n_columns", "k", "settings"),
+    [
+        (400, 2, {}),  # conjugate gradients
+        (400, 4, {}),  # a diagonal round, and then each class's block
+        (1100, 3, {}),  # the diagonal alone
+        (20, 2, {"solver": "bfgs", "max_iter": 500}),
+        (20, 4, {"solver": "bfgs", "max_iter": 500}),
+        (20, 4, {"l1_ratio": 1}),
+    ],
+)
+def test_it_finds_the_difference_of_two_time_stamps(n_columns, k, settings, random):
+    X, y = random.normal(size=(1200, n_columns)), np.arange(1200) % k
     X[:, 0] = 1.7e9 + 1e6 * X[:, 0]
-    X[:, 1] = X[:, 0] + 10 * y + X[:, 1]
-    assert LogisticRegression(C=0.01).fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.9
+    X[:, 1] = X[:, 0] + 30 * y + X[:, 1]
+    model = LogisticRegression(C=0.01, **settings).fit(X[:600], y[:600])
+    assert model.score(X[600:], y[600:]) > 0.95
 
 
 def test_few_changed_rows_of_many_columns():

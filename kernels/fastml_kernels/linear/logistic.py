@@ -133,16 +133,30 @@ def _binary(
     return newton, converged
 
 
+def _doubt(point: Point, goal: Goal) -> float:
+    """Return a number that is at most 1 if the penalty leaves no room for a hidden gain.
+
+    The Hessian's diagonal misses a direction in which large columns nearly cancel.
+    """
+    slopes, room = point.gradient, 2 * goal.l2 * goal.tol * point.value
+    by_l2 = float(slopes @ slopes) / room if room else math.inf
+    return min(by_l2, float(abs(slopes).max()) / goal.l1 if goal.l1 else math.inf)
+
+
 def _steps(
-    loss: Softmax, x: Floats, guide: Guide, inverse: Operator, goal: Goal
+    loss: Softmax, x: Floats, guide: Guide, inverse: Operator, goal: Goal, is_wary: bool
 ) -> Iterator[tuple[Point, float]]:
-    """Yield ever lower points, and the digits that each lacks of `tol`, as the inverse judges."""
+    """Yield ever lower points, and the digits that each lacks of `tol`, as the inverse judges.
+
+    If it `is_wary`, so does any penalty.
+    """
     l1 = np.tile(np.append(np.full(loss.shape[1] - 1, goal.l1), 0), loss.shape[0])
     floor = SEPARATED * loss.rows.weight * (not goal.is_penalised)
     for point in descend(loss, x, guide, l1 if goal.l1 else None, MOST_TRIALS):
         left, allowed = float(point.gradient @ inverse(point.gradient)), goal.tol**2 * point.value
-        is_close = left <= allowed or point.value <= floor
-        yield point, 0.0 if is_close else math.log10(left) - math.log10(allowed or math.ulp(0))
+        excess = left / (allowed or math.ulp(0)) if point.value > floor else 0
+        doubt = _doubt(point, goal) if is_wary and goal.is_penalised else 0
+        yield point, math.log10(max(excess, doubt, 1))
 
 
 def _is_brisk(lacking: list[float], cost: float) -> bool:
@@ -157,7 +171,8 @@ def _plain(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance:
     guide: Guide = Memory(MEMORIES * (goal.method == "bfgs"), diagonal.__mul__)
     if goal.method == "bfgs" and len(x) <= MOST_DENSE_UNKNOWNS and not goal.l1:
         guide = Broyden(0, diagonal)
-    for count, (point, digits) in enumerate(_steps(loss, x, guide, diagonal.__mul__, goal)):
+    steps = _steps(loss, x, guide, diagonal.__mul__, goal, is_wary=True)
+    for count, (point, digits) in enumerate(steps):
         advance(count > 0)
         if not digits or count == goal.max_iter:
             return Fit(point.x, count, not digits)
@@ -167,23 +182,23 @@ def _plain(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance:
 def _rounds(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance: Advance) -> Fit:
     """A round takes about as long as its guess. The L1 penalty's kinks allow only a diagonal."""
     n_steps = MOST_STEPS if goal.l1 else int(np.clip(guess.cost, FEWEST_STEPS, MOST_STEPS))
-    is_rough = guess.can_wait and not goal.l1
+    is_wary = guess.is_diagonal or bool(goal.l1)
+    is_rough = guess.can_wait and not is_wary  # a Hessian is still to be tried
     for n_rounds in range(1, goal.max_iter + 1):
         advance(1)
         first, lacking = 0.0, []
         inverse = guess.diagonal(x).__mul__ if goal.l1 else guess.inverse(x, is_rough)
-        for point, digits in _steps(loss, x, Memory(MEMORIES, inverse), inverse, goal):
+        for point, digits in _steps(loss, x, Memory(MEMORIES, inverse), inverse, goal, is_wary):
             x, first = point.x, first or point.value
             lacking.append(digits)
-            is_brisk = is_rough and len(lacking) <= MOST_STEPS and _is_brisk(lacking, guess.cost)
+            may_go_on = (is_rough or is_wary) and len(lacking) <= MOST_STEPS
+            is_brisk = may_go_on and _is_brisk(lacking, guess.cost)
             if not digits or (len(lacking) > n_steps and not is_brisk):
                 break
         else:  # no step gains more than rounding
             if not is_rough:
                 return Fit(x, n_rounds, True)
-        # The diagonal misses a direction in which columns nearly cancel, but the penalty does not.
-        is_proved = float(point.gradient @ point.gradient) <= 2 * goal.l2 * goal.tol * point.value
-        is_close = not digits and (is_proved or not is_rough)
+        is_close = not digits and (not is_rough or _doubt(point, goal) <= 1)
         # A guess that was made far above may overrate the curvature that is left.
         if is_close and point.value >= first / 2:
             return Fit(x, n_rounds, True)

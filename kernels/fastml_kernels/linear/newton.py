@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml_kernels.linear.data_term import DataTerm, Slope
 from fastml_kernels.linear.lasso import Lasso
-from fastml_kernels.linear.quadratic import Modeller
+from fastml_kernels.linear.quadratic import Modeller, Quadratic
 from fastml_kernels.linear.ridge import Ridge
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import Advance
@@ -71,6 +71,18 @@ class Newton:
             length = guess if low < guess < high else np.sqrt(low * high) if low else high / 8
         return length if slope < FLAT * descent else low
 
+    def _depth_needed(self, model: Quadratic, tol: float) -> float:
+        """Return the accuracy of a step that would confirm this point, or 0 if it needs none.
+
+        Rough conjugate gradients miss a direction in which large columns nearly cancel.
+        """
+        if model.matrix is not None or not isinstance(self.penalty, Ridge):
+            return 0
+        gap = self.penalty.gap(self.slope, self.point, self.data.origin, model.mean)
+        if not gap > tol * self.objective:
+            return 0
+        return max(FINEST * (tol * self.objective / gap) ** 0.5, DEEPEST)
+
     def minimise(self, loss: Any, tol: float, shortest: float = 0) -> bool:
         """Return whether the gradient, measured by the Hessian, fell to `tol` of its size.
 
@@ -84,13 +96,14 @@ class Newton:
 
         tol = min(tol, 2)  # no step promises more than twice the objective
         (slope, objective), first, last, length = go(self.point), self.first, np.inf, 1.0
+        depth = 0.0
         while self.n_steps < self._max_iter and self._n_idle < MOST_IDLE:
             accuracy = min(max((last / first) ** 0.25 if first else np.inf, FINEST), ROUGHEST)
             if self._is_exact and not self.n_steps:  # the model is the objective: go all the way
                 accuracy = min(max(tol, DEEPEST), FINEST)
             for is_held in (True, False) if self._is_thrifty and length == 1 else (False,):
                 model = self._modeller.at(slope, is_held)
-                step, descent = self.penalty.step(model, self.point, accuracy)
+                step, descent = self.penalty.step(model, self.point, depth or accuracy)
                 if descent <= BRISK * min(last, objective):
                     break
             descent = min(descent, 2 * objective)  # a flat model may promise more than there is
@@ -116,6 +129,8 @@ class Newton:
             self.point = self.point + length * step
             self.penalty.note(length)
             self._n_idle = 0 if objective < before * (1 - ROUNDING) else self._n_idle + 1
+            if is_close and not depth and (depth := self._depth_needed(model, tol)):
+                continue
             if is_close or (objective >= before and ROUNDING < descent / objective < NOISE):
                 self._n_idle = 0
                 return True

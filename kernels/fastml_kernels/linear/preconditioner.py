@@ -47,7 +47,10 @@ class _Sample(NamedTuple):
 
 
 class Preconditioner:
-    """`cost` is that of `inverse`, in gradients. If it `can_wait`, the diagonal goes first."""
+    """`cost` is that of `inverse`, in gradients. If it `can_wait`, the diagonal goes first.
+
+    It `is_diagonal` if nothing better is affordable.
+    """
 
     def __init__(self, loss: Softmax, n_jobs: int | None) -> None:
         self._loss, (k, width), source = loss, loss.shape, loss.rows.source
@@ -63,6 +66,7 @@ class Preconditioner:
         self._n_sampled = min(source.shape[0], float(wanted)) * is_small
         work = (self._n_sampled + side * is_small) * per_row
         self.cost, self._n_threads = 3 + work / (loss.work + OVERHEAD), thread_count(n_jobs, work)
+        self.is_diagonal = not is_small
         self.can_wait = self.cost > DEAR or not self._is_coupled
 
     def _measure(self, x: Floats, is_sampled: bool) -> tuple[Floats, list[_Sample]]:

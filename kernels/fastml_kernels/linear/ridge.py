@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas
 
+from fastml_kernels.linear.data_term import Slope
 from fastml_kernels.linear.quadratic import Quadratic, conjugate_gradients, inverse_of, with_mean
 from fastml_kernels.runtime.arrays import Floats
 
@@ -35,6 +36,12 @@ class Ridge(NamedTuple):
     def along(self, point: Floats, step: Floats) -> Floats:
         """Return the penalty's first two derivatives along a step."""
         return np.array([self._product(point, step), self._product(step, step)])
+
+    def gap(self, slope: Slope, point: Floats, origin: Floats, mean: Floats) -> float:
+        """Return the most that moving w could gain, by the penalty's curvature. With none, 0."""
+        about = mean - origin if self.scale == FREE else -origin
+        pull = slope.gradient - about * slope.total + self.strength * point[:-1]
+        return float(pull @ pull) / (2 * self.strength) if self.strength else 0.0
 
     def _diagonal(self, model: Quadratic) -> Floats:
         if self.strength or not model.diagonal.any():
