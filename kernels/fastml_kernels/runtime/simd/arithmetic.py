@@ -183,19 +183,17 @@ def where(mask: Any, a: Any, b: Any) -> Plan:
     return result, emit
 
 
-def _cast(vector: VectorType, dtype: Any, instruction: str) -> Plan:
+def _cast(vector: VectorType, dtype: Any, cast: Callable[..., Value]) -> Plan:
     result = VectorType(dtype, vector.rows, vector.lanes)
 
     def emit(e: Emitter, value: Value, *_: Value) -> Value:
-        cast = getattr(e.builder, instruction)
-        return e.stack(cast(row, e.row_type(result)) for row in e.rows(value))
+        return e.stack(cast(e.builder, row, e.row_type(result)) for row in e.rows(value))
 
     return result, emit
 
 
-def _from_int64(e: Emitter, _: Any, row: Value) -> Value:
+def _from_int64(b: ir.IRBuilder, row: Value, floats: ir.VectorType) -> Value:
     """Round to float64 without AVX-512's instruction: each half becomes a float's last bits."""
-    b, floats = e.builder, ir.VectorType(ir.DoubleType(), row.type.count)
     high = b.xor(b.lshr(row, row.type(32)), row.type(0x4530_0000_8000_0000))  # 2⁸⁴ + 2⁶³ + ...
     low = b.or_(b.and_(row, row.type(2**32 - 1)), row.type(0x4330_0000_0000_0000))  # 2⁵² + ...
     exact = b.fsub(b.bitcast(high, floats), floats(2.0**84 + 2.0**63 + 2.0**52))
@@ -206,19 +204,19 @@ def _from_int64(e: Emitter, _: Any, row: Value) -> Value:
 def convert(vector: Any, like: Any) -> Plan:
     """Return the numbers in the dtype of `like`: an array, a vector or a NumPy scalar class."""
     source, target = vector.dtype, like.dtype
-    widens = target.bitwidth > source.bitwidth
+    widens, b = target.bitwidth > source.bitwidth, ir.IRBuilder
     if isinstance(source, types.Float):
-        resize = "fpext" if widens else "fptrunc"
-        return _cast(vector, target, resize if isinstance(target, types.Float) else "fptosi")
+        resize = b.fpext if widens else b.fptrunc
+        return _cast(vector, target, resize if isinstance(target, types.Float) else b.fptosi)
     if (source, target) == (types.int64, types.float64) and VECTOR_BYTES < 64:
-        return _elementwise(_from_int64, vector, dtype=target)
+        return _cast(vector, target, _from_int64)
     if isinstance(target, types.Float):
-        return _cast(vector, target, "sitofp" if source.signed else "uitofp")
-    return _cast(vector, target, ("sext" if source.signed else "zext") if widens else "trunc")
+        return _cast(vector, target, b.sitofp if source.signed else b.uitofp)
+    return _cast(vector, target, (b.sext if source.signed else b.zext) if widens else b.trunc)
 
 
 @primitive
 def reinterpret(vector: Any) -> Plan:
     """Return the bits of floats as signed integers of the same width, or the reverse."""
     kind = "int" if isinstance(vector.dtype, types.Float) else "float"
-    return _cast(vector, getattr(types, f"{kind}{vector.dtype.bitwidth}"), "bitcast")
+    return _cast(vector, getattr(types, f"{kind}{vector.dtype.bitwidth}"), ir.IRBuilder.bitcast)
