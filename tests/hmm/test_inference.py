@@ -107,6 +107,17 @@ def test_a_state_that_underflows_and_later_wins():
     np.testing.assert_allclose(model.predict_proba(X), [[1, 0]] * 501)
 
 
+@pytest.mark.parametrize("k", [2, 9, 17, 40])
+def test_ties_go_to_the_lowest_state(k, random):
+    """Symbol s comes from the states from s on, and each gives it with the same chance."""
+    model, gives = CategoricalHMM(k), np.tri(k) / (k + 1)
+    model.startprob_, model.transmat_ = np.full(k, 1 / k), np.full((k, k), 1 / k)
+    model.emissionprob_ = np.column_stack([gives, 1 - gives.sum(axis=1)])
+    lengths = random.integers(1, 30, 11)
+    symbols = random.integers(k, size=lengths.sum())
+    np.testing.assert_array_equal(model.predict(symbols[:, None], lengths), symbols)
+
+
 def test_an_impossible_sequence():
     model = CategoricalHMM(2)
     model.startprob_, model.transmat_, model.emissionprob_ = [1, 0], np.eye(2), np.eye(2)

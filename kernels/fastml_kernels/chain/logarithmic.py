@@ -34,6 +34,8 @@ from fastml_kernels.runtime.simd import (
 
 # Alphas are brought back to zero when they drift this far, so that they keep their digits.
 MOST_DRIFT = 256.0
+# Each step back waits for the last, so the steps of several runs take turns.
+RUNS_AT_ONCE = 4
 
 
 class Lattice(NamedTuple):
@@ -160,16 +162,15 @@ def backward_logs(
 
 @inline
 def _first_best(line: Floats, extra: Floats) -> int:
-    width = lanes(line)
-    peaks = load(line, 0, width) + load(extra, 0, width)
-    for j in range(width, len(line), width):
-        peaks = maximum(peaks, load(line, j, width) + load(extra, j, width))
-    top, best = lane_max(peaks), 0
-    for first in range((len(line) - 1) // 32 * 32, -1, -32):
-        found = 0
-        for j in range(first, min(first + 32, len(line)), width):
-            found |= bits(load(line, j, width) + load(extra, j, width) == top) << j - first
-        best = first + lowest_bit(found) if found else best
+    """Return where the sum is greatest. A last pair of vectors may be the same one twice."""
+    width, j, best, top = lanes(line), 0, 0, -np.inf
+    while j < len(line):
+        k = min(j + width, len(line) - width)
+        low = load(line, j, width) + load(extra, j, width)
+        high = load(line, k, width) + load(extra, k, width)
+        peak = lane_max(maximum(low, high))
+        found = j + lowest_bit(bits(low == peak) | bits(high == peak) << width)
+        best, top, j = max(best, found * (peak > top)), max(top, peak), k + width
     return best
 
 
@@ -179,10 +180,16 @@ def trace_back(returns: Floats, starts: Ints, alphas: Floats, last: int, path: I
 
     `returns` are the transposed moves. No pointers were kept: one column for each step is cheaper.
     """
-    stride = int(len(returns) > 1)
-    for r in range(len(starts) - 1):
-        t = starts[r + 1] - 1
-        path[t] = state = _first_best(alphas[t], alphas[t]) if last < 0 else last
-        while t > starts[r]:
-            column, t = returns[np.uint64(t * stride), np.uint64(state)], t - 1
-            path[np.uint64(t)] = state = _first_best(alphas[np.uint64(t)], column)
+    stride, n_runs = int(len(returns) > 1), len(starts) - 1
+    for first in range(0, n_runs, RUNS_AT_ONCE):
+        stop, longest = min(first + RUNS_AT_ONCE, n_runs), 0
+        for r in range(first, stop):
+            end = starts[r + 1] - 1
+            path[end] = _first_best(alphas[end], alphas[end]) if last < 0 else last
+            longest = max(longest, end - starts[r])
+        for back in range(longest):
+            for r in range(first, stop):
+                step = starts[np.uint64(r + 1)] - 1 - back
+                if step > starts[np.uint64(r)]:
+                    column = returns[np.uint64(step * stride), np.uint64(path[np.uint64(step)])]
+                    path[np.uint64(step - 1)] = _first_best(alphas[np.uint64(step - 1)], column)
