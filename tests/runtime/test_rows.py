@@ -110,3 +110,12 @@ def test_only_odd_arrays_in_memory_stay_converted(form, is_kept, tmp_path):
     assert seen[0] is not seen[1]
     assert (seen[2] is seen[3]) == is_kept
     assert source.astype(np.float32).map(lambda block: block.X.dtype, 0) == [np.float32]
+
+
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_a_total_leaves_its_terms_alone(n_threads):
+    """The terms may be a block's own state, and a later one may have a wider dtype."""
+    terms = [(np.full(3, i + 0.5 if i > 40 else i), [i]) for i in range(50)]
+    sums, listed = row_source.ordered_total(terms.__getitem__, range(50), n_threads)
+    assert sums.tolist() == [1225 + 4.5] * 3
+    assert listed == [int(term[0]) for term, _ in terms] == list(range(50))

@@ -1,10 +1,17 @@
 """The four types of covariance, and how each is estimated and kept positive definite."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals
+from fastml_kernels.mixture.gaussians import (
+    Gaussians,
+    Scatter,
+    diagonals,
+    inverse_roots,
+    upper_root,
+)
 from fastml_kernels.mixture.passes import tally
 from fastml_kernels.runtime.arrays import Floats, Scratch
 from fastml_kernels.runtime.capacity import require_memory
@@ -94,17 +101,18 @@ def pooled(squares: Floats, counts: Floats, kind: str, earlier: Floats) -> Float
     return np.where(counts > 0, squares.T / np.where(counts > 0, counts, 1), earlier.T).T.copy()
 
 
+def _are_apart(pivots: Floats, variances: Floats) -> bool:
+    return bool((pivots**2 >= LEAST_SHARE / 2 * variances).all())
+
+
 def definite(covariances: Floats) -> Floats:
     """Raise positive diagonals a little, in place, where the matrices are all but singular."""
     for matrix in covariances if covariances.ndim == 3 else ():
         variances, share = matrix.diagonal().copy(), LEAST_SHARE
         while share < len(matrix):
-            try:
-                pivots = np.linalg.cholesky(matrix).diagonal() ** 2
-                if (pivots >= LEAST_SHARE / 2 * variances).all():
+            with suppress(np.linalg.LinAlgError):
+                if _are_apart(upper_root(matrix).diagonal(), variances):
                     break
-            except np.linalg.LinAlgError:
-                pass
             np.fill_diagonal(matrix, variances * (1 + share))
             share *= 4
     return covariances
@@ -115,9 +123,12 @@ def most_likely(found: Scatter, kind: str, extra: Any, earlier: Floats) -> Gauss
     squares = found.squares.copy()
     diagonals(squares)[:] += found.counts[:, None] * extra
     covariances = pooled(squares, found.counts, kind, earlier)
-    covariances = definite(covariances) if np.all(extra) else covariances
+    with suppress(np.linalg.LinAlgError):  # most matrices need only this one factorisation
+        factors = inverse_roots(covariances)
+        if _are_apart(1 / diagonals(factors), diagonals(covariances)):
+            return Gaussians(found.means, covariances, factors=factors)
     try:
-        return Gaussians(found.means, covariances)
+        return Gaussians(found.means, definite(covariances) if np.all(extra) else covariances)
     except np.linalg.LinAlgError:
         raise ValueError(
             "Fitting the mixture model failed because some components have ill-defined empirical "

@@ -41,14 +41,24 @@ def products(vectors: Floats, is_full: bool) -> Floats:
     return vectors[:, :, None] * vectors[:, None] if is_full else vectors**2
 
 
+def upper_root(matrix: Floats) -> Floats:
+    """Return Cholesky's U, with Uᵀ·U = Σ. LAPACK reads Σᵀ in its own order, without turning it."""
+    root, failed = linalg.lapack.dpotrf(matrix.T)
+    if failed:
+        raise np.linalg.LinAlgError("A covariance is not positive definite.")
+    return root
+
+
 def inverse_roots(covariances: Floats) -> Floats:
     """Return lower triangular W with W·Σ·Wᵀ = 1, or 1/σ. Raise LinAlgError if there is none."""
     if not (diagonals(covariances) > 0).all():
         raise np.linalg.LinAlgError("A variance is not positive.")
     if covariances.ndim == 2:
         return 1 / np.sqrt(covariances)
-    roots = np.linalg.cholesky(covariances)
-    return np.array([linalg.lapack.dtrtri(root, lower=1)[0] for root in roots])
+    inverses = np.empty(covariances.shape)
+    for matrix, inverse in zip(covariances, inverses, strict=True):
+        inverse.T[:] = linalg.lapack.dtrtri(upper_root(matrix), overwrite_c=True)[0]
+    return inverses
 
 
 def _strips(lines: Floats) -> Floats:

@@ -7,7 +7,6 @@ block. So one driver serves any source that can do these things, in memory or no
 
 import copy
 import math
-import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -99,11 +98,15 @@ class RowSource(Protocol):
         """Return the rows, or a sample of them if each pass is slow, to choose k from."""
 
 
-def add_results(left: Any, right: Any) -> Any:
-    """Return the sum. Tuples add field by field."""
+def add_results(left: Any, right: Any, uses_left: bool = False) -> Any:
+    """Return the sum, in the left's arrays if it may. Tuples add field by field."""
     if isinstance(left, tuple):
-        return getattr(left, "_make", tuple)(map(add_results, left, right))
-    return operator.add(left, right)
+        sums = map(partial(add_results, uses_left=uses_left), left, right)
+        return getattr(left, "_make", tuple)(sums)
+    are_arrays = uses_left and type(left) is type(right) is np.ndarray
+    if are_arrays and (left.dtype, left.shape) == (right.dtype, right.shape):
+        return np.add(left, right, out=left)
+    return left + right
 
 
 def ordered_total(
@@ -112,8 +115,8 @@ def ordered_total(
     """Return the sum of the function's results, in order. Tuples add field by field."""
     total: Any = None
     for wave in spans(len(items), WAVE * n_threads):
-        for result in parallel_map(function, items[wave], n_threads):
-            total = result if total is None else add_results(total, result)
+        for i, result in enumerate(parallel_map(function, items[wave], n_threads), wave.start):
+            total = add_results(total, result, uses_left=i > 1) if i else result
     return total
 
 
