@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import numpy as np
@@ -23,3 +24,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _no_garbage_callbacks():
+    """Hypothesis leaves one for its deadlines, and Python drops a Ctrl-C that lands in it."""
+    gc.callbacks.clear()
