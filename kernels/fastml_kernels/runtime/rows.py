@@ -116,6 +116,7 @@ def ordered_total(
     total: Any = None
     for wave in spans(len(items), WAVE * n_threads):
         for i, result in enumerate(parallel_map(function, items[wave], n_threads), wave.start):
+            # The first result is the function's own. From the first sum on, the total is ours.
             total = add_results(total, result, uses_left=i > 1) if i else result
     return total
 
