@@ -6,6 +6,7 @@ Submodules are named as in scikit-learn, and load when first used.
 from typing import TYPE_CHECKING
 
 from fastml import _lazy
+from fastml_kernels.runtime.thread_limits import thread_limit
 
 if TYPE_CHECKING:
     from fastml import (
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     )
     from fastml._compare import compare, warmup
     from fastml._saving import load, save
-    from fastml_kernels.runtime.threads import thread_limit
 
 __version__ = "0.1.0"
 __all__ = [

@@ -35,6 +35,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.exceptions.NotFittedError",
     "sklearn.exceptions.UndefinedMetricWarning",
     "sklearn.get_config",
+    "sklearn.set_config",
     "sklearn.metrics.check_scoring",
     "sklearn.model_selection.BaseCrossValidator",
     "sklearn.model_selection.GridSearchCV",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from fastml_kernels.runtime.threads import thread_limit
+from fastml_kernels.runtime.thread_limits import thread_limit
 
 
 class _Question:

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.spread import Spread
-from fastml_kernels.runtime.threads import thread_limit
+from fastml_kernels.runtime.thread_limits import thread_limit
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 

@@ -1,5 +1,6 @@
 """The cache leans on Numba's private API, so it is tried for real, in new processes."""
 
+import os
 import shutil
 
 import pytest
@@ -50,6 +51,21 @@ def test_the_cache_follows_callees_and_settings(package):
     assert call(package) == "12 compiled"
     assert len(list(package.rglob("*.kernel"))) == 1
     assert call(package, NUMBA_BOUNDSCHECK=1) == "12 compiled"
+
+
+def test_installations_that_share_a_folder_keep_their_kernels(package, tmp_path):
+    other, shared = tmp_path / "other" / package.name, {"NUMBA_CACHE_DIR": tmp_path / "cache"}
+    shutil.copytree(package, other)
+    callee = other / "callee/step.py"
+    callee.write_text(callee.read_text().replace("+ 1", "+ 2"))
+    assert [call(package, **shared), call(other, **shared)] == ["11 compiled", "12 compiled"]
+    for file in (tmp_path / "cache").rglob("*.kernel"):
+        os.utime(file, (0, 0))
+    assert call(package, **shared) == "11 loaded"
+    callee.write_text(callee.read_text().replace("+ 2", "+ 3"))
+    assert call(other, **shared) == "13 compiled"
+    assert call(package, **shared) == "11 loaded"
+    assert len(list((tmp_path / "cache").rglob("*.kernel"))) == 2  # the long unused one went
 
 
 @pytest.mark.full

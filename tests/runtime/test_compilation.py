@@ -1,7 +1,7 @@
 from typing import NamedTuple
 
 from fastml_kernels.runtime.compilation import kernel, strategy
-from tests.processes import run_python
+from tests.processes import run_python, start_python
 
 
 @strategy
@@ -64,3 +64,8 @@ def test_a_kernel_compiles_while_python_exits():
         atexit.register(lambda: print(kernel(lambda x: 2 * x)(4)))
     """
     assert run_python(code) == "8"
+
+
+def test_a_disabled_jit_is_named():
+    process = start_python("from fastml.cluster import KMeans", NUMBA_DISABLE_JIT=1)
+    assert "NUMBA_DISABLE_JIT" in process.communicate()[1].splitlines()[-1]

@@ -2,17 +2,19 @@ import gc
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import numpy as np
 import pytest
+import sklearn
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from fastml import thread_limit
-from fastml_kernels.runtime import threads
+from fastml_kernels.runtime import blas, threads
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.streams import stream
-from fastml_kernels.runtime.threads import checkpoint, parallel_map, thread_count
+from fastml_kernels.runtime.threads import checkpoint, parallel_map
 from tests.processes import in_fork
 
 
@@ -102,20 +104,46 @@ def test_the_pool_keeps_no_data_alive():
     assert watched() is None
 
 
-def test_the_least_limit_wins(monkeypatch):
-    monkeypatch.setattr(threads, "_granted_cores", lambda: 16)
-    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
-    monkeypatch.setenv("OMP_NUM_THREADS", "")
-    assert [thread_count(n) for n in (None, 3, 20, -1, -2, -99)] == [16, 3, 20, 16, 15, 1]
-    assert thread_count(None, work=1000) == 1
-    monkeypatch.setenv("OMP_NUM_THREADS", " 8,2")
-    assert thread_count(None) == 8
-    monkeypatch.setenv("NUMBA_NUM_THREADS", "6")
-    with thread_limit(4), thread_limit(5):
-        assert (thread_count(None), thread_count(7)) == (4, 7)
-    assert thread_count(None) == 6
-    with pytest.raises(ValueError, match="at least 1"), thread_limit(0):
-        pass
+def on_two_threads(function):
+    barrier = threading.Barrier(2, timeout=60)
+    return parallel_map(lambda _: (barrier.wait(), function())[1], range(2), 2)
+
+
+def test_the_callers_settings_reach_the_helpers():
+    def settings():
+        return sklearn.get_config()["transform_output"], np.geterr()["over"]
+
+    import_module("fastml._base")
+    with sklearn.config_context(transform_output="pandas"), np.errstate(over="raise"):
+        assert on_two_threads(settings) == [("pandas", "raise")] * 2
+    assert on_two_threads(settings) == [settings()] * 2
+
+
+class MockMKL(threading.local):
+    internal_api, num_threads = "mkl", 8
+
+    def set_num_threads(self, count):
+        self.num_threads = count
+
+
+def test_the_blas_guard_sets_a_per_thread_limit_on_each_thread(monkeypatch):
+    mkl = MockMKL()
+    monkeypatch.setattr(
+        blas,
+        "_libraries",
+        lambda per_thread: [mkl] if blas._is_per_thread(mkl) == per_thread else [],
+    )
+
+    def visit():
+        with single_threaded_blas:
+            inside = mkl.num_threads
+        return inside, mkl.num_threads
+
+    with single_threaded_blas, ThreadPoolExecutor(1) as other:
+        assert other.submit(visit).result() == (1, 8)
+        assert visit() == (1, 1)
+        assert on_two_threads(lambda: mkl.num_threads) == [1, 1]
+    assert mkl.num_threads == 8
 
 
 def blas_threads():

@@ -7,48 +7,70 @@ from typing import Any
 
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
+from fastml_kernels.runtime.threads import inherit_setting
+
+
+def _is_per_thread(library: Any) -> bool:
+    """Return whether threadpoolctl limits a library for the calling thread alone."""
+    if library.internal_api == "openblas":
+        # Microsoft's OpenMP has one limit for the whole process.
+        return bool(library.threading_layer == "openmp" and os.name != "nt")
+    return bool(library.internal_api == "mkl")
+
 
 @functools.cache
-def _libraries() -> list[Any]:
+def _libraries(*, per_thread: bool) -> list[Any]:
     import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded first)
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    loaded = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [library for library in loaded if _is_per_thread(library) == per_thread]
 
 
-def _set_threads(counts: list[int]) -> list[int]:
-    """Set each library's number of threads, and return the old numbers."""
-    old = [library.num_threads for library in _libraries()]
-    # threadpoolctl obeys only the first thread that sets a limit, and ours may be set by any.
-    OpenBLASController.clear_controlling_thread(force=True)
-    for library, count in zip(_libraries(), counts, strict=True):
+def _set_threads(counts: list[int] | None, *, per_thread: bool) -> list[int]:
+    """Set each library's number of threads, to 1 by default, and return the old numbers."""
+    libraries = _libraries(per_thread=per_thread)
+    old = [library.num_threads for library in libraries]
+    for library, count in zip(libraries, counts or [1] * len(libraries), strict=True):
+        # threadpoolctl obeys only the first thread that sets a limit, and ours may be set by any.
+        OpenBLASController.clear_controlling_thread(force=True)
         library.set_num_threads(count)
-    OpenBLASController.clear_controlling_thread()
+        OpenBLASController.clear_controlling_thread()
     return old
 
 
 class _SingleThreadedBlas:
     """Holds BLAS to one thread while any thread is inside a `with` block.
 
-    BLAS gives other bits with other thread counts, and its setting is process-wide. So the first
-    to enter sets it and the last to leave restores it. Parallelism comes from our own blocks.
+    BLAS gives other bits with other thread counts, so parallelism comes from our own blocks.
+    OpenBLAS's limit is the process's: the first thread to enter sets it, and the last to leave
+    restores it. MKL's is each thread's own: each sets and restores it, and its helpers inherit it.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders: list[int] = []
         self._counts: list[int] = []
+        self._own = threading.local()  # `.counts` of the libraries that are limited per thread
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._holders:
-                self._counts = _set_threads([1] * len(_libraries()))
+                self._counts = _set_threads(None, per_thread=False)
+            if not self.is_held_here():
+                self._own.counts = _set_threads(None, per_thread=True)
             self._holders.append(threading.get_ident())
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._holders.remove(threading.get_ident())
+            if not self.is_held_here():
+                _set_threads(self._own.counts, per_thread=True)
             if not self._holders:
-                _set_threads(self._counts)
+                _set_threads(self._counts, per_thread=False)
+
+    def is_held_here(self) -> bool:
+        """Return whether the calling thread is inside a `with` block."""
+        return threading.get_ident() in self._holders
 
     def forget_other_threads(self) -> None:
         """Drop the holders that did not survive a fork."""
@@ -56,9 +78,15 @@ class _SingleThreadedBlas:
         was_held = bool(self._holders)
         self._holders = [holder for holder in self._holders if holder == threading.get_ident()]
         if was_held and not self._holders:
-            _set_threads(self._counts)
+            _set_threads(self._counts, per_thread=False)
+
+
+def _limit_helper(is_held_by_caller: bool) -> None:
+    if is_held_by_caller:
+        _set_threads(None, per_thread=True)  # for good: the pool's threads are ours alone
 
 
 single_threaded_blas = _SingleThreadedBlas()
+inherit_setting(single_threaded_blas.is_held_here, _limit_helper)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=single_threaded_blas.forget_other_threads)

@@ -6,7 +6,8 @@ processes that compile at once. Here each specialisation has a file of its own,
     <module>.<function>-<digest of argument types and settings>-<digest of sources>.kernel
 
 and is replaced in one step. The sources are those of the kernel's family, of the families of the
-strategy classes among its arguments, and of every family that these import.
+strategy classes among its arguments, and of every family that these import. The settings include
+the libraries' versions, so that environments which share one source tree keep their own files.
 
 This file leans on Numba's private API; `tests/runtime/test_cache.py` guards it.
 """
@@ -17,6 +18,7 @@ import os
 import pickle
 import re
 import sys
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -32,6 +34,8 @@ from numba.misc.appdirs import AppDirs
 PACKAGE = "fastml_kernels"
 ROOT = Path(__file__).parent.parent
 FAMILY_IMPORT = re.compile(rb"^\s*(?:from|import) fastml_kernels\.(\w+)", re.MULTILINE)
+# Other installations may use a shared folder, so a file stays there until it is unused this long.
+UNUSED_SECONDS = 30 * 24 * 3600
 
 unsaved: set[str] = set()  # the kernels that were compiled with nowhere to write them
 
@@ -97,10 +101,10 @@ class KernelCache(caching.NullCache):
     def _file_name(self, arguments: tuple[Any, ...], codegen: Any) -> str:
         classes = list(_tuple_classes(arguments))
         settings = (codegen.magic_tuple(), bool(config.BOUNDSCHECK), int(config.OPT))
-        key = _digest([str(a) for a in arguments], classes, settings, sys.version_info[:2])
+        versions = (sys.version_info[:2], numba.__version__, llvmlite.__version__, np.__version__)
+        key = _digest([str(a) for a in arguments], classes, settings, versions)
         sources = source_digests([self._module, *(cls.__module__ for cls in classes)])
-        versions = (numba.__version__, llvmlite.__version__, np.__version__)
-        return f"{self._name}-{key}-{_digest(sources, versions)}.kernel"
+        return f"{self._name}-{key}-{_digest(sources)}.kernel"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # Numba would refresh the context here, importing all that a compiler needs. Kernels
@@ -110,6 +114,9 @@ class KernelCache(caching.NullCache):
             with suppress(OSError):
                 checksum, _, payload = (folder / name).read_bytes().partition(b"\n")
                 if checksum == hashlib.sha256(payload).hexdigest().encode():
+                    if config.CACHE_DIR:
+                        with suppress(OSError):  # it may be read-only
+                            os.utime(folder / name)
                     return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
         return None
 
@@ -124,12 +131,13 @@ class KernelCache(caching.NullCache):
         for folder in self._folders():
             with suppress(OSError):
                 _replace(folder / name, content)
+                _delete_stale(folder / name)
                 return
         unsaved.add(self._name)
 
 
 def _replace(path: Path, content: bytes) -> None:
-    """Write `path` in one step, and delete the files compiled from other sources."""
+    """Write `path` in one step."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{uuid.uuid4().hex}.tmp")
     try:
@@ -137,6 +145,12 @@ def _replace(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _delete_stale(path: Path) -> None:
+    """Delete the same kernel's files from other sources, unless another installation uses them."""
     for other in path.parent.glob(path.name.rpartition("-")[0] + "-*.kernel"):
-        if other != path:
-            other.unlink(missing_ok=True)
+        with suppress(OSError):  # another process was first, or another user owns it
+            is_in_use = config.CACHE_DIR and time.time() - other.stat().st_mtime < UNUSED_SECONDS
+            if other != path and not is_in_use:
+                other.unlink()

@@ -2,25 +2,25 @@
 
 import functools
 import os
-from contextlib import suppress
-from pathlib import Path
 
-CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from fastml_kernels.runtime import cgroups
 
 
 class NotEnoughMemoryError(MemoryError, ValueError):
-    """The job needs more memory than this machine or container has."""
+    """The job needs more memory than this process may have."""
 
 
 @functools.cache
 def memory_limit() -> float:
-    """Return the bytes of the machine's memory, or the container's limit if that is less."""
-    limits = [float("inf")]
-    if hasattr(os, "sysconf"):
+    """Return the least of the machine's memory, the cgroup's limit and `ulimit -v`, in bytes."""
+    limits = [cgroups.memory_max()]
+    if os.name == "posix":
+        import resource
+
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # no such controller, or "max"
-            limits.append(int(Path(path).read_text()))
+        address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
+        if address_space != resource.RLIM_INFINITY:
+            limits.append(address_space)
     return min(limits)
 
 
@@ -29,5 +29,5 @@ def require_memory(n_bytes: float, purpose: str, advice: str = "") -> None:
     if n_bytes > memory_limit():
         raise NotEnoughMemoryError(
             f"{purpose} needs {n_bytes / 2**30:,.1f} GiB of memory, "
-            f"but this machine has {memory_limit() / 2**30:,.1f} GiB. {advice}".strip()
+            f"but this process may use {memory_limit() / 2**30:,.1f} GiB. {advice}".strip()
         )

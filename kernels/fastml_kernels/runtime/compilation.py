@@ -31,6 +31,12 @@ INLINE_OPTIONS = {
     "pipeline_class": LinkOnly,
 }
 
+if numba.config.DISABLE_JIT:
+    raise ImportError(
+        "fastml's kernels are written with SIMD vectors, which Python cannot interpret, "
+        "so they do not run under NUMBA_DISABLE_JIT=1. Unset it."
+    )
+
 # A child forked while another thread compiles would wait for this lock for ever.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(

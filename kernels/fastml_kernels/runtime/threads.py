@@ -4,17 +4,14 @@ Kernels are serial and release the GIL. Drivers cut their work into pieces that 
 the number of threads, and combine the results in order, so the bits don't depend on it either.
 """
 
-import functools
+import contextvars
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from numbers import Integral
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import joblib
+from fastml_kernels.runtime.thread_limits import default_threads, granted_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,40 +21,16 @@ WORK_PER_THREAD = 2_000_000
 # Multiply-adds in one call of a kernel. Fewer answer Ctrl-C sooner; more spend less in Python.
 WORK_PER_CALL = 200_000_000
 
-_limit: ContextVar[int | None] = ContextVar("fastml_thread_limit", default=None)
 _current = threading.local()  # `.job` is the job that this thread works on, if any
+_inherited: list[tuple[Callable[[], Any], Callable[[Any], object]]] = []
 
 
-@contextmanager
-def thread_limit(n_threads: int) -> Iterator[None]:
-    """Use at most `n_threads` threads inside the block, wherever `n_jobs` is None.
+def inherit_setting(read: Callable[[], Result], adopt: Callable[[Result], object]) -> None:
+    """Pass a thread-local setting on: before a job, each helper calls `adopt(caller's read())`.
 
-    The limit belongs to the calling thread or asyncio task. Nested limits can only lower it.
-
-    Parameters
-    ----------
-    n_threads : int
-        At least 1.
-
-    Examples
-    --------
-    >>> import fastml
-    >>> with fastml.thread_limit(1):
-    ...     fastml.metrics.pairwise_distances([[0, 0]], [[3, 4]])
-    array([[5.]])
+    Context variables, such as NumPy's `errstate`, are passed on without this.
     """
-    if not isinstance(n_threads, Integral) or n_threads < 1:
-        raise ValueError(f"thread_limit takes an integer of at least 1, got {n_threads!r}.")
-    token = _limit.set(min(int(n_threads), _limit.get() or int(n_threads)))
-    try:
-        yield
-    finally:
-        _limit.reset(token)
-
-
-@functools.cache
-def _granted_cores() -> int:
-    return int(joblib.cpu_count())  # the least of affinity and the container's quota
+    _inherited.append((read, adopt))
 
 
 def thread_count(n_jobs: int | None, work: float = float("inf")) -> int:
@@ -68,12 +41,9 @@ def thread_count(n_jobs: int | None, work: float = float("inf")) -> int:
     if work < 2 * WORK_PER_THREAD or getattr(_current, "job", None) is not None:
         return 1
     if n_jobs is None:
-        settings = [os.environ.get(name, "") for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")]
-        outermost = [setting.partition(",")[0].strip() for setting in settings]
-        limits = [int(text) for text in outermost if text.isdecimal()] + [_limit.get() or 0]
-        n_jobs = min([_granted_cores(), *filter(None, limits)])
+        n_jobs = default_threads()
     elif n_jobs < 0:
-        n_jobs = _granted_cores() + 1 + n_jobs
+        n_jobs = granted_cores() + 1 + n_jobs
     return max(1, int(min(n_jobs, work / WORK_PER_THREAD)))
 
 
@@ -99,6 +69,8 @@ class _Job:
         self.unstarted = iter(range(len(items)))
         self.cancelled = False
         self.helpers = 0
+        self.context = contextvars.copy_context()
+        self.settings = [(adopt, read()) for read, adopt in _inherited]
         # Enter the lock, not the condition: Ctrl-C in the condition's Python code would keep it.
         self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)
@@ -122,7 +94,9 @@ class _Job:
         with self.lock:
             self.helpers += 1
         try:
-            self.work()
+            for adopt, setting in self.settings:
+                adopt(setting)
+            self.context.copy().run(self.work)
         except BaseException as error:  # such as SystemExit from a user's callable
             self.errors[-1] = error
         finally:
@@ -142,6 +116,7 @@ class _Job:
             results = self.results
             # A worker may hold the job for long after this: leave no data in it.
             self.function, self.items, self.results = None, (), []
+            self.context = contextvars.Context()
         if self.errors:
             raise self.errors.pop(min(self.errors))
         return results
@@ -161,7 +136,6 @@ class _Pool:
         self.jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self.size = 0
         self.lock = threading.Lock()
-        _granted_cores.cache_clear()
 
     def offer(self, job: _Job, n_helpers: int) -> None:
         with self.lock:
