@@ -5,7 +5,7 @@ import json
 import math
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import fastml
 
@@ -31,16 +31,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _table(rows: "list[Comparison]") -> str:
-    width = max(len(row.name) for row in rows) + 2
-    lines = [f"{'kernel':{width}}{'error':>8}{'kernel, ms':>12}{'NumPy, ms':>12}{'speed-up':>10}"]
-    lines += [
-        f"{row.name:{width}}{row.error:8.1e}{1e3 * row.kernel_seconds:12.2f}"
-        f"{1e3 * row.reference_seconds:12.2f}{row.speedup:9.1f}x"
-        + ("" if row.agrees else "  DISAGREES")
-        for row in rows
-    ]
-    return "\n".join([*lines, f"{sum(row.agrees for row in rows)} of {len(rows)} agree."])
+def _print_table(names: Sequence[str], options: dict[str, Any]) -> "list[Comparison]":
+    """Print each kernel's line as soon as it is known: with compiling, all take minutes."""
+    from fastml._compare import comparisons
+    from fastml_kernels.registry import select
+
+    entries, rows = select(names), []
+    pending = comparisons(entries, **options)
+    width = max(len(entry.name) for entry in entries) + 2
+    header = f"{'kernel':{width}}{'error':>8}{'kernel, ms':>12}{'NumPy, ms':>12}{'speed-up':>10}"
+    print(header, flush=True)
+    for row in pending:
+        times = f"{1e3 * row.kernel_seconds:12.2f}{1e3 * row.reference_seconds:12.2f}"
+        verdict = "" if row.agrees else "  DISAGREES"
+        print(f"{row.name:{width}}{row.error:8.1e}{times}{row.speedup:9.1f}x{verdict}", flush=True)
+        rows.append(row)
+    print(f"{sum(row.agrees for row in rows)} of {len(rows)} agree.")
+    return rows
 
 
 def _json(rows: "list[Comparison]") -> str:
@@ -54,13 +61,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = vars(parser.parse_args(arguments))
     command, names = options.pop("command"), options.pop("names")
-    show = _json if options.pop("json", False) else _table
     try:
         if command == "warmup":
             fastml.warmup(*names, verbose=sys.stderr.isatty())
             return 0
-        rows = fastml.compare(*names, **options, verbose=sys.stderr.isatty())
+        if options.pop("json"):
+            rows = fastml.compare(*names, **options, verbose=sys.stderr.isatty())
+            print(_json(rows))
+        else:
+            rows = _print_table(names, options)
     except ValueError as error:
         parser.exit(2, f"fastml {command}: {error}\n")
-    print(show(rows))
     return 0 if all(row.agrees for row in rows) else 1

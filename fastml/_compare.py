@@ -3,7 +3,7 @@
 import functools
 import timeit
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fastml._base import params
@@ -52,6 +52,15 @@ def _compare(entry: Entry, size: int, dtype: str) -> Comparison:
     return Comparison(entry.name, *entry.judge(found, expected), ours, theirs, theirs / ours)
 
 
+def comparisons(
+    entries: Sequence[Entry], size: int = DEFAULT_SIZE, dtype: str = "float64"
+) -> Iterator[Comparison]:
+    """Check the settings now, and run each entry when its row is asked for."""
+    params.check_params("compare", _RULES, locals())
+    require_memory(BYTES_PER_ROW * int(size), f"Comparing kernels on {size:,} rows")
+    return (_compare(entry, int(size), dtype) for entry in entries)
+
+
 def compare(
     *names: str, size: int = DEFAULT_SIZE, dtype: str = "float64", verbose: int = 0
 ) -> list[Comparison]:
@@ -83,10 +92,9 @@ def compare(
     """
     params.check_params("compare", _RULES, locals())
     entries, rows = select(names), []
-    require_memory(BYTES_PER_ROW * int(size), f"Comparing kernels on {size:,} rows")
     with progress("comparing", len(entries), verbose, "kernel") as advance:
-        for entry in entries:
-            rows.append(_compare(entry, int(size), dtype))
+        for row in comparisons(entries, size, dtype):
+            rows.append(row)
             advance(1)
     return rows
 

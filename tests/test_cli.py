@@ -22,6 +22,22 @@ def test_table(capsys):
     assert lines[-1] == "4 of 4 agree."
 
 
+def test_each_line_is_printed_before_the_next_kernel_runs(monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    first, second = registry.ENTRIES[:2]
+    monkeypatch.setattr(registry, "ENTRIES", [first, second._replace(driver=interrupt)])
+    with pytest.raises(KeyboardInterrupt):
+        main(["compare", "--size", "50"])
+    assert capsys.readouterr().out.splitlines()[-1].startswith(first.name)
+
+
+def test_every_listed_kernel_can_be_named():
+    for entry in registry.ENTRIES:
+        assert entry.name in [found.name for found in registry.select([entry.name])]
+
+
 def test_json(capsys):
     assert main(["compare", "simd.exp", "--json", "--size", "1", "--dtype", "float32"]) == 0
     (row,) = json.loads(capsys.readouterr().out)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml._base import params
+from fastml._base.categories import items_of, key_of
 from fastml._base.checks import check_labels, check_weights
 from fastml._base.encoding import places_of
 from fastml._base.state import Distinct
@@ -13,7 +14,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.spread import Spread, class_totals, or_ones, per_row
 
 CLASS_WEIGHT = params.DICT | params.one_of("balanced") | params.NONE
-CLASSES = Distinct("biufUSO", "classes")
+CLASSES = Distinct("biufUSTOmM", "classes")
 
 
 def one_output(y: Any, n_rows: int, owner: str) -> tuple[np.ndarray, Ints]:
@@ -37,17 +38,20 @@ def weights_of_classes(class_weight: Any, classes: np.ndarray, totals: Floats) -
     """Return each class's weight. "balanced" evens out the `totals` that are not zero."""
     if class_weight == "balanced":
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
-    given, names = class_weight or {}, classes.tolist()
+    given, labels = class_weight or {}, items_of(classes)
+    weights, keys = {key_of(name): given[name] for name in given}, list(map(key_of, labels))
     # A weight for a class that some fold lacks is harmless, but not a misspelt one.
-    strangers, unweighted = set(given) - set(names), [c for c in names if c not in given]
-    if strangers and unweighted:
+    unweighted = [label for label in labels if key_of(label) not in weights]
+    stranger_keys = weights.keys() - set(keys)
+    if stranger_keys and unweighted:
+        strangers = [name for name in given if key_of(name) in stranger_keys]
         raise ValueError(
             f"The classes, {unweighted}, are not in class_weight, "
             f"which names {sorted(strangers, key=repr)} instead."
         )
     rules = {f"class_weight[{name!r}]": params.real(0) for name in given}
     params.check_params("the classifier", rules, dict(zip(rules, given.values(), strict=True)))
-    return np.array([given.get(name, 1) for name in names], np.float64)
+    return np.array([weights.get(key, 1) for key in keys], np.float64)
 
 
 def require_two(classes: np.ndarray, detail: str = "") -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml._base.categories import items_of, key_of
 from fastml_kernels.runtime.arrays import Ints
 
 
@@ -31,5 +32,5 @@ def encode(values: np.ndarray) -> tuple[np.ndarray, Ints]:
 
 def places_of(wanted: Any, classes: np.ndarray) -> Ints:
     """Return the place of each wanted label among the classes, or −1."""
-    places = {name: place for place, name in enumerate(classes.tolist())}
-    return np.array([places.get(name, -1) for name in np.ravel(wanted).tolist()], int)
+    places = {key_of(name): place for place, name in enumerate(items_of(classes))}
+    return np.array([places.get(key_of(name), -1) for name in items_of(np.ravel(wanted))], int)

@@ -6,6 +6,7 @@ depend on how a frame happens to code them.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -13,18 +14,16 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
+from fastml._base.categories import UNSEEN, category_codes, sorted_categories
 from fastml._base.tables import (
     Table,
     as_numbers,
     category_columns,
-    is_missing,
     open_table,
     refuse_sparse,
 )
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.arrays import Ints, Matrix
 from fastml_kernels.runtime.spread import Spread
-
-MISSING, UNSEEN = np.nan, -1
 
 
 class Schema(NamedTuple):
@@ -76,23 +75,6 @@ class Schema(NamedTuple):
         return cls(n_columns, tuple(names) if names else None, categories)
 
 
-def _sorted_categories(distinct: list[Any]) -> list[Any]:
-    """Return the values that are not missing: numbers in order, then text in order."""
-    present = {v.item() if isinstance(v, np.generic) else v for v in distinct}
-    return sorted((v for v in present if not is_missing(v)), key=lambda v: (isinstance(v, str), v))
-
-
-def _codes(distinct: list[Any], categories: list[Any], place: str) -> Floats:
-    codes = {value: code for code, value in enumerate(categories)}
-    given = {isinstance(value, str) for value in distinct if not is_missing(value)}
-    if given and categories and not given & {isinstance(categories[i], str) for i in (0, -1)}:
-        raise ValueError(
-            f"{place} holds {'text' if True in given else 'numbers'}, "
-            f"but its categories are such as {categories[0]!r}."
-        )
-    return np.array([MISSING if is_missing(v) else codes.get(v, UNSEEN) for v in distinct], float)
-
-
 def _matrix(table: Table, schema: Schema, name: str) -> Matrix:
     if table.is_numeric and not schema.categories:
         return table.whole
@@ -102,10 +84,20 @@ def _matrix(table: Table, schema: Schema, name: str) -> Matrix:
         place = f"In {name}, {schema.column(j)}"
         if j in schema.categories:
             distinct, places = table.factors(j)
-            matrix[:, j] = _codes(distinct, schema.categories[j], place)[places]
+            matrix[:, j] = category_codes(distinct, schema.categories[j], place)[places]
         else:
             matrix[:, j] = as_numbers(table.values(j), place)
     return matrix
+
+
+def _merged(parts: Sequence[Schema]) -> Schema:
+    """Return the schema of rows that lie in parts. An empty column follows the other parts'."""
+    categories = {}
+    for j in sorted({j for part in parts for j in part.categories}):
+        values = [value for part in parts for value in part.categories.get(j, ())]
+        if values or all(j in part.categories for part in parts):
+            categories[j] = sorted_categories(values)
+    return parts[0]._replace(categories=categories)
 
 
 def learn(X: Any, categorical: Any = False, name: str = "X") -> tuple[Matrix, Schema]:
@@ -115,20 +107,12 @@ def learn(X: Any, categorical: Any = False, name: str = "X") -> tuple[Matrix, Sc
     "from_dtype" take those of a category dtype or of text.
     """
     if isinstance(X, Spread):
-        first, *_ = schemas = X.each(lambda part: learn(part, categorical)[1])
-        values = {
-            j: [v for own in schemas for v in own.categories.get(j, ())]
-            for own in schemas
-            for j in own.categories
-        }
-        schema = first._replace(
-            categories={j: _sorted_categories(values[j]) for j in sorted(values)}
-        )
+        schema = _merged(X.each(lambda part: learn(part, categorical)[1]))
         return conform(X, schema, ""), schema
     table = open_table(X, name)
     if columns := category_columns(table, categorical):
         refuse_sparse(table, name)
-    categories = {j: _sorted_categories(table.factors(j)[0]) for j in columns}
+    categories = {j: sorted_categories(table.factors(j)[0]) for j in columns}
     schema = Schema(table.whole.shape[1], table.names, categories)
     return _matrix(table, schema, name), schema
 
@@ -158,7 +142,7 @@ def conform(X: Any, schema: Schema, owner: str) -> Matrix:
 
 
 def factorized(X: Any) -> dict[Any, tuple[list[Any], Ints]]:
-    """Return each column's sorted values, and each row's place among them, or −1 at a gap.
+    """Return each column's sorted values, and each row's place among them, or −1 if missing.
 
     X may also map names to columns. Other than text names are kept.
     """
@@ -169,14 +153,14 @@ def factorized(X: Any) -> dict[Any, tuple[list[Any], Ints]]:
         return found
     if nw.dependencies.is_into_dataframe(X) and all(X.shape):  # each column keeps its dtype
         frame = nw.from_native(X, eager_only=True)
-        table, names = Table(frame, None, False, {}), frame.columns
+        table, names = Table(frame, None, False, {}, frame), frame.columns
     else:
         refuse_sparse(table := open_table(X, "X"), "X")
         names = list(range(table.whole.shape[1]))
 
     def column(j: int) -> tuple[list[Any], Ints]:
         distinct, places = table._replace(known_factors={}).factors(j)  # each is needed once
-        codes = _codes(distinct, values := _sorted_categories(distinct), "")
+        codes = category_codes(distinct, values := sorted_categories(distinct), "")
         return values, np.nan_to_num(codes, nan=-1).astype(np.int32)[places]
 
     return {name: column(j) for j, name in enumerate(names)}
@@ -191,8 +175,15 @@ def widened(X: Any, schema: Schema, owner: str) -> tuple[Matrix, Schema]:
     table, categories = _open_like(X, schema, owner), {}
     for j, known in schema.categories.items():
         refuse_sparse(table, "X")
-        _codes(distinct := table.factors(j)[0], known, f"In X, {schema.column(j)}")
-        categories[j] = _sorted_categories([*known, *distinct])
+        distinct, place = table.factors(j)[0], f"In X, {schema.column(j)}"
+        is_new = category_codes(distinct, known, place) == UNSEEN
+        new = sorted_categories(compress(distinct, is_new))
+        if not known and any(isinstance(value, float) and not value.is_integer() for value in new):
+            raise ValueError(
+                f"{place} holds fractions, but it was empty in the first fit, and taken for "
+                "categories. Give it a numeric dtype there."
+            )
+        categories[j] = sorted_categories([*known, *new])
     schema = schema._replace(categories=categories)
     return _matrix(table, schema, "X"), schema
 

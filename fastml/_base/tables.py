@@ -10,12 +10,14 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from fastml._base.categories import EXACT_INTEGERS, is_missing, items_of
 from fastml._base.dask_input import is_dask
 from fastml._base.encoding import encode
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 MOST_SPARSE_COLUMNS = np.iinfo(np.int32).max
 _CATEGORY_DTYPES = (nw.Categorical, nw.Enum)
+_TEXT_DTYPES = (nw.String, nw.Object, nw.Unknown)
 
 
 def _canonical(X: Any, name: str) -> Matrix:
@@ -29,14 +31,6 @@ def _canonical(X: Any, name: str) -> Matrix:
         X = X.copy()
         X.sum_duplicates()
     return X
-
-
-def is_missing(value: Any) -> Any:
-    """Return whether a value is None, NaN or pandas' NA."""
-    if isinstance(value, str):
-        return False
-    # pandas' NA is not unequal to itself: the comparison gives NA again.
-    return value is None or type(value).__name__ == "NAType" or np.all(value != value)
 
 
 def as_numbers(values: np.ndarray, place: str) -> Floats:
@@ -58,35 +52,63 @@ def as_numbers(values: np.ndarray, place: str) -> Floats:
         raise TypeError(f"{place} is not numeric: {error}") from None
 
 
+def _factorize(column: Any) -> tuple[list[Any], Ints]:
+    """Return the distinct values of an array or a series, and each row's place among them."""
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "biufmM":
+            values, places = encode(np.ascontiguousarray(column))
+            return items_of(values), places
+        items = column.tolist()
+    elif str(getattr(native := column.to_native(), "dtype", None)) == "category":
+        used, places = encode(native.array.codes)  # pandas has numbered it
+        known = _index_items(native.array.categories[used[used >= 0]])
+        return [None] * (len(used) - len(known)) + known, places
+    elif hasattr(native, "factorize"):
+        places, values = native.factorize()  # a missing value's place is −1
+        return [*_index_items(values), None], places
+    elif _is_exact_in_numpy(column):
+        return _factorize(column.to_numpy())
+    else:
+        items = column.to_list()
+    numbers = {item: place for place, item in enumerate(dict.fromkeys(items))}
+    return list(numbers), np.fromiter(map(numbers.get, items), int, len(items))
+
+
+def _index_items(index: Any) -> list[Any]:
+    return items_of(index.to_numpy()) if index.dtype.kind == "f" else index.tolist()
+
+
+def _is_exact_in_numpy(column: Any) -> bool:
+    """Return whether a series loses nothing as an array, which has no null and no time zone."""
+    dtype = column.dtype
+    if dtype in (nw.Int64, nw.UInt64):
+        return not column.null_count()
+    if dtype == nw.Datetime:
+        return dtype.time_zone is None
+    return dtype.is_float() or dtype == nw.Duration
+
+
 class Table(NamedTuple):
-    """A container, taken apart only if it must be converted column by column."""
+    """A container, taken apart only if it must be converted column by column.
+
+    A numeric frame's `whole` is an array of one dtype, in which 64-bit ids may have merged. So
+    categories are read from the `frame`, each column in its own type.
+    """
 
     whole: Any
     names: tuple[str, ...] | None
     is_numeric: bool
     known_factors: dict[int, tuple[list[Any], Ints]]
+    frame: Any = None
+
+    def column(self, j: int) -> Any:
+        """Return a column in its own type: a series of a frame, or else an array."""
+        return self.whole[:, j] if self.frame is None else self.frame[:, j]
 
     def factors(self, j: int) -> tuple[list[Any], Ints]:
         """Return a column's distinct values, and each row's place among them."""
         if j not in self.known_factors:
-            is_array = isinstance(self.whole, np.ndarray)
-            native: Any = None if is_array else self.whole[:, j].to_native()
-            if str(getattr(native, "dtype", None)) == "category":  # pandas has numbered it
-                used, places = encode(native.array.codes)
-                known = native.array.categories[used[used >= 0]]
-                distinct = [None] * (len(used) - len(known)) + known.tolist()
-            elif hasattr(native, "factorize"):
-                places, values = native.factorize()  # a gap's place is −1
-                distinct = [*values.tolist(), None]
-            elif is_array and self.whole.dtype.kind in "biuf":
-                values, places = encode(np.ascontiguousarray(self.whole[:, j]))
-                distinct = values.tolist()
-            else:
-                items = self.values(j).tolist() if is_array else self.whole[:, j].to_list()
-                numbers = {item: place for place, item in enumerate(dict.fromkeys(items))}
-                distinct = list(numbers)
-                places = np.fromiter(map(numbers.get, items), int, len(items))
-            self.known_factors[j] = distinct, places
+            self.known_factors[j] = _factorize(self.column(j))
         return self.known_factors[j]
 
     def values(self, j: int) -> np.ndarray:
@@ -94,6 +116,26 @@ class Table(NamedTuple):
         if isinstance(self.whole, np.ndarray):
             return self.whole[:, j]
         return self.whole[:, j].to_numpy()
+
+
+def with_text_names(X: Any) -> Any:
+    """Return a frame whose names mix text and numbers with all of them as text, and else X."""
+    if not nw.dependencies.is_pandas_like_dataframe(X):
+        return X
+    is_text = [isinstance(name, str) for name in X.columns.tolist()]
+    return X.rename(columns=str) if any(is_text) and not all(is_text) else X
+
+
+def _has_large_integers(array: np.ndarray) -> bool:
+    """Return whether any value is, or may have been, an integer that float64 would round."""
+    return bool((np.abs(array) >= EXACT_INTEGERS).any())
+
+
+def _may_be_numeric(frame: Any, name: Any, dtype: Any) -> bool:
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        return True
+    # The unknown dtypes are pandas' sparse ones, NumPy's rarer floats, and Arrow's of nulls.
+    return dtype == nw.Unknown and frame.get_column(name).null_count() < len(frame)
 
 
 def open_table(X: Any, name: str) -> Table:
@@ -105,18 +147,22 @@ def open_table(X: Any, name: str) -> Table:
     if sparse.issparse(X):
         return Table(_canonical(X, name), None, True, {})
     if nw.dependencies.is_into_dataframe(X) and all(X.shape):
-        frame = nw.from_native(X, eager_only=True)
+        frame = nw.from_native(X := with_text_names(X), eager_only=True)
         names = tuple(frame.columns) if all(isinstance(c, str) for c in frame.columns) else None
-        dtypes = frame.schema.dtypes()
-        if not all(d.is_numeric() or d in (nw.Boolean, nw.Unknown) for d in dtypes):
-            return Table(frame, names, False, {})
+        if not all(_may_be_numeric(frame, *column) for column in frame.schema.items()):
+            return Table(frame, names, False, {}, frame)
         X = check_array(X, True, dtype=None, ensure_all_finite=False, input_name=name)
-        return open_table(X, name)._replace(names=names)
+        return open_table(X, name)._replace(names=names, frame=frame)
     if np.ma.is_masked(X):
-        X = X.astype(np.float64).filled(np.nan)
+        fits_floats = X.dtype.kind in "bf" or (X.dtype.kind in "iu" and not _has_large_integers(X))
+        X = X.astype(np.float64 if fits_floats else object).filled(np.nan)
     array = check_array(X, dtype=None, ensure_all_finite=False, input_name=name)
-    if array.dtype.kind in "US" and not isinstance(X, np.ndarray):
-        array = np.array(X, object)  # NumPy has turned the numbers beside the text into text too
+    # NumPy turns the numbers beside text into text, and the integers beside floats into floats.
+    has_lost_ids = (
+        isinstance(X, list | tuple) and array.dtype.kind == "f" and _has_large_integers(array)
+    )
+    if has_lost_ids or (array.dtype.kind in "US" and not isinstance(X, np.ndarray)):
+        array = np.array(X, object)
     return Table(array, None, array.dtype.kind in "biuf", {})
 
 
@@ -127,25 +173,25 @@ def refuse_sparse(table: Table, name: str) -> None:
 
 
 def _holds_categories(table: Table, j: int) -> bool:
-    """Return whether a column's dtype is a category's, or it holds only text and gaps.
+    """Return whether a column's dtype is a category's, or it holds only text and missing values.
 
     An array turns numbers beside text into text, so there such a column is refused as ambiguous.
+    A column of objects that are all missing is text: other rows of it, as in another fold, may be.
     """
-    is_array = isinstance(table.whole, np.ndarray)
-    dtype = table.whole[:, j].dtype
-    if not is_array and dtype in _CATEGORY_DTYPES:
+    column = table.column(j)
+    is_array = isinstance(column, np.ndarray)
+    if not is_array and column.dtype in _CATEGORY_DTYPES:
         return True
-    may_be_text = dtype.kind in "OU" if is_array else dtype in (nw.String, nw.Object)
+    may_be_text = column.dtype.kind in "OUT" if is_array else column.dtype in _TEXT_DTYPES
     if not may_be_text:
         return False
-    values = table.whole[:, j]
-    if not isinstance(next((value for value in values if not is_missing(value)), None), str):
+    if not isinstance(next((value for value in column if not is_missing(value)), ""), str):
         return False
     items = table.factors(j)[0]
-    texts = [item for item in items if isinstance(item, str)]
-    if not texts or not all(isinstance(item, str) or is_missing(item) for item in items):
+    if not all(isinstance(item, str) or is_missing(item) for item in items):
         return False
     with suppress(ValueError):
+        texts = [item for item in items if isinstance(item, str)]
         return not (is_array and np.array(texts, float).size)
     return True
 

@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import shutil
 import uuid
 import zipfile
 from contextlib import suppress
@@ -12,6 +11,8 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
+
+from fastml._saving.access import inherit_access
 
 MANIFEST = "manifest.json"
 DTYPE_KINDS = "biufUSmM"
@@ -41,16 +42,6 @@ def _write(file: IO[bytes], manifest: dict[str, Any], pools: dict[str, list[np.n
                     member.write(np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data)
 
 
-def _inherit_access(draft: Path, old: Path) -> None:
-    """Give the draft the old file's mode, and its group and owner as far as the user may."""
-    if hasattr(os, "chown"):
-        with suppress(OSError):
-            os.chown(draft, -1, old.stat().st_gid)
-        with suppress(OSError):
-            os.chown(draft, old.stat().st_uid, -1)
-    shutil.copymode(old, draft)
-
-
 def write_archive(path: Path, manifest: dict[str, Any], pools: dict[str, list[np.ndarray]]) -> None:
     """Write beside the path, or its link's target, and take its place once all is on the disk."""
     target = Path(os.path.realpath(path))
@@ -64,7 +55,7 @@ def write_archive(path: Path, manifest: dict[str, Any], pools: dict[str, list[np
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             if is_there:
-                _inherit_access(draft, target)
+                inherit_access(draft, target)
             _write(file, manifest, pools)
             file.flush()
             os.fsync(file.fileno())

@@ -43,6 +43,10 @@ def _pairs(mapping: Any) -> list[list[Any]]:
     return [list(pair) for pair in mapping.items()]
 
 
+def _items(array: np.ndarray) -> list[Any]:
+    return [list(array.shape), list(array.astype(object).flat)]
+
+
 def _objects(parts: list[Any]) -> np.ndarray:
     shape, items = parts
     return np.fromiter(items, object, len(items)).reshape(shape)
@@ -100,7 +104,8 @@ KINDS = {
     "series": Kind(_labelled_parts, lambda parts: _pandas().Series(*parts)),
     "frame": Kind(_labelled_parts, lambda parts: _pandas().DataFrame(*parts)),
     "scalar": Kind(np.array, lambda array: array[()]),
-    "objects": Kind(lambda array: [list(array.shape), list(array.astype(object).flat)], _objects),
+    "objects": Kind(_items, _objects),
+    "strings": Kind(_items, lambda parts: _objects(parts).astype(np.dtypes.StringDType())),
     "masked": Kind(
         lambda array: [array.filled(0), np.ma.getmaskarray(array)],
         lambda parts: np.ma.array(parts[0], mask=parts[1]),
@@ -133,6 +138,8 @@ def kind_of(value: Any) -> str | None:
     if isinstance(value, np.ma.MaskedArray):
         return "masked"
     if isinstance(value, np.ndarray):
+        if value.dtype == np.dtypes.StringDType():  # one with a missing value is kept as objects
+            return "strings"
         return "objects" if value.dtype.kind in "OT" else None
     if isinstance(value, np.generic):
         return "scalar"

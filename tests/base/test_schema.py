@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastml._base.schema import MISSING, UNSEEN, Schema, conform, learn
+from fastml._base.categories import MISSING, UNSEEN
+from fastml._base.schema import Schema, conform, learn
 
 TRAINING = {"size": [1.5, None, 3.0, 4.0], "colour": ["red", "blue", None, "red"]}
 NEW = {"size": [1.0, 2.0, 3.0, 4.0], "colour": ["green", "red", "blue", None]}

@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import os
+import struct
 import zipfile
 
 import numpy as np
@@ -169,6 +170,48 @@ def test_saving_keeps_a_link_and_a_mode(path):
         0o600,
         svm.SVC,
     )
+
+
+def set_acl(path, kind, rights):
+    """Let the owner read and write, one other user have these rights, and nobody else any."""
+    anyone = 2**32 - 1
+    entries = [(1, 6, anyone), (2, rights, 4321), (4, 0, anyone), (16, 6, anyone), (32, 0, anyone)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    try:
+        os.setxattr(path, f"system.posix_acl_{kind}", acl)
+    except (AttributeError, OSError):
+        pytest.skip("this file system has no ACLs")
+
+
+def access_to(path):
+    return path.stat().st_mode, {name: os.getxattr(path, name) for name in os.listxattr(path)}
+
+
+@pytest.mark.parametrize("has_own_acl", [False, True])
+def test_a_replaced_file_keeps_its_acl_and_takes_none_from_the_folder(path, has_own_acl):
+    path.touch(0o640)
+    if has_own_acl:
+        set_acl(path, "access", rights=2)
+    set_acl(path.parent, "default", rights=6)
+    before = access_to(path)
+    fastml.save(svm.SVC(), path)
+    assert access_to(path) == before
+
+
+@pytest.mark.parametrize(("old", "new"), [(0o660, 0o600), (0o664, 0o644), (0o606, 0o600)])
+def test_a_groups_rights_do_not_pass_to_another_group(path, old, new, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    path.touch()
+    path.chmod(old)
+    try:
+        os.chown(path, -1, path.stat().st_gid + 1)
+    except (AttributeError, PermissionError):
+        pytest.skip("this user has no other group")
+    monkeypatch.setattr(os, "chown", refuse)
+    fastml.save(svm.SVC(), path)
+    assert path.stat().st_mode & 0o777 == new
 
 
 def test_a_file_that_may_not_be_written_is_not_replaced(path, monkeypatch):

@@ -50,7 +50,7 @@ def select(names: Sequence[str]) -> list[Entry]:
     """Return the entries that have these names, or begin with them and a dot. No names is all."""
 
     def matches(entry: Entry, name: str) -> bool:
-        return f"{entry.name}.".startswith(f"{name.strip().lower()}.")
+        return f"{entry.name.lower()}.".startswith(f"{name.strip().lower()}.")
 
     for name in names:
         if not any(matches(entry, name) for entry in ENTRIES):
