@@ -63,7 +63,8 @@ class DecisionTreeClassifier(Classifies, Cart):
     """A CART classifier, with exact splits on numbers, categories and missing values.
 
     A threshold is halfway between two values as they were given. Gains that are equal but for
-    rounding go to the first column, and then to the lowest threshold.
+    rounding go to the first column, and then to the lowest threshold. Below the first six levels
+    they go first to the cut that divides the weight most evenly.
 
     Parameters
     ----------

@@ -276,6 +276,7 @@ def summarise(
         width = _centre_values(sums, targets.y, weights, rows, value)
     total[COUNT], node.weight, node.width = len(rows), total[WEIGHT], width
     node.gain, node.turn, node.low, node.base, node.cost = -np.inf, -1, 0, 0, total[PERFECT]
+    node.balance = 0
     for k in range(FIRST_SLOT, width):
         sums.means[k] = total[k] / total[WEIGHT]
         if sums.kind == SQUARES:

@@ -12,6 +12,7 @@ from fastml_kernels.runtime.simd import (
     lane_min,
     load,
     lowest_bit,
+    maximum,
     minimum,
     store,
     take,
@@ -30,7 +31,19 @@ from fastml_kernels.tree.criteria import (
     is_allowed,
     scores,
 )
-from fastml_kernels.tree.records import HIGH, LOW, SIGN, TURN, Limits, Node, Room, adopt, beats
+from fastml_kernels.tree.records import (
+    BALANCING_DEPTH,
+    EQUAL_BALANCE,
+    HIGH,
+    LOW,
+    SIGN,
+    TURN,
+    Limits,
+    Node,
+    Room,
+    adopt,
+    beats,
+)
 from fastml_kernels.tree.sorting import LANES, NETWORK_BITS, NETWORK_ROWS, PLACE, sort_lanes
 
 
@@ -41,8 +54,8 @@ def offer(
     """Keep the cut with these left sums if it is the best so far. Return its `scores`."""
     first, second = scores(sums, left)
     gain = first + second - node.base
-    if beats(node, gain, turn, low) and is_allowed(sums, limits, node, left, sign):
-        adopt(node, gain, turn, low)
+    if beats(node, gain, left[WEIGHT], turn, low) and is_allowed(sums, limits, node, left, sign):
+        adopt(node, gain, left[WEIGHT], turn, low)
     return first, second
 
 
@@ -63,8 +76,10 @@ def _scan_lanes(sums: Sums, limits: Limits, node: Node, room: Room, n: int) -> N
     keys, heads = room.keys, sums.heads.reshape(-1)
     whole, mean = sums.total[WEIGHT], sums.means[FIRST_SLOT]
     least = max(limits.min_weight_leaf * (1 - 2.0**-53), LEAST_SHARE * whole)
-    weight = amount = zeros(heads, LANES)
+    weight = amount = balances = zeros(heads, LANES)
     best = lows = full_like(weight, -np.inf)
+    most_balance = full_like(weight, np.inf if node.depth >= BALANCING_DEPTH else 0.0)
+    tolerance = full_like(weight, node.tolerance)
     following = convert(load(keys, (0, 0), LANES) >> NETWORK_BITS, heads)
     fewest = int(limits.min_rows_leaf)
     for i in range(1, n + 1 - fewest):
@@ -74,17 +89,24 @@ def _scan_lanes(sums: Sums, limits: Limits, node: Node, room: Room, n: int) -> N
         if i >= fewest:
             excess, rest = fma(weight, -mean, amount), whole - weight
             gain = excess * excess * whole / (weight * rest)
+            lighter = minimum(weight, rest)
+            balance = minimum(lighter, most_balance)
+            lead = where(
+                balance * (1 / EQUAL_BALANCE) > balances, gain + tolerance, gain - tolerance
+            )
             # One test of the least margin is quicker than three masks.
-            margin = minimum(minimum(weight, rest) - least, following - key)
-            is_better = minimum(margin, gain - node.tolerance - best) > 0
-            best, lows = where(is_better, gain, best), where(is_better, key, lows)
+            is_better = minimum(minimum(lighter - least, following - key), lead - best) > 0
+            best, lows = where(is_better, maximum(gain, best), best), where(is_better, key, lows)
+            balances = where(is_better, balance, balances)
     gain = -lane_min(-best)
-    lane = lowest_bit(bits(best >= gain - node.tolerance))
+    balances = where(best >= gain - node.tolerance, balances, full_like(weight, -1.0))
+    greatest = -lane_min(-balances)
+    lane = lowest_bit(bits(balances * EQUAL_BALANCE >= greatest))
     store(room.bins, 0, lows)
     if gain > -np.inf:
         turn, low = room.lanes[TURN, lane], room.lanes[LOW, lane] + int(room.bins[lane])
-        if beats(node, gain, turn, low):
-            adopt(node, gain, turn, low)
+        if beats(node, gain, greatest, turn, low):  # either side's weight gives the balance
+            adopt(node, gain, greatest, turn, low)
 
 
 @inline

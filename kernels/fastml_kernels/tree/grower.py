@@ -26,7 +26,7 @@ from fastml_kernels.tree.medians import new_medians, target_ranks
 from fastml_kernels.tree.nodes import Tree
 from fastml_kernels.tree.parts import Part, copied, grafted, stored
 from fastml_kernels.tree.ranks import MOST_ROWS, Columns, Encoded, encode_dense
-from fastml_kernels.tree.records import N_LINES, NODE, Limits, Room
+from fastml_kernels.tree.records import EQUAL_BALANCE, N_LINES, NODE, Limits, Room
 from fastml_kernels.tree.search import Additive, Job
 from fastml_kernels.tree.sorting import DIGIT_BITS, LANES, networks
 from fastml_kernels.tree.sparse_ranks import encode_sparse
@@ -40,6 +40,17 @@ BLOCK_COLUMNS, MOST_BLOCKS = 16, 32
 FIRST_CAPACITY = 2**10
 
 
+def check_size(X: Any) -> None:
+    """Refuse more rows or stored values than trees take. Only the container's shape is read."""
+    shape: Any = getattr(X, "shape", ())
+    if len(shape) and isinstance(shape[0], int) and shape[0] > MOST_ROWS:
+        raise ValueError(
+            f"Trees and ensembles take at most {MOST_ROWS:,} rows. X has {shape[0]:,}."
+        )
+    if sparse.issparse(X) and X.nnz > MOST_ROWS:
+        raise ValueError(f"Trees take at most {MOST_ROWS:,} stored values. X has {X.nnz:,}.")
+
+
 def encode(
     X: Matrix,
     n_categories: Mapping[int, int],
@@ -48,11 +59,7 @@ def encode(
     n_spare: int = 0,
 ) -> Encoded:
     """Return the ranks of dense or CSR rows."""
-    count, what = (
-        (max(X.nnz, X.shape[0]), "stored values") if sparse.issparse(X) else (len(X), "rows")
-    )
-    if count > MOST_ROWS:
-        raise ValueError(f"Trees take at most {MOST_ROWS:,} {what}. X has {count:,}.")
+    check_size(X)
     return (
         encode_sparse(X)
         if sparse.issparse(X)
@@ -210,9 +217,9 @@ class Grower:
             try_block, spans(len(chosen), len(chosen) if is_whole else size), n_threads
         )
         gains = np.array([part.nodes["gain"][0] for part, _ in tried])
-        best, rows[:] = tried[
-            np.argmax(gains >= gains.max() - tried[0][0].nodes["tolerance"].max())
-        ]
+        is_tied = gains >= gains.max() - tried[0][0].nodes["tolerance"].max()
+        balances = np.where(is_tied, [part.nodes["balance"][0] for part, _ in tried], -1)
+        best, rows[:] = tried[np.argmax(balances * EQUAL_BALANCE >= balances.max())]
         for name in ("start", "middle", "end"):
             best.nodes[name] += start
         tree.nodes[index], tree.values[index] = best.nodes[0], best.values[0]
@@ -227,11 +234,13 @@ class Grower:
         n_threads: int | None = None,
         report: Advance = silent,
         within: tuple[Ints, float] | None = None,
+        depth: int = 0,
     ) -> Grown:
         """Grow a tree on the rows that have any weight, and report the rows that reach leaves.
 
         With no `n_threads`, the tree is one of many and keeps to its own thread. `within` makes
-        it part of another tree: it gives its rows, and the weight of the whole.
+        it part of another tree: it gives its rows, and the weight of the whole. Its root is then
+        at this `depth`, from which `max_depth` counts.
         """
         if len(weights) != self.encoded.X.shape[0]:
             raise ValueError("A tree needs one weight for each row.")
@@ -242,11 +251,13 @@ class Grower:
         weights = frozen(weights if unit == 1 else weights / unit, float)
         rows, total = rows.astype(np.uint32), total / unit
         limits = limits._replace(
+            max_depth=limits.max_depth + depth,
             min_weight_leaf=float(limits.min_weight_leaf * total),
             min_gain=limits.min_gain * float(total) / max(self._impurity_unit, 1e-300),
         )
         task, root = _Task(columns, weights, limits, self.targets), np.zeros(1, NODE)
         root["seed"], root["end"], root["lower"], root["upper"] = seed, len(rows), -np.inf, np.inf
+        root["depth"] = depth
         X = self.encoded.X
         per_row = max(1, min(len(columns.chosen), limits.max_columns) * X.size / math.prod(X.shape))
         large = LARGEST_NODE / per_row

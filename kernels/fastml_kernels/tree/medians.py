@@ -110,14 +110,14 @@ class Medians(NamedTuple):
             for i in range(n - 1):
                 weight += job.sums.heads[entries[i] & PLACE, WEIGHT]
                 gain, low = node.cost - self.errors[i], entries[i] >> 32
-                if low == entries[i + 1] >> 32 or not beats(node, gain, turn, low):
+                if low == entries[i + 1] >> 32 or not beats(node, gain, weight, turn, low):
                     continue
                 first, second = centre + self.medians[0, i], centre + self.medians[1, i]
                 if is_large_enough(limits, job.sums.total, weight, i + 1.0) and (
                     not limits.is_constrained
                     or is_monotonic(node, lanes[SIGN, lane], first, second)
                 ):
-                    adopt(node, gain, turn, low)
+                    adopt(node, gain, weight, turn, low)
 
 
 def target_ranks(y: Floats) -> Ints:

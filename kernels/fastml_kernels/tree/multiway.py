@@ -175,6 +175,7 @@ def _examine(
     data: _Data, room: _Room, limits: Limits, choice: Choice, fork: Any, value: Floats
 ) -> None:
     n, trial = fork.end - fork.start, room.trial[0]
+    trial.depth = fork.depth
     _sum_up(data, room, room.rows[:n], room.shares, value)
     fork.size, fork.weight, fork.cost = room.sums.total[COUNT], trial.weight, trial.cost
     fork.column, tolerance, is_whole = LEAF, trial.tolerance / trial.weight, True

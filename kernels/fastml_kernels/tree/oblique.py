@@ -192,7 +192,7 @@ def grow_oblique(
             if part is None or (part.impurities[0] > 0 and not is_done):
                 planes = _propose(X, rows, numeric, labels, weights, n_terms)
                 widened.project(planes, rows, encoded.spare)
-                part, rows = grower.grow(weights, 0, within=(rows, total))
+                part, rows = grower.grow(weights, 0, within=(rows, total), depth=depth)
             if part.tests[0] == LEAF:
                 parts.append(part)
                 report(len(rows))

@@ -2,6 +2,10 @@
 
 A *key* is a small integer that orders a node's rows along one column. A *cut* sends the keys up to
 `low` to the left. Every kind of split is a cut: see `keys.py`.
+
+Equal gains go to the first column and its lowest key, as in the textbook. Where many cuts tie, that
+alone would peel off one row at each level, in time n². So from `BALANCING_DEPTH` on, they go first
+to the cut of the greatest *balance*: the weight of its lighter side.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -11,6 +15,11 @@ import numpy as np
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline
 from fastml_kernels.tree.sorting import Networks
+
+# Above this depth the tree is the textbook's, and each level may cost a pass that halves nothing.
+BALANCING_DEPTH = 6
+# Balances within this ratio differ only by rounding.
+EQUAL_BALANCE = 1 + 2.0**-32
 
 Node: TypeAlias = Any  # a record of `NODE`
 NODE = np.dtype(
@@ -28,6 +37,7 @@ NODE = np.dtype(
         ("width", "i4"),  # the length of its sums, or 0 if it is pure
         # The best cut so far:
         ("gain", "f8"),
+        ("balance", "f8"),
         ("turn", "i4"),  # 2 × the column's place in the search, + 1 if missing values go left
         ("low", "i4"),
         ("column", "i4"),
@@ -78,14 +88,25 @@ class Room(NamedTuple):
 
 
 @inline
-def beats(node: Node, gain: float, turn: int, low: int) -> bool:
-    """Return whether a cut is better than the best, or as good and of an earlier turn or key."""
-    if not gain >= node.gain - node.tolerance:
-        return False
-    return gain > node.gain + node.tolerance or (turn << 32) + low < (node.turn << 32) + node.low
+def balance_of(node: Node, left_weight: float) -> float:
+    """Return the weight of a cut's lighter side, or 0 at a depth where it breaks no tie."""
+    return min(left_weight, node.weight - left_weight) if node.depth >= BALANCING_DEPTH else 0.0
 
 
 @inline
-def adopt(node: Node, gain: float, turn: int, low: int) -> None:
+def beats(node: Node, gain: float, left_weight: float, turn: int, low: int) -> bool:
+    """Return whether a cut is better than the best: by gain, balance, turn and then key."""
+    if not gain >= node.gain - node.tolerance:
+        return False
+    balance = balance_of(node, left_weight)
+    if gain > node.gain + node.tolerance or balance > node.balance * EQUAL_BALANCE:
+        return True
+    is_earlier = (turn << 32) + low < (node.turn << 32) + node.low
+    return is_earlier and balance * EQUAL_BALANCE >= node.balance
+
+
+@inline
+def adopt(node: Node, gain: float, left_weight: float, turn: int, low: int) -> None:
     """Make a cut the best. The gain never falls, so that ties don't drift."""
     node.gain, node.turn, node.low = max(gain, node.gain), turn, low
+    node.balance = balance_of(node, left_weight)
