@@ -66,6 +66,7 @@ def fit_each(
 
 def shares_of(member: Any, X: Any, n_classes: int, is_soft: bool = True, **extra: Any) -> Floats:
     """Return the probabilities, or else the votes, of a member that knows classes by code."""
+    require_memory(8 * X.shape[0] * int(n_classes), "A probability for each row and class")
     shares = np.zeros((X.shape[0], n_classes))
     if is_soft and hasattr(member, "predict_proba"):
         shares[:, np.asarray(member.classes_, int)] = member.predict_proba(X, **extra)

@@ -114,6 +114,7 @@ class Bagging(Committee):
             nursery = Nursery(
                 template, data, outputs, self._n_chosen(), self.bootstrap, self.n_jobs
             )
+            self._check_classes_fit(nursery.grower)
             return lambda seed: nursery.grow(
                 seed, self._counts(seed) * factors, self._chosen(seed)
             )[0]

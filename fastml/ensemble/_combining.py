@@ -18,10 +18,12 @@ from fastml._base.estimator import keep_params
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml.linear_model import LinearRegression, LogisticRegression
 from fastml.metrics import accuracy_score
+from fastml_kernels.tree.grower import check_size
 
 
 def _stacked(model: Any, default: Any, fit: Any, X: Any, y: Any, **more: Any) -> Any:
     """Fit a twin that has a final estimator, and become it."""
+    check_size(X)
     refuse_masked(y, "y")
     twin, final = copy.copy(model), model.final_estimator
     twin.final_estimator = default if final is None else final
@@ -126,6 +128,7 @@ class MajorityVoteClassifier(VotingClassifier):
         """Fit every member."""
         rule = params.Rule("a label", lambda value: value is None or np.isscalar(value))
         params.check_params(type(self).__name__, {"abstain": rule}, vars(self))
+        check_size(X)
         refuse_masked(y, "y")
         if np.ndim(self.weights) == 1:
             check_weights(self.weights, len(self.weights))

@@ -1,5 +1,6 @@
 """Ensembles whose members learn from random samples, apart, and are then averaged."""
 
+import math
 import warnings
 from collections.abc import Callable
 from numbers import Integral
@@ -14,11 +15,13 @@ from fastml._base.checks import check_weights
 from fastml._base.state import Array, Maybe, Value
 from fastml._base.wrapping import fit_each, threads_for
 from fastml.ensemble._ensemble import Ensemble
+from fastml.tree._capacity import check_classes_fit
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import spans
 from fastml_kernels.tree.criteria import Targets
+from fastml_kernels.tree.grower import Grower
 
 VOTING = params.one_of("soft", "hard")
 # Out-of-bag values that are gathered at once.
@@ -58,7 +61,7 @@ class Committee(Ensemble):
             raise ValueError("Out of bag estimation only available if bootstrap=True")
         before = self._outputs() if self.warm_start and self.__sklearn_is_fitted__() else None
         if before:
-            X, self.estimator_ = self._rows(X), self._template()
+            X, self.estimator_ = self._learn_more_rows(X), self._template()
             for name in ("oob_score_", "oob_prediction_", "oob_decision_function_", "_chances"):
                 self.__dict__.pop(name, None)
         else:
@@ -70,6 +73,9 @@ class Committee(Ensemble):
         )
         if before and _listed(before) != _listed(self._outputs()):
             raise ValueError("A warm start needs the same classes and outputs in y as before.")
+        if self.oob_score:
+            n_bytes = 24 * X.shape[0] * targets.n_values
+            require_memory(n_bytes, "An out-of-bag probability for each row and class")
         return X, targets, check_weights(sample_weight, X.shape[0])
 
     def _plan_draws(self, n_rows: int, weights: Floats | None) -> None:
@@ -94,6 +100,14 @@ class Committee(Ensemble):
         self._n_draws = int(count if self.bootstrap else min(count, available))
         if weights is not None and np.ptp(weights):
             self._chances = weights / weights.sum()
+
+    def _check_classes_fit(self, grower: Grower) -> None:
+        n_distinct = self._n_draws
+        if self._replaces:
+            n_distinct = int(-self._n_rows * math.expm1(-self._n_draws / self._n_rows))
+        check_classes_fit(
+            grower.encoded, grower.targets, grower.limits, n_distinct, int(self.n_estimators)
+        )
 
     def _sample(self, seed: int) -> Ints:
         chances, n = vars(self).get("_chances"), self._n_rows
@@ -147,7 +161,10 @@ class Committee(Ensemble):
 
     def _values(self, X: Any) -> Floats:
         X = self._rows(X)
-        sums = self._predictor().sums(X, self._table(), n_jobs=self.n_jobs, verbose=self.verbose)
+        predictor = self._predictor()
+        n_bytes = 8 * X.shape[0] * predictor.values.shape[1]
+        require_memory(n_bytes, "A probability for each row and class")
+        sums = predictor.sums(X, self._table(), n_jobs=self.n_jobs, verbose=self.verbose)
         sums /= len(self.estimators_)
         return sums
 

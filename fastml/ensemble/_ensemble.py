@@ -10,11 +10,13 @@ from sklearn.utils import check_random_state, get_tags
 from fastml._base import params
 from fastml._base.checks import check_not_infinite
 from fastml._base.estimator import Estimator
-from fastml._base.schema import unconverted
+from fastml._base.schema import unconverted, widened
 from fastml._base.state import Child, Each, Value
 from fastml._base.wrapping import MOST_SEEDS, require_room
 from fastml.ensemble._nursery import check_template, is_cart
+from fastml.tree._capacity import check_rows_fit
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
+from fastml_kernels.tree.grower import check_size
 from fastml_kernels.tree.predictor import Predictor
 
 
@@ -113,11 +115,30 @@ class Ensemble(ListsMembers, MetaEstimatorMixin, Estimator):
             self.estimator_
         ) == is_classifier(self)
         if not self._is_fused:
+            check_size(X)
             X, schema = unconverted(X)
             self._adopt(schema)
             return X
         check_template(self.estimator_)
+        check_rows_fit(X)
         X = self._learn_columns(X, self.estimator_.categorical_features)
+        return check_not_infinite(X, self._schema, self.n_jobs)
+
+    def _learn_more_rows(self, X: Any) -> Any:
+        """Return a warm start's training rows. New categories join the schema."""
+        if not self._is_fused:
+            check_size(X)
+            return self._rows(X)
+        check_rows_fit(X)
+        self._check_names(X)
+        X, schema = widened(X, self._schema, type(self).__name__)
+        if schema.n_categories != self._schema.n_categories:
+            columns = self._member_columns()
+            self.estimators_ = [
+                member._recoded(schema.subset(columns[t].tolist()) if columns else schema)
+                for t, member in enumerate(self.estimators_)
+            ]
+            self._adopt(schema)
         return check_not_infinite(X, self._schema, self.n_jobs)
 
     def _rows(self, X: Any) -> Any:

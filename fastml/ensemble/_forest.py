@@ -18,6 +18,7 @@ from fastml.tree._limits import BINARY_RULES, current_criterion
 from fastml.tree._outputs import Classifies, Regresses
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.spread import Spread
+from fastml_kernels.tree.grower import check_size
 
 TREE_PARAMS = (
     "criterion",
@@ -56,6 +57,7 @@ class Forest(Committee):
         if isinstance(X, Spread):
             from fastml.dask._forests import fit_forest
 
+            check_size(X)
             fit_forest(self, X, y, sample_weight)
             return self
         X, targets, weights = self._begin(X, y, sample_weight)
@@ -74,6 +76,7 @@ class Forest(Committee):
         nursery = Nursery(
             self.estimator_, data, self._outputs(), n_columns, self.bootstrap, self.n_jobs
         )
+        self._check_classes_fit(nursery.grower)
 
         def grow(seed: int) -> Any:
             own = self._counts(seed) if self.bootstrap or weights is None else weights
@@ -146,7 +149,7 @@ class RandomForestClassifier(_ClassForest):
     voting : {"soft", "hard"}, default="soft"
         Average the trees' probabilities, or give each one vote.
     warm_start : bool, default=False
-        Keep the fitted trees, and add up to `n_estimators`.
+        Keep the fitted trees, and add up to `n_estimators`. The new trees learn new categories.
     random_state : int, RandomState or None, default=None
         Seeds the trees.
     n_jobs : int, default=None

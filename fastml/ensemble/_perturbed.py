@@ -16,6 +16,7 @@ from fastml._base.wrapping import MOST_SEEDS, Averaging, seeded_clone, some_colu
 from fastml.tree import DecisionTreeClassifier
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.streams import stream
+from fastml_kernels.tree.grower import check_size
 
 _AMOUNT = params.integer(1) | params.fraction("(]")
 
@@ -111,6 +112,7 @@ class PerturbedEnsembleClassifier(Averaging):
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit each member to its own version of the task."""
+        check_size(X)
         rows, codes = self._begin(X, y)
         (n, d), k = rows.shape, len(self.classes_)
         n_rows, n_columns = self._count("max_samples", n), self._count("max_features", d)

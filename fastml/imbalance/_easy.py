@@ -13,6 +13,7 @@ from fastml._base.wrapping import MOST_SEEDS, Averaging, seeded_clone
 from fastml.ensemble import AdaBoostClassifier
 from fastml.imbalance._strategy import DOC, STRATEGY, kept_rows, wanted_counts
 from fastml_kernels.runtime.streams import stream
+from fastml_kernels.tree.grower import check_size
 
 
 @documented(strategy=DOC)
@@ -75,6 +76,7 @@ class EasyEnsembleClassifier(Averaging):
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit each member to its own sample."""
+        check_size(X)
         (rows, codes), seed = self._begin(X, y), params.draw_seed(self.random_state)
         wanted = wanted_counts(self.sampling_strategy, self.classes_, codes, False)
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base.checks import check_labels
+from fastml._base.classes import CLASSES
 from fastml._base.estimator import fits
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Each
@@ -47,7 +48,7 @@ class KNeighborsClassifier(ScoredByAccuracy, Voters):
 
     _state: ClassVar = {
         **Voters._state,
-        "_classes": Each("outputs", Array("biufUSO", ("classes",))),
+        "_classes": Each("outputs", Array(CLASSES.kinds, ("classes",))),
         "_labels": Array("i", ("rows", "outputs")),
     }
     _derived = (*Voters._derived, "classes_", "outputs_2d_")

@@ -1,15 +1,17 @@
 """A model that is one binary `Tree`."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._base.schema import for_users
+from fastml._base.categories import category_codes
+from fastml._base.schema import Schema, for_users
 from fastml._base.state import Array
 from fastml.tree._model import TreeModel
 from fastml.tree._view import TreeView
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.tree.nodes import LEAF, Nodes, Tree, collapse, is_whole, unfold
 from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.sorting import PLACE
@@ -89,13 +91,31 @@ class BinaryTreeModel(TreeModel):
     def _derive(self) -> None:
         self._view = TreeView(self._binary(self._kept()), self._ends, self._schema)
 
+    def _recoded(self, schema: Schema) -> Self:
+        """Return a copy with the same answers, for a schema that has more categories.
+
+        No split lists a new category, so it goes where it went while it was unseen.
+        """
+        tests, members = vars(self)["_tests"], vars(self)["_members"]
+        columns, codes = tests[tests != LEAF][members >> 32] >> 1, members & PLACE
+        for j in np.unique(columns).tolist():
+            if len(known := self._schema.categories[j]) < len(schema.categories[j]):
+                new_codes = category_codes(known, schema.categories[j], schema.column(j))
+                codes[columns == j] = new_codes[codes[columns == j]]
+        other: Any = object.__new__(type(self))
+        vars(other).update(vars(self), _members=np.sort((members >> 32 << 32) + codes))
+        other._adopt(schema)
+        other._derive()
+        return other
+
     def _leaves_of(self, X: Any) -> Ints:
         X = self._conform(X)
         return self._leaves(self._kept(), self._checked(X), self._view._predictor)
 
     def _values(self, X: Any) -> Floats:
-        leaves = self._leaves_of(X)
-        return self._view._tree.values[leaves]
+        leaves, values = self._leaves_of(X), self._view._tree.values
+        require_memory(len(leaves) * values[0].nbytes, "A probability for each row and class")
+        return values[leaves]
 
     def apply(self, X: ArrayLike, check_input: bool = True) -> Ints:
         """Return the number of each row's leaf among all the nodes."""

@@ -21,6 +21,7 @@ from fastml._base.checks import (
 )
 from fastml._base.estimator import fits
 from fastml._base.state import Field, Value
+from fastml.tree._capacity import check_classes_fit, check_rows_fit
 from fastml.tree._limits import limits_of
 from fastml.tree._pruning import HeldOut, Prunable, Training
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
@@ -88,6 +89,7 @@ class TreeModel(Prunable):
         return self._unfold(self._kept())
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, validation: tuple[Any, Any, Any]) -> Self:
+        check_rows_fit(X)
         X = self._checked(self._learn_columns(X, self.categorical_features))
         targets, n_rows = self._learn_targets(y, X.shape[0], self._criterion), X.shape[0]
         class_weight = getattr(self, "class_weight", None)
@@ -99,6 +101,7 @@ class TreeModel(Prunable):
         if any(part is not None for part in validation):
             held = self._held_out(*validation)
         encoded = encode(X, self._schema.n_categories, limits, self.n_jobs, self._n_spare)
+        check_classes_fit(encoded, targets, limits, int(np.count_nonzero(weights)))
         training = Training(encoded, targets, limits, seed_of(self.random_state))
         if held is None and self.pruning in ("pre", "reduced_error"):
             held, weights = self._set_aside(training, weights)
