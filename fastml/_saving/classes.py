@@ -17,7 +17,7 @@ _OF_SCIKIT_LEARN = {
     "frozen": ["FrozenEstimator"],
 }
 # Besides its parameters and state, an estimator of ours keeps only these of its private attributes.
-SETTINGS = ("_sklearn_output_config",)
+SETTINGS = ("_sklearn_output_config", "_covars_")  # the second is an HMM's hand-set `covars_`
 # These are made again from the parameters.
 REBUILT = ("scorer_",)
 
