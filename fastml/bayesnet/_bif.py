@@ -22,7 +22,8 @@ _GZIP_MARK = b"\x1f\x8b"
 def read_bif(file: Any) -> BayesianNetwork:
     """Read a network from a BIF file, as bnlearn, pgmpy and pyAgrum write it.
 
-    Names and states are text, even those that spell numbers. Properties are skipped.
+    Names and states are text, even those that spell numbers. They need no quotes, even
+    intervals such as `(0.5, 1.2]`. Properties are skipped.
 
     Parameters
     ----------

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from fastml.bayesnet._checks import check_size, wrong_line
+from fastml.bayesnet._lists import Token, joined, readings
 from fastml_kernels.runtime.arrays import Floats
 
 MOST_ENTRIES = 2**24
@@ -27,44 +28,40 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _PROPERTY = re.compile(r'(?:"[^"\r\n]*"|[^;])*+;')
-
-
-class _Token(NamedTuple):
-    kind: str
-    text: str
-    start: int
+# A state may hold ")". The one that ends a line's states is the last before its numbers.
+_AFTER_STATES = re.compile(r"(?!\s*,)(?://[^\r\n]*|/\*.*?\*/|[^;)])*+(?!\))", re.DOTALL)
 
 
 class _Line(NamedTuple):
-    """A statement of a probability block. Its `head` is a keyword, or the parents' states."""
+    """A statement of a probability block. Its `head` is a keyword, or a list of states."""
 
     start: int
-    head: str | list[_Token]
+    head: str | list[Token]
     numbers: list[float]
 
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        self._text, self._end, self.next = text, 0, _Token("", "", 0)
+        self._text, self._end, self.next = text, 0, Token("", "", 0, 0)
         self.states: dict[str, dict[str, int]] = {}
         self.declared: dict[str, int] = {}
-        self.blocks: dict[str, tuple[list[_Token], list[_Line]]] = {}
+        self.blocks: dict[str, tuple[list[Token], list[_Line]]] = {}
         self._advance()
 
     def fail(self, place: int, problem: str) -> NoReturn:
         line = len(re.findall(r"\r\n?|\n", self._text[:place])) + 1
         raise ValueError(f"BIF line {line}: {problem}")
 
-    def _advance(self) -> _Token:
+    def _advance(self) -> Token:
         last = self.next
         while (found := _TOKEN.match(self._text, self._end)) and found.lastgroup == "skip":
             self._end = found.end()
         if found is None or found.lastgroup is None:
-            self.next = _Token("end", "", len(self._text.rstrip()))
+            self.next = Token("end", "", len(self._text.rstrip()), len(self._text))
             return last
         if found.lastgroup == "unclosed":
             self.fail(found.start(), "a comment is never closed.")
-        self.next = _Token(found.lastgroup, found[found.lastgroup], found.start())
+        self.next = Token(found.lastgroup, found[found.lastgroup], *found.span())
         self._end = found.end()
         return last
 
@@ -80,26 +77,55 @@ class _Parser:
             self._unexpected(" or ".join(map(repr, texts)))
         return self._advance().text.lower()
 
-    def _name(self, wanted: str = "a name") -> _Token:
+    def _name(self, wanted: str = "a name") -> Token:
         if self.next.kind not in ("word", "quoted"):
             self._unexpected(wanted)
         return self._advance()
 
-    def _names(self, closing: str, count: int | None = None) -> list[_Token]:
-        """Read a list. Spaces are part of names if commas give the `count`, or as declared."""
-        groups = [[self._name()]]
-        while not self._is(closing):
-            if self._is(",", "|"):
-                self._advance()
-                groups.append([])
-            groups[-1].append(self._name(f"a name or {closing!r}"))
+    def _list(self, closing: str) -> list[Token]:
+        """Return the tokens before a brace or the end, of which there must be some."""
+        tokens = []
+        while not (self._is("{", "}") or self.next.kind == "end"):
+            tokens.append(self._advance())
+        if not tokens:
+            self._unexpected("a name")
+        self._take(closing)
+        return tokens
+
+    def _states(self, name: str, count: Token) -> dict[str, int]:
+        n = int(count.text) if count.text.isdecimal() and len(count.text) < 10 else 0
+        lists = []
+        for tokens in readings(self._list("}")):
+            lists.append(states := [token.text for token in tokens])
+            if n == len(states) == len(set(states)):
+                return {state: code for code, state in enumerate(states)}
+        self.fail(
+            count.start,
+            f"{name!r} needs {count.text} distinct states: {lists[0] if lists else []}. "
+            "A state that holds a comma may need double quotes.",
+        )
+
+    def _family(self) -> list[Token]:
+        self._take("(")
+        *tokens, last = self._list("{")
+        commas = [token._replace(text=",") if token.is_mark("|") else token for token in tokens]
+        family: list[Token] = []
+        # If no reading has only declared names, they come later. Then the last one holds.
+        for family in readings(commas):
+            if all(name.text in self.states for name in family):
+                break
+        if not (family and last.is_mark(")")):
+            self.fail(last.start, "expected ( CHILD | PARENTS ) before '{'.")
+        return family
+
+    def _given_states(self) -> list[Token]:
+        tokens = []
+        while not (self._is(")") and _AFTER_STATES.match(self._text, self._end)):
+            if self._is("{", "}") or self.next.kind == "end":
+                self._unexpected("')' and then numbers")
+            tokens.append(self._advance())
         self._advance()
-        names = []
-        for group in groups:
-            whole = group[0]._replace(text=" ".join(token.text for token in group))
-            is_whole = whole.text in self.states if count is None else len(groups) == count
-            names += [whole] if is_whole else group
-        return names
+        return tokens
 
     def _numbers(self) -> list[float]:
         numbers: list[float] = []
@@ -126,7 +152,7 @@ class _Parser:
         return not (self._is("}") and self._advance())
 
     def _variable(self) -> None:
-        name = self._names("{", 1)[0]
+        name = joined(self._list("{"))
         if name.text in self.states:
             self.fail(name.start, f"{name.text!r} is declared twice.")
         while self._has_statement():
@@ -135,27 +161,18 @@ class _Parser:
             count = self._name("the number of states")
             self._take("]")
             self._take("{")
-            is_count = count.text.isdecimal() and len(count.text) < 10
-            states = self._names("}", n := int(count.text) if is_count else 0)
-            self.states[name.text] = {state.text: s for s, state in enumerate(states)}
-            if not n == len(states) == len(self.states[name.text]):
-                listed = [state.text for state in states]
-                self.fail(
-                    count.start, f"{name.text!r} needs {count.text} distinct states: {listed}."
-                )
+            self.states[name.text] = self._states(name.text, count)
         if name.text not in self.states:
             self.fail(name.start, f"{name.text!r} has no type.")
         self.declared[name.text] = name.start
 
     def _probability(self) -> None:
-        self._take("(")
-        family, lines = self._names(")"), []
+        family, lines = self._family(), []
         if family[0].text in self.blocks:
             self.fail(family[0].start, f"{family[0].text!r} has a second table.")
-        self._take("{")
         while self._has_statement():
             start, keyword = self.next.start, self._take("(", "table", "default")
-            head = self._names(")", len(family) - 1) if keyword == "(" else keyword
+            head = self._given_states() if keyword == "(" else keyword
             lines.append(_Line(start, head, self._numbers()))
         self.blocks[family[0].text] = family, lines
 
@@ -164,9 +181,10 @@ class _Parser:
         while self.next.kind != "end":
             keyword = self._take("network", "variable", "probability")
             if keyword == "network":
-                while not self._is("{"):
-                    self._name("'{'")
-                self._advance()
+                if self._is("{"):
+                    self._advance()
+                else:
+                    self._list("{")
                 if self._has_statement():
                     self._unexpected("'property' or '}'")
             else:
@@ -174,16 +192,20 @@ class _Parser:
 
     def _place(self, line: _Line, parents: list[str]) -> tuple[int, ...]:
         assert isinstance(line.head, list)
-        if len(line.head) != len(parents):
+        unknown = []
+        for states in readings(line.head):
+            if len(states) == len(parents):
+                pairs = list(zip(parents, states, strict=True))
+                wrong = [(p, state) for p, state in pairs if state.text not in self.states[p]]
+                if not wrong:
+                    return tuple(self.states[p][state.text] for p, state in pairs)
+                unknown += wrong
+        if not unknown:
             self.fail(line.start, f"expected a state for each of {parents}.")
-        for parent, state in zip(parents, line.head, strict=True):
-            if state.text not in self.states[parent]:
-                self.fail(state.start, f"{parent!r} has no state {state.text!r}.")
-        return tuple(
-            self.states[p][state.text] for p, state in zip(parents, line.head, strict=True)
-        )
+        parent, state = unknown[0]
+        self.fail(state.start, f"{parent!r} has no state {state.text!r}.")
 
-    def table(self, family: list[_Token], lines: list[_Line]) -> Floats:
+    def table(self, family: list[Token], lines: list[_Line]) -> Floats:
         """Return a block's table, with the child's axis last."""
         child, *parents = names = [token.text for token in family]
         for token in family:

@@ -160,3 +160,36 @@ def test_bare_names_may_have_spaces():
     network = read_bif(io.StringIO(TEXT.replace("cloudy", "grey sky")))
     assert network.parents_["rain"] == ["grey sky"]
     assert_array_equal(network.tables_["grey sky"], [0.5, 0.5])
+
+
+@pytest.mark.parametrize(
+    "states",
+    [
+        ["[0-10]", "[10.5_20]"],
+        ["[0.1,0.5]", "(0.5,1.2]", "(1.2,Inf)"],
+        ["(-inf, 0.5]", "(0.5, 1.2]"],
+        ["[0, 1)", "[1, 2)"],
+        ["[0;0.5[", "[0.5;1)", "[1;3]"],
+        ["<=50K", ">=7.5", "12+", "Asy/Patch", "it's", "a|b"],
+        ["Outlying-US(Guam-USVI-etc)", "(none) 2", "a)", ":("],
+        ["under 1,000", "1,000+"],
+    ],
+)
+@pytest.mark.parametrize("row", ["({})", "( {} )"], ids=["bnlearn", "pgmpy"])
+def test_states_need_no_quotes(states, row, random):
+    names, n = ["gain (k)", "age[y]", "c"], len(states)
+    tables = [random.dirichlet(np.ones(n), (n,) * depth) for depth in (0, 0, 2)]
+    kind = f"type discrete [ {n} ] {{ {', '.join(states)} }};"
+    lines = [f"variable {name} {{\n  {kind}\n}}" for name in names]
+    for name, table in zip(names[:2], tables, strict=False):
+        lines.append(f"probability ( {name} ) {{ table {str(table.tolist())[1:-1]}; }}")
+    lines.append("probability ( c | gain (k), age[y] ) {")
+    for i, j in np.ndindex(n, n):
+        given = row.format(f"{states[i]}, {states[j]}")
+        lines.append(f"  {given} {str(tables[2][i, j].tolist())[1:-1]}; // (a comment)")
+    network = read_bif(io.StringIO("\n".join([*lines, "}"])))
+    edges, named = [(name, "c") for name in names[:2]], dict.fromkeys(names, states)
+    expected = BayesianNetwork.from_tables(dict(zip(names, tables, strict=True)), edges, named)
+    assert_same(network, expected)
+    write_bif(network, file := io.StringIO())
+    assert_same(read_bif(io.StringIO(file.getvalue())), expected)
