@@ -4,12 +4,15 @@ from typing import Any, ClassVar
 
 from fastml._base import params
 from fastml._base.estimator import keep_params
-from fastml._base.state import Array, Value
+from fastml._base.state import Array, Each, Maybe, Value
 from fastml.naive_bayes._dependent import OneDependence
-from fastml_kernels.bayes import dependence
+from fastml_kernels.bayes import dependence, pairs
 from fastml_kernels.bayes.counts import Counter
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import progress
+
+# `pair_count_` holds each column against itself. It is kept while that takes so many entries.
+MAX_WASTED_ENTRIES = 2**20
 
 
 class AODE(OneDependence):
@@ -40,7 +43,8 @@ class AODE(OneDependence):
     bin_edges_ : list of ndarray
         The upper ends of each numeric column's bins.
     pair_count_ : ndarray of shape (n_classes, n_values, n_values)
-        Where the values of all the columns lie end to end.
+        Where the values of all the columns lie end to end. It is absent if the squares of the
+        columns' numbers of values add up to more than 2**20.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
 
@@ -55,11 +59,13 @@ class AODE(OneDependence):
     _rules: ClassVar = {"min_parent_count": params.real(0), **OneDependence._rules}
     _state: ClassVar = {
         **OneDependence._state,
-        "pair_count_": Array("f", ("classes", "codes", "codes")),
+        "pair_count_": Maybe(Array("f", ("classes", "codes", "codes"))),
+        "_blocks": Maybe(Each("columns", Array("f", ("classes", "parent's codes", "others")))),
         "_least": Value(float),
     }
     min_parent_count: float
     pair_count_: Floats
+    _blocks: list[Floats]
 
     def __init__(
         self,
@@ -74,16 +80,29 @@ class AODE(OneDependence):
         keep_params(locals())
 
     def _count(self, codes: Ints, sizes: Ints, weights: Floats | None) -> None:
-        dependence.require_pairs(sizes[:-1], sizes[-1], 3)
+        pairs.require_blocks(sizes[:-1], sizes[-1], 4)
         counter, self._least = Counter(codes, sizes, weights), float(self.min_parent_count)
         with progress("AODE", self.n_features_in_, self.verbose, "column") as advance:
-            self.pair_count_ = dependence.all_pairs(counter, self.n_jobs, advance)
+            blocks = pairs.all_blocks(counter, self.n_jobs, advance)
+        if (sizes[:-1] ** 2).sum() <= MAX_WASTED_ENTRIES:
+            self.pair_count_ = pairs.square_of(blocks)
+        else:
+            self._blocks = blocks
 
     def _verify(self) -> None:
         super()._verify()
-        self._require(self.pair_count_.shape[1] == self._coding().sizes.sum(), "pair_count_")
+        sizes = self._coding().sizes
+        self._require(hasattr(self, "pair_count_") != hasattr(self, "_blocks"), "pair_count_")
+        if hasattr(self, "pair_count_"):
+            self._require(self.pair_count_.shape[1] == sizes.sum(), "pair_count_")
+        else:
+            shapes = [(size, sizes.sum() - size + 1) for size in sizes]
+            self._require([block.shape[1:] for block in self._blocks] == shapes, "pair_count_")
 
     def _derive(self) -> None:
-        self.categories_ = self._schema.named_categories
-        counts = self.class_count_, self.pair_count_
-        self._model = dependence.Average(self._coding(), *counts, self._alpha, self._least)
+        self.categories_, coding = self._schema.named_categories, self._coding()
+        is_square = hasattr(self, "pair_count_")
+        blocks = pairs.blocks_of(self.pair_count_, coding.sizes) if is_square else self._blocks
+        self._model = dependence.Average(
+            coding, self.class_count_, blocks, self._alpha, self._least
+        )

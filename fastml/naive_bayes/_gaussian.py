@@ -32,7 +32,7 @@ class GaussianNB(ColumnsNB):
         The classes' probabilities. By default, their shares of the rows.
     var_smoothing : float or "auto", default="auto"
         This share of the largest variance of any column is added to every variance. "auto" is 1e-9,
-        but adds to no column more than 1e-4 of its own variance.
+        but adds to no column more than 1e-4 of its own variance, or 1e-2 of any class's in it.
     ddof : int, default=0
         Variances divide by a class's weight less this. 0 is maximum likelihood, and 1 is unbiased.
     prior_alpha : float, default=0.0

@@ -10,32 +10,42 @@ from fastml._base.estimator import keep_params
 from fastml._base.folds import CV, splits
 from fastml._base.state import Array, Each, Maybe
 from fastml.naive_bayes._dependent import OneDependence
-from fastml_kernels.bayes import dependence
+from fastml_kernels.bayes import dependence, pairs
 from fastml_kernels.bayes.counts import Counter
 from fastml_kernels.graphical.dags import is_acyclic
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import progress
 
 _COLUMN = params.integer(0) | params.instance(str, "a column's name")
+# A column of up to so many values, or `n_bins`, pays nothing for the size of its tables.
+USUAL_SIZE = 10
 
 
 class _Tree(OneDependence):
-    """Each column has one parent, but for the root."""
+    """Each column has at most one parent."""
 
     _state: ClassVar = {
         **OneDependence._state,
         "_parents": Array("i", ("columns",)),
         "pair_count_": Each("columns", Array("f", ("classes", "parent's codes", "codes"))),
+        # Each column's counts in all the rows, if some rows have no value for a parent.
+        "_singles": Maybe(Each("columns", Array("f", ("classes", "codes")))),
     }
     _derived: ClassVar[tuple[str, ...]] = (*OneDependence._derived, "edges_")
     _parents: Ints
     pair_count_: list[Floats]
+    _singles: list[Floats]
 
     def _place(self, column: Any, name: str) -> int:
         keys = range(self.n_features_in_) if isinstance(column, Integral) else self._schema.names
         if column not in (keys or ()):
             raise ValueError(f"{name} is {column!r}, which is not a column of X.")
         return list(keys or ()).index(column)
+
+    def _count_along(self, counter: Counter, parents: Ints) -> None:
+        self._parents, self.pair_count_ = parents, pairs.tree_counts(counter, parents)
+        if counter.has_missing[parents[parents >= 0]].any():
+            self._singles = [counter.table([len(parents), j]) for j in range(len(parents))]
 
     def _verify(self) -> None:
         super()._verify()
@@ -44,12 +54,15 @@ class _Tree(OneDependence):
         self._require(is_legal and is_acyclic([[i] * (i >= 0) for i in parents.tolist()]), "edges_")
         shapes = np.column_stack([np.append(sizes, 1)[parents], sizes]).tolist()
         self._require([list(own.shape[1:]) for own in self.pair_count_] == shapes, "pair_count_")
+        if hasattr(self, "_singles"):
+            self._require([own.shape[1] for own in self._singles] == sizes.tolist(), "pair_count_")
 
     def _derive(self) -> None:
         keys = self._schema.keys
         self.categories_ = self._schema.named_categories
         self.edges_ = [(keys[i], keys[j]) for j, i in enumerate(self._parents) if i >= 0]
-        counts = self.class_count_, self.pair_count_
+        singles = getattr(self, "_singles", None) or [own.sum(axis=1) for own in self.pair_count_]
+        counts = self.class_count_, self.pair_count_, singles
         self._model = dependence.Tree(self._coding(), *counts, self._parents, self._alpha)
 
 
@@ -62,6 +75,7 @@ class SPODE(_Tree):
     ----------
     super_parent : int or str, default=None
         Its number or name. By default, the column that is most accurate in cross-validation.
+        One that is mostly missing, or has over 20 categories, must also clearly beat naive Bayes.
     cv : int, splitter or splits, default=5
         The number of stratified folds for that choice, or other folds.
     alpha : float, default=1.0
@@ -147,15 +161,14 @@ class SPODE(_Tree):
         folds = self._folds(codes, weights)
         data = self._coding(), codes, len(self.classes_), weights, folds
         with progress("Choosing the super-parent", len(folds), self.verbose, "fold") as advance:
-            self.cv_scores_ = dependence.judge_hubs(*data, self._alpha, self.n_jobs, advance)
-        return int(self.cv_scores_.argmax())
+            self.cv_scores_, best = dependence.judge_hubs(*data, self._alpha, self.n_jobs, advance)
+        return best
 
     def _count(self, codes: Ints, sizes: Ints, weights: Floats | None) -> None:
         hub = self._choose(codes, weights)
         with progress("SPODE", 1, self.verbose, "pass") as advance:
-            self._parents = np.where(np.arange(self.n_features_in_) == hub, -1, hub)
-            counter = Counter(codes, sizes, weights, self.n_jobs)
-            self.pair_count_ = dependence.tree_counts(counter, self._parents.tolist())
+            parents = np.where(np.arange(self.n_features_in_) == hub, -1, hub)
+            self._count_along(Counter(codes, sizes, weights, self.n_jobs), parents)
             advance(1)
 
     def _derive(self) -> None:
@@ -166,7 +179,9 @@ class SPODE(_Tree):
 class TAN(_Tree):
     """Tree-augmented naive Bayes: columns depend on each other along a maximum spanning tree.
 
-    An edge weighs I(xᵢ; xⱼ | class). A missing value or an unseen category is summed out.
+    An edge weighs I(xᵢ; xⱼ | class). Missing values and many categories inflate that, so such an
+    edge pays for its further parameters, and is left out if it cannot. A missing value or an unseen
+    category is summed out.
 
     Parameters
     ----------
@@ -225,6 +240,7 @@ class TAN(_Tree):
     def _count(self, codes: Ints, sizes: Ints, weights: Floats | None) -> None:
         root, counter = self._place(self.root, "root"), Counter(codes, sizes, weights, self.n_jobs)
         with progress("TAN", self.n_features_in_, self.verbose, "column") as advance:
-            self.mutual_information_ = dependence.mutual_information(counter, self.n_jobs, advance)
-        self._parents = dependence.spanning_tree(self.mutual_information_, root)
-        self.pair_count_ = dependence.tree_counts(counter, self._parents.tolist())
+            found = pairs.mutual_information(counter, self.n_jobs, advance)
+        self.mutual_information_ = found.information
+        edge_weights = pairs.edge_weights(found, counter, max(USUAL_SIZE, int(self.n_bins)))
+        self._count_along(counter, pairs.spanning_forest(edge_weights, root))

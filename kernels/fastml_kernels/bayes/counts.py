@@ -131,6 +131,7 @@ class Counter:
         n_rows, self.sizes, self._n_jobs = len(codes), frozen(sizes, int), n_jobs
         self.starts = frozen(np.append(0, self.sizes.cumsum()))
         has_gaps = (codes.min(axis=0) < 0) if codes.min(initial=0) < 0 else 0 * self.sizes
+        self.has_missing = has_gaps.astype(bool)
         widest = min(WIDEST_BUNDLE, n_rows // ROWS_PER_VALUE)
         self._digits = _digits(self.sizes, has_gaps.astype(int), widest)
         weights, n = np.ones(n_rows) if weights is None else weights, 0

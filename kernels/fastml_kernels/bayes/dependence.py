@@ -1,75 +1,40 @@
 """Classifiers in which a column depends on the class and on one other column.
 
-Their counter has the class as its last column. Counts are (classes, parent's codes, codes).
+Counts are (classes, parent's codes, codes), or the blocks of `pairs`.
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from fastml_kernels.bayes.branching import best_branching
+from fastml_kernels.bayes import smoothing
 from fastml_kernels.bayes.codes import Coding, coded
 from fastml_kernels.bayes.counts import Counter
-from fastml_kernels.bayes.lookup import Products, look_up, one_product, room_for
+from fastml_kernels.bayes.lookup import (
+    COLUMN,
+    ORIGIN,
+    PARENT,
+    STRIDE,
+    Products,
+    look_up,
+    one_product,
+    room_for,
+)
+from fastml_kernels.bayes.pairs import DIGITS, all_blocks, require_blocks
 from fastml_kernels.graphical.buckets import TOTAL
 from fastml_kernels.graphical.elimination import Elimination
 from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.mixture.chances import conditional, logs_of
 from fastml_kernels.mixture.gaussians import STRIP
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, padded
-from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
 
-# Scores that differ by a smaller share than this are equal but for rounding.
-DIGITS = 10
 # Codes that stay in cache while each super-parent is tried on them.
 CODES_AT_ONCE = 2**18
-
-
-def pair_counts(counter: Counter, parent: int) -> Floats:
-    """Return the counts of all the columns beside one parent, end to end on the last axis."""
-    return counter.beside([len(counter.sizes) - 1, parent])[..., : counter.starts[-2]]
-
-
-def tree_counts(counter: Counter, parents: Sequence[int]) -> list[Floats]:
-    """Return each column's counts. One with no parent has a middle axis of 1."""
-    label = len(parents)
-    return [
-        counter.table([label, j])[:, None] if i < 0 else counter.table([label, i, j])
-        for j, i in enumerate(parents)
-    ]
-
-
-def mutual_information(counter: Counter, n_jobs: int | None, advance: Advance = silent) -> Floats:
-    """Return I(xᵢ; xⱼ | class) in nats, each from the rows that have both columns."""
-    starts = counter.starts[:-2]
-    require_memory(32 * len(starts) ** 2, "Comparing all pairs of columns")
-
-    def spread(table: Floats) -> Floats:
-        return special.xlogy(table, table).sum(axis=(0, 1))
-
-    def beside(i: int) -> Floats:
-        pairs = pair_counts(counter, i)
-        parents = np.add.reduceat(pairs, starts, axis=2)
-        classes = parents.sum(axis=1, keepdims=True)
-        own = np.add.reduceat(spread(pairs) - spread(pairs.sum(axis=1, keepdims=True)), starts)
-        totals = classes.sum(axis=(0, 1))
-        advance(1)
-        return (own - spread(parents) + spread(classes)) / np.where(totals > 0, totals, 1)
-
-    n_threads = thread_count(n_jobs, 16 * len(counter.weights) * len(starts) ** 2)
-    found = np.array(parallel_map(beside, range(len(starts)), n_threads))
-    np.fill_diagonal(found, 0)
-    return np.maximum(0, found + found.T) / 2
-
-
-def spanning_tree(information: Floats, root: int) -> Ints:
-    """Return each column's parent in the tree of the most information."""
-    alone = np.where(np.arange(len(information)) == root, 0, -np.inf)
-    return best_branching(information.round(DIGITS), alone)
+# A super-parent that may be naive Bayes in disguise must beat it by so many standard errors.
+SIGNIFICANT = 3
 
 
 class _Coded:
@@ -92,17 +57,38 @@ class _Coded:
 
 
 class Tree(_Coded):
-    """P(class, root)·Π P(xⱼ | class, parent). A missing value is summed out."""
+    """P(class)·Π P(xⱼ | class, its parent if any). A missing value is summed out.
+
+    Summing out a parent of many values with few rows each would be slow, and would give little but
+    its children's P(x | class). They take that instead.
+    """
 
     def __init__(
-        self, coding: Coding, totals: Floats, counts: Sequence[Floats], parents: Ints, alpha: float
+        self,
+        coding: Coding,
+        totals: Floats,
+        counts: Sequence[Floats],
+        singles: Sequence[Floats],
+        parents: Ints,
+        alpha: float,
     ) -> None:
         self.coding, self._parents, self.n_components = coding, parents.tolist(), len(totals)
         self.row_cost = (32 + len(totals)) * (4 + len(parents))
-        self.prior = conditional(totals, alpha * coding.sizes[parents.argmin()])
-        self._tables = [logs_of(conditional(own, alpha)) for own in counts]
-        self._products = one_product(self._tables, self._parents)
-        self._inner = np.unique(parents[parents >= 0])
+        self.prior = smoothing.class_prior(totals, singles[int(parents.argmin())], alpha)
+        self._tables, fallbacks, inner = [], {}, set()
+        for j, (i, pairs, own) in enumerate(zip(self._parents, counts, singles, strict=True)):
+            alone = logs_of(smoothing.table_given_class(own, alpha))
+            if i < 0:
+                self._tables.append(alone)
+                continue
+            self._tables.append(logs_of(smoothing.table_given_parent(pairs, own, alpha)))
+            has_many = coding.sizes[i] > smoothing.MANY_VALUES
+            if has_many and smoothing.is_sparse(pairs.sum(), *pairs.shape):
+                fallbacks[j] = alone
+            else:
+                inner.add(i)
+        self._products = one_product(self._tables, self._parents, fallbacks)
+        self._inner = sorted(inner)
 
     def _summed_out(self, codes: Ints) -> Floats:
         d, k = codes.shape[1], self.n_components
@@ -122,23 +108,24 @@ class Tree(_Coded):
         return found + logs_of(self.prior)
 
 
-def require_pairs(sizes: Ints, k: int, n_copies: int) -> None:
-    """Refuse at once to count every pair of codes, if memory cannot hold them."""
-    n_bytes = 8 * n_copies * max(8, k) * float((sizes + 1).sum()) ** 2
-    require_memory(n_bytes, "Counting all pairs", "Use fewer columns, bins or categories.")
-
-
-def all_pairs(counter: Counter, n_jobs: int | None, advance: Advance = silent) -> Floats:
-    """Return the counts of every code beside every other, as (classes, codes, codes)."""
-    starts, d = counter.starts, len(counter.sizes) - 1
-    pairs = np.empty((counter.sizes[-1], starts[d], starts[d]))
-
-    def count(i: int) -> None:
-        pairs[:, starts[i] : starts[i + 1]] = pair_counts(counter, i)
-        advance(1)
-
-    parallel_map(count, range(d), thread_count(n_jobs, 16 * len(counter.weights) * d**2))
-    return pairs
+def _tables_beside(block: Floats, i: int, singles: Sequence[Floats], alpha: float) -> Floats:
+    """Return each P(xⱼ | class, xᵢ) in the shape of i's block, where its own place is 1."""
+    (k, size, _), widths = block.shape, np.array([own.shape[1] for own in singles])
+    widths[i] = 1
+    starts = widths.cumsum() - widths
+    rows = np.add.reduceat(block, starts, axis=2)
+    totals = np.repeat(rows + alpha * widths, widths, axis=2)
+    uniform = np.broadcast_to(np.repeat(1 / widths, widths), block.shape).copy()
+    tables = np.divide(block + alpha, totals, out=uniform, where=totals > 0)
+    n_samples = rows.sum(axis=(0, 1))
+    needs_more = smoothing.is_sparse(n_samples, k, size, widths)
+    if 2 * singles[i].sum() < max(own.sum() for own in singles):  # it is mostly missing
+        needs_more |= n_samples < smoothing.FEW_ROWS * k * size * widths
+    needs_more[i] = False
+    for j in np.flatnonzero(needs_more).tolist():
+        own = slice(starts[j], starts[j] + widths[j])
+        tables[..., own] = smoothing.table_given_parent(block[..., own], singles[j], alpha)
+    return tables
 
 
 class Average(_Coded):
@@ -148,33 +135,36 @@ class Average(_Coded):
     """
 
     def __init__(
-        self, coding: Coding, totals: Floats, pairs: Floats, alpha: float, least: float
+        self, coding: Coding, totals: Floats, blocks: Sequence[Floats], alpha: float, least: float
     ) -> None:
         sizes, k, d = coding.sizes, len(totals), len(coding.sizes)
         self.coding, self.n_components, self.row_cost = coding, k, (4 + k) * (32 + 2 * d * d)
-        starts, singles = sizes.cumsum() - sizes, np.einsum("cii->ci", pairs)
-        owners, width = np.repeat(np.arange(d), sizes), int(sizes.sum()) + d
-        slots = np.arange(len(owners)) + owners + 1  # each column's gap comes before its codes
-        self._origins, self._is_parent = slots[starts], np.zeros(width, bool)
-        self._is_parent[slots] = singles.sum(axis=0) >= max(least, 1e-300)
-        logs = room_for(width**2, k)
-        square, naive = logs.reshape(width, width, -1)[..., :k], []
-        for j in range(d):
-            own, places = slice(starts[j], starts[j] + sizes[j]), slots[owners == j]
-            square[np.ix_(slots, places)] = np.moveaxis(
-                logs_of(conditional(pairs[..., own], alpha)), 0, 2
-            )
-            both = conditional(singles[:, own].ravel(), alpha).reshape(k, -1)
-            square[places, places] = logs_of(both).T
-            naive.append(logs_of(conditional(singles[:, None, own], alpha)))
-        unfit = np.flatnonzero(~self._is_parent)
-        square[unfit, unfit] = -np.inf
-        hubs, others = np.indices((d, d))
-        origins = self._origins[hubs] * width + self._origins[others]
-        terms = np.dstack([others, hubs, np.full((d, d), width), origins])
-        self._products = Products(frozen(terms), frozen(logs))
+        self.prior, starts = conditional(totals, alpha), sizes.cumsum() - sizes
+        singles = [block[..., start] for block, start in zip(blocks, starts, strict=True)]
+        naive = [logs_of(smoothing.table_given_class(own, alpha)) for own in singles]
         self._naive = one_product(naive, [-1] * d)
-        self.prior = conditional(totals, alpha)
+        # Along each axis of the logarithms, a column's missing value comes before its codes.
+        are_parents = [np.append(False, own.sum(axis=0) >= max(least, 1e-300)) for own in singles]
+        self._origins, self._is_parent = starts + np.arange(d) + 1, np.concatenate(are_parents)
+        widths = len(self._is_parent) - sizes + 1
+        ends = ((sizes + 1) * widths).cumsum()
+        logs, terms = room_for(ends[-1], k), np.empty((d, d, 4), int)
+        for i, (block, own, width) in enumerate(zip(blocks, singles, widths, strict=True)):
+            checkpoint()
+            tables = logs_of(_tables_beside(block, i, singles, alpha))
+            if smoothing.is_sparse(own.sum(), k, 1, sizes[i]):
+                tables[..., starts[i]] = logs_of(self.prior)[:, None] + naive[i][:, 0]
+            else:
+                tables[..., starts[i]] = logs_of(conditional(own.ravel(), alpha)).reshape(k, -1)
+            first = ends[i] - (sizes[i] + 1) * width
+            lines = logs[first : ends[i]].reshape(sizes[i] + 1, width, -1)[..., :k]
+            origins = self._origins - np.where(np.arange(d) > i, sizes[i] - 1, 0)
+            lines[1:, np.delete(np.arange(width), origins - 1)] = tables.transpose(1, 2, 0)
+            lines[~are_parents[i], origins[i]] = -np.inf
+            terms[i, :, COLUMN], terms[i, :, PARENT] = np.arange(d), i
+            terms[i, :, STRIDE], terms[i, :, ORIGIN] = width, first + width + origins
+            terms[i, i, STRIDE] = width - 1  # its code is added as the column's too
+        self._products = Products(frozen(terms), frozen(logs))
 
     def joint(self, codes: Ints) -> Floats:
         n_parents = self._is_parent.take(codes + self._origins).sum(axis=1)
@@ -185,8 +175,8 @@ class Average(_Coded):
             found[is_alone] = naive + logs_of(self.prior)
         return found
 
-    def guesses(self, codes: Ints, n_threads: int) -> Ints:
-        """Return each SPODE's class for each row. Where its super-parent fails, naive Bayes's."""
+    def guesses(self, codes: Ints, n_threads: int) -> tuple[Ints, Ints]:
+        """Return each SPODE's class for each row, and naive Bayes's, which it takes if it fails."""
         (terms, logs), k = self._products, self.n_components
         naive = (look_up(self._naive, codes, k) + logs_of(self.prior)).round(DIGITS).argmax(axis=1)
 
@@ -195,7 +185,14 @@ class Average(_Coded):
             is_parent = self._is_parent[codes[:, hub] + self._origins[hub]]
             return np.where(is_parent, found.argmax(axis=1), naive)
 
-        return np.array(parallel_map(guess, range(len(terms)), n_threads))
+        return np.array(parallel_map(guess, range(len(terms)), n_threads)), naive
+
+
+class Hubs(NamedTuple):
+    """Each super-parent's accuracy on held-out rows, and the one to take."""
+
+    accuracies: Floats
+    best: int
 
 
 def judge_hubs(
@@ -207,18 +204,37 @@ def judge_hubs(
     alpha: float,
     n_jobs: int | None,
     advance: Advance = silent,
-) -> Floats:
-    """Return the accuracy of each super-parent on held-out rows. The last code is the class."""
+) -> Hubs:
+    """Cross-validate each super-parent. The last code is the class.
+
+    A column that is mostly missing, or has many values, leaves most rows to naive Bayes. It could
+    win by that alone, so it is taken only if it beats naive Bayes in McNemar's test.
+    """
     sizes, d = np.append(coding.sizes, k), len(coding.sizes)
-    require_pairs(coding.sizes, k, len(folds) + 3)
-    parts = [all_pairs(Counter(codes[rows], sizes, weights[rows]), n_jobs) for rows in folds]
-    totals, right = [np.bincount(codes[rows, d], weights[rows], k) for rows in folds], np.zeros(d)
+    require_blocks(coding.sizes, k, len(folds) + 3)
+    parts = [all_blocks(Counter(codes[rows], sizes, weights[rows]), n_jobs) for rows in folds]
+    totals = [np.bincount(codes[rows, d], weights[rows], k) for rows in folds]
+    right, wins, losses, known = np.zeros((4, d))
     for held, rows in enumerate(folds):
-        known, pairs = (reduce(np.add, own[:held] + own[held + 1 :]) for own in (totals, parts))
-        spodes = Average(coding, known, pairs, alpha, 0)
+        others = [fold for fold in range(len(folds)) if fold != held]
+        blocks = [np.sum([parts[fold][i] for fold in others], axis=0) for i in range(d)]
+        spodes = Average(
+            coding, np.sum([totals[fold] for fold in others], axis=0), blocks, alpha, 0
+        )
+        known += [block[..., coding.sizes[:i].sum()].sum() for i, block in enumerate(parts[held])]
         for cut in spans(len(rows), CODES_AT_ONCE / d):
-            own = codes[rows[cut]]
-            guesses = spodes.guesses(own[:, :d].copy(), thread_count(n_jobs, 16 * own.size * d))
-            right += ((guesses == own[:, d]) * weights[rows[cut]]).sum(axis=1)
+            own, weight = codes[rows[cut]], weights[rows[cut]]
+            n_threads = thread_count(n_jobs, 16 * own.size * d)
+            guesses, naive = spodes.guesses(own[:, :d].copy(), n_threads)
+            is_naive_right = naive == own[:, d]
+            hits = (guesses == own[:, d]) * weight
+            kept = hits.sum(axis=1, where=is_naive_right)
+            right += (total := hits.sum(axis=1))
+            wins += total - kept
+            losses += weight[is_naive_right].sum() - kept
         advance(1)
-    return right / weights.sum()
+    has_many = (coding.sizes > smoothing.MANY_VALUES) & (coding.starts < 0)
+    is_doubtful = has_many | (2 * known < known.max())
+    is_candidate = ~is_doubtful | (wins - losses > SIGNIFICANT * np.sqrt(abs(wins + losses)))
+    best = np.where(is_candidate, right, -1).argmax() if is_candidate.any() else right.argmax()
+    return Hubs(right / weights.sum(), int(best))

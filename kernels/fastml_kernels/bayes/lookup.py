@@ -1,6 +1,6 @@
 """Products of table entries, one for each column, for all the classes at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,10 +35,13 @@ def room_for(n_entries: int, n_classes: int) -> Floats:
     return np.zeros((n_entries, padded(n_classes, VECTOR_BYTES // 8)))
 
 
-def one_product(tables: Sequence[Floats], parents: Sequence[int]) -> Products:
+def one_product(
+    tables: Sequence[Floats], parents: Sequence[int], fallbacks: Mapping[int, Floats] | None = None
+) -> Products:
     """Return the product of (classes, parent's codes, codes) logarithms. A gap's factor is 1.
 
-    A column whose parent is −1 has a table with a middle axis of 1.
+    A column whose parent is −1 has a table with a middle axis of 1. So have the `fallbacks`, which
+    some columns take where their parent is missing.
     """
     shapes = np.array([table.shape[1:] for table in tables]) + 1
     ends, k = shapes.prod(axis=1).cumsum(), len(tables[0])
@@ -46,7 +49,10 @@ def one_product(tables: Sequence[Floats], parents: Sequence[int]) -> Products:
     for j, (table, parent) in enumerate(zip(tables, parents, strict=True)):
         height, width = shapes[j]
         first = ends[j] - height * width
-        logs[first : ends[j]].reshape(height, width, -1)[1:, 1:, :k] = table.transpose(1, 2, 0)
+        lines = logs[first : ends[j]].reshape(height, width, -1)[:, 1:, :k]
+        lines[1:] = table.transpose(1, 2, 0)
+        if fallbacks and j in fallbacks:
+            lines[:1] = fallbacks[j].transpose(1, 2, 0)
         terms[0, j] = j, max(0, parent), width * (parent >= 0), first + width + 1
     return Products(frozen(terms), frozen(logs))
 

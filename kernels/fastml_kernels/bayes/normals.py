@@ -26,6 +26,8 @@ ANCHOR_ROWS, VALUES_AHEAD = 256, 512
 # The peers add this share of the largest variance to all. A column takes at most the second share
 # of its own.
 USUAL_SMOOTHING, MOST_SMOOTHING = 1e-9, 1e-4
+# And at most this share of its narrowest class's, which an outlier in another class cannot raise.
+MOST_OF_A_CLASS = 1e-2
 # Weights that add up to 1 may miss it by this share.
 ROUNDING = 1e-9
 
@@ -78,6 +80,9 @@ class Normals:
             added = most = USUAL_SMOOTHING * (largest or 1)
             for own in (variance, _ratio(self.squares.sum(axis=0), self.counts.sum(axis=0))):
                 added = np.where(own > 0, np.minimum(most, MOST_SMOOTHING * own), added)
+            within = _ratio(self.squares, self.counts)
+            narrowest = within.min(axis=0, where=within > 1e-290, initial=np.inf)
+            added = np.minimum(added, MOST_OF_A_CLASS * narrowest)
         else:
             added = most = smoothing * largest
         is_seen = self.counts > 0

@@ -12,6 +12,7 @@ from fastml_kernels.bayes.counts import Counter
 from fastml_kernels.bayes.families import Scores
 from fastml_kernels.bayes.naive import largest_codes, summarise
 from fastml_kernels.bayes.network import draw_rows
+from fastml_kernels.bayes.pairs import all_blocks
 from fastml_kernels.bayes.structure import far_ancestors
 from fastml_kernels.bayes.words import class_sums
 from fastml_kernels.reference import bayes as reference
@@ -75,7 +76,7 @@ def _listed_tables(codes: Ints, weights: Floats) -> Floats:
 
 def _averaged(codes: Ints, weights: Floats) -> Floats:
     counter, coding = Counter(codes, SIZES, weights), coding_of([], SIZES[:-1])
-    counts = counter.table([len(SIZES) - 1]), dependence.all_pairs(counter, None)
+    counts = counter.table([len(SIZES) - 1]), all_blocks(counter, None)
     return dependence.Average(coding, *counts, 0.5, 0).joint(codes[:, :-1])
 
 
