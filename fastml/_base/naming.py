@@ -1,17 +1,29 @@
 """The names of a graphical model's variables and states, and the numbers that kernels use."""
 
-from collections.abc import Iterable, Mapping
-from numbers import Integral
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral, Real
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml._base.categories import category_codes
 from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.graphical.graphs import Graph
-from fastml_kernels.runtime.arrays import Ints
+from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
 
 Assignment = Mapping[Any, Any]
+# An error lists at most so many states.
+STATES_SHOWN = 20
+
+
+def _plain(state: Any) -> Any:
+    """Return a NumPy scalar as Python's own. A time in nanoseconds stays, or it would be an int."""
+    if not isinstance(state, np.generic):
+        return state
+    return state if state.dtype.kind in "mM" and isinstance(state.item(), int) else state.item()
 
 
 def numbered(name: Any, states: Any) -> dict[Any, int]:
@@ -21,7 +33,7 @@ def numbered(name: Any, states: Any) -> dict[Any, int]:
         states = range(int(states))
     if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
         raise ValueError(f"The states of {name!r} must be a list or a count, not {states!r}.")
-    listed = [s.item() if isinstance(s, np.generic) else s for s in states]
+    listed = [_plain(state) for state in states]
     if not 0 < len(listed) == len(set(listed)):
         raise ValueError(f"{name!r} needs at least one state, and none twice.")
     return {state: code for code, state in enumerate(listed)}
@@ -41,7 +53,9 @@ def as_array(states: Iterable[Any]) -> np.ndarray:
     """Return states in the dtype that they share, or else as objects."""
     kinds = set(map(type, states))
     is_plain = len(kinds) == 1 and kinds <= {int, float, bool, str}
-    return np.array(list(states)) if is_plain else np.fromiter(states, object)
+    if is_plain and ((array := np.array(list(states))).dtype.kind != "f" or float in kinds):
+        return array  # but integers that no one dtype holds have become floats
+    return np.fromiter(states, object)
 
 
 class Named(NamedTuple):
@@ -50,6 +64,7 @@ class Named(NamedTuple):
     numbers: dict[Any, int]
     states: list[dict[Any, int]]
     factors: list[Factor]
+    bin_edges: Mapping[int, Floats] = MappingProxyType({})  # of variables whose states are bins
 
     @property
     def sizes(self) -> list[int]:
@@ -68,14 +83,34 @@ class Named(NamedTuple):
         is_one = is_name or isinstance(names, str) or not isinstance(names, Iterable)
         return [self.number(name) for name in ([names] if is_one else names)]
 
+    def state_codes(self, name: Any, values: Sequence[Any]) -> list[int]:
+        """Return the numbers of some states, which match by value. A number gives its bin's."""
+        states, edges = self.states[v := self.number(name)], self.bin_edges.get(v)
+        if edges is not None and all(isinstance(x, Real) and not math.isnan(x) for x in values):
+            return edges.searchsorted(np.array(values, float)).tolist()
+        if all(not isinstance(x, float | np.floating) and x in states for x in values):
+            return [states[value] for value in values]
+        try:
+            codes = category_codes(values, list(states), f"The variable {name!r}")
+        except ValueError as error:
+            raise ValueError(f"{name!r} has no state for a value. {error}") from None
+        if not (is_known := codes >= 0).all():
+            shown = list(states)[:STATES_SHOWN]
+            more = f" and {len(states) - len(shown):,} more" if len(states) > len(shown) else ""
+            advice = " Cut a column of measurements into bins first." if more else ""
+            raise ValueError(
+                f"{name!r} has no state {values[int(is_known.argmin())]!r}. "
+                f"Its states are {shown}{more}.{advice}"
+            )
+        return codes.astype(int).tolist()
+
     def coded(self, assignment: Assignment | None) -> dict[int, int]:
         """Return an assignment in numbers."""
         codes = {}
         for name, state in dict({} if assignment is None else assignment).items():
             states = self.states[v := self.number(name)]
-            if state not in states:
-                raise ValueError(f"{name!r} has no state {state!r}. Its states are {list(states)}.")
-            codes[v] = states[state]
+            is_listed = isinstance(state, str | int) and state in states
+            codes[v] = states[state] if is_listed else self.state_codes(name, [state])[0]
         return codes
 
     def columns(self, codes: Ints) -> dict[Any, np.ndarray]:

@@ -10,13 +10,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
 from fastml._base.naming import Assignment, Named
+from fastml_kernels.graphical.ancestral import Conditional
 from fastml_kernels.graphical.buckets import BEST, POSTERIORS, TOTAL
 from fastml_kernels.graphical.elimination import Answer, Elimination
-from fastml_kernels.graphical.gibbs import gibbs
+from fastml_kernels.graphical.factors import Factor
+from fastml_kernels.graphical.sampling import ImpossibleError, Settings, draw_samples
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.streams import stream
 
 SAMPLING = {
     "n_samples": params.integer(1),
@@ -38,6 +39,12 @@ class Queries:
     def _network(self, model: Named, about: Collection[int] | None = None) -> Elimination:
         """Return the factors, of which those that cannot bear on some variables may be left out."""
         return Elimination(model.factors, model.sizes, int(self.max_table_size))
+
+    def _split_at(
+        self, model: Named, observed: Collection[int]
+    ) -> tuple[list[Factor], list[Conditional]]:
+        """Return the factors that evidence bears on, and the tables that follow from those."""
+        return model.factors, []
 
     def _log_total(self, model: Named, evidence: dict[int, int]) -> float:
         return float(self._network(model, evidence).ask(evidence, TOTAL).totals[0])
@@ -107,34 +114,28 @@ class Queries:
         random_state: Any = None,
         verbose: int = 0,
     ) -> dict[Any, np.ndarray]:
-        """Return each variable's states in one sweep of every `thin`, after `burn_in` sweeps.
+        """Return each variable's states in samples from the posterior, given the evidence.
 
-        The chain changes one variable at a time, so it cannot cross between assignments that zeros
-        cut off from each other. It warns if a table has such zeros.
+        Variables are drawn as one block, by elimination, so tables may be deterministic and the
+        samples are exact and independent. In a model that is too wide for that, Gibbs chains run
+        on the variables that are left, from starts that sequential Monte Carlo draws. Only those
+        chains need `burn_in` sweeps, and keep one sweep of every `thin`. Their samples are
+        shuffled.
         """
         params.check_params("gibbs_sample", SAMPLING, locals())
-        model, seed = self._named(), params.draw_seed(random_state)
-        n, burn_in, thin, given = int(n_samples), int(burn_in), int(thin), model.coded(evidence)
-        require_memory(16 * n * len(model.states), f"Drawing {n:,} samples")
-        problem, start = (model.factors, model.sizes, given), stream(seed).integers(model.sizes)
-        with progress("Gibbs", burn_in + n * thin, verbose, "sweep") as advance:
-            codes = gibbs(*problem, start, n, burn_in, thin, seed, advance)
-            if codes is None:
-                best = self._possible(model, given, BEST).states[0]
-                codes = gibbs(*problem, best, n, burn_in, thin, seed)
-        assert codes is not None
-        _warn_of_traps(model, given)
-        return model.columns(codes)
-
-
-def _warn_of_traps(model: Named, evidence: dict[int, int]) -> None:
-    for factor in model.factors:
-        if factor.logs.min() == -np.inf and factor.given(evidence).may_trap():
-            names = list(model.numbers)
-            warnings.warn(
-                f"The table of {[names[v] for v in factor.scope]} has zeros that may trap the "
-                "Gibbs chain in a part of the assignments. Check it against an exact query.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
-            return
+        model = self._named()
+        how = Settings(int(n_samples), int(burn_in), int(thin), params.draw_seed(random_state))
+        given = model.coded(evidence)
+        require_memory(24 * how.n_samples * len(model.states), f"Drawing {how.n_samples:,} samples")
+        factors, descendants = self._split_at(model, given)
+        try:
+            with progress("Gibbs", how.n_samples, verbose, "sample") as advance:
+                samples = draw_samples(factors, model.sizes, given, descendants, how, advance)
+        except ImpossibleError:
+            samples = None
+        if samples is None:
+            self._refuse(model, given)
+        if not samples.converged:
+            message = "Independent runs of the sampler did not converge to the same marginals."
+            warnings.warn(f"{message} Raise burn_in and thin.", ConvergenceWarning, stacklevel=2)
+        return model.columns(samples.states.T)

@@ -75,6 +75,6 @@ def coded_rows(model: Named, columns: Mapping[Any, tuple[list[Any], Ints]]) -> I
     codes = np.full((len(model.states), n_rows), -1, np.int32)
     for name, (values, places) in columns.items():
         v = model.number(name)
-        known = [model.coded({name: value})[v] for value in values]
+        known = model.state_codes(name, values)
         codes[v] = places if known == list(range(len(known))) else np.append(known, -1)[places]
     return codes.T

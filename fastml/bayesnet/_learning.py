@@ -3,7 +3,6 @@
 import math
 import sys
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base.naming import Named, numbered, pairs_of
 from fastml._base.params import draw_seed
+from fastml.bayesnet._bins import bin_names, column_edges, is_continuous
 from fastml.bayesnet._checks import check_acyclic, check_size, listed_parents
 from fastml_kernels.bayes.counts import Counter
 from fastml_kernels.bayes.families import Scores
-from fastml_kernels.bayes.network import Dirichlet, Gapped, family_counts
+from fastml_kernels.bayes.network import Dirichlet, Gapped, Searcher, family_counts
 from fastml_kernels.bayes.structure import Search, best_graph, parents_of
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
@@ -23,17 +23,23 @@ from fastml_kernels.runtime.progress import progress
 _OF_THE_SEARCH = ("required_edges", "forbidden_edges", "max_parents", "parameter_cost")
 
 
-def variables_of(owner: Any, columns: dict[Any, tuple[list[Any], Ints]]) -> Named:
+def variables_of(
+    owner: Any, columns: dict[Any, tuple[list[Any], Ints]], weights: Floats | None
+) -> Named:
     """Return the columns and then the hidden variables, which only `states` names."""
     declared = {name: numbered(name, states) for name, states in (owner.states or {}).items()}
-    for name, (values, _) in columns.items():
+    bin_edges = {}
+    for v, (name, (values, places)) in enumerate(columns.items()):
         if any(isinstance(value, float) and math.isinf(value) for value in values):
             raise ValueError(f"Column {name!r} contains infinity, which is not a state.")
         if not values and name not in declared:
             raise ValueError(f"Column {name!r} has only gaps. Give its states in `states`.")
+        if name not in declared and is_continuous(values, places):
+            bin_edges[v] = column_edges(values, places, weights, int(owner.n_bins))
+            declared[name] = numbered(name, bin_names(bin_edges[v]))
     names = list(dict.fromkeys([*columns, *declared]))
     states = [declared.get(name) or numbered(name, columns[name][0]) for name in names]
-    return Named({name: v for v, name in enumerate(names)}, states, [])
+    return Named({name: v for v, name in enumerate(names)}, states, [], bin_edges)
 
 
 def _checked_parents(owner: Any, model: Named, edges: Any) -> list[list[int]]:
@@ -70,19 +76,18 @@ def _cost(owner: Any, total: float) -> float:
     return float(owner.parameter_cost)
 
 
-def _searcher(
-    owner: Any, model: Named, total: float, seed: int
-) -> tuple[Ints, Callable[[Counter, Ints], Ints]]:
-    """Return the required edges, and a function that finds the best graph from rows and a start."""
+def _searcher(owner: Any, model: Named, total: float, seed: int) -> tuple[Ints, Searcher]:
+    """Return the required edges, and the search."""
     most_parents = 1 if owner.search == "tree" else len(model.states)
     if owner.max_parents is not None:
         most_parents = min(most_parents, owner.max_parents)
     search, cost = _search(owner, model, most_parents, seed), _cost(owner, total)
 
-    def best(rows: Counter, start: Ints) -> Ints:
+    def best(rows: Counter, start: Ints, ruled_out: Ints) -> Ints:
+        narrowed = search._replace(forbidden=search.forbidden | ruled_out)
         scores = Scores(rows, cost, most_parents, int(owner.max_table_size))
         with progress("Search", 1 + search.n_restarts, owner.verbose, "climb") as advance:
-            return best_graph(scores, search, start, owner.n_jobs, advance)
+            return best_graph(scores, narrowed, start, owner.n_jobs, advance)
 
     return search.required, best
 
@@ -105,12 +110,13 @@ def learn(
         parents = _given_parents(owner, model)
     if codes.min() >= 0:
         counter = Counter(codes, np.array(model.sizes), weights, owner.n_jobs)
-        parents = parents_of(best(counter, required)) if owner.edges is None else parents
+        if owner.edges is None:
+            parents = parents_of(best(counter, required, np.zeros_like(required)))
         return parents, prior.tables(family_counts(counter, parents)), 0
     em = int(owner.max_iter), owner.tol, int(owner.n_init), most, seed, owner.n_jobs, owner.verbose
     gapped = Gapped(codes, model.sizes, weights, prior, *em)
     if owner.edges is None:
-        graph, found = gapped.learn(required, best)
+        graph, found = gapped.learn(required, best, _cost(owner, weights.sum()))
         parents = parents_of(graph)
     else:
         found = gapped.estimate(parents)

@@ -13,13 +13,15 @@ from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.naming import Named, as_array, numbered, pairs_of
 from fastml._base.queries import SAMPLING, Queries
 from fastml._base.schema import Schema, factorized
-from fastml._base.state import Array, Each, Value
+from fastml._base.state import Array, Each, Maybe, Value
 from fastml.bayesnet import _learning
 from fastml.bayesnet._checks import check_acyclic, check_table, coded_rows, listed_parents
-from fastml_kernels.bayes.network import draw_rows, factors_of
+from fastml_kernels.bayes.network import conditionals_of, draw_rows, factors_of
 from fastml_kernels.graphical import dags
+from fastml_kernels.graphical.ancestral import Conditional
 from fastml_kernels.graphical.buckets import POSTERIORS, TOTAL
 from fastml_kernels.graphical.elimination import Elimination
+from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
 
@@ -56,6 +58,10 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
     states : dict, default=None
         Maps variables to the lists of their states, or to counts. The others have the values of
         their columns. A variable that has no column is hidden.
+    n_bins : int, default=5
+        A continuous column is cut into so many bins of about equal weight, which are its states.
+        Rows and evidence may give it numbers. It is one that `states` does not name, that has
+        fractions, and that has over 100 values, or over 10 with fewer than 10 rows for each.
     max_iter : int, default=200
         The most iterations of EM, which runs if there are gaps or hidden variables.
     tol : float, default=1e-6
@@ -75,6 +81,8 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
     edges_ : list of (parent, child)
     states_, parents_ : dict
         Each variable's list of states, and of parents.
+    bin_edges_ : dict
+        The upper ends of each continuous column's bins.
     tables_ : dict
         Each variable's probabilities, with an axis for each parent and then its own.
     n_parameters_ : int
@@ -106,6 +114,7 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         **dict.fromkeys(("alpha", "equivalent_sample_size", "tol"), params.real(0)),
         "states": params.instance(Mapping, "a dict") | params.NONE,
         **dict.fromkeys(("max_iter", "n_init", "max_table_size"), params.integer(1)),
+        "n_bins": params.integer(2),
         "random_state": params.RANDOM_STATE,
         "n_jobs": params.N_JOBS,
         "verbose": params.VERBOSE,
@@ -115,9 +124,20 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         "_states": Each("variables", Value(list)),
         "_parents": Each("variables", Each("parents", Value(int))),
         "_tables": Each("variables", Array("f", None)),
+        # Empty for a variable that is not binned, and absent if none is.
+        "_bin_edges": Maybe(Each("variables", Array("f", ("bins",)))),
         "n_iter_": Value(int),
     }
-    _derived = ("edges_", "states_", "parents_", "tables_", "n_parameters_", "_model", "_whole")
+    _derived = (
+        "edges_",
+        "states_",
+        "parents_",
+        "tables_",
+        "bin_edges_",
+        "n_parameters_",
+        "_model",
+        "_whole",
+    )
     edges: Any
     states: Any
     _names: list[Any]
@@ -140,6 +160,7 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         alpha: float = 0.0,
         equivalent_sample_size: float = 0.0,
         states: Any = None,
+        n_bins: int = 5,
         max_iter: int = 200,
         tol: float = 1e-6,
         n_init: int = 1,
@@ -182,10 +203,13 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from a frame, an array or a dict of columns.
 
-        Each distinct value is a state. A weight counts as so many rows, in the criterion too.
+        Each distinct value is a state, but for those of continuous columns, which are binned.
+        A weight counts as so many rows, in the criterion too.
         """
-        model = _learning.variables_of(self, columns := factorized(X))
-        weights = check_weights(sample_weight, len(codes := coded_rows(model, columns)))
+        columns = factorized(X)
+        _, places = next(iter(columns.values()))
+        weights = check_weights(sample_weight, len(places))
+        codes = coded_rows(model := _learning.variables_of(self, columns, weights), columns)
         if weights is None:
             weights = np.ones(len(codes))
         elif not weights.all():
@@ -204,6 +228,8 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
     ) -> None:
         self._names, self._states = list(model.numbers), [list(own) for own in model.states]
         self._parents, self._tables, self.n_iter_ = parents, tables, n_iter
+        if model.bin_edges:
+            self._bin_edges = [model.bin_edges.get(v, np.empty(0)) for v in range(len(tables))]
         names = tuple(self._names[:n_columns])
         self._adopt(
             Schema(n_columns, names if all(isinstance(n, str) for n in names) else None, {})
@@ -211,13 +237,17 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
 
     def _numbered(self) -> Named:
         states = list(map(numbered, self._names, self._states))
-        return Named({name: v for v, name in enumerate(self._names)}, states, [])
+        edges = {v: own for v, own in enumerate(getattr(self, "_bin_edges", ())) if len(own)}
+        return Named({name: v for v, name in enumerate(self._names)}, states, [], edges)
 
     def _verify(self) -> None:
         model, n = self._numbered(), len(self._names)
         is_legal = all(len(set(own) & set(range(n))) == len(own) for own in self._parents)
         self._require(is_legal and dags.is_acyclic(self._parents), "edges_")
         self._require(len(model.numbers) == n >= self.n_features_in_, "states_")
+        for v, edges in model.bin_edges.items():
+            is_rising = bool((edges[1:] > edges[:-1]).all() and edges[-1] == np.inf)
+            self._require(is_rising and len(edges) == len(model.states[v]), "bin_edges_")
         for v, table in enumerate(self._tables):
             check_table(model, v, self._parents[v], table)
 
@@ -229,6 +259,7 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         self.tables_ = dict(zip(names, map(frozen, self._tables), strict=True))
         self.n_parameters_ = sum(t.size - t.size // t.shape[-1] for t in self._tables)
         self._model = self._numbered()._replace(factors=factors_of(self._parents, self._tables))
+        self.bin_edges_ = {names[v]: edges for v, edges in self._model.bin_edges.items()}
         self._whole = super()._network(self._model)
 
     def _named(self) -> Named:
@@ -244,6 +275,15 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         kept = dags.ancestors(self._parents, about)
         sizes = [size if v in kept else 1 for v, size in enumerate(model.sizes)]
         return Elimination([model.factors[v] for v in sorted(kept)], sizes, self._whole.most)
+
+    def _split_at(
+        self, model: Named, observed: Collection[int]
+    ) -> tuple[list[Factor], list[Conditional]]:
+        """Variables with no observed descendant follow their own tables, however wide the graph."""
+        kept = dags.ancestors(self._parents, observed)
+        tables = conditionals_of(self._parents, self._tables)
+        descendants = [own for own in tables if own.variable not in kept]
+        return [model.factors[v] for v in sorted(kept)], descendants
 
     def _graph(self) -> tuple[Named, list[list[int]]]:
         """Return the fitted graph or, before any fit, that of `edges`."""

@@ -1,12 +1,10 @@
 import itertools
-import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from numpy.testing import assert_allclose
-from sklearn.exceptions import ConvergenceWarning
 
 from fastml.bayesnet import BayesianNetwork
 from fastml_kernels.graphical import elimination
@@ -67,17 +65,11 @@ def test_markov_blanket():
 
 def test_both_samplers_follow_the_marginals():
     network, evidence = garden(), {"wet": "yes", "hose": "no"}
-    with warnings.catch_warnings(action="error"):  # given these, the zero rules out only one state
-        chain = network.gibbs_sample(40_000, evidence, random_state=0)
+    chain = network.gibbs_sample(40_000, evidence, random_state=0)
     for drawn, known in ((chain, evidence), (network.sample(40_000, random_state=0), None)):
         for name, chances in network.marginals(known).items():
             found = {state: np.mean(drawn[name] == state) for state in chances}
             assert found == pytest.approx(chances, abs=0.01)
-
-
-def test_gibbs_warns_of_zeros():
-    with pytest.warns(ConvergenceWarning, match=r"'wet'\] has zeros"):
-        garden().gibbs_sample(5)
 
 
 def test_impossible_evidence_is_named():

@@ -48,7 +48,10 @@ def log_likelihood(table: Floats) -> float:
 
 
 class Scores:
-    """The families of complete rows, each scored once. No table may exceed `most` entries."""
+    """Families, each scored once. No table may exceed `most` entries.
+
+    A variable that has missing values is scored on the rest, and cannot be judged as a parent.
+    """
 
     def __init__(self, counter: Counter, cost: float, most_parents: int, most: int) -> None:
         self.counter, self._cost, self._most_parents, self._most = counter, cost, most_parents, most
@@ -57,11 +60,14 @@ class Scores:
     def _sparse_likelihood(self, child: int, parents: list[int]) -> float:
         checkpoint()
         weights, total = self.counter.weights, 0.0
+        is_known: slice | Ints = slice(None)
+        if self.counter.has_missing.any():
+            is_known = self.counter.keys([*parents, child]) >= 0
         for sign, columns in ((1, [*parents, child]), (-1, parents)):
-            keys = self.counter.keys(columns)
+            keys = self.counter.keys(columns)[is_known]
             if math.prod(self.counter.sizes[columns].tolist()) > 8 * len(keys):
                 keys = np.unique(keys, return_inverse=True)[1]
-            counts = np.bincount(keys, weights)
+            counts = np.bincount(keys, weights[is_known])
             total += sign * (counts[counts > 0] * np.log(counts[counts > 0])).sum()
         return total
 

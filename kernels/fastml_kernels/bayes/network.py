@@ -1,28 +1,32 @@
 """A Bayesian network's tables: estimating them, with or without gaps, and drawing rows."""
 
-import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import special
 
 from fastml_kernels.bayes.counts import Counter
+from fastml_kernels.bayes.families import log_likelihood
 from fastml_kernels.bayes.structure import parents_of
+from fastml_kernels.graphical.ancestral import Conditional, draw_in_turn
 from fastml_kernels.graphical.buckets import DRAW, POSTERIORS
 from fastml_kernels.graphical.dags import Parents, parents_first
 from fastml_kernels.graphical.elimination import Elimination
 from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.mixture.chances import conditional, logs_of
 from fastml_kernels.mixture.em import Climb, best_climb
-from fastml_kernels.runtime.arrays import Floats, Ints, frozen
-from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.streams import stream, uniform
-from fastml_kernels.runtime.threads import checkpoint, spans
+from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.streams import stream
+from fastml_kernels.runtime.threads import checkpoint
 
 # Rounds of filling the gaps and searching anew, unless the edges settle sooner.
 MOST_ROUNDS = 8
-STATES_PER_CALL = 2**23
+# A variable is scarce if it is known in less than this fraction of the fullest one's rows.
+SCARCE = 0.5
+
+# The best graph for some rows, from a start, without the edges of a mask.
+Searcher: TypeAlias = Callable[[Counter, Ints, Ints], Ints]
 
 
 class Dirichlet(NamedTuple):
@@ -80,9 +84,9 @@ class Gapped(NamedTuple):
         total = self.weights.sum()
 
         def start(random: np.random.Generator) -> list[Floats]:
-            """No entry is zero, which EM could never leave."""
+            """No entry is zero, which EM could never leave. A rare line keeps its own shape."""
             return [
-                conditional(own, own.sum() / own.size / 100)
+                conditional(own, own.mean(axis=-1, keepdims=True) / 100)
                 if own.any()
                 else random.dirichlet(np.ones(own.shape[-1]), own.shape[:-1])
                 for own in counts
@@ -103,49 +107,58 @@ class Gapped(NamedTuple):
         runs = self.max_iter, self.n_init if is_blind else 1, self.seed, self.verbose
         return best_climb(start, step, has_converged, *runs)
 
-    def learn(self, graph: Ints, search: Callable[[Counter, Ints], Ints]) -> tuple[Ints, Climb]:
-        """Structural EM: draw the gaps from the network, search on those rows, and repeat."""
-        found = self.estimate(parents_of(graph))
+    def _counter(self, codes: Ints) -> Counter:
+        return Counter(codes, np.array(self.sizes), self.weights, self.n_jobs)
+
+    def _filled(self, graph: Ints, tables: Sequence[Floats], turn: int) -> Ints:
+        seed = int(stream(self.seed, turn, 0).integers(2**62))
+        network = self._network(parents_of(graph), tables)
+        return network.ask_rows(self.codes, DRAW, seed=seed, n_jobs=self.n_jobs).states
+
+    def _unsupported(self, is_scarce: Ints, cost: float) -> Ints:
+        """Return the edges of scarce variables that the rows with both ends do not pay for."""
+        counter, unsupported = self._counter(self.codes), is_scarce | is_scarce[:, None]
+        for v, u in np.argwhere(np.triu(unsupported, 1)).tolist():
+            checkpoint()
+            if self.sizes[v] * self.sizes[u] <= self.most:
+                table = counter.table([v, u])
+                gain = log_likelihood(table) - log_likelihood(table.sum(axis=0))
+                if gain > cost * (self.sizes[v] - 1) * (self.sizes[u] - 1):
+                    unsupported[v, u] = unsupported[u, v] = False
+        return unsupported
+
+    def learn(self, graph: Ints, search: Searcher, cost: float) -> tuple[Ints, Climb]:
+        """Structural EM: draw the missing values, search on those rows, and repeat.
+
+        Drawn values only echo the network. In a scarce variable they would drown a true edge, and
+        confirm a false one. So it first takes parents by its own rows, as a leaf, and later only
+        such edges as those rows support. `cost` is that of a free parameter.
+        """
+        found, ruled_out = self.estimate(parents_of(graph)), np.zeros_like(graph)
+        known = np.array([self.weights[column >= 0].sum() for column in self.codes.T])
+        is_scarce = (known > 0) & (known < SCARCE * known.max())
+        if is_scarce.any():
+            is_leaf = is_scarce & ~graph.any(axis=0)
+            filled = np.where(is_leaf, self.codes, self._filled(graph, found.model, MOST_ROUNDS))
+            graph = search(self._counter(filled), graph, np.broadcast_to(is_leaf, graph.shape))
+            found = self.estimate(parents_of(graph), filled)
+            ruled_out = self._unsupported(is_scarce, cost) & ~graph
         for turn in range(MOST_ROUNDS):
-            seed = int(stream(self.seed, turn, 0).integers(2**62))
-            network = self._network(parents_of(graph), found.model)
-            filled = network.ask_rows(self.codes, DRAW, seed=seed, n_jobs=self.n_jobs).states
-            better = search(Counter(filled, np.array(self.sizes), self.weights, self.n_jobs), graph)
+            filled = self._filled(graph, found.model, turn)
+            better = search(self._counter(filled), graph, ruled_out)
             if (better == graph).all():
                 break
             graph, found = better, self.estimate(parents_of(better), filled)
         return graph, found
 
 
-@kernel
-def _draw(
-    bounds: Floats,
-    parents: Ints,
-    sizes: Ints,
-    seed: int,
-    rows: tuple[int, int],
-    codes: Ints,
-    v: int,
-) -> None:
-    """Draw a variable given its parents, from cumulative probabilities. Codes are transposed."""
-    for i in range(*rows):
-        key, chance, state = 0, uniform(seed, i * len(codes) + v), 0
-        for parent in parents:
-            key = key * sizes[parent] + codes[parent, i]
-        for s in range(sizes[v] - 1):
-            state += bounds[key, s] <= chance * bounds[key, -1]
-        codes[v, i] = state
+def conditionals_of(parents: Parents, tables: Sequence[Floats]) -> list[Conditional]:
+    """Return the tables, each after its parents'."""
+    return [Conditional(v, parents[v], tables[v]) for v in parents_first(parents)]
 
 
 def draw_rows(parents: Parents, tables: Sequence[Floats], n_rows: int, seed: int) -> Ints:
     """Return independent rows, where each variable is drawn after its parents."""
-    codes = np.empty((len(parents), n_rows), np.int32)
-    sizes = frozen([table.shape[-1] for table in tables], int)
-    for v in parents_first(parents):
-        bounds = frozen(
-            tables[v].reshape(math.prod(tables[v].shape[:-1]), -1).cumsum(axis=1), float
-        )
-        for cut in spans(n_rows, STATES_PER_CALL / sizes[v]):
-            checkpoint()
-            _draw(bounds, frozen(parents[v], int), sizes, seed, (cut.start, cut.stop), codes, v)
+    codes, sizes = np.empty((len(parents), n_rows), np.int32), [own.shape[-1] for own in tables]
+    draw_in_turn(conditionals_of(parents, tables), sizes, codes, seed)
     return codes.T

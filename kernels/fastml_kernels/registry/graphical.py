@@ -1,5 +1,6 @@
 """Entries for graphical models."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.streams import uniform
 
 SIZES, PRIOR, WIDTH, MOST_ROWS = [2, 3, 4, 2, 1, 3, 2, 5], Prior(0.1, 8), 11, 400
+STARTS = np.array([np.zeros(len(SIZES), int), np.subtract(SIZES, 1)])
 
 
 def _factors(random: np.random.Generator, size: int, dtype: Any) -> tuple[list[Factor], int]:
@@ -36,10 +38,15 @@ def _listed(factors: list[Factor], _: int) -> tuple[Any, ...]:
     return total, logs.max(), np.concatenate(marginals)
 
 
+def _chains(factors: list[Factor], n_sweeps: int) -> Any:
+    return gibbs(factors, SIZES, STARTS, n_sweeps, 0, 1, 7)
+
+
 def _listed_gibbs(factors: list[Factor], n_sweeps: int) -> Any:
+    shape, logs = (len(STARTS), n_sweeps, len(SIZES)), reference.joint(factors, SIZES)
     with np.errstate(over="ignore"):
-        draws = np.reshape([uniform(7, i) for i in range(n_sweeps * len(SIZES))], (n_sweeps, -1))
-    return reference.gibbs(reference.joint(factors, SIZES), np.zeros(len(SIZES), int), draws)
+        draws = np.reshape([uniform(7, i) for i in range(math.prod(shape))], shape)
+    return np.vstack([reference.gibbs(logs, *chain) for chain in zip(STARTS, draws, strict=True)])
 
 
 def _image(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
@@ -62,11 +69,6 @@ def _tried(image: Floats, *parts: Any) -> tuple[Any, ...]:
 
 ENTRIES = [
     Entry("elimination", _factors, _eliminated, _listed),
-    Entry(
-        "gibbs",
-        _factors,
-        lambda factors, n: gibbs(factors, SIZES, {}, np.zeros(len(SIZES), int), n, 0, 1, 7),
-        _listed_gibbs,
-    ),
+    Entry("gibbs", _factors, _chains, _listed_gibbs),
     Entry("potts", _image, _swept, _tried),
 ]
