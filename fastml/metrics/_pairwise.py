@@ -11,7 +11,7 @@ from fastml._base import params
 from fastml._base.checks import check_finite, check_non_negative
 from fastml._base.schema import learn
 from fastml.metrics._names import METRIC, canonical, strategy_for, takes_sparse
-from fastml.metrics._slow import Measure, slow_measure, spread_of
+from fastml.metrics._slow import Measure, slow_measure, spread_of, warn_of_degrees
 from fastml.metrics._value_difference import learned_metric
 from fastml_kernels.distance.metrics import check_magnitude
 from fastml_kernels.distance.pairwise import VALUES_PER_PIECE, new_matrix
@@ -136,6 +136,8 @@ def pairwise_distances(
         strategy = strategy if takes_sparse(strategy) and metric != "minkowski" else None
         A, B = (A, B) if callable(metric) else (csr_of(A), csr_of(B))
     if strategy is None:
+        for rows in (A,) if to_itself else (A, B):
+            warn_of_degrees(rows, metric)
         spread = spread_of(metric, kwds, A) if to_itself and not sparse.issparse(A) else {}
         measure = slow_measure(metric, kwds | spread, B if A.dtype == bool else A)
         distances = in_pieces(measure, A, B, dtype, n_jobs or (1 if callable(metric) else None))

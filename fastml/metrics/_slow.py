@@ -48,6 +48,19 @@ def _haversine(X: Floats, Y: Floats) -> Floats:
     )
 
 
+def warn_of_degrees(X: Matrix, metric: Any) -> None:
+    """Warn if the metric is haversine, and the rows can only be in degrees."""
+    if metric != "haversine" or sparse.issparse(X) or X.shape[1] != 2:
+        return
+    latitude, longitude = np.abs(X, dtype=np.float64).max(axis=0)
+    if latitude > np.pi / 2 + 1e-6 or longitude > 2 * np.pi + 1e-6:
+        warnings.warn(
+            "Some latitudes are beyond ±π/2, or longitudes beyond ±2π. The haversine metric takes "
+            "(latitude, longitude) in radians: convert degrees with numpy.radians.",
+            stacklevel=5,
+        )
+
+
 def _nan_euclidean(
     X: Floats, Y: Floats, squared: bool = False, missing_values: float = np.nan, copy: bool = True
 ) -> Floats:

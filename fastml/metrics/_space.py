@@ -1,16 +1,14 @@
 """From users' rows and metric to the space that clusterings and their indices work in."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 from scipy import sparse
 
 from fastml._base.checks import check_finite, check_non_negative
 from fastml._base.schema import Schema, learn
 from fastml.metrics._names import canonical, strategy_for, takes_sparse
-from fastml.metrics._slow import slow_measure, spread_of
+from fastml.metrics._slow import slow_measure, spread_of, warn_of_degrees
 from fastml.metrics._value_difference import learned_metric
 from fastml_kernels.distance.metrics import Manhattan, check_magnitude
 from fastml_kernels.distance.space import (
@@ -73,12 +71,7 @@ def read_space(
         rows = matrix if is_sparse else working(matrix)
         space = (sparse_space if is_sparse else dense_space)(strategy, rows, n_jobs)
         return Reading(matrix, schema, space)
-    if metric == "haversine" and not is_sparse and np.abs(matrix[:, 0]).max() > np.pi / 2 + 1e-6:
-        warnings.warn(
-            "Some latitudes are beyond ±π/2. The haversine metric takes (latitude, longitude) in "
-            "radians: convert degrees with numpy.radians.",
-            stacklevel=4,
-        )
+    warn_of_degrees(matrix, metric)
     spread = {} if is_sparse else spread_of(metric, options, matrix)
     measure = slow_measure(metric, {**options, **spread}, matrix)
     measure(matrix[:1], matrix[:1])  # so that a wrong parameter shows now

@@ -38,7 +38,11 @@ class ValueDifferenceMetric(TransformerMixin, Estimator):
     So it is the Minkowski distance once each category stands for its shares, and every distance
     kernel serves it. Pass it as `metric=` to the neighbour estimators, `DBSCAN`, the hierarchical
     clusterings, `pairwise_distances` or a validity index. An estimator fits a copy of an unfitted
-    metric on its own `y`. A fitted metric is used as it is, and stays fitted in a `clone`.
+    metric on its own `y`, and uses a fitted one as it is.
+
+    A `clone` is unfitted, so that no labels leak into the folds of a cross-validation: the
+    neighbour classifier and regressor learn it again from their own rows. It keeps the fitted
+    metric as its `fallback`, which serves whatever predicts no labels, such as a clustering.
 
     A gap is a category of its own. One that `fit` never saw has the shares of all the rows.
 
@@ -108,11 +112,18 @@ class ValueDifferenceMetric(TransformerMixin, Estimator):
         return tags
 
     def __sklearn_clone__(self) -> Self:
-        return copy.deepcopy(self)
+        twin = self._unfitted()
+        if (fitted := self if self.__sklearn_is_fitted__() else fallback_of(self)) is not None:
+            vars(twin)["fallback"] = copy.deepcopy(fitted)
+        return twin
+
+    def _unfitted(self) -> Self:
+        return type(self)(**copy.deepcopy(self.get_params()))
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn the share of each class among the rows of each category."""
+        vars(self).pop("fallback", None)
         matrix = self._learn_columns(X, self.categorical_features)
         check_dense(matrix, type(self).__name__)
         self.classes_, labels = one_output(y, len(matrix), type(self).__name__)
@@ -206,17 +217,29 @@ class ValueDifferenceMetric(TransformerMixin, Estimator):
         return pairwise(self._strategy(), rows, others, n_jobs=n_jobs)
 
 
-def learned_metric(metric: Any, options: Any, X: Any, y: Any) -> ValueDifferenceMetric | None:
-    """Return a fitted copy of a value difference metric, or None for any other metric."""
+def fallback_of(metric: Any) -> ValueDifferenceMetric | None:
+    """Return the fitted value difference metric that this one is a clone of, if any."""
+    return vars(metric).get("fallback") if isinstance(metric, ValueDifferenceMetric) else None
+
+
+def learned_metric(
+    metric: Any, options: Any, X: Any, y: Any, is_supervised: bool = False
+) -> ValueDifferenceMetric | None:
+    """Return a fitted copy of a value difference metric, or None for any other metric.
+
+    A supervised model never takes a clone's fallback, which may know the labels of its test rows.
+    """
     if not isinstance(metric, ValueDifferenceMetric):
         return None
     if options:
         raise ValueError("A ValueDifferenceMetric takes its parameters when it is constructed.")
     if metric.__sklearn_is_fitted__():
         return copy.deepcopy(metric)
+    if not is_supervised and (fallback := fallback_of(metric)):
+        return copy.deepcopy(fallback).set_params(**metric.get_params())
     if y is None:
         raise NotFittedError(
             "The ValueDifferenceMetric is not fitted, and there are no labels to learn it from. "
             "Call its fit(X, y) first."
         )
-    return copy.deepcopy(metric).fit(X, y)
+    return metric._unfitted().fit(X, y)

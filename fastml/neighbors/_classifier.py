@@ -61,7 +61,7 @@ class KNeighborsClassifier(ScoredByAccuracy, Voters):
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Index dense or sparse rows, with one label for each or one column for each output."""
-        self._keep_rows(X, y)
+        self._keep_labelled_rows(X, y)
         self._classes, self._labels = check_labels(y, self.n_samples_fit_, type(self).__name__)
         return self
 

@@ -9,14 +9,29 @@ from fastml._base.checks import check_values
 from fastml._base.estimator import fits
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Value
+from fastml.metrics._value_difference import fallback_of
 from fastml.neighbors._voters import Voters
-from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.arrays import Floats, Ints
+
+
+def _quantile_classes(targets: Floats, n_classes: int) -> Ints:
+    """Return each output's class: its value if they are few, and otherwise its quantile bin."""
+    n_bins = max(2, round(n_classes ** (1 / targets.shape[1])))
+    classes = np.empty(targets.shape, int)
+    for values, own in zip(targets.T, classes.T, strict=True):
+        edges = distinct = np.unique(values)
+        if len(distinct) > n_bins:
+            quantiles = np.quantile(values, np.arange(1, n_bins) / n_bins)
+            edges = np.minimum(quantiles, distinct[-2])  # even if most rows hold the greatest
+        own[:] = edges.searchsorted(values)
+    return classes
 
 
 class KNeighborsRegressor(ScoredByR2, Voters):
     """Predict the weighted mean target of the k nearest training rows.
 
-    Equal distances go to the first row.
+    Equal distances go to the first row. The clone of a fitted `ValueDifferenceMetric` is learned
+    again, from as many quantile bins of y as it had classes.
 
     Parameters
     ----------
@@ -50,7 +65,11 @@ class KNeighborsRegressor(ScoredByR2, Voters):
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Index dense or sparse rows, with one target for each or one column for each output."""
-        self._keep_rows(X)
+        classes = None
+        if y is not None and (fallback := fallback_of(self.metric)):
+            values = check_values(y, len(np.asarray(y)), type(self).__name__)
+            classes = _quantile_classes(values.reshape(len(values), -1), len(fallback.classes_))
+        self._keep_labelled_rows(X, classes)
         targets = check_values(y, self.n_samples_fit_, type(self).__name__)
         self._targets, self._is_flat = targets.reshape(len(targets), -1), targets.ndim == 1
         return self

@@ -24,7 +24,7 @@ from fastml.metrics._names import (
     takes_sparse,
     warn_of_second_power,
 )
-from fastml.metrics._slow import slow_measure
+from fastml.metrics._slow import slow_measure, warn_of_degrees
 from fastml.metrics._space import check_graph_format, check_square
 from fastml.metrics._value_difference import ValueDifferenceMetric, learned_metric
 from fastml_kernels.distance import search
@@ -84,11 +84,12 @@ class Searcher(MultiOutputMixin, Estimator):
         largest = check_finite(X, self._schema, self.n_jobs, allow_nan=metric == "nan_euclidean")
         if metric == "precomputed":
             check_non_negative(X, "precomputed distances")
+        warn_of_degrees(X, metric)
         return largest
 
-    def _keep_rows(self, X: Any, y: Any = None) -> None:
+    def _keep_rows(self, X: Any, y: Any, is_supervised: bool = False) -> None:
         """Keep the training rows, which may come as a fitted searcher or scikit-learn's tree."""
-        if learned := learned_metric(self.metric, self.metric_params, X, y):
+        if learned := learned_metric(self.metric, self.metric_params, X, y, is_supervised):
             self._learned_metric, self._fit_X = learned, learned._conform(X).astype(np.float64)
             self._largest, self.n_samples_fit_ = learned._check(self._fit_X), len(self._fit_X)
             self._adopt(learned._schema)

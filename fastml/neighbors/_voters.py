@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base import params
+from fastml._base.checks import check_labels
 from fastml._base.estimator import keep_params
+from fastml.metrics._value_difference import ValueDifferenceMetric
 from fastml.neighbors._search import Searcher
 from fastml_kernels.distance.votes import inverse_weights
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -34,6 +36,13 @@ class Voters(Searcher):
         verbose: int = 0,
     ) -> None:
         keep_params(locals())
+
+    def _keep_labelled_rows(self, X: Any, y: Any) -> None:
+        """Keep the rows. A metric learns from y's classes, or from each row's set of them."""
+        if isinstance(self.metric, ValueDifferenceMetric) and np.ndim(y) == 2:
+            codes = check_labels(y, len(y), type(self).__name__, takes_column=True)[1]
+            y = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
+        self._keep_rows(X, y, is_supervised=True)
 
     def _voters(self, X: ArrayLike | None) -> tuple[Ints, Floats]:
         """Return each query's neighbours and their weights."""

@@ -10,8 +10,9 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 
+import fastml
 from fastml.cluster import DBSCAN, AgglomerativeClustering, linkage
 from fastml.metrics import ValueDifferenceMetric, pairwise_distances, silhouette_score
 from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
@@ -123,3 +124,43 @@ def test_without_labels_it_must_be_fitted(kind):
     X, y = table()
     with pytest.raises(NotFittedError, match=r"fit\(X, y\)"):
         kind(metric=ValueDifferenceMetric()).fit(X, y if kind is KNeighborsRegressor else None)
+
+
+def noise(n_rows=300):
+    random = np.random.default_rng(5)
+    X = pd.DataFrame(random.integers(100, size=(n_rows, 4)).astype(str)).add_prefix("c")
+    return X, random.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 2])
+def test_a_fitted_metric_leaks_no_labels_into_folds(n_outputs):
+    X, values = noise()
+    metric = ValueDifferenceMetric().fit(X, values > 0)
+    y = values if n_outputs == 1 else np.column_stack([values, values - 1])
+    scores = cross_val_score(KNeighborsClassifier(metric=metric), X, y > 0, error_score="raise")
+    assert scores.mean() < 0.6
+    assert cross_val_score(KNeighborsRegressor(metric=metric), X, y, error_score="raise").mean() < 0
+
+
+def test_a_search_over_fitted_metrics_leaks_no_labels():
+    X, values = noise()
+    grid = {"metric": [ValueDifferenceMetric().fit(X, values > 0)]}
+    assert GridSearchCV(KNeighborsClassifier(), grid).fit(X, values > 0).best_score_ < 0.6
+
+
+def test_a_cloned_regressor_still_learns_the_categories():
+    X, values = noise(1000)
+    X, y = X[["c0"]], X["c0"].astype(int) % 3 + values / 10
+    model = KNeighborsRegressor(metric=ValueDifferenceMetric().fit(X, y.round().astype(int)))
+    assert cross_val_score(model, X, y).mean() > 0.9
+
+
+def test_a_clone_is_unfitted_but_serves_unsupervised_models(tmp_path):
+    X, y = table()
+    twin = clone(clone(ValueDifferenceMetric().fit(X, y))).set_params(p=1)
+    with pytest.raises(NotFittedError):
+        twin.transform(X)
+    fastml.save(NearestNeighbors(metric=twin), tmp_path / "model")
+    for model in (NearestNeighbors(metric=twin), fastml.load(tmp_path / "model")):
+        found = pickle.loads(pickle.dumps(model)).fit(X, y[::-1]).kneighbors(X)[0]
+        assert_allclose(found, np.sort(by_definition(X, y, 1))[:, :5], atol=1e-12)
