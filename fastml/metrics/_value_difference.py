@@ -95,6 +95,7 @@ class ValueDifferenceMetric(TransformerMixin, Estimator):
     p: float
     weights: ArrayLike | None
     categorical_features: Any
+    fallback: "ValueDifferenceMetric"  # only in the clone of a fitted metric
 
     def __init__(
         self,
@@ -114,7 +115,7 @@ class ValueDifferenceMetric(TransformerMixin, Estimator):
     def __sklearn_clone__(self) -> Self:
         twin = self._unfitted()
         if (fitted := self if self.__sklearn_is_fitted__() else fallback_of(self)) is not None:
-            vars(twin)["fallback"] = copy.deepcopy(fitted)
+            twin.fallback = copy.deepcopy(fitted)
         return twin
 
     def _unfitted(self) -> Self:
@@ -123,7 +124,7 @@ class ValueDifferenceMetric(TransformerMixin, Estimator):
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn the share of each class among the rows of each category."""
-        vars(self).pop("fallback", None)
+        self.__dict__.pop("fallback", None)
         matrix = self._learn_columns(X, self.categorical_features)
         check_dense(matrix, type(self).__name__)
         self.classes_, labels = one_output(y, len(matrix), type(self).__name__)

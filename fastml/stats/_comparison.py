@@ -1,6 +1,6 @@
 """From estimators and data sets to a verdict, in one call."""
 
-import warnings
+import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -15,11 +15,20 @@ from sklearn.model_selection import (
 
 from fastml._base import params
 from fastml._base.wrapping import MOST_SEEDS
-from fastml.stats._paired import paired_5x2cv_test
+from fastml.stats._paired import paired_5x2cv_test, paired_t_test
 from fastml.stats._ranks import Nemenyi, friedman, nemenyi, ranks_of
-from fastml.stats._results import RULES, Significance
-from fastml_kernels.runtime.arrays import Floats
+from fastml.stats._results import RULES, Significance, judged
+from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import progress
+
+
+class Pairwise(NamedTuple):
+    """The corrected t-tests of all pairs of models, with Holm's adjustment of their p-values."""
+
+    names: list[Any]
+    mean_ranks: Floats  # over the folds
+    pvalues: Floats
+    different_pairs: list[tuple[Any, Any]]
 
 
 class Comparison(NamedTuple):
@@ -31,7 +40,7 @@ class Comparison(NamedTuple):
     ranks: Floats
     method: str
     test: Significance
-    post_hoc: Nemenyi | None
+    post_hoc: Nemenyi | Pairwise | None
 
 
 def _named(given: Any) -> dict[Any, Any]:
@@ -47,12 +56,41 @@ def _named_estimators(given: Any) -> dict[Any, Any]:
     return by_name
 
 
-def _splitter(cv: Any, is_duel: bool, is_stratified: bool, seed: int) -> Any:
+def _splitter(cv: Any, is_one_dataset: bool, is_stratified: bool, seed: int) -> Any:
     if cv is not None and not params.integer(2).accepts(cv):
         return check_cv(cv)
     kind = RepeatedStratifiedKFold if is_stratified else RepeatedKFold
-    n_splits, n_repeats = (2, 5) if is_duel else (cv or 5, 1)
+    n_splits, n_repeats = (2, 5) if is_one_dataset and cv is None else (cv or 5, 1)
     return kind(n_splits=n_splits, n_repeats=n_repeats, random_state=seed)
+
+
+def _test_size(splits: list[tuple[Ints, Ints]]) -> float:
+    """Return the mean fraction of a split's distinct rows that are tested."""
+    n_train, n_test = np.sum([[len(np.unique(rows)) for rows in split] for split in splits], axis=0)
+    return float(n_test / (n_train + n_test))
+
+
+def _all_pairs(
+    names: list[Any], folds: Floats, test_size: float, alpha: float
+) -> tuple[Significance, Pairwise]:
+    """Return the test that any two models differ, and which. `folds` is (n_models, n_folds)."""
+    pairs = list(itertools.combinations(range(len(names)), 2))
+    tests = [
+        paired_t_test(folds[i], folds[j], test_size=test_size, alpha=alpha / len(pairs))
+        for i, j in pairs
+    ]
+    order = np.argsort([test.pvalue for test in tests], kind="stable")
+    pvalues, adjusted = np.ones((len(names), len(names))), 0.0
+    for n_before, place in enumerate(order):
+        adjusted = max(adjusted, min(1, (len(pairs) - n_before) * tests[place].pvalue))
+        i, j = pairs[place]
+        pvalues[i, j] = pvalues[j, i] = adjusted
+    different = [(names[i], names[j]) for i, j in pairs if pvalues[i, j] <= alpha]
+    strongest = tests[order[0]]
+    return (
+        judged(abs(strongest.statistic), pvalues.min(), strongest.critical_value, alpha),
+        Pairwise(names, ranks_of(folds.T, True).mean(axis=0), pvalues, different),
+    )
 
 
 def compare_estimators(
@@ -67,8 +105,9 @@ def compare_estimators(
 ) -> Comparison:
     """Cross-validate estimators on the same folds, rank them, and apply the test that fits.
 
-    Two estimators on one data set get `paired_5x2cv_test`. Several data sets get `friedman` and
-    `nemenyi`. So do more estimators on one data set, with its folds as the data sets and a warning.
+    Several data sets get `friedman`, as a permutation test, and `nemenyi`. The folds of one data
+    set are not independent, so there each pair of estimators gets Nadeau and Bengio's corrected
+    `paired_t_test`. With more than one pair, the p-values are adjusted by Holm's method.
 
     Parameters
     ----------
@@ -77,7 +116,8 @@ def compare_estimators(
     scoring : str or callable, default=None
         As in `cross_val_score`. Higher is better.
     cv : int or splitter, default=None
-        A number gives shuffled folds, stratified for classifiers. None is 5, or 5×2 for that test.
+        A number gives shuffled folds, stratified for classifiers. None is 5, or on one data set
+        five repeats of 2.
     alpha : float, default=0.05
     random_state : int or RandomState, default=None
         Shuffles the folds.
@@ -90,9 +130,11 @@ def compare_estimators(
         The keys of the two, or their numbers.
     scores, ranks : ndarray of shape (n_datasets, n_estimators)
     method : str
-        The name of the test.
+        "friedman", "holm", or for one pair "paired_5x2cv_test" or, with a `cv`, "paired_t_test".
     test : result of that test
-    post_hoc : result of `nemenyi`, or None
+        Under "holm", the greatest |t| and the least adjusted p-value.
+    post_hoc : result of `nemenyi`, or None for one pair
+        Under "holm" it has `names`, `mean_ranks`, `pvalues` and `different_pairs`.
 
     Examples
     --------
@@ -112,16 +154,15 @@ def compare_estimators(
         raise ValueError(
             "A comparison needs at least two estimators, and a list or dict of (X, y) pairs."
         )
-    if (is_duel := (len(models), len(tables)) == (2, 1)) and cv is not None:
-        raise ValueError(
-            "Two estimators on one data set are compared by 5×2 folds: leave cv as None."
-        )
     seed = params.draw_seed(random_state) % MOST_SEEDS
     has_classes, folds = all(map(is_classifier, models.values())), []
     with progress("comparing", len(models) * len(tables), verbose, "model") as advance:
         for X, y in tables.values():
             is_stratified = has_classes and np.shape(y)[1:] in ((), (1,))
-            splits, rows = list(_splitter(cv, is_duel, is_stratified, seed).split(X, y)), []
+            splits, rows = (
+                list(_splitter(cv, len(tables) == 1, is_stratified, seed).split(X, y)),
+                [],
+            )
             for model in models.values():
                 rows.append(
                     cross_val_score(model, X, y, scoring=scoring, cv=splits, error_score="raise")
@@ -130,19 +171,17 @@ def compare_estimators(
             folds.append(np.array(rows))
     scores = np.array([own.mean(axis=1) for own in folds])
     found = list(models), list(tables), scores, ranks_of(scores, True)
-    if is_duel:
+    if len(tables) > 1:
+        test = friedman(scores, alpha=alpha, form="permutation")
         return Comparison(
-            *found, "paired_5x2cv_test", paired_5x2cv_test(*folds[0], alpha=alpha), None
+            *found, "friedman", test, nemenyi(scores, alpha=alpha, names=list(models))
         )
-    if len(tables) == 1:
-        warnings.warn(
-            "The folds of one data set are not independent, so the p-values are too small.",
-            stacklevel=2,
-        )
-    blocks = scores if len(tables) > 1 else folds[0].T
-    return Comparison(
-        *found,
-        "friedman",
-        friedman(blocks, alpha=alpha),
-        nemenyi(blocks, alpha=alpha, names=list(models)),
-    )
+    if len(models) > 2:
+        test, pairs = _all_pairs(list(models), folds[0], _test_size(splits), alpha)
+        return Comparison(*found, "holm", test, pairs)
+    first, second = folds[0]
+    if cv is None:
+        test = paired_5x2cv_test(first, second, numerator="mean", alpha=alpha)
+        return Comparison(*found, "paired_5x2cv_test", test, None)
+    test = paired_t_test(first, second, test_size=_test_size(splits), alpha=alpha)
+    return Comparison(*found, "paired_t_test", test, None)

@@ -33,16 +33,27 @@ def _differences(first: Any, second: Any) -> Floats:
 
 @documented(returns=RETURNS, alternative=ALTERNATIVE)
 def paired_t_test(
-    first: ArrayLike, second: ArrayLike, *, alpha: float = 0.05, alternative: str = "two-sided"
+    first: ArrayLike,
+    second: ArrayLike,
+    *,
+    correction: bool = True,
+    test_size: float | None = None,
+    alpha: float = 0.05,
+    alternative: str = "two-sided",
 ) -> Significance:
     """Test the claim that two models score alike, on the folds of a cross-validation.
 
-    The folds' training rows overlap, so it finds a difference too readily. `paired_5x2cv_test` does
-    not.
+    The folds share training rows, so their scores are correlated. Nadeau and Bengio's correction
+    allows for that: the variance of the mean difference is s²·(1/n_folds + n_test/n_train).
 
     Parameters
     ----------
     first, second : array-like of shape (n_folds,)
+    correction : bool, default=True
+        False gives the textbook's test, whose variance is s²/n_folds. It suits independent scores.
+    test_size : float, default=None
+        The fraction of the rows that each fold tests. None is 1/n_folds. Give it for repeated or
+        shuffled splits.
     {alternative}
 
     {returns}
@@ -50,13 +61,20 @@ def paired_t_test(
     Examples
     --------
     >>> from fastml.stats import paired_t_test
-    >>> round(paired_t_test([0.9, 0.8, 0.85], [0.8, 0.75, 0.7]).pvalue, 3)
+    >>> first, second = [0.9, 0.8, 0.85], [0.8, 0.75, 0.7]
+    >>> round(paired_t_test(first, second).pvalue, 3)
+    0.16
+    >>> round(paired_t_test(first, second, correction=False).pvalue, 3)
     0.074
     """
-    params.check_params("paired_t_test", RULES, locals())
-    return student(
-        *mean_and_error(_differences(first, second)), rounding_of(first, second), alpha, alternative
-    )
+    rules = {**RULES, "test_size": params.real(0, 1, "()") | params.NONE}
+    params.check_params("paired_t_test", rules, locals())
+    mean, error, df = mean_and_error(differences := _differences(first, second))
+    if correction:
+        n_folds = len(differences)
+        fraction = test_size or 1 / n_folds
+        error *= (1 + n_folds * fraction / (1 - fraction)) ** 0.5
+    return student(mean, error, df, rounding_of(first, second), alpha, alternative)
 
 
 @documented(returns=RETURNS, alternative=ALTERNATIVE)
@@ -73,9 +91,10 @@ def paired_5x2cv_test(
     Parameters
     ----------
     first, second : array-like of shape (5, 2) or (10,)
-    numerator : {"first_fold", "first_repeat"}, default="first_fold"
+    numerator : {"first_fold", "first_repeat", "mean"}, default="first_fold"
         Whose difference is tested. The first is Dietterich's choice, and the second, a mean,
-        Zhou's.
+        Zhou's. "mean" takes all ten, in the corrected `paired_t_test`, as `compare_estimators`
+        does. It alone counts the variance between the repeats.
     {alternative}
 
     {returns}
@@ -87,10 +106,14 @@ def paired_5x2cv_test(
     >>> round(result.statistic, 3), round(result.critical_value, 4)
     (7.071, 2.5706)
     """
-    rules = {**RULES, "numerator": params.one_of("first_fold", "first_repeat")}
+    rules = {**RULES, "numerator": params.one_of("first_fold", "first_repeat", "mean")}
     params.check_params("paired_5x2cv_test", rules, locals())
     if (gaps := _differences(first, second)).shape not in ((5, 2), (10,)):
         raise ValueError(f"The scores must have the shape (5, 2) or (10,), not {gaps.shape}.")
+    if numerator == "mean":
+        return paired_t_test(
+            np.ravel(first), np.ravel(second), test_size=0.5, alpha=alpha, alternative=alternative
+        )
     gaps = gaps.reshape(5, 2)
     mean = gaps[0, 0] if numerator == "first_fold" else gaps[0].mean()
     error = gaps.var(axis=1, ddof=1).mean() ** 0.5

@@ -14,7 +14,10 @@ from fastml._base import params
 from fastml._base.docstrings import documented
 from fastml.stats._results import RETURNS, RULES, Significance, finite_scores, judged, rounding_of
 from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.streams import stream
 
+# A permutation test lists up to this many tables, and otherwise draws this many.
+N_PERMUTATIONS = 50_000
 _SCORES = """scores : array-like of shape (n_datasets, n_models)
     greater_is_better : bool, default=True
         False suits errors, and ranks. Scores that differ only by rounding tie.
@@ -37,6 +40,29 @@ def _ranks(scores: Any, greater_is_better: bool) -> Floats:
     return ranks_of(scores, greater_is_better)
 
 
+def _permuted_sums(deviations: Floats) -> Floats:
+    """Return the columns' sums under the permutations of each row. The first is unpermuted."""
+    n, k = deviations.shape
+    if math.lgamma(k + 1) * (n - 1) <= math.log(N_PERMUTATIONS):
+        orders, sums = np.array(list(itertools.permutations(range(k)))), deviations[:1]
+        for row in deviations[1:]:
+            sums = (sums[:, None] + row[orders]).reshape(-1, k)
+        return sums
+    random, sums = stream(0), np.zeros((N_PERMUTATIONS, k))
+    for row in deviations:
+        sums[0] += row
+        sums[1:] += random.permuted(np.broadcast_to(row, sums[1:].shape), axis=1)
+    return sums
+
+
+def _permutation_test(deviations: Floats, spread: float, alpha: float) -> Significance:
+    """Return the test of Friedman's χ² against its values under permutations of the rows."""
+    squares = np.square(_permuted_sums(deviations)).sum(axis=1)  # exact: ranks are halves
+    statistics = squares * (deviations.shape[1] - 1) / spread
+    critical_value = np.sort(statistics)[::-1][int(alpha * len(statistics))]
+    return judged(statistics[0], np.mean(squares >= squares[0]), critical_value, alpha)
+
+
 @documented(scores=_SCORES, returns=RETURNS)
 def friedman(
     scores: ArrayLike,
@@ -53,8 +79,10 @@ def friedman(
     Parameters
     ----------
     {scores}
-    form : {"f", "chi2"}, default="f"
-        Iman and Davenport's F, or Friedman's χ², which is too cautious.
+    form : {"f", "chi2", "permutation"}, default="f"
+        The textbook's approximations for many data sets: Iman and Davenport's F, and Friedman's
+        χ². "permutation", which `compare_estimators` takes, holds for any number. It compares χ²
+        with its values when each data set's ranks are permuted: in all ways, or in 50,000.
     tie_correction : bool, default=False
         The textbook has none. SciPy has it.
 
@@ -67,7 +95,8 @@ def friedman(
     >>> round(result.statistic, 3), round(result.critical_value, 3)
     (24.429, 5.143)
     """
-    params.check_params("friedman", {**RULES, "form": params.one_of("f", "chi2")}, locals())
+    rules = {**RULES, "form": params.one_of("f", "chi2", "permutation")}
+    params.check_params("friedman", rules, locals())
     n, k = (ranks := _ranks(scores, greater_is_better)).shape
     gaps = ranks - (k + 1) / 2
     if not gaps.any():
@@ -75,6 +104,8 @@ def friedman(
             "All the models tie on every data set, so the p-value is taken to be 1.", stacklevel=2
         )
     spread = np.square(gaps).sum() if tie_correction and gaps.any() else n * k * (k * k - 1) / 12
+    if form == "permutation":
+        return _permutation_test(gaps, spread, alpha)
     agreement = np.square(gaps.sum(axis=0)).sum() / spread / n  # Kendall's W
     if form == "chi2":
         statistic, law = n * (k - 1) * agreement, stats.chi2(k - 1)

@@ -7,9 +7,12 @@ from numpy.testing import assert_allclose
 from scipy import stats as peer
 from sklearn.datasets import load_breast_cancer, load_iris, load_wine
 from sklearn.dummy import DummyClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from fastml import stats
 from fastml.naive_bayes import GaussianNB
+from fastml.neighbors import KNeighborsClassifier
 from fastml.tree import DecisionTreeClassifier
 
 seeds = st.integers(0, 2**32 - 1)
@@ -31,7 +34,7 @@ def test_t_tests(alternative, seed):
             peer.ttest_1samp(a, 0.3, alternative=alternative),
         ),
         (
-            stats.paired_t_test(pd.Series(a), list(b), alternative=alternative),
+            stats.paired_t_test(pd.Series(a), list(b), correction=False, alternative=alternative),
             peer.ttest_rel(a, b, alternative=alternative),
         ),
     ]:
@@ -90,7 +93,6 @@ def test_no_variance_is_a_convention():
         assert stats.friedman([[1, 2]] * 3).pvalue == pytest.approx(1 / 4)
 
 
-@pytest.mark.filterwarnings("ignore:Every data set")
 def test_one_call_chooses_the_test():
     many = stats.compare_estimators(MODELS, DATA, random_state=0)
     assert (many.method, many.ranks.tolist()) == ("friedman", [[1, 2, 3]] * 3)
@@ -99,8 +101,50 @@ def test_one_call_chooses_the_test():
     with pytest.warns(UserWarning, match="zero variance"):
         twins = stats.compare_estimators([GaussianNB()] * 2, {"iris": DATA[0]})
     assert (twins.method, twins.test.pvalue, twins.datasets) == ("paired_5x2cv_test", 1, ["iris"])
-    with pytest.warns(UserWarning, match="not independent"):
-        assert stats.compare_estimators(MODELS, DATA[:1], cv=3).scores.shape == (1, 3)
+    one = stats.compare_estimators(MODELS, DATA[1:2], random_state=0)
+    assert (one.method, one.test.is_significant) == ("holm", True)
+    assert one.post_hoc.different_pairs == [
+        ("bayes", "stump"),
+        ("bayes", "guess"),
+        ("stump", "guess"),
+    ]
+    assert one.test.statistic > one.test.critical_value
+    pair = stats.compare_estimators(list(MODELS.values())[:2], DATA[1:2], cv=4)
+    assert (pair.method, pair.post_hoc) == ("paired_t_test", None)
+
+
+def test_corrected_t_test():
+    first, second = np.array([3, 1, 2, 6]), np.zeros(4)
+    for test_size, ratio in [(None, 1 / 3), (0.1, 1 / 9)]:
+        t = 3 / np.sqrt(14 / 3 * (1 / 4 + ratio))
+        found = stats.paired_t_test(first, second, test_size=test_size)
+        assert_allclose(found[:2], [t, 2 * peer.t.sf(t, 3)])
+
+
+def test_permutations_give_friedmans_exact_distribution():
+    found = stats.friedman([[1, 2, 3], [1, 2, 3], [1, 3, 2]], form="permutation")
+    assert_allclose(found[:3], [14 / 3, 7 / 36, 14 / 3])
+    wins = np.eye(2)[(np.arange(30) < 9).astype(int)]  # too many to list: a sign test
+    expected = peer.binomtest(9, 30).pvalue
+    assert stats.friedman(wins, form="permutation").pvalue == pytest.approx(expected, abs=0.003)
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:The differences have zero")
+@pytest.mark.parametrize(("n_models", "n_datasets"), [(2, 1), (4, 1), (3, 3)])
+def test_equal_models_are_seldom_told_apart(n_models, n_datasets):
+    """Each model sees its own columns, which are all equally informative."""
+    random, y, n_trials = np.random.default_rng(0), np.arange(100) % 2, 200
+    models = [
+        make_pipeline(FunctionTransformer(lambda X, j=j: X[:, j]), KNeighborsClassifier(1))
+        for j in np.arange(3 * n_models).reshape(-1, 3)
+    ]
+    n_found = 0
+    for seed in range(n_trials):
+        tables = random.normal(0.7 * y[:, None], size=(n_datasets, 100, 3 * n_models))
+        found = stats.compare_estimators(models, [(X, y) for X in tables], random_state=seed)
+        n_found += found.test.is_significant
+    assert n_found <= peer.binom.isf(0.01, n_trials, 0.05)
 
 
 @pytest.mark.parametrize(
