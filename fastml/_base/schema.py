@@ -172,6 +172,11 @@ def _one_column(values: Any) -> np.ndarray:
 
 def widened(X: Any, schema: Schema, owner: str) -> tuple[Matrix, Schema]:
     """Like `conform`, but new categories join the schema."""
+    if isinstance(X, Spread):
+        wider = schema
+        if schema.categories:
+            wider = _merged(X.each(lambda part: widened(part, schema, owner)[1]))
+        return conform(X, wider, owner), wider
     table, categories = _open_like(X, schema, owner), {}
     for j, known in schema.categories.items():
         refuse_sparse(table, "X")
