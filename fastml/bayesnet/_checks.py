@@ -53,13 +53,15 @@ def wrong_line(table: Floats) -> tuple[int, ...] | None:
 
 def check_table(model: Named, v: int, parents: Sequence[int], table: Floats) -> Floats:
     """Return a table whose lines add up to 1, given one whose lines nearly do."""
-    names, shape = list(model.numbers), tuple(len(model.states[u]) for u in (*parents, v))
+    shape = tuple(len(model.states[u]) for u in (*parents, v))
     if table.shape != shape:
+        names = list(model.numbers)
         raise ValueError(
             f"The table of {names[v]!r} has the shape {table.shape}, but needs {shape}: an axis "
             f"for each of {[names[u] for u in (*parents, v)]}."
         )
     if (place := wrong_line(table)) is not None:
+        names = list(model.numbers)
         given = {names[u]: list(model.states[u])[s] for u, s in zip(parents, place, strict=True)}
         raise ValueError(
             f"The probabilities of {names[v]!r}{f' given {given}' if given else ''} must not be "

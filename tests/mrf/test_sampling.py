@@ -81,6 +81,23 @@ def test_a_clique_of_copies_that_is_too_wide(leak):
     assert_follows(drawn, {v: {0: 1 / 6, 1: 2 / 6, 2: 3 / 6} for v in range(18)})
 
 
+@pytest.mark.parametrize("leak", [0, 1e-6])
+def test_many_parities_with_distant_solutions(leak, monkeypatch):
+    """Three bits span the solutions: each variable is a sum of some of them."""
+    monkeypatch.setattr(sampling, "ALL_ENTRIES", 4)
+    random, n = np.random.default_rng(0), 60
+    masks, fields = random.integers(1, 8, n), random.normal(0, 0.3, n)
+    checks = random.permuted(np.tile(np.arange(n), (2000, 1)), axis=1)[:, :5]
+    checks = checks[np.bitwise_xor.reduce(masks[checks], axis=1) == 0][:80]
+    even = (np.indices([2] * 5).sum(axis=0) % 2 == 0) + leak
+    potentials = {tuple(check): even for check in checks.tolist()}
+    field = MarkovRandomField(potentials | {v: np.exp([0, fields[v]]) for v in range(n)})
+    solutions = np.bitwise_count(np.arange(8)[:, None] & masks) % 2
+    expected = np.average(solutions, axis=0, weights=np.exp(solutions @ fields))
+    drawn = field.gibbs_sample(4000, burn_in=2, random_state=0)
+    assert_allclose([drawn[v].mean() for v in range(n)], expected, atol=0.04)
+
+
 def test_a_wide_network_is_exact_below_its_evidence():
     pairs = list(itertools.combinations(range(30), 2))
     tables = dict.fromkeys(range(30), (0.8, 0.2)) | dict.fromkeys(pairs, XOR)

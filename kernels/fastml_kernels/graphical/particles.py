@@ -6,13 +6,14 @@ particles follow the model itself, and their modes have the right masses though 
 between them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.graphical.minibuckets import log_ratio, log_sum
+from fastml_kernels.graphical.parities import Parity
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.threads import checkpoint
 
@@ -51,19 +52,31 @@ def _log_weights(bucket: Sequence[Factor], states: Ints) -> Floats:
 
 
 def draw_particles(
-    buckets: Sequence[Sequence[Factor]], n_particles: int, random: np.random.Generator
+    buckets: Sequence[Sequence[Factor]],
+    determined: Mapping[int, Parity],
+    n_particles: int,
+    random: np.random.Generator,
 ) -> Particles | None:
-    """Return particles, or None if all met a zero. Variable v is drawn from `buckets[v]`."""
+    """Return particles, or None if all met a zero. Variable v is drawn from `buckets[v]`.
+
+    A variable that earlier ones have `determined` takes no other state.
+    """
     last_use = np.arange(len(buckets))
     for v, bucket in enumerate(buckets):
         for factor in bucket:
             last_use[list(factor.scope)] = v
+        if v in determined:
+            last_use[list(determined[v].variables)] = v
     most_states = max(len(bucket[0].logs) for bucket in buckets)
     states = np.empty((len(buckets), n_particles), np.min_scalar_type(-most_states))
     log_weights, resamplings = np.zeros(n_particles), {}
     for v, bucket in enumerate(buckets):
         checkpoint()
         logs = _log_weights(bucket, states)
+        if v in determined:
+            earlier, constant = determined[v]
+            forced = np.bitwise_xor.reduce(states[list(earlier)], axis=0) ^ constant
+            logs[1 - forced, np.arange(n_particles)] = -np.inf
         totals = log_sum(logs)
         log_weights += totals
         if log_weights.max() == -np.inf:

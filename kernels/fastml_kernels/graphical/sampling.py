@@ -21,6 +21,7 @@ from fastml_kernels.graphical.gibbs import gibbs
 from fastml_kernels.graphical.graphs import graph_of
 from fastml_kernels.graphical.minibuckets import Buckets
 from fastml_kernels.graphical.ordering import elimination_order
+from fastml_kernels.graphical.parities import Parity, echelon_form, find_parities
 from fastml_kernels.graphical.particles import draw_particles, systematic_sample
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.progress import Advance, silent
@@ -63,7 +64,10 @@ class Samples(NamedTuple):
 class _Core:
     """The variables that are too costly to sum out, numbered in the order of their drawing."""
 
-    def __init__(self, buckets: Buckets, max_entries: int) -> None:
+    def __init__(
+        self, buckets: Buckets, max_entries: int, model: Sequence[Factor], summed: Sequence[int]
+    ) -> None:
+        """`buckets` is what is left of the `model` once some variables are `summed` out in turn."""
         factors = buckets.factors
         tables = {v: buckets.eliminate(v, max_entries) for v in buckets.smallest_first()}
         self.variables = list(reversed(tables))
@@ -75,12 +79,23 @@ class _Core:
         self._factors = renumbered(factors)
         self._buckets = [renumbered(tables[v]) for v in self.variables]
         self._sizes = [buckets.sizes[v] for v in self.variables]
+        order, (exact, soft) = [*self.variables, *reversed(summed)], find_parities(model)
+        determined = echelon_form(exact, order)
+        if buckets.is_impossible or determined is None:
+            raise ImpossibleError
+        self._determined = determined
+        self._nearly_determined = echelon_form([*exact, *soft], order) or determined
 
     def _run(
-        self, n_samples: int, n_particles: int, how: Settings, random: np.random.Generator
+        self,
+        determined: Mapping[int, Parity],
+        n_samples: int,
+        n_particles: int,
+        how: Settings,
+        random: np.random.Generator,
     ) -> Ints | None:
         """Return (n_samples, n_variables) states, or None if no possible one was found."""
-        particles = draw_particles(self._buckets, n_particles, random)
+        particles = draw_particles(self._buckets, determined, n_particles, random)
         if particles is None:  # the chains may still find their way out of the zeros
             n_chains = 1
             starts = random.integers(self._sizes, size=(1, len(self._sizes)))
@@ -112,9 +127,12 @@ class _Core:
         n_particles = min(max(per_run, MIN_PARTICLES), max_particles)
         best, least_error = None, np.inf
         for attempt in range(MAX_ATTEMPTS):
+            # Nearly exact parities are imposed only once the sampler has failed without them.
+            determined = self._determined if attempt == 0 else self._nearly_determined
             runs = []
             for run in range(N_RUNS):
-                states = self._run(per_run, n_particles, how, stream(how.seed, attempt, run))
+                random = stream(how.seed, attempt, run)
+                states = self._run(determined, per_run, n_particles, how, random)
                 if states is not None:
                     runs.append(states)
                 if attempt == 0:
@@ -170,15 +188,15 @@ def draw_samples(
     for v in buckets.smallest_first(max_entries) if order is None else order:
         [(scope, logs)] = buckets.eliminate(v, max_entries)
         conditionals.append(Conditional(v, scope[1:], np.moveaxis(np.exp(logs), 0, -1)))
-    core = _Core(buckets, max_entries) if buckets.variables else None
     if buckets.is_impossible:
         raise ImpossibleError
     states, converged = np.empty((len(sizes), how.n_samples), np.int32), True
     for v, state in known.items():
         states[v] = state
-    if core is None:
-        advance(how.n_samples)
-    else:
+    if buckets.variables:
+        core = _Core(buckets, max_entries, factors, [own.variable for own in conditionals])
         states[core.variables], converged = core.sample(how, advance)
+    else:
+        advance(how.n_samples)
     draw_in_turn([*reversed(conditionals), *descendants], sizes, states, how.seed)
     return Samples(states, converged)
