@@ -12,13 +12,12 @@ from fastml._base.state import Array, Each, Maybe
 from fastml.naive_bayes._dependent import OneDependence
 from fastml_kernels.bayes import dependence, pairs
 from fastml_kernels.bayes.counts import Counter
+from fastml_kernels.bayes.smoothing import USUAL_SIZE
 from fastml_kernels.graphical.dags import is_acyclic
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import progress
 
 _COLUMN = params.integer(0) | params.instance(str, "a column's name")
-# A column of up to so many values, or `n_bins`, pays nothing for the size of its tables.
-USUAL_SIZE = 10
 
 
 class _Tree(OneDependence):
@@ -75,7 +74,8 @@ class SPODE(_Tree):
     ----------
     super_parent : int or str, default=None
         Its number or name. By default, the column that is most accurate in cross-validation.
-        One that is mostly missing, or has over 20 categories, must also clearly beat naive Bayes.
+        One that is mostly missing, or spread over more than 20 categories, must also
+        clearly beat naive Bayes.
     cv : int, splitter or splits, default=5
         The number of stratified folds for that choice, or other folds.
     alpha : float, default=1.0

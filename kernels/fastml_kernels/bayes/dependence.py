@@ -195,6 +195,16 @@ class Hubs(NamedTuple):
     best: int
 
 
+def _are_doubtful(coding: Coding, parts: Sequence[Sequence[Floats]]) -> Ints:
+    """Return which columns are mostly missing, or spread their rows over many categories."""
+    known, squares = np.empty((2, len(coding.sizes)))
+    for i, start in enumerate(coding.sizes.cumsum() - coding.sizes):
+        counts = np.sum([blocks[i][..., start] for blocks in parts], axis=(0, 1))
+        known[i], squares[i] = counts.sum(), np.square(conditional(counts, 0)).sum()
+    is_spread = (1 / squares > smoothing.MANY_VALUES) & (coding.starts < 0)
+    return is_spread | (2 * known < known.max())
+
+
 def judge_hubs(
     coding: Coding,
     codes: Ints,
@@ -207,21 +217,20 @@ def judge_hubs(
 ) -> Hubs:
     """Cross-validate each super-parent. The last code is the class.
 
-    A column that is mostly missing, or has many values, leaves most rows to naive Bayes. It could
+    A column that is mostly missing, or is like an id, leaves most rows to naive Bayes. It could
     win by that alone, so it is taken only if it beats naive Bayes in McNemar's test.
     """
     sizes, d = np.append(coding.sizes, k), len(coding.sizes)
     require_blocks(coding.sizes, k, len(folds) + 3)
     parts = [all_blocks(Counter(codes[rows], sizes, weights[rows]), n_jobs) for rows in folds]
     totals = [np.bincount(codes[rows, d], weights[rows], k) for rows in folds]
-    right, wins, losses, known = np.zeros((4, d))
+    right, wins, losses = np.zeros((3, d))
     for held, rows in enumerate(folds):
         others = [fold for fold in range(len(folds)) if fold != held]
         blocks = [np.sum([parts[fold][i] for fold in others], axis=0) for i in range(d)]
         spodes = Average(
             coding, np.sum([totals[fold] for fold in others], axis=0), blocks, alpha, 0
         )
-        known += [block[..., coding.sizes[:i].sum()].sum() for i, block in enumerate(parts[held])]
         for cut in spans(len(rows), CODES_AT_ONCE / d):
             own, weight = codes[rows[cut]], weights[rows[cut]]
             n_threads = thread_count(n_jobs, 16 * own.size * d)
@@ -233,8 +242,7 @@ def judge_hubs(
             wins += total - kept
             losses += weight[is_naive_right].sum() - kept
         advance(1)
-    has_many = (coding.sizes > smoothing.MANY_VALUES) & (coding.starts < 0)
-    is_doubtful = has_many | (2 * known < known.max())
+    is_doubtful = _are_doubtful(coding, parts)
     is_candidate = ~is_doubtful | (wins - losses > SIGNIFICANT * np.sqrt(abs(wins + losses)))
     best = np.where(is_candidate, right, -1).argmax() if is_candidate.any() else right.argmax()
     return Hubs(right / weights.sum(), int(best))

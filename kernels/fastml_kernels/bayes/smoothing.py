@@ -15,6 +15,8 @@ from fastml_kernels.runtime.arrays import Floats
 
 # A table is sparse if a column of it has more values than this, and its entries fewer rows each.
 MANY_VALUES, FEW_ROWS = 20, 10
+# The values of an ordinary column, such as a binned one.
+USUAL_SIZE = 10
 # The strengths that are tried, in units of alpha.
 STRENGTHS = 4.0 ** np.arange(13)
 # Sums of weights that differ by a smaller fraction than this are equal but for rounding.
@@ -63,8 +65,12 @@ def _shrunk(counts: Floats, prior: _Estimate, alpha: float) -> _Estimate:
 
 
 def _given_class(counts: Floats, alpha: float) -> _Estimate:
-    """Return the estimate from (classes, 1, codes) counts. A sparse one is pulled towards P(x)."""
-    if is_sparse(counts.sum(), *counts.shape):
+    """Return the estimate from (classes, 1, codes) counts.
+
+    It is pulled towards P(x) if the column's table would be sparse under a usual parent.
+    """
+    k, _, n_values = counts.shape
+    if is_sparse(counts.sum(), k, USUAL_SIZE, n_values):
         return _shrunk(counts, _laplace(counts.sum(axis=0, keepdims=True), alpha), alpha)
     return _laplace(counts, alpha)
 
