@@ -164,18 +164,22 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         """Train for one epoch on these rows."""
         return self._learn(X, 1)
 
-    def transform(self, X: ArrayLike) -> Floats:
-        """Return each hidden unit's probability of being 1."""
+    def _hidden_probabilities(self, X: ArrayLike) -> Floats:
+        """Return an array, where `set_output` may turn the result of `transform` into a frame."""
         rows = self._rows(self._conform(X))
         dtype = dtype_for(rows, self.components_)
         return layer_outputs(
             rows, self.components_.T, self.intercept_hidden_, LOGISTIC, dtype, self.n_jobs
         )
 
+    def transform(self, X: ArrayLike) -> Floats:
+        """Return each hidden unit's probability of being 1."""
+        return self._hidden_probabilities(X)
+
     def gibbs(self, v: ArrayLike) -> np.ndarray:
         """Return the visible units after one Gibbs step from each row. Each call draws anew."""
-        chances, random = self.transform(v), self._next_stream()
-        return gibbs_step(chances, self.components_.T, self.intercept_visible_, random, self.n_jobs)
+        hidden, random = self._hidden_probabilities(v), self._next_stream()
+        return gibbs_step(hidden, self.components_.T, self.intercept_visible_, random, self.n_jobs)
 
     def free_energy(self, X: ArrayLike) -> Floats:
         """Return −ln Σₕ exp(−E(v, h)), which is −ln P(v) but for a constant."""

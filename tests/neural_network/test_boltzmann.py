@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, special
+from sklearn import config_context
 
 from fastml.neural_network import ART, BernoulliRBM, BoltzmannMachine, DeepBeliefClassifier
 from fastml_kernels.neural import boltzmann, restricted
@@ -108,3 +109,11 @@ def test_a_batchs_gibbs_steps_may_span_many_calls(model, module, limit, name, mo
     expected = getattr(model.fit(PARITY), name)
     monkeypatch.setattr(module, limit, 0)
     assert_allclose(getattr(model.fit(PARITY), name), expected)
+
+
+def test_frames_as_output_do_not_reach_a_gibbs_step():
+    expected = BernoulliRBM(2, n_iter=1, random_state=0).fit(PARITY).gibbs(PARITY)
+    with config_context(transform_output="pandas"):
+        model = BernoulliRBM(2, n_iter=1, random_state=0).fit(PARITY)
+        assert isinstance(model.transform(PARITY), pd.DataFrame)
+        assert (model.gibbs(PARITY) == expected).all()
