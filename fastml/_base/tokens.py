@@ -40,6 +40,21 @@ def is_matrix(X: Any) -> bool:
     return is_array or sparse.issparse(X) or nw.dependencies.is_into_dataframe(X)
 
 
+def _advice(token: Any) -> str:
+    """Return what to do about a token that has no attributes as it stands."""
+    if isinstance(token, str | bytes | Real):
+        return (
+            "Describe each token by its attributes, as in "
+            "[[{'word': str(word)} for word in sentence] for sentence in X]"
+        )
+    if isinstance(token, Mapping):
+        return "Give each attribute a string or a number, or leave it out"
+    return (
+        "Name numbers in a dict or, if the tokens are vectors, pass one matrix and the sequences' "
+        "lengths: np.concatenate(X), lengths=[len(sequence) for sequence in X]"
+    )
+
+
 def _text(name: Any) -> str:
     if not isinstance(name, str | bytes):
         raise TypeError(f"a name must be a string, not {name!r}")
@@ -96,24 +111,31 @@ class _Items(dict[tuple[Any, Any], int]):
             return [*map(self.__getitem__, _attributes("", token))]
 
 
-def encode(X: Iterable[Any], numbers: dict[str, int], is_flat: bool = False) -> Sequences:
+def encode(
+    X: Iterable[Any], numbers: dict[str, int], is_flat: bool = False, keep_zeros: bool = False
+) -> Sequences:
     """Return the sequences, with each attribute in the column that `numbers` gives its name.
 
-    With `is_flat`, there is one sequence, and messages call its tokens rows.
+    With `is_flat`, there is one sequence, and messages call its tokens rows. With `keep_zeros`, an
+    attribute whose value is 0 or False is a stored zero: then `numbers` must be a `Vocabulary`.
     """
     items, ends, lengths, found = _Items(numbers), [0], [], array.array("q")
     for s, sequence in enumerate(X):
         if isinstance(sequence, str | bytes | Mapping) or not isinstance(sequence, Iterable):
             raise TypeError(
-                f"X must hold sequences, each a list of tokens, but item {s} is {sequence!r}."
+                f"X must hold sequences, each a list of tokens, but item {s} is {sequence!r}. "
+                "Two sequences look like [[{'word': 'a'}, {'word': 'cat'}], [{'word': 'hi'}]]."
             )
+        if type(sequence) is not list and nw.dependencies.is_into_dataframe(sequence):
+            sequence = nw.from_native(sequence, eager_only=True).iter_rows(named=True)
         first = len(ends)
         for token in sequence:
             try:
                 found.fromlist(items.places(token))
             except (TypeError, OverflowError) as error:
                 place = "row" if is_flat else f"sequence {s}, token"
-                raise TypeError(f"In {place} {len(ends) - first}: {error}.") from None
+                advice = "" if is_flat else f" {_advice(token)}."
+                raise TypeError(f"In {place} {len(ends) - first}: {error}.{advice}") from None
             ends.append(len(found))
         lengths.append(len(ends) - first)
     places, amounts = np.array(items.columns, int)[found], np.array(items.amounts, float)[found]
@@ -126,5 +148,6 @@ def encode(X: Iterable[Any], numbers: dict[str, int], is_flat: bool = False) -> 
     matrix = sparse.csr_array(
         (amounts * (places >= 0), places.clip(0), ends), (len(ends) - 1, max(1, len(numbers)))
     )
-    matrix.eliminate_zeros()
+    if not keep_zeros:
+        matrix.eliminate_zeros()
     return Sequences(matrix, np.array(lengths, int))

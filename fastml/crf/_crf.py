@@ -17,7 +17,8 @@ from fastml.crf._features import WeightedFeatures
 from fastml.crf._labels import by_sequence, coded, flat_labels
 from fastml.crf._training import DEFAULTS, RULES, train
 from fastml_kernels.chain import inference
-from fastml_kernels.chain.field import Field, Loss, Tokens, observed_features
+from fastml_kernels.chain.field import Field, Tokens, observed_features
+from fastml_kernels.chain.field_loss import Loss
 from fastml_kernels.runtime.arrays import Floats, Ints, csr_of
 from fastml_kernels.runtime.blas import single_threaded_blas
 
@@ -27,7 +28,9 @@ class CRF(WeightedFeatures):
 
     X is a list of sequences, each a list of tokens. A token is a list of strings, or a dict:
     ``{"word": "a", "length": 1.5, "is_title": True}`` has the *attributes* ``word:a``, ``length``
-    and ``is_title``. X may also be a matrix with a row for each token, given with `lengths`.
+    and ``is_title``. Each attribute and label that occur together make a feature, even where the
+    value is 0 or False. A sequence may be a data frame, whose rows are the dicts. X may also be one
+    matrix with a row for each token, given with `lengths`, in which 0 is an absent attribute.
 
     Parameters
     ----------
@@ -150,7 +153,7 @@ class CRF(WeightedFeatures):
             raise ValueError(
                 "lengths goes with an array, a frame or a sparse matrix, not with lists of tokens."
             )
-        found = encode(X, numbers)
+        found = encode(X, numbers, keep_zeros=is_new)
         check_products(abs(found.X.data).max(initial=0))
         if is_new:
             self._adopt(Schema(found.X.shape[1], None, {}))
@@ -213,6 +216,8 @@ class CRF(WeightedFeatures):
         k, has_all = len(self.classes_), (self.all_possible_states, self.all_possible_transitions)
         choice = self._edge_flags(), settings["min_freq"], bool(has_all[0]), bool(has_all[1])
         features, observed = observed_features(data.X, codes, data.lengths, k, *choice)
+        if not is_matrix(X):  # zeros have named their features, and add nothing to a score
+            data.X.eliminate_zeros()
         field = Field(features, self.n_features_in_, k)
         judge = None if X_dev is None else self._judge(field, X_dev, y_dev, lengths_dev, numbers)
         plan = field.plan(*data, self.n_jobs)

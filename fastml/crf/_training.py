@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastml._base import params
-from fastml_kernels.chain.field import Loss
+from fastml_kernels.chain.field_loss import CountScaledLBFGS, Loss
 from fastml_kernels.optimize.descent import descend
-from fastml_kernels.optimize.guides import Memory
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress
 
@@ -71,15 +70,17 @@ def train(
     l1 = settings["c1"] * loss.units if settings["c1"] else None
     period = settings["period"]
     most = settings["max_iterations"]
-    memory = Memory(int(min(settings["num_memories"], most)))
+    memory = CountScaledLBFGS(int(min(settings["num_memories"], most)), loss)
     points = descend(loss, np.zeros(len(loss.units)), memory, l1, settings["max_linesearch"])
     values: list[float] = []
+    curvatures: list[float] = []
     log: list[dict[str, Any]] = []
     with progress("CRF", most, verbose) as advance:
         clock = time.perf_counter()
         for number, (x, value, gradient) in enumerate(points):
             weights, steepness = x * loss.units, float(np.linalg.norm(gradient))
             values.append(value)
+            curvatures.append(loss.outlier_curvature())
             if number:
                 record = {
                     "num": number,
@@ -92,9 +93,12 @@ def train(
                 log.append(record | ({"item_accuracy_float": judge(weights)} if judge else {}))
                 advance(1)
             is_flat = steepness <= settings["epsilon"] * max(1, float(np.linalg.norm(x)))
-            if is_flat or (
-                0 < period <= number and values[-1 - period] - value < settings["delta"] * value
-            ):
+            has_stalled = (
+                0 < period <= number
+                and values[-1 - period] - value < settings["delta"] * value
+                and max(curvatures[-1 - period :]) <= 2 * min(curvatures[-1 - period :])
+            )
+            if is_flat or has_stalled:
                 break
             if number == most:
                 return weights, log, False

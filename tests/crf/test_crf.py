@@ -82,6 +82,7 @@ def test_every_form_of_input_gives_one_model():
     expected, lengths = CRF(**EXACT).fit(X, y), list(map(len, y))
     for found in (
         CRF(**EXACT).fit(lists, y),
+        CRF(**EXACT).fit(list(map(pd.DataFrame, X)), y),
         CRF(**EXACT).fit((iter(line) for line in nested), iter(y)),
         CRF(**EXACT).fit(frame, y, lengths=lengths),
     ):
@@ -95,6 +96,52 @@ def test_only_frequent_observed_features_get_weights():
     assert CRF().fit(X, y).state_features_.keys() == {("a", "A"), ("b", "B"), ("c", "B")}
     model = CRF(min_freq=2).fit(X, y)
     assert (model.attributes_, list(model.transition_features_)) == (["a"], [("A", "B")])
+
+
+@pytest.mark.parametrize("zero", [False, 0, 0.0, np.False_])
+def test_a_zero_value_makes_a_feature(zero):
+    X, y = [[{"w": "a", "title": zero}, {"w": "b", "title": True}]] * 20, [["x", "y"]] * 20
+    weights = CRF(c2=0.1).fit(X, y).state_features_
+    assert weights["title", "x"] == pytest.approx(-weights["title", "y"], rel=1e-2)
+    assert ("title", "x") not in CRF(min_freq=1).fit(X, y).state_features_
+
+
+def test_a_negative_value_makes_a_feature():
+    model = CRF().fit([[{"v": -1.0}], [{"v": 1.0}]], [["x"], ["y"]])
+    assert model.state_features_["v", "x"] < 0
+
+
+def zipf_tagged(n_sequences):
+    """Words of very unequal frequencies hint at the label, beside attributes of every token."""
+    random = np.random.default_rng(0)
+    labels = random.integers(1, 4, (n_sequences, 10)).cumsum(axis=1) % 8
+    words = (
+        random.zipf(1.4, labels.shape) % 300 * 8 + labels + random.integers(2, size=labels.shape)
+    )
+    X = [
+        [{"word": str(word), "bias": 1.0, "is_rare": word > 80} for word in line]
+        for line in words.tolist()
+    ]
+    return X, labels.tolist()
+
+
+@pytest.mark.parametrize(("c1", "c2"), [(0.1, 0.1), (0, 0.1), (0.5, 0)])
+def test_few_iterations_come_close_to_the_optimum(c1, c2):
+    log = CRF(c1=c1, c2=c2, delta=1e-3).fit(*zipf_tagged(400)).training_log_.iterations
+    assert log[19]["loss"] < 1.03 * log[-1]["loss"]
+
+
+@pytest.mark.parametrize("c1", [0, 0.1])
+@pytest.mark.parametrize("label", ["A", "B"])
+def test_one_outlier_leaves_its_attribute_of_use(c1, label):
+    X, y = tagged(150)
+    for tokens, labels in zip(X, y, strict=True):
+        for token, own in zip(tokens, labels, strict=True):
+            token |= {"word": "?", "size": abs(token["size"]) / 4 + 2 * (own == "A")}
+    model = CRF(c1=c1).fit([*X, [{"word": "?", "size": 1e6}]], [*y, [label]])
+    without = CRF(c1=c1).fit([[{"word": "?"}] * len(tokens) for tokens in X], y)
+    losses = [each.training_log_.last_iteration["loss"] for each in (model, without)]
+    assert losses[0] < 0.9 * losses[1]
 
 
 def test_unseen_attributes_and_empty_sequences():
@@ -138,7 +185,9 @@ def test_grid_search():
         ([[["a"]]], [["A"], ["B"]], "1 sequences, but y has 2"),
         ([[["a"]]], ["A"], "list of labels"),
         ([[["a"]]], [[None]], "y holds None"),
-        ([["word"]], [["A"]], "sequence 0, token 0"),
+        ([["word"]], [["A"]], "sequence 0, token 0.*{'word': str"),
+        ([[7]], [["A"]], "Describe each token"),
+        ([np.ones((1, 2))], [["A"]], "one matrix and the sequences' lengths"),
         ([{"word": "a"}], [["A"]], "list of tokens"),
         ([[{"size": None}]], [["A"]], "'size' is None"),
         ([[], [{"size": np.nan}]], [[], ["A"]], "sequence 1.*'size'.*NaN"),

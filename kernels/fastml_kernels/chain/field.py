@@ -1,4 +1,4 @@
-"""A linear-chain conditional random field: its features, its scores, and its training loss."""
+"""A linear-chain conditional random field: its features and its scores."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 
 from fastml_kernels.chain.features import Uses, add_expected, lay_out, score_cells, uses_of
-from fastml_kernels.chain.inference import expect
 from fastml_kernels.chain.model import Chain, Evidence, evidence_of, new_chain, widened, width_of
 from fastml_kernels.chain.pieces import Plan
 from fastml_kernels.runtime.arrays import (
@@ -26,6 +25,13 @@ class Features(NamedTuple):
     states: Ints  # (attribute, label)
     edges: Ints  # (attribute, previous label, label)
     moves: Ints  # (previous label, label)
+
+
+class Observed(NamedTuple):
+    """Each feature's values added up over the true paths, and their absolute values likewise."""
+
+    sums: Floats
+    magnitudes: Floats
 
 
 class Field:
@@ -94,8 +100,9 @@ class Tokens:
 def _tallied(
     attributes: Ints, cells: Ints, values: Floats, n_cells: int, every: Ints, least: float
 ) -> tuple[Ints, Ints, Floats]:
-    """Return the attributes, cells and sums of features that occur enough.
+    """Return the attributes, cells and sums of features that occur enough, with any value, even 0.
 
+    The imaginary part of a sum is that of the absolute values.
     The attributes in `every` have all cells, whether they occur or not.
     """
     places = (
@@ -105,7 +112,7 @@ def _tallied(
     both = np.append(values + 1j * abs(values), np.zeros(len(every) * n_cells))
     found = sparse.csr_array((both, places), (places[0].max(initial=0) + 1, n_cells)).tocoo()
     kept = np.flatnonzero(found.data.imag >= least)
-    return found.row[kept].astype(int), found.col[kept].astype(int), found.data.real[kept]
+    return found.row[kept].astype(int), found.col[kept].astype(int), found.data[kept]
 
 
 def observed_features(
@@ -117,8 +124,8 @@ def observed_features(
     least: float = 0,
     all_states: bool = False,
     all_moves: bool = False,
-) -> tuple[Features, Floats]:
-    """Return the features of labelled tokens, and the sum of each over the true paths."""
+) -> tuple[Features, Observed]:
+    """Return the features of labelled tokens, and their sums. A stored zero of X occurs too."""
     n, has_previous = n_labels, np.ones(len(labels) + 1, bool)
     has_previous[lengths.cumsum() - lengths] = False
     pairs = np.roll(labels, 1) * n + labels
@@ -136,39 +143,5 @@ def observed_features(
     a, b, others = _tallied(*edges, n * n, edgy[: len(edgy) * all_states * all_moves], least)
     _, c, counts = _tallied(0 * moves, moves, np.ones(len(moves)), n * n, one, least)
     lines = states, (a, *divmod(b, n)), divmod(c, n)
-    return Features(*map(np.column_stack, lines)), np.concatenate([own, others, counts])
-
-
-class Loss:
-    """−ln P(labels | tokens) + c2·|w|², as a function of w/`units`.
-
-    A unit evens out the sizes of an attribute's values, so that none is too stiff for the others.
-    """
-
-    def __init__(
-        self, field: Field, features: Features, observed: Floats, X: Matrix, plan: Plan, c2: float
-    ) -> None:
-        self._field = field
-        self._observed = observed
-        self._uses = field.uses(X)
-        self._plan = plan
-        self._c2 = c2
-        sizes = np.zeros(X.shape[1])
-        np.maximum.at(sizes, X.indices, abs(X.data))
-        sizes = np.concatenate(
-            [
-                sizes[features.states[:, 0]],
-                sizes[features.edges[:, 0]],
-                np.ones(len(features.moves)),
-            ]
-        )
-        self.units = np.hypot(1, c2**0.5) / np.hypot(np.where(sizes > 1e-150, sizes, 1), c2**0.5)
-
-    def __call__(self, x: Floats) -> tuple[float, Floats]:
-        """The gradient is each feature's expected sum, less its observed one."""
-        weights = x * self.units
-        tokens = Tokens(self._field, weights, self._uses)
-        total, _, moves, sums = expect(tokens.chain, tokens, self._plan)
-        expected = np.append(sums[self._field.places], moves[tuple(self._field.moves.T)])
-        value = total - weights @ self._observed + self._c2 * (weights @ weights)
-        return float(value), (expected - self._observed + 2 * self._c2 * weights) * self.units
+    sums = np.concatenate([own, others, counts])
+    return Features(*map(np.column_stack, lines)), Observed(sums.real.copy(), sums.imag.copy())

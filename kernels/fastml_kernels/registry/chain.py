@@ -8,7 +8,8 @@ from scipy import sparse
 from fastml_kernels.chain import inference
 from fastml_kernels.chain.baum_welch import Model
 from fastml_kernels.chain.emissions import Symbols, Vectors, walk
-from fastml_kernels.chain.field import Field, Loss, observed_features
+from fastml_kernels.chain.field import Field, observed_features
+from fastml_kernels.chain.field_loss import Loss
 from fastml_kernels.chain.pieces import Plan
 from fastml_kernels.mixture.chances import logs_of
 from fastml_kernels.mixture.gaussians import Gaussians
@@ -80,12 +81,10 @@ def _tagged(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ..
     found = observed_features(
         sparse.csr_array(X, dtype=float), labels, lengths, N_LABELS, np.arange(13) % 3 == 0
     )
-    return X, labels, lengths, *found, random.normal(size=len(found[1]))
+    return X, labels, lengths, *found, random.normal(size=len(found[1].sums))
 
 
-def _loss(
-    X: Floats, _: Ints, lengths: Ints, features: Any, observed: Floats, weights: Floats
-) -> Any:
+def _loss(X: Floats, _: Ints, lengths: Ints, features: Any, observed: Any, weights: Floats) -> Any:
     rows, field = sparse.csr_array(X, dtype=float), Field(features, X.shape[1], N_LABELS)
     loss = Loss(field, features, observed, rows, field.plan(rows, lengths, None), 0.0)
     with single_threaded_blas:
