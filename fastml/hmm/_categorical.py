@@ -1,6 +1,5 @@
 """Hidden Markov models of symbols."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,10 +9,14 @@ from fastml._base.distributions import check_distributions
 from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array
-from fastml.hmm._hmm import PRIOR, HiddenMarkovModel, check_prior
-from fastml_kernels.chain.baum_welch import Learner, symbol_learner
+from fastml.hmm._hmm import PARAMETER_BYTES, PRIOR, HiddenMarkovModel, Start, check_prior
+from fastml.hmm._sequences import END_TO_END
+from fastml_kernels.chain.baum_welch import Learner, Model, symbol_learner
 from fastml_kernels.chain.emissions import Symbols, draw_from
+from fastml_kernels.chain.pieces import Plan
+from fastml_kernels.chain.starts import from_symbol_clusters
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.capacity import require_memory
 
 
 class CategoricalHMM(HiddenMarkovModel):
@@ -40,7 +43,8 @@ class CategoricalHMM(HiddenMarkovModel):
     verbose : bool, default=False
         Shows a progress bar.
     params, init_params : str, default="ste"
-        Which of the starts, transitions and emissions are learned, and which are first drawn anew.
+        Which of the starts, transitions and emissions are learned, and which are first set anew.
+        With "t" and "e", the states start as clusters of symbols that have like neighbours.
     implementation : {"log", "scaling"}, default="log"
         Only a hint: each sequence is scaled where that is safe, and otherwise taken in logarithms.
     n_init : int, default=1
@@ -113,7 +117,9 @@ class CategoricalHMM(HiddenMarkovModel):
 
     def _observations(self, X: Matrix, schema: Schema, emissions: Any) -> Ints:
         if X.shape[1] != 1 and X.shape[0] != 1:
-            raise ValueError(f"X must be one column of symbols, but its shape is {X.shape}.")
+            raise ValueError(
+                f"X must be one column of symbols, but its shape is {X.shape}. {END_TO_END}"
+            )
         symbols = X.reshape(-1)
         is_gap = np.isnan(symbols) if symbols.dtype.kind == "f" else None
         seen = symbols if is_gap is None else symbols[~is_gap]
@@ -128,6 +134,11 @@ class CategoricalHMM(HiddenMarkovModel):
         if emissions is None and self.n_features is None:
             is_kept = "emissionprob_" in vars(self) and "e" not in self.init_params
             self.n_features = self._n_symbols() if is_kept else largest + 1
+            require_memory(
+                PARAMETER_BYTES * int(self.n_components) * self.n_features,
+                f"A table of emission parameters for the symbols 0 to {self.n_features - 1:,} (if "
+                "they are ids, number them from 0, as np.unique(X, return_inverse=True) does)",
+            )
         if largest >= self._n_symbols():
             raise ValueError(
                 f"Largest symbol is {largest} but the model only emits symbols up to "
@@ -142,15 +153,17 @@ class CategoricalHMM(HiddenMarkovModel):
     def _observer(self, emissions: Floats, data: Ints) -> Symbols:
         return Symbols(emissions, data)
 
-    def _training(self, data: Ints, drawn: set[str]) -> tuple[Callable[..., Any], Learner]:
-        shape = self.n_components, self._n_symbols()
+    def _training(self, data: Ints, drawn: set[str], plan: Plan) -> tuple[Start, Learner]:
+        k, n_symbols = shape = int(self.n_components), self._n_symbols()
         prior = check_prior(self.emissionprob_prior, shape, "emissionprob_prior")
 
-        def start(random: np.random.Generator, is_needed: bool) -> Floats:
+        def start(random: np.random.Generator, first: Model, is_hidden: bool) -> Model:
             if "e" not in drawn:
-                return self._emissions()
-            draws = 1 - random.random(shape) * is_needed
-            return draws / draws.sum(axis=1, keepdims=True)
+                return first._replace(emissions=self._emissions())
+            if is_hidden and "t" in drawn:  # clusters would not match given transitions' states
+                return from_symbol_clusters(data, n_symbols, k, plan, random)
+            draws = 1 - random.random(shape) if is_hidden else np.ones(shape)
+            return first._replace(emissions=draws / draws.sum(axis=1, keepdims=True))
 
         return start, symbol_learner(data, prior)
 

@@ -1,6 +1,5 @@
 """Hidden Markov models of Gaussian vectors."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,14 +10,17 @@ from fastml._base.distributions import check_definite, check_shaped
 from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array
-from fastml.hmm._hmm import PRIOR, HiddenMarkovModel, check_prior
+from fastml.hmm._hmm import PRIOR, HiddenMarkovModel, Start, check_prior
 from fastml_kernels.chain.baum_welch import (
     Learner,
+    Model,
     NormalPrior,
     raised,
     vector_learner,
 )
 from fastml_kernels.chain.emissions import Vectors
+from fastml_kernels.chain.pieces import Plan
+from fastml_kernels.chain.starts import from_incomplete_rows, from_row_clusters
 from fastml_kernels.mixture import covariances, starts
 from fastml_kernels.mixture.gaussians import Gaussians, diagonals, products
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
@@ -41,19 +43,20 @@ class GaussianHMM(HiddenMarkovModel):
         As in `GaussianMixture`.
     min_covar : float or "auto", default="auto"
         Is added to the first variances, and to any that collapse. "auto" is 0.001, or a hundredth
-        of a column's variance if that is less.
+        of a column's variance, apart from outliers and the space between groups, if that is less.
     startprob_prior, transmat_prior
         As in `CategoricalHMM`.
     means_prior, means_weight : float or array-like, default=0
         The prior means, and how many steps they count for.
     covars_prior, covars_weight : float, array-like or "auto", and float, default="auto" and 1
         What is added to a state's sums of squares, and the prior's degrees of freedom. "auto" is
-        0.01, or a tenth of a column's variance if that is less.
+        0.01, or a tenth of that variance if that is less.
     algorithm, random_state, n_iter, tol, verbose
         As in `CategoricalHMM`.
     params, init_params : str, default="stmc"
         Which of the starts, transitions, means and covariances are learned, and which are first set
-        anew: the means by k-means, and the covariances to the data's.
+        anew. The means come from k-means. With "t", "m" and "c", all four come from its clusters;
+        otherwise the covariances are the data's.
     implementation, n_init, n_jobs
         As in `CategoricalHMM`.
 
@@ -208,23 +211,28 @@ class GaussianHMM(HiddenMarkovModel):
             max(float(self.covars_weight) - (d if is_full else 1), 0),
         )
 
-    def _training(self, data: Floats, drawn: set[str]) -> tuple[Callable[..., Any], Learner]:
+    def _training(self, data: Floats, drawn: set[str], plan: Plan) -> tuple[Start, Learner]:
         k, d, kind = int(self.n_components), data.shape[1], self.covariance_type
         has_gaps = self._has_gaps(data)
         source = ArrayRows(data, None, self.n_jobs)
         centre, variances = covariances.column_moments(source)
-        prior, floor = self._prior(variances), covariances.automatic(USUAL_MIN_COVAR, variances)
+        local = covariances.local_variances(source, variances)
+        prior, floor = self._prior(local), covariances.automatic(USUAL_MIN_COVAR, local)
         floor = floor if self.min_covar == "auto" else np.full(d, float(self.min_covar))
         if "c" in drawn:
             squares = raised(starts.overall(source, centre, variances, k, kind, floor), floor, kind)
         else:
             squares = self._covariances(d)[0]
 
-        def start(random: np.random.Generator, is_needed: bool) -> Gaussians:
+        def start(random: np.random.Generator, first: Model, is_hidden: bool) -> Model:
             means = np.tile(centre, (k, 1)) if "m" in drawn else self._means(d)
-            if "m" in drawn and is_needed:
+            if "m" in drawn and is_hidden:
                 means = starts.sample_centres(data, centre, k, random, self.n_jobs)
-            return Gaussians(means, squares, has_gaps)
+                if {"t", "c"} <= drawn and has_gaps:
+                    return from_incomplete_rows(data, means, centre, kind, floor, plan)
+                if {"t", "c"} <= drawn:
+                    return from_row_clusters(data, means, kind, floor, plan)
+            return first._replace(emissions=Gaussians(means, squares, has_gaps))
 
         return start, vector_learner(data, prior, kind, floor)
 

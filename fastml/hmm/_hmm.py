@@ -4,7 +4,7 @@ import logging
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from fastml._base.estimator import Estimator, updates
 from fastml._base.schema import Schema, learn
 from fastml._base.state import Array, Value
 from fastml.hmm._monitor import ConvergenceMonitor
+from fastml.hmm._sequences import refuse_nested
 from fastml_kernels.chain import inference
 from fastml_kernels.chain.baum_welch import Learner, Model, recount, step_of
 from fastml_kernels.chain.emissions import walk
@@ -32,7 +33,12 @@ from fastml_kernels.runtime.capacity import require_memory
 PRIOR = params.real(0) | params.ARRAY
 LETTERS = params.instance(str | set | frozenset | list | tuple, "a string of letters")
 DECODERS = params.one_of("viterbi", "map")
+# What a fit needs for each parameter, with its counts and padded copies.
+PARAMETER_BYTES = 200
 _log = logging.getLogger("fastml.hmm")
+# Given a random stream, a first model and whether the states are hidden: it adds the emissions or,
+# if it clusters the observations, returns a whole model in its place.
+Start: TypeAlias = Callable[[np.random.Generator, Model, bool], Model]
 
 
 def check_prior(value: Any, shape: tuple[int, ...], name: str, least: float = 0) -> Floats:
@@ -100,10 +106,10 @@ class HiddenMarkovModel(Estimator):
     def _observer(self, emissions: Any, data: Any) -> Any:
         raise NotImplementedError
 
-    def _training(self, data: Any, drawn: set[str]) -> tuple[Callable[..., Any], Learner]:
-        """Return `start(random, is_needed)`, and the learner of the emissions that it gives.
+    def _training(self, data: Any, drawn: set[str], plan: Plan) -> tuple[Start, Learner]:
+        """Return how to start, and the learner of the emissions that this gives.
 
-        It draws the letters in `drawn`, with care only if they are needed.
+        The start draws the emissions' letters in `drawn`.
         """
         raise NotImplementedError
 
@@ -155,12 +161,14 @@ class HiddenMarkovModel(Estimator):
         n_free, cost, n_values = self._sizes()
         lengths, k = check_lengths(lengths, n_rows), int(self.n_components)
         require_memory(
-            200 * (k * k + n_free), f"A model of {k:,} states and {n_free:,} emission parameters"
+            PARAMETER_BYTES * (k * k + n_free),
+            f"A model of {k:,} states and {n_free:,} emission parameters",
         )
         return Plan(lengths, k, self.n_jobs, cost, n_values, n_free)
 
     def _read(self, X: Any, lengths: Any) -> tuple[Model, Any, Plan]:
         model = self._check()
+        refuse_nested(X, lengths)
         if self.__sklearn_is_fitted__():
             self._check_names(X)
         matrix, schema = learn(X)
@@ -218,6 +226,7 @@ class HiddenMarkovModel(Estimator):
 
         X holds the sequences end to end, and `lengths` their lengths.
         """
+        refuse_nested(X, lengths)
         self.__dict__.pop("feature_names_in_", None)
         matrix, k, drawn = self._learn_columns(X), int(self.n_components), self._drawn_letters()
         check_dense(matrix, type(self).__name__)
@@ -233,15 +242,16 @@ class HiddenMarkovModel(Estimator):
             draws = np.full((k + 1, k), 1 / k)
             if known is None:  # near even, so that no move starts out all but ruled out
                 draws = random.dirichlet(np.full(k, 4.0), k + 1)
+            first = complete(random, Model(draws[0], draws[1:], None), known is None)
             return Model(
-                draws[0] if "s" in drawn else self._distribution("startprob_", 1),
-                draws[1:] if "t" in drawn else self._distribution("transmat_", 2),
-                first_emissions(random, known is None),
+                first.start if "s" in drawn else self._distribution("startprob_", 1),
+                first.moves if "t" in drawn else self._distribution("transmat_", 2),
+                first.emissions,
             )
 
         seed, n_init = params.draw_seed(self.random_state), self.n_init if drawn else 1
         with single_threaded_blas:
-            first_emissions, learner = self._training(data, drawn)
+            complete, learner = self._training(data, drawn, plan)
             step = step_of(learner, self.params, priors, plan, known)
             if known is None:
                 rule = self._stopping_rule()

@@ -45,6 +45,7 @@ class GaussianMixture(MixtureModel):
         Stop when the mean log-likelihood changes by less.
     reg_covar : float or "auto", default="auto"
         Is added to every variance. "auto" is 10⁻⁶, or 10⁻⁵ of a column's variance if that is less.
+        Outliers and the empty space between groups do not count in that variance.
     max_iter, n_init : int, default=100 and 1
         The most iterations of a run, and the runs. The one of the highest likelihood is kept.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"

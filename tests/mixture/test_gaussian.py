@@ -155,3 +155,18 @@ def test_no_table_of_responsibilities_is_kept():
 def test_too_many_covariances_are_refused():
     with pytest.raises(MemoryError, match="Gaussians of 1,000,000 columns"):
         GaussianMixture(2).fit(np.eye(2, 10**6))
+
+
+@every_kind
+@pytest.mark.parametrize("n_far", [1, 600])
+def test_tight_groups_keep_their_variance_beside_far_rows(kind, n_far, random):
+    X = random.normal(0, 1e-5, (1200, 2))
+    X[:n_far] += 50
+    model = GaussianMixture(2, covariance_type=kind, random_state=0).fit(X)
+    assert model.score_samples(X[n_far:]).mean() > -2 * np.log(1e-5) - 3.7
+
+
+def test_a_far_given_mean_does_not_merge_the_near_ones(random):
+    X = np.append(random.normal(size=400) + np.repeat([0, 8], 200), 1e10)[:, None]
+    model = GaussianMixture(3, means_init=[[0], [8], [1e10]], max_iter=1).fit(X)
+    np.testing.assert_allclose(model.means_[:2, 0], [0, 8], atol=0.3)

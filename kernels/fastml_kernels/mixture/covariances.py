@@ -22,6 +22,8 @@ TYPES = ("full", "tied", "diag", "spherical")
 USUAL_VARIANCE = 0.1
 # What scikit-learn adds to each variance.
 USUAL_REG_COVAR = 1e-6
+# The rows whose spacing is measured, and the roundings within which two values count as one.
+SPACING_ROWS, SAME_VALUE = 2**10, 16
 # At least this share of each column's variance is left unexplained by the others.
 LEAST_SHARE = 2.0**-40
 
@@ -77,6 +79,25 @@ def column_moments(source: RowSource) -> tuple[Floats, Floats]:
     return centre, total(lambda X: (X - centre) ** 2) / counts
 
 
+def local_variances(source: RowSource, variances: Floats) -> Floats:
+    """Return the columns' variances, or less where outliers or empty space make up most of them.
+
+    The length that a sample occupies is the number of spacings between its distinct values, times
+    their median. For one Gaussian that is about 2.5σ, so its variance stands.
+    """
+    n_rows = source.shape[0]
+    rows = np.linspace(0, n_rows - 1, min(n_rows, SPACING_ROWS)).astype(int)
+    sample = np.sort(source.take(rows).T.astype(float), axis=1)
+    spacings = np.diff(sample, axis=1)
+    is_apart = spacings > SAME_VALUE * np.finfo(float).eps * abs(sample[:, 1:])
+    counts = is_apart.sum(axis=1)
+    if not counts.any():
+        return variances
+    spacings = np.sort(np.where(is_apart, spacings, np.inf), axis=1)
+    lengths = spacings[np.arange(len(counts)), counts // 2] * np.maximum(1, counts)
+    return np.minimum(variances, np.minimum(lengths, 2 * np.sqrt(variances)) ** 2)
+
+
 def automatic(amount: float, variances: Floats) -> Floats:
     """Return the amount for each column, or less where that would swamp it."""
     usable = variances[variances > 0]
@@ -88,7 +109,7 @@ def regulariser(reg_covar: Any, source: RowSource) -> Any:
     """Return what is added to the columns' variances: a number, or the "auto" amounts."""
     if reg_covar != "auto":
         return float(reg_covar)
-    return automatic(USUAL_REG_COVAR, column_moments(source)[1])
+    return automatic(USUAL_REG_COVAR, local_variances(source, column_moments(source)[1]))
 
 
 def pooled(squares: Floats, counts: Floats, kind: str, earlier: Floats) -> Floats:

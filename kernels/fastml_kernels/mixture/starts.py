@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml_kernels.cluster.centres import labels_and_inertia
 from fastml_kernels.cluster.lloyd import lloyd
 from fastml_kernels.cluster.restarts import best_run
 from fastml_kernels.cluster.seeding import plus_plus, random_rows
@@ -13,13 +14,15 @@ from fastml_kernels.mixture.passes import Mixture, one_hot, tally
 from fastml_kernels.mixture.steps import maximise
 from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch
 from fastml_kernels.runtime.progress import silent
-from fastml_kernels.runtime.rows import ArrayRows, RowSource
+from fastml_kernels.runtime.rows import ArrayRows, Block, RowSource, magnitude
 from fastml_kernels.runtime.streams import stream
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 MOST_ROUNDS, TOLERANCE = 300, 1e-4  # of k-means
 # Centres that only start another method come from so many rows for each, and so many runs.
 ROWS_PER_CENTRE, N_RUNS = 2**10, 10
+# The rows that are farthest from rough centres join that sample, up to this fraction of its size.
+FAR_FRACTION = 1 / 8
 
 
 def _gathered(
@@ -36,7 +39,10 @@ def _gathered(
 
 def around(source: RowSource, means: Floats, kind: str, extra: Any) -> Mixture:
     """Return the mixture of these means, with the weight and spread of the rows nearest to each."""
-    spheres = Gaussians(means, np.full(means.shape, np.ptp(means, axis=0).max() ** 2 or 1.0))
+    # Spheres as wide as a far mean is distant would give the near ones the same rounded density.
+    spacings = np.diff(np.unique(means[:, np.ptp(means, axis=0).argmax()]))
+    width = max(spacings.min(), 1e-50 * spacings.max()) if len(spacings) else 1.0
+    spheres = Gaussians(means, np.full(means.shape, float(width) ** 2 or 1.0))
     scratch = Scratch()
 
     def share(first: int, X: Matrix) -> tuple[Floats, float]:
@@ -102,23 +108,46 @@ def first_chances(
     return (pull * (totals + 0.5) / (source.shape[0] + 1) + (1 - pull) * rows) / n_trials
 
 
+def _stratified_sample(source: ArrayRows, k: int, random: np.random.Generator) -> ArrayRows:
+    """Return the rows farthest from rough centres, and a weighted uniform sample of the others.
+
+    A uniform sample alone would miss a rare group.
+    """
+    n_rows, size = source.shape[0], ROWS_PER_CENTRE * k
+    rows = np.sort(random.choice(n_rows, size, replace=False))
+    rough = plus_plus(source.part(rows, np.ones(size)), k, random).centres
+    labels = labels_and_inertia(source, rough)[0]
+
+    def squared_distances(block: Block) -> Floats:
+        residuals = block.X - rough[labels[block.start : block.start + len(block.X)]]
+        return np.einsum("ij,ij->i", residuals, residuals)
+
+    distances = np.concatenate(list(source.map(squared_distances, 4 * source.size)))
+    n_far = int(FAR_FRACTION * size)
+    far = np.flatnonzero(distances > np.partition(distances, -n_far)[-n_far])
+    near = np.setdiff1d(rows, far)
+    weights = np.repeat([1, (n_rows - len(far)) / len(near)], [len(far), len(near)])
+    return source.part(np.append(far, near), weights)
+
+
 def sample_centres(
     X: Floats, centre: Floats, k: int, random: np.random.Generator, n_jobs: int | None
 ) -> Floats:
-    """Return k-means's centres of a sample of the rows, with gaps filled from the centre."""
-    rows = np.sort(random.choice(len(X), min(len(X), ROWS_PER_CENTRE * k), replace=False))
-    sample = X[rows] - centre
-    sample = np.nan_to_num(sample[(sample == sample).any(axis=1)])
-    if len(sample) < k:
-        raise ValueError(
-            f"n_samples={len(sample)} should be >= n_components={k}, without the gaps."
-        )
+    """Return k-means's centres of a sample of the rows. Missing values are the centre's."""
+    if np.isnan(magnitude(X, n_jobs)):
+        X = X[~np.isnan(X).all(axis=1)].astype(float, copy=False)
+        np.copyto(X, centre, where=np.isnan(X))
+    if len(X) < k:
+        raise ValueError(f"n_samples={len(X)} should be >= n_components={k}, without the gaps.")
 
     def seeds(source: RowSource, own: np.random.Generator) -> Floats:
         return plus_plus(source, k, own).centres
 
-    source, seed = ArrayRows(sample, None, n_jobs), int(random.integers(2**63))
-    return centre + best_run(source, seeds, N_RUNS, seed, MOST_ROUNDS, TOLERANCE)[0]
+    source = ArrayRows(X, None, n_jobs, float)
+    if len(X) > ROWS_PER_CENTRE * k:
+        source = _stratified_sample(source, k, random)
+    best = best_run(source, seeds, N_RUNS, int(random.integers(2**63)), MOST_ROUNDS, TOLERANCE)
+    return best.centres
 
 
 def overall(
