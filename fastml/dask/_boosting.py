@@ -9,9 +9,11 @@ import numpy as np
 from fastml._base.folds import held_out
 from fastml.dask._arrays import Parts
 from fastml.dask._passes import Passes
-from fastml.ensemble._stopping import MANY_ROWS, HeldOut, has_stalled
-from fastml_kernels.boosting.binning import SAMPLE_ROWS, Bins, binned, learn_bins
-from fastml_kernels.boosting.losses import Huber, Loss, Rows, Slopes
+from fastml.ensemble._stopping import MANY_ROWS, HeldOut, Patience
+from fastml_kernels.boosting.binning import Bins, binned
+from fastml_kernels.boosting.damping import damped, loss_changes
+from fastml_kernels.boosting.edges import SAMPLE_ROWS, Population
+from fastml_kernels.boosting.losses import HessianScales, Huber, Loss, Rows, Slopes
 from fastml_kernels.boosting.remote import ROOT_REQUEST, Follower, Leader
 from fastml_kernels.boosting.shards import add_steps
 from fastml_kernels.boosting.splits import Rules
@@ -85,15 +87,23 @@ class _Rounds:
     def __init__(self, model: Any, data: tuple[Parts, Any, Any], bins: Bins, share: float) -> None:
         twin = copy.copy(model) if model._trees else _unplanted(model)
 
-        def divide(state: dict[str, Any], start: int, *parts: Floats) -> tuple[int, list[Floats]]:
+        def divide(state: dict[str, Any], start: int, *parts: Floats) -> tuple[Any, ...]:
             state["share"] = own = _Share(twin, bins, share, start, *parts)
-            return len(own.rows.y), _sketch(
-                *own.rows[:2], np.inf if hasattr(twin, "classes_") else 16 * SKETCH
-            )
+            y, weights = own.rows[:2]
+            sketch = _sketch(y, weights, np.inf if hasattr(twin, "classes_") else 16 * SKETCH)
+            least = weights.min(initial=np.inf), y.min(where=y > 0, initial=np.inf)
+            return len(y), [least], sketch
 
         self._passes, self._pending = Passes(data[0]), (0, None)
-        self.n_rows, sketches = self._passes.total(divide, *data)
+        self.n_rows, least, sketches = self._passes.total(divide, *data)
+        self._min_weight, self._min_positive_y = np.min(least, axis=0)
         self.y, self.weights = np.hstack(sketches)
+
+    def hessian_scales(self, loss: Loss, start: Floats) -> HessianScales:
+        y, weights = self.y, self.weights
+        if np.isfinite(self._min_positive_y):  # a sketch may have averaged it away
+            y, weights = np.append(y, self._min_positive_y), np.append(weights, 0)
+        return loss.hessian_scales(y, weights, start, self._min_weight, weights.sum() / self.n_rows)
 
     def total(self, function: Any) -> Any:
         """Return the sum of the function's results for the parts that have any training rows."""
@@ -159,6 +169,8 @@ class _Rounds:
             self.total(begin),
             lambda asked: self.total(lambda own: own.follower.serve(asked)),
         )
+        if leader.stops_packing(loss, source, nodes):
+            return self.boost(leader, loss, slopes, k, rate, seed)
         leaves, steps = numbers[nodes["left"] == 0], np.zeros(n)
 
         def settle(own: Any) -> Any:
@@ -171,11 +183,16 @@ class _Rounds:
                 for rows in (own.leaves == leaf for leaf in leaves)
             )
 
+        def changes_of(shifts: Floats) -> Floats:
+            return self.total(
+                lambda own: loss_changes(own.pairs[k, :, 0], own.rows.weights, own.leaves, shifts)
+            )
+
         found = self.total(settle)
         if loss.is_searched:
             steps[leaves] = [loss.search(*np.hstack(sketches)) for sketches in found]
         else:
-            steps = leader.newton_steps(loss, found)
+            steps = damped(loss, leader.newton_steps(loss, found), rate, changes_of)
         steps[numbers], tree = leader.finished(nodes, steps[numbers], source)
         self._pending = k, rate * steps  # type: ignore[assignment]
         return tree
@@ -191,10 +208,10 @@ def _unplanted(model: Any) -> Any:
 def _bins(model: Any, X: Parts, weights: Any) -> Bins:
     size = min(SAMPLE_ROWS, max(FEWEST_SAMPLED, MOST_SAMPLED_VALUES // X.shape[1]))
     rows, masses = X.sample(size, stream(0), weights)
-    kept, counts = np.flatnonzero(masses), model._schema.n_categories
-    return learn_bins(
-        X[rows], kept, masses[kept], counts, model.max_bins, model.n_jobs, len(X) > size
-    )
+    kept, population = np.flatnonzero(masses), None
+    if len(X) > size:
+        population = Population(len(X), lambda function: X.each(function, weights))
+    return model._learn_bins(X[rows], kept, masses[kept], population)
 
 
 def boost_on_parts(
@@ -223,22 +240,17 @@ def boost_on_parts(
         model._start = loss.start(rounds.y, rounds.weights)
         model.train_score_, model.validation_score_ = np.empty((2, 0))
         rounds.start_from(model._start)
-    typical = loss.typical_hessian(rounds.y, rounds.weights * (len(rounds.y) / rounds.n_rows))
-    leader = Leader(bins, rules, typical, rounds.n_rows)
+    scales = model._allowing_for_costs(data[1], rounds.hessian_scales(loss, model._start))
+    leader, patience = Leader(bins, rules, scales, rounds.n_rows), Patience(model)
     held_raw: Any = held and model._raw_of(held.X, None).T.copy()
     rate = model.learning_rate
     trees: list[Any] = []
     with progress(type(model).__name__, len(numbers), model.verbose, "round") as advance:
         for m in range(numbers.start, numbers.stop + is_judged):
             slopes, judged = rounds.slopes(loss, trees * is_judged, rate, is_judged)
-            if is_judged and (trees or not len(model.train_score_)):
+            if is_judged:
                 total, weight = _held_loss(held, held_raw, trees, rate, loss) if held else judged
-                scores = model.train_score_ = np.append(model.train_score_, -slopes.loss)
-                if weight:
-                    scores = model.validation_score_ = np.append(
-                        model.validation_score_, -total / weight
-                    )
-                if has_stalled(model, scores):
+                if patience.has_stalled(-slopes.loss, -total / weight if weight else None):
                     break
             if m < numbers.stop:
                 trees = [

@@ -18,6 +18,7 @@ from fastml._base.checks import (
 )
 from fastml._base.classes import CLASSES, one_output, places_among
 from fastml._base.estimator import Estimator
+from fastml._base.schema import widened
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml._base.state import Array, Child, Each, Field, Value
 from fastml.ensemble._ensemble import Linked
@@ -27,6 +28,7 @@ from fastml_kernels.boosting import losses
 from fastml_kernels.boosting.losses import Loss
 from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
 from fastml_kernels.runtime.spread import or_ones, per_row
+from fastml_kernels.tree.grower import check_size
 
 CLASS_LOSSES = params.one_of("log_loss", "exponential") | params.CALLABLE
 VALUE_LOSSES = (
@@ -82,11 +84,24 @@ class Booster(Estimator):
             check_dense(X, type(self).__name__)
         return check_not_infinite(X, self._schema, self.n_jobs)
 
+    def _learn_new_categories(self, X: Any) -> Matrix:
+        """Return a warm start's rows. New categories join the schema; old answers stay."""
+        if not self._schema.categories:
+            return self._conform(X)
+        self._check_names(X)
+        X, schema = widened(X, self._schema, type(self).__name__)
+        if schema.n_categories != self._schema.n_categories:
+            self._trees = [tree._recoded(schema) for tree in self._trees]
+            self._adopt(schema)
+            self._derive()
+        return X
+
     def _begin(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Floats, Floats, Loss]:
         """Return the checked data and the loss. Only a warm start keeps the trees."""
+        check_size(X)
         name = self.loss if isinstance(self.loss, str) else "given"
         if is_warm := self.warm_start and self.__sklearn_is_fitted__():
-            X = self._checked(self._conform(X))
+            X = self._checked(self._learn_new_categories(X))
             self._trees = list(self._trees)  # a failed fit brings back the old list
             if name != self._loss_name:
                 raise ValueError(

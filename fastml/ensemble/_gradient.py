@@ -1,6 +1,7 @@
 """Friedman's gradient boosting, on exact trees."""
 
 import warnings
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,10 +24,13 @@ from fastml.ensemble._booster import (
 )
 from fastml.ensemble._ensemble import ListsMembers
 from fastml.ensemble._nursery import Nursery
+from fastml.tree._capacity import check_rows_fit
 from fastml.tree._cart import DecisionTreeRegressor
 from fastml.tree._limits import BINARY_RULES, columns_tried
+from fastml_kernels.boosting.damping import damped, loss_changes, trusted
 from fastml_kernels.boosting.losses import Loss, Rows, require_bounded
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import thread_count
@@ -148,6 +152,9 @@ class GradientBoosting(ListsMembers, Booster):
                 steps = loss.corrected(
                     tree.values[:, 0] / np.where(curvatures > 1e-150, curvatures, np.inf)
                 )
+                changes_of = partial(loss_changes, rows.weights * g, rows.weights, leaves)
+                steps = trusted(loss, steps, self.learning_rate)
+                steps = damped(loss, steps, self.learning_rate, changes_of)
             member._keep(tree._replace(values=steps[:, None]))
             member._derive()
             rows.raw[k] += self.learning_rate * steps[leaves]
@@ -180,9 +187,11 @@ class GradientBoosting(ListsMembers, Booster):
         if self.criterion != "deprecated":
             message = "The parameter `criterion` is deprecated. Trees always use squared error."
             warnings.warn(message, FutureWarning, stacklevel=3)
+        check_rows_fit(X)
         matrix, y, weights, loss = self._begin(X, y, sample_weight)
         if (strata := self._strata(y)) is not None:
             require_two(np.unique(strata[weights > 0]), " with any weight")
+        require_memory(48 * len(y) * loss.n_trees, f"Boosting {loss.n_trees:,} outputs")
         rounds, rows = self._rounds_to("n_estimators", self.n_estimators), Rows(y, weights, y)
         kept = np.flatnonzero(weights)
         held = None
@@ -234,8 +243,8 @@ class GradientBoosting(ListsMembers, Booster):
 class GradientBoostingClassifier(BoostsClasses, GradientBoosting):
     """Forward stagewise boosting of exact regression trees, for classes.
 
-    A leaf takes one step of Newton's method on the loss. For more than a few thousand rows,
-    `HistGradientBoostingClassifier` is much quicker.
+    A leaf takes one step of Newton's method on the loss, shortened if it overshoots. For more than
+    a few thousand rows, `HistGradientBoostingClassifier` is much quicker.
 
     Parameters
     ----------

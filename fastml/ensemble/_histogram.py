@@ -22,13 +22,14 @@ from fastml.ensemble._booster import (
     BoostsValues,
 )
 from fastml.ensemble._nursery import planted
-from fastml.ensemble._stopping import MANY_ROWS, Judge
+from fastml.ensemble._stopping import MANY_ROWS, Judge, with_every_class_held
 from fastml.tree._cart import DecisionTreeRegressor
 from fastml.tree._limits import SIZE_RULES, monotonic_signs
 from fastml.tree._model import HeldOut
-from fastml_kernels.boosting.binning import binned, learn_bins
+from fastml_kernels.boosting.binning import MIN_ROWS_OF_BIN, Bins, binned, learn_bins
+from fastml_kernels.boosting.edges import Population
 from fastml_kernels.boosting.leafwise import HistogramGrower
-from fastml_kernels.boosting.losses import Loss, Rows
+from fastml_kernels.boosting.losses import MIN_HESSIAN, HessianScales, Loss, Rows
 from fastml_kernels.boosting.splits import Rules
 from fastml_kernels.boosting.steps import MOST_ROWS
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, room_like
@@ -125,6 +126,9 @@ class HistGradientBoosting(Booster):
     def _weighted(self, y: Floats, weights: Floats) -> Floats:
         return weights
 
+    def _allowing_for_costs(self, y: Floats, scales: HessianScales) -> HessianScales:
+        return scales
+
     def _split_rules(self, loss: Loss) -> Rules:
         if self.monotonic_cst is not None and loss.n_trees > 1:
             raise ValueError(
@@ -170,10 +174,21 @@ class HistGradientBoosting(Booster):
         if share >= 1:
             raise ValueError("validation_fraction leaves no rows to train on.")
         kept, rows = held_out(weights, self._strata(y), share, self._seed)
+        if self.scoring != "loss" and self._strata(y) is not None:
+            kept, rows = with_every_class_held(y, kept, rows)
         copied = room_like(X, (len(rows), X.shape[1]), X.dtype)
         for cut in spans(len(rows), CACHED_VALUES / X.shape[1]):
             copied[cut] = X[rows[cut]]
         return kept, HeldOut(copied, y[rows], weights[rows])
+
+    def _learn_bins(
+        self, X: Floats, rows: Ints, weights: Floats, population: Population | None = None
+    ) -> Bins:
+        n_categories = self._schema.n_categories
+        min_rows = min(MIN_ROWS_OF_BIN, self.min_samples_leaf)
+        return learn_bins(
+            X, rows, weights, n_categories, self.max_bins, self.n_jobs, min_rows, population
+        )
 
     def _plant(self, grown: Iterable[Any]) -> list[Any]:
         """Add a round of trees, and return them as estimators."""
@@ -211,12 +226,11 @@ class HistGradientBoosting(Booster):
             self.train_score_ = np.empty(0)
             self.validation_score_ = np.empty(0)
         rows = Rows(targets, weights, self._raw_of(matrix, None).T.take(kept, axis=1))
-        bins = learn_bins(
-            matrix, kept, weights, self._schema.n_categories, self.max_bins, self.n_jobs
-        )
+        bins = self._learn_bins(matrix, kept, weights)
         data = binned(bins, matrix, kept, self.n_jobs)
-        typical = loss.typical_hessian(targets, weights)
-        grower = HistogramGrower(bins, data, rules, typical, self.n_jobs)
+        scales = loss.hessian_scales(targets, weights, self._start, weights.min(), weights.mean())
+        scales = self._allowing_for_costs(targets, scales)
+        grower = HistogramGrower(bins, data, rules, scales, self.n_jobs)
         judge = Judge(self, loss, (matrix, kept, rows), held) if self.do_early_stopping_ else None
         pairs = np.empty((*rows.raw.shape, 2))
         trees: list[Any] = []
@@ -235,7 +249,7 @@ class HistGradientBoosting(Booster):
 
 
 class HistGradientBoostingClassifier(BoostsClasses, HistGradientBoosting):
-    """Gradient boosting of trees on binned columns, for large tables with categories and gaps.
+    """Gradient boosting of trees on binned columns, for large tables with categories and NaN.
 
     Parameters
     ----------
@@ -250,7 +264,8 @@ class HistGradientBoostingClassifier(BoostsClasses, HistGradientBoosting):
     max_features : float, default=1.0
         The share of the columns that each node draws.
     max_bins : int, default=255
-        A column's most bins, besides the missing values'. The rarest categories share the last.
+        A numeric column's most bins, besides the missing values'. Categories have a bin each, but
+        in a column of more than `max_bins` those with fewer than seven rows share one.
     categorical_features, monotonic_cst
         As in `DecisionTreeClassifier`.
     interaction_cst : "pairwise", "no_interactions" or list of lists, default=None
@@ -262,7 +277,8 @@ class HistGradientBoostingClassifier(BoostsClasses, HistGradientBoosting):
     validation_fraction : float, int or None, default=0.1
         The share or number of rows held out, if `fit` gets no `X_val`. None holds out none.
     n_iter_no_change, tol : int and float, default=10 and 1e-7
-        Stop when so many rounds have not raised the score by `tol`.
+        Stop when so many rounds have not raised the score by `tol`. For a first loss below 0.01,
+        `tol` shrinks in proportion.
     class_weight : dict or "balanced", default=None
         Multiplies the rows' weights.
     warm_start, random_state, n_jobs, verbose
@@ -327,12 +343,27 @@ class HistGradientBoostingClassifier(BoostsClasses, HistGradientBoosting):
     ) -> None:
         keep_params(locals())
 
+    def _class_weights(self, y: Floats) -> Floats:
+        counts = class_totals(y, None, len(self.classes_))
+        return weights_of_classes(self.class_weight, self.classes_, counts)
+
+    def _allowing_for_costs(self, y: Floats, scales: HessianScales) -> HessianScales:
+        """Keep `class_weight` from lowering a leaf's least Hessian.
+
+        It states costs, and a few rows of a cheap class are no reason to predict that class. It
+        scales both the rows' weights and their first probability, so its ratio counts twice.
+        """
+        if self.class_weight is None:
+            return scales
+        by_class = self._class_weights(y)
+        ratio = float(by_class.max()) / float(by_class[by_class > 0].min())
+        min_leaf = min(scales.min_leaf * ratio * ratio, MIN_HESSIAN * scales.typical_row)
+        return scales._replace(min_leaf=max(min_leaf, scales.min_leaf))
+
     def _weighted(self, y: Floats, weights: Floats) -> Floats:
         if self.class_weight is None:
             return weights
-        by_class = weights_of_classes(
-            self.class_weight, self.classes_, class_totals(y, None, len(self.classes_))
-        )
+        by_class = self._class_weights(y)
         weights = per_row(lambda own, given: given * by_class[own.astype(int)], y, weights)
         check_weights(weights, len(y))
         return weights

@@ -27,6 +27,8 @@ _HISTORIES = {
     "lower_bounds_": "mean log-likelihood",
     "estimator_errors_": "weighted error",
 }
+# Attributes of the models that are scored before their first round.
+_RECORDS_THE_START = ("validation_score_", "lower_bounds_", "monitor_")
 
 
 def _scored(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -142,6 +144,9 @@ def cost_curve(
 def training_curves(model: Any, *, label: Any = None, ax: Any = None) -> Any:
     """Draw what a network, booster, mixture, HMM or CRF recorded in each round of its fit.
 
+    A value at round k is that of the model after k rounds. Histogram boosters, mixtures and HMMs
+    also record their start, as round 0.
+
     Parameters
     ----------
     model : fitted estimator
@@ -165,6 +170,8 @@ def training_curves(model: Any, *, label: Any = None, ax: Any = None) -> Any:
     }
     if hasattr(model, "n_estimators_"):  # its "score" is a loss
         found["training loss"] = found.pop("training score")
+    if "weighted error" in found:  # rounds after an early stop have no member
+        found["weighted error"] = found["weighted error"][: len(model.estimators_)]
     if hasattr(model, "monitor_"):
         found["log-likelihood"] = list(model.monitor_.history)
     if hasattr(model, "training_log_"):
@@ -172,11 +179,12 @@ def training_curves(model: Any, *, label: Any = None, ax: Any = None) -> Any:
     if not (found := {words: values for words, values in found.items() if len(values)}):
         raise ValueError(f"This {type(model).__name__} kept no record of its training.")
     ax = axes_or_current(ax)
+    first = 0 if any(hasattr(model, name) for name in _RECORDS_THE_START) else 1
     for words, values in found.items():
         add_legend(
             ax,
             ax.plot(
-                range(1, len(values) + 1),
+                range(first, first + len(values)),
                 values,
                 label=words if label is None else f"{label}: {words}",
             ),

@@ -16,7 +16,7 @@ from fastml.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from fastml_kernels.boosting import binning, histograms, losses, shards
+from fastml_kernels.boosting import binning, edges, histograms, losses, shards
 from tests.tables import mixed, noisy
 
 REGRESSORS = [GradientBoostingRegressor, HistGradientBoostingRegressor]
@@ -258,11 +258,11 @@ def test_rare_categories_share_a_bin():
 
 def test_a_heavy_value_takes_one_bin():
     values = np.append(np.zeros(9000), np.arange(1.0, 991))
-    assert binning.quantile_edges(values, None, 100).tolist() == [0.5 + 10 * k for k in range(99)]
+    assert edges.quantile_edges(values, None, 100).tolist() == [0.5 + 10 * k for k in range(99)]
     repeats = np.arange(990) % 3 + 1
-    weighted = binning.quantile_edges(values[9000:], repeats * 1.0, 50)
+    weighted = edges.quantile_edges(values[9000:], repeats * 1.0, 50)
     np.testing.assert_array_equal(
-        weighted, binning.quantile_edges(values[9000:].repeat(repeats), None, 50)
+        weighted, edges.quantile_edges(values[9000:].repeat(repeats), None, 50)
     )
 
 
@@ -313,8 +313,8 @@ def test_sweeping_and_walking_agree_at_the_thresholds(dtype):
     X, _, y = noisy(400, 2)
     X[::7, 0] = np.nan
     model = make(REGRESSORS[1], 8, min_samples_leaf=3).fit(X, y)
-    edges = np.concatenate([tree.tree_.threshold for tree in model._trees])
-    rows = np.column_stack([edges, edges[::-1]]).astype(dtype)
+    cuts = np.concatenate([tree.tree_.threshold for tree in model._trees])
+    rows = np.column_stack([cuts, cuts[::-1]]).astype(dtype)
     rows[~np.isfinite(rows) | (rows == -2)] = np.nan
     np.testing.assert_array_equal(
         model.predict(rows), [model.predict(row[None])[0] for row in rows]

@@ -129,3 +129,40 @@ def test_training_curves(model, words, ax):
     assert plot.training_curves(model, ax=ax).get_ylabel() == words
     with pytest.raises(ValueError, match="no record"):
         plot.training_curves(svm.SVC().fit(X, y), ax=ax)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("make", "measure"),
+    [
+        (
+            lambda n: ensemble.GradientBoostingRegressor(n_estimators=n),
+            lambda model: np.mean((model.predict(X) - y) ** 2),
+        ),
+        (
+            lambda n: ensemble.HistGradientBoostingRegressor(
+                max_iter=n, early_stopping=True, validation_fraction=None
+            ),
+            lambda model: -np.mean((model.predict(X) - y) ** 2) / 2,
+        ),
+        (
+            lambda n: mixture.GaussianMixture(3, max_iter=n, tol=0, random_state=0),
+            lambda model: model.score(X),
+        ),
+        (
+            lambda n: hmm.GaussianHMM(3, n_iter=n, tol=0, random_state=0),
+            lambda model: model.score(X),
+        ),
+    ],
+)
+def test_a_training_curve_at_round_two_is_the_model_of_two_rounds(make, measure, ax):
+    short, long = make(2), make(4)
+    for model in (short, long):
+        model.fit(X) if isinstance(model, hmm.GaussianHMM) else model.fit(X, y)
+    curve = dict(plot.training_curves(long, ax=ax).lines[0].get_xydata())
+    assert curve[2] == pytest.approx(measure(short))
+
+
+def test_adaboosts_curve_ends_with_its_last_member(ax):
+    model = ensemble.AdaBoostClassifier().fit(X, X[:, 0] > 0)
+    assert plot.training_curves(model, ax=ax).lines[0].get_xydata().tolist() == [[1, 0]]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fastml_kernels.bayes.codes import Coding, coded
-from fastml_kernels.boosting.binning import SAMPLE_ROWS, VALUE_COST, VALUES_AT_ONCE, quantile_edges
+from fastml_kernels.boosting.edges import SAMPLE_ROWS, VALUE_COST, VALUES_AT_ONCE, quantile_edges
 from fastml_kernels.runtime.arrays import Floats, Ints, working
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.streams import stream

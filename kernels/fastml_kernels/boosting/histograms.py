@@ -7,6 +7,7 @@ and a sibling's is just the parent's less the child's.
 A thread adds rows to its *tray*, which has a bin for each value of each byte of a row. Where
 twelve bits of each gradient are enough, a tray's bin is *packed* in one integer, and is emptied
 into the histogram before it can overflow. Those bits travel with the row's number, in its *entry*.
+Wide columns have no place in the tray, and are added to the histogram itself.
 """
 
 from typing import Any, NamedTuple
@@ -44,13 +45,16 @@ class Source(NamedTuple):
     is_packed: bool = False
 
 
-def scaled(source: Source, pairs: Floats, totals: Floats, peaks: Floats, n_rows: int) -> Source:
+def scaled(
+    source: Source, pairs: Floats, totals: Floats, peaks: Floats, n_rows: int, may_pack: bool
+) -> Source:
     """Return the source with these pairs, whose absolute values have these sums and maxima."""
     steepness, curvature = (max(1e-280, t) for t in totals.tolist())
     scales = 2.0**WIDE_BITS / steepness, 2.0 ** (WIDE_BITS - source.count_bits) / curvature
     g, h = (max(1e-280, peak) for peak in peaks.tolist())
     is_even = max(g / steepness, h / curvature) * n_rows <= MOST_SKEW
-    if is_packed := is_even and n_rows >= FEWEST_PACKED and LEVELS / h <= scales[1]:
+    is_packed = may_pack and is_even and n_rows >= FEWEST_PACKED and LEVELS / h <= scales[1]
+    if is_packed:
         scales = LEVELS / g, LEVELS / h
     return Source(*source[:4], pairs.reshape(-1), *scales, is_packed)
 
@@ -86,16 +90,17 @@ def _add_word(bins: Ints, word: int, packed: int, wide: Any, n: int) -> None:
 
 
 @inline
-def _spread(words: Ints, tray: Ints, entries: Ints, upcoming: Ints, room: Ints, n: int) -> None:
+def _spread(source: Source, tray: Ints, entries: Ints, upcoming: Ints, room: Ints, n: int) -> None:
     """Add each row's n amounts to its bins, and meanwhile start to fetch the upcoming rows.
 
     A pass takes four words: more would not keep their bins in the first cache. It copies them out
     first and reads a row ahead, since a load may have to wait for every store before it.
     """
-    n_words, line = words.shape[1], words.reshape(-1)
+    n_words, line = source.words.shape[1], source.words.reshape(-1)
+    n_narrow = n_words - len(source.bundles.wide_columns)
     amounts, copies = room[:ROOM], room[ROOM:]
-    for first in range(0, n_words, 4):
-        count, bins = n_words - first, tray[n * first * WORD * STRIDE :]
+    for first in range(0, n_narrow, 4):
+        count, bins = n_narrow - first, tray[n * first * WORD * STRIDE :]
         for i in range(len(entries)):
             some = load_some(line, row_of(entries[np.uint64(i)]) * n_words + first, 4, count)
             store(copies.view(np.uint32), 4 * i, some)
@@ -125,7 +130,7 @@ def add_rows(source: Source, tray: Ints, entries: Ints, upcoming: Ints, room: In
     if source.is_packed:
         for i in range(len(entries)):
             room[i] = (entries[i] >> 48 << G_BIT) + ((entries[i] >> 32 & 0xFFFF) << H_BIT) + 1
-        _spread(source.words, tray, entries, upcoming, room, 1)
+        _spread(source, tray, entries, upcoming, room, 1)
         return
     pairs = room[ROOM:].view(np.float64)
     for i in range(len(entries)):
@@ -133,13 +138,29 @@ def add_rows(source: Source, tray: Ints, entries: Ints, upcoming: Ints, room: In
     for i in range(len(entries)):
         room[2 * i] = int(pairs[2 * i] * source.g_scale)
         room[2 * i + 1] = (int(pairs[2 * i + 1] * source.h_scale) + 1 << source.count_bits) + 1
-    _spread(source.words, tray, entries, upcoming, room, 2)
+    _spread(source, tray, entries, upcoming, room, 2)
 
 
 @inline
 def _unpacked(packed: int, count_bits: int) -> tuple[int, int]:
     hessians = (packed & 2**G_BIT - 1) >> H_BIT
     return packed >> G_BIT, (hessians << count_bits) + (packed & MOST_PACKED)
+
+
+@subroutine
+def add_wide_columns(source: Source, entries: Ints, amounts: Ints, histogram: Ints) -> None:
+    """Add the rows to the wide columns' bins. `add_rows` has left their `amounts` in its room."""
+    columns = source.bundles.wide_columns
+    first_word = source.words.shape[1] - len(columns)
+    for i in range(len(entries)):
+        if source.is_packed:
+            g, h = _unpacked(amounts[i], source.count_bits)
+        else:
+            g, h = amounts[2 * i], amounts[2 * i + 1]
+        for k, j in enumerate(columns):
+            b = np.int64(source.words[row_of(entries[i]), first_word + k])
+            histogram[source.starts[j] + 2 * b] += g
+            histogram[source.starts[j] + 2 * b + 1] += h
 
 
 @subroutine

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.boosting.binning import BYTE, Bins, bundles_of
+from fastml_kernels.boosting.damping import damped, loss_changes
 from fastml_kernels.boosting.grown import stored
 from fastml_kernels.boosting.histograms import Source, scaled
-from fastml_kernels.boosting.losses import Loss, Rows, Slopes, require_bounded
+from fastml_kernels.boosting.losses import HessianScales, Loss, Rows, Slopes, require_bounded
+from fastml_kernels.boosting.rounding import is_too_coarse
 from fastml_kernels.boosting.shards import (
     LEAVES,
     LEFT,
@@ -30,7 +32,6 @@ from fastml_kernels.boosting.splits import (
     new_layout,
 )
 from fastml_kernels.boosting.steps import (
-    MOST_ROWS,
     N_FREE,
     N_NODES,
     N_OPEN,
@@ -43,6 +44,7 @@ from fastml_kernels.boosting.steps import (
 )
 from fastml_kernels.runtime import crew
 from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.threads import checkpoint, thread_count
 from fastml_kernels.tree.grower import enlarged
@@ -56,8 +58,6 @@ ROW_COST = 8
 SHARED_VALUES, SHARED_PER_SUM, WORK_PER_CALL = 2**17, 8, 2**27
 # A thread rates at least so many sums of a histogram.
 SUMS_PER_THREAD = 2**11
-# A Hessian's least sum in a leaf, and what smooths a category, in typical rows.
-MIN_HESSIAN, SMOOTHING = 1e-3, 10.0
 
 
 @subroutine
@@ -157,14 +157,12 @@ class HistogramGrower:
         bins: Bins,
         data: Ints,
         rules: Rules,
-        typical: float,
+        scales: HessianScales,
         n_jobs: int | None,
         most_values: int = SHARED_VALUES,
         n_rows: int = 0,
     ) -> None:
         self._n_rows = n_rows = n_rows or len(data)  # a leader's rows are elsewhere
-        if n_rows > MOST_ROWS:
-            raise ValueError(f"Boosting takes at most {MOST_ROWS:,} rows. X has {n_rows:,}.")
         starts, bits = np.append(0, 2 * (bins.n_bins + 1).cumsum()), n_rows.bit_length()
         self._bins, self._shards = bins, new_shards(data)
         self._source = Source(data.view(np.uint32), bundles_of(bins), starts, bits, np.empty(0))
@@ -173,13 +171,23 @@ class HistogramGrower:
         self._n_threads = min(n_wanted, thread_count(n_jobs))
         self._desks = new_desks(self._shards, starts[-1], self._n_threads)
         self._rules = rules._replace(
-            min_hessian=MIN_HESSIAN * typical, smoothing=SMOOTHING * typical
+            min_hessian=scales.min_leaf,
+            lightest_row=scales.lightest_row,
+            typical_row=scales.typical_row,
         )
+        self._may_pack = True
         self._layout = new_layout(starts, bins.starts >= 0, bits, self._n_threads)
-        sides, pool = np.empty((1, BYTE), np.uint8), np.empty((0, starts[-1]), int)
-        request, counters, nothing = np.empty(4, int), np.zeros(4, int), np.empty(0, int)
+        n_sides = max(BYTE, int(bins.sizes.max()))
         self._tree = Growth(
-            np.zeros(1, LEAF), sides, nothing, pool, nothing, request, sides[0].copy(), counters
+            nodes=np.zeros(1, LEAF),
+            subsets=np.empty((1, BYTE // 2), np.int32),
+            sides=np.zeros(n_sides, np.uint8),
+            open=np.empty(0, int),
+            pool=np.empty((0, starts[-1]), int),
+            free=np.empty(0, int),
+            request=np.empty(4, int),
+            is_right=np.zeros(n_sides, np.uint8),
+            counters=np.zeros(4, int),
         )
 
     def _make_room(self) -> None:
@@ -189,11 +197,12 @@ class HistogramGrower:
             self._shards = with_room(self._shards, n)
             tree = tree._replace(
                 nodes=enlarged(tree.nodes, n),
-                sides=enlarged(tree.sides, n // 2),
+                subsets=enlarged(tree.subsets, n // 2),
                 open=enlarged(tree.open, n),
             )
         if not tree.counters[N_FREE]:
             n = 2 * n_slots or min(FIRST_SLOTS, self._rules.max_leaves)
+            require_memory(8 * n * tree.pool.shape[1], f"Keeping {n:,} leaves' histograms")
             tree = tree._replace(pool=enlarged(tree.pool, n), free=np.arange(n)[::-1].copy())
             tree.counters[N_FREE] = n - n_slots
         self._tree = tree
@@ -218,10 +227,26 @@ class HistogramGrower:
         """Return the rules and the source of a round's tree k, in its fixed point."""
         require_bounded(slopes.totals[k].max())
         source = scaled(
-            self._source, slopes.pairs[k], slopes.totals[k], slopes.peaks[k], self._n_rows
+            self._source,
+            slopes.pairs[k],
+            slopes.totals[k],
+            slopes.peaks[k],
+            self._n_rows,
+            self._may_pack,
         )
-        given = self._rules
-        return Rules(*given[:-3], *(min(h * source.h_scale, 1e100) for h in given[-3:])), source
+        in_fixed_point: dict[str, Any] = {
+            name: min(getattr(self._rules, name) * source.h_scale, 1e100)
+            for name in ("l2", "min_hessian", "lightest_row", "typical_row")
+        }
+        return self._rules._replace(**in_fixed_point), source
+
+    def stops_packing(self, loss: Loss, source: Source, nodes: Any) -> bool:
+        """Return whether packed bins were too coarse for this tree, and if so give them up."""
+        if not source.is_packed:
+            return False
+        limits = self._rules.max_leaves, self._rules.max_depth, self._rules.min_rows
+        self._may_pack = not is_too_coarse(nodes, source.count_bits, *limits, loss.saturates)
+        return not self._may_pack
 
     def newton_steps(self, loss: Loss, sums: Floats) -> Floats:
         """Return the steps of nodes with these sums of gradients and Hessians."""
@@ -234,13 +259,15 @@ class HistogramGrower:
         unit = source.h_scale / source.g_scale
         steps = np.minimum(np.maximum(steps, nodes["lower"] * unit), nodes["upper"] * unit)
         return steps, stored(
-            self._bins, nodes, self._tree.sides, steps, source.count_bits, unit / source.g_scale
+            self._bins, nodes, self._tree.subsets, steps, source.count_bits, unit / source.g_scale
         )
 
     def boost(self, loss: Loss, rows: Rows, slopes: Slopes, k: int, rate: float, seed: int) -> Tree:
         """Grow a round's tree k, and add `rate` times its steps to the raw outputs."""
         rules, source = self.prepared(slopes, k)
         nodes, of_rows = self._grow(rules, source, seed), self._shards.leaves
+        if self.stops_packing(loss, source, nodes):
+            return self.boost(loss, rows, slopes, k, rate, seed)
         if loss.is_searched:
             is_leaf, steps = nodes["left"] == 0, np.zeros(len(nodes))
             steps[is_leaf] = loss.searched(
@@ -249,6 +276,10 @@ class HistogramGrower:
         else:
             steps = self.newton_steps(
                 loss, self._shards.sums[:, : 2 * len(nodes)].sum(axis=0).reshape(-1, 2)
+            )
+            gradients = slopes.pairs[k, :, 0]
+            steps = damped(
+                loss, steps, rate, partial(loss_changes, gradients, rows.weights, of_rows)
             )
         steps, tree = self.finished(nodes, steps, source)
         add_steps(of_rows, rate * steps, rows.raw[k])

@@ -22,6 +22,9 @@ from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 BLOCK_ROWS, BLOCK_VALUES, ROW_COST = 2**16, 2**17, 40
 # Beyond this, a step of log-odds grows only as the logarithm of Newton's, as the best step does.
 TRUSTED_STEP = 10.0
+# A leaf's least Hessian, as a fraction of the lightest row's scale. It keeps rows that are already
+# predicted with certainty out of leaves of their own.
+MIN_HESSIAN = 1e-3
 LEAST_SHARE = np.finfo(float).eps
 
 
@@ -40,6 +43,14 @@ class Slopes(NamedTuple):
     totals: Floats  # (trees, 2): the sums of their absolute values
     peaks: Floats  # (trees, 2): the largest of those
     loss: float  # the weighted mean, if it was asked for
+
+
+class HessianScales(NamedTuple):
+    """The sizes of weighted Hessians in a fit, which make its thresholds free of units."""
+
+    min_leaf: float  # the least sum of a leaf
+    lightest_row: float
+    typical_row: float
 
 
 def quantile(values: Floats, weights: Floats, share: float) -> float:
@@ -62,6 +73,8 @@ class Loss:
     formula: Any = Residual(1.0, -np.inf, np.inf)
     n_trees = 1
     is_searched = False  # whether leaves take `search`, because the Hessian says nothing
+    saturates = False  # whether a row's Hessian vanishes as its prediction becomes certain
+    n_opposed = 0  # for the log loss: how many of a round's steps may add up in one log-odds
 
     def link(self, means: Floats) -> Floats:
         """Return the raw outputs of predictions or probabilities."""
@@ -78,9 +91,24 @@ class Loss:
     def adapt(self, rows: Rows) -> None:
         """Prepare for a round on the training rows."""
 
-    def typical_hessian(self, y: Floats, weights: Floats) -> float:
-        """Return the scale of a row's weighted Hessian."""
-        return float(weights.mean())
+    def _lightest_and_typical(self, y: Floats, weights: Floats) -> tuple[float, float]:
+        """Return the least and the usual scale of an unweighted Hessian."""
+        return 1.0, 1.0
+
+    def _first_hessian(self, y: Floats, start: Floats) -> float:
+        """Return the least unweighted Hessian at the start, if it can be far below its scale."""
+        return np.inf
+
+    def hessian_scales(
+        self, y: Floats, weights: Floats, start: Floats, min_weight: float, mean_weight: float
+    ) -> HessianScales:
+        """Return the scales for rows of these weights. `y` and `weights` may be a summary."""
+        lightest, typical = self._lightest_and_typical(y, weights)
+        min_leaf = min_weight * min(MIN_HESSIAN * lightest, self._first_hessian(y, start))
+        # No sum of gradients may overflow when it is divided by this.
+        min_leaf = max(min_leaf, 1e-100 * mean_weight * typical, 1e-300)
+        scales = min_leaf, min_weight * lightest, mean_weight * typical
+        return HessianScales(*map(float, scales))
 
     def corrected(self, steps: Floats) -> Floats:
         """Return the leaves' best steps, given Newton's."""
@@ -185,8 +213,13 @@ class Positive(Loss):
     def start(self, y: Floats, weights: Floats) -> Floats:
         return self.link(np.array([np.average(y, weights=weights)]))
 
-    def typical_hessian(self, y: Floats, weights: Floats) -> float:
-        return float((weights * y if self.formula.sign > 0 else weights).mean())
+    def _lightest_and_typical(self, y: Floats, weights: Floats) -> tuple[float, float]:
+        """Poisson's Hessian is the predicted mean, and the gamma's is y over that."""
+        mean = float(np.average(y, weights=weights))
+        return (y.min(where=y > 0, initial=mean), mean) if self.formula.sign > 0 else (1.0, 1.0)
+
+    def _first_hessian(self, y: Floats, start: Floats) -> float:
+        return np.inf if self.formula.sign > 0 else float(y.min() / np.exp(start[0]))
 
     def corrected(self, steps: Floats) -> Floats:
         """The best step is a logarithm of Newton's. A leaf of zeros keeps Newton's."""
@@ -199,6 +232,13 @@ class Positive(Loss):
 
 
 class _Odds(Loss):
+    saturates = True
+
+    def _first_hessian(self, y: Floats, start: Floats) -> float:
+        """That of a rare class is its probability."""
+        probabilities = self.inverse(start[None])[0]
+        return float(probabilities[probabilities > 2 * LEAST_SHARE].min())
+
     def tamed(self, steps: Floats) -> Floats:
         """Newton's step is about 1/p for a leaf of a class of probability p: far too long."""
         excess = np.maximum(0, abs(steps) - TRUSTED_STEP)
@@ -210,6 +250,7 @@ class TwoClasses(_Odds):
 
     def __init__(self, is_exponential: bool = False) -> None:
         self.formula, self._factor = (Exponential(), 2) if is_exponential else (Logistic(), 1)
+        self.n_opposed = 0 if is_exponential else 1  # Newton never overshoots on the exponential
 
     def link(self, means: Floats) -> Floats:
         return special.logit(np.clip(means[..., -1:], LEAST_SHARE, 1 - LEAST_SHARE)) / self._factor
@@ -220,6 +261,8 @@ class TwoClasses(_Odds):
 
 class Multinomial(_Odds):
     """The cross-entropy of the softmax, with a tree for each class."""
+
+    n_opposed = 2  # one class rises as another falls
 
     def __init__(self, n_classes: int) -> None:
         self.n_trees = n_classes
@@ -251,6 +294,7 @@ class Given(Loss):
 
     def __init__(self, function: Callable[[Floats, Floats], Any], like: Loss) -> None:
         self._function, self._like, self.n_trees = function, like, like.n_trees
+        self.saturates = like.saturates
 
     def link(self, means: Floats) -> Floats:
         return self._like.link(means)
@@ -260,6 +304,10 @@ class Given(Loss):
 
     def tamed(self, steps: Floats) -> Floats:
         return self._like.tamed(steps)
+
+    def _first_hessian(self, y: Floats, start: Floats) -> float:
+        hessians = self._call(y, np.tile(start[:, None], len(y)))[..., 1]
+        return float(hessians.min(where=hessians > 0, initial=np.inf))
 
     def _call(self, y: Floats, raw: Floats) -> Floats:
         """Return the pairs, as (trees, rows, 2)."""

@@ -14,6 +14,7 @@ import numpy as np
 from fastml_kernels.boosting.binning import WORD, Bins, bundles_of
 from fastml_kernels.boosting.histograms import Source
 from fastml_kernels.boosting.leafwise import HistogramGrower
+from fastml_kernels.boosting.losses import HessianScales
 from fastml_kernels.boosting.shards import (
     LEAVES,
     LEFT,
@@ -107,9 +108,9 @@ def _play(
 class Leader(HistogramGrower):
     """A grower with no rows of its own."""
 
-    def __init__(self, bins: Bins, rules: Rules, typical: float, n_rows: int) -> None:
+    def __init__(self, bins: Bins, rules: Rules, scales: HessianScales, n_rows: int) -> None:
         super().__init__(
-            bins, frozen(np.empty((0, WORD), np.uint8)), rules, typical, 1, n_rows=n_rows
+            bins, frozen(np.empty((0, WORD), np.uint8)), rules, scales, 1, n_rows=n_rows
         )
 
     def _replay(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.boosting.binning import WORD
 from fastml_kernels.boosting.histograms import (
     CHUNK,
     MOST_PACKED,
@@ -15,6 +16,7 @@ from fastml_kernels.boosting.histograms import (
     STRIDE,
     Source,
     add_rows,
+    add_wide_columns,
     collect,
     row_of,
     write_entries,
@@ -140,6 +142,7 @@ def visit(source: Source, shards: Shards, desks: Desks, tree: Any, part: int, n_
     """Do one part of the tree's request."""
     node, left, side = tree.request[NODE], tree.request[LEFT], tree.request[SIDE]
     tray, tally, room, n_held = desks.trays[part], desks.tallies[part], desks.rooms[part], 0
+    n_words, n_wide = source.words.shape[1], len(source.bundles.wide_columns)
     for k in range(len(tally) if side >= 0 else 0):
         tally[k] = 0
     for shard in range(part, len(shards.ranges), n_parts):
@@ -153,9 +156,14 @@ def visit(source: Source, shards: Shards, desks: Desks, tree: Any, part: int, n_
             write_entries(source, first_row, shards.entries[first_row : ranges[0, 1]])
         else:
             start, end = ranges[node, 0], ranges[node, 1]
-            line, step = _column(shards, shard, tree.request[TESTED])
             entries, right = shards.entries[start:end], desks.right[part]
-            middle = start + _divide(entries, first_row, line, step, tree.is_right, room, right)
+            byte, is_right = tree.request[TESTED], tree.is_right
+            if byte // WORD < n_words - n_wide:
+                line, step = _column(shards, shard, byte)
+                middle = start + _divide(entries, first_row, line, step, is_right, room, right)
+            else:
+                words = source.words[first_row:].reshape(-1)[byte // WORD :]
+                middle = start + _divide(entries, first_row, words, n_words, is_right, room, right)
             ranges[left, 0], ranges[left, 1] = start, middle
             ranges[left + 1, 0], ranges[left + 1, 1] = middle, end
         if side < 0:
@@ -167,6 +175,8 @@ def visit(source: Source, shards: Shards, desks: Desks, tree: Any, part: int, n_
                 collect(source, tray, tally)
                 n_held = 0
             add_rows(source, tray, some, upcoming, room)
+            if n_wide:
+                add_wide_columns(source, some, room, tally)
             n_held += len(some)
     if n_held:
         collect(source, tray, tally)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.boosting.binning import BYTE
+from fastml_kernels.boosting.binning import BYTE, MIN_ROWS_OF_BIN
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import (
@@ -39,7 +39,14 @@ LEAF = np.dtype(
 # A smaller share of a score may be the rounding of fixed point.
 LEAST_GAIN = 2.0**-36
 # A category of fewer rows in a node goes right with the unseen ones: its mean is mostly noise.
-FEWEST_IN_CATEGORY = 10
+MIN_CATEGORY_ROWS = 10
+# A category's Hessian is raised by that of so many rows, and so is a subset's.
+SMOOTHING_ROWS = 10.0
+# Among the many categories of a wide column, some subset always fits the noise. So its subsets are
+# smoothed more, and hold no more than so many categories.
+WIDE_SMOOTHING_ROWS, MAX_WIDE_SUBSET = 100.0, 32
+# The log loss's Hessian is at most a row's weight over this.
+WEIGHT_PER_HESSIAN = 4.0
 
 
 class Rules(NamedTuple):
@@ -54,7 +61,8 @@ class Rules(NamedTuple):
     signs: Ints  # of the monotonic constraints
     l2: float = 0.0
     min_hessian: float = 0.0
-    smoothing: float = 0.0  # added to a category's Hessian, to order it
+    lightest_row: float = 0.0  # the scales of a row's Hessian
+    typical_row: float = 0.0
 
 
 class Layout(NamedTuple):
@@ -128,16 +136,48 @@ def _scan(
     return found
 
 
+@inline
+def _is_wide(bins: Ints) -> bool:
+    return len(bins) > 2 * BYTE
+
+
+@inline
+def _smoothing(rules: Rules, bits: int, node: Any, bins: Ints) -> float:
+    """Return what is added to the Hessian of a category or a subset. It is less in a light node."""
+    mean_hessian = (node.h >> bits) / (node.h & (1 << bits) - 1)
+    row = min(max(WEIGHT_PER_HESSIAN * mean_hessian, rules.lightest_row), rules.typical_row)
+    return row * (WIDE_SMOOTHING_ROWS if _is_wide(bins) else SMOOTHING_ROWS)
+
+
 @subroutine
-def _order_categories(rules: Rules, bits: int, bins: Ints, order: Ints, means: Floats) -> int:
-    """Sort the categories that have rows enough by their smoothed steps, and count them."""
-    count = 0
+def _order_categories(
+    rules: Rules, bits: int, smoothing: float, bins: Ints, order: Ints, means: Floats
+) -> int:
+    """Sort the categories that have rows enough by their smoothed steps, and count them.
+
+    A wide column keeps only the `MAX_WIDE_SUBSET` lowest and highest.
+    """
+    half, min_rows = BYTE // 2, MIN_CATEGORY_ROWS
+    if _is_wide(bins):
+        half, min_rows = MAX_WIDE_SUBSET, MIN_ROWS_OF_BIN
+    count, min_rows = 0, min(min_rows, rules.min_rows)
     for b in range(len(bins) // 2):
-        if bins[2 * b + 1] & (1 << bits) - 1 >= min(FEWEST_IN_CATEGORY, rules.min_rows):
-            mean, at = bins[2 * b] / ((bins[2 * b + 1] >> bits) + rules.smoothing), count
-            while at and means[at - 1] > mean:
-                means[at], order[at], at = means[at - 1], order[at - 1], at - 1
-            means[at], order[at], count = mean, b, count + 1
+        if bins[2 * b + 1] & (1 << bits) - 1 < min_rows:
+            continue
+        mean = bins[2 * b] / ((bins[2 * b + 1] >> bits) + smoothing)
+        if count < 2 * half:
+            at, count = count, count + 1
+        elif mean < means[half - 1]:
+            at = half - 1
+        elif mean > means[half]:
+            at = half
+            while at + 1 < count and means[at + 1] < mean:
+                means[at], order[at], at = means[at + 1], order[at + 1], at + 1
+        else:
+            continue
+        while at and means[at - 1] > mean:
+            means[at], order[at], at = means[at - 1], order[at - 1], at - 1
+        means[at], order[at] = mean, b
     return count
 
 
@@ -204,9 +244,10 @@ def try_columns(
         for direction in range(2 if has_gaps or layout.is_category[j] else 1):
             g, h, line, n, l2 = 0, 0, bins, len(bins) // 2 - 1, rules.l2
             if layout.is_category[j]:  # a subset is the lowest or the highest of the order
+                smoothing = _smoothing(rules, bits, node, bins)
                 if not direction:
-                    n_ordered = _order_categories(rules, bits, bins, room[ORDER], scores)
-                line, n, l2 = room[ORDERED], (n_ordered + 1) // 2, l2 + rules.smoothing
+                    n_ordered = _order_categories(rules, bits, smoothing, bins, room[ORDER], scores)
+                line, n, l2 = room[ORDERED], (n_ordered + 1) // 2, l2 + smoothing
                 for k in range(n):
                     b = room[ORDER, n_ordered - 1 - k if direction else k]
                     line[2 * k], line[2 * k + 1] = bins[2 * b], bins[2 * b + 1]
@@ -237,16 +278,20 @@ def choose_split(rules: Rules, layout: Layout, node: Any, histogram: Ints, peaks
 
 
 @inline
-def mark_sides(rules: Rules, layout: Layout, node: Any, histogram: Ints, is_right: Ints) -> None:
-    """Write, for each bin of the node's column, whether its split sends that bin right."""
+def mark_sides(
+    rules: Rules, layout: Layout, node: Any, histogram: Ints, is_right: Ints, subset: Ints
+) -> None:
+    """Write whether the node's split sends each bin right, and list the categories that go left."""
     bins = histogram[layout.starts[node.column] : layout.starts[node.column + 1]]
     missing, is_category = len(bins) // 2 - 1, layout.is_category[node.column]
     for b in range(missing + 1):
         is_right[b] = is_category or b > node.place
     if is_category:
-        order = layout.rooms[0, ORDER]
-        count = _order_categories(rules, layout.count_bits, bins, order, layout.scores[0])
+        order, bits = layout.rooms[0, ORDER], layout.count_bits
+        smoothing = _smoothing(rules, bits, node, bins)
+        count = _order_categories(rules, bits, smoothing, bins, order, layout.scores[0])
         for k in range(node.place + 1):
-            is_right[order[count - 1 - k if node.direction else k]] = False
+            subset[k] = order[count - 1 - k if node.direction else k]
+            is_right[subset[k]] = False
         node.is_gap_left = 1 - is_right[missing]
     is_right[missing] = 1 - node.is_gap_left

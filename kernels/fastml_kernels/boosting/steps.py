@@ -32,12 +32,13 @@ class Growth(NamedTuple):
     """A tree in progress."""
 
     nodes: Any
-    sides: Ints  # for each split in turn: whether each bin goes right
+    subsets: Ints  # for each split of categories in turn: the bins that go left
+    sides: Ints  # whether each bin of the latest split goes right
     open: Ints  # the leaves that have a split
     pool: Ints  # their histograms
     free: Ints  # slots of the pool
     request: Ints  # for `visit`
-    is_right: Ints  # for each value of the byte that it tests
+    is_right: Ints  # for each value of the byte or word that it tests
     counters: Ints
 
 
@@ -127,10 +128,16 @@ def split_best(rules: Rules, layout: Layout, source: Source, tree: Growth) -> No
     tree.open[best], counters[N_OPEN], counters[N_NODES] = tree.open[last], last, left + 2
     node, is_wanted = nodes[index], False
     node.left, sign = left, rules.signs[node.column]
-    sides, bins = tree.sides[left // 2], source.bundles.bins[node.column]
-    mark_sides(rules, layout, node, tree.pool[node.slot], sides)
-    for value in range(BYTE):
-        tree.is_right[value] = sides[bins[value]]
+    mark_sides(rules, layout, node, tree.pool[node.slot], tree.sides, tree.subsets[left // 2])
+    n_bins = (layout.starts[node.column + 1] - layout.starts[node.column]) // 2
+    if n_bins > BYTE:
+        for b in range(n_bins):
+            tree.is_right[b] = tree.sides[b]
+    else:
+        for value, b in enumerate(source.bundles.bins[node.column]):
+            tree.is_right[value] = tree.sides[b]
+    for unused in range(max(BYTE, n_bins), len(tree.is_right)):
+        tree.is_right[unused] = 0  # so that equal requests compare equal
     for side in range(2):
         child = nodes[left + side]
         child.g, child.h = (

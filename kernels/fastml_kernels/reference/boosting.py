@@ -29,6 +29,37 @@ def bins(X: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(X), np.isfinite(edges).sum(axis=1) + 1, counts)
 
 
+def unsampled(X: np.ndarray, sample: np.ndarray) -> tuple[Any, Any]:
+    """Return the known values of X that their column of the sample lacks, and the columns' NaN."""
+    is_new = ~np.isnan(X) & (X[:, None] != sample).all(axis=1)
+    return np.where(is_new, X, 0), np.isnan(X).any(axis=0)
+
+
+def category_stump(
+    codes: np.ndarray, g: np.ndarray, h: np.ndarray, smoothing: float, max_subset: int
+) -> np.ndarray:
+    """Return each row's step after splitting off some of the lowest or the highest categories."""
+    G, H = np.bincount(codes, g), np.bincount(codes, h)
+    order = np.argsort(G / (H + smoothing))
+    sizes = range(1, min(max_subset, (len(order) + 1) // 2) + 1)
+    subsets = [np.isin(codes, end[:size]) for end in (order, order[::-1]) for size in sizes]
+
+    def score(left: np.ndarray) -> float:
+        return sum((side @ g) ** 2 / (side @ h + smoothing) for side in (left, ~left))
+
+    left = max(subsets, key=score)
+    if score(left) <= g.sum() ** 2 / h.sum():
+        return np.full(len(g), -g.sum() / h.sum())
+    return np.where(left, -(left @ g) / (left @ h), -(~left @ g) / (~left @ h))
+
+
+def is_too_coarse(nodes: np.ndarray, count_bits: int, min_squares: float, min_levels: float) -> Any:
+    """Return whether a full tree has a split or a node too small for its fixed point."""
+    hessians, counts = np.divmod(nodes["h"], 2**count_bits)
+    squares = (nodes["gain"] * hessians / counts)[nodes["left"] > 0]
+    return squares.min() < min_squares or (hessians / counts).min() < min_levels
+
+
 def leafwise(
     X: np.ndarray, g: np.ndarray, h: np.ndarray, n_leaves: int, least: int, l2: float
 ) -> np.ndarray:

@@ -4,20 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.boosting import losses
-from fastml_kernels.boosting.binning import binned, learn_bins
+from fastml_kernels.boosting import losses, rounding, splits
+from fastml_kernels.boosting.binning import BYTE, binned, learn_bins
+from fastml_kernels.boosting.edges import find_unsampled, sampled_values
 from fastml_kernels.boosting.leafwise import HistogramGrower
-from fastml_kernels.boosting.losses import Loss, Rows
+from fastml_kernels.boosting.losses import HessianScales, Loss, Rows
 from fastml_kernels.boosting.remote import ROOT_REQUEST, Follower, Leader
-from fastml_kernels.boosting.splits import Rules
+from fastml_kernels.boosting.splits import LEAF, Rules
 from fastml_kernels.boosting.steps import MOST_ROWS
 from fastml_kernels.reference import boosting as reference
 from fastml_kernels.registry.entry import Entry, blobs
-from fastml_kernels.runtime.arrays import Floats, frozen
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.tree import sweep
 from fastml_kernels.tree.predictor import Predictor
 
 N_COLUMNS, N_LEAVES, LEAST_ROWS, L2 = 7, 6, 3, 0.5
+COUNT_BITS = 14
+SCALES = HessianScales(1e-3, 1.0, 1.0)
 LOSSES = {
     "squared": Loss(),
     "logistic": losses.TwoClasses(),
@@ -62,10 +65,68 @@ def _with_targets(random: np.random.Generator, size: int, dtype: Any) -> tuple[F
     )
 
 
+def _with_sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Floats]:
+    X = _with_gaps(random, size, dtype).round()
+    return X, X[:20]
+
+
+def _unsampled(X: Floats, sample: Floats) -> tuple[Floats, Ints]:
+    distinct = {j: np.unique(x[~np.isnan(x)]) for j, x in enumerate(sample.T)}
+    row_numbers = np.arange(1.0, len(X) + 1)  # they come back as the values' weights
+    found, has_missing = find_unsampled(sampled_values(distinct), X, row_numbers)
+    values = np.zeros_like(X)
+    values[found.weights.astype(int) - 1, found.columns] = found.values
+    return values, has_missing
+
+
+def _with_many_categories(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    """Each category has the same few rows. There are too few rows for packing."""
+    n_categories = BYTE + size % 1000
+    codes = random.permutation(LEAST_ROWS * n_categories) % n_categories
+    y = random.normal(size=n_categories)[codes] + random.normal(size=len(codes))
+    return codes, y - y.mean()
+
+
+def _rules(n_columns: int, n_leaves: int, l2: float) -> Rules:
+    groups, signs = frozen(np.empty((0, n_columns), int)), frozen(np.zeros(n_columns, int))
+    return Rules(n_leaves, MOST_ROWS, LEAST_ROWS, 1.0, MOST_ROWS, groups, signs, l2)
+
+
+def _category_stump(codes: Ints, y: Floats) -> tuple[Floats, Floats]:
+    """Return the steps that growing added, and those that its tree predicts."""
+    X, every, loss = codes[:, None].astype(float), np.arange(len(y)), LOSSES["squared"]
+    rows = Rows(y, np.ones(len(y)), np.zeros((1, len(y))))
+    bins = learn_bins(X, every, rows.weights, {0: codes.max() + 1}, 255, None, LEAST_ROWS)
+    grower = HistogramGrower(bins, binned(bins, X, every), _rules(1, 2, 0.0), SCALES, None)
+    tree = grower.boost(loss, rows, loss.slopes(rows), 0, 1.0, 0)
+    return rows.raw[0], Predictor([tree]).sums(X)[:, 0]
+
+
+def _reference_stump(codes: Ints, y: Floats) -> tuple[Floats, Floats]:
+    limits = splits.WIDE_SMOOTHING_ROWS, splits.MAX_WIDE_SUBSET
+    return (reference.category_stump(codes, -y, np.ones(len(y)), *limits),) * 2
+
+
+def _with_stumps(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any]:
+    stumps = np.zeros((size, 3), LEAF)
+    stumps["h"] = (random.integers(20, 500, stumps.shape) << COUNT_BITS) + 20
+    stumps["left"][:, 0], stumps["gain"][:, 0] = 1, random.uniform(0, 50, size)
+    return (stumps,)
+
+
+def _are_too_coarse(stumps: Any) -> Ints:
+    return np.array([rounding.is_too_coarse(nodes, COUNT_BITS, 2, 1, 1, False) for nodes in stumps])
+
+
+def _reference_too_coarse(stumps: Any) -> Ints:
+    limits = rounding.MIN_SQUARED_LEVELS, rounding.MIN_HESSIAN_LEVELS
+    return np.array([reference.is_too_coarse(nodes, COUNT_BITS, *limits) for nodes in stumps])
+
+
 def _led(bins: Any, data: Any, rules: Rules, rows: Rows) -> Floats:
     """Return the steps of a tree that is grown by requests."""
     loss, follower = LOSSES["squared"], Follower(bins, data)
-    leader, slopes = Leader(bins, rules, 1.0, len(data)), loss.slopes(rows)
+    leader, slopes = Leader(bins, rules, SCALES, len(data)), loss.slopes(rows)
     rules, source = leader.prepared(slopes, 0)
     follower.begin(slopes.pairs[0], (source.count_bits, *source[-3:]))
     nodes, numbers, n = leader.lead(
@@ -79,10 +140,9 @@ def _steps(X: Floats, y: Floats, weights: Floats) -> tuple[Floats, ...]:
     """Return the steps of a leader, those that growing added, and those that its tree predicts."""
     every, rows = np.arange(len(X)), Rows(y, weights, np.zeros((1, len(y))))
     bins, loss = learn_bins(X, every, weights, {}, 255), LOSSES["squared"]
-    groups, signs = frozen(np.empty((0, N_COLUMNS), int)), frozen(np.zeros(N_COLUMNS, int))
-    rules = Rules(N_LEAVES, MOST_ROWS, LEAST_ROWS, 1.0, MOST_ROWS, groups, signs, L2)
+    rules = _rules(N_COLUMNS, N_LEAVES, L2)
     led = _led(bins, data := binned(bins, X, every), rules, rows)
-    grower = HistogramGrower(bins, data, rules, 1.0, None, most_values=2**12)
+    grower = HistogramGrower(bins, data, rules, SCALES, None, most_values=2**12)
     tree = grower.boost(loss, rows, loss.slopes(rows), 0, 1.0, 0)
     return (
         led,
@@ -101,6 +161,9 @@ ENTRIES = [
         ),
         lambda X, bins: reference.bins(X, bins.edges),
     ),
+    Entry("unsampled", _with_sample, _unsampled, reference.unsampled),
+    Entry("rounding", _with_stumps, _are_too_coarse, _reference_too_coarse),
+    Entry("wide_categories", _with_many_categories, _category_stump, _reference_stump),
     Entry(
         "leafwise",
         _with_targets,
