@@ -3,6 +3,7 @@
 Call it inside `single_threaded_blas`.
 """
 
+import inspect
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from fastml_kernels.linear.triangle import LEAST_SQUARE, MOST_CONDITION, lengths
 from fastml_kernels.runtime.arrays import Floats, shifted
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.rows import ArrayRows
+from fastml_kernels.runtime.streams import stream
 
 # A few axes are found by products with Z alone, if its shorter side is longer than the first
 # number, and than so many times their count.
@@ -46,13 +48,23 @@ class Search(NamedTuple):
     n_extra: int = 10
 
 
+def _lanczos(
+    operator: Any, k: int, random: np.random.Generator, tol: float = 0
+) -> tuple[Floats, Floats]:
+    """Return the k greatest eigenvalues of a symmetric operator, rising, and their vectors."""
+    eigsh, first = sparse.linalg.eigsh, random.uniform(-1, 1, operator.shape[0])
+    # From SciPy 1.17, ARPACK draws a new vector from `rng` when it has used up the operator's rank.
+    seeding = {"rng": random} if "rng" in inspect.signature(eigsh).parameters else {}
+    return eigsh(operator, k, which="LA", v0=first, tol=tol, **seeding)
+
+
 def top_eigen(matrix: Floats, k: int) -> tuple[Floats, Floats]:
     """Return the k greatest eigenvalues of a symmetric matrix, and their vectors as columns."""
     n = len(matrix)
     if n > LONG_SIDE and k * SIDE_PER_AXIS <= n and matrix.any():
         times = partial(linalg.blas.dsymv, 1.0, np.asfortranarray(matrix.T))  # reads one triangle
         operator = sparse.linalg.LinearOperator(matrix.shape, times, dtype=float)
-        values, vectors = sparse.linalg.eigsh(operator, k, which="LA", rng=0)
+        values, vectors = _lanczos(operator, k, stream(0))
     elif 4 * k < n:
         values, vectors = linalg.eigh(matrix, subset_by_index=(n - k, n - 1))
     else:
@@ -148,6 +160,15 @@ def double_centred(matrix: Floats) -> Floats:
     return matrix
 
 
+def _left_vectors(Z: _Implicit, k: int, search: Search) -> Floats:
+    """Return orthonormal columns that span the first k left vectors, from the shorter side."""
+    side, is_wide = min(Z.X.shape), Z.X.shape[0] < Z.X.shape[1]
+    first, second = (Z.transposed_times, Z.times) if is_wide else (Z.times, Z.transposed_times)
+    square = sparse.linalg.LinearOperator((side, side), lambda v: second(first(v)), dtype=float)
+    vectors = _lanczos(square, k, search.random, search.tol**2)[1]
+    return np.linalg.qr(vectors if is_wide else Z.times(vectors))[0]
+
+
 def _by_products(Z: _Implicit, k: int, search: Search) -> Axes:
     if search.n_powers is None and Z.total:
         if not sparse.issparse(Z.X) and min(Z.X.shape) <= SQUARED_SIDE + SQUARED_PER_AXIS * k:
@@ -156,9 +177,7 @@ def _by_products(Z: _Implicit, k: int, search: Search) -> Axes:
                 return Axes(np.sqrt(values), vectors.T, Z.total)
             if _is_sound(values):
                 return Z.axes(vectors, k)
-        forward, back = Z.times, Z.transposed_times
-        operator = sparse.linalg.LinearOperator(Z.X.shape, forward, back, forward, float, back)
-        return Z.axes(sparse.linalg.svds(operator, k, tol=search.tol, rng=search.random)[0], k)
+        return Z.axes(_left_vectors(Z, k, search), k)
     right: Any = search.random.normal(size=(Z.X.shape[1], min(k + search.n_extra, *Z.X.shape)))
     for _ in range(search.n_powers or 0):  # Halko, Martinsson and Tropp (2011)
         right = np.linalg.qr(Z.transposed_times(np.linalg.qr(Z.times(right))[0]))[0]
