@@ -34,6 +34,9 @@ def _offsets(offset: Any, n_rows: int) -> Floats:
 class GeneralizedLinearModel(LinearRegressor):
     """A model in which link(mean of y) = X @ coef_ + intercept_ + offset, by Newton steps.
 
+    The fit keeps every training row's mean in the family's range. With a link that can leave the
+    range, such as the binomial's log link, the optimum may lie on its edge.
+
     Parameters
     ----------
     family : {"gaussian", "binomial", "poisson", "gamma"}, default="gaussian"

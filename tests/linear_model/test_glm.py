@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import sparse, stats
+from scipy import optimize, sparse, special, stats
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml.linear_model import GeneralizedLinearModel
@@ -112,3 +112,53 @@ def test_no_optimum(family, y):
 def test_bad_input(settings, y, offset, message):
     with pytest.raises(ValueError, match=message):
         GeneralizedLinearModel(*settings).fit([[0], [1]], y, offset=offset)
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "low", "high"),
+    [
+        ("binomial", "log", -np.inf, 0),
+        ("binomial", "identity", 0, 1),
+        ("poisson", "identity", 0, np.inf),
+        ("poisson", "sqrt", 0, np.inf),
+    ],
+)
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_an_optimum_on_the_edge(family, link, low, high, fit_intercept, random):
+    """The gradient is a mixture of the rows on the edge, with multipliers of the right sign."""
+    X, weights = random.random((300, 3)), random.integers(4, size=300) * random.lognormal(0, 2, 300)
+    X[:, 2], offset = 1 + X[:, 2] / 10, 3 * X[:, 0] + random.normal(size=300) / 20
+    scores = X[:, :2] @ [8, 4] - 6
+    y = random.poisson(np.exp(scores / 1.5))
+    y = y if family == "poisson" else random.random(300) < special.expit(scores)
+    model = GeneralizedLinearModel(family, link, fit_intercept=fit_intercept)
+    model.fit(X, y, weights, offset)
+    X, y, offset, weights = (own[weights > 0] for own in (X, y, offset, weights))
+    A, eta = np.c_[X, np.ones(len(y)) * fit_intercept], X @ model.coef_ + model.intercept_ + offset
+    assert low < eta.min() <= eta.max() < high
+    mu = model.predict(X, offset)
+    slope = {"log": mu, "identity": 1, "sqrt": 2 * eta}[link]
+    gradient = (weights * (mu - y) / FAMILIES[family].variance(mu) * slope) @ A
+    normals = np.vstack([A[eta < low + 1e-8], -A[eta > high - 1e-8]])
+    assert len(normals)
+    assert optimize.nnls(normals.T, gradient)[1] < 1e-6 * weights.sum()
+
+
+@pytest.mark.parametrize("link", ["identity", "sqrt"])
+def test_a_row_that_can_only_lie_on_the_edge(link):
+    model = GeneralizedLinearModel("poisson", link, fit_intercept=False)
+    np.testing.assert_allclose(model.fit([[0], [1], [1]], [0, 3, 5]).predict([[1]]), 4)
+
+
+def test_the_log_link_separates_only_failures():
+    model = GeneralizedLinearModel("binomial", "log").fit([[0], [0], [1], [1]], [0, 1, 1, 1])
+    np.testing.assert_allclose(model.predict([[0], [1]]), [0.5, 1])
+    with pytest.warns(ConvergenceWarning, match="No optimum"):
+        model.fit([[0], [0], [1], [1]], [0, 1, 0, 0])
+
+
+def test_means_that_cannot_all_be_in_range():
+    with pytest.raises(ValueError, match="No coefficients keep"):
+        GeneralizedLinearModel("binomial", "identity").fit([[0], [0]], [0, 1], offset=[0, 2])
+    with pytest.raises(ValueError, match="No coefficients keep"):
+        GeneralizedLinearModel("poisson", "identity", fit_intercept=False).fit([[-1], [1]], [1, 1])
