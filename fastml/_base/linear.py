@@ -16,6 +16,7 @@ from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Rows, Value
 from fastml_kernels.linear.scores import linear_outputs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
+from fastml_kernels.runtime.capacity import require_memory
 
 SCALING_ADVICE = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
 
@@ -23,6 +24,24 @@ SCALING_ADVICE = "Consider pre-processing your data with StandardScaler or MinMa
 def warn_unconverged(problem: str, stacklevel: int = 4, more: str = "") -> None:
     """Warn the caller of `fit` that it stopped early, and advise scaling the columns."""
     warnings.warn(f"{problem} {SCALING_ADVICE}{more}", ConvergenceWarning, stacklevel=stacklevel)
+
+
+def require_memory_for_classes(
+    n_classes: int, n_rows: int, per_class: float = 0, per_pair: float = 0
+) -> None:
+    """Refuse a fit that takes too many bytes for each class, or for each pair of classes.
+
+    If most rows have a class of their own, the outputs of the training rows must fit too. Even a
+    fit that never holds them all computes them in every pass, and would take hours.
+    """
+    n_bytes = n_classes * (per_class + per_pair * (n_classes - 1) / 2)
+    if 2 * n_classes > n_rows:
+        n_bytes += 8.0 * n_classes * n_rows
+    require_memory(
+        n_bytes,
+        f"Fitting {n_classes:,} classes to {n_rows:,} rows",
+        "The labels may be ids, or numbers that call for a regressor.",
+    )
 
 
 def checked_outputs(

@@ -10,7 +10,7 @@ from fastml._base.checks import check_products
 from fastml._base.classes import CLASS_WEIGHT, CLASSES, weighted_labels
 from fastml._base.estimator import fits
 from fastml._base.kernel_machine import KernelMachine
-from fastml._base.linear import AgainstRest, warn_unconverged
+from fastml._base.linear import AgainstRest, require_memory_for_classes, warn_unconverged
 from fastml._base.state import Array, Value
 from fastml.linear_model._perceptron import UNSEPARATED
 from fastml_kernels.linear.perceptron import Rule, Schedule, learn
@@ -126,6 +126,9 @@ class KernelPerceptron(AgainstRest, KernelMachine):
         """Learn dense or sparse rows, or a precomputed kernel."""
         gram, rate = self._learn_gram(X), float(self.eta0)
         self.classes_, labels = weighted_labels(self, y, self._n_rows, sample_weight)
+        n_weights = self.n_features_in_ if self.kernel == "linear" else 0
+        per_class = 40 * self._n_rows + 24 * n_weights
+        require_memory_for_classes(len(self.classes_), self._n_rows, per_class)
         check_products(rate * float(labels.row_weights().max()), "eta0 times the weights")
         seed = params.draw_seed(self.random_state) if self.shuffle else None
         schedule = Schedule(self.max_iter, seed=seed, is_dual=True)

@@ -12,23 +12,29 @@ from fastml._base.checks import check_finite, check_products
 from fastml._base.classes import CLASS_WEIGHT, weighted_labels
 from fastml._base.distributions import check_shaped
 from fastml._base.estimator import keep_params, updates
-from fastml._base.linear import GivesOdds, LinearClassifier, Sparsifiable
+from fastml._base.linear import (
+    GivesOdds,
+    LinearClassifier,
+    Sparsifiable,
+    require_memory_for_classes,
+)
 from fastml._base.state import Array
 from fastml_kernels.linear.access import for_many_passes
 from fastml_kernels.linear.logistic import Fit, Goal
 from fastml_kernels.linear.logistic_fit import fit_logistic
 from fastml_kernels.linear.ridge import FREE
+from fastml_kernels.linear.separation import BYTES_PER_OUTPUT
 from fastml_kernels.runtime.arrays import Floats, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.spread import Spread
 
 _PEERS_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 
 
-def warn_of_ending(owner: Any, found: Fit, has_optimum: bool, cure: str) -> None:
+def warn_of_ending(owner: Any, found: Fit, cure: str) -> None:
     """Warn the caller of `fit` if it stopped early, or had no optimum to reach."""
-    if not has_optimum:
+    if not found.has_optimum:
         message = (
             "No optimum exists: the classes, or some of their rows, are separable, so some "
             f"coefficients only grow with more steps. {cure}"
@@ -189,18 +195,16 @@ class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
         check_products(largest := check_finite(rows, self._schema, self.n_jobs))
         self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight, True)
         k, start = len(self.classes_), self._start(earlier)
-        require_memory(
-            400 * k * rows.shape[1], f"Fitting {k:,} classes to {rows.shape[1]:,} columns"
-        )
-        goal = self._goal(k)
+        goal, per_class = self._goal(k), 400 * rows.shape[1]
+        if not (goal.is_penalised or isinstance(rows, Spread)):
+            per_class += BYTES_PER_OUTPUT * rows.shape[0]
+        require_memory_for_classes(k, rows.shape[0], per_class)
         with (
             single_threaded_blas,
             progress("LogisticRegression", goal.max_iter, self.verbose) as advance,
         ):
-            found, has_optimum = fit_logistic(
-                rows, largest, labels, goal, start, self.n_jobs, advance
-            )
+            found = fit_logistic(rows, largest, labels, goal, start, self.n_jobs, advance)
         self._keep_points(found.points)
         self.n_iter_ = np.array([found.n_iter], np.int32)
-        warn_of_ending(self, found, has_optimum, "Set a finite C.")
+        warn_of_ending(self, found, "Set a finite C.")
         return self

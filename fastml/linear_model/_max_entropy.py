@@ -1,6 +1,7 @@
 """The maximum-entropy classifier."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import narwhals.stable.v2 as nw
@@ -13,7 +14,7 @@ from fastml._base import params
 from fastml._base.checks import check_dense, check_products, check_weights
 from fastml._base.classes import CLASSES, one_output, places_among, require_two, sorted_classes
 from fastml._base.estimator import Estimator, fits, keep_params
-from fastml._base.linear import GivesOdds
+from fastml._base.linear import GivesOdds, require_memory_for_classes
 from fastml._base.schema import Schema
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Value
@@ -22,13 +23,13 @@ from fastml.linear_model._logistic import warn_of_ending
 from fastml_kernels.linear.access import for_many_passes
 from fastml_kernels.linear.logistic import Fit, Goal, multinomial
 from fastml_kernels.linear.max_entropy import Listed
+from fastml_kernels.linear.outliers import MILDLY_OUTLYING, columns_of, find_outliers, fit_by_stages
 from fastml_kernels.linear.scores import linear_outputs
-from fastml_kernels.linear.separation import fit_watching
+from fastml_kernels.linear.separation import BYTES_PER_OUTPUT, fit_watching
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, progress
-from fastml_kernels.runtime.rows import ArrayRows
+from fastml_kernels.runtime.rows import ArrayRows, magnitude
 
 _FUNCTIONS = params.Rule(
     "a list of functions f(x, y)", lambda v: isinstance(v, list | tuple) and all(map(callable, v))
@@ -188,10 +189,23 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
         require_two(self.classes_)
         return places_among(self.classes_, present)[codes]
 
-    def _solver(
-        self, data: Any, codes: Ints, weights: Floats, goal: Goal, advance: Advance
-    ) -> tuple[Callable[..., Fit], Callable[[Floats], Floats]]:
-        """Return `solve(tol, max_iter, start)`, and what gives the outputs of its points."""
+    def _bytes_per_class(self, data: Any) -> int:
+        if self.features is not None:
+            return BYTES_PER_OUTPUT * len(data)
+        if self.solver == "iis":
+            return 80 * data.size + BYTES_PER_OUTPUT * data.shape[0]
+        return 400 * data.shape[1] + (0 if self.alpha else BYTES_PER_OUTPUT * data.shape[0])
+
+    def _fit_stage(
+        self,
+        data: Matrix,
+        start: Floats | None,
+        codes: Ints,
+        weights: Floats,
+        goal: Goal,
+        advance: Advance,
+    ) -> Fit:
+        """Fit a table, or the listed features. The points are lines of (w, 0)."""
         k = len(self.classes_)
         if self.features is None and self.solver == "bfgs":
             source = ArrayRows(for_many_passes(data), weights, self.n_jobs)
@@ -200,24 +214,26 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
                 own = goal._replace(tol=tol, max_iter=max_iter)
                 return multinomial(source, codes, k, own, start, self.n_jobs, advance)
 
-            return solve, lambda points: linear_outputs(
-                data, points[:, :-1], np.transpose, self.n_jobs
-            )
+            def outputs(points: Floats) -> Floats:
+                return linear_outputs(data, points[:, :-1], np.transpose, self.n_jobs)
+
+            return fit_watching(solve, outputs, codes, weights, goal, start)
+        F = data
         if self.features is None:
-            require_memory(80 * k * data.size, f"Iterative scaling of {k:,} classes")
             F = sparse.block_diag([csr_of(data).astype(float)] * k, "csr")
-        else:
-            F = _listed(self.features, data, self.classes_.tolist())
-        if self.solver == "iis" and F.data.min(initial=0) < 0:
-            raise ValueError(
-                "Negative values in data: iterative scaling takes none. Use solver='bfgs'."
-            )
-        problem, zeros = Listed(F, codes, weights, self.alpha), np.zeros(F.shape[1])
+        problem = Listed(F, codes, weights, self.alpha)
         method = problem.bfgs if self.solver == "bfgs" else problem.iterative_scaling
-        return (
+        zeros = np.zeros(F.shape[1])
+        found = fit_watching(
             lambda tol, max_iter, w: method(zeros if w is None else w, tol, max_iter, advance),
             lambda w: problem.outputs(w).T,
+            codes,
+            weights,
+            goal,
+            None if start is None else start[:, :-1].reshape(-1),
         )
+        lines = found.points.reshape(k if self.features is None else 1, -1)
+        return found._replace(points=np.pad(lines, ((0, 0), (0, 1))))
 
     @fits
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -230,16 +246,23 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
             self._adopt(Schema(max(1, len(self.features)), None, {}))
         codes = self._codes(y, n_rows)
         weights: Any = check_weights(1.0 if sample_weight is None else sample_weight, n_rows)
-        goal = Goal(0, self.alpha, 0, "newton", min(self.tol, 1), self.max_iter)
+        require_memory_for_classes(len(self.classes_), n_rows, self._bytes_per_class(data))
+        if self.features is not None:
+            data = _listed(self.features, data, self.classes_.tolist())
+        if self.solver == "iis" and data.size and data.min() < 0:
+            raise ValueError(
+                "Negative values in data: iterative scaling takes none. Use solver='bfgs'."
+            )
+        outliers = find_outliers(data, magnitude(data, self.n_jobs), MILDLY_OUTLYING)
+        tol = min(self.tol, 1)
+        goal = Goal(0, self.alpha, 0, "newton", tol, self.max_iter, columns_of(outliers))
         with single_threaded_blas, progress("MaxEnt", self.max_iter, self.verbose) as advance:
-            solve, outputs = self._solver(data, codes, weights, goal, advance)
-            found, has_optimum = fit_watching(solve, outputs, codes, weights, goal)
-        self.coef_, self.n_iter_ = found.points, found.n_iter
-        if self.features is None:
-            self.coef_ = found.points.reshape(len(self.classes_), -1)[
-                :, : self.n_features_in_
-            ].copy()
-        warn_of_ending(self, found, has_optimum, "Set alpha above zero.")
+            fit = partial(self._fit_stage, codes=codes, weights=weights, goal=goal, advance=advance)
+            found = fit_by_stages(fit, data, outliers)
+        lines = found.points[:, :-1].copy()
+        self.coef_ = lines if self.features is None else lines[0]
+        self.n_iter_ = found.n_iter
+        warn_of_ending(self, found, "Set alpha above zero.")
         return self
 
     def _scores(self, X: Any) -> Floats:

@@ -14,11 +14,17 @@ from fastml._base.classes import (
     weighted_labels,
 )
 from fastml._base.estimator import fits, updates
-from fastml._base.linear import LinearClassifier, Sparsifiable, warn_unconverged
+from fastml._base.linear import (
+    LinearClassifier,
+    Sparsifiable,
+    require_memory_for_classes,
+    warn_unconverged,
+)
 from fastml._base.state import Value
 from fastml_kernels.linear.labels import Labels
 from fastml_kernels.linear.perceptron import Learned, Rule, Schedule, learn
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
+from fastml_kernels.runtime.capacity import require_memory
 
 UNSEPARATED = (
     "The perceptron still misclassifies training rows after {} passes. They may not be separable."
@@ -217,6 +223,7 @@ class Perceptron(Sparsifiable, LinearClassifier):
     def _fit(self, X: ArrayLike, y: ArrayLike, start: tuple[Any, Any], sample_weight: Any) -> Self:
         rows = self._checked(self._learn_columns(X))
         self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight)
+        require_memory_for_classes(len(self.classes_), rows.shape[0], 32 * rows.shape[1])
         self.n_updates_, self.t_, held_out = 0, 1.0, self._held_out(labels)
         starts = self._starts(len(labels.positives), *start)
         if not self._learn(rows, labels, starts, self.max_iter, held_out).converged:
@@ -255,6 +262,10 @@ class Perceptron(Sparsifiable, LinearClassifier):
         else:
             rows, start = self._learn_columns(X), (None, None)
             self.n_updates_, self.t_ = 0, 1.0
+        # A batch may be small beside the classes, so it says nothing of ids.
+        require_memory(
+            32 * len(self.classes_) * rows.shape[1], f"Fitting {len(self.classes_):,} classes"
+        )
         labels = batch_labels(self, y, rows.shape[0], sample_weight)
         self._learn(self._checked(rows), labels, self._starts(len(labels.positives), *start), 1)
         return self

@@ -54,7 +54,11 @@ def random_code(k: int, is_ternary: bool, length: int | None, random: np.random.
     """
     values = np.array([1, -1, 0][: 2 + is_ternary], np.int8)
     length = length or math.ceil((15 if is_ternary else 10) * math.log2(k))  # Allwein's lengths
-    require_memory(32.0 * (k + length) * k, f"A code of {length:,} tasks for {k:,} classes")
+    require_memory(
+        32.0 * (k + length) * k,
+        f"A code of {length:,} tasks for {k:,} classes",
+        "The labels may be ids, or code_length too long.",
+    )
     n_draws = int(max(1, min(MOST_DRAWS, DRAWING_WORK / k / k / length)))
     if len(values) ** k <= 16 * length:
         every = _distinct_tasks(np.array(list(itertools.product(values, repeat=k))).T)

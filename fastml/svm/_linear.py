@@ -5,12 +5,21 @@ from typing import Any, ClassVar, Self
 from numpy.typing import ArrayLike
 
 from fastml._base import params
+from fastml._base.checks import check_finite, check_products
 from fastml._base.classes import CLASS_WEIGHT, weighted_labels
 from fastml._base.estimator import fits
-from fastml._base.linear import LinearClassifier, Sparsifiable, warn_unconverged
+from fastml._base.linear import (
+    LinearClassifier,
+    Sparsifiable,
+    require_memory_for_classes,
+    warn_unconverged,
+)
+from fastml_kernels.linear.logistic import Fit
 from fastml_kernels.linear.losses import Growth, LogOdds
+from fastml_kernels.linear.outliers import find_outliers, fit_by_stages
 from fastml_kernels.linear.ridge import FREE
 from fastml_kernels.linear.svc import Objective, crammer_singer, one_against_rest
+from fastml_kernels.runtime.arrays import Floats, Matrix
 
 _SMOOTH_LOSSES = {"logistic": LogOdds(), "exponential": Growth()}
 
@@ -135,8 +144,12 @@ class LinearSVC(Sparsifiable, LinearClassifier):
                 f"Unsupported set of arguments: penalty='l1', loss={self.loss!r}, dual=True. "
                 "The L1 penalty has no dual solver: leave dual at 'auto'."
             )
-        rows = self._checked(self._learn_columns(X))
+        rows = self._learn_columns(X)
+        check_products(largest := check_finite(rows, self._schema, self.n_jobs))
         self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight, True)
+        n_rows, n_columns = rows.shape
+        n_duals = n_rows if self.multi_class == "crammer_singer" else 0
+        require_memory_for_classes(len(self.classes_), n_rows, 24 * n_columns + 8 * n_duals)
         scale = min(self.intercept_scaling, FREE) * self.fit_intercept
         seed = params.draw_seed(self.random_state)
         goal = Objective(
@@ -151,10 +164,16 @@ class LinearSVC(Sparsifiable, LinearClassifier):
         if self.multi_class == "crammer_singer":
             found = crammer_singer(rows, labels, goal, seed, self.verbose)
         else:
-            dual = (not is_squared or rows.shape[0] < rows.shape[1]) if is_auto else self.dual
-            found = one_against_rest(
-                rows, labels, goal, seed if dual else None, self.n_jobs, self.verbose
-            )
+            outliers = find_outliers(rows, largest)
+            dual = (not is_squared or n_rows < n_columns) if is_auto else self.dual
+            dual_seed = seed if dual and outliers is None else None  # the dual takes no start
+
+            def fit(stage: Matrix, starts: Floats | None) -> Fit:
+                return one_against_rest(
+                    stage, labels, goal, dual_seed, self.n_jobs, self.verbose, starts
+                )
+
+            found = fit_by_stages(fit, rows, outliers)
         self._keep_points(found.points)
         self.n_iter_ = found.n_iter
         if not found.converged:

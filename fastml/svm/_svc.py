@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._base import params
 from fastml._base.classes import CLASS_WEIGHT, CLASSES, weighted_labels
 from fastml._base.estimator import fits
+from fastml._base.linear import require_memory_for_classes
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Maybe
 from fastml.svm._dual import SupportVectorMachine, margin
@@ -20,6 +21,8 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.svm.machines import classify, confidences, votes
 from fastml_kernels.svm.platt import probabilities
 
+# What the solution of one pair of classes takes, however few its rows.
+PAIR_BYTES = 800
 _EACH_PAIR = Array("f", ("outputs",))
 
 
@@ -181,6 +184,8 @@ default="rbf"
         """Fit dense or sparse rows, or a precomputed kernel. A row's weight multiplies its C."""
         gram = self._learn_gram(X)
         self.classes_, labels = weighted_labels(self, y, self._n_rows, sample_weight)
+        # A row is in k − 1 pairs, each of which may keep its coefficient.
+        require_memory_for_classes(len(self.classes_), self._n_rows, 8 * self._n_rows, PAIR_BYTES)
         codes = labels.codes
         weights = labels.row_weights()
         self.class_weight_ = labels.class_weights

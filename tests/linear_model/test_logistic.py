@@ -208,3 +208,21 @@ def test_the_other_losses_of_linear_svc(loss, penalty):
     slopes = reference.terms(loss, 2 * y - 1, X @ w)[1] @ X
     expected = -w if penalty == "l2" else np.where(w, -np.sign(w), slopes.clip(-1, 1))
     np.testing.assert_allclose(slopes, expected, atol=1e-5)
+
+
+def test_empty_columns_change_no_multinomial_lasso():
+    """With them, the Hessian's diagonal is large enough for NumPy to reuse as a temporary."""
+    X, y = noisy(300, 4, 3)
+    wide = sparse.hstack([sparse.csr_array(X), sparse.csr_array((300, 12_000))], "csr")
+    found, expected = (LogisticRegression(l1_ratio=1).fit(rows, y).coef_ for rows in (wide, X))
+    np.testing.assert_allclose(found[:, :4], expected, atol=2e-3)
+
+
+def test_bfgs_with_no_penalty_finds_the_difference_of_two_time_stamps():
+    X, y = noisy(500, 3, 2)
+    raw = X.copy()
+    raw[:, 2] = 1.7e9 + 1e5 * X[:, 2]
+    raw[:, 1] = raw[:, 2] + X[:, 1]
+    found = LogisticRegression(C=np.inf, solver="bfgs", max_iter=500).fit(raw, y)
+    expected = LogisticRegression(C=np.inf).fit(X, y)
+    np.testing.assert_allclose(found.predict_proba(raw), expected.predict_proba(X), atol=2e-3)

@@ -134,7 +134,7 @@ def origin_of(source: RowSource) -> Floats:
         counts = source.total(
             lambda block: np.bincount(block.X.indices, None, n_columns), source.size
         )
-        origin[counts == n_rows] = sample[:1].toarray()[0, counts == n_rows]
+        origin[counts == n_rows] = middle(sample[:, counts == n_rows].toarray())
     return origin
 
 

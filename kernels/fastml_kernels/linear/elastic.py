@@ -18,6 +18,9 @@ from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import silent
 from fastml_kernels.runtime.rows import ArrayRows
 
+# With no penalty, residuals of this fraction of the targets are a perfect fit.
+PERFECT = 1e-10
+
 
 class Elastic(NamedTuple):
     """What to minimise, and when to stop."""
@@ -70,10 +73,12 @@ def elastic_net(rows: Centred, goal: Elastic, starts: Floats | None = None) -> F
         first = sum(data.each_state(lambda state: state.weights @ state.targets**2))
         if goal.l1 and FEW_COLUMNS < d < rows.source.shape[0]:
             small = goal.tol**2 * first
-            w, gap = net_by_passes(
+            w, gap, loss = net_by_passes(
                 data, rows.has_mean, goal.settle, partial(_gap, goal, offset=offset), w, small
             )
-            if gap <= small:
+            # One outlier may be nearly all of `first`, so what is left of the objective counts too.
+            objective = loss + goal.l1 * abs(w).sum() + goal.l2 * (w @ w) / 2
+            if gap <= min(small, goal.tol * objective):
                 data.close()
                 return w, gap, 1, True
         penalty = (
@@ -89,7 +94,7 @@ def elastic_net(rows: Centred, goal: Elastic, starts: Floats | None = None) -> F
             is_quadratic=True,
         )
         newton.first = first
-        newton.floor = goal.tol**2 * first * (not goal.l1 and not goal.l2)
+        newton.floor = min(goal.tol, PERFECT) ** 2 * first * (not goal.l1 and not goal.l2)
         converged = newton.minimise(Squares(), goal.tol)
         data.close()
         w = newton.point[:-1]

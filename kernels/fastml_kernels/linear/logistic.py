@@ -18,7 +18,7 @@ from fastml_kernels.linear.lasso import Lasso
 from fastml_kernels.linear.losses import LogOdds
 from fastml_kernels.linear.newton import Newton
 from fastml_kernels.linear.preconditioner import Preconditioner
-from fastml_kernels.linear.quadratic import FEW_COLUMNS, is_narrow
+from fastml_kernels.linear.quadratic import FEW_COLUMNS, is_narrow, scaling_by
 from fastml_kernels.linear.ridge import FREE, Ridge
 from fastml_kernels.linear.softmax import Softmax
 from fastml_kernels.optimize.descent import descend
@@ -48,6 +48,7 @@ class Goal(NamedTuple):
     method: str = "newton"  # or "bfgs", or "gd"
     tol: float = 1e-4  # a share: at most 1
     max_iter: int = 100
+    outlying: tuple[int, ...] = ()  # the columns whose mean is far from most of their values
 
     @property
     def is_penalised(self) -> bool:
@@ -61,6 +62,7 @@ class Fit(NamedTuple):
     points: Floats
     n_iter: int
     converged: bool
+    has_optimum: bool = True
 
 
 def _totals(source: RowSource, codes: Ints, k: int) -> Floats:
@@ -168,10 +170,12 @@ def _is_brisk(lacking: list[float], cost: float) -> bool:
 def _plain(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance: Advance) -> Fit:
     """BFGS or gradient descent, on columns that the first Hessian's diagonal has standardised."""
     diagonal = guess.diagonal(x)
-    guide: Guide = Memory(MEMORIES * (goal.method == "bfgs"), diagonal.__mul__)
+    guide: Guide = Memory(MEMORIES * (goal.method == "bfgs"), scaling_by(diagonal))
     if goal.method == "bfgs" and len(x) <= MOST_DENSE_UNKNOWNS and not goal.l1:
         guide = Broyden(0, diagonal)
-    steps = _steps(loss, x, guide, diagonal.__mul__, goal, is_wary=True)
+    # With no penalty to bound the gain that the diagonal hides, a Hessian judges what is left.
+    inverse = scaling_by(diagonal) if goal.is_penalised or guess.is_diagonal else guess.inverse(x)
+    steps = _steps(loss, x, guide, inverse, goal, is_wary=True)
     for count, (point, digits) in enumerate(steps):
         advance(count > 0)
         if not digits or count == goal.max_iter:
@@ -187,7 +191,7 @@ def _rounds(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance
     for n_rounds in range(1, goal.max_iter + 1):
         advance(1)
         first, lacking = 0.0, []
-        inverse = guess.diagonal(x).__mul__ if goal.l1 else guess.inverse(x, is_rough)
+        inverse = scaling_by(guess.diagonal(x)) if goal.l1 else guess.inverse(x, is_rough)
         for point, digits in _steps(loss, x, Memory(MEMORIES, inverse), inverse, goal, is_wary):
             x, first = point.x, first or point.value
             lacking.append(digits)
@@ -217,6 +221,8 @@ def multinomial(
 ) -> Fit:
     """Fit a line for each of k classes, even of two."""
     rows = Centred(source, has_mean=bool(goal.scale))
+    if goal.outlying:
+        rows.offset[list(goal.outlying)] = 0
     loss, point = Softmax(rows, codes, k, goal.l2), np.zeros((k, len(rows.origin) + 1))
     guess = Preconditioner(loss, n_jobs)
     if rows.has_mean:
@@ -226,7 +232,7 @@ def multinomial(
         given = start - (0 if goal.l1 else start.mean(axis=0))
         given[:, -1] += given[:, :-1] @ rows.mean
         point = given if loss(given.reshape(-1))[0] < loss(point.reshape(-1))[0] else point
-    x, n_iter, converged = (_rounds if goal.method == "newton" else _plain)(
+    x, n_iter, converged, _ = (_rounds if goal.method == "newton" else _plain)(
         loss, guess, point.reshape(-1), goal, advance
     )
     points = x.reshape(k, -1).copy()

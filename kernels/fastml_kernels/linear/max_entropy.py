@@ -13,6 +13,7 @@ from fastml_kernels.linear.logistic import (
     SEPARATED,
     Fit,
 )
+from fastml_kernels.linear.quadratic import scaling_by
 from fastml_kernels.linear.softmax import soften
 from fastml_kernels.optimize.descent import descend
 from fastml_kernels.optimize.guides import Broyden, Guide, Memory
@@ -58,7 +59,7 @@ class Listed:
         guide: Guide = (
             Broyden(0, inverse)
             if len(w) <= MOST_DENSE_UNKNOWNS
-            else Memory(MEMORIES, inverse.__mul__)
+            else Memory(MEMORIES, scaling_by(inverse))
         )
         for n_iter, point in enumerate(
             descend(lambda x: self._loss(x)[:2], w, guide, None, MOST_TRIALS)

@@ -123,6 +123,15 @@ def factor_of(matrix: Floats, ridge: Floats | float) -> Floats:
     return factor
 
 
+def scaling_by(factors: Floats) -> Operator:
+    """Return the product with a diagonal matrix.
+
+    `factors.__mul__` will not do: NumPy may take a large array that nothing else holds for a
+    temporary, and overwrite it with the product.
+    """
+    return lambda v: factors * v
+
+
 def solver_of(factor: Floats) -> Operator:
     """Return the solver for a lower factor times its transpose."""
     if not len(factor):

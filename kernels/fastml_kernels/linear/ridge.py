@@ -6,7 +6,13 @@ import numpy as np
 from scipy.linalg import blas
 
 from fastml_kernels.linear.data_term import Slope
-from fastml_kernels.linear.quadratic import Quadratic, conjugate_gradients, inverse_of, with_mean
+from fastml_kernels.linear.quadratic import (
+    Quadratic,
+    conjugate_gradients,
+    inverse_of,
+    scaling_by,
+    with_mean,
+)
 from fastml_kernels.runtime.arrays import Floats
 
 # At this scale the intercept's penalty is nothing, and squares still fit in float64.
@@ -70,7 +76,7 @@ class Ridge(NamedTuple):
             step = with_mean(inverse_of(model.matrix, ridge), model.mean, stiffness)(pull)
         elif self.scale == FREE:  # the spring is nothing
             scales = 1 / self._diagonal(model)
-            step = conjugate_gradients(curved, scales.__mul__, pull[:-1], accuracy)
+            step = conjugate_gradients(curved, scaling_by(scales), pull[:-1], accuracy)
             step = np.append(step, model.mean @ step)
         else:
             diagonal = self._diagonal(model)

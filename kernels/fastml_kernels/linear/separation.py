@@ -19,6 +19,8 @@ ROUGHNESS, FINEST_ROUGH = 30, 3e-3
 SETTLING, LEAST_RISE = 3e-3, 0.3
 # A lead beyond this is an outlier's, and its change counts only in proportion.
 VAST_LEAD = 100
+# What comparing the two fits takes, for each row and class.
+BYTES_PER_OUTPUT = 48
 
 
 def _leads(outputs: Floats, codes: Ints, weights: Floats) -> Floats:
@@ -35,10 +37,10 @@ def fit_watching(
     weights: Floats,
     goal: Goal,
     start: Floats | None = None,
-) -> tuple[Fit, bool]:
-    """Return the fit, and whether an optimum exists. `solve` takes (tol, max_iter, start)."""
+) -> Fit:
+    """Return the fit, with whether an optimum exists. `solve` takes (tol, max_iter, start)."""
     if goal.is_penalised:
-        return solve(goal.tol, goal.max_iter, start), True
+        return solve(goal.tol, goal.max_iter, start)
     rough = solve(max(ROUGHNESS * goal.tol, FINEST_ROUGH), goal.max_iter, start)
     fine = solve(goal.tol, goal.max_iter - rough.n_iter, rough.points)
 
@@ -50,4 +52,5 @@ def fit_watching(
     found = by_part(extremes, outputs(rough.points), outputs(fine.points), codes, weights)
     rise, fall, worst = np.max(found, axis=0)
     is_running = rise > LEAST_RISE and fall < SETTLING * rise
-    return fine._replace(n_iter=rough.n_iter + fine.n_iter), not (is_running or worst < 0)
+    has_optimum = not (is_running or worst < 0)
+    return fine._replace(n_iter=rough.n_iter + fine.n_iter, has_optimum=has_optimum)

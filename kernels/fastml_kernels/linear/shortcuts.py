@@ -10,7 +10,7 @@ import numpy as np
 
 from fastml_kernels.linear.data_term import DataTerm, Slope
 from fastml_kernels.linear.losses import Squares
-from fastml_kernels.linear.quadratic import conjugate_gradients
+from fastml_kernels.linear.quadratic import conjugate_gradients, scaling_by
 from fastml_kernels.runtime.arrays import Floats
 
 # The share of the first gradient that least squares may leave, on the columns' own scales.
@@ -32,13 +32,16 @@ def ridge_by_passes(data: DataTerm, has_mean: bool, l2: float, most_passes: int)
     pull = -_slope(data, offset, np.zeros(len(offset)))[1]
     w = conjugate_gradients(
         lambda v: data.times(v, -float(offset @ v)) + l2 * v,
-        inverses.__mul__ if l2 else np.copy,  # rescaling would change which w is the shortest
+        scaling_by(inverses) if l2 else np.copy,  # rescaling would change which w is the shortest
         pull,
         LEFT_OVER / 10,
         most_passes,
     )
-    left = _slope(data, offset, w)[1] + l2 * w
-    return w if left**2 @ inverses <= LEFT_OVER**2 * (pull**2 @ inverses) < np.inf else None
+    slope, gradient = _slope(data, offset, w)
+    left, objective = (gradient + l2 * w) ** 2 @ inverses, slope.loss + l2 * (w @ w) / 2
+    # One outlier may be nearly all of the first gradient, so what is left of the loss counts too.
+    allowed = min(LEFT_OVER**2 * (pull**2 @ inverses), LEFT_OVER * objective)
+    return w if left <= allowed < np.inf else None
 
 
 def net_by_passes(
@@ -48,8 +51,8 @@ def net_by_passes(
     gap_at: Callable[[Floats, Slope], float],
     start: Floats,
     small_gap: float,
-) -> tuple[Floats, float]:
-    """Return the w of least duality gap that proximal gradient steps reach, and that gap.
+) -> tuple[Floats, float, float]:
+    """Return the w of least duality gap that proximal gradient steps reach, that gap, and its loss.
 
     `settle(target, curvatures)` minimises ½·curvatures·(w − target)² plus the penalty. A step's
     length is that of Barzilai and Borwein (1988), on standardised columns.
@@ -57,7 +60,7 @@ def net_by_passes(
     offset, squares, _ = data.spread(has_mean)
     squares = np.where(squares > 0, squares, 1)
     w, (slope, gradient), steepness = start, _slope(data, offset, start), 1.0
-    best, least, checked = w, gap_at(w, slope), np.inf
+    best, least, loss, checked = w, gap_at(w, slope), slope.loss, np.inf
     while small_gap < least < checked / LEAST_SHRINKING:
         checked = least
         for _ in range(PASSES_PER_CHECK):
@@ -65,9 +68,9 @@ def net_by_passes(
             w, before = w + step, gradient
             slope, gradient = _slope(data, offset, w)
             if (gap := gap_at(w, slope)) < least:
-                best, least = w, gap
+                best, least, loss = w, gap, slope.loss
             curvature = step @ (gradient - before)
             if least <= small_gap or not curvature > 0:
-                return best, least
+                return best, least, loss
             steepness = curvature / (step**2 @ squares)
-    return best, least
+    return best, least, loss

@@ -17,13 +17,13 @@ from fastml_kernels.linear.data_term import DataTerm, PerRow, origin_of
 from fastml_kernels.linear.dual_descent import CrammerSinger, TwoClasses, descend
 from fastml_kernels.linear.labels import Labels
 from fastml_kernels.linear.lasso import Lasso
+from fastml_kernels.linear.logistic import Fit
 from fastml_kernels.linear.losses import SQUARED_HINGE, Hinge
 from fastml_kernels.linear.newton import Newton
 from fastml_kernels.linear.quadratic import is_narrow
 from fastml_kernels.linear.ridge import Ridge
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.rows import ArrayRows, Block
 from fastml_kernels.runtime.streams import stream
@@ -55,14 +55,6 @@ class Objective(NamedTuple):
     tol: float = 1e-4
     max_iter: int = 1000
     smooth: Any = None  # a loss in place of the hinges
-
-
-class Fit(NamedTuple):
-    """Each problem's (w, b), the most iterations that any took, and whether all converged."""
-
-    points: Floats
-    n_iter: int
-    converged: bool
 
 
 def _softest(newton: Newton) -> float:
@@ -111,6 +103,16 @@ def _by_multipliers(newton: Newton, tol: float) -> bool:
     return False
 
 
+def _hinge_objective(newton: Newton, point: Floats) -> float:
+    """Return the objective with a sharp corner, wherever the multipliers have shifted it."""
+
+    def loss(state: PerRow) -> float:
+        return float(state.weights @ np.maximum(0, 1 - np.sign(state.targets) * state.outputs))
+
+    newton.data.evaluate(Hinge(WIDEST, 1.0), point[:-1], point[-1])
+    return sum(newton.data.each_state(loss)) + newton.penalty.value(point)
+
+
 def _by_newton(
     data: DataTerm, goal: Objective, start: Floats, balance: float, advance: Advance
 ) -> Fit:
@@ -123,6 +125,11 @@ def _by_newton(
         converged = _squared(newton, goal.tol * balance)
     else:
         converged = _by_multipliers(newton, goal.tol)
+        # The first rounds may lead far from a good start.
+        if not converged and _hinge_objective(newton, start) < _hinge_objective(
+            newton, newton.point
+        ):
+            newton.point = start
     data.close()
     return Fit(newton.point, newton.n_steps, converged)
 
@@ -134,11 +141,14 @@ def one_against_rest(
     seed: int | None,
     n_jobs: int | None = None,
     verbose: int = 0,
+    starts: Floats | None = None,
 ) -> Fit:
-    """Fit each class against the rest. With a seed, wide L2 problems try dual descent first."""
+    """Fit each class against the rest. With a seed, wide L2 problems try dual descent first.
+
+    Newton's method begins at `starts`, which has a line for each problem, or else at zero.
+    """
     X = for_many_passes(X)
     source, positives = ArrayRows(X, labels.weights, n_jobs), labels.positives
-    require_memory(8 * len(positives) * X.shape[1], "The matrix of coefficients")
     origin = origin_of(source)
     shares = np.bincount(labels.codes, labels.weights) / labels.weights.sum()
     is_dual = (
@@ -157,6 +167,8 @@ def one_against_rest(
             if converged or n_passes == goal.max_iter:
                 return Fit(point, n_passes, converged)
             point[:] = 0
+        if starts is not None:
+            point = starts[positives.index(positive)]
 
         def labelled(block: Block) -> tuple[Floats, Floats]:
             signs, weights = labels.against_rest(positive, block.cut)
@@ -174,14 +186,13 @@ def one_against_rest(
         progress("LinearSVC", goal.max_iter * len(positives), verbose) as advance,
     ):
         fits = parallel_map(fit, positives, n_threads if side_by_side else 1)
-    points, n_iters, converged = zip(*fits, strict=True)
+    points, n_iters, converged, _ = zip(*fits, strict=True)
     return Fit(np.array(points), max(n_iters), all(converged))
 
 
 def crammer_singer(X: Matrix, labels: Labels, goal: Objective, seed: int, verbose: int = 0) -> Fit:
     """Fit all the classes at once, under the hinge of each row's worst rival and the L2 penalty."""
     (n_rows, n_columns), n_classes = X.shape, len(labels.class_weights)
-    require_memory(8 * n_classes * (n_rows + n_columns), "Crammer and Singer's problem")
     w = np.zeros((n_classes, n_columns))
     b = np.zeros(n_classes)
     alpha = np.zeros((n_rows, n_classes))
