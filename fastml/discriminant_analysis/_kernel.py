@@ -11,9 +11,9 @@ from fastml._base import params
 from fastml._base.classes import CLASSES, one_output, require_two
 from fastml._base.estimator import fits
 from fastml._base.kernel_machine import KernelMachine
-from fastml._base.linear import warn_unconverged
+from fastml._base.linear import require_memory_for_classes, warn_unconverged
 from fastml._base.scoring import ScoredByAccuracy
-from fastml._base.state import Array, Value
+from fastml._base.state import Array, Maybe, Value
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.svm.discriminant import discriminate
 
@@ -24,8 +24,9 @@ class KernelDiscriminantAnalysis(
     """Fisher's discriminant in a kernel's feature space.
 
     `transform` projects onto the directions in which the classes are far apart for their spread,
-    scaled so that the spread, with its ridge, is 1. `predict` takes the classes as Gaussians of
-    that spread. With the linear kernel and a tiny `alpha`, this is linear discriminant analysis.
+    scaled so that the spread, with its ridge, is 1. `predict` takes the classes as Gaussians,
+    with the centres and spreads that cross-validation expects of new rows. With the linear
+    kernel and a tiny `alpha`, this is linear discriminant analysis.
 
     Parameters
     ----------
@@ -85,6 +86,8 @@ class KernelDiscriminantAnalysis(
         "centroids_": Array("f", ("classes", "outputs")),
         "eigenvalues_": Array("f", ("outputs",)),
         "dual_coef_": Array("f", ("outputs", "vectors")),
+        "_centroid_factors": Maybe(Array("f", ("outputs",))),
+        "_variances": Maybe(Array("f", ("outputs",))),
         "_n_features_out": Value(int),
     }
 
@@ -117,6 +120,7 @@ class KernelDiscriminantAnalysis(
         gram = self._learn_gram(X)
         self.classes_, codes = one_output(y, self._n_rows, type(self).__name__)
         require_two(self.classes_)
+        require_memory_for_classes(len(self.classes_), self._n_rows, 64 * self._n_rows, 64)
         self._n_features_out = int(self.n_components or len(self.classes_) - 1)
         if self._n_features_out >= len(self.classes_):
             raise ValueError(
@@ -126,6 +130,8 @@ class KernelDiscriminantAnalysis(
         found = discriminate(gram, codes, self.alpha, self._limits, self.verbose)
         self.dual_coef_, self.intercept_ = found.coefficients.T.copy(), found.intercepts
         self.centroids_, self.eigenvalues_ = found.centres, found.ratios
+        if found.held_out is not None:
+            self._centroid_factors, self._variances = found.held_out
         self.priors_ = np.bincount(codes) / len(codes)
         self._keep_support(gram, np.arange(self._n_rows))
         if not found.converged:
@@ -148,9 +154,11 @@ class KernelDiscriminantAnalysis(
 
     def _scores(self, places: Floats) -> Floats:
         """Return the log-posteriors, but for a term that is the same for all classes."""
-        scores = (np.log(self.priors_) - np.square(self.centroids_).sum(axis=1) / 2)[None]
-        for place, centres in zip(places, self.centroids_.T, strict=True):
-            scores = scores + np.outer(place, centres)
+        centroids = self.centroids_ * vars(self).get("_centroid_factors", 1)
+        slopes = centroids / vars(self).get("_variances", 1)
+        scores = (np.log(self.priors_) - (slopes * centroids).sum(axis=1) / 2)[None]
+        for place, own in zip(places, slopes.T, strict=True):
+            scores = scores + np.outer(place, own)
         return scores
 
     def decision_function(self, X: ArrayLike) -> Floats:

@@ -13,15 +13,22 @@ from fastml._base.checks import check_dense, check_not_tiny
 from fastml._base.classes import one_output
 from fastml._base.distributions import check_shaped
 from fastml._base.estimator import fits, keep_params
-from fastml._base.linear import GivesOdds, LinearClassifier, checked_outputs
+from fastml._base.linear import (
+    GivesOdds,
+    LinearClassifier,
+    checked_outputs,
+    require_memory_for_classes,
+)
 from fastml._base.state import Array, Maybe
 from fastml_kernels.projection.discriminant import (
     Classes,
+    column_spreads,
     discriminants,
     ledoit_wolf,
     shrunk,
-    whitening,
+    spectrum,
 )
+from fastml_kernels.projection.shrinkage import Rule, shrunk_rule
 from fastml_kernels.runtime.arrays import Floats, Matrix
 
 
@@ -30,8 +37,10 @@ class LinearDiscriminantAnalysis(
 ):
     """Gaussian classes that share a covariance, and Fisher's projection that parts them best.
 
-    The covariance may be singular. A direction in which the classes differ but do not vary is then
-    the best of all.
+    The covariance may be singular. A column in which the classes differ but do not vary is then
+    the best of all. If the rows are too few to show the spread in every direction, as when there
+    are more columns than rows, the covariance is shrunk and the probabilities are calibrated, both
+    by leave-one-out cross-validation.
 
     Parameters
     ----------
@@ -41,6 +50,7 @@ class LinearDiscriminantAnalysis(
         without centring it.
     shrinkage : float or "auto", default=None
         The share by which the covariance moves towards a sphere. "auto" is Ledoit and Wolf's.
+        None shrinks only a covariance that has too few rows, and 0 never does.
     priors : array-like of shape (n_classes,), default=None
         The classes' probabilities. None is their shares of y.
     n_components : int, default=None
@@ -187,25 +197,34 @@ class LinearDiscriminantAnalysis(
             return classes.deviations() / n_rows**0.5, True
         return classes.covariance(classes.counts / n_rows), False
 
+    def _rule(self, classes: Classes, between: Floats) -> Rule:
+        """Return the textbook's rule or, if the rows are too few for that, a shrunk one."""
+        within, is_root = self._within(classes)
+        peaks = abs(within).max(axis=0) if is_root else np.sqrt(within.diagonal())
+        check_not_tiny(peaks + abs(between).max(axis=0), "X")
+        found, rule = spectrum(within, between, is_root), None
+        if self.shrinkage is None and self.covariance_estimator is None:
+            rule = shrunk_rule(classes, between, found, column_spreads(within, is_root), self.tol)
+        return rule or Rule(found.whitening(self.tol), 1.0, np.zeros(len(between)))
+
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit dense rows."""
         matrix = self._learn_columns(X)
         self.classes_, codes = one_output(y, matrix.shape[0], type(self).__name__)
         self._check_settings(matrix)
+        require_memory_for_classes(len(self.classes_), matrix.shape[0], 64 * matrix.shape[1])
         with centred(self, matrix) as rows:
             classes = Classes(rows, codes)
             self.priors_ = self._priors(classes.counts)
             centre = self.priors_ @ classes.means
             self.means_, self.xbar_ = rows.origin + classes.means, rows.origin + centre
-            (within, is_root), between = self._within(classes), classes.means - centre
-            spreads = abs(within).max(axis=0) if is_root else np.sqrt(within.diagonal())
-            check_not_tiny(spreads + abs(between).max(axis=0), "X")
-            white = whitening(within, between, is_root, self.tol)
+            white, confidence, noise = self._rule(classes, between := classes.means - centre)
             self.scalings_, ratios = discriminants(white, between, self.priors_)
-            coef = (places := between @ white) @ white.T
+            coef = confidence * (places := between @ white) @ white.T
+            distances = np.square(places).sum(axis=1) - noise
             with np.errstate(divide="ignore"):
-                levels = np.log(self.priors_) - np.square(places).sum(axis=1) / 2
+                levels = np.log(self.priors_) - confidence * distances / 2
             points = np.column_stack([coef, levels - coef @ centre - coef @ rows.origin])
         self._keep_points(points[1:] - points[:1] if len(points) == 2 else points)
         self.explained_variance_ratio_ = (ratios / (ratios.sum() or 1))[: self.n_components]

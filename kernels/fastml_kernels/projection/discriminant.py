@@ -4,6 +4,7 @@ Call it inside `single_threaded_blas`.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,8 +17,8 @@ from fastml_kernels.runtime.rows import Block
 
 # The least spread within classes that a Gram matrix can tell from none, in standardised columns.
 LEAST_SPREAD = 1e-7
-# The unit of a column that varies in no class, as a share of its reach. With more columns than
-# rows, this puts it ahead of the mixtures of noise that happen not to vary either.
+# The unit of a column that varies in no class, as a share of its reach. This puts it ahead of
+# mixtures of columns that do not vary either.
 STILL = 0.01
 
 
@@ -60,6 +61,14 @@ class Classes:
 
         return source.total(of_block, source.size * source.shape[1])
 
+    def projected(self, direction: Floats) -> Floats:
+        """Return each row's deviation along a direction. Equal rows give equal bits."""
+
+        def of_block(block: Block) -> list[Floats]:
+            return [(away * direction).sum(axis=1) for _, away in self._deviations(block)]
+
+        return np.concatenate(self.rows.source.total(of_block, 16 * self.rows.source.size))
+
     def deviations(self, label: int | None = None) -> Floats:
         """Return a copy of the rows of one class, or of all, less their class's mean."""
         chosen = np.flatnonzero((self.codes == label) | (label is None))
@@ -81,17 +90,41 @@ def ledoit_wolf(deviations: Floats) -> Floats:
     return shrunk(S, np.clip(error / distance, 0, 1) if distance else 0) * np.outer(scales, scales)
 
 
-def whitening(within: Floats, between: Floats, is_root: bool, least: float) -> Floats:
-    """Return columns along which the spread within classes is 1, and which span all that counts.
+class Spectrum(NamedTuple):
+    """Directions that span all that counts, and the spread within classes along each.
 
-    `within` is a covariance or, if `is_root`, lines whose Gram matrix is one. `between` is the
-    classes' means about their centre. In standardised columns, a spread is taken to be at least
-    `least`: a direction that has none, yet parts the means, is then the best of all.
+    They are the columns of `directions`, and are orthonormal in standardised columns.
     """
-    spreads = np.linalg.norm(within, axis=0) if is_root else np.sqrt(within.diagonal())
-    reaches = abs(between).max(axis=0)
+
+    directions: Floats
+    spreads: Floats
+
+    def whitening(self, least: float) -> Floats:
+        """Return the directions, scaled to a spread of 1. A spread is at least `least`.
+
+        A direction that has none, yet parts the means, is then the best of all.
+        """
+        return self.directions / np.maximum(self.spreads, max(least, LEAST_SPREAD))
+
+
+def column_spreads(within: Floats, is_root: bool) -> Floats:
+    """Return each column's standard deviation within classes."""
+    return np.linalg.norm(within, axis=0) if is_root else np.sqrt(within.diagonal())
+
+
+def is_still(spreads: Floats, between: Floats) -> Floats:
+    """Return the mask of the columns that vary in no class."""
+    return spreads <= LEAST_SPREAD**2 * abs(between).max(axis=0)
+
+
+def spectrum(within: Floats, between: Floats, is_root: bool, still_unit: float = STILL) -> Spectrum:
+    """`within` is a covariance or, if `is_root`, lines whose Gram matrix is one.
+
+    `between` is the classes' means about their centre.
+    """
+    spreads, reaches = column_spreads(within, is_root), abs(between).max(axis=0)
     scales = np.where(
-        spreads > LEAST_SPREAD**2 * reaches, spreads, np.where(reaches > 0, reaches * STILL, 1)
+        is_still(spreads, between), np.where(reaches > 0, reaches * still_unit, 1), spreads
     )
     if is_root:
         _, roots, lines = np.linalg.svd(within / scales, full_matrices=False)
@@ -102,7 +135,7 @@ def whitening(within: Floats, between: Floats, is_root: bool, least: float) -> F
     else:
         values, vectors = np.linalg.eigh(within / scales / scales[:, None])
         roots = np.sqrt(values.clip(0))
-    return vectors / np.maximum(roots, max(least, LEAST_SPREAD)) / scales[:, None]
+    return Spectrum(vectors / scales[:, None], roots)
 
 
 def discriminants(white: Floats, between: Floats, priors: Floats) -> tuple[Floats, Floats]:

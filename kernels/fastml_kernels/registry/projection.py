@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.linear.centred import Centred
-from fastml_kernels.projection.discriminant import Classes, discriminants, whitening
+from fastml_kernels.projection.discriminant import Classes, discriminants, spectrum
 from fastml_kernels.projection.principal import principal_axes
 from fastml_kernels.projection.scaling import guttman
 from fastml_kernels.reference import projection as reference
@@ -34,7 +34,7 @@ def _ratios(X: Floats, labels: Ints) -> Floats:
         priors = classes.counts / len(X)
         between = classes.means - priors @ classes.means
         return discriminants(
-            whitening(classes.covariance(priors), between, False, 0), between, priors
+            spectrum(classes.covariance(priors), between, False).whitening(0), between, priors
         )[1]
 
 
