@@ -1,14 +1,17 @@
 """Checks of values: in the matrix, the weights and the targets."""
 
+import datetime
 import warnings
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
+from fastml._base.categories import is_missing
 from fastml._base.encoding import encode
 from fastml._base.schema import Schema, learn
 from fastml_kernels.distance.metrics import DECADES
@@ -86,6 +89,42 @@ def refuse_masked(values: Any, name: str) -> None:
         raise ValueError(f"Input {name} has masked values, first in row {row}.")
 
 
+def _exact_integers(values: Any) -> np.ndarray | None:
+    """Return a series or a frame of integers, none missing, as an array of their own type."""
+    if nw.dependencies.is_into_series(values):
+        columns = [values]
+    elif nw.dependencies.is_pandas_like_dataframe(values):
+        columns = [column for _, column in values.items()]
+    elif nw.dependencies.is_into_dataframe(values):
+        columns = [
+            own.to_native() for own in nw.from_native(values, eager_only=True).iter_columns()
+        ]
+    else:
+        return None
+    arrays = []
+    for column in columns:
+        series = nw.from_native(column, series_only=True)
+        if not (series.dtype.is_integer() or series.dtype == nw.Categorical) or series.null_count():
+            return None
+        arrays.append(np.asarray(column) if series.dtype == nw.Categorical else series.to_numpy())
+    if not arrays or np.result_type(*arrays).kind not in "iu":
+        return None
+    return arrays[0] if nw.dependencies.is_into_series(values) else np.column_stack(arrays)
+
+
+def as_array(values: Any, name: str, **options: Any) -> np.ndarray:
+    """Return targets, labels or weights as an array. Masked values stay masked.
+
+    scikit-learn reads nullable integers as floats, in which 64-bit ids would merge.
+    """
+    if np.ma.is_masked(values):
+        return values
+    if type(values) is not np.ndarray and (integers := _exact_integers(values)) is not None:
+        values = integers
+    settings = {"dtype": None, "ensure_2d": False, "ensure_all_finite": False, **options}
+    return check_array(values, input_name=name, **settings)
+
+
 def _weights(sample_weight: Any, n_rows: int) -> Any:
     if isinstance(sample_weight, Spread):
         return sample_weight.mapped(lambda part: _weights(part, len(part)))
@@ -122,7 +161,7 @@ def _targets(y: Any, n_rows: int, owner: str) -> np.ndarray:
     if y is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
     refuse_masked(y, "y")
-    targets = check_array(y, dtype=None, ensure_2d=False, ensure_all_finite=False, input_name="y")
+    targets = as_array(y, "y")
     if len(targets) != n_rows:
         raise ValueError(
             "Found input variables with inconsistent numbers of samples: "
@@ -159,6 +198,19 @@ def check_one_value(y: Any, n_rows: int, owner: str) -> Floats:
     return targets if targets.ndim == 1 else targets.reshape(n_rows)
 
 
+def _are_times(targets: np.ndarray) -> bool:
+    """Return whether the labels are dates or durations. Raise ValueError if one is missing."""
+    if targets.dtype.kind in "mM":
+        is_missing_label = np.isnat(targets)
+    elif isinstance(targets.flat[0], datetime.date | datetime.timedelta):
+        is_missing_label = np.frompyfunc(is_missing, 1, 1)(targets).astype(bool)
+    else:
+        return False
+    if is_missing_label.any():
+        raise ValueError(f"y has missing labels, first in row {is_missing_label.nonzero()[0][0]}.")
+    return True
+
+
 def check_labels(
     y: Any, n_rows: int, owner: str, takes_column: bool = False
 ) -> tuple[list[np.ndarray], Ints]:
@@ -169,13 +221,14 @@ def check_labels(
     columns = targets.reshape(n_rows, -1).T
     if targets.dtype.kind == "f":
         finite_matrix(columns.T, "y")
+    are_times = _are_times(targets)
     try:
         found = [encode(column) for column in columns]
     except TypeError as error:
         raise ValueError(f"y has missing labels, or mixes text and numbers: {error}") from None
     is_whole = targets.dtype.kind == "f" and not any((classes % 1).any() for classes, _ in found)
     is_text = all(isinstance(classes[0], str) for classes, _ in found)
-    if targets.dtype.kind not in "biu" and not is_whole and not is_text:
+    if targets.dtype.kind not in "biu" and not (is_whole or is_text or are_times):
         check_classification_targets(targets)
     codes = [own[:, None] for _, own in found]
     return [classes for classes, _ in found], np.hstack(codes) if len(codes) > 1 else codes[0]
@@ -184,9 +237,7 @@ def check_labels(
 def check_clusters(labels: Any, name: str, n_rows: int | None = None) -> tuple[Ints, int]:
     """Return each row's cluster, numbered from zero, and how many there are."""
     refuse_masked(labels, name)
-    given = check_array(
-        labels, dtype=None, ensure_2d=False, ensure_min_samples=0, input_name=name, allow_nd=True
-    )
+    given = as_array(labels, name, ensure_all_finite=True, ensure_min_samples=0, allow_nd=True)
     given = given[:, 0] if given.shape[1:] == (1,) else given
     if given.ndim != 1:
         raise ValueError(f"{name} must be 1D: shape is {given.shape}")

@@ -1,13 +1,15 @@
 """Where Dask's arrays and frames enter an estimator. Dask is imported only if one does."""
 
+import abc
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from sklearn.utils.metaestimators import available_if
 
 Class = TypeVar("Class", bound=type)
+Method = TypeVar("Method", bound=Callable[..., Any])
 ROW_WISE = (
     "predict",
     "predict_proba",
@@ -16,6 +18,10 @@ ROW_WISE = (
     "transform",
     "score_samples",
 )
+# A method that takes one of these beside X needs them from the same computation.
+PER_ROW = frozenset({"y", "sample_weight", "offset"})
+# Arguments whose names end so are another set of rows, such as `X_val` and `y_val`.
+OTHER_ROWS = ("_val", "_dev", "_test")
 
 
 def is_dask(X: Any) -> bool:
@@ -23,47 +29,133 @@ def is_dask(X: Any) -> bool:
     return hasattr(type(X), "__dask_graph__")
 
 
+def has_rows(value: Any) -> bool:
+    """Return whether an argument may have an item for each row."""
+    return is_dask(value) or isinstance(value, list | range) or bool(getattr(value, "shape", ()))
+
+
 def in_memory(X: Any) -> Any:
     """Return a Dask collection computed, and anything else as it is."""
-    return X.compute() if is_dask(X) else X
+    return together(X=X)[0]
 
 
-def spread_arguments(fit: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    """Return a fit's arguments by name, with X, y and the weights in the same parts."""
-    from fastml.dask._arrays import Parts
+def together(**given: Any) -> tuple[Any, ...]:
+    """Return arguments that describe the same rows, with the Dask ones from one computation.
 
-    given = dict(list(inspect.signature(fit).bind(model, *args, **kwargs).arguments.items())[1:])
-    given["X"] = X = Parts.of(given["X"])
-    for name in ("y", "sample_weight")[not model.__sklearn_tags__().target_tags.required :]:
-        if given.get(name) is not None:
-            given[name] = X.beside(given[name], name)
-    return given
+    Messages call them by their keywords.
+    """
+    if any(map(is_dask, given.values())):
+        from fastml.dask._entry import whole
+
+        given = whole(given)
+    return tuple(given.values())
 
 
-def _lazy_on_dask(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+def predictions_and_targets(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
+    """Return `model.predict(X)`, y and the weights in memory, where a Dask X need not fit."""
+    if not is_dask(X):
+        X, y, sample_weight = together(X=X, y=y, sample_weight=sample_weight)
+        return model.predict(X), y, sample_weight
+    from fastml.dask._entry import predicted
+
+    return predicted(model, {"X": X, "y": y, "sample_weight": sample_weight})
+
+
+def any_dask(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+    """Return whether a call has a Dask collection among its arguments."""
+    return any(map(is_dask, args)) or any(map(is_dask, kwargs.values()))
+
+
+def reads_dask(method: Method) -> Method:
+    """Mark a method that sees to its own Dask arguments, so that it is not wrapped."""
+    method.reads_dask = True  # type: ignore[attr-defined]
+    return method
+
+
+def _computing(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def answer(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not any_dask(args, kwargs):
+            return method(self, *args, **kwargs)
+        from fastml.dask._entry import call_in_memory
+
+        return call_in_memory(method, self, args, kwargs)
+
+    return answer
+
+
+def _lazy(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def answer(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_dask(X) and not ((args or kwargs) and any_dask(args, kwargs)):
+            return method(self, X, *args, **kwargs)
+        from fastml.dask._entry import call_in_memory
+        from fastml.dask._lazy import lazy_answer
+
+        if any(map(has_rows, (*args, *kwargs.values()))):
+            return call_in_memory(method, self, (X, *args), kwargs)
+        return lazy_answer(self, name, X, args, kwargs)
+
+    return answer
+
+
+def _fit_then_transform(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Go round `set_output`'s wrapper of `fit_transform`, which would compute a lazy result."""
+
     @functools.wraps(method)
     def answer(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
         if not is_dask(X):
             return method(self, X, *args, **kwargs)
-        from fastml.dask._lazy import lazy_answer
+        return self.fit(X, *args, **kwargs).transform(X)
 
-        return lazy_answer(self, name, X, args, kwargs)
-
-    answer.is_lazy_on_dask = True  # type: ignore[attr-defined]
     return answer
 
 
+def _takes_per_row(method: Callable[..., Any]) -> bool:
+    code = inspect.unwrap(method).__code__
+    names = PER_ROW.intersection(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    return any(method.__annotations__.get(name, Any) is not None for name in names)  # `y: None`
+
+
+def _for_dask(cls: type, name: str, method: Any, is_ours: bool) -> Callable[..., Any] | None:
+    """Return the method made to take Dask collections, or None if it needs no change."""
+    if name in ROW_WISE and getattr(cls, "_is_row_wise", True):
+        return _lazy(name, method)
+    if name == "fit_transform":
+        return _fit_then_transform(method) if hasattr(cls, "transform") else _computing(method)
+    if name == "fit_predict":  # it calls `fit`
+        return None
+    return _computing(method) if is_ours and _takes_per_row(method) else None
+
+
 def make_lazy_on_dask(cls: Class) -> Class:
-    """Wrap a class's row-wise methods: ours where they are defined, scikit-learn's in it."""
+    """Wrap a class's public methods: ours where they are defined, scikit-learn's in it.
+
+    Row-wise methods become lazy, and those that take targets or weights compute them with X.
+    """
     for base in cls.__mro__:
         is_ours = base.__module__.startswith("fastml.")
-        for name in vars(base).keys() & set(ROW_WISE):
-            method = getattr(found := vars(base)[name], "fn", found)  # inside `available_if`
-            is_inherited = base.__module__.startswith("sklearn.") and (
-                inspect.getattr_static(cls, name) is found
-            )
-            if (is_ours or is_inherited) and not hasattr(method, "is_lazy_on_dask"):
-                lazy = _lazy_on_dask(name, method)
-                wrapped = lazy if method is found else available_if(found.check)(lazy)
+        if not is_ours and not base.__module__.startswith("sklearn."):
+            continue
+        for name, found in list(vars(base).items()):
+            method = None if name[0] == "_" else getattr(found, "fn", found)  # in `available_if`
+            if not inspect.isfunction(method) or hasattr(method, "reads_dask"):
+                continue
+            if not is_ours and inspect.getattr_static(cls, name) is not found:
+                continue
+            if wrapped := _for_dask(cls, name, method, is_ours):
+                reads_dask(wrapped)
+                wrapped = wrapped if method is found else available_if(found.check)(wrapped)
                 setattr(base if is_ours else cls, name, wrapped)
     return cls
+
+
+class AcceptsDask(abc.ABCMeta):
+    """Wraps each class's methods, after `__init_subclass__` has added `set_output`'s wrappers.
+
+    Those must be the inner ones, to see a chunk's answer and not the lazy whole.
+    """
+
+    def __init__(cls, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        make_lazy_on_dask(cls)

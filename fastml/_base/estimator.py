@@ -10,10 +10,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastml._base.checks import check_finite, check_products
-from fastml._base.dask_input import is_dask, make_lazy_on_dask, spread_arguments
+from fastml._base.dask_input import AcceptsDask, any_dask, reads_dask
 from fastml._base.params import Rule, check_params
 from fastml._base.schema import Schema, conform, learn
 from fastml._base.state import Field, check_state, in_place_of
+from fastml._base.tables import with_text_names
 from fastml_kernels.runtime.arrays import Matrix
 from fastml_kernels.runtime.spread import Spread
 
@@ -21,7 +22,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 _SCHEMA_ATTRIBUTES = ("_schema", "n_features_in_", "feature_names_in_")
 
 
-class Estimator(BaseEstimator):
+class Estimator(BaseEstimator, metaclass=AcceptsDask):
     """Subclasses declare their parameters' rules, their fitted state, and what derives from it."""
 
     _rules: ClassVar[Mapping[str, Rule]]
@@ -35,11 +36,6 @@ class Estimator(BaseEstimator):
     _trusted: Mapping[str, Any] = {}  # the public fitted arrays that were last checked
     n_features_in_: int
     n_jobs: int | None
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if cls._is_row_wise:
-            make_lazy_on_dask(cls)
 
     def _derive(self) -> None:
         """Build packed layouts and views from the fitted state. They are never stored."""
@@ -94,6 +90,7 @@ class Estimator(BaseEstimator):
         if isinstance(X, Spread):
             X = X.each(lambda part: part[:0])[0]
         if self._schema.names or type(X) is not np.ndarray:
+            X = with_text_names(X)
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
 
     def _conform(self, X: Any) -> Matrix:
@@ -153,13 +150,14 @@ def _all_or_nothing(method: Method, afresh: bool) -> Method:
             elif method.__name__ != "fit" or before.get("warm_start"):
                 self._take_replacements()
             self.__dict__.pop("_trusted", None)
-            if (
-                self._fits_on_dask
-                and method.__name__ == "fit"
-                and is_dask(args[0] if args else kwargs.get("X"))
-            ):
-                args, kwargs = (), spread_arguments(method, self, args, kwargs)
-            result = method(self, *args, **kwargs)
+            if any_dask(args, kwargs):
+                from fastml.dask._entry import call_in_memory, call_on_parts
+
+                is_spread = self._fits_on_dask and method.__name__ == "fit"
+                call = call_on_parts if is_spread else call_in_memory
+                result = call(method, self, args, kwargs)
+            else:
+                result = method(self, *args, **kwargs)
             self._derive()
             self._trust()
         except BaseException:
@@ -167,7 +165,7 @@ def _all_or_nothing(method: Method, afresh: bool) -> Method:
             raise
         return result
 
-    return cast(Method, guarded)
+    return cast(Method, reads_dask(guarded))
 
 
 def fits(method: Method) -> Method:

@@ -1,53 +1,66 @@
 """The chunks of X, and of the arrays that go with it, cut at the same rows."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from fastml._base.dask_input import is_dask
+from fastml._base.checks import as_array, refuse_masked
+from fastml.dask._fingerprints import layout_of
+from fastml.dask._graphs import plans_of
+from fastml.dask._pairing import check_pairing, is_chunked
 from fastml.dask._parcels import Parcel
-from fastml.dask._schedulers import Local, active_scheduler
+from fastml.dask._schedulers import Local
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.spread import Spread
+
+Layout = tuple[tuple[int, ...], np.dtype[Any]]  # a part's shape and dtype
 
 
 def _apply(parcel: Parcel, start: int, *parts: Any) -> Any:
     return parcel.run(start, (), *parts)
 
 
-def _describe(part: Any) -> tuple[tuple[int, ...], Any]:
-    if sparse.issparse(part):
-        raise TypeError("The chunks of a Dask array must be dense.")
-    return part.shape, part.dtype if isinstance(part, np.ndarray) else np.dtype(object)
+def joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the arrays end to end, with their masks if they have any."""
+    is_masked = any(map(np.ma.isMaskedArray, arrays))
+    return np.ma.concatenate(arrays) if is_masked else np.concatenate(arrays)
 
 
-def _unmasked(part: np.ndarray) -> np.ndarray:
-    return np.ma.filled(part.astype(float), np.nan)
+def _join(_beside: Any, name: str, cuts: Sequence[tuple[int, int]], parts: Sequence[Any]) -> Any:
+    return joined([as_array(part, name)[a:b] for part, (a, b) in zip(parts, cuts, strict=True)])
 
 
-def _join(_beside: Any, cuts: Sequence[tuple[int, int]], parts: Sequence[Any]) -> np.ndarray:
-    return np.concatenate([np.asarray(part)[a:b] for part, (a, b) in zip(parts, cuts, strict=True)])
-
-
-def _chunks(collection: Any, scheduler: Local) -> list[Any]:
-    """Return handles of chunks of whole rows."""
-    if hasattr(collection, "rechunk"):
-        collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-    return scheduler.adopt(
-        list(np.ravel(delayed))
-        if isinstance(delayed := collection.to_delayed(), np.ndarray)
-        else delayed
+def parts_of(given: Mapping[str, Any], scheduler: Local) -> dict[str, "Parts"]:
+    """Return a Dask X, which comes first, and what goes with its rows, all in the same parts."""
+    if (ndim := given["X"].ndim) != 2:
+        raise ValueError(f"Expected a 2D Dask array or a frame, but X has {ndim} dimension(s).")
+    plans = plans_of({name: own for name, own in given.items() if is_chunked(own)})
+    handles, summaries = (
+        dict(zip(plans, found, strict=True)) for found in scheduler.hold(list(plans.values()))
     )
+    if any(own.is_sparse for group in summaries.values() for own in group):
+        raise TypeError("The chunks of a Dask array must be dense.")
+    check_pairing(given, plans, summaries, scheduler)
+    held = {
+        name: Parts(scheduler, handles[name], [(own.shape, own.dtype) for own in summaries[name]])
+        for name in plans
+    }
+    X = held["X"]
+    return {
+        name: X if name == "X" else X.beside(held.get(name, value), name)
+        for name, value in given.items()
+    }
 
 
 class Parts(Spread):
     """Part p is the rows from `edges[p]` up to the next edge. None is empty."""
 
-    def __init__(self, scheduler: Local, handles: list[Any]) -> None:
-        found = scheduler.fetch(scheduler.call(_describe, handles))
+    def __init__(
+        self, scheduler: Local, handles: list[Any], layouts: Sequence[Layout] | None = None
+    ) -> None:
+        found = layouts or scheduler.fetch(scheduler.call(layout_of, handles))
         kept = [p for p, (shape, _) in enumerate(found) if shape[0]]
         if not kept:
             raise ValueError(
@@ -58,27 +71,13 @@ class Parts(Spread):
         self.shape = (self.edges[-1], *found[kept[0]][0][1:])
         self.dtype = np.result_type(*{found[p][1] for p in kept})
 
-    @classmethod
-    def of(cls, X: Any) -> "Parts":
-        """Return the chunks of a Dask array or frame."""
-        if X.ndim != 2:
-            raise ValueError(
-                f"Expected a 2D Dask array or a frame, but X has {X.ndim} dimension(s)."
-            )
-        if isinstance(X._meta, np.ma.MaskedArray):  # a masked value is a gap, as it is in memory
-            X = X.map_blocks(_unmasked, meta=np.empty((0, 0)))
-        return cls(scheduler := active_scheduler(), _chunks(X, scheduler))
-
     def beside(self, values: Any, name: str) -> "Parts":
-        """Return an item for each row, from Dask or from memory, in parts that lie beside these."""
-        if is_dask(values):
-            handles = _chunks(values, self.scheduler)
-            given = Parts(
-                self.scheduler, self.scheduler.keep(self.scheduler.call(np.asarray, handles))
-            )
-            pieces, edges = given.handles, given.edges
+        """Return an item for each row, from parts or from memory, in parts beside these."""
+        if isinstance(values, Parts):
+            pieces, edges = values.handles, values.edges
         else:
-            array = np.full(len(self), values) if np.isscalar(values) else np.asarray(values)
+            refuse_masked(values, name)
+            array = np.full(len(self), values) if np.isscalar(values) else as_array(values, name)
             pieces, edges = np.split(array, self.edges[1:-1]), [*self.edges[:-1], len(array)]
         if edges[-1] != len(self):
             raise ValueError(
@@ -91,9 +90,8 @@ class Parts(Spread):
             cuts.append([(max(0, start - edges[p]), end - edges[p]) for p in own])
             groups.append([pieces[p] for p in own])
         anchors = self.handles if self.scheduler.is_cluster else [None] * len(cuts)
-        return Parts(
-            self.scheduler, self.scheduler.keep(self.scheduler.call(_join, anchors, cuts, groups))
-        )
+        handles = self.scheduler.call(_join, anchors, [name] * len(cuts), cuts, groups)
+        return Parts(self.scheduler, self.scheduler.keep(handles))
 
     def columns_of(self, arrays: Sequence[Any]) -> list[list[Any]]:
         """Return each array's handles. Anything else is the same for every part."""

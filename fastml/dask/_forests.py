@@ -5,8 +5,9 @@ import warnings
 from typing import Any
 
 import numpy as np
+from sklearn import config_context, get_config
 
-from fastml.dask._arrays import Parts
+from fastml.dask._arrays import Parts, joined
 from fastml_kernels.runtime.capacity import NotEnoughMemoryError
 
 # Bytes for each value, in a worker's chunks, their joined copy and its ranks. And for each row.
@@ -15,20 +16,21 @@ VALUE_BYTES, ROW_BYTES = 28, 200
 
 def _whole(parts: Any) -> Any:
     if parts is None or isinstance(parts[0], np.ndarray):
-        return parts and np.concatenate(parts)
+        return parts and joined(parts)
     from dask.dataframe.dispatch import concat
 
     return concat(parts)  # pandas' own would drop a category dtype whose values differ by part
 
 
-def _grow(forest: Any, *data: Any) -> Any:
-    return copy.copy(forest).fit(*map(_whole, data))
+def _grow(forest: Any, config: dict[str, Any], *data: Any) -> Any:
+    with config_context(**config):
+        return copy.copy(forest).fit(*map(_whole, data))
 
 
-def _score(forest: Any, *data: Any) -> Any:
+def _score(forest: Any, config: dict[str, Any], *data: Any) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Warm-start fitting|class_weight presets")
-        return _grow(forest, *data)
+        return _grow(forest, config, *data)
 
 
 def fit_forest(forest: Any, X: Parts, y: Any, weights: Any) -> None:
@@ -64,16 +66,18 @@ def fit_forest(forest: Any, X: Parts, y: Any, weights: Any) -> None:
                 oob_score=oob,
                 n_jobs=forest.n_jobs or n_threads,
             ),
+            get_config(),
             *data,
         )
         for share, (worker, (n_threads, _)) in zip(shares, workers.items(), strict=False)
     ]
-    joined, *others = scheduler.fetch(tasks)
+    whole, *others = scheduler.fetch(tasks)
     for other in others:
-        joined.estimators_ += other.estimators_[n_kept:]
-        joined._member_seeds += other._member_seeds[n_kept:]
+        whole.estimators_ += other.estimators_[n_kept:]
+        whole._member_seeds += other._member_seeds[n_kept:]
     if forest.oob_score:
-        last = twin(joined, seeds, oob_score=forest.oob_score, warm_start=True)
-        (joined,) = scheduler.fetch([scheduler.call_on(next(iter(workers)), _score, last, *data)])
+        last = twin(whole, seeds, oob_score=forest.oob_score, warm_start=True)
+        task = scheduler.call_on(next(iter(workers)), _score, last, get_config(), *data)
+        (whole,) = scheduler.fetch([task])
     forest._forget()
-    forest._import_state(joined._export_state())
+    forest._import_state(whole._export_state())

@@ -1,31 +1,69 @@
 """Lazy answers: a fitted model's method, applied to each chunk when it is computed."""
 
 import copy
+import itertools
+import uuid
 from contextlib import suppress
 from typing import Any
 
+import dask
+import dask.array
 import numpy as np
+from sklearn import config_context, get_config
 from sklearn.utils.validation import check_is_fitted
 
+from fastml.dask._graphs import is_frame, plans_of
 from fastml_kernels.runtime.thread_limits import thread_limit
 
 
-class _Question:
-    """A copy of the model, so that a later fit changes no earlier answer."""
+class Question:
+    """A method of a copy of the model, under scikit-learn's configuration as it is now.
 
-    def __init__(self, model: Any, method: str, args: Any, kwargs: Any) -> None:
-        self._asked = copy.copy(model), method, args, kwargs
+    So a later fit or setting changes no earlier answer.
+    """
 
-    def ask(self, X: Any) -> Any:
-        model, method, args, kwargs = self._asked
-        with thread_limit(1):
-            return getattr(model, method)(X, *args, **kwargs)
+    def __init__(self, model: Any, method: str, args: Any = (), kwargs: Any = None) -> None:
+        check_is_fitted(model)
+        self._model, self._method = copy.copy(model), method
+        self._args, self._kwargs = args, kwargs or {}
+        self._config, self._token = get_config(), uuid.uuid4().hex
+        if outputs := getattr(model, "_sklearn_output_config", None):  # `set_output` changes it
+            self._model._sklearn_output_config = dict(outputs)
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+    def __call__(self, X: Any) -> Any:
+        """Return the answer for a chunk, or None if it has no rows."""
+        if not X.shape[0]:
+            return None
+        with thread_limit(1), config_context(**self._config):
+            return getattr(self._model, self._method)(X, *self._args, **self._kwargs)
 
 
-def _answer(X: Any, question: _Question, output: int | None, empty: np.ndarray) -> np.ndarray:
-    if not len(X):
+def _answer(X: Any, question: Question, output: int | None, empty: np.ndarray) -> np.ndarray:
+    if (answer := question(X)) is None:
         return empty
-    return np.asarray(question.ask(X) if output is None else question.ask(X)[output])
+    return np.asarray(answer if output is None else answer[output])
+
+
+def _frame_answer(X: Any, question: Question, empty: Any, start: float = np.nan) -> Any:
+    if (answer := question(X)) is None:
+        return empty
+    return answer if np.isnan(start) else answer.set_axis(answer.index + int(start))
+
+
+class _OfPartition:
+    """Holds the arguments that Dask would take for partitions to align."""
+
+    def __init__(self, question: Question, empty: Any) -> None:
+        self._question, self._empty = question, empty
+
+    def __dask_tokenize__(self) -> str:
+        return self._question.__dask_tokenize__()
+
+    def __call__(self, X: Any) -> Any:
+        return _frame_answer(X, self._question, self._empty)
 
 
 def _stand_in(X: Any, model: Any) -> Any:
@@ -41,26 +79,33 @@ def _stand_in(X: Any, model: Any) -> Any:
 
 
 def lazy_answer(model: Any, method: str, X: Any, args: Any, kwargs: Any) -> Any:
-    """Return a Dask array with X's chunks of rows, or a list of them for several outputs."""
-    import dask
-    import dask.array
+    """Return a Dask array with X's chunks of rows, or a list of them for several outputs.
 
-    check_is_fitted(model)
+    Where the method gives a pandas frame, as after `set_output`, return a Dask frame.
+    """
+    question, example = Question(model, method, args, kwargs), None
     if X.ndim < 2:
         raise ValueError("Expected a 2D Dask array or a frame, got one dimension instead.")
-    if hasattr(X, "rechunk"):
-        X = X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
-        chunks, lengths = X.to_delayed().ravel(), X.chunks[0]
-    else:
-        chunks, lengths = X.to_delayed(), [np.nan] * X.npartitions
-    question, example = _Question(model, method, args, kwargs), None
+    chunks = plans_of({"X": X})["X"].chunks
+    lengths = [np.nan] * len(chunks) if is_frame(X) else X.chunks[0]
     with suppress(ValueError):
-        example = question.ask(_stand_in(X, model))
+        example = question(_stand_in(X, model))
     if example is None:  # a real row gives the shape, or else the error
-        example = question.ask(
+        example = question(
             next(own for own in (chunk[:1].compute() for chunk in chunks) if len(own))
         )
     shared = dask.delayed(question, pure=False)
+    if hasattr(example, "iloc"):
+        empty = example.iloc[:0]
+        if is_frame(X):
+            empty = empty.set_axis(X._meta.index)
+            return X.map_partitions(_OfPartition(question, empty), meta=empty)
+        from dask.dataframe import from_delayed
+
+        task = dask.delayed(_frame_answer, pure=False)
+        starts = itertools.accumulate(lengths[:-1], initial=0)
+        pairs = zip(chunks, starts, strict=True)
+        return from_delayed([task(chunk, shared, empty, start) for chunk, start in pairs], empty)
 
     def lazily(output: int | None, row: np.ndarray) -> Any:
         tasks = (

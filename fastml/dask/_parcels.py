@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from sklearn import config_context, get_config
 
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.spread import Spread
@@ -67,6 +68,7 @@ class Parcel:
         packer = type("Packer", (cloudpickle.Pickler,), {"persistent_id": staticmethod(stand_in)})
         packer(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(function)
         self.content, self._errors = file.getvalue(), np.geterr()
+        self._config = get_config()
 
     def run(self, start: int, parts: Sequence[Any], *arguments: Any) -> Any:
         """Call the function on one thread: Dask's own threads fill the cores."""
@@ -82,7 +84,12 @@ class Parcel:
         _reuse_freed_memory()
         opener = type("Opener", (pickle.Unpickler,), {"persistent_load": staticmethod(restore)})
         function = opener(io.BytesIO(self.content)).load()
-        with thread_limit(1), single_threaded_blas, np.errstate(**self._errors):
+        with (
+            thread_limit(1),
+            single_threaded_blas,
+            np.errstate(**self._errors),
+            config_context(**self._config),
+        ):
             try:
                 return function(*arguments)
             except ValueError as error:

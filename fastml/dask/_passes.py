@@ -1,8 +1,9 @@
 """Passes over parts that each remember something from one pass to the next."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastml.dask._arrays import Parts
 from fastml.dask._parcels import Parcel
@@ -14,57 +15,95 @@ from fastml_kernels.runtime.threads import spans
 FAN_IN = 16
 # A guess at what a part remembers of each row, which keeps Dask from moving it lightly.
 ROW_BYTES = 64
+# Tries at one pass. Another is needed only if a part's state was lost or moved during the last.
+MOST_TRIES = 10
 
 
 class _Memory:
-    """Each pass changes it in place, and is a task that depends on the last.
+    """A part's state, which each pass changes in place, and the last pass's result."""
 
-    So after a worker's loss, Dask replays the passes of its parts from the first.
-    """
+    def __init__(self, start: int, end: int, _beside: Any = None) -> None:
+        self.start, self.n_rows = start, end - start
+        self.clear()
 
-    def __init__(self, n_rows: int) -> None:
+    def clear(self) -> None:
         self.state: dict[str, Any] = {}
-        self.n_rows, self.n_passes, self.result = n_rows, 0, None
+        self.n_passes, self.result = 0, None
 
     def __sizeof__(self) -> int:
         return ROW_BYTES * self.n_rows
 
 
-def _pass(
-    parcel: Parcel, number: int, n_given: int, start: int, end: int, memory: Any, *parts: Any
-) -> _Memory:
-    memory = memory or _Memory(end - start)
-    if memory.n_passes == number:
-        memory.n_passes = -1  # in case it fails half done
-        memory.result = parcel.run(start, parts[n_given:], memory.state, start, *parts[:n_given])
-        memory.n_passes = number + 1
-    if memory.n_passes != number + 1:
-        raise RuntimeError("A Dask worker was lost, and its share of the fit with it. Fit again.")
+def _pass(parcel: Parcel, n_given: int, memory: _Memory, *parts: Any) -> _Memory:
+    number, memory.n_passes = memory.n_passes, -1  # in case it fails half done
+    start = memory.start
+    memory.result = parcel.run(start, parts[n_given:], memory.state, start, *parts[:n_given])
+    memory.n_passes = number + 1
     return memory
 
 
 class _Sum:
-    """Hides results from Dask, which would take their tuples and lists apart."""
+    """Some parts' results added up, and each one's worker and count of passes.
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    It is no tuple, which Dask would take apart.
+    """
+
+    def __init__(self, value: Any, workers: list[str], n_passes: list[int]) -> None:
+        self.value, self.workers, self.n_passes = value, workers, n_passes
 
 
-def _result(memory: _Memory) -> _Sum:
-    return _Sum(memory.result)
+def _catch_up(memory: _Memory, first: int, passes: Sequence[Sequence[Any]]) -> _Sum:
+    """Run those of the passes, numbered from `first`, that follow on from the part's last."""
+    from distributed import get_worker
+
+    if memory.n_passes < 0:
+        memory.clear()
+    for number, (parcel, n_given, *parts) in enumerate(passes, first):
+        if memory.n_passes == number:
+            _pass(parcel, n_given, memory, *parts)
+    result = memory.result if memory.n_passes == first + len(passes) else None
+    return _Sum(result, [get_worker().address], [memory.n_passes])
 
 
-def _added(results: Sequence[_Sum]) -> _Sum:
-    values = [own.value for own in results if own.value is not None]
-    return _Sum(functools.reduce(add_results, values) if values else None)
+def _total(values: Sequence[Any]) -> Any:
+    values = [value for value in values if value is not None]
+    return functools.reduce(add_results, values) if values else None
+
+
+def _added(sums: Sequence[_Sum]) -> _Sum:
+    return _Sum(
+        _total([own.value for own in sums]),
+        [worker for own in sums for worker in own.workers],
+        [n for own in sums for n in own.n_passes],
+    )
+
+
+class _Pass(NamedTuple):
+    parcel: Parcel
+    n_given: int  # of the arrays, which are arguments. The parcel refers to the rest.
+    columns: list[list[Any]]  # each array's handles
+
+    def of_part(self, p: int) -> list[Any]:
+        return [self.parcel, self.n_given, *(column[p] for column in self.columns)]
 
 
 class Passes:
-    """Runs `function(state, first row, *parts)` on each part. The state is the part's own dict."""
+    """Runs `function(state, first row, *parts)` on each part. The state is the part's own dict.
+
+    On a cluster, every pass's task depends on the part's one memory and not on the pass before, so
+    the scheduler forgets it. The client keeps the passes instead, and sends them again to a part
+    whose memory is behind: one that was lost with its worker, or an old copy on another.
+    """
 
     def __init__(self, X: Parts) -> None:
-        self._X, self._n_passes = X, 0
-        self._memories: list[Any] = [None] * len(X.handles)
+        self._X = X
+        anchors = X.handles if X.scheduler.is_cluster else [None] * len(X.handles)
+        self._memories = X.scheduler.keep(
+            X.scheduler.call(_Memory, X.edges[:-1], X.edges[1:], anchors)
+        )
+        self._history: list[_Pass] = []
+        self._workers: list[str] = []  # where each part's last pass ran
+        self._moved: set[int] = set()  # the parts that may have copies on several workers
 
     def total(self, function: Callable[..., Any], *arrays: Any) -> Any:
         """Return the sum of the results, in order.
@@ -73,13 +112,42 @@ class Passes:
         """
         X, scheduler = self._X, self._X.scheduler
         needed: list[Spread] = []
-        shared = X.columns_of([Parcel(function, needed), self._n_passes, len(arrays)])
-        own = X.edges[:-1], X.edges[1:], self._memories, *X.columns_of([*arrays, *needed])
-        self._memories = scheduler.keep(scheduler.call(_pass, *shared, *own))
-        self._n_passes += 1
+        parcel = Parcel(function, needed)
+        columns = X.columns_of([*arrays, *needed])
         if not scheduler.is_cluster:
-            return _added([_result(memory) for memory in self._memories]).value
-        results = scheduler.call(_result, self._memories)
-        while len(results) > FAN_IN:
-            results = scheduler.call(_added, [results[cut] for cut in spans(len(results), FAN_IN)])
-        return _added(scheduler.fetch(results)).value
+            shared = X.columns_of([parcel, len(arrays)])
+            handles = scheduler.call(_pass, *shared, self._memories, *columns)
+            self._memories = scheduler.keep(handles)
+            return _total([memory.result for memory in self._memories])
+        firsts = [len(self._history)] * len(self._memories)
+        self._history.append(_Pass(parcel, len(arrays), columns))
+        for _ in range(MOST_TRIES):
+            found = self._run_from(firsts)
+            if min(found.n_passes) == len(self._history):
+                return found.value
+            firsts = list(map(min, firsts, found.n_passes))
+        raise RuntimeError("Dask workers were lost again and again during one pass of the fit.")
+
+    def _run_from(self, firsts: Sequence[int]) -> _Sum:
+        """Send each part the passes from its own first on, and add up the last one's results."""
+        scheduler: Any = self._X.scheduler
+        groups = defaultdict(list)
+        for p in range(len(firsts)):
+            groups[self._workers[p] if p in self._moved else None].append(p)
+        sums: list[Any] = [None] * len(firsts)
+        for worker, parts in groups.items():
+            handles = scheduler.call(
+                _catch_up,
+                [self._memories[p] for p in parts],
+                [firsts[p] for p in parts],
+                [[own.of_part(p) for own in self._history[firsts[p] :]] for p in parts],
+                worker=worker,
+            )
+            for p, handle in zip(parts, handles, strict=True):
+                sums[p] = handle
+        while len(sums) > FAN_IN:
+            sums = scheduler.call(_added, [sums[cut] for cut in spans(len(sums), FAN_IN)])
+        found = _added(scheduler.fetch(sums))
+        self._moved.update(p for p, last in enumerate(self._workers) if last != found.workers[p])
+        self._workers = found.workers
+        return found

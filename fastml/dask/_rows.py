@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastml.dask._arrays import Parts
+from fastml.dask._arrays import Parts, parts_of
 from fastml.dask._passes import Passes
+from fastml.dask._schedulers import active_scheduler
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen, working_dtype
 from fastml_kernels.runtime.rows import ArrayRows, Block
 
@@ -18,26 +19,13 @@ class DaskRows:
     """Runs a function on blocks of rows where they lie, and brings back only what it returns.
 
     A block has the number `start` of its first row, and its rows `X` and their `weights`.
-
-    Parameters
-    ----------
-    X : Dask array of shape (n_samples, n_features)
-    weights : Dask array or array-like of shape (n_samples,), default=None
-    dtype : float32 or float64, default=None
-        That of the blocks. None is float32 if that holds X exactly.
-
-    Examples
-    --------
-    >>> import dask.array
-    >>> from fastml.dask._rows import DaskRows
-    >>> DaskRows(dask.array.ones((10, 2), chunks=3)).total(lambda block: block.X.sum(axis=0))
-    array([10., 10.])
+    Its `dtype` is by default float32 if that holds X exactly.
     """
 
     is_sparse, is_remote = False, True
 
     def __init__(self, X: Any, weights: Any = None, dtype: Any = None) -> None:
-        self._X = X = X if isinstance(X, Parts) else Parts.of(X)
+        self._X = X = X if isinstance(X, Parts) else parts_of({"X": X}, active_scheduler())["X"]
         is_ready = weights is None or isinstance(weights, Parts)
         self._weights = weights if is_ready else X.beside(weights, "weights")
         self.shape = X.shape

@@ -1,35 +1,95 @@
 """Running tasks on Dask's active scheduler. A *handle* stands for a task's result."""
 
+import inspect
+import itertools
+import os
+import pickle
+import tempfile
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import dask
+from dask.base import get_scheduler
+
+from fastml.dask._fingerprints import RowsChangedError, Sealed, Summary, opened, summary_of
+from fastml.dask._graphs import Plan
 from fastml_kernels.runtime.capacity import memory_limit
+
+Handles = list[Any]
+
+
+def _grouped_like(groups: Sequence[Sequence[Any]], items: Sequence[Any]) -> list[list[Any]]:
+    remaining = iter(items)
+    return [list(itertools.islice(remaining, len(group))) for group in groups]
+
+
+def _write(sealed: Sealed, path: str) -> Summary:
+    with open(path, "wb") as file:
+        pickle.dump(sealed.chunk, file, pickle.HIGHEST_PROTOCOL)
+    return sealed.summary
+
+
+def _read(path: str) -> Any:
+    with open(path, "rb") as file:
+        return pickle.load(file)
 
 
 class Local:
     """A scheduler with no cluster.
 
-    X is computed again for each pass, so it need not fit in memory.
+    X is computed again for each pass, so it need not fit in memory. If it is shuffled, or with
+    `spills`, it is computed once, and each pass reads it from temporary files.
     """
 
     is_cluster = False
 
-    def adopt(self, parts: Sequence[Any]) -> list[Any]:
-        """Return handles of delayed values."""
-        return list(parts)
+    def __init__(self, spills: bool = False) -> None:
+        self._spills = spills
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+
+    def close(self) -> None:
+        """Free what `hold` has taken."""
+        if self._folder:
+            self._folder.cleanup()
+
+    def seal(self, plans: Sequence[Plan]) -> list[Handles]:
+        """Return handles of each plan's chunks, as `Sealed`."""
+        return [Local.call(self, Sealed, plan.chunks) for plan in plans]
+
+    def fetch_first(self, groups: Sequence[Handles]) -> list[list[Any]]:
+        """Return results that must come from one computation of the tasks that they share."""
+        return _grouped_like(groups, self.fetch(list(itertools.chain(*groups))))
+
+    def hold(self, plans: Sequence[Plan]) -> tuple[list[Handles], list[list[Summary]]]:
+        """Compute the plans together, and return handles and summaries of their chunks.
+
+        The first plan is X's. A handle gives the chunk of this computation, or else raises
+        `RowsChangedError`.
+        """
+        sealed, *others = self.seal(plans)
+        if self._spills or plans[0].shuffles:
+            parent = dask.config.get("temporary-directory", None)
+            self._folder = tempfile.TemporaryDirectory(prefix="fastml-", dir=parent)
+            paths = [os.path.join(self._folder.name, str(p)) for p in range(len(sealed))]
+            summaries, *kept = self.fetch_first([self.call(_write, sealed, paths), *others])
+            handles = self.call(_read, paths)
+        else:
+            summaries, *kept = self.fetch_first([self.call(summary_of, sealed), *others])
+            checked = self.call(opened, sealed, [own.fingerprint for own in summaries])
+            handles = plans[0].chunks if plans[0].is_stored else checked
+        return (
+            [handles, *([own.chunk for own in group] for group in kept)],
+            [summaries, *([own.summary for own in group] for group in kept)],
+        )
 
     def call(self, function: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
         """Return a handle of the function's result for each row of arguments."""
-        import dask
-
         task = dask.delayed(function, f"fastml-{uuid.uuid4().hex}", pure=False)
         return [task(*arguments) for arguments in zip(*columns, strict=True)]
 
     def fetch(self, handles: Sequence[Any]) -> list[Any]:
         """Return the results."""
-        import dask
-
         return list(dask.compute(*handles, optimize_graph=False))
 
     def keep(self, handles: Sequence[Any]) -> list[Any]:
@@ -52,12 +112,39 @@ class Cluster(Local):
 
     def __init__(self, client: Any) -> None:
         self._client = client
+        self._held: Handles = []
+        self._first_workers: set[str] = set()
 
-    def adopt(self, parts: Sequence[Any]) -> list[Any]:
-        return self._client.compute(list(parts))
+    def close(self) -> None:
+        self._client.cancel(self._held)  # and all that depends on them, which may still be running
 
-    def call(self, function: Callable[..., Any], *columns: Sequence[Any]) -> list[Any]:
-        return self._client.map(function, *map(list, columns), pure=False)
+    def seal(self, plans: Sequence[Plan]) -> list[Handles]:
+        groups = super().seal(plans)
+        self._first_workers = set(self._client.nthreads())
+        futures = self._client.compute(list(itertools.chain(*groups)), optimize_graph=False)
+        return _grouped_like(groups, futures)
+
+    def fetch_first(self, groups: Sequence[Handles]) -> list[list[Any]]:
+        found = super().fetch_first(groups)
+        if self._first_workers - set(self._client.nthreads()):
+            raise RowsChangedError("A Dask worker was lost while the rows were being computed.")
+        return found
+
+    def hold(self, plans: Sequence[Plan]) -> tuple[list[Handles], list[list[Summary]]]:
+        sealed = self.seal(plans)
+        summaries = self.fetch_first([self.call(summary_of, group) for group in sealed])
+        handles = [
+            self.call(opened, group, [own.fingerprint for own in described])
+            for group, described in zip(sealed, summaries, strict=True)
+        ]
+        self._held.extend(itertools.chain(*handles))
+        return handles, summaries
+
+    def call(
+        self, function: Callable[..., Any], *columns: Sequence[Any], worker: str | None = None
+    ) -> list[Any]:
+        place = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        return self._client.map(function, *map(list, columns), pure=False, **place)
 
     def fetch(self, handles: Sequence[Any]) -> list[Any]:
         return self._client.gather(list(handles))
@@ -67,10 +154,14 @@ class Cluster(Local):
 
     def workers(self) -> dict[Any, tuple[int | None, float]]:
         self._client.wait_for_workers(1)
-        found = self._client.scheduler_info(-1)["workers"]
+        describe = self._client.scheduler_info
+        # Releases that take `n_workers` describe only five unless told.
+        everyone = (
+            {"n_workers": -1} if "n_workers" in inspect.signature(describe).parameters else {}
+        )
         return {
             name: (own["nthreads"], own["memory_limit"] or memory_limit())
-            for name, own in found.items()
+            for name, own in describe(**everyone)["workers"].items()
         }
 
     def call_on(self, worker: Any, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -79,9 +170,7 @@ class Cluster(Local):
         )
 
 
-def active_scheduler() -> Local:
+def active_scheduler(spills: bool = False) -> Local:
     """Return the scheduler that `compute` would use."""
-    from dask.base import get_scheduler
-
     client = getattr(get_scheduler(), "__self__", None)
-    return Cluster(client) if hasattr(client, "gather") else Local()
+    return Cluster(client) if hasattr(client, "gather") else Local(spills)

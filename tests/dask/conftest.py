@@ -17,3 +17,11 @@ def cluster():
 def no_cluster_unless_asked():
     with dask.config.set(scheduler="threads"):
         yield
+
+
+@pytest.fixture(params=["distributed", "threads"])
+def scheduler(request, no_cluster_unless_asked):
+    if request.param == "distributed":
+        request.getfixturevalue("cluster")
+    with dask.config.set(scheduler=request.param):
+        yield

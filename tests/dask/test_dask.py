@@ -56,14 +56,6 @@ MODELS = [
 ]
 
 
-@pytest.fixture(params=["distributed", "threads"])
-def scheduler(request):
-    if request.param == "distributed":
-        request.getfixturevalue("cluster")
-    with dask.config.set(scheduler=request.param):
-        yield
-
-
 def fitted(model, rows, y, weights=None):
     extra = {"sample_weight": weights} if has_fit_parameter(model, "sample_weight") else {}
     return clone(model).fit(rows, y, **extra)
