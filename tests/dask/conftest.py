@@ -15,7 +15,8 @@ def cluster():
 
 @pytest.fixture(autouse=True)
 def no_cluster_unless_asked():
-    with dask.config.set(scheduler="threads"):
+    # Dask would choose a cluster's shuffle as long as another test's client is open.
+    with dask.config.set({"scheduler": "threads", "dataframe.shuffle.method": "disk"}):
         yield
 
 
@@ -23,5 +24,6 @@ def no_cluster_unless_asked():
 def scheduler(request, no_cluster_unless_asked):
     if request.param == "distributed":
         request.getfixturevalue("cluster")
-    with dask.config.set(scheduler=request.param):
+    shuffle = "p2p" if request.param == "distributed" else "disk"
+    with dask.config.set({"scheduler": request.param, "dataframe.shuffle.method": shuffle}):
         yield
