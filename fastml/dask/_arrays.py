@@ -12,8 +12,9 @@ from fastml.dask._graphs import plans_of
 from fastml.dask._pairing import check_pairing, is_chunked
 from fastml.dask._parcels import Parcel
 from fastml.dask._schedulers import Local
-from fastml_kernels.runtime.arrays import Ints
+from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.spread import Spread
+from fastml_kernels.runtime.streams import stream
 
 Layout = tuple[tuple[int, ...], np.dtype[Any]]  # a part's shape and dtype
 
@@ -126,12 +127,33 @@ class Parts(Spread):
         return np.concatenate(found)[order.argsort()]
 
     def sample(self, size: int, random: np.random.Generator, weights: Any) -> tuple[Ints, Any]:
-        """Return the numbers of at most so many rows, in order, and their weights."""
+        """Return the numbers of at most about so many rows, in order, and weights for them.
+
+        Half of the draws go by weight, so that a few heavy rows are not missed, and half evenly to
+        the rows that have any. The weights make up for the rows' unequal probabilities.
+        """
         n = len(self)
-        rows = np.arange(n) if n <= size else np.sort(random.choice(n, size, False, shuffle=False))
-        if weights is not None and not (weights := weights[rows]).any():
-            raise ValueError("A sample of the rows has no weight. Drop the rows of weight zero.")
-        return rows, weights
+        if n <= size:
+            return np.arange(n), None if weights is None else weights[:]
+        if weights is not None:
+            lows, highs, totals, counts = zip(*weights.each(_weight_statistics), strict=True)
+        if weights is None or min(lows) == max(highs):
+            rows = np.sort(random.choice(n, size, False, shuffle=False))
+            return rows, None if weights is None else np.full(size, lows[0])
+        total, n_positive, seed = sum(totals), sum(counts), int(random.integers(2**63))
+
+        def draw(part: Floats, start: int) -> tuple[Ints, Floats]:
+            if n_positive <= size:
+                return start + np.flatnonzero(part), part[part > 0]
+            probabilities = np.minimum(1, size / 2 * (part / total + (part > 0) / n_positive))
+            own = np.flatnonzero(stream(seed, start).random(len(part)) < probabilities)
+            return start + own, part[own] / probabilities[own] * (size / n_positive)
+
+        parcels = self.columns_of([Parcel(draw, [])])[0]
+        starts = self.edges[:-1]
+        drawn = self.scheduler.call(_apply, parcels, starts, weights.handles, starts)
+        chosen, masses = zip(*self.scheduler.fetch(drawn), strict=True)
+        return np.concatenate(chosen), np.concatenate(masses)
 
     def source(self, weights: Any, dtype: Any) -> Any:
         from fastml.dask._rows import DaskRows
@@ -141,3 +163,7 @@ class Parts(Spread):
 
 def _take(part: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return part[rows]
+
+
+def _weight_statistics(part: Floats) -> tuple[float, float, float, int]:
+    return part.min(), part.max(), part.sum(), int(np.count_nonzero(part))

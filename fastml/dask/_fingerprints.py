@@ -19,8 +19,7 @@ class RowsChangedError(RuntimeError):
 def _checksum(array: np.ndarray) -> int:
     if array.dtype.hasobject:
         return zlib.crc32(repr(array.tolist()).encode())
-    content = np.ascontiguousarray(array.T if array.flags.f_contiguous else array)
-    content = content.reshape(-1).view(np.uint8)
+    content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     n_summed = len(content) - len(content) % (8 * PERIOD)
     sums = content[:n_summed].view(np.uint64).reshape(-1, PERIOD).sum(axis=0)
     return zlib.crc32(content[n_summed:].data, zlib.crc32(sums.data))

@@ -1,3 +1,5 @@
+import gc
+
 import dask
 import pytest
 from distributed import Client, LocalCluster
@@ -10,7 +12,9 @@ def cluster():
         LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
         Client(cluster) as client,
     ):
+        callbacks = list(gc.callbacks)
         yield client
+        gc.callbacks[:] = callbacks  # each test clears them, and the scheduler must find its own
 
 
 @pytest.fixture(autouse=True)

@@ -183,6 +183,15 @@ def test_losing_a_worker_changes_nothing(model, cluster, monkeypatch):
     cluster.wait_for_workers(2)
 
 
+@pytest.mark.parametrize("light", [0, 1e-9])
+def test_the_sample_for_seeds_has_the_few_heavy_rows(light, monkeypatch):
+    monkeypatch.setattr(_rows, "SAMPLED_VALUES", 0)
+    rows, weights = X.copy(), np.full(len(X), float(light))
+    rows[[5, 1500, 2900]], weights[[5, 1500, 2900]] = 100 + 100 * np.eye(3, 4), 1
+    model = clusters.KMeans(3, random_state=0, max_iter=1)
+    assert fitted(model, da.from_array(rows, CHUNKS), None, weights).inertia_ < 1
+
+
 def test_many_chunks_are_added_on_the_workers(cluster):
     with dask.config.set(scheduler="distributed"):
         assert _rows.DaskRows(da.from_array(X, 70)).map(lambda block: block.start) == list(
