@@ -130,11 +130,11 @@ def _write_with_source(write: Callable[..., Any], source: int, frame: Any, *othe
     return write(frame.assign(**{SOURCE_COLUMN: np.int32(source)}), *others)
 
 
-class _ReadInOrder(NamedTuple):
+class _ReadInOrder:
     """Reads a partition of a shuffle on disk, whose pieces lie in the order that threads came."""
 
-    read: Callable[..., Any]
-    is_reversed: bool
+    def __init__(self, read: Callable[..., Any], is_reversed: bool) -> None:
+        self.read, self.is_reversed = read, is_reversed
 
     def __call__(self, *arguments: Any) -> Any:
         frame = self.read(*arguments)
