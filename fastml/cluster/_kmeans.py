@@ -31,7 +31,8 @@ default="k-means++"
         The most rounds of one run.
     tol : float, default=1e-4
         A run ends when no label changes, or when the centres' squared steps add up to at most
-        `tol` times the mean variance of the columns.
+        `tol` times the mean variance of the columns. If outliers or distant groups inflate that
+        a hundredfold, the variance that the clusters would have side by side takes its place.
     verbose : int, default=0
         1 shows progress bars.
     random_state : int, RandomState or None, default=None

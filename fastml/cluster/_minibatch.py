@@ -11,7 +11,14 @@ from fastml._base.estimator import fits, keep_params, updates
 from fastml._base.state import Array, Maybe, Value
 from fastml.cluster._centroids import Centroids
 from fastml_kernels.cluster.centres import labels_and_inertia
-from fastml_kernels.cluster.minibatch import Running, Schedule, mini_batch, sampler, step
+from fastml_kernels.cluster.minibatch import (
+    Running,
+    Schedule,
+    coreset_sampler,
+    mini_batch,
+    sampler,
+    step,
+)
 from fastml_kernels.cluster.restarts import best_start
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress
@@ -30,7 +37,8 @@ class MiniBatchKMeans(Centroids):
         The number of centres.
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, \
 default="k-means++"
-        The starting centres, as in `KMeans`, from a sample of `init_size` rows.
+        The starting centres, as in `KMeans`, from a sample of `init_size` rows. That of
+        "k-means++" favours distant rows, and weights them less, so that it misses no small group.
     max_iter : int, default=100
         The most passes through the data.
     batch_size : int, default=1024
@@ -43,7 +51,7 @@ default="k-means++"
         Seeds the starts and the batches.
     tol : float, default=0.0
         If positive, stop when the centres' squared steps add up to at most `tol` times the mean
-        variance of the columns.
+        variance of the columns, as in `KMeans`.
     max_no_improvement : int or None, default=10
         Stop after this many steps without a better smoothed inertia.
     init_size : int or None, default=None
@@ -51,7 +59,8 @@ default="k-means++"
     n_init : "auto" or int, default="auto"
         Starts, of which only the best is run. "auto" is 3 for random or callable starts, else 1.
     reassignment_ratio : float, default=0.01
-        A centre that has seen less than this share of the busiest one's weight moves to a new row.
+        A centre that has seen less than this share of the busiest one's weight moves to a new row,
+        unless its own rows would lose more than an average cluster's inertia.
     n_jobs : int or None, default=None
         Threads. None is all the cores that the process may use.
 
@@ -132,11 +141,15 @@ default="k-means++"
                     stacklevel=4,
                 )
             size = 3 * self.n_clusters
-        draw = sampler(rows, stream(self._seed), self.n_jobs)
         start, n_init = self._starts(3)
-        return best_start(
-            lambda: draw(size) if size < rows.shape[0] else rows, start, n_init, self._seed
-        )
+        if size >= rows.shape[0]:
+            return best_start(lambda: rows, start, n_init, self._seed)
+        make_sampler = coreset_sampler if self._is_plus_plus() else sampler
+        draw = make_sampler(rows, stream(self._seed), self.n_jobs)
+        return best_start(lambda: draw(size), start, n_init, self._seed)
+
+    def _is_plus_plus(self) -> bool:
+        return isinstance(self.init, str) and self.init == "k-means++"
 
     def _publish(self, running: Running, rows: RowSource, dtype: Any) -> None:
         centres, self._counts, self._unchecked = running
@@ -154,8 +167,11 @@ default="k-means++"
         max_steps = int(self.max_iter) * n_rows // size
         schedule = Schedule(max_steps, self.tol, self.max_no_improvement, self.reassignment_ratio)
         draw = sampler(rows, random, self.n_jobs)
+        # A seed is a row that its centre has seen, even if the first batches hold none like it.
+        counts = np.ones(len(start)) if self._is_plus_plus() else np.zeros(len(start))
+        running = Running(start.astype(np.float64), counts)
         with progress("mini-batch k-means", max_steps, self.verbose, "batch") as advance:
-            found = mini_batch(rows, size, draw, start, schedule, random, advance)
+            found = mini_batch(rows, size, draw, running, schedule, random, advance)
         self.n_steps_, self.n_iter_ = found.n_steps, -(-found.n_steps * size // n_rows)
         self.inertia_ = float(found.inertia * all_weights(rows).sum())
         self._publish(found.running, rows, rows.dtype)

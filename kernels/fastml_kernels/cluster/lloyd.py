@@ -19,6 +19,9 @@ from fastml_kernels.runtime.simd import bits, load_some, lowest_bit, store_some,
 
 # Gaps in a vector, and those whose bits are gathered in one integer before any row is listed.
 LANES, RUN = 8, 56
+# A variance this many times that of clusters side by side comes from outliers or distant groups.
+# Less makes more runs go on for longer.
+MOST_INFLATION = 100
 
 
 class Clustering(NamedTuple):
@@ -168,6 +171,11 @@ class _Rounds:
         self._narrowing = lengths + np.where(lengths == longest, second, longest)
         return float(squares.sum())
 
+    def within_variance(self) -> float:
+        """Return the mean of the columns' variances within clusters."""
+        n_columns = self.centres.array.shape[1]
+        return float(self.tally.squares.sum() / self.tally.weights.sum() / n_columns)
+
     def mean_variance(self) -> float:
         """Return the mean of the columns' variances: that within clusters plus that between."""
         shares = self.tally.weights / self.tally.weights.sum()
@@ -177,24 +185,39 @@ class _Rounds:
         return float(squares.sum() / self.tally.weights.sum() / steps.shape[1])
 
 
+def variance_for_tol(variance: float, within: float, shape: tuple[int, ...]) -> float:
+    """Return what `tol` is relative to: the columns' mean variance, unless it is inflated.
+
+    Side by side, k clusters in d columns have k^(2/d) times the variance `within` them. One outlier
+    can give so much more that every step would seem small.
+    """
+    n_clusters, n_columns = shape
+    side_by_side = max(0.0, within) * float(n_clusters ** (2 / n_columns))
+    return variance if variance <= MOST_INFLATION * side_by_side else side_by_side
+
+
 def lloyd(
     source: RowSource, start: Floats, max_iter: int, tol: float, advance: Advance = silent
 ) -> Clustering:
     """Run k-means from the given centres.
 
     It stops when no label changes, or when the centres' squared steps add up to at most `tol`
-    times the mean variance of the columns.
+    times `variance_for_tol`.
     """
     rounds = _Rounds(source, start)
-    n_iter, converged, shift, small_shift = 0, False, 0.0, 0.0
+    n_iter, converged, shift, variance = 0, False, 0.0, 0.0
     while n_iter < max_iter and not converged:
         n_moves = rounds.relabel() + rounds.fill_empty_clusters()
         shift = rounds.move_centres()
         if n_iter == 0:
             rounds.recount()
-            small_shift = tol * rounds.mean_variance()
+            variance = rounds.mean_variance()
         n_iter += 1
-        converged = n_moves == 0 or shift <= small_shift
+        converged = n_moves == 0
+        if not converged and shift <= tol * variance:
+            rounds.recount()
+            scale = variance_for_tol(variance, rounds.within_variance(), start.shape)
+            converged = shift <= tol * scale
         advance(1)
     if shift > 0:
         converged |= rounds.relabel() == 0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.cluster.centres import all_rows, centres_for, finite_inertia, sweep_work
-from fastml_kernels.cluster.lloyd import mean_variance
+from fastml_kernels.cluster.lloyd import mean_variance, variance_for_tol
 from fastml_kernels.cluster.tally import Members, Tally
 from fastml_kernels.runtime.arrays import Floats, dense
 from fastml_kernels.runtime.progress import Advance, silent
@@ -28,7 +28,7 @@ class Schedule(NamedTuple):
     """How long to go on, and when a centre counts as neglected."""
 
     max_steps: int
-    tol: float  # of the centres' squared steps, over the columns' mean variance; 0 is off
+    tol: float  # of the centres' squared steps, over `variance_for_tol`; 0 is off
     patience: int | None  # steps without a better smoothed inertia
     reassignment_ratio: float
 
@@ -59,6 +59,32 @@ def sampler(
     return draw
 
 
+def coreset_sampler(
+    source: RowSource, random: np.random.Generator, n_jobs: int | None
+) -> Callable[[int], RowSource]:
+    """Return a function that draws weighted rows, among which a small distant group is not missed.
+
+    Half of the draws follow the weights, and half follow w·|x − a typical row|². Each row is then
+    weighted by w over its probability, as in a lightweight coreset.
+    """
+    fractions = all_weights(source) / all_weights(source).sum()
+    origin = centres_for(source, dense(source.take(random.choice(len(fractions), 1, p=fractions))))
+
+    def measure(block: Block) -> Floats:
+        return origin.own_totals(block.X, all_rows(block), np.zeros(len(block.weights), np.int32))
+
+    squares = fractions * np.concatenate(source.map(measure, sweep_work(source, 0)))
+    probabilities = fractions + squares / (finite_inertia(squares.sum()) or 1)
+    running = probabilities.cumsum()
+
+    def draw(size: int) -> RowSource:
+        rows = np.searchsorted(running, (1 - random.random(size)) * running[-1])
+        weights = fractions[rows] / probabilities[rows]
+        return ArrayRows(source.take(rows), weights, n_jobs, np.float64)
+
+    return draw
+
+
 def _tally(batch: RowSource, centres: Floats) -> Tally:
     prepared = centres_for(batch, centres)
 
@@ -70,13 +96,22 @@ def _tally(batch: RowSource, centres: Floats) -> Tally:
 
 
 def _reassign(
-    batch: RowSource, running: Running, ratio: float, random: np.random.Generator
+    batch: RowSource, running: Running, ratio: float, inertia: float, random: np.random.Generator
 ) -> None:
-    """Move the centres that have seen least to random rows of the batch: at most half of those."""
+    """Move the centres that have seen least to random rows of the batch: at most half of those.
+
+    A centre stays if its rows would lose more without it than the whole inertia of an average
+    cluster, which bounds what it could gain there. It then serves a small, distant group.
+    """
     centres, counts, _ = running
     rows = np.flatnonzero(all_weights(batch))
     neglected = counts.argsort(kind="stable")[: min(len(rows) // 2, len(counts) - 1)]
     neglected = neglected[counts[neglected] < ratio * counts.max()]
+    if len(neglected):
+        others = centres_for(ArrayRows(centres), np.delete(centres, neglected, axis=0))
+        nearest = others.nearest(centres, neglected)[0]
+        losses = counts[neglected] / counts.sum() * others.own_totals(centres, neglected, nearest)
+        neglected = neglected[losses <= inertia / all_weights(batch).sum() / len(counts)]
     if len(neglected):
         centres[neglected] = dense(batch.take(random.choice(rows, len(neglected), replace=False)))
         counts[neglected] = np.delete(counts, neglected).min()
@@ -93,7 +128,7 @@ def step(
     after = Running(centres, counts, running.unchecked + batch.shape[0])
     if after.unchecked < ROWS_BETWEEN_CHECKS * len(counts) and running.counts.all():
         return after, inertia
-    _reassign(batch, after, reassignment_ratio, random)
+    _reassign(batch, after, reassignment_ratio, inertia, random)
     return after._replace(unchecked=0), inertia
 
 
@@ -101,16 +136,15 @@ def mini_batch(
     source: RowSource,
     batch_size: int,
     draw: Callable[[int], RowSource],
-    start: Floats,
+    running: Running,
     schedule: Schedule,
     random: np.random.Generator,
     advance: Advance = silent,
 ) -> Outcome:
-    """Take steps from the given centres until they settle or the inertia stops falling."""
-    small_shift = schedule.tol and schedule.tol * mean_variance(source)
+    """Take steps from the given model until they settle or the inertia stops falling."""
+    variance = mean_variance(source) if schedule.tol else 0.0
     # The inertia is smoothed over about one pass through the data.
     newest_share = min(1.0, 2 * batch_size / (source.shape[0] + 1))
-    running = Running(start.astype(np.float64), np.zeros(len(start)))
     smoothed, best, best_step = 0.0, np.inf, 0
     for n_steps in range(1, schedule.max_steps + 1):
         before = running.centres
@@ -122,7 +156,9 @@ def mini_batch(
             continue
         if smoothed < best:
             best, best_step = smoothed, n_steps
-        settled = schedule.tol > 0 and np.square(running.centres - before).sum() <= small_shift
+        scale = variance_for_tol(variance, inertia / batch_size / source.shape[1], before.shape)
+        shift = np.square(running.centres - before).sum()
+        settled = schedule.tol > 0 and shift <= schedule.tol * scale
         if settled or (schedule.patience is not None and n_steps - best_step >= schedule.patience):
             return Outcome(running, smoothed, n_steps, True)
     return Outcome(running, smoothed, schedule.max_steps, False)
