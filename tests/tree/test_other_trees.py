@@ -83,3 +83,18 @@ def test_a_measures_weight_is_a_count(x):
 def test_bad_measures(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("kind", ["outlier", "alternating", "rare class"])
+def test_a_direction_is_fitted_to_a_fair_sample(kind):
+    n_rows = 50_000
+    X, y = np.random.default_rng(0).normal(size=(n_rows, 10)), np.arange(n_rows) % 2
+    if kind == "rare class":
+        y = np.isin(np.arange(n_rows), np.arange(1, 120, 4)).astype(int)
+    X[:, :2] += 3 * y[:, None]
+    X[:, :2] += 5 * X[:, 2:3] * [1, -1]  # so that only a plane parts the classes
+    X[:, 2] = 0
+    if kind == "outlier":
+        X[:400, 0] = np.where(np.arange(400) % 40 == 1, 1e9, X[:400, 0])
+    model = ObliqueTreeClassifier(max_depth=1, class_weight="balanced").fit(X, y)
+    assert min(np.mean(model.predict(X[y == c]) == c) for c in (0, 1)) > 0.9

@@ -14,6 +14,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints, frozen, working
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import Advance, silent
+from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import Grower
@@ -26,10 +27,13 @@ from fastml_kernels.tree.records import Limits
 MOST_DIRECTIONS = 4
 # The ridge is per unit of weight, on standardised columns. A direction need not be exact.
 RIDGE, NEWTON_STEPS, SETTLED = 1e-4, 10, 1e-3
-# A direction is fitted to no more values than this: an even sample of a large node.
+# A direction is fitted to no more values than this: a stratified sample of a large node.
 VALUES_AT_ONCE, WALK_COST = 2**17, 100
 # A column whose range is beyond this, or under its inverse, is in no plane: it could overflow.
 WIDEST = 1e305
+# A column with a value this many standard deviations out is searched for outliers. For fitting a
+# direction, they are clipped at so many median deviations from the median.
+SUSPECT_DEVIATIONS, MOST_DEVIATIONS = 5, 50
 
 
 class Planes(NamedTuple):
@@ -104,6 +108,32 @@ def _standardised(X: Floats, shares: Floats) -> tuple[Floats, Floats, Floats]:
     return Z * scales, origin + means * reach, scales / np.where(reach > 0, reach, 1)
 
 
+def _robustly_standardised(X: Floats, shares: Floats) -> tuple[Floats, Floats, Floats]:
+    """Like `_standardised`, but one outlier does not shrink the rest of its column to nothing."""
+    Z, centres, scales = _standardised(X, shares)
+    for j in np.flatnonzero(np.abs(Z).max(axis=0) > SUSPECT_DEVIATIONS):
+        column = X[:, j].astype(float)
+        median = np.nanquantile(column, 0.5, method="lower")
+        deviations = np.abs(column - median)
+        # Without the zeros, so that a rare flag is no outlier.
+        reach = MOST_DEVIATIONS * np.quantile(deviations[deviations > 0], 0.5, method="lower")
+        if np.nanmax(deviations) > reach:
+            clipped = np.clip(column, median - reach, median + reach)[:, None]
+            Z[:, j : j + 1], centres[j : j + 1], scales[j : j + 1] = _standardised(clipped, shares)
+    return Z, centres, scales
+
+
+def _stratified(rows: Ints, labels: Ints, weights: Floats, size: float) -> tuple[Ints, Floats]:
+    """Return about `size` rows, as many of each class as of the others, and their weights."""
+    if len(rows) <= size:
+        return rows, weights[rows]
+    counts = np.bincount(labels[rows])
+    probabilities = np.minimum(1, max(1, size / np.count_nonzero(counts)) / counts[labels[rows]])
+    is_drawn = stream(0).random(len(rows)) < probabilities
+    is_drawn[0] = True  # never empty
+    return rows[is_drawn], weights[rows[is_drawn]] / probabilities[is_drawn]
+
+
 def _logistic_direction(Z: Floats, is_class: Ints, shares: Floats) -> Floats:
     Z, point = np.column_stack([Z, np.ones(len(Z))]), np.zeros(Z.shape[1] + 1)
     for _ in range(NEWTON_STEPS):
@@ -121,8 +151,8 @@ def _propose(
     X: Floats, rows: Ints, numeric: Ints, labels: Ints, weights: Floats, n_terms: int
 ) -> Planes:
     """Return planes on the columns that best tell each of the heaviest classes from the rest."""
-    rows = rows[:: -(-len(rows) * max(1, n_terms) // VALUES_AT_ONCE)]
-    labels, shares = labels[rows], weights[rows] / weights[rows].sum()
+    rows, weights = _stratified(rows, labels, weights, VALUES_AT_ONCE / max(1, n_terms))
+    labels, shares = labels[rows], weights / weights.sum()
     totals = np.bincount(labels, shares).round(12)  # so that equal classes keep their order
     n_classes = int(np.count_nonzero(totals))
     n_planes = min(MOST_DIRECTIONS, n_classes - (n_classes <= 2)) * (n_terms > 1)
@@ -131,11 +161,13 @@ def _propose(
     if is_wide := len(numeric) > n_terms > 1:
         blocks = (X[np.ix_(rows, numeric[cut])] for cut in spans(len(numeric), n_terms))
         indicators = (labels == heaviest[:, None]) * shares
-        merits = np.hstack([indicators @ _standardised(block, shares)[0] for block in blocks])
+        merits = np.hstack(
+            [indicators @ _robustly_standardised(block, shares)[0] for block in blocks]
+        )
         choices = numeric[np.sort(np.argsort(-abs(merits).round(9), kind="stable")[:, :n_terms])]
     for p, (label, columns) in enumerate(zip(heaviest, choices, strict=True)):
         if is_wide or not p:
-            Z, centres, scales = _standardised(X[np.ix_(rows, columns)], shares)
+            Z, centres, scales = _robustly_standardised(X[np.ix_(rows, columns)], shares)
         planes.columns[p], planes.centres[p] = columns, centres
         planes.loadings[p] = _logistic_direction(Z, labels == label, shares)
         planes.coefficients[p] = planes.loadings[p] * scales
