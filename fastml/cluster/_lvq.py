@@ -7,8 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastml._base import params
+from fastml._base.categories import items_of
 from fastml._base.checks import check_dense, check_finite, finite_matrix
 from fastml._base.classes import CLASSES, one_output, places_among, require_two, sorted_classes
+from fastml._base.encoding import places_of
 from fastml._base.estimator import Estimator, fits, keep_params, updates
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array
@@ -152,8 +154,8 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
 
     def _given_labels(self, classes: np.ndarray | None) -> tuple[np.ndarray, Ints]:
         labels, codes = one_output(self.prototype_labels, len(self.prototype_labels), "LVQ")
-        if classes is not None and (lacking := set(classes.tolist()) - set(labels.tolist())):
-            raise ValueError(f"prototype_labels has none of the classes {sorted(lacking)}.")
+        if classes is not None and len(lacking := classes[places_of(classes, labels) < 0]):
+            raise ValueError(f"prototype_labels has none of the classes {items_of(lacking)}.")
         return labels, codes
 
     def _drawn(self, X: Floats, codes: Ints, random: np.random.Generator) -> Prototypes:

@@ -10,6 +10,7 @@ from sklearn.ensemble import StackingRegressor as PeerRegressor
 from sklearn.ensemble import VotingClassifier
 
 from fastml._base import params
+from fastml._base.categories import items_of, key_of
 from fastml._base.checks import check_weights, refuse_masked
 from fastml._base.classes import one_output
 from fastml._base.dask_input import make_lazy_on_dask
@@ -133,10 +134,10 @@ class MajorityVoteClassifier(VotingClassifier):
         if np.ndim(self.weights) == 1:
             check_weights(self.weights, len(self.weights))
         twin = VotingClassifier.fit(copy.copy(self), X, y, **fit_params)
-        names, twin.abstain_ = twin.classes_.tolist(), self.abstain
+        names, twin.abstain_ = items_of(twin.classes_), self.abstain
         if self.abstain == "auto":
             twin.abstain_ = min(0, names[0]) - 1 if isinstance(names[0], int | float) else "abstain"
-        if twin.abstain_ in names:
+        if key_of(twin.abstain_) in map(key_of, names):
             raise ValueError(
                 f"{twin.abstain_!r} is a class, so it cannot stand for abstaining. Set abstain."
             )
@@ -161,7 +162,7 @@ class MajorityVoteClassifier(VotingClassifier):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return each row's class, or `abstain_`."""
-        winners, answers = self._winners(X), [*self.classes_.tolist(), self.abstain_]
+        winners, answers = self._winners(X), [*items_of(self.classes_), self.abstain_]
         is_mixed = isinstance(answers[0], str) != isinstance(self.abstain_, str)
         is_mixed |= self.classes_.dtype == np.uint64  # beside −1, these would become floats
         return np.array(answers, object if is_mixed else None)[winners]

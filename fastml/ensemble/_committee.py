@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import metrics
 from fastml._base import params
+from fastml._base.categories import items_of, key_of
 from fastml._base.checks import check_weights
 from fastml._base.state import Array, Maybe, Value
 from fastml._base.wrapping import fit_each, threads_for
@@ -204,7 +205,9 @@ class Committee(Ensemble):
 
 
 def _listed(outputs: dict[str, Any]) -> Any:
-    return outputs["n_outputs_"], [np.asarray(c).tolist() for c in outputs.get("classes_", ())]
+    classes = outputs.get("classes_", [])
+    each = classes if isinstance(classes, list) else [classes]
+    return outputs["n_outputs_"], [list(map(key_of, items_of(own))) for own in each]
 
 
 def _indicators(numbers: Floats, n_classes: int) -> Ints:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from fastml._base import params
+from fastml._base.categories import items_of, key_of
 from fastml._base.checks import check_weights
 from fastml._base.classes import places_among
 from fastml._base.costs import check_costs
@@ -87,9 +88,10 @@ class MinimumRiskClassifier(Wrapper):
     def _ratios(self, totals: Floats) -> Floats:
         if self.priors is None:
             return np.ones(len(totals))
-        given, names = in_class_order(self.priors, self.classes_), self.classes_.tolist()
+        given, names = in_class_order(self.priors, self.classes_), items_of(self.classes_)
         if isinstance(given, Mapping):
-            given = [given[name] for name in names] if set(given) == set(names) else []
+            by_key, keys = {key_of(name): given[name] for name in given}, list(map(key_of, names))
+            given = [by_key[key] for key in keys] if set(by_key) == set(keys) else []
         priors = np.ones(len(totals)) if isinstance(given, str) else np.array(given, float)
         if priors.shape != totals.shape or not (priors.min() >= 0 and 0 < priors.sum() < np.inf):
             raise ValueError(f"priors must give each of the classes {names} a share of 0 or more.")

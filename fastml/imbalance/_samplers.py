@@ -10,6 +10,7 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import _safe_indexing
 
 from fastml._base import params
+from fastml._base.categories import items_of
 from fastml._base.classes import one_output, require_two
 from fastml._base.dask_input import in_memory
 from fastml._base.docstrings import documented
@@ -65,7 +66,8 @@ class _Sampler(OneToOneFeatureMixin, Estimator):
         wanted = wanted_counts(self.sampling_strategy, classes, codes, grows)
         counts = np.bincount(codes)
         changes = {code: int(n - counts[code] * grows) for code, n in wanted.items()}
-        self._strategy = [[classes.tolist()[code], n] for code, n in changes.items()]
+        names = items_of(classes)
+        self._strategy = [[names[code], n] for code, n in changes.items()]
         return codes, changes
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:

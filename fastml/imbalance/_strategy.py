@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastml._base import params
+from fastml._base.categories import items_of, key_of
 from fastml_kernels.runtime.arrays import Ints
 
 STRATEGY = (
@@ -24,7 +25,8 @@ DOC = """sampling_strategy : str, float, dict or callable, default="auto"
 
 def wanted_counts(strategy: Any, classes: np.ndarray, codes: Ints, grows: bool) -> dict[int, int]:
     """Return the final count of each class that is sampled, by its code."""
-    counts, names = np.bincount(codes), classes.tolist()
+    counts, names = np.bincount(codes), items_of(classes)
+    code_of = {key_of(name): code for code, name in enumerate(names)}
     least, most = int(counts.argmin()), int(counts.argmax())
     if callable(strategy) and not isinstance(strategy := strategy(classes[codes]), Mapping):
         raise ValueError(f"A sampling_strategy function must return a dict, not {strategy!r}.")
@@ -41,12 +43,12 @@ def wanted_counts(strategy: Any, classes: np.ndarray, codes: Ints, grows: bool) 
             raise ValueError("sampling_strategy can be a float only for two classes. Use a dict.")
         ratio = float(strategy)
         wanted = {least: int(counts[most] * ratio)} if grows else {most: int(counts[least] / ratio)}
-    elif strangers := [name for name in strategy if name not in names]:
+    elif strangers := [name for name in strategy if key_of(name) not in code_of]:
         raise ValueError(
             f"sampling_strategy names {strangers}, which are not among the classes {names}."
         )
     else:
-        wanted = dict(sorted((names.index(name), n) for name, n in strategy.items()))
+        wanted = dict(sorted((code_of[key_of(name)], n) for name, n in strategy.items()))
     for code, n in wanted.items():
         if not params.integer(0).accepts(n) or (n < counts[code] if grows else n > counts[code]):
             raise ValueError(

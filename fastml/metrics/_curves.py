@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
 
 from fastml._base import params
+from fastml._base.categories import items_of
 from fastml._base.checks import check_weights, finite_matrix
 from fastml._base.docstrings import documented
-from fastml._base.encoding import encode
+from fastml._base.encoding import encode, places_of
 from fastml.metrics._inputs import as_labels, as_numbers, check_same_length
 from fastml_kernels.metrics.ranking import (
     Ranked,
@@ -67,7 +68,8 @@ def _sides(name: str, given: Mapping[str, Any]) -> tuple[tuple[Ranked, Ranked], 
     check_same_length(labels, scores)
     if labels.ndim == 2:
         raise ValueError("multilabel-indicator format is not supported")
-    classes, positive = classes_of(labels).tolist(), given["pos_label"]
+    present, positive = classes_of(labels), given["pos_label"]
+    classes = items_of(present)
     if positive is None and len(classes) > 2:
         raise ValueError("multiclass format is not supported. Name one class as pos_label.")
     if positive is None and not (set(classes) <= {0, 1} or set(classes) <= {-1, 1}):
@@ -78,7 +80,8 @@ def _sides(name: str, given: Mapping[str, Any]) -> tuple[tuple[Ranked, Ranked], 
         )
     positive = 1 if positive is None else positive
     weights = check_weights(given["sample_weight"], len(labels))
-    is_positive = labels == positive if positive in classes else np.zeros(len(labels), bool)
+    (place,) = places_of([positive], present)
+    is_positive = labels == classes[place] if place >= 0 else np.zeros(len(labels), bool)
     return ranked_classes(exactly_ordered(scores), is_positive, weights), scores
 
 

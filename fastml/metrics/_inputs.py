@@ -1,10 +1,12 @@
 """Reading the labels and numbers that scores take."""
 
+import datetime
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from fastml._base.categories import is_missing, items_of, key_of
 from fastml._base.checks import finite_matrix
 from fastml_kernels.runtime.arrays import dense
 
@@ -32,14 +34,31 @@ def _rows(values: Any, name: str) -> Any:
     return array[:, 0] if array.shape[1:] == (1,) else array
 
 
+def _as_times(labels: np.ndarray, name: str) -> np.ndarray:
+    """Return dates or durations in NumPy's types. Dates with a time zone stay objects."""
+    items = labels.ravel().tolist()
+    keys = {item: key_of(item) for item in set(items)}
+    if any(map(is_missing, keys)) or len(kinds := {kind for kind, _ in keys.values()}) > 1:
+        raise ValueError(f"{name} has missing labels, or mixes kinds of dates and durations.")
+    if (dtype := {"dates": "M8", "durations": "m8"}.get(kinds.pop())) is None:
+        return labels
+    # Nanoseconds reach only the year 2262.
+    is_fine = any(nanoseconds % 1000 for _, nanoseconds in keys.values())
+    unit, step = ("ns", 1) if is_fine else ("us", 1000)
+    counts = [keys[item][1] // step for item in items]
+    return np.array(counts, f"{dtype}[{unit}]").reshape(labels.shape)
+
+
 def as_labels(y: Any, name: str) -> Any:
-    """Return a vector of numbers or of text, or rows of 0 and 1 as a boolean CSR array."""
+    """Return a vector of numbers, text or times, or rows of 0 and 1 as a boolean CSR array."""
     labels = _rows(y, name)
     if labels.dtype.kind == "U" and isinstance(y, list | tuple):
         labels = _rows(np.array(y, object), name)  # NumPy has turned any numbers into text
     if labels.dtype.kind in "OT":
         kinds = {type(label) for label in labels.flat}
-        if (
+        if kinds and all(issubclass(kind, datetime.date | datetime.timedelta) for kind in kinds):
+            labels = _as_times(labels, name)
+        elif (
             len({issubclass(kind, str) for kind in kinds}) > 1
             or (labels := np.array(labels.tolist())).dtype.kind == "O"
         ):
@@ -51,6 +70,8 @@ def as_labels(y: Any, name: str) -> Any:
                 f"{name} has several columns that are not 0 or 1: multioutput is not supported."
             )
         return sparse.csr_array(labels != 0)
+    if labels.dtype.kind in "mM" and np.isnat(labels).any():
+        raise ValueError(f"Input {name} contains NaT.")
     if labels.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
@@ -74,8 +95,10 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
 
 def in_class_order(table: Any, classes: np.ndarray) -> Any:
     """Return a pandas series or frame with each axis that the classes label put in their order."""
-    names = classes.tolist()
+    names = list(map(key_of, items_of(classes)))
     for number, axis in enumerate(table.axes if hasattr(table, "iloc") else ()):
-        if len(labels := axis.tolist()) == len(names) and set(labels) == set(names):
+        if len(labels := list(map(key_of, axis.tolist()))) == len(names) and set(labels) == set(
+            names
+        ):
             table = table.take([labels.index(name) for name in names], axis=number)
     return table

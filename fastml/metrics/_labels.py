@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml._base.categories import EXACT_INTEGERS
 from fastml._base.checks import check_weights
 from fastml._base.encoding import encode
 from fastml.metrics._inputs import as_labels, check_same_length
@@ -12,6 +13,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints
 
 # Whole numbers within this range index a table as they are. A sample of them guesses the range.
 MOST_SIDE, SAMPLE = 512, 2048
+_KINDS = {"U": "string", "S": "bytes", "M": "date", "m": "duration", "O": "date with a time zone"}
 
 
 class Pairs(NamedTuple):
@@ -68,6 +70,28 @@ class Compared(NamedTuple):
         return Pairs(classes, places[rows], places[columns], weighted[rows, columns])
 
 
+def _in_one_type(true: Any, predicted: Any) -> tuple[Any, Any]:
+    """Return the labels so that NumPy does not meet them in float64, where 64-bit ids merge."""
+    kinds = {true.dtype.kind, predicted.dtype.kind}
+    if kinds not in ({"i", "u"}, {"i", "f"}, {"u", "f"}):
+        return true, predicted
+    ranges = [(int(y.min()), int(y.max())) for y in (true, predicted)]
+    if "f" in kinds:
+        if all(max(-low, high) >= EXACT_INTEGERS for low, high in ranges):
+            raise ValueError(
+                "y_true and y_pred hold labels beyond 2⁵³, but one holds them as floats, which "
+                "cannot tell such ids apart. Pass both as integers."
+            )
+        return true, predicted
+    if np.result_type(true, predicted).kind != "f":
+        return true, predicted
+    (low, other_low), (high, other_high) = zip(*ranges, strict=True)
+    dtype: type = np.int64
+    if max(high, other_high) >= 2**63:
+        dtype = np.uint64 if min(low, other_low) >= 0 else object
+    return true.astype(dtype), predicted.astype(dtype)
+
+
 def compared(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Compared:
     """Return the labels, if they are of one kind and length."""
     true, predicted = as_labels(y_true, "y_true"), as_labels(y_pred, "y_pred")
@@ -77,7 +101,7 @@ def compared(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Compared:
             "Classification metrics can't handle a mix of targets of the shapes "
             f"{true.shape} and {predicted.shape}."
         )
-    kinds = [{"U": "string", "S": "bytes"}.get(y.dtype.kind, "number") for y in (true, predicted)]
+    kinds = [_KINDS.get(y.dtype.kind, "number") for y in (true, predicted)]
     if kinds[0] != kinds[1]:
         raise ValueError(f"Mix of label input types ({' and '.join(sorted(kinds, reverse=True))})")
-    return Compared(true, predicted, check_weights(sample_weight, true.shape[0]))
+    return Compared(*_in_one_type(true, predicted), check_weights(sample_weight, true.shape[0]))

@@ -65,7 +65,7 @@ def _by_classes(given: Compared, labels: Any, average: str | None, pos_label: An
             raise ValueError(
                 "Target is multiclass but average='binary'. Please choose another average setting."
             )
-        if len(classes) == 2 and pos_label not in classes.tolist():
+        if len(classes) == 2 and places_of([pos_label], classes)[0] < 0:
             raise ValueError(
                 f"pos_label={pos_label} is not a valid label. It should be one of {classes}"
             )

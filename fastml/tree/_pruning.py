@@ -11,6 +11,7 @@ from fastml._base.checks import (
     check_values,
     check_weights,
 )
+from fastml._base.encoding import places_of
 from fastml._base.estimator import Estimator
 from fastml._base.folds import CV, held_out, splits
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
@@ -87,8 +88,8 @@ class Prunable(Estimator, abc.ABC):
         y = np.empty(codes.shape)
         outputs = zip(classes, self._class_lists, self._ends, strict=False)
         for o, (present, known, end) in enumerate(outputs):
-            numbers = {name: end - len(known) + k for k, name in enumerate(known.tolist())}
-            y[:, o] = np.array([numbers.get(name, -1) for name in present.tolist()])[codes[:, o]]
+            places = places_of(present, known)
+            y[:, o] = np.where(places >= 0, end - len(known) + places, -1)[codes[:, o]]
         if (y < 0).all():
             raise ValueError(f"y_val has none of the classes of y, but such as {classes[0][0]!r}.")
         return y
