@@ -96,6 +96,14 @@ def test_wide_columns_are_counted_and_compared_like_the_others(random):
         assert found[i, j] == pytest.approx(0 if i == j else total / len(both))
 
 
+def test_rare_values_that_a_sample_misses_have_bins():
+    rows = np.zeros((800_000, 4), np.float32)
+    rows[:, 2:] = np.nan
+    rows[[5, 6, 7, 8, 9, 10], [0, 1, 2, 2, 3, 3]] = [1, 1, 1, 2, 1, 2]
+    model = TAN().fit(rows, np.arange(len(rows)) % 2)
+    assert [len(edges) for edges in model.bin_edges_] == [2, 2, 2, 2]
+
+
 def test_an_outlier_in_one_class_does_not_blur_the_others():
     labels = np.arange(N) % 3
     rows = np.random.default_rng(0).normal(size=(N, 1)) + 6 * (labels == 1)[:, None]

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from fastml_kernels.bayes.codes import Coding, coded
-from fastml_kernels.boosting.edges import SAMPLE_ROWS, VALUE_COST, VALUES_AT_ONCE, quantile_edges
-from fastml_kernels.runtime.arrays import Floats, Ints, working
+from fastml_kernels.boosting import edges
+from fastml_kernels.boosting.edges import VALUE_COST, VALUES_AT_ONCE
+from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 
@@ -19,19 +19,12 @@ def learn_edges(
     n_bins: int,
     n_jobs: int | None,
 ) -> list[Floats]:
-    """Return the upper ends of each numeric column's bins, from a fixed sample of many rows."""
+    """Return the upper ends of each numeric column's bins."""
     rows = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
-    if len(rows) > SAMPLE_ROWS:
-        rows = np.sort(stream(0).choice(rows, SAMPLE_ROWS, replace=False, shuffle=False))
-    masses = None if weights is None else weights[rows]
-
-    def learn(j: int) -> Floats:
-        if j in n_categories:
-            return np.empty(0)
-        return np.append(quantile_edges(working(X[rows, j]), masses, n_bins), np.inf)
-
-    n_threads = thread_count(n_jobs, VALUE_COST * len(rows) * X.shape[1])
-    return parallel_map(learn, range(X.shape[1]), n_threads)
+    masses = np.ones(len(X)) if weights is None else weights[rows]
+    numeric = [j for j in range(X.shape[1]) if j not in n_categories]
+    found, _ = edges.learn_edges(X, rows, masses, numeric, n_bins, n_jobs)
+    return [np.append(found[j], np.inf) if j in found else np.empty(0) for j in range(X.shape[1])]
 
 
 def all_codes(coding: Coding, X: Floats, labels: Ints, n_jobs: int | None) -> Ints:
