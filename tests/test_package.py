@@ -34,6 +34,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.exceptions.DataConversionWarning",
     "sklearn.exceptions.NotFittedError",
     "sklearn.exceptions.UndefinedMetricWarning",
+    "sklearn.config_context",
     "sklearn.get_config",
     "sklearn.set_config",
     "sklearn.metrics.check_scoring",

@@ -1,5 +1,6 @@
 """Diagrams that compare models."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from fastml.plot._axes import AX, PLAIN, add_legend, axes_or_current, name_axes
 def critical_difference(result: Any, *, ax: Any = None) -> Any:
     """Draw a bar of the critical difference about each mean rank.
 
-    Models differ if their bars don't overlap.
+    Models differ if their bars don't overlap. The folds of one data set have no critical
+    difference: there, a line joins each pair of models that do not differ.
 
     Parameters
     ----------
@@ -31,16 +33,25 @@ def critical_difference(result: Any, *, ax: Any = None) -> Any:
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['new', 'old']
     """
-    if not hasattr(result := getattr(result, "post_hoc", result), "critical_difference"):
+    if not hasattr(result := getattr(result, "post_hoc", result), "different_pairs"):
         raise ValueError("A critical-difference diagram needs the result of Nemenyi's test.")
     ax = axes_or_current(ax)
     order = result.mean_ranks.argsort(kind="stable")
-    half = result.critical_difference / 2
-    ax.errorbar(result.mean_ranks[order], range(len(order)), xerr=half, fmt="o", capsize=4)
-    ax.axvline(result.mean_ranks.min() + half, color="grey", linestyle=":")
-    ax.set_yticks(range(len(order)), [str(result.names[i]) for i in order], **PLAIN)
+    ranks, names = result.mean_ranks[order], [result.names[i] for i in order]
+    if hasattr(result, "critical_difference"):
+        half = result.critical_difference / 2
+        ax.errorbar(ranks, range(len(order)), xerr=half, fmt="o", capsize=4)
+        ax.axvline(ranks[0] + half, color="grey", linestyle=":")
+        ax.set_xlabel(f"Mean rank (critical difference {2 * half:.2f})")
+    else:
+        different = set(map(frozenset, result.different_pairs))
+        for i, j in itertools.combinations(range(len(order)), 2):
+            if frozenset((names[i], names[j])) not in different:
+                ax.plot(ranks[[i, j]], [i, j], color="grey")
+        ax.plot(ranks, range(len(order)), "o")
+        ax.set_xlabel("Mean rank (lines join models that do not differ)")
+    ax.set_yticks(range(len(order)), list(map(str, names)), **PLAIN)
     ax.set_ylim(len(order) - 0.5, -0.5)
-    ax.set_xlabel(f"Mean rank (critical difference {2 * half:.2f})")
     return ax
 
 

@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from sklearn.datasets import make_moons
+from sklearn.dummy import DummyClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -166,3 +168,12 @@ def test_a_training_curve_at_round_two_is_the_model_of_two_rounds(make, measure,
 def test_adaboosts_curve_ends_with_its_last_member(ax):
     model = ensemble.AdaBoostClassifier().fit(X, X[:, 0] > 0)
     assert plot.training_curves(model, ax=ax).lines[0].get_xydata().tolist() == [[1, 0]]
+
+
+def test_on_one_data_set_lines_join_the_models_that_do_not_differ():
+    X = np.arange(200.0)[:, None]
+    models = {"a": GaussianNB(), "guess": DummyClassifier(), "b": GaussianNB()}
+    found = stats.compare_estimators(models, [(X, X[:, 0] > 99)], random_state=0)
+    ax = plot.critical_difference(found, ax=Figure().subplots())
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["a", "b", "guess"]
+    assert [list(line.get_ydata()) for line in ax.lines] == [[0, 1], [0, 1, 2]]
