@@ -1,5 +1,7 @@
 """The training loss of a conditional random field, and the L-BFGS that its curvature scales."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
@@ -145,7 +147,7 @@ class CountScaledLBFGS(Memory):
         self._loss = loss
         self._n_points = 0
         self._inverse = np.empty(len(loss.units))
-        super().__init__(size, self._inverse.__mul__)
+        super().__init__(size, partial(np.multiply, self._inverse))
 
     def _renew(self) -> None:
         self._n_points += 1
