@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastml._base import params
 from fastml._base.checks import check_weights, finite_matrix
+from fastml._base.dask_input import together
 from fastml._base.encoding import encode, places_of
 from fastml.metrics._curves import classes_of, exactly_ordered, lacks_a_class, ranked_classes
 from fastml.metrics._inputs import as_labels, as_numbers, check_same_length
@@ -126,6 +127,9 @@ def roc_auc_score(
     0.75
     """
     params.check_params("roc_auc_score", _RULES, locals())
+    y_true, y_score, sample_weight = together(
+        y_true=y_true, y_score=y_score, sample_weight=sample_weight
+    )
     true, scores = as_labels(y_true, "y_true"), as_numbers(y_score, "y_score")
     check_same_length(true, scores)
     weights, limit = check_weights(sample_weight, len(scores)), max_fpr or 1

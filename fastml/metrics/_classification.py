@@ -10,6 +10,7 @@ from scipy import sparse
 from fastml._base import params
 from fastml._base.checks import check_weights
 from fastml._base.costs import check_costs
+from fastml._base.dask_input import together
 from fastml._base.docstrings import documented
 from fastml._base.encoding import encode, places_of
 from fastml.metrics._inputs import as_labels, as_numbers, check_same_length, in_class_order
@@ -232,6 +233,9 @@ def log_loss(
     params.check_params("log_loss", _FLAG, locals())
     if (y_proba is None) == isinstance(y_pred, str):
         raise ValueError("Cannot use both `y_pred` and `y_proba`, or neither.")
+    y_true, y_proba, y_pred, sample_weight = together(
+        y_true=y_true, y_proba=y_proba, y_pred=y_pred, sample_weight=sample_weight
+    )
     true = as_labels(y_true, "y_true")
     chances = as_numbers(y_pred if y_proba is None else y_proba, "y_proba")
     check_same_length(true, chances)

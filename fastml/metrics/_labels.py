@@ -6,6 +6,7 @@ import numpy as np
 
 from fastml._base.categories import EXACT_INTEGERS
 from fastml._base.checks import check_weights
+from fastml._base.dask_input import together
 from fastml._base.encoding import encode
 from fastml.metrics._inputs import as_labels, check_same_length
 from fastml_kernels.metrics.confusion import pair_table
@@ -94,6 +95,9 @@ def _in_one_type(true: Any, predicted: Any) -> tuple[Any, Any]:
 
 def compared(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Compared:
     """Return the labels, if they are of one kind and length."""
+    y_true, y_pred, sample_weight = together(
+        y_true=y_true, y_pred=y_pred, sample_weight=sample_weight
+    )
     true, predicted = as_labels(y_true, "y_true"), as_labels(y_pred, "y_pred")
     check_same_length(true, predicted)
     if true.shape != predicted.shape:

@@ -9,6 +9,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 
 from fastml._base import params
 from fastml._base.checks import check_weights, finite_matrix
+from fastml._base.dask_input import together
 from fastml._base.docstrings import documented
 from fastml.metrics._inputs import as_numbers, check_same_length
 from fastml_kernels.metrics.errors import mean_gaps
@@ -29,6 +30,9 @@ class _Values(NamedTuple):
 
 
 def _errors(y_true: Any, y_pred: Any, sample_weight: Any) -> _Values:
+    y_true, y_pred, sample_weight = together(
+        y_true=y_true, y_pred=y_pred, sample_weight=sample_weight
+    )
     true, predicted = as_numbers(y_true, "y_true"), as_numbers(y_pred, "y_pred")
     check_same_length(true, predicted)
     true, predicted = true.reshape(len(true), -1), predicted.reshape(len(true), -1)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from fastml._base import params
+from fastml._base.dask_input import together
 from fastml._base.docstrings import documented
 from fastml.metrics._labels import compared
 from fastml.stats._results import (
@@ -154,6 +155,7 @@ def mcnemar(
     (7.84, 3.8415)
     """
     params.check_params("mcnemar", RULES, locals())
+    y_true, first, second = together(y_true=y_true, first=first, second=second)
     first_errs, second_errs = (compared(y_true, found).is_wrong() for found in (first, second))
     b, c = (
         int(np.count_nonzero(mask))
