@@ -14,6 +14,7 @@ from sklearn.model_selection import (
 )
 
 from fastml._base import params
+from fastml._base.dask_input import together
 from fastml._base.wrapping import MOST_SEEDS
 from fastml.stats._paired import paired_5x2cv_test, paired_t_test
 from fastml.stats._ranks import Nemenyi, friedman, nemenyi, ranks_of
@@ -157,7 +158,8 @@ def compare_estimators(
     seed = params.draw_seed(random_state) % MOST_SEEDS
     has_classes, folds = all(map(is_classifier, models.values())), []
     with progress("comparing", len(models) * len(tables), verbose, "model") as advance:
-        for X, y in tables.values():
+        for rows_given, targets_given in tables.values():
+            X, y = together(X=rows_given, y=targets_given)
             is_stratified = has_classes and np.shape(y)[1:] in ((), (1,))
             splits, rows = (
                 list(_splitter(cv, len(tables) == 1, is_stratified, seed).split(X, y)),
