@@ -12,7 +12,7 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
-from dask.task_spec import Alias, Task
+from dask.task_spec import Task
 from dask.utils import key_split
 
 # The names of the tasks with which a frame's shuffles begin: on disk, in tasks, and peer to peer.
@@ -120,7 +120,7 @@ def _unfused(key: Any, task: Any) -> dict[Any, Any]:
     # An array's own fused steps have names that repeat from chunk to chunk.
     if set(inputs) != task.dependencies or not all(type(name) is tuple for name in steps):
         return {}
-    tasks = {key: Alias(key, last), **steps}
+    tasks = {key: last, **steps}  # a key that stands for a task is an alias
     for name, step in steps.items():
         tasks |= _unfused(name, step)
     return tasks
