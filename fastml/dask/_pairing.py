@@ -16,7 +16,8 @@ ADVICE = "Take them from one Dask frame or array, and `persist` that first."
 
 def is_chunked(value: Any) -> bool:
     """Return whether this is a Dask array, frame or series that has rows."""
-    return is_dask(value) and (is_frame(value) or hasattr(value, "rechunk")) and value.ndim > 0
+    is_array = hasattr(type(value), "rechunk")  # a delayed value has every attribute
+    return is_dask(value) and (is_array or is_frame(value)) and value.ndim > 0
 
 
 def _n_rows(value: Any) -> int:
@@ -33,14 +34,16 @@ def _check_order(plans: Mapping[str, Plan], summaries: Mapping[str, list[Summary
         left, right = summaries[first], summaries[second]
         if sum(_lengths(left)) != sum(_lengths(right)):
             continue  # which the caller refuses
-        shuffles = plans[first].shuffles, plans[second].shuffles
-        if _lengths(left) == _lengths(right):
-            is_apart = any(
-                a.index_content == b.index_content and a.index_order != b.index_order
-                for a, b in zip(left, right, strict=True)
-            )
-        else:
-            is_apart = all(shuffles) and shuffles[0].isdisjoint(shuffles[1])
+        is_cut_alike = _lengths(left) == _lengths(right)
+        is_apart = is_cut_alike and any(
+            a.index_content == b.index_content and a.index_order != b.index_order
+            for a, b in zip(left, right, strict=True)
+        )
+        ours, theirs = plans[first].shuffles, plans[second].shuffles
+        if ours and theirs and ours.isdisjoint(theirs):
+            # Two shuffles agree if they have the same partitions, whose lengths a new cut hides.
+            is_recut = plans[first].is_recut or plans[second].is_recut
+            is_apart |= len(ours) != len(theirs) if is_recut else not is_cut_alike
         if is_apart:
             raise ValueError(f"{first} and {second} have their rows in different orders. {ADVICE}")
 

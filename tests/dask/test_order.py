@@ -117,6 +117,20 @@ def test_collections_in_different_orders_are_refused():
         model.fit(rows.shuffle("id")[COLUMNS].values, rows.shuffle("id", npartitions=3).y.values)
 
 
+def test_arrays_that_were_cut_anew():
+    def array(rows):
+        return rows.to_dask_array(lengths=True).rechunk({0: 100})
+
+    rows, other = (dd.from_pandas(FRAME, n).shuffle("id") for n in (4, 3))
+    assert_paired(array(rows[COLUMNS]), rows.y.values)
+    with pytest.raises(ValueError, match="different orders"):
+        linear_model.LinearRegression().fit(array(rows[COLUMNS]), array(other.y))
+
+
+def test_delayed_targets():
+    assert_paired(dd.from_pandas(FRAME[COLUMNS], 4), dask.delayed(FRAME.y))
+
+
 def test_offsets_go_with_their_rows():
     rows = Restless(FRAME).rows
     model = linear_model.GeneralizedLinearModel().fit(rows[["a"]], rows.y, offset=3 * rows.b)
