@@ -129,6 +129,7 @@ class Estimator(BaseEstimator, metaclass=AcceptsDask):
     def __getstate__(self) -> dict[str, Any]:
         if not self.__sklearn_is_fitted__():
             return dict(vars(self))
+        self._take_replacements()
         fitted = self._fitted_names()
         others = {name: value for name, value in vars(self).items() if name not in fitted}
         return {**others, "_fitted": self._export_state()}
