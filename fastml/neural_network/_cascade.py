@@ -17,7 +17,7 @@ from fastml.neural_network._rules import POSITIVE, RUNNING
 from fastml_kernels.neural.activations import IDENTITY
 from fastml_kernels.neural.batches import layer_outputs
 from fastml_kernels.neural.cascade import growth, with_unit
-from fastml_kernels.neural.scaling import scaling_of, standardised
+from fastml_kernels.neural.scaling import standardised, training_inputs
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.streams import stream
 
@@ -116,13 +116,13 @@ class CascadeCorrelationClassifier(Labelling, Estimator):
         """Add units until no row is wrong, or there are `max_hidden`."""
         rows = dense_rows(self, self._learn_columns(X))
         labels = self._learn_classes(y, len(rows), None).Y[:, 0]
-        self.mean_, self.scale_ = scaling_of(rows, rows.shape[1])
+        table, self.mean_, self.scale_ = training_inputs(rows, rows.shape[1], float)
 
         def fit_outputs(table: Floats) -> tuple[Any, Floats]:
             layer = LogisticRegression(C=1 / self.alpha, n_jobs=self.n_jobs)
             return layer, layer.fit(table, labels).predict_proba(table)
 
-        table, most = standardised(rows, self.mean_, self.scale_), int(self.max_hidden)
+        most = int(self.max_hidden)
         pool = int(self.n_candidates), int(self.candidate_max_iter)
         random, stages = stream(params.draw_seed(self.random_state)), []
         with epochs_of(self, most + 1, "unit") as advance:

@@ -19,7 +19,7 @@ from fastml_kernels.neural.activations import ACTIVATIONS
 from fastml_kernels.neural.batches import outputs
 from fastml_kernels.neural.losses import BINARY, SOFTMAX
 from fastml_kernels.neural.network import CONVOLUTION, MAX_POOL, MEAN_POOL, Layer, Network, wire
-from fastml_kernels.neural.scaling import scaling_of, standardised
+from fastml_kernels.neural.scaling import standardised, training_inputs
 from fastml_kernels.runtime.arrays import Floats
 
 _PLAN = {
@@ -198,9 +198,11 @@ class ConvNetClassifier(Labelling, Layered):
         targets = self._learn_classes(y, len(rows), sample_weight)
         self._plan = {name: _plain(getattr(self, name), name) for name in _PLAN}
         self._activation = self.activation
-        self.mean_, self.scale_ = scaling_of(rows, shape[2], targets.weights)
+        inputs, self.mean_, self.scale_ = training_inputs(
+            rows, shape[2], np.float32, targets.weights
+        )
         net = self._network()
-        self._keep(net, train(self, net, self._inputs(rows), np.float32, targets))
+        self._keep(net, train(self, net, inputs, np.float32, targets))
         return self
 
     def _inputs(self, rows: Floats) -> Floats:

@@ -21,7 +21,7 @@ from fastml.neural_network._training import RECORD, best_run, schedule_of
 from fastml_kernels.neural.losses import SOFTMAX, SQUARED
 from fastml_kernels.neural.network import Network, samples_of, wire
 from fastml_kernels.neural.recurrent import ThroughTime, outputs_in_time
-from fastml_kernels.neural.scaling import scaling_of, standardised
+from fastml_kernels.neural.scaling import standardised, training_inputs
 from fastml_kernels.neural.training import new_run
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
@@ -185,8 +185,8 @@ class ElmanNetwork(Estimator):
         targets, mean, scale = self._targets(y, len(judged), sample_weight)
         table = np.zeros((len(rows), targets.Y.shape[1] + 1))
         table[judged], mean_weight = targets.table(float)
-        self.mean_, self.scale_ = scaling_of(rows, rows.shape[1])
-        data = samples_of(standardised(rows, self.mean_, self.scale_), float, table)
+        inputs, self.mean_, self.scale_ = training_inputs(rows, rows.shape[1], float)
+        data = samples_of(inputs, float, table)
         net = self._network(int(self.n_hidden), targets.n_outputs)
         how = int(self.batch_size), int(self.truncation), float(self.max_gradient_norm)
         schedule, seed = schedule_of(self, mean_weight), params.draw_seed(self.random_state)

@@ -67,6 +67,26 @@ def test_elman_gives_a_value_for_each_sequence_of_raw_columns(random):
         model.predict(rows[:3], [3, 0])
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (nets.CascadeCorrelationClassifier(1, random_state=0), (-1, 16)),
+        (nets.ElmanNetwork(8, max_iter=30, random_state=0), (-1, 16)),
+        (nets.ConvNetClassifier(4, kernel_size=3, max_iter=30, random_state=0), (-1, 4, 4)),
+    ],
+    ids=["cascade", "Elman", "convolutional"],
+)
+def test_outliers_do_not_squash_their_column(model, shape, random):
+    labels, rows = np.arange(1200) % 7 % 2, random.normal(size=(1200, 16))
+    rows[:, 5] += 8 * labels
+    spoilt = rows.copy()
+    spoilt[[0, 99], 5] = -1e15, 999_999
+    lengths = {"lengths": [12] * 100} if isinstance(model, nets.ElmanNetwork) else {}
+    model.fit(spoilt.reshape(shape), labels, **lengths)
+    assert model.score(rows.reshape(shape), labels, **lengths) > 0.95
+
+
 def test_pretraining_gives_a_deep_network_a_head_start():
     def score(n, max_iter):
         model = nets.DeepBeliefClassifier(
