@@ -1,6 +1,7 @@
 """The row source of a Dask array or frame."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,29 @@ from fastml.dask._arrays import Parts, parts_of
 from fastml.dask._passes import Passes
 from fastml.dask._schedulers import active_scheduler
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen, working_dtype
-from fastml_kernels.runtime.rows import ArrayRows, Block
+from fastml_kernels.runtime.rows import CACHED_VALUES, ArrayRows, Block
+from fastml_kernels.runtime.threads import spans
 
 # Seeding looks at so many values, but at least so many rows for each centre.
 SAMPLED_VALUES, ROWS_PER_CENTRE = 2**22, 64
+# Each block adds at most so many rows that lie beyond all of that sample.
+FAR_ROWS = 16
+
+
+def _squared_distances(X: Floats, point: Floats) -> Floats:
+    distances = np.empty(len(X))
+    for cut in spans(len(X), CACHED_VALUES / 4 / X.shape[1]):
+        offsets = X[cut] - point
+        distances[cut] = np.einsum("ij,ij->i", offsets, offsets)
+    return distances
+
+
+def _far_rows(centre: Floats, squared_radius: float, block: Block) -> tuple[Floats, Floats, float]:
+    """Return a block's farthest rows outside a ball, their weights, and the block's weight."""
+    distances = _squared_distances(block.X, centre)
+    outside = np.flatnonzero((distances > squared_radius) & (block.weights > 0))
+    farthest = outside[np.argsort(-distances[outside], kind="stable")[:FAR_ROWS]]
+    return block.X[farthest], block.weights[farthest], float(block.weights.sum())
 
 
 class DaskRows:
@@ -68,6 +88,19 @@ class DaskRows:
         return self._X.beside(values, "labels")
 
     def for_seeding(self, k: int, random: np.random.Generator) -> ArrayRows:
-        """Return a bounded sample in memory, to choose k rows from."""
+        """Return a bounded sample in memory, to choose k rows from.
+
+        A small distant group may have no row in a random sample. So the rows that are farther from
+        the sample's mean than any of its own join it, with their weights.
+        """
         size = max(SAMPLED_VALUES // self.shape[1], ROWS_PER_CENTRE * k)
-        return self.part(*self._X.sample(size, random, self._weights))
+        rows, weights = self._X.sample(size, random, self._weights)
+        X = self.take(rows)
+        if len(rows) == self.shape[0]:
+            return ArrayRows(X, weights)
+        mean = X.mean(axis=0, dtype=float).astype(self.dtype)
+        find = partial(_far_rows, mean, _squared_distances(X, mean).max())
+        far, far_weights, totals = zip(*self.map(find), strict=True)
+        weights = np.ones(len(X)) if weights is None else weights
+        scaled = np.concatenate(far_weights) * (weights.sum() / sum(totals))
+        return ArrayRows(np.concatenate([X, *far]), np.concatenate([weights, scaled]))

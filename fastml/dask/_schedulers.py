@@ -6,6 +6,7 @@ import os
 import pickle
 import tempfile
 import uuid
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -112,16 +113,20 @@ class Cluster(Local):
 
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._held: Handles = []
+        self._futures: weakref.WeakSet[Any] = weakref.WeakSet()
         self._first_workers: set[str] = set()
 
     def close(self) -> None:
-        self._client.cancel(self._held)  # and all that depends on them, which may still be running
+        # A traceback may hold futures. `Client.cancel` would free them too, but the scheduler drops
+        # the client's connection if a task that depends on one has just been released.
+        for future in list(self._futures):
+            future.release()
 
     def seal(self, plans: Sequence[Plan]) -> list[Handles]:
         groups = super().seal(plans)
         self._first_workers = set(self._client.nthreads())
         futures = self._client.compute(list(itertools.chain(*groups)), optimize_graph=False)
+        self._futures.update(futures)
         return _grouped_like(groups, futures)
 
     def fetch_first(self, groups: Sequence[Handles]) -> list[list[Any]]:
@@ -137,14 +142,15 @@ class Cluster(Local):
             self.call(opened, group, [own.fingerprint for own in described])
             for group, described in zip(sealed, summaries, strict=True)
         ]
-        self._held.extend(itertools.chain(*handles))
         return handles, summaries
 
     def call(
         self, function: Callable[..., Any], *columns: Sequence[Any], worker: str | None = None
     ) -> list[Any]:
         place = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        return self._client.map(function, *map(list, columns), pure=False, **place)
+        futures = self._client.map(function, *map(list, columns), pure=False, **place)
+        self._futures.update(futures)
+        return futures
 
     def fetch(self, handles: Sequence[Any]) -> list[Any]:
         return self._client.gather(list(handles))

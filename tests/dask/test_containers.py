@@ -116,3 +116,11 @@ def test_an_ignored_target_is_not_read():
     decomposition.PCA().fit(dd.from_pandas(FRAME, 3), y).score(FRAME, y)
     with pytest.raises(ZeroDivisionError):
         linear_model.Ridge().fit(FRAME, y)
+
+
+def test_seeding_from_a_sample_finds_a_tiny_distant_group(monkeypatch, random):
+    monkeypatch.setattr("fastml.dask._rows.SAMPLED_VALUES", 600)
+    X = random.normal(size=(30_000, 2)) + [[0, 0], [20, 0]] * 15_000
+    X[[7, 20_001, 29_000], 1] -= 1e4
+    model = cluster.KMeans(3, random_state=0).fit(da.from_array(X, (10_000, 2)))
+    assert sorted(np.bincount(model.labels_))[0] == 3
