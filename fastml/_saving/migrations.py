@@ -10,8 +10,15 @@ from typing import Any
 import numpy as np
 
 Migration = Callable[[dict[str, Any], dict[str, np.ndarray]], dict[str, Any]]
+
+
+def _to_format_2(manifest: dict[str, Any], pools: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Format 2 only adds kinds of value and optional fields, which format 1's readers refuse."""
+    return manifest
+
+
 # The first turns a manifest of format 1 into one of format 2, and so on. Each may change the pools.
-MIGRATIONS: list[Migration] = []
+MIGRATIONS: list[Migration] = [_to_format_2]
 VERSION = 1 + len(MIGRATIONS)
 
 

@@ -1,6 +1,6 @@
 """Labels, categories and parameters of every kind stay what they were.
 
-`golden/values-1.fastml` holds `_holder()` in format 1. Never write it again.
+`golden/values-<format>.fastml` holds `_holder()` as that format had it. Never write one again.
 """
 
 import datetime
@@ -49,6 +49,7 @@ OTHERS = [
     pd.DataFrame([[0, 1], [2, 0]], ["b", "a"], [5, 4]),
 ]
 VALUES = [value for pair in CATEGORIES for value in pair] + OTHERS
+VALUES.append(np.array([["", "é\0"]], np.dtypes.StringDType()))  # since format 2
 
 
 def _holder():
@@ -64,8 +65,14 @@ def described(value):
 def test_every_kind_keeps_its_type_and_value(tmp_path):
     assert {kind_of(value) for value in VALUES} - {None} == set(KINDS)
     fastml.save(_holder(), tmp_path / "model")
-    for file in (tmp_path / "model", GOLDEN / "values-1.fastml"):
-        assert list(map(described, fastml.load(file).param_grid)) == list(map(described, VALUES))
+    counts = {
+        tmp_path / "model": len(VALUES),
+        GOLDEN / "values-2.fastml": len(VALUES),
+        GOLDEN / "values-1.fastml": len(VALUES) - 1,
+    }
+    for file, count in counts.items():
+        found = fastml.load(file).param_grid
+        assert list(map(described, found)) == list(map(described, VALUES[:count]))
 
 
 @pytest.mark.parametrize("pair", CATEGORIES, ids=lambda pair: type(pair[0]).__name__)
