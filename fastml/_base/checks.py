@@ -91,6 +91,9 @@ def refuse_masked(values: Any, name: str) -> None:
 
 def _exact_integers(values: Any) -> np.ndarray | None:
     """Return a series or a frame of integers, none missing, as an array of their own type."""
+    if hasattr(values, "isna") and not hasattr(values, "iloc"):  # an array or an index of pandas
+        is_exact = values.dtype.kind in "iu" and not values.isna().any()
+        return np.asarray(values) if is_exact else None
     if nw.dependencies.is_into_series(values):
         columns = [values]
     elif nw.dependencies.is_pandas_like_dataframe(values):

@@ -6,12 +6,18 @@ import numpy as np
 
 from fastml._base.checks import finite_matrix
 from fastml_kernels.runtime.arrays import Floats, dense
+from fastml_kernels.runtime.capacity import require_memory
 
 
 def check_costs(cost_matrix: Any, n_classes: int) -> Floats:
     """Return the cost of calling class i class j. None is 1 for every error."""
     if cost_matrix is None:
-        return 1 - np.eye(n_classes)
+        require_memory(
+            8 * n_classes**2, f"The costs of {n_classes:,} classes", "The labels may be ids."
+        )
+        costs = np.ones((n_classes, n_classes))
+        np.fill_diagonal(costs, 0)
+        return costs
     costs = np.array(dense(finite_matrix(cost_matrix, "cost_matrix")), float)
     if costs.shape != (n_classes, n_classes):
         raise ValueError(

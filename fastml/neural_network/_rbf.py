@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from fastml._base import params
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.linear import require_memory_for_classes
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Value
 from fastml.linear_model import Ridge
@@ -171,6 +172,7 @@ class RBFNetworkClassifier(Labelling, _RBFNetwork):
         rows = measurable_rows(self, self._learn_columns(X))
         targets, k = self._learn_classes(y, len(rows), sample_weight), self._n_outputs
         if self.solver == "least_squares":
+            require_memory_for_classes(k, len(rows), per_class=16 * len(rows))
             targets = targets._replace(Y=2.0 * (np.arange(k) + (k == 1) == targets.Y) - 1)
         self._learn(rows, targets)
         return self

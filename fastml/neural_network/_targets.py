@@ -7,7 +7,7 @@ import numpy as np
 import fastml
 from fastml._base.checks import check_values, check_weights
 from fastml._base.classes import one_output, require_two
-from fastml._base.linear import winners
+from fastml._base.linear import require_memory_for_classes, winners
 from fastml_kernels.neural.activations import IDENTITY, LOGISTIC
 from fastml_kernels.neural.losses import BINARY, POISSON, SOFTMAX, SQUARED
 from fastml_kernels.neural.scaling import scaling_of
@@ -59,6 +59,7 @@ def class_targets(
     """Return the classes, and targets for a softmax layer, or for one logistic output of two."""
     classes, codes = one_output(y, n_rows, owner)
     require_two(classes)
+    require_memory_for_classes(len(classes), n_rows)
     layer = (1, BINARY) if len(classes) == 2 else (len(classes), SOFTMAX)
     return classes, Targets(codes[:, None], check_weights(sample_weight, n_rows), True, *layer)
 

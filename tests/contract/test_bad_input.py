@@ -1,5 +1,8 @@
 """Bad input gets an error that names its cause, and the fitted model is left as it was."""
 
+import tracemalloc
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,6 +12,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils._param_validation import generate_invalid_param_val, make_constraint
 
+from fastml_kernels.runtime import capacity
 from tests.estimators import answers, assert_same, for_each, sample, takes_weights
 
 supervised = for_each(lambda case: get_tags(case.estimator).target_tags.required)
@@ -104,6 +108,29 @@ def test_bad_targets(case):
     for targets, message in faults:
         with pytest.raises(ValueError, match=message):
             case.new().fit(X, targets)
+
+
+@supervised
+def test_masked_targets(case):
+    X, y = sample(case)
+    with pytest.raises(ValueError, match="masked values, first in row 7"):
+        case.new().fit(X, np.ma.array(y, mask=np.arange(len(y)) == 7))
+
+
+@for_each(lambda case: is_classifier(case.estimator))
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+def test_ids_as_labels_fit_in_memory_or_are_refused_first(case, monkeypatch):
+    # A number for each pair of rows takes 32 MB. A refusal counts only the largest arrays.
+    X, limit = sample(case._replace(most_rows=2000), 2000)[0], 4 << 20
+    case.new().fit(*sample(case))  # compiling allocates too
+    monkeypatch.setattr(capacity, "memory_limit", lambda: limit)
+    tracemalloc.start()
+    try:
+        with suppress(ValueError):
+            case.new().fit(X, np.arange(len(X)))
+        assert tracemalloc.get_traced_memory()[1] < 4 * limit
+    finally:
+        tracemalloc.stop()
 
 
 @for_each(takes_weights)

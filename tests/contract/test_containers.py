@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
@@ -47,6 +48,7 @@ DENSE = {
     "pandas": lambda X: pd.DataFrame(X).add_prefix("x").astype({"x0": int, "x1": "float32"}),
     "pandas nullable": lambda X: pd.DataFrame(X).astype("Int64"),
     "pandas arrow": lambda X: pd.DataFrame(X).astype("float64[pyarrow]"),
+    "pandas of mixed names": lambda X: pd.DataFrame(X).rename(columns={1: "size"}),
     "polars": pl.DataFrame,
     **{d: lambda X, d=d: X.astype(d) for d in ("int64", "uint8", "float16", "longdouble", "O")},
 }
@@ -81,6 +83,14 @@ def test_float32(case, dtype):
         fit_and_answer(case, X, y),
         1e-5 if case.narrows else 1e-6,
     )
+
+
+@for_each()
+def test_frames_as_the_output_of_transformers_change_no_answer(case):
+    X, y = sample(case)
+    with sklearn.config_context(transform_output="pandas"):
+        found = {name: np.asarray(answer) for name, answer in fit_and_answer(case, X, y).items()}
+    assert_same(found, fit_and_answer(case, X, y))
 
 
 @for_each()
