@@ -6,9 +6,11 @@ PYTEST := "$(BIN)/python" -m pytest -q
 ASV := cd asv_bench && "$(BIN)/asv"
 KERNEL_TESTS := -n 2 tests/test_registry.py tests/runtime/test_simd.py
 MARKS := $(if $(VARIANTS),-m "")
+FLOORS ?= build/floors
+FLOOR_TESTS := tests fastml
 BASE ?= HEAD~1
 
-.PHONY: peers demo test test-full test-targets lint drop-in bench race cliffs asv-run asv-continuous asv-publish
+.PHONY: peers demo test test-full test-targets test-floors lint drop-in bench race cliffs asv-run asv-continuous asv-publish
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv "$(VENV)"
@@ -34,6 +36,16 @@ ifeq ($(shell uname -m),x86_64)
 	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma EXPECTED_VECTOR_BYTES=32 $(PYTEST) $(MARKS) $(KERNEL_TESTS)
 endif
 	NUMBA_CPU_NAME=generic EXPECTED_VECTOR_BYTES=16 $(PYTEST) $(MARKS) $(KERNEL_TESTS)
+
+# The oldest versions that pyproject.toml allows, in an environment of their own.
+$(FLOORS)/has-floors: pyproject.toml .ci/floors.py
+	$(PYTHON) -m venv --clear "$(FLOORS)"
+	$(PYTHON) .ci/floors.py > "$(FLOORS)/floors.txt"
+	"$(FLOORS)/bin/python" -m pip install -q --no-compile -c "$(FLOORS)/floors.txt" -e ".[test]"
+	@touch $@
+
+test-floors: $(FLOORS)/has-floors
+	"$(FLOORS)/bin/python" -m pytest -q -n 2 $(FLOOR_TESTS)
 
 lint: $(VENV)/has-dev
 	"$(BIN)/ruff" check .

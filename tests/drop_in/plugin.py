@@ -36,8 +36,9 @@ def counted(function, suite):
 
 
 def pytest_configure(config):
-    for suite in SUITES:
-        theirs, ours = map(importlib.import_module, (suite.theirs, suite.ours))
+    # The peers' modules read each other's private names, so all are imported before any changes.
+    modules = [list(map(importlib.import_module, (suite.theirs, suite.ours))) for suite in SUITES]
+    for suite, (theirs, ours) in zip(SUITES, modules, strict=True):
         for name in suite.names:
             thing = getattr(ours, name)
             if isinstance(thing, type):

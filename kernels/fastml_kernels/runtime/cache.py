@@ -7,7 +7,7 @@ processes that compile at once. Here each specialisation has a file of its own,
 
 and is replaced in one step. The sources are those of the kernel's family, of the families of the
 strategy classes among its arguments, and of every family that these import. The settings include
-the libraries' versions, so that environments which share one source tree keep their own files.
+the compilers' versions, so that environments which share one source tree keep their own files.
 
 This file leans on Numba's private API; `tests/runtime/test_cache.py` guards it.
 """
@@ -27,7 +27,6 @@ from typing import Any
 
 import llvmlite
 import numba
-import numpy as np
 from numba.core import caching, compiler, config, serialize, sigutils, types
 from numba.misc.appdirs import AppDirs
 
@@ -101,7 +100,7 @@ class KernelCache(caching.NullCache):
     def _file_name(self, arguments: tuple[Any, ...], codegen: Any) -> str:
         classes = list(_tuple_classes(arguments))
         settings = (codegen.magic_tuple(), bool(config.BOUNDSCHECK), int(config.OPT))
-        versions = (sys.version_info[:2], numba.__version__, llvmlite.__version__, np.__version__)
+        versions = (sys.version_info[:2], numba.__version__, llvmlite.__version__)
         key = _digest([str(a) for a in arguments], classes, settings, versions)
         sources = source_digests([self._module, *(cls.__module__ for cls in classes)])
         return f"{self._name}-{key}-{_digest(sources)}.kernel"
