@@ -38,7 +38,7 @@ def items_of(values: np.ndarray) -> list[Any]:
     return list(values) if is_narrow_float or values.dtype.kind in "mM" else values.tolist()
 
 
-def _native(value: Any) -> Any:
+def native(value: Any) -> Any:
     """Return a NumPy scalar as Python's own, unless it is a time finer than Python's can hold."""
     if not isinstance(value, np.generic):
         return value
@@ -81,7 +81,7 @@ def key_of(value: Any) -> Any:
     """Return what stands for a value in a dict, so that equal values of any two types meet."""
     if type(value) in _PLAIN_KINDS:
         return value
-    value = _native(value)
+    value = native(value)
     if isinstance(value, _TIMES) and not is_missing(value):
         return _kind(value), _nanoseconds(value)
     return value
@@ -89,7 +89,7 @@ def key_of(value: Any) -> Any:
 
 def sorted_categories(values: Iterable[Any]) -> list[Any]:
     """Return the distinct values that are not missing: each kind in order, and text last."""
-    distinct = {key_of(value): _native(value) for value in values if not is_missing(value)}
+    distinct = {key_of(value): native(value) for value in values if not is_missing(value)}
     order = {key: (isinstance(value, str), _kind(value), key) for key, value in distinct.items()}
     return [distinct[key] for key in sorted(distinct, key=order.__getitem__)]
 
@@ -103,7 +103,7 @@ def _check_kinds(values: Sequence[Any], categories: Sequence[Any], place: str) -
     for value in values:
         if known and _kind(value) not in known and not is_missing(value):
             raise ValueError(
-                f"{place} holds {_kind(value)}, such as {_native(value)!r}, but its categories are "
+                f"{place} holds {_kind(value)}, such as {native(value)!r}, but its categories are "
                 f"{' and '.join(sorted(known))}, such as {categories[0]!r}. Convert it first."
             )
 
@@ -146,7 +146,7 @@ class _RoundedCategories:
         if len(codes) > 1:
             first, second = (self._categories[code] for code in codes[:2])
             raise ValueError(
-                f"{place} holds {_native(value)!r}, and as a {self._dtype.__name__} that may be "
+                f"{place} holds {native(value)!r}, and as a {self._dtype.__name__} that may be "
                 f"the category {first!r} or {second!r}. Pass it in the type it had in training."
             )
         return codes[0] if codes else UNSEEN

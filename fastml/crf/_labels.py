@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml._base.categories import items_of, native
 from fastml_kernels.runtime.arrays import Ints
 
 
@@ -12,7 +13,7 @@ def flat_labels(y: Any, lengths: Ints, is_flat: bool) -> list[Any]:
     """Return each token's label, from a list for each sequence or, for a matrix, a flat one."""
     if y is None:
         raise ValueError("CRF requires y to be passed, but the target y is None.")
-    items = y.tolist() if isinstance(y, np.ndarray) else list(y)
+    items = items_of(y) if isinstance(y, np.ndarray) else list(y)
     if is_flat and (not items or np.ndim(items[0]) == 0):
         items, lengths = [items], lengths.sum(keepdims=True)
     if len(items) != len(lengths):
@@ -30,7 +31,7 @@ def flat_labels(y: Any, lengths: Ints, is_flat: bool) -> list[Any]:
 def coded(labels: list[Any]) -> tuple[list[Any], Ints]:
     """Return the classes in the order in which they first come, and each label's code."""
     codes = {label: code for code, label in enumerate(dict.fromkeys(labels))}
-    classes = [label.item() if isinstance(label, np.generic) else label for label in codes]
+    classes = list(map(native, codes))
     for label in classes:
         if not isinstance(label, str | int | float) or label != label:
             raise ValueError(f"A label is a string or a number, but y holds {label!r}.")

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
+from fastml._base.categories import native
 from fastml._base.checks import check_dense, check_products, check_weights
 from fastml._base.classes import CLASSES, one_output, places_among, require_two, sorted_classes
 from fastml._base.estimator import Estimator, fits, keep_params
@@ -248,7 +249,7 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
         weights: Any = check_weights(1.0 if sample_weight is None else sample_weight, n_rows)
         require_memory_for_classes(len(self.classes_), n_rows, self._bytes_per_class(data))
         if self.features is not None:
-            data = _listed(self.features, data, self.classes_.tolist())
+            data = _listed(self.features, data, list(map(native, self.classes_)))
         if self.solver == "iis" and data.size and data.min() < 0:
             raise ValueError(
                 "Negative values in data: iterative scaling takes none. Use solver='bfgs'."
@@ -271,7 +272,7 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
             return linear_outputs(
                 self._table(X, is_new=False), self.coef_, np.transpose, self.n_jobs
             )
-        F = _listed(self.features, _items(X), self.classes_.tolist())
+        F = _listed(self.features, _items(X), list(map(native, self.classes_)))
         return (F @ self.coef_).reshape(len(self.classes_), -1).T
 
     def decision_function(self, X: Any) -> Floats:

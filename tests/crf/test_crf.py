@@ -205,3 +205,8 @@ def test_stored_zeros_are_no_attributes(random):
     stored.data -= 1
     assert CRF().fit(stored, y).state_features_ == CRF().fit(X, y).state_features_
     assert stored.nnz == X.size
+
+
+def test_dates_as_labels_are_refused_in_any_unit():
+    with pytest.raises(ValueError, match="string or a number"):
+        CRF().fit([[{"word": "a"}, {"word": "b"}]], np.array([[1, 2]], "M8[ns]"))

@@ -3,7 +3,6 @@
 Call it inside `single_threaded_blas`.
 """
 
-import inspect
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -52,10 +51,9 @@ def _lanczos(
     operator: Any, k: int, random: np.random.Generator, tol: float = 0
 ) -> tuple[Floats, Floats]:
     """Return the k greatest eigenvalues of a symmetric operator, rising, and their vectors."""
-    eigsh, first = sparse.linalg.eigsh, random.uniform(-1, 1, operator.shape[0])
-    # From SciPy 1.17, ARPACK draws a new vector from `rng` when it has used up the operator's rank.
-    seeding = {"rng": random} if "rng" in inspect.signature(eigsh).parameters else {}
-    return eigsh(operator, k, which="LA", v0=first, tol=tol, **seeding)
+    first = random.uniform(-1, 1, operator.shape[0])
+    # ARPACK draws a new vector from `rng` when it has used up the operator's rank.
+    return sparse.linalg.eigsh(operator, k, which="LA", v0=first, tol=tol, rng=random)
 
 
 def top_eigen(matrix: Floats, k: int) -> tuple[Floats, Floats]:
