@@ -14,10 +14,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from fastml._base.categories import is_missing
 from fastml._base.encoding import encode
 from fastml._base.schema import Schema, learn
-from fastml_kernels.distance.metrics import DECADES
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
-from fastml_kernels.runtime.rows import magnitude
-from fastml_kernels.runtime.spread import Spread, by_part
+from fastml_kernels.data.rows import magnitude
+from fastml_kernels.data.spread import Spread, by_part
+from fastml_kernels.runtime.arrays import DECADES, Floats, Ints, Matrix
 
 TINY = 1e-120
 

@@ -9,9 +9,9 @@ from fastml._base.categories import items_of, key_of
 from fastml._base.checks import check_labels, check_weights
 from fastml._base.encoding import places_of
 from fastml._base.state import Distinct
-from fastml_kernels.linear.labels import Labels
+from fastml_kernels.data.labels import Labels
+from fastml_kernels.data.spread import Spread, class_totals, or_ones, per_row
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.spread import Spread, class_totals, or_ones, per_row
 
 CLASS_WEIGHT = params.DICT | params.one_of("balanced") | params.NONE
 CLASSES = Distinct("biufUSTOmM", "classes")

@@ -15,8 +15,8 @@ from fastml._base.params import Rule, check_params
 from fastml._base.schema import Schema, conform, learn
 from fastml._base.state import Field, check_state, in_place_of
 from fastml._base.tables import with_text_names
+from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.arrays import Matrix
-from fastml_kernels.runtime.spread import Spread
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _SCHEMA_ATTRIBUTES = ("_schema", "n_features_in_", "feature_names_in_")

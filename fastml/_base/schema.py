@@ -22,8 +22,8 @@ from fastml._base.tables import (
     open_table,
     refuse_sparse,
 )
+from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.arrays import Ints, Matrix
-from fastml_kernels.runtime.spread import Spread
 
 
 class Schema(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.bayes.bins import learn_edges
+from fastml_kernels.naive_bayes.bins import learn_edges
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 # A column with fractions is continuous if it has more values than its rows can repeat so often,

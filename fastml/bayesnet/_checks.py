@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._base.naming import Named, pairs_of
+from fastml._shared.graphical_names import Named, pairs_of
 from fastml_kernels.graphical.dags import Parents, parents_first
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml._base.naming import Named, numbered, pairs_of
 from fastml._base.params import draw_seed
+from fastml._shared.graphical_names import Named, numbered, pairs_of
 from fastml.bayesnet._bins import bin_names, column_edges, is_continuous
 from fastml.bayesnet._checks import check_acyclic, check_size, listed_parents
-from fastml_kernels.bayes.counts import Counter
-from fastml_kernels.bayes.families import Scores
-from fastml_kernels.bayes.network import Dirichlet, Gapped, Searcher, family_counts
-from fastml_kernels.bayes.structure import Search, best_graph, parents_of
+from fastml_kernels.data.contingency import Counter
+from fastml_kernels.graphical.bayesian_network import Dirichlet, Gapped, Searcher, family_counts
+from fastml_kernels.graphical.family_scores import Scores
+from fastml_kernels.graphical.structure_search import Search, best_graph, parents_of
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress

@@ -10,15 +10,15 @@ from sklearn.base import DensityMixin
 from fastml._base import params
 from fastml._base.checks import check_weights
 from fastml._base.estimator import Estimator, fits, keep_params
-from fastml._base.naming import Named, as_array, numbered, pairs_of
-from fastml._base.queries import SAMPLING, Queries
 from fastml._base.schema import Schema, factorized
 from fastml._base.state import Array, Each, Maybe, Value
+from fastml._shared.graphical_names import Named, as_array, numbered, pairs_of
+from fastml._shared.graphical_queries import SAMPLING, Queries
 from fastml.bayesnet import _learning
 from fastml.bayesnet._checks import check_acyclic, check_table, coded_rows, listed_parents
-from fastml_kernels.bayes.network import conditionals_of, draw_rows, factors_of
 from fastml_kernels.graphical import dags
 from fastml_kernels.graphical.ancestral import Conditional
+from fastml_kernels.graphical.bayesian_network import conditionals_of, draw_rows, factors_of
 from fastml_kernels.graphical.buckets import POSTERIORS, TOTAL
 from fastml_kernels.graphical.elimination import Elimination
 from fastml_kernels.graphical.factors import Factor

@@ -15,8 +15,8 @@ from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Value
 from fastml.cluster._hierarchy import Hierarchy
 from fastml.cluster._linkage import LINKAGE, build_tree, check_ward
+from fastml_kernels.cluster.hierarchy.constrained import bridges
 from fastml_kernels.distance.space import Space
-from fastml_kernels.hierarchy.constrained import bridges
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 

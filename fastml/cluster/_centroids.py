@@ -12,14 +12,14 @@ from fastml._base import params
 from fastml._base.checks import check_finite, check_weights, finite_matrix
 from fastml._base.estimator import Estimator
 from fastml._base.schema import Schema
-from fastml_kernels.cluster.centres import distances_to, labels_and_inertia, nearest_labels
-from fastml_kernels.cluster.restarts import Start
-from fastml_kernels.cluster.seeding import plus_plus, random_rows
+from fastml_kernels.cluster.kmeans.centres import distances_to, labels_and_inertia, nearest_labels
+from fastml_kernels.cluster.kmeans.restarts import Start
+from fastml_kernels.cluster.kmeans.seeding import plus_plus, random_rows
+from fastml_kernels.data.rows import ArrayRows, RowSource, magnitude, rows_of
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.rows import ArrayRows, RowSource, magnitude, rows_of
 
 
 def _centre_dtype(X: Matrix) -> type:

@@ -13,10 +13,14 @@ from fastml._base.checks import check_weights
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import for_users
 from fastml._base.state import Array, Rows
-from fastml.metrics._names import METRIC, effective_metric, warn_of_second_power
-from fastml.metrics._space import Reading, check_graph_format, read_space
-from fastml_kernels.density import dbscan as by_tree
-from fastml_kernels.density.expansion import dbscan_by_screen, dbscan_of_graph, dbscan_of_space
+from fastml._shared.metric_input import Reading, check_graph_format, read_space
+from fastml._shared.metric_names import METRIC, effective_metric, warn_of_second_power
+from fastml_kernels.cluster.dbscan import dual_tree as by_tree
+from fastml_kernels.cluster.dbscan.expansion import (
+    dbscan_by_screen,
+    dbscan_of_graph,
+    dbscan_of_space,
+)
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.runtime.arrays import Floats, Ints
 

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 
 from fastml._base.estimator import fits, keep_params
 from fastml.cluster._hierarchy import Hierarchy
-from fastml_kernels.hierarchy.divisive import divide
+from fastml_kernels.cluster.hierarchy.divisive import divide
 
 
 class DivisiveClustering(Hierarchy):

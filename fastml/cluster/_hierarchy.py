@@ -11,11 +11,11 @@ from fastml._base import params
 from fastml._base.checks import check_dense
 from fastml._base.estimator import Estimator
 from fastml._base.state import Array, Value
-from fastml.metrics._names import METRIC
-from fastml.metrics._space import Reading, read_space
+from fastml._shared.metric_input import Reading, read_space
+from fastml._shared.metric_names import METRIC
+from fastml_kernels.cluster.hierarchy.dendrogram import cut
 from fastml_kernels.distance.metrics import Cosine
 from fastml_kernels.distance.space import triangle_space
-from fastml_kernels.hierarchy.dendrogram import cut
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 

@@ -8,7 +8,7 @@ from fastml._base import params
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
 from fastml.cluster._centroids import Centroids
-from fastml_kernels.cluster.restarts import best_run
+from fastml_kernels.cluster.kmeans.restarts import best_run
 
 
 class KMeans(Centroids):

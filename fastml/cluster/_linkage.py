@@ -11,12 +11,12 @@ from scipy import sparse
 from fastml._base import params
 from fastml._base.checks import check_finite, check_products
 from fastml._base.schema import learn
+from fastml._shared.metric_names import canonical
 from fastml.cluster._hierarchy import Hierarchy, read_leaves
-from fastml.metrics._names import canonical
-from fastml.metrics._value_difference import ValueDifferenceMetric
+from fastml.metrics import ValueDifferenceMetric
+from fastml_kernels.cluster.hierarchy.agglomerate import LINKAGES, agglomerate
 from fastml_kernels.distance.metrics import Euclidean, Minkowski
 from fastml_kernels.distance.space import Space, dense_space, triangle_space
-from fastml_kernels.hierarchy.agglomerate import LINKAGES, agglomerate
 from fastml_kernels.runtime.arrays import Floats, Ints, measured_from_range
 
 LINKAGE = params.one_of(*LINKAGES)

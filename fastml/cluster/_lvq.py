@@ -15,12 +15,12 @@ from fastml._base.estimator import Estimator, fits, keep_params, updates
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array
 from fastml.cluster._centroids import checked_rows
-from fastml_kernels.cluster.centres import distances_to, nearest_labels
+from fastml_kernels.cluster.kmeans.centres import distances_to, nearest_labels
 from fastml_kernels.cluster.lvq import Prototypes, present
-from fastml_kernels.distance.metrics import DECADES, Euclidean, check_magnitude
-from fastml_kernels.runtime.arrays import Floats, Ints, dense, working
+from fastml_kernels.data.rows import ArrayRows, magnitude
+from fastml_kernels.distance.metrics import Euclidean, check_magnitude
+from fastml_kernels.runtime.arrays import DECADES, Floats, Ints, dense, working
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.rows import ArrayRows, magnitude
 from fastml_kernels.runtime.streams import shuffle, stream
 
 

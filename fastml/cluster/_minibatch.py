@@ -10,8 +10,8 @@ from fastml._base import params
 from fastml._base.estimator import fits, keep_params, updates
 from fastml._base.state import Array, Maybe, Value
 from fastml.cluster._centroids import Centroids
-from fastml_kernels.cluster.centres import labels_and_inertia
-from fastml_kernels.cluster.minibatch import (
+from fastml_kernels.cluster.kmeans.centres import labels_and_inertia
+from fastml_kernels.cluster.kmeans.minibatch import (
     Running,
     Schedule,
     coreset_sampler,
@@ -19,10 +19,10 @@ from fastml_kernels.cluster.minibatch import (
     sampler,
     step,
 )
-from fastml_kernels.cluster.restarts import best_start
+from fastml_kernels.cluster.kmeans.restarts import best_start
+from fastml_kernels.data.rows import RowSource, all_weights
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.rows import RowSource, all_weights
 from fastml_kernels.runtime.streams import stream
 
 

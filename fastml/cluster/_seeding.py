@@ -9,7 +9,7 @@ from fastml._base import params
 from fastml._base.dask_input import together
 from fastml._base.schema import learn
 from fastml.cluster._centroids import check_cluster_count, checked_rows
-from fastml_kernels.cluster.seeding import plus_plus
+from fastml_kernels.cluster.kmeans.seeding import plus_plus
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
 

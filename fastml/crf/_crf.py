@@ -12,13 +12,13 @@ from fastml._base import params
 from fastml._base.checks import check_lengths, check_products
 from fastml._base.estimator import fits, keep_params
 from fastml._base.schema import Schema
-from fastml._base.tokens import Closed, Sequences, Vocabulary, encode, is_matrix
+from fastml._shared.tokens import Closed, Sequences, Vocabulary, encode, is_matrix
 from fastml.crf._features import WeightedFeatures
 from fastml.crf._labels import by_sequence, coded, flat_labels
 from fastml.crf._training import DEFAULTS, RULES, train
 from fastml_kernels.chain import inference
-from fastml_kernels.chain.field import Field, Tokens, observed_features
-from fastml_kernels.chain.field_loss import Loss
+from fastml_kernels.chain.crf import Field, Tokens, observed_features
+from fastml_kernels.chain.crf_loss import Loss
 from fastml_kernels.runtime.arrays import Floats, Ints, csr_of
 from fastml_kernels.runtime.blas import single_threaded_blas
 

@@ -8,8 +8,8 @@ from sklearn.utils import Bunch
 
 from fastml._base.estimator import Estimator
 from fastml._base.state import Array, Value
-from fastml._base.tokens import Closed
-from fastml_kernels.chain.field import Features, Field
+from fastml._shared.tokens import Closed
+from fastml_kernels.chain.crf import Features, Field
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 

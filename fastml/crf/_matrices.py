@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml_kernels.chain import inference
 from fastml_kernels.chain.matrices import Matrices
-from fastml_kernels.mixture.chances import logs_of
+from fastml_kernels.mixture.probabilities import logs_of
 from fastml_kernels.runtime.arrays import Floats
 
 LARGEST_LOG = 1e290

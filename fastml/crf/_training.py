@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastml._base import params
-from fastml_kernels.chain.field_loss import CountScaledLBFGS, Loss
+from fastml_kernels.chain.crf_loss import CountScaledLBFGS, Loss
 from fastml_kernels.optimize.descent import descend
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress

@@ -12,8 +12,8 @@ from fastml.dask._graphs import plans_of
 from fastml.dask._pairing import check_pairing, is_chunked
 from fastml.dask._parcels import Parcel
 from fastml.dask._schedulers import Local
+from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.spread import Spread
 from fastml_kernels.runtime.streams import stream
 
 Layout = tuple[tuple[int, ...], np.dtype[Any]]  # a part's shape and dtype

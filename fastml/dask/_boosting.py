@@ -10,13 +10,13 @@ from fastml._base.folds import held_out
 from fastml.dask._arrays import Parts
 from fastml.dask._passes import Passes
 from fastml.ensemble._stopping import MANY_ROWS, HeldOut, Patience
-from fastml_kernels.boosting.binning import Bins, binned
 from fastml_kernels.boosting.damping import damped, loss_changes
-from fastml_kernels.boosting.edges import SAMPLE_ROWS, Population
+from fastml_kernels.boosting.distributed import ROOT_REQUEST, Follower, Leader
 from fastml_kernels.boosting.losses import HessianScales, Huber, Loss, Rows, Slopes
-from fastml_kernels.boosting.remote import ROOT_REQUEST, Follower, Leader
-from fastml_kernels.boosting.shards import add_steps
-from fastml_kernels.boosting.splits import Rules
+from fastml_kernels.boosting.partition import add_steps
+from fastml_kernels.boosting.splitter import Rules
+from fastml_kernels.data.bin_edges import SAMPLE_ROWS, Population
+from fastml_kernels.data.binning import Bins, binned
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream

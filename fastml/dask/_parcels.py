@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from sklearn import config_context, get_config
 
+from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.spread import Spread
 from fastml_kernels.runtime.thread_limits import thread_limit
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from fastml.dask._arrays import Parts
 from fastml.dask._parcels import Parcel
-from fastml_kernels.runtime.rows import add_results
-from fastml_kernels.runtime.spread import Spread
+from fastml_kernels.data.rows import add_results
+from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.threads import spans
 
 # Results that one task adds up. The client adds no more than so many.

@@ -9,8 +9,8 @@ import numpy as np
 from fastml.dask._arrays import Parts, parts_of
 from fastml.dask._passes import Passes
 from fastml.dask._schedulers import active_scheduler
+from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, Block
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen, working_dtype
-from fastml_kernels.runtime.rows import CACHED_VALUES, ArrayRows, Block
 from fastml_kernels.runtime.threads import spans
 
 # Seeding looks at so many values, but at least so many rows for each centre.

@@ -9,17 +9,17 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
-from fastml._base.centring import centred
 from fastml._base.checks import finite_matrix
 from fastml._base.estimator import Estimator, fits, keep_params
-from fastml._base.linear import checked_outputs
 from fastml._base.state import Array, Value
-from fastml_kernels.linear.scores import linear_outputs
+from fastml._shared.centring import centred
+from fastml._shared.linear import checked_outputs
+from fastml_kernels.data.rows import row_range
+from fastml_kernels.linear.prediction import linear_outputs
 from fastml_kernels.projection.principal import Axes, Search, likeliest_count, principal_axes
 from fastml_kernels.runtime.arrays import Floats, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import row_range
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import spans
 

@@ -10,10 +10,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from fastml._base import params
 from fastml._base.classes import CLASSES, one_output, require_two
 from fastml._base.estimator import fits
-from fastml._base.kernel_machine import KernelMachine
-from fastml._base.linear import require_memory_for_classes, warn_unconverged
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Maybe, Value
+from fastml._shared.kernel_machine import KernelMachine
+from fastml._shared.linear import require_memory_for_classes, warn_unconverged
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.svm.discriminant import discriminate
 

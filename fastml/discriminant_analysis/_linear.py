@@ -8,18 +8,18 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 
 from fastml._base import params
-from fastml._base.centring import centred
 from fastml._base.checks import check_dense, check_not_tiny
 from fastml._base.classes import one_output
-from fastml._base.distributions import check_shaped
 from fastml._base.estimator import fits, keep_params
-from fastml._base.linear import (
+from fastml._base.state import Array, Maybe
+from fastml._shared.centring import centred
+from fastml._shared.distributions import check_shaped
+from fastml._shared.linear import (
     GivesOdds,
     LinearClassifier,
     checked_outputs,
     require_memory_for_classes,
 )
-from fastml._base.state import Array, Maybe
 from fastml_kernels.projection.discriminant import (
     Classes,
     column_spreads,

@@ -15,11 +15,11 @@ from fastml._base.checks import check_weights
 from fastml._base.classes import one_output
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Maybe
-from fastml._base.wrapping import BASE_ESTIMATOR, seeded_clone
+from fastml._shared.meta_estimators import BASE_ESTIMATOR, seeded_clone
+from fastml._shared.tree_outputs import Classifies
 from fastml.ensemble._ensemble import Ensemble
 from fastml.ensemble._nursery import Nursery
-from fastml.tree._cart import DecisionTreeClassifier
-from fastml.tree._outputs import Classifies
+from fastml.tree import DecisionTreeClassifier
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress

@@ -16,11 +16,17 @@ from sklearn.utils.validation import has_fit_parameter
 from fastml._base import params
 from fastml._base.estimator import keep_params, updates
 from fastml._base.state import Array, Each
-from fastml._base.wrapping import BASE_ESTIMATOR, mean_of, seeded_clone, shares_of, some_columns
+from fastml._shared.meta_estimators import (
+    BASE_ESTIMATOR,
+    mean_of,
+    seeded_clone,
+    shares_of,
+    some_columns,
+)
+from fastml._shared.tree_outputs import Classifies, Regresses
 from fastml.ensemble._committee import VOTING, Committee
 from fastml.ensemble._nursery import Nursery
-from fastml.tree._cart import DecisionTreeClassifier, DecisionTreeRegressor
-from fastml.tree._outputs import Classifies, Regresses
+from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.tree.criteria import Targets

@@ -21,13 +21,13 @@ from fastml._base.estimator import Estimator
 from fastml._base.schema import widened
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml._base.state import Array, Child, Each, Field, Value
+from fastml._shared.tree_limits import seed_of
 from fastml.ensemble._ensemble import Linked
-from fastml.tree._cart import DecisionTreeRegressor
-from fastml.tree._model import seed_of
+from fastml.tree import DecisionTreeRegressor
 from fastml_kernels.boosting import losses
 from fastml_kernels.boosting.losses import Loss
+from fastml_kernels.data.spread import or_ones, per_row
 from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
-from fastml_kernels.runtime.spread import or_ones, per_row
 from fastml_kernels.tree.grower import check_size
 
 CLASS_LOSSES = params.one_of("log_loss", "exponential") | params.CALLABLE

@@ -14,9 +14,9 @@ from fastml._base import params
 from fastml._base.categories import items_of, key_of
 from fastml._base.checks import check_weights
 from fastml._base.state import Array, Maybe, Value
-from fastml._base.wrapping import fit_each, threads_for
+from fastml._shared.meta_estimators import fit_each, threads_for
+from fastml._shared.tree_capacity import check_classes_fit
 from fastml.ensemble._ensemble import Ensemble
-from fastml.tree._capacity import check_classes_fit
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.streams import stream

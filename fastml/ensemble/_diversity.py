@@ -12,9 +12,9 @@ from fastml._base.checks import check_one_value, check_weights, finite_matrix
 from fastml._base.dask_input import in_memory, together
 from fastml._base.encoding import encode
 from fastml._base.schema import unconverted
-from fastml._base.wrapping import some_columns
-from fastml.metrics._inputs import as_labels
-from fastml.metrics._labels import compared
+from fastml._shared.meta_estimators import some_columns
+from fastml._shared.score_input import as_labels
+from fastml._shared.score_labels import compared
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory

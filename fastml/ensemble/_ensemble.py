@@ -12,9 +12,9 @@ from fastml._base.checks import check_not_infinite
 from fastml._base.estimator import Estimator
 from fastml._base.schema import unconverted, widened
 from fastml._base.state import Child, Each, Value
-from fastml._base.wrapping import MOST_SEEDS, require_room
+from fastml._shared.meta_estimators import MOST_SEEDS, require_room
+from fastml._shared.tree_capacity import check_rows_fit
 from fastml.ensemble._nursery import check_template, is_cart
-from fastml.tree._capacity import check_rows_fit
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.tree.grower import check_size
 from fastml_kernels.tree.predictor import Predictor

@@ -11,13 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._base import params
 from fastml._base.estimator import keep_params, updates
 from fastml._base.schema import for_users
+from fastml._shared.tree_limits import BINARY_RULES, current_criterion
+from fastml._shared.tree_outputs import Classifies, Regresses
 from fastml.ensemble._committee import VOTING, Committee
 from fastml.ensemble._nursery import Nursery
-from fastml.tree._cart import DecisionTreeClassifier, DecisionTreeRegressor
-from fastml.tree._limits import BINARY_RULES, current_criterion
-from fastml.tree._outputs import Classifies, Regresses
+from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
-from fastml_kernels.runtime.spread import Spread
 from fastml_kernels.tree.grower import check_size
 
 TREE_PARAMS = (

@@ -15,6 +15,8 @@ from fastml._base.estimator import keep_params, updates
 from fastml._base.folds import held_out
 from fastml._base.schema import unconverted
 from fastml._base.state import Array, Maybe, Value
+from fastml._shared.tree_capacity import check_rows_fit
+from fastml._shared.tree_limits import BINARY_RULES, columns_tried
 from fastml.ensemble._booster import (
     CLASS_LOSSES,
     VALUE_LOSSES,
@@ -24,9 +26,7 @@ from fastml.ensemble._booster import (
 )
 from fastml.ensemble._ensemble import ListsMembers
 from fastml.ensemble._nursery import Nursery
-from fastml.tree._capacity import check_rows_fit
-from fastml.tree._cart import DecisionTreeRegressor
-from fastml.tree._limits import BINARY_RULES, columns_tried
+from fastml.tree import DecisionTreeRegressor
 from fastml_kernels.boosting.damping import damped, loss_changes, trusted
 from fastml_kernels.boosting.losses import Loss, Rows, require_bounded
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix

@@ -14,6 +14,8 @@ from fastml._base.estimator import keep_params, updates
 from fastml._base.folds import held_out
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
+from fastml._shared.tree_limits import SIZE_RULES, monotonic_signs
+from fastml._shared.tree_outputs import HeldOut
 from fastml.ensemble._booster import (
     CLASS_LOSSES,
     VALUE_LOSSES,
@@ -23,20 +25,18 @@ from fastml.ensemble._booster import (
 )
 from fastml.ensemble._nursery import planted
 from fastml.ensemble._stopping import MANY_ROWS, Judge, with_every_class_held
-from fastml.tree._cart import DecisionTreeRegressor
-from fastml.tree._limits import SIZE_RULES, monotonic_signs
-from fastml.tree._model import HeldOut
-from fastml_kernels.boosting.binning import MIN_ROWS_OF_BIN, Bins, binned, learn_bins
-from fastml_kernels.boosting.edges import Population
-from fastml_kernels.boosting.leafwise import HistogramGrower
+from fastml.tree import DecisionTreeRegressor
+from fastml_kernels.boosting.grower import HistogramGrower
+from fastml_kernels.boosting.grower_steps import MOST_ROWS
 from fastml_kernels.boosting.losses import MIN_HESSIAN, HessianScales, Loss, Rows
-from fastml_kernels.boosting.splits import Rules
-from fastml_kernels.boosting.steps import MOST_ROWS
+from fastml_kernels.boosting.splitter import Rules
+from fastml_kernels.data.bin_edges import Population
+from fastml_kernels.data.binning import MIN_ROWS_OF_BIN, Bins, binned, learn_bins
+from fastml_kernels.data.rows import CACHED_VALUES
+from fastml_kernels.data.spread import Spread, class_totals, per_row
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, room_like
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.rows import CACHED_VALUES
-from fastml_kernels.runtime.spread import Spread, class_totals, per_row
 from fastml_kernels.runtime.threads import spans
 from fastml_kernels.tree.criteria import SQUARES, Targets
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from fastml._base import params
 from fastml._base.schema import Schema
-from fastml.tree._cart import DecisionTreeClassifier, DecisionTreeRegressor
-from fastml.tree._limits import constrained, limits_of
+from fastml._shared.tree_limits import constrained, limits_of
+from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import Grower, encode
-from fastml_kernels.tree.nodes import Tree
+from fastml_kernels.tree.structure import Tree
 
 
 def is_cart(estimator: Any) -> bool:

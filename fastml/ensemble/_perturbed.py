@@ -12,7 +12,7 @@ from sklearn.utils import _safe_indexing
 from fastml._base import params
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Each
-from fastml._base.wrapping import MOST_SEEDS, Averaging, seeded_clone, some_columns
+from fastml._shared.meta_estimators import MOST_SEEDS, Averaging, seeded_clone, some_columns
 from fastml.tree import DecisionTreeClassifier
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.streams import stream

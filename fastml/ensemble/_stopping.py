@@ -7,7 +7,7 @@ from sklearn.metrics import check_scoring
 
 from fastml._base.folds import held_out
 from fastml._base.schema import decoded
-from fastml.tree._model import HeldOut
+from fastml._shared.tree_outputs import HeldOut
 from fastml_kernels.boosting.losses import Loss, Rows
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.tree.predictor import Predictor

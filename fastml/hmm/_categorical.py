@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastml._base import params
-from fastml._base.distributions import check_distributions
 from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array
+from fastml._shared.distributions import check_distributions
 from fastml.hmm._hmm import PARAMETER_BYTES, PRIOR, HiddenMarkovModel, Start, check_prior
 from fastml.hmm._sequences import END_TO_END
 from fastml_kernels.chain.baum_welch import Learner, Model, symbol_learner

@@ -6,10 +6,10 @@ import numpy as np
 
 from fastml._base import params
 from fastml._base.checks import check_finite, check_products
-from fastml._base.distributions import check_definite, check_shaped
 from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array
+from fastml._shared.distributions import check_definite, check_shaped
 from fastml.hmm._hmm import PRIOR, HiddenMarkovModel, Start, check_prior
 from fastml_kernels.chain.baum_welch import (
     Learner,
@@ -21,10 +21,10 @@ from fastml_kernels.chain.baum_welch import (
 from fastml_kernels.chain.emissions import Vectors
 from fastml_kernels.chain.pieces import Plan
 from fastml_kernels.chain.starts import from_incomplete_rows, from_row_clusters
+from fastml_kernels.data.rows import ArrayRows, magnitude
 from fastml_kernels.mixture import covariances, starts
 from fastml_kernels.mixture.gaussians import Gaussians, diagonals, products
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
-from fastml_kernels.runtime.rows import ArrayRows, magnitude
 
 USUAL_MIN_COVAR, USUAL_COVARS_PRIOR = 1e-3, 1e-2
 

@@ -13,10 +13,10 @@ from sklearn.utils import check_random_state
 
 from fastml._base import params
 from fastml._base.checks import check_dense, check_lengths
-from fastml._base.distributions import check_distributions, check_shaped
 from fastml._base.estimator import Estimator, updates
 from fastml._base.schema import Schema, learn
 from fastml._base.state import Array, Value
+from fastml._shared.distributions import check_distributions, check_shaped
 from fastml.hmm._monitor import ConvergenceMonitor
 from fastml.hmm._sequences import refuse_nested
 from fastml_kernels.chain import inference
@@ -24,8 +24,8 @@ from fastml_kernels.chain.baum_welch import Learner, Model, recount, step_of
 from fastml_kernels.chain.emissions import walk
 from fastml_kernels.chain.model import new_chain
 from fastml_kernels.chain.pieces import Plan
-from fastml_kernels.mixture.chances import logs_of
 from fastml_kernels.mixture.em import best_climb
+from fastml_kernels.mixture.probabilities import logs_of
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory

@@ -9,7 +9,7 @@ from sklearn.utils import _safe_indexing
 from fastml._base import params
 from fastml._base.docstrings import documented
 from fastml._base.estimator import fits, keep_params
-from fastml._base.wrapping import MOST_SEEDS, Averaging, seeded_clone
+from fastml._shared.meta_estimators import MOST_SEEDS, Averaging, seeded_clone
 from fastml.ensemble import AdaBoostClassifier
 from fastml.imbalance._strategy import DOC, STRATEGY, kept_rows, wanted_counts
 from fastml_kernels.runtime.streams import stream

@@ -11,12 +11,12 @@ from fastml._base import params
 from fastml._base.categories import items_of, key_of
 from fastml._base.checks import check_weights
 from fastml._base.classes import places_among
-from fastml._base.costs import check_costs
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Child
-from fastml._base.wrapping import Wrapper
+from fastml._shared.costs import check_costs
+from fastml._shared.meta_estimators import Wrapper
+from fastml._shared.score_input import in_class_order
 from fastml.linear_model import LogisticRegression
-from fastml.metrics._inputs import in_class_order
 from fastml_kernels.runtime.arrays import Floats
 
 

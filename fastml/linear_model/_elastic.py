@@ -11,14 +11,14 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
-from fastml._base.centring import centred
 from fastml._base.checks import check_values, finite_matrix
-from fastml._base.distributions import check_shaped
 from fastml._base.estimator import keep_params, updates
 from fastml._base.schema import for_users
 from fastml._base.state import Numbers, Value
+from fastml._shared.centring import centred
+from fastml._shared.distributions import check_shaped
 from fastml.linear_model._regressor import LinearRegressor
-from fastml_kernels.linear.access import for_many_passes
+from fastml_kernels.data.access import for_many_passes
 from fastml_kernels.linear.elastic import Elastic, elastic_net
 from fastml_kernels.runtime.arrays import Matrix
 

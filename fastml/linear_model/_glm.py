@@ -9,12 +9,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
 from fastml._base.checks import check_not_tiny, check_one_value, check_products, check_weights
-from fastml._base.distributions import check_shaped
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
+from fastml._shared.distributions import check_shaped
 from fastml.linear_model._regressor import LinearRegressor, precision_of
+from fastml_kernels.data.access import for_many_passes
 from fastml_kernels.linear import glm
-from fastml_kernels.linear.access import for_many_passes
 from fastml_kernels.linear.families import FAMILIES, LINKS
 from fastml_kernels.linear.least_squares import Settings
 from fastml_kernels.runtime.arrays import Floats

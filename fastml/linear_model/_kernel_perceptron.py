@@ -9,9 +9,9 @@ from fastml._base import params
 from fastml._base.checks import check_products
 from fastml._base.classes import CLASS_WEIGHT, CLASSES, weighted_labels
 from fastml._base.estimator import fits
-from fastml._base.kernel_machine import KernelMachine
-from fastml._base.linear import AgainstRest, require_memory_for_classes, warn_unconverged
 from fastml._base.state import Array, Value
+from fastml._shared.kernel_machine import KernelMachine
+from fastml._shared.linear import AgainstRest, require_memory_for_classes, warn_unconverged
 from fastml.linear_model._perceptron import UNSEPARATED
 from fastml_kernels.linear.perceptron import Rule, Schedule, learn
 from fastml_kernels.runtime.arrays import Matrix

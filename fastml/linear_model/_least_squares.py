@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin
 
 from fastml._base import params
-from fastml._base.centring import centred
-from fastml._base.distributions import check_shaped
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Maybe, Value
+from fastml._shared.centring import centred
+from fastml._shared.distributions import check_shaped
 from fastml.linear_model._regressor import LinearRegressor, precision_of
 from fastml_kernels.linear.least_squares import Settings, least_squares
 from fastml_kernels.linear.quadratic import FEW_COLUMNS

@@ -10,16 +10,17 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml._base import params
 from fastml._base.checks import check_finite, check_products
 from fastml._base.classes import CLASS_WEIGHT, weighted_labels
-from fastml._base.distributions import check_shaped
 from fastml._base.estimator import keep_params, updates
-from fastml._base.linear import (
+from fastml._base.state import Array
+from fastml._shared.distributions import check_shaped
+from fastml._shared.linear import (
     GivesOdds,
     LinearClassifier,
     Sparsifiable,
     require_memory_for_classes,
 )
-from fastml._base.state import Array
-from fastml_kernels.linear.access import for_many_passes
+from fastml_kernels.data.access import for_many_passes
+from fastml_kernels.data.spread import Spread
 from fastml_kernels.linear.logistic import Fit, Goal
 from fastml_kernels.linear.logistic_fit import fit_logistic
 from fastml_kernels.linear.ridge import FREE
@@ -27,7 +28,6 @@ from fastml_kernels.linear.separation import BYTES_PER_OUTPUT
 from fastml_kernels.runtime.arrays import Floats, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.spread import Spread
 
 _PEERS_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 

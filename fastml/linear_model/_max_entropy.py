@@ -15,22 +15,22 @@ from fastml._base.categories import native
 from fastml._base.checks import check_dense, check_products, check_weights
 from fastml._base.classes import CLASSES, one_output, places_among, require_two, sorted_classes
 from fastml._base.estimator import Estimator, fits, keep_params
-from fastml._base.linear import GivesOdds, require_memory_for_classes
 from fastml._base.schema import Schema
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Value
-from fastml._base.tokens import Closed, Vocabulary, encode
+from fastml._shared.linear import GivesOdds, require_memory_for_classes
+from fastml._shared.tokens import Closed, Vocabulary, encode
 from fastml.linear_model._logistic import warn_of_ending
-from fastml_kernels.linear.access import for_many_passes
+from fastml_kernels.data.access import for_many_passes
+from fastml_kernels.data.rows import ArrayRows, magnitude
 from fastml_kernels.linear.logistic import Fit, Goal, multinomial
 from fastml_kernels.linear.max_entropy import Listed
 from fastml_kernels.linear.outliers import MILDLY_OUTLYING, columns_of, find_outliers, fit_by_stages
-from fastml_kernels.linear.scores import linear_outputs
+from fastml_kernels.linear.prediction import linear_outputs
 from fastml_kernels.linear.separation import BYTES_PER_OUTPUT, fit_watching
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import Advance, progress
-from fastml_kernels.runtime.rows import ArrayRows, magnitude
 
 _FUNCTIONS = params.Rule(
     "a list of functions f(x, y)", lambda v: isinstance(v, list | tuple) and all(map(callable, v))

@@ -14,14 +14,14 @@ from fastml._base.classes import (
     weighted_labels,
 )
 from fastml._base.estimator import fits, updates
-from fastml._base.linear import (
+from fastml._base.state import Value
+from fastml._shared.linear import (
     LinearClassifier,
     Sparsifiable,
     require_memory_for_classes,
     warn_unconverged,
 )
-from fastml._base.state import Value
-from fastml_kernels.linear.labels import Labels
+from fastml_kernels.data.labels import Labels
 from fastml_kernels.linear.perceptron import Learned, Rule, Schedule, learn
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.capacity import require_memory

@@ -10,9 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml._base import params
 from fastml._base.checks import check_products, check_values, check_weights
 from fastml._base.estimator import Estimator
-from fastml._base.linear import checked_outputs
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Numbers
+from fastml._shared.linear import checked_outputs
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.runtime.arrays import Floats, Matrix
 

@@ -9,7 +9,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
-from fastml._base.centring import centred
 from fastml._base.checks import (
     check_dense,
     check_non_negative,
@@ -17,8 +16,9 @@ from fastml._base.checks import (
 )
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.state import Array, Maybe, Value
+from fastml._shared.centring import centred
 from fastml.metrics import pairwise_distances
-from fastml_kernels.linear.scores import linear_outputs
+from fastml_kernels.linear.prediction import linear_outputs
 from fastml_kernels.projection.principal import Search, principal_axes, signed
 from fastml_kernels.projection.scaling import Ranks, classical, majorise
 from fastml_kernels.runtime.arrays import Floats

@@ -10,8 +10,8 @@ from fastml._base import params
 from fastml._base.checks import check_weights, finite_matrix
 from fastml._base.dask_input import together
 from fastml._base.encoding import encode, places_of
+from fastml._shared.score_input import as_labels, as_numbers, check_same_length
 from fastml.metrics._curves import classes_of, exactly_ordered, lacks_a_class, ranked_classes
-from fastml.metrics._inputs import as_labels, as_numbers, check_same_length
 from fastml_kernels.metrics.ranking import misordered_share, sweep
 from fastml_kernels.runtime.arrays import Floats, Ints
 

@@ -9,12 +9,12 @@ from scipy import sparse
 
 from fastml._base import params
 from fastml._base.checks import check_weights
-from fastml._base.costs import check_costs
 from fastml._base.dask_input import together
 from fastml._base.docstrings import documented
 from fastml._base.encoding import encode, places_of
-from fastml.metrics._inputs import as_labels, as_numbers, check_same_length, in_class_order
-from fastml.metrics._labels import Pairs, compared
+from fastml._shared.costs import check_costs
+from fastml._shared.score_input import as_labels, as_numbers, check_same_length, in_class_order
+from fastml._shared.score_labels import Pairs, compared
 from fastml_kernels.metrics.errors import surprise
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory

@@ -14,7 +14,7 @@ from fastml._base.checks import check_weights, finite_matrix
 from fastml._base.dask_input import together
 from fastml._base.docstrings import documented
 from fastml._base.encoding import encode, places_of
-from fastml.metrics._inputs import as_labels, as_numbers, check_same_length
+from fastml._shared.score_input import SCORED, as_labels, as_numbers, check_same_length
 from fastml_kernels.metrics.ranking import (
     Ranked,
     Sweep,
@@ -24,13 +24,6 @@ from fastml_kernels.metrics.ranking import (
     sweep,
 )
 from fastml_kernels.runtime.arrays import Floats, Ints
-
-SCORED = """y_true : array-like of shape (n_samples,)
-    y_score : array-like of shape (n_samples,)
-        Higher for rows that seem more positive.
-    pos_label : label, default=None
-        The positive class. It may be left out if the classes are 0 or −1, and 1.
-    sample_weight : array-like of shape (n_samples,), default=None"""
 
 
 def classes_of(labels: np.ndarray) -> np.ndarray:

@@ -9,14 +9,14 @@ from scipy import sparse
 from fastml._base import params
 from fastml._base.checks import check_non_negative, check_products
 from fastml._base.schema import for_users
+from fastml._shared.metric_callables import slow_measure
 from fastml.metrics._pairwise import check_shapes, in_pieces, read_rows
-from fastml.metrics._slow import slow_measure
+from fastml_kernels.data.rows import magnitude
+from fastml_kernels.distance.dot_products import dot_products
 from fastml_kernels.distance.metrics import Product, cosine, prepared
 from fastml_kernels.distance.pairwise import pairwise
-from fastml_kernels.distance.products import dot_products
 from fastml_kernels.distance.sparse import prepare
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
-from fastml_kernels.runtime.rows import magnitude
 from fastml_kernels.svm.functions import KernelFunction
 from fastml_kernels.svm.matrix import kernel_matrix
 

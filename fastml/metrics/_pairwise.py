@@ -10,12 +10,12 @@ from sklearn.utils import check_array
 from fastml._base import params
 from fastml._base.checks import check_finite, check_non_negative
 from fastml._base.schema import learn
-from fastml.metrics._names import METRIC, canonical, strategy_for, takes_sparse
-from fastml.metrics._slow import Measure, slow_measure, spread_of, warn_of_degrees
-from fastml.metrics._value_difference import learned_metric
+from fastml._shared.learned_metrics import learned_metric
+from fastml._shared.metric_callables import Measure, slow_measure, spread_of, warn_of_degrees
+from fastml._shared.metric_names import METRIC, canonical, strategy_for, takes_sparse
+from fastml_kernels.distance.dot_products import quick_pairwise
 from fastml_kernels.distance.metrics import check_magnitude
 from fastml_kernels.distance.pairwise import VALUES_PER_PIECE, new_matrix
-from fastml_kernels.distance.products import quick_pairwise
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 

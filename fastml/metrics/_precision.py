@@ -13,7 +13,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from fastml._base import params
 from fastml._base.docstrings import documented
 from fastml._base.encoding import places_of
-from fastml.metrics._labels import Compared, compared
+from fastml._shared.score_labels import Compared, compared
 from fastml_kernels.runtime.arrays import Floats
 
 _RULES = {

@@ -11,7 +11,7 @@ from fastml._base import params
 from fastml._base.checks import check_weights, finite_matrix
 from fastml._base.dask_input import together
 from fastml._base.docstrings import documented
-from fastml.metrics._inputs import as_numbers, check_same_length
+from fastml._shared.score_input import as_numbers, check_same_length
 from fastml_kernels.metrics.errors import mean_gaps
 from fastml_kernels.runtime.arrays import Floats
 

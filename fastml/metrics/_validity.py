@@ -9,11 +9,11 @@ from sklearn.utils import check_random_state
 from fastml._base import params
 from fastml._base.checks import check_clusters, check_dense
 from fastml._base.dask_input import together
-from fastml.metrics._names import METRIC
-from fastml.metrics._space import read_space
+from fastml._shared.metric_input import read_space
+from fastml._shared.metric_names import METRIC
 from fastml_kernels.distance.space import Space
 from fastml_kernels.metrics.centroids import centroids, worst_overlaps
-from fastml_kernels.metrics.separation import separation
+from fastml_kernels.metrics.cluster_distances import separation
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 _RULES = {

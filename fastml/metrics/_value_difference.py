@@ -1,24 +1,23 @@
 """The value difference metric, for tables of categories and numbers."""
 
-import copy
 import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.exceptions import NotFittedError
 
 from fastml._base import params
 from fastml._base.checks import check_dense, check_finite
 from fastml._base.classes import CLASSES, one_output
-from fastml._base.estimator import Estimator, fits, keep_params
+from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array
-from fastml.metrics._names import POWER, column_weights
+from fastml._shared.learned_metrics import LearnedMetric
+from fastml._shared.metric_names import POWER, column_weights
+from fastml_kernels.data.rows import magnitude
 from fastml_kernels.distance.metrics import Metric, check_magnitude, minkowski
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.rows import magnitude
 from fastml_kernels.runtime.threads import spans
 
 
@@ -27,7 +26,7 @@ def _lines(codes: Floats) -> Ints:
     return np.nan_to_num(codes, nan=-2).astype(np.intp)
 
 
-class ValueDifferenceMetric(TransformerMixin, Estimator):
+class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
     """Distances between rows of unordered categories and numbers: VDM and MinkovDM.
 
     Two categories are near if their rows have the classes in similar shares::
@@ -111,15 +110,6 @@ class ValueDifferenceMetric(TransformerMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
-
-    def __sklearn_clone__(self) -> Self:
-        twin = self._unfitted()
-        if (fitted := self if self.__sklearn_is_fitted__() else fallback_of(self)) is not None:
-            twin.fallback = copy.deepcopy(fitted)
-        return twin
-
-    def _unfitted(self) -> Self:
-        return type(self)(**copy.deepcopy(self.get_params()))
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -216,31 +206,3 @@ class ValueDifferenceMetric(TransformerMixin, Estimator):
         rows = self._points(self._conform(X))
         others = rows if Y is None else self._points(self._conform(Y))
         return pairwise(self._strategy(), rows, others, n_jobs=n_jobs)
-
-
-def fallback_of(metric: Any) -> ValueDifferenceMetric | None:
-    """Return the fitted value difference metric that this one is a clone of, if any."""
-    return vars(metric).get("fallback") if isinstance(metric, ValueDifferenceMetric) else None
-
-
-def learned_metric(
-    metric: Any, options: Any, X: Any, y: Any, is_supervised: bool = False
-) -> ValueDifferenceMetric | None:
-    """Return a fitted copy of a value difference metric, or None for any other metric.
-
-    A supervised model never takes a clone's fallback, which may know the labels of its test rows.
-    """
-    if not isinstance(metric, ValueDifferenceMetric):
-        return None
-    if options:
-        raise ValueError("A ValueDifferenceMetric takes its parameters when it is constructed.")
-    if metric.__sklearn_is_fitted__():
-        return copy.deepcopy(metric)
-    if not is_supervised and (fallback := fallback_of(metric)):
-        return copy.deepcopy(fallback).set_params(**metric.get_params())
-    if y is None:
-        raise NotFittedError(
-            "The ValueDifferenceMetric is not fitted, and there are no labels to learn it from. "
-            "Call its fit(X, y) first."
-        )
-    return metric._unfitted().fit(X, y)

@@ -8,18 +8,18 @@ from scipy import sparse
 
 from fastml._base import params
 from fastml._base.checks import check_finite
-from fastml._base.distributions import check_chances, check_shaped
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array
+from fastml._shared.distributions import check_chances, check_shaped
 from fastml.mixture._mixture import MixtureModel, Start
-from fastml_kernels.mixture.coins import Coins, log_orders
+from fastml_kernels.data.rows import ArrayRows, RowSource, row_range
+from fastml_kernels.mixture.binomials import Coins, log_orders
 from fastml_kernels.mixture.em import Step
 from fastml_kernels.mixture.passes import Mixture
 from fastml_kernels.mixture.starts import first_chances
 from fastml_kernels.mixture.steps import CoinPriors, coin_step
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import ArrayRows, RowSource, row_range
 from fastml_kernels.runtime.threads import spans
 
 CHECKED_VALUES = 2**16

@@ -7,19 +7,17 @@ import numpy as np
 
 from fastml._base import params
 from fastml._base.checks import check_dense, check_products
-from fastml._base.distributions import check_definite, check_shaped
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array, Value
+from fastml._shared.distributions import REG_COVAR, check_definite, check_shaped
 from fastml.mixture._mixture import MixtureModel, Start
+from fastml_kernels.data.rows import RowSource
 from fastml_kernels.mixture import covariances, starts
 from fastml_kernels.mixture.em import Step
 from fastml_kernels.mixture.gaussians import Gaussians
 from fastml_kernels.mixture.steps import gaussian_step
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.rows import RowSource
-
-REG_COVAR = params.real(0) | params.one_of("auto")
 
 
 class _Factors(NamedTuple):

@@ -12,15 +12,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from fastml._base import params
-from fastml._base.distributions import check_distributions
 from fastml._base.estimator import Estimator, updates
 from fastml._base.state import Array, Value
+from fastml._shared.distributions import check_distributions
+from fastml_kernels.data.rows import ArrayRows, RowSource, rows_of
 from fastml_kernels.mixture.em import Step, best_climb
 from fastml_kernels.mixture.passes import Mixture, describe
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import ArrayRows, RowSource, rows_of
 
 Start = Callable[[np.random.Generator], Mixture]
 

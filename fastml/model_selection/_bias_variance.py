@@ -11,7 +11,7 @@ from fastml._base import params
 from fastml._base.checks import check_values
 from fastml._base.dask_input import together
 from fastml._base.encoding import encode
-from fastml._base.wrapping import MOST_SEEDS, fit_each, seeded_clone, threads_for
+from fastml._shared.meta_estimators import MOST_SEEDS, fit_each, seeded_clone, threads_for
 from fastml.metrics import zero_one_loss
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.streams import stream

@@ -8,11 +8,11 @@ from sklearn.base import BaseEstimator
 
 from fastml._base import params
 from fastml._base.estimator import keep_params
-from fastml._base.naming import Assignment, Named, numbered, pairs_of
-from fastml._base.queries import Queries
+from fastml._shared.graphical_names import Assignment, Named, numbered, pairs_of
+from fastml._shared.graphical_queries import Queries
 from fastml_kernels.graphical import graphs
 from fastml_kernels.graphical.factors import Factor
-from fastml_kernels.mixture.chances import logs_of
+from fastml_kernels.mixture.probabilities import logs_of
 from fastml_kernels.runtime.arrays import Floats
 
 LIST_OF_PAIRS = params.Rule(

@@ -9,11 +9,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
 from fastml._base.checks import check_products
-from fastml._base.distributions import check_definite, check_shaped
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
-from fastml.mixture._gaussian import REG_COVAR
+from fastml._shared.distributions import REG_COVAR, check_definite, check_shaped
+from fastml_kernels.data.rows import magnitude
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.graphical.potts import Prior
 from fastml_kernels.graphical.segmentation import Sweeping, label_image, segment
@@ -21,7 +21,6 @@ from fastml_kernels.mixture import covariances
 from fastml_kernels.mixture.gaussians import Gaussians
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.rows import magnitude
 
 
 def _checked_image(given: Any) -> Floats:

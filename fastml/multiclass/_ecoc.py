@@ -10,7 +10,7 @@ from sklearn.utils import _safe_indexing
 from fastml._base import params
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Child, Each
-from fastml._base.wrapping import Wrapper
+from fastml._shared.meta_estimators import Wrapper
 from fastml.linear_model import LogisticRegression
 from fastml.multiclass._codes import DECODING, as_code, code_distances, is_task, random_code
 from fastml_kernels.runtime.arrays import Floats, Ints

@@ -6,8 +6,8 @@ from fastml._base import params
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array, Each, Maybe, Value
 from fastml.naive_bayes._dependent import OneDependence
-from fastml_kernels.bayes import dependence, pairs
-from fastml_kernels.bayes.counts import Counter
+from fastml_kernels.data.contingency import Counter
+from fastml_kernels.naive_bayes import dependence, pairs
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import progress
 

@@ -14,11 +14,11 @@ from fastml._base.estimator import Estimator, fits, updates
 from fastml._base.schema import Schema, widened
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Field, check_state
-from fastml_kernels.mixture.chances import conditional
+from fastml_kernels.data.rows import ArrayRows, RowSource, rows_of
 from fastml_kernels.mixture.passes import Mixture, describe
+from fastml_kernels.mixture.probabilities import conditional
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance, progress
-from fastml_kernels.runtime.rows import ArrayRows, RowSource, rows_of
 
 BY_CLASS, BY_COLUMN = Array("f", ("classes",)), Array("f", ("classes", "columns"))
 SMOOTHING = {

@@ -12,10 +12,10 @@ from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
 from fastml.naive_bayes._bayes import BY_CLASS, SMOOTHING, NaiveBayes, discrete_estimates
 from fastml.naive_bayes._columns import TABLE_STATE, ColumnsNB
-from fastml_kernels.bayes.naive import largest_codes
+from fastml_kernels.data.rows import RowSource
+from fastml_kernels.naive_bayes.naive import largest_codes
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import RowSource
 
 
 class CategoricalNB(ColumnsNB):

@@ -9,15 +9,15 @@ from fastml._base.checks import check_finite, check_not_tiny, check_products
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Each, Field, Value
 from fastml.naive_bayes._bayes import BY_CLASS, NaiveBayes
-from fastml_kernels.bayes.codes import coding_of
-from fastml_kernels.bayes.naive import Columns, Summary, summarise
-from fastml_kernels.bayes.normals import Normals
-from fastml_kernels.mixture.chances import conditional, logs_of
+from fastml_kernels.data.rows import RowSource
 from fastml_kernels.mixture.passes import Mixture
+from fastml_kernels.mixture.probabilities import conditional, logs_of
+from fastml_kernels.naive_bayes.codes import coding_of
+from fastml_kernels.naive_bayes.naive import Columns, Summary, summarise
+from fastml_kernels.naive_bayes.normals import Normals
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.runtime.rows import RowSource
 
 _NUMERIC = Array("f", ("classes", "numeric"))
 _TABLES = Each("coded", Array("f", ("classes", "codes")))

@@ -11,9 +11,9 @@ from fastml._base.classes import one_output
 from fastml._base.estimator import fits
 from fastml._base.state import Array, Each, Value
 from fastml.naive_bayes._bayes import BayesClassifier
-from fastml_kernels.bayes.bins import all_codes, learn_edges
-from fastml_kernels.bayes.codes import Coding, coding_of
 from fastml_kernels.mixture.passes import Mixture
+from fastml_kernels.naive_bayes.bins import all_codes, learn_edges
+from fastml_kernels.naive_bayes.codes import Coding, coding_of
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 

@@ -10,8 +10,8 @@ from fastml._base.estimator import keep_params
 from fastml._base.schema import learn
 from fastml.naive_bayes._bayes import NaiveBayes
 from fastml.naive_bayes._columns import NORMAL_RULES, NORMAL_STATE, TABLE_STATE, ColumnsNB
+from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.arrays import Floats
-from fastml_kernels.runtime.spread import Spread
 
 
 def _boolean_columns(X: Any) -> list[int]:

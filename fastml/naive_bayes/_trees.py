@@ -10,10 +10,10 @@ from fastml._base.estimator import keep_params
 from fastml._base.folds import CV, splits
 from fastml._base.state import Array, Each, Maybe
 from fastml.naive_bayes._dependent import OneDependence
-from fastml_kernels.bayes import dependence, pairs
-from fastml_kernels.bayes.counts import Counter
-from fastml_kernels.bayes.smoothing import USUAL_SIZE
+from fastml_kernels.data.contingency import Counter
 from fastml_kernels.graphical.dags import is_acyclic
+from fastml_kernels.naive_bayes import dependence, pairs
+from fastml_kernels.naive_bayes.smoothing import USUAL_SIZE
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import progress
 

@@ -9,14 +9,14 @@ from fastml._base.checks import check_counts
 from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
 from fastml.naive_bayes._bayes import BY_CLASS, BY_COLUMN, SMOOTHING, NaiveBayes, discrete_estimates
-from fastml_kernels.bayes.words import Words, class_sums
-from fastml_kernels.mixture.chances import conditional, logs_of
+from fastml_kernels.data.rows import RowSource
 from fastml_kernels.mixture.passes import Mixture
+from fastml_kernels.mixture.probabilities import conditional, logs_of
+from fastml_kernels.naive_bayes.words import Words, class_sums
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.runtime.rows import RowSource
 
 # Values up to here need no closer look.
 HARMLESS = 1e30

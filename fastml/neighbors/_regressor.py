@@ -9,7 +9,7 @@ from fastml._base.checks import check_values
 from fastml._base.estimator import fits
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Value
-from fastml.metrics._value_difference import fallback_of
+from fastml._shared.learned_metrics import fallback_of
 from fastml.neighbors._voters import Voters
 from fastml_kernels.runtime.arrays import Floats, Ints
 

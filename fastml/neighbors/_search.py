@@ -15,7 +15,10 @@ from fastml._base.checks import check_finite, check_non_negative
 from fastml._base.estimator import Estimator
 from fastml._base.schema import for_users
 from fastml._base.state import Child, Maybe, Rows, Value
-from fastml.metrics._names import (
+from fastml._shared.learned_metrics import learned_metric
+from fastml._shared.metric_callables import slow_measure, warn_of_degrees
+from fastml._shared.metric_input import check_graph_format, check_square
+from fastml._shared.metric_names import (
     METRIC,
     POWER,
     canonical,
@@ -24,9 +27,7 @@ from fastml.metrics._names import (
     takes_sparse,
     warn_of_second_power,
 )
-from fastml.metrics._slow import slow_measure, warn_of_degrees
-from fastml.metrics._space import check_graph_format, check_square
-from fastml.metrics._value_difference import ValueDifferenceMetric, learned_metric
+from fastml.metrics import ValueDifferenceMetric
 from fastml_kernels.distance import search
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.collectors import Lists

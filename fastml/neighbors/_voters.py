@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml._base.checks import check_labels
 from fastml._base.estimator import keep_params
-from fastml.metrics._value_difference import ValueDifferenceMetric
+from fastml.metrics import ValueDifferenceMetric
 from fastml.neighbors._search import Searcher
 from fastml_kernels.distance.votes import inverse_weights
 from fastml_kernels.runtime.arrays import Floats, Ints

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from fastml._base.checks import check_dense
+from fastml_kernels.data.rows import magnitude
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.runtime.arrays import Floats, Matrix
-from fastml_kernels.runtime.rows import magnitude
 
 # Scaling to [0, 1] in float32 may overshoot by this much.
 ROUNDING = 1e-6

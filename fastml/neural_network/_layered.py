@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base.estimator import Estimator
-from fastml._base.linear import AgainstRest, GivesOdds
 from fastml._base.state import Array, Each, Value
+from fastml._shared.linear import AgainstRest, GivesOdds
 from fastml.neural_network._inputs import dtype_for
 from fastml.neural_network._targets import Targets, class_targets
 from fastml.neural_network._training import RECORD

@@ -12,9 +12,9 @@ from fastml._base import params
 from fastml._base.checks import check_labels, check_values, check_weights, warn_of_column
 from fastml._base.classes import CLASSES, announced_classes, places_among
 from fastml._base.estimator import keep_params, updates
-from fastml._base.linear import winners
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml._base.state import Value
+from fastml._shared.linear import winners
 from fastml.neural_network._layered import finite
 from fastml.neural_network._perceptrons import (
     ATTRIBUTES,

@@ -10,9 +10,9 @@ from sklearn.utils.metaestimators import available_if
 from fastml._base import params
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import Estimator, fits, keep_params
-from fastml._base.linear import require_memory_for_classes
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Value
+from fastml._shared.linear import require_memory_for_classes
 from fastml.linear_model import Ridge
 from fastml.neural_network._inputs import dense_rows, measurable_rows
 from fastml.neural_network._layered import Labelling

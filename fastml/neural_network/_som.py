@@ -12,14 +12,14 @@ from fastml._base.state import Array, Value
 from fastml.neural_network._epochs import epochs_of
 from fastml.neural_network._inputs import dense_rows, measurable_rows
 from fastml.neural_network._rules import RUNNING, sizes_of
-from fastml_kernels.cluster.centres import distances_to, nearest_labels
+from fastml_kernels.cluster.kmeans.centres import distances_to, nearest_labels
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.search import Neighbours, nearest
-from fastml_kernels.neural.grids import grid, u_matrix
+from fastml_kernels.neural.map_grids import grid, u_matrix
 from fastml_kernels.neural.maps import Pace, learn_map, random_units
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.rows import ArrayRows
 from fastml_kernels.runtime.streams import stream
 
 

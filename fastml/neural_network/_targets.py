@@ -7,7 +7,7 @@ import numpy as np
 import fastml
 from fastml._base.checks import check_values, check_weights
 from fastml._base.classes import one_output, require_two
-from fastml._base.linear import require_memory_for_classes, winners
+from fastml._shared.linear import require_memory_for_classes, winners
 from fastml_kernels.neural.activations import IDENTITY, LOGISTIC
 from fastml_kernels.neural.losses import BINARY, POISSON, SOFTMAX, SQUARED
 from fastml_kernels.neural.scaling import scaling_of

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastml._base import params
 from fastml._base.folds import held_out
-from fastml._base.linear import warn_unconverged
 from fastml._base.state import Field, Value
+from fastml._shared.linear import warn_unconverged
 from fastml.neural_network._epochs import kept_on_ctrl_c
 from fastml.neural_network._targets import Targets
 from fastml_kernels.neural.batches import Backpropagation, outputs

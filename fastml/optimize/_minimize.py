@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult
 
 from fastml._base import params
-from fastml._base.distributions import check_shaped
+from fastml._shared.distributions import check_shaped
 from fastml.optimize._objective import NotFiniteError, Objective
 from fastml_kernels.optimize.descent import descend, newton
-from fastml_kernels.optimize.guides import Broyden, Curvature, Memory
+from fastml_kernels.optimize.directions import Broyden, Curvature, Memory
 from fastml_kernels.optimize.line_search import Point
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import metrics
 from fastml._base.docstrings import documented
-from fastml.metrics._curves import SCORED
+from fastml._shared.score_input import SCORED
 from fastml.plot._axes import AX, add_legend, axes_or_current, name_axes
 
 _SHARED = f"""{SCORED}

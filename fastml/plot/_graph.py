@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base.docstrings import documented
-from fastml._base.naming import pairs_of
+from fastml._shared.graphical_names import pairs_of
 from fastml.plot._axes import AX, PLAIN, axes_or_current
 
 

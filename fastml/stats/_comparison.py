@@ -15,7 +15,7 @@ from sklearn.model_selection import (
 
 from fastml._base import params
 from fastml._base.dask_input import together
-from fastml._base.wrapping import MOST_SEEDS
+from fastml._shared.meta_estimators import MOST_SEEDS
 from fastml.stats._paired import paired_5x2cv_test, paired_t_test
 from fastml.stats._ranks import Nemenyi, friedman, nemenyi, ranks_of
 from fastml.stats._results import RULES, Significance, judged

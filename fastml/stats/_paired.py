@@ -10,7 +10,7 @@ from scipy import stats
 from fastml._base import params
 from fastml._base.dask_input import together
 from fastml._base.docstrings import documented
-from fastml.metrics._labels import compared
+from fastml._shared.score_labels import compared
 from fastml.stats._results import (
     ALTERNATIVE,
     RETURNS,

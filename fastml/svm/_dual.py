@@ -7,10 +7,10 @@ from typing import ClassVar
 from scipy import sparse
 
 from fastml._base import params
-from fastml._base.kernel_machine import KernelMachine
-from fastml._base.linear import warn_unconverged
 from fastml._base.schema import for_users
 from fastml._base.state import Rows, Value
+from fastml._shared.kernel_machine import KernelMachine
+from fastml._shared.linear import warn_unconverged
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.svm.gram import Gram
 from fastml_kernels.svm.solver import Settings, Solution

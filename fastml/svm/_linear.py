@@ -8,7 +8,7 @@ from fastml._base import params
 from fastml._base.checks import check_finite, check_products
 from fastml._base.classes import CLASS_WEIGHT, weighted_labels
 from fastml._base.estimator import fits
-from fastml._base.linear import (
+from fastml._shared.linear import (
     LinearClassifier,
     Sparsifiable,
     require_memory_for_classes,

@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._base import params
 from fastml._base.classes import CLASS_WEIGHT, CLASSES, weighted_labels
 from fastml._base.estimator import fits
-from fastml._base.linear import require_memory_for_classes
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Maybe
+from fastml._shared.linear import require_memory_for_classes
 from fastml.svm._dual import SupportVectorMachine, margin
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.svm.machines import classify, confidences, votes

@@ -12,9 +12,9 @@ from fastml.tree._model import TreeModel
 from fastml.tree._view import TreeView
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.tree.nodes import LEAF, Nodes, Tree, collapse, is_whole, unfold
 from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.sorting import PLACE
+from fastml_kernels.tree.structure import LEAF, Nodes, Tree, collapse, is_whole, unfold
 
 TREE_STATE = {
     "_tests": Array("i", ("nodes",)),

@@ -7,16 +7,16 @@ from sklearn.utils.metadata_routing import UNUSED
 
 from fastml._base import params
 from fastml._base.estimator import keep_params
+from fastml._shared.tree_limits import BINARY_RULES, columns_tried, constrained, current_criterion
+from fastml._shared.tree_outputs import Classifies, Regresses
 from fastml.tree._binary import BinaryTreeModel
-from fastml.tree._limits import BINARY_RULES, columns_tried, constrained, current_criterion
-from fastml.tree._outputs import Classifies, Regresses
 from fastml.tree._pruning import BY_HELD_OUT_ROWS, PRUNING_RULES, Training
 from fastml.tree._view import TreeView
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import Advance
 from fastml_kernels.runtime.threads import thread_count
 from fastml_kernels.tree.grower import Grower
-from fastml_kernels.tree.nodes import Tree
+from fastml_kernels.tree.structure import Tree
 
 
 class Cart(BinaryTreeModel):

@@ -10,9 +10,9 @@ from fastml._base.checks import check_not_infinite, check_weights
 from fastml._base.classes import one_output
 from fastml._base.dask_input import together
 from fastml._base.schema import learn
+from fastml_kernels.data.thresholds import midpoints
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.tree.nodes import midpoints
 
 
 def _entropies(counts: Floats) -> Floats:

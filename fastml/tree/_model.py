@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +12,6 @@ from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._base import params
 from fastml._base.checks import (
     check_dense,
     check_not_infinite,
@@ -21,21 +19,15 @@ from fastml._base.checks import (
 )
 from fastml._base.estimator import fits
 from fastml._base.state import Field, Value
-from fastml.tree._capacity import check_classes_fit, check_rows_fit
-from fastml.tree._limits import limits_of
-from fastml.tree._pruning import HeldOut, Prunable, Training
+from fastml._shared.tree_capacity import check_classes_fit, check_rows_fit
+from fastml._shared.tree_limits import limits_of, seed_of
+from fastml._shared.tree_outputs import HeldOut
+from fastml.tree._pruning import Prunable, Training
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.tree import pruning
 from fastml_kernels.tree.grower import encode
-from fastml_kernels.tree.nodes import Nodes, depths, gains
-
-
-def seed_of(random_state: Any) -> int:
-    """Return a tree's seed. An ensemble's member has a number, and needs no generator."""
-    return (
-        int(random_state) if isinstance(random_state, Integral) else params.draw_seed(random_state)
-    )
+from fastml_kernels.tree.structure import Nodes, depths, gains
 
 
 class TreeModel(Prunable):

@@ -7,15 +7,15 @@ import numpy as np
 from fastml._base import params
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array
-from fastml.tree._limits import SIZE_RULES
+from fastml._shared.tree_limits import SIZE_RULES
+from fastml._shared.tree_outputs import Classifies
 from fastml.tree._model import TreeModel
-from fastml.tree._outputs import Classifies
 from fastml.tree._pruning import PRUNING_RULES, Training
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.tree import multiway, walker
+from fastml_kernels.tree import multiway, multiway_predictor
 from fastml_kernels.tree.multiway import MOST_BRANCHES, Branching, Choice
-from fastml_kernels.tree.nodes import LEAF, Nodes
+from fastml_kernels.tree.structure import LEAF, Nodes
 
 NODES = ("nodes",)
 TREE_STATE = {
@@ -75,7 +75,7 @@ class Multiway(Classifies, TreeModel):
         return np.log2(np.maximum(1, nodes.sizes - 1)) * ~np.isnan(tree.thresholds)
 
     def _arrivals(self, tree: Branching, X: Matrix, table: Floats) -> Floats:
-        return walker.arrivals(walker.paths_of(tree), X, table)
+        return multiway_predictor.arrivals(multiway_predictor.paths_of(tree), X, table)
 
     def _collapse(self, tree: Branching, nodes: Nodes, is_cut: Ints) -> Branching:
         return multiway.collapse_multiway(tree, is_cut)
@@ -101,11 +101,11 @@ class Multiway(Classifies, TreeModel):
         self._require(((tree.branches >= 0) & (tree.branches < limits)).all(), "branches")
 
     def _derive(self) -> None:
-        self._paths = walker.paths_of(self._kept())
+        self._paths = multiway_predictor.paths_of(self._kept())
 
     def _values(self, X: Any) -> Floats:
         X, shares = self._checked(self._conform(X)), vars(self)["_shares_of_classes"]
-        return walker.mixed_values(self._paths, shares, X, self.n_jobs)
+        return multiway_predictor.mixed_values(self._paths, shares, X, self.n_jobs)
 
 
 class ID3Classifier(Multiway):

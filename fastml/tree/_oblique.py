@@ -7,15 +7,15 @@ import numpy as np
 from fastml._base import params
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array
+from fastml._shared.tree_limits import BINARY_RULES
+from fastml._shared.tree_outputs import Classifies
 from fastml.tree._binary import BinaryTreeModel
-from fastml.tree._limits import BINARY_RULES
-from fastml.tree._outputs import Classifies
 from fastml.tree._pruning import PRUNING_RULES, Training
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.tree.nodes import Nodes, Tree, collapse
 from fastml_kernels.tree.oblique import MOST_DIRECTIONS, Planes, grow_oblique, oblique_leaves
 from fastml_kernels.tree.predictor import Predictor
+from fastml_kernels.tree.structure import Nodes, Tree, collapse
 
 Oblique: TypeAlias = tuple[Tree, Planes]
 TERMS = ("planes", "terms")

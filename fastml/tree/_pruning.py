@@ -14,13 +14,14 @@ from fastml._base.checks import (
 from fastml._base.encoding import places_of
 from fastml._base.estimator import Estimator
 from fastml._base.folds import CV, held_out, splits
+from fastml._shared.tree_outputs import HeldOut
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.tree import pruning
 from fastml_kernels.tree.criteria import Targets
-from fastml_kernels.tree.nodes import Nodes
+from fastml_kernels.tree.grower_records import Limits
 from fastml_kernels.tree.ranks import Encoded
-from fastml_kernels.tree.records import Limits
+from fastml_kernels.tree.structure import Nodes
 
 BY_HELD_OUT_ROWS = ("pre", "reduced_error", "cost_complexity")
 PRUNING_RULES = {
@@ -39,14 +40,6 @@ class Training(NamedTuple):
     targets: Targets
     limits: Limits
     seed: int
-
-
-class HeldOut(NamedTuple):
-    """Rows that judge a tree. A class that the tree does not know is −1."""
-
-    X: Matrix
-    y: Floats
-    weights: Floats
 
 
 def _some(weights: Floats, rows: Ints) -> Floats:

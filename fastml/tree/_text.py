@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml._base import params
 from fastml.tree._outline import Condition, Outline
-from fastml_kernels.tree.nodes import depths
+from fastml_kernels.tree.structure import depths
 
 RULES = {
     "max_depth": params.integer(0) | params.NONE,

@@ -12,9 +12,9 @@ from fastml._base.checks import check_not_infinite
 from fastml._base.schema import Schema, conform, for_users
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.lazy import lazy
-from fastml_kernels.tree.nodes import LEAF, Nodes, Tree, depths, gains, unfold
 from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.sorting import PLACE
+from fastml_kernels.tree.structure import LEAF, Nodes, Tree, depths, gains, unfold
 
 UNDEFINED = -2
 

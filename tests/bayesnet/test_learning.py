@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 from fastml.bayesnet import BayesianNetwork
-from fastml_kernels.bayes import families
+from fastml_kernels.graphical import family_scores
 from fastml_kernels.graphical.dags import is_acyclic
 from fastml_kernels.reference import bayes as reference
 from tests.bayesnet.networks import garden, random_network, seeds
@@ -52,8 +52,8 @@ def test_the_true_graph_is_found(container):
 def test_no_single_move_is_better(entries_per_row, seed):
     (codes, score), (criterion, given_cost, cost) = sampled(seed, 5), COSTS[seed % 4]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(families, "ENTRIES_PER_ROW", entries_per_row)
-        patch.setattr(families, "FEW_ENTRIES", 0)
+        patch.setattr(family_scores, "ENTRIES_PER_ROW", entries_per_row)
+        patch.setattr(family_scores, "FEW_ENTRIES", 0)
         network = BayesianNetwork(
             criterion=criterion, parameter_cost=given_cost, tabu_length=seed % 3
         )

@@ -11,7 +11,7 @@ from scipy import sparse
 from fastml.cluster import DBSCAN
 from fastml.metrics import pairwise_distances
 from fastml.neighbors import radius_neighbors_graph
-from fastml_kernels.density import expansion
+from fastml_kernels.cluster.dbscan import expansion
 from fastml_kernels.reference.density import dbscan
 from tests.awkward import matrices
 

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist, cityblock, pdist
 from fastml.cluster import AgglomerativeClustering, DivisiveClustering, _agglomerative, linkage
 from fastml.metrics import adjusted_rand_score, pairwise_distances
 from fastml.neighbors import kneighbors_graph
-from fastml_kernels.hierarchy import ward
+from fastml_kernels.cluster.hierarchy import ward
 from fastml_kernels.reference import hierarchy as reference
 from tests.awkward import matrices
 

@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 from fastml.cluster import kmeans_plusplus
-from fastml_kernels.cluster.seeding import plus_plus
+from fastml_kernels.cluster.kmeans.seeding import plus_plus
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.reference.cluster import greedy_seeds
-from fastml_kernels.runtime.rows import ArrayRows
 from fastml_kernels.runtime.streams import stream
 from tests.awkward import matrices
 
@@ -29,7 +29,7 @@ def test_pooled_draws_follow_the_law_of_plain_ones():
 
     source = ArrayRows(x[:, None], weights)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastml_kernels.cluster.seeding.POOL_MULTIPLE", 1)
+        patch.setattr("fastml_kernels.cluster.kmeans.seeding.POOL_MULTIPLE", 1)
         seen = Counter(tuple(plus_plus(source, 3, stream(i), 1).rows) for i in range(n_draws))
     orders = list(itertools.permutations(range(4), 3))
     expected = [n_draws * probability(order) for order in orders]

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import metrics as peer
 
+from fastml._shared.metric_callables import SLOW_METRICS
 from fastml.metrics import pairwise_distances
-from fastml.metrics._slow import SLOW_METRICS
 from fastml_kernels.reference import distance as reference
 from tests.awkward import matrices
 

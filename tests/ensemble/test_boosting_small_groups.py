@@ -12,7 +12,8 @@ from fastml.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from fastml_kernels.boosting import edges, histograms, leafwise
+from fastml_kernels.boosting import grower, histograms
+from fastml_kernels.data import bin_edges
 from tests.ensemble.test_gradient_boosting import CLASSIFIERS, REGRESSORS, make
 from tests.tables import noisy
 
@@ -76,7 +77,7 @@ def test_a_column_of_no_categories(kind):
 
 
 def test_rare_values_that_the_sample_misses(held, monkeypatch, random):
-    monkeypatch.setattr(edges, "SAMPLE_ROWS", 50)
+    monkeypatch.setattr(bin_edges, "SAMPLE_ROWS", 50)
     monkeypatch.setattr("fastml.dask._boosting.SAMPLE_ROWS", 50)
     X, rare = np.zeros((6000, 5)), random.choice(6000, (5, 20), replace=False)
     X[:, 1], X[:, 4] = 2 * random.integers(3, size=6000), np.nan
@@ -90,9 +91,9 @@ def test_rare_values_that_the_sample_misses(held, monkeypatch, random):
 
 
 def test_rows_of_no_weight_give_no_edges(monkeypatch):
-    monkeypatch.setattr(edges, "SAMPLE_ROWS", 50)
+    monkeypatch.setattr(bin_edges, "SAMPLE_ROWS", 50)
     X = np.append(np.zeros(5000), [2, 1])[:, None]
-    assert edges.learn_edges(X, np.arange(5001), np.ones(5001), [0], 255)[0][0].tolist() == [1]
+    assert bin_edges.learn_edges(X, np.arange(5001), np.ones(5001), [0], 255)[0][0].tolist() == [1]
 
 
 @pytest.mark.parametrize("categorical_features", [None, [0]])
@@ -131,9 +132,9 @@ def test_a_light_group_has_bins_of_its_own():
 
 
 def test_ordinary_gradients_stay_packed(monkeypatch):
-    verdicts, check = [], leafwise.is_too_coarse
+    verdicts, check = [], grower.is_too_coarse
     monkeypatch.setattr(
-        leafwise, "is_too_coarse", lambda *given: verdicts.append(check(*given)) or verdicts[-1]
+        grower, "is_too_coarse", lambda *given: verdicts.append(check(*given)) or verdicts[-1]
     )
     X, classes, scores = noisy(PACKED_ROWS)
     regressor(10).fit(X, scores)

@@ -16,7 +16,8 @@ from fastml.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from fastml_kernels.boosting import binning, edges, histograms, losses, shards
+from fastml_kernels.boosting import histograms, losses, partition
+from fastml_kernels.data import bin_edges, binning
 from tests.tables import mixed, noisy
 
 REGRESSORS = [GradientBoostingRegressor, HistGradientBoostingRegressor]
@@ -258,11 +259,11 @@ def test_rare_categories_share_a_bin():
 
 def test_a_heavy_value_takes_one_bin():
     values = np.append(np.zeros(9000), np.arange(1.0, 991))
-    assert edges.quantile_edges(values, None, 100).tolist() == [0.5 + 10 * k for k in range(99)]
+    assert bin_edges.quantile_edges(values, None, 100).tolist() == [0.5 + 10 * k for k in range(99)]
     repeats = np.arange(990) % 3 + 1
-    weighted = edges.quantile_edges(values[9000:], repeats * 1.0, 50)
+    weighted = bin_edges.quantile_edges(values[9000:], repeats * 1.0, 50)
     np.testing.assert_array_equal(
-        weighted, edges.quantile_edges(values[9000:].repeat(repeats), None, 50)
+        weighted, bin_edges.quantile_edges(values[9000:].repeat(repeats), None, 50)
     )
 
 
@@ -338,7 +339,7 @@ def test_columns_that_share_bytes_or_are_not_copied_give_the_peers_trees():
     ours, peer = (make(m.HistGradientBoostingRegressor, 8).fit(X, y) for m in (ensemble, theirs))
     np.testing.assert_allclose(ours.predict(X), peer.predict(X), atol=1e-4)
     bins = binning.learn_bins(X, np.arange(3000), np.ones(3000), {}, 255)
-    assert len(set(bins.bytes[ours.feature_importances_ > 0])) > shards.MOST_COPIED
+    assert len(set(bins.bytes[ours.feature_importances_ > 0])) > partition.MOST_COPIED
     assert bins.bytes.max() < 70
 
 

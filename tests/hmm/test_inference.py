@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from fastml.hmm import CategoricalHMM, GaussianHMM
 from fastml_kernels.chain import pieces
-from fastml_kernels.mixture.chances import logs_of
+from fastml_kernels.mixture.probabilities import logs_of
 from fastml_kernels.reference import chain as reference
 from fastml_kernels.reference.mixture import gaussian_logs
 

@@ -9,7 +9,7 @@ from sklearn.metrics import mutual_info_score
 from sklearn.model_selection import KFold, ShuffleSplit, cross_val_score
 
 from fastml.naive_bayes import AODE, SPODE, TAN, CategoricalNB
-from fastml_kernels.bayes.branching import best_branching
+from fastml_kernels.graphical.branching import best_branching
 from fastml_kernels.reference import bayes as reference
 
 

@@ -11,8 +11,8 @@ from sklearn.base import clone
 from sklearn.metrics import mutual_info_score
 
 from fastml.naive_bayes import AODE, SPODE, TAN, CategoricalNB, GaussianNB, MixedNB
-from fastml_kernels.bayes import pairs
-from fastml_kernels.bayes.counts import Counter
+from fastml_kernels.data.contingency import Counter
+from fastml_kernels.naive_bayes import pairs
 from fastml_kernels.reference import bayes as reference
 
 N, TRAIN, TEST = 3000, slice(1500), slice(1500, None)

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 from fastml.neural_network import ART, SelfOrganizingMap
 from fastml_kernels.neural import maps, resonance
-from fastml_kernels.neural.grids import grid
+from fastml_kernels.neural.map_grids import grid
 from fastml_kernels.reference import neural as reference
 
 

@@ -4,7 +4,7 @@ from scipy.optimize import OptimizeResult, rosen, rosen_der, rosen_hess, rosen_h
 
 from fastml.optimize import minimize
 from fastml.optimize._minimize import METHODS
-from fastml_kernels.optimize.guides import Broyden
+from fastml_kernels.optimize.directions import Broyden
 
 every_method = pytest.mark.parametrize("method", METHODS)
 

@@ -6,11 +6,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastml_kernels.cluster.lloyd import lloyd
-from fastml_kernels.cluster.seeding import plus_plus
-from fastml_kernels.runtime import rows as row_source
+from fastml_kernels.cluster.kmeans.lloyd import lloyd
+from fastml_kernels.cluster.kmeans.seeding import plus_plus
+from fastml_kernels.data import rows as row_source
+from fastml_kernels.data.rows import ArrayRows, Block, block_spans, magnitude
 from fastml_kernels.runtime.arrays import frozen
-from fastml_kernels.runtime.rows import ArrayRows, Block, block_spans, magnitude
 from fastml_kernels.runtime.streams import stream
 
 

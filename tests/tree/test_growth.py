@@ -9,7 +9,7 @@ from scipy import sparse
 from fastml import ensemble, imbalance, neighbors, tree
 from fastml_kernels.runtime import capacity
 from fastml_kernels.tree import grower
-from fastml_kernels.tree.records import BALANCING_DEPTH
+from fastml_kernels.tree.grower_records import BALANCING_DEPTH
 
 TREES = [
     tree.DecisionTreeClassifier(),

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.boosting.binning import BYTE, WORD, Bundles
+from fastml_kernels.data.binning import BYTE, WORD, Bundles
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import load, load_some, prefetch, store

@@ -9,10 +9,10 @@ from fastml_kernels.chain.emissions import Symbols, Vectors
 from fastml_kernels.chain.inference import Counts, expect
 from fastml_kernels.chain.model import Chain, new_chain
 from fastml_kernels.chain.pieces import Plan
-from fastml_kernels.mixture.chances import logs_of, most_probable
 from fastml_kernels.mixture.covariances import definite, pooled
 from fastml_kernels.mixture.em import Step, climb
 from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals, products
+from fastml_kernels.mixture.probabilities import logs_of, most_probable
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.threads import checkpoint
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.chain.model import Evidence, evidence_of, widened, width_of
-from fastml_kernels.mixture.chances import logs_of
+from fastml_kernels.linalg.transpose import turn_whole
 from fastml_kernels.mixture.gaussians import STRIP, Gaussians
 from fastml_kernels.mixture.moments import Moments
+from fastml_kernels.mixture.probabilities import logs_of
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, padded
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import lanes, load, store
 from fastml_kernels.runtime.threads import checkpoint, spans
-from fastml_kernels.runtime.tiles import turn_whole
 
 STEPS_PER_CALL = 2**20
 

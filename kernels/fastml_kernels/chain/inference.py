@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from fastml_kernels.chain.forward_backward import Runs, smooth_scaled
 from fastml_kernels.chain.logarithmic import Lattice, backward_logs, forward_logs, trace_back
 from fastml_kernels.chain.model import Chain, Evidence
 from fastml_kernels.chain.pieces import Piece, Plan, Train
-from fastml_kernels.chain.scaled import Runs, smooth_scaled
+from fastml_kernels.data.rows import ordered_total
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import ordered_total
 from fastml_kernels.runtime.threads import checkpoint, thread_count
 
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.chain.forward_backward import Runs
 from fastml_kernels.chain.model import Evidence
-from fastml_kernels.chain.scaled import Runs
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.simd import (

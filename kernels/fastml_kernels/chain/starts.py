@@ -13,13 +13,13 @@ from fastml_kernels.chain.baum_welch import Model
 from fastml_kernels.chain.emissions import STEPS_PER_CALL, Symbols
 from fastml_kernels.chain.inference import log_total
 from fastml_kernels.chain.pieces import Plan
-from fastml_kernels.cluster.centres import labels_and_inertia
-from fastml_kernels.mixture.chances import conditional
+from fastml_kernels.cluster.kmeans.centres import labels_and_inertia
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.mixture.covariances import pooled
 from fastml_kernels.mixture.gaussians import Gaussians
+from fastml_kernels.mixture.probabilities import conditional
 from fastml_kernels.mixture.starts import around
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
-from fastml_kernels.runtime.rows import ArrayRows
 from fastml_kernels.runtime.threads import checkpoint, spans
 
 # The rounds of a clustering of symbols, and the most clusterings to choose from.

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.distance.screen import MOST_COLUMNS, middle
+from fastml_kernels.data.origin import middle
+from fastml_kernels.distance.screen import MOST_COLUMNS
 from fastml_kernels.distance.tiles import Points, exact_points
 from fastml_kernels.runtime.arrays import Floats, Ints, padded
 from fastml_kernels.runtime.compilation import strategy

@@ -11,14 +11,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import Floats, frozen
+from fastml_kernels.runtime.arrays import DECADES, Floats, frozen
 from fastml_kernels.runtime.compilation import strategy
 from fastml_kernels.runtime.simd import Vector, exp, fma, log, maximum, minimum, where
 
 # The largest power that is summed as it stands. Higher ones overflow on ordinary data.
 STEEPEST_SUM = 8
-# Totals stay within 10^±this, which leaves room to add up very many of them.
-DECADES = 280
 
 
 @strategy

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.data.rows import row_range
 from fastml_kernels.distance.metrics import Metric, prepared, to_distances
 from fastml_kernels.distance.reductions import Store
 from fastml_kernels.distance.sparse import InvertedRows
 from fastml_kernels.distance.tiles import WIDEST_STRIP, exact_points, exact_rows, sweep
 from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import row_range
 from fastml_kernels.runtime.simd import TILE_ROWS
 from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml_kernels.data.origin import middle
 from fastml_kernels.distance.tiles import Points, gather, padded_rows
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 
@@ -23,14 +24,6 @@ FARTHEST_QUERY = 2.0**50
 FLOOR = 2.0**-100  # covers products that underflow
 # With more columns than this the bounds are too loose to settle anything.
 MOST_COLUMNS = 50_000
-# Rows whose median is the origin. A few are as good as all, and outliers don't move it.
-ORIGIN_SAMPLE = 31
-
-
-def middle(X: Floats) -> Floats:
-    """Return a point amid the rows: the median of a few."""
-    sample = X[:: -(-len(X) // ORIGIN_SAMPLE)]
-    return np.sort(sample, axis=0)[len(sample) // 2]
 
 
 class Screen:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import row_range
 from fastml_kernels.distance.collectors import Lists, sort_lists
 from fastml_kernels.distance.tiles import WIDEST_STRIP
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.rows import row_range
 from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
 
 # Neighbours that one batch holds. Its heaps should stay in cache.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import ordered_total
 from fastml_kernels.graphical import buckets
 from fastml_kernels.graphical.buckets import Network, Room, Rows
 from fastml_kernels.graphical.factors import Factor
@@ -13,7 +14,6 @@ from fastml_kernels.graphical.graphs import graph_of
 from fastml_kernels.graphical.ordering import any_order, elimination_order, too_large
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import ordered_total
 from fastml_kernels.runtime.threads import checkpoint, spans, thread_count
 
 # Bytes for each entry of all the tables, with its share of a message and of the posteriors.

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import ordered_total
 from fastml_kernels.graphical.gibbs import draw_state
 from fastml_kernels.mixture.gaussians import Gaussians
 from fastml_kernels.mixture.passes import PIECE_VALUES, one_hot
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.rows import ordered_total
 from fastml_kernels.runtime.streams import uniform
 from fastml_kernels.runtime.threads import spans, thread_count
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.graphical.potts import Labelling, Prior
 from fastml_kernels.mixture import covariances, starts
 from fastml_kernels.mixture.em import Climb, climb
 from fastml_kernels.mixture.gaussians import Gaussians
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.rows import ArrayRows
 from fastml_kernels.runtime.streams import stream
 
 # Below this temperature, annealing ends with sweeps of ICM.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.data.rows import MOST_VALUES
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.search import nearest
@@ -14,7 +15,6 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.runtime.rows import MOST_VALUES
 from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
 
 Segments = tuple[Ints, Ints, Floats]

@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.distance.metrics import DECADES
-from fastml_kernels.linear.access import access
+from fastml_kernels.data.access import access
+from fastml_kernels.data.rows import WAVE, Block, RowSource, row_range
+from fastml_kernels.linalg.gram import mirrored, upper_products
 from fastml_kernels.linear.data_term import DataTerm, origin_of
-from fastml_kernels.linear.products import mirrored, upper_products
-from fastml_kernels.runtime.arrays import Floats, Matrix, dense, shifted
+from fastml_kernels.runtime.arrays import DECADES, Floats, Matrix, dense, shifted
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.rows import WAVE, Block, RowSource, row_range
 from fastml_kernels.runtime.threads import checkpoint, spans
 
 # Values that are shifted at a time, and stay in cache for the products that follow.

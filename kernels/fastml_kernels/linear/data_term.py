@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.distance.screen import ORIGIN_SAMPLE, middle
-from fastml_kernels.linear.access import Access, access
-from fastml_kernels.linear.products import mirrored, upper_products
+from fastml_kernels.data.access import Access, access
+from fastml_kernels.data.origin import ORIGIN_SAMPLE, middle
+from fastml_kernels.data.rows import Block, RowSource
+from fastml_kernels.linalg.gram import mirrored, upper_products
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of, frozen, shifted
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.lazy import lazy
-from fastml_kernels.runtime.rows import Block, RowSource
 from fastml_kernels.runtime.simd import fma, lane_sum, lanes, load_some, store, store_some, zeros
 
 # Multiply-adds that take as long as fetching one value from memory, and as one row's loss.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.linear.access import Access
+from fastml_kernels.data.access import Access
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import kernel, strategy
 from fastml_kernels.runtime.progress import Advance

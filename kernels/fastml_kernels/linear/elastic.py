@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.data_term import Slope
 from fastml_kernels.linear.lasso import Lasso
@@ -16,7 +17,6 @@ from fastml_kernels.linear.shortcuts import net_by_passes
 from fastml_kernels.linear.triangle import triangle
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import silent
-from fastml_kernels.runtime.rows import ArrayRows
 
 # With no penalty, residuals of this fraction of the targets are a perfect fit.
 PERFECT = 1e-10

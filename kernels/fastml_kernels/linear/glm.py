@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.linear.barrier import Barrier
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.families import EDGE, Family, Link, Terms
 from fastml_kernels.linear.least_squares import Settings, Solution, least_squares, variances
-from fastml_kernels.linear.scores import linear_outputs
+from fastml_kernels.linear.prediction import linear_outputs
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.runtime.rows import ArrayRows
 
 MOST_HALVINGS = 40
 # Differences below this fraction of a sum are rounding.

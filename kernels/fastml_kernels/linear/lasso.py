@@ -7,7 +7,7 @@ Where even that is too large for a Hessian, it goes by coordinate descent on the
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.linear.access import SparseAccess
+from fastml_kernels.data.access import SparseAccess
 from fastml_kernels.linear.active_set import Kinked, least_point, settle
 from fastml_kernels.linear.data_term import DataTerm
 from fastml_kernels.linear.quadratic import MOST_COLUMNS, Quadratic

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.linalg.gram import square_of
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.elastic import Elastic, elastic_net
-from fastml_kernels.linear.products import square_of
 from fastml_kernels.linear.quadratic import MOST_COLUMNS
 from fastml_kernels.linear.shortcuts import ridge_by_passes
 from fastml_kernels.linear.triangle import (
@@ -24,7 +25,6 @@ from fastml_kernels.linear.triangle import (
     truncated,
 )
 from fastml_kernels.runtime.arrays import Floats
-from fastml_kernels.runtime.rows import ArrayRows
 
 # A Gram matrix's answer is mended by one more pass if its condition number is above the first
 # number, or if there are so few values that the pass costs nothing.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import Block, RowSource
 from fastml_kernels.linear import secant
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.data_term import DataTerm, origin_of
@@ -22,11 +23,10 @@ from fastml_kernels.linear.quadratic import FEW_COLUMNS, is_narrow, scaling_by
 from fastml_kernels.linear.ridge import FREE, Ridge
 from fastml_kernels.linear.softmax import Softmax
 from fastml_kernels.optimize.descent import descend
-from fastml_kernels.optimize.guides import Broyden, Guide, Memory, Operator
+from fastml_kernels.optimize.directions import Broyden, Guide, Memory, Operator
 from fastml_kernels.optimize.line_search import Point
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.rows import Block, RowSource
 from fastml_kernels.runtime.streams import stream
 
 # A sample has so many rows for each column, and is taken if it is at most that share of all.

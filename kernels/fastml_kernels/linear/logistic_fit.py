@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from fastml_kernels.linear.labels import Labels
+from fastml_kernels.data.labels import Labels
+from fastml_kernels.data.rows import rows_of
+from fastml_kernels.data.spread import per_row
 from fastml_kernels.linear.logistic import Fit, Goal, logistic
 from fastml_kernels.linear.outliers import (
     MILDLY_OUTLYING,
@@ -11,14 +13,12 @@ from fastml_kernels.linear.outliers import (
     find_outliers,
     fit_by_stages,
 )
+from fastml_kernels.linear.prediction import linear_outputs
 from fastml_kernels.linear.ridge import FREE
 from fastml_kernels.linear.row_space import row_space
-from fastml_kernels.linear.scores import linear_outputs
 from fastml_kernels.linear.separation import fit_watching
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.runtime.rows import rows_of
-from fastml_kernels.runtime.spread import per_row
 
 
 def fit_logistic(

@@ -16,7 +16,7 @@ from fastml_kernels.linear.logistic import (
 from fastml_kernels.linear.quadratic import scaling_by
 from fastml_kernels.linear.softmax import soften
 from fastml_kernels.optimize.descent import descend
-from fastml_kernels.optimize.guides import Broyden, Guide, Memory
+from fastml_kernels.optimize.directions import Broyden, Guide, Memory
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.progress import Advance
 

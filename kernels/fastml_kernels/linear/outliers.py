@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.data.rows import Block, rows_of
+from fastml_kernels.data.spread import by_part, per_row
 from fastml_kernels.linear.logistic import Fit
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of, dense, room_like
-from fastml_kernels.runtime.rows import Block, rows_of
-from fastml_kernels.runtime.spread import by_part, per_row
 
 # Up to the first distance, a solver with a Hessian needs no help. One that has only its diagonal
 # needs it from the second, and so does the test for separation.

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.linear.access import Access, DenseAccess, access, row_size
-from fastml_kernels.linear.labels import Labels
+from fastml_kernels.data.access import Access, DenseAccess, access, row_size
+from fastml_kernels.data.labels import Labels
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import Advance, progress

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import ArrayRows, Block, ordered_total
 from fastml_kernels.linear.quadratic import MOST_COLUMNS, inverse_of
 from fastml_kernels.linear.softmax import Softmax, curvature_at
-from fastml_kernels.optimize.guides import Operator
+from fastml_kernels.optimize.directions import Operator
 from fastml_kernels.runtime.arrays import Floats, Ints, dense
-from fastml_kernels.runtime.rows import ArrayRows, Block, ordered_total
 from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
 
 MOST_COUPLED, MOST_BLOCK_VALUES = 1200, 2**25

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from fastml_kernels.linear.data_term import DataTerm, Slope
-from fastml_kernels.optimize.guides import Operator
+from fastml_kernels.optimize.directions import Operator
 from fastml_kernels.runtime.arrays import Floats
 
 # The Hessian is formed for this many columns, and for up to `MOST_COLUMNS` if factorising it takes

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from fastml_kernels.data.rows import CACHED_VALUES, ordered_total
 from fastml_kernels.linear.quadratic import MOST_COLUMNS
 from fastml_kernels.linear.triangle import LEAST_SQUARE, cholesky
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, padded
-from fastml_kernels.runtime.rows import CACHED_VALUES, ordered_total
 from fastml_kernels.runtime.threads import spans, thread_count
 
 # Columns for each row, from which the shorter passes repay the rows' products.

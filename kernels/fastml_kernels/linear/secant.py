@@ -11,7 +11,7 @@ import numpy as np
 
 from fastml_kernels.linear.data_term import DataTerm
 from fastml_kernels.optimize.descent import descend
-from fastml_kernels.optimize.guides import Memory
+from fastml_kernels.optimize.directions import Memory
 from fastml_kernels.runtime.arrays import Floats
 
 # A step is allowed for so many columns, which costs as much as three Hessians.

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from fastml_kernels.data.spread import by_part
 from fastml_kernels.linear.logistic import Fit, Goal
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.spread import by_part
 
 # The rough fit's tolerance is this multiple of the fine one's, and no finer than the second number.
 ROUGHNESS, FINEST_ROUGH = 30, 3e-3

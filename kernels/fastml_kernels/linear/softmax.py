@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import Block, add_results
+from fastml_kernels.data.spread import per_row
+from fastml_kernels.linalg.matmul import PLAIN, WHOLE, add_product, fill
+from fastml_kernels.linalg.transpose import turn
 from fastml_kernels.linear.centred import Centred, pieces
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, padded
 from fastml_kernels.runtime.compilation import inline, kernel
-from fastml_kernels.runtime.products import PLAIN, WHOLE, add_product, fill
-from fastml_kernels.runtime.rows import Block, add_results
 from fastml_kernels.runtime.simd import (
     LOG2_E,
     convert,
@@ -30,9 +32,7 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
-from fastml_kernels.runtime.spread import per_row
 from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
-from fastml_kernels.runtime.tiles import turn
 
 # Outputs that are worked on at a time. A sparse product has a high fixed cost.
 PIECE_VALUES = 2**20

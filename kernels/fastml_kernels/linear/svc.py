@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.linear.access import Access, access, for_many_passes, row_size
+from fastml_kernels.data.access import Access, access, for_many_passes, row_size
+from fastml_kernels.data.labels import Labels
+from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.linear.data_term import DataTerm, PerRow, origin_of
 from fastml_kernels.linear.dual_descent import CrammerSinger, TwoClasses, descend
-from fastml_kernels.linear.labels import Labels
 from fastml_kernels.linear.lasso import Lasso
 from fastml_kernels.linear.logistic import Fit
 from fastml_kernels.linear.losses import SQUARED_HINGE, Hinge
@@ -25,7 +26,6 @@ from fastml_kernels.linear.ridge import Ridge
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import Advance, progress
-from fastml_kernels.runtime.rows import ArrayRows, Block
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import parallel_map, thread_count
 

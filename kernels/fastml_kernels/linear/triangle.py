@@ -11,9 +11,9 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
+from fastml_kernels.data.rows import Block
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.rows import Block
 from fastml_kernels.runtime.streams import stream
 
 EPS = np.finfo(float).eps

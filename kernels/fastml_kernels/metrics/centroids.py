@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.space import dense_space
 from fastml_kernels.runtime.arrays import Floats, Ints, measured_from_range
-from fastml_kernels.runtime.rows import ArrayRows, Block
 from fastml_kernels.runtime.threads import parallel_map
 
 

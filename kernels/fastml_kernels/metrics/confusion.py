@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from fastml_kernels.data.rows import ordered_total
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.rows import ordered_total
 from fastml_kernels.runtime.threads import spans, thread_count
 
 # Labels in a block, which stays in cache if its dtype must be converted.

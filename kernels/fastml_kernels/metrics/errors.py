@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from fastml_kernels.data.rows import CACHED_VALUES, ordered_total
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.rows import CACHED_VALUES, ordered_total
 from fastml_kernels.runtime.simd import fma, lane_sum, lanes, load_some, zeros
 from fastml_kernels.runtime.threads import spans, thread_count
 

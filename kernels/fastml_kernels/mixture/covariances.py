@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml_kernels.data.rows import RowSource
 from fastml_kernels.mixture.gaussians import (
     Gaussians,
     Scatter,
@@ -15,7 +16,6 @@ from fastml_kernels.mixture.gaussians import (
 from fastml_kernels.mixture.passes import tally
 from fastml_kernels.runtime.arrays import Floats, Scratch
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import RowSource
 
 TYPES = ("full", "tied", "diag", "spherical")
 # A column of less variance than this has an automatic amount shrunk in proportion.

@@ -6,6 +6,7 @@ subtracts its own mean first: no digit is lost far from the origin, or in a tigh
 
 import numpy as np
 
+from fastml_kernels.linalg.transpose import turn
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
@@ -21,7 +22,6 @@ from fastml_kernels.runtime.simd import (
     zero_tile,
     zeros,
 )
-from fastml_kernels.runtime.tiles import turn
 
 
 @kernel

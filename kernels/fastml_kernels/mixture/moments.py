@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.linalg.transpose import add_tile, turn
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
@@ -22,7 +23,6 @@ from fastml_kernels.runtime.simd import (
     zero_tile,
     zeros,
 )
-from fastml_kernels.runtime.tiles import add_tile, turn
 
 # Rows that every component takes in turn, while they are in cache.
 CHUNK = 256

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import Block, RowSource, row_range
 from fastml_kernels.mixture.gaussians import STRIP
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, Scratch, frozen, padded
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.rows import Block, RowSource, row_range
 from fastml_kernels.runtime.simd import (
     LOG2_E,
     decay,

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.cluster.centres import labels_and_inertia
-from fastml_kernels.cluster.lloyd import lloyd
-from fastml_kernels.cluster.restarts import best_run
-from fastml_kernels.cluster.seeding import plus_plus, random_rows
+from fastml_kernels.cluster.kmeans.centres import labels_and_inertia
+from fastml_kernels.cluster.kmeans.lloyd import lloyd
+from fastml_kernels.cluster.kmeans.restarts import best_run
+from fastml_kernels.cluster.kmeans.seeding import plus_plus, random_rows
+from fastml_kernels.data.rows import ArrayRows, Block, RowSource, magnitude
 from fastml_kernels.mixture.covariances import pooled
 from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals, products
 from fastml_kernels.mixture.passes import Mixture, one_hot, tally
 from fastml_kernels.mixture.steps import maximise
 from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch
 from fastml_kernels.runtime.progress import silent
-from fastml_kernels.runtime.rows import ArrayRows, Block, RowSource, magnitude
 from fastml_kernels.runtime.streams import stream
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")

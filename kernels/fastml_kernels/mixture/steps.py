@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from fastml_kernels.mixture.coins import log_orders
+from fastml_kernels.data.rows import RowSource
+from fastml_kernels.mixture.binomials import log_orders
 from fastml_kernels.mixture.covariances import most_likely
 from fastml_kernels.mixture.em import Step
 from fastml_kernels.mixture.gaussians import Scatter
 from fastml_kernels.mixture.passes import Mixture, expect
 from fastml_kernels.runtime.arrays import Floats, Scratch
-from fastml_kernels.runtime.rows import RowSource
 
 # Added to each component's count, so that none has a weight of zero.
 LEAST_COUNT = 10 * np.finfo(float).eps

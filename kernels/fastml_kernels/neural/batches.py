@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import row_range
+from fastml_kernels.linalg.matmul import WHOLE, gather
 from fastml_kernels.neural.layers import backward, clear, forward
 from fastml_kernels.neural.losses import LINEAR, judge
 from fastml_kernels.neural.network import DENSE, Layer, Network, Room, Samples, samples_of, wire
@@ -24,8 +26,6 @@ from fastml_kernels.runtime.arrays import (
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.crew import await_parts, claim, join_turn, report, with_crew
-from fastml_kernels.runtime.products import WHOLE, gather
-from fastml_kernels.runtime.rows import row_range
 from fastml_kernels.runtime.simd import prefetch
 from fastml_kernels.runtime.streams import shuffle
 from fastml_kernels.runtime.threads import (

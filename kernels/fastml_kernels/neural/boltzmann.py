@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from fastml_kernels.linalg.matmul import PLAIN, WHOLE, add_product, fill
 from fastml_kernels.neural.activations import LOGISTIC, activate, fire
 from fastml_kernels.neural.training import through_epochs
 from fastml_kernels.runtime.arrays import Floats, frozen, padded
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import kernel, subroutine
-from fastml_kernels.runtime.products import PLAIN, WHOLE, add_product, fill
 from fastml_kernels.runtime.progress import Advance
 from fastml_kernels.runtime.streams import draw, shuffle, stream, uniform
 from fastml_kernels.runtime.threads import (

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fastml_kernels.linalg.matmul import PLAIN, TURNED, WHOLE, add_dots, add_product, fill
+from fastml_kernels.linalg.transpose import turn
 from fastml_kernels.neural.activations import activate, scale_by_slopes
 from fastml_kernels.neural.network import CONVOLUTION, MAX_POOL, RADIAL, Network, Room
 from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows
 from fastml_kernels.runtime.compilation import inline, subroutine
-from fastml_kernels.runtime.products import PLAIN, TURNED, WHOLE, add_dots, add_product, fill
 from fastml_kernels.runtime.simd import (
     LOG2_E,
     decay,
@@ -24,7 +25,6 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
-from fastml_kernels.runtime.tiles import turn
 
 
 @subroutine

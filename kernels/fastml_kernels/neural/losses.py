@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from fastml_kernels.linalg.matmul import gather
 from fastml_kernels.neural.activations import logistic
 from fastml_kernels.neural.network import Network, Room
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import subroutine
-from fastml_kernels.runtime.products import gather
 from fastml_kernels.runtime.simd import (
     LOG2_E,
     decay,

@@ -4,18 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.cluster.centres import all_rows, centres_for, sweep_work
-from fastml_kernels.cluster.tally import Members, add_members, empty_tally
-from fastml_kernels.neural import groups, pulls
-from fastml_kernels.neural.groups import GROUP
-from fastml_kernels.neural.pulls import REACH, STRIP
+from fastml_kernels.cluster.kmeans.centres import all_rows, centres_for, sweep_work
+from fastml_kernels.cluster.kmeans.statistics import Members, add_members, empty_tally
+from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, Block, RowSource
+from fastml_kernels.neural import map_group_steps, map_steps
+from fastml_kernels.neural.map_group_steps import GROUP
+from fastml_kernels.neural.map_steps import REACH, STRIP
 from fastml_kernels.neural.training import through_epochs
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen, padded
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.crew import with_crew
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.runtime.rows import CACHED_VALUES, ArrayRows, Block, RowSource
 from fastml_kernels.runtime.streams import shuffle
 from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans, thread_count
 
@@ -52,7 +52,7 @@ def learn_online(
     (k, d), origin = units.shape, units[0].copy()
     n_threads = thread_count(n_jobs, len(order) * units.size)
     n_threads = max(1, min(n_threads, -(-k // STRIP), units.size // SHARE))
-    steps, group = (groups, GROUP) if d >= WIDE else (pulls, 1)
+    steps, group = (map_group_steps, GROUP) if d >= WIDE else (map_steps, 1)
     board = steps.new_board(units - origin, places, n_threads)
     at_once = padded(1 + int(min(WORK_PER_CALL / units.size, VALUES_AT_ONCE / d)), group)
     room = np.zeros((min(at_once, len(order)) + 2 * group, board.strips.shape[1]))

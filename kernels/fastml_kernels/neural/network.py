@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.linalg.matmul import WHOLE
 from fastml_kernels.neural.activations import IDENTITY, LOGISTIC
 from fastml_kernels.runtime.arrays import (
     Floats,
@@ -25,7 +26,6 @@ from fastml_kernels.runtime.arrays import (
     sparse_rows,
 )
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.products import WHOLE
 from fastml_kernels.runtime.simd import STRIP_BYTES
 
 DENSE, CONVOLUTION, MAX_POOL, MEAN_POOL, RADIAL = range(5)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from fastml_kernels.cluster.centres import labels_and_inertia
-from fastml_kernels.cluster.lloyd import lloyd
-from fastml_kernels.cluster.seeding import plus_plus, random_rows
+from fastml_kernels.cluster.kmeans.centres import labels_and_inertia
+from fastml_kernels.cluster.kmeans.lloyd import lloyd
+from fastml_kernels.cluster.kmeans.seeding import plus_plus, random_rows
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.pairwise import pairwise
@@ -14,7 +15,6 @@ from fastml_kernels.neural.losses import SQUARED
 from fastml_kernels.neural.network import DENSE, RADIAL, Layer, Network, wire
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.runtime.rows import ArrayRows
 from fastml_kernels.runtime.streams import stream
 
 # Centres need only cover the rows, so k-means need not settle.

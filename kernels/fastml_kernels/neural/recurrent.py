@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.linalg.matmul import WHOLE, gather
 from fastml_kernels.neural.batches import CALL_WORK, NO_STEP
 from fastml_kernels.neural.layers import backward, clear, forward
 from fastml_kernels.neural.losses import judge
@@ -16,7 +17,6 @@ from fastml_kernels.neural.network import Network, Room, Samples
 from fastml_kernels.neural.updates import Step, update
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen, padded
 from fastml_kernels.runtime.compilation import kernel, subroutine
-from fastml_kernels.runtime.products import WHOLE, gather
 from fastml_kernels.runtime.streams import shuffle
 from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import CACHED_VALUES
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel
-from fastml_kernels.runtime.rows import CACHED_VALUES
 from fastml_kernels.runtime.simd import (
     STRIP_BYTES,
     bits,

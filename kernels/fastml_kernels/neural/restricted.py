@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import row_range
+from fastml_kernels.linalg.matmul import PLAIN, TURNED, WHOLE, add_product, fill
 from fastml_kernels.neural.activations import IDENTITY, LOGISTIC, activate, fire
 from fastml_kernels.neural.batches import CALL_WORK, layer_outputs
 from fastml_kernels.neural.layers import clear
@@ -17,9 +19,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, d
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.crew import await_parts, claim, join_turn, report, with_crew
-from fastml_kernels.runtime.products import PLAIN, TURNED, WHOLE, add_product, fill
 from fastml_kernels.runtime.progress import Advance, progress
-from fastml_kernels.runtime.rows import row_range
 from fastml_kernels.runtime.simd import lanes, load, store
 from fastml_kernels.runtime.streams import draw, shuffle, stream
 from fastml_kernels.runtime.threads import checkpoint, spans, thread_count

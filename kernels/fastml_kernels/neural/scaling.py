@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastml_kernels.data.rows import CACHED_VALUES
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import CACHED_VALUES
 from fastml_kernels.runtime.threads import spans
 
 # A standardised value stays within this, so that float32 holds it.

@@ -10,7 +10,7 @@ import numpy as np
 from fastml_kernels.neural.batches import Backpropagation
 from fastml_kernels.neural.updates import Step
 from fastml_kernels.optimize.descent import descend
-from fastml_kernels.optimize.guides import Memory
+from fastml_kernels.optimize.directions import Memory
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import Advance

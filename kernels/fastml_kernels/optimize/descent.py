@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import lapack
 
-from fastml_kernels.optimize.guides import Guide, Operator
+from fastml_kernels.optimize.directions import Guide, Operator
 from fastml_kernels.optimize.line_search import Function, Point, within_orthant, wolfe
 from fastml_kernels.runtime.arrays import Floats
 

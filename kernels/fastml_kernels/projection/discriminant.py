@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.data.rows import Block
 from fastml_kernels.linear.centred import PIECE_VALUES, Centred, pieces
 from fastml_kernels.projection.principal import signed
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import Block
 
 # The least spread within classes that a Gram matrix can tell from none, in standardised columns.
 LEAST_SPREAD = 1e-7

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, sparse, special
 
+from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.linalg.gram import square_of
 from fastml_kernels.linear.centred import Centred
-from fastml_kernels.linear.products import square_of
 from fastml_kernels.linear.quadratic import is_narrow
 from fastml_kernels.linear.triangle import LEAST_SQUARE, MOST_CONDITION, lengths, triangle
 from fastml_kernels.runtime.arrays import Floats, shifted
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.rows import ArrayRows
 from fastml_kernels.runtime.streams import stream
 
 # A few axes are found by products with Z alone, if its shorter side is longer than the first

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import ordered_total
 from fastml_kernels.projection.principal import double_centred, signed, top_eigen
 from fastml_kernels.runtime.arrays import Floats, frozen
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.runtime.rows import ordered_total
 from fastml_kernels.runtime.simd import (
     convert,
     fma,

@@ -14,11 +14,11 @@ from fastml_kernels.registry import (
     distance,
     graphical,
     linear,
+    metrics,
     mixture,
     neural,
     projection,
     regression,
-    scores,
     simd,
     svm,
     tree,
@@ -41,7 +41,7 @@ FAMILIES = (
     graphical,
     bayes,
     neural,
-    scores,
+    metrics,
 )
 ENTRIES = [entry for family in FAMILIES for entry in family.ENTRIES]
 

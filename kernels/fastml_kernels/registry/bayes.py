@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.bayes import dependence
-from fastml_kernels.bayes.codes import coded, coding_of
-from fastml_kernels.bayes.counts import Counter
-from fastml_kernels.bayes.families import Scores
-from fastml_kernels.bayes.naive import largest_codes, summarise
-from fastml_kernels.bayes.network import draw_rows
-from fastml_kernels.bayes.pairs import all_blocks
-from fastml_kernels.bayes.structure import far_ancestors
-from fastml_kernels.bayes.words import class_sums
+from fastml_kernels.data.contingency import Counter
+from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.graphical.bayesian_network import draw_rows
+from fastml_kernels.graphical.family_scores import Scores
+from fastml_kernels.graphical.structure_search import far_ancestors
+from fastml_kernels.naive_bayes import dependence
+from fastml_kernels.naive_bayes.codes import coded, coding_of
+from fastml_kernels.naive_bayes.naive import largest_codes, summarise
+from fastml_kernels.naive_bayes.pairs import all_blocks
+from fastml_kernels.naive_bayes.words import class_sums
 from fastml_kernels.reference import bayes as reference
 from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.rows import ArrayRows
 from fastml_kernels.runtime.streams import uniform
 
 K, SIZES, COST = 11, np.array([2, 3, 1, 2, 5, 2, 11]), 1.5

@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.boosting import losses, rounding, splits
-from fastml_kernels.boosting.binning import BYTE, binned, learn_bins
-from fastml_kernels.boosting.edges import find_unsampled, sampled_values
-from fastml_kernels.boosting.leafwise import HistogramGrower
+from fastml_kernels.boosting import losses, rounding, splitter
+from fastml_kernels.boosting.distributed import ROOT_REQUEST, Follower, Leader
+from fastml_kernels.boosting.grower import HistogramGrower
+from fastml_kernels.boosting.grower_steps import MOST_ROWS
 from fastml_kernels.boosting.losses import HessianScales, Loss, Rows
-from fastml_kernels.boosting.remote import ROOT_REQUEST, Follower, Leader
-from fastml_kernels.boosting.splits import LEAF, Rules
-from fastml_kernels.boosting.steps import MOST_ROWS
+from fastml_kernels.boosting.splitter import LEAF, Rules
+from fastml_kernels.data.bin_edges import find_unsampled, sampled_values
+from fastml_kernels.data.binning import BYTE, binned, learn_bins
 from fastml_kernels.reference import boosting as reference
 from fastml_kernels.registry.entry import Entry, blobs
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
-from fastml_kernels.tree import sweep
+from fastml_kernels.tree import predictor_blocks
 from fastml_kernels.tree.predictor import Predictor
 
 N_COLUMNS, N_LEAVES, LEAST_ROWS, L2 = 7, 6, 3, 0.5
@@ -103,7 +103,7 @@ def _category_stump(codes: Ints, y: Floats) -> tuple[Floats, Floats]:
 
 
 def _reference_stump(codes: Ints, y: Floats) -> tuple[Floats, Floats]:
-    limits = splits.WIDE_SMOOTHING_ROWS, splits.MAX_WIDE_SUBSET
+    limits = splitter.WIDE_SMOOTHING_ROWS, splitter.MAX_WIDE_SUBSET
     return (reference.category_stump(codes, -y, np.ones(len(y)), *limits),) * 2
 
 
@@ -147,7 +147,8 @@ def _steps(X: Floats, y: Floats, weights: Floats) -> tuple[Floats, ...]:
     return (
         led,
         rows.raw[0],
-        Predictor([tree] * sweep.FEWEST_TREES).sums(X)[:, 0] / sweep.FEWEST_TREES,
+        Predictor([tree] * predictor_blocks.FEWEST_TREES).sums(X)[:, 0]
+        / predictor_blocks.FEWEST_TREES,
     )
 
 

@@ -7,12 +7,12 @@ from scipy import sparse
 
 from fastml_kernels.chain import inference
 from fastml_kernels.chain.baum_welch import Model
+from fastml_kernels.chain.crf import Field, observed_features
+from fastml_kernels.chain.crf_loss import Loss
 from fastml_kernels.chain.emissions import Symbols, Vectors, walk
-from fastml_kernels.chain.field import Field, observed_features
-from fastml_kernels.chain.field_loss import Loss
 from fastml_kernels.chain.pieces import Plan
-from fastml_kernels.mixture.chances import logs_of
 from fastml_kernels.mixture.gaussians import Gaussians
+from fastml_kernels.mixture.probabilities import logs_of
 from fastml_kernels.reference import chain as reference
 from fastml_kernels.reference.mixture import gaussian_logs
 from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros

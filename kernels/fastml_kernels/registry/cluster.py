@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.cluster.lloyd import lloyd
+from fastml_kernels.cluster.kmeans.lloyd import lloyd
+from fastml_kernels.cluster.kmeans.minibatch import Running, step
+from fastml_kernels.cluster.kmeans.seeding import Seeds, plus_plus
 from fastml_kernels.cluster.lvq import Prototypes, present
-from fastml_kernels.cluster.minibatch import Running, step
-from fastml_kernels.cluster.seeding import Seeds, plus_plus
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.reference import cluster as reference
 from fastml_kernels.registry.entry import Entry, blobs, labels_of, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
-from fastml_kernels.runtime.rows import ArrayRows
 from fastml_kernels.runtime.streams import stream
 
 N_COLUMNS, MOST_CLUSTERS, N_ROUNDS = 45, 21, 5

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.density.dbscan import Density, dbscan
-from fastml_kernels.density.expansion import dbscan_by_screen, dbscan_of_space
+from fastml_kernels.cluster.dbscan.dual_tree import Density, dbscan
+from fastml_kernels.cluster.dbscan.expansion import dbscan_by_screen, dbscan_of_space
+from fastml_kernels.cluster.hierarchy.agglomerate import RULES, agglomerate
+from fastml_kernels.cluster.hierarchy.dendrogram import cut
+from fastml_kernels.cluster.hierarchy.divisive import divide
 from fastml_kernels.distance.space import Space, dense_space
-from fastml_kernels.hierarchy.agglomerate import RULES, agglomerate
-from fastml_kernels.hierarchy.dendrogram import cut
-from fastml_kernels.hierarchy.divisive import divide
-from fastml_kernels.metrics.separation import separation
+from fastml_kernels.metrics.cluster_distances import separation
 from fastml_kernels.reference import density, hierarchy, metrics
 from fastml_kernels.registry.distance import COSINE, EUCLIDEAN, MINKOWSKIS, NamedMetric
 from fastml_kernels.registry.entry import Entry, blobs

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastml_kernels.distance import metrics, search, votes
 from fastml_kernels.distance.choice import index_for
+from fastml_kernels.distance.dot_products import quick_pairwise
 from fastml_kernels.distance.pairwise import pairwise
-from fastml_kernels.distance.products import quick_pairwise
 from fastml_kernels.reference import distance as reference
 from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.linear.labels import Labels
+from fastml_kernels.data.labels import Labels
 from fastml_kernels.linear.perceptron import Rule, Schedule, learn
 from fastml_kernels.linear.svc import Objective, crammer_singer, one_against_rest
 from fastml_kernels.reference import linear as reference

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.mixture.coins import Coins
+from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.mixture.binomials import Coins
 from fastml_kernels.mixture.gaussians import Gaussians
 from fastml_kernels.mixture.passes import Mixture, expect
 from fastml_kernels.reference import mixture as reference
 from fastml_kernels.registry.entry import Entry, blobs
 from fastml_kernels.runtime.arrays import Floats, Scratch
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.rows import ArrayRows
 
 N_COLUMNS, N_COMPONENTS, N_TRIALS = 19, 5, 3
 

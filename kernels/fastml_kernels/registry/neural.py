@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.neural import boltzmann, maps, resonance, restricted
 from fastml_kernels.neural.activations import RELU, TANH
 from fastml_kernels.neural.batches import NO_STEP, Backpropagation, outputs
-from fastml_kernels.neural.grids import grid
 from fastml_kernels.neural.losses import SOFTMAX, SQUARED
+from fastml_kernels.neural.map_grids import grid
 from fastml_kernels.neural.network import (
     CONVOLUTION,
     DENSE,
@@ -25,7 +26,6 @@ from fastml_kernels.reference import neural as reference
 from fastml_kernels.registry.entry import Entry, blobs, labels_of
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import silent
-from fastml_kernels.runtime.rows import ArrayRows
 
 Random = np.random.Generator
 BATCH, RATE, SIGMA = 150, 0.01, 1.3

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.projection.discriminant import Classes, discriminants, spectrum
 from fastml_kernels.projection.principal import principal_axes
@@ -12,7 +13,6 @@ from fastml_kernels.reference import projection as reference
 from fastml_kernels.registry.entry import Entry, blobs, labels_of
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.rows import ArrayRows
 
 N_AXES, MOST_POINTS = 3, 601
 

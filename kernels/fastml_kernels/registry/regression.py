@@ -5,19 +5,19 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.data_term import DataTerm, origin_of
 from fastml_kernels.linear.elastic import Elastic, elastic_net
 from fastml_kernels.linear.least_squares import Settings, least_squares
 from fastml_kernels.linear.logistic import Goal, logistic
 from fastml_kernels.linear.losses import Growth, LogOdds, Squares
-from fastml_kernels.linear.scores import linear_outputs
+from fastml_kernels.linear.prediction import linear_outputs
 from fastml_kernels.reference import regression as reference
 from fastml_kernels.registry.entry import Entry
 from fastml_kernels.registry.linear import DENSE, MOST_ROWS, SPARSE, Form
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.rows import ArrayRows, Block
 
 LOSSES = {"squared": Squares(), "logistic": LogOdds(), "exponential": Growth()}
 

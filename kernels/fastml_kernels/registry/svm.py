@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.distance.products import dot_products
-from fastml_kernels.linear.labels import Labels
+from fastml_kernels.data.labels import Labels
+from fastml_kernels.distance.dot_products import dot_products
 from fastml_kernels.linear.perceptron import Schedule
 from fastml_kernels.reference import svm as reference
 from fastml_kernels.registry.entry import Entry, blobs, labels_of, mostly_zeros

@@ -9,12 +9,12 @@ from scipy import sparse
 from fastml_kernels.reference import tree as reference
 from fastml_kernels.registry.entry import Entry, blobs, labels_of, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Matrix
-from fastml_kernels.tree import criteria, multiway, nodes, oblique, pruning, walker
+from fastml_kernels.tree import criteria, multiway, multiway_predictor, oblique, pruning, structure
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import Grower, encode
-from fastml_kernels.tree.nodes import Tree
+from fastml_kernels.tree.grower_records import Limits
 from fastml_kernels.tree.predictor import Predictor
-from fastml_kernels.tree.records import Limits
+from fastml_kernels.tree.structure import Tree
 
 # Brute force is quadratic in the rows, and cubic for medians. Both limits are past the network's.
 MOST_ROWS, MOST_FOR_MEDIANS = 700, 270
@@ -75,22 +75,22 @@ def _cart(name: str, criterion: str, n_coded: int = 0, is_variant: bool = False)
 def _c45(X: Floats, y: Floats, w: Floats) -> Floats:
     encoded, choice = encode(X, {0: N_CATEGORIES}, Limits()), multiway.Choice(0.0, True, True)
     tree = multiway.grow_multiway(encoded, _targets("entropy", y), w, Limits(DEPTH), choice)
-    return walker.mixed_values(walker.paths_of(tree), tree.nodes.values, X)
+    return multiway_predictor.mixed_values(multiway_predictor.paths_of(tree), tree.nodes.values, X)
 
 
-def _with_tree(random: np.random.Generator, size: int, dtype: Any) -> tuple[nodes.Nodes, float]:
+def _with_tree(random: np.random.Generator, size: int, dtype: Any) -> tuple[structure.Nodes, float]:
     X, y, w = _sample("gini")(random, size, dtype)
     tree = _grown("gini", X, y, w, Limits())
-    return nodes.unfold(tree, np.array([3])), random.uniform(0, 3) / len(tree.tests)
+    return structure.unfold(tree, np.array([3])), random.uniform(0, 3) / len(tree.tests)
 
 
-def _pruned_costs(whole: nodes.Nodes, alpha: float) -> Floats:
+def _pruned_costs(whole: structure.Nodes, alpha: float) -> Floats:
     costs = whole.weights / whole.weights[0] * whole.impurities + alpha
     cuts = pruning.weakest_links(whole)[0] <= alpha, pruning.cheapest(whole, costs, 0 * costs)
-    return np.array([costs[cut & nodes.survivors(whole.parents, cut)].sum() for cut in cuts])
+    return np.array([costs[cut & structure.survivors(whole.parents, cut)].sum() for cut in cuts])
 
 
-def _least_costs(whole: nodes.Nodes, alpha: float) -> Floats:
+def _least_costs(whole: structure.Nodes, alpha: float) -> Floats:
     costs = whole.weights / whole.weights[0] * whole.impurities
     return np.full(2, reference.least_cost(whole.parents, costs, alpha))
 

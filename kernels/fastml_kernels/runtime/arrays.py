@@ -130,3 +130,7 @@ def measured_from_range(X: Floats, spare_columns: int = 0) -> Floats:
     rows = np.ones((len(X), X.shape[1] + spare_columns))
     np.subtract(X, np.clip(0, X.min(axis=0), X.max(axis=0)), rows[:, : X.shape[1]], dtype=float)
     return rows
+
+
+# Totals stay within 10^±this, which leaves room to add up very many of them.
+DECADES = 280

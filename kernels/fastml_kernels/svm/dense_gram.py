@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.access import Access, access
+from fastml_kernels.data.origin import middle
 from fastml_kernels.distance.metrics import Product
-from fastml_kernels.distance.screen import middle
 from fastml_kernels.distance.tiles import (
     WIDEST_STRIP,
     Points,
@@ -21,7 +22,6 @@ from fastml_kernels.distance.tiles import (
     padded_rows,
     sweep_strips,
 )
-from fastml_kernels.linear.access import Access, access
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense, frozen, working
 from fastml_kernels.runtime.compilation import inline, kernel, strategy
 from fastml_kernels.runtime.simd import (

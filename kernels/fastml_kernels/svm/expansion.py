@@ -6,7 +6,8 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.distance.screen import middle
+from fastml_kernels.data.origin import middle
+from fastml_kernels.data.rows import row_range
 from fastml_kernels.distance.tiles import WIDEST_STRIP
 from fastml_kernels.runtime.arrays import (
     CACHE_LINE,
@@ -20,7 +21,6 @@ from fastml_kernels.runtime.arrays import (
     sparse_rows,
 )
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.rows import row_range
 from fastml_kernels.runtime.simd import fma, load, store, strip_lanes
 from fastml_kernels.runtime.threads import even_spans, parallel_map, spans, thread_count
 from fastml_kernels.svm.dense_gram import DenseGram

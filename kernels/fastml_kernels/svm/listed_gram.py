@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.data.rows import magnitude
 from fastml_kernels.distance.sparse import InvertedRows, Prepared, prepare
 from fastml_kernels.runtime.arrays import (
     Floats,
@@ -20,7 +21,6 @@ from fastml_kernels.runtime.arrays import (
 )
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.lazy import lazy
-from fastml_kernels.runtime.rows import magnitude
 from fastml_kernels.runtime.simd import (
     convert,
     fma,

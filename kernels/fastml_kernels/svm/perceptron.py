@@ -6,7 +6,7 @@ update the rest together.
 
 import numpy as np
 
-from fastml_kernels.linear.labels import Labels
+from fastml_kernels.data.labels import Labels
 from fastml_kernels.linear.perceptron import Learned, Schedule, joined
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import kernel

@@ -35,7 +35,17 @@ from fastml_kernels.tree.criteria import (
     clear,
 )
 from fastml_kernels.tree.cuts import offer, scan
-from fastml_kernels.tree.records import FIRST, HIGH, LOW, SHIFT, SIGN, TURN, Limits, Node, Room
+from fastml_kernels.tree.grower_records import (
+    FIRST,
+    HIGH,
+    LOW,
+    SHIFT,
+    SIGN,
+    TURN,
+    Limits,
+    Node,
+    Room,
+)
 from fastml_kernels.tree.sorting import LANES, sort
 
 # A lane has up to BINS_PER_ROOT·√rows bins. More cost more to try; fewer leave more to sort.

@@ -24,7 +24,7 @@ import numpy as np
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import load, store
-from fastml_kernels.tree.records import Limits, Node
+from fastml_kernels.tree.grower_records import Limits, Node
 
 SQUARES, ENTROPY, ERROR, POISSON, MEDIANS = range(5)
 WEIGHT, COUNT, PERFECT, FIRST_SLOT, NARROW = 0, 1, 2, 3, 4

@@ -31,7 +31,7 @@ from fastml_kernels.tree.criteria import (
     is_allowed,
     scores,
 )
-from fastml_kernels.tree.records import (
+from fastml_kernels.tree.grower_records import (
     BALANCING_DEPTH,
     EQUAL_BALANCE,
     HIGH,

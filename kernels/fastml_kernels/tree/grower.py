@@ -17,19 +17,26 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, f
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans
-from fastml_kernels.tree import growth
+from fastml_kernels.tree import grower_loop
+from fastml_kernels.tree.assembly import Part, copied, grafted, stored
 from fastml_kernels.tree.bins import MOST_BINS, bin_room
 from fastml_kernels.tree.criteria import ENTROPY, MEDIANS, NARROW, SQUARES, Targets, new_sums
-from fastml_kernels.tree.growth import N_EXAMINED, N_MEMBERS, N_NODES, N_ROWS_DONE, Sapling, advance
+from fastml_kernels.tree.grower_loop import (
+    N_EXAMINED,
+    N_MEMBERS,
+    N_NODES,
+    N_ROWS_DONE,
+    Sapling,
+    advance,
+)
+from fastml_kernels.tree.grower_records import EQUAL_BALANCE, N_LINES, NODE, Limits, Room
 from fastml_kernels.tree.keys import Mixed, Numbers, new_categories
 from fastml_kernels.tree.medians import new_medians, target_ranks
-from fastml_kernels.tree.nodes import Tree
-from fastml_kernels.tree.parts import Part, copied, grafted, stored
 from fastml_kernels.tree.ranks import MOST_ROWS, Columns, Encoded, encode_dense
-from fastml_kernels.tree.records import EQUAL_BALANCE, N_LINES, NODE, Limits, Room
-from fastml_kernels.tree.search import Additive, Job
 from fastml_kernels.tree.sorting import DIGIT_BITS, LANES, networks
 from fastml_kernels.tree.sparse_ranks import encode_sparse
+from fastml_kernels.tree.splitter import Additive, Job
+from fastml_kernels.tree.structure import Tree
 
 # Values searched in one call of the kernel, and the most in one node that is not shared out.
 WORK_PER_CALL, LARGEST_NODE = 2**22, 2**25
@@ -144,11 +151,11 @@ class _Bench:
             outcome = advance(self.ranks, job, tree, given, most_rows, most_work)
             report(int(counters[N_ROWS_DONE]))
             counters[N_ROWS_DONE] = 0
-            if outcome == growth.FULL:
+            if outcome == grower_loop.FULL:
                 self._enlarge(counters)
-            elif outcome == growth.TOO_LARGE and examine:
+            elif outcome == grower_loop.TOO_LARGE and examine:
                 examine(tree, given := int(counters[N_EXAMINED]))
-            elif outcome == growth.FINISHED or not most_work:
+            elif outcome == grower_loop.FINISHED or not most_work:
                 n = counters[N_NODES]
                 return Part(self.nodes[:n], self.values[:n], self.members[: counters[N_MEMBERS]])
 

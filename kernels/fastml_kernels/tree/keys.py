@@ -37,8 +37,8 @@ from fastml_kernels.tree.criteria import (
     is_allowed,
     scores,
 )
+from fastml_kernels.tree.grower_records import COLUMN, HIGH, LOW, TURN, Limits, Node, Room
 from fastml_kernels.tree.ranks import Columns
-from fastml_kernels.tree.records import COLUMN, HIGH, LOW, TURN, Limits, Node, Room
 from fastml_kernels.tree.sorting import LANES, PLACE, sort
 
 # All subsets of up to this many categories are tried: 511 of them.

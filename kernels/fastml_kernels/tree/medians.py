@@ -19,8 +19,8 @@ from fastml_kernels.tree.criteria import (
     is_large_enough,
     is_monotonic,
 )
+from fastml_kernels.tree.grower_records import HIGH, LOW, SIGN, TURN, Node, adopt, beats
 from fastml_kernels.tree.ranks import rank
-from fastml_kernels.tree.records import HIGH, LOW, SIGN, TURN, Node, adopt, beats
 from fastml_kernels.tree.sorting import LANES, PLACE, sort
 
 # Weights within this share of a half count as a half: the median is then between two targets.

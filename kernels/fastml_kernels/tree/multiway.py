@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.thresholds import midpoints
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.progress import Advance, silent
@@ -26,11 +27,11 @@ from fastml_kernels.tree.criteria import (
 )
 from fastml_kernels.tree.cuts import scan
 from fastml_kernels.tree.grower import FIRST_CAPACITY, enlarged, unit_of
+from fastml_kernels.tree.grower_records import NODE, Limits, Node
 from fastml_kernels.tree.keys import Categories, new_categories, tally
-from fastml_kernels.tree.nodes import LEAF, Nodes, level_ties, midpoints, survivors
 from fastml_kernels.tree.ranks import Encoded
-from fastml_kernels.tree.records import NODE, Limits, Node
 from fastml_kernels.tree.sorting import DIGIT_BITS, PLACE, sort
+from fastml_kernels.tree.structure import LEAF, Nodes, level_ties, survivors
 
 # A row with a gap is copied to every branch, and every branch is a line of the printed tree.
 MOST_BRANCHES = 1000

@@ -18,10 +18,10 @@ from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import Grower
-from fastml_kernels.tree.links import TEST, WORDS, Links, child_of
-from fastml_kernels.tree.nodes import LEAF, Tree
+from fastml_kernels.tree.grower_records import Limits
+from fastml_kernels.tree.predictor_layout import TEST, WORDS, Links, child_of
 from fastml_kernels.tree.ranks import Encoded, rank
-from fastml_kernels.tree.records import Limits
+from fastml_kernels.tree.structure import LEAF, Tree
 
 # The heaviest classes that each propose a direction.
 MOST_DIRECTIONS = 4

@@ -9,11 +9,18 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, working
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
-from fastml_kernels.tree import sweep
-from fastml_kernels.tree.links import FIRST_CODES, FIRST_MEMBERS, TEST, WORDS, Links, link
-from fastml_kernels.tree.nodes import Tree
+from fastml_kernels.tree import predictor_blocks
+from fastml_kernels.tree.predictor_layout import (
+    FIRST_CODES,
+    FIRST_MEMBERS,
+    TEST,
+    WORDS,
+    Links,
+    link,
+)
+from fastml_kernels.tree.predictor_traversal import walk
 from fastml_kernels.tree.sorting import PLACE
-from fastml_kernels.tree.walks import walk
+from fastml_kernels.tree.structure import Tree
 
 # A call's rows pass through the cache once for each tree.
 VALUES_AT_ONCE, WALKS_PER_CALL, WALK_COST = 2**20, 2**20, 400
@@ -49,8 +56,10 @@ class Predictor:
         early = members[members & PLACE < FIRST_CODES]
         np.add.at(words[:, FIRST_MEMBERS], early >> 32, (1 << (early & PLACE)).astype(np.int32))
         self.values = frozen(np.concatenate([tree.values for tree in trees]), float)
-        self._is_small = self.first_leaves[-1] <= min(2**24, sweep.MOST_LEAVES * len(trees))
-        self._plans: dict[Any, sweep.Sweep] = {}
+        self._is_small = self.first_leaves[-1] <= min(
+            2**24, predictor_blocks.MOST_LEAVES * len(trees)
+        )
+        self._plans: dict[Any, predictor_blocks.Sweep] = {}
         self.links = self._links(roots, words, members[members & PLACE >= FIRST_CODES])
 
     @staticmethod
@@ -118,15 +127,15 @@ class Predictor:
 
         def visit(links: Links, block: Floats, cut: slice) -> None:
             if (
-                len(block) < sweep.FEWEST_ROWS
+                len(block) < predictor_blocks.FEWEST_ROWS
                 or not self._is_small
-                or len(links.roots) < sweep.FEWEST_TREES
+                or len(links.roots) < predictor_blocks.FEWEST_TREES
             ):
                 walk(links, block, table, sums[cut], _NO_LEAVES)
                 return
             if (key := (block.dtype, isinstance(X, np.ndarray))) not in self._plans:
-                self._plans[key] = sweep.plan_sweep(links, block.dtype)
-            sweep.sweep(links, self._plans[key], block, table, sums[cut])
+                self._plans[key] = predictor_blocks.plan_sweep(links, block.dtype)
+            predictor_blocks.sweep(links, self._plans[key], block, table, sums[cut])
 
         self._run(X, visit, trees, n_jobs, verbose)
         return sums

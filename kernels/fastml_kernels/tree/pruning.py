@@ -7,7 +7,7 @@ from scipy import special
 
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
-from fastml_kernels.tree.nodes import Nodes, gains, subtree_sums
+from fastml_kernels.tree.structure import Nodes, gains, subtree_sums
 
 # Costs that differ by less than this share are equal.
 ROUNDING = 2.0**-40

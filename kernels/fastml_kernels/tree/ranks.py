@@ -13,7 +13,7 @@ from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import kernel, strategy
 from fastml_kernels.runtime.simd import load, maximum, minimum, prefetch, store, take
 from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
-from fastml_kernels.tree.records import COLUMN, HIGH, LOW, Limits, Node, Room
+from fastml_kernels.tree.grower_records import COLUMN, HIGH, LOW, Limits, Node, Room
 from fastml_kernels.tree.sorting import LANES
 
 # What a layout knows of a column before it has a lane.

@@ -9,6 +9,7 @@ from fastml_kernels.runtime.arrays import Ints, Matrix, frozen
 from fastml_kernels.runtime.compilation import inline, strategy, subroutine
 from fastml_kernels.tree.criteria import NARROW, add, clear
 from fastml_kernels.tree.cuts import offer, scan
+from fastml_kernels.tree.grower_records import COLUMN, HIGH, LOW, Node, Room
 from fastml_kernels.tree.keys import random_threshold
 from fastml_kernels.tree.ranks import (
     CONSTANT,
@@ -19,7 +20,6 @@ from fastml_kernels.tree.ranks import (
     rank,
     values_by_rank,
 )
-from fastml_kernels.tree.records import COLUMN, HIGH, LOW, Node, Room
 from fastml_kernels.tree.sorting import LANES, PLACE, sort
 
 

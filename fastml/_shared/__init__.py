@@ -1,0 +1,1 @@
+"""What several families share: kernel machines, tree models, distance metrics, and more."""

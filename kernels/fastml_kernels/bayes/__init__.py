@@ -1,1 +1,0 @@
-"""Bayes classifiers and Bayesian networks: counts, and the tables and graphs made from them."""

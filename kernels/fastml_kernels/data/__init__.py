@@ -1,0 +1,1 @@
+"""Data as every family sees it: the row source, row access, labels, bins and counts."""

@@ -1,0 +1,292 @@
+"""The row source: data as drivers see it.
+
+A driver never holds the whole matrix. It maps a function over fixed blocks of rows, adds up what
+they return in order, and updates its model. What it remembers of each row stays in the row's
+block. So one driver serves any source that can do these things, in memory or not.
+"""
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from fastml_kernels.data.spread import Spread
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, is_mapped, working_dtype
+from fastml_kernels.runtime.lazy import lazy
+from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
+
+Result = TypeVar("Result")
+
+# Small blocks share out evenly and stay in cache; large ones spend less time in Python. With b
+# blocks on enough threads a pass costs size/b + b·BLOCK_COST, which is least at √(size/BLOCK_COST).
+BLOCK_COST, PREFERRED_BLOCKS = 2**15, 8
+MOST_VALUES, MOST_ROWS = 2**22, 2**16
+# Results that wait to be added, for each thread. More keep threads busier and take more memory.
+WAVE = 16
+# Values that can be read twice for the price of once.
+CACHED_VALUES = 2**18
+# A job of more passes than this keeps its converted blocks. More passes spare more jobs the memory.
+PASSES_WITHOUT_COPY = 2
+
+
+@dataclass
+class Block:
+    """Consecutive rows: C-ordered and read-only if dense, and in the source's dtype."""
+
+    start: int
+    X: Matrix
+    weights: Floats  # float64
+    state: dict[str, Any]  # the driver's own, kept from one pass to the next
+
+    @property
+    def cut(self) -> slice:
+        """The block's place among all the rows."""
+        return slice(self.start, self.start + len(self.weights))
+
+
+class _Unread(Block):
+    """A block whose rows are converted only if the pass reads them."""
+
+    def __init__(self, block: Block, read: Callable[[Block], Matrix]) -> None:
+        self.start, self.weights, self.state = block.start, block.weights, block.state
+        self._read = partial(read, block)
+
+    @lazy
+    def X(self) -> Matrix:
+        return self._read()
+
+
+class RowSource(Protocol):
+    """What a driver may ask of its data. `work` is the multiply-adds of a whole pass."""
+
+    shape: tuple[int, int]
+    dtype: Any  # float32 or float64
+    is_sparse: bool
+    size: int  # stored values
+
+    def map(self, function: Callable[[Block], Result], work: float) -> list[Result]:
+        """Return the function's result for each block, in order."""
+
+    def total(self, function: Callable[[Block], Result], work: float) -> Result:
+        """Return the sum of the results, in order. Tuples add field by field."""
+
+    def fold(
+        self,
+        start: Callable[[], Result],
+        add: Callable[[Block, Result], None],
+        size: int,
+        work: float,
+    ) -> Result:
+        """Like `total`, where blocks add to sums of `size` values. Large sums are made once."""
+
+    def take(self, rows: Ints) -> Matrix:
+        """Return a few rows."""
+
+    def part(self, rows: Ints, weights: Floats) -> "RowSource":
+        """Return a source of a copy of a few rows, with these weights."""
+
+    def beside(self, values: Ints) -> Any:
+        """Return an array of all the rows in a form that blocks may slice, wherever they run."""
+
+    def for_seeding(self, k: int, random: np.random.Generator) -> "RowSource":
+        """Return the rows, or a sample of them if each pass is slow, to choose k from."""
+
+
+def add_results(left: Any, right: Any, uses_left: bool = False) -> Any:
+    """Return the sum, in the left's arrays if it may. Tuples add field by field."""
+    if isinstance(left, tuple):
+        sums = map(partial(add_results, uses_left=uses_left), left, right)
+        return getattr(left, "_make", tuple)(sums)
+    are_arrays = uses_left and type(left) is type(right) is np.ndarray
+    if are_arrays and (left.dtype, left.shape) == (right.dtype, right.shape):
+        return np.add(left, right, out=left)
+    return left + right
+
+
+def ordered_total(
+    function: Callable[[Any], Result], items: Sequence[Any], n_threads: int
+) -> Result:
+    """Return the sum of the function's results, in order. Tuples add field by field."""
+    total: Any = None
+    for wave in spans(len(items), WAVE * n_threads):
+        for i, result in enumerate(parallel_map(function, items[wave], n_threads), wave.start):
+            # The first result is the function's own. From the first sum on, the total is ours.
+            total = add_results(total, result, uses_left=i > 1) if i else result
+    return total
+
+
+def block_spans(n_rows: int, size: int) -> list[slice]:
+    """Cut rows into blocks. The cuts depend on the shape alone, never on the threads."""
+    row_size = max(1.0, size / max(1, n_rows))
+    largest = min(MOST_ROWS, MOST_VALUES / row_size)
+    n_blocks = max(n_rows / largest, min(PREFERRED_BLOCKS, math.isqrt(size // BLOCK_COST)))
+    n_blocks = 1 if n_blocks < 2 and n_rows <= largest else 2 * int(np.ceil(n_blocks / 2))
+    return spans(n_rows, -(-n_rows // n_blocks))
+
+
+def _is_in_order(X: Matrix) -> bool:
+    return sparse.issparse(X) or (X.flags.c_contiguous and X.flags.aligned)
+
+
+def _may_be_copied(X: Matrix) -> bool:
+    is_plain = X.dtype in (np.float32, np.float64) and _is_in_order(X)
+    return not (is_plain or is_mapped(X))
+
+
+class ArrayRows:
+    """Rows of anything that can be sliced: an array, a memory map or a CSR matrix.
+
+    A block in another dtype or order is converted when it is used. A job of many passes keeps the
+    result, unless X is mapped from a file or is already C-ordered floats.
+    """
+
+    def __init__(
+        self, X: Matrix, weights: Floats | None = None, n_jobs: int | None = None, dtype: Any = None
+    ) -> None:
+        self.shape, self.size, self.is_sparse = X.shape, X.size, sparse.issparse(X)
+        self.dtype = np.dtype(dtype or working_dtype(X.dtype))
+        self._X, self._n_jobs, self._n_reads = X, n_jobs, Counter[int]()
+        self._kept: dict[int, Matrix] = {}
+        self._is_ready = X.dtype == self.dtype and _is_in_order(X)
+        cuts = block_spans(X.shape[0], X.size)
+        ones = frozen(np.ones(cuts[0].stop if weights is None else 0))
+        self._blocks = [
+            Block(
+                cut.start,
+                self._converted(row_range(X, cut)) if self._is_ready else row_range(X, cut),
+                ones[: cut.stop - cut.start] if weights is None else frozen(weights[cut], float),
+                {},
+            )
+            for cut in cuts
+        ]
+
+    def _converted(self, X: Matrix) -> Matrix:
+        return X.astype(self.dtype, copy=False) if self.is_sparse else frozen(X, self.dtype)
+
+    def _read(self, block: Block) -> Matrix:
+        if (X := self._kept.get(block.start)) is None:
+            X = self._converted(block.X)
+            self._n_reads[block.start] += 1
+            if self._n_reads[block.start] > PASSES_WITHOUT_COPY and _may_be_copied(self._X):
+                self._kept[block.start] = X
+        return X
+
+    def _given(self, function: Callable[[Block], Result]) -> Callable[[Block], Result]:
+        return function if self._is_ready else lambda block: function(_Unread(block, self._read))
+
+    def map(self, function: Callable[[Block], Result], work: float) -> list[Result]:
+        return parallel_map(self._given(function), self._blocks, thread_count(self._n_jobs, work))
+
+    def total(self, function: Callable[[Block], Result], work: float) -> Result:
+        return ordered_total(self._given(function), self._blocks, thread_count(self._n_jobs, work))
+
+    def fold(
+        self,
+        start: Callable[[], Result],
+        add: Callable[[Block, Result], None],
+        size: int,
+        work: float,
+    ) -> Result:
+        def alone(block: Block) -> Result:
+            add(block, own := start())
+            return own
+
+        if 4 * size * len(self._blocks) < self.size:
+            return self.total(alone, work)
+        sums = start()
+        self.map(lambda block: add(block, sums), 0)
+        return sums
+
+    def take(self, rows: Ints) -> Matrix:
+        return self._converted(self._X[rows])
+
+    def part(self, rows: Ints, weights: Floats) -> "ArrayRows":
+        return ArrayRows(self.take(rows), weights, self._n_jobs)
+
+    def beside(self, values: Ints) -> Ints:
+        return values
+
+    def for_seeding(self, k: int, random: np.random.Generator) -> "ArrayRows":
+        return self
+
+    def within(self, start: int, states: dict[Any, Any]) -> "ArrayRows":
+        """Become a larger source's rows from `start` on, whose blocks keep their states here."""
+        self._blocks = [
+            Block(start + b.start, b.X, b.weights, states.setdefault(b.start, {}))
+            for b in self._blocks
+        ]
+        return self
+
+    def astype(self, dtype: Any) -> "ArrayRows":
+        """Return the same rows, handed out in another dtype."""
+        other = copy.copy(self)
+        other.dtype, other._kept = np.dtype(dtype), {}
+        other._is_ready = self._is_ready and other.dtype == self.dtype
+        return other
+
+
+def rows_of(X: Matrix, weights: Any = None, n_jobs: int | None = None, dtype: Any = None) -> Any:
+    """Return the row source of a matrix, in memory or spread over machines."""
+    return (
+        X.source(weights, dtype) if isinstance(X, Spread) else ArrayRows(X, weights, n_jobs, dtype)
+    )
+
+
+def row_range(X: Matrix, cut: slice) -> Matrix:
+    """Return `X[cut]` as a view, which SciPy's own slicing does not."""
+    if not sparse.issparse(X):
+        return X[cut]
+    starts = X.indptr[cut.start : cut.stop + 1]
+    part = sparse.csr_array((cut.stop - cut.start, X.shape[1]), dtype=X.dtype)
+    stored = slice(starts[0], starts[-1])
+    part.data, part.indices, part.indptr = X.data[stored], X.indices[stored], starts - starts[0]
+    return part
+
+
+def magnitude(X: Matrix, n_jobs: int | None = None, skip_nan: bool = False) -> float:
+    """Return the largest absolute value, or NaN if there is one."""
+    values = X.data if sparse.issparse(X) else X.T if X.flags.f_contiguous else X
+    values = values.reshape(-1) if values.flags.c_contiguous else values
+    highest, lowest = (np.fmax, np.fmin) if skip_nan else (np.maximum, np.minimum)
+
+    def peak(cut: slice) -> float:
+        piece = values[cut]
+        return max(float(highest.reduce(piece, None)), -float(lowest.reduce(piece, None)))
+
+    cuts = spans(len(values), CACHED_VALUES * len(values) / max(1, values.size))
+    return float(
+        highest.reduce([0, *parallel_map(peak, cuts, thread_count(n_jobs, 4 * values.size))])
+    )
+
+
+def gather(source: RowSource, name: str) -> Any:
+    """Remove a per-row array from the blocks' states, and return it whole."""
+    return np.concatenate(source.map(lambda block: block.state.pop(name), 0))
+
+
+def all_weights(source: RowSource) -> Floats:
+    """Return the weight of every row."""
+    return np.concatenate(source.map(lambda block: block.weights, 0))
+
+
+def variance(source: RowSource) -> float:
+    """Return the variance of all the values together, a sparse matrix's zeros among them."""
+    count = source.shape[0] * source.shape[1]
+
+    def stored(block: Block) -> Floats:
+        return block.X.data if source.is_sparse else block.X
+
+    mean = source.total(lambda block: stored(block).sum(dtype=float), source.size) / count
+
+    def squares(block: Block) -> float:
+        values = stored(block).reshape(-1)
+        pieces = (values[cut] - mean for cut in spans(len(values), CACHED_VALUES // 4))
+        return sum(np.square(piece, out=piece).sum() for piece in pieces)
+
+    return float(source.total(squares, source.size) + (count - source.size) * mean**2) / count

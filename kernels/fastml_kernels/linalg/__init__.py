@@ -1,0 +1,1 @@
+"""Linear algebra that families share: Gram matrices, small products, and transposition."""

@@ -1,0 +1,1 @@
+"""Naive and semi-naive Bayes classifiers."""
