@@ -1,6 +1,5 @@
 """What the package imports, offers and installs."""
 
-import ast
 import json
 import subprocess
 import sys
@@ -10,8 +9,8 @@ import pytest
 
 import fastml
 from tests.processes import ROOT, run_python
+from tests.test_layers import imports
 
-KERNELS = ROOT / "kernels" / "fastml_kernels"
 # scikit-learn gives the protocol and plumbing. It never does the learning.
 FROM_SCIKIT_LEARN = {
     "sklearn.base.BaseEstimator",
@@ -73,29 +72,8 @@ FROM_SCIKIT_LEARN = {
 }
 
 
-def imports(*folders):
-    names = set()
-    for file in (file for folder in folders for file in folder.rglob("*.py")):
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                names.update(prefix + alias.name for alias in node.names)
-    return names
-
-
-def packages(*folders):
-    return {name.partition(".")[0] for name in imports(*folders)} - sys.stdlib_module_names
-
-
 def test_permitted_imports_from_scikit_learn():
     assert {n for n in imports(ROOT / "fastml") if n.startswith("sklearn")} == FROM_SCIKIT_LEARN
-
-
-def test_layers_go_one_way():
-    assert not packages(KERNELS) & {"fastml", "sklearn"}
-    assert packages(KERNELS / "reference") == {"numpy"}
-    families = [f for f in KERNELS.iterdir() if f.is_dir() and f.name != "runtime"]
-    assert not packages(ROOT / "fastml", *families) & {"numba", "llvmlite"}
 
 
 def test_submodules_load_when_used():

@@ -1,7 +1,11 @@
 """The cache leans on Numba's private API, so it is tried for real, in new processes."""
 
+import ast
+import importlib.util
 import os
 import shutil
+from hashlib import sha256
+from pathlib import Path
 
 import pytest
 
@@ -25,7 +29,7 @@ def package(tmp_path):
         "callee/step.py": header + "@inline\ndef step(x): return x + 1",
         "caller/use.py": header + "from fastml_kernels.callee.step import step\n"
         "@kernel\ndef value(x): return step(x)",
-        "bystander/other.py": "",
+        "callee/bystander.py": "",
     }.items():
         (copy / name).parent.mkdir(exist_ok=True)
         (copy / name).write_text(source)
@@ -44,7 +48,7 @@ def call(package, **environment):
 def test_the_cache_follows_callees_and_settings(package):
     together = [start(package), start(package)]
     assert [printed_by(process).split()[0] for process in together] == ["11", "11"]
-    (package / "bystander/other.py").write_text("changed = True")
+    (package / "callee/bystander.py").write_text("changed = True")
     assert call(package) == "11 loaded"
     callee = package / "callee/step.py"
     callee.write_text(callee.read_text().replace("+ 1", "+ 2"))
@@ -87,12 +91,19 @@ def test_with_nowhere_to_write_kernels_still_run(tmp_path):
     assert run_python(code, NUMBA_CACHE_DIR=tmp_path / "file" / "cache") == "True"
 
 
-def test_a_family_depends_on_what_it_imports():
-    runtime, distance, cluster = (
-        set(source_digests([f"fastml_kernels.{name}"]))
-        for name in ("runtime", "distance", "cluster")
-    )
-    assert runtime < distance < cluster
+def test_a_module_depends_on_all_that_it_imports_and_no_more():
+    """Python's own record of an import, in a new process, is the judge."""
+    code = """
+        import sys, fastml_kernels.cluster.kmeans.lloyd, fastml_kernels.tree.grower
+        print(*(name for name in sys.modules if name.startswith("fastml_kernels")))
+    """
+    files = [Path(importlib.util.find_spec(name).origin) for name in run_python(code).split()]
+    loaded = {sha256(file.read_bytes()).digest(): file for file in files}
+    found = source_digests("fastml_kernels.cluster.kmeans.lloyd")
+    found |= source_digests("fastml_kernels.tree.grower")
+    assert found - loaded.keys() == {b""}  # of the imported names that are not modules
+    for digest in loaded.keys() - found:  # a package that is only a docstring
+        assert len(ast.parse(loaded[digest].read_bytes()).body) == 1
 
 
 def test_a_new_process_loads_two_reductions_and_a_metric_with_a_table():

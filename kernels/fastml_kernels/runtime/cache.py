@@ -5,9 +5,9 @@ processes that compile at once. Here each specialisation has a file of its own,
 
     <module>.<function>-<digest of argument types and settings>-<digest of sources>.kernel
 
-and is replaced in one step. The sources are those of the kernel's family, of the families of the
-strategy classes among its arguments, and of every family that these import. The settings include
-the compilers' versions, so that environments which share one source tree keep their own files.
+and is replaced in one step. The sources are the kernel's module, those of the strategy classes
+among its arguments, and every module of this package that these import. The settings include the
+compilers' versions, so that environments which share one source tree keep their own files.
 
 This file leans on Numba's private API; `tests/runtime/test_cache.py` guards it.
 """
@@ -32,7 +32,7 @@ from numba.misc.appdirs import AppDirs
 
 PACKAGE = "fastml_kernels"
 ROOT = Path(__file__).parent.parent
-FAMILY_IMPORT = re.compile(rb"^\s*(?:from|import) fastml_kernels\.(\w+)", re.MULTILINE)
+IMPORT = re.compile(rb"^ *from fastml_kernels([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 # Other installations may use a shared folder, so a file stays there until it is unused this long.
 UNUSED_SECONDS = 30 * 24 * 3600
 
@@ -43,33 +43,40 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
-def _unit(module: str) -> Path:
-    """Return the folder of the module's family, or its own file if it is not one of ours."""
-    package, _, rest = module.partition(".")
-    if package == PACKAGE:
-        return ROOT / rest.partition(".")[0]
-    return Path(getattr(sys.modules[module], "__file__", None) or os.devnull)
+@functools.cache
+def _file(module: str) -> str | None:
+    """Return the source file of a module or a package, or None if the name is not one's."""
+    package, *parts = module.split(".")
+    if package != PACKAGE:
+        files = [getattr(sys.modules[module], "__file__", None) or ""]
+    else:
+        stem = os.path.join(ROOT, *parts)
+        files = [f"{stem}.py", os.path.join(stem, "__init__.py")]
+    return next(filter(os.path.isfile, files), None)
 
 
 @functools.cache
-def _read(unit: Path) -> tuple[str, frozenset[Path]]:
-    """Return the digest of a unit's sources, and the families that it imports."""
-    files = sorted(unit.rglob("*.py")) if unit.is_dir() else [unit] if unit.is_file() else []
-    source = b"\0".join(file.read_bytes() for file in files)
-    imported = frozenset(ROOT / name.decode() for name in FAMILY_IMPORT.findall(source))
-    return hashlib.sha256(source).hexdigest(), imported
+def _read(module: str) -> tuple[bytes, frozenset[str]]:
+    """Return the digest of a module's source, and the modules of ours that it may import."""
+    if (file := _file(module)) is None:
+        return b"", frozenset()
+    source, imported = Path(file).read_bytes(), set()
+    for home, names in IMPORT.findall(source):
+        imported.add(parent := PACKAGE + home.decode())
+        if (_file(parent) or "").endswith("__init__.py"):  # the names may be its modules
+            imported.update(f"{parent}.{name}" for name in re.findall(r"\w+", names.decode()))
+    return hashlib.sha256(source).digest(), frozenset(imported)
 
 
-def source_digests(modules: Iterable[str]) -> list[str]:
-    """Return the digests of all the source that code in `modules` can reach."""
-    digests: dict[Path, str] = {}
-    pending = [_unit(module) for module in modules]
+@functools.cache
+def source_digests(module: str) -> frozenset[bytes]:
+    """Return the digests of all the source that a module's code can reach."""
+    reached, pending = {module}, [module]
     while pending:
-        unit = pending.pop()
-        if unit not in digests:
-            digests[unit], imported = _read(unit)
-            pending.extend(imported)
-    return sorted(digests.values())
+        imported = _read(pending.pop())[1] - reached
+        reached |= imported
+        pending.extend(imported)
+    return frozenset(_read(name)[0] for name in reached)
 
 
 def _tuple_classes(arguments: Iterable[Any]) -> Iterator[type]:
@@ -88,7 +95,7 @@ class KernelCache(caching.NullCache):
         self._name = re.sub(r"[<>]", "", f"{function.__module__}.{function.__qualname__}")
         self._source = Path(function.__code__.co_filename)
         # Read now: the files may be edited, or upgraded, while this process runs the old code.
-        source_digests([self._module])
+        source_digests(self._module)
 
     def _folders(self) -> list[Path]:
         """Return where to look for files. The first writable folder takes the new ones."""
@@ -102,7 +109,8 @@ class KernelCache(caching.NullCache):
         settings = (codegen.magic_tuple(), bool(config.BOUNDSCHECK), int(config.OPT))
         versions = (sys.version_info[:2], numba.__version__, llvmlite.__version__)
         key = _digest([str(a) for a in arguments], classes, settings, versions)
-        sources = source_digests([self._module, *(cls.__module__ for cls in classes)])
+        modules = [self._module, *(cls.__module__ for cls in classes)]
+        sources = sorted(frozenset().union(*map(source_digests, modules)))
         return f"{self._name}-{key}-{_digest(sources)}.kernel"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

@@ -108,7 +108,7 @@ def strategy(cls: Class) -> Class:
     """
     if not getattr(cls, "_fields", ()):
         raise TypeError(f"{cls.__name__} needs a field: Numba can't call methods of empty tuples.")
-    source_digests([cls.__module__])
+    source_digests(cls.__module__)
     for name, method in vars(cls).items():
         if inspect.isfunction(method) and not name.startswith("_"):
             _methods_named(name, tuple(inspect.signature(method).parameters))[cls] = method

@@ -1,0 +1,112 @@
+"""Which package may import which. A new dependency between packages is a decision: list it here."""
+
+import ast
+import functools
+import graphlib
+import sys
+
+import pytest
+
+from tests.processes import ROOT
+
+ESTIMATORS, KERNELS = ROOT / "fastml", ROOT / "kernels" / "fastml_kernels"
+# The numerical core, which every family may use. Each of its packages may use the earlier ones.
+CORE = ["runtime", "data", "linalg", "optimize", "distance"]
+KERNEL_FAMILIES = {
+    "boosting": {"tree"},
+    "chain": {"cluster", "mixture"},
+    "cluster": set(),
+    "graphical": {"mixture"},
+    "imbalance": set(),
+    "linear": set(),
+    "metrics": set(),
+    "mixture": {"cluster"},
+    "naive_bayes": {"graphical", "mixture"},
+    "neural": {"cluster"},
+    "projection": {"linear"},
+    "svm": {"linear"},
+    "tree": set(),
+}
+# Every package of estimators may use these, and the public names of those that are listed for it.
+FOUNDATIONS = {"_base", "_shared", "_lazy", "_missing"}
+ESTIMATOR_FAMILIES = {
+    "cluster": {"metrics"},
+    "ensemble": {"linear_model", "metrics", "tree"},
+    "imbalance": {"ensemble", "linear_model"},
+    "manifold": {"metrics"},
+    "model_selection": {"metrics"},
+    "multiclass": {"linear_model"},
+    "neighbors": {"metrics"},
+    "neural_network": {"linear_model"},
+    "plot": {"ensemble", "metrics"},
+}
+# Dask's code and the estimators that it serves still import each other's private modules.
+AROUND_DASK = {"_base": {"dask"}, "dask": {"ensemble"}, "ensemble": {"dask"}}
+
+
+@functools.cache
+def imports(folder):
+    """Return the full name of everything that a folder's code imports."""
+    names = set()
+    for file in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                names.update(prefix + alias.name for alias in node.names)
+    return names
+
+
+def libraries(folder):
+    return {name.partition(".")[0] for name in imports(folder)} - sys.stdlib_module_names
+
+
+def packages_in(folder):
+    return sorted(path.parent.name for path in folder.glob("*/__init__.py"))
+
+
+def siblings(package):
+    """Return the names that a package imports from the others beside it, split at their dots."""
+    paths = [name.split(".") for name in imports(package)]
+    ours = [path[1:] for path in paths if path[0] == package.parent.name and len(path) > 1]
+    return [path for path in ours if path[0] != package.name]
+
+
+def test_layers_go_one_way():
+    assert not libraries(KERNELS) & {"fastml", "sklearn"}
+    assert libraries(KERNELS / "reference") == {"numpy"}
+    outside_runtime = [KERNELS / name for name in packages_in(KERNELS) if name != "runtime"]
+    for folder in (ESTIMATORS, *outside_runtime):
+        assert not libraries(folder) & {"numba", "llvmlite"}
+
+
+@pytest.mark.parametrize("name", sorted(set(packages_in(KERNELS)) - {"reference", "registry"}))
+def test_a_package_of_kernels_uses_only_what_is_listed(name):
+    used = {path[0] for path in siblings(KERNELS / name)}
+    if name in CORE:
+        assert used <= set(CORE[: CORE.index(name)])
+    else:
+        assert used - set(CORE) == KERNEL_FAMILIES[name]
+
+
+@pytest.mark.parametrize("name", packages_in(ESTIMATORS))
+def test_a_package_of_estimators_uses_only_what_is_listed(name):
+    foundations = FOUNDATIONS - {"_shared"} if name == "_base" else FOUNDATIONS
+    used = [path for path in siblings(ESTIMATORS / name) if path[0] not in foundations]
+    private = {path[0] for path in used if any(part.startswith("_") for part in path)}
+    assert private == AROUND_DASK.get(name, set())
+    assert {path[0] for path in used} - private == ESTIMATOR_FAMILIES.get(name, set())
+
+
+def test_the_base_of_all_estimators_needs_no_family_of_kernels():
+    ours = [name for name in imports(ESTIMATORS / "_base") if name.startswith("fastml_kernels.")]
+    assert {name.split(".")[1] for name in ours} <= {"runtime", "data"}
+
+
+@pytest.mark.parametrize("families", [KERNEL_FAMILIES, ESTIMATOR_FAMILIES])
+def test_families_form_no_cycle(families):
+    assert set(graphlib.TopologicalSorter(families).static_order()) >= families.keys()
+
+
+def test_kernels_are_imported_in_the_form_that_the_cache_follows():
+    for file in KERNELS.rglob("*.py"):
+        assert b"import fastml_kernels" not in file.read_bytes()
