@@ -41,7 +41,14 @@ def weight_equivalence(reason):
     }
 
 
-# The checks of scikit-learn that a class fails, and why.
+# These refuse values outside [0, 1], as scikit-learn's samples have: no tag asks for that range.
+# They take its checks with that refusal turned off.
+RANGE_WAIVERS = (
+    neural_network.ART,
+    neural_network.BernoulliRBM,
+    neural_network.DeepBeliefClassifier,
+)
+# The checks of scikit-learn that a class fails, and why. One that passes is an error.
 WAIVERS = {
     cluster.KMeans: weight_equivalence(DRAWS),
     cluster.MiniBatchKMeans: weight_equivalence(DRAWS),
@@ -111,6 +118,12 @@ class Case(NamedTuple):
     @property
     def predicts(self):
         return any(hasattr(self.estimator, method) for method in METHODS)
+
+    @property
+    def converges(self):
+        """Whether it solves a convex problem, for which its settings leave it steps enough."""
+        is_convex = self.module in ("linear_model", "svm", "discriminant_analysis", "decomposition")
+        return is_convex and "Perceptron" not in self.name
 
     def new(self, **settings):
         return clone(self.estimator).set_params(**settings)

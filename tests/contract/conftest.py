@@ -4,9 +4,11 @@ import pytest
 
 
 def pytest_collection_modifyitems(items):
-    """The contract's samples are not chosen to be separable, and its settings are tiny."""
+    """A convex model must converge. The others' settings are tiny, or the rows not separable."""
     for item in items:
         if Path(__file__).parent in item.path.parents:
+            case = item.callspec.params.get("case") if hasattr(item, "callspec") else None
+            action = "error" if getattr(case, "converges", False) else "ignore"
             item.add_marker(
-                pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+                pytest.mark.filterwarnings(f"{action}::sklearn.exceptions.ConvergenceWarning")
             )

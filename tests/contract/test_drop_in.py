@@ -19,6 +19,7 @@ import fastml
 from tests.estimators import (
     CASES,
     COMBINERS,
+    RANGE_WAIVERS,
     SAMPLERS,
     WAIVERS,
     answers,
@@ -48,10 +49,9 @@ FOLLOW_THE_SCALE = {
 }
 
 
-@pytest.fixture
-def any_range(monkeypatch):
-    """scikit-learn's samples are not in [0, 1], and no tag asks for that."""
-    monkeypatch.setattr("fastml.neural_network._inputs.ROUNDING", np.inf)
+def waive_range(estimator, monkeypatch):
+    if type(estimator) in RANGE_WAIVERS:
+        monkeypatch.setattr("fastml.neural_network._inputs.ROUNDING", np.inf)
 
 
 def public(thing):
@@ -70,13 +70,16 @@ def test_every_public_estimator_is_listed():
 @parametrize_with_checks(
     [case.new(**case.for_checks or {}) for case in CASES],
     expected_failed_checks=lambda estimator: WAIVERS.get(type(estimator), {}),
+    xfail_strict=True,
 )
-def test_scikit_learn_checks(estimator, check, any_range):
+def test_scikit_learn_checks(estimator, check, monkeypatch):
+    waive_range(estimator, monkeypatch)
     check(estimator)
 
 
 @for_each()
-def test_column_names_are_checked(case, any_range):
+def test_column_names_are_checked(case, monkeypatch):
+    waive_range(case.estimator, monkeypatch)
     check_dataframe_column_names_consistency(case.name, case.new())
 
 

@@ -20,6 +20,15 @@ def test_far_from_zero(case, n_rows, dtype, offset, tolerance):
     assert_same(answers(found, far), answers(expected, X), tolerance)
 
 
+@for_each(lambda case: case.shift_invariant and case.converges and hasattr(case.estimator, "tol"))
+def test_far_from_zero_at_the_default_tolerance(case):
+    X, y = sample(case, 6000, 64)
+    far = X + 1.7e9 * (np.arange(64) % 2)
+    settings = {**(case.for_shifts or {}), "tol": type(case.estimator)().tol}
+    found, expected = (case.new(**settings).fit(rows, y) for rows in (far, X))
+    assert_same(answers(found, far), answers(expected, X), 1e-4)
+
+
 @for_each(lambda case: case.scale_invariant)
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("unit", [2.0**-80, 2.0**80])

@@ -258,7 +258,7 @@ def test_boosting_refuses_a_scorer(scoring):
         model.fit(da.from_array(X, CHUNKS), VALUES)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:Running on a single-machine scheduler")
 def test_samplers_and_wrappers_compute_a_frame():
     frame = pd.DataFrame({"u": X[::9, 0], "v": X[::9, 1], "y": LABELS[::9]})
     lazy, columns = dd.from_pandas(frame, 3), ["u", "v"]

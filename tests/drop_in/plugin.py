@@ -1,7 +1,8 @@
 """A pytest plugin that runs the peers' own tests, where they are installed, on fastml's classes.
 
-A test counts only if it used one of ours and is not in `excluded.txt`. The run passes if at least
-`GOAL` of those that count pass, in every suite. Options that `main` does not know go to pytest.
+A test counts only if it used one of ours and is not in `excluded.txt`. The run passes if just
+those of `failing.txt` fail, which `--record` rewrites. Options that `main` does not know go to
+pytest.
 """
 
 import argparse
@@ -17,13 +18,14 @@ import pytest
 
 from tests.drop_in.suites import SUITES
 
-GOAL = 0.9
+FAILING = Path(__file__).with_name("failing.txt")
 LINES = Path(__file__).with_name("excluded.txt").read_text("utf-8").splitlines()
 EXCLUDED = [line.strip() for line in LINES if line.strip() and not line.startswith("#")]
 
 options = argparse.Namespace()
 uses = Counter()
 outcomes = defaultdict(Counter)
+failed, finished = set(), set()
 
 
 def counted(function, suite):
@@ -66,6 +68,9 @@ def pytest_runtest_makereport(item):
     (suite,) = (suite.tests for suite in SUITES if item.module.__name__ in suite.tests)
     if report.failed or (report.when == "call" and uses[suite]):
         outcomes[suite][report.outcome] += 1
+        finished.add(name := f"{item.module.__name__}::{item.name}")
+        if report.failed:
+            failed.add(name)
     return report
 
 
@@ -89,14 +94,23 @@ def main():
     about = "run the suites with one of these words in a module's name"
     parser.add_argument("--only", nargs="+", default=[""], metavar="WORD", help=about)
     parser.add_argument("--excluded", action="store_true", help="run the excluded tests instead")
+    parser.add_argument("--record", action="store_true", help="take the failures as expected")
     _, others = parser.parse_known_args(namespace=options)
     if not chosen():
         parser.error(f"no suite matches {options.only}")
     files = [importlib.util.find_spec(name).origin for suite in chosen() for name in suite.tests]
     plain = ["-c", os.devnull, "-p", "no:cacheprovider", "-q", "--tb=no", "--disable-warnings"]
     status = pytest.main([*plain, *others, *files], [sys.modules[__name__]])
-    ran = status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-    return 0 if ran and all(share(suite) >= GOAL for suite in chosen()) else 1
+    if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+        return 1
+    expected = set(FAILING.read_text("utf-8").splitlines())
+    if options.record:
+        FAILING.write_text("".join(f"{n}\n" for n in sorted(expected - finished | failed)), "utf-8")
+        return 0
+    changes = [f"Fails, and is not listed: {name}" for name in sorted(failed - expected)]
+    changes += [f"Is listed, and passes: {name}" for name in sorted(expected & finished - failed)]
+    print(*changes, sep="\n")
+    return 1 if changes else 0
 
 
 if __name__ == "__main__":

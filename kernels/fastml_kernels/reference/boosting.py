@@ -66,7 +66,7 @@ def leafwise(
     """Return each row's step −G/(H + λ), after always making the split that gains most."""
 
     def score(rows: np.ndarray) -> Any:
-        return (rows @ g) ** 2 / (rows @ h + l2)
+        return (rows @ g) ** 2 / np.maximum(rows @ h + l2, np.finfo(float).tiny)
 
     cuts = [
         (x <= low) | (np.isnan(x) & side)

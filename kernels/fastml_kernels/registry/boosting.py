@@ -8,6 +8,7 @@ from fastml_kernels.boosting import losses, rounding, splitter
 from fastml_kernels.boosting.distributed import ROOT_REQUEST, Follower, Leader
 from fastml_kernels.boosting.grower import HistogramGrower
 from fastml_kernels.boosting.grower_steps import MOST_ROWS
+from fastml_kernels.boosting.histograms import FEWEST_PACKED, LEVELS
 from fastml_kernels.boosting.losses import HessianScales, Loss, Rows
 from fastml_kernels.boosting.splitter import LEAF, Rules
 from fastml_kernels.data.bin_edges import find_unsampled, sampled_values
@@ -152,6 +153,27 @@ def _steps(X: Floats, y: Floats, weights: Floats) -> tuple[Floats, ...]:
     )
 
 
+def _with_whole_gradients(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    """There are rows enough for quantised gradients, and these lose nothing to the rounding."""
+    X = _with_gaps(random, FEWEST_PACKED + size, dtype).round().clip(-2, 2)
+    y = np.nan_to_num(X[:, 0] * X[:, 1] + X[:, 2]) + random.normal(size=len(X))
+    return X, (y * (LEVELS / abs(y).max())).round()
+
+
+def _quantised_steps(X: Floats, y: Floats) -> tuple[Floats, bool]:
+    """Return a tree's steps, and whether it was grown on quantised gradients to the end."""
+    every, rows = np.arange(len(X)), Rows(y, np.ones(len(y)), np.zeros((1, len(y))))
+    bins, loss = learn_bins(X, every, rows.weights, {}, 255), LOSSES["squared"]
+    rules, slopes = _rules(N_COLUMNS, N_LEAVES, 0.0), loss.slopes(rows)
+    grower = HistogramGrower(bins, binned(bins, X, every), rules, SCALES, None, most_values=2**12)
+    grower.boost(loss, rows, slopes, 0, 1.0, 0)
+    return rows.raw[0], grower.prepared(slopes, 0)[1].is_packed
+
+
+def _reference_quantised(X: Floats, y: Floats) -> tuple[Floats, bool]:
+    return reference.leafwise(X, -y, np.ones(len(y)), N_LEAVES, LEAST_ROWS, 0.0), True
+
+
 ENTRIES = [
     *(_loss_entry(name, loss) for name, loss in LOSSES.items()),
     Entry(
@@ -165,6 +187,7 @@ ENTRIES = [
     Entry("unsampled", _with_sample, _unsampled, reference.unsampled),
     Entry("rounding", _with_stumps, _are_too_coarse, _reference_too_coarse),
     Entry("wide_categories", _with_many_categories, _category_stump, _reference_stump),
+    Entry("leafwise.quantised", _with_whole_gradients, _quantised_steps, _reference_quantised),
     Entry(
         "leafwise",
         _with_targets,

@@ -8,7 +8,8 @@ import numpy as np
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 DTYPES = (np.float64, np.float32)
-# Drivers take other kernels for large inputs. These two sizes reach them all, and leave SIMD tails.
+# Drivers take other kernels for large inputs. These two sizes reach them, and leave SIMD tails.
+# A path that opens at a larger size has an entry of its own, whose sample adds that many rows.
 SIZES = (37, 4099)
 
 
