@@ -7,7 +7,11 @@ ASV := cd asv_bench && "$(BIN)/asv"
 KERNEL_TESTS := -n 2 tests/test_registry.py tests/runtime/test_simd.py
 MARKS := $(if $(VARIANTS),-m "")
 FLOORS ?= build/floors
-FLOOR_TESTS := tests fastml
+# Every example, and the tests that lean most on other libraries. `FLOOR_TESTS=tests` takes all.
+FLOOR_TESTS ?= fastml -k "not distributed and not forged" \
+	$(addprefix tests/,base decomposition hmm plot saving dask/test_order.py) \
+	$(addprefix tests/contract/test_,categories.py dask_rows.py)
+HOST_HAS_AVX2_VECTORS := import sys, fastml_kernels.runtime.simd as s; sys.exit(s.VECTOR_BYTES != 32)
 BASE ?= HEAD~1
 
 .PHONY: peers demo test test-full test-targets test-floors lint drop-in bench race cliffs asv-run asv-continuous asv-publish
@@ -30,9 +34,11 @@ test-full: $(VENV)/has-dev
 
 # The registry's kernels with bounds checks, then one variant of each for AVX2 and for 128 bits.
 # `make test-targets VARIANTS=all` takes them all there too, which costs minutes of compiling.
+# A machine whose own vectors are AVX2's has covered that target in the first run.
 test-targets: $(VENV)/has-dev
 	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m "" $(KERNEL_TESTS)
 ifeq ($(shell uname -m),x86_64)
+	"$(BIN)/python" -c "$(HOST_HAS_AVX2_VECTORS)" || \
 	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma EXPECTED_VECTOR_BYTES=32 $(PYTEST) $(MARKS) $(KERNEL_TESTS)
 endif
 	NUMBA_CPU_NAME=generic EXPECTED_VECTOR_BYTES=16 $(PYTEST) $(MARKS) $(KERNEL_TESTS)

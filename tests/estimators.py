@@ -313,9 +313,20 @@ SAMPLERS = [
 METHODS = ("predict", "predict_proba", "decision_function", "transform", "kneighbors")
 
 
-def for_each(wanted=lambda case: True):
-    cases = [case for case in CASES if wanted(case)]
-    return pytest.mark.parametrize("case", cases, ids=[case.name for case in cases])
+def for_each(wanted=lambda case: True, in_full=lambda case: False):
+    """Run a test for these cases. Those that are `in_full` run only in `make test-full`."""
+    cases = [
+        pytest.param(case, id=case.name, marks=[pytest.mark.full] if in_full(case) else [])
+        for case in CASES
+        if wanted(case)
+    ]
+    return pytest.mark.parametrize("case", cases)
+
+
+def has_twin(case):
+    """Return whether it is a regressor whose fit is that of a classifier in the list."""
+    twin = case.name.replace("Regressor", "Classifier")
+    return twin != case.name and any(other.name == twin for other in CASES)
 
 
 def takes_weights(case):

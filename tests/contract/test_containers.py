@@ -11,7 +11,8 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
-from tests.estimators import answers, assert_same, for_each, sample, takes_weights
+from fastml import tree
+from tests.estimators import answers, assert_same, for_each, has_twin, sample, takes_weights
 
 
 def read_only(X):
@@ -144,7 +145,7 @@ def peak_of_fit(case, X, y):
         tracemalloc.stop()
 
 
-@for_each()
+@for_each(in_full=has_twin)
 @pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.full)])
 def test_input_is_neither_copied_nor_changed(case, dtype):
     X, y = sample(case, 12_000, 400 * 12_000 // min(12_000, case.most_rows))
@@ -161,4 +162,7 @@ def test_sparse_input_is_not_made_dense(case):
     X.data = case.legal(X.data)
     if case.new().get_params().get("max_depth", 0) is None:  # on noise, nearly a level for each row
         case = case._replace(estimator=case.new(max_depth=30))
+    if case.name.startswith("Bagging"):
+        member = getattr(tree, case.name.replace("Bagging", "DecisionTree"))(max_depth=30)
+        case = case._replace(estimator=case.new(estimator=member))
     assert peak_of_fit(case, X, y) < X.shape[0] * X.shape[1]

@@ -2,11 +2,12 @@
 
 import inspect
 import pickle
+import warnings
 
 import numpy as np
 import pytest
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -100,7 +101,9 @@ def test_methods_and_attributes_are_the_peers(case):
     X, y = sample(case)
     names = {name for name in case.peer().get_params() if (case.name, name) not in FOLLOW_THE_SCALE}
     shared = {k: v for k, v in case.estimator.get_params().items() if k in names}
-    ours, theirs = case.new().fit(X, y), case.peer(**shared).fit(X, y)
+    ours = case.new().fit(X, y)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        theirs = case.peer(**shared).fit(X, y)
     assert public(theirs) - public(ours) <= INHERITED | LEFT_OUT
     for name in public(theirs) & public(ours):
         mine, peers = getattr(ours, name), getattr(theirs, name)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fastml_kernels.runtime import threads
-from tests.estimators import answers, assert_same, for_each, sample
+from tests.estimators import answers, assert_same, for_each, has_twin, sample
 from tests.processes import in_fork, interrupted
 
 
@@ -30,8 +30,9 @@ def test_any_number_of_threads(case, job):
 @for_each()
 def test_under_python_threads(case, job):
     with ThreadPoolExecutor(3) as pool:
-        for found in pool.map(job, [2, 2, 2]):
-            assert_same(found, job(1))
+        results, expected = list(pool.map(job, [2, 2, 2])), job(1)
+    for found in results:
+        assert_same(found, expected)
 
 
 @for_each()
@@ -40,7 +41,7 @@ def test_after_a_fork(case, job):
     assert_same(in_fork(lambda: job(2)), expected)
 
 
-@for_each(lambda case: case.slow_settings is not None)
+@for_each(lambda case: case.slow_settings is not None, in_full=has_twin)
 def test_ctrl_c_stops_long_work(case):
     X, y = sample(case._replace(most_rows=200_000), 200_000, 32)
     X = case.legal(np.random.default_rng(0).normal(size=X.shape))

@@ -162,7 +162,9 @@ def test_only_a_bounded_sample_of_rows_is_fetched(model, monkeypatch):
     assert 0 < sum(counts) < 1000
 
 
-@pytest.mark.parametrize("model", [MODELS[0], MODELS[6], MODELS[-1]])
+@pytest.mark.parametrize(
+    "model", [MODELS[0], pytest.param(MODELS[6], marks=pytest.mark.full), MODELS[-1]]
+)
 def test_losing_a_worker_changes_nothing(model, cluster, monkeypatch):
     total, calls, y = _passes.Passes.total, [], VALUES if is_regressor(model) else LABELS
     pids = cluster.run(os.getpid)

@@ -1,5 +1,6 @@
 """Rows whose order Dask does not fix: after shuffles, under users' functions, on a lost worker."""
 
+import itertools
 import os
 import weakref
 
@@ -48,15 +49,14 @@ def assert_paired(X, y):
     assert_allclose(linear_model.GeneralizedLinearModel().fit(X, y).coef_, [2, 3], 1e-6)
 
 
+QUICK = [("merge", "frames"), ("index", "frames"), ("subsample", "frames"), ("sample", "arrays")]
+
+
 @pytest.mark.parametrize(
     ("reordering", "selection"),
     [
-        pytest.param(first, second, marks=[] if is_quick else pytest.mark.full)
-        for first in REORDERINGS
-        for second in SELECTIONS
-        for is_quick in [
-            second == "frames" or (first in ("merge", "sample") and second == "arrays")
-        ]
+        pytest.param(*pair, marks=[] if pair in QUICK else pytest.mark.full)
+        for pair in itertools.product(REORDERINGS, SELECTIONS)
     ],
 )
 def test_rows_keep_their_labels(reordering, selection, scheduler):
