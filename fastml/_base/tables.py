@@ -63,7 +63,8 @@ def _factorize(column: Any) -> tuple[list[Any], Ints]:
         used, places = encode(native.array.codes)  # pandas has numbered it
         known = _index_items(native.array.categories[used[used >= 0]])
         return [None] * (len(used) - len(known)) + known, places
-    elif hasattr(native, "factorize"):
+    elif hasattr(native, "factorize") and native.dtype != object:
+        # Among objects, pandas would end each string at its first NUL, and merge them.
         places, values = native.factorize()  # a missing value's place is −1
         return [*_index_items(values), None], places
     elif _is_exact_in_numpy(column):

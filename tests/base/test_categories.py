@@ -169,3 +169,8 @@ def test_labels_match_in_any_unit():
     classes = DAYS.as_unit("ns").to_numpy()
     assert places_of([datetime.date(2024, 3, 1), DAYS[0], 7], classes).tolist() == [2, 0, -1]
     assert places_of(classes.astype("M8[D]"), classes).tolist() == [0, 1, 2]
+
+
+def test_text_that_differs_only_after_a_nul_stays_distinct():
+    keys = pandas_column(["a\0b", "a\0c", None, "a"], object)
+    assert_array_equal(codes(keys, keys), [1, 2, MISSING, 0])
