@@ -215,6 +215,7 @@ def discriminate(
         places, held_out = _centred(outputs) @ V, None
         of_ridge = 1 - np.square(places - centres[codes]).mean(axis=0)
         if freedom > 0 and (of_ridge[shares > 0] > SLIGHT_RIDGE).any():
+            freedom = max(freedom, float(np.finfo(float).eps))  # a smaller residual is rounding
             held_out = _held_out(contrasts @ V, places, codes, freedom)
             held_out[0] /= np.where(shares, shares, 1)  # centres are targets times shares
         A, mean = A @ V * signs, mean @ V * signs
