@@ -3,47 +3,19 @@
 The tests, the benchmarks of kernels, `fastml compare` and `fastml warmup` all read this one list.
 """
 
+import importlib
+import pkgutil
 from collections.abc import Sequence
 
-from fastml_kernels.registry import (
-    bayes,
-    boosting,
-    chain,
-    cluster,
-    clusterings,
-    distance,
-    graphical,
-    linear,
-    metrics,
-    mixture,
-    neural,
-    projection,
-    regression,
-    simd,
-    svm,
-    tree,
-)
 from fastml_kernels.registry.entry import Entry
 
-FAMILIES = (
-    simd,
-    distance,
-    cluster,
-    clusterings,
-    svm,
-    linear,
-    regression,
-    projection,
-    tree,
-    boosting,
-    mixture,
-    chain,
-    graphical,
-    bayes,
-    neural,
-    metrics,
-)
-ENTRIES = [entry for family in FAMILIES for entry in family.ENTRIES]
+# Each module lists the entries of the package of its name.
+ENTRIES: list[Entry] = [
+    entry
+    for module in pkgutil.iter_modules(__path__)
+    if module.name != "entry"
+    for entry in importlib.import_module(f"{__name__}.{module.name}").ENTRIES
+]
 
 
 def select(names: Sequence[str]) -> list[Entry]:
