@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastml_kernels.registry.simd import vector_decay, vector_exp, vector_log
+from fastml_kernels.registry.runtime import vector_decay, vector_exp, vector_log
 from fastml_kernels.runtime import simd
 from fastml_kernels.runtime.compilation import kernel
 
