@@ -11,7 +11,7 @@ from tests.processes import ROOT
 
 ESTIMATORS, KERNELS = ROOT / "fastml", ROOT / "kernels" / "fastml_kernels"
 # The numerical core, which every family may use. Each of its packages may use the earlier ones.
-CORE = ["runtime", "data", "linalg", "optimize", "distance"]
+CORE = ["runtime", "data", "linalg", "losses", "optimize", "distance"]
 KERNEL_FAMILIES = {
     "boosting": {"tree"},
     "chain": {"cluster", "mixture"},

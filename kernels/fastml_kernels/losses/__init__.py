@@ -1,0 +1,1 @@
+"""The losses that linear models, boosting and networks share, with their derivatives."""
