@@ -126,7 +126,7 @@ class Parts(Spread):
         )
         return np.concatenate(found)[order.argsort()]
 
-    def sample(self, size: int, random: np.random.Generator, weights: Any) -> tuple[Ints, Any]:
+    def sample(self, size: int, rng: np.random.Generator, weights: Any) -> tuple[Ints, Any]:
         """Return the numbers of at most about so many rows, in order, and weights for them.
 
         Half of the draws go by weight, so that a few heavy rows are not missed, and half evenly to
@@ -138,9 +138,9 @@ class Parts(Spread):
         if weights is not None:
             lows, highs, totals, counts = zip(*weights.each(_weight_statistics), strict=True)
         if weights is None or min(lows) == max(highs):
-            rows = np.sort(random.choice(n, size, False, shuffle=False))
+            rows = np.sort(rng.choice(n, size, False, shuffle=False))
             return rows, None if weights is None else np.full(size, lows[0])
-        total, n_positive, seed = sum(totals), sum(counts), int(random.integers(2**63))
+        total, n_positive, seed = sum(totals), sum(counts), int(rng.integers(2**63))
 
         def draw(part: Floats, start: int) -> tuple[Ints, Floats]:
             if n_positive <= size:
@@ -154,6 +154,11 @@ class Parts(Spread):
         drawn = self.scheduler.call(_apply, parcels, starts, weights.handles, starts)
         chosen, masses = zip(*self.scheduler.fetch(drawn), strict=True)
         return np.concatenate(chosen), np.concatenate(masses)
+
+    def passes(self) -> Any:
+        from fastml.dask._passes import Passes
+
+        return Passes(self)
 
     def source(self, weights: Any, dtype: Any) -> Any:
         from fastml.dask._rows import DaskRows

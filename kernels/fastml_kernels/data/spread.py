@@ -2,9 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+
+
+class StatefulPasses(Protocol):
+    """Passes over the parts of a `Spread`, in which each part keeps a state of its own."""
+
+    def total(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        """Return the sum, in order, of `function(state, first_row, *parts)` over the parts.
+
+        `state` is the part's own dict, and `parts` are its rows of `arrays`. Lists are joined,
+        tuples are added field by field, and None is skipped.
+        """
 
 
 class Spread(ABC):
@@ -31,6 +42,14 @@ class Spread(ABC):
     @abstractmethod
     def source(self, weights: Any, dtype: Any) -> Any:
         """Return the row source of this matrix."""
+
+    @abstractmethod
+    def passes(self) -> StatefulPasses:
+        """Return a new series of passes over the parts, which start with empty states."""
+
+    @abstractmethod
+    def sample(self, size: int, rng: np.random.Generator, weights: Any) -> tuple[Any, Any]:
+        """Return the sorted indices of at most about `size` rows, and their weights."""
 
     def __len__(self) -> int:
         return self.shape[0]
