@@ -1,8 +1,9 @@
-"""The textbook's optimisers behind one call."""
+"""The textbook's optimisers behind SciPy's `minimize`."""
 
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,24 @@ from scipy.optimize import OptimizeResult
 
 from fastml._base import params
 from fastml._shared.distributions import check_shaped
-from fastml.optimize._objective import NotFiniteError, Objective
-from fastml_kernels.optimize.descent import descend, newton
-from fastml_kernels.optimize.directions import Broyden, Curvature, Memory
+from fastml.optimize._objective import NotFiniteError, UserObjective
+from fastml_kernels.optimize.descent import descend
+from fastml_kernels.optimize.directions import Broyden, Guide, Memory, ModifiedNewton
 from fastml_kernels.optimize.line_search import Point
+from fastml_kernels.optimize.newton import DenseObjective, Status, StoppingRule, newton_iterates
+from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
 
 METHODS = ("gradient-descent", "newton", "damped-newton", "dfp", "bfgs", "broyden", "l-bfgs")
 ALIASES = {"gd": "gradient-descent", "lbfgs": "l-bfgs", "l-bfgs-b": "l-bfgs"}
-CONVERGED, OUT_OF_STEPS, STUCK, NOT_FINITE, STOPPED = 0, 1, 2, 3, 99
+# The values of `status`, as in SciPy.
+CONVERGED = 0
+MAX_ITER_REACHED = 1
+NO_DESCENT = 2
+NOT_FINITE = 3
+STOPPED = 99
 _DIFFERENCES = params.one_of("2-point", "3-point") | params.NONE
 _UNCONSTRAINED = params.Rule(
     "empty: the methods are unconstrained", lambda v: v is None or v in ((), [])
@@ -48,25 +56,44 @@ _OPTIONS = {
 }
 
 
-def _settings(options: dict[str, Any], tol: float | None, n: int) -> dict[str, Any]:
+def _resolve_options(options: dict[str, Any], tol: float | None, n: int) -> dict[str, Any]:
+    """Check the options for a problem of n unknowns, and fill in their defaults."""
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise ValueError(f"There is no option {unknown[0]!r}. The options are {list(_OPTIONS)}.")
     given = {name: value for name, value in options.items() if value is not None}
     params.check_params("minimize", _OPTIONS, given)
-    usual = {"maxiter": max(20_000, 200 * n), "maxls": 60, "maxcor": 10, "alpha": 0.5, "disp": 0}
-    return {"gtol": 1e-5 if tol is None else tol, **usual, **given}
+    defaults = {
+        "gtol": 1e-5 if tol is None else tol,
+        "maxiter": max(20_000, 200 * n),
+        "maxls": 60,
+        "maxcor": 10,
+        "alpha": 0.5,
+        "disp": 0,
+    }
+    return defaults | given
 
 
-def _guide(method: str, objective: Objective, settings: dict[str, Any], n: int) -> Any:
-    if method in ("gradient-descent", "l-bfgs"):
-        return Memory(int(settings["maxcor"]) * (method == "l-bfgs"))
-    require_memory(32 * n * n, f"The matrix of {method!r} for {n:,} unknowns")
-    if method.endswith("newton"):
-        return Curvature(objective.hessian)
-    return Broyden({"bfgs": 0, "dfp": 1}.get(method, settings["alpha"]))
+def _search_direction(method: str, objective: UserObjective, options: dict[str, Any]) -> Guide:
+    """Return the object that chooses the directions of a line-search method."""
+    if method == "gradient-descent":
+        return Memory(0)
+    if method == "l-bfgs":
+        return Memory(int(options["maxcor"]))
+    if method == "damped-newton":
+        return ModifiedNewton(objective.hessian)
+    return Broyden({"bfgs": 0, "dfp": 1, "broyden": options["alpha"]}[method])
 
 
-def _reporter(callback: Any) -> Callable[[Point], Any]:
+def _pure_newton(objective: UserObjective, x0: Floats) -> Iterator[Point]:
+    """Yield the start and the points of full Newton steps, until a Hessian is singular."""
+    dense = DenseObjective(lambda x: (*objective(x), partial(objective.hessian, x)), damped=False)
+    for iterate in newton_iterates(dense, x0, StoppingRule()):
+        if iterate.status is Status.RUNNING:
+            yield Point(iterate.x, iterate.value, dense.gradient)
+
+
+def _wrap_callback(callback: Any) -> Callable[[Point], Any]:
+    """Return a function of a point that calls the user's callback in either of SciPy's ways."""
     if callback is None:
         return lambda _: None
     with suppress(ValueError):  # a built-in method may have no signature
@@ -75,34 +102,37 @@ def _reporter(callback: Any) -> Callable[[Point], Any]:
     return lambda point: callback(point.x.copy())
 
 
-def _follow(
+def _iterate(
     points: Iterator[Point],
-    settings: dict[str, Any],
-    report: Callable[[Point], Any],
+    options: dict[str, Any],
+    callback: Callable[[Point], Any],
     result: OptimizeResult,
 ) -> tuple[int, str]:
-    """Keep the last finite point in the result, and return why there is no further one."""
-    with progress("minimize", int(settings["maxiter"]), settings["disp"]) as advance:
-        for count, point in enumerate(points):
+    """Run a method to its end, and return the status and the message.
+
+    The last finite point is written to `result`.
+    """
+    with progress("minimize", int(options["maxiter"]), options["disp"]) as advance:
+        for n_iter, point in enumerate(points):
             is_finite = np.isfinite(point.value) and np.isfinite(point.gradient).all()
-            if is_finite or not count:
-                result.update(x=point.x, fun=point.value, jac=point.gradient, nit=count)
+            if is_finite or n_iter == 0:
+                result.update(x=point.x, fun=point.value, jac=point.gradient, nit=n_iter)
             if not is_finite:
-                what = "gradient" if np.isfinite(point.value) else "objective"
-                return NOT_FINITE, f"The {what} is NaN or infinite at step {count}."
-            if count:
+                culprit = "gradient" if np.isfinite(point.value) else "objective"
+                return NOT_FINITE, f"The {culprit} is NaN or infinite at iteration {n_iter}."
+            if n_iter > 0:
                 advance(1)
                 try:
-                    report(point)
+                    callback(point)
                 except StopIteration:
                     return STOPPED, "The callback raised StopIteration."
-            if abs(point.gradient).max() <= settings["gtol"]:
+            if abs(point.gradient).max() <= options["gtol"]:
                 return CONVERGED, "The gradient is within the tolerance."
-            if count >= settings["maxiter"]:
-                return OUT_OF_STEPS, "The maximum number of iterations has been reached."
-    return (
-        STUCK,
-        "No step lowers the objective: it is unbounded, or the gradient is wrong or at rounding.",
+            if n_iter >= options["maxiter"]:
+                return MAX_ITER_REACHED, "The maximum number of iterations has been reached."
+    return NO_DESCENT, (
+        "No step lowers the objective: it is unbounded, or the gradient is wrong or only rounding "
+        "error."
     )
 
 
@@ -125,15 +155,15 @@ def minimize(
     Parameters
     ----------
     fun : callable
-        ``fun(x, *args)`` gives a number.
+        The objective: ``fun(x, *args)`` returns a number.
     x0 : array-like of shape (n,)
-        The start.
+        The starting point.
     args : tuple, default=()
         More arguments for `fun` and its derivatives.
     method : str, default="bfgs"
         "gradient-descent", "newton", "damped-newton", "dfp", "bfgs", "broyden" or "l-bfgs", in any
-        letter case. All but "newton" search along each step for a lower point. "damped-newton" also
-        turns an indefinite Hessian into a positive one.
+        letter case. All but "newton" use a line search with the strong Wolfe conditions.
+        "damped-newton" also makes an indefinite Hessian positive definite.
     jac : callable or bool, default=None
         The gradient, or True if `fun` returns it beside the value. None takes central differences.
     hess, hessp : callable, default=None
@@ -143,12 +173,13 @@ def minimize(
     tol : float, default=1e-5
         Stop when no entry of the gradient is larger.
     callback : callable, default=None
-        Gets x after each step or, if its one parameter is `intermediate_result`, an
-        `OptimizeResult`. It may raise `StopIteration`.
+        Called after each iteration with x or, if its one parameter is `intermediate_result`, with
+        an `OptimizeResult`. It may raise `StopIteration`.
     options : dict, default=None
-        `gtol` replaces `tol`. `maxiter` limits the steps, and `maxls` the trials of a line search.
-        `maxcor` is the steps that "l-bfgs" remembers, 10. `alpha` is DFP's share in "broyden",
-        0.5; the rest is BFGS. `disp` shows a progress bar.
+        `gtol` replaces `tol`. `maxiter` limits the iterations, and `maxls` the trials of a line
+        search. `maxcor`, by default 10, is the number of correction pairs that "l-bfgs" keeps.
+        `alpha`, by default 0.5, is the weight of DFP's update in "broyden", and the rest is
+        BFGS's. `disp` shows a progress bar.
 
     Returns
     -------
@@ -160,36 +191,44 @@ def minimize(
     Examples
     --------
     >>> from fastml.optimize import minimize
-    >>> found = minimize(lambda x: 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2, [-1.2, 1])
-    >>> found.success, found.x.round(3).tolist()
+    >>> result = minimize(lambda x: 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2, [-1.2, 1])
+    >>> result.success, result.x.round(3).tolist()
     (True, [1.0, 1.0])
     """
-    if isinstance(method := "bfgs" if method is None else method, str):
+    if method is None:
+        method = "bfgs"
+    if isinstance(method, str):
         method = "-".join(method.lower().replace("_", " ").split())
         method = ALIASES.get(method, method)
     params.check_params("minimize", _RULES, locals())
     if np.ndim(x0) > 1 or not np.size(x0):
         raise ValueError(f"x0 must be a list of numbers, but its shape is {np.shape(x0)}.")
-    x = check_shaped(np.atleast_1d(x0), (np.size(x0),), "x0")
-    objective = Objective(fun, args if isinstance(args, tuple) else (args,), jac, hess, hessp)
-    settings, result = _settings(options or {}, tol, len(x)), OptimizeResult()
-    guide = _guide(method, objective, settings, len(x))
+    n = np.size(x0)
+    x = check_shaped(np.atleast_1d(x0), (n,), "x0")
+    objective = UserObjective(fun, args if isinstance(args, tuple) else (args,), jac, hess, hessp)
+    options = _resolve_options(options or {}, tol, n)
+    if method not in ("gradient-descent", "l-bfgs"):
+        require_memory(32 * n * n, f"The matrix of {method!r} for {n:,} unknowns")
+    direction = None
     if method == "newton":
-        points = newton(objective, objective.hessian, x)
+        points = _pure_newton(objective, x)
     else:
-        points = descend(objective, x, guide, max_trials=settings["maxls"])
+        direction = _search_direction(method, objective, options)
+        points = descend(objective, x, direction, max_trials=options["maxls"])
+    result = OptimizeResult()
     with single_threaded_blas, np.errstate(all="ignore"):
         try:
-            status, message = _follow(points, settings, _reporter(callback), result)
+            status, message = _iterate(points, options, _wrap_callback(callback), result)
         except NotFiniteError as error:
             status, message = NOT_FINITE, str(error)
-    if status == STUCK and method == "newton":
+    if status == NO_DESCENT and method == "newton":
         message = "The Hessian is singular. Try 'damped-newton'."
-    elif status == STUCK and objective.was_nan:
+    elif status == NO_DESCENT and objective.has_returned_nan:
         status, message = NOT_FINITE, "The objective or its gradient is NaN where the steps lead."
-    if isinstance(guide, Broyden):
-        result["hess_inv"] = np.eye(len(x)) if guide.inverse is None else guide.inverse
-    calls = objective.calls
-    result.update(nfev=calls["fun"], njev=calls["jac"], nhev=calls["hess"] + calls["hessp"])
+    if isinstance(direction, Broyden):
+        inverse_hessian = direction.inverse_hessian
+        result["hess_inv"] = np.eye(n) if inverse_hessian is None else inverse_hessian
+    n_calls = objective.n_calls
+    result.update(nfev=n_calls["fun"], njev=n_calls["jac"], nhev=n_calls["hess"] + n_calls["hessp"])
     result.update(status=status, success=status == CONVERGED, message=message)
     return result

@@ -16,22 +16,22 @@ every_method = pytest.mark.parametrize("method", METHODS)
 )
 def test_rosenbrock(method, derivatives):
     path = []
-    found = minimize(rosen, [-1.2, 1], method=method.upper(), callback=path.append, **derivatives)
-    assert isinstance(found, OptimizeResult)
-    assert (found.success, found.status, found.nit, found.fun) == (
+    result = minimize(rosen, [-1.2, 1], method=method.upper(), callback=path.append, **derivatives)
+    assert isinstance(result, OptimizeResult)
+    assert (result.success, result.status, result.nit, result.fun) == (
         True,
         0,
         len(path),
-        rosen(found.x),
+        rosen(result.x),
     )
-    np.testing.assert_allclose(found.x, 1, atol=1e-4)
+    np.testing.assert_allclose(result.x, 1, atol=1e-4)
     assert method == "newton" or np.diff([rosen(x) for x in path]).max() <= 0
-    assert method == "gradient-descent" or found.nit < 60
+    assert method == "gradient-descent" or result.nit < 60
 
 
 def test_newton_solves_a_quadratic_in_one_step(random):
     root, b = random.normal(size=(9, 5)), random.normal(size=5)
-    found = minimize(
+    result = minimize(
         lambda x, A: (x @ A @ x / 2 - b @ x, A @ x - b),
         np.zeros(5),
         root.T @ root,
@@ -39,19 +39,20 @@ def test_newton_solves_a_quadratic_in_one_step(random):
         True,
         lambda _, A: A,
     )
-    assert (found.nit, found.nfev, found.nhev) == (1, 2, 1)
-    np.testing.assert_allclose(root.T @ root @ found.x, b)
+    assert (result.nit, result.nfev, result.nhev) == (1, 2, 1)
+    np.testing.assert_allclose(root.T @ root @ result.x, b)
 
 
 @pytest.mark.parametrize("alpha", [0, 0.3, 1])
-def test_updates_are_the_textbooks(alpha, random):
-    guide, (s, y) = Broyden(alpha), random.random((2, 4))
-    guide.note(*random.random((2, 4)))
-    G, V = guide.inverse.copy(), np.eye(4) - np.outer(s, y) / (s @ y)
-    guide.note(s, y)
+def test_broyden_update_mixes_the_dfp_and_bfgs_formulas(alpha, random):
+    method = Broyden(alpha)
+    s, y = random.random((2, 4))
+    method.note(*random.random((2, 4)))
+    G, V = method.inverse_hessian.copy(), np.eye(4) - np.outer(s, y) / (s @ y)
+    method.note(s, y)
     dfp, bfgs = G - np.outer(G @ y, G @ y) / (y @ G @ y), V @ G @ V.T
     np.testing.assert_allclose(
-        guide.inverse, alpha * dfp + (1 - alpha) * bfgs + np.outer(s, s) / (s @ y)
+        method.inverse_hessian, alpha * dfp + (1 - alpha) * bfgs + np.outer(s, s) / (s @ y)
     )
 
 
@@ -68,8 +69,8 @@ def test_an_indefinite_hessian_misleads_only_plain_newton():
 def test_a_singular_hessian():
     problem = {"fun": lambda x: x[0] ** 4 + x[0], "x0": 0, "hess": lambda x: 12 * x**2}
     assert minimize(**problem, method="damped-newton").x == pytest.approx(-(0.25 ** (1 / 3)), 1e-4)
-    found = minimize(**problem, method="newton")
-    assert (found.success, "singular" in found.message) == (False, True)
+    result = minimize(**problem, method="newton")
+    assert (result.success, "singular" in result.message) == (False, True)
 
 
 @every_method
@@ -77,13 +78,13 @@ def test_a_singular_hessian():
     "fun", [lambda x: np.nan, lambda x: (x[0] - 5) ** 2 if x[0] < 1 else np.nan]
 )
 def test_nan_gives_a_failed_result(method, fun):
-    found = minimize(fun, [0.0], method=method)
-    assert (found.success, found.status, "NaN" in found.message) == (False, 3, True)
-    assert found.x[0] < 1
+    result = minimize(fun, [0.0], method=method)
+    assert (result.success, result.status, "NaN" in result.message) == (False, 3, True)
+    assert result.x[0] < 1
 
 
 @pytest.mark.parametrize("method", sorted(set(METHODS) - {"newton"}))
-def test_a_search_steps_back_from_nan(method):
+def test_a_line_search_steps_back_from_nan(method):
     assert minimize(lambda x: x[0] - np.log(x[0]), [30], method=method).x == pytest.approx(1, 1e-4)
 
 
@@ -94,7 +95,7 @@ def test_an_unbounded_objective_fails(method):
     ).success
 
 
-def test_the_limit_and_the_callback_stop_it():
+def test_maxiter_and_the_callback_stop_it():
     def stop(intermediate_result):
         if intermediate_result.fun < 1:
             raise StopIteration

@@ -1,1 +1,1 @@
-"""Optimisers of smooth functions, which any family may use."""
+"""Optimisers, line searches and penalties, which any family of models may use."""

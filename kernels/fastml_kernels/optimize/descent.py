@@ -1,63 +1,51 @@
-"""The loop of every method of descent. An L1 penalty is taken orthant-wise (Andrew and Gao, 2007).
+"""The loop that all line-search methods share: choose a direction, search along it, and repeat.
 
-Call it inside `single_threaded_blas`.
+With an L1 penalty and L-BFGS directions it is OWL-QN, the orthant-wise limited-memory quasi-Newton
+method (Andrew and Gao, 2007). Call it inside `single_threaded_blas`.
 """
 
 from collections.abc import Iterator
 
-import numpy as np
-from scipy.linalg import lapack
-
-from fastml_kernels.optimize.directions import Guide, Operator
-from fastml_kernels.optimize.line_search import Function, Point, within_orthant, wolfe
+from fastml_kernels.optimize.directions import Guide
+from fastml_kernels.optimize.line_search import Function, Point, orthant_search, wolfe_search
+from fastml_kernels.optimize.penalties import pseudo_gradient
 from fastml_kernels.runtime.arrays import Floats
 
 
-def _steepest(point: Point, l1: Floats) -> Floats:
-    """Return the least slope that the penalty's kinks allow."""
-    at_zero = point.gradient - point.gradient.clip(-l1, l1)
-    return np.where(point.x == 0, at_zero, point.gradient + l1 * np.sign(point.x))
-
-
 def descend(
-    function: Function, start: Floats, guide: Guide, l1: Floats | None = None, max_trials: int = 20
+    function: Function, start: Floats, method: Guide, l1: Floats | None = None, max_trials: int = 20
 ) -> Iterator[Point]:
-    """Yield the start, and ever lower points of f(x) + Σ l1·|x|, until none can be found.
+    """Yield the start, and then ever lower points of f(x) + Σ l1·|x|, until none can be found.
 
-    Their gradients count the penalty in. When to stop is for the caller to say.
+    The caller decides when to stop. With an L1 penalty, the values include it and the gradients
+    are pseudo-gradients. `max_trials` limits the evaluations in one line search.
     """
 
-    def penalised(x: Floats) -> tuple[float, Floats]:
+    def objective(x: Floats) -> tuple[float, Floats]:
+        """Return the value with the penalty, and the gradient without it."""
         value, gradient = function(x)
-        return value if l1 is None else value + float(l1 @ abs(x)), gradient
+        if l1 is not None:
+            value = value + float(l1 @ abs(x))
+        return value, gradient
 
-    point = Point(start, *penalised(start))
+    def search(point: Point, penalised: Point) -> Point | None:
+        direction = method.step(penalised)
+        if l1 is None:
+            return wolfe_search(objective, point, direction, method.wolfe_c2, max_trials)
+        # A coordinate may leave zero only downhill.
+        direction[(point.x == 0) & (direction * penalised.gradient >= 0)] = 0
+        return orthant_search(objective, point, penalised.gradient, direction, l1 > 0, max_trials)
+
+    point = Point(start, *objective(start))
     while True:
-        yield (shown := point if l1 is None else point._replace(gradient=_steepest(point, l1)))
-        found, slopes = None, shown.gradient
-        while found is None:
-            if not slopes.any():
-                return
-            step = guide.step(shown)
-            if l1 is None:
-                found = wolfe(penalised, point, step, guide.flat, max_trials)
-            else:  # a coordinate may leave zero only downhill
-                step[(point.x == 0) & (step * slopes >= 0)] = 0
-                found = within_orthant(penalised, point, slopes, step, l1 > 0, max_trials)
-            if found is None and not guide.forget():
-                return
-        guide.note(found.x - point.x, found.gradient - point.gradient)
-        point = found
-
-
-def newton(function: Function, hessian: Operator, x: Floats) -> Iterator[Point]:
-    """Yield the start, and the points of whole Newton steps. They need not go down.
-
-    They end at a singular Hessian.
-    """
-    while True:
-        yield (point := Point(x, *function(x)))
-        *_, step, is_singular = lapack.dgesv(hessian(x), point.gradient)
-        if is_singular:
+        penalised = point
+        if l1 is not None:
+            penalised = point._replace(gradient=pseudo_gradient(point.x, point.gradient, l1))
+        yield penalised
+        if not penalised.gradient.any():
             return
-        x = x - step
+        while (following := search(point, penalised)) is None:
+            if not method.reset():
+                return
+        method.note(following.x - point.x, following.gradient - point.gradient)
+        point = following

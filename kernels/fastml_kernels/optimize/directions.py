@@ -1,134 +1,181 @@
-"""Which way to go from a point: each class stands for an inverse Hessian in its own way."""
+"""Search directions d = −G·gradient, where each method has its own estimate G of H⁻¹.
+
+The methods are L-BFGS, the Broyden family with BFGS and DFP, and damped Newton (Li, appendix B;
+Nocedal and Wright, chapters 6 and 7). As there, s is a step and y the gradient's change along it.
+"""
 
 from collections import deque
 from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from scipy.linalg import blas
 
-from fastml_kernels.optimize.line_search import FLAT, Point
+from fastml_kernels.optimize.line_search import WOLFE_C2, Point
 from fastml_kernels.runtime.arrays import Floats
 
-Operator: TypeAlias = Callable[[Floats], Floats]
+Operator: TypeAlias = Callable[[Floats], Floats]  # the product of a matrix with a vector
 
-# Curvature below this share of the greatest is rounding.
-LEAST_CURVATURE = 1e-14
+# An eigenvalue below this fraction of the largest is rounding error.
+MIN_EIGENVALUE = 1e-14
+# DFP corrects the errors in its matrix only if line searches are nearly exact.
+DFP_WOLFE_C2 = 0.1
 
 
 class Guide(Protocol):
-    """`flat` is the share of the first slope that a line search may leave."""
+    """A method of choosing search directions. `wolfe_c2` is the constant for its line searches."""
 
-    flat: float
+    wolfe_c2: float
 
     def step(self, point: Point) -> Floats:
-        """Return the step to try first. It goes downhill."""
+        """Return a descent direction, scaled so that a step length of 1 is the first to try."""
 
-    def note(self, step: Floats, change: Floats) -> None:
-        """Learn from a step s, and the gradient's change y along it."""
+    def note(self, s: Floats, y: Floats, /) -> None:
+        """Update the estimate of the inverse Hessian with a step and the gradient's change."""
 
-    def forget(self) -> bool:
-        """Start afresh, and return whether that changes anything."""
+    def reset(self) -> bool:
+        """Discard the estimate after a failed search, and return whether there was one."""
 
 
-def _first_step(gradient: Floats, first: Operator | None) -> Floats:
-    return -gradient / blas.dnrm2(gradient) if first is None else -first(gradient)
+def _unit_steepest_descent(gradient: Floats) -> Floats:
+    """Return the direction to take when nothing is known of the curvature."""
+    return -gradient / blas.dnrm2(gradient)
+
+
+class _CorrectionPair(NamedTuple):
+    """One of the updates that L-BFGS remembers."""
+
+    s: Floats
+    y: Floats
+    curvature: float  # s·y
 
 
 class Memory:
-    """L-BFGS: the last few s and y correct `first`, a guess at the inverse Hessian.
+    """L-BFGS, which applies the last `size` BFGS updates to an initial inverse Hessian.
 
-    With a size of zero it is gradient descent, whose first trial is scaled by the last step.
+    That is the `preconditioner`, or else the identity, scaled to fit the latest step. With a size
+    of zero this is gradient descent, with the step lengths of Barzilai and Borwein.
     """
 
-    flat = FLAT
+    wolfe_c2 = WOLFE_C2
 
-    def __init__(self, size: int, first: Operator | None = None) -> None:
-        self._pairs: deque[tuple[Floats, Floats, float]] = deque(maxlen=size)
-        self._first, self._scale = first, 0.0
+    def __init__(self, size: int, preconditioner: Operator | None = None) -> None:
+        self._pairs: deque[_CorrectionPair] = deque(maxlen=size)
+        self._preconditioner = preconditioner
+        self._scale = 0.0  # of the initial inverse Hessian; zero until there has been an update
 
-    def _guess(self, vector: Floats) -> Floats:
-        return vector if self._first is None else self._first(vector)
+    def _precondition(self, vector: Floats) -> Floats:
+        return vector if self._preconditioner is None else self._preconditioner(vector)
 
     def step(self, point: Point) -> Floats:
-        """Return −H⁻¹·gradient, by the two-loop recursion."""
+        """Return −G·gradient, by the two-loop recursion."""
         if not self._scale:
-            return _first_step(point.gradient, self._first)
-        found, shares = -point.gradient, []
-        for step, change, curvature in reversed(self._pairs):
-            shares.append(step @ found / curvature)
-            found = blas.daxpy(change, found, a=-shares[-1])
-        found = self._guess(found) * self._scale
-        for (step, change, curvature), share in zip(self._pairs, reversed(shares), strict=True):
-            found = blas.daxpy(step, found, a=share - change @ found / curvature)
-        return found
+            if self._preconditioner is None:
+                return _unit_steepest_descent(point.gradient)
+            return -self._preconditioner(point.gradient)
+        direction = -point.gradient
+        alphas = []
+        for s, y, curvature in reversed(self._pairs):
+            alpha = s @ direction / curvature
+            direction = blas.daxpy(y, direction, a=-alpha)
+            alphas.append(alpha)
+        direction = self._precondition(direction) * self._scale
+        for (s, y, curvature), alpha in zip(self._pairs, reversed(alphas), strict=True):
+            beta = y @ direction / curvature
+            direction = blas.daxpy(s, direction, a=alpha - beta)
+        return direction
 
-    def note(self, step: Floats, change: Floats) -> None:
-        if (curvature := float(step @ change)) > 0 and (size := change @ self._guess(change)) > 0:
-            self._pairs.append((step, change, curvature))
-            self._scale = curvature / float(size)
+    def note(self, s: Floats, y: Floats, /) -> None:
+        """Remember the pair, unless it would make G indefinite."""
+        curvature = float(s @ y)
+        if not curvature > 0:
+            return
+        y_norm_squared = float(y @ self._precondition(y))
+        if y_norm_squared > 0:
+            self._pairs.append(_CorrectionPair(s, y, curvature))
+            self._scale = curvature / y_norm_squared
 
-    def forget(self) -> bool:
+    def reset(self) -> bool:
+        was_updated = bool(self._scale)
         self._pairs.clear()
-        scale, self._scale = self._scale, 0.0
-        return bool(scale)
+        self._scale = 0.0
+        return was_updated
 
 
 class Broyden:
-    """A whole inverse Hessian G, updated to α·G_DFP + (1 − α)·G_BFGS (Li, appendix B).
+    """The Broyden family of quasi-Newton methods: G ← alpha·G_DFP + (1 − alpha)·G_BFGS.
 
-    `diagonal` is a guess at G.
+    So alpha = 0 is BFGS and alpha = 1 is DFP. G is a dense matrix, which starts as a multiple of
+    `diagonal`, or of the identity.
     """
 
     def __init__(self, alpha: float, diagonal: Floats | None = None) -> None:
-        self._alpha, self._diagonal = alpha, diagonal
-        self.inverse: Floats | None = None
-        self.flat = FLAT * (1 - alpha) + 0.1 * alpha  # DFP mends its errors only in close searches
+        self._alpha = alpha
+        self._diagonal = diagonal
+        self.inverse_hessian: Floats | None = None
+        self.wolfe_c2 = WOLFE_C2 * (1 - alpha) + DFP_WOLFE_C2 * alpha
 
     def step(self, point: Point) -> Floats:
-        if self.inverse is not None:
-            return -(self.inverse @ point.gradient)
-        return _first_step(
-            point.gradient, None if self._diagonal is None else self._diagonal.__mul__
-        )
+        if self.inverse_hessian is not None:
+            return -(self.inverse_hessian @ point.gradient)
+        if self._diagonal is None:
+            return _unit_steepest_descent(point.gradient)
+        return -(self._diagonal * point.gradient)
 
-    def note(self, step: Floats, change: Floats) -> None:
-        if not (curvature := step @ change) > 0:
+    def note(self, s: Floats, y: Floats, /) -> None:
+        """Add s·sᵀ / (s·y) − Gy·(Gy)ᵀ / (y·Gy) + (1 − alpha)·(y·Gy)·v·vᵀ to G.
+
+        The first two terms are DFP's update, and v = s / (s·y) − Gy / (y·Gy) turns it into BFGS's.
+        """
+        curvature = s @ y
+        if not curvature > 0:
             return
-        if self.inverse is None:
-            diagonal = np.ones(len(step)) if self._diagonal is None else self._diagonal
-            self.inverse = np.diag(diagonal * (curvature / (change**2 @ diagonal)))
-        moved = self.inverse @ change
-        size = change @ moved
-        between = step / curvature - moved / size  # BFGS is DFP, plus size·between·betweenᵀ
-        lines = np.array([step, moved, between])
-        self.inverse += lines.T * [1 / curvature, -1 / size, (1 - self._alpha) * size] @ lines
+        if self.inverse_hessian is None:
+            diagonal = np.ones(len(s)) if self._diagonal is None else self._diagonal
+            self.inverse_hessian = np.diag(diagonal * (curvature / (y**2 @ diagonal)))
+        Gy = self.inverse_hessian @ y
+        yGy = y @ Gy
+        v = s / curvature - Gy / yGy
+        vectors = np.array([s, Gy, v])
+        factors = [1 / curvature, -1 / yGy, (1 - self._alpha) * yGy]
+        self.inverse_hessian += vectors.T * factors @ vectors
 
-    def forget(self) -> bool:
-        inverse, self.inverse = self.inverse, None
-        return inverse is not None
+    def reset(self) -> bool:
+        was_updated = self.inverse_hessian is not None
+        self.inverse_hessian = None
+        return was_updated
 
 
-class Curvature:
-    """Damped Newton: the true Hessian, with each negative eigenvalue turned over."""
+class ModifiedNewton:
+    """Newton's direction for a function that need not be convex.
 
-    flat = FLAT
+    Each eigenvalue of the Hessian is replaced by its absolute value, so the direction goes
+    downhill. After a failed line search, one step is that of steepest descent.
+    """
 
-    def __init__(self, hessian: Operator) -> None:
-        self._hessian, self._is_trusted = hessian, True
+    wolfe_c2 = WOLFE_C2
+
+    def __init__(self, hessian: Callable[[Floats], Floats]) -> None:
+        self._hessian = hessian
+        self._uses_hessian = True
 
     def step(self, point: Point) -> Floats:
-        if not self._is_trusted or not (matrix := self._hessian(point.x)).any():
-            return _first_step(point.gradient, None)
-        scales = np.sqrt(abs(matrix.diagonal()))
-        scales = np.where(scales > 0, scales, np.sqrt(abs(matrix).max()))
-        values, vectors = np.linalg.eigh(matrix / scales / scales[:, None])
-        values = np.maximum(abs(values), LEAST_CURVATURE * abs(values).max())
-        return -(vectors @ (point.gradient / scales @ vectors / values)) / scales
+        if not self._uses_hessian:
+            return _unit_steepest_descent(point.gradient)
+        hessian = self._hessian(point.x)
+        if not hessian.any():
+            return _unit_steepest_descent(point.gradient)
+        # Scaling to a unit diagonal makes the floor on the eigenvalues independent of units.
+        scales = np.sqrt(abs(hessian.diagonal()))
+        scales = np.where(scales > 0, scales, np.sqrt(abs(hessian).max()))
+        eigenvalues, eigenvectors = np.linalg.eigh(hessian / scales / scales[:, None])
+        eigenvalues = np.maximum(abs(eigenvalues), MIN_EIGENVALUE * abs(eigenvalues).max())
+        return -(eigenvectors @ (point.gradient / scales @ eigenvectors / eigenvalues)) / scales
 
-    def note(self, step: Floats, change: Floats) -> None:
-        self._is_trusted = True
+    def note(self, s: Floats, y: Floats, /) -> None:
+        self._uses_hessian = True
 
-    def forget(self) -> bool:
-        was_trusted, self._is_trusted = self._is_trusted, False
-        return was_trusted
+    def reset(self) -> bool:
+        used_hessian = self._uses_hessian
+        self._uses_hessian = False
+        return used_hessian
