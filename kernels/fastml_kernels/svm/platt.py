@@ -1,97 +1,139 @@
-"""Probabilities from the outputs of one-against-one machines.
+"""Platt scaling and pairwise coupling: class probabilities from one-against-one decision values.
 
-Each pair gets Platt's sigmoid, P(first class) = 1 / (1 + exp(A·output + B)), and the pairs are
-coupled by Wu, Lin and Weng's second method. That alone may favour another class than the votes do.
-So the chosen class is then pooled with those ahead of it, which is the least change that puts it
-first.
+Each pair of classes gets Platt's sigmoid, P(first class) = 1 / (1 + exp(A·f + B)) of its decision
+value f. The pairs are coupled by the second method of Wu, Lin and Weng (2004). That alone may
+favour another class than the votes do, so the predicted class is then averaged with those that rank
+above it, which is the smallest change that puts it first.
 """
 
 import numpy as np
 from scipy.special import expit
 
+from fastml_kernels.optimize.newton import Objective, SmallStep, Step, newton
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
 
-N_FOLDS, MOST_STEPS = 5, 100
-# The least slope of a sigmoid, and the lead of a class that had to be pooled.
-SLIGHT = 1e-6
-# No pair is more certain than this, so that every class keeps some probability.
-LEAST_CHANCE = 1e-7
+# The folds of the cross-validation that gives the decision values to calibrate.
+N_FOLDS = 5
+# Newton's method ends with a step this small, for standardised decision values.
+SIGMOID_TOL = 1e-6
+SIGMOID_MAX_ITER = 100
+# The |A| of a sigmoid whose decision values tell nothing, and the relative lead that is given to a
+# predicted class. Either is just enough to make the probabilities agree with the prediction.
+TIE_BREAK = 1e-6
+# No pairwise probability is closer than this to 0 or 1, so that every class keeps some probability.
+MIN_PAIRWISE_PROBABILITY = 1e-7
 
 
-def folds(signs: Floats, random: np.random.Generator) -> list[tuple[Ints, Ints]]:
-    """Return stratified training and test rows. A class of one row can't be left out at all."""
-    everyone = np.arange(len(signs))
+def folds(signs: Floats, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:
+    """Return the training and test rows of stratified folds, for labels of ±1.
+
+    A class with a single row cannot be left out, so all rows then serve for both.
+    """
+    rows = np.arange(len(signs))
     n_folds = min(N_FOLDS, (signs > 0).sum(), (signs < 0).sum())
     if n_folds < 2:
-        return [(everyone, everyone)]
-    fold = np.empty_like(everyone)
-    fold[np.lexsort((random.random(len(signs)), signs))] = everyone % n_folds
-    return [(everyone[fold != k], everyone[fold == k]) for k in range(n_folds)]
+        return [(rows, rows)]
+    fold = np.empty_like(rows)
+    fold[np.lexsort((rng.random(len(signs)), signs))] = rows % n_folds
+    return [(rows[fold != k], rows[fold == k]) for k in range(n_folds)]
 
 
-def fit_sigmoid(outputs: Floats, signs: Floats, weights: Floats) -> tuple[float, float]:
-    """Return A < 0 and B of greatest weighted likelihood, for Platt's softened targets."""
-    n_first, n_second = (signs > 0).sum(), (signs < 0).sum()
-    targets = np.where(signs > 0, (n_first + 1) / (n_first + 2), 1 / (n_second + 2))
-    weights, mean, spread = weights / weights.sum(), outputs.mean(), outputs.std()
-    x = (outputs - mean) / spread if spread else np.zeros(len(outputs))
+class _SigmoidLogLoss(Objective):
+    """The weighted log loss of sigmoid(coef·f + intercept), as a function of (coef, intercept)."""
 
-    def loss(slope: float, level: float) -> float:
-        z = slope * x + level
-        return float((weights * (np.logaddexp(0, z) - targets * z)).sum())
+    def __init__(self, f: Floats, targets: Floats, sample_weight: Floats) -> None:
+        self._f = f
+        self._targets = targets
+        self._sample_weight = sample_weight
 
-    share = (weights * targets).sum()
-    prior = np.log(share / (1 - share))
-    slope, level = 0.0, prior
-    for _ in range(MOST_STEPS):
-        chances = expit(slope * x + level)
-        errors, curvatures = weights * (chances - targets), weights * chances * (1 - chances)
-        # About the curvatures' own mean, the two Newton steps are independent.
-        centred = x - (centre := (curvatures * x).sum() / curvatures.sum())
-        turn = -(errors * centred).sum() / ((curvatures * centred**2).sum() or 1)
-        lift, before = -errors.sum() / curvatures.sum() - turn * centre, loss(slope, level)
-        while abs(turn) + abs(lift) > 1e-6 and loss(slope + turn, level + lift) > before:
-            turn, lift = turn / 2, lift / 2
-        slope, level = slope + turn, level + lift
-        if abs(turn) + abs(lift) <= 1e-6:
-            break
-    if slope <= 0:  # the outputs tell nothing, but must not count against the machine's own answer
-        return -SLIGHT, -float(prior)
-    return -float(slope / spread), -float(level - slope * mean / spread)
+    def evaluate(self, x: Floats) -> float:
+        coef, intercept = x
+        self._logits = coef * self._f + intercept
+        losses = np.logaddexp(0, self._logits) - self._targets * self._logits
+        return float((self._sample_weight * losses).sum())
+
+    def newton_step(self, x: Floats, forcing: float) -> Step:
+        p = expit(self._logits)
+        gradients = self._sample_weight * (p - self._targets)
+        hessians = self._sample_weight * p * (1 - p)
+        # About this mean of f the 2 × 2 Hessian is diagonal, so outliers in f cost no digits.
+        mean = (hessians * self._f).sum() / hessians.sum()
+        centred = self._f - mean
+        gradient = np.array([(gradients * centred).sum(), gradients.sum()])
+        direction = -gradient / [(hessians * centred**2).sum() or 1, hessians.sum()]
+        decrement = -float((gradient * direction).sum())
+        direction[1] -= direction[0] * mean
+        return Step(direction, decrement)
 
 
-def _couple(chances: Floats, n_classes: int) -> Floats:
-    """Minimise Σ (r[j, i]·pᵢ − r[i, j]·pⱼ)² over p that sums to 1, for each row's pairs r."""
+def fit_sigmoid(decisions: Floats, signs: Floats, sample_weight: Floats) -> tuple[float, float]:
+    """Return the A < 0 and B of greatest weighted likelihood, for Platt's smoothed targets."""
+    n_positive = (signs > 0).sum()
+    n_negative = (signs < 0).sum()
+    targets = np.where(signs > 0, (n_positive + 1) / (n_positive + 2), 1 / (n_negative + 2))
+    sample_weight = sample_weight / sample_weight.sum()
+    mean, std = decisions.mean(), decisions.std()
+    standardised = (decisions - mean) / std if std else np.zeros(len(decisions))
+    prior = (sample_weight * targets).sum()
+    prior_logit = np.log(prior / (1 - prior))
+    coef, intercept = newton(
+        _SigmoidLogLoss(standardised, targets, sample_weight),
+        np.array([0.0, prior_logit]),
+        SmallStep(SIGMOID_TOL),
+        SIGMOID_MAX_ITER,
+    ).x
+    if coef <= 0:  # the decision values tell nothing, but must not contradict the prediction
+        return -TIE_BREAK, -float(prior_logit)
+    return -float(coef / std), -float(intercept - coef * mean / std)
+
+
+def _pairwise_coupling(pairwise: Floats, n_classes: int) -> Floats:
+    """Return for each row the p that minimises Σ (r[j, i]·pᵢ − r[i, j]·pⱼ)² and sums to 1.
+
+    `pairwise` is (n_samples, n_pairs), and holds r[i, j] = P(i | i or j) for i < j.
+    """
     first, second = np.triu_indices(n_classes, 1)
-    r = np.zeros((len(chances), n_classes, n_classes))
-    r[:, first, second], r[:, second, first] = chances, 1 - chances
-    # Adding (Σp)² changes nothing on the constraint, and makes the matrix definite.
+    r = np.zeros((len(pairwise), n_classes, n_classes))
+    r[:, first, second] = pairwise
+    r[:, second, first] = 1 - pairwise
+    # Adding (Σp)² changes nothing on the constraint, and makes the matrix positive definite.
     Q = 1 - r * r.transpose(0, 2, 1)
     Q[:, range(n_classes), range(n_classes)] += np.square(r).sum(axis=1)
     with single_threaded_blas:
         p = np.linalg.solve(Q, np.ones((len(Q), n_classes, 1)))[:, :, 0]
-    p = np.maximum(p, LEAST_CHANCE * SLIGHT)
+    p = np.maximum(p, MIN_PAIRWISE_PROBABILITY * TIE_BREAK)
     return p / p.sum(axis=1, keepdims=True)
 
 
-def _put_first(p: Floats, chosen: Ints) -> Floats:
-    """Pool each row's chosen class with the classes ahead of it, and give it a slight lead."""
-    is_chosen = np.arange(p.shape[1]) == chosen[:, None]
-    ranked = -np.sort(np.where(is_chosen, -np.inf, -p), axis=1)
-    ranked[:, 0] = own = p[is_chosen]
-    level = (ranked.cumsum(axis=1) / np.arange(1, p.shape[1] + 1)).max(axis=1, keepdims=True)
-    pooled = np.where(is_chosen, level * (1 + SLIGHT), np.minimum(p, level))
-    return np.where((own > ranked[:, 1])[:, None], p, pooled / pooled.sum(axis=1, keepdims=True))
+def _rank_predicted_first(p: Floats, predicted: Ints) -> Floats:
+    """Average each row's predicted class with the classes above it, and give it a slight lead.
+
+    This is one pooling step of isotonic regression. Rows in which it already leads are unchanged.
+    """
+    is_predicted = np.arange(p.shape[1]) == predicted[:, None]
+    # The predicted class comes first, and then the others in descending order.
+    ranked = -np.sort(np.where(is_predicted, -np.inf, -p), axis=1)
+    ranked[:, 0] = p[is_predicted]
+    running_means = ranked.cumsum(axis=1) / np.arange(1, p.shape[1] + 1)
+    pooled_mean = running_means.max(axis=1, keepdims=True)
+    pooled = np.where(is_predicted, pooled_mean * (1 + TIE_BREAK), np.minimum(p, pooled_mean))
+    already_leads = ranked[:, 0] > ranked[:, 1]
+    return np.where(already_leads[:, None], p, pooled / pooled.sum(axis=1, keepdims=True))
 
 
-def probabilities(outputs: Floats, sigmoids: Floats, chosen: Ints, n_classes: int) -> Floats:
-    """Return each row's probabilities, from the pairs' (n_pairs, n_rows) outputs."""
-    logits = -(sigmoids[:, :1] * outputs + sigmoids[:, 1:])
+def probabilities(decisions: Floats, sigmoids: Floats, predicted: Ints, n_classes: int) -> Floats:
+    """Return the (n_samples, n_classes) probabilities, in which the predicted class is first.
+
+    `decisions` is (n_pairs, n_samples), and `sigmoids` has a row (A, B) for each pair.
+    """
+    A, B = sigmoids[:, :1], sigmoids[:, 1:]
+    logits = -(A * decisions + B)
     if n_classes > 2:
-        chances = expit(logits.T).clip(LEAST_CHANCE, 1 - LEAST_CHANCE)
-        return _put_first(_couple(chances, n_classes), chosen)
-    # With two classes, pooled rows keep the order of their outputs.
-    side, lead = 1 - 2 * chosen, SLIGHT * (SLIGHT + np.abs(outputs[0]))
-    logit = side * np.maximum(side * logits[0], lead)
+        pairwise = expit(logits.T).clip(MIN_PAIRWISE_PROBABILITY, 1 - MIN_PAIRWISE_PROBABILITY)
+        return _rank_predicted_first(_pairwise_coupling(pairwise, n_classes), predicted)
+    # The lead grows with the decision value, so that the corrected rows keep their order.
+    min_lead = TIE_BREAK * (TIE_BREAK + np.abs(decisions[0]))
+    sign = 1 - 2 * predicted
+    logit = sign * np.maximum(sign * logits[0], min_lead)
     return expit(np.column_stack([logit, -logit]))
