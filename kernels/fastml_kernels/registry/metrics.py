@@ -1,12 +1,10 @@
-"""Entries for the scores of predictions, and for SMOTE."""
+"""Entries for the scores of predictions."""
 
 from typing import Any
 
 import numpy as np
 
-from fastml_kernels.imbalance import smote
 from fastml_kernels.metrics import confusion, errors, ranking
-from fastml_kernels.reference import imbalance
 from fastml_kernels.reference import metrics as reference
 from fastml_kernels.registry.entry import Entry, blobs
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -45,20 +43,7 @@ def _chances(random: Random, size: int, dtype: Any) -> tuple[Any, ...]:
     )
 
 
-def _segments(random: Random, size: int, dtype: Any) -> tuple[Any, ...]:
-    return blobs(random, size, 19, dtype), (
-        *random.integers(size, size=(2, size)),
-        random.random(size),
-    )
-
-
 ENTRIES = [
-    Entry(
-        "smote",
-        _segments,
-        lambda X, segments: smote.interpolate(X, segments, np.empty_like(X), None),
-        lambda X, segments: imbalance.between(X, *segments),
-    ),
     Entry(
         "scores.confusion",
         lambda random, size, _: (*random.integers(SIDE, size=(2, size)), random.random(size)),
