@@ -10,20 +10,13 @@ import numpy as np
 from scipy import linalg
 
 from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.linalg.cholesky import EPS, MAX_GRAM_CONDITION, pivoted_cholesky
 from fastml_kernels.linalg.gram import square_of
+from fastml_kernels.linalg.qr import QRFactor, column_norms, rank_revealing_qr, tall_qr
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.elastic import Elastic, elastic_net
 from fastml_kernels.linear.quadratic import MOST_COLUMNS
 from fastml_kernels.linear.shortcuts import ridge_by_passes
-from fastml_kernels.linear.triangle import (
-    EPS,
-    MOST_CONDITION,
-    Triangle,
-    cholesky,
-    lengths,
-    triangle,
-    truncated,
-)
 from fastml_kernels.runtime.arrays import Floats
 
 # A Gram matrix's answer is mended by one more pass if its condition number is above the first
@@ -51,7 +44,7 @@ class Solution(NamedTuple):
 
     W: Floats
     root: Floats | None
-    found: Triangle | None = None
+    found: QRFactor | None = None
     n_iter: int | None = None
     converged: bool = True
 
@@ -66,13 +59,13 @@ def _shortest(A: Floats, right: Floats) -> Floats:
 def _positive(R: Floats, targets: Floats) -> Floats:
     from scipy.optimize import nnls  # slow to import
 
-    scales = np.where(R.any(axis=0), lengths(R), 1)
+    scales = np.where(R.any(axis=0), column_norms(R), 1)
     return np.array(
         [nnls(R / scales, t, maxiter=30 * len(scales))[0] / scales for t in targets.T]
     ).T
 
 
-def _solved(found: Triangle, settings: Settings) -> Floats:
+def _solved(found: QRFactor, settings: Settings) -> Floats:
     rank, d = found.R.shape
     if not rank:
         return np.zeros((d, found.targets.shape[1]))
@@ -81,30 +74,32 @@ def _solved(found: Triangle, settings: Settings) -> Floats:
     elif settings.cutoff is not None:
         W = linalg.lstsq(found.R, found.targets, settings.cutoff)[0]
     else:
-        W = found.divided(found.targets)
+        W = found.solve(found.targets)
         W = W if rank == d else _shortest(np.hstack([np.eye(rank), found.dependence()]), W)
-    return W[found.order.argsort()]
+    return W[found.pivots.argsort()]
 
 
 def _tall(rows: Centred, settings: Settings) -> Solution:
-    found = triangle(rows, settings.ridge, settings.precision)
+    found = tall_qr(rows, settings.ridge, settings.precision)
     W = _solved(found, settings)
-    if found.condition > MENDED_CONDITION or (found.condition and rows.source.size < FEW_VALUES):
-        pulls = (rows.residuals(W)[0] - settings.ridge * W)[found.order[: len(found.R)]]
-        found = found._replace(targets=found.R @ W[found.order] + found.divided(pulls, 1))
+    if found.gram_condition > MENDED_CONDITION or (
+        found.gram_condition and rows.source.size < FEW_VALUES
+    ):
+        pulls = (rows.residual_products(W)[0] - settings.ridge * W)[found.pivots[: len(found.R)]]
+        found = found._replace(targets=found.R @ W[found.pivots] + found.solve(pulls, True))
         W = _solved(found, settings)
     return Solution(W, found.R, found)
 
 
 def _wide(rows: Centred, settings: Settings) -> Solution:
     """With more columns than rows, W = Zᵀ·(Z·Zᵀ + ridge·I)⁻¹·T."""
-    lines, (n_rows, d), ridge = rows.whole(), rows.source.shape, settings.ridge
+    lines, (n_rows, d), ridge = rows.to_dense(), rows.source.shape, settings.ridge
     Z, T = lines[:, :d], lines[:, d:]
     if settings.cutoff is None and not settings.is_positive:
         gram = square_of(Z, rows.n_jobs) + ridge * np.eye(n_rows)
-        R, order, condition = cholesky(gram, np.sqrt(gram.diagonal()))
+        R, order, condition = pivoted_cholesky(gram, np.sqrt(gram.diagonal()))
         # Centring takes one from the rank.
-        if condition < MOST_CONDITION and len(R) >= n_rows - (rows.has_mean and not ridge) > 0:
+        if condition < MAX_GRAM_CONDITION and len(R) >= n_rows - (rows.has_mean and not ridge) > 0:
             kept, factor, duals = order[: len(R)], (R[:, : len(R)], False), np.zeros(T.shape)
             for _ in range(2):
                 duals[kept] += linalg.cho_solve(
@@ -113,7 +108,7 @@ def _wide(rows: Centred, settings: Settings) -> Solution:
             return Solution(Z.T @ duals, R)
     if ridge:  # the residuals over √ridge are more unknowns, and the equations then hold exactly
         return Solution(_shortest(np.hstack([Z, ridge**0.5 * np.eye(n_rows)]), T)[:d], None)
-    found = truncated(rows, lines, settings.precision)
+    found = rank_revealing_qr(rows, lines, settings.precision)
     return Solution(_solved(found, settings), found.R, found)
 
 
@@ -145,10 +140,10 @@ def least_squares(rows: Centred, settings: Settings) -> Solution:
     return Solution(W, None, None, max(n_iters), converged)
 
 
-def variances(found: Triangle, mean: Floats) -> tuple[Floats, float]:
+def variances(found: QRFactor, mean: Floats) -> tuple[Floats, float]:
     """Return the diagonal of (Zᵀ·Z)⁻¹, and meanᵀ·(Zᵀ·Z)⁻¹·mean. Undetermined ones are infinite."""
-    (rank, d), shares, mean = found.R.shape, found.dependence(), mean[found.order]
-    inverse, out = found.divided(np.eye(rank)), np.full(d, np.inf)
-    out[found.order[:rank]] = np.where(shares.any(axis=1), np.inf, (inverse**2).sum(axis=1))
+    (rank, d), shares, mean = found.R.shape, found.dependence(), mean[found.pivots]
+    inverse, out = found.solve(np.eye(rank)), np.full(d, np.inf)
+    out[found.pivots[:rank]] = np.where(shares.any(axis=1), np.inf, (inverse**2).sum(axis=1))
     is_known = abs(mean[rank:] - mean[:rank] @ shares) <= 1e-8 * (abs(mean[:rank]) @ abs(shares))
     return out, float(np.square(mean[:rank] @ inverse).sum()) if is_known.all() else np.inf

@@ -1,8 +1,9 @@
 """Rosenblatt's perceptron: for each row with y·(w·x + b) ≤ 0, add η·y·x to w and η·y to b.
 
-A penalty acts after every row. To keep that from costing a whole w each time, w is `scale`·v: the
-L2 part shrinks the scale, and the L1 part adds to a debt that each weight pays when it is next
-used, as far as its size allows (Tsuruoka, Tsujii and Ananiadou, 2009).
+A penalty acts after every row. So that this does not cost O(n_features) each time, it is applied
+lazily. The coefficients are held as w = scale·v, and the L2 penalty only shrinks `scale`. The L1
+penalty accumulates, and each coefficient takes what it is due when it is next used, but never
+crosses zero: the cumulative penalty of Tsuruoka, Tsujii and Ananiadou (2009).
 """
 
 import math
@@ -14,249 +15,316 @@ import numpy as np
 
 from fastml_kernels.data.access import Access, DenseAccess, access, row_size
 from fastml_kernels.data.labels import Labels
+from fastml_kernels.optimize.epochs import EpochSchedule, OnlineResult, stack_results
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.simd import load_some, prefetch, store_some, strip_lanes
 from fastml_kernels.runtime.streams import shuffle, stream
-from fastml_kernels.runtime.threads import (
-    parallel_map,
-    spans,
-    thread_count,
-)
+from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
-# Rows are fetched this far ahead: enough to hide the wait for memory.
-ROWS_AHEAD = 12
-# Values in one call of a kernel. Two such pieces should stay in cache; larger ones save hand-offs.
-VALUES_PER_CALL = 2**20
-# Rows of up to this many pieces are in cache anyway. Beyond, each piece is copied in parts.
-CACHED_PIECES, COPIES_PER_PIECE = 4, 4
-# Multiply-adds of the tiles that take as long as one here.
-SLOWNESS = 16
-SMALLEST_SCALE = 1e-9
+# Rows are fetched this far ahead, which hides the wait for memory.
+PREFETCH_DISTANCE = 12
+# Values in one call of a kernel. Larger chunks save hand-offs, but two should stay in cache.
+CHUNK_VALUES = 2**20
+# Data of up to this many chunks is in cache anyway, so gathering its rows ahead gains nothing.
+MAX_CACHED_CHUNKS = 4
+# Tasks that gather one chunk. More keep more threads busy, and cost more hand-offs.
+GATHERS_PER_CHUNK = 4
+# The time of one multiply-add here, in those of a matrix product.
+COST_PER_VALUE = 16
+# Below this, `scale` is multiplied into the coefficients, long before it could underflow.
+MIN_SCALE = 1e-9
 
 
-class Rule(NamedTuple):
+class PerceptronRule(NamedTuple):
     """The learning rates of w and of b, and the penalty ½·l2·|w|² + l1·|w|₁."""
 
-    rate: float = 1.0
+    learning_rate: float = 1.0
     intercept_rate: float = 1.0
     l2: float = 0.0
     l1: float = 0.0
 
 
-class Schedule(NamedTuple):
-    """Stop after `patience` passes in a row that fail to gain `tol`. A seed shuffles each pass.
-
-    The dual form counts each row's updates, and stops after a pass with none.
-    """
-
-    max_iter: int
-    tol: float | None = None
-    patience: int = 5
-    seed: int | None = None
-    is_dual: bool = False
-
-
-class Learned(NamedTuple):
-    """Each problem's (w, b), the most passes that any took, and the updates of all."""
-
-    points: Floats
-    n_passes: int
-    n_updates: int
-    converged: bool  # no training row is wrong or, with validation rows, their score has settled
-    counts: Ints  # each problem's updates of each row, in the dual form
-
-
 class _State(NamedTuple):
-    point: Floats
-    account: Floats  # what each weight has paid, and then the debt
-    counts: Ints  # each row's updates, or empty
+    """What the updates of one binary problem change."""
+
+    params: Floats  # the coefficients, followed by the intercept
+    applied_l1: Floats  # the signed change that the L1 penalty has made to each coefficient
+    cumulative_l1: Floats  # (1,): the L1 shrinkage that each coefficient has been due in all
+    update_counts: Ints  # of each row, or empty
 
 
 @inline
-def _pay(v: Floats, paid: Floats, j: int, debt: float) -> None:
-    before = v[j]
+def _apply_l1(coef: Floats, applied_l1: Floats, j: int, cumulative_l1: float) -> None:
+    """Shrink coefficient j towards zero by the part of the cumulative penalty still due."""
+    before = coef[j]
     if before > 0:
-        v[j] = max(0, before - (debt + paid[j]))
+        coef[j] = max(0, before - (cumulative_l1 + applied_l1[j]))
     elif before < 0:
-        v[j] = min(0, before + (debt - paid[j]))
-    paid[j] += v[j] - before
+        coef[j] = min(0, before + (cumulative_l1 - applied_l1[j]))
+    applied_l1[j] += coef[j] - before
 
 
 @inline
-def _rescale(v: Floats, paid: Floats, scale: float, debt: float) -> None:
-    for j in range(len(v)):
-        if debt:
-            _pay(v, paid, j, debt)
-            paid[j] *= scale
-        v[j] *= scale
+def _flush_penalties(coef: Floats, applied_l1: Floats, scale: float, cumulative_l1: float) -> None:
+    """Apply the pending L1 penalty to every coefficient, and multiply `scale` into them."""
+    for j in range(len(coef)):
+        if cumulative_l1:
+            _apply_l1(coef, applied_l1, j, cumulative_l1)
+            applied_l1[j] *= scale
+        coef[j] *= scale
 
 
 @kernel
-def _learn(
-    rows: Access, order: Ints, signed: Floats, rule: Rule, state: _State
+def perceptron_updates(
+    rows: Access, order: Ints, signed_weights: Floats, rule: PerceptronRule, state: _State
 ) -> tuple[float, int]:
-    """Visit the rows, whose weights are signed by class. Return the loss and the updates."""
-    point, account, counts = state
-    v, b, paid, debt, scale = point[:-1], point[-1], account[:-1], account[-1], 1.0
-    loss, n_updates, shrinkage = 0.0, 0, max(0, 1 - rule.rate * rule.l2)
-    for place in range(len(order)):
-        ahead, i = order[min(place + ROWS_AHEAD, len(order) - 1)], order[place]
+    """Apply the perceptron's rule to the rows in `order`, and update `state`.
+
+    If y·(w·x + b) ≤ 0:     w += η·sample_weight·y·x,      b += η_b·sample_weight·y
+
+    `signed_weights` is y·sample_weight, (n_samples,). Return the sum of the perceptron loss
+    max(0, −y·(w·x + b)), and the number of updates.
+    """
+    coef = state.params[:-1]  # in units of `scale`, as both L1 sums are
+    intercept = state.params[-1]
+    applied_l1 = state.applied_l1
+    cumulative_l1 = state.cumulative_l1[0]
+    scale = 1.0
+    l2_shrinkage = max(0, 1 - rule.learning_rate * rule.l2)
+    loss = 0.0
+    n_updates = 0
+    for position in range(len(order)):
+        i = order[position]
+        ahead = order[min(position + PREFETCH_DISTANCE, len(order) - 1)]
         rows.expect(ahead)
-        prefetch(signed, ahead)
+        prefetch(signed_weights, ahead)
         if rule.l1:
             start, end = rows.places(i)
             for entry in range(start, end):
-                _pay(v, paid, rows.entry(i, entry)[0], debt)
-        margin = math.copysign(1, signed[i]) * (scale * rows.dot(i, v) + b)
-        scale *= shrinkage
-        if scale < SMALLEST_SCALE:
-            _rescale(v, paid, scale, debt)
-            scale, debt = 1.0, debt * scale
+                j, _ = rows.entry(i, entry)
+                _apply_l1(coef, applied_l1, j, cumulative_l1)
+        margin = math.copysign(1, signed_weights[i]) * (scale * rows.dot(i, coef) + intercept)
+        scale *= l2_shrinkage
+        if scale < MIN_SCALE:
+            _flush_penalties(coef, applied_l1, scale, cumulative_l1)
+            cumulative_l1 *= scale
+            scale = 1.0
         if not margin > 0:
-            rows.add(i, rule.rate * signed[i] / scale, v)
-            b, loss, n_updates = b + rule.intercept_rate * signed[i], loss - margin, n_updates + 1
-            if len(counts):
-                counts[i] += 1
+            rows.add(i, rule.learning_rate * signed_weights[i] / scale, coef)
+            intercept += rule.intercept_rate * signed_weights[i]
+            loss -= margin
+            n_updates += 1
+            if len(state.update_counts):
+                state.update_counts[i] += 1
         if rule.l1:
-            debt += rule.rate * rule.l1 / scale
+            cumulative_l1 += rule.learning_rate * rule.l1 / scale
     if rule.l1 or rule.l2:
-        _rescale(v, paid, scale, debt)
-    point[-1], account[-1] = b, debt * scale
+        _flush_penalties(coef, applied_l1, scale, cumulative_l1)
+    state.params[-1] = intercept
+    state.cumulative_l1[0] = cumulative_l1 * scale
     return loss, n_updates
 
 
 @kernel
-def _wrong_weight(rows: Access, chosen: Ints, signed: Floats, point: Floats) -> float:
+def _misclassified_weight(
+    rows: Access, indices: Ints, signed_weights: Floats, params: Floats
+) -> float:
+    """Return Σ sample_weight over those of these rows for which sign(w·x + b) is not y."""
     total = 0.0
-    for i in chosen:
-        if (rows.dot(i, point[:-1]) + point[-1] > 0) != (signed[i] > 0):
-            total += abs(signed[i])
+    for i in indices:
+        is_positive = rows.dot(i, params[:-1]) + params[-1] > 0
+        if is_positive != (signed_weights[i] > 0):
+            total += abs(signed_weights[i])
     return total
 
 
 @kernel
-def _copy_rows(rows: DenseAccess, signed: Floats, order: Ints, X: Floats, weights: Floats) -> None:
-    width, n_columns = strip_lanes(X), X.shape[1]
-    for place, i in enumerate(order):
-        ahead = order[min(place + ROWS_AHEAD, len(order) - 1)]
+def _gather_rows(
+    rows: DenseAccess, signed_weights: Floats, order: Ints, out: Floats, out_weights: Floats
+) -> None:
+    """Write X[order] to `out`, (len(order), n_features), and their weights to `out_weights`."""
+    width = strip_lanes(out)
+    n_features = out.shape[1]
+    for position, i in enumerate(order):
+        ahead = order[min(position + PREFETCH_DISTANCE, len(order) - 1)]
         rows.expect(ahead)
-        prefetch(signed, ahead)
-        weights[place] = signed[i]
-        for j in range(0, n_columns, width):
-            store_some(
-                X, (place, j), load_some(rows.X, (i, j), width, n_columns - j), n_columns - j
-            )
+        prefetch(signed_weights, ahead)
+        out_weights[position] = signed_weights[i]
+        for j in range(0, n_features, width):
+            values = load_some(rows.X, (i, j), width, n_features - j)
+            store_some(out, (position, j), values, n_features - j)
 
 
 class _Trainer:
-    """What the problems of one fit share. Each runs on `n_threads`."""
+    """What the binary problems of one fit share. Each of them runs on `n_threads`."""
 
     def __init__(
-        self, X: Matrix, rule: Rule, schedule: Schedule, held_out: Ints | None, n_threads: int
+        self,
+        X: Matrix,
+        rule: PerceptronRule,
+        schedule: EpochSchedule,
+        validation_rows: Ints | None,
+        n_threads: int,
     ) -> None:
-        self.rows, self.rule, self.schedule, self.held_out = access(X), rule, schedule, held_out
-        self.rows_per_call, self.n_threads = max(1, int(VALUES_PER_CALL / row_size(X))), n_threads
+        self.rows = access(X)
+        self.rule = rule
+        self.schedule = schedule
+        self.validation_rows = validation_rows
+        self.n_threads = n_threads
+        self.chunk_rows = max(1, int(CHUNK_VALUES / row_size(X)))
+        self.is_penalised = bool(rule.l1 or rule.l2)
 
-    def _visit(self, order: Ints, signed: Floats, state: _State) -> list[tuple[float, int]]:
-        """Return `_learn`'s result for each piece of the order.
+    def _pipelined_updates(
+        self, rows: DenseAccess, chunks: list[Ints], signed_weights: Floats, state: _State
+    ) -> list[tuple[float, int]]:
+        """Learn each chunk from a buffer, while other threads gather the next into a second one.
 
-        Updates are serial, but most of a shuffled pass is the wait for memory. So other threads
-        copy the next piece's rows together meanwhile.
+        The updates are serial, but most of a shuffled epoch is the wait for memory.
         """
-        pieces, rows = [order[cut] for cut in spans(len(order), self.rows_per_call)], self.rows
-        is_scattered = self.schedule.seed is not None and len(pieces) > CACHED_PIECES
-        if not (isinstance(rows, DenseAccess) and is_scattered and self.n_threads > 1) or len(
-            state.counts
-        ):
-            return parallel_map(
-                lambda piece: _learn(rows, piece, signed, self.rule, state), pieces, 1
-            )
-        X = aligned_empty((2, self.rows_per_call, rows.X.shape[1]), rows.X.dtype)
-        weights, places = np.empty(X.shape[:2]), np.arange(self.rows_per_call)
+        buffers = aligned_empty((2, self.chunk_rows, rows.X.shape[1]), rows.X.dtype)
+        weight_buffers = np.empty((2, self.chunk_rows))
+        positions = np.arange(self.chunk_rows)
+        gather_size = -(-self.chunk_rows // GATHERS_PER_CHUNK)
         results: list[Any] = []
-        tasks: list[Any] = []
-        for turn, piece in enumerate([*pieces, order[:0]]):
-            room, room_weights = X[turn % 2], weights[turn % 2]
-            for cut in spans(len(piece), -(-self.rows_per_call // COPIES_PER_PIECE)):
-                tasks.append(
-                    partial(_copy_rows, rows, signed, piece[cut], room[cut], room_weights[cut])
-                )
-            results += parallel_map(operator.call, tasks, self.n_threads)[: min(turn, 1)]
-            copied = DenseAccess(frozen(room), rows.origin)
-            tasks = [partial(_learn, copied, places[: len(piece)], room_weights, self.rule, state)]
-        return results
+        learn_previous: list[Any] = []
+        for index, chunk in enumerate(chunks):
+            buffer, weights = buffers[index % 2], weight_buffers[index % 2]
+            gathers = [
+                partial(_gather_rows, rows, signed_weights, chunk[s], buffer[s], weights[s])
+                for s in spans(len(chunk), gather_size)
+            ]
+            outcomes = parallel_map(operator.call, learn_previous + gathers, self.n_threads)
+            results += outcomes[: len(learn_previous)]
+            gathered = DenseAccess(frozen(buffer), rows.origin)
+            order = positions[: len(chunk)]
+            learn_previous = [
+                partial(perceptron_updates, gathered, order, weights, self.rule, state)
+            ]
+        return results + parallel_map(operator.call, learn_previous, 1)
 
-    def _pass(self, order: Ints, signed: Floats, state: _State) -> tuple[float, int]:
-        """Return the mean loss with the penalty, and the number of updates."""
-        results, rule, point = self._visit(order, signed, state), self.rule, state.point
-        loss, n_updates = sum(loss for loss, _ in results), sum(count for _, count in results)
-        if not (np.isfinite(loss) and np.isfinite(point).all()):
-            raise ValueError("The weights overflow float64. Scale the columns, or lower eta0.")
-        w = point[:-1]
-        penalty = (
-            rule.l2 * np.square(w).sum() / 2 + rule.l1 * np.abs(w).sum() if rule.l1 + rule.l2 else 0
-        )
-        return loss / max(1, len(order)) + penalty, n_updates
-
-    def train(self, signs: Floats, weights: Floats, start: Floats, advance: Advance) -> Learned:
-        """Learn one problem."""
-        (max_iter, tol, patience, seed, is_dual), held_out = self.schedule, self.held_out
-        signed, point, is_used = signs * weights, start.copy(), weights > 0
-        state = _State(point, np.zeros(len(start)), np.zeros(len(signs) * is_dual, np.int64))
-        if held_out is not None:
-            is_used[held_out] = False
-        order, random = np.flatnonzero(is_used), None if seed is None else stream(seed)
-        n_passes = n_updates = n_idle = 0
-        best, count = np.inf, 1
-        while n_passes < max_iter and (tol is None or n_idle < patience) and (count or not is_dual):
-            # After a pass with no mistake and no penalty, every later one is the same.
-            if count or self.rule.l1 or self.rule.l2:
-                if random is not None:
-                    shuffle(order, random.integers(2**63))
-                score, count = self._pass(order, signed, state)
-                if held_out is not None:
-                    score = _wrong_weight(self.rows, held_out, signed, point) / (
-                        weights[held_out].sum() or 1
-                    )
-            n_idle = n_idle + 1 if score > best - (tol or 0) else 0
-            best, n_passes, n_updates = min(best, score), n_passes + 1, n_updates + count
-            advance(1)
-        if held_out is not None:
-            return Learned(
-                point, n_passes, n_updates, tol is None or n_idle >= patience, state.counts
+    def _epoch(self, order: Ints, signed_weights: Floats, state: _State) -> tuple[float, int]:
+        """Visit the rows once. Return the mean loss plus the penalty, and the number of updates."""
+        rows, rule = self.rows, self.rule
+        chunks = [order[span] for span in spans(len(order), self.chunk_rows)]
+        waits_for_memory = self.schedule.seed is not None and len(chunks) > MAX_CACHED_CHUNKS
+        # The dual form counts updates by row number, which gathered rows do not keep.
+        can_gather = self.n_threads > 1 and not self.schedule.is_dual
+        if isinstance(rows, DenseAccess) and waits_for_memory and can_gather:
+            results = self._pipelined_updates(rows, chunks, signed_weights, state)
+        else:
+            results = parallel_map(
+                lambda chunk: perceptron_updates(rows, chunk, signed_weights, rule, state),
+                chunks,
+                n_threads=1,
             )
-        cuts = spans(len(order), self.rows_per_call) if count else []
-        is_wrong = any(_wrong_weight(self.rows, order[cut], signed, point) for cut in cuts)
-        return Learned(point, n_passes, n_updates, not is_wrong, state.counts)
+        loss = sum(chunk_loss for chunk_loss, _ in results)
+        n_updates = sum(chunk_updates for _, chunk_updates in results)
+        if not (np.isfinite(loss) and np.isfinite(state.params).all()):
+            raise ValueError("The coefficients overflow float64. Scale the columns, or lower eta0.")
+        objective = loss / max(1, len(order))
+        if self.is_penalised:
+            coef = state.params[:-1]
+            objective += rule.l2 * np.square(coef).sum() / 2 + rule.l1 * np.abs(coef).sum()
+        return objective, n_updates
+
+    def _separates(self, order: Ints, signed_weights: Floats, params: Floats) -> bool:
+        """Return whether every one of these rows is classified correctly."""
+        return not any(
+            _misclassified_weight(self.rows, order[span], signed_weights, params)
+            for span in spans(len(order), self.chunk_rows)
+        )
+
+    def train(
+        self, y: Floats, sample_weight: Floats, initial_params: Floats, advance: Advance
+    ) -> OnlineResult:
+        """Learn one binary problem, whose labels y are ±1."""
+        schedule, validation_rows = self.schedule, self.validation_rows
+        signed_weights = y * sample_weight
+        state = _State(
+            params=initial_params.copy(),
+            applied_l1=np.zeros(len(initial_params) - 1),
+            cumulative_l1=np.zeros(1),
+            update_counts=np.zeros(len(y) if schedule.is_dual else 0, np.int64),
+        )
+        is_training = sample_weight > 0
+        if validation_rows is not None:
+            is_training[validation_rows] = False
+        order = np.flatnonzero(is_training)
+        rng = None if schedule.seed is None else stream(schedule.seed)
+
+        n_iter = n_updates = n_without_improvement = 0
+        best_loss = np.inf
+        epoch_updates = 1
+        has_stalled = False
+        while n_iter < schedule.max_iter and not has_stalled:
+            # After an epoch with no mistake and no penalty, every later one is the same.
+            if epoch_updates or self.is_penalised:
+                if rng is not None:
+                    shuffle(order, rng.integers(2**63))
+                loss, epoch_updates = self._epoch(order, signed_weights, state)
+                if validation_rows is not None:
+                    loss = _misclassified_weight(
+                        self.rows, validation_rows, signed_weights, state.params
+                    ) / (sample_weight[validation_rows].sum() or 1)
+            n_iter += 1
+            n_updates += epoch_updates
+            advance(1)
+            if schedule.tol is not None:
+                has_improved = not loss > best_loss - schedule.tol
+                n_without_improvement = 0 if has_improved else n_without_improvement + 1
+                best_loss = min(best_loss, loss)
+                has_stalled = n_without_improvement >= schedule.patience
+            if schedule.is_dual and not epoch_updates:
+                break
+
+        if validation_rows is not None:
+            converged = schedule.tol is None or has_stalled
+        else:
+            converged = not epoch_updates or self._separates(order, signed_weights, state.params)
+        return OnlineResult(
+            params=state.params,
+            n_iter=n_iter,
+            n_updates=n_updates,
+            converged=converged,
+            update_counts=state.update_counts,
+        )
 
 
-def learn(
+def fit_perceptron(
     X: Matrix,
     labels: Labels,
-    starts: Floats,
-    rule: Rule,
-    schedule: Schedule,
-    held_out: Ints | None = None,
+    initial_params: Floats,
+    rule: PerceptronRule,
+    schedule: EpochSchedule,
+    validation_rows: Ints | None = None,
     n_jobs: int | None = None,
     verbose: int = 0,
-) -> Learned:
-    """Learn each class against the rest. With rows held out, their accuracy says when to stop."""
-    n_threads, positives = thread_count(n_jobs, SLOWNESS * X.size), labels.positives
-    trainer = _Trainer(X, rule, schedule, held_out, n_threads if len(positives) == 1 else 1)
-    with progress("Perceptron", schedule.max_iter * len(positives), verbose) as advance:
+) -> OnlineResult:
+    """Learn each class against the rest, from `initial_params`, (n_problems, n_features + 1).
+
+    Validation rows are not learned, and their error rate takes the training loss's place in the
+    stopping rule.
+    """
+    classes = labels.positives
+    n_threads = thread_count(n_jobs, COST_PER_VALUE * X.size)
+    threads_per_problem = n_threads if len(classes) == 1 else 1
+    trainer = _Trainer(X, rule, schedule, validation_rows, threads_per_problem)
+    with progress("Perceptron", schedule.max_iter * len(classes), verbose) as advance:
         results = parallel_map(
-            lambda k: trainer.train(*labels.against_rest(positives[k]), starts[k], advance),
-            range(len(positives)),
+            lambda k: trainer.train(*labels.against_rest(classes[k]), initial_params[k], advance),
+            range(len(classes)),
             n_threads,
         )
-    return joined(results)
+    return stack_results(results)
 
 
-def joined(results: list[Learned]) -> Learned:
-    """Return the results of several problems as one."""
-    points, n_passes, n_updates, converged, counts = zip(*results, strict=True)
-    return Learned(
-        np.array(points), max(n_passes), sum(n_updates), all(converged), np.array(counts)
-    )
+# TRANSITIONAL
+Rule, Schedule, Learned, learn, joined = (
+    PerceptronRule,
+    EpochSchedule,
+    OnlineResult,
+    fit_perceptron,
+    stack_results,
+)

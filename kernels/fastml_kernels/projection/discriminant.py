@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.data.centring import CHUNK_VALUES, CentredRows, shifted_chunks
 from fastml_kernels.data.rows import Block
-from fastml_kernels.linear.centred import PIECE_VALUES, Centred, pieces
 from fastml_kernels.projection.principal import signed
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
@@ -25,9 +25,9 @@ STILL = 0.01
 class Classes:
     """Labelled rows. `means` are about the rows' origin."""
 
-    def __init__(self, rows: Centred, codes: Ints) -> None:
+    def __init__(self, rows: CentredRows, codes: Ints) -> None:
         self.rows, self.codes, self.counts = rows, codes, np.bincount(codes)
-        self._n_rows = max(len(rows.origin) // 2, PIECE_VALUES // len(rows.origin))
+        self._n_rows = max(len(rows.origin) // 2, CHUNK_VALUES // len(rows.origin))
         self.means = np.zeros((len(self.counts), len(rows.origin)))
 
         def sums(block: Block) -> Floats:
@@ -37,11 +37,11 @@ class Classes:
                 total += sparse.csc_array(parts, (len(total), len(own))) @ away
             return total
 
-        rows.check()
+        rows.check_finite()
         self.means = rows.source.total(sums, 16 * rows.source.size) / self.counts[:, None]
 
     def _deviations(self, block: Block) -> Iterator[tuple[Ints, Floats]]:
-        for cut, rows in pieces(block, self.rows.origin, self._n_rows):
+        for cut, rows in shifted_chunks(block, self.rows.origin, self._n_rows):
             own = self.codes[block.cut][cut]
             away = self.means[own]
             yield own, np.subtract(rows, away, away)

@@ -10,10 +10,12 @@ import numpy as np
 from scipy import linalg, sparse, special
 
 from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.linalg.cholesky import MAX_GRAM_CONDITION, MIN_SQUARE
 from fastml_kernels.linalg.gram import square_of
+from fastml_kernels.linalg.qr import column_norms, tall_qr
+from fastml_kernels.linalg.scatter import scatter_of
 from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.quadratic import is_narrow
-from fastml_kernels.linear.triangle import LEAST_SQUARE, MOST_CONDITION, lengths, triangle
 from fastml_kernels.runtime.arrays import Floats, shifted
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.streams import stream
@@ -79,7 +81,7 @@ def signed(vectors: Floats) -> Floats:
 
 def _by_svd(lines: Floats, k: int) -> Axes:
     """Lines of zeros make up for a rank below k."""
-    sizes = lengths(lines)
+    sizes = column_norms(lines)
     order = np.argsort(-sizes, kind="stable")
     is_graded = sizes.max() > GRADED * sizes.min(initial=np.inf, where=sizes > 0)
     lines = np.pad(lines[:, order], ((0, max(0, k - len(lines))), (0, 0)))
@@ -93,15 +95,16 @@ def _by_svd(lines: Floats, k: int) -> Axes:
 
 
 def _is_sound(values: Floats) -> bool:
-    return bool(values[-1] > max(values[0] / MOST_CONDITION, LEAST_SQUARE))
+    return bool(values[-1] > max(values[0] / MAX_GRAM_CONDITION, MIN_SQUARE))
 
 
 def _by_columns(rows: Centred, k: int) -> Axes:
-    xx = rows.products.xx
+    scatter = scatter_of(rows)
+    xx = scatter.gram
     values, vectors = top_eigen(xx, k)
     if _is_sound(values):
         return Axes(np.sqrt(values), vectors.T, float(xx.trace()))
-    return _by_svd(triangle(rows).unpermuted, k)
+    return _by_svd(tall_qr(rows, scatter=scatter).unpermuted, k)
 
 
 class _Implicit:
@@ -112,7 +115,7 @@ class _Implicit:
         if rows.source.is_sparse:
             self.X = shifted(rows.source.take(np.arange(n_rows)), rows.origin)
         else:
-            self.X = rows.whole()
+            self.X = rows.to_dense()
         values = self.X.data if rows.source.is_sparse else self.X.reshape(-1)
         self.total = max(0.0, float(values @ values - n_rows * self.offset @ self.offset))
         self._source, self._n_jobs = ArrayRows(self.X, None, rows.n_jobs, float), rows.n_jobs
