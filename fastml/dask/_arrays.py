@@ -160,6 +160,11 @@ class Parts(Spread):
 
         return Passes(self)
 
+    def workers(self) -> Any:
+        from fastml.dask._workers import Workers
+
+        return Workers(self)
+
     def source(self, weights: Any, dtype: Any) -> Any:
         from fastml.dask._rows import DaskRows
 

@@ -51,6 +51,10 @@ class Spread(ABC):
     def sample(self, size: int, rng: np.random.Generator, weights: Any) -> tuple[Any, Any]:
         """Return the sorted indices of at most about `size` rows, and their weights."""
 
+    @abstractmethod
+    def workers(self) -> Any:
+        """Return the workers of this matrix, for tasks that each need a copy of all its rows."""
+
     def __len__(self) -> int:
         return self.shape[0]
 
