@@ -15,7 +15,7 @@ from fastml._base.state import Array, Maybe, Value
 from fastml._shared.kernel_machine import KernelMachine
 from fastml._shared.linear import require_memory_for_classes, warn_unconverged
 from fastml_kernels.runtime.arrays import Floats, Matrix
-from fastml_kernels.svm.discriminant import discriminate
+from fastml_kernels.svm.discriminant import fit_kernel_discriminant
 
 
 class KernelDiscriminantAnalysis(
@@ -23,47 +23,48 @@ class KernelDiscriminantAnalysis(
 ):
     """Fisher's discriminant in a kernel's feature space.
 
-    `transform` projects onto the directions in which the classes are far apart for their spread,
-    scaled so that the spread, with its ridge, is 1. `predict` takes the classes as Gaussians,
-    with the centres and spreads that cross-validation expects of new rows. With the linear
-    kernel and a tiny `alpha`, this is linear discriminant analysis.
+    `transform` projects onto the directions that maximise the between-class scatter relative to
+    the within-class scatter. They are scaled so that the regularised within-class variance is 1.
+    `predict` models the classes as Gaussians, with the centroids and variances that
+    cross-validation expects of new samples. With the linear kernel and a tiny `alpha`, this is
+    linear discriminant analysis.
 
     Parameters
     ----------
     n_components : int or None, default=None
-        The directions that `transform` gives: at most, and by default, one fewer than the classes.
+        The number of directions that `transform` gives: at most, and by default, n_classes - 1.
         `predict` always uses them all.
     kernel, degree, gamma, coef0
         As in `fastml.svm.SVC`.
     alpha : float, default=1e-4
-        The ridge on the within-class scatter, as a share of the total scatter. Raise it if the
-        model overfits.
+        The regularisation of the within-class scatter, as a fraction of the total scatter. Raise
+        it if the model overfits.
     cache_size : float, default=200
-        The most memory, in MiB, for kernel values. A matrix that does not fit is never formed: the
-        fit takes conjugate-gradient steps instead, which needs a positive semi-definite kernel.
+        The memory limit, in MiB, for kernel values. A kernel matrix that does not fit is never
+        formed: the fit uses conjugate gradients, which need a positive semi-definite kernel.
     n_jobs, verbose
         As in `fastml.svm.SVC`.
 
     Attributes
     ----------
     classes_, priors_ : ndarray of shape (n_classes,)
-        The sorted labels, and each one's share of the rows.
+        The sorted labels, and each one's proportion of the samples.
     centroids_ : ndarray of shape (n_classes, n_classes - 1)
         Each class's mean along each direction.
     eigenvalues_ : ndarray of shape (n_classes - 1,)
-        Each direction's between-class over within-class scatter, falling.
+        Each direction's between-class over within-class scatter, in decreasing order.
     dual_coef_ : ndarray of shape (n_classes - 1, n_samples)
-        Each training row's coefficient in each direction.
+        Each training sample's coefficient in each direction.
     intercept_ : ndarray of shape (n_classes - 1,)
-        What centres the training rows along each direction.
+        The offset that centres the training samples along each direction.
     support_, support_vectors_ : ndarray
-        The numbers of the training rows, and the rows: all of them.
+        The indices of the training samples, and the samples: every one is a support vector.
     coef_ : ndarray of shape (n_classes - 1, n_features)
         The directions, if the kernel is linear.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
@@ -116,9 +117,9 @@ class KernelDiscriminantAnalysis(
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Find the directions of dense or sparse rows, or of a precomputed kernel."""
-        gram = self._learn_gram(X)
-        self.classes_, codes = one_output(y, self._n_rows, type(self).__name__)
+        """Find the discriminant directions of dense or sparse data, or of a precomputed kernel."""
+        gram = self._training_gram(X)
+        self.classes_, labels = one_output(y, self._n_rows, type(self).__name__)
         require_two(self.classes_)
         require_memory_for_classes(len(self.classes_), self._n_rows, 64 * self._n_rows, 64)
         self._n_features_out = int(self.n_components or len(self.classes_) - 1)
@@ -127,21 +128,26 @@ class KernelDiscriminantAnalysis(
                 f"n_components is {self.n_components}, but {len(self.classes_)} classes have only "
                 f"{len(self.classes_) - 1} directions between them."
             )
-        found = discriminate(gram, codes, self.alpha, self._limits, self.verbose)
-        self.dual_coef_, self.intercept_ = found.coefficients.T.copy(), found.intercepts
-        self.centroids_, self.eigenvalues_ = found.centres, found.ratios
-        if found.held_out is not None:
-            self._centroid_factors, self._variances = found.held_out
-        self.priors_ = np.bincount(codes) / len(codes)
+        result = fit_kernel_discriminant(
+            gram, labels, self.alpha, self._cache_bytes, self._n_threads, self.verbose
+        )
+        self.dual_coef_ = result.dual_coef.T.copy()
+        self.intercept_ = result.intercept
+        self.centroids_ = result.centroids
+        self.eigenvalues_ = result.eigenvalues
+        if result.held_out is not None:
+            self._centroid_factors = result.held_out.centroid_factors
+            self._variances = result.held_out.variances
+        self.priors_ = np.bincount(labels) / len(labels)
         self._keep_support(gram, np.arange(self._n_rows))
-        if not found.converged:
+        if not result.converged:
             warn_unconverged(
                 "Conjugate gradients did not converge, and the kernel may be indefinite. "
                 f"Raise alpha, or cache_size to {8 * self._n_rows**2 // 2**20 + 1}."
             )
         return self
 
-    def _coefficients(self) -> Matrix:
+    def _dual_coef_by_output(self) -> Matrix:
         return self.dual_coef_.T
 
     def _derive(self) -> None:
@@ -149,16 +155,16 @@ class KernelDiscriminantAnalysis(
         super()._derive()
 
     def transform(self, X: ArrayLike) -> Floats:
-        """Return each row's place along the first `n_components` directions."""
-        return self._read(X, lambda places: places[: self._n_features_out].T)
+        """Return each sample's projection onto the first `n_components` directions."""
+        return self._read(X, lambda projections: projections[: self._n_features_out].T)
 
-    def _scores(self, places: Floats) -> Floats:
-        """Return the log-posteriors, but for a term that is the same for all classes."""
-        centroids = self.centroids_ * vars(self).get("_centroid_factors", 1)
-        slopes = centroids / vars(self).get("_variances", 1)
-        scores = (np.log(self.priors_) - (slopes * centroids).sum(axis=1) / 2)[None]
-        for place, own in zip(places, slopes.T, strict=True):
-            scores = scores + np.outer(place, own)
+    def _scores(self, projections: Floats) -> Floats:
+        """Return the log-posteriors, up to a term that is the same for all classes."""
+        centroids = self.centroids_ * getattr(self, "_centroid_factors", 1)
+        coef = centroids / getattr(self, "_variances", 1)
+        scores = (np.log(self.priors_) - (coef * centroids).sum(axis=1) / 2)[None]
+        for projection, direction_coef in zip(projections, coef.T, strict=True):
+            scores = scores + np.outer(projection, direction_coef)
         return scores
 
     def decision_function(self, X: ArrayLike) -> Floats:
@@ -168,8 +174,8 @@ class KernelDiscriminantAnalysis(
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the most probable class."""
-        winners = self._read(X, lambda places: self._scores(places).argmax(axis=1))
-        return self.classes_[winners]
+        labels = self._read(X, lambda projections: self._scores(projections).argmax(axis=1))
+        return self.classes_[labels]
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
         """Return the logarithm of `predict_proba`."""

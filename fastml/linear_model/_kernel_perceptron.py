@@ -15,15 +15,16 @@ from fastml._shared.linear import AgainstRest, require_memory_for_classes, warn_
 from fastml.linear_model._perceptron import UNSEPARATED
 from fastml_kernels.linear.perceptron import Rule, Schedule, learn
 from fastml_kernels.runtime.arrays import Matrix
-from fastml_kernels.svm.perceptron import learn_dual
+from fastml_kernels.svm.perceptron import fit_dual_perceptron
 
 
 class KernelPerceptron(AgainstRest, KernelMachine):
     """The perceptron's dual form: ``f(x) = sum(alpha * y * K(X, x)) + b``.
 
-    Each row with ``y * f(x) <= 0`` adds the learning rate to its own alpha, and moves b its way,
-    until a pass makes no mistake. With the linear kernel the updates are those of `Perceptron`.
-    Each class is learned against the rest, and a class with no weight is left out.
+    A sample with ``y * f(x) <= 0`` is a mistake, and adds ``eta0`` to its own alpha and
+    ``eta0 * y`` to b. Training ends with the first epoch that has no mistake. With the linear
+    kernel, the updates are those of `Perceptron`. Each class is fitted against the rest, and a
+    class with zero weight is left out.
 
     Parameters
     ----------
@@ -34,7 +35,7 @@ class KernelPerceptron(AgainstRest, KernelMachine):
     eta0 : float, default=1.0
         The learning rate.
     max_iter : int, default=1000
-        The most passes over the rows.
+        The maximum number of epochs.
     shuffle, class_weight, random_state, verbose
         As in `Perceptron`.
 
@@ -43,25 +44,25 @@ class KernelPerceptron(AgainstRest, KernelMachine):
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
     alpha_ : ndarray of shape (1, n_samples) for two classes, else (n_classes, n_samples)
-        Each training row's alpha: its updates times the learning rate and its weight.
+        Each training sample's alpha: its mistakes times the learning rate and its weight.
     intercept_ : ndarray of shape (1,) or (n_classes,)
         Each b.
     support_ : ndarray of shape (n_SV,)
-        The training rows that were ever wrong.
+        The indices of the training samples that were ever a mistake.
     support_vectors_ : ndarray of shape (n_SV, n_features)
-        Those rows: sparse if X was, and empty for a precomputed or callable kernel.
+        Those samples: sparse if X was, and empty for a precomputed or callable kernel.
     dual_coef_ : ndarray of shape (1, n_SV) or (n_classes, n_SV)
         Their ``alpha * y``.
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
         Each w, if the kernel is linear.
     n_updates_ : int
-        The mistakes, over all classes.
+        The number of mistakes, over all classes.
     n_iter_ : int
-        The most passes that a class took.
+        The largest number of epochs that any class took.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
@@ -90,7 +91,7 @@ class KernelPerceptron(AgainstRest, KernelMachine):
         "n_iter_": Value(int),
     }
     _derived: ClassVar = (*KernelMachine._derived, "alpha_")
-    _is_balanced: ClassVar = False
+    _coef_sums_to_zero: ClassVar = False
 
     def __init__(
         self,
@@ -123,34 +124,44 @@ class KernelPerceptron(AgainstRest, KernelMachine):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Learn dense or sparse rows, or a precomputed kernel."""
-        gram, rate = self._learn_gram(X), float(self.eta0)
+        """Fit dense or sparse data, or a precomputed kernel."""
+        gram = self._training_gram(X)
+        learning_rate = float(self.eta0)
         self.classes_, labels = weighted_labels(self, y, self._n_rows, sample_weight)
-        n_weights = self.n_features_in_ if self.kernel == "linear" else 0
-        per_class = 40 * self._n_rows + 24 * n_weights
-        require_memory_for_classes(len(self.classes_), self._n_rows, per_class)
-        check_products(rate * float(labels.row_weights().max()), "eta0 times the weights")
+        n_coef = self.n_features_in_ if self.kernel == "linear" else 0
+        bytes_per_class = 40 * self._n_rows + 24 * n_coef
+        require_memory_for_classes(len(self.classes_), self._n_rows, bytes_per_class)
+        check_products(learning_rate * float(labels.row_weights().max()), "eta0 times the weights")
         seed = params.draw_seed(self.random_state) if self.shuffle else None
         schedule = Schedule(self.max_iter, seed=seed, is_dual=True)
-        if self.kernel == "linear":  # w = Σ α·y·x gives f with no Gram matrix
-            starts = np.zeros((len(labels.positives), self.n_features_in_ + 1))
-            rule = Rule(rate, rate)
-            found = learn(
-                self._vectors, labels, starts, rule, schedule, None, self.n_jobs, self.verbose
+        if self.kernel == "linear":  # w = Σ α·y·x gives f without a Gram matrix
+            zeros = np.zeros((len(labels.positives), self.n_features_in_ + 1))
+            rule = Rule(learning_rate, learning_rate)
+            result = learn(
+                self._vectors, labels, zeros, rule, schedule, None, self.n_jobs, self.verbose
             )
         else:
-            found = learn_dual(gram, labels, rate, schedule, self._limits, self.verbose)
-        support = np.flatnonzero(found.counts.any(axis=0))
-        signed = [np.multiply(*labels.against_rest(k))[support] for k in labels.positives]
-        self.dual_coef_ = rate * found.counts[:, support] * signed
-        self.intercept_ = found.points[:, -1].copy()
-        self.n_updates_, self.n_iter_ = found.n_updates, found.n_passes
+            result = fit_dual_perceptron(
+                gram,
+                labels,
+                learning_rate,
+                schedule,
+                self._cache_bytes,
+                self._n_threads,
+                self.verbose,
+            )
+        support = np.flatnonzero(result.counts.any(axis=0))
+        signed_weights = [np.multiply(*labels.against_rest(k))[support] for k in labels.positives]
+        self.dual_coef_ = learning_rate * result.counts[:, support] * signed_weights
+        self.intercept_ = result.points[:, -1].copy()
+        self.n_updates_ = result.n_updates
+        self.n_iter_ = result.n_passes
         self._keep_support(gram, support)
-        if not found.converged:
+        if not result.converged:
             warn_unconverged(f"{UNSEPARATED.format(self.n_iter_)} Raise max_iter.")
         return self
 
-    def _coefficients(self) -> Matrix:
+    def _dual_coef_by_output(self) -> Matrix:
         return self.dual_coef_.T
 
     def _derive(self) -> None:

@@ -1,4 +1,4 @@
-"""What `SVC` and `SVR` share: the solver's settings, and its report."""
+"""The base of `SVC` and `SVR`: the dual solver's settings, and its convergence warnings."""
 
 import math
 from collections.abc import Sequence
@@ -13,16 +13,16 @@ from fastml._shared.kernel_machine import KernelMachine
 from fastml._shared.linear import warn_unconverged
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.svm.gram import Gram
-from fastml_kernels.svm.solver import Settings, Solution
+from fastml_kernels.svm.solver import DualSolution, SolverSettings
 
 
-def margin(solution: Solution) -> float:
-    """Return 2 / |w|. An indefinite kernel may give w no length."""
-    return 2 / math.sqrt(solution.square_norm) if solution.square_norm > 0 else math.inf
+def margin(solution: DualSolution) -> float:
+    """Return the margin's width, 2 / |w|. With an indefinite kernel, |w|² may not be positive."""
+    return 2 / math.sqrt(solution.squared_norm) if solution.squared_norm > 0 else math.inf
 
 
 class SupportVectorMachine(KernelMachine):
-    """A kernel machine that the dual solver fits."""
+    """A kernel machine that is fitted by solving the SVM's dual problem."""
 
     _rules: ClassVar = {
         **KernelMachine._rules,
@@ -43,35 +43,39 @@ class SupportVectorMachine(KernelMachine):
     shrinking: bool
     max_iter: int
 
-    def _settings(self) -> Settings:
-        return Settings(
-            float(self.tol), min(int(self.max_iter), 2**62), bool(self.shrinking), *self._limits
+    def _solver_settings(self) -> SolverSettings:
+        return SolverSettings(
+            tol=float(self.tol),
+            max_iter=min(int(self.max_iter), 2**62),
+            shrinking=bool(self.shrinking),
+            cache_bytes=self._cache_bytes,
+            n_threads=self._n_threads,
         )
 
-    def _publish(
-        self, gram: Gram, support: Ints, coefficients: Floats, solutions: Sequence[Solution]
+    def _finish_fit(
+        self, gram: Gram, support: Ints, dual_coef: Floats, solutions: Sequence[DualSolution]
     ) -> None:
-        is_sparse = sparse.issparse(vars(self).get("_vectors"))
-        self.dual_coef_ = for_users(sparse.csr_array(coefficients)) if is_sparse else coefficients
+        """Keep the support vectors and their coefficients, and warn if a problem is unsolved."""
+        is_sparse = sparse.issparse(getattr(self, "_vectors", None))
+        self.dual_coef_ = for_users(sparse.csr_array(dual_coef)) if is_sparse else dual_coef
         self._keep_support(gram, support)
-        self.fit_status_ = int(any(s.was_held or not s.converged for s in solutions))
-        if not self.fit_status_:
-            return
-        if any(solution.was_held for solution in solutions):
-            too_large = "C is too large for float64 with a kernel of this size: lower it."
-            is_hard = math.isinf(self.C)
+        reached_cap = any(solution.reached_cap for solution in solutions)
+        converged = all(solution.converged for solution in solutions)
+        self.fit_status_ = int(reached_cap or not converged)
+        if reached_cap and math.isinf(self.C):
+            warn_unconverged("No hard margin fits these rows: give C a finite value.", 5)
+        elif reached_cap:
+            warn_unconverged("C is too large for float64 with a kernel of this size: lower it.", 5)
+        elif not converged:
+            violation = max(solution.kkt_violation for solution in solutions)
             warn_unconverged(
-                "No hard margin fits these rows: give C a finite value." if is_hard else too_large,
+                f"Solver terminated early (max_iter={self.max_iter}). ",
                 5,
+                f" Or lower C, or set a higher max_iter. The KKT violation is {violation:.3g}.",
             )
-            return
-        violation = max(solution.violation for solution in solutions)
-        warn_unconverged(
-            f"Solver terminated early (max_iter={self.max_iter}). ",
-            5,
-            f" Or lower C, or set a higher max_iter. The KKT violation is {violation:.3g}.",
-        )
 
     def _derive(self) -> None:
-        self.shape_fit_ = (self._n_rows, self.n_features_in_)[: 1 + bool(self.n_features_in_)]
+        self.shape_fit_: tuple[int, ...] = (self._n_rows, self.n_features_in_)
+        if self.n_features_in_ == 0:  # a callable kernel's samples need not be vectors
+            self.shape_fit_ = (self._n_rows,)
         super()._derive()

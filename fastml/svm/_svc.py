@@ -18,12 +18,12 @@ from fastml._base.state import Array, Maybe
 from fastml._shared.linear import require_memory_for_classes
 from fastml.svm._dual import SupportVectorMachine, margin
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
-from fastml_kernels.svm.machines import classify, confidences, votes
+from fastml_kernels.svm.machines import FittedSvm, count_votes, fit_one_vs_one, sum_confidences
 from fastml_kernels.svm.platt import probabilities
 
-# What the solution of one pair of classes takes, however few its rows.
-PAIR_BYTES = 800
-_EACH_PAIR = Array("f", ("outputs",))
+# The memory that one pair of classes' solution takes, however few its samples.
+BYTES_PER_PAIR = 800
+_PER_PAIR = Array("f", ("outputs",))
 
 
 def _wants_probabilities(model: "SVC") -> bool:
@@ -31,85 +31,89 @@ def _wants_probabilities(model: "SVC") -> bool:
 
 
 class SVC(ScoredByAccuracy, SupportVectorMachine):
-    """Support vector classification: the widest margin between each pair of classes.
+    """Support vector classification: the maximum margin between each pair of classes.
 
-    It minimises ``|w|**2 / 2 + C * sum(max(0, 1 - y * f(x)))``, by SMO on the dual. With more than
-    two classes, every pair gets a machine and a vote. A class with no weight is left out.
+    It minimises ``|w|**2 / 2 + C * sum(max(0, 1 - y * f(x)))``, by sequential minimal
+    optimisation (SMO) of the dual problem. With more than two classes, a classifier is fitted to
+    each pair of classes and they vote (one-vs-one). A class with zero weight is left out.
 
     Parameters
     ----------
     C : float, default=1.0
-        The price of a row inside the margin. Infinity is the hard margin.
+        The penalty on margin violations, and so the upper bound of each alpha. A smaller C
+        regularises more. Infinity gives the hard margin.
     kernel : {"linear", "poly", "rbf", "laplacian", "sigmoid", "precomputed"} or callable, \
 default="rbf"
         As in `fastml.metrics.pairwise_kernels`. With "precomputed", X holds the kernel's values
-        against the training rows. A callable takes two sets of rows and returns their matrix.
+        against the training samples. A callable takes two sets of samples and returns their
+        kernel matrix.
     degree : int, default=3
-        The power of the "poly" kernel.
+        The degree of the "poly" kernel.
     gamma : {"scale", "auto"} or float, default="scale"
         The kernel's coefficient. "scale" is ``1 / (n_features * X.var())``, and "auto" is
         ``1 / n_features``.
     coef0 : float, default=0.0
         The constant in the "poly" and "sigmoid" kernels.
     shrinking : bool, default=True
-        Whether to set aside, until the end, the rows that seem settled.
+        Whether to set aside, until the final check, the variables that seem to stay at a bound.
     probability : bool, default="deprecated"
-        Whether to fit `predict_proba` too, by five-fold cross-validation. The default, which is
-        scikit-learn's, means False.
+        Whether to enable `predict_proba`, by Platt scaling with five-fold cross-validation. The
+        default, which is scikit-learn's, means False.
     tol : float, default=1e-3
-        The largest violation of the KKT conditions that is left.
+        The solver stops when the violation of the KKT conditions is at most this.
     cache_size : float, default=200
-        The most memory, in MiB, for rows of the kernel matrix.
+        The size, in MiB, of the cache of kernel rows.
     class_weight : dict, "balanced" or None, default=None
-        Multiplies C for each class. "balanced" is inversely proportional to the class's rows.
+        Multiplies C for each class. "balanced" is inversely proportional to the class's size.
     verbose : int, default=False
         1 shows a progress bar.
     max_iter : int, default=-1
-        The most steps for one pair of classes. -1 is a million, and 500 more for each row.
+        The maximum number of SMO steps for one pair of classes. -1 means a million, plus 500 for
+        each sample.
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
         Whether `decision_function` has a column for each class, or for each pair.
     break_ties : bool, default=False
-        Whether equal votes go to the class with the greater outputs, rather than to the first.
+        Whether tied votes go to the class with the larger decision values, not to the first.
     random_state : int, RandomState or None, default=None
         Seeds the folds of `probability`.
     n_jobs : int or None, default=None
-        Threads. None is all the cores that the process may use.
+        The number of threads. None means all the cores that the process may use.
 
     Attributes
     ----------
     classes_, class_weight_ : ndarray of shape (n_classes,)
-        The sorted labels, and what multiplies C for each.
+        The sorted labels, and each class's multiplier of C.
     support_ : ndarray of shape (n_SV,)
-        The training rows that are support vectors, class by class.
+        The indices of the support vectors in the training data, class by class.
     support_vectors_ : ndarray of shape (n_SV, n_features)
-        Those rows: sparse if X was, and empty for a precomputed or callable kernel.
+        The support vectors: sparse if X was, and empty for a precomputed or callable kernel.
     n_support_ : ndarray of shape (n_classes,)
-        How many there are of each class.
+        The number of support vectors in each class.
     dual_coef_ : ndarray of shape (n_classes - 1, n_SV)
         Each support vector's ``y * alpha`` against each other class. With two classes the second
         is positive, and with more, the first of each pair.
     intercept_ : ndarray of shape (n_pairs,)
-        The constant in each f.
+        The constant in each pair's decision function.
     coef_ : ndarray of shape (n_pairs, n_features)
-        Each w, if the kernel is linear.
+        Each pair's w, if the kernel is linear.
     margin_ : ndarray of shape (n_pairs,)
         The width of each margin, ``2 / |w|``.
     dual_objective_ : ndarray of shape (n_pairs,)
-        ``sum(alpha) - |w|**2 / 2``, which at the optimum equals what is minimised.
+        ``sum(alpha) - |w|**2 / 2``, which at the optimum equals the primal objective.
     kkt_violation_ : ndarray of shape (n_pairs,)
         How far each solution is from the KKT conditions.
     n_iter_ : ndarray of shape (n_pairs,)
-        The solver's steps.
+        The number of SMO steps for each pair.
     probA_, probB_ : ndarray of shape (n_pairs,)
-        Platt's sigmoids. They are empty without `probability`.
+        The parameters of Platt's sigmoids. They are empty without `probability`.
     fit_status_ : int
         0 if every pair was solved, else 1.
     shape_fit_ : tuple
         The shape of the training data.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
@@ -135,12 +139,14 @@ default="rbf"
         "class_weight_": Array("f", ("classes",)),
         "n_support_": Array("i", ("classes",), into="rows"),
         "n_iter_": Array("i", ("outputs",)),
-        "margin_": _EACH_PAIR,
-        "dual_objective_": _EACH_PAIR,
-        "kkt_violation_": _EACH_PAIR,
+        "margin_": _PER_PAIR,
+        "dual_objective_": _PER_PAIR,
+        "kkt_violation_": _PER_PAIR,
         "_sigmoids": Maybe(Array("f", ("outputs", "two"))),
     }
     _derived: ClassVar = (*SupportVectorMachine._derived, "probA_", "probB_")
+
+    classes_: np.ndarray
 
     def __init__(
         self,
@@ -181,71 +187,92 @@ default="rbf"
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit dense or sparse rows, or a precomputed kernel. A row's weight multiplies its C."""
-        gram = self._learn_gram(X)
+        """Fit dense or sparse data, or a precomputed kernel. A sample's weight multiplies its C."""
+        gram = self._training_gram(X)
         self.classes_, labels = weighted_labels(self, y, self._n_rows, sample_weight)
-        # A row is in k − 1 pairs, each of which may keep its coefficient.
-        require_memory_for_classes(len(self.classes_), self._n_rows, 8 * self._n_rows, PAIR_BYTES)
-        codes = labels.codes
-        weights = labels.row_weights()
+        # A sample is in n_classes − 1 pairs, each of which may keep a coefficient for it.
+        n_classes = len(self.classes_)
+        require_memory_for_classes(n_classes, self._n_rows, 8 * self._n_rows, BYTES_PER_PAIR)
         self.class_weight_ = labels.class_weights
         seed = params.draw_seed(self.random_state) if _wants_probabilities(self) else None
-        machines = classify(gram, codes, (self.C, weights), self._settings(), seed, self.verbose)
-        solutions, n_classes = [machine.solution for machine in machines], len(self.classes_)
+        settings = self._solver_settings()
+        svms = fit_one_vs_one(
+            gram, labels.codes, self.C, labels.row_weights(), settings, seed, self.verbose
+        )
 
-        support = np.unique(np.concatenate([machine.support for machine in machines]))
-        support, places = support[np.argsort(codes[support], kind="stable")], np.empty_like(codes)
-        places[support] = np.arange(len(support))
-        coefficients, sign = np.zeros((n_classes - 1, len(support))), self._sign
-        pairs = itertools.combinations(range(n_classes), 2)
-        for (first, second), (rows, solution, _) in zip(pairs, machines, strict=True):
-            opponents = np.where(solution.beta > 0, second - 1, first)
-            coefficients[opponents, places[rows]] = sign * solution.beta
-        self.n_support_ = np.bincount(codes[support], minlength=n_classes).astype(np.int32)
-        self.intercept_ = np.array([sign * solution.intercept + 0.0 for solution in solutions])
+        solutions = [svm.solution for svm in svms]
+        support, dual_coef = self._merge_pairs(svms, labels.codes)
+        self.n_support_ = np.bincount(labels.codes[support], minlength=n_classes).astype(np.int32)
+        # Adding zero turns −0.0 into 0.0.
+        self.intercept_ = np.array([self._sign * s.intercept + 0.0 for s in solutions])
         self.n_iter_ = np.array([min(s.n_steps, 2**31 - 1) for s in solutions], np.int32)
-        self.margin_ = np.array([margin(solution) for solution in solutions])
-        self.dual_objective_ = np.array([-solution.objective for solution in solutions])
-        self.kkt_violation_ = np.array([solution.violation for solution in solutions])
+        self.margin_ = np.array([margin(s) for s in solutions])
+        self.dual_objective_ = np.array([-s.objective for s in solutions])
+        self.kkt_violation_ = np.array([s.kkt_violation for s in solutions])
         if seed is not None:
-            self._sigmoids = np.array([machine.sigmoid for machine in machines])
-        self._publish(gram, support, coefficients, solutions)
+            self._sigmoids = np.array([svm.sigmoid for svm in svms])
+        self._finish_fit(gram, support, dual_coef, solutions)
         return self
+
+    def _merge_pairs(self, svms: list[FittedSvm], labels: Ints) -> tuple[Ints, Floats]:
+        """Return all the pairs' support vectors, and their coefficients in LIBSVM's layout.
+
+        That has a row for each opposing class, in which a vector's own class is skipped.
+        """
+        n_classes = len(self.classes_)
+        support = np.unique(np.concatenate([svm.support for svm in svms]))
+        support = support[np.argsort(labels[support], kind="stable")]
+        column_of_sample = np.empty_like(labels)
+        column_of_sample[support] = np.arange(len(support))
+        dual_coef = np.zeros((n_classes - 1, len(support)))
+        pairs = itertools.combinations(range(n_classes), 2)
+        for (first, second), svm in zip(pairs, svms, strict=True):
+            beta = svm.solution.beta
+            opponents = np.where(beta > 0, second - 1, first)
+            dual_coef[opponents, column_of_sample[svm.support]] = self._sign * beta
+        return support, dual_coef
 
     @property
     def _sign(self) -> int:
-        """A pair's first class is its positive one, but scikit-learn turns a lone pair round."""
+        """A pair's first class is its positive one, but scikit-learn reverses a binary problem."""
         return -1 if len(self.classes_) == 2 else 1
 
-    def _coefficients(self) -> Matrix:
-        n_classes, coefficients = len(self.classes_), dense(self.dual_coef_)
-        first, second = np.triu_indices(n_classes, 1)
-        self._require(len(coefficients) + 1 == n_classes > 1, "dual_coef_")
+    def _dual_coef_by_output(self) -> Matrix:
+        n_classes = len(self.classes_)
+        dual_coef = dense(self.dual_coef_)
+        self._require(len(dual_coef) + 1 == n_classes > 1, "dual_coef_")
         self._require(self.n_support_.sum() == len(self.support_), "n_support_")
-        pair = np.empty((n_classes, n_classes - 1), np.int64)  # of a class and an opponent
-        pair[first, second - 1] = pair[second, first] = np.arange(len(first))
-        opponents, vectors = coefficients.nonzero()
-        outputs = pair[np.repeat(np.arange(n_classes), self.n_support_)[vectors], opponents]
-        entries = coefficients[opponents, vectors], (vectors, outputs)
-        return sparse.csr_array(entries, (len(self.support_), len(first)))
+        first, second = np.triu_indices(n_classes, 1)
+        n_pairs = len(first)
+        pair_of = np.empty((n_classes, n_classes - 1), np.int64)  # by class and opponent
+        pair_of[first, second - 1] = np.arange(n_pairs)
+        pair_of[second, first] = np.arange(n_pairs)
+        opponents, vectors = dual_coef.nonzero()
+        class_of_vector = np.repeat(np.arange(n_classes), self.n_support_)
+        pairs = pair_of[class_of_vector[vectors], opponents]
+        entries = (dual_coef[opponents, vectors], (vectors, pairs))
+        return sparse.csr_array(entries, (len(self.support_), n_pairs))
 
     def _derive(self) -> None:
-        sigmoids = vars(self).get("_sigmoids", np.empty((0, 2)))
+        sigmoids = getattr(self, "_sigmoids", np.empty((0, 2)))
         self._require(sigmoids.shape[1] == 2, "sigmoid")
         self.probA_, self.probB_ = sigmoids.T
         super()._derive()
 
-    def _class_scores(self, outputs: Floats) -> Floats:
-        """Return the votes, plus less than a third of one that grows with the summed outputs."""
-        sums = confidences(outputs, len(self.classes_))
-        return (votes(outputs, len(self.classes_)) + sums / (3 * (np.abs(sums) + 1))).T
+    def _ovr_scores(self, decisions: Floats) -> Floats:
+        """Return each class's votes, plus a tie-breaker in (−⅓, ⅓) from its decision values."""
+        n_classes = len(self.classes_)
+        confidences = sum_confidences(decisions, n_classes)
+        tie_breakers = confidences / (3 * (np.abs(confidences) + 1))
+        return (count_votes(decisions, n_classes) + tie_breakers).T
 
-    def _choose(self, outputs: Floats) -> Ints:
+    def _vote(self, decisions: Floats) -> Ints:
+        """Return each sample's class, from decision values of shape (n_pairs, n_samples)."""
         if self.break_ties and len(self.classes_) > 2:
-            return self._class_scores(outputs).argmax(axis=1)
-        return votes(self._sign * outputs, len(self.classes_)).argmax(axis=0)
+            return self._ovr_scores(decisions).argmax(axis=1)
+        return count_votes(self._sign * decisions, len(self.classes_)).argmax(axis=0)
 
-    def _check_ties(self) -> None:
+    def _check_can_predict(self) -> None:
         check_is_fitted(self)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
@@ -255,28 +282,30 @@ default="rbf"
         check_is_fitted(self)
         if len(self.classes_) == 2:
             return self._read(X)[:, 0]
-        by_class = self.decision_function_shape == "ovr"
-        return self._read(X, self._class_scores if by_class else np.transpose)
+        if self.decision_function_shape == "ovr":
+            return self._read(X, self._ovr_scores)
+        return self._read(X)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the class with the most votes."""
-        self._check_ties()
-        return self.classes_[self._read(X, self._choose)]
+        self._check_can_predict()
+        return self.classes_[self._read(X, self._vote)]
 
     @available_if(_wants_probabilities)
     def predict_proba(self, X: ArrayLike) -> Floats:
-        """Return each class's probability. The greatest is of the class that `predict` gives."""
-        self._check_ties()
+        """Return each class's probability. The class that `predict` gives has the highest."""
+        self._check_can_predict()
         if not len(self.probA_):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
 
-        def read(outputs: Floats) -> Floats:
-            chosen = self._choose(outputs)
-            return probabilities(self._sign * outputs, self._sigmoids, chosen, len(self.classes_))
+        def couple_pairs(decisions: Floats) -> Floats:
+            predicted = self._vote(decisions)
+            n_classes = len(self.classes_)
+            return probabilities(self._sign * decisions, self._sigmoids, predicted, n_classes)
 
-        return self._read(X, read)
+        return self._read(X, couple_pairs)
 
     @available_if(_wants_probabilities)
     def predict_log_proba(self, X: ArrayLike) -> Floats:

@@ -12,7 +12,7 @@ from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Value
 from fastml.svm._dual import SupportVectorMachine, margin
 from fastml_kernels.runtime.arrays import Floats, Matrix
-from fastml_kernels.svm.machines import regress
+from fastml_kernels.svm.machines import fit_svr
 
 
 class SVR(ScoredByR2, SupportVectorMachine):
@@ -25,9 +25,10 @@ class SVR(ScoredByR2, SupportVectorMachine):
     kernel, degree, gamma, coef0, tol
         As in `SVC`.
     C : float, default=1.0
-        The price of an error beyond `epsilon`. Infinity allows none.
+        The penalty on errors beyond `epsilon`. A smaller C regularises more, and infinity allows
+        no such error.
     epsilon : float, default=0.1
-        The error that is free, in the units of y.
+        The radius of the tube within which errors are not penalised, in the units of y.
     shrinking, cache_size, verbose, max_iter, n_jobs
         As in `SVC`.
 
@@ -42,7 +43,7 @@ class SVR(ScoredByR2, SupportVectorMachine):
     margin_, dual_objective_, kkt_violation_ : float
         As in `SVC`.
     n_iter_ : int
-        The solver's steps.
+        The number of SMO steps.
     support_, support_vectors_, coef_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
         As in `SVC`.
 
@@ -95,22 +96,25 @@ class SVR(ScoredByR2, SupportVectorMachine):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit dense or sparse rows, or a precomputed kernel. A row's weight multiplies its C."""
-        gram = self._learn_gram(X)
+        """Fit dense or sparse data, or a precomputed kernel. A sample's weight multiplies its C."""
+        gram = self._training_gram(X)
         targets = check_one_value(y, self._n_rows, type(self).__name__)
         check_products(np.abs(targets).max(), "y")
         weights = check_weights(sample_weight, self._n_rows)
-        costs = self.C, np.ones(self._n_rows) if weights is None else weights
-        support, found, _ = regress(
-            gram, targets, costs, self.epsilon, self._settings(), self.verbose
-        )
-        self.intercept_, self.n_iter_ = np.array([found.intercept]), found.n_steps
-        self.margin_, self.kkt_violation_ = margin(found), found.violation
-        self.dual_objective_ = -found.objective
-        self._publish(gram, support, found.beta[None], [found])
+        if weights is None:
+            weights = np.ones(self._n_rows)
+        settings = self._solver_settings()
+        svm = fit_svr(gram, targets, self.C, weights, self.epsilon, settings, self.verbose)
+        solution = svm.solution
+        self.intercept_ = np.array([solution.intercept])
+        self.n_iter_ = solution.n_steps
+        self.margin_ = margin(solution)
+        self.kkt_violation_ = solution.kkt_violation
+        self.dual_objective_ = -solution.objective
+        self._finish_fit(gram, svm.support, solution.beta[None], [solution])
         return self
 
-    def _coefficients(self) -> Matrix:
+    def _dual_coef_by_output(self) -> Matrix:
         return self.dual_coef_.T
 
     def _derive(self) -> None:
@@ -119,5 +123,5 @@ class SVR(ScoredByR2, SupportVectorMachine):
         super()._derive()
 
     def predict(self, X: ArrayLike) -> Floats:
-        """Return f(x) for each row."""
+        """Return f(x) for each sample."""
         return self._read(X)[:, 0]

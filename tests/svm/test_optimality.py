@@ -25,7 +25,7 @@ def gram(model, X):
     return kernel_matrix(X, X, model.kernel, model._gamma, model.coef0, model.degree)
 
 
-def coefficients(model, n_rows):
+def dual_coef(model, n_rows):
     beta = np.zeros(n_rows)
     beta[model.support_] = dense(model.dual_coef_)[0]
     return beta
@@ -33,10 +33,10 @@ def coefficients(model, n_rows):
 
 def assert_optimal(model, K, y, weights=1.0):
     """Check feasibility, complementary slackness and the duality gap, and what is reported."""
-    beta = coefficients(model, len(y))
+    beta = dual_coef(model, len(y))
     C = model.C * weights * np.ones(len(y))
     slack = model.tol + 1e-9
-    outputs, square = K @ beta + model.intercept_[0], beta @ K @ beta
+    outputs, squared_norm = K @ beta + model.intercept_[0], beta @ K @ beta
     if isinstance(model, SVC):
         targets, epsilon = 2.0 * y - 1, 0
         excess = shortfall = 1 - targets * outputs
@@ -48,21 +48,21 @@ def assert_optimal(model, K, y, weights=1.0):
     assert (abs(beta) <= C).all()
     assert (excess[abs(beta) < C] <= slack).all()
     assert (shortfall[beta != 0] >= -slack).all()
-    primal = square / 2 + C @ excess.clip(0)
-    dual = beta @ targets - epsilon * abs(beta).sum() - square / 2
+    primal = squared_norm / 2 + C @ excess.clip(0)
+    dual = beta @ targets - epsilon * abs(beta).sum() - squared_norm / 2
     assert -1e-9 * primal <= primal - dual <= slack * C.sum()
     assert_allclose(model.dual_objective_, dual, rtol=1e-6, atol=1e-9)
-    assert_allclose(4 / np.square(model.margin_), square, rtol=1e-5, atol=1e-9)
+    assert_allclose(4 / np.square(model.margin_), squared_norm, rtol=1e-5, atol=1e-9)
     assert model.kkt_violation_ <= model.tol
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("n_rows", [61, 1301])
-@pytest.mark.parametrize("machine", [SVC, SVR])
-def test_kkt_and_duality_gap(machine, n_rows, kernel, random):
+@pytest.mark.parametrize("estimator", [SVC, SVR])
+def test_kkt_and_duality_gap(estimator, n_rows, kernel, random):
     (X, labels, scores), weights = noisy(n_rows), random.integers(4, size=n_rows)
-    y = labels if machine is SVC else scores
-    model = machine(kernel=kernel, C=3, coef0=1).fit(X, y, weights)
+    y = labels if estimator is SVC else scores
+    model = estimator(kernel=kernel, C=3, coef0=1).fit(X, y, weights)
     assert_optimal(model, gram(model, X), y, weights)
 
 
@@ -79,7 +79,7 @@ def test_any_settings_reach_the_optimum(settings, container):
 
 
 @given(matrices(st.integers(2, 400), st.integers(1, 20)), st.sampled_from(["rbf", "laplacian"]))
-def test_awkward_rows(X, kernel):
+def test_awkward_data(X, kernel):
     y = np.arange(len(X)) % 2
     model = SVC(kernel=kernel, gamma=0.3).fit(X, y)
     assert_optimal(model, gram(model, X), y)
@@ -88,15 +88,15 @@ def test_awkward_rows(X, kernel):
 def test_the_reported_violation_is_the_true_one():
     X, y, _ = noisy(1500, 10)  # enough rows to start in float32
     model = SVC().fit(X, y)
-    beta, signs = coefficients(model, len(y)), 2 * y - 1
-    slopes = gram(model, X) @ beta - signs
+    beta, signs = dual_coef(model, len(y)), 2 * y - 1
+    gradient = gram(model, X) @ beta - signs
     violation = (
-        slopes[beta > np.minimum(0, signs)].max() - slopes[beta < np.maximum(0, signs)].min()
+        gradient[beta > np.minimum(0, signs)].max() - gradient[beta < np.maximum(0, signs)].min()
     )
     assert_allclose(model.kkt_violation_, violation, rtol=1e-8)
 
 
-def test_raw_columns_are_solved_in_few_steps():
+def test_unscaled_features_are_solved_in_few_steps():
     X, y = load_breast_cancer(return_X_y=True)  # units 10⁵ apart: LIBSVM takes millions of steps
     model = SVC(kernel="linear").fit(X, y)
     assert_optimal(model, X @ X.T, y)

@@ -24,7 +24,7 @@ def rbf(A, B):
 
 
 @pytest.mark.parametrize(
-    "data", [load_iris(return_X_y=True), noisy(700)[:2]], ids=["ties", "rounds"]
+    "data", [load_iris(return_X_y=True), noisy(700)[:2]], ids=["ties", "working sets"]
 )
 def test_every_form_of_a_kernel_takes_the_same_steps(data):
     X, y = data
@@ -52,7 +52,7 @@ def test_a_callable_is_asked_for_no_more_than_the_cache_holds():
     assert 8 * max(sizes) <= 8 * 2**20
 
 
-def test_a_kernel_of_words():
+def test_a_kernel_of_strings():
     def shared_letters(A, B):
         return [[len(set(a) & set(b)) for b in B] for a in A]
 
@@ -67,7 +67,7 @@ def test_a_precomputed_kernel_is_split_both_ways():
 
 
 @pytest.mark.full
-def test_many_classes_in_one_kernel_are_as_each_pair_alone():
+def test_the_compiled_outer_loop_matches_each_pair_alone():
     X, y, _ = noisy(4200, n_classes=7)
     model = SVC(gamma=0.3, tol=1e-8, decision_function_shape="ovo", n_jobs=2).fit(X, y)
     assert_array_equal(model.dual_coef_, SVC(gamma=0.3, tol=1e-8, n_jobs=1).fit(X, y).dual_coef_)
@@ -77,24 +77,24 @@ def test_many_classes_in_one_kernel_are_as_each_pair_alone():
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
-@pytest.mark.parametrize("machine", [SVC, SVR])
-def test_time_stamps(machine, kernel, container):
+@pytest.mark.parametrize("estimator", [SVC, SVR])
+def test_time_stamps(estimator, kernel, container):
     X, y, _ = noisy(400)
-    X, base = (X * 8).round() / 8, 1.7e9 * (machine is SVR)
+    X, base = (X * 8).round() / 8, 1.7e9 * (estimator is SVR)
     far = container(X + np.array([1.7e9, 0, 1.7e9, 0]))
     near, model = (
-        machine(kernel=kernel, gamma=0.3).fit(*data) for data in [(X, y), (far, y + base)]
+        estimator(kernel=kernel, gamma=0.3).fit(*data) for data in [(X, y), (far, y + base)]
     )
-    outputs = "decision_function" if machine is SVC else "predict"
+    outputs = "decision_function" if estimator is SVC else "predict"
     assert_allclose(getattr(model, outputs)(far) - base, getattr(near, outputs)(X), atol=2e-6)
 
 
 @pytest.mark.parametrize("how", ["sample_weight", "class_weight"])
-@pytest.mark.parametrize("gone", [0, 1, 2])
-def test_a_class_with_no_weight_drops_out(gone, how):
+@pytest.mark.parametrize("dropped", [0, 1, 2])
+def test_a_class_with_no_weight_drops_out(dropped, how):
     X, y = load_iris(return_X_y=True)
-    settings, kept = {"gamma": 0.5, "probability": True, "random_state": 0}, y != gone
-    model = SVC(**settings, class_weight={gone: 0} if how == "class_weight" else "balanced")
+    settings, kept = {"gamma": 0.5, "probability": True, "random_state": 0}, y != dropped
+    model = SVC(**settings, class_weight={dropped: 0} if how == "class_weight" else "balanced")
     model.fit(X, y, kept if how == "sample_weight" else None)
     expected = SVC(**settings).fit(X[kept], y[kept])
     assert_array_equal(model.classes_, expected.classes_)
@@ -154,7 +154,7 @@ def test_a_finite_c_beyond_float64():
         assert np.isfinite(SVC(kernel="linear", C=1e300).fit(X, y).coef_).all()
 
 
-def test_a_wild_target_loosens_no_tolerance():
+def test_an_outlying_target_loosens_no_tolerance():
     X, _, y = noisy(200)
     y[0] = 1e15
     assert SVR().fit(X, y).kkt_violation_ <= 1e-3
@@ -217,7 +217,7 @@ def test_targets_that_would_overflow():
         SVR().fit([[0], [1]], [0, 1e300])
 
 
-def test_costs_that_would_underflow():
+def test_box_constraints_that_would_underflow():
     model = SVC(C=1e-300).fit([[0], [1]], [0, 1], [1e-300, 1e-300])
     assert np.isfinite(model.intercept_).all()
 

@@ -19,61 +19,98 @@ def kernel_matrix(
     return np.array([formula(x) for x in X])
 
 
-def smo(
-    K: np.ndarray, y: np.ndarray, C: np.ndarray, gains: np.ndarray | float = 1.0, tol: float = 1e-9
-) -> np.ndarray:
-    """Return the α that minimises ½·ΣΣ αᵢαⱼyᵢyⱼKᵢⱼ − Σ gainsᵢ·αᵢ, with Σ yα = 0 and 0 ≤ α ≤ C.
+def select_pair(
+    K: np.ndarray, y: np.ndarray, C: np.ndarray, alpha: np.ndarray, errors: np.ndarray, tol: float
+) -> tuple[int, int] | None:
+    """Return SMO's working pair, or None if the KKT conditions hold to within `tol`.
 
-    This is the two-variable algorithm (Li, section 7.4), on the pair that violates KKT most.
+    Of the variables whose y·α can increase, i has the smallest error E. Of those whose y·α can
+    decrease, j gains most when paired with i (Fan, Chen and Lin, 2005).
     """
-    alpha, errors = np.zeros(len(y)), -y * gains  # E = Σ α·y·K − y, but for b, which cancels
+    can_increase = np.where(y > 0, alpha < C, alpha > 0)
+    can_decrease = np.where(y > 0, alpha > 0, alpha < C)
+    i = int(np.where(can_increase, errors, np.inf).argmin())
+    violations = np.where(can_decrease, errors - errors[i], 0).clip(0)
+    if violations.max() <= tol:
+        return None
+    eta = np.maximum(K[i, i] + K.diagonal() - 2 * K[i], 1e-15)
+    return i, int((violations**2 / eta).argmax())
+
+
+def update_pair(
+    K: np.ndarray,
+    y: np.ndarray,
+    C: np.ndarray,
+    alpha: np.ndarray,
+    errors: np.ndarray,
+    i: int,
+    j: int,
+) -> None:
+    """Optimise αᵢ and αⱼ with the rest fixed, and update the errors, in place (Li, 7.4.1).
+
+    αⱼ ← clip(αⱼ + yⱼ·(Eᵢ − Eⱼ) / η, L, H), with η = Kᵢᵢ + Kⱼⱼ − 2·Kᵢⱼ. Then αᵢ restores Σ yα = 0.
+    """
+    if y[i] == y[j]:
+        low, high = max(0, alpha[i] + alpha[j] - C[i]), min(C[j], alpha[i] + alpha[j])
+    else:
+        low, high = max(0, alpha[j] - alpha[i]), min(C[j], C[i] + alpha[j] - alpha[i])
+    eta = max(K[i, i] + K[j, j] - 2 * K[i, j], 1e-300)
+    unclipped = alpha[j] + y[j] * (errors[i] - errors[j]) / eta
+    change = min(max(unclipped, low), high) - alpha[j]
+    alpha[j] += change
+    alpha[i] -= y[i] * y[j] * change
+    errors += y[j] * change * (K[j] - K[i])
+    rounding = 1e-14 * (alpha[i] + alpha[j] + abs(change))
+    for k in (i, j):  # rounding error must not leave a variable just inside its bound
+        if alpha[k] < rounding:
+            alpha[k] = 0
+        elif alpha[k] > C[k] - rounding:
+            alpha[k] = C[k]
+
+
+def smo(
+    K: np.ndarray, y: np.ndarray, C: np.ndarray, p: np.ndarray | float = 1.0, tol: float = 1e-9
+) -> np.ndarray:
+    """Return the α that minimises ½·ΣΣ αᵢαⱼyᵢyⱼKᵢⱼ − Σ pᵢ·αᵢ, with Σ yα = 0 and 0 ≤ α ≤ C.
+
+    This is plain sequential minimal optimisation (Li, section 7.4). A classifier has p = 1.
+    """
+    alpha = np.zeros(len(y))
+    errors = -y * p  # E = Σ α·y·K − y·p, without the intercept, which cancels in Eᵢ − Eⱼ
     for _ in range(10_000 * len(y)):
-        can_rise = np.where(y > 0, alpha < C, alpha > 0)
-        can_fall = np.where(y > 0, alpha > 0, alpha < C)
-        i = np.where(can_rise, errors, np.inf).argmin()
-        j = np.where(can_fall, errors, -np.inf).argmax()
-        if errors[j] - errors[i] <= tol:
+        pair = select_pair(K, y, C, alpha, errors, tol)
+        if pair is None:
             return alpha
-        if y[i] == y[j]:
-            low, high = max(0, alpha[i] + alpha[j] - C[i]), min(C[j], alpha[i] + alpha[j])
-        else:
-            low, high = max(0, alpha[j] - alpha[i]), min(C[j], C[i] + alpha[j] - alpha[i])
-        eta = max(K[i, i] + K[j, j] - 2 * K[i, j], 1e-300)
-        change = min(max(alpha[j] + y[j] * (errors[i] - errors[j]) / eta, low), high) - alpha[j]
-        alpha[i], alpha[j] = alpha[i] - y[i] * y[j] * change, alpha[j] + change
-        errors += y[j] * change * (K[j] - K[i])
-        rounding = 1e-14 * (alpha[i] + alpha[j] + abs(change))
-        for k in (i, j):  # rounding must not leave a variable just inside its bound
-            alpha[k] = (
-                0 if alpha[k] < rounding else C[k] if alpha[k] > C[k] - rounding else alpha[k]
-            )
+        update_pair(K, y, C, alpha, errors, *pair)
     raise RuntimeError("SMO did not converge.")
 
 
 def regression(K: np.ndarray, y: np.ndarray, C: np.ndarray, epsilon: float) -> np.ndarray:
-    """Return α − α* of support vector regression: SMO on two copies of each row (Zhou, 6.5)."""
+    """Return α − α* of support vector regression: SMO on two copies of each sample (Zhou, 6.5)."""
     signs = np.repeat([1.0, -1.0], len(y))
     alpha = smo(np.tile(K, (2, 2)), signs, np.tile(C, 2), signs * np.tile(y, 2) - epsilon)
     return alpha[: len(y)] - alpha[len(y) :]
 
 
-def dual_perceptron(K: np.ndarray, y: np.ndarray, n_passes: int) -> tuple[np.ndarray, float]:
-    """Return α and b, after taking the rows in order with a learning rate of 1 (Li, 2.3.3)."""
+def dual_perceptron(K: np.ndarray, y: np.ndarray, n_epochs: int) -> tuple[np.ndarray, float]:
+    """Return α and b, after visiting the samples in order with a learning rate of 1 (Li, 2.3.3)."""
     alpha, b = np.zeros(len(y)), 0.0
-    for i in np.tile(np.arange(len(y)), n_passes):
+    for i in np.tile(np.arange(len(y)), n_epochs):
         if y[i] * ((alpha * y) @ K[i] + b) <= 0:
-            alpha[i], b = alpha[i] + 1, b + y[i]
+            alpha[i] += 1
+            b += y[i]
     return alpha, b
 
 
 def discriminant(K: np.ndarray, labels: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return Fisher's ratios and the rows' coordinates, from scatter matrices in feature space."""
+    """Return the eigenvalues and the projections, from the scatter matrices in feature space."""
     centring = np.eye(len(K)) - 1 / len(K)
     values, vectors = np.linalg.eigh(centring @ K @ centring)
     features = vectors * np.sqrt(values.clip(0))
     means = np.array([features[labels == c].mean(axis=0) for c in range(labels.max() + 1)])
-    between, spread = means[labels].T @ means[labels], features - means[labels]
-    within = spread.T @ spread + alpha * values.sum() * np.eye(len(K))
+    between = means[labels].T @ means[labels]
+    deviations = features - means[labels]
+    within = deviations.T @ deviations + alpha * values.sum() * np.eye(len(K))
     whitening = np.linalg.inv(np.linalg.cholesky(within))
     ratios, directions = np.linalg.eigh(whitening @ between @ whitening.T)
     top = slice(-1, -len(means), -1)

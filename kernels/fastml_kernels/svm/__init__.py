@@ -1,1 +1,5 @@
-"""Kernel machines: support vectors, the dual perceptron and Fisher's discriminant."""
+"""Kernel machines: support vector machines, the dual perceptron and kernel discriminant analysis.
+
+`dual.py` states the SVM's problem, `solver.py` outlines its solution, and `smo.py` is the inner
+loop. All the machines get their kernel rows through `gram.py`.
+"""

@@ -1,8 +1,8 @@
-"""The Gram matrix of dense rows, on the distance tiles.
+"""The Gram matrix of dense data, computed by the distance tiles of `distance/tiles.py`.
 
-The RBF kernel takes −½·|x − y|² = x·y − ½·|x|² − ½·|y|² about the middle of the rows, which is half
-the work of differences. Its rounding grows with γ·|x|², so rows that reach further than
-`FARTHEST` take differences after all.
+The RBF kernel expands −½·|x − y|² = x·y − ½·|x|² − ½·|y|² about the middle of the data, which is
+half the work of taking differences. The expansion's rounding error grows with γ·|x|², so data
+beyond `MAX_RBF_SPREAD` takes differences after all.
 """
 
 import copy
@@ -42,136 +42,195 @@ from fastml_kernels.runtime.threads import (
     spans,
     thread_count,
 )
-from fastml_kernels.svm.functions import Finish, KernelFunction
-from fastml_kernels.svm.gram import Columns, Costs, Sink, check_size
+from fastml_kernels.svm.functions import KernelFunction, KernelTransform
+from fastml_kernels.svm.gram import (
+    NO_SLOT,
+    GramColumns,
+    RowCosts,
+    RowOutput,
+    check_kernel_magnitude,
+    output_for_rows,
+)
 
-# The largest γ·|x − origin|² at which dot products keep about twelve digits in float64, and four
+# The largest γ·|x − origin|² at which the expansion keeps about twelve digits in float64, and four
 # or five in float32.
-FARTHEST, FARTHEST_IN_FLOAT32 = 2.0**11, 2.0**7
-# Finishing a value costs as much as this many columns, and packing a strip as this many rows.
-FINISH_COST, PACKING_COST = 12, 16
-# Rows that meet each packed strip. More spread the cost of packing; fewer stay in cache.
-FEWEST_ROWS, VALUES_AT_ONCE = 256, 2**15
+MAX_RBF_SPREAD = 2.0**11
+MAX_RBF_SPREAD_FLOAT32 = 2.0**7
+# Transforming a sum costs as much as this many features, and packing a strip as this many rows.
+TRANSFORM_COST = 12
+PACKING_COST = 16
+# The size of a block of rows. Larger blocks spread the cost of packing; smaller ones stay in cache.
+MIN_BLOCK_ROWS = 256
+BLOCK_VALUES = 2**15
 
 
 @inline
-def _pour_row(sums: Vector, values: Vector, r: int, place: tuple[Sink, int, int]) -> Vector:
-    sink, row, first = place
-    if row + r >= len(sink.slots):
+def select_points(points: Points, X: Floats, indices: Ints) -> Points:
+    """Return these rows of X, centred and scaled as `points` are."""
+    return Points(
+        X=X, chosen=indices, origin=points.origin, scale=points.scale, shrink=points.shrink
+    )
+
+
+@inline
+def _output_tile_row(
+    sums: Vector, values: Vector, r: int, context: tuple[RowOutput, int, int]
+) -> Vector:
+    """Store row r of a tile of kernel values if it has a slot, and return sums + weight·values."""
+    output, first_row, first_column = context
+    row = first_row + r
+    if row >= len(output.slots):  # the row only pads the tile
         return sums
-    if sink.slots[row + r] >= 0:
-        at = (sink.slots[row + r], first)
-        store_some(sink.kept, at, convert(values, sink.kept), len(sink.sums) - first)
-    return fma(values, convert(load(sink.weights, row + r, 1), values), sums)
+    if output.slots[row] != NO_SLOT:
+        index = (output.slots[row], first_column)
+        n_left = len(output.sums) - first_column
+        store_some(output.stored, index, convert(values, output.stored), n_left)
+    return fma(values, convert(load(output.weights, row, 1), values), sums)
 
 
 @strategy
-class Pour(NamedTuple):
-    """The reduction that finishes each tile of totals, and pours it into a sink."""
+class KernelRowReduction(NamedTuple):
+    """The reduction for `sweep_strips` that turns tiles into kernel values and outputs them.
 
-    finish: Finish
-    sink: Sink
+    Its state is the weighted sum of the rows so far, in one strip of columns.
+    """
+
+    transform: KernelTransform
+    output: RowOutput
 
     def open(self, start: Vector) -> Any:
         return full_like(start, 0)
 
     def take(self, state: Any, tile: Vector, row: int, first: int) -> Any:
-        return fold_rows(_pour_row, state, self.finish.of(tile), (self.sink, row, first))
+        values = self.transform.kernel_values(tile)
+        return fold_rows(_output_tile_row, state, values, (self.output, row, first))
 
     def close(self, state: Any, start: Vector, first: int) -> None:
-        sums, count = self.sink.sums, len(self.sink.sums) - first
-        total = load_some(sums, first, lanes(start), count) + convert(state, sums)
-        store_some(sums, first, total, count)
+        sums = self.output.sums
+        n_left = len(sums) - first
+        total = load_some(sums, first, lanes(start), n_left) + convert(state, sums)
+        store_some(sums, first, total, n_left)
 
 
 @kernel
-def _combine(rows: Access, chosen: Ints, weights: Floats, total: Floats) -> None:
-    """Add Σ weights[r]·x to the total, over the chosen rows."""
-    for r, i in enumerate(chosen):
-        rows.add(i, weights[r], total)
+def _add_weighted_samples(samples: Access, rows: Ints, weights: Floats, total: Floats) -> None:
+    """Add Σᵣ weights[r]·X[rows[r]] to `total`, of shape (n_features,)."""
+    for r, i in enumerate(rows):
+        samples.add(i, weights[r], total)
 
 
 class DenseGram:
-    """The `Gram` of dense rows. With `centre`, the linear kernel is about `origin`."""
+    """The `Gram` of dense data. With `centre`, the linear kernel is that of X − `origin`."""
 
     is_thread_safe = True
 
     def __init__(self, function: KernelFunction, X: Floats, centre: bool = False) -> None:
+        n_samples, n_features = X.shape
         self.dtype: Any = np.float64
+        self.metric = function.metric
+        self.transform = function.transform
         self.is_linear = function.name == "linear"
-        self.is_worth_keeping, cost = not self.is_linear, float(X.shape[1] + FINISH_COST)
-        self.costs = Costs(PACKING_COST * cost, 0.0 if self.is_linear else cost)
-        self.metric, self.finish = function.metric, function.finish
-        shifts = function.name == "rbf" or (centre and self.is_linear)
-        self.origin = middle(X).astype(np.float64) if shifts else np.zeros(X.shape[1])
-        self._points = Points(working(X), frozen(np.arange(len(X))), self.origin, 1.0, 0.0)
-        square = gather(self._points, 1.0, 0.0, np.empty((0, 0)))
-        self.largest = check_size(function.largest(square))
-        self._reach = function.gamma * square if function.name == "rbf" else np.inf
-        if self._reach <= FARTHEST:
-            scale = 2.0 ** -(math.frexp(square)[1] // 2)  # so that float32 holds any unit
-            self._points = self._points._replace(scale=scale, shrink=-0.5)
-            self.metric = Product()
-            self.finish = self.finish._replace(factor=-2 * self.finish.factor / scale / scale)
-        elif function.is_radial:
-            self._points = self._points._replace(origin=np.zeros(X.shape[1]))
+        self.is_worth_caching = not self.is_linear
+        value_cost = float(n_features + TRANSFORM_COST)
+        self.costs = RowCosts(PACKING_COST * value_cost, 0.0 if self.is_linear else value_cost)
+
+        is_rbf = function.name == "rbf"
+        is_centred = is_rbf or (centre and self.is_linear)
+        self.origin = middle(X).astype(np.float64) if is_centred else np.zeros(n_features)
+        self._points = Points(
+            X=working(X),
+            chosen=frozen(np.arange(n_samples)),
+            origin=self.origin,
+            scale=1.0,
+            shrink=0.0,
+        )
+        max_squared_norm = gather(self._points, 1.0, 0.0, np.empty((0, 0)))
+        self.max_value = check_kernel_magnitude(function.max_value(max_squared_norm))
+        self._rbf_spread = function.gamma * max_squared_norm if is_rbf else np.inf
+        if self._rbf_spread <= MAX_RBF_SPREAD:
+            self._expand_rbf(max_squared_norm)
+        elif function.is_radial:  # differences are exact without centring
+            self._points = self._points._replace(origin=np.zeros(n_features))
+
+    def _expand_rbf(self, max_squared_norm: float) -> None:
+        """Switch from |x − y|² to x·y − ½·|x|² − ½·|y|², scaled so that float32 holds any unit."""
+        _, exponent = math.frexp(max_squared_norm)
+        scale = 2.0 ** -(exponent // 2)
+        self._points = self._points._replace(scale=scale, shrink=-0.5)
+        self.metric = Product()
+        self.transform = self.transform._replace(factor=-2 * self.transform.factor / scale / scale)
 
     @property
-    def error(self) -> float:
-        growth = 1 + 2 * self._reach if self._reach <= FARTHEST else max(1, self.finish.degree)
-        return (math.sqrt(len(self.origin)) + 4) * growth * self.largest * _roundoff(self.dtype)
+    def rounding_error(self) -> float:
+        if self._rbf_spread <= MAX_RBF_SPREAD:
+            amplification = 1 + 2 * self._rbf_spread
+        else:
+            amplification = max(1, self.transform.degree)
+        unit_roundoff = float(np.finfo(self.dtype).eps) / 2
+        return (math.sqrt(len(self.origin)) + 4) * amplification * self.max_value * unit_roundoff
 
-    def rough(self) -> "DenseGram | None":
-        if self._reach > FARTHEST_IN_FLOAT32:
+    def in_float32(self) -> "DenseGram | None":
+        if self._rbf_spread > MAX_RBF_SPREAD_FLOAT32:
             return None
         other = copy.copy(self)
         other.dtype = np.float32
         return other
 
-    def points(self, chosen: Ints, others: Matrix | None = None) -> Points:
-        """Return the chosen rows, of these or of others, as the tiles take them."""
-        X = self._points.X if others is None else others
-        return Points(X, frozen(chosen), *self._points[2:])
+    def points(self, indices: Ints, Y: Floats | None = None) -> Points:
+        """Return these training samples, or these rows of Y, in the form that the tiles take."""
+        return select_points(self._points, self._points.X if Y is None else Y, frozen(indices))
 
-    def _rows(self, chosen: Ints) -> Floats:
-        rows = padded_rows((len(chosen), len(self.origin)), self.dtype)
-        gather(self.points(chosen), 1.0, 0.0, rows)
-        return rows
+    def pack_rows(self, rows: Ints) -> Floats:
+        """Return these training samples as the rows of whole tiles."""
+        packed = padded_rows((len(rows), len(self.origin)), self.dtype)
+        gather(self.points(rows), 1.0, 0.0, packed)
+        return packed
 
-    def columns(self, chosen: Ints, others: Matrix | None = None) -> Columns:
-        points = self.points(chosen, None if others is None else working(dense(others)))
-        X = points.X
+    def pack_weighted_sum(self, rows: Ints, weights: Floats) -> Floats:
+        """Return Σᵣ weights[r]·(X[rows[r]] − origin) as the only row of a tile."""
+        total = np.zeros(len(self.origin))
+        samples = access(self._points.X, self.origin)
+        _add_weighted_samples(samples, frozen(rows), frozen(weights), total)
+        packed = padded_rows((1, len(total)), self.dtype)
+        packed[0, :-1] = total
+        packed[0, -1] = 0  # the value from which the row's sums start
+        return packed
 
-        def sweep(rows: Floats, sink: Sink, n_threads: int) -> None:
-            pour = Pour(self.finish, sink)
-            work = (len(rows) + PACKING_COST) * (X.shape[1] + FINISH_COST)
-            n_threads = thread_count(n_threads, work * len(chosen))
-
-            def run(cut: slice) -> None:
-                panel = new_panel(X.shape[1], self.dtype)
-                sweep_strips(self.metric, pour, points, (cut.start, cut.stop), rows, 0, panel)
-
-            cuts = even_spans(len(chosen), WORK_PER_CALL / work, n_threads, WIDEST_STRIP)
-            parallel_map(run, cuts, n_threads)
-
-        def pour_rows(which: Ints, sink: Sink, n_threads: int) -> None:
-            if self.is_linear and not sink.kept.size:
-                rows = padded_rows((1, X.shape[1]), self.dtype)
-                total = np.zeros(X.shape[1])
-                _combine(
-                    access(self._points.X, self.origin), frozen(which), frozen(sink.weights), total
-                )
-                rows[0, :-1], rows[0, -1] = total, 0
-                return sweep(
-                    rows, Sink(np.ones(1), sink.sums, sink.slots[:1], sink.kept), n_threads
-                )
-            for cut in spans(len(which), max(FEWEST_ROWS, VALUES_AT_ONCE // X.shape[1])):
-                part = Sink(sink.weights[cut], sink.sums, sink.slots[cut], sink.kept)
-                sweep(self._rows(which[cut]), part, n_threads)
-            return None
-
-        return pour_rows
+    def select_columns(self, columns: Ints, Y: Matrix | None = None) -> GramColumns:
+        return _DenseColumns(self, self.points(columns, None if Y is None else working(dense(Y))))
 
 
-def _roundoff(dtype: Any) -> float:
-    return float(np.finfo(dtype).eps) / 2
+class _DenseColumns(GramColumns):
+    """Columns of a `DenseGram`. Threads take different columns."""
+
+    def __init__(self, gram: DenseGram, points: Points) -> None:
+        self.n_columns = len(points.chosen)
+        self.dtype = gram.dtype
+        self._gram = gram
+        self._points = points
+        self._n_features = points.X.shape[1]
+
+    def compute_rows(self, rows: Ints, output: RowOutput, n_threads: int) -> None:
+        if self._gram.is_linear and not output.stored.size:
+            # Σ wᵣ·(xᵣ·y) = (Σ wᵣ·xᵣ)·y, so one kernel row does for them all.
+            packed = self._gram.pack_weighted_sum(rows, output.weights)
+            one_row = output._replace(weights=np.ones(1), slots=output.slots[:1])
+            self._compute_packed_rows(packed, one_row, n_threads)
+            return
+        for block in spans(len(rows), max(MIN_BLOCK_ROWS, BLOCK_VALUES // self._n_features)):
+            packed = self._gram.pack_rows(rows[block])
+            self._compute_packed_rows(packed, output_for_rows(output, block), n_threads)
+
+    def _compute_packed_rows(self, packed: Floats, output: RowOutput, n_threads: int) -> None:
+        reduction = KernelRowReduction(self._gram.transform, output)
+        column_work = (len(packed) + PACKING_COST) * (self._n_features + TRANSFORM_COST)
+        n_threads = thread_count(n_threads, column_work * self.n_columns)
+
+        def compute_columns(span: slice) -> None:
+            panel = new_panel(self._n_features, self.dtype)
+            bounds = (span.start, span.stop)
+            sweep_strips(self._gram.metric, reduction, self._points, bounds, packed, 0, panel)
+
+        max_columns = WORK_PER_CALL / column_work
+        column_spans = even_spans(self.n_columns, max_columns, n_threads, WIDEST_STRIP)
+        parallel_map(compute_columns, column_spans, n_threads)

@@ -1,13 +1,27 @@
-"""The one problem behind support vector classification and regression.
+"""The dual problem that support vector classification and regression share.
 
-    minimise  ½·βᵀKβ − yᵀβ + ε·|β|₁   such that   Σβ = 0  and  lower ≤ β ≤ upper
+    minimise  ½·βᵀKβ − yᵀβ + ε·|β|₁   subject to   Σβ = 0  and  lower ≤ β ≤ upper
 
-A classifier has β = y·α for labels y = ±1, so its bounds are [0, C] or [−C, 0], and ε = 0. A
-regressor has β = α − α* in [−C, C]. Either predicts Σ βᵢ·K(xᵢ, x) + b.
+β is the textbook's alpha with a sign, which is scikit-learn's `dual_coef_`:
 
-With the gradient g = Kβ − y, raising βᵢ costs gᵢ ± ε and lowering it saves gᵢ ± ε: its *slopes*. β
-is optimal when no raise costs less than some lowering saves (the KKT conditions). The *violation*
-is by how much one does, and −b lies between the two.
+| Model | β                      | Box constraint    | ε                   |
+|-------|------------------------|-------------------|---------------------|
+| SVC   | y·α, for labels y = ±1 | [0, C] or [−C, 0] | 0                   |
+| SVR   | α − α*                 | [−C, C]           | The tube's radius   |
+
+Either model predicts Σ βᵢ·K(xᵢ, x) + b. The support vectors are the rows with βᵢ ≠ 0.
+
+The gradient of the smooth part is g = Kβ − y, which is the textbook's error Eᵢ without b. Because
+of |β|₁ and the box, the objective has two one-sided derivatives in each variable:
+
+    up[i]   = gᵢ + ε if βᵢ ≥ 0, else gᵢ − ε;   +∞ if βᵢ is at its upper bound
+    down[i] = gᵢ + ε if βᵢ > 0, else gᵢ − ε;   −∞ if βᵢ is at its lower bound
+
+Raising βᵢ and lowering βⱼ by the same small amount keeps Σβ = 0, and improves the objective if
+up[i] < down[j]. Such an (i, j) is a *violating pair*, and the KKT conditions say that there is
+none. The *KKT violation* is max(down) − min(up). At the optimum, −b lies between those two.
+
+A variable is *free* if it is strictly inside its box and not zero. Then up[i] = down[i].
 """
 
 import math
@@ -16,30 +30,37 @@ from typing import NamedTuple
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline
 
-# Slopes that differ by less than this share of the tolerance may count as equal.
-BLUR = 2.0**-10
+# Derivatives that differ by less than this fraction of `tol` may count as tied.
+TIE_FRACTION = 2.0**-10
 
 
-class Dual(NamedTuple):
-    """The problem on some rows, and how far it is solved."""
+class DualProblem(NamedTuple):
+    """The dual problem and its current solution. Every array has shape (n_variables,)."""
 
-    rows: Ints  # of the Gram matrix
+    rows: Ints  # each variable's row of the Gram matrix
     beta: Floats
     gradient: Floats
     lower: Floats
     upper: Floats
     epsilon: float
 
-    def part(self, which: Ints) -> "Dual":
-        """Return a copy of the problem in which only these variables may move."""
-        return Dual._make([*(array[which] for array in self[:-1]), self.epsilon])
+    def restricted_to(self, variables: Ints) -> "DualProblem":
+        """Return a copy of the problem in which only these variables may change."""
+        return DualProblem(
+            rows=self.rows[variables],
+            beta=self.beta[variables],
+            gradient=self.gradient[variables],
+            lower=self.lower[variables],
+            upper=self.upper[variables],
+            epsilon=self.epsilon,
+        )
 
 
 @inline
-def blur_for(tol: float) -> float:
-    """Return the number whose addition rounds slopes to at most `BLUR` times `tol`.
+def rounding_shift(tol: float) -> float:
+    """Return a number so large that adding it rounds a value to about `TIE_FRACTION`·`tol`.
 
-    Slopes that are equal but for rounding then tie. So dense, sparse and precomputed forms of one
-    problem take the same steps, and end at the same β.
+    Derivatives that are equal except for rounding error then tie. So the dense, sparse and
+    precomputed forms of one problem take the same steps, and end at the same β.
     """
-    return 1.5 * 2.0**52 * BLUR * 2.0 ** math.floor(math.log2(tol))
+    return 1.5 * 2.0**52 * TIE_FRACTION * 2.0 ** math.floor(math.log2(tol))

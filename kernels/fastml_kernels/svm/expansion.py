@@ -1,4 +1,4 @@
-"""A kernel machine's outputs for new rows: Σᵢ coefficients[i, output]·K(xᵢ, x)."""
+"""Prediction by a kernel machine: the kernel expansion Σᵢ dual_coef[i, output]·K(xᵢ, x)."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -12,7 +12,6 @@ from fastml_kernels.distance.tiles import WIDEST_STRIP
 from fastml_kernels.runtime.arrays import (
     CACHE_LINE,
     Floats,
-    Ints,
     Matrix,
     SparseRows,
     aligned_empty,
@@ -25,95 +24,113 @@ from fastml_kernels.runtime.simd import fma, load, store, strip_lanes
 from fastml_kernels.runtime.threads import even_spans, parallel_map, spans, thread_count
 from fastml_kernels.svm.dense_gram import DenseGram
 from fastml_kernels.svm.functions import KernelFunction
-from fastml_kernels.svm.gram import Gram, keeping, padded, summing
-from fastml_kernels.svm.listed_gram import SparseGram
+from fastml_kernels.svm.gram import Gram, GramColumns, padded_to_strips
+from fastml_kernels.svm.sparse_gram import SparseGram
 
-# Turns the outputs of some rows, as (n_outputs, n_rows), into an array with one item for each row.
-Reading: TypeAlias = Callable[[Floats], np.ndarray]
+# Turns a block's outputs, of shape (n_outputs, n_samples), into an array with an item per sample.
+# Applying it block by block saves holding all the outputs.
+Postprocess: TypeAlias = Callable[[Floats], np.ndarray]
 
-# The most rows that meet the support vectors at once, and the most values of them or of outputs.
-MOST_ROWS, MOST_VALUES = 1024, 2**21
-# Kernel values that wait in cache to be spread over several outputs.
-VALUES_AT_ONCE = 2**17
+# Limits on a block of samples: its length, and the size of its features or outputs. Larger blocks
+# read the support vectors less often, and take more memory.
+MAX_BLOCK_SAMPLES = 1024
+MAX_BLOCK_VALUES = 2**21
+# Kernel values that are kept in cache while they are added to several outputs.
+BUFFERED_KERNEL_VALUES = 2**17
 
 
 def gram_of(function: KernelFunction, X: Matrix, centre: bool = False) -> DenseGram | SparseGram:
-    """Return the Gram matrix of dense or CSR rows."""
-    return (SparseGram if sparse.issparse(X) else DenseGram)(function, X, centre)
+    """Return the Gram matrix of dense or CSR data."""
+    if sparse.issparse(X):
+        return SparseGram(function, X, centre)
+    return DenseGram(function, X, centre)
 
 
-def linear_weights(vectors: Matrix, coefficients: Matrix, is_balanced: bool) -> Matrix:
-    """Return each output's w = Σ coefficient·x. If each sums to zero, any origin gives the same."""
-    if is_balanced and vectors.shape[0]:
-        origin = sparse_origin(vectors) if sparse.issparse(vectors) else middle(vectors)
-        vectors = shifted(vectors, origin)
-    return coefficients.T.tocsr() @ vectors
+def primal_coef(support_vectors: Matrix, dual_coef: Matrix, sums_to_zero: bool) -> Matrix:
+    """Return the linear kernel's w = Σᵢ dual_coef[i]·xᵢ, of shape (n_outputs, n_features).
+
+    If each output's coefficients sum to zero, centring the vectors leaves w the same, and saves
+    its digits when they are far from the origin.
+    """
+    if sums_to_zero and support_vectors.shape[0]:
+        find_origin = sparse_origin if sparse.issparse(support_vectors) else middle
+        support_vectors = shifted(support_vectors, find_origin(support_vectors))
+    return dual_coef.T.tocsr() @ support_vectors
 
 
 @kernel
-def _spread(values: Floats, coefficients: SparseRows, first: int, n: int, outputs: Floats) -> None:
-    """Add n values of each row to the outputs in which support vector `first` + row has a part."""
+def _add_to_outputs(
+    K: Floats, dual_coef: SparseRows, first_vector: int, n_samples: int, outputs: Floats
+) -> None:
+    """Add dual_coef[first_vector + r, o]·K[r] to `outputs[o]`, for each stored coefficient.
+
+    K is (n_rows, n_samples padded) and `outputs` is (n_outputs, n_samples padded).
+    """
     width = strip_lanes(outputs)
-    for j in range(0, n, width):
-        for r in range(len(values)):
-            strip = load(values, (r, j), width)
-            for place in range(coefficients.starts[first + r], coefficients.starts[first + r + 1]):
-                at = (np.int64(coefficients.columns[place]), j)
-                weight = load(coefficients.values, place, 1)
-                store(outputs, at, fma(strip, weight, load(outputs, at, width)))
+    for j in range(0, n_samples, width):
+        for r in range(len(K)):
+            values = load(K, (r, j), width)
+            vector = first_vector + r
+            for k in range(dual_coef.starts[vector], dual_coef.starts[vector + 1]):
+                index = (np.int64(dual_coef.columns[k]), j)
+                coef = load(dual_coef.values, k, 1)
+                store(outputs, index, fma(values, coef, load(outputs, index, width)))
 
 
-def _outputs(
-    gram: Gram, terms: Floats | SparseRows, n_outputs: int, chosen: Ints, others: Matrix | None
-) -> Floats:
-    """Return the outputs of the chosen rows. The coefficients of a single output are dense."""
-    n_rows = len(chosen)
-    columns = gram.columns(chosen, others)
-    if not isinstance(terms, SparseRows):
-        sink = summing(terms, np.zeros(n_rows), gram.dtype)
-        columns(np.arange(len(terms)), sink, 1)
-        return sink.sums[None]
-    # Lines of an odd number of cache lines keep a strip of each from evicting the others.
-    width, n_vectors = padded(n_rows) + CACHE_LINE // 8, len(terms.starts) - 1
-    outputs, values = (
-        aligned_empty((n, width), float)
-        for n in (n_outputs, min(n_vectors, VALUES_AT_ONCE // width))
-    )
-    outputs[:] = values[:, n_rows:] = 0
-    for cut in spans(n_vectors, len(values)):
-        part = values[: cut.stop - cut.start]
-        columns(np.arange(cut.start, cut.stop), keeping(part, n_rows), 1)
-        _spread(part, terms, cut.start, n_rows, outputs)
-    return outputs[:, :n_rows]
+def _single_output(columns: GramColumns, dual_coef: Floats) -> Floats:
+    """Return dual_coef @ K, of shape (1, n_samples)."""
+    sums = np.zeros(columns.n_columns)
+    columns.add_rows(np.arange(len(dual_coef)), dual_coef, sums, n_threads=1)
+    return sums[None]
 
 
-def expand(
+def _several_outputs(columns: GramColumns, dual_coef: SparseRows, n_outputs: int) -> Floats:
+    """Return dual_coefᵀ @ K, of shape (n_outputs, n_samples)."""
+    n_samples = columns.n_columns
+    n_vectors = len(dual_coef.starts) - 1
+    # With an odd number of cache lines in a row, a strip of one row does not evict the others'.
+    width = padded_to_strips(n_samples) + CACHE_LINE // 8
+    outputs = aligned_empty((n_outputs, width), float)
+    outputs[:] = 0
+    buffer = aligned_empty((min(n_vectors, BUFFERED_KERNEL_VALUES // width), width), float)
+    buffer[:, n_samples:] = 0
+    for vectors in spans(n_vectors, len(buffer)):
+        K = buffer[: vectors.stop - vectors.start]
+        columns.write_rows(np.arange(vectors.start, vectors.stop), K, n_threads=1)
+        _add_to_outputs(K, dual_coef, vectors.start, n_samples, outputs)
+    return outputs[:, :n_samples]
+
+
+def kernel_expansion(
     gram: Gram,
-    coefficients: Matrix,
+    dual_coef: Matrix,
     X: Matrix | None,
-    read: Reading = np.transpose,
+    postprocess: Postprocess = np.transpose,
     n_jobs: int | None = None,
 ) -> np.ndarray:
-    """Return the reading of X's outputs. None is the Gram matrix's own rows.
+    """Return Σᵢ dual_coef[i]·K(xᵢ, x) for each row x of X, after `postprocess`.
 
-    `coefficients` is CSR, with a row for each of those.
+    `gram` is that of the support vectors xᵢ, and `dual_coef` is CSR, of shape (n_vectors,
+    n_outputs). If X is None, it is the support vectors themselves.
     """
-    n_vectors, n_outputs = coefficients.shape
-    n_rows, n_columns = (n_vectors, 1) if X is None else X.shape
-    work = n_rows * (gram.costs.sweep + n_vectors * gram.costs.value)
-    n_threads = thread_count(n_jobs, work if gram.is_thread_safe else 0)
+    n_vectors, n_outputs = dual_coef.shape
+    n_samples, n_features = (n_vectors, 1) if X is None else X.shape
+    work = n_samples * (gram.costs.per_call + n_vectors * gram.costs.per_row)
+    n_threads = thread_count(n_jobs, work) if gram.is_thread_safe else 1
     if isinstance(gram, DenseGram):
-        size = min(MOST_ROWS, MOST_VALUES / max(n_outputs, n_columns))
-        cuts = even_spans(n_rows, size, n_threads, WIDEST_STRIP)
-    else:  # their sums depend on the number of columns
-        cuts = spans(n_rows, min(MOST_ROWS, MOST_VALUES / n_outputs))
+        block_size = min(MAX_BLOCK_SAMPLES, MAX_BLOCK_VALUES / max(n_outputs, n_features))
+        blocks = even_spans(n_samples, block_size, n_threads, WIDEST_STRIP)
+    else:  # the rounding of its sums depends on the block's size, so the threads must not set that
+        blocks = spans(n_samples, min(MAX_BLOCK_SAMPLES, MAX_BLOCK_VALUES / n_outputs))
+    coef = dual_coef.toarray().reshape(-1) if n_outputs == 1 else sparse_rows(dual_coef)
 
-    terms = coefficients.toarray().reshape(-1) if n_outputs == 1 else sparse_rows(coefficients)
+    def predict_block(block: slice) -> np.ndarray:
+        if X is None:
+            columns = gram.select_columns(np.arange(block.start, block.stop))
+        else:
+            columns = gram.select_columns(np.arange(block.stop - block.start), row_range(X, block))
+        if isinstance(coef, SparseRows):
+            return postprocess(_several_outputs(columns, coef, n_outputs))
+        return postprocess(_single_output(columns, coef))
 
-    def run(cut: slice) -> np.ndarray:
-        chosen, others = np.arange(cut.start, cut.stop), None if X is None else row_range(X, cut)
-        return read(
-            _outputs(gram, terms, n_outputs, chosen if X is None else chosen - cut.start, others)
-        )
-
-    return np.concatenate(parallel_map(run, cuts, n_threads))
+    return np.concatenate(parallel_map(predict_block, blocks, n_threads))

@@ -1,12 +1,17 @@
-"""The Gram matrix K[i, j] = K(xᵢ, xⱼ), as kernel machines see it: a few rows at a time.
+"""The Gram (kernel) matrix K[i, j] = K(xᵢ, xⱼ), computed a few kernel rows at a time.
 
-No machine holds the matrix. It picks some columns, and asks for rows of them to be poured into a
-`Sink`, which adds them up with weights and may keep some. Dense, sparse and given matrices differ
-only in how they compute those rows.
+The whole matrix is never held. A caller selects some columns, and then asks for rows of them:
+
+    block = gram.select_columns(columns)
+    block.write_rows(rows, out, n_threads)          # out = K[rows, columns]
+    block.add_rows(rows, weights, sums, n_threads)  # sums += weights @ K[rows, columns]
+
+Both are cases of `compute_rows`, which adds rows up and stores some of them in the same pass, as a
+gradient update with a cache needs. `DenseGram`, `SparseGram`, `PrecomputedGram` and `CallableGram`
+differ only in how they compute the rows.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,78 +28,121 @@ from fastml_kernels.runtime.simd import (
     zeros,
 )
 
-# Kernel values beyond this leave no room to square their weighted sums.
-LARGEST_VALUE = 1e140
-# Rows that are added up in registers at once. More save stores; fewer suit the prefetcher.
-ROWS_AT_ONCE = 8
+# With larger kernel values, the squares of their weighted sums could overflow.
+MAX_KERNEL_VALUE = 1e140
+# Stored rows that are added up in registers at once. More save stores; fewer suit the prefetcher.
+ROWS_PER_SUM = 8
+# The slot of a row that is not stored.
+NO_SLOT = -1
 
 
-class Sink(NamedTuple):
-    """sums += weights[r]·row r, and kept[slots[r]] = row r unless the slot is negative."""
+class RowOutput(NamedTuple):
+    """Where computed kernel rows go. For the r-th row:
 
-    weights: Floats
-    sums: Floats
-    slots: Ints
-    kept: Floats
+    sums += weights[r]·row,   and   stored[slots[r]] = row   unless slots[r] is `NO_SLOT`
+    """
 
-
-def summing(weights: Floats, sums: Floats, dtype: Any) -> Sink:
-    """Return the sink that keeps no row."""
-    return Sink(weights, sums, np.full(len(weights), -1), np.empty((0, 0), dtype))
-
-
-def keeping(out: Floats, n_columns: int) -> Sink:
-    """Return the sink that writes every row to the first columns of `out`."""
-    return Sink(np.zeros(len(out)), np.zeros(n_columns), np.arange(len(out)), out)
-
-
-# Pours these rows of some columns into a sink, on this many threads.
-Columns: TypeAlias = Callable[[Ints, Sink, int], None]
-
-
-class Costs(NamedTuple):
-    """A weighted sum of r rows costs sweep + r·value multiply-adds for each column."""
-
-    sweep: float
-    value: float
-
-
-class Gram(Protocol):
-    """A kernel function on some rows."""
-
-    dtype: Any  # of the values
-    costs: Costs
-    is_thread_safe: bool
-    is_worth_keeping: bool  # reading a row from a cache is quicker than getting it again
-
-    @property
-    def error(self) -> float:
-        """Return how far rounding may take a value."""
-
-    def columns(self, chosen: Ints, others: Matrix | None = None) -> Columns:
-        """Return the columns of the chosen rows: of these same rows, or of `others`."""
-
-    def rough(self) -> "Gram | None":
-        """Return the same matrix in float32, if that is quicker and close."""
+    weights: Floats  # (n_rows,)
+    sums: Floats  # (n_columns,)
+    slots: Ints  # (n_rows,)
+    stored: Floats  # (n_slots, at least n_columns)
 
 
 @inline
-def padded(count: int) -> int:
-    """Return the length that holds `count` values in whole strips."""
-    return count + -count % WIDEST_STRIP
+def output_for_rows(output: RowOutput, span: slice) -> RowOutput:
+    """Return the output for a span of its rows. It has the same sums and storage."""
+    return RowOutput(
+        weights=output.weights[span],
+        sums=output.sums,
+        slots=output.slots[span],
+        stored=output.stored,
+    )
 
 
-def product(gram: Gram, rows: Ints, weights: Floats, columns: Ints, n_threads: int) -> Floats:
-    """Return weights @ K[rows, columns]."""
-    sums, used = np.zeros(len(columns)), np.flatnonzero(weights)
-    if len(used):
-        gram.columns(columns)(rows[used], summing(weights[used], sums, gram.dtype), n_threads)
+class GramColumns:
+    """Some columns of a Gram matrix, whose rows are computed on demand."""
+
+    n_columns: int
+    dtype: Any = np.float64
+
+    def compute_rows(self, rows: Ints, output: RowOutput, n_threads: int) -> None:
+        """Compute these kernel rows, and add up or store them as `output` says."""
+        raise NotImplementedError
+
+    def write_rows(self, rows: Ints, out: Floats, n_threads: int) -> None:
+        """Write these kernel rows to the first columns of `out`."""
+        output = RowOutput(
+            weights=np.zeros(len(out)),
+            sums=np.zeros(self.n_columns),
+            slots=np.arange(len(out)),
+            stored=out,
+        )
+        self.compute_rows(rows, output, n_threads)
+
+    def add_rows(self, rows: Ints, weights: Floats, sums: Floats, n_threads: int) -> None:
+        """Add the weighted sum of these kernel rows to `sums`."""
+        output = RowOutput(
+            weights=weights,
+            sums=sums,
+            slots=np.full(len(weights), NO_SLOT),
+            stored=np.empty((0, 0), self.dtype),
+        )
+        self.compute_rows(rows, output, n_threads)
+
+
+class RowCosts(NamedTuple):
+    """A weighted sum of r kernel rows takes per_call + r·per_row multiply-adds for each column."""
+
+    per_call: float
+    per_row: float
+
+
+class Gram(Protocol):
+    """The Gram matrix of a kernel function on some training samples."""
+
+    dtype: Any  # of the kernel values
+    costs: RowCosts
+    is_thread_safe: bool
+    is_worth_caching: bool  # whether reading a row from a cache is quicker than computing it
+
+    @property
+    def rounding_error(self) -> float:
+        """Return a bound on the rounding error of one kernel value."""
+
+    def select_columns(self, columns: Ints, Y: Matrix | None = None) -> GramColumns:
+        """Return the columns for these training samples or, if Y is given, for these rows of Y."""
+
+    def in_float32(self) -> "Gram | None":
+        """Return the same matrix in float32, or None unless that is quicker and accurate enough."""
+
+
+@inline
+def padded_to_strips(length: int) -> int:
+    """Round a length up to whole SIMD strips."""
+    return length + -length % WIDEST_STRIP
+
+
+def kernel_block(gram: Gram, rows: Ints, columns: Ints, n_threads: int) -> Floats:
+    """Return K[rows, columns]."""
+    out = np.empty((len(rows), len(columns)))
+    gram.select_columns(columns).write_rows(rows, out, n_threads)
+    return out
+
+
+def weighted_row_sum(
+    gram: Gram, rows: Ints, weights: Floats, columns: Ints, n_threads: int
+) -> Floats:
+    """Return weights @ K[rows, columns], skipping the rows whose weight is zero."""
+    sums = np.zeros(len(columns))
+    nonzero = np.flatnonzero(weights)
+    if len(nonzero):
+        gram.select_columns(columns).add_rows(rows[nonzero], weights[nonzero], sums, n_threads)
     return sums
 
 
-def check_size(largest: float) -> float:
-    """Return the size of the largest kernel value, unless it is too large to work with."""
-    if not largest <= LARGEST_VALUE:
+def check_kernel_magnitude(largest: float) -> float:
+    """Return the largest absolute kernel value, or raise ValueError if it risks overflow."""
+    if not largest <= MAX_KERNEL_VALUE:
         raise ValueError(
             f"The kernel overflows: its values reach {largest:.3g}, too large for float64. "
             "Scale the columns, as StandardScaler does, or lower gamma or degree."
@@ -103,14 +151,18 @@ def check_size(largest: float) -> float:
 
 
 @kernel
-def add_kept(sink: Sink, span: tuple[int, int]) -> None:
-    """Add Σ weights[r]·kept[slots[r]] to a span of the sums."""
-    weights, sums, slots, kept = sink
-    width = strip_lanes(kept)
-    for first in range(0, len(slots), ROWS_AT_ONCE):
-        for j in range(span[0], span[1], width):
-            total, count = zeros(kept, width), span[1] - j
-            for r in range(first, min(first + ROWS_AT_ONCE, len(slots))):
-                row = load_some(kept, (slots[r], j), width, count)
-                total = fma(row, convert(load(weights, r, 1), kept), total)
-            store_some(sums, j, load_some(sums, j, width, count) + convert(total, sums), count)
+def add_stored_rows(output: RowOutput, columns: tuple[int, int]) -> None:
+    """Add Σᵣ weights[r]·stored[slots[r]] to `output.sums`, in the columns [start, stop)."""
+    start, stop = columns
+    stored = output.stored
+    sums = output.sums
+    n_rows = len(output.slots)
+    width = strip_lanes(stored)
+    for first in range(0, n_rows, ROWS_PER_SUM):
+        for j in range(start, stop, width):
+            n_left = stop - j
+            total = zeros(stored, width)
+            for r in range(first, min(first + ROWS_PER_SUM, n_rows)):
+                row = load_some(stored, (output.slots[r], j), width, n_left)
+                total = fma(row, convert(load(output.weights, r, 1), stored), total)
+            store_some(sums, j, load_some(sums, j, width, n_left) + convert(total, sums), n_left)

@@ -1,4 +1,4 @@
-"""Support vector classification, one pair of classes at a time, and regression."""
+"""Support vector regression and one-vs-one classification, posed as the problem of `dual.py`."""
 
 import itertools
 from typing import NamedTuple
@@ -11,133 +11,153 @@ from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import parallel_map, thread_count
 from fastml_kernels.svm.dense_gram import DenseGram
-from fastml_kernels.svm.gram import Gram, product
+from fastml_kernels.svm.gram import Gram, weighted_row_sum
 from fastml_kernels.svm.platt import N_FOLDS, fit_sigmoid, folds
-from fastml_kernels.svm.solver import BAR, Settings, Solution, solve
+from fastml_kernels.svm.solver import PROGRESS_STEPS, DualSolution, SolverSettings, solve_dual
 
-# A pair is small if one row of its Gram matrix costs less than this: too little to share out.
-SMALL_ROW = 2**18
-# Small pairs run side by side, each in this share of the cache.
-CACHE_SHARE = 1 / 8
-# With this many small pairs, compiling the rounds saves more time in Python than it takes.
-MANY_PAIRS = 20
+# A kernel row that costs fewer multiply-adds is not worth dividing among threads. The threads then
+# take different pairs of classes instead, each with this fraction of the cache.
+MIN_PARALLEL_ROW_COST = 2**18
+CACHE_FRACTION_PER_PAIR = 1 / 8
+# The kernel rows over which the fixed cost of one call is typically spread.
+TYPICAL_ROWS_PER_CALL = 64
+# From this many such pairs, compiling the outer loop saves more time in Python than it takes.
+MIN_PAIRS_TO_COMPILE = 20
 
 
-class Machine(NamedTuple):
-    """A solved problem. Its β is of its support vectors alone."""
+class FittedSvm(NamedTuple):
+    """One binary classifier or one regressor. `solution.beta` has only the support vectors' β."""
 
     support: Ints
-    solution: Solution
-    sigmoid: tuple[float, float] | None = None
+    solution: DualSolution
+    sigmoid: tuple[float, float] | None = None  # Platt's A and B
 
 
-def _machine(rows: Ints, solution: Solution, base: float = 0.0) -> Machine:
-    used = np.flatnonzero(solution.beta)
-    support, beta = rows[used], solution.beta[used]
-    intercept = solution.intercept + base
-    return Machine(support, solution._replace(beta=beta, intercept=intercept))
+def _keep_support_vectors(rows: Ints, solution: DualSolution, y_offset: float = 0.0) -> FittedSvm:
+    nonzero = np.flatnonzero(solution.beta)
+    intercept = solution.intercept + y_offset
+    solution = solution._replace(beta=solution.beta[nonzero], intercept=intercept)
+    return FittedSvm(rows[nonzero], solution)
 
 
-def _limits(C: float, weights: Floats) -> Floats:
-    """Return each row's C, which is zero only for a row of no weight."""
+def _weighted_C(C: float, sample_weight: Floats) -> Floats:
+    """Return each sample's box constraint C·weight, which is zero only if its weight is."""
+    has_weight = sample_weight > 0
     with np.errstate(over="ignore"):
-        return np.where(
-            weights > 0, np.maximum(float(C) * np.where(weights, weights, 1), 5e-324), 0
-        )
+        products = float(C) * np.where(has_weight, sample_weight, 1)  # avoids ∞·0
+    return np.where(has_weight, np.maximum(products, np.finfo(float).smallest_subnormal), 0)
 
 
-def regress(
+def fit_svr(
     gram: Gram,
     y: Floats,
-    costs: tuple[float, Floats],
+    C: float,
+    sample_weight: Floats,
     epsilon: float,
-    settings: Settings,
+    settings: SolverSettings,
     verbose: int = 0,
-) -> Machine:
-    """Fit y within ε. `costs` is C and the rows' weights. A row of no weight takes no part."""
-    rows, limits = np.flatnonzero(costs[1]), _limits(*costs)
-    base, bounds = float(np.median(y[rows])), (-limits[rows], limits[rows])
-    with progress("SVR", BAR, verbose, "%") as advance:
-        solution = solve(gram, rows, y[rows] - base, bounds, epsilon, settings, advance)
-    return _machine(rows, solution, base)
+) -> FittedSvm:
+    """Fit y under the ε-insensitive loss. Samples of zero weight are left out."""
+    rows = np.flatnonzero(sample_weight)
+    upper = _weighted_C(C, sample_weight)[rows]
+    median = float(np.median(y[rows]))  # centring keeps the digits of targets far from zero
+    with progress("SVR", PROGRESS_STEPS, verbose, "%") as advance:
+        solution = solve_dual(
+            gram, rows, y[rows] - median, (-upper, upper), epsilon, settings, advance
+        )
+    return _keep_support_vectors(rows, solution, median)
 
 
-def _separate(
-    gram: Gram, rows: Ints, signs: Floats, limits: Floats, settings: Settings, advance: Advance
-) -> Solution:
-    ends = signs * limits[rows]
-    return solve(
-        gram, rows, signs, (np.minimum(0, ends), np.maximum(0, ends)), 0, settings, advance
+def _solve_binary(
+    gram: Gram, rows: Ints, y: Floats, sample_C: Floats, settings: SolverSettings, advance: Advance
+) -> DualSolution:
+    """Solve for the labels y = ±1 of these rows. As 0 ≤ α ≤ C, β = y·α is between 0 and y·C."""
+    signed_C = y * sample_C[rows]
+    box = (np.minimum(0, signed_C), np.maximum(0, signed_C))
+    return solve_dual(gram, rows, y, box, 0, settings, advance)
+
+
+def _plan_threads(
+    gram: Gram, n_pairs: int, max_pair_size: int, settings: SolverSettings
+) -> tuple[int, SolverSettings]:
+    """Return how many pairs of classes to solve at once, and the settings for each."""
+    row_cost = max_pair_size * max(gram.costs.per_row, gram.costs.per_call / TYPICAL_ROWS_PER_CALL)
+    if n_pairs <= 1 or row_cost >= MIN_PARALLEL_ROW_COST or not gram.is_thread_safe:
+        return 1, settings
+    # A pair's cache must not depend on the number of threads, or the result's bits would.
+    cache_bytes = min(CACHE_FRACTION_PER_PAIR * settings.cache_bytes, 8 * max_pair_size**2)
+    n_threads = thread_count(settings.n_threads, n_pairs * max_pair_size * row_cost)
+    n_threads = int(min(n_threads, settings.cache_bytes / cache_bytes))
+    uses_dot_products = isinstance(gram, DenseGram) and isinstance(gram.metric, Product)
+    return n_threads, settings._replace(
+        cache_bytes=cache_bytes,
+        n_threads=1,
+        compile_outer_loop=uses_dot_products and n_pairs >= MIN_PAIRS_TO_COMPILE,
     )
 
 
-def classify(
+def fit_one_vs_one(
     gram: Gram,
     labels: Ints,
-    costs: tuple[float, Floats],
-    settings: Settings,
-    seed: int | None = None,
+    C: float,
+    sample_weight: Floats,
+    settings: SolverSettings,
+    platt_seed: int | None = None,
     verbose: int = 0,
-) -> list[Machine]:
-    """Separate each class from each later one, which gets the negative side.
+) -> list[FittedSvm]:
+    """Fit a classifier for each pair of classes, in which the first class is the positive one.
 
-    `costs` is as in `regress`. With a seed, each pair also
-    gets a sigmoid that is fitted to cross-validated outputs.
+    Samples of zero weight are left out. With `platt_seed`, each pair also gets Platt's sigmoid,
+    fitted to cross-validated decision values.
     """
-    C, weights = costs
-    limits, counted = _limits(C, weights), np.flatnonzero(weights)
-    by_class = counted[np.argsort(labels[counted], kind="stable")]
-    members = np.split(by_class, np.cumsum(np.bincount(labels[counted]))[:-1])
-    pairs = list(itertools.combinations(members, 2))
+    sample_C = _weighted_C(C, sample_weight)
+    weighted = np.flatnonzero(sample_weight)
+    sorted_by_class = weighted[np.argsort(labels[weighted], kind="stable")]
+    class_counts = np.bincount(labels[weighted])
+    class_rows = np.split(sorted_by_class, np.cumsum(class_counts)[:-1])
+    pairs = list(itertools.combinations(class_rows, 2))
+    max_pair_size = int(np.sort(class_counts)[-2:].sum())
+    n_threads, settings = _plan_threads(gram, len(pairs), max_pair_size, settings)
 
-    largest, n_threads = sum(sorted(map(len, members))[-2:]), 1
-    row_cost = largest * max(gram.costs.value, gram.costs.sweep / 64)
-    if len(pairs) > 1 and row_cost < SMALL_ROW and gram.is_thread_safe:
-        # The share must not depend on the threads, or the bits would.
-        share = min(CACHE_SHARE * settings.cache_bytes, 8 * largest**2)
-        n_threads = thread_count(settings.n_threads, len(pairs) * largest * row_cost)
-        n_threads = int(min(n_threads, settings.cache_bytes / share))
-        has_tiles = isinstance(gram, DenseGram) and isinstance(gram.metric, Product)
-        compiled = has_tiles and len(pairs) >= MANY_PAIRS
-        settings = settings._replace(cache_bytes=share, n_threads=1, compiled=compiled)
+    def fit_pair(pair: int) -> FittedSvm:
+        positives, negatives = pairs[pair]
+        rows = np.concatenate([positives, negatives])
+        y = np.repeat([1.0, -1.0], [len(positives), len(negatives)])
+        solution = _solve_binary(gram, rows, y, sample_C, settings, advance)
+        svm = _keep_support_vectors(rows, solution)
+        if platt_seed is None:
+            return svm
+        decisions = np.empty(len(rows))
+        for train, test in folds(y, stream(platt_seed, pair)):
+            fold = _solve_binary(gram, rows[train], y[train], sample_C, settings, advance)
+            sums = weighted_row_sum(gram, rows[train], fold.beta, rows[test], settings.n_threads)
+            decisions[test] = sums + fold.intercept
+        return svm._replace(sigmoid=fit_sigmoid(decisions, y, sample_weight[rows]))
 
-    def fit_pair(number: int) -> Machine:
-        rows = np.concatenate(pairs[number])
-        signs = np.repeat([1.0, -1.0], [len(side) for side in pairs[number]])
-        solution = _separate(gram, rows, signs, limits, settings, advance)
-        if seed is None:
-            return _machine(rows, solution)
-        outputs = np.empty(len(rows))
-        for train, test in folds(signs, stream(seed, number)):
-            part = _separate(gram, rows[train], signs[train], limits, settings, advance)
-            outputs[test] = product(gram, rows[train], part.beta, rows[test], settings.n_threads)
-            outputs[test] += part.intercept
-        sigmoid = fit_sigmoid(outputs, signs, weights[rows])
-        return _machine(rows, solution)._replace(sigmoid=sigmoid)
-
-    n_problems = len(pairs) * (1 if seed is None else 1 + N_FOLDS)
-    with progress("SVC", BAR * n_problems, verbose, "%") as advance:
+    n_problems = len(pairs) * (1 if platt_seed is None else 1 + N_FOLDS)
+    with progress("SVC", PROGRESS_STEPS * n_problems, verbose, "%") as advance:
         return parallel_map(fit_pair, range(len(pairs)), n_threads)
 
 
-def _by_first_class(outputs: Floats, n_classes: int) -> list[Floats]:
-    return np.split(outputs, np.cumsum(np.arange(n_classes - 1, 1, -1)))
+def _split_by_first_class(per_pair: Floats, n_classes: int) -> list[Floats]:
+    """Split rows in the order (0, 1), (0, 2), ..., (1, 2), ... by the pair's first class."""
+    return np.split(per_pair, np.cumsum(np.arange(n_classes - 1, 1, -1)))
 
 
-def votes(outputs: Floats, n_classes: int) -> Ints:
-    """Return how many pairs each class wins, from their (n_pairs, n_rows) outputs."""
-    counts = np.zeros((n_classes, outputs.shape[1]), np.int32)
-    for first, wins in enumerate(_by_first_class(outputs > 0, n_classes)):
-        counts[first] += wins.sum(axis=0, dtype=np.int32)
-        counts[first + 1 :] += ~wins
-    return counts
+def count_votes(decisions: Floats, n_classes: int) -> Ints:
+    """Return each class's votes, as (n_classes, n_samples). `decisions` is (n_pairs, n_samples)."""
+    votes = np.zeros((n_classes, decisions.shape[1]), np.int32)
+    for first, first_wins in enumerate(_split_by_first_class(decisions > 0, n_classes)):
+        votes[first] += first_wins.sum(axis=0, dtype=np.int32)
+        votes[first + 1 :] += ~first_wins
+    return votes
 
 
-def confidences(outputs: Floats, n_classes: int) -> Floats:
-    """Return the sum of the outputs in each class's favour."""
-    sums = np.zeros((n_classes, outputs.shape[1]))
-    for first, contests in enumerate(_by_first_class(outputs, n_classes)):
-        sums[first + 1 :] -= contests
-        for contest in contests:
-            sums[first] += contest
+def sum_confidences(decisions: Floats, n_classes: int) -> Floats:
+    """Return the sum of the decision values in each class's favour, as (n_classes, n_samples)."""
+    sums = np.zeros((n_classes, decisions.shape[1]))
+    for first, against_later in enumerate(_split_by_first_class(decisions, n_classes)):
+        sums[first + 1 :] -= against_later
+        for decision in against_later:
+            sums[first] += decision
     return sums

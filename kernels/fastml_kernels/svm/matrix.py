@@ -1,4 +1,4 @@
-"""The whole matrix of a kernel function between two sets of rows."""
+"""The whole kernel matrix between two sets of samples, for `pairwise_kernels`."""
 
 from typing import Any
 
@@ -11,10 +11,9 @@ from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_coun
 from fastml_kernels.svm.dense_gram import DenseGram
 from fastml_kernels.svm.expansion import gram_of
 from fastml_kernels.svm.functions import KernelFunction
-from fastml_kernels.svm.gram import keeping
 
-# Values of the result in one piece of work, if that is more rows than one sweep takes.
-VALUES_PER_PIECE = 2**17
+# The values in one thread's block of rows. Larger blocks spend less time in Python.
+BLOCK_VALUES = 2**17
 
 
 def kernel_matrix(
@@ -24,17 +23,21 @@ def kernel_matrix(
     dtype: Any = np.float64,
     n_jobs: int | None = None,
 ) -> Floats:
-    """Return K(x, y) for each row of X and of Y. Both are dense, or both CSR."""
-    out, gram = new_matrix(X.shape[0], Y.shape[0], dtype), gram_of(function, X)
-    columns, n_columns = gram.columns(np.arange(Y.shape[0]), Y), Y.shape[0]
-    n_threads = thread_count(n_jobs, out.size * (X.size / len(out) + 16))
-    # Threads share the rows of X, unless there are too few.
-    by_rows = isinstance(gram, DenseGram) and len(out) >= min(n_columns, ROWS_PER_SWEEP * n_threads)
+    """Return K(x, y) for each row x of X and y of Y. Both are dense, or both CSR."""
+    n_rows = X.shape[0]
+    n_columns = Y.shape[0]
+    out = new_matrix(n_rows, n_columns, dtype)
+    gram = gram_of(function, X)
+    columns = gram.select_columns(np.arange(n_columns), Y)
+    n_threads = thread_count(n_jobs, out.size * (X.size / n_rows + 16))
 
-    def fill(cut: slice) -> None:
-        columns(np.arange(cut.start, cut.stop), keeping(out[cut], n_columns), n_threads)
+    def write_block(block: slice) -> None:
+        columns.write_rows(np.arange(block.start, block.stop), out[block], n_threads)
 
-    size = max(ROWS_PER_SWEEP, VALUES_PER_PIECE / n_columns)
-    cuts = even_spans(len(out), size, n_threads, TILE_ROWS) if by_rows else [slice(0, len(out))]
-    parallel_map(fill, cuts, n_threads)
+    if isinstance(gram, DenseGram) and n_rows >= min(n_columns, ROWS_PER_SWEEP * n_threads):
+        block_rows = max(ROWS_PER_SWEEP, BLOCK_VALUES / n_columns)
+        blocks = even_spans(n_rows, block_rows, n_threads, TILE_ROWS)
+    else:  # `write_rows` divides the work among the threads itself
+        blocks = [slice(0, n_rows)]
+    parallel_map(write_block, blocks, n_threads)
     return out

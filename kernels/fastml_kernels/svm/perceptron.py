@@ -1,7 +1,8 @@
-"""The perceptron's dual form: f(x) = Σ αᵢ·yᵢ·K(xᵢ, x) + b, and each mistake adds η to its row's α.
+"""The perceptron's dual form (Li, section 2.3.3): f(x) = Σ αᵢ·yᵢ·K(xᵢ, x) + b.
 
-Every row's f is kept. A block of rows is learned on its own Gram matrix, and then its mistakes
-update the rest together.
+Each mistake on a sample adds the learning rate η to its alpha, and η·y to b. The decision value of
+every training sample is kept up to date. Samples are visited in blocks: a block needs only its own
+kernel matrix, and then its mistakes update all the other samples together.
 """
 
 import numpy as np
@@ -14,72 +15,102 @@ from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.streams import shuffle, stream
 from fastml_kernels.runtime.threads import spans
 from fastml_kernels.svm.gram import Gram
-from fastml_kernels.svm.row_cache import Changes, add_changes, new_cache, new_changes, new_memory
-from fastml_kernels.svm.square import Square
+from fastml_kernels.svm.row_cache import (
+    CoefChanges,
+    add_changed_rows,
+    new_cache,
+    new_cache_memory,
+    new_coef_changes,
+)
+from fastml_kernels.svm.submatrix import Submatrix
 
-# Rows in a block. More batch the updates better; fewer make the block's own matrix cheaper.
-BLOCK = 128
+# Larger blocks batch the updates better; smaller ones make the block's own kernel matrix cheaper.
+BLOCK_SIZE = 128
 
 
 @kernel
-def _learn(K: Floats, members: Ints, steps: Floats, f: Floats, changes: Changes) -> int:
-    """List the members that are wrong in their turn, and return how many. `f` is of the members."""
-    count = 0
-    for t, member in enumerate(members):
-        if not np.sign(steps[member]) * f[t] > 0:
-            changes.which[count], changes.amounts[count], count = member, steps[member], count + 1
-            for later in range(t + 1, len(members)):
-                f[later] += steps[member] * (K[t, later] + 1)
-    return count
+def _visit_block(
+    K: Floats, rows: Ints, steps: Floats, decisions: Floats, mistakes: CoefChanges
+) -> int:
+    """Apply the perceptron's rule to a block of samples in order, and return the mistakes' number.
+
+    A sample is a mistake if y·f(x) ≤ 0. It is listed in `mistakes`, and adds step·(K + 1) to the
+    `decisions` of the block's later samples, where the 1 is the intercept's part. K and `decisions`
+    are indexed by position in the block, and `steps` by row.
+    """
+    n_mistakes = 0
+    for t, row in enumerate(rows):
+        if not np.sign(steps[row]) * decisions[t] > 0:
+            mistakes.rows[n_mistakes] = row
+            mistakes.amounts[n_mistakes] = steps[row]
+            n_mistakes += 1
+            for later in range(t + 1, len(rows)):
+                decisions[later] += steps[row] * (K[t, later] + 1)
+    return n_mistakes
 
 
-def _train(
-    square: Square, memory: Floats, steps: Floats, schedule: Schedule, advance: Advance
+def _fit_binary(
+    matrix: Submatrix, cache_memory: Floats, steps: Floats, schedule: Schedule, advance: Advance
 ) -> Learned:
-    """Learn one problem. `steps` is η·y times each row's weight."""
-    n_rows, signs, order = len(steps), np.sign(steps), np.flatnonzero(steps)
-    cache = new_cache(memory, n_rows, float)
-    changes = new_changes(BLOCK)
-    K = np.empty((BLOCK, BLOCK))
-    changes.keep[:] = True  # a row that was wrong once tends to be wrong again
-    sums, b, counts = np.zeros(n_rows), 0.0, np.zeros(n_rows, np.int64)
-    random, n_passes, before = None if schedule.seed is None else stream(schedule.seed), 0, -1
-    while n_passes < schedule.max_iter and counts.sum() > before:
-        n_passes, before = n_passes + 1, counts.sum()
-        if random is not None:
-            shuffle(order, random.integers(2**63))
-        for cut in spans(len(order), BLOCK):
-            members = order[cut]
-            f = sums[members] + b
-            if (signs[members] * f > 0).all():
+    """Fit one binary problem. `steps` is η·y·sample_weight, the change of α·y at a mistake."""
+    n_samples = len(steps)
+    y = np.sign(steps)
+    order = np.flatnonzero(steps)
+    rng = None if schedule.seed is None else stream(schedule.seed)
+    cache = new_cache(cache_memory, n_samples, float)
+    mistakes = new_coef_changes(BLOCK_SIZE)
+    mistakes.should_cache[:] = True  # a sample that was a mistake once tends to be one again
+    K = np.empty((BLOCK_SIZE, BLOCK_SIZE))
+
+    kernel_sums = np.zeros(n_samples)  # f(x) − b
+    intercept = 0.0
+    update_counts = np.zeros(n_samples, np.int64)
+    n_epochs = 0
+    has_mistakes = True
+    while has_mistakes and n_epochs < schedule.max_iter:
+        has_mistakes = False
+        if rng is not None:
+            shuffle(order, rng.integers(2**63))
+        for block in spans(len(order), BLOCK_SIZE):
+            rows = order[block]
+            decisions = kernel_sums[rows] + intercept
+            if (y[rows] * decisions > 0).all():
                 continue
-            square.block(members, K[: len(members)])
-            count = _learn(K, members, steps, f, changes)
-            add_changes(square, cache, changes, count, sums)
-            counts[changes.which[:count]] += 1
-            b += changes.amounts[:count].sum()
+            has_mistakes = True
+            matrix.write_block(rows, K[: len(rows)])
+            n_mistakes = _visit_block(K, rows, steps, decisions, mistakes)
+            add_changed_rows(matrix, cache, mistakes, n_mistakes, kernel_sums)
+            update_counts[mistakes.rows[:n_mistakes]] += 1
+            intercept += mistakes.amounts[:n_mistakes].sum()
+        n_epochs += 1
         advance(1)
-    is_right = ((sums + b > 0) == (signs > 0))[order].all()
-    return Learned(np.array([b]), n_passes, int(counts.sum()), bool(is_right), counts)
+    is_correct = (kernel_sums + intercept > 0) == (y > 0)
+    return Learned(
+        points=np.array([intercept]),
+        n_passes=n_epochs,
+        n_updates=int(update_counts.sum()),
+        converged=bool(is_correct[order].all()),
+        counts=update_counts,
+    )
 
 
-def learn_dual(
+def fit_dual_perceptron(
     gram: Gram,
     labels: Labels,
-    rate: float,
+    learning_rate: float,
     schedule: Schedule,
-    limits: tuple[float, int],
+    cache_bytes: float,
+    n_threads: int,
     verbose: int = 0,
 ) -> Learned:
-    """Learn each class against the rest. `limits` is the cache's bytes and the threads.
-
-    The `points` of the result hold b alone.
-    """
-    (cache_bytes, n_threads), n_rows = limits, len(labels.codes)
-    square = Square(gram, np.arange(n_rows), n_threads)
-    memory = new_memory(gram, n_rows, cache_bytes)
-    problems = (rate * np.multiply(*labels.against_rest(k)) for k in labels.positives)
-    with progress(
-        "KernelPerceptron", schedule.max_iter * len(labels.positives), verbose
-    ) as advance:
-        return joined([_train(square, memory, steps, schedule, advance) for steps in problems])
+    """Fit each class against the rest. The result's `points` hold only the intercepts."""
+    n_samples = len(labels.codes)
+    matrix = Submatrix(gram, np.arange(n_samples), n_threads)
+    cache_memory = new_cache_memory(gram, n_samples, cache_bytes)
+    max_epochs = schedule.max_iter * len(labels.positives)
+    results = []
+    with progress("KernelPerceptron", max_epochs, verbose) as advance:
+        for positive_class in labels.positives:
+            steps = learning_rate * np.multiply(*labels.against_rest(positive_class))
+            results.append(_fit_binary(matrix, cache_memory, steps, schedule, advance))
+    return joined(results)

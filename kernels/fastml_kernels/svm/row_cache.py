@@ -1,4 +1,4 @@
-"""Rows of the Gram matrix that are kept, within a bound on memory."""
+"""A cache of kernel rows within a memory limit, and the gradient update that reads through it."""
 
 from typing import Any, NamedTuple
 
@@ -6,90 +6,143 @@ import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
-from fastml_kernels.svm.gram import Gram, Sink
+from fastml_kernels.svm.gram import NO_SLOT, Gram, RowOutput
 
-# Reading a kept value from memory, in multiply-adds of the tiles.
-READ_COST = 12
+# The cost of reading one cached value from memory, in multiply-adds of the distance tiles.
+CACHE_READ_COST = 12
+NO_ROW = -1
 
 
 class RowCache(NamedTuple):
-    """A hand goes round the slots, and gives away those that the last update did not need."""
+    """Cached kernel rows, evicted by the clock algorithm.
 
-    kept: Floats
-    slot_of: Ints  # for each row, or −1
-    owner: Ints  # for each slot, or −1
-    used: Ints  # for each slot: the update that last needed it
-    clock: Ints  # the number of updates, and where the hand is
+    A hand goes round the slots, and evicts a row that neither this lookup nor the last one needed.
+    The two counters are arrays of one element, so that compiled code can update them.
+    """
+
+    values: Floats  # (n_slots, n_rows)
+    slot_of_row: Ints  # or `NO_SLOT`
+    row_in_slot: Ints  # or `NO_ROW`
+    last_used: Ints  # for each slot, the number of the last lookup that needed it
+    n_lookups: Ints
+    hand: Ints
 
 
-class Changes(NamedTuple):
-    """Changed variables, and room to sort them into those whose rows are kept and the rest."""
+class CoefChanges(NamedTuple):
+    """Changes of some dual coefficients, and buffers in which `_look_up` sorts them."""
 
-    which: Ints
+    rows: Ints
     amounts: Floats
-    keep: Ints  # whether the row is likely to be needed again
-    missing: Ints
-    weights: Floats
-    slots: Ints
+    should_cache: Ints  # whether the kernel row is likely to be needed again
+    # The same changes with the cache hits first. `sorted_rows` is written only for the misses.
+    sorted_rows: Ints
+    sorted_amounts: Floats
+    sorted_slots: Ints
 
 
-def new_memory(gram: Gram, n_rows: int, most_bytes: float) -> Floats:
-    """Return the memory for the caches of one problem. The system lends pages only as they fill."""
-    return np.empty(int(min(most_bytes / 8, n_rows**2)) if gram.is_worth_keeping else 0)
+def new_cache_memory(gram: Gram, n_rows: int, max_bytes: float) -> Floats:
+    """Allocate the memory for one problem's caches. The system commits pages only as they fill."""
+    if not gram.is_worth_caching:
+        return np.empty(0)
+    return np.empty(int(min(max_bytes / 8, n_rows**2)))
 
 
 def new_cache(memory: Floats, n_rows: int, dtype: Any) -> RowCache:
-    """Return an empty cache of a square matrix. Any other cache in this memory is lost."""
+    """Return an empty cache for a square matrix. It invalidates any other cache in this memory."""
     values = memory.view(dtype)
     n_slots = min(n_rows, len(values) // n_rows)
-    kept, (owner, used) = values[: n_slots * n_rows], np.full((2, n_slots), -1)
-    return RowCache(kept.reshape(-1, n_rows), np.full(n_rows, -1), owner, used, np.zeros(2, int))
+    return RowCache(
+        values=values[: n_slots * n_rows].reshape(-1, n_rows),
+        slot_of_row=np.full(n_rows, NO_SLOT),
+        row_in_slot=np.full(n_slots, NO_ROW),
+        last_used=np.full(n_slots, -1),
+        n_lookups=np.zeros(1, int),
+        hand=np.zeros(1, int),
+    )
 
 
-def new_changes(size: int) -> Changes:
-    """Return room for this many changes."""
-    which, keep, missing, slots = np.zeros((4, size), int)
-    amounts, weights = np.empty((2, size))
-    return Changes(which, amounts, keep, missing, weights, slots)
+def new_coef_changes(size: int) -> CoefChanges:
+    """Allocate the buffers for up to `size` changes."""
+    return CoefChanges(
+        rows=np.zeros(size, int),
+        amounts=np.empty(size),
+        should_cache=np.zeros(size, int),
+        sorted_rows=np.zeros(size, int),
+        sorted_amounts=np.empty(size),
+        sorted_slots=np.zeros(size, int),
+    )
 
 
 @kernel
-def _look_up(cache: RowCache, changes: Changes, count: int) -> int:
-    """List the slots and weights of the kept rows and then the rest. Count the kept."""
-    now, hand, n_slots = cache.clock[0] + 1, cache.clock[1], len(cache.owner)
+def _look_up(cache: RowCache, changes: CoefChanges, n_changes: int) -> int:
+    """Write the `sorted_` fields of `changes`, and return the number of cache hits.
+
+    Each miss that should be cached is assigned a slot, if one can be freed. The caller fills it.
+    """
+    now = cache.n_lookups[0] + 1
     n_hits = 0
-    for place in range(count):
-        slot = cache.slot_of[changes.which[place]]
-        if slot >= 0:
-            changes.slots[n_hits], changes.weights[n_hits] = slot, changes.amounts[place]
-            cache.used[slot], n_hits = now, n_hits + 1
-    end, turns = n_hits, n_slots
-    for place in range(count):
-        row, slot = changes.which[place], -1
-        if cache.slot_of[row] >= 0:
+    for k in range(n_changes):
+        slot = cache.slot_of_row[changes.rows[k]]
+        if slot != NO_SLOT:
+            changes.sorted_slots[n_hits] = slot
+            changes.sorted_amounts[n_hits] = changes.amounts[k]
+            cache.last_used[slot] = now
+            n_hits += 1
+
+    n_slots = len(cache.row_in_slot)
+    n_unvisited = n_slots  # the hand goes round at most once
+    hand = cache.hand[0]
+    n_sorted = n_hits
+    for k in range(n_changes):
+        row = changes.rows[k]
+        if cache.slot_of_row[row] != NO_SLOT:
             continue
-        while changes.keep[place] and turns and slot < 0:
-            if cache.used[hand] < now - 1:
-                if cache.owner[hand] >= 0:
-                    cache.slot_of[cache.owner[hand]] = -1
-                cache.owner[hand], cache.used[hand] = row, now
-                cache.slot_of[row] = slot = hand
-            hand, turns = (hand + 1) % n_slots, turns - 1
-        changes.missing[end], changes.slots[end] = row, slot
-        changes.weights[end], end = changes.amounts[place], end + 1
-    cache.clock[0], cache.clock[1] = now, hand
+        slot = NO_SLOT
+        while changes.should_cache[k] and n_unvisited > 0 and slot == NO_SLOT:
+            if cache.last_used[hand] < now - 1:
+                slot = hand
+                if cache.row_in_slot[slot] != NO_ROW:
+                    cache.slot_of_row[cache.row_in_slot[slot]] = NO_SLOT
+                cache.row_in_slot[slot] = row
+                cache.slot_of_row[row] = slot
+                cache.last_used[slot] = now
+            hand = (hand + 1) % n_slots
+            n_unvisited -= 1
+        changes.sorted_rows[n_sorted] = row
+        changes.sorted_slots[n_sorted] = slot
+        changes.sorted_amounts[n_sorted] = changes.amounts[k]
+        n_sorted += 1
+    cache.n_lookups[0] = now
+    cache.hand[0] = hand
     return n_hits
 
 
 @inline
-def add_changes(square: Any, cache: RowCache, changes: Changes, count: int, sums: Floats) -> float:
-    """Add Σ amount·K[which] of the first `count` changes to the sums, and return the cost."""
-    n_hits = _look_up(cache, changes, count)
-    cost = 1.0 * READ_COST * n_hits
-    if n_hits:
-        square.add_kept(Sink(changes.weights[:n_hits], sums, changes.slots[:n_hits], cache.kept))
-    if n_hits < count:
-        sink = Sink(changes.weights[n_hits:count], sums, changes.slots[n_hits:count], cache.kept)
-        square.pour(changes.missing[n_hits:count], sink)
-        cost += square.costs.sweep + square.costs.value * (count - n_hits)
+def _output_for(cache: RowCache, changes: CoefChanges, span: slice, sums: Floats) -> RowOutput:
+    return RowOutput(
+        weights=changes.sorted_amounts[span],
+        sums=sums,
+        slots=changes.sorted_slots[span],
+        stored=cache.values,
+    )
+
+
+@inline
+def add_changed_rows(
+    matrix: Any, cache: RowCache, changes: CoefChanges, n_changes: int, sums: Floats
+) -> float:
+    """Add Σₖ amounts[k]·K[rows[k]] over the first `n_changes` changes to `sums`.
+
+    Rows come from the cache if they are there, and otherwise from `matrix`, which is a `Submatrix`
+    or a `CompiledSubmatrix`. Return the cost in multiply-adds.
+    """
+    n_hits = _look_up(cache, changes, n_changes)
+    n_misses = n_changes - n_hits
+    cost = float(CACHE_READ_COST * n_hits)
+    if n_hits > 0:
+        matrix.add_cached_rows(_output_for(cache, changes, slice(0, n_hits), sums))
+    if n_misses > 0:
+        misses = slice(n_hits, n_changes)
+        matrix.compute_rows(changes.sorted_rows[misses], _output_for(cache, changes, misses, sums))
+        cost += matrix.costs.per_call + matrix.costs.per_row * n_misses
     return cost * len(sums)

@@ -1,13 +1,20 @@
-"""Sequential minimal optimisation of the working set.
+"""Sequential minimal optimisation (SMO; Platt, 1998) of the working set.
 
-Each step raises the variable i of least slope, and lowers by as much the j that gains most,
+SMO repeats two steps until the KKT violation is within the tolerance:
 
-    gain = (slopeⱼ − slopeᵢ)² / (Kᵢᵢ + Kⱼⱼ − 2·Kᵢⱼ)
+1. `select_pair` chooses a violating pair (i, j), by the second-order rule of Fan, Chen and Lin
+   (2005).
+2. `update_pair` raises βᵢ and lowers βⱼ by the same amount, which keeps Σβ = 0. The amount
+   minimises the objective within the box constraints.
 
-(Fan, Chen and Lin, 2005). Ties, to within rounding, go to the first variable. Where such steps
-zigzag for long, as they do on unscaled columns, they take turns with Newton's steps in
-`face.py`.
+`dual.py` defines β (the signed alpha) and the one-sided derivatives up and down. The textbook's
+plain version is `smo` in `reference/svm.py`. Where SMO zigzags for long, as it does on unscaled
+features, it alternates with the Newton steps of `face_newton.py`.
+
+Throughout, K is the working set's kernel matrix, of shape (size, size padded to whole strips).
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,94 +36,192 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
-from fastml_kernels.svm.dual import BLUR, blur_for
-from fastml_kernels.svm.face import Face, face_cost, step_on_face
-from fastml_kernels.svm.local import Local, least_curvature, shift, stop
+from fastml_kernels.svm.dual import TIE_FRACTION, rounding_shift
+from fastml_kernels.svm.face_newton import FaceWorkspace, factorisation_cost, newton_on_face
+from fastml_kernels.svm.subproblem import (
+    Subproblem,
+    breakpoint_above,
+    breakpoint_below,
+    curvature_floor,
+    down_derivative,
+    move_variable,
+    up_derivative,
+)
 
-# Steps for each variable before Newton's method is tried. Most working sets need fewer.
-PATIENCE = 3
-# Gains are compared without their last bits, as slopes are by `blur_for`.
-BLURRED_BITS = 32
+# Pair updates for each variable before Newton's method is tried. Most working sets need fewer.
+STEPS_BEFORE_NEWTON = 3
+# Gains are compared without this many low bits, so that rounding error does not break ties.
+IGNORED_GAIN_BITS = 32
+# What `select_pair` returns in place of an index when the KKT conditions hold.
+NO_VARIABLE = -1
+
+
+class PairUpdate(NamedTuple):
+    """One step of SMO: βᵢ rose by `step`, and βⱼ fell by as much."""
+
+    i: int
+    j: int
+    step: float
+
+
+class SmoTolerances(NamedTuple):
+    """The differences that are too small for SMO to act on."""
+
+    violation: float  # the KKT violation at which it stops
+    tie_shift: float  # from `rounding_shift`
+    min_curvature: float
 
 
 @inline
-def _first_least(values: Vector, places: Vector) -> int:
-    return int(lane_min(where(values == lane_min(values), places, 2.0**30)))
+def select_pair(
+    K: Floats, problem: Subproblem, last: PairUpdate, tolerances: SmoTolerances
+) -> tuple[int, int]:
+    """Select SMO's working pair (i, j), or return `NO_VARIABLE` twice if the KKT conditions hold.
+
+        i = argmin up[t]
+        j = argmax (down[t] − up[i])² / (Kᵢᵢ + Kₜₜ − 2·Kᵢₜ),  over the t with down[t] > up[i]
+
+    So βᵢ is the best variable to raise, and βⱼ the partner with which the objective falls most.
+    Ties, to within rounding error, go to the lowest index.
+
+    The search for i also applies the `last` update to `problem.gradient`, which saves a pass.
+    """
+    i, max_down = _update_gradient_and_select_i(K, problem, last, tolerances.tie_shift)
+    violation = max_down - up_derivative(problem, i)
+    if violation > tolerances.violation:
+        return i, _select_j(K, problem, i, tolerances.min_curvature)
+    return NO_VARIABLE, NO_VARIABLE
 
 
 @inline
-def _move(K: Floats, local: Local, i: int, j: int, step: float, blur: float) -> tuple[int, float]:
-    """Add step·(K[i] − K[j]) to the gradient. Return who rises most cheaply, and the top slope."""
-    width = strip_lanes(local.gradient)
-    lowest = full_like(zeros(local.gradient, width), np.inf)
-    highest, place = -lowest, convert(lane_numbers(lowest), lowest)
-    best = place
+def update_pair(
+    K: Floats, problem: Subproblem, i: int, j: int, epsilon: float, min_curvature: float
+) -> PairUpdate:
+    """Make SMO's pair update: solve the problem in βᵢ and βⱼ alone, and write both.
+
+    If βᵢ rises and βⱼ falls by s, the objective changes by −(down[j] − up[i])·s + ½·η·s², where the
+    curvature is η = Kᵢᵢ + Kⱼⱼ − 2·Kᵢⱼ. The minimum is at s = (down[j] − up[i]) / η. That is clipped
+    so that neither variable leaves its box or crosses zero, like the textbook's alpha to [L, H].
+
+    The gradient is left for the next `select_pair` to update.
+    """
+    curvature = max(problem.diagonal[i] + problem.diagonal[j] - 2.0 * K[i, j], min_curvature)
+    unclipped = (down_derivative(problem, j) - up_derivative(problem, i)) / curvature
+    max_increase = breakpoint_above(problem, i) - problem.beta[i]
+    max_decrease = problem.beta[j] - breakpoint_below(problem, j)
+    step = min(unclipped, max_increase, max_decrease)
+    move_variable(problem, i, step, epsilon)
+    move_variable(problem, j, -step, epsilon)
+    return PairUpdate(i, j, step)
+
+
+@inline
+def _update_gradient_and_select_i(
+    K: Floats, problem: Subproblem, last: PairUpdate, tie_shift: float
+) -> tuple[int, float]:
+    """Add step·(K[i] − K[j]) of the last update to the gradient. Return argmin up and max down.
+
+    Each SIMD lane keeps its own running minimum and maximum, and they are combined at the end.
+    """
+    width = strip_lanes(problem.gradient)
+    min_up = full_like(zeros(problem.gradient, width), np.inf)
+    max_down = -min_up
+    indices = convert(lane_numbers(min_up), min_up)
+    best_indices = indices
     for t in range(0, K.shape[1], width):
-        change = convert(load(K, (i, t), width), lowest) - convert(load(K, (j, t), width), lowest)
-        gradient = fma(change, step, load(local.gradient, t, width))
-        store(local.gradient, t, gradient)
-        rising = gradient + load(local.rising, t, width) + blur
-        best, lowest = where(rising < lowest, place, best), minimum(rising, lowest)
-        highest = maximum(gradient + load(local.falling, t, width), highest)
-        place += width
-    return _first_least(lowest, best), -lane_min(-highest)
+        row_i = convert(load(K, (last.i, t), width), min_up)
+        row_j = convert(load(K, (last.j, t), width), min_up)
+        gradient = fma(row_i - row_j, last.step, load(problem.gradient, t, width))
+        store(problem.gradient, t, gradient)
+        up = gradient + load(problem.up_offset, t, width) + tie_shift
+        best_indices = where(up < min_up, indices, best_indices)
+        min_up = minimum(up, min_up)
+        max_down = maximum(gradient + load(problem.down_offset, t, width), max_down)
+        indices += width
+    return _index_of_min(min_up, best_indices), -lane_min(-max_down)
 
 
 @inline
-def _partner(K: Floats, local: Local, i: int, low: float, flattest: float) -> int:
-    """Return the variable whose lowering gains most, when i rises with slope `low`."""
-    width = strip_lanes(local.gradient)
-    most = zeros(local.gradient, width)
-    best = place = convert(lane_numbers(most), most)
+def _select_j(K: Floats, problem: Subproblem, i: int, min_curvature: float) -> int:
+    """Return the j with the largest gain, (down[j] − up[i])² / (Kᵢᵢ + Kⱼⱼ − 2·Kᵢⱼ)."""
+    width = strip_lanes(problem.gradient)
+    up_i = up_derivative(problem, i)
+    max_gain = zeros(problem.gradient, width)
+    indices = convert(lane_numbers(max_gain), max_gain)
+    best_indices = indices
     for t in range(0, K.shape[1], width):
-        excess = load(local.gradient, t, width) + load(local.falling, t, width) - low
-        curvature = fma(convert(load(K, (i, t), width), most), -2, load(local.diagonal, t, width))
-        gain = excess * abs(excess) / maximum(curvature + local.diagonal[i], flattest)
-        gain = reinterpret((reinterpret(gain) + (1 << BLURRED_BITS - 1)) & -(1 << BLURRED_BITS))
-        best, most = where(gain > most, place, best), maximum(gain, most)
-        place += width
-    return _first_least(-most, best)
+        down = load(problem.gradient, t, width) + load(problem.down_offset, t, width)
+        violation = down - up_i
+        row_i = convert(load(K, (i, t), width), max_gain)
+        curvature = fma(row_i, -2, load(problem.diagonal, t, width)) + problem.diagonal[i]
+        # The square keeps its sign, so a pair that is not violating has a negative gain.
+        gain = _round_gain(violation * abs(violation) / maximum(curvature, min_curvature))
+        best_indices = where(gain > max_gain, indices, best_indices)
+        max_gain = maximum(gain, max_gain)
+        indices += width
+    return _index_of_min(-max_gain, best_indices)
+
+
+@inline
+def _round_gain(gain: Vector) -> Vector:
+    """Round away the last `IGNORED_GAIN_BITS` bits of each float, by integer arithmetic."""
+    unit = 1 << IGNORED_GAIN_BITS
+    return reinterpret((reinterpret(gain) + unit // 2) & -unit)
+
+
+@inline
+def _index_of_min(values: Vector, indices: Vector) -> int:
+    """Return the lowest of the indices whose lanes hold the smallest value."""
+    return int(lane_min(where(values == lane_min(values), indices, 2.0**30)))
 
 
 @kernel
-def _pair_steps(K: Floats, local: Local, epsilon: float, tol: float, most: int) -> tuple[int, bool]:
-    """Take at most `most` steps. Return how many, and whether the violation is within `tol`."""
-    flattest, blur = least_curvature(local, len(K)), blur_for(tol)
-    i = j = count = 0
-    step = 0.0
+def smo(
+    K: Floats, problem: Subproblem, epsilon: float, tol: float, max_steps: int
+) -> tuple[int, bool]:
+    """Run SMO on `problem`, in place, for at most `max_steps` pair updates.
+
+    Return the number of updates, and whether the KKT violation is within `tol`.
+    """
+    # Stop a little inside `tol`: a tie may have hidden a slightly smaller up[i].
+    tolerances = SmoTolerances(
+        violation=tol * (1 - 4 * TIE_FRACTION),
+        tie_shift=rounding_shift(tol),
+        min_curvature=curvature_floor(problem, len(K)),
+    )
+    last = PairUpdate(0, 0, 0.0)
+    n_steps = 0
     while True:
-        i, high = _move(K, local, i, j, step, blur)
-        low = local.gradient[i] + local.rising[i]
-        is_done = not high - low > tol * (1 - 4 * BLUR)
-        if is_done or count >= most:
-            return count, is_done
-        j = _partner(K, local, i, low, flattest)
-        curvature = max(local.diagonal[i] + local.diagonal[j] - 2.0 * K[i, j], flattest)
-        step = min(
-            (local.gradient[j] + local.falling[j] - low) / curvature,
-            stop(local, i, True) - local.beta[i],
-            local.beta[j] - stop(local, j, False),
-        )
-        shift(local, i, step, epsilon)
-        shift(local, j, -step, epsilon)
-        count += 1
+        i, j = select_pair(K, problem, last, tolerances)
+        converged = i == NO_VARIABLE
+        if converged or n_steps >= max_steps:
+            return n_steps, converged
+        last = update_pair(K, problem, i, j, epsilon, tolerances.min_curvature)
+        n_steps += 1
 
 
 @inline
-def improve(K: Floats, local: Local, face: Face, epsilon: float, tol: float, most: int) -> int:
-    """Bring the violation within `tol` in at most `most` steps, and return how many it took.
+def solve_subproblem(
+    K: Floats, problem: Subproblem, face: FaceWorkspace, epsilon: float, tol: float, max_steps: int
+) -> int:
+    """Bring the KKT violation within `tol` in at most `max_steps` steps, and return their number.
 
-    K is the working set's padded Gram matrix. Newton's steps count as the pair steps that would
-    take as long, and get no more time than those have had.
+    SMO and Newton's method alternate. A Newton phase counts as the pair updates that would take as
+    long, and starts only when SMO has had as much time as the factorisation will take.
     """
-    count, credit, turn = 0, 0, PATIENCE * len(K)
-    while count < most:
-        n_steps, done = _pair_steps(K, local, epsilon, tol, min(turn, most - count))
-        count, credit = count + n_steps, credit + n_steps
-        if done or count == most:
+    n_steps = 0
+    steps_since_newton = 0
+    smo_budget = STEPS_BEFORE_NEWTON * len(K)
+    while n_steps < max_steps:
+        n_updates, converged = smo(K, problem, epsilon, tol, min(smo_budget, max_steps - n_steps))
+        n_steps += n_updates
+        steps_since_newton += n_updates
+        if converged or n_steps == max_steps:
             break
-        turn = face_cost(local, len(K)) - credit
-        if turn <= 0:
-            turn = step_on_face(K, local, face, epsilon)
-            count, credit = count + turn, 0
-    return min(count, most)
+        smo_budget = factorisation_cost(problem, len(K)) - steps_since_newton
+        if smo_budget <= 0:
+            newton_cost = newton_on_face(K, problem, face, epsilon)
+            n_steps += newton_cost
+            steps_since_newton = 0
+            smo_budget = newton_cost
+    return min(n_steps, max_steps)

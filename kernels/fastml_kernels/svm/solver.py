@@ -1,12 +1,12 @@
-"""The dual solver: rounds of working sets, with shrinking and a check on true gradients.
+"""The solver of the SVM's dual problem (`dual.py`): SMO on working sets, with shrinking.
 
-1. A *round* chooses a working set, optimises it by SMO, and adds its changed rows of K to the
-   gradient of every variable.
-2. *Shrinking* leaves out the variables that are in no violating pair, solves the rest as a problem
+1. An *outer iteration* selects a working set, optimises it by SMO, and updates every variable's
+   gradient with the kernel rows of those that changed (`decomposition.py`).
+2. *Shrinking* sets aside the variables that are in no violating pair, solves the rest as a problem
    of its own, and then brings the others' gradients up to date.
 3. Large RBF problems are first solved with K in float32.
-4. At the end, every gradient that rounding could have brought near a violation is computed afresh
-   in float64. If the KKT conditions then fail, the solver goes on in float64.
+4. At the end, every gradient that rounding error could have brought near a KKT violation is
+   recomputed in float64. If the KKT conditions then fail, the solver continues in float64.
 """
 
 import math
@@ -17,205 +17,283 @@ import numpy as np
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.threads import checkpoint
-from fastml_kernels.svm.dense_gram import DenseGram
-from fastml_kernels.svm.dual import Dual
-from fastml_kernels.svm.gram import Gram, product
-from fastml_kernels.svm.rounds import (
-    SHRINK,
+from fastml_kernels.svm.decomposition import (
+    SHOULD_SHRINK,
     SOLVED,
-    Room,
-    new_level,
-    new_room,
-    run_rounds,
-    run_rounds_compiled,
+    SolverWorkspace,
+    new_decomposition,
+    new_solver_workspace,
+    run_outer_iterations,
+    run_outer_iterations_compiled,
 )
-from fastml_kernels.svm.row_cache import new_cache, new_memory
-from fastml_kernels.svm.square import Square, tile_square
-from fastml_kernels.svm.working_set import slopes
+from fastml_kernels.svm.dense_gram import DenseGram
+from fastml_kernels.svm.dual import DualProblem
+from fastml_kernels.svm.gram import Gram, weighted_row_sum
+from fastml_kernels.svm.row_cache import new_cache, new_cache_memory
+from fastml_kernels.svm.submatrix import Submatrix, new_compiled_submatrix
+from fastml_kernels.svm.working_set import one_sided_derivatives
 
-# A shrunk problem ends at this share of the violation at which it began.
-SHRUNK_GAIN = 0.001
-# Up to this many rows there is no shrinking and no float32. They would gain little, and without
-# them dense, sparse and precomputed forms of a problem take the same steps.
-SMALL_PROBLEM = 1000
-# As shares of a typical target: the least violation that float32 is asked for, the most that it may
-# change one term of Kβ, and the least violation that float64 is asked for.
-ROUGH_TOL, ROUGHEST, FINEST_TOL = 1e-4, 1e-2, 2.0**-46
-# β stops where rounding in Kβ would be this share of the targets, or this many times further if C
-# is finite. So a hard margin ends on rows that cannot be separated.
-HAZE, FINITE_LEEWAY = 1e-3, 1e4
-# With no `max_iter`, the steps allowed: this many, and as many again for each so many rows.
-MOST_STEPS, ROWS_PER_ALLOWANCE = 1_000_000, 2000
-# The steps allowed once β is held, when the problem as given is known to be out of reach.
-MOST_STEPS_HELD = 300_000
-MOST_CHECKS = 5
-# The steps of a progress bar.
-BAR = 100
+# A shrunk problem is solved until its KKT violation is this fraction of what it was at first.
+SHRUNK_TOL_FRACTION = 0.001
+# Up to this many variables there is no shrinking and no float32. They would gain little, and
+# without them the dense, sparse and precomputed forms of a problem take the same steps.
+MAX_SMALL_PROBLEM = 1000
+
+# These four are fractions of a typical |y|. The finest tolerances asked of each precision:
+MIN_TOL_FLOAT32 = 1e-4
+MIN_TOL_FLOAT64 = 2.0**-46
+# float32 is not used if it could change one term of Kβ by more than this.
+MAX_TERM_ERROR_FLOAT32 = 1e-2
+# A KKT violation up to this is accepted if it is within the gradient's rounding error.
+MAX_ROUNDING_VIOLATION = 1e-8
+
+# |β| is capped where the rounding error of Kβ would be this fraction of the targets, so that a hard
+# margin ends on data that cannot be separated. With a finite C, the cap is so many times higher.
+MAX_GRADIENT_ERROR = 1e-3
+FINITE_C_CAP_FACTOR = 1e4
+
+# Without `max_iter`, this many steps are allowed, and as many again for each so many variables.
+DEFAULT_MAX_STEPS = 1_000_000
+VARIABLES_PER_EXTRA_ALLOWANCE = 2000
+# The steps left once some β is at its cap, when the problem as posed is known to be unsolvable.
+MAX_STEPS_AFTER_CAP = 300_000
+# The limit on the final checks of the KKT conditions.
+MAX_KKT_CHECKS = 5
+# The length of one problem's progress bar.
+PROGRESS_STEPS = 100
 
 
-class Settings(NamedTuple):
-    """How to solve. A negative `max_iter` is the solver's own limit."""
+class SolverSettings(NamedTuple):
+    """The solver's options. A negative `max_iter` means the solver's own limit on the steps."""
 
     tol: float = 1e-3
     max_iter: int = -1
     shrinking: bool = True
     cache_bytes: float = 200 * 2**20
     n_threads: int = 1
-    compiled: bool = False  # run whole rounds in one kernel: on one thread, and on a `DenseGram`
+    compile_outer_loop: bool = False  # only on one thread, and only for a `DenseGram`
 
 
-class Solution(NamedTuple):
-    """The function Σ βᵢ·K(xᵢ, x) + intercept, and how good it is."""
+class DualSolution(NamedTuple):
+    """The decision function Σ βᵢ·K(xᵢ, x) + intercept, and the solver's report on it."""
 
     beta: Floats
     intercept: float
     objective: float
-    square_norm: float  # |w|² = βᵀKβ
-    violation: float
+    squared_norm: float  # |w|² = βᵀKβ
+    kkt_violation: float
     n_steps: int
     converged: bool
-    was_held: bool  # some β grew as far as float64 can follow, short of its bound
+    reached_cap: bool  # whether some |β| stopped at the limit of float64, short of its own C
 
 
-class _Descent:
-    """What all the rounds of one problem share."""
+class _ViolationProgress:
+    """A progress bar that shows the digits gained between the worst KKT violation and `tol`."""
+
+    def __init__(self, tol: float, advance: Advance) -> None:
+        self._tol = tol
+        self._advance = advance
+        self._worst = 2 * tol
+        self._n_shown = 0
+
+    def show(self, violation: float) -> None:
+        self._worst = max(self._worst, violation)
+        gained = math.log(self._worst / max(violation, self._tol))
+        n_done = int(PROGRESS_STEPS * gained / math.log(self._worst / self._tol))
+        self._advance(max(0, n_done - self._n_shown))
+        self._n_shown = max(n_done, self._n_shown)
+
+
+class _ShrinkingSolver:
+    """Runs outer iterations on a problem and its shrunk versions, within one budget of steps."""
 
     def __init__(
-        self, gram: Gram, dual: Dual, held_at: float, settings: Settings, advance: Advance
+        self, gram: Gram, n_variables: int, cap: float, settings: SolverSettings, advance: Advance
     ) -> None:
-        n_rows, self._held_at = len(dual.beta), held_at
-        self.settings, self.n_steps, self._advance = settings, 0, advance
-        own_limit = MOST_STEPS * (1 + n_rows / ROWS_PER_ALLOWANCE)
-        self._steps_left = int(own_limit) if settings.max_iter < 0 else settings.max_iter
-        self._memory = new_memory(gram, n_rows, settings.cache_bytes)
-        self._worst, self._shown = 0.0, 0
+        self.n_steps = 0
+        self.progress = _ViolationProgress(settings.tol, advance)
+        self._settings = settings
+        self._cap = cap
+        self._cache_memory = new_cache_memory(gram, n_variables, settings.cache_bytes)
+        self._steps_left = settings.max_iter
+        if settings.max_iter < 0:
+            n_allowances = 1 + n_variables / VARIABLES_PER_EXTRA_ALLOWANCE
+            self._steps_left = int(DEFAULT_MAX_STEPS * n_allowances)
 
     @property
-    def is_spent(self) -> bool:
+    def is_out_of_steps(self) -> bool:
         return self._steps_left <= 0
 
-    def _show(self, violation: float) -> None:
-        """Move the bar by how many of the digits between the worst violation and `tol` are done."""
-        self._worst, tol = max(self._worst, violation, 2 * self.settings.tol), self.settings.tol
-        done = int(BAR * math.log(self._worst / max(violation, tol)) / math.log(self._worst / tol))
-        self._advance(max(0, done - self._shown))
-        self._shown = max(done, self._shown)
-
-    def finish(self) -> None:
-        self._show(0)
-
-    def descend(self, gram: Gram, dual: Dual, tol: float, room: Room | None = None) -> None:
-        """Bring the violation within `tol`, or spend the steps that are left."""
-        n_rows, settings = len(dual.beta), self.settings
-        room = room or new_room(n_rows, gram.dtype)
-        square: Any
-        if settings.compiled and isinstance(gram, DenseGram):
-            run, square = run_rounds_compiled, tile_square(gram, dual.rows)
+    def minimise(
+        self, gram: Gram, dual: DualProblem, tol: float, workspace: SolverWorkspace | None = None
+    ) -> None:
+        """Update `dual` until its KKT violation is within `tol`, or no steps are left."""
+        settings = self._settings
+        n_variables = len(dual.beta)
+        if workspace is None:
+            workspace = new_solver_workspace(n_variables, gram.dtype)
+        matrix: Any
+        if settings.compile_outer_loop and isinstance(gram, DenseGram):
+            run = run_outer_iterations_compiled
+            matrix = new_compiled_submatrix(gram, dual.rows)
         else:
-            run, square = run_rounds, Square(gram, dual.rows, settings.n_threads)
-        level = None
-        while not self.is_spent:
+            run = run_outer_iterations
+            matrix = Submatrix(gram, dual.rows, settings.n_threads)
+        state = None
+        while not self.is_out_of_steps:
             checkpoint()
-            level = level or new_level(dual, new_cache(self._memory, n_rows, gram.dtype))
+            if state is None:
+                cache = new_cache(self._cache_memory, n_variables, gram.dtype)
+                state = new_decomposition(dual, cache)
             outcome, n_steps, violation = run(
-                square, level, room, tol, self._steps_left, settings.shrinking
+                matrix, state, workspace, tol, self._steps_left, settings.shrinking
             )
-            self.n_steps += n_steps
-            self._steps_left -= max(1, n_steps)
-            self._show(violation)
-            if (
-                settings.max_iter < 0
-                and self._held_at < np.inf
-                and np.abs(dual.beta).max() >= self._held_at
-            ):
-                self._steps_left = min(self._steps_left, MOST_STEPS_HELD)
+            self._count_steps(n_steps, dual)
+            self.progress.show(violation)
             if outcome == SOLVED:
                 return
-            if outcome == SHRINK:
-                self._shrink(gram, dual, max(tol, SHRUNK_GAIN * violation), room)
-                level = None
+            if outcome == SHOULD_SHRINK:
+                self._solve_shrunk(gram, dual, max(tol, SHRUNK_TOL_FRACTION * violation), workspace)
+                state = None  # the shrunk problem has overwritten the cache
 
-    def _shrink(self, gram: Gram, dual: Dual, tol: float, room: Room) -> None:
-        is_active = _in_doubt(dual, 0)
-        active, settled = np.flatnonzero(is_active), np.flatnonzero(~is_active)
-        part = dual.part(active)
-        self.descend(gram, part, tol, room)
-        change, n_threads = part.beta - dual.beta[active], self.settings.n_threads
-        dual.gradient[settled] += product(gram, part.rows, change, dual.rows[settled], n_threads)
-        dual.beta[active], dual.gradient[active] = part.beta, part.gradient
+    def _count_steps(self, n_steps: int, dual: DualProblem) -> None:
+        self.n_steps += n_steps
+        self._steps_left -= max(1, n_steps)
+        has_own_limit = self._settings.max_iter < 0
+        if has_own_limit and self._cap < np.inf and np.abs(dual.beta).max() >= self._cap:
+            self._steps_left = min(self._steps_left, MAX_STEPS_AFTER_CAP)
 
-
-def _in_doubt(dual: Dual, error: float) -> Ints:
-    """Return which variables could be in a violating pair, if gradients were off by `error`."""
-    rising, falling = slopes(dual)
-    low, high = sorted([rising.min(), falling.max()])
-    return (rising <= high + 2 * error) | (falling >= low - 2 * error)
-
-
-def _within_reach(bound: Floats, ceiling: float) -> Floats:
-    """Return bounds that keep β where float64 can follow it. Finite ones get some leeway."""
-    reach = np.where(np.isinf(bound), ceiling, FINITE_LEEWAY * ceiling)
-    return bound.clip(-reach, reach)
-
-
-def _first_gram(gram: Gram, dual: Dual, unit: float) -> tuple[Gram, float]:
-    """Return the Gram matrix to start on, and how far it may take one term of Kβ, in `unit`s."""
-    rough = gram.rough() if len(dual.beta) > SMALL_PROBLEM else None
-    doubt = rough.error * max(dual.upper.max(), -dual.lower.min()) / unit if rough else np.inf
-    return (rough, doubt) if rough and doubt <= ROUGHEST else (gram, 0)
+    def _solve_shrunk(
+        self, gram: Gram, dual: DualProblem, tol: float, workspace: SolverWorkspace
+    ) -> None:
+        """Optimise only the variables in violating pairs, then update the others' gradients."""
+        is_active = _may_violate_kkt(dual, gradient_error=0)
+        active = np.flatnonzero(is_active)
+        inactive = np.flatnonzero(~is_active)
+        shrunk = dual.restricted_to(active)
+        self.minimise(gram, shrunk, tol, workspace)
+        change = shrunk.beta - dual.beta[active]
+        dual.gradient[inactive] += weighted_row_sum(
+            gram, shrunk.rows, change, dual.rows[inactive], self._settings.n_threads
+        )
+        dual.beta[active] = shrunk.beta
+        dual.gradient[active] = shrunk.gradient
 
 
-def solve(
+def _may_violate_kkt(dual: DualProblem, gradient_error: float) -> Ints:
+    """Return a mask of the variables that could be in a violating pair, given gradients' errors."""
+    up, down = one_sided_derivatives(dual)
+    low, high = sorted([up.min(), down.max()])
+    return (up <= high + 2 * gradient_error) | (down >= low - 2 * gradient_error)
+
+
+def _typical_magnitude(y: Floats) -> float:
+    """Return the median of |y|. If that is zero, return the maximum, or else 1."""
+    magnitudes = np.abs(y)
+    middle = len(y) // 2
+    return float(np.partition(magnitudes, middle)[middle] or magnitudes.max() or 1)
+
+
+def _capped_box(
+    gram: Gram, y: Floats, lower: Floats, upper: Floats
+) -> tuple[Floats, Floats, float]:
+    """Tighten the box constraints to where float64 can still resolve Kβ.
+
+    Return the new bounds, and the smallest |bound| that was tightened, which is infinite if none.
+    """
+    error_per_unit = math.sqrt(len(y)) * (gram.rounding_error or MIN_TOL_FLOAT64)
+    cap = MAX_GRADIENT_ERROR * (np.abs(y).max() or 1) / error_per_unit
+
+    def capped(bound: Floats) -> Floats:
+        limit = np.where(np.isinf(bound), cap, FINITE_C_CAP_FACTOR * cap)
+        return bound.clip(-limit, limit)
+
+    new_lower, new_upper = capped(lower), capped(upper)
+    smallest_cap = min(
+        new_upper[new_upper < upper].min(initial=np.inf),
+        -new_lower[new_lower > lower].max(initial=-np.inf),
+    )
+    return new_lower, new_upper, smallest_cap
+
+
+def _initial_gram(gram: Gram, dual: DualProblem, y_scale: float) -> tuple[Gram, float]:
+    """Return the Gram matrix to start with, which is in float32 if that is accurate enough.
+
+    Also return the error that float32 may add to one term of Kβ, as a fraction of `y_scale`.
+    """
+    single = gram.in_float32() if len(dual.beta) > MAX_SMALL_PROBLEM else None
+    if single is not None:
+        term_error = single.rounding_error * max(dual.upper.max(), -dual.lower.min()) / y_scale
+        if term_error <= MAX_TERM_ERROR_FLOAT32:
+            return single, term_error
+    return gram, 0
+
+
+def _intercept(up: Floats, down: Floats) -> float:
+    """Return b: the mean over the free support vectors, or else the middle of its interval."""
+    is_free = up == down
+    if is_free.any():
+        return -float(up[is_free].mean())
+    return -float((up.min() + down.max()) / 2)
+
+
+def solve_dual(
     gram: Gram,
     rows: Ints,
     y: Floats,
-    bounds: tuple[Floats, Floats],
+    box: tuple[Floats, Floats],
     epsilon: float,
-    settings: Settings,
+    settings: SolverSettings,
     advance: Advance = silent,
-) -> Solution:
-    """Solve the problem of `dual.py` on these rows of the Gram matrix. Bounds may be infinite."""
-    sizes = np.abs(y)
-    unit = float(np.partition(sizes, len(y) // 2)[len(y) // 2] or sizes.max() or 1)
-    tol = max(settings.tol, FINEST_TOL * unit)
-    ceiling = HAZE * (sizes.max() or 1) / (math.sqrt(len(y)) * (gram.error or FINEST_TOL))
-    lower, upper = (_within_reach(bound, ceiling) for bound in bounds)
-    dual = Dual(rows, np.zeros(len(y)), -y, lower, upper, float(epsilon))
-    shrinking = settings.shrinking and len(y) > SMALL_PROBLEM
-    held_at = min(
-        upper[upper < bounds[1]].min(initial=np.inf), -lower[lower > bounds[0]].max(initial=-np.inf)
-    )
-    descent = _Descent(
-        gram, dual, held_at, settings._replace(tol=tol, shrinking=shrinking), advance
-    )
+) -> DualSolution:
+    """Solve the problem of `dual.py` on these rows of the Gram matrix.
 
-    first, roughness = _first_gram(gram, dual, unit)
-    descent.descend(first, dual, tol if first is gram else max(0.95 * tol, ROUGH_TOL * unit))
-    # Every support vector's gradient is in the objective, which should be as good as `tol` implies.
-    is_stale = (dual.beta != 0) & (roughness > ROUGH_TOL or tol < ROUGH_TOL * unit)
-    for check in range(MOST_CHECKS):
-        size = float(np.abs(dual.beta).sum())
-        doubt = np.flatnonzero(_in_doubt(dual, first.error * size + tol) | (is_stale & (not check)))
-        dual.gradient[doubt] = product(gram, rows, dual.beta, rows[doubt], settings.n_threads)
-        dual.gradient[doubt] -= y[doubt]
-        rising, falling = slopes(dual)
-        low, high = rising.min(), falling.max()
-        # A tolerance finer than float64 can tell is met by coming that close.
-        converged = bool(high - low <= max(tol, min(gram.error * size, 1e-8 * unit)))
-        if converged or descent.is_spent or check == MOST_CHECKS - 1:
+    `box` is the lower and upper bounds of β, which may be infinite.
+    """
+    n_variables = len(y)
+    y_scale = _typical_magnitude(y)
+    tol = max(settings.tol, MIN_TOL_FLOAT64 * y_scale)
+    shrinking = settings.shrinking and n_variables > MAX_SMALL_PROBLEM
+    settings = settings._replace(tol=tol, shrinking=shrinking)
+    lower, upper, cap = _capped_box(gram, y, *box)
+    beta = np.zeros(n_variables)
+    dual = DualProblem(
+        rows=rows, beta=beta, gradient=-y, lower=lower, upper=upper, epsilon=float(epsilon)
+    )
+    solver = _ShrinkingSolver(gram, n_variables, cap, settings, advance)
+
+    initial_gram, term_error = _initial_gram(gram, dual, y_scale)
+    float32_tol = MIN_TOL_FLOAT32 * y_scale
+    initial_tol = tol if initial_gram is gram else max(0.95 * tol, float32_tol)
+    solver.minimise(initial_gram, dual, initial_tol)
+
+    for n_checks in range(MAX_KKT_CHECKS):
+        l1_norm = float(np.abs(beta).sum())
+        is_doubtful = _may_violate_kkt(dual, initial_gram.rounding_error * l1_norm + tol)
+        if n_checks == 0 and (term_error > MIN_TOL_FLOAT32 or tol < float32_tol):
+            # The objective uses every support vector's gradient, and must be as accurate as `tol`.
+            is_doubtful |= beta != 0
+        doubtful = np.flatnonzero(is_doubtful)
+        K_beta = weighted_row_sum(gram, rows, beta, rows[doubtful], settings.n_threads)
+        dual.gradient[doubtful] = K_beta - y[doubtful]
+        up, down = one_sided_derivatives(dual)
+        violation = float(down.max() - up.min())
+        # A tolerance finer than float64 can resolve is met by coming as close as it can.
+        resolution = min(gram.rounding_error * l1_norm, MAX_ROUNDING_VIOLATION * y_scale)
+        converged = bool(violation <= max(tol, resolution))
+        if converged or solver.is_out_of_steps or n_checks == MAX_KKT_CHECKS - 1:
             break
-        descent.descend(gram, dual, tol / 2**check)
-    descent.finish()
+        solver.minimise(gram, dual, tol / 2**n_checks)
+    solver.progress.show(0)
 
-    beta, free = dual.beta, rising == falling
-    square_norm = float((beta * (dual.gradient + y)).sum())
-    return Solution(
-        beta,
-        -float(rising[free].mean() if free.any() else (low + high) / 2),
-        square_norm / 2 - float((beta * y).sum()) + epsilon * size,
-        square_norm,
-        max(0.0, float(high - low)),
-        descent.n_steps,
-        converged,
-        bool(np.abs(beta).max() >= held_at),
+    squared_norm = float((beta * (dual.gradient + y)).sum())
+    return DualSolution(
+        beta=beta,
+        intercept=_intercept(up, down),
+        objective=squared_norm / 2 - float((beta * y).sum()) + epsilon * l1_norm,
+        squared_norm=squared_norm,
+        kkt_violation=max(0.0, violation),
+        n_steps=solver.n_steps,
+        converged=converged,
+        reached_cap=bool(np.abs(beta).max() >= cap),
     )

@@ -1,0 +1,112 @@
+"""The dual problem restricted to the working set, in a copy that is laid out for SIMD loops."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
+from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.svm.dual import DualProblem
+
+# Curvature counts as at least this fraction of K's largest diagonal element, because repeated rows
+# and indefinite kernels have none. This is LIBSVM's τ.
+MIN_RELATIVE_CURVATURE = 2.0**-52
+# A step that covers this fraction of the way to a breakpoint falls short only by rounding error.
+SNAP_FRACTION = 1 - 2.0**-46
+
+
+class Subproblem(NamedTuple):
+    """The working set's variables, padded to whole SIMD strips with variables that cannot move."""
+
+    beta: Floats
+    gradient: Floats
+    lower: Floats
+    upper: Floats
+    up_offset: Floats  # up = gradient + up_offset, so it is ±ε, or +∞ at the upper bound
+    down_offset: Floats  # down = gradient + down_offset, so it is ±ε, or −∞ at the lower bound
+    diagonal: Floats  # K[t, t]
+
+
+def new_subproblem(size: int) -> Subproblem:
+    """Allocate a subproblem of `size` variables, padding included."""
+    return Subproblem._make(aligned_empty((len(Subproblem._fields), size), np.float64))
+
+
+@kernel
+def load_subproblem(problem: Subproblem, dual: DualProblem, working_set: Ints, K: Floats) -> None:
+    """Copy the working set's variables from `dual` to `problem`.
+
+    K is their kernel matrix, of shape (len(working_set), padded size). Its padding is set to zero.
+    """
+    for t, variable in enumerate(working_set):
+        problem.lower[t] = dual.lower[variable]
+        problem.upper[t] = dual.upper[variable]
+        problem.gradient[t] = dual.gradient[variable]
+        problem.diagonal[t] = K[t, t]
+        _set_variable(problem, t, dual.beta[variable], dual.epsilon)
+    for t in range(len(working_set), K.shape[1]):
+        problem.gradient[t] = 0
+        problem.diagonal[t] = 0
+        problem.up_offset[t] = np.inf
+        problem.down_offset[t] = -np.inf
+        for row in range(len(K)):
+            K[row, t] = 0
+
+
+@inline
+def _set_variable(problem: Subproblem, t: int, beta: float, epsilon: float) -> None:
+    """Set βₜ, and the offsets that give its one-sided derivatives there."""
+    problem.beta[t] = beta
+    up_offset = epsilon if beta >= 0 else -epsilon
+    down_offset = epsilon if beta > 0 else -epsilon
+    problem.up_offset[t] = up_offset if beta < problem.upper[t] else np.inf
+    problem.down_offset[t] = down_offset if beta > problem.lower[t] else -np.inf
+
+
+@inline
+def up_derivative(problem: Subproblem, t: int) -> float:
+    """Return up[t], the objective's derivative as βₜ increases."""
+    return problem.gradient[t] + problem.up_offset[t]
+
+
+@inline
+def down_derivative(problem: Subproblem, t: int) -> float:
+    """Return down[t], the objective's derivative as βₜ decreases."""
+    return problem.gradient[t] + problem.down_offset[t]
+
+
+@inline
+def curvature_floor(problem: Subproblem, size: int) -> float:
+    """Return the smallest curvature that can be told from rounding error."""
+    largest = 0.0
+    for t in range(size):
+        if abs(problem.diagonal[t]) > largest:
+            largest = abs(problem.diagonal[t])
+    return MIN_RELATIVE_CURVATURE * (largest or 1.0)
+
+
+@inline
+def breakpoint_above(problem: Subproblem, t: int) -> float:
+    """Return how high βₜ may go in one step: to its upper bound, or to the kink of |βₜ| at zero."""
+    return problem.upper[t] if problem.beta[t] >= 0 else 0.0
+
+
+@inline
+def breakpoint_below(problem: Subproblem, t: int) -> float:
+    """Return how low βₜ may go in one step: to its lower bound, or to the kink of |βₜ| at zero."""
+    return problem.lower[t] if problem.beta[t] <= 0 else 0.0
+
+
+@inline
+def next_breakpoint(problem: Subproblem, t: int, direction: float) -> float:
+    """Return the first breakpoint that βₜ meets if it moves with the sign of `direction`."""
+    return breakpoint_above(problem, t) if direction > 0 else breakpoint_below(problem, t)
+
+
+@inline
+def move_variable(problem: Subproblem, t: int, change: float, epsilon: float) -> None:
+    """Add `change` to βₜ. If that would end just short of a breakpoint, end exactly on it."""
+    beta = problem.beta[t]
+    limit = next_breakpoint(problem, t, change)
+    reaches_limit = abs(change) >= abs(limit - beta) * SNAP_FRACTION
+    _set_variable(problem, t, limit if reaches_limit else beta + change, epsilon)
