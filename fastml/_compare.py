@@ -81,7 +81,7 @@ def compare(
     -------
     list of named tuples
         For each kernel: `name`, `error`, `agrees`, `kernel_seconds`, `reference_seconds` and
-        `speedup`. The error is the largest difference, as a share of the largest value if that is
+        `speedup`. The error is the largest difference, relative to the largest value if that is
         above 1. Compiling is not timed.
 
     Examples

@@ -42,7 +42,7 @@ def check_finite(
 
 
 def check_not_infinite(X: Matrix, schema: Schema, n_jobs: int | None = None) -> Matrix:
-    """Return a matrix that may have gaps, if it has no infinity. A few rows take a short way."""
+    """Return a matrix that may have missing values, if it has no infinity."""
     is_small = isinstance(X, np.ndarray) and X.size < 2**12 and X.itemsize <= 8
     if not is_small or np.count_nonzero(np.isinf(X)):
         check_finite(X, schema, n_jobs, allow_nan=True)
@@ -99,7 +99,7 @@ def _exact_integers(values: Any) -> np.ndarray | None:
         columns = [column for _, column in values.items()]
     elif nw.dependencies.is_into_dataframe(values):
         columns = [
-            own.to_native() for own in nw.from_native(values, eager_only=True).iter_columns()
+            column.to_native() for column in nw.from_native(values, eager_only=True).iter_columns()
         ]
     else:
         return None
@@ -232,7 +232,7 @@ def check_labels(
     is_text = all(isinstance(classes[0], str) for classes, _ in found)
     if targets.dtype.kind not in "biu" and not (is_whole or is_text or are_times):
         check_classification_targets(targets)
-    codes = [own[:, None] for _, own in found]
+    codes = [column[:, None] for _, column in found]
     return [classes for classes, _ in found], np.hstack(codes) if len(codes) > 1 else codes[0]
 
 

@@ -24,8 +24,8 @@ def one_output(y: Any, n_rows: int, owner: str) -> tuple[np.ndarray, Ints]:
         known = one_output(seen, len(seen), owner)[0]
 
         def coded(part: np.ndarray) -> Ints:
-            present, places = one_output(part, len(part), owner)
-            return places_among(known, present)[places]
+            present, indices = one_output(part, len(part), owner)
+            return places_among(known, present)[indices]
 
         return known, per_row(coded, y)
     classes, codes = check_labels(y, n_rows, owner)
@@ -42,12 +42,12 @@ def weights_of_classes(class_weight: Any, classes: np.ndarray, totals: Floats) -
     weights, keys = {key_of(name): given[name] for name in given}, list(map(key_of, labels))
     # A weight for a class that some fold lacks is harmless, but not a misspelt one.
     unweighted = [label for label in labels if key_of(label) not in weights]
-    stranger_keys = weights.keys() - set(keys)
-    if stranger_keys and unweighted:
-        strangers = [name for name in given if key_of(name) in stranger_keys]
+    unknown_keys = weights.keys() - set(keys)
+    if unknown_keys and unweighted:
+        unknown = [name for name in given if key_of(name) in unknown_keys]
         raise ValueError(
             f"The classes, {unweighted}, are not in class_weight, "
-            f"which names {sorted(strangers, key=repr)} instead."
+            f"which names {sorted(unknown, key=repr)} instead."
         )
     rules = {f"class_weight[{name!r}]": params.real(0) for name in given}
     params.check_params("the classifier", rules, dict(zip(rules, given.values(), strict=True)))
@@ -72,19 +72,20 @@ def weighted_labels(
     classes, codes = one_output(y, n_rows, type(owner).__name__)
     require_two(classes)
     weights = check_weights(sample_weight, n_rows)
-    totals = class_totals(codes, weights, k := len(classes))
+    n_classes = len(classes)
+    totals = class_totals(codes, weights, n_classes)
     counts = (
         totals
         if balance_weights or weights is None
-        else class_totals(codes, None, k) * (totals > 0)
+        else class_totals(codes, None, n_classes) * (totals > 0)
     )
     by_class = weights_of_classes(getattr(owner, "class_weight", None), classes, counts)
     weights = or_ones(weights, codes)
     present = (totals > 0) & (by_class > 0)
     if not present.all():
         require_two(classes[present], " with any weight")
-        weights = per_row(lambda own, given: given * present[own], codes, weights)
-        codes = per_row(lambda own: np.maximum(0, present.cumsum() - 1)[own], codes)
+        weights = per_row(lambda part, given: given * present[part], codes, weights)
+        codes = per_row(lambda part: np.maximum(0, present.cumsum() - 1)[part], codes)
     return classes[present], Labels(codes, weights, by_class[present])
 
 
@@ -109,20 +110,20 @@ def announced_classes(owner: Any, classes: Any) -> np.ndarray:
 
 
 def places_among(classes: np.ndarray, present: np.ndarray) -> Ints:
-    """Return the place of each label that is present among the known classes."""
-    places = places_of(present, classes)
-    if strangers := present[places < 0].tolist():
-        raise ValueError(f"y has the labels {strangers}, which are not among {classes.tolist()}.")
-    return places
+    """Return the index of each label that is present among the known classes."""
+    indices = places_of(present, classes)
+    if unknown := present[indices < 0].tolist():
+        raise ValueError(f"y has the labels {unknown}, which are not among {classes.tolist()}.")
+    return indices
 
 
 def batch_labels(owner: Any, y: Any, n_rows: int, sample_weight: Any) -> Labels:
     """Return the labels of a batch, coded by the owner's classes."""
     present, codes = one_output(y, n_rows, type(owner).__name__)
-    places = places_among(owner.classes_, present)
+    indices = places_among(owner.classes_, present)
     weights = check_weights(sample_weight, n_rows)
     return Labels(
-        places[codes],
+        indices[codes],
         np.ones(n_rows) if weights is None else weights,
         weights_of_classes(owner.class_weight, owner.classes_, np.ones(len(owner.classes_))),
     )

@@ -14,9 +14,9 @@ def encode(values: np.ndarray) -> tuple[np.ndarray, Ints]:
     Small whole numbers and Python's strings need no sort of them all.
     """
     if values.dtype == object and set(map(type, texts := values.tolist())) == {str}:
-        places = {text: place for place, text in enumerate(sorted(set(texts)))}
-        codes = np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
-        return np.array(list(places), object), codes
+        indices = {text: index for index, text in enumerate(sorted(set(texts)))}
+        codes = np.fromiter(map(indices.__getitem__, texts), np.int64, len(texts))
+        return np.array(list(indices), object), codes
     if values.dtype.kind in "biuf":
         low, high = float(values.min()), float(values.max())
         if high - low < len(values) and max(-low, high) < 2**53:
@@ -31,6 +31,6 @@ def encode(values: np.ndarray) -> tuple[np.ndarray, Ints]:
 
 
 def places_of(wanted: Any, classes: np.ndarray) -> Ints:
-    """Return the place of each wanted label among the classes, or −1."""
-    places = {key_of(name): place for place, name in enumerate(items_of(classes))}
-    return np.array([places.get(key_of(name), -1) for name in items_of(np.ravel(wanted))], int)
+    """Return the index of each wanted label among the classes, or −1."""
+    indices = {key_of(name): index for index, name in enumerate(items_of(classes))}
+    return np.array([indices.get(key_of(name), -1) for name in items_of(np.ravel(wanted))], int)

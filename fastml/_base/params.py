@@ -16,13 +16,13 @@ class InvalidParameterError(ValueError, TypeError):
 
 @dataclass(frozen=True)
 class Rule:
-    """A test of a value, and the words for what passes it."""
+    """A test of a value, and a description of what passes it."""
 
-    words: str
+    description: str
     accepts: Callable[[Any], Any]
 
     def __or__(self, other: "Rule") -> "Rule":
-        return Rule(f"{self.words} or {other.words}", lambda v: self.accepts(v) or other.accepts(v))
+        return Rule(f"{self.description} or {other.description}", lambda v: self.accepts(v) or other.accepts(v))
 
 
 def integer(low: int) -> Rule:
@@ -47,20 +47,20 @@ def real(low: float = -inf, high: float = inf, ends: str = "[)") -> Rule:
 
 
 def fraction(ends: str, high: float = 1) -> Rule:
-    """Return the rule for a share, where a whole number would mean a count."""
+    """Return the rule for a fraction, where a whole number would mean a count."""
     rule = real(0, high, ends)
-    return Rule(rule.words, lambda value: not isinstance(value, Integral) and rule.accepts(value))
+    return Rule(rule.description, lambda value: not isinstance(value, Integral) and rule.accepts(value))
 
 
 def one_of(*names: str) -> Rule:
     """Return the rule for these strings."""
-    words = ", ".join(map(repr, names))
-    return Rule(f"a str among {{{words}}}", lambda v: isinstance(v, str) and v in names)
+    description = ", ".join(map(repr, names))
+    return Rule(f"a str among {{{description}}}", lambda v: isinstance(v, str) and v in names)
 
 
-def instance(kind: Any, words: str) -> Rule:
+def instance(kind: Any, description: str) -> Rule:
     """Return the rule for instances of a class, or of a union of classes."""
-    return Rule(words, lambda value: isinstance(value, kind))
+    return Rule(description, lambda value: isinstance(value, kind))
 
 
 NONE = Rule("None", lambda value: value is None)
@@ -88,12 +88,12 @@ def check_params(owner: str, rules: Mapping[str, Rule], values: Mapping[str, Any
     for name, rule in rules.items():
         if isinstance(value := values.get(name), int) and not -(2**63) <= value < 2**63:
             raise InvalidParameterError(
-                f"The {name!r} parameter of {owner} must be {rule.words}. "
+                f"The {name!r} parameter of {owner} must be {rule.description}. "
                 "Got an int that does not fit in 64 bits instead."
             )
         if name in values and not rule.accepts(value):
             raise InvalidParameterError(
-                f"The {name!r} parameter of {owner} must be {rule.words}. Got {value!r} instead."
+                f"The {name!r} parameter of {owner} must be {rule.description}. Got {value!r} instead."
             )
 
 

@@ -34,7 +34,7 @@ class Schema(NamedTuple):
     categories: dict[int, list[Any]]
 
     def column(self, j: int | np.integer) -> str:
-        """Return the words for a column in a message."""
+        """Return how a message names a column."""
         return f"column {self.names[j]!r}" if self.names else f"column {j}"
 
     @property
@@ -83,8 +83,8 @@ def _matrix(table: Table, schema: Schema, name: str) -> Matrix:
     for j in range(matrix.shape[1]):
         place = f"In {name}, {schema.column(j)}"
         if j in schema.categories:
-            distinct, places = table.factors(j)
-            matrix[:, j] = category_codes(distinct, schema.categories[j], place)[places]
+            distinct, indices = table.factors(j)
+            matrix[:, j] = category_codes(distinct, schema.categories[j], place)[indices]
         else:
             matrix[:, j] = as_numbers(table.values(j), place)
     return matrix
@@ -142,13 +142,13 @@ def conform(X: Any, schema: Schema, owner: str) -> Matrix:
 
 
 def factorized(X: Any) -> dict[Any, tuple[list[Any], Ints]]:
-    """Return each column's sorted values, and each row's place among them, or −1 if missing.
+    """Return each column's sorted values, and each row's index among them, or −1 if missing.
 
     X may also map names to columns. Other than text names are kept.
     """
     if isinstance(X, Mapping):
         found = {name: factorized(_one_column(column))[0] for name, column in X.items()}
-        if len({len(places) for _, places in found.values()}) != 1:
+        if len({len(indices) for _, indices in found.values()}) != 1:
             raise ValueError("X needs at least one column, and all of the same length.")
         return found
     if nw.dependencies.is_into_dataframe(X) and all(X.shape):  # each column keeps its dtype
@@ -159,9 +159,9 @@ def factorized(X: Any) -> dict[Any, tuple[list[Any], Ints]]:
         names = list(range(table.whole.shape[1]))
 
     def column(j: int) -> tuple[list[Any], Ints]:
-        distinct, places = table._replace(known_factors={}).factors(j)  # each is needed once
+        distinct, indices = table._replace(known_factors={}).factors(j)  # each is needed once
         codes = category_codes(distinct, values := sorted_categories(distinct), "")
-        return values, np.nan_to_num(codes, nan=-1).astype(np.int32)[places]
+        return values, np.nan_to_num(codes, nan=-1).astype(np.int32)[indices]
 
     return {name: column(j) for j, name in enumerate(names)}
 

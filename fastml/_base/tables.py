@@ -15,14 +15,14 @@ from fastml._base.dask_input import is_dask
 from fastml._base.encoding import encode
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
-MOST_SPARSE_COLUMNS = np.iinfo(np.int32).max
+MAX_SPARSE_COLUMNS = np.iinfo(np.int32).max
 _CATEGORY_DTYPES = (nw.Categorical, nw.Enum)
 _TEXT_DTYPES = (nw.String, nw.Object, nw.Unknown)
 
 
 def _canonical(X: Any, name: str) -> Matrix:
-    if X.ndim == 2 and X.shape[1] > MOST_SPARSE_COLUMNS:
-        raise ValueError(f"Sparse {name} may have at most {MOST_SPARSE_COLUMNS:,} columns.")
+    if X.ndim == 2 and X.shape[1] > MAX_SPARSE_COLUMNS:
+        raise ValueError(f"Sparse {name} may have at most {MAX_SPARSE_COLUMNS:,} columns.")
     if X.format in ("csr", "csc"):
         X = getattr(sparse, f"{X.format}_array")(X)  # shares the data: the check may reassign it
         X.check_format(full_check=True)
@@ -53,20 +53,20 @@ def as_numbers(values: np.ndarray, place: str) -> Floats:
 
 
 def _factorize(column: Any) -> tuple[list[Any], Ints]:
-    """Return the distinct values of an array or a series, and each row's place among them."""
+    """Return the distinct values of an array or a series, and each row's index among them."""
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "biufmM":
-            values, places = encode(np.ascontiguousarray(column))
-            return items_of(values), places
+            values, indices = encode(np.ascontiguousarray(column))
+            return items_of(values), indices
         items = column.tolist()
     elif str(getattr(native := column.to_native(), "dtype", None)) == "category":
-        used, places = encode(native.array.codes)  # pandas has numbered it
+        used, indices = encode(native.array.codes)  # pandas has numbered it
         known = _index_items(native.array.categories[used[used >= 0]])
-        return [None] * (len(used) - len(known)) + known, places
+        return [None] * (len(used) - len(known)) + known, indices
     elif hasattr(native, "factorize") and native.dtype != object:
         # Among objects, pandas would end each string at its first NUL, and merge them.
-        places, values = native.factorize()  # a missing value's place is −1
-        return [*_index_items(values), None], places
+        indices, values = native.factorize()  # a missing value's place is −1
+        return [*_index_items(values), None], indices
     elif _is_exact_in_numpy(column):
         return _factorize(column.to_numpy())
     else:
@@ -107,7 +107,7 @@ class Table(NamedTuple):
         return self.whole[:, j] if self.frame is None else self.frame[:, j]
 
     def factors(self, j: int) -> tuple[list[Any], Ints]:
-        """Return a column's distinct values, and each row's place among them."""
+        """Return a column's distinct values, and each row's index among them."""
         if j not in self.known_factors:
             self.known_factors[j] = _factorize(self.column(j))
         return self.known_factors[j]
@@ -201,11 +201,11 @@ def category_columns(table: Table, chosen: Any) -> Sequence[int]:
     """Return the numbers of the columns that a `categorical_features` parameter chooses."""
     n_columns = table.whole.shape[1]
     if chosen is True or (isinstance(chosen, str) and chosen == "from_dtype"):
-        return [
-            j for j in range(0 if table.is_numeric else n_columns) if _holds_categories(table, j)
-        ]
+        if table.is_numeric:
+            return []
+        return [j for j in range(n_columns) if _holds_categories(table, j)]
     if chosen is None or chosen is False or isinstance(chosen, str):
-        return range(n_columns if chosen == "all" else 0)
+        return range(n_columns) if chosen == "all" else []
     items = np.array(list(chosen), object).tolist()
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != n_columns:
@@ -213,10 +213,10 @@ def category_columns(table: Table, chosen: Any) -> Sequence[int]:
                 f"categorical_features has {len(items)} flags for {n_columns} columns."
             )
         return np.flatnonzero(items).tolist()
-    places = {
+    indices = {
         key: j for keys in (range(n_columns), table.names or ()) for j, key in enumerate(keys)
     }
     for item in items:
-        if not isinstance(item, str | Integral) or item not in places:
+        if not isinstance(item, str | Integral) or item not in indices:
             raise ValueError(f"categorical_features names {item!r}, which is not a column of X.")
-    return sorted({places[item] for item in items})
+    return sorted({indices[item] for item in items})

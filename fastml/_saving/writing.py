@@ -57,7 +57,7 @@ def _checked_state(model: Estimator, params: dict[str, Any], place: str) -> dict
 
 
 class Writer:
-    """Each `place` is the words for a value in an error."""
+    """Turns values into JSON. Each `place` is how an error message names a value."""
 
     def __init__(self) -> None:
         self.pools: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -95,9 +95,9 @@ class Writer:
             raise TypeError(f"{place} is an array of {array.dtype}, which cannot be saved.")
         if array.dtype.type is np.longdouble:  # its layout differs between machines
             array = array.astype(float)
-        is_turned = array.flags.f_contiguous and not array.flags.c_contiguous
-        self.pools[pool_name(array.dtype)].append(array.T if is_turned else array)
-        return {"array": [pool_name(array.dtype), list(array.shape), "F" if is_turned else "C"]}
+        is_fortran = array.flags.f_contiguous and not array.flags.c_contiguous
+        self.pools[pool_name(array.dtype)].append(array.T if is_fortran else array)
+        return {"array": [pool_name(array.dtype), list(array.shape), "F" if is_fortran else "C"]}
 
     def _object(self, model: Any, name: str, place: str) -> Any:
         if id(model) in self._written:
@@ -109,8 +109,8 @@ class Writer:
             state = _checked_state(model, params, place)
             left_out.update(model._fitted_names())
         others = {key: value for key, value in given.items() if key not in left_out}
-        if strangers := [key for key in others if not may_hold(model, key)]:
-            raise TypeError(f"{place} has the attribute {strangers[0]!r}, which cannot be saved.")
+        if unknown := [key for key in others if not may_hold(model, key)]:
+            raise TypeError(f"{place} has the attribute {unknown[0]!r}, which cannot be saved.")
 
         found: dict[str, Any] = {"class": name}
         parts = {"params": params, "state": state, "attributes": others}

@@ -38,8 +38,8 @@ from fastml_kernels.runtime.simd import (
 
 # Cache lines of a row that are asked for ahead. The CPU finds the rest by itself.
 PREFETCHED_LINES = 8
-# Rows in another order or dtype are converted once, if that takes at most this share of memory.
-COPY_SHARE = 0.25
+# Rows in another order or dtype are converted once, if that takes at most this fraction of memory.
+MAX_COPY_FRACTION = 0.25
 ONE = np.uint64(1)
 
 
@@ -74,74 +74,76 @@ class DenseAccess(NamedTuple):
             total = fma(_tail(self, i, end), load_some(w, end, width, n_left), total)
         return lane_sum(total)
 
-    def add(self, i: int, multiple: float, w: Floats) -> None:
-        """Add a multiple of x to w."""
+    def add(self, i: int, scale: float, w: Floats) -> None:
+        """Add scale·x to w."""
         width = strip_lanes(w)
         end = len(w) - (len(w) & (width - 1))
         for j in range(0, end, width):
-            store(w, j, fma(_strip(self, i, j), multiple, load(w, j, width)))
+            store(w, j, fma(_strip(self, i, j), scale, load(w, j, width)))
         for j in range(end, len(w)):
-            w[j] += multiple * (self.X[i, j] - self.origin[j])
+            w[j] += scale * (self.X[i, j] - self.origin[j])
 
-    def add_squares(self, i: int, multiple: float, w: Floats) -> None:
-        """Add a multiple of each value's square to w."""
+    def add_squares(self, i: int, scale: float, w: Floats) -> None:
+        """Add scale·x², element by element, to w."""
         row = self.X[i]
         for j in range(len(w)):
-            w[j] += multiple * (row[j] - self.origin[j]) ** 2
+            w[j] += scale * (row[j] - self.origin[j]) ** 2
 
     def places(self, i: int) -> tuple[int, int]:
-        """Return the range of places that `entry` takes."""
+        """Return the range of the positions of the row's stored values, which `entry` takes."""
         return 0, len(self.origin)
 
-    def entry(self, i: int, place: int) -> tuple[int, float]:
-        """Return a column and its value."""
-        return place, self.X[i, place] - self.origin[place]
+    def entry(self, i: int, position: int) -> tuple[int, float]:
+        """Return the column and the value that are stored at a position."""
+        return position, self.X[i, position] - self.origin[position]
 
     def expect(self, i: int) -> None:
-        """Start to fetch a row that is needed soon."""
-        line, last = lanes(self.X) * CACHE_LINE // VECTOR_BYTES, len(self.origin) - 1
-        for j in range(0, min(last + line, PREFETCHED_LINES * line), line):
+        """Prefetch a row that is needed soon."""
+        step = lanes(self.X) * CACHE_LINE // VECTOR_BYTES  # the values in a cache line
+        last = len(self.origin) - 1
+        for j in range(0, min(last + step, PREFETCHED_LINES * step), step):
             prefetch(self.X, (i, min(j, last)))
 
 
 @inline
-def _unsigned_places(rows: "SparseAccess", i: int) -> tuple[np.uint64, np.uint64]:
-    """A short row is walked in less time than it is sliced, or its places are checked for sign."""
+def _unsigned_range(rows: "SparseAccess", i: int) -> tuple[np.uint64, np.uint64]:
+    """Return a row's range of positions, unsigned so that indexing needs no test of their sign."""
     return np.uint64(rows.starts[np.uint64(i)]), np.uint64(rows.starts[np.uint64(i + 1)])
 
 
 @strategy
 class SparseAccess(NamedTuple):
-    """CSR rows."""
+    """CSR rows, with the methods of `DenseAccess`."""
 
     starts: Ints
     columns: Ints
     values: Floats
 
     def dot(self, i: int, w: Floats) -> float:
-        (place, end), total = _unsigned_places(self, i), 0.0
-        while place < end:
-            total += self.values[place] * w[np.uint32(self.columns[place])]
-            place += ONE
+        position, end = _unsigned_range(self, i)
+        total = 0.0
+        while position < end:
+            total += self.values[position] * w[np.uint32(self.columns[position])]
+            position += ONE
         return total
 
-    def add(self, i: int, multiple: float, w: Floats) -> None:
-        place, end = _unsigned_places(self, i)
-        while place < end:
-            w[np.uint32(self.columns[place])] += multiple * self.values[place]
-            place += ONE
+    def add(self, i: int, scale: float, w: Floats) -> None:
+        position, end = _unsigned_range(self, i)
+        while position < end:
+            w[np.uint32(self.columns[position])] += scale * self.values[position]
+            position += ONE
 
-    def add_squares(self, i: int, multiple: float, w: Floats) -> None:
-        place, end = _unsigned_places(self, i)
-        while place < end:
-            w[np.uint32(self.columns[place])] += multiple * self.values[place] ** 2
-            place += ONE
+    def add_squares(self, i: int, scale: float, w: Floats) -> None:
+        position, end = _unsigned_range(self, i)
+        while position < end:
+            w[np.uint32(self.columns[position])] += scale * self.values[position] ** 2
+            position += ONE
 
     def places(self, i: int) -> tuple[int, int]:
         return self.starts[i], self.starts[i + 1]
 
-    def entry(self, i: int, place: int) -> tuple[int, float]:
-        return np.int64(self.columns[place]), self.values[place]  # type: ignore[return-value]
+    def entry(self, i: int, position: int) -> tuple[int, float]:
+        return np.int64(self.columns[position]), self.values[position]  # type: ignore[return-value]
 
     def expect(self, i: int) -> None:
         start = self.starts[i]
@@ -168,4 +170,6 @@ def row_size(X: Matrix) -> float:
 def for_many_passes(X: Matrix) -> Matrix:
     """Return the rows in the form that kernels read, unless the copy would be too large."""
     is_in_memory = isinstance(X, np.ndarray) and not is_mapped(X)
-    return X if not is_in_memory or 8 * X.size >= COPY_SHARE * memory_limit() else working(X)
+    if is_in_memory and 8 * X.size < MAX_COPY_FRACTION * memory_limit():
+        return working(X)
+    return X

@@ -1,4 +1,4 @@
-"""Labels with weights, and the two-class problems that set each class against the rest."""
+"""Encoded labels with their weights, and their one-against-rest problems."""
 
 from typing import NamedTuple
 
@@ -23,10 +23,14 @@ class Labels(NamedTuple):
     @property
     def positives(self) -> range:
         """Return the positive class of each problem. Two classes need only one."""
-        return range(len(self.class_weights) == 2, len(self.class_weights))
+        n_classes = len(self.class_weights)
+        return range(1, 2) if n_classes == 2 else range(n_classes)
 
     def against_rest(self, positive: int, rows: slice = slice(None)) -> tuple[Floats, Floats]:
-        """Return signs and weights. Among more than two classes, the rest get no class weight."""
+        """Return the targets, ±1, and the weights of one class's problem.
+
+        Among more than two classes, the negative rows get no class weight, as in LIBLINEAR.
+        """
         is_positive = (self.codes[rows] == positive).view(np.uint8)
         rest = self.class_weights[0] if len(self.class_weights) == 2 else 1.0
         factor = self.class_weights[positive]

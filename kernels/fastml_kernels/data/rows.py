@@ -23,13 +23,13 @@ from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 Result = TypeVar("Result")
 
-# Small blocks share out evenly and stay in cache; large ones spend less time in Python. With b
+# Small blocks divide evenly among threads and stay in cache; large ones spend less time in Python. With b
 # blocks on enough threads a pass costs size/b + b·BLOCK_COST, which is least at √(size/BLOCK_COST).
 BLOCK_COST, PREFERRED_BLOCKS = 2**15, 8
-MOST_VALUES, MOST_ROWS = 2**22, 2**16
+MAX_BLOCK_VALUES, MAX_BLOCK_ROWS = 2**22, 2**16
 # Results that wait to be added, for each thread. More keep threads busier and take more memory.
-WAVE = 16
-# Values that can be read twice for the price of once.
+PENDING_PER_THREAD = 16
+# Values that stay in cache, so that a second read of them is nearly free.
 CACHED_VALUES = 2**18
 # A job of more passes than this keeps its converted blocks. More passes spare more jobs the memory.
 PASSES_WITHOUT_COPY = 2
@@ -46,11 +46,11 @@ class Block:
 
     @property
     def cut(self) -> slice:
-        """The block's place among all the rows."""
+        """The block's slice of all the rows."""
         return slice(self.start, self.start + len(self.weights))
 
 
-class _Unread(Block):
+class _LazyBlock(Block):
     """A block whose rows are converted only if the pass reads them."""
 
     def __init__(self, block: Block, read: Callable[[Block], Matrix]) -> None:
@@ -83,7 +83,10 @@ class RowSource(Protocol):
         size: int,
         work: float,
     ) -> Result:
-        """Like `total`, where blocks add to sums of `size` values. Large sums are made once."""
+        """Return sums of `size` values, which `start` allocates and each block adds to.
+
+        Small sums are allocated for each block. Large ones are shared, and blocks take turns.
+        """
 
     def take(self, rows: Ints) -> Matrix:
         """Return a few rows."""
@@ -94,16 +97,16 @@ class RowSource(Protocol):
     def beside(self, values: Ints) -> Any:
         """Return an array of all the rows in a form that blocks may slice, wherever they run."""
 
-    def for_seeding(self, k: int, random: np.random.Generator) -> "RowSource":
-        """Return the rows, or a sample of them if each pass is slow, to choose k from."""
+    def for_seeding(self, k: int, rng: np.random.Generator) -> "RowSource":
+        """Return the rows to choose k initial centres from: a sample, if each pass is slow."""
 
 
-def add_results(left: Any, right: Any, uses_left: bool = False) -> Any:
-    """Return the sum, in the left's arrays if it may. Tuples add field by field."""
+def add_results(left: Any, right: Any, in_place: bool = False) -> Any:
+    """Return left + right, in left's arrays if `in_place`. Tuples add field by field."""
     if isinstance(left, tuple):
-        sums = map(partial(add_results, uses_left=uses_left), left, right)
+        sums = map(partial(add_results, in_place=in_place), left, right)
         return getattr(left, "_make", tuple)(sums)
-    are_arrays = uses_left and type(left) is type(right) is np.ndarray
+    are_arrays = in_place and type(left) is type(right) is np.ndarray
     if are_arrays and (left.dtype, left.shape) == (right.dtype, right.shape):
         return np.add(left, right, out=left)
     return left + right
@@ -114,17 +117,17 @@ def ordered_total(
 ) -> Result:
     """Return the sum of the function's results, in order. Tuples add field by field."""
     total: Any = None
-    for wave in spans(len(items), WAVE * n_threads):
-        for i, result in enumerate(parallel_map(function, items[wave], n_threads), wave.start):
+    for batch in spans(len(items), PENDING_PER_THREAD * n_threads):
+        for i, result in enumerate(parallel_map(function, items[batch], n_threads), batch.start):
             # The first result is the function's own. From the first sum on, the total is ours.
-            total = add_results(total, result, uses_left=i > 1) if i else result
+            total = add_results(total, result, in_place=i > 1) if i else result
     return total
 
 
 def block_spans(n_rows: int, size: int) -> list[slice]:
     """Cut rows into blocks. The cuts depend on the shape alone, never on the threads."""
     row_size = max(1.0, size / max(1, n_rows))
-    largest = min(MOST_ROWS, MOST_VALUES / row_size)
+    largest = min(MAX_BLOCK_ROWS, MAX_BLOCK_VALUES / row_size)
     n_blocks = max(n_rows / largest, min(PREFERRED_BLOCKS, math.isqrt(size // BLOCK_COST)))
     n_blocks = 1 if n_blocks < 2 and n_rows <= largest else 2 * int(np.ceil(n_blocks / 2))
     return spans(n_rows, -(-n_rows // n_blocks))
@@ -152,10 +155,10 @@ class ArrayRows:
         self.shape, self.size, self.is_sparse = X.shape, X.size, sparse.issparse(X)
         self.dtype = np.dtype(dtype or working_dtype(X.dtype))
         self._X, self._n_jobs, self._n_reads = X, n_jobs, Counter[int]()
-        self._kept: dict[int, Matrix] = {}
+        self._cached: dict[int, Matrix] = {}
         self._is_ready = X.dtype == self.dtype and _is_in_order(X)
-        cuts = block_spans(X.shape[0], X.size)
-        ones = frozen(np.ones(cuts[0].stop if weights is None else 0))
+        block_rows = block_spans(X.shape[0], X.size)
+        ones = frozen(np.ones(block_rows[0].stop if weights is None else 0))
         self._blocks = [
             Block(
                 cut.start,
@@ -163,28 +166,28 @@ class ArrayRows:
                 ones[: cut.stop - cut.start] if weights is None else frozen(weights[cut], float),
                 {},
             )
-            for cut in cuts
+            for cut in block_rows
         ]
 
     def _converted(self, X: Matrix) -> Matrix:
         return X.astype(self.dtype, copy=False) if self.is_sparse else frozen(X, self.dtype)
 
     def _read(self, block: Block) -> Matrix:
-        if (X := self._kept.get(block.start)) is None:
+        if (X := self._cached.get(block.start)) is None:
             X = self._converted(block.X)
             self._n_reads[block.start] += 1
             if self._n_reads[block.start] > PASSES_WITHOUT_COPY and _may_be_copied(self._X):
-                self._kept[block.start] = X
+                self._cached[block.start] = X
         return X
 
-    def _given(self, function: Callable[[Block], Result]) -> Callable[[Block], Result]:
-        return function if self._is_ready else lambda block: function(_Unread(block, self._read))
+    def _converting(self, function: Callable[[Block], Result]) -> Callable[[Block], Result]:
+        return function if self._is_ready else lambda block: function(_LazyBlock(block, self._read))
 
     def map(self, function: Callable[[Block], Result], work: float) -> list[Result]:
-        return parallel_map(self._given(function), self._blocks, thread_count(self._n_jobs, work))
+        return parallel_map(self._converting(function), self._blocks, thread_count(self._n_jobs, work))
 
     def total(self, function: Callable[[Block], Result], work: float) -> Result:
-        return ordered_total(self._given(function), self._blocks, thread_count(self._n_jobs, work))
+        return ordered_total(self._converting(function), self._blocks, thread_count(self._n_jobs, work))
 
     def fold(
         self,
@@ -193,12 +196,13 @@ class ArrayRows:
         size: int,
         work: float,
     ) -> Result:
-        def alone(block: Block) -> Result:
-            add(block, own := start())
-            return own
+        def block_sums(block: Block) -> Result:
+            sums = start()
+            add(block, sums)
+            return sums
 
         if 4 * size * len(self._blocks) < self.size:
-            return self.total(alone, work)
+            return self.total(block_sums, work)
         sums = start()
         self.map(lambda block: add(block, sums), 0)
         return sums
@@ -212,7 +216,7 @@ class ArrayRows:
     def beside(self, values: Ints) -> Ints:
         return values
 
-    def for_seeding(self, k: int, random: np.random.Generator) -> "ArrayRows":
+    def for_seeding(self, k: int, rng: np.random.Generator) -> "ArrayRows":
         return self
 
     def within(self, start: int, states: dict[Any, Any]) -> "ArrayRows":
@@ -226,7 +230,7 @@ class ArrayRows:
     def astype(self, dtype: Any) -> "ArrayRows":
         """Return the same rows, handed out in another dtype."""
         other = copy.copy(self)
-        other.dtype, other._kept = np.dtype(dtype), {}
+        other.dtype, other._cached = np.dtype(dtype), {}
         other._is_ready = self._is_ready and other.dtype == self.dtype
         return other
 
@@ -253,15 +257,15 @@ def magnitude(X: Matrix, n_jobs: int | None = None, skip_nan: bool = False) -> f
     """Return the largest absolute value, or NaN if there is one."""
     values = X.data if sparse.issparse(X) else X.T if X.flags.f_contiguous else X
     values = values.reshape(-1) if values.flags.c_contiguous else values
-    highest, lowest = (np.fmax, np.fmin) if skip_nan else (np.maximum, np.minimum)
+    maximum, minimum = (np.fmax, np.fmin) if skip_nan else (np.maximum, np.minimum)
 
-    def peak(cut: slice) -> float:
+    def block_maximum(cut: slice) -> float:
         piece = values[cut]
-        return max(float(highest.reduce(piece, None)), -float(lowest.reduce(piece, None)))
+        return max(float(maximum.reduce(piece, None)), -float(minimum.reduce(piece, None)))
 
-    cuts = spans(len(values), CACHED_VALUES * len(values) / max(1, values.size))
+    block_rows = spans(len(values), CACHED_VALUES * len(values) / max(1, values.size))
     return float(
-        highest.reduce([0, *parallel_map(peak, cuts, thread_count(n_jobs, 4 * values.size))])
+        maximum.reduce([0, *parallel_map(block_maximum, block_rows, thread_count(n_jobs, 4 * values.size))])
     )
 
 

@@ -26,13 +26,13 @@ from fastml_kernels.runtime.simd import (
 
 # Sides that are multiples of this hold whole vectors on every target.
 WHOLE = 16
-# Numba would compile a product again for each of Python's own constants.
+# These are NumPy's booleans, because Numba would compile a product again for each of Python's.
 PLAIN, TURNED = np.False_, np.True_
 
 
 @inline
-def _add_row(i: int, row: Vector, r: int, place: tuple[Floats, int, int]) -> int:
-    C, j, count = place
+def _add_row(i: int, row: Vector, r: int, target: tuple[Floats, int, int]) -> int:
+    C, j, count = target
     store_some(C, (i + r, j), row + load_some(C, (i + r, j), lanes(row), count), count)
     return i
 
@@ -41,28 +41,33 @@ def _add_row(i: int, row: Vector, r: int, place: tuple[Floats, int, int]) -> int
 def _add_strip(
     A: tuple[Floats, int, int], B: Floats, C: Floats, i: int, j: int, n: int, zero: Vector
 ) -> None:
-    """Add to a tile of C, or to its last few rows one by one. A[i, k] is at i·down + k·across."""
-    flat, down, across = A
+    """Add to the tile of C at (i, j), or to its last few rows one by one.
+
+    A is given flat, with its strides, so that the same code multiplies by A and by Aᵀ.
+    """
+    flat, row_stride, column_stride = A
     if i + TILE_ROWS <= len(C):
-        tile = full_like(load_spaced(flat, i * down, down) * zero, 0)
+        tile = full_like(load_spaced(flat, i * row_stride, row_stride) * zero, 0)
         for k in range(len(B)):
-            column = load_spaced(flat, i * down + k * across, down)
+            column = load_spaced(flat, i * row_stride + k * column_stride, row_stride)
             tile = fma(column, load(B, (k, j), lanes(zero)), tile)
         fold_rows(_add_row, i, tile, (C, j, n - j))
         return
     for r in range(i, len(C)):
         row = zero
         for k in range(len(B)):
-            row = fma(load(flat, r * down + k * across, 1), load(B, (k, j), lanes(zero)), row)
+            row = fma(load(flat, r * row_stride + k * column_stride, 1), load(B, (k, j), lanes(zero)), row)
         _add_row(r, row, 0, (C, j, n - j))
 
 
 @subroutine
-def add_product(A: Floats, is_turned: np.bool_, B: Floats, C: Floats, n: int) -> None:
-    """Add A·B, or Aᵀ·B if A is turned, to the first n columns of C. B's rows are whole vectors."""
+def add_product(A: Floats, is_transposed: np.bool_, B: Floats, C: Floats, n: int) -> None:
+    """Add A·B, or Aᵀ·B, to the first n columns of C. B's rows are padded to whole vectors."""
     flat = A.reshape(A.size)
-    left = (flat, 1, A.shape[1]) if is_turned else (flat, A.shape[1], 1)
-    for i in range(0, len(C) if len(B) else 0, TILE_ROWS):
+    left = (flat, 1, A.shape[1]) if is_transposed else (flat, A.shape[1], 1)
+    if not len(B):
+        return
+    for i in range(0, len(C), TILE_ROWS):
         for j in range(0, n, strip_lanes(B)):
             if n - j > lanes(B):
                 _add_strip(left, B, C, i, j, n, zeros(B, strip_lanes(B)))
@@ -84,18 +89,18 @@ def add_dots(A: Floats, B: Floats, C: Floats, n: int) -> None:
 
 @subroutine
 def gather(X: Floats, rows: Ints, out: Floats) -> None:
-    """Write `X[rows].T` in whole squares, which row 0 and zeros fill up."""
+    """Write `X[rows].T` to `out`, padded to whole vectors with row 0 and with zeros."""
     width = lanes(X)
     for i in range(0, len(rows), width):
-        chosen = load_some(rows, i, width, len(rows) - i)
+        indices = load_some(rows, i, width, len(rows) - i)
         for j in range(0, X.shape[1], width):
-            store_rows(out, j, i, transpose(load_rows(X, chosen, j, X.shape[1] - j)))
+            store_rows(out, j, i, transpose(load_rows(X, indices, j, X.shape[1] - j)))
 
 
 @subroutine
-def fill(table: Floats, levels: Floats, n: int) -> None:
-    """Set the first n columns of each row to its level."""
-    width = lanes(table)
-    for u in range(len(table)):
+def fill(matrix: Floats, values: Floats, n: int) -> None:
+    """Set the first n columns of row i, padded to whole vectors, to `values[i]`."""
+    width = lanes(matrix)
+    for i in range(len(matrix)):
         for j in range(0, n, width):
-            store(table, (u, j), zeros(table, width) + levels[u])
+            store(matrix, (i, j), zeros(matrix, width) + values[i])

@@ -1,4 +1,4 @@
-"""Whole tables by way of register tiles: turning rows on their side, and adding tiles up."""
+"""Transposing a matrix, and adding to one, a register tile at a time."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from fastml_kernels.runtime.simd import (
 
 @inline
 def turn(X: Floats, first: int, n_rows: int, out: Floats) -> None:
-    """Write `X[first : first + n_rows].T`, in whole squares. The last row fills them up."""
+    """Write `X[first : first + n_rows].T` to `out`, padded to whole vectors with later rows."""
     width = lanes(X)
     numbers = convert(lane_numbers(zeros(X, width)), np.int64)
     for i in range(0, n_rows, width):
@@ -33,13 +33,13 @@ def turn(X: Floats, first: int, n_rows: int, out: Floats) -> None:
 
 @kernel
 def turn_whole(X: Floats, out: Floats) -> None:
-    """Fill `out`, whose sides are whole vectors, with X's transpose."""
+    """Write the transpose of X to `out`, whose sides are padded to whole vectors."""
     turn(X, 0, out.shape[1], out)
 
 
 @inline
-def _add_row(i: int, row: Vector, r: int, place: tuple[Floats, int]) -> int:
-    matrix, j = place
+def _add_row(i: int, row: Vector, r: int, target: tuple[Floats, int]) -> int:
+    matrix, j = target
     store(matrix, (i + r, j), load(matrix, (i + r, j), lanes(row)) + row)
     return i
 

@@ -78,7 +78,7 @@ def is_mapped(X: Any) -> bool:
 
 
 def room_like(X: Floats, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Return room for rows of X: in a temporary file if X is mapped from one."""
+    """Return an empty array for data derived from X: in a temporary file if X is mapped."""
     if not (is_mapped(X) and all(shape)):
         return np.empty(shape, dtype)
     with tempfile.TemporaryFile() as file:
@@ -86,7 +86,7 @@ def room_like(X: Floats, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[An
 
 
 def padded(length: int, multiple: int) -> int:
-    """Return the least multiple that is at least this long."""
+    """Return the length rounded up to a multiple."""
     return length + -length % multiple
 
 
@@ -124,13 +124,13 @@ def shifted(X: Matrix, origin: Floats) -> Matrix:
 def measured_from_range(X: Floats, spare_columns: int = 0) -> Floats:
     """Return the rows in float64, less the point of their range that is nearest to zero.
 
-    No value grows, so none loses digits, and means of time stamps keep all theirs. Spare columns
-    hold 1.
+    No value grows, so none loses digits, and means of time stamps keep all theirs. The spare
+    columns that are appended hold 1.
     """
     rows = np.ones((len(X), X.shape[1] + spare_columns))
     np.subtract(X, np.clip(0, X.min(axis=0), X.max(axis=0)), rows[:, : X.shape[1]], dtype=float)
     return rows
 
 
-# Totals stay within 10^±this, which leaves room to add up very many of them.
+# Totals stay within 10^±this, so that very many of them can be added without overflow.
 DECADES = 280

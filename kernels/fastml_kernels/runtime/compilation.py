@@ -46,7 +46,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def _compile_in_peace(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+def _compile_without_gc(compile_for: Callable[[Any], Any], signature: Any) -> Any:
     """Hold off the garbage collector, which would scan Numba's many new objects time and again."""
     with global_compiler_lock:
         was_collecting = gc.isenabled()
@@ -58,7 +58,7 @@ def _compile_in_peace(compile_for: Callable[[Any], Any], signature: Any) -> Any:
                 gc.enable()
 
 
-def _compile_aside(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+def _compile_off_main_thread(compile_for: Callable[[Any], Any], signature: Any) -> Any:
     """Compile off the main thread, where Ctrl-C can't leave Numba locked or half set up."""
     main = threading.main_thread()
     is_exiting, is_nested = not main.is_alive(), global_compiler_lock.is_locked()
@@ -85,8 +85,8 @@ def kernel(function: Function) -> Function:
     """
     dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
     dispatcher._cache = KernelCache(function)
-    in_peace = functools.partial(_compile_in_peace, dispatcher.compile)
-    dispatcher.compile = functools.partial(_compile_aside, in_peace)
+    without_gc = functools.partial(_compile_without_gc, dispatcher.compile)
+    dispatcher.compile = functools.partial(_compile_off_main_thread, without_gc)
     return cast(Function, dispatcher)
 
 

@@ -26,7 +26,7 @@ LN2_LOW = -2.121944400546905827679e-4
 LOG2_E = 1 / math.log(2)
 SQRT_HALF = math.sqrt(0.5)
 # `decay` gives zero this many binades early, since products that are subnormal are slow.
-DECAY_HEADROOM = 30
+EXP2_HEADROOM = 30
 
 
 class FloatFormat(NamedTuple):
@@ -39,17 +39,17 @@ class FloatFormat(NamedTuple):
     exp_limit: float  # beyond ± this, exp is infinite or zero
     exp_series: tuple[float, ...]  # 1/n!, highest power first
     log_series: tuple[float, ...]  # 2/(2n + 1) for n ≥ 1, highest power first
-    decay_series: tuple[float, ...]  # of 2ʳ for |r| ≤ ½, highest power first
+    exp2_series: tuple[float, ...]  # of 2ʳ for |r| ≤ ½, highest power first
 
 
-def _decay_series(n_terms: int) -> tuple[float, ...]:
+def _exp2_series(n_terms: int) -> tuple[float, ...]:
     """Shorten the Taylor series of (2ʳ − 1) / r by dropping its last Chebyshev terms."""
     taylor = np.polynomial.Polynomial([math.log(2) ** n / math.factorial(n) for n in range(1, 17)])
     short = taylor.convert([-0.5, 0.5], np.polynomial.Chebyshev).truncate(n_terms - 1)
     return (*short.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist(), 1.0)
 
 
-def _format(dtype: type, exp_terms: int, log_terms: int, decay_terms: int) -> FloatFormat:
+def _format(dtype: type, exp_terms: int, log_terms: int, exp2_terms: int) -> FloatFormat:
     info: np.finfo[Any] = np.finfo(dtype)
     return FloatFormat(
         info.nmant,
@@ -59,7 +59,7 @@ def _format(dtype: type, exp_terms: int, log_terms: int, decay_terms: int) -> Fl
         1 - math.log(info.smallest_subnormal),
         tuple(1 / math.factorial(n) for n in reversed(range(exp_terms))),
         tuple(2 / (2 * n + 1) for n in range(log_terms, 0, -1)),
-        _decay_series(decay_terms),
+        _exp2_series(exp2_terms),
     )
 
 
@@ -111,9 +111,9 @@ def decay(x: Vector) -> Vector:
     """Return 2ˣ for x ≤ 0. It is zero near the end of the dtype's range, and for NaN."""
     form = _format_of(x)
     rounded = x + form.rounder
-    series = _polynomial(x - (rounded - form.rounder), form.decay_series)
+    series = _polynomial(x - (rounded - form.rounder), form.exp2_series)
     power = reinterpret(reinterpret(series) + (reinterpret(rounded) << form.fraction_bits))
-    return where(x > DECAY_HEADROOM - form.bias, power, 0)
+    return where(x > EXP2_HEADROOM - form.bias, power, 0)
 
 
 @inline
