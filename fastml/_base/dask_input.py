@@ -1,12 +1,17 @@
 """Where Dask's arrays and frames enter an estimator. Dask is imported only if one does."""
 
 import abc
+import copy
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from fastml import dask
+from fastml.dask import any_dask, has_rows, is_dask
 
 Class = TypeVar("Class", bound=type)
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -20,18 +25,6 @@ ROW_WISE = (
 )
 # A method that takes one of these beside X needs them from the same computation.
 PER_ROW = frozenset({"y", "sample_weight", "offset"})
-# Arguments whose names end so are another set of rows, such as `X_val` and `y_val`.
-OTHER_ROWS = ("_val", "_dev", "_test")
-
-
-def is_dask(X: Any) -> bool:
-    """Return whether this is a Dask collection."""
-    return hasattr(type(X), "__dask_graph__")
-
-
-def has_rows(value: Any) -> bool:
-    """Return whether an argument may have an item for each row."""
-    return is_dask(value) or isinstance(value, list | range) or bool(getattr(value, "shape", ()))
 
 
 def in_memory(X: Any) -> Any:
@@ -45,25 +38,26 @@ def together(**given: Any) -> tuple[Any, ...]:
     Messages call them by their keywords.
     """
     if any(map(is_dask, given.values())):
-        from fastml.dask._entry import whole
-
-        given = whole(given)
+        given = dask.compute_arguments(given)
     return tuple(given.values())
 
 
 def predictions_and_targets(model: Any, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
     """Return `model.predict(X)`, y and the weights in memory, where a Dask X need not fit."""
-    if not is_dask(X):
-        X, y, sample_weight = together(X=X, y=y, sample_weight=sample_weight)
-        return model.predict(X), y, sample_weight
-    from fastml.dask._entry import predicted
+    if is_dask(X) and getattr(model, "_is_row_wise", True):
+        arguments = {"X": X, "y": y, "sample_weight": sample_weight}
+        return dask.predict_by_chunk(_snapshot(model), arguments)
+    X, y, sample_weight = together(X=X, y=y, sample_weight=sample_weight)
+    return model.predict(X), y, sample_weight
 
-    return predicted(model, {"X": X, "y": y, "sample_weight": sample_weight})
 
-
-def any_dask(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
-    """Return whether a call has a Dask collection among its arguments."""
-    return any(map(is_dask, args)) or any(map(is_dask, kwargs.values()))
+def _snapshot(model: Any) -> Any:
+    """Return a copy of a fitted model that no later fit or `set_output` changes."""
+    check_is_fitted(model)
+    snapshot = copy.copy(model)
+    if outputs := getattr(model, "_sklearn_output_config", None):
+        snapshot._sklearn_output_config = dict(outputs)
+    return snapshot
 
 
 def reads_dask(method: Method) -> Method:
@@ -74,41 +68,37 @@ def reads_dask(method: Method) -> Method:
 
 def _computing(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
-    def answer(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not any_dask(args, kwargs):
             return method(self, *args, **kwargs)
-        from fastml.dask._entry import call_in_memory
+        return dask.call_in_memory(method, self, args, kwargs)
 
-        return call_in_memory(method, self, args, kwargs)
-
-    return answer
+    return wrapper
 
 
 def _lazy(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
-    def answer(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+    def wrapper(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
         if not is_dask(X) and not ((args or kwargs) and any_dask(args, kwargs)):
             return method(self, X, *args, **kwargs)
-        from fastml.dask._entry import call_in_memory
-        from fastml.dask._lazy import lazy_answer
-
         if any(map(has_rows, (*args, *kwargs.values()))):
-            return call_in_memory(method, self, (X, *args), kwargs)
-        return lazy_answer(self, name, X, args, kwargs)
+            return dask.call_in_memory(method, self, (X, *args), kwargs)
+        categories = self._schema.categories if hasattr(self, "_schema") else {}
+        return dask.lazy_result(_snapshot(self), name, X, args, kwargs, categories)
 
-    return answer
+    return wrapper
 
 
 def _fit_then_transform(method: Callable[..., Any]) -> Callable[..., Any]:
     """Go round `set_output`'s wrapper of `fit_transform`, which would compute a lazy result."""
 
     @functools.wraps(method)
-    def answer(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+    def wrapper(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
         if not is_dask(X):
             return method(self, X, *args, **kwargs)
         return self.fit(X, *args, **kwargs).transform(X)
 
-    return answer
+    return wrapper
 
 
 def _takes_per_row(method: Callable[..., Any]) -> bool:
@@ -153,7 +143,7 @@ def make_lazy_on_dask(cls: Class) -> Class:
 class AcceptsDask(abc.ABCMeta):
     """Wraps each class's methods, after `__init_subclass__` has added `set_output`'s wrappers.
 
-    Those must be the inner ones, to see a chunk's answer and not the lazy whole.
+    Those must be the inner ones, to see a chunk's result and not the lazy whole.
     """
 
     def __init__(cls, *args: Any, **options: Any) -> None:

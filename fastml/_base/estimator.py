@@ -9,8 +9,9 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastml import dask
 from fastml._base.checks import check_finite, check_products
-from fastml._base.dask_input import AcceptsDask, any_dask, reads_dask
+from fastml._base.dask_input import AcceptsDask, reads_dask
 from fastml._base.params import Rule, check_params
 from fastml._base.schema import Schema, conform, learn
 from fastml._base.state import Field, check_state, in_place_of
@@ -140,6 +141,18 @@ class Estimator(BaseEstimator, metaclass=AcceptsDask):
             self._import_state(self.__dict__.pop("_fitted"))
 
 
+def _call_on_dask(method: Callable[..., Any], model: Estimator, args: Any, kwargs: Any) -> Any:
+    """Fit where the rows lie if the estimator can, and else compute them first."""
+    if not (model._fits_on_dask and method.__name__ == "fit"):
+        return dask.call_in_memory(method, model, args, kwargs)
+    before = dict(vars(model))
+
+    def reset() -> None:
+        model.__dict__ = dict(before)
+
+    return dask.call_on_parts(method, model, args, kwargs, reset)
+
+
 def _all_or_nothing(method: Method, afresh: bool) -> Method:
     @functools.wraps(method)
     def guarded(self: Estimator, *args: Any, **kwargs: Any) -> Any:
@@ -151,12 +164,8 @@ def _all_or_nothing(method: Method, afresh: bool) -> Method:
             elif method.__name__ != "fit" or before.get("warm_start"):
                 self._take_replacements()
             self.__dict__.pop("_trusted", None)
-            if any_dask(args, kwargs):
-                from fastml.dask._entry import call_in_memory, call_on_parts
-
-                is_spread = self._fits_on_dask and method.__name__ == "fit"
-                call = call_on_parts if is_spread else call_in_memory
-                result = call(method, self, args, kwargs)
+            if dask.any_dask(args, kwargs):
+                result = _call_on_dask(method, self, args, kwargs)
             else:
                 result = method(self, *args, **kwargs)
             self._derive()

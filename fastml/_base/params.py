@@ -22,7 +22,10 @@ class Rule:
     accepts: Callable[[Any], Any]
 
     def __or__(self, other: "Rule") -> "Rule":
-        return Rule(f"{self.description} or {other.description}", lambda v: self.accepts(v) or other.accepts(v))
+        return Rule(
+            f"{self.description} or {other.description}",
+            lambda v: self.accepts(v) or other.accepts(v),
+        )
 
 
 def integer(low: int) -> Rule:
@@ -49,7 +52,9 @@ def real(low: float = -inf, high: float = inf, ends: str = "[)") -> Rule:
 def fraction(ends: str, high: float = 1) -> Rule:
     """Return the rule for a fraction, where a whole number would mean a count."""
     rule = real(0, high, ends)
-    return Rule(rule.description, lambda value: not isinstance(value, Integral) and rule.accepts(value))
+    return Rule(
+        rule.description, lambda value: not isinstance(value, Integral) and rule.accepts(value)
+    )
 
 
 def one_of(*names: str) -> Rule:
@@ -93,7 +98,8 @@ def check_params(owner: str, rules: Mapping[str, Rule], values: Mapping[str, Any
             )
         if name in values and not rule.accepts(value):
             raise InvalidParameterError(
-                f"The {name!r} parameter of {owner} must be {rule.description}. Got {value!r} instead."
+                f"The {name!r} parameter of {owner} must be {rule.description}. "
+                f"Got {value!r} instead."
             )
 
 

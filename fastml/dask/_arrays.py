@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastml._base.checks import as_array, refuse_masked
+from fastml._vectors import as_array, refuse_masked
 from fastml.dask._fingerprints import layout_of
 from fastml.dask._graphs import plans_of
+from fastml.dask._packing import PackedFunction
 from fastml.dask._pairing import check_pairing, is_chunked
-from fastml.dask._parcels import Parcel
 from fastml.dask._schedulers import Local
 from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -19,8 +19,8 @@ from fastml_kernels.runtime.streams import stream
 Layout = tuple[tuple[int, ...], np.dtype[Any]]  # a part's shape and dtype
 
 
-def _apply(parcel: Parcel, start: int, *parts: Any) -> Any:
-    return parcel.run(start, (), *parts)
+def _apply(packed: PackedFunction, start: int, *parts: Any) -> Any:
+    return packed.run(start, (), *parts)
 
 
 def joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -103,7 +103,7 @@ class Parts(Spread):
     def _call(self, function: Callable[..., Any], others: Sequence[Any]) -> list[Any]:
         return self.scheduler.call(
             _apply,
-            *self.columns_of([Parcel(function, [])]),
+            *self.columns_of([PackedFunction(function, [])]),
             self.edges[:-1],
             *self.columns_of([self, *others]),
         )
@@ -120,9 +120,9 @@ class Parts(Spread):
         order = rows.argsort(kind="stable")
         groups = np.split(rows[order], rows[order].searchsorted(self.edges[1:-1]))
         chosen = [p for p, group in enumerate(groups) if len(group)]
-        places = [groups[p] - self.edges[p] for p in chosen]
+        indices = [groups[p] - self.edges[p] for p in chosen]
         found = self.scheduler.fetch(
-            self.scheduler.call(_take, [self.handles[p] for p in chosen], places)
+            self.scheduler.call(_take, [self.handles[p] for p in chosen], indices)
         )
         return np.concatenate(found)[order.argsort()]
 
@@ -149,11 +149,11 @@ class Parts(Spread):
             own = np.flatnonzero(stream(seed, start).random(len(part)) < probabilities)
             return start + own, part[own] / probabilities[own] * (size / n_positive)
 
-        parcels = self.columns_of([Parcel(draw, [])])[0]
+        packed = self.columns_of([PackedFunction(draw, [])])[0]
         starts = self.edges[:-1]
-        drawn = self.scheduler.call(_apply, parcels, starts, weights.handles, starts)
-        chosen, masses = zip(*self.scheduler.fetch(drawn), strict=True)
-        return np.concatenate(chosen), np.concatenate(masses)
+        drawn = self.scheduler.call(_apply, packed, starts, weights.handles, starts)
+        chosen, sample_weight = zip(*self.scheduler.fetch(drawn), strict=True)
+        return np.concatenate(chosen), np.concatenate(sample_weight)
 
     def passes(self) -> Any:
         from fastml.dask._passes import Passes

@@ -8,31 +8,33 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastml._base.dask_input import OTHER_ROWS, is_dask
 from fastml.dask._arrays import parts_of
+from fastml.dask._detection import is_dask
 from fastml.dask._fingerprints import RowsChangedError
-from fastml.dask._lazy import Question
 from fastml.dask._pairing import computed_together, is_chunked
+from fastml.dask._prediction import ModelCall
 from fastml.dask._schedulers import active_scheduler
 
 Result = TypeVar("Result")
 # Starts of a job whose rows change under it. After the first, only a lost worker changes them.
-MOST_STARTS = 4
+MAX_STARTS = 4
+# Arguments whose names end so are another set of rows, such as `X_val` and `y_val`.
+OTHER_ROWS = ("_val", "_dev", "_test")
 
 
 def _restarting(job: Callable[[bool], Result]) -> Result:
     """Return `job(have the rows changed before)`, from a run in which they did not change."""
-    for attempt in range(MOST_STARTS):
+    for attempt in range(MAX_STARTS):
         try:
             return job(attempt > 0)
         except RowsChangedError as error:
             reason = str(error)
     raise RuntimeError(
-        f"{reason} That happened {MOST_STARTS} times. Write the rows to files, and read those."
+        f"{reason} That happened {MAX_STARTS} times. Write the rows to files, and read those."
     )
 
 
-def whole(given: Mapping[str, Any]) -> dict[str, Any]:
+def compute_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments in memory, each set of rows from one computation."""
     groups: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, value in given.items():
@@ -47,16 +49,16 @@ def whole(given: Mapping[str, Any]) -> dict[str, Any]:
     return _restarting(compute)
 
 
-def predicted(model: Any, given: Mapping[str, Any]) -> tuple[Any, ...]:
+def predict_by_chunk(model: Any, given: Mapping[str, Any]) -> tuple[Any, ...]:
     """Return the model's predictions for X, made chunk by chunk, and the other arguments."""
-    if not (is_chunked(given["X"]) and getattr(model, "_is_row_wise", True)):
-        X, *others = whole(given).values()
+    if not is_chunked(given["X"]):
+        X, *others = compute_arguments(given).values()
         return model.predict(X), *others
-    question = Question(model, "predict")
-    answers, *others = _restarting(lambda _: computed_together(given, question)).values()
-    if not (answers := [own for own in answers if own is not None]):
+    predict = ModelCall(model, "predict")
+    predictions, *others = _restarting(lambda _: computed_together(given, predict)).values()
+    if not (predictions := [value for value in predictions if value is not None]):
         raise ValueError("Found a Dask collection with 0 sample(s), but at least 1 is required.")
-    return np.concatenate(answers), *others
+    return np.concatenate(predictions), *others
 
 
 class _Call:
@@ -78,27 +80,34 @@ class _Call:
 def call_in_memory(method: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> Any:
     """Call the method with its Dask arguments computed."""
     call = _Call(method, model, args, kwargs)
-    return call.run(whole(call.given))
+    return call.run(compute_arguments(call.given))
 
 
-def call_on_parts(fit: Callable[..., Any], model: Any, args: Any, kwargs: Any) -> Any:
+def call_on_parts(
+    fit: Callable[..., Any], model: Any, args: Any, kwargs: Any, reset: Callable[[], None]
+) -> Any:
     """Call `fit` with X, y and the weights in the same parts, and all else in memory.
 
     If a part turns out to have changed, no state of its rows is right, and the fit starts again.
+    `reset` first puts the model back as it was.
     """
-    call, before = _Call(fit, model, args, kwargs), dict(vars(model))
+    call = _Call(fit, model, args, kwargs)
     if not is_chunked(call.given["X"]):
-        return call.run(whole(call.given))
+        return call.run(compute_arguments(call.given))
     rows = {
         name: call.given[name]
         for name in ("X", "y", "sample_weight")
         if call.given.get(name) is not None
     }
-    rows |= whole({name: own for name, own in rows.items() if is_dask(own) and not is_chunked(own)})
-    others = whole({name: own for name, own in call.given.items() if name not in rows})
+    rows |= compute_arguments(
+        {name: value for name, value in rows.items() if is_dask(value) and not is_chunked(value)}
+    )
+    others = compute_arguments(
+        {name: value for name, value in call.given.items() if name not in rows}
+    )
 
     def job(have_changed: bool) -> Any:
-        model.__dict__ = dict(before)
+        reset()
         with closing(active_scheduler(spills=have_changed)) as scheduler:
             return call.run(parts_of(rows, scheduler) | others)
 

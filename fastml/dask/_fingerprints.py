@@ -69,7 +69,7 @@ def layout_of(chunk: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
     return chunk.shape, chunk.dtype if is_plain else np.dtype(object)
 
 
-class Sealed:
+class ComputedChunk:
     """One computation of a chunk, with its summary."""
 
     def __init__(self, chunk: Any) -> None:
@@ -86,13 +86,13 @@ class Sealed:
         return sizeof(self.chunk)
 
 
-def summary_of(sealed: Sealed) -> Summary:
+def summary_of(computed: ComputedChunk) -> Summary:
     """Return the summary alone."""
-    return sealed.summary
+    return computed.summary
 
 
-def opened(sealed: Sealed, expected: int) -> Any:
+def verified_chunk(computed: ComputedChunk, expected: int) -> Any:
     """Return the chunk, if it has the fingerprint of its first computation."""
-    if sealed.summary.fingerprint != expected:
+    if computed.summary.fingerprint != expected:
         raise RowsChangedError("A chunk of the Dask collection changed when it was computed again.")
-    return sealed.chunk
+    return computed.chunk

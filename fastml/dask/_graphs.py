@@ -34,7 +34,7 @@ class Plan(NamedTuple):
     keys: frozenset[Any]  # of all the tasks that they need
     shuffles: frozenset[Any]  # the keys of the tasks that begin a shuffle
     is_stored: bool  # the chunks are data already, as after `persist`
-    is_recut: bool  # an array was cut into other chunks on the way
+    is_rechunked: bool  # an array was cut into other chunks on the way
 
 
 def is_frame(collection: Any) -> bool:
@@ -173,8 +173,8 @@ def _plan(collection: Any, is_reversed: bool) -> Plan:
         chunks = [Delayed(key, whole, layer=layer) for key in keys]
     shuffles = frozenset(key for key in graph if key_split(key).startswith(SHUFFLE_TASKS))
     is_stored = all(_call_of(task)[0] is None for task in graph.values())
-    is_recut = any(key_split(key).startswith("rechunk") for key in graph)
-    return Plan(chunks, frozenset(graph), shuffles, is_stored, is_recut)
+    is_rechunked = any(key_split(key).startswith("rechunk") for key in graph)
+    return Plan(chunks, frozenset(graph), shuffles, is_stored, is_rechunked)
 
 
 def plans_of(collections: Mapping[str, Any], is_reversed: bool = False) -> dict[str, Plan]:

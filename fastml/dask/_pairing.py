@@ -6,8 +6,8 @@ from typing import Any
 
 import dask
 
-from fastml._base.dask_input import has_rows, is_dask
-from fastml.dask._fingerprints import Sealed, Summary, summary_of
+from fastml.dask._detection import has_rows, is_dask
+from fastml.dask._fingerprints import ComputedChunk, Summary, summary_of
 from fastml.dask._graphs import Plan, is_frame, plans_of
 from fastml.dask._schedulers import Local, active_scheduler
 
@@ -34,17 +34,17 @@ def _check_order(plans: Mapping[str, Plan], summaries: Mapping[str, list[Summary
         left, right = summaries[first], summaries[second]
         if sum(_lengths(left)) != sum(_lengths(right)):
             continue  # which the caller refuses
-        is_cut_alike = _lengths(left) == _lengths(right)
-        is_apart = is_cut_alike and any(
+        has_same_chunks = _lengths(left) == _lengths(right)
+        is_misaligned = has_same_chunks and any(
             a.index_content == b.index_content and a.index_order != b.index_order
             for a, b in zip(left, right, strict=True)
         )
         ours, theirs = plans[first].shuffles, plans[second].shuffles
         if ours and theirs and ours.isdisjoint(theirs):
             # Two shuffles agree if they have the same partitions, whose lengths a new cut hides.
-            is_recut = plans[first].is_recut or plans[second].is_recut
-            is_apart |= len(ours) != len(theirs) if is_recut else not is_cut_alike
-        if is_apart:
+            is_rechunked = plans[first].is_rechunked or plans[second].is_rechunked
+            is_misaligned |= len(ours) != len(theirs) if is_rechunked else not has_same_chunks
+        if is_misaligned:
             raise ValueError(f"{first} and {second} have their rows in different orders. {ADVICE}")
 
 
@@ -74,7 +74,7 @@ def check_pairing(
     # Arrays that were made from one frame each have their own shuffle, and we order those alike.
     are_all_shuffled = not in_memory and all(plan.shuffles for plan in plans.values())
     for name, plan in plans_of(computed, is_reversed=not are_all_shuffled).items():
-        again = scheduler.fetch(scheduler.call(summary_of, scheduler.seal([plan])[0]))
+        again = scheduler.fetch(scheduler.call(summary_of, scheduler.computed_chunks([plan])[0]))
         if [own.fingerprint for own in again] != [own.fingerprint for own in summaries[name]]:
             other = (in_memory or unrelated)[0] if name == lead else lead
             raise ValueError(
@@ -92,23 +92,23 @@ def _joined(collection: Any, chunks: list[Any]) -> Any:
     from dask.array.core import concatenate_lookup
 
     chunks = [chunk for chunk in chunks if chunk.shape[0]] or chunks[:1]
-    likest = max(chunks, key=lambda chunk: getattr(chunk, "__array_priority__", 0))
-    return concatenate_lookup.dispatch(type(likest))(chunks, axis=0)
+    preferred = max(chunks, key=lambda chunk: getattr(chunk, "__array_priority__", 0))
+    return concatenate_lookup.dispatch(type(preferred))(chunks, axis=0)
 
 
-class _Answered(Sealed):
-    """A function's answer for a chunk, with the summary of the chunk."""
+class _ChunkResult(ComputedChunk):
+    """A function's result for a chunk, with the summary of the chunk."""
 
-    def __init__(self, sealed: Sealed, answer: Callable[[Any], Any]) -> None:
-        self.chunk, self.summary = answer(sealed.chunk), sealed.summary
+    def __init__(self, computed: ComputedChunk, function: Callable[[Any], Any]) -> None:
+        self.chunk, self.summary = function(computed.chunk), computed.summary
 
 
 def computed_together(
-    given: Mapping[str, Any], answer: Callable[[Any], Any] | None = None
+    given: Mapping[str, Any], function: Callable[[Any], Any] | None = None
 ) -> dict[str, Any]:
     """Return the arguments in memory, from one computation.
 
-    With `answer`, X is not brought to the client: it becomes the list of its chunks' answers.
+    With `function`, X is not brought to the client: it becomes the list of its chunks' results.
     """
     others = {name: own for name, own in given.items() if is_dask(own) and not is_chunked(own)}
     found = {**given, **dict(zip(others, dask.compute(*others.values()), strict=True))}
@@ -116,14 +116,14 @@ def computed_together(
     if not plans:
         return found
     scheduler = active_scheduler()
-    handles = dict(zip(plans, scheduler.seal(list(plans.values())), strict=True))
-    if answer is not None:
-        handles["X"] = scheduler.call(_Answered, handles["X"], [answer] * len(handles["X"]))
-    sealed = dict(zip(plans, scheduler.fetch_first(list(handles.values())), strict=True))
+    handles = dict(zip(plans, scheduler.computed_chunks(list(plans.values())), strict=True))
+    if function is not None:
+        handles["X"] = scheduler.call(_ChunkResult, handles["X"], [function] * len(handles["X"]))
+    computed = dict(zip(plans, scheduler.fetch_first(list(handles.values())), strict=True))
     del handles  # so that a cluster frees them
-    summaries = {name: [own.summary for own in sealed[name]] for name in plans}
+    summaries = {name: [own.summary for own in computed[name]] for name in plans}
     check_pairing(found, plans, summaries, scheduler)
     for name in plans:
-        chunks = [own.chunk for own in sealed.pop(name)]
-        found[name] = chunks if answer and name == "X" else _joined(given[name], chunks)
+        chunks = [own.chunk for own in computed.pop(name)]
+        found[name] = chunks if function and name == "X" else _joined(given[name], chunks)
     return found

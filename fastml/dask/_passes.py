@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fastml.dask._arrays import Parts
-from fastml.dask._parcels import Parcel
+from fastml.dask._packing import PackedFunction
 from fastml_kernels.data.rows import add_results
 from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.threads import spans
@@ -16,10 +16,10 @@ FAN_IN = 16
 # A guess at what a part remembers of each row, which keeps Dask from moving it lightly.
 ROW_BYTES = 64
 # Tries at one pass. Another is needed only if a part's state was lost or moved during the last.
-MOST_TRIES = 10
+MAX_ATTEMPTS = 10
 
 
-class _Memory:
+class _PartState:
     """A part's state, which each pass changes in place, and the last pass's result."""
 
     def __init__(self, start: int, end: int, _beside: Any = None) -> None:
@@ -34,15 +34,17 @@ class _Memory:
         return ROW_BYTES * self.n_rows
 
 
-def _pass(parcel: Parcel, n_given: int, memory: _Memory, *parts: Any) -> _Memory:
-    number, memory.n_passes = memory.n_passes, -1  # in case it fails half done
-    start = memory.start
-    memory.result = parcel.run(start, parts[n_given:], memory.state, start, *parts[:n_given])
-    memory.n_passes = number + 1
-    return memory
+def _pass(packed: PackedFunction, n_given: int, part_state: _PartState, *parts: Any) -> _PartState:
+    number, part_state.n_passes = part_state.n_passes, -1  # in case it fails half done
+    start = part_state.start
+    part_state.result = packed.run(
+        start, parts[n_given:], part_state.state, start, *parts[:n_given]
+    )
+    part_state.n_passes = number + 1
+    return part_state
 
 
-class _Sum:
+class _PartialSum:
     """Some parts' results added up, and each one's worker and count of passes.
 
     It is no tuple, which Dask would take apart.
@@ -52,17 +54,17 @@ class _Sum:
         self.value, self.workers, self.n_passes = value, workers, n_passes
 
 
-def _catch_up(memory: _Memory, first: int, passes: Sequence[Sequence[Any]]) -> _Sum:
+def _replay(part_state: _PartState, first: int, passes: Sequence[Sequence[Any]]) -> _PartialSum:
     """Run those of the passes, numbered from `first`, that follow on from the part's last."""
     from distributed import get_worker
 
-    if memory.n_passes < 0:
-        memory.clear()
-    for number, (parcel, n_given, *parts) in enumerate(passes, first):
-        if memory.n_passes == number:
-            _pass(parcel, n_given, memory, *parts)
-    result = memory.result if memory.n_passes == first + len(passes) else None
-    return _Sum(result, [get_worker().address], [memory.n_passes])
+    if part_state.n_passes < 0:
+        part_state.clear()
+    for number, (packed, n_given, *parts) in enumerate(passes, first):
+        if part_state.n_passes == number:
+            _pass(packed, n_given, part_state, *parts)
+    result = part_state.result if part_state.n_passes == first + len(passes) else None
+    return _PartialSum(result, [get_worker().address], [part_state.n_passes])
 
 
 def _total(values: Sequence[Any]) -> Any:
@@ -70,8 +72,8 @@ def _total(values: Sequence[Any]) -> Any:
     return functools.reduce(add_results, values) if values else None
 
 
-def _added(sums: Sequence[_Sum]) -> _Sum:
-    return _Sum(
+def _add_partial_sums(sums: Sequence[_PartialSum]) -> _PartialSum:
+    return _PartialSum(
         _total([own.value for own in sums]),
         [worker for own in sums for worker in own.workers],
         [n for own in sums for n in own.n_passes],
@@ -79,27 +81,27 @@ def _added(sums: Sequence[_Sum]) -> _Sum:
 
 
 class _Pass(NamedTuple):
-    parcel: Parcel
-    n_given: int  # of the arrays, which are arguments. The parcel refers to the rest.
+    packed: PackedFunction
+    n_given: int  # of the arrays, which are arguments. The function refers to the rest.
     columns: list[list[Any]]  # each array's handles
 
     def of_part(self, p: int) -> list[Any]:
-        return [self.parcel, self.n_given, *(column[p] for column in self.columns)]
+        return [self.packed, self.n_given, *(column[p] for column in self.columns)]
 
 
 class Passes:
     """Runs `function(state, first row, *parts)` on each part. The state is the part's own dict.
 
-    On a cluster, every pass's task depends on the part's one memory and not on the pass before, so
+    On a cluster, every pass's task depends on the part's one state and not on the pass before, so
     the scheduler forgets it. The client keeps the passes instead, and sends them again to a part
-    whose memory is behind: one that was lost with its worker, or an old copy on another.
+    whose state is behind: one that was lost with its worker, or an old copy on another.
     """
 
     def __init__(self, X: Parts) -> None:
         self._X = X
         anchors = X.handles if X.scheduler.is_cluster else [None] * len(X.handles)
-        self._memories = X.scheduler.keep(
-            X.scheduler.call(_Memory, X.edges[:-1], X.edges[1:], anchors)
+        self._part_states = X.scheduler.keep(
+            X.scheduler.call(_PartState, X.edges[:-1], X.edges[1:], anchors)
         )
         self._history: list[_Pass] = []
         self._workers: list[str] = []  # where each part's last pass ran
@@ -112,23 +114,23 @@ class Passes:
         """
         X, scheduler = self._X, self._X.scheduler
         needed: list[Spread] = []
-        parcel = Parcel(function, needed)
+        packed = PackedFunction(function, needed)
         columns = X.columns_of([*arrays, *needed])
         if not scheduler.is_cluster:
-            shared = X.columns_of([parcel, len(arrays)])
-            handles = scheduler.call(_pass, *shared, self._memories, *columns)
-            self._memories = scheduler.keep(handles)
-            return _total([memory.result for memory in self._memories])
-        firsts = [len(self._history)] * len(self._memories)
-        self._history.append(_Pass(parcel, len(arrays), columns))
-        for _ in range(MOST_TRIES):
+            shared = X.columns_of([packed, len(arrays)])
+            handles = scheduler.call(_pass, *shared, self._part_states, *columns)
+            self._part_states = scheduler.keep(handles)
+            return _total([part_state.result for part_state in self._part_states])
+        firsts = [len(self._history)] * len(self._part_states)
+        self._history.append(_Pass(packed, len(arrays), columns))
+        for _ in range(MAX_ATTEMPTS):
             found = self._run_from(firsts)
             if min(found.n_passes) == len(self._history):
                 return found.value
             firsts = list(map(min, firsts, found.n_passes))
         raise RuntimeError("Dask workers were lost again and again during one pass of the fit.")
 
-    def _run_from(self, firsts: Sequence[int]) -> _Sum:
+    def _run_from(self, firsts: Sequence[int]) -> _PartialSum:
         """Send each part the passes from its own first on, and add up the last one's results."""
         scheduler: Any = self._X.scheduler
         groups = defaultdict(list)
@@ -137,8 +139,8 @@ class Passes:
         sums: list[Any] = [None] * len(firsts)
         for worker, parts in groups.items():
             handles = scheduler.call(
-                _catch_up,
-                [self._memories[p] for p in parts],
+                _replay,
+                [self._part_states[p] for p in parts],
                 [firsts[p] for p in parts],
                 [[own.of_part(p) for own in self._history[firsts[p] :]] for p in parts],
                 worker=worker,
@@ -146,8 +148,10 @@ class Passes:
             for p, handle in zip(parts, handles, strict=True):
                 sums[p] = handle
         while len(sums) > FAN_IN:
-            sums = scheduler.call(_added, [sums[cut] for cut in spans(len(sums), FAN_IN)])
-        found = _added(scheduler.fetch(sums))
+            sums = scheduler.call(
+                _add_partial_sums, [sums[cut] for cut in spans(len(sums), FAN_IN)]
+            )
+        found = _add_partial_sums(scheduler.fetch(sums))
         self._moved.update(p for p, last in enumerate(self._workers) if last != found.workers[p])
         self._workers = found.workers
         return found

@@ -84,7 +84,7 @@ class DaskRows:
         return ArrayRows(self.take(rows), weights)
 
     def beside(self, values: Ints) -> Any:
-        """Send each block its share of an array, which it finds as `[block.cut]` of the result."""
+        """Send each block its rows of an array, which it finds as `[block.cut]` of the result."""
         return self._X.beside(values, "labels")
 
     def for_seeding(self, k: int, random: np.random.Generator) -> ArrayRows:

@@ -13,7 +13,13 @@ from typing import Any
 import dask
 from dask.base import get_scheduler
 
-from fastml.dask._fingerprints import RowsChangedError, Sealed, Summary, opened, summary_of
+from fastml.dask._fingerprints import (
+    ComputedChunk,
+    RowsChangedError,
+    Summary,
+    summary_of,
+    verified_chunk,
+)
 from fastml.dask._graphs import Plan
 from fastml_kernels.runtime.capacity import memory_limit
 
@@ -25,10 +31,10 @@ def _grouped_like(groups: Sequence[Sequence[Any]], items: Sequence[Any]) -> list
     return [list(itertools.islice(remaining, len(group))) for group in groups]
 
 
-def _write(sealed: Sealed, path: str) -> Summary:
+def _write(computed: ComputedChunk, path: str) -> Summary:
     with open(path, "wb") as file:
-        pickle.dump(sealed.chunk, file, pickle.HIGHEST_PROTOCOL)
-    return sealed.summary
+        pickle.dump(computed.chunk, file, pickle.HIGHEST_PROTOCOL)
+    return computed.summary
 
 
 def _read(path: str) -> Any:
@@ -54,9 +60,9 @@ class Local:
         if self._folder:
             self._folder.cleanup()
 
-    def seal(self, plans: Sequence[Plan]) -> list[Handles]:
-        """Return handles of each plan's chunks, as `Sealed`."""
-        return [Local.call(self, Sealed, plan.chunks) for plan in plans]
+    def computed_chunks(self, plans: Sequence[Plan]) -> list[Handles]:
+        """Return handles of each plan's chunks, as `ComputedChunk`."""
+        return [Local.call(self, ComputedChunk, plan.chunks) for plan in plans]
 
     def fetch_first(self, groups: Sequence[Handles]) -> list[list[Any]]:
         """Return results that must come from one computation of the tasks that they share."""
@@ -68,16 +74,16 @@ class Local:
         The first plan is X's. A handle gives the chunk of this computation, or else raises
         `RowsChangedError`.
         """
-        sealed, *others = self.seal(plans)
+        computed, *others = self.computed_chunks(plans)
         if self._spills or plans[0].shuffles:
             parent = dask.config.get("temporary-directory", None)
             self._folder = tempfile.TemporaryDirectory(prefix="fastml-", dir=parent)
-            paths = [os.path.join(self._folder.name, str(p)) for p in range(len(sealed))]
-            summaries, *kept = self.fetch_first([self.call(_write, sealed, paths), *others])
+            paths = [os.path.join(self._folder.name, str(p)) for p in range(len(computed))]
+            summaries, *kept = self.fetch_first([self.call(_write, computed, paths), *others])
             handles = self.call(_read, paths)
         else:
-            summaries, *kept = self.fetch_first([self.call(summary_of, sealed), *others])
-            checked = self.call(opened, sealed, [own.fingerprint for own in summaries])
+            summaries, *kept = self.fetch_first([self.call(summary_of, computed), *others])
+            checked = self.call(verified_chunk, computed, [own.fingerprint for own in summaries])
             handles = plans[0].chunks if plans[0].is_stored else checked
         return (
             [handles, *([own.chunk for own in group] for group in kept)],
@@ -122,8 +128,8 @@ class Cluster(Local):
         for future in list(self._futures):
             future.release()
 
-    def seal(self, plans: Sequence[Plan]) -> list[Handles]:
-        groups = super().seal(plans)
+    def computed_chunks(self, plans: Sequence[Plan]) -> list[Handles]:
+        groups = super().computed_chunks(plans)
         self._first_workers = set(self._client.nthreads())
         futures = self._client.compute(list(itertools.chain(*groups)), optimize_graph=False)
         self._futures.update(futures)
@@ -136,11 +142,11 @@ class Cluster(Local):
         return found
 
     def hold(self, plans: Sequence[Plan]) -> tuple[list[Handles], list[list[Summary]]]:
-        sealed = self.seal(plans)
-        summaries = self.fetch_first([self.call(summary_of, group) for group in sealed])
+        computed = self.computed_chunks(plans)
+        summaries = self.fetch_first([self.call(summary_of, group) for group in computed])
         handles = [
-            self.call(opened, group, [own.fingerprint for own in described])
-            for group, described in zip(sealed, summaries, strict=True)
+            self.call(verified_chunk, group, [own.fingerprint for own in described])
+            for group, described in zip(computed, summaries, strict=True)
         ]
         return handles, summaries
 

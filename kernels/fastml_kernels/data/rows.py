@@ -23,8 +23,8 @@ from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 Result = TypeVar("Result")
 
-# Small blocks divide evenly among threads and stay in cache; large ones spend less time in Python. With b
-# blocks on enough threads a pass costs size/b + b·BLOCK_COST, which is least at √(size/BLOCK_COST).
+# Small blocks divide evenly among threads and stay in cache; large ones spend less time in Python.
+# With b blocks a pass costs size/b + b·BLOCK_COST, which is least at b = √(size/BLOCK_COST).
 BLOCK_COST, PREFERRED_BLOCKS = 2**15, 8
 MAX_BLOCK_VALUES, MAX_BLOCK_ROWS = 2**22, 2**16
 # Results that wait to be added, for each thread. More keep threads busier and take more memory.
@@ -184,10 +184,14 @@ class ArrayRows:
         return function if self._is_ready else lambda block: function(_LazyBlock(block, self._read))
 
     def map(self, function: Callable[[Block], Result], work: float) -> list[Result]:
-        return parallel_map(self._converting(function), self._blocks, thread_count(self._n_jobs, work))
+        return parallel_map(
+            self._converting(function), self._blocks, thread_count(self._n_jobs, work)
+        )
 
     def total(self, function: Callable[[Block], Result], work: float) -> Result:
-        return ordered_total(self._converting(function), self._blocks, thread_count(self._n_jobs, work))
+        return ordered_total(
+            self._converting(function), self._blocks, thread_count(self._n_jobs, work)
+        )
 
     def fold(
         self,
@@ -265,7 +269,9 @@ def magnitude(X: Matrix, n_jobs: int | None = None, skip_nan: bool = False) -> f
 
     block_rows = spans(len(values), CACHED_VALUES * len(values) / max(1, values.size))
     return float(
-        maximum.reduce([0, *parallel_map(block_maximum, block_rows, thread_count(n_jobs, 4 * values.size))])
+        maximum.reduce(
+            [0, *parallel_map(block_maximum, block_rows, thread_count(n_jobs, 4 * values.size))]
+        )
     )
 
 

@@ -56,7 +56,9 @@ def _add_strip(
     for r in range(i, len(C)):
         row = zero
         for k in range(len(B)):
-            row = fma(load(flat, r * row_stride + k * column_stride, 1), load(B, (k, j), lanes(zero)), row)
+            row = fma(
+                load(flat, r * row_stride + k * column_stride, 1), load(B, (k, j), lanes(zero)), row
+            )
         _add_row(r, row, 0, (C, j, n - j))
 
 

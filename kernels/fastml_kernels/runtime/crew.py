@@ -49,7 +49,9 @@ def raise_to(counter: Any, number: Any) -> Plan:
 @primitive
 def _atomic_load(counter: Any) -> Plan:
     """Return `counter[0]`, and see all that was written before it was raised."""
-    return types.int64, lambda e, value: e.builder.load_atomic(_address(e, counter, value), "acquire", 8)
+    return types.int64, lambda e, value: e.builder.load_atomic(
+        _address(e, counter, value), "acquire", 8
+    )
 
 
 @primitive

@@ -43,7 +43,7 @@ class _Part:
         return self._values[cut.start - self._start : cut.stop - self._start]
 
 
-class Parcel:
+class PackedFunction:
     """The function as it is now, so that Dask may run it again later and get the same.
 
     Kernels go by name, and so come from each worker's own cache.
@@ -53,20 +53,23 @@ class Parcel:
         """Add to `needed` the arrays whose parts the function must be given."""
         import cloudpickle
 
-        def stand_in(thing: Any) -> Any:
-            if isinstance(thing, Spread):
-                needed.extend([thing] * all(thing is not known for known in needed))
-                return "part", [thing is known for known in needed].index(True), len(thing)
-            if hasattr(type(thing), "is_remote") and not isinstance(thing, type):
+        def persistent_id(value: Any) -> Any:
+            if isinstance(value, Spread):
+                if all(value is not known for known in needed):
+                    needed.append(value)
+                return "part", [value is known for known in needed].index(True), len(value)
+            if hasattr(type(value), "is_remote") and not isinstance(value, type):
                 return "source", {
-                    name: getattr(thing, name) for name in ("shape", "size", "dtype", "is_sparse")
+                    name: getattr(value, name) for name in ("shape", "size", "dtype", "is_sparse")
                 }
-            if hasattr(thing, "py_func") and thing.py_func.__module__.startswith("fastml_kernels"):
-                return "kernel", thing.py_func.__module__, thing.py_func.__name__
+            if hasattr(value, "py_func") and value.py_func.__module__.startswith("fastml_kernels"):
+                return "kernel", value.py_func.__module__, value.py_func.__name__
             return None
 
-        packer = type("Packer", (cloudpickle.Pickler,), {"persistent_id": staticmethod(stand_in)})
-        packer(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(function)
+        pickler = type(
+            "Pickler", (cloudpickle.Pickler,), {"persistent_id": staticmethod(persistent_id)}
+        )
+        pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(function)
         self.content, self._errors = file.getvalue(), np.geterr()
         self._config = get_config()
 
@@ -82,8 +85,10 @@ class Parcel:
             return getattr(importlib.import_module(details[0]), details[1])
 
         _reuse_freed_memory()
-        opener = type("Opener", (pickle.Unpickler,), {"persistent_load": staticmethod(restore)})
-        function = opener(io.BytesIO(self.content)).load()
+        unpickler = type(
+            "Unpickler", (pickle.Unpickler,), {"persistent_load": staticmethod(restore)}
+        )
+        function = unpickler(io.BytesIO(self.content)).load()
         with (
             thread_limit(1),
             single_threaded_blas,
