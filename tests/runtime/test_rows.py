@@ -67,7 +67,7 @@ def test_kmeans_needs_no_whole_array(tmp_path, random):
 def test_blocks_cover_the_rows_and_are_bounded(shape):
     cuts = block_spans(shape[0], shape[0] * shape[1])
     assert [cut.start for cut in cuts] + [shape[0]] == [0] + [cut.stop for cut in cuts]
-    assert (cuts[0].stop - 1) * shape[1] <= row_source.MOST_VALUES
+    assert (cuts[0].stop - 1) * shape[1] <= row_source.MAX_BLOCK_VALUES
 
 
 @pytest.mark.parametrize("container", [np.asfortranarray, sparse.csr_array])

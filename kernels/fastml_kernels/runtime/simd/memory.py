@@ -124,8 +124,8 @@ def take(array: Any, indices: Any) -> Plan:
     result = VectorType(array.dtype, 1, indices.lanes)
 
     # Lane by lane: many CPUs run their own gather instruction more slowly than that.
-    def emit(e: Emitter, value: Value, indices: Value) -> Value:
-        source, (numbers,), row = _Array(e, array, value), e.rows(indices), e.row_type(result)(None)
+    def emit(e: Emitter, value: Value, chosen: Value) -> Value:
+        source, (numbers,), row = _Array(e, array, value), e.rows(chosen), e.row_type(result)(None)
         for lane in map(I32, range(indices.lanes)):
             at = e.builder.zext(e.builder.extract_element(numbers, lane), I64)
             row = e.builder.insert_element(row, e.builder.load(source.address([at], I64(1))), lane)
@@ -154,8 +154,8 @@ def add_at(array: Any, indices: Any, vector: Any, count: Any) -> Plan:
     address is unknown, as on many cloud machines, a loop over stored indices is slower.
     """
 
-    def emit(e: Emitter, value: Value, indices: Value, amounts: Value, limit: Value) -> None:
-        target, (numbers,), (row,) = _Array(e, array, value), e.rows(indices), e.rows(amounts)
+    def emit(e: Emitter, value: Value, chosen: Value, amounts: Value, limit: Value) -> None:
+        target, (numbers,), (row,) = _Array(e, array, value), e.rows(chosen), e.rows(amounts)
         for lane in range(indices.lanes):
             at = [e.builder.zext(e.builder.extract_element(numbers, I32(lane)), I64)]
             with e.builder.if_then(e.builder.icmp_signed(">", limit, limit.type(lane))):
@@ -168,14 +168,14 @@ def add_at(array: Any, indices: Any, vector: Any, count: Any) -> Plan:
 def append(array: Any, length: Any, vector: Any, mask: Any) -> Plan:
     """Write the lanes where the mask is true from `array[length]` on, and return the new length.
 
-    The array needs room for the whole vector: what follows the kept lanes is overwritten.
+    The array needs space for the whole vector: what follows the kept lanes is overwritten.
     """
     # One register at a time: LLVM's own way to split a wider one stores out of alignment.
     width = min(vector.lanes, 8 * VECTOR_BYTES // vector.dtype.bitwidth)
 
-    def emit(e: Emitter, value: Value, end: Value, values: Value, indices: Value) -> Value:
+    def emit(e: Emitter, value: Value, end: Value, values: Value, chosen: Value) -> Value:
         target = _Array(e, array, value)
-        (end,), (row,), (flags,) = target.position(length, end), e.rows(values), e.rows(indices)
+        (end,), (row,), (flags,) = target.position(length, end), e.rows(values), e.rows(chosen)
         for first in range(0, vector.lanes, width):
             part, kept = (e.shuffle(v, v, range(first, first + width)) for v in (row, flags))
             arguments = [part, kept, part.type(ir.Undefined)]
@@ -218,9 +218,9 @@ def load_rows(matrix: Any, rows: Any, column: Any, count: Any) -> Plan:
     No more than `count` columns are read. The other lanes are zero.
     """
 
-    def emit(e: Emitter, value: Value, indices: Value, j: Value, limit: Value) -> Value:
+    def emit(e: Emitter, value: Value, chosen: Value, j: Value, limit: Value) -> Value:
         source = _Array(e, matrix, value)
-        (numbers,) = e.rows(indices)
+        (numbers,) = e.rows(chosen)
         picks = [e.builder.extract_element(numbers, I32(r)) for r in range(rows.lanes)]
         return e.stack([source.load([i, j], rows.lanes, limit) for i in picks])
 
