@@ -9,6 +9,7 @@ import numpy as np
 from fastml.dask._arrays import Parts, parts_of
 from fastml.dask._passes import Passes
 from fastml.dask._schedulers import active_scheduler
+from fastml_kernels.data.chunks import Chunks
 from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, Block
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen, working_dtype
 from fastml_kernels.runtime.threads import spans
@@ -74,6 +75,26 @@ class DaskRows:
     ) -> Any:
         """Like `total`, where blocks add to the sums that `start` makes."""
         return self._total(lambda rows: rows.fold(start, add, size, 0))
+
+    def sum_chunks(
+        self, function: Callable[[Block, Chunks], object], n_sums: int, work: float
+    ) -> Floats:
+        """Return the sums of a pass in which a kernel takes each partition."""
+        work_per_row = work / self.shape[0]
+        return self._total(
+            lambda rows: rows.sum_chunks(function, n_sums, work_per_row * rows.shape[0])
+        )
+
+    def in_one_block(self, n_sums: int, work: float) -> None:
+        """The rows are elsewhere."""
+
+    def pop_per_row(self, name: Any) -> Floats:
+        """Bring back an array that blocks made with `per_row`."""
+        return np.concatenate(self._total(lambda rows: [rows.pop_per_row(name)]))
+
+    def forget_per_row(self, *names: Any) -> None:
+        """Free these arrays of `Block.per_row`, if they exist."""
+        self._total(lambda rows: rows.forget_per_row(*names))
 
     def take(self, rows: Ints) -> Floats:
         """Return a few rows."""

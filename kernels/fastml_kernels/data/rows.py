@@ -1,11 +1,16 @@
 """The row source: data as drivers see it.
 
-A driver never holds the whole matrix. It maps a function over fixed blocks of rows, adds up what
-they return in order, and updates its model. What it remembers of each row stays in the row's
-block. So one driver serves any source that can do these things, in memory or not.
+A driver never holds the whole matrix. It makes passes over the rows, gets back sums that were added
+in a fixed order, and updates its model. What it remembers of each row stays where the row is. So
+one driver serves any source that can do these things, in memory or not.
+
+There are two kinds of pass. In `sum_chunks` the function gets a few large blocks in turn, and its
+kernel shares each among threads: use that for hot loops. In `map`, `total` and `fold`, threads run
+the Python function on small blocks.
 """
 
 import copy
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,10 +21,17 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.data.chunks import Chunks, chunks_of
 from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, is_mapped, working_dtype
 from fastml_kernels.runtime.lazy import lazy
-from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import (
+    WORK_PER_CALL,
+    checkpoint,
+    parallel_map,
+    spans,
+    thread_count,
+)
 
 Result = TypeVar("Result")
 
@@ -33,6 +45,16 @@ PENDING_PER_THREAD = 16
 CACHED_VALUES = 2**18
 # A job of more passes than this keeps its converted blocks. More passes spare more jobs the memory.
 PASSES_WITHOUT_COPY = 2
+# The most rows in a block of `sum_chunks`, which is also the length of the shared weights of 1.
+MAX_CALL_ROWS = 2**20
+
+
+class RowState:
+    """The arrays with an item for each of some consecutive rows, which their blocks share."""
+
+    def __init__(self, start: int, n_rows: int) -> None:
+        self.start, self.n_rows = start, n_rows
+        self.arrays: dict[Any, Floats] = {}
 
 
 @dataclass
@@ -42,7 +64,20 @@ class Block:
     start: int
     X: Matrix
     weights: Floats  # float64
-    state: dict[str, Any]  # the driver's own, kept from one pass to the next
+    state: dict[str, Any]  # the driver's own, kept for the next pass that has the same blocks
+    row_state: RowState | None = None
+
+    def per_row(self, name: Any, dtype: Any = np.float64, *shape: int) -> Floats:
+        """Return the block's part of an array of all the rows, which passes of any kind share.
+
+        It is allocated, as zeros, when it is first asked for.
+        """
+        shared = self.row_state
+        assert shared is not None
+        if name not in shared.arrays:
+            shared.arrays.setdefault(name, np.zeros((shared.n_rows, *shape), dtype))
+        first = self.start - shared.start
+        return shared.arrays[name][first : first + len(self.weights)]
 
     @property
     def cut(self) -> slice:
@@ -55,6 +90,7 @@ class _LazyBlock(Block):
 
     def __init__(self, block: Block, read: Callable[[Block], Matrix]) -> None:
         self.start, self.weights, self.state = block.start, block.weights, block.state
+        self.row_state = block.row_state
         self._read = partial(read, block)
 
     @lazy
@@ -87,6 +123,27 @@ class RowSource(Protocol):
 
         Small sums are allocated for each block. Large ones are shared, and blocks take turns.
         """
+
+    def sum_chunks(
+        self, function: Callable[[Block, Chunks], object], n_sums: int, work: float
+    ) -> Floats:
+        """Return the `n_sums` sums of a pass whose function calls a kernel on each large block.
+
+        The kernel hands the `Chunks` to `sum_over_chunks`. Blocks are short enough for Ctrl-C, and
+        how they are cut changes no bit of the sums.
+        """
+
+    def in_one_block(self, n_sums: int, work: float) -> tuple[Block, Chunks] | None:
+        """Return all the rows and the chunks of `sum_chunks`, for a kernel that makes many passes.
+
+        Return None if the rows are elsewhere, or would have to be copied and may not be.
+        """
+
+    def pop_per_row(self, name: Any) -> Floats:
+        """Return the whole of an array that blocks made with `per_row`, and forget it."""
+
+    def forget_per_row(self, *names: Any) -> None:
+        """Free these arrays of `Block.per_row`, if they exist."""
 
     def take(self, rows: Ints) -> Matrix:
         """Return a few rows."""
@@ -142,6 +199,18 @@ def _may_be_copied(X: Matrix) -> bool:
     return not (is_plain or is_mapped(X))
 
 
+@functools.cache
+def _shared_ones(length: int) -> Floats:
+    return frozen(np.ones(length))
+
+
+def _ones(length: int) -> Floats:
+    """Return read-only weights of 1. Fresh memory would cost a short job a fault for each page."""
+    if length > MAX_CALL_ROWS:
+        return frozen(np.ones(length))
+    return _shared_ones(1 << (length - 1).bit_length())[:length]
+
+
 class ArrayRows:
     """Rows of anything that can be sliced: an array, a memory map or a CSR matrix.
 
@@ -157,17 +226,47 @@ class ArrayRows:
         self._X, self._n_jobs, self._n_reads = X, n_jobs, Counter[int]()
         self._cached: dict[int, Matrix] = {}
         self._is_ready = X.dtype == self.dtype and _is_in_order(X)
-        block_rows = block_spans(X.shape[0], X.size)
-        ones = frozen(np.ones(block_rows[0].stop if weights is None else 0))
-        self._blocks = [
-            Block(
-                cut.start,
-                self._converted(row_range(X, cut)) if self._is_ready else row_range(X, cut),
-                ones[: cut.stop - cut.start] if weights is None else frozen(weights[cut], float),
-                {},
-            )
-            for cut in block_rows
-        ]
+        self._weights = None if weights is None else frozen(weights, float)
+        self._row_state = RowState(0, X.shape[0])
+        self._states: dict[Any, dict[str, Any]] = {}  # of the blocks, by their first and last rows
+        self._large_blocks: dict[tuple[int, int], Block] = {}
+        self._n_chunked_passes = 0
+
+    def _block(self, rows: slice, X: Matrix) -> Block:
+        weights = _ones(X.shape[0]) if self._weights is None else self._weights[rows]
+        state = self._states.setdefault((rows.start, rows.stop), {})
+        return Block(self._row_state.start + rows.start, X, weights, state, self._row_state)
+
+    @lazy
+    def _blocks(self) -> list[Block]:
+        parts = [(rows, row_range(self._X, rows)) for rows in block_spans(self.shape[0], self.size)]
+        return [self._block(rows, self._converted(X) if self._is_ready else X) for rows, X in parts]
+
+    def _large_block(self, rows: slice) -> Block:
+        if not self._is_ready:
+            return self._block(rows, self._converted_by_threads(row_range(self._X, rows)))
+        key = rows.start, rows.stop
+        if key not in self._large_blocks:
+            self._large_blocks[key] = self._block(rows, self._converted(row_range(self._X, rows)))
+        return self._large_blocks[key]
+
+    def _converted_by_threads(self, X: Matrix) -> Matrix:
+        if self.is_sparse:
+            return self._converted(X)
+        out = np.empty(X.shape, self.dtype)
+        parallel_map(
+            lambda rows: np.copyto(out[rows], X[rows], "unsafe"),
+            spans(len(X), CACHED_VALUES / 4 / max(1, X.shape[1])),
+            thread_count(self._n_jobs, 16 * X.size),
+        )
+        return frozen(out)
+
+    def _convert_all(self) -> None:
+        """Keep a converted copy of X in its place, if that is allowed."""
+        if not self._is_ready and _may_be_copied(self._X):
+            self._cached = {}
+            self._X, self._is_ready = self._converted_by_threads(self._X), True
+            vars(self).pop("_blocks", None)
 
     def _converted(self, X: Matrix) -> Matrix:
         return X.astype(self.dtype, copy=False) if self.is_sparse else frozen(X, self.dtype)
@@ -211,6 +310,38 @@ class ArrayRows:
         self.map(lambda block: add(block, sums), 0)
         return sums
 
+    def sum_chunks(
+        self, function: Callable[[Block, Chunks], object], n_sums: int, work: float
+    ) -> Floats:
+        self._n_chunked_passes += 1
+        if self._n_chunked_passes > PASSES_WITHOUT_COPY:
+            self._convert_all()
+        n_rows = self.shape[0]
+        chunks = chunks_of(n_rows, n_sums, work, thread_count(self._n_jobs))
+        n_threads = chunks.team.n_threads
+        call_rows = min(MAX_CALL_ROWS, n_rows * WORK_PER_CALL * n_threads / max(1.0, work))
+        if not self._is_ready:
+            call_rows = min(call_rows, n_rows * MAX_BLOCK_VALUES / max(1, self.size))
+        chunks_per_call = max(1, int(call_rows / chunks.chunk_rows / n_threads)) * n_threads
+        for rows in spans(n_rows, chunks_per_call * chunks.chunk_rows):
+            checkpoint()
+            function(self._large_block(rows), chunks._replace(n_rows=rows.stop - rows.start))
+        return chunks.total
+
+    def in_one_block(self, n_sums: int, work: float) -> tuple[Block, Chunks] | None:
+        self._convert_all()
+        if not self._is_ready:
+            return None
+        chunks = chunks_of(self.shape[0], n_sums, work, thread_count(self._n_jobs))
+        return self._large_block(slice(0, self.shape[0])), chunks
+
+    def pop_per_row(self, name: Any) -> Floats:
+        return self._row_state.arrays.pop(name)
+
+    def forget_per_row(self, *names: Any) -> None:
+        for name in names:
+            self._row_state.arrays.pop(name, None)
+
     def take(self, rows: Ints) -> Matrix:
         return self._converted(self._X[rows])
 
@@ -225,10 +356,8 @@ class ArrayRows:
 
     def within(self, start: int, states: dict[Any, Any]) -> "ArrayRows":
         """Become a larger source's rows from `start` on, whose blocks keep their states here."""
-        self._blocks = [
-            Block(start + b.start, b.X, b.weights, states.setdefault(b.start, {}))
-            for b in self._blocks
-        ]
+        self._row_state = states.setdefault("rows", RowState(start, self.shape[0]))
+        self._states = states.setdefault("blocks", {})
         return self
 
     def astype(self, dtype: Any) -> "ArrayRows":
@@ -236,6 +365,8 @@ class ArrayRows:
         other = copy.copy(self)
         other.dtype, other._cached = np.dtype(dtype), {}
         other._is_ready = self._is_ready and other.dtype == self.dtype
+        other._large_blocks = {}
+        vars(other).pop("_blocks", None)
         return other
 
 
