@@ -14,7 +14,7 @@ FLOOR_TESTS ?= fastml -k "not distributed and not forged" \
 HOST_HAS_AVX2_VECTORS := import sys, fastml_kernels.runtime.simd as s; sys.exit(s.VECTOR_BYTES != 32)
 BASE ?= HEAD~1
 
-.PHONY: peers demo test test-full test-targets test-floors lint drop-in bench race cliffs asv-run asv-continuous asv-publish
+.PHONY: peers demo test test-full test-targets test-floors lint drop-in bench race cliffs scaling asv-run asv-continuous asv-publish
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv "$(VENV)"
@@ -71,6 +71,9 @@ race: $(VENV)/has-dev
 
 cliffs: $(VENV)/has-dev
 	"$(BIN)/python" -m asv_bench.race.cliffs $(MODELS)
+
+scaling: $(VENV)/has-dev
+	"$(BIN)/python" -m asv_bench.race.scaling $(JOBS)
 
 peers: $(VENV)/has-peers
 

@@ -238,9 +238,12 @@ class ArrayRows:
         return Block(self._row_state.start + rows.start, X, weights, state, self._row_state)
 
     @lazy
-    def _blocks(self) -> list[Block]:
+    def _small_blocks(self) -> tuple[list[Block], bool]:
+        """The blocks, and whether they are converted. Another thread may convert X meanwhile."""
+        is_ready = self._is_ready
         parts = [(rows, row_range(self._X, rows)) for rows in block_spans(self.shape[0], self.size)]
-        return [self._block(rows, self._converted(X) if self._is_ready else X) for rows, X in parts]
+        blocks = [self._block(rows, self._converted(X) if is_ready else X) for rows, X in parts]
+        return blocks, is_ready
 
     def _large_block(self, rows: slice) -> Block:
         if not self._is_ready:
@@ -266,7 +269,7 @@ class ArrayRows:
         if not self._is_ready and _may_be_copied(self._X):
             self._cached = {}
             self._X, self._is_ready = self._converted_by_threads(self._X), True
-            vars(self).pop("_blocks", None)
+            vars(self).pop("_small_blocks", None)
 
     def _converted(self, X: Matrix) -> Matrix:
         return X.astype(self.dtype, copy=False) if self.is_sparse else frozen(X, self.dtype)
@@ -279,18 +282,19 @@ class ArrayRows:
                 self._cached[block.start] = X
         return X
 
-    def _converting(self, function: Callable[[Block], Result]) -> Callable[[Block], Result]:
-        return function if self._is_ready else lambda block: function(_LazyBlock(block, self._read))
+    def _on_blocks(
+        self, function: Callable[[Block], Result]
+    ) -> tuple[Callable[[Block], Result], list[Block]]:
+        blocks, are_converted = self._small_blocks
+        if are_converted:
+            return function, blocks
+        return lambda block: function(_LazyBlock(block, self._read)), blocks
 
     def map(self, function: Callable[[Block], Result], work: float) -> list[Result]:
-        return parallel_map(
-            self._converting(function), self._blocks, thread_count(self._n_jobs, work)
-        )
+        return parallel_map(*self._on_blocks(function), thread_count(self._n_jobs, work))
 
     def total(self, function: Callable[[Block], Result], work: float) -> Result:
-        return ordered_total(
-            self._converting(function), self._blocks, thread_count(self._n_jobs, work)
-        )
+        return ordered_total(*self._on_blocks(function), thread_count(self._n_jobs, work))
 
     def fold(
         self,
@@ -304,7 +308,7 @@ class ArrayRows:
             add(block, sums)
             return sums
 
-        if 4 * size * len(self._blocks) < self.size:
+        if 4 * size * len(self._small_blocks[0]) < self.size:
             return self.total(block_sums, work)
         sums = start()
         self.map(lambda block: add(block, sums), 0)
@@ -366,7 +370,7 @@ class ArrayRows:
         other.dtype, other._cached = np.dtype(dtype), {}
         other._is_ready = self._is_ready and other.dtype == self.dtype
         other._large_blocks = {}
-        vars(other).pop("_blocks", None)
+        vars(other).pop("_small_blocks", None)
         return other
 
 
