@@ -15,7 +15,7 @@ from fastml._base.dask_input import AcceptsDask, reads_dask
 from fastml._base.params import Rule, check_params
 from fastml._base.schema import Schema, conform, learn
 from fastml._base.state import Field, check_state, in_place_of
-from fastml._base.tables import with_text_names
+from fastml._base.tables import column_names, with_text_names
 from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.arrays import Matrix
 
@@ -90,6 +90,8 @@ class Estimator(BaseEstimator, metaclass=AcceptsDask):
         self._require_fitted()
         if isinstance(X, Spread):
             X = X.each(lambda part: part[:0])[0]
+        if self._schema.names and column_names(X) == self._schema.names:
+            return
         if self._schema.names or type(X) is not np.ndarray:
             X = with_text_names(X)
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)

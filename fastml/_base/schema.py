@@ -19,6 +19,7 @@ from fastml._base.tables import (
     Table,
     as_numbers,
     category_columns,
+    cells_by_column,
     open_table,
     refuse_sparse,
 )
@@ -90,6 +91,29 @@ def _matrix(table: Table, schema: Schema, name: str) -> Matrix:
     return matrix
 
 
+def _matrix_of_cells(columns: Sequence[Sequence[Any]], schema: Schema) -> Matrix | None:
+    """Return what `_matrix` would, or None unless all cells are plain numbers, text or missing."""
+    encoded: list[Any] = []
+    for j, cells in enumerate(columns):
+        is_category = j in schema.categories
+        # As Python's, a float no longer says whether it was a float32, which categories must know.
+        plain = (str, int, bool) if is_category else (float, int, bool)
+        if not all(type(cell) in plain or _is_plain_missing(cell) for cell in cells):
+            return None
+        if is_category:
+            encoded.append(category_codes(cells, schema.categories[j], f"In X, {schema.column(j)}"))
+        else:
+            encoded.append(cells)
+    try:
+        return np.array(encoded, np.float64).T
+    except OverflowError:  # `_matrix` names the column
+        return None
+
+
+def _is_plain_missing(cell: Any) -> bool:
+    return cell is None or (type(cell) is float and cell != cell)
+
+
 def _merged(parts: Sequence[Schema]) -> Schema:
     """Return the schema of rows that lie in parts. An empty column follows the other parts'."""
     categories = {}
@@ -138,6 +162,11 @@ def conform(X: Any, schema: Schema, owner: str) -> Matrix:
             if is_ready
             else X.mapped(lambda part: np.ascontiguousarray(conform(part, schema, owner)))
         )
+    columns = cells_by_column(X) if schema.categories else None
+    if columns is not None and len(columns) == schema.n_columns:
+        matrix = _matrix_of_cells(columns, schema)
+        if matrix is not None:
+            return matrix
     return _matrix(_open_like(X, schema, owner), schema, "X")
 
 

@@ -16,6 +16,8 @@ from fastml.dask import is_dask
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 MAX_SPARSE_COLUMNS = np.iinfo(np.int32).max
+# Up to so many rows, a frame is read cell by cell sooner than column by column.
+FEW_ROWS = 32
 _CATEGORY_DTYPES = (nw.Categorical, nw.Enum)
 _TEXT_DTYPES = (nw.String, nw.Object, nw.Unknown)
 
@@ -139,6 +141,32 @@ def _may_be_numeric(frame: Any, name: Any, dtype: Any) -> bool:
     return dtype == nw.Unknown and frame.get_column(name).null_count() < len(frame)
 
 
+def column_names(X: Any) -> tuple[Any, ...] | None:
+    """Return the names of a pandas or polars frame, quickly, and None for anything else."""
+    if nw.dependencies.is_pandas_dataframe(X):
+        return tuple(X.columns.tolist())
+    return tuple(X.columns) if nw.dependencies.is_polars_dataframe(X) else None
+
+
+def cells_by_column(X: Any) -> list[Sequence[Any]] | None:
+    """Return the columns of a frame of a few rows as Python's values, and None for anything else.
+
+    Taking a series out of a frame costs more than reading all of a served request.
+    """
+    if nw.dependencies.is_pandas_dataframe(X) and 0 < len(X) <= FEW_ROWS:
+        return X.to_numpy(object).T.tolist()
+    if nw.dependencies.is_polars_dataframe(X) and 0 < len(X) <= FEW_ROWS:
+        return list(zip(*X.rows(), strict=True))
+    return None
+
+
+def _has_plain_numbers(X: Any) -> bool:
+    """Return whether this is a pandas frame of NumPy's integers and floats alone."""
+    if not nw.dependencies.is_pandas_dataframe(X):
+        return False
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in X.dtypes.tolist())
+
+
 def open_table(X: Any, name: str) -> Table:
     """Return a container of two dimensions as a table. Messages call it `name`."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
@@ -150,6 +178,8 @@ def open_table(X: Any, name: str) -> Table:
     if nw.dependencies.is_into_dataframe(X) and all(X.shape):
         frame = nw.from_native(X := with_text_names(X), eager_only=True)
         names = tuple(frame.columns) if all(isinstance(c, str) for c in frame.columns) else None
+        if _has_plain_numbers(X):
+            return Table(np.asarray(X), names, True, {}, frame)
         if not all(_may_be_numeric(frame, *column) for column in frame.schema.items()):
             return Table(frame, names, False, {}, frame)
         X = check_array(X, True, dtype=None, ensure_all_finite=False, input_name=name)
