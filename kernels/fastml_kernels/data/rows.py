@@ -22,6 +22,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml_kernels.data.chunks import Chunks, chunks_of
+from fastml_kernels.data.extremes import max_abs_of_vector
 from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, is_mapped, working_dtype
 from fastml_kernels.runtime.lazy import lazy
@@ -396,6 +397,11 @@ def magnitude(X: Matrix, n_jobs: int | None = None, skip_nan: bool = False) -> f
     """Return the largest absolute value, or NaN if there is one."""
     values = X.data if sparse.issparse(X) else X.T if X.flags.f_contiguous else X
     values = values.reshape(-1) if values.flags.c_contiguous else values
+    is_plain = (
+        values.ndim == 1 and values.dtype in (np.float32, np.float64) and _is_in_order(values)
+    )
+    if is_plain and values.size >= CACHED_VALUES:  # a smaller job should not wait for a compiler
+        return max_abs_of_vector(values, thread_count(n_jobs), skip_nan)
     maximum, minimum = (np.fmax, np.fmin) if skip_nan else (np.maximum, np.minimum)
 
     def block_maximum(cut: slice) -> float:
