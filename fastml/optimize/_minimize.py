@@ -40,7 +40,7 @@ _RULES = {
     "jac": params.CALLABLE | params.BOOLEAN | _DIFFERENCES,
     "hess": params.CALLABLE | _DIFFERENCES,
     "hessp": params.CALLABLE | params.NONE,
-    "bounds": params.Rule(_UNCONSTRAINED.words, lambda v: v is None),
+    "bounds": params.Rule(_UNCONSTRAINED.description, lambda v: v is None),
     "constraints": _UNCONSTRAINED,
     "tol": params.real(0) | params.NONE,
     "callback": params.CALLABLE | params.NONE,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.data.rows import MOST_VALUES
+from fastml_kernels.data.rows import MAX_BLOCK_VALUES
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.search import nearest
@@ -58,7 +58,7 @@ def interpolate(X: Floats, segments: Segments, out: Floats, n_jobs: int | None) 
         rows = frozen(starts[cut], int), frozen(ends[cut], int)
         _interpolate(X, *rows, frozen(shares[cut], float), out[cut])
 
-    parallel_map(fill, even_spans(len(out), MOST_VALUES / X.shape[1], n_threads), n_threads)
+    parallel_map(fill, even_spans(len(out), MAX_BLOCK_VALUES / X.shape[1], n_threads), n_threads)
     return out
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml_kernels.data.access import access
 from fastml_kernels.data.centring import CentredRows
-from fastml_kernels.data.rows import WAVE, Block
+from fastml_kernels.data.rows import PENDING_PER_THREAD, Block
 from fastml_kernels.linalg.gram import mirrored, upper_products
 from fastml_kernels.runtime.arrays import DECADES, Floats
 from fastml_kernels.runtime.capacity import require_memory
@@ -24,7 +24,7 @@ def scatter_of(rows: CentredRows) -> Scatter:
     """Return the products. The same pass finds the rows' mean, and checks that they are finite."""
     source = rows.source
     n_samples, n_features = source.shape
-    n_partial_sums = min(2 * WAVE, 8 + source.size // 2**22)
+    n_partial_sums = min(2 * PENDING_PER_THREAD, 8 + source.size // 2**22)
     require_memory(8 * n_partial_sums * n_features**2, f"The products of {n_features:,} columns")
 
     def of_block(block: Block) -> tuple[Floats, Floats]:
