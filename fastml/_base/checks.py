@@ -14,9 +14,9 @@ from fastml._base.categories import is_missing
 from fastml._base.encoding import encode
 from fastml._base.schema import Schema, learn
 from fastml._vectors import as_array, refuse_masked
-from fastml_kernels.data.rows import magnitude
-from fastml_kernels.data.spread import Spread, by_part
-from fastml_kernels.runtime.arrays import DECADES, Floats, Ints, Matrix
+from fastml_kernels.data.distributed import DistributedArray, by_part
+from fastml_kernels.data.rows import max_abs
+from fastml_kernels.runtime.arrays import MAX_DECIMAL_EXPONENT, Floats, Ints, Matrix
 
 TINY = 1e-120
 
@@ -25,9 +25,9 @@ def check_finite(
     X: Matrix, schema: Schema, n_jobs: int | None = None, allow_nan: bool = False, name: str = "X"
 ) -> float:
     """Return the largest absolute value, or raise ValueError that says where NaN or infinity is."""
-    if isinstance(X, Spread):
+    if isinstance(X, DistributedArray):
         return max(X.each(lambda part: check_finite(part, schema, 1, allow_nan, name)))
-    largest = magnitude(X, n_jobs, skip_nan=allow_nan)
+    largest = max_abs(X, n_jobs, skip_nan=allow_nan)
     if np.isfinite(largest):
         return largest
     values = X.data if sparse.issparse(X) else X
@@ -57,7 +57,7 @@ def check_dense(X: Matrix, owner: str) -> None:
 
 def check_products(largest: float, name: str = "X") -> None:
     """Raise ValueError if products of values up to `largest` would overflow."""
-    if largest > 10.0 ** (DECADES / 2):
+    if largest > 10.0 ** (MAX_DECIMAL_EXPONENT / 2):
         raise ValueError(
             f"The values of {name} are too large: they reach {largest:.3g}, so products of them "
             "would overflow float64. Rescale them."
@@ -82,7 +82,7 @@ def finite_matrix(X: Any, name: str) -> Matrix:
 
 
 def _weights(sample_weight: Any, n_rows: int) -> Any:
-    if isinstance(sample_weight, Spread):
+    if isinstance(sample_weight, DistributedArray):
         return sample_weight.mapped(lambda part: _weights(part, len(part)))
     refuse_masked(sample_weight, "sample_weight")
     if np.isscalar(sample_weight):
@@ -99,7 +99,7 @@ def _weights(sample_weight: Any, n_rows: int) -> Any:
     return weights
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
+def check_sample_weight(sample_weight: Any, n_rows: int) -> Floats | None:
     """Return one finite, non-negative float64 for each row, or None."""
     if sample_weight is None:
         return None
@@ -128,7 +128,7 @@ def _targets(y: Any, n_rows: int, owner: str) -> np.ndarray:
 
 def check_values(y: Any, n_rows: int, owner: str) -> Floats:
     """Return a regressor's targets as float64, in their own shape."""
-    if isinstance(y, Spread):
+    if isinstance(y, DistributedArray):
         return y.mapped(lambda part: check_values(part, len(part), owner))  # type: ignore[return-value]
     targets = _targets(y, n_rows, owner)
     return finite_matrix(targets.reshape(n_rows, -1), "y").astype(float).reshape(targets.shape)
@@ -221,7 +221,7 @@ def check_non_negative(X: Matrix, what: str) -> None:
 
 def check_counts(X: Matrix, schema: Schema, owner: str) -> None:
     """Raise ValueError that names the column, if a numeric one has a value below zero."""
-    if isinstance(X, Spread):
+    if isinstance(X, DistributedArray):
         X = np.array(X.each(np.fmin.reduce))
     columns = X.indices[X.data < 0] if sparse.issparse(X) else np.flatnonzero(np.fmin.reduce(X) < 0)
     if (j := next((j for j in columns if j not in schema.categories), None)) is not None:

@@ -6,26 +6,26 @@ import numpy as np
 
 from fastml._base import params
 from fastml._base.categories import items_of, key_of
-from fastml._base.checks import check_labels, check_weights
-from fastml._base.encoding import places_of
+from fastml._base.checks import check_labels, check_sample_weight
+from fastml._base.encoding import indices_of
 from fastml._base.state import Distinct
+from fastml_kernels.data.distributed import DistributedArray, class_totals, or_ones, per_row
 from fastml_kernels.data.labels import Labels
-from fastml_kernels.data.spread import Spread, class_totals, or_ones, per_row
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 CLASS_WEIGHT = params.DICT | params.one_of("balanced") | params.NONE
 CLASSES = Distinct("biufUSTOmM", "classes")
 
 
-def one_output(y: Any, n_rows: int, owner: str) -> tuple[np.ndarray, Ints]:
+def encode_labels(y: Any, n_rows: int, owner: str) -> tuple[np.ndarray, Ints]:
     """Return the sorted classes, and each row's code."""
-    if isinstance(y, Spread):
-        seen = np.concatenate(y.each(lambda part: one_output(part, len(part), owner)[0]))
-        known = one_output(seen, len(seen), owner)[0]
+    if isinstance(y, DistributedArray):
+        seen = np.concatenate(y.each(lambda part: encode_labels(part, len(part), owner)[0]))
+        known = encode_labels(seen, len(seen), owner)[0]
 
         def coded(part: np.ndarray) -> Ints:
-            present, indices = one_output(part, len(part), owner)
-            return places_among(known, present)[indices]
+            present, indices = encode_labels(part, len(part), owner)
+            return indices_among(known, present)[indices]
 
         return known, per_row(coded, y)
     classes, codes = check_labels(y, n_rows, owner)
@@ -69,9 +69,9 @@ def weighted_labels(
 
     "balanced" counts each class's rows or, with `balance_weights`, sums their sample weights.
     """
-    classes, codes = one_output(y, n_rows, type(owner).__name__)
+    classes, codes = encode_labels(y, n_rows, type(owner).__name__)
     require_two(classes)
-    weights = check_weights(sample_weight, n_rows)
+    weights = check_sample_weight(sample_weight, n_rows)
     n_classes = len(classes)
     totals = class_totals(codes, weights, n_classes)
     counts = (
@@ -91,7 +91,7 @@ def weighted_labels(
 
 def sorted_classes(classes: Any) -> np.ndarray:
     """Return the classes that are announced to `partial_fit`."""
-    found = one_output(classes, len(classes), "partial_fit")[0]
+    found = encode_labels(classes, len(classes), "partial_fit")[0]
     require_two(found)
     return found
 
@@ -101,7 +101,7 @@ def announced_classes(owner: Any, classes: Any) -> np.ndarray:
     known = vars(owner).get("classes_")
     if classes is None and known is None:
         raise ValueError("classes must be passed on the first call to partial_fit.")
-    found = known if classes is None else one_output(classes, len(classes), "partial_fit")[0]
+    found = known if classes is None else encode_labels(classes, len(classes), "partial_fit")[0]
     if known is not None and not np.array_equal(found, known):
         raise ValueError(
             f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {known!r}"
@@ -109,9 +109,9 @@ def announced_classes(owner: Any, classes: Any) -> np.ndarray:
     return np.asarray(found)
 
 
-def places_among(classes: np.ndarray, present: np.ndarray) -> Ints:
+def indices_among(classes: np.ndarray, present: np.ndarray) -> Ints:
     """Return the index of each label that is present among the known classes."""
-    indices = places_of(present, classes)
+    indices = indices_of(present, classes)
     if unknown := present[indices < 0].tolist():
         raise ValueError(f"y has the labels {unknown}, which are not among {classes.tolist()}.")
     return indices
@@ -119,9 +119,9 @@ def places_among(classes: np.ndarray, present: np.ndarray) -> Ints:
 
 def batch_labels(owner: Any, y: Any, n_rows: int, sample_weight: Any) -> Labels:
     """Return the labels of a batch, coded by the owner's classes."""
-    present, codes = one_output(y, n_rows, type(owner).__name__)
-    indices = places_among(owner.classes_, present)
-    weights = check_weights(sample_weight, n_rows)
+    present, codes = encode_labels(y, n_rows, type(owner).__name__)
+    indices = indices_among(owner.classes_, present)
+    weights = check_sample_weight(sample_weight, n_rows)
     return Labels(
         indices[codes],
         np.ones(n_rows) if weights is None else weights,

@@ -29,10 +29,10 @@ PER_ROW = frozenset({"y", "sample_weight", "offset"})
 
 def in_memory(X: Any) -> Any:
     """Return a Dask collection computed, and anything else as it is."""
-    return together(X=X)[0]
+    return compute_together(X=X)[0]
 
 
-def together(**given: Any) -> tuple[Any, ...]:
+def compute_together(**given: Any) -> tuple[Any, ...]:
     """Return arguments that describe the same rows, with the Dask ones from one computation.
 
     Messages call them by their keywords.
@@ -47,7 +47,7 @@ def predictions_and_targets(model: Any, X: Any, y: Any, sample_weight: Any) -> t
     if is_dask(X) and getattr(model, "_is_row_wise", True):
         arguments = {"X": X, "y": y, "sample_weight": sample_weight}
         return dask.predict_by_chunk(_snapshot(model), arguments)
-    X, y, sample_weight = together(X=X, y=y, sample_weight=sample_weight)
+    X, y, sample_weight = compute_together(X=X, y=y, sample_weight=sample_weight)
     return model.predict(X), y, sample_weight
 
 

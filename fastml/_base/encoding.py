@@ -30,7 +30,7 @@ def encode(values: np.ndarray) -> tuple[np.ndarray, Ints]:
     return np.unique(values, return_inverse=True)
 
 
-def places_of(wanted: Any, classes: np.ndarray) -> Ints:
+def indices_of(wanted: Any, classes: np.ndarray) -> Ints:
     """Return the index of each wanted label among the classes, or −1."""
     indices = {key_of(name): index for index, name in enumerate(items_of(classes))}
     return np.array([indices.get(key_of(name), -1) for name in items_of(np.ravel(wanted))], int)

@@ -16,7 +16,7 @@ from fastml._base.params import Rule, check_params
 from fastml._base.schema import Schema, conform, learn
 from fastml._base.state import Field, check_state, in_place_of
 from fastml._base.tables import column_names, with_text_names
-from fastml_kernels.data.spread import Spread
+from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.runtime.arrays import Matrix
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -88,7 +88,7 @@ class Estimator(BaseEstimator, metaclass=AcceptsDask):
 
     def _check_names(self, X: Any) -> None:
         self._require_fitted()
-        if isinstance(X, Spread):
+        if isinstance(X, DistributedArray):
             X = X.each(lambda part: part[:0])[0]
         if self._schema.names and column_names(X) == self._schema.names:
             return

@@ -16,7 +16,7 @@ CV = params.integer(2) | params.Rule(
 )
 
 
-def dealt(sample_weight: Floats, labels: Floats | None, seed: int) -> Ints:
+def shuffled_by_class(sample_weight: Floats, labels: Floats | None, seed: int) -> Ints:
     """Return the rows of positive weight, shuffled and then sorted by class.
 
     Taking every k-th of them gives a stratified sample.
@@ -27,11 +27,11 @@ def dealt(sample_weight: Floats, labels: Floats | None, seed: int) -> Ints:
     return rows[labels[rows].astype(np.min_scalar_type(int(labels.max()))).argsort(kind="stable")]
 
 
-def held_out(
+def holdout_split(
     sample_weight: Floats, labels: Floats | None, fraction: float, seed: int, must_hold: bool = True
 ) -> tuple[Ints, Ints]:
     """Return the training rows, which have every class, and about this fraction held out."""
-    rows = dealt(sample_weight, labels, seed)
+    rows = shuffled_by_class(sample_weight, labels, seed)
     is_held_out = np.diff(np.floor(np.arange(len(rows) + 1) * fraction + 1e-9)) > 0
     first_of_class = 0 if labels is None else np.flatnonzero(np.diff(labels[rows], prepend=-1))
     is_held_out[first_of_class] = False
@@ -45,7 +45,7 @@ def splits(
 ) -> Iterator[tuple[Ints, Ints]]:
     """Yield each split's training and test rows. A number of folds is stratified by the labels."""
     if isinstance(cv, Integral):
-        rows = dealt(sample_weight, labels, seed)
+        rows = shuffled_by_class(sample_weight, labels, seed)
         for fold in range(min(int(cv), len(rows))):
             is_held_out = np.arange(len(rows)) % int(cv) == fold
             yield rows[~is_held_out], rows[is_held_out]

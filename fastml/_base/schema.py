@@ -23,7 +23,7 @@ from fastml._base.tables import (
     open_table,
     refuse_sparse,
 )
-from fastml_kernels.data.spread import Spread
+from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.runtime.arrays import Ints, Matrix
 
 
@@ -130,7 +130,7 @@ def learn(X: Any, categorical: Any = False, name: str = "X") -> tuple[Matrix, Sc
     `categorical` gives the category columns by number, name or flags, or is "all". True and
     "from_dtype" take those of a category dtype or of text.
     """
-    if isinstance(X, Spread):
+    if isinstance(X, DistributedArray):
         schema = _merged(X.each(lambda part: learn(part, categorical)[1]))
         return conform(X, schema, ""), schema
     table = open_table(X, name)
@@ -153,7 +153,7 @@ def _open_like(X: Any, schema: Schema, owner: str) -> Table:
 
 def conform(X: Any, schema: Schema, owner: str) -> Matrix:
     """Return the data as a matrix of the schema's columns."""
-    if isinstance(X, Spread):
+    if isinstance(X, DistributedArray):
         is_ready = (
             X.dtype.kind in "biuf" and not schema.categories and X.shape[1] == schema.n_columns
         )
@@ -201,7 +201,7 @@ def _one_column(values: Any) -> np.ndarray:
 
 def widened(X: Any, schema: Schema, owner: str) -> tuple[Matrix, Schema]:
     """Like `conform`, but new categories join the schema."""
-    if isinstance(X, Spread):
+    if isinstance(X, DistributedArray):
         wider = schema
         if schema.categories:
             wider = _merged(X.each(lambda part: widened(part, schema, owner)[1]))

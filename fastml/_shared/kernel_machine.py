@@ -13,7 +13,7 @@ from fastml._base.checks import check_finite, check_products
 from fastml._base.estimator import Estimator
 from fastml._base.schema import Schema, for_users
 from fastml._base.state import Array, Maybe, Rows, Value
-from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, magnitude, variance
+from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, max_abs, variance
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.linear.prediction import linear_outputs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
@@ -101,7 +101,7 @@ class KernelMachine(Estimator):
         expected = (_n_samples(A), _n_samples(B))
         if values.shape != expected:
             raise ValueError(f"The kernel returned the shape {values.shape}, but not {expected}.")
-        largest = magnitude(values, 1)
+        largest = max_abs(values, 1)
         if np.isnan(largest):
             raise ValueError("The kernel returned NaN.")
         check_kernel_magnitude(largest)
@@ -147,7 +147,7 @@ class KernelMachine(Estimator):
             raise ValueError("Found 0 samples, while a minimum of 1 is required.")
         if 8 * self._n_rows**2 <= self._cache_bytes:
             K = self._call_kernel(X, X)
-            return PrecomputedGram(K, magnitude(K, 1))
+            return PrecomputedGram(K, max_abs(K, 1))
 
         def kernel_block(rows: Ints, columns: Ints) -> Floats:
             return self._call_kernel(_safe_indexing(X, rows), _safe_indexing(X, columns))

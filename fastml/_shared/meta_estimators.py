@@ -9,7 +9,7 @@ from sklearn.utils import _safe_indexing, get_tags
 
 from fastml._base import params
 from fastml._base.checks import check_finite
-from fastml._base.classes import CLASSES, one_output, require_two
+from fastml._base.classes import CLASSES, encode_labels, require_two
 from fastml._base.dask_input import in_memory
 from fastml._base.estimator import Estimator
 from fastml._base.schema import unconverted
@@ -111,7 +111,7 @@ class Wrapper(ScoredByAccuracy, MetaEstimatorMixin, Estimator):
         if is_numeric and isinstance(template, Estimator):  # a member's sample may miss a fault
             whole = rows if isinstance(rows, np.ndarray) else rows.tocsr()
             check_finite(whole, schema, self.n_jobs, get_tags(template).input_tags.allow_nan)
-        self.classes_, codes = one_output(y, rows.shape[0], type(self).__name__)
+        self.classes_, codes = encode_labels(y, rows.shape[0], type(self).__name__)
         require_two(self.classes_)
         return rows, codes
 

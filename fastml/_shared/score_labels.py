@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._base.categories import EXACT_INTEGERS
-from fastml._base.checks import check_weights
-from fastml._base.dask_input import together
+from fastml._base.checks import check_sample_weight
+from fastml._base.dask_input import compute_together
 from fastml._base.encoding import encode
 from fastml._shared.score_input import as_labels, check_same_length
 from fastml_kernels.metrics.confusion import pair_table
@@ -95,7 +95,7 @@ def _in_one_type(true: Any, predicted: Any) -> tuple[Any, Any]:
 
 def compared(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Compared:
     """Return the labels, if they are of one kind and length."""
-    y_true, y_pred, sample_weight = together(
+    y_true, y_pred, sample_weight = compute_together(
         y_true=y_true, y_pred=y_pred, sample_weight=sample_weight
     )
     true, predicted = as_labels(y_true, "y_true"), as_labels(y_pred, "y_pred")
@@ -108,4 +108,6 @@ def compared(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Compared:
     kinds = [_KINDS.get(y.dtype.kind, "number") for y in (true, predicted)]
     if kinds[0] != kinds[1]:
         raise ValueError(f"Mix of label input types ({' and '.join(sorted(kinds, reverse=True))})")
-    return Compared(*_in_one_type(true, predicted), check_weights(sample_weight, true.shape[0]))
+    return Compared(
+        *_in_one_type(true, predicted), check_sample_weight(sample_weight, true.shape[0])
+    )

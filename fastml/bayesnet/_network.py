@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 
 from fastml._base import params
-from fastml._base.checks import check_weights
+from fastml._base.checks import check_sample_weight
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema, factorized
 from fastml._base.state import Array, Each, Maybe, Value
@@ -208,7 +208,7 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         """
         columns = factorized(X)
         _, places = next(iter(columns.values()))
-        weights = check_weights(sample_weight, len(places))
+        weights = check_sample_weight(sample_weight, len(places))
         codes = coded_rows(model := _learning.variables_of(self, columns, weights), columns)
         if weights is None:
             weights = np.ones(len(codes))

@@ -9,13 +9,13 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
-from fastml._base.checks import check_finite, check_weights, finite_matrix
+from fastml._base.checks import check_finite, check_sample_weight, finite_matrix
 from fastml._base.estimator import Estimator
 from fastml._base.schema import Schema
 from fastml_kernels.cluster.kmeans.centres import distances_to, labels_and_inertia, nearest_labels
 from fastml_kernels.cluster.kmeans.restarts import Start
 from fastml_kernels.cluster.kmeans.seeding import plus_plus, random_rows
-from fastml_kernels.data.rows import ArrayRows, RowSource, magnitude, rows_of
+from fastml_kernels.data.rows import ArrayRows, RowSource, max_abs, rows_of
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.capacity import require_memory
@@ -32,9 +32,9 @@ def checked_rows(
     """Return the row source, in float32 if the rows and any centres are, else in float64."""
     largest, dtype = check_finite(X, schema, n_jobs), _centre_dtype(X)
     if centres is not None:
-        largest, dtype = max(largest, magnitude(centres)), np.result_type(dtype, centres).type
+        largest, dtype = max(largest, max_abs(centres)), np.result_type(dtype, centres).type
     check_magnitude(Euclidean(), largest)
-    return rows_of(X, check_weights(sample_weight, X.shape[0]), n_jobs, dtype)
+    return rows_of(X, check_sample_weight(sample_weight, X.shape[0]), n_jobs, dtype)
 
 
 def check_cluster_count(n_clusters: int, shape: tuple[int, int]) -> None:
@@ -96,9 +96,9 @@ class Centroids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
                 f"The shape of the initial centers {centres.shape} does not match "
                 f"the number of clusters {self.n_clusters}."
             )
-        if magnitude(centres) > float(np.finfo(dtype).max):
+        if max_abs(centres) > float(np.finfo(dtype).max):
             raise ValueError(f"init has values too large for the data's dtype, {dtype}.")
-        check_magnitude(Euclidean(), max(1.0, magnitude(centres)))
+        check_magnitude(Euclidean(), max(1.0, max_abs(centres)))
         return centres
 
     def _starts(self, random_starts: int) -> tuple[Start, int]:

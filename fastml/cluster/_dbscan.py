@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import ClusterMixin
 
 from fastml._base import params
-from fastml._base.checks import check_weights
+from fastml._base.checks import check_sample_weight
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import for_users
 from fastml._base.state import Array, Rows
@@ -153,7 +153,7 @@ class DBSCAN(ClusterMixin, Estimator):
         metric, options = effective_metric(self.metric, self.p, self.metric_params)
         rows = read_space(X, metric, options, self.n_jobs, y)
         self._adopt(rows.schema)
-        weights = check_weights(sample_weight, rows.space.n_rows)
+        weights = check_sample_weight(sample_weight, rows.space.n_rows)
         density = by_tree.Density(float(self.eps), self.min_samples, weights)
         self.labels_, is_core = self._clusters(rows, density)
         self.core_sample_indices_ = cores = np.flatnonzero(is_core)

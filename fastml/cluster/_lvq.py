@@ -9,17 +9,17 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from fastml._base import params
 from fastml._base.categories import items_of
 from fastml._base.checks import check_dense, check_finite, finite_matrix
-from fastml._base.classes import CLASSES, one_output, places_among, require_two, sorted_classes
-from fastml._base.encoding import places_of
+from fastml._base.classes import CLASSES, encode_labels, indices_among, require_two, sorted_classes
+from fastml._base.encoding import indices_of
 from fastml._base.estimator import Estimator, fits, keep_params, updates
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array
 from fastml.cluster._centroids import checked_rows
 from fastml_kernels.cluster.kmeans.centres import distances_to, nearest_labels
 from fastml_kernels.cluster.lvq import Prototypes, present
-from fastml_kernels.data.rows import ArrayRows, magnitude
+from fastml_kernels.data.rows import ArrayRows, max_abs
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
-from fastml_kernels.runtime.arrays import DECADES, Floats, Ints, dense, working
+from fastml_kernels.runtime.arrays import MAX_DECIMAL_EXPONENT, Floats, Ints, dense, working
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import shuffle, stream
 
@@ -144,7 +144,7 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
                 raise ValueError(
                     f"prototypes has the shape {points.shape}, but its labels and X need {shape}."
                 )
-            check_magnitude(Euclidean(), max(1.0, magnitude(points)))
+            check_magnitude(Euclidean(), max(1.0, max_abs(points)))
             classes, codes = self._given_labels(classes)
         if classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
@@ -153,8 +153,8 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
         self._wins = np.zeros(len(codes))
 
     def _given_labels(self, classes: np.ndarray | None) -> tuple[np.ndarray, Ints]:
-        labels, codes = one_output(self.prototype_labels, len(self.prototype_labels), "LVQ")
-        if classes is not None and len(lacking := classes[places_of(classes, labels) < 0]):
+        labels, codes = encode_labels(self.prototype_labels, len(self.prototype_labels), "LVQ")
+        if classes is not None and len(lacking := classes[indices_of(classes, labels) < 0]):
             raise ValueError(f"prototype_labels has none of the classes {items_of(lacking)}.")
         return labels, codes
 
@@ -188,7 +188,7 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
                     X, codes, order, prototypes, self.learning_rate, self.schedule == "decaying"
                 )
                 advance(1)
-        if not magnitude(prototypes.points) < 10.0 ** (DECADES / 2):
+        if not max_abs(prototypes.points) < 10.0 ** (MAX_DECIMAL_EXPONENT / 2):
             raise ValueError(
                 "The prototypes were pushed away without limit, as the classes overlap too much. "
                 "Use schedule='decaying', or a lower learning_rate."
@@ -199,9 +199,11 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from `n_epochs` passes over dense rows."""
         matrix = self._learn_columns(X)
-        labels, codes = one_output(y, matrix.shape[0], "LVQ")
+        labels, codes = encode_labels(y, matrix.shape[0], "LVQ")
         self._start(labels)
-        self._train(matrix, places_among(self.classes_, labels)[codes], self.n_epochs, self.shuffle)
+        self._train(
+            matrix, indices_among(self.classes_, labels)[codes], self.n_epochs, self.shuffle
+        )
         return self
 
     @updates
@@ -214,12 +216,12 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
         if self.__sklearn_is_fitted__():
             matrix = self._conform(X)
             if classes is not None:
-                places_among(self.classes_, sorted_classes(classes))
+                indices_among(self.classes_, sorted_classes(classes))
         else:
             matrix = self._learn_columns(X)
             self._start(None if classes is None else sorted_classes(classes))
-        labels, codes = one_output(y, matrix.shape[0], "LVQ")
-        self._train(matrix, places_among(self.classes_, labels)[codes], 1, False)
+        labels, codes = encode_labels(y, matrix.shape[0], "LVQ")
+        self._train(matrix, indices_among(self.classes_, labels)[codes], 1, False)
         return self
 
     def _rows(self, X: ArrayLike) -> ArrayRows:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base import params
-from fastml._base.dask_input import together
+from fastml._base.dask_input import compute_together
 from fastml._base.schema import learn
 from fastml.cluster._centroids import check_cluster_count, checked_rows
 from fastml_kernels.cluster.kmeans.seeding import plus_plus
@@ -69,7 +69,7 @@ def kmeans_plusplus(
     [0.0, 5.0]
     """
     params.check_params("kmeans_plusplus", _RULES, locals())
-    X, sample_weight = together(X=X, sample_weight=sample_weight)
+    X, sample_weight = compute_together(X=X, sample_weight=sample_weight)
     matrix, schema = learn(X)
     check_cluster_count(n_clusters, matrix.shape)
     if x_squared_norms is not None and np.shape(x_squared_norms)[:1] != matrix.shape[:1]:

@@ -12,7 +12,7 @@ from fastml.dask._graphs import plans_of
 from fastml.dask._packing import PackedFunction
 from fastml.dask._pairing import check_pairing, is_chunked
 from fastml.dask._schedulers import Local
-from fastml_kernels.data.spread import Spread
+from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
 
@@ -55,7 +55,7 @@ def parts_of(given: Mapping[str, Any], scheduler: Local) -> dict[str, "Parts"]:
     }
 
 
-class Parts(Spread):
+class Parts(DistributedArray):
     """Part p is the rows from `edges[p]` up to the next edge. None is empty."""
 
     def __init__(

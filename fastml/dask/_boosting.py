@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._base.folds import held_out
+from fastml._base.folds import holdout_split
 from fastml.dask._arrays import Parts
 from fastml.dask._passes import Passes
 from fastml.ensemble._stopping import MANY_ROWS, HeldOut, Patience
@@ -64,7 +64,7 @@ class _Share:
     ) -> None:
         kept, out = np.flatnonzero(weights), np.arange(0)
         if share * len(kept) >= 2:
-            kept, out = held_out(weights, model._strata(y), share, model._seed + start, False)
+            kept, out = holdout_split(weights, model._strata(y), share, model._seed + start, False)
         raw = (
             model._raw_of(X, None).T
             if model._trees

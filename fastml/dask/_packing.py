@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from sklearn import config_context, get_config
 
-from fastml_kernels.data.spread import Spread
+from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.thread_limits import thread_limit
 
@@ -34,7 +34,7 @@ def _reuse_freed_memory() -> None:
 
 
 class _Part:
-    """One part of a `Spread`, which is sliced by the rows' numbers in the whole."""
+    """One part of a `DistributedArray`, which is sliced by the rows' numbers in the whole."""
 
     def __init__(self, values: Any, start: int, n_rows: int) -> None:
         self._values, self._start, self.shape = values, start, (n_rows, *values.shape[1:])
@@ -49,12 +49,12 @@ class PackedFunction:
     Kernels go by name, and so come from each worker's own cache.
     """
 
-    def __init__(self, function: Callable[..., Any], needed: list[Spread]) -> None:
+    def __init__(self, function: Callable[..., Any], needed: list[DistributedArray]) -> None:
         """Add to `needed` the arrays whose parts the function must be given."""
         import cloudpickle
 
         def persistent_id(value: Any) -> Any:
-            if isinstance(value, Spread):
+            if isinstance(value, DistributedArray):
                 if all(value is not known for known in needed):
                     needed.append(value)
                 return "part", [value is known for known in needed].index(True), len(value)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from fastml.dask._arrays import Parts
 from fastml.dask._packing import PackedFunction
+from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.data.rows import add_results
-from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.threads import spans
 
 # Results that one task adds up. The client adds no more than so many.
@@ -113,7 +113,7 @@ class Passes:
         Lists join, tuples add by field, None is nothing.
         """
         X, scheduler = self._X, self._X.scheduler
-        needed: list[Spread] = []
+        needed: list[DistributedArray] = []
         packed = PackedFunction(function, needed)
         columns = X.columns_of([*arrays, *needed])
         if not scheduler.is_cluster:

@@ -8,7 +8,7 @@ from scipy.special import log_softmax
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastml._base import params
-from fastml._base.classes import CLASSES, one_output, require_two
+from fastml._base.classes import CLASSES, encode_labels, require_two
 from fastml._base.estimator import fits
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Maybe, Value
@@ -119,7 +119,7 @@ class KernelDiscriminantAnalysis(
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Find the discriminant directions of dense or sparse data, or of a precomputed kernel."""
         gram = self._training_gram(X)
-        self.classes_, labels = one_output(y, self._n_rows, type(self).__name__)
+        self.classes_, labels = encode_labels(y, self._n_rows, type(self).__name__)
         require_two(self.classes_)
         require_memory_for_classes(len(self.classes_), self._n_rows, 64 * self._n_rows, 64)
         self._n_features_out = int(self.n_components or len(self.classes_) - 1)

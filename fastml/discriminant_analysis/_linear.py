@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clon
 
 from fastml._base import params
 from fastml._base.checks import check_dense, check_not_tiny
-from fastml._base.classes import one_output
+from fastml._base.classes import encode_labels
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Maybe
 from fastml._shared.centring import centred
@@ -211,7 +211,7 @@ class LinearDiscriminantAnalysis(
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit dense rows."""
         matrix = self._learn_columns(X)
-        self.classes_, codes = one_output(y, matrix.shape[0], type(self).__name__)
+        self.classes_, codes = encode_labels(y, matrix.shape[0], type(self).__name__)
         self._check_settings(matrix)
         require_memory_for_classes(len(self.classes_), matrix.shape[0], 64 * matrix.shape[1])
         with centred(self, matrix) as rows:

@@ -11,8 +11,8 @@ from scipy import special
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from fastml._base import params
-from fastml._base.checks import check_weights
-from fastml._base.classes import one_output
+from fastml._base.checks import check_sample_weight
+from fastml._base.classes import encode_labels
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Maybe
 from fastml._shared.meta_estimators import BASE_ESTIMATOR, seeded_clone
@@ -146,7 +146,7 @@ class AdaBoostClassifier(Classifies, Ensemble):
         targets = self._learn_targets(
             y, n_rows, self.estimator_.criterion if self._is_fused else "gini"
         )
-        weights = check_weights(sample_weight, n_rows)
+        weights = check_sample_weight(sample_weight, n_rows)
         weights = np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()
         require_memory(
             8 * self.n_estimators * (4 + n_rows * self.store_sample_weights), "The rounds"
@@ -250,10 +250,10 @@ class AdaBoostClassifier(Classifies, Ensemble):
     ) -> Iterator[float]:
         """Yield the accuracy after each round."""
         for found in self.staged_predict(X):
-            classes, codes = one_output(y, len(found), type(self).__name__)
+            classes, codes = encode_labels(y, len(found), type(self).__name__)
             yield float(
                 np.average(
-                    found == classes[codes], weights=check_weights(sample_weight, len(found))
+                    found == classes[codes], weights=check_sample_weight(sample_weight, len(found))
                 )
             )
 

@@ -14,9 +14,9 @@ from fastml._base.checks import (
     check_not_tiny,
     check_one_value,
     check_products,
-    check_weights,
+    check_sample_weight,
 )
-from fastml._base.classes import CLASSES, one_output, places_among
+from fastml._base.classes import CLASSES, encode_labels, indices_among
 from fastml._base.estimator import Estimator
 from fastml._base.schema import widened
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
@@ -26,7 +26,7 @@ from fastml.ensemble._ensemble import Linked
 from fastml.tree import DecisionTreeRegressor
 from fastml_kernels.boosting import losses
 from fastml_kernels.boosting.losses import Loss
-from fastml_kernels.data.spread import or_ones, per_row
+from fastml_kernels.data.distributed import or_ones, per_row
 from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
 from fastml_kernels.tree.grower import check_size
 
@@ -112,7 +112,10 @@ class Booster(Estimator):
             X = self._checked(self._learn_columns(X, self.categorical_features))
             self._trees, self._rates, self._seed = [], np.empty(0), seed_of(self.random_state)
         self._loss_name: str = name
-        y, weights = self._learn_y(y, X.shape[0], is_warm), check_weights(sample_weight, X.shape[0])
+        y, weights = (
+            self._learn_y(y, X.shape[0], is_warm),
+            check_sample_weight(sample_weight, X.shape[0]),
+        )
         if weights is not None:
             check_not_tiny(weights.max(), "sample_weight")
         loss = self._named_loss(name)
@@ -199,10 +202,10 @@ class BoostsClasses(ScoredByAccuracy):
     _link: Any
 
     def _learn_y(self, y: Any, n_rows: int, is_known: bool) -> Floats:
-        classes, codes = one_output(y, n_rows, type(self).__name__)
+        classes, codes = encode_labels(y, n_rows, type(self).__name__)
         if not is_known:
             self.classes_ = classes
-        return per_row(places_among(self.classes_, classes).astype(float).take, codes)
+        return per_row(indices_among(self.classes_, classes).astype(float).take, codes)
 
     def _named_loss(self, name: str) -> Loss:
         if len(self.classes_) <= 2:

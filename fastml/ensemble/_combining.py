@@ -11,10 +11,10 @@ from sklearn.ensemble import VotingClassifier
 
 from fastml._base import params
 from fastml._base.categories import items_of, key_of
-from fastml._base.checks import check_weights, refuse_masked
-from fastml._base.classes import one_output
+from fastml._base.checks import check_sample_weight, refuse_masked
+from fastml._base.classes import encode_labels
 from fastml._base.dask_input import make_lazy_on_dask
-from fastml._base.encoding import places_of
+from fastml._base.encoding import indices_of
 from fastml._base.estimator import keep_params
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml.linear_model import LinearRegression, LogisticRegression
@@ -132,7 +132,7 @@ class MajorityVoteClassifier(VotingClassifier):
         check_size(X)
         refuse_masked(y, "y")
         if np.ndim(self.weights) == 1:
-            check_weights(self.weights, len(self.weights))
+            check_sample_weight(self.weights, len(self.weights))
         twin = VotingClassifier.fit(copy.copy(self), X, y, **fit_params)
         names, twin.abstain_ = items_of(twin.classes_), self.abstain
         if self.abstain == "auto":
@@ -174,7 +174,7 @@ class MajorityVoteClassifier(VotingClassifier):
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy, where abstaining is wrong."""
         winners = self._winners(X)
-        classes, codes = one_output(y, len(winners), type(self).__name__)
+        classes, codes = encode_labels(y, len(winners), type(self).__name__)
         return accuracy_score(
-            places_of(classes, self.classes_)[codes], winners, sample_weight=sample_weight
+            indices_of(classes, self.classes_)[codes], winners, sample_weight=sample_weight
         )

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml import metrics
 from fastml._base import params
 from fastml._base.categories import items_of, key_of
-from fastml._base.checks import check_weights
+from fastml._base.checks import check_sample_weight
 from fastml._base.state import Array, Maybe, Value
 from fastml._shared.meta_estimators import fit_each, threads_for
 from fastml._shared.tree_capacity import check_classes_fit
@@ -77,7 +77,7 @@ class Committee(Ensemble):
         if self.oob_score:
             n_bytes = 24 * X.shape[0] * targets.n_values
             require_memory(n_bytes, "An out-of-bag probability for each row and class")
-        return X, targets, check_weights(sample_weight, X.shape[0])
+        return X, targets, check_sample_weight(sample_weight, X.shape[0])
 
     def _plan_draws(self, n_rows: int, weights: Floats | None) -> None:
         """Rows are drawn in proportion to their weights. A share is of the weights' sum."""

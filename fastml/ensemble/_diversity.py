@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._base.checks import check_one_value, check_weights, finite_matrix
-from fastml._base.dask_input import in_memory, together
+from fastml._base.checks import check_one_value, check_sample_weight, finite_matrix
+from fastml._base.dask_input import compute_together, in_memory
 from fastml._base.encoding import encode
 from fastml._base.schema import unconverted
 from fastml._shared.meta_estimators import some_columns
@@ -94,7 +94,7 @@ def diversity(predictions: ArrayLike, y_true: ArrayLike | None = None) -> Divers
     >>> [round(float(pairs[0, 1]), 2) for pairs in diversity([[1, 1, 0, 0], [1, 1, 1, 0]])]
     [0.25, 0.58, 1.0, 0.5]
     """
-    predictions, y_true = together(predictions=predictions, y_true=y_true)
+    predictions, y_true = compute_together(predictions=predictions, y_true=y_true)
     if (table := np.asarray(predictions)).ndim != 2 or not table.size:
         raise ValueError(
             f"predictions must be (n_members, n_samples), not of the shape {table.shape}."
@@ -150,10 +150,10 @@ def error_ambiguity(
     >>> error_ambiguity([[1], [5]], [2])
     ErrorAmbiguity(error=1.0, member_error=5.0, ambiguity=4.0)
     """
-    predictions, y_true = together(predictions=predictions, y_true=y_true)
+    predictions, y_true = compute_together(predictions=predictions, y_true=y_true)
     table = finite_matrix(predictions, "predictions")
     errors = table - check_one_value(y_true, table.shape[1], "error_ambiguity")
-    shares = check_weights(weights, len(table))
+    shares = check_sample_weight(weights, len(table))
     joint = np.average(errors, 0, shares)
     each, spread = (
         float(np.average(np.square(gaps).mean(axis=1), 0, shares))

@@ -16,7 +16,7 @@ from fastml._shared.tree_outputs import Classifies, Regresses
 from fastml.ensemble._committee import VOTING, Committee
 from fastml.ensemble._nursery import Nursery
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from fastml_kernels.data.spread import Spread
+from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.tree.grower import check_size
 
@@ -54,7 +54,7 @@ class Forest(Committee):
         """Grow the trees. With `bootstrap`, rows are drawn in proportion to their weights."""
         if self.max_samples is not None and not self.bootstrap:
             raise ValueError("`max_samples` cannot be set if `bootstrap=False`.")
-        if isinstance(X, Spread):
+        if isinstance(X, DistributedArray):
             from fastml.dask._forests import fit_forest
 
             check_size(X)

@@ -12,7 +12,7 @@ from sklearn.utils import _safe_indexing
 from fastml._base import params
 from fastml._base.classes import require_two
 from fastml._base.estimator import keep_params, updates
-from fastml._base.folds import held_out
+from fastml._base.folds import holdout_split
 from fastml._base.schema import unconverted
 from fastml._base.state import Array, Maybe, Value
 from fastml._shared.tree_capacity import check_rows_fit
@@ -197,7 +197,7 @@ class GradientBoosting(ListsMembers, Booster):
         held = None
         best = np.full(min(self.n_iter_no_change or 0, rounds.stop), np.inf)
         if self.n_iter_no_change:
-            kept, held = held_out(weights, strata, self.validation_fraction, self._seed)
+            kept, held = holdout_split(weights, strata, self.validation_fraction, self._seed)
         if not self._trees:
             self._learn_start(X, _masked(rows, kept), loss, sample_weight is not None)
         rows = rows._replace(raw=self._raw_of(matrix, X).T.copy())

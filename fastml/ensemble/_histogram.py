@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base import params
-from fastml._base.checks import check_weights
+from fastml._base.checks import check_sample_weight
 from fastml._base.classes import CLASS_WEIGHT, weights_of_classes
 from fastml._base.estimator import keep_params, updates
-from fastml._base.folds import held_out
+from fastml._base.folds import holdout_split
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
 from fastml._shared.tree_limits import SIZE_RULES, monotonic_signs
@@ -32,9 +32,9 @@ from fastml_kernels.boosting.losses import MIN_HESSIAN, HessianScales, Loss, Row
 from fastml_kernels.boosting.splitter import Rules
 from fastml_kernels.data.bin_edges import Population
 from fastml_kernels.data.binning import MIN_ROWS_OF_BIN, Bins, binned, learn_bins
+from fastml_kernels.data.distributed import DistributedArray, class_totals, per_row
 from fastml_kernels.data.rows import CACHED_VALUES
-from fastml_kernels.data.spread import Spread, class_totals, per_row
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, room_like
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, empty_or_mapped, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.threads import spans
@@ -157,7 +157,7 @@ class HistGradientBoosting(Booster):
                 "X_val and y_val are passed to fit while at the same time early_stopping is False."
             )
         X = self._checked(self._conform(X))
-        y, weights = self._learn_y(y, len(X), True), check_weights(sample_weight, len(X))
+        y, weights = self._learn_y(y, len(X), True), check_sample_weight(sample_weight, len(X))
         return HeldOut(X, y, np.ones(len(y)) if weights is None else weights)
 
     def _divided(
@@ -173,10 +173,10 @@ class HistGradientBoosting(Booster):
             share /= np.count_nonzero(weights)
         if share >= 1:
             raise ValueError("validation_fraction leaves no rows to train on.")
-        kept, rows = held_out(weights, self._strata(y), share, self._seed)
+        kept, rows = holdout_split(weights, self._strata(y), share, self._seed)
         if self.scoring != "loss" and self._strata(y) is not None:
             kept, rows = with_every_class_held(y, kept, rows)
-        copied = room_like(X, (len(rows), X.shape[1]), X.dtype)
+        copied = empty_or_mapped(X, (len(rows), X.shape[1]), X.dtype)
         for cut in spans(len(rows), CACHED_VALUES / X.shape[1]):
             copied[cut] = X[rows[cut]]
         return kept, HeldOut(copied, y[rows], weights[rows])
@@ -213,7 +213,7 @@ class HistGradientBoosting(Booster):
         weights = self._weighted(targets, weights)
         given = X_val, y_val, sample_weight_val
         held = self._given_rows(*given) if any(part is not None for part in given) else None
-        if isinstance(matrix, Spread):
+        if isinstance(matrix, DistributedArray):
             from fastml.dask._boosting import boost_on_parts
 
             boost_on_parts(self, (matrix, targets, weights), held, loss, rules, rounds)
@@ -365,7 +365,7 @@ class HistGradientBoostingClassifier(BoostsClasses, HistGradientBoosting):
             return weights
         by_class = self._class_weights(y)
         weights = per_row(lambda own, given: given * by_class[own.astype(int)], y, weights)
-        check_weights(weights, len(y))
+        check_sample_weight(weights, len(y))
         return weights
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import check_scoring
 
-from fastml._base.folds import held_out
+from fastml._base.folds import holdout_split
 from fastml._base.schema import decoded
 from fastml._shared.tree_outputs import HeldOut
 from fastml_kernels.boosting.losses import Loss, Rows
@@ -57,7 +57,7 @@ def _scored_rows(weights: Floats, labels: Floats | None, seed: int) -> Ints:
     """Return the training rows that a scorer sees. They have every class."""
     if len(weights) <= MOST_SCORED:
         return np.arange(len(weights))
-    rows = held_out(weights, labels, MOST_SCORED / len(weights), seed)[1]
+    rows = holdout_split(weights, labels, MOST_SCORED / len(weights), seed)[1]
     if labels is None:
         return rows
     return np.union1d(rows, np.flatnonzero(~np.isin(labels, labels[rows])))

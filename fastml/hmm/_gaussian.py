@@ -21,7 +21,7 @@ from fastml_kernels.chain.baum_welch import (
 from fastml_kernels.chain.emissions import Vectors
 from fastml_kernels.chain.pieces import Plan
 from fastml_kernels.chain.starts import from_incomplete_rows, from_row_clusters
-from fastml_kernels.data.rows import ArrayRows, magnitude
+from fastml_kernels.data.rows import ArrayRows, max_abs
 from fastml_kernels.mixture import covariances, starts
 from fastml_kernels.mixture.gaussians import Gaussians, diagonals, products
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
@@ -186,7 +186,7 @@ class GaussianHMM(HiddenMarkovModel):
         return X
 
     def _has_gaps(self, X: Floats) -> bool:
-        return bool(np.isnan(magnitude(X, self.n_jobs)))
+        return bool(np.isnan(max_abs(X, self.n_jobs)))
 
     def _observer(self, emissions: Gaussians, data: Floats) -> Vectors:
         own = emissions.means, emissions.covariances, self._has_gaps(data), emissions.factors

@@ -9,8 +9,8 @@ from sklearn.base import clone
 
 from fastml._base import params
 from fastml._base.categories import items_of, key_of
-from fastml._base.checks import check_weights
-from fastml._base.classes import places_among
+from fastml._base.checks import check_sample_weight
+from fastml._base.classes import indices_among
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Child
 from fastml._shared.costs import check_costs
@@ -105,7 +105,7 @@ class MinimumRiskClassifier(Wrapper):
             raise ValueError(
                 f"Risks need probabilities, but {type(model).__name__} has no predict_proba."
             )
-        weights = check_weights(sample_weight, len(codes))
+        weights = check_sample_weight(sample_weight, len(codes))
         costs = in_class_order(self.cost_matrix, self.classes_)
         self.cost_matrix_ = check_costs(costs, len(self.classes_))
         self.prior_ratios_ = self._ratios(np.bincount(codes, weights))
@@ -113,14 +113,14 @@ class MinimumRiskClassifier(Wrapper):
         (self.estimator_,) = self._fit_each(
             lambda own: own.fit(rows, self.classes_[codes], **extra), [model]
         )
-        places_among(self.classes_, np.asarray(self.estimator_.classes_))
+        indices_among(self.classes_, np.asarray(self.estimator_.classes_))
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return each class's probability under the new priors."""
         rows = self._rows(X)
         shares = np.zeros((rows.shape[0], len(self.classes_)))
-        shares[:, places_among(self.classes_, np.asarray(self.estimator_.classes_))] = (
+        shares[:, indices_among(self.classes_, np.asarray(self.estimator_.classes_))] = (
             self.estimator_.predict_proba(rows)
         )
         shares *= self.prior_ratios_

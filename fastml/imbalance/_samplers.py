@@ -11,7 +11,7 @@ from sklearn.utils import _safe_indexing
 
 from fastml._base import params
 from fastml._base.categories import items_of
-from fastml._base.classes import one_output, require_two
+from fastml._base.classes import encode_labels, require_two
 from fastml._base.dask_input import in_memory
 from fastml._base.docstrings import documented
 from fastml._base.estimator import Estimator, fits, keep_params
@@ -61,7 +61,7 @@ class _Sampler(OneToOneFeatureMixin, Estimator):
 
     def _plan(self, y: Any, n_rows: int, grows: bool) -> tuple[Ints, dict[int, int]]:
         """Return the rows' classes, and how many rows of each to keep or to add."""
-        classes, codes = one_output(y, n_rows, type(self).__name__)
+        classes, codes = encode_labels(y, n_rows, type(self).__name__)
         require_two(classes)
         wanted = wanted_counts(self.sampling_strategy, classes, codes, grows)
         counts = np.bincount(codes)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
-from fastml._base.checks import check_not_tiny, check_one_value, check_products, check_weights
+from fastml._base.checks import check_not_tiny, check_one_value, check_products, check_sample_weight
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
 from fastml._shared.distributions import check_shaped
@@ -150,7 +150,7 @@ class GeneralizedLinearModel(LinearRegressor):
             )
         matrix = self._checked(for_many_passes(self._learn_columns(X)))
         targets = self._checked_targets(y, n_rows := matrix.shape[0])
-        weights: Any = check_weights(1.0 if sample_weight is None else sample_weight, n_rows)
+        weights: Any = check_sample_weight(1.0 if sample_weight is None else sample_weight, n_rows)
         data = matrix, targets, weights, _offsets(offset, n_rows)
         problem = glm.Problem(*data, family, LINKS[self.link_], bool(self.fit_intercept))
         settings = Settings(precision=precision_of(matrix), needs_factor=True)

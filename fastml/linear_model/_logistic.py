@@ -20,7 +20,7 @@ from fastml._shared.linear import (
     require_memory_for_classes,
 )
 from fastml_kernels.data.access import for_many_passes
-from fastml_kernels.data.spread import Spread
+from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.linear.logistic import Fit, Goal
 from fastml_kernels.linear.logistic_fit import fit_logistic
 from fastml_kernels.linear.ridge import FREE
@@ -196,7 +196,7 @@ class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
         self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight, True)
         k, start = len(self.classes_), self._start(earlier)
         goal, per_class = self._goal(k), 400 * rows.shape[1]
-        if not (goal.is_penalised or isinstance(rows, Spread)):
+        if not (goal.is_penalised or isinstance(rows, DistributedArray)):
             per_class += BYTES_PER_OUTPUT * rows.shape[0]
         require_memory_for_classes(k, rows.shape[0], per_class)
         with (

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
 from fastml._base.categories import native
-from fastml._base.checks import check_dense, check_products, check_weights
-from fastml._base.classes import CLASSES, one_output, places_among, require_two, sorted_classes
+from fastml._base.checks import check_dense, check_products, check_sample_weight
+from fastml._base.classes import CLASSES, encode_labels, indices_among, require_two, sorted_classes
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema
 from fastml._base.scoring import ScoredByAccuracy
@@ -22,7 +22,7 @@ from fastml._shared.linear import GivesOdds, require_memory_for_classes
 from fastml._shared.tokens import Closed, Vocabulary, encode
 from fastml.linear_model._logistic import warn_of_ending
 from fastml_kernels.data.access import for_many_passes
-from fastml_kernels.data.rows import ArrayRows, magnitude
+from fastml_kernels.data.rows import ArrayRows, max_abs
 from fastml_kernels.linear.logistic import Fit, Goal, multinomial
 from fastml_kernels.linear.max_entropy import Listed
 from fastml_kernels.linear.outliers import MILDLY_OUTLYING, columns_of, find_outliers, fit_by_stages
@@ -185,10 +185,10 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
         return self._checked(rows)
 
     def _codes(self, y: Any, n_rows: int) -> Ints:
-        present, codes = one_output(y, n_rows, type(self).__name__)
+        present, codes = encode_labels(y, n_rows, type(self).__name__)
         self.classes_ = present if self.classes is None else sorted_classes(self.classes)
         require_two(self.classes_)
-        return places_among(self.classes_, present)[codes]
+        return indices_among(self.classes_, present)[codes]
 
     def _bytes_per_class(self, data: Any) -> int:
         if self.features is not None:
@@ -246,7 +246,7 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
             n_rows = len(data := _items(X))
             self._adopt(Schema(max(1, len(self.features)), None, {}))
         codes = self._codes(y, n_rows)
-        weights: Any = check_weights(1.0 if sample_weight is None else sample_weight, n_rows)
+        weights: Any = check_sample_weight(1.0 if sample_weight is None else sample_weight, n_rows)
         require_memory_for_classes(len(self.classes_), n_rows, self._bytes_per_class(data))
         if self.features is not None:
             data = _listed(self.features, data, list(map(native, self.classes_)))
@@ -254,7 +254,7 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
             raise ValueError(
                 "Negative values in data: iterative scaling takes none. Use solver='bfgs'."
             )
-        outliers = find_outliers(data, magnitude(data, self.n_jobs), MILDLY_OUTLYING)
+        outliers = find_outliers(data, max_abs(data, self.n_jobs), MILDLY_OUTLYING)
         tol = min(self.tol, 1)
         goal = Goal(0, self.alpha, 0, "newton", tol, self.max_iter, columns_of(outliers))
         with single_threaded_blas, progress("MaxEnt", self.max_iter, self.verbose) as advance:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
-from fastml._base.checks import check_products, check_values, check_weights
+from fastml._base.checks import check_products, check_sample_weight, check_values
 from fastml._base.estimator import Estimator
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Numbers
@@ -47,7 +47,7 @@ class LinearRegressor(ScoredByR2, Estimator):
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Floats, Floats | None]:
         targets = check_values(y, n_rows, type(self).__name__)
         check_products(max(targets.max(), -targets.min()), "y")
-        return targets, check_weights(sample_weight, n_rows)
+        return targets, check_sample_weight(sample_weight, n_rows)
 
     def _keep(self, rows: Centred, W: Floats, y: Floats, flattens: bool = False) -> None:
         """With `flattens`, a y of one column gives a flat `coef_` too."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base.checks import check_clusters
-from fastml._base.dask_input import together
+from fastml._base.dask_input import compute_together
 from fastml_kernels.runtime.arrays import Ints
 
 
@@ -25,7 +25,7 @@ def _together(sizes: Ints) -> int:
 
 
 def _pairs(labels_true: Any, labels_pred: Any) -> _Pairs:
-    labels_true, labels_pred = together(labels_true=labels_true, labels_pred=labels_pred)
+    labels_true, labels_pred = compute_together(labels_true=labels_true, labels_pred=labels_pred)
     true, n_true = check_clusters(labels_true, "labels_true")
     predicted, n_predicted = check_clusters(labels_pred, "labels_pred", len(true))
     cells, n = true * n_predicted + predicted, len(true)

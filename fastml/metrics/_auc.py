@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base import params
-from fastml._base.checks import check_weights, finite_matrix
-from fastml._base.dask_input import together
-from fastml._base.encoding import encode, places_of
+from fastml._base.checks import check_sample_weight, finite_matrix
+from fastml._base.dask_input import compute_together
+from fastml._base.encoding import encode, indices_of
 from fastml._shared.score_input import as_labels, as_numbers, check_same_length
 from fastml.metrics._curves import classes_of, exactly_ordered, lacks_a_class, ranked_classes
 from fastml_kernels.metrics.ranking import misordered_share, sweep
@@ -87,7 +87,7 @@ def _columns(true: np.ndarray, scores: Floats, labels: Any) -> Ints:
             f"Number of classes, {len(classes)}, not equal to the number of columns in "
             f"'y_score', {scores.shape[1]}"
         )
-    if (places := places_of(present, classes)).min() < 0:
+    if (places := indices_of(present, classes)).min() < 0:
         raise ValueError("'y_true' contains labels not in parameter 'labels'")
     return places[codes]
 
@@ -127,12 +127,12 @@ def roc_auc_score(
     0.75
     """
     params.check_params("roc_auc_score", _RULES, locals())
-    y_true, y_score, sample_weight = together(
+    y_true, y_score, sample_weight = compute_together(
         y_true=y_true, y_score=y_score, sample_weight=sample_weight
     )
     true, scores = as_labels(y_true, "y_true"), as_numbers(y_score, "y_score")
     check_same_length(true, scores)
-    weights, limit = check_weights(sample_weight, len(scores)), max_fpr or 1
+    weights, limit = check_sample_weight(sample_weight, len(scores)), max_fpr or 1
     if true.ndim == 2:
         return _by_labels(true.toarray(), scores, weights, average, limit)
     if len(classes := classes_of(true)) <= 2 and scores.shape[1:] <= (2,):

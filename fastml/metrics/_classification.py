@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from fastml._base import params
-from fastml._base.checks import check_weights
-from fastml._base.dask_input import together
+from fastml._base.checks import check_sample_weight
+from fastml._base.dask_input import compute_together
 from fastml._base.docstrings import documented
-from fastml._base.encoding import encode, places_of
+from fastml._base.encoding import encode, indices_of
 from fastml._shared.costs import check_costs
 from fastml._shared.score_input import as_labels, as_numbers, check_same_length, in_class_order
 from fastml._shared.score_labels import Pairs, compared
@@ -91,7 +91,7 @@ def _matrix(pairs: Pairs, labels: Any, leaves_out: bool) -> Floats:
     if labels is not None:
         if not (k := len(listed := np.ravel(labels))) or len(set(listed.tolist())) < k:
             raise ValueError("'labels' should contain at least one label, and none twice.")
-        places = places_of(classes, listed)
+        places = indices_of(classes, listed)
         if not leaves_out and places.min() < 0:
             raise ValueError(f"labels lacks the classes {classes[places < 0].tolist()}.")
         true, predicted = places[true], places[predicted]
@@ -184,7 +184,7 @@ def _classes_of_columns(true: np.ndarray, labels: Any, n_columns: int) -> np.nda
             f"Labels passed were {labels}. The columns are taken to be in sorted order.",
             stacklevel=3,
         )
-    if (places := places_of(present, classes)).min() < 0:
+    if (places := indices_of(present, classes)).min() < 0:
         raise ValueError(
             f"y_true contains values {present[places < 0]} not belonging to the passed labels."
         )
@@ -233,13 +233,16 @@ def log_loss(
     params.check_params("log_loss", _FLAG, locals())
     if (y_proba is None) == isinstance(y_pred, str):
         raise ValueError("Cannot use both `y_pred` and `y_proba`, or neither.")
-    y_true, y_proba, y_pred, sample_weight = together(
+    y_true, y_proba, y_pred, sample_weight = compute_together(
         y_true=y_true, y_proba=y_proba, y_pred=y_pred, sample_weight=sample_weight
     )
     true = as_labels(y_true, "y_true")
     chances = as_numbers(y_pred if y_proba is None else y_proba, "y_proba")
     check_same_length(true, chances)
-    weights, chances = check_weights(sample_weight, len(chances)), chances.reshape(len(chances), -1)
+    weights, chances = (
+        check_sample_weight(sample_weight, len(chances)),
+        chances.reshape(len(chances), -1),
+    )
     whole = len(chances) if weights is None else weights.sum()
     if sparse.issparse(true):
         if true.shape[1] != max(2, chances.shape[1]):

@@ -10,10 +10,10 @@ from sklearn.exceptions import UndefinedMetricWarning
 
 from fastml._base import params
 from fastml._base.categories import items_of
-from fastml._base.checks import check_weights, finite_matrix
-from fastml._base.dask_input import together
+from fastml._base.checks import check_sample_weight, finite_matrix
+from fastml._base.dask_input import compute_together
 from fastml._base.docstrings import documented
-from fastml._base.encoding import encode, places_of
+from fastml._base.encoding import encode, indices_of
 from fastml._shared.score_input import SCORED, as_labels, as_numbers, check_same_length
 from fastml_kernels.metrics.ranking import (
     Ranked,
@@ -58,7 +58,7 @@ def exactly_ordered(scores: np.ndarray) -> np.ndarray:
 
 def _sides(name: str, given: Mapping[str, Any]) -> tuple[tuple[Ranked, Ranked], np.ndarray]:
     params.check_params(name, {"drop_intermediate": params.BOOLEAN}, given)
-    y_true, y_score, sample_weight = together(
+    y_true, y_score, sample_weight = compute_together(
         y_true=given["y_true"], y_score=given["y_score"], sample_weight=given["sample_weight"]
     )
     labels, scores = as_labels(y_true, "y_true"), as_numbers(y_score, "y_score")
@@ -76,8 +76,8 @@ def _sides(name: str, given: Mapping[str, Any]) -> tuple[tuple[Ranked, Ranked], 
             "either make y_true take value in {0, 1} or {-1, 1} or pass pos_label explicitly."
         )
     positive = 1 if positive is None else positive
-    weights = check_weights(sample_weight, len(labels))
-    (place,) = places_of([positive], present)
+    weights = check_sample_weight(sample_weight, len(labels))
+    (place,) = indices_of([positive], present)
     is_positive = labels == classes[place] if place >= 0 else np.zeros(len(labels), bool)
     return ranked_classes(exactly_ordered(scores), is_positive, weights), scores
 

@@ -11,7 +11,7 @@ from fastml._base.checks import check_non_negative, check_products
 from fastml._base.schema import for_users
 from fastml._shared.metric_callables import slow_measure
 from fastml.metrics._pairwise import check_shapes, in_pieces, read_rows
-from fastml_kernels.data.rows import magnitude
+from fastml_kernels.data.rows import max_abs
 from fastml_kernels.distance.dot_products import dot_products
 from fastml_kernels.distance.metrics import Product, cosine, prepared
 from fastml_kernels.distance.pairwise import pairwise
@@ -167,6 +167,6 @@ def pairwise_kernels(
     may_overflow = (
         metric.startswith("poly") or largest * A.shape[1] > float(np.finfo(dtype).max) ** 0.5
     )
-    if may_overflow and not np.isfinite(magnitude(values, n_jobs)):
+    if may_overflow and not np.isfinite(max_abs(values, n_jobs)):
         raise ValueError(f"The {metric} kernel overflows {values.dtype}. Scale the columns.")
     return values

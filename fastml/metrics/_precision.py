@@ -12,7 +12,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 
 from fastml._base import params
 from fastml._base.docstrings import documented
-from fastml._base.encoding import places_of
+from fastml._base.encoding import indices_of
 from fastml._shared.score_labels import Compared, compared
 from fastml_kernels.runtime.arrays import Floats
 
@@ -45,7 +45,7 @@ def _by_labels(given: Compared, labels: Any, average: str | None) -> Floats:
         )
     tables = [given.true.multiply(given.predicted), given.predicted, given.true]
     if labels is not None:
-        if (columns := places_of(labels, np.arange(given.true.shape[1]))).min(initial=0) < 0:
+        if (columns := indices_of(labels, np.arange(given.true.shape[1]))).min(initial=0) < 0:
             raise ValueError(
                 f"All labels must be in [0, {given.true.shape[1]}) for multilabel targets."
             )
@@ -65,14 +65,14 @@ def _by_classes(given: Compared, labels: Any, average: str | None, pos_label: An
             raise ValueError(
                 "Target is multiclass but average='binary'. Please choose another average setting."
             )
-        if len(classes) == 2 and places_of([pos_label], classes)[0] < 0:
+        if len(classes) == 2 and indices_of([pos_label], classes)[0] < 0:
             raise ValueError(
                 f"pos_label={pos_label} is not a valid label. It should be one of {classes}"
             )
         labels = [pos_label]
     sums = (true, weights * (true == predicted)), (predicted, weights), (true, weights)
     counts = np.array([np.bincount(codes, own, len(classes) + 1) for codes, own in sums])
-    return counts[:, :-1] if labels is None else counts[:, places_of(labels, classes)]
+    return counts[:, :-1] if labels is None else counts[:, indices_of(labels, classes)]
 
 
 def _warn_of_no_total(share: float, average: str | None, n_scores: int) -> None:

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
 
 from fastml._base import params
-from fastml._base.checks import check_weights, finite_matrix
-from fastml._base.dask_input import together
+from fastml._base.checks import check_sample_weight, finite_matrix
+from fastml._base.dask_input import compute_together
 from fastml._base.docstrings import documented
 from fastml._shared.score_input import as_numbers, check_same_length
 from fastml_kernels.metrics.errors import mean_gaps
@@ -30,7 +30,7 @@ class _Values(NamedTuple):
 
 
 def _errors(y_true: Any, y_pred: Any, sample_weight: Any) -> _Values:
-    y_true, y_pred, sample_weight = together(
+    y_true, y_pred, sample_weight = compute_together(
         y_true=y_true, y_pred=y_pred, sample_weight=sample_weight
     )
     true, predicted = as_numbers(y_true, "y_true"), as_numbers(y_pred, "y_pred")
@@ -41,7 +41,7 @@ def _errors(y_true: Any, y_pred: Any, sample_weight: Any) -> _Values:
             f"y_true and y_pred have different number of output "
             f"({true.shape[1]}!={predicted.shape[1]})"
         )
-    weights = check_weights(sample_weight, len(true))
+    weights = check_sample_weight(sample_weight, len(true))
     gaps = mean_gaps(true, predicted, weights)
     if not np.isfinite(gaps).all():  # one of these says where, unless the squares overflowed
         finite_matrix(true, "y_true")
@@ -59,7 +59,7 @@ def _averaged(name: str, scores: Floats, multioutput: Any, *others: str) -> Any:
             f"There must be equally many custom weights ({np.size(multioutput)}) as outputs "
             f"({len(scores)}), and several outputs."
         )
-    return float(np.average(scores, weights=check_weights(multioutput, len(scores))))
+    return float(np.average(scores, weights=check_sample_weight(multioutput, len(scores))))
 
 
 @documented(shared=_SHARED)

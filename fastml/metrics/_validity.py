@@ -8,7 +8,7 @@ from sklearn.utils import check_random_state
 
 from fastml._base import params
 from fastml._base.checks import check_clusters, check_dense
-from fastml._base.dask_input import together
+from fastml._base.dask_input import compute_together
 from fastml._shared.metric_input import read_space
 from fastml._shared.metric_names import METRIC
 from fastml_kernels.distance.space import Space
@@ -35,7 +35,7 @@ def _codes(labels: Any, n_rows: int) -> Ints:
 
 
 def _read(X: Any, labels: Any, metric: Any, options: Any, n_jobs: int | None) -> tuple[Space, Ints]:
-    X, labels = together(X=X, labels=labels)
+    X, labels = compute_together(X=X, labels=labels)
     matrix, _, space = read_space(X, metric, options, n_jobs)
     if metric == "precomputed":
         rounding = 100 * np.finfo(matrix.dtype).eps if matrix.dtype.kind == "f" else 0

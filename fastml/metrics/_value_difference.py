@@ -9,12 +9,12 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from fastml._base import params
 from fastml._base.checks import check_dense, check_finite
-from fastml._base.classes import CLASSES, one_output
+from fastml._base.classes import CLASSES, encode_labels
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array
 from fastml._shared.learned_metrics import LearnedMetric
 from fastml._shared.metric_names import POWER, column_weights
-from fastml_kernels.data.rows import magnitude
+from fastml_kernels.data.rows import max_abs
 from fastml_kernels.distance.metrics import Metric, check_magnitude, minkowski
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -117,7 +117,7 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
         self.__dict__.pop("fallback", None)
         matrix = self._learn_columns(X, self.categorical_features)
         check_dense(matrix, type(self).__name__)
-        self.classes_, labels = one_output(y, len(matrix), type(self).__name__)
+        self.classes_, labels = encode_labels(y, len(matrix), type(self).__name__)
         if not self._schema.categories and isinstance(self.categorical_features, str):
             warnings.warn(
                 "X has no column of text or of a category dtype, so every column is a number. "
@@ -145,7 +145,7 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
 
     def _verify(self) -> None:
         self._require((self._n_lines == self._table_lengths()).all(), "_n_lines")
-        is_whole = len(self._shares) == self._n_lines.sum() and magnitude(self._shares) <= 1
+        is_whole = len(self._shares) == self._n_lines.sum() and max_abs(self._shares) <= 1
         self._require(is_whole, "_shares")
 
     def _derive(self) -> None:
@@ -167,7 +167,7 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
         check_dense(matrix, type(self).__name__)
         is_number, largest = self._n_lines == 0, float(self._n_lines.any())
         for cut in spans(len(matrix), 2**17 / matrix.shape[1]):
-            peak = magnitude(matrix[cut][:, is_number], 1)
+            peak = max_abs(matrix[cut][:, is_number], 1)
             if not peak <= np.finfo(np.float64).max:
                 check_finite(np.where(is_number, matrix, 0), self._schema)
             largest = max(largest, peak)

@@ -9,7 +9,7 @@ from sklearn.utils import _safe_indexing, check_consistent_length, indexable
 
 from fastml._base import params
 from fastml._base.checks import check_values
-from fastml._base.dask_input import together
+from fastml._base.dask_input import compute_together
 from fastml._base.encoding import encode
 from fastml._shared.meta_estimators import MOST_SEEDS, fit_each, seeded_clone, threads_for
 from fastml.metrics import zero_one_loss
@@ -100,8 +100,8 @@ def bias_variance(
     [4.0, 0.0, 0.0, 4.0]
     """
     params.check_params("bias_variance", _RULES, locals())
-    X_train, y_train = together(X_train=X_train, y_train=y_train)
-    X_test, y_test, y_noiseless = together(X=X_test, y=y_test, y_noiseless=y_noiseless)
+    X_train, y_train = compute_together(X_train=X_train, y_train=y_train)
+    X_test, y_test, y_noiseless = compute_together(X=X_test, y=y_test, y_noiseless=y_noiseless)
     (X, y), seed = indexable(X_train, np.asarray(y_train)), params.draw_seed(random_state)
     check_consistent_length(X_test, y_test, y_noiseless)
     seen, truth = np.asarray(y_test), np.asarray(y_test if y_noiseless is None else y_noiseless)

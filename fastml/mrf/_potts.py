@@ -13,7 +13,7 @@ from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
 from fastml._shared.distributions import REG_COVAR, check_definite, check_shaped
-from fastml_kernels.data.rows import magnitude
+from fastml_kernels.data.rows import max_abs
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.graphical.potts import Prior
 from fastml_kernels.graphical.segmentation import Sweeping, label_image, segment
@@ -34,7 +34,7 @@ def _checked_image(given: Any) -> Floats:
             f"An image is (rows, columns) or (rows, columns, channels), not {image.shape}."
         )
     image = np.atleast_3d(image)
-    if not np.isfinite(largest := magnitude(image)):
+    if not np.isfinite(largest := max_abs(image)):
         row, column, _ = np.argwhere(~(abs(image) <= np.finfo(float).max))[0]
         raise ValueError(
             f"The image contains NaN or infinity, first in row {row}, column {column}."
@@ -173,7 +173,7 @@ class PottsSegmenter(Estimator):
         image, k, kind = _checked_image(X), int(self.n_clusters), self.covariance_type
         if (n_pixels := image.shape[0] * image.shape[1]) < k:
             raise ValueError(f"The image has {n_pixels} pixels, fewer than n_clusters={k}.")
-        check_magnitude(Euclidean(), magnitude(image))
+        check_magnitude(Euclidean(), max_abs(image))
         covariances.require_room(kind, k, image.shape[2])
         self._adopt(Schema(image.shape[2], None, {}))
         with single_threaded_blas:

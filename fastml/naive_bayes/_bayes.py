@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base import params
-from fastml._base.checks import check_weights
-from fastml._base.classes import CLASSES, announced_classes, one_output, places_among
+from fastml._base.checks import check_sample_weight
+from fastml._base.classes import CLASSES, announced_classes, encode_labels, indices_among
 from fastml._base.estimator import Estimator, fits, updates
 from fastml._base.schema import Schema, widened
 from fastml._base.scoring import ScoredByAccuracy
@@ -101,11 +101,11 @@ class NaiveBayes(BayesClassifier):
             rows, self._schema = widened(X, earlier, name)
         else:
             rows = self._learn_columns(X, self._categorical(X))
-        present, labels = one_output(y, rows.shape[0], name)
+        present, labels = encode_labels(y, rows.shape[0], name)
         self.classes_ = present if classes is None else classes
         if classes is not None:
-            labels = places_among(classes, present)[labels]
-        source = rows_of(rows, check_weights(sample_weight, len(labels)), self.n_jobs)
+            labels = indices_among(classes, present)[labels]
+        source = rows_of(rows, check_sample_weight(sample_weight, len(labels)), self.n_jobs)
         with progress(name, len(labels), self.verbose, "row") as advance:
             self._absorb(rows, source, labels, earlier, advance)
         return self

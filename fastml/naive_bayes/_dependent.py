@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base import params
-from fastml._base.checks import check_dense, check_not_infinite, check_weights
-from fastml._base.classes import one_output
+from fastml._base.checks import check_dense, check_not_infinite, check_sample_weight
+from fastml._base.classes import encode_labels
 from fastml._base.estimator import fits
 from fastml._base.state import Array, Each, Value
 from fastml.naive_bayes._bayes import BayesClassifier
@@ -65,8 +65,8 @@ class OneDependence(BayesClassifier):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Bin the numeric columns, and count."""
         self._check_rows(rows := self._learn_columns(X, self.categorical_features))
-        self.classes_, labels = one_output(y, len(rows), type(self).__name__)
-        weights, known = check_weights(sample_weight, len(rows)), self._schema.n_categories
+        self.classes_, labels = encode_labels(y, len(rows), type(self).__name__)
+        weights, known = check_sample_weight(sample_weight, len(rows)), self._schema.n_categories
         self.class_count_ = np.bincount(labels, weights).astype(float)
         self.bin_edges_ = learn_edges(rows, weights, known, int(self.n_bins), self.n_jobs)
         self._alpha, coding = float(self.alpha), self._coding()

@@ -10,13 +10,13 @@ from fastml._base.estimator import keep_params
 from fastml._base.schema import learn
 from fastml.naive_bayes._bayes import NaiveBayes
 from fastml.naive_bayes._columns import NORMAL_RULES, NORMAL_STATE, TABLE_STATE, ColumnsNB
-from fastml_kernels.data.spread import Spread
+from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.runtime.arrays import Floats
 
 
 def _boolean_columns(X: Any) -> list[int]:
     """Return a frame's columns of True and False, which no normal distribution fits."""
-    if isinstance(X, Spread):
+    if isinstance(X, DistributedArray):
         return X.each(_boolean_columns)[0]
     if not nw.dependencies.is_into_dataframe(X):
         return []

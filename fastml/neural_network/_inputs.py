@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._base.checks import check_dense
-from fastml_kernels.data.rows import magnitude
+from fastml_kernels.data.rows import max_abs
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.runtime.arrays import Floats, Matrix
 
@@ -27,7 +27,7 @@ def dense_rows(owner: Any, X: Matrix) -> Floats:
 
 def measurable_rows(owner: Any, X: Matrix) -> Floats:
     """Return dense training rows, if their squared distances neither overflow nor vanish."""
-    check_magnitude(Euclidean(), magnitude(dense_rows(owner, X), owner.n_jobs))
+    check_magnitude(Euclidean(), max_abs(dense_rows(owner, X), owner.n_jobs))
     return X
 
 

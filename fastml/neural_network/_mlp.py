@@ -9,8 +9,8 @@ from scipy import sparse, special
 from sklearn.utils.metaestimators import available_if
 
 from fastml._base import params
-from fastml._base.checks import check_labels, check_values, check_weights, warn_of_column
-from fastml._base.classes import CLASSES, announced_classes, places_among
+from fastml._base.checks import check_labels, check_sample_weight, check_values, warn_of_column
+from fastml._base.classes import CLASSES, announced_classes, indices_among
 from fastml._base.estimator import keep_params, updates
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml._base.state import Value
@@ -145,10 +145,10 @@ class MLPClassifier(ScoredByAccuracy, Perceptrons):
                 "warm_start can only be used where `y` has the same classes as in the previous "
                 f"call to fit. Previously got {known}, `y` has {present}"
             )
-        return codes if is_multilabel else places_among(known, present)[codes]
+        return codes if is_multilabel else indices_among(known, present)[codes]
 
     def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> Targets:
-        Y, weights = self._codes(y, n_rows), check_weights(sample_weight, n_rows)
+        Y, weights = self._codes(y, n_rows), check_sample_weight(sample_weight, n_rows)
         if (k := len(self.classes_)) == 2 and not self._is_multilabel:
             k = len(self.intercepts_[-1]) if "coefs_" in vars(self) else 1
         if self.loss == "squared_error":
@@ -264,7 +264,10 @@ class MLPRegressor(ScoredByR2, Perceptrons):
         return model
 
     def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> Targets:
-        Y, weights = check_values(y, n_rows, "MLPRegressor"), check_weights(sample_weight, n_rows)
+        Y, weights = (
+            check_values(y, n_rows, "MLPRegressor"),
+            check_sample_weight(sample_weight, n_rows),
+        )
         if Y.shape[1:] == (1,):
             warn_of_column()
         Y, is_poisson = Y.reshape(n_rows, -1), self.loss == "poisson"

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fastml
-from fastml._base.checks import check_values, check_weights
-from fastml._base.classes import one_output, require_two
+from fastml._base.checks import check_sample_weight, check_values
+from fastml._base.classes import encode_labels, require_two
 from fastml._shared.linear import require_memory_for_classes, winners
 from fastml_kernels.neural.activations import IDENTITY, LOGISTIC
 from fastml_kernels.neural.losses import BINARY, POISSON, SOFTMAX, SQUARED
@@ -57,11 +57,13 @@ def class_targets(
     y: Any, n_rows: int, sample_weight: Any, owner: str
 ) -> tuple[np.ndarray, Targets]:
     """Return the classes, and targets for a softmax layer, or for one logistic output of two."""
-    classes, codes = one_output(y, n_rows, owner)
+    classes, codes = encode_labels(y, n_rows, owner)
     require_two(classes)
     require_memory_for_classes(len(classes), n_rows)
     layer = (1, BINARY) if len(classes) == 2 else (len(classes), SOFTMAX)
-    return classes, Targets(codes[:, None], check_weights(sample_weight, n_rows), True, *layer)
+    return classes, Targets(
+        codes[:, None], check_sample_weight(sample_weight, n_rows), True, *layer
+    )
 
 
 def standardised_targets(
@@ -69,7 +71,7 @@ def standardised_targets(
 ) -> tuple[Targets, Floats, Floats]:
     """Return values to be learned by squared error, and the mean and scale that they had."""
     Y = check_values(y, n_rows, owner).reshape(n_rows, -1)
-    weights = check_weights(sample_weight, n_rows)
+    weights = check_sample_weight(sample_weight, n_rows)
     mean, scale = scaling_of(Y, Y.shape[1], weights)
     Y = Y if weights is None else np.where(weights[:, None] > 0, Y, mean)
     return Targets((Y - mean) / scale, weights, False, Y.shape[1], SQUARED), mean, scale

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastml._base import params
-from fastml._base.folds import held_out
+from fastml._base.folds import holdout_split
 from fastml._base.state import Field, Value
 from fastml._shared.linear import warn_unconverged
 from fastml.neural_network._epochs import kept_on_ctrl_c
@@ -107,7 +107,7 @@ def train(
                 "The validation set is too small. Increase 'validation_fraction' "
                 "or the size of your dataset."
             )
-        rows, held = held_out(table[:, -1], targets.strata, owner.validation_fraction, seed)
+        rows, held = holdout_split(table[:, -1], targets.strata, owner.validation_fraction, seed)
         inputs = X[held]
 
         def score(weights: Floats) -> float:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml._base.checks import check_finite, check_labels
 from fastml._base.docstrings import documented
-from fastml._base.encoding import places_of
+from fastml._base.encoding import indices_of
 from fastml._base.schema import learn
 from fastml.plot._axes import AX, add_legend, axes_or_current, colours, name_axes
 from fastml_kernels.runtime.arrays import dense
@@ -63,9 +63,9 @@ def decision_regions(
         model.predict(X) if y is None else y, len(rows), "decision_regions"
     )
     found, regions = np.unique(model.predict(grid), return_inverse=True)
-    classes = np.array([*given.tolist(), *found[places_of(found, given) < 0].tolist()], object)
+    classes = np.array([*given.tolist(), *found[indices_of(found, given) < 0].tolist()], object)
     ax, palette = axes_or_current(ax), np.array(colours(len(classes)))
-    image = palette[places_of(found, classes)[regions]].reshape(*up.shape, 4)
+    image = palette[indices_of(found, classes)[regions]].reshape(*up.shape, 4)
     ends = np.column_stack([low - margin, high + margin])
     ax.imshow(
         image,

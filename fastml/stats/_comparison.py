@@ -14,7 +14,7 @@ from sklearn.model_selection import (
 )
 
 from fastml._base import params
-from fastml._base.dask_input import together
+from fastml._base.dask_input import compute_together
 from fastml._shared.meta_estimators import MOST_SEEDS
 from fastml.stats._paired import paired_5x2cv_test, paired_t_test
 from fastml.stats._ranks import Nemenyi, friedman, nemenyi, ranks_of
@@ -159,7 +159,7 @@ def compare_estimators(
     has_classes, folds = all(map(is_classifier, models.values())), []
     with progress("comparing", len(models) * len(tables), verbose, "model") as advance:
         for rows_given, targets_given in tables.values():
-            X, y = together(X=rows_given, y=targets_given)
+            X, y = compute_together(X=rows_given, y=targets_given)
             is_stratified = has_classes and np.shape(y)[1:] in ((), (1,))
             splits, rows = (
                 list(_splitter(cv, len(tables) == 1, is_stratified, seed).split(X, y)),

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from fastml._base import params
-from fastml._base.dask_input import together
+from fastml._base.dask_input import compute_together
 from fastml._base.docstrings import documented
 from fastml._shared.score_labels import compared
 from fastml.stats._results import (
@@ -155,7 +155,7 @@ def mcnemar(
     (7.84, 3.8415)
     """
     params.check_params("mcnemar", RULES, locals())
-    y_true, first, second = together(y_true=y_true, first=first, second=second)
+    y_true, first, second = compute_together(y_true=y_true, first=first, second=second)
     first_errs, second_errs = (compared(y_true, found).is_wrong() for found in (first, second))
     b, c = (
         int(np.count_nonzero(mask))

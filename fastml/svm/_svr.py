@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base import params
-from fastml._base.checks import check_one_value, check_products, check_weights
+from fastml._base.checks import check_one_value, check_products, check_sample_weight
 from fastml._base.estimator import fits
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Value
@@ -100,7 +100,7 @@ class SVR(ScoredByR2, SupportVectorMachine):
         gram = self._training_gram(X)
         targets = check_one_value(y, self._n_rows, type(self).__name__)
         check_products(np.abs(targets).max(), "y")
-        weights = check_weights(sample_weight, self._n_rows)
+        weights = check_sample_weight(sample_weight, self._n_rows)
         if weights is None:
             weights = np.ones(self._n_rows)
         settings = self._solver_settings()

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from fastml._base.checks import check_not_infinite, check_weights
-from fastml._base.classes import one_output
-from fastml._base.dask_input import together
+from fastml._base.checks import check_not_infinite, check_sample_weight
+from fastml._base.classes import encode_labels
+from fastml._base.dask_input import compute_together
 from fastml._base.schema import learn
 from fastml_kernels.data.thresholds import midpoints
 from fastml_kernels.runtime.arrays import Floats
@@ -49,8 +49,8 @@ def _column(x: Any, threshold: Any) -> tuple[Floats, bool]:
 
 def _table(values: Floats, y: Any, sample_weight: Any) -> tuple[Floats, Floats, float]:
     """Return the distinct values, their shares of the weight by class, and the known share."""
-    classes, codes = one_output(y, len(values), "A measure")
-    weights = check_weights(sample_weight, len(values))
+    classes, codes = encode_labels(y, len(values), "A measure")
+    weights = check_sample_weight(sample_weight, len(values))
     weights = np.ones(len(values)) if weights is None else weights
     is_known = ~np.isnan(values) & (weights > 0)
     distinct, places = np.unique(values[is_known], return_inverse=True)
@@ -68,7 +68,7 @@ def _branches(
     x: Any, y: Any, threshold: Any, sample_weight: Any, cost: Any = _entropies
 ) -> tuple[Floats, float]:
     """Return the branches' shares of the known weight by class, and the known share of all."""
-    x, y, sample_weight = together(x=x, y=y, sample_weight=sample_weight)
+    x, y, sample_weight = compute_together(x=x, y=y, sample_weight=sample_weight)
     values, is_numeric = _column(x, threshold)
     if threshold is not None:
         if not np.isfinite(threshold):
@@ -82,7 +82,7 @@ def _branches(
 
 
 def _classes(y: Any, sample_weight: Any) -> Floats:
-    y, sample_weight = together(y=y, sample_weight=sample_weight)
+    y, sample_weight = compute_together(y=y, sample_weight=sample_weight)
     return _table(np.zeros(len(y)), y, sample_weight)[1]
 
 
@@ -186,7 +186,7 @@ def threshold_gains(
     >>> thresholds.tolist(), gains.round(3).tolist()
     ([1.5, 2.5, 4.0], [0.311, 1.0, 0.311])
     """
-    x, y, sample_weight = together(x=x, y=y, sample_weight=sample_weight)
+    x, y, sample_weight = compute_together(x=x, y=y, sample_weight=sample_weight)
     distinct, table, known = _table(_column(x, 0)[0], y, sample_weight)
     gains = _entropies(table.sum(axis=0)) - _entropies(_halves(table)).sum(axis=1)
     return midpoints(distinct[:-1], distinct[1:]), known * np.maximum(0, gains)
@@ -209,7 +209,7 @@ def intrinsic_value(
     >>> intrinsic_value(["sun", "rain", "snow", "fog"])
     2.0
     """
-    x, sample_weight = together(x=x, sample_weight=sample_weight)
+    x, sample_weight = compute_together(x=x, sample_weight=sample_weight)
     values, is_numeric = _column(x, threshold)
     if is_numeric and threshold is None:
         raise ValueError("x holds numbers that are not whole. Pass the threshold that cuts them.")

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml._base.checks import (
     check_dense,
     check_not_infinite,
-    check_weights,
+    check_sample_weight,
 )
 from fastml._base.estimator import fits
 from fastml._base.state import Field, Value
@@ -86,7 +86,7 @@ class TreeModel(Prunable):
         targets, n_rows = self._learn_targets(y, X.shape[0], self._criterion), X.shape[0]
         class_weight = getattr(self, "class_weight", None)
         weights = self._with_class_weights(
-            class_weight, targets, check_weights(sample_weight, n_rows)
+            class_weight, targets, check_sample_weight(sample_weight, n_rows)
         )
         weights, limits = np.ones(n_rows) if weights is None else weights, limits_of(self, *X.shape)
         held: HeldOut | None = None

@@ -8,12 +8,12 @@ import numpy as np
 from fastml._base import params
 from fastml._base.checks import (
     check_labels,
+    check_sample_weight,
     check_values,
-    check_weights,
 )
-from fastml._base.encoding import places_of
+from fastml._base.encoding import indices_of
 from fastml._base.estimator import Estimator
-from fastml._base.folds import CV, held_out, splits
+from fastml._base.folds import CV, holdout_split, splits
 from fastml._shared.tree_outputs import HeldOut
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance, silent
@@ -81,7 +81,7 @@ class Prunable(Estimator, abc.ABC):
         y = np.empty(codes.shape)
         outputs = zip(classes, self._class_lists, self._ends, strict=False)
         for o, (present, known, end) in enumerate(outputs):
-            places = places_of(present, known)
+            places = indices_of(present, known)
             y[:, o] = np.where(places >= 0, end - len(known) + places, -1)[codes[:, o]]
         if (y < 0).all():
             raise ValueError(f"y_val has none of the classes of y, but such as {classes[0][0]!r}.")
@@ -99,7 +99,7 @@ class Prunable(Estimator, abc.ABC):
             y = check_values(y, X.shape[0], owner).reshape(X.shape[0], -1)
         if y.shape[1] != self.n_outputs_:
             raise ValueError(f"y_val has {y.shape[1]} outputs, but y has {self.n_outputs_}.")
-        weights = check_weights(sample_weight, len(y))
+        weights = check_sample_weight(sample_weight, len(y))
         return HeldOut(X, y, np.ones(len(y)) if weights is None else weights)
 
     def _losses(self, tree: Any, nodes: Nodes, held: HeldOut) -> tuple[Floats, Floats]:
@@ -145,7 +145,7 @@ class Prunable(Estimator, abc.ABC):
     def _set_aside(self, training: Training, weights: Floats) -> tuple[HeldOut, Floats]:
         """Return `validation_fraction` of the rows, and the weights without them."""
         strata, share = self._strata(training), self.validation_fraction
-        kept, rows = held_out(weights, strata, share, training.seed)
+        kept, rows = holdout_split(weights, strata, share, training.seed)
         held = HeldOut(training.encoded.X[rows], training.targets.y[rows], weights[rows])
         return held, _some(weights, kept)
 

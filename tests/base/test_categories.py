@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fastml._base.categories import MISSING, UNSEEN
-from fastml._base.encoding import places_of
+from fastml._base.encoding import indices_of
 from fastml._base.schema import conform, factorized, learn, widened
 
 IDS = [2**62 + 1, 2**62 + 2, 2**62 + 3]
@@ -167,8 +167,8 @@ def test_an_array_of_nanoseconds_holds_dates():
 
 def test_labels_match_in_any_unit():
     classes = DAYS.as_unit("ns").to_numpy()
-    assert places_of([datetime.date(2024, 3, 1), DAYS[0], 7], classes).tolist() == [2, 0, -1]
-    assert places_of(classes.astype("M8[D]"), classes).tolist() == [0, 1, 2]
+    assert indices_of([datetime.date(2024, 3, 1), DAYS[0], 7], classes).tolist() == [2, 0, -1]
+    assert indices_of(classes.astype("M8[D]"), classes).tolist() == [0, 1, 2]
 
 
 def test_text_that_differs_only_after_a_nul_stays_distinct():

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastml._base.classes import one_output
+from fastml._base.classes import encode_labels
 
 LABELS = ["b", "", "é", "B", "b", "10", "9", "b "]
 CONTAINERS = {
@@ -19,7 +19,7 @@ CONTAINERS = {
 
 @pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
 def test_text_is_sorted_as_numpy_sorts_it(container):
-    classes, codes = one_output(container(LABELS), len(LABELS), "model")
+    classes, codes = encode_labels(container(LABELS), len(LABELS), "model")
     assert classes.tolist() == np.unique(LABELS).tolist()
     assert_array_equal(classes[codes], LABELS)
 
@@ -27,4 +27,4 @@ def test_text_is_sorted_as_numpy_sorts_it(container):
 @pytest.mark.parametrize("stranger", [None, np.nan, 1, b"b"])
 def test_text_among_other_values_is_refused(stranger):
     with pytest.raises(ValueError, match="missing labels, or mixes text"):
-        one_output(np.array([*LABELS, stranger], object), len(LABELS) + 1, "model")
+        encode_labels(np.array([*LABELS, stranger], object), len(LABELS) + 1, "model")

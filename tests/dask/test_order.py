@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 from fastml import cluster as clusters
 from fastml import decomposition, ensemble, linear_model
-from fastml._base.dask_input import together
+from fastml._base.dask_input import compute_together
 from fastml.dask import _fingerprints, _graphs, _passes
 from tests.dask.restless import Restless
 
@@ -68,7 +68,7 @@ def test_lazy_answers_meet_their_labels(scheduler):
         rows = REORDERINGS[name](dd.from_pandas(FRAME, 4))
         model = make_pipeline(decomposition.PCA(), linear_model.LinearRegression())
         predicted = model.fit(rows[COLUMNS], rows.y).predict(rows[COLUMNS])
-        assert_allclose(*together(y=rows.y, predicted=predicted), atol=1e-9)
+        assert_allclose(*compute_together(y=rows.y, predicted=predicted), atol=1e-9)
 
 
 @pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])

@@ -9,7 +9,7 @@ from scipy import sparse
 from fastml_kernels.cluster.kmeans.lloyd import lloyd
 from fastml_kernels.cluster.kmeans.seeding import plus_plus
 from fastml_kernels.data import rows as row_source
-from fastml_kernels.data.rows import ArrayRows, Block, block_spans, magnitude
+from fastml_kernels.data.rows import ArrayRows, Block, block_spans, max_abs
 from fastml_kernels.runtime.arrays import frozen
 from fastml_kernels.runtime.streams import stream
 
@@ -84,12 +84,12 @@ def test_blocks_are_converted_and_summed_in_order(container, random):
 
 
 def test_magnitude():
-    assert magnitude(np.int8([[-128, 5]])) == 128
-    assert magnitude(sparse.csr_array((3, 3))) == 0
+    assert max_abs(np.int8([[-128, 5]])) == 128
+    assert max_abs(sparse.csr_array((3, 3))) == 0
     X = np.ones((300_000, 2))
     X[-1] = np.nan, -4
-    assert np.isnan(magnitude(X))
-    assert magnitude(X, skip_nan=True) == 4
+    assert np.isnan(max_abs(X))
+    assert max_abs(X, skip_nan=True) == 4
 
 
 @pytest.mark.parametrize(

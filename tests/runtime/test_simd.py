@@ -55,7 +55,7 @@ def test_log_over_the_whole_range(dtype):
 def keep_positive(values, kept):
     count, width = 0, simd.strip_lanes(values)
     for i in range(0, len(values), width):
-        x = simd.load_some(values, i, width, len(values) - i)
+        x = simd.load_masked(values, i, width, len(values) - i)
         count = simd.append(kept, count, x, x > 0)
     return count
 

@@ -14,7 +14,7 @@ from fastml_kernels.runtime import blas, threads
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.streams import stream
-from fastml_kernels.runtime.threads import checkpoint, parallel_map
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map
 from tests.processes import in_fork
 
 
@@ -63,7 +63,7 @@ def test_an_interrupt_stops_the_helpers_before_it_is_raised():
         try:
             while True:
                 started.set()
-                checkpoint()
+                check_interrupt()
         finally:
             stopped.append(True)
 
@@ -84,7 +84,7 @@ def test_an_interrupt_while_calling_the_helpers_stops_them_too(monkeypatch):
         has_begun.set()
         try:
             for _ in range(10_000):
-                checkpoint()
+                check_interrupt()
                 time.sleep(0.001)
         finally:
             has_ended.set()

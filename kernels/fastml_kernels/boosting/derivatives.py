@@ -15,7 +15,7 @@ from fastml_kernels.runtime.simd import (
     fma,
     lane_sum,
     load,
-    load_some,
+    load_masked,
     log,
     maximum,
     store,
@@ -106,7 +106,9 @@ def _weighted_loss(plain: Floats, logged: Floats, weights: Floats) -> float:
     for i in range(0, len(weights), width):
         n = len(weights) - i
         logs = log(load(logged, i, width))
-        total = fma(load_some(weights, i, width, n), load_some(plain, i, width, n) + logs, total)
+        total = fma(
+            load_masked(weights, i, width, n), load_masked(plain, i, width, n) + logs, total
+        )
     return lane_sum(total)
 
 
@@ -116,7 +118,7 @@ def _measure(pairs: Floats, sizes: Floats) -> None:
     line, width = pairs.reshape(-1), strip_lanes(pairs)
     sums, peaks = load(sizes, (0, 0), width), load(sizes, (1, 0), width)
     for i in range(0, len(line), width):
-        some = load_some(line, i, width, len(line) - i)
+        some = load_masked(line, i, width, len(line) - i)
         some = maximum(some, -some)
         sums, peaks = sums + some, maximum(peaks, some)
     store(sizes, (0, 0), sums)

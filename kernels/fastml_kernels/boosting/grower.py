@@ -41,7 +41,7 @@ from fastml_kernels.runtime import crew
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
-from fastml_kernels.runtime.threads import checkpoint, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, thread_count
 from fastml_kernels.tree.grower import enlarged
 from fastml_kernels.tree.structure import Tree
 
@@ -212,7 +212,7 @@ class HistogramGrower:
         self._restart()
         outcome = PAUSED
         while outcome != FINISHED:
-            checkpoint()
+            check_interrupt()
             self._make_room()
             arguments = self._layout, source, self._shards, self._desks, self._tree, seed
             outcome = crew.with_crew(partial(_advance, rules, *arguments), self._n_threads)

@@ -17,7 +17,7 @@ import numpy as np
 from fastml_kernels.data.binning import BYTE, WORD, Bundles
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, subroutine
-from fastml_kernels.runtime.simd import load, load_some, prefetch, store
+from fastml_kernels.runtime.simd import load, load_masked, prefetch, store
 
 # Rows that are added at a time, while as many more are fetched.
 CHUNK = 256
@@ -102,7 +102,7 @@ def _spread(source: Source, tray: Ints, entries: Ints, upcoming: Ints, room: Int
     for first in range(0, n_narrow, 4):
         count, bins = n_narrow - first, tray[n * first * WORD * STRIDE :]
         for i in range(len(entries)):
-            some = load_some(line, row_of(entries[np.uint64(i)]) * n_words + first, 4, count)
+            some = load_masked(line, row_of(entries[np.uint64(i)]) * n_words + first, 4, count)
             store(copies.view(np.uint32), 4 * i, some)
         next_low, next_high, step = copies[0], copies[1], n * WORD * STRIDE
         for i in range(len(entries)):

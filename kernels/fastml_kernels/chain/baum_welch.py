@@ -14,7 +14,7 @@ from fastml_kernels.mixture.em import Step, climb
 from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals, products
 from fastml_kernels.mixture.probabilities import logs_of, most_probable
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 
 # A smaller count is rounding's dust: squares over it would overflow.
 LEAST_COUNT = 1e-5
@@ -93,7 +93,7 @@ def count_known(states: Ints, n_states: int, observer: Any, plan: Plan) -> Count
     pairs = np.bincount((states[:-1] * n_states + states[1:])[is_move[1:]], minlength=n_states**2)
     for train in (train for block in plan.blocks for train in block):
         for piece in train:
-            checkpoint()
+            check_interrupt()
             own = slice(piece.cut.start, piece.cut.stop - (piece is not train[-1]))
             lines, logs, _, shifts = observer.observe(own, plan.scratch, False)[0]
             with np.errstate(over="ignore"):

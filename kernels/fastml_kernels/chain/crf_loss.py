@@ -11,7 +11,7 @@ from fastml_kernels.chain.inference import expect
 from fastml_kernels.chain.pieces import Plan
 from fastml_kernels.optimize.directions import Memory
 from fastml_kernels.optimize.line_search import Point
-from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch, aligned_empty, padded
+from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch, aligned_empty, round_up
 
 # Counts that each iteration adds to every feature's curvature. Fewer move rare features sooner;
 # more converge faster near the optimum.
@@ -49,7 +49,7 @@ class _TokensWithVariances(Tokens):
     ) -> None:
         super().__init__(field, weights, uses)
         self._squares = squares
-        self._offset = padded(field.size, field.width)
+        self._offset = round_up(field.size, field.width)
 
     def new_sums(self) -> Floats:
         sums = aligned_empty((self._offset + self._field.middle,), np.float64)
@@ -111,7 +111,9 @@ class Loss:
             tokens = _TokensWithVariances(field, weights, self._uses, self._squares)
         total, _, moves, sums = expect(tokens.chain, tokens, self._plan)
         self._expected = np.append(sums[field.places], moves[tuple(field.moves.T)])
-        self._variances = sums[padded(field.size, field.width) + field.places[self._with_outliers]]
+        self._variances = sums[
+            round_up(field.size, field.width) + field.places[self._with_outliers]
+        ]
         value = total - weights @ self._observed + self._c2 * (weights @ weights)
         return float(value), (self._expected - self._observed + 2 * self._c2 * weights) * self.units
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.chain.model import Evidence, evidence_of, widened, width_of
-from fastml_kernels.linalg.transpose import turn_whole
+from fastml_kernels.linalg.transpose import transpose_matrix
 from fastml_kernels.mixture.gaussians import STRIP, Gaussians
 from fastml_kernels.mixture.moments import Moments
 from fastml_kernels.mixture.probabilities import logs_of
-from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, round_up
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import lanes, load, store
-from fastml_kernels.runtime.threads import checkpoint, spans
+from fastml_kernels.runtime.threads import check_interrupt, spans
 
 STEPS_PER_CALL = 2**20
 
@@ -55,7 +55,7 @@ class Vectors:
     def observe(self, cut: slice, scratch: Scratch, is_scaled: bool) -> tuple[Evidence, None]:
         X, k = self._X[cut], self._gaussians.n_components
         table = frozen(self._gaussians.weigh(X, scratch))
-        turn_whole(table, logs := scratch("logs", table.shape[1], width_of(k)))
+        transpose_matrix(table, logs := scratch("logs", table.shape[1], width_of(k)))
         logs[:, k:] = -np.inf
         return evidence_of(logs[: len(X)], scratch, is_scaled), None
 
@@ -64,7 +64,9 @@ class Vectors:
 
     def absorb(self, cut: slice, posteriors: Floats, sums: Moments, scratch: Scratch) -> None:
         X, width = self._X[cut], posteriors.shape[1]
-        turn_whole(frozen(posteriors), shares := scratch("table", width, padded(len(X), STRIP)))
+        transpose_matrix(
+            frozen(posteriors), shares := scratch("table", width, round_up(len(X), STRIP))
+        )
         if self._gaussians.has_gaps:
             shares[:, : len(X)] *= (X == X).any(axis=1)
         self._gaussians.absorb(X, shares[: self._gaussians.n_components], sums, scratch)
@@ -85,7 +87,7 @@ def draw_from(probabilities: Floats, states: Ints, random: Any, out: Ints) -> No
     bounds = probabilities.cumsum(axis=1)
     bounds = frozen(bounds / bounds[:, -1:])
     for cut in spans(len(out), STEPS_PER_CALL):
-        checkpoint()
+        check_interrupt()
         _look_up(bounds, frozen(states[cut]), frozen(random.random(len(out[cut]))), out[cut])
 
 

@@ -19,7 +19,7 @@ from fastml_kernels.runtime.simd import (
     TILE_ROWS,
     Vector,
     bits,
-    decay,
+    exp2_nonpositive,
     fma,
     lane_max,
     lane_sum,
@@ -115,7 +115,7 @@ def _forward(
         top = max(top, lane_max(load(runs.entry, j, width) + load(logs, j, width)))
     sums = zeros(u, width)
     for j in range(0, size, width):
-        first = decay((load(runs.entry, j, width) + load(logs, j, width) - top) * LOG2_E)
+        first = exp2_nonpositive((load(runs.entry, j, width) + load(logs, j, width) - top) * LOG2_E)
         store(u, (0, j), first)
         sums += first
     z, total, product = lane_sum(sums), top + evidence.shifts[lines[0]], 1.0

@@ -16,7 +16,7 @@ from fastml_kernels.chain.pieces import Piece, Plan, Train
 from fastml_kernels.data.rows import ordered_total
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.threads import checkpoint, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, thread_count
 
 
 class Observer(Protocol):
@@ -59,7 +59,7 @@ class _Worker:
         return self.scratch(name, n_steps, self.width)
 
     def _open(self, piece: Piece, entry: Floats, last: Any) -> tuple[Runs, Evidence, Any]:
-        checkpoint()
+        check_interrupt()
         evidence, varied = self.observer.observe(piece.cut, self.scratch, not self.is_best)
         posteriors = self._table("posteriors", 0 if last is None else len(evidence.lines))
         totals = np.full(len(piece.starts) - 1, np.nan)

@@ -19,7 +19,7 @@ from fastml_kernels.runtime.simd import (
     LOG2_E,
     Vector,
     bits,
-    decay,
+    exp2_nonpositive,
     lane_max,
     lane_sum,
     lanes,
@@ -64,7 +64,7 @@ def _predict(
     if is_best:
         return peak
     for i in range(n_states):
-        total += decay((_term(line, moves, i, j, zero) - peak) * LOG2_E)
+        total += exp2_nonpositive((_term(line, moves, i, j, zero) - peak) * LOG2_E)
     return peak + log(total)
 
 
@@ -154,7 +154,7 @@ def backward_logs(
                     below = _term(alphas[t - 1], matrix, i, j, sums) - load(
                         predicted, (t, j), width
                     )
-                    both = decay(below * LOG2_E) * load(out, (t, j), width)
+                    both = exp2_nonpositive(below * LOG2_E) * load(out, (t, j), width)
                     store(counts, (i, j), load(counts, (i, j), width) + both)
                     sums += both
                 out[t - 1, i] = lane_sum(sums)

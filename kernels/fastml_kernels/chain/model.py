@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, aligned_empty, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, aligned_empty, frozen, round_up
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import (
     LOG2_E,
     VECTOR_BYTES,
-    decay,
+    exp2_nonpositive,
     lane_max,
     lanes,
     load,
@@ -26,7 +26,7 @@ LEAST_PREDICTED = 1e-200
 
 def width_of(n_states: int) -> int:
     """Return the states with their padding."""
-    return padded(int(n_states), max(4, VECTOR_BYTES // 8))
+    return round_up(int(n_states), max(4, VECTOR_BYTES // 8))
 
 
 def widened(logs: Floats, n_axes: int = 1) -> Floats:
@@ -88,7 +88,7 @@ def _shift(logs: Floats, scaled: Floats, shifts: Floats) -> None:
             store(logs, (t, j), load(logs, (t, j), width) - top)
     line, out = logs.reshape(-1), scaled.reshape(-1)
     for i in range(0, len(out), width):
-        store(out, i, decay(load(line, i, width) * LOG2_E))
+        store(out, i, exp2_nonpositive(load(line, i, width) * LOG2_E))
 
 
 def evidence_of(logs: Floats, scratch: Scratch, is_scaled: bool = True) -> Evidence:

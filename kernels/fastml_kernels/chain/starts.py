@@ -20,7 +20,7 @@ from fastml_kernels.mixture.gaussians import Gaussians
 from fastml_kernels.mixture.probabilities import conditional
 from fastml_kernels.mixture.starts import around
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
-from fastml_kernels.runtime.threads import checkpoint, spans
+from fastml_kernels.runtime.threads import check_interrupt, spans
 
 # The rounds of a clustering of symbols, and the most clusterings to choose from.
 N_ROUNDS, MAX_RUNS = 8, 6
@@ -42,7 +42,7 @@ def count_bigrams(codes: Ints, n_codes: int, bounds: Ints) -> Matrix:
     """Return how often code j follows code i within a sequence. Larger codes are missing values."""
     counts = sparse.csr_array((n_codes, n_codes))
     for cut in spans(len(codes) - 1, STEPS_PER_CALL):
-        checkpoint()
+        check_interrupt()
         steps = codes[cut.start : cut.stop + 1].astype(int)
         before, after = steps[:-1], steps[1:]
         is_pair = (before < n_codes) & (after < n_codes)
@@ -64,7 +64,7 @@ def _cluster_symbols(
     classes = random.integers(k, size=n_symbols)
     classes[np.argsort(-frequencies, kind="stable")[:k]] = np.arange(min(k, n_symbols))
     for _ in range(N_ROUNDS):
-        checkpoint()
+        check_interrupt()
         members = np.eye(k)[classes]
         neighbours = np.hstack([bigrams @ members, bigrams.T @ members])
         scores = neighbours @ np.log(conditional(members.T @ neighbours, PSEUDOCOUNT)).T
@@ -153,7 +153,7 @@ def from_incomplete_rows(
     labels = np.where(is_observed.any(axis=1), labels_and_inertia(filled, means)[0], k)
     means, variances = np.empty((k, d)), np.empty((k, d))
     for j in range(d):
-        checkpoint()
+        check_interrupt()
         states, values = labels[is_observed[:, j]], X[is_observed[:, j], j] - centre[j]
         counts = np.bincount(states, minlength=k)
         shifts = np.bincount(states, values, k) / np.maximum(counts, 1)

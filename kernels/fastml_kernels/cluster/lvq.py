@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, round_up
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import (
     STRIP_BYTES,
@@ -20,7 +20,7 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
 # Shuffled rows that are asked for ahead of their turn.
 AHEAD = 8
@@ -72,10 +72,10 @@ def present(
     """
     codes, order = frozen(codes, np.int64), frozen(order, np.int64)
     (n, n_columns), points = prototypes.points.shape, prototypes.points
-    turned = aligned_empty((n_columns, padded(n, STRIP_BYTES // 8)), np.float64)
+    turned = aligned_empty((n_columns, round_up(n, STRIP_BYTES // 8)), np.float64)
     turned[:, :n], turned[:, n:] = points.T, np.inf
     for cut in spans(len(order), WORK_PER_CALL / (2 * turned.size + 200)):
-        checkpoint()
+        check_interrupt()
         _present(
             X, codes, order[cut], prototypes._replace(points=turned), float(rate), bool(decays)
         )

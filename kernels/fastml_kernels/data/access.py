@@ -29,7 +29,7 @@ from fastml_kernels.runtime.simd import (
     lane_sum,
     lanes,
     load,
-    load_some,
+    load_masked,
     prefetch,
     store,
     strip_lanes,
@@ -52,8 +52,8 @@ def _strip(rows: "DenseAccess", i: int, j: int) -> Vector:
 @inline
 def _tail(rows: "DenseAccess", i: int, j: int) -> Vector:
     width, count = strip_lanes(rows.origin), len(rows.origin) - j
-    x = convert(load_some(rows.X, (i, j), width, count), rows.origin)
-    return x - load_some(rows.origin, j, width, count)
+    x = convert(load_masked(rows.X, (i, j), width, count), rows.origin)
+    return x - load_masked(rows.origin, j, width, count)
 
 
 @strategy
@@ -71,7 +71,7 @@ class DenseAccess(NamedTuple):
         for j in range(0, end, width):
             total = fma(_strip(self, i, j), load(w, j, width), total)
         if n_left:
-            total = fma(_tail(self, i, end), load_some(w, end, width, n_left), total)
+            total = fma(_tail(self, i, end), load_masked(w, end, width, n_left), total)
         return lane_sum(total)
 
     def add(self, i: int, scale: float, w: Floats) -> None:

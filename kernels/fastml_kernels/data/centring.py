@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.origin import ORIGIN_SAMPLE, middle
+from fastml_kernels.data.origin import ORIGIN_SAMPLE, sample_median
 from fastml_kernels.data.rows import Block, RowSource, row_range
 from fastml_kernels.runtime.arrays import Floats, Matrix, dense, shifted
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.threads import checkpoint, spans
+from fastml_kernels.runtime.threads import check_interrupt, spans
 
 # Values that are shifted at a time. More spend less time in Python; fewer stay in cache for the
 # products that follow. A chunk of very long rows still has the second number of them.
@@ -37,7 +37,7 @@ def origin_of(source: RowSource) -> Floats:
     stride = -(-n_samples // ORIGIN_SAMPLE)
     sample = source.take(np.arange(0, n_samples, stride))
     if not source.is_sparse:
-        return middle(sample).astype(np.float64)
+        return sample_median(sample).astype(np.float64)
     origin = np.zeros(n_features)
     may_be_full = np.bincount(sample.indices) == sample.shape[0]
     if may_be_full.any():
@@ -45,7 +45,7 @@ def origin_of(source: RowSource) -> Floats:
             lambda block: np.bincount(block.X.indices, minlength=n_features), source.size
         )
         is_full = counts == n_samples
-        origin[is_full] = middle(sample[:, is_full].toarray())
+        origin[is_full] = sample_median(sample[:, is_full].toarray())
     return origin
 
 
@@ -61,7 +61,7 @@ def shifted_chunks(
         is_dense = isinstance(block.X, np.ndarray)
         chunk_rows = max(MIN_CHUNK_ROWS, CHUNK_VALUES / len(origin)) if is_dense else n_rows
     for span in spans(n_rows, chunk_rows):
-        checkpoint()
+        check_interrupt()
         rows = row_range(block.X, span)
         needs_copy = rows.dtype != float or origin.any()
         yield span, shifted(rows, origin) if needs_copy else rows

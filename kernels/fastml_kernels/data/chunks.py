@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, aligned_empty, padded
+from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, aligned_empty, round_up
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
 
@@ -46,7 +46,7 @@ def rows_per_chunk(n_rows: int, n_sums: int, work: float) -> int:
     n_chunks = max(1, int(n_rows / max(1.0, rows)))
     if n_chunks > 2:
         n_chunks -= n_chunks % 2  # an even number, for the commonest teams
-    return padded(max(1, math.ceil(n_rows / n_chunks)), CHUNK_ALIGNMENT)
+    return round_up(max(1, math.ceil(n_rows / n_chunks)), CHUNK_ALIGNMENT)
 
 
 def chunks_of(n_rows: int, n_sums: int, work: float, n_threads: int) -> Chunks:
@@ -57,7 +57,7 @@ def chunks_of(n_rows: int, n_sums: int, work: float, n_threads: int) -> Chunks:
     chunk_rows = rows_per_chunk(n_rows, n_sums, work)
     n_chunks = max(1, -(-n_rows // chunk_rows))
     team = team_of(min(n_threads, n_chunks))
-    width = padded(n_sums, CACHE_LINE // 8)
+    width = round_up(n_sums, CACHE_LINE // 8)
     per_thread = max(2, PENDING_BYTES // (8 * max(1, width)))
     n_pending = min(n_chunks, per_thread * team.n_threads)
     pending = aligned_empty((n_pending, width), np.float64)

@@ -15,7 +15,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.streams import draw
-from fastml_kernels.runtime.threads import checkpoint, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, spans, thread_count
 
 # A bundle has a value for so many rows, up to a limit. Wider ones add less often, to larger tables.
 ROWS_PER_VALUE, WIDEST_BUNDLE = 512, 128
@@ -138,7 +138,7 @@ class Counter:
         rows = np.empty((n_rows, len(self._digits.starts) - 1), np.int32)
         slots, masses = np.full(2 << n_rows.bit_length(), -1), np.empty(n_rows)
         for cut in spans(n_rows, ADDITIONS_AT_ONCE / codes.shape[1]):
-            checkpoint()
+            check_interrupt()
             part = frozen(codes[cut], np.int32), frozen(weights[cut], float)
             n = _bundle(self._digits, *part, slots, rows, masses, n)
         self._rows, self.weights = frozen(rows[:n]), frozen(masses[:n])
@@ -169,7 +169,7 @@ class Counter:
         def count(span: slice) -> Floats:
             table = np.zeros((n_keys, self.width))
             for part in spans(span.stop - span.start, KEYS_AT_ONCE):
-                checkpoint()
+                check_interrupt()
                 cut = slice(span.start + part.start, span.start + part.stop)
                 keys = frozen(self.keys(columns, cut))
                 add_rows(self._rows[cut], keys, self.weights[cut], self._digits.starts, table)

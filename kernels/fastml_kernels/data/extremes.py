@@ -5,8 +5,8 @@ import numpy as np
 from fastml_kernels.runtime.arrays import Floats, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
-from fastml_kernels.runtime.simd import lane_max, load_some, maximum, strip_lanes, where, zeros
-from fastml_kernels.runtime.threads import checkpoint, spans
+from fastml_kernels.runtime.simd import lane_max, load_masked, maximum, strip_lanes, where, zeros
+from fastml_kernels.runtime.threads import check_interrupt, spans
 
 # The values that a thread claims at a time, and that one call reads.
 TASK_VALUES, CALL_VALUES = 2**16, 2**27
@@ -17,7 +17,7 @@ def _scan(index: int, thread: int, values: Floats, maxima: Floats, has_nan: Floa
     own, width = values[index * TASK_VALUES : (index + 1) * TASK_VALUES], strip_lanes(values)
     largest = is_nan = zeros(values, width)
     for i in range(0, len(own), width):
-        x = load_some(own, i, width, len(own) - i)
+        x = load_masked(own, i, width, len(own) - i)
         largest = maximum(abs(x), largest)  # which ignores NaN
         is_nan = where(x != x, 1, is_nan)
     maxima[index], has_nan[index] = lane_max(largest), lane_max(is_nan)
@@ -33,7 +33,7 @@ def max_abs_of_vector(values: Floats, n_threads: int, skip_nan: bool) -> float:
     """Return max |x| of a contiguous float vector, or NaN if there is one and it is not skipped."""
     largest = 0.0
     for span in spans(len(values), CALL_VALUES):
-        checkpoint()
+        check_interrupt()
         maxima, has_nan = np.empty((2, -(-len(values[span]) // TASK_VALUES)))
         _scan_all(team_of(min(n_threads, len(maxima))), frozen(values[span]), maxima, has_nan)
         if not skip_nan and has_nan.any():

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.spread import per_row
+from fastml_kernels.data.distributed import per_row
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 

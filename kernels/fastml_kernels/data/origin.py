@@ -8,7 +8,7 @@ from fastml_kernels.runtime.arrays import Floats
 ORIGIN_SAMPLE = 31
 
 
-def middle(X: Floats) -> Floats:
+def sample_median(X: Floats) -> Floats:
     """Return a point amid the rows: the median of a few."""
     sample = X[:: -(-len(X) // ORIGIN_SAMPLE)]
     return np.sort(sample, axis=0)[len(sample) // 2]

@@ -22,13 +22,13 @@ import numpy as np
 from scipy import sparse
 
 from fastml_kernels.data.chunks import Chunks, chunks_of
+from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.data.extremes import max_abs_of_vector
-from fastml_kernels.data.spread import Spread
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, is_mapped, working_dtype
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.threads import (
     WORK_PER_CALL,
-    checkpoint,
+    check_interrupt,
     parallel_map,
     spans,
     thread_count,
@@ -329,7 +329,7 @@ class ArrayRows:
             call_rows = min(call_rows, n_rows * MAX_BLOCK_VALUES / max(1, self.size))
         chunks_per_call = max(1, int(call_rows / chunks.chunk_rows / n_threads)) * n_threads
         for rows in spans(n_rows, chunks_per_call * chunks.chunk_rows):
-            checkpoint()
+            check_interrupt()
             function(self._large_block(rows), chunks._replace(n_rows=rows.stop - rows.start))
         return chunks.total
 
@@ -378,7 +378,9 @@ class ArrayRows:
 def rows_of(X: Matrix, weights: Any = None, n_jobs: int | None = None, dtype: Any = None) -> Any:
     """Return the row source of a matrix, in memory or spread over machines."""
     return (
-        X.source(weights, dtype) if isinstance(X, Spread) else ArrayRows(X, weights, n_jobs, dtype)
+        X.source(weights, dtype)
+        if isinstance(X, DistributedArray)
+        else ArrayRows(X, weights, n_jobs, dtype)
     )
 
 
@@ -393,7 +395,7 @@ def row_range(X: Matrix, cut: slice) -> Matrix:
     return part
 
 
-def magnitude(X: Matrix, n_jobs: int | None = None, skip_nan: bool = False) -> float:
+def max_abs(X: Matrix, n_jobs: int | None = None, skip_nan: bool = False) -> float:
     """Return the largest absolute value, or NaN if there is one."""
     values = X.data if sparse.issparse(X) else X.T if X.flags.f_contiguous else X
     values = values.reshape(-1) if values.flags.c_contiguous else values

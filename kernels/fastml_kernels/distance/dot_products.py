@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.data.origin import middle
+from fastml_kernels.data.origin import sample_median
 from fastml_kernels.distance.metrics import Cosine, Euclidean, Metric, Product, prepared
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
 from fastml_kernels.distance.reductions import Store
@@ -26,11 +26,11 @@ from fastml_kernels.runtime.simd import (
     lane_sum,
     lanes,
     load,
-    load_some,
+    load_masked,
     lowest_bit,
     zeros,
 )
-from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
 
 # A distance below this share of |x| has lost too many digits.
 CANCELLED = 1 / 32
@@ -49,8 +49,8 @@ def _from_differences(X: Floats, i: int, Y: Floats, k: int) -> float:
     width, n_columns = lanes(np.float64), X.shape[1]
     squares = zeros(np.float64, width)
     for j in range(0, n_columns, width):
-        x = convert(load_some(X, (i, j), width, n_columns - j), np.float64)
-        difference = x - convert(load_some(Y, (k, j), width, n_columns - j), np.float64)
+        x = convert(load_masked(X, (i, j), width, n_columns - j), np.float64)
+        difference = x - convert(load_masked(Y, (k, j), width, n_columns - j), np.float64)
         squares = fma(difference, difference, squares)
     return lane_sum(squares)
 
@@ -65,7 +65,7 @@ def _mend(X: Floats, Y: Floats, rows: Floats, out: Floats) -> None:
             if count == RUN:
                 is_sound = bits(load(out, (i, first), RUN) >= least)
             else:
-                is_sound = bits(load_some(out, (i, first), RUN, count) >= least)
+                is_sound = bits(load_masked(out, (i, first), RUN, count) >= least)
             cancelled = ~is_sound & ((1 << count) - 1)
             while cancelled:
                 k, cancelled = first + lowest_bit(cancelled), cancelled & (cancelled - 1)
@@ -75,7 +75,7 @@ def _mend(X: Floats, Y: Floats, rows: Floats, out: Floats) -> None:
 def fill_by_products(X: Floats, Y: Floats, out: Floats) -> None:
     """Write the distance from each row of X to each row of Y."""
     X, Y = frozen(X, np.float64), frozen(Y, np.float64)
-    origin, rows = middle(X), padded_rows(X.shape, np.float64)
+    origin, rows = sample_median(X), padded_rows(X.shape, np.float64)
 
     def centred(Z: Floats) -> Points:
         return exact_points(Z)._replace(origin=origin, shrink=1.0)
@@ -125,7 +125,7 @@ def _expand(
 
 def _fill_wide(metric: Metric, X: Floats, Y: Floats, out: Floats, n_threads: int) -> None:
     """Write the distances a square at a time. Y is prepared whole: it should be the smaller."""
-    origin, side = middle(Y).astype(float), min(_product_side(X.shape[1]), -(-len(X) // 4))
+    origin, side = sample_median(Y).astype(float), min(_product_side(X.shape[1]), -(-len(X) // 4))
 
     def ready(Z: Floats, which: int) -> tuple[Floats, Floats, Floats]:
         rows = frozen(prepared(metric, Z, which))
@@ -144,7 +144,7 @@ def _fill_wide(metric: Metric, X: Floats, Y: Floats, out: Floats, n_threads: int
         for y_cut, (y_rows, y_centred, y_squares) in zip(cuts, others, strict=True):
             if X is Y and y_cut.start < x_cut.start:
                 continue
-            checkpoint()
+            check_interrupt()
             with np.errstate(over="ignore", invalid="ignore"):
                 block = centred @ y_centred.T
             _expand(rows, squares, y_rows, y_squares, metric.power == 2, block)

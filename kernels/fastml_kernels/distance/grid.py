@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.origin import middle
+from fastml_kernels.data.origin import sample_median
 from fastml_kernels.distance.screen import MOST_COLUMNS
 from fastml_kernels.distance.tiles import Points, exact_points
-from fastml_kernels.runtime.arrays import Floats, Ints, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, round_up
 from fastml_kernels.runtime.compilation import strategy
 from fastml_kernels.runtime.simd import TILE_ROWS, VECTOR_BYTES, Vector, pair_products
-from fastml_kernels.runtime.threads import checkpoint, spans
+from fastml_kernels.runtime.threads import check_interrupt, spans
 
 # The ball's radius in steps. Grid points then fit in int16, and totals in int32.
 RADIUS = 32_600
@@ -54,17 +54,17 @@ class Grid:
     """Rows made ready to be screened by `PairProduct`."""
 
     def __init__(self, X: Floats) -> None:
-        self._origin = middle(X).astype(np.float64)
+        self._origin = sample_median(X).astype(np.float64)
         lengths = np.sort(_lengths(X[:: -(-len(X) // SAMPLE)] - self._origin))
         self._radius = max(LEEWAY * lengths[int(SHARE_INSIDE * (len(lengths) - 1))], LEAST_RADIUS)
         self.rows = self._snapped(X, 1)
 
     def _snapped(self, X: Floats, sign: int) -> Ints:
         """Return the rows' grid points and half their squares, padded to whole tiles."""
-        rows = np.zeros((padded(len(X), TILE_ROWS), (X.shape[1] + 1) // 2 + 1), np.int32)
+        rows = np.zeros((round_up(len(X), TILE_ROWS), (X.shape[1] + 1) // 2 + 1), np.int32)
         rows[len(X) :, -1] = np.iinfo(np.int32).max
         for cut in spans(len(X), VALUES_AT_ONCE / X.shape[1]):
-            checkpoint()
+            check_interrupt()
             y = X[cut] - self._origin
             y *= (sign * RADIUS / np.maximum(_lengths(y), self._radius))[:, None]
             rows.view(np.int16)[cut, : X.shape[1]] = np.rint(y, out=y)

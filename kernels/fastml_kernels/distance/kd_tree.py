@@ -39,7 +39,7 @@ from fastml_kernels.runtime.simd import (
 )
 from fastml_kernels.runtime.threads import (
     WORK_PER_CALL,
-    checkpoint,
+    check_interrupt,
     parallel_map,
     spans,
     thread_count,
@@ -250,7 +250,7 @@ class TreeIndex(Index):
         queries = frozen(queries, np.float64)
         scratch, done = search_scratch(self._tree), 0
         while done < len(queries):
-            checkpoint()
+            check_interrupt()
             done = search(self._metric, self._tree, queries, done, collector, scratch)
 
     def order(self, queries: Floats, n_threads: int) -> Ints | None:

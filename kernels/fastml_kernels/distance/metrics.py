@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import DECADES, Floats, frozen
+from fastml_kernels.runtime.arrays import MAX_DECIMAL_EXPONENT, Floats, frozen
 from fastml_kernels.runtime.compilation import strategy
 from fastml_kernels.runtime.simd import Vector, exp, fma, log, maximum, minimum, where
 
@@ -184,7 +184,7 @@ def check_magnitude(metric: Metric, largest: float) -> None:
     decades = degree * np.log10(largest)
     if isinstance(metric, Minkowski) and metric.weights.any():
         decades = max(decades, decades + np.log10(metric.weights.max()), key=abs)
-    if decades > DECADES or (decades < -DECADES and degree > 1):
+    if decades > MAX_DECIMAL_EXPONENT or (decades < -MAX_DECIMAL_EXPONENT and degree > 1):
         size, fate = ("large", "overflow") if decades > 0 else ("small", "underflow")
         raise ValueError(
             f"The values are too {size}: they reach {largest:.3g}, so distances between them "

@@ -31,7 +31,7 @@ from fastml_kernels.runtime.simd import (
     prefetch,
     sqrt,
     store,
-    store_some,
+    store_masked,
     where,
 )
 
@@ -40,7 +40,7 @@ from fastml_kernels.runtime.simd import (
 def _store_row(row: int, totals: Vector, r: int, place: tuple[Floats, int]) -> int:
     out, column = place
     if row < len(out):
-        store_some(out, (row, column), convert(totals, out), out.shape[1] - column)
+        store_masked(out, (row, column), convert(totals, out), out.shape[1] - column)
         prefetch(out, (row, column + 2 * lanes(totals)))
         prefetch(out, (row, column + 2 * lanes(totals) + lanes(out)))
     return row + 1
@@ -100,8 +100,8 @@ class TwoNearest(NamedTuple):
         # The screen's upper bound, with |y|² ≤ 2·|x|² + 2·|x − y|² for the unknown |y|².
         at_most = fma(start, 7 * self.error, best + 2 * self.floor) * (1 + 5 * self.error)
         gap = convert(sqrt(second) - sqrt(at_most), self.gaps) * self.unit
-        store_some(self.labels, first, label, len(self.labels) - first)
-        store_some(self.gaps, first, gap, len(self.gaps) - first)
+        store_masked(self.labels, first, label, len(self.labels) - first)
+        store_masked(self.gaps, first, gap, len(self.gaps) - first)
 
 
 @inline

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.data.origin import middle
+from fastml_kernels.data.origin import sample_median
 from fastml_kernels.distance.tiles import Points, gather, padded_rows
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 
@@ -32,7 +32,9 @@ class Screen:
     def __init__(self, X: Floats, dtype: Any) -> None:
         self.error = (3 * X.shape[1] + 16) * 2.0**-24
         limits = np.finfo(dtype)
-        self.origin = np.clip(middle(X).astype(np.float64), limits.min, limits.max).astype(dtype)
+        self.origin = np.clip(sample_median(X).astype(np.float64), limits.min, limits.max).astype(
+            dtype
+        )
         origin = self.origin.astype(np.float64)
         reach = max((X.max(axis=0) - origin).max(), (origin - X.min(axis=0)).max())
         exponent = SCALED_EXPONENT - math.frexp(reach)[1]

@@ -13,7 +13,7 @@ from fastml_kernels.distance.pairwise import fill_pairwise
 from fastml_kernels.distance.sparse import InvertedRows, prepare
 from fastml_kernels.distance.tiles import exact_points, new_panel, recheck
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
-from fastml_kernels.runtime.threads import checkpoint, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, spans, thread_count
 
 Others: TypeAlias = Ints | slice
 # Distances in one block. More spend less time in Python; fewer stay in cache.
@@ -57,7 +57,7 @@ class Space(NamedTuple):
         X, starts = frozen(self.rows(), np.float64), starts.astype(np.int64)
         points, panel = exact_points(X, others), new_panel(X.shape[1], np.float64)
         for cut in spans(len(X), BLOCK / X.shape[1]):
-            checkpoint()
+            check_interrupt()
             recheck(self.metric, X[cut], starts[cut.start : cut.stop + 1], points, panel, found)
         return to_distances(self.metric, found)
 

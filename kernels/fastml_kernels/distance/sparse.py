@@ -12,8 +12,8 @@ import numpy as np
 from fastml_kernels.distance.metrics import Cosine, Manhattan, Metric, Product
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, SparseRows, frozen, sparse_rows
 from fastml_kernels.runtime.compilation import inline, kernel
-from fastml_kernels.runtime.simd import bits, fma, lanes, load_some, lowest_bit, store_some
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
+from fastml_kernels.runtime.simd import bits, fma, lanes, load_masked, lowest_bit, store_masked
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
 # A total that is less than this share of its terms has lost too many digits.
 CANCELLED = 1e-4
@@ -88,9 +88,9 @@ def _fill(
         width = lanes(out)
         for first in range(0, len(shared), width):
             count = len(shared) - first
-            apart = load_some(rows.own, first, width, count) + queries.own[place]
-            totals = fma(load_some(shared, first, width, count), -2, apart)
-            store_some(shared, first, totals, count)
+            apart = load_masked(rows.own, first, width, count) + queries.own[place]
+            totals = fma(load_masked(shared, first, width, count), -2, apart)
+            store_masked(shared, first, totals, count)
             cancelled = bits(totals < CANCELLED * apart)
             while cancelled:
                 b, cancelled = first + lowest_bit(cancelled), cancelled & (cancelled - 1)
@@ -141,6 +141,6 @@ class InvertedRows:
         row_size = len(queries.X.values) / len(queries.X.starts)
         most_work = len(self._inverted.values) + out.shape[1] * (1 + row_size)
         for span in spans(len(out), WORK_PER_CALL / most_work):
-            checkpoint()
+            check_interrupt()
             _fill(queries.part(span), self._rows, self._inverted, form, out[span])
         return out

@@ -11,7 +11,7 @@ from fastml_kernels.distance.sparse import CANCELLED
 from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.lazy import lazy
-from fastml_kernels.runtime.simd import fma, load, load_some, store_some, strip_lanes, zeros
+from fastml_kernels.runtime.simd import fma, load, load_masked, store_masked, strip_lanes, zeros
 
 # Twice the precision keeps ten digits of a total that is this share of |y|².
 CANCELLED_TWICE = 1e-20
@@ -83,10 +83,10 @@ def _all_totals(
             total = zeros(out, width)
             for place in range(X.starts[chosen[i]], X.starts[chosen[i] + 1]):
                 x = load(X.values, place, 1)
-                y = load_some(columns, (X.columns[place], first), width, len(Y) - first)
+                y = load_masked(columns, (X.columns[place], first), width, len(Y) - first)
                 total = fma(x, fma(y, -2, x), total)
-            total += load_some(squares, (0, first), width, len(Y) - first)
-            store_some(out, (i, first), total, len(Y) - first)
+            total += load_masked(squares, (0, first), width, len(Y) - first)
+            store_masked(out, (i, first), total, len(Y) - first)
         for row in range(len(Y)):
             if out[i, row] < CANCELLED * squares[0, row]:
                 out[i, row] = _careful_total(X, chosen[i], Y, squares, row)

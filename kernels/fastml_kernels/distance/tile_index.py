@@ -38,7 +38,7 @@ from fastml_kernels.distance.tiles import (
     recheck,
     sweep,
 )
-from fastml_kernels.runtime.arrays import Floats, frozen, padded, working_dtype
+from fastml_kernels.runtime.arrays import Floats, frozen, round_up, working_dtype
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.simd import TILE_ROWS
 from fastml_kernels.runtime.streams import stream
@@ -57,7 +57,7 @@ MOST_UNPROVED = 1 / 3
 
 
 def _tiles_of(rows: Floats, chunk: slice) -> Floats:
-    return rows[chunk.start : padded(chunk.stop, TILE_ROWS)]
+    return rows[chunk.start : round_up(chunk.stop, TILE_ROWS)]
 
 
 class TileIndex(Index):

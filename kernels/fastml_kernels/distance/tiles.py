@@ -24,18 +24,18 @@ from fastml_kernels.runtime.simd import (
     lanes,
     load,
     load_column,
+    load_masked,
     load_rows,
-    load_some,
     map_rows,
     prefetch,
     store,
+    store_masked,
     store_rows,
-    store_some,
     strip_lanes,
     transpose,
     zeros,
 )
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
 # Every strip, on every target, divides this many lanes.
 WIDEST_STRIP = 32
@@ -87,11 +87,11 @@ def gather(points: Points, factor: float, floor: float, rows: Floats) -> float:
     for i in range(len(points.chosen)):
         square = zeros(origin, width)
         for j in range(0, n_columns, width):
-            x = convert(load_some(X, (points.chosen[i], j), width, n_columns - j), origin)
-            y = (x - load_some(origin, j, width, n_columns - j)) * points.scale
+            x = convert(load_masked(X, (points.chosen[i], j), width, n_columns - j), origin)
+            y = (x - load_masked(origin, j, width, n_columns - j)) * points.scale
             square = fma(y, y, square)
             if i < len(rows):
-                store_some(rows, (i, j), convert(y * factor, rows), n_columns - j)
+                store_masked(rows, (i, j), convert(y * factor, rows), n_columns - j)
         largest = max(largest, lane_sum(square))
         if i < len(rows):
             rows[i, n_columns] = points.shrink * lane_sum(square) - floor
@@ -110,10 +110,10 @@ def pack(points: Points, first: int, panel: Floats) -> None:
     X, chosen = points.X, points.chosen
     n_columns, side, width = X.shape[1], lanes(X), strip_lanes(panel)
     for lane in range(0, width, side):
-        picks = load_some(chosen, first + lane, side, len(chosen) - first - lane)
+        picks = load_masked(chosen, first + lane, side, len(chosen) - first - lane)
         for j in range(0, n_columns, side):
             square = convert(load_rows(X, picks, j, n_columns - j), points.origin)
-            square = (square - load_some(points.origin, j, side, n_columns - j)) * points.scale
+            square = (square - load_masked(points.origin, j, side, n_columns - j)) * points.scale
             store_rows(panel, j, lane, convert(transpose(square), panel))
     line = CACHE_LINE // X.itemsize
     for ahead in range(first + width, min(first + 2 * width, len(chosen))):
@@ -163,7 +163,7 @@ def sweep(metric: Any, reduction: Any, points: Points, rows: Floats, first_row: 
     panel = new_panel(points.X.shape[1], rows.dtype)
     n_strips = max(1, WORK_PER_CALL // (rows.size * WIDEST_STRIP))
     for span in spans(len(points.chosen), n_strips * WIDEST_STRIP):
-        checkpoint()
+        check_interrupt()
         sweep_strips(metric, reduction, points, (span.start, span.stop), rows, first_row, panel)
 
 
@@ -179,4 +179,4 @@ def recheck(
             total = zeros(panel, width)
             for j in range(queries.shape[1]):
                 total = metric.step(total, load(queries, (q, j), 1), load(panel, (j, 0), width), j)
-            store_some(totals, first, total, starts[q + 1] - first)
+            store_masked(totals, first, total, starts[q + 1] - first)

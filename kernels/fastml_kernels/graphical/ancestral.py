@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.streams import uniform
-from fastml_kernels.runtime.threads import checkpoint, spans
+from fastml_kernels.runtime.threads import check_interrupt, spans
 
 STATES_PER_CALL = 2**23
 
@@ -48,5 +48,5 @@ def draw_in_turn(
     for v, parents, table in conditionals:
         bounds = frozen(table.reshape(math.prod(table.shape[:-1]), -1).cumsum(axis=1), float)
         for cut in spans(codes.shape[1], STATES_PER_CALL / sizes[v]):
-            checkpoint()
+            check_interrupt()
             _draw(bounds, frozen(parents, int), n_states, seed, (cut.start, cut.stop), codes, v)

@@ -18,7 +18,7 @@ from fastml_kernels.mixture.em import Climb, best_climb
 from fastml_kernels.mixture.probabilities import conditional, logs_of
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 
 # Rounds of filling the gaps and searching anew, unless the edges settle sooner.
 MOST_ROUNDS = 8
@@ -119,7 +119,7 @@ class Gapped(NamedTuple):
         """Return the edges of scarce variables that the rows with both ends do not pay for."""
         counter, unsupported = self._counter(self.codes), is_scarce | is_scarce[:, None]
         for v, u in np.argwhere(np.triu(unsupported, 1)).tolist():
-            checkpoint()
+            check_interrupt()
             if self.sizes[v] * self.sizes[u] <= self.most:
                 table = counter.table([v, u])
                 gain = log_likelihood(table) - log_likelihood(table.sum(axis=0))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 
 
 def best_branching(gains: Floats, alone: Floats) -> Ints:
@@ -20,7 +20,7 @@ def best_branching(gains: Floats, alone: Floats) -> Ints:
     chosen: dict[int, tuple[int, int]] = {}
     is_rooted = {0}
     for start in range(1, n + 1):
-        checkpoint()
+        check_interrupt()
         path = [int(tops[start])]
         while (node := path[-1]) not in is_rooted:
             lines[node][tops == node] = -np.inf

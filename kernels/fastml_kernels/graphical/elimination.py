@@ -14,7 +14,7 @@ from fastml_kernels.graphical.graphs import graph_of
 from fastml_kernels.graphical.ordering import any_order, elimination_order, too_large
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.threads import checkpoint, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, spans, thread_count
 
 # Bytes for each entry of all the tables, with its share of a message and of the posteriors.
 BYTES_PER_ENTRY = 24
@@ -108,7 +108,7 @@ class Elimination:
     def _run(self, network: Network, rows: Rows, mode: int, seed: int, n_entries: int) -> Floats:
         room = self._room(n_entries)
         while room.cursor[buckets.ROW] < len(rows.states):
-            checkpoint()
+            check_interrupt()
             buckets.work_on(network, room, rows, mode, seed, ENTRIES_PER_CALL)
             if wanted := int(room.cursor[buckets.WANTED]):
                 room = self._grown(room, wanted)

@@ -11,7 +11,7 @@ import numpy as np
 from fastml_kernels.data.contingency import Counter
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 
 # Up to this many entries for each distinct row, one table of all the candidates beats a sort each.
 ENTRIES_PER_ROW, FEW_ENTRIES = 64, 2**16
@@ -58,7 +58,7 @@ class Scores:
         self._known: dict[tuple[int, tuple[int, ...]], Family] = {}
 
     def _sparse_likelihood(self, child: int, parents: list[int]) -> float:
-        checkpoint()
+        check_interrupt()
         weights, total = self.counter.weights, 0.0
         is_known: slice | Ints = slice(None)
         if self.counter.has_missing.any():

@@ -10,7 +10,7 @@ from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.streams import uniform
-from fastml_kernels.runtime.threads import checkpoint, spans
+from fastml_kernels.runtime.threads import check_interrupt, spans
 
 LOOKUPS_PER_CALL = 2**23
 
@@ -138,7 +138,7 @@ def gibbs(
     )
     lookups = int((links.sizes * (np.diff(links.starts) + 8)).sum())
     for cut in spans(len(starts) * (burn_in + length * thin), LOOKUPS_PER_CALL / lookups):
-        checkpoint()
+        check_interrupt()
         if _sweep(links, chains, states, places, cut.start, cut.stop, workspace, out):
             return None
     return out

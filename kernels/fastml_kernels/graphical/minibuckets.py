@@ -18,7 +18,7 @@ import numpy as np
 
 from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.runtime.arrays import Floats
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 
 # A factor may join any of so many of the latest mini-buckets. Trying all would cost a square.
 OPEN_MINI_BUCKETS = 32
@@ -146,7 +146,7 @@ class Buckets:
 
     def eliminate(self, v: int, max_entries: int) -> list[Factor]:
         """Take a variable out, and return a table for each mini-bucket, with its axis first."""
-        checkpoint()
+        check_interrupt()
         bucket = dict(self._buckets[v])
         if self._entries[v] <= max_entries or not bucket:
             products = [_product(list(bucket.values()), v, self.sizes)]

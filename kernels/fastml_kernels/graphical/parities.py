@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.graphical.factors import Factor
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 
 # Nearly exact constraints count as exact if breaking any has at most about this probability.
 MAX_LEAK = 0.01
@@ -60,7 +60,7 @@ def echelon_form(parities: Sequence[Parity], order: Sequence[int]) -> dict[int, 
     places = {v: place for place, v in enumerate(order)}
     rows: dict[int, int] = {}  # bit 0 is the constant, and bit p + 1 the variable at place p
     for variables, constant in parities:
-        checkpoint()
+        check_interrupt()
         row = constant + sum(2 << places[v] for v in variables)
         while (last := row.bit_length() - 2) in rows:
             row ^= rows[last]

@@ -15,7 +15,7 @@ from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.graphical.minibuckets import log_ratio, log_sum
 from fastml_kernels.graphical.parities import Parity
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 
 # Particles are resampled when their effective number falls below this fraction of them.
 RESAMPLE_BELOW = 0.5
@@ -71,7 +71,7 @@ def draw_particles(
     states = np.empty((len(buckets), n_particles), np.min_scalar_type(-most_states))
     log_weights, resamplings = np.zeros(n_particles), {}
     for v, bucket in enumerate(buckets):
-        checkpoint()
+        check_interrupt()
         logs = _log_weights(bucket, states)
         if v in determined:
             earlier, constant = determined[v]

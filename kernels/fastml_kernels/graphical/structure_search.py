@@ -11,7 +11,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.streams import stream
-from fastml_kernels.runtime.threads import checkpoint, parallel_map, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, thread_count
 
 # Gains that differ by a smaller share of the rows' weight are equal but for rounding.
 ROUNDING = 1e-9
@@ -111,7 +111,7 @@ def _climb(walk: _Walk, tabu: int) -> None:
     best, record, n_idle = walk.graph, walk.score, 0
     recent = deque([np.packbits(best).tobytes()], tabu + 1)
     while n_idle <= tabu:
-        checkpoint()
+        check_interrupt()
         gains = np.rint(walk.moves().ravel() / walk.unit)
         while gains[move := int(gains.argmax())] > -np.inf:
             if (key := np.packbits(graph := walk.after(move)).tobytes()) not in recent:

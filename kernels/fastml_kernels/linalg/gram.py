@@ -10,7 +10,7 @@ import numpy as np
 
 from fastml_kernels.data.access import Access, DenseAccess
 from fastml_kernels.linalg.transpose import add_tile
-from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, aligned_empty, frozen, padded
+from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, aligned_empty, frozen, round_up
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     STRIP_BYTES,
@@ -21,7 +21,7 @@ from fastml_kernels.runtime.simd import (
     lanes,
     load,
     load_column,
-    load_some,
+    load_masked,
     prefetch,
     store,
     strip_lanes,
@@ -30,7 +30,7 @@ from fastml_kernels.runtime.simd import (
 )
 from fastml_kernels.runtime.threads import (
     WORK_PER_CALL,
-    checkpoint,
+    check_interrupt,
     parallel_map,
     spans,
     thread_count,
@@ -50,9 +50,9 @@ def _pack(rows: DenseAccess, indices: Ints, sqrt_weights: Floats, packed: Floats
     """Write z = √weight·x for these rows to `packed`, which is (n_strips, CHUNK, STRIP)."""
     width, n_features = strip_lanes(packed), len(rows.origin)
     for j in range(0, n_features, width):
-        origin = load_some(rows.origin, j, width, n_features - j)
+        origin = load_masked(rows.origin, j, width, n_features - j)
         for k in range(len(indices)):
-            x = convert(load_some(rows.X, (indices[k], j), width, n_features - j), packed)
+            x = convert(load_masked(rows.X, (indices[k], j), width, n_features - j), packed)
             store(packed, (j // width, k, 0), (x - origin) * load(sqrt_weights, k, 1))
 
 
@@ -118,16 +118,16 @@ def upper_products(
     The sums are over the rows at `indices`, and `factors[0]` is their √w. So a row √w·y of
     `factors` gives XᵀWy. Ignore what the lower triangle holds.
     """
-    side = padded(n_features, STRIP)
+    side = round_up(n_features, STRIP)
     upper, cross = np.zeros((side, side)), np.zeros((len(factors), side))
     if isinstance(rows, DenseAccess):
         packed = aligned_empty((side // STRIP, CHUNK, STRIP), np.float64)
         work_per_row: float = side * (side + len(factors))
     else:
         work_per_row = len(rows.values) / len(rows.starts) * side
-    rows_per_call = padded(1 + int(8 * WORK_PER_CALL / (1 + work_per_row)), CHUNK)
+    rows_per_call = round_up(1 + int(8 * WORK_PER_CALL / (1 + work_per_row)), CHUNK)
     for span in spans(len(indices), rows_per_call):
-        checkpoint()
+        check_interrupt()
         own_indices, own_factors = frozen(indices[span]), frozen(factors[:, span])
         if isinstance(rows, DenseAccess):
             _add_dense(rows, own_indices, own_factors, packed, upper, cross)

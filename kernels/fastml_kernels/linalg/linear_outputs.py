@@ -13,7 +13,14 @@ from scipy import sparse
 
 from fastml_kernels.data.access import DenseAccess
 from fastml_kernels.data.rows import row_range
-from fastml_kernels.runtime.arrays import DECADES, Floats, Matrix, dense, frozen, working
+from fastml_kernels.runtime.arrays import (
+    MAX_DECIMAL_EXPONENT,
+    Floats,
+    Matrix,
+    dense,
+    frozen,
+    working,
+)
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import (
@@ -21,7 +28,7 @@ from fastml_kernels.runtime.simd import (
     convert,
     fma,
     lane_sum,
-    load_some,
+    load_masked,
     store,
     strip_lanes,
     zeros,
@@ -55,7 +62,7 @@ def _dot_rows(rows: DenseAccess, coef: Floats, out: Floats) -> float:
     for i in range(n_rows):
         rows.expect(min(i + PREFETCH_DISTANCE, n_rows - 1))
         for j in range(0, n_features, width):
-            x = convert(load_some(rows.X, (i, j), width, n_features - j), coef)
+            x = convert(load_masked(rows.X, (i, j), width, n_features - j), coef)
             squares = fma(x, x, squares)
         for t in range(len(coef)):
             out[t, i] = rows.dot(i, coef[t])
@@ -82,7 +89,7 @@ def _dot_columns(
                     total = zeros(coef, width)
                     tile_squares = zeros(coef, width)
                     for j in range(lane, len(columns), width):
-                        x = load_some(columns, (j, start + first + i), width, count - i)
+                        x = load_masked(columns, (j, start + first + i), width, count - i)
                         x = convert(x, coef)
                         total = fma(x - origin[j], coef[t, j], total)
                         tile_squares = fma(x, x, tile_squares)
@@ -113,7 +120,7 @@ def _by_kernels(X: Floats, coef: Floats, origin: Floats | None, check: Check) ->
             squares = _dot_columns(columns, span.start, origin, coef, out, lane_sums)
         else:
             squares = _dot_rows(DenseAccess(working(X[span]), origin), coef, out)
-        if not squares < 10.0**DECADES:
+        if not squares < 10.0**MAX_DECIMAL_EXPONENT:
             check()
         return out
 

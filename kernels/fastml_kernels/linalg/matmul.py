@@ -13,27 +13,27 @@ from fastml_kernels.runtime.simd import (
     lane_sum,
     lanes,
     load,
+    load_masked,
     load_rows,
-    load_some,
     load_spaced,
     store,
+    store_masked,
     store_rows,
-    store_some,
     strip_lanes,
     transpose,
     zeros,
 )
 
 # Sides that are multiples of this hold whole vectors on every target.
-WHOLE = 16
+PADDING = 16
 # These are NumPy's booleans, because Numba would compile a product again for each of Python's.
-PLAIN, TURNED = np.False_, np.True_
+NOT_TRANSPOSED, TRANSPOSED = np.False_, np.True_
 
 
 @inline
 def _add_row(i: int, row: Vector, r: int, target: tuple[Floats, int, int]) -> int:
     C, j, count = target
-    store_some(C, (i + r, j), row + load_some(C, (i + r, j), lanes(row), count), count)
+    store_masked(C, (i + r, j), row + load_masked(C, (i + r, j), lanes(row), count), count)
     return i
 
 
@@ -94,7 +94,7 @@ def gather(X: Floats, rows: Ints, out: Floats) -> None:
     """Write `X[rows].T` to `out`, padded to whole vectors with row 0 and with zeros."""
     width = lanes(X)
     for i in range(0, len(rows), width):
-        indices = load_some(rows, i, width, len(rows) - i)
+        indices = load_masked(rows, i, width, len(rows) - i)
         for j in range(0, X.shape[1], width):
             store_rows(out, j, i, transpose(load_rows(X, indices, j, X.shape[1] - j)))
 

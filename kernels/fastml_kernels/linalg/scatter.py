@@ -8,7 +8,7 @@ from fastml_kernels.data.access import access
 from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.rows import PENDING_PER_THREAD, Block
 from fastml_kernels.linalg.gram import mirrored, upper_products
-from fastml_kernels.runtime.arrays import DECADES, Floats
+from fastml_kernels.runtime.arrays import MAX_DECIMAL_EXPONENT, Floats
 from fastml_kernels.runtime.capacity import require_memory
 
 
@@ -42,7 +42,7 @@ def scatter_of(rows: CentredRows) -> Scatter:
     with np.errstate(all="ignore"):
         upper, cross = source.total(of_block, source.size * (8 + source.size / n_samples))
     second_moments = upper.diagonal().copy()
-    if not (second_moments <= 10.0**DECADES).all():
+    if not (second_moments <= 10.0**MAX_DECIMAL_EXPONENT).all():
         rows.check_finite()
         if not np.isfinite(second_moments).all():
             raise ValueError("Weighted squares of X overflow float64. Rescale X or the weights.")

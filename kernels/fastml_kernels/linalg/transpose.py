@@ -21,7 +21,7 @@ from fastml_kernels.runtime.simd import (
 
 
 @inline
-def turn(X: Floats, first: int, n_rows: int, out: Floats) -> None:
+def transpose_rows(X: Floats, first: int, n_rows: int, out: Floats) -> None:
     """Write `X[first : first + n_rows].T` to `out`, padded to whole vectors with later rows."""
     width = lanes(X)
     numbers = convert(lane_numbers(zeros(X, width)), np.int64)
@@ -32,9 +32,9 @@ def turn(X: Floats, first: int, n_rows: int, out: Floats) -> None:
 
 
 @kernel
-def turn_whole(X: Floats, out: Floats) -> None:
+def transpose_matrix(X: Floats, out: Floats) -> None:
     """Write the transpose of X to `out`, whose sides are padded to whole vectors."""
-    turn(X, 0, out.shape[1], out)
+    transpose_rows(X, 0, out.shape[1], out)
 
 
 @inline

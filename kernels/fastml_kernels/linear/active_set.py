@@ -12,7 +12,7 @@ import numpy as np
 from fastml_kernels.linear.quadratic import factor_of, solver_of, with_mean
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.compilation import inline, kernel
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 
 # Turns of coordinate sweeps and a solve, and the sweeps in each.
 MOST_TURNS, SWEEPS_PER_TURN = 20, 10
@@ -77,7 +77,7 @@ def _solve(model: Kinked, z: Floats) -> None:
     pull = -(model.gradient + model.prices * np.sign(z))[own]
     has_kink, step = ((model.prices > 0) | (model.least == 0))[own], np.zeros(len(own))
     for _ in own:
-        checkpoint()
+        check_interrupt()
         if w[-1] or not has_kink[-1]:  # the intercept moves, and takes up mean·d
             step[:-1] = inverse(pull[:-1] - pull[-1] * mean)
             step[-1] = (pull[-1] - total) / model.weight - mean @ step[:-1]

@@ -10,13 +10,21 @@ import numpy as np
 from scipy import sparse
 
 from fastml_kernels.data.access import Access, access
-from fastml_kernels.data.origin import ORIGIN_SAMPLE, middle
+from fastml_kernels.data.origin import ORIGIN_SAMPLE, sample_median
 from fastml_kernels.data.rows import Block, RowSource
 from fastml_kernels.linalg.gram import mirrored, upper_products
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of, frozen, shifted
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.lazy import lazy
-from fastml_kernels.runtime.simd import fma, lane_sum, lanes, load_some, store, store_some, zeros
+from fastml_kernels.runtime.simd import (
+    fma,
+    lane_sum,
+    lanes,
+    load_masked,
+    store,
+    store_masked,
+    zeros,
+)
 
 # Multiply-adds that take as long as fetching one value from memory, and as one row's loss.
 FETCH_COST, LOSS_COST = 8, 32
@@ -71,13 +79,13 @@ def _evaluate(
             if slopes[k] and row - ROWS_AT_ONCE < n_rows:
                 rows.add(row - ROWS_AT_ONCE, slopes[k], gradient)
         for i in range(first, end, width):
-            targets = load_some(state.targets, i, width, end - i)
-            weights = load_some(state.weights, i, width, end - i)
+            targets = load_masked(state.targets, i, width, end - i)
+            weights = load_masked(state.weights, i, width, end - i)
             term, slope, curvature = loss.terms(
-                targets, load_some(state.outputs, i, width, end - i)
+                targets, load_masked(state.outputs, i, width, end - i)
             )
             value, total = fma(weights, term, value), fma(weights, slope, total)
-            store_some(state.curvatures, i, weights * curvature, end - i)
+            store_masked(state.curvatures, i, weights * curvature, end - i)
             store(slopes, i - first, weights * slope)
     return lane_sum(value), lane_sum(total)
 
@@ -87,11 +95,11 @@ def _along(loss: Any, state: PerRow, length: float) -> tuple[float, float]:
     width, n_rows = lanes(state.outputs), len(state.targets)
     first = second = zeros(state.outputs, width)
     for i in range(0, n_rows, width):
-        before = load_some(state.before, i, width, n_rows - i)
-        change = load_some(state.outputs, i, width, n_rows - i) - before
-        targets = load_some(state.targets, i, width, n_rows - i)
+        before = load_masked(state.before, i, width, n_rows - i)
+        change = load_masked(state.outputs, i, width, n_rows - i) - before
+        targets = load_masked(state.targets, i, width, n_rows - i)
         _, slope, curvature = loss.terms(targets, fma(change, length, before))
-        weighted = load_some(state.weights, i, width, n_rows - i) * change
+        weighted = load_masked(state.weights, i, width, n_rows - i) * change
         first, second = fma(weighted, slope, first), fma(weighted * change, curvature, second)
     return lane_sum(first), lane_sum(second)
 
@@ -128,13 +136,13 @@ def origin_of(source: RowSource) -> Floats:
     n_rows, n_columns = source.shape
     sample = source.take(np.arange(0, n_rows, -(-n_rows // ORIGIN_SAMPLE)))
     if not source.is_sparse:
-        return middle(sample).astype(np.float64)
+        return sample_median(sample).astype(np.float64)
     origin, full = np.zeros(n_columns), np.bincount(sample.indices) == sample.shape[0]
     if full.any():
         counts = source.total(
             lambda block: np.bincount(block.X.indices, None, n_columns), source.size
         )
-        origin[counts == n_rows] = middle(sample[:, counts == n_rows].toarray())
+        origin[counts == n_rows] = sample_median(sample[:, counts == n_rows].toarray())
     return origin
 
 

@@ -13,7 +13,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import kernel, strategy
 from fastml_kernels.runtime.progress import Advance
 from fastml_kernels.runtime.streams import shuffle
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
 ROWS_AHEAD = 4
 # Multiply-adds of the tiles that take as long as one here.
@@ -141,7 +141,7 @@ def descend(
         is_whole, worst, kept = len(order) == len(everyone), 0.0, []
         shuffle(order, random.integers(2**63))
         for cut in spans(len(order), size):
-            checkpoint()
+            check_interrupt()
             count, violation = _sweep(problem, rows, squares, order[cut], safe)
             worst = max(worst, violation)
             kept.append(order[cut][:count])

@@ -14,7 +14,7 @@ from fastml_kernels.linear.quadratic import MOST_COLUMNS, Quadratic
 from fastml_kernels.linear.ridge import FREE
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen, sparse_rows
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 
 # The model may be flat along a column, so it gets a share of the curvature of all the rows.
 # The share falls after a whole step and rises after a short one, as in Levenberg and Marquardt.
@@ -135,7 +135,7 @@ class Lasso:
             z[-1] = -slopes[-1] / whole[-1]
         columns, swept, total = SparseAccess(*sparse_rows(X)), z[: len(z) - self._is_free], 0.0
         for _ in range(MOST_SWEEPS):
-            checkpoint()
+            check_interrupt()
             total += (gain := _sweep_columns(columns, roots, table, swept, pushes))
             if gain <= accuracy**2 * total / 10:
                 break

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from fastml_kernels.data.distributed import per_row
 from fastml_kernels.data.labels import Labels
 from fastml_kernels.data.rows import rows_of
-from fastml_kernels.data.spread import per_row
 from fastml_kernels.linear.logistic import Fit, Goal, logistic
 from fastml_kernels.linear.outliers import (
     MILDLY_OUTLYING,

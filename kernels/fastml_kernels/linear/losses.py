@@ -11,8 +11,8 @@ from fastml_kernels.runtime.compilation import strategy
 from fastml_kernels.runtime.simd import (
     LOG2_E,
     Vector,
-    decay,
     exp,
+    exp2_nonpositive,
     full_like,
     log,
     maximum,
@@ -61,7 +61,7 @@ class LogOdds(NamedTuple):
 
     def terms(self, target: Vector, output: Vector) -> Terms:
         margin = target * output
-        odds = decay(abs(margin) * -LOG2_E)
+        odds = exp2_nonpositive(abs(margin) * -LOG2_E)
         total = odds + 1
         share = 1 / total
         # The second term is what the total rounded away.

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.data.distributed import by_part, per_row
 from fastml_kernels.data.rows import Block, rows_of
-from fastml_kernels.data.spread import by_part, per_row
 from fastml_kernels.linear.logistic import Fit
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of, dense, room_like
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of, dense, empty_or_mapped
 
 # Up to the first distance, a solver with a Hessian needs no help. One that has only its diagonal
 # needs it from the second, and so does the test for separation.
@@ -135,7 +135,7 @@ def _drawn_in(X: Matrix, outliers: Outliers, radius: float) -> Matrix:
     values.data *= np.where(distances > RADII[0], radius / farthest[rows], 1)
     values = values + _repeated(centres, X.shape[0])
     if not sparse.issparse(X):
-        copy = room_like(X, X.shape, float)
+        copy = empty_or_mapped(X, X.shape, float)
         copy[:] = X
         copy[:, columns] = values.toarray()
         return copy

@@ -19,7 +19,7 @@ from fastml_kernels.optimize.epochs import EpochSchedule, OnlineResult, stack_re
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import Advance, progress
-from fastml_kernels.runtime.simd import load_some, prefetch, store_some, strip_lanes
+from fastml_kernels.runtime.simd import load_masked, prefetch, store_masked, strip_lanes
 from fastml_kernels.runtime.streams import shuffle, stream
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
@@ -153,8 +153,8 @@ def _gather_rows(
         prefetch(signed_weights, ahead)
         out_weights[position] = signed_weights[i]
         for j in range(0, n_features, width):
-            values = load_some(rows.X, (i, j), width, n_features - j)
-            store_some(out, (position, j), values, n_features - j)
+            values = load_masked(rows.X, (i, j), width, n_features - j)
+            store_masked(out, (position, j), values, n_features - j)
 
 
 class _Trainer:

@@ -14,7 +14,7 @@ from fastml_kernels.linear.quadratic import MOST_COLUMNS, inverse_of
 from fastml_kernels.linear.softmax import Softmax, curvature_at
 from fastml_kernels.optimize.directions import Operator
 from fastml_kernels.runtime.arrays import Floats, Ints, dense
-from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
 
 MOST_COUPLED, MOST_BLOCK_VALUES = 1200, 2**25
 # The whole Hessian takes so many rows for each unknown, but a sixth of the values, within bounds.
@@ -97,7 +97,7 @@ class Preconditioner:
         if len(rows) and not isinstance(source, ArrayRows):  # they travel in one request
             source, rows = source.part(rows, weights), np.arange(len(rows))
         for cut in spans(len(rows), max(width, min(ROWS_AT_ONCE, VALUES_AT_ONCE / width))):
-            checkpoint()
+            check_interrupt()
             lines = np.full((cut.stop - cut.start, width), float(centred.has_mean))
             np.subtract(dense(source.take(rows[cut])), centred.origin, lines[:, :-1])
             lines[:, :-1] -= centred.offset

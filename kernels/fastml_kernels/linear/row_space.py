@@ -12,7 +12,7 @@ from scipy import linalg
 from fastml_kernels.data.rows import CACHED_VALUES, ordered_total
 from fastml_kernels.linear.quadratic import MOST_COLUMNS
 from fastml_kernels.linear.triangle import LEAST_SQUARE, cholesky
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, round_up
 from fastml_kernels.runtime.threads import spans, thread_count
 
 # Columns for each row, from which the shorter passes repay the rows' products.
@@ -60,7 +60,7 @@ def row_space(X: Matrix, has_mean: bool, n_jobs: int | None) -> RowSpace | None:
     def products(cut: slice) -> Floats:
         return (part := X[:, cut] - mean[cut]) @ part.T
 
-    cuts = spans(d, -(-d // padded(1 + X.size // PIECE_VALUES, 2)))
+    cuts = spans(d, -(-d // round_up(1 + X.size // PIECE_VALUES, 2)))
     gram = ordered_total(products, cuts, thread_count(n_jobs, n * n * d))
     if not LEAST_SQUARE < gram.diagonal().min() <= gram.diagonal().max() < np.inf:
         return None

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.data.spread import by_part
+from fastml_kernels.data.distributed import by_part
 from fastml_kernels.linear.logistic import Fit, Goal
 from fastml_kernels.runtime.arrays import Floats, Ints
 

@@ -9,30 +9,30 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.distributed import per_row
 from fastml_kernels.data.rows import Block, add_results
-from fastml_kernels.data.spread import per_row
-from fastml_kernels.linalg.matmul import PLAIN, WHOLE, add_product, fill
-from fastml_kernels.linalg.transpose import turn
+from fastml_kernels.linalg.matmul import NOT_TRANSPOSED, PADDING, add_product, fill
+from fastml_kernels.linalg.transpose import transpose_rows
 from fastml_kernels.linear.centred import Centred, pieces
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, round_up
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     LOG2_E,
     convert,
-    decay,
+    exp2_nonpositive,
     fma,
     lane_sum,
     lanes,
     load,
-    load_some,
+    load_masked,
     log,
     maximum,
     store,
-    store_some,
+    store_masked,
     where,
     zeros,
 )
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
 # Outputs that are worked on at a time. A sparse product has a high fixed cost.
 PIECE_VALUES = 2**20
@@ -65,22 +65,22 @@ def soften(table: Floats, labels: Floats, weights: Floats) -> float:
     loss = zeros(table, width)
     for i in range(0, len(labels), width):
         count = len(labels) - i
-        label, weight = load_some(labels, i, width, count), load_some(weights, i, width, count)
-        top = own = load_some(table, (0, i), width, count)
+        label, weight = load_masked(labels, i, width, count), load_masked(weights, i, width, count)
+        top = own = load_masked(table, (0, i), width, count)
         for k in range(1, len(table)):
-            output = load_some(table, (k, i), width, count)
+            output = load_masked(table, (k, i), width, count)
             top, own = maximum(top, output), where(label == k, output, own)
         others = zeros(table, width)  # apart, so that a row that is nearly right keeps its digits
         for k in range(len(table)):
-            odds = decay((load_some(table, (k, i), width, count) - top) * LOG2_E)
-            store_some(table, (k, i), odds, count)
+            odds = exp2_nonpositive((load_masked(table, (k, i), width, count) - top) * LOG2_E)
+            store_masked(table, (k, i), odds, count)
             others += where(label == k, 0, odds)
-        total = others + decay((own - top) * LOG2_E)
+        total = others + exp2_nonpositive((own - top) * LOG2_E)
         lost = where(own == top, (others - (total - 1)) / total, 0)
         loss, share = fma(top - own + log(total) + lost, weight, loss), weight / total
         for k in range(len(table)):
-            odds = load_some(table, (k, i), width, count)
-            store_some(table, (k, i), where(label == k, -others, odds) * share, count)
+            odds = load_masked(table, (k, i), width, count)
+            store_masked(table, (k, i), where(label == k, -others, odds) * share, count)
     return lane_sum(loss)
 
 
@@ -101,11 +101,11 @@ def _add_dense(
         n = min(len(lines), len(X) - first)
         for i in range(n):
             for j in range(0, d + 1, width):
-                x = convert(load_some(X, (first + i, j), width, d - j), origin)
-                store(lines, (i, j), x - load_some(origin, j, width, d - j))
-        turn(lines[:n], 0, n, turned)
+                x = convert(load_masked(X, (first + i, j), width, d - j), origin)
+                store(lines, (i, j), x - load_masked(origin, j, width, d - j))
+        transpose_rows(lines[:n], 0, n, turned)
         fill(table, levels, n)
-        add_product(W, PLAIN, turned[:d], table, n)
+        add_product(W, NOT_TRANSPOSED, turned[:d], table, n)
         loss += soften(table, labels[first : first + n], weights[first:])
         for i in range(n):
             lines[i, d] = 1
@@ -113,12 +113,12 @@ def _add_dense(
             for i in range(n):
                 sums.slopes[k, first + i] = slope = table[k, i] / max(weights[first + i], 1e-300)
                 table[k, i] = weights[first + i] * curvature_at(slope)
-        add_product(table, PLAIN, lines[:n], sums.firsts, d + 1)
+        add_product(table, NOT_TRANSPOSED, lines[:n], sums.firsts, d + 1)
         if len(sums.seconds):
             for i in range(n):
                 for j in range(0, d, width):
                     store(lines, (i, j), load(lines, (i, j), width) * load(lines, (i, j), width))
-            add_product(table, PLAIN, lines[:n], sums.seconds, d + 1)
+            add_product(table, NOT_TRANSPOSED, lines[:n], sums.seconds, d + 1)
     return loss
 
 
@@ -135,13 +135,13 @@ class Softmax:
 
     def _dense(self, block: Block, W: Floats, levels: Floats, is_curved: bool) -> Iterator[Sums]:
         (k, width), labels = self.shape, frozen(self._labels[block.cut])
-        size = padded(min(max(CHUNK_VALUES // width, FEWEST_ROWS), MOST_ROWS), FEWEST_ROWS)
-        shapes = (size, padded(width, WHOLE)), (padded(width, WHOLE), size), (k, size)
+        size = round_up(min(max(CHUNK_VALUES // width, FEWEST_ROWS), MOST_ROWS), FEWEST_ROWS)
+        shapes = (size, round_up(width, PADDING)), (round_up(width, PADDING), size), (k, size)
         lines, turned, table = (aligned_empty(shape, np.float64) for shape in shapes)
         lines[:, width:] = 0
         point, origin = (np.array(W, order="C"), levels), frozen(self.rows.origin)
         for cut in spans(len(labels), max(size, min(PIECE_VALUES, WORK_PER_CALL / width) / k)):
-            checkpoint()
+            check_interrupt()
             slopes = np.empty((k * is_curved, cut.stop - cut.start))
             sums = Sums(0.0, np.zeros((k, width)), np.zeros((len(slopes), width)), slopes)
             rows = block.X[cut], origin, point, labels[cut], block.weights[cut]

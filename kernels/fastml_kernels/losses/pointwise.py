@@ -14,15 +14,15 @@ from fastml_kernels.runtime.compilation import inline, kernel, strategy
 from fastml_kernels.runtime.simd import (
     LOG2_E,
     Vector,
-    decay,
     exp,
+    exp2_nonpositive,
     full_like,
     lanes,
-    load_some,
+    load_masked,
     log,
     maximum,
     minimum,
-    store_some,
+    store_masked,
     where,
 )
 
@@ -35,7 +35,7 @@ MAX_EXPONENT = 650.0
 @inline
 def sigmoid(z: Vector) -> Vector:
     """Return 1 / (1 + e⁻ᶻ), without overflow."""
-    small = decay(abs(z) * -LOG2_E)  # exp(−|z|)
+    small = exp2_nonpositive(abs(z) * -LOG2_E)  # exp(−|z|)
     return where(z > 0, 1, small) / (small + 1)
 
 
@@ -119,7 +119,7 @@ class LogisticLoss(NamedTuple):
 
     def terms(self, target: Vector, output: Vector) -> Terms:
         y = maximum(0, target)
-        odds = decay(abs(output) * -LOG2_E)  # of the less likely class: exp(−|f|)
+        odds = exp2_nonpositive(abs(output) * -LOG2_E)  # of the less likely class: exp(−|f|)
         total = odds + 1
         likelier = 1 / total
         less_likely = odds * likelier
@@ -176,11 +176,11 @@ def _write_terms(
     width = lanes(outputs)
     for i in range(0, len(y), width):
         count = len(y) - i
-        target, output = load_some(y, i, width, count), load_some(outputs, i, width, count)
+        target, output = load_masked(y, i, width, count), load_masked(outputs, i, width, count)
         value, gradient, hessian = loss.terms(target, output)
-        store_some(values, i, value, count)
-        store_some(gradients, i, gradient, count)
-        store_some(hessians, i, hessian, count)
+        store_masked(values, i, value, count)
+        store_masked(gradients, i, gradient, count)
+        store_masked(hessians, i, hessian, count)
 
 
 def loss_terms(loss: Any, y: Floats, outputs: Floats) -> tuple[Floats, Floats, Floats]:

@@ -9,14 +9,14 @@ from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel, subroutine
 from fastml_kernels.runtime.simd import (
     LOG2_E,
-    decay,
+    exp2_nonpositive,
     fma,
     lane_sum,
     lanes,
-    load_some,
+    load_masked,
     log,
     maximum,
-    store_some,
+    store_masked,
     where,
     zeros,
 )
@@ -36,33 +36,35 @@ def softmax_terms(
     loss = zeros(scores, width)
     for i in range(0, len(labels), width):
         count = len(labels) - i
-        label = load_some(labels, i, width, count)
-        weight = load_some(sample_weight, i, width, count)
+        label = load_masked(labels, i, width, count)
+        weight = load_masked(sample_weight, i, width, count)
 
-        max_score = true_score = load_some(scores, (0, i), width, count)
+        max_score = true_score = load_masked(scores, (0, i), width, count)
         for k in range(1, n_classes):
-            score = load_some(scores, (k, i), width, count)
+            score = load_masked(scores, (k, i), width, count)
             max_score = maximum(max_score, score)
             true_score = where(label == k, score, true_score)
 
         # The wrong classes are summed apart, so that 1 − p_y keeps its digits when it is tiny.
         wrong_total = zeros(scores, width)
         for k in range(n_classes):
-            odds = decay((load_some(scores, (k, i), width, count) - max_score) * LOG2_E)
-            store_some(gradients, (k, i), odds, count)
+            odds = exp2_nonpositive(
+                (load_masked(scores, (k, i), width, count) - max_score) * LOG2_E
+            )
+            store_masked(gradients, (k, i), odds, count)
             wrong_total += where(label == k, 0, odds)
-        total = wrong_total + decay((true_score - max_score) * LOG2_E)
+        total = wrong_total + exp2_nonpositive((true_score - max_score) * LOG2_E)
         # This turns log(total) into log1p(wrong_total) where the true class is the likeliest.
         rounded_away = where(true_score == max_score, (wrong_total - (total - 1)) / total, 0)
         loss = fma(max_score - true_score + log(total) + rounded_away, weight, loss)
 
         scale, inverse_total = weight / total, 1 / total
         for k in range(n_classes):
-            odds = load_some(gradients, (k, i), width, count)
-            store_some(gradients, (k, i), where(label == k, -wrong_total, odds) * scale, count)
+            odds = load_masked(gradients, (k, i), width, count)
+            store_masked(gradients, (k, i), where(label == k, -wrong_total, odds) * scale, count)
             if len(hessians):
                 complement = where(label == k, wrong_total, total - odds) * inverse_total
-                store_some(hessians, (k, i), odds * scale * complement, count)
+                store_masked(hessians, (k, i), odds * scale * complement, count)
     return lane_sum(loss)
 
 

@@ -24,7 +24,7 @@ from fastml_kernels.runtime.simd import (
     lane_sum,
     lanes,
     load,
-    load_some,
+    load_masked,
     maximum,
     minimum,
     store,
@@ -84,7 +84,7 @@ def _across(block: Floats, top: int, left: int, tally: _Tally) -> None:
         for c in range(tally.codes[left], tally.codes[last - 1] + 1):
             part = block[i][max(runs[c] - left, 0) : runs[c + 1] - left]
             whole = len(part) - len(part) % width
-            total = high = load_some(part, whole, width, len(part) - whole)
+            total = high = load_masked(part, whole, width, len(part) - whole)
             low = where(lane_numbers(total) < len(part) - whole, total, np.inf)
             for j in range(0, whole, width):
                 more = load(part, j, width)
@@ -104,7 +104,9 @@ def _down(block: Floats, top: int, left: int, tally: _Tally, sums: Floats) -> No
             for i in range(len(part)):
                 is_whole = j + width <= n
                 more = (
-                    load(part, (i, j), width) if is_whole else load_some(part, (i, j), width, n - j)
+                    load(part, (i, j), width)
+                    if is_whole
+                    else load_masked(part, (i, j), width, n - j)
                 )
                 total, low, high = total + more, minimum(more, low), maximum(more, high)
             store(sums, (0, j), total)

@@ -7,7 +7,7 @@ import numpy as np
 from fastml_kernels.data.rows import CACHED_VALUES, ordered_total
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.simd import fma, lane_sum, lanes, load_some, zeros
+from fastml_kernels.runtime.simd import fma, lane_sum, lanes, load_masked, zeros
 from fastml_kernels.runtime.threads import spans, thread_count
 
 _ONES = frozen(np.ones(CACHED_VALUES // 4))
@@ -20,10 +20,10 @@ def _gap_sums(first: Floats, second: Floats, weights: Floats, out: Floats) -> No
     for line in range(len(first)):
         plain = absolute = squared = zeros(out, width)
         for i in range(0, n, width):
-            gap = load_some(first, (line, i), width, n - i) - load_some(
+            gap = load_masked(first, (line, i), width, n - i) - load_masked(
                 second, (line, i), width, n - i
             )
-            weighted = gap * load_some(weights, i, width, n - i)
+            weighted = gap * load_masked(weights, i, width, n - i)
             plain = plain + weighted
             absolute = absolute + abs(weighted)
             squared = fma(weighted, gap, squared)

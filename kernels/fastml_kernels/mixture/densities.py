@@ -6,7 +6,7 @@ subtracts its own mean first: no digit is lost far from the origin, or in a tigh
 
 import numpy as np
 
-from fastml_kernels.linalg.transpose import turn
+from fastml_kernels.linalg.transpose import transpose_rows
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
@@ -40,7 +40,7 @@ def weigh_diagonal(
     """
     width = strip_lanes(X)
     for first in range(0, len(X), width):
-        turn(X, first, width, columns)
+        transpose_rows(X, first, width, columns)
         for k in range(len(means)):
             mean, factor, height, total = means[k], factors[k], heights[k], zeros(X, width)
             for j in range(len(mean) if has_gaps else 0):
@@ -64,7 +64,7 @@ def weigh_full(
     """Write height − ½·|factor·(x − mean)|². A factor is lower triangular, in whole tiles."""
     width, n_columns, columns, centred = strip_lanes(X), X.shape[1], room[0], room[1]
     for first in range(0, len(X), width):
-        turn(X, first, width, columns)
+        transpose_rows(X, first, width, columns)
         for k in range(len(means)):
             mean, factor, total = means[k], factors[k], zeros(X, width)
             for j in range(n_columns):

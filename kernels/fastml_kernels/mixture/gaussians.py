@@ -14,7 +14,7 @@ from scipy import linalg
 
 from fastml_kernels.mixture.densities import weigh_diagonal, weigh_full
 from fastml_kernels.mixture.moments import CHUNK, Moments, add_diagonal, add_full
-from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, round_up
 from fastml_kernels.runtime.simd import STRIP_BYTES, TILE_ROWS
 
 STRIP = STRIP_BYTES // 8
@@ -62,7 +62,7 @@ def inverse_roots(covariances: Floats) -> Floats:
 
 
 def _strips(lines: Floats) -> Floats:
-    wide = np.zeros((*lines.shape[:-1], padded(lines.shape[-1], STRIP)))
+    wide = np.zeros((*lines.shape[:-1], round_up(lines.shape[-1], STRIP)))
     wide[..., : lines.shape[-1]] = lines
     return frozen(wide)
 
@@ -98,8 +98,8 @@ class Gaussians:
 
     def weigh(self, X: Floats, scratch: Scratch) -> Floats:
         """Return the log-densities as (components, rows padded to strips), in the scratch space."""
-        X, table = frozen(X, float), scratch("table", self.n_components, padded(len(X), STRIP))
-        room = scratch("columns", 2, padded(X.shape[1], STRIP), STRIP)
+        X, table = frozen(X, float), scratch("table", self.n_components, round_up(len(X), STRIP))
+        room = scratch("columns", 2, round_up(X.shape[1], STRIP), STRIP)
         if not self.is_full:
             weigh_diagonal(
                 X, self.means, self._factors, self._heights, self.has_gaps, table, room[0]

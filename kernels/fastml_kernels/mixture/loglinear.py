@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.mixture.gaussians import STRIP
-from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch, padded
+from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch, round_up
 
 
 def _form(logs: list[Floats], n_trials: Any) -> tuple[Floats, Floats | float]:
@@ -34,7 +34,7 @@ class LogLinear:
     def weigh(self, X: Matrix, scratch: Scratch) -> Floats:
         """Return the logarithms as (components, rows padded to strips)."""
         X, n_rows = X.astype(float, copy=False), X.shape[0]
-        table = scratch("table", self.n_components, padded(n_rows, STRIP))
+        table = scratch("table", self.n_components, round_up(n_rows, STRIP))
         table[:, :n_rows], table[:, n_rows:] = (X @ self._slopes + self._bases).T, 0
         if self._bans:
             table[:, :n_rows][(X @ self._bans[0] + self._bans[1] > 0).T] = -np.inf

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.linalg.transpose import add_tile, turn
+from fastml_kernels.linalg.transpose import add_tile, transpose_rows
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
@@ -16,7 +16,7 @@ from fastml_kernels.runtime.simd import (
     lane_sum,
     load,
     load_column,
-    load_some,
+    load_masked,
     store,
     strip_lanes,
     where,
@@ -60,11 +60,11 @@ def add_diagonal(
     for first in range(0, len(X), CHUNK):
         n_rows = min(CHUNK, len(X) - first)
         own = room[-1, : (n_rows + width - 1) // width * width]
-        turn(X, first, len(own), room[:-1])
+        transpose_rows(X, first, len(own), room[:-1])
         for k in range(len(anchors)):
             total = zeros(X, width)
             for i in range(0, n_rows, width):
-                share = load_some(shares, (k, first + i), width, n_rows - i)
+                share = load_masked(shares, (k, first + i), width, n_rows - i)
                 share = where(share > NEGLIGIBLE, share, 0)
                 store(own, i, share)
                 total += share
@@ -107,7 +107,7 @@ def add_full(
             for j in range(0, n_columns, width):
                 anchor, firsts, total = load(anchors, (k, j), width), zeros(X, width), 0.0
                 for i in range(count):
-                    d = load_some(some, (rows[i], j), width, n_columns - j) - anchor
+                    d = load_masked(some, (rows[i], j), width, n_columns - j) - anchor
                     store(room, (0, j // width, i, 0), d)
                     store(room, (1, j // width, i, 0), d * weights[i])
                     firsts, total = fma(d, weights[i], firsts), total + weights[i]

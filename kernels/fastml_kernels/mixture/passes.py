@@ -7,11 +7,11 @@ import numpy as np
 
 from fastml_kernels.data.rows import Block, RowSource, row_range
 from fastml_kernels.mixture.gaussians import STRIP
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, Scratch, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, Scratch, frozen, round_up
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import (
     LOG2_E,
-    decay,
+    exp2_nonpositive,
     load,
     log,
     maximum,
@@ -20,7 +20,7 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
 # Values in a piece's table, or in its rows. Fewer stay in cache; more spend less time in Python.
 PIECE_VALUES = 2**17
@@ -53,7 +53,7 @@ def share_out(table: Floats, log_weights: Floats, is_hard: bool, likelihoods: Fl
         total = zeros(table, width)
         for k in range(len(table)):
             below = load(table, (k, i), width) - peak
-            share = where(below == 0, 1 - total, 0) if is_hard else decay(below * LOG2_E)
+            share = where(below == 0, 1 - total, 0) if is_hard else exp2_nonpositive(below * LOG2_E)
             store(table, (k, i), share)
             total += share
         inverse = 1 / total
@@ -65,7 +65,7 @@ def share_out(table: Floats, log_weights: Floats, is_hard: bool, likelihoods: Fl
 def _pieces(block: Block, components: Any) -> list[slice]:
     widest = max(components.n_components, block.X.size / block.X.shape[0])
     n_rows = min(PIECE_VALUES / widest, WORK_PER_CALL / components.row_cost)
-    return spans(block.X.shape[0], padded(int(n_rows) + 1, STRIP))
+    return spans(block.X.shape[0], round_up(int(n_rows) + 1, STRIP))
 
 
 def responsibilities(
@@ -95,7 +95,7 @@ def tally(
     def of_block(block: Block) -> tuple[float, Any]:
         total, sums = 0.0, components.new_sums()
         for cut in _pieces(block, components):
-            checkpoint()
+            check_interrupt()
             X = row_range(block.X, cut).astype(float, copy=False)
             shares, term = share(block.start + cut.start, X)
             components.absorb(X, shares, sums, scratch)
@@ -148,7 +148,7 @@ def describe(source: RowSource, mixture: Mixture, wanted: str) -> Any:
 
     def of_block(block: Block) -> None:
         for cut in _pieces(block, mixture.components):
-            checkpoint()
+            check_interrupt()
             out[block.cut][cut] = of_piece(row_range(block.X, cut))[: cut.stop - cut.start]
 
     source.map(of_block, n_rows * mixture.components.row_cost)

@@ -8,7 +8,7 @@ from fastml_kernels.cluster.kmeans.centres import labels_and_inertia
 from fastml_kernels.cluster.kmeans.lloyd import lloyd
 from fastml_kernels.cluster.kmeans.restarts import best_run
 from fastml_kernels.cluster.kmeans.seeding import plus_plus, random_rows
-from fastml_kernels.data.rows import ArrayRows, Block, RowSource, magnitude
+from fastml_kernels.data.rows import ArrayRows, Block, RowSource, max_abs
 from fastml_kernels.mixture.covariances import pooled
 from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals, products
 from fastml_kernels.mixture.passes import Mixture, one_hot, tally
@@ -134,7 +134,7 @@ def sample_centres(
     X: Floats, centre: Floats, k: int, random: np.random.Generator, n_jobs: int | None
 ) -> Floats:
     """Return k-means's centres of a sample of the rows. Missing values are the centre's."""
-    if np.isnan(magnitude(X, n_jobs)):
+    if np.isnan(max_abs(X, n_jobs)):
         X = X[~np.isnan(X).all(axis=1)].astype(float, copy=False)
         np.copyto(X, centre, where=np.isnan(X))
     if len(X) < k:

@@ -27,9 +27,9 @@ from fastml_kernels.naive_bayes.lookup import (
     room_for,
 )
 from fastml_kernels.naive_bayes.pairs import DIGITS, all_blocks, require_blocks
-from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, round_up
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
 
 # Codes that stay in cache while each super-parent is tried on them.
 CODES_AT_ONCE = 2**18
@@ -50,7 +50,7 @@ class _Coded:
 
     def weigh(self, X: Floats, scratch: Scratch) -> Floats:
         """Return ln P(x | class) as (classes, rows padded to strips)."""
-        table = scratch("table", self.n_components, padded(len(X), STRIP))
+        table = scratch("table", self.n_components, round_up(len(X), STRIP))
         found = self.joint(coded(self.coding, X)) - np.log(np.where(self.prior > 0, self.prior, 1))
         table[:, : len(X)], table[:, len(X) :] = found.T, 0
         return table
@@ -150,7 +150,7 @@ class Average(_Coded):
         ends = ((sizes + 1) * widths).cumsum()
         logs, terms = room_for(ends[-1], k), np.empty((d, d, 4), int)
         for i, (block, own, width) in enumerate(zip(blocks, singles, widths, strict=True)):
-            checkpoint()
+            check_interrupt()
             tables = logs_of(_tables_beside(block, i, singles, alpha))
             if smoothing.is_sparse(own.sum(), k, 1, sizes[i]):
                 tables[..., starts[i]] = logs_of(self.prior)[:, None] + naive[i][:, 0]

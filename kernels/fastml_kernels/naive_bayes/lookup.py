@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import Floats, Ints, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen, round_up
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     LOG2_E,
     VECTOR_BYTES,
     Vector,
-    decay,
+    exp2_nonpositive,
     lanes,
     load,
     log,
     maximum,
-    store_some,
+    store_masked,
     zeros,
 )
 
@@ -32,7 +32,7 @@ class Products(NamedTuple):
 
 def room_for(n_entries: int, n_classes: int) -> Floats:
     """Return zeros in the shape of `Products.logs`."""
-    return np.zeros((n_entries, padded(n_classes, VECTOR_BYTES // 8)))
+    return np.zeros((n_entries, round_up(n_classes, VECTOR_BYTES // 8)))
 
 
 def one_product(
@@ -76,11 +76,13 @@ def _look_up(products: Products, codes: Ints, out: Floats) -> None:
             for p in range(1, len(terms)):
                 found = _product(terms[p], logs, codes[i], c)
                 higher = maximum(found, peak)
-                total = total * decay((peak - higher) * LOG2_E) + decay((found - higher) * LOG2_E)
+                total = total * exp2_nonpositive((peak - higher) * LOG2_E) + exp2_nonpositive(
+                    (found - higher) * LOG2_E
+                )
                 peak = higher
             if len(terms) > 1:
                 peak += log(maximum(total, 1))
-            store_some(out, (i, c), peak, out.shape[1] - c)
+            store_masked(out, (i, c), peak, out.shape[1] - c)
 
 
 def look_up(products: Products, codes: Ints, n_classes: int) -> Floats:

@@ -12,11 +12,11 @@ from fastml_kernels.mixture.gaussians import STRIP, Gaussians
 from fastml_kernels.naive_bayes.codes import Coding, coded, coding_of
 from fastml_kernels.naive_bayes.lookup import look_up, one_product
 from fastml_kernels.naive_bayes.normals import USUAL_SMOOTHING, Normals, measure
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, Scratch, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, Scratch, frozen, round_up
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.simd import convert, lanes, load, load_some, maximum, store
-from fastml_kernels.runtime.threads import checkpoint, spans
+from fastml_kernels.runtime.simd import convert, lanes, load, load_masked, maximum, store
+from fastml_kernels.runtime.threads import check_interrupt, spans
 
 # Sparse rows are made dense so many values at a time.
 DENSE_VALUES = 2**19
@@ -39,7 +39,7 @@ def _dense_pieces(X: Matrix) -> Iterator[tuple[slice, Floats]]:
         yield slice(0, len(X)), X
         return
     for cut in spans(X.shape[0], DENSE_VALUES / X.shape[1]):
-        checkpoint()
+        check_interrupt()
         yield cut, row_range(X, cut).toarray()
 
 
@@ -52,7 +52,7 @@ def _survey(X: Floats, found: Floats) -> None:
     n_columns, width = X.shape[1], lanes(found)
     for i in range(len(X)):
         for j in range(0, n_columns, width):
-            x = convert(load_some(X, (i, j), width, n_columns - j), found)
+            x = convert(load_masked(X, (i, j), width, n_columns - j), found)
             whole = (x + 2.0**52) - 2.0**52
             store(found, (0, j), maximum(x, load(found, (0, j), width)))
             oddness = maximum(maximum(x - whole, whole - x), maximum(x - 2.0**51, 0 - x))
@@ -63,7 +63,7 @@ def largest_codes(source: RowSource) -> tuple[Floats, Ints]:
     """Return each column's greatest value, and whether it has any but codes and gaps."""
 
     def of_block(block: Block) -> Floats:
-        found = np.zeros((2, padded(source.shape[1], STRIP)))
+        found = np.zeros((2, round_up(source.shape[1], STRIP)))
         for _, X in _dense_pieces(block.X):
             _survey(frozen(X), found)
         return found[:, : source.shape[1]]
@@ -139,7 +139,7 @@ class Columns:
         """Return ln P(x | class) as (classes, rows padded to strips)."""
         if self._gaussians and not self._products and isinstance(X, np.ndarray):
             return self._gaussians.weigh(_some(X, self._numeric), scratch)
-        table = scratch("columns' table", self.n_components, padded(X.shape[0], STRIP))
+        table = scratch("columns' table", self.n_components, round_up(X.shape[0], STRIP))
         table[:] = 0
         for cut, rows in _dense_pieces(X):
             if self._gaussians:

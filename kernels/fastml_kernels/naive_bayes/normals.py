@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastml_kernels.mixture.gaussians import MOST_CANCELLED
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, round_up
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import (
     VECTOR_BYTES,
@@ -14,7 +14,7 @@ from fastml_kernels.runtime.simd import (
     full_like,
     lanes,
     load,
-    load_some,
+    load_masked,
     prefetch,
     store,
     where,
@@ -99,7 +99,7 @@ def _add_moments(X: Floats, labels: Ints, weights: Floats, has_gaps: bool, sums:
         own, weight = sums[np.uint64(labels[i])], weights[i]
         for j in range(0, n_columns, width):
             prefetch(X, (i, j + VALUES_AHEAD))
-            x = convert(load_some(X, (i, j), width, n_columns - j), sums)
+            x = convert(load_masked(X, (i, j), width, n_columns - j), sums)
             step = x - load(own, (ANCHOR, j), width)
             if has_gaps:
                 step = where(x == x, step, 0)
@@ -119,7 +119,7 @@ def measure(X: Floats, labels: Ints, weights: Floats, totals: Floats, has_gaps: 
     early = np.arange(min(n_rows, ANCHOR_ROWS))
     firsts[labels[early]] = early
     anchors = np.nan_to_num(X[firsts], nan=0, posinf=0, neginf=0).astype(float)
-    sums = aligned_empty((len(totals), 4, padded(n_columns, VECTOR_BYTES // 8)), float)
+    sums = aligned_empty((len(totals), 4, round_up(n_columns, VECTOR_BYTES // 8)), float)
     own = sums[..., :n_columns]
     for _ in range(2):
         sums[:] = 0

@@ -16,7 +16,7 @@ from fastml_kernels.graphical.branching import best_branching
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.threads import checkpoint, parallel_map, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, thread_count
 
 # Scores that differ by a smaller share than this are equal but for rounding.
 DIGITS = 10
@@ -109,7 +109,7 @@ def _dense_gains(counter: Counter, i: int) -> tuple[Floats, Floats]:
 
 def _sparse_gain(counter: Counter, i: int, j: int) -> tuple[float, float]:
     """Return the same for one pair, from only the combinations that occur."""
-    checkpoint()
+    check_interrupt()
     label, gain = len(counter.sizes) - 1, 0.0
     has_both = counter.keys([i, j]) >= 0
     weights = counter.weights[has_both]

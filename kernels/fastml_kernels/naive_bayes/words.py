@@ -25,10 +25,10 @@ from fastml_kernels.runtime.simd import (
     lane_max,
     lane_min,
     lanes,
-    load_some,
+    load_masked,
     maximum,
     minimum,
-    store_some,
+    store_masked,
     where,
     zeros,
 )
@@ -44,12 +44,12 @@ def _add_dense(
     for i in range(len(X)):
         own, weight = sums[np.uint64(labels[i])], weights[i]
         for j in range(0, n_columns, width):
-            x = convert(load_some(X, (i, j), width, n_columns - j), sums)
+            x = convert(load_masked(X, (i, j), width, n_columns - j), sums)
             least, greatest = minimum(x, least), maximum(where(x == x, x, np.inf), greatest)
             if threshold == threshold:
                 x = where(x > threshold, full_like(x, 1), 0)
-            so_far = load_some(own, j, width, n_columns - j)
-            store_some(own, j, fma(x, weight, so_far), n_columns - j)
+            so_far = load_masked(own, j, width, n_columns - j)
+            store_masked(own, j, fma(x, weight, so_far), n_columns - j)
     return lane_min(least), lane_max(greatest)
 
 

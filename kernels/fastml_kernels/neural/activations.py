@@ -5,7 +5,7 @@ from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import (
     LOG2_E,
     Vector,
-    decay,
+    exp2_nonpositive,
     full_like,
     lanes,
     load,
@@ -23,7 +23,7 @@ IDENTITY, RELU, LOGISTIC, TANH, THRESHOLD = range(5)
 @inline
 def logistic(z: Vector) -> Vector:
     """Return 1 / (1 + e⁻ᶻ)."""
-    small = decay(abs(z) * -LOG2_E)
+    small = exp2_nonpositive(abs(z) * -LOG2_E)
     return where(z > 0, 1, small) / (small + 1)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.data.rows import row_range
-from fastml_kernels.linalg.matmul import WHOLE, gather
+from fastml_kernels.linalg.matmul import PADDING, gather
 from fastml_kernels.neural.layers import backward, clear, forward
 from fastml_kernels.neural.losses import LINEAR, judge
 from fastml_kernels.neural.network import DENSE, Layer, Network, Room, Samples, samples_of, wire
@@ -21,7 +21,7 @@ from fastml_kernels.runtime.arrays import (
     Matrix,
     aligned_empty,
     frozen,
-    padded,
+    round_up,
 )
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel
@@ -30,7 +30,7 @@ from fastml_kernels.runtime.simd import prefetch
 from fastml_kernels.runtime.streams import shuffle
 from fastml_kernels.runtime.threads import (
     WORK_PER_CALL,
-    checkpoint,
+    check_interrupt,
     even_spans,
     parallel_map,
     spans,
@@ -87,8 +87,10 @@ def _add_piece(
 
 @inline
 def _cut(length: int, part: int, n_parts: int) -> tuple[int, int]:
-    n_wholes = (length + WHOLE - 1) // WHOLE
-    return part * n_wholes // n_parts * WHOLE, min(length, (part + 1) * n_wholes // n_parts * WHOLE)
+    n_wholes = (length + PADDING - 1) // PADDING
+    return part * n_wholes // n_parts * PADDING, min(
+        length, (part + 1) * n_wholes // n_parts * PADDING
+    )
 
 
 @kernel
@@ -147,17 +149,17 @@ class Backpropagation:
             work -= int(first["units"] * (first["fan_in"] - 4 * stored))
         least = max(PIECE_ROWS, PIECE_WORK / work, PIECE_ROWS * net.n_weights / work)
         n_pieces = min(MOST_PIECES, 1 << max(0, int(self._size / least).bit_length() - 1))
-        self._row_work = 3 * work * padded(self._size, WHOLE) / self._size
+        self._row_work = 3 * work * round_up(self._size, PADDING) / self._size
         self._row_work += 32 * net.n_weights / self._size
         n_threads = thread_count(n_jobs, self._row_work * len(rows))
         n_threads = min(n_threads, max(n_pieces, net.n_weights // SLICE_WEIGHTS), MOST_PIECES)
-        width = net.room_width(-(-self._size // n_pieces) + WHOLE * (n_pieces > 1), self.dtype)
+        width = net.room_width(-(-self._size // n_pieces) + PADDING * (n_pieces > 1), self.dtype)
         self._rooms = [net.new_room(width, self.dtype) for _ in range(n_threads)]
         gradients = aligned_empty((n_pieces, net.n_weights), self.dtype)
         self._tallies = Tallies(gradients, np.zeros((MOST_PIECES, 2 * CACHE_LINE // 8)))
 
     def _run(self, weights: Floats, moments: Floats, batches: Batches, step: Step) -> float:
-        checkpoint()
+        check_interrupt()
         self._tallies.losses.fill(0)
         given = self.net, weights, moments, self.data, batches, step, self._tallies
         with_crew(
@@ -169,7 +171,7 @@ class Backpropagation:
         self, weights: Floats, moments: Floats, rows: Ints, share: float, step: Step, n_before: int
     ) -> float:
         shares, loss = frozen([share]), 0.0
-        for cut in spans(len(rows), padded(1 + int(CALL_WORK / self._row_work), 256)):
+        for cut in spans(len(rows), round_up(1 + int(CALL_WORK / self._row_work), 256)):
             ends = cut.stop == len(rows) and step is not NO_STEP
             batches = Batches(frozen(rows[cut]), len(rows), shares, n_before, cut.start == 0, ends)
             loss += self._run(weights, moments, batches, step)
@@ -239,7 +241,7 @@ def outputs(
         _predict(net, weights, data, frozen(np.arange(count)), room, out[cut])
 
     largest = max(256, min(CALL_WORK / net.row_work, 2**20 / net.n_units))
-    parallel_map(predict, even_spans(n, largest, n_threads, WHOLE), n_threads)
+    parallel_map(predict, even_spans(n, largest, n_threads, PADDING), n_threads)
     return out
 
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from fastml_kernels.linalg.matmul import PLAIN, WHOLE, add_product, fill
+from fastml_kernels.linalg.matmul import NOT_TRANSPOSED, PADDING, add_product, fill
 from fastml_kernels.neural.activations import LOGISTIC, activate, fire
 from fastml_kernels.neural.training import through_epochs
-from fastml_kernels.runtime.arrays import Floats, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, frozen, round_up
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import kernel, subroutine
@@ -21,7 +21,7 @@ from fastml_kernels.runtime.progress import Advance
 from fastml_kernels.runtime.streams import draw, shuffle, stream, uniform
 from fastml_kernels.runtime.threads import (
     WORK_PER_CALL,
-    checkpoint,
+    check_interrupt,
     parallel_map,
     spans,
     thread_count,
@@ -76,7 +76,7 @@ def _sweep(
     """Draw each unit from `first` on in turn, given all the others, in n chains."""
     for u in range(first, len(b)):
         fill(room, b[u:], n)
-        add_product(W[u:], PLAIN, states, room, n)
+        add_product(W[u:], NOT_TRANSPOSED, states, room, n)
         activate(LOGISTIC, room, n)
         fire(room, 0, states[u:], 0, n, draw(seed, u))
         for j in range(n):
@@ -111,14 +111,14 @@ def _steps(
                 for u in range(len(b)):
                     turned[phase, j, u] = phases[phase, u, j] * (rate / size) * (1 - 2 * phase)
                     b[u] += turned[phase, j, u]
-            add_product(phases[phase], PLAIN, turned[phase, :n], W, len(b))
+            add_product(phases[phase], NOT_TRANSPOSED, turned[phase, :n], W, len(b))
         for u in range(len(b)):
             W[u, u] = 0
 
 
 def new_phases(n_units: int, size: int, random: np.random.Generator) -> Floats:
     """Return random states of the clamped chains and of the free ones."""
-    return random.integers(2, size=(2, n_units, padded(size, WHOLE))) - 0.5
+    return random.integers(2, size=(2, n_units, round_up(size, PADDING))) - 0.5
 
 
 def learn_epoch(
@@ -133,15 +133,15 @@ def learn_epoch(
 ) -> None:
     """Pass once over the rows, in random order. The free chains go on from the last pass."""
     order, room = np.arange(len(X)), np.empty((1, phases.shape[2]))
-    turned = np.zeros((2, size, padded(len(b), WHOLE)))
+    turned = np.zeros((2, size, round_up(len(b), PADDING)))
     shuffle(order, seed)
     b += W.sum(axis=1) / 2
     work = len(b) * (len(b) + 64)  # of a sweep of one chain
     most_sweeps = 1 + WORK_PER_CALL // (work * size)
-    for cut in spans(len(X), padded(1 + WORK_PER_CALL // (n_sweeps * work), size)):
+    for cut in spans(len(X), round_up(1 + WORK_PER_CALL // (n_sweeps * work), size)):
         rows, own = frozen(X[order[cut]], float), (seed + cut.stop) % 2**63
         for first in range(0, n_sweeps, most_sweeps):  # a long batch learns in its last call
-            checkpoint()
+            check_interrupt()
             sweeps = first, min(n_sweeps, first + most_sweeps)
             _steps(W, b, rows, phases, turned, room, rate * (sweeps[1] == n_sweeps), sweeps, own)
     b -= W.sum(axis=1) / 2
@@ -187,7 +187,7 @@ def gibbs_states(
         states = random.integers(2, size=(len(b), CHAINS)) - 0.5
         own = int(random.integers(2**62))
         for first in range(0, n_sweeps, at_once := 1 + WORK_PER_CALL // work):
-            checkpoint()
+            check_interrupt()
             _sweeps(W, b, states, room, (first, min(n_sweeps, first + at_once)), own)
         return (states.T > 0).astype(np.int8)
 

@@ -5,23 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.linalg.matmul import PLAIN, TURNED, WHOLE, add_dots, add_product, fill
-from fastml_kernels.linalg.transpose import turn
+from fastml_kernels.linalg.matmul import (
+    NOT_TRANSPOSED,
+    PADDING,
+    TRANSPOSED,
+    add_dots,
+    add_product,
+    fill,
+)
+from fastml_kernels.linalg.transpose import transpose_rows
 from fastml_kernels.neural.activations import activate, scale_by_slopes
 from fastml_kernels.neural.network import CONVOLUTION, MAX_POOL, RADIAL, Network, Room
 from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import (
     LOG2_E,
-    decay,
+    exp2_nonpositive,
     fma,
     lane_sum,
     lanes,
     load,
-    load_some,
+    load_masked,
     maximum,
     store,
-    store_some,
+    store_masked,
     where,
     zeros,
 )
@@ -29,7 +36,7 @@ from fastml_kernels.runtime.simd import (
 
 @subroutine
 def _turn(table: Floats, n_rows: int, out: Floats) -> None:
-    turn(table, 0, n_rows, out)
+    transpose_rows(table, 0, n_rows, out)
 
 
 @inline
@@ -46,8 +53,8 @@ def _run(layer: Any, pixel: int, line: int) -> tuple[int, int, int]:
 def _add_multiple(x: float, row: Floats, out: Floats, n: int) -> None:
     width = lanes(row)
     for j in range(0, n, width):
-        total = fma(load_some(row, j, width, n - j), x, load_some(out, j, width, n - j))
-        store_some(out, j, total, n - j)
+        total = fma(load_masked(row, j, width, n - j), x, load_masked(out, j, width, n - j))
+        store_masked(out, j, total, n - j)
 
 
 @subroutine
@@ -87,7 +94,7 @@ def _radiate(layer: Any, weights: Floats, room: Room, n: int) -> None:
         factor = -LOG2_E * math.exp(weights[layer.intercepts + u])
         for j in range(0, n, width):
             distance = load(room.values, (layer.source + u, j), width)
-            store(room.values, (layer.target + u, j), decay(distance * factor))
+            store(room.values, (layer.target + u, j), exp2_nonpositive(distance * factor))
 
 
 @inline
@@ -118,14 +125,14 @@ def forward(net: Network, weights: Floats, sparse: SparseRows, rows: Ints, room:
                     sums[u] = b[u]
                 for at in range(sparse.starts[rows[j]], sparse.starts[rows[j] + 1]):
                     _add_multiple(sparse.values[at], W[sparse.columns[at]], sums, units)
-            _turn(room.turned, n, values[layer.target :][: units + -units % WHOLE])
+            _turn(room.turned, n, values[layer.target :][: units + -units % PADDING])
         elif layer.kind <= CONVOLUTION:
             for pixel in range(layer.out_height * layer.out_width):
                 own = values[layer.target + pixel * units :][:units]
                 fill(own, b, n)
                 for line in range(layer.window):
                     unit, coef, count = _run(layer, pixel, line)
-                    add_product(W[coef:], TURNED, values[unit:][:count], own, n)
+                    add_product(W[coef:], TRANSPOSED, values[unit:][:count], own, n)
         elif layer.kind == RADIAL:
             _radiate(layer, weights, room, n)
         else:
@@ -160,8 +167,8 @@ def backward(
             is_sparse = net.is_sparse and index == 0
             for pixel in range(layer.out_height * layer.out_width):
                 own = deltas[layer.target + pixel * units :][:units]
-                _turn(own, units, turned[: n + -n % WHOLE])
-                add_product(room.ones, PLAIN, turned[:n], g, units)
+                _turn(own, units, turned[: n + -n % PADDING])
+                add_product(room.ones, NOT_TRANSPOSED, turned[:n], g, units)
                 for j in range(n if is_sparse else 0):
                     for at in range(sparse.starts[rows[j]], sparse.starts[rows[j] + 1]):
                         _add_multiple(sparse.values[at], turned[j], G[sparse.columns[at]], units)
@@ -170,9 +177,11 @@ def backward(
                     if 4 * units <= lanes(own):
                         add_dots(values[unit:][:count], own, G[coef:], n)
                     else:
-                        add_product(values[unit:], PLAIN, turned[:n], G[coef:][:count], units)
+                        add_product(
+                            values[unit:], NOT_TRANSPOSED, turned[:n], G[coef:][:count], units
+                        )
                     if layer.source >= lowest:
-                        add_product(W[coef:], PLAIN, own, deltas[unit:][:count], n)
+                        add_product(W[coef:], NOT_TRANSPOSED, own, deltas[unit:][:count], n)
 
 
 @subroutine

@@ -9,8 +9,8 @@ from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import subroutine
 from fastml_kernels.runtime.simd import (
     LOG2_E,
-    decay,
     exp,
+    exp2_nonpositive,
     full_like,
     lane_numbers,
     lane_sum,
@@ -46,7 +46,7 @@ def judge(net: Network, targets: Floats, rows: Ints, room: Room) -> float:
             for u in range(k):
                 top = maximum(top, load(values, (first + u, j), width))
             for u in range(k):
-                part = decay((load(values, (first + u, j), width) - top) * LOG2_E)
+                part = exp2_nonpositive((load(values, (first + u, j), width) - top) * LOG2_E)
                 store(room.deltas, (first + u, j), part)
                 total += part
             cost = log(total)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.neural.map_steps import REACH, apart, in_strips, nearness
-from fastml_kernels.runtime.arrays import Floats, Ints, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, round_up
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.crew import await_parts, claim, join_turn, report
 from fastml_kernels.runtime.simd import (
@@ -53,7 +53,7 @@ class GroupBoard(NamedTuple):
 
 def new_board(units: Floats, places: Floats, n_threads: int) -> GroupBoard:
     """Return the board of these units, with their columns padded to whole tiles."""
-    strips = in_strips(units, padded(units.shape[1], TILE_ROWS))
+    strips = in_strips(units, round_up(units.shape[1], TILE_ROWS))
     squares, pulls = (in_strips(np.zeros((len(units), 1)), GROUP) for _ in range(2))
     room = np.empty(GROUP), np.empty((n_threads, GROUP)), np.zeros(strips.shape[1])
     return GroupBoard(strips, in_strips(places, 2), squares, pulls, *room)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, aligned_empty, padded
+from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, aligned_empty, round_up
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.crew import await_parts, claim, join_turn, report
 from fastml_kernels.runtime.simd import (
@@ -12,7 +12,7 @@ from fastml_kernels.runtime.simd import (
     STRIP_BYTES,
     Vector,
     bits,
-    decay,
+    exp2_nonpositive,
     fma,
     lane_min,
     load,
@@ -33,7 +33,7 @@ def in_strips(table: Floats, n_columns: int) -> Floats:
 
     Further columns are zero. Spare lanes copy the last unit, which wins their ties.
     """
-    strips = aligned_empty((padded(len(table), STRIP) // STRIP, n_columns, STRIP), float)
+    strips = aligned_empty((round_up(len(table), STRIP) // STRIP, n_columns, STRIP), float)
     whole = table.take(np.arange(len(strips) * STRIP), axis=0, mode="clip")
     strips[:, : table.shape[1]] = whole.reshape(len(strips), STRIP, -1).mT
     strips[:, table.shape[1] :] = 0
@@ -51,7 +51,7 @@ def apart(places: Floats, x: float, y: float, sigma: float) -> Vector:
 @inline
 def nearness(squares: Vector) -> Vector:
     """Return the share of a move that units so far `apart` take."""
-    return where(squares <= REACH**2, decay(squares * (-LOG2_E / 2)), 0)
+    return where(squares <= REACH**2, exp2_nonpositive(squares * (-LOG2_E / 2)), 0)
 
 
 class Board(NamedTuple):

@@ -11,13 +11,13 @@ from fastml_kernels.neural import map_group_steps, map_steps
 from fastml_kernels.neural.map_group_steps import GROUP
 from fastml_kernels.neural.map_steps import REACH, STRIP
 from fastml_kernels.neural.training import through_epochs
-from fastml_kernels.runtime.arrays import Floats, Ints, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen, round_up
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.crew import with_crew
 from fastml_kernels.runtime.progress import Advance
 from fastml_kernels.runtime.streams import shuffle
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans, thread_count
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans, thread_count
 
 # From so many columns, reading the weights costs more than following a group's distances does.
 WIDE = 128
@@ -54,12 +54,12 @@ def learn_online(
     n_threads = max(1, min(n_threads, -(-k // STRIP), units.size // SHARE))
     steps, group = (map_group_steps, GROUP) if d >= WIDE else (map_steps, 1)
     board = steps.new_board(units - origin, places, n_threads)
-    at_once = padded(1 + int(min(WORK_PER_CALL / units.size, VALUES_AT_ONCE / d)), group)
+    at_once = round_up(1 + int(min(WORK_PER_CALL / units.size, VALUES_AT_ONCE / d)), group)
     room = np.zeros((min(at_once, len(order)) + 2 * group, board.strips.shape[1]))
     for cut in spans(len(order), at_once):
-        checkpoint()
+        check_interrupt()
         n = cut.stop - cut.start
-        rows = room[: padded(n, group) + group * (group > 1)]
+        rows = room[: round_up(n, group) + group * (group > 1)]
         np.subtract(X[order[cut]], origin, rows[:n, :d], dtype=float)
         numbers = np.arange(len(rows)).clip(max=n)
         shares = (epoch + (cut.start + numbers) / len(order)) / pace.n_epochs

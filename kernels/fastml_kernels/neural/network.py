@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.linalg.matmul import WHOLE
+from fastml_kernels.linalg.matmul import PADDING
 from fastml_kernels.neural.activations import IDENTITY, LOGISTIC
 from fastml_kernels.runtime.arrays import (
     Floats,
@@ -22,7 +22,7 @@ from fastml_kernels.runtime.arrays import (
     SparseRows,
     aligned_empty,
     frozen,
-    padded,
+    round_up,
     sparse_rows,
 )
 from fastml_kernels.runtime.capacity import require_memory
@@ -129,11 +129,11 @@ class Network(NamedTuple):
         """Return how many rows to pass at once. More read the weights less often."""
         strip = STRIP_BYTES // np.dtype(dtype).itemsize
         is_cramped = self.n_units * 4 * strip > max(CACHED_ROOM, self.n_weights)
-        return padded(min(n_rows, max(WHOLE, strip) * (1 if is_cramped else 2)), WHOLE)
+        return round_up(min(n_rows, max(PADDING, strip) * (1 if is_cramped else 2)), PADDING)
 
     def new_room(self, width: int, dtype: Any, *n_copies: int) -> Room:
         """Return room for `width` rows."""
-        widest = padded(int(self.layers["units"].max()) + 1, WHOLE)
+        widest = round_up(int(self.layers["units"].max()) + 1, PADDING)
         units = (*n_copies, self.n_units, width)
         require_memory(16 * math.prod(units), "A batch's pass through the network")
         shapes = [units, units, (width, widest), (widest, width), (1, width)]
@@ -149,7 +149,7 @@ def wire(
 ) -> Network:
     """Return the network of these layers, on images of this (height, width, channels)."""
     records: list[tuple[int, ...]] = []
-    source, target = 0, 0 if is_sparse else padded(math.prod(shape), WHOLE)
+    source, target = 0, 0 if is_sparse else round_up(math.prod(shape), PADDING)
     coefs = intercepts = work = 0
     for kind, units, activation, window, margin in layers:
         height, width, channels = shape = (1, 1, math.prod(shape)) if kind == DENSE else shape
@@ -166,14 +166,18 @@ def wire(
         records.append(
             (kind, activation, window, margin, *reads, *writes, coefs, fan_in, intercepts, own)
         )
-        shape, source, target = (sides[0], sides[1], units), target, target + padded(size, WHOLE)
+        shape, source, target = (
+            (sides[0], sides[1], units),
+            target,
+            target + round_up(size, PADDING),
+        )
         coefs, intercepts = coefs + fan_in * units, intercepts + own
         work += size * (fan_in + 8)
-    require_memory(8.0 * (coefs + WHOLE * target), "The network")
-    table, coefs = np.array(records, _LAYER), padded(coefs, WHOLE)
+    require_memory(8.0 * (coefs + PADDING * target), "The network")
+    table, coefs = np.array(records, _LAYER), round_up(coefs, PADDING)
     table["intercepts"] += coefs
     return Network(
-        frozen(table), loss, target, coefs, coefs + padded(intercepts, WHOLE), work, is_sparse
+        frozen(table), loss, target, coefs, coefs + round_up(intercepts, PADDING), work, is_sparse
     )
 
 

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.linalg.matmul import WHOLE, gather
+from fastml_kernels.linalg.matmul import PADDING, gather
 from fastml_kernels.neural.batches import CALL_WORK, NO_STEP
 from fastml_kernels.neural.layers import backward, clear, forward
 from fastml_kernels.neural.losses import judge
 from fastml_kernels.neural.network import Network, Room, Samples
 from fastml_kernels.neural.updates import Step, update
-from fastml_kernels.runtime.arrays import Floats, Ints, frozen, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen, round_up
 from fastml_kernels.runtime.compilation import kernel, subroutine
 from fastml_kernels.runtime.streams import shuffle
-from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
 
 
 class Tracks(NamedTuple):
@@ -127,7 +127,7 @@ class ThroughTime:
         self.rows, self._net, self._data, self._limit = np.arange(len(data.X)), net, data, limit
         self._lengths, self._n_lanes = lengths, min(n_lanes, int(np.count_nonzero(lengths)))
         self._window = min(window, len(data.X) // self._n_lanes + lengths.max())
-        self._rooms = net.new_room(padded(self._n_lanes, WHOLE), data.X.dtype, self._window)
+        self._rooms = net.new_room(round_up(self._n_lanes, PADDING), data.X.dtype, self._window)
         self._gradients = net.new_weights(data.X.dtype)[None]
 
     def epoch(
@@ -136,9 +136,9 @@ class ThroughTime:
         memory, total, number = _memory(self._net, self._n_lanes, weights.dtype), 0.0, n_before
         tracks = _tracks(self._lengths, self._n_lanes, seed, self._window, memory)
         given = self._net, weights, moments, self._gradients, self._data, tracks, self._rooms
-        at_once = CALL_WORK // (4 * self._net.row_work * padded(self._n_lanes, WHOLE))
-        for cut in spans(tracks.ends[1], padded(1 + at_once, self._window)):
-            checkpoint()
+        at_once = CALL_WORK // (4 * self._net.row_work * round_up(self._n_lanes, PADDING))
+        for cut in spans(tracks.ends[1], round_up(1 + at_once, self._window)):
+            check_interrupt()
             places, counts = (cut.start, int(cut.stop), number), np.empty(self._window, int)
             loss, number = _learn_windows(*given, counts, step, self._limit, places)
             total += loss
@@ -170,7 +170,7 @@ def outputs_in_time(
     net: Network, weights: Floats, data: Samples, lengths: Ints, n_jobs: int | None
 ) -> Floats:
     """Return the output layer's sums at every step."""
-    n_threads, width = thread_count(n_jobs, len(data.X) * net.row_work), 2 * WHOLE
+    n_threads, width = thread_count(n_jobs, len(data.X) * net.row_work), 2 * PADDING
     whole = _tracks(lengths, width * n_threads, None, 1, weights)
     out = np.empty((len(data.X), net.layers["size"][-1]), weights.dtype)
 
@@ -179,7 +179,7 @@ def outputs_in_time(
         tracks = whole._replace(ends=ends, rows=np.zeros((1, width), int), memory=memory)
         room = net.new_room(width, weights.dtype)
         for cut in spans(int(ends[1] - ends[0]), CALL_WORK / (4 * width * net.row_work)):
-            checkpoint()
+            check_interrupt()
             _walk(net, weights, data, tracks, room, (cut.start, cut.stop), out)
 
     parallel_map(walk, range(n_threads), n_threads)

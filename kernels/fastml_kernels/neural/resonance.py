@@ -27,7 +27,7 @@ from fastml_kernels.runtime.simd import (
 )
 from fastml_kernels.runtime.threads import (
     WORK_PER_CALL,
-    checkpoint,
+    check_interrupt,
     parallel_map,
     spans,
     thread_count,
@@ -113,7 +113,7 @@ def learn_pass(X: Floats, templates: Floats, how: Vigilance) -> Floats:
     """Return the classes' templates after they have met each row, in order."""
     n, strips, done = len(templates), _strips(templates, STRIP), 0
     while done < len(X):
-        checkpoint()
+        check_interrupt()
         rows = frozen(X[done : done + _rows_at_once(strips)], float)
         count, n = _present(rows, strips, n, how, np.empty(len(rows), int))
         done += count

@@ -10,19 +10,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.data.rows import row_range
-from fastml_kernels.linalg.matmul import PLAIN, TURNED, WHOLE, add_product, fill
+from fastml_kernels.linalg.matmul import NOT_TRANSPOSED, PADDING, TRANSPOSED, add_product, fill
 from fastml_kernels.neural.activations import IDENTITY, LOGISTIC, activate, fire
 from fastml_kernels.neural.batches import CALL_WORK, layer_outputs
 from fastml_kernels.neural.layers import clear
 from fastml_kernels.neural.training import through_epochs
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, dense, frozen, padded
+from fastml_kernels.runtime.arrays import (
+    Floats,
+    Ints,
+    Matrix,
+    aligned_empty,
+    dense,
+    frozen,
+    round_up,
+)
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.crew import await_parts, claim, join_turn, report, with_crew
 from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.simd import lanes, load, store
 from fastml_kernels.runtime.streams import draw, shuffle, stream
-from fastml_kernels.runtime.threads import checkpoint, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, spans, thread_count
 
 # A part has at least so many multiply-adds in a product, to repay adding its sums to the others.
 PART_WORK, MOST_PARTS = 2**18, 4
@@ -60,16 +68,18 @@ def new_machine(
     n_visible: int, n_hidden: int, size: int, random: np.random.Generator, dtype: Any
 ) -> Machine:
     """Return small random weights, and chains of zeros."""
-    n_values = 4 * n_visible * n_hidden + 8 * (size + WHOLE) * (n_visible + 4 * n_hidden)
+    n_values = 4 * n_visible * n_hidden + 8 * (size + PADDING) * (n_visible + 4 * n_hidden)
     require_memory(8 * n_values, "The restricted Boltzmann machine")
     W = random.normal(0, 0.01, (n_visible, n_hidden)).astype(dtype)
-    chains = np.zeros((n_hidden, padded(size, WHOLE)), dtype)
+    chains = np.zeros((n_hidden, round_up(size, PADDING)), dtype)
     return Machine(W, np.zeros(n_visible, dtype), np.zeros(n_hidden, dtype), chains)
 
 
 def spread_chains(samples: Floats, size: int, dtype: Any) -> Floats:
     """Return `size` chains as a machine holds them. The samples repeat if they are fewer."""
-    return np.resize(samples, (padded(size, WHOLE), samples.shape[1])).T.astype(dtype, order="C")
+    return np.resize(samples, (round_up(size, PADDING), samples.shape[1])).T.astype(
+        dtype, order="C"
+    )
 
 
 @inline
@@ -82,7 +92,7 @@ def _visit(
     W, a = machine.W[cut], machine.a[cut]
     visible, chances = tables.visible[cut], tables.chances[cut]
     if stage == 2:
-        add_product(visible, PLAIN, tables.signed, W, W.shape[1])
+        add_product(visible, NOT_TRANSPOSED, tables.signed, W, W.shape[1])
         for u in range(len(a)):
             total = 0.0
             for j in range(2 * size):
@@ -95,11 +105,11 @@ def _visit(
             visible[u, j] = row[u]
     if stage == 1:
         fill(chances, a, size)
-        add_product(W, PLAIN, machine.chains, chances, size)
+        add_product(W, NOT_TRANSPOSED, machine.chains, chances, size)
         activate(LOGISTIC, chances, size)
         fire(chances, 0, visible, size, size, draw(seed, part + 1))
     clear(tables.sums[part], 2 * size)
-    add_product(W, TURNED, visible, tables.sums[part], size * (1 + stage))
+    add_product(W, TRANSPOSED, visible, tables.sums[part], size * (1 + stage))
 
 
 @inline
@@ -174,9 +184,9 @@ def _steps(
 def _epoch(machine: Machine, X: Matrix, how: Divergence, seed: int, n_jobs: int | None) -> None:
     (n_visible, n_hidden), dtype, size = machine.W.shape, machine.W.dtype, how.size
     n_parts = min(MOST_PARTS, 1 << max(0, (machine.W.size * size // PART_WORK).bit_length() - 1))
-    both, row_work = padded(2 * size, WHOLE), machine.W.size * (2 + 4 * how.n_gibbs_steps)
-    shapes = [(n_visible, both), (n_visible, padded(size, WHOLE)), (n_parts, n_hidden, both)]
-    shapes += [(2 * size, padded(n_hidden, WHOLE)), (2 * size,)]
+    both, row_work = round_up(2 * size, PADDING), machine.W.size * (2 + 4 * how.n_gibbs_steps)
+    shapes = [(n_visible, both), (n_visible, round_up(size, PADDING)), (n_parts, n_hidden, both)]
+    shapes += [(2 * size, round_up(n_hidden, PADDING)), (2 * size,)]
     tables = _Tables(*(aligned_empty(shape, dtype) for shape in shapes))
     for table in tables:
         table.fill(0)
@@ -184,11 +194,11 @@ def _epoch(machine: Machine, X: Matrix, how: Divergence, seed: int, n_jobs: int 
     n_threads = min(n_parts, thread_count(n_jobs, len(order) * row_work))
     at_once = int(min(CALL_WORK / row_work, BLOCK_VALUES / n_visible))
     most_visits = 1 + CALL_WORK // (2 * (machine.W.size + 64 * (n_visible + n_hidden)) * size)
-    for cut in spans(len(order), padded(1 + at_once, size)):
+    for cut in spans(len(order), round_up(1 + at_once, size)):
         rows, own = frozen(dense(X[order[cut]]), dtype), (seed + cut.stop) % 2**63
         n_visits = _n_visits(how) * -(-len(rows) // size)
         for first in range(0, n_visits, most_visits):
-            checkpoint()
+            check_interrupt()
             span = first, min(n_visits, first + most_visits)
             with_crew(_steps, n_threads, machine, tables, rows, how, span, own)
 

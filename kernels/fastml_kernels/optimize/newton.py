@@ -27,7 +27,7 @@ from scipy.linalg import lapack
 from fastml_kernels.optimize.line_search import VALUE_ROUNDING, backtracking_search
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 
 # The bounds of the forcing term: the relative residual to which an iterative solver finds d. A
 # larger one makes an iteration cheaper, and a smaller one needs fewer iterations.
@@ -273,7 +273,7 @@ def newton_iterates(objective: Objective, x: Floats, stopping: StoppingRule) -> 
     status = Status.RUNNING
     yield Iterate(x, value, n_iter, status)
     while status is Status.RUNNING:
-        checkpoint()
+        check_interrupt()
         step = objective.newton_step(x, stopping.forcing())
         status = stopping.before_step(step, value)
         if status is Status.RUNNING:

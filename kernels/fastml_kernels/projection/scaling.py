@@ -15,9 +15,9 @@ from fastml_kernels.runtime.simd import (
     lane_numbers,
     lane_sum,
     lanes,
-    load_some,
+    load_masked,
     sqrt,
-    store_some,
+    store_masked,
     where,
     zeros,
 )
@@ -52,18 +52,18 @@ def _pull(
         for j in range(0, n, width):
             square = zero
             for a in range(len(axes)):
-                gap = load_some(axes, (a, j), width, n - j) - axes[a, i]
+                gap = load_masked(axes, (a, j), width, n - j) - axes[a, i]
                 square = fma(gap, gap, square)
             square = where(numbers < n - j, square, 0)
-            goal = load_some(wanted, (line, j), width, n - j)
+            goal = load_masked(wanted, (line, j), width, n - j)
             distance = sqrt(square)
             stress, size = fma(distance - goal, distance - goal, stress), size + square
-            store_some(ratios, j, where(distance > 0, goal / distance, 0), n - j)
+            store_masked(ratios, j, where(distance > 0, goal / distance, 0), n - j)
         for a in range(len(axes)):
             total = zero
             for j in range(0, n, width):
-                gap = axes[a, i] - load_some(axes, (a, j), width, n - j)
-                total = fma(load_some(ratios, j, width, n - j), gap, total)
+                gap = axes[a, i] - load_masked(axes, (a, j), width, n - j)
+                total = fma(load_masked(ratios, j, width, n - j), gap, total)
             out[a, i] = lane_sum(total) / n
     return lane_sum(stress) / 2, lane_sum(size) / 2
 

@@ -24,7 +24,7 @@ from fastml_kernels.projection.discriminant import (
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.streams import stream
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 
 # With so many more rows than classes for each column, a lack of spread is no chance.
 ROWS_PER_COLUMN = 10
@@ -104,7 +104,7 @@ def _best_trial(left_out: _LeftOut, spreads: Floats, log_priors: Floats) -> _Tri
         return _Trial(UNTESTED_SHRINKAGE, 1.0, 0.0, np.zeros(0))
     trials = []
     for shrinkage in SHRINKAGES:
-        checkpoint()
+        check_interrupt()
         distances, noise = left_out.distances(spreads, shrinkage)
         confidence, losses = calibrate(-distances / 2, left_out.codes, log_priors)
         trials.append(_Trial(shrinkage, confidence, noise, losses))

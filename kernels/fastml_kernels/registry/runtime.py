@@ -1,4 +1,4 @@
-"""Entries for the vector `exp`, `decay` and `log`."""
+"""Entries for the vector `exp`, `exp2_nonpositive` and `log`."""
 
 from functools import partial
 from typing import Any
@@ -8,7 +8,14 @@ import numpy as np
 from fastml_kernels.registry.entry import Entry
 from fastml_kernels.runtime.arrays import Floats, frozen
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.simd import decay, exp, load_some, log, store_some, strip_lanes
+from fastml_kernels.runtime.simd import (
+    exp,
+    exp2_nonpositive,
+    load_masked,
+    log,
+    store_masked,
+    strip_lanes,
+)
 
 EXP, DECAY, LOG = range(3)
 
@@ -17,11 +24,11 @@ EXP, DECAY, LOG = range(3)
 def _map(values: Floats, function: int, out: Floats) -> None:
     width = strip_lanes(values)
     for i in range(0, len(values), width):
-        x = load_some(values, i, width, len(values) - i)
-        store_some(
+        x = load_masked(values, i, width, len(values) - i)
+        store_masked(
             out,
             i,
-            exp(x) if function == EXP else decay(x) if function == DECAY else log(x),
+            exp(x) if function == EXP else exp2_nonpositive(x) if function == DECAY else log(x),
             len(values) - i,
         )
 

@@ -77,7 +77,7 @@ def is_mapped(X: Any) -> bool:
     return isinstance(X, np.ndarray) and (isinstance(X, np.memmap) or is_mapped(X.base))
 
 
-def room_like(X: Floats, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+def empty_or_mapped(X: Floats, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Return an empty array for data derived from X: in a temporary file if X is mapped."""
     if not (is_mapped(X) and all(shape)):
         return np.empty(shape, dtype)
@@ -85,7 +85,7 @@ def room_like(X: Floats, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[An
         return np.asarray(np.memmap(file, np.dtype(dtype), "w+", shape=shape))
 
 
-def padded(length: int, multiple: int) -> int:
+def round_up(length: int, multiple: int) -> int:
     """Return the length rounded up to a multiple."""
     return length + -length % multiple
 
@@ -133,4 +133,4 @@ def measured_from_range(X: Floats, spare_columns: int = 0) -> Floats:
 
 
 # Totals stay within 10^±this, so that very many of them can be added without overflow.
-DECADES = 280
+MAX_DECIMAL_EXPONENT = 280

@@ -51,7 +51,7 @@ class _Cancelled(BaseException):
     """Unwinds a piece of work whose job was interrupted."""
 
 
-def checkpoint() -> None:
+def check_interrupt() -> None:
     """Stop here if the caller of the job was interrupted. Long pieces call this between kernels."""
     job = getattr(_current, "job", None)
     if job is not None and job.cancelled:
@@ -167,7 +167,7 @@ def parallel_map(
     if n_helpers < 1 or getattr(_current, "job", None) is not None:
         results = []
         for item in items:
-            checkpoint()
+            check_interrupt()
             results.append(function(item))
         return results
     return _Job(function, items).lead(n_helpers)

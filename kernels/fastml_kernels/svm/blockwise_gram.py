@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.simd import convert, fma, load, load_some, store_some, strip_lanes
+from fastml_kernels.runtime.simd import convert, fma, load, load_masked, store_masked, strip_lanes
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 from fastml_kernels.svm.functions import KernelTransform
 from fastml_kernels.svm.gram import NO_SLOT, GramColumns, RowCosts, RowOutput, output_for_rows
@@ -70,12 +70,12 @@ def _transform_and_output(transform: KernelTransform, totals: Floats, output: Ro
     for r in range(len(totals)):
         for j in range(0, n_columns, width):
             n_left = n_columns - j
-            values = transform.kernel_values(load_some(totals, (r, j), width, n_left))
+            values = transform.kernel_values(load_masked(totals, (r, j), width, n_left))
             if output.slots[r] != NO_SLOT:
                 index = (output.slots[r], j)
-                store_some(output.stored, index, convert(values, output.stored), n_left)
-            sums = load_some(output.sums, j, width, n_left)
-            store_some(output.sums, j, fma(values, load(output.weights, r, 1), sums), n_left)
+                store_masked(output.stored, index, convert(values, output.stored), n_left)
+            sums = load_masked(output.sums, j, width, n_left)
+            store_masked(output.sums, j, fma(values, load(output.weights, r, 1), sums), n_left)
 
 
 def output_block(transform: KernelTransform, totals: Floats, output: RowOutput) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.data.access import Access, access
-from fastml_kernels.data.origin import middle
+from fastml_kernels.data.origin import sample_median
 from fastml_kernels.distance.metrics import Product
 from fastml_kernels.distance.tiles import (
     WIDEST_STRIP,
@@ -32,8 +32,8 @@ from fastml_kernels.runtime.simd import (
     full_like,
     lanes,
     load,
-    load_some,
-    store_some,
+    load_masked,
+    store_masked,
 )
 from fastml_kernels.runtime.threads import (
     WORK_PER_CALL,
@@ -84,7 +84,7 @@ def _output_tile_row(
     if output.slots[row] != NO_SLOT:
         index = (output.slots[row], first_column)
         n_left = len(output.sums) - first_column
-        store_some(output.stored, index, convert(values, output.stored), n_left)
+        store_masked(output.stored, index, convert(values, output.stored), n_left)
     return fma(values, convert(load(output.weights, row, 1), values), sums)
 
 
@@ -108,8 +108,8 @@ class KernelRowReduction(NamedTuple):
     def close(self, state: Any, start: Vector, first: int) -> None:
         sums = self.output.sums
         n_left = len(sums) - first
-        total = load_some(sums, first, lanes(start), n_left) + convert(state, sums)
-        store_some(sums, first, total, n_left)
+        total = load_masked(sums, first, lanes(start), n_left) + convert(state, sums)
+        store_masked(sums, first, total, n_left)
 
 
 @kernel
@@ -136,7 +136,7 @@ class DenseGram:
 
         is_rbf = function.name == "rbf"
         is_centred = is_rbf or (centre and self.is_linear)
-        self.origin = middle(X).astype(np.float64) if is_centred else np.zeros(n_features)
+        self.origin = sample_median(X).astype(np.float64) if is_centred else np.zeros(n_features)
         self._points = Points(
             X=working(X),
             chosen=frozen(np.arange(n_samples)),

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.data.origin import middle
+from fastml_kernels.data.origin import sample_median
 from fastml_kernels.data.rows import row_range
 from fastml_kernels.distance.tiles import WIDEST_STRIP
 from fastml_kernels.runtime.arrays import (
@@ -53,7 +53,7 @@ def primal_coef(support_vectors: Matrix, dual_coef: Matrix, sums_to_zero: bool) 
     its digits when they are far from the origin.
     """
     if sums_to_zero and support_vectors.shape[0]:
-        find_origin = sparse_origin if sparse.issparse(support_vectors) else middle
+        find_origin = sparse_origin if sparse.issparse(support_vectors) else sample_median
         support_vectors = shifted(support_vectors, find_origin(support_vectors))
     return dual_coef.T.tocsr() @ support_vectors
 

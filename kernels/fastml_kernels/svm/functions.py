@@ -17,7 +17,7 @@ import numpy as np
 
 from fastml_kernels.distance.metrics import ChiSquared, Euclidean, Manhattan, Metric, Product
 from fastml_kernels.runtime.compilation import inline, strategy
-from fastml_kernels.runtime.simd import Vector, decay, fma, full_like, minimum, where
+from fastml_kernels.runtime.simd import Vector, exp2_nonpositive, fma, full_like, minimum, where
 from fastml_kernels.runtime.simd.exponential import LOG2_E
 
 # The kinds of `KernelTransform`.
@@ -28,7 +28,7 @@ MAX_TANH_SERIES_ARGUMENT = 1 / 32
 
 @inline
 def _tanh(z: Vector) -> Vector:
-    exponential = decay(abs(z) * (-2 * LOG2_E))
+    exponential = exp2_nonpositive(abs(z) * (-2 * LOG2_E))
     magnitude = (1 - exponential) / (1 + exponential)
     square = z * z
     series = fma(fma(fma(square, -17 / 315, 2 / 15), square, -1 / 3), square, 1)
@@ -64,7 +64,7 @@ class KernelTransform(NamedTuple):
     def kernel_values(self, totals: Vector) -> Vector:
         z = fma(totals, self.factor, self.offset)
         if self.kind == EXPONENTIAL:
-            return decay(minimum(0, z))
+            return exp2_nonpositive(minimum(0, z))
         if self.kind == TANH:
             return _tanh(z)
         return _integer_power(z, self.degree)

@@ -22,8 +22,8 @@ from fastml_kernels.runtime.simd import (
     convert,
     fma,
     load,
-    load_some,
-    store_some,
+    load_masked,
+    store_masked,
     strip_lanes,
     zeros,
 )
@@ -163,6 +163,8 @@ def add_stored_rows(output: RowOutput, columns: tuple[int, int]) -> None:
             n_left = stop - j
             total = zeros(stored, width)
             for r in range(first, min(first + ROWS_PER_SUM, n_rows)):
-                row = load_some(stored, (output.slots[r], j), width, n_left)
+                row = load_masked(stored, (output.slots[r], j), width, n_left)
                 total = fma(row, convert(load(output.weights, r, 1), stored), total)
-            store_some(sums, j, load_some(sums, j, width, n_left) + convert(total, sums), n_left)
+            store_masked(
+                sums, j, load_masked(sums, j, width, n_left) + convert(total, sums), n_left
+            )

@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
-from fastml_kernels.runtime.threads import checkpoint, spans
+from fastml_kernels.runtime.threads import check_interrupt, spans
 from fastml_kernels.svm.expansion import kernel_expansion
 from fastml_kernels.svm.gram import Gram, kernel_block
 
@@ -94,7 +94,7 @@ def _nystrom_factor(gram: Gram, n_samples: int, rank: int, n_threads: int) -> Fl
     is_kept = eigenvalues > MIN_RELATIVE_EIGENVALUE * np.abs(eigenvalues).max()
     whitening = (eigenvectors * is_kept / np.sqrt(np.where(is_kept, eigenvalues, 1))).T
     for block in spans(n_samples, PRODUCT_BLOCK_SIZE):
-        checkpoint()
+        check_interrupt()
         G[:, block] = whitening @ G[:, block]
     G -= G.mean(axis=1, keepdims=True)
     return G

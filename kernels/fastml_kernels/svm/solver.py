@@ -16,7 +16,7 @@ import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 from fastml_kernels.svm.decomposition import (
     SHOULD_SHRINK,
     SOLVED,
@@ -141,7 +141,7 @@ class _ShrinkingSolver:
             matrix = Submatrix(gram, dual.rows, settings.n_threads)
         state = None
         while not self.is_out_of_steps:
-            checkpoint()
+            check_interrupt()
             if state is None:
                 cache = new_cache(self._cache_memory, n_variables, gram.dtype)
                 state = new_decomposition(dual, cache)

@@ -12,7 +12,7 @@ from fastml_kernels.distance.tiles import WIDEST_STRIP, Points, gather, new_pane
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import inline, strategy
 from fastml_kernels.runtime.simd import TILE_ROWS
-from fastml_kernels.runtime.threads import checkpoint, even_spans, parallel_map, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, even_spans, parallel_map, thread_count
 from fastml_kernels.svm.dense_gram import (
     MIN_BLOCK_ROWS,
     DenseGram,
@@ -36,7 +36,7 @@ class Submatrix:
 
     def write_block(self, positions: Ints, out: Floats) -> None:
         """Write the square block at these positions to the first columns of `out`."""
-        checkpoint()
+        check_interrupt()
         rows = self._rows[positions]
         self._gram.select_columns(rows).write_rows(rows, out, self._n_threads)
 

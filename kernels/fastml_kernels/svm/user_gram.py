@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastml_kernels.data.rows import magnitude
+from fastml_kernels.data.rows import max_abs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, working
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import prefetch
@@ -76,7 +76,7 @@ class CallableGram(BlockwiseGram):
     def evaluate(self, rows: Ints, columns: Ints) -> Floats:
         """Return K[rows, columns], and keep track of the largest value seen."""
         values = self._function(rows, columns)
-        self.max_value = max(self.max_value, check_kernel_magnitude(magnitude(values, 1)))
+        self.max_value = max(self.max_value, check_kernel_magnitude(max_abs(values, 1)))
         return values
 
     def select_columns(self, columns: Ints, Y: Matrix | None = None) -> GramColumns:

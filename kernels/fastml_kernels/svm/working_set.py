@@ -18,7 +18,7 @@ from fastml_kernels.runtime.simd import (
     lane_min,
     lanes,
     load,
-    load_some,
+    load_masked,
     lowest_bit,
     minimum,
     store,
@@ -64,10 +64,10 @@ def check_kkt(dual: DualProblem, scores: Floats) -> tuple[float, int, int]:
     min_down_scores = min_up_scores
     n_free = 0
     for t in range(0, n, width):
-        beta = load_some(dual.beta, t, width, n - t)
-        gradient = load_some(dual.gradient, t, width, n - t)
-        can_increase = beta < load_some(dual.upper, t, width, n - t)
-        can_decrease = beta > load_some(dual.lower, t, width, n - t)
+        beta = load_masked(dual.beta, t, width, n - t)
+        gradient = load_masked(dual.gradient, t, width, n - t)
+        can_increase = beta < load_masked(dual.upper, t, width, n - t)
+        can_decrease = beta > load_masked(dual.lower, t, width, n - t)
         up = where(beta >= 0, gradient + dual.epsilon, gradient - dual.epsilon)
         down = where(beta > 0, gradient + dual.epsilon, gradient - dual.epsilon)
         up_score = where(can_increase, up, np.inf)

@@ -16,7 +16,7 @@ from scipy import sparse
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans
 from fastml_kernels.tree import grower_loop
 from fastml_kernels.tree.assembly import Part, copied, grafted, stored
 from fastml_kernels.tree.bins import MOST_BINS, bin_room
@@ -146,7 +146,7 @@ class _Bench:
         job = Job(columns, targets, weights, limits, self.sums, self.room, self.finder, self.keying)
         counters, given, self.nodes[0] = np.array([1, 0, 0, 0, 0]), -1, root
         while True:
-            checkpoint()
+            check_interrupt()
             tree = Sapling(rows, self.nodes, self.values, self.waiting, self.members, counters)
             outcome = advance(self.ranks, job, tree, given, most_rows, most_work)
             report(int(counters[N_ROWS_DONE]))

@@ -13,7 +13,7 @@ from fastml_kernels.data.thresholds import midpoints
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.threads import checkpoint
+from fastml_kernels.runtime.threads import check_interrupt
 from fastml_kernels.tree.criteria import (
     COUNT,
     NARROW,
@@ -294,7 +294,7 @@ def grow_multiway(
         min_weight_leaf=float(limits.min_weight_leaf * data.weights.sum()),
     )
     while counters[N_WAITING]:
-        checkpoint()
+        check_interrupt()
         if counters[N_DONE] == len(forks):
             forks, values = (enlarged(a, FIRST_CAPACITY + 2 * len(a)) for a in (forks, values))
         if counters[N_WAITING] + MOST_BRANCHES > len(waiting):

@@ -15,7 +15,7 @@ from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.streams import stream
-from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import Grower
 from fastml_kernels.tree.grower_records import Limits
@@ -137,7 +137,7 @@ def _stratified(rows: Ints, labels: Ints, weights: Floats, size: float) -> tuple
 def _logistic_direction(Z: Floats, is_class: Ints, shares: Floats) -> Floats:
     Z, point = np.column_stack([Z, np.ones(len(Z))]), np.zeros(Z.shape[1] + 1)
     for _ in range(NEWTON_STEPS):
-        checkpoint()
+        check_interrupt()
         p = special.expit(Z @ point)
         hessian = (Z.T * (shares * p * (1 - p))) @ Z + RIDGE * np.eye(len(point))
         step = np.linalg.solve(hessian, (shares * (is_class - p)) @ Z - RIDGE * point)

@@ -12,7 +12,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, f
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import kernel, strategy
 from fastml_kernels.runtime.simd import load, maximum, minimum, prefetch, store, take
-from fastml_kernels.runtime.threads import checkpoint, parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
 from fastml_kernels.tree.grower_records import COLUMN, HIGH, LOW, Limits, Node, Room
 from fastml_kernels.tree.sorting import LANES
 
@@ -150,7 +150,7 @@ def encode_dense(
         for rows in spans(n_rows, 2**13):  # a transpose that fits in cache
             block[:, rows] = X[rows, cut].T
         for j, values, line in zip(range(cut.start, cut.stop), block, lines, strict=True):
-            checkpoint()
+            check_interrupt()
             if counts[j]:
                 line[:], missing[j] = np.where(values >= 0, values, counts[j]) + 1, counts[j] + 1
             else:

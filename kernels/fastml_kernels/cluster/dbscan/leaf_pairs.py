@@ -21,7 +21,7 @@ from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.simd import bits, load, lowest_bit, maximum, minimum, zeros
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, even_spans, parallel_map
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, even_spans, parallel_map
 
 # Totals only grow, so after each run of this many columns a leaf may be known to be too far.
 COLUMN_RUN = 8
@@ -134,7 +134,7 @@ def walk(
     def run(cut: slice) -> None:
         stack, start = np.empty(len(tree.level_starts), np.int64), cut.start
         while start < cut.stop:
-            checkpoint()
+            check_interrupt()
             span = levels.start, levels.stop
             done = _walk_leaves(metric, tree, task, limit, (start, cut.stop), span, stack)
             advance(done - start)

@@ -19,7 +19,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, measured_from_ra
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt
 
 NONE = -1
 
@@ -150,7 +150,7 @@ def constrained_merges(space: Space, links: Merges, rule: int, verbose: int = 0)
     merges, made = room_for_merges(n), 0
     with progress("merges", n - 1, verbose, "merge") as advance:
         while (before := made) < n - 1:
-            checkpoint()
+            check_interrupt()
             made = _merge_cheapest(graph, rule, merges, made)
             advance(made - before)
     return merges

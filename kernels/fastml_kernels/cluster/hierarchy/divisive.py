@@ -19,7 +19,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.simd import prefetch
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt
 
 ADVICE = "AgglomerativeClustering with the linkage 'single' or 'ward' needs no such matrix."
 # Inherited sums are differences. They are taken afresh when the diameter has shrunk this much.
@@ -151,7 +151,7 @@ def divide(space: Space, verbose: int = 0) -> Floats:
     splits, stops, place = room_for_merges(n), np.full(n, n), (0, 0, 0)
     with progress("splits", n - 1, verbose, "split") as advance:
         while (made := place[0]) < n - 1:
-            checkpoint()
+            check_interrupt()
             place = _divide(matrix, rows, stops, splits, place)
             advance(place[0] - made)
     return linkage_matrix(Merges(splits.pairs[::-1], splits.heights[::-1]).by_height(), n)

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastml_kernels.cluster.hierarchy.condensed import AHEAD, Triangle
 from fastml_kernels.cluster.hierarchy.dendrogram import Merges, room_for_merges
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, round_up
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.simd import (
@@ -23,15 +23,15 @@ from fastml_kernels.runtime.simd import (
     bits,
     lane_min,
     load,
-    load_some,
+    load_masked,
     lowest_bit,
     maximum,
     minimum,
     prefetch,
     store,
-    store_some,
+    store_masked,
 )
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt
 
 COMPLETE, AVERAGE, WARD = range(3)
 # Lines that are kept, and distances that are handled at once.
@@ -77,7 +77,7 @@ def _line_of(matrix: Triangle, state: _Clusters, i: int, n_live: int, time: int)
     state.holders[chosen], state.last_uses[chosen] = i, time
     line, live = state.lines[chosen], state.live
     for j in range(0, len(line), RUN):
-        own = load_some(matrix.values, matrix.starts[i] + min(j, i), RUN, max(i - j, 0))
+        own = load_masked(matrix.values, matrix.starts[i] + min(j, i), RUN, max(i - j, 0))
         store(line, j, own + load(state.gone, j, RUN))
     line[i], k = np.inf, n_live - 1
     while live[k] > i:
@@ -109,7 +109,7 @@ def _merge(matrix: Triangle, state: _Clusters, rule: int, slots: tuple, n_live: 
         new = lance_williams(rule, load(absorbed, j, RUN), load(line, j, RUN), sizes, between)
         store(line, j, new)
         if j < high:
-            store_some(matrix.values, matrix.starts[high] + j, new, high - j)
+            store_masked(matrix.values, matrix.starts[high] + j, new, high - j)
     k = n_live - 1
     while live[k] > high:
         prefetch(matrix.values, matrix.starts[live[max(k - AHEAD, 0)]] + high)
@@ -168,7 +168,7 @@ def _is_in(chain: Ints, cluster: int) -> bool:
 def chain_merges(matrix: Triangle, rule: int, verbose: int = 0) -> Merges:
     """Return the merges, lowest first. The matrix is used up."""
     n = len(matrix.starts)
-    width = padded(n, RUN)
+    width = round_up(n, RUN)
     state = _Clusters(
         np.arange(n, dtype=np.int32),
         np.ones(width),
@@ -182,7 +182,7 @@ def chain_merges(matrix: Triangle, rule: int, verbose: int = 0) -> Merges:
     merges, place = room_for_merges(n), (0, 0, 0)
     with progress("merges", n - 1, verbose, "merge") as advance:
         while (made := place[0]) < n - 1:
-            checkpoint()
+            check_interrupt()
             place = _follow_chain(matrix, state, rule, merges, place)
             advance(place[0] - made)
     return merges.by_height()

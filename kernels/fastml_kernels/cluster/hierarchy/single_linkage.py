@@ -24,7 +24,7 @@ from fastml_kernels.distance.kd_tree import (
 )
 from fastml_kernels.distance.metrics import to_distances
 from fastml_kernels.distance.space import Space
-from fastml_kernels.runtime.arrays import Floats, Ints, padded
+from fastml_kernels.runtime.arrays import Floats, Ints, round_up
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.simd import (
@@ -40,7 +40,7 @@ from fastml_kernels.runtime.simd import (
     store,
     where,
 )
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt
 
 
 class _Outside(NamedTuple):
@@ -113,14 +113,14 @@ def _by_kernel(space: Space, merges: Merges, advance: Advance) -> None:
     while n := len(rows):
         tree = build(X[rows], space.threads(100 * n), widest_columns(X))
         greatest, least, nearest = np.full(
-            (3, padded(len(tree.leaves), FAN)), [[-np.inf], [np.inf], [np.inf]]
+            (3, round_up(len(tree.leaves), FAN)), [[-np.inf], [np.inf], [np.inf]]
         )
         by_place, places = np.full(tree.rows.size, np.nan), places_of(tree, n)
         by_place[places] = totals
         outside = _Outside(by_place.reshape(-1, LEAF), greatest, least, nearest, places, newest)
         joined, done = np.empty(lifetime(n), np.int64), 0
         while (before := done) < len(joined):
-            checkpoint()
+            check_interrupt()
             done = _grow(space.metric, tree, outside, joined, merges.heights[made:], done)
             advance(done - before)
         merges.pairs[made : made + done, 1], made = rows[joined], made + done

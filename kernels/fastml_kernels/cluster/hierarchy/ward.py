@@ -29,7 +29,7 @@ from fastml_kernels.distance.search import nearest
 from fastml_kernels.runtime.arrays import Floats, Ints, measured_from_range
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import Advance, progress
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans, thread_count
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans, thread_count
 
 # A merge by the chain costs about as much as this many queries in tiles, and a round has the
 # overhead of this many.
@@ -118,7 +118,7 @@ def _by_chain(clusters: _Clusters, n_jobs: int | None, advance: Advance) -> Merg
     n_merges = min(n - 1, lifetime(n))
     merges, place = room_for_merges(n_merges + 1), (0, 0, 0)
     while (made := place[0]) < n_merges:
-        checkpoint()
+        check_interrupt()
         place = _follow_chain(clusters, tree, chain, merges, place)
         advance(place[0] - made)
     return merges

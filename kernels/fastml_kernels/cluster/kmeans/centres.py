@@ -24,7 +24,7 @@ from fastml_kernels.distance.sparse_dense import DenseRows
 from fastml_kernels.distance.tiles import exact_points, exact_rows, sweep
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, sparse_rows
 from fastml_kernels.runtime.lazy import lazy
-from fastml_kernels.runtime.threads import WORK_PER_CALL, checkpoint, spans
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
 # The share by which totals that were summed in different orders may differ.
 ROUNDING = 1e-10
@@ -143,7 +143,7 @@ class SparseCentres(Centres):
     def _pieces(self, X: Matrix, rows: Ints) -> Iterator[tuple[slice, Floats]]:
         work, stored = len(self.array) * (1 + X.size / X.shape[0]), sparse_rows(X)
         for cut in spans(len(rows), min(TOTALS_PER_PIECE / len(self.array), WORK_PER_CALL / work)):
-            checkpoint()
+            check_interrupt()
             yield cut, self._dense.totals(stored, rows[cut])
 
     def totals(self, X: Matrix) -> Floats:
@@ -172,7 +172,7 @@ class SparseCentres(Centres):
     def completed(self, tally: Tally) -> Tally:
         sums = np.zeros((*self.array.shape, 2))
         for X, members in tally.residuals:
-            checkpoint()
+            check_interrupt()
             add_stored(X, members, self.array, sums.reshape(len(sums), -1))
         absent = tally.weights[:, None] - sums[..., 1]
         return tally._replace(residuals=sums[..., 0] - absent * self.array)

@@ -15,7 +15,7 @@ from fastml_kernels.data.rows import Block, RowSource, gather
 from fastml_kernels.runtime.arrays import Floats, Ints, dense
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.simd import bits, load_some, lowest_bit, store_some, take
+from fastml_kernels.runtime.simd import bits, load_masked, lowest_bit, store_masked, take
 
 # Gaps in a vector, and those whose bits are gathered in one integer before any row is listed.
 LANES, RUN = 8, 56
@@ -41,9 +41,9 @@ def _narrow_gaps(labels: Ints, gaps: Floats, narrowing: Floats, closed: Ints) ->
     for first in range(0, len(labels), RUN):
         n_rows, are_open = min(RUN, len(labels) - first), 0
         for i in range(0, n_rows, LANES):
-            steps = take(narrowing, load_some(labels, first + i, LANES, n_rows - i))
-            left = load_some(gaps, first + i, LANES, n_rows - i) - steps
-            store_some(gaps, first + i, left, n_rows - i)
+            steps = take(narrowing, load_masked(labels, first + i, LANES, n_rows - i))
+            left = load_masked(gaps, first + i, LANES, n_rows - i) - steps
+            store_masked(gaps, first + i, left, n_rows - i)
             are_open |= bits(left > 0) << i
         rest = ~are_open & ((1 << n_rows) - 1)
         while rest:

@@ -16,9 +16,9 @@ from fastml_kernels.runtime.simd import (
     fma,
     lane_sum,
     lanes,
-    load_some,
+    load_masked,
     prefetch,
-    store_some,
+    store_masked,
     zeros,
 )
 
@@ -84,11 +84,11 @@ def add_members(X: Floats, members: Members, centres: Floats, tally: Tally) -> N
         square = zeros(centres, width)
         for j in range(0, n_columns, width):
             left = n_columns - j
-            x = convert(load_some(X, (row, j), width, left), centres)
-            residual = x - load_some(centres, (c, j), width, left)
+            x = convert(load_masked(X, (row, j), width, left), centres)
+            residual = x - load_masked(centres, (c, j), width, left)
             square = fma(residual, residual, square)
-            so_far = load_some(tally.residuals, (c, j), width, left)
-            store_some(tally.residuals, (c, j), fma(residual, weight, so_far), left)
+            so_far = load_masked(tally.residuals, (c, j), width, left)
+            store_masked(tally.residuals, (c, j), fma(residual, weight, so_far), left)
         weighted_square = weight * lane_sum(square)
         tally.weights[c] += weight
         tally.squares[c] += weighted_square
@@ -115,7 +115,7 @@ def own_squares(X: Floats, rows: Ints, labels: Ints, centres: Floats, squares: F
         _look_ahead(X, rows, i)
         square = zeros(centres, width)
         for j in range(0, n_columns, width):
-            x = convert(load_some(X, (rows[i], j), width, n_columns - j), centres)
-            residual = x - load_some(centres, (labels[i], j), width, n_columns - j)
+            x = convert(load_masked(X, (rows[i], j), width, n_columns - j), centres)
+            residual = x - load_masked(centres, (labels[i], j), width, n_columns - j)
             square = fma(residual, residual, square)
         squares[i] = lane_sum(square)

@@ -20,7 +20,7 @@ from fastml_kernels.runtime.simd.arithmetic import (
     sqrt,
     where,
 )
-from fastml_kernels.runtime.simd.exponential import LOG2_E, decay, exp, log
+from fastml_kernels.runtime.simd.exponential import LOG2_E, exp, exp2_nonpositive, log
 from fastml_kernels.runtime.simd.lanes import (
     bits,
     column_min,
@@ -41,13 +41,13 @@ from fastml_kernels.runtime.simd.memory import (
     append,
     load,
     load_column,
+    load_masked,
     load_rows,
-    load_some,
     load_spaced,
     prefetch,
     store,
+    store_masked,
     store_rows,
-    store_some,
     take,
 )
 from fastml_kernels.runtime.simd.shapes import lanes, strip_lanes, zero_tile, zeros
@@ -67,8 +67,8 @@ __all__ = [
     "column_min",
     "convert",
     "count_bits",
-    "decay",
     "exp",
+    "exp2_nonpositive",
     "first_lane",
     "fma",
     "fold_rows",
@@ -81,8 +81,8 @@ __all__ = [
     "lanes",
     "load",
     "load_column",
+    "load_masked",
     "load_rows",
-    "load_some",
     "load_spaced",
     "log",
     "lowest_bit",
@@ -94,8 +94,8 @@ __all__ = [
     "reinterpret",
     "sqrt",
     "store",
+    "store_masked",
     "store_rows",
-    "store_some",
     "strip_lanes",
     "take",
     "transpose",

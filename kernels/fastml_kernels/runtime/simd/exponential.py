@@ -1,6 +1,6 @@
 """`exp` and `log` on vectors, within two units in the last place over the whole range.
 
-`decay` is a quicker exponential, for exponents that are not positive.
+`exp2_nonpositive` is a quicker exponential, for exponents that are not positive.
 """
 
 import math
@@ -25,7 +25,7 @@ LN2_HIGH = 0.693359375
 LN2_LOW = -2.121944400546905827679e-4
 LOG2_E = 1 / math.log(2)
 SQRT_HALF = math.sqrt(0.5)
-# `decay` gives zero this many binades early, since products that are subnormal are slow.
+# `exp2_nonpositive` gives zero this many binades early, since products that are subnormal are slow.
 EXP2_HEADROOM = 30
 
 
@@ -107,7 +107,7 @@ def exp(x: Vector) -> Vector:
 
 
 @inline
-def decay(x: Vector) -> Vector:
+def exp2_nonpositive(x: Vector) -> Vector:
     """Return 2ˣ for x ≤ 0. It is zero near the end of the dtype's range, and for NaN."""
     form = _format_of(x)
     rounded = x + form.rounder

@@ -113,7 +113,7 @@ def load(array: Any, index: Any, lanes: Any) -> Plan:
 
 
 @primitive
-def load_some(array: Any, index: Any, lanes: Any, count: Any) -> Plan:
+def load_masked(array: Any, index: Any, lanes: Any, count: Any) -> Plan:
     """Like `load`, but read no more than `count` elements. The other lanes are zero."""
     return _load(array, index, lanes)
 
@@ -141,7 +141,7 @@ def store(array: Any, index: Any, vector: Any) -> Plan:
 
 
 @primitive
-def store_some(array: Any, index: Any, vector: Any, count: Any) -> Plan:
+def store_masked(array: Any, index: Any, vector: Any, count: Any) -> Plan:
     """Like `store`, but write no more than `count` elements."""
     return _store(array, index)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 
 class StatefulPasses(Protocol):
-    """Passes over the parts of a `Spread`, in which each part keeps a state of its own."""
+    """Passes over the parts of a `DistributedArray`, each of which keeps a state of its own."""
 
     def total(self, function: Callable[..., Any], *arrays: Any) -> Any:
         """Return the sum, in order, of `function(state, first_row, *parts)` over the parts.
@@ -18,11 +18,11 @@ class StatefulPasses(Protocol):
         """
 
 
-class Spread(ABC):
+class DistributedArray(ABC):
     """X, or an array with an item for each of its rows. All those of one fit have the same parts.
 
-    Inside a function that a row source runs, `spread[block.cut]` is the block's own items.
-    Elsewhere, `spread[rows]` fetches a few.
+    Inside a function that a row source runs, `array[block.cut]` is the block's own items.
+    Elsewhere, `array[rows]` fetches a few.
     """
 
     shape: tuple[int, ...]
@@ -33,7 +33,7 @@ class Spread(ABC):
         """Return the function's small result for each part of this array and the others."""
 
     @abstractmethod
-    def mapped(self, function: Callable[..., Any], *others: Any) -> "Spread":
+    def mapped(self, function: Callable[..., Any], *others: Any) -> "DistributedArray":
         """Return the array of the function's results, which stay where they are."""
 
     @abstractmethod
@@ -72,7 +72,7 @@ class Spread(ABC):
     def max(self, axis: int | None = None) -> Any:
         return np.max(self.each(lambda part: part.max(axis=axis)), axis=0)
 
-    def reshape(self, _: int, *others: int) -> "Spread":
+    def reshape(self, _: int, *others: int) -> "DistributedArray":
         """Reshape each row."""
         return self.mapped(lambda part: part.reshape(len(part), *others))
 
@@ -80,14 +80,18 @@ class Spread(ABC):
 def by_part(function: Callable[..., Any], first: Any, *others: Any) -> list[Any]:
     """Return the function's result for each part of some arrays. NumPy's are one part."""
     return (
-        first.each(function, *others) if isinstance(first, Spread) else [function(first, *others)]
+        first.each(function, *others)
+        if isinstance(first, DistributedArray)
+        else [function(first, *others)]
     )
 
 
 def per_row(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """Return `function(first, *others)`, where the function treats each row on its own."""
     return (
-        first.mapped(function, *others) if isinstance(first, Spread) else function(first, *others)
+        first.mapped(function, *others)
+        if isinstance(first, DistributedArray)
+        else function(first, *others)
     )
 
 
