@@ -46,7 +46,7 @@ def _find(name, *other_folders):
 
 
 def real_frame(name):
-    """Return a table as it is, with its text and gaps, shuffled and split 80/20."""
+    """Return a table as it is, with its text and missing values, shuffled and split 80/20."""
     import pandas as pd  # only the race needs it
 
     X = pd.read_csv(_find(f"{name}.csv.gz"), na_values="?", keep_default_na=False)
@@ -56,15 +56,22 @@ def real_frame(name):
     return X[:n], y[:n], X[n:], y[n:]
 
 
-def real_table(name, classes=True):
-    """Return a numeric table, shuffled, standardised and split 80/20: X, y, X_test, y_test."""
+def raw_table(name, classes=True):
+    """Return a numeric table in its own units, shuffled and split 80/20: X, y, X_test, y_test."""
     cells = np.loadtxt(_find(f"{name}.csv.gz"), str, delimiter=",", skiprows=1)
     cells = np.random.default_rng(0).permutation(cells)
     X, y = cells[:, :-1].astype(float), np.unique(cells[:, -1], return_inverse=True)[1]
     y = y if classes else cells[:, -1].astype(float)
-    X = (X - X.mean(axis=0)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
     n = len(X) * 4 // 5
     return X[:n], y[:n], X[n:], y[n:]
+
+
+def real_table(name, classes=True):
+    """Return `raw_table`, standardised."""
+    X, y, X_test, y_test = raw_table(name, classes)
+    whole = np.concatenate([X, X_test])
+    mean, scale = whole.mean(axis=0), np.where(whole.std(axis=0) > 0, whole.std(axis=0), 1)
+    return (X - mean) / scale, y, (X_test - mean) / scale, y_test
 
 
 def real_points(name):

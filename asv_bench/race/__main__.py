@@ -61,7 +61,7 @@ def race_startup():
 def main():
     known = [*EVERY_JOB, "start-up", "tenfold"]
     parser = argparse.ArgumentParser(description=__doc__)
-    about = f"by default, those that have a goal. All: {', '.join(known)}"
+    about = f"by default, the main ones. All: {', '.join(known)}"
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=about)
     about = "the file that keeps each job's last results"
     parser.add_argument("--record", type=Path, default=Path("build/race.json"), help=about)

@@ -3,6 +3,7 @@
 import matplotlib
 from matplotlib.figure import Figure
 
+from asv_bench.race.goals import REAL_DATA_GOALS
 from asv_bench.race.record import leads
 
 SERIES = [("against the usual library", "#2a6fb0"), ("against the fastest peer", "#e08a1e")]
@@ -33,14 +34,19 @@ def _panel(axes, jobs):
 
 
 def draw(recorded, path):
-    """Draw fastml's leads on each job, in two columns. A figure short of its goal is red."""
-    jobs = [(job, leads(job, results)) for job, results in recorded.items()]
-    n_rows = -(-len(jobs) // 2)
-    figure = Figure(figsize=(9, 1 + 0.27 * n_rows), layout="constrained")
-    every = [lead.ratio for _, pair in jobs for lead in pair]
-    for axes, part in zip(figure.subplots(1, 2), (jobs[:n_rows], jobs[n_rows:]), strict=True):
-        _panel(axes, dict(part))
-        axes.set(xlim=(min(1, *every), 2.5 * max(every)), ylim=(n_rows - 0.4, -0.6))
+    """Draw fastml's leads, on real data first. A loss, or a figure short of its goal, is red."""
+    panels = {}
+    for job in sorted(recorded, key=lambda job: job not in REAL_DATA_GOALS):
+        title = "Real data" if job in REAL_DATA_GOALS else "Generated data and other jobs"
+        panels.setdefault(title, {})[job] = leads(job, recorded[job])
+    n_rows = max(map(len, panels.values()))
+    figure = Figure(figsize=(9, 1.3 + 0.27 * n_rows), layout="constrained")
+    (columns,) = figure.subplots(1, len(panels), squeeze=False)
+    for axes, (title, jobs) in zip(columns, panels.items(), strict=True):
+        _panel(axes, jobs)
+        ratios = [lead.ratio for pair in jobs.values() for lead in pair]
+        limits = min(1, *ratios), 2.5 * max(1, *ratios)
+        axes.set(title=title, xlim=limits, ylim=(len(jobs) - 0.4, -0.6))
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=3, frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "race"}):

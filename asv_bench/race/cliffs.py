@@ -7,19 +7,21 @@ import subprocess
 import sys
 import time
 import warnings
+from functools import partial
 from itertools import product
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import get_tags
 from threadpoolctl import threadpool_limits
 
 import fastml
-from asv_bench.benchmarks._data import blobs, table
+from asv_bench.benchmarks._data import MissingDataError, blobs, raw_table, table
 
-# A case is a cliff if it takes over so many seconds, and so many times scikit-learn's time.
-NOTICEABLE, SLOWER = 0.01, 1.25
+# A case is a cliff if it takes over so many seconds, and longer than scikit-learn.
+NOTICEABLE = 0.002
 FOREST = {"n_estimators": 20, "n_jobs": -1}
 # name: (class, rows, settings). The rows keep scikit-learn near a third of a second.
 MODELS = {
@@ -53,29 +55,62 @@ MODELS = {
 }
 
 
-def _rows(n_rows, n_columns, model):
-    if get_tags(model).estimator_type in ("classifier", "regressor"):
-        X, y = table(n_rows, max(3, n_columns), get_tags(model).estimator_type == "classifier")
-        return X[:, :n_columns].copy(), y
-    return blobs(n_rows, n_columns, 8)
-
-
 def _thinned(X):
     return sparse.csr_matrix(np.where(2.3 * X.std() < X, X, 0))  # about one value in a hundred
 
 
-# name: (rows, from the model's own number; columns; what becomes of the array)
+def _heavy_tailed(X):
+    """Gaussian values become Student's t with two degrees of freedom."""
+    return X / np.sqrt(np.random.default_rng(1).exponential(size=X.shape))
+
+
+def _in_mixed_units(X):
+    X[::500] *= 1000
+    return X
+
+
+def generated(model, n_rows, n_columns=32, convert=np.asarray):
+    if is_classifier(model) or is_regressor(model):
+        X, y = table(n_rows, max(3, n_columns), is_classifier(model))
+        return convert(X[:, :n_columns].copy()), y
+    X, y = blobs(n_rows, n_columns, 8)
+    return convert(X), y
+
+
+def many_classes(model, n_rows):
+    if not is_classifier(model):
+        return None
+    return blobs(max(1500, n_rows // 25), 32, 100, spread=1)
+
+
+def raw(name, model, n_rows):
+    """A real table in its own units. California housing is the one for regressors."""
+    if is_regressor(model) != (name == "california_housing"):
+        return None
+    try:
+        X, y, *_ = raw_table(name, classes=not is_regressor(model))
+    except MissingDataError:
+        return None
+    return X[:n_rows], y[:n_rows]
+
+
+# Each takes the model and its number of rows, and returns X and y, or None if it does not apply.
 FORMS = {
-    "plain": (lambda n: n, 32, np.asarray),
-    "100-rows": (lambda n: 100, 32, np.asarray),
-    "10x-rows": (lambda n: 10 * n, 32, np.asarray),
-    "2-columns": (lambda n: n, 2, np.asarray),
-    "1000-columns": (lambda n: max(500, n // 20), 1000, np.asarray),
-    "float32": (lambda n: n, 32, np.float32),
-    "fortran": (lambda n: n, 32, np.asfortranarray),
-    "frame": (lambda n: n, 32, pd.DataFrame),
-    "sparse": (lambda n: max(2000, n // 20), 1000, _thinned),
-    "one-thread": (lambda n: n, 32, np.asarray),
+    "plain": generated,
+    "100-rows": lambda model, n: generated(model, 100),
+    "10x-rows": lambda model, n: generated(model, 10 * n),
+    "2-columns": partial(generated, n_columns=2),
+    "1000-columns": lambda model, n: generated(model, max(500, n // 20), 1000),
+    "float32": partial(generated, convert=np.float32),
+    "fortran": partial(generated, convert=np.asfortranarray),
+    "frame": partial(generated, convert=pd.DataFrame),
+    "sparse": lambda model, n: generated(model, max(2000, n // 20), 1000, _thinned),
+    "one-thread": generated,
+    "many-classes": many_classes,
+    "heavy-tails": partial(generated, convert=_heavy_tailed),
+    "mixed-units": partial(generated, convert=_in_mixed_units),
+    **{name: partial(raw, name) for name in ("letter", "magic", "shuttle")},
+    "housing": partial(raw, "california_housing"),
 }
 
 
@@ -91,17 +126,18 @@ def best_time(work, *given):
 
 def measure(library, name, form):
     """Return the seconds of each method."""
-    (path, n_rows, settings), (rows, n_columns, formed) = MODELS[name], FORMS[form]
+    path, n_rows, settings = MODELS[name]
     module, _, kind = path.partition(".")
     model = getattr(importlib.import_module(f"{library}.{module}"), kind)(**settings)
-    extra = {"random_state": 0, "eps": 0.1 if n_columns == 2 else 1.1 * n_columns**0.5}
+    data = FORMS[form](model, n_rows)
+    if data is None or (form == "sparse" and not get_tags(model).input_tags.sparse):
+        return {}
+    X, y = data
+    extra = {"random_state": 0, "eps": 0.1 if X.shape[1] == 2 else 1.1 * X.shape[1] ** 0.5}
     if form == "one-thread":
         extra["n_jobs"] = 1
     model.set_params(**{key: extra[key] for key in extra.keys() & model.get_params()})
-    if form == "sparse" and not get_tags(model).input_tags.sparse:
-        return {}
-    X, y = _rows(rows(n_rows), n_columns, model)
-    X, n_threads = formed(X), 1 if form == "one-thread" else None
+    n_threads = 1 if form == "one-thread" else None
     with threadpool_limits(n_threads), fastml.thread_limit(n_threads or 2**10):
         found = {"fit": best_time(model.fit, X, y)}
         for method in [m for m in ("predict", "transform") if hasattr(model, m)][:1]:
@@ -131,7 +167,7 @@ def main():
     for (name, form), ours, theirs in zip(product(names, forms), *found, strict=True):
         for method, usual in theirs.items():
             taken = ours[method]
-            mark = "  CLIFF" * (taken > max(NOTICEABLE, SLOWER * usual))
+            mark = "  CLIFF" if taken > max(NOTICEABLE, usual) else ""
             print(f"{name:18}{form:13}{method:10}{1e3 * taken:9.1f} ms{usual / taken:8.2f}x{mark}")
 
 

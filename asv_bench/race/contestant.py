@@ -11,7 +11,7 @@ from asv_bench.race.tenfold import TENFOLD
 
 EVERY_JOB = JOBS | TENFOLD
 # Runs go on for about this many seconds. The best counts, which leaves compiling out.
-FEWEST_RUNS, MOST_RUNS, SECONDS = 2, 7, 6
+MIN_RUNS, MAX_RUNS, SECONDS = 2, 7, 6
 # A peer compiles nothing, so a first run as long as this is not repeated.
 LONG_RUN = 15
 
@@ -22,7 +22,7 @@ def measure(job, contestant):
     except (ModuleNotFoundError, MissingDataError) as error:
         return {"skipped": str(error)}
     times = []
-    while len(times) < FEWEST_RUNS or (len(times) < MOST_RUNS and sum(times[1:]) < SECONDS):
+    while len(times) < MIN_RUNS or (len(times) < MAX_RUNS and sum(times[1:]) < SECONDS):
         result = None  # so that freeing the last one is not timed
         start = time.perf_counter()
         result = work()

@@ -10,6 +10,7 @@ import numpy as np
 from asv_bench.benchmarks._data import (
     blobs,
     fashion_mnist,
+    raw_table,
     real_frame,
     real_points,
     real_table,
@@ -44,6 +45,7 @@ from asv_bench.race.work import (
     oversampling,
     perceptrons,
     principal_components,
+    restarts,
     restricted_machine,
     rounds_from_given_centres,
     scoring,
@@ -131,6 +133,7 @@ JOBS = {
         quality="inertia",
         peers=WITH_FAISS,
     ),
+    "kmeans-restarts": job(restarts, REAL["letter"][0], 12, quality="inertia", peers=WITH_INTELEX),
     "kmeans-seeding": job(seeding, 500_000, quality="inertia", peers=WITH_INTELEX),
     "knn-wide": job(
         neighbours, 100_000, 10_000, 64, np.float32, quality="distance", peers=WITH_FAISS
@@ -172,6 +175,9 @@ JOBS = {
     "forest": trees(
         functools.partial(split_table, 100_000), "ensemble.RandomForestClassifier", **FOREST
     ),
+    "forest-small": trees(
+        functools.partial(real_table, "magic"), "ensemble.RandomForestClassifier", **FOREST
+    ),
     "forest-real": trees(
         functools.partial(real_table, "california_housing", classes=False),
         "ensemble.RandomForestRegressor",
@@ -204,6 +210,8 @@ JOBS = {
     ),
     "boosting": booster(functools.partial(split_table, 1_000_000, 100_000, 28)),
     "boosting-real": booster(functools.partial(real_frame, "adult")),
+    "boosting-small": booster(functools.partial(real_table, "magic")),
+    "boosting-classes": booster(REAL["letter"][0]),
     "boosting-predict": booster(
         functools.partial(split_table, 200_000, 100_000, 28), only_predicts=True
     ),
@@ -228,6 +236,7 @@ JOBS = {
     "logistic": logistic(functools.partial(table, 1_000_000, 64)),
     "logistic-real": logistic(functools.partial(real_table, "letter"), max_iter=10_000),
     "logistic-fashion": logistic(fashion_in_unit_range),
+    "logistic-shuttle": logistic(functools.partial(raw_table, "shuttle")),
     "least-squares": job(
         fit,
         functools.partial(table, 1_000_000, 64, classes=False),
@@ -283,9 +292,9 @@ JOBS = {
         quality="accuracy",
         peers=SCIKIT_LEARN,
     ),
-    "mlp-fashion": job(
+    "mlp-images": job(
         perceptrons,
-        fashion_in_unit_range,
+        functools.partial(fashion_in_unit_range, 30_000),
         hidden_layer_sizes=(256, 128),
         max_iter=5,
         quality="accuracy",

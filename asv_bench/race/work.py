@@ -49,6 +49,12 @@ def seeding(n_rows, find):
     return lambda: model.fit(X), functools.partial(inertia, X)
 
 
+def restarts(load, k, find):
+    X = load()[0]
+    model = find("cluster.KMeans")(k, n_init=20, random_state=0)
+    return lambda: model.fit(X), functools.partial(inertia, X)
+
+
 def density(load, eps, min_samples, find):
     X, model = load(), find("cluster.DBSCAN")(eps, min_samples=min_samples)
     return lambda: model.fit_predict(X), lambda labels: labels.max() + 1
@@ -205,8 +211,8 @@ def tagging(find):
 
 
 def logistic_objective(model, X, y, *_):
-    chances = model.predict_proba(X)[np.arange(len(y)), np.searchsorted(model.classes_, y)]
-    return np.square(model.coef_).sum() / 2 - np.log(chances).sum()
+    probabilities = model.predict_proba(X)[np.arange(len(y)), np.searchsorted(model.classes_, y)]
+    return np.square(model.coef_).sum() / 2 - np.log(probabilities).sum()
 
 
 def principal_components(n_rows, find, n_columns=64):
@@ -261,9 +267,9 @@ def perceptrons(load, find, **settings):
     return lambda: model.fit(X, y), lambda model: model.score(*held_out)
 
 
-def fashion_in_unit_range():
+def fashion_in_unit_range(n_rows=None):
     X, y, X_test, y_test = fashion_mnist()
-    return X / 255, y, X_test / 255, y_test
+    return X[:n_rows] / 255, y[:n_rows], X_test / 255, y_test
 
 
 def restricted_machine(find):
