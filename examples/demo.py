@@ -112,14 +112,14 @@ def segments():
     return ", ".join(f"{np.mean(labels == region):.0%}" for region in range(3))
 
 
-def best_of_two(judge, path, settings):
+def best_of_two(evaluate, path, settings):
     module, _, name = path.rpartition(".")
     model, runs = getattr(importlib.import_module(module), name)(**settings), []
     if "random_state" in model.get_params():
         model.set_params(random_state=0)
     for _ in range(2):
         start = time.perf_counter()
-        quality = judge(model)
+        quality = evaluate(model)
         runs.append((time.perf_counter() - start, quality))
     return min(runs)
 
@@ -128,10 +128,10 @@ def main():
     warnings.simplefilter("ignore", ConvergenceWarning)  # the network is stopped early on purpose
     print("Each time is the better of two runs. The first demo also compiles, which takes minutes.")
     print(f"\n{'':33}{'scikit-learn':33}fastml")
-    for title, judge, name, settings in JOBS:
+    for title, evaluate, name, settings in JOBS:
         print(f"{title}\n" * bool(title) + f"  {name.partition('.')[2]:31}", end="", flush=True)
         for library in ("sklearn", "fastml"):
-            seconds, quality = best_of_two(judge, f"{library}.{name}", settings)
+            seconds, quality = best_of_two(evaluate, f"{library}.{name}", settings)
             print(f"{seconds:5.3f} s  {quality:24}", end="", flush=True)
         print()
     for job in (vowels, spaces, wines, segments):

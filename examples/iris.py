@@ -12,9 +12,10 @@ X, y = iris.data[["sepal length (cm)", "sepal width (cm)"]], iris.target_names[i
 _, (left, right) = pyplot.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
 
 # The first two kinds can be separated, so the perceptron ends with no row on the wrong side.
-line = Perceptron(tol=None).fit(X[:100], y[:100])
-print(f"perceptron: {line.n_updates_} updates, accuracy {line.score(X[:100], y[:100]):.2f}")
-plot.decision_regions(line, X[:100], y[:100], ax=left).set_title("Perceptron")
+perceptron = Perceptron(tol=None).fit(X[:100], y[:100])
+accuracy = perceptron.score(X[:100], y[:100])
+print(f"perceptron: {perceptron.n_updates_} updates, accuracy {accuracy:.2f}")
+plot.decision_regions(perceptron, X[:100], y[:100], ax=left).set_title("Perceptron")
 
 bayes = GaussianNB().fit(X, y)
 print(f"naive Bayes: accuracy {bayes.score(X, y):.2f}")

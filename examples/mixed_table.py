@@ -1,4 +1,4 @@
-"""From a frame with text, time stamps and gaps to a saved model, with no encoding or scaling."""
+"""From a frame with text, time stamps and missing values to a saved model, with no encoding."""
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,10 @@ trips.loc[random.random(n) < 0.1, "km"] = np.nan
 X, X_test, y, y_test = train_test_split(trips, is_late, random_state=0)
 fastml.save(HistGradientBoostingClassifier(random_state=0).fit(X, y), "late.fastml")
 model = fastml.load("late.fastml")
-chances = model.predict_proba(X_test)[:, 1]
-print(f"AUC {fastml.metrics.roc_auc_score(y_test, chances):.2f} after {model.n_iter_} rounds")
+probabilities = model.predict_proba(X_test)[:, 1]
+print(f"AUC {fastml.metrics.roc_auc_score(y_test, probabilities):.2f} after {model.n_iter_} rounds")
 
 _, (left, right) = pyplot.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
 fastml.plot.training_curves(model, ax=left)
-fastml.plot.roc_curve(y_test, chances, ax=right)
+fastml.plot.roc_curve(y_test, probabilities, ax=right)
 pyplot.savefig("mixed_table.png")

@@ -2,11 +2,11 @@
 
 import functools
 import timeit
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fastml._base import params
+from fastml._warnings import warn
 from fastml_kernels.registry import select
 from fastml_kernels.registry.entry import DTYPES, SIZES, Entry
 from fastml_kernels.runtime import cache
@@ -123,9 +123,8 @@ def warmup(*names: str, verbose: int = 0) -> None:
                     entry.driver(*entry.arguments(size, dtype))
             advance(1)
     if cache.unsaved:
-        warnings.warn(
+        warn(
             "No cache folder is writable, so other processes will compile again. "
             "Set NUMBA_CACHE_DIR to a writable folder.",
             RuntimeWarning,
-            stacklevel=2,
         )

@@ -72,7 +72,7 @@ WAIVERS = {
     linear_model.Perceptron: weight_equivalence(ORDER),
     metrics.ValueDifferenceMetric: dict.fromkeys(
         ("check_estimators_nan_inf", "check_dtype_object"),
-        "It spoils the category column, where a gap or any hashable value is a category.",
+        "It spoils the category column, where a missing value or any hashable value is a category.",
     ),
     mixture.BinomialMixture: dict.fromkeys(
         ("check_estimator_sparse_array", "check_estimator_sparse_matrix"),

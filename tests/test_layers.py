@@ -28,7 +28,7 @@ KERNEL_FAMILIES = {
     "tree": set(),
 }
 # Every package of estimators may use these, and the public names of those that are listed for it.
-FOUNDATIONS = {"_base", "_shared", "_lazy", "_missing", "_vectors"}
+FOUNDATIONS = {"_base", "_shared", "_lazy", "_missing", "_vectors", "_warnings"}
 ESTIMATOR_FAMILIES = {
     "cluster": {"metrics"},
     "ensemble": {"linear_model", "metrics", "tree"},

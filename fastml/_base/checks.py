@@ -1,7 +1,6 @@
 """Checks of values: in the matrix, the weights and the targets."""
 
 import datetime
-import warnings
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from fastml._base.categories import is_missing
 from fastml._base.encoding import encode
 from fastml._base.schema import Schema, learn
 from fastml._vectors import as_array, refuse_masked
+from fastml._warnings import warn
 from fastml_kernels.data.distributed import DistributedArray, by_part
 from fastml_kernels.data.rows import max_abs
 from fastml_kernels.runtime.arrays import MAX_DECIMAL_EXPONENT, Floats, Ints, Matrix
@@ -136,11 +136,10 @@ def check_values(y: Any, n_rows: int, owner: str) -> Floats:
 
 def warn_of_column() -> None:
     """Warn that y has the shape of several outputs, but only one."""
-    warnings.warn(
+    warn(
         "A column-vector y was passed when a 1d array was expected. "
         "Please change the shape of y to (n_samples,), for example using ravel().",
         DataConversionWarning,
-        stacklevel=5,
     )
 
 
@@ -209,7 +208,7 @@ def check_clusters(labels: Any, name: str, n_rows: int | None = None) -> tuple[I
         raise ValueError(f"{name} has missing labels, or mixes text and numbers: {error}") from None
     if names.dtype.kind == "f" and (names % 1).any():
         message = f"Clustering metrics expects discrete values, but {name} is continuous."
-        warnings.warn(message, stacklevel=4)
+        warn(message)
     return codes, len(names)
 
 
