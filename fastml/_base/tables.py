@@ -148,12 +148,19 @@ def column_names(X: Any) -> tuple[Any, ...] | None:
     return tuple(X.columns) if nw.dependencies.is_polars_dataframe(X) else None
 
 
+def _is_numpy_number(cell: Any) -> bool:
+    return isinstance(cell, np.generic) and cell.dtype.kind in "biuf"
+
+
 def cells_by_column(X: Any) -> list[Sequence[Any]] | None:
     """Return the columns of a frame of a few rows as Python's values, and None for anything else.
 
     Taking a series out of a frame costs more than reading all of a served request.
     """
     if nw.dependencies.is_pandas_dataframe(X) and 0 < len(X) <= FEW_ROWS:
+        # One row is quicker to index than to convert. In any other dtype, its cells were rounded.
+        if len(X) == 1 and (row := X.iloc[0]).dtype == object:
+            return [[cell.item() if _is_numpy_number(cell) else cell] for cell in row.tolist()]
         return X.to_numpy(object).T.tolist()
     if nw.dependencies.is_polars_dataframe(X) and 0 < len(X) <= FEW_ROWS:
         return list(zip(*X.rows(), strict=True))

@@ -25,6 +25,14 @@ def test_few_rows_and_many_give_the_same_matrix(frame):
     many = conform(frame({name: cells * FEW_ROWS for name, cells in SERVED.items()}), schema, "")
     np.testing.assert_array_equal(few, many[:3], strict=True)
     np.testing.assert_array_equal(few[:, :2], [[2, 2], [np.nan, -1], [-1, 0]])
+    for i in range(3):
+        np.testing.assert_array_equal(conform(frame(SERVED)[i : i + 1], schema, ""), many[[i]])
+
+
+def test_one_row_of_numbers_keeps_the_digits_of_an_id():
+    frame = pd.DataFrame(TRAINING).drop(columns="town")
+    schema = learn(frame, ["id"])[1]
+    assert conform(frame[1:2], schema, "").tolist() == [[2, 2.0]]
 
 
 @pytest.mark.parametrize(("column", "cell"), [("town", 3), ("size", "4"), ("size", 10**400)])
