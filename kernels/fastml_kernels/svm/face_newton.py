@@ -10,11 +10,17 @@ As in an active-set method, a variable that reaches a bound or zero is fixed the
 the Cholesky factor of H, and the rest take another step.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.linalg.cholesky_update import (
+    add_multiple,
+    back_substitute,
+    forward_substitute,
+    givens_downdate,
+    modified_cholesky,
+)
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.svm.subproblem import (
@@ -59,12 +65,6 @@ def _is_free(problem: Subproblem, t: int) -> bool:
     return problem.up_offset[t] == problem.down_offset[t] and problem.beta[t] != 0
 
 
-@inline
-def _add_multiple(target: Floats, source: Floats, multiple: float) -> None:
-    for k in range(len(target)):
-        target[k] += multiple * source[k]
-
-
 @kernel
 def factorisation_cost(problem: Subproblem, size: int) -> int:
     """Return how many pair updates take as long as factorising H, which is n_free³ / 6 steps."""
@@ -100,41 +100,14 @@ def _list_free_variables(problem: Subproblem, size: int, free: Ints) -> int:
 
 @inline
 def _factorise_hessian(K: Floats, free: Ints, R: Floats, min_curvature: float) -> None:
-    """Write the Cholesky factor of H to R.
-
-    Where H is not positive definite, the pivots are enlarged as by Gill and Murray.
-    """
+    """Write the Cholesky factor of H to R, with larger pivots where H is not positive definite."""
     m = len(free) - 1
     r = free[-1]
-    largest = min_curvature
     for a in range(m):
         offset = np.float64(K[r, r]) - K[free[a], r]
         for b in range(a, m):
             R[a, b] = np.float64(K[free[a], free[b]]) - K[r, free[b]] + offset
-            largest = max(largest, abs(R[a, b]))
-    for a in range(m):
-        pivot = abs(R[a, a]) + m * min_curvature
-        for b in range(a + 1, m):
-            pivot = max(pivot, R[a, b] ** 2 / largest)
-        root = math.sqrt(pivot)
-        R[a, a] = root
-        for b in range(a + 1, m):
-            R[a, b] /= root
-        for b in range(a + 1, m):
-            _add_multiple(R[b, b:m], R[a, b:m], -R[a, b])
-
-
-@inline
-def _remove_from_factor(R: Floats, m: int, gone: int) -> None:
-    """Decouple one variable in the Cholesky factor, by Givens rotations with the rows below."""
-    for a in range(gone):
-        R[a, gone] = 0
-    for a in range(gone + 1, m):
-        length = math.hypot(R[a, a], R[gone, a])
-        cosine, sine, row, spare = R[a, a] / length, R[gone, a] / length, R[a, a:m], R[gone, a:m]
-        for k in range(len(row)):
-            row[k], spare[k] = cosine * row[k] + sine * spare[k], cosine * spare[k] - sine * row[k]
-        R[gone, a] = 0
+    modified_cholesky(R, m, min_curvature)
 
 
 @inline
@@ -146,17 +119,13 @@ def _newton_direction(problem: Subproblem, free: Ints, R: Floats, d: Floats) -> 
         t = free[a]
         reduced_gradient = up_derivative(problem, t) - problem.gradient[r] - problem.up_offset[r]
         d[a] = -reduced_gradient if _is_free(problem, t) else 0
+    forward_substitute(R, m, d)
     derivative = 0.0
-    for a in range(m):  # forward substitution
-        d[a] /= R[a, a]
+    for a in range(m):
         derivative -= d[a] * d[a]
-        _add_multiple(d[a + 1 : m], R[a, a + 1 : m], -d[a])
-    d[m] = 0.0
-    for a in range(m - 1, -1, -1):  # back substitution
-        remainder = d[a]
-        for b in range(a + 1, m):
-            remainder -= R[a, b] * d[b]
-        d[a] = remainder / R[a, a]
+    back_substitute(R, m, d)
+    d[m] = 0.0  # the dependent variable keeps Σβ = 0
+    for a in range(m - 1, -1, -1):
         d[m] -= d[a]
     return derivative
 
@@ -202,9 +171,9 @@ def newton_on_face(K: Floats, problem: Subproblem, face: FaceWorkspace, epsilon:
         for t in range(size):
             gradient_change[t] = 0
         for a in range(n_free):
-            _add_multiple(gradient_change, K[free[a]], d[a])
+            add_multiple(gradient_change, K[free[a]], d[a])
         length, is_blocked = _line_search(problem, free, d, gradient_change, derivative)
-        _add_multiple(problem.gradient[:size], gradient_change, length)
+        add_multiple(problem.gradient[:size], gradient_change, length)
         for a, t in enumerate(free):
             if d[a] != 0:
                 move_variable(problem, t, length * d[a], epsilon)
@@ -212,5 +181,5 @@ def newton_on_face(K: Floats, problem: Subproblem, face: FaceWorkspace, epsilon:
             break
         for a in range(n_free - 1):
             if d[a] != 0 and not _is_free(problem, free[a]):
-                _remove_from_factor(face.cholesky, n_free - 1, a)
+                givens_downdate(face.cholesky, n_free - 1, a)
     return cost

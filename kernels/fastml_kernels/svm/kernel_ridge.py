@@ -4,12 +4,12 @@ If K fits in the cache, this is a Cholesky factorisation. Otherwise it is conjug
 never hold K, with Nyström's low-rank approximation of K as the preconditioner.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
+from fastml_kernels.linalg.conjugate_gradients import Operator, conjugate_gradients
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
@@ -100,13 +100,13 @@ def _nystrom_factor(gram: Gram, n_samples: int, rank: int, n_threads: int) -> Fl
     return G
 
 
-def _nystrom_preconditioner(G: Floats, ridge: float) -> Callable[[Floats], Floats]:
+def _nystrom_preconditioner(G: Floats, ridge: float) -> Operator:
     """Return the product with λ·(GᵀG + λ·I)⁻¹, by the Woodbury identity."""
     inner = ridge * np.eye(len(G))
     for block in spans(G.shape[1], PRODUCT_BLOCK_SIZE):
         inner += G[:, block] @ G[:, block].T
     inverse = linalg.pinvh(inner)
-    return lambda residual: residual - G.T @ (inverse @ (G @ residual))
+    return lambda residual: centre_columns(residual - G.T @ (inverse @ (G @ residual)))
 
 
 def _solve_by_conjugate_gradients(
@@ -117,22 +117,20 @@ def _solve_by_conjugate_gradients(
     rank = int(np.clip(cache_bytes / 8 / n_samples, 1, MAX_LANDMARKS))
     precondition = _nystrom_preconditioner(_nystrom_factor(gram, n_samples, rank, n_threads), ridge)
 
-    A, residual, direction, size = np.zeros_like(Y), Y.copy(), np.zeros_like(Y), np.ones(Y.shape[1])
+    def multiply(V: Floats) -> Floats:
+        return centre_columns(kernel_times(gram, centre_columns(V), n_threads)) + ridge * V
+
     with progress(PROGRESS_LABEL, CG_MAX_ITER, verbose) as advance:
-        for _ in range(CG_MAX_ITER):
-            live = np.linalg.norm(residual, axis=0) > CG_TOL
-            if not live.any():
-                return KernelRidgeSolution(A, ridge, converged=True)
-            guess = precondition(residual)
-            before, size = size, np.where(live, (residual * guess).sum(axis=0), 1)
-            direction = centre_columns(guess + size / before * direction) * live
-            change = centre_columns(kernel_times(gram, direction, n_threads)) + ridge * direction
-            curvature = np.where(live, (direction * change).sum(axis=0), 1)
-            if not (curvature > 0).all():
-                break
-            A, residual = A + size / curvature * direction, residual - size / curvature * change
-            advance(1)
-    return KernelRidgeSolution(A, ridge, converged=False)
+        result = conjugate_gradients(
+            multiply,
+            precondition,
+            Y,
+            atol=CG_TOL,
+            max_iter=CG_MAX_ITER,
+            check_curvature=True,
+            advance=advance,
+        )
+    return KernelRidgeSolution(result.x, ridge, result.converged)
 
 
 def solve_kernel_ridge(
