@@ -15,7 +15,7 @@ from fastml._base.schema import Schema, for_users
 from fastml._base.state import Array, Maybe, Rows, Value
 from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, max_abs, variance
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
-from fastml_kernels.linear.prediction import linear_outputs
+from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.threads import spans, thread_count
 from fastml_kernels.svm.expansion import Postprocess, gram_of, kernel_expansion, primal_coef

@@ -13,7 +13,8 @@ from fastml._base.state import Array, Value
 from fastml._shared.kernel_machine import KernelMachine
 from fastml._shared.linear import AgainstRest, require_memory_for_classes, warn_unconverged
 from fastml.linear_model._perceptron import UNSEPARATED
-from fastml_kernels.linear.perceptron import Rule, Schedule, learn
+from fastml_kernels.linear.perceptron import PerceptronRule, fit_perceptron
+from fastml_kernels.optimize.epochs import EpochSchedule
 from fastml_kernels.runtime.arrays import Matrix
 from fastml_kernels.svm.perceptron import fit_dual_perceptron
 
@@ -133,11 +134,11 @@ class KernelPerceptron(AgainstRest, KernelMachine):
         require_memory_for_classes(len(self.classes_), self._n_rows, bytes_per_class)
         check_products(learning_rate * float(labels.row_weights().max()), "eta0 times the weights")
         seed = params.draw_seed(self.random_state) if self.shuffle else None
-        schedule = Schedule(self.max_iter, seed=seed, is_dual=True)
+        schedule = EpochSchedule(self.max_iter, seed=seed, is_dual=True)
         if self.kernel == "linear":  # w = Σ α·y·x gives f without a Gram matrix
             zeros = np.zeros((len(labels.positives), self.n_features_in_ + 1))
-            rule = Rule(learning_rate, learning_rate)
-            result = learn(
+            rule = PerceptronRule(learning_rate, learning_rate)
+            result = fit_perceptron(
                 self._vectors, labels, zeros, rule, schedule, None, self.n_jobs, self.verbose
             )
         else:
@@ -150,12 +151,12 @@ class KernelPerceptron(AgainstRest, KernelMachine):
                 self._n_threads,
                 self.verbose,
             )
-        support = np.flatnonzero(result.counts.any(axis=0))
+        support = np.flatnonzero(result.update_counts.any(axis=0))
         signed_weights = [np.multiply(*labels.against_rest(k))[support] for k in labels.positives]
-        self.dual_coef_ = learning_rate * result.counts[:, support] * signed_weights
-        self.intercept_ = result.points[:, -1].copy()
+        self.dual_coef_ = learning_rate * result.update_counts[:, support] * signed_weights
+        self.intercept_ = result.params[:, -1].copy()
         self.n_updates_ = result.n_updates
-        self.n_iter_ = result.n_passes
+        self.n_iter_ = result.n_iter
         self._keep_support(gram, support)
         if not result.converged:
             warn_unconverged(f"{UNSEPARATED.format(self.n_iter_)} Raise max_iter.")

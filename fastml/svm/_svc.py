@@ -147,6 +147,8 @@ default="rbf"
     _derived: ClassVar = (*SupportVectorMachine._derived, "probA_", "probB_")
 
     classes_: np.ndarray
+    probA_: Floats
+    probB_: Floats
 
     def __init__(
         self,

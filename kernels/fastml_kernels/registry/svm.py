@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fastml_kernels.data.labels import Labels
 from fastml_kernels.distance.dot_products import dot_products
-from fastml_kernels.linear.perceptron import Schedule
+from fastml_kernels.optimize.epochs import EpochSchedule
 from fastml_kernels.reference import svm as reference
 from fastml_kernels.registry.entry import Entry, blobs, labels_of, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
@@ -159,8 +159,8 @@ def _svr_entry(case: _KernelCase) -> Entry:
 def _perceptron_entry(case: _KernelCase) -> Entry:
     def driver(X: Floats, classes: Ints) -> tuple[Floats, Floats]:
         labels = Labels(classes, np.ones(len(X)), np.ones(2))
-        found = fit_dual_perceptron(case.gram(X), labels, 1.0, Schedule(N_EPOCHS), 2**20, 1)
-        return found.counts[0], found.points[0, 0]
+        found = fit_dual_perceptron(case.gram(X), labels, 1.0, EpochSchedule(N_EPOCHS), 2**20, 1)
+        return found.update_counts[0], found.params[0, 0]
 
     def sample_by_sample(X: Floats, classes: Ints) -> tuple[Floats, float]:
         return reference.dual_perceptron(case.matrix(X), 2.0 * classes - 1, N_EPOCHS)

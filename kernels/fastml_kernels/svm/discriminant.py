@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastml_kernels.linear.calibration import calibrate
+from fastml_kernels.optimize.temperature_scaling import fit_temperature
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.streams import stream
@@ -105,8 +105,8 @@ def _cross_validate(
     # The classes' tails may be heavier than Gaussian, so calibrate the scores' scale too.
     centroids = slopes * class_targets
     scores = left_out @ (centroids / variances).T - (centroids**2 / variances).sum(axis=1) / 2
-    inverse_temperature, _ = calibrate(scores, labels, np.log(np.bincount(labels) / n_samples))
-    return slopes, variances / inverse_temperature
+    calibration = fit_temperature(scores, labels, np.log(np.bincount(labels) / n_samples))
+    return slopes, variances / calibration.inverse_temperature
 
 
 def _principal_directions(between: Floats, n_samples: int) -> tuple[Floats, Floats]:

@@ -8,7 +8,7 @@ kernel matrix, and then its mistakes update all the other samples together.
 import numpy as np
 
 from fastml_kernels.data.labels import Labels
-from fastml_kernels.linear.perceptron import Learned, Schedule, joined
+from fastml_kernels.optimize.epochs import EpochSchedule, OnlineResult, stack_results
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance, progress
@@ -50,8 +50,12 @@ def _visit_block(
 
 
 def _fit_binary(
-    matrix: Submatrix, cache_memory: Floats, steps: Floats, schedule: Schedule, advance: Advance
-) -> Learned:
+    matrix: Submatrix,
+    cache_memory: Floats,
+    steps: Floats,
+    schedule: EpochSchedule,
+    advance: Advance,
+) -> OnlineResult:
     """Fit one binary problem. `steps` is η·y·sample_weight, the change of α·y at a mistake."""
     n_samples = len(steps)
     y = np.sign(steps)
@@ -85,12 +89,12 @@ def _fit_binary(
         n_epochs += 1
         advance(1)
     is_correct = (kernel_sums + intercept > 0) == (y > 0)
-    return Learned(
-        points=np.array([intercept]),
-        n_passes=n_epochs,
+    return OnlineResult(
+        params=np.array([intercept]),
+        n_iter=n_epochs,
         n_updates=int(update_counts.sum()),
         converged=bool(is_correct[order].all()),
-        counts=update_counts,
+        update_counts=update_counts,
     )
 
 
@@ -98,12 +102,12 @@ def fit_dual_perceptron(
     gram: Gram,
     labels: Labels,
     learning_rate: float,
-    schedule: Schedule,
+    schedule: EpochSchedule,
     cache_bytes: float,
     n_threads: int,
     verbose: int = 0,
-) -> Learned:
-    """Fit each class against the rest. The result's `points` hold only the intercepts."""
+) -> OnlineResult:
+    """Fit each class against the rest. The result's `params` hold only the intercepts."""
     n_samples = len(labels.codes)
     matrix = Submatrix(gram, np.arange(n_samples), n_threads)
     cache_memory = new_cache_memory(gram, n_samples, cache_bytes)
@@ -113,4 +117,4 @@ def fit_dual_perceptron(
         for positive_class in labels.positives:
             steps = learning_rate * np.multiply(*labels.against_rest(positive_class))
             results.append(_fit_binary(matrix, cache_memory, steps, schedule, advance))
-    return joined(results)
+    return stack_results(results)
