@@ -2,7 +2,7 @@
 
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,52 +18,52 @@ from fastml._base.state import Array, Maybe
 from fastml._shared.meta_estimators import BASE_ESTIMATOR, seeded_clone
 from fastml._shared.tree_outputs import Classifies
 from fastml.ensemble._ensemble import Ensemble
-from fastml.ensemble._nursery import Nursery
+from fastml.ensemble._tree_factory import TreeFactory
 from fastml.tree import DecisionTreeClassifier
-from fastml_kernels.runtime.arrays import Floats, Ints, frozen
+from fastml_kernels.boosting.adaboost import FitMember, adaboost, training_error_bounds
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.threads import thread_count
 from fastml_kernels.tree.criteria import Targets
 
-# No row's weight falls below this share, so that none is lost for good.
-LEAST_WEIGHT = np.finfo(float).eps
-# An error this near to chance's is the same but for rounding.
-ROUNDING = 1e-12
+# A round's seed, estimator weight, error and error bound.
+VALUES_PER_ROUND = 4
 
 
 class AdaBoostClassifier(Classifies, Ensemble):
-    """AdaBoost: each member learns from weights that stress the rows which the last got wrong.
+    """AdaBoost: each member is fitted with more weight on the rows that the last misclassified.
 
-    With K classes, a member of weighted error e gets the say
-    ``learning_rate * (log((1 - e) / e) + log(K - 1))``, and its wrong rows' weights grow by the
-    exponential of that. For two classes the textbook's α is half of it. Boosting stops at a member
-    with no error, or before one that is no better than chance.
+    With K classes, a member of weighted error e gets the estimator weight
+    ``learning_rate * (log((1 - e) / e) + log(K - 1))``, and the weights of the rows that it
+    misclassifies grow by the exponential of that (SAMME). For two classes the textbook's α is half
+    of it. Boosting stops at a member with no error, or before one that is no better than random.
 
     Parameters
     ----------
     estimator : classifier, default=None
-        What the members copy: it must take `sample_weight`. None is a `DecisionTreeClassifier` of
+        The base estimator, which must take `sample_weight`. None is a `DecisionTreeClassifier` of
         depth 1. Give that ``criterion="error"`` for the textbook's stumps.
     n_estimators : int, default=50
-        The most members.
+        The maximum number of members.
     learning_rate : float, default=1.0
-        Multiplies each member's say.
+        The factor of each member's estimator weight.
     store_sample_weights : bool, default=False
-        Keep `sample_weights_`.
+        Whether to keep `sample_weights_`.
     random_state, n_jobs, verbose
-        As in `RandomForestClassifier`. Threads serve our own trees.
+        As in `RandomForestClassifier`. Only fastml's own trees use the threads.
 
     Attributes
     ----------
     estimator_weights_, estimator_errors_ : ndarray of shape (n_estimators,)
-        Each member's say and weighted error. After an early stop they are 0 and 1.
+        Each member's weight in the vote, and its weighted error. After an early stop, the rest are
+        0 and 1.
     error_bounds_ : ndarray of shape (n_members,)
         After each round, a bound on the weighted training error: the product of the normalisers.
     sample_weights_ : ndarray of shape (n_members + 1, n_samples)
         The rows' weights at the start, and after each round.
     feature_importances_ : ndarray of shape (n_features,)
-        The members' importances, weighted by their says.
+        The mean of the members' importances, weighted by `estimator_weights_`.
     estimator_, estimators_, classes_, n_classes_, n_outputs_, n_features_in_, feature_names_in_
         As in `RandomForestClassifier`.
 
@@ -90,7 +90,8 @@ class AdaBoostClassifier(Classifies, Ensemble):
         "error_bounds_": Array("f", ("members",)),
         "sample_weights_": Maybe(Array("f", ("distributions", "rows"))),
     }
-    _takes_outputs = _takes_column = False
+    _takes_outputs = False
+    _takes_column = False
 
     estimator: Any
     learning_rate: float
@@ -112,78 +113,87 @@ class AdaBoostClassifier(Classifies, Ensemble):
     def _template(self) -> Any:
         return DecisionTreeClassifier(max_depth=1) if self.estimator is None else self.estimator
 
-    def _learner(self, X: Any, targets: Targets) -> Callable[[int, Floats], tuple[Any, Ints]]:
-        """Return the function that fits one member, and says which rows it gets wrong."""
-        template, codes = self.estimator_, targets.y[:, 0].astype(np.int32)
-        if not has_fit_parameter(template, "sample_weight"):
-            raise ValueError(f"{type(template).__name__} doesn't support sample_weight.")
+    def _generic_fitter(self, X: Any, targets: Targets) -> FitMember:
+        """Return the function that fits a member through its public `fit` and `predict`."""
+        y = self.classes_[targets.y[:, 0].astype(int)]
 
-        def fit_any(seed: int, weights: Floats) -> tuple[Any, Ints]:
-            member, labels = seeded_clone(template, seed), self.classes_[codes]
-            member.fit(X, labels, sample_weight=weights)
-            return member, member.predict(X) != labels
+        def fit_member(seed: int, sample_weight: Floats) -> tuple[Any, Ints]:
+            member = seeded_clone(self.estimator_, seed)
+            member.fit(X, y.copy(), sample_weight=sample_weight)
+            return member, member.predict(X) != y
 
-        def grow(seed: int, weights: Floats) -> tuple[Any, Ints]:
-            member, rows = nursery.grow(seed, weights * factors, None, thread_count(self.n_jobs))
-            tree, found = member._kept(), codes.copy()
-            if len(rows) < np.count_nonzero(weights):  # a class of no weight still has its errors
+        return fit_member
+
+    def _cart_fitter(self, X: Matrix, targets: Targets) -> FitMember:
+        """Return the function that grows a CART member from one encoding of X."""
+        codes = targets.y[:, 0].astype(np.int32)
+        class_weight = self.estimator_.class_weight
+        class_factors = self._with_class_weights(class_weight, targets, np.ones(len(codes)))
+        factory = TreeFactory(
+            self.estimator_,
+            (X, self._schema, targets),
+            outputs=self._outputs(),
+            n_features=X.shape[1],
+            is_randomised=False,
+            n_jobs=self.n_jobs,
+        )
+
+        def fit_member(seed: int, sample_weight: Floats) -> tuple[Any, Ints]:
+            member, rows_by_leaf = factory.grow(
+                seed, sample_weight * class_factors, n_threads=thread_count(self.n_jobs)
+            )
+            if len(rows_by_leaf) < np.count_nonzero(sample_weight):
+                # The tree did not see a class of zero weight, whose errors still count.
                 return member, member.tree_._predictor.sums(X).argmax(axis=1) != codes
-            found[rows] = np.repeat(tree.values.argmax(axis=1).astype(np.int32), tree.sizes)
-            return member, found != codes
+            tree = member._kept()
+            class_of_leaf = tree.values.argmax(axis=1).astype(np.int32)
+            predicted = codes.copy()
+            predicted[rows_by_leaf] = np.repeat(class_of_leaf, tree.sizes)
+            return member, predicted != codes
 
-        if not self._is_fused:
-            return fit_any
-        factors = self._with_class_weights(template.class_weight, targets, np.ones(len(codes)))
-        data = X, self._schema, targets
-        nursery = Nursery(template, data, self._outputs(), X.shape[1], False, self.n_jobs)
-        return grow
+        return fit_member
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Add members one by one. `sample_weight` is the first distribution."""
+        """Fit the members one by one. `sample_weight` is the initial distribution of the rows."""
         rows = self._learn_rows(X)
-        n_rows = rows.shape[0]
-        targets = self._learn_targets(
-            y, n_rows, self.estimator_.criterion if self._is_fused else "gini"
-        )
-        weights = check_sample_weight(sample_weight, n_rows)
-        weights = np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()
-        require_memory(
-            8 * self.n_estimators * (4 + n_rows * self.store_sample_weights), "The rounds"
-        )
-        learn = self._learner(rows, targets)
-        floor = LEAST_WEIGHT * (weights > 0)
-        n_classes = targets.n_values
-        says, errors, history = np.zeros(self.n_estimators), np.ones(self.n_estimators), [weights]
-        self.estimators_ = []
+        n_samples = rows.shape[0]
+        criterion = self.estimator_.criterion if self._is_fused else "gini"
+        targets = self._learn_targets(y, n_samples, criterion)
+        weights = check_sample_weight(sample_weight, n_samples)
+        weights = np.full(n_samples, 1 / n_samples) if weights is None else weights / weights.sum()
+        n_stored = n_samples if self.store_sample_weights else 0
+        require_memory(8 * self.n_estimators * (VALUES_PER_ROUND + n_stored), "The rounds")
+        if not has_fit_parameter(self.estimator_, "sample_weight"):
+            raise ValueError(f"{type(self.estimator_).__name__} doesn't support sample_weight.")
+        fitter = self._cart_fitter if self._is_fused else self._generic_fitter
+
         with progress(type(self).__name__, self.n_estimators, self.verbose, "round") as advance:
-            for m, seed in enumerate(self._seeds()):
-                member, is_wrong = learn(seed, weights := np.maximum(weights, floor))
-                error = (weights * is_wrong).sum() / weights.sum()
-                if error and error >= 1 - 1 / n_classes - ROUNDING:
-                    break
-                self.estimators_.append(member)
-                odds = (1 - error) / error * (n_classes - 1) if error else None
-                says[m], errors[m] = self.learning_rate * np.log(odds) if odds else 1, error
-                # Shrinking the right rows is the same as growing the wrong, but can't overflow.
-                shrinkage = np.exp(-says[m]) if error else 1
-                weights = weights * np.maximum(is_wrong, shrinkage)
-                weights /= weights.sum()
-                history += [weights] * self.store_sample_weights
-                advance(1)
-                if not shrinkage:
-                    message = (
-                        "The right rows' weights vanish, so boosting stops. Lower learning_rate."
-                    )
-                    warnings.warn(message, stacklevel=3)
-                if not (error and shrinkage):
-                    break
-        if not self.estimators_:
+            result = adaboost(
+                fitter(rows, targets),
+                weights,
+                self._seeds(),
+                n_classes=targets.n_values,
+                learning_rate=self.learning_rate,
+                store_sample_weights=self.store_sample_weights,
+                advance=advance,
+            )
+        if not result.members:
             raise ValueError("The first member is worse than random, so there is nothing to boost.")
-        self.estimator_weights_, self.estimator_errors_ = says, errors
-        self.error_bounds_ = _error_bounds(says[: len(self)], errors[: len(self)])
+        if result.has_underflowed:
+            warnings.warn(
+                "The weights of the correctly classified rows underflow, so boosting stops. "
+                "Lower learning_rate.",
+                stacklevel=3,
+            )
+
+        n_unused = self.n_estimators - len(result.members)
+        self.estimators_ = result.members
+        self.estimator_weights_ = np.append(result.alphas, np.zeros(n_unused))
+        self.estimator_errors_ = np.append(result.errors, np.ones(n_unused))
+        self.error_bounds_ = training_error_bounds(result.alphas, result.errors)
         if self.store_sample_weights:
-            self.sample_weights_ = np.array(history)
+            self.sample_weights_ = np.array(result.sample_weights)
         return self
 
     def _verify(self) -> None:
@@ -192,90 +202,90 @@ class AdaBoostClassifier(Classifies, Ensemble):
 
     @property
     def feature_importances_(self) -> Floats:
-        """The members' importances, weighted by their says."""
+        """The mean of the members' importances, weighted by `estimator_weights_`."""
         check_is_fitted(self)
         return self._mean_importances(self.estimator_weights_)
 
-    def _says(self) -> Floats:
-        """Return the predictor's table of each leaf's say for its class."""
-        says = np.repeat(
-            self.estimator_weights_[: len(self)], np.diff(self._predictor().first_leaves)
-        )
-        return frozen(self._votes() * says[:, None])
+    def _weighted_votes(self) -> Floats:
+        """Return, for each leaf of the predictor, its member's weight for its class and else 0."""
+        n_leaves = np.diff(self._predictor().first_leaves)
+        weight_of_leaf = np.repeat(self.estimator_weights_[: len(self)], n_leaves)
+        return frozen(self._votes() * weight_of_leaf[:, None])
 
-    def _staged_shares(self, X: Any) -> Iterator[Floats]:
-        """Yield each class's share of the says so far."""
-        X, total, said = self._rows(X), np.zeros(()), 0.0
-        table = self._says() if self._is_fused else None
-        for t, (member, say) in enumerate(zip(self, self.estimator_weights_, strict=False)):
-            if self._is_fused:
-                total = total + self._predictor().sums(X, table, slice(t, t + 1), self.n_jobs)
-            else:
-                total = total + say * (np.asarray(member.predict(X))[:, None] == self.classes_)
-            said += say
-            yield total / said
-
-    def _shares_of_says(self, X: Any) -> Floats:
-        if self.__sklearn_is_fitted__() and not self._is_fused:
-            return deque(self._staged_shares(X), 1)[0]
+    def _staged_vote_fractions(self, X: Any) -> Iterator[Floats]:
+        """Yield `_vote_fractions` after each round."""
         X = self._rows(X)
-        sums = self._predictor().sums(X, self._says(), n_jobs=self.n_jobs, verbose=self.verbose)
-        return sums / self.estimator_weights_[: len(self)].cumsum()[-1]
+        leaf_votes = self._weighted_votes() if self._is_fused else None
+        votes = np.zeros(())
+        total_weight = 0.0
+        for t, (member, weight) in enumerate(zip(self, self.estimator_weights_, strict=False)):
+            if self._is_fused:
+                votes = votes + self._predictor().sums(X, leaf_votes, slice(t, t + 1), self.n_jobs)
+            else:
+                votes = votes + weight * (np.asarray(member.predict(X))[:, None] == self.classes_)
+            total_weight += weight
+            yield votes / total_weight
+
+    def _vote_fractions(self, X: Any) -> Floats:
+        """Return each class's fraction of the weighted vote, as (n_samples, n_classes)."""
+        if self.__sklearn_is_fitted__() and not self._is_fused:
+            return deque(self._staged_vote_fractions(X), maxlen=1).pop()
+        X = self._rows(X)
+        votes = self._predictor().sums(
+            X, self._weighted_votes(), n_jobs=self.n_jobs, verbose=self.verbose
+        )
+        # The weights are added in order, so that the bits are those of the last stage.
+        return votes / self.estimator_weights_[: len(self)].cumsum()[-1]
 
     def _values(self, X: Any) -> Floats:
-        return _probabilities(self._shares_of_says(X))
+        return _probabilities(self._vote_fractions(X))
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """Return each class's mean vote: 1 for it, −1/(K − 1) against. For two, the difference."""
-        return _decisions(self._shares_of_says(X))
+        """Return each class's weighted mean vote, where a vote is 1 for it or −1/(K − 1) against.
+
+        For two classes, return the second's mean vote less the first's.
+        """
+        return _decision_values(self._vote_fractions(X))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the class with the greatest sum of says, the first of equals."""
-        return self._labels(self._shares_of_says(X))
+        """Return the class that wins the weighted vote. Ties go to the first."""
+        return self._labels(self._vote_fractions(X))
 
     def staged_decision_function(self, X: ArrayLike) -> Iterator[Floats]:
         """Yield `decision_function` after each round."""
-        return map(_decisions, self._staged_shares(X))
+        return map(_decision_values, self._staged_vote_fractions(X))
 
     def staged_predict_proba(self, X: ArrayLike) -> Iterator[Floats]:
         """Yield `predict_proba` after each round."""
-        return map(_probabilities, self._staged_shares(X))
+        return map(_probabilities, self._staged_vote_fractions(X))
 
     def staged_predict(self, X: ArrayLike) -> Iterator[np.ndarray]:
         """Yield `predict` after each round."""
-        return map(self._labels, self._staged_shares(X))
+        return map(self._labels, self._staged_vote_fractions(X))
 
     def staged_score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None
     ) -> Iterator[float]:
         """Yield the accuracy after each round."""
-        for found in self.staged_predict(X):
-            classes, codes = encode_labels(y, len(found), type(self).__name__)
-            yield float(
-                np.average(
-                    found == classes[codes], weights=check_sample_weight(sample_weight, len(found))
-                )
-            )
+        for predicted in self.staged_predict(X):
+            classes, codes = encode_labels(y, len(predicted), type(self).__name__)
+            weights = check_sample_weight(sample_weight, len(predicted))
+            yield float(np.average(predicted == classes[codes], weights=weights))
 
 
-def _error_bounds(says: Floats, errors: Floats) -> Floats:
-    """Return ΠZ, where Z = (1 − e)·exp(−say/2) + e·exp(say/2), as in Li's theorem 8.1."""
-    with np.errstate(divide="ignore"):
-        logs = np.logaddexp(np.log1p(-errors) - says / 2, np.log(errors) + says / 2)
-    bounds = np.exp(np.minimum(0, logs.cumsum()))
-    bounds[-1] *= (
-        bool(errors[-1]) or says[-1] <= says[:-1].sum()
-    )  # a flawless member may decide alone
-    return bounds
+def _mean_votes(fractions: Floats) -> Floats:
+    """Return each class's mean vote, where a vote is 1 for it or −1/(K − 1) against."""
+    n_classes = fractions.shape[1]
+    return (fractions * n_classes - 1) / max(1, n_classes - 1)
 
 
-def _mean_votes(shares: Floats) -> Floats:
-    return (shares * shares.shape[1] - 1) / max(1, shares.shape[1] - 1)
+def _decision_values(fractions: Floats) -> Floats:
+    if fractions.shape[1] == 2:
+        return 2 * (fractions[:, 1] - fractions[:, 0])
+    return _mean_votes(fractions)
 
 
-def _decisions(shares: Floats) -> Floats:
-    return 2 * (shares[:, 1] - shares[:, 0]) if shares.shape[1] == 2 else _mean_votes(shares)
-
-
-def _probabilities(shares: Floats) -> Floats:
-    return special.softmax(_mean_votes(shares) / max(1, shares.shape[1] - 1), axis=1)
+def _probabilities(fractions: Floats) -> Floats:
+    """Return the softmax of the mean votes over K − 1, as in Zhu et al. (2009)."""
+    n_classes = fractions.shape[1]
+    return special.softmax(_mean_votes(fractions) / max(1, n_classes - 1), axis=1)

@@ -1,7 +1,8 @@
-"""What gradient boosters share: a start, rounds of trees, and a loss that reads their sum."""
+"""What the gradient boosting estimators have in common: their state, their fit and prediction."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+import abc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,28 +18,46 @@ from fastml._base.checks import (
     check_sample_weight,
 )
 from fastml._base.classes import CLASSES, encode_labels, indices_among
-from fastml._base.estimator import Estimator
-from fastml._base.schema import widened
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml._base.state import Array, Child, Each, Field, Value
 from fastml._shared.tree_limits import seed_of
-from fastml.ensemble._ensemble import Linked
+from fastml.ensemble._ensemble import PackedTrees, WarmStartable
 from fastml.tree import DecisionTreeRegressor
 from fastml_kernels.boosting import losses
-from fastml_kernels.boosting.losses import Loss
+from fastml_kernels.boosting.custom_loss import CustomLoss
+from fastml_kernels.boosting.losses import BoostingLoss
+from fastml_kernels.boosting.prediction import BoostedTrees
+from fastml_kernels.boosting.rounds import BoostingGrower, BoostingHistory, Evaluation, boost
 from fastml_kernels.data.distributed import or_ones, per_row
-from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
+from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.runtime.progress import progress
 from fastml_kernels.tree.grower import check_size
+from fastml_kernels.tree.structure import Tree
 
-CLASS_LOSSES = params.one_of("log_loss", "exponential") | params.CALLABLE
-VALUE_LOSSES = (
+CLASSIFICATION_LOSSES = params.one_of("log_loss", "exponential") | params.CALLABLE
+REGRESSION_LOSSES = (
     params.one_of("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma")
     | params.CALLABLE
 )
+# The `_loss_name` of a callable loss, as model files store it.
+CUSTOM_LOSS_NAME = "given"
+# The names of the metrics in a `BoostingHistory`.
+TRAINING, VALIDATION = "training", "validation"
 
 
-class Booster(Estimator):
-    """The raw output is the start plus Σ rate·tree. A round has a tree for each raw output."""
+class TrainingData(NamedTuple):
+    """The checked arguments of `fit`, in memory or `DistributedArray` over several machines."""
+
+    X: Any
+    y: Any  # floats: values, or the codes of classes
+    sample_weight: Any  # never None
+
+
+class Booster(WarmStartable):
+    """A model whose raw prediction is a baseline plus Σ learning_rate · tree(X).
+
+    Each round adds one tree for each output of the loss.
+    """
 
     _rules: ClassVar[Mapping[str, params.Rule]] = {
         "warm_start": params.BOOLEAN,
@@ -56,10 +75,11 @@ class Booster(Estimator):
         "_loss_name": Value(str),
         "_seed": Value(int),
     }
-    _derived: ClassVar[tuple[str, ...]] = ("_linked", "_steps", "_link")
+    _derived: ClassVar[tuple[str, ...]] = ("_packed_trees", "_boosted_trees", "_link_loss")
     _takes_sparse: ClassVar = True
+    _has_classes: ClassVar = False
 
-    loss: Any
+    loss: str | Callable[[Floats, Floats], Any]
     learning_rate: float
     warm_start: bool
     tol: float
@@ -68,15 +88,32 @@ class Booster(Estimator):
     n_jobs: int | None
     verbose: int
     n_trees_per_iteration_: int
-    _start: Floats
-    _rates: Floats
-    _trees: list[Any]
-    _learn_y: Any
-    _named_loss: Any
+    _start: Floats  # the baseline of each output
+    _rates: Floats  # the learning rate of each round
+    _trees: list[DecisionTreeRegressor]  # round by round, and output by output
+    _loss_name: str
+    _seed: int
+
+    @abc.abstractmethod
+    def _encode_y(self, y: Any, n_samples: int, has_seen_y: bool) -> Floats:
+        """Return the checked targets as floats. Unless it `has_seen_y`, learn their classes."""
+
+    @abc.abstractmethod
+    def _decode_y(self, y: Floats) -> np.ndarray:
+        """Return encoded targets as the user would give them."""
+
+    @abc.abstractmethod
+    def _named_loss(self) -> BoostingLoss:
+        """Return the loss that `_loss_name` names. For a callable, return the default loss."""
+
+    @abc.abstractmethod
+    def _publish_scores(self, scores: Mapping[str, list[float]]) -> None:
+        """Set the fitted attributes that hold the metrics of each round."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan, tags.input_tags.sparse = True, self._takes_sparse
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = self._takes_sparse
         return tags
 
     def _checked(self, X: Matrix) -> Matrix:
@@ -84,160 +121,186 @@ class Booster(Estimator):
             check_dense(X, type(self).__name__)
         return check_not_infinite(X, self._schema, self.n_jobs)
 
-    def _learn_new_categories(self, X: Any) -> Matrix:
-        """Return a warm start's rows. New categories join the schema; old answers stay."""
-        if not self._schema.categories:
-            return self._conform(X)
-        self._check_names(X)
-        X, schema = widened(X, self._schema, type(self).__name__)
-        if schema.n_categories != self._schema.n_categories:
-            self._trees = [tree._recoded(schema) for tree in self._trees]
-            self._adopt(schema)
-            self._derive()
-        return X
-
-    def _begin(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Floats, Floats, Loss]:
-        """Return the checked data and the loss. Only a warm start keeps the trees."""
+    def _begin_fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[TrainingData, BoostingLoss]:
+        """Return the checked data and the loss. Only a warm start keeps the earlier trees."""
         check_size(X)
-        name = self.loss if isinstance(self.loss, str) else "given"
-        if is_warm := self.warm_start and self.__sklearn_is_fitted__():
-            X = self._checked(self._learn_new_categories(X))
-            self._trees = list(self._trees)  # a failed fit brings back the old list
-            if name != self._loss_name:
+        loss_name = self.loss if isinstance(self.loss, str) else CUSTOM_LOSS_NAME
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        if is_warm:
+            X, trees = self._learn_new_categories(X, self._trees)
+            if trees is not self._trees:
+                self._trees = trees
+                self._derive()
+            X = self._checked(X)
+            if loss_name != self._loss_name:
                 raise ValueError(
                     f"A warm start needs the same loss as before, {self._loss_name!r}."
                 )
         else:
             self._forget()
             X = self._checked(self._learn_columns(X, self.categorical_features))
-            self._trees, self._rates, self._seed = [], np.empty(0), seed_of(self.random_state)
-        self._loss_name: str = name
-        y, weights = (
-            self._learn_y(y, X.shape[0], is_warm),
-            check_sample_weight(sample_weight, X.shape[0]),
-        )
-        if weights is not None:
-            check_not_tiny(weights.max(), "sample_weight")
-        loss = self._named_loss(name)
-        self.n_trees_per_iteration_ = loss.n_trees
-        loss = losses.Given(self.loss, loss) if callable(self.loss) else loss
-        return X, y, or_ones(weights, y), loss
+            self._trees = []
+            self._rates = np.empty(0)
+            self._seed = seed_of(self.random_state)
+            self._loss_name = loss_name
+        y = self._encode_y(y, X.shape[0], has_seen_y=is_warm)
+        sample_weight = check_sample_weight(sample_weight, X.shape[0])
+        if sample_weight is not None:
+            check_not_tiny(sample_weight.max(), "sample_weight")
+        loss = self._named_loss()
+        self._link_loss = loss
+        self.n_trees_per_iteration_ = loss.n_outputs
+        if callable(self.loss):
+            loss = CustomLoss(self.loss, loss)
+        return TrainingData(X, y, or_ones(sample_weight, y)), loss
 
-    def _rounds_to(self, name: str, wanted: int) -> range:
-        if wanted < len(self._rates):
+    def _new_iterations(self, parameter: str, n_rounds: int) -> range:
+        """Return the iterations that bring the model to `n_rounds`, the value of this parameter."""
+        if n_rounds < len(self._rates):
             raise ValueError(
-                f"{name}={wanted} must be larger than or equal to n_iter_={len(self._rates)} "
-                "when warm_start==True"
+                f"{parameter}={n_rounds} must be larger than or equal to "
+                f"n_iter_={len(self._rates)} when warm_start==True"
             )
-        return range(len(self._rates), wanted)
+        return range(len(self._rates), n_rounds)
 
-    def _round_seed(self, round_number: int, k: int = 0) -> int:
-        return (
-            self._seed + 1_000_003 * (round_number * self.n_trees_per_iteration_ + k + 1)
-        ) % 2**31
+    def _strata(self, y: Floats) -> Floats | None:
+        """Return the labels that a split into training and validation rows keeps in proportion."""
+        return y if self._has_classes else None
 
-    def _add_round(self, trees: list[Any]) -> None:
-        self._trees += trees
-        self._rates = np.append(self._rates, self.learning_rate)
+    def _boost(
+        self,
+        grower: BoostingGrower,
+        history: BoostingHistory,
+        iterations: range,
+        evaluation: Evaluation,
+        callbacks: Sequence[Callable[[BoostingHistory], bool]] = (),
+    ) -> None:
+        """Run the loop of rounds, with a progress bar."""
+        with progress(type(self).__name__, len(iterations), self.verbose, "round") as advance:
+            boost(
+                grower,
+                history,
+                iterations,
+                learning_rate=lambda _: self.learning_rate,  # a monitor may change it
+                seed=self._seed,
+                evaluation=evaluation,
+                callbacks=callbacks,
+                advance=advance,
+            )
+
+    def _publish(self, history: BoostingHistory, wrap: Callable[[Tree, int], Any]) -> None:
+        """Add the rounds that the model lacks. `wrap(tree, seed)` makes an estimator of a tree."""
+        new_rounds = [each for each in history.rounds if each.iteration >= len(self._rates)]
+        new_trees = [
+            wrap(tree, seed)
+            for each in new_rounds
+            for tree, seed in zip(each.trees, each.seeds, strict=True)
+        ]
+        # Both are replaced and not changed, since a failed fit brings back the old ones.
+        self._trees = self._trees + new_trees
+        self._rates = np.append(self._rates, [float(each.learning_rate) for each in new_rounds])
+        self._publish_scores(history.scores)
 
     def _verify(self) -> None:
         self._require(len(self._trees) == len(self._rates) * len(self._start) > 0, "trees")
-        self._require(self._named_loss(self._loss_name).n_trees == len(self._start), "start")
+        self._require(self._named_loss().n_outputs == len(self._start), "start")
         for tree in self._trees:
-            self._require(
-                type(tree) is DecisionTreeRegressor and tree.__sklearn_is_fitted__(), "trees"
-            )
-            self._require(
-                (tree.n_features_in_, tree.n_outputs_) == (self.n_features_in_, 1), "trees"
-            )
+            is_tree = type(tree) is DecisionTreeRegressor and tree.__sklearn_is_fitted__()
+            self._require(is_tree, "trees")
+            self._require(tree.n_features_in_ == self.n_features_in_, "trees")
+            self._require(tree.n_outputs_ == 1, "trees")
 
     def _derive(self) -> None:
-        self._linked, self._link = Linked(self._trees, None), self._named_loss(self._loss_name)
-        predictor = self._linked.predictor
-        rates = np.repeat(np.repeat(self._rates, len(self._start)), np.diff(predictor.first_leaves))
-        self._steps = frozen(predictor.values * rates[:, None])
+        self._link_loss = self._named_loss()
+        self._packed_trees = PackedTrees(self._trees, None)
+        predictor = self._packed_trees.predictor
+        self._boosted_trees = BoostedTrees(predictor, self._rates, len(self._start))
 
-    def _first_raw(self, X: Matrix, given: Any) -> Floats:
-        """Return the raw outputs before any tree. `given` is X as the user passed it."""
+    def _initial_raw(self, X: Matrix, X_given: Any) -> Floats:
+        """Return the raw predictions before any tree. `X_given` is X as the user passed it."""
         return np.tile(self._start, (X.shape[0], 1))
 
-    def _tree_sums(self, X: Matrix, first: int, last: int, verbose: int = 0) -> Floats:
-        n, sums = self.n_trees_per_iteration_, self._linked.predictor.sums
-        cuts = (slice(first * n + k, last * n, n) for k in range(n))
-        return np.hstack([sums(X, self._steps, cut, self.n_jobs, verbose) for cut in cuts])
+    def _raw_of_matrix(self, X: Matrix, X_given: Any = None) -> Floats:
+        """Return the (n_samples, n_outputs) raw predictions for a checked matrix."""
+        raw = self._initial_raw(X, X_given)
+        if not self._trees:
+            return raw
+        rounds = range(len(self._rates))
+        return raw + self._boosted_trees.sum_rounds(X, rounds, self.n_jobs, self.verbose)
 
-    def _raw_of(self, X: Matrix, given: Any) -> Floats:
-        raw = self._first_raw(X, given)
-        return raw + self._tree_sums(X, 0, len(self._rates), self.verbose) if self._trees else raw
+    def _predict_raw(self, X: Any) -> Floats:
+        """Return the (n_samples, n_outputs) raw predictions for the user's X."""
+        return self._raw_of_matrix(self._checked(self._conform(X)), X)
 
-    def _raw(self, X: Any) -> Floats:
-        return self._raw_of(self._checked(self._conform(X)), X)
-
-    def _staged_raw(self, X: Any) -> Iterator[Floats]:
+    def _staged_predict_raw(self, X: Any) -> Iterator[Floats]:
+        """Yield `_predict_raw` after each round."""
         matrix = self._checked(self._conform(X))
-        first, total = self._first_raw(matrix, X), np.zeros(())
-        for m in range(len(self._rates)):
-            total = total + self._tree_sums(matrix, m, m + 1)
-            yield first + total
+        initial = self._initial_raw(matrix, X)
+        total = np.zeros(())
+        for iteration in range(len(self._rates)):
+            one_round = range(iteration, iteration + 1)
+            total = total + self._boosted_trees.sum_rounds(matrix, one_round, self.n_jobs)
+            yield initial + total
 
     @property
     def feature_importances_(self) -> Floats:
-        """Each column's share of the gain of all the splits."""
+        """Each feature's fraction of the gain of all the splits."""
         check_is_fitted(self)
-        credits = np.sum([tree._credits() for tree in self._trees], axis=0)
-        return credits / (credits.sum() or 1)
+        gains = np.sum([tree._credits() for tree in self._trees], axis=0)
+        return gains / (gains.sum() or 1)
 
 
-def _flat(raw: Floats) -> Floats:
+def _decision_values(raw: Floats) -> Floats:
     return raw[:, 0] if raw.shape[1] == 1 else raw
 
 
-class BoostsClasses(ScoredByAccuracy):
-    """A booster with one raw output for two classes, or else one for each class."""
+class ClassificationBooster(ScoredByAccuracy, Booster):
+    """A booster with one output for two classes, and otherwise one for each class."""
 
     _output_state: ClassVar = {"classes_": CLASSES}
+    _has_classes: ClassVar = True
     classes_: np.ndarray
-    _raw: Any
-    _staged_raw: Any
-    _link: Any
 
-    def _learn_y(self, y: Any, n_rows: int, is_known: bool) -> Floats:
-        classes, codes = encode_labels(y, n_rows, type(self).__name__)
-        if not is_known:
+    def _encode_y(self, y: Any, n_samples: int, has_seen_y: bool) -> Floats:
+        classes, codes = encode_labels(y, n_samples, type(self).__name__)
+        if not has_seen_y:
             self.classes_ = classes
         return per_row(indices_among(self.classes_, classes).astype(float).take, codes)
 
-    def _named_loss(self, name: str) -> Loss:
-        if len(self.classes_) <= 2:
-            return losses.TwoClasses(name == "exponential")
-        if name == "exponential":
-            raise ValueError(
-                "loss='exponential' is only suitable for a binary classification problem, "
-                f"you have n_classes={len(self.classes_)}. Please use loss='log_loss' instead."
-            )
-        return losses.Multinomial(len(self.classes_))
+    def _decode_y(self, y: Floats) -> np.ndarray:
+        return self.classes_[y.astype(int)]
 
-    def _strata(self, y: Floats) -> Floats | None:
-        return y
+    def _named_loss(self) -> BoostingLoss:
+        n_classes = len(self.classes_)
+        if self._loss_name == "exponential":
+            if n_classes > 2:
+                raise ValueError(
+                    "loss='exponential' is only suitable for a binary classification problem, "
+                    f"you have n_classes={n_classes}. Please use loss='log_loss' instead."
+                )
+            return losses.ExponentialClassification()
+        if n_classes > 2:
+            return losses.MulticlassClassification(n_classes)
+        return losses.BinaryClassification()
 
     def _labels(self, raw: Floats) -> np.ndarray:
         codes = (raw[:, 0] > 0).astype(int) if raw.shape[1] == 1 else raw.argmax(axis=1)
-        return self.classes_[np.minimum(codes, len(self.classes_) - 1)]
+        return self.classes_[np.minimum(codes, len(self.classes_) - 1)]  # there may be one class
 
     def _probabilities(self, raw: Floats) -> Floats:
-        return self._link.inverse(raw) if len(self.classes_) > 1 else np.ones_like(raw)
+        return self._link_loss.inverse_link(raw) if len(self.classes_) > 1 else np.ones_like(raw)
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """Return the raw outputs: each class's or, for two, the second's."""
-        return _flat(self._raw(X))
+        """Return the raw prediction for each class or, with two classes, for the second."""
+        return _decision_values(self._predict_raw(X))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the most probable class, the first of equals."""
-        return self._labels(self._raw(X))
+        """Return the most probable class. Ties go to the first."""
+        return self._labels(self._predict_raw(X))
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return each class's probability."""
-        return self._probabilities(self._raw(X))
+        return self._probabilities(self._predict_raw(X))
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
         """Return the logarithm of `predict_proba`."""
@@ -246,53 +309,61 @@ class BoostsClasses(ScoredByAccuracy):
 
     def staged_decision_function(self, X: ArrayLike) -> Iterator[Floats]:
         """Yield `decision_function` after each round."""
-        return map(_flat, self._staged_raw(X))
+        return map(_decision_values, self._staged_predict_raw(X))
 
     def staged_predict(self, X: ArrayLike) -> Iterator[np.ndarray]:
         """Yield `predict` after each round."""
-        return map(self._labels, self._staged_raw(X))
+        return map(self._labels, self._staged_predict_raw(X))
 
     def staged_predict_proba(self, X: ArrayLike) -> Iterator[Floats]:
         """Yield `predict_proba` after each round."""
-        return map(self._probabilities, self._staged_raw(X))
+        return map(self._probabilities, self._staged_predict_raw(X))
 
 
-class BoostsValues(ScoredByR2):
-    """A booster of one numeric output. `_share` is the quantile of the losses that have one."""
+class RegressionBooster(ScoredByR2, Booster):
+    """A booster of one numeric target."""
 
-    _raw: Any
-    _staged_raw: Any
-    _link: Any
-    _loss_name: str
-    _share: Any
+    @abc.abstractmethod
+    def _loss_quantile(self) -> float:
+        """Return the quantile to predict or, for Huber's loss, that of the squared errors."""
 
-    def _learn_y(self, y: Any, n_rows: int, is_known: bool) -> Floats:
-        y = check_one_value(y, n_rows, type(self).__name__)
-        check_products(largest := max(y.max(), -y.min()), "y")
-        check_not_tiny(largest, "y")
-        if self._loss_name == "gamma" and y.min() <= 0:
+    def _encode_y(self, y: Any, n_samples: int, has_seen_y: bool) -> Floats:
+        y = check_one_value(y, n_samples, type(self).__name__)
+        lowest = y.min()
+        highest = y.max()
+        magnitude = max(highest, -lowest)
+        check_products(magnitude, "y")
+        check_not_tiny(magnitude, "y")
+        if self._loss_name == "gamma" and lowest <= 0:
             raise ValueError("loss='gamma' requires strictly positive y.")
-        if self._loss_name == "poisson" and (y.min() < 0 or not (is_known or y.max())):
+        if self._loss_name == "poisson" and (lowest < 0 or (highest == 0 and not has_seen_y)):
             raise ValueError("loss='poisson' requires non-negative y and sum(y) > 0.")
         return y
 
-    def _named_loss(self, name: str) -> Loss:
-        if name in ("poisson", "gamma"):
-            return losses.Positive(1 if name == "poisson" else -1)
-        if name in ("huber", "quantile"):
-            return (losses.Huber if name == "huber" else losses.Quantile)(self._share(name))
-        return losses.Quantile(0.5, 2.0) if name == "absolute_error" else Loss()
+    def _decode_y(self, y: Floats) -> np.ndarray:
+        return y
 
-    def _strata(self, y: Floats) -> Floats | None:
-        return None
+    def _named_loss(self) -> BoostingLoss:
+        match self._loss_name:
+            case "absolute_error":
+                return losses.QuantileRegression(0.5, scale=2.0)
+            case "quantile":
+                return losses.QuantileRegression(self._loss_quantile())
+            case "huber":
+                return losses.HuberRegression(self._loss_quantile())
+            case "poisson":
+                return losses.PoissonRegression()
+            case "gamma":
+                return losses.GammaRegression()
+        return losses.SquaredErrorRegression()
 
-    def _labels(self, raw: Floats) -> Floats:
-        return self._link.inverse(raw[:, 0])
+    def _values(self, raw: Floats) -> Floats:
+        return self._link_loss.inverse_link(raw[:, 0])
 
     def predict(self, X: ArrayLike) -> Floats:
         """Return each row's prediction."""
-        return self._labels(self._raw(X))
+        return self._values(self._predict_raw(X))
 
     def staged_predict(self, X: ArrayLike) -> Iterator[Floats]:
         """Yield `predict` after each round."""
-        return map(self._labels, self._staged_raw(X))
+        return map(self._values, self._staged_predict_raw(X))

@@ -1,7 +1,7 @@
 """Friedman's gradient boosting, on exact trees."""
 
 import warnings
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,42 +18,40 @@ from fastml._base.state import Array, Maybe, Value
 from fastml._shared.tree_capacity import check_rows_fit
 from fastml._shared.tree_limits import BINARY_RULES, columns_tried
 from fastml.ensemble._booster import (
-    CLASS_LOSSES,
-    VALUE_LOSSES,
+    CLASSIFICATION_LOSSES,
+    REGRESSION_LOSSES,
+    TRAINING,
+    VALIDATION,
     Booster,
-    BoostsClasses,
-    BoostsValues,
+    ClassificationBooster,
+    RegressionBooster,
+    TrainingData,
 )
-from fastml.ensemble._ensemble import ListsMembers
-from fastml.ensemble._nursery import Nursery
+from fastml.ensemble._ensemble import MemberSequenceMixin
+from fastml.ensemble._tree_factory import TreeFactory
 from fastml.tree import DecisionTreeRegressor
-from fastml_kernels.boosting.damping import damped, loss_changes, trusted
-from fastml_kernels.boosting.losses import Loss, Rows, require_bounded
+from fastml_kernels.boosting.early_stopping import EarlyStopping
+from fastml_kernels.boosting.exact_grower import ExactGrower, least_squares_targets, weights_within
+from fastml_kernels.boosting.losses import BoostingLoss, Samples
+from fastml_kernels.boosting.rounds import BoostingHistory, Evaluation
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.streams import stream
-from fastml_kernels.runtime.threads import thread_count
-from fastml_kernels.tree.criteria import SQUARES, Targets
 
-TREE_PARAMS = [n for n in BINARY_RULES if n not in ("monotonic_cst", *Booster._rules)]
+# The booster's parameters that its trees take.
+TREE_PARAMS = [name for name in BINARY_RULES if name not in ("monotonic_cst", *Booster._rules)]
+OUT_OF_BAG, OUT_OF_BAG_IMPROVEMENT = "out of bag", "out-of-bag improvement"
+# Raw predictions, gradients, hessians and their temporary copies, for one row and output.
+BYTES_PER_RAW_PREDICTION = 48
 
 
-def _first_guess(method: str) -> params.Rule:
-    words = f"an object implementing 'fit' and {method!r}"
-    estimator = params.Rule(words, lambda v: hasattr(v, "fit") and hasattr(v, method))
+def _init_rule(method: str) -> params.Rule:
+    """Return the rule for `init`, whose estimator must have this method."""
+    description = f"an object implementing 'fit' and {method!r}"
+    estimator = params.Rule(description, lambda v: hasattr(v, "fit") and hasattr(v, method))
     return params.NONE | params.one_of("zero") | estimator
 
 
-def _targets(values: Floats) -> Targets:
-    return Targets(values[:, None], np.empty(0, int), SQUARES)
-
-
-def _masked(rows: Rows, chosen: Ints) -> Rows:
-    return rows._replace(weights=rows.weights * np.bincount(chosen, minlength=len(rows.y)))
-
-
-class GradientBoosting(ListsMembers, Booster):
+class GradientBoosting(MemberSequenceMixin, Booster):
     """Each tree is fitted to the negative gradient, and then its leaves to the loss itself."""
 
     _rules: ClassVar = {
@@ -90,39 +88,49 @@ class GradientBoosting(ListsMembers, Booster):
     validation_fraction: float
     n_iter_no_change: int | None
     init_: Any
-    _strata: Any
-
-    def _list_trees(self) -> None:
-        self.estimators_ = np.array(self._trees, object).reshape(len(self._rates), -1)
-        self.n_estimators_ = len(self._rates)
+    estimators_: np.ndarray
+    train_score_: Floats
+    oob_scores_: Floats
+    oob_improvement_: Floats
 
     def _derive(self) -> None:
         super()._derive()
-        self._list_trees()
+        self.n_estimators_ = len(self._rates)
+        self.estimators_ = np.array(self._trees, object).reshape(self.n_estimators_, -1)
         self.max_features_ = columns_tried(self.max_features, self.n_features_in_)
-        if "oob_scores_" in vars(self):
-            self.oob_score_ = float(vars(self)["oob_scores_"][-1])
+        if hasattr(self, "oob_scores_"):
+            self.oob_score_ = float(self.oob_scores_[-1])
 
-    def _first_raw(self, X: Matrix, given: Any) -> Floats:
+    def _initial_raw(self, X: Matrix, X_given: Any) -> Floats:
         if isinstance(self.init_, str):
-            return super()._first_raw(X, given)
-        guess = self.init_.predict_proba if hasattr(self, "classes_") else self.init_.predict
-        means = np.array(guess(unconverted(given)[0]), float).reshape(X.shape[0], -1)
-        raw = self._named_loss(self._loss_name).link(means)
+            return super()._initial_raw(X, X_given)
+        predict = self.init_.predict_proba if self._has_classes else self.init_.predict
+        X_given, _ = unconverted(X_given)
+        predictions = np.array(predict(X_given), float).reshape(X.shape[0], -1)
+        raw = self._link_loss.link(predictions)
         if raw.shape[1] != len(self._start) or not np.isfinite(raw).all():
             raise ValueError("init must give a finite prediction, or probability of each class.")
         return raw
 
-    def _learn_start(self, X: Any, rows: Rows, loss: Loss, is_weighted: bool) -> None:
-        self.init_ = "constant" if self.init is None else self.init
-        self._start = loss.start(*rows[:2]) if self.init is None else np.zeros(loss.n_trees)
-        if isinstance(self.init_, str):
+    def _fit_init(
+        self, X_given: Any, y: Floats, sample_weight: Floats, loss: BoostingLoss, is_weighted: bool
+    ) -> None:
+        """Set `init_` and the baseline. The validation rows have zero weight here."""
+        if self.init is None:
+            self.init_ = "constant"
+            self._start = loss.baseline(y, sample_weight)
             return
-        kept, self.init_ = np.flatnonzero(rows.weights), clone(self.init, safe=False)
-        y = rows.y[kept].astype(int if hasattr(self, "classes_") else float)
-        extra = {"sample_weight": rows.weights[kept]} if is_weighted else {}
+        self._start = np.zeros(loss.n_outputs)
+        if isinstance(self.init, str):
+            self.init_ = self.init
+            return
+        self.init_ = clone(self.init, safe=False)
+        rows = np.flatnonzero(sample_weight)
+        y = y[rows].astype(int if self._has_classes else float)
+        fit_params = {"sample_weight": sample_weight[rows]} if is_weighted else {}
+        X_given, _ = unconverted(X_given)
         try:
-            self.init_.fit(_safe_indexing(unconverted(X)[0], kept), y, **extra)
+            self.init_.fit(_safe_indexing(X_given, rows), y, **fit_params)
         except (TypeError, ValueError) as error:
             if "sample_weight" not in str(error):
                 raise
@@ -131,49 +139,65 @@ class GradientBoosting(ListsMembers, Booster):
                 f"The initial estimator {name} does not support sample weights."
             ) from error
 
-    def _round(self, nursery: Nursery, X: Matrix, loss: Loss, rows: Rows, m: int) -> list[Any]:
-        """Fit a round's trees to the rows that have weight, and add them to all the raw outputs."""
-        pairs = loss.slopes(
-            rows._replace(weights=np.ones(len(rows.y))), None, False, self.n_jobs
-        ).pairs
-        trees, n_threads = [], thread_count(self.n_jobs)
-        for k, (g, h) in enumerate(pairs.transpose(0, 2, 1)):
-            nursery.grower.aim(_targets(-g))
-            member, order = nursery.grow(self._round_seed(m, k), rows.weights, None, n_threads)
-            tree, leaves = member._kept(), np.empty(len(g), int)
-            if len(order) == len(g):
-                leaves[order] = np.repeat(np.arange(len(tree.sizes)), tree.sizes)
-            else:
-                leaves = member.tree_._predictor.leaves(X, self.n_jobs)[:, 0]
-            if loss.is_searched:
-                steps = loss.searched(rows, leaves, len(tree.sizes))
-            else:
-                curvatures = np.bincount(leaves, rows.weights * h) / tree.weights
-                steps = loss.corrected(
-                    tree.values[:, 0] / np.where(curvatures > 1e-150, curvatures, np.inf)
-                )
-                changes_of = partial(loss_changes, rows.weights * g, rows.weights, leaves)
-                steps = trusted(loss, steps, self.learning_rate)
-                steps = damped(loss, steps, self.learning_rate, changes_of)
-            member._keep(tree._replace(values=steps[:, None]))
-            member._derive()
-            rows.raw[k] += self.learning_rate * steps[leaves]
-            trees.append(member)
-        return trees
+    def _split_validation(self, data: TrainingData) -> tuple[Ints, Floats | None]:
+        """Return the training rows, and the weights that select the validation rows, if any."""
+        if not self.n_iter_no_change:
+            return np.flatnonzero(data.sample_weight), None
+        training_rows, validation_rows = holdout_split(
+            data.sample_weight, self._strata(data.y), self.validation_fraction, self._seed
+        )
+        return training_rows, weights_within(data.sample_weight, validation_rows)
 
-    def _deviance(self, loss: Loss, rows: Rows) -> float:
-        """Return the mean loss in scikit-learn's units: doubled for squared and logistic loss."""
-        is_doubled = self._loss_name in ("squared_error", "log_loss") and loss.n_trees == 1
-        return (
-            (1 + is_doubled) * loss.slopes(rows, n_jobs=self.n_jobs).loss
-            if rows.weights.any()
-            else np.nan
+    def _tree_factory(self, data: TrainingData) -> TreeFactory:
+        template = DecisionTreeRegressor(**{name: getattr(self, name) for name in TREE_PARAMS})
+        return TreeFactory(
+            template,
+            (data.X, self._schema, least_squares_targets(data.y)),
+            outputs={"n_outputs_": 1},
+            n_features=self.n_features_in_,
+            is_randomised=self.subsample < 1,
+            n_jobs=self.n_jobs,
         )
 
-    def _note(self, **scores: float) -> None:
-        for name, score in scores.items():
-            earlier = vars(self).get(name, np.zeros(len(self._rates) - 1))
-            setattr(self, name, np.append(earlier, score))
+    def _earlier_scores(self) -> dict[str, list[float]]:
+        """Return the scores of the rounds so far. Rounds with no `subsample` count 0 out of bag."""
+        scores = {TRAINING: self.train_score_.tolist() if self._trees else []}
+        if hasattr(self, "oob_scores_"):
+            scores[OUT_OF_BAG] = self.oob_scores_.tolist()
+            scores[OUT_OF_BAG_IMPROVEMENT] = self.oob_improvement_.tolist()
+        elif self.subsample < 1:
+            scores[OUT_OF_BAG] = [0.0] * len(self._rates)
+            scores[OUT_OF_BAG_IMPROVEMENT] = [0.0] * len(self._rates)
+        return scores
+
+    def _publish_scores(self, scores: Mapping[str, list[float]]) -> None:
+        self.train_score_ = np.array(scores[TRAINING])
+        if OUT_OF_BAG in scores:
+            self.oob_scores_ = np.array(scores[OUT_OF_BAG])
+            self.oob_improvement_ = np.array(scores[OUT_OF_BAG_IMPROVEMENT])
+
+    def _evaluation(
+        self, grower: ExactGrower, history: BoostingHistory, validation_weight: Floats | None
+    ) -> Evaluation:
+        """Return the metrics of each round, and the rule that stops early."""
+        # scikit-learn reports twice the loss for the squared error and the binary log loss.
+        is_doubled = self._loss_name in ("squared_error", "log_loss") and grower.n_outputs == 1
+        factor = 2 if is_doubled else 1
+        metrics: dict[str, Callable[[], float]] = {
+            TRAINING: lambda: factor * grower.training_loss()
+        }
+        if OUT_OF_BAG in history.scores:
+            metrics[OUT_OF_BAG] = lambda: factor * grower.out_of_bag_loss()
+            metrics[OUT_OF_BAG_IMPROVEMENT] = lambda: (
+                factor * grower.out_of_bag_loss_before_round - history.scores[OUT_OF_BAG][-1]
+            )
+        if validation_weight is None or not self.n_iter_no_change:
+            return Evaluation(metrics)
+        metrics[VALIDATION] = lambda: -factor * grower.mean_loss(validation_weight)
+        early_stopping = EarlyStopping(
+            VALIDATION, self.n_iter_no_change, self.tol, latest_must_improve=True
+        )
+        return Evaluation(metrics, early_stopping=early_stopping)
 
     @updates
     def fit(
@@ -183,65 +207,67 @@ class GradientBoosting(ListsMembers, Booster):
         sample_weight: ArrayLike | None = None,
         monitor: Any = None,
     ) -> Self:
-        """Add rounds of trees. ``monitor(round, self, locals())`` may return True to stop."""
+        """Add rounds of trees.
+
+        After each round, ``monitor(iteration, self, variables)`` may return True to stop. The dict
+        `variables` holds `X`, the encoded `y`, `sample_weight` and the current `raw_predictions`.
+        """
         if self.criterion != "deprecated":
             message = "The parameter `criterion` is deprecated. Trees always use squared error."
             warnings.warn(message, FutureWarning, stacklevel=3)
         check_rows_fit(X)
-        matrix, y, weights, loss = self._begin(X, y, sample_weight)
-        if (strata := self._strata(y)) is not None:
-            require_two(np.unique(strata[weights > 0]), " with any weight")
-        require_memory(48 * len(y) * loss.n_trees, f"Boosting {loss.n_trees:,} outputs")
-        rounds, rows = self._rounds_to("n_estimators", self.n_estimators), Rows(y, weights, y)
-        kept = np.flatnonzero(weights)
-        held = None
-        best = np.full(min(self.n_iter_no_change or 0, rounds.stop), np.inf)
-        if self.n_iter_no_change:
-            kept, held = holdout_split(weights, strata, self.validation_fraction, self._seed)
+        data, loss = self._begin_fit(X, y, sample_weight)
+        if self._has_classes:
+            require_two(np.unique(data.y[data.sample_weight > 0]), " with any weight")
+        n_bytes = BYTES_PER_RAW_PREDICTION * len(data.y) * loss.n_outputs
+        require_memory(n_bytes, f"Boosting {loss.n_outputs:,} outputs")
+        iterations = self._new_iterations("n_estimators", self.n_estimators)
+        training_rows, validation_weight = self._split_validation(data)
         if not self._trees:
-            self._learn_start(X, _masked(rows, kept), loss, sample_weight is not None)
-        rows = rows._replace(raw=self._raw_of(matrix, X).T.copy())
-        template = DecisionTreeRegressor(**{name: vars(self)[name] for name in TREE_PARAMS})
-        data, is_sampled = (matrix, self._schema, _targets(y)), self.subsample < 1
-        nursery = Nursery(
-            template, data, {"n_outputs_": 1}, matrix.shape[1], is_sampled, self.n_jobs
+            training_weight = weights_within(data.sample_weight, training_rows)
+            self._fit_init(X, data.y, training_weight, loss, is_weighted=sample_weight is not None)
+
+        samples = Samples(data.y, data.sample_weight, self._raw_of_matrix(data.X, X).T.copy())
+        factory = self._tree_factory(data)
+        if not iterations:
+            return self
+        grower = ExactGrower(
+            data.X,
+            samples,
+            training_rows,
+            loss,
+            factory.grower,
+            factory.prune,
+            subsample=self.subsample,
+            seed=self._seed,
+            n_jobs=self.n_jobs,
         )
-        training = bag = _masked(rows, kept)
-        with progress(type(self).__name__, len(rounds), self.verbose, "round") as advance:
-            for m in rounds:
-                if is_sampled:
-                    size = max(1, int(self.subsample * len(kept)))
-                    bag = _masked(rows, stream(self._seed, m).choice(kept, size, replace=False))
-                loss.adapt(bag)
-                outside = training._replace(weights=training.weights - bag.weights)
-                before = self._deviance(loss, outside)
-                self._add_round(self._round(nursery, matrix, loss, bag, m))
-                self._note(train_score_=self._deviance(loss, bag))
-                require_bounded(self.train_score_[-1])
-                if is_sampled or "oob_scores_" in vars(self):
-                    after = self._deviance(loss, outside)
-                    self._note(oob_scores_=after, oob_improvement_=before - after)
-                advance(1)
-                if monitor is not None:
-                    self._derive()
-                    if monitor(m, self, locals()):
-                        break
-                if held is not None:
-                    score = self._deviance(loss, _masked(rows, held))
-                    if not score + self.tol < best.max():
-                        break
-                    best[m % len(best)] = score
+        history = BoostingHistory(self._earlier_scores())
+        evaluation = self._evaluation(grower, history, validation_weight)
+
+        def call_monitor(history: BoostingHistory) -> bool:
+            self._publish(history, factory.wrap)
+            self._derive()
+            variables = {**data._asdict(), "X": X, "raw_predictions": samples.raw.T}
+            return bool(monitor(history.rounds[-1].iteration, self, variables))
+
+        callbacks = [] if monitor is None else [call_monitor]
+        self._boost(grower, history, iterations, evaluation, callbacks)
+        self._publish(history, factory.wrap)
         return self
 
     def apply(self, X: ArrayLike) -> Ints:
-        """Return each row's leaf in each tree, as (rows, rounds) and, for classes, outputs."""
+        """Return each row's leaf in each tree.
+
+        The shape is (n_samples, n_estimators), and a classifier adds an axis for its outputs.
+        """
         X = self._checked(self._conform(X))
-        nodes = self._linked.apply(X, self.n_jobs)
-        return nodes.reshape(-1, *self.estimators_.shape) if hasattr(self, "classes_") else nodes
+        nodes = self._packed_trees.apply(X, self.n_jobs)
+        return nodes.reshape(-1, *self.estimators_.shape) if self._has_classes else nodes
 
 
-class GradientBoostingClassifier(BoostsClasses, GradientBoosting):
-    """Forward stagewise boosting of exact regression trees, for classes.
+class GradientBoostingClassifier(ClassificationBooster, GradientBoosting):
+    """Gradient boosting for classification, with exact regression trees.
 
     A leaf takes one step of Newton's method on the loss, shortened if it overshoots. For more than
     a few thousand rows, `HistGradientBoostingClassifier` is much quicker.
@@ -252,13 +278,13 @@ class GradientBoostingClassifier(BoostsClasses, GradientBoosting):
         The exponential is for two classes. A callable ``loss(y, raw)`` gets the classes' codes,
         and returns the gradient and the Hessian in the shape of `raw`.
     learning_rate : float, default=0.1
-        Shrinks each tree.
+        The factor that shrinks each tree.
     n_estimators : int, default=100
-        The most rounds.
+        The maximum number of rounds.
     subsample : float, default=1.0
-        The share of the rows that each round draws.
+        The fraction of the training rows that each round draws, without replacement.
     init : estimator, "zero" or None, default=None
-        Gives the first raw outputs. None is the constant of least loss.
+        The model that gives the initial raw predictions. None is the constant of least loss.
     max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, max_features
         As in `DecisionTreeRegressor`, but the depth is 3.
     max_leaf_nodes, min_impurity_decrease, ccp_alpha, categorical_features
@@ -266,23 +292,24 @@ class GradientBoostingClassifier(BoostsClasses, GradientBoosting):
     criterion : str, default="deprecated"
         Its other values all mean squared error, and warn.
     n_iter_no_change, validation_fraction, tol : int, float and float, default=None, 0.1 and 1e-4
-        Hold out this share of the rows. Stop when their loss is not lower by `tol` than in any of
-        the last `n_iter_no_change` rounds.
+        Early stopping: hold out this fraction of the rows, and stop when their loss is not lower by
+        `tol` than in any of the last `n_iter_no_change` rounds.
     warm_start, random_state, n_jobs, verbose
         As in `RandomForestClassifier`.
 
     Attributes
     ----------
     estimators_ : ndarray of shape (n_estimators_, n_trees_per_iteration_)
-        The trees. Their leaves hold the steps before shrinking.
+        The trees. Their leaf values are not yet shrunk by the learning rate.
     n_estimators_, n_trees_per_iteration_, max_features_, n_classes_ : int
-        The rounds, the trees of each, the columns tried at a node, and the classes.
+        The numbers of rounds, of trees in a round, of features tried at a node, and of classes.
     init_ : estimator or str
         The fitted copy of `init`, or "zero" or "constant".
     train_score_ : ndarray of shape (n_estimators_,)
-        The loss on each round's own rows, after it.
+        The loss after each round, on the rows that it drew.
     oob_scores_, oob_improvement_, oob_score_ : ndarray, ndarray and float
-        With `subsample`: the loss on each round's other rows, its fall, and the last.
+        With `subsample`: each round's out-of-bag loss, how much the round lowered it, and the last
+        such loss.
     feature_importances_, classes_, n_features_in_, feature_names_in_
         As in `DecisionTreeClassifier`.
 
@@ -296,10 +323,10 @@ class GradientBoostingClassifier(BoostsClasses, GradientBoosting):
 
     _rules: ClassVar = {
         **GradientBoosting._rules,
-        "loss": CLASS_LOSSES,
-        "init": _first_guess("predict_proba"),
+        "loss": CLASSIFICATION_LOSSES,
+        "init": _init_rule("predict_proba"),
     }
-    _state: ClassVar = {**BoostsClasses._output_state, **GradientBoosting._state}
+    _state: ClassVar = {**ClassificationBooster._output_state, **GradientBoosting._state}
 
     def __init__(
         self,
@@ -335,8 +362,8 @@ class GradientBoostingClassifier(BoostsClasses, GradientBoosting):
         return len(self.classes_)
 
 
-class GradientBoostingRegressor(BoostsValues, GradientBoosting):
-    """Forward stagewise boosting of exact regression trees, with leaf values by line search.
+class GradientBoostingRegressor(RegressionBooster, GradientBoosting):
+    """Gradient boosting for regression, with exact trees and leaf values by line search.
 
     With ``init="zero"`` and a learning rate of 1, it is the textbook's boosting tree.
 
@@ -375,8 +402,8 @@ class GradientBoostingRegressor(BoostsValues, GradientBoosting):
 
     _rules: ClassVar = {
         **GradientBoosting._rules,
-        "loss": VALUE_LOSSES,
-        "init": _first_guess("predict"),
+        "loss": REGRESSION_LOSSES,
+        "init": _init_rule("predict"),
         "alpha": params.real(0, 1, "()"),
     }
     alpha: float
@@ -410,5 +437,5 @@ class GradientBoostingRegressor(BoostsValues, GradientBoosting):
     ) -> None:
         keep_params(locals())
 
-    def _share(self, name: str) -> float:
+    def _loss_quantile(self) -> float:
         return float(self.alpha)

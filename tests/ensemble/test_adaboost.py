@@ -10,7 +10,7 @@ from tests.tables import mixed, noisy
 @pytest.mark.filterwarnings("ignore:divide by zero:RuntimeWarning:sklearn")
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("kind", [DecisionTreeClassifier, tree.DecisionTreeClassifier])
-def test_it_is_the_peers(n_classes, kind):
+def test_it_matches_scikit_learn(n_classes, kind):
     X, y, _ = noisy(800, n_classes=n_classes)
     X, y, weights = X.astype(np.float32), np.array(list("abcd"))[y], np.linspace(0, 2, 800)
     settings = {"n_estimators": 12, "learning_rate": 0.7}
@@ -44,13 +44,13 @@ def test_the_bound_holds_on_a_raw_frame(member, learning_rate):
     )
 
 
-def test_it_stops_at_a_flawless_member():
+def test_it_stops_at_a_member_with_no_error():
     model = AdaBoostClassifier().fit([[np.nan], [1]], [0, 1])
     assert (len(model), model.error_bounds_.tolist()) == (1, [0])
     assert model.predict([[np.nan], [5]]).tolist() == [0, 1]
 
 
-def test_a_first_member_no_better_than_chance():
+def test_a_first_member_no_better_than_random():
     with pytest.raises(ValueError, match="worse than random"):
         AdaBoostClassifier().fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0])
 

@@ -12,25 +12,25 @@ from fastml.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from fastml_kernels.boosting import grower, histograms
+from fastml_kernels.boosting import leafwise_builder, quantisation
 from fastml_kernels.data import bin_edges
 from tests.ensemble.test_gradient_boosting import CLASSIFIERS, REGRESSORS, make
 from tests.tables import noisy
 
-PACKED_ROWS = histograms.FEWEST_PACKED + 808
+QUANTISED_ROWS = quantisation.MIN_QUANTISED_SAMPLES + 808
 
 
 @pytest.fixture(params=["memory", "dask"])
-def held(request):
-    """Return the function that puts X where the fit finds it."""
+def container(request):
+    """Return a function that leaves X in memory, or makes it a Dask array of two chunks."""
     if request.param == "memory":
         return lambda X: X
     arrays = pytest.importorskip("dask.array")
     return lambda X: arrays.from_array(X, (len(X) // 2 + 1, -1))
 
 
-def regressor(rounds, **settings):
-    return make(HistGradientBoostingRegressor, rounds, **{"early_stopping": False, **settings})
+def regressor(n_rounds, **settings):
+    return make(HistGradientBoostingRegressor, n_rounds, **{"early_stopping": False, **settings})
 
 
 @pytest.mark.parametrize("n_categories", [255, 256, 600])
@@ -44,14 +44,14 @@ def test_every_one_of_many_categories_is_learned(n_categories, random, tmp_path)
     assert_array_equal(fastml.load(tmp_path / "model").predict(X), model.predict(X))
 
 
-def test_wide_columns_give_one_model_on_any_threads_and_parts(held, random, tmp_path):
+def test_wide_features_give_one_model_on_any_threads_and_parts(container, random, tmp_path):
     X = np.memmap(tmp_path / "rows", float, "w+", shape=(20_000, 3))
     X[:] = random.integers([700, 9, 300], size=X.shape)
     y = np.sin(X).sum(axis=1) + random.normal(size=len(X))
     X[::50, 2] = np.nan
     settings = {"categorical_features": [0, 2], "early_stopping": True, "validation_fraction": None}
     one = regressor(3, n_jobs=1, **settings).fit(np.array(X), y)
-    three = regressor(3, n_jobs=3, **settings).fit(held(X), y)
+    three = regressor(3, n_jobs=3, **settings).fit(container(X), y)
     assert_allclose(three.predict(X), one.predict(X), atol=1e-3)
     assert three.train_score_[-1] == pytest.approx(-np.mean((three.predict(X) - y) ** 2) / 2)
 
@@ -76,9 +76,8 @@ def test_a_column_of_no_categories(kind):
     assert make(kind, 2, learning_rate=1).fit(X, X["x"]).score(X.assign(note="a"), X["x"]) == 1
 
 
-def test_rare_values_that_the_sample_misses(held, monkeypatch, random):
+def test_rare_values_that_the_sample_misses(container, monkeypatch, random):
     monkeypatch.setattr(bin_edges, "SAMPLE_ROWS", 50)
-    monkeypatch.setattr("fastml.dask._boosting.SAMPLE_ROWS", 50)
     X, rare = np.zeros((6000, 5)), random.choice(6000, (5, 20), replace=False)
     X[:, 1], X[:, 4] = 2 * random.integers(3, size=6000), np.nan
     for j, value in enumerate([1, 3, np.nan, 7, 0.5]):  # column 3 holds categories
@@ -87,7 +86,7 @@ def test_rare_values_that_the_sample_misses(held, monkeypatch, random):
     y = np.zeros(6000)
     y[rare], y[rare[4, :10]] = np.arange(1, 6)[:, None], -5
     model = regressor(1, learning_rate=1, min_samples_leaf=10, categorical_features=[3])
-    assert_allclose(model.fit(held(X), y).predict(X), y, atol=1e-9)
+    assert_allclose(model.fit(container(X), y).predict(X), y, atol=1e-9)
 
 
 def test_rows_of_no_weight_give_no_edges(monkeypatch):
@@ -99,7 +98,7 @@ def test_rows_of_no_weight_give_no_edges(monkeypatch):
 @pytest.mark.parametrize("categorical_features", [None, [0]])
 @pytest.mark.parametrize("loss", ["poisson", "gamma"])
 def test_small_means_beside_large_ones(loss, categorical_features, random):
-    group = np.arange(PACKED_ROWS) % 3
+    group = np.arange(QUANTISED_ROWS) % 3
     y = random.gamma(2, np.array([1e-3, 1, 1e7])[group])
     model = regressor(50, loss=loss, learning_rate=0.7, categorical_features=categorical_features)
     found = model.fit(group[:, None], y).predict([[0], [1], [2]])
@@ -109,18 +108,18 @@ def test_small_means_beside_large_ones(loss, categorical_features, random):
 @pytest.mark.parametrize("categorical_features", [None, [0]])
 @pytest.mark.parametrize(("weight", "noise"), [(1e-8, 1), (1, 1e7)])
 def test_a_light_group_beside_a_heavy_one(weight, noise, categorical_features, random):
-    x = random.integers(12, size=PACKED_ROWS) * (np.arange(PACKED_ROWS) % 2)
+    x = random.integers(12, size=QUANTISED_ROWS) * (np.arange(QUANTISED_ROWS) % 2)
     y = np.where(x > 0, np.sin(x), noise * random.normal(size=len(x)))
     model = regressor(30, learning_rate=0.7, categorical_features=categorical_features)
     found = model.fit(x[:, None], y, np.where(x > 0, weight, 1)).predict(x[:, None])
     assert_allclose(found[x > 0], y[x > 0], atol=1e-3)
 
 
-def test_a_light_group_of_classes(held, random):
-    x = random.integers(8, size=PACKED_ROWS) * (np.arange(PACKED_ROWS) % 2)
+def test_a_light_group_of_classes(container, random):
+    x = random.integers(8, size=QUANTISED_ROWS) * (np.arange(QUANTISED_ROWS) % 2)
     y = np.where(x > 0, x % 2, random.integers(2, size=len(x)))
     model = make(HistGradientBoostingClassifier, 1, learning_rate=1)
-    model.fit(held(x[:, None]), y, np.where(x > 0, 1e-8, 1))
+    model.fit(container(x[:, None]), y, np.where(x > 0, 1e-8, 1))
     assert_array_equal(model.predict(x[x > 0, None]), y[x > 0])
 
 
@@ -131,12 +130,14 @@ def test_a_light_group_has_bins_of_its_own():
     assert_allclose(model.predict(x[:, None]), y, atol=0.05)
 
 
-def test_ordinary_gradients_stay_packed(monkeypatch):
-    verdicts, check = [], grower.is_too_coarse
+def test_ordinary_gradients_stay_quantised(monkeypatch):
+    verdicts, check = [], leafwise_builder.is_too_coarse
     monkeypatch.setattr(
-        grower, "is_too_coarse", lambda *given: verdicts.append(check(*given)) or verdicts[-1]
+        leafwise_builder,
+        "is_too_coarse",
+        lambda *given: verdicts.append(check(*given)) or verdicts[-1],
     )
-    X, classes, scores = noisy(PACKED_ROWS)
+    X, classes, scores = noisy(QUANTISED_ROWS)
     regressor(10).fit(X, scores)
     make(HistGradientBoostingClassifier, 10, max_depth=3).fit(X, classes)
     assert verdicts == [False] * 20
@@ -157,7 +158,7 @@ def test_early_stopping_in_small_units():
 
 @pytest.mark.parametrize("n_rare", [1, 4])
 def test_a_scorer_sees_a_rare_class(n_rare, monkeypatch):
-    monkeypatch.setattr("fastml.ensemble._stopping.MOST_SCORED", 50)
+    monkeypatch.setattr("fastml.ensemble._validation.MAX_SCORED_SAMPLES", 50)
     X, y, _ = noisy(1001)
     y[:n_rare] = 2
     model = make(HistGradientBoostingClassifier, 2, early_stopping=True, scoring="neg_log_loss")
@@ -184,11 +185,11 @@ def test_rare_classes_do_not_diverge(kind, learning_rate, loss, n_classes):
     assert max(stages) < -fractions @ np.log(fractions)
 
 
-def test_steps_are_damped_on_parts_too(held):
+def test_steps_are_damped_on_parts_too(container):
     X, y = rare_classes(2)
     model = make(HistGradientBoostingClassifier, 3, learning_rate=1)
     assert_allclose(
-        model.fit(held(X), y).decision_function(X), model.fit(X, y).decision_function(X)
+        model.fit(container(X), y).decision_function(X), model.fit(X, y).decision_function(X)
     )
 
 

@@ -16,22 +16,27 @@ from fastml.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from fastml_kernels.boosting import histograms, losses, partition
+from fastml_kernels.boosting import losses, partition, quantisation
 from fastml_kernels.data import bin_edges, binning
 from tests.tables import mixed, noisy
 
 REGRESSORS = [GradientBoostingRegressor, HistGradientBoostingRegressor]
 CLASSIFIERS = [GradientBoostingClassifier, HistGradientBoostingClassifier]
-VALUE_LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma"]
+REGRESSION_LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma"]
 
 
-def make(kind, rounds, share=0.8, **settings):
-    names = {"n_estimators": rounds, "max_iter": rounds, "alpha": share, "quantile": share}
+def make(kind, n_rounds, quantile=0.8, **settings):
+    names = {
+        "n_estimators": n_rounds,
+        "max_iter": n_rounds,
+        "alpha": quantile,
+        "quantile": quantile,
+    }
     model = kind(random_state=0, **settings)
     return model.set_params(**{k: v for k, v in names.items() if k in model.get_params()})
 
 
-def raw_outputs(model, X):
+def raw_predictions(model, X):
     return getattr(model, "decision_function", model.predict)(X)
 
 
@@ -47,14 +52,14 @@ def raw_outputs(model, X):
         *(("HistGradientBoostingClassifier", "log_loss", n) for n in (2, 3)),
     ],
 )
-def test_it_is_the_peers_where_bins_lose_nothing(name, loss, n_classes):
+def test_it_matches_scikit_learn_where_binning_loses_nothing(name, loss, n_classes):
     X, classes, scores = noisy(1500, n_classes=n_classes or 2)
     X, y, weights = (X * 8).round(), classes if n_classes else scores, np.linspace(0.5, 2, 1500)
     settings = {"loss": loss, "max_leaf_nodes": 6, "min_samples_leaf": 30}
     ours, peer = (
         make(getattr(m, name), 6, **settings).fit(X, y, weights) for m in (ensemble, theirs)
     )
-    np.testing.assert_allclose(raw_outputs(ours, X), raw_outputs(peer, X), atol=1e-6)
+    np.testing.assert_allclose(raw_predictions(ours, X), raw_predictions(peer, X), atol=1e-6)
     np.testing.assert_array_equal(list(ours.staged_predict(X))[-1], ours.predict(X))
     if "Hist" not in name:
         np.testing.assert_allclose(ours.train_score_, peer.train_score_)
@@ -87,7 +92,7 @@ def test_leaves_minimise_the_loss(loss, cost):
 
 
 @pytest.mark.parametrize("kind", REGRESSORS)
-@pytest.mark.parametrize("loss", VALUE_LOSSES)
+@pytest.mark.parametrize("loss", REGRESSION_LOSSES)
 @pytest.mark.parametrize("unit", [2.0**-30, 2.0**30])
 def test_every_loss_learns_in_any_unit(kind, loss, unit):
     X, _, scores = mixed(500)
@@ -100,10 +105,10 @@ def test_every_loss_learns_in_any_unit(kind, loss, unit):
 
 
 @pytest.mark.parametrize("kind", REGRESSORS)
-@pytest.mark.parametrize("loss", VALUE_LOSSES)
+@pytest.mark.parametrize("loss", REGRESSION_LOSSES)
 def test_heavy_tails(kind, loss):
-    X, random = noisy(400)[0], np.random.default_rng(1)
-    y, weights = random.pareto(0.3, (2, 400)) + 1e-9
+    X, rng = noisy(400)[0], np.random.default_rng(1)
+    y, weights = rng.pareto(0.3, (2, 400)) + 1e-9
     assert np.isfinite(
         make(kind, 20, loss=loss, learning_rate=0.5).fit(X, y, weights).predict(X)
     ).all()
@@ -122,17 +127,17 @@ def logistic(y, raw):
     ("kind", "n_classes"),
     [*((k, 0) for k in REGRESSORS), (CLASSIFIERS[0], 2), *((CLASSIFIERS[1], n) for n in (2, 3))],
 )
-def test_a_users_loss(kind, n_classes):
+def test_a_custom_loss_matches_the_named_one(kind, n_classes):
     X, classes, scores = noisy(600, n_classes=n_classes or 2)
     y, weights = classes if n_classes else scores + 1000, np.linspace(0.5, 2, 600)
     given = make(kind, 5, loss=logistic if n_classes else squared).fit(X, y, weights)
-    expected = raw_outputs(make(kind, 5).fit(X, y, weights), X)
+    expected = raw_predictions(make(kind, 5).fit(X, y, weights), X)
     np.testing.assert_allclose(
-        raw_outputs(pickle.loads(pickle.dumps(given)), X), expected, atol=1e-8
+        raw_predictions(pickle.loads(pickle.dumps(given)), X), expected, atol=1e-8
     )
 
 
-def test_a_users_loss_stops_early():
+def test_a_custom_loss_stops_early():
     X, _, y = noisy(600)
     own, usual = (
         make(REGRESSORS[1], 300, early_stopping=True, loss=loss).fit(X, y)
@@ -154,12 +159,12 @@ def test_a_users_loss_stops_early():
         (lambda y, raw: (raw - y, -np.ones(50)), "negative Hessian"),
     ],
 )
-def test_a_bad_loss(kind, loss, message):
+def test_a_bad_custom_loss_is_refused(kind, loss, message):
     with pytest.raises(ValueError, match=message):
         kind(loss=loss).fit(*noisy(50)[:2])
 
 
-@pytest.mark.parametrize("loss", VALUE_LOSSES)
+@pytest.mark.parametrize("loss", REGRESSION_LOSSES)
 @given(seed=st.integers(0, 999), l2=st.sampled_from([0, 5]))
 def test_monotonic_constraints_hold_exactly(loss, seed, l2):
     X, _, scores = noisy(300, 3, seed=seed)
@@ -191,7 +196,7 @@ def test_interaction_constraints(given, groups):
     assert not groups or all(any(path <= set(group) for group in groups) for path in paths)
 
 
-def test_drawing_columns_spreads_the_gain():
+def test_feature_sampling_spreads_the_gain():
     X, _, y = noisy(500, 1)
     every, some = (
         make(REGRESSORS[1], 30, max_features=f).fit(np.hstack([X, X]), y) for f in (1.0, 0.5)
@@ -210,7 +215,7 @@ def test_a_warm_start_gives_the_cold_model(kind):
     warm = make(kind, 2, warm_start=True, **settings).fit(X, y)
     cold = make(kind, 5, **settings).fit(X, y)
     warm.set_params(**cold.get_params() | {"warm_start": True}).fit(X, y)
-    np.testing.assert_allclose(raw_outputs(warm, X), raw_outputs(cold, X), atol=1e-9)
+    np.testing.assert_allclose(raw_predictions(warm, X), raw_predictions(cold, X), atol=1e-9)
     np.testing.assert_allclose(warm.train_score_, cold.train_score_)
 
 
@@ -222,7 +227,7 @@ def test_a_warm_start_gives_the_cold_model(kind):
         lambda model, X, y: np.log(model.predict_proba(X[::-1])[::-1][np.arange(len(y)), y]).mean(),
     ],
 )
-def test_early_stopping_on_given_rows(scoring):
+def test_early_stopping_on_given_validation_rows(scoring):
     (X, y, _), (X_val, y_val, _) = mixed(400), mixed(200, 1)
     model = make(CLASSIFIERS[1], 200, scoring=scoring, n_iter_no_change=3).fit(
         X, y, X_val=X_val, y_val=y_val
@@ -285,7 +290,7 @@ def test_shards_on_threads_give_the_same_bits(max_leaf_nodes):
 @pytest.mark.parametrize(
     "settings", [{}, {"max_features": 0.3}, {"monotonic_cst": [0, 1, -1] * 14}], ids=str
 )
-def test_columns_rated_on_threads_give_the_same_bits(n_rows, settings):
+def test_the_split_search_on_threads_gives_the_same_bits(n_rows, settings):
     X, _, y = noisy(n_rows, 42)
     X[::11, 1], X[:, 39] = np.nan, np.digitize(y, [-1, 0, 1, 2]) * 3 % 5
     one, five = (
@@ -297,25 +302,26 @@ def test_columns_rated_on_threads_give_the_same_bits(n_rows, settings):
 
 
 @given(st.integers(1, 40), st.sampled_from([1e-9, 0.25, 1 / 3, 0.5, 0.9, 1 - 1e-9]))
-def test_a_quantile_of_equal_weights_is_numpys(n, share):
+def test_a_quantile_of_equal_weights_matches_numpy(n, quantile):
     values = np.random.default_rng(n).normal(size=n).round(1)
-    expected = np.quantile(values, share, method="averaged_inverted_cdf")
-    assert losses.quantile(values, np.full(n, 0.3), share) == pytest.approx(expected, abs=1e-15)
+    expected = np.quantile(values, quantile, method="averaged_inverted_cdf")
+    found = losses.weighted_quantile(values, np.full(n, 0.3), quantile)
+    assert found == pytest.approx(expected, abs=1e-15)
 
 
-def test_the_first_of_equal_columns_is_split():
+def test_the_first_of_equal_features_is_split():
     X, _, y = noisy(900, 3)
     model = make(REGRESSORS[1], 3, n_jobs=2).fit(np.tile(X, 12), y)
     assert not model.feature_importances_[3:].any()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_sweeping_and_walking_agree_at_the_thresholds(dtype):
+def test_batch_and_single_row_predictions_agree_at_the_thresholds(dtype):
     X, _, y = noisy(400, 2)
     X[::7, 0] = np.nan
     model = make(REGRESSORS[1], 8, min_samples_leaf=3).fit(X, y)
-    cuts = np.concatenate([tree.tree_.threshold for tree in model._trees])
-    rows = np.column_stack([cuts, cuts[::-1]]).astype(dtype)
+    thresholds = np.concatenate([tree.tree_.threshold for tree in model._trees])
+    rows = np.column_stack([thresholds, thresholds[::-1]]).astype(dtype)
     rows[~np.isfinite(rows) | (rows == -2)] = np.nan
     np.testing.assert_array_equal(
         model.predict(rows), [model.predict(row[None])[0] for row in rows]
@@ -323,7 +329,7 @@ def test_sweeping_and_walking_agree_at_the_thresholds(dtype):
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
-def test_a_rare_class_does_not_throw_the_steps_off(n_classes):
+def test_a_rare_class_does_not_make_newton_steps_overshoot(n_classes):
     X = noisy(6000)[0]
     y = np.where(X[:, 0] > 2.6, n_classes - 1, np.arange(6000) % (n_classes - 1))
     model = make(CLASSIFIERS[1], 30, early_stopping=True, validation_fraction=None).fit(X, y)
@@ -331,26 +337,26 @@ def test_a_rare_class_does_not_throw_the_steps_off(n_classes):
     assert np.ptp(next(model.staged_decision_function(X)), axis=0).max() < 2
 
 
-def test_columns_that_share_bytes_or_are_not_copied_give_the_peers_trees():
-    random = np.random.default_rng(0)
-    X = random.integers(random.choice([2, 3, 9, 90, 90], 110), size=(3000, 110)).astype(float)
-    y = X / X.std(axis=0) @ random.uniform(1, 1.5, 110)
+def test_bundled_and_uncached_features_give_the_trees_of_scikit_learn():
+    rng = np.random.default_rng(0)
+    X = rng.integers(rng.choice([2, 3, 9, 90, 90], 110), size=(3000, 110)).astype(float)
+    y = X / X.std(axis=0) @ rng.uniform(1, 1.5, 110)
     X[::5, ::7] = np.nan
     ours, peer = (make(m.HistGradientBoostingRegressor, 8).fit(X, y) for m in (ensemble, theirs))
     np.testing.assert_allclose(ours.predict(X), peer.predict(X), atol=1e-4)
     bins = binning.learn_bins(X, np.arange(3000), np.ones(3000), {}, 255)
-    assert len(set(bins.bytes[ours.feature_importances_ > 0])) > partition.MOST_COPIED
-    assert bins.bytes.max() < 70
+    assert len(set(bins.byte_offsets[ours.feature_importances_ > 0])) > partition.MAX_CACHED_COLUMNS
+    assert bins.byte_offsets.max() < 70
 
 
 @pytest.mark.parametrize("outlier", [0, 20, 1e3, 1e7])
-def test_packed_gradients_cost_no_accuracy(outlier, monkeypatch):
+def test_quantised_gradients_cost_no_accuracy(outlier, monkeypatch):
     X, _, y = noisy(40_000, 5)
     X[:, 4] = X[:, 4] > 2.3
     y = y + outlier * X[:, 4] * np.random.default_rng(0).choice([-1, 1], 40_000)
     errors = []
-    for fewest in (histograms.FEWEST_PACKED, np.inf):
-        monkeypatch.setattr(histograms, "FEWEST_PACKED", fewest)
+    for min_samples in (quantisation.MIN_QUANTISED_SAMPLES, np.inf):
+        monkeypatch.setattr(quantisation, "MIN_QUANTISED_SAMPLES", min_samples)
         found = (
             make(REGRESSORS[1], 15, early_stopping=False, max_leaf_nodes=60).fit(X, y).predict(X)
         )
@@ -358,7 +364,7 @@ def test_packed_gradients_cost_no_accuracy(outlier, monkeypatch):
     assert errors[0] < 1.03 * errors[1]
 
 
-def test_a_packed_bin_holds_the_steepest_rows_without_overflow():
+def test_a_quantised_bin_holds_the_largest_gradients_without_overflow():
     X = np.repeat([[0], [1]], 40_000, axis=0)
     model = make(REGRESSORS[1], 1, early_stopping=False, learning_rate=1).fit(X, X[:, 0])
     assert model._trees[0].tree_.n_node_samples.tolist() == [80_000, 40_000, 40_000]

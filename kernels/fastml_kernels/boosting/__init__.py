@@ -1,1 +1,6 @@
-"""Gradient boosting: losses, bins, histograms, splits and growing, each a stage of its own."""
+"""Gradient boosting and AdaBoost.
+
+`rounds` has the one loop of gradient boosting. It asks for trees from `exact_grower`,
+`histogram_grower` or `distributed_grower`. The last two grow a tree by the steps of
+`leafwise_steps`, which call on `partition`, `histograms` and `splitter`.
+"""

@@ -1,69 +1,115 @@
-"""From grown nodes, which speak of bins, to the tree that predicts from raw values."""
+"""From grown nodes, whose splits are on bins, to the `Tree` that predicts from raw values."""
 
 from typing import Any
 
 import numpy as np
 
+from fastml_kernels.boosting.nodes import count_of, non_literal
 from fastml_kernels.data.binning import Bins
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.compilation import kernel
+from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.tree.structure import LEAF, Tree
 
 
+@inline
+def _list_categories(
+    bins: Bins, node: Any, left_bins: Ints, split: int, is_left: Ints, members: Ints
+) -> int:
+    """Write the categories that a split does not send with missing values, and count them."""
+    start = bins.category_starts[node.feature]
+    for b in left_bins:
+        is_left[b] = 1
+    n_members = 0
+    for code in range(bins.n_categories[node.feature]):
+        if is_left[bins.category_bins[start + code]] != node.missing_go_left:
+            members[n_members] = (split << 32) + code
+            n_members += 1
+    for b in left_bins:
+        is_left[b] = 0
+    return n_members
+
+
 @kernel
-def _write(
+def _write_preorder(
     bins: Bins,
     nodes: Any,
-    subsets: Ints,
-    steps: Floats,
-    bits: int,
+    left_categories: Ints,
+    values: Floats,
+    count_bits: int,
     tree: Tree,
     stack: Ints,
     is_left: Ints,
 ) -> int:
-    """Write the nodes in preorder, and count the members. Gains become those of whole subtrees.
+    """Write the nodes to `tree` in preorder, and return how many `tree.members` it has.
 
-    The workspace `is_left` has a zero for each bin of any column.
+    Each node's gain becomes that of its whole subtree, and its impurity is that over its count.
+    `values` and the workspace `stack` are (n_nodes,). The workspace `is_left` has a zero for each
+    bin of any feature.
     """
     for index in range(len(nodes) - 1, -1, -1):
         node = nodes[index]
-        node.gain = (
-            node.gain + nodes[node.left].gain + nodes[node.left + 1].gain if node.left else 0
-        )
-    stack[0], n_open, n_splits, n_members = 0, 1, 0, 0
-    for place in range(len(nodes)):
-        n_open -= 1
-        index, leaf = stack[n_open], place - n_splits
-        node, count = nodes[index], nodes[index].h & (1 << bits) - 1
-        tree.tests[place], tree.impurities[place] = LEAF, node.gain / count
-        if not node.left:
-            tree.sizes[leaf], tree.weights[leaf], tree.values[leaf, 0] = count, count, steps[index]
+        if node.left_child:
+            node.gain = node.gain + nodes[node.left_child].gain + nodes[node.left_child + 1].gain
+        else:
+            node.gain = 0
+    stack[0] = 0
+    n_stacked = 1
+    n_splits = non_literal(0)
+    n_members = 0
+    for position in range(len(nodes)):
+        n_stacked -= 1
+        index = stack[n_stacked]
+        node = nodes[index]
+        count = count_of(node, count_bits)
+        tree.impurities[position] = node.gain / count
+        if not node.left_child:
+            leaf = position - n_splits
+            tree.tests[position] = LEAF
+            tree.sizes[leaf] = count
+            tree.weights[leaf] = count
+            tree.values[leaf, 0] = values[index]
             continue
-        tree.tests[place], start = 2 * node.column + node.is_gap_left, bins.starts[node.column]
-        tree.thresholds[n_splits] = bins.edges[node.column, node.place] if start < 0 else np.nan
-        if start >= 0:
-            subset = subsets[node.left // 2, : node.place + 1]
-            for b in subset:
-                is_left[b] = 1
-            for code in range(bins.n_codes[node.column]):
-                if is_left[bins.of_codes[start + code]] != node.is_gap_left:
-                    tree.members[n_members], n_members = (n_splits << 32) + code, n_members + 1
-            for b in subset:
-                is_left[b] = 0
-        stack[n_open], stack[n_open + 1] = node.left + 1, node.left
-        n_open, n_splits = n_open + 2, n_splits + 1
+        tree.tests[position] = 2 * node.feature + node.missing_go_left
+        if bins.category_starts[node.feature] < 0:
+            tree.thresholds[n_splits] = bins.edges[node.feature, node.last_left]
+        else:
+            tree.thresholds[n_splits] = np.nan
+            left_bins = left_categories[node.left_child // 2, : node.last_left + 1]
+            members = tree.members[n_members:]
+            n_members += _list_categories(bins, node, left_bins, n_splits, is_left, members)
+        n_splits += 1
+        stack[n_stacked] = node.left_child + 1
+        stack[n_stacked + 1] = node.left_child
+        n_stacked += 2
     return n_members
 
 
-def stored(
-    bins: Bins, nodes: Any, subsets: Ints, steps: Floats, bits: int, gain_unit: float
+def assemble_tree(
+    bins: Bins, nodes: Any, left_categories: Ints, values: Floats, count_bits: int, gain_unit: float
 ) -> Tree:
-    """Return the tree. A node's weight is its count, and weight × impurity the gain below it."""
-    n, n_leaves = len(nodes), len(nodes) // 2 + 1
-    members = np.empty(bins.n_codes[nodes["column"][nodes["left"] > 0]].sum(), int)
-    for_nodes = np.empty(n, np.int32), np.empty(n), np.empty(n - n_leaves), members
-    for_leaves = np.empty(n_leaves, np.int32), np.empty(n_leaves), np.empty((n_leaves, 1))
-    tree = Tree(*for_nodes, *for_leaves, np.empty((0, 1)))
-    is_left = np.zeros(len(bins.of_codes) + 1, np.uint8)
-    n_members = _write(bins, nodes, subsets, steps, bits, tree, np.empty(n, int), is_left)
-    return tree._replace(impurities=tree.impurities * gain_unit, members=members[:n_members].copy())
+    """Return the tree of these nodes and values. `gain_unit` undoes the fixed point of gains.
+
+    A node's weight is its count, and its weight times its impurity is the gain of its subtree. So
+    the feature importances of CART, applied to this tree, are by gain.
+    """
+    n_nodes = len(nodes)
+    n_leaves = n_nodes // 2 + 1
+    split_features = nodes["feature"][nodes["left_child"] > 0]
+    tree = Tree(
+        tests=np.empty(n_nodes, np.int32),
+        impurities=np.empty(n_nodes),
+        thresholds=np.empty(n_nodes - n_leaves),
+        members=np.empty(bins.n_categories[split_features].sum(), int),
+        sizes=np.empty(n_leaves, np.int32),
+        weights=np.empty(n_leaves),
+        values=np.empty((n_leaves, 1)),
+        inner_values=np.empty((0, 1)),
+    )
+    stack = np.empty(n_nodes, int)
+    is_left = np.zeros(len(bins.category_bins) + 1, np.uint8)
+    n_members = _write_preorder(
+        bins, nodes, left_categories, values, count_bits, tree, stack, is_left
+    )
+    return tree._replace(
+        impurities=tree.impurities * gain_unit, members=tree.members[:n_members].copy()
+    )

@@ -1,189 +1,331 @@
-"""Histograms of gradients.
+"""Building the histogram of a node: for each feature and bin, the sums of the bin's rows.
 
-A bin is two integers: the gradients' sum, and the Hessians' sum above the count. Both are in fixed
-point. Integers add up exactly in any order, so the histograms of blocks, threads or machines do,
-and a sibling's is just the parent's less the child's.
+    for each row i of the node, and each feature j:
+        histogram[j][bin of X[i, j]] += (gradient[i], hessian[i], 1)
 
-A thread adds rows to its *tray*, which has a bin for each value of each byte of a row. Where
-twelve bits of each gradient are enough, a tray's bin is *packed* in one integer, and is emptied
-into the histogram before it can overflow. Those bits travel with the row's number, in its *entry*.
-Wide columns have no place in the tray, and are added to the histogram itself.
+`reference/boosting.py` has just those loops. Here a histogram is a flat array with two fixed-point
+integers for each bin, `sum_gradients` and `hessians_and_count` (see `nodes`). Integers add up
+exactly in any order, so the bits do not depend on the threads or machines that take part, and
+histogram subtraction (a child's is its parent's less its sibling's) is exact.
+
+A thread first adds rows to its *byte histogram*, which has a bin for each value of each byte of a
+binned row. Features that are bundled in a byte then cost one addition together. From time to time
+that is flushed to the features' histogram. Wide features have no byte, and are added directly.
+
+With quantised gradients (see `quantisation`), a bin of the byte histogram is a single integer, and
+a row's gradient and hessian travel with its index, in its *entry*. So they need not be looked up.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.binning import BYTE, WORD, Bundles
+from fastml_kernels.boosting.quantisation import N_LEVELS, FixedPoint
+from fastml_kernels.data.binning import BYTE_VALUES, WORD_BYTES, Bins, Bundles, bundles_of
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import load, load_masked, prefetch, store
 
-# Rows that are added at a time, while as many more are fetched.
-CHUNK = 256
-ROOM = 2 * CHUNK + 8
-# Bins from one byte to the next in a tray. At a power of two, all would share a few cache sets.
-STRIDE = BYTE + 8
-WIDE_BITS = 61
-# A packed bin is (gradients, Hessians, count), from these bits up.
-G_BIT, H_BIT = 38, 13
-LEVELS, MOST_PACKED = 2**12 - 2, 2**H_BIT - 1
-# Packing needs so many rows, of which none is more than so many times as steep as the mean.
-FEWEST_PACKED, MOST_SKEW = 2**13, 32
+# Rows that are added at a time, while the next so many are prefetched. They stay in the L1 cache.
+CHUNK_ROWS = 256
+# A workspace has two halves, each with two integers for every row of a chunk, and some to spare
+# for reading ahead.
+HALF_WORKSPACE = 2 * CHUNK_ROWS + 8
+# The words of a row that one pass over a chunk adds. The bins of more would not stay in cache.
+WORDS_PER_PASS = 4
+# Bins from one byte to the next in a byte histogram. At a power of two, all the bytes would
+# compete for a few cache sets.
+BYTE_STRIDE = BYTE_VALUES + 8
+# A quantised bin holds, from high bits to low, sum_gradients, sum_hessians and count.
+GRADIENT_SHIFT, HESSIAN_SHIFT = 38, 13
+# It must be flushed before it has more rows than this, or the fields would overflow.
+MAX_QUANTISED_COUNT = 2**HESSIAN_SHIFT - 1
+# An entry holds 16 bits of quantised gradient, 16 of quantised hessian, and 32 of row index.
+ENTRY_GRADIENT_SHIFT, ENTRY_HESSIAN_SHIFT = 48, 32
+# 2³² over the golden ratio. Its multiples, modulo 2³², are spread evenly.
+GOLDEN_MULTIPLIER = 0x9E3779B1
 
 
-class Source(NamedTuple):
-    """The binned rows and their derivatives."""
+class HistogramInput(NamedTuple):
+    """The binned rows, and the gradients that one tree is fitted to."""
 
-    words: Ints  # (rows, words)
+    words: Ints  # (n_samples, n_words): the binned rows as uint32
     bundles: Bundles
-    starts: Ints  # column j of a histogram is `starts[j]:starts[j + 1]`
+    feature_starts: Ints  # feature j is `histogram[feature_starts[j] : feature_starts[j + 1]]`
     count_bits: int
-    pairs: Floats  # each row's gradient and Hessian, in turn
-    g_scale: float = 1.0
-    h_scale: float = 1.0
-    is_packed: bool = False
+    gradient_pairs: Floats  # (2 · n_samples,): each row's gradient and then its hessian
+    gradient_scale: float = 1.0
+    hessian_scale: float = 1.0
+    is_quantised: bool = False
 
 
-def scaled(
-    source: Source, pairs: Floats, totals: Floats, peaks: Floats, n_rows: int, may_pack: bool
-) -> Source:
-    """Return the source with these pairs, whose absolute values have these sums and maxima."""
-    steepness, curvature = (max(1e-280, t) for t in totals.tolist())
-    scales = 2.0**WIDE_BITS / steepness, 2.0 ** (WIDE_BITS - source.count_bits) / curvature
-    g, h = (max(1e-280, peak) for peak in peaks.tolist())
-    is_even = max(g / steepness, h / curvature) * n_rows <= MOST_SKEW
-    is_packed = may_pack and is_even and n_rows >= FEWEST_PACKED and LEVELS / h <= scales[1]
-    if is_packed:
-        scales = LEVELS / g, LEVELS / h
-    return Source(*source[:4], pairs.reshape(-1), *scales, is_packed)
+def feature_starts_of(bins: Bins) -> Ints:
+    """Return where each feature starts in a histogram, followed by the histogram's length."""
+    return np.append(0, 2 * (bins.n_bins + 1).cumsum())
+
+
+def new_input(bins: Bins, X_binned: Ints, count_bits: int) -> HistogramInput:
+    """Return the input of these rows, with no gradients yet."""
+    return HistogramInput(
+        words=X_binned.view(np.uint32),
+        bundles=bundles_of(bins),
+        feature_starts=feature_starts_of(bins),
+        count_bits=count_bits,
+        gradient_pairs=np.empty(0),
+    )
+
+
+def with_gradients(
+    data: HistogramInput, gradient_pairs: Floats, fixed_point: FixedPoint
+) -> HistogramInput:
+    """Return the input with a tree's (n_samples, 2) gradients and hessians."""
+    return data._replace(
+        gradient_pairs=gradient_pairs.reshape(-1),
+        gradient_scale=fixed_point.gradient_scale,
+        hessian_scale=fixed_point.hessian_scale,
+        is_quantised=fixed_point.is_quantised,
+    )
+
+
+@inline
+def n_bins_of(histogram: Ints) -> int:
+    """Return the number of bins in one feature's histogram. The last is for missing values."""
+    return len(histogram) // 2
+
+
+@inline
+def read_bin(histogram: Ints, b: int) -> tuple[int, int]:
+    """Return the `sum_gradients` and the `hessians_and_count` of bin b."""
+    return histogram[2 * b], histogram[2 * b + 1]
+
+
+@inline
+def _add_to_bin(histogram: Ints, start: int, b: int, gradients: int, hessians_count: int) -> None:
+    """Add to bin b of the feature that begins at `start`."""
+    index = np.uint64(start + 2 * b)  # unsigned, which spares the check for a negative index
+    histogram[index] += gradients
+    histogram[index + np.uint64(1)] += hessians_count
 
 
 @inline
 def row_of(entry: int) -> int:
-    """An entry is 16 bits of gradient, 16 of Hessian, and the row."""
-    return entry & 2**32 - 1
+    """Return the index of an entry's row."""
+    return entry & (2**ENTRY_HESSIAN_SHIFT - 1)
 
 
 @inline
-def write_entries(source: Source, first: int, entries: Ints) -> None:
-    """Write the entries of consecutive rows. Gradients are dithered, so small ones add up too."""
-    pairs, g_scale, h_scale = source.pairs[2 * first :], source.g_scale, source.h_scale
-    for i in range(len(entries)):
-        if not source.is_packed:
-            entries[i] = first + i
-            continue
-        dither = np.int32((first + i) * 0x9E3779B1 >> 16 & 0xFFFF) / 2**16
-        g = np.int32(pairs[2 * i] * g_scale + (LEVELS + 1) + dither) - (LEVELS + 1)
-        h = np.int32(pairs[2 * i + 1] * h_scale) + 1
-        entries[i] = (g << 48) + (h << 32) + first + i
+def write_entries(data: HistogramInput, first_row: int, entries: Ints) -> None:
+    """Write the entries of consecutive rows, and quantise their gradients if the tree does.
 
-
-@inline
-def _add_word(bins: Ints, word: int, packed: int, wide: Any, n: int) -> None:
-    for j in range(WORD):
-        place = j * STRIDE + (word >> 8 * j & BYTE - 1)
-        if n == 1:
-            bins[np.uint64(place)] += packed
-        else:
-            store(bins, 2 * place, load(bins, 2 * place, 2) + wide)
-
-
-@inline
-def _spread(source: Source, tray: Ints, entries: Ints, upcoming: Ints, room: Ints, n: int) -> None:
-    """Add each row's n amounts to its bins, and meanwhile start to fetch the upcoming rows.
-
-    A pass takes four words: more would not keep their bins in the first cache. It copies them out
-    first and reads a row ahead, since a load may have to wait for every store before it.
+    Gradients are rounded stochastically, so that small ones still add up to the right sum.
+    Hessians are rounded up, so that no sum of them is zero.
     """
-    n_words, line = source.words.shape[1], source.words.reshape(-1)
-    n_narrow = n_words - len(source.bundles.wide_columns)
-    amounts, copies = room[:ROOM], room[ROOM:]
-    for first in range(0, n_narrow, 4):
-        count, bins = n_narrow - first, tray[n * first * WORD * STRIDE :]
+    pairs = data.gradient_pairs[2 * first_row :]
+    gradient_scale = data.gradient_scale
+    hessian_scale = data.hessian_scale
+    offset = N_LEVELS + 1  # it makes every gradient positive, so that truncation rounds down
+    for i in range(len(entries)):
+        row = first_row + i
+        if not data.is_quantised:
+            entries[i] = row
+            continue
+        dither = np.int32((row * GOLDEN_MULTIPLIER >> 16) & 0xFFFF) / 2**16
+        gradient = np.int32(pairs[2 * i] * gradient_scale + offset + dither) - offset
+        hessian = np.int32(pairs[2 * i + 1] * hessian_scale) + 1
+        entries[i] = (gradient << ENTRY_GRADIENT_SHIFT) + (hessian << ENTRY_HESSIAN_SHIFT) + row
+
+
+@inline
+def _quantised_bin_of(entry: int) -> int:
+    """Return the quantised bin that holds just this entry's row."""
+    gradient = entry >> ENTRY_GRADIENT_SHIFT
+    hessian = (entry >> ENTRY_HESSIAN_SHIFT) & 0xFFFF
+    return (gradient << GRADIENT_SHIFT) + (hessian << HESSIAN_SHIFT) + 1
+
+
+@inline
+def _unpack_quantised_bin(quantised: int, count_bits: int) -> tuple[int, int]:
+    """Return the `sum_gradients` and the `hessians_and_count` of a quantised bin."""
+    sum_hessians = (quantised & (2**GRADIENT_SHIFT - 1)) >> HESSIAN_SHIFT
+    count = quantised & MAX_QUANTISED_COUNT
+    return quantised >> GRADIENT_SHIFT, (sum_hessians << count_bits) + count
+
+
+@inline
+def _add_word(bins: Ints, word: int, quantised: int, full: Any, ints_per_bin: int) -> None:
+    """Add a row's `quantised` integer, or its `full` vector of two, to the bins of four bytes."""
+    for byte in range(WORD_BYTES):
+        b = byte * BYTE_STRIDE + ((word >> 8 * byte) & (BYTE_VALUES - 1))
+        if ints_per_bin == 1:
+            bins[np.uint64(b)] += quantised
+        else:
+            store(bins, 2 * b, load(bins, 2 * b, 2) + full)
+
+
+@inline
+def _add_increments(
+    data: HistogramInput,
+    byte_histogram: Ints,
+    entries: Ints,
+    upcoming: Ints,
+    workspace: Ints,
+    ints_per_bin: int,
+) -> None:
+    """Add each row's increment to the bin of each of its bytes. This is the innermost loop.
+
+    The increments are in the first half of the workspace. A pass copies its words of the rows to
+    the second half, and reads them one row ahead, since a load may have to wait for every store
+    before it. Meanwhile it prefetches the `upcoming` rows.
+    """
+    n_words = data.words.shape[1]
+    n_narrow_words = n_words - len(data.bundles.wide_features)
+    words = data.words.reshape(-1)
+    increments = workspace[:HALF_WORKSPACE]
+    copies = workspace[HALF_WORKSPACE:]  # each integer holds two words
+    word_stride = ints_per_bin * WORD_BYTES * BYTE_STRIDE
+    for first_word in range(0, n_narrow_words, WORDS_PER_PASS):
+        n_remaining = n_narrow_words - first_word
+        bins = byte_histogram[first_word * word_stride :]
         for i in range(len(entries)):
-            some = load_masked(line, row_of(entries[np.uint64(i)]) * n_words + first, 4, count)
-            store(copies.view(np.uint32), 4 * i, some)
-        next_low, next_high, step = copies[0], copies[1], n * WORD * STRIDE
+            start = row_of(entries[np.uint64(i)]) * n_words + first_word
+            row_words = load_masked(words, start, WORDS_PER_PASS, n_remaining)
+            store(copies.view(np.uint32), WORDS_PER_PASS * i, row_words)
+        next_low = copies[0]
+        next_high = copies[1]
         for i in range(len(entries)):
             if i < len(upcoming):
-                start = row_of(upcoming[np.uint64(i)]) * n_words + first
-                prefetch(line, start)
-                prefetch(line, start + min(count, 4) - 1)
+                start = row_of(upcoming[np.uint64(i)]) * n_words + first_word
+                prefetch(words, start)
+                prefetch(words, start + min(n_remaining, WORDS_PER_PASS) - 1)
             low = next_low
             high = next_high
-            packed = amounts[np.uint64(i)]
-            wide = load(amounts, n * i, 2)
-            next_low, next_high = copies[np.uint64(2 * i + 2)], copies[np.uint64(2 * i + 3)]
-            _add_word(bins, low, packed, wide, n)
-            if count > 1:
-                _add_word(bins[step:], low >> 32, packed, wide, n)
-            if count > 2:
-                _add_word(bins[2 * step :], high, packed, wide, n)
-            if count > 3:
-                _add_word(bins[3 * step :], high >> 32, packed, wide, n)
+            quantised = increments[np.uint64(i)]
+            full = load(increments, ints_per_bin * i, 2)
+            next_low = copies[np.uint64(2 * i + 2)]
+            next_high = copies[np.uint64(2 * i + 3)]
+            _add_word(bins, low, quantised, full, ints_per_bin)
+            if n_remaining > 1:
+                _add_word(bins[word_stride:], low >> 32, quantised, full, ints_per_bin)
+            if n_remaining > 2:
+                _add_word(bins[2 * word_stride :], high, quantised, full, ints_per_bin)
+            if n_remaining > 3:
+                _add_word(bins[3 * word_stride :], high >> 32, quantised, full, ints_per_bin)
 
 
 @subroutine
-def add_rows(source: Source, tray: Ints, entries: Ints, upcoming: Ints, room: Ints) -> None:
-    """Add up to `CHUNK` rows to a tray, with room for twice `ROOM` numbers."""
-    if source.is_packed:
+def _add_chunk(
+    data: HistogramInput, byte_histogram: Ints, entries: Ints, upcoming: Ints, workspace: Ints
+) -> None:
+    """Add up to `CHUNK_ROWS` rows to a byte histogram, and leave their increments in `workspace`.
+
+    A row's increment is the bin that holds just that row: one integer if quantised, else two.
+    """
+    if data.is_quantised:
         for i in range(len(entries)):
-            room[i] = (entries[i] >> 48 << G_BIT) + ((entries[i] >> 32 & 0xFFFF) << H_BIT) + 1
-        _spread(source, tray, entries, upcoming, room, 1)
+            workspace[i] = _quantised_bin_of(entries[i])
+        _add_increments(data, byte_histogram, entries, upcoming, workspace, 1)
         return
-    pairs = room[ROOM:].view(np.float64)
+    pairs = workspace[HALF_WORKSPACE:].view(np.float64)
     for i in range(len(entries)):
-        store(pairs, 2 * i, load(source.pairs, 2 * row_of(entries[i]), 2))
+        store(pairs, 2 * i, load(data.gradient_pairs, 2 * row_of(entries[i]), 2))
     for i in range(len(entries)):
-        room[2 * i] = int(pairs[2 * i] * source.g_scale)
-        room[2 * i + 1] = (int(pairs[2 * i + 1] * source.h_scale) + 1 << source.count_bits) + 1
-    _spread(source, tray, entries, upcoming, room, 2)
+        workspace[2 * i] = int(pairs[2 * i] * data.gradient_scale)
+        hessian = int(pairs[2 * i + 1] * data.hessian_scale) + 1  # rounded up
+        workspace[2 * i + 1] = (hessian << data.count_bits) + 1
+    _add_increments(data, byte_histogram, entries, upcoming, workspace, 2)
+
+
+@subroutine
+def _add_wide_features(
+    data: HistogramInput, entries: Ints, increments: Ints, histogram: Ints
+) -> None:
+    """Add a chunk's increments to the bins of the wide features, in the histogram itself."""
+    features = data.bundles.wide_features
+    first_word = data.words.shape[1] - len(features)
+    for i in range(len(entries)):
+        if data.is_quantised:
+            gradient, hessian_count = _unpack_quantised_bin(increments[i], data.count_bits)
+        else:
+            gradient, hessian_count = read_bin(increments, i)
+        for k, j in enumerate(features):
+            b: Any = np.int64(data.words[row_of(entries[i]), first_word + k])
+            _add_to_bin(histogram, data.feature_starts[j], b, gradient, hessian_count)
+
+
+@subroutine
+def flush_byte_histogram(data: HistogramInput, byte_histogram: Ints, histogram: Ints) -> None:
+    """Add a byte histogram to the features' histogram, and clear it."""
+    bundles = data.bundles
+    count_bits = data.count_bits
+    is_quantised = data.is_quantised
+    ints_per_bin = 1 if is_quantised else 2
+    for byte in range(len(bundles.n_values)):
+        features = bundles.features[bundles.feature_starts[byte] : bundles.feature_starts[byte + 1]]
+        n_values = bundles.n_values[byte]
+        bins = byte_histogram[ints_per_bin * BYTE_STRIDE * byte :][: ints_per_bin * n_values]
+        # If the byte holds one feature, its values are that feature's bins.
+        target = histogram[data.feature_starts[features[0]] :]
+        if len(features) == 1 and not is_quantised:
+            for k in range(len(bins)):
+                target[k] += bins[k]
+        elif len(features) == 1:
+            for b in range(len(bins)):
+                gradients, hessians_count = _unpack_quantised_bin(bins[b], count_bits)
+                target[2 * b] += gradients
+                target[2 * b + 1] += hessians_count
+        else:
+            for value in range(n_values):
+                if is_quantised:
+                    gradients, hessians_count = _unpack_quantised_bin(bins[value], count_bits)
+                else:
+                    gradients, hessians_count = read_bin(bins, value)
+                if hessians_count <= 0:  # no row has this value
+                    continue
+                for j in features:
+                    feature_bin: Any = np.int64(bundles.bin_of_value[j, value])
+                    start = data.feature_starts[j]
+                    _add_to_bin(histogram, start, feature_bin, gradients, hessians_count)
+        for k in range(len(bins)):
+            bins[k] = 0
 
 
 @inline
-def _unpacked(packed: int, count_bits: int) -> tuple[int, int]:
-    hessians = (packed & 2**G_BIT - 1) >> H_BIT
-    return packed >> G_BIT, (hessians << count_bits) + (packed & MOST_PACKED)
+def build_histogram(
+    data: HistogramInput,
+    entries: Ints,
+    histogram: Ints,
+    byte_histogram: Ints,
+    workspace: Ints,
+    n_unflushed: int,
+) -> int:
+    """Add the rows of these entries to a histogram, by way of the byte histogram.
+
+    `n_unflushed` is the number of rows that the byte histogram holds, and the new number is
+    returned. After the node's last rows, the caller must `flush_byte_histogram`.
+    """
+    for start in range(0, len(entries), CHUNK_ROWS):
+        chunk = entries[start : start + CHUNK_ROWS]
+        if data.is_quantised and n_unflushed + len(chunk) > MAX_QUANTISED_COUNT:
+            flush_byte_histogram(data, byte_histogram, histogram)
+            n_unflushed = 0
+        _add_chunk(data, byte_histogram, chunk, entries[start + CHUNK_ROWS :], workspace)
+        if len(data.bundles.wide_features):
+            _add_wide_features(data, chunk, workspace, histogram)
+        n_unflushed += len(chunk)
+    return n_unflushed
 
 
-@subroutine
-def add_wide_columns(source: Source, entries: Ints, amounts: Ints, histogram: Ints) -> None:
-    """Add the rows to the wide columns' bins. `add_rows` has left their `amounts` in its room."""
-    columns = source.bundles.wide_columns
-    first_word = source.words.shape[1] - len(columns)
-    for i in range(len(entries)):
-        if source.is_packed:
-            g, h = _unpacked(amounts[i], source.count_bits)
-        else:
-            g, h = amounts[2 * i], amounts[2 * i + 1]
-        for k, j in enumerate(columns):
-            b = np.int64(source.words[row_of(entries[i]), first_word + k])
-            histogram[source.starts[j] + 2 * b] += g
-            histogram[source.starts[j] + 2 * b + 1] += h
+@inline
+def sum_histograms(partial_histograms: Ints, start: int, out: Ints) -> None:
+    """Write the sum of the threads' partial histograms, from position `start` on, to `out`."""
+    for thread in range(len(partial_histograms)):
+        addend = partial_histograms[thread, start:]
+        for k in range(len(out)):
+            out[k] = addend[k] + (out[k] if thread else 0)
 
 
-@subroutine
-def collect(source: Source, tray: Ints, histogram: Ints) -> None:
-    """Empty a tray into a histogram."""
-    bundles, bits, n = source.bundles, source.count_bits, 2 - source.is_packed
-    for byte in range(len(bundles.n_values)):
-        columns = bundles.columns[bundles.firsts[byte] : bundles.firsts[byte + 1]]
-        sums = tray[n * STRIDE * byte :][: n * bundles.n_values[byte]]
-        own = histogram[source.starts[columns[0]] :]
-        if len(columns) == 1 and n == 2:
-            for k in range(len(sums)):
-                own[k] += sums[k]
-        elif len(columns) == 1:
-            for k in range(len(sums)):
-                g, h = _unpacked(sums[k], bits)
-                own[2 * k], own[2 * k + 1] = own[2 * k] + g, own[2 * k + 1] + h
-        else:
-            for k in range(bundles.n_values[byte]):
-                g, h = _unpacked(sums[k], bits) if n == 1 else (sums[2 * k], sums[2 * k + 1])
-                for j in columns[: len(columns) * (h > 0)]:
-                    place = np.uint64(source.starts[j] + 2 * np.int64(bundles.bins[j, k]))
-                    histogram[place] += g
-                    histogram[place + np.uint64(1)] += h
-        for k in range(len(sums)):
-            sums[k] = 0
+@inline
+def subtract_histogram(parent: Ints, child: Ints) -> None:
+    """Turn a parent's histogram into that of the child's sibling, by histogram subtraction."""
+    for k in range(len(child)):
+        parent[k] -= child[k]

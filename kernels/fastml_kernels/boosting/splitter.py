@@ -1,18 +1,38 @@
-"""The best split of a node's histogram.
+"""The split search: the best split of a node, from its histogram.
 
-With sums G and H, a leaf's step is −G/(H + λ), and its score G²/(H + λ). A split gains its
-children's scores less the node's. All are in the histogram's units.
+For rows with sum_gradients G and sum_hessians H, the best leaf value is −G/(H + λ), and the *score*
+is G²/(H + λ), twice the fall of the loss's second-order expansion (Chen and Guestrin, 2016). Then
 
-Every column is first *rated*, by vectors and on any thread: its peak is the highest score that a
-cut would have if steps had no bounds. Only the columns whose peaks can win are then scanned.
+    gain = score(left) + score(right) − score(node)
+
+`reference/boosting.py` has the plain scan of every threshold. Here the search has two stages.
+`score_features` scores every threshold with SIMD vectors, on any number of threads, and keeps each
+feature's highest score. That is an upper bound, since it ignores monotonic constraints.
+`find_best_split` then scans only the features whose bounds can win.
+
+A feature is scanned in up to two *directions*. For a numeric one, missing values go right in
+direction 0 and left in direction 1. For a categorical one, the left child takes the lowest
+categories of their order in direction 0, and the highest in direction 1 (see `categories`).
+
+All sums are in the histogram's fixed point.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.binning import BYTE, MIN_ROWS_OF_BIN
+from fastml_kernels.boosting.categories import category_at, category_smoothing, sort_categories
+from fastml_kernels.boosting.histograms import feature_starts_of, n_bins_of, read_bin
+from fastml_kernels.boosting.nodes import (
+    SplitRules,
+    count_of,
+    is_left_larger,
+    non_literal,
+    sum_hessians_of,
+    unpack_count,
+    unpack_hessians,
+)
+from fastml_kernels.data.binning import BYTE_VALUES, Bins
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import (
@@ -26,272 +46,277 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
-from fastml_kernels.runtime.streams import uniform
 
-LEAF = np.dtype(
-    [
-        *((name, "i8") for name in ("g", "h", "left_g", "left_h")),  # as in a bin
-        *((name, "f8") for name in ("score", "gain", "lower", "upper", "between")),
-        *((name, "i8") for name in ("parent", "depth", "left", "slot")),
-        *((name, "i8") for name in ("column", "place", "direction", "is_gap_left")),
-    ]
-)
-# A smaller share of a score may be the rounding of fixed point.
-LEAST_GAIN = 2.0**-36
-# A category of fewer rows in a node goes right with the unseen ones: its mean is mostly noise.
-MIN_CATEGORY_ROWS = 10
-# A category's Hessian is raised by that of so many rows, and so is a subset's.
-SMOOTHING_ROWS = 10.0
-# Among the many categories of a wide column, some subset always fits the noise. So its subsets are
-# smoothed more, and hold no more than so many categories.
-WIDE_SMOOTHING_ROWS, MAX_WIDE_SUBSET = 100.0, 32
-# The log loss's Hessian is at most a row's weight over this.
-WEIGHT_PER_HESSIAN = 4.0
+# A split must raise the score by this fraction. A smaller gain may be the rounding of fixed point.
+MIN_RELATIVE_GAIN = 2.0**-36
+NO_THRESHOLD = -1
+# The rows of a thread's scan buffer: a categorical feature's sorted bins, and for each threshold
+# the left child's `sum_gradients` and `hessians_and_count`.
+CATEGORY_ORDER, LEFT_GRADIENTS, LEFT_HESSIANS_AND_COUNT, N_BUFFER_ROWS = range(4)
 
 
-class Rules(NamedTuple):
-    """What a split must meet."""
+class HistogramSplitter(NamedTuple):
+    """The layout of a histogram, and the workspace to search two siblings' histograms."""
 
-    max_leaves: int
-    max_depth: int
-    min_rows: int
-    share_of_columns: float
-    most_interacting: int  # distinct columns on a path
-    groups: Ints  # (groups, columns): which may interact; empty if all may
-    signs: Ints  # of the monotonic constraints
-    l2: float = 0.0
-    min_hessian: float = 0.0
-    lightest_row: float = 0.0  # the scales of a row's Hessian
-    typical_row: float = 0.0
-
-
-class Layout(NamedTuple):
-    """The columns of a histogram, and room to search those of two siblings."""
-
-    starts: Ints
-    is_category: Ints
+    feature_starts: Ints  # feature j is `histogram[feature_starts[j] : feature_starts[j + 1]]`
+    is_categorical: Ints
     count_bits: int
-    on_path: Ints
-    peaks: Floats  # (2, columns): infinite until rated, and −1 where a node may not split
-    rooms: Ints  # for each thread, the lines below
-    scores: Floats  # for each thread: of a column's cuts, or what orders its categories
+    is_on_path: Ints  # the workspace of `draw_features`
+    score_bounds: Floats  # (2, n_features): for the left and the right sibling
+    scan_buffers: Ints  # (n_threads, N_BUFFER_ROWS, n_thresholds)
+    scores: Floats  # (n_threads, n_thresholds). It also holds the keys that sort categories.
 
 
-# The lines of a room: categories in order, their bins in that order, and each cut's left sums.
-ORDER, ORDERED, LEFT_G, LEFT_H, N_LINES = range(5)
-
-
-def new_layout(starts: Ints, is_category: Ints, count_bits: int, n_threads: int) -> Layout:
-    """Return the layout of histograms whose column j is `starts[j]:starts[j + 1]`."""
-    on_path, peaks = np.empty(len(is_category), int), np.empty((2, len(is_category)))
-    length = BYTE + 16  # a vector may start at the last bin
-    rooms = aligned_empty((n_threads, N_LINES, length), np.int64)
-    scores = aligned_empty((n_threads, length), np.float64)
-    return Layout(starts, is_category, count_bits, on_path, peaks, rooms, scores)
-
-
-@inline
-def _bounded(node: Any, g: float, h: float) -> tuple[float, float]:
-    """Return the best step within the node's bounds, and its score."""
-    step = min(max(-g / h, node.lower), node.upper)
-    return step, -step * (2 * g + h * step)
+def new_splitter(bins: Bins, count_bits: int, n_threads: int) -> HistogramSplitter:
+    """Return a splitter for histograms of these bins."""
+    n_features = len(bins.n_bins)
+    n_thresholds = BYTE_VALUES + 16  # a vector may start at the last bin
+    return HistogramSplitter(
+        feature_starts=feature_starts_of(bins),
+        is_categorical=bins.category_starts >= 0,
+        count_bits=count_bits,
+        is_on_path=np.empty(n_features, int),
+        score_bounds=np.empty((2, n_features)),
+        scan_buffers=aligned_empty((n_threads, N_BUFFER_ROWS, n_thresholds), np.int64),
+        scores=aligned_empty((n_threads, n_thresholds), np.float64),
+    )
 
 
 @inline
-def _score_cuts(
-    rules: Rules, bits: int, node: Any, room: Ints, n: int, l2: float, scores: Floats
+def value_and_score(node: Any, sum_gradients: float, denominator: float) -> tuple[float, float]:
+    """Return the best leaf value within the node's bounds, and its score, for G and H + λ."""
+    value = min(max(-sum_gradients / denominator, node.lower_bound), node.upper_bound)
+    return value, -value * (2 * sum_gradients + denominator * value)
+
+
+@inline
+def _accumulate_numeric(bins: Ints, missing_go_left: int, buffer: Ints) -> int:
+    """Write the left child's sums for each threshold of a numeric feature, and count them."""
+    missing_bin = n_bins_of(bins) - 1
+    sum_gradients = 0
+    hessians_and_count = 0
+    if missing_go_left:
+        sum_gradients, hessians_and_count = read_bin(bins, missing_bin)
+    for b in range(missing_bin):
+        bin_gradients, bin_hessians_and_count = read_bin(bins, b)
+        sum_gradients += bin_gradients
+        hessians_and_count += bin_hessians_and_count
+        buffer[LEFT_GRADIENTS, b] = sum_gradients
+        buffer[LEFT_HESSIANS_AND_COUNT, b] = hessians_and_count
+    return missing_bin
+
+
+@inline
+def _accumulate_categories(bins: Ints, n_sorted: int, direction: int, buffer: Ints) -> int:
+    """Write the left child's sums for each subset of up to half the categories, and count them."""
+    order = buffer[CATEGORY_ORDER]
+    n_subsets = (n_sorted + 1) // 2
+    sum_gradients = 0
+    hessians_and_count = 0
+    for k in range(n_subsets):
+        b = category_at(order, n_sorted, direction, k)
+        bin_gradients, bin_hessians_and_count = read_bin(bins, b)
+        sum_gradients += bin_gradients
+        hessians_and_count += bin_hessians_and_count
+        buffer[LEFT_GRADIENTS, k] = sum_gradients
+        buffer[LEFT_HESSIANS_AND_COUNT, k] = hessians_and_count
+    return n_subsets
+
+
+@inline
+def _score_thresholds(
+    rules: SplitRules,
+    count_bits: int,
+    node: Any,
+    buffer: Ints,
+    n_thresholds: int,
+    l2: float,
+    scores: Floats,
 ) -> float:
-    """Write the scores of n cuts, and return their peak. One that leaves too little scores 0."""
-    width, mask = lanes(scores), (1 << bits) - 1
-    peak, whole_g, whole_h = zeros(scores, width), float(node.g), float(node.h >> bits)
-    store(room, (LEFT_H, n), zeros(room, width))
-    for b in range(0, n, width):
-        h = load(room, (LEFT_H, b), width)
-        g1, h1 = convert(load(room, (LEFT_G, b), width), peak), convert(h >> bits, peak)
-        g2, h2 = whole_g - g1, whole_h - h1
-        score = (g1 * g1 * (h2 + l2) + g2 * g2 * (h1 + l2)) / ((h1 + l2) * (h2 + l2))
-        has_rows = (h & mask >= rules.min_rows) & (h & mask <= (node.h & mask) - rules.min_rows)
-        score = where(has_rows & (minimum(h1, h2) >= rules.min_hessian), score, 0)
-        store(scores, b, score)
-        peak = maximum(score, peak)
-    return lane_max(peak)
+    """Write score(left) + score(right) for each threshold, and return the highest.
 
-
-@inline
-def _scan(
-    bits: int, node: Any, room: Ints, scores: Floats, l2: float, sign: int, least: float
-) -> int:
-    """Try the cuts that score over `least`, within the node's bounds. Return a better one or −1."""
-    best, found = (node.score + node.gain) * (1 + LEAST_GAIN), -1
-    for b in range(len(scores)):
-        if scores[b] <= max(best, least):
-            continue
-        g, h = room[LEFT_G, b], room[LEFT_H, b]
-        g1, g2, h1, h2 = float(g), float(node.g - g), (h >> bits) + l2, (node.h - h >> bits) + l2
-        (step1, score1), (step2, score2) = _bounded(node, g1, h1), _bounded(node, g2, h2)
-        if score1 + score2 > best and sign * (step2 - step1) >= 0:
-            best, found = (score1 + score2) * (1 + LEAST_GAIN), b
-            node.gain, node.left_g, node.left_h = score1 + score2 - node.score, g, h
-            node.between = (step1 + step2) / 2
-    return found
-
-
-@inline
-def _is_wide(bins: Ints) -> bool:
-    return len(bins) > 2 * BYTE
-
-
-@inline
-def _smoothing(rules: Rules, bits: int, node: Any, bins: Ints) -> float:
-    """Return what is added to the Hessian of a category or a subset. It is less in a light node."""
-    mean_hessian = (node.h >> bits) / (node.h & (1 << bits) - 1)
-    row = min(max(WEIGHT_PER_HESSIAN * mean_hessian, rules.lightest_row), rules.typical_row)
-    return row * (WIDE_SMOOTHING_ROWS if _is_wide(bins) else SMOOTHING_ROWS)
-
-
-@subroutine
-def _order_categories(
-    rules: Rules, bits: int, smoothing: float, bins: Ints, order: Ints, means: Floats
-) -> int:
-    """Sort the categories that have rows enough by their smoothed steps, and count them.
-
-    A wide column keeps only the `MAX_WIDE_SUBSET` lowest and highest.
+    A threshold scores 0 if it leaves a child too few rows, or too small a sum of hessians.
     """
-    half, min_rows = BYTE // 2, MIN_CATEGORY_ROWS
-    if _is_wide(bins):
-        half, min_rows = MAX_WIDE_SUBSET, MIN_ROWS_OF_BIN
-    count, min_rows = 0, min(min_rows, rules.min_rows)
-    for b in range(len(bins) // 2):
-        if bins[2 * b + 1] & (1 << bits) - 1 < min_rows:
-            continue
-        mean = bins[2 * b] / ((bins[2 * b + 1] >> bits) + smoothing)
-        if count < 2 * half:
-            at, count = count, count + 1
-        elif mean < means[half - 1]:
-            at = half - 1
-        elif mean > means[half]:
-            at = half
-            while at + 1 < count and means[at + 1] < mean:
-                means[at], order[at], at = means[at + 1], order[at + 1], at + 1
-        else:
-            continue
-        while at and means[at - 1] > mean:
-            means[at], order[at], at = means[at - 1], order[at - 1], at - 1
-        means[at], order[at] = mean, b
-    return count
+    width = lanes(scores)
+    highest = zeros(scores, width)
+    node_g = float(node.sum_gradients)
+    node_h = float(sum_hessians_of(node, count_bits))
+    max_left_count = count_of(node, count_bits) - rules.min_samples_leaf
+    # The lanes past the last threshold get no rows, and so score 0.
+    store(buffer, (LEFT_HESSIANS_AND_COUNT, n_thresholds), zeros(buffer, width))
+    for b in range(0, n_thresholds, width):
+        hessians_and_count = load(buffer, (LEFT_HESSIANS_AND_COUNT, b), width)
+        left_count = unpack_count(hessians_and_count, count_bits)
+        left_g = convert(load(buffer, (LEFT_GRADIENTS, b), width), highest)
+        left_h = convert(unpack_hessians(hessians_and_count, count_bits), highest)
+        right_g = node_g - left_g
+        right_h = node_h - left_h
+        # The two fractions are put over one denominator, because division is slow.
+        numerator = left_g * left_g * (right_h + l2) + right_g * right_g * (left_h + l2)
+        score = numerator / ((left_h + l2) * (right_h + l2))
+        has_samples = (left_count >= rules.min_samples_leaf) & (left_count <= max_left_count)
+        has_hessians = minimum(left_h, right_h) >= rules.min_leaf_hessian
+        score = where(has_samples & has_hessians, score, 0)
+        store(scores, b, score)
+        highest = maximum(score, highest)
+    return lane_max(highest)
 
 
 @inline
-def _allow_columns(rules: Rules, on_path: Ints, nodes: Any, index: int, is_allowed: Floats) -> int:
-    """Mark the columns that may interact with those above a node, and count them."""
-    n_above, node = 0, nodes[index].parent
-    for j in range(len(on_path)):
-        on_path[j] = 0
-    while node >= 0:
-        n_above += 1 - on_path[nodes[node].column]
-        on_path[nodes[node].column], node = 1, nodes[node].parent
-    for j in range(len(on_path)):
-        is_allowed[j] = on_path[j] or (n_above < rules.most_interacting and not len(rules.groups))
-    for group in range(len(rules.groups)):
-        n_shared = 0
-        for j in range(len(on_path)):
-            n_shared += on_path[j] & rules.groups[group, j]
-        for j in range(len(on_path) if n_shared == n_above else 0):
-            is_allowed[j] += rules.groups[group, j]
-    count = 0
-    for j in range(len(on_path)):
-        count += is_allowed[j] > 0
-    return count
+def _best_threshold(
+    count_bits: int,
+    node: Any,
+    buffer: Ints,
+    scores: Floats,
+    l2: float,
+    monotonic_cst: int,
+    min_score: float,
+) -> int:
+    """Return the best threshold that beats the node's split so far, or `NO_THRESHOLD`.
 
-
-@inline
-def draw_columns(
-    rules: Rules, layout: Layout, nodes: Any, index: int, share: float, peaks: Floats, seed: int
-) -> None:
-    """Begin a node's search: choose this share of the columns that it may test, to be rated."""
-    node = nodes[index]
-    node.score = _bounded(node, float(node.g), (node.h >> layout.count_bits) + rules.l2)[1]
-    n_left = _allow_columns(rules, layout.on_path, nodes, index, peaks)
-    n_wanted = math.ceil(n_left * share)
-    for j in range(len(peaks)):
-        is_allowed = peaks[j] > 0
-        is_drawn = is_allowed and uniform(seed, (index << 32) + j) * n_left < n_wanted
-        peaks[j] = np.inf if is_drawn else -1
-        n_left, n_wanted = n_left - is_allowed, n_wanted - is_drawn
+    Thresholds whose `scores` exceed `min_score` are scored again, within the node's bounds and
+    under the feature's monotonic constraint. The best one's gain and sums are written to the node.
+    """
+    score_to_beat = (node.score + node.gain) * (1 + MIN_RELATIVE_GAIN)
+    best = NO_THRESHOLD
+    for b in range(len(scores)):
+        if scores[b] <= max(score_to_beat, min_score):
+            continue
+        left_gradients = buffer[LEFT_GRADIENTS, b]
+        left_hessians_and_count = buffer[LEFT_HESSIANS_AND_COUNT, b]
+        right_gradients = node.sum_gradients - left_gradients
+        left_hessians = unpack_hessians(left_hessians_and_count, count_bits)
+        right_hessians = sum_hessians_of(node, count_bits) - left_hessians
+        left_value, left_score = value_and_score(node, float(left_gradients), left_hessians + l2)
+        right_value, right_score = value_and_score(
+            node, float(right_gradients), right_hessians + l2
+        )
+        score = left_score + right_score
+        if score > score_to_beat and monotonic_cst * (right_value - left_value) >= 0:
+            score_to_beat = score * (1 + MIN_RELATIVE_GAIN)
+            best = b
+            node.gain = score - node.score
+            node.left_sum_gradients = left_gradients
+            node.left_hessians_and_count = left_hessians_and_count
+            node.middle_value = (left_value + right_value) / 2
+    return best
 
 
 @subroutine
-def try_columns(
-    rules: Rules,
-    layout: Layout,
-    part: int,
+def _search_features(
+    rules: SplitRules,
+    splitter: HistogramSplitter,
+    thread: int,
     node: Any,
     histogram: Ints,
-    peaks: Floats,
-    span: tuple[int, int],
-    least: float,
+    score_bounds: Floats,
+    feature_range: tuple[int, int],
+    min_score: float,
 ) -> None:
-    """Rate a span's columns whose peaks reach `least`, and give the node the best cut above that.
+    """Score each feature of the range whose bound reaches `min_score`, and update that bound.
 
-    So an infinite `least` rates the columns that were drawn, and leaves the node as it is.
+    If any threshold scores more than `min_score`, the best becomes the node's split.
     """
-    bits, room, scores = layout.count_bits, layout.rooms[part], layout.scores[part]
-    for j in range(span[0], span[1]):
-        if peaks[j] < max(least, node.score + node.gain):
+    count_bits = splitter.count_bits
+    buffer = splitter.scan_buffers[thread]
+    scores = splitter.scores[thread]
+    first_feature, end_feature = feature_range
+    for j in range(first_feature, end_feature):
+        if score_bounds[j] < max(min_score, node.score + node.gain):
             continue
-        bins, peaks[j] = histogram[layout.starts[j] : layout.starts[j + 1]], 0
-        has_gaps, n_ordered = bins[len(bins) - 1] > 0, 0
-        for direction in range(2 if has_gaps or layout.is_category[j] else 1):
-            g, h, line, n, l2 = 0, 0, bins, len(bins) // 2 - 1, rules.l2
-            if layout.is_category[j]:  # a subset is the lowest or the highest of the order
-                smoothing = _smoothing(rules, bits, node, bins)
-                if not direction:
-                    n_ordered = _order_categories(rules, bits, smoothing, bins, room[ORDER], scores)
-                line, n, l2 = room[ORDERED], (n_ordered + 1) // 2, l2 + smoothing
-                for k in range(n):
-                    b = room[ORDER, n_ordered - 1 - k if direction else k]
-                    line[2 * k], line[2 * k + 1] = bins[2 * b], bins[2 * b + 1]
-            elif direction:
-                g, h = bins[2 * n], bins[2 * n + 1]
-            for b in range(n):
-                g, h = g + line[2 * b], h + line[2 * b + 1]
-                room[LEFT_G, b], room[LEFT_H, b] = g, h
-            peak = _score_cuts(rules, bits, node, room, n, l2, scores)
-            peaks[j] = max(peaks[j], peak)
-            if peak <= least:
+        score_bounds[j] = 0
+        bins = histogram[splitter.feature_starts[j] : splitter.feature_starts[j + 1]]
+        is_categorical = splitter.is_categorical[j]
+        _, missing_hessians_and_count = read_bin(bins, n_bins_of(bins) - 1)
+        has_missing = missing_hessians_and_count > 0
+        l2 = rules.l2_regularization
+        n_sorted = non_literal(0)
+        if is_categorical:
+            smoothing = category_smoothing(rules, count_bits, node, bins)
+            order = buffer[CATEGORY_ORDER]
+            n_sorted = sort_categories(rules, count_bits, smoothing, bins, order, scores)
+            l2 += smoothing
+        n_directions = 2 if has_missing or is_categorical else 1
+        for direction in range(n_directions):
+            if is_categorical:
+                n_thresholds = _accumulate_categories(bins, n_sorted, direction, buffer)
+            else:
+                n_thresholds = _accumulate_numeric(bins, direction, buffer)
+            highest = _score_thresholds(rules, count_bits, node, buffer, n_thresholds, l2, scores)
+            score_bounds[j] = max(score_bounds[j], highest)
+            if highest <= min_score:
                 continue
-            place = _scan(bits, node, room, scores[:n], l2, rules.signs[j], least)
-            if place >= 0:
-                node.column, node.place, node.direction = j, place, direction
-                is_larger = 2 * (node.left_h & (1 << bits) - 1) > node.h & (1 << bits) - 1
-                node.is_gap_left = direction if has_gaps else is_larger
+            constraint = rules.monotonic_cst[j]
+            threshold = _best_threshold(
+                count_bits, node, buffer, scores[:n_thresholds], l2, constraint, min_score
+            )
+            if threshold == NO_THRESHOLD:
+                continue
+            node.feature = j
+            node.last_left = threshold
+            node.direction = direction
+            if has_missing:
+                node.missing_go_left = direction
+            else:
+                node.missing_go_left = is_left_larger(node, count_bits)
 
 
 @inline
-def choose_split(rules: Rules, layout: Layout, node: Any, histogram: Ints, peaks: Floats) -> None:
-    """Write a rated node's best split. Its column stays −1 if none gains anything."""
-    least, first = 0.0, len(peaks) * 0  # a plain 0 would compile `try_columns` again
-    for j in range(len(peaks) if node.lower == -np.inf and node.upper == np.inf else 0):
-        if not rules.signs[j]:  # nothing keeps this column from its peak
-            least = max(least, peaks[j] * (1 - LEAST_GAIN))
-    try_columns(rules, layout, first, node, histogram, peaks, (first, len(peaks)), least)
+def score_features(
+    rules: SplitRules,
+    splitter: HistogramSplitter,
+    thread: int,
+    node: Any,
+    histogram: Ints,
+    score_bounds: Floats,
+    feature_range: tuple[int, int],
+) -> None:
+    """Write the score bound of each drawn feature in the range. The node is not changed."""
+    _search_features(rules, splitter, thread, node, histogram, score_bounds, feature_range, np.inf)
 
 
 @inline
-def mark_sides(
-    rules: Rules, layout: Layout, node: Any, histogram: Ints, is_right: Ints, subset: Ints
+def find_best_split(
+    rules: SplitRules, splitter: HistogramSplitter, node: Any, histogram: Ints, score_bounds: Floats
+) -> None:
+    """Write the split of highest gain to a node, after `score_features` has seen every feature.
+
+    Ties go to the first feature and the lowest threshold. If no split gains anything, the node
+    keeps `NO_FEATURE`.
+    """
+    min_score = 0.0
+    if node.lower_bound == -np.inf and node.upper_bound == np.inf:
+        for j in range(len(score_bounds)):
+            if not rules.monotonic_cst[j]:  # with no constraint, the feature attains its bound
+                min_score = max(min_score, score_bounds[j] * (1 - MIN_RELATIVE_GAIN))
+    zero = non_literal(0)
+    all_features = (zero, len(score_bounds))
+    _search_features(rules, splitter, zero, node, histogram, score_bounds, all_features, min_score)
+
+
+@inline
+def mark_right_bins(
+    rules: SplitRules,
+    splitter: HistogramSplitter,
+    node: Any,
+    histogram: Ints,
+    bin_goes_right: Ints,
+    left_categories: Ints,
 ) -> None:
     """Write whether the node's split sends each bin right, and list the categories that go left."""
-    bins = histogram[layout.starts[node.column] : layout.starts[node.column + 1]]
-    missing, is_category = len(bins) // 2 - 1, layout.is_category[node.column]
-    for b in range(missing + 1):
-        is_right[b] = is_category or b > node.place
-    if is_category:
-        order, bits = layout.rooms[0, ORDER], layout.count_bits
-        smoothing = _smoothing(rules, bits, node, bins)
-        count = _order_categories(rules, bits, smoothing, bins, order, layout.scores[0])
-        for k in range(node.place + 1):
-            subset[k] = order[count - 1 - k if node.direction else k]
-            is_right[subset[k]] = False
-        node.is_gap_left = 1 - is_right[missing]
-    is_right[missing] = 1 - node.is_gap_left
+    starts = splitter.feature_starts
+    bins = histogram[starts[node.feature] : starts[node.feature + 1]]
+    missing_bin = n_bins_of(bins) - 1
+    is_categorical = splitter.is_categorical[node.feature]
+    for b in range(missing_bin + 1):
+        bin_goes_right[b] = is_categorical or b > node.last_left
+    if is_categorical:
+        count_bits = splitter.count_bits
+        order = splitter.scan_buffers[0, CATEGORY_ORDER]
+        smoothing = category_smoothing(rules, count_bits, node, bins)
+        n_sorted = sort_categories(rules, count_bits, smoothing, bins, order, splitter.scores[0])
+        for k in range(node.last_left + 1):
+            left_categories[k] = category_at(order, n_sorted, node.direction, k)
+            bin_goes_right[left_categories[k]] = False
+        node.missing_go_left = not bin_goes_right[missing_bin]
+    bin_goes_right[missing_bin] = not node.missing_go_left

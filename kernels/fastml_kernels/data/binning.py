@@ -1,7 +1,8 @@
-"""Columns as bytes. A column's missing values have the bin after its last.
+"""Binning: each feature's value becomes a small integer, so that a row is a few bytes.
 
-Columns of few bins share a byte, as the digits of one number: eight yes-or-no columns cost one.
-A *wide* column has more bins than a byte can tell apart. It takes a word, after all the bytes.
+A feature's missing values have the bin after its last. Features of few bins are *bundled* in one
+byte, as the digits of a mixed-radix number, so eight binary features cost as much as one. A *wide*
+feature has more bins than a byte can tell apart. It takes a 32-bit word, after all the bytes.
 """
 
 from collections import deque
@@ -16,186 +17,246 @@ from fastml_kernels.data.bin_edges import (
     VALUE_COST,
     VALUES_AT_ONCE,
     Population,
-    count_below,
     learn_edges,
+    search_sorted,
 )
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, working
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
-# Rows are padded to whole words of this many columns.
-WORD, BYTE = 4, 256
-# Among more than `max_bins` categories, one needs so many rows for a bin of its own. Fewer would
-# learn more of rare ids, and more of the noise in a column that says nothing.
-MIN_ROWS_OF_BIN = 7
-# In choosing edges a row counts as at least this fraction of the mean weight, so that a light
-# group has bins of its own.
+BYTE_VALUES = 256
+# A binned row is padded to whole words of this many bytes.
+WORD_BYTES = 4
+# Among more than `max_bins` categories, one needs this many rows for a bin of its own. Fewer would
+# learn more about rare ids, and more of the noise in an uninformative feature.
+MIN_SAMPLES_PER_BIN = 7
+# In choosing edges a row counts as at least this fraction of the mean weight, so that a group of
+# light rows has bins of its own.
 MIN_RELATIVE_WEIGHT = 0.25
 
 
 class Bins(NamedTuple):
-    """Numeric bin b holds edges[b − 1] < x ≤ edges[b]. The last edges are infinite."""
+    """The map from values to bins, and where each feature's bin is stored in a binned row.
 
-    edges: Floats  # (columns, BYTE)
-    n_bins: Ints  # without the missing values'
-    starts: Ints  # category c of column j is in bin `of_codes[starts[j] + c]`; −1 if numeric
-    n_codes: Ints
-    of_codes: Ints
-    bytes: Ints  # the column's byte in a row, or the first of its word
-    units: Ints  # what its bin is multiplied by there
-    sizes: Ints  # its bins, with the missing values' unless it is known to have none
+    Bin b of a numeric feature j holds edges[j, b − 1] < x ≤ edges[j, b]. Category c of a
+    categorical one is in bin `category_bins[category_starts[j] + c]`. The other fields have an item
+    for each feature.
+    """
+
+    edges: Floats  # (n_features, BYTE_VALUES), padded with infinity
+    n_bins: Ints  # without the bin of missing values
+    category_starts: Ints  # −1 for a numeric feature
+    n_categories: Ints
+    category_bins: Ints
+    byte_offsets: Ints  # the feature's byte in a row, or the first byte of its word
+    multipliers: Ints  # the place value of the feature's digit in that byte
+    radices: Ints  # `n_bins`, and one more if the feature may have missing values
 
 
 class Bundles(NamedTuple):
-    """Byte b holds `columns[firsts[b]:firsts[b + 1]]`. Its value v is column j's `bins[j, v]`."""
+    """The map from a binned row's bytes back to its features' bins."""
 
-    firsts: Ints
-    columns: Ints
-    n_values: Ints
-    bytes: Ints  # of each column
-    bins: Ints
-    wide_columns: Ints  # those in a row's last words
+    feature_starts: Ints  # byte b holds `features[feature_starts[b] : feature_starts[b + 1]]`
+    features: Ints
+    n_values: Ints  # how many values each byte can take
+    byte_offsets: Ints  # as in `Bins`
+    bin_of_value: Ints  # (n_features, BYTE_VALUES): a feature's bin for each value of its byte
+    wide_features: Ints  # those in the last words of a row
 
 
-def _share_bytes(sizes: list[int]) -> tuple[Ints, Ints]:
-    """Return each column's byte and unit. The largest left starts a byte; the smallest fill it."""
-    waiting, n_bytes = deque(np.argsort(sizes, kind="stable").tolist()), 0
-    places, units = np.empty(len(sizes), int), np.empty(len(sizes), int)
-    while waiting:
-        unit = 1
-        while waiting and unit * sizes[waiting[0]] <= BYTE:
-            j = waiting.pop() if unit == 1 else waiting.popleft()
-            places[j], units[j], unit = n_bytes, unit, unit * sizes[j]
+def _bundle(radices: list[int]) -> tuple[Ints, Ints]:
+    """Return each feature's byte and multiplier, by greedy bin packing.
+
+    The feature with the most bins starts a byte, and those with the fewest fill it.
+    """
+    remaining = deque(np.argsort(radices, kind="stable").tolist())
+    byte_offsets = np.empty(len(radices), int)
+    multipliers = np.empty(len(radices), int)
+    n_bytes = 0
+    while remaining:
+        multiplier = 1
+        while remaining and multiplier * radices[remaining[0]] <= BYTE_VALUES:
+            j = remaining.pop() if multiplier == 1 else remaining.popleft()
+            byte_offsets[j] = n_bytes
+            multipliers[j] = multiplier
+            multiplier *= radices[j]
         n_bytes += 1
-    return places, units
+    return byte_offsets, multipliers
 
 
-def _row_layout(sizes: Ints) -> tuple[Ints, Ints]:
-    """Return the byte and the unit of every column, wide or not."""
-    is_wide, places, units = sizes > BYTE, np.zeros_like(sizes), np.ones_like(sizes)
-    places[~is_wide], units[~is_wide] = _share_bytes(sizes[~is_wide].tolist())
-    places[is_wide] = WORD * (places.max() // WORD + 1 + np.arange(is_wide.sum()))
-    return places, units
+def _row_layout(radices: Ints) -> tuple[Ints, Ints]:
+    """Return the byte offset and the multiplier of every feature, wide or not."""
+    is_wide = radices > BYTE_VALUES
+    byte_offsets = np.zeros_like(radices)
+    multipliers = np.ones_like(radices)
+    byte_offsets[~is_wide], multipliers[~is_wide] = _bundle(radices[~is_wide].tolist())
+    first_wide_word = byte_offsets.max() // WORD_BYTES + 1
+    byte_offsets[is_wide] = WORD_BYTES * (first_wide_word + np.arange(is_wide.sum()))
+    return byte_offsets, multipliers
 
 
 def bundles_of(bins: Bins) -> Bundles:
-    """Return the way back from bytes to bins."""
-    is_wide = bins.sizes > BYTE
-    columns = bins.bytes.argsort(kind="stable")[: np.count_nonzero(~is_wide)]
-    firsts = np.append(0, np.bincount(bins.bytes[columns]).cumsum())
-    digits = (np.arange(BYTE) // bins.units[:, None] % bins.sizes[:, None]).astype(np.uint8)
-    n_values = np.multiply.reduceat(bins.sizes[columns], firsts[:-1])
-    fields = firsts, columns, n_values, bins.bytes, digits, np.flatnonzero(is_wide)
-    return Bundles(*map(frozen, fields))
+    """Return the tables that turn a binned row's bytes back into bins."""
+    is_wide = bins.radices > BYTE_VALUES
+    features = bins.byte_offsets.argsort(kind="stable")[: np.count_nonzero(~is_wide)]
+    feature_starts = np.append(0, np.bincount(bins.byte_offsets[features]).cumsum())
+    digits = np.arange(BYTE_VALUES) // bins.multipliers[:, None] % bins.radices[:, None]
+    return Bundles(
+        feature_starts=frozen(feature_starts),
+        features=frozen(features),
+        n_values=frozen(np.multiply.reduceat(bins.radices[features], feature_starts[:-1])),
+        byte_offsets=frozen(bins.byte_offsets),
+        bin_of_value=frozen(digits, np.uint8),
+        wide_features=frozen(np.flatnonzero(is_wide)),
+    )
 
 
 def _count_categories(codes: Floats, n_categories: int) -> Ints:
-    """Return the number of rows of each category and, last, of those that have none."""
-    places = np.where(codes >= 0, codes, n_categories).astype(int)
-    return np.bincount(places, minlength=n_categories + 1)
+    """Return the number of rows of each category, followed by the number of missing values."""
+    indices = np.where(codes >= 0, codes, n_categories).astype(int)
+    return np.bincount(indices, minlength=n_categories + 1)
 
 
-def _count_in_part(n_categories: Mapping[int, int], X: Floats, weights: Floats) -> dict[int, Ints]:
-    return {j: _count_categories(X[:, j][weights > 0], n) for j, n in n_categories.items()}
+def _count_categories_in_part(
+    n_categories: Mapping[int, int], X: Floats, sample_weight: Floats
+) -> dict[int, Ints]:
+    return {j: _count_categories(X[:, j][sample_weight > 0], n) for j, n in n_categories.items()}
 
 
-def category_bins(counts: Ints, n_missing: int, max_bins: int, min_rows: int) -> tuple[Ints, int]:
-    """Return each category's bin, and their number. The absent are missing.
+def _bin_categories(
+    counts: Ints, n_missing: int, max_bins: int, min_samples: int
+) -> tuple[Ints, int]:
+    """Return each category's bin, and the number of bins. A category with no rows is missing.
 
-    Among more than `max_bins` categories, those of too few rows share a bin. If no value is missing
-    it is the missing values', so that an unseen category is taken for a rare one.
+    Among more than `max_bins` categories, those with fewer than `min_samples` rows have one bin
+    together. If no value is missing, that is the bin of missing values, so that an unseen category
+    is treated as a rare one.
     """
-    n_bins, ranks = int(np.count_nonzero(counts)), np.empty(len(counts), int)
+    n_bins = int(np.count_nonzero(counts))
+    ranks = np.empty(len(counts), int)
     ranks[np.argsort(-counts, kind="stable")] = np.arange(len(counts))
-    n_frequent = int(np.count_nonzero(counts >= min_rows))
+    n_frequent = int(np.count_nonzero(counts >= min_samples))
     if n_bins > max(max_bins, n_frequent):
-        ranks, n_bins = np.minimum(ranks, n_frequent), n_frequent + 1 if n_missing else n_frequent
+        ranks = np.minimum(ranks, n_frequent)
+        n_bins = n_frequent + 1 if n_missing else n_frequent
     return np.where(counts > 0, ranks, n_bins), n_bins
 
 
 def learn_bins(
     X: Floats,
     rows: Ints,
-    weights: Floats,
+    sample_weight: Floats,
     n_categories: Mapping[int, int],
     max_bins: int,
     n_jobs: int | None = None,
-    min_category_rows: int = MIN_ROWS_OF_BIN,
+    min_samples_per_bin: int = MIN_SAMPLES_PER_BIN,
     population: Population | None = None,
 ) -> Bins:
-    """Return the bins of these rows, or of the `population` that X is a sample of."""
-    n_columns = X.shape[1]
-    edges, n_bins = np.full((n_columns, BYTE), np.inf), np.empty(n_columns, int)
-    numeric = [j for j in range(n_columns) if j not in n_categories]
-    masses = np.maximum(weights, MIN_RELATIVE_WEIGHT * weights.mean())
-    found, may_be_missing = learn_edges(X, rows, masses, numeric, max_bins, n_jobs, population)
-    for j, own in found.items():
-        edges[j, : len(own)], n_bins[j] = own, len(own) + 1
+    """Return the bins of these rows, or of the `population` that X is a sample of.
 
-    parts, tables = [], [np.empty(0, int)] * n_columns
+    `sample_weight` has an item for each of the `rows`, and `n_categories` one for each categorical
+    feature.
+    """
+    n_features = X.shape[1]
+    numeric = [j for j in range(n_features) if j not in n_categories]
+    raised_weight = np.maximum(sample_weight, MIN_RELATIVE_WEIGHT * sample_weight.mean())
+    numeric_edges, may_be_missing = learn_edges(
+        X, rows, raised_weight, numeric, max_bins, n_jobs, population
+    )
+    edges = np.full((n_features, BYTE_VALUES), np.inf)
+    n_bins = np.empty(n_features, int)
+    for j, feature_edges in numeric_edges.items():
+        edges[j, : len(feature_edges)] = feature_edges
+        n_bins[j] = len(feature_edges) + 1
+
+    category_bins = [np.empty(0, int)] * n_features
+    counts_by_part = []
     if population is not None and n_categories:
-        parts = population.each(partial(_count_in_part, n_categories))
+        counts_by_part = population.map_parts(partial(_count_categories_in_part, n_categories))
 
     def learn_categories(j: int) -> None:
-        if parts:
-            counts = np.sum([part[j] for part in parts], axis=0)
+        if counts_by_part:
+            counts = np.sum([part[j] for part in counts_by_part], axis=0)
         else:
             counts = _count_categories(X[:, j][rows], n_categories[j])
         counts, n_missing = counts[:-1], counts[-1]
-        tables[j], n_bins[j] = category_bins(counts, n_missing, max_bins, min_category_rows)
-        are_all_kept = n_bins[j] == np.count_nonzero(counts)
-        may_be_missing[j] = n_missing > 0 or not are_all_kept or n_bins[j] >= BYTE
+        category_bins[j], n_bins[j] = _bin_categories(
+            counts, n_missing, max_bins, min_samples_per_bin
+        )
+        are_some_merged = n_bins[j] != np.count_nonzero(counts)
+        may_be_missing[j] = n_missing > 0 or are_some_merged or n_bins[j] >= BYTE_VALUES
 
     n_threads = thread_count(n_jobs, VALUE_COST * len(rows) * len(n_categories))
     parallel_map(learn_categories, list(n_categories), n_threads)
-    n_codes = np.array([len(table) for table in tables])
-    starts = n_codes.cumsum() - n_codes
-    starts[numeric] = -1
-    sizes = n_bins + [may_be_missing[j] for j in range(n_columns)]
-    fields = edges, n_bins, starts, n_codes, np.concatenate(tables), *_row_layout(sizes), sizes
-    return Bins(*map(frozen, fields))
+    table_lengths = np.array([len(table) for table in category_bins])
+    category_starts = table_lengths.cumsum() - table_lengths
+    category_starts[numeric] = -1
+    radices = np.where([may_be_missing[j] for j in range(n_features)], n_bins + 1, n_bins)
+    byte_offsets, multipliers = _row_layout(radices)
+    return Bins(
+        edges=frozen(edges),
+        n_bins=frozen(n_bins),
+        category_starts=frozen(category_starts),
+        n_categories=frozen(table_lengths),
+        category_bins=frozen(np.concatenate(category_bins)),
+        byte_offsets=frozen(byte_offsets),
+        multipliers=frozen(multipliers),
+        radices=frozen(radices),
+    )
 
 
 @kernel
-def _bin(bins: Bins, X: Floats, out: Ints, words: Ints, found: Ints) -> None:
-    """`words` is the same memory as `out`."""
-    for first in range(0, len(X), ROWS_AT_ONCE):
-        block, own = X[first : first + ROWS_AT_ONCE], out[first:]
+def _bin_block(bins: Bins, X: Floats, X_binned: Ints, words: Ints, row_bins: Ints) -> None:
+    """Bin X, by binary search for numbers and by a table for categories.
+
+    X_binned[i, byte_offsets[j]] += multipliers[j] · bin(X[i, j])
+
+    `X_binned` is (n_samples, n_bytes) and starts as zeros. `words` is the same memory as uint32,
+    where wide features go. `row_bins` is a workspace of `ROWS_AT_ONCE` integers.
+    """
+    for start in range(0, len(X), ROWS_AT_ONCE):
+        block = X[start : start + ROWS_AT_ONCE]
+        out = X_binned[start:]
         for j in range(X.shape[1]):
-            start, missing = bins.starts[j], bins.n_bins[j]
-            byte, unit = np.uint64(bins.bytes[j]), bins.units[j]
-            if start < 0:
-                count_below(bins.edges[j], missing - 1, block, j, found)
+            category_start = bins.category_starts[j]
+            missing_bin = bins.n_bins[j]
+            byte = np.uint64(bins.byte_offsets[j])
+            multiplier = bins.multipliers[j]
+            if category_start < 0:
+                search_sorted(bins.edges[j], missing_bin - 1, block, j, row_bins)
             else:
                 for i in range(len(block)):
                     code = block[i, j]
-                    found[i] = bins.of_codes[start + int(code)] if code >= 0 else missing
-            if bins.sizes[j] > BYTE:
+                    if code >= 0:
+                        row_bins[i] = bins.category_bins[category_start + int(code)]
+                    else:
+                        row_bins[i] = missing_bin
+            if bins.radices[j] > BYTE_VALUES:
                 for i in range(len(block)):
-                    words[first + i, bins.bytes[j] // WORD] = found[i]
+                    words[start + i, bins.byte_offsets[j] // WORD_BYTES] = row_bins[i]
             else:
                 for i in range(len(block)):
-                    x, b = block[i, j], int(found[i])
-                    own[i, byte] += unit * (b if x == x else missing)
+                    x = block[i, j]
+                    b = int(row_bins[i])
+                    out[i, byte] += multiplier * (b if x == x else missing_bin)  # NaN is unequal
 
 
-def binned(bins: Bins, X: Floats, rows: Ints, n_jobs: int | None = None) -> Ints:
-    """Return the bytes of these rows, which are in order and those that the bins came from."""
-    shape = len(rows), (int(bins.bytes.max()) // WORD + 1) * WORD
-    require_memory(shape[0] * shape[1], "Binning X")
-    out = aligned_empty(shape, np.uint8)
+def bin_rows(bins: Bins, X: Floats, rows: Ints, n_jobs: int | None = None) -> Ints:
+    """Return these rows as (len(rows), n_bytes) bytes.
 
-    def run(cut: slice) -> None:
-        out[cut] = 0
-        _bin(
-            bins,
-            working(X[cut if len(rows) == len(X) else rows[cut]]),
-            out[cut],
-            out[cut].view(np.uint32),
-            np.empty(ROWS_AT_ONCE, np.uint32),
-        )
+    `rows` is sorted, and holds only rows that the bins were learned from.
+    """
+    n_bytes = (int(bins.byte_offsets.max()) // WORD_BYTES + 1) * WORD_BYTES
+    require_memory(len(rows) * n_bytes, "Binning X")
+    X_binned = aligned_empty((len(rows), n_bytes), np.uint8)
+
+    def bin_span(span: slice) -> None:
+        block = working(X[span if len(rows) == len(X) else rows[span]])
+        out = X_binned[span]
+        out[:] = 0
+        _bin_block(bins, block, out, out.view(np.uint32), np.empty(ROWS_AT_ONCE, np.uint32))
 
     n_threads = thread_count(n_jobs, VALUE_COST * len(rows) * X.shape[1])
-    parallel_map(run, spans(len(rows), VALUES_AT_ONCE / X.shape[1]), n_threads)
-    return frozen(out)
+    parallel_map(bin_span, spans(len(rows), VALUES_AT_ONCE / X.shape[1]), n_threads)
+    return frozen(X_binned)

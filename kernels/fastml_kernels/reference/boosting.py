@@ -1,4 +1,9 @@
-"""Boosting from the definitions: losses as written, and trees that try every split of the rows."""
+"""Boosting from the definitions.
+
+`build_histogram` and `find_best_split` are the textbook's plain loops. The other functions are
+oracles that use another method: trees try every split of the rows themselves, with no histogram,
+and derivatives come from the losses as they are written.
+"""
 
 from typing import Any
 
@@ -13,77 +18,159 @@ LOSSES = {
 }
 
 
-def derivatives(name: str, y: np.ndarray, weights: np.ndarray, raw: np.ndarray) -> tuple[Any, Any]:
-    """Return the weighted (gradient, Hessian) and the mean loss, by Cauchy's integral formula."""
-    circle = np.exp(2j * np.pi * np.arange(32) / 32) / 2
+def build_histogram(
+    X_binned: np.ndarray, gradients: np.ndarray, hessians: np.ndarray, n_bins: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the sum_gradients, sum_hessians and count of each bin, as (n_features, n_bins)."""
+    n_samples, n_features = X_binned.shape
+    sum_gradients = np.zeros((n_features, n_bins))
+    sum_hessians = np.zeros((n_features, n_bins))
+    count = np.zeros((n_features, n_bins), int)
+    for i in range(n_samples):
+        for j in range(n_features):
+            b = X_binned[i, j]
+            sum_gradients[j, b] += gradients[i]
+            sum_hessians[j, b] += hessians[i]
+            count[j, b] += 1
+    return sum_gradients, sum_hessians, count
+
+
+def find_best_split(
+    sum_gradients: np.ndarray,
+    sum_hessians: np.ndarray,
+    count: np.ndarray,
+    min_samples_leaf: int,
+    l2: float,
+) -> tuple[float, int, int]:
+    """Return the gain, the feature and the last left bin of a histogram's best split.
+
+    gain = G_left²/(H_left + λ) + G_right²/(H_right + λ) − G²/(H + λ)
+
+    No value may be missing. The feature is −1 if no split gains anything.
+    """
+    n_features, n_bins = count.shape
+    G, H, n_samples = sum_gradients[0].sum(), sum_hessians[0].sum(), count[0].sum()
+    best_gain, best_feature, best_bin = 0.0, -1, 0
+    for j in range(n_features):
+        G_left, H_left, n_left = 0.0, 0.0, 0
+        for b in range(n_bins):
+            G_left += sum_gradients[j, b]
+            H_left += sum_hessians[j, b]
+            n_left += count[j, b]
+            if min(n_left, n_samples - n_left) < min_samples_leaf:
+                continue
+            G_right, H_right = G - G_left, H - H_left
+            gain = G_left**2 / (H_left + l2) + G_right**2 / (H_right + l2) - G**2 / (H + l2)
+            if gain > best_gain:
+                best_gain, best_feature, best_bin = gain, j, b
+    return best_gain, best_feature, best_bin
+
+
+def gradients_and_loss(
+    name: str, y: np.ndarray, sample_weight: np.ndarray, raw: np.ndarray
+) -> tuple[Any, Any]:
+    """Return the weighted (gradient, hessian) and the mean loss, by Cauchy's integral formula.
+
+    The n-th derivative at f is n! times the mean of L(f + z)/zⁿ over a circle of complex z.
+    """
+    loss = LOSSES[name]
+    n_points = 32
+    circle = np.exp(2j * np.pi * np.arange(n_points) / n_points) / 2
     pairs = []
-    for unit in np.eye(len(raw)):
-        around = np.array([LOSSES[name](y, raw + z * unit[:, None]) for z in circle])
-        pairs.append([(order * circle**-order @ around).real / 32 * weights for order in (1, 2)])
-    return np.transpose(pairs, (0, 2, 1)), np.average(LOSSES[name](y, raw), weights=weights)
+    for direction in np.eye(len(raw)):
+        on_circle = np.array([loss(y, raw + z * direction[:, None]) for z in circle])
+        gradient = (circle**-1 @ on_circle).real / n_points
+        hessian = 2 * (circle**-2 @ on_circle).real / n_points
+        pairs.append(np.column_stack([gradient, hessian]) * sample_weight[:, None])
+    return np.array(pairs), np.average(loss(y, raw), weights=sample_weight)
 
 
-def bins(X: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Count the edges below each value. A gap is one past the last bin."""
-    counts = (edges < X[:, :, None]).sum(axis=2)
-    return np.where(np.isnan(X), np.isfinite(edges).sum(axis=1) + 1, counts)
+def bin_values(X: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Return the number of edges below each value. A missing value gets the bin after the last."""
+    n_below = (edges < X[:, :, None]).sum(axis=2)
+    return np.where(np.isnan(X), np.isfinite(edges).sum(axis=1) + 1, n_below)
 
 
-def unsampled(X: np.ndarray, sample: np.ndarray) -> tuple[Any, Any]:
-    """Return the known values of X that their column of the sample lacks, and the columns' NaN."""
+def unsampled_values(X: np.ndarray, sample: np.ndarray) -> tuple[Any, Any]:
+    """Return X with 0 for NaN and for the values in the sample, and which features have NaN."""
     is_new = ~np.isnan(X) & (X[:, None] != sample).all(axis=1)
     return np.where(is_new, X, 0), np.isnan(X).any(axis=0)
 
 
-def category_stump(
-    codes: np.ndarray, g: np.ndarray, h: np.ndarray, smoothing: float, max_subset: int
+def categorical_stump(
+    codes: np.ndarray,
+    gradients: np.ndarray,
+    hessians: np.ndarray,
+    smoothing: float,
+    max_subset: int,
 ) -> np.ndarray:
-    """Return each row's step after splitting off some of the lowest or the highest categories."""
-    G, H = np.bincount(codes, g), np.bincount(codes, h)
-    order = np.argsort(G / (H + smoothing))
+    """Return each row's leaf value after the best split of the lowest or the highest categories."""
+    order = np.argsort(np.bincount(codes, gradients) / (np.bincount(codes, hessians) + smoothing))
     sizes = range(1, min(max_subset, (len(order) + 1) // 2) + 1)
     subsets = [np.isin(codes, end[:size]) for end in (order, order[::-1]) for size in sizes]
 
     def score(left: np.ndarray) -> float:
-        return sum((side @ g) ** 2 / (side @ h + smoothing) for side in (left, ~left))
+        return sum(
+            (side @ gradients) ** 2 / (side @ hessians + smoothing) for side in (left, ~left)
+        )
+
+    def leaf_value(rows: np.ndarray) -> Any:
+        return -(rows @ gradients) / (rows @ hessians)
 
     left = max(subsets, key=score)
-    if score(left) <= g.sum() ** 2 / h.sum():
-        return np.full(len(g), -g.sum() / h.sum())
-    return np.where(left, -(left @ g) / (left @ h), -(~left @ g) / (~left @ h))
+    if score(left) <= gradients.sum() ** 2 / hessians.sum():
+        return np.full(len(codes), -gradients.sum() / hessians.sum())
+    return np.where(left, leaf_value(left), leaf_value(~left))
 
 
-def is_too_coarse(nodes: np.ndarray, count_bits: int, min_squares: float, min_levels: float) -> Any:
-    """Return whether a full tree has a split or a node too small for its fixed point."""
-    hessians, counts = np.divmod(nodes["h"], 2**count_bits)
-    squares = (nodes["gain"] * hessians / counts)[nodes["left"] > 0]
-    return squares.min() < min_squares or (hessians / counts).min() < min_levels
+def is_too_coarse(
+    nodes: np.ndarray, count_bits: int, min_squared_levels: float, min_hessian_levels: float
+) -> Any:
+    """Return whether a full tree has a split or a node that is too small for its fixed point."""
+    sum_hessians, counts = np.divmod(nodes["hessians_and_count"], 2**count_bits)
+    mean_hessians = sum_hessians / counts
+    squared_levels = (nodes["gain"] * mean_hessians)[nodes["left_child"] > 0]
+    return squared_levels.min() < min_squared_levels or mean_hessians.min() < min_hessian_levels
 
 
-def leafwise(
-    X: np.ndarray, g: np.ndarray, h: np.ndarray, n_leaves: int, least: int, l2: float
+def leafwise_tree(
+    X: np.ndarray,
+    gradients: np.ndarray,
+    hessians: np.ndarray,
+    max_leaf_nodes: int,
+    min_samples_leaf: int,
+    l2: float,
 ) -> np.ndarray:
-    """Return each row's step −G/(H + λ), after always making the split that gains most."""
+    """Return each row's leaf value −G/(H + λ), after always making the split of highest gain.
+
+    A leaf, and the left side of a split, is a boolean mask of the rows.
+    """
 
     def score(rows: np.ndarray) -> Any:
-        return (rows @ g) ** 2 / np.maximum(rows @ h + l2, np.finfo(float).tiny)
+        return (rows @ gradients) ** 2 / np.maximum(rows @ hessians + l2, np.finfo(float).tiny)
 
-    cuts = [
-        (x <= low) | (np.isnan(x) & side)
-        for x in X.T
-        for side in (False, True)
-        for low in np.unique(x)
-    ]
+    goes_left = np.array(
+        [
+            (values <= threshold) | (np.isnan(values) & missing_go_left)
+            for values in X.T
+            for missing_go_left in (False, True)
+            for threshold in np.unique(values)
+        ]
+    )
     leaves = [np.ones(len(X), bool)]
-    while len(leaves) < n_leaves:
-        options = []
-        for place, leaf in enumerate(leaves):
-            left, right = np.array(cuts) & leaf, ~np.array(cuts) & leaf
-            is_allowed = np.minimum(left.sum(axis=1), right.sum(axis=1)) >= least
-            gains = (score(left) + score(right) - score(leaf)) * is_allowed
-            options.append((gains.max(), place, [left[gains.argmax()], right[gains.argmax()]]))
-        gain, place, halves = max(options, key=lambda option: option[0])
+    while len(leaves) < max_leaf_nodes:
+        candidates = []
+        for index, leaf in enumerate(leaves):
+            left, right = goes_left & leaf, ~goes_left & leaf
+            is_allowed = np.minimum(left.sum(axis=1), right.sum(axis=1)) >= min_samples_leaf
+            gains = np.where(is_allowed, score(left) + score(right) - score(leaf), 0)
+            best = gains.argmax()
+            candidates.append((gains[best], index, [left[best], right[best]]))
+        gain, index, children = max(candidates, key=lambda candidate: candidate[0])
         if gain <= 0:
             break
-        leaves[place : place + 1] = halves
-    return np.sum([leaf * -(leaf @ g) / (leaf @ h + l2) for leaf in leaves], axis=0)
+        leaves[index : index + 1] = children
+    values = np.empty(len(X))
+    for leaf in leaves:
+        values[leaf] = -(leaf @ gradients) / (leaf @ hessians + l2)
+    return values

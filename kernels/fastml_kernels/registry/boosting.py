@@ -1,197 +1,364 @@
 """Entries for the stages of boosting."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastml_kernels.boosting import losses, rounding, splitter
-from fastml_kernels.boosting.distributed import ROOT_REQUEST, Follower, Leader
-from fastml_kernels.boosting.grower import HistogramGrower
-from fastml_kernels.boosting.grower_steps import MOST_ROWS
-from fastml_kernels.boosting.histograms import FEWEST_PACKED, LEVELS
-from fastml_kernels.boosting.losses import HessianScales, Loss, Rows
-from fastml_kernels.boosting.splitter import LEAF, Rules
+from fastml_kernels.boosting import categories, losses, quantisation
+from fastml_kernels.boosting.distributed_tree import (
+    HistogramServer,
+    SplitRequest,
+    grow_by_requests,
+)
+from fastml_kernels.boosting.histogram_grower import HistogramGrower
+from fastml_kernels.boosting.histograms import feature_starts_of
+from fastml_kernels.boosting.leafwise_builder import LeafwiseBuilder
+from fastml_kernels.boosting.losses import BoostingLoss, HessianScales, Samples
+from fastml_kernels.boosting.nodes import (
+    NO_LIMIT,
+    NODE_DTYPE,
+    RIGHT,
+    SplitRules,
+    unpack_count,
+    unpack_hessians,
+)
+from fastml_kernels.boosting.partition import MAX_CACHED_COLUMNS
+from fastml_kernels.boosting.quantisation import MIN_QUANTISED_SAMPLES, N_LEVELS, FixedPoint
 from fastml_kernels.data.bin_edges import find_unsampled, sampled_values
-from fastml_kernels.data.binning import BYTE, binned, learn_bins
+from fastml_kernels.data.binning import BYTE_VALUES, Bins, bin_rows, bundles_of, learn_bins
 from fastml_kernels.reference import boosting as reference
 from fastml_kernels.registry.entry import Entry, blobs
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.tree import predictor_blocks
 from fastml_kernels.tree.predictor import Predictor
+from fastml_kernels.tree.structure import Tree
 
-N_COLUMNS, N_LEAVES, LEAST_ROWS, L2 = 7, 6, 3, 0.5
+N_FEATURES = 7
+MAX_LEAF_NODES = 6
+MIN_SAMPLES_LEAF = 3
+L2 = 0.5
 COUNT_BITS = 14
-SCALES = HessianScales(1e-3, 1.0, 1.0)
+# It is low enough for the larger of the registry's sizes to run on threads.
+MIN_PARALLEL_WORK = 2**12
+SCALES = HessianScales(min_leaf=1e-3, min_row=1.0, typical_row=1.0)
+SQUARED_ERROR = losses.SquaredErrorRegression()
 LOSSES = {
-    "squared": Loss(),
-    "logistic": losses.TwoClasses(),
-    "exponential": losses.TwoClasses(is_exponential=True),
-    "poisson": losses.Positive(1),
-    "multinomial": losses.Multinomial(3),
+    "squared": SQUARED_ERROR,
+    "logistic": losses.BinaryClassification(),
+    "exponential": losses.ExponentialClassification(),
+    "poisson": losses.PoissonRegression(),
+    "multinomial": losses.MulticlassClassification(3),
 }
 
 
-def _loss_entry(name: str, loss: Loss) -> Entry:
-    def sample(random: np.random.Generator, size: int, dtype: Any) -> Rows:
-        y = random.integers(max(2, loss.n_trees), size=size)
-        raw = random.normal(size=(loss.n_trees, size))
-        return Rows(y.astype(float), random.uniform(0.5, 2, size), raw)
+def _loss_entry(name: str, loss: BoostingLoss) -> Entry:
+    def sample(rng: np.random.Generator, size: int, dtype: Any) -> Samples:
+        y = rng.integers(max(2, loss.n_outputs), size=size)
+        raw = rng.normal(size=(loss.n_outputs, size))
+        return Samples(y.astype(float), rng.uniform(0.5, 2, size), raw)
+
+    def gradients_and_loss(y: Floats, sample_weight: Floats, raw: Floats) -> tuple[Floats, float]:
+        gradients = loss.gradients(Samples(y, sample_weight, raw), with_loss=True)
+        return gradients.pairs, gradients.mean_loss
 
     return Entry(
-        f"loss.{name}",
-        sample,
-        lambda *rows: loss.slopes(Rows(*rows))[::3],
-        lambda *rows: reference.derivatives(name, *rows),
+        f"loss.{name}", sample, gradients_and_loss, partial(reference.gradients_and_loss, name)
     )
 
 
-def _with_gaps(random: np.random.Generator, size: int, dtype: Any) -> Floats:
-    X = blobs(random, size, N_COLUMNS, dtype)
-    X[random.random(X.shape) < 0.1] = np.nan
+def _rows_with_missing_values(rng: np.random.Generator, size: int, dtype: Any) -> Floats:
+    X = blobs(rng, size, N_FEATURES, dtype)
+    X[rng.random(X.shape) < 0.1] = np.nan
     return X
 
 
-def _with_bins(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-    X = _with_gaps(random, size, dtype)
-    return X, learn_bins(X, np.arange(size), np.ones(size), {}, 255)
+def _learn_bins(X: Floats, n_categories: dict[int, int] | None = None) -> Bins:
+    rows = np.arange(len(X))
+    return learn_bins(X, rows, np.ones(len(X)), n_categories or {}, 255, min_samples_per_bin=1)
 
 
-def _with_targets(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, ...]:
-    """There are few distinct values, so binning loses nothing."""
-    X = (4 * _with_gaps(random, size, dtype)).round()
-    return (
-        X,
-        np.nan_to_num(X[:, 0] * X[:, 1]) / 16 + random.normal(size=size),
-        random.uniform(0.5, 2, size),
-    )
+def _bin_all(bins: Bins, X: Floats) -> Ints:
+    return bin_rows(bins, X, np.arange(len(X)))
 
 
-def _with_sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Floats]:
-    X = _with_gaps(random, size, dtype).round()
+def _binning_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Bins]:
+    X = _rows_with_missing_values(rng, size, dtype)
+    return X, _learn_bins(X)
+
+
+def _bin_and_unbundle(X: Floats, bins: Bins) -> Ints:
+    return _bin_all(bins, X)[:, bins.byte_offsets] // bins.multipliers % bins.radices
+
+
+def _unsampled_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Floats]:
+    X = _rows_with_missing_values(rng, size, dtype).round()
     return X, X[:20]
 
 
-def _unsampled(X: Floats, sample: Floats) -> tuple[Floats, Ints]:
+def _unsampled_values(X: Floats, sample: Floats) -> tuple[Floats, Ints]:
     distinct = {j: np.unique(x[~np.isnan(x)]) for j, x in enumerate(sample.T)}
     row_numbers = np.arange(1.0, len(X) + 1)  # they come back as the values' weights
-    found, has_missing = find_unsampled(sampled_values(distinct), X, row_numbers)
+    unsampled, has_missing = find_unsampled(sampled_values(distinct), X, row_numbers)
     values = np.zeros_like(X)
-    values[found.weights.astype(int) - 1, found.columns] = found.values
+    values[unsampled.sample_weight.astype(int) - 1, unsampled.features] = unsampled.values
     return values, has_missing
 
 
-def _with_many_categories(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-    """Each category has the same few rows. There are too few rows for packing."""
-    n_categories = BYTE + size % 1000
-    codes = random.permutation(LEAST_ROWS * n_categories) % n_categories
-    y = random.normal(size=n_categories)[codes] + random.normal(size=len(codes))
+def _histogram_sample(
+    rng: np.random.Generator, size: int, dtype: Any, *, is_quantised: bool
+) -> tuple[Ints, Floats, Floats]:
+    """Return rows of bins, with whole gradients and hessians that no fixed point rounds.
+
+    Two features share a byte, and the last is wide. A quantised histogram gets enough rows to be
+    flushed on the way. The other gets more bytes than one pass adds, or than are cached as columns.
+    """
+    n_samples = size + (MIN_QUANTISED_SAMPLES if is_quantised else BYTE_VALUES)
+    n_unbundled = 1 if is_quantised else MAX_CACHED_COLUMNS + 1
+    n_bins = [2, 3, *[90] * n_unbundled, BYTE_VALUES + 1]
+    X = np.column_stack([rng.permutation(n_samples) % n for n in n_bins])
+    gradients = rng.integers(-N_LEVELS, N_LEVELS + 1, n_samples)
+    hessians = rng.integers(N_LEVELS + 1, size=n_samples)
+    return X, gradients.astype(float), hessians.astype(float)
+
+
+def _child_histogram(
+    X: Ints, gradients: Floats, hessians: Floats, *, is_quantised: bool
+) -> tuple[Floats, Floats, Ints]:
+    """Split the root on each feature but the last in turn, and return the last right child's sums.
+
+    That child has the rows whose bin is not 0.
+    """
+    n_samples, n_features = X.shape
+    values = X.astype(float)
+    bins = _learn_bins(values, {n_features - 1: BYTE_VALUES + 1})
+    server = HistogramServer(bins, _bin_all(bins, values))
+    count_bits = n_samples.bit_length()
+    pairs = np.column_stack([gradients, hessians])
+    server.start_tree(pairs, FixedPoint(1.0, 1.0, is_quantised), count_bits)
+    bin_of_value = bundles_of(bins).bin_of_value
+    requests = [
+        SplitRequest(
+            np.array([0, 1, bins.byte_offsets[j], RIGHT]), (bin_of_value[j] > 0).astype(np.uint8)
+        )
+        for j in range(n_features - 1)
+    ]
+    histogram = server.split_nodes(requests)[-1]
+
+    sums = np.zeros((n_features, BYTE_VALUES + 1, 2), int)
+    for j, start in enumerate(feature_starts_of(bins)[:-1]):
+        sums[j, : bins.n_bins[j]] = histogram[start:][: 2 * bins.n_bins[j]].reshape(-1, 2)
+    sums[-1] = sums[-1, bins.category_bins]  # categories get their bins by frequency
+    count = unpack_count(sums[..., 1], count_bits)
+    sum_hessians = unpack_hessians(sums[..., 1], count_bits) - count  # each was rounded up by 1
+    return sums[..., 0], sum_hessians, count
+
+
+def _reference_child_histogram(X: Ints, gradients: Floats, hessians: Floats) -> tuple[Any, ...]:
+    rows = X[:, -2] > 0
+    return reference.build_histogram(X[rows], gradients[rows], hessians[rows], BYTE_VALUES + 1)
+
+
+def _histogram_entry(name: str, is_quantised: bool) -> Entry:
+    sample = partial(_histogram_sample, is_quantised=is_quantised)
+    driver = partial(_child_histogram, is_quantised=is_quantised)
+    return Entry(name, sample, driver, _reference_child_histogram)
+
+
+def _split_rules(n_features: int, max_leaf_nodes: int, l2: float) -> SplitRules:
+    return SplitRules(
+        max_leaf_nodes=max_leaf_nodes,
+        max_depth=NO_LIMIT,
+        min_samples_leaf=MIN_SAMPLES_LEAF,
+        feature_fraction=1.0,
+        max_interacting=NO_LIMIT,
+        interaction_groups=frozen(np.empty((0, n_features), int)),
+        monotonic_cst=frozen(np.zeros(n_features, int)),
+        l2_regularization=l2,
+    )
+
+
+def _at_zero(y: Floats, sample_weight: Floats) -> Samples:
+    """Return samples whose raw predictions are 0, so that the gradients are −sample_weight · y."""
+    return Samples(y, sample_weight, np.zeros((1, len(y))))
+
+
+def _grow_tree(
+    bins: Bins, X: Floats, samples: Samples, rules: SplitRules
+) -> tuple[Tree, LeafwiseBuilder]:
+    """Grow one tree on the squared error, which adds its leaf values to the raw predictions."""
+    grower = HistogramGrower(
+        bins,
+        _bin_all(bins, X),
+        samples,
+        SQUARED_ERROR,
+        rules,
+        SCALES,
+        min_parallel_work=MIN_PARALLEL_WORK,
+    )
+    grower.begin_round(0)
+    return grower.grow_tree(output=0, learning_rate=1.0, seed=0), grower.builder
+
+
+def _split_search_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    """Return rows whose values are their own bins, with targets and weights.
+
+    There are enough features and bins for the search to be divided among threads.
+    """
+    n_bins = min(size, 255)
+    X = np.column_stack([rng.permutation(size) % n_bins for _ in range(17)])
+    y = X[:, rng.integers(17)] / n_bins + rng.normal(size=size)
+    return X, y, rng.uniform(0.5, 2, size)
+
+
+def _best_split(X: Ints, y: Floats, sample_weight: Floats) -> tuple[Any, ...]:
+    values = X.astype(float)
+    rules = _split_rules(X.shape[1], 2, L2)
+    tree, builder = _grow_tree(_learn_bins(values), values, _at_zero(y, sample_weight), rules)
+    root = builder.nodes[0]
+    return tree.impurities[0] * len(X), root["feature"], root["last_left"]
+
+
+def _reference_best_split(X: Ints, y: Floats, sample_weight: Floats) -> tuple[Any, ...]:
+    histogram = reference.build_histogram(X, -sample_weight * y, sample_weight, X.max() + 1)
+    return reference.find_best_split(*histogram, MIN_SAMPLES_LEAF, L2)
+
+
+def _categories_sample(
+    rng: np.random.Generator, size: int, dtype: Any, *, is_wide: bool
+) -> tuple[Ints, Floats]:
+    """Return categories that all have the same few rows, too few in all for quantisation."""
+    n_categories = BYTE_VALUES + size % 1000 if is_wide else 2 + size % 200
+    codes = rng.permutation(MIN_SAMPLES_LEAF * n_categories) % n_categories
+    y = rng.normal(size=n_categories)[codes] + rng.normal(size=len(codes))
     return codes, y - y.mean()
 
 
-def _rules(n_columns: int, n_leaves: int, l2: float) -> Rules:
-    groups, signs = frozen(np.empty((0, n_columns), int)), frozen(np.zeros(n_columns, int))
-    return Rules(n_leaves, MOST_ROWS, LEAST_ROWS, 1.0, MOST_ROWS, groups, signs, l2)
+def _categorical_stump(codes: Ints, y: Floats) -> tuple[Floats, Floats]:
+    """Return the leaf values that growing added, and those that its tree predicts."""
+    X = codes[:, None].astype(float)
+    samples = _at_zero(y, np.ones(len(y)))
+    tree, _ = _grow_tree(_learn_bins(X, {0: codes.max() + 1}), X, samples, _split_rules(1, 2, 0.0))
+    return samples.raw[0], Predictor([tree]).sums(X)[:, 0]
 
 
-def _category_stump(codes: Ints, y: Floats) -> tuple[Floats, Floats]:
-    """Return the steps that growing added, and those that its tree predicts."""
-    X, every, loss = codes[:, None].astype(float), np.arange(len(y)), LOSSES["squared"]
-    rows = Rows(y, np.ones(len(y)), np.zeros((1, len(y))))
-    bins = learn_bins(X, every, rows.weights, {0: codes.max() + 1}, 255, None, LEAST_ROWS)
-    grower = HistogramGrower(bins, binned(bins, X, every), _rules(1, 2, 0.0), SCALES, None)
-    tree = grower.boost(loss, rows, loss.slopes(rows), 0, 1.0, 0)
-    return rows.raw[0], Predictor([tree]).sums(X)[:, 0]
+def _categories_entry(name: str, is_wide: bool, smoothing: float, max_subset: int) -> Entry:
+    def reference_stump(codes: Ints, y: Floats) -> tuple[Floats, Floats]:
+        values = reference.categorical_stump(codes, -y, np.ones(len(y)), smoothing, max_subset)
+        return values, values
+
+    sample = partial(_categories_sample, is_wide=is_wide)
+    return Entry(name, sample, _categorical_stump, reference_stump)
 
 
-def _reference_stump(codes: Ints, y: Floats) -> tuple[Floats, Floats]:
-    limits = splitter.WIDE_SMOOTHING_ROWS, splitter.MAX_WIDE_SUBSET
-    return (reference.category_stump(codes, -y, np.ones(len(y)), *limits),) * 2
-
-
-def _with_stumps(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any]:
-    stumps = np.zeros((size, 3), LEAF)
-    stumps["h"] = (random.integers(20, 500, stumps.shape) << COUNT_BITS) + 20
-    stumps["left"][:, 0], stumps["gain"][:, 0] = 1, random.uniform(0, 50, size)
+def _stumps_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any]:
+    stumps = np.zeros((size, 3), NODE_DTYPE)
+    stumps["hessians_and_count"] = (rng.integers(20, 500, stumps.shape) << COUNT_BITS) + 20
+    stumps["left_child"][:, 0] = 1
+    stumps["gain"][:, 0] = rng.uniform(0, 50, size)
     return (stumps,)
 
 
 def _are_too_coarse(stumps: Any) -> Ints:
-    return np.array([rounding.is_too_coarse(nodes, COUNT_BITS, 2, 1, 1, False) for nodes in stumps])
+    return np.array(
+        [quantisation.is_too_coarse(nodes, COUNT_BITS, 2, 1, 1, False) for nodes in stumps]
+    )
 
 
-def _reference_too_coarse(stumps: Any) -> Ints:
-    limits = rounding.MIN_SQUARED_LEVELS, rounding.MIN_HESSIAN_LEVELS
+def _reference_are_too_coarse(stumps: Any) -> Ints:
+    limits = quantisation.MIN_SQUARED_LEVELS, quantisation.MIN_HESSIAN_LEVELS
     return np.array([reference.is_too_coarse(nodes, COUNT_BITS, *limits) for nodes in stumps])
 
 
-def _led(bins: Any, data: Any, rules: Rules, rows: Rows) -> Floats:
-    """Return the steps of a tree that is grown by requests."""
-    loss, follower = LOSSES["squared"], Follower(bins, data)
-    leader, slopes = Leader(bins, rules, SCALES, len(data)), loss.slopes(rows)
-    rules, source = leader.prepared(slopes, 0)
-    follower.begin(slopes.pairs[0], (source.count_bits, *source[-3:]))
-    nodes, numbers, n = leader.lead(
-        rules, source, 0, follower.serve([ROOT_REQUEST]), follower.serve
+def _leafwise_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, ...]:
+    """Return rows with few distinct values, so that binning loses nothing."""
+    X = (4 * _rows_with_missing_values(rng, size, dtype)).round()
+    y = np.nan_to_num(X[:, 0] * X[:, 1]) / 16 + rng.normal(size=size)
+    return X, y, rng.uniform(0.5, 2, size)
+
+
+def _values_by_requests(bins: Bins, X: Floats, samples: Samples, rules: SplitRules) -> Floats:
+    """Return each row's leaf value in a tree that is grown as it would be on several machines."""
+    server = HistogramServer(bins, _bin_all(bins, X))
+    builder = LeafwiseBuilder(bins, rules, SCALES, len(X), n_threads=1)
+    gradients = SQUARED_ERROR.gradients(samples)
+    fixed_point = builder.fixed_point(gradients, output=0)
+    root_histogram = server.start_tree(gradients.pairs[0], fixed_point, builder.count_bits)
+    scaled_rules = builder.scaled_rules(fixed_point)
+    server_nodes, n_server_nodes = grow_by_requests(
+        builder, bundles_of(bins), scaled_rules, 0, root_histogram, server.split_nodes
     )
-    leaves, sums = follower.leaves(np.isin(np.arange(n), numbers[nodes["left"] == 0]))
-    return leader.newton_steps(loss, sums)[leaves]
+    leaves = server_nodes[builder.nodes["left_child"] == 0]
+    leaf_of_row, sums = server.finish_leaves(leaves, n_server_nodes)
+    sum_gradients, sum_hessians = sums[leaf_of_row].T
+    return -sum_gradients / (sum_hessians + rules.l2_regularization)
 
 
-def _steps(X: Floats, y: Floats, weights: Floats) -> tuple[Floats, ...]:
-    """Return the steps of a leader, those that growing added, and those that its tree predicts."""
-    every, rows = np.arange(len(X)), Rows(y, weights, np.zeros((1, len(y))))
-    bins, loss = learn_bins(X, every, weights, {}, 255), LOSSES["squared"]
-    rules = _rules(N_COLUMNS, N_LEAVES, L2)
-    led = _led(bins, data := binned(bins, X, every), rules, rows)
-    grower = HistogramGrower(bins, data, rules, SCALES, None, most_values=2**12)
-    tree = grower.boost(loss, rows, loss.slopes(rows), 0, 1.0, 0)
-    return (
-        led,
-        rows.raw[0],
-        Predictor([tree] * predictor_blocks.FEWEST_TREES).sums(X)[:, 0]
-        / predictor_blocks.FEWEST_TREES,
+def _leafwise_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Floats, ...]:
+    """Return each row's leaf value: grown by requests, grown on threads, and predicted."""
+    samples = _at_zero(y, sample_weight)
+    bins = _learn_bins(X)
+    rules = _split_rules(N_FEATURES, MAX_LEAF_NODES, L2)
+    by_requests = _values_by_requests(bins, X, samples, rules)
+    tree, _ = _grow_tree(bins, X, samples, rules)
+    n_copies = predictor_blocks.FEWEST_TREES  # enough for the predictor of many small trees
+    predicted = Predictor([tree] * n_copies).sums(X)[:, 0] / n_copies
+    return by_requests, samples.raw[0], predicted
+
+
+def _reference_leafwise_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Floats, ...]:
+    values = reference.leafwise_tree(
+        X, -sample_weight * y, sample_weight, MAX_LEAF_NODES, MIN_SAMPLES_LEAF, L2
     )
+    return values, values, values
 
 
-def _with_whole_gradients(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-    """There are rows enough for quantised gradients, and these lose nothing to the rounding."""
-    X = _with_gaps(random, FEWEST_PACKED + size, dtype).round().clip(-2, 2)
-    y = np.nan_to_num(X[:, 0] * X[:, 1] + X[:, 2]) + random.normal(size=len(X))
-    return X, (y * (LEVELS / abs(y).max())).round()
+def _quantised_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Floats]:
+    """Return enough rows for quantised gradients, and whole targets that they do not round."""
+    X = _rows_with_missing_values(rng, MIN_QUANTISED_SAMPLES + size, dtype).round().clip(-2, 2)
+    y = np.nan_to_num(X[:, 0] * X[:, 1] + X[:, 2]) + rng.normal(size=len(X))
+    return X, (y * (N_LEVELS / abs(y).max())).round()
 
 
-def _quantised_steps(X: Floats, y: Floats) -> tuple[Floats, bool]:
-    """Return a tree's steps, and whether it was grown on quantised gradients to the end."""
-    every, rows = np.arange(len(X)), Rows(y, np.ones(len(y)), np.zeros((1, len(y))))
-    bins, loss = learn_bins(X, every, rows.weights, {}, 255), LOSSES["squared"]
-    rules, slopes = _rules(N_COLUMNS, N_LEAVES, 0.0), loss.slopes(rows)
-    grower = HistogramGrower(bins, binned(bins, X, every), rules, SCALES, None, most_values=2**12)
-    grower.boost(loss, rows, slopes, 0, 1.0, 0)
-    return rows.raw[0], grower.prepared(slopes, 0)[1].is_packed
+def _quantised_values(X: Floats, y: Floats) -> tuple[Floats, bool]:
+    """Return each row's leaf value, and whether the tree kept its quantised gradients."""
+    samples = _at_zero(y, np.ones(len(y)))
+    gradients = SQUARED_ERROR.gradients(samples)
+    rules = _split_rules(N_FEATURES, MAX_LEAF_NODES, 0.0)
+    _, builder = _grow_tree(_learn_bins(X), X, samples, rules)
+    return samples.raw[0], builder.fixed_point(gradients, output=0).is_quantised
 
 
-def _reference_quantised(X: Floats, y: Floats) -> tuple[Floats, bool]:
-    return reference.leafwise(X, -y, np.ones(len(y)), N_LEAVES, LEAST_ROWS, 0.0), True
+def _reference_quantised_values(X: Floats, y: Floats) -> tuple[Floats, bool]:
+    hessians = np.ones(len(y))
+    return reference.leafwise_tree(X, -y, hessians, MAX_LEAF_NODES, MIN_SAMPLES_LEAF, 0.0), True
 
 
 ENTRIES = [
     *(_loss_entry(name, loss) for name, loss in LOSSES.items()),
     Entry(
         "binning",
-        _with_bins,
-        lambda X, bins: (
-            binned(bins, X, np.arange(len(X)))[:, bins.bytes] // bins.units % bins.sizes
-        ),
-        lambda X, bins: reference.bins(X, bins.edges),
+        _binning_sample,
+        _bin_and_unbundle,
+        lambda X, bins: reference.bin_values(X, bins.edges),
     ),
-    Entry("unsampled", _with_sample, _unsampled, reference.unsampled),
-    Entry("rounding", _with_stumps, _are_too_coarse, _reference_too_coarse),
-    Entry("wide_categories", _with_many_categories, _category_stump, _reference_stump),
-    Entry("leafwise.quantised", _with_whole_gradients, _quantised_steps, _reference_quantised),
-    Entry(
-        "leafwise",
-        _with_targets,
-        _steps,
-        lambda X, y, w: (reference.leafwise(X, -w * y, w, N_LEAVES, LEAST_ROWS, L2),) * 3,
+    Entry("unsampled", _unsampled_sample, _unsampled_values, reference.unsampled_values),
+    _histogram_entry("histogram", is_quantised=False),
+    _histogram_entry("histogram.quantised", is_quantised=True),
+    Entry("histogram.split_search", _split_search_sample, _best_split, _reference_best_split, 1e-9),
+    Entry("rounding", _stumps_sample, _are_too_coarse, _reference_are_too_coarse),
+    _categories_entry(
+        "narrow_categories",
+        is_wide=False,
+        smoothing=categories.SMOOTHING_SAMPLES,
+        max_subset=BYTE_VALUES,
     ),
+    _categories_entry(
+        "wide_categories",
+        is_wide=True,
+        smoothing=categories.WIDE_SMOOTHING_SAMPLES,
+        max_subset=categories.MAX_WIDE_SUBSET,
+    ),
+    Entry("leafwise.quantised", _quantised_sample, _quantised_values, _reference_quantised_values),
+    Entry("leafwise", _leafwise_sample, _leafwise_values, _reference_leafwise_values),
 ]

@@ -1,0 +1,97 @@
+"""Many CART estimators, grown from one encoding of X with no checks between them."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._base import params
+from fastml._base.schema import Schema
+from fastml._shared.tree_limits import constrained, limits_of
+from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
+from fastml_kernels.tree.criteria import Targets
+from fastml_kernels.tree.grower import Grower, encode
+from fastml_kernels.tree.structure import Tree
+
+
+def is_cart(estimator: Any) -> bool:
+    """Return whether this is one of fastml's CART estimators, and needs no validation rows."""
+    is_ours = type(estimator) in (DecisionTreeClassifier, DecisionTreeRegressor)
+    return is_ours and estimator.pruning is None
+
+
+def check_template(template: Any) -> None:
+    """Raise the error that the tree's own `fit` would raise for its parameters."""
+    params.check_params(type(template).__name__, template._rules, vars(template))
+
+
+def new_member(tree_class: type, attributes: dict[str, Any], schema: Schema) -> Any:
+    """Return a CART estimator with these parameters and fitted attributes, but no tree yet."""
+    member = tree_class()
+    vars(member).update(attributes)
+    member.ccp_alpha_ = float(member.ccp_alpha)
+    member._adopt(schema)
+    return member
+
+
+def set_tree(member: Any, tree: Tree) -> Any:
+    """Complete a `new_member` with its tree, and return it."""
+    member._n_rows = int(tree.sizes.sum())
+    member._keep(tree)
+    member._derive()
+    return member
+
+
+class TreeFactory:
+    """Makes fitted copies of the `template`, a CART estimator, from `data` = (X, schema, targets).
+
+    `outputs` holds their `n_outputs_` and `classes_`, and each has `n_features` features. With
+    `is_randomised`, the copies are meant to differ, so they break ties between splits at random.
+    """
+
+    def __init__(
+        self,
+        template: Any,
+        data: tuple[Matrix, Schema, Targets],
+        outputs: dict[str, Any],
+        n_features: int,
+        is_randomised: bool,
+        n_jobs: int | None,
+    ) -> None:
+        X, schema, targets = data
+        limits = limits_of(template, X.shape[0], n_features, is_randomised)
+        encoded = encode(X, schema.n_categories, limits, n_jobs)
+        self.grower = Grower(encoded, targets, limits)
+        self._schema = schema
+        self._columns = constrained(encoded.columns, template.monotonic_cst, schema, targets)
+        self._tree_class = type(template)
+        self._attributes = {**template.get_params(deep=False), **outputs, "_gappy": encoded.gappy}
+        self._prototype = new_member(self._tree_class, self._attributes, schema)
+
+    def prune(self, tree: Tree) -> Tree:
+        """Return the tree after cost-complexity pruning at the template's `ccp_alpha`."""
+        return self._prototype._at_alpha(tree, self._prototype.ccp_alpha_)
+
+    def wrap(self, tree: Tree, seed: int, features: Ints | None = None) -> Any:
+        """Return the fitted estimator of a tree that was grown on these features, or on all."""
+        attributes = {**self._attributes, "random_state": seed}
+        schema = self._schema
+        if features is not None:
+            schema = schema.subset(features.tolist())
+            attributes["_gappy"] = np.flatnonzero(np.isin(features, attributes["_gappy"])).tolist()
+        return set_tree(new_member(self._tree_class, attributes, schema), tree)
+
+    def grow(
+        self,
+        seed: int,
+        sample_weight: Floats,
+        features: Ints | None = None,
+        n_threads: int | None = None,
+    ) -> tuple[Any, Ints]:
+        """Return an estimator fitted to these features, and its training rows sorted by leaf."""
+        columns = self._columns
+        if features is not None:
+            signs = frozen(columns.signs[features])
+            columns = columns._replace(chosen=frozen(features, int), signs=signs)
+        tree, rows_by_leaf = self.grower.grow(sample_weight, seed, columns, n_threads)
+        return self.wrap(self.prune(tree), seed, features), rows_by_leaf

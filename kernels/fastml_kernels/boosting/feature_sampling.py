@@ -1,0 +1,77 @@
+"""Which features a node may split on: interaction constraints, and then a random subset."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastml_kernels.boosting.nodes import NO_PARENT, SplitRules
+from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.streams import uniform
+
+# A feature's score bound before the search has computed it, and if the node may not use it.
+NOT_YET_SCORED, EXCLUDED = np.inf, -1.0
+
+
+@inline
+def _mark_allowed_features(
+    rules: SplitRules, nodes: Any, index: int, is_on_path: Ints, is_allowed: Floats
+) -> int:
+    """Mark the features that may interact with those above a node, and return their number."""
+    n_features = len(is_on_path)
+    for j in range(n_features):
+        is_on_path[j] = 0
+    n_on_path = 0
+    ancestor = nodes[index].parent
+    while ancestor != NO_PARENT:
+        if not is_on_path[nodes[ancestor].feature]:
+            is_on_path[nodes[ancestor].feature] = 1
+            n_on_path += 1
+        ancestor = nodes[ancestor].parent
+
+    groups = rules.interaction_groups
+    may_add_any = n_on_path < rules.max_interacting and not len(groups)
+    for j in range(n_features):
+        is_allowed[j] = is_on_path[j] or may_add_any
+    for group in range(len(groups)):
+        n_in_group = 0
+        for j in range(n_features):
+            n_in_group += is_on_path[j] & groups[group, j]
+        if n_in_group == n_on_path:
+            for j in range(n_features):
+                is_allowed[j] += groups[group, j]
+
+    n_allowed = 0
+    for j in range(n_features):
+        if is_allowed[j] > 0:
+            n_allowed += 1
+    return n_allowed
+
+
+@inline
+def draw_features(
+    rules: SplitRules,
+    nodes: Any,
+    index: int,
+    fraction: float,
+    seed: int,
+    is_on_path: Ints,
+    score_bounds: Floats,
+) -> None:
+    """Draw this fraction of the features that a node may use, by selection sampling.
+
+    `score_bounds[j]` becomes `NOT_YET_SCORED` if feature j is drawn, and `EXCLUDED` if not.
+    `is_on_path` is a workspace with an integer for each feature.
+    """
+    n_remaining = _mark_allowed_features(rules, nodes, index, is_on_path, score_bounds)
+    n_wanted = math.ceil(n_remaining * fraction)
+    for j in range(len(score_bounds)):
+        is_allowed = score_bounds[j] > 0
+        score_bounds[j] = EXCLUDED
+        if not is_allowed:
+            continue
+        if uniform(seed, (index << 32) + j) * n_remaining < n_wanted:
+            score_bounds[j] = NOT_YET_SCORED
+            n_wanted -= 1
+        n_remaining -= 1
