@@ -32,7 +32,8 @@ from fastml.ensemble._tree_factory import TreeFactory
 from fastml.tree import DecisionTreeRegressor
 from fastml_kernels.boosting.early_stopping import EarlyStopping
 from fastml_kernels.boosting.exact_grower import ExactGrower, least_squares_targets, weights_within
-from fastml_kernels.boosting.losses import BoostingLoss, Samples
+from fastml_kernels.boosting.gradients import Samples
+from fastml_kernels.boosting.losses import BoostingLoss
 from fastml_kernels.boosting.rounds import BoostingHistory, Evaluation
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory

@@ -30,8 +30,9 @@ from fastml_kernels.boosting.distributed_grower import DistributedGrower
 from fastml_kernels.boosting.distributed_samples import DistributedSamples, sample_for_binning
 from fastml_kernels.boosting.early_stopping import EarlyStopping
 from fastml_kernels.boosting.exact_grower import least_squares_targets
+from fastml_kernels.boosting.gradients import Samples
 from fastml_kernels.boosting.histogram_grower import HistogramGrower
-from fastml_kernels.boosting.losses import BoostingLoss, HessianScales, Samples
+from fastml_kernels.boosting.losses import BoostingLoss, HessianScales
 from fastml_kernels.boosting.nodes import NO_LIMIT, SplitRules
 from fastml_kernels.boosting.prediction import raw_predict
 from fastml_kernels.boosting.rounds import (

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.boosting.losses import BoostingLoss, Gradients, Samples
+from fastml_kernels.boosting.gradients import Gradients, Samples
+from fastml_kernels.boosting.losses import BoostingLoss
 from fastml_kernels.runtime.arrays import Floats
 
 # The baseline is sought up to ±2 to this power, and then narrowed to the precision of a float64.

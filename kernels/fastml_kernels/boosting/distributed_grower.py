@@ -15,9 +15,10 @@ from fastml_kernels.boosting.distributed_samples import (
     sketch,
 )
 from fastml_kernels.boosting.distributed_tree import SplitRequest, grow_by_requests
+from fastml_kernels.boosting.gradients import Gradients, Samples
 from fastml_kernels.boosting.leaf_values import histogram_newton_values, log_loss_changes
 from fastml_kernels.boosting.leafwise_builder import LeafwiseBuilder
-from fastml_kernels.boosting.losses import BoostingLoss, Gradients, HessianScales, Samples
+from fastml_kernels.boosting.losses import BoostingLoss, HessianScales
 from fastml_kernels.boosting.nodes import SplitRules
 from fastml_kernels.boosting.quantisation import FixedPoint
 from fastml_kernels.data.binning import Bins, bundles_of

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.boosting.distributed_tree import HistogramServer
-from fastml_kernels.boosting.losses import BoostingLoss, HessianScales, Samples
+from fastml_kernels.boosting.gradients import Samples
+from fastml_kernels.boosting.losses import BoostingLoss, HessianScales
 from fastml_kernels.boosting.partition import add_leaf_values
 from fastml_kernels.boosting.rounds import ValidationSet
 from fastml_kernels.data import bin_edges

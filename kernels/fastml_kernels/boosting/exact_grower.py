@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastml_kernels.boosting.gradients import Samples
 from fastml_kernels.boosting.leaf_values import exact_newton_values, line_search_values
-from fastml_kernels.boosting.losses import BoostingLoss, Samples, require_bounded
+from fastml_kernels.boosting.losses import BoostingLoss, require_bounded
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import thread_count

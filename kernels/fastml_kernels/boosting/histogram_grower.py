@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from fastml_kernels.boosting.gradients import Gradients, Samples
 from fastml_kernels.boosting.histograms import feature_starts_of, new_input, with_gradients
 from fastml_kernels.boosting.leaf_values import (
     histogram_newton_values,
@@ -21,7 +22,7 @@ from fastml_kernels.boosting.leafwise_loop import (
     PAUSED,
     grow_leafwise,
 )
-from fastml_kernels.boosting.losses import BoostingLoss, Gradients, HessianScales, Samples
+from fastml_kernels.boosting.losses import BoostingLoss, HessianScales
 from fastml_kernels.boosting.nodes import SplitRules
 from fastml_kernels.boosting.partition import (
     add_leaf_values,

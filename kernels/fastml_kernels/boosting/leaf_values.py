@@ -11,7 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from fastml_kernels.boosting.losses import MAX_NEWTON_STEP, BoostingLoss, Samples
+from fastml_kernels.boosting.gradients import Samples
+from fastml_kernels.boosting.losses import MAX_NEWTON_STEP, BoostingLoss
 from fastml_kernels.boosting.nodes import SplitRules
 from fastml_kernels.runtime.arrays import Floats, Ints
 

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.boosting.assembly import assemble_tree
+from fastml_kernels.boosting.gradients import Gradients
 from fastml_kernels.boosting.leafwise_steps import N_COUNTERS, N_FREE_SLOTS, N_NODES, LeafwiseTree
-from fastml_kernels.boosting.losses import BoostingLoss, Gradients, HessianScales, require_bounded
+from fastml_kernels.boosting.losses import BoostingLoss, HessianScales, require_bounded
 from fastml_kernels.boosting.nodes import NODE_DTYPE, SplitRules, new_root
 from fastml_kernels.boosting.partition import ROOT_REQUEST
 from fastml_kernels.boosting.quantisation import FixedPoint, choose_fixed_point, is_too_coarse

@@ -9,24 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from fastml_kernels.boosting.derivatives import (
-    CHUNK,
-    Exponential,
-    Logistic,
-    LogLink,
-    Residual,
-    derive,
-    derive_softmax,
+from fastml_kernels.boosting.gradients import (
+    Gradients,
+    PointwiseObjective,
+    Samples,
+    SoftmaxObjective,
+    compute_gradients,
 )
-from fastml_kernels.runtime.arrays import Floats, Ints, frozen
-from fastml_kernels.runtime.simd import STRIP_BYTES
-from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
+from fastml_kernels.losses.pointwise import (
+    ExponentialLoss,
+    GammaLoss,
+    HuberLoss,
+    LogisticLoss,
+    PinballLoss,
+    PoissonLoss,
+    SquaredLoss,
+)
+from fastml_kernels.runtime.arrays import Floats
 
-# The most rows, and the most raw predictions, in one thread's task. Smaller tasks balance better,
-# and spend more time in Python.
-BLOCK_ROWS, BLOCK_VALUES = 2**16, 2**17
-# The work of one gradient, in the multiply-adds by which `thread_count` sizes a job.
-GRADIENT_COST = 40
 # Beyond this, a step in log-odds grows only as the logarithm of Newton's, as the best step does.
 MAX_NEWTON_STEP = 10.0
 # A leaf's least sum of hessians, as a fraction of the lightest row's scale. It keeps rows that are
@@ -34,27 +34,6 @@ MAX_NEWTON_STEP = 10.0
 MIN_RELATIVE_HESSIAN = 1e-3
 # Probabilities are raised to this, so that an absent class has finite log-odds.
 MIN_PROBABILITY = np.finfo(float).eps
-
-
-class Samples(NamedTuple):
-    """Some rows' targets and weights, and the model's raw predictions for them so far."""
-
-    y: Floats  # (n_samples,): values, or the codes of classes
-    sample_weight: Floats
-    raw: Floats  # (n_outputs, n_samples)
-
-    def take(self, rows: Ints) -> "Samples":
-        """Return a copy of some of the rows."""
-        return Samples(self.y[rows], self.sample_weight[rows], self.raw.take(rows, axis=1))
-
-
-class Gradients(NamedTuple):
-    """What the trees of one round are fitted to."""
-
-    pairs: Floats  # (n_outputs, n_samples, 2): the weighted gradient and hessian
-    abs_sums: Floats  # (n_outputs, 2): the sums of their absolute values
-    abs_maxima: Floats  # (n_outputs, 2): the largest of those
-    mean_loss: float  # weighted; NaN unless it was asked for
 
 
 class HessianScales(NamedTuple):
@@ -101,7 +80,7 @@ def weighted_quantile(values: Floats, sample_weight: Floats, quantile: float) ->
 class BoostingLoss:
     """The base of the losses, whose defaults suit regression with the identity link."""
 
-    pointwise: Any  # the formula
+    pointwise: Any  # the formula, from `losses.pointwise`
     n_outputs = 1
     needs_line_search = False  # for leaf values, because the hessian says nothing
     is_adaptive = False  # whether `adapt` does anything
@@ -164,24 +143,9 @@ class BoostingLoss:
         """Return the leaf value of least loss, for the residuals y − raw of one leaf's rows."""
         raise NotImplementedError
 
-    def _block_gradients(
-        self, samples: Samples, block: slice, pairs: Floats, magnitudes: Floats, with_loss: bool
-    ) -> float:
-        """Write a block's `pairs` and `magnitudes`, and return its weighted sum of losses."""
-        y = frozen(samples.y[block])
-        raw = frozen(samples.raw[0, block])
-        sample_weight = frozen(samples.sample_weight[block])
-        workspace = np.ones((3, CHUNK))
-        return derive(
-            self.pointwise,
-            y,
-            raw,
-            sample_weight,
-            pairs[0, block],
-            magnitudes[0],
-            with_loss,
-            workspace,
-        )
+    def _objective(self) -> Any:
+        """Return the strategy that computes the derivatives."""
+        return PointwiseObjective(self.pointwise)
 
     def gradients(
         self,
@@ -192,24 +156,7 @@ class BoostingLoss:
     ) -> Gradients:
         """Return the rows' weighted gradients and hessians, in `out` if it is given."""
         pairs = np.empty((*samples.raw.shape, 2)) if out is None else out
-        blocks = spans(len(samples.y), min(BLOCK_ROWS, BLOCK_VALUES / self.n_outputs))
-        # For each block and output: a vector of sums and one of maxima. Their even lanes are of
-        # gradients and their odd lanes of hessians.
-        magnitudes = np.zeros((len(blocks), self.n_outputs, 2, STRIP_BYTES // 8))
-        losses = parallel_map(
-            lambda b: self._block_gradients(samples, blocks[b], pairs, magnitudes[b], with_loss),
-            range(len(blocks)),
-            thread_count(n_jobs, GRADIENT_COST * samples.raw.size),
-        )
-        by_pair = magnitudes.reshape(len(blocks), self.n_outputs, 2, -1, 2)
-        abs_sums = by_pair[:, :, 0].sum(axis=(0, 2))
-        abs_maxima = by_pair[:, :, 1].max(axis=(0, 2))
-        if not np.isfinite(abs_sums).all():
-            raise ValueError(
-                "The gradients overflow. Lower learning_rate, or rescale y or the weights."
-            )
-        mean_loss = sum(losses) / samples.sample_weight.sum() if with_loss else np.nan
-        return Gradients(pairs=pairs, abs_sums=abs_sums, abs_maxima=abs_maxima, mean_loss=mean_loss)
+        return compute_gradients(self._objective(), samples, pairs, with_loss, n_jobs)
 
     def mean_loss(self, samples: Samples, n_jobs: int | None = None) -> float:
         """Return the weighted mean of the rows' losses."""
@@ -219,7 +166,7 @@ class BoostingLoss:
 class SquaredErrorRegression(BoostingLoss):
     """Half the squared error. The raw prediction is the mean."""
 
-    pointwise = Residual(1.0, -np.inf, np.inf)
+    pointwise = SquaredLoss()
 
 
 class QuantileRegression(BoostingLoss):
@@ -229,7 +176,7 @@ class QuantileRegression(BoostingLoss):
 
     def __init__(self, quantile: float, scale: float = 1.0) -> None:
         self._quantile = quantile
-        self.pointwise = Residual(np.inf, -quantile * scale, (1 - quantile) * scale)
+        self.pointwise = PinballLoss(quantile, scale)
 
     def baseline(self, y: Floats, sample_weight: Floats) -> Floats:
         return np.array([weighted_quantile(y, sample_weight, self._quantile)])
@@ -246,7 +193,7 @@ class HuberRegression(BoostingLoss):
 
     def __init__(self, inlier_fraction: float) -> None:
         self._inlier_fraction = inlier_fraction
-        self.pointwise = Residual(1.0, -np.inf, np.inf)
+        self.pointwise = HuberLoss(np.inf)
 
     def baseline(self, y: Floats, sample_weight: Floats) -> Floats:
         return np.array([weighted_quantile(y, sample_weight, 0.5)])
@@ -256,12 +203,12 @@ class HuberRegression(BoostingLoss):
         delta = weighted_quantile(errors, samples.sample_weight, self._inlier_fraction)
         if not delta:  # most errors are zero, and a δ of zero would never reduce the others
             delta = float(np.average(errors, weights=samples.sample_weight))
-        self.pointwise = Residual(1.0, -delta, delta)
+        self.pointwise = HuberLoss(delta)
 
     def line_search(self, residuals: Floats, sample_weight: Floats) -> float:
         """Take one step from the median, as in Friedman (2001)."""
         median = weighted_quantile(residuals, sample_weight, 0.5)
-        delta = self.pointwise.high
+        delta = self.pointwise.delta
         clipped = np.clip(residuals - median, -delta, delta)
         return median + np.average(clipped, weights=sample_weight)
 
@@ -296,7 +243,7 @@ class _LogLinkRegression(BoostingLoss):
 class PoissonRegression(_LogLinkRegression):
     """Half the Poisson deviance, less a constant. The hessian is the predicted mean."""
 
-    pointwise = LogLink(1.0)
+    pointwise = PoissonLoss()
     _sign = 1.0
 
     def _row_hessians(self, y: Floats, sample_weight: Floats) -> tuple[float, float]:
@@ -307,7 +254,7 @@ class PoissonRegression(_LogLinkRegression):
 class GammaRegression(_LogLinkRegression):
     """Half the gamma deviance, less a constant. The hessian is y over the predicted mean."""
 
-    pointwise = LogLink(-1.0)
+    pointwise = GammaLoss()
     _sign = -1.0
 
     def _min_initial_hessian(self, y: Floats, baseline: Floats) -> float:
@@ -333,7 +280,7 @@ class _Classification(BoostingLoss):
 class BinaryClassification(_Classification):
     """The logistic loss. The raw prediction is the log-odds of the second class."""
 
-    pointwise = Logistic()
+    pointwise = LogisticLoss()
     steps_per_log_odds = 1
     _log_odds_per_raw = 1
 
@@ -348,7 +295,7 @@ class BinaryClassification(_Classification):
 class ExponentialClassification(BinaryClassification):
     """AdaBoost's exponential loss. The raw prediction is half the log-odds."""
 
-    pointwise: Any = Exponential()
+    pointwise: Any = ExponentialLoss()
     steps_per_log_odds = 0  # Newton's step never overshoots on this loss
     _log_odds_per_raw = 2
 
@@ -376,12 +323,5 @@ class MulticlassClassification(_Classification):
         """Scale by (K − 1)/K, since all the K classes step at once (Friedman, 2001)."""
         return steps * (1 - 1 / self.n_outputs)
 
-    def _block_gradients(
-        self, samples: Samples, block: slice, pairs: Floats, magnitudes: Floats, with_loss: bool
-    ) -> float:
-        y = frozen(samples.y[block])
-        sample_weight = frozen(samples.sample_weight[block])
-        workspace = np.ones((self.n_outputs + 2, CHUNK))
-        return derive_softmax(
-            y, frozen(samples.raw), sample_weight, block.start, pairs, magnitudes, workspace
-        )
+    def _objective(self) -> Any:
+        return SoftmaxObjective(self.n_outputs)

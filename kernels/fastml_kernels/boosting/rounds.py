@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from fastml_kernels.boosting.early_stopping import EarlyStopping
-from fastml_kernels.boosting.losses import Samples
+from fastml_kernels.boosting.gradients import Samples
 from fastml_kernels.runtime.arrays import Matrix
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.tree.predictor import Predictor

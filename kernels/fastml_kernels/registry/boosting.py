@@ -11,10 +11,11 @@ from fastml_kernels.boosting.distributed_tree import (
     SplitRequest,
     grow_by_requests,
 )
+from fastml_kernels.boosting.gradients import Samples
 from fastml_kernels.boosting.histogram_grower import HistogramGrower
 from fastml_kernels.boosting.histograms import feature_starts_of
 from fastml_kernels.boosting.leafwise_builder import LeafwiseBuilder
-from fastml_kernels.boosting.losses import BoostingLoss, HessianScales, Samples
+from fastml_kernels.boosting.losses import BoostingLoss, HessianScales
 from fastml_kernels.boosting.nodes import (
     NO_LIMIT,
     NODE_DTYPE,
