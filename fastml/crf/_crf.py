@@ -13,17 +13,17 @@ from fastml._base.checks import check_lengths, check_products
 from fastml._base.estimator import fits, keep_params
 from fastml._base.schema import Schema
 from fastml._shared.tokens import Closed, Sequences, Vocabulary, encode, is_matrix
-from fastml.crf._features import WeightedFeatures
-from fastml.crf._labels import by_sequence, coded, flat_labels
-from fastml.crf._training import DEFAULTS, RULES, train
+from fastml.crf._features import FittedFeatures
+from fastml.crf._labels import encode_labels, flatten_labels, split_by_sequence
+from fastml.crf._training import RULES, TrainingSettings, train
 from fastml_kernels.chain import inference
-from fastml_kernels.chain.crf import Field, Tokens, observed_features
-from fastml_kernels.chain.crf_loss import Loss
+from fastml_kernels.chain.crf import CRFPotentials, FeatureLayout, extract_features
+from fastml_kernels.chain.crf_loss import CRFLoss
 from fastml_kernels.runtime.arrays import Floats, Ints, csr_of
 from fastml_kernels.runtime.blas import single_threaded_blas
 
 
-class CRF(WeightedFeatures):
+class CRF(FittedFeatures):
     """A linear-chain conditional random field, trained by L-BFGS.
 
     X is a list of sequences, each a list of tokens. A token is a list of strings, or a dict:
@@ -35,47 +35,51 @@ class CRF(WeightedFeatures):
     Parameters
     ----------
     algorithm : {"lbfgs", "l2sgd"}, default=None
-        Both minimise the same loss, and both run L-BFGS.
+        Both minimise the same loss, and both are run by L-BFGS.
     min_freq : float, default=None
-        Leave out the features whose absolute values add up to less. None is 0.
+        Features whose absolute values sum to less than this are dropped. None means 0.
     all_possible_states, all_possible_transitions : bool, default=None
-        Also learn the pairs of attribute and label, or of two labels, that the data lack.
+        Whether the pairs of an attribute and a label, or of two labels, that never occur in the
+        training data also get weights.
     c1, c2 : float, default=None
-        The loss is −ln P(y | X) + c1·Σ|w| + c2·Σw². None is 0 and 1.
+        The L1 and L2 penalties in the loss −ln P(y | X) + c1·Σ|w| + c2·Σw². None means 0 and 1.
     max_iterations, num_memories, max_linesearch : int, default=None
-        The most iterations, remembered steps, and trials in a line search: 10,000, 6 and 20.
+        The maximum numbers of iterations, of L-BFGS correction pairs, and of trials in a line
+        search. None means 10,000, 6 and 20.
     epsilon, period, delta : float, int and float, default=None
-        Stop when the gradient is within `epsilon` of the weights' norm, or when `period` iterations
-        lower the loss by less than the share `delta`: 1e-5, 10 and 1e-5.
+        Training stops when the gradient's norm is at most `epsilon` times that of the weights, or
+        when `period` iterations lower the loss by less than the fraction `delta`. None means 1e-5,
+        10 and 1e-5.
     linesearch, calibration_eta, calibration_rate, calibration_samples, keep_tempfiles
-        Hints to CRFsuite's solvers, which are checked and have no effect.
+        Hints to CRFsuite's solvers, which are validated and have no effect.
     calibration_candidates, calibration_max_trials
-        The same.
+        Further hints that have no effect.
     pa_type, c, error_sensitive, averaging, variance, gamma, model_filename, trainer_cls
         Must be None. They belong to CRFsuite's online algorithms and its files.
     verbose : bool, default=False
-        Shows a progress bar.
+        Whether to show a progress bar.
     edge_attributes : "all" or list, default=None
         The attributes that also get weights for pairs of the previous label and the label: the
-        features t(y_prev, y, x, i). ``"word"`` takes in ``word:a``. For a matrix, give columns.
+        features t(y_prev, y, x, i). ``"word"`` includes ``word:a``. For a matrix, list columns.
     n_jobs : int, default=None
-        The threads, which share the sequences. None is all that the process may use.
+        The number of threads, which divide the sequences among them. None uses all that the process
+        may use.
 
     Attributes
     ----------
     classes_ : list
-        The labels, in the order in which they first come.
+        The labels, in order of first appearance.
     state_features_, transition_features_, edge_features_ : dict
-        The weights that are not zero, by (attribute, label), by (previous label, label), and by
+        The nonzero weights, keyed by (attribute, label), by (previous label, label), and by
         (attribute, previous label, label).
     attributes_, num_attributes_ : list and int
         The attributes that have such a weight, and their number.
     training_log_ : Bunch
-        `iterations` has a dict for each, and `last_iteration` is the last of those.
+        `iterations` has a dict for each iteration, and `last_iteration` is the last of them.
     size_ : int
-        The bytes of the features and their weights.
+        The size of the features and their weights, in bytes.
     n_features_in_, feature_names_in_
-        The attributes that were seen, or the matrix's columns and their names.
+        The number of attributes in the training data, and their names if X was a data frame.
 
     Examples
     --------
@@ -137,58 +141,71 @@ class CRF(WeightedFeatures):
     ) -> None:
         keep_params(locals())
 
-    def _sequences(
-        self, X: Any, lengths: Any, numbers: dict[str, int], is_new: bool = False
+    def _check_sequences(
+        self, X: Any, lengths: Any, vocabulary: dict[str, int], is_fit: bool = False
     ) -> Sequences:
-        if not is_new and is_matrix(X) != (self._names is None):
-            kind = "sequences of tokens" if is_matrix(X) else "a matrix"
-            raise TypeError(f"The CRF was fitted on {kind}, and needs the same.")
+        """Return the tokens as a CSR matrix of attributes, and the sequences' lengths."""
+        if not is_fit and is_matrix(X) != (self._names is None):
+            fitted_on = "sequences of tokens" if is_matrix(X) else "a matrix"
+            raise TypeError(f"The CRF was fitted on {fitted_on}, and needs the same.")
         if is_matrix(X):
-            matrix = self._learn_columns(X) if is_new else self._conform(X)
-            rows = csr_of(self._checked(matrix)).astype(float, copy=False)
-            if not rows.data.all():  # a stored zero would count as an attribute that was seen
-                (rows := rows.copy()).eliminate_zeros()
-            return Sequences(rows, check_lengths(lengths, rows.shape[0]))
+            matrix = self._learn_columns(X) if is_fit else self._conform(X)
+            tokens = csr_of(self._checked(matrix)).astype(float, copy=False)
+            if not tokens.data.all():  # a stored zero would count as an occurrence
+                tokens = tokens.copy()
+                tokens.eliminate_zeros()
+            return Sequences(tokens, check_lengths(lengths, tokens.shape[0]))
         if lengths is not None:
             raise ValueError(
                 "lengths goes with an array, a frame or a sparse matrix, not with lists of tokens."
             )
-        found = encode(X, numbers, keep_zeros=is_new)
-        check_products(abs(found.X.data).max(initial=0))
-        if is_new:
-            self._adopt(Schema(found.X.shape[1], None, {}))
-        return found
+        sequences = encode(X, vocabulary, keep_zeros=is_fit)
+        check_products(abs(sequences.X.data).max(initial=0))
+        if is_fit:
+            self._adopt(Schema(sequences.X.shape[1], None, {}))
+        return sequences
 
-    def _edge_flags(self) -> Ints:
-        given, names = self.edge_attributes, self._attribute_names()
-        flags = np.full(self.n_features_in_, isinstance(given, str))
-        for key in () if given is None or isinstance(given, str) else given:
+    def _edge_attribute_mask(self) -> Ints:
+        """Return whether `edge_attributes` selects each attribute."""
+        if isinstance(self.edge_attributes, str):  # "all"
+            return np.ones(self.n_features_in_, bool)
+        mask = np.zeros(self.n_features_in_, bool)
+        if self.edge_attributes is None:
+            return mask
+        names = self._attribute_names()
+        for key in self.edge_attributes:
             if isinstance(key, str):
-                chosen = [j for j, name in enumerate(names) if f"{name}:".startswith(f"{key}:")]
+                columns = [j for j, name in enumerate(names) if f"{name}:".startswith(f"{key}:")]
+            elif self._names is None and key in range(len(names)):
+                columns = [int(key)]
             else:
-                chosen = [int(key)] if self._names is None and key in range(len(names)) else []
-            if not chosen:
+                columns = []
+            if not columns:
                 raise ValueError(f"edge_attributes names {key!r}, which no token has.")
-            flags[chosen] = True
-        return flags
+            mask[columns] = True
+        return mask
 
     def _infer(
-        self, question: Callable[..., Any], field: Field, weights: Floats, data: Sequences
+        self, driver: Callable[..., Any], layout: FeatureLayout, weights: Floats, data: Sequences
     ) -> Any:
-        tokens = Tokens(field, weights, field.uses(data.X))
-        return question(tokens.chain, tokens, field.plan(*data, self.n_jobs))[1]
+        """Run `viterbi_paths` or `posteriors`, and return its result for each token."""
+        potentials = CRFPotentials(layout, weights, layout.occurrences(data.X))
+        _, result = driver(
+            potentials.chain, potentials, layout.plan(data.X, data.lengths, self.n_jobs)
+        )
+        return result
 
-    def _judge(
-        self, field: Field, X: Any, y: Any, lengths: Any, numbers: dict[str, int]
+    def _holdout_scorer(
+        self, layout: FeatureLayout, X: Any, y: Any, lengths: Any, vocabulary: dict[str, int]
     ) -> Callable[[Floats], float]:
-        """Return a function that gives some weights' accuracy on held-out sequences."""
-        held = self._sequences(X, lengths, Closed(numbers))
-        truth = np.array(flat_labels(y, held.lengths, is_matrix(X)), object)
+        """Return a function that gives the token accuracy of weights on held-out sequences."""
+        holdout = self._check_sequences(X, lengths, Closed(vocabulary))
+        y_true = np.array(flatten_labels(y, holdout.lengths, is_matrix(X)), object)
 
         def accuracy(weights: Floats) -> float:
-            codes = self._infer(inference.best_paths, field, weights, held)
-            n_right = (np.array(self.classes_, object)[codes] == truth).sum()
-            return float(n_right / max(1, len(truth)))
+            codes = self._infer(inference.viterbi_paths, layout, weights, holdout)
+            n_correct = (np.array(self.classes_, object)[codes] == y_true).sum()
+            return float(n_correct / max(1, len(y_true)))
 
         return accuracy
 
@@ -203,73 +220,92 @@ class CRF(WeightedFeatures):
         lengths: ArrayLike | None = None,
         lengths_dev: ArrayLike | None = None,
     ) -> Self:
-        """Learn from labelled sequences. The accuracy on `X_dev` is noted in `training_log_`."""
+        """Train on labelled sequences. The accuracy on `X_dev` is recorded in `training_log_`."""
         if (X_dev is None) != (y_dev is None):
             raise ValueError("Pass both X_dev and y_dev to use the holdout data")
-        data = self._sequences(X, lengths, numbers := Vocabulary(), is_new=True)
-        self._names = None if is_matrix(X) else list(numbers)
-        self.classes_, codes = coded(flat_labels(y, data.lengths, is_matrix(X)))
+        vocabulary = Vocabulary()
+        data = self._check_sequences(X, lengths, vocabulary, is_fit=True)
+        self._names = None if is_matrix(X) else list(vocabulary)
+        self.classes_, codes = encode_labels(flatten_labels(y, data.lengths, is_matrix(X)))
         if not len(codes):
             raise ValueError("X has no tokens: at least one is required.")
-        given = {name: getattr(self, name) for name in DEFAULTS}
-        settings = DEFAULTS | {name: value for name, value in given.items() if value is not None}
-        k, has_all = len(self.classes_), (self.all_possible_states, self.all_possible_transitions)
-        choice = self._edge_flags(), settings["min_freq"], bool(has_all[0]), bool(has_all[1])
-        features, observed = observed_features(data.X, codes, data.lengths, k, *choice)
-        if not is_matrix(X):  # zeros have named their features, and add nothing to a score
+        n_labels = len(self.classes_)
+        settings = TrainingSettings.of(self)
+        features, empirical = extract_features(
+            data.X,
+            codes,
+            data.lengths,
+            n_labels,
+            is_edge_attribute=self._edge_attribute_mask(),
+            min_freq=settings.min_freq,
+            all_possible_states=bool(self.all_possible_states),
+            all_possible_transitions=bool(self.all_possible_transitions),
+        )
+        if not is_matrix(X):  # the zeros have created their features, and add nothing to a score
             data.X.eliminate_zeros()
-        field = Field(features, self.n_features_in_, k)
-        judge = None if X_dev is None else self._judge(field, X_dev, y_dev, lengths_dev, numbers)
-        plan = field.plan(*data, self.n_jobs)
-        loss = Loss(field, features, observed, data.X, plan, settings["c2"])
+        layout = FeatureLayout(features, self.n_features_in_, n_labels)
+        holdout_accuracy = None
+        if X_dev is not None:
+            holdout_accuracy = self._holdout_scorer(layout, X_dev, y_dev, lengths_dev, vocabulary)
+        plan = layout.plan(data.X, data.lengths, self.n_jobs)
+        loss = CRFLoss(layout, features, empirical, data.X, plan, settings.c2)
         with single_threaded_blas:
-            weights, self._log, converged = train(loss, settings, judge, self.verbose)
-        self._keep(features, weights)
+            weights, self._log, converged = train(loss, settings, holdout_accuracy, self.verbose)
+        self._store_nonzero(features, weights)
         if not converged:
-            message = (
-                f"CRF stopped at max_iterations={settings['max_iterations']} before it converged."
-            )
+            limit = settings.max_iterations
+            message = f"CRF stopped at max_iterations={limit} before it converged."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
-    def _answer(self, question: Callable[..., Any], X: Any, lengths: Any) -> tuple[Any, Ints]:
+    def _predict_tokens(self, driver: Callable[..., Any], X: Any, lengths: Any) -> tuple[Any, Ints]:
+        """Return `_infer` under the fitted weights, and the sequences' lengths."""
         self._require_fitted()
-        data = self._sequences(X, lengths, self._numbers)
-        if self._field.n_labels != len(self.classes_):
-            raise ValueError(f"classes_ must list the {self._field.n_labels} labels.")
-        return self._infer(question, self._field, self._weights, data), data.lengths
+        data = self._check_sequences(X, lengths, self._vocabulary)
+        if self._layout.n_labels != len(self.classes_):
+            raise ValueError(f"classes_ must list the {self._layout.n_labels} labels.")
+        return self._infer(driver, self._layout, self._weights, data), data.lengths
 
-    def _labels(self, X: Any, lengths: Any) -> tuple[list[Any], Ints]:
-        codes, lengths = self._answer(inference.best_paths, X, lengths)
+    def _predict_labels(self, X: Any, lengths: Any) -> tuple[list[Any], Ints]:
+        codes, lengths = self._predict_tokens(inference.viterbi_paths, X, lengths)
         return np.array(self.classes_, object)[codes].tolist(), lengths
 
     def predict(self, X: Any, *, lengths: ArrayLike | None = None) -> np.ndarray:
-        """Return the labels of each sequence's best path. For a matrix, return one for each row."""
-        labels, lengths = self._labels(X, lengths)
+        """Return the most probable labels of each sequence, by Viterbi.
+
+        For a matrix, return one label for each row.
+        """
+        labels, lengths = self._predict_labels(X, lengths)
         if is_matrix(X):
-            return np.array(labels, None if len(set(map(type, self.classes_))) == 1 else object)
-        return by_sequence(labels, lengths)
+            has_one_type = len(set(map(type, self.classes_))) == 1
+            return np.array(labels, None if has_one_type else object)
+        return split_by_sequence(labels, lengths)
 
     def predict_single(self, xseq: Any) -> list[Any]:
-        """Return the labels of one sequence's best path."""
-        return self._labels(xseq if is_matrix(xseq) else [xseq], None)[0]
+        """Return the most probable labels of one sequence."""
+        labels, _ = self._predict_labels(xseq if is_matrix(xseq) else [xseq], None)
+        return labels
 
-    def _dicts(self, table: Floats) -> list[dict[Any, float]]:
-        return [dict(zip(self.classes_, line, strict=True)) for line in table.tolist()]
+    def _as_dicts(self, marginals: Floats) -> list[dict[Any, float]]:
+        return [dict(zip(self.classes_, row, strict=True)) for row in marginals.tolist()]
 
     def predict_marginals(self, X: Any, *, lengths: ArrayLike | None = None) -> np.ndarray:
-        """Return a dict of probabilities for each token or, for a matrix, (rows, classes)."""
-        table, lengths = self._answer(inference.posteriors, X, lengths)
-        return table if is_matrix(X) else by_sequence(self._dicts(table), lengths)
+        """Return a dict of the labels' marginal probabilities for each token, by forward-backward.
+
+        For a matrix, return an array of shape (n_tokens, n_classes).
+        """
+        marginals, lengths = self._predict_tokens(inference.posteriors, X, lengths)
+        return marginals if is_matrix(X) else split_by_sequence(self._as_dicts(marginals), lengths)
 
     def predict_marginals_single(self, xseq: Any) -> list[dict[Any, float]]:
-        """Return those dicts for one sequence."""
-        return self._dicts(
-            self._answer(inference.posteriors, xseq if is_matrix(xseq) else [xseq], None)[0]
-        )
+        """Return a dict of the labels' marginal probabilities for each token of one sequence."""
+        X = xseq if is_matrix(xseq) else [xseq]
+        marginals, _ = self._predict_tokens(inference.posteriors, X, None)
+        return self._as_dicts(marginals)
 
     def score(self, X: Any, y: Any, *, lengths: ArrayLike | None = None) -> float:
-        """Return the share of the tokens that get the right label."""
-        found, lengths = self._labels(X, lengths)
-        pairs = zip(found, flat_labels(y, lengths, is_matrix(X)), strict=True)
-        return float(sum(a == b for a, b in pairs) / max(1, len(found)))
+        """Return the token accuracy: the fraction of the tokens that get the correct label."""
+        y_pred, lengths = self._predict_labels(X, lengths)
+        y_true = flatten_labels(y, lengths, is_matrix(X))
+        n_correct = sum(a == b for a, b in zip(y_pred, y_true, strict=True))
+        return float(n_correct / max(1, len(y_pred)))

@@ -1,4 +1,4 @@
-"""The labels of sequences: from a list for each to one list of codes, and back."""
+"""Converting the labels of sequences to one array of codes, and predictions back to sequences."""
 
 import itertools
 from typing import Any
@@ -9,13 +9,14 @@ from fastml._base.categories import items_of, native
 from fastml_kernels.runtime.arrays import Ints
 
 
-def flat_labels(y: Any, lengths: Ints, is_flat: bool) -> list[Any]:
-    """Return each token's label, from a list for each sequence or, for a matrix, a flat one."""
+def flatten_labels(y: Any, lengths: Ints, may_be_flat: bool) -> list[Any]:
+    """Return the label of every token. y has a list for each sequence, unless it `may_be_flat`."""
     if y is None:
         raise ValueError("CRF requires y to be passed, but the target y is None.")
     items = items_of(y) if isinstance(y, np.ndarray) else list(y)
-    if is_flat and (not items or np.ndim(items[0]) == 0):
-        items, lengths = [items], lengths.sum(keepdims=True)
+    if may_be_flat and (not items or np.ndim(items[0]) == 0):
+        items = [items]
+        lengths = lengths.sum(keepdims=True)
     if len(items) != len(lengths):
         raise ValueError(f"X has {len(lengths)} sequences, but y has {len(items)}.")
     for s, (labels, length) in enumerate(zip(items, lengths.tolist(), strict=True)):
@@ -28,8 +29,8 @@ def flat_labels(y: Any, lengths: Ints, is_flat: bool) -> list[Any]:
     return list(itertools.chain.from_iterable(items))
 
 
-def coded(labels: list[Any]) -> tuple[list[Any], Ints]:
-    """Return the classes in the order in which they first come, and each label's code."""
+def encode_labels(labels: list[Any]) -> tuple[list[Any], Ints]:
+    """Return the classes in order of first appearance, and each label's code."""
     codes = {label: code for code, label in enumerate(dict.fromkeys(labels))}
     classes = list(map(native, codes))
     for label in classes:
@@ -38,6 +39,7 @@ def coded(labels: list[Any]) -> tuple[list[Any], Ints]:
     return classes, np.fromiter(map(codes.__getitem__, labels), int, len(labels))
 
 
-def by_sequence(items: list[Any], lengths: Ints) -> np.ndarray:
+def split_by_sequence(items: list[Any], lengths: Ints) -> np.ndarray:
+    """Return an object array of the tokens' items, with a list for each sequence."""
     ends = lengths.cumsum().tolist()
     return np.array([items[a:b] for a, b in zip([0, *ends], ends, strict=False)], object)

@@ -1,32 +1,42 @@
-"""CRFsuite's settings and its rules for when to stop, over our L-BFGS."""
+"""Training a CRF by L-BFGS, with CRFsuite's settings and stopping criteria."""
 
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml._base import params
-from fastml_kernels.chain.crf_loss import CountScaledLBFGS, Loss
+from fastml_kernels.chain.crf_loss import CountScaledLBFGS, CRFLoss
 from fastml_kernels.optimize.descent import descend
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress
 
-# What None stands for.
-DEFAULTS: dict[str, Any] = {
-    "min_freq": 0.0,
-    "c1": 0.0,
-    "c2": 1.0,
-    "max_iterations": 10_000,
-    "num_memories": 6,
-    "epsilon": 1e-5,
-    "period": 10,
-    "delta": 1e-5,
-    "max_linesearch": 20,
-}
+# The loss has not stalled while `outlier_curvature` still varies by more than this factor.
+MAX_CURVATURE_RATIO = 2
 
 
-def _refused(reason: str) -> params.Rule:
+class TrainingSettings(NamedTuple):
+    """The parameters of `CRF` that training reads, with the values that None stands for."""
+
+    min_freq: float = 0.0
+    c1: float = 0.0
+    c2: float = 1.0
+    max_iterations: int = 10_000
+    num_memories: int = 6
+    epsilon: float = 1e-5
+    period: int = 10
+    delta: float = 1e-5
+    max_linesearch: int = 20
+
+    @classmethod
+    def of(cls, estimator: Any) -> "TrainingSettings":
+        """Return the estimator's settings."""
+        given = {name: getattr(estimator, name) for name in cls._fields}
+        return cls(**{name: value for name, value in given.items() if value is not None})
+
+
+def _unsupported(reason: str) -> params.Rule:
     return params.Rule(f"None, since {reason}", lambda value: value is None)
 
 
@@ -34,7 +44,7 @@ _SOLVERS = params.Rule(
     "'lbfgs' or 'l2sgd' (the online algorithms 'ap', 'pa' and 'arow' are not provided)",
     lambda v: isinstance(v, str) and v.lower() in ("lbfgs", "l2sgd"),
 )
-_OPTIONAL = {
+_OPTIONAL_RULES = {
     "algorithm": _SOLVERS,
     "linesearch": params.one_of("MoreThuente", "Backtracking", "StrongBacktracking"),
     **dict.fromkeys(("all_possible_states", "all_possible_transitions"), params.BOOLEAN),
@@ -49,57 +59,65 @@ _OPTIONAL = {
     ),
 }
 RULES = {
-    **{name: rule | params.NONE for name, rule in _OPTIONAL.items()},
+    **{name: rule | params.NONE for name, rule in _OPTIONAL_RULES.items()},
     **dict.fromkeys(
         ("pa_type", "c", "error_sensitive", "averaging", "variance", "gamma"),
-        _refused("it belongs to an online algorithm, and those are not provided"),
+        _unsupported("it belongs to an online algorithm, and those are not provided"),
     ),
-    "model_filename": _refused("no CRFsuite file is written: pickle the model"),
-    "trainer_cls": _refused("CRFsuite's trainer is not used: see training_log_"),
+    "model_filename": _unsupported("no CRFsuite file is written: pickle the model"),
+    "trainer_cls": _unsupported("CRFsuite's trainer is not used: see training_log_"),
     "keep_tempfiles": params.BOOLEAN,
 }
 
 
+def _has_stalled(losses: list[float], curvatures: list[float], settings: TrainingSettings) -> bool:
+    """Return whether the last `period` iterations lowered the loss by less than `delta` of it."""
+    period = settings.period
+    if not 0 < period < len(losses):
+        return False
+    recent = curvatures[-1 - period :]
+    is_steady = max(recent) <= MAX_CURVATURE_RATIO * min(recent)
+    return is_steady and losses[-1 - period] - losses[-1] < settings.delta * losses[-1]
+
+
 def train(
-    loss: Loss,
-    settings: Mapping[str, Any],
-    judge: Callable[[Floats], float] | None,
+    loss: CRFLoss,
+    settings: TrainingSettings,
+    holdout_accuracy: Callable[[Floats], float] | None,
     verbose: int,
 ) -> tuple[Floats, list[dict[str, Any]], bool]:
-    """Return the weights, a record of each iteration, and whether they converged."""
-    l1 = settings["c1"] * loss.units if settings["c1"] else None
-    period = settings["period"]
-    most = settings["max_iterations"]
-    memory = CountScaledLBFGS(int(min(settings["num_memories"], most)), loss)
-    points = descend(loss, np.zeros(len(loss.units)), memory, l1, settings["max_linesearch"])
-    values: list[float] = []
+    """Return the trained weights, CRFsuite's record of each iteration, and whether it converged."""
+    l1_penalty = settings.c1 * loss.scales if settings.c1 else None
+    lbfgs = CountScaledLBFGS(int(min(settings.num_memories, settings.max_iterations)), loss)
+    iterates = descend(loss, np.zeros(len(loss.scales)), lbfgs, l1_penalty, settings.max_linesearch)
+    losses: list[float] = []
     curvatures: list[float] = []
     log: list[dict[str, Any]] = []
-    with progress("CRF", most, verbose) as advance:
-        clock = time.perf_counter()
-        for number, (x, value, gradient) in enumerate(points):
-            weights, steepness = x * loss.units, float(np.linalg.norm(gradient))
-            values.append(value)
+    with progress("CRF", settings.max_iterations, verbose) as advance:
+        last_time = time.perf_counter()
+        for iteration, (x, value, gradient) in enumerate(iterates):
+            weights = x * loss.scales
+            gradient_norm = float(np.linalg.norm(gradient))
+            losses.append(value)
             curvatures.append(loss.outlier_curvature())
-            if number:
+            if iteration > 0:
+                now = time.perf_counter()
                 record = {
-                    "num": number,
+                    "num": iteration,
                     "loss": value,
                     "feature_norm": float(np.linalg.norm(weights)),
-                    "error_norm": steepness,
+                    "error_norm": gradient_norm,
                     "active_features": int(np.count_nonzero(weights)),
-                    "time": -clock + (clock := time.perf_counter()),
+                    "time": now - last_time,
                 }
-                log.append(record | ({"item_accuracy_float": judge(weights)} if judge else {}))
+                last_time = now
+                if holdout_accuracy is not None:
+                    record["item_accuracy_float"] = holdout_accuracy(weights)
+                log.append(record)
                 advance(1)
-            is_flat = steepness <= settings["epsilon"] * max(1, float(np.linalg.norm(x)))
-            has_stalled = (
-                0 < period <= number
-                and values[-1 - period] - value < settings["delta"] * value
-                and max(curvatures[-1 - period :]) <= 2 * min(curvatures[-1 - period :])
-            )
-            if is_flat or has_stalled:
+            is_stationary = gradient_norm <= settings.epsilon * max(1, float(np.linalg.norm(x)))
+            if is_stationary or _has_stalled(losses, curvatures, settings):
                 break
-            if number == most:
+            if iteration == settings.max_iterations:
                 return weights, log, False
     return weights, log, True

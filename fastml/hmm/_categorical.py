@@ -1,4 +1,4 @@
-"""Hidden Markov models of symbols."""
+"""The hidden Markov model with categorical emissions."""
 
 from typing import Any, ClassVar
 
@@ -9,61 +9,70 @@ from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array
 from fastml._shared.distributions import check_distributions
-from fastml.hmm._hmm import PARAMETER_BYTES, PRIOR, HiddenMarkovModel, Start, check_prior
-from fastml.hmm._sequences import END_TO_END
-from fastml_kernels.chain.baum_welch import Learner, Model, symbol_learner
-from fastml_kernels.chain.emissions import Symbols, draw_from
-from fastml_kernels.chain.pieces import Plan
-from fastml_kernels.chain.starts import from_symbol_clusters
+from fastml.hmm._base import (
+    BYTES_PER_PARAMETER,
+    EmissionInitialiser,
+    EmissionSizes,
+    HiddenMarkovModel,
+)
+from fastml.hmm._checks import CONCATENATE_HINT, PRIOR, check_prior
+from fastml_kernels.chain.baum_welch import EmissionUpdate, HMMParameters, categorical_update
+from fastml_kernels.chain.emissions import CategoricalEmissions
+from fastml_kernels.chain.initialisation import from_symbol_clusters
+from fastml_kernels.chain.pieces import SequencePlan
+from fastml_kernels.chain.sampling import sample_given_states
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 
 
 class CategoricalHMM(HiddenMarkovModel):
-    """A hidden Markov model whose states emit symbols.
+    """A hidden Markov model whose states emit discrete symbols.
 
-    X is one column of the symbols 0, 1, 2, ..., in which NaN is a step that was not observed. Fit
-    the model, or set `startprob_`, `transmat_` and `emissionprob_` by hand.
+    X is one column of the symbols 0, 1, 2, ..., in which NaN is a missing observation. Fit the
+    model, or assign `startprob_`, `transmat_` and `emissionprob_`.
 
     Parameters
     ----------
     n_components : int, default=1
         The number of states.
     startprob_prior, transmat_prior, emissionprob_prior : float or array-like, default=1.0
-        The concentrations of Dirichlet priors: 2 adds one to each count. A start or a move whose
-        probability is zero stays so.
+        The concentrations of Dirichlet priors: 2 adds one to each count. A start or transition
+        probability that is zero stays zero.
     n_features : int, default=None
         The number of symbols. If it is None, `fit` sets it from `emissionprob_` or the data.
     algorithm : {"viterbi", "map"}, default="viterbi"
-        What `predict` gives: the most probable path, or each step's most probable state.
+        What `predict` returns: the most probable path, or each step's most probable state.
     random_state : int or RandomState, default=None
-        Seeds the starts and `sample`.
+        The seed of the initialisation and of `sample`.
     n_iter, tol : int and float, default=10 and 0.01
-        The most iterations, and the least gain in log-likelihood to go on. `-inf` runs them all.
+        The maximum number of Baum-Welch iterations, and the gain in log-likelihood below which it
+        stops. `tol=-inf` runs all the iterations.
     verbose : bool, default=False
-        Shows a progress bar.
+        Whether to show a progress bar.
     params, init_params : str, default="ste"
-        Which of the starts, transitions and emissions are learned, and which are first set anew.
-        With "t" and "e", the states start as clusters of symbols that have like neighbours.
+        The parameters that `fit` updates, and those that it initialises first: "s" for the start,
+        "t" for the transition and "e" for the emission probabilities. If it initialises "t" and
+        "e", the states begin as clusters of symbols that have similar neighbours.
     implementation : {"log", "scaling"}, default="log"
-        Only a hint: each sequence is scaled where that is safe, and otherwise taken in logarithms.
+        It has no effect: forward-backward uses scaling where that is safe, and otherwise log space.
     n_init : int, default=1
-        The runs of Baum-Welch. The one of the highest likelihood is kept.
+        The number of runs of Baum-Welch. The run with the highest likelihood is kept.
     n_jobs : int, default=None
-        The threads, which share the sequences. None is all that the process may use.
+        The number of threads, which divide the sequences among them. None uses all that the process
+        may use.
 
     Attributes
     ----------
     startprob_ : ndarray of shape (n_components,)
-        The probability of each first state.
+        The start probabilities: the distribution of the first state.
     transmat_ : ndarray of shape (n_components, n_components)
-        The probability of the move from each state to each.
+        The transition probabilities, from the state of the row to that of the column.
     emissionprob_ : ndarray of shape (n_components, n_features)
-        The probability of each symbol in each state.
+        The emission probabilities of each symbol in each state.
     monitor_ : ConvergenceMonitor
         The log-likelihood of each iteration.
     n_features_in_, feature_names_in_
-        The columns' number, and their names if X had any.
+        The number of columns of X, and their names if it had any.
 
     Examples
     --------
@@ -111,69 +120,83 @@ class CategoricalHMM(HiddenMarkovModel):
     def _n_symbols(self) -> int:
         return int(self.n_features or np.atleast_2d(self.emissionprob_).shape[-1])
 
-    def _emissions(self) -> Floats:
+    def _emission_parameters(self) -> Floats:
         shape = self.n_components, max(1, self._n_symbols())
         return check_distributions(np.atleast_2d(self.emissionprob_), shape, "emissionprob_")
 
-    def _observations(self, X: Matrix, schema: Schema, emissions: Any) -> Ints:
-        if X.shape[1] != 1 and X.shape[0] != 1:
-            raise ValueError(
-                f"X must be one column of symbols, but its shape is {X.shape}. {END_TO_END}"
-            )
-        symbols = X.reshape(-1)
-        is_gap = np.isnan(symbols) if symbols.dtype.kind == "f" else None
-        seen = symbols if is_gap is None else symbols[~is_gap]
-        if (
-            is_gap is not None
-            and not (is_whole := np.isfinite(seen) & (seen == np.rint(seen))).all()
-        ):
-            raise ValueError(f"Symbols should be integers, but X holds {seen[is_whole.argmin()]}.")
-        if seen.min(initial=0) < 0:
-            raise ValueError(f"Symbols should be nonnegative, but X holds {seen.min()}.")
-        largest = int(seen.max(initial=0))
-        if emissions is None and self.n_features is None:
-            is_kept = "emissionprob_" in vars(self) and "e" not in self.init_params
-            self.n_features = self._n_symbols() if is_kept else largest + 1
-            require_memory(
-                PARAMETER_BYTES * int(self.n_components) * self.n_features,
-                f"A table of emission parameters for the symbols 0 to {self.n_features - 1:,} (if "
-                "they are ids, number them from 0, as np.unique(X, return_inverse=True) does)",
-            )
-        if largest >= self._n_symbols():
-            raise ValueError(
-                f"Largest symbol is {largest} but the model only emits symbols up to "
-                f"{self._n_symbols() - 1}. Set n_features before fitting to allow more."
-            )
-        return (
-            symbols
-            if is_gap is None
-            else np.where(is_gap, self._n_symbols(), symbols.astype(float))
+    def _set_n_features(self, largest_symbol: int) -> None:
+        """Take the number of symbols from `emissionprob_` if `fit` keeps it, else from the data."""
+        if hasattr(self, "emissionprob_") and "e" not in self.init_params:
+            self.n_features = self._n_symbols()
+        else:
+            self.n_features = largest_symbol + 1
+        require_memory(
+            BYTES_PER_PARAMETER * int(self.n_components) * self.n_features,
+            f"A table of emission parameters for the symbols 0 to {self.n_features - 1:,} (if "
+            "they are ids, number them from 0, as np.unique(X, return_inverse=True) does)",
         )
 
-    def _observer(self, emissions: Floats, data: Ints) -> Symbols:
-        return Symbols(emissions, data)
+    def _check_observations(self, X: Matrix, schema: Schema, emission: Any) -> Ints:
+        """Return the symbols as a vector, in which a missing value is the number of symbols."""
+        if X.shape[1] != 1 and X.shape[0] != 1:
+            raise ValueError(
+                f"X must be one column of symbols, but its shape is {X.shape}. {CONCATENATE_HINT}"
+            )
+        symbols = observed = X.reshape(-1)
+        is_float = symbols.dtype.kind == "f"
+        if is_float:
+            is_missing = np.isnan(symbols)
+            observed = symbols[~is_missing]
+            is_whole = np.isfinite(observed) & (observed == np.rint(observed))
+            if not is_whole.all():
+                raise ValueError(
+                    f"Symbols should be integers, but X holds {observed[is_whole.argmin()]}."
+                )
+        if observed.min(initial=0) < 0:
+            raise ValueError(f"Symbols should be nonnegative, but X holds {observed.min()}.")
+        largest = int(observed.max(initial=0))
+        if emission is None and self.n_features is None:
+            self._set_n_features(largest)
+        n_symbols = self._n_symbols()
+        if largest >= n_symbols:
+            raise ValueError(
+                f"Largest symbol is {largest} but the model only emits symbols up to "
+                f"{n_symbols - 1}. Set n_features before fitting to allow more."
+            )
+        if is_float:
+            return np.where(is_missing, n_symbols, symbols.astype(float))
+        return symbols
 
-    def _training(self, data: Ints, drawn: set[str], plan: Plan) -> tuple[Start, Learner]:
-        k, n_symbols = shape = int(self.n_components), self._n_symbols()
+    def _observation_model(self, emission: Floats, observations: Ints) -> CategoricalEmissions:
+        return CategoricalEmissions(emission, observations)
+
+    def _prepare_em(
+        self, observations: Ints, to_initialise: set[str], plan: SequencePlan
+    ) -> tuple[EmissionInitialiser, EmissionUpdate]:
+        n_states, n_symbols = shape = int(self.n_components), self._n_symbols()
         prior = check_prior(self.emissionprob_prior, shape, "emissionprob_prior")
 
-        def start(random: np.random.Generator, first: Model, is_hidden: bool) -> Model:
-            if "e" not in drawn:
-                return first._replace(emissions=self._emissions())
-            if is_hidden and "t" in drawn:  # clusters would not match given transitions' states
-                return from_symbol_clusters(data, n_symbols, k, plan, random)
-            draws = 1 - random.random(shape) if is_hidden else np.ones(shape)
-            return first._replace(emissions=draws / draws.sum(axis=1, keepdims=True))
+        def add_emission(
+            rng: np.random.Generator, initial: HMMParameters, is_hidden: bool
+        ) -> HMMParameters:
+            if "e" not in to_initialise:
+                return initial._replace(emission=self._emission_parameters())
+            # Clusters would not correspond to the states of given transitions.
+            if is_hidden and "t" in to_initialise:
+                return from_symbol_clusters(observations, n_symbols, n_states, plan, rng)
+            weights = 1 - rng.random(shape) if is_hidden else np.ones(shape)
+            return initial._replace(emission=weights / weights.sum(axis=1, keepdims=True))
 
-        return start, symbol_learner(data, prior)
+        return add_emission, categorical_update(observations, prior)
 
-    def _publish(self, emissions: Floats) -> None:
-        self.emissionprob_ = np.ascontiguousarray(emissions)
+    def _store_emission(self, emission: Floats) -> None:
+        self.emissionprob_ = np.ascontiguousarray(emission)
 
-    def _draw(self, emissions: Floats, states: Ints, random: Any) -> Ints:
+    def _sample_observations(self, emission: Floats, states: Ints, rng: Any) -> Ints:
         symbols = np.empty(len(states), int)
-        draw_from(emissions, states, random, symbols)
+        sample_given_states(emission, states, rng, symbols)
         return symbols[:, None]
 
-    def _sizes(self) -> tuple[int, int, int]:
-        return int(self.n_components) * (self._n_symbols() - 1), 0, 1
+    def _emission_sizes(self) -> EmissionSizes:
+        n_parameters = int(self.n_components) * (self._n_symbols() - 1)
+        return EmissionSizes(n_parameters, cost_per_step=0, values_per_step=1)

@@ -1,4 +1,4 @@
-"""Hidden Markov models of Gaussian vectors."""
+"""The hidden Markov model with Gaussian emissions."""
 
 from typing import Any, ClassVar
 
@@ -10,30 +10,34 @@ from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array
 from fastml._shared.distributions import check_definite, check_shaped
-from fastml.hmm._hmm import PRIOR, HiddenMarkovModel, Start, check_prior
+from fastml.hmm._base import EmissionInitialiser, EmissionSizes, HiddenMarkovModel
+from fastml.hmm._checks import PRIOR, check_prior
 from fastml_kernels.chain.baum_welch import (
-    Learner,
-    Model,
-    NormalPrior,
-    raised,
-    vector_learner,
+    EmissionUpdate,
+    GaussianPrior,
+    HMMParameters,
+    gaussian_update,
+    regularise_collapsed,
 )
-from fastml_kernels.chain.emissions import Vectors
-from fastml_kernels.chain.pieces import Plan
-from fastml_kernels.chain.starts import from_incomplete_rows, from_row_clusters
+from fastml_kernels.chain.emissions import GaussianEmissions
+from fastml_kernels.chain.initialisation import from_incomplete_rows, from_row_clusters
+from fastml_kernels.chain.pieces import SequencePlan
 from fastml_kernels.data.rows import ArrayRows, max_abs
-from fastml_kernels.mixture import covariances, starts
-from fastml_kernels.mixture.gaussians import Gaussians, diagonals, products
+from fastml_kernels.mixture import covariances
+from fastml_kernels.mixture.gaussians import Gaussians, diagonals, outer_products
+from fastml_kernels.mixture.starts import data_covariances, sample_centres
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
-USUAL_MIN_COVAR, USUAL_COVARS_PRIOR = 1e-3, 1e-2
+# hmmlearn's defaults, which "auto" reduces for features of small variance.
+DEFAULT_MIN_COVAR = 1e-3
+DEFAULT_COVARS_PRIOR = 1e-2
 
 
 class GaussianHMM(HiddenMarkovModel):
     """A hidden Markov model whose states emit Gaussian vectors.
 
-    NaN is a value that was not observed: the rest of its row still counts. Fit the model, or set
-    `startprob_`, `transmat_`, `means_` and `covars_` by hand.
+    NaN is a missing value, and the rest of its row still counts. Fit the model, or assign
+    `startprob_`, `transmat_`, `means_` and `covars_`.
 
     Parameters
     ----------
@@ -42,21 +46,23 @@ class GaussianHMM(HiddenMarkovModel):
     covariance_type : {"diag", "full", "tied", "spherical"}, default="diag"
         As in `GaussianMixture`.
     min_covar : float or "auto", default="auto"
-        Is added to the first variances, and to any that collapse. "auto" is 0.001, or a hundredth
-        of a column's variance, apart from outliers and the space between groups, if that is less.
+        It is added to the initial variances, and to any that collapse. "auto" is 0.001, or a
+        hundredth of a feature's variance if that is less. Outliers and the distances between
+        clusters do not count in that variance.
     startprob_prior, transmat_prior
         As in `CategoricalHMM`.
     means_prior, means_weight : float or array-like, default=0
-        The prior means, and how many steps they count for.
+        The prior means, and the number of observations that they count for.
     covars_prior, covars_weight : float, array-like or "auto", and float, default="auto" and 1
-        What is added to a state's sums of squares, and the prior's degrees of freedom. "auto" is
-        0.01, or a tenth of that variance if that is less.
+        What is added to each state's scatter matrix, and the prior's degrees of freedom. "auto" is
+        0.01, or a tenth of a feature's variance (as for `min_covar`) if that is less.
     algorithm, random_state, n_iter, tol, verbose
         As in `CategoricalHMM`.
     params, init_params : str, default="stmc"
-        Which of the starts, transitions, means and covariances are learned, and which are first set
-        anew. The means come from k-means. With "t", "m" and "c", all four come from its clusters;
-        otherwise the covariances are the data's.
+        The parameters that `fit` updates, and those that it initialises first: "s" for the start
+        and "t" for the transition probabilities, "m" for the means and "c" for the covariances. The
+        initial means come from k-means. If "t", "m" and "c" are all initialised, all four come from
+        its clusters. Otherwise the initial covariances are those of the whole data.
     implementation, n_init, n_jobs
         As in `CategoricalHMM`.
 
@@ -65,9 +71,10 @@ class GaussianHMM(HiddenMarkovModel):
     means_ : ndarray of shape (n_components, n_features)
         The states' means.
     covars_ : ndarray of shape (n_components, n_features, n_features)
-        The states' covariances. Set it in that shape, or the type's: (k, d), (d, d) or (k,).
+        The states' covariances. It may be assigned in that shape, or in the shape of
+        `GaussianMixture.covariances_` for the covariance type.
     n_features : int
-        The number of columns.
+        The number of features.
     startprob_, transmat_, monitor_, n_features_in_, feature_names_in_
         As in `CategoricalHMM`.
 
@@ -103,6 +110,7 @@ class GaussianHMM(HiddenMarkovModel):
     covars_prior: Any
     covars_weight: float
     means_: Floats
+    _covars_: Floats
 
     def __init__(
         self,
@@ -131,8 +139,8 @@ class GaussianHMM(HiddenMarkovModel):
 
     @property
     def n_features(self) -> int:
-        """The number of columns. Setting it changes nothing: the means or the data say it."""
-        return self.means_.shape[-1] if "means_" in vars(self) else self.n_features_in_
+        """The number of features. The means or the data decide it, so assigning has no effect."""
+        return self.means_.shape[-1] if hasattr(self, "means_") else self.n_features_in_
 
     @n_features.setter
     def n_features(self, _: int) -> None:
@@ -140,44 +148,56 @@ class GaussianHMM(HiddenMarkovModel):
 
     @property
     def covars_(self) -> Floats:
-        """A copy of the covariances, as whole matrices."""
+        """A copy of the covariances, as full matrices."""
         self._require_set("_covars_")
-        squares = self._covariances(
-            self.n_features if "means_" in vars(self) else self._covars_.shape[-1]
-        )[0]
-        return squares if squares.ndim == 3 else squares[:, None] * np.eye(squares.shape[1])
+        n_features = self.n_features if hasattr(self, "means_") else self._covars_.shape[-1]
+        expanded, _ = self._checked_covariances(n_features)
+        return expanded if expanded.ndim == 3 else expanded[:, None] * np.eye(n_features)
 
     @covars_.setter
     def covars_(self, value: Any) -> None:
         self._covars_ = np.array(value, float)
 
-    def _covariances(self, d: int) -> tuple[Floats, Floats]:
-        """Take the type's own shape, or a wider one that says the same."""
-        given, k, kind = self._covars_, self.n_components, self.covariance_type
-        if kind == "spherical" and given.size == k:
-            given = given.reshape(k)
-        if kind in ("diag", "spherical") and given.shape == (k, d, d):
-            given = given if (given * (1 - np.eye(d))).any() else diagonals(given)
-        if kind == "spherical" and given.shape == (k, d) and not np.ptp(given, axis=1).any():
-            given = given[:, 0]
-        if kind == "tied" and given.shape == (k, d, d) and not np.ptp(given, axis=0).any():
-            given = given[0]
-        return check_definite(given, kind, k, d, "covars_")
+    def _checked_covariances(self, n_features: int) -> tuple[Floats, Floats]:
+        """Return the expanded covariances and their precision Cholesky factors.
 
-    def _means(self, d: int) -> Floats:
-        means = check_shaped(self.means_, (self.n_components, d), "means_")
+        They may have been assigned in the compact shape, or in a larger one with the same content.
+        """
+        given = self._covars_
+        covariance_type = self.covariance_type
+        n_states = self.n_components
+        full_shape = n_states, n_features, n_features
+        if covariance_type == "spherical" and given.size == n_states:
+            given = given.reshape(n_states)
+        if covariance_type in ("diag", "spherical") and given.shape == full_shape:
+            off_diagonal = given * (1 - np.eye(n_features))
+            if not off_diagonal.any():
+                given = diagonals(given)
+        if covariance_type == "spherical" and given.shape == (n_states, n_features):
+            spread_within_state = np.ptp(given, axis=1)
+            if not spread_within_state.any():
+                given = given[:, 0]
+        if covariance_type == "tied" and given.shape == full_shape:
+            spread_between_states = np.ptp(given, axis=0)
+            if not spread_between_states.any():
+                given = given[0]
+        return check_definite(given, covariance_type, n_states, n_features, "covars_")
+
+    def _checked_means(self, n_features: int) -> Floats:
+        means = check_shaped(self.means_, (self.n_components, n_features), "means_")
         check_products(abs(means).max(), "means_")
         return means
 
-    def _emissions(self) -> Gaussians:
-        d = max(1, np.atleast_2d(self.means_).shape[-1])
-        means, (squares, factors) = self._means(d), self._covariances(d)
-        return Gaussians(means, squares, factors=factors)
+    def _emission_parameters(self) -> Gaussians:
+        n_features = max(1, np.atleast_2d(self.means_).shape[-1])
+        means = self._checked_means(n_features)
+        expanded, precision_cholesky = self._checked_covariances(n_features)
+        return Gaussians(means, expanded, precision_cholesky=precision_cholesky)
 
-    def _observations(self, X: Matrix, schema: Schema, emissions: Any) -> Floats:
+    def _check_observations(self, X: Matrix, schema: Schema, emission: Any) -> Floats:
         check_products(check_finite(X, schema, self.n_jobs, allow_nan=True))
-        if emissions is None and "m" in self.init_params:
-            self.__dict__.pop("means_", None)
+        if emission is None and "m" in self.init_params:
+            self.__dict__.pop("means_", None)  # so that X decides `n_features`
         if X.shape[1] != self.n_features:
             raise ValueError(
                 f"X has {X.shape[1]} features, but GaussianHMM is expecting {self.n_features} "
@@ -185,68 +205,98 @@ class GaussianHMM(HiddenMarkovModel):
             )
         return X
 
-    def _has_gaps(self, X: Floats) -> bool:
+    def _has_missing(self, X: Floats) -> bool:
         return bool(np.isnan(max_abs(X, self.n_jobs)))
 
-    def _observer(self, emissions: Gaussians, data: Floats) -> Vectors:
-        own = emissions.means, emissions.covariances, self._has_gaps(data), emissions.factors
-        return Vectors(Gaussians(*own), data)
+    def _observation_model(self, emission: Gaussians, observations: Floats) -> GaussianEmissions:
+        gaussians = Gaussians(
+            emission.means,
+            emission.covariances,
+            has_missing=self._has_missing(observations),
+            precision_cholesky=emission.precision_cholesky,
+        )
+        return GaussianEmissions(gaussians, observations)
 
-    def _prior(self, variances: Floats) -> NormalPrior:
-        k = self.n_components
-        d = len(variances)
-        kind = self.covariance_type
+    def _prior(self, variances: Floats) -> GaussianPrior:
+        n_states, n_features = shape = self.n_components, len(variances)
+        is_full = covariances.has_full_matrices(self.covariance_type)
+        means = check_prior(self.means_prior, shape, "means_prior", min_value=-np.inf)
+        means_weight = check_prior(self.means_weight, shape, "means_weight")
         given = self.covars_prior
-        is_full = kind in ("full", "tied")
         if isinstance(given, str):
-            given = products(
-                np.sqrt(covariances.automatic(USUAL_COVARS_PRIOR, variances))[None], is_full
-            )
-        elif kind == "spherical" and np.shape(given) == (k,):
-            given = np.reshape(given, (k, 1))
-        return NormalPrior(
-            check_prior(self.means_prior, (k, d), "means_prior", -np.inf),
-            check_prior(self.means_weight, (k, d), "means_weight"),
-            check_prior(given, (k, d, d)[: 2 + is_full], "covars_prior", -np.inf if is_full else 0),
-            max(float(self.covars_weight) - (d if is_full else 1), 0),
+            scaled = covariances.scale_to_variances(DEFAULT_COVARS_PRIOR, variances)
+            given = outer_products(np.sqrt(scaled)[None], is_full)
+        elif self.covariance_type == "spherical" and np.shape(given) == (n_states,):
+            given = np.reshape(given, (n_states, 1))
+        if is_full:
+            sum_squares = check_prior(given, (*shape, n_features), "covars_prior", -np.inf)
+            weight = float(self.covars_weight) - n_features
+        else:
+            sum_squares = check_prior(given, shape, "covars_prior")
+            weight = float(self.covars_weight) - 1
+        return GaussianPrior(
+            means=means,
+            means_weight=means_weight,
+            sum_squares=sum_squares,
+            sum_squares_weight=max(weight, 0),
         )
 
-    def _training(self, data: Floats, drawn: set[str], plan: Plan) -> tuple[Start, Learner]:
-        k, d, kind = int(self.n_components), data.shape[1], self.covariance_type
-        has_gaps = self._has_gaps(data)
-        source = ArrayRows(data, None, self.n_jobs)
-        centre, variances = covariances.column_moments(source)
-        local = covariances.local_variances(source, variances)
-        prior, floor = self._prior(local), covariances.automatic(USUAL_MIN_COVAR, local)
-        floor = floor if self.min_covar == "auto" else np.full(d, float(self.min_covar))
-        if "c" in drawn:
-            squares = raised(starts.overall(source, centre, variances, k, kind, floor), floor, kind)
+    def _prepare_em(
+        self, observations: Floats, to_initialise: set[str], plan: SequencePlan
+    ) -> tuple[EmissionInitialiser, EmissionUpdate]:
+        X = observations
+        n_states, n_features = int(self.n_components), X.shape[1]
+        covariance_type = self.covariance_type
+        has_missing = self._has_missing(X)
+        source = ArrayRows(X, None, self.n_jobs)
+        feature_means, variances = covariances.column_moments(source)
+        robust_variances = covariances.robust_variances(source, variances)
+        prior = self._prior(robust_variances)
+        if self.min_covar == "auto":
+            min_covar = covariances.scale_to_variances(DEFAULT_MIN_COVAR, robust_variances)
         else:
-            squares = self._covariances(d)[0]
+            min_covar = np.full(n_features, float(self.min_covar))
+        if "c" in to_initialise:
+            overall = data_covariances(
+                source, feature_means, variances, n_states, covariance_type, min_covar
+            )
+            initial_covariances = regularise_collapsed(overall, min_covar, covariance_type)
+        else:
+            initial_covariances, _ = self._checked_covariances(n_features)
 
-        def start(random: np.random.Generator, first: Model, is_hidden: bool) -> Model:
-            means = np.tile(centre, (k, 1)) if "m" in drawn else self._means(d)
-            if "m" in drawn and is_hidden:
-                means = starts.sample_centres(data, centre, k, random, self.n_jobs)
-                if {"t", "c"} <= drawn and has_gaps:
-                    return from_incomplete_rows(data, means, centre, kind, floor, plan)
-                if {"t", "c"} <= drawn:
-                    return from_row_clusters(data, means, kind, floor, plan)
-            return first._replace(emissions=Gaussians(means, squares, has_gaps))
+        def add_emission(
+            rng: np.random.Generator, initial: HMMParameters, is_hidden: bool
+        ) -> HMMParameters:
+            if "m" not in to_initialise:
+                means = self._checked_means(n_features)
+            elif is_hidden:
+                means = sample_centres(X, feature_means, n_states, rng, self.n_jobs)
+            else:
+                means = np.tile(feature_means, (n_states, 1))
+            if not (is_hidden and {"t", "m", "c"} <= to_initialise):
+                return initial._replace(emission=Gaussians(means, initial_covariances, has_missing))
+            if has_missing:
+                return from_incomplete_rows(
+                    X, means, feature_means, covariance_type, min_covar, plan
+                )
+            return from_row_clusters(X, means, covariance_type, min_covar, plan)
 
-        return start, vector_learner(data, prior, kind, floor)
+        return add_emission, gaussian_update(X, prior, covariance_type, min_covar)
 
-    def _publish(self, emissions: Gaussians) -> None:
-        self.means_ = emissions.means.copy()
-        self._covars_ = covariances.compact(emissions.covariances, self.covariance_type)
+    def _store_emission(self, emission: Gaussians) -> None:
+        self.means_ = emission.means.copy()
+        self._covars_ = covariances.compact(emission.covariances, self.covariance_type)
 
-    def _draw(self, emissions: Gaussians, states: Ints, random: Any) -> Floats:
-        return emissions.draw(states, random)
+    def _sample_observations(self, emission: Gaussians, states: Ints, rng: Any) -> Floats:
+        return emission.sample(states, rng)
 
-    def _sizes(self) -> tuple[int, int, int]:
-        k, d, kind = int(self.n_components), self.n_features, self.covariance_type
-        return (
-            k * d + covariances.n_free(kind, k, d),
-            k * d * (d if kind in ("full", "tied") else 4),
-            d,
+    def _emission_sizes(self) -> EmissionSizes:
+        n_states, n_features = int(self.n_components), self.n_features
+        covariance_type = self.covariance_type
+        n_covariance = covariances.n_covariance_parameters(covariance_type, n_states, n_features)
+        cost_per_feature = n_features if covariances.has_full_matrices(covariance_type) else 4
+        return EmissionSizes(
+            n_parameters=n_states * n_features + n_covariance,
+            cost_per_step=n_states * n_features * cost_per_feature,
+            values_per_step=n_features,
         )

@@ -1,21 +1,21 @@
-"""What watches Baum-Welch."""
+"""hmmlearn's monitor of the convergence of Baum-Welch."""
 
 from collections import deque
 
 
 class ConvergenceMonitor:
-    """The log-likelihood at the start of each iteration, and whether to stop.
+    """Records the log-likelihood at the start of each iteration, and decides when to stop.
 
     To stop by another rule, override `converged`, and assign an instance to a model's `monitor_`.
 
     Parameters
     ----------
     tol : float
-        Stop when the log-likelihood gains less.
+        The fit stops when the log-likelihood gains less than this.
     n_iter : int
-        Stop after so many iterations.
+        The maximum number of iterations.
     verbose : bool
-        Is kept for subclasses. The model shows the progress.
+        It is stored for subclasses to use. The model itself shows the progress.
 
     Examples
     --------
@@ -28,7 +28,10 @@ class ConvergenceMonitor:
     """
 
     def __init__(self, tol: float, n_iter: int, verbose: bool) -> None:
-        self.tol, self.n_iter, self.verbose, self.iter = tol, n_iter, verbose, 0
+        self.tol = tol
+        self.n_iter = n_iter
+        self.verbose = verbose
+        self.iter = 0
         self.history: deque[float] = deque()
 
     def __repr__(self) -> str:
@@ -36,7 +39,7 @@ class ConvergenceMonitor:
         return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in sorted(fields.items()))})"
 
     def report(self, log_prob: float) -> None:
-        """Note an iteration."""
+        """Record the log-likelihood of an iteration."""
         self.history.append(log_prob)
         self.iter += 1
 

@@ -1,4 +1,4 @@
-"""Mixtures of coins."""
+"""Mixtures of binomial distributions."""
 
 from typing import Any, ClassVar
 
@@ -10,48 +10,51 @@ from fastml._base import params
 from fastml._base.checks import check_finite
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array
-from fastml._shared.distributions import check_chances, check_shaped
-from fastml.mixture._mixture import MixtureModel, Start
+from fastml._shared.distributions import check_probabilities, check_shaped
+from fastml.mixture._base import MixtureInitialiser, MixtureModel
 from fastml_kernels.data.rows import ArrayRows, RowSource, row_range
-from fastml_kernels.mixture.binomials import Coins, log_orders
-from fastml_kernels.mixture.em import Step
+from fastml_kernels.mixture.binomials import Binomials, log_binomial_coefficients
+from fastml_kernels.mixture.em_steps import BinomialPriors, binomial_em_step
 from fastml_kernels.mixture.passes import Mixture
-from fastml_kernels.mixture.starts import first_chances
-from fastml_kernels.mixture.steps import CoinPriors, coin_step
+from fastml_kernels.mixture.starts import initial_success_probabilities
+from fastml_kernels.optimize.em import EMStep
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.threads import spans
 
-CHECKED_VALUES = 2**16
+# The values of X that are validated at once. More take more memory and less time in Python.
+VALUES_PER_CHECK = 2**16
 
 
 class BinomialMixture(MixtureModel):
-    """A mixture of coins, fitted by EM. Each column counts the heads in `n_trials` tosses.
+    """A mixture of binomials, fitted by EM. Each feature counts the successes in `n_trials` trials.
 
-    One column of single tosses is the three-coin model, one of several tosses the two-coin model,
-    and many columns of single tosses a mixture of Bernoulli vectors. X may be sparse.
+    One feature with one trial is the textbook's three-coin model, and one with several trials is
+    the two-coin model. Many features with one trial each give a Bernoulli mixture. X may be sparse.
 
     Parameters
     ----------
     n_components : int, default=2
-        The number of components. Each has a coin for each column.
+        The number of components. Each has a success probability for each feature.
     n_trials : int or array-like of shape (n_features,), default=1
-        The tosses behind each count.
+        The number of trials behind each count.
     weights_init : array-like of shape (n_components,), default=None
-        The first mixing weights. The default is equal ones.
+        The initial mixing weights. By default they are equal.
     probabilities_init : array-like of shape (n_components, n_features), default=None
-        The first chances of heads. For one column, a flat list will do. The default draws rows that
-        are far apart, and moves them towards the mean.
+        The initial success probabilities. For one feature, a flat list is accepted. By default
+        they come from samples that are far apart, shrunk towards the mean.
     learn_weights : bool, default=True
-        False keeps the first weights.
+        Whether EM updates the mixing weights. False keeps the initial ones.
     assignment : {"soft", "hard"}, default="soft"
-        "hard" gives each row to its most probable component, and maximises the joint likelihood.
+        "hard" assigns each sample to its most probable component, and maximises the joint
+        likelihood of the samples and their assignments.
     probabilities_prior : float or pair of floats, default=None
-        (α, β) of a Beta prior on each chance, both at least 1. The estimates are then the MAP ones.
+        The (α, β) of a Beta prior on each success probability, both at least 1. The fit is then the
+        maximum a posteriori (MAP) estimate.
     weights_prior : float, default=1.0
         The concentration of a Dirichlet prior on the weights, at least 1.
     tol : float, default=1e-6
-        Stop when the objective changes by less.
+        EM stops when the objective changes by less than this.
     max_iter, n_init, random_state, warm_start, verbose, n_jobs
         As in `GaussianMixture`.
 
@@ -60,9 +63,9 @@ class BinomialMixture(MixtureModel):
     weights_ : ndarray of shape (n_components,)
         The mixing weights.
     probabilities_ : ndarray of shape (n_components, n_features)
-        The chances of heads.
+        The success probabilities.
     lower_bounds_ : list of float
-        The objective before each iteration: the log-likelihood plus the log-prior, per row.
+        The objective before each iteration: the log-likelihood plus the log-prior, per sample.
     lower_bound_, n_iter_, converged_, n_features_in_, feature_names_in_
         As in `GaussianMixture`.
 
@@ -126,72 +129,85 @@ class BinomialMixture(MixtureModel):
         return tags
 
     def _learn_columns(self, X: Any, categorical: Any = False) -> Matrix:
-        matrix, given = super()._learn_columns(X), self.n_trials
-        given = np.full(matrix.shape[1], given) if np.isscalar(given) else given
-        self._n_trials = n = check_shaped(given, (matrix.shape[1],), "n_trials")
-        if n.min() < 1 or n.max() > 2**53 or (n % 1).any():
+        matrix = super()._learn_columns(X)
+        n_features = matrix.shape[1]
+        given = np.full(n_features, self.n_trials) if np.isscalar(self.n_trials) else self.n_trials
+        n_trials = check_shaped(given, (n_features,), "n_trials")
+        if n_trials.min() < 1 or n_trials.max() > 2**53 or (n_trials % 1).any():
             raise ValueError("n_trials must be whole numbers from 1 to 2**53.")
+        self._n_trials = n_trials
         return matrix
 
-    def _check_rows(self, X: Matrix) -> None:
+    def _check_samples(self, X: Matrix) -> None:
         check_finite(X, self._schema, self.n_jobs)
-        for cut in spans(X.shape[0], CHECKED_VALUES * X.shape[0] / max(1, X.size)):
-            some = row_range(X, cut)
-            values, columns = (
-                (some.data, some.indices) if sparse.issparse(X) else (some, slice(None))
-            )
-            is_bad = (values < 0) | (values > self._n_trials[columns])
+        is_sparse = sparse.issparse(X)
+        for rows in spans(X.shape[0], VALUES_PER_CHECK * X.shape[0] / max(1, X.size)):
+            chunk = row_range(X, rows)
+            values = chunk.data if is_sparse else chunk
+            limits = self._n_trials[chunk.indices] if is_sparse else self._n_trials
+            is_invalid = (values < 0) | (values > limits)
             if X.dtype.kind == "f":
-                is_bad |= values != np.rint(values)
-            if is_bad.any():
-                at = is_bad.argmax()
-                j = some.indices[at] if sparse.issparse(X) else at % X.shape[1]
+                is_invalid |= values != np.rint(values)
+            if is_invalid.any():
+                position = is_invalid.argmax()
+                j = chunk.indices[position] if is_sparse else position % X.shape[1]
+                value = float(values.flat[position])
+                prefix = "Negative values in data. " if value < 0 else ""  # scikit-learn's words
                 raise ValueError(
-                    f"{'Negative values in data. ' * int(values.flat[at] < 0)}In X, "
-                    f"{self._schema.column(j)} holds {float(values.flat[at]):g}, which is not a "
-                    f"count of heads from 0 to n_trials={self._n_trials[j]:.0f}."
+                    f"{prefix}In X, {self._schema.column(j)} holds {value:g}, which is not a "
+                    f"count of successes from 0 to n_trials={self._n_trials[j]:.0f}."
                 )
 
-    def _components(self) -> Coins:
+    def _components(self) -> Binomials:
         shape = len(self.weights_), self.n_features_in_
-        return Coins(check_chances(self.probabilities_, shape, "probabilities_"), self._n_trials)
+        probabilities = check_probabilities(self.probabilities_, shape, "probabilities_")
+        return Binomials(probabilities, self._n_trials)
 
-    def _publish(self, components: Coins) -> None:
-        self.probabilities_ = components.chances
+    def _store_components(self, components: Binomials) -> None:
+        self.probabilities_ = components.probabilities
 
     def _n_parameters(self) -> int:
-        return self.probabilities_.size + self.learn_weights * (len(self.weights_) - 1)
+        n_free_weights = len(self.weights_) - 1 if self.learn_weights else 0
+        return self.probabilities_.size + n_free_weights
 
-    def _first_chances(self, source: RowSource, random: np.random.Generator) -> Floats:
-        k, given = self.n_components, self.probabilities_init
-        if given is not None:
-            is_flat = source.shape[1] == 1 and np.ndim(given) == 1
-            shape = (k,) if is_flat else (k, source.shape[1])
-            return check_chances(given, shape, "probabilities_init").reshape(k, -1)
-        return first_chances(source, k, self._n_trials, random)
+    def _initial_probabilities(self, source: RowSource, rng: np.random.Generator) -> Floats:
+        n_components, n_features = self.n_components, source.shape[1]
+        given = self.probabilities_init
+        if given is None:
+            return initial_success_probabilities(source, n_components, self._n_trials, rng)
+        is_flat = n_features == 1 and np.ndim(given) == 1
+        shape = (n_components,) if is_flat else (n_components, n_features)
+        return check_probabilities(given, shape, "probabilities_init").reshape(n_components, -1)
 
-    def _priors(self) -> CoinPriors:
+    def _priors(self) -> BinomialPriors:
         given = 1 if self.probabilities_prior is None else self.probabilities_prior
-        pair = check_shaped(
-            [given] * 2 if np.isscalar(given) else given, (2,), "probabilities_prior"
-        )
-        if pair.min() < 1:
+        if np.isscalar(given):
+            given = [given, given]
+        beta_prior = check_shaped(given, (2,), "probabilities_prior")
+        if beta_prior.min() < 1:
             raise ValueError("probabilities_prior must be at least 1: below that, it has no mode.")
-        return CoinPriors(pair, self.weights_prior if self.learn_weights else None)
+        return BinomialPriors(beta_prior, self.weights_prior if self.learn_weights else None)
 
-    def _plan(self, source: RowSource) -> tuple[Start, Step]:
-        k, given = int(self.n_components), self._given_weights()
-        require_memory(96 * k * source.shape[1], f"Fitting {k:,} components")
+    def _prepare_em(self, source: RowSource) -> tuple[MixtureInitialiser, EMStep]:
+        n_components = int(self.n_components)
+        given_weights = self._given_weights()
+        require_memory(96 * n_components * source.shape[1], f"Fitting {n_components:,} components")
 
-        def start(random: np.random.Generator) -> Mixture:
-            weights = np.full(k, 1 / k) if given is None else given
-            return Mixture(weights, Coins(self._first_chances(source, random), self._n_trials))
+        def initialise(rng: np.random.Generator) -> Mixture:
+            binomials = Binomials(self._initial_probabilities(source, rng), self._n_trials)
+            if given_weights is None:
+                return Mixture(np.full(n_components, 1 / n_components), binomials)
+            return Mixture(given_weights, binomials)
 
-        return start, coin_step(source, self._n_trials, self._priors(), self.assignment == "hard")
+        is_hard = self.assignment == "hard"
+        return initialise, binomial_em_step(source, self._n_trials, self._priors(), is_hard)
 
     def score_samples(self, X: ArrayLike) -> Floats:
-        """Return each row's log-likelihood, with the binomial coefficients."""
+        """Return each sample's log-likelihood, including the binomial coefficients."""
         matrix = self._conform(X)
-        scores, source = self._describe(matrix, "likelihood"), ArrayRows(matrix, None, self.n_jobs)
-        orders = source.map(lambda block: log_orders(block.X, self._n_trials), 50 * source.size)
-        return scores + np.concatenate(orders)
+        log_likelihoods = self._evaluate(matrix, "log_likelihood")
+        source = ArrayRows(matrix, None, self.n_jobs)
+        log_coefficients = source.map(
+            lambda block: log_binomial_coefficients(block.X, self._n_trials), 50 * source.size
+        )
+        return log_likelihoods + np.concatenate(log_coefficients)

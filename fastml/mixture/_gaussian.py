@@ -1,6 +1,5 @@
 """Mixtures of Gaussians."""
 
-import functools
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,54 +9,68 @@ from fastml._base.checks import check_dense, check_products
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array, Value
 from fastml._shared.distributions import REG_COVAR, check_definite, check_shaped
-from fastml.mixture._mixture import MixtureModel, Start
+from fastml.mixture._base import MixtureInitialiser, MixtureModel
 from fastml_kernels.data.rows import RowSource
-from fastml_kernels.mixture import covariances, starts
-from fastml_kernels.mixture.em import Step
+from fastml_kernels.mixture import covariances
+from fastml_kernels.mixture.em_steps import gaussian_em_step
 from fastml_kernels.mixture.gaussians import Gaussians
-from fastml_kernels.mixture.steps import gaussian_step
+from fastml_kernels.mixture.passes import Mixture
+from fastml_kernels.mixture.starts import INIT_METHODS, GivenParameters, initial_gaussian_mixture
+from fastml_kernels.optimize.em import EMStep
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
 
 
-class _Factors(NamedTuple):
-    form: tuple[str, int]  # the covariance type, and the number of components
-    given: Floats  # a copy of `covariances_`
-    squares: Floats
-    roots: Floats
+class _Factorisation(NamedTuple):
+    """The checked and factorised covariances, with the values that they were computed from."""
+
+    covariance_type: str
+    n_components: int
+    compact: Floats  # a copy of `covariances_`
+    expanded: Floats
+    precision_cholesky: Floats
+
+
+def _from_cholesky(factors: Floats) -> Floats:
+    """Return Wᵀ·W for each factor W, which is a matrix or a diagonal."""
+    return factors.mT @ factors if factors.ndim == 3 else factors**2
 
 
 class GaussianMixture(MixtureModel):
-    """A mixture of Gaussians, fitted by EM.
+    """A mixture of Gaussians, fitted by expectation-maximisation (EM).
 
-    Each iteration is one pass over X, which keeps no responsibilities.
+    Each iteration is one pass over X, and the matrix of responsibilities is never stored.
 
     Parameters
     ----------
     n_components : int, default=1
         The number of Gaussians.
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
-        A matrix for each component, one for all, a variance for each column of each component, or
-        one variance for each component.
+        A covariance matrix for each component, one matrix for all of them, a diagonal matrix for
+        each, or a single variance for each.
     tol : float, default=1e-3
-        Stop when the mean log-likelihood changes by less.
+        EM stops when the mean log-likelihood changes by less than this.
     reg_covar : float or "auto", default="auto"
-        Is added to every variance. "auto" is 10⁻⁶, or 10⁻⁵ of a column's variance if that is less.
-        Outliers and the empty space between groups do not count in that variance.
+        The regularisation that is added to every variance. "auto" is 10⁻⁶, or 10⁻⁵ of a feature's
+        variance if that is less. Outliers and the distances between clusters do not count in that
+        variance.
     max_iter, n_init : int, default=100 and 1
-        The most iterations of a run, and the runs. The one of the highest likelihood is kept.
+        The maximum number of iterations in a run of EM, and the number of runs. The run with the
+        highest likelihood is kept.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
-        The start: k-means's clusters, its seeds, random responsibilities, or random rows.
+        The initialisation: k-means clusters, k-means++ seeds, random responsibilities, or random
+        samples as the means.
     weights_init, means_init, precisions_init : array-like, default=None
-        Replace parts of the start. Precisions are inverse covariances, in the type's shape.
+        Initial parameters, which replace those from `init_params`. The precisions are the inverse
+        covariances, in the shape of `covariances_`.
     random_state : int or RandomState, default=None
-        Seeds the starts and `sample`.
+        The seed of the initialisation and of `sample`.
     warm_start : bool, default=False
-        Go on from the fitted model, in one run.
+        Whether `fit` continues from the fitted model, in a single run.
     verbose, verbose_interval : int, default=0 and 10
-        1 shows a progress bar. The interval is checked, but the bar keeps its own pace.
+        1 shows a progress bar. The interval is validated, but has no effect on the bar.
     n_jobs : int, default=None
-        The threads. None is all that the process may use.
+        The number of threads. None uses all that the process may use.
 
     Attributes
     ----------
@@ -66,14 +79,15 @@ class GaussianMixture(MixtureModel):
     means_ : ndarray of shape (n_components, n_features)
         The components' means.
     covariances_, precisions_, precisions_cholesky_ : ndarray
-        The covariances, their inverses, and upper triangular U with U·Uᵀ the inverse. By type, the
-        shape is (k, d, d), (d, d), (k, d) or (k,).
+        The covariances, their inverses, and the upper triangular U for which U·Uᵀ is the inverse.
+        With k components and d features, the four types have the shapes (k, d, d), (d, d), (k, d)
+        and (k,).
     lower_bounds_ : list of float
         The mean log-likelihood at the start of each iteration of the best run.
     lower_bound_, n_iter_, converged_ : float, int and bool
-        The last of those, their number, and whether they settled within `tol`.
+        The last of those values, the number of iterations, and whether EM converged within `tol`.
     n_features_in_, feature_names_in_
-        The columns' number, and their names if X had any.
+        The number of features, and their names if X had any.
 
     Examples
     --------
@@ -88,7 +102,7 @@ class GaussianMixture(MixtureModel):
         **MixtureModel._rules,
         "covariance_type": params.one_of(*covariances.TYPES),
         "reg_covar": REG_COVAR,
-        "init_params": params.one_of(*starts.METHODS),
+        "init_params": params.one_of(*INIT_METHODS),
         "means_init": params.ARRAY | params.NONE,
         "precisions_init": params.ARRAY | params.NONE,
         "verbose_interval": params.integer(1),
@@ -104,7 +118,7 @@ class GaussianMixture(MixtureModel):
         *MixtureModel._derived,
         "precisions_",
         "precisions_cholesky_",
-        "_factorised",
+        "_factorisation",
     )
 
     covariance_type: str
@@ -114,7 +128,8 @@ class GaussianMixture(MixtureModel):
     precisions_init: Any
     means_: Floats
     covariances_: Floats
-    _kind: str
+    _kind: str  # the covariance type of the fit
+    _factorisation: _Factorisation
 
     def __init__(
         self,
@@ -137,64 +152,92 @@ class GaussianMixture(MixtureModel):
     ) -> None:
         keep_params(locals())
 
-    def _check_rows(self, X: Matrix) -> None:
+    def _check_samples(self, X: Matrix) -> None:
         check_dense(X, type(self).__name__)
         self._checked(X)
 
-    def _factors(self) -> _Factors:
-        """Those that `_derive` kept serve until a user changes the covariances."""
+    def _factorise(self) -> _Factorisation:
+        """Return the factorisation of `covariances_`. It is cached until a user changes them."""
         self._require(self._kind in covariances.TYPES, "covariance_type")
-        form, kept = (self._kind, len(self.weights_)), vars(self).get("_factorised")
-        if kept and kept.form == form and np.array_equal(kept.given, self.covariances_):
-            return kept
-        own = np.array(self.covariances_)
-        return _Factors(form, own, *check_definite(own, *form, self.n_features_in_, "covariances_"))
+        n_components = len(self.weights_)
+        cached = getattr(self, "_factorisation", None)
+        if (
+            cached is not None
+            and cached.covariance_type == self._kind
+            and cached.n_components == n_components
+            and np.array_equal(cached.compact, self.covariances_)
+        ):
+            return cached
+        compact = np.array(self.covariances_)
+        expanded, precision_cholesky = check_definite(
+            compact, self._kind, n_components, self.n_features_in_, "covariances_"
+        )
+        return _Factorisation(
+            covariance_type=self._kind,
+            n_components=n_components,
+            compact=compact,
+            expanded=expanded,
+            precision_cholesky=precision_cholesky,
+        )
 
     def _components(self) -> Gaussians:
-        found, shape = self._factors(), (len(self.weights_), self.n_features_in_)
-        means = check_shaped(self.means_, shape, "means_")
-        return Gaussians(means, found.squares, factors=found.roots)
+        factorisation = self._factorise()
+        means = check_shaped(self.means_, (len(self.weights_), self.n_features_in_), "means_")
+        return Gaussians(
+            means, factorisation.expanded, precision_cholesky=factorisation.precision_cholesky
+        )
 
-    def _publish(self, components: Gaussians) -> None:
-        self.means_, self._kind = components.means.copy(), self.covariance_type
+    def _store_components(self, components: Gaussians) -> None:
+        self._kind = self.covariance_type
+        self.means_ = components.means.copy()
         self.covariances_ = covariances.compact(components.covariances, self._kind)
 
     def _derive(self) -> None:
         super()._derive()
         with single_threaded_blas:
-            self._factorised = self._factors()
-            roots = self._components().factors
-            precisions, roots = (
-                (roots.mT @ roots, roots.mT) if roots.ndim == 3 else (roots**2, roots)
-            )
+            self._factorisation = self._factorise()
+            factors = self._components().precision_cholesky
+            precisions = _from_cholesky(factors)
+        upper_factors = factors.mT if factors.ndim == 3 else factors
         self.precisions_ = covariances.compact(precisions, self._kind)
-        self.precisions_cholesky_ = covariances.compact(roots, self._kind)
+        self.precisions_cholesky_ = covariances.compact(upper_factors, self._kind)
 
     def _n_parameters(self) -> int:
-        k, d = self.means_.shape
-        return covariances.n_free(self._kind, k, d) + k * d + k - 1
+        n_components, n_features = self.means_.shape
+        n_covariance = covariances.n_covariance_parameters(self._kind, n_components, n_features)
+        return n_covariance + n_components * n_features + n_components - 1
 
-    def _given(self, k: int, d: int) -> tuple[Any, Any, Any]:
-        """Return the given weights, means and covariances. Any may be None."""
-        means = squares = None
+    def _given_parameters(self, n_components: int, n_features: int) -> GivenParameters:
+        """Check and return `weights_init`, `means_init` and the inverse of `precisions_init`."""
+        means = None
         if self.means_init is not None:
-            means = check_shaped(self.means_init, (k, d), "means")
+            means = check_shaped(self.means_init, (n_components, n_features), "means")
             check_products(abs(means).max(), "means_init")
+        inverse_precisions = None
         if self.precisions_init is not None:
-            roots = check_definite(self.precisions_init, self.covariance_type, k, d, "precision")[1]
-            squares = roots.mT @ roots if roots.ndim == 3 else roots**2
-        return self._given_weights(), means, squares
-
-    def _plan(self, source: RowSource) -> tuple[Start, Step]:
-        (n_rows, d), k, kind = source.shape, int(self.n_components), self.covariance_type
-        if n_rows < max(2, k):
-            raise ValueError(
-                f"Expected n_samples >= n_components, and at least 2, but got n_components = {k}, "
-                f"n_samples = {n_rows}"
+            _, factors = check_definite(
+                self.precisions_init, self.covariance_type, n_components, n_features, "precision"
             )
-        if vars(self).get("_kind", kind) != kind:
+            inverse_precisions = _from_cholesky(factors)
+        return GivenParameters(self._given_weights(), means, inverse_precisions)
+
+    def _prepare_em(self, source: RowSource) -> tuple[MixtureInitialiser, EMStep]:
+        n_samples, n_features = source.shape
+        n_components = int(self.n_components)
+        if n_samples < max(2, n_components):
+            raise ValueError(
+                "Expected n_samples >= n_components, and at least 2, but got "
+                f"n_components = {n_components}, n_samples = {n_samples}"
+            )
+        if hasattr(self, "_kind") and self._kind != self.covariance_type:
             raise ValueError(f"A warm start needs covariance_type={self._kind!r}, as before.")
-        covariances.require_room(kind, k, d)
-        given, extra = self._given(k, d), covariances.regulariser(self.reg_covar, source)
-        start = functools.partial(starts.completed, given, source, k, kind, extra, self.init_params)
-        return start, gaussian_step(source, kind, extra)
+        covariances.require_covariance_memory(self.covariance_type, n_components, n_features)
+        given = self._given_parameters(n_components, n_features)
+        reg_covar = covariances.regulariser(self.reg_covar, source)
+
+        def initialise(rng: np.random.Generator) -> Mixture:
+            return initial_gaussian_mixture(
+                source, given, n_components, self.covariance_type, reg_covar, self.init_params, rng
+            )
+
+        return initialise, gaussian_em_step(source, self.covariance_type, reg_covar)

@@ -43,29 +43,33 @@ def test_the_weights_are_optimal_and_the_answers_follow_from_them(edges, c1, c2,
     y = random.integers(3, size=lengths.sum())
     X = (random.normal(size=(len(y), 4)) + np.eye(3, 4)[y]) * [1, 1, 30, 0.1]
     model = CRF(c1=c1, c2=c2, edge_attributes=edges, **every, **EXACT).fit(X, y, lengths=lengths)
-    weights = states, pairs, moves = tables(model)
-    loss, *slopes = reference.field_loss(X, y, lengths, *weights)
-    slopes[1][np.setdiff1d(range(4), edges or [])] = 0
-    w, slope = (np.concatenate([part.ravel() for part in parts]) for parts in (weights, slopes))
-    np.testing.assert_allclose((slope + 2 * c2 * w + c1 * np.sign(w))[w != 0], 0, atol=1e-3)
-    assert abs(slope[w == 0]).max(initial=0) <= c1 + 1e-3
+    weights = states, pairs, transitions = tables(model)
+    loss, *gradients = reference.crf_loss(X, y, lengths, *weights)
+    gradients[1][np.setdiff1d(range(4), edges or [])] = 0
+    w, gradient = (
+        np.concatenate([part.ravel() for part in parts]) for parts in (weights, gradients)
+    )
+    np.testing.assert_allclose((gradient + 2 * c2 * w + c1 * np.sign(w))[w != 0], 0, atol=1e-3)
+    assert abs(gradient[w == 0]).max(initial=0) <= c1 + 1e-3
     assert model.training_log_.last_iteration["loss"] == pytest.approx(
         loss + c1 * abs(w).sum() + c2 * w @ w
     )
-    chain = lengths, np.zeros(3), moves + np.tensordot(X, pairs, 1), X @ states
+    chain = lengths, np.zeros(3), transitions + np.tensordot(X, pairs, 1), X @ states
     assert (
         model.predict(X, lengths=lengths).tolist()
-        == reference.for_each(reference.viterbi, *chain)[1].tolist()
+        == reference.for_each_sequence(reference.best_path_by_enumeration, *chain)[1].tolist()
     )
-    shares = reference.for_each(reference.smooth, *chain)[1][:, model.classes_]
-    np.testing.assert_allclose(model.predict_marginals(X, lengths=lengths), shares, atol=1e-9)
+    marginals = reference.for_each_sequence(reference.posteriors_by_enumeration, *chain)[1][
+        :, model.classes_
+    ]
+    np.testing.assert_allclose(model.predict_marginals(X, lengths=lengths), marginals, atol=1e-9)
 
 
 def test_transitions_that_depend_on_the_input(random):
     """The label flips at each "not". No state feature can tell that."""
     flips = random.random((80, 8)) < 0.4
     flips[:, 0] = False
-    X = [[["start"], *(["not" if flip else "and"] for flip in line[1:])] for line in flips]
+    X = [[["start"], *(["not" if flip else "and"] for flip in sequence[1:])] for sequence in flips]
     y = (flips.cumsum(axis=1) % 2).astype(str).tolist()
     model = CRF(c2=0.01, edge_attributes=["not", "and"]).fit(X[:60], y[:60])
     assert model.score(X[60:], y[60:]) == 1
@@ -75,15 +79,19 @@ def test_transitions_that_depend_on_the_input(random):
 
 def test_every_form_of_input_gives_one_model():
     X, y = tagged()
-    X = [[{"word": token["word"], "big": token["size"] > 0} for token in line] for line in X]
-    lists = [[[f"word:{t['word']}", *["big"] * t["big"]] for t in line] for line in X]
-    nested = [[{"word": {t["word"]: 1}, "big": np.bool_(t["big"])} for t in line] for line in X]
-    frame = pd.get_dummies(pd.DataFrame([t for line in X for t in line]), prefix_sep=":")
+    X = [
+        [{"word": token["word"], "big": token["size"] > 0} for token in sequence] for sequence in X
+    ]
+    lists = [[[f"word:{t['word']}", *["big"] * t["big"]] for t in sequence] for sequence in X]
+    nested = [
+        [{"word": {t["word"]: 1}, "big": np.bool_(t["big"])} for t in sequence] for sequence in X
+    ]
+    frame = pd.get_dummies(pd.DataFrame([t for sequence in X for t in sequence]), prefix_sep=":")
     expected, lengths = CRF(**EXACT).fit(X, y), list(map(len, y))
     for found in (
         CRF(**EXACT).fit(lists, y),
         CRF(**EXACT).fit(list(map(pd.DataFrame, X)), y),
-        CRF(**EXACT).fit((iter(line) for line in nested), iter(y)),
+        CRF(**EXACT).fit((iter(sequence) for sequence in nested), iter(y)),
         CRF(**EXACT).fit(frame, y, lengths=lengths),
     ):
         assert found.state_features_ == pytest.approx(expected.state_features_, abs=1e-6)
@@ -119,8 +127,8 @@ def zipf_tagged(n_sequences):
         random.zipf(1.4, labels.shape) % 300 * 8 + labels + random.integers(2, size=labels.shape)
     )
     X = [
-        [{"word": str(word), "bias": 1.0, "is_rare": word > 80} for word in line]
-        for line in words.tolist()
+        [{"word": str(word), "bias": 1.0, "is_rare": word > 80} for word in sequence]
+        for sequence in words.tolist()
     ]
     return X, labels.tolist()
 
@@ -154,22 +162,24 @@ def test_unseen_attributes_and_empty_sequences():
 @pytest.mark.parametrize("size", [1e-12, 1.7e9, 1e100])
 def test_a_huge_or_tiny_value_spoils_nothing(size):
     X, y = tagged()
-    clean = CRF().fit([[{"word": t["word"]} for t in line] for line in X], y)
-    X = [[{**token, "size": token["size"] * size} for token in line] for line in X]
+    clean = CRF().fit([[{"word": t["word"]} for t in sequence] for sequence in X], y)
+    X = [[{**token, "size": token["size"] * size} for token in sequence] for sequence in X]
     model = CRF().fit(X, y)
     assert (
         model.training_log_.last_iteration["loss"]
         < clean.training_log_.last_iteration["loss"] * 1.0001
     )
-    shares = [sum(token.values()) for line in model.predict_marginals(X) for token in line]
-    np.testing.assert_allclose(shares, 1)
+    marginals = [
+        sum(token.values()) for sequence in model.predict_marginals(X) for token in sequence
+    ]
+    np.testing.assert_allclose(marginals, 1)
 
 
-def test_the_log_and_the_limit():
+def test_the_training_log_and_max_iterations():
     X, y = tagged()
     with pytest.warns(ConvergenceWarning, match="max_iterations=3"):
         model = CRF(max_iterations=3).fit(X[:20], y[:20], X[20:], y[20:])
-    assert np.diff([line["loss"] for line in model.training_log_.iterations]).max() < 0
+    assert np.diff([record["loss"] for record in model.training_log_.iterations]).max() < 0
     assert model.training_log_.last_iteration["item_accuracy_float"] == model.score(X[20:], y[20:])
 
 

@@ -19,7 +19,7 @@ COVARIANCES = {
     "tied": [[2, 1], [1, 2]],
     "full": [[[2, 1], [1, 2]], [[1, 0], [0, 3]]],
 }
-every_kind = pytest.mark.parametrize("kind", ["symbols", *COVARIANCES])
+every_type = pytest.mark.parametrize("kind", ["symbols", *COVARIANCES])
 
 
 def case(kind):
@@ -37,7 +37,7 @@ def copies(model, folder):
     return fastml.load(folder / "model"), pickle.loads(pickle.dumps(model))
 
 
-@every_kind
+@every_type
 @pytest.mark.parametrize("is_fitted_first", [False, True])
 def test_a_model_that_is_set_by_hand_is_stored(kind, is_fitted_first, tmp_path):
     model, values, X = case(kind)
@@ -50,7 +50,7 @@ def test_a_model_that_is_set_by_hand_is_stored(kind, is_fitted_first, tmp_path):
     assert [copy.fit(X).score(X) for copy in stored] == [model.fit(X).score(X)] * 2
 
 
-@every_kind
+@every_type
 def test_a_model_that_is_partly_set_is_stored(kind, tmp_path):
     for name, value in case(kind)[1].items():
         model, _, X = case(kind)

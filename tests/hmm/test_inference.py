@@ -1,4 +1,4 @@
-"""Questions to a model that was set by hand, against listing every path."""
+"""Inference with assigned parameters, against listing every path."""
 
 import itertools
 
@@ -10,14 +10,14 @@ from sklearn.exceptions import NotFittedError
 
 from fastml.hmm import CategoricalHMM, GaussianHMM
 from fastml_kernels.chain import pieces
-from fastml_kernels.mixture.probabilities import logs_of
+from fastml_kernels.data.probabilities import safe_log
 from fastml_kernels.reference import chain as reference
-from fastml_kernels.reference.mixture import gaussian_logs
+from fastml_kernels.reference.mixture import gaussian_log_densities
 
-KINDS = ["symbols", "diag", "full"]
+EMISSION_TYPES = ["symbols", "diag", "full"]
 
 
-def by_hand(kind, k, random, has_zeros=False):
+def assigned_model(kind, k, random, has_zeros=False):
     model = CategoricalHMM(k) if kind == "symbols" else GaussianHMM(k, kind)
     table = random.dirichlet(np.ones(k), k + 1)
     table[1:] = np.triu(table[1:]) if has_zeros else table[1:]
@@ -31,44 +31,51 @@ def by_hand(kind, k, random, has_zeros=False):
     return model
 
 
-def steps_of(model, n_steps, random, stretch=1):
+def sample_with_missing_values(model, n_steps, random, outlier_scale=1):
     X = model.sample(n_steps, 0)[0].astype(float)
-    X[::3] *= 1 if X.shape[1] == 1 else stretch
+    X[::3] *= 1 if X.shape[1] == 1 else outlier_scale
     X[random.random(X.shape) < 0.2] = np.nan
     return X
 
 
-def weights_of(model, X):
+def log_weights_of(model, X):
     if isinstance(model, GaussianHMM):
-        logs = gaussian_logs(X, model.means_, model.covars_)
+        logs = gaussian_log_densities(X, model.means_, model.covars_)
     else:
         logs = np.where(
             np.isnan(X), 0, np.log(model.emissionprob_.T[np.nan_to_num(X[:, 0]).astype(int)])
         )
-    return logs_of(model.startprob_), logs_of(model.transmat_), logs
+    return safe_log(model.startprob_), safe_log(model.transmat_), logs
 
 
 @given(
     st.integers(0, 999),
-    st.sampled_from(KINDS),
+    st.sampled_from(EMISSION_TYPES),
     st.integers(1, 5),
     st.lists(st.integers(1, 5), min_size=1, max_size=4),
     st.booleans(),
     st.sampled_from([1, 40, 1000]),
 )
-def test_every_path_is_counted(seed, kind, k, lengths, has_zeros, stretch):
-    model = by_hand(kind, k, random := np.random.default_rng(seed), has_zeros)
-    X, lengths = steps_of(model, sum(lengths), random, stretch), np.array(lengths)
-    total, shares, _ = reference.for_each(reference.smooth, lengths, *weights_of(model, X))
-    best, path = reference.for_each(reference.viterbi, lengths, *weights_of(model, X))
+def test_inference_agrees_with_listing_every_path(seed, kind, k, lengths, has_zeros, outlier_scale):
+    model = assigned_model(kind, k, random := np.random.default_rng(seed), has_zeros)
+    X, lengths = (
+        sample_with_missing_values(model, sum(lengths), random, outlier_scale),
+        np.array(lengths),
+    )
+    total, posteriors, _ = reference.for_each_sequence(
+        reference.posteriors_by_enumeration, lengths, *log_weights_of(model, X)
+    )
+    best, path = reference.for_each_sequence(
+        reference.best_path_by_enumeration, lengths, *log_weights_of(model, X)
+    )
     assert model.score(X, lengths) == pytest.approx(total)
-    np.testing.assert_allclose(model.predict_proba(X, lengths), shares, atol=1e-7)
+    np.testing.assert_allclose(model.predict_proba(X, lengths), posteriors, atol=1e-7)
     assert model.decode(X, lengths)[0] == pytest.approx(best)
     np.testing.assert_array_equal(model.predict(X, lengths), path)
-    np.testing.assert_array_equal(model.decode(X, lengths, "map")[1], shares.argmax(axis=1))
+    np.testing.assert_array_equal(model.decode(X, lengths, "map")[1], posteriors.argmax(axis=1))
     both = model.log_forward(X, lengths) + model.log_backward(X, lengths)
     np.testing.assert_allclose(
-        np.exp(both - np.logaddexp.reduce(both, 1)[:, None]), shares, atol=1e-7
+        np.exp(both - np.logaddexp.reduce(both, 1)[:, None]), posteriors, atol=1e-7
     )
     assert model.log_viterbi(X, lengths)[lengths.cumsum() - 1].max(axis=1).sum() == pytest.approx(
         best
@@ -79,8 +86,8 @@ def test_every_path_is_counted(seed, kind, k, lengths, has_zeros, stretch):
     ("kind", "k", "has_zeros"), [("symbols", 41, False), ("diag", 3, True), ("full", 9, False)]
 )
 def test_a_long_sequence_in_pieces_is_the_same(kind, k, has_zeros, random, monkeypatch):
-    model = by_hand(kind, k, random, has_zeros)
-    X, lengths = steps_of(model, 700, random, 30), [3, 0, 600, 97]
+    model = assigned_model(kind, k, random, has_zeros)
+    X, lengths = sample_with_missing_values(model, 700, random, 30), [3, 0, 600, 97]
 
     def answers():
         tables = (f(X, lengths) for f in (model.log_forward, model.log_backward, model.log_viterbi))
@@ -109,7 +116,7 @@ def test_a_state_that_underflows_and_later_wins():
 
 @pytest.mark.parametrize("k", [2, 9, 17, 40])
 def test_ties_go_to_the_lowest_state(k, random):
-    """Symbol s comes from the states from s on, and each gives it with the same chance."""
+    """Symbol s comes from the states from s on, and each gives it with the same probability."""
     model, gives = CategoricalHMM(k), np.tri(k) / (k + 1)
     model.startprob_, model.transmat_ = np.full(k, 1 / k), np.full((k, k), 1 / k)
     model.emissionprob_ = np.column_stack([gives, 1 - gives.sum(axis=1)])
@@ -127,7 +134,7 @@ def test_an_impossible_sequence():
 
 
 def test_samples_follow_the_model(random):
-    model = by_hand("symbols", 3, random)
+    model = assigned_model("symbols", 3, random)
     X, states = model.sample(60_000, 0, currstate=2)
     counted = CategoricalHMM(3).fit(X, states=states)
     assert states[0] == 2
@@ -139,7 +146,7 @@ def test_samples_follow_the_model(random):
 
 
 def test_all_sequences_have_a_total_probability_of_one(random):
-    model = by_hand("symbols", 3, random)
+    model = assigned_model("symbols", 3, random)
     scores = [
         model.score(np.c_[list(symbols)]) for symbols in itertools.product(range(5), repeat=2)
     ]
@@ -161,7 +168,7 @@ def test_all_sequences_have_a_total_probability_of_one(random):
     ],
 )
 def test_bad_sequences(X, lengths, message, random):
-    model = by_hand("symbols", 2, random).set_params(init_params="")
+    model = assigned_model("symbols", 2, random).set_params(init_params="")
     for method in (model.score, model.decode, model.fit):
         with pytest.raises(ValueError, match=message):
             method(X, lengths)
@@ -178,7 +185,7 @@ def test_bad_sequences(X, lengths, message, random):
     ],
 )
 def test_bad_parameters(name, value, message, random):
-    setattr(model := by_hand("full", 2, random), name, value)
+    setattr(model := assigned_model("full", 2, random), name, value)
     with pytest.raises(ValueError, match=message):
         model.score(np.zeros((4, 3)))
 

@@ -8,13 +8,13 @@ from fastml.hmm import CategoricalHMM, ConvergenceMonitor, GaussianHMM
 from fastml_kernels.chain import pieces
 from fastml_kernels.reference import chain as reference
 from tests.awkward import matrices
-from tests.hmm.test_inference import by_hand, steps_of, weights_of
+from tests.hmm.test_inference import assigned_model, log_weights_of, sample_with_missing_values
 
 TYPES = ["diag", "full", "tied", "spherical"]
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
-def rows_to_one(table):
+def normalise(table):
     return table / table.sum(axis=-1, keepdims=True)
 
 
@@ -28,29 +28,35 @@ def assert_valid(model, X, lengths=None):
 
 @pytest.mark.parametrize("kind", ["symbols", "diag", "full"])
 @pytest.mark.parametrize("piece_values", [pieces.PIECE_VALUES, 16])
-def test_a_step_is_the_textbooks(kind, piece_values, random, monkeypatch):
+def test_a_baum_welch_iteration_is_the_textbooks(kind, piece_values, random, monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_VALUES", piece_values)
-    model, lengths = by_hand(kind, 3, random), np.array([1, 5, 6, 4] * 5)
+    model, lengths = assigned_model(kind, 3, random), np.array([1, 5, 6, 4] * 5)
     X = model.sample(lengths.sum(), 0)[0]
-    total, shares, pairs = reference.for_each(
-        reference.smooth, lengths, *weights_of(model, 1.0 * X)
+    total, posteriors, pairs = reference.for_each_sequence(
+        reference.posteriors_by_enumeration, lengths, *log_weights_of(model, 1.0 * X)
     )
     model.set_params(init_params="", n_iter=1, transmat_prior=3)
     model.set_params(**{} if kind == "symbols" else {"covars_prior": 0}).fit(X, lengths)
     assert list(model.monitor_.history) == pytest.approx([total])
-    np.testing.assert_allclose(model.startprob_, shares[lengths.cumsum() - lengths].mean(axis=0))
-    np.testing.assert_allclose(model.transmat_, rows_to_one(pairs.sum(axis=0) + 2))
+    np.testing.assert_allclose(
+        model.startprob_, posteriors[lengths.cumsum() - lengths].mean(axis=0)
+    )
+    np.testing.assert_allclose(model.transmat_, normalise(pairs.sum(axis=0) + 2))
     if kind == "symbols":
-        np.testing.assert_allclose(model.emissionprob_, rows_to_one(shares.T @ np.eye(5)[X[:, 0]]))
+        np.testing.assert_allclose(
+            model.emissionprob_, normalise(posteriors.T @ np.eye(5)[X[:, 0]])
+        )
     else:
-        squares = np.array([np.cov(X.T, aweights=share, ddof=0) for share in shares.T])
-        np.testing.assert_allclose(model.means_, rows_to_one(shares.T) @ X)
+        squares = np.array([np.cov(X.T, aweights=weights, ddof=0) for weights in posteriors.T])
+        np.testing.assert_allclose(model.means_, normalise(posteriors.T) @ X)
         np.testing.assert_allclose(model.covars_, squares * (1 if kind == "full" else np.eye(3)))
 
 
 @pytest.mark.parametrize("kind", ["symbols", *TYPES])
-def test_the_likelihood_never_falls_even_with_gaps(kind, random):
-    X = steps_of(by_hand(kind if kind == "symbols" else "full", 3, random), 600, random)
+def test_the_likelihood_never_decreases_even_with_missing_values(kind, random):
+    X = sample_with_missing_values(
+        assigned_model(kind if kind == "symbols" else "full", 3, random), 600, random
+    )
     model = CategoricalHMM(3) if kind == "symbols" else GaussianHMM(3, kind, covars_prior=0)
     model.set_params(n_iter=25, tol=-np.inf, random_state=0).fit(X, [200, 1, 399])
     assert model.monitor_.iter == len(model.monitor_.history) == 25
@@ -63,8 +69,8 @@ def test_the_likelihood_never_falls_even_with_gaps(kind, random):
     st.integers(1, 6),
     st.booleans(),
 )
-def test_any_rows_give_a_valid_model(X, kind, k, are_alone):
-    lengths = [1] * len(X) if are_alone else None
+def test_any_rows_give_a_valid_model(X, kind, k, are_single_steps):
+    lengths = [1] * len(X) if are_single_steps else None
     assert_valid(GaussianHMM(k, kind, random_state=0).fit(X, lengths), X, lengths)
 
 
@@ -76,15 +82,15 @@ def test_any_symbols_give_a_valid_model(symbols, k):
 
 @pytest.mark.parametrize("kind", ["symbols", "diag", "full"])
 def test_zeros_stay_and_an_unused_state_keeps_its_parameters(kind, random):
-    model = by_hand(kind, 3, random, has_zeros=True).set_params(init_params="")
+    model = assigned_model(kind, 3, random, has_zeros=True).set_params(init_params="")
     model.startprob_, before = [0, 0.5, 0.5], model.transmat_.copy()
-    assert_valid(model.fit(X := steps_of(model, 50, random)), X)
+    assert_valid(model.fit(X := sample_with_missing_values(model, 50, random)), X)
     assert not np.tril(model.transmat_, -1).any()
     np.testing.assert_allclose(model.transmat_[0], before[0])
 
 
 def test_only_the_named_parameters_are_learned(random):
-    model = by_hand("diag", 3, random).set_params(init_params="", params="tc")
+    model = assigned_model("diag", 3, random).set_params(init_params="", params="tc")
     names = "startprob_", "transmat_", "means_", "covars_"
     before = [getattr(model, name).copy() for name in names]
     model.fit(model.sample(99, 0)[0])
@@ -104,7 +110,7 @@ def test_known_states_are_counted():
 
 
 @pytest.mark.parametrize("kind", ["diag", "full"])
-def test_known_states_with_partial_gaps_give_the_likeliest_means(kind, random):
+def test_known_states_with_missing_values_give_the_maximum_likelihood_means(kind, random):
     X = random.normal(5, 1, (400, 2)) @ [[1, 0.9], [0, 0.4]]
     X[X[:, 0] > 5.5, 1] = np.nan  # what is seen of the second column is too low
     model = GaussianHMM(2, kind, covars_prior=0).fit([*X, *-X], states=[0] * 400 + [1] * 400)
@@ -125,7 +131,7 @@ def test_raw_columns(unit, offset, random):
 
 
 def test_restarts_keep_the_best(random):
-    X = by_hand("symbols", 4, random).sample(300, 0)[0]
+    X = assigned_model("symbols", 4, random).sample(300, 0)[0]
     ends = [
         [CategoricalHMM(4, n_init=n, random_state=s).fit(X).monitor_.history[-1] for n in (1, 6)]
         for s in range(4)
@@ -134,7 +140,7 @@ def test_restarts_keep_the_best(random):
     assert np.diff(ends).max() > 0
 
 
-def test_when_a_fit_stops(random):
+def test_the_stopping_criteria(random):
     class Impatient(ConvergenceMonitor):
         converged = property(lambda self: self.iter == 3)
 

@@ -9,9 +9,9 @@ from fastml.mixture import BinomialMixture
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
-def tosses(n_trials, chances, n_rows=2000, seed=0):
+def binomial_counts(n_trials, probabilities, n_rows=2000, seed=0):
     random = np.random.default_rng(seed)
-    return random.binomial(n_trials, np.array(chances)[1 * (random.random(n_rows) < 0.3)])
+    return random.binomial(n_trials, np.array(probabilities)[1 * (random.random(n_rows) < 0.3)])
 
 
 @given(
@@ -22,8 +22,8 @@ def tosses(n_trials, chances, n_rows=2000, seed=0):
     st.sampled_from([1, 4]),
     st.booleans(),
 )
-def test_the_objective_never_falls(seed, k, assignment, prior, weights_prior, learn_weights):
-    X = tosses([1, 3, 9, 2], [[0.2, 0.5, 0.4, 0], [0.7, 0.1, 0.6, 0]], 40, seed)
+def test_the_objective_never_decreases(seed, k, assignment, prior, weights_prior, learn_weights):
+    X = binomial_counts([1, 3, 9, 2], [[0.2, 0.5, 0.4, 0], [0.7, 0.1, 0.6, 0]], 40, seed)
     model = BinomialMixture(k, n_trials=[1, 3, 9, 2], max_iter=15, tol=0, random_state=seed)
     model.set_params(
         assignment=assignment,
@@ -37,15 +37,17 @@ def test_the_objective_never_falls(seed, k, assignment, prior, weights_prior, le
 
 
 def test_bernoulli_vectors_are_recovered():
-    chances = np.random.default_rng(1).uniform(0.05, 0.95, (2, 21))
-    model = BinomialMixture(n_init=2, random_state=0).fit(tosses(1, chances).astype(bool))
+    probabilities = np.random.default_rng(1).uniform(0.05, 0.95, (2, 21))
+    model = BinomialMixture(n_init=2, random_state=0).fit(
+        binomial_counts(1, probabilities).astype(bool)
+    )
     order = np.argsort(-model.weights_)
     np.testing.assert_allclose(model.weights_[order], [0.7, 0.3], atol=0.03)
-    np.testing.assert_allclose(model.probabilities_[order], chances, atol=0.06)
+    np.testing.assert_allclose(model.probabilities_[order], probabilities, atol=0.06)
 
 
 def test_scores_are_scipys():
-    X = tosses([5, 40], [[0.2, 0.5], [0.7, 0.1]], 50)
+    X = binomial_counts([5, 40], [[0.2, 0.5], [0.7, 0.1]], 50)
     model = BinomialMixture(n_trials=[5, 40], tol=1e-12, random_state=0).fit(X)
     logs = np.log(
         stats.binom.pmf(X[:, None], [5, 40], model.probabilities_).prod(axis=2) @ model.weights_

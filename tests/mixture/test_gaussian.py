@@ -10,8 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml.mixture import GaussianMixture
 from tests.awkward import matrices
 
-KINDS = ["full", "tied", "diag", "spherical"]
-every_kind = pytest.mark.parametrize("kind", KINDS)
+COVARIANCE_TYPES = ["full", "tied", "diag", "spherical"]
+every_type = pytest.mark.parametrize("kind", COVARIANCE_TYPES)
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
@@ -22,13 +22,13 @@ def groups(n_rows=300, n_columns=3, spread=4):
 
 
 def assert_valid(model, X):
-    shares = model.predict_proba(X)
-    np.testing.assert_allclose([model.weights_.sum(), *shares.sum(axis=1)], 1)
-    for values in (shares, model.means_, model.covariances_, model.score_samples(X)):
+    responsibilities = model.predict_proba(X)
+    np.testing.assert_allclose([model.weights_.sum(), *responsibilities.sum(axis=1)], 1)
+    for values in (responsibilities, model.means_, model.covariances_, model.score_samples(X)):
         assert np.isfinite(values).all()
 
 
-@every_kind
+@every_type
 @pytest.mark.parametrize(("k", "d"), [(1, 1), (3, 5), (11, 19)])
 def test_same_steps_as_scikit_learn(kind, k, d):
     X = groups(900, d, 1)
@@ -55,14 +55,18 @@ def test_same_steps_as_scikit_learn(kind, k, d):
         np.testing.assert_allclose(getattr(ours, name)(X), getattr(theirs, name)(X), 1e-8, 1e-9)
 
 
-@given(matrices(st.integers(9, 200), st.integers(1, 9)), st.sampled_from(KINDS), st.integers(1, 9))
+@given(
+    matrices(st.integers(9, 200), st.integers(1, 9)),
+    st.sampled_from(COVARIANCE_TYPES),
+    st.integers(1, 9),
+)
 def test_any_rows_give_a_valid_model(X, kind, k):
     assert_valid(GaussianMixture(k, covariance_type=kind, random_state=0).fit(X), X)
 
 
-@every_kind
+@every_type
 @pytest.mark.parametrize("start", ["kmeans", "k-means++", "random", "random_from_data"])
-def test_the_likelihood_never_falls(kind, start):
+def test_the_likelihood_never_decreases(kind, start):
     settings = {"covariance_type": kind, "init_params": start, "reg_covar": 1e-12, "tol": 0}
     model = GaussianMixture(3, max_iter=30, random_state=0, **settings).fit(X := groups(spread=1))
     steps = np.diff([*model.lower_bounds_, model.score(X)])
@@ -70,7 +74,7 @@ def test_the_likelihood_never_falls(kind, start):
     assert steps.sum() > 0
 
 
-@pytest.mark.parametrize("kind", KINDS[:3])
+@pytest.mark.parametrize("kind", COVARIANCE_TYPES[:3])
 def test_columns_in_other_units_and_far_from_zero(kind):
     X, units = groups(spread=9), np.array([1e-9, 1, 1e3])
     raw = X * units + [0, 1.7e9, 0]
@@ -89,7 +93,7 @@ def test_columns_in_other_units_and_far_from_zero(kind):
     assert found.score(raw) + np.log(units).sum() == pytest.approx(expected.score(X), abs=1e-4)
 
 
-@every_kind
+@every_type
 def test_a_component_that_no_row_uses(kind):
     X = groups()
     model = GaussianMixture(3, covariance_type=kind, means_init=[*X[:2], [1e6] * 3]).fit(X)
@@ -103,7 +107,7 @@ def test_a_far_outlier_goes_to_the_broadest_component():
     assert model.predict_proba([[-1e100]]).tolist() == [[0, 1]]
 
 
-def test_a_collapse_without_a_regulariser_names_the_cure():
+def test_a_collapse_without_a_regulariser_names_reg_covar():
     with pytest.raises(ValueError, match="reg_covar"):
         GaussianMixture(2, reg_covar=0).fit([[0.0]] * 5 + [[1.0]] * 5)
 
@@ -121,7 +125,7 @@ def test_restarts_keep_the_best():
     assert np.diff(bounds).max() > 0
 
 
-def test_a_warm_start_goes_on():
+def test_a_warm_start_continues():
     X, settings = groups(spread=1), {"n_components": 3, "tol": 0, "random_state": 0}
     model = GaussianMixture(max_iter=2, warm_start=True, **settings)
     with pytest.warns(ConvergenceWarning):
@@ -129,7 +133,7 @@ def test_a_warm_start_goes_on():
     np.testing.assert_allclose(model.means_, GaussianMixture(max_iter=4, **settings).fit(X).means_)
 
 
-@every_kind
+@every_type
 def test_samples_follow_the_model(kind):
     X = groups() @ [[1, 1, 0], [0, 1, 0], [0, 0, 3]]
     model = GaussianMixture(3, covariance_type=kind, random_state=0).fit(X)
@@ -157,7 +161,7 @@ def test_too_many_covariances_are_refused():
         GaussianMixture(2).fit(np.eye(2, 10**6))
 
 
-@every_kind
+@every_type
 @pytest.mark.parametrize("n_far", [1, 600])
 def test_tight_groups_keep_their_variance_beside_far_rows(kind, n_far, random):
     X = random.normal(0, 1e-5, (1200, 2))

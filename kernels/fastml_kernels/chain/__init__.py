@@ -1,1 +1,1 @@
-"""Chains of states: one recursion, for hidden Markov models and conditional random fields."""
+"""Inference and learning on chains of states: hidden Markov models and linear-chain CRFs."""

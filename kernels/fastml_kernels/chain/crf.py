@@ -1,13 +1,34 @@
-"""A linear-chain conditional random field: its features and its scores."""
+"""The linear-chain conditional random field (Lafferty, McCallum and Pereira, 2001).
 
-from typing import Any, NamedTuple
+    P(y | X) = exp(Σₜ score(t, yₜ₋₁, yₜ)) / Z(X)
+    score(t, i, j) = Σₐ X[t, a]·(w_state[a, j] + w_edge[a, i, j]) + w_transition[i, j]
+
+X has a row for each token and a column for each attribute. Only some combinations of attributes and
+labels are features, and the others have no weight. For inference, the state features give the
+emissions, and the other two kinds give the transitions.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.chain.crf_features import Uses, add_expected, lay_out, score_cells, uses_of
-from fastml_kernels.chain.model import Chain, Evidence, evidence_of, new_chain, widened, width_of
-from fastml_kernels.chain.pieces import Plan
+from fastml_kernels.chain.crf_features import (
+    Occurrences,
+    add_expected_values,
+    lay_out_weights,
+    list_occurrences,
+    score_cells,
+)
+from fastml_kernels.chain.model import (
+    EmissionTable,
+    ObservationModel,
+    make_chain,
+    make_emission_table,
+    n_padded_states,
+    pad_states,
+)
+from fastml_kernels.chain.pieces import SequencePlan
 from fastml_kernels.runtime.arrays import (
     Floats,
     Ints,
@@ -15,133 +36,243 @@ from fastml_kernels.runtime.arrays import (
     Scratch,
     aligned_empty,
     frozen,
+    round_up,
 )
 from fastml_kernels.runtime.capacity import require_memory
 
 
-class Features(NamedTuple):
-    """Each kind as sorted lines of numbers. Weights come in this order too."""
+class CRFFeatures(NamedTuple):
+    """The three kinds of feature, each as sorted rows of indices. Weights come in this order."""
 
     states: Ints  # (attribute, label)
     edges: Ints  # (attribute, previous label, label)
-    moves: Ints  # (previous label, label)
+    transitions: Ints  # (previous label, label)
+
+    def split(self, values: Floats) -> list[Floats]:
+        """Split an array with a value for each feature into those of the three kinds."""
+        return np.split(values, [len(self.states), len(self.states) + len(self.edges)])
 
 
-class Observed(NamedTuple):
-    """Each feature's values added up over the true paths, and their absolute values likewise."""
+class EmpiricalSums(NamedTuple):
+    """Each feature's values summed over the labelled paths, and its absolute values likewise."""
 
     sums: Floats
-    magnitudes: Floats
+    absolute_sums: Floats
 
 
-class Field:
-    """Features, laid out for the kernels."""
+class TokenOccurrences(NamedTuple):
+    """The occurrences of the attributes that have state features, and that have edge features."""
 
-    def __init__(self, features: Features, n_attributes: int, n_labels: int) -> None:
-        (states, edges, self.moves), width = features, width_of(n_labels)
-        self.n_labels, self.width, self.has_edges = n_labels, width, len(edges) > 0
-        self.states, own = lay_out(states[:, 0], states[:, 1], n_attributes, width)
-        self.edges, others = lay_out(
-            edges[:, 0], edges[:, 1] * width + edges[:, 2], n_attributes, width**2
-        )
-        self.middle = len(self.states.cells) + -len(self.states.cells) % width
-        self.places = np.append(own, self.middle + others)
-        self.size = self.middle + len(self.edges.cells)
-
-    def uses(self, X: Matrix) -> tuple[Uses, Uses]:
-        """Return how tokens, as rows of attributes, use the states' and the edges' weights."""
-        return uses_of(X, self.states), uses_of(X if self.has_edges else X[:0], self.edges)
-
-    def plan(self, X: Matrix, lengths: Ints, n_jobs: int | None) -> Plan:
-        """Return the pieces of these tokens."""
-        n_cells = self.width**2 * self.has_edges
-        cost = X.nnz / max(1, X.shape[0]) * (16 * self.width + n_cells) + 32 * n_cells
-        return Plan(lengths, self.n_labels, n_jobs, cost, n_cells // 2, self.size)
+    states: Occurrences
+    edges: Occurrences
 
 
-class Tokens:
-    """The observer of tokens under some weights."""
+class FeatureLayout:
+    """The layout of the state and edge weights in one flat array, as the kernels take them.
 
-    def __init__(self, field: Field, weights: Floats, uses: tuple[Uses, Uses]) -> None:
-        self._field, self._uses, n = field, uses, field.n_labels
-        self._weights, moves = aligned_empty((field.size,), np.float64), np.zeros((n, n))
-        self._weights[:], self._weights[field.places] = 0, weights[: len(field.places)]
-        moves[tuple(field.moves.T)] = weights[len(field.places) :]
-        self.chain: Chain = new_chain(np.zeros(n), moves)
-        self._base = frozen(widened(np.zeros(n)))
-
-    def observe(self, cut: slice, scratch: Scratch, is_scaled: bool) -> tuple[Evidence, Any]:
-        field, n_steps, moves = self._field, cut.stop - cut.start, None
-        logs = scratch("logs", n_steps, field.width)
-        score_cells(self._uses[0], cut.start, field.states, self._weights, self._base, logs)
-        if field.has_edges:
-            moves = scratch("moves", n_steps, field.width, field.width)
-            own = (
-                self._weights[field.middle :],
-                self.chain.logs.reshape(-1),
-                moves.reshape(n_steps, -1),
-            )
-            score_cells(self._uses[1], cut.start, field.edges, *own)
-        return evidence_of(logs, scratch, is_scaled and moves is None), moves
-
-    def new_sums(self) -> Floats:
-        sums = aligned_empty((self._field.size,), np.float64)
-        sums[:] = 0
-        return sums
-
-    def absorb(self, cut: slice, posteriors: Floats, sums: Floats, scratch: Scratch) -> None:
-        add_expected(self._uses[0], cut.start, self._field.states, posteriors, sums)
-
-    def absorb_pairs(self, cut: slice, pairs: Floats, sums: Floats, scratch: Scratch) -> None:
-        table, own = pairs.reshape(len(pairs), -1), sums[self._field.middle :]
-        add_expected(self._uses[1], cut.start, self._field.edges, table, own)
-
-
-def _tallied(
-    attributes: Ints, cells: Ints, values: Floats, n_cells: int, every: Ints, least: float
-) -> tuple[Ints, Ints, Floats]:
-    """Return the attributes, cells and sums of features that occur enough, with any value, even 0.
-
-    The imaginary part of a sum is that of the absolute values.
-    The attributes in `every` have all cells, whether they occur or not.
+    The edge weights begin at `edges_start`. `positions` has the position of every state feature,
+    followed by that of every edge feature.
     """
-    places = (
-        np.append(attributes, every.repeat(n_cells)),
-        np.append(cells, np.tile(np.arange(n_cells), len(every))),
+
+    def __init__(self, features: CRFFeatures, n_attributes: int, n_labels: int) -> None:
+        self.n_labels = n_labels
+        self.n_padded = n_padded = n_padded_states(n_labels)
+        self.has_edges = len(features.edges) > 0
+        self.transition_index = tuple(features.transitions.T)
+        attributes, labels = features.states.T
+        self.states, state_positions = lay_out_weights(attributes, labels, n_attributes, n_padded)
+        attributes, previous_labels, labels = features.edges.T
+        self.edges, edge_positions = lay_out_weights(
+            attributes, previous_labels * n_padded + labels, n_attributes, n_padded**2
+        )
+        self.edges_start = round_up(len(self.states.cells), n_padded)
+        self.positions = np.append(state_positions, self.edges_start + edge_positions)
+        self.size = self.edges_start + len(self.edges.cells)
+
+    def occurrences(self, X: Matrix) -> TokenOccurrences:
+        """Return the occurrences in a CSR matrix of (n_tokens, n_attributes)."""
+        return TokenOccurrences(
+            states=list_occurrences(X, self.states),
+            edges=list_occurrences(X if self.has_edges else X[:0], self.edges),
+        )
+
+    def plan(self, X: Matrix, lengths: Ints, n_jobs: int | None) -> SequencePlan:
+        """Return the plan of inference on these tokens."""
+        n_edge_cells = self.n_padded**2 if self.has_edges else 0
+        attributes_per_token = X.nnz / max(1, X.shape[0])
+        cost = attributes_per_token * (16 * self.n_padded + n_edge_cells) + 32 * n_edge_cells
+        return SequencePlan(
+            lengths,
+            self.n_labels,
+            n_jobs,
+            cost_per_step=cost,
+            values_per_step=n_edge_cells // 2,
+            n_statistics=self.size,
+        )
+
+
+def aligned_zeros(size: int) -> Floats:
+    """Return a vector of zeros that starts on a cache line."""
+    out = aligned_empty((size,), np.float64)
+    out[:] = 0
+    return out
+
+
+class CRFPotentials(ObservationModel):
+    """The log-potentials of some tokens under the given weights, one for each feature.
+
+    Its sufficient statistics are the expected values of the state and edge features, in the
+    `layout` of their weights.
+    """
+
+    def __init__(
+        self, layout: FeatureLayout, weights: Floats, occurrences: TokenOccurrences
+    ) -> None:
+        self._layout = layout
+        self._occurrences = occurrences
+        n_labels = layout.n_labels
+        n_laid_out = len(layout.positions)
+        self._weights = aligned_zeros(layout.size)
+        self._weights[layout.positions] = weights[:n_laid_out]
+        log_transition = np.zeros((n_labels, n_labels))
+        log_transition[layout.transition_index] = weights[n_laid_out:]
+        self.chain = make_chain(np.zeros(n_labels), log_transition)
+        self._zero_scores = frozen(pad_states(np.zeros(n_labels)))
+
+    def emissions(self, steps: slice, scratch: Scratch, needs_exp: bool) -> EmissionTable:
+        layout = self._layout
+        scores = scratch("log_emission", steps.stop - steps.start, layout.n_padded)
+        score_cells(
+            self._occurrences.states,
+            steps.start,
+            layout.states,
+            self._weights,
+            self._zero_scores,
+            scores,
+        )
+        return make_emission_table(scores, scratch, needs_exp)
+
+    def step_log_transitions(self, steps: slice, scratch: Scratch) -> Floats | None:
+        layout = self._layout
+        if not layout.has_edges:
+            return None
+        n_steps = steps.stop - steps.start
+        scores = scratch("log_transitions", n_steps, layout.n_padded, layout.n_padded)
+        score_cells(
+            self._occurrences.edges,
+            steps.start,
+            layout.edges,
+            self._weights[layout.edges_start :],
+            self.chain.log_transition.reshape(-1),
+            scores.reshape(n_steps, -1),
+        )
+        return scores
+
+    def new_statistics(self) -> Floats:
+        return aligned_zeros(self._layout.size)
+
+    def accumulate(
+        self, steps: slice, posteriors: Floats, statistics: Floats, scratch: Scratch
+    ) -> None:
+        occurrences = self._occurrences.states
+        add_expected_values(occurrences, steps.start, self._layout.states, posteriors, statistics)
+
+    def accumulate_pairs(self, steps: slice, pair_posteriors: Floats, statistics: Floats) -> None:
+        layout = self._layout
+        marginals = pair_posteriors.reshape(len(pair_posteriors), -1)
+        sums = statistics[layout.edges_start :]
+        add_expected_values(self._occurrences.edges, steps.start, layout.edges, marginals, sums)
+
+
+class _FeatureCounts(NamedTuple):
+    attributes: Ints
+    cells: Ints
+    sums: Floats
+    absolute_sums: Floats
+
+
+def _count_features(
+    attributes: Ints,
+    cells: Ints,
+    values: Floats,
+    n_cells: int,
+    complete_attributes: Ints,
+    min_freq: float,
+) -> _FeatureCounts:
+    """Sum the values of each (attribute, cell) that occurs, even if it is only with the value 0.
+
+    The `complete_attributes` get every cell, whether it occurs or not. A feature is kept if its
+    absolute values sum to at least `min_freq`.
+    """
+    n_added = len(complete_attributes) * n_cells
+    attributes = np.append(attributes, complete_attributes.repeat(n_cells))
+    cells = np.append(cells, np.tile(np.arange(n_cells), len(complete_attributes)))
+    # With the absolute values as imaginary parts, one merge of the duplicates gives both sums.
+    both = np.append(values + 1j * abs(values), np.zeros(n_added))
+    shape = attributes.max(initial=0) + 1, n_cells
+    merged = sparse.csr_array((both, (attributes, cells)), shape).tocoo()
+    kept = np.flatnonzero(merged.data.imag >= min_freq)
+    return _FeatureCounts(
+        attributes=merged.row[kept].astype(int),
+        cells=merged.col[kept].astype(int),
+        sums=merged.data.real[kept],
+        absolute_sums=merged.data.imag[kept],
     )
-    both = np.append(values + 1j * abs(values), np.zeros(len(every) * n_cells))
-    found = sparse.csr_array((both, places), (places[0].max(initial=0) + 1, n_cells)).tocoo()
-    kept = np.flatnonzero(found.data.imag >= least)
-    return found.row[kept].astype(int), found.col[kept].astype(int), found.data[kept]
 
 
-def observed_features(
+def extract_features(
     X: Matrix,
     labels: Ints,
     lengths: Ints,
     n_labels: int,
-    is_edge: Ints,
-    least: float = 0,
-    all_states: bool = False,
-    all_moves: bool = False,
-) -> tuple[Features, Observed]:
-    """Return the features of labelled tokens, and their sums. A stored zero of X occurs too."""
-    n, has_previous = n_labels, np.ones(len(labels) + 1, bool)
+    is_edge_attribute: Ints,
+    min_freq: float = 0,
+    all_possible_states: bool = False,
+    all_possible_transitions: bool = False,
+) -> tuple[CRFFeatures, EmpiricalSums]:
+    """Return the features of labelled tokens, and their sums. The options are CRFsuite's.
+
+    A zero that the CSR matrix X stores counts as an occurrence.
+    """
+    n_pairs = n_labels * n_labels
+    has_previous = np.ones(len(labels) + 1, bool)  # the extra entry is for empty last sequences
     has_previous[lengths.cumsum() - lengths] = False
-    pairs = np.roll(labels, 1) * n + labels
-    rows = np.repeat(np.arange(len(labels)), np.diff(X.indptr))
-    columns, used = X.indices.astype(int), np.flatnonzero(np.bincount(X.indices, minlength=1))
-    is_chosen, edgy = is_edge[columns] & has_previous[rows], used[is_edge[used]]
-    n_features = all_states * len(used) * n + all_moves * (1 + all_states * len(edgy)) * n * n
+    label_pairs = np.roll(labels, 1) * n_labels + labels
+    tokens = np.repeat(np.arange(len(labels)), np.diff(X.indptr))
+    attributes = X.indices.astype(int)
+
+    # The attributes that get every cell. The transitions count as the cells of an attribute 0.
+    complete_states = complete_edges = complete_transitions = np.zeros(0, int)
+    if all_possible_states:
+        complete_states = np.flatnonzero(np.bincount(X.indices, minlength=1))
+    if all_possible_transitions:
+        complete_edges = complete_states[is_edge_attribute[complete_states]]
+        complete_transitions = np.zeros(1, int)
+    n_added = len(complete_states) * n_labels
+    n_added += (len(complete_edges) + len(complete_transitions)) * n_pairs
     require_memory(
-        200 * (n_features + n * n), f"A field of {n:,} labels and {n_features:,} unseen features"
+        200 * (n_added + n_pairs), f"A CRF of {n_labels:,} labels and {n_added:,} unseen features"
     )
 
-    moves, one = pairs[has_previous[:-1]], np.zeros(int(all_moves), int)
-    edges = columns[is_chosen], pairs[rows[is_chosen]], X.data[is_chosen]
-    *states, own = _tallied(columns, labels[rows], X.data, n, used[: len(used) * all_states], least)
-    a, b, others = _tallied(*edges, n * n, edgy[: len(edgy) * all_states * all_moves], least)
-    _, c, counts = _tallied(0 * moves, moves, np.ones(len(moves)), n * n, one, least)
-    lines = states, (a, *divmod(b, n)), divmod(c, n)
-    sums = np.concatenate([own, others, counts])
-    return Features(*map(np.column_stack, lines)), Observed(sums.real.copy(), sums.imag.copy())
+    states = _count_features(
+        attributes, labels[tokens], X.data, n_labels, complete_states, min_freq
+    )
+    is_edge = is_edge_attribute[attributes] & has_previous[tokens]
+    edge_pairs = label_pairs[tokens[is_edge]]
+    edges = _count_features(
+        attributes[is_edge], edge_pairs, X.data[is_edge], n_pairs, complete_edges, min_freq
+    )
+    pairs = label_pairs[has_previous[:-1]]
+    transitions = _count_features(
+        np.zeros_like(pairs), pairs, np.ones(len(pairs)), n_pairs, complete_transitions, min_freq
+    )
+    features = CRFFeatures(
+        states=np.column_stack([states.attributes, states.cells]),
+        edges=np.column_stack([edges.attributes, *divmod(edges.cells, n_labels)]),
+        transitions=np.column_stack(divmod(transitions.cells, n_labels)),
+    )
+    kinds = states, edges, transitions
+    return features, EmpiricalSums(
+        sums=np.concatenate([kind.sums for kind in kinds]),
+        absolute_sums=np.concatenate([kind.absolute_sums for kind in kinds]),
+    )

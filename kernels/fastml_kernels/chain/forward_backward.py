@@ -1,8 +1,18 @@
-"""Forward-backward in plain numbers, scaled at each step. It gives up where that would be wrong.
+"""The forward-backward algorithm with scaling factors (Rabiner, 1989).
 
-Forward, uₜ = (uₜ₋₁/zₜ₋₁ · moves) ⊙ evidenceₜ, where z is the sum of u. The bracket is the
-*predicted* weight. What underflows in u is far below `LEAST_PREDICTED`, so while every state is
-predicted at least that likely, nothing that was lost can matter later.
+With the transition matrix A and the emission weights bₜ of step t:
+
+    forward     predictedₜ = αₜ₋₁·A      cₜ = Σⱼ predictedₜ[j]·bₜ[j]      αₜ = predictedₜ ⊙ bₜ / cₜ
+    backward    βₜ = A·wₜ₊₁              wₜ = βₜ ⊙ bₜ / cₜ
+    posteriors  γₜ = αₜ ⊙ βₜ             ξₜ[i, j] = αₜ₋₁[i]·A[i, j]·wₜ[j]
+
+The scaling factor cₜ makes αₜ sum to 1, and the log-likelihood is Σₜ ln cₜ. γₜ is the posterior of
+the state at step t, and ξₜ that of the transition into it. w is `weighted_beta` in the code.
+
+Scaling does not stop one state's α from underflowing beside the others, and that state may later
+turn out to be the only possible one. But whatever underflows is far below `MIN_PREDICTED`, so it
+cannot matter while every predicted probability is at least that. A segment where this fails is left
+to `log_forward_backward.py`. `reference/chain.py` has the plain recursion.
 """
 
 import math
@@ -10,9 +20,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.chain.model import Chain, Evidence
+from fastml_kernels.chain.model import (
+    Chain,
+    EmissionTable,
+    Segments,
+    row_of,
+    unsigned,
+)
 from fastml_kernels.linalg.transpose import add_tile
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     LOG2_E,
@@ -32,178 +48,279 @@ from fastml_kernels.runtime.simd import (
     zeros,
 )
 
-LEAST_TOTAL = 1e-60
-# Steps whose moves are summed at a time, while they are in the first cache.
-CHUNK = 64
+# Dividing by a smaller scaling factor could lift what has underflowed close to `MIN_PREDICTED`.
+MIN_SCALE = 1e-60
+# The scaling factors are multiplied together, and a logarithm is taken only when their product
+# leaves this range. A wider range takes fewer logarithms, but one more factor must still fit.
+MIN_SCALE_PRODUCT, MAX_SCALE_PRODUCT = 1e-200, 1e200
+# The steps whose ξ are summed at once. Fewer stay in the L1 cache, and more store less often.
+STEPS_PER_CHUNK = 64
 
 
-class Runs(NamedTuple):
-    """Runs of steps, of which run r is `starts[r]:starts[r + 1]`, and what is found about them.
+class ScaledWorkspace(NamedTuple):
+    """The tables of one segment at a time, with a row for each of its steps."""
 
-    A long sequence is cut into runs that overlap by a step. Each hands the next its `exit`.
-    """
-
-    starts: Ints
-    entry: Floats  # the log-weights of a run's first states, before their evidence
-    last: Floats  # the posterior of a run's last states, or empty if nothing follows
-    totals: Floats  # ln of each run's weight; NaN until it is found
-    exit: Floats  # like the entry, for the last step; and then what they are all lowered by
-    posteriors: Floats  # (steps, states), or empty if only the totals are wanted
-
-
-@inline
-def _times(line: Floats, matrix: Floats, n_states: int, j: int, like: Vector) -> Vector:
-    """Return as many lanes of `line @ matrix` as `like` has, from column j.
-
-    Four sums keep the multipliers busy.
-    """
-    a = b = c = d = like
-    for quad in range((n_states + 3) // 4):
-        i = 4 * quad
-        a = fma(load(line, i, 1), load(matrix, (i, j), lanes(like)), a)
-        b = fma(load(line, i + 1, 1), load(matrix, (i + 1, j), lanes(like)), b)
-        c = fma(load(line, i + 2, 1), load(matrix, (i + 2, j), lanes(like)), c)
-        d = fma(load(line, i + 3, 1), load(matrix, (i + 3, j), lanes(like)), d)
-    return (a + b) + (c + d)
-
-
-@inline
-def _step_on(
-    chain: Chain,
-    before: Floats,
-    evidence: Floats,
-    inverse: float,
-    u: Floats,
-    exit: Floats,
-    j: int,
-    zero: Vector,
-) -> float:
-    """Write a vector of u and of its prediction. Return its sum, or NaN if that is not safe."""
-    predicted = _times(before, chain.moves, chain.n_states, j, zero) * inverse
-    weights = predicted * load(evidence, j, lanes(zero))
-    store(u, j, weights)
-    store(exit, j, predicted)
-    return np.nan if bits(predicted < load(chain.floors, j, lanes(zero))) else lane_sum(weights)
-
-
-@inline
-def _step_back(
-    chain: Chain,
-    after: Floats,
-    evidence: Floats,
-    inverse: float,
-    u: Floats,
-    w: Floats,
-    out: Floats,
-    j: int,
-    zero: Vector,
-) -> None:
-    beta = _times(after, chain.returns, chain.n_states, j, zero)
-    store(w, j, beta * (load(evidence, j, lanes(zero)) * inverse))
-    alpha = load(u, j, lanes(zero)) * inverse
-    store(u, j, alpha)
-    store(out, j, alpha * beta)
-
-
-@inline
-def _forward(
-    chain: Chain, evidence: Evidence, lines: Ints, runs: Runs, u: Floats, inverses: Floats
-) -> float:
-    """Write u and 1/z, and the last predicted weights to the exit. Return the total, or NaN."""
-    width, size, logs, top = lanes(u), u.shape[1], evidence.logs[lines[0]], -np.inf
-    for j in range(0, size, width):
-        top = max(top, lane_max(load(runs.entry, j, width) + load(logs, j, width)))
-    sums = zeros(u, width)
-    for j in range(0, size, width):
-        first = exp2_nonpositive((load(runs.entry, j, width) + load(logs, j, width) - top) * LOG2_E)
-        store(u, (0, j), first)
-        sums += first
-    z, total, product = lane_sum(sums), top + evidence.shifts[lines[0]], 1.0
-    strip, n_wide = strip_lanes(u), size // strip_lanes(u) * strip_lanes(u)
-    for step in range(1, len(lines)):
-        t, line, inverse, product = np.uint64(step), np.uint64(lines[step]), 1 / z, product * z
-        if not 1e-200 < product < 1e200:
-            total, product = total + math.log(product), 1.0
-        inverses[np.uint64(step - 1)] = inverse
-        before = u[np.uint64(step - 1)]
-        own = evidence.scaled[line]
-        z = 0.0
-        for j in range(0, n_wide, strip):
-            z += _step_on(chain, before, own, inverse, u[t], runs.exit, j, zeros(u, strip))
-        if n_wide < size:
-            z += _step_on(chain, before, own, inverse, u[t], runs.exit, n_wide, zeros(u, width))
-        total += evidence.shifts[line] + chain.shift
-        if not z >= LEAST_TOTAL:
-            return np.nan
-    inverses[len(lines) - 1] = 1 / z
-    runs.exit[size] = total + math.log(product) - evidence.shifts[lines[-1]]
-    return total + math.log(product * z) if z else np.nan
-
-
-@inline
-def _backward(
-    chain: Chain,
-    evidence: Evidence,
-    lines: Ints,
-    u: Floats,
-    inverses: Floats,
-    w: Floats,
-    out: Floats,
-) -> None:
-    """From the last w, write the posteriors γₜ and wₜ = γₜ/predictedₜ, and divide u by z."""
-    strip, n_wide = strip_lanes(u), u.shape[1] // strip_lanes(u) * strip_lanes(u)
-    for step in range(len(lines) - 2, -1, -1):
-        t, after = np.uint64(step), w[np.uint64(step + 1)]
-        own, inverse = evidence.scaled[np.uint64(lines[t])], inverses[t]
-        for j in range(0, n_wide, strip):
-            _step_back(chain, after, own, inverse, u[t], w[t], out[t], j, zeros(u, strip))
-        if n_wide < u.shape[1]:
-            _step_back(chain, after, own, inverse, u[t], w[t], out[t], n_wide, zeros(u, lanes(u)))
-
-
-@inline
-def _add_products(u: Floats, w: Floats, n_states: int, sums: Floats) -> None:
-    """Add uᵀ·w."""
-    width, size, columns = lanes(u), u.shape[1], u.reshape(-1, 1)
-    for first in range(0, len(u), CHUNK):
-        for i in range(0, n_states, TILE_ROWS):
-            for j in range(0, n_states, width):
-                tile = load_column(columns, first * size + i, 0) * load(w, (first, j), width)
-                for t in range(first + 1, min(first + CHUNK, len(u))):
-                    tile = fma(load_column(columns, t * size + i, 0), load(w, (t, j), width), tile)
-                add_tile(sums, i, j, tile)
+    alpha: Floats  # cₜ·αₜ after the forward pass, and αₜ after the backward pass
+    weighted_beta: Floats  # wₜ
+    inverse_scales: Floats  # 1/cₜ
 
 
 @kernel
-def smooth_scaled(
+def forward_backward(
     chain: Chain,
-    evidence: Evidence,
-    runs: Runs,
-    u: Floats,
-    w: Floats,
-    inverses: Floats,
-    sums: Floats,
+    emissions: EmissionTable,
+    segments: Segments,
+    workspace: ScaledWorkspace,
+    last_posterior: Floats,
+    posteriors: Floats,
+    transition_sums: Floats,
 ) -> int:
-    """Find what it safely can of the runs, and count the others.
+    """Write the segments' log-likelihoods and posteriors γ, and sum their expected transitions.
 
-    The expected moves of those that it finds are `moves` ⊙ what it adds to the sums.
+    `posteriors` is (n_steps, n_padded_states), or empty to run only the forward pass.
+    Σₜ αₜ₋₁[i]·wₜ[j] is added to `transition_sums[i, j]`, which times A[i, j] is Σₜ ξₜ[i, j].
+    `last_posterior` is empty, or γ of the last step if the sequence goes on after the segment.
+
+    A segment that cannot be scaled safely gets a log-likelihood of NaN and nothing else. The
+    number of such segments is returned.
     """
-    n_left, size = 0, u.shape[1]
-    for r in range(len(runs.totals)):
-        start, end = runs.starts[r], runs.starts[r + 1]
-        lines, last = evidence.lines[start:end], end - start - 1
-        runs.totals[r] = total = _forward(chain, evidence, lines, runs, u, inverses)
-        n_left += total != total
-        if total == total and len(runs.posteriors):
-            out, width = runs.posteriors[start:end], lanes(u)
-            for j in range(0, size, width):
-                own = load(u, (last, j), width) * inverses[last]
-                predicted = load(runs.exit, j, width)
-                own = load(runs.last, j, width) if len(runs.last) else own
-                store(out, (last, j), own)
-                store(w, (last, j), where(predicted > 0, own / predicted, 0))
-            _backward(chain, evidence, lines, u, inverses, w, out)
-            _add_products(u[:last], w[1:], chain.n_states, sums)
-    for j in range(size):
-        runs.exit[j] = math.log(runs.exit[j])
-    return n_left
+    predicted = segments.next_log_start  # each forward step overwrites it
+    n_failed = 0
+    for s in range(len(segments.bounds) - 1):
+        start, end = segments.bounds[s], segments.bounds[s + 1]
+        log_likelihood = forward(chain, emissions, segments, start, end, workspace, predicted)
+        segments.log_likelihoods[s] = log_likelihood
+        if math.isnan(log_likelihood):
+            n_failed += 1
+        elif len(posteriors):
+            gamma = posteriors[start:end]
+            _initial_backward_step(workspace, predicted, last_posterior, gamma)
+            backward(chain, emissions, start, workspace, gamma)
+            _add_transition_sums(workspace, end - start, chain.n_states, transition_sums)
+    for j in range(len(predicted)):
+        segments.next_log_start[j] = math.log(predicted[j])
+    return n_failed
+
+
+@inline
+def forward(
+    chain: Chain,
+    emissions: EmissionTable,
+    segments: Segments,
+    start: int,
+    end: int,
+    workspace: ScaledWorkspace,
+    predicted: Floats,
+) -> float:
+    """Run the forward pass over the steps start:end, and return Σₜ ln cₜ, or NaN if it is unsafe.
+
+    The shifts that were taken out of the transitions and the emissions are added back.
+    """
+    alpha, inverse_scales = workspace.alpha, workspace.inverse_scales
+    log_emission = emissions.log_emission[row_of(emissions, start)]
+    scale, start_shift = _initial_forward_step(segments.log_start, log_emission, alpha[0])
+    log_likelihood = start_shift + emissions.shifts[row_of(emissions, start)]
+    scale_product = 1.0
+    for t in range(1, end - start):
+        inverse_scale = 1 / scale
+        inverse_scales[unsigned(t - 1)] = inverse_scale
+        scale_product *= scale
+        if not MIN_SCALE_PRODUCT < scale_product < MAX_SCALE_PRODUCT:
+            log_likelihood += math.log(scale_product)
+            scale_product = 1.0
+        emission = emissions.emission[row_of(emissions, start + t)]
+        scale = forward_step(
+            chain, alpha[unsigned(t - 1)], inverse_scale, emission, predicted, alpha[unsigned(t)]
+        )
+        log_likelihood += emissions.shifts[row_of(emissions, start + t)] + chain.transition_shift
+        if not scale >= MIN_SCALE:  # NaN fails this too
+            return np.nan
+    if scale == 0:
+        return np.nan
+    inverse_scales[end - start - 1] = 1 / scale
+    last_shift = emissions.shifts[row_of(emissions, end - 1)]
+    segments.next_offset[0] = log_likelihood + math.log(scale_product) - last_shift
+    return log_likelihood + math.log(scale_product * scale)
+
+
+@inline
+def backward(
+    chain: Chain, emissions: EmissionTable, start: int, workspace: ScaledWorkspace, gamma: Floats
+) -> None:
+    """Run the backward pass over a segment from its last w, and write its posteriors `gamma`."""
+    for t in range(len(gamma) - 2, -1, -1):
+        backward_step(
+            chain,
+            emissions.emission[row_of(emissions, start + t)],
+            workspace,
+            t,
+            gamma[unsigned(t)],
+        )
+
+
+@inline
+def _initial_forward_step(
+    log_start: Floats, log_emission: Floats, alpha: Floats
+) -> tuple[float, float]:
+    """Write alpha = exp(log_start + log_emission − shift), and return its sum and the shift."""
+    n_lanes = lanes(alpha)
+    shift = -np.inf
+    for j in range(0, len(alpha), n_lanes):
+        shift = max(shift, lane_max(load(log_start, j, n_lanes) + load(log_emission, j, n_lanes)))
+    total = zeros(alpha, n_lanes)
+    for j in range(0, len(alpha), n_lanes):
+        log_alpha = load(log_start, j, n_lanes) + load(log_emission, j, n_lanes) - shift
+        values = exp2_nonpositive(log_alpha * LOG2_E)  # exp(log_alpha)
+        store(alpha, j, values)
+        total += values
+    return lane_sum(total), shift
+
+
+@inline
+def forward_step(
+    chain: Chain,
+    previous: Floats,
+    inverse_scale: float,
+    emission: Floats,
+    predicted: Floats,
+    alpha: Floats,
+) -> float:
+    """Write predictedₜ = αₜ₋₁·A and alpha = predictedₜ ⊙ bₜ, and return cₜ, or NaN if it is unsafe.
+
+    αₜ₋₁ is `previous`·`inverse_scale`. Dividing one step late lets the product with A start before
+    the division has finished. The states are taken a strip (two SIMD vectors) at a time, and then
+    one vector may remain.
+    """
+    strip = zeros(alpha, strip_lanes(alpha))
+    n_in_strips = len(alpha) // lanes(strip) * lanes(strip)
+    scale = 0.0
+    for j in range(0, n_in_strips, lanes(strip)):
+        scale += _forward_lanes(
+            chain, previous, inverse_scale, emission, predicted, alpha, j, strip
+        )
+    if n_in_strips < len(alpha):
+        vector = zeros(alpha, lanes(alpha))
+        scale += _forward_lanes(
+            chain, previous, inverse_scale, emission, predicted, alpha, n_in_strips, vector
+        )
+    return scale
+
+
+@inline
+def _forward_lanes(
+    chain: Chain,
+    previous: Floats,
+    inverse_scale: float,
+    emission: Floats,
+    predicted: Floats,
+    alpha: Floats,
+    j: int,
+    zero: Vector,
+) -> float:
+    """Do `forward_step` for as many states from j as `zero` has lanes."""
+    n_lanes = lanes(zero)
+    predicted_j = _vector_times_matrix(previous, chain.transition, chain.n_states, j, zero)
+    predicted_j = predicted_j * inverse_scale
+    alpha_j = predicted_j * load(emission, j, n_lanes)
+    store(alpha, j, alpha_j)
+    store(predicted, j, predicted_j)
+    is_unsafe = bits(predicted_j < load(chain.min_predicted, j, n_lanes))
+    return np.nan if is_unsafe else lane_sum(alpha_j)
+
+
+@inline
+def _initial_backward_step(
+    workspace: ScaledWorkspace, predicted: Floats, last_posterior: Floats, gamma: Floats
+) -> None:
+    """Write γ and w of a segment's last step. In general w = γ / predicted.
+
+    At the end of a sequence β = 1, so γ = α. Otherwise γ is the given `last_posterior`.
+    """
+    last = len(gamma) - 1
+    n_lanes = lanes(gamma)
+    for j in range(0, len(predicted), n_lanes):
+        if len(last_posterior):
+            gamma_j = load(last_posterior, j, n_lanes)
+        else:
+            gamma_j = load(workspace.alpha, (last, j), n_lanes) * workspace.inverse_scales[last]
+        predicted_j = load(predicted, j, n_lanes)
+        store(gamma, (last, j), gamma_j)
+        store(workspace.weighted_beta, (last, j), where(predicted_j > 0, gamma_j / predicted_j, 0))
+
+
+@inline
+def backward_step(
+    chain: Chain, emission: Floats, workspace: ScaledWorkspace, t: int, gamma: Floats
+) -> None:
+    """With βₜ = A·wₜ₊₁, write wₜ = βₜ ⊙ bₜ / cₜ and gamma = αₜ ⊙ βₜ, and divide alpha[t] by cₜ."""
+    strip = zeros(gamma, strip_lanes(gamma))
+    n_in_strips = len(gamma) // lanes(strip) * lanes(strip)
+    for i in range(0, n_in_strips, lanes(strip)):
+        _backward_lanes(chain, emission, workspace, t, gamma, i, strip)
+    if n_in_strips < len(gamma):
+        vector = zeros(gamma, lanes(gamma))
+        _backward_lanes(chain, emission, workspace, t, gamma, n_in_strips, vector)
+
+
+@inline
+def _backward_lanes(
+    chain: Chain,
+    emission: Floats,
+    workspace: ScaledWorkspace,
+    t: int,
+    gamma: Floats,
+    i: int,
+    zero: Vector,
+) -> None:
+    """Do `backward_step` for as many states from i as `zero` has lanes."""
+    n_lanes = lanes(zero)
+    inverse_scale = workspace.inverse_scales[unsigned(t)]
+    next_w = workspace.weighted_beta[unsigned(t + 1)]
+    beta = _vector_times_matrix(next_w, chain.transition_transposed, chain.n_states, i, zero)
+    store(
+        workspace.weighted_beta[unsigned(t)], i, beta * (load(emission, i, n_lanes) * inverse_scale)
+    )
+    alpha = load(workspace.alpha[unsigned(t)], i, n_lanes) * inverse_scale
+    store(workspace.alpha[unsigned(t)], i, alpha)
+    store(gamma, i, alpha * beta)
+
+
+@inline
+def _vector_times_matrix(
+    vector: Floats, matrix: Floats, n_states: int, j: int, zero: Vector
+) -> Vector:
+    """Return (vector @ matrix)[j:], for as many columns as `zero` has lanes.
+
+    Four partial sums that do not wait for each other keep the multipliers busy.
+    """
+    n_lanes = lanes(zero)
+    sum_0 = sum_1 = sum_2 = sum_3 = zero
+    for group in range((n_states + 3) // 4):
+        i = 4 * group
+        sum_0 = fma(load(vector, i, 1), load(matrix, (i, j), n_lanes), sum_0)
+        sum_1 = fma(load(vector, i + 1, 1), load(matrix, (i + 1, j), n_lanes), sum_1)
+        sum_2 = fma(load(vector, i + 2, 1), load(matrix, (i + 2, j), n_lanes), sum_2)
+        sum_3 = fma(load(vector, i + 3, 1), load(matrix, (i + 3, j), n_lanes), sum_3)
+    return (sum_0 + sum_1) + (sum_2 + sum_3)
+
+
+@inline
+def _add_transition_sums(
+    workspace: ScaledWorkspace, n_steps: int, n_states: int, sums: Floats
+) -> None:
+    """Add Σₜ αₜ[i]·wₜ₊₁[j] to sums[i, j]. It is a matrix product, taken in register tiles."""
+    n_lanes = lanes(sums)
+    n_padded = sums.shape[1]
+    next_w = workspace.weighted_beta[1:]
+    # In this one-column view, αₜ[i:] starts at row t·n_padded + i.
+    alpha = workspace.alpha.reshape(-1, 1)
+    for first in range(0, n_steps - 1, STEPS_PER_CHUNK):
+        end = min(first + STEPS_PER_CHUNK, n_steps - 1)
+        for i in range(0, n_states, TILE_ROWS):
+            for j in range(0, n_states, n_lanes):
+                first_alpha = load_column(alpha, first * n_padded + i, 0)
+                tile = first_alpha * load(next_w, (first, j), n_lanes)
+                for t in range(first + 1, end):
+                    alpha_t = load_column(alpha, t * n_padded + i, 0)
+                    tile = fma(alpha_t, load(next_w, (t, j), n_lanes), tile)
+                add_tile(sums, i, j, tile)

@@ -1,210 +1,322 @@
-"""Likelihoods, posteriors and best paths of many sequences, a piece at a time.
+"""The drivers of inference: log-likelihoods, posteriors, expected counts and Viterbi paths.
 
-A long sequence is first swept for the entry of each of its runs, and then worked from its end. So
-no table is ever longer than a piece.
+They work one piece at a time (see `pieces.py`), so no table is longer than a piece. A long sequence
+is checkpointed: a first forward pass keeps only the start weights of each of its parts, and the
+parts are then processed in full from the last to the first.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.chain.forward_backward import Runs, smooth_scaled
-from fastml_kernels.chain.logarithmic import Lattice, backward_logs, forward_logs, trace_back
-from fastml_kernels.chain.model import Chain, Evidence
-from fastml_kernels.chain.pieces import Piece, Plan, Train
+from fastml_kernels.chain.forward_backward import ScaledWorkspace, forward_backward
+from fastml_kernels.chain.log_forward_backward import log_backward, log_forward
+from fastml_kernels.chain.model import Chain, EmissionTable, ObservationModel, Segments
+from fastml_kernels.chain.pieces import Piece, PieceGroup, SequencePlan
+from fastml_kernels.chain.trellis import Trellis
+from fastml_kernels.chain.viterbi import ANY_STATE, viterbi
 from fastml_kernels.data.rows import ordered_total
-from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.threads import check_interrupt, thread_count
 
-
-class Observer(Protocol):
-    """A model's view of its data."""
-
-    def observe(self, cut: slice, scratch: Scratch, is_scaled: bool) -> tuple[Evidence, Any]:
-        """Return the steps' evidence, and None or the padded log-weights of the moves into each.
-
-        Those replace the chain's.
-        """
-
-    def new_sums(self) -> Any:
-        """Return the sufficient statistics of no steps."""
-
-    def absorb(self, cut: slice, posteriors: Floats, sums: Any, scratch: Scratch) -> None:
-        """Add steps to the sums."""
+_NO_POSTERIOR = frozen(np.empty(0))
+_NO_PATH = np.empty(0, int)
 
 
-class Counts(NamedTuple):
-    """The log-weight of all paths, the expected starts and moves, and the observer's sums."""
+class ExpectedCounts(NamedTuple):
+    """The result of the E-step, summed over the sequences."""
 
-    total: float
-    starts: Floats
-    moves: Floats
-    sums: Any
+    log_likelihood: float
+    starts: Floats  # Σ γ₀, (n_states,)
+    transitions: Floats  # Σₜ ξₜ, (n_states, n_states)
+    statistics: Any  # the observation model's sufficient statistics
 
 
-class _Worker:
-    """Works on one thread's pieces."""
+class _PosteriorResult(NamedTuple):
+    segments: Segments
+    posteriors: Floats
+    pair_posteriors: Floats | None  # ξ of each step, if the transitions vary by step
 
-    def __init__(self, chain: Chain, observer: Any, plan: Plan, is_best: bool = False) -> None:
-        self.chain = chain
-        self.observer = observer
-        self.scratch = plan.scratch
-        self.is_best = is_best
-        self.width, self.moves = plan.width, np.zeros((1, plan.width, plan.width))
-        self.products = np.zeros((plan.width, plan.width))
 
-    def _table(self, name: str, n_steps: int) -> Floats:
-        return self.scratch(name, n_steps, self.width)
+class _TrellisResult(NamedTuple):
+    segments: Segments
+    emissions: EmissionTable
+    trellis: Trellis
 
-    def _open(self, piece: Piece, entry: Floats, last: Any) -> tuple[Runs, Evidence, Any]:
+
+class _PieceRunner:
+    """Runs the kernels on the pieces of one block, and sums their expected transitions.
+
+    The tables that it returns live in the scratch space, so the next piece overwrites them.
+    """
+
+    def __init__(self, chain: Chain, model: ObservationModel, plan: SequencePlan) -> None:
+        self._chain = chain
+        self._model = model
+        self._scratch = plan.scratch
+        self._n_padded = n_padded = plan.n_padded
+        self._scaled_sums = np.zeros((n_padded, n_padded))  # Σ ξ / A, from the scaled recursion
+        self._xi_sums = np.zeros((1, n_padded, n_padded))  # Σ ξ, from the log-space recursion
+
+    def _new_segments(self, piece: Piece, log_start: Floats) -> Segments:
+        return Segments(
+            bounds=piece.bounds,
+            log_start=frozen(log_start),
+            log_likelihoods=np.full(len(piece.bounds) - 1, np.nan),
+            next_log_start=np.ones(self._n_padded),
+            next_offset=np.zeros(1),
+        )
+
+    def _buffers(self, piece: Piece) -> tuple[Floats, Floats, Floats]:
+        """Return two tables and a vector. All the recursions share them, to stay in cache."""
+        n_steps = piece.steps.stop - piece.steps.start
+        return (
+            self._scratch("first_table", n_steps, self._n_padded),
+            self._scratch("second_table", n_steps, self._n_padded),
+            self._scratch("step_values", n_steps),
+        )
+
+    def _log_transitions(self, by_step: Floats | None) -> Floats:
+        """Return the stack of matrices that the log-space kernels take."""
+        return frozen(self._chain.log_transition[None] if by_step is None else by_step)
+
+    def forward_backward(
+        self,
+        piece: Piece,
+        log_start: Floats,
+        last_posterior: Floats = _NO_POSTERIOR,
+        forward_only: bool = False,
+    ) -> _PosteriorResult:
+        """Run the scaled recursion if possible, and the log-space one on what that leaves."""
         check_interrupt()
-        evidence, varied = self.observer.observe(piece.cut, self.scratch, not self.is_best)
-        posteriors = self._table("posteriors", 0 if last is None else len(evidence.lines))
-        totals = np.full(len(piece.starts) - 1, np.nan)
-        given = frozen(() if last is None else last, float)
-        runs = Runs(piece.starts, frozen(entry), given, totals, np.ones(self.width + 1), posteriors)
-        return runs, evidence, varied
+        chain, scratch = self._chain, self._scratch
+        by_step = self._model.step_log_transitions(piece.steps, scratch)
+        emissions = self._model.emissions(piece.steps, scratch, needs_exp=by_step is None)
+        segments = self._new_segments(piece, log_start)
+        buffers = self._buffers(piece)
+        n_posteriors = 0 if forward_only else len(emissions.rows)
+        gamma = scratch("posteriors", n_posteriors, self._n_padded)
+        if by_step is None:
+            workspace = ScaledWorkspace(*buffers)
+            n_failed = forward_backward(
+                chain, emissions, segments, workspace, last_posterior, gamma, self._scaled_sums
+            )
+            if n_failed == 0:
+                return _PosteriorResult(segments, gamma, None)
 
-    def _in_logs(self, runs: Runs, evidence: Evidence, varied: Any) -> tuple[Floats, Lattice]:
-        n, moves = len(evidence.lines), frozen(self.chain.logs[None] if varied is None else varied)
-        lattice = Lattice(self._table("ratios", n), self._table("alphas", n), self.scratch("z", n))
-        forward_logs(self.chain.n_states, moves, evidence, runs, lattice, self.is_best)
-        return moves, lattice
+        remaining = frozen(np.flatnonzero(np.isnan(segments.log_likelihoods)))
+        log_transitions = self._log_transitions(by_step)
+        trellis = Trellis(*buffers)
+        log_forward(chain.n_states, log_transitions, emissions, segments, remaining, trellis)
+        if forward_only:
+            return _PosteriorResult(segments, gamma, None)
+        if by_step is None:
+            xi = self._xi_sums
+        else:
+            xi = scratch("pair_posteriors", *by_step.shape)
+            xi[:] = 0
+        log_backward(
+            chain.n_states, log_transitions, segments, remaining, trellis, last_posterior, gamma, xi
+        )
+        if by_step is None:
+            return _PosteriorResult(segments, gamma, None)
+        self._xi_sums += xi.sum(axis=0)
+        return _PosteriorResult(segments, gamma, xi)
 
-    def lattice(self, piece: Piece, entry: Floats) -> tuple[Runs, Evidence, Floats, Lattice]:
-        """Go forward in logarithms."""
-        runs, evidence, varied = self._open(piece, entry, None)
-        return runs, evidence, *self._in_logs(runs, evidence, varied)
+    def forward(self, piece: Piece, log_start: Floats) -> _PosteriorResult:
+        """Run only the forward pass."""
+        return self.forward_backward(piece, log_start, forward_only=True)
 
-    def smooth(self, piece: Piece, entry: Floats, last: Any = None) -> tuple[Runs, Any]:
-        """Go forward and, given `last`, back. Return the runs, and the pairs if the moves vary."""
-        runs, evidence, varied = self._open(piece, entry, last)
-        n, pairs = len(evidence.lines), self.moves
-        if varied is None and not self.is_best:
-            room = self._table("alphas", n), self._table("ratios", n), self.scratch("z", n)
-            n_left = smooth_scaled(self.chain, evidence, runs, *room, self.products)
-            if not n_left:
-                return runs, None
-        chosen = frozen(np.flatnonzero(np.isnan(runs.totals)))
-        moves, lattice = self._in_logs(runs, evidence, varied)
-        if last is None:
-            return runs, None
-        if varied is not None:
-            pairs = self.scratch("pairs", *varied.shape)
-            pairs[:] = 0
-        backward_logs(self.chain.n_states, moves, runs, chosen, lattice, pairs)
-        return runs, None if varied is None else pairs
+    def expected_transitions(self) -> Floats:
+        """Return Σₜ ξₜ over all the pieces that `forward_backward` has run on, with padding."""
+        return self._xi_sums[0] + self._chain.transition * self._scaled_sums
 
-    def entries(self, train: Train) -> tuple[list[Floats], float]:
-        """Return each run's entry, and what they leave out of the last one's total."""
-        entries, carried = [self.chain.start], 0.0
-        for piece in train[:-1]:
-            exit = self.smooth(piece, entries[-1])[0].exit
-            entries.append(exit[:-1])
-            carried += float(exit[-1])
-        return entries, carried
+    def log_forward(self, piece: Piece, log_start: Floats) -> _TrellisResult:
+        """Fill the trellis with ln α."""
+        check_interrupt()
+        by_step = self._model.step_log_transitions(piece.steps, self._scratch)
+        emissions = self._model.emissions(piece.steps, self._scratch, needs_exp=False)
+        segments = self._new_segments(piece, log_start)
+        trellis = Trellis(*self._buffers(piece))
+        every = frozen(np.arange(len(piece.bounds) - 1))
+        log_transitions = self._log_transitions(by_step)
+        log_forward(self._chain.n_states, log_transitions, emissions, segments, every, trellis)
+        return _TrellisResult(segments, emissions, trellis)
+
+    def viterbi(
+        self, piece: Piece, log_start: Floats, last_state: int = ANY_STATE, path: Ints = _NO_PATH
+    ) -> _TrellisResult:
+        """Fill the trellis with ln δ, and write the best states to `path` if it is given."""
+        check_interrupt()
+        by_step = self._model.step_log_transitions(piece.steps, self._scratch)
+        emissions = self._model.emissions(piece.steps, self._scratch, needs_exp=False)
+        segments = self._new_segments(piece, log_start)
+        trellis = Trellis(*self._buffers(piece))
+        log_transitions = self._log_transitions(by_step)
+        # Only backtracking reads the transposes.
+        transposed = frozen(log_transitions.mT) if len(path) else log_transitions
+        n_states = self._chain.n_states
+        viterbi(
+            n_states, log_transitions, transposed, emissions, segments, trellis, last_state, path
+        )
+        return _TrellisResult(segments, emissions, trellis)
 
 
-def _over_blocks(plan: Plan, function: Callable[[list[Train]], Any]) -> Any:
+def _start_weights(
+    chain: Chain,
+    group: PieceGroup,
+    run_forward: Callable[[Piece, Floats], _PosteriorResult | _TrellisResult],
+) -> tuple[list[Floats], float]:
+    """Return the `log_start` of each piece of a group, and the offset that the last one lacks."""
+    log_starts = [chain.log_start]
+    offset = 0.0
+    for piece in group[:-1]:
+        segments = run_forward(piece, log_starts[-1]).segments
+        log_starts.append(segments.next_log_start)
+        offset += float(segments.next_offset[0])
+    return log_starts, offset
+
+
+def _sum_over_blocks(plan: SequencePlan, function: Callable[[list[PieceGroup]], Any]) -> Any:
+    """Return the sum of the function's results, in the blocks' order."""
     return ordered_total(function, plan.blocks or [[]], thread_count(plan.n_jobs, plan.work))
 
 
-def log_total(chain: Chain, observer: Observer, plan: Plan) -> float:
-    """Return ln of the weight of all paths, summed over the sequences."""
+def log_likelihood(chain: Chain, model: ObservationModel, plan: SequencePlan) -> float:
+    """Return the log-likelihood, or a CRF's ln Z, summed over the sequences."""
 
-    def of_block(trains: list[Train]) -> float:
-        worker, total = _Worker(chain, observer, plan), 0.0
-        for train in trains:
-            entries, carried = worker.entries(train)
-            total += carried + float(worker.smooth(train[-1], entries[-1])[0].totals.sum())
+    def run_block(groups: list[PieceGroup]) -> float:
+        runner = _PieceRunner(chain, model, plan)
+        total = 0.0
+        for group in groups:
+            log_starts, offset = _start_weights(chain, group, runner.forward)
+            segments = runner.forward(group[-1], log_starts[-1]).segments
+            total += offset + float(segments.log_likelihoods.sum())
         return total
 
-    return _over_blocks(plan, of_block)
+    return _sum_over_blocks(plan, run_block)
 
 
-def expect(chain: Chain, observer: Any, plan: Plan, out: Floats | None = None) -> Counts:
-    """Return the expected counts, or write the posteriors to `out` in place of the sums.
+def expected_counts(
+    chain: Chain, model: ObservationModel, plan: SequencePlan, out: Floats | None = None
+) -> ExpectedCounts:
+    """Run the E-step: forward-backward on every sequence, and the sums of its posteriors.
 
-    Moves that vary go to the observer's `absorb_pairs`, which is called as `absorb` is.
+    If `out` is given, the posteriors are written to it, and the model collects no statistics.
     """
-    n = chain.n_states
+    n_states = chain.n_states
 
-    def of_block(trains: list[Train]) -> Counts:
-        worker, total, starts = _Worker(chain, observer, plan), 0.0, np.zeros(plan.width)
-        sums = observer.new_sums() if out is None else 0
-        for train in trains:
-            (entries, carried), last = worker.entries(train), np.empty(0)
-            for piece, entry in zip(train[::-1], entries[::-1], strict=True):
-                runs, pairs = worker.smooth(piece, entry, last)
-                own = slice(piece.cut.start, piece.cut.stop - bool(len(last)))
-                posteriors = runs.posteriors[: own.stop - own.start]
-                total += 0.0 if len(last) else carried + float(runs.totals.sum())
-                last = posteriors[0] / posteriors[0].sum()
-                starts += posteriors[piece.starts[:-1]].sum(axis=0) * (piece is train[0])
+    def run_block(groups: list[PieceGroup]) -> ExpectedCounts:
+        runner = _PieceRunner(chain, model, plan)
+        total = 0.0
+        starts = np.zeros(plan.n_padded)
+        statistics = model.new_statistics() if out is None else 0
+        for group in groups:
+            log_starts, offset = _start_weights(chain, group, runner.forward)
+            last_posterior = _NO_POSTERIOR
+            for piece, log_start in zip(group[::-1], log_starts[::-1], strict=True):
+                segments, gamma, xi = runner.forward_backward(piece, log_start, last_posterior)
+                steps = piece.steps
+                if piece is group[-1]:
+                    total += offset + float(segments.log_likelihoods.sum())
+                else:  # its last step is the next piece's first, which has been counted
+                    steps = slice(steps.start, steps.stop - 1)
+                    gamma = gamma[:-1]
+                if piece is group[0]:
+                    starts += gamma[piece.bounds[:-1]].sum(axis=0)
+                else:
+                    last_posterior = frozen(gamma[0] / gamma[0].sum())
                 if out is not None:
-                    out[own] = posteriors[:, :n]
+                    out[steps] = gamma[:, :n_states]
                     continue
-                observer.absorb(own, posteriors, sums, plan.scratch)
-                if pairs is not None:
-                    worker.moves += pairs.sum(axis=0)
-                    observer.absorb_pairs(piece.cut, pairs, sums, plan.scratch)
-        moves = worker.moves[0] + chain.moves * worker.products
-        return Counts(total, starts[:n], moves[:n, :n], sums)
+                model.accumulate(steps, gamma, statistics, plan.scratch)
+                if xi is not None:
+                    model.accumulate_pairs(piece.steps, xi, statistics)
+        return ExpectedCounts(
+            log_likelihood=total,
+            starts=starts[:n_states],
+            transitions=runner.expected_transitions()[:n_states, :n_states],
+            statistics=statistics,
+        )
 
-    return _over_blocks(plan, of_block)
+    return _sum_over_blocks(plan, run_block)
 
 
-def _new_table(chain: Chain, plan: Plan) -> Floats:
+def _new_table(chain: Chain, plan: SequencePlan) -> Floats:
     purpose = f"A table of {plan.n_steps:,} steps and {chain.n_states:,} states"
     require_memory(8 * plan.n_steps * chain.n_states, purpose)
     return np.empty((plan.n_steps, chain.n_states))
 
 
-def posteriors(chain: Chain, observer: Observer, plan: Plan) -> tuple[float, Floats]:
-    """Return `log_total`, and the probability of each state at each step."""
+def posteriors(chain: Chain, model: ObservationModel, plan: SequencePlan) -> tuple[float, Floats]:
+    """Return the log-likelihood, and the (n_steps, n_states) posteriors γ."""
     out = _new_table(chain, plan)
-    return expect(chain, observer, plan, out).total, out.clip(0, 1, out)
+    counts = expected_counts(chain, model, plan, out)
+    return counts.log_likelihood, out.clip(0, 1, out)
 
 
-def best_paths(chain: Chain, observer: Observer, plan: Plan) -> tuple[float, Ints]:
-    """Return the summed log-weights of the sequences' best paths, and their states."""
-    path, shared = np.empty(plan.n_steps, int), frozen(chain.logs.T[None])
+def viterbi_paths(chain: Chain, model: ObservationModel, plan: SequencePlan) -> tuple[float, Ints]:
+    """Return the summed log-probabilities of the sequences' best paths, and their states."""
+    path = np.empty(plan.n_steps, int)
 
-    def of_block(trains: list[Train]) -> float:
-        worker, total = _Worker(chain, observer, plan, is_best=True), 0.0
-        for train in trains:
-            (entries, carried), last = worker.entries(train), -1
-            for piece, entry in zip(train[::-1], entries[::-1], strict=True):
-                runs, _, moves, lattice = worker.lattice(piece, entry)
-                returns = frozen(moves.mT) if len(moves) > 1 else shared
-                trace_back(returns, piece.starts, lattice.alphas, last, path[piece.cut])
-                total += carried + float(runs.totals.sum()) if last < 0 else 0.0
-                last = int(path[piece.cut.start])
+    def run_block(groups: list[PieceGroup]) -> float:
+        runner = _PieceRunner(chain, model, plan)
+        total = 0.0
+        for group in groups:
+            log_starts, offset = _start_weights(chain, group, runner.viterbi)
+            last_state = ANY_STATE
+            for piece, log_start in zip(group[::-1], log_starts[::-1], strict=True):
+                segments = runner.viterbi(piece, log_start, last_state, path[piece.steps]).segments
+                if piece is group[-1]:
+                    total += offset + float(segments.log_likelihoods.sum())
+                last_state = int(path[piece.steps.start])
         return total
 
-    return _over_blocks(plan, of_block), path
+    return _sum_over_blocks(plan, run_block), path
 
 
-def log_table(
-    chain: Chain, observer: Observer, plan: Plan, is_best: bool = False, has_evidence: bool = True
+def _trellis_table(
+    chain: Chain,
+    model: ObservationModel,
+    plan: SequencePlan,
+    recursion: Callable[[_PieceRunner, Piece, Floats], _TrellisResult],
+    includes_emission: bool = True,
 ) -> Floats:
-    """Return the log-weight of all paths, or the best, up to each state at each step."""
+    """Return the whole (n_steps, n_states) table of a log-space recursion, with its offsets."""
     out = _new_table(chain, plan)
 
-    def of_block(trains: list[Train]) -> int:
-        worker = _Worker(chain, observer, plan, is_best)
-        for train in trains:
-            entry, carried = chain.start, 0.0
-            for piece in train:
-                runs, evidence, _, lattice = worker.lattice(piece, entry)
-                table = lattice.predicted + (lattice.offsets + carried)[:, None]
-                if has_evidence:
-                    table += evidence.logs[evidence.lines] + evidence.shifts[evidence.lines, None]
-                out[piece.cut] = table[:, : chain.n_states]
-                entry, carried = runs.exit[:-1], carried + float(runs.exit[-1])
+    def run_block(groups: list[PieceGroup]) -> int:
+        runner = _PieceRunner(chain, model, plan)
+        for group in groups:
+            log_start = chain.log_start
+            offset = 0.0
+            for piece in group:
+                segments, emissions, trellis = recursion(runner, piece, log_start)
+                table = trellis.log_predicted + (trellis.offsets + offset)[:, None]
+                if includes_emission:
+                    rows = emissions.rows
+                    table += emissions.log_emission[rows] + emissions.shifts[rows, None]
+                out[piece.steps] = table[:, : chain.n_states]
+                log_start = segments.next_log_start
+                offset += float(segments.next_offset[0])
         return 0
 
-    _over_blocks(plan, of_block)
+    _sum_over_blocks(plan, run_block)
     return out
+
+
+def log_alpha(chain: Chain, model: ObservationModel, plan: SequencePlan) -> Floats:
+    """Return ln αₜ(j) = ln P(the observations up to t, and state j at t)."""
+    return _trellis_table(chain, model, plan, _PieceRunner.log_forward)
+
+
+def log_predicted(chain: Chain, model: ObservationModel, plan: SequencePlan) -> Floats:
+    """Return ln P(the observations before t, and state j at t)."""
+    return _trellis_table(chain, model, plan, _PieceRunner.log_forward, includes_emission=False)
+
+
+def log_delta(chain: Chain, model: ObservationModel, plan: SequencePlan) -> Floats:
+    """Return Viterbi's ln δₜ(j), the log-probability of the best path to state j at t."""
+    return _trellis_table(chain, model, plan, _PieceRunner.viterbi)

@@ -1,1 +1,1 @@
-"""Mixtures: one EM loop, and the components that mixtures, HMMs and images share."""
+"""Mixture models fitted by EM, and the Gaussians that HMMs and segmentation use too."""

@@ -1,9 +1,12 @@
-"""Binomial components: in each column, the heads among so many tosses of that column's coin.
+"""Binomial components: feature j counts the successes in `n_trials[j]` independent trials.
 
-Both passes are matrix products. Call them inside `single_threaded_blas`.
+    ln pₖ(x) = Σⱼ ln C(nⱼ, xⱼ) + xⱼ·ln θ[k, j] + (nⱼ − xⱼ)·ln (1 − θ[k, j])
+
+The log-likelihoods and the sufficient statistics are matrix products. Call them inside
+`single_threaded_blas`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -13,52 +16,72 @@ from fastml_kernels.mixture.loglinear import LogLinear
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, Scratch
 from fastml_kernels.runtime.threads import spans
 
-# Values whose binomial coefficients are worked out at once.
-ORDERS_AT_ONCE = 2**16
+# The binomial coefficients that are computed at once. More take more memory and less Python.
+COEFFICIENTS_PER_CHUNK = 2**16
 
 
-def log_orders(X: Matrix, n_trials: Floats) -> Floats:
-    """Return each row's Σⱼ ln C(nⱼ, xⱼ), which no component changes."""
-    found = np.zeros(X.shape[0])
-    if n_trials.max() > 1:
-        for cut in spans(len(found), ORDERS_AT_ONCE * len(found) / max(1, X.size)):
-            rows = sparse.csr_array(row_range(X, cut), dtype=float)
-            n = n_trials[rows.indices]
-            logs = -np.log1p(n) - special.betaln(rows.data + 1, n - rows.data + 1)
-            found[cut] = sparse.csr_array((logs, rows.indices, rows.indptr), rows.shape).sum(axis=1)
-    return found
+class BinomialStatistics(NamedTuple):
+    """The sufficient statistics of binomials, weighted by the responsibilities r."""
+
+    counts: Floats  # Σ r, (n_components,)
+    successes: Floats  # Σ r·x, (n_components, n_features)
 
 
-class Coins(LogLinear):
-    """`chances` is (components, columns). Weights leave out `log_orders`."""
+def log_binomial_coefficients(X: Matrix, n_trials: Floats) -> Floats:
+    """Return Σⱼ ln C(nⱼ, xⱼ) for each sample. It is the same for every component."""
+    n_samples = X.shape[0]
+    out = np.zeros(n_samples)
+    if n_trials.max() <= 1:
+        return out
+    for rows in spans(n_samples, COEFFICIENTS_PER_CHUNK * n_samples / max(1, X.size)):
+        chunk = sparse.csr_array(row_range(X, rows), dtype=float)  # C(n, 0) = 1 adds nothing
+        n, x = n_trials[chunk.indices], chunk.data
+        terms = -np.log1p(n) - special.betaln(x + 1, n - x + 1)
+        out[rows] = sparse.csr_array((terms, chunk.indices, chunk.indptr), chunk.shape).sum(axis=1)
+    return out
 
-    def __init__(self, chances: Floats, n_trials: Floats) -> None:
+
+class Binomials(LogLinear):
+    """Components with the (n_components, n_features) success `probabilities` θ.
+
+    Their log-likelihoods leave out `log_binomial_coefficients`.
+    """
+
+    def __init__(self, probabilities: Floats, n_trials: Floats) -> None:
         with np.errstate(divide="ignore"):
-            super().__init__(np.log(chances), np.log1p(-chances), n_trials)
-        self.chances, self.n_trials = chances, n_trials
-        self.row_cost = len(chances) * (32 + 2 * chances.shape[1])
+            super().__init__(np.log(probabilities), np.log1p(-probabilities), n_trials)
+        self.probabilities = probabilities
+        self.n_trials = n_trials
+        self.row_cost = self.n_components * (32 + 2 * probabilities.shape[1])
 
-    def new_sums(self) -> tuple[Floats, Floats]:
-        """Return the shares and the heads of no rows."""
-        return np.zeros(self.n_components), np.zeros(self.chances.shape)
+    def new_statistics(self) -> BinomialStatistics:
+        """Return zeroed sufficient statistics."""
+        return BinomialStatistics(np.zeros(self.n_components), np.zeros(self.probabilities.shape))
 
-    def absorb(self, X: Matrix, shares: Floats, sums: tuple[Floats, Floats], _: Scratch) -> None:
-        """Add rows to the sums."""
-        sums[0][:] += shares[:, : X.shape[0]].sum(axis=1)
-        sums[1][:] += shares[:, : X.shape[0]] @ X.astype(float, copy=False)
+    def accumulate(
+        self, X: Matrix, resp: Floats, statistics: BinomialStatistics, scratch: Scratch
+    ) -> None:
+        """Add samples to `statistics`, weighted by the (n_components, n_samples) `resp`."""
+        resp = resp[:, : X.shape[0]]
+        statistics.counts[:] += resp.sum(axis=1)
+        statistics.successes[:] += resp @ X.astype(float, copy=False)
 
-    def most_probable(self, sums: tuple[Floats, Floats], prior: Floats) -> "Coins":
-        """Return the mode under a Beta prior. A coin that was never tossed stays as it is."""
-        tosses = np.outer(sums[0], self.n_trials) + prior.sum() - 2
-        chances = (sums[1] + prior[0] - 1) / np.where(tosses > 0, tosses, 1)
-        return Coins(np.where(tosses > 0, chances.clip(0, 1), self.chances), self.n_trials)
+    def map_estimate(self, statistics: BinomialStatistics, beta_prior: Floats) -> "Binomials":
+        """Return θ = (successes + α − 1) / (trials + α + β − 2), the mode under a Beta(α, β) prior.
 
-    def log_prior(self, prior: Floats) -> float:
-        """Return the logarithm of the Beta prior's density."""
-        heads, tails = prior - 1
-        logs = special.xlogy(heads, self.chances) + special.xlog1py(tails, -self.chances)
-        return float((logs - special.betaln(*prior)).sum())
+        Where the denominator is zero, θ stays as it is.
+        """
+        trials = np.outer(statistics.counts, self.n_trials) + beta_prior.sum() - 2
+        modes = (statistics.successes + beta_prior[0] - 1) / np.where(trials > 0, trials, 1)
+        return Binomials(np.where(trials > 0, modes.clip(0, 1), self.probabilities), self.n_trials)
 
-    def draw(self, labels: Ints, random: Any) -> Ints:
-        """Return a random row from each of these components."""
-        return random.binomial(self.n_trials.astype(int), self.chances[labels])
+    def log_prior(self, beta_prior: Floats) -> float:
+        """Return the log-density of all the probabilities under a Beta(α, β) prior."""
+        alpha, beta = beta_prior
+        theta = self.probabilities
+        unnormalised = special.xlogy(alpha - 1, theta) + special.xlog1py(beta - 1, -theta)
+        return float((unnormalised - special.betaln(alpha, beta)).sum())
+
+    def sample(self, labels: Ints, rng: Any) -> Ints:
+        """Return one random sample from each of the components that `labels` lists."""
+        return rng.binomial(self.n_trials.astype(int), self.probabilities[labels])

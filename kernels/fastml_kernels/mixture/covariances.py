@@ -1,158 +1,225 @@
-"""The four types of covariance, and how each is estimated and kept positive definite."""
+"""scikit-learn's four covariance types: their shapes, their estimates and their regularisation.
 
+Users see each type in its *compact* shape. `Gaussians` takes the *expanded* one, which has a
+matrix or a diagonal for every component.
+"""
+
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fastml_kernels.data.rows import RowSource
+from fastml_kernels.linalg.cholesky import upper_cholesky
 from fastml_kernels.mixture.gaussians import (
     Gaussians,
     Scatter,
+    compute_precision_cholesky,
     diagonals,
-    inverse_roots,
-    upper_root,
 )
-from fastml_kernels.mixture.passes import tally
+from fastml_kernels.mixture.moments import GaussianMoments
+from fastml_kernels.mixture.passes import accumulate_statistics
 from fastml_kernels.runtime.arrays import Floats, Scratch
 from fastml_kernels.runtime.capacity import require_memory
 
 TYPES = ("full", "tied", "diag", "spherical")
-# A column of less variance than this has an automatic amount shrunk in proportion.
-USUAL_VARIANCE = 0.1
-# What scikit-learn adds to each variance.
-USUAL_REG_COVAR = 1e-6
-# The rows whose spacing is measured, and the roundings within which two values count as one.
-SPACING_ROWS, SAME_VALUE = 2**10, 16
-# At least this share of each column's variance is left unexplained by the others.
-LEAST_SHARE = 2.0**-40
+# scikit-learn's default, which it adds to every variance.
+DEFAULT_REG_COVAR = 1e-6
+# An "auto" regulariser shrinks in proportion for a feature whose variance is below this.
+REFERENCE_VARIANCE = 0.1
+# The samples from which `robust_variances` measures spacings. More are steadier and slower.
+N_SPACING_SAMPLES = 2**10
+# Values within this many rounding errors of each other count as one value there.
+DUPLICATE_ROUNDINGS = 16
+# A covariance is nearly singular if the other features leave less than this fraction of one
+# feature's variance unexplained. A larger fraction is better conditioned and more biased.
+MIN_UNEXPLAINED_FRACTION = 2.0**-40
 
 
-def shape_of(kind: str, k: int, d: int) -> tuple[int, ...]:
-    """Return the shape in which users see a type."""
-    return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[kind]
+def has_full_matrices(covariance_type: str) -> bool:
+    """Return whether the type has correlations, and so whole matrices."""
+    return covariance_type in ("full", "tied")
 
 
-def n_free(kind: str, k: int, d: int) -> int:
-    """Return the number of free parameters of a type."""
-    triangle = d * (d + 1) // 2
-    return {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}[kind]
+def compact_shape(covariance_type: str, n_components: int, n_features: int) -> tuple[int, ...]:
+    """Return the shape of `covariances_` for this type."""
+    return {
+        "full": (n_components, n_features, n_features),
+        "tied": (n_features, n_features),
+        "diag": (n_components, n_features),
+        "spherical": (n_components,),
+    }[covariance_type]
 
 
-def require_room(kind: str, k: int, d: int) -> None:
-    """Refuse covariances that cannot fit in memory, with the copies that a fit makes."""
-    size = int(k) * d * (d if kind in ("full", "tied") else 1)
-    require_memory(96 * size, f"Fitting {k:,} {kind!r} Gaussians of {d:,} columns")
+def n_covariance_parameters(covariance_type: str, n_components: int, n_features: int) -> int:
+    """Return the number of free parameters in the covariances."""
+    triangle = n_features * (n_features + 1) // 2
+    return {
+        "full": n_components * triangle,
+        "tied": triangle,
+        "diag": n_components * n_features,
+        "spherical": n_components,
+    }[covariance_type]
 
 
-def expanded(given: Floats, kind: str, k: int, d: int) -> Floats:
-    """Return a type's own shape as (k, d, d) or (k, d)."""
-    if kind in ("full", "tied"):
-        return np.array(np.broadcast_to(given, (k, d, d)), float)
-    return np.array(np.broadcast_to(np.reshape(given, (k, -1)), (k, d)), float)
+def require_covariance_memory(covariance_type: str, n_components: int, n_features: int) -> None:
+    """Raise MemoryError if the covariances, and the copies that a fit makes, cannot fit."""
+    n_values = int(n_components) * n_features
+    if has_full_matrices(covariance_type):
+        n_values *= n_features
+    purpose = f"Fitting {n_components:,} {covariance_type!r} Gaussians of {n_features:,} columns"
+    require_memory(96 * n_values, purpose)
 
 
-def compact(covariances: Floats, kind: str) -> Floats:
-    """Undo `expanded`."""
-    own = {"tied": covariances[0], "spherical": covariances[:, 0]}.get(kind, covariances)
-    return own.copy()
+def expand(covariances: Floats, covariance_type: str, n_components: int, n_features: int) -> Floats:
+    """Return a copy of compact covariances in the expanded shape."""
+    if has_full_matrices(covariance_type):
+        return np.array(np.broadcast_to(covariances, (n_components, n_features, n_features)), float)
+    variances = np.reshape(covariances, (n_components, -1))
+    return np.array(np.broadcast_to(variances, (n_components, n_features)), float)
+
+
+def compact(covariances: Floats, covariance_type: str) -> Floats:
+    """Return a copy of expanded covariances in the compact shape."""
+    if covariance_type == "tied":
+        return covariances[0].copy()
+    if covariance_type == "spherical":
+        return covariances[:, 0].copy()
+    return covariances.copy()
 
 
 def column_moments(source: RowSource) -> tuple[Floats, Floats]:
-    """Return the mean and the variance of each column's values that are not NaN."""
-    d = source.shape[1]
+    """Return the mean and the variance of each feature, ignoring missing values."""
+    n_samples, n_features = source.shape
 
-    def sweep(gaussian: Gaussians) -> tuple[None, Any]:
-        return None, tally(source, gaussian, lambda _, X: (np.ones((1, len(X))), 0.0), Scratch())[1]
+    def assign_all(first_row: int, X: Floats) -> tuple[Floats, float]:
+        return np.ones((1, len(X))), 0.0
 
-    origin = np.nan_to_num(source.take(np.arange(1)).astype(float))
-    _, (_, means, squares) = Gaussians(origin, np.ones((1, d))).measure(sweep, 0)
-    if not np.isnan(means).any():
-        return means[0], squares[0] / source.shape[0]
+    def run_pass(gaussian: Gaussians) -> tuple[float, GaussianMoments]:
+        return accumulate_statistics(source, gaussian, assign_all, Scratch())
 
-    def total(term: Any) -> Floats:
+    first_sample = np.nan_to_num(source.take(np.arange(1)).astype(float))
+    _, scatter = Gaussians(first_sample, np.ones((1, n_features))).stable_scatter(run_pass, 0)
+    if not np.isnan(scatter.means).any():
+        return scatter.means[0], scatter.sum_squares[0] / n_samples
+
+    def nan_sum(term: Callable[[Floats], Floats]) -> Floats:
         return source.total(lambda block: np.nansum(term(block.X), 0, float), 8 * source.size)
 
-    counts = np.maximum(1, total(lambda X: X == X))
-    centre = total(lambda X: X) / counts
-    centre += total(lambda X: X - centre) / counts
-    return centre, total(lambda X: (X - centre) ** 2) / counts
+    counts = np.maximum(1, nan_sum(lambda X: ~np.isnan(X)))
+    means = nan_sum(lambda X: X) / counts
+    means += nan_sum(lambda X: X - means) / counts  # corrects the rounding of the first sum
+    return means, nan_sum(lambda X: (X - means) ** 2) / counts
 
 
-def local_variances(source: RowSource, variances: Floats) -> Floats:
-    """Return the columns' variances, or less where outliers or empty space make up most of them.
+def robust_variances(source: RowSource, variances: Floats) -> Floats:
+    """Return the features' variances, reduced where outliers or distant clusters inflate them.
 
-    The length that a sample occupies is the number of spacings between its distinct values, times
-    their median. For one Gaussian that is about 2.5σ, so its variance stands.
+    A feature's *occupied length* is the median spacing between its sorted distinct values, times
+    the number of spacings. The result is the smaller of its square and the variance. For a single
+    Gaussian the length is about 2.5σ, so the variance is returned.
     """
-    n_rows = source.shape[0]
-    rows = np.linspace(0, n_rows - 1, min(n_rows, SPACING_ROWS)).astype(int)
-    sample = np.sort(source.take(rows).T.astype(float), axis=1)
-    spacings = np.diff(sample, axis=1)
-    is_apart = spacings > SAME_VALUE * np.finfo(float).eps * abs(sample[:, 1:])
-    counts = is_apart.sum(axis=1)
-    if not counts.any():
+    n_samples = source.shape[0]
+    rows = np.linspace(0, n_samples - 1, min(n_samples, N_SPACING_SAMPLES)).astype(int)
+    values = np.sort(source.take(rows).T.astype(float), axis=1)
+    spacings = np.diff(values, axis=1)
+    is_distinct = spacings > DUPLICATE_ROUNDINGS * np.finfo(float).eps * abs(values[:, 1:])
+    n_spacings = is_distinct.sum(axis=1)
+    if not n_spacings.any():
         return variances
-    spacings = np.sort(np.where(is_apart, spacings, np.inf), axis=1)
-    lengths = spacings[np.arange(len(counts)), counts // 2] * np.maximum(1, counts)
+    spacings = np.sort(np.where(is_distinct, spacings, np.inf), axis=1)
+    medians = spacings[np.arange(len(n_spacings)), n_spacings // 2]
+    lengths = medians * np.maximum(1, n_spacings)
+    # Capping the lengths first keeps their squares finite.
     return np.minimum(variances, np.minimum(lengths, 2 * np.sqrt(variances)) ** 2)
 
 
-def automatic(amount: float, variances: Floats) -> Floats:
-    """Return the amount for each column, or less where that would swamp it."""
-    usable = variances[variances > 0]
-    constant = usable.min() if len(usable) else USUAL_VARIANCE
-    return amount * np.minimum(1, np.where(variances > 0, variances, constant) / USUAL_VARIANCE)
+def scale_to_variances(regulariser: float, variances: Floats) -> Floats:
+    """Return a regulariser for each feature, reduced where it would swamp a small variance.
+
+    A constant feature is treated like the varying feature with the smallest variance.
+    """
+    positive = variances[variances > 0]
+    if_constant = positive.min() if len(positive) else REFERENCE_VARIANCE
+    variances = np.where(variances > 0, variances, if_constant)
+    return regulariser * np.minimum(1, variances / REFERENCE_VARIANCE)
 
 
 def regulariser(reg_covar: Any, source: RowSource) -> Any:
-    """Return what is added to the columns' variances: a number, or the "auto" amounts."""
+    """Return what to add to the variances: the given number, or for "auto" one for each feature."""
     if reg_covar != "auto":
         return float(reg_covar)
-    return automatic(USUAL_REG_COVAR, local_variances(source, column_moments(source)[1]))
+    _, variances = column_moments(source)
+    return scale_to_variances(DEFAULT_REG_COVAR, robust_variances(source, variances))
 
 
-def pooled(squares: Floats, counts: Floats, kind: str, earlier: Floats) -> Floats:
-    """Return squares over counts, shared as the type says. With no count, keep the earlier."""
-    if kind == "tied":
-        squares = np.broadcast_to(squares.sum(axis=0), squares.shape)
-        counts = 0 * counts + counts.sum()
-    elif kind == "spherical":
-        squares = np.broadcast_to(squares.mean(axis=1, keepdims=True), squares.shape)
-    return np.where(counts > 0, squares.T / np.where(counts > 0, counts, 1), earlier.T).T.copy()
+def pooled_covariances(
+    sum_squares: Floats, counts: Floats, covariance_type: str, previous: Floats
+) -> Floats:
+    """Return sum_squares / counts in the expanded shape, pooled as the type requires.
+
+    "tied" pools over the components, and "spherical" over the features. A component with a count
+    of zero keeps its `previous` covariance.
+    """
+    if covariance_type == "tied":
+        sum_squares = np.broadcast_to(sum_squares.sum(axis=0), sum_squares.shape)
+        counts = np.full(len(counts), counts.sum())
+    elif covariance_type == "spherical":
+        sum_squares = np.broadcast_to(sum_squares.mean(axis=1, keepdims=True), sum_squares.shape)
+    has_samples = counts > 0
+    estimates = sum_squares.T / np.where(has_samples, counts, 1)
+    return np.where(has_samples, estimates, previous.T).T.copy()
 
 
-def _are_apart(pivots: Floats, variances: Floats) -> bool:
-    return bool((pivots**2 >= LEAST_SHARE / 2 * variances).all())
+def _is_well_conditioned(cholesky_diagonal: Floats, variances: Floats) -> bool:
+    """A squared Cholesky pivot is the variance that the earlier features leave unexplained."""
+    return bool((cholesky_diagonal**2 >= MIN_UNEXPLAINED_FRACTION / 2 * variances).all())
 
 
-def definite(covariances: Floats) -> Floats:
-    """Raise positive diagonals a little, in place, where the matrices are all but singular."""
-    for matrix in covariances if covariances.ndim == 3 else ():
-        variances, share = matrix.diagonal().copy(), LEAST_SHARE
-        while share < len(matrix):
+def make_positive_definite(covariances: Floats) -> Floats:
+    """Add jitter to the diagonals of nearly singular matrices, in place, and return them.
+
+    The jitter is relative, so the variances must be positive.
+    """
+    if covariances.ndim == 2:
+        return covariances
+    for matrix in covariances:
+        variances = matrix.diagonal().copy()
+        jitter = MIN_UNEXPLAINED_FRACTION
+        while jitter < len(matrix):
             with suppress(np.linalg.LinAlgError):
-                if _are_apart(upper_root(matrix).diagonal(), variances):
+                if _is_well_conditioned(upper_cholesky(matrix).diagonal(), variances):
                     break
-            np.fill_diagonal(matrix, variances * (1 + share))
-            share *= 4
+            np.fill_diagonal(matrix, variances * (1 + jitter))
+            jitter *= 4
     return covariances
 
 
-def most_likely(found: Scatter, kind: str, extra: Any, earlier: Floats) -> Gaussians:
-    """Return the Gaussians of a scatter, with `extra` added to each column's variance."""
-    squares = found.squares.copy()
-    diagonals(squares)[:] += found.counts[:, None] * extra
-    covariances = pooled(squares, found.counts, kind, earlier)
+def maximum_likelihood_gaussians(
+    scatter: Scatter, covariance_type: str, reg_covar: Any, previous: Floats
+) -> Gaussians:
+    """Return the maximum-likelihood Gaussians, with `reg_covar` added to each variance.
+
+    A component with a count of zero keeps its `previous` covariance.
+    """
+    sum_squares = scatter.sum_squares.copy()
+    diagonals(sum_squares)[:] += scatter.counts[:, None] * reg_covar
+    covariances = pooled_covariances(sum_squares, scatter.counts, covariance_type, previous)
     with suppress(np.linalg.LinAlgError):  # most matrices need only this one factorisation
-        factors = inverse_roots(covariances)
-        if _are_apart(1 / diagonals(factors), diagonals(covariances)):
-            return Gaussians(found.means, covariances, factors=factors)
+        factors = compute_precision_cholesky(covariances)
+        if _is_well_conditioned(1 / diagonals(factors), diagonals(covariances)):
+            return Gaussians(scatter.means, covariances, precision_cholesky=factors)
+    if np.all(reg_covar):
+        make_positive_definite(covariances)
     try:
-        return Gaussians(found.means, definite(covariances) if np.all(extra) else covariances)
+        return Gaussians(scatter.means, covariances)
     except np.linalg.LinAlgError:
         raise ValueError(
             "Fitting the mixture model failed because some components have ill-defined empirical "
             "covariance (for instance caused by singleton or collapsed samples). Try to decrease "
             "the number of components, increase reg_covar, or scale the input data."
         ) from None
+
+
+most_likely, require_room = maximum_likelihood_gaussians, require_covariance_memory  # TRANSITIONAL

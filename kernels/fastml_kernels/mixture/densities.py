@@ -1,7 +1,10 @@
-"""Gaussian log-densities, as a table of (components, rows).
+"""Gaussian log-densities, ln N(x | μ, Σ) = ln |W| − (d/2)·ln 2π − ½·|W·(x − μ)|².
 
-Rows lie across the lanes, so that any number of components fills the vectors. Each component
-subtracts its own mean first: no digit is lost far from the origin, or in a tight cluster.
+W is the precision Cholesky factor, with Wᵀ·W = Σ⁻¹. The first two terms are the log-normaliser.
+
+Each SIMD lane is one sample, so the vectors are full for any number of components. The mean is
+subtracted before anything is squared, so no digits are lost far from the origin or in a tight
+cluster.
 """
 
 import numpy as np
@@ -25,31 +28,46 @@ from fastml_kernels.runtime.simd import (
 
 
 @kernel
-def weigh_diagonal(
+def diagonal_log_densities(
     X: Floats,
     means: Floats,
-    factors: Floats,
-    heights: Floats,
-    has_gaps: bool,
-    table: Floats,
-    columns: Floats,
+    inverse_stds: Floats,
+    feature_log_normalisers: Floats,
+    log_normalisers: Floats,
+    has_missing: bool,
+    out: Floats,
+    transposed: Floats,
 ) -> None:
-    """Write Σⱼ heightⱼ − ½·(factorⱼ·(xⱼ − meanⱼ))², over the columns that are not NaN.
+    """Write the log-densities of Gaussians with diagonal covariances.
 
-    The last of a component's heights is the sum of the others.
+        out[k, i] = log_normalisers[k] − ½·Σⱼ ((X[i, j] − means[k, j])·inverse_stds[k, j])²
+
+    `means`, `inverse_stds` and `feature_log_normalisers` are (n_components, n_features), and
+    `log_normalisers` has the row sums of the last. With `has_missing`, a NaN is marginalised out.
+    `out` is (n_components, padded n_samples). The workspace `transposed` holds one strip of
+    samples, with a row for each feature.
     """
-    width = strip_lanes(X)
-    for first in range(0, len(X), width):
-        transpose_rows(X, first, width, columns)
+    n_lanes = strip_lanes(X)
+    for first in range(0, len(X), n_lanes):
+        transpose_rows(X, first, n_lanes, transposed)
         for k in range(len(means)):
-            mean, factor, height, total = means[k], factors[k], heights[k], zeros(X, width)
-            for j in range(len(mean) if has_gaps else 0):
-                z = (load(columns, (j, 0), width) - mean[np.uint64(j)]) * factor[np.uint64(j)]
-                total += where(z == z, z * z, 2 * height[np.uint64(j)])
-            for j in range(0 if has_gaps else len(mean)):
-                z = (load(columns, (j, 0), width) - load(mean, j, 1)) * load(factor, j, 1)
-                total = fma(z, z, total)
-            store(table, (k, first), fma(total, -0.5, height[len(mean)]))
+            mean = means[k]
+            inverse_std = inverse_stds[k]
+            squared_distance = zeros(X, n_lanes)
+            if has_missing:
+                feature_log_normaliser = feature_log_normalisers[k]
+                for j in range(len(mean)):
+                    centred = load(transposed, (j, 0), n_lanes) - mean[np.uint64(j)]
+                    z = centred * inverse_std[np.uint64(j)]
+                    # Where z is NaN, this term cancels the feature's part of the log-normaliser.
+                    if_missing = 2 * feature_log_normaliser[np.uint64(j)]
+                    squared_distance += where(z == z, z * z, if_missing)
+            else:
+                for j in range(len(mean)):
+                    centred = load(transposed, (j, 0), n_lanes) - load(mean, j, 1)
+                    z = centred * load(inverse_std, j, 1)
+                    squared_distance = fma(z, z, squared_distance)
+            store(out, (k, first), fma(squared_distance, -0.5, log_normalisers[k]))
 
 
 @inline
@@ -58,20 +76,39 @@ def _add_square(total: Vector, z: Vector, _: int, __: int) -> Vector:
 
 
 @kernel
-def weigh_full(
-    X: Floats, means: Floats, factors: Floats, heights: Floats, table: Floats, room: Floats
+def full_log_densities(
+    X: Floats,
+    means: Floats,
+    precision_cholesky: Floats,
+    log_normalisers: Floats,
+    out: Floats,
+    transposed: Floats,
+    centred: Floats,
 ) -> None:
-    """Write height − ½·|factor·(x − mean)|². A factor is lower triangular, in whole tiles."""
-    width, n_columns, columns, centred = strip_lanes(X), X.shape[1], room[0], room[1]
-    for first in range(0, len(X), width):
-        transpose_rows(X, first, width, columns)
+    """Write the log-densities of Gaussians with full covariances.
+
+        out[k, i] = log_normalisers[k] − ½·|precision_cholesky[k] @ (X[i] − means[k])|²
+
+    Each Cholesky factor is lower triangular, and its rows are padded with zeros to whole tiles.
+    `out` is (n_components, padded n_samples). The workspaces `transposed` and `centred` hold one
+    strip of samples, with a row for each feature.
+    """
+    n_lanes = strip_lanes(X)
+    n_features = X.shape[1]
+    for first in range(0, len(X), n_lanes):
+        transpose_rows(X, first, n_lanes, transposed)
         for k in range(len(means)):
-            mean, factor, total = means[k], factors[k], zeros(X, width)
-            for j in range(n_columns):
-                store(centred, (j, 0), load(columns, (j, 0), width) - mean[j])
-            for i in range(0, n_columns, TILE_ROWS):
+            mean = means[k]
+            factor = precision_cholesky[k]
+            for j in range(n_features):
+                store(centred, (j, 0), load(transposed, (j, 0), n_lanes) - mean[j])
+            squared_distance = zeros(X, n_lanes)
+            for i in range(0, n_features, TILE_ROWS):
                 z = zero_tile(X)
-                for j in range(min(n_columns, i + TILE_ROWS)):
-                    z = fma(load_column(factor, i, j), load(centred, (j, 0), width), z)
-                total = fold_rows(_add_square, total, z, 0)
-            store(table, (k, first), where(total == total, fma(total, -0.5, heights[k]), -np.inf))
+                for j in range(min(n_features, i + TILE_ROWS)):
+                    z = fma(load_column(factor, i, j), load(centred, (j, 0), n_lanes), z)
+                squared_distance = fold_rows(_add_square, squared_distance, z, 0)
+            log_density = fma(squared_distance, -0.5, log_normalisers[k])
+            # Terms that overflow with opposite signs give NaN, for a density that rounds to zero.
+            is_number = squared_distance == squared_distance
+            store(out, (k, first), where(is_number, log_density, -np.inf))

@@ -1,7 +1,8 @@
-"""Gaussian components: they weigh rows, and absorb them in given shares.
+"""A set of Gaussian components: their log-densities, sufficient statistics and samples.
 
-Here covariances are (k, d) variances or (k, d, d) matrices. `covariances.py` maps the four types
-to those. Call all of this inside `single_threaded_blas`.
+Covariances here are either diagonal, (n_components, n_features), or full, (n_components,
+n_features, n_features). `covariances.py` maps scikit-learn's four covariance types to these two.
+Call everything in this module inside `single_threaded_blas`.
 """
 
 import copy
@@ -12,173 +13,269 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastml_kernels.mixture.densities import weigh_diagonal, weigh_full
-from fastml_kernels.mixture.moments import CHUNK, Moments, add_diagonal, add_full
+from fastml_kernels.linalg.cholesky import upper_cholesky
+from fastml_kernels.mixture.densities import diagonal_log_densities, full_log_densities
+from fastml_kernels.mixture.moments import (
+    CHUNK_ROWS,
+    GaussianMoments,
+    add_diagonal_moments,
+    add_full_moments,
+)
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, round_up
 from fastml_kernels.runtime.simd import STRIP_BYTES, TILE_ROWS
 
+# The float64 lanes of a strip, which is the unit that the kernels' arrays are padded to.
 STRIP = STRIP_BYTES // 8
-LOG_ROOT_2_PI = math.log(2 * math.pi) / 2
-# If a mean's squared move is more variances than this, sums about the old one are too coarse.
-MOST_CANCELLED = 2.0**16
+# The name of the log-densities in the scratch space.
+LOG_DENSITY_BUFFER = "gaussian_log_densities"
+HALF_LOG_2_PI = math.log(2 * math.pi) / 2
+# If (mean − origin)² exceeds this many variances, moments about the origin have lost too many
+# digits, and are computed again. A lower limit keeps more digits and repeats more passes.
+MAX_CANCELLATION = 2.0**16
 
 
 class Scatter(NamedTuple):
-    """Each component's total share, weighted mean, and sum of squares or products about that."""
+    """Each component's count, mean and scatter matrix, weighted by the responsibilities r."""
 
-    counts: Floats
-    means: Floats
-    squares: Floats
-
-
-def diagonals(squares: Floats) -> Floats:
-    """Return the (k, d) variances of either form, as a view that may be written to."""
-    return squares if squares.ndim == 2 else np.einsum("kjj->kj", squares)
+    counts: Floats  # Σ r
+    means: Floats  # Σ r·x / Σ r
+    sum_squares: Floats  # Σ r·(x − mean)·(x − mean)ᵀ, or its diagonal
 
 
-def products(vectors: Floats, is_full: bool) -> Floats:
-    """Return each vector's outer product, or only its squares."""
+def diagonals(matrices: Floats) -> Floats:
+    """Return a writable (n_components, n_features) view of the diagonals, in either layout."""
+    return matrices if matrices.ndim == 2 else np.einsum("kjj->kj", matrices)
+
+
+def outer_products(vectors: Floats, is_full: bool) -> Floats:
+    """Return v·vᵀ for each vector, or only its diagonal."""
     return vectors[:, :, None] * vectors[:, None] if is_full else vectors**2
 
 
-def upper_root(matrix: Floats) -> Floats:
-    """Return U, with Uᵀ·U = Σ. SciPy's `cholesky` takes 4 times as long on 16 columns."""
-    root, failed = linalg.lapack.dpotrf(matrix.T)  # Σᵀ is already in LAPACK's order
-    if failed:
-        raise np.linalg.LinAlgError("A covariance is not positive definite.")
-    return root
+def compute_precision_cholesky(covariances: Floats) -> Floats:
+    """Return the lower triangular W with Wᵀ·W = Σ⁻¹ for each covariance, or 1/σ if diagonal.
 
-
-def inverse_roots(covariances: Floats) -> Floats:
-    """Return lower triangular W with W·Σ·Wᵀ = 1, or 1/σ. Raise LinAlgError if there is none."""
+    Raises LinAlgError if a covariance is not positive definite.
+    """
     if not (diagonals(covariances) > 0).all():
         raise np.linalg.LinAlgError("A variance is not positive.")
     if covariances.ndim == 2:
         return 1 / np.sqrt(covariances)
-    inverses = np.empty(covariances.shape)
-    for matrix, inverse in zip(covariances, inverses, strict=True):
-        inverse.T[:] = linalg.lapack.dtrtri(upper_root(matrix), overwrite_c=True)[0]
-    return inverses
+    factors = np.empty(covariances.shape)
+    for covariance, factor in zip(covariances, factors, strict=True):
+        factor.T[:] = linalg.lapack.dtrtri(upper_cholesky(covariance), overwrite_c=True)[0]
+    return factors
 
 
-def _strips(lines: Floats) -> Floats:
-    wide = np.zeros((*lines.shape[:-1], round_up(lines.shape[-1], STRIP)))
-    wide[..., : lines.shape[-1]] = lines
-    return frozen(wide)
+def _pad_to_strips(means: Floats) -> Floats:
+    n_components, n_features = means.shape
+    padded_means = np.zeros((n_components, round_up(n_features, STRIP)))
+    padded_means[:, :n_features] = means
+    return frozen(padded_means)
 
 
 class Gaussians:
-    """With `has_gaps`, NaN is a value that was not observed. `factors` are the `inverse_roots`."""
+    """The components N(means[k], covariances[k]).
+
+    With `has_missing`, a NaN in X is a missing value. It is marginalised out of the densities, and
+    enters the sufficient statistics by its conditional expectation. The `precision_cholesky` is
+    computed unless it is given.
+    """
 
     def __init__(
-        self, means: Floats, covariances: Floats, has_gaps: bool = False, factors: Any = None
+        self,
+        means: Floats,
+        covariances: Floats,
+        has_missing: bool = False,
+        precision_cholesky: Floats | None = None,
     ) -> None:
-        self.means, self.covariances, self.has_gaps = frozen(means, float), covariances, has_gaps
-        self.factors = inverse_roots(covariances) if factors is None else factors
-        (self.n_components, d), self.is_full = means.shape, covariances.ndim == 3
-        self.row_cost = self.n_components * (32 + d * (d if self.is_full else 4))
-        self._anchors = _strips(means)
-        heights = np.log(diagonals(self.factors)) - LOG_ROOT_2_PI
+        if precision_cholesky is None:
+            precision_cholesky = compute_precision_cholesky(covariances)
+        self.means = frozen(means, float)
+        self.covariances = covariances
+        self.has_missing = has_missing
+        self.precision_cholesky = precision_cholesky
+        self.n_components, n_features = means.shape
+        self.is_full = covariances.ndim == 3
+        cost_per_feature = n_features if self.is_full else 4
+        self.row_cost = self.n_components * (32 + n_features * cost_per_feature)
+
+        # The rest is laid out as the kernels take it.
+        self._origins = _pad_to_strips(means)
+        feature_log_normalisers = np.log(diagonals(precision_cholesky)) - HALF_LOG_2_PI
+        self._log_normalisers = frozen(feature_log_normalisers.sum(axis=1))
         if self.is_full:
-            self._heights = frozen(heights.sum(axis=1))
-            self._factors = frozen(np.pad(self.factors, ((0, 0), (0, -d % TILE_ROWS), (0, 0))))
+            padding = (0, 0), (0, -n_features % TILE_ROWS), (0, 0)
+            self._factors = frozen(np.pad(precision_cholesky, padding))
         else:
-            self._heights = frozen(np.column_stack([heights, heights.sum(axis=1)]))
-            self._factors = frozen(self.factors)
-            self._gaps = frozen(np.dstack([means, covariances])[..., : 2 * has_gaps], float)
+            self._factors = frozen(precision_cholesky)
+            self._feature_log_normalisers = frozen(feature_log_normalisers)
+            if has_missing:
+                self._imputed = frozen(np.dstack([means, covariances]), float)
+            else:
+                self._imputed = frozen(np.empty((*means.shape, 0)))
 
-    def _patterns(self, X: Floats) -> Iterator[tuple[Ints, Ints, "Gaussians"]]:
-        """Yield rows that have the same columns, those columns, and their marginal Gaussians."""
-        patterns, which = np.unique(np.packbits(X == X, axis=1), axis=0, return_inverse=True)
-        groups = np.split(which.argsort(kind="stable"), np.bincount(which).cumsum()[:-1])
-        for pattern, rows in zip(patterns, groups, strict=True):
-            if len(seen := np.flatnonzero(np.unpackbits(pattern))):
-                part = Gaussians(self.means[:, seen], self.covariances[:, seen][:, :, seen])
-                yield rows, seen, part
+    def _missing_patterns(self, X: Floats) -> Iterator[tuple[Ints, Ints, "Gaussians"]]:
+        """Yield the rows, observed features and marginal Gaussians of each missing-value pattern.
 
-    def weigh(self, X: Floats, scratch: Scratch) -> Floats:
-        """Return the log-densities as (components, rows padded to strips), in the scratch space."""
-        X, table = frozen(X, float), scratch("table", self.n_components, round_up(len(X), STRIP))
-        room = scratch("columns", 2, round_up(X.shape[1], STRIP), STRIP)
-        if not self.is_full:
-            weigh_diagonal(
-                X, self.means, self._factors, self._heights, self.has_gaps, table, room[0]
-            )
-        elif self.has_gaps:
-            table[:] = 0
-            for rows, seen, part in self._patterns(X):
-                table[:, rows] = part.weigh(X[rows][:, seen], Scratch())[:, : len(rows)]
-        else:
-            weigh_full(X, self.means, self._factors, self._heights, table, room)
-        return table
-
-    def new_sums(self) -> Moments:
-        """Return the sums of no rows."""
-        k, width = self._anchors.shape
-        seconds = np.zeros((k, width, width) if self.is_full else (k, width))
-        return Moments(np.zeros(k), np.zeros((k, width)), seconds)
-
-    def absorb(self, X: Floats, shares: Floats, sums: Moments, scratch: Scratch) -> None:
-        """Add rows to the sums. `shares` is (components, rows), padded or not."""
-        if self.is_full and self.has_gaps:
-            return self._absorb_by_pattern(X, shares, sums, scratch)
-        data = frozen(X, float), frozen(shares), self._anchors
-        if not self.is_full:
-            room = scratch("centred", self._anchors.shape[1] + 1, CHUNK + STRIP)
-            return add_diagonal(*data, self._gaps, sums, room)
-        lists = np.empty(CHUNK + 1, int), np.empty(CHUNK + 1)
-        room = scratch("centred", 2, self._anchors.shape[1] // STRIP, CHUNK, STRIP)
-        return add_full(*data, sums, *lists, room)
-
-    def _absorb_by_pattern(self, X: Floats, shares: Floats, sums: Moments, room: Scratch) -> None:
-        """Unseen columns are a linear function of the seen ones, plus noise."""
-        d = X.shape[1]
-        for rows, seen, part in self._patterns(X):
-            own, across = part.new_sums(), self.covariances[:, :, seen]
-            part.absorb(X[rows][:, seen], shares.take(rows, axis=1), own, room)
-            counts, means, squares = part.scatter(own)
-            lift = across @ part.factors.mT @ part.factors
-            noise = self.covariances - lift @ across.mT
-            lift[:, seen], noise[:, seen], noise[:, :, seen] = np.eye(len(seen)), 0, 0
-            moved = (lift @ (means - part.means)[..., None])[..., 0]
-            moved += self.means - self._anchors[:, :d]
-            sums.counts[:] += counts
-            sums.firsts[:, :d] += counts[:, None] * moved
-            sums.seconds[:, :d, :d] += lift @ squares @ lift.mT
-            sums.seconds[:, :d, :d] += counts[:, None, None] * (noise + products(moved, True))
-
-    def scatter(self, sums: Moments) -> Scatter:
-        """Return what the sums say. A component with no share of any row keeps its mean."""
-        d = self.means.shape[1]
-        moved = sums.firsts[:, :d] / np.where(sums.counts > 0, sums.counts, 1)[:, None]
-        seconds = sums.seconds[:, :d]
-        if self.is_full:
-            seconds = np.triu(seconds[:, :, :d]) + np.triu(seconds[:, :, :d], 1).mT
-        squares = seconds - (sums.counts * products(moved, self.is_full).T).T
-        diagonals(squares)[:] = np.maximum(0, diagonals(squares))
-        return Scatter(sums.counts, self._anchors[:, :d] + moved, squares)
-
-    def measure(
-        self, sweep: Callable[["Gaussians"], tuple[Any, Moments]], floor: Any
-    ) -> tuple[Any, Scatter]:
-        """Return a pass's result and its scatter, exact beside variances as small as `floor`.
-
-        After a long move, the pass is run again with its sums taken about the new means.
+        Rows with no observed feature are left out.
         """
-        result, sums = sweep(self)
-        found = self.scatter(sums)
-        spread = diagonals(found.squares) / np.maximum(found.counts, 1e-300)[:, None] + floor
-        if not ((found.means - self.means) ** 2 / MOST_CANCELLED > spread).any():
-            return result, found
-        moved = copy.copy(self)
-        moved._anchors = _strips(found.means)
-        return result, moved.scatter(sweep(moved)[1])
+        is_observed = np.packbits(~np.isnan(X), axis=1)
+        patterns, pattern_of_row = np.unique(is_observed, axis=0, return_inverse=True)
+        group_ends = np.bincount(pattern_of_row).cumsum()
+        groups = np.split(pattern_of_row.argsort(kind="stable"), group_ends[:-1])
+        for pattern, rows in zip(patterns, groups, strict=True):
+            observed = np.flatnonzero(np.unpackbits(pattern))
+            if len(observed):
+                covariances = self.covariances[:, observed][:, :, observed]
+                yield rows, observed, Gaussians(self.means[:, observed], covariances)
 
-    def draw(self, labels: Ints, random: Any) -> Floats:
-        """Return a random row from each of these components."""
-        rows = random.standard_normal((len(labels), self.means.shape[1]))
+    def log_densities(self, X: Floats, scratch: Scratch) -> Floats:
+        """Return the log-densities, (n_components, padded n_samples), in the scratch space."""
+        X = frozen(X, float)
+        out = scratch(LOG_DENSITY_BUFFER, self.n_components, round_up(len(X), STRIP))
+        if self.is_full and self.has_missing:
+            out[:] = 0
+            for rows, observed, marginal in self._missing_patterns(X):
+                out[:, rows] = marginal.log_densities(X[rows][:, observed], Scratch())[
+                    :, : len(rows)
+                ]
+            return out
+        workspace = scratch("gaussian_strips", 2, round_up(X.shape[1], STRIP), STRIP)
+        transposed, centred = workspace[0], workspace[1]
+        if self.is_full:
+            full_log_densities(
+                X, self.means, self._factors, self._log_normalisers, out, transposed, centred
+            )
+        else:
+            diagonal_log_densities(
+                X,
+                self.means,
+                self._factors,
+                self._feature_log_normalisers,
+                self._log_normalisers,
+                self.has_missing,
+                out,
+                transposed,
+            )
+        return out
+
+    def new_statistics(self) -> GaussianMoments:
+        """Return zeroed sufficient statistics."""
+        n_components, n_padded = shape = self._origins.shape
+        second = np.zeros((n_components, n_padded, n_padded) if self.is_full else shape)
+        return GaussianMoments(np.zeros(n_components), np.zeros(shape), second)
+
+    def accumulate(
+        self, X: Floats, resp: Floats, moments: GaussianMoments, scratch: Scratch
+    ) -> None:
+        """Add samples to `moments`, weighted by the (n_components, n_samples) responsibilities."""
+        if self.is_full and self.has_missing:
+            self._accumulate_incomplete(X, resp, moments, scratch)
+            return
+        X = frozen(X, float)
+        resp = frozen(resp)
+        n_padded = self._origins.shape[1]
+        if self.is_full:
+            rows = np.empty(CHUNK_ROWS + 1, int)
+            selected_resp = np.empty(CHUNK_ROWS + 1)
+            workspace = scratch("gaussian_chunk", 2, n_padded // STRIP, CHUNK_ROWS, STRIP)
+            deviations, weighted = workspace[0], workspace[1]
+            add_full_moments(
+                X, resp, self._origins, moments, rows, selected_resp, deviations, weighted
+            )
+        else:
+            workspace = scratch("gaussian_chunk", n_padded + 1, CHUNK_ROWS + STRIP)
+            transposed, resp_buffer = workspace[:-1], workspace[-1]
+            add_diagonal_moments(
+                X, resp, self._origins, self._imputed, moments, transposed, resp_buffer
+            )
+
+    def _accumulate_incomplete(
+        self, X: Floats, resp: Floats, moments: GaussianMoments, scratch: Scratch
+    ) -> None:
+        """Add the expected moments of samples with missing values, for full covariances.
+
+        Given its observed features o, a sample is Gaussian with the mean μ + B·(xₒ − μₒ) and the
+        covariance Σ − B·Σₒ., where B = Σ.ₒ·Σₒₒ⁻¹ regresses all the features on the observed ones.
+        """
+        n_features = X.shape[1]
+        first = moments.first[:, :n_features]
+        second = moments.second[:, :n_features, :n_features]
+        for rows, observed, marginal in self._missing_patterns(X):
+            observed_moments = marginal.new_statistics()
+            marginal.accumulate(X[rows][:, observed], resp.take(rows, 1), observed_moments, scratch)
+            counts, observed_means, observed_squares = marginal.scatter(observed_moments)
+
+            cross_covariance = self.covariances[:, :, observed]
+            factors = marginal.precision_cholesky
+            coef = cross_covariance @ factors.mT @ factors
+            conditional_covariance = self.covariances - coef @ cross_covariance.mT
+            # For the observed features these hold only up to rounding, so they are set exactly.
+            coef[:, observed] = np.eye(len(observed))
+            conditional_covariance[:, observed] = 0
+            conditional_covariance[:, :, observed] = 0
+
+            deviations = (coef @ (observed_means - marginal.means)[..., None])[..., 0]
+            deviations += self.means - self._origins[:, :n_features]
+            per_sample = conditional_covariance + outer_products(deviations, is_full=True)
+            moments.counts[:] += counts
+            first += counts[:, None] * deviations
+            second += coef @ observed_squares @ coef.mT
+            second += counts[:, None, None] * per_sample
+
+    def scatter(self, moments: GaussianMoments) -> Scatter:
+        """Convert moments about the origins to means and scatter matrices.
+
+        A component with a count of zero keeps its mean.
+        """
+        n_features = self.means.shape[1]
+        counts = moments.counts
+        deviations = moments.first[:, :n_features] / np.where(counts > 0, counts, 1)[:, None]
+        second = moments.second[:, :n_features]
+        if self.is_full:
+            second = second[:, :, :n_features]
+            second = np.triu(second) + np.triu(second, 1).mT
+        sum_squares = second - (counts * outer_products(deviations, self.is_full).T).T
+        diagonals(sum_squares)[:] = np.maximum(0, diagonals(sum_squares))
+        return Scatter(counts, self._origins[:, :n_features] + deviations, sum_squares)
+
+    def stable_scatter(
+        self, run_pass: Callable[["Gaussians"], tuple[Any, GaussianMoments]], min_variance: Any
+    ) -> tuple[Any, Scatter]:
+        """Run a pass over the data, and return its result and the scatter of its moments.
+
+        `run_pass(gaussians)` returns any result and the moments that it accumulated. If a mean has
+        moved so far that cancellation spoils the variance (to which `min_variance` is added for
+        this test), the pass is repeated with the new means as the origins.
+        """
+        result, moments = run_pass(self)
+        scatter = self.scatter(moments)
+        counts = np.maximum(scatter.counts, 1e-300)[:, None]
+        variances = diagonals(scatter.sum_squares) / counts + min_variance
+        if not ((scatter.means - self.means) ** 2 / MAX_CANCELLATION > variances).any():
+            return result, scatter
+        recentred = copy.copy(self)
+        recentred._origins = _pad_to_strips(scatter.means)
+        _, moments = run_pass(recentred)
+        return result, recentred.scatter(moments)
+
+    def sample(self, labels: Ints, rng: Any) -> Floats:
+        """Return one random sample from each of the components that `labels` lists."""
+        noise = rng.standard_normal((len(labels), self.means.shape[1]))
         if not self.is_full:
-            return self.means[labels] + rows / self.factors[labels]
-        for k, factor in enumerate(self.factors):
-            rows[labels == k] = linalg.solve_triangular(factor, rows[labels == k].T, lower=True).T
-        return self.means[labels] + rows
+            return self.means[labels] + noise / self.precision_cholesky[labels]
+        for k, factor in enumerate(self.precision_cholesky):
+            is_member = labels == k
+            noise[is_member] = linalg.solve_triangular(factor, noise[is_member].T, lower=True).T
+        return self.means[labels] + noise
+
+    weigh, new_sums, absorb, measure = (
+        log_densities,
+        new_statistics,
+        accumulate,
+        stable_scatter,
+    )  # TRANSITIONAL
+
+
+MOST_CANCELLED = MAX_CANCELLATION  # TRANSITIONAL

@@ -1,6 +1,6 @@
-"""Where EM starts Gaussians and coins."""
+"""The initial parameters of EM, for Gaussian and binomial mixtures and for Gaussian emissions."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,157 +9,225 @@ from fastml_kernels.cluster.kmeans.lloyd import lloyd
 from fastml_kernels.cluster.kmeans.restarts import best_run
 from fastml_kernels.cluster.kmeans.seeding import plus_plus, random_rows
 from fastml_kernels.data.rows import ArrayRows, Block, RowSource, max_abs
-from fastml_kernels.mixture.covariances import pooled
-from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals, products
-from fastml_kernels.mixture.passes import Mixture, one_hot, tally
-from fastml_kernels.mixture.steps import maximise
+from fastml_kernels.mixture.covariances import has_full_matrices, pooled_covariances
+from fastml_kernels.mixture.em_steps import gaussian_m_step
+from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals, outer_products
+from fastml_kernels.mixture.passes import Assignment, Mixture, accumulate_statistics, one_hot
 from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch
-from fastml_kernels.runtime.progress import silent
 from fastml_kernels.runtime.streams import stream
 
-METHODS = ("kmeans", "k-means++", "random", "random_from_data")
-MOST_ROUNDS, TOLERANCE = 300, 1e-4  # of k-means
-# Centres that only start another method come from so many rows for each, and so many runs.
-ROWS_PER_CENTRE, N_RUNS = 2**10, 10
-# The rows that are farthest from rough centres join that sample, up to this fraction of its size.
+INIT_METHODS = ("kmeans", "k-means++", "random", "random_from_data")
+# scikit-learn's defaults for k-means.
+KMEANS_MAX_ITER = 300
+KMEANS_TOL = 1e-4
+# The size of the subsample and the restarts of `sample_centres`. More give better centres, later.
+SAMPLES_PER_CENTRE = 2**10
+KMEANS_N_INIT = 10
+# The samples farthest from rough centres join that subsample, up to this fraction of its size.
 FAR_FRACTION = 1 / 8
 
 
-def _gathered(
-    source: RowSource, means: Floats, is_full: bool, share: Any, extra: Any
-) -> tuple[Scatter, Floats]:
-    """Return the scatter of the rows in their shares, and covariances for components with none."""
-    k, d = means.shape
-    unit = np.tile(np.eye(d), (k, 1, 1)) if is_full else np.ones((k, d))
-    blank, scratch = Gaussians(means.astype(float), unit, factors=unit), Scratch()
-    if share is None:  # each component has just the row at its mean
-        return Scatter(np.ones(k), blank.means, 0 * unit), unit
-    return blank.measure(lambda anchored: tally(source, anchored, share, scratch), extra)[1], unit
+class GivenParameters(NamedTuple):
+    """The initial parameters that the user gave. Each is None if it was not given."""
+
+    weights: Floats | None
+    means: Floats | None
+    covariances: Floats | None
 
 
-def around(source: RowSource, means: Floats, kind: str, extra: Any) -> Mixture:
-    """Return the mixture of these means, with the weight and spread of the rows nearest to each."""
-    # Spheres as wide as a far mean is distant would give the near ones the same rounded density.
-    spacings = np.diff(np.unique(means[:, np.ptp(means, axis=0).argmax()]))
-    width = max(spacings.min(), 1e-50 * spacings.max()) if len(spacings) else 1.0
-    spheres = Gaussians(means, np.full(means.shape, float(width) ** 2 or 1.0))
+def _identity_covariances(means: Floats, covariance_type: str) -> Floats:
+    n_components, n_features = means.shape
+    if has_full_matrices(covariance_type):
+        return np.tile(np.eye(n_features), (n_components, 1, 1))
+    return np.ones((n_components, n_features))
+
+
+def _scatter_of_assignment(
+    source: RowSource, assign: Assignment, means: Floats, identity: Floats, reg_covar: Any
+) -> Scatter:
+    """Return the scatter of the samples under an assignment, with `means` as the origins."""
+    scratch = Scratch()
+    _, scatter = Gaussians(
+        means.astype(float), identity, precision_cholesky=identity
+    ).stable_scatter(
+        lambda gaussians: accumulate_statistics(source, gaussians, assign, scratch), reg_covar
+    )
+    return scatter
+
+
+def mixture_from_means(
+    source: RowSource, means: Floats, covariance_type: str, reg_covar: Any
+) -> Mixture:
+    """Return a mixture with these means, and the weights and covariances of the nearest samples."""
+    # The nearest mean has the highest density among equal spherical Gaussians. Their width follows
+    # the closest means: were it set by a distant one, the close ones' densities would round alike.
+    widest_feature = np.ptp(means, axis=0).argmax()
+    spacings = np.diff(np.unique(means[:, widest_feature]))
+    std = max(spacings.min(), 1e-50 * spacings.max()) if len(spacings) else 1.0
+    spherical = Gaussians(means, np.full(means.shape, float(std) ** 2 or 1.0))
     scratch = Scratch()
 
-    def share(first: int, X: Matrix) -> tuple[Floats, float]:
-        return one_hot(spheres.weigh(X, scratch)[:, : len(X)].argmax(axis=0), len(means)), 0.0
+    def assign_to_nearest(first_row: int, X: Matrix) -> tuple[Floats, float]:
+        labels = spherical.log_densities(X, scratch)[:, : len(X)].argmax(axis=0)
+        return one_hot(labels, len(means)), 0.0
 
-    found, unit = _gathered(source, means, kind in ("full", "tied"), share, extra)
-    away = products(np.sqrt(found.counts)[:, None] * (found.means - means), unit.ndim == 3)
-    squares = found.squares + away
-    squares += squares.sum(axis=0) / source.shape[0]  # and one average row each, so none is flat
-    return maximise(Scatter(found.counts + 1, means, squares), kind, extra, unit)
+    identity = _identity_covariances(means, covariance_type)
+    clusters = _scatter_of_assignment(source, assign_to_nearest, means, identity, reg_covar)
+    # Take the scatter about the given means, not about the clusters' own.
+    offsets = np.sqrt(clusters.counts)[:, None] * (clusters.means - means)
+    sum_squares = clusters.sum_squares + outer_products(offsets, has_full_matrices(covariance_type))
+    # Each component gets one pseudo-sample of the average scatter, so that none is singular.
+    sum_squares += sum_squares.sum(axis=0) / source.shape[0]
+    scatter = Scatter(clusters.counts + 1, means, sum_squares)
+    return gaussian_m_step(scatter, covariance_type, reg_covar, identity)
 
 
-def first_mixture(
-    source: RowSource, k: int, kind: str, extra: Any, method: str, random: np.random.Generator
+def _mixture_from_method(
+    source: RowSource,
+    n_components: int,
+    covariance_type: str,
+    reg_covar: Any,
+    method: str,
+    rng: np.random.Generator,
 ) -> Mixture:
-    """Return the M-step of k-means's clusters, of random shares, or of k single rows."""
-    is_seeded = method in ("kmeans", "k-means++")
-    means = plus_plus(source, k, random).centres if is_seeded else random_rows(source, k, random)
+    """Return the M-step of the initial responsibilities of one of the `INIT_METHODS`."""
+    if method in ("kmeans", "k-means++"):
+        means = plus_plus(source, n_components, rng).centres
+    else:
+        means = random_rows(source, n_components, rng)
     if method == "kmeans":
-        means, labels = lloyd(source, means, MOST_ROUNDS, TOLERANCE, silent)[:2]
-        labels = source.beside(labels)
-    seed = int(random.integers(2**63))
+        clustering = lloyd(source, means, KMEANS_MAX_ITER, KMEANS_TOL)
+        means = clustering.centres
+        labels = source.beside(clustering.labels)
+    seed = int(rng.integers(2**63))
 
-    def share(first: int, X: Matrix) -> tuple[Floats, float]:
-        if method == "kmeans":
-            return one_hot(labels[first : first + len(X)], k), 0.0
-        draws = stream(seed, first).random((k, len(X)))
+    def assign_to_cluster(first_row: int, X: Matrix) -> tuple[Floats, float]:
+        return one_hot(labels[first_row : first_row + len(X)], n_components), 0.0
+
+    def assign_at_random(first_row: int, X: Matrix) -> tuple[Floats, float]:
+        draws = stream(seed, first_row).random((n_components, len(X)))
         return draws / draws.sum(axis=0), 0.0
 
-    sharing = share if method in ("kmeans", "random") else None
-    found, unit = _gathered(source, means, kind in ("full", "tied"), sharing, extra)
-    return maximise(found, kind, extra, unit)
+    identity = _identity_covariances(means, covariance_type)
+    if method == "kmeans":
+        scatter = _scatter_of_assignment(source, assign_to_cluster, means, identity, reg_covar)
+    elif method == "random":
+        scatter = _scatter_of_assignment(source, assign_at_random, means, identity, reg_covar)
+    else:  # each component has only the sample at its mean
+        scatter = Scatter(np.ones(n_components), means.astype(float), np.zeros_like(identity))
+    return gaussian_m_step(scatter, covariance_type, reg_covar, identity)
 
 
-def completed(
-    given: tuple[Any, Any, Any],
+def initial_gaussian_mixture(
     source: RowSource,
-    k: int,
-    kind: str,
-    extra: Any,
+    given: GivenParameters,
+    n_components: int,
+    covariance_type: str,
+    reg_covar: Any,
     method: str,
-    random: np.random.Generator,
+    rng: np.random.Generator,
 ) -> Mixture:
-    """Return the given weights, means and covariances. The method finds those that are None."""
-    parts: Any = given
-    if any(part is None for part in given):
-        if given[1] is not None and method == "kmeans":
-            weights, found = around(source, given[1], kind, extra)
-        else:
-            weights, found = first_mixture(source, k, kind, extra, method, random)
-        own = weights, found.means, found.covariances
-        parts = [b if a is None else a for a, b in zip(given, own, strict=True)]
-    return Mixture(parts[0], Gaussians(*parts[1:]))
+    """Return a mixture with the given parameters. The `method` supplies the missing ones."""
+    weights, means, covariances = given
+    if weights is not None and means is not None and covariances is not None:
+        return Mixture(weights, Gaussians(means, covariances))
+    if means is not None and method == "kmeans":
+        default = mixture_from_means(source, means, covariance_type, reg_covar)
+    else:
+        default = _mixture_from_method(
+            source, n_components, covariance_type, reg_covar, method, rng
+        )
+    gaussians = Gaussians(
+        default.components.means if means is None else means,
+        default.components.covariances if covariances is None else covariances,
+    )
+    return Mixture(default.weights if weights is None else weights, gaussians)
 
 
-def first_chances(
-    source: RowSource, k: int, n_trials: Floats, random: np.random.Generator
+def initial_success_probabilities(
+    source: RowSource, n_components: int, n_trials: Floats, rng: np.random.Generator
 ) -> Floats:
-    """Return the shares of heads in k rows that are far apart, each moved towards the mean."""
-    totals = source.total(lambda block: block.X.sum(axis=0, dtype=float), source.size)
-    rows = np.resize(plus_plus(source, min(k, source.shape[0]), random).centres, (k, len(totals)))
-    pull = random.uniform(0.25, 0.5, rows.shape)
-    return (pull * (totals + 0.5) / (source.shape[0] + 1) + (1 - pull) * rows) / n_trials
+    """Return the success rates of k-means++ seeds, each shrunk towards the mean at random.
 
-
-def _stratified_sample(source: ArrayRows, k: int, random: np.random.Generator) -> ArrayRows:
-    """Return the rows farthest from rough centres, and a weighted uniform sample of the others.
-
-    A uniform sample alone would miss a rare group.
+    The shrinkage keeps them off 0 and 1, which EM could never leave.
     """
-    n_rows, size = source.shape[0], ROWS_PER_CENTRE * k
-    rows = np.sort(random.choice(n_rows, size, replace=False))
-    rough = plus_plus(source.part(rows, np.ones(size)), k, random).centres
-    labels = labels_and_inertia(source, rough)[0]
+    n_samples, n_features = source.shape
+    totals = source.total(lambda block: block.X.sum(axis=0, dtype=float), source.size)
+    seeds = plus_plus(source, min(n_components, n_samples), rng).centres
+    seeds = np.resize(seeds, (n_components, n_features))
+    shrinkage = rng.uniform(0.25, 0.5, seeds.shape)
+    return (shrinkage * (totals + 0.5) / (n_samples + 1) + (1 - shrinkage) * seeds) / n_trials
+
+
+def _stratified_sample(source: ArrayRows, n_clusters: int, rng: np.random.Generator) -> ArrayRows:
+    """Return the samples farthest from rough centres, and a weighted uniform sample of the rest.
+
+    A uniform sample alone would miss a rare cluster.
+    """
+    n_samples = source.shape[0]
+    size = SAMPLES_PER_CENTRE * n_clusters
+    rows = np.sort(rng.choice(n_samples, size, replace=False))
+    rough_centres = plus_plus(source.part(rows, np.ones(size)), n_clusters, rng).centres
+    labels = labels_and_inertia(source, rough_centres)[0]
 
     def squared_distances(block: Block) -> Floats:
-        residuals = block.X - rough[labels[block.start : block.start + len(block.X)]]
+        residuals = block.X - rough_centres[labels[block.start : block.start + len(block.X)]]
         return np.einsum("ij,ij->i", residuals, residuals)
 
     distances = np.concatenate(list(source.map(squared_distances, 4 * source.size)))
     n_far = int(FAR_FRACTION * size)
     far = np.flatnonzero(distances > np.partition(distances, -n_far)[-n_far])
     near = np.setdiff1d(rows, far)
-    weights = np.repeat([1, (n_rows - len(far)) / len(near)], [len(far), len(near)])
-    return source.part(np.append(far, near), weights)
+    sample_weight = np.repeat([1, (n_samples - len(far)) / len(near)], [len(far), len(near)])
+    return source.part(np.append(far, near), sample_weight)
 
 
 def sample_centres(
-    X: Floats, centre: Floats, k: int, random: np.random.Generator, n_jobs: int | None
+    X: Floats, feature_means: Floats, n_clusters: int, rng: np.random.Generator, n_jobs: int | None
 ) -> Floats:
-    """Return k-means's centres of a sample of the rows. Missing values are the centre's."""
+    """Return the k-means centres of a subsample of X.
+
+    Samples with no observed value are dropped, and other missing values take the `feature_means`.
+    """
     if np.isnan(max_abs(X, n_jobs)):
         X = X[~np.isnan(X).all(axis=1)].astype(float, copy=False)
-        np.copyto(X, centre, where=np.isnan(X))
-    if len(X) < k:
-        raise ValueError(f"n_samples={len(X)} should be >= n_components={k}, without the gaps.")
+        np.copyto(X, feature_means, where=np.isnan(X))
+    if len(X) < n_clusters:
+        raise ValueError(
+            f"n_samples={len(X)} should be >= n_components={n_clusters}, not counting the samples "
+            "whose values are all missing."
+        )
 
-    def seeds(source: RowSource, own: np.random.Generator) -> Floats:
-        return plus_plus(source, k, own).centres
+    def initial_centres(subsample: RowSource, run_rng: np.random.Generator) -> Floats:
+        return plus_plus(subsample, n_clusters, run_rng).centres
 
     source = ArrayRows(X, None, n_jobs, float)
-    if len(X) > ROWS_PER_CENTRE * k:
-        source = _stratified_sample(source, k, random)
-    best = best_run(source, seeds, N_RUNS, int(random.integers(2**63)), MOST_ROUNDS, TOLERANCE)
+    if len(X) > SAMPLES_PER_CENTRE * n_clusters:
+        source = _stratified_sample(source, n_clusters, rng)
+    seed = int(rng.integers(2**63))
+    best = best_run(source, initial_centres, KMEANS_N_INIT, seed, KMEANS_MAX_ITER, KMEANS_TOL)
     return best.centres
 
 
-def overall(
-    source: RowSource, centre: Floats, variances: Floats, k: int, kind: str, extra: Floats
+def data_covariances(
+    source: RowSource,
+    feature_means: Floats,
+    feature_variances: Floats,
+    n_components: int,
+    covariance_type: str,
+    reg_covar: Floats,
 ) -> Floats:
-    """Return the covariance of all the rows in this type, with `extra` added, k times over."""
-    squares = variances[None].copy()
-    if kind in ("full", "tied"):
+    """Return the covariance of all the data for each component, with `reg_covar` added."""
+    n_samples, n_features = source.shape
 
-        def of_block(block: Any) -> Floats:
-            return (centred := np.nan_to_num(block.X - centre)).T @ centred
+    def block_scatter(block: Block) -> Floats:
+        centred = np.nan_to_num(block.X - feature_means)
+        return centred.T @ centred
 
-        squares = source.total(of_block, source.size * len(centre))[None] / source.shape[0]
-    diagonals(squares)[:] = variances + extra
-    return pooled(squares, np.ones(1), kind, squares).repeat(k, axis=0)
+    if has_full_matrices(covariance_type):
+        covariance = source.total(block_scatter, source.size * n_features)[None] / n_samples
+    else:
+        covariance = feature_variances[None].copy()
+    diagonals(covariance)[:] = feature_variances + reg_covar
+    pooled = pooled_covariances(covariance, np.ones(1), covariance_type, covariance)
+    return pooled.repeat(n_components, axis=0)

@@ -1,49 +1,63 @@
-"""Mixtures from the textbook's formulas, with every responsibility in one table."""
+"""EM for mixtures from the textbook's formulas, with all the responsibilities in one matrix."""
 
 from typing import Any
 
 import numpy as np
 
 
-def gaussian_logs(X: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    """Return (rows, components) log-densities of the values that are not NaN."""
-    logs = np.zeros((len(X), len(means)))
-    for seen in np.unique(X == X, axis=0):
-        rows = ((X == X) == seen).all(axis=1)
-        for k, (mean, whole) in enumerate(zip(means, covariances, strict=True)):
-            matrix = (whole if whole.ndim == 2 else np.diag(whole))[np.ix_(seen, seen)]
-            away = (X[rows] - mean)[:, seen]
-            squares = (away @ np.linalg.inv(matrix) * away).sum(axis=1)
-            logs[rows, k] = -(squares + np.linalg.slogdet(2 * np.pi * matrix)[1]) / 2
-    return logs
+def gaussian_log_densities(X: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    """Return the (n_samples, n_components) log-densities, with each NaN marginalised out."""
+    log_densities = np.zeros((len(X), len(means)))
+    is_observed = ~np.isnan(X)
+    for pattern in np.unique(is_observed, axis=0):
+        rows = (is_observed == pattern).all(axis=1)
+        for k, (mean, covariance) in enumerate(zip(means, covariances, strict=True)):
+            matrix = covariance if covariance.ndim == 2 else np.diag(covariance)
+            marginal = matrix[np.ix_(pattern, pattern)]
+            centred = (X[rows] - mean)[:, pattern]
+            squared_distances = (centred @ np.linalg.inv(marginal) * centred).sum(axis=1)
+            _, log_determinant = np.linalg.slogdet(2 * np.pi * marginal)
+            log_densities[rows, k] = -(squared_distances + log_determinant) / 2
+    return log_densities
 
 
-def shares(logs: np.ndarray, weights: np.ndarray) -> tuple[Any, np.ndarray]:
-    """Return the log-likelihood, and the responsibilities by Bayes's rule."""
-    joint = logs + np.log(weights)
-    totals = np.logaddexp.reduce(joint, axis=1)
-    return totals.sum(), np.exp(joint - totals[:, None])
+def responsibilities(log_densities: np.ndarray, weights: np.ndarray) -> tuple[Any, np.ndarray]:
+    """Return the log-likelihood, and r[i, k] = πₖ·pₖ(xᵢ) / Σₗ πₗ·pₗ(xᵢ) by Bayes's rule."""
+    log_joint = log_densities + np.log(weights)
+    log_likelihoods = np.logaddexp.reduce(log_joint, axis=1)
+    return log_likelihoods.sum(), np.exp(log_joint - log_likelihoods[:, None])
 
 
-def gaussian_step(
+def hard_responsibilities(log_densities: np.ndarray, weights: np.ndarray) -> tuple[Any, np.ndarray]:
+    """Return the joint log-likelihood of the most probable components, and their indicators."""
+    log_joint = log_densities + np.log(weights)
+    return log_joint.max(axis=1).sum(), np.eye(len(weights))[log_joint.argmax(axis=1)]
+
+
+def gaussian_e_step(
     X: np.ndarray, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray
 ) -> tuple[Any, ...]:
-    """Return the log-likelihood, and each component's count, mean and sum of squares."""
-    total, table = shares(gaussian_logs(X, means, covariances), weights)
-    counts = table.sum(axis=0)
-    centres = table.T @ X / counts[:, None]
-    squares = np.array([(X - c).T * r @ (X - c) for c, r in zip(centres, table.T, strict=True)])
-    return (
-        total,
-        counts,
-        centres,
-        squares if covariances.ndim == 3 else np.einsum("kjj->kj", squares),
+    """Return the log-likelihood, and each component's count, mean and scatter matrix."""
+    log_likelihood, resp = responsibilities(gaussian_log_densities(X, means, covariances), weights)
+    counts = resp.sum(axis=0)
+    new_means = resp.T @ X / counts[:, None]
+    sum_squares = np.array(
+        [(X - mean).T * r @ (X - mean) for mean, r in zip(new_means, resp.T, strict=True)]
     )
+    if covariances.ndim == 2:
+        sum_squares = np.einsum("kjj->kj", sum_squares)
+    return log_likelihood, counts, new_means, sum_squares
 
 
-def coin_step(X: np.ndarray, weights: np.ndarray, chances: np.ndarray, n: int) -> tuple[Any, ...]:
-    """Return the log-likelihood of the tosses in order, and the expected rows and heads."""
-    heads = X[:, None].astype(float)
-    table = (chances**heads * (1 - chances) ** (n - heads)).prod(axis=2)
-    total, table = shares(np.log(table), weights)
-    return total, table.sum(axis=0), table.T @ X
+def binomial_e_step(
+    X: np.ndarray, weights: np.ndarray, probabilities: np.ndarray, n_trials: int, is_hard: bool
+) -> tuple[Any, ...]:
+    """Return the log-likelihood without binomial coefficients, and the counts and successes."""
+    successes = X[:, None].astype(float)
+    densities = probabilities**successes * (1 - probabilities) ** (n_trials - successes)
+    assign = hard_responsibilities if is_hard else responsibilities
+    log_likelihood, resp = assign(np.log(densities.prod(axis=2)), weights)
+    return log_likelihood, resp.sum(axis=0), resp.T @ X
+
+
+gaussian_logs = gaussian_log_densities  # TRANSITIONAL

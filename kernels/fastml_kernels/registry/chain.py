@@ -1,126 +1,176 @@
-"""Entries for chains. Sequences are short, so that the references can list their paths."""
+"""Entries for inference on chains.
 
+Short sequences are checked against listing every path. One long sequence is checked against the
+textbook's recursions: at the larger size it is split into pieces, which reaches the hand-over
+between them, the recentring of the trellis and the chunks of the transition sums.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastml_kernels.chain import inference
-from fastml_kernels.chain.baum_welch import Model
-from fastml_kernels.chain.crf import Field, observed_features
-from fastml_kernels.chain.crf_loss import Loss
-from fastml_kernels.chain.emissions import Symbols, Vectors, walk
-from fastml_kernels.chain.pieces import Plan
+from fastml_kernels.chain.baum_welch import HMMParameters
+from fastml_kernels.chain.crf import CRFFeatures, EmpiricalSums, FeatureLayout, extract_features
+from fastml_kernels.chain.crf_loss import CRFLoss
+from fastml_kernels.chain.emissions import CategoricalEmissions, GaussianEmissions
+from fastml_kernels.chain.pieces import SequencePlan
+from fastml_kernels.chain.sampling import sample_states
+from fastml_kernels.data.probabilities import safe_log
 from fastml_kernels.mixture.gaussians import Gaussians
-from fastml_kernels.mixture.probabilities import logs_of
 from fastml_kernels.reference import chain as reference
-from fastml_kernels.reference.mixture import gaussian_logs
+from fastml_kernels.reference.mixture import gaussian_log_densities
 from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros
 from fastml_kernels.registry.mixture import broad_gaussians
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
 
-N_STATES, N_SYMBOLS, N_COLUMNS, LONGEST, N_LABELS = 19, 7, 3, 3, 9
+N_STATES, N_SYMBOLS, N_FEATURES, N_LABELS = 19, 7, 3, 9
+MAX_SHORT_LENGTH = 3
 
 
-def _lengths(random: np.random.Generator, size: int) -> Ints:
-    ends = random.integers(1, LONGEST + 1, size).cumsum()
+def _short_lengths(rng: np.random.Generator, size: int) -> Ints:
+    ends = rng.integers(1, MAX_SHORT_LENGTH + 1, size).cumsum()
     return np.diff(np.concatenate([[0], ends[ends < size], [size]]))
 
 
-def _symbols(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-    start, *moves = random.dirichlet(np.ones(N_STATES), N_STATES + 1)
-    model = Model(start, np.array(moves), random.dirichlet(np.ones(N_SYMBOLS), N_STATES))
-    return model, random.integers(N_SYMBOLS, size=size), _lengths(random, size)
+def _categorical_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    start, *transition = rng.dirichlet(np.ones(N_STATES), N_STATES + 1)
+    hmm = HMMParameters(start, np.array(transition), rng.dirichlet(np.ones(N_SYMBOLS), N_STATES))
+    return hmm, rng.integers(N_SYMBOLS, size=size), _short_lengths(rng, size)
 
 
-def _far_vectors(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-    """There are gaps, and states that only move on. Some rows are so far out that scaling fails."""
-    (start, moves, _), _, lengths = _symbols(random, size, dtype)
-    X, moves = blobs(random, size, N_COLUMNS, dtype), np.triu(moves)
+def _gaussian_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    """Return a left-to-right HMM, and data with missing values and outliers that defeat scaling."""
+    hmm, _, lengths = _categorical_sample(rng, size, dtype)
+    X = blobs(rng, size, N_FEATURES, dtype)
     X[::5] *= 60
-    X[random.random(X.shape) < 0.1] = np.nan
-    gaussians = Gaussians(*broad_gaussians(random, N_STATES, N_COLUMNS, False), has_gaps=True)
-    return Model(start, moves / moves.sum(axis=1, keepdims=True), gaussians), X, lengths
+    X[rng.random(X.shape) < 0.1] = np.nan
+    transition = np.triu(hmm.transition)
+    transition /= transition.sum(axis=1, keepdims=True)
+    gaussians = Gaussians(*broad_gaussians(rng, N_STATES, N_FEATURES, False), has_missing=True)
+    return HMMParameters(hmm.start, transition, gaussians), X, lengths
 
 
-def _problem(model: Model, data: Any, lengths: Ints) -> tuple[Any, Any, Plan]:
-    observer = (Symbols if data.ndim == 1 else Vectors)(model.emissions, data)
-    return model.chain(), observer, Plan(lengths, N_STATES)
+def _long_categorical_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    hmm, symbols, _ = _categorical_sample(rng, 2 * size, dtype)
+    return hmm, symbols, np.array([len(symbols)])
 
 
-def _listed(function: Any, model: Model, data: Any, lengths: Ints) -> Any:
-    own = model.emissions
-    logs = (
-        np.log(own.T[data]) if data.ndim == 1 else gaussian_logs(data, own.means, own.covariances)
-    )
-    return reference.for_each(function, lengths, logs_of(model.start), logs_of(model.moves), logs)
+def _long_gaussian_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    """The last state may return to any other, so that the path does not settle in it."""
+    hmm, X, _ = _gaussian_sample(rng, 2 * size, dtype)
+    hmm.transition[-1] = hmm.start
+    return hmm, X, np.array([len(X)])
 
 
-def _counts(model: Model, data: Any, lengths: Ints) -> tuple[Any, ...]:
+def _run(driver: Callable[..., Any], hmm: HMMParameters, data: Any, lengths: Ints) -> Any:
+    model = (CategoricalEmissions if data.ndim == 1 else GaussianEmissions)(hmm.emission, data)
     with single_threaded_blas:
-        total, starts, moves, sums = inference.expect(*_problem(model, data, lengths))
-    return total, starts, moves, sums[:N_SYMBOLS, :N_STATES] if data.ndim == 1 else sums.counts
+        return driver(hmm.chain(), model, SequencePlan(lengths, N_STATES))
 
 
-def _listed_counts(model: Model, data: Any, lengths: Ints) -> tuple[Any, ...]:
-    total, posteriors, pairs = _listed(reference.smooth, model, data, lengths)
-    seen = np.eye(N_SYMBOLS)[data].T if data.ndim == 1 else (data == data).any(axis=1)
-    return (
-        total,
-        posteriors[lengths.cumsum() - lengths].sum(axis=0),
-        pairs.sum(axis=0),
-        seen @ posteriors,
+def _run_reference(method: Callable[..., Any], hmm: HMMParameters, data: Any, lengths: Ints) -> Any:
+    if data.ndim == 1:
+        log_emission = np.log(hmm.emission.T[data])
+    else:
+        log_emission = gaussian_log_densities(data, hmm.emission.means, hmm.emission.covariances)
+    log_start, log_transition = safe_log(hmm.start), safe_log(hmm.transition)
+    return reference.for_each_sequence(method, lengths, log_start, log_transition, log_emission)
+
+
+def _expected_counts(hmm: HMMParameters, data: Any, lengths: Ints) -> tuple[Any, ...]:
+    counts = _run(inference.expected_counts, hmm, data, lengths)
+    if data.ndim == 1:
+        emission_counts = counts.statistics[:N_SYMBOLS, :N_STATES]
+    else:
+        emission_counts = counts.statistics.counts
+    return counts.log_likelihood, counts.starts, counts.transitions, emission_counts
+
+
+def _reference_counts(
+    method: Callable[..., Any], hmm: HMMParameters, data: Any, lengths: Ints
+) -> tuple[Any, ...]:
+    log_likelihood, gamma, xi = _run_reference(method, hmm, data, lengths)
+    is_counted = np.eye(N_SYMBOLS)[data].T if data.ndim == 1 else ~np.isnan(data).all(axis=1)
+    starts = gamma[lengths.cumsum() - lengths].sum(axis=0)
+    return log_likelihood, starts, xi.sum(axis=0), is_counted @ gamma
+
+
+def _sample_states(hmm: HMMParameters, data: Ints, lengths: Ints) -> Ints:
+    return sample_states(hmm.start, hmm.transition, len(data), np.random.default_rng(0))
+
+
+def _reference_sample_states(hmm: HMMParameters, data: Ints, lengths: Ints) -> Ints:
+    uniforms = np.random.default_rng(0).random(len(data))
+    return reference.sample_states(hmm.start, hmm.transition, uniforms)
+
+
+def _crf_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    """The first attributes are dense and the last are sparse. Every third has edge features too."""
+    X = np.hstack([mostly_zeros(rng, size, 5, dtype), np.eye(size, 8, dtype=dtype)])
+    labels = rng.integers(N_LABELS, size=size)
+    lengths = _short_lengths(rng, size)
+    is_edge_attribute = np.arange(X.shape[1]) % 3 == 0
+    features, empirical = extract_features(
+        sparse.csr_array(X, dtype=float), labels, lengths, N_LABELS, is_edge_attribute
     )
+    return X, labels, lengths, features, empirical, rng.normal(size=len(empirical.sums))
 
 
-def _tagged(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-    """The last attributes are rare, and every third is an edge's too."""
-    X = np.hstack([mostly_zeros(random, size, 5, dtype), np.eye(size, 8, dtype=dtype)])
-    labels, lengths = random.integers(N_LABELS, size=size), _lengths(random, size)
-    found = observed_features(
-        sparse.csr_array(X, dtype=float), labels, lengths, N_LABELS, np.arange(13) % 3 == 0
-    )
-    return X, labels, lengths, *found, random.normal(size=len(found[1].sums))
-
-
-def _loss(X: Floats, _: Ints, lengths: Ints, features: Any, observed: Any, weights: Floats) -> Any:
-    rows, field = sparse.csr_array(X, dtype=float), Field(features, X.shape[1], N_LABELS)
-    loss = Loss(field, features, observed, rows, field.plan(rows, lengths, None), 0.0)
+def _crf_loss(
+    X: Floats,
+    labels: Ints,
+    lengths: Ints,
+    features: CRFFeatures,
+    empirical: EmpiricalSums,
+    weights: Floats,
+) -> tuple[float, Floats]:
+    tokens = sparse.csr_array(X, dtype=float)
+    layout = FeatureLayout(features, X.shape[1], N_LABELS)
+    loss = CRFLoss(layout, features, empirical, tokens, layout.plan(tokens, lengths, None), c2=0.0)
     with single_threaded_blas:
-        value, gradient = loss(weights / loss.units)
-    return value, gradient / loss.units
+        value, gradient = loss(weights / loss.scales)
+    return value, gradient / loss.scales
 
 
-def _listed_loss(
-    X: Floats, labels: Ints, lengths: Ints, features: Any, _: Any, weights: Floats
-) -> Any:
-    n, d = N_LABELS, X.shape[1]
-    tables = [np.zeros(s) for s in ((d, n), (d, n, n), (n, n))]
-    places = [tuple(f.T) for f in features]
-    parts = np.split(weights, np.cumsum([len(lines) for lines in features[:2]]))
-    for table, place, part in zip(tables, places, parts, strict=True):
-        table[place] = part
-    value, *slopes = reference.field_loss(X.astype(float), labels, lengths, *tables)
-    return value, np.concatenate([s[place] for s, place in zip(slopes, places, strict=True)])
+def _reference_crf_loss(
+    X: Floats,
+    labels: Ints,
+    lengths: Ints,
+    features: CRFFeatures,
+    empirical: EmpiricalSums,
+    weights: Floats,
+) -> tuple[float, Floats]:
+    n_attributes = X.shape[1]
+    shapes = (n_attributes, N_LABELS), (n_attributes, N_LABELS, N_LABELS), (N_LABELS, N_LABELS)
+    tables = [np.zeros(shape) for shape in shapes]
+    indices = [tuple(kind.T) for kind in features]
+    for table, index, values in zip(tables, indices, features.split(weights), strict=True):
+        table[index] = values
+    value, *gradients = reference.crf_loss(X.astype(float), labels, lengths, *tables)
+    pairs = zip(gradients, indices, strict=True)
+    return value, np.concatenate([gradient[index] for gradient, index in pairs])
 
+
+_enumerated_counts = partial(_reference_counts, reference.posteriors_by_enumeration)
+_textbook_counts = partial(_reference_counts, reference.forward_backward)
+_viterbi = partial(_run, inference.viterbi_paths)
+_enumerated_path = partial(_run_reference, reference.best_path_by_enumeration)
+_textbook_path = partial(_run_reference, reference.viterbi)
 
 ENTRIES = [
-    Entry("forward_backward.scaled", _symbols, _counts, _listed_counts),
-    Entry("forward_backward.logs", _far_vectors, _counts, _listed_counts),
+    Entry("forward_backward.scaled", _categorical_sample, _expected_counts, _enumerated_counts),
+    Entry("forward_backward.logs", _gaussian_sample, _expected_counts, _enumerated_counts),
     Entry(
-        "viterbi",
-        _far_vectors,
-        lambda *sample: inference.best_paths(*_problem(*sample)),
-        lambda *sample: _listed(reference.viterbi, *sample),
+        "forward_backward.long_scaled", _long_categorical_sample, _expected_counts, _textbook_counts
     ),
-    Entry(
-        "walk",
-        _symbols,
-        lambda model, data, _: walk(model.start, model.moves, len(data), np.random.default_rng(0)),
-        lambda model, data, _: reference.walk(
-            model.start, model.moves, np.random.default_rng(0).random(len(data))
-        ),
-    ),
-    Entry("crf", _tagged, _loss, _listed_loss),
+    Entry("forward_backward.long_logs", _long_gaussian_sample, _expected_counts, _textbook_counts),
+    Entry("viterbi", _gaussian_sample, _viterbi, _enumerated_path),
+    Entry("viterbi.long", _long_gaussian_sample, _viterbi, _textbook_path),
+    Entry("walk", _categorical_sample, _sample_states, _reference_sample_states),
+    Entry("crf", _crf_sample, _crf_loss, _reference_crf_loss),
 ]

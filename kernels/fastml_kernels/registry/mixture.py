@@ -1,65 +1,75 @@
-"""Entries for the steps of EM."""
+"""Entries for the E-steps of mixtures."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastml_kernels.data.rows import ArrayRows
-from fastml_kernels.mixture.binomials import Coins
+from fastml_kernels.mixture.binomials import Binomials
 from fastml_kernels.mixture.gaussians import Gaussians
-from fastml_kernels.mixture.passes import Mixture, expect
+from fastml_kernels.mixture.passes import Mixture, e_step
 from fastml_kernels.reference import mixture as reference
 from fastml_kernels.registry.entry import Entry, blobs
 from fastml_kernels.runtime.arrays import Floats, Scratch
 from fastml_kernels.runtime.blas import single_threaded_blas
 
-N_COLUMNS, N_COMPONENTS, N_TRIALS = 19, 5, 3
+N_FEATURES, N_COMPONENTS, N_TRIALS = 19, 5, 3
 
 
 def broad_gaussians(
-    random: np.random.Generator, k: int, d: int, is_full: bool
+    rng: np.random.Generator, n_components: int, n_features: int, is_full: bool
 ) -> tuple[Floats, Floats]:
-    """Return means and covariances, which overlap so that each has a share of any blob."""
-    roots = random.normal(size=(k, d, d))
-    squares = 2 * np.eye(d) + roots @ roots.mT / d if is_full else random.uniform(2, 4, (k, d))
-    return random.normal(0, 0.5, (k, d)), squares
+    """Return means and covariances that overlap, so that no responsibility is negligible."""
+    factors = rng.normal(size=(n_components, n_features, n_features))
+    if is_full:
+        covariances = 2 * np.eye(n_features) + factors @ factors.mT / n_features
+    else:
+        covariances = rng.uniform(2, 4, (n_components, n_features))
+    return rng.normal(0, 0.5, (n_components, n_features)), covariances
 
 
-def _gaussian_step(X: Floats, weights: Floats, *parts: Any) -> tuple[Any, ...]:
+def _gaussian_e_step(X: Floats, weights: Floats, means: Floats, covariances: Floats) -> Any:
     with single_threaded_blas:
-        gaussians = Gaussians(*parts)
-        total, sums = expect(ArrayRows(X), Mixture(weights, gaussians), Scratch())
-        return total, *gaussians.scatter(sums)
+        gaussians = Gaussians(means, covariances)
+        log_likelihood, moments = e_step(ArrayRows(X), Mixture(weights, gaussians), Scratch())
+        return log_likelihood, *gaussians.scatter(moments)
 
 
-def _gaussian_entry(name: str) -> Entry:
-    def sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-        parts = broad_gaussians(random, N_COMPONENTS, N_COLUMNS, name == "full")
-        return blobs(random, size, N_COLUMNS, dtype), random.dirichlet([9] * N_COMPONENTS), *parts
+def _gaussian_entry(name: str, is_full: bool) -> Entry:
+    def sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+        means, covariances = broad_gaussians(rng, N_COMPONENTS, N_FEATURES, is_full)
+        X = blobs(rng, size, N_FEATURES, dtype)
+        return X, rng.dirichlet([9] * N_COMPONENTS), means, covariances
 
-    return Entry(f"mixture.{name}", sample, _gaussian_step, reference.gaussian_step)
+    return Entry(name, sample, _gaussian_e_step, reference.gaussian_e_step)
 
 
-def _tosses(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-    X = random.integers(N_TRIALS + 1, size=(size, N_COLUMNS)).astype(dtype)
-    return (
-        X,
-        random.dirichlet([9] * N_COMPONENTS),
-        random.uniform(0.1, 0.9, (N_COMPONENTS, N_COLUMNS)),
+def _binomial_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    X = rng.integers(N_TRIALS + 1, size=(size, N_FEATURES)).astype(dtype)
+    weights = rng.dirichlet([9] * N_COMPONENTS)
+    return X, weights, rng.uniform(0.1, 0.9, (N_COMPONENTS, N_FEATURES))
+
+
+def _binomial_e_step(X: Floats, weights: Floats, probabilities: Floats, is_hard: bool) -> Any:
+    with single_threaded_blas:
+        mixture = Mixture(weights, Binomials(probabilities, np.full(N_FEATURES, float(N_TRIALS))))
+        log_likelihood, statistics = e_step(ArrayRows(X), mixture, Scratch(), is_hard)
+    return log_likelihood, *statistics
+
+
+def _binomial_entry(name: str, is_hard: bool) -> Entry:
+    return Entry(
+        name,
+        _binomial_sample,
+        partial(_binomial_e_step, is_hard=is_hard),
+        partial(reference.binomial_e_step, n_trials=N_TRIALS, is_hard=is_hard),
     )
 
 
-def _coin_step(X: Floats, weights: Floats, chances: Floats) -> tuple[Any, ...]:
-    with single_threaded_blas:
-        coins = Coins(chances, np.full(N_COLUMNS, 1.0 * N_TRIALS))
-        total, sums = expect(ArrayRows(X), Mixture(weights, coins), Scratch())
-    return total, *sums
-
-
 ENTRIES = [
-    _gaussian_entry("full"),
-    _gaussian_entry("diag"),
-    Entry(
-        "mixture.coins", _tosses, _coin_step, lambda X, w, p: reference.coin_step(X, w, p, N_TRIALS)
-    ),
+    _gaussian_entry("mixture.full", is_full=True),
+    _gaussian_entry("mixture.diag", is_full=False),
+    _binomial_entry("mixture.binomial", is_hard=False),
+    _binomial_entry("mixture.hard", is_hard=True),
 ]

@@ -16,7 +16,7 @@ from fastml_kernels.chain import pieces
     st.booleans(),
     st.sampled_from([1, 3000]),
 )
-def test_every_path_is_counted(seed, n, k, has_stop, scale):
+def test_inference_agrees_with_listing_every_path(seed, n, k, has_stop, scale):
     random = np.random.default_rng(seed)
     logs, start = random.normal(0, scale, (n + has_stop, k, k)), int(random.integers(k))
     logs[:, 0, 1:] = -np.inf
@@ -56,9 +56,9 @@ def test_a_long_chain_in_pieces_is_the_same(random, monkeypatch):
 def test_no_path():
     M = [[[1, 0], [0, 0]], [[0, 0], [1, 1]]]
     assert crf.log_partition(M) == crf.path_score(M, [0, 0]) == -np.inf
-    for question in (crf.marginals, crf.best_path):
+    for function in (crf.marginals, crf.best_path):
         with pytest.raises(ValueError, match="Every path"):
-            question(M)
+            function(M)
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,21 @@
-"""A fit gets far in few iterations, and loses no small part of the data on the way."""
+"""The initial parameters let Baum-Welch converge in few iterations, and miss no rare state."""
 
 import numpy as np
 import pytest
 
 from fastml.hmm import CategoricalHMM, GaussianHMM
-from fastml_kernels.chain import starts
+from fastml_kernels.chain import initialisation
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
 def test_bigrams_skip_missing_values_and_the_ends_of_sequences(random, monkeypatch):
-    monkeypatch.setattr(starts, "STEPS_PER_CALL", 7)
+    monkeypatch.setattr(initialisation, "STEPS_PER_CHUNK", 7)
     codes, bounds = random.integers(4, size=60), np.array([0, 1, 7, 8, 21, 40, 60])
     expected = np.zeros((4, 4))
     for sequence in np.split(codes, bounds[1:-1]):
         np.add.at(expected, (sequence[:-1], sequence[1:]), 1)
-    assert (starts.count_bigrams(codes, 3, bounds).toarray() == expected[:3, :3]).all()
+    assert (initialisation.count_bigrams(codes, 3, bounds).toarray() == expected[:3, :3]).all()
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,9 +1,9 @@
-"""What mixtures share: restarts of EM, and all that is asked of a fitted one."""
+"""The base class of mixture models: fitting by EM with restarts, prediction and sampling."""
 
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,17 +16,19 @@ from fastml._base.estimator import Estimator, updates
 from fastml._base.state import Array, Value
 from fastml._shared.distributions import check_distributions
 from fastml_kernels.data.rows import ArrayRows, RowSource, rows_of
-from fastml_kernels.mixture.em import Step, best_climb
-from fastml_kernels.mixture.passes import Mixture, describe
+from fastml_kernels.mixture.passes import Mixture
+from fastml_kernels.mixture.prediction import evaluate_rows
+from fastml_kernels.optimize.em import EMStep, run_em_with_restarts
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 
-Start = Callable[[np.random.Generator], Mixture]
+# It returns the initial mixture of one run of EM.
+MixtureInitialiser: TypeAlias = Callable[[np.random.Generator], Mixture]
 
 
 class MixtureModel(DensityMixin, Estimator):
-    """Subclasses check rows, make the start and the step of EM, and publish their components."""
+    """A mixture fitted by EM. A subclass supplies the components, initialisation and EM step."""
 
     _rules: ClassVar = {
         "n_components": params.integer(1),
@@ -57,21 +59,26 @@ class MixtureModel(DensityMixin, Estimator):
     n_jobs: int | None
     weights_: Floats
     lower_bounds_: list[float]
+    converged_: bool
 
-    def _check_rows(self, X: Matrix) -> None:
+    def _check_samples(self, X: Matrix) -> None:
+        """Raise an error if the components cannot model these values."""
         raise NotImplementedError
 
     def _components(self) -> Any:
-        """Return the components that the fitted attributes describe, once they are checked."""
+        """Check the fitted attributes, and return the components that they describe."""
         raise NotImplementedError
 
-    def _publish(self, components: Any) -> None:
+    def _store_components(self, components: Any) -> None:
+        """Set the fitted attributes that describe the components."""
         raise NotImplementedError
 
-    def _plan(self, source: RowSource) -> tuple[Start, Step]:
+    def _prepare_em(self, source: RowSource) -> tuple[MixtureInitialiser, EMStep]:
+        """Return the initialisation and the iteration of EM for these data."""
         raise NotImplementedError
 
     def _n_parameters(self) -> int:
+        """Return the number of free parameters, for `aic` and `bic`."""
         raise NotImplementedError
 
     def _given_weights(self) -> Floats | None:
@@ -96,31 +103,37 @@ class MixtureModel(DensityMixin, Estimator):
 
     @updates
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Run EM `n_init` times, and keep the run of the highest objective."""
+        """Run EM `n_init` times, and keep the run with the highest objective."""
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        if not is_warm:
+        if is_warm:
+            matrix = self._conform(X)
+        else:
             self._forget()
-        matrix = self._conform(X) if is_warm else self._learn_columns(X)
-        self._check_rows(matrix)
+            matrix = self._learn_columns(X)
+        self._check_samples(matrix)
         if is_warm and len(self.weights_) != self.n_components:
             raise ValueError(f"A warm start needs n_components={len(self.weights_)}, as before.")
-        last = self.lower_bound_ if is_warm else -np.inf
+        objective_before_fit = self.lower_bound_ if is_warm else -np.inf
 
         def has_converged(history: list[float]) -> bool:
-            return abs(history[-1] - (history[-2] if len(history) > 1 else last)) < self.tol
+            previous = history[-2] if len(history) > 1 else objective_before_fit
+            return abs(history[-1] - previous) < self.tol
 
         with single_threaded_blas:
-            start, step = self._plan(rows_of(matrix, None, self.n_jobs))
-            (self.weights_, components), self.lower_bounds_, self.converged_ = best_climb(
-                (lambda _: self._mixture()) if is_warm else start,
+            initialise, step = self._prepare_em(rows_of(matrix, None, self.n_jobs))
+            result = run_em_with_restarts(
+                (lambda rng: self._mixture()) if is_warm else initialise,
                 step,
                 has_converged,
-                self.max_iter,
-                1 if is_warm else self.n_init,
-                params.draw_seed(self.random_state),
-                self.verbose,
+                max_iter=self.max_iter,
+                n_init=1 if is_warm else self.n_init,
+                seed=params.draw_seed(self.random_state),
+                verbose=self.verbose,
             )
-            self._publish(components)
+            self.weights_ = result.model.weights
+            self.lower_bounds_ = result.history
+            self.converged_ = result.converged
+            self._store_components(result.model.components)
         if self.max_iter and not self.converged_:
             warnings.warn(
                 "Best performing initialization did not converge. Try different init parameters, "
@@ -130,49 +143,53 @@ class MixtureModel(DensityMixin, Estimator):
             )
         return self
 
-    def _describe(self, X: Matrix, wanted: str) -> Any:
-        self._check_rows(X)
-        require_memory(
-            8 * X.shape[0] * (len(self.weights_) if wanted == "shares" else 1), "The answer"
-        )
+    def _evaluate(self, X: Matrix, output: str) -> Any:
+        """Check X, and return one of the outputs of `evaluate_rows`."""
+        self._check_samples(X)
+        n_columns = len(self.weights_) if output == "responsibilities" else 1
+        require_memory(8 * X.shape[0] * n_columns, "The result")
         with single_threaded_blas:
-            return describe(ArrayRows(X, None, self.n_jobs), self._mixture(), wanted)
+            return evaluate_rows(ArrayRows(X, None, self.n_jobs), self._mixture(), output)
 
     def fit_predict(self, X: ArrayLike, y: None = None) -> Ints:
-        """Fit, and return each row's most probable component."""
+        """Fit the model, and return each sample's most probable component."""
         return self.fit(X).predict(X)
 
     def predict(self, X: ArrayLike) -> Ints:
-        """Return each row's most probable component, the first of equals."""
-        return self._describe(self._conform(X), "label")
+        """Return each sample's most probable component. Ties go to the lowest."""
+        return self._evaluate(self._conform(X), "label")
 
     def predict_proba(self, X: ArrayLike) -> Floats:
-        """Return the responsibilities. A row that no component can give gets the weights."""
-        return self._describe(self._conform(X), "shares")
+        """Return the responsibilities: the posterior probability of each component.
+
+        A sample that is impossible under every component gets the mixing weights.
+        """
+        return self._evaluate(self._conform(X), "responsibilities")
 
     def score_samples(self, X: ArrayLike) -> Floats:
-        """Return each row's log-likelihood."""
-        return self._describe(self._conform(X), "likelihood")
+        """Return each sample's log-likelihood."""
+        return self._evaluate(self._conform(X), "log_likelihood")
 
     def score(self, X: ArrayLike, y: None = None) -> float:
         """Return the mean log-likelihood."""
         return float(self.score_samples(X).mean())
 
     def aic(self, X: ArrayLike) -> float:
-        """Return Akaike's criterion, −2·ln L + 2·parameters. Lower is better."""
+        """Return Akaike's information criterion, −2·ln L + 2·parameters. Lower is better."""
         return float(-2 * self.score_samples(X).sum() + 2 * self._n_parameters())
 
     def bic(self, X: ArrayLike) -> float:
-        """Return the Bayesian criterion, −2·ln L + parameters·ln n. Lower is better."""
+        """Return the Bayesian information criterion, −2·ln L + parameters·ln n. Lower is better."""
         scores = np.asarray(self.score_samples(X))
         return float(-2 * scores.sum() + self._n_parameters() * math.log(len(scores)))
 
     def sample(self, n_samples: int = 1) -> tuple[Any, Ints]:
-        """Return random rows and their components, in the components' order."""
+        """Return random samples and their components' labels, sorted by label."""
         self._require_fitted()
         params.check_params("sample", {"n_samples": params.integer(1)}, locals())
-        require_memory(24 * int(n_samples) * self.n_features_in_, f"Drawing {n_samples:,} rows")
+        require_memory(24 * int(n_samples) * self.n_features_in_, f"Drawing {n_samples:,} samples")
         with single_threaded_blas:
-            random, (weights, components) = check_random_state(self.random_state), self._mixture()
-            labels = np.repeat(np.arange(len(weights)), random.multinomial(n_samples, weights))
-            return components.draw(labels, random), labels
+            rng = check_random_state(self.random_state)
+            weights, components = self._mixture()
+            labels = np.repeat(np.arange(len(weights)), rng.multinomial(n_samples, weights))
+            return components.sample(labels, rng), labels
