@@ -1,4 +1,4 @@
-"""Reading the labels and numbers that scores take."""
+"""Validation of the labels and numbers that metrics take."""
 
 import datetime
 from typing import Any
@@ -12,7 +12,7 @@ from fastml_kernels.runtime.arrays import dense
 
 
 def check_same_length(*arrays: Any) -> None:
-    """Raise ValueError unless all have as many rows, and some."""
+    """Raise ValueError unless all have the same number of samples, and at least one."""
     lengths = [array.shape[0] for array in arrays]
     if len(set(lengths)) > 1:
         raise ValueError(f"Found input variables with inconsistent numbers of samples: {lengths}")
@@ -22,7 +22,7 @@ def check_same_length(*arrays: Any) -> None:
         )
 
 
-def _rows(values: Any, name: str) -> Any:
+def _vector_or_matrix(values: Any, name: str) -> Any:
     """Return an array of one or two dimensions, or a CSR array. One column becomes a vector."""
     if sparse.issparse(values) and values.shape[1:] not in ((), (1,)):
         return sparse.csr_array(values)
@@ -43,26 +43,29 @@ def _as_times(labels: np.ndarray, name: str) -> np.ndarray:
     if (dtype := {"dates": "M8", "durations": "m8"}.get(kinds.pop())) is None:
         return labels
     # Nanoseconds reach only the year 2262.
-    is_fine = any(nanoseconds % 1000 for _, nanoseconds in keys.values())
-    unit, step = ("ns", 1) if is_fine else ("us", 1000)
+    needs_nanoseconds = any(nanoseconds % 1000 for _, nanoseconds in keys.values())
+    unit, step = ("ns", 1) if needs_nanoseconds else ("us", 1000)
     counts = [keys[item][1] // step for item in items]
     return np.array(counts, f"{dtype}[{unit}]").reshape(labels.shape)
 
 
 def as_labels(y: Any, name: str) -> Any:
     """Return a vector of numbers, text or times, or rows of 0 and 1 as a boolean CSR array."""
-    labels = _rows(y, name)
+    labels = _vector_or_matrix(y, name)
     if labels.dtype.kind == "U" and isinstance(y, list | tuple):
-        labels = _rows(np.array(y, object), name)  # NumPy has turned any numbers into text
+        labels = _vector_or_matrix(
+            np.array(y, object), name
+        )  # NumPy has turned any numbers into text
     if labels.dtype.kind in "OT":
         kinds = {type(label) for label in labels.flat}
         if kinds and all(issubclass(kind, datetime.date | datetime.timedelta) for kind in kinds):
             labels = _as_times(labels, name)
-        elif (
-            len({issubclass(kind, str) for kind in kinds}) > 1
-            or (labels := np.array(labels.tolist())).dtype.kind == "O"
-        ):
-            raise ValueError(f"{name} has missing labels, or mixes text and numbers.")
+        else:
+            is_mixed = len({issubclass(kind, str) for kind in kinds}) > 1
+            if not is_mixed:
+                labels = np.array(labels.tolist())
+            if is_mixed or labels.dtype.kind == "O":
+                raise ValueError(f"{name} has missing labels, or mixes text and numbers.")
     if labels.ndim == 2:
         values = labels.data if sparse.issparse(labels) else labels
         if not ((values == 0) | (values == 1)).all():
@@ -87,26 +90,27 @@ def as_labels(y: Any, name: str) -> Any:
 
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """Return a vector or matrix of real numbers, which may not be finite."""
-    array = dense(_rows(values, name))
+    array = dense(_vector_or_matrix(values, name))
     if array.dtype.kind in "biuf" or not len(array):
         return array
     return finite_matrix(array.reshape(len(array), -1), name).reshape(array.shape)
 
 
 def in_class_order(table: Any, classes: np.ndarray) -> Any:
-    """Return a pandas series or frame with each axis that the classes label put in their order."""
+    """Return a pandas series or frame in the order of `classes`, on each axis that they label."""
+    if not hasattr(table, "iloc"):
+        return table
     names = list(map(key_of, items_of(classes)))
-    for number, axis in enumerate(table.axes if hasattr(table, "iloc") else ()):
-        if len(labels := list(map(key_of, axis.tolist()))) == len(names) and set(labels) == set(
-            names
-        ):
-            table = table.take([labels.index(name) for name in names], axis=number)
+    for axis, index in enumerate(table.axes):
+        labels = list(map(key_of, index.tolist()))
+        if len(labels) == len(names) and set(labels) == set(names):
+            table = table.take([labels.index(name) for name in names], axis=axis)
     return table
 
 
 SCORED = """y_true : array-like of shape (n_samples,)
     y_score : array-like of shape (n_samples,)
-        Higher for rows that seem more positive.
+        Higher for samples that are more likely to be positive.
     pos_label : label, default=None
         The positive class. It may be left out if the classes are 0 or −1, and 1.
     sample_weight : array-like of shape (n_samples,), default=None"""

@@ -1,4 +1,4 @@
-"""Counting how true and predicted labels meet."""
+"""True and predicted labels: their validation, and the entries of their confusion matrix."""
 
 from typing import Any, NamedTuple
 
@@ -9,16 +9,18 @@ from fastml._base.checks import check_sample_weight
 from fastml._base.dask_input import compute_together
 from fastml._base.encoding import encode
 from fastml._shared.score_input import as_labels, check_same_length
-from fastml_kernels.metrics.confusion import pair_table
+from fastml_kernels.metrics.confusion import confusion_counts
 from fastml_kernels.runtime.arrays import Floats, Ints
 
-# Whole numbers within this range index a table as they are. A sample of them guesses the range.
-MOST_SIDE, SAMPLE = 512, 2048
+# Integer labels within a range this wide index the confusion matrix without being encoded.
+MAX_LABEL_RANGE = 512
+# That range is first guessed from about this many samples.
+N_RANGE_SAMPLES = 2048
 _KINDS = {"U": "string", "S": "bytes", "M": "date", "m": "duration", "O": "date with a time zone"}
 
 
-class Pairs(NamedTuple):
-    """Pairs of a true and a predicted class, by their places in `classes`, each with its weight."""
+class ConfusionEntries(NamedTuple):
+    """A confusion matrix in coordinate form: indices into `classes`, and weights to be summed."""
 
     classes: np.ndarray
     true: Ints
@@ -26,7 +28,7 @@ class Pairs(NamedTuple):
     weights: Floats
 
 
-class Compared(NamedTuple):
+class LabelPair(NamedTuple):
     """Checked labels: two vectors, or two boolean CSR arrays."""
 
     true: Any
@@ -38,41 +40,55 @@ class Compared(NamedTuple):
         return bool(self.true.ndim == 2)
 
     def is_wrong(self) -> Ints:
-        """Return the mask of the rows with any wrong label."""
+        """Return the mask of the samples with any wrong label."""
         differs = self.true != self.predicted
         return np.diff(differs.indptr) > 0 if self.is_multilabel else differs
 
-    def _table(self, stride: int) -> tuple[int, Floats | None]:
+    def _integer_counts(self, stride: int) -> tuple[int, Floats | None]:
+        """Return the lowest label and the unweighted counts, or None if the range is too wide."""
         sample = np.concatenate([self.true[::stride], self.predicted[::stride]])
         low, high = int(sample.min()), int(sample.max())
-        if high - low >= MOST_SIDE or max(-low, high) >= 2**62:
+        if high - low >= MAX_LABEL_RANGE or max(-low, high) >= 2**62:
             return low, None
-        table = pair_table(self.true, self.predicted, None, low, high - low + 1)
-        return self._table(1) if table is None and stride > 1 else (low, table)
+        counts = confusion_counts(self.true, self.predicted, None, low, high - low + 1)
+        if counts is None and stride > 1:  # the subsample missed a label
+            return self._integer_counts(stride=1)
+        return low, counts
 
-    def pairs(self) -> Pairs:
-        """Return the distinct pairs if the classes are few, and otherwise each row's."""
+    def confusion_entries(self) -> ConfusionEntries:
+        """Return an entry for each distinct pair of few integer labels, or else for each sample."""
         true, predicted, weights = self
         if self.is_multilabel:
             raise ValueError("multilabel-indicator is not supported")
-        is_whole = true.dtype.kind in "biu" and predicted.dtype.kind in "biu"
-        low, table = self._table(1 + len(true) // SAMPLE) if is_whole else (0, None)
-        if table is None:
+        n_samples = len(true)
+        low, counts = 0, None
+        if true.dtype.kind in "biu" and predicted.dtype.kind in "biu":
+            low, counts = self._integer_counts(stride=1 + n_samples // N_RANGE_SAMPLES)
+        if counts is None:
             classes, codes = encode(np.concatenate([true, predicted]))
-            n = len(true)
-            return Pairs(classes, codes[:n], codes[n:], np.ones(n) if weights is None else weights)
-        rows, columns = table.nonzero()
-        is_present = np.zeros(len(table), bool)
+            return ConfusionEntries(
+                classes=classes,
+                true=codes[:n_samples],
+                predicted=codes[n_samples:],
+                weights=np.ones(n_samples) if weights is None else weights,
+            )
+        rows, columns = counts.nonzero()
+        is_present = np.zeros(len(counts), bool)
         is_present[rows] = is_present[columns] = True
-        places, classes = is_present.cumsum() - 1, is_present.nonzero()[0] + low
-        weighted: Any = (
-            table if weights is None else pair_table(true, predicted, weights, low, len(table))
+        class_indices = is_present.cumsum() - 1
+        if weights is not None:
+            counts = confusion_counts(true, predicted, weights, low, len(counts))
+            assert counts is not None
+        return ConfusionEntries(
+            classes=np.flatnonzero(is_present) + low,
+            true=class_indices[rows],
+            predicted=class_indices[columns],
+            weights=counts[rows, columns],
         )
-        return Pairs(classes, places[rows], places[columns], weighted[rows, columns])
 
 
-def _in_one_type(true: Any, predicted: Any) -> tuple[Any, Any]:
-    """Return the labels so that NumPy does not meet them in float64, where 64-bit ids merge."""
+def _to_common_dtype(true: Any, predicted: Any) -> tuple[Any, Any]:
+    """Return the labels in dtypes that are not promoted to float64, where 64-bit ids merge."""
     kinds = {true.dtype.kind, predicted.dtype.kind}
     if kinds not in ({"i", "u"}, {"i", "f"}, {"u", "f"}):
         return true, predicted
@@ -93,8 +109,8 @@ def _in_one_type(true: Any, predicted: Any) -> tuple[Any, Any]:
     return true.astype(dtype), predicted.astype(dtype)
 
 
-def compared(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Compared:
-    """Return the labels, if they are of one kind and length."""
+def check_label_pair(y_true: Any, y_pred: Any, sample_weight: Any = None) -> LabelPair:
+    """Return the labels, which must be of one kind and one length."""
     y_true, y_pred, sample_weight = compute_together(
         y_true=y_true, y_pred=y_pred, sample_weight=sample_weight
     )
@@ -108,6 +124,9 @@ def compared(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Compared:
     kinds = [_KINDS.get(y.dtype.kind, "number") for y in (true, predicted)]
     if kinds[0] != kinds[1]:
         raise ValueError(f"Mix of label input types ({' and '.join(sorted(kinds, reverse=True))})")
-    return Compared(
-        *_in_one_type(true, predicted), check_sample_weight(sample_weight, true.shape[0])
+    return LabelPair(
+        *_to_common_dtype(true, predicted), check_sample_weight(sample_weight, true.shape[0])
     )
+
+
+compared = check_label_pair  # TRANSITIONAL

@@ -1,4 +1,4 @@
-"""External validity indices: how two clusterings agree about the pairs of rows."""
+"""External validity indices: how far two clusterings agree on pairs of samples."""
 
 import math
 from typing import Any, NamedTuple
@@ -11,8 +11,11 @@ from fastml._base.dask_input import compute_together
 from fastml_kernels.runtime.arrays import Ints
 
 
-class _Pairs(NamedTuple):
-    """Counts of pairs by where they are together. Python's integers never overflow."""
+class _PairCounts(NamedTuple):
+    """The pair confusion matrix: the pairs of samples, by the clusterings that put them together.
+
+    The counts are Python's integers, which never overflow.
+    """
 
     both: int
     only_true: int
@@ -20,29 +23,36 @@ class _Pairs(NamedTuple):
     neither: int
 
 
-def _together(sizes: Ints) -> int:
+def _n_pairs_within(sizes: Ints) -> int:
     return int((sizes * (sizes - 1) // 2).sum())
 
 
-def _pairs(labels_true: Any, labels_pred: Any) -> _Pairs:
+def _pair_counts(labels_true: Any, labels_pred: Any) -> _PairCounts:
     labels_true, labels_pred = compute_together(labels_true=labels_true, labels_pred=labels_pred)
     true, n_true = check_clusters(labels_true, "labels_true")
     predicted, n_predicted = check_clusters(labels_pred, "labels_pred", len(true))
     cells, n = true * n_predicted + predicted, len(true)
-    is_compact = n_true * n_predicted <= max(n, 2**16)
-    both = _together(np.bincount(cells) if is_compact else np.unique(cells, return_counts=True)[1])
-    in_true, in_predicted = _together(np.bincount(true)), _together(np.bincount(predicted))
+    is_small = n_true * n_predicted <= max(n, 2**16)
+    both = _n_pairs_within(
+        np.bincount(cells) if is_small else np.unique(cells, return_counts=True)[1]
+    )
+    in_true, in_predicted = (
+        _n_pairs_within(np.bincount(true)),
+        _n_pairs_within(np.bincount(predicted)),
+    )
     neither = n * (n - 1) // 2 - in_true - in_predicted + both
-    return _Pairs(both, in_true - both, in_predicted - both, neither)
+    return _PairCounts(
+        both=both, only_true=in_true - both, only_predicted=in_predicted - both, neither=neither
+    )
 
 
 def pair_jaccard_score(labels_true: ArrayLike, labels_pred: ArrayLike) -> float:
-    """Return the share of pairs that are together in both clusterings, of those that are in either.
+    """Return the Jaccard index: the pairs together in both clusterings, over those in either.
 
     Parameters
     ----------
     labels_true, labels_pred : array of shape (n_samples,)
-        Each row's cluster, by any names. Noise, −1, is a cluster like any other.
+        Each sample's cluster label, of any type. Noise, −1, is a cluster like any other.
 
     Returns
     -------
@@ -55,7 +65,7 @@ def pair_jaccard_score(labels_true: ArrayLike, labels_pred: ArrayLike) -> float:
     >>> pair_jaccard_score([0, 0, 1, 1], ["a", "a", "b", "c"])
     0.5
     """
-    a, b, c, _ = _pairs(labels_true, labels_pred)
+    a, b, c, _ = _pair_counts(labels_true, labels_pred)
     return a / (a + b + c) if b or c else 1.0
 
 
@@ -65,7 +75,7 @@ def fowlkes_mallows_score(labels_true: ArrayLike, labels_pred: ArrayLike) -> flo
     Parameters
     ----------
     labels_true, labels_pred : array of shape (n_samples,)
-        Each row's cluster, by any names.
+        Each sample's cluster label, of any type.
 
     Returns
     -------
@@ -78,17 +88,17 @@ def fowlkes_mallows_score(labels_true: ArrayLike, labels_pred: ArrayLike) -> flo
     >>> fowlkes_mallows_score([0, 0, 1, 1], [1, 1, 0, 0])
     1.0
     """
-    a, b, c, _ = _pairs(labels_true, labels_pred)
+    a, b, c, _ = _pair_counts(labels_true, labels_pred)
     return math.sqrt(a * a / ((a + b) * (a + c))) if a else 0.0
 
 
 def rand_score(labels_true: ArrayLike, labels_pred: ArrayLike) -> float:
-    """Return the share of all pairs that are together in both clusterings, or apart in both.
+    """Return the Rand index: the fraction of pairs together in both clusterings or apart in both.
 
     Parameters
     ----------
     labels_true, labels_pred : array of shape (n_samples,)
-        Each row's cluster, by any names.
+        Each sample's cluster label, of any type.
 
     Returns
     -------
@@ -101,7 +111,7 @@ def rand_score(labels_true: ArrayLike, labels_pred: ArrayLike) -> float:
     >>> rand_score([0, 0, 0, 1], [0, 0, 1, 1])
     0.5
     """
-    a, b, c, d = _pairs(labels_true, labels_pred)
+    a, b, c, d = _pair_counts(labels_true, labels_pred)
     return (a + d) / (a + b + c + d) if b or c else 1.0
 
 
@@ -111,7 +121,7 @@ def adjusted_rand_score(labels_true: ArrayLike, labels_pred: ArrayLike) -> float
     Parameters
     ----------
     labels_true, labels_pred : array of shape (n_samples,)
-        Each row's cluster, by any names.
+        Each sample's cluster label, of any type.
 
     Returns
     -------
@@ -124,5 +134,5 @@ def adjusted_rand_score(labels_true: ArrayLike, labels_pred: ArrayLike) -> float
     >>> adjusted_rand_score([0, 0, 1, 1], [0, 1, 0, 1])
     -0.5
     """
-    a, b, c, d = _pairs(labels_true, labels_pred)
+    a, b, c, d = _pair_counts(labels_true, labels_pred)
     return 2 * (a * d - b * c) / ((a + b) * (b + d) + (a + c) * (c + d)) if b or c else 1.0

@@ -11,8 +11,13 @@ from fastml._base.checks import check_sample_weight, finite_matrix
 from fastml._base.dask_input import compute_together
 from fastml._base.encoding import encode, indices_of
 from fastml._shared.score_input import as_labels, as_numbers, check_same_length
-from fastml.metrics._curves import classes_of, exactly_ordered, lacks_a_class, ranked_classes
-from fastml_kernels.metrics.ranking import misordered_share, sweep
+from fastml.metrics._curves import (
+    classes_of,
+    order_preserving_scores,
+    sorted_class_scores,
+    warn_if_class_is_absent,
+)
+from fastml_kernels.metrics.ranking import discordant_fraction, threshold_counts
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 _RULES = {
@@ -22,53 +27,64 @@ _RULES = {
 }
 
 
-def _area(
-    is_positive: Ints, scores: Floats, weights: Floats | None = None, limit: float = 1
+def _binary_auc(
+    is_positive: Ints, scores: Floats, weights: Floats | None = None, max_fpr: float = 1
 ) -> float:
-    sides = ranked_classes(exactly_ordered(scores), is_positive, weights)
-    if lacks_a_class(*(side.total for side in sides)):
+    by_class = sorted_class_scores(order_preserving_scores(scores), is_positive, weights)
+    if warn_if_class_is_absent(*(samples.total_weight for samples in by_class)):
         return float("nan")
-    if limit == 1:
-        return 1 - misordered_share(*sides)
-    x, y = (np.append(0, counts / counts[-1]) for counts in sweep(*sides)[1:])
-    end = x.searchsorted(limit, "right")
-    last = np.interp(limit, x[end - 1 : end + 1], y[end - 1 : end + 1])
-    area, chance = np.trapezoid(np.append(y[:end], last), np.append(x[:end], limit)), limit**2 / 2
-    return float(1 + (area - chance) / (limit - chance)) / 2  # McClish's scale: ½ is chance
+    if max_fpr == 1:
+        return 1 - discordant_fraction(*by_class)
+    counts = threshold_counts(*by_class)
+    fpr = np.append(0, counts.false_positives / counts.false_positives[-1])
+    tpr = np.append(0, counts.true_positives / counts.true_positives[-1])
+    end = fpr.searchsorted(max_fpr, "right")
+    last_tpr = np.interp(max_fpr, fpr[end - 1 : end + 1], tpr[end - 1 : end + 1])
+    area = np.trapezoid(np.append(tpr[:end], last_tpr), np.append(fpr[:end], max_fpr))
+    # McClish's correction maps the area of a random ranking to ½, and of a perfect one to 1.
+    random_area = max_fpr**2 / 2
+    return float(1 + (area - random_area) / (max_fpr - random_area)) / 2
 
 
-def _by_labels(
-    table: Ints, scores: Floats, weights: Floats | None, average: str | None, limit: float
+def _multilabel_auc(
+    indicators: Ints, scores: Floats, weights: Floats | None, average: str | None, max_fpr: float
 ) -> Any:
-    if table.shape != scores.shape:
-        raise ValueError(f"y_true has the shape {table.shape}, but y_score {scores.shape}.")
+    if indicators.shape != scores.shape:
+        raise ValueError(f"y_true has the shape {indicators.shape}, but y_score {scores.shape}.")
     if average == "micro":
-        repeated = None if weights is None else weights.repeat(table.shape[1])
-        return _area(table.ravel(), scores.ravel(), repeated, limit)
+        repeated = None if weights is None else weights.repeat(indicators.shape[1])
+        return _binary_auc(indicators.ravel(), scores.ravel(), repeated, max_fpr)
     if average == "samples":
-        areas = [_area(*pair, None, limit) for pair in zip(table, scores, strict=True)]
-        shares = weights
+        areas = [_binary_auc(*pair, None, max_fpr) for pair in zip(indicators, scores, strict=True)]
+        area_weights = weights
     else:
-        areas = [_area(*pair, weights, limit) for pair in zip(table.T, scores.T, strict=True)]
-        shares = np.average(table, 0, weights) if average == "weighted" else None
+        areas = [
+            _binary_auc(*pair, weights, max_fpr)
+            for pair in zip(indicators.T, scores.T, strict=True)
+        ]
+        area_weights = np.average(indicators, 0, weights) if average == "weighted" else None
     if average is None:
         return np.array(areas)
-    shares = np.ones(len(areas)) if shares is None else shares
-    return float(np.where(shares > 0, areas, 0) @ shares / (shares.sum() or 1))
+    area_weights = np.ones(len(areas)) if area_weights is None else area_weights
+    return float(np.where(area_weights > 0, areas, 0) @ area_weights / (area_weights.sum() or 1))
 
 
-def _by_pairs(codes: Ints, scores: Floats, is_weighted: bool) -> float:
-    """Return Hand and Till's mean over the pairs of classes."""
+def _one_vs_one_auc(codes: Ints, scores: Floats, is_weighted: bool) -> float:
+    """Return the one-vs-one AUC: Hand and Till's mean over the pairs of classes."""
     areas, sizes = [], []
     for pair in itertools.combinations(np.unique(codes), 2):
         rows = np.flatnonzero(np.isin(codes, pair))
-        areas.append(np.mean([_area(codes[rows] == c, scores[rows, c]) for c in pair]))
+        areas.append(np.mean([_binary_auc(codes[rows] == c, scores[rows, c]) for c in pair]))
         sizes.append(len(rows) if is_weighted else 1)
-    return float("nan") if lacks_a_class(len(areas)) else float(np.average(areas, weights=sizes))
+    return (
+        float("nan")
+        if warn_if_class_is_absent(len(areas))
+        else float(np.average(areas, weights=sizes))
+    )
 
 
-def _columns(true: np.ndarray, scores: Floats, labels: Any) -> Ints:
-    """Return the column of each row's class."""
+def _class_columns(true: np.ndarray, scores: Floats, labels: Any) -> Ints:
+    """Return the column of each sample's class."""
     if scores.ndim != 2:
         raise ValueError(
             "`y_score` needs to be of shape `(n_samples, n_classes)`, since `y_true` has several "
@@ -87,9 +103,9 @@ def _columns(true: np.ndarray, scores: Floats, labels: Any) -> Ints:
             f"Number of classes, {len(classes)}, not equal to the number of columns in "
             f"'y_score', {scores.shape[1]}"
         )
-    if (places := indices_of(present, classes)).min() < 0:
+    if (columns := indices_of(present, classes)).min() < 0:
         raise ValueError("'y_true' contains labels not in parameter 'labels'")
-    return places[codes]
+    return columns[codes]
 
 
 def roc_auc_score(
@@ -102,7 +118,7 @@ def roc_auc_score(
     multi_class: str = "raise",
     labels: ArrayLike | None = None,
 ) -> Any:
-    """Return the chance that a positive row outscores a negative one. A tie counts half.
+    """Return the probability that a positive outscores a negative sample. A tie counts half.
 
     Parameters
     ----------
@@ -116,7 +132,7 @@ def roc_auc_score(
     max_fpr : float, default=None
         Gives the standardised area up to this false positive rate.
     multi_class : {"raise", "ovr", "ovo"}, default="raise"
-        Whether more than two classes are scored against the rest, or in pairs.
+        Whether more than two classes are scored one-vs-rest or one-vs-one.
     labels : array-like, default=None
         The sorted classes of the columns.
 
@@ -132,24 +148,28 @@ def roc_auc_score(
     )
     true, scores = as_labels(y_true, "y_true"), as_numbers(y_score, "y_score")
     check_same_length(true, scores)
-    weights, limit = check_sample_weight(sample_weight, len(scores)), max_fpr or 1
+    weights = check_sample_weight(sample_weight, len(scores))
+    max_fpr = max_fpr or 1
     if true.ndim == 2:
-        return _by_labels(true.toarray(), scores, weights, average, limit)
+        return _multilabel_auc(true.toarray(), scores, weights, average, max_fpr)
     if len(classes := classes_of(true)) <= 2 and scores.shape[1:] <= (2,):
-        return _area(true == classes[-1], scores, weights, limit)
-    if limit < 1:
+        return _binary_auc(true == classes[-1], scores, weights, max_fpr)
+    if max_fpr < 1:
         raise ValueError(
             "Partial AUC computation not available in multiclass setting: max_fpr must be None."
         )
     if multi_class == "raise":
         raise ValueError("multi_class must be in ('ovo', 'ovr')")
-    if average not in (
-        averages := ("macro", "weighted", *("micro", None) * (multi_class == "ovr"))
-    ):
-        raise ValueError(f"average must be one of {averages} for multi_class={multi_class!r}")
-    codes = _columns(true, scores, labels)
+    averages: tuple[str | None, ...] = ("macro", "weighted")
     if multi_class == "ovr":
-        return _by_labels(codes[:, None] == np.arange(scores.shape[1]), scores, weights, average, 1)
+        averages += ("micro", None)
+    if average not in averages:
+        raise ValueError(f"average must be one of {averages} for multi_class={multi_class!r}")
+    codes = _class_columns(true, scores, labels)
+    if multi_class == "ovr":
+        return _multilabel_auc(
+            codes[:, None] == np.arange(scores.shape[1]), scores, weights, average, 1
+        )
     if weights is not None:
         raise ValueError("sample_weight is not supported for multiclass one-vs-one ROC AUC")
-    return _by_pairs(codes, scores, average == "weighted")
+    return _one_vs_one_auc(codes, scores, average == "weighted")

@@ -14,24 +14,25 @@ from fastml._base.docstrings import documented
 from fastml._base.encoding import encode, indices_of
 from fastml._shared.costs import check_costs
 from fastml._shared.score_input import as_labels, as_numbers, check_same_length, in_class_order
-from fastml._shared.score_labels import Pairs, compared
-from fastml_kernels.metrics.errors import surprise
+from fastml._shared.score_labels import ConfusionEntries, check_label_pair
+from fastml_kernels.metrics.errors import log_loss_sum
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
 
-_FLAG = {"normalize": params.BOOLEAN}
+_NORMALIZE_RULE = {"normalize": params.BOOLEAN}
 _LABELS = """y_true, y_pred : array-like of shape (n_samples,) or (n_samples, n_labels)
-        Classes, or a 0 or 1 for each label. A row is right if all its labels are.
+        Classes, or a 0 or 1 for each label. A sample is correct if all its labels are.
     normalize : bool, default=True
-        False gives the sum of the rows' weights, not the share.
+        False gives the sum of the sample weights, not the fraction.
     sample_weight : array-like of shape (n_samples,), default=None"""
 
 
-def _right_and_wrong(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[float, float]:
-    given = compared(y_true, y_pred, sample_weight)
-    is_wrong, weights = given.is_wrong(), given.weights
+def _correct_and_wrong(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[float, float]:
+    labels = check_label_pair(y_true, y_pred, sample_weight)
+    is_wrong, weights = labels.is_wrong(), labels.weights
     if weights is None:
-        return float(len(is_wrong) - (n_wrong := np.count_nonzero(is_wrong))), float(n_wrong)
+        n_wrong = np.count_nonzero(is_wrong)
+        return float(len(is_wrong) - n_wrong), float(n_wrong)
     return float(weights[~is_wrong].sum()), float(weights[is_wrong].sum())
 
 
@@ -43,7 +44,7 @@ def accuracy_score(
     normalize: bool = True,
     sample_weight: ArrayLike | None = None,
 ) -> float:
-    """Return the share of rows that are right.
+    """Return the fraction of samples that are classified correctly.
 
     Parameters
     ----------
@@ -55,9 +56,9 @@ def accuracy_score(
     >>> accuracy_score(["a", "b", "b", "c"], ["a", "b", "c", "c"])
     0.75
     """
-    params.check_params("accuracy_score", _FLAG, locals())
-    right, wrong = _right_and_wrong(y_true, y_pred, sample_weight)
-    return right / (right + wrong) if normalize else right
+    params.check_params("accuracy_score", _NORMALIZE_RULE, locals())
+    correct, wrong = _correct_and_wrong(y_true, y_pred, sample_weight)
+    return correct / (correct + wrong) if normalize else correct
 
 
 @documented(labels=_LABELS)
@@ -80,27 +81,33 @@ def zero_one_loss(
     >>> zero_one_loss([1, 2, 3, 4], [2, 2, 3, 4])
     0.25
     """
-    params.check_params("zero_one_loss", _FLAG, locals())
-    right, wrong = _right_and_wrong(y_true, y_pred, sample_weight)
-    return wrong / (right + wrong) if normalize else wrong
+    params.check_params("zero_one_loss", _NORMALIZE_RULE, locals())
+    correct, wrong = _correct_and_wrong(y_true, y_pred, sample_weight)
+    return wrong / (correct + wrong) if normalize else wrong
 
 
-def _matrix(pairs: Pairs, labels: Any, leaves_out: bool) -> Floats:
-    classes, true, predicted, weights = pairs
-    k = len(classes)
+def _dense_confusion_matrix(
+    entries: ConfusionEntries, labels: Any, ignores_unlisted: bool
+) -> Floats:
+    classes, true, predicted, weights = entries
+    n_classes = len(classes)
     if labels is not None:
-        if not (k := len(listed := np.ravel(labels))) or len(set(listed.tolist())) < k:
+        listed = np.ravel(labels)
+        n_classes = len(listed)
+        if n_classes == 0 or len(set(listed.tolist())) < n_classes:
             raise ValueError("'labels' should contain at least one label, and none twice.")
-        places = indices_of(classes, listed)
-        if not leaves_out and places.min() < 0:
-            raise ValueError(f"labels lacks the classes {classes[places < 0].tolist()}.")
-        true, predicted = places[true], places[predicted]
+        indices = indices_of(classes, listed)
+        if not ignores_unlisted and indices.min() < 0:
+            raise ValueError(f"labels lacks the classes {classes[indices < 0].tolist()}.")
+        true, predicted = indices[true], indices[predicted]
         if true.max() < 0:
             raise ValueError("At least one label specified must be in y_true")
         is_kept = (true >= 0) & (predicted >= 0)
         true, predicted, weights = true[is_kept], predicted[is_kept], weights[is_kept]
-    require_memory(16 * k * k, f"A confusion matrix of {k:,} classes")
-    return np.bincount(true * k + predicted, weights, k * k).reshape(k, k)
+    require_memory(16 * n_classes * n_classes, f"A confusion matrix of {n_classes:,} classes")
+    return np.bincount(true * n_classes + predicted, weights, n_classes * n_classes).reshape(
+        n_classes, n_classes
+    )
 
 
 def confusion_matrix(
@@ -111,7 +118,7 @@ def confusion_matrix(
     sample_weight: ArrayLike | None = None,
     normalize: str | None = None,
 ) -> np.ndarray:
-    """Return the weight of the rows of each true class (row) and predicted class (column).
+    """Return the total weight of each true class (row) and predicted class (column).
 
     Parameters
     ----------
@@ -132,7 +139,11 @@ def confusion_matrix(
         params.check_params(
             "confusion_matrix", {"normalize": params.one_of("true", "pred", "all")}, locals()
         )
-    matrix = _matrix(compared(y_true, y_pred, sample_weight).pairs(), labels, True)
+    matrix = _dense_confusion_matrix(
+        check_label_pair(y_true, y_pred, sample_weight).confusion_entries(),
+        labels,
+        ignores_unlisted=True,
+    )
     if len(matrix) == 1 and labels is None:
         warnings.warn(
             "A single label was found in 'y_true' and 'y_pred'. Pass all the labels.", stacklevel=2
@@ -158,7 +169,7 @@ def cost_sensitive_error(
     ----------
     y_true, y_pred : array-like of shape (n_samples,)
     cost_matrix : array-like of shape (n_classes, n_classes)
-        The cost of calling a row of class i class j. A frame labelled by class is read by name.
+        The cost of predicting class j for class i. A frame labelled by class is read by name.
     labels : array-like, default=None
         The classes of the matrix, in order. None is those that occur, sorted.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -169,14 +180,14 @@ def cost_sensitive_error(
     >>> cost_sensitive_error([0, 0, 1, 1], [0, 1, 0, 1], [[0, 1], [5, 0]])
     1.5
     """
-    pairs = compared(y_true, y_pred, sample_weight).pairs()
-    matrix = _matrix(pairs, labels, False)
-    costs = in_class_order(cost_matrix, pairs.classes if labels is None else np.ravel(labels))
+    entries = check_label_pair(y_true, y_pred, sample_weight).confusion_entries()
+    matrix = _dense_confusion_matrix(entries, labels, ignores_unlisted=False)
+    costs = in_class_order(cost_matrix, entries.classes if labels is None else np.ravel(labels))
     return float((matrix * check_costs(costs, len(matrix))).sum() / matrix.sum())
 
 
-def _classes_of_columns(true: np.ndarray, labels: Any, n_columns: int) -> np.ndarray:
-    """Return the column of each row's class."""
+def _class_columns(true: np.ndarray, labels: Any, n_columns: int) -> np.ndarray:
+    """Return the column of each sample's class."""
     present, codes = encode(true)
     classes = present if labels is None else np.unique(labels)
     if labels is not None and not np.array_equal(classes, labels):
@@ -184,9 +195,9 @@ def _classes_of_columns(true: np.ndarray, labels: Any, n_columns: int) -> np.nda
             f"Labels passed were {labels}. The columns are taken to be in sorted order.",
             stacklevel=3,
         )
-    if (places := indices_of(present, classes)).min() < 0:
+    if (indices := indices_of(present, classes)).min() < 0:
         raise ValueError(
-            f"y_true contains values {present[places < 0]} not belonging to the passed labels."
+            f"y_true contains values {present[indices < 0]} not belonging to the passed labels."
         )
     if len(classes) < 2:
         raise ValueError(
@@ -197,7 +208,7 @@ def _classes_of_columns(true: np.ndarray, labels: Any, n_columns: int) -> np.nda
             f"y_true and y_prob contain different number of classes: {len(classes)} vs "
             f"{max(2, n_columns)}. Pass the labels of all the columns."
         )
-    return places[codes]
+    return indices[codes]
 
 
 def log_loss(
@@ -209,7 +220,7 @@ def log_loss(
     labels: ArrayLike | None = None,
     y_pred: Any = "deprecated",
 ) -> float:
-    """Return the mean of −ln P(true class). Probabilities are kept one rounding from 0 and 1.
+    """Return the mean of −ln P(true class). Probabilities are clipped to [eps, 1 − eps].
 
     Parameters
     ----------
@@ -230,40 +241,37 @@ def log_loss(
     >>> round(log_loss(["no", "yes"], [0.5, 0.5]), 3)
     0.693
     """
-    params.check_params("log_loss", _FLAG, locals())
+    params.check_params("log_loss", _NORMALIZE_RULE, locals())
     if (y_proba is None) == isinstance(y_pred, str):
         raise ValueError("Cannot use both `y_pred` and `y_proba`, or neither.")
     y_true, y_proba, y_pred, sample_weight = compute_together(
         y_true=y_true, y_proba=y_proba, y_pred=y_pred, sample_weight=sample_weight
     )
     true = as_labels(y_true, "y_true")
-    chances = as_numbers(y_pred if y_proba is None else y_proba, "y_proba")
-    check_same_length(true, chances)
-    weights, chances = (
-        check_sample_weight(sample_weight, len(chances)),
-        chances.reshape(len(chances), -1),
-    )
-    whole = len(chances) if weights is None else weights.sum()
+    probabilities = as_numbers(y_pred if y_proba is None else y_proba, "y_proba")
+    check_same_length(true, probabilities)
+    n_samples = len(probabilities)
+    probabilities = probabilities.reshape(n_samples, -1)
+    weights = check_sample_weight(sample_weight, n_samples)
+    total_weight = n_samples if weights is None else weights.sum()
     if sparse.issparse(true):
-        if true.shape[1] != max(2, chances.shape[1]):
+        if true.shape[1] != max(2, probabilities.shape[1]):
             raise ValueError("y_true and y_prob contain different number of classes.")
         rows, columns = true.nonzero()
-        chances, weights = chances[rows], None if weights is None else weights[rows]
+        probabilities = probabilities[rows]
+        weights = None if weights is None else weights[rows]
     else:
-        columns = _classes_of_columns(true, labels, chances.shape[1])
-    least = float(
-        np.finfo(chances.dtype if chances.dtype.kind == "f" and chances.itemsize < 8 else float).eps
-    )
-    total, n_wild, n_unsummed = (
-        surprise(chances, columns, weights, least) if len(columns) else (0, 0, 0)
-    )
-    if n_wild:
+        columns = _class_columns(true, labels, probabilities.shape[1])
+    is_narrow_float = probabilities.dtype.kind == "f" and probabilities.itemsize < 8
+    eps = float(np.finfo(probabilities.dtype if is_narrow_float else float).eps)
+    result = log_loss_sum(probabilities, columns, weights, eps)
+    if result.n_invalid:
         raise ValueError(
-            f"y_prob contains NaN or values outside [0, 1]: from {chances.min()} to "
-            f"{chances.max()}."
+            f"y_prob contains NaN or values outside [0, 1]: from {probabilities.min()} to "
+            f"{probabilities.max()}."
         )
-    if n_unsummed:
+    if result.n_unnormalised:
         warnings.warn(
             "The y_prob values do not sum to one. Make sure to pass probabilities.", stacklevel=2
         )
-    return float(total / whole if normalize else total)
+    return float(result.loss / total_weight if normalize else result.loss)

@@ -1,4 +1,4 @@
-"""What happens as a threshold moves through the scores of two classes."""
+"""ROC, precision-recall and cost curves, and the scores of a binary ranking."""
 
 import warnings
 from collections.abc import Mapping
@@ -16,56 +16,62 @@ from fastml._base.docstrings import documented
 from fastml._base.encoding import encode, indices_of
 from fastml._shared.score_input import SCORED, as_labels, as_numbers, check_same_length
 from fastml_kernels.metrics.ranking import (
-    Ranked,
-    Sweep,
+    SortedScores,
+    ThresholdCounts,
     cost_envelope,
-    misordered_share,
-    ranked,
-    sweep,
+    discordant_fraction,
+    sort_by_class,
+    threshold_counts,
 )
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 
 def classes_of(labels: np.ndarray) -> np.ndarray:
-    """Return the sorted classes. Two neighbouring whole numbers need no search."""
+    """Return the sorted classes. Two consecutive integers need no search."""
     if labels.dtype.kind in "biu" and int(high := labels.max()) - int(low := labels.min()) < 2:
         return np.unique([low, high])
     return encode(labels)[0]
 
 
-def ranked_classes(
+def sorted_class_scores(
     scores: np.ndarray, is_positive: Ints, weights: Floats | None
-) -> tuple[Ranked, Ranked]:
+) -> tuple[SortedScores, SortedScores]:
     """Return the negatives and the positives, if all the scores are finite."""
     if scores.ndim != 1:
         raise ValueError(f"y should be a 1d array, got y_score of shape {scores.shape} instead.")
-    sides = ranked(scores, is_positive, weights)
-    ends = np.concatenate([end for side in sides for end in (side.scores[:1], side.scores[-1:])])
+    by_class = sort_by_class(scores, is_positive, weights)
+    ends = np.concatenate(
+        [end for samples in by_class for end in (samples.scores[:1], samples.scores[-1:])]
+    )
     if weights is not None or not np.isfinite(ends).all():  # sorting puts NaN at an end
         finite_matrix(scores[:, None], "y_score")
-    return sides
+    return by_class
 
 
-def _is_coarse(scores: np.ndarray) -> bool:
+def _exceeds_float64(scores: np.ndarray) -> bool:
     """Return whether float64 could merge distinct scores, as it does time stamps in nanoseconds."""
     return scores.dtype.kind in "iu" and max(-int(scores.min()), int(scores.max())) > 2**53
 
 
-def exactly_ordered(scores: np.ndarray) -> np.ndarray:
+def order_preserving_scores(scores: np.ndarray) -> np.ndarray:
     """Return the scores, or their ranks if float64 cannot hold them."""
-    return np.unique(scores, return_inverse=True)[1] if _is_coarse(scores) else scores
+    return np.unique(scores, return_inverse=True)[1] if _exceeds_float64(scores) else scores
 
 
-def _sides(name: str, given: Mapping[str, Any]) -> tuple[tuple[Ranked, Ranked], np.ndarray]:
-    params.check_params(name, {"drop_intermediate": params.BOOLEAN}, given)
+def _check_and_sort(
+    name: str, arguments: Mapping[str, Any]
+) -> tuple[tuple[SortedScores, SortedScores], np.ndarray]:
+    params.check_params(name, {"drop_intermediate": params.BOOLEAN}, arguments)
     y_true, y_score, sample_weight = compute_together(
-        y_true=given["y_true"], y_score=given["y_score"], sample_weight=given["sample_weight"]
+        y_true=arguments["y_true"],
+        y_score=arguments["y_score"],
+        sample_weight=arguments["sample_weight"],
     )
     labels, scores = as_labels(y_true, "y_true"), as_numbers(y_score, "y_score")
     check_same_length(labels, scores)
     if labels.ndim == 2:
         raise ValueError("multilabel-indicator format is not supported")
-    present, positive = classes_of(labels), given["pos_label"]
+    present, positive = classes_of(labels), arguments["pos_label"]
     classes = items_of(present)
     if positive is None and len(classes) > 2:
         raise ValueError("multiclass format is not supported. Name one class as pos_label.")
@@ -77,21 +83,25 @@ def _sides(name: str, given: Mapping[str, Any]) -> tuple[tuple[Ranked, Ranked], 
         )
     positive = 1 if positive is None else positive
     weights = check_sample_weight(sample_weight, len(labels))
-    (place,) = indices_of([positive], present)
-    is_positive = labels == classes[place] if place >= 0 else np.zeros(len(labels), bool)
-    return ranked_classes(exactly_ordered(scores), is_positive, weights), scores
-
-
-def _swept(name: str, given: Mapping[str, Any]) -> Sweep:
-    sides, scores = _sides(name, given)
-    ranks, false, true = sweep(*sides)
-    thresholds = (
-        np.unique(scores)[ranks.astype(int)] if _is_coarse(scores) else ranks.astype(scores.dtype)
+    (positive_index,) = indices_of([positive], present)
+    is_positive = (
+        labels == classes[positive_index] if positive_index >= 0 else np.zeros(len(labels), bool)
     )
-    return Sweep(thresholds, false, true)
+    return sorted_class_scores(order_preserving_scores(scores), is_positive, weights), scores
 
 
-def lacks_a_class(*totals: float) -> bool:
+def _curve_counts(name: str, arguments: Mapping[str, Any]) -> ThresholdCounts:
+    by_class, scores = _check_and_sort(name, arguments)
+    ranks, fps, tps = threshold_counts(*by_class)
+    thresholds = (
+        np.unique(scores)[ranks.astype(int)]
+        if _exceeds_float64(scores)
+        else ranks.astype(scores.dtype)
+    )
+    return ThresholdCounts(thresholds=thresholds, false_positives=fps, true_positives=tps)
+
+
+def warn_if_class_is_absent(*totals: float) -> bool:
     """Return whether a class has no weight, and warn if so."""
     if not all(totals):
         message = "Only one class is present in y_true, so the score is not defined."
@@ -108,9 +118,9 @@ def _rates(counts: Floats, name: str) -> Floats:
     return np.full(len(counts) + 1, np.nan)
 
 
-def _kept(found: Sweep, is_inner_kept: Ints) -> Sweep:
+def _drop_points(counts: ThresholdCounts, is_inner_kept: Ints) -> ThresholdCounts:
     is_kept = np.concatenate([[True], is_inner_kept, [True]])
-    return Sweep(*(part[is_kept] for part in found))
+    return ThresholdCounts(*(part[is_kept] for part in counts))
 
 
 @documented(scored=SCORED)
@@ -122,7 +132,7 @@ def roc_curve(
     sample_weight: ArrayLike | None = None,
     drop_intermediate: bool = True,
 ) -> tuple[Floats, Floats, Floats]:
-    """Return the false and true positive rates, and the falling thresholds that give them.
+    """Return the false and true positive rates, and the decreasing thresholds that give them.
 
     Parameters
     ----------
@@ -136,13 +146,16 @@ def roc_curve(
     >>> [part.tolist() for part in roc_curve([0, 1, 0, 1], [1, 2, 3, 4])]
     [[0.0, 0.0, 0.5, 0.5, 1.0], [0.0, 0.5, 0.5, 1.0, 1.0], [inf, 4.0, 3.0, 2.0, 1.0]]
     """
-    found = _swept("roc_curve", locals())
-    if drop_intermediate and len(found.thresholds) > 2:
-        found = _kept(found, np.logical_or(*(np.diff(counts, 2) for counts in found[1:])))
-    thresholds = np.append(np.inf, found.thresholds)
+    counts = _curve_counts("roc_curve", locals())
+    if drop_intermediate and len(counts.thresholds) > 2:
+        is_corner = np.logical_or(
+            np.diff(counts.false_positives, 2), np.diff(counts.true_positives, 2)
+        )
+        counts = _drop_points(counts, is_corner)
+    thresholds = np.append(np.inf, counts.thresholds)
     return (
-        _rates(found.false_positives, "negative"),
-        _rates(found.true_positives, "positive"),
+        _rates(counts.false_positives, "negative"),
+        _rates(counts.true_positives, "positive"),
         thresholds,
     )
 
@@ -156,7 +169,7 @@ def precision_recall_curve(
     sample_weight: ArrayLike | None = None,
     drop_intermediate: bool = False,
 ) -> tuple[Floats, Floats, Floats]:
-    """Return the precision and recall at each rising threshold, then 1 and 0, and the thresholds.
+    """Return precision and recall at increasing thresholds, then 1 and 0, and the thresholds.
 
     Parameters
     ----------
@@ -170,17 +183,17 @@ def precision_recall_curve(
     >>> [part.tolist() for part in precision_recall_curve([0, 1], [1, 2])]
     [[0.5, 1.0, 1.0], [1.0, 1.0, 0.0], [1, 2]]
     """
-    found = _swept("precision_recall_curve", locals())
-    if drop_intermediate and len(found.thresholds) > 2:
-        found = _kept(found, found.true_positives[2:] > found.true_positives[:-2])
-    thresholds, false, true = (part[::-1] for part in found)
-    if not true[0]:
+    counts = _curve_counts("precision_recall_curve", locals())
+    if drop_intermediate and len(counts.thresholds) > 2:
+        counts = _drop_points(counts, counts.true_positives[2:] > counts.true_positives[:-2])
+    thresholds, fps, tps = (part[::-1] for part in counts)
+    if not tps[0]:
         warnings.warn(
             "No positive class found in y_true, recall is set to one for all thresholds.",
             stacklevel=2,
         )
-    recalls = true / true[0] if true[0] else np.ones(len(true))
-    return np.append(true / (true + false), 1), np.append(recalls, 0), thresholds
+    recalls = tps / tps[0] if tps[0] else np.ones(len(tps))
+    return np.append(tps / (tps + fps), 1), np.append(recalls, 0), thresholds
 
 
 @documented(scored=SCORED)
@@ -191,10 +204,10 @@ def break_even_point(
     pos_label: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
-    """Return the precision where it equals the recall: among as many top rows as there are
-    positives.
+    """Return the precision at the point where it equals the recall.
 
-    Rows that tie at that place count in proportion.
+    That is the precision of the k highest scores, where k is the number of positives. Samples that
+    tie at rank k count in proportion.
 
     Parameters
     ----------
@@ -206,10 +219,10 @@ def break_even_point(
     >>> break_even_point([0, 1, 0, 1], [1, 2, 3, 4])
     0.5
     """
-    _, false, true = _swept("break_even_point", locals())
-    if lacks_a_class(true[-1]):
+    _, fps, tps = _curve_counts("break_even_point", locals())
+    if warn_if_class_is_absent(tps[-1]):
         return float("nan")
-    return float(np.interp(true[-1], np.append(0, true + false), np.append(0, true)) / true[-1])
+    return float(np.interp(tps[-1], np.append(0, tps + fps), np.append(0, tps)) / tps[-1])
 
 
 @documented(scored=SCORED)
@@ -220,7 +233,7 @@ def rank_loss(
     pos_label: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
-    """Return the share of pairs in which a negative outscores a positive. A tie counts half.
+    """Return the fraction of pairs in which a negative outscores a positive. A tie counts half.
 
     Parameters
     ----------
@@ -232,14 +245,14 @@ def rank_loss(
     >>> rank_loss([0, 1, 0, 1], [1, 2, 2, 4])
     0.125
     """
-    sides = _sides("rank_loss", locals())[0]
-    return (
-        float("nan") if lacks_a_class(*(side.total for side in sides)) else misordered_share(*sides)
-    )
+    (negatives, positives), _ = _check_and_sort("rank_loss", locals())
+    if warn_if_class_is_absent(negatives.total_weight, positives.total_weight):
+        return float("nan")
+    return discordant_fraction(negatives, positives)
 
 
 class CostCurve(NamedTuple):
-    """The corners of the lower envelope of the cost lines, and the area under it."""
+    """The vertices of the lower envelope of the cost lines, and the area under it."""
 
     probability_costs: Floats
     normalized_costs: Floats
@@ -254,10 +267,10 @@ def cost_curve(
     pos_label: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> CostCurve:
-    """Return the least normalised cost of any threshold, for each share of the cost that positives
-    have.
+    """Return Drummond and Holte's cost curve: the lowest normalised cost of any threshold.
 
-    That share is p·cost₊ / (p·cost₊ + (1 − p)·cost₋), where p is the positives' prior.
+    Its argument is the probability cost p·cost₊ / (p·cost₊ + (1 − p)·cost₋), where p is the
+    prior probability of the positive class.
 
     Parameters
     ----------
@@ -266,7 +279,7 @@ def cost_curve(
     Returns
     -------
     probability_costs, normalized_costs : ndarray
-        The curve's corners.
+        The curve's vertices.
     expected_cost : float
         The area under it: the expected total cost.
 
@@ -276,8 +289,8 @@ def cost_curve(
     >>> cost_curve([0, 1, 0, 1], [1, 2, 3, 4]).expected_cost
     0.125
     """
-    _, false, true = _swept("cost_curve", locals())
-    if lacks_a_class(false[-1], true[-1]):
+    _, fps, tps = _curve_counts("cost_curve", locals())
+    if warn_if_class_is_absent(fps[-1], tps[-1]):
         return CostCurve(np.array([0.0, 1.0]), np.full(2, np.nan), float("nan"))
-    x, y = cost_envelope(_rates(false, "negative"), _rates(true, "positive"))
+    x, y = cost_envelope(_rates(fps, "negative"), _rates(tps, "positive"))
     return CostCurve(x, y, float(np.trapezoid(y, x)))

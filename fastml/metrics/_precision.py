@@ -13,7 +13,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from fastml._base import params
 from fastml._base.docstrings import documented
 from fastml._base.encoding import indices_of
-from fastml._shared.score_labels import Compared, compared
+from fastml._shared.score_labels import LabelPair, check_label_pair
 from fastml_kernels.runtime.arrays import Floats
 
 _RULES = {
@@ -30,32 +30,38 @@ _SHARED = """y_true, y_pred : array-like of shape (n_samples,) or (n_samples, n_
         The class that "binary" scores.
     average : {"binary", "micro", "macro", "weighted", "samples"} or None, default="binary"
         "micro" pools the counts, "macro" averages the classes' scores, "weighted" weighs those by
-        their true rows, and "samples" averages the rows' scores over labels. None gives each
-        class's.
+        their support, and "samples" averages the samples' scores over labels. None gives the score
+        of each class.
     sample_weight : array-like of shape (n_samples,), default=None
     zero_division : "warn", 0, 1 or NaN, default="warn"
         The score of 0 / 0. "warn" is 0 with a warning. Averages leave out NaN."""
 
 
-def _by_labels(given: Compared, labels: Any, average: str | None) -> Floats:
+def _multilabel_counts(targets: LabelPair, labels: Any, average: str | None) -> Floats:
+    """Return TP, TP + FP and TP + FN as rows, for each label, or for each sample."""
     if average == "binary":
         raise ValueError(
             "Target is multilabel-indicator but average='binary'. Please choose another average "
             "setting."
         )
-    tables = [given.true.multiply(given.predicted), given.predicted, given.true]
+    indicators = [targets.true.multiply(targets.predicted), targets.predicted, targets.true]
     if labels is not None:
-        if (columns := indices_of(labels, np.arange(given.true.shape[1]))).min(initial=0) < 0:
+        if (columns := indices_of(labels, np.arange(targets.true.shape[1]))).min(initial=0) < 0:
             raise ValueError(
-                f"All labels must be in [0, {given.true.shape[1]}) for multilabel targets."
+                f"All labels must be in [0, {targets.true.shape[1]}) for multilabel targets."
             )
-        tables = [table[:, columns] for table in tables]
-    weights = np.ones(given.true.shape[0]) if given.weights is None else given.weights
-    return np.array([t.sum(axis=1) if average == "samples" else weights @ t for t in tables], float)
+        indicators = [table[:, columns] for table in indicators]
+    weights = np.ones(targets.true.shape[0]) if targets.weights is None else targets.weights
+    return np.array(
+        [t.sum(axis=1) if average == "samples" else weights @ t for t in indicators], float
+    )
 
 
-def _by_classes(given: Compared, labels: Any, average: str | None, pos_label: Any) -> Floats:
-    classes, true, predicted, weights = given.pairs()
+def _multiclass_counts(
+    targets: LabelPair, labels: Any, average: str | None, pos_label: Any
+) -> Floats:
+    """Return TP, TP + FP and TP + FN as rows, for each class."""
+    classes, true, predicted, weights = targets.confusion_entries()
     if average == "samples":
         raise ValueError(
             "Samplewise metrics are not available outside of multilabel classification."
@@ -71,54 +77,62 @@ def _by_classes(given: Compared, labels: Any, average: str | None, pos_label: An
             )
         labels = [pos_label]
     sums = (true, weights * (true == predicted)), (predicted, weights), (true, weights)
-    counts = np.array([np.bincount(codes, own, len(classes) + 1) for codes, own in sums])
+    # A label that never occurs has the index −1, which selects the extra column of zeros.
+    counts = np.array([np.bincount(codes, terms, len(classes) + 1) for codes, terms in sums])
     return counts[:, :-1] if labels is None else counts[:, indices_of(labels, classes)]
 
 
-def _warn_of_no_total(share: float, average: str | None, n_scores: int) -> None:
+def _warn_of_zero_division(precision_weight: float, average: str | None, n_scores: int) -> None:
     words = {1.0: ("Precision", "predicted"), 0.0: ("Recall", "true")}
-    what, lack = words.get(share, ("F-score", "true nor predicted"))
+    what, absent = words.get(precision_weight, ("F-score", "true nor predicted"))
     scored, counted = ("samples", "labels") if average == "samples" else ("labels", "samples")
     where = "due to" if n_scores == 1 else f"in {scored} with"
     warnings.warn(
-        f"{what} is ill-defined and being set to 0.0 {where} no {lack} {counted}. "
+        f"{what} is ill-defined and being set to 0.0 {where} no {absent} {counted}. "
         "Use `zero_division` parameter to control this behavior.",
         UndefinedMetricWarning,
         stacklevel=4,
     )
 
 
-def _score(name: str, beta: float, options: Mapping[str, Any]) -> Any:
-    """Return hits / (s·true + (1 − s)·predicted), where s = β² / (1 + β²)."""
+def _f_score(name: str, beta: float, options: Mapping[str, Any]) -> Any:
+    """Return the F-score TP / (a·(TP + FP) + (1 − a)·(TP + FN)), where a = 1 / (1 + β²)."""
     params.check_params(name, _RULES, options)
-    labels, average, pos_label, convention = (
+    labels, average, pos_label, zero_division = (
         options[k] for k in ("labels", "average", "pos_label", "zero_division")
     )
-    given = compared(options["y_true"], options["y_pred"], options["sample_weight"])
+    targets = check_label_pair(options["y_true"], options["y_pred"], options["sample_weight"])
     if average != "binary" and pos_label not in (None, 1):
         warnings.warn(
             f"Note that pos_label (set to {pos_label!r}) is ignored when average != 'binary'.",
             stacklevel=3,
         )
     counts = (
-        _by_labels(given, labels, average)
-        if given.is_multilabel
-        else _by_classes(given, labels, average, pos_label)
+        _multilabel_counts(targets, labels, average)
+        if targets.is_multilabel
+        else _multiclass_counts(targets, labels, average, pos_label)
     )
-    hits, predicted, true = counts.sum(axis=1, keepdims=True) if average == "micro" else counts
-    share = 1 / (1 + beta * beta)
-    totals = share * predicted + (1 - share) * true
-    scores = hits / np.where(totals > 0, totals, 1)
-    if not totals.all():
-        scores[totals == 0] = 0 if convention == "warn" else convention
-        if convention == "warn":
-            _warn_of_no_total(share, average, len(scores))
+    true_positives, predicted, support = (
+        counts.sum(axis=1, keepdims=True) if average == "micro" else counts
+    )
+    precision_weight = 1 / (1 + beta * beta)
+    denominators = precision_weight * predicted + (1 - precision_weight) * support
+    scores = true_positives / np.where(denominators > 0, denominators, 1)
+    if not denominators.all():
+        scores[denominators == 0] = 0 if zero_division == "warn" else zero_division
+        if zero_division == "warn":
+            _warn_of_zero_division(precision_weight, average, len(scores))
     if average is None:
         return scores
-    weights = true if average == "weighted" else given.weights if average == "samples" else None
+    weights = None
+    if average == "weighted":
+        weights = support
+    elif average == "samples":
+        weights = targets.weights
     is_known = ~np.isnan(scores)
     if weights is None or not weights[is_known].any():
-        return float(scores[is_known].sum() / n) if (n := np.count_nonzero(is_known)) else math.nan
+        n_known = np.count_nonzero(is_known)
+        return float(scores[is_known].sum() / n_known) if n_known else math.nan
     return float(np.average(scores[is_known], weights=weights[is_known]))
 
 
@@ -133,7 +147,7 @@ def precision_score(
     sample_weight: ArrayLike | None = None,
     zero_division: Any = "warn",
 ) -> Any:
-    """Return the share of the predicted positives that are true.
+    """Return the precision TP / (TP + FP): the fraction of predicted positives that are right.
 
     Parameters
     ----------
@@ -145,7 +159,7 @@ def precision_score(
     >>> precision_score([0, 1, 1, 1], [1, 1, 0, 0])
     0.5
     """
-    return _score("precision_score", 0, locals())
+    return _f_score("precision_score", 0, locals())
 
 
 @documented(shared=_SHARED)
@@ -159,7 +173,7 @@ def recall_score(
     sample_weight: ArrayLike | None = None,
     zero_division: Any = "warn",
 ) -> Any:
-    """Return the share of the true positives that are found.
+    """Return the recall TP / (TP + FN): the fraction of the positives that are found.
 
     Parameters
     ----------
@@ -171,7 +185,7 @@ def recall_score(
     >>> recall_score([1, 1, 1, 1], [1, 0, 0, 0])
     0.25
     """
-    return _score("recall_score", math.inf, locals())
+    return _f_score("recall_score", math.inf, locals())
 
 
 @documented(shared=_SHARED)
@@ -197,7 +211,7 @@ def f1_score(
     >>> f1_score([0, 1, 1, 1], [1, 1, 0, 0])
     0.4
     """
-    return _score("f1_score", 1, locals())
+    return _f_score("f1_score", 1, locals())
 
 
 @documented(shared=_SHARED)
@@ -226,4 +240,4 @@ def fbeta_score(
     >>> round(fbeta_score([0, 1, 1, 1], [1, 1, 0, 0], beta=2), 3)
     0.357
     """
-    return _score("fbeta_score", beta, locals())
+    return _f_score("fbeta_score", beta, locals())

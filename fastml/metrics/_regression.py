@@ -1,4 +1,4 @@
-"""Scores of predicted values."""
+"""Regression metrics."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from fastml._base.checks import check_sample_weight, finite_matrix
 from fastml._base.dask_input import compute_together
 from fastml._base.docstrings import documented
 from fastml._shared.score_input import as_numbers, check_same_length
-from fastml_kernels.metrics.errors import mean_gaps
+from fastml_kernels.metrics.errors import mean_residuals
 from fastml_kernels.runtime.arrays import Floats
 
 _AVERAGES = ("raw_values", "uniform_average")
@@ -22,14 +22,16 @@ _SHARED = """y_true, y_pred : array-like of shape (n_samples,) or (n_samples, n_
         The weights of the outputs' scores. "raw_values" gives each output's own."""
 
 
-class _Values(NamedTuple):
+class _Errors(NamedTuple):
+    """The checked targets and weights, and each output's mean absolute and squared error."""
+
     true: Floats
     weights: Floats | None
     absolute: Floats
     squared: Floats
 
 
-def _errors(y_true: Any, y_pred: Any, sample_weight: Any) -> _Values:
+def _errors(y_true: Any, y_pred: Any, sample_weight: Any) -> _Errors:
     y_true, y_pred, sample_weight = compute_together(
         y_true=y_true, y_pred=y_pred, sample_weight=sample_weight
     )
@@ -42,15 +44,17 @@ def _errors(y_true: Any, y_pred: Any, sample_weight: Any) -> _Values:
             f"({true.shape[1]}!={predicted.shape[1]})"
         )
     weights = check_sample_weight(sample_weight, len(true))
-    gaps = mean_gaps(true, predicted, weights)
-    if not np.isfinite(gaps).all():  # one of these says where, unless the squares overflowed
+    residuals = mean_residuals(true, predicted, weights)
+    if not np.isfinite(residuals).all():  # one of these says where, unless the squares overflowed
         finite_matrix(true, "y_true")
         finite_matrix(predicted, "y_pred")
-    return _Values(true, weights, *gaps[1:])
+    return _Errors(
+        true=true, weights=weights, absolute=residuals.absolute, squared=residuals.squared
+    )
 
 
-def _averaged(name: str, scores: Floats, multioutput: Any, *others: str) -> Any:
-    rule = params.one_of(*_AVERAGES, *others) | params.ARRAY | params.NONE
+def _average_outputs(name: str, scores: Floats, multioutput: Any, *other_choices: str) -> Any:
+    rule = params.one_of(*_AVERAGES, *other_choices) | params.ARRAY | params.NONE
     params.check_params(name, {"multioutput": rule}, {"multioutput": multioutput})
     if multioutput is None or isinstance(multioutput, str):
         return scores if multioutput == "raw_values" else float(scores.mean())
@@ -82,7 +86,7 @@ def mean_squared_error(
     >>> mean_squared_error([1, 2], [1, 5])
     4.5
     """
-    return _averaged(
+    return _average_outputs(
         "mean_squared_error", _errors(y_true, y_pred, sample_weight).squared, multioutput
     )
 
@@ -107,7 +111,7 @@ def mean_absolute_error(
     >>> mean_absolute_error([1, 2], [1, 5])
     1.5
     """
-    return _averaged(
+    return _average_outputs(
         "mean_absolute_error", _errors(y_true, y_pred, sample_weight).absolute, multioutput
     )
 
@@ -128,7 +132,8 @@ def r2_score(
     {shared}
         "variance_weighted" weighs them by their variances.
     force_finite : bool, default=True
-        Whether a constant y_true scores 1 if it is met and 0 if not, rather than NaN and −∞.
+        Whether a constant y_true scores 1 if it is predicted exactly and 0 if not, rather than NaN
+        and −∞.
 
     Examples
     --------
@@ -143,7 +148,8 @@ def r2_score(
         warnings.warn(message, UndefinedMetricWarning, stacklevel=2)
         return float("nan")
     origin = true[0 if weights is None else weights.argmax()]  # so that a constant has no variance
-    shift, _, variances = mean_gaps(true, origin + mean_gaps(true, origin, weights)[0], weights)
+    mean = origin + mean_residuals(true, origin, weights).signed
+    shift, _, variances = mean_residuals(true, mean, weights)
     if not np.isfinite([errors, variances]).all():
         raise ValueError("The values are too large: their squares overflow float64. Rescale them.")
     variances = np.maximum(0, variances - shift**2)
@@ -151,4 +157,4 @@ def r2_score(
         scores = np.where((variances == 0) & force_finite, errors == 0, 1 - errors / variances)
         if isinstance(multioutput, str) and multioutput == "variance_weighted" and variances.any():
             return float(np.average(scores, weights=variances))
-        return _averaged("r2_score", scores, multioutput, "variance_weighted")
+        return _average_outputs("r2_score", scores, multioutput, "variance_weighted")

@@ -1,4 +1,4 @@
-"""Internal validity indices: how tight clusters are, and how far apart."""
+"""Internal validity indices: the compactness and the separation of clusters."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from fastml._base.dask_input import compute_together
 from fastml._shared.metric_input import read_space
 from fastml._shared.metric_names import METRIC
 from fastml_kernels.distance.space import Space
-from fastml_kernels.metrics.centroids import centroids, worst_overlaps
+from fastml_kernels.metrics.centroids import centroids, max_similarities
 from fastml_kernels.metrics.cluster_distances import separation
 from fastml_kernels.runtime.arrays import Floats, Ints
 
@@ -25,16 +25,18 @@ _RULES = {
 }
 
 
-def _codes(labels: Any, n_rows: int) -> Ints:
-    codes, n_clusters = check_clusters(labels, "labels", n_rows)
-    if not 1 < n_clusters < n_rows:
+def _encode_labels(labels: Any, n_samples: int) -> Ints:
+    codes, n_clusters = check_clusters(labels, "labels", n_samples)
+    if not 1 < n_clusters < n_samples:
         raise ValueError(
             f"Number of labels is {n_clusters}. Valid values are 2 to n_samples - 1 (inclusive)"
         )
     return codes
 
 
-def _read(X: Any, labels: Any, metric: Any, options: Any, n_jobs: int | None) -> tuple[Space, Ints]:
+def _check_inputs(
+    X: Any, labels: Any, metric: Any, options: Any, n_jobs: int | None
+) -> tuple[Space, Ints]:
     X, labels = compute_together(X=X, labels=labels)
     matrix, _, space = read_space(X, metric, options, n_jobs)
     if metric == "precomputed":
@@ -44,11 +46,12 @@ def _read(X: Any, labels: Any, metric: Any, options: Any, n_jobs: int | None) ->
                 "The precomputed distance matrix contains non-zero elements on the diagonal. "
                 "Use np.fill_diagonal(X, 0)."
             )
-    return space, _codes(labels, space.n_rows)
+    return space, _encode_labels(labels, space.n_rows)
 
 
 def _silhouettes(space: Space, codes: Ints) -> Floats:
-    a, _, b, _ = separation(space, codes)
+    distances = separation(space, codes)
+    a, b = distances.intra_mean, distances.inter_mean
     larger = np.where(np.bincount(codes)[codes] > 1, np.maximum(a, b), 0)
     return np.divide(b - a, larger, np.zeros(len(a)), where=larger > 0)
 
@@ -61,16 +64,16 @@ def silhouette_samples(
     n_jobs: int | None = None,
     **kwds: Any,
 ) -> Floats:
-    """Return each row's silhouette, (b − a) / max(a, b), in memory that is linear in the rows.
+    """Return each sample's silhouette, (b − a) / max(a, b), in memory linear in n_samples.
 
-    a is the row's mean distance to the others of its cluster, and b to the nearest other cluster.
+    a is the sample's mean distance to the rest of its cluster, and b to the nearest other cluster.
 
     Parameters
     ----------
     X : array or sparse matrix of shape (n_samples, n_features)
-        The rows, or their distances if `metric` is "precomputed".
+        The samples, or their distances if `metric` is "precomputed".
     labels : array of shape (n_samples,)
-        Each row's cluster, by any names. Noise, −1, is a cluster like any other.
+        Each sample's cluster label, of any type. Noise, −1, is a cluster like any other.
     metric : str, callable or ValueDifferenceMetric, default="euclidean"
         Any metric of `pairwise_distances`.
     n_jobs : int or None, default=None
@@ -81,7 +84,7 @@ def silhouette_samples(
     Returns
     -------
     ndarray of shape (n_samples,)
-        From −1 to 1. It is 0 for a row that is alone in its cluster.
+        From −1 to 1. It is 0 for a sample that is alone in its cluster.
 
     Examples
     --------
@@ -90,7 +93,7 @@ def silhouette_samples(
     array([0.8 , 0.75, 0.  ])
     """
     params.check_params("silhouette_samples", _RULES, locals())
-    return _silhouettes(*_read(X, labels, metric, kwds, n_jobs))
+    return _silhouettes(*_check_inputs(X, labels, metric, kwds, n_jobs))
 
 
 def silhouette_score(
@@ -110,7 +113,7 @@ def silhouette_score(
     X, labels, metric, n_jobs, **kwds
         As in `silhouette_samples`.
     sample_size : int, default=None
-        Score so many rows, drawn at random, as if there were no others.
+        Score this many samples, drawn at random, as if there were no others.
     random_state : int, RandomState or None, default=None
         The seed of that draw.
 
@@ -126,10 +129,10 @@ def silhouette_score(
     1.0
     """
     params.check_params("silhouette_score", _RULES, locals())
-    space, codes = _read(X, labels, metric, kwds, n_jobs)
+    space, codes = _check_inputs(X, labels, metric, kwds, n_jobs)
     if sample_size is not None:
         rows = check_random_state(random_state).permutation(len(codes))[:sample_size]
-        space, codes = space.part(rows), _codes(codes[rows], len(rows))
+        space, codes = space.part(rows), _encode_labels(codes[rows], len(rows))
     return float(_silhouettes(space, codes).mean())
 
 
@@ -141,7 +144,7 @@ def dunn_score(
     n_jobs: int | None = None,
     **kwds: Any,
 ) -> float:
-    """Return the least distance between two clusters over the largest diameter. Higher is better.
+    """Return the minimum inter-cluster distance over the maximum diameter. Higher is better.
 
     Parameters
     ----------
@@ -160,9 +163,11 @@ def dunn_score(
     2.0
     """
     params.check_params("dunn_score", _RULES, locals())
-    found = separation(*_read(X, labels, metric, kwds, n_jobs))
-    gap, diameter = float(found.other_nearest.min()), float(found.own_furthest.max())
-    return gap and (gap / diameter if diameter else np.inf)
+    distances = separation(*_check_inputs(X, labels, metric, kwds, n_jobs))
+    min_distance, max_diameter = float(distances.inter_min.min()), float(distances.intra_max.max())
+    if min_distance == 0:
+        return 0.0
+    return min_distance / max_diameter if max_diameter else np.inf
 
 
 def davies_bouldin_score(
@@ -175,12 +180,12 @@ def davies_bouldin_score(
     Parameters
     ----------
     X : array of shape (n_samples, n_features)
-        The rows.
+        The samples.
     labels, n_jobs
         As in `silhouette_samples`.
     spread : {"centroid", "pairs"}, default="centroid"
         The mean distance to the centroid, as in scikit-learn, or between the cluster's pairs of
-        rows, as in Zhou's book.
+        samples, as in Zhou's book.
 
     Returns
     -------
@@ -195,10 +200,10 @@ def davies_bouldin_score(
     (0.2, 0.4)
     """
     params.check_params("davies_bouldin_score", _RULES, locals())
-    space, codes = _read(X, labels, "euclidean", {}, n_jobs)
+    space, codes = _check_inputs(X, labels, "euclidean", {}, n_jobs)
     check_dense(X, "davies_bouldin_score")
     centres, distances = centroids(space.X, codes, n_jobs)
     if spread == "pairs":
-        distances = separation(space, codes).own_mean
+        distances = separation(space, codes).intra_mean
     spreads = np.bincount(codes, distances) / np.bincount(codes)
-    return float(worst_overlaps(centres, spreads, n_jobs).mean())
+    return float(max_similarities(centres, spreads, n_jobs).mean())

@@ -1,4 +1,4 @@
-"""Splitting, searching and the sources of error. What has no hot loop is scikit-learn's own."""
+"""Cross-validation, searches and bias-variance analysis. Most are scikit-learn's own."""
 
 from typing import TYPE_CHECKING
 

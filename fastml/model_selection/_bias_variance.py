@@ -1,4 +1,4 @@
-"""The sources of a model's error."""
+"""The bias-variance decomposition of a model's loss."""
 
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ _RULES = {
 
 
 class BiasVariance(NamedTuple):
-    """Means over the test rows. Under squared error, `bias` is the squared bias."""
+    """Means over the test samples. Under squared error, `bias` is the squared bias."""
 
     loss: float
     bias: float
@@ -38,14 +38,15 @@ def _squared_error(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.square(first - second).mean())
 
 
-def _commonest(predictions: np.ndarray) -> np.ndarray:
-    """Return each column's most common label, the least of equals."""
-    (classes, codes), n = encode(predictions.ravel()), predictions.shape[1]
-    cells, counts = np.unique(
-        codes.reshape(-1, n) + np.arange(n) * len(classes), return_counts=True
-    )
-    order = np.lexsort((-counts, cells // len(classes)))
-    return classes[cells[order[(cells // len(classes)).searchsorted(np.arange(n))]] % len(classes)]
+def _column_modes(predictions: np.ndarray) -> np.ndarray:
+    """Return each column's most frequent label. Ties go to the lowest."""
+    classes, codes = encode(predictions.ravel())
+    n_classes, n_columns = len(classes), predictions.shape[1]
+    cells = codes.reshape(-1, n_columns) + np.arange(n_columns) * n_classes
+    cells, counts = np.unique(cells, return_counts=True)
+    columns, labels = np.divmod(cells, n_classes)
+    order = np.lexsort((-counts, columns))
+    return classes[labels[order[columns.searchsorted(np.arange(n_columns))]]]
 
 
 def bias_variance(
@@ -62,19 +63,19 @@ def bias_variance(
     n_jobs: int | None = None,
     verbose: int = 0,
 ) -> BiasVariance:
-    """Split a model's error, by fitting it to bootstrap samples of the training rows.
+    """Decompose a model's loss into bias, variance and noise, by fitting bootstrap samples.
 
-    The *main prediction* of a row is the fits' mean, or their most common class. The bias is its
-    loss against the truth, and the variance is the fits' loss against it (Domingos, 2000). Under
-    squared error the parts add up to the loss, but for the chance in y_test. Under 0-1 loss they
-    need not.
+    The *main prediction* of a sample is the fits' mean, or their most frequent class. The bias is
+    its loss against the truth, and the variance is the fits' loss against it (Domingos, 2000).
+    Under squared error the parts add up to the loss, in expectation over the noise in y_test. Under
+    0-1 loss they need not.
 
     Parameters
     ----------
     estimator : estimator
     X_train, y_train, X_test, y_test : array-like
     y_noiseless : array-like, default=None
-        The test rows' targets without their noise. If it is None, the bias includes the noise.
+        The test targets without their noise. If it is None, the bias includes the noise.
     loss : {"auto", "squared_error", "zero_one"}, default="auto"
         "auto" is 0-1 loss for a classifier.
     n_rounds : int, default=100
@@ -102,39 +103,43 @@ def bias_variance(
     params.check_params("bias_variance", _RULES, locals())
     X_train, y_train = compute_together(X_train=X_train, y_train=y_train)
     X_test, y_test, y_noiseless = compute_together(X=X_test, y=y_test, y_noiseless=y_noiseless)
-    (X, y), seed = indexable(X_train, np.asarray(y_train)), params.draw_seed(random_state)
+    X, y = indexable(X_train, np.asarray(y_train))
+    seed = params.draw_seed(random_state)
     check_consistent_length(X_test, y_test, y_noiseless)
-    seen, truth = np.asarray(y_test), np.asarray(y_test if y_noiseless is None else y_noiseless)
-    require_memory(32 * n_rounds * seen.size, f"Keeping {n_rounds:,} rounds of predictions")
+    observed = np.asarray(y_test)
+    truth = np.asarray(y_test if y_noiseless is None else y_noiseless)
+    require_memory(32 * n_rounds * observed.size, f"Keeping {n_rounds:,} rounds of predictions")
     is_squared = loss == "squared_error" or (loss == "auto" and not is_classifier(estimator))
 
-    def values(given: Any) -> np.ndarray:
-        return (
-            check_values(given, len(seen), "bias_variance").reshape(len(seen), -1)
-            if is_squared
-            else np.asarray(given)
-        )
+    def check_targets(targets: Any) -> np.ndarray:
+        if not is_squared:
+            return np.asarray(targets)
+        return check_values(targets, len(observed), "bias_variance").reshape(len(observed), -1)
 
-    def predict(number: int) -> np.ndarray:
-        random = stream(seed, number)
-        rows = random.integers(len(y), size=len(y))
-        model = seeded_clone(estimator, int(random.integers(MOST_SEEDS)))
-        return values(model.fit(_safe_indexing(X, rows), y[rows]).predict(X_test))
+    def fit_and_predict(round_index: int) -> np.ndarray:
+        rng = stream(seed, round_index)
+        rows = rng.integers(len(y), size=len(y))
+        model = seeded_clone(estimator, int(rng.integers(MOST_SEEDS)))
+        return check_targets(model.fit(_safe_indexing(X, rows), y[rows]).predict(X_test))
 
-    seen = values(seen)
-    truth = values(truth)
-    judge = _squared_error if is_squared else zero_one_loss
-    found = np.array(
-        fit_each("bias_variance", predict, range(n_rounds), threads_for(estimator, n_jobs), verbose)
+    observed = check_targets(observed)
+    truth = check_targets(truth)
+    n_threads = threads_for(estimator, n_jobs)
+    predictions = np.array(
+        fit_each("bias_variance", fit_and_predict, range(n_rounds), n_threads, verbose)
     )
-    main = (
-        found.mean(axis=0)
-        if is_squared
-        else _commonest(found.reshape(n_rounds, -1)).reshape(found.shape[1:])
-    )
-    total, variance = (
-        float(np.mean([judge(target, own) for own in found])) for target in (seen, main)
-    )
+    if is_squared:
+        main = predictions.mean(axis=0)
+    else:
+        main = _column_modes(predictions.reshape(n_rounds, -1)).reshape(predictions.shape[1:])
+    loss_function = _squared_error if is_squared else zero_one_loss
+
+    def mean_loss(targets: np.ndarray) -> float:
+        return float(np.mean([loss_function(targets, predicted) for predicted in predictions]))
+
     return BiasVariance(
-        total, judge(truth, main), variance, None if y_noiseless is None else judge(truth, seen)
+        loss=mean_loss(observed),
+        bias=loss_function(truth, main),
+        variance=mean_loss(main),
+        noise=None if y_noiseless is None else loss_function(truth, observed),
     )

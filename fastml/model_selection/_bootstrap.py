@@ -14,9 +14,9 @@ from fastml_kernels.runtime.streams import stream
 
 
 class Bootstrap(BaseCrossValidator):
-    """Train on n rows drawn with replacement, and test on the others: about 36.8% of them.
+    """Train on samples drawn with replacement, and test on the 36.8% or so that are out of bag.
 
-    A draw that leaves no row out is made again.
+    A draw that leaves no sample out is repeated.
 
     Parameters
     ----------
@@ -44,18 +44,19 @@ class Bootstrap(BaseCrossValidator):
         return int(self.n_splits)
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Ints, Ints]]:
-        """Yield the numbers of the training rows, and of the test rows."""
+        """Yield the indices of the training samples, and of the test samples."""
         check_consistent_length(X, y, groups)
         if groups is not None:
             warnings.warn("The groups parameter is ignored by Bootstrap", stacklevel=2)
-        n = X.shape[0] if hasattr(X, "shape") else len(X)
-        random = stream(params.draw_seed(self.random_state))
-        if n < 2:
-            raise ValueError(f"The bootstrap needs at least 2 rows to leave one out, but has {n}.")
+        n_samples = X.shape[0] if hasattr(X, "shape") else len(X)
+        rng = stream(params.draw_seed(self.random_state))
+        if n_samples < 2:
+            raise ValueError(
+                f"The bootstrap needs at least 2 rows to leave one out, but has {n_samples}."
+            )
         for _ in range(self.n_splits):
-            left_out = np.empty(0, int)
-            while not len(left_out):  # a draw succeeds at least half of the time
-                left_out = np.flatnonzero(
-                    np.bincount(drawn := random.integers(n, size=n), minlength=n) == 0
-                )
-            yield drawn, left_out
+            out_of_bag = np.empty(0, int)
+            while not len(out_of_bag):  # a draw succeeds at least half of the time
+                in_bag = rng.integers(n_samples, size=n_samples)
+                out_of_bag = np.flatnonzero(np.bincount(in_bag, minlength=n_samples) == 0)
+            yield in_bag, out_of_bag

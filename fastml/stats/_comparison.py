@@ -1,4 +1,4 @@
-"""From estimators and data sets to a verdict, in one call."""
+"""Cross-validation of several estimators, followed by the significance test that suits them."""
 
 import itertools
 from collections.abc import Mapping
@@ -17,8 +17,8 @@ from fastml._base import params
 from fastml._base.dask_input import compute_together
 from fastml._shared.meta_estimators import MOST_SEEDS
 from fastml.stats._paired import paired_5x2cv_test, paired_t_test
-from fastml.stats._ranks import Nemenyi, friedman, nemenyi, ranks_of
-from fastml.stats._results import RULES, Significance, judged
+from fastml.stats._ranks import Nemenyi, friedman, nemenyi, rank_rows
+from fastml.stats._results import RULES, Significance, significance
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import progress
 
@@ -66,12 +66,12 @@ def _splitter(cv: Any, is_one_dataset: bool, is_stratified: bool, seed: int) -> 
 
 
 def _test_size(splits: list[tuple[Ints, Ints]]) -> float:
-    """Return the mean fraction of a split's distinct rows that are tested."""
+    """Return the mean fraction of a split's distinct samples that are tested."""
     n_train, n_test = np.sum([[len(np.unique(rows)) for rows in split] for split in splits], axis=0)
     return float(n_test / (n_train + n_test))
 
 
-def _all_pairs(
+def _holm_tests(
     names: list[Any], folds: Floats, test_size: float, alpha: float
 ) -> tuple[Significance, Pairwise]:
     """Return the test that any two models differ, and which. `folds` is (n_models, n_folds)."""
@@ -82,15 +82,17 @@ def _all_pairs(
     ]
     order = np.argsort([test.pvalue for test in tests], kind="stable")
     pvalues, adjusted = np.ones((len(names), len(names))), 0.0
-    for n_before, place in enumerate(order):
-        adjusted = max(adjusted, min(1, (len(pairs) - n_before) * tests[place].pvalue))
-        i, j = pairs[place]
+    for n_before, index in enumerate(order):
+        adjusted = max(adjusted, min(1, (len(pairs) - n_before) * tests[index].pvalue))
+        i, j = pairs[index]
         pvalues[i, j] = pvalues[j, i] = adjusted
     different = [(names[i], names[j]) for i, j in pairs if pvalues[i, j] <= alpha]
     strongest = tests[order[0]]
     return (
-        judged(abs(strongest.statistic), pvalues.min(), strongest.critical_value, alpha),
-        Pairwise(names, ranks_of(folds.T, True).mean(axis=0), pvalues, different),
+        significance(abs(strongest.statistic), pvalues.min(), strongest.critical_value, alpha),
+        Pairwise(
+            names, rank_rows(folds.T, greater_is_better=True).mean(axis=0), pvalues, different
+        ),
     )
 
 
@@ -149,41 +151,51 @@ def compare_estimators(
     """
     rules = {**RULES, "random_state": params.RANDOM_STATE, "verbose": params.VERBOSE}
     params.check_params("compare_estimators", rules, locals())
-    models, tables = _named_estimators(estimators), _named(datasets)
-    are_pairs = all(isinstance(t, tuple | list) and len(t) == 2 for t in tables.values())
-    if len(models) < 2 or not tables or not are_pairs:
+    models, named_datasets = _named_estimators(estimators), _named(datasets)
+    are_pairs = all(isinstance(t, tuple | list) and len(t) == 2 for t in named_datasets.values())
+    if len(models) < 2 or not named_datasets or not are_pairs:
         raise ValueError(
             "A comparison needs at least two estimators, and a list or dict of (X, y) pairs."
         )
     seed = params.draw_seed(random_state) % MOST_SEEDS
-    has_classes, folds = all(map(is_classifier, models.values())), []
-    with progress("comparing", len(models) * len(tables), verbose, "model") as advance:
-        for rows_given, targets_given in tables.values():
-            X, y = compute_together(X=rows_given, y=targets_given)
-            is_stratified = has_classes and np.shape(y)[1:] in ((), (1,))
-            splits, rows = (
-                list(_splitter(cv, len(tables) == 1, is_stratified, seed).split(X, y)),
-                [],
-            )
+    are_classifiers = all(map(is_classifier, models.values()))
+    fold_scores = []  # (n_models, n_folds) for each data set
+    with progress("comparing", len(models) * len(named_datasets), verbose, "model") as advance:
+        for given_X, given_y in named_datasets.values():
+            X, y = compute_together(X=given_X, y=given_y)
+            is_stratified = are_classifiers and np.shape(y)[1:] in ((), (1,))
+            splits = list(_splitter(cv, len(named_datasets) == 1, is_stratified, seed).split(X, y))
+            model_scores = []
             for model in models.values():
-                rows.append(
+                model_scores.append(
                     cross_val_score(model, X, y, scoring=scoring, cv=splits, error_score="raise")
                 )
                 advance(1)
-            folds.append(np.array(rows))
-    scores = np.array([own.mean(axis=1) for own in folds])
-    found = list(models), list(tables), scores, ranks_of(scores, True)
-    if len(tables) > 1:
+            fold_scores.append(np.array(model_scores))
+    scores = np.array([folds.mean(axis=1) for folds in fold_scores])
+    ranks = rank_rows(scores, greater_is_better=True)
+
+    names = list(models)
+    post_hoc: Nemenyi | Pairwise | None = None
+    if len(named_datasets) > 1:
+        method = "friedman"
         test = friedman(scores, alpha=alpha, form="permutation")
-        return Comparison(
-            *found, "friedman", test, nemenyi(scores, alpha=alpha, names=list(models))
-        )
-    if len(models) > 2:
-        test, pairs = _all_pairs(list(models), folds[0], _test_size(splits), alpha)
-        return Comparison(*found, "holm", test, pairs)
-    first, second = folds[0]
-    if cv is None:
-        test = paired_5x2cv_test(first, second, numerator="mean", alpha=alpha)
-        return Comparison(*found, "paired_5x2cv_test", test, None)
-    test = paired_t_test(first, second, test_size=_test_size(splits), alpha=alpha)
-    return Comparison(*found, "paired_t_test", test, None)
+        post_hoc = nemenyi(scores, alpha=alpha, names=names)
+    elif len(models) > 2:
+        method = "holm"
+        test, post_hoc = _holm_tests(names, fold_scores[0], _test_size(splits), alpha)
+    elif cv is None:
+        method = "paired_5x2cv_test"
+        test = paired_5x2cv_test(*fold_scores[0], numerator="mean", alpha=alpha)
+    else:
+        method = "paired_t_test"
+        test = paired_t_test(*fold_scores[0], test_size=_test_size(splits), alpha=alpha)
+    return Comparison(
+        names=list(models),
+        datasets=list(named_datasets),
+        scores=scores,
+        ranks=ranks,
+        method=method,
+        test=test,
+        post_hoc=post_hoc,
+    )

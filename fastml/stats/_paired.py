@@ -1,4 +1,4 @@
-"""Tests of two models on the same rows."""
+"""Paired tests of two models on the same samples."""
 
 import warnings
 from typing import Any
@@ -10,17 +10,17 @@ from scipy import stats
 from fastml._base import params
 from fastml._base.dask_input import compute_together
 from fastml._base.docstrings import documented
-from fastml._shared.score_labels import compared
+from fastml._shared.score_labels import check_label_pair
 from fastml.stats._results import (
     ALTERNATIVE,
     RETURNS,
     RULES,
     Significance,
     finite_scores,
-    judged,
-    mean_and_error,
-    rounding_of,
-    student,
+    mean_and_standard_error,
+    rounding_error,
+    significance,
+    student_t_test,
 )
 from fastml_kernels.runtime.arrays import Floats
 
@@ -42,9 +42,9 @@ def paired_t_test(
     alpha: float = 0.05,
     alternative: str = "two-sided",
 ) -> Significance:
-    """Test the claim that two models score alike, on the folds of a cross-validation.
+    """Test the null hypothesis that two models have equal mean scores in cross-validation.
 
-    The folds share training rows, so their scores are correlated. Nadeau and Bengio's correction
+    The folds share training samples, so their scores are correlated. Nadeau and Bengio's correction
     allows for that: the variance of the mean difference is s²·(1/n_folds + n_test/n_train).
 
     Parameters
@@ -53,7 +53,7 @@ def paired_t_test(
     correction : bool, default=True
         False gives the textbook's test, whose variance is s²/n_folds. It suits independent scores.
     test_size : float, default=None
-        The fraction of the rows that each fold tests. None is 1/n_folds. Give it for repeated or
+        The fraction of the samples that each fold tests. None is 1/n_folds. Give it for repeated or
         shuffled splits.
     {alternative}
 
@@ -70,12 +70,13 @@ def paired_t_test(
     """
     rules = {**RULES, "test_size": params.real(0, 1, "()") | params.NONE}
     params.check_params("paired_t_test", rules, locals())
-    mean, error, df = mean_and_error(differences := _differences(first, second))
+    differences = _differences(first, second)
+    mean, error, df = mean_and_standard_error(differences)
     if correction:
         n_folds = len(differences)
         fraction = test_size or 1 / n_folds
         error *= (1 + n_folds * fraction / (1 - fraction)) ** 0.5
-    return student(mean, error, df, rounding_of(first, second), alpha, alternative)
+    return student_t_test(mean, error, df, rounding_error(first, second), alpha, alternative)
 
 
 @documented(returns=RETURNS, alternative=ALTERNATIVE)
@@ -87,7 +88,7 @@ def paired_5x2cv_test(
     alpha: float = 0.05,
     alternative: str = "two-sided",
 ) -> Significance:
-    """Test the claim that two models score alike, on five repeats of two-fold cross-validation.
+    """Test the null hypothesis of equal mean scores, by Dietterich's 5×2 cross-validation.
 
     Parameters
     ----------
@@ -109,16 +110,18 @@ def paired_5x2cv_test(
     """
     rules = {**RULES, "numerator": params.one_of("first_fold", "first_repeat", "mean")}
     params.check_params("paired_5x2cv_test", rules, locals())
-    if (gaps := _differences(first, second)).shape not in ((5, 2), (10,)):
-        raise ValueError(f"The scores must have the shape (5, 2) or (10,), not {gaps.shape}.")
+    if (differences := _differences(first, second)).shape not in ((5, 2), (10,)):
+        raise ValueError(
+            f"The scores must have the shape (5, 2) or (10,), not {differences.shape}."
+        )
     if numerator == "mean":
         return paired_t_test(
             np.ravel(first), np.ravel(second), test_size=0.5, alpha=alpha, alternative=alternative
         )
-    gaps = gaps.reshape(5, 2)
-    mean = gaps[0, 0] if numerator == "first_fold" else gaps[0].mean()
-    error = gaps.var(axis=1, ddof=1).mean() ** 0.5
-    return student(mean, error, 5, rounding_of(first, second), alpha, alternative)
+    differences = differences.reshape(5, 2)
+    mean = differences[0, 0] if numerator == "first_fold" else differences[0].mean()
+    error = differences.var(axis=1, ddof=1).mean() ** 0.5
+    return student_t_test(mean, error, 5, rounding_error(first, second), alpha, alternative)
 
 
 @documented(returns=RETURNS)
@@ -131,15 +134,16 @@ def mcnemar(
     correction: bool = True,
     alpha: float = 0.05,
 ) -> Significance:
-    """Test the claim that two classifiers err equally often, from the rows that only one gets
-    right.
+    """Test the null hypothesis that two classifiers have equal error rates, by McNemar's test.
+
+    It counts the discordant samples: b that only the first gets wrong, and c only the second.
 
     Parameters
     ----------
     y_true, first, second : array-like of shape (n_samples,)
         The true classes, and each classifier's predictions.
     exact : bool, default=False
-        Whether to use the binomial distribution, as fewer than about 25 such rows need. The
+        Whether to use the binomial distribution, which b + c below about 25 needs. The
         statistic is then the lesser count, which is significant at or below the critical value.
     correction : bool, default=True
         Whether χ² is (|b − c| − 1)² / (b + c), rather than (b − c)² / (b + c). It is 0 if b = c.
@@ -156,19 +160,24 @@ def mcnemar(
     """
     params.check_params("mcnemar", RULES, locals())
     y_true, first, second = compute_together(y_true=y_true, first=first, second=second)
-    first_errs, second_errs = (compared(y_true, found).is_wrong() for found in (first, second))
+    first_is_wrong, second_is_wrong = (
+        check_label_pair(y_true, predictions).is_wrong() for predictions in (first, second)
+    )
     b, c = (
         int(np.count_nonzero(mask))
-        for mask in (first_errs & ~second_errs, second_errs & ~first_errs)
+        for mask in (first_is_wrong & ~second_is_wrong, second_is_wrong & ~first_is_wrong)
     )
-    if not b + c:
+    if b + c == 0:
         warnings.warn(
             "The classifiers are right on the same rows, so the p-value is taken to be 1.",
             stacklevel=2,
         )
     if exact:
-        fair = stats.binom(b + c, 0.5)
-        critical = (edge := fair.ppf(alpha / 2)) - (fair.cdf(edge) > alpha / 2)
-        return judged(min(b, c), min(1, 2 * fair.cdf(min(b, c))), critical, alpha)
-    statistic = max(0, abs(b - c) - correction) ** 2 / max(1, b + c)
-    return judged(statistic, stats.chi2.sf(statistic, 1), stats.chi2.isf(alpha, 1), alpha)
+        binomial = stats.binom(b + c, 0.5)
+        critical = binomial.ppf(alpha / 2)
+        if binomial.cdf(critical) > alpha / 2:
+            critical -= 1
+        return significance(min(b, c), min(1, 2 * binomial.cdf(min(b, c))), critical, alpha)
+    difference = max(0, abs(b - c) - 1) if correction else abs(b - c)
+    statistic = difference**2 / max(1, b + c)
+    return significance(statistic, stats.chi2.sf(statistic, 1), stats.chi2.isf(alpha, 1), alpha)

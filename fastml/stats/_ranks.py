@@ -12,7 +12,14 @@ from scipy import stats
 
 from fastml._base import params
 from fastml._base.docstrings import documented
-from fastml.stats._results import RETURNS, RULES, Significance, finite_scores, judged, rounding_of
+from fastml.stats._results import (
+    RETURNS,
+    RULES,
+    Significance,
+    finite_scores,
+    rounding_error,
+    significance,
+)
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.streams import stream
 
@@ -24,12 +31,15 @@ _SCORES = """scores : array-like of shape (n_datasets, n_models)
     alpha : float, default=0.05"""
 
 
-def ranks_of(scores: Any, greater_is_better: bool) -> Floats:
+def rank_rows(scores: Any, greater_is_better: bool) -> Floats:
     """Return each row's ranks, from 1 for the best. Ties share their ranks' mean."""
     table = finite_scores(scores, "scores")
-    gaps = (table[:, None] - table[:, :, None]) * (1 if greater_is_better else -1)
-    rounding = np.reshape([rounding_of(row) for row in np.asarray(scores)], (-1, 1, 1))
-    return (table.shape[1] + 1 + (np.sign(gaps) * (abs(gaps) > rounding)).sum(axis=2)) / 2
+    if not greater_is_better:
+        table = -table
+    differences = table[:, None] - table[:, :, None]
+    rounding = np.reshape([rounding_error(row) for row in np.asarray(scores)], (-1, 1, 1))
+    comparisons = np.where(abs(differences) > rounding, np.sign(differences), 0)
+    return (table.shape[1] + 1 + comparisons.sum(axis=2)) / 2
 
 
 def _ranks(scores: Any, greater_is_better: bool) -> Floats:
@@ -37,7 +47,7 @@ def _ranks(scores: Any, greater_is_better: bool) -> Floats:
         raise ValueError(
             f"scores needs at least 2 data sets (rows) and 2 models (columns), not {shape}."
         )
-    return ranks_of(scores, greater_is_better)
+    return rank_rows(scores, greater_is_better)
 
 
 def _permuted_sums(deviations: Floats) -> Floats:
@@ -48,19 +58,19 @@ def _permuted_sums(deviations: Floats) -> Floats:
         for row in deviations[1:]:
             sums = (sums[:, None] + row[orders]).reshape(-1, k)
         return sums
-    random, sums = stream(0), np.zeros((N_PERMUTATIONS, k))
+    rng, sums = stream(0), np.zeros((N_PERMUTATIONS, k))
     for row in deviations:
         sums[0] += row
-        sums[1:] += random.permuted(np.broadcast_to(row, sums[1:].shape), axis=1)
+        sums[1:] += rng.permuted(np.broadcast_to(row, sums[1:].shape), axis=1)
     return sums
 
 
-def _permutation_test(deviations: Floats, spread: float, alpha: float) -> Significance:
+def _permutation_test(deviations: Floats, sum_squares: float, alpha: float) -> Significance:
     """Return the test of Friedman's χ² against its values under permutations of the rows."""
     squares = np.square(_permuted_sums(deviations)).sum(axis=1)  # exact: ranks are halves
-    statistics = squares * (deviations.shape[1] - 1) / spread
+    statistics = squares * (deviations.shape[1] - 1) / sum_squares
     critical_value = np.sort(statistics)[::-1][int(alpha * len(statistics))]
-    return judged(statistics[0], np.mean(squares >= squares[0]), critical_value, alpha)
+    return significance(statistics[0], np.mean(squares >= squares[0]), critical_value, alpha)
 
 
 @documented(scores=_SCORES, returns=RETURNS)
@@ -72,9 +82,10 @@ def friedman(
     form: str = "f",
     tie_correction: bool = False,
 ) -> Significance:
-    """Test the claim that all the models have the same mean rank.
+    """Test the null hypothesis that all the models have the same mean rank, by Friedman's test.
 
-    If every data set gives one order, F is infinite. The p-value is then the exact chance of that.
+    If every data set gives one order, F is infinite. The p-value is then that event's exact
+    probability.
 
     Parameters
     ----------
@@ -97,29 +108,32 @@ def friedman(
     """
     rules = {**RULES, "form": params.one_of("f", "chi2", "permutation")}
     params.check_params("friedman", rules, locals())
-    n, k = (ranks := _ranks(scores, greater_is_better)).shape
-    gaps = ranks - (k + 1) / 2
-    if not gaps.any():
+    ranks = _ranks(scores, greater_is_better)
+    n, k = ranks.shape
+    deviations = ranks - (k + 1) / 2
+    if not deviations.any():
         warnings.warn(
             "All the models tie on every data set, so the p-value is taken to be 1.", stacklevel=2
         )
-    spread = np.square(gaps).sum() if tie_correction and gaps.any() else n * k * (k * k - 1) / 12
+    sum_squares = n * k * (k * k - 1) / 12
+    if tie_correction and deviations.any():
+        sum_squares = np.square(deviations).sum()
     if form == "permutation":
-        return _permutation_test(gaps, spread, alpha)
-    agreement = np.square(gaps.sum(axis=0)).sum() / spread / n  # Kendall's W
+        return _permutation_test(deviations, sum_squares, alpha)
+    concordance = np.square(deviations.sum(axis=0)).sum() / sum_squares / n  # Kendall's W
     if form == "chi2":
-        statistic, law = n * (k - 1) * agreement, stats.chi2(k - 1)
-        return judged(statistic, law.sf(statistic), law.isf(alpha), alpha)
-    law = stats.f(k - 1, (k - 1) * (n - 1))
-    if agreement < 1 - 1e-12:
-        statistic = (n - 1) * agreement / (1 - agreement)
-        return judged(statistic, law.sf(statistic), law.isf(alpha), alpha)
+        statistic, distribution = n * (k - 1) * concordance, stats.chi2(k - 1)
+        return significance(statistic, distribution.sf(statistic), distribution.isf(alpha), alpha)
+    distribution = stats.f(k - 1, (k - 1) * (n - 1))
+    if concordance < 1 - 1e-12:
+        statistic = (n - 1) * concordance / (1 - concordance)
+        return significance(statistic, distribution.sf(statistic), distribution.isf(alpha), alpha)
     warnings.warn(
         "Every data set gives the same order, so F is infinite and the p-value exact.", stacklevel=2
     )
     ties = np.unique(ranks[0], return_counts=True)[1]
     log_orders = math.lgamma(k + 1) - sum(map(math.lgamma, ties + 1))
-    return judged(np.inf, math.exp((1 - n) * log_orders), law.isf(alpha), alpha)
+    return significance(np.inf, math.exp((1 - n) * log_orders), distribution.isf(alpha), alpha)
 
 
 class Nemenyi(NamedTuple):
@@ -147,7 +161,7 @@ def nemenyi(
     ----------
     {scores}
     names : list, default=None
-        The models'. None is a frame's columns, or else their numbers.
+        The models' names. None is a frame's columns, or else their numbers.
 
     Returns
     -------
@@ -166,19 +180,26 @@ def nemenyi(
     (1.657, [('A', 'C')])
     """
     params.check_params("nemenyi", RULES, locals())
-    n, k = (ranks := _ranks(scores, greater_is_better)).shape
-    if len(listed := list(getattr(scores, "columns", range(k)) if names is None else names)) != k:
+    ranks = _ranks(scores, greater_is_better)
+    n, k = ranks.shape
+    listed = list(getattr(scores, "columns", range(k)) if names is None else names)
+    if len(listed) != k:
         raise ValueError(f"There are {len(listed)} names for {k} models.")
     means = ranks.mean(axis=0)
     error = math.sqrt(k * (k + 1) / 6 / n)
-    law = stats.studentized_range(k, np.inf)
-    gaps, q = abs(means[:, None] - means), float(law.isf(alpha)) / math.sqrt(2)
-    distinct, places = np.unique(gaps, return_inverse=True)
+    distribution = stats.studentized_range(k, np.inf)
+    differences, q = abs(means[:, None] - means), float(distribution.isf(alpha)) / math.sqrt(2)
+    distinct, indices = np.unique(differences, return_inverse=True)
     pairs = [
         (listed[i], listed[j])
         for i, j in itertools.combinations(range(k), 2)
-        if gaps[i, j] > q * error
+        if differences[i, j] > q * error
     ]
     return Nemenyi(
-        listed, means, q * error, q, law.sf(distinct / error * math.sqrt(2))[places], pairs
+        names=listed,
+        mean_ranks=means,
+        critical_difference=q * error,
+        critical_value=q,
+        pvalues=distribution.sf(distinct / error * math.sqrt(2))[indices],
+        different_pairs=pairs,
     )

@@ -1,4 +1,4 @@
-"""What the tests take and give."""
+"""The parameters and the result that the significance tests share, and Student's t-test."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -33,48 +33,48 @@ class Significance(NamedTuple):
     is_significant: bool
 
 
-def judged(statistic: Any, pvalue: Any, critical_value: Any, alpha: float) -> Significance:
-    """Return a result of plain numbers."""
+def significance(statistic: Any, pvalue: Any, critical_value: Any, alpha: float) -> Significance:
+    """Return the result of a test, in Python's values numbers."""
     return Significance(
-        float(statistic), float(pvalue), float(critical_value), bool(pvalue <= alpha)
+        statistic=float(statistic),
+        pvalue=float(pvalue),
+        critical_value=float(critical_value),
+        is_significant=bool(pvalue <= alpha),
     )
 
 
 def finite_scores(scores: Any, name: str) -> Floats:
-    """Return finite numbers as float64, in their own shape."""
+    """Return finite numbers as float64, in their values shape."""
     given = np.atleast_1d(scores)
-    return (
-        finite_matrix(given.reshape(len(given), -1) if given.size else given[:, None], name)
-        .astype(float)
-        .reshape(given.shape)
-    )
+    matrix = given.reshape(len(given), -1) if given.size else given[:, None]
+    return finite_matrix(matrix, name).astype(float).reshape(given.shape)
 
 
-def rounding_of(*scores: Any) -> float:
+def rounding_error(*scores: Any) -> float:
     """Return how far rounding alone can move a difference of these scores."""
-    arrays = [np.asarray(own) for own in scores]
+    arrays = [np.asarray(values) for values in scores]
     eps = max(np.finfo(a.dtype if a.dtype.kind == "f" else float).eps for a in arrays)
     return float(4 * eps * max(abs(a.astype(float)).max() for a in arrays))
 
 
-def student(
-    mean: float, error: float, df: int, rounding: float, alpha: float, alternative: str
+def student_t_test(
+    mean: float, standard_error: float, df: int, rounding: float, alpha: float, alternative: str
 ) -> Significance:
     """Return the test of mean / standard error against Student's t."""
-    if error <= rounding:
+    if standard_error <= rounding:
         statistic = np.copysign(np.inf, mean) if abs(mean) > rounding else 0
         message = f"The differences have zero variance, so t is taken to be {statistic}."
         warnings.warn(message, stacklevel=3)
     else:
-        statistic = mean / error
+        statistic = mean / standard_error
     t = stats.t(df)
     if alternative == "two-sided":
-        return judged(statistic, 2 * t.sf(abs(statistic)), t.isf(alpha / 2), alpha)
+        return significance(statistic, 2 * t.sf(abs(statistic)), t.isf(alpha / 2), alpha)
     sign = 1 if alternative == "greater" else -1
-    return judged(statistic, t.sf(sign * statistic), sign * t.isf(alpha), alpha)
+    return significance(statistic, t.sf(sign * statistic), sign * t.isf(alpha), alpha)
 
 
-def mean_and_error(values: Floats) -> tuple[float, float, int]:
+def mean_and_standard_error(values: Floats) -> tuple[float, float, int]:
     """Return the mean of a vector, its standard error, and the degrees of freedom."""
     if values.ndim != 1 or len(values) < 2:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Tests of one model against a claim."""
+"""One-sample tests of a model's error rate or mean score."""
 
 from numpy.typing import ArrayLike
 from scipy import stats
@@ -11,10 +11,10 @@ from fastml.stats._results import (
     RULES,
     Significance,
     finite_scores,
-    judged,
-    mean_and_error,
-    rounding_of,
-    student,
+    mean_and_standard_error,
+    rounding_error,
+    significance,
+    student_t_test,
 )
 
 
@@ -22,15 +22,15 @@ from fastml.stats._results import (
 def binomial_test(
     n_errors: int, n_samples: int, error_rate: float, *, alpha: float = 0.05
 ) -> Significance:
-    """Test the claim that a model's true error rate is at most `error_rate`.
+    """Test the null hypothesis that a model's true error rate is at most `error_rate`.
 
-    The statistic is the error rate that was seen. The critical value is the greatest that the claim
-    survives.
+    The statistic is the observed error rate. The critical value is the highest one at which the
+    hypothesis is not rejected.
 
     Parameters
     ----------
     n_errors, n_samples : int
-        On test rows.
+        On the test set.
     error_rate : float
     alpha : float, default=0.05
 
@@ -52,7 +52,7 @@ def binomial_test(
     if n_errors > n_samples:
         raise ValueError(f"n_errors is {n_errors}, which is more than n_samples, {n_samples}.")
     errors = stats.binom(int(n_samples), error_rate)
-    return judged(
+    return significance(
         n_errors / n_samples, errors.sf(int(n_errors) - 1), errors.isf(alpha) / n_samples, alpha
     )
 
@@ -61,7 +61,7 @@ def binomial_test(
 def t_test(
     scores: ArrayLike, expected: float, *, alpha: float = 0.05, alternative: str = "two-sided"
 ) -> Significance:
-    """Test the claim that a model's mean score, over repeated trials, is `expected`.
+    """Test the null hypothesis that a model's mean score, over repeated trials, is `expected`.
 
     Parameters
     ----------
@@ -79,5 +79,7 @@ def t_test(
     (4.243, 2.776)
     """
     params.check_params("t_test", {**RULES, "expected": params.real(ends="()")}, locals())
-    gaps = finite_scores(scores, "scores") - expected
-    return student(*mean_and_error(gaps), rounding_of(scores, expected), alpha, alternative)
+    differences = finite_scores(scores, "scores") - expected
+    return student_t_test(
+        *mean_and_standard_error(differences), rounding_error(scores, expected), alpha, alternative
+    )

@@ -106,7 +106,7 @@ def test_curves_with_ties(dtype, seed):
 
 @pytest.mark.parametrize("share", [0.5, 0.02])
 def test_areas_in_blocks(share, monkeypatch, random):
-    monkeypatch.setattr(ranking, "BLOCK", 999)
+    monkeypatch.setattr(ranking, "BLOCK_SAMPLES", 999)
     true = random.random(100_000) < share
     scores, weights = random.normal(true).round(1), random.random(len(true))
     assert_as_peer("roc_auc_score", true, scores)

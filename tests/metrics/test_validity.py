@@ -88,7 +88,7 @@ def test_internal_indices_follow_their_definitions(X, k):
     is_alone = np.bincount(labels)[labels] == 1
     expected = np.where(is_alone, 0, (b - a) / np.maximum(np.maximum(a, b), 1e-300))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cluster_distances, "SIDE", 32)
+        patch.setattr(cluster_distances, "BLOCK_SIDE", 32)
         assert_allclose(metrics.silhouette_samples(X, labels), expected, 0, 1e-11)
         if diameters.any():
             assert_allclose(metrics.dunn_score(X, labels), gaps.min() / diameters.max(), 1e-11)

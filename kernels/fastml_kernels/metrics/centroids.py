@@ -1,4 +1,4 @@
-"""The centroids of given clusters, and how much the clusters overlap."""
+"""The parts of the Davies-Bouldin index: the clusters' centroids, and their similarities."""
 
 import numpy as np
 from scipy import sparse
@@ -10,36 +10,40 @@ from fastml_kernels.runtime.arrays import Floats, Ints, measured_from_range
 from fastml_kernels.runtime.threads import parallel_map
 
 
-def centroids(X: Floats, codes: Ints, n_jobs: int | None = None) -> tuple[Floats, Floats]:
-    """Return the centroids, less some common point, and each row's distance to its own."""
-    members = np.empty(codes.max() + 1, np.intp)
-    members[codes] = np.arange(len(codes))
-    # Sums are taken from a member of each cluster, so that rows far from zero lose no digits.
-    anchors, source = X[members].astype(np.float64), ArrayRows(X, n_jobs=n_jobs)
+def centroids(X: Floats, labels: Ints, n_jobs: int | None = None) -> tuple[Floats, Floats]:
+    """Return the centroids, relative to a common origin, and each sample's distance to its own."""
+    members = np.empty(labels.max() + 1, np.intp)
+    members[labels] = np.arange(len(labels))
+    # Sums are taken about a member of each cluster, so that samples far from zero lose no digits.
+    anchors = X[members].astype(np.float64)
+    source = ArrayRows(X, n_jobs=n_jobs)
 
     def offsets(block: Block) -> Floats:
-        return block.X - anchors[codes[block.cut]]
+        return block.X - anchors[labels[block.cut]]
 
-    def add(block: Block) -> Floats:
-        n = len(block.weights)
-        belongs = block.weights, codes[block.cut], np.arange(n + 1)
-        return sparse.csc_array(belongs, (len(anchors), n)) @ offsets(block)
+    def cluster_sums(block: Block) -> Floats:
+        n_samples = len(block.weights)
+        membership = block.weights, labels[block.cut], np.arange(n_samples + 1)
+        return sparse.csc_array(membership, (len(anchors), n_samples)) @ offsets(block)
 
-    def measure(block: Block) -> Floats:
-        differences = offsets(block) - means[codes[block.cut]]
-        return np.sqrt(np.einsum("ij,ij->i", differences, differences))
+    def distances_to_centroids(block: Block) -> Floats:
+        residuals = offsets(block) - mean_offsets[labels[block.cut]]
+        return np.sqrt(np.einsum("ij,ij->i", residuals, residuals))
 
-    means = source.total(add, 8 * X.size) / np.bincount(codes)[:, None]
-    distances = np.concatenate(source.map(measure, 8 * X.size))
-    return measured_from_range(anchors) + means, distances
+    mean_offsets = source.total(cluster_sums, 8 * X.size) / np.bincount(labels)[:, None]
+    distances = np.concatenate(source.map(distances_to_centroids, 8 * X.size))
+    return measured_from_range(anchors) + mean_offsets, distances
 
 
-def worst_overlaps(centres: Floats, spreads: Floats, n_jobs: int | None = None) -> Floats:
-    """Return each cluster's largest (sᵢ + sⱼ) / |cᵢ − cⱼ|, among those with other centres."""
-    space, k = dense_space(Euclidean(), centres, n_jobs), len(centres)
+def max_similarities(centres: Floats, spreads: Floats, n_jobs: int | None = None) -> Floats:
+    """Return maxⱼ (sᵢ + sⱼ) / |cᵢ − cⱼ| for each cluster i, over the j with a different centre."""
+    space = dense_space(Euclidean(), centres, n_jobs)
+    n_clusters = len(centres)
 
-    def worst(rows: Ints) -> Floats:
-        apart = space.between(rows)
-        return ((spreads[rows, None] + spreads) / np.where(apart > 0, apart, np.inf)).max(axis=1)
+    def row_maxima(rows: Ints) -> Floats:
+        distances = space.between(rows)
+        similarities = (spreads[rows, None] + spreads) / np.where(distances > 0, distances, np.inf)
+        return similarities.max(axis=1)
 
-    return np.concatenate(parallel_map(worst, space.strips(np.arange(k)), space.threads(k * k)))
+    strips = space.strips(np.arange(n_clusters))
+    return np.concatenate(parallel_map(row_maxima, strips, space.threads(n_clusters**2)))

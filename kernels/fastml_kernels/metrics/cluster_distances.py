@@ -1,10 +1,10 @@
-"""How far each row is from its own cluster and from the others, with no matrix of distances.
+"""The intra- and inter-cluster distances of the silhouette and Dunn index, in linear memory.
 
-The rows are sorted by cluster and meet the others in that order, a block at a time. So a row only
-carries its sum over one unfinished cluster.
+The samples are sorted by cluster, and the distance matrix is computed one block at a time. Each
+sample sees the others in sorted order, so it needs a partial sum for only one cluster.
 
-A kernel's distances are symmetric, and block (I, J) serves the rows of both I and J. The blocks of
-one I + J share no rows, so threads take them together, and each row still meets all in order.
+A compiled metric is symmetric, so block (I, J) serves the samples of both I and J. The blocks of
+one anti-diagonal, I + J, have no sample in common, so threads process them together.
 """
 
 from typing import NamedTuple
@@ -34,124 +34,152 @@ from fastml_kernels.runtime.simd import (
 )
 from fastml_kernels.runtime.threads import parallel_map, spans
 
-# The side of a block. It is no power of two, so that a column spreads over the cache.
-SIDE = 736
+# The side of a block. It is no power of two, so that a column spreads over the cache's sets.
+BLOCK_SIDE = 736
+# The rows of `_accumulate_columns`'s workspace.
+SUM, MIN, MAX = range(3)
 
 
 class Separation(NamedTuple):
-    """Four distances for each row."""
+    """Four distances for each sample."""
 
-    own_mean: Floats  # to the other rows of its cluster; zero if there are none
-    own_furthest: Floats
-    other_mean: Floats  # to the rows of the other cluster where this is least
-    other_nearest: Floats
+    intra_mean: Floats  # the silhouette's a: to the rest of its cluster, or zero if it is alone
+    intra_max: Floats
+    inter_mean: Floats  # the silhouette's b: the smallest mean distance to another cluster
+    inter_min: Floats
 
 
-class _Tally(NamedTuple):
-    """Rows by their places in the sorted order. Cluster c is `runs[c]:runs[c + 1]`."""
+class _SortedClusters(NamedTuple):
+    """The samples in sorted order. Cluster c is `bounds[c]:bounds[c + 1]`."""
 
-    codes: Ints
-    runs: Ints
-    carried: Floats
-    found: Separation
+    labels: Ints
+    bounds: Ints
+    partial_sums: Floats  # of each sample's distances to the cluster that it has seen in part
+    result: Separation
 
 
 @inline
-def _take(tally: _Tally, i: int, c: int, last: int, part: tuple[float, float, float]) -> None:
-    """Take in the sum, least and greatest of row i's distances to cluster c, up to row `last`."""
-    (total, low, high), found = part, tally.found
-    is_own, size = c == tally.codes[i], tally.runs[c + 1] - tally.runs[c]
-    total += tally.carried[i]
+def _add_distances(
+    clusters: _SortedClusters, i: int, c: int, end: int, total: float, low: float, high: float
+) -> None:
+    """Record the sum, minimum and maximum of sample i's distances to cluster c, before `end`."""
+    result = clusters.result
+    is_own = c == clusters.labels[i]
+    total += clusters.partial_sums[i]
     if is_own:
-        found.own_furthest[i] = max(found.own_furthest[i], high)
+        result.intra_max[i] = max(result.intra_max[i], high)
     else:
-        found.other_nearest[i] = min(found.other_nearest[i], low)
-    if tally.runs[c + 1] > last:
-        tally.carried[i] = total
+        result.inter_min[i] = min(result.inter_min[i], low)
+    if clusters.bounds[c + 1] > end:  # the cluster goes on in the next block
+        clusters.partial_sums[i] = total
         return
-    tally.carried[i] = 0
+    clusters.partial_sums[i] = 0
+    size = clusters.bounds[c + 1] - clusters.bounds[c]
     if is_own:
-        found.own_mean[i] = total / max(size - 1, 1)
+        result.intra_mean[i] = total / max(size - 1, 1)
     else:
-        found.other_mean[i] = min(found.other_mean[i], total / size)
+        result.inter_mean[i] = min(result.inter_mean[i], total / size)
 
 
 @kernel
-def _across(block: Floats, top: int, left: int, tally: _Tally) -> None:
-    """Tally each row of a block whose first distance is between the rows `top` and `left`."""
-    width, last, runs = lanes(block), left + block.shape[1], tally.runs
+def _accumulate_rows(block: Floats, top: int, left: int, clusters: _SortedClusters) -> None:
+    """Reduce each row of a block to a sum, minimum and maximum for each cluster, and record them.
+
+    block[i, j] is the distance between the sorted samples top + i and left + j.
+    """
+    n_lanes, end, bounds = lanes(block), left + block.shape[1], clusters.bounds
     for i in range(len(block)):
-        for c in range(tally.codes[left], tally.codes[last - 1] + 1):
-            part = block[i][max(runs[c] - left, 0) : runs[c + 1] - left]
-            whole = len(part) - len(part) % width
-            total = high = load_masked(part, whole, width, len(part) - whole)
-            low = where(lane_numbers(total) < len(part) - whole, total, np.inf)
-            for j in range(0, whole, width):
-                more = load(part, j, width)
-                total, low, high = total + more, minimum(more, low), maximum(more, high)
-            _take(tally, top + i, c, last, (lane_sum(total), lane_min(low), lane_max(high)))
+        for c in range(clusters.labels[left], clusters.labels[end - 1] + 1):
+            distances = block[i][max(bounds[c] - left, 0) : bounds[c + 1] - left]
+            n_in_tail = len(distances) % n_lanes
+            tail_start = len(distances) - n_in_tail
+            total = high = load_masked(distances, tail_start, n_lanes, n_in_tail)
+            low = where(lane_numbers(total) < n_in_tail, total, np.inf)
+            for j in range(0, tail_start, n_lanes):
+                d = load(distances, j, n_lanes)
+                total, low, high = total + d, minimum(d, low), maximum(d, high)
+            _add_distances(
+                clusters, top + i, c, end, lane_sum(total), lane_min(low), lane_max(high)
+            )
 
 
 @kernel
-def _down(block: Floats, top: int, left: int, tally: _Tally, sums: Floats) -> None:
-    """Like `_across`, for each column. `sums` is scratch: three lines of whole strips."""
-    width, last, runs, n = strip_lanes(block), top + len(block), tally.runs, block.shape[1]
-    for c in range(tally.codes[top], tally.codes[last - 1] + 1):
-        part = block[max(runs[c] - top, 0) : runs[c + 1] - top]
-        for j in range(0, n, width):
-            total = high = zeros(block, width)
+def _accumulate_columns(
+    block: Floats, top: int, left: int, clusters: _SortedClusters, workspace: Floats
+) -> None:
+    """Do as `_accumulate_rows` for each column. `workspace` is (3, n_columns in whole strips)."""
+    n_lanes, end, bounds = strip_lanes(block), top + len(block), clusters.bounds
+    n_columns = block.shape[1]
+    for c in range(clusters.labels[top], clusters.labels[end - 1] + 1):
+        distances = block[max(bounds[c] - top, 0) : bounds[c + 1] - top]
+        for j in range(0, n_columns, n_lanes):
+            total = high = zeros(block, n_lanes)
             low = full_like(total, np.inf)
-            for i in range(len(part)):
-                is_whole = j + width <= n
-                more = (
-                    load(part, (i, j), width)
-                    if is_whole
-                    else load_masked(part, (i, j), width, n - j)
-                )
-                total, low, high = total + more, minimum(more, low), maximum(more, high)
-            store(sums, (0, j), total)
-            store(sums, (1, j), low)
-            store(sums, (2, j), high)
-        for j in range(n):
-            _take(tally, left + j, c, last, (sums[0, j], sums[1, j], sums[2, j]))
+            for i in range(len(distances)):
+                if j + n_lanes <= n_columns:
+                    d = load(distances, (i, j), n_lanes)
+                else:
+                    d = load_masked(distances, (i, j), n_lanes, n_columns - j)
+                total, low, high = total + d, minimum(d, low), maximum(d, high)
+            store(workspace, (SUM, j), total)
+            store(workspace, (MIN, j), low)
+            store(workspace, (MAX, j), high)
+        for j in range(n_columns):
+            _add_distances(
+                clusters, left + j, c, end, workspace[SUM, j], workspace[MIN, j], workspace[MAX, j]
+            )
 
 
-def _by_halves(space: Space, order: Ints, tally: _Tally) -> None:
-    cuts, scratch, X = spans(len(order), SIDE), Scratch(), space.X
-    is_plain = isinstance(space.metric, Euclidean) and space.metric.power == 2
-    has_products = is_plain and X.shape[1] >= FEWEST_COLUMNS
+def _accumulate_upper_triangle(space: Space, order: Ints, clusters: _SortedClusters) -> None:
+    """Compute the blocks on and above the diagonal, one anti-diagonal at a time."""
+    ranges, scratch, X = spans(len(order), BLOCK_SIDE), Scratch(), space.X
+    is_euclidean = isinstance(space.metric, Euclidean) and space.metric.power == 2
+    uses_dot_products = is_euclidean and X.shape[1] >= FEWEST_COLUMNS
 
-    def meet(pair: tuple[slice, slice]) -> None:
-        (rows, others), corner = (order[cut] for cut in pair), (pair[0].start, pair[1].start)
-        block = scratch("distances", len(rows), len(others))
-        if has_products:
-            fill_by_products(X.take(rows, axis=0), X.take(others, axis=0), block)
+    def accumulate_block(pair: tuple[slice, slice]) -> None:
+        row_range, column_range = pair
+        rows, columns = order[row_range], order[column_range]
+        block = scratch("distances", len(rows), len(columns))
+        if uses_dot_products:
+            fill_by_products(X.take(rows, axis=0), X.take(columns, axis=0), block)
         else:
-            space.write(rows, others, block)
-        _across(block, *corner, tally)
-        if pair[0] != pair[1]:
-            _down(block, *corner, tally, scratch("sums", 3, SIDE))
+            space.write(rows, columns, block)
+        top, left = row_range.start, column_range.start
+        _accumulate_rows(block, top, left, clusters)
+        if top != left:
+            _accumulate_columns(block, top, left, clusters, scratch("reductions", 3, BLOCK_SIDE))
 
-    for wave in range(2 * len(cuts) - 1):
-        firsts = range(max(0, wave - len(cuts) + 1), wave // 2 + 1)
-        pairs = [(cuts[first], cuts[wave - first]) for first in firsts]
-        parallel_map(meet, pairs, space.threads(len(order) ** 2))
+    for diagonal in range(2 * len(ranges) - 1):
+        block_rows = range(max(0, diagonal - len(ranges) + 1), diagonal // 2 + 1)
+        pairs = [(ranges[i], ranges[diagonal - i]) for i in block_rows]
+        parallel_map(accumulate_block, pairs, space.threads(len(order) ** 2))
 
 
-def separation(space: Space, codes: Ints) -> Separation:
-    """Return the distances of rows whose clusters are numbered from zero, with none empty."""
-    n, order = space.n_rows, np.argsort(codes, kind="stable")
-    found = Separation(np.zeros(n), np.zeros(n), np.full(n, np.inf), np.full(n, np.inf))
-    runs = np.r_[0, np.bincount(codes).cumsum()]
-    tally = _Tally(codes[order].astype(np.int64), runs, np.zeros(n), found)
+def separation(space: Space, labels: Ints) -> Separation:
+    """Return the distances of samples whose clusters are numbered from zero, with none empty."""
+    n_samples = len(labels)
+    order = np.argsort(labels, kind="stable")
+    result = Separation(
+        intra_mean=np.zeros(n_samples),
+        intra_max=np.zeros(n_samples),
+        inter_mean=np.full(n_samples, np.inf),
+        inter_min=np.full(n_samples, np.inf),
+    )
+    clusters = _SortedClusters(
+        labels=labels[order].astype(np.int64),
+        bounds=np.r_[0, np.bincount(labels).cumsum()],
+        partial_sums=np.zeros(n_samples),
+        result=result,
+    )
 
-    def meet_all(places: Ints) -> None:
-        _across(space.between(order[places], order), int(places[0]), 0, tally)
+    def accumulate_strip(rows: Ints) -> None:
+        _accumulate_rows(space.between(order[rows], order), int(rows[0]), 0, clusters)
 
     if space.metric:
-        _by_halves(space, order, tally)
+        _accumulate_upper_triangle(space, order, clusters)
     else:
-        parallel_map(meet_all, space.strips(np.arange(n)), space.threads(n * n))
-    for distances in found:
+        strips = space.strips(np.arange(n_samples))
+        parallel_map(accumulate_strip, strips, space.threads(n_samples**2))
+    for distances in result:
         distances[order] = distances.copy()
-    return found
+    return result

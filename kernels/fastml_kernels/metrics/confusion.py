@@ -1,4 +1,4 @@
-"""Counting pairs of a true and a predicted label, in one pass over whole numbers as they are."""
+"""The confusion matrix of integer labels, in one pass that does not encode them."""
 
 import numpy as np
 
@@ -7,40 +7,46 @@ from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.threads import spans, thread_count
 
-# Labels in a block, which stays in cache if its dtype must be converted.
-BLOCK = 2**17
-# Small tables are counted in so many copies, so that an addition need not wait for the last.
-COPIES, SMALL_SIDE = 4, 32
+# The samples of a block, which stays in cache if its dtype must be converted.
+BLOCK_SAMPLES = 2**17
+# A matrix of at most `MAX_LABELS_WITH_COPIES` labels is counted in several copies, a power of two,
+# so that an addition need not wait for the previous one.
+N_COPIES, MAX_LABELS_WITH_COPIES = 4, 32
 _NO_WEIGHTS = frozen(np.empty(0))
 
 
 @kernel
-def _count(first: Ints, second: Ints, weights: Floats, low: int, side: int, tables: Floats) -> int:
-    """Add each pair's weight, or 1, to its cell. Return 1 at once if a label is out of range."""
-    last = len(tables) - 1
-    for i in range(len(first)):
-        a, b = np.uint64(first[i] - low), np.uint64(second[i] - low)
-        if max(a, b) >= np.uint64(side):
-            return 1
-        tables[np.uint64(i & last), a * np.uint64(side) + b] += weights[i] if len(weights) else 1.0
-    return 0
+def _count_pairs(
+    y_true: Ints, y_pred: Ints, sample_weight: Floats, min_label: int, n_labels: int, copies: Floats
+) -> bool:
+    """Add each sample's weight, or 1, to C[y_true[i] − min_label, y_pred[i] − min_label].
 
-
-def pair_table(
-    first: Ints, second: Ints, weights: Floats | None, low: int, side: int
-) -> Floats | None:
-    """Return the weight of each pair of the `side` labels from `low` up, or None if there are
-    others.
+    `copies` is (n_copies, n_labels²), and the samples take turns among these flat matrices C.
+    Return False at once if a label is out of range.
     """
+    copy_mask = len(copies) - 1
+    for i in range(len(y_true)):
+        row, column = np.uint64(y_true[i] - min_label), np.uint64(y_pred[i] - min_label)
+        if max(row, column) >= np.uint64(n_labels):
+            return False
+        weight = sample_weight[i] if len(sample_weight) else 1.0
+        copies[np.uint64(i & copy_mask), row * np.uint64(n_labels) + column] += weight
+    return True
 
-    def count(cut: slice) -> tuple[int, Floats]:
-        tables = np.zeros((COPIES if side <= SMALL_SIDE else 1, side * side))
-        own = _NO_WEIGHTS if weights is None else frozen(weights[cut], float)
-        n_strays = _count(
-            frozen(first[cut], np.int64), frozen(second[cut], np.int64), own, low, side, tables
-        )
-        return n_strays, tables.sum(axis=0)
 
-    cuts = spans(len(first), max(BLOCK, 8 * side * side))
-    n_strays, table = ordered_total(count, cuts, thread_count(None, 16 * len(first)))
-    return None if n_strays else table.reshape(side, side)
+def confusion_counts(
+    y_true: Ints, y_pred: Ints, sample_weight: Floats | None, min_label: int, n_labels: int
+) -> Floats | None:
+    """Return the confusion matrix of `n_labels` consecutive labels, or None if others occur."""
+    n_copies = N_COPIES if n_labels <= MAX_LABELS_WITH_COPIES else 1
+
+    def count_block(rows: slice) -> tuple[int, Floats]:
+        copies = np.zeros((n_copies, n_labels**2))
+        weights = _NO_WEIGHTS if sample_weight is None else frozen(sample_weight[rows], float)
+        true, predicted = frozen(y_true[rows], np.int64), frozen(y_pred[rows], np.int64)
+        is_in_range = _count_pairs(true, predicted, weights, min_label, n_labels, copies)
+        return int(not is_in_range), copies.sum(axis=0)
+
+    blocks = spans(len(y_true), max(BLOCK_SAMPLES, 8 * n_labels**2))
+    n_failed, counts = ordered_total(count_block, blocks, thread_count(None, 16 * len(y_true)))
+    return None if n_failed else counts.reshape(n_labels, n_labels)

@@ -1,6 +1,7 @@
-"""Weighted sums of the errors of values and of probabilities, in float64."""
+"""Weighted sums of residuals and of the log loss, in float64."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,78 +11,108 @@ from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import fma, lane_sum, lanes, load_masked, zeros
 from fastml_kernels.runtime.threads import spans, thread_count
 
-_ONES = frozen(np.ones(CACHED_VALUES // 4))
+# The values of a block, which stays in cache if it must be converted or transposed.
+BLOCK_VALUES = CACHED_VALUES // 4
+_ONES = frozen(np.ones(BLOCK_VALUES))
+
+
+class ResidualMoments(NamedTuple):
+    """The weighted sums, or means, of e, |e| and e² for each output, with e = y_true − y_pred."""
+
+    signed: Floats
+    absolute: Floats
+    squared: Floats
+
+
+class LogLossSum(NamedTuple):
+    """The summed log loss, and what is wrong with the probabilities."""
+
+    loss: float
+    n_invalid: int  # values that are NaN or outside [0, 1]
+    n_unnormalised: int  # samples whose probabilities do not sum to 1
 
 
 @kernel
-def _gap_sums(first: Floats, second: Floats, weights: Floats, out: Floats) -> None:
-    """Write Σ w·e, Σ w·|e| and Σ w·e² of each line, where e = first − second."""
-    width, n = lanes(out), len(weights)
-    for line in range(len(first)):
-        plain = absolute = squared = zeros(out, width)
-        for i in range(0, n, width):
-            gap = load_masked(first, (line, i), width, n - i) - load_masked(
-                second, (line, i), width, n - i
-            )
-            weighted = gap * load_masked(weights, i, width, n - i)
-            plain = plain + weighted
+def _sum_residuals(
+    y_true: Floats, y_pred: Floats, sample_weight: Floats, out: ResidualMoments
+) -> None:
+    """Write Σ w·e, Σ w·|e| and Σ w·e², where e = y_true − y_pred is (n_outputs, n_samples)."""
+    n_lanes, n_samples = lanes(y_true), len(sample_weight)
+    for k in range(len(y_true)):
+        signed = absolute = squared = zeros(y_true, n_lanes)
+        for i in range(0, n_samples, n_lanes):
+            true = load_masked(y_true, (k, i), n_lanes, n_samples - i)
+            residual = true - load_masked(y_pred, (k, i), n_lanes, n_samples - i)
+            weighted = residual * load_masked(sample_weight, i, n_lanes, n_samples - i)
+            signed = signed + weighted
             absolute = absolute + abs(weighted)
-            squared = fma(weighted, gap, squared)
-        out[0, line] = lane_sum(plain)
-        out[1, line] = lane_sum(absolute)
-        out[2, line] = lane_sum(squared)
+            squared = fma(weighted, residual, squared)
+        out.signed[k] = lane_sum(signed)
+        out.absolute[k] = lane_sum(absolute)
+        out.squared[k] = lane_sum(squared)
 
 
-def _weights(weights: Floats | None, cut: slice) -> Floats:
-    return _ONES[: cut.stop - cut.start] if weights is None else frozen(weights[cut], float)
+def _block_weights(sample_weight: Floats | None, rows: slice) -> Floats:
+    if sample_weight is None:
+        return _ONES[: rows.stop - rows.start]
+    return frozen(sample_weight[rows], float)
 
 
-def mean_gaps(first: Floats, second: Floats, weights: Floats | None) -> Floats:
-    """Return each column's mean, mean absolute and mean squared difference. `second` broadcasts."""
-    (n, k), second = first.shape, np.broadcast_to(second, first.shape)
+def mean_residuals(y_true: Floats, y_pred: Floats, sample_weight: Floats | None) -> ResidualMoments:
+    """Return the mean residuals of (n_samples, n_outputs) targets. `y_pred` is broadcast."""
+    n_samples, n_outputs = y_true.shape
+    y_pred = np.broadcast_to(y_pred, y_true.shape)
 
-    def add(cut: slice) -> Floats:
-        _gap_sums(
-            frozen(first[cut].T, float),
-            frozen(second[cut].T, float),
-            _weights(weights, cut),
-            out := np.empty((3, k)),
-        )
-        return out
+    def sum_block(rows: slice) -> Floats:
+        sums = np.empty((3, n_outputs))
+        true, predicted = frozen(y_true[rows].T, float), frozen(y_pred[rows].T, float)
+        _sum_residuals(true, predicted, _block_weights(sample_weight, rows), ResidualMoments(*sums))
+        return sums
 
-    total = ordered_total(add, spans(n, len(_ONES) / k), thread_count(None, 8 * n * k))
-    return total / (n if weights is None else weights.sum())
+    blocks = spans(n_samples, BLOCK_VALUES / n_outputs)
+    sums = ordered_total(sum_block, blocks, thread_count(None, 8 * y_true.size))
+    total_weight = n_samples if sample_weight is None else sample_weight.sum()
+    return ResidualMoments(*sums / total_weight)
 
 
 @kernel
-def _surprise(
-    chances: Floats, labels: Ints, weights: Floats, least: float
+def _sum_log_loss(
+    probabilities: Floats, labels: Ints, sample_weight: Floats, eps: float
 ) -> tuple[float, int, int]:
-    total, n_wild, n_unsummed = 0.0, 0, 0
-    for i in range(len(labels)):
-        whole = 0.0
-        for chance in chances[i]:
-            whole, n_wild = whole + chance, n_wild + (not 0 <= chance <= 1)
-        if chances.shape[1] == 1:
-            own = whole if labels[i] else 1 - whole
-        else:
-            own = chances[i, labels[i]]
-            n_unsummed += abs(whole - 1) > math.sqrt(least)
-        total -= weights[i] * math.log(min(max(own, least), 1 - least))
-    return total, n_wild, n_unsummed
+    """Return the fields of `LogLossSum`, with loss = −Σᵢ wᵢ·ln probabilities[i, labels[i]].
 
-
-def surprise(
-    chances: Floats, labels: Ints, weights: Floats | None, least: float
-) -> tuple[float, int, int]:
-    """Return −Σ w·ln P(label), the values outside [0, 1], and the rows that do not sum to 1.
-
-    One column is the chance of the second class. Chances are held `least` away from 0 and 1.
+    `probabilities` is (n_samples, n_classes), or has one column for the second of two classes.
     """
-    return ordered_total(
-        lambda cut: _surprise(
-            frozen(chances[cut], float), frozen(labels[cut], int), _weights(weights, cut), least
-        ),
-        spans(len(labels), len(_ONES) / chances.shape[1]),
-        thread_count(None, 32 * chances.size),
-    )
+    loss, n_invalid, n_unnormalised = 0.0, 0, 0
+    for i in range(len(labels)):
+        row_sum = 0.0
+        for probability in probabilities[i]:
+            row_sum += probability
+            if not 0 <= probability <= 1:
+                n_invalid += 1
+        if probabilities.shape[1] == 1:
+            p_true = row_sum if labels[i] else 1 - row_sum
+        else:
+            p_true = probabilities[i, labels[i]]
+            if abs(row_sum - 1) > math.sqrt(eps):
+                n_unnormalised += 1
+        loss -= sample_weight[i] * math.log(min(max(p_true, eps), 1 - eps))
+    return loss, n_invalid, n_unnormalised
+
+
+def log_loss_sum(
+    probabilities: Floats, labels: Ints, sample_weight: Floats | None, eps: float
+) -> LogLossSum:
+    """Return −Σ w·ln P(label), with the probabilities clipped to [eps, 1 − eps]."""
+    if not len(labels):
+        return LogLossSum(loss=0.0, n_invalid=0, n_unnormalised=0)
+
+    def sum_block(rows: slice) -> tuple[float, int, int]:
+        weights = _block_weights(sample_weight, rows)
+        return _sum_log_loss(
+            frozen(probabilities[rows], float), frozen(labels[rows], int), weights, eps
+        )
+
+    blocks = spans(len(labels), BLOCK_VALUES / probabilities.shape[1])
+    n_threads = thread_count(None, 32 * probabilities.size)
+    return LogLossSum(*ordered_total(sum_block, blocks, n_threads))

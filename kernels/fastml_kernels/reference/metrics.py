@@ -4,17 +4,18 @@ import numpy as np
 
 
 def separation(distances: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return each row's mean and greatest distance in its cluster, and its least two to another.
+    """Return each sample's mean and maximum intra-cluster distance, and two inter-cluster ones.
 
-    Those are the least mean over a cluster, and the least to any one row.
+    Those are the smallest mean distance to another cluster, and the distance to the nearest sample
+    of another cluster.
     """
-    belongs, together = labels[:, None] == np.unique(labels), labels[:, None] == labels
-    own = np.where(together, distances, 0)
+    is_member, is_same = labels[:, None] == np.unique(labels), labels[:, None] == labels
+    intra = np.where(is_same, distances, 0)
     return (
-        own.sum(axis=1) / np.maximum(together.sum(axis=1) - 1, 1),
-        own.max(axis=1),
-        np.where(belongs, np.inf, distances @ belongs / belongs.sum(axis=0)).min(axis=1),
-        np.where(together, np.inf, distances).min(axis=1),
+        intra.sum(axis=1) / np.maximum(is_same.sum(axis=1) - 1, 1),
+        intra.max(axis=1),
+        np.where(is_member, np.inf, distances @ is_member / is_member.sum(axis=0)).min(axis=1),
+        np.where(is_same, np.inf, distances).min(axis=1),
     )
 
 
@@ -25,31 +26,40 @@ def pair_counts(first: np.ndarray, second: np.ndarray) -> tuple[int, ...]:
     return tuple(int(pairs.sum()) for pairs in (a & b, a & ~b, ~a & b, ~a & ~b))
 
 
-def pair_table(first: np.ndarray, second: np.ndarray, weights: np.ndarray, side: int) -> np.ndarray:
-    """Multiply the two labellings' indicator matrices."""
-    return np.eye(side)[first].T * weights @ np.eye(side)[second]
+def confusion_counts(
+    y_true: np.ndarray, y_pred: np.ndarray, sample_weight: np.ndarray, n_labels: int
+) -> np.ndarray:
+    """Multiply the one-hot matrices of the two labellings."""
+    return np.eye(n_labels)[y_true].T * sample_weight @ np.eye(n_labels)[y_pred]
 
 
 def ranking(
-    scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray
+    scores: np.ndarray, is_positive: np.ndarray, sample_weight: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """Try every threshold, and every pair.
-
-    Return the false and true positives, and the rank loss.
-    """
+    """Return the false and true positives at every threshold, and the rank loss of every pair."""
     is_above = scores >= np.unique(scores)[::-1, None]
-    pairs = np.outer(weights[~is_positive], weights[is_positive])
-    is_wrong = (1 + np.sign(scores[~is_positive, None] - scores[is_positive])) / 2
-    counts = is_above @ (weights * ~is_positive), is_above @ (weights * is_positive)
-    return *counts, (pairs * is_wrong).sum(keepdims=True) / pairs.sum()
+    pair_weights = np.outer(sample_weight[~is_positive], sample_weight[is_positive])
+    is_discordant = (1 + np.sign(scores[~is_positive, None] - scores[is_positive])) / 2
+    return (
+        is_above @ (sample_weight * ~is_positive),
+        is_above @ (sample_weight * is_positive),
+        (pair_weights * is_discordant).sum(keepdims=True) / pair_weights.sum(),
+    )
 
 
-def least_costs(false_rates: np.ndarray, true_rates: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Return the least of all the cost lines at each x."""
-    return (np.outer(false_rates, 1 - x) + np.outer(1 - true_rates, x)).min(axis=0)
+def cost_envelope(fpr: np.ndarray, tpr: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Return the minimum of all the cost lines at each x."""
+    return (np.outer(fpr, 1 - x) + np.outer(1 - tpr, x)).min(axis=0)
 
 
-def mean_gaps(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the mean, mean absolute and mean squared differences."""
-    gaps = first.astype(float) - second
-    return np.average([gaps, abs(gaps), gaps**2], 1, weights)
+def mean_residuals(
+    y_true: np.ndarray, y_pred: np.ndarray, sample_weight: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Return the mean, mean absolute and mean squared residuals."""
+    residuals = y_true.astype(float) - y_pred
+    return tuple(np.average([residuals, abs(residuals), residuals**2], 1, sample_weight))
+
+
+def log_loss_sum(probabilities: np.ndarray, labels: np.ndarray, sample_weight: np.ndarray) -> float:
+    """Return −Σ w·ln P(label)."""
+    return -sample_weight @ np.log(probabilities[np.arange(len(labels)), labels], dtype=float)

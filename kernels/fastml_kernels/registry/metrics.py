@@ -1,82 +1,93 @@
-"""Entries for the scores of predictions."""
+"""Entries for the scores of predictions and of clusterings."""
 
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
+from fastml_kernels.distance.metrics import Euclidean
+from fastml_kernels.distance.space import dense_space
 from fastml_kernels.metrics import confusion, errors, ranking
+from fastml_kernels.metrics.cluster_distances import BLOCK_SIDE, separation
 from fastml_kernels.reference import metrics as reference
 from fastml_kernels.registry.entry import Entry, blobs
 from fastml_kernels.runtime.arrays import Floats, Ints
 
-Random = np.random.Generator
-SIDE, GRID = 5, np.linspace(0, 1, 101)
+N_CLASSES, N_CLUSTERS = 5, 7
+GRID = np.linspace(0, 1, 101)
+# The reference of `separation` holds every distance. This many samples make three rows of blocks.
+MAX_CLUSTERED_SAMPLES = 2 * BLOCK_SIDE + 129
 
 
-def _scored(random: Random, size: int, dtype: Any) -> tuple[Any, ...]:
+def _confusion_entry(name: str, n_labels: int) -> Entry:
+    return Entry(
+        name,
+        lambda rng, size, _: (*rng.integers(n_labels, size=(2, size)), rng.random(size)),
+        lambda true, predicted, w: confusion.confusion_counts(true, predicted, w, 0, n_labels),
+        lambda true, predicted, w: reference.confusion_counts(true, predicted, w, n_labels),
+    )
+
+
+def _scores(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
     is_positive = np.arange(size + 2) % 3 == 0
-    return (
-        random.normal(is_positive).round(2).astype(dtype),
-        is_positive,
-        random.random(size + 2) + 0.1,
-    )
+    return rng.normal(is_positive).round(2).astype(dtype), is_positive, rng.random(size + 2) + 0.1
 
 
-def _swept(scores: Floats, is_positive: Ints, weights: Floats) -> tuple[Any, ...]:
-    found: list[Any] = []
-    for given in (None, weights):
-        sides = ranking.ranked(scores, is_positive, given)
-        found += [*ranking.sweep(*sides)[1:], [[ranking.misordered_share(*sides)]]]
-    return tuple(found)
+def _ranking(scores: Floats, is_positive: Ints, sample_weight: Floats) -> tuple[Any, ...]:
+    results: list[Any] = []
+    for weights in (None, sample_weight):
+        classes = ranking.sort_by_class(scores, is_positive, weights)
+        counts = ranking.threshold_counts(*classes)
+        rank_loss = ranking.discordant_fraction(*classes)
+        results += [counts.false_positives, counts.true_positives, [[rank_loss]]]
+    return tuple(results)
 
 
-def _curve(random: Random, size: int, _: Any) -> tuple[Floats, ...]:
-    counts = reference.ranking(*_scored(random, min(size, 500), float))[:2]
-    return tuple(np.append(0, own / own[-1]) for own in counts)
+def _roc_curve(rng: np.random.Generator, size: int, _: Any) -> tuple[Floats, ...]:
+    false_positives, true_positives, _ = reference.ranking(*_scores(rng, min(size, 500), float))
+    return tuple(np.append(0, counts / counts[-1]) for counts in (false_positives, true_positives))
 
 
-def _chances(random: Random, size: int, dtype: Any) -> tuple[Any, ...]:
-    return (
-        random.dirichlet([2] * SIDE, size).astype(dtype),
-        random.integers(SIDE, size=size),
-        random.random(size),
-    )
+def _targets(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    return blobs(rng, size, 3, dtype), blobs(rng, size, 3, dtype), rng.random(size)
+
+
+def _probabilities(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    probabilities = rng.dirichlet([2] * N_CLASSES, size).astype(dtype)
+    return probabilities, rng.integers(N_CLASSES, size=size), rng.random(size)
+
+
+def _clustering(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Ints]:
+    X = blobs(rng, min(size + 1, MAX_CLUSTERED_SAMPLES), 19, dtype)
+    return X, rng.permutation(np.arange(len(X)) % N_CLUSTERS)
 
 
 ENTRIES = [
-    Entry(
-        "scores.confusion",
-        lambda random, size, _: (*random.integers(SIDE, size=(2, size)), random.random(size)),
-        lambda first, second, weights: confusion.pair_table(first, second, weights, 0, SIDE),
-        lambda first, second, weights: reference.pair_table(first, second, weights, SIDE),
-    ),
+    _confusion_entry("scores.confusion.few", N_CLASSES),
+    _confusion_entry("scores.confusion.many", confusion.MAX_LABELS_WITH_COPIES + 1),
     Entry(
         "scores.ranking",
-        _scored,
-        _swept,
+        _scores,
+        _ranking,
         lambda s, y, w: (*reference.ranking(s, y, np.ones(len(w))), *reference.ranking(s, y, w)),
     ),
     Entry(
         "scores.costs",
-        _curve,
-        lambda false, true: np.interp(GRID, *ranking.cost_envelope(false, true)),
-        lambda false, true: reference.least_costs(false, true, GRID),
+        _roc_curve,
+        lambda fpr, tpr: np.interp(GRID, *ranking.cost_envelope(fpr, tpr)),
+        lambda fpr, tpr: reference.cost_envelope(fpr, tpr, GRID),
     ),
-    Entry(
-        "scores.gaps",
-        lambda random, size, dtype: (
-            *(blobs(random, size, 3, dtype) for _ in "ab"),
-            random.random(size),
-        ),
-        errors.mean_gaps,
-        reference.mean_gaps,
-    ),
+    Entry("scores.residuals", _targets, errors.mean_residuals, reference.mean_residuals),
     Entry(
         "scores.log_loss",
-        _chances,
-        lambda chances, labels, weights: errors.surprise(chances, labels, weights, 1e-12)[0],
-        lambda chances, labels, weights: (
-            -weights @ np.log(chances[np.eye(SIDE, dtype=bool)[labels]], dtype=float)
-        ),
+        _probabilities,
+        lambda probabilities, labels, w: errors.log_loss_sum(probabilities, labels, w, 1e-12).loss,
+        reference.log_loss_sum,
+    ),
+    Entry(
+        "scores.separation",
+        _clustering,
+        lambda X, labels: separation(dense_space(Euclidean(), X), labels),
+        lambda X, labels: reference.separation(cdist(X, X), labels),
     ),
 ]
