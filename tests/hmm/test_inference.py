@@ -48,6 +48,14 @@ def log_weights_of(model, X):
     return safe_log(model.startprob_), safe_log(model.transmat_), logs
 
 
+def log_probability_of(path, model, X, lengths):
+    log_start, log_transition, log_emission = log_weights_of(model, X)
+    entering = log_transition[np.roll(path, 1), path]
+    firsts = lengths.cumsum() - lengths
+    entering[firsts] = log_start[path[firsts]]
+    return entering.sum() + log_emission[np.arange(len(path)), path].sum()
+
+
 @given(
     st.integers(0, 999),
     st.sampled_from(EMISSION_TYPES),
@@ -71,7 +79,9 @@ def test_inference_agrees_with_listing_every_path(seed, kind, k, lengths, has_ze
     assert model.score(X, lengths) == pytest.approx(total)
     np.testing.assert_allclose(model.predict_proba(X, lengths), posteriors, atol=1e-7)
     assert model.decode(X, lengths)[0] == pytest.approx(best)
-    np.testing.assert_array_equal(model.predict(X, lengths), path)
+    # Paths with the same factors in another order tie exactly, and rounding chooses among them.
+    if not np.array_equal(found := model.predict(X, lengths), path):
+        assert log_probability_of(found, model, X, lengths) == pytest.approx(best, rel=1e-14)
     np.testing.assert_array_equal(model.decode(X, lengths, "map")[1], posteriors.argmax(axis=1))
     both = model.log_forward(X, lengths) + model.log_backward(X, lengths)
     np.testing.assert_allclose(
