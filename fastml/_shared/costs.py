@@ -1,4 +1,4 @@
-"""Matrices of the costs of decisions."""
+"""Validating the cost matrix of cost-sensitive classification."""
 
 from typing import Any
 
@@ -10,11 +10,13 @@ from fastml_kernels.runtime.capacity import require_memory
 
 
 def check_costs(cost_matrix: Any, n_classes: int) -> Floats:
-    """Return the cost of calling class i class j. None is 1 for every error."""
+    """Return the matrix whose entry (i, j) is the cost of predicting class j for true class i.
+
+    None gives the 0-1 loss.
+    """
     if cost_matrix is None:
-        require_memory(
-            8 * n_classes**2, f"The costs of {n_classes:,} classes", "The labels may be ids."
-        )
+        purpose = f"The cost matrix of {n_classes:,} classes"
+        require_memory(8 * n_classes**2, purpose, "The labels may be ids.")
         costs = np.ones((n_classes, n_classes))
         np.fill_diagonal(costs, 0)
         return costs

@@ -1,4 +1,4 @@
-"""What estimators that hold other estimators share."""
+"""Helpers and base classes for meta-estimators, which fit copies of other estimators."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -25,11 +25,11 @@ BASE_ESTIMATOR = params.NONE | params.Rule(
     "an object implementing 'fit' and 'predict'",
     lambda value: hasattr(value, "fit") and hasattr(value, "predict"),
 )
-MOST_SEEDS = np.iinfo(np.int32).max
+MAX_SEED = np.iinfo(np.int32).max
 MEMBER_BYTES = 500  # no estimator takes less
 
 
-def require_room(n_members: int) -> None:
+def require_memory_for_members(n_members: int) -> None:
     """Refuse more members than memory can hold."""
     require_memory(MEMBER_BYTES * int(n_members), f"An ensemble of {n_members:,} members")
 
@@ -38,11 +38,11 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
     """Return an unfitted copy in which every `random_state` follows from the seed."""
     member = clone(estimator)
     names = sorted(name for name in member.get_params() if name.split("__")[-1] == "random_state")
-    seeds = {name: (seed + 7919 * place) % MOST_SEEDS for place, name in enumerate(names)}
+    seeds = {name: (seed + 7919 * index) % MAX_SEED for index, name in enumerate(names)}
     return member.set_params(**seeds) if seeds else member
 
 
-def some_columns(X: Any, columns: Ints) -> Any:
+def take_columns(X: Any, columns: Ints) -> Any:
     """Return these columns of an array, a sparse matrix or a frame."""
     if np.array_equal(columns, np.arange(X.shape[1])):
         return X
@@ -52,8 +52,12 @@ def some_columns(X: Any, columns: Ints) -> Any:
 
 
 def threads_for(estimator: Any, n_jobs: int | None) -> int:
-    """Other libraries' estimators may not be safe on threads, so they must ask for them."""
-    return thread_count(n_jobs) if type(estimator).__module__.startswith("fastml.") or n_jobs else 1
+    """Return the threads for copies of an estimator.
+
+    Other libraries' estimators may not be thread-safe, so they get one unless `n_jobs` is given.
+    """
+    is_ours = type(estimator).__module__.startswith("fastml.")
+    return thread_count(n_jobs) if is_ours or n_jobs else 1
 
 
 def fit_each(
@@ -61,18 +65,32 @@ def fit_each(
 ) -> list[Any]:
     """Return `fit` of each item, under a progress bar."""
     with progress(label, len(items), verbose, "fit") as advance:
-        return parallel_map(lambda item: (fit(item), advance(1))[0], items, n_threads)
+
+        def fit_and_advance(item: Any) -> Any:
+            fitted = fit(item)
+            advance(1)
+            return fitted
+
+        return parallel_map(fit_and_advance, items, n_threads)
 
 
-def shares_of(member: Any, X: Any, n_classes: int, is_soft: bool = True, **extra: Any) -> Floats:
-    """Return the probabilities, or else the votes, of a member that knows classes by code."""
+def member_proba(
+    member: Any, X: Any, n_classes: int, is_soft: bool = True, **predict_params: Any
+) -> Floats:
+    """Return the probabilities, or else the votes, of a member fitted on class indices."""
     require_memory(8 * X.shape[0] * int(n_classes), "A probability for each row and class")
-    shares = np.zeros((X.shape[0], n_classes))
+    proba = np.zeros((X.shape[0], n_classes))
     if is_soft and hasattr(member, "predict_proba"):
-        shares[:, np.asarray(member.classes_, int)] = member.predict_proba(X, **extra)
+        proba[:, np.asarray(member.classes_, int)] = member.predict_proba(X, **predict_params)
     else:
-        shares[np.arange(len(shares)), np.asarray(member.predict(X, **extra), int)] = 1
-    return shares
+        proba[np.arange(len(proba)), np.asarray(member.predict(X, **predict_params), int)] = 1
+    return proba
+
+
+MOST_SEEDS = MAX_SEED  # TRANSITIONAL
+require_room = require_memory_for_members  # TRANSITIONAL
+some_columns = take_columns  # TRANSITIONAL
+shares_of = member_proba  # TRANSITIONAL
 
 
 def mean_of(answer: Callable[[int], Floats], n_members: int, n_threads: int) -> Floats:
@@ -98,12 +116,14 @@ class Wrapper(ScoredByAccuracy, MetaEstimatorMixin, Estimator):
         return type(self)._default() if self.estimator is None else self.estimator
 
     def __sklearn_tags__(self) -> Any:
-        tags, theirs = super().__sklearn_tags__(), get_tags(self._template()).input_tags
-        tags.input_tags.sparse, tags.input_tags.allow_nan = theirs.sparse, theirs.allow_nan
+        tags = super().__sklearn_tags__()
+        member_tags = get_tags(self._template()).input_tags
+        tags.input_tags.sparse = member_tags.sparse
+        tags.input_tags.allow_nan = member_tags.allow_nan
         return tags
 
     def _begin(self, X: Any, y: Any) -> tuple[Any, Ints]:
-        """Learn the columns and the classes. Return the rows, and their classes' codes."""
+        """Learn the columns and the classes. Return the rows and the encoded labels."""
         rows, schema = unconverted(in_memory(X))
         self._adopt(schema)
         template = self._template()
@@ -125,7 +145,7 @@ class Wrapper(ScoredByAccuracy, MetaEstimatorMixin, Estimator):
 
 
 class Averaging(Wrapper):
-    """The mean of members that know the classes by their codes."""
+    """The mean of members that were fitted on class indices."""
 
     _rules: ClassVar = {
         **Wrapper._rules,
@@ -143,22 +163,23 @@ class Averaging(Wrapper):
         self._require(max(codes) < len(self.classes_), "classes_")
 
     def _begin(self, X: Any, y: Any) -> tuple[Any, Ints]:
-        require_room(self.n_estimators)
+        require_memory_for_members(self.n_estimators)
         return super()._begin(X, y)
 
     def predict_proba(self, X: Any) -> Floats:
-        """Return the members' mean probabilities, or each class's share of their votes."""
-        rows, k = self._rows(X), len(self.classes_)
-        columns = vars(self).get(
-            "estimators_features_", [np.arange(rows.shape[1])] * len(self.estimators_)
-        )
-        return mean_of(
-            lambda t: shares_of(self.estimators_[t], some_columns(rows, columns[t]), k),
-            len(columns),
-            threads_for(self.estimators_[0], self.n_jobs),
-        )
+        """Return the members' mean probabilities, or each class's fraction of their votes."""
+        rows = self._rows(X)
+        n_members = len(self.estimators_)
+        all_features = [np.arange(rows.shape[1])] * n_members
+        features = getattr(self, "estimators_features_", all_features)
+
+        def proba_of(index: int) -> Floats:
+            member_rows = take_columns(rows, features[index])
+            return member_proba(self.estimators_[index], member_rows, len(self.classes_))
+
+        return mean_of(proba_of, n_members, threads_for(self.estimators_[0], self.n_jobs))
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the most probable class, the first of equals."""
-        winners = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[winners]
+        """Return the most probable class. Ties go to the first."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]

@@ -1,4 +1,4 @@
-"""Classes of unequal size or cost."""
+"""Imbalanced classes: resampling and cost-sensitive classification."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Bayes decisions: moving a classifier's threshold to suit costs or priors."""
+"""The Bayes decision rule: threshold moving, for unequal costs or a shift in the class priors."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -17,21 +17,21 @@ from fastml._shared.costs import check_costs
 from fastml._shared.meta_estimators import Wrapper
 from fastml._shared.score_input import in_class_order
 from fastml.linear_model import LogisticRegression
-from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.arrays import Floats, Ints
 
 
 class MinimumRiskClassifier(Wrapper):
-    """Gives each row the class of least expected cost, under a classifier's probabilities.
+    """Predicts the class of minimum risk (expected cost), under a classifier's probabilities.
 
     Parameters
     ----------
     estimator : classifier with `predict_proba`, default=None
         None is `LogisticRegression`. scikit-learn's `FrozenEstimator` keeps a fitted one as it is.
     cost_matrix : array-like of shape (n_classes, n_classes), default=None
-        The cost of calling a row of class i class j, in the order of `classes_`. None is 1 for any
-        error.
+        The cost of predicting class j for true class i, in the order of `classes_`. None is 1 for
+        any error.
     priors : "uniform", array-like or dict, default=None
-        The classes' shares where the model is used. None is their shares in y. Here and in
+        The class priors where the model is used. None is the frequencies in y. Here and in
         `cost_matrix`, a series or frame that is labelled by class is read by name.
     n_jobs : int, default=None
         Passed to the default estimator.
@@ -44,7 +44,7 @@ class MinimumRiskClassifier(Wrapper):
     estimator_ : classifier
     cost_matrix_ : ndarray of shape (n_classes, n_classes)
     prior_ratios_ : ndarray of shape (n_classes,)
-        Each class's new prior over its share in y.
+        Each class's new prior divided by its frequency in y.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
 
@@ -85,54 +85,64 @@ class MinimumRiskClassifier(Wrapper):
     def _template(self) -> Any:
         return LogisticRegression(n_jobs=self.n_jobs) if self.estimator is None else self.estimator
 
-    def _ratios(self, totals: Floats) -> Floats:
+    def _prior_ratios(self, class_count: Floats) -> Floats:
+        """Return each class's new prior over its training frequency, or 0 if that is 0."""
         if self.priors is None:
-            return np.ones(len(totals))
-        given, names = in_class_order(self.priors, self.classes_), items_of(self.classes_)
+            return np.ones(len(class_count))
+        given = in_class_order(self.priors, self.classes_)
+        names = items_of(self.classes_)
         if isinstance(given, Mapping):
-            by_key, keys = {key_of(name): given[name] for name in given}, list(map(key_of, names))
+            by_key = {key_of(name): given[name] for name in given}
+            keys = list(map(key_of, names))
             given = [by_key[key] for key in keys] if set(by_key) == set(keys) else []
-        priors = np.ones(len(totals)) if isinstance(given, str) else np.array(given, float)
-        if priors.shape != totals.shape or not (priors.min() >= 0 and 0 < priors.sum() < np.inf):
-            raise ValueError(f"priors must give each of the classes {names} a share of 0 or more.")
-        return priors / priors.sum() / np.where(totals > 0, totals / totals.sum(), np.inf)
+        priors = np.ones(len(class_count)) if isinstance(given, str) else np.array(given, float)
+        has_each_class = priors.shape == class_count.shape
+        if not (has_each_class and priors.min() >= 0 and 0 < priors.sum() < np.inf):
+            raise ValueError(
+                f"priors must give each of the classes {names} a probability of 0 or more."
+            )
+        frequencies = np.where(class_count > 0, class_count / class_count.sum(), np.inf)
+        return priors / priors.sum() / frequencies
+
+    def _estimator_class_indices(self) -> Ints:
+        """Return the index in `classes_` of each of the estimator's classes, or raise an error."""
+        return indices_among(self.classes_, np.asarray(self.estimator_.classes_))
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the estimator, and note the classes' shares."""
-        (rows, codes), model = self._begin(X, y), clone(self._template())
-        if not hasattr(model, "predict_proba"):
+        """Fit the estimator, and record the class frequencies."""
+        rows, labels = self._begin(X, y)
+        estimator = clone(self._template())
+        if not hasattr(estimator, "predict_proba"):
             raise ValueError(
-                f"Risks need probabilities, but {type(model).__name__} has no predict_proba."
+                f"Risks need probabilities, but {type(estimator).__name__} has no predict_proba."
             )
-        weights = check_sample_weight(sample_weight, len(codes))
+        weight = check_sample_weight(sample_weight, len(labels))
         costs = in_class_order(self.cost_matrix, self.classes_)
         self.cost_matrix_ = check_costs(costs, len(self.classes_))
-        self.prior_ratios_ = self._ratios(np.bincount(codes, weights))
-        extra = {} if weights is None else {"sample_weight": weights}
-        (self.estimator_,) = self._fit_each(
-            lambda own: own.fit(rows, self.classes_[codes], **extra), [model]
+        self.prior_ratios_ = self._prior_ratios(np.bincount(labels, weight))
+        fit_params = {} if weight is None else {"sample_weight": weight}
+        [self.estimator_] = self._fit_each(
+            lambda model: model.fit(rows, self.classes_[labels], **fit_params), [estimator]
         )
-        indices_among(self.classes_, np.asarray(self.estimator_.classes_))
+        self._estimator_class_indices()  # a frozen estimator may have other classes
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return each class's probability under the new priors."""
         rows = self._rows(X)
-        shares = np.zeros((rows.shape[0], len(self.classes_)))
-        shares[:, indices_among(self.classes_, np.asarray(self.estimator_.classes_))] = (
-            self.estimator_.predict_proba(rows)
-        )
-        shares *= self.prior_ratios_
-        is_ruled_out = ~shares.any(axis=1)  # the priors deny all that the estimator believes in
-        shares[is_ruled_out] = self.prior_ratios_ > 0
-        return shares / shares.sum(axis=1, keepdims=True)
+        proba = np.zeros((rows.shape[0], len(self.classes_)))
+        proba[:, self._estimator_class_indices()] = self.estimator_.predict_proba(rows)
+        proba *= self.prior_ratios_
+        is_ruled_out = ~proba.any(axis=1)  # every class that the estimator allows has the prior 0
+        proba[is_ruled_out] = self.prior_ratios_ > 0
+        return proba / proba.sum(axis=1, keepdims=True)
 
     def risks(self, X: ArrayLike) -> Floats:
-        """Return the expected cost of giving each row each class."""
+        """Return the expected cost of predicting each class, as (n_samples, n_classes)."""
         return np.einsum("ri,ij->rj", self.predict_proba(X), self.cost_matrix_)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the class of least risk, the first of equals."""
-        safest = self.risks(X).argmin(axis=1)
-        return self.classes_[safest]
+        """Return the class of minimum risk. Ties go to the first."""
+        best = self.risks(X).argmin(axis=1)
+        return self.classes_[best]

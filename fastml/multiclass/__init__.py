@@ -1,4 +1,4 @@
-"""Several classes from classifiers of two. One-vs-one and one-vs-rest are scikit-learn's own."""
+"""Multiclass from binary classifiers. One-vs-one and one-vs-rest are scikit-learn's own."""
 
 from typing import TYPE_CHECKING
 

@@ -12,13 +12,15 @@ from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Child, Each
 from fastml._shared.meta_estimators import Wrapper
 from fastml.linear_model import LogisticRegression
-from fastml.multiclass._codes import DECODING, as_code, code_distances, is_task, random_code
+from fastml.multiclass._codes import DECODING, check_code, code_distances, is_dichotomy, random_code
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
 
 
 class ECOCClassifier(Wrapper):
-    """A classifier of two classes for each column of a code. The class of the nearest row wins.
+    """Error-correcting output codes: a binary classifier for each column, or task, of a code.
+
+    The prediction is the class whose row, or codeword, is nearest to the classifiers' outputs.
 
     Parameters
     ----------
@@ -28,7 +30,7 @@ class ECOCClassifier(Wrapper):
         +1, −1, and in a ternary code 0 where a class takes no part. The rows are the sorted
         classes. In a code of only 0 and 1, 0 stands for −1.
     code_length : int, default=None
-        The most tasks of a random code. None is 10·log₂ n_classes, or 15·log₂ for a ternary one.
+        The maximum length of a random code. None is 10·log₂ n_classes, or 15·log₂ if it is ternary.
     decoding : {"hamming", "euclidean"}, default="hamming"
         As in `code_distances`.
     soft : bool, default=False
@@ -36,7 +38,7 @@ class ECOCClassifier(Wrapper):
     random_state : int or RandomState, default=None
         Draws the code.
     n_jobs : int, default=None
-        Threads. None is all for fastml's estimators, and one for others.
+        The number of threads. None is all for fastml's estimators, and one for others.
     verbose : int, default=0
         Shows a progress bar.
 
@@ -94,52 +96,57 @@ class ECOCClassifier(Wrapper):
     def _verify(self) -> None:
         self._require(self.code_.size and abs(self.code_).max() == 1, "code_")
 
-    def _code(self, k: int) -> Ints:
+    def _make_code(self, n_classes: int) -> Ints:
         if isinstance(self.code, str):
-            random = stream(params.draw_seed(self.random_state))
-            code = random_code(k, self.code == "ternary", self.code_length, random)
-        elif len(code := as_code(self.code)) != k:
-            raise ValueError(f"The code has {len(code)} rows, but y has {k} classes.")
-        elif code.min() == 0:
-            code = 2 * code - 1
-        if not is_task(code).all():
+            rng = stream(params.draw_seed(self.random_state))
+            code = random_code(n_classes, self.code == "ternary", self.code_length, rng)
+        else:
+            code = check_code(self.code)
+            if len(code) != n_classes:
+                raise ValueError(f"The code has {len(code)} rows, but y has {n_classes} classes.")
+            if code.min() == 0:
+                code = 2 * code - 1
+        if not is_dichotomy(code).all():
             raise ValueError(
-                f"Column {is_task(code).argmin()} of the code needs both a +1 and a -1."
+                f"Column {is_dichotomy(code).argmin()} of the code needs both a +1 and a -1."
             )
-        if len(np.unique(code, axis=0)) < k:
+        if len(np.unique(code, axis=0)) < n_classes:
             raise ValueError("Two classes have the same row of the code. Use a longer code.")
         return code
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit each task to the rows of the classes that take part in it."""
-        rows, codes = self._begin(X, y)
+        rows, labels = self._begin(X, y)
         if self.soft and not hasattr(self._template(), "predict_proba"):
             raise ValueError("soft=True needs an estimator with predict_proba.")
 
-        def fit(column: Ints) -> Any:
-            chosen = np.flatnonzero(signs := column[codes])
-            part = rows if len(chosen) == len(codes) else _safe_indexing(rows, chosen)
-            return clone(self._template()).fit(part, (signs[chosen] > 0).astype(int))
+        def fit_task(column: Ints) -> Any:
+            signs = column[labels]
+            used = np.flatnonzero(signs)
+            task_rows = rows if len(used) == len(labels) else _safe_indexing(rows, used)
+            return clone(self._template()).fit(task_rows, (signs[used] > 0).astype(int))
 
-        self.code_ = self._code(len(self.classes_)).astype(int)
-        self.estimators_ = self._fit_each(fit, list(self.code_.T))
+        self.code_ = self._make_code(len(self.classes_)).astype(int)
+        self.estimators_ = self._fit_each(fit_task, list(self.code_.T))
         return self
 
     def distances(self, X: ArrayLike) -> Floats:
-        """Return each row's distance to each class's row of the code."""
+        """Return the distance from each sample's outputs to each class's codeword."""
         rows = self._rows(X)
-        found = [
-            m.predict_proba(rows)[:, 1] if self.soft else m.predict(rows) for m in self.estimators_
-        ]
-        return code_distances(2.0 * np.column_stack(found) - 1, self.code_, decoding=self.decoding)
+        if self.soft:
+            positive = [estimator.predict_proba(rows)[:, 1] for estimator in self.estimators_]
+        else:
+            positive = [estimator.predict(rows) for estimator in self.estimators_]
+        outputs = 2.0 * np.column_stack(positive) - 1
+        return code_distances(outputs, self.code_, decoding=self.decoding)
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """Return the opposite of `distances`. With two classes, the second's lead."""
-        nearness = -self.distances(X)
-        return nearness[:, 1] - nearness[:, 0] if nearness.shape[1] == 2 else nearness
+        """Return the negated `distances`. With two classes, the second's less the first's."""
+        scores = -self.distances(X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the nearest class, the first of equals."""
+        """Return the class of the nearest codeword. Ties go to the first."""
         nearest = self.distances(X).argmin(axis=1)
         return self.classes_[nearest]
