@@ -9,14 +9,14 @@ from sklearn.utils import _safe_indexing
 from fastml._base import params
 from fastml._base.docstrings import documented
 from fastml._base.estimator import fits, keep_params
-from fastml._shared.meta_estimators import MOST_SEEDS, Averaging, seeded_clone
+from fastml._shared.meta_estimators import MAX_SEED, Averaging, seeded_clone
 from fastml.ensemble import AdaBoostClassifier
-from fastml.imbalance._strategy import DOC, STRATEGY, kept_rows, wanted_counts
+from fastml.imbalance._strategy import STRATEGY_DOC, STRATEGY_RULE, target_counts, undersample
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.tree.grower import check_size
 
 
-@documented(strategy=DOC)
+@documented(strategy=STRATEGY_DOC)
 class EasyEnsembleClassifier(Averaging):
     """The mean of classifiers that each learn from a different balanced under-sample.
 
@@ -31,7 +31,7 @@ class EasyEnsembleClassifier(Averaging):
     replacement : bool, default=False
     random_state : int or RandomState, default=None
     n_jobs : int, default=None
-        Threads. None is all for fastml's estimators, and one for others.
+        The number of threads. None is all for fastml's estimators, and one for others.
     verbose : int, default=0
         Shows a progress bar.
 
@@ -39,7 +39,7 @@ class EasyEnsembleClassifier(Averaging):
     ----------
     classes_ : ndarray of shape (n_classes,)
     estimators_ : list of classifiers
-        They know the classes by their places in `classes_`.
+        Their labels are indices into `classes_`.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
 
@@ -53,7 +53,7 @@ class EasyEnsembleClassifier(Averaging):
 
     _rules: ClassVar = {
         **Averaging._rules,
-        "sampling_strategy": STRATEGY,
+        "sampling_strategy": STRATEGY_RULE,
         "replacement": params.BOOLEAN,
     }
     _default = AdaBoostClassifier
@@ -77,15 +77,15 @@ class EasyEnsembleClassifier(Averaging):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit each member to its own sample."""
         check_size(X)
-        (rows, codes), seed = self._begin(X, y), params.draw_seed(self.random_state)
-        wanted = wanted_counts(self.sampling_strategy, self.classes_, codes, False)
+        rows, labels = self._begin(X, y)
+        seed = params.draw_seed(self.random_state)
+        targets = target_counts(self.sampling_strategy, self.classes_, labels, oversample=False)
 
-        def fit(number: int) -> Any:
-            kept = np.sort(
-                kept_rows(codes, wanted, self.replacement, random := stream(seed, number))
-            )
-            member = seeded_clone(self._template(), int(random.integers(MOST_SEEDS)))
-            return member.fit(_safe_indexing(rows, kept), codes[kept])
+        def fit_member(index: int) -> Any:
+            rng = stream(seed, index)
+            kept = np.sort(undersample(labels, targets, self.replacement, rng))
+            member = seeded_clone(self._template(), int(rng.integers(MAX_SEED)))
+            return member.fit(_safe_indexing(rows, kept), labels[kept])
 
-        self.estimators_ = self._fit_each(fit, range(self.n_estimators))
+        self.estimators_ = self._fit_each(fit_member, range(self.n_estimators))
         return self

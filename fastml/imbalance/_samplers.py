@@ -1,5 +1,6 @@
 """Samplers, with the `fit_resample` that imbalanced-learn's pipelines call."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import narwhals.stable.v2 as nw
@@ -17,18 +18,18 @@ from fastml._base.docstrings import documented
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import unconverted
 from fastml._base.state import Array, Value
-from fastml.imbalance._strategy import DOC, STRATEGY, kept_rows, wanted_counts
+from fastml.imbalance._strategy import STRATEGY_DOC, STRATEGY_RULE, target_counts, undersample
 from fastml_kernels.imbalance import smote
 from fastml_kernels.runtime.arrays import Ints, Matrix
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
 
 
-def _some_labels(y: Any, rows: Ints) -> Any:
+def _take_labels(y: Any, rows: Ints) -> Any:
     return _safe_indexing(y if hasattr(y, "shape") else np.asarray(y), rows)
 
 
-def _renumbered(table: Any) -> Any:
+def _reset_index(table: Any) -> Any:
     return table.reset_index(drop=True) if hasattr(table, "reset_index") else table
 
 
@@ -43,12 +44,12 @@ def _in_container_of(X: Any, rows: Matrix) -> Any:
 
 
 class _Sampler(OneToOneFeatureMixin, Estimator):
-    _rules: ClassVar = {"sampling_strategy": STRATEGY, "random_state": params.RANDOM_STATE}
+    _rules: ClassVar = {"sampling_strategy": STRATEGY_RULE, "random_state": params.RANDOM_STATE}
     _state: ClassVar[dict[str, Any]] = {"_strategy": Value(list)}
     _derived = ("sampling_strategy_",)
     sampling_strategy: Any
     random_state: Any
-    fit_resample: Any
+    fit_resample: Callable[[Any, Any], tuple[Any, Any]]
     _strategy: list[Any]
 
     def __sklearn_tags__(self) -> Any:
@@ -59,16 +60,18 @@ class _Sampler(OneToOneFeatureMixin, Estimator):
     def _derive(self) -> None:
         self.sampling_strategy_ = dict(self._strategy)
 
-    def _plan(self, y: Any, n_rows: int, grows: bool) -> tuple[Ints, dict[int, int]]:
-        """Return the rows' classes, and how many rows of each to keep or to add."""
-        classes, codes = encode_labels(y, n_rows, type(self).__name__)
+    def _plan(self, y: Any, n_samples: int, *, oversample: bool) -> tuple[Ints, dict[int, int]]:
+        """Return the encoded labels, and how many rows of each class to add or else to keep."""
+        classes, labels = encode_labels(y, n_samples, type(self).__name__)
         require_two(classes)
-        wanted = wanted_counts(self.sampling_strategy, classes, codes, grows)
-        counts = np.bincount(codes)
-        changes = {code: int(n - counts[code] * grows) for code, n in wanted.items()}
+        counts = target_counts(self.sampling_strategy, classes, labels, oversample=oversample)
+        if oversample:
+            class_count = np.bincount(labels)
+            counts = {c: n - class_count[c] for c, n in counts.items()}
+        counts = {c: int(n) for c, n in counts.items()}
         names = items_of(classes)
-        self._strategy = [[names[code], n] for code, n in changes.items()]
-        return codes, changes
+        self._strategy = [[names[c], n] for c, n in counts.items()]
+        return labels, counts
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Sample, and keep only the fitted attributes."""
@@ -76,9 +79,9 @@ class _Sampler(OneToOneFeatureMixin, Estimator):
         return self
 
 
-@documented(strategy=DOC)
+@documented(strategy=STRATEGY_DOC)
 class RandomUnderSampler(_Sampler):
-    """Keeps a random part of the larger classes. X may hold anything.
+    """Random under-sampling: keeps a random subset of the larger classes. X may hold anything.
 
     Parameters
     ----------
@@ -89,7 +92,7 @@ class RandomUnderSampler(_Sampler):
     Attributes
     ----------
     sampling_strategy_ : dict
-        The rows kept of each class that is sampled.
+        The number of rows kept of each class that is resampled.
     sample_indices_ : ndarray
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
@@ -121,21 +124,21 @@ class RandomUnderSampler(_Sampler):
 
     @fits
     def fit_resample(self, X: Any, y: ArrayLike) -> tuple[Any, Any]:
-        """Return the kept rows and their labels, class by class, in the containers that they came
-        in.
-        """
-        (rows, schema), y = unconverted(in_memory(X)), in_memory(y)
+        """Return the kept rows and their labels, class by class, in the containers of X and y."""
+        rows, schema = unconverted(in_memory(X))
+        y = in_memory(y)
         self._adopt(schema)
-        random = stream(params.draw_seed(self.random_state))
-        self.sample_indices_ = kept = kept_rows(
-            *self._plan(y, rows.shape[0], False), self.replacement, random
-        )
-        return _safe_indexing(rows, kept), _some_labels(y, kept)
+        rng = stream(params.draw_seed(self.random_state))
+        labels, targets = self._plan(y, rows.shape[0], oversample=False)
+        self.sample_indices_ = kept = undersample(labels, targets, self.replacement, rng)
+        return _safe_indexing(rows, kept), _take_labels(y, kept)
 
 
-@documented(strategy=DOC)
+@documented(strategy=STRATEGY_DOC)
 class SMOTE(_Sampler):
-    """Adds rows to the smaller classes, each between a row and one of its neighbours in the class.
+    """The synthetic minority over-sampling technique.
+
+    It adds rows to the smaller classes, each between a row and one of its neighbours in the class.
 
     Parameters
     ----------
@@ -143,14 +146,14 @@ class SMOTE(_Sampler):
     random_state : int or RandomState, default=None
     k_neighbors : int, default=5
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None is all that the process may use.
     verbose : int, default=0
         Shows a progress bar.
 
     Attributes
     ----------
     sampling_strategy_ : dict
-        The rows added to each class.
+        The number of rows added to each class.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
 
@@ -184,27 +187,30 @@ class SMOTE(_Sampler):
 
     @fits
     def fit_resample(self, X: Any, y: ArrayLike) -> tuple[Any, Any]:
-        """Return the rows and then the new ones, as floats in X's kind of container, and the
-        labels.
-        """
-        X, y, k = in_memory(X), in_memory(y), int(self.k_neighbors)
+        """Return X followed by the synthetic rows, as floats in X's container, and their labels."""
+        X = in_memory(X)
+        y = in_memory(y)
+        k = int(self.k_neighbors)
         rows = self._learn_columns(X, "from_dtype")
         if self._schema.categories:
-            place = self._schema.column(min(self._schema.categories))
-            raise ValueError(f"In X, {place} holds text or categories, which SMOTE cannot blend.")
+            column = self._schema.column(min(self._schema.categories))
+            raise ValueError(
+                f"In X, {column} holds text or categories, which SMOTE cannot interpolate."
+            )
         self._checked(rows)
-        codes, added = self._plan(y, rows.shape[0], True)
-        growth = []
-        for (code, count), (name, _) in zip(added.items(), self._strategy, strict=True):
-            if not count:
+        labels, n_added = self._plan(y, rows.shape[0], oversample=True)
+        requests = []
+        for (c, n_new), (name, _) in zip(n_added.items(), self._strategy, strict=True):
+            if n_new == 0:
                 continue
-            if len(members := np.flatnonzero(codes == code)) <= k:
+            class_rows = np.flatnonzero(labels == c)
+            if len(class_rows) <= k:
                 raise ValueError(
-                    f"Class {name!r} has {len(members)} sample(s), but k_neighbors={k} needs "
+                    f"Class {name!r} has {len(class_rows)} sample(s), but k_neighbors={k} needs "
                     f"{k + 1}."
                 )
-            growth.append((members, count))
-        random = stream(params.draw_seed(self.random_state))
-        with progress("SMOTE", len(growth), self.verbose, "class") as advance:
-            grown, sources = smote.oversample(rows, growth, k, random, self.n_jobs, advance)
-        return _in_container_of(X, grown), _renumbered(_some_labels(y, sources))
+            requests.append((class_rows, n_new))
+        rng = stream(params.draw_seed(self.random_state))
+        with progress("SMOTE", len(requests), self.verbose, "class") as advance:
+            resampled, source_rows = smote.oversample(rows, requests, k, rng, self.n_jobs, advance)
+        return _in_container_of(X, resampled), _reset_index(_take_labels(y, source_rows))

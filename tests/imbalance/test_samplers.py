@@ -80,14 +80,14 @@ def test_pickles_and_parameters(sampler):
             clone(sampler).set_params(**{name: object()}).fit(X, y)
 
 
-def test_categories_are_not_blended():
+def test_categories_are_not_interpolated():
     frame = pd.DataFrame({"x": X[:, 0], "zip": pd.Categorical(X[:, 1].astype(int))})
     with pytest.raises(ValueError, match="'zip' holds text or categories"):
         SMOTE().fit_resample(frame, y)
 
 
 def test_under_sampling_keeps_any_table():
-    frame = pd.DataFrame({"text": y, "gap": np.nan}, index=range(100, 140))
+    frame = pd.DataFrame({"text": y, "missing": np.nan}, index=range(100, 140))
     rows, labels = (sampler := RandomUnderSampler()).fit_resample(frame, frame.text)
     assert rows.equals(frame.iloc[sampler.sample_indices_])
     assert labels.equals(rows.text)

@@ -1,1 +1,1 @@
-"""Sampling classes of unequal size."""
+"""Resampling for imbalanced classes."""
