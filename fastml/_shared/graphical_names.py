@@ -1,4 +1,8 @@
-"""The names of a graphical model's variables and states, and the numbers that kernels use."""
+"""Translating between the names of a graphical model's variables and states, and their indices.
+
+Users name variables and states by any hashable values. Kernels take indices: a variable's position
+in the model, and a state's position in its variable's list, which is called its *code*.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,110 +18,140 @@ from fastml_kernels.graphical.graphs import Graph
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
 
+# Maps the names of variables to their states.
 Assignment = Mapping[Any, Any]
-# An error lists at most so many states.
-STATES_SHOWN = 20
+# An error message lists at most so many states.
+MAX_STATES_SHOWN = 20
 
 
-def _plain(state: Any) -> Any:
+def _python_scalar(state: Any) -> Any:
     """Return a NumPy scalar as Python's own. A time in nanoseconds stays, or it would be an int."""
     if not isinstance(state, np.generic):
         return state
     return state if state.dtype.kind in "mM" and isinstance(state.item(), int) else state.item()
 
 
-def numbered(name: Any, states: Any) -> dict[Any, int]:
-    """Return the number of each state of a variable, given their list or their count."""
+def index_of_each(items: Iterable[Any]) -> dict[Any, int]:
+    """Map each item to its position."""
+    return {item: index for index, item in enumerate(items)}
+
+
+def check_states(name: Any, states: Any) -> dict[Any, int]:
+    """Map each state of the variable `name` to its code, given a list of states or their number."""
     if isinstance(states, Integral):
         require_memory(100 * int(states), f"The variable {name!r}")
         states = range(int(states))
     if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
         raise ValueError(f"The states of {name!r} must be a list or a count, not {states!r}.")
-    listed = [_plain(state) for state in states]
-    if not 0 < len(listed) == len(set(listed)):
+    state_list = [_python_scalar(state) for state in states]
+    codes = index_of_each(state_list)
+    if not codes or len(codes) < len(state_list):
         raise ValueError(f"{name!r} needs at least one state, and none twice.")
-    return {state: code for code, state in enumerate(listed)}
+    return codes
 
 
-def pairs_of(edges: Any) -> list[tuple[Any, Any]]:
-    """Return edges as pairs of two different names."""
-    listed = [] if edges is None else list(edges)
-    for edge in listed:
+def check_edges(edges: Any) -> list[tuple[Any, Any]]:
+    """Return the edges as a list of pairs of two different names. None is no edges."""
+    edge_list = [] if edges is None else list(edges)
+    for edge in edge_list:
         is_pair = isinstance(edge, Iterable) and not isinstance(edge, str) and len(list(edge)) == 2
         if not is_pair or len(set(edge)) != 2:
             raise ValueError(f"An edge is a pair of two variables, not {edge!r}.")
-    return [tuple(edge) for edge in listed]
+    return [tuple(edge) for edge in edge_list]
 
 
-def as_array(states: Iterable[Any]) -> np.ndarray:
-    """Return states in the dtype that they share, or else as objects."""
-    kinds = set(map(type, states))
-    is_plain = len(kinds) == 1 and kinds <= {int, float, bool, str}
-    if is_plain and ((array := np.array(list(states))).dtype.kind != "f" or float in kinds):
-        return array  # but integers that no one dtype holds have become floats
+def states_as_array(states: Iterable[Any]) -> np.ndarray:
+    """Return states as an array of their common type, or of objects if that would change any."""
+    types = set(map(type, states))
+    if len(types) == 1 and types <= {int, float, bool, str}:
+        array = np.array(list(states))
+        # Integers that fit in no single integer dtype have become floats.
+        if array.dtype.kind != "f" or float in types:
+            return array
     return np.fromiter(states, object)
 
 
-class Named(NamedTuple):
-    """Factors of numbered variables, with each variable's number and each state's."""
+class NamedModel(NamedTuple):
+    """A model's factors, with the names of its variables and states."""
 
-    numbers: dict[Any, int]
-    states: list[dict[Any, int]]
+    variable_index: dict[Any, int]  # by name
+    state_codes: list[dict[Any, int]]  # for each variable, by state
     factors: list[Factor]
-    bin_edges: Mapping[int, Floats] = MappingProxyType({})  # of variables whose states are bins
+    bin_edges: Mapping[int, Floats] = MappingProxyType({})  # of the variables whose states are bins
 
     @property
-    def sizes(self) -> list[int]:
+    def names(self) -> list[Any]:
+        """The name of each variable."""
+        return list(self.variable_index)
+
+    @property
+    def cardinalities(self) -> list[int]:
         """The number of states of each variable."""
-        return [len(states) for states in self.states]
+        return [len(codes) for codes in self.state_codes]
 
-    def number(self, name: Any) -> int:
-        """Return a variable's number."""
-        if name not in self.numbers:
+    def states_of(self, v: int) -> list[Any]:
+        """Return the states of variable v, in the order of their codes."""
+        return list(self.state_codes[v])
+
+    def index_of(self, name: Any) -> int:
+        """Return the index of a variable."""
+        if name not in self.variable_index:
             raise ValueError(f"The model has no variable named {name!r}.")
-        return self.numbers[name]
+        return self.variable_index[name]
 
-    def several(self, names: Any) -> list[int]:
-        """Return the numbers of one variable, or of a collection of them."""
-        is_name = isinstance(names, tuple) and names in self.numbers
-        is_one = is_name or isinstance(names, str) or not isinstance(names, Iterable)
-        return [self.number(name) for name in ([names] if is_one else names)]
+    def indices_of(self, names: Any) -> list[int]:
+        """Return the indices of a collection of variables, or of a single one."""
+        is_tuple_name = isinstance(names, tuple) and names in self.variable_index
+        if is_tuple_name or isinstance(names, str) or not isinstance(names, Iterable):
+            names = [names]
+        return [self.index_of(name) for name in names]
 
-    def state_codes(self, name: Any, values: Sequence[Any]) -> list[int]:
-        """Return the numbers of some states, which match by value. A number gives its bin's."""
-        states, edges = self.states[v := self.number(name)], self.bin_edges.get(v)
-        if edges is not None and all(isinstance(x, Real) and not math.isnan(x) for x in values):
-            return edges.searchsorted(np.array(values, float)).tolist()
-        if all(not isinstance(x, float | np.floating) and x in states for x in values):
-            return [states[value] for value in values]
+    def encode_states(self, name: Any, values: Sequence[Any]) -> list[int]:
+        """Return the codes of a variable's states, which match by value whatever their type.
+
+        If the variable is binned, a number gives the code of its bin.
+        """
+        v = self.index_of(name)
+        code_of = self.state_codes[v]
+        if v in self.bin_edges and all(isinstance(x, Real) and not math.isnan(x) for x in values):
+            return self.bin_edges[v].searchsorted(np.array(values, float)).tolist()
+        if all(not isinstance(x, float | np.floating) and x in code_of for x in values):
+            return [code_of[value] for value in values]
         try:
-            codes = category_codes(values, list(states), f"The variable {name!r}")
+            codes = category_codes(values, list(code_of), f"The variable {name!r}")
         except ValueError as error:
             raise ValueError(f"{name!r} has no state for a value. {error}") from None
-        if not (is_known := codes >= 0).all():
-            shown = list(states)[:STATES_SHOWN]
-            more = f" and {len(states) - len(shown):,} more" if len(states) > len(shown) else ""
-            advice = " Cut a column of measurements into bins first." if more else ""
-            raise ValueError(
-                f"{name!r} has no state {values[int(is_known.argmin())]!r}. "
-                f"Its states are {shown}{more}.{advice}"
-            )
+        is_known = codes >= 0
+        if not is_known.all():
+            message = f"{name!r} has no state {values[int(is_known.argmin())]!r}. "
+            message += f"Its states are {list(code_of)[:MAX_STATES_SHOWN]}"
+            if len(code_of) > MAX_STATES_SHOWN:
+                message += f" and {len(code_of) - MAX_STATES_SHOWN:,} more. "
+                message += "Cut a column of measurements into bins first"
+            raise ValueError(f"{message}.")
         return codes.astype(int).tolist()
 
-    def coded(self, assignment: Assignment | None) -> dict[int, int]:
-        """Return an assignment in numbers."""
+    def encode_assignment(self, assignment: Assignment | None) -> dict[int, int]:
+        """Return an assignment as a map from variables' indices to states' codes."""
         codes = {}
         for name, state in dict({} if assignment is None else assignment).items():
-            states = self.states[v := self.number(name)]
-            is_listed = isinstance(state, str | int) and state in states
-            codes[v] = states[state] if is_listed else self.state_codes(name, [state])[0]
+            v = self.index_of(name)
+            if isinstance(state, str | int) and state in self.state_codes[v]:  # the quick case
+                codes[v] = self.state_codes[v][state]
+            else:
+                [codes[v]] = self.encode_states(name, [state])
         return codes
 
-    def columns(self, codes: Ints) -> dict[Any, np.ndarray]:
-        """Return each variable's states in some rows."""
-        return {name: as_array(self.states[v])[codes[:, v]] for name, v in self.numbers.items()}
+    def decode_samples(self, codes: Ints) -> dict[Any, np.ndarray]:
+        """Map each variable's name to its states, given (n_samples, n_variables) codes."""
+        return {
+            name: states_as_array(self.state_codes[v])[codes[:, v]]
+            for name, v in self.variable_index.items()
+        }
 
     def neighbours(self, graph: Graph, names: Any) -> list[Any]:
-        """Return the other variables that an undirected graph joins to some."""
-        own, everyone = set(self.several(names)), list(self.numbers)
-        return [everyone[v] for v in sorted({u for v in own for u in graph[v]} - own)]
+        """Return the names of the other variables that are adjacent to these in a graph."""
+        variables = set(self.indices_of(names))
+        adjacent = {u for v in variables for u in graph[v]} - variables
+        all_names = self.names
+        return [all_names[v] for v in sorted(adjacent)]

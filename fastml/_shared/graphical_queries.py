@@ -1,25 +1,29 @@
-"""Questions about a product of factors, asked by the names of its variables and states."""
+"""The inference methods that Bayesian networks and Markov random fields have in common."""
 
 import warnings
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
-from fastml._shared.graphical_names import Assignment, Named
-from fastml_kernels.graphical.ancestral import Conditional
-from fastml_kernels.graphical.buckets import BEST, POSTERIORS, TOTAL
-from fastml_kernels.graphical.elimination import Answer, Elimination
+from fastml._shared.graphical_names import Assignment, NamedModel
+from fastml_kernels.graphical.ancestral import ConditionalTable
+from fastml_kernels.graphical.buckets import LOG_PARTITION, MARGINALS, MOST_PROBABLE
+from fastml_kernels.graphical.elimination import InferenceResult, VariableElimination
 from fastml_kernels.graphical.factors import Factor
-from fastml_kernels.graphical.sampling import ImpossibleError, Settings, draw_samples
+from fastml_kernels.graphical.sampling import (
+    ImpossibleEvidenceError,
+    SamplingOptions,
+    sample_posterior,
+)
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
 
-SAMPLING = {
+SAMPLING_RULES = {
     "n_samples": params.integer(1),
     "burn_in": params.integer(0),
     "thin": params.integer(1),
@@ -28,81 +32,98 @@ SAMPLING = {
 }
 
 
-class Queries:
-    """Exact inference, and Gibbs sampling. `evidence` maps observed variables to their states."""
+class InferenceMixin:
+    """Exact inference and Gibbs sampling. `evidence` maps observed variables to their states."""
 
     max_table_size: int
 
-    def _named(self) -> Named:
+    def _named_model(self) -> NamedModel:
+        """Return the model's variables, states and factors."""
         raise NotImplementedError
 
-    def _network(self, model: Named, about: Collection[int] | None = None) -> Elimination:
-        """Return the factors, of which those that cannot bear on some variables may be left out."""
-        return Elimination(model.factors, model.sizes, int(self.max_table_size))
+    def _inference(
+        self, model: NamedModel, relevant: Collection[int] | None = None
+    ) -> VariableElimination:
+        """Return the engine for a query. It may omit factors that `relevant` do not depend on."""
+        return VariableElimination(model.factors, model.cardinalities, int(self.max_table_size))
 
-    def _split_at(
-        self, model: Named, observed: Collection[int]
-    ) -> tuple[list[Factor], list[Conditional]]:
-        """Return the factors that evidence bears on, and the tables that follow from those."""
+    def _split_off_barren(
+        self, model: NamedModel, observed: Collection[int]
+    ) -> tuple[list[Factor], list[ConditionalTable]]:
+        """Return the factors that need inference, and the tables for ancestral sampling."""
         return model.factors, []
 
-    def _log_total(self, model: Named, evidence: dict[int, int]) -> float:
-        return float(self._network(model, evidence).ask(evidence, TOTAL).totals[0])
+    def _log_partition(self, model: NamedModel, evidence: dict[int, int]) -> float:
+        result = self._inference(model, evidence).infer(evidence, LOG_PARTITION)
+        return float(result.log_partition[0])
 
-    def _refuse(self, model: Named, evidence: dict[int, int], place: str = "") -> NoReturn:
-        """Raise the error of impossible evidence, with a part of it that is impossible alone."""
-        culprits = evidence
+    def _impossible_evidence_error(
+        self, model: NamedModel, evidence: dict[int, int], location: str = ""
+    ) -> ValueError:
+        """Return an error that names a minimal part of the evidence that is impossible."""
+        conflict = evidence
         for v in evidence:
-            rest = {u: state for u, state in culprits.items() if u != v}
+            without_v = {u: code for u, code in conflict.items() if u != v}
             with suppress(ValueError):  # with less evidence, the tables may be too large
-                culprits = rest if self._log_total(model, rest) == -np.inf else culprits
-        names = list(model.numbers)
-        words = ", ".join(f"{names[v]} = {list(model.states[v])[s]!r}" for v, s in culprits.items())
-        given = f", given the evidence{place}: {words} is impossible" if culprits else ""
-        raise ValueError(f"Every assignment has probability zero{given}.")
+                if self._log_partition(model, without_v) == -np.inf:
+                    conflict = without_v
+        message = "Every assignment has probability zero"
+        if conflict:
+            names = model.names
+            parts = [f"{names[v]} = {model.states_of(v)[code]!r}" for v, code in conflict.items()]
+            message += f", given the evidence{location}: {', '.join(parts)} is impossible"
+        return ValueError(f"{message}.")
 
-    def _possible(self, model: Named, evidence: dict[int, int], mode: int) -> Answer:
-        found = self._network(model).ask(evidence, mode)
-        if found.totals[0] == -np.inf:
-            self._refuse(model, evidence)
-        return found
+    def _infer(self, model: NamedModel, evidence: Assignment | None, task: int) -> InferenceResult:
+        """Run variable elimination on the whole model, and refuse impossible evidence."""
+        observed = model.encode_assignment(evidence)
+        result = self._inference(model).infer(observed, task)
+        if result.log_partition[0] == -np.inf:
+            raise self._impossible_evidence_error(model, observed)
+        return result
 
     def log_probability(self, assignment: Assignment, evidence: Assignment | None = None) -> float:
-        """Return ln P(assignment | evidence), where the assignment may leave variables out."""
-        model = self._named()
-        given, asked = model.coded(evidence), model.coded(assignment)
-        network = self._network(model, given | asked)
-        if (total := network.ask(given, TOTAL).totals[0]) == -np.inf:
-            self._refuse(model, given)
-        if any(asked.get(v, state) != state for v, state in given.items()):
+        """Return ln P(assignment | evidence). Variables that are in neither are summed out."""
+        model = self._named_model()
+        observed = model.encode_assignment(evidence)
+        queried = model.encode_assignment(assignment)
+        inference = self._inference(model, observed | queried)
+        log_evidence = inference.infer(observed, LOG_PARTITION).log_partition[0]
+        if log_evidence == -np.inf:
+            raise self._impossible_evidence_error(model, observed)
+        if any(queried.get(v, code) != code for v, code in observed.items()):
             return -np.inf
-        return float(network.ask(given | asked, TOTAL).totals[0] - total)
+        log_joint = inference.infer(observed | queried, LOG_PARTITION).log_partition[0]
+        return float(log_joint - log_evidence)
 
     def query(self, variables: Any, evidence: Assignment | None = None) -> Floats:
-        """Return the joint probabilities of some variables, with an axis for each in turn."""
-        model = self._named()
-        kept, given = model.several(variables), model.coded(evidence)
-        if len(set(kept) - given.keys()) < len(kept):
-            raise ValueError("A variable is asked for twice, or is also in the evidence.")
-        total, table = self._network(model, [*kept, *given]).joint(kept, given)
-        if total == -np.inf:
-            self._refuse(model, given)
-        return table
+        """Return the joint posterior P(variables | evidence), with an axis for each variable."""
+        model = self._named_model()
+        queried = model.indices_of(variables)
+        observed = model.encode_assignment(evidence)
+        if len(set(queried) - observed.keys()) < len(queried):
+            raise ValueError("A variable is queried twice, or is also in the evidence.")
+        inference = self._inference(model, [*queried, *observed])
+        log_evidence, posterior = inference.joint_posterior(queried, observed)
+        if log_evidence == -np.inf:
+            raise self._impossible_evidence_error(model, observed)
+        return posterior
 
     def marginals(self, evidence: Assignment | None = None) -> dict[Any, dict[Any, float]]:
-        """Return the probability of each state of each variable, all from one elimination."""
-        model = self._named()
-        found = iter(self._possible(model, model.coded(evidence), POSTERIORS).marginals[0].tolist())
+        """Return the posterior probability of each state of each variable, from one elimination."""
+        model = self._named_model()
+        # The marginals lie end to end, and each variable takes as many as it has states.
+        probabilities = iter(self._infer(model, evidence, MARGINALS).marginals[0].tolist())
         return {
-            name: dict(zip(model.states[v], found, strict=False))
-            for name, v in model.numbers.items()
+            name: dict(zip(model.state_codes[v], probabilities, strict=False))
+            for name, v in model.variable_index.items()
         }
 
     def most_probable(self, evidence: Assignment | None = None) -> dict[Any, Any]:
-        """Return the most probable assignment of all the variables together."""
-        model = self._named()
-        found = self._possible(model, model.coded(evidence), BEST).states[0]
-        return {name: list(model.states[v])[found[v]] for name, v in model.numbers.items()}
+        """Return the most probable joint assignment of all the variables (the MAP assignment)."""
+        model = self._named_model()
+        codes = self._infer(model, evidence, MOST_PROBABLE).states[0]
+        return {name: model.states_of(v)[codes[v]] for name, v in model.variable_index.items()}
 
     def gibbs_sample(
         self,
@@ -114,28 +135,35 @@ class Queries:
         random_state: Any = None,
         verbose: int = 0,
     ) -> dict[Any, np.ndarray]:
-        """Return each variable's states in samples from the posterior, given the evidence.
+        """Draw from the posterior given the evidence, and return each variable's sampled states.
 
-        Variables are drawn as one block, by elimination, so tables may be deterministic and the
-        samples are exact and independent. In a model that is too wide for that, Gibbs chains run
-        on the variables that are left, from starts that sequential Monte Carlo draws. Only those
-        chains need `burn_in` sweeps, and keep one sweep of every `thin`. Their samples are
-        shuffled.
+        The variables are drawn as one block, by variable elimination, so tables may be
+        deterministic and the samples are exact and independent. If the treewidth is too high for
+        that, Gibbs chains run on the variables that cannot be eliminated, from initial states that
+        sequential Monte Carlo draws. Only those chains use `burn_in` sweeps and keep one sweep of
+        every `thin`. Their samples are shuffled.
         """
-        params.check_params("gibbs_sample", SAMPLING, locals())
-        model = self._named()
-        how = Settings(int(n_samples), int(burn_in), int(thin), params.draw_seed(random_state))
-        given = model.coded(evidence)
-        require_memory(24 * how.n_samples * len(model.states), f"Drawing {how.n_samples:,} samples")
-        factors, descendants = self._split_at(model, given)
+        params.check_params("gibbs_sample", SAMPLING_RULES, locals())
+        model = self._named_model()
+        n_samples = int(n_samples)
+        options = SamplingOptions(
+            n_samples=n_samples,
+            burn_in=int(burn_in),
+            thin=int(thin),
+            seed=params.draw_seed(random_state),
+        )
+        observed = model.encode_assignment(evidence)
+        cardinalities = model.cardinalities
+        require_memory(24 * n_samples * len(cardinalities), f"Drawing {n_samples:,} samples")
+        factors, barren_tables = self._split_off_barren(model, observed)
         try:
-            with progress("Gibbs", how.n_samples, verbose, "sample") as advance:
-                samples = draw_samples(factors, model.sizes, given, descendants, how, advance)
-        except ImpossibleError:
-            samples = None
-        if samples is None:
-            self._refuse(model, given)
+            with progress("Gibbs", n_samples, verbose, "sample") as advance:
+                samples = sample_posterior(
+                    factors, cardinalities, observed, barren_tables, options, advance
+                )
+        except ImpossibleEvidenceError:
+            raise self._impossible_evidence_error(model, observed) from None
         if not samples.converged:
             message = "Independent runs of the sampler did not converge to the same marginals."
             warnings.warn(f"{message} Raise burn_in and thin.", ConvergenceWarning, stacklevel=2)
-        return model.columns(samples.states.T)
+        return model.decode_samples(samples.states.T)

@@ -1,82 +1,106 @@
-"""Turning a user's edges, tables and rows into numbers, with errors that name the culprit."""
+"""Validating and encoding a user's edges, conditional probability tables and rows."""
 
 import graphlib
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastml._shared.graphical_names import Named, pairs_of
-from fastml_kernels.graphical.dags import Parents, parents_first
+from fastml._shared.graphical_names import NamedModel, check_edges
+from fastml_kernels.graphical.dags import topological_order
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
 
-# Published tables are rounded, some to two digits: a line may miss 1 by this much.
-ROUNDING = 0.0101
-MOST_AXES = 60
+# By name: each column's sorted distinct values, and each row's index into them, or −1 if missing.
+FactorisedColumns: TypeAlias = Mapping[Any, tuple[list[Any], Ints]]
+
+# Published tables are rounded, some to two digits, so a distribution's sum may miss 1 by this much.
+SUM_TOLERANCE = 0.0101
+# NumPy allows 64 axes, and counting adds a few to a table's own.
+MAX_TABLE_AXES = 60
 
 
-def listed_parents(model: Named, edges: Any) -> list[list[int]]:
-    """Return each variable's parents, in the order of the edges."""
-    parents: list[list[int]] = [[] for _ in model.states]
-    for parent, child in dict.fromkeys(pairs_of(edges)):
-        parents[model.number(child)].append(model.number(parent))
+def count_rows(columns: FactorisedColumns) -> int:
+    """Return the length of the columns."""
+    _, indices = next(iter(columns.values()))
+    return len(indices)
+
+
+def check_dag(model: NamedModel, edges: Any) -> list[list[int]]:
+    """Return each variable's parents, in the order of the edges, unless those form a cycle."""
+    parents: list[list[int]] = [[] for _ in model.state_codes]
+    for parent, child in dict.fromkeys(check_edges(edges)):
+        parents[model.index_of(child)].append(model.index_of(parent))
+    try:
+        topological_order(parents)
+    except graphlib.CycleError as error:
+        _, cycle = error.args
+        names = model.names
+        path = " -> ".join(repr(names[v]) for v in cycle)
+        raise ValueError(f"The edges form a cycle: {path}.") from None
     return parents
 
 
-def check_acyclic(names: Sequence[Any], parents: Parents) -> None:
-    """Raise ValueError that spells out a cycle, if there is one."""
+def table_as_array(name: Any, table: Any) -> Floats:
+    """Return a copy of a user's table as an array of floats."""
     try:
-        parents_first(parents)
-    except graphlib.CycleError as error:
-        cycle = " -> ".join(repr(names[v]) for v in error.args[1])
-        raise ValueError(f"The edges form a cycle: {cycle}.") from None
+        return np.array(table, float, ndmin=1)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The table of {name!r} is not an array of numbers: {error}") from None
 
 
-def check_size(name: Any, shape: Sequence[int], most: int) -> None:
-    """Refuse a table that is too large, before it is made."""
-    if math.prod(shape) > most or len(shape) > MOST_AXES:
+def check_table_size(name: Any, shape: Sequence[int], max_table_size: int) -> None:
+    """Refuse a conditional probability table that is too large, before it is allocated."""
+    size = math.prod(shape)
+    if size > max_table_size or len(shape) > MAX_TABLE_AXES:
         raise ValueError(
             f"The table of {name!r} would have {len(shape) - 1} parents and "
-            f"{math.prod(shape):,} entries, but max_table_size is {most:,}."
+            f"{size:,} entries, but max_table_size is {max_table_size:,}."
         )
-    require_memory(32 * math.prod(shape), f"The table of {name!r}")
+    require_memory(32 * size, f"The table of {name!r}")
 
 
-def wrong_line(table: Floats) -> tuple[int, ...] | None:
-    """Return the place of the first line that is not a distribution."""
+def first_invalid_configuration(table: Floats) -> tuple[int, ...] | None:
+    """Return the first configuration of the parents whose probabilities are not a distribution."""
     with np.errstate(over="ignore", invalid="ignore"):
-        is_right = (table >= 0).all(axis=-1) & (abs(table.sum(axis=-1) - 1) <= ROUNDING)
-    return None if is_right.all() else tuple(np.argwhere(~is_right)[0].tolist())
+        is_valid = (table >= 0).all(axis=-1) & (abs(table.sum(axis=-1) - 1) <= SUM_TOLERANCE)
+    return None if is_valid.all() else tuple(np.argwhere(~is_valid)[0].tolist())
 
 
-def check_table(model: Named, v: int, parents: Sequence[int], table: Floats) -> Floats:
-    """Return a table whose lines add up to 1, given one whose lines nearly do."""
-    shape = tuple(len(model.states[u]) for u in (*parents, v))
+def check_table(model: NamedModel, v: int, parents: Sequence[int], table: Floats) -> Floats:
+    """Validate variable v's conditional probability table, and return it renormalised."""
+    family = (*parents, v)
+    shape = tuple(len(model.state_codes[u]) for u in family)
     if table.shape != shape:
-        names = list(model.numbers)
+        names = model.names
         raise ValueError(
             f"The table of {names[v]!r} has the shape {table.shape}, but needs {shape}: an axis "
-            f"for each of {[names[u] for u in (*parents, v)]}."
+            f"for each of {[names[u] for u in family]}."
         )
-    if (place := wrong_line(table)) is not None:
-        names = list(model.numbers)
-        given = {names[u]: list(model.states[u])[s] for u, s in zip(parents, place, strict=True)}
+    configuration = first_invalid_configuration(table)
+    if configuration is not None:
+        names = model.names
+        codes = zip(parents, configuration, strict=True)
+        given = {names[u]: model.states_of(u)[code] for u, code in codes}
+        condition = f" given {given}" if given else ""
         raise ValueError(
-            f"The probabilities of {names[v]!r}{f' given {given}' if given else ''} must not be "
-            f"negative and must sum to 1, but they are {table[place].tolist()}."
+            f"The probabilities of {names[v]!r}{condition} must not be negative and must sum to 1, "
+            f"but they are {table[configuration].tolist()}."
         )
+    # A distribution that is right to within rounding keeps its exact values.
     totals = table.sum(axis=-1, keepdims=True)
     return table / np.where(abs(totals - 1) > 1e-14, totals, 1)
 
 
-def coded_rows(model: Named, columns: Mapping[Any, tuple[list[Any], Ints]]) -> Ints:
-    """Return (rows, variables) states. A variable that has no column is missing in every row."""
-    n_rows = len(next(iter(columns.values()))[1])
-    codes = np.full((len(model.states), n_rows), -1, np.int32)
-    for name, (values, places) in columns.items():
-        v = model.number(name)
-        known = model.state_codes(name, values)
-        codes[v] = places if known == list(range(len(known))) else np.append(known, -1)[places]
+def encode_rows(model: NamedModel, columns: FactorisedColumns) -> Ints:
+    """Return (n_samples, n_variables) codes. A variable with no column is missing in every row."""
+    codes = np.full((len(model.state_codes), count_rows(columns)), -1, np.int32)
+    for name, (values, indices) in columns.items():
+        v = model.index_of(name)
+        value_codes = model.encode_states(name, values)
+        if value_codes == list(range(len(value_codes))):
+            codes[v] = indices
+        else:
+            codes[v] = np.append(value_codes, -1)[indices]
     return codes.T

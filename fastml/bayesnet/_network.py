@@ -12,67 +12,81 @@ from fastml._base.checks import check_sample_weight
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema, factorized
 from fastml._base.state import Array, Each, Maybe, Value
-from fastml._shared.graphical_names import Named, as_array, numbered, pairs_of
-from fastml._shared.graphical_queries import SAMPLING, Queries
+from fastml._shared.graphical_names import (
+    NamedModel,
+    check_edges,
+    check_states,
+    index_of_each,
+    states_as_array,
+)
+from fastml._shared.graphical_queries import SAMPLING_RULES, InferenceMixin
 from fastml.bayesnet import _learning
-from fastml.bayesnet._checks import check_acyclic, check_table, coded_rows, listed_parents
+from fastml.bayesnet._checks import check_dag, check_table, count_rows, encode_rows, table_as_array
 from fastml_kernels.graphical import dags
-from fastml_kernels.graphical.ancestral import Conditional
-from fastml_kernels.graphical.bayesian_network import conditionals_of, draw_rows, factors_of
-from fastml_kernels.graphical.buckets import POSTERIORS, TOTAL
-from fastml_kernels.graphical.elimination import Elimination
+from fastml_kernels.graphical.ancestral import ConditionalTable
+from fastml_kernels.graphical.bayesian_network import (
+    as_factors,
+    in_topological_order,
+    sample_network,
+)
+from fastml_kernels.graphical.buckets import LOG_PARTITION, MARGINALS
+from fastml_kernels.graphical.elimination import VariableElimination
 from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
 
-_EDGES = params.instance(Collection, "a list of pairs") | params.NONE
+_EDGES_RULE = params.instance(Collection, "a list of pairs") | params.NONE
 
 
-class BayesianNetwork(Queries, DensityMixin, Estimator):
-    """A distribution of discrete variables: P(x) = Π P(variable | its parents).
+class BayesianNetwork(InferenceMixin, DensityMixin, Estimator):
+    """A Bayesian network of discrete variables: P(x) = Π P(variable | its parents).
 
-    `fit` learns the tables, and the edges unless they are given. `from_tables` builds one by hand.
+    `fit` learns the conditional probability tables, and the graph unless `edges` gives it.
+    `from_tables` builds a network by hand.
 
     Parameters
     ----------
     edges : list of (parent, child), default=None
-        The graph. By default it is searched for.
+        The directed acyclic graph. By default it is learned by structure search.
     criterion : {"bic", "aic", "mdl", "likelihood"}, default="bic"
-        The search maximises the log-likelihood less a cost for each free parameter: ½·ln n, 1,
-        `parameter_cost`, or nothing. With no cost, give `max_parents`: every edge gains.
+        The search maximises the log-likelihood less a penalty for each free parameter: ½·ln n, 1,
+        `parameter_cost`, or nothing. With no penalty every edge helps, so give `max_parents`.
     parameter_cost : float, default=None
-        That of "mdl", in nats. None is ½·ln n.
+        The penalty of "mdl", in nats. None is ½·ln n.
     search : {"hill_climbing", "tree"}, default="hill_climbing"
-        "tree" finds the exact optimum among the graphs with at most one parent for each variable.
+        "tree" is the Chow-Liu method: the exact optimum with at most one parent for each variable.
     max_parents : int, default=None
+        The maximum number of parents of a variable.
     required_edges, forbidden_edges : list of (parent, child), default=None
+        Edges that the search must keep, and edges that it may not add.
     tabu_length : int, default=100
-        A climb never returns to its last so many graphs, and stops after so many moves without a
-        better one. 0 is plain hill climbing.
+        Hill climbing never returns to any of this many latest graphs, and stops after this many
+        moves without a better score. 0 is plain hill climbing.
     n_restarts : int, default=0
-        Further climbs, each from the best graph with the edges of a random neighbourhood removed.
+        Further runs of hill climbing. Each starts from the best graph so far, without the edges of
+        a random variable and its neighbours.
     alpha : float, default=0.0
-        A Dirichlet prior: this is added to each count. 0 is maximum likelihood.
+        A Dirichlet prior, added to each count. 1 is Laplace smoothing, and 0 is maximum likelihood.
     equivalent_sample_size : float, default=0.0
-        The BDeu prior: this is shared out among each table's counts.
+        The BDeu prior: this is divided evenly among each table's counts.
     states : dict, default=None
-        Maps variables to the lists of their states, or to counts. The others have the values of
-        their columns. A variable that has no column is hidden.
+        Maps variables to the lists of their states, or to their numbers of states. The others have
+        the values of their columns. A variable that has no column is hidden.
     n_bins : int, default=5
-        A continuous column is cut into so many bins of about equal weight, which are its states.
-        Rows and evidence may give it numbers. It is one that `states` does not name, that has
-        fractions, and that has over 100 values, or over 10 with fewer than 10 rows for each.
+        A continuous column is cut into this many quantile bins, which are its states. Rows and
+        evidence may still give it numbers. A column is continuous if `states` does not name it, it
+        has fractional values, and it has over 100 values, or over 10 with under 10 rows for each.
     max_iter : int, default=200
-        The most iterations of EM, which runs if there are gaps or hidden variables.
+        The maximum number of iterations of EM, which runs if values are missing or hidden.
     tol : float, default=1e-6
-        EM stops when the mean log-likelihood gains less.
+        EM stops when the mean log-likelihood changes by less than this.
     n_init : int, default=1
-        Random starts of EM, for hidden variables.
+        The number of random starts of EM, if there are hidden variables.
     max_table_size : int, default=2**24
-        The most entries of a variable's table, or of one that exact inference needs.
+        The maximum number of entries of a variable's table, or of one that exact inference needs.
     random_state : int or RandomState, default=None
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None is all that the process may use.
     verbose : int, default=0
         Shows progress bars.
 
@@ -82,13 +96,13 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
     states_, parents_ : dict
         Each variable's list of states, and of parents.
     bin_edges_ : dict
-        The upper ends of each continuous column's bins.
+        The upper edges of each continuous column's bins.
     tables_ : dict
-        Each variable's probabilities, with an axis for each parent and then its own.
+        Each variable's conditional probability table: an axis for each parent, and then its own.
     n_parameters_ : int
         The number of free parameters.
     n_iter_ : int
-        The iterations of EM.
+        The number of iterations of EM.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
 
@@ -105,7 +119,7 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
     """
 
     _rules: ClassVar = {
-        **dict.fromkeys(("edges", "required_edges", "forbidden_edges"), _EDGES),
+        **dict.fromkeys(("edges", "required_edges", "forbidden_edges"), _EDGES_RULE),
         "criterion": params.one_of("bic", "aic", "mdl", "likelihood"),
         "parameter_cost": params.real(0) | params.NONE,
         "search": params.one_of("hill_climbing", "tree"),
@@ -136,10 +150,26 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
         "bin_edges_",
         "n_parameters_",
         "_model",
-        "_whole",
+        "_full_inference",
     )
     edges: Any
-    states: Any
+    criterion: str
+    parameter_cost: float | None
+    search: str
+    max_parents: int | None
+    required_edges: Any
+    forbidden_edges: Any
+    tabu_length: int
+    n_restarts: int
+    alpha: float
+    equivalent_sample_size: float
+    states: Mapping[Any, Any] | None
+    n_bins: int
+    max_iter: int
+    tol: float
+    n_init: int
+    random_state: Any
+    verbose: int
     _names: list[Any]
     _states: list[list[Any]]
     _parents: list[list[int]]
@@ -173,133 +203,142 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
 
     @classmethod
     def from_tables(cls, tables: Mapping[Any, Any], edges: Any = (), states: Any = None) -> Self:
-        """Return the network with these probabilities, as if it had been fitted.
+        """Return the network with these conditional probability tables, as if it had been fitted.
 
         A table has an axis for each parent, in the order of the `edges`, and then its own.
         Variables that `states` leaves out have the states 0, 1, 2, ...
         """
-        arrays, declared, edges = {}, dict(states or {}), pairs_of(edges)
-        for name, table in tables.items():
-            try:
-                arrays[name] = np.array(table, float, ndmin=1)
-            except (TypeError, ValueError) as error:
-                raise ValueError(
-                    f"The table of {name!r} is not an array of numbers: {error}"
-                ) from None
-        if not arrays or (bare := [name for name in declared if name not in arrays]):
-            raise ValueError(f"{bare[0]!r} has no table." if arrays else "There are no tables.")
-        own = [
-            numbered(name, declared.get(name, table.shape[-1])) for name, table in arrays.items()
+        declared = dict(states or {})
+        edges = check_edges(edges)
+        arrays = {name: table_as_array(name, table) for name, table in tables.items()}
+        if not arrays:
+            raise ValueError("There are no tables.")
+        for name in declared:
+            if name not in arrays:
+                raise ValueError(f"{name!r} has no table.")
+        state_codes = [
+            check_states(name, declared.get(name, table.shape[-1]))
+            for name, table in arrays.items()
         ]
-        model = Named({name: v for v, name in enumerate(arrays)}, own, [])
-        check_acyclic(list(arrays), parents := listed_parents(model, edges))
+        model = NamedModel(index_of_each(arrays), state_codes, factors=[])
+        parents = check_dag(model, edges)
         checked = [check_table(model, v, parents[v], t) for v, t in enumerate(arrays.values())]
-        network = cls(edges, states=dict(zip(arrays, map(list, own), strict=True)))
-        network._keep(model, len(arrays), parents, checked, 0)
+        network = cls(edges, states={name: model.states_of(v) for v, name in enumerate(arrays)})
+        network._set_state(model, len(arrays), _learning.LearnedNetwork(parents, checked, n_iter=0))
         network._derive()
         return network
 
     @fits
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Learn from a frame, an array or a dict of columns.
+        """Learn the network from a data frame, an array or a dict of columns.
 
-        Each distinct value is a state, but for those of continuous columns, which are binned.
-        A weight counts as so many rows, in the criterion too.
+        Each distinct value is a state, except in continuous columns, which are binned. A row of
+        weight w counts as w rows, in the criterion too.
         """
         columns = factorized(X)
-        _, places = next(iter(columns.values()))
-        weights = check_sample_weight(sample_weight, len(places))
-        codes = coded_rows(model := _learning.variables_of(self, columns, weights), columns)
-        if weights is None:
-            weights = np.ones(len(codes))
-        elif not weights.all():
-            codes, weights = codes[weights > 0], weights[weights > 0]
-        self._keep(model, len(columns), *_learning.learn(self, model, codes, weights))
-        _learning.warn_of_idle(self._names, len(columns), self._parents)
+        weight = check_sample_weight(sample_weight, count_rows(columns))
+        model = _learning.find_variables(self, columns, weight)
+        codes = encode_rows(model, columns)
+        if weight is None:
+            weight = np.ones(len(codes))
+        elif not weight.all():
+            codes = codes[weight > 0]
+            weight = weight[weight > 0]
+        self._set_state(model, len(columns), _learning.learn_network(self, model, codes, weight))
+        _learning.warn_of_childless_hidden(self._names, len(columns), self._parents)
         return self
 
-    def _keep(
-        self,
-        model: Named,
-        n_columns: int,
-        parents: list[list[int]],
-        tables: list[Floats],
-        n_iter: int,
+    def _set_state(
+        self, model: NamedModel, n_columns: int, learned: _learning.LearnedNetwork
     ) -> None:
-        self._names, self._states = list(model.numbers), [list(own) for own in model.states]
-        self._parents, self._tables, self.n_iter_ = parents, tables, n_iter
+        """Store the fitted state. The variables after the first `n_columns` are hidden."""
+        variables = range(len(model.state_codes))
+        self._names = model.names
+        self._states = [model.states_of(v) for v in variables]
+        self._parents = learned.parents
+        self._tables = learned.tables
+        self.n_iter_ = learned.n_iter
         if model.bin_edges:
-            self._bin_edges = [model.bin_edges.get(v, np.empty(0)) for v in range(len(tables))]
-        names = tuple(self._names[:n_columns])
-        self._adopt(
-            Schema(n_columns, names if all(isinstance(n, str) for n in names) else None, {})
+            self._bin_edges = [model.bin_edges.get(v, np.empty(0)) for v in variables]
+        column_names = tuple(self._names[:n_columns])
+        are_strings = all(isinstance(name, str) for name in column_names)
+        self._adopt(Schema(n_columns, column_names if are_strings else None, {}))
+
+    def _stored_variables(self) -> NamedModel:
+        """Return the variables of the fitted state, without their factors."""
+        bin_edges = getattr(self, "_bin_edges", ())
+        return NamedModel(
+            variable_index=index_of_each(self._names),
+            state_codes=list(map(check_states, self._names, self._states)),
+            factors=[],
+            bin_edges={v: edges for v, edges in enumerate(bin_edges) if len(edges)},
         )
 
-    def _numbered(self) -> Named:
-        states = list(map(numbered, self._names, self._states))
-        edges = {v: own for v, own in enumerate(getattr(self, "_bin_edges", ())) if len(own)}
-        return Named({name: v for v, name in enumerate(self._names)}, states, [], edges)
-
     def _verify(self) -> None:
-        model, n = self._numbered(), len(self._names)
-        is_legal = all(len(set(own) & set(range(n))) == len(own) for own in self._parents)
-        self._require(is_legal and dags.is_acyclic(self._parents), "edges_")
-        self._require(len(model.numbers) == n >= self.n_features_in_, "states_")
+        model = self._stored_variables()
+        variables = set(range(len(self._names)))
+        are_distinct_variables = all(len(variables & set(p)) == len(p) for p in self._parents)
+        self._require(are_distinct_variables and dags.is_acyclic(self._parents), "edges_")
+        self._require(len(model.variable_index) == len(variables) >= self.n_features_in_, "states_")
         for v, edges in model.bin_edges.items():
-            is_rising = bool((edges[1:] > edges[:-1]).all() and edges[-1] == np.inf)
-            self._require(is_rising and len(edges) == len(model.states[v]), "bin_edges_")
+            is_increasing = bool((edges[1:] > edges[:-1]).all() and edges[-1] == np.inf)
+            self._require(is_increasing and len(edges) == len(self._states[v]), "bin_edges_")
         for v, table in enumerate(self._tables):
             check_table(model, v, self._parents[v], table)
 
     def _derive(self) -> None:
         names = self._names
         self.states_ = dict(zip(names, map(list, self._states), strict=True))
-        self.parents_ = {names[v]: [names[u] for u in own] for v, own in enumerate(self._parents)}
-        self.edges_ = [(parent, child) for child, own in self.parents_.items() for parent in own]
+        self.parents_ = {name: [names[u] for u in self._parents[v]] for v, name in enumerate(names)}
+        self.edges_ = [(parent, child) for child in names for parent in self.parents_[child]]
         self.tables_ = dict(zip(names, map(frozen, self._tables), strict=True))
         self.n_parameters_ = sum(t.size - t.size // t.shape[-1] for t in self._tables)
-        self._model = self._numbered()._replace(factors=factors_of(self._parents, self._tables))
+        factors = as_factors(self._parents, self._tables)
+        self._model = self._stored_variables()._replace(factors=factors)
         self.bin_edges_ = {names[v]: edges for v, edges in self._model.bin_edges.items()}
-        self._whole = super()._network(self._model)
+        self._full_inference = super()._inference(self._model)
 
-    def _named(self) -> Named:
+    def _named_model(self) -> NamedModel:
         self._require_fitted()
         return self._model
 
-    def _network(self, model: Named, about: Collection[int] | None = None) -> Elimination:
-        """Only the ancestors of some variables bear on them: the other tables sum to 1."""
-        if self._whole.most != self.max_table_size:
-            self._whole = super()._network(model)
-        if about is None or self._whole.is_easy():
-            return self._whole
-        kept = dags.ancestors(self._parents, about)
-        sizes = [size if v in kept else 1 for v, size in enumerate(model.sizes)]
-        return Elimination([model.factors[v] for v in sorted(kept)], sizes, self._whole.most)
+    def _inference(
+        self, model: NamedModel, relevant: Collection[int] | None = None
+    ) -> VariableElimination:
+        """Prune a large network to the ancestors of `relevant`, since the other tables sum to 1."""
+        if self._full_inference.max_table_size != self.max_table_size:
+            self._full_inference = super()._inference(model)
+        if relevant is None or self._full_inference.is_small():
+            return self._full_inference
+        kept = dags.ancestral_set(self._parents, relevant)
+        factors = [model.factors[v] for v in sorted(kept)]
+        cardinalities = [n if v in kept else 1 for v, n in enumerate(model.cardinalities)]
+        return VariableElimination(factors, cardinalities, self._full_inference.max_table_size)
 
-    def _split_at(
-        self, model: Named, observed: Collection[int]
-    ) -> tuple[list[Factor], list[Conditional]]:
-        """Variables with no observed descendant follow their own tables, however wide the graph."""
-        kept = dags.ancestors(self._parents, observed)
-        tables = conditionals_of(self._parents, self._tables)
-        descendants = [own for own in tables if own.variable not in kept]
-        return [model.factors[v] for v in sorted(kept)], descendants
+    def _split_off_barren(
+        self, model: NamedModel, observed: Collection[int]
+    ) -> tuple[list[Factor], list[ConditionalTable]]:
+        """A variable with no observed descendant follows its own table, whatever the treewidth."""
+        kept = dags.ancestral_set(self._parents, observed)
+        tables = in_topological_order(self._parents, self._tables)
+        barren_tables = [table for table in tables if table.variable not in kept]
+        return [model.factors[v] for v in sorted(kept)], barren_tables
 
-    def _graph(self) -> tuple[Named, list[list[int]]]:
-        """Return the fitted graph or, before any fit, that of `edges`."""
+    def _graph(self) -> tuple[NamedModel, list[list[int]]]:
+        """Return the variables and their parents: as fitted or, before any fit, from `edges`."""
         if self.__sklearn_is_fitted__() or self.edges is None:
-            return self._named(), self._parents
-        named = [*(self.states or ()), *(name for edge in pairs_of(self.edges) for name in edge)]
-        names = list(dict.fromkeys(named))
-        model = Named({name: v for v, name in enumerate(names)}, [{} for _ in names], [])
-        check_acyclic(names, parents := listed_parents(model, self.edges))
-        return model, parents
+            return self._named_model(), self._parents
+        endpoints = [name for edge in check_edges(self.edges) for name in edge]
+        names = dict.fromkeys([*(self.states or ()), *endpoints])
+        model = NamedModel(index_of_each(names), state_codes=[{} for _ in names], factors=[])
+        return model, check_dag(model, self.edges)
 
     def moral_graph(self) -> list[tuple[Any, Any]]:
-        """Return the undirected edges that are left when parents of one child are joined."""
+        """Return the moral graph's edges: the network's, and those between parents of one child."""
         model, parents = self._graph()
-        graph, names = dags.moral_graph(parents, range(len(parents))), list(model.numbers)
-        return [(names[v], names[u]) for v, near in enumerate(graph) for u in sorted(near) if u > v]
+        graph = dags.moral_graph(parents, range(len(parents)))
+        names = model.names
+        return [(names[v], names[u]) for v in range(len(graph)) for u in sorted(graph[v]) if u > v]
 
     def markov_blanket(self, variables: Any) -> list[Any]:
         """Return some variables' parents, children, and children's other parents."""
@@ -309,17 +348,21 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
     def is_separated(self, first: Any, second: Any, given: Any = ()) -> bool:
         """Return whether two sets of variables are d-separated by the given ones."""
         model, parents = self._graph()
-        return dags.is_separated(parents, *map(model.several, (first, second, given)))
+        return dags.is_d_separated(parents, *map(model.indices_of, (first, second, given)))
 
     def sample(self, n_samples: int = 1, *, random_state: Any = None) -> dict[Any, np.ndarray]:
-        """Return each variable's states in independent rows, drawn from parents to children."""
-        params.check_params("sample", SAMPLING, locals())
-        model, seed = self._named(), params.draw_seed(random_state)
-        require_memory(16 * int(n_samples) * len(model.states), f"Drawing {n_samples:,} samples")
-        return model.columns(draw_rows(self._parents, self._tables, int(n_samples), seed))
+        """Draw independent samples by ancestral sampling, and return each variable's states."""
+        params.check_params("sample", SAMPLING_RULES, locals())
+        model = self._named_model()
+        seed = params.draw_seed(random_state)
+        n_samples = int(n_samples)
+        require_memory(16 * n_samples * len(self._names), f"Drawing {n_samples:,} samples")
+        return model.decode_samples(sample_network(self._parents, self._tables, n_samples, seed))
 
-    def _rows(self, X: Any, asked: Any = ()) -> tuple[Ints, Elimination]:
-        model, columns = self._named(), factorized(X)
+    def _prepare_rows(self, X: Any, queried: Any = ()) -> tuple[Ints, VariableElimination]:
+        """Return the codes of X, in which `queried` are missing, and the engine for those rows."""
+        model = self._named_model()
+        columns = factorized(X)
         if not isinstance(X, Mapping) and not hasattr(X, "columns"):
             if len(columns) != self.n_features_in_:
                 raise ValueError(
@@ -327,40 +370,41 @@ class BayesianNetwork(Queries, DensityMixin, Estimator):
                     f"{self.n_features_in_} features as input."
                 )
             columns = dict(zip(self._names, columns.values(), strict=False))
-        for name in asked:  # its own column, if there is one, is no evidence
-            columns[name] = [], np.full(len(next(iter(columns.values()))[1]), -1)
-        return coded_rows(model, columns), self._network(model, list(map(model.number, columns)))
+        for name in queried:
+            columns[name] = [], np.full(count_rows(columns), -1)
+        codes = encode_rows(model, columns)
+        return codes, self._inference(model, [model.index_of(name) for name in columns])
 
     def score_samples(self, X: Any) -> Floats:
-        """Return each row's log-likelihood, with its gaps and any absent columns summed out."""
-        codes, network = self._rows(X)
-        return network.ask_rows(codes, TOTAL, n_jobs=self.n_jobs).totals
+        """Return each row's log-likelihood, with missing values and absent columns summed out."""
+        codes, inference = self._prepare_rows(X)
+        return inference.infer_rows(codes, LOG_PARTITION, n_jobs=self.n_jobs).log_partition
 
     def score(self, X: Any, y: None = None) -> float:
         """Return the mean log-likelihood."""
         return float(self.score_samples(X).mean())
 
     def aic(self, X: Any) -> float:
-        """Return Akaike's criterion, −2·ln L + 2·parameters. Lower is better."""
+        """Return Akaike's information criterion, −2·ln L + 2·n_parameters. Lower is better."""
         return float(-2 * self.score_samples(X).sum() + 2 * self.n_parameters_)
 
     def bic(self, X: Any) -> float:
-        """Return the Bayesian criterion, −2·ln L + parameters·ln n. Lower is better."""
+        """Return the Bayesian information criterion, −2·ln L + n_parameters·ln n, to minimise."""
         scores = self.score_samples(X)
         return float(-2 * scores.sum() + self.n_parameters_ * np.log(len(scores)))
 
     def predict_proba(self, X: Any, variable: Any) -> Floats:
         """Return the probability of each of a variable's states, given each row's other values."""
-        (codes, network), model = self._rows(X, [variable]), self._named()
-        found = network.ask_rows(
-            codes, POSTERIORS, asked=model.number(variable), n_jobs=self.n_jobs
-        )
-        if found.totals[row := found.totals.argmin()] == -np.inf:
-            evidence = {v: state for v, state in enumerate(codes[row].tolist()) if state >= 0}
-            self._refuse(model, evidence, f" of row {row}")
-        return found.marginals
+        codes, inference = self._prepare_rows(X, [variable])
+        v = self._model.index_of(variable)
+        result = inference.infer_rows(codes, MARGINALS, query_variable=v, n_jobs=self.n_jobs)
+        row = result.log_partition.argmin()
+        if result.log_partition[row] == -np.inf:
+            evidence = {u: code for u, code in enumerate(codes[row].tolist()) if code >= 0}
+            raise self._impossible_evidence_error(self._model, evidence, f" of row {row}")
+        return result.marginals
 
     def predict(self, X: Any, variable: Any) -> np.ndarray:
         """Return a variable's most probable state, given each row's other values."""
-        best = self.predict_proba(X, variable).argmax(axis=1)
-        return as_array(self.states_[variable])[best]
+        codes = self.predict_proba(X, variable).argmax(axis=1)
+        return states_as_array(self.states_[variable])[codes]

@@ -1,6 +1,7 @@
 """Markov random fields of named, discrete variables."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,37 +9,65 @@ from sklearn.base import BaseEstimator
 
 from fastml._base import params
 from fastml._base.estimator import keep_params
-from fastml._shared.graphical_names import Assignment, Named, numbered, pairs_of
-from fastml._shared.graphical_queries import Queries
+from fastml._shared.graphical_names import Assignment, NamedModel, check_edges, check_states
+from fastml._shared.graphical_queries import InferenceMixin
+from fastml_kernels.data.probabilities import safe_log
 from fastml_kernels.graphical import graphs
 from fastml_kernels.graphical.factors import Factor
-from fastml_kernels.mixture.probabilities import logs_of
 from fastml_kernels.runtime.arrays import Floats
 
-LIST_OF_PAIRS = params.Rule(
-    "a list of (clique, table) pairs",
-    lambda v: (
-        isinstance(v, list | tuple) and all(isinstance(p, list | tuple) and len(p) == 2 for p in v)
-    ),
+# Energies up to here can be added up without overflow.
+MAX_ENERGY = 1e290
+
+
+def _is_list_of_pairs(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(
+        isinstance(item, list | tuple) and len(item) == 2 for item in value
+    )
+
+
+_TABLES_RULE = (
+    params.instance(Mapping, "a dict")
+    | params.Rule("a list of (clique, table) pairs", _is_list_of_pairs)
+    | params.NONE
 )
-TABLES = params.instance(Mapping, "a dict") | LIST_OF_PAIRS | params.NONE
-LARGEST_ENERGY = 1e290
 
 
-def _log_table(given: Any, clique: Any, are_energies: bool) -> Floats:
-    try:
-        table = np.array(given, float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"The table of {clique!r} is not an array of numbers: {error}") from None
-    if are_energies and not ((abs(table) <= LARGEST_ENERGY) | (table == np.inf)).all():
-        raise ValueError(f"The energies of {clique!r} must be within ±{LARGEST_ENERGY}, or inf.")
-    if not are_energies and not ((table >= 0) & (table < np.inf)).all():
-        raise ValueError(f"The potentials of {clique!r} must be finite, and not negative.")
-    return -table if are_energies else logs_of(table)
+def _log_potentials(tables: Any, are_energies: bool) -> Iterator[tuple[Any, Floats]]:
+    """Yield each clique of `potentials` or `energies`, with its table as log-potentials."""
+    for clique, values in tables.items() if isinstance(tables, Mapping) else tables or ():
+        try:
+            table = np.array(values, float)
+        except (TypeError, ValueError) as error:
+            message = f"The table of {clique!r} is not an array of numbers: {error}"
+            raise ValueError(message) from None
+        if are_energies:
+            if not ((abs(table) <= MAX_ENERGY) | (table == np.inf)).all():
+                raise ValueError(
+                    f"The energies of {clique!r} must be within ±{MAX_ENERGY}, or inf."
+                )
+            yield clique, -table
+        else:
+            if not ((table >= 0) & (table < np.inf)).all():
+                raise ValueError(f"The potentials of {clique!r} must be finite, and not negative.")
+            yield clique, safe_log(table)
 
 
-class MarkovRandomField(Queries, BaseEstimator):
-    """A distribution of discrete variables that is a product of potentials on cliques.
+def _clique_names(clique: Any, n_axes: int) -> tuple[Any, ...]:
+    """Return the names of a clique's variables, one for each axis of its table."""
+    # A name may be a tuple itself, such as a pixel's (row, column). With one axis it is read so.
+    is_list_of_names = isinstance(clique, tuple | list) and (n_axes != 1 or len(clique) == 1)
+    names = tuple(clique) if is_list_of_names else (clique,)
+    if not len(set(names)) == len(names) == n_axes:
+        raise ValueError(
+            f"The table of {clique!r} has {n_axes} axes: it needs one for each variable, in a "
+            "tuple of distinct names."
+        )
+    return names
+
+
+class MarkovRandomField(InferenceMixin, BaseEstimator):
+    """A Markov random field of discrete variables: a product of potentials on cliques.
 
     P(x) = Π potential(x) · Π exp(−energy(x)) / Z. It is built by hand, and has no `fit`.
 
@@ -49,8 +78,8 @@ class MarkovRandomField(Queries, BaseEstimator):
     energies : dict or list of pairs, default=None
         The same, for tables of −ln potential. `inf` rules an assignment out.
     states : dict, default=None
-        Maps variables to the lists of their states, or to counts. The others have the states 0, 1,
-        2, ... of their tables, or 0 and 1 if they are in none.
+        Maps variables to the lists of their states, or to their numbers of states. The others have
+        the states 0, 1, 2, ... of their tables, or 0 and 1 if they are in no table.
     edges : list of pairs, default=None
         Further edges of the graph, which carry no potential.
     max_table_size : int, default=2**24
@@ -69,15 +98,15 @@ class MarkovRandomField(Queries, BaseEstimator):
     """
 
     _rules: ClassVar = {
-        "potentials": TABLES,
-        "energies": TABLES,
+        "potentials": _TABLES_RULE,
+        "energies": _TABLES_RULE,
         "states": params.instance(Mapping, "a dict") | params.NONE,
         "edges": params.ARRAY | params.NONE,
         "max_table_size": params.integer(1),
     }
     potentials: Any
     energies: Any
-    states: Any
+    states: Mapping[Any, Any] | None
     edges: Any
 
     def __init__(
@@ -96,83 +125,81 @@ class MarkovRandomField(Queries, BaseEstimator):
         tags.requires_fit = False
         return tags
 
-    def _named(self) -> Named:
+    def _named_model(self) -> NamedModel:
         params.check_params(type(self).__name__, self._rules, vars(self))
-        declared = {name: numbered(name, states) for name, states in (self.states or {}).items()}
-        model = Named({}, [], [])
+        declared = {
+            name: check_states(name, states) for name, states in (self.states or {}).items()
+        }
+        model = NamedModel(variable_index={}, state_codes=[], factors=[])
 
-        def enter(name: Any, size: int) -> int:
-            if name not in model.numbers:
-                model.numbers[name] = len(model.states)
-                model.states.append(declared.get(name) or numbered(name, size))
-            return model.numbers[name]
+        def add_variable(name: Any, cardinality: int) -> int:
+            if name not in model.variable_index:
+                model.variable_index[name] = len(model.state_codes)
+                model.state_codes.append(declared.get(name) or check_states(name, cardinality))
+            return model.variable_index[name]
 
-        for tables, are_energies in ((self.potentials, False), (self.energies, True)):
-            for clique, table in tables.items() if isinstance(tables, Mapping) else tables or ():
-                logs = _log_table(table, clique, are_energies)
-                is_one = logs.ndim == 1 and not (
-                    isinstance(clique, tuple | list) and len(clique) == 1
+        for clique, log_values in itertools.chain(
+            _log_potentials(self.potentials, are_energies=False),
+            _log_potentials(self.energies, are_energies=True),
+        ):
+            names = _clique_names(clique, log_values.ndim)
+            scope = tuple(map(add_variable, names, log_values.shape))
+            shape = tuple(len(model.state_codes[v]) for v in scope)
+            if log_values.shape != shape:
+                raise ValueError(
+                    f"The table of {clique!r} has the shape {log_values.shape}, but its variables "
+                    f"have {shape} states."
                 )
-                names = (
-                    tuple(clique) if isinstance(clique, tuple | list) and not is_one else (clique,)
-                )
-                if not len(set(names)) == len(names) == logs.ndim:
-                    raise ValueError(
-                        f"The table of {clique!r} has {logs.ndim} axes: it needs one for each "
-                        "variable, in a tuple of distinct names."
-                    )
-                scope = tuple(map(enter, names, logs.shape))
-                if logs.shape != (shape := tuple(len(model.states[v]) for v in scope)):
-                    raise ValueError(
-                        f"The table of {clique!r} has the shape {logs.shape}, but its variables "
-                        f"have {shape} states."
-                    )
-                model.factors.append(Factor(scope, logs))
-        for name in (*declared, *(name for edge in pairs_of(self.edges) for name in edge)):
-            enter(name, 2)
+            model.factors.append(Factor(scope, log_values))
+        for name in itertools.chain(declared, *check_edges(self.edges)):
+            add_variable(name, cardinality=2)
         return model
 
-    def _graph(self, model: Named) -> graphs.Graph:
-        edges = [[model.number(name) for name in edge] for edge in pairs_of(self.edges)]
-        return graphs.graph_of(len(model.states), [*edges, *(f.scope for f in model.factors)])
+    def _graph(self, model: NamedModel) -> graphs.Graph:
+        edges = [[model.index_of(name) for name in edge] for edge in check_edges(self.edges)]
+        scopes = [factor.scope for factor in model.factors]
+        return graphs.graph_from_cliques(len(model.state_codes), [*edges, *scopes])
 
     @property
     def variables(self) -> dict[Any, list[Any]]:
         """Each variable's states. Variables are in the order in which they are first named."""
-        model = self._named()
-        return {name: list(model.states[v]) for name, v in model.numbers.items()}
+        model = self._named_model()
+        return {name: model.states_of(v) for name, v in model.variable_index.items()}
 
     def maximal_cliques(self) -> list[tuple[Any, ...]]:
-        """Return the sets of mutual neighbours that no other variable can join."""
-        model = self._named()
-        names, cliques = list(model.numbers), graphs.maximal_cliques(self._graph(model))
+        """Return the maximal cliques: the fully connected sets that no other variable extends."""
+        model = self._named_model()
+        names = model.names
+        cliques = graphs.maximal_cliques(self._graph(model))
         return [tuple(names[v] for v in clique) for clique in cliques]
 
     def markov_blanket(self, variables: Any) -> list[Any]:
-        """Return the neighbours of some variables: given those, they depend on no other."""
-        model = self._named()
+        """Return some variables' neighbours, given which they are independent of the rest."""
+        model = self._named_model()
         return model.neighbours(self._graph(model), variables)
 
     def is_separated(self, first: Any, second: Any, given: Any = ()) -> bool:
-        """Return whether every path between two sets of variables passes a given one."""
-        model = self._named()
-        found = graphs.reachable(
-            self._graph(model), model.several(first), set(model.several(given))
-        )
-        return found.isdisjoint(model.several(second))
+        """Return whether every path between two sets of variables passes through a given one."""
+        model = self._named_model()
+        sources = model.indices_of(first)
+        blocked = set(model.indices_of(given))
+        reached = graphs.reachable(self._graph(model), sources, blocked)
+        return reached.isdisjoint(model.indices_of(second))
 
     def log_partition(self, evidence: Assignment | None = None) -> float:
-        """Return ln Z, where Z sums the product over the assignments that fit the evidence."""
-        return self._log_total(model := self._named(), model.coded(evidence))
+        """Return ln Z, where Z sums the product over assignments that agree with the evidence."""
+        model = self._named_model()
+        return self._log_partition(model, model.encode_assignment(evidence))
 
     def partition_function(self, evidence: Assignment | None = None) -> float:
         """Return Z. For many variables it may overflow, and `log_partition` does not."""
         return float(np.exp(self.log_partition(evidence)))
 
     def energy(self, assignment: Assignment) -> float:
-        """Return −ln of the product of the potentials, for a state of every variable."""
-        model = self._named()
-        codes = model.coded(assignment)
-        if missing := [name for name, v in model.numbers.items() if v not in codes]:
-            raise ValueError(f"The assignment has no state for {missing[0]!r}.")
-        return -float(sum(factor.given(codes).logs for factor in model.factors))
+        """Return −ln of the product of the potentials, given a state for every variable."""
+        model = self._named_model()
+        codes = model.encode_assignment(assignment)
+        for name, v in model.variable_index.items():
+            if v not in codes:
+                raise ValueError(f"The assignment has no state for {name!r}.")
+        return -float(sum(factor.condition(codes).log_values for factor in model.factors))

@@ -1,4 +1,4 @@
-"""Image segmentation by a hidden Potts field."""
+"""Image segmentation with a hidden Potts model."""
 
 import warnings
 from typing import Any, ClassVar, Self
@@ -13,20 +13,21 @@ from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
 from fastml._shared.distributions import REG_COVAR, check_definite, check_shaped
+from fastml.mrf._emissions import GaussianEmissions, initial_emissions
 from fastml_kernels.data.rows import max_abs
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
-from fastml_kernels.graphical.potts import Prior
-from fastml_kernels.graphical.segmentation import Sweeping, label_image, segment
+from fastml_kernels.graphical.potts import PottsPrior
+from fastml_kernels.graphical.segmentation import SweepOptions, segment
 from fastml_kernels.mixture import covariances
 from fastml_kernels.mixture.gaussians import Gaussians
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
+from fastml_kernels.runtime.streams import stream
 
 
-def _checked_image(given: Any) -> Floats:
-    image = (
-        np.ma.filled(given.astype(float), np.nan) if np.ma.is_masked(given) else np.asarray(given)
-    )
+def _check_image(X: Any) -> Floats:
+    """Return an image of finite numbers, as (height, width, n_channels)."""
+    image = np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else np.asarray(X)
     if image.dtype.kind not in "biuf":
         raise ValueError(f"An image holds real numbers, not {image.dtype}.")
     if image.ndim not in (2, 3) or not image.size:
@@ -34,7 +35,8 @@ def _checked_image(given: Any) -> Floats:
             f"An image is (rows, columns) or (rows, columns, channels), not {image.shape}."
         )
     image = np.atleast_3d(image)
-    if not np.isfinite(largest := max_abs(image)):
+    largest = max_abs(image)
+    if not np.isfinite(largest):
         row, column, _ = np.argwhere(~(abs(image) <= np.finfo(float).max))[0]
         raise ValueError(
             f"The image contains NaN or infinity, first in row {row}, column {column}."
@@ -44,28 +46,31 @@ def _checked_image(given: Any) -> Floats:
 
 
 class PottsSegmenter(Estimator):
-    """Labels each pixel of a grey or colour image, so that neighbours tend to agree.
+    """Segments a grey or colour image with a Potts prior, under which neighbours tend to agree.
 
-    Each class of pixels is a Gaussian. Sweeps lower the energy −Σ ln p(pixel | class) + β·(pairs of
-    unlike neighbours), and after each the Gaussians are estimated anew. They start from k-means.
+    The pixels of each class are Gaussian. Each sweep over the labels lowers the energy
+    −Σ ln p(pixel | class) + β·(neighbouring pairs whose labels differ), and then the Gaussians are
+    re-estimated. They start from k-means.
 
     Parameters
     ----------
     n_clusters : int, default=2
         The number of labels.
     beta : float, default=1.0
-        What a pair of unlike neighbours costs. 0 labels each pixel alone.
+        The energy of a pair of neighbours whose labels differ. 0 labels each pixel independently.
     connectivity : {4, 8}, default=4
         A pixel's neighbours: at its sides, or at its corners too.
     method : {"icm", "gibbs"}, default="icm"
-        Iterated conditional modes gives each pixel its best label. Annealed Gibbs sweeps draw it,
-        which takes longer and finds lower energies.
+        Iterated conditional modes (ICM) gives each pixel its best label. Gibbs sampling with
+        simulated annealing draws the label, which takes longer and finds lower energies.
     temperature, cooling : float, default=1.0 and 0.93
-        The first Gibbs sweep's temperature, and each next one's share of it. Below 0.1, ICM ends.
+        The temperature of the first Gibbs sweep, and the factor that multiplies it after each.
+        Once it is below 0.1, the sweeps are ICM.
     covariance_type, reg_covar
         As in `GaussianMixture`.
     max_iter, tol : int and float, default=100 and 1e-4
-        The most sweeps. Stop after one of ICM that changes no more than this share of the labels.
+        The maximum number of sweeps. Fitting stops after a sweep of ICM that changes at most the
+        fraction `tol` of the labels.
     random_state, n_jobs, verbose
         As in `GaussianMixture`.
 
@@ -78,7 +83,7 @@ class PottsSegmenter(Estimator):
     energies_ : list of float
         The energy after each sweep.
     n_iter_, n_features_in_ : int
-        The sweeps, and the image's channels.
+        The number of sweeps, and of the image's channels.
 
     Examples
     --------
@@ -112,7 +117,7 @@ class PottsSegmenter(Estimator):
         "covariances_": Array("f", None),
         "labels_": Array("i", ("height", "width"), into="classes"),
         "energies_": Value(list),
-        "_kind": Value(str),
+        "_kind": Value(str),  # the covariance type
     }
     _derived: ClassVar = ("n_iter_",)
 
@@ -156,33 +161,51 @@ class PottsSegmenter(Estimator):
     def _derive(self) -> None:
         self.n_iter_ = len(self.energies_)
 
-    def _sweeping(self) -> Sweeping:
-        prior = Prior(float(self.beta), int(self.connectivity))
-        cooling = self.temperature * (self.method == "gibbs"), self.cooling
-        seed = params.draw_seed(self.random_state)
-        return Sweeping(prior, *cooling, self.max_iter, self.tol, seed, self.n_jobs, self.verbose)
+    def _sweep_options(self) -> SweepOptions:
+        return SweepOptions(
+            prior=PottsPrior(float(self.beta), int(self.connectivity)),
+            temperature=self.temperature if self.method == "gibbs" else 0.0,
+            cooling=self.cooling,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            seed=params.draw_seed(self.random_state),
+            n_jobs=self.n_jobs,
+            verbose=self.verbose,
+        )
 
-    def _warn_unless(self, is_settled: bool, stacklevel: int) -> None:
-        if not is_settled:
-            message = f"PottsSegmenter's labels had not settled after max_iter={self.max_iter}."
-            warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+    def _warn_not_converged(self, stacklevel: int) -> None:
+        message = f"PottsSegmenter's labels did not converge in max_iter={self.max_iter} sweeps."
+        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Segment an image of (rows, columns) or (rows, columns, channels)."""
-        image, k, kind = _checked_image(X), int(self.n_clusters), self.covariance_type
-        if (n_pixels := image.shape[0] * image.shape[1]) < k:
-            raise ValueError(f"The image has {n_pixels} pixels, fewer than n_clusters={k}.")
+        """Segment an image of shape (rows, columns) or (rows, columns, channels)."""
+        image = _check_image(X)
+        height, width, n_channels = image.shape
+        n_clusters = int(self.n_clusters)
+        if height * width < n_clusters:
+            raise ValueError(
+                f"The image has {height * width} pixels, fewer than n_clusters={n_clusters}."
+            )
         check_magnitude(Euclidean(), max_abs(image))
-        covariances.require_room(kind, k, image.shape[2])
-        self._adopt(Schema(image.shape[2], None, {}))
+        covariances.require_room(self.covariance_type, n_clusters, n_channels)
+        self._adopt(Schema(n_channels, None, {}))
+        options = self._sweep_options()
+        rng = stream(options.seed, 0)
         with single_threaded_blas:
-            labels, found = segment(image, k, kind, self.reg_covar, self._sweeping())
-        self._warn_unless(found.converged, 4)
-        gaussians, self.energies_, self._kind = found.model, found.history, kind
-        order = gaussians.means.sum(axis=1).argsort(kind="stable")
-        self.labels_, self.means_ = order.argsort()[labels], gaussians.means[order]
-        self.covariances_ = covariances.compact(gaussians.covariances[order], kind)
+            emissions = initial_emissions(
+                image, n_clusters, self.covariance_type, self.reg_covar, rng, self.n_jobs
+            )
+            labels, result = segment(image, emissions, options, fit_emissions=True)
+        if not result.converged:
+            self._warn_not_converged(stacklevel=4)
+        gaussians = emissions.gaussians
+        dark_to_bright = gaussians.means.sum(axis=1).argsort(kind="stable")
+        self._kind = self.covariance_type
+        self.energies_ = result.history
+        self.labels_ = dark_to_bright.argsort()[labels]
+        self.means_ = gaussians.means[dark_to_bright]
+        self.covariances_ = covariances.compact(gaussians.covariances[dark_to_bright], self._kind)
         return self
 
     def fit_predict(self, X: ArrayLike, y: None = None) -> Ints:
@@ -193,13 +216,21 @@ class PottsSegmenter(Estimator):
         """Segment an image of any size, with the fitted Gaussians."""
         self._require_fitted()
         params.check_params(type(self).__name__, self._rules, vars(self))
-        image, k, d = _checked_image(X), len(self.means_), self.n_features_in_
-        if image.shape[2] != d:
-            raise ValueError(f"The image has {image.shape[2]} channels, but the model has {d}.")
+        image = _check_image(X)
+        n_clusters = len(self.means_)
+        n_channels = self.n_features_in_
+        if image.shape[2] != n_channels:
+            raise ValueError(
+                f"The image has {image.shape[2]} channels, but the model has {n_channels}."
+            )
         self._require(self._kind in covariances.TYPES, "covariance_type")
         with single_threaded_blas:
-            squares = check_definite(self.covariances_, self._kind, k, d, "covariances_")[0]
-            gaussians = Gaussians(check_shaped(self.means_, (k, d), "means_"), squares)
-            labels, found = label_image(image, gaussians, self._sweeping())
-        self._warn_unless(found.converged, 3)
+            class_covariances = check_definite(
+                self.covariances_, self._kind, n_clusters, n_channels, "covariances_"
+            )[0]
+            means = check_shaped(self.means_, (n_clusters, n_channels), "means_")
+            emissions = GaussianEmissions(Gaussians(means, class_covariances), self._kind)
+            labels, result = segment(image, emissions, self._sweep_options(), fit_emissions=False)
+        if not result.converged:
+            self._warn_not_converged(stacklevel=3)
         return labels.astype(int)

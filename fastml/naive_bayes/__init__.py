@@ -1,4 +1,4 @@
-"""Naive Bayes classifiers, and those that let each column depend on one other."""
+"""Naive Bayes classifiers, and semi-naive ones in which a feature depends on one other."""
 
 from typing import TYPE_CHECKING
 

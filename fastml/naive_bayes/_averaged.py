@@ -1,22 +1,24 @@
-"""The semi-naive classifier that averages over all super-parents."""
+"""AODE, the semi-naive classifier that averages over all super-parents."""
 
 from typing import Any, ClassVar
 
 from fastml._base import params
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array, Each, Maybe, Value
-from fastml.naive_bayes._dependent import OneDependence
-from fastml_kernels.data.contingency import Counter
-from fastml_kernels.naive_bayes import dependence, pairs
+from fastml.naive_bayes._one_dependence import OneDependence
+from fastml_kernels.data.contingency import ContingencyCounter
+from fastml_kernels.naive_bayes import pairs
+from fastml_kernels.naive_bayes.one_dependence import AveragedModel
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import progress
 
-# `pair_count_` holds each column against itself. It is kept while that takes so many entries.
+# `pair_count_` holds each feature against itself too. It is kept only if that wastes at most so
+# many entries for each class.
 MAX_WASTED_ENTRIES = 2**20
 
 
 class AODE(OneDependence):
-    """The averaged one-dependent estimator: the mean of the SPODEs of all well-supported values.
+    """The averaged one-dependence estimator: the mean of the SPODEs of all well-supported values.
 
     A missing value or an unseen category drops out. A row with no super-parent gets naive Bayes.
 
@@ -25,13 +27,13 @@ class AODE(OneDependence):
     min_parent_count : float, default=1
         A value is a super-parent if rows of at least this weight have it.
     alpha : float, default=1.0
-        Added to each count. 1 is Laplace's correction, and 0 is maximum likelihood.
+        Added to each count. 1 is Laplace smoothing, and 0 is maximum likelihood.
     n_bins : int, default=10
-        The most bins of a numeric column.
+        The maximum number of bins of a numeric feature.
     categorical_features : "from_dtype", "all", list or None, default="from_dtype"
-        The category columns, by name, number or flag. By default, those of text or categories.
+        The categorical features, by name, index or mask. By default, those of text or categories.
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None is all that the process may use.
     verbose : int, default=0
         Shows a progress bar.
 
@@ -39,12 +41,12 @@ class AODE(OneDependence):
     ----------
     classes_, class_count_ : ndarray of shape (n_classes,)
     categories_ : dict
-        Each category column's values, by its name or number.
+        Each categorical feature's categories, by its name or index.
     bin_edges_ : list of ndarray
-        The upper ends of each numeric column's bins.
+        The upper edges of each numeric feature's bins.
     pair_count_ : ndarray of shape (n_classes, n_values, n_values)
-        Where the values of all the columns lie end to end. It is absent if the squares of the
-        columns' numbers of values add up to more than 2**20.
+        Where the values of all the features lie end to end. It is absent if the squares of the
+        features' numbers of values add up to more than 2**20.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
 
@@ -65,7 +67,8 @@ class AODE(OneDependence):
     }
     min_parent_count: float
     pair_count_: Floats
-    _blocks: list[Floats]
+    _blocks: list[Floats]  # the parent tables, in place of `pair_count_`
+    _least: float  # `min_parent_count`, as it was when fitted
 
     def __init__(
         self,
@@ -79,30 +82,36 @@ class AODE(OneDependence):
     ) -> None:
         keep_params(locals())
 
-    def _count(self, codes: Ints, sizes: Ints, weights: Floats | None) -> None:
-        pairs.require_blocks(sizes[:-1], sizes[-1], 4)
-        counter, self._least = Counter(codes, sizes, weights), float(self.min_parent_count)
-        with progress("AODE", self.n_features_in_, self.verbose, "column") as advance:
-            blocks = pairs.all_blocks(counter, self.n_jobs, advance)
-        if (sizes[:-1] ** 2).sum() <= MAX_WASTED_ENTRIES:
-            self.pair_count_ = pairs.square_of(blocks)
+    def _count(self, codes: Ints, cardinalities: Ints, sample_weight: Floats | None) -> None:
+        feature_cardinalities = cardinalities[:-1]
+        pairs.require_memory_for_pairs(feature_cardinalities, len(self.classes_), n_copies=4)
+        self._least = float(self.min_parent_count)
+        counter = ContingencyCounter(codes, cardinalities, sample_weight, self.n_jobs)
+        with progress("AODE", self.n_features_in_, self.verbose, "feature") as advance:
+            parent_tables = pairs.count_parent_tables(counter, self.n_jobs, advance)
+        if (feature_cardinalities**2).sum() <= MAX_WASTED_ENTRIES:
+            self.pair_count_ = pairs.join_parent_tables(parent_tables)
         else:
-            self._blocks = blocks
+            self._blocks = parent_tables
 
     def _verify(self) -> None:
         super()._verify()
-        sizes = self._coding().sizes
+        cardinalities = self._encoding().cardinalities
+        n_values = cardinalities.sum()
         self._require(hasattr(self, "pair_count_") != hasattr(self, "_blocks"), "pair_count_")
         if hasattr(self, "pair_count_"):
-            self._require(self.pair_count_.shape[1] == sizes.sum(), "pair_count_")
+            self._require(self.pair_count_.shape[1] == n_values, "pair_count_")
         else:
-            shapes = [(size, sizes.sum() - size + 1) for size in sizes]
-            self._require([block.shape[1:] for block in self._blocks] == shapes, "pair_count_")
+            shapes = [(n, n_values - n + 1) for n in cardinalities]
+            self._require([table.shape[1:] for table in self._blocks] == shapes, "pair_count_")
 
     def _derive(self) -> None:
-        self.categories_, coding = self._schema.named_categories, self._coding()
-        is_square = hasattr(self, "pair_count_")
-        blocks = pairs.blocks_of(self.pair_count_, coding.sizes) if is_square else self._blocks
-        self._model = dependence.Average(
-            coding, self.class_count_, blocks, self._alpha, self._least
+        self.categories_ = self._schema.named_categories
+        encoding = self._encoding()
+        if hasattr(self, "pair_count_"):
+            parent_tables = pairs.split_pair_count(self.pair_count_, encoding.cardinalities)
+        else:
+            parent_tables = self._blocks
+        self._model = AveragedModel(
+            encoding, self.class_count_, parent_tables, self._alpha, min_parent_count=self._least
         )

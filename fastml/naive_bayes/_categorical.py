@@ -1,4 +1,4 @@
-"""Naive Bayes on category columns."""
+"""Naive Bayes on categorical features."""
 
 import warnings
 from typing import Any, ClassVar
@@ -10,23 +10,23 @@ from fastml._base import params
 from fastml._base.checks import check_counts
 from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
-from fastml.naive_bayes._bayes import BY_CLASS, SMOOTHING, NaiveBayes, discrete_estimates
-from fastml.naive_bayes._columns import TABLE_STATE, ColumnsNB
+from fastml.naive_bayes._base import BY_CLASS, SMOOTHING_RULES, DiscreteNB, NaiveBayes
+from fastml.naive_bayes._per_feature import CATEGORICAL_STATE, PerFeatureNB
 from fastml_kernels.data.rows import RowSource
-from fastml_kernels.naive_bayes.naive import largest_codes
+from fastml_kernels.naive_bayes.mixed import MAX_CODE, scan_codes
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 
 
-class CategoricalNB(ColumnsNB):
-    """Naive Bayes for category columns: of text, of a category dtype, or of codes 0, 1, 2, ...
+class CategoricalNB(DiscreteNB, PerFeatureNB):
+    """Naive Bayes for categorical features: text, a category dtype, or codes 0, 1, 2, ...
 
     A missing value, an unseen category or a code past the last drops out of the product.
 
     Parameters
     ----------
     alpha : float, default=1.0
-        Added to each category's count. 1 is Laplace's correction, and 0 is maximum likelihood.
+        Added to each category's count. 1 is Laplace smoothing, and 0 is maximum likelihood.
     force_alpha : bool, default=True
         If False, an `alpha` below 1e-10 is raised to that.
     fit_prior : bool, default=True
@@ -34,11 +34,11 @@ class CategoricalNB(ColumnsNB):
     class_prior : array of shape (n_classes,), default=None
         A prior to use instead.
     min_categories : int or array of shape (n_features,), default=None
-        The fewest categories that a column is taken to have.
+        The minimum number of categories of each feature.
     prior_alpha : float, default=0.0
         Added to each class's count.
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None is all that the process may use.
     verbose : int, default=0
         Shows a progress bar.
 
@@ -47,7 +47,7 @@ class CategoricalNB(ColumnsNB):
     classes_, class_count_, class_log_prior_ : ndarray of shape (n_classes,)
     n_categories_ : ndarray of shape (n_features,)
     categories_ : dict
-        The values of each column that does not hold codes, by its name or number.
+        The categories of each feature that does not hold codes, by its name or index.
     category_count_, feature_log_prob_ : list of ndarray of shape (n_classes, n_categories)
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
@@ -61,15 +61,14 @@ class CategoricalNB(ColumnsNB):
     """
 
     _rules: ClassVar = {
-        **SMOOTHING,
+        **SMOOTHING_RULES,
         "alpha": params.real(0),
         "min_categories": params.integer(1) | params.ARRAY | params.NONE,
         **NaiveBayes._rules,
     }
-    _state: ClassVar = {**NaiveBayes._state, "class_log_prior_": BY_CLASS, **TABLE_STATE}
+    _state: ClassVar = {**NaiveBayes._state, "class_log_prior_": BY_CLASS, **CATEGORICAL_STATE}
     _derived = ("n_categories_", "categories_")
     min_categories: Any
-    class_log_prior_: Floats
 
     def __init__(
         self,
@@ -91,46 +90,45 @@ class CategoricalNB(ColumnsNB):
         tags.classifier_tags.poor_score = True
         return tags
 
-    def _categorical(self, X: Any) -> Any:
+    def _categorical_selector(self, X: Any) -> Any:
         return True
 
-    def _coded_columns(self) -> list[int]:
+    def _categorical_indices(self) -> list[int]:
         return list(range(self.n_features_in_))
 
     def _check_rows(self, X: Matrix) -> None:
         super()._check_rows(X)
         check_counts(X, self._schema, "CategoricalNB")
 
-    def _sizes(self, X: Matrix, source: RowSource, earlier: Schema | None) -> Ints:
-        least = np.asarray(1 if self.min_categories is None else self.min_categories)
-        if least.dtype.kind not in "iu":
-            raise ValueError(f"'min_categories' should have integral type, not {least.dtype}.")
-        if least.shape not in ((), (X.shape[1],)):
+    def _cardinalities(self, X: Matrix, source: RowSource, previous: Schema | None) -> Ints:
+        minimum = np.asarray(1 if self.min_categories is None else self.min_categories)
+        if minimum.dtype.kind not in "iu":
+            raise ValueError(f"'min_categories' should have integral type, not {minimum.dtype}.")
+        if minimum.shape not in ((), (X.shape[1],)):
             raise ValueError(
-                f"'min_categories' should have shape {X.shape[1:]}, not {least.shape}."
+                f"'min_categories' should have shape {X.shape[1:]}, not {minimum.shape}."
             )
-        largest, is_odd = largest_codes(source)
-        if is_odd.any():
+        max_value, has_invalid = scan_codes(source)
+        if has_invalid.any():
             self._check_rows(X)
-        if (is_odd := is_odd & (largest < 2.0**51)).any():
-            column = self._schema.column(is_odd.argmax())
+        has_fractions = has_invalid & (max_value < MAX_CODE)
+        if has_fractions.any():
+            column = self._schema.column(has_fractions.argmax())
             message = f"The codes of {column} are not whole numbers. Their fractions are dropped."
             warnings.warn(message, DataConversionWarning, stacklevel=6)
-        sizes = np.maximum(np.floor(largest) + 1, self.n_categories_ if earlier else 1)
-        sizes[list(self._schema.categories)] = list(self._schema.n_categories.values())
+        n_seen = np.maximum(np.floor(max_value) + 1, self.n_categories_ if previous else 1)
+        n_seen[list(self._schema.categories)] = list(self._schema.n_categories.values())
+        cardinalities = np.maximum(n_seen, minimum)
         require_memory(
-            64 * len(self.classes_) * np.maximum(sizes, least).sum(),
-            f"Counting codes in {self._schema.column(sizes.argmax())}, up to {sizes.max():.3g},",
+            64 * len(self.classes_) * cardinalities.sum(),
+            f"Counting codes in {self._schema.column(n_seen.argmax())}, up to {n_seen.max():.3g},",
             "Give the column a category dtype, or use MixedNB.",
         )
-        return np.maximum(sizes, least).astype(int)
+        return cardinalities.astype(int)
 
-    def _alphas(self) -> Floats:
-        return discrete_estimates(self)
-
-    def _weights(self) -> Floats:
-        return np.exp(self.class_log_prior_)
+    def _feature_alphas(self) -> Floats:
+        return self._check_alpha()
 
     def _derive(self) -> None:
-        self.n_categories_ = np.array([own.shape[1] for own in self.category_count_])
+        self.n_categories_ = np.array([counts.shape[1] for counts in self.category_count_])
         self.categories_ = self._schema.named_categories

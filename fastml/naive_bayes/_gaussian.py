@@ -1,4 +1,4 @@
-"""Naive Bayes on normal columns, alone or beside category columns."""
+"""Naive Bayes on Gaussian features, alone or beside categorical ones."""
 
 from typing import Any, ClassVar
 
@@ -8,14 +8,19 @@ import numpy as np
 from fastml._base import params
 from fastml._base.estimator import keep_params
 from fastml._base.schema import learn
-from fastml.naive_bayes._bayes import NaiveBayes
-from fastml.naive_bayes._columns import NORMAL_RULES, NORMAL_STATE, TABLE_STATE, ColumnsNB
+from fastml.naive_bayes._base import NaiveBayes
+from fastml.naive_bayes._per_feature import (
+    CATEGORICAL_STATE,
+    GAUSSIAN_RULES,
+    GAUSSIAN_STATE,
+    PerFeatureNB,
+)
 from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.runtime.arrays import Floats
 
 
 def _boolean_columns(X: Any) -> list[int]:
-    """Return a frame's columns of True and False, which no normal distribution fits."""
+    """Return a frame's columns of True and False, which no Gaussian fits."""
     if isinstance(X, DistributedArray):
         return X.each(_boolean_columns)[0]
     if not nw.dependencies.is_into_dataframe(X):
@@ -23,22 +28,22 @@ def _boolean_columns(X: Any) -> list[int]:
     return [j for j, dtype in enumerate(nw.from_native(X).schema.dtypes()) if dtype == nw.Boolean]
 
 
-class GaussianNB(ColumnsNB):
-    """Naive Bayes in which each column is normal in each class.
+class GaussianNB(PerFeatureNB):
+    """Gaussian naive Bayes: each feature is normally distributed in each class.
 
     Parameters
     ----------
     priors : array of shape (n_classes,), default=None
-        The classes' probabilities. By default, their shares of the rows.
+        The classes' probabilities. By default, their frequencies in y.
     var_smoothing : float or "auto", default="auto"
-        This share of the largest variance of any column is added to every variance. "auto" is 1e-9,
-        but adds to no column more than 1e-4 of its own variance, or 1e-2 of any class's in it.
+        This fraction of the largest variance of any feature is added to every variance. "auto" is
+        1e-9, but adds to no feature more than 1e-4 of its own variance, or 1e-2 of any class's.
     ddof : int, default=0
         Variances divide by a class's weight less this. 0 is maximum likelihood, and 1 is unbiased.
     prior_alpha : float, default=0.0
-        Added to each class's count. 1 is Laplace's correction.
+        Added to each class's count. 1 is Laplace smoothing.
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None is all that the process may use.
     verbose : int, default=0
         Shows a progress bar.
 
@@ -48,7 +53,7 @@ class GaussianNB(ColumnsNB):
     theta_, var_ : ndarray of shape (n_classes, n_features)
         The means and the smoothed variances.
     epsilon_ : float
-        The most that was added to a variance.
+        The largest amount that was added to a variance.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
 
@@ -60,9 +65,9 @@ class GaussianNB(ColumnsNB):
     ([[6.0], [1.0]], ['low', 'high'])
     """
 
-    _rules: ClassVar = {**NORMAL_RULES, **NaiveBayes._rules}
-    _state: ClassVar = {**NaiveBayes._state, **NORMAL_STATE}
-    _has_gaps = False
+    _rules: ClassVar = {**GAUSSIAN_RULES, **NaiveBayes._rules}
+    _state: ClassVar = {**NaiveBayes._state, **GAUSSIAN_STATE}
+    _allows_missing = False
 
     def __init__(
         self,
@@ -77,41 +82,41 @@ class GaussianNB(ColumnsNB):
         keep_params(locals())
 
 
-class MixedNB(ColumnsNB):
-    """Naive Bayes for a table as it is: numeric columns are normal, and categories are counted.
+class MixedNB(PerFeatureNB):
+    """Naive Bayes for mixed data: numeric features are Gaussian, and the others categorical.
 
     A missing value or an unseen category drops out of the product.
 
     Parameters
     ----------
     alpha : float, default=1.0
-        Added to each category's count. 1 is Laplace's correction, and 0 is maximum likelihood.
+        Added to each category's count. 1 is Laplace smoothing, and 0 is maximum likelihood.
     prior_alpha : float, default=0.0
         Added to each class's count.
     priors : array of shape (n_classes,), default=None
-        The classes' probabilities. By default, their smoothed shares of the rows.
+        The classes' probabilities. By default, their smoothed frequencies in y.
     var_smoothing : float or "auto", default="auto"
         As in `GaussianNB`.
     ddof : int, default=0
         Variances divide by a class's weight less this. 0 is maximum likelihood, and 1 is unbiased.
     categorical_features : "from_dtype", "all", list or None, default="from_dtype"
-        The category columns, by name, number or flag. By default, those of text or categories,
+        The categorical features, by name, index or mask. By default, those of text or categories,
         and a frame's of booleans.
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None is all that the process may use.
     verbose : int, default=0
         Shows a progress bar.
 
     Attributes
     ----------
     classes_, class_count_, class_prior_ : ndarray of shape (n_classes,)
-    theta_, var_ : ndarray of shape (n_classes, n_numeric_columns)
+    theta_, var_ : ndarray of shape (n_classes, n_numeric_features)
     epsilon_ : float
-        The most that was added to a variance.
+        The largest amount that was added to a variance.
     categories_ : dict
-        Each category column's values, by its name or number.
-    category_count_, feature_log_prob_ : list of ndarray of shape (n_classes, n_values)
-        One for each category column.
+        Each categorical feature's categories, by its name or index.
+    category_count_, feature_log_prob_ : list of ndarray of shape (n_classes, n_categories)
+        One for each categorical feature.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
 
@@ -129,7 +134,7 @@ class MixedNB(ColumnsNB):
         "alpha": params.real(0),
         "categorical_features": params.CATEGORY_COLUMNS,
     }
-    _state: ClassVar = {**GaussianNB._state, **TABLE_STATE}
+    _state: ClassVar = {**GaussianNB._state, **CATEGORICAL_STATE}
     _derived = ("categories_",)
     alpha: float
     categorical_features: Any
@@ -148,13 +153,15 @@ class MixedNB(ColumnsNB):
     ) -> None:
         keep_params(locals())
 
-    def _categorical(self, X: Any) -> Any:
-        chosen = self.categorical_features
-        if isinstance(chosen, str) and chosen == "from_dtype" and (flags := _boolean_columns(X)):
-            return [*learn(X, chosen)[1].categories, *flags]
-        return chosen
+    def _categorical_selector(self, X: Any) -> Any:
+        selector = self.categorical_features
+        is_by_dtype = isinstance(selector, str) and selector == "from_dtype"
+        if is_by_dtype and (boolean_columns := _boolean_columns(X)):
+            _, schema = learn(X, selector)
+            return [*schema.categories, *boolean_columns]
+        return selector
 
-    def _alphas(self) -> Floats:
+    def _feature_alphas(self) -> Floats:
         return np.full(self.n_features_in_, self.alpha)
 
     def _derive(self) -> None:

@@ -1,4 +1,4 @@
-"""Semi-naive classifiers in which the columns form a tree."""
+"""SPODE and TAN: semi-naive classifiers in which the features form a tree."""
 
 from numbers import Integral
 from typing import Any, ClassVar
@@ -9,25 +9,28 @@ from fastml._base import params
 from fastml._base.estimator import keep_params
 from fastml._base.folds import CV, splits
 from fastml._base.state import Array, Each, Maybe
-from fastml.naive_bayes._dependent import OneDependence
-from fastml_kernels.data.contingency import Counter
+from fastml.naive_bayes._one_dependence import OneDependence
+from fastml_kernels.data.contingency import ContingencyCounter
 from fastml_kernels.graphical.dags import is_acyclic
-from fastml_kernels.naive_bayes import dependence, pairs
-from fastml_kernels.naive_bayes.smoothing import USUAL_SIZE
+from fastml_kernels.naive_bayes import chow_liu, pairs
+from fastml_kernels.naive_bayes.lookup import NO_PARENT
+from fastml_kernels.naive_bayes.one_dependence import TreeAugmentedModel
+from fastml_kernels.naive_bayes.smoothing import TYPICAL_CARDINALITY
+from fastml_kernels.naive_bayes.super_parent import choose_super_parent
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import progress
 
 _COLUMN = params.integer(0) | params.instance(str, "a column's name")
 
 
-class _Tree(OneDependence):
-    """Each column has at most one parent."""
+class _TreeAugmented(OneDependence):
+    """Each feature has at most one parent, besides the class."""
 
     _state: ClassVar = {
         **OneDependence._state,
         "_parents": Array("i", ("columns",)),
         "pair_count_": Each("columns", Array("f", ("classes", "parent's codes", "codes"))),
-        # Each column's counts in all the rows, if some rows have no value for a parent.
+        # Each feature's marginal counts, if a parent is missing in some rows.
         "_singles": Maybe(Each("columns", Array("f", ("classes", "codes")))),
     }
     _derived: ClassVar[tuple[str, ...]] = (*OneDependence._derived, "edges_")
@@ -35,59 +38,78 @@ class _Tree(OneDependence):
     pair_count_: list[Floats]
     _singles: list[Floats]
 
-    def _place(self, column: Any, name: str) -> int:
-        keys = range(self.n_features_in_) if isinstance(column, Integral) else self._schema.names
-        if column not in (keys or ()):
-            raise ValueError(f"{name} is {column!r}, which is not a column of X.")
-        return list(keys or ()).index(column)
+    def _feature_index(self, column: Any, parameter: str) -> int:
+        """Return the index of the column that a parameter names or numbers."""
+        if isinstance(column, Integral):
+            keys: list[Any] = list(range(self.n_features_in_))
+        else:
+            keys = list(self._schema.names or ())
+        if column not in keys:
+            raise ValueError(f"{parameter} is {column!r}, which is not a column of X.")
+        return keys.index(column)
 
-    def _count_along(self, counter: Counter, parents: Ints) -> None:
-        self._parents, self.pair_count_ = parents, pairs.tree_counts(counter, parents)
-        if counter.has_missing[parents[parents >= 0]].any():
-            self._singles = [counter.table([len(parents), j]) for j in range(len(parents))]
+    def _count_edges(self, counter: ContingencyCounter, parents: Ints) -> None:
+        self._parents = parents
+        self.pair_count_ = pairs.count_tree_edges(counter, parents)
+        if counter.has_missing[parents[parents != NO_PARENT]].any():
+            n_features = class_column = len(parents)
+            self._singles = [counter.table([class_column, j]) for j in range(n_features)]
 
     def _verify(self) -> None:
         super()._verify()
-        parents, sizes = self._parents, self._coding().sizes
-        is_legal = parents.min() == -1 and parents.max() < len(parents)
-        self._require(is_legal and is_acyclic([[i] * (i >= 0) for i in parents.tolist()]), "edges_")
-        shapes = np.column_stack([np.append(sizes, 1)[parents], sizes]).tolist()
-        self._require([list(own.shape[1:]) for own in self.pair_count_] == shapes, "pair_count_")
+        parents = self._parents
+        cardinalities = self._encoding().cardinalities
+        is_in_range = parents.min() == NO_PARENT and parents.max() < len(parents)
+        parent_lists = [[] if i == NO_PARENT else [i] for i in parents.tolist()]
+        self._require(is_in_range and is_acyclic(parent_lists), "edges_")
+        parent_cardinalities = np.where(parents == NO_PARENT, 1, cardinalities[parents])
+        shapes = list(zip(parent_cardinalities.tolist(), cardinalities.tolist(), strict=True))
+        self._require([counts.shape[1:] for counts in self.pair_count_] == shapes, "pair_count_")
         if hasattr(self, "_singles"):
-            self._require([own.shape[1] for own in self._singles] == sizes.tolist(), "pair_count_")
+            widths = [counts.shape[1] for counts in self._singles]
+            self._require(widths == cardinalities.tolist(), "pair_count_")
 
     def _derive(self) -> None:
         keys = self._schema.keys
         self.categories_ = self._schema.named_categories
-        self.edges_ = [(keys[i], keys[j]) for j, i in enumerate(self._parents) if i >= 0]
-        singles = getattr(self, "_singles", None) or [own.sum(axis=1) for own in self.pair_count_]
-        counts = self.class_count_, self.pair_count_, singles
-        self._model = dependence.Tree(self._coding(), *counts, self._parents, self._alpha)
+        self.edges_ = [(keys[i], keys[j]) for j, i in enumerate(self._parents) if i != NO_PARENT]
+        if hasattr(self, "_singles"):
+            marginal_counts = self._singles
+        else:
+            marginal_counts = [counts.sum(axis=1) for counts in self.pair_count_]
+        self._model = TreeAugmentedModel(
+            self._encoding(),
+            class_count=self.class_count_,
+            pair_counts=self.pair_count_,
+            marginal_counts=marginal_counts,
+            parents=self._parents,
+            alpha=self._alpha,
+        )
 
 
-class SPODE(_Tree):
-    """The super-parent one-dependent estimator: P(class, xᵢ)·Π P(xⱼ | class, xᵢ), for one column i.
+class SPODE(_TreeAugmented):
+    """The super-parent one-dependence estimator: P(class, xᵢ)·Π P(xⱼ | class, xᵢ), for one i.
 
     A missing value or an unseen category is summed out.
 
     Parameters
     ----------
     super_parent : int or str, default=None
-        Its number or name. By default, the column that is most accurate in cross-validation.
+        Its index or name. By default, the feature that is most accurate in cross-validation.
         One that is mostly missing, or spread over more than 20 categories, must also
         clearly beat naive Bayes.
     cv : int, splitter or splits, default=5
         The number of stratified folds for that choice, or other folds.
     alpha : float, default=1.0
-        Added to each count. 1 is Laplace's correction, and 0 is maximum likelihood.
+        Added to each count. 1 is Laplace smoothing, and 0 is maximum likelihood.
     n_bins : int, default=10
-        The most bins of a numeric column.
+        The maximum number of bins of a numeric feature.
     categorical_features : "from_dtype", "all", list or None, default="from_dtype"
-        The category columns, by name, number or flag. By default, those of text or categories.
+        The categorical features, by name, index or mask. By default, those of text or categories.
     random_state : int or RandomState, default=None
-        Deals the folds.
+        Shuffles the rows into folds.
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None is all that the process may use.
     verbose : int, default=0
         Shows a progress bar.
 
@@ -99,9 +121,9 @@ class SPODE(_Tree):
     edges_ : list of (parent, child)
     classes_, class_count_ : ndarray of shape (n_classes,)
     categories_ : dict
-        Each category column's values, by its name or number.
+        Each categorical feature's categories, by its name or index.
     bin_edges_ : list of ndarray
-        The upper ends of each numeric column's bins.
+        The upper edges of each numeric feature's bins.
     pair_count_ : list of ndarray of shape (n_classes, n_values of the parent or 1, n_values)
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
@@ -118,10 +140,10 @@ class SPODE(_Tree):
         "super_parent": _COLUMN | params.NONE,
         "cv": CV,
         "random_state": params.RANDOM_STATE,
-        **_Tree._rules,
+        **_TreeAugmented._rules,
     }
-    _state: ClassVar = {**_Tree._state, "cv_scores_": Maybe(Array("f", ("columns",)))}
-    _derived = (*_Tree._derived, "super_parent_")
+    _state: ClassVar = {**_TreeAugmented._state, "cv_scores_": Maybe(Array("f", ("columns",)))}
+    _derived = (*_TreeAugmented._derived, "super_parent_")
     super_parent: Any
     cv: Any
     random_state: Any
@@ -140,35 +162,53 @@ class SPODE(_Tree):
     ) -> None:
         keep_params(locals())
 
-    def _folds(self, codes: Ints, weights: Floats) -> list[Ints]:
-        """Return the test rows of each split. Each is counted once, and serves the others."""
-        y, seed, folds = codes[:, -1], params.draw_seed(self.random_state), []
-        if isinstance(self.cv, Integral) and (n := np.count_nonzero(weights)) < int(self.cv):
-            raise ValueError(f"{self.cv} folds need as many rows, but there are {n} sample(s).")
-        n_used = set()
-        for train, test in splits(self.cv, codes, y, weights, y, seed):
+    def _test_folds(self, codes: Ints, sample_weight: Floats) -> list[Ints]:
+        """Return the test rows of each split, whose training rows must be the other folds."""
+        y = codes[:, -1]
+        seed = params.draw_seed(self.random_state)
+        n_samples = np.count_nonzero(sample_weight)
+        if isinstance(self.cv, Integral) and n_samples < int(self.cv):
+            raise ValueError(
+                f"{self.cv} folds need as many rows, but there are {n_samples} sample(s)."
+            )
+        folds = []
+        split_sizes = set()
+        for train, test in splits(self.cv, codes, y, sample_weight, y, seed):
             folds.append(np.sort(test))
-            n_used.add(len(train) + len(test))
-        n_held = np.bincount(np.concatenate([np.empty(0, int), *folds]))
-        if len(folds) < 2 or n_held.max(initial=0) > 1 or n_used != {sum(map(len, folds))}:
+            split_sizes.add(len(train) + len(test))
+        times_tested = np.bincount(np.concatenate([np.empty(0, int), *folds]))
+        is_partition = times_tested.max(initial=0) <= 1 and split_sizes == {sum(map(len, folds))}
+        if len(folds) < 2 or not is_partition:
             raise ValueError("cv must test each row once, and train on the rest, as KFold does.")
         return folds
 
-    def _choose(self, codes: Ints, weights: Floats | None) -> int:
+    def _choose_super_parent(self, codes: Ints, sample_weight: Floats | None) -> int:
         if self.super_parent is not None:
-            return self._place(self.super_parent, "super_parent")
-        weights = np.ones(len(codes)) if weights is None else weights
-        folds = self._folds(codes, weights)
-        data = self._coding(), codes, len(self.classes_), weights, folds
+            return self._feature_index(self.super_parent, "super_parent")
+        if sample_weight is None:
+            sample_weight = np.ones(len(codes))
+        folds = self._test_folds(codes, sample_weight)
         with progress("Choosing the super-parent", len(folds), self.verbose, "fold") as advance:
-            self.cv_scores_, best = dependence.judge_hubs(*data, self._alpha, self.n_jobs, advance)
-        return best
+            choice = choose_super_parent(
+                self._encoding(),
+                codes,
+                n_classes=len(self.classes_),
+                sample_weight=sample_weight,
+                folds=folds,
+                alpha=self._alpha,
+                n_jobs=self.n_jobs,
+                advance=advance,
+            )
+        self.cv_scores_ = choice.accuracies
+        return choice.best
 
-    def _count(self, codes: Ints, sizes: Ints, weights: Floats | None) -> None:
-        hub = self._choose(codes, weights)
+    def _count(self, codes: Ints, cardinalities: Ints, sample_weight: Floats | None) -> None:
+        super_parent = self._choose_super_parent(codes, sample_weight)
+        parents = np.full(self.n_features_in_, super_parent)
+        parents[super_parent] = NO_PARENT
         with progress("SPODE", 1, self.verbose, "pass") as advance:
-            parents = np.where(np.arange(self.n_features_in_) == hub, -1, hub)
-            self._count_along(Counter(codes, sizes, weights, self.n_jobs), parents)
+            counter = ContingencyCounter(codes, cardinalities, sample_weight, self.n_jobs)
+            self._count_edges(counter, parents)
             advance(1)
 
     def _derive(self) -> None:
@@ -176,25 +216,25 @@ class SPODE(_Tree):
         self.super_parent_ = self._schema.keys[int(self._parents.argmin())]
 
 
-class TAN(_Tree):
-    """Tree-augmented naive Bayes: columns depend on each other along a maximum spanning tree.
+class TAN(_TreeAugmented):
+    """Tree-augmented naive Bayes: features depend on each other along a maximum spanning tree.
 
-    An edge weighs I(xᵢ; xⱼ | class). Missing values and many categories inflate that, so such an
-    edge pays for its further parameters, and is left out if it cannot. A missing value or an unseen
-    category is summed out.
+    An edge's weight is the conditional mutual information I(xᵢ; xⱼ | class). Missing values and
+    many categories inflate that, so such an edge has a penalty for its excess parameters, and is
+    left out if that exceeds its weight. A missing value or an unseen category is summed out.
 
     Parameters
     ----------
     root : int or str, default=0
-        The number or name of the column that the edges point away from.
+        The index or name of the feature that the edges point away from.
     alpha : float, default=1.0
-        Added to each count. 1 is Laplace's correction, and 0 is maximum likelihood.
+        Added to each count. 1 is Laplace smoothing, and 0 is maximum likelihood.
     n_bins : int, default=10
-        The most bins of a numeric column.
+        The maximum number of bins of a numeric feature.
     categorical_features : "from_dtype", "all", list or None, default="from_dtype"
-        The category columns, by name, number or flag. By default, those of text or categories.
+        The categorical features, by name, index or mask. By default, those of text or categories.
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None is all that the process may use.
     verbose : int, default=0
         Shows a progress bar.
 
@@ -205,9 +245,9 @@ class TAN(_Tree):
         Of each pair given the class, in nats.
     classes_, class_count_ : ndarray of shape (n_classes,)
     categories_ : dict
-        Each category column's values, by its name or number.
+        Each categorical feature's categories, by its name or index.
     bin_edges_ : list of ndarray
-        The upper ends of each numeric column's bins.
+        The upper edges of each numeric feature's bins.
     pair_count_ : list of ndarray of shape (n_classes, n_values of the parent or 1, n_values)
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
@@ -221,8 +261,11 @@ class TAN(_Tree):
     ([(0, 1)], [0, 1, 1, 0])
     """
 
-    _rules: ClassVar = {"root": _COLUMN, **_Tree._rules}
-    _state: ClassVar = {**_Tree._state, "mutual_information_": Array("f", ("columns", "columns"))}
+    _rules: ClassVar = {"root": _COLUMN, **_TreeAugmented._rules}
+    _state: ClassVar = {
+        **_TreeAugmented._state,
+        "mutual_information_": Array("f", ("columns", "columns")),
+    }
     root: Any
 
     def __init__(
@@ -237,10 +280,12 @@ class TAN(_Tree):
     ) -> None:
         keep_params(locals())
 
-    def _count(self, codes: Ints, sizes: Ints, weights: Floats | None) -> None:
-        root, counter = self._place(self.root, "root"), Counter(codes, sizes, weights, self.n_jobs)
-        with progress("TAN", self.n_features_in_, self.verbose, "column") as advance:
-            found = pairs.mutual_information(counter, self.n_jobs, advance)
-        self.mutual_information_ = found.information
-        edge_weights = pairs.edge_weights(found, counter, max(USUAL_SIZE, int(self.n_bins)))
-        self._count_along(counter, pairs.spanning_forest(edge_weights, root))
+    def _count(self, codes: Ints, cardinalities: Ints, sample_weight: Floats | None) -> None:
+        root = self._feature_index(self.root, "root")
+        counter = ContingencyCounter(codes, cardinalities, sample_weight, self.n_jobs)
+        with progress("TAN", self.n_features_in_, self.verbose, "feature") as advance:
+            information = chow_liu.conditional_mutual_information(counter, self.n_jobs, advance)
+        self.mutual_information_ = information.mutual_information
+        typical_cardinality = max(TYPICAL_CARDINALITY, int(self.n_bins))
+        edge_weights = chow_liu.penalised_edge_weights(information, counter, typical_cardinality)
+        self._count_edges(counter, chow_liu.maximum_spanning_forest(edge_weights, root))

@@ -1,4 +1,4 @@
-"""Naive Bayes on counts of words, and on their presence."""
+"""Multinomial and Bernoulli naive Bayes: on counts of words, and on their presence."""
 
 from typing import Any, ClassVar
 
@@ -8,33 +8,32 @@ from fastml._base import params
 from fastml._base.checks import check_counts
 from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
-from fastml.naive_bayes._bayes import BY_CLASS, BY_COLUMN, SMOOTHING, NaiveBayes, discrete_estimates
+from fastml.naive_bayes._base import BY_CLASS, BY_FEATURE, SMOOTHING_RULES, DiscreteNB, NaiveBayes
+from fastml_kernels.data.probabilities import normalise_counts, safe_log
 from fastml_kernels.data.rows import RowSource
 from fastml_kernels.mixture.passes import Mixture
-from fastml_kernels.mixture.probabilities import conditional, logs_of
-from fastml_kernels.naive_bayes.words import Words, class_sums
+from fastml_kernels.naive_bayes.multinomial import NO_THRESHOLD, CountLikelihood, count_features
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance
 
-# Values up to here need no closer look.
-HARMLESS = 1e30
+# If no value is larger than this, X needs no pass of validation.
+MAX_SAFE_VALUE = 1e30
 # Scaling to [0, 1] in float32 may overshoot by this much.
-ROUNDING = 1e-6
+UNIT_RANGE_TOLERANCE = 1e-6
 
 
-class _WordsNB(NaiveBayes):
-    """A row's log-likelihood is linear in its values."""
+class _CountsNB(DiscreteNB):
+    """Naive Bayes whose log-likelihood is linear in the features."""
 
-    _rules: ClassVar = {**SMOOTHING, **NaiveBayes._rules}
+    _rules: ClassVar = {**SMOOTHING_RULES, **NaiveBayes._rules}
     _state: ClassVar = {
         **NaiveBayes._state,
         "class_log_prior_": BY_CLASS,
-        "feature_count_": BY_COLUMN,
-        "feature_log_prob_": BY_COLUMN,
+        "feature_count_": BY_FEATURE,
+        "feature_log_prob_": BY_FEATURE,
     }
-    class_log_prior_: Floats
     feature_count_: Floats
     feature_log_prob_: Floats
 
@@ -46,52 +45,60 @@ class _WordsNB(NaiveBayes):
     def _check_rows(self, X: Matrix) -> None:
         self._checked(X)
 
-    def _check_range(self, X: Matrix, least: float, greatest: float) -> None:
+    def _check_range(self, X: Matrix, min_value: float, max_value: float) -> None:
         """Raise ValueError if training rows may not have values in this range."""
         raise NotImplementedError
 
     def _threshold(self) -> float:
-        return np.nan
+        """Return the threshold at which the features are binarised, or `NO_THRESHOLD`."""
+        return NO_THRESHOLD
 
-    def _chances(self, alpha: Floats) -> Floats:
+    def _feature_prob(self, alpha: Floats) -> Floats:
+        """Return the smoothed (n_classes, n_features) probabilities, as a new array."""
         raise NotImplementedError
 
-    def _absent(self) -> Floats | None:
+    def _log_prob_absent(self) -> Floats | None:
+        """Return ln P(a feature is absent | class), if absence is evidence."""
         return None
 
-    def _absorb(
-        self, X: Matrix, source: RowSource, labels: Ints, earlier: Schema | None, advance: Advance
+    def _update(
+        self, X: Matrix, source: RowSource, labels: Ints, previous: Schema | None, advance: Advance
     ) -> None:
-        k = len(self.classes_)
-        require_memory(24 * k * X.shape[1], f"The tables of {k:,} classes")
-        totals, sums, least, greatest = class_sums(source, labels, k, self._threshold(), advance)
-        if max(-least, greatest) > HARMLESS:
+        n_classes = len(self.classes_)
+        require_memory(24 * n_classes * X.shape[1], f"The tables of {n_classes:,} classes")
+        counts = count_features(source, labels, n_classes, self._threshold(), advance)
+        if max(-counts.min_value, counts.max_value) > MAX_SAFE_VALUE:
             self._check_rows(X)
-        self._check_range(X, least, greatest)
-        if earlier:
-            totals, sums = totals + self.class_count_, sums + self.feature_count_
-        self.class_count_, self.feature_count_ = totals, sums
-        chances = self._chances(discrete_estimates(self))
+        self._check_range(X, counts.min_value, counts.max_value)
+        if previous:
+            self.class_count_ = counts.class_count + self.class_count_
+            self.feature_count_ = counts.feature_count + self.feature_count_
+        else:
+            self.class_count_ = counts.class_count
+            self.feature_count_ = counts.feature_count
+        self._estimate_class_prior()
+        probabilities = self._feature_prob(self._check_alpha())
         with np.errstate(divide="ignore"):
-            self.feature_log_prob_ = np.log(chances, out=chances)
+            self.feature_log_prob_ = np.log(probabilities, out=probabilities)
 
-    def _mixture(self, X: Matrix, is_whole: bool) -> Mixture:
-        row_size = X.size / X.shape[0]
-        words = Words(self.feature_log_prob_, self._absent(), self._threshold(), row_size)
-        return Mixture(np.exp(self.class_log_prior_), words)
+    def _mixture(self, X: Matrix, keep_common_features: bool) -> Mixture:
+        likelihood = CountLikelihood(
+            self.feature_log_prob_, self._log_prob_absent(), self._threshold(), X.size / X.shape[0]
+        )
+        return Mixture(self._class_prior(), likelihood)
 
-    def _describe(self, X: Any, wanted: str) -> Any:
+    def _predict(self, X: Any, output: str) -> Any:
         with single_threaded_blas:
-            return super()._describe(X, wanted)
+            return super()._predict(X, output)
 
 
-class MultinomialNB(_WordsNB):
-    """Naive Bayes for counts: each class draws a row's words from a distribution of its own.
+class MultinomialNB(_CountsNB):
+    """Multinomial naive Bayes, for counts: each class has its own distribution over the words.
 
     Parameters
     ----------
     alpha : float or array of shape (n_features,), default=1.0
-        Added to each count. 1 is Laplace's correction, and 0 is maximum likelihood.
+        Added to each count. 1 is Laplace smoothing, and 0 is maximum likelihood.
     force_alpha : bool, default=True
         If False, an `alpha` below 1e-10 is raised to that.
     fit_prior : bool, default=True
@@ -101,7 +108,7 @@ class MultinomialNB(_WordsNB):
     prior_alpha : float, default=0.0
         Added to each class's count.
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None is all that the process may use.
     verbose : int, default=0
         Shows a progress bar.
 
@@ -138,25 +145,25 @@ class MultinomialNB(_WordsNB):
         tags.input_tags.positive_only = True
         return tags
 
-    def _check_range(self, X: Matrix, least: float, greatest: float) -> None:
-        if least < 0:
+    def _check_range(self, X: Matrix, min_value: float, max_value: float) -> None:
+        if min_value < 0:
             check_counts(X, self._schema, "MultinomialNB")
 
-    def _chances(self, alpha: Floats) -> Floats:
-        return conditional(self.feature_count_, alpha)
+    def _feature_prob(self, alpha: Floats) -> Floats:
+        return normalise_counts(self.feature_count_, alpha)
 
 
-class BernoulliNB(_WordsNB):
-    """Naive Bayes for yes-or-no columns. A word that is absent is evidence too.
+class BernoulliNB(_CountsNB):
+    """Bernoulli naive Bayes, for binary features. A word that is absent is evidence too.
 
     Parameters
     ----------
     alpha : float or array of shape (n_features,), default=1.0
-        Added to the counts of yes and of no. 0 is maximum likelihood.
+        Added to the counts of 1 and of 0. 0 is maximum likelihood.
     force_alpha : bool, default=True
         If False, an `alpha` below 1e-10 is raised to that.
     binarize : float or None, default=0.0
-        Values above it mean yes. With None, the values must be from 0 to 1 already.
+        Values above it become 1, and the others 0. With None, they must be from 0 to 1 already.
     fit_prior : bool, default=True
         If False, the classes are equally likely.
     class_prior : array of shape (n_classes,), default=None
@@ -164,7 +171,7 @@ class BernoulliNB(_WordsNB):
     prior_alpha : float, default=0.0
         Added to each class's count.
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None is all that the process may use.
     verbose : int, default=0
         Shows a progress bar.
 
@@ -183,7 +190,7 @@ class BernoulliNB(_WordsNB):
     [[0.2, 0.8]]
     """
 
-    _rules: ClassVar = {**_WordsNB._rules, "binarize": params.real(0) | params.NONE}
+    _rules: ClassVar = {**_CountsNB._rules, "binarize": params.real(0) | params.NONE}
     binarize: float | None
 
     def __init__(
@@ -201,27 +208,31 @@ class BernoulliNB(_WordsNB):
         keep_params(locals())
 
     def _threshold(self) -> float:
-        return np.nan if self.binarize is None else float(self.binarize)
+        return NO_THRESHOLD if self.binarize is None else float(self.binarize)
 
     def _check_rows(self, X: Matrix) -> None:
         super()._check_rows(X)
         if self.binarize is None:
             self._check_range(X, float(X.min()), float(X.max()))
 
-    def _check_range(self, X: Matrix, least: float, greatest: float) -> None:
-        if self.binarize is None and (least < 0 or greatest > 1 + ROUNDING):
-            lows, highs = (dense(ends).ravel() for ends in (X.min(axis=0), X.max(axis=0)))
-            column = self._schema.column((-lows if least < 0 else highs).argmax())
+    def _check_range(self, X: Matrix, min_value: float, max_value: float) -> None:
+        if self.binarize is None and (min_value < 0 or max_value > 1 + UNIT_RANGE_TOLERANCE):
+            if min_value < 0:
+                value = min_value
+                j = dense(X.min(axis=0)).argmin()
+            else:
+                value = max_value
+                j = dense(X.max(axis=0)).argmax()
             raise ValueError(
-                f"With binarize=None, values must be from 0 to 1, but {column} has "
-                f"{least if least < 0 else greatest:g}."
+                f"With binarize=None, values must be from 0 to 1, but {self._schema.column(j)} has "
+                f"{value:g}."
             )
 
-    def _chances(self, alpha: Floats) -> Floats:
+    def _feature_prob(self, alpha: Floats) -> Floats:
         totals = self.class_count_[:, None] + 2 * alpha
-        chances = np.full(self.feature_count_.shape, 0.5)
-        np.divide(self.feature_count_ + alpha, totals, out=chances, where=totals > 0)
-        return np.minimum(chances, 1, out=chances)
+        probabilities = np.full(self.feature_count_.shape, 0.5)
+        np.divide(self.feature_count_ + alpha, totals, out=probabilities, where=totals > 0)
+        return np.minimum(probabilities, 1, out=probabilities)
 
-    def _absent(self) -> Floats:
-        return logs_of(-np.expm1(self.feature_log_prob_))
+    def _log_prob_absent(self) -> Floats:
+        return safe_log(-np.expm1(self.feature_log_prob_))

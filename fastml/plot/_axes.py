@@ -1,11 +1,12 @@
-"""Finding the axes, and keeping users' text as text."""
+"""Axes, labels, legends and colours, for all the plots."""
 
 from collections.abc import Iterable
 from typing import Any
 
-AX = """ax : matplotlib.axes.Axes, default=None
+AX_DOC = """ax : matplotlib.axes.Axes, default=None
         None is the current axes."""
-PLAIN = {"parse_math": False, "usetex": False}
+# Users' names are shown as they are, and never parsed as mathtext or TeX.
+PLAIN_TEXT = {"parse_math": False, "usetex": False}
 
 
 def axes_or_current(ax: Any) -> Any:
@@ -17,25 +18,21 @@ def axes_or_current(ax: Any) -> Any:
     return pyplot.gca()
 
 
-def name_axes(ax: Any, x: Any, y: Any) -> None:
+def label_axes(ax: Any, x: Any, y: Any) -> None:
     """Label the two axes."""
-    ax.set_xlabel(str(x), **PLAIN)
-    ax.set_ylabel(str(y), **PLAIN)
+    ax.set_xlabel(str(x), **PLAIN_TEXT)
+    ax.set_ylabel(str(y), **PLAIN_TEXT)
 
 
 def add_legend(ax: Any, artists: Iterable[Any], **options: Any) -> None:
     """Show the labels of the earlier named artists and of these, even one that starts with "_"."""
     for artist in artists:
         artist.set_gid("named")
-    shown = [
-        a
-        for a in ax.get_children()
-        if a.get_gid() == "named" or a in ax.get_legend_handles_labels()[0]
-    ]
-    for text, artist in zip(
-        ax.legend(shown, ["-"] * len(shown), **options).get_texts(), shown, strict=True
-    ):
-        text.set(text=artist.get_label(), **PLAIN)
+    handles, _ = ax.get_legend_handles_labels()
+    shown = [child for child in ax.get_children() if child.get_gid() == "named" or child in handles]
+    legend = ax.legend(shown, ["-"] * len(shown), **options)
+    for text, artist in zip(legend.get_texts(), shown, strict=True):
+        text.set(text=artist.get_label(), **PLAIN_TEXT)
 
 
 def colours(n: int) -> list[Any]:

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from fastml._base.docstrings import documented
 from fastml.ensemble import diversity
 from fastml.metrics import zero_one_loss
-from fastml.plot._axes import AX, PLAIN, add_legend, axes_or_current, name_axes
+from fastml.plot._axes import AX_DOC, PLAIN_TEXT, add_legend, axes_or_current, label_axes
 
 
-@documented(ax=AX)
+@documented(ax=AX_DOC)
 def critical_difference(result: Any, *, ax: Any = None) -> Any:
     """Draw a bar of the critical difference about each mean rank.
 
@@ -33,11 +33,13 @@ def critical_difference(result: Any, *, ax: Any = None) -> Any:
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['new', 'old']
     """
-    if not hasattr(result := getattr(result, "post_hoc", result), "different_pairs"):
+    result = getattr(result, "post_hoc", result)
+    if not hasattr(result, "different_pairs"):
         raise ValueError("A critical-difference diagram needs the result of Nemenyi's test.")
     ax = axes_or_current(ax)
     order = result.mean_ranks.argsort(kind="stable")
-    ranks, names = result.mean_ranks[order], [result.names[i] for i in order]
+    ranks = result.mean_ranks[order]
+    names = [result.names[i] for i in order]
     if hasattr(result, "critical_difference"):
         half = result.critical_difference / 2
         ax.errorbar(ranks, range(len(order)), xerr=half, fmt="o", capsize=4)
@@ -50,16 +52,16 @@ def critical_difference(result: Any, *, ax: Any = None) -> Any:
                 ax.plot(ranks[[i, j]], [i, j], color="grey")
         ax.plot(ranks, range(len(order)), "o")
         ax.set_xlabel("Mean rank (lines join models that do not differ)")
-    ax.set_yticks(range(len(order)), list(map(str, names)), **PLAIN)
+    ax.set_yticks(range(len(order)), list(map(str, names)), **PLAIN_TEXT)
     ax.set_ylim(len(order) - 0.5, -0.5)
     return ax
 
 
-@documented(ax=AX)
+@documented(ax=AX_DOC)
 def kappa_error(
     predictions: ArrayLike, y_true: ArrayLike, *, label: Any = None, ax: Any = None
 ) -> Any:
-    """Draw each pair of members at its κ and its mean error.
+    """Draw a kappa-error diagram: each pair of members, at its κ and its mean error.
 
     A good ensemble lies low and to the left.
 
@@ -80,12 +82,13 @@ def kappa_error(
     >>> ax.collections[0].get_offsets().tolist()
     [[0.5, 0.125]]
     """
-    kappa, ax = diversity(predictions).kappa, axes_or_current(ax)
-    errors = np.array([zero_one_loss(y_true, own) for own in np.asarray(predictions)])
+    kappa = diversity(predictions).kappa
+    ax = axes_or_current(ax)
+    errors = np.array([zero_one_loss(y_true, y_pred) for y_pred in np.asarray(predictions)])
     i, j = np.triu_indices(len(kappa), 1)
     points = ax.scatter(kappa[i, j], (errors[i] + errors[j]) / 2, s=12, alpha=0.6, linewidths=0)
     if label is not None:
         points.set_label(str(label))
         add_legend(ax, [points])
-    name_axes(ax, "κ of the pair", "Mean error of the pair")
+    label_axes(ax, "κ of the pair", "Mean error of the pair")
     return ax

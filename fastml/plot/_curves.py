@@ -1,4 +1,4 @@
-"""Curves of thresholds, and of training."""
+"""ROC, precision-recall and cost curves, and training curves."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,14 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 from fastml import metrics
 from fastml._base.docstrings import documented
 from fastml._shared.score_input import SCORED
-from fastml.plot._axes import AX, add_legend, axes_or_current, name_axes
+from fastml.plot._axes import AX_DOC, add_legend, axes_or_current, label_axes
 
 _SHARED = f"""{SCORED}
     label : str, default=None
         The model's name in the legend.
-    {AX}"""
+    {AX_DOC}"""
 # Cost lines that are drawn under the envelope.
-MOST_LINES = 60
+MAX_COST_LINES = 60
 _HISTORIES = {
     "loss_curve_": "training loss",
     "validation_scores_": "validation score",
@@ -31,13 +31,13 @@ _HISTORIES = {
 _RECORDS_THE_START = ("validation_score_", "lower_bounds_", "monitor_")
 
 
-def _scored(given: Mapping[str, Any]) -> dict[str, Any]:
+def _metric_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: given[name] for name in ("y_true", "y_score", "pos_label", "sample_weight")}
 
 
-def _curve(ax: Any, x: Any, y: Any, label: Any, summary: str, place: str, **style: Any) -> Any:
+def _draw_curve(ax: Any, x: Any, y: Any, label: Any, summary: str, loc: str, **style: Any) -> Any:
     (line,) = ax.plot(x, y, label=summary if label is None else f"{label} ({summary})", **style)
-    add_legend(ax, [line], loc=place)
+    add_legend(ax, [line], loc=loc)
     return line
 
 
@@ -51,7 +51,7 @@ def roc_curve(
     label: Any = None,
     ax: Any = None,
 ) -> Any:
-    """Draw the true positive rate against the false one.
+    """Draw the true positive rate against the false positive rate.
 
     Parameters
     ----------
@@ -65,11 +65,12 @@ def roc_curve(
     >>> ax.get_legend().get_texts()[0].get_text()
     'AUC 0.750'
     """
-    data, ax = _scored(locals()), axes_or_current(ax)
-    x, y, _ = metrics.roc_curve(**data)
+    data = _metric_arguments(locals())
+    ax = axes_or_current(ax)
+    fpr, tpr, _ = metrics.roc_curve(**data)
     ax.plot([0, 1], [0, 1], ":", color="grey")
-    _curve(ax, x, y, label, f"AUC {np.trapezoid(y, x):.3f}", "lower right")
-    name_axes(ax, "False positive rate", "True positive rate")
+    _draw_curve(ax, fpr, tpr, label, f"AUC {np.trapezoid(tpr, fpr):.3f}", "lower right")
+    label_axes(ax, "False positive rate", "True positive rate")
     return ax
 
 
@@ -97,11 +98,30 @@ def precision_recall_curve(
     >>> ax.get_legend().get_texts()[0].get_text()
     'break-even 0.500'
     """
-    data, ax = _scored(locals()), axes_or_current(ax)
-    (y, x, _), even = metrics.precision_recall_curve(**data), metrics.break_even_point(**data)
-    line = _curve(ax, x, y, label, f"break-even {even:.3f}", "lower left", drawstyle="steps-post")
-    ax.plot([0, 1], [0, 1], ":", even, even, "o", color="grey", markerfacecolor=line.get_color())
-    name_axes(ax, "Recall", "Precision")
+    data = _metric_arguments(locals())
+    ax = axes_or_current(ax)
+    precision, recall, _ = metrics.precision_recall_curve(**data)
+    break_even = metrics.break_even_point(**data)
+    line = _draw_curve(
+        ax,
+        recall,
+        precision,
+        label,
+        f"break-even {break_even:.3f}",
+        "lower left",
+        drawstyle="steps-post",
+    )
+    ax.plot(
+        [0, 1],
+        [0, 1],
+        ":",
+        break_even,
+        break_even,
+        "o",
+        color="grey",
+        markerfacecolor=line.get_color(),
+    )
+    label_axes(ax, "Recall", "Precision")
     return ax
 
 
@@ -129,18 +149,20 @@ def cost_curve(
     >>> ax.get_legend().get_texts()[0].get_text()
     'expected cost 0.125'
     """
-    data, ax = _scored(locals()), axes_or_current(ax)
-    (x, y, area), (false, true, _) = metrics.cost_curve(**data), metrics.roc_curve(**data)
-    colour = _curve(ax, x, y, label, f"expected cost {area:.3f}", "upper right").get_color()
-    some = np.unique(np.linspace(0, len(false) - 1, MOST_LINES).astype(int))
-    ax.plot([0, 1], [false[some], 1 - true[some]], color=colour, alpha=0.15, linewidth=0.6)
+    data = _metric_arguments(locals())
+    ax = axes_or_current(ax)
+    x, y, area = metrics.cost_curve(**data)
+    fpr, tpr, _ = metrics.roc_curve(**data)
+    colour = _draw_curve(ax, x, y, label, f"expected cost {area:.3f}", "upper right").get_color()
+    shown = np.unique(np.linspace(0, len(fpr) - 1, MAX_COST_LINES).astype(int))
+    ax.plot([0, 1], [fpr[shown], 1 - tpr[shown]], color=colour, alpha=0.15, linewidth=0.6)
     ax.fill_between(x, y, color=colour, alpha=0.2)
     ax.set(xlim=(0, 1), ylim=(0, 0.55))
-    name_axes(ax, "Probability cost of the positives", "Normalised cost")
+    label_axes(ax, "Probability cost of the positives", "Normalised cost")
     return ax
 
 
-@documented(ax=AX)
+@documented(ax=AX_DOC)
 def training_curves(model: Any, *, label: Any = None, ax: Any = None) -> Any:
     """Draw what a network, booster, mixture, HMM or CRF recorded in each round of its fit.
 
@@ -163,32 +185,28 @@ def training_curves(model: Any, *, label: Any = None, ax: Any = None) -> Any:
     'mean log-likelihood'
     """
     check_is_fitted(model)
-    found = {
-        words: getattr(model, name)
-        for name, words in _HISTORIES.items()
+    histories = {
+        title: getattr(model, name)
+        for name, title in _HISTORIES.items()
         if getattr(model, name, None) is not None
     }
     if hasattr(model, "n_estimators_"):  # its "score" is a loss
-        found["training loss"] = found.pop("training score")
-    if "weighted error" in found:  # rounds after an early stop have no member
-        found["weighted error"] = found["weighted error"][: len(model.estimators_)]
+        histories["training loss"] = histories.pop("training score")
+    if "weighted error" in histories:  # rounds after an early stop have no member
+        histories["weighted error"] = histories["weighted error"][: len(model.estimators_)]
     if hasattr(model, "monitor_"):
-        found["log-likelihood"] = list(model.monitor_.history)
+        histories["log-likelihood"] = list(model.monitor_.history)
     if hasattr(model, "training_log_"):
-        found["training loss"] = [step["loss"] for step in model.training_log_.iterations]
-    if not (found := {words: values for words, values in found.items() if len(values)}):
+        histories["training loss"] = [step["loss"] for step in model.training_log_.iterations]
+    histories = {title: values for title, values in histories.items() if len(values)}
+    if not histories:
         raise ValueError(f"This {type(model).__name__} kept no record of its training.")
     ax = axes_or_current(ax)
     first = 0 if any(hasattr(model, name) for name in _RECORDS_THE_START) else 1
-    for words, values in found.items():
-        add_legend(
-            ax,
-            ax.plot(
-                range(first, first + len(values)),
-                values,
-                label=words if label is None else f"{label}: {words}",
-            ),
-        )
-    name_axes(ax, "Round", ", ".join(found))
+    for title, values in histories.items():
+        rounds = range(first, first + len(values))
+        lines = ax.plot(rounds, values, label=title if label is None else f"{label}: {title}")
+        add_legend(ax, lines)
+    label_axes(ax, "Round", ", ".join(histories))
     ax.xaxis.get_major_locator().set_params(integer=True)
     return ax

@@ -1,4 +1,4 @@
-"""A self-organising map."""
+"""The U-matrix of a self-organising map."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._base.checks import check_labels
 from fastml._base.docstrings import documented
-from fastml.plot._axes import AX, PLAIN, axes_or_current
+from fastml.plot._axes import AX_DOC, PLAIN_TEXT, axes_or_current
 
 
-@documented(ax=AX)
+@documented(ax=AX_DOC)
 def som_map(
     model: Any, X: ArrayLike | None = None, y: ArrayLike | None = None, *, ax: Any = None
 ) -> Any:
@@ -21,7 +21,7 @@ def som_map(
     ----------
     model : fitted `SelfOrganizingMap`
     X : array-like, default=None
-        If it is given, each unit shows how many of these rows it wins.
+        If it is given, each unit shows of how many rows it is the best-matching unit.
     y : array-like, default=None
         If it is given too, each unit shows its rows' most common label instead.
     {ax}
@@ -40,7 +40,8 @@ def som_map(
     check_is_fitted(model)
     if X is None and y is not None:
         raise ValueError("y labels the rows of X, which must be given too.")
-    ax, n_sides = axes_or_current(ax), 6 if model._is_hexagonal else 4
+    ax = axes_or_current(ax)
+    n_sides = 6 if model._is_hexagonal else 4
     angles = np.pi * (2 * np.arange(n_sides) + 1) / n_sides
     corners = np.column_stack([np.cos(angles), np.sin(angles)]) / 2 / np.cos(np.pi / n_sides)
     cells = PolyCollection(
@@ -51,13 +52,13 @@ def som_map(
     )
     ax.add_collection(cells)
     ax.figure.colorbar(cells, ax=ax, label="Mean distance to neighbours")
-    winners = np.empty(0, int) if X is None else model.predict(X)
-    (classes,), codes = (
-        ([winners], winners) if y is None else check_labels(y, len(winners), "som_map")
-    )
-    for unit in np.unique(winners):
-        is_won, is_dark = winners == unit, np.greater(cells.norm(model.u_matrix_.flat[unit]), 0.6)
-        text = is_won.sum() if y is None else classes[np.bincount(codes[is_won, 0]).argmax()]
+    best_units = np.empty(0, int) if X is None else model.predict(X)
+    if y is not None:
+        [classes], labels = check_labels(y, len(best_units), "som_map")
+    for unit in np.unique(best_units):
+        is_hit = best_units == unit
+        is_dark = np.greater(cells.norm(model.u_matrix_.flat[unit]), 0.6)
+        text = is_hit.sum() if y is None else classes[np.bincount(labels[is_hit, 0]).argmax()]
         ax.text(
             *model.positions_[unit],
             str(text),
@@ -65,7 +66,7 @@ def som_map(
             va="center",
             fontsize="x-small",
             color="white" if is_dark else "black",
-            **PLAIN,
+            **PLAIN_TEXT,
         )
     ax.autoscale_view()
     ax.set_aspect("equal")

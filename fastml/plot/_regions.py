@@ -1,4 +1,4 @@
-"""Where a model of two columns gives each class."""
+"""The decision regions of a model of two features."""
 
 from typing import Any
 
@@ -11,12 +11,16 @@ from fastml._base.checks import check_finite, check_labels
 from fastml._base.docstrings import documented
 from fastml._base.encoding import indices_of
 from fastml._base.schema import learn
-from fastml.plot._axes import AX, add_legend, axes_or_current, colours, name_axes
+from fastml.plot._axes import AX_DOC, add_legend, axes_or_current, colours, label_axes
 from fastml_kernels.runtime.arrays import dense
 from fastml_kernels.runtime.capacity import require_memory
 
+_SAMPLE_STYLE = {"s": 18, "edgecolors": "white", "linewidths": 0.4}
+_SUPPORT_STYLE = {"s": 70, "facecolors": "none", "edgecolors": "black", "linewidths": 0.7}
+_MARGIN_STYLE = {"colors": "black", "linestyles": ["--", "-", "--"], "linewidths": 0.8}
 
-@documented(ax=AX)
+
+@documented(ax=AX_DOC)
 def decision_regions(
     model: Any, X: Any, y: ArrayLike | None = None, *, resolution: int = 300, ax: Any = None
 ) -> Any:
@@ -51,64 +55,50 @@ def decision_regions(
         raise ValueError(f"Decision regions need 2 columns, but X has {matrix.shape[1]}.")
     check_finite(matrix, schema, allow_nan=True)
     rows = np.array(dense(matrix), float)
-    low, high = np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)
-    margin = np.where(high > low, (high - low) / 10, 1)
-    across, up = np.meshgrid(*np.linspace(low - margin, high + margin, resolution).T)
-    grid: Any = np.column_stack([across.ravel(), up.ravel()])
+    low = np.nanmin(rows, axis=0)
+    high = np.nanmax(rows, axis=0)
+    padding = np.where(high > low, (high - low) / 10, 1)
+    grid_x, grid_y = np.meshgrid(*np.linspace(low - padding, high + padding, resolution).T)
+    grid: Any = np.column_stack([grid_x.ravel(), grid_y.ravel()])
     if schema.names:
-        grid = nw.from_dict(
-            dict(zip(schema.names, grid.T, strict=True)), backend=nw.from_native(X).implementation
-        ).to_native()
-    (given,), labels = check_labels(
-        model.predict(X) if y is None else y, len(rows), "decision_regions"
-    )
-    found, regions = np.unique(model.predict(grid), return_inverse=True)
-    classes = np.array([*given.tolist(), *found[indices_of(found, given) < 0].tolist()], object)
-    ax, palette = axes_or_current(ax), np.array(colours(len(classes)))
-    image = palette[indices_of(found, classes)[regions]].reshape(*up.shape, 4)
-    ends = np.column_stack([low - margin, high + margin])
+        columns = dict(zip(schema.names, grid.T, strict=True))
+        grid = nw.from_dict(columns, backend=nw.from_native(X).implementation).to_native()
+
+    if y is None:
+        y = model.predict(X)
+    [row_classes], labels = check_labels(y, len(rows), "decision_regions")
+    grid_classes, regions = np.unique(model.predict(grid), return_inverse=True)
+    only_in_grid = grid_classes[indices_of(grid_classes, row_classes) < 0]
+    classes = np.array([*row_classes.tolist(), *only_in_grid.tolist()], object)
+
+    ax = axes_or_current(ax)
+    palette = np.array(colours(len(classes)))
     ax.imshow(
-        image,
-        extent=ends.ravel(),
+        palette[indices_of(grid_classes, classes)[regions]].reshape(*grid_x.shape, 4),
+        extent=np.column_stack([low - padding, high + padding]).ravel(),
         origin="lower",
         aspect="auto",
         alpha=0.25,
         interpolation="nearest",
     )
-    named = [
-        ax.scatter(
-            *rows[labels[:, 0] == c].T, s=18, color=palette[c], edgecolors="white", linewidths=0.4
-        )
-        for c in range(len(classes))
-    ]
-    for points, name in zip(named, classes, strict=True):
+    handles = []
+    for c, name in enumerate(classes):
+        points = ax.scatter(*rows[labels[:, 0] == c].T, color=palette[c], **_SAMPLE_STYLE)
         points.set_label(str(name))
-    last = model[-1] if hasattr(model, "steps") else model
-    if (hasattr(last, "support_") or type(last).__name__ == "LinearSVC") and len(
-        last.classes_
-    ) == 2:
-        outputs = model.decision_function(grid).reshape(up.shape)
-        ax.contour(
-            across,
-            up,
-            outputs,
-            [-1, 0, 1],
-            colors="black",
-            linestyles=["--", "-", "--"],
-            linewidths=0.8,
+        handles.append(points)
+
+    final_step = model[-1] if hasattr(model, "steps") else model
+    has_support = hasattr(final_step, "support_")
+    is_svm = has_support or type(final_step).__name__ == "LinearSVC"
+    if is_svm and len(final_step.classes_) == 2:
+        decision = model.decision_function(grid).reshape(grid_x.shape)
+        ax.contour(grid_x, grid_y, decision, [-1, 0, 1], **_MARGIN_STYLE)
+    if has_support and (final_step is model or final_step.shape_fit_[0] == len(rows)):
+        # A pipeline's own support vectors are transformed, so they are looked up among the rows.
+        vectors = (
+            dense(model.support_vectors_) if final_step is model else rows[final_step.support_]
         )
-    if hasattr(last, "support_") and (last is model or last.shape_fit_[0] == len(rows)):
-        ringed = dense(last.support_vectors_) if last is model else rows[last.support_]
-        named.append(
-            ax.scatter(
-                *ringed.T,
-                s=70,
-                facecolors="none",
-                edgecolors="black",
-                linewidths=0.7,
-                label="support vectors",
-            )
-        )
-    add_legend(ax, named)
-    name_axes(ax, *schema.names or ("x[0]", "x[1]"))
+        handles.append(ax.scatter(*vectors.T, label="support vectors", **_SUPPORT_STYLE))
+    add_legend(ax, handles)
+    label_axes(ax, *(schema.names or ("x[0]", "x[1]")))
     return ax

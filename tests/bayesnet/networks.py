@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from fastml.bayesnet import BayesianNetwork
-from fastml_kernels.reference.graphical import joint
+from fastml_kernels.reference.graphical import log_joint
 
 
 def random_network(seed, n=6, zeros=0.0):
@@ -25,7 +25,7 @@ def listed(network, evidence=None):
     sizes = [len(states) for states in network.states_.values()]
     factors += [((v,), np.arange(sizes[v]) == state) for v, state in (evidence or {}).items()]
     with np.errstate(divide="ignore"):
-        return np.exp(joint([(scope, np.log(1.0 * table)) for scope, table in factors], sizes))
+        return np.exp(log_joint([(scope, np.log(1.0 * table)) for scope, table in factors], sizes))
 
 
 def garden():

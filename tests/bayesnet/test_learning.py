@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from fastml.bayesnet import BayesianNetwork
 from fastml_kernels.graphical import family_scores
 from fastml_kernels.graphical.dags import is_acyclic
-from fastml_kernels.reference import bayes as reference
+from fastml_kernels.reference import graphical as reference
 from tests.bayesnet.networks import garden, random_network, seeds
 
 TRUTH = garden()
@@ -52,8 +52,8 @@ def test_the_true_graph_is_found(container):
 def test_no_single_move_is_better(entries_per_row, seed):
     (codes, score), (criterion, given_cost, cost) = sampled(seed, 5), COSTS[seed % 4]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(family_scores, "ENTRIES_PER_ROW", entries_per_row)
-        patch.setattr(family_scores, "FEW_ENTRIES", 0)
+        patch.setattr(family_scores, "MAX_ENTRIES_PER_ROW", entries_per_row)
+        patch.setattr(family_scores, "SMALL_TABLE_ENTRIES", 0)
         network = BayesianNetwork(
             criterion=criterion, parameter_cost=given_cost, tabu_length=seed % 3
         )
@@ -79,7 +79,7 @@ def test_the_tree_is_the_best_of_all(seed):
     )
     alone = np.array([score(v, [], 1) for v in range(4)])
     gains[1, 1:] = gains[3, 2] = gains[0, 2] = alone[1] = -np.inf
-    assert -network.aic(codes) / 2 == pytest.approx(reference.best_branching(gains, alone))
+    assert -network.aic(codes) / 2 == pytest.approx(reference.max_arborescence_weight(gains, alone))
 
 
 def test_tabu_and_restarts_leave_local_optima():

@@ -20,7 +20,7 @@ def onto(table, *kept):
 def test_queries_agree_with_enumeration(is_easy, seed):
     with pytest.MonkeyPatch.context() as patch:
         if not is_easy:  # plan each query, prune it, and return to Python after each step
-            patch.setattr(elimination, "FEW_ENTRIES", 1)
+            patch.setattr(elimination, "SMALL_MODEL_ENTRIES", 1)
             patch.setattr(elimination, "ENTRIES_PER_CALL", 1)
         network = random_network(seed, zeros=0.3)
         row = network.sample(random_state=seed)
@@ -29,8 +29,8 @@ def test_queries_agree_with_enumeration(is_easy, seed):
         assert network.log_probability(evidence) == pytest.approx(np.log(total), abs=1e-12)
         assert_allclose(network.query([2, 0], evidence), onto(table, 2, 0), atol=1e-14)
         assert_allclose(network.query(3, evidence), onto(table, 3), atol=1e-14)
-        for v, chances in network.marginals(evidence).items():
-            assert_allclose(list(chances.values()), onto(table, v), atol=1e-14)
+        for v, posterior in network.marginals(evidence).items():
+            assert_allclose(list(posterior.values()), onto(table, v), atol=1e-14)
         assert table[tuple(network.most_probable(evidence).values())] == pytest.approx(table.max())
 
 
@@ -39,12 +39,12 @@ def test_rows_with_gaps_agree_with_enumeration(seed):
     network, random = random_network(seed, zeros=0.2), np.random.default_rng(seed)
     rows = pd.DataFrame(network.sample(12, random_state=seed)).mask(random.random((12, 6)) < 0.5)
     rows = rows[[4, 2, 0, 1, 3]]
-    scores, chances = network.score_samples(rows), network.predict_proba(rows, 2)
+    scores, posterior = network.score_samples(rows), network.predict_proba(rows, 2)
     for i, row in rows.iterrows():
         assert np.exp(scores[i]) == pytest.approx(listed(network, dict(row.dropna())).sum())
         table = onto(listed(network, dict(row.drop(2).dropna())), 2)
-        assert_allclose(chances[i], table / table.sum(), atol=1e-14)
-    assert network.predict(rows, 2).tolist() == chances.argmax(axis=1).tolist()
+        assert_allclose(posterior[i], table / table.sum(), atol=1e-14)
+    assert network.predict(rows, 2).tolist() == posterior.argmax(axis=1).tolist()
 
 
 @given(seeds)
@@ -67,9 +67,9 @@ def test_both_samplers_follow_the_marginals():
     network, evidence = garden(), {"wet": "yes", "hose": "no"}
     chain = network.gibbs_sample(40_000, evidence, random_state=0)
     for drawn, known in ((chain, evidence), (network.sample(40_000, random_state=0), None)):
-        for name, chances in network.marginals(known).items():
-            found = {state: np.mean(drawn[name] == state) for state in chances}
-            assert found == pytest.approx(chances, abs=0.01)
+        for name, posterior in network.marginals(known).items():
+            found = {state: np.mean(drawn[name] == state) for state in posterior}
+            assert found == pytest.approx(posterior, abs=0.01)
 
 
 def test_impossible_evidence_is_named():

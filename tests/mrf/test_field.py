@@ -28,7 +28,7 @@ def fields(draw, has_zeros=True):
     field = MarkovRandomField(
         energies=[(scope, -logs) for scope, logs in factors], states=dict(enumerate(sizes))
     )
-    return field, reference.joint(factors, sizes)
+    return field, reference.log_joint(factors, sizes)
 
 
 @given(fields(), st.booleans())
@@ -36,10 +36,10 @@ def test_every_assignment_is_counted(pair, has_evidence):
     (field, logs), evidence = pair, {1: 0} if has_evidence else None
     if has_evidence:
         logs[:, 1:] = -np.inf
-    total, shares = reference.marginals(logs)
+    total, marginals = reference.marginals(logs)
     assert field.log_partition(evidence) == pytest.approx(total)
     for v, found in field.marginals(evidence).items():
-        np.testing.assert_allclose(list(found.values()), shares[v], atol=1e-9)
+        np.testing.assert_allclose(list(found.values()), marginals[v], atol=1e-9)
     joint = np.exp(logs - total).sum(axis=(1, *range(3, logs.ndim)))
     np.testing.assert_allclose(field.query([2, 0], evidence), joint.T, atol=1e-9)
     assert np.exp(field.log_probability({0: 0, 2: 0}, evidence)) == pytest.approx(joint[0, 0])
@@ -73,9 +73,9 @@ def test_gibbs_samples_follow_the_marginals(random):
     cliques, states = ["ab", "bc", "ca", "cd"], dict.fromkeys("abcd", ("01", "1", "été"))
     field = MarkovRandomField({tuple(c): random.random((3, 3)) for c in cliques}, states=states)
     drawn = field.gibbs_sample(20_000, {"d": "1"}, thin=2, random_state=0)
-    for name, shares in field.marginals({"d": "1"}).items():
-        assert {state: np.mean(drawn[name] == state) for state in shares} == pytest.approx(
-            shares, abs=0.02
+    for name, marginals in field.marginals({"d": "1"}).items():
+        assert {state: np.mean(drawn[name] == state) for state in marginals} == pytest.approx(
+            marginals, abs=0.02
         )
 
 

@@ -25,8 +25,8 @@ def assert_follows(drawn, marginals, tolerance=0.025):
 @pytest.fixture(params=["exact", "too wide"])
 def route(request, monkeypatch):
     if request.param == "too wide":
-        monkeypatch.setattr(sampling, "ALL_ENTRIES", 4)
-        monkeypatch.setattr(sampling, "MIN_ENTRIES", 4)
+        monkeypatch.setattr(sampling, "MAX_TOTAL_ENTRIES", 4)
+        monkeypatch.setattr(sampling, "MIN_TABLE_ENTRIES", 4)
 
 
 @pytest.mark.usefixtures("route")
@@ -84,7 +84,7 @@ def test_a_clique_of_copies_that_is_too_wide(leak):
 @pytest.mark.parametrize("leak", [0, 1e-6])
 def test_many_parities_with_distant_solutions(leak, monkeypatch):
     """Three bits span the solutions: each variable is a sum of some of them."""
-    monkeypatch.setattr(sampling, "ALL_ENTRIES", 4)
+    monkeypatch.setattr(sampling, "MAX_TOTAL_ENTRIES", 4)
     random, n = np.random.default_rng(0), 60
     masks, fields = random.integers(1, 8, n), random.normal(0, 0.3, n)
     checks = random.permuted(np.tile(np.arange(n), (2000, 1)), axis=1)[:, :5]
@@ -114,9 +114,9 @@ def test_an_odd_cycle_of_opposites_is_impossible():
 
 
 def test_runs_that_disagree_warn(monkeypatch):
-    for name in ("ALL_ENTRIES", "MIN_ENTRIES", "MAX_ATTEMPTS"):
+    for name in ("MAX_TOTAL_ENTRIES", "MIN_TABLE_ENTRIES", "MAX_ATTEMPTS"):
         monkeypatch.setattr(sampling, name, 1)
-    monkeypatch.setattr(sampling, "draw_particles", lambda *_: None)
+    monkeypatch.setattr(sampling, "sequential_monte_carlo", lambda *_: None)
     field = MarkovRandomField({(i, i + 1): np.eye(9) + 1e-30 for i in range(3)})
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         field.gibbs_sample(4000, random_state=0)

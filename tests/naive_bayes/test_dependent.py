@@ -9,8 +9,8 @@ from sklearn.metrics import mutual_info_score
 from sklearn.model_selection import KFold, ShuffleSplit, cross_val_score
 
 from fastml.naive_bayes import AODE, SPODE, TAN, CategoricalNB
-from fastml_kernels.graphical.branching import best_branching
-from fastml_kernels.reference import bayes as reference
+from fastml_kernels.graphical.arborescence import maximum_spanning_arborescence
+from fastml_kernels.reference import graphical as reference
 
 
 def chain(n_rows=3000):
@@ -26,16 +26,18 @@ X, y = chain()
 
 
 @given(st.integers(0, 2**32), st.integers(1, 5))
-def test_the_best_branching_is_found(seed, n):
+def test_the_maximum_spanning_arborescence_is_found(seed, n):
     random = np.random.default_rng(seed)
-    gains = np.where(random.random((n, n)) < 0.2, -np.inf, random.integers(-3, 9, (n, n)))
-    alone = random.integers(-9, 2, n).astype(float)
-    parents = best_branching(gains, alone)
+    weights = np.where(random.random((n, n)) < 0.2, -np.inf, random.integers(-3, 9, (n, n)))
+    root_weights = random.integers(-9, 2, n).astype(float)
+    parents = maximum_spanning_arborescence(weights, root_weights)
     chosen = (
-        np.where(parents[:, None] == np.arange(n), gains, -np.inf),
-        np.where(parents < 0, alone, -np.inf),
+        np.where(parents[:, None] == np.arange(n), weights, -np.inf),
+        np.where(parents < 0, root_weights, -np.inf),
     )
-    assert reference.best_branching(*chosen) == reference.best_branching(gains, alone)
+    best = reference.max_arborescence_weight(weights, root_weights)
+    assert reference.max_arborescence_weight(*chosen) == best
+    assert reference.chu_liu_edmonds(weights, root_weights) == best
 
 
 def test_tan_finds_the_chain():
@@ -48,9 +50,9 @@ def test_tan_finds_the_chain():
 
 def test_spode_chooses_the_column_that_all_depend_on():
     random = np.random.default_rng(1)
-    hub = random.integers(3, size=len(y))
-    rows = ((hub + y)[:, None] + (random.random((len(y), 5)) < 0.3)) % 3
-    rows[:, 3] = hub
+    parent = random.integers(3, size=len(y))
+    rows = ((parent + y)[:, None] + (random.random((len(y), 5)) < 0.3)) % 3
+    rows[:, 3] = parent
     model = SPODE().fit(rows, y)
     assert model.super_parent_ == 3
     assert model.cv_scores_[3] == pytest.approx(model.score(rows, y), abs=0.01)
@@ -66,19 +68,19 @@ def test_spode_chooses_the_column_that_all_depend_on():
 def test_a_missing_value_is_summed_out(model, column):
     model.fit(X, y)
     each = [model.predict_joint_log_proba(X[:50].assign(**{column: value})) for value in "012"]
-    for stranger in (None, "new"):
-        found = model.predict_joint_log_proba(X[:50].assign(**{column: stranger}))
+    for unknown in (None, "new"):
+        found = model.predict_joint_log_proba(X[:50].assign(**{column: unknown}))
         assert_allclose(found, special.logsumexp(each, axis=0))
 
 
 def test_aode_averages_the_spodes_of_frequent_values():
     counts = X.apply(lambda column: column.map(column.value_counts()))[:50].to_numpy()
-    is_parent = counts >= (least := np.median(counts))
+    is_parent = counts >= (min_count := np.median(counts))
     spodes = [np.exp(SPODE(c).fit(X, y).predict_joint_log_proba(X[:50])) for c in X]
     naive = np.exp(CategoricalNB(prior_alpha=1).fit(X, y).predict_joint_log_proba(X[:50]))
     total, n = np.einsum("jic,ij->ic", spodes, is_parent), is_parent.sum(axis=1, keepdims=True)
     assert n.min() == 0 < n.max()
-    found = np.exp(AODE(least).fit(X, y).predict_joint_log_proba(X[:50]))
+    found = np.exp(AODE(min_count).fit(X, y).predict_joint_log_proba(X[:50]))
     assert_allclose(found, np.where(n > 0, total / np.maximum(n, 1), naive))
 
 

@@ -56,11 +56,11 @@ def test_a_constant_column_cannot_drown_the_others():
     assert_allclose(GaussianNB().fit(0 * X, y).predict_proba(X[:1])[0], np.bincount(y) / 300)
 
 
-def test_a_wild_row_without_weight_costs_no_digits():
-    wild, light = X.copy(), np.where(np.arange(300) < 256, 0, weights)
-    wild[:256] = 1e12
+def test_an_outlier_without_weight_costs_no_digits():
+    with_outliers, light = X.copy(), np.where(np.arange(300) < 256, 0, weights)
+    with_outliers[:256] = 1e12
     assert_allclose(
-        GaussianNB().fit(wild, y, light).var_, GaussianNB().fit(X, y, light).var_, 1e-12
+        GaussianNB().fit(with_outliers, y, light).var_, GaussianNB().fit(X, y, light).var_, 1e-12
     )
 
 
@@ -73,11 +73,11 @@ def test_mixed_is_the_product_of_its_parts():
             model.predict_joint_log_proba(table) + np.log(model.class_prior_), numbers + kinds
         )
     assert_allclose(model.predict_joint_log_proba(frame.assign(size=np.nan)), kinds)
-    for stranger in (None, "new"):
-        assert_allclose(model.predict_joint_log_proba(frame.assign(kind=stranger)), numbers)
+    for unknown in (None, "new"):
+        assert_allclose(model.predict_joint_log_proba(frame.assign(kind=unknown)), numbers)
 
 
-def test_gaps_are_left_out_of_each_columns_estimates():
+def test_missing_values_are_left_out_of_each_columns_estimates():
     is_known = np.arange(300) % 4 > 0
     model, rest = MixedNB().fit(frame.where(pd.Series(is_known), axis=0), y), frame[is_known]
     expected = MixedNB().fit(rest, y[is_known])
@@ -160,8 +160,10 @@ def test_one_value_over_1_is_no_presence(form):
 
 
 def test_weights_that_leave_no_degree_of_freedom_keep_the_variances():
-    shares = weights / np.bincount(y, weights)[y]
-    assert_allclose(GaussianNB(ddof=1).fit(X, y, shares).var_, GaussianNB().fit(X, y, shares).var_)
+    fractions = weights / np.bincount(y, weights)[y]
+    assert_allclose(
+        GaussianNB(ddof=1).fit(X, y, fractions).var_, GaussianNB().fit(X, y, fractions).var_
+    )
 
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])

@@ -11,9 +11,9 @@ from sklearn.base import clone
 from sklearn.metrics import mutual_info_score
 
 from fastml.naive_bayes import AODE, SPODE, TAN, CategoricalNB, GaussianNB, MixedNB
-from fastml_kernels.data.contingency import Counter
-from fastml_kernels.naive_bayes import pairs
-from fastml_kernels.reference import bayes as reference
+from fastml_kernels.data.contingency import ContingencyCounter
+from fastml_kernels.naive_bayes import chow_liu, pairs
+from fastml_kernels.reference import data as reference
 
 N, TRAIN, TEST = 3000, slice(1500), slice(1500, None)
 RANDOM = np.random.default_rng(3)
@@ -84,12 +84,14 @@ def test_a_table_that_cannot_fit_is_refused():
 def test_wide_columns_are_counted_and_compared_like_the_others(random):
     sizes = np.array([300, 3, 270, 2])
     codes = random.integers([-1, -1, -1, 0], sizes, (2000, 4)).astype(np.int32)
-    counter, weights = Counter(codes, sizes), np.ones(len(codes))
-    square = pairs.square_of(pairs.all_blocks(counter, None))
-    found = pairs.mutual_information(counter, None).information
+    counter, weights = ContingencyCounter(codes, sizes), np.ones(len(codes))
+    square = pairs.join_parent_tables(pairs.count_parent_tables(counter, None))
+    found = chow_liu.conditional_mutual_information(counter, None).mutual_information
     for i, j in np.ndindex(3, 3):
-        rows, columns = (slice(*counter.starts[v : v + 2]) for v in (i, j))
-        assert_allclose(square[:, rows, columns], reference.table(codes, sizes, weights, [3, i, j]))
+        rows, columns = (slice(*counter.offsets[v : v + 2]) for v in (i, j))
+        assert_allclose(
+            square[:, rows, columns], reference.contingency_table(codes, sizes, weights, [3, i, j])
+        )
         both = codes[(codes[:, [i, j]] >= 0).all(axis=1)]
         classes = [both[both[:, 3] == c] for c in range(2)]
         total = sum(len(own) * mutual_info_score(own[:, i], own[:, j]) for own in classes)

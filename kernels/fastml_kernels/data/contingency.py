@@ -1,7 +1,12 @@
-"""The contingency counter: a few columns against each of the others, in one pass.
+"""Contingency tables: the total sample weight of each combination of some columns' categories.
 
-Narrow columns are *bundled* as the digits of one number, so that one addition counts several of
-them. Rows that are alike are counted once, with their joint weight.
+The input is an (n_samples, n_columns) matrix of category codes, where −1 is a missing value. A
+column's *cardinality* is its number of categories. Structure search and semi-naive Bayes need the
+table of a few columns with each other column in turn, and get them all from one pass over the rows.
+
+Two things shorten that pass. Columns of low cardinality are packed into a *bundle*, as the digits
+of one mixed-radix number, so that one addition counts several of them. And identical rows are
+merged, and counted once with the sum of their weights.
 """
 
 import math
@@ -13,170 +18,290 @@ import numpy as np
 from fastml_kernels.data.rows import ordered_total
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.compilation import kernel
+from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.streams import draw
 from fastml_kernels.runtime.threads import check_interrupt, spans, thread_count
 
-# A bundle has a value for so many rows, up to a limit. Wider ones add less often, to larger tables.
-ROWS_PER_VALUE, WIDEST_BUNDLE = 512, 128
-# Additions in one call of the kernel, and what each costs in multiply-adds.
-ADDITIONS_AT_ONCE, ADDITION_COST = 2**20, 16
-# Rows whose keys stay in cache.
-KEYS_AT_ONCE = 2**16
+# A bundle may take one value for so many rows, up to a limit. Larger bundles need fewer additions
+# for each row, but their tables take longer to clear and to unpack.
+ROWS_PER_BUNDLE_VALUE = 512
+MAX_BUNDLE_CARDINALITY = 128
+# More additions in one kernel call spend less time in Python, but leave fewer tasks for threads.
+ADDITIONS_PER_CALL = 2**20
+# The time of an addition to a table, in multiply-adds. It decides whether threads are worthwhile.
+ADDITION_COST = 16
+# Flat indices are computed for so many rows at a time, which keeps them in cache.
+ROWS_PER_CHUNK = 2**16
+# 2⁶⁴ divided by the golden ratio, as in Fibonacci hashing.
+HASH_MULTIPLIER = 0x9E3779B97F4A7C15
 
 
 @kernel
-def add_rows(values: Ints, keys: Ints, weights: Floats, starts: Ints, table: Floats) -> None:
-    """Add each row's weight to `table[key, starts[j] + value j]`, unless its key is negative."""
-    for i in range(len(keys)):
-        if keys[i] >= 0:
-            line, row, weight = table[keys[i]], values[i], weights[i]
+def _accumulate_counts(
+    values: Ints, indices: Ints, sample_weight: Floats, offsets: Ints, counts: Floats
+) -> None:
+    """Add rows to the contingency tables of an index against each column of `values`.
+
+    counts[indices[i], offsets[j] + values[i, j]] += sample_weight[i]
+
+    `values` is (n_samples, n_columns), and `counts` is (n_indices, the columns' values end to
+    end). A row whose index is negative is skipped.
+    """
+    for i in range(len(indices)):
+        if indices[i] >= 0:
+            index_counts = counts[indices[i]]
+            row = values[i]
+            weight = sample_weight[i]
             for j in range(len(row)):
-                line[np.uint64(starts[j] + row[j])] += weight
+                index_counts[np.uint64(offsets[j] + row[j])] += weight
 
 
-def count_by_class(codes: Ints, labels: Ints, weights: Floats, k: int, sizes: Ints) -> Floats:
-    """Return (classes, all the columns' codes end to end) weights. Gaps are left out."""
-    starts = frozen((sizes + 1).cumsum() - sizes)
-    table = np.zeros((k, int(sizes.sum()) + len(sizes)))
-    add_rows(frozen(codes), frozen(labels, int), weights, starts, table)
-    return np.delete(table, starts - 1, axis=1)
+def count_by_class(
+    codes: Ints, labels: Ints, sample_weight: Floats, n_classes: int, cardinalities: Ints
+) -> Floats:
+    """Return the counts of each class and category, as (n_classes, all categories end to end).
+
+    Missing values are not counted.
+    """
+    # A spare entry before each column's own absorbs the code −1, so that the kernel needs no test.
+    offsets = frozen((cardinalities + 1).cumsum() - cardinalities)
+    counts = np.zeros((n_classes, int(cardinalities.sum()) + len(cardinalities)))
+    _accumulate_counts(frozen(codes), frozen(labels, int), sample_weight, offsets, counts)
+    return np.delete(counts, offsets - 1, axis=1)
 
 
-class Digits(NamedTuple):
-    """Column j is in `bundles[j]`. At that one's value v, its code is `codes[firsts[j] + v]`."""
+class BundleLayout(NamedTuple):
+    """How columns are packed into bundles. The first three arrays have an entry for each column.
 
-    bundles: Ints
-    units: Ints  # what its digit is multiplied by
-    shifts: Ints  # 1 if it has gaps, whose digit is 0
-    firsts: Ints
-    codes: Ints
-    starts: Ints  # of each bundle's values, end to end, and their total
+    Column j adds (code + shifts[j]) · place_values[j] to the value of bundle `bundle_of[j]`. If
+    that bundle has the value v, the column's code is `decoded[decoded_offsets[j] + v]`.
+    """
+
+    bundle_of: Ints
+    place_values: Ints
+    shifts: Ints  # 1 if the column has missing values, so that their digit is 0
+    decoded_offsets: Ints  # (n_columns + 1,)
+    decoded: Ints
+    bundle_offsets: Ints  # (n_bundles + 1,): where each bundle's values start in a table
 
 
-def _digits(sizes: Ints, has_gaps: Ints, widest: int) -> Digits:
-    radices = np.maximum(1, sizes + has_gaps).tolist()
-    bundles, units, widths = [0] * len(radices), [1] * len(radices), [widest + 1]
+def _plan_bundles(cardinalities: Ints, has_missing: Ints, max_cardinality: int) -> BundleLayout:
+    """Pack the columns greedily, smallest first, into bundles of up to `max_cardinality` values."""
+    shifts = has_missing.astype(int)
+    radices = np.maximum(1, cardinalities + shifts).tolist()
+    bundle_of = [0] * len(radices)
+    place_values = [1] * len(radices)
+    bundle_cardinalities: list[int] = []
     for j in np.argsort(radices, kind="stable"):
-        if widths[-1] * radices[j] > widest:
-            widths.append(1)
-        bundles[j], units[j] = len(widths) - 2, widths[-1]
-        widths[-1] *= radices[j]
-    codes = [
-        np.arange(widths[b + 1]) // unit % radix - shift
-        for b, unit, radix, shift in zip(bundles, units, radices, has_gaps, strict=True)
+        if not bundle_cardinalities or bundle_cardinalities[-1] * radices[j] > max_cardinality:
+            bundle_cardinalities.append(1)
+        bundle_of[j] = len(bundle_cardinalities) - 1
+        place_values[j] = bundle_cardinalities[-1]
+        bundle_cardinalities[-1] *= radices[j]
+    decoded = [
+        np.arange(bundle_cardinalities[bundle_of[j]]) // place_values[j] % radices[j] - shifts[j]
+        for j in range(len(radices))
     ]
-    firsts, starts = np.cumsum([0, *map(len, codes)]), np.cumsum([0, *widths[1:]])
-    parts = bundles, units, has_gaps, firsts, np.concatenate(codes), starts
-    return Digits(*(frozen(part, int) for part in parts))
+    return BundleLayout(
+        bundle_of=frozen(bundle_of, int),
+        place_values=frozen(place_values, int),
+        shifts=frozen(shifts),
+        decoded_offsets=frozen(np.cumsum([0, *map(len, decoded)]), int),
+        decoded=frozen(np.concatenate(decoded), int),
+        bundle_offsets=frozen(np.cumsum([0, *bundle_cardinalities]), int),
+    )
+
+
+@inline
+def _are_equal(first: Ints, second: Ints) -> bool:
+    """Compare two rows. There is no early exit, so that the loop is vectorised."""
+    difference = 0
+    for b in range(len(second)):
+        difference |= first[b] ^ second[b]
+    return difference == 0
 
 
 @kernel
-def _bundle(
-    digits: Digits, codes: Ints, weights: Floats, slots: Ints, rows: Ints, masses: Floats, n: int
+def _bundle_and_merge_rows(
+    layout: BundleLayout,
+    codes: Ints,
+    sample_weight: Floats,
+    hash_table: Ints,
+    distinct_rows: Ints,
+    distinct_weight: Floats,
+    n_distinct: int,
 ) -> int:
-    """Add rows to the `n` distinct ones, which `slots` finds by hash. Return their new number."""
+    """Pack rows of `codes` into bundles, merge the identical ones, and return the new `n_distinct`.
+
+    A new row is appended to `distinct_rows`, which is (capacity, n_bundles), and every row's weight
+    is added to its entry of `distinct_weight`. `hash_table` holds indices of distinct rows, or −1.
+    It uses linear probing, and its length is a power of two.
+    """
     for i in range(len(codes)):
-        row, mixed = rows[n], np.uint64(0)
+        row = distinct_rows[n_distinct]
         for b in range(len(row)):
             row[b] = 0
         for j in range(codes.shape[1]):
-            row[np.uint64(digits.bundles[j])] += (codes[i, j] + digits.shifts[j]) * digits.units[j]
+            digit = codes[i, j] + layout.shifts[j]
+            row[np.uint64(layout.bundle_of[j])] += digit * layout.place_values[j]
+        row_hash = np.uint64(0)
         for value in row:
-            mixed = mixed * np.uint64(0x9E3779B97F4A7C15) + np.uint64(value)
-        slot = np.int64(draw(mixed, 1) >> np.uint64(20))
+            row_hash = row_hash * np.uint64(HASH_MULTIPLIER) + np.uint64(value)
+        slot = np.int64(draw(row_hash, 1) >> np.uint64(20))  # SplitMix64 scrambles the bits
         while True:
-            slot &= len(slots) - 1
-            if slots[slot] < 0:
-                slots[slot], masses[n], n = n, 0, n + 1
-            other, difference = rows[slots[slot]], 0
-            for b in range(len(row)):
-                difference |= other[b] ^ row[b]
-            if difference == 0:
+            slot &= len(hash_table) - 1
+            if hash_table[slot] < 0:
+                hash_table[slot] = n_distinct
+                distinct_weight[n_distinct] = 0
+                n_distinct += 1
+            if _are_equal(distinct_rows[hash_table[slot]], row):
                 break
             slot += 1
-        masses[slots[slot]] += weights[i]
-    return n
+        distinct_weight[hash_table[slot]] += sample_weight[i]
+    return n_distinct
+
+
+@inline
+def _append_digit(index: int, code: int, cardinality: int) -> int:
+    """Return index · cardinality + code, or −1 if either is −1.
+
+    Missing values are unpredictable, so the sign bit is spread into a mask in place of a branch.
+    """
+    return (index * cardinality + code) | ((index | code) >> 63)
 
 
 @kernel
-def _keys(digits: Digits, rows: Ints, columns: Ints, sizes: Ints, keys: Ints) -> None:
-    """Write these columns' codes as one number, or a negative one if any is a gap."""
-    for i in range(len(keys)):
-        keys[i] = 0
+def _ravel_codes(
+    layout: BundleLayout, rows: Ints, columns: Ints, cardinalities: Ints, indices: Ints
+) -> None:
+    """Write each row's flat index in the C-ordered table of `columns`, as `ravel_multi_index` does.
+
+    `rows` is (n_rows, n_bundles), and `indices` is (n_rows,). A row in which one of the columns is
+    missing gets −1.
+    """
+    for i in range(len(indices)):
+        indices[i] = 0
     for j in columns:
-        codes, b, size = digits.codes[digits.firsts[j] :], np.uint64(digits.bundles[j]), sizes[j]
-        for i in range(len(keys)):
-            code = codes[np.uint32(rows[i, b])]
-            keys[i] = (keys[i] * size + code) | ((keys[i] | code) >> 63)
+        decoded = layout.decoded[layout.decoded_offsets[j] :]
+        bundle = np.uint64(layout.bundle_of[j])
+        cardinality = cardinalities[j]
+        for i in range(len(indices)):
+            indices[i] = _append_digit(indices[i], decoded[np.uint32(rows[i, bundle])], cardinality)
 
 
 @kernel
-def _unbundle(digits: Digits, table: Floats, starts: Ints, out: Floats) -> None:
-    for key in range(len(table)):
-        for j in range(len(digits.bundles)):
-            codes = digits.codes[digits.firsts[j] : digits.firsts[j + 1]]
-            found, own = table[key, digits.starts[digits.bundles[j]] :], out[key, starts[j] :]
-            for value in range(len(codes)):
-                if found[value] != 0 and codes[value] >= 0:
-                    own[np.uint64(codes[value])] += found[value]
+def _unbundle_counts(
+    layout: BundleLayout, bundle_counts: Floats, offsets: Ints, counts: Floats
+) -> None:
+    """Marginalise the counts of bundles into those of their columns, and add them to `counts`.
+
+    counts[index, offsets[j] + c] += Σ bundle_counts[index, v], over the values v of column j's
+    bundle in which it has the code c. Both arrays have one row for each index.
+    """
+    for index in range(len(bundle_counts)):
+        for j in range(len(layout.bundle_of)):
+            decoded = layout.decoded[layout.decoded_offsets[j] : layout.decoded_offsets[j + 1]]
+            source = bundle_counts[index, layout.bundle_offsets[layout.bundle_of[j]] :]
+            target = counts[index, offsets[j] :]
+            for value in range(len(decoded)):
+                if source[value] != 0 and decoded[value] >= 0:
+                    target[np.uint64(decoded[value])] += source[value]
 
 
-class Counter:
-    """Column j's codes take the places from `starts[j]` on the last axis of `beside`."""
+class ContingencyCounter:
+    """Holds the distinct rows of a matrix of codes, and computes contingency tables from them.
+
+    Attributes
+    ----------
+    cardinalities, has_missing : ndarray of shape (n_columns,)
+    offsets : ndarray of shape (n_columns + 1,)
+        Where each column's categories start on the last axis of `tables_with_each_column`.
+    sample_weight : ndarray of shape (n_distinct_rows,)
+    """
 
     def __init__(
-        self, codes: Ints, sizes: Ints, weights: Floats | None = None, n_jobs: int | None = None
+        self,
+        codes: Ints,
+        cardinalities: Ints,
+        sample_weight: Floats | None = None,
+        n_jobs: int | None = None,
     ) -> None:
-        n_rows, self.sizes, self._n_jobs = len(codes), frozen(sizes, int), n_jobs
-        self.starts = frozen(np.append(0, self.sizes.cumsum()))
-        has_gaps = (codes.min(axis=0) < 0) if codes.min(initial=0) < 0 else 0 * self.sizes
-        self.has_missing = has_gaps.astype(bool)
-        widest = min(WIDEST_BUNDLE, n_rows // ROWS_PER_VALUE)
-        self._digits = _digits(self.sizes, has_gaps.astype(int), widest)
-        weights, n = np.ones(n_rows) if weights is None else weights, 0
-        rows = np.empty((n_rows, len(self._digits.starts) - 1), np.int32)
-        slots, masses = np.full(2 << n_rows.bit_length(), -1), np.empty(n_rows)
-        for cut in spans(n_rows, ADDITIONS_AT_ONCE / codes.shape[1]):
+        n_samples, n_columns = codes.shape
+        self._n_jobs = n_jobs
+        self.cardinalities = frozen(cardinalities, int)
+        self.offsets = frozen(np.append(0, self.cardinalities.cumsum()))
+        self.has_missing: Ints = np.zeros(n_columns, bool)
+        if codes.min(initial=0) < 0:  # much quicker than the minimum of each column
+            self.has_missing = codes.min(axis=0) < 0
+        max_cardinality = min(MAX_BUNDLE_CARDINALITY, n_samples // ROWS_PER_BUNDLE_VALUE)
+        self._layout = _plan_bundles(self.cardinalities, self.has_missing, max_cardinality)
+        if sample_weight is None:
+            sample_weight = np.ones(n_samples)
+
+        n_bundles = len(self._layout.bundle_offsets) - 1
+        distinct_rows = np.empty((n_samples, n_bundles), np.int32)
+        hash_table = np.full(2 << n_samples.bit_length(), -1)  # at most half full
+        distinct_weight = np.empty(n_samples)
+        n_distinct = 0
+        for rows in spans(n_samples, ADDITIONS_PER_CALL / n_columns):
             check_interrupt()
-            part = frozen(codes[cut], np.int32), frozen(weights[cut], float)
-            n = _bundle(self._digits, *part, slots, rows, masses, n)
-        self._rows, self.weights = frozen(rows[:n]), frozen(masses[:n])
+            n_distinct = _bundle_and_merge_rows(
+                self._layout,
+                frozen(codes[rows], np.int32),
+                frozen(sample_weight[rows], float),
+                hash_table,
+                distinct_rows,
+                distinct_weight,
+                n_distinct,
+            )
+        self._rows = frozen(distinct_rows[:n_distinct])
+        self.sample_weight = frozen(distinct_weight[:n_distinct])
 
     @property
-    def width(self) -> int:
-        """The entries that `beside` needs for each combination of its columns' codes."""
-        return int(self._digits.starts[-1])
+    def n_bundle_values(self) -> int:
+        """The entries that `tables_with_each_column` needs for each combination of its columns."""
+        return int(self._layout.bundle_offsets[-1])
 
-    def keys(self, columns: Sequence[int], cut: slice = slice(None)) -> Ints:
-        """Return each distinct row's place in a table of these columns, or −1 at a gap."""
-        keys = np.empty(len(rows := self._rows[cut]), int)
-        _keys(self._digits, rows, frozen(columns, int), self.sizes, keys)
-        return keys
+    def flat_indices(self, columns: Sequence[int], rows: slice = slice(None)) -> Ints:
+        """Return each distinct row's index in the table of `columns`, or −1 if one is missing."""
+        bundled = self._rows[rows]
+        indices = np.empty(len(bundled), int)
+        _ravel_codes(self._layout, bundled, frozen(columns, int), self.cardinalities, indices)
+        return indices
 
     def table(self, columns: Sequence[int]) -> Floats:
-        """Return the weights of the rows that have these columns, with an axis for each."""
-        shape = self.sizes[list(columns)].tolist()
-        found = np.bincount(self.keys(columns) + 1, self.weights, math.prod(shape) + 1)
-        return found[1:].reshape(shape)
+        """Return the contingency table of `columns`, from the rows in which none is missing."""
+        shape = self.cardinalities[list(columns)].tolist()
+        # Entry 0 collects the rows that have a missing value.
+        counts = np.bincount(
+            self.flat_indices(columns) + 1, self.sample_weight, math.prod(shape) + 1
+        )
+        return counts[1:].reshape(shape)
 
-    def beside(self, columns: Sequence[int]) -> Floats:
-        """Return the tables of these columns and each column in turn, joined on the last axis."""
-        shape = self.sizes[list(columns)].tolist()
-        size = (n_keys := math.prod(shape)) * self.width
-        require_memory(24 * size, "A table of counts", "Some column has too many categories.")
+    def tables_with_each_column(self, columns: Sequence[int]) -> Floats:
+        """Return `table([*columns, j])` for every column j, concatenated along the last axis."""
+        shape = self.cardinalities[list(columns)].tolist()
+        n_indices = math.prod(shape)
+        n_entries = n_indices * self.n_bundle_values
+        require_memory(24 * n_entries, "A table of counts", "Some column has too many categories.")
+        bundle_offsets = self._layout.bundle_offsets
 
-        def count(span: slice) -> Floats:
-            table = np.zeros((n_keys, self.width))
-            for part in spans(span.stop - span.start, KEYS_AT_ONCE):
+        def count(block: slice) -> Floats:
+            bundle_counts = np.zeros((n_indices, self.n_bundle_values))
+            for chunk in spans(block.stop - block.start, ROWS_PER_CHUNK):
                 check_interrupt()
-                cut = slice(span.start + part.start, span.start + part.stop)
-                keys = frozen(self.keys(columns, cut))
-                add_rows(self._rows[cut], keys, self.weights[cut], self._digits.starts, table)
-            return table
+                rows = slice(block.start + chunk.start, block.start + chunk.stop)
+                indices = frozen(self.flat_indices(columns, rows))
+                weight = self.sample_weight[rows]
+                _accumulate_counts(self._rows[rows], indices, weight, bundle_offsets, bundle_counts)
+            return bundle_counts
 
-        cuts = spans(len(self._rows), max(ADDITIONS_AT_ONCE, 32 * size) / self._rows.shape[1])
+        # Each block has a table of its own, so it must make many more additions than that has
+        # entries.
+        n_distinct, n_bundles = self._rows.shape
+        blocks = spans(n_distinct, max(ADDITIONS_PER_CALL, 32 * n_entries) / n_bundles)
         n_threads = thread_count(self._n_jobs, ADDITION_COST * self._rows.size)
-        out = np.zeros((n_keys, self.starts[-1]))
-        _unbundle(self._digits, ordered_total(count, cuts, n_threads), self.starts, out)
-        return out.reshape(*shape, self.starts[-1])
+        bundle_counts = ordered_total(count, blocks, n_threads)
+        counts = np.zeros((n_indices, self.offsets[-1]))
+        _unbundle_counts(self._layout, bundle_counts, self.offsets, counts)
+        return counts.reshape(*shape, self.offsets[-1])

@@ -1,52 +1,64 @@
-"""Ancestral sampling: each variable is drawn from its table, given those drawn before it."""
+"""Ancestral (forward) sampling: each variable is drawn given its parents, which come before it."""
 
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from fastml_kernels.graphical.categorical import inverse_cdf
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.streams import uniform
 from fastml_kernels.runtime.threads import check_interrupt, spans
 
-STATES_PER_CALL = 2**23
+# More comparisons in one kernel call spend less time in Python, but answer Ctrl-C later.
+COMPARISONS_PER_CALL = 2**23
 
 
-class Conditional(NamedTuple):
-    """P(variable | parents), with an axis for each parent and then its own."""
+class ConditionalTable(NamedTuple):
+    """A conditional probability table (CPT), P(variable | parents)."""
 
     variable: int
     parents: Sequence[int]
-    table: Floats
+    probabilities: Floats  # an axis for each parent, and then one for the variable
 
 
 @kernel
-def _draw(
-    bounds: Floats,
+def _sample_variable(
+    variable: int,
     parents: Ints,
-    sizes: Ints,
+    cumulative: Floats,
+    cardinalities: Ints,
     seed: int,
-    rows: tuple[int, int],
-    codes: Ints,
-    v: int,
+    start: int,
+    stop: int,
+    states: Ints,
 ) -> None:
-    """Draw a variable given its parents, from cumulative probabilities."""
-    for i in range(*rows):
-        key, fraction, state = 0, uniform(seed, i * len(codes) + v), 0
+    """Draw states[variable, i] from P(variable | states[parents, i]), for start ≤ i < stop.
+
+    `cumulative` is (n_parent_configurations, cardinality): the running sums of the variable's
+    conditional probability table. `states` is (n_variables, n_samples).
+    """
+    for i in range(start, stop):
+        u = uniform(seed, i * len(states) + variable)
+        configuration = 0
         for parent in parents:
-            key = key * sizes[parent] + codes[parent, i]
-        for s in range(sizes[v] - 1):
-            state += bounds[key, s] <= fraction * bounds[key, -1]
-        codes[v, i] = state
+            configuration = configuration * cardinalities[parent] + states[parent, i]
+        cdf = cumulative[configuration]
+        states[variable, i] = inverse_cdf(cdf, u * cdf[-1])
 
 
-def draw_in_turn(
-    conditionals: Iterable[Conditional], sizes: Sequence[int], codes: Ints, seed: int
+def ancestral_sample(
+    tables: Iterable[ConditionalTable], cardinalities: Sequence[int], states: Ints, seed: int
 ) -> None:
-    """Write each variable's states into `codes`, which is (n_variables, n_samples) int32."""
-    n_states = frozen(sizes, int)
-    for v, parents, table in conditionals:
-        bounds = frozen(table.reshape(math.prod(table.shape[:-1]), -1).cumsum(axis=1), float)
-        for cut in spans(codes.shape[1], STATES_PER_CALL / sizes[v]):
+    """Draw the variables of `tables`, in that order, into (n_variables, n_samples) int32 `states`.
+
+    A parent that has no table here must have its states already.
+    """
+    sizes = frozen(cardinalities, int)
+    for v, parents, probabilities in tables:
+        n_configurations = math.prod(probabilities.shape[:-1])
+        cumulative = frozen(probabilities.reshape(n_configurations, -1).cumsum(axis=1), float)
+        for samples in spans(states.shape[1], COMPARISONS_PER_CALL / cardinalities[v]):
             check_interrupt()
-            _draw(bounds, frozen(parents, int), n_states, seed, (cut.start, cut.stop), codes, v)
+            start, stop = samples.start, samples.stop
+            _sample_variable(v, frozen(parents, int), cumulative, sizes, seed, start, stop, states)

@@ -1,40 +1,43 @@
-"""Directed graphs without cycles, as the list of each variable's parents."""
+"""Directed acyclic graphs (DAGs), stored as the list of each variable's parents."""
 
 import graphlib
 from collections.abc import Collection, Iterable, Sequence
 from typing import TypeAlias
 
-from fastml_kernels.graphical.graphs import Graph, graph_of, reachable
+from fastml_kernels.graphical.graphs import Graph, graph_from_cliques, reachable
 
 Parents: TypeAlias = Sequence[Sequence[int]]
 
 
-def parents_first(parents: Parents) -> list[int]:
+def topological_order(parents: Parents) -> list[int]:
     """Return the variables, each after its parents, or raise `graphlib.CycleError`."""
     return list(graphlib.TopologicalSorter(dict(enumerate(parents))).static_order())
 
 
 def is_acyclic(parents: Parents) -> bool:
-    """Return whether no directed path comes back to where it started."""
+    """Return whether the graph has no directed cycle."""
     try:
-        return len(parents_first(parents)) == len(parents)
+        return len(topological_order(parents)) == len(parents)
     except graphlib.CycleError:
         return False
 
 
-def ancestors(parents: Parents, variables: Iterable[int]) -> set[int]:
-    """Return the variables, and all from which a directed path leads to one."""
-    return reachable([set(own) for own in parents], variables, set())
+def ancestral_set(parents: Parents, variables: Iterable[int]) -> set[int]:
+    """Return the variables together with all their ancestors."""
+    return reachable(list(map(set, parents)), variables, blocked=set())
 
 
 def moral_graph(parents: Parents, children: Iterable[int]) -> Graph:
-    """Return the graph that joins all the members of these children's families."""
-    return graph_of(len(parents), ([v, *parents[v]] for v in children))
+    """Return the undirected graph in which each of `children` forms a clique with its parents."""
+    return graph_from_cliques(len(parents), ([v, *parents[v]] for v in children))
 
 
-def is_separated(
+def is_d_separated(
     parents: Parents, first: Collection[int], second: Collection[int], given: Collection[int]
 ) -> bool:
-    """Return whether two sets are d-separated: cut apart in the moral graph of the ancestors."""
-    graph = moral_graph(parents, ancestors(parents, [*first, *second, *given]))
-    return reachable(graph, first, set(given)).isdisjoint(second)
+    """Return whether `given` d-separates two sets of variables.
+
+    That is so if it blocks every path between them in the moral graph of the three sets' ancestors.
+    """
+    graph = moral_graph(parents, ancestral_set(parents, [*first, *second, *given]))
+    return reachable(graph, first, blocked=set(given)).isdisjoint(second)

@@ -1,4 +1,8 @@
-"""Exact inference by variable elimination, for one set of evidence or for many rows of it."""
+"""Exact inference in a product of factors by variable elimination, for rows of evidence.
+
+This driver chooses the elimination order, allocates the workspace and hands rows to threads. The
+algorithm is in `buckets`.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -8,168 +12,256 @@ import numpy as np
 
 from fastml_kernels.data.rows import ordered_total
 from fastml_kernels.graphical import buckets
-from fastml_kernels.graphical.buckets import Network, Room, Rows
-from fastml_kernels.graphical.factors import Factor
-from fastml_kernels.graphical.graphs import graph_of
-from fastml_kernels.graphical.ordering import any_order, elimination_order, too_large
+from fastml_kernels.graphical.buckets import EliminationPlan, EliminationWorkspace, EvidenceRows
+from fastml_kernels.graphical.factors import Factor, concatenate_tables, stride
+from fastml_kernels.graphical.graphs import Graph, graph_from_cliques
+from fastml_kernels.graphical.ordering import best_order, min_fill_order, table_too_large
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.threads import check_interrupt, spans, thread_count
 
-# Bytes for each entry of all the tables, with its share of a message and of the posteriors.
+# The memory for an entry of a bucket's table, with its part of the message and of the posteriors.
 BYTES_PER_ENTRY = 24
-# Entries in one call of the kernel, and in all the tables of an order that serves any evidence.
-ENTRIES_PER_CALL, FEW_ENTRIES = 2**23, 2**16
-# Rows go to threads in pieces of about so many variables.
-STATES_AT_ONCE = 2**17
+# More entries in one kernel call spend less time in Python, but answer Ctrl-C later.
+ENTRIES_PER_CALL = 2**23
+# If all the tables have at most so many entries with no evidence, one order serves every query. In
+# a larger model, an order that suits the evidence saves more time than it takes to find.
+SMALL_MODEL_ENTRIES = 2**16
+# Rows go to threads in blocks of about so many states. Each block allocates its own workspace.
+STATES_PER_BLOCK = 2**17
+# A block's workspace starts with so many entries, and grows when a row needs more.
+INITIAL_WORKSPACE_ENTRIES = 2**10
 
 
-class Answer(NamedTuple):
-    """What elimination says of some rows. Where a total is −∞, the rest means nothing."""
+class InferenceResult(NamedTuple):
+    """The outputs for some rows. Where `log_partition` is −∞, a row's others mean nothing."""
 
-    totals: Floats  # ln Σ Π factors
-    states: Ints
-    marginals: Floats  # (rows, the states of the asked variables end to end)
-    sums: Floats  # the factors' posteriors end to end, summed over the weighted rows
+    log_partition: Floats  # (n_rows,): ln Σ Π factors, or in a Bayesian network ln P(evidence)
+    states: Ints  # (n_rows, n_variables)
+    marginals: Floats  # (n_rows, the queried variables' states end to end)
+    expected_counts: Floats  # the factors' posteriors end to end, summed over the weighted rows
 
 
-class Elimination:
-    """A product of factors, packed for the kernel. No table may have more than `most` entries."""
+class _SizedPlan(NamedTuple):
+    """A plan, and the total size of the tables that it makes."""
 
-    def __init__(self, factors: Sequence[Factor], sizes: Sequence[int], most: int) -> None:
-        self.factors, self.sizes, self.most = factors, list(sizes), most
-        pairs = [
-            (v, math.prod(logs.shape[axis + 1 :]))
-            for scope, logs in factors
+    plan: EliminationPlan
+    n_entries: int
+
+
+class VariableElimination:
+    """Answers queries about a product of factors. No table may exceed `max_table_size` entries."""
+
+    def __init__(
+        self, factors: Sequence[Factor], cardinalities: Sequence[int], max_table_size: int
+    ) -> None:
+        self.factors = factors
+        self.cardinalities = list(cardinalities)
+        self.max_table_size = max_table_size
+        self._log_values, self._table_offsets = concatenate_tables(factors)
+        axes = [
+            (v, stride(log_values, axis))
+            for scope, log_values in factors
             for axis, v in enumerate(scope)
         ]
-        entries = np.cumsum([0, *(factor.logs.size for factor in factors)])
-        starts = np.cumsum([0, *(len(factor.scope) for factor in factors)])
-        self._parts = [frozen(part, int) for part in (entries, starts, np.reshape(pairs, (-1, 2)))]
-        self._logs = np.concatenate([[], *(factor.logs.ravel() for factor in factors)])
-        self._general: tuple[Network, int] | None = None
+        self._scopes = frozen(np.reshape(axes, (-1, buckets.N_SCOPE_FIELDS)), int)
+        self._scope_offsets = frozen(np.cumsum([0, *(len(f.scope) for f in factors)]), int)
+        self._has_sought_general_plan = False
+        self._general_plan: _SizedPlan | None = None
 
-    def _ordered(self, order: Sequence[int]) -> Network:
-        rest = sorted(set(range(len(self.sizes))).difference(order))
-        whole = np.array([*order, *rest], int)
-        return Network(*map(frozen, (np.array(self.sizes), whole, whole.argsort())), *self._parts)
+    def _plan_for_order(self, order: Sequence[int]) -> EliminationPlan:
+        """Return the plan that eliminates these variables first, and then any others."""
+        others = sorted(set(range(len(self.cardinalities))).difference(order))
+        full_order = np.array([*order, *others], int)
+        return EliminationPlan(
+            cardinalities=frozen(self.cardinalities),
+            order=frozen(full_order),
+            rank=frozen(full_order.argsort()),
+            table_offsets=self._table_offsets,
+            scope_offsets=self._scope_offsets,
+            scopes=self._scopes,
+        )
 
-    def _graph(self, free: Collection[int]) -> list[set[int]]:
-        return graph_of(len(self.sizes), ([v for v in f.scope if v in free] for f in self.factors))
+    def _interaction_graph(self, free: Collection[int]) -> Graph:
+        """Return the graph that joins the free variables which are in a scope together."""
+        scopes = ([v for v in factor.scope if v in free] for factor in self.factors)
+        return graph_from_cliques(len(self.cardinalities), scopes)
 
-    def plan(self, free: Collection[int] | None = None) -> Network:
-        """Return an order for rows that leave some of these variables free, whatever its cost."""
-        free = {v for v, size in enumerate(self.sizes) if size > 1 and (free is None or v in free)}
-        return self._ordered(any_order(self._graph(free), free, self.sizes, self.most))
+    def plan(self, unobserved: Collection[int]) -> EliminationPlan:
+        """Return a min-fill plan for rows that each leave some of these variables free.
 
-    def _checked_plan(self, observed: Collection[int], most: int) -> tuple[Network, int]:
-        free = {v for v, size in enumerate(self.sizes) if size > 1 and v not in observed}
-        order, total = elimination_order(self._graph(free), free, self.sizes, most)
-        require_memory(BYTES_PER_ENTRY * total, "Exact inference")
-        return self._ordered(order), total
+        Its size is not checked, since a single row may need much smaller tables.
+        """
+        free = {v for v, n in enumerate(self.cardinalities) if n > 1 and v in unobserved}
+        graph = self._interaction_graph(free)
+        order = min_fill_order(graph, free, self.cardinalities, self.max_table_size)
+        return self._plan_for_order(order)
 
-    def is_easy(self) -> bool:
-        """Return whether one order, which is found once, is cheap with any evidence."""
-        if self._general is None:
+    def _checked_plan(self, observed: Collection[int], max_table_size: int) -> _SizedPlan:
+        """Return a plan for this evidence, or raise ValueError if its tables are too large."""
+        free = {v for v, n in enumerate(self.cardinalities) if n > 1 and v not in observed}
+        graph = self._interaction_graph(free)
+        order, n_entries = best_order(graph, free, self.cardinalities, max_table_size)
+        require_memory(BYTES_PER_ENTRY * n_entries, "Exact inference")
+        return _SizedPlan(self._plan_for_order(order), n_entries)
+
+    def _plan_for_any_evidence(self) -> _SizedPlan | None:
+        """Return a plan that is cheap whatever the evidence, if there is one. It is sought once."""
+        if not self._has_sought_general_plan:
             try:
-                self._general = self._checked_plan((), min(self.most, FEW_ENTRIES))
+                sized = self._checked_plan((), min(self.max_table_size, SMALL_MODEL_ENTRIES))
             except ValueError:
-                self._general = self._ordered(()), 2 * FEW_ENTRIES
-        return self._general[1] <= FEW_ENTRIES
+                pass
+            else:
+                if sized.n_entries <= SMALL_MODEL_ENTRIES:
+                    self._general_plan = sized
+            self._has_sought_general_plan = True
+        return self._general_plan
 
-    def _room(self, n_entries: int) -> Room:
-        n, n_logs = len(self.sizes), len(self._logs)
-        values = np.empty(n_logs + 2 * n_entries)
-        values[:n_logs] = self._logs
-        return Room(
-            np.zeros(6, int),
-            np.empty(n + 1, int),
-            np.empty((n, 2), int),
-            np.empty((n + len(self.factors), 4), int),
-            np.empty((len(self._parts[2]) + 1 + n * min(n, buckets.MOST_AXES), 2), int),
-            np.zeros(n, int),
-            np.empty(min(n_entries, self.most), int),
-            values,
-            np.zeros(len(values)),
+    def is_small(self) -> bool:
+        """Return whether one elimination order is cheap enough to serve every query."""
+        return self._plan_for_any_evidence() is not None
+
+    def _new_workspace(self, n_entries: int) -> EliminationWorkspace:
+        n_variables = len(self.cardinalities)
+        values = np.empty(len(self._log_values) + 2 * n_entries)  # tables and their messages
+        values[: len(self._log_values)] = self._log_values
+        n_message_axes = n_variables * min(n_variables, buckets.MAX_SCOPE_SIZE)
+        # The kernel writes one item past the end of `free_variables` and of the factors' scopes.
+        return EliminationWorkspace(
+            cursor=np.zeros(buckets.N_CURSOR_FIELDS, int),
+            free_variables=np.empty(n_variables + 1, int),
+            buckets=np.empty((n_variables, buckets.N_BUCKET_FIELDS), int),
+            terms=np.empty((n_variables + len(self.factors), buckets.N_TERM_FIELDS), int),
+            scopes=np.empty((len(self._scopes) + 1 + n_message_axes, buckets.N_SCOPE_FIELDS), int),
+            strides=np.zeros(n_variables, int),
+            indices=np.empty(min(n_entries, self.max_table_size), int),
+            values=values,
+            posteriors=np.zeros(len(values)),
         )
 
-    def _grown(self, room: Room, wanted: int) -> Room:
-        if wanted > self.most:
-            raise too_large(wanted, self.most)
-        size = 2 * (int(room.cursor[buckets.N_VALUES]) + wanted)
-        require_memory(BYTES_PER_ENTRY * size, "Exact inference")
-        more = np.zeros(max(0, size - len(room.values)))
-        return room._replace(
-            places=np.empty(max(wanted, len(room.places)), int),
-            values=np.append(room.values, more),
-            sums=np.append(room.sums, more),
+    def _grow_workspace(self, work: EliminationWorkspace, table_size: int) -> EliminationWorkspace:
+        """Return a workspace with the same contents, in which one more table of this size fits."""
+        if table_size > self.max_table_size:
+            raise table_too_large(table_size, self.max_table_size)
+        n_values = 2 * (int(work.cursor[buckets.N_VALUES_USED]) + table_size)
+        require_memory(BYTES_PER_ENTRY * n_values, "Exact inference")
+        padding = np.zeros(max(0, n_values - len(work.values)))
+        return work._replace(
+            indices=np.empty(max(table_size, len(work.indices)), int),
+            values=np.append(work.values, padding),
+            posteriors=np.append(work.posteriors, padding),
         )
 
-    def _run(self, network: Network, rows: Rows, mode: int, seed: int, n_entries: int) -> Floats:
-        room = self._room(n_entries)
-        while room.cursor[buckets.ROW] < len(rows.states):
+    def _run(
+        self, plan: EliminationPlan, rows: EvidenceRows, task: int, seed: int, n_entries: int
+    ) -> Floats:
+        """Call the kernel until it has finished the rows, and return their expected counts."""
+        work = self._new_workspace(n_entries)
+        while work.cursor[buckets.ROW] < len(rows.states):
             check_interrupt()
-            buckets.work_on(network, room, rows, mode, seed, ENTRIES_PER_CALL)
-            if wanted := int(room.cursor[buckets.WANTED]):
-                room = self._grown(room, wanted)
-        return room.sums[: len(self._logs)].copy()
+            buckets.bucket_elimination(plan, work, rows, task, seed, ENTRIES_PER_CALL)
+            if requested_size := int(work.cursor[buckets.REQUESTED_SIZE]):
+                work = self._grow_workspace(work, requested_size)
+        return work.posteriors[: len(self._log_values)].copy()
 
-    def ask(self, evidence: Mapping[int, int], mode: int) -> Answer:
-        """Return the answer for one row, with all marginals. A costly one is refused at once."""
-        plan = self._general if self.is_easy() else self._checked_plan(evidence, self.most)
-        assert plan is not None
-        ends = plan[0].sizes.cumsum()
-        states, marginals = np.full((1, len(ends)), -1, np.int32), np.zeros((1, sum(self.sizes)))
-        slots = frozen(ends - plan[0].sizes)
+    def infer(self, evidence: Mapping[int, int], task: int) -> InferenceResult:
+        """Return the result for one row of evidence, with the marginals of all the variables.
+
+        A query whose tables would be too large is refused before any work is done.
+        """
+        sized = self._plan_for_any_evidence() or self._checked_plan(evidence, self.max_table_size)
+        cardinalities = sized.plan.cardinalities
+        states = np.full((1, len(cardinalities)), -1, np.int32)
         for v, state in evidence.items():
             states[0, v] = state
-        rows = Rows(states, frozen([1.0]), np.empty(1), slots, marginals)
-        sums = self._run(plan[0], rows, mode, 0, plan[1])
-        marginals[0, (slots + states[0])[states[0] >= 0]] = 1
-        return Answer(rows.totals, states, marginals, sums)
+        rows = EvidenceRows(
+            states=states,
+            sample_weight=frozen([1.0]),
+            log_partition=np.empty(1),
+            marginal_offsets=frozen(cardinalities.cumsum() - cardinalities),
+            marginals=np.zeros((1, sum(self.cardinalities))),
+        )
+        expected_counts = self._run(sized.plan, rows, task, 0, sized.n_entries)
+        is_known = states[0] >= 0
+        rows.marginals[0, (rows.marginal_offsets + states[0])[is_known]] = 1
+        return InferenceResult(
+            log_partition=rows.log_partition,
+            states=states,
+            marginals=rows.marginals,
+            expected_counts=expected_counts,
+        )
 
-    def ask_rows(
+    def infer_rows(
         self,
         states: Ints,
-        mode: int,
-        weights: Floats | None = None,
-        asked: int | None = None,
+        task: int,
+        sample_weight: Floats | None = None,
+        query_variable: int | None = None,
         seed: int = 0,
         n_jobs: int | None = None,
-        plan: Network | None = None,
-    ) -> Answer:
-        """Return the answer for many rows. The marginals are those of a variable free in all."""
-        network = plan or self.plan(set(np.flatnonzero((states < 0).any(axis=0)).tolist()))
-        states, slots = np.array(states, np.int32, order="C"), np.full(len(self.sizes), -1)
-        weights = frozen(np.ones(len(states)) if weights is None else weights, float)
-        totals, marginals = np.empty(len(states)), np.empty((len(states), 0))
-        if asked is not None:
-            slots[asked], marginals = 0, np.ones((len(states), self.sizes[asked]))
+        plan: EliminationPlan | None = None,
+    ) -> InferenceResult:
+        """Return the result for (n_rows, n_variables) `states`, where −1 is unobserved.
 
-        def run(cut: slice) -> Floats:
-            rows = Rows(states[cut], weights[cut], totals[cut], frozen(slots), marginals[cut])
-            return self._run(network, rows, mode, (seed + cut.start * 2**20) % 2**63, 2**10)
+        The marginals are those of `query_variable`, which must be unobserved in every row.
+        """
+        if plan is None:
+            plan = self.plan(set(np.flatnonzero((states < 0).any(axis=0)).tolist()))
+        states = np.array(states, np.int32, order="C")
+        n_rows, n_variables = states.shape
+        weight = frozen(np.ones(n_rows) if sample_weight is None else sample_weight, float)
+        log_partition = np.empty(n_rows)
+        marginal_offsets = np.full(n_variables, -1)
+        marginals = np.empty((n_rows, 0))
+        if query_variable is not None:
+            marginal_offsets[query_variable] = 0
+            # The kernel skips a variable that has a single state, whose marginal is 1.
+            marginals = np.ones((n_rows, self.cardinalities[query_variable]))
 
-        cuts = spans(len(states), max(STATES_AT_ONCE, len(self._logs)) / len(self.sizes))
-        sums = ordered_total(run, cuts, thread_count(n_jobs, 200 * states.size))
-        return Answer(totals, states, marginals, sums)
+        def run_block(block: slice) -> Floats:
+            rows = EvidenceRows(
+                states=states[block],
+                sample_weight=weight[block],
+                log_partition=log_partition[block],
+                marginal_offsets=frozen(marginal_offsets),
+                marginals=marginals[block],
+            )
+            block_seed = (seed + block.start * 2**20) % 2**63
+            return self._run(plan, rows, task, block_seed, INITIAL_WORKSPACE_ENTRIES)
 
-    def tables(self, sums: Floats) -> list[Floats]:
-        """Return an answer's sums in the shapes of the factors."""
-        parts = zip(np.split(sums, self._parts[0][1:-1]), self.factors, strict=True)
-        return [part.reshape(factor.logs.shape) for part, factor in parts]
-
-    def joint(self, kept: Sequence[int], evidence: Mapping[int, int]) -> tuple[float, Floats]:
-        """Return the total and the posterior of some variables, as that of a factor of ones."""
-        shape = [self.sizes[v] for v in kept]
-        if math.prod(shape) > self.most:
-            raise too_large(math.prod(shape), self.most, len(kept))
-        if len(kept) == 1 and self.is_easy():
-            found, first = self.ask(evidence, buckets.POSTERIORS), sum(self.sizes[: kept[0]])
-            return float(found.totals[0]), found.marginals[0, first : first + shape[0]]
-        require_memory(4 * BYTES_PER_ENTRY * math.prod(shape), "Exact inference")
-        ones = Factor(tuple(kept), np.zeros(shape))
-        found = Elimination([*self.factors, ones], self.sizes, self.most).ask(
-            evidence, buckets.POSTERIORS
+        blocks = spans(n_rows, max(STATES_PER_BLOCK, len(self._log_values)) / n_variables)
+        expected_counts = ordered_total(run_block, blocks, thread_count(n_jobs, 200 * states.size))
+        return InferenceResult(
+            log_partition=log_partition,
+            states=states,
+            marginals=marginals,
+            expected_counts=expected_counts,
         )
-        return float(found.totals[0]), found.sums[-ones.logs.size :].reshape(shape)
+
+    def split_by_factor(self, expected_counts: Floats) -> list[Floats]:
+        """Return a result's expected counts as a table for each factor."""
+        tables = np.split(expected_counts, self._table_offsets[1:-1])
+        return [
+            table.reshape(factor.log_values.shape)
+            for table, factor in zip(tables, self.factors, strict=True)
+        ]
+
+    def joint_posterior(
+        self, variables: Sequence[int], evidence: Mapping[int, int]
+    ) -> tuple[float, Floats]:
+        """Return ln Z and P(variables | evidence), with an axis for each variable."""
+        shape = [self.cardinalities[v] for v in variables]
+        size = math.prod(shape)
+        if size > self.max_table_size:
+            raise table_too_large(size, self.max_table_size, len(variables))
+        if len(variables) == 1 and self.is_small():
+            result = self.infer(evidence, buckets.MARGINALS)
+            offset = sum(self.cardinalities[: variables[0]])
+            return float(result.log_partition[0]), result.marginals[0, offset : offset + size]
+        # A factor of ones changes no probability, and its posterior is the joint that is wanted.
+        require_memory(4 * BYTES_PER_ENTRY * size, "Exact inference")
+        factors = [*self.factors, Factor(tuple(variables), np.zeros(shape))]
+        extended = VariableElimination(factors, self.cardinalities, self.max_table_size)
+        result = extended.infer(evidence, buckets.MARGINALS)
+        return float(result.log_partition[0]), result.expected_counts[-size:].reshape(shape)

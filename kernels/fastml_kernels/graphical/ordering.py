@@ -1,105 +1,137 @@
-"""The order in which to eliminate variables, found before any table is made."""
+"""Elimination orders, found on the graph alone before any table is made.
+
+Eliminating a variable makes a table over it and its neighbours, and joins those neighbours by
+*fill-in* edges. The best order is NP-hard to find, so there are two heuristics: min-fill, and
+breadth-first search, which does better on grids.
+"""
 
 import heapq
 import math
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from fastml_kernels.graphical.graphs import Graph
 
-# Working through a table of so many entries takes less time than seeking a better order.
-CHEAP_ENTRIES = 256
+# If min-fill's tables average fewer entries, computing them is quicker than trying another order.
+CHEAP_TABLE_ENTRIES = 256
 
 
-def _size(graph: Graph, v: int, sizes: Sequence[int]) -> int:
-    return sizes[v] * math.prod(sizes[u] for u in graph[v])
+class EliminationOrder(NamedTuple):
+    """Variables in the order of their elimination, and the total size of their tables."""
+
+    variables: list[int]
+    n_entries: int
 
 
-def _remove(graph: Graph, v: int) -> None:
+def _table_size(graph: Graph, v: int, cardinalities: Sequence[int]) -> int:
+    return cardinalities[v] * math.prod(cardinalities[u] for u in graph[v])
+
+
+def _eliminate_node(graph: Graph, v: int) -> None:
+    """Join v's neighbours to each other, and detach them from v. `graph[v]` still lists them."""
     for u in graph[v]:
         graph[u] |= graph[v]
         graph[u] -= {u, v}
 
 
-def _fewest_new_edges(
-    graph: Graph, waiting: Collection[int], sizes: Sequence[int], most: int
+def _min_fill(
+    graph: Graph, variables: Collection[int], cardinalities: Sequence[int], max_table_size: int
 ) -> Iterator[int]:
-    """Yield the variable that joins the fewest pairs, which the caller then removes."""
+    """Yield the variable that adds the fewest fill-in edges. The caller must eliminate its node.
 
-    def cost(v: int) -> tuple[float, int, int]:
-        near = graph[v]
-        if len(near) >= most.bit_length():  # too large to be worth counting
-            return math.inf, len(near), v
-        return sum(len(near) - 1 - len(near & graph[u]) for u in near), _size(graph, v, sizes), v
+    Ties go to the smallest table, and then to the lowest variable.
+    """
 
-    costs = {v: cost(v) for v in waiting}
-    heap = sorted(costs.values())
+    def priority(v: int) -> tuple[float, int, int]:
+        neighbours = graph[v]
+        if len(neighbours) >= max_table_size.bit_length():  # its table is too large in any case
+            return math.inf, len(neighbours), v
+        fill = sum(len(neighbours) - 1 - len(neighbours & graph[u]) for u in neighbours)
+        return fill, _table_size(graph, v, cardinalities), v
+
+    priorities = {v: priority(v) for v in variables}
+    heap = sorted(priorities.values())
     while heap:
-        if costs.get((least := heapq.heappop(heap))[2]) == least:
-            del costs[least[2]]
-            yield least[2]
-            for u in graph[least[2]] & costs.keys():
-                costs[u] = cost(u)
-                heapq.heappush(heap, costs[u])
+        item = heapq.heappop(heap)
+        _, _, v = item
+        if priorities.get(v) != item:  # a stale item
+            continue
+        del priorities[v]
+        yield v
+        for u in graph[v] & priorities.keys():
+            priorities[u] = priority(u)
+            heapq.heappush(heap, priorities[u])
 
 
-def _outwards(graph: Graph, waiting: Collection[int]) -> list[int]:
-    """Return the variables breadth first from an edge, which suits grids."""
-    order, left = [], set(waiting)
-    for first in sorted(waiting, key=lambda v: len(graph[v])):
-        wave = [first] if first in left else []
-        left -= {first}
-        for v in wave:
-            wave += (new := sorted(graph[v] & left))
-            left.difference_update(new)
-        order += wave
+def _breadth_first(graph: Graph, variables: Collection[int]) -> list[int]:
+    """Return the variables breadth first, starting each component at a node of least degree."""
+    order = []
+    unvisited = set(variables)
+    for start in sorted(variables, key=lambda v: len(graph[v])):
+        if start not in unvisited:
+            continue
+        unvisited.remove(start)
+        queue = [start]
+        for v in queue:
+            neighbours = sorted(graph[v] & unvisited)
+            queue += neighbours
+            unvisited.difference_update(neighbours)
+        order += queue
     return order
 
 
-def too_large(size: int, most: int, n_variables: int | None = None) -> ValueError:
-    """Return the error for a table of more than `most` entries."""
+def table_too_large(size: int, max_table_size: int, n_variables: int | None = None) -> ValueError:
+    """Return the error for a table of `size` entries, which is more than `max_table_size`."""
     entries = f"{size:,}" if size < 10**18 else f"10^{math.log10(size):.0f}"
     variables = f"{n_variables} variables and " if n_variables else ""
     return ValueError(
         f"Exact inference needs a table of {variables}at least {entries} entries, but "
-        f"max_table_size is {most:,}. Sample instead, or give more evidence."
+        f"max_table_size is {max_table_size:,}. Sample instead, or give more evidence."
     )
 
 
-def any_order(
-    graph: Graph, variables: Collection[int], sizes: Sequence[int], most: int
+def min_fill_order(
+    graph: Graph, variables: Collection[int], cardinalities: Sequence[int], max_table_size: int
 ) -> list[int]:
-    """Return the greedy order, however large its tables. The graph is used up."""
+    """Return the min-fill order, however large its tables are. The graph is overwritten."""
     order = []
-    for v in _fewest_new_edges(graph, sorted(variables), sizes, most):
+    for v in _min_fill(graph, sorted(variables), cardinalities, max_table_size):
         order.append(v)
-        _remove(graph, v)
+        _eliminate_node(graph, v)
     return order
 
 
-def elimination_order(
-    graph: Graph, variables: Collection[int], sizes: Sequence[int], most: int
-) -> tuple[list[int], int]:
-    """Return the better of two orders, and the total size of its tables.
+def best_order(
+    graph: Graph, variables: Collection[int], cardinalities: Sequence[int], max_table_size: int
+) -> EliminationOrder:
+    """Return the min-fill order or the breadth-first one, whichever has smaller tables in total.
 
-    Raise ValueError if each needs a table of more than `most` entries.
+    Raise ValueError if each needs a table of more than `max_table_size` entries.
     """
-    waiting, plans, failures = sorted(variables), [], []
-    for is_greedy in (True, False):
-        own, order, total = [set(near) for near in graph], [], 1
-        for v in (
-            _fewest_new_edges(own, waiting, sizes, most) if is_greedy else _outwards(own, waiting)
-        ):
-            if (size := _size(own, v, sizes)) > most:
-                failures.append((size, len(own[v]) + 1))
-                break
-            _remove(own, v)
-            order.append(v)
-            total += size
+    variables = sorted(variables)
+    feasible = []
+    oversized = []  # the entries and the variables of each order's first table that is too large
+    for heuristic in ("min-fill", "breadth-first"):
+        remaining = [set(neighbours) for neighbours in graph]
+        if heuristic == "min-fill":
+            sequence = _min_fill(remaining, variables, cardinalities, max_table_size)
         else:
-            plans.append((order, total))
-            if total < CHEAP_ENTRIES * len(order):
+            sequence = iter(_breadth_first(remaining, variables))
+        order = []
+        n_entries = 1
+        for v in sequence:
+            size = _table_size(remaining, v, cardinalities)
+            if size > max_table_size:
+                oversized.append((size, len(remaining[v]) + 1))
                 break
-    if not plans:
-        size, n_variables = min(failures)
-        raise too_large(size, most, n_variables)
-    return min(plans, key=lambda plan: plan[1])
+            _eliminate_node(remaining, v)
+            order.append(v)
+            n_entries += size
+        else:
+            feasible.append(EliminationOrder(order, n_entries))
+            if n_entries < CHEAP_TABLE_ENTRIES * len(order):
+                break
+    if not feasible:
+        size, n_variables = min(oversized)
+        raise table_too_large(size, max_table_size, n_variables)
+    return min(feasible, key=lambda candidate: candidate.n_entries)

@@ -1,7 +1,8 @@
-"""Parity constraints of binary variables, as linear equations modulo 2.
+"""Parity (XOR) constraints on binary variables, solved as linear equations modulo 2.
 
-Many of them together leave a few assignments that lie far apart, and no small table shows which.
-Gaussian elimination does: it gives each determined variable as a sum of those drawn before it.
+Many such constraints together leave a few assignments that lie far apart, and no small table shows
+which they are, so a sampler would not find them. Gaussian elimination does: it expresses each
+determined variable as a sum of variables that are drawn before it.
 """
 
 from collections.abc import Sequence
@@ -12,65 +13,87 @@ import numpy as np
 from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.runtime.threads import check_interrupt
 
-# Nearly exact constraints count as exact if breaking any has at most about this probability.
-MAX_LEAK = 0.01
+# Nearly exact constraints may be imposed if the probability that any is violated is about this or
+# less. A higher limit lets more models be sampled, with more bias.
+MAX_VIOLATION_PROBABILITY = 0.01
 
 
 class Parity(NamedTuple):
-    """The states of some variables, and a constant, add up to an even number."""
+    """The constraint that the states of `variables` add up to `constant`, modulo 2."""
 
     variables: Sequence[int]
     constant: int
 
 
-def _parity_of(factor: Factor) -> tuple[Parity, float] | None:
-    """Return the parity that a factor favours, and the greatest log-odds of breaking it."""
-    if factor.logs.ndim < 2 or set(factor.logs.shape) != {2}:
-        return None
+def _favoured_parity(factor: Factor) -> tuple[Parity | None, float]:
+    """Return the parity that a factor favours, if any, and the highest log-odds of violating it."""
+    if factor.log_values.ndim < 2 or set(factor.log_values.shape) != {2}:
+        return None, 0.0
     is_odd = np.zeros((), bool)
     for _ in factor.scope:
         is_odd = np.array([is_odd, ~is_odd])
-    even, odd = factor.logs[~is_odd], factor.logs[is_odd]
-    for constant, (kept, broken) in enumerate([(even, odd), (odd, even)]):
-        if broken.max() < kept.min():
-            return Parity(factor.scope, constant), float(broken.max() - kept.min())
-    return None
+    even = factor.log_values[~is_odd]
+    odd = factor.log_values[is_odd]
+    if odd.max() < even.min():
+        return Parity(factor.scope, 0), float(odd.max() - even.min())
+    if even.max() < odd.min():
+        return Parity(factor.scope, 1), float(even.max() - odd.min())
+    return None, 0.0
 
 
 def find_parities(factors: Sequence[Factor]) -> tuple[list[Parity], list[Parity]]:
-    """Return the exact constraints, and those that the other factors can hardly outweigh."""
-    exact, soft, strongest = [], [], 0.0
+    """Return the exact constraints, and the nearly exact ones that no other factor can outweigh."""
+    exact = []
+    soft = []
+    max_other_log_odds = 0.0
     for factor in factors:
-        found = _parity_of(factor)
-        if found and found[1] == -np.inf:
-            exact.append(found[0])
-        elif found and found[1] < np.log(MAX_LEAK / len(factors)):
-            soft.append(found)
-        elif (is_finite := np.isfinite(factor.logs)).any():
-            strongest = max(strongest, np.ptp(factor.logs[is_finite]))
-    limit = np.log(MAX_LEAK / max(1, len(soft))) - strongest
-    return exact, [parity for parity, log_odds in soft if log_odds < limit]
+        parity, log_odds = _favoured_parity(factor)
+        if parity and log_odds == -np.inf:
+            exact.append(parity)
+        elif parity and log_odds < np.log(MAX_VIOLATION_PROBABILITY / len(factors)):
+            soft.append((parity, log_odds))
+        else:
+            finite = factor.log_values[np.isfinite(factor.log_values)]
+            if finite.size:
+                max_other_log_odds = max(max_other_log_odds, np.ptp(finite))
+    threshold = np.log(MAX_VIOLATION_PROBABILITY / max(1, len(soft))) - max_other_log_odds
+    return exact, [parity for parity, log_odds in soft if log_odds < threshold]
+
+
+# An equation is one integer: bit 0 is its constant, and bit p + 1 is the variable at position p.
+_CONTRADICTION = 1  # no variables, and the constant 1
+
+
+def _pack_equation(positions: Sequence[int], constant: int) -> int:
+    return constant + sum(2 << position for position in positions)
+
+
+def _last_position(equation: int) -> int:
+    """Return the position of an equation's last variable, which is negative if it has none."""
+    return equation.bit_length() - 2
+
+
+def _solve_for_last(equation: int) -> Parity:
+    """Return the earlier positions and the constant, whose sum is the equation's last variable."""
+    bits = np.frombuffer(f"{equation:b}".encode(), np.uint8)[::-1] == ord("1")
+    return Parity(np.flatnonzero(bits[1:-1]).tolist(), equation % 2)
 
 
 def echelon_form(parities: Sequence[Parity], order: Sequence[int]) -> dict[int, Parity] | None:
-    """Return each determined variable as a sum of earlier ones, or None if there is no solution.
+    """Map each determined variable to the earlier ones and the constant that add up to it.
 
-    The answer numbers the variables by their places in `order`.
+    The result numbers the variables by their positions in `order`. It is None if the constraints
+    contradict each other.
     """
-    places = {v: place for place, v in enumerate(order)}
-    rows: dict[int, int] = {}  # bit 0 is the constant, and bit p + 1 the variable at place p
+    position_of = {v: position for position, v in enumerate(order)}
+    equations: dict[int, int] = {}  # by their pivots, which are their last variables
     for variables, constant in parities:
         check_interrupt()
-        row = constant + sum(2 << places[v] for v in variables)
-        while (last := row.bit_length() - 2) in rows:
-            row ^= rows[last]
-        if row == 1:
+        equation = _pack_equation([position_of[v] for v in variables], constant)
+        while (pivot := _last_position(equation)) in equations:
+            equation ^= equations[pivot]
+        if equation == _CONTRADICTION:
             return None
-        if row:
-            rows[last] = row
-
-    def earlier(last: int, row: int) -> list[int]:
-        digits = np.frombuffer(f"{row:b}".encode(), np.uint8)[::-1]
-        return np.flatnonzero(digits[1 : last + 1] == ord("1")).tolist()
-
-    return {last: Parity(earlier(last, row), row % 2) for last, row in rows.items()}
+        if equation:
+            equations[pivot] = equation
+    return {pivot: _solve_for_last(equation) for pivot, equation in equations.items()}

@@ -1,80 +1,73 @@
-"""Segmenting an image: sweeps of its labels, and after each a new Gaussian for each label.
+"""Image segmentation with a hidden Potts model.
 
-Call all of this inside `single_threaded_blas`.
+Fitting alternates like hard EM: one sweep of the labels, and then the maximum-likelihood emission
+distribution of each label. The sweeps are ICM, or simulated annealing that ends in ICM.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from fastml_kernels.data.rows import ArrayRows
-from fastml_kernels.graphical.potts import Labelling, Prior
-from fastml_kernels.mixture import covariances, starts
-from fastml_kernels.mixture.em import Climb, climb
-from fastml_kernels.mixture.gaussians import Gaussians
+from fastml_kernels.graphical.potts import LabelField, PottsPrior
+from fastml_kernels.optimize.em import EMResult, run_em
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
 
-# Below this temperature, annealing ends with sweeps of ICM.
-COLDEST = 0.1
+# Below this temperature annealing changes over to ICM, which does nearly the same and can converge.
+MIN_TEMPERATURE = 0.1
 
 
-class Sweeping(NamedTuple):
-    """How to sweep. With no temperature, every sweep is one of iterated conditional modes."""
+class PixelModel(Protocol):
+    """The emission model: the distribution of a pixel, given its label."""
 
-    prior: Prior
-    temperature: float
-    cooling: float
+    n_labels: int
+
+    def log_likelihood(self, pixels: Floats) -> Floats:
+        """Return ln p(pixel | label), as (n_labels, n_pixels or more)."""
+
+    def refit(self, field: LabelField) -> None:
+        """The M-step: estimate each label's distribution from the pixels that have it."""
+
+
+class SweepOptions(NamedTuple):
+    """The prior, the annealing schedule and the stopping rule."""
+
+    prior: PottsPrior
+    temperature: float  # of the first sweep. At 0, every sweep is ICM.
+    cooling: float  # the ratio of each sweep's temperature to the one before
     max_iter: int
-    tol: float
+    tol: float  # the fraction of the labels that the last sweep of ICM may change
     seed: int
     n_jobs: int | None
     verbose: int
 
 
-def _first_labels(image: Floats, gaussians: Gaussians, how: Sweeping) -> Labelling:
-    labelling = Labelling(image, gaussians.n_components, how.prior, how.n_jobs)
-    labelling.sweep(gaussians, is_alone=True)
-    return labelling
+def segment(
+    image: Floats, emissions: PixelModel, options: SweepOptions, *, fit_emissions: bool
+) -> tuple[Ints, EMResult]:
+    """Return an image's labels, and a result whose history is the energy after each sweep.
 
+    Each pixel starts with its most likely label, whatever those of its neighbours. With
+    `fit_emissions`, the emissions are refitted in place after that and after every sweep.
+    """
+    field = LabelField(image, emissions.n_labels, options.prior, options.n_jobs)
+    field.sweep(emissions.log_likelihood, use_prior=False)
+    if fit_emissions:
+        emissions.refit(field)
+    temperature = options.temperature
+    has_converged = False
+    rng = stream(options.seed, 1)
 
-def _settle(
-    labelling: Labelling, first: Gaussians, learn: Callable[[Gaussians], Gaussians], how: Sweeping
-) -> Climb:
-    temperature, is_settled, random = how.temperature, False, stream(how.seed, 1)
+    def step(model: PixelModel) -> tuple[float, PixelModel]:
+        nonlocal temperature, has_converged
+        if temperature < MIN_TEMPERATURE:
+            temperature = 0.0
+        energy, n_changed = field.sweep(model.log_likelihood, temperature, int(rng.integers(2**63)))
+        has_converged = temperature == 0 and n_changed <= options.tol * field.labels.size
+        temperature *= options.cooling
+        if fit_emissions:
+            model.refit(field)
+        return energy, model
 
-    def step(current: Gaussians) -> tuple[float, Gaussians]:
-        nonlocal temperature, is_settled
-        temperature *= temperature >= COLDEST
-        energy, n_changed = labelling.sweep(current, temperature, int(random.integers(2**63)))
-        is_settled = not temperature and n_changed <= how.tol * labelling.labels.size
-        temperature *= how.cooling
-        return energy, learn(current)
-
-    return climb(first, step, lambda _: is_settled, how.max_iter, how.verbose, "sweeps")
-
-
-def label_image(image: Floats, gaussians: Gaussians, how: Sweeping) -> tuple[Ints, Climb]:
-    """Return the labels under fixed Gaussians, and the energy after each sweep."""
-    labelling = _first_labels(image, gaussians, how)
-    return labelling.labels, _settle(labelling, gaussians, lambda same: same, how)
-
-
-def segment(image: Floats, k: int, kind: str, reg_covar: Any, how: Sweeping) -> tuple[Ints, Climb]:
-    """Return the labels, and the Gaussians that they lead to from k-means's centres."""
-    pixels = image.reshape(-1, image.shape[2])
-    source = ArrayRows(pixels, None, how.n_jobs)
-    centre, variances = covariances.column_moments(source)
-    extra = covariances.regulariser(reg_covar, source)
-    means = starts.sample_centres(pixels, centre, k, stream(how.seed, 0), how.n_jobs)
-    spread = np.full(len(centre), variances.mean() or 1.0)
-    sphere = np.diag(spread) if kind in ("full", "tied") else spread
-    first = Gaussians(means, np.array([sphere] * k))
-    labelling = _first_labels(image, first, how)
-
-    def learn(current: Gaussians) -> Gaussians:
-        found = current.measure(labelling.tally, extra)[1]
-        return covariances.most_likely(found, kind, extra, current.covariances)
-
-    return labelling.labels, _settle(labelling, learn(first), learn, how)
+    result = run_em(
+        emissions, step, lambda _: has_converged, options.max_iter, options.verbose, label="Sweeps"
+    )
+    return field.labels, result

@@ -1,170 +1,106 @@
-"""Counts of pairs of columns in each class, and the tree of the pairs that depend most.
+"""Contingency tables of the class, a parent feature and a child feature.
 
-The counter has the class as its last column. A parent's *block* is its counts beside all the
-columns, as (classes, parent's codes, the columns' codes end to end). There the parent itself takes
-one place, which holds its own counts, so that memory is linear in the values of any one column.
+The counter has the class as its last column. A feature's *parent table* is its counts with every
+feature as the child, of shape (n_classes, its cardinality, all the categories end to end). On the
+last axis the parent itself takes a single entry, which holds its own counts. That keeps the memory
+linear in the cardinality of any one feature.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from fastml_kernels.data.contingency import Counter
-from fastml_kernels.graphical.branching import best_branching
+from fastml_kernels.data.contingency import ContingencyCounter
+from fastml_kernels.naive_bayes.lookup import NO_PARENT
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.threads import check_interrupt, parallel_map, thread_count
+from fastml_kernels.runtime.threads import parallel_map, thread_count
 
-# Scores that differ by a smaller share than this are equal but for rounding.
-DIGITS = 10
-# One pass counts a column against all, itself too. With more values, a pass for each is cheaper.
-WIDE = 256
-# In nats. A few missing values then change little, and a third of them is judged in full.
-EXCESS_COST = 3
-_ADVICE = "Use fewer columns, bins or categories."
+# One pass counts a parent with every feature, and so with itself, in the square of its cardinality.
+# Above this cardinality, a pass for each pair is cheaper.
+MAX_DENSE_CARDINALITY = 256
+_MEMORY_ADVICE = "Use fewer features, bins or categories."
 
 
-class Dependence(NamedTuple):
-    """What the rows that have both columns of a pair say of it, as (columns, columns)."""
-
-    information: Floats  # I(xᵢ; xⱼ | class), in nats
-    n_samples: Floats  # the weight of those rows
-
-
-def _beside_all(counter: Counter, parent: int) -> Floats:
-    return counter.beside([len(counter.sizes) - 1, parent])[..., : counter.starts[-2]]
+def counts_with_each_feature(counter: ContingencyCounter, parent: int) -> Floats:
+    """Return the counts of (class, parent, child), with every feature's categories end to end."""
+    class_column = len(counter.cardinalities) - 1
+    counts = counter.tables_with_each_column([class_column, parent])
+    return counts[..., : counter.offsets[class_column]]
 
 
-def _block(counts: Floats, start: int) -> Floats:
-    """Return a parent's block, from counts that hold it against itself from `start` on."""
-    end = start + counts.shape[1]
-    own = counts[..., start:end].sum(axis=2, keepdims=True)
-    return np.dstack([counts[..., :start], own, counts[..., end:]])
+def _collapse_diagonal(counts: Floats, offset: int) -> Floats:
+    """Return a parent table, from counts that have the parent as a child too, from `offset` on."""
+    end = offset + counts.shape[1]
+    parent_counts = counts[..., offset:end].sum(axis=2, keepdims=True)
+    return np.dstack([counts[..., :offset], parent_counts, counts[..., end:]])
 
 
-def blocks_of(square: Floats, sizes: Ints) -> list[Floats]:
-    """Return the blocks of the (classes, codes, codes) counts of every code beside every other."""
-    ends = sizes.cumsum()
-    return [_block(square[:, a:b], a) for a, b in zip(ends - sizes, ends, strict=True)]
-
-
-def square_of(blocks: Sequence[Floats]) -> Floats:
-    """Return the counts whose blocks these are."""
-    n_codes, start = sum(block.shape[1] for block in blocks), 0
-    square = np.empty((len(blocks[0]), n_codes, n_codes))
-    for block in blocks:
-        end = start + block.shape[1]
-        own = block[..., [start]] * np.eye(end - start)
-        square[:, start:end] = np.dstack([block[..., :start], own, block[..., start + 1 :]])
-        start = end
-    return square
-
-
-def require_blocks(sizes: Ints, k: int, n_copies: int) -> None:
-    """Refuse at once to count all pairs, if memory cannot hold the counts and their logarithms."""
-    n_entries = float((sizes + 1.0) @ ((sizes + 1).sum() - sizes + 1))
-    require_memory(8 * (n_copies * k + max(8, k)) * n_entries, "Counting all pairs", _ADVICE)
-
-
-def all_blocks(counter: Counter, n_jobs: int | None, advance: Advance = silent) -> list[Floats]:
-    """Return each column's block."""
-    d = len(counter.sizes) - 1
-
-    def block(i: int) -> Floats:
-        advance(1)
-        if counter.sizes[i] <= WIDE:
-            return _block(_beside_all(counter, i), counter.starts[i])
-        return np.dstack([counter.table([d, i] if j == i else [d, i, j]) for j in range(d)])
-
-    return parallel_map(block, range(d), thread_count(n_jobs, 16 * len(counter.weights) * d**2))
-
-
-def tree_counts(counter: Counter, parents: Ints) -> list[Floats]:
-    """Return each column's counts. One with no parent has a middle axis of 1."""
-    label, sizes = len(parents), counter.sizes[:-1]
-    n_entries = float(np.where(parents < 0, 1.0, sizes[parents]) @ sizes)
-    n_bytes = 8 * (4 * counter.sizes[-1] + max(8, counter.sizes[-1])) * n_entries
-    require_memory(n_bytes, "Counting each column against its parent", _ADVICE)
+def split_pair_count(pair_count: Floats, cardinalities: Ints) -> list[Floats]:
+    """Return the parent tables, from the (n_classes, n, n) counts of all n categories in pairs."""
+    ends = cardinalities.cumsum()
     return [
-        counter.table([label, j])[:, None] if i < 0 else counter.table([label, i, j])
-        for j, i in enumerate(parents.tolist())
+        _collapse_diagonal(pair_count[:, start:end], start)
+        for start, end in zip(ends - cardinalities, ends, strict=True)
     ]
 
 
-def _n_log_n(counts: Floats) -> Floats:
-    return special.xlogy(counts, counts).sum(axis=(0, 1))
+def join_parent_tables(parent_tables: Sequence[Floats]) -> Floats:
+    """Return the (n_classes, n, n) counts of all n categories in pairs, from parent tables."""
+    n_categories = sum(table.shape[1] for table in parent_tables)
+    pair_count = np.empty((len(parent_tables[0]), n_categories, n_categories))
+    start = 0
+    for table in parent_tables:
+        end = start + table.shape[1]
+        diagonal = table[..., [start]] * np.eye(end - start)
+        pair_count[:, start:end] = np.dstack(
+            [table[..., :start], diagonal, table[..., start + 1 :]]
+        )
+        start = end
+    return pair_count
 
 
-def _dense_gains(counter: Counter, i: int) -> tuple[Floats, Floats]:
-    """Return n·I(xᵢ; xⱼ | class) and n for each column j."""
-    starts, pairs = counter.starts[:-2], _beside_all(counter, i)
-    parents = np.add.reduceat(pairs, starts, axis=2)
-    classes = parents.sum(axis=1, keepdims=True)
-    own = np.add.reduceat(_n_log_n(pairs) - _n_log_n(pairs.sum(axis=1, keepdims=True)), starts)
-    return own - _n_log_n(parents) + _n_log_n(classes), classes.sum(axis=(0, 1))
+def require_memory_for_pairs(cardinalities: Ints, n_classes: int, n_copies: int) -> None:
+    """Raise an error unless `n_copies` of all the parent tables fit, with their lookup tables."""
+    padded = cardinalities + 1.0  # with the entry for a missing value
+    n_entries = float(padded @ (padded.sum() - cardinalities + 1))
+    n_bytes = 8 * (n_copies * n_classes + max(8, n_classes)) * n_entries
+    require_memory(n_bytes, "Counting all pairs of features", _MEMORY_ADVICE)
 
 
-def _sparse_gain(counter: Counter, i: int, j: int) -> tuple[float, float]:
-    """Return the same for one pair, from only the combinations that occur."""
-    check_interrupt()
-    label, gain = len(counter.sizes) - 1, 0.0
-    has_both = counter.keys([i, j]) >= 0
-    weights = counter.weights[has_both]
-    for sign, columns in ((1, [i, j]), (-1, [i]), (-1, [j]), (1, [])):
-        groups = np.unique(counter.keys([label, *columns])[has_both], return_inverse=True)[1]
-        counts = np.bincount(groups, weights)
-        gain += sign * special.xlogy(counts, counts).sum()
-    return gain, weights.sum()
+def count_parent_tables(
+    counter: ContingencyCounter, n_jobs: int | None, advance: Advance = silent
+) -> list[Floats]:
+    """Return the parent table of every feature."""
+    n_features = class_column = len(counter.cardinalities) - 1
 
-
-def mutual_information(
-    counter: Counter, n_jobs: int | None, advance: Advance = silent
-) -> Dependence:
-    """Return the dependence of each pair of columns given the class."""
-    is_wide, d = counter.sizes[:-1] > WIDE, len(counter.sizes) - 1
-    require_memory(64 * d**2, "Comparing all pairs of columns")
-    gains, n_samples = found = np.zeros((2, d, d))
-
-    def compare(i: int) -> None:
-        if is_wide[i]:
-            for j in np.flatnonzero(is_wide[:i]).tolist():
-                found[:, i, j] = found[:, j, i] = _sparse_gain(counter, i, j)
-        else:
-            found[:, i] = _dense_gains(counter, i)
-            found[:, is_wide, i] = found[:, i, is_wide]
+    def count(parent: int) -> Floats:
         advance(1)
+        if counter.cardinalities[parent] <= MAX_DENSE_CARDINALITY:
+            counts = counts_with_each_feature(counter, parent)
+            return _collapse_diagonal(counts, counter.offsets[parent])
+        tables = [
+            counter.table([class_column, parent] if j == parent else [class_column, parent, j])
+            for j in range(n_features)
+        ]
+        return np.dstack(tables)
 
-    parallel_map(compare, range(d), thread_count(n_jobs, 16 * len(counter.weights) * d**2))
-    information = gains / np.where(n_samples > 0, n_samples, 1)
-    np.fill_diagonal(information, 0)
-    return Dependence(np.maximum(0, information + information.T) / 2, (n_samples + n_samples.T) / 2)
-
-
-def edge_weights(dependence: Dependence, counter: Counter, usual_size: int) -> Floats:
-    """Return what each edge adds to the mean log-likelihood, less its excess of parameters.
-
-    Even independent columns show some information: about half their table's free parameters over
-    its rows. That is alike for complete columns of up to `usual_size` values, whose weight is their
-    information. Each parameter beyond that costs `EXCESS_COST`, until all cost 1, as in AIC.
-    """
-    sizes, k, total = counter.sizes[:-1], counter.sizes[-1], counter.weights.sum()
-    fractions = np.minimum(1, (dependence.n_samples / total).round(DIGITS))
-    free, usual = sizes - 1.0, np.minimum(sizes, usual_size) - 1.0
-    n_parameters = k * np.outer(free, free)
-    excess = n_parameters - fractions * k * np.outer(usual, usual)
-    costs = np.minimum(EXCESS_COST * excess, n_parameters)
-    weights = fractions * dependence.information - costs / total
-    return np.where(fractions > 0, weights, -np.inf)
+    n_threads = thread_count(n_jobs, 16 * len(counter.sample_weight) * n_features**2)
+    return parallel_map(count, range(n_features), n_threads)
 
 
-def spanning_forest(weights: Floats, root: int) -> Ints:
-    """Return each column's parent, or −1, in the heaviest forest that has no negative edge.
-
-    The edges point away from `root`, and in the other trees from their first columns.
-    """
-    weights, alone = weights.round(DIGITS), -1.0 - np.arange(len(weights))
-    alone[root] = 0
-    return best_branching(np.where(weights >= 0, weights, -np.inf), alone)
+def count_tree_edges(counter: ContingencyCounter, parents: Ints) -> list[Floats]:
+    """Return each feature's counts, as (n_classes, its parent's cardinality or 1, cardinality)."""
+    class_column = len(parents)
+    cardinalities = counter.cardinalities[:class_column]
+    n_classes = counter.cardinalities[class_column]
+    n_entries = float(np.where(parents == NO_PARENT, 1.0, cardinalities[parents]) @ cardinalities)
+    n_bytes = 8 * (4 * n_classes + max(8, n_classes)) * n_entries
+    require_memory(n_bytes, "Counting each feature against its parent", _MEMORY_ADVICE)
+    return [
+        counter.table([class_column, j])[:, None]
+        if parent == NO_PARENT
+        else counter.table([class_column, parent, j])
+        for j, parent in enumerate(parents.tolist())
+    ]
