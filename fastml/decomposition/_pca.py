@@ -15,25 +15,31 @@ from fastml._base.state import Array, Value
 from fastml._shared.centring import centred
 from fastml._shared.linear import checked_outputs
 from fastml_kernels.data.rows import row_range
-from fastml_kernels.linear.prediction import linear_outputs
-from fastml_kernels.projection.principal import Axes, Search, likeliest_count, principal_axes
+from fastml_kernels.linalg.linear_outputs import linear_outputs
+from fastml_kernels.projection.pca import (
+    PrincipalComponents,
+    Truncation,
+    minka_mle,
+    principal_components,
+)
 from fastml_kernels.runtime.arrays import Floats, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import spans
 
-VALUES_AT_ONCE = 2**18
+# Values of X that are scored at a time. More spend less time in Python; fewer stay in cache.
+CHUNK_VALUES = 2**18
 
 
-def _narrowed(outputs: Floats) -> Floats:
-    """Return (rows, components) in float32, unless that overflows."""
+def _transposed_as_float32(outputs: Floats) -> Floats:
+    """Return (n_rows, n_components) in float32, unless that overflows."""
     narrow = outputs.T.astype(np.float32)
     return narrow if np.isfinite(narrow).all() else outputs.T
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """The axes along which dense or sparse rows vary most.
+    """Principal component analysis: the directions in which dense or sparse rows vary most.
 
     Tall data takes one pass. The covariance matrix is used only if the kept components lose no
     digits by it.
@@ -41,39 +47,39 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     Parameters
     ----------
     n_components : int, float or "mle", default=None
-        A count, or the share of the variance to exceed, or Minka's choice. None keeps all.
+        A count, or the fraction of the variance to exceed, or Minka's MLE. None keeps all.
     copy : bool, default=True
         Has no effect: X is never changed.
     whiten : bool, default=False
         Give each component a variance of 1.
     svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default="auto"
         Matters only for a few components of a large matrix that is not tall. "auto" and "arpack"
-        then find them exactly by Lanczos's method, and "randomized" roughly by random sketches.
+        then find them exactly by the Lanczos method, and "randomized" roughly by a randomised SVD.
     tol : float, default=0.0
-        The tolerance of Lanczos's method. 0 is rounding.
+        The tolerance of the Lanczos method. 0 is machine precision.
     iterated_power, n_oversamples : int, default="auto" and 10
-        The sketch's rounds, 7, and its extra columns.
+        The randomised SVD's power iterations, 7 for "auto", and its extra random vectors.
     power_iteration_normalizer : str, default="auto"
-        A hint, which is checked. The sketch always uses QR.
+        A hint, which is checked. The randomised SVD always uses QR.
     random_state : int or RandomState, default=None
-        Seeds the sketch.
+        Seeds the randomised SVD.
     n_jobs, verbose
         As in `LinearRegression`.
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
-        The axes. The largest entry of each is positive.
+        The principal axes. The largest entry of each is positive.
     explained_variance_, explained_variance_ratio_, singular_values_ : ndarray
-        Each one's variance, its share of the whole, and its singular value.
+        Each one's variance, its fraction of the total, and its singular value.
     mean_ : ndarray of shape (n_features,)
-        The columns' means.
+        The features' means.
     noise_variance_ : float
         The mean variance of the components that were left out.
     n_components_, n_samples_ : int
-        The components that were kept, and the rows.
+        The number of components that were kept, and of rows.
     n_features_in_, feature_names_in_
-        The columns' number, and their names if X had any.
+        The number of features, and their names if X had any.
 
     Examples
     --------
@@ -150,14 +156,19 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _search(self) -> Search | None:
-        if self.svd_solver != "randomized":
-            return Search(stream(0), self.tol) if self.svd_solver in ("auto", "arpack") else None
-        n_powers = 7 if self.iterated_power == "auto" else self.iterated_power
-        return Search(stream(params.draw_seed(self.random_state)), 0, n_powers, self.n_oversamples)
+    def _truncation(self) -> Truncation | None:
+        if self.svd_solver in ("auto", "arpack"):
+            return Truncation(stream(0), tol=self.tol)
+        if self.svd_solver == "randomized":
+            return Truncation(
+                stream(params.draw_seed(self.random_state)),
+                n_power_iter=7 if self.iterated_power == "auto" else self.iterated_power,
+                n_oversamples=self.n_oversamples,
+            )
+        return None
 
-    def _n_wanted(self, shape: tuple[int, int]) -> int:
-        """Return how many axes must be found before the count is known."""
+    def _n_to_find(self, shape: tuple[int, int]) -> int:
+        """Return how many components must be found before the number to keep is known."""
         if self.n_components == "mle" and shape[0] < shape[1]:
             raise ValueError("n_components='mle' is only supported if n_samples >= n_features")
         if not isinstance(self.n_components, Integral):
@@ -170,32 +181,40 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             )
         return max(1, int(self.n_components))
 
-    def _n_kept(self, axes: Axes, n_rows: int) -> int:
-        if self.n_components is None or isinstance(self.n_components, Integral):
-            return len(axes.singular[: self.n_components])
+    def _n_to_keep(self, found: PrincipalComponents) -> int:
+        squares = found.singular_values**2
+        if self.n_components is None:
+            return len(squares)
+        if isinstance(self.n_components, Integral):
+            return int(self.n_components)
         if self.n_components == "mle":
-            return likeliest_count(axes.singular**2, n_rows)
-        short = np.square(axes.singular[:-1]).cumsum() <= self.n_components * axes.total
-        return 1 + int(short.sum()) * bool(axes.total)
+            return minka_mle(squares, self.n_samples_)
+        if not found.sum_of_squares:
+            return 1
+        is_too_few = squares[:-1].cumsum() <= self.n_components * found.sum_of_squares
+        return 1 + int(is_too_few.sum())
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Find the components."""
         matrix = self._learn_columns(X)
-        self.n_samples_, n_wanted = matrix.shape[0], self._n_wanted(matrix.shape)
+        self.n_samples_, max_rank = matrix.shape[0], min(matrix.shape)
+        n_to_find = self._n_to_find(matrix.shape)
         with centred(self, matrix) as rows:
-            axes, self.mean_ = principal_axes(rows, n_wanted, self._search()), rows.mean
-        k, spare = self._n_kept(axes, self.n_samples_), max(1, self.n_samples_ - 1)
-        self.components_, self.singular_values_ = axes.vectors[:k].copy(), axes.singular[:k].copy()
-        squares, n_left = axes.singular**2, min(matrix.shape) - k
-        self.explained_variance_ = squares[:k] / spare
-        self.explained_variance_ratio_ = squares[:k] / (axes.total or 1)
-        rest = (
-            squares[k:].sum()
-            if len(squares) == min(matrix.shape)
-            else axes.total - squares[:k].sum()
-        )
-        self.noise_variance_ = max(0.0, float(rest)) / spare / max(1, n_left)
+            found = principal_components(rows, n_to_find, self._truncation())
+            self.mean_ = rows.mean
+        k = self._n_to_keep(found)
+        squares = found.singular_values**2
+        dof = max(1, self.n_samples_ - 1)
+        self.components_ = found.components[:k].copy()
+        self.singular_values_ = found.singular_values[:k].copy()
+        self.explained_variance_ = squares[:k] / dof
+        self.explained_variance_ratio_ = squares[:k] / (found.sum_of_squares or 1)
+        if len(squares) == max_rank:
+            unexplained = squares[k:].sum()
+        else:
+            unexplained = found.sum_of_squares - squares[:k].sum()
+        self.noise_variance_ = max(0.0, float(unexplained)) / dof / max(1, max_rank - k)
         return self
 
     def _scales(self) -> Floats:
@@ -206,23 +225,24 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def transform(self, X: ArrayLike) -> Floats:
         """Return the rows' coordinates along the components. Float32 stays float32."""
         rows = self._conform(X)
-        read = _narrowed if rows.dtype.type is np.float32 else np.transpose
-        return checked_outputs(self, rows, self.components_ / self._scales(), read, self.mean_)
+        convert = _transposed_as_float32 if rows.dtype.type is np.float32 else np.transpose
+        return checked_outputs(self, rows, self.components_ / self._scales(), convert, self.mean_)
 
     def inverse_transform(self, X: ArrayLike) -> Floats:
         """Return the rows that have these coordinates, and none along the other axes."""
         check_is_fitted(self)
-        places = finite_matrix(X, "X")
-        if places.shape[1] != self.n_components_:
+        coordinates = finite_matrix(X, "X")
+        if coordinates.shape[1] != self.n_components_:
             raise ValueError(
-                f"X has {places.shape[1]} columns, but PCA has {self.n_components_} components."
+                f"X has {coordinates.shape[1]} columns, "
+                f"but PCA has {self.n_components_} components."
             )
-        require_memory(16 * places.shape[0] * self.n_features_in_, "The answer")
+        require_memory(16 * coordinates.shape[0] * self.n_features_in_, "The answer")
         axes = (self.components_ * self._scales()).T
-        return linear_outputs(places, axes, lambda out: out.T + self.mean_, self.n_jobs)
+        return linear_outputs(coordinates, axes, lambda out: out.T + self.mean_, self.n_jobs)
 
     def _spectrum(self, power: int) -> tuple[Floats, float]:
-        """Return powers of the model's variances along the components, and along any other axis."""
+        """Return powers of the model's variances along the components, and along other axes."""
         check_is_fitted(self)
         variances = np.maximum(self.explained_variance_, self.noise_variance_)
         has_others = self.n_components_ < self.n_features_in_
@@ -232,35 +252,40 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             )
         return variances**power, self.noise_variance_**power if has_others else 0.0
 
-    def _matrix(self, power: int) -> Floats:
-        (own, other), d = self._spectrum(power), self.n_features_in_
-        require_memory(24 * d * d, f"A matrix of {d:,} columns")
+    def _covariance_power(self, power: int) -> Floats:
+        along_components, elsewhere = self._spectrum(power)
+        n_features = self.n_features_in_
+        require_memory(24 * n_features**2, f"A matrix of {n_features:,} columns")
         with single_threaded_blas:
-            return self.components_.T * (own - other) @ self.components_ + other * np.eye(d)
+            low_rank = self.components_.T * (along_components - elsewhere) @ self.components_
+        return low_rank + elsewhere * np.eye(n_features)
 
     def get_covariance(self) -> Floats:
         """Return the covariance of probabilistic PCA (Tipping and Bishop, 1999)."""
-        return self._matrix(1)
+        return self._covariance_power(1)
 
     def get_precision(self) -> Floats:
         """Return the inverse of `get_covariance`."""
-        return self._matrix(-1)
+        return self._covariance_power(-1)
 
     def score_samples(self, X: ArrayLike) -> Floats:
         """Return each row's log-likelihood under probabilistic PCA."""
         rows = self._checked(self._conform(X))
-        own, other = self._spectrum(-1)
-        d = self.n_features_in_
-        height = np.log(own).sum() + (d - len(own)) * np.log(other or 1) - d * np.log(2 * np.pi)
+        precisions, noise_precision = self._spectrum(-1)
+        n_samples, n_features = rows.shape
+        n_others = n_features - len(precisions)
+        log_determinant = np.log(precisions).sum() + n_others * np.log(noise_precision or 1)
 
-        def squares(cut: slice) -> Floats:
-            places = (away := dense(row_range(rows, cut)) - self.mean_) @ self.components_.T
-            return places**2 @ own + other * np.square(away - places @ self.components_).sum(axis=1)
+        def squared_mahalanobis(span: slice) -> Floats:
+            deviations = dense(row_range(rows, span)) - self.mean_
+            coordinates = deviations @ self.components_.T
+            residuals = deviations - coordinates @ self.components_
+            return coordinates**2 @ precisions + noise_precision * np.square(residuals).sum(axis=1)
 
         with single_threaded_blas:
-            return (
-                height - np.concatenate([*map(squares, spans(rows.shape[0], VALUES_AT_ONCE / d))])
-            ) / 2
+            chunks = spans(n_samples, CHUNK_VALUES / n_features)
+            distances = np.concatenate([squared_mahalanobis(span) for span in chunks])
+        return (log_determinant - n_features * np.log(2 * np.pi) - distances) / 2
 
     def score(self, X: ArrayLike, y: None = None) -> float:
         """Return the mean log-likelihood."""

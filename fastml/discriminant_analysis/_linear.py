@@ -20,27 +20,27 @@ from fastml._shared.linear import (
     checked_outputs,
     require_memory_for_classes,
 )
-from fastml_kernels.projection.discriminant import (
-    Classes,
-    column_spreads,
+from fastml_kernels.projection.lda import (
+    ClassStatistics,
+    WithinCovariance,
     discriminants,
     ledoit_wolf,
-    shrunk,
-    spectrum,
+    shrunk_covariance,
+    spectrum_of,
 )
-from fastml_kernels.projection.shrinkage import Rule, shrunk_rule
+from fastml_kernels.projection.shrinkage import DecisionRule, regularised_rule
 from fastml_kernels.runtime.arrays import Floats, Matrix
 
 
 class LinearDiscriminantAnalysis(
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, GivesOdds, LinearClassifier
 ):
-    """Gaussian classes that share a covariance, and Fisher's projection that parts them best.
+    """Gaussian classes that share a covariance, and Fisher's projection that separates them best.
 
     The covariance may be singular. A column in which the classes differ but do not vary is then
-    the best of all. If the rows are too few to show the spread in every direction, as when there
-    are more columns than rows, the covariance is shrunk and the probabilities are calibrated, both
-    by leave-one-out cross-validation.
+    the best of all. If the rows are too few to show the variance in every direction, as when
+    there are more columns than rows, the covariance is shrunk and the probabilities are calibrated,
+    both by leave-one-out cross-validation.
 
     Parameters
     ----------
@@ -49,16 +49,16 @@ class LinearDiscriminantAnalysis(
         shrinkage, the others pool the classes' covariances by their priors, and "eigen" projects X
         without centring it.
     shrinkage : float or "auto", default=None
-        The share by which the covariance moves towards a sphere. "auto" is Ledoit and Wolf's.
+        The weight of a multiple of the identity in the covariance. "auto" is Ledoit and Wolf's.
         None shrinks only a covariance that has too few rows, and 0 never does.
     priors : array-like of shape (n_classes,), default=None
-        The classes' probabilities. None is their shares of y.
+        The classes' probabilities. None is their frequencies in y.
     n_components : int, default=None
         The dimensions that `transform` gives. None is all: one fewer than the classes, at most.
     store_covariance : bool, default=False
         Keep `covariance_` with "svd" too.
     tol : float, default=1e-4
-        The least spread within classes that a direction is taken to have, in standardised columns.
+        A floor on any direction's standard deviation within classes, in standardised features.
     covariance_estimator : estimator, default=None
         Its `covariance_` for each class's rows replaces theirs.
     n_jobs, verbose
@@ -75,7 +75,7 @@ class LinearDiscriminantAnalysis(
     scalings_ : ndarray of shape (n_features, min(n_classes - 1, n_features))
         The directions, best first. Along each, a class's variance is 1.
     explained_variance_ratio_ : ndarray of shape (n_components,)
-        Each one's share of the scatter between classes.
+        Each one's fraction of the variance between classes.
 
     Examples
     --------
@@ -154,10 +154,10 @@ class LinearDiscriminantAnalysis(
                 "covariance_estimator and shrinkage parameters are not None. "
                 "Only one of the two can be set."
             )
-        if (n_rows := matrix.shape[0]) == len(self.classes_):
+        if matrix.shape[0] == len(self.classes_):
             raise ValueError(
                 "The number of samples must be more than the number of classes, "
-                f"but n_samples={n_rows}."
+                f"but n_samples={matrix.shape[0]}."
             )
         if (self.n_components or 0) > min(len(self.classes_) - 1, matrix.shape[1]):
             raise ValueError("n_components cannot be larger than min(n_features, n_classes - 1).")
@@ -172,7 +172,7 @@ class LinearDiscriminantAnalysis(
             warnings.warn("The priors do not sum to 1. Renormalizing", stacklevel=4)
         return priors / priors.sum()
 
-    def _of_class(self, classes: Classes, label: int) -> Floats:
+    def _class_covariance(self, classes: ClassStatistics, label: int) -> Floats:
         deviations = classes.deviations(label)
         if self.covariance_estimator is None:
             return ledoit_wolf(deviations)
@@ -182,56 +182,67 @@ class LinearDiscriminantAnalysis(
             raise ValueError(f"{type(fitted).__name__} does not have a covariance_ attribute")
         return check_shaped(fitted.covariance_, (self.n_features_in_,) * 2, "covariance_")
 
-    def _within(self, classes: Classes) -> tuple[Floats, bool]:
-        """Return the covariance or, if that is smaller, its root, and which it is."""
-        n_rows, d = classes.rows.source.shape
+    def _within_covariance(self, classes: ClassStatistics) -> WithinCovariance:
+        """Return the covariance within classes, and set `covariance_` if it is to be kept."""
+        n_samples, n_features = classes.rows.source.shape
         if self.shrinkage == "auto" or self.covariance_estimator is not None:
             self.covariance_: Any = sum(
-                p * self._of_class(classes, c) for c, p in enumerate(self.priors_)
+                prior * self._class_covariance(classes, label)
+                for label, prior in enumerate(self.priors_)
             )
         elif self.solver != "svd" or self.store_covariance:
-            self.covariance_ = shrunk(classes.covariance(self.priors_), self.shrinkage or 0)
+            pooled = classes.pooled_covariance(self.priors_)
+            self.covariance_ = shrunk_covariance(pooled, self.shrinkage or 0)
         if self.solver != "svd":
-            return self.covariance_, False
-        if n_rows < d:
-            return classes.deviations() / n_rows**0.5, True
-        return classes.covariance(classes.counts / n_rows), False
+            return WithinCovariance(self.covariance_)
+        if n_samples < n_features:
+            return WithinCovariance(classes.deviations() / n_samples**0.5, is_factor=True)
+        return WithinCovariance(classes.pooled_covariance(classes.counts / n_samples))
 
-    def _rule(self, classes: Classes, between: Floats) -> Rule:
-        """Return the textbook's rule or, if the rows are too few for that, a shrunk one."""
-        within, is_root = self._within(classes)
-        peaks = abs(within).max(axis=0) if is_root else np.sqrt(within.diagonal())
-        check_not_tiny(peaks + abs(between).max(axis=0), "X")
-        found, rule = spectrum(within, between, is_root), None
+    def _decision_rule(self, classes: ClassStatistics, centred_means: Floats) -> DecisionRule:
+        """Return the rule of plain LDA or, if the rows are too few for that, a regularised one."""
+        within = self._within_covariance(classes)
+        stds = within.feature_stds()
+        magnitudes = abs(within.matrix).max(axis=0) if within.is_factor else stds
+        check_not_tiny(magnitudes + abs(centred_means).max(axis=0), "X")
+        spectrum = spectrum_of(within, centred_means)
         if self.shrinkage is None and self.covariance_estimator is None:
-            rule = shrunk_rule(classes, between, found, column_spreads(within, is_root), self.tol)
-        return rule or Rule(found.whitening(self.tol), 1.0, np.zeros(len(between)))
+            rule = regularised_rule(classes, centred_means, spectrum, stds, self.tol)
+            if rule is not None:
+                return rule
+        return DecisionRule(
+            spectrum.whitening(self.tol), inverse_temperature=1.0, bias=np.zeros(len(centred_means))
+        )
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit dense rows."""
         matrix = self._learn_columns(X)
-        self.classes_, codes = encode_labels(y, matrix.shape[0], type(self).__name__)
+        self.classes_, labels = encode_labels(y, matrix.shape[0], type(self).__name__)
         self._check_settings(matrix)
         require_memory_for_classes(len(self.classes_), matrix.shape[0], 64 * matrix.shape[1])
         with centred(self, matrix) as rows:
-            classes = Classes(rows, codes)
+            classes = ClassStatistics(rows, labels)
             self.priors_ = self._priors(classes.counts)
             centre = self.priors_ @ classes.means
             self.means_, self.xbar_ = rows.origin + classes.means, rows.origin + centre
-            white, confidence, noise = self._rule(classes, between := classes.means - centre)
-            self.scalings_, ratios = discriminants(white, between, self.priors_)
-            coef = confidence * (places := between @ white) @ white.T
-            distances = np.square(places).sum(axis=1) - noise
+            centred_means = classes.means - centre
+            rule = self._decision_rule(classes, centred_means)
+            self.scalings_, ratios = discriminants(rule.whitening, centred_means, self.priors_)
+            whitened_means = centred_means @ rule.whitening
+            coef = rule.inverse_temperature * whitened_means @ rule.whitening.T
+            distances = np.square(whitened_means).sum(axis=1) - rule.bias
             with np.errstate(divide="ignore"):
-                levels = np.log(self.priors_) - confidence * distances / 2
-            points = np.column_stack([coef, levels - coef @ centre - coef @ rows.origin])
-        self._keep_points(points[1:] - points[:1] if len(points) == 2 else points)
+                scores_at_centre = np.log(self.priors_) - rule.inverse_temperature * distances / 2
+            intercept = scores_at_centre - coef @ centre - coef @ rows.origin
+        if len(self.classes_) == 2:  # one output: the second class's log-odds
+            coef, intercept = coef[1:] - coef[:1], intercept[1:] - intercept[:1]
+        self.coef_, self.intercept_ = coef, intercept
         self.explained_variance_ratio_ = (ratios / (ratios.sum() or 1))[: self.n_components]
         return self
 
     def transform(self, X: ArrayLike) -> Floats:
-        """Return the rows' places along the best directions."""
+        """Return the rows' coordinates along the discriminant directions."""
         rows = self._conform(X)
         check_dense(rows, type(self).__name__)
         origin = None if self.solver == "eigen" else self.xbar_

@@ -1,4 +1,4 @@
-"""Multidimensional scaling, classical and by stress majorisation."""
+"""Multidimensional scaling, classical and by SMACOF."""
 
 import warnings
 from typing import Any, ClassVar, Self
@@ -18,9 +18,10 @@ from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.state import Array, Maybe, Value
 from fastml._shared.centring import centred
 from fastml.metrics import pairwise_distances
-from fastml_kernels.linear.prediction import linear_outputs
-from fastml_kernels.projection.principal import Search, principal_axes, signed
-from fastml_kernels.projection.scaling import Ranks, classical, majorise
+from fastml_kernels.linalg.linear_outputs import linear_outputs
+from fastml_kernels.projection.eigen import flip_signs
+from fastml_kernels.projection.mds import Embedding, RankOrder, classical_mds, smacof
+from fastml_kernels.projection.pca import Truncation, principal_components
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
@@ -30,7 +31,7 @@ from fastml_kernels.runtime.streams import stream
 _METRIC = params.instance(str, "a metric's name") | params.CALLABLE
 
 
-class _Scaling(Estimator):
+class _BaseMDS(Estimator):
     """Euclidean rows are kept in place of their distances, if they are the smaller."""
 
     _rules: ClassVar = {
@@ -54,11 +55,11 @@ class _Scaling(Estimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        is_given = "precomputed" in (self.metric, getattr(self, "dissimilarity", None))
-        tags.input_tags.pairwise = tags.input_tags.positive_only = is_given
+        is_precomputed = "precomputed" in (self.metric, getattr(self, "dissimilarity", None))
+        tags.input_tags.pairwise = tags.input_tags.positive_only = is_precomputed
         return tags
 
-    def _learn(self, X: Any, metric: Any) -> int:
+    def _store_input(self, X: Any, metric: Any) -> int:
         """Keep the rows or their dissimilarities, and return their number."""
         rows = self._learn_columns(X)
         check_dense(rows, type(self).__name__)
@@ -73,13 +74,13 @@ class _Scaling(Estimator):
             rows = pairwise_distances(
                 rows, metric=metric, n_jobs=self.n_jobs, **self.metric_params or {}
             )
-        given = finite_matrix(rows, "the dissimilarities").astype(float)
-        if given.shape[0] != given.shape[1]:
-            raise ValueError(f"Dissimilarities must be square, but their shape is {given.shape}.")
-        check_non_negative(given, "dissimilarities")
-        if abs(given - given.T).max() > 1e-6 * given.max():
+        matrix = finite_matrix(rows, "the dissimilarities").astype(float)
+        if matrix.shape[0] != matrix.shape[1]:
+            raise ValueError(f"Dissimilarities must be square, but their shape is {matrix.shape}.")
+        check_non_negative(matrix, "dissimilarities")
+        if abs(matrix - matrix.T).max() > 1e-6 * matrix.max():
             raise ValueError("Array must be symmetric: the dissimilarities are not.")
-        self._distances = (given + given.T) / 2
+        self._distances = (matrix + matrix.T) / 2
         return len(rows)
 
     @property
@@ -90,33 +91,34 @@ class _Scaling(Estimator):
             return self._distances
         return pairwise_distances(self._points.astype(float), n_jobs=self.n_jobs)
 
-    def _classical(self, n_rows: int) -> tuple[Floats, Floats]:
-        """Euclidean rows give their principal axes. Those beyond the rank are zero."""
+    def _classical_embedding(self, n_samples: int) -> tuple[Floats, Floats]:
+        """Return classical MDS's points and eigenvalues, which for Euclidean rows are PCA's."""
         k = int(self.n_components)
-        require_memory(16 * k * n_rows, f"An embedding of {k:,} components")
+        require_memory(16 * k * n_samples, f"An embedding of {k:,} components")
         if "_points" in vars(self):
             with centred(self, self._points) as rows:
-                axes = principal_axes(rows, min(k, *self._points.shape), Search(stream(0)))
+                n_to_find = min(k, *self._points.shape)
+                found = principal_components(rows, n_to_find, Truncation(stream(0)))
             points = linear_outputs(
-                self._points, axes.vectors, np.transpose, self.n_jobs, rows.mean
+                self._points, found.components, np.transpose, self.n_jobs, rows.mean
             )
-            points, values = signed(points.T).T, axes.singular**2
+            points, values = flip_signs(points.T).T, found.singular_values**2
         else:
-            with single_threaded_blas, progress("Classical scaling", 1, self.verbose) as advance:
-                points, values = classical(self._distances, min(k, n_rows))
+            with single_threaded_blas, progress("Classical MDS", 1, self.verbose) as advance:
+                points, values = classical_mds(self._distances, min(k, n_samples))
                 advance(1)
         return np.pad(points, ((0, 0), (0, k - len(values)))), np.pad(values, (0, k - len(values)))
 
 
-class ClassicalMDS(_Scaling):
-    """Points whose inner products are nearest to those that the distances imply.
+class ClassicalMDS(_BaseMDS):
+    """Classical MDS: points whose inner products are nearest to those that the distances imply.
 
     Euclidean rows need no matrix of distances, so they may be millions.
 
     Parameters
     ----------
     n_components : int, default=2
-        The dimensions. One whose eigenvalue is not positive stays at zero.
+        The number of dimensions. One whose eigenvalue is not positive stays at zero.
     metric : str or callable, default="euclidean"
         Any of `pairwise_distances`. With "precomputed", X is the dissimilarities.
     metric_params : dict, default=None
@@ -133,7 +135,7 @@ class ClassicalMDS(_Scaling):
     dissimilarity_matrix_ : ndarray of shape (n_samples, n_samples)
         The dissimilarities. Euclidean ones are computed each time that they are asked for.
     n_features_in_, feature_names_in_
-        The columns' number, and their names if X had any.
+        The number of features, and their names if X had any.
 
     Examples
     --------
@@ -143,7 +145,7 @@ class ClassicalMDS(_Scaling):
     [[-2.0], [-1.0], [3.0]]
     """
 
-    _state: ClassVar = {**_Scaling._state, "eigenvalues_": Array("f", ("components",))}
+    _state: ClassVar = {**_BaseMDS._state, "eigenvalues_": Array("f", ("components",))}
 
     def __init__(
         self,
@@ -158,8 +160,10 @@ class ClassicalMDS(_Scaling):
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Place the rows."""
-        self.embedding_, self.eigenvalues_ = self._classical(self._learn(X, self.metric))
+        """Embed the rows."""
+        self.embedding_, self.eigenvalues_ = self._classical_embedding(
+            self._store_input(X, self.metric)
+        )
         return self
 
     def fit_transform(self, X: ArrayLike, y: None = None) -> Floats:
@@ -167,21 +171,22 @@ class ClassicalMDS(_Scaling):
         return self.fit(X).embedding_
 
 
-class MDS(_Scaling):
-    """Points that minimise the stress Σ (distance − dissimilarity)², by majorisation.
+class MDS(_BaseMDS):
+    """Multidimensional scaling by SMACOF, which minimises the stress Σ (distance − dissimilarity)².
 
     Parameters
     ----------
     n_components : int, default=2
-        The dimensions.
+        The number of dimensions.
     metric_mds : bool, default=True
-        False keeps only the order of the dissimilarities, and takes a zero as a missing one.
+        False keeps only the order of the dissimilarities, and takes a zero as a missing value.
     n_init : int, default=1
-        The runs from random starts. The one of least stress is kept.
+        The number of runs from random starts. The one of least stress is kept.
     init : {"random", "classical_mds"}, default="warn"
         The start. The default is random.
     max_iter, eps : int and float, default=300 and 1e-6
-        The most iterations. Stop when the stress falls by less than `eps` of Σ distance².
+        The maximum number of iterations. They stop once the stress falls by less than
+        `eps`·Σ distance².
     random_state : int or RandomState, default=None
         Seeds the starts.
     dissimilarity : {"euclidean", "precomputed"}, default="deprecated"
@@ -207,7 +212,7 @@ class MDS(_Scaling):
     """
 
     _rules: ClassVar = {
-        **_Scaling._rules,
+        **_BaseMDS._rules,
         "metric_mds": params.BOOLEAN,
         "n_init": params.integer(1) | params.one_of("warn"),
         "init": params.one_of("random", "classical_mds", "warn"),
@@ -218,7 +223,7 @@ class MDS(_Scaling):
         "metric": _METRIC | params.BOOLEAN,
         "normalized_stress": params.BOOLEAN | params.one_of("auto"),
     }
-    _state: ClassVar = {**_Scaling._state, "stress_": Value(float), "n_iter_": Value(int)}
+    _state: ClassVar = {**_BaseMDS._state, "stress_": Value(float), "n_iter_": Value(int)}
     metric_mds: bool
     n_init: Any
     init: str
@@ -247,54 +252,63 @@ class MDS(_Scaling):
     ) -> None:
         keep_params(locals())
 
-    def _kind(self) -> tuple[Any, bool]:
+    def _resolve_metric(self) -> tuple[Any, bool]:
         """Return the metric, and whether the dissimilarities' values count, or only their order."""
-        is_flag = params.BOOLEAN.accepts(self.metric)
-        metric, is_metric = (
-            ("euclidean", self.metric) if is_flag else (self.metric, self.metric_mds)
-        )
+        metric, is_metric = self.metric, self.metric_mds
+        if params.BOOLEAN.accepts(self.metric):
+            metric, is_metric = "euclidean", self.metric
         if self.dissimilarity != "deprecated" and metric != "euclidean":
             raise ValueError(
                 "You provided both `dissimilarity` and `metric`. Please use only `metric`."
             )
         return metric if self.dissimilarity == "deprecated" else self.dissimilarity, bool(is_metric)
 
-    def _starts(self, init: Any, n_rows: int) -> Any:
+    def _initial_points(self, init: Any, n_samples: int) -> Any:
         if init is not None:
             points = finite_matrix(init, "init")
-            if points.shape[0] != n_rows:
-                raise ValueError(f"init matrix should be of shape ({n_rows}, {points.shape[1]})")
+            if points.shape[0] != n_samples:
+                raise ValueError(f"init matrix should be of shape ({n_samples}, {points.shape[1]})")
             return [points]
         if self.init == "classical_mds":
-            return [self._classical(n_rows)[0]]
+            return [self._classical_embedding(n_samples)[0]]
         require_memory(
-            32 * int(self.n_components) * n_rows,
+            32 * int(self.n_components) * n_samples,
             f"An embedding of {self.n_components:,} components",
         )
         seed = params.draw_seed(self.random_state)
         n_init = 1 if self.n_init == "warn" else self.n_init
-        return (stream(seed, run).random((n_rows, self.n_components)) for run in range(n_init))
+        return (stream(seed, run).random((n_samples, self.n_components)) for run in range(n_init))
 
     @fits
     def fit(self, X: ArrayLike, y: None = None, init: ArrayLike | None = None) -> Self:
-        """Place the rows. Given points as `init`, there is one run, from them."""
-        metric, is_metric = self._kind()
-        n_rows, best = self._learn(X, metric), None
-        require_memory((8 if is_metric else 48) * n_rows**2, f"Scaling {n_rows:,} rows")
-        wanted = self.dissimilarity_matrix_
-        ranks = None if is_metric else Ranks(wanted)
-        for start in self._starts(init, n_rows):
+        """Embed the rows. Given points as `init`, there is one run, from them."""
+        metric, is_metric = self._resolve_metric()
+        n_samples = self._store_input(X, metric)
+        require_memory((8 if is_metric else 48) * n_samples**2, f"Scaling {n_samples:,} rows")
+        dissimilarities = self.dissimilarity_matrix_
+        rank_order = None if is_metric else RankOrder(dissimilarities)
+
+        def run(start: Floats) -> Embedding:
             with single_threaded_blas, progress("MDS", self.max_iter, self.verbose) as advance:
-                found = majorise(
-                    wanted, start, ranks, self.eps, self.max_iter, self.n_jobs, advance
+                return smacof(
+                    dissimilarities,
+                    start,
+                    rank_order,
+                    self.eps,
+                    self.max_iter,
+                    self.n_jobs,
+                    advance,
                 )
-            best = found if best is None or found.stress < best.stress else best
-        assert best is not None
-        is_relative = not is_metric if self.normalized_stress == "auto" else self.normalized_stress
+
+        runs = map(run, self._initial_points(init, n_samples))
+        best = min(runs, key=lambda embedding: embedding.stress)
         self.embedding_, self.n_iter_ = np.ascontiguousarray(best.points), best.n_iter
-        self.stress_ = (best.stress / (best.size or 1)) ** 0.5 if is_relative else best.stress
+        self.stress_ = best.stress
+        normalises = not is_metric if self.normalized_stress == "auto" else self.normalized_stress
+        if normalises:
+            self.stress_ = (best.stress / (best.squared_distances or 1)) ** 0.5
         if not best.converged:
-            message = f"MDS stopped at max_iter={self.max_iter} before its stress settled."
+            message = f"MDS stopped at max_iter={self.max_iter} before its stress converged."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 

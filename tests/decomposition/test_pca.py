@@ -13,7 +13,7 @@ from tests.awkward import matrices
 @given(matrices(st.integers(1, 60), st.integers(1, 40)), st.booleans())
 def test_all_components_rebuild_the_rows(X, whiten):
     model, exact = PCA(whiten=whiten).fit(X), X - X[:1].astype(float)
-    singular = reference.principal_axes(exact, min(X.shape))[0]
+    singular = reference.principal_components(exact, min(X.shape))[0]
     np.testing.assert_allclose(model.singular_values_, singular, 1e-7, 1e-11 * singular[0])
     np.testing.assert_allclose(
         model.components_ @ model.components_.T, np.eye(len(singular)), atol=1e-9
@@ -45,7 +45,7 @@ def test_a_few_components_of_any_shape(shape, container, solver, random):
 @pytest.mark.parametrize("shape", [(600, 700), (700, 600)])
 def test_a_few_components_beyond_the_rank(shape, random):
     X = random.normal(size=(shape[0], 2)) @ random.normal(size=(2, shape[1]))
-    model, expected = PCA(4).fit(X), reference.principal_axes(X, 4)[0]
+    model, expected = PCA(4).fit(X), reference.principal_components(X, 4)[0]
     np.testing.assert_allclose(model.singular_values_, expected, 1e-9, 1e-12 * expected[0])
 
 

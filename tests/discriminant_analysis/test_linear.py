@@ -111,7 +111,7 @@ def test_left_out_distances_are_those_of_a_fit_without_the_row(random):
     deviations, means = centred(rows, codes)
     values, vectors = np.linalg.eigh(deviations.T @ deviations / 12)
     distinct = np.arange(11), np.array([2] + [1] * 10)
-    left_out = shrinkage._LeftOut(deviations @ vectors, means @ vectors, codes, *distinct)
+    left_out = shrinkage._LeaveOneOut(deviations @ vectors, means @ vectors, codes, *distinct)
     found, noise = left_out.distances(np.sqrt(values.clip(0)), 0.3)
     expected = []
     for row in rows[:11]:

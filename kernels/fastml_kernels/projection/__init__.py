@@ -1,1 +1,1 @@
-"""Projections to a few dimensions: principal axes, discriminants and scaling."""
+"""Projections to a few dimensions: PCA, LDA and multidimensional scaling."""

@@ -1,50 +1,80 @@
-"""Entries for principal axes, discriminants and scaling."""
+"""Entries for PCA by each of its solvers, LDA and SMACOF."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.rows import ArrayRows
-from fastml_kernels.linear.centred import Centred
-from fastml_kernels.projection.discriminant import Classes, discriminants, spectrum
-from fastml_kernels.projection.principal import principal_axes
-from fastml_kernels.projection.scaling import guttman
+from fastml_kernels.projection.eigen import MIN_LANCZOS_ORDER
+from fastml_kernels.projection.lda import (
+    ClassStatistics,
+    WithinCovariance,
+    discriminants,
+    spectrum_of,
+)
+from fastml_kernels.projection.mds import guttman_transform
+from fastml_kernels.projection.pca import Truncation, principal_components
 from fastml_kernels.reference import projection as reference
 from fastml_kernels.registry.entry import Entry, blobs, labels_of
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
+from fastml_kernels.runtime.streams import stream
 
-N_AXES, MOST_POINTS = 3, 601
-
-
-def _labelled(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Ints]:
-    X = blobs(random, max(size, 30), 19, dtype)
-    return X, labels_of(random, X, 4)
+N_FEATURES, N_COMPONENTS, MAX_POINTS = 19, 3, 601
 
 
-def _axes(X: Floats, _: Ints) -> tuple[Floats, Floats]:
+def _pca_entry(name: str, shape_of: Callable[[int], tuple[int, int]]) -> Entry:
+    def sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]:
+        return (blobs(rng, *shape_of(size), dtype),)
+
+    def driver(X: Floats) -> tuple[Floats, Floats]:
+        rows = CentredRows(ArrayRows(X))
+        with single_threaded_blas:
+            found = principal_components(rows, N_COMPONENTS, Truncation(stream(0)))
+        return found.singular_values, found.components.T @ found.components
+
+    def expected(X: Floats) -> tuple[Floats, Floats]:
+        return reference.principal_components(X.astype(float), N_COMPONENTS)
+
+    return Entry(f"pca.{name}", sample, driver, expected, is_variant=name != "scatter")
+
+
+def _labelled_rows(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Ints]:
+    X = blobs(rng, max(size, 30), N_FEATURES, dtype)
+    return X, labels_of(rng, X, 4)
+
+
+def _fisher_ratios(X: Floats, labels: Ints) -> Floats:
     with single_threaded_blas:
-        singular, lines, _total = principal_axes(Centred(ArrayRows(X)), N_AXES, None)
-    return singular, lines.T @ lines
-
-
-def _ratios(X: Floats, labels: Ints) -> Floats:
-    with single_threaded_blas:
-        classes = Classes(Centred(ArrayRows(X)), labels)
+        classes = ClassStatistics(CentredRows(ArrayRows(X)), labels)
         priors = classes.counts / len(X)
-        between = classes.means - priors @ classes.means
-        return discriminants(
-            spectrum(classes.covariance(priors), between, False).whitening(0), between, priors
-        )[1]
+        centred_means = classes.means - priors @ classes.means
+        spectrum = spectrum_of(WithinCovariance(classes.pooled_covariance(priors)), centred_means)
+        _, ratios = discriminants(spectrum.whitening(0), centred_means, priors)
+    return ratios
 
 
-def _layout(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Floats]:
-    line = random.random(n := min(size, MOST_POINTS))
-    return abs(line[:, None] - line), blobs(random, n, N_AXES, dtype).round().astype(float)
+def _dissimilarities_and_points(
+    rng: np.random.Generator, size: int, dtype: Any
+) -> tuple[Floats, Floats]:
+    """The points are rounded, so that some coincide."""
+    n_samples = min(size, MAX_POINTS)
+    positions = rng.random(n_samples)
+    points = blobs(rng, n_samples, N_COMPONENTS, dtype).round().astype(float)
+    return abs(positions[:, None] - positions), points
 
 
 ENTRIES = [
-    Entry("pca", _labelled, _axes, lambda X, _: reference.principal_axes(X.astype(float), N_AXES)),
-    Entry("lda", _labelled, _ratios, lambda X, y: reference.scatter_ratios(X.astype(float), y)),
-    Entry("smacof", _layout, guttman, reference.guttman),
+    _pca_entry("scatter", lambda size: (max(size, 30), N_FEATURES)),
+    _pca_entry("gram", lambda size: (N_FEATURES, 30 + min(size, MAX_POINTS))),
+    _pca_entry("lanczos", lambda size: (MIN_LANCZOS_ORDER + 2 + size // 8, MIN_LANCZOS_ORDER + 1)),
+    Entry(
+        "lda",
+        _labelled_rows,
+        _fisher_ratios,
+        lambda X, labels: reference.fisher_ratios(X.astype(float), labels),
+    ),
+    Entry("smacof", _dissimilarities_and_points, guttman_transform, reference.guttman_transform),
 ]
