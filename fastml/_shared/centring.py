@@ -14,24 +14,30 @@ from fastml_kernels.runtime.progress import progress
 
 @contextmanager
 def centred(
-    owner: Any,
+    estimator: Any,
     X: Matrix,
     Y: Floats | None = None,
-    weights: Floats | None = None,
-    has_mean: bool = True,
+    sample_weight: Floats | None = None,
+    with_mean: bool = True,
 ) -> Iterator[Centred]:
-    """Yield the owner's training rows, under a progress bar. The first pass also checks them."""
-    n_left = [X.shape[0]]
-
-    check = functools.partial(owner._checked, X)
+    """Yield an estimator's training rows, under a progress bar. The first pass also checks them."""
+    n_samples = X.shape[0]
+    rows_read: list[int] = []  # threads may append at once
     with (
         single_threaded_blas,
-        progress(type(owner).__name__, X.shape[0], owner.verbose, "row") as bar,
+        progress(type(estimator).__name__, n_samples, estimator.verbose, "row") as advance_bar,
     ):
 
         def advance(n_rows: int) -> None:
-            bar(n_rows)
-            n_left.append(-n_rows)
+            advance_bar(n_rows)
+            rows_read.append(n_rows)
 
-        yield Centred(rows_of(X, weights, owner.n_jobs), Y, has_mean, check, advance, owner.n_jobs)
-        bar(sum(n_left))
+        yield Centred(
+            rows_of(X, sample_weight, estimator.n_jobs),
+            Y,
+            with_mean=with_mean,
+            check_finite=functools.partial(estimator._checked, X),
+            advance=advance,
+            n_jobs=estimator.n_jobs,
+        )
+        advance_bar(n_samples - sum(rows_read))

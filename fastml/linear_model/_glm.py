@@ -14,9 +14,10 @@ from fastml._base.state import Array, Value
 from fastml._shared.distributions import check_shaped
 from fastml.linear_model._regressor import LinearRegressor, precision_of
 from fastml_kernels.data.access import for_many_passes
-from fastml_kernels.linear import glm
-from fastml_kernels.linear.families import FAMILIES, LINKS
-from fastml_kernels.linear.least_squares import Settings
+from fastml_kernels.linear.glm import fit_glm
+from fastml_kernels.linear.irls import GLMProblem
+from fastml_kernels.losses.families import FAMILIES
+from fastml_kernels.losses.links import LINKS
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import progress
@@ -24,45 +25,49 @@ from fastml_kernels.runtime.progress import progress
 _RANGES = {"binomial": "from 0 to 1", "poisson": "zero or more", "gamma": "positive"}
 
 
-def _offsets(offset: Any, n_rows: int) -> Floats:
-    given = 0.0 if offset is None else offset
-    return check_shaped(
-        np.full(n_rows, given) if np.isscalar(given) else given, (n_rows,), "offset"
-    )
+def _check_offset(offset: Any, n_samples: int) -> Floats:
+    """Return an offset for each row, from None, a number or an array."""
+    if offset is None:
+        offset = 0.0
+    if np.isscalar(offset):
+        offset = np.full(n_samples, offset)
+    return check_shaped(offset, (n_samples,), "offset")
 
 
 class GeneralizedLinearModel(LinearRegressor):
-    """A model in which link(mean of y) = X @ coef_ + intercept_ + offset, by Newton steps.
+    """A model in which link(mean of y) = X @ coef_ + intercept_ + offset.
 
+    It is fitted by iteratively reweighted least squares (IRLS), which is Newton's method.
     The fit keeps every training row's mean in the family's range. With a link that can leave the
-    range, such as the binomial's log link, the optimum may lie on its edge.
+    range, such as the binomial's log link, the optimum may lie on its boundary.
 
     Parameters
     ----------
     family : {"gaussian", "binomial", "poisson", "gamma"}, default="gaussian"
-        The distribution of y. A binomial y is the share of successes, and its weight the trials.
+        The distribution of y. A binomial y is the fraction of successes, and its weight the number
+        of trials.
     link : str, default=None
         None is the first of the family's. Gaussian: "identity", "log", "inverse". Binomial:
         "logit", "probit", "cloglog", "log", "identity". Poisson: "log", "identity", "sqrt".
         Gamma: "log", "inverse", "identity".
     tol : float, default=1e-10
-        Stop when a step gains less than this share of the dispersion.
+        Stop when a step would lower the deviance by less than this fraction of the dispersion.
     max_iter : int, default=100
-        The most steps.
+        The maximum number of IRLS iterations.
     fit_intercept, n_jobs, verbose
         As in `LinearRegression`.
 
     Attributes
     ----------
     standard_errors_, intercept_standard_error_ : ndarray of shape (n_features,), and float
-        From Fisher's information. A weight counts as so many rows. They are infinite for columns
+        From the Fisher information. A weight counts as so many rows. They are infinite for columns
         that depend on others, and NaN where X is too wide to give them.
     deviance_ : float
         Twice the log-likelihood that a perfect fit would add, at a dispersion of 1.
     dispersion_ : float
         1 for the binomial and Poisson families, and otherwise Pearson's estimate.
     link_, n_iter_ : str and int
-        The link, and the steps.
+        The link, and the number of iterations.
     coef_, intercept_, n_features_in_, feature_names_in_
         As in `LinearRegression`.
 
@@ -117,15 +122,15 @@ class GeneralizedLinearModel(LinearRegressor):
         super()._verify()
         self._require(self.link_ in LINKS, "link_")
 
-    def _checked_targets(self, y: Any, n_rows: int) -> Floats:
-        targets, family = check_one_value(y, n_rows, type(self).__name__), FAMILIES[self.family]
-        check_products(largest := abs(targets).max(), "y")
+    def _checked_targets(self, y: Any, n_samples: int) -> Floats:
+        targets = check_one_value(y, n_samples, type(self).__name__)
+        largest = abs(targets).max()
+        check_products(largest, "y")
         check_not_tiny(largest, "y")
-        is_bad = (
-            (targets < family.low)
-            | (targets > family.high)
-            | ((targets == 0) & (self.family == "gamma"))
-        )
+        family = FAMILIES[self.family]
+        is_bad = (targets < family.min_mean) | (targets > family.max_mean)
+        if self.family == "gamma":
+            is_bad |= targets == 0
         if is_bad.any():
             raise ValueError(
                 f"For the {self.family} family, y must be {_RANGES[self.family]}, "
@@ -149,30 +154,39 @@ class GeneralizedLinearModel(LinearRegressor):
                 f"The {self.family} family takes the links {family.links}, not {self.link_!r}."
             )
         matrix = self._checked(for_many_passes(self._learn_columns(X)))
-        targets = self._checked_targets(y, n_rows := matrix.shape[0])
-        weights: Any = check_sample_weight(1.0 if sample_weight is None else sample_weight, n_rows)
-        data = matrix, targets, weights, _offsets(offset, n_rows)
-        problem = glm.Problem(*data, family, LINKS[self.link_], bool(self.fit_intercept))
-        settings = Settings(precision=precision_of(matrix), needs_factor=True)
+        n_samples = matrix.shape[0]
+        targets = self._checked_targets(y, n_samples)
+        weights = check_sample_weight(sample_weight, n_samples)
+        problem = GLMProblem(
+            X=matrix,
+            y=targets,
+            sample_weight=np.ones(n_samples) if weights is None else weights,
+            offset=_check_offset(offset, n_samples),
+            family=family,
+            link=LINKS[self.link_],
+            fit_intercept=bool(self.fit_intercept),
+            precision=precision_of(matrix),
+        )
         with single_threaded_blas, progress("GLM", self.max_iter, self.verbose) as advance:
-            found = glm.fit(problem, settings, self.tol, self.max_iter, self.n_jobs, advance)
-        self.coef_, self.intercept_ = found.point[:-1], found.point[-1]
-        self.standard_errors_, self.intercept_standard_error_ = found.errors[:-1], found.errors[-1]
-        self.deviance_ = found.deviance
-        self.dispersion_ = found.dispersion
-        self.n_iter_ = found.n_iter
-        if not found.has_optimum:
+            fit = fit_glm(problem, self.tol, self.max_iter, self.n_jobs, advance)
+        self.coef_, self.intercept_ = fit.params[:-1], fit.params[-1]
+        self.standard_errors_ = fit.standard_errors[:-1]
+        self.intercept_standard_error_ = fit.standard_errors[-1]
+        self.deviance_ = fit.deviance
+        self.dispersion_ = fit.dispersion
+        self.n_iter_ = fit.n_iter
+        if not fit.has_optimum:
             warnings.warn(
-                "No optimum exists: the columns separate some rows, whose means go to the edge of "
-                "their range. Some coefficients only grow with more steps.",
+                "No optimum exists: the columns separate some rows, whose means go to the end of "
+                "their range. Some coefficients only grow with more iterations.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        elif not found.converged:
+        elif not fit.converged:
             self._warn_unconverged()
         return self
 
     def predict(self, X: ArrayLike, offset: ArrayLike | None = None) -> Floats:
         """Return each row's mean."""
         outputs = self._outputs(X)
-        return LINKS[self.link_].mean(outputs + _offsets(offset, len(outputs)))
+        return LINKS[self.link_].inverse(outputs + _check_offset(offset, len(outputs)))

@@ -12,15 +12,17 @@ from fastml._base.state import Array, Maybe, Value
 from fastml._shared.centring import centred
 from fastml._shared.distributions import check_shaped
 from fastml.linear_model._regressor import LinearRegressor, precision_of
-from fastml_kernels.linear.least_squares import Settings, least_squares
-from fastml_kernels.linear.quadratic import FEW_COLUMNS
+from fastml_kernels.linear.least_squares import LeastSquaresOptions, least_squares
 from fastml_kernels.runtime.arrays import Floats
+
+# For sparse rows of more features, the SVD that gives `singular_` would cost more than the fit.
+MAX_SPARSE_SVD_FEATURES = 128
 
 
 class LinearRegression(MultiOutputMixin, LinearRegressor):
     """Ordinary least squares, on columns of any unit and offset.
 
-    If the columns depend on each other, the shortest of the best coefficients are given.
+    If the columns depend on each other, the solution of minimum norm is given.
 
     Parameters
     ----------
@@ -30,10 +32,10 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
         Has no effect: X is never changed.
     tol : float or "auto", default="auto"
         "auto" drops only what is rounding, judging each column by its own scale. A number drops the
-        singular values below that share of the first, whatever the units. Sparse rows of more than
-        1,024 columns are solved by steps, and it is then their tolerance.
+        singular values below that fraction of the largest, whatever the units. Sparse rows of more
+        than 1,024 columns are solved by conjugate gradients, and it is then their tolerance.
     n_jobs : int, default=None
-        The threads. None is all that the process may use.
+        The number of threads. None is all that the process may use.
     positive : bool, default=False
         Keep every coefficient at zero or above.
     verbose : int, default=0
@@ -48,7 +50,7 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
     rank_, singular_ : int and ndarray
         The rank and singular values of the centred X, unless it is sparse with over 128 columns.
     n_features_in_, feature_names_in_
-        The columns' number, and their names if X had any.
+        The number of features, and their names if X had any.
 
     Examples
     --------
@@ -85,26 +87,30 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
     ) -> None:
         keep_params(locals())
 
+    def _set_singular_values(self, R: Floats, max_rank: int, rcond: float | None) -> None:
+        """Set `singular_` and `rank_` from a factor that has a row for each independent column."""
+        values = np.linalg.svd(R, compute_uv=False)
+        self.singular_ = np.pad(values, (0, max_rank))[:max_rank]
+        if rcond is not None:
+            values = values[values > rcond * values.max(initial=0)]
+        self.rank_ = len(values)
+
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit dense or sparse rows to one target or several."""
         matrix = self._learn_columns(X)
         targets, weights = self._targets(y, sample_weight, matrix.shape[0])
-        settings = Settings(0.0, bool(self.positive), precision_of(matrix))
+        options = LeastSquaresOptions(positive=bool(self.positive), precision=precision_of(matrix))
         if self.tol != "auto":
-            settings = settings._replace(cutoff=self.tol, tol=self.tol)
-        with centred(
-            self, matrix, targets.reshape(len(targets), -1), weights, self.fit_intercept
-        ) as rows:
-            found = least_squares(rows, settings)
-            self._keep(rows, found.W, targets)
-            is_dear = rows.source.is_sparse and matrix.shape[1] > FEW_COLUMNS
-            if found.root is not None and not is_dear:
-                values = np.linalg.svd(found.root, compute_uv=False)
-                self.singular_ = np.pad(values, (0, min(matrix.shape)))[: min(matrix.shape)]
-                cutoff = -1 if settings.cutoff is None else settings.cutoff * values.max(initial=0)
-                self.rank_ = int((values > cutoff).sum())
-        if not found.converged:
+            options = options._replace(rcond=self.tol, tol=self.tol)
+        Y = targets.reshape(len(targets), -1)
+        with centred(self, matrix, Y, weights, self.fit_intercept) as rows:
+            fit = least_squares(rows, options)
+            self._keep(rows, fit.coef, targets)
+            is_costly = rows.source.is_sparse and matrix.shape[1] > MAX_SPARSE_SVD_FEATURES
+            if fit.R is not None and not is_costly:
+                self._set_singular_values(fit.R, min(matrix.shape), options.rcond)
+        if not fit.converged:
             self._warn_unconverged()
         return self
 
@@ -138,8 +144,8 @@ class LogLinearRegression(LinearRegression):
         tags.target_tags.positive_only = True
         return tags
 
-    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Floats, Floats | None]:
-        targets, weights = super()._targets(y, sample_weight, n_rows)
+    def _targets(self, y: Any, sample_weight: Any, n_samples: int) -> tuple[Floats, Floats | None]:
+        targets, weights = super()._targets(y, sample_weight, n_samples)
         if targets.min() <= 0:
             row = np.argwhere(targets <= 0)[0, 0]
             raise ValueError(
@@ -162,8 +168,8 @@ class Ridge(MultiOutputMixin, LinearRegressor):
     fit_intercept, copy_X
         As in `LinearRegression`.
     max_iter, tol : int and float, default=None and 1e-4
-        For sparse rows of more than 1,024 columns: the most Newton steps, 100, and the share of
-        the first gradient that may be left. Other rows are solved exactly.
+        For sparse rows of more than 1,024 columns: the maximum number of Newton-CG iterations, 100
+        by default, and the gradient's relative tolerance. Other rows are solved exactly.
     solver, random_state
         Hints to scikit-learn's solvers, which are checked and have no effect.
     positive, n_jobs, verbose
@@ -172,7 +178,7 @@ class Ridge(MultiOutputMixin, LinearRegressor):
     Attributes
     ----------
     n_iter_ : ndarray of shape (n_targets,) or None
-        The Newton steps, if there were any.
+        The number of Newton-CG iterations, if there were any.
     solver_ : str
         `solver` or, for "auto", scikit-learn's nearest name for what ran.
     coef_, intercept_, n_features_in_, feature_names_in_
@@ -242,16 +248,25 @@ class Ridge(MultiOutputMixin, LinearRegressor):
         matrix = self._learn_columns(X)
         targets, weights = self._targets(y, sample_weight, matrix.shape[0])
         Y = targets.reshape(len(targets), -1)
-        alphas, W = self._alphas(Y.shape[1]), np.empty((matrix.shape[1], Y.shape[1]))
-        rest = bool(self.positive), precision_of(matrix), None, self.tol, self.max_iter or 100
-        steps, converged = np.zeros(len(alphas), int), True
+        alphas = self._alphas(Y.shape[1])
+        options = LeastSquaresOptions(
+            positive=bool(self.positive),
+            precision=precision_of(matrix),
+            tol=self.tol,
+            max_iter=self.max_iter or 100,
+        )
+        coef = np.empty((matrix.shape[1], len(alphas)))
+        n_iter = np.zeros(len(alphas), int)
+        converged = True
         with centred(self, matrix, Y, weights, self.fit_intercept) as rows:
             for alpha in np.unique(alphas):
-                found, own = least_squares(rows, Settings(alpha, *rest)), alphas == alpha
-                W[:, own], steps[own] = found.W[:, own], found.n_iter or 0
-                converged &= found.converged
-            self._keep(rows, W, targets, flattens=True)
-        self._steps = steps.tolist()
+                fit = least_squares(rows, options._replace(ridge=alpha))
+                has_alpha = alphas == alpha
+                coef[:, has_alpha] = fit.coef[:, has_alpha]
+                n_iter[has_alpha] = fit.n_iter or 0
+                converged &= fit.converged
+            self._keep(rows, coef, targets, flattens=True)
+        self._steps = n_iter.tolist()
         if not converged:
             self._warn_unconverged()
         return self

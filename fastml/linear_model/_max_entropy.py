@@ -23,10 +23,10 @@ from fastml._shared.tokens import Closed, Vocabulary, encode
 from fastml.linear_model._logistic import warn_of_ending
 from fastml_kernels.data.access import for_many_passes
 from fastml_kernels.data.rows import ArrayRows, max_abs
+from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.linear.logistic import Fit, Goal, multinomial
-from fastml_kernels.linear.max_entropy import Listed
+from fastml_kernels.linear.max_entropy import MaxEntProblem
 from fastml_kernels.linear.outliers import MILDLY_OUTLYING, columns_of, find_outliers, fit_by_stages
-from fastml_kernels.linear.prediction import linear_outputs
 from fastml_kernels.linear.separation import BYTES_PER_OUTPUT, fit_watching
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of
 from fastml_kernels.runtime.blas import single_threaded_blas
@@ -54,7 +54,7 @@ def _items(X: Any) -> list[Any]:
     return items
 
 
-def _listed(functions: Any, items: list[Any], classes: list[Any]) -> Matrix:
+def _feature_matrix(functions: Any, items: list[Any], classes: list[Any]) -> Matrix:
     """Return f(x, y) for each class and then each item, with a column for each function."""
     columns = [sparse.csc_array((len(items) * len(classes), 0))]
     for j, function in enumerate(functions):
@@ -83,14 +83,14 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
     classes : array-like, default=None
         All the labels, if y may lack some.
     solver : {"bfgs", "iis"}, default="bfgs"
-        Quasi-Newton steps, or improved iterative scaling. That takes no negative feature, and far
-        more iterations.
+        A quasi-Newton method, or improved iterative scaling, which takes no negative feature and
+        needs far more iterations.
     alpha : float, default=0.0
         Adds ``alpha * sum(w**2) / 2`` to the negative log-likelihood.
     tol : float, default=1e-7
-        The gap between expected and observed sums that may be left, relative to their noise.
+        The tolerance on the difference of expected and observed sums, relative to their noise.
     max_iter : int, default=10000
-        The most iterations.
+        The maximum number of iterations.
     n_jobs, verbose
         As in `LogisticRegression`.
 
@@ -99,13 +99,13 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
     coef_ : ndarray of shape (n_classes, n_features), or (n_functions,)
-        The weights.
+        The coefficients w.
     attributes_ : list of str or None
         The columns' names, if X was dicts.
     n_iter_ : int
-        The iterations.
+        The number of iterations.
     n_features_in_, feature_names_in_
-        The columns' number, and their names if X was a frame.
+        The number of features, and their names if X was a frame.
 
     Examples
     --------
@@ -131,7 +131,7 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
         "attributes_": Value(list | None),
         "n_iter_": Value(int),
     }
-    _derived: ClassVar = ("_numbers",)
+    _derived: ClassVar = ("_vocabulary",)
     features: Any
     classes: Any
     solver: str
@@ -163,29 +163,31 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
         return tags
 
     def _verify(self) -> None:
-        whole = len(self.classes_), self.n_features_in_
-        self._require(
-            self.coef_.shape == (whole if self.features is None else (len(self.features),)), "coef_"
-        )
+        if self.features is None:
+            shape: tuple[int, ...] = len(self.classes_), self.n_features_in_
+        else:
+            shape = (len(self.features),)
+        self._require(self.coef_.shape == shape, "coef_")
 
     def _derive(self) -> None:
-        self._numbers = Closed((name, j) for j, name in enumerate(self.attributes_ or ()))
+        self._vocabulary = Closed((name, j) for j, name in enumerate(self.attributes_ or ()))
 
-    def _table(self, X: Any, is_new: bool) -> Matrix:
-        if not is_new and _are_dicts(X) != (self.attributes_ is not None):
+    def _check_rows(self, X: Any, reset: bool) -> Matrix:
+        if not reset and _are_dicts(X) != (self.attributes_ is not None):
             kind = "a matrix" if _are_dicts(X) else "dicts"
             raise TypeError(f"The model was fitted on {kind}, and needs the same.")
         if not _are_dicts(X):
-            rows = self._learn_columns(X) if is_new else self._conform(X)
+            rows = self._learn_columns(X) if reset else self._conform(X)
         else:
-            rows = encode([X], numbers := Vocabulary() if is_new else self._numbers, is_flat=True).X
-            if is_new:
-                self.attributes_ = list(numbers)
+            vocabulary = Vocabulary() if reset else self._vocabulary
+            rows = encode([X], vocabulary, is_flat=True).X
+            if reset:
+                self.attributes_ = list(vocabulary)
                 self._adopt(Schema(rows.shape[1], None, {}))
         return self._checked(rows)
 
-    def _codes(self, y: Any, n_rows: int) -> Ints:
-        present, codes = encode_labels(y, n_rows, type(self).__name__)
+    def _encode_labels(self, y: Any, n_samples: int) -> Ints:
+        present, codes = encode_labels(y, n_samples, type(self).__name__)
         self.classes_ = present if self.classes is None else sorted_classes(self.classes)
         require_two(self.classes_)
         return indices_among(self.classes_, present)[codes]
@@ -206,14 +208,14 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
         goal: Goal,
         advance: Advance,
     ) -> Fit:
-        """Fit a table, or the listed features. The points are lines of (w, 0)."""
-        k = len(self.classes_)
+        """Fit X, or the feature functions' matrix. Each row of the result is (w, intercept 0)."""
+        n_classes = len(self.classes_)
         if self.features is None and self.solver == "bfgs":
             source = ArrayRows(for_many_passes(data), weights, self.n_jobs)
 
             def solve(tol: float, max_iter: int, start: Any) -> Fit:
                 own = goal._replace(tol=tol, max_iter=max_iter)
-                return multinomial(source, codes, k, own, start, self.n_jobs, advance)
+                return multinomial(source, codes, n_classes, own, start, self.n_jobs, advance)
 
             def outputs(points: Floats) -> Floats:
                 return linear_outputs(data, points[:, :-1], np.transpose, self.n_jobs)
@@ -221,35 +223,44 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
             return fit_watching(solve, outputs, codes, weights, goal, start)
         F = data
         if self.features is None:
-            F = sparse.block_diag([csr_of(data).astype(float)] * k, "csr")
-        problem = Listed(F, codes, weights, self.alpha)
+            F = sparse.block_diag([csr_of(data).astype(float)] * n_classes, "csr")
+        problem = MaxEntProblem(F, codes, weights, self.alpha)
         method = problem.bfgs if self.solver == "bfgs" else problem.iterative_scaling
-        zeros = np.zeros(F.shape[1])
+
+        def solve_from(tol: float, max_iter: int, coef: Floats | None) -> Fit:
+            return Fit(
+                *method(np.zeros(F.shape[1]) if coef is None else coef, tol, max_iter, advance)
+            )
+
         found = fit_watching(
-            lambda tol, max_iter, w: method(zeros if w is None else w, tol, max_iter, advance),
-            lambda w: problem.outputs(w).T,
+            solve_from,
+            lambda coef: problem.scores(coef).T,
             codes,
             weights,
             goal,
             None if start is None else start[:, :-1].reshape(-1),
         )
-        lines = found.points.reshape(k if self.features is None else 1, -1)
-        return found._replace(points=np.pad(lines, ((0, 0), (0, 1))))
+        coef = found.points.reshape(n_classes if self.features is None else 1, -1)
+        return found._replace(points=np.pad(coef, ((0, 0), (0, 1))))
 
     @fits
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit a matrix, a list of dicts, or the items that `features` take."""
         self.attributes_ = None
         if self.features is None:
-            n_rows = (data := self._table(X, is_new=True)).shape[0]
+            data = self._check_rows(X, reset=True)
+            n_samples = data.shape[0]
         else:
-            n_rows = len(data := _items(X))
+            data = _items(X)
+            n_samples = len(data)
             self._adopt(Schema(max(1, len(self.features)), None, {}))
-        codes = self._codes(y, n_rows)
-        weights: Any = check_sample_weight(1.0 if sample_weight is None else sample_weight, n_rows)
-        require_memory_for_classes(len(self.classes_), n_rows, self._bytes_per_class(data))
+        codes = self._encode_labels(y, n_samples)
+        weights: Any = check_sample_weight(
+            1.0 if sample_weight is None else sample_weight, n_samples
+        )
+        require_memory_for_classes(len(self.classes_), n_samples, self._bytes_per_class(data))
         if self.features is not None:
-            data = _listed(self.features, data, list(map(native, self.classes_)))
+            data = _feature_matrix(self.features, data, list(map(native, self.classes_)))
         if self.solver == "iis" and data.size and data.min() < 0:
             raise ValueError(
                 "Negative values in data: iterative scaling takes none. Use solver='bfgs'."
@@ -260,8 +271,8 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
         with single_threaded_blas, progress("MaxEnt", self.max_iter, self.verbose) as advance:
             fit = partial(self._fit_stage, codes=codes, weights=weights, goal=goal, advance=advance)
             found = fit_by_stages(fit, data, outliers)
-        lines = found.points[:, :-1].copy()
-        self.coef_ = lines if self.features is None else lines[0]
+        coef = found.points[:, :-1].copy()
+        self.coef_ = coef if self.features is None else coef[0]
         self.n_iter_ = found.n_iter
         warn_of_ending(self, found, "Set alpha above zero.")
         return self
@@ -270,9 +281,9 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
         check_is_fitted(self)
         if self.features is None:
             return linear_outputs(
-                self._table(X, is_new=False), self.coef_, np.transpose, self.n_jobs
+                self._check_rows(X, reset=False), self.coef_, np.transpose, self.n_jobs
             )
-        F = _listed(self.features, _items(X), list(map(native, self.classes_)))
+        F = _feature_matrix(self.features, _items(X), list(map(native, self.classes_)))
         return (F @ self.coef_).reshape(len(self.classes_), -1).T
 
     def decision_function(self, X: Any) -> Floats:
@@ -282,5 +293,5 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class, the first of equals."""
-        winners = self._scores(X).argmax(axis=1)
-        return self.classes_[winners]
+        best = self._scores(X).argmax(axis=1)
+        return self.classes_[best]

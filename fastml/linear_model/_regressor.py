@@ -13,14 +13,14 @@ from fastml._base.estimator import Estimator
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Numbers
 from fastml._shared.linear import checked_outputs
-from fastml_kernels.linear.centred import Centred
+from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.runtime.arrays import Floats, Matrix
 
 
 def precision_of(X: Matrix) -> float:
-    """Return the share by which X's values may have been rounded. Whole numbers were not."""
-    is_narrow = X.dtype.kind == "f" and X.dtype.itemsize == 4
-    return float(np.finfo(np.float32 if is_narrow else np.float64).eps)
+    """Return the relative rounding error of X's values. Integers count as float64."""
+    is_float32 = X.dtype.kind == "f" and X.dtype.itemsize == 4
+    return float(np.finfo(np.float32 if is_float32 else np.float64).eps)
 
 
 class LinearRegressor(ScoredByR2, Estimator):
@@ -44,18 +44,21 @@ class LinearRegressor(ScoredByR2, Estimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Floats, Floats | None]:
-        targets = check_values(y, n_rows, type(self).__name__)
+    def _targets(self, y: Any, sample_weight: Any, n_samples: int) -> tuple[Floats, Floats | None]:
+        targets = check_values(y, n_samples, type(self).__name__)
         check_products(max(targets.max(), -targets.min()), "y")
-        return targets, check_sample_weight(sample_weight, n_rows)
+        return targets, check_sample_weight(sample_weight, n_samples)
 
-    def _keep(self, rows: Centred, W: Floats, y: Floats, flattens: bool = False) -> None:
-        """With `flattens`, a y of one column gives a flat `coef_` too."""
-        intercepts = rows.y_mean - rows.offset @ W - rows.origin @ W
-        if not (np.isfinite(W).all() and np.isfinite(intercepts).all()):
+    def _keep(self, rows: CentredRows, coef: Floats, y: Floats, flattens: bool = False) -> None:
+        """Set `coef_` and `intercept_` from the (n_features, n_targets) fit of the centred rows.
+
+        With `flattens`, a y of one column gives a flat `coef_` too.
+        """
+        intercepts = rows.y_mean - rows.offset @ coef - rows.origin @ coef
+        if not (np.isfinite(coef).all() and np.isfinite(intercepts).all()):
             raise ValueError("The coefficients overflow float64. Rescale X or y.")
         is_flat = y.ndim == 1 or (flattens and y.shape[1] == 1)
-        self.coef_ = W[:, 0].copy() if is_flat else W.T.copy()
+        self.coef_ = coef[:, 0].copy() if is_flat else coef.T.copy()
         self.intercept_ = intercepts[0] if y.ndim == 1 else intercepts
 
     def _warn_unconverged(self) -> None:
@@ -63,9 +66,9 @@ class LinearRegressor(ScoredByR2, Estimator):
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def _verify(self) -> None:
-        *outputs, n_columns = self.coef_.shape or [0]
+        *outputs, n_features = self.coef_.shape or [0]
         shapes = [tuple(outputs)] if outputs else [(), (1,)]
-        self._require(len(outputs) < 2 and n_columns == self.n_features_in_, "coef_")
+        self._require(len(outputs) < 2 and n_features == self.n_features_in_, "coef_")
         self._require(np.shape(self.intercept_) in shapes, "intercept_")
 
     def _outputs(self, X: ArrayLike) -> Floats:

@@ -4,7 +4,8 @@ from scipy import optimize, sparse, special, stats
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml.linear_model import GeneralizedLinearModel
-from fastml_kernels.linear.families import FAMILIES, LINKS
+from fastml_kernels.losses.families import FAMILIES
+from fastml_kernels.losses.links import LINKS
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 DISTRIBUTIONS = {
@@ -22,19 +23,19 @@ def test_the_likelihood_is_flat_at_the_answer(family, link, random):
     X = random.random((400, 2))
     weights = random.integers(4, size=400)
     offset = random.random(400) / 20
-    mean = LINKS[link].mean
+    mean = LINKS[link].inverse
 
     def likelihood(point):
         fitted = DISTRIBUTIONS[family](mean(X @ point[:2] + point[2] + offset))
         return weights @ (fitted.logpmf(y) if y.dtype.kind == "i" else fitted.logpdf(y))
 
-    y = DISTRIBUTIONS[family](mean(X @ [0.1, -0.1] + LINKS[link].output(0.4) + offset)).rvs(
+    y = DISTRIBUTIONS[family](mean(X @ [0.1, -0.1] + LINKS[link].link(0.4) + offset)).rvs(
         random_state=0
     )
     model = GeneralizedLinearModel(family, link).fit(X, y, weights, offset)
     point = np.append(model.coef_, model.intercept_)
-    slopes = [likelihood(point + step) - likelihood(point - step) for step in 1e-6 * np.eye(3)]
-    np.testing.assert_allclose(np.divide(slopes, 2e-6), 0, atol=1e-3)
+    differences = [likelihood(point + step) - likelihood(point - step) for step in 1e-6 * np.eye(3)]
+    np.testing.assert_allclose(np.divide(differences, 2e-6), 0, atol=1e-3)
     A, mu = np.c_[X, np.ones(400)], model.predict(X, offset)
     eta, variance = A @ point + offset, FAMILIES[family].variance(mu)
     information = (
@@ -48,18 +49,18 @@ def test_the_likelihood_is_flat_at_the_answer(family, link, random):
     )
 
 
-def test_shares_with_trials_are_single_tosses():
-    shares = GeneralizedLinearModel("binomial").fit([[0], [1]], [0.25, 0.8], [4, 5])
+def test_proportions_with_trials_are_single_tosses():
+    proportions = GeneralizedLinearModel("binomial").fit([[0], [1]], [0.25, 0.8], [4, 5])
     tosses = GeneralizedLinearModel("binomial").fit(
         sparse.csr_array([[0]] * 4 + [[1]] * 5), [1, 0, 0, 0, 1, 1, 1, 1, 0]
     )
-    for model in (shares, tosses):
+    for model in (proportions, tosses):
         np.testing.assert_allclose(
             [model.coef_, model.standard_errors_],
             [[np.log(12)], [(1 + 1 / 3 + 1 / 4 + 1) ** 0.5]],
             1e-5,
         )
-    assert shares.deviance_ == pytest.approx(0, abs=1e-12)
+    assert proportions.deviance_ == pytest.approx(0, abs=1e-12)
 
 
 def test_dependent_columns_have_no_standard_error(random):
@@ -124,8 +125,8 @@ def test_bad_input(settings, y, offset, message):
     ],
 )
 @pytest.mark.parametrize("fit_intercept", [True, False])
-def test_an_optimum_on_the_edge(family, link, low, high, fit_intercept, random):
-    """The gradient is a mixture of the rows on the edge, with multipliers of the right sign."""
+def test_an_optimum_on_the_boundary(family, link, low, high, fit_intercept, random):
+    """The gradient is a mixture of the rows on the boundary, with multipliers of the right sign."""
     X, weights = random.random((300, 3)), random.integers(4, size=300) * random.lognormal(0, 2, 300)
     X[:, 2], offset = 1 + X[:, 2] / 10, 3 * X[:, 0] + random.normal(size=300) / 20
     scores = X[:, :2] @ [8, 4] - 6
@@ -137,15 +138,15 @@ def test_an_optimum_on_the_edge(family, link, low, high, fit_intercept, random):
     A, eta = np.c_[X, np.ones(len(y)) * fit_intercept], X @ model.coef_ + model.intercept_ + offset
     assert low < eta.min() <= eta.max() < high
     mu = model.predict(X, offset)
-    slope = {"log": mu, "identity": 1, "sqrt": 2 * eta}[link]
-    gradient = (weights * (mu - y) / FAMILIES[family].variance(mu) * slope) @ A
+    derivative = {"log": mu, "identity": 1, "sqrt": 2 * eta}[link]
+    gradient = (weights * (mu - y) / FAMILIES[family].variance(mu) * derivative) @ A
     normals = np.vstack([A[eta < low + 1e-8], -A[eta > high - 1e-8]])
     assert len(normals)
     assert optimize.nnls(normals.T, gradient)[1] < 1e-6 * weights.sum()
 
 
 @pytest.mark.parametrize("link", ["identity", "sqrt"])
-def test_a_row_that_can_only_lie_on_the_edge(link):
+def test_a_row_that_can_only_lie_on_the_boundary(link):
     model = GeneralizedLinearModel("poisson", link, fit_intercept=False)
     np.testing.assert_allclose(model.fit([[0], [1], [1]], [0, 3, 5]).predict([[1]]), 4)
 
@@ -155,6 +156,20 @@ def test_the_log_link_separates_only_failures():
     np.testing.assert_allclose(model.predict([[0], [1]]), [0.5, 1])
     with pytest.warns(ConvergenceWarning, match="No optimum"):
         model.fit([[0], [0], [1], [1]], [0, 1, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("family", "link"), [(f, link) for f in FAMILIES for link in FAMILIES[f].links]
+)
+def test_the_derivatives_are_those_of_the_deviance(family, link):
+    y, mu = np.array([0.1, 0.5, 1.0]), np.array([0.7, 0.5, 0.2])
+    eta, h = LINKS[link].link(mu), 1e-5
+    before, at, after = (FAMILIES[family].terms(y, eta + t, LINKS[link]) for t in (-h, 0, h))
+    assert at.loss[1] == pytest.approx(0, abs=1e-15)
+    np.testing.assert_allclose(at.gradient, (after.loss - before.loss) / (2 * h), atol=1e-6)
+    is_exact = (y == mu) | (not FAMILIES[family].has_dispersion)
+    hessian = (after.gradient - before.gradient) / (2 * h)
+    np.testing.assert_allclose(at.hessian[is_exact], hessian[is_exact], atol=1e-6)
 
 
 def test_means_that_cannot_all_be_in_range():

@@ -1,77 +1,83 @@
-"""The primal-dual barrier that keeps a generalised linear model's means in their range.
+"""The primal-dual log barrier that keeps a generalised linear model's means in their range.
 
-Some links reach the end of the range at a finite output: μ = exp η is a probability only while
-η ≤ 0. The optimum may lie on that edge. So −τ·ln(slack) is added to each row's loss, where the
-slack is its output's distance from the edge, and τ falls towards zero. Each slack has a Lagrange
-multiplier, which tends to τ / slack (Nocedal and Wright, chapter 19).
+Some links reach the end of the range at a finite linear predictor: μ = exp η is a probability only
+while η ≤ 0. The optimum may lie on that bound. So an interior-point method adds −τ·ln(slack) to
+each row's loss, where the slack is η's distance from the bound, and lowers the barrier parameter τ
+towards zero. Each slack has a Lagrange multiplier, which tends to τ / slack (Nocedal and Wright,
+chapter 19).
 """
 
 import numpy as np
 
-from fastml_kernels.linear.families import Family, Link
+from fastml_kernels.losses.families import Family
+from fastml_kernels.losses.links import Link
 from fastml_kernels.runtime.arrays import Floats
 
-# A step goes at most this fraction of the way to an edge.
-TO_EDGE = 0.99
-# τ at first, as a fraction of a row's weight, and the least fraction of it that a step leaves.
-FIRST_STRENGTH, FASTEST_FALL = 0.1, 0.02
-# Slacks stay above this fraction of the median output, so that rounding does not close them.
-LEAST_SLACK = 1e-12
+# A step goes at most this fraction of the way to a bound. Nearer 1 is faster, but may jam there.
+FRACTION_TO_BOUNDARY = 0.99
+# The first τ, as a fraction of a row's loss. A larger one is safer, and takes more iterations.
+INITIAL_TAU = 0.1
+# The factor by which a full step lowers τ. A smaller one may leave the central path.
+TAU_REDUCTION = 0.02
+# Slacks stay above this fraction of the median |η|, so that rounding does not close them.
+MIN_SLACK = 1e-12
 
 
-def _longest(values: Floats, changes: Floats) -> float:
-    """Return the length of step, up to 1, that keeps positive values clear of zero."""
-    return TO_EDGE / max(TO_EDGE, float((-changes / values).max(initial=0)))
+class LogBarrier:
+    """The barrier terms of all the rows. Its arrays are (n_bounds, n_samples).
 
-
-class Barrier:
-    """Its arrays are (edges, rows). With no edge, it changes nothing.
-
-    `eta` is the first outputs. τ starts from `unit`, the size of a row's loss, and ends at `least`.
+    With no bound it changes nothing. `eta` is the first linear predictor, which must be strictly
+    feasible. τ starts in proportion to `loss_scale`, a row's typical loss, and ends at `min_tau`.
     """
 
     def __init__(
-        self, family: Family, link: Link, y: Floats, eta: Floats, unit: float, least: float
+        self, family: Family, link: Link, y: Floats, eta: Floats, loss_scale: float, min_tau: float
     ) -> None:
-        ends = link.output(np.array([family.low, family.high], float))
-        edges = ends[np.isfinite(ends) & np.isfinite(family.low)]
-        self._edges, self._signs = edges[:, None], np.sign(eta[0] - edges)[:, None]
-        # A row whose best output is infinite needs none, and would be pushed away for ever.
-        self._has_barrier = np.isfinite(link.output(y))
-        self._strength, self._least = max(FIRST_STRENGTH * unit, least), least
-        self._strengths = np.tile(self._strength * self._has_barrier, (len(edges), 1))
-        self._multipliers = self._strengths / self._slacks(eta)
+        ends = link.link(np.array([family.min_mean, family.max_mean], float))
+        bounds = ends[np.isfinite(ends) & np.isfinite(family.min_mean)]
+        self._bounds = bounds[:, None]
+        self._signs = np.sign(eta[0] - bounds)[:, None]  # +1 for a lower bound, −1 for an upper
+        # A row whose best η is infinite needs no barrier, which would push it away for ever.
+        self._has_barrier = np.isfinite(link.link(y))
+        self._tau = max(INITIAL_TAU * loss_scale, min_tau)
+        self._min_tau = min_tau
+        self._row_taus = np.tile(self._tau * self._has_barrier, (len(bounds), 1))
+        self._multipliers = self._row_taus / self._slacks(eta)
 
     @property
     def is_final(self) -> bool:
         """Whether τ is as small as it will get."""
-        return self._strength <= self._least or not len(self._edges)
+        return self._tau <= self._min_tau or not len(self._bounds)
 
     def _slacks(self, eta: Floats) -> Floats:
-        return self._signs * (eta - self._edges)
+        return self._signs * (eta - self._bounds)
 
     def value(self, eta: Floats) -> float:
-        """Return the barrier, summed over the rows."""
-        return -float((self._strengths * np.log(self._slacks(eta))).sum())
+        """Return −Σ τ·ln(slack)."""
+        return -float((self._row_taus * np.log(self._slacks(eta))).sum())
 
     def derivatives(self, eta: Floats) -> tuple[Floats, Floats]:
-        """Return each row's gradient and curvature."""
+        """Return each row's gradient in η, and its primal-dual Hessian, multiplier / slack."""
         slacks = self._slacks(eta)
-        gradient = -(self._signs * self._strengths / slacks).sum(axis=0)
+        gradient = -(self._signs * self._row_taus / slacks).sum(axis=0)
         return gradient, (self._multipliers / slacks).sum(axis=0)
 
-    def longest_step(self, eta: Floats, change: Floats) -> float:
-        """Return the fraction of a change in the outputs that stays inside."""
-        return _longest(self._slacks(eta), self._signs * change)
+    def max_step_length(self, eta: Floats, eta_step: Floats) -> float:
+        """Return the longest step, up to 1, that the fraction-to-the-boundary rule allows."""
+        closing_rates = -self._signs * eta_step / self._slacks(eta)
+        return FRACTION_TO_BOUNDARY / max(FRACTION_TO_BOUNDARY, float(closing_rates.max(initial=0)))
 
-    def update(self, eta: Floats, change: Floats, length: float) -> None:
-        """Follow a step from `eta`, of which this fraction was taken. A long one lowers τ."""
-        if not len(self._edges):
+    def update(self, eta: Floats, eta_step: Floats, length: float) -> None:
+        """Update the multipliers and τ, after a step of this length from `eta`."""
+        if not len(self._bounds):
             return
-        slacks, multipliers = self._slacks(eta), self._multipliers
-        changes = (self._strengths - multipliers * self._signs * change) / slacks - multipliers
-        self._multipliers = np.maximum(multipliers + changes, (1 - TO_EDGE) * multipliers)
-        self._strength = max(self._strength * max(FASTEST_FALL, 1 - length), self._least)
-        least_slack = LEAST_SLACK * np.median(abs(eta))
-        self._strengths = np.maximum(self._strength, self._multipliers * least_slack)
-        self._strengths *= self._has_barrier
+        multipliers = self._multipliers
+        # Newton's step for the complementarity condition, multiplier·slack = τ.
+        linearised = self._row_taus - multipliers * self._signs * eta_step
+        multiplier_step = linearised / self._slacks(eta) - multipliers
+        self._multipliers = np.maximum(
+            multipliers + multiplier_step, (1 - FRACTION_TO_BOUNDARY) * multipliers
+        )
+        self._tau = max(self._tau * max(TAU_REDUCTION, 1 - length), self._min_tau)
+        min_slack = MIN_SLACK * np.median(abs(eta))
+        self._row_taus = np.maximum(self._tau, self._multipliers * min_slack) * self._has_barrier

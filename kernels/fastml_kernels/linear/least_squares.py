@@ -1,9 +1,13 @@
-"""Least squares: the shortest W that minimises |T − Z·W|² + ridge·|W|².
+"""Least squares and ridge regression: the coef of minimum norm among those that minimise
 
-Call it inside `single_threaded_blas`.
+    |T − Z·coef|² + ridge·|coef|²
+
+where Z and T are the weighted, centred rows and targets of `data/centring.py`. Call these functions
+inside `single_threaded_blas`.
 """
 
 from contextlib import closing
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -19,131 +23,209 @@ from fastml_kernels.linear.quadratic import MOST_COLUMNS
 from fastml_kernels.linear.shortcuts import ridge_by_passes
 from fastml_kernels.runtime.arrays import Floats
 
-# A Gram matrix's answer is mended by one more pass if its condition number is above the first
-# number, or if there are so few values that the pass costs nothing.
-MENDED_CONDITION, FEW_VALUES = 1e3, 2**16
-# Factorising d columns takes as long as d³/FACTOR_SPEED sparse values do in a pass, and starting a
-# pass as long as PASS_VALUES. Fewer passes than the last number seldom reach the answer.
-FACTOR_SPEED, PASS_VALUES, FEWEST_PASSES = 100, 20_000, 30
+# An answer from the Gram matrix gets a step of iterative refinement if the condition number is
+# above the first number, or if X has fewer values than the second, so that the pass costs nothing.
+REFINEMENT_CONDITION, ALWAYS_REFINED_SIZE = 1e3, 2**16
+# Factorising d columns takes as long as d³ / FACTOR_SPEED stored values do in a sparse pass, and
+# starting a pass as long as PASS_OVERHEAD. Fewer CG iterations than MIN_CG_ITER seldom converge.
+FACTOR_SPEED, PASS_OVERHEAD, MIN_CG_ITER = 100, 20_000, 30
 
 
-class Settings(NamedTuple):
-    """`cutoff` drops the singular values below that share of the first, as if they were zero."""
+class LeastSquaresSolver(Enum):
+    """The methods of `least_squares`."""
+
+    TALL_QR = auto()  # Cholesky QR with iterative refinement or, if that loses digits, TSQR
+    CG_THEN_TALL_QR = auto()  # conjugate gradients, for as long as factorising would take
+    WIDE = auto()  # Cholesky on the rows' Gram matrix or, if that loses digits, QR of a copy
+    NEWTON_CG = auto()  # the elastic net's solver, which forms no matrix
+
+
+def max_cg_iter(n_features: int, n_stored: int, n_targets: int) -> int:
+    """Return the CG iterations for each target that take as long as factorising sparse rows."""
+    return int(n_features**3 / (FACTOR_SPEED * (n_stored + PASS_OVERHEAD) * n_targets))
+
+
+def plan_least_squares(
+    shape: tuple[int, int],
+    n_stored: int,
+    is_sparse: bool,
+    *,
+    n_targets: int = 1,
+    may_iterate: bool = True,
+    is_positive_ridge: bool = False,
+) -> LeastSquaresSolver:
+    """Return the solver for least squares. Without `may_iterate`, a factor is preferred."""
+    n_samples, n_features = shape
+    if is_sparse:
+        if n_features > MOST_COLUMNS:
+            return LeastSquaresSolver.NEWTON_CG
+        if may_iterate and max_cg_iter(n_features, n_stored, n_targets) >= MIN_CG_ITER:
+            return LeastSquaresSolver.CG_THEN_TALL_QR
+        return LeastSquaresSolver.TALL_QR
+    if n_features <= n_samples:
+        return LeastSquaresSolver.TALL_QR
+    return LeastSquaresSolver.NEWTON_CG if is_positive_ridge else LeastSquaresSolver.WIDE
+
+
+class LeastSquaresOptions(NamedTuple):
+    """The penalty and constraint, and how accurately to solve."""
 
     ridge: float = 0.0
-    is_positive: bool = False
-    precision: float = EPS  # of X's values
-    cutoff: float | None = None
-    tol: float = 1e-10  # these two are for sparse rows of many columns, which are solved by steps
-    max_iter: int = 100
-    needs_factor: bool = False
+    positive: bool = False  # whether coef ≥ 0 is required
+    precision: float = EPS  # the relative rounding error of X's values
+    rcond: float | None = None  # singular values below this fraction of the largest count as zero
+    tol: float = 1e-10  # for Newton-CG
+    max_iter: int = 100  # for Newton-CG
+    needs_factor: bool = False  # whether the caller wants `LeastSquaresFit.factor`, if there is one
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the answer is the solution of the normal equations."""
+        return not self.positive and self.rcond is None
 
 
-class Solution(NamedTuple):
-    """W is (columns, targets). `root` has Z's singular values, unless W was found by steps."""
+class LeastSquaresFit(NamedTuple):
+    """The coefficients, and what the solver found on the way."""
 
-    W: Floats
-    root: Floats | None
-    found: QRFactor | None = None
-    n_iter: int | None = None
+    coef: Floats  # (n_features, n_targets)
+    R: Floats | None = None  # a triangular matrix that has Z's singular values, if ridge is 0
+    factor: QRFactor | None = None
+    n_iter: int | None = None  # of Newton-CG
     converged: bool = True
 
 
-def _shortest(A: Floats, right: Floats) -> Floats:
-    """Return the shortest W with A·W = right. Sorting keeps small columns' digits."""
-    order = np.argsort(-abs(A).max(axis=0), kind="stable")
+def _minimum_norm_solution(A: Floats, b: Floats) -> Floats:
+    """Return the x of minimum norm with A·x = b, by QR of Aᵀ. A must have full row rank."""
+    order = np.argsort(-abs(A).max(axis=0), kind="stable")  # so small columns keep their digits
     Q, R, pivots = linalg.qr(A.T[order], mode="economic", pivoting=True, check_finite=False)
-    return (Q @ linalg.solve_triangular(R, right[pivots], 1))[order.argsort()]
+    return (Q @ linalg.solve_triangular(R, b[pivots], trans="T"))[order.argsort()]
 
 
-def _positive(R: Floats, targets: Floats) -> Floats:
+def _non_negative_solution(R: Floats, targets: Floats) -> Floats:
+    """Return the coef ≥ 0 that minimises |targets − R·coef|², by Lawson and Hanson's NNLS."""
     from scipy.optimize import nnls  # slow to import
 
     scales = np.where(R.any(axis=0), column_norms(R), 1)
-    return np.array(
-        [nnls(R / scales, t, maxiter=30 * len(scales))[0] / scales for t in targets.T]
-    ).T
+    solutions = [nnls(R / scales, target, maxiter=30 * len(scales))[0] for target in targets.T]
+    return (np.array(solutions) / scales).T
 
 
-def _solved(found: QRFactor, settings: Settings) -> Floats:
-    rank, d = found.R.shape
+def _solve_with_factor(factor: QRFactor, options: LeastSquaresOptions) -> Floats:
+    """Return the coefficients of the reduced problem, in the features' order."""
+    rank, n_features = factor.R.shape
     if not rank:
-        return np.zeros((d, found.targets.shape[1]))
-    if settings.is_positive:
-        W = _positive(found.R, found.targets)
-    elif settings.cutoff is not None:
-        W = linalg.lstsq(found.R, found.targets, settings.cutoff)[0]
+        return np.zeros((n_features, factor.targets.shape[1]))
+    if options.positive:
+        coef = _non_negative_solution(factor.R, factor.targets)
+    elif options.rcond is not None:
+        coef = linalg.lstsq(factor.R, factor.targets, options.rcond)[0]
     else:
-        W = found.solve(found.targets)
-        W = W if rank == d else _shortest(np.hstack([np.eye(rank), found.dependence()]), W)
-    return W[found.pivots.argsort()]
+        coef = factor.solve(factor.targets)
+        if rank < n_features:
+            coef = _minimum_norm_solution(np.hstack([np.eye(rank), factor.dependence()]), coef)
+    return coef[factor.pivots.argsort()]
 
 
-def _tall(rows: Centred, settings: Settings) -> Solution:
-    found = tall_qr(rows, settings.ridge, settings.precision)
-    W = _solved(found, settings)
-    if found.gram_condition > MENDED_CONDITION or (
-        found.gram_condition and rows.source.size < FEW_VALUES
-    ):
-        pulls = (rows.residual_products(W)[0] - settings.ridge * W)[found.pivots[: len(found.R)]]
-        found = found._replace(targets=found.R @ W[found.pivots] + found.solve(pulls, True))
-        W = _solved(found, settings)
-    return Solution(W, found.R, found)
+def _solve_tall(rows: Centred, options: LeastSquaresOptions) -> LeastSquaresFit:
+    """Solve with the R factor of Z, and refine an answer that came from the Gram matrix."""
+    factor = tall_qr(rows, options.ridge, options.precision)
+    coef = _solve_with_factor(factor, options)
+    is_cheap = bool(factor.gram_condition) and rows.source.size < ALWAYS_REFINED_SIZE
+    if is_cheap or factor.gram_condition > REFINEMENT_CONDITION:
+        # The corrected seminormal equations: RᵀR·correction = the normal equations' residual.
+        residual = rows.residual_products(coef).correlations - options.ridge * coef
+        correction = factor.solve(residual[factor.pivots[: factor.rank]], transpose=True)
+        factor = factor._replace(targets=factor.R @ coef[factor.pivots] + correction)
+        coef = _solve_with_factor(factor, options)
+    return LeastSquaresFit(coef, R=factor.R, factor=factor)
 
 
-def _wide(rows: Centred, settings: Settings) -> Solution:
-    """With more columns than rows, W = Zᵀ·(Z·Zᵀ + ridge·I)⁻¹·T."""
-    lines, (n_rows, d), ridge = rows.to_dense(), rows.source.shape, settings.ridge
-    Z, T = lines[:, :d], lines[:, d:]
-    if settings.cutoff is None and not settings.is_positive:
-        gram = square_of(Z, rows.n_jobs) + ridge * np.eye(n_rows)
-        R, order, condition = pivoted_cholesky(gram, np.sqrt(gram.diagonal()))
-        # Centring takes one from the rank.
-        if condition < MAX_GRAM_CONDITION and len(R) >= n_rows - (rows.has_mean and not ridge) > 0:
-            kept, factor, duals = order[: len(R)], (R[:, : len(R)], False), np.zeros(T.shape)
-            for _ in range(2):
-                duals[kept] += linalg.cho_solve(
-                    factor, (T - Z @ (Z.T @ duals) - ridge * duals)[kept]
-                )
-            return Solution(Z.T @ duals, R)
-    if ridge:  # the residuals over √ridge are more unknowns, and the equations then hold exactly
-        return Solution(_shortest(np.hstack([Z, ridge**0.5 * np.eye(n_rows)]), T)[:d], None)
-    found = rank_revealing_qr(rows, lines, settings.precision)
-    return Solution(_solved(found, settings), found.R, found)
-
-
-def _by_passes(rows: Centred, settings: Settings) -> Solution | None:
-    """Try conjugate gradients, for as long as factorising would take."""
-    source, n_targets, found = rows.source, rows.Y.shape[1], []
-    most = int(source.shape[1] ** 3 / (FACTOR_SPEED * (source.size + PASS_VALUES) * n_targets))
-    is_plain = not (settings.is_positive or settings.needs_factor) and settings.cutoff is None
-    if not (is_plain and most >= FEWEST_PASSES and isinstance(source, ArrayRows)):
+def _solve_dual(rows: Centred, Z: Floats, T: Floats, ridge: float) -> LeastSquaresFit | None:
+    """Return coef = Zᵀ·(Z·Zᵀ + ridge·I)⁻¹·T by Cholesky, or None if that would not be accurate."""
+    n_samples = len(Z)
+    gram = square_of(Z, rows.n_jobs) + ridge * np.eye(n_samples)
+    R, pivots, condition = pivoted_cholesky(gram, np.sqrt(gram.diagonal()))
+    rank = len(R)
+    full_rank = n_samples - 1 if rows.with_mean and not ridge else n_samples  # centring takes one
+    if not (condition < MAX_GRAM_CONDITION and rank >= full_rank > 0):
         return None
-    for t in range(n_targets):
-        with closing(rows.data_term(t)) as data, np.errstate(all="ignore"):
-            found.append(ridge_by_passes(data, rows.has_mean, settings.ridge, most))
-        if found[-1] is None:
+    independent = pivots[:rank]
+    dual_coef = np.zeros(T.shape)
+    for _ in range(2):  # the second is a step of iterative refinement
+        residual = T - Z @ (Z.T @ dual_coef) - ridge * dual_coef
+        dual_coef[independent] += linalg.cho_solve((R[:, :rank], False), residual[independent])
+    return LeastSquaresFit(Z.T @ dual_coef, R=R)
+
+
+def _solve_wide(rows: Centred, options: LeastSquaresOptions) -> LeastSquaresFit:
+    """Solve on a dense copy of rows that are fewer than the features."""
+    n_samples, n_features = rows.source.shape
+    augmented = rows.to_dense()
+    Z, T = np.hsplit(augmented, [n_features])
+    if options.is_plain and (fit := _solve_dual(rows, Z, T, options.ridge)) is not None:
+        return fit
+    if options.ridge:  # with residual / √ridge as more unknowns, the equations hold exactly
+        A = np.hstack([Z, options.ridge**0.5 * np.eye(n_samples)])
+        return LeastSquaresFit(_minimum_norm_solution(A, T)[:n_features])
+    factor = rank_revealing_qr(rows, augmented, options.precision)
+    return LeastSquaresFit(_solve_with_factor(factor, options), R=factor.R, factor=factor)
+
+
+def _try_conjugate_gradients(rows: Centred, ridge: float) -> LeastSquaresFit | None:
+    """Return CG's answer, or None if it does not converge in the time that a factor would take."""
+    n_targets = rows.Y.shape[1]
+    max_iter = max_cg_iter(rows.source.shape[1], rows.source.size, n_targets)
+    solutions = []
+    for target in range(n_targets):
+        with closing(rows.data_term(target)) as data, np.errstate(all="ignore"):
+            coef = ridge_by_passes(data, rows.with_mean, ridge, max_iter)
+        if coef is None:
             return None
-    return Solution(np.array(found).T, None)
+        solutions.append(coef)
+    return LeastSquaresFit(np.array(solutions).T)
 
 
-def least_squares(rows: Centred, settings: Settings) -> Solution:
-    """Return the coefficients. The intercepts are `rows.y_mean - rows.mean @ W`."""
-    (n_rows, d), source = rows.source.shape, rows.source
-    if d <= (MOST_COLUMNS if source.is_sparse else n_rows):
-        return (source.is_sparse and _by_passes(rows, settings)) or _tall(rows, settings)
-    if not source.is_sparse and not (settings.is_positive and settings.ridge):
-        return _wide(rows, settings)
-    tol = min(settings.tol, 1)
-    goal = Elastic(0.0, settings.ridge, settings.is_positive, tol, settings.max_iter)
-    W, _, n_iters, converged = elastic_net(rows, goal)
-    return Solution(W, None, None, max(n_iters), converged)
+def _solve_newton_cg(rows: Centred, options: LeastSquaresOptions) -> LeastSquaresFit:
+    """Solve as an elastic net with no L1 term."""
+    goal = Elastic(0.0, options.ridge, options.positive, min(options.tol, 1), options.max_iter)
+    coef, _, n_iters, converged = elastic_net(rows, goal)
+    return LeastSquaresFit(coef, n_iter=max(n_iters), converged=converged)
 
 
-def variances(found: QRFactor, mean: Floats) -> tuple[Floats, float]:
-    """Return the diagonal of (Zᵀ·Z)⁻¹, and meanᵀ·(Zᵀ·Z)⁻¹·mean. Undetermined ones are infinite."""
-    (rank, d), shares, mean = found.R.shape, found.dependence(), mean[found.pivots]
-    inverse, out = found.solve(np.eye(rank)), np.full(d, np.inf)
-    out[found.pivots[:rank]] = np.where(shares.any(axis=1), np.inf, (inverse**2).sum(axis=1))
-    is_known = abs(mean[rank:] - mean[:rank] @ shares) <= 1e-8 * (abs(mean[:rank]) @ abs(shares))
-    return out, float(np.square(mean[:rank] @ inverse).sum()) if is_known.all() else np.inf
+def least_squares(rows: Centred, options: LeastSquaresOptions) -> LeastSquaresFit:
+    """Return the coefficients. The intercepts are `rows.y_mean - rows.mean @ coef`."""
+    source = rows.source
+    solver = plan_least_squares(
+        source.shape,
+        source.size,
+        source.is_sparse,
+        n_targets=rows.Y.shape[1],
+        may_iterate=options.is_plain and not options.needs_factor and isinstance(source, ArrayRows),
+        is_positive_ridge=options.positive and options.ridge > 0,
+    )
+    if solver is LeastSquaresSolver.NEWTON_CG:
+        return _solve_newton_cg(rows, options)
+    if solver is LeastSquaresSolver.WIDE:
+        return _solve_wide(rows, options)
+    if solver is LeastSquaresSolver.CG_THEN_TALL_QR:
+        return _try_conjugate_gradients(rows, options.ridge) or _solve_tall(rows, options)
+    return _solve_tall(rows, options)
+
+
+def unscaled_variances(factor: QRFactor, point: Floats) -> tuple[Floats, float]:
+    """Return the diagonal of (Zᵀ·Z)⁻¹, and pointᵀ·(Zᵀ·Z)⁻¹·point.
+
+    Times the noise variance, these are the variances of the coefficients and of point·coef. They
+    are infinite for what the data does not determine.
+    """
+    rank, n_features = factor.R.shape
+    dependence = factor.dependence()
+    inverse = factor.solve(np.eye(rank))
+    variances = np.full(n_features, np.inf)
+    is_confounded = dependence.any(axis=1)
+    variances[factor.pivots[:rank]] = np.where(is_confounded, np.inf, (inverse**2).sum(axis=1))
+    independent, dependent = np.split(point[factor.pivots], [rank])
+    rounding = 1e-8 * (abs(independent) @ abs(dependence))
+    if not (abs(dependent - independent @ dependence) <= rounding).all():
+        return variances, np.inf
+    return variances, float(np.square(independent @ inverse).sum())

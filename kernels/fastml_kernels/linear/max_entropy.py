@@ -1,106 +1,177 @@
-"""The maximum-entropy model, P(y | x) ∝ exp Σⱼ wⱼ·fⱼ(x, y), for features listed one by one.
+"""The maximum-entropy model, P(y | x) ∝ exp Σⱼ wⱼ·fⱼ(x, y), for any feature functions fⱼ.
 
-Its weights maximise the likelihood, less ½·l2·|w|². Without that penalty, each feature's expected
-sum then equals its observed one (Li, 6.2).
+Its coefficients w maximise the log-likelihood less ½·l2·|w|². Without that penalty, each feature's
+expected sum then equals its observed one (Li, 6.2). They are found by BFGS, or by improved
+iterative scaling (IIS: Della Pietra, Della Pietra and Lafferty, 1997). Generalised iterative
+scaling (GIS: Darroch and Ratcliff, 1972) is the case of IIS whose step has a closed form.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.linear.logistic import (
-    MEMORIES,
-    MOST_DENSE_UNKNOWNS,
-    MOST_TRIALS,
-    SEPARATED,
-    Fit,
-)
-from fastml_kernels.linear.quadratic import scaling_by
-from fastml_kernels.linear.softmax import soften
+from fastml_kernels.linalg.conjugate_gradients import diagonal_operator
+from fastml_kernels.losses.softmax import write_softmax_terms
 from fastml_kernels.optimize.descent import descend
 from fastml_kernels.optimize.directions import Broyden, Guide, Memory
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.progress import Advance
 
-# One step of scaling changes no output by more than this. A feature that is never observed would
-# otherwise go to −∞ at once.
-LONGEST = 5.0
-MOST_SOLVES = 20
+# Up to this many features BFGS keeps its whole matrix, which saves iterations but costs its square.
+MAX_BFGS_FEATURES = 1000
+# The updates that L-BFGS remembers beyond that. More save iterations, and make each one slower.
+LBFGS_HISTORY = 20
+# The trials after which a line search gives up.
+MAX_SEARCH_TRIALS = 40
+# With no penalty, a mean loss below this shows that the classes are separated.
+SEPARATED_LOSS = 1e-9
+# One step of iterative scaling changes no score by more than this. The coefficient of a feature
+# that is never observed would otherwise go to −∞ at once.
+MAX_SCORE_STEP = 5.0
+# The equations of an IIS step are solved until no score changes by the second number. A closer
+# solution would be wasted, since the step maximises only a bound on the likelihood.
+MAX_IIS_ROOT_ITER, IIS_ROOT_TOL = 20, 1e-3
+# This stands in for zero in a divisor or a logarithm.
+TINY = 1e-300
 
 
-class Listed:
-    """`F` is CSR, with a row for each class and then each x, and a column for each feature."""
+class MaxEntFit(NamedTuple):
+    """The coefficients, and how the iterations ended."""
 
-    def __init__(self, F: Matrix, codes: Ints, weights: Floats, l2: float) -> None:
-        self.F, self._l2, self._weights = F, l2, frozen(weights)
-        self._labels, self._own = frozen(codes, float), codes * len(codes) + np.arange(len(codes))
-        self._floor = SEPARATED * weights.sum() * (not l2)
+    coef: Floats
+    n_iter: int
+    converged: bool
 
-    def outputs(self, w: Floats) -> Floats:
-        """Return the sums of weighted features, as (classes, rows)."""
-        return (self.F @ w).reshape(-1, len(self._labels))
 
-    def _loss(self, w: Floats) -> tuple[float, Floats, Floats]:
-        """Return the objective, its gradient, and weight·P(y | x) for each row of F."""
-        value = soften(table := self.outputs(w), self._labels, self._weights)
-        masses = table.reshape(-1)
-        gradient = masses @ self.F + self._l2 * w
-        masses[self._own] += self._weights
-        return value + self._l2 * float(w @ w) / 2, gradient, masses
+class _Evaluation(NamedTuple):
+    """The objective at some coefficients."""
 
-    def _inverse_diagonal(self, masses: Floats) -> Floats:
-        curvatures = masses @ self.F.power(2) + self._l2
-        return 1 / np.where(curvatures > 1e-300, curvatures, 1)
+    value: float
+    gradient: Floats
+    expected_counts: Floats  # sample_weight·P(y | x), for each row of F
 
-    def _is_close(self, value: float, gradient: Floats, inverse: Floats, tol: float) -> bool:
-        return bool(gradient**2 @ inverse <= tol**2 * value or value <= self._floor)
 
-    def bfgs(self, w: Floats, tol: float, max_iter: int, advance: Advance) -> Fit:
-        """Quasi-Newton steps (Li, 6.3.2), with a limited memory if the features are many."""
-        inverse = self._inverse_diagonal(self._loss(0 * w)[2])
-        guide: Guide = (
-            Broyden(0, inverse)
-            if len(w) <= MOST_DENSE_UNKNOWNS
-            else Memory(MEMORIES, scaling_by(inverse))
-        )
-        for n_iter, point in enumerate(
-            descend(lambda x: self._loss(x)[:2], w, guide, None, MOST_TRIALS)
-        ):
-            advance(n_iter > 0)
-            if self._is_close(point.value, point.gradient, inverse, tol):
+class MaxEntProblem:
+    """The penalised negative log-likelihood, and the methods that minimise it.
+
+    `F` is the CSR matrix of feature values: F[y·n_samples + i, j] = fⱼ(xᵢ, y).
+    """
+
+    def __init__(self, F: Matrix, labels: Ints, sample_weight: Floats, l2: float) -> None:
+        n_samples = len(labels)
+        self._F = F
+        self._l2 = l2
+        self._sample_weight = frozen(sample_weight)
+        self._labels = frozen(labels, float)
+        self._observed_rows = labels * n_samples + np.arange(n_samples)
+        self._min_value = 0.0 if l2 else SEPARATED_LOSS * sample_weight.sum()
+
+    def scores(self, coef: Floats) -> Floats:
+        """Return Σⱼ wⱼ·fⱼ(xᵢ, y), as (n_classes, n_samples)."""
+        return (self._F @ coef).reshape(-1, len(self._labels))
+
+    def _evaluate(self, coef: Floats) -> _Evaluation:
+        scores = self.scores(coef)
+        no_hessians = np.empty((0, 0))
+        loss = write_softmax_terms(scores, self._labels, self._sample_weight, scores, no_hessians)
+        counts = scores.reshape(-1)  # overwritten with the expected counts less the observed ones
+        gradient = counts @ self._F + self._l2 * coef
+        counts[self._observed_rows] += self._sample_weight
+        return _Evaluation(loss + self._l2 * float(coef @ coef) / 2, gradient, counts)
+
+    def _inverse_diagonal(self) -> Floats:
+        """Return the inverse of a bound on the Hessian's diagonal at w = 0, which scales w."""
+        expected_counts = self._evaluate(np.zeros(self._F.shape[1])).expected_counts
+        diagonal = expected_counts @ self._F.power(2) + self._l2
+        return 1 / np.where(diagonal > TINY, diagonal, 1)
+
+    def _has_converged(self, value: float, gradient: Floats, scaling: Floats, tol: float) -> bool:
+        return bool(gradient**2 @ scaling <= tol**2 * value or value <= self._min_value)
+
+    def bfgs(self, coef: Floats, tol: float, max_iter: int, advance: Advance) -> MaxEntFit:
+        """Minimise from `coef` by BFGS (Li, 6.3.2), or by L-BFGS if the features are many."""
+        scaling = self._inverse_diagonal()
+        method: Guide
+        if len(coef) <= MAX_BFGS_FEATURES:
+            method = Broyden(0, scaling)
+        else:
+            method = Memory(LBFGS_HISTORY, diagonal_operator(scaling))
+
+        def value_and_gradient(x: Floats) -> tuple[float, Floats]:
+            evaluation = self._evaluate(x)
+            return evaluation.value, evaluation.gradient
+
+        iterates = descend(value_and_gradient, coef, method, max_trials=MAX_SEARCH_TRIALS)
+        for n_iter, point in enumerate(iterates):
+            if n_iter:
+                advance(1)
+            if self._has_converged(point.value, point.gradient, scaling, tol):
                 break
             if n_iter == max_iter:
-                return Fit(point.x, n_iter, False)
-        return Fit(point.x, n_iter, True)
+                return MaxEntFit(point.x, n_iter, converged=False)
+        return MaxEntFit(point.x, n_iter, converged=True)
 
-    def iterative_scaling(self, w: Floats, tol: float, max_iter: int, advance: Advance) -> Fit:
-        """Each step δ solves Σ weight·P·f·exp(δ·f#) + l2·(w + δ) = the observed sum (Li, 6.3.1).
-
-        f# is the sum of all the features of (x, y).
-        """
-        F, counts = self.F.tocoo(), self.F.sum(axis=1)
-        totals, largest = counts[F.row], np.full(len(w), 1e-300)
-        np.maximum.at(largest, F.col, totals)
-        observed, limit = self._weights @ self.F[self._own], LONGEST / largest
-        is_constant = not self._l2 and totals.min(initial=np.inf) >= (1 - 1e-12) * totals.max(
-            initial=0
-        )
-        inverse = self._inverse_diagonal(self._loss(0 * w)[2])
+    def iterative_scaling(
+        self, coef: Floats, tol: float, max_iter: int, advance: Advance
+    ) -> MaxEntFit:
+        """Minimise from `coef` by IIS or GIS (Li, 6.3.1). No feature value may be negative."""
+        observed_sums = self._sample_weight @ self._F[self._observed_rows]
+        steps = _ScalingSteps(self._F, observed_sums, self._l2)
+        scaling = self._inverse_diagonal()
         for n_iter in range(max_iter + 1):
-            value, gradient, masses = self._loss(w)
-            if (converged := self._is_close(value, gradient, inverse, tol)) or n_iter == max_iter:
+            value, gradient, expected_counts = self._evaluate(coef)
+            converged = self._has_converged(value, gradient, scaling, tol)
+            if converged or n_iter == max_iter:
                 break
-            parts, step = np.maximum(masses, 0)[F.row] * F.data, np.zeros(len(w))
-            if is_constant:  # δ = ln(observed / expected) / f#
-                expected = np.bincount(F.col, parts, len(w))
-                step = (np.log((observed + 1e-300) / (expected + 1e-300)) / largest).clip(
-                    -limit, limit
-                )
-            for _ in range(0 if is_constant else MOST_SOLVES):  # by Newton's method
-                grown = parts * np.exp(step[F.col] * totals)
-                excess = np.bincount(F.col, grown, len(w)) + self._l2 * (w + step) - observed
-                slope = np.bincount(F.col, grown * totals, len(w)) + self._l2
-                before, step = step, (step - excess / np.maximum(slope, 1e-290)).clip(-limit, limit)
-                if (abs(step - before) * largest).max() < 1e-3:
-                    break
-            w = w + step
+            coef = coef + steps.step(coef, expected_counts)
             advance(1)
-        return Fit(w, n_iter, converged)
+        return MaxEntFit(coef, n_iter, converged)
+
+
+class _ScalingSteps:
+    """The steps δ of iterative scaling. With f#(x, y) = Σⱼ fⱼ(x, y), each δⱼ solves
+
+        Σ sample_weight·P(y | x)·fⱼ·exp(δⱼ·f#) + l2·(wⱼ + δⱼ) = the observed sum of fⱼ
+
+    Arrays "of entries" have a value for each stored entry of F.
+    """
+
+    def __init__(self, F: Matrix, observed_sums: Floats, l2: float) -> None:
+        self._entries = F.tocoo()
+        self._observed_sums = observed_sums
+        self._l2 = l2
+        self._totals = F.sum(axis=1)[self._entries.row]  # f#, of entries
+        self._max_totals = np.full(F.shape[1], TINY)  # the largest f# that each feature meets
+        np.maximum.at(self._max_totals, self._entries.col, self._totals)
+        self._max_step = MAX_SCORE_STEP / self._max_totals
+        is_constant = self._totals.min(initial=np.inf) >= (1 - 1e-12) * self._totals.max(initial=0)
+        self._has_closed_form = is_constant and not l2
+
+    def _feature_sums(self, of_entries: Floats) -> Floats:
+        return np.bincount(self._entries.col, of_entries, len(self._observed_sums))
+
+    def _clipped(self, step: Floats) -> Floats:
+        return step.clip(-self._max_step, self._max_step)
+
+    def step(self, coef: Floats, expected_counts: Floats) -> Floats:
+        """Return δ, given sample_weight·P(y | x) for each row of F."""
+        expected = np.maximum(expected_counts, 0)[self._entries.row] * self._entries.data
+        return self._gis_step(expected) if self._has_closed_form else self._iis_step(coef, expected)
+
+    def _gis_step(self, expected: Floats) -> Floats:
+        """Return δ = ln(observed / expected) / f#, the solution if f# is constant."""
+        ratios = (self._observed_sums + TINY) / (self._feature_sums(expected) + TINY)
+        return self._clipped(np.log(ratios) / self._max_totals)
+
+    def _iis_step(self, coef: Floats, expected: Floats) -> Floats:
+        """Find the root of each feature's equation, all at once, by Newton–Raphson."""
+        step = np.zeros(len(coef))
+        for _ in range(MAX_IIS_ROOT_ITER):
+            scaled = expected * np.exp(step[self._entries.col] * self._totals)
+            excess = self._feature_sums(scaled) + self._l2 * (coef + step) - self._observed_sums
+            derivative = self._feature_sums(scaled * self._totals) + self._l2
+            previous = step
+            step = self._clipped(step - excess / np.maximum(derivative, 1e-290))
+            if (abs(step - previous) * self._max_totals).max() < IIS_ROOT_TOL:
+                break
+        return step

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def least_squares(X: np.ndarray, Y: np.ndarray, weights: np.ndarray, ridge: float) -> np.ndarray:
-    """Return the shortest coefficients, with a free intercept, by the pseudo-inverse."""
+    """Return the coefficients of minimum norm, with a free intercept, by the pseudo-inverse."""
     Z, T = ((A - weights @ A / weights.sum()) * np.sqrt(weights)[:, None] for A in (X, Y))
     inverse = np.linalg.pinv(np.vstack([Z, ridge**0.5 * np.eye(X.shape[1])]), 1e-11)
     return inverse[:, : len(X)] @ T
