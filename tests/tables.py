@@ -21,12 +21,16 @@ def separable(n_rows, n_columns, margin, seed=0):
     return X[abs(distances) >= margin], np.sign(distances[abs(distances) >= margin])
 
 
-def mixed(n_rows, seed=0, gaps=0.15):
-    """Return a frame of numbers and categories with gaps, three classes, and their score."""
+def mixed(n_rows, seed=0, missing=0.15):
+    """Return a frame of numbers, categories and missing values, three classes, and their score."""
     random = np.random.default_rng(seed)
     shops, sizes = random.integers(40, size=n_rows), random.integers(3, size=n_rows)
     age, pay = random.normal(size=(2, n_rows))
     scores = shops % 3 + sizes + age + 0.5 * random.normal(size=n_rows)
     X = pd.DataFrame({"age": age, "shop": [f"s{i}" for i in shops], "pay": pay.round(1)})
     X["size"] = pd.Categorical(np.array(["small", "large", "huge"])[sizes])
-    return X.mask(random.random(X.shape) < gaps), scores.argsort().argsort() * 3 // n_rows, scores
+    return (
+        X.mask(random.random(X.shape) < missing),
+        scores.argsort().argsort() * 3 // n_rows,
+        scores,
+    )

@@ -127,6 +127,3 @@ def check_label_pair(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Lab
     return LabelPair(
         *_to_common_dtype(true, predicted), check_sample_weight(sample_weight, true.shape[0])
     )
-
-
-compared = check_label_pair  # TRANSITIONAL

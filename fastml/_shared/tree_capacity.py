@@ -9,11 +9,12 @@ from scipy import sparse
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import check_size
-from fastml_kernels.tree.grower_records import Limits
+from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.ranks import Encoded
 
-# The least that growing takes for each row (targets, weights, workspace), and for each rank.
-ROW_BYTES, RANK_BYTES = 64, 4
+# The least memory that growing takes for each row (targets, weights, workspace), and for each rank.
+ROW_BYTES = 64
+RANK_BYTES = 4
 # A class's probability in a leaf is held twice: by its tree, and by the predictor.
 PROBABILITY_BYTES = 16
 
@@ -29,22 +30,22 @@ def check_rows_fit(X: Any) -> None:
 
 
 def check_classes_fit(
-    encoded: Encoded, targets: Targets, limits: Limits, n_rows: int, n_trees: int = 1
+    encoded: Encoded, targets: Targets, limits: Limits, n_samples: int, n_trees: int = 1
 ) -> None:
     """Refuse so many classes that the leaves' probabilities cannot fit, as when y holds ids.
 
-    A tree of `n_rows` distinct rows has a leaf for each class, unless a limit stops it sooner.
+    A tree of `n_samples` distinct rows has a leaf for each class, unless a limit stops it sooner.
     """
-    if not len(targets.ends) or limits.min_gain:
+    if not len(targets.class_ends) or limits.min_gain:
         return
-    n_classes = int(np.diff(targets.ends, prepend=0).max())
-    distinct_row_bits = float(np.log2(encoded.columns.missing).sum())
+    n_classes = int(np.diff(targets.class_ends, prepend=0).max())
+    distinct_row_bits = float(np.log2(encoded.features.missing_ranks).sum())
     n_leaves = min(
         n_classes,
-        n_rows / limits.min_rows_leaf,
-        n_rows / (limits.min_rows_split - 1),
+        n_samples / limits.min_samples_leaf,
+        n_samples / (limits.min_samples_split - 1),
         1 / limits.min_weight_leaf if limits.min_weight_leaf else math.inf,
-        limits.max_leaves or math.inf,
+        limits.max_leaf_nodes or math.inf,
         2 ** min(limits.max_depth, distinct_row_bits, 32),
     )
     require_memory(

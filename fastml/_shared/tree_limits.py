@@ -1,7 +1,6 @@
-"""The parameters that limit a tree, and what they come to on a given table."""
+"""The parameters that limit a tree, and the numbers that they stand for on monotonic_cst data."""
 
 import math
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -9,10 +8,11 @@ import numpy as np
 
 from fastml._base import params
 from fastml._base.schema import Schema
+from fastml._warnings import warn
 from fastml_kernels.runtime.arrays import Ints, frozen
 from fastml_kernels.tree.criteria import Targets
-from fastml_kernels.tree.grower_records import Limits
-from fastml_kernels.tree.ranks import Columns
+from fastml_kernels.tree.limits import UNLIMITED, Limits
+from fastml_kernels.tree.ranks import TreeFeatures
 
 SIZE_RULES = {
     "max_depth": params.integer(1) | params.NONE,
@@ -35,72 +35,75 @@ BINARY_RULES = {
     "max_leaf_nodes": params.integer(2) | params.NONE,
     "monotonic_cst": params.ARRAY | params.DICT | params.NONE,
 }
-UNLIMITED = 2**31
 
 
 def current_criterion(criterion: Any) -> Any:
-    """Return the criterion's present name, with scikit-learn's warning for the old one."""
+    """Return the criterion, or with scikit-learn's warning the successor of a deprecated one."""
     if not (isinstance(criterion, str) and criterion == "friedman_mse"):
         return criterion
     message = 'Value `"friedman_mse"` for `criterion` is deprecated: it is `"squared_error"`.'
-    warnings.warn(message, FutureWarning, stacklevel=3)
+    warn(message, FutureWarning)
     return "squared_error"
 
 
-def columns_tried(max_features: Any, n_columns: int) -> int:
-    """Return the number that `max_features` stands for."""
+def resolve_max_features(max_features: Any, n_features: int) -> int:
+    """Return the number of features that `max_features` stands for."""
     if isinstance(max_features, str):
-        return max(1, int((math.sqrt if max_features == "sqrt" else math.log2)(n_columns)))
+        return max(1, int((math.sqrt if max_features == "sqrt" else math.log2)(n_features)))
     if max_features is None or isinstance(max_features, Integral):
-        return int(max_features or n_columns)
-    return max(1, int(max_features * n_columns))
+        return int(max_features or n_features)
+    return max(1, int(max_features * n_features))
 
 
-def limits_of(tree: Any, n_rows: int, n_columns: int, is_varied: bool = False) -> Limits:
-    """Return a tree's limits. One that is varied on purpose breaks ties at random."""
+def limits_of(tree: Any, n_samples: int, n_features: int, is_randomised: bool = False) -> Limits:
+    """Return a tree estimator's limits. One that is meant to vary breaks its ties at random."""
 
-    def count(setting: Any) -> int:
-        number = setting if isinstance(setting, Integral) else math.ceil(setting * n_rows)
-        return min(UNLIMITED, int(number))
+    def as_count(value: Any) -> int:
+        count = value if isinstance(value, Integral) else math.ceil(value * n_samples)
+        return min(UNLIMITED, int(count))
 
-    settings, least = vars(tree), count(tree.min_samples_leaf)
-    n_tried = min(n_columns, columns_tried(settings.get("max_features"), n_columns))
-    is_random = settings.get("splitter") == "random"
+    min_samples_leaf = as_count(tree.min_samples_leaf)
+    max_features = min(
+        n_features, resolve_max_features(getattr(tree, "max_features", None), n_features)
+    )
+    random_thresholds = getattr(tree, "splitter", "best") == "random"
     return Limits(
-        count(tree.max_depth or UNLIMITED),
-        max(2 * least, count(tree.min_samples_split)),
-        float(least),
-        float(tree.min_weight_fraction_leaf),
-        float(settings.get("min_impurity_decrease", 0)),
-        n_tried,
-        count(settings.get("max_leaf_nodes") or 0),
-        bool(is_varied or is_random or n_tried < n_columns),
-        is_random,
-        settings.get("monotonic_cst") is not None,
+        max_depth=as_count(tree.max_depth or UNLIMITED),
+        min_samples_split=max(2 * min_samples_leaf, as_count(tree.min_samples_split)),
+        min_samples_leaf=float(min_samples_leaf),
+        min_weight_leaf=float(tree.min_weight_fraction_leaf),
+        min_gain=float(getattr(tree, "min_impurity_decrease", 0)),
+        max_features=max_features,
+        max_leaf_nodes=as_count(getattr(tree, "max_leaf_nodes", None) or 0),
+        shuffle_features=bool(is_randomised or random_thresholds or max_features < n_features),
+        random_thresholds=random_thresholds,
+        has_monotonic_cst=getattr(tree, "monotonic_cst", None) is not None,
     )
 
 
-def constrained(columns: Columns, given: Any, schema: Schema, targets: Targets) -> Columns:
-    """Return the columns with the signs of `monotonic_cst`."""
-    return (
-        columns
-        if given is None
-        else columns._replace(signs=monotonic_signs(given, schema, targets))
-    )
+def with_monotonic_cst(
+    features: TreeFeatures, monotonic_cst: Any, schema: Schema, targets: Targets
+) -> TreeFeatures:
+    """Return the features with the signs of their monotonic constraints."""
+    if monotonic_cst is None:
+        return features
+    return features._replace(signs=monotonic_signs(monotonic_cst, schema, targets))
 
 
-def monotonic_signs(given: Any, schema: Schema, targets: Targets) -> Ints:
-    """Return `monotonic_cst` as 1, −1 or 0 for each column."""
-    if given is None:
+def monotonic_signs(monotonic_cst: Any, schema: Schema, targets: Targets) -> Ints:
+    """Return `monotonic_cst` as 1, −1 or 0 for each feature."""
+    if monotonic_cst is None:
         return frozen(np.zeros(schema.n_columns, np.int64))
     if targets.y.shape[1] > 1 or targets.n_values > 2:
         what = "multiple outputs" if targets.y.shape[1] > 1 else "multiclass classification"
         raise ValueError(f"Monotonicity constraints are not supported with {what}.")
-    if isinstance(given, dict):
-        if strangers := [name for name in given if name not in (schema.names or ())]:
-            raise ValueError(f"monotonic_cst names {strangers}, which are not columns of X.")
-        given = [given.get(name, 0) for name in schema.names or range(schema.n_columns)]
-    signs = np.asarray(given)
+    if isinstance(monotonic_cst, dict):
+        if unknown := [name for name in monotonic_cst if name not in (schema.names or ())]:
+            raise ValueError(f"monotonic_cst names {unknown}, which are not columns of X.")
+        monotonic_cst = [
+            monotonic_cst.get(name, 0) for name in schema.names or range(schema.n_columns)
+        ]
+    signs = np.asarray(monotonic_cst)
     if signs.shape != (schema.n_columns,):
         raise ValueError(
             f"monotonic_cst has shape {signs.shape} but the input data X has "
@@ -118,6 +121,6 @@ def monotonic_signs(given: Any, schema: Schema, targets: Targets) -> Ints:
 
 def seed_of(random_state: Any) -> int:
     """Return a tree's seed. An ensemble's member has a number, and needs no generator."""
-    return (
-        int(random_state) if isinstance(random_state, Integral) else params.draw_seed(random_state)
-    )
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return params.draw_seed(random_state)

@@ -16,7 +16,7 @@ from fastml._base.classes import encode_labels
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Maybe
 from fastml._shared.meta_estimators import BASE_ESTIMATOR, seeded_clone
-from fastml._shared.tree_outputs import Classifies
+from fastml._shared.tree_outputs import TreeClassifierMixin
 from fastml.ensemble._ensemble import Ensemble
 from fastml.ensemble._tree_factory import TreeFactory
 from fastml.tree import DecisionTreeClassifier
@@ -31,7 +31,7 @@ from fastml_kernels.tree.criteria import Targets
 VALUES_PER_ROUND = 4
 
 
-class AdaBoostClassifier(Classifies, Ensemble):
+class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
     """AdaBoost: each member is fitted with more weight on the rows that the last misclassified.
 
     With K classes, a member of weighted error e gets the estimator weight
@@ -83,15 +83,15 @@ class AdaBoostClassifier(Classifies, Ensemble):
         "store_sample_weights": params.BOOLEAN,
     }
     _state: ClassVar = {
-        **Classifies._output_state,
+        **TreeClassifierMixin._output_state,
         **Ensemble._state,
         "estimator_weights_": Array("f", ("rounds",)),
         "estimator_errors_": Array("f", ("rounds",)),
         "error_bounds_": Array("f", ("members",)),
         "sample_weights_": Maybe(Array("f", ("distributions", "rows"))),
     }
-    _takes_outputs = False
-    _takes_column = False
+    _allows_multioutput = False
+    _allows_column_y = False
 
     estimator: Any
     learning_rate: float
@@ -145,7 +145,7 @@ class AdaBoostClassifier(Classifies, Ensemble):
             if len(rows_by_leaf) < np.count_nonzero(sample_weight):
                 # The tree did not see a class of zero weight, whose errors still count.
                 return member, member.tree_._predictor.sums(X).argmax(axis=1) != codes
-            tree = member._kept()
+            tree = member._get_tree()
             class_of_leaf = tree.values.argmax(axis=1).astype(np.int32)
             predicted = codes.copy()
             predicted[rows_by_leaf] = np.repeat(class_of_leaf, tree.sizes)

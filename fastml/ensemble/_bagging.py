@@ -1,7 +1,6 @@
 """Bagging, pasting and random subspaces, over any estimator."""
 
-import warnings
-from numbers import Integral
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,35 +18,41 @@ from fastml._base.state import Array, Each
 from fastml._shared.meta_estimators import (
     BASE_ESTIMATOR,
     mean_of,
+    member_proba,
     seeded_clone,
-    shares_of,
-    some_columns,
+    take_columns,
 )
-from fastml._shared.tree_outputs import Classifies, Regresses
+from fastml._shared.tree_limits import resolve_max_features
+from fastml._shared.tree_outputs import TreeClassifierMixin, TreeRegressorMixin
+from fastml._warnings import warn
 from fastml.ensemble._committee import VOTING, Committee
-from fastml.ensemble._nursery import Nursery
+from fastml.ensemble._tree_factory import TreeFactory
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.tree.criteria import Targets
 
-TRACE = 1e-9
+# The weight that gives a second class to a sample of one, and is too small to change the fit.
+NEGLIGIBLE_WEIGHT = 1e-9
 
 
-def _fit_to_counts(member: Any, X: Any, y: Ints, counts: Floats, extra: dict[str, Any]) -> None:
-    """Fit a member. One that refuses a draw of a single class gets a trace of another class."""
+def _fit_to_counts(
+    member: Any, X: Any, y: Ints, counts: Floats, fit_params: dict[str, Any]
+) -> None:
+    """Fit a member. If it refuses a sample of one class, add a negligible row of another."""
     try:
-        member.fit(X, y, sample_weight=counts, **extra)
+        member.fit(X, y, sample_weight=counts, **fit_params)
     except ValueError:
         others = np.flatnonzero(y != y[counts.argmax()])
         if not is_classifier(member) or y.ndim > 1 or not len(others) or counts[others].any():
             raise
-        counts = counts + TRACE * (np.arange(len(y)) == others[0])
-        member.fit(X, y, sample_weight=counts, **extra)
+        counts = counts.copy()
+        counts[others[0]] = NEGLIGIBLE_WEIGHT
+        member.fit(X, y, sample_weight=counts, **fit_params)
 
 
 class Bagging(Committee):
-    """What the two kinds of bagging share."""
+    """The base of the bagging classifier and regressor."""
 
     _rules: ClassVar = {
         **Committee._rules,
@@ -65,7 +70,7 @@ class Bagging(Committee):
     _default: ClassVar[type]
 
     estimator: Any
-    max_features: Any
+    max_features: float
     bootstrap_features: bool
     estimators_features_: list[Ints]
 
@@ -75,70 +80,89 @@ class Bagging(Committee):
     def _member_columns(self) -> list[Ints]:
         return self.estimators_features_
 
-    def _n_chosen(self) -> int:
-        n, wanted = self.n_features_in_, self.max_features
-        if wanted > n:
+    def _n_member_features(self) -> int:
+        if self.max_features > self.n_features_in_:
             raise ValueError("max_features must be <= n_features")
-        return int(wanted) if isinstance(wanted, Integral) else max(1, int(wanted * n))
+        return resolve_max_features(self.max_features, self.n_features_in_)
 
-    def _chosen(self, seed: int) -> Ints:
-        return np.sort(
-            stream(seed, 1).choice(self.n_features_in_, self._n_chosen(), self.bootstrap_features)
-        )
+    def _draw_features(self, seed: int) -> Ints:
+        """Return the sorted features of the member with this seed."""
+        size = self._n_member_features()
+        rng = stream(seed, 1)
+        return np.sort(rng.choice(self.n_features_in_, size, replace=self.bootstrap_features))
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return the routes of metadata to the members' methods."""
         mapping = MethodMapping().add(caller="fit", callee="fit")
         for caller in ("predict", "predict_proba", "predict_log_proba"):
-            mapping.add(caller=caller, callee=self._method(self._template()))
+            mapping.add(caller=caller, callee=self._prediction_method())
         mapping.add(caller="decision_function", callee="decision_function")
         return MetadataRouter(owner=self).add(estimator=self._template(), method_mapping=mapping)
 
-    def _method(self, member: Any) -> str:
-        is_soft = vars(self).get("voting") == "soft" and hasattr(member, "predict_proba")
-        return "predict_proba" if is_soft else "predict"
+    def _votes_softly(self) -> bool:
+        return getattr(self, "voting", None) == "soft"
 
-    def _routed(self, caller: str, callee: str, given: dict[str, Any]) -> dict[str, Any]:
-        if given and not get_config()["enable_metadata_routing"]:
+    def _prediction_method(self) -> str:
+        """Return the name of the members' method whose results are averaged."""
+        if self._votes_softly() and hasattr(self._template(), "predict_proba"):
+            return "predict_proba"
+        return "predict"
+
+    def _routed(self, caller: str, callee: str, metadata: dict[str, Any]) -> dict[str, Any]:
+        """Return the metadata that goes from a method of the ensemble to one of its members."""
+        if not metadata:
+            return {}
+        if not get_config()["enable_metadata_routing"]:
             raise ValueError(
                 f"Passing extra keyword arguments to {type(self).__name__}.{caller} is only "
-                f"supported if enable_metadata_routing=True. Extra parameters passed: {set(given)}"
+                "supported if enable_metadata_routing=True. "
+                f"Extra parameters passed: {set(metadata)}"
             )
-        return dict(process_routing(self, caller, **given).estimator[callee]) if given else {}
+        return dict(process_routing(self, caller, **metadata).estimator[callee])
 
-    def _fitter(self, X: Any, targets: Targets, extra: dict[str, Any]) -> Any:
-        """Return the function that fits one member from its seed, to the classes' codes."""
-        template, y = self.estimator_, targets.y if targets.y.shape[1] > 1 else targets.y[:, 0]
-        y = y.astype(int) if len(targets.ends) else y
-        if self._is_fused:
-            outputs = self._outputs() | (
-                {"classes_": np.arange(targets.n_values)} if len(targets.ends) else {}
-            )
-            class_weight = getattr(template, "class_weight", None)
-            factors = self._with_class_weights(class_weight, targets, np.ones(len(y)))
-            data = X, self._schema, targets
-            nursery = Nursery(
-                template, data, outputs, self._n_chosen(), self.bootstrap, self.n_jobs
-            )
-            self._check_classes_fit(nursery.grower)
-            return lambda seed: nursery.grow(
-                seed, self._counts(seed) * factors, self._chosen(seed)
-            )[0]
-        takes_counts = has_fit_parameter(template, "sample_weight")
+    def _tree_fitter(self, X: Any, targets: Targets) -> Callable[[int], Any]:
+        """Return the function that grows a CART member from its seed."""
+        outputs = self._outputs()
+        if len(targets.class_ends):
+            outputs["classes_"] = np.arange(targets.n_values)
+        class_weight = getattr(self.estimator_, "class_weight", None)
+        class_factors = self._with_class_weights(class_weight, targets, np.ones(len(targets.y)))
+        data = X, self._schema, targets
+        factory = TreeFactory(
+            self.estimator_, data, outputs, self._n_member_features(), self.bootstrap, self.n_jobs
+        )
+        self._check_classes_fit(factory.grower)
+
+        def grow(seed: int) -> Any:
+            sample_weight = self._draw_counts(seed) * class_factors
+            member, _ = factory.grow(seed, sample_weight, self._draw_features(seed))
+            return member
+
+        return grow
+
+    def _estimator_fitter(
+        self, X: Any, targets: Targets, fit_params: dict[str, Any]
+    ) -> Callable[[int], Any]:
+        """Return the function that fits any other member from its seed, to the classes' codes."""
+        y = targets.y if targets.y.shape[1] > 1 else targets.y[:, 0]
+        if len(targets.class_ends):
+            y = y.astype(int)
+        takes_counts = has_fit_parameter(self.estimator_, "sample_weight")
         if get_config()["enable_metadata_routing"]:
             takes_counts = bool(self.get_metadata_routing().consumes("fit", ["sample_weight"]))
 
         def fit(seed: int) -> Any:
-            member, part = seeded_clone(template, seed), some_columns(X, self._chosen(seed))
+            member = seeded_clone(self.estimator_, seed)
+            member_X = take_columns(X, self._draw_features(seed))
             if takes_counts:
-                _fit_to_counts(member, part, y, self._counts(seed), extra)
+                _fit_to_counts(member, member_X, y, self._draw_counts(seed), fit_params)
                 return member
-            rows = self._sample(seed)
-            own = {
-                k: _safe_indexing(v, rows) if np.shape(v)[:1] == (len(y),) else v
-                for k, v in extra.items()
+            rows = self._draw_rows(seed)
+            member_params = {
+                name: _safe_indexing(value, rows) if np.shape(value)[:1] == (len(y),) else value
+                for name, value in fit_params.items()
             }
-            member.fit(_safe_indexing(part, rows), y[rows], **own)
+            member.fit(_safe_indexing(member_X, rows), y[rows], **member_params)
             return member
 
         return fit
@@ -147,52 +171,58 @@ class Bagging(Committee):
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **fit_params: Any
     ) -> Self:
-        """Fit each member to its own rows and columns. Weights make rows likelier to be drawn."""
-        extra = self._routed("fit", "fit", fit_params)
+        """Fit each member to its own rows and features. Rows are drawn by their weights."""
+        fit_params = self._routed("fit", "fit", fit_params)
         if self.warm_start and self.oob_score:
             raise ValueError("Out of bag estimate only available if warm_start=False")
-        X, targets, weights = self._begin(X, y, sample_weight)
-        if weights is not None and not self.bootstrap:
-            warnings.warn(
+        seeds = self._new_seeds()
+        rows, targets, row_weight = self._begin_fit(X, y, sample_weight)
+        if row_weight is not None and not self.bootstrap:
+            warn(
                 f"When fitting {type(self).__name__} with sample_weight it is recommended to use "
-                "bootstrap=True, got False.",
-                stacklevel=3,
+                "bootstrap=True, got False."
             )
-        self._plan_draws(X.shape[0], weights)
-        kept = vars(self).get("estimators_features_", [])
-        seeds = self._add_members(self._fitter(X, targets, extra))
-        self.estimators_features_ = kept + [self._chosen(seed) for seed in seeds]
+        self._plan_sampling(rows.shape[0], row_weight)
+        if self._is_fused:
+            self._add_members(self._tree_fitter(rows, targets), seeds)
+        else:
+            self._add_members(self._estimator_fitter(rows, targets, fit_params), seeds)
+        new_features = [self._draw_features(seed) for seed in seeds]
+        self.estimators_features_ = getattr(self, "estimators_features_", []) + new_features
         if self.oob_score:
-            self._score_out_of_bag(X, targets)
+            self._score_out_of_bag(rows, targets)
         return self
 
-    def _answer(self, t: int, X: Any, extra: dict[str, Any]) -> Floats:
-        member, X = self.estimators_[t], some_columns(X, self.estimators_features_[t])
-        if len(self._ends):
-            return shares_of(member, X, self._ends[0], vars(self)["voting"] == "soft", **extra)
-        return np.asarray(member.predict(X, **extra), float).reshape(X.shape[0], -1)
+    def _predict_member(self, t: int, X: Any, metadata: dict[str, Any]) -> Floats:
+        """Return member t's values, through its public methods."""
+        member = self.estimators_[t]
+        X = take_columns(X, self.estimators_features_[t])
+        if len(self._class_ends):
+            return member_proba(member, X, self._class_ends[0], self._votes_softly(), **metadata)
+        return np.asarray(member.predict(X, **metadata), float).reshape(X.shape[0], -1)
 
-    def _member_values(self, t: int, X: Any, rows: Any) -> Floats:
+    def _member_values(self, t: int, X: Any, rows: Ints) -> Floats:
         if self._is_fused:
             return super()._member_values(t, X, rows)
-        return self._answer(t, _safe_indexing(X, rows), {})
+        return self._predict_member(t, _safe_indexing(X, rows), {})
 
-    def _mean(self, answer: Any) -> Floats:
-        return mean_of(answer, len(self.estimators_), self._n_threads())
+    def _mean_over_members(self, predict_member: Callable[[int], Floats]) -> Floats:
+        return mean_of(predict_member, len(self.estimators_), self._n_threads())
 
-    def _averaged(self, X: Any, caller: str, given: dict[str, Any]) -> Floats:
-        extra = self._routed(caller, self._method(self._template()), given) if given else {}
+    def _mean_values(self, X: Any, caller: str, metadata: dict[str, Any]) -> Floats:
+        if metadata:
+            metadata = self._routed(caller, self._prediction_method(), metadata)
         if not self.__sklearn_is_fitted__() or self._is_fused:
             return self._values(X)
         X = self._rows(X)
-        return self._mean(lambda t: self._answer(t, X, extra))
+        return self._mean_over_members(lambda t: self._predict_member(t, X, metadata))
 
 
-class BaggingClassifier(Classifies, Bagging):
-    """The vote of classifiers that each learn from random rows and columns.
+class BaggingClassifier(TreeClassifierMixin, Bagging):
+    """The vote of classifiers that each learn from random rows and features.
 
-    `DecisionTreeClassifier` members are grown from one encoding of X and walked together. Any other
-    estimator gets X as it was given, so it may be a pipeline on a frame.
+    `DecisionTreeClassifier` members are grown from one encoding of X, and predict together. Any
+    other estimator gets X as it was given, so it may be a pipeline on a frame.
 
     Parameters
     ----------
@@ -201,11 +231,11 @@ class BaggingClassifier(Classifies, Bagging):
     n_estimators : int, default=10
         The number of members.
     max_samples : int, float or None, default=None
-        The rows that each draws: a count, or a share of their weight. None is as many as X has.
+        The rows that each draws: a count, or a fraction of the total weight. None is n_samples.
     max_features : int or float, default=1.0
-        The columns that each draws.
+        The features that each draws: a count, or a fraction.
     bootstrap, bootstrap_features : bool, default=True and False
-        Draw rows, and columns, with replacement.
+        Draw rows, and features, with replacement.
     oob_score, warm_start, voting, random_state, verbose
         As in `RandomForestClassifier`. Members with no `predict_proba` vote hard.
     n_jobs : int, default=None
@@ -214,7 +244,7 @@ class BaggingClassifier(Classifies, Bagging):
     Attributes
     ----------
     estimators_features_ : list of ndarray
-        Each member's columns. Members know the classes by their places in `classes_`.
+        Each member's features. Members know the classes by their indices in `classes_`.
     estimator_, estimators_, estimators_samples_, oob_score_, oob_decision_function_
         As in `RandomForestClassifier`.
     classes_, n_classes_, n_outputs_, n_features_in_, feature_names_in_
@@ -229,9 +259,10 @@ class BaggingClassifier(Classifies, Bagging):
     ['a', 'b']
     """
 
-    _state: ClassVar = {**Classifies._output_state, **Bagging._state}
+    _state: ClassVar = {**TreeClassifierMixin._output_state, **Bagging._state}
     _default = DecisionTreeClassifier
-    _takes_outputs = _takes_column = False
+    _allows_multioutput = False
+    _allows_column_y = False
 
     def __init__(
         self,
@@ -252,34 +283,39 @@ class BaggingClassifier(Classifies, Bagging):
         keep_params(locals())
 
     def predict(self, X: ArrayLike, **params: Any) -> np.ndarray:
-        """Return the most probable class, the first of equals."""
-        return self._labels(self._averaged(X, "predict", params))
+        """Return the most probable class. Ties go to the first class."""
+        return self._labels(self._mean_values(X, "predict", params))
 
     def predict_proba(self, X: ArrayLike, **params: Any) -> Floats:
-        """Return the members' mean probabilities, or each class's share of their votes."""
-        return self._averaged(X, "predict_proba", params)
+        """Return the members' mean probabilities, or each class's fraction of their votes."""
+        return self._mean_values(X, "predict_proba", params)
 
     def predict_log_proba(self, X: ArrayLike, **params: Any) -> Floats:
         """Return the logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
-            return np.log(self._averaged(X, "predict_log_proba", params))
+            return np.log(self._mean_values(X, "predict_log_proba", params))
 
-    @available_if(
-        lambda self: hasattr(
-            vars(self).get("estimators_", [self.estimator])[0], "decision_function"
-        )
-    )
+    def _has_decision_function(self) -> bool:
+        members = getattr(self, "estimators_", [self.estimator])
+        return hasattr(members[0], "decision_function")
+
+    @available_if(_has_decision_function)
     def decision_function(self, X: ArrayLike, **params: Any) -> Floats:
         """Return the mean of the members' decision functions."""
-        X, extra = self._rows(X), self._routed("decision_function", "decision_function", params)
+        X = self._rows(X)
+        metadata = self._routed("decision_function", "decision_function", params)
         if any(len(getattr(m, "classes_", self.classes_)) < len(self.classes_) for m in self):
             raise ValueError("Some members drew no row of a class, so their outputs don't line up.")
-        columns = self.estimators_features_
-        return self._mean(lambda t: self[t].decision_function(some_columns(X, columns[t]), **extra))
+
+        def decide(t: int) -> Floats:
+            member_X = take_columns(X, self.estimators_features_[t])
+            return self.estimators_[t].decision_function(member_X, **metadata)
+
+        return self._mean_over_members(decide)
 
 
-class BaggingRegressor(Regresses, Bagging):
-    """The mean of regressors that each learn from random rows and columns.
+class BaggingRegressor(TreeRegressorMixin, Bagging):
+    """The mean of regressors that each learn from random rows and features.
 
     Parameters
     ----------
@@ -307,9 +343,9 @@ class BaggingRegressor(Regresses, Bagging):
     array([0., 6.])
     """
 
-    _state: ClassVar = {**Regresses._output_state, **Bagging._state}
+    _state: ClassVar = {**TreeRegressorMixin._output_state, **Bagging._state}
     _default = DecisionTreeRegressor
-    _takes_column = False
+    _allows_column_y = False
 
     def __init__(
         self,
@@ -330,4 +366,4 @@ class BaggingRegressor(Regresses, Bagging):
 
     def predict(self, X: ArrayLike, **params: Any) -> Floats:
         """Return the members' mean prediction."""
-        return self._labels(self._averaged(X, "predict", params))
+        return self._labels(self._mean_values(X, "predict", params))

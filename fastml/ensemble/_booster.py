@@ -246,7 +246,7 @@ class Booster(WarmStartable):
     def feature_importances_(self) -> Floats:
         """Each feature's fraction of the gain of all the splits."""
         check_is_fitted(self)
-        gains = np.sum([tree._credits() for tree in self._trees], axis=0)
+        gains = np.sum([tree._decrease_by_feature() for tree in self._trees], axis=0)
         return gains / (gains.sum() or 1)
 
 

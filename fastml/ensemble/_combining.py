@@ -1,12 +1,13 @@
 """Combining different estimators, on scikit-learn's voting and stacking, which have no hot loop."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.ensemble import StackingClassifier as PeerClassifier
-from sklearn.ensemble import StackingRegressor as PeerRegressor
+from sklearn.ensemble import StackingClassifier as SklearnStackingClassifier
+from sklearn.ensemble import StackingRegressor as SklearnStackingRegressor
 from sklearn.ensemble import VotingClassifier
 
 from fastml._base import params
@@ -21,19 +22,26 @@ from fastml.linear_model import LinearRegression, LogisticRegression
 from fastml.metrics import accuracy_score
 from fastml_kernels.tree.grower import check_size
 
+# A majority must exceed half of the total weight by more than rounding.
+MAJORITY = 0.5 + 1e-12
 
-def _stacked(model: Any, default: Any, fit: Any, X: Any, y: Any, **more: Any) -> Any:
-    """Fit a twin that has a final estimator, and become it."""
+
+def _fit_stacking(
+    model: Any, default_final: Any, fit: Callable[..., Any], X: Any, y: Any, **fit_params: Any
+) -> Any:
+    """Run scikit-learn's `fit` on a copy that has a final estimator, and take its fitted state."""
     check_size(X)
     refuse_masked(y, "y")
-    twin, final = copy.copy(model), model.final_estimator
-    twin.final_estimator = default if final is None else final
-    model.__dict__ = {**vars(fit(twin, X, y, **more)), "final_estimator": final}
+    fitted = copy.copy(model)
+    if model.final_estimator is None:
+        fitted.final_estimator = default_final
+    fit(fitted, X, y, **fit_params)
+    model.__dict__ = {**vars(fitted), "final_estimator": model.final_estimator}
     return model
 
 
 @make_lazy_on_dask
-class StackingClassifier(ScoredByAccuracy, PeerClassifier):
+class StackingClassifier(ScoredByAccuracy, SklearnStackingClassifier):
     """A final classifier that learns from other classifiers' cross-validated outputs.
 
     Parameters
@@ -55,11 +63,13 @@ class StackingClassifier(ScoredByAccuracy, PeerClassifier):
 
     def fit(self, X: ArrayLike, y: ArrayLike, **fit_params: Any) -> Self:
         """Fit the members, and the final estimator to their held-out outputs."""
-        return _stacked(self, LogisticRegression(), PeerClassifier.fit, X, y, **fit_params)
+        return _fit_stacking(
+            self, LogisticRegression(), SklearnStackingClassifier.fit, X, y, **fit_params
+        )
 
 
 @make_lazy_on_dask
-class StackingRegressor(ScoredByR2, PeerRegressor):
+class StackingRegressor(ScoredByR2, SklearnStackingRegressor):
     """A final regressor that learns from other regressors' cross-validated predictions.
 
     Parameters
@@ -81,7 +91,9 @@ class StackingRegressor(ScoredByR2, PeerRegressor):
 
     def fit(self, X: ArrayLike, y: ArrayLike, **fit_params: Any) -> Self:
         """Fit the members, and the final estimator to their held-out predictions."""
-        return _stacked(self, LinearRegression(), PeerRegressor.fit, X, y, **fit_params)
+        return _fit_stacking(
+            self, LinearRegression(), SklearnStackingRegressor.fit, X, y, **fit_params
+        )
 
 
 @make_lazy_on_dask
@@ -112,7 +124,8 @@ class MajorityVoteClassifier(VotingClassifier):
     ['a', 'abstain']
     """
 
-    voting, flatten_transform = "hard", True
+    voting = "hard"
+    flatten_transform = True
 
     def __init__(
         self,
@@ -133,39 +146,43 @@ class MajorityVoteClassifier(VotingClassifier):
         refuse_masked(y, "y")
         if np.ndim(self.weights) == 1:
             check_sample_weight(self.weights, len(self.weights))
-        twin = VotingClassifier.fit(copy.copy(self), X, y, **fit_params)
-        names, twin.abstain_ = items_of(twin.classes_), self.abstain
-        if self.abstain == "auto":
-            twin.abstain_ = min(0, names[0]) - 1 if isinstance(names[0], int | float) else "abstain"
-        if key_of(twin.abstain_) in map(key_of, names):
+        fitted = VotingClassifier.fit(copy.copy(self), X, y, **fit_params)
+        classes = items_of(fitted.classes_)
+        if self.abstain != "auto":
+            fitted.abstain_ = self.abstain
+        elif isinstance(classes[0], int | float):
+            fitted.abstain_ = min(0, classes[0]) - 1
+        else:
+            fitted.abstain_ = "abstain"
+        if key_of(fitted.abstain_) in map(key_of, classes):
             raise ValueError(
-                f"{twin.abstain_!r} is a class, so it cannot stand for abstaining. Set abstain."
+                f"{fitted.abstain_!r} is a class, so it cannot stand for abstaining. Set abstain."
             )
-        self.__dict__ = vars(twin)
+        self.__dict__ = vars(fitted)
         return self
 
     def _winners(self, X: ArrayLike) -> np.ndarray:
-        """Return each row's class, or the number of classes where none has a majority."""
-        votes, k = np.asarray(self.transform(X)), len(self.classes_)
-        is_kept = [member != "drop" for _, member in self.estimators]
-        weights = (
-            np.ones(votes.shape[1])
-            if self.weights is None
-            else np.array(self.weights, float)[is_kept]
-        )
-        tallies = np.zeros((len(votes), k))
-        for column, weight in zip(votes.T, weights, strict=True):
-            tallies[np.arange(len(votes)), column.astype(int)] += weight
-        return np.where(
-            tallies.max(axis=1) > weights.sum() * (0.5 + 1e-12), tallies.argmax(axis=1), k
-        )
+        """Return the index of each sample's class, or n_classes where none has a majority."""
+        votes = np.asarray(self.transform(X))
+        n_samples, n_members = votes.shape
+        n_classes = len(self.classes_)
+        member_weights = np.ones(n_members)
+        if self.weights is not None:
+            is_used = [member != "drop" for _, member in self.estimators]
+            member_weights = np.array(self.weights, float)[is_used]
+        totals = np.zeros((n_samples, n_classes))
+        for member_votes, weight in zip(votes.T, member_weights, strict=True):
+            totals[np.arange(n_samples), member_votes.astype(int)] += weight
+        has_majority = totals.max(axis=1) > member_weights.sum() * MAJORITY
+        return np.where(has_majority, totals.argmax(axis=1), n_classes)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return each row's class, or `abstain_`."""
-        winners, answers = self._winners(X), [*items_of(self.classes_), self.abstain_]
-        is_mixed = isinstance(answers[0], str) != isinstance(self.abstain_, str)
+        """Return each sample's class, or `abstain_`."""
+        winners = self._winners(X)
+        labels = [*items_of(self.classes_), self.abstain_]
+        is_mixed = isinstance(labels[0], str) != isinstance(self.abstain_, str)
         is_mixed |= self.classes_.dtype == np.uint64  # beside −1, these would become floats
-        return np.array(answers, object if is_mixed else None)[winners]
+        return np.array(labels, object if is_mixed else None)[winners]
 
     def abstains(self, X: ArrayLike) -> np.ndarray:
         """Return the mask of the rows that have no majority."""

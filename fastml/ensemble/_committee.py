@@ -1,12 +1,12 @@
-"""Ensembles whose members learn from random samples, apart, and are then averaged."""
+"""The base of forests and bagging: members are fitted to random samples, and then averaged."""
 
 import math
-import warnings
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import metrics
@@ -16,6 +16,8 @@ from fastml._base.checks import check_sample_weight
 from fastml._base.state import Array, Maybe, Value
 from fastml._shared.meta_estimators import fit_each, threads_for
 from fastml._shared.tree_capacity import check_classes_fit
+from fastml._shared.tree_outputs import OutputsMixin
+from fastml._warnings import warn
 from fastml.ensemble._ensemble import Ensemble
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
@@ -25,12 +27,13 @@ from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import Grower
 
 VOTING = params.one_of("soft", "hard")
-# Out-of-bag values that are gathered at once.
-VALUES_AT_ONCE = 2**22
+# The values of X that are copied at once for out-of-bag predictions.
+OUT_OF_BAG_BLOCK_VALUES = 2**22
+OUT_OF_BAG_ATTRIBUTES = ("oob_score_", "oob_prediction_", "oob_decision_function_")
 
 
-class Committee(Ensemble):
-    """Samples are not kept: each is drawn again from its member's seed."""
+class Committee(OutputsMixin, Ensemble):
+    """Independent members. Their samples are not stored: each is drawn again from its seed."""
 
     _rules: ClassVar = {
         **Ensemble._rules,
@@ -41,9 +44,9 @@ class Committee(Ensemble):
         **Ensemble._state,
         "_member_seeds": Value(list),
         "_n_rows": Value(int, "rows"),
-        "_n_draws": Value(int),
-        "_replaces": Value(bool),
-        "_chances": Maybe(Array("f", ("rows",))),
+        "_n_draws": Value(int),  # for each member
+        "_replaces": Value(bool),  # whether rows are drawn with replacement
+        "_chances": Maybe(Array("f", ("rows",))),  # each row's probability, if they differ
         "oob_score_": Maybe(Value(float)),
         "oob_prediction_": Maybe(Value(np.ndarray)),
         "oob_decision_function_": Maybe(Value(np.ndarray)),
@@ -51,170 +54,208 @@ class Committee(Ensemble):
 
     bootstrap: bool
     warm_start: bool
-    oob_score: Any
-    max_samples: Any
+    oob_score: bool | Callable[[Any, Any], float]
+    max_samples: float | None
     _member_seeds: list[int]
-    _labels: Any
 
-    def _begin(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Targets, Floats | None]:
-        """Return the checked data. Only a warm start keeps the members."""
+    def _n_reused_members(self) -> int:
+        """Return the number of fitted members that a fit keeps."""
+        return len(self.estimators_) if self.warm_start and self.__sklearn_is_fitted__() else 0
+
+    def _check_targets(self, y: Any, n_samples: int) -> Targets:
+        if self._is_fused:
+            criterion = self.estimator_.criterion
+        else:
+            criterion = "gini" if is_classifier(self) else "squared_error"
+        return self._learn_targets(y, n_samples, criterion)
+
+    def _begin_fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Targets, Floats | None]:
+        """Return the checked data, and drop the fitted members unless this is a warm start."""
         if self.oob_score and not self.bootstrap:
             raise ValueError("Out of bag estimation only available if bootstrap=True")
-        before = self._outputs() if self.warm_start and self.__sklearn_is_fitted__() else None
-        if before:
-            X, self.estimator_ = self._learn_more_rows(X), self._template()
-            for name in ("oob_score_", "oob_prediction_", "oob_decision_function_", "_chances"):
+        earlier_outputs = None
+        if self.warm_start and self.__sklearn_is_fitted__():
+            earlier_outputs = self._comparable_outputs()
+            X = self._learn_more_rows(X)
+            self.estimator_ = self._template()
+            for name in (*OUT_OF_BAG_ATTRIBUTES, "_chances"):
                 self.__dict__.pop(name, None)
         else:
             self._forget()
-            X, self.estimators_, self._member_seeds = self._learn_rows(X), [], []
-        default = "gini" if hasattr(self, "predict_proba") else "squared_error"
-        targets = self._learn_targets(
-            y, X.shape[0], self.estimator_.criterion if self._is_fused else default
-        )
-        if before and _listed(before) != _listed(self._outputs()):
+            X = self._learn_rows(X)
+            self.estimators_ = []
+            self._member_seeds = []
+        targets = self._check_targets(y, X.shape[0])
+        if earlier_outputs is not None and earlier_outputs != self._comparable_outputs():
             raise ValueError("A warm start needs the same classes and outputs in y as before.")
         if self.oob_score:
             n_bytes = 24 * X.shape[0] * targets.n_values
             require_memory(n_bytes, "An out-of-bag probability for each row and class")
         return X, targets, check_sample_weight(sample_weight, X.shape[0])
 
-    def _plan_draws(self, n_rows: int, weights: Floats | None) -> None:
-        """Rows are drawn in proportion to their weights. A share is of the weights' sum."""
-        count: Any = n_rows if self.max_samples is None else self.max_samples
-        if not isinstance(self.max_samples, Integral | None):
-            count = max(1, int(count * (n_rows if weights is None else weights.sum())))
-            if count < max(10, n_rows ** (1 / 3)):
-                warnings.warn(
+    def _comparable_outputs(self) -> tuple[int, list[list[Any]]]:
+        """Return the number of outputs and their classes, in a form that `==` compares."""
+        keys = [[key_of(label) for label in items_of(classes)] for classes in self._class_lists]
+        return self.n_outputs_, keys
+
+    def _plan_sampling(self, n_samples: int, sample_weight: Floats | None) -> None:
+        """Set how members draw their rows, which is in proportion to the weights.
+
+        A fractional `max_samples` is a fraction of the total weight.
+        """
+        if self.max_samples is None:
+            n_draws = n_samples
+        elif isinstance(self.max_samples, Integral):
+            n_draws = int(self.max_samples)
+        else:
+            total_weight = n_samples if sample_weight is None else sample_weight.sum()
+            n_draws = max(1, int(self.max_samples * total_weight))
+            if n_draws < max(10, n_samples ** (1 / 3)):
+                warn(
                     f"Using the fractional value max_samples={self.max_samples} results in a low "
-                    f"number ({count}) of bootstrap samples. Pass a whole number instead.",
-                    stacklevel=4,
+                    f"number ({n_draws}) of bootstrap samples. Pass a whole number instead."
                 )
-        available = n_rows if weights is None else np.count_nonzero(weights)
-        if not self.bootstrap and count > available and self.max_samples is not None:
+        n_available = n_samples if sample_weight is None else int(np.count_nonzero(sample_weight))
+        if not self.bootstrap and n_draws > n_available and self.max_samples is not None:
             raise ValueError(
-                f"Effective max_samples={count} must be <= n_samples={available} to be able to "
+                f"Effective max_samples={n_draws} must be <= n_samples={n_available} to be able to "
                 "sample without replacement."
             )
-        require_memory(16 * float(count), f"Drawing max_samples={count:,} rows")
-        self._n_rows, self._replaces = n_rows, bool(self.bootstrap)
-        self._n_draws = int(count if self.bootstrap else min(count, available))
-        if weights is not None and np.ptp(weights):
-            self._chances = weights / weights.sum()
+        require_memory(16 * float(n_draws), f"Drawing max_samples={n_draws:,} rows")
+        self._n_rows = n_samples
+        self._replaces = bool(self.bootstrap)
+        self._n_draws = n_draws if self.bootstrap else min(n_draws, n_available)
+        if sample_weight is not None and np.ptp(sample_weight):
+            self._chances = sample_weight / sample_weight.sum()
 
     def _check_classes_fit(self, grower: Grower) -> None:
         n_distinct = self._n_draws
-        if self._replaces:
+        if self._replaces:  # the expected number of distinct rows in a bootstrap sample
             n_distinct = int(-self._n_rows * math.expm1(-self._n_draws / self._n_rows))
         check_classes_fit(
             grower.encoded, grower.targets, grower.limits, n_distinct, int(self.n_estimators)
         )
 
-    def _sample(self, seed: int) -> Ints:
-        chances, n = vars(self).get("_chances"), self._n_rows
-        if not self._replaces and self._n_draws == n:
-            return np.arange(n, dtype=np.int32)
-        random = stream(seed)
+    def _draw_rows(self, seed: int) -> Ints:
+        """Return the indices of the rows that the member with this seed draws."""
+        n_samples = self._n_rows
+        if not self._replaces and self._n_draws == n_samples:
+            return np.arange(n_samples, dtype=np.int32)
+        probabilities = getattr(self, "_chances", None)
+        rng = stream(seed)
         if not self._replaces:
-            return random.choice(n, self._n_draws, False, chances).astype(np.int32)
-        if chances is None:
-            return random.integers(n, size=self._n_draws, dtype=np.int32)
-        edges = chances.cumsum()  # sorted draws find their rows several times sooner
-        return (
-            (edges / edges[-1])
-            .searchsorted(np.sort(random.random(self._n_draws)), "right")
-            .astype(np.int32)
-        )
+            rows = rng.choice(n_samples, self._n_draws, replace=False, p=probabilities)
+            return rows.astype(np.int32)
+        if probabilities is None:
+            return rng.integers(n_samples, size=self._n_draws, dtype=np.int32)
+        cumulative = probabilities.cumsum()
+        uniforms = np.sort(
+            rng.random(self._n_draws)
+        )  # in order, they are found several times faster
+        return (cumulative / cumulative[-1]).searchsorted(uniforms, "right").astype(np.int32)
 
-    def _counts(self, seed: int) -> Floats:
-        return np.bincount(self._sample(seed), minlength=self._n_rows).astype(float)
+    def _draw_counts(self, seed: int) -> Floats:
+        """Return how many times the member with this seed draws each row."""
+        return np.bincount(self._draw_rows(seed), minlength=self._n_rows).astype(float)
 
     @property
     def estimators_samples_(self) -> list[Ints]:
-        """The rows that each member drew."""
+        """The indices of the rows that each member drew."""
         check_is_fitted(self)
-        return [self._sample(seed) for seed in self._member_seeds]
+        return [self._draw_rows(seed) for seed in self._member_seeds]
 
     def _n_threads(self) -> int:
         return threads_for(self.estimator_, self.n_jobs)
 
-    def _add_members(self, make: Callable[[int], Any]) -> list[int]:
-        """Fit the members that are lacking, and return their seeds."""
-        n_kept = len(self.estimators_)
-        if self.n_estimators < n_kept:
+    def _new_seeds(self) -> list[int]:
+        """Return the seeds of the members that a fit adds."""
+        n_reused = self._n_reused_members()
+        if self.n_estimators < n_reused:
             raise ValueError(
                 f"n_estimators={self.n_estimators} must be larger or equal to "
-                f"len(estimators_)={n_kept} when warm_start==True"
+                f"len(estimators_)={n_reused} when warm_start==True"
             )
-        if not (seeds := self._seeds()[n_kept:]):
-            message = "Warm-start fitting without increasing n_estimators does not fit new trees."
-            warnings.warn(message, stacklevel=4)
-        members = fit_each(type(self).__name__, make, seeds, self._n_threads(), self.verbose)
+        return self._seeds()[n_reused:]
+
+    def _add_members(self, fit_member: Callable[[int], Any], seeds: list[int]) -> None:
+        """Fit a member for each seed, and append them."""
+        if not seeds:
+            warn("Warm-start fitting without increasing n_estimators does not fit new trees.")
+        members = fit_each(type(self).__name__, fit_member, seeds, self._n_threads(), self.verbose)
+        self._member_seeds = self._member_seeds[: len(self.estimators_)] + seeds
         self.estimators_ = self.estimators_ + members
-        self._member_seeds = self._member_seeds[:n_kept] + seeds
-        return seeds
 
-    def _table(self) -> Floats | None:
-        return self._votes() if vars(self).get("voting") == "hard" else None
+    def _leaf_values(self) -> Floats | None:
+        """Return the votes of the leaves under hard voting. None stands for their own values."""
+        return self._votes() if getattr(self, "voting", None) == "hard" else None
 
-    def _member_values(self, t: int, X: Any, rows: Any) -> Floats:
-        return self._predictor().sums(X[rows], self._table(), slice(t, t + 1), self.n_jobs)
+    def _member_values(self, t: int, X: Any, rows: Ints) -> Floats:
+        """Return member t's values for some rows of X."""
+        return self._predictor().sums(X[rows], self._leaf_values(), slice(t, t + 1), self.n_jobs)
 
     def _values(self, X: Any) -> Floats:
         X = self._rows(X)
         predictor = self._predictor()
         n_bytes = 8 * X.shape[0] * predictor.values.shape[1]
         require_memory(n_bytes, "A probability for each row and class")
-        sums = predictor.sums(X, self._table(), n_jobs=self.n_jobs, verbose=self.verbose)
+        sums = predictor.sums(X, self._leaf_values(), n_jobs=self.n_jobs, verbose=self.verbose)
         sums /= len(self.estimators_)
         return sums
 
-    def _score_out_of_bag(self, X: Any, targets: Targets) -> None:
-        """Predict each row by the members that did not draw it. Rows that all drew are NaN."""
+    def _out_of_bag_values(self, X: Any, n_values: int) -> tuple[Floats, Ints]:
+        """Return each row's mean values by the members that did not draw it, and if there are any.
+
+        The values of a row that every member drew are NaN.
+        """
         self._derive()
-        sums, counts = np.zeros((self._n_rows, targets.n_values)), np.zeros(self._n_rows)
+        sums = np.zeros((self._n_rows, n_values))
+        n_members = np.zeros(self._n_rows)
         for t, seed in enumerate(self._member_seeds):
-            rows = np.flatnonzero(self._counts(seed) == 0)
-            counts[rows] += 1
-            for cut in spans(len(rows), VALUES_AT_ONCE / self.n_features_in_):
-                sums[rows[cut]] += self._member_values(t, X, rows[cut])
-        if not counts.all():
-            message = "Some inputs do not have OOB scores, and are left out. Use more estimators."
-            warnings.warn(message, stacklevel=4)
-        values = sums / np.where(counts > 0, counts, np.nan)[:, None]
-        truth, is_classes = targets.y[counts > 0], bool(len(targets.ends))
-        if is_classes:
-            parts = np.split(values, targets.ends[:-1], axis=1)
-            stacked = np.zeros((len(values), max(part.shape[1] for part in parts), len(parts)))
-            for o, part in enumerate(parts):
-                stacked[:, : part.shape[1], o] = part
-            self.oob_decision_function_ = stacked if len(parts) > 1 else values
-            truth = self._labels(_indicators(truth, targets.n_values))
+            rows = np.flatnonzero(self._draw_counts(seed) == 0)
+            n_members[rows] += 1
+            for block in spans(len(rows), OUT_OF_BAG_BLOCK_VALUES / self.n_features_in_):
+                sums[rows[block]] += self._member_values(t, X, rows[block])
+        is_scored = n_members > 0
+        return sums / np.where(is_scored, n_members, np.nan)[:, None], is_scored
+
+    def _score_out_of_bag(self, X: Any, targets: Targets) -> None:
+        """Set `oob_score_`, and the out-of-bag predictions or probabilities."""
+        values, is_scored = self._out_of_bag_values(X, targets.n_values)
+        if not is_scored.all():
+            warn("Some inputs do not have OOB scores, and are left out. Use more estimators.")
+        scorer: Callable[[Any, Any], Any]
+        if len(targets.class_ends):
+            self.oob_decision_function_ = _stacked_by_output(values, targets.class_ends)
+            y_true = self._labels(_one_hot(targets.y[is_scored], targets.n_values))
+            scorer = _subset_accuracy
         else:
-            self.oob_prediction_, truth = self._labels(values), self._labels(truth)
-        scorer = (
-            self.oob_score
-            if callable(self.oob_score)
-            else _accuracy
-            if is_classes
-            else metrics.r2_score
-        )
-        self.oob_score_ = (
-            float(scorer(truth, self._labels(values[counts > 0]))) if len(truth) else np.nan
-        )
+            self.oob_prediction_ = self._labels(values)
+            y_true = self._labels(targets.y[is_scored])
+            scorer = metrics.r2_score
+        if callable(self.oob_score):
+            scorer = self.oob_score
+        self.oob_score_ = np.nan
+        if is_scored.any():
+            self.oob_score_ = float(scorer(y_true, self._labels(values[is_scored])))
 
 
-def _listed(outputs: dict[str, Any]) -> Any:
-    classes = outputs.get("classes_", [])
-    each = classes if isinstance(classes, list) else [classes]
-    return outputs["n_outputs_"], [list(map(key_of, items_of(own))) for own in each]
+def _stacked_by_output(probabilities: Floats, class_ends: Ints) -> Floats:
+    """Return several outputs' probabilities as (n_samples, max n_classes, n_outputs)."""
+    outputs = np.split(probabilities, class_ends[:-1], axis=1)
+    if len(outputs) == 1:
+        return probabilities
+    stacked = np.zeros((len(probabilities), max(p.shape[1] for p in outputs), len(outputs)))
+    for k, output in enumerate(outputs):
+        stacked[:, : output.shape[1], k] = output
+    return stacked
 
 
-def _indicators(numbers: Floats, n_classes: int) -> Ints:
-    table = np.zeros((len(numbers), n_classes), bool)
-    np.put_along_axis(table, numbers.astype(int), True, axis=1)
-    return table
+def _one_hot(class_numbers: Floats, n_classes: int) -> Ints:
+    indicators = np.zeros((len(class_numbers), n_classes), bool)
+    np.put_along_axis(indicators, class_numbers.astype(int), True, axis=1)
+    return indicators
 
 
-def _accuracy(truth: np.ndarray, found: np.ndarray) -> Any:
-    return (truth == found).reshape(len(truth), -1).all(axis=1).mean()
+def _subset_accuracy(y_true: np.ndarray, y_pred: np.ndarray) -> Any:
+    """Return the fraction of the samples whose outputs are all right."""
+    return (y_true == y_pred).reshape(len(y_true), -1).all(axis=1).mean()

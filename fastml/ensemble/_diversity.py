@@ -1,6 +1,5 @@
 """How much an ensemble's members differ, and what that gains (Zhou, section 8.5)."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +11,10 @@ from fastml._base.checks import check_one_value, check_sample_weight, finite_mat
 from fastml._base.dask_input import compute_together, in_memory
 from fastml._base.encoding import encode
 from fastml._base.schema import unconverted
-from fastml._shared.meta_estimators import some_columns
+from fastml._shared.meta_estimators import take_columns
 from fastml._shared.score_input import as_labels
-from fastml._shared.score_labels import compared
+from fastml._shared.score_labels import check_label_pair
+from fastml._warnings import warn
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
@@ -37,26 +37,30 @@ def member_predictions(ensemble: Any, X: ArrayLike) -> np.ndarray:
     [['no', 'yes'], ['no', 'yes']]
     """
     check_is_fitted(ensemble)
-    members, rows = getattr(ensemble, "estimators_", None), unconverted(in_memory(X))[0]
-    homes = {cls.__module__.partition(".")[2].partition(".")[0] for cls in type(ensemble).__mro__}
-    if not isinstance(members, list) or not homes & {"ensemble", "imbalance"}:
+    members = getattr(ensemble, "estimators_", None)
+    rows, _ = unconverted(in_memory(X))
+    # The subpackages, of fastml or of scikit-learn, that the ensemble's classes come from.
+    packages = {
+        cls.__module__.partition(".")[2].partition(".")[0] for cls in type(ensemble).__mro__
+    }
+    if not isinstance(members, list) or not packages & {"ensemble", "imbalance"}:
         raise ValueError(
             f"{type(ensemble).__name__} has no members that each answer its whole task."
         )
-    if rows.shape[1] != ensemble.n_features_in_:
+    n_features = rows.shape[1]
+    if n_features != ensemble.n_features_in_:
         raise ValueError(
-            f"X has {rows.shape[1]} features, but the ensemble has {ensemble.n_features_in_}."
+            f"X has {n_features} features, but the ensemble has {ensemble.n_features_in_}."
         )
-    columns = getattr(ensemble, "estimators_features_", [np.arange(rows.shape[1])] * len(members))
-    found = np.array(
-        [m.predict(some_columns(rows, own)) for m, own in zip(members, columns, strict=True)]
-    )
-    if not is_classifier(ensemble) or found.ndim > 2:
-        return found
-    classes = ensemble.classes_  # members know either these, or their places
+    all_features = [np.arange(n_features)] * len(members)
+    pairs = zip(members, getattr(ensemble, "estimators_features_", all_features), strict=True)
+    predictions = np.array([m.predict(take_columns(rows, features)) for m, features in pairs])
+    if not is_classifier(ensemble) or predictions.ndim > 2:
+        return predictions
+    classes = ensemble.classes_  # members know either these, or their indices
     if any(np.array_equal(member.classes_, classes) for member in members):
-        return found.astype(classes.dtype)
-    return classes[found.astype(int)]
+        return predictions.astype(classes.dtype)
+    return classes[predictions.astype(int)]
 
 
 class Diversity(NamedTuple):
@@ -68,8 +72,8 @@ class Diversity(NamedTuple):
     kappa: Floats
 
 
-def _ratio(top: Floats, bottom: Floats) -> Floats:
-    return top / np.where(bottom > 0, bottom, np.nan)
+def _ratio(numerator: Floats, denominator: Floats) -> Floats:
+    return numerator / np.where(denominator > 0, denominator, np.nan)
 
 
 def diversity(predictions: ArrayLike, y_true: ArrayLike | None = None) -> Diversity:
@@ -95,30 +99,43 @@ def diversity(predictions: ArrayLike, y_true: ArrayLike | None = None) -> Divers
     [0.25, 0.58, 1.0, 0.5]
     """
     predictions, y_true = compute_together(predictions=predictions, y_true=y_true)
-    if (table := np.asarray(predictions)).ndim != 2 or not table.size:
+    outcomes = np.asarray(predictions)
+    if outcomes.ndim != 2 or not outcomes.size:
         raise ValueError(
-            f"predictions must be (n_members, n_samples), not of the shape {table.shape}."
+            f"predictions must be (n_members, n_samples), not of the shape {outcomes.shape}."
         )
-    m, n = table.shape
-    require_memory(128 * m * m, f"Comparing {m:,} members")
+    n_members, n_samples = outcomes.shape
+    require_memory(128 * n_members**2, f"Comparing {n_members:,} members")
     if y_true is not None:
-        table = np.array([compared(y_true, own).is_wrong() for own in table])
-    classes, codes = encode(as_labels(table.ravel(), "predictions"))
-    agreed, by_chance = np.zeros((2, m, m))
+        outcomes = np.array([check_label_pair(y_true, y_pred).is_wrong() for y_pred in outcomes])
+    classes, codes = encode(as_labels(outcomes.ravel(), "predictions"))
+    codes = codes.reshape(n_members, n_samples)
+
+    # For each pair: the samples on which they agree, and n_samples times the number expected.
+    n_agreed = np.zeros((n_members, n_members))
+    expected = np.zeros((n_members, n_members))
     for code in range(len(classes)):
+        indicators = (codes == code).astype(float)
         with single_threaded_blas:
-            a = (says := (codes.reshape(m, n) == code).astype(float)) @ says.T
-        agreed, by_chance = agreed + a, by_chance + np.outer(a.diagonal(), a.diagonal())
-    b, c = a.diagonal()[:, None] - a, a.diagonal() - a  # the textbook's table, for the last class
-    d = n - a - b - c
-    kappa = _ratio(n * agreed - by_chance, n * n - by_chance)
-    correlation = _ratio(a * d - b * c, np.sqrt((a + b) * (a + c) * (c + d) * (b + d)))
-    q = _ratio(a * d - b * c, a * d + b * c)
+            n_both = indicators @ indicators.T
+        n_each = n_both.diagonal()
+        n_agreed += n_both
+        expected += np.outer(n_each, n_each)
+    kappa = _ratio(n_samples * n_agreed - expected, n_samples**2 - expected)
     if np.isnan(kappa).any():
-        warnings.warn("A member has only one outcome, so some measures are NaN.", stacklevel=2)
+        warn("A member has only one outcome, so some measures are NaN.")
+
     if len(classes) > 2:
-        correlation, q = np.full((2, m, m), np.nan)
-    return Diversity(1 - agreed / n, correlation, q, kappa)
+        correlation, q = np.full((2, n_members, n_members), np.nan)
+    else:  # the textbook's contingency table, for the last class
+        a = n_both
+        b = n_each[:, None] - a
+        c = n_each - a
+        d = n_samples - a - b - c
+        correlation = _ratio(a * d - b * c, np.sqrt((a + b) * (a + c) * (c + d) * (b + d)))
+        q = _ratio(a * d - b * c, a * d + b * c)
+    disagreement = 1 - n_agreed / n_samples
+    return Diversity(disagreement=disagreement, correlation=correlation, q=q, kappa=kappa)
 
 
 class ErrorAmbiguity(NamedTuple):
@@ -151,12 +168,16 @@ def error_ambiguity(
     ErrorAmbiguity(error=1.0, member_error=5.0, ambiguity=4.0)
     """
     predictions, y_true = compute_together(predictions=predictions, y_true=y_true)
-    table = finite_matrix(predictions, "predictions")
-    errors = table - check_one_value(y_true, table.shape[1], "error_ambiguity")
-    shares = check_sample_weight(weights, len(table))
-    joint = np.average(errors, 0, shares)
-    each, spread = (
-        float(np.average(np.square(gaps).mean(axis=1), 0, shares))
-        for gaps in (errors, errors - joint)
+    outputs = finite_matrix(predictions, "predictions")
+    errors = outputs - check_one_value(y_true, outputs.shape[1], "error_ambiguity")
+    member_weights = check_sample_weight(weights, len(outputs))
+    ensemble_errors = np.average(errors, 0, member_weights)
+
+    def mean_square(differences: Floats) -> float:
+        return float(np.average(np.square(differences).mean(axis=1), 0, member_weights))
+
+    return ErrorAmbiguity(
+        error=float(np.square(ensemble_errors).mean()),
+        member_error=mean_square(errors),
+        ambiguity=mean_square(errors - ensemble_errors),
     )
-    return ErrorAmbiguity(float(np.square(joint).mean()), each, spread)

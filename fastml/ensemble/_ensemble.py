@@ -12,7 +12,7 @@ from fastml._base.checks import check_not_infinite
 from fastml._base.estimator import Estimator
 from fastml._base.schema import unconverted, widened
 from fastml._base.state import Child, Each, Field, Value
-from fastml._shared.meta_estimators import MOST_SEEDS, require_room
+from fastml._shared.meta_estimators import MAX_SEED, require_memory_for_members
 from fastml._shared.tree_capacity import check_rows_fit
 from fastml.ensemble._tree_factory import check_template, is_cart
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
@@ -33,12 +33,12 @@ class PackedTrees:
     """CART members packed in one predictor. They then view its arrays, and keep no copies."""
 
     def __init__(self, members: list[Any], member_features: list[Ints] | None) -> None:
-        trees = [member._kept() for member in members]
+        trees = [member._get_tree() for member in members]
         self.members = list(members)
         self.predictor = Predictor(trees, member_features)
         self.hard_votes: Floats | None = None  # of each leaf, once they are needed
         for t, (member, tree) in enumerate(zip(members, trees, strict=True)):
-            member._keep(self.predictor.shared(t, tree))
+            member._set_tree(self.predictor.shared(t, tree))
             member._derive()
 
     def apply(self, X: Matrix, n_jobs: int | None) -> Ints:
@@ -121,7 +121,7 @@ class Ensemble(MemberSequenceMixin, MetaEstimatorMixin, WarmStartable):
     _learn_targets: Callable[..., Targets]
     _with_class_weights: Callable[..., Any]
     _output_state: ClassVar[dict[str, Field]]
-    _ends: Any  # where each output's classes end: an array, or a property that returns one
+    _class_ends: Any  # where each output's classes end: an array, or a property that returns one
 
     def _template(self) -> Any:
         """Return the unfitted estimator that the members copy."""
@@ -140,11 +140,9 @@ class Ensemble(MemberSequenceMixin, MetaEstimatorMixin, WarmStartable):
 
     def _seeds(self) -> list[int]:
         """Return a seed for each of the `n_estimators` members."""
-        if hasattr(self, "_given_seeds"):  # it grows one worker's part of a forest
-            return self._given_seeds
-        require_room(self.n_estimators)
+        require_memory_for_members(self.n_estimators)
         random_state = check_random_state(self.random_state)
-        return random_state.randint(MOST_SEEDS, size=self.n_estimators).tolist()
+        return random_state.randint(MAX_SEED, size=self.n_estimators).tolist()
 
     def _learn_rows(self, X: Any) -> Any:
         """Learn the schema of a first fit, and return X: a matrix if fused, else unconverted."""
@@ -194,7 +192,9 @@ class Ensemble(MemberSequenceMixin, MetaEstimatorMixin, WarmStartable):
             widths = [len(features) for features in member_features]
         for member, width in zip(self.estimators_, widths, strict=True):
             is_tree = is_cart(member) and getattr(member, "n_features_in_", None) == width
-            self._require(is_tree and np.array_equal(member._ends, self._ends), "estimators_")
+            self._require(
+                is_tree and np.array_equal(member._class_ends, self._class_ends), "estimators_"
+            )
             self._require(member.n_outputs_ == self.n_outputs_, "estimators_")
 
     def _derive(self) -> None:
@@ -217,7 +217,7 @@ class Ensemble(MemberSequenceMixin, MetaEstimatorMixin, WarmStartable):
         """Return, for each leaf of the predictor, 1 for the class it votes for and 0 for others."""
         probabilities = self._predictor().values
         if self._linked.hard_votes is None:
-            self._linked.hard_votes = _hard_votes(probabilities, self._ends)
+            self._linked.hard_votes = _hard_votes(probabilities, self._class_ends)
         return self._linked.hard_votes
 
     def _mean_importances(self, member_weights: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Random forests and extremely randomised trees."""
 
-import warnings
-from typing import Any, ClassVar, Self
+import copy
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,22 +12,29 @@ from fastml._base import params
 from fastml._base.estimator import keep_params, updates
 from fastml._base.schema import for_users
 from fastml._shared.tree_limits import BINARY_RULES, current_criterion
-from fastml._shared.tree_outputs import Classifies, Regresses
+from fastml._shared.tree_outputs import TreeClassifierMixin, TreeRegressorMixin
+from fastml._warnings import warn
 from fastml.ensemble._committee import VOTING, Committee
-from fastml.ensemble._nursery import Nursery
+from fastml.ensemble._tree_factory import TreeFactory
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.capacity import NotEnoughMemoryError
+from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import check_size
 
 TREE_PARAMS = (
     "criterion",
     *(n for n in BINARY_RULES if n not in ("n_jobs", "verbose", "random_state")),
 )
+# The memory that a Dask worker needs for each value of X (in its chunks, their joined copy and the
+# ranks), and for each row.
+WORKER_BYTES_PER_VALUE = 28
+WORKER_BYTES_PER_ROW = 200
 
 
 class Forest(Committee):
-    """Trees that draw columns at every node."""
+    """CART trees that each draw features at every node."""
 
     _fits_on_dask = True
     _rules: ClassVar = {
@@ -41,7 +48,7 @@ class Forest(Committee):
     _splitter: ClassVar = "best"
 
     def _template(self) -> Any:
-        settings = {name: vars(self)[name] for name in TREE_PARAMS}
+        settings = {name: getattr(self, name) for name in TREE_PARAMS}
         return self._tree_class(splitter=self._splitter, **settings)
 
     @property
@@ -55,39 +62,80 @@ class Forest(Committee):
         if self.max_samples is not None and not self.bootstrap:
             raise ValueError("`max_samples` cannot be set if `bootstrap=False`.")
         if isinstance(X, DistributedArray):
-            from fastml.dask._forests import fit_forest
-
-            check_size(X)
-            fit_forest(self, X, y, sample_weight)
+            self._fit_on_workers(X, y, sample_weight)
             return self
-        X, targets, weights = self._begin(X, y, sample_weight)
-        given = vars(self).get("class_weight")
-        if isinstance(given, str) and self.warm_start:
-            message = (
-                'class_weight presets "balanced" or "balanced_subsample" follow each fit\'s y.'
-            )
-            warnings.warn(f"{message} For a warm start, pass the weights themselves.", stacklevel=3)
-        is_by_sample = self.bootstrap and given == "balanced_subsample"
-        if not is_by_sample:
-            given = "balanced" if isinstance(given, str) else given
-            weights = self._with_class_weights(given, targets, weights, weights)
-        self._plan_draws(X.shape[0], weights if self.bootstrap else None)
-        data, n_columns = (X, self._schema, targets), self.n_features_in_
-        nursery = Nursery(
-            self.estimator_, data, self._outputs(), n_columns, self.bootstrap, self.n_jobs
-        )
-        self._check_classes_fit(nursery.grower)
-
-        def grow(seed: int) -> Any:
-            own = self._counts(seed) if self.bootstrap or weights is None else weights
-            if is_by_sample:
-                own = self._with_class_weights("balanced", targets, own, own)
-            return nursery.grow(seed, own)[0]
-
-        self._add_members(grow)
+        X, targets = self._grow_trees(X, y, sample_weight, self._new_seeds())
         if self.oob_score:
             self._score_out_of_bag(X, targets)
         return self
+
+    def _grow_trees(
+        self, X: Any, y: Any, sample_weight: Any, seeds: list[int]
+    ) -> tuple[Matrix, Targets]:
+        """Add a tree for each seed, and return the checked X and y."""
+        X, targets, sample_weight = self._begin_fit(X, y, sample_weight)
+        class_weight = getattr(self, "class_weight", None)
+        balances_each_tree = self.bootstrap and class_weight == "balanced_subsample"
+        if isinstance(class_weight, str):
+            class_weight = "balanced"
+            if self.warm_start:
+                warn(
+                    'class_weight presets "balanced" or "balanced_subsample" follow each fit\'s y. '
+                    "For a warm start, pass the weights themselves."
+                )
+        if not balances_each_tree:
+            sample_weight = self._with_class_weights(
+                class_weight, targets, sample_weight, counts=sample_weight
+            )
+        self._plan_sampling(X.shape[0], sample_weight if self.bootstrap else None)
+        data = X, self._schema, targets
+        factory = TreeFactory(
+            self.estimator_, data, self._outputs(), self.n_features_in_, self.bootstrap, self.n_jobs
+        )
+        self._check_classes_fit(factory.grower)
+
+        def grow_tree(seed: int) -> Any:
+            tree_weight = sample_weight
+            if self.bootstrap or sample_weight is None:
+                tree_weight = self._draw_counts(seed)
+            if balances_each_tree:
+                tree_weight = self._with_class_weights(
+                    "balanced", targets, tree_weight, counts=tree_weight
+                )
+            member, _ = factory.grow(seed, tree_weight)
+            return member
+
+        self._add_members(grow_tree, seeds)
+        return X, targets
+
+    def _fit_on_workers(self, X: DistributedArray, y: Any, sample_weight: Any) -> None:
+        """Give each Dask worker all the rows and some of the seeds. The trees are the same."""
+        check_size(X)
+        workers = X.workers()
+        n_bytes = WORKER_BYTES_PER_VALUE * X.size + WORKER_BYTES_PER_ROW * len(X)
+        if n_bytes > workers.min_memory:
+            raise NotEnoughMemoryError(
+                f"A forest copies all the rows to each worker, which needs {n_bytes / 2**30:,.1f} "
+                f"GiB of memory, but one has {workers.min_memory / 2**30:,.1f} GiB. Use a sample, "
+                "or histogram boosting."
+            )
+        n_reused = self._n_reused_members()
+        seeds = self._new_seeds()
+        n_tasks = max(1, min(len(workers), len(seeds)))
+        tasks = [
+            _WorkerTask(forest=self, seeds=part.tolist(), n_threads=workers.n_threads[i])
+            for i, part in enumerate(np.array_split(np.array(seeds, int), n_tasks))
+        ]
+        state, *others = workers.map(_grow_on_worker, tasks, X, y, sample_weight)
+        for other in others:
+            state["estimators_"] += other["estimators_"][n_reused:]
+            state["_member_seeds"] += other["_member_seeds"][n_reused:]
+        self._forget()
+        self._import_state(state)
+        if self.oob_score:
+            task = _WorkerTask(forest=self, seeds=[], n_threads=workers.n_threads[0])
+            (state,) = workers.map(_score_on_worker, [task], X, y)
+            self._import_state(state)
 
     @property
     def feature_importances_(self) -> Floats:
@@ -96,56 +144,89 @@ class Forest(Committee):
         return self._mean_importances(np.ones(len(self)))
 
     def apply(self, X: ArrayLike) -> Ints:
-        """Return each row's leaf in each tree, as the tree numbers its nodes."""
+        """Return each sample's leaf in each tree, by the tree's own numbers for its nodes."""
         X = self._rows(X)
         self._predictor()
         return self._linked.apply(X, self.n_jobs)
 
     def decision_path(self, X: ArrayLike) -> tuple[Matrix, Ints]:
-        """Return an indicator of the nodes that each row passes, and where each tree's start."""
-        paths = [m.tree_._paths(ends) for ends, m in zip(self.apply(X).T, self, strict=True)]
-        return for_users(sparse.hstack(paths, "csr")), np.cumsum([0, *(p.shape[1] for p in paths)])
+        """Return an indicator of the nodes on each sample's paths, and where each tree's start."""
+        leaf_nodes = self.apply(X)
+        paths = [member.tree_._paths(leaf_nodes[:, t]) for t, member in enumerate(self)]
+        first_nodes = np.cumsum([0, *(path.shape[1] for path in paths)])
+        return for_users(sparse.hstack(paths, "csr")), first_nodes
 
 
-class _ClassForest(Classifies, Forest):
+class _WorkerTask(NamedTuple):
+    """One Dask worker's part of a fit."""
+
+    forest: Forest
+    seeds: list[int]
+    n_threads: int | None
+
+    def own_forest(self) -> Forest:
+        """Return a copy that the task may change: a local scheduler passes the forest itself."""
+        forest = copy.copy(self.forest)
+        forest.n_jobs = forest.n_jobs or self.n_threads
+        return forest
+
+
+def _grow_on_worker(task: _WorkerTask, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
+    """Return the forest's fitted state once it has the trees of the task's seeds."""
+    forest = task.own_forest()
+    forest._grow_trees(X, y, sample_weight, task.seeds)
+    return forest._export_state()
+
+
+def _score_on_worker(task: _WorkerTask, X: Any, y: Any) -> dict[str, Any]:
+    """Return the fitted state of a finished forest, with its out-of-bag attributes."""
+    forest = task.own_forest()
+    X = forest._rows(X)
+    forest._score_out_of_bag(X, forest._check_targets(y, X.shape[0]))
+    return forest._export_state()
+
+
+class _ForestClassifier(TreeClassifierMixin, Forest):
     _rules: ClassVar = {
         **Forest._rules,
-        **Classifies._output_rules,
-        "class_weight": Classifies._output_rules["class_weight"]
+        **TreeClassifierMixin._output_rules,
+        "class_weight": TreeClassifierMixin._output_rules["class_weight"]
         | params.one_of("balanced_subsample"),
         "voting": VOTING,
     }
-    _state: ClassVar = {**Classifies._output_state, **Forest._state}
-    _tree_class, _takes_column = DecisionTreeClassifier, False
+    _state: ClassVar = {**TreeClassifierMixin._output_state, **Forest._state}
+    _tree_class = DecisionTreeClassifier
+    _allows_column_y = False
 
 
-class _ValueForest(Regresses, Forest):
-    _rules: ClassVar = {**Forest._rules, **Regresses._output_rules}
-    _state: ClassVar = {**Regresses._output_state, **Forest._state}
-    _tree_class, _takes_column = DecisionTreeRegressor, False
+class _ForestRegressor(TreeRegressorMixin, Forest):
+    _rules: ClassVar = {**Forest._rules, **TreeRegressorMixin._output_rules}
+    _state: ClassVar = {**TreeRegressorMixin._output_state, **Forest._state}
+    _tree_class = DecisionTreeRegressor
+    _allows_column_y = False
 
 
-class RandomForestClassifier(_ClassForest):
-    """Breiman's random forest: the vote of CART trees on bootstrap samples and random columns.
+class RandomForestClassifier(_ForestClassifier):
+    """Breiman's random forest: the vote of CART trees on bootstrap samples and random features.
 
     Parameters
     ----------
     n_estimators : int, default=100
         The number of trees.
     max_features : int, float, {"sqrt", "log2"} or None, default="sqrt"
-        How many columns are drawn at each node.
+        The number of features that are drawn at each node.
     criterion, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
         As in `DecisionTreeClassifier`.
     max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_features
         As in `DecisionTreeClassifier`.
     bootstrap : bool, default=True
-        Each tree draws its rows with replacement. Otherwise it has them all.
+        Each tree draws its rows with replacement. Otherwise it is grown on them all.
     max_samples : int or float, default=None
-        The number of draws, or their share of the rows' weight. None is as many as X has rows.
+        The number of draws, or a fraction of the total weight. None is as many as X has rows.
     oob_score : bool or callable, default=False
         Score each row by the trees that did not draw it: by accuracy, or ``f(y_true, y_pred)``.
     class_weight : dict, list of dicts, "balanced" or "balanced_subsample", default=None
-        Multiplies the rows' weights. The last balances each tree's own sample.
+        Multiplies the sample weights. The last balances each tree's own sample.
     voting : {"soft", "hard"}, default="soft"
         Average the trees' probabilities, or give each one vote.
     warm_start : bool, default=False
@@ -162,7 +243,7 @@ class RandomForestClassifier(_ClassForest):
     estimator_, estimators_ : DecisionTreeClassifier, and a list of them
         The unfitted tree, and the fitted ones.
     estimators_samples_ : list of ndarray
-        The rows that each tree drew.
+        The indices of the rows that each tree drew.
     feature_importances_ : ndarray of shape (n_features,)
         The mean of the trees' importances.
     oob_score_, oob_decision_function_ : float, and ndarray of shape (n_samples, n_classes)
@@ -206,7 +287,7 @@ class RandomForestClassifier(_ClassForest):
         keep_params(locals())
 
 
-class RandomForestRegressor(_ValueForest):
+class RandomForestRegressor(_ForestRegressor):
     """A random forest for regression: the mean of CART trees on bootstrap samples.
 
     Parameters
@@ -216,7 +297,7 @@ class RandomForestRegressor(_ValueForest):
     max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_features
         As in `DecisionTreeRegressor`.
     max_features : int, float, {"sqrt", "log2"} or None, default=1.0
-        How many columns are drawn at each node.
+        The number of features that are drawn at each node.
     n_estimators, bootstrap, max_samples, oob_score, warm_start, random_state, n_jobs, verbose
         As in `RandomForestClassifier`. The out-of-bag score is R².
 
@@ -264,8 +345,8 @@ class RandomForestRegressor(_ValueForest):
         keep_params(locals())
 
 
-class ExtraTreesClassifier(_ClassForest):
-    """Extremely randomised trees: a forest that tries one random cut of each drawn column.
+class ExtraTreesClassifier(_ForestClassifier):
+    """Extremely randomised trees: a forest that tries one random threshold of each drawn feature.
 
     Parameters
     ----------
@@ -325,8 +406,8 @@ class ExtraTreesClassifier(_ClassForest):
         keep_params(locals())
 
 
-class ExtraTreesRegressor(_ValueForest):
-    """Extremely randomised trees: a forest that tries one random cut of each drawn column.
+class ExtraTreesRegressor(_ForestRegressor):
+    """Extremely randomised trees: a forest that tries one random threshold of each drawn feature.
 
     Parameters
     ----------

@@ -16,7 +16,7 @@ from fastml._base.folds import holdout_split
 from fastml._base.schema import unconverted
 from fastml._base.state import Array, Maybe, Value
 from fastml._shared.tree_capacity import check_rows_fit
-from fastml._shared.tree_limits import BINARY_RULES, columns_tried
+from fastml._shared.tree_limits import BINARY_RULES, resolve_max_features
 from fastml.ensemble._booster import (
     CLASSIFICATION_LOSSES,
     REGRESSION_LOSSES,
@@ -98,7 +98,7 @@ class GradientBoosting(MemberSequenceMixin, Booster):
         super()._derive()
         self.n_estimators_ = len(self._rates)
         self.estimators_ = np.array(self._trees, object).reshape(self.n_estimators_, -1)
-        self.max_features_ = columns_tried(self.max_features, self.n_features_in_)
+        self.max_features_ = resolve_max_features(self.max_features, self.n_features_in_)
         if hasattr(self, "oob_scores_"):
             self.oob_score_ = float(self.oob_scores_[-1])
 

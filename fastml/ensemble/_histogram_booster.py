@@ -354,7 +354,7 @@ class HistGradientBoosting(Booster):
         bins = self._learn_bins(X_sample, rows, weights[rows], population)
         initial_raw = None
         if self._trees:
-            trees = [member._kept() for member in self._trees]
+            trees = [member._get_tree() for member in self._trees]
             initial_raw = partial(raw_predict, self._start, trees, self._rates)
         has_classes = self._has_classes
         samples = DistributedSamples(

@@ -12,28 +12,30 @@ from sklearn.utils import _safe_indexing
 from fastml._base import params
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Each
-from fastml._shared.meta_estimators import MOST_SEEDS, Averaging, seeded_clone, some_columns
+from fastml._shared.meta_estimators import MAX_SEED, Averaging, seeded_clone, take_columns
 from fastml.tree import DecisionTreeClassifier
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.tree.grower import check_size
 
-_AMOUNT = params.integer(1) | params.fraction("(]")
+_COUNT_OR_FRACTION = params.integer(1) | params.fraction("(]")
 
 
-def _with_every_class(rows: Ints, codes: Ints, k: int, random: np.random.Generator) -> Ints:
+def _with_every_class(rows: Ints, codes: Ints, n_classes: int, rng: np.random.Generator) -> Ints:
     """Return the rows in order, with one more of each class that they lack."""
-    absent = np.flatnonzero(np.bincount(codes[rows], minlength=k) == 0)
-    return np.sort(np.hstack([rows, *(random.choice(np.flatnonzero(codes == c)) for c in absent)]))
+    absent = np.flatnonzero(np.bincount(codes[rows], minlength=n_classes) == 0)
+    added = [rng.choice(np.flatnonzero(codes == code)) for code in absent]
+    return np.sort(np.hstack([rows, *added]))
 
 
-def _flipped(codes: Ints, k: int, chance: float, random: np.random.Generator) -> Ints:
-    """Return the labels, each of which has this chance of becoming another."""
-    return (codes + random.integers(1, k, len(codes)) * (random.random(len(codes)) < chance)) % k
+def _flipped(codes: Ints, n_classes: int, probability: float, rng: np.random.Generator) -> Ints:
+    """Return the labels, each of which becomes another class with this probability."""
+    others = (codes + rng.integers(1, n_classes, len(codes))) % n_classes
+    return np.where(rng.random(len(codes)) < probability, others, codes)
 
 
 class PerturbedEnsembleClassifier(Averaging):
-    """The mean of classifiers that each get their own rows, columns, labels or parameters.
+    """The mean of classifiers that each get their own rows, features, labels or parameters.
 
     Parameters
     ----------
@@ -43,9 +45,9 @@ class PerturbedEnsembleClassifier(Averaging):
     bootstrap : bool, default=True
         Whether rows are drawn with replacement. A member gets a row of every class in any case.
     max_samples, max_features : int or float, default=1.0
-        The rows and the columns that each member draws: a count, or a share.
+        The rows and the features that each member draws: a count, or a fraction.
     flip_probability : float, default=0.0
-        The chance that a label becomes one of the other classes.
+        The probability that a label becomes one of the other classes.
     param_distributions : dict, default=None
         Maps the estimator's parameters to the lists or SciPy distributions that members draw from.
     random_state : int or RandomState, default=None
@@ -58,7 +60,7 @@ class PerturbedEnsembleClassifier(Averaging):
     ----------
     classes_ : ndarray of shape (n_classes,)
     estimators_ : list of classifiers
-        They know the classes by their places in `classes_`.
+        They know the classes by their indices in `classes_`.
     estimators_features_ : list of ndarray
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
@@ -75,7 +77,7 @@ class PerturbedEnsembleClassifier(Averaging):
     _rules: ClassVar = {
         **Averaging._rules,
         "bootstrap": params.BOOLEAN,
-        **dict.fromkeys(("max_samples", "max_features"), _AMOUNT),
+        **dict.fromkeys(("max_samples", "max_features"), _COUNT_OR_FRACTION),
         "flip_probability": params.real(0, 1),
         "param_distributions": params.instance(Mapping, "a dict") | params.NONE,
     }
@@ -104,32 +106,38 @@ class PerturbedEnsembleClassifier(Averaging):
     ) -> None:
         keep_params(locals())
 
-    def _count(self, name: str, available: int) -> int:
-        if (wanted := getattr(self, name)) > available:
-            raise ValueError(f"{name} is {wanted}, but there are only {available}.")
-        return int(wanted) if isinstance(wanted, Integral) else max(1, int(wanted * available))
+    def _as_count(self, name: str, n_available: int) -> int:
+        """Return the number that the parameter of this name stands for."""
+        value = getattr(self, name)
+        if value > n_available:
+            raise ValueError(f"{name} is {value}, but there are only {n_available}.")
+        return int(value) if isinstance(value, Integral) else max(1, int(value * n_available))
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit each member to its own version of the task."""
         check_size(X)
-        rows, codes = self._begin(X, y)
-        (n, d), k = rows.shape, len(self.classes_)
-        n_rows, n_columns = self._count("max_samples", n), self._count("max_features", d)
-        seed, choices = params.draw_seed(self.random_state), dict(self.param_distributions or {})
+        data, codes = self._begin(X, y)
+        n_samples, n_features = data.shape
+        n_classes = len(self.classes_)
+        n_member_samples = self._as_count("max_samples", n_samples)
+        n_member_features = self._as_count("max_features", n_features)
+        seed = params.draw_seed(self.random_state)
+        distributions = dict(self.param_distributions or {})
 
-        def fit(number: int) -> tuple[Any, Ints]:
-            random = stream(seed, number)
-            drawn = random.choice(n, n_rows, self.bootstrap)
-            columns = np.sort(random.choice(d, n_columns, False))
-            drawn = _with_every_class(drawn, codes, k, random)
-            labels = _flipped(codes, k, self.flip_probability, random)
-            member = seeded_clone(self._template(), own := int(random.integers(MOST_SEEDS)))
-            (settings,) = ParameterSampler(choices, 1, random_state=own)
-            part = _safe_indexing(some_columns(rows, columns), drawn)
-            return member.set_params(**settings).fit(part, labels[drawn]), columns
+        def fit_member(t: int) -> tuple[Any, Ints]:
+            rng = stream(seed, t)
+            rows = rng.choice(n_samples, n_member_samples, replace=self.bootstrap)
+            features = np.sort(rng.choice(n_features, n_member_features, replace=False))
+            rows = _with_every_class(rows, codes, n_classes, rng)
+            labels = _flipped(codes, n_classes, self.flip_probability, rng)
+            member_seed = int(rng.integers(MAX_SEED))
+            member = seeded_clone(self._template(), member_seed)
+            (member_params,) = ParameterSampler(distributions, 1, random_state=member_seed)
+            member_X = _safe_indexing(take_columns(data, features), rows)
+            return member.set_params(**member_params).fit(member_X, labels[rows]), features
 
-        fitted = self._fit_each(fit, range(self.n_estimators))
+        fitted = self._fit_each(fit_member, range(self.n_estimators))
         self.estimators_ = [member for member, _ in fitted]
-        self.estimators_features_ = [columns for _, columns in fitted]
+        self.estimators_features_ = [features for _, features in fitted]
         return self

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml._base import params
 from fastml._base.schema import Schema
-from fastml._shared.tree_limits import constrained, limits_of
+from fastml._shared.tree_limits import limits_of, with_monotonic_cst
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.tree.criteria import Targets
@@ -37,7 +37,7 @@ def new_member(tree_class: type, attributes: dict[str, Any], schema: Schema) -> 
 def set_tree(member: Any, tree: Tree) -> Any:
     """Complete a `new_member` with its tree, and return it."""
     member._n_rows = int(tree.sizes.sum())
-    member._keep(tree)
+    member._set_tree(tree)
     member._derive()
     return member
 
@@ -63,14 +63,20 @@ class TreeFactory:
         encoded = encode(X, schema.n_categories, limits, n_jobs)
         self.grower = Grower(encoded, targets, limits)
         self._schema = schema
-        self._columns = constrained(encoded.columns, template.monotonic_cst, schema, targets)
+        self._columns = with_monotonic_cst(
+            encoded.features, template.monotonic_cst, schema, targets
+        )
         self._tree_class = type(template)
-        self._attributes = {**template.get_params(deep=False), **outputs, "_gappy": encoded.gappy}
+        self._attributes = {
+            **template.get_params(deep=False),
+            **outputs,
+            "_gappy": encoded.features_with_missing,
+        }
         self._prototype = new_member(self._tree_class, self._attributes, schema)
 
     def prune(self, tree: Tree) -> Tree:
         """Return the tree after cost-complexity pruning at the template's `ccp_alpha`."""
-        return self._prototype._at_alpha(tree, self._prototype.ccp_alpha_)
+        return self._prototype._prune_at_alpha(tree, self._prototype.ccp_alpha_)
 
     def wrap(self, tree: Tree, seed: int, features: Ints | None = None) -> Any:
         """Return the fitted estimator of a tree that was grown on these features, or on all."""

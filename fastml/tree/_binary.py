@@ -1,4 +1,4 @@
-"""A model that is one binary `Tree`."""
+"""The base of the estimators that are one binary `Tree`."""
 
 from typing import Any, ClassVar, Self
 
@@ -12,9 +12,9 @@ from fastml.tree._model import TreeModel
 from fastml.tree._view import TreeView
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.tree.packing import category_code, category_split, pack_category, split_feature
 from fastml_kernels.tree.predictor import Predictor
-from fastml_kernels.tree.sorting import PLACE
-from fastml_kernels.tree.structure import LEAF, Nodes, Tree, collapse, is_whole, unfold
+from fastml_kernels.tree.structure import LEAF, Nodes, Tree, collapse, is_valid_preorder, unfold
 
 TREE_STATE = {
     "_tests": Array("i", ("nodes",)),
@@ -26,103 +26,133 @@ TREE_STATE = {
     "_leaf_values": Array("f", ("leaves", "values")),
     "_inner_values": Array("f", ("splits with values", "values")),
 }
+# The attribute that stores each field of the `Tree`.
+ATTRIBUTES = {
+    "packed_splits": "_tests",
+    "impurities": "_impurities",
+    "thresholds": "_thresholds",
+    "categories": "_members",
+    "sizes": "_sizes",
+    "weights": "_weights",
+    "values": "_leaf_values",
+    "inner_values": "_inner_values",
+}
+
+
+def _features_of_listed_categories(tree: Tree) -> Ints:
+    """Return the feature of each category that a split lists."""
+    packed_splits = tree.packed_splits[tree.packed_splits != LEAF]
+    return split_feature(packed_splits[category_split(tree.categories)])
 
 
 class BinaryTreeModel(TreeModel):
-    """Its state is the arrays of the tree, under the names of `TREE_STATE`."""
+    """A tree whose nodes have two children or none."""
 
     _state: ClassVar = {**TreeModel._state, **TREE_STATE}
     _derived: ClassVar[tuple[str, ...]] = ("_view",)
 
     def _binary(self, tree: Any) -> Tree:
-        """Return the `Tree` of what `_grow` gives."""
+        """Return the `Tree` inside what `_grow` returns."""
         return tree
 
-    def _leaves(self, tree: Any, X: Matrix, predictor: Predictor) -> Ints:
+    def _find_leaves(self, tree: Any, X: Matrix, predictor: Predictor) -> Ints:
+        """Return each sample's leaf, given the predictor of the tree."""
         return predictor.leaves(X, self.n_jobs)[:, 0]
 
     def _unfold(self, tree: Any) -> Nodes:
-        return unfold(self._binary(tree), self._ends)
+        return unfold(self._binary(tree), self._class_ends)
 
-    def _columns(self, tree: Any) -> Ints:
-        return self._binary(tree).tests >> 1
+    def _split_features(self, tree: Any) -> Ints:
+        return split_feature(self._binary(tree).packed_splits)
 
-    def _test_bits(self, tree: Any, nodes: Nodes) -> Floats:
-        """A threshold is one of the gaps between rows. A subset takes a bit for each category."""
-        counts, columns = self._schema.n_categories, self._columns(tree).tolist()
-        bits = np.array([counts.get(j, 0) for j in columns])
-        return np.where(
-            bits > 0, np.minimum(bits, nodes.sizes) - 1, np.log2(np.maximum(1, nodes.sizes - 1))
-        )
+    def _split_bits(self, tree: Any, nodes: Nodes) -> Floats:
+        """A threshold is one of n_samples − 1. A subset takes a bit for each category but one."""
+        by_feature = self._schema.n_categories
+        n_categories = np.array([by_feature.get(j, 0) for j in self._split_features(tree).tolist()])
+        subset_bits = np.minimum(n_categories, nodes.n_samples) - 1
+        threshold_bits = np.log2(np.maximum(1, nodes.n_samples - 1))
+        return np.where(n_categories > 0, subset_bits, threshold_bits)
 
-    def _arrivals(self, tree: Any, X: Matrix, table: Floats) -> Floats:
+    def _sum_by_final_node(self, tree: Any, X: Matrix, amounts: Floats) -> Floats:
         binary = self._binary(tree)
-        stops = np.flatnonzero(binary.tests == LEAF)[self._leaves(tree, X, Predictor([binary]))]
-        return np.column_stack([np.bincount(stops, line, len(binary.tests)) for line in table.T])
+        leaves = self._find_leaves(tree, X, Predictor([binary]))
+        final_nodes = np.flatnonzero(binary.packed_splits == LEAF)[leaves]
+        n_nodes = len(binary.packed_splits)
+        return np.column_stack([np.bincount(final_nodes, column, n_nodes) for column in amounts.T])
 
-    def _collapse(self, tree: Any, nodes: Nodes, is_cut: Ints) -> Any:
-        return collapse(tree, nodes, is_cut)
+    def _collapse(self, tree: Any, nodes: Nodes, is_pruned: Ints) -> Any:
+        return collapse(tree, nodes, is_pruned)
 
-    def _keep(self, tree: Any) -> None:
-        self.__dict__.update(zip(TREE_STATE, tree, strict=True))
+    def _set_tree(self, tree: Any) -> None:
+        for field, attribute in ATTRIBUTES.items():
+            setattr(self, attribute, getattr(tree, field))
 
-    def _kept(self) -> Any:
-        return Tree._make(map(vars(self).__getitem__, TREE_STATE))
+    def _get_tree(self) -> Any:
+        return Tree(**{field: getattr(self, attribute) for field, attribute in ATTRIBUTES.items()})
 
-    def _n_tested(self) -> int:
-        """Return the number of columns that a split may test."""
+    def _n_split_features(self) -> int:
+        """Return the number of features that a split may test."""
         return self.n_features_in_
 
     def _verify(self) -> None:
-        tree, ends = self._binary(self._kept()), self._ends
-        n_splits, members = len(tree.tests) // 2, tree.members
-        self._require(is_whole(tree.tests) and tree.tests.max() >> 1 < self._n_tested(), "tests")
+        tree = self._binary(self._get_tree())
+        n_splits = len(tree.packed_splits) // 2
+        self._require(is_valid_preorder(tree.packed_splits), "splits")
+        self._require(split_feature(tree.packed_splits.max()) < self._n_split_features(), "splits")
         self._require(len(tree.thresholds) == n_splits == len(tree.sizes) - 1, "thresholds")
-        self._require(len(tree.inner_values) in (0, n_splits), "inner values")
-        self._require(tree.sizes.sum() == self._n_rows, "sizes")
-        self._require(not len(ends) or tree.values.shape[1] == ends[-1], "values")
-        if len(members):
-            self._require(((members >= 0) & (members >> 32 < n_splits)).all(), "members")
-            counts, columns = self._schema.n_categories, tree.tests[tree.tests != LEAF] >> 1
-            limits = [counts.get(j, 0) for j in columns[members >> 32].tolist()]
-            self._require((members & PLACE < limits).all(), "members")
-            self._require((np.diff(members) > 0).all(), "members")
+        self._require(len(tree.inner_values) in (0, n_splits), "internal values")
+        self._require(tree.sizes.sum() == self._n_rows, "leaf sizes")
+        self._require(
+            not len(self._class_ends) or tree.values.shape[1] == self._class_ends[-1], "values"
+        )
+        if len(tree.categories):
+            splits = category_split(tree.categories)
+            self._require(((splits >= 0) & (splits < n_splits)).all(), "categories")
+            by_feature = self._schema.n_categories
+            counts = [by_feature.get(j, 0) for j in _features_of_listed_categories(tree).tolist()]
+            self._require((category_code(tree.categories) < counts).all(), "categories")
+            self._require((np.diff(tree.categories) > 0).all(), "categories")
 
     def _derive(self) -> None:
-        self._view = TreeView(self._binary(self._kept()), self._ends, self._schema)
+        self._view = TreeView(self._binary(self._get_tree()), self._class_ends, self._schema)
 
     def _recoded(self, schema: Schema) -> Self:
-        """Return a copy with the same answers, for a schema that has more categories.
+        """Return a copy of a CART tree with the same predictions, for more categories.
 
         No split lists a new category, so it goes where it went while it was unseen.
         """
-        tests, members = vars(self)["_tests"], vars(self)["_members"]
-        columns, codes = tests[tests != LEAF][members >> 32] >> 1, members & PLACE
-        for j in np.unique(columns).tolist():
-            if len(known := self._schema.categories[j]) < len(schema.categories[j]):
+        tree = self._get_tree()
+        features = _features_of_listed_categories(tree)
+        codes = category_code(tree.categories)
+        for j in np.unique(features).tolist():
+            known = self._schema.categories[j]
+            if len(known) < len(schema.categories[j]):
                 new_codes = category_codes(known, schema.categories[j], schema.column(j))
-                codes[columns == j] = new_codes[codes[columns == j]]
-        other: Any = object.__new__(type(self))
-        vars(other).update(vars(self), _members=np.sort((members >> 32 << 32) + codes))
-        other._adopt(schema)
-        other._derive()
-        return other
+                codes[features == j] = new_codes[codes[features == j]]
+        recoded = type(self)()
+        recoded.__dict__.update(vars(self))
+        recoded._adopt(schema)
+        categories = np.sort(pack_category(category_split(tree.categories), codes))
+        recoded._set_tree(tree._replace(categories=categories))
+        recoded._derive()
+        return recoded
 
     def _leaves_of(self, X: Any) -> Ints:
-        X = self._conform(X)
-        return self._leaves(self._kept(), self._checked(X), self._view._predictor)
+        X = self._checked(self._conform(X))
+        return self._find_leaves(self._get_tree(), X, self._view._predictor)
 
     def _values(self, X: Any) -> Floats:
-        leaves, values = self._leaves_of(X), self._view._tree.values
+        leaves = self._leaves_of(X)
+        values = self._view._tree.values
         require_memory(len(leaves) * values[0].nbytes, "A probability for each row and class")
         return values[leaves]
 
     def apply(self, X: ArrayLike, check_input: bool = True) -> Ints:
-        """Return the number of each row's leaf among all the nodes."""
+        """Return the number of each sample's leaf among all the nodes."""
         leaves = self._leaves_of(X)
         return self._view._leaf_nodes(leaves)
 
     def decision_path(self, X: ArrayLike, check_input: bool = True) -> Matrix:
-        """Return a sparse indicator of the nodes that each row passes."""
-        ends = self.apply(X)
-        return for_users(self._view._paths(ends))
+        """Return a sparse indicator of the nodes that each sample passes through."""
+        leaf_nodes = self.apply(X)
+        return for_users(self._view._paths(leaf_nodes))

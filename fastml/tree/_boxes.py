@@ -1,13 +1,14 @@
-"""The words and colour of each node, for any drawing of a tree."""
+"""The text and colour of each node, for any drawing of a tree."""
 
 import colorsys
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml._base import params
-from fastml.tree._outline import Outline, Step
+from fastml.tree._outline import NumberFormat, Outline, Visit
 
 RULES = {
     "max_depth": params.integer(0) | params.NONE,
@@ -18,79 +19,110 @@ RULES = {
     **dict.fromkeys(("filled", "leaves_parallel", "impurity", "node_ids"), params.BOOLEAN),
     **dict.fromkeys(("proportion", "rotate", "rounded", "special_characters"), params.BOOLEAN),
 }
-LEFT_OUT = "#C0C0C0"
+TRUNCATED_COLOUR = "#C0C0C0"
 
 
 class Box(NamedTuple):
     """A node as it is drawn."""
 
-    step: Step
+    visit: Visit
     lines: list[str]
     colour: str
-    edge: str  # the words on the arrow to it
-    is_end: bool
+    edge_label: str  # on the arrow from its parent
+    is_terminal: bool  # a leaf, or a subtree that `max_depth` leaves out
 
 
 def _colours(outline: Outline) -> list[str]:
-    """Return a hue for each node's class, as strong as its lead. Else one by value or purity."""
-    values, hues = outline.nodes.values, np.zeros(len(outline.nodes.values))
+    """Return each node's colour: its class's hue, as strong as its lead over the second class.
+
+    For regression the strength follows the value, and for several outputs the purity.
+    """
+    values = outline.nodes.values
     if len(outline.classes) == 1:
-        *_, second, first = np.sort(np.column_stack([hues, values]), axis=1).T
-        hues, strengths = values.argmax(axis=1) / values.shape[1], (first - second) / (1 - second)
+        ascending = np.sort(np.column_stack([np.zeros(len(values)), values]), axis=1)
+        first, second = ascending[:, -1], ascending[:, -2]
+        hues = values.argmax(axis=1) / values.shape[1]
+        strengths = (first - second) / (1 - second)
     else:
         amounts = values[:, 0] if values.shape[1] == 1 else -outline.nodes.impurities
+        hues = np.zeros(len(values))
         strengths = (amounts - amounts.min()) / (np.ptp(amounts) or 1)
     full = np.array([colorsys.hsv_to_rgb((hue + 25 / 360) % 1, 0.75, 0.9) for hue in hues])
     mixed = (255 - strengths[:, None] * (255 - np.floor(255 * full))).round().astype(int)
     return ["#{:02x}{:02x}{:02x}".format(*rgb) for rgb in mixed]
 
 
+def _rounded(value: float, precision: int | None) -> str:
+    return repr(float(value) if precision is None else round(float(value), precision))
+
+
+def _edge_label(outline: Outline, visit: Visit, format_number: NumberFormat) -> str:
+    """Return a multiway branch's condition, or "True" and "False" below a binary root."""
+    if outline.is_multiway and visit.depth > 0:
+        name = outline.feature_names[visit.condition.feature]
+        return outline.describe(visit.condition, format_number).removeprefix(name).strip()
+    if visit.depth == 1:
+        return "True" if visit.node == 1 else "False"
+    return ""
+
+
+def _statistics(
+    outline: Outline, visit: Visit, options: Mapping[str, Any], format_number: NumberFormat
+) -> dict[str, str]:
+    """Return the text of a node's impurity, number of samples and value, by their names."""
+    nodes = outline.nodes
+    impurity = n_samples = weight = 0.0
+    if not visit.is_empty:
+        impurity = nodes.impurities[visit.node]
+        n_samples = nodes.n_samples[visit.node]
+        weight = nodes.weights[visit.node]
+
+    statistics = {}
+    if options["impurity"]:
+        statistics[outline.model._criterion] = format_number(impurity)
+    if options["proportion"]:
+        statistics["samples"] = f"{100 * n_samples / nodes.n_samples[0]:.1f}%"
+    else:
+        statistics["samples"] = format_number(n_samples).removesuffix(".0")
+    if outline.is_classifier and not options["proportion"]:
+        texts = [format_number(p * weight) for p in nodes.values[visit.node]]
+        if all(text.endswith(".0") for text in texts):
+            texts = [text.removesuffix(".0") for text in texts]
+    else:
+        texts = [format_number(value) for value in nodes.values[visit.node]]
+    is_list = outline.is_classifier or len(texts) > 1
+    statistics["value"] = f"[{', '.join(texts)}]" if is_list else texts[0]
+    return statistics
+
+
 def boxes_of(model: Any, options: Mapping[str, Any]) -> Iterator[Box]:
     """Yield the boxes in preorder, under the options of `export_graphviz` or `plot_tree`."""
-    names, precision = options["class_names"], options["precision"]
-    as_shares = options["proportion"]
-    is_flag = isinstance(names, bool | np.bool_)
-    outline = Outline(model, options["feature_names"], None if is_flag else names, "x[{}]")
-    nodes, colours = outline.nodes, _colours(outline)
-    deepest = np.inf if options["max_depth"] is None else options["max_depth"] + 1
+    class_names = options["class_names"]
+    shows_class = class_names is not None
+    if isinstance(class_names, bool | np.bool_):
+        shows_class, class_names = bool(class_names), None
+    outline = Outline(model, options["feature_names"], class_names, "x[{}]")
+    colours = _colours(outline)
+    truncated_depth = np.inf if options["max_depth"] is None else options["max_depth"] + 1
+    format_number = functools.partial(_rounded, precision=options["precision"])
 
-    def number(value: float) -> str:
-        return repr(float(value) if precision is None else round(float(value), precision))
-
-    for step in outline.walk(deepest):
-        node, edge, share = step.node, "", not step.is_empty
-        if outline.is_multiway and step.depth:
-            edge = outline.words(step.condition, number).removeprefix(
-                outline.names[step.condition.column]
-            )
-        elif step.depth == 1:
-            edge = str(node == 1)
-        if step.depth == deepest:
-            yield Box(step, ["(...)"], LEFT_OUT, edge.strip(), True)
+    for visit in outline.preorder(truncated_depth):
+        edge_label = _edge_label(outline, visit, format_number)
+        if visit.depth == truncated_depth:
+            yield Box(visit, ["(...)"], TRUNCATED_COLOUR, edge_label, is_terminal=True)
             continue
-        figures = {}
-        if options["impurity"]:
-            figures[model._criterion] = number(nodes.impurities[node] * share)
-        size, values = nodes.sizes[node] * share, nodes.values[node]
-        figures["samples"] = (
-            f"{100 * size / nodes.sizes[0]:.1f}%" if as_shares else number(size).removesuffix(".0")
-        )
-        if outline.is_classifier and not as_shares:
-            values = values * nodes.weights[node] * share
-        texts = [number(value) for value in values]
-        if outline.is_classifier and not as_shares and all(t.endswith(".0") for t in texts):
-            texts = [text[:-2] for text in texts]
-        figures["value"] = (
-            f"[{', '.join(texts)}]" if outline.is_classifier or texts[1:] else texts[0]
-        )
-        if outline.is_classifier and names is not None and (not is_flag or names):
-            figures["class"] = outline.label(node)
-        is_named = options["label"] == "all" or (options["label"] == "root" and not step.depth)
-        lines = [f"{'node ' * is_named}#{step.number}"] * bool(options["node_ids"])
-        if not step.is_leaf:
-            first = outline.branches(node)[0][0]
-            lines.append(
-                outline.names[first.column] if outline.is_multiway else outline.words(first, number)
-            )
-        lines += [f"{name} = " * is_named + text for name, text in figures.items()]
-        yield Box(step, lines, colours[node], edge.strip(), step.is_leaf)
+        is_labelled = options["label"] == "all" or (options["label"] == "root" and not visit.depth)
+        lines = []
+        if options["node_ids"]:
+            lines.append(f"node #{visit.number}" if is_labelled else f"#{visit.number}")
+        if not visit.is_leaf:
+            condition, _ = outline.branches(visit.node)[0]
+            if outline.is_multiway:
+                lines.append(outline.feature_names[condition.feature])
+            else:
+                lines.append(outline.describe(condition, format_number))
+        statistics = _statistics(outline, visit, options, format_number)
+        if outline.is_classifier and shows_class:
+            statistics["class"] = outline.label(visit.node)
+        lines += [f"{name} = {text}" if is_labelled else text for name, text in statistics.items()]
+        yield Box(visit, lines, colours[visit.node], edge_label, is_terminal=visit.is_leaf)

@@ -7,10 +7,15 @@ from sklearn.utils.metadata_routing import UNUSED
 
 from fastml._base import params
 from fastml._base.estimator import keep_params
-from fastml._shared.tree_limits import BINARY_RULES, columns_tried, constrained, current_criterion
-from fastml._shared.tree_outputs import Classifies, Regresses
+from fastml._shared.tree_limits import (
+    BINARY_RULES,
+    current_criterion,
+    resolve_max_features,
+    with_monotonic_cst,
+)
+from fastml._shared.tree_outputs import TreeClassifierMixin, TreeRegressorMixin
 from fastml.tree._binary import BinaryTreeModel
-from fastml.tree._pruning import BY_HELD_OUT_ROWS, PRUNING_RULES, Training
+from fastml.tree._pruning import PRUNING_RULES, VALIDATED_RULES, TreeProblem
 from fastml.tree._view import TreeView
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import Advance
@@ -20,7 +25,7 @@ from fastml_kernels.tree.structure import Tree
 
 
 class Cart(BinaryTreeModel):
-    """What the two kinds of CART share."""
+    """The base of the CART classifier and regressor."""
 
     __metadata_request__predict: ClassVar = {"check_input": UNUSED}
     _rules: ClassVar = {
@@ -30,24 +35,24 @@ class Cart(BinaryTreeModel):
     }
     _derived: ClassVar = (*BinaryTreeModel._derived, "max_features_")
 
-    max_features: Any
+    max_features: float | str | None
     monotonic_cst: Any
-    _labels: Any
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _grow(self, training: Training, weights: Floats, report: Advance) -> Tree:
-        encoded, targets, limits, seed = training
-        columns = constrained(encoded.columns, self.monotonic_cst, self._schema, targets)
-        grower, n_threads = Grower(encoded, targets, limits), thread_count(self.n_jobs)
-        return grower.grow(weights, seed, columns, n_threads, report).tree
+    def _grow(self, problem: TreeProblem, sample_weight: Floats, report: Advance) -> Tree:
+        encoded, targets = problem.encoded, problem.targets
+        features = with_monotonic_cst(encoded.features, self.monotonic_cst, self._schema, targets)
+        grower = Grower(encoded, targets, problem.limits)
+        n_threads = thread_count(self.n_jobs)
+        return grower.grow(sample_weight, problem.seed, features, n_threads, report).tree
 
     def _derive(self) -> None:
         super()._derive()
-        self.max_features_ = columns_tried(self.max_features, self.n_features_in_)
+        self.max_features_ = resolve_max_features(self.max_features, self.n_features_in_)
 
     @property
     def tree_(self) -> TreeView:
@@ -55,60 +60,61 @@ class Cart(BinaryTreeModel):
         return self._view
 
     def predict(self, X: ArrayLike, check_input: bool = True) -> Any:
-        """Return the output or class of each row's leaf. Equal classes go to the first."""
+        """Return the output or class of each sample's leaf. Ties go to the first class."""
         return self._labels(self._values(X))
 
 
-class DecisionTreeClassifier(Classifies, Cart):
+class DecisionTreeClassifier(TreeClassifierMixin, Cart):
     """A CART classifier, with exact splits on numbers, categories and missing values.
 
-    A threshold is halfway between two values as they were given. Gains that are equal but for
-    rounding go to the first column, and then to the lowest threshold. Below the first six levels
-    they go first to the cut that divides the weight most evenly.
+    A threshold is halfway between two values as they were given. Among splits whose gains are equal
+    but for rounding, the first feature wins, and then the lowest threshold. Below the first six
+    levels, the split that divides the weight most evenly comes before those.
 
     Parameters
     ----------
     criterion : {"gini", "entropy", "log_loss", "error"}, default="gini"
-        The impurity. "log_loss" is "entropy", in bits. "error" is the share of the weight that is
-        not of the leaf's class, as in the textbook's stumps.
+        The impurity. "log_loss" is "entropy", in bits. "error" is the weighted misclassification
+        rate, as in the textbook's stumps.
     splitter : {"best", "random"}, default="best"
-        Try every cut of a column, or one at random.
+        Try every threshold of a feature, or one at random.
     max_depth, max_leaf_nodes : int, default=None
-        The most splits above a leaf, and the most leaves. With the second, best splits go first.
+        The maximum depth and number of leaves. With the second, the tree grows best first.
     min_samples_split, min_samples_leaf : int or float, default=2 and 1
-        The fewest rows in a node that is split, and in a leaf. A float is a share of all the rows.
+        The minimum number of samples in a node that is split, and in a leaf. A float is a fraction
+        of all the samples.
     min_weight_fraction_leaf : float, default=0.0
-        The least share of the weight in a leaf.
+        The minimum fraction of the total sample weight in a leaf.
     max_features : int, float, {"sqrt", "log2"} or None, default=None
-        How many columns are drawn at each node. Ties then go to the first that was drawn.
+        The number of features that are drawn at each node. Ties then go to the first drawn.
     random_state : int, RandomState or None, default=None
-        Draws columns, random cuts, and the rows that `pruning` holds out.
+        Draws features, random thresholds, and the samples that `pruning` holds out.
     min_impurity_decrease : float, default=0.0
-        The least fall in impurity of a split, times its node's share of the weight.
+        The minimum impurity decrease of a split, times its node's fraction of the total weight.
     class_weight : dict, list of dicts or "balanced", default=None
-        Multiplies the rows' weights. A list has a dict for each output.
+        Multiplies the sample weights. A list has a dict for each output.
     ccp_alpha : float, default=0.0
-        Prune to the subtree of least ``impurity + ccp_alpha * leaves``.
+        Cost-complexity pruning keeps the subtree of least ``impurity + ccp_alpha * n_leaves``.
     monotonic_cst : array-like or dict, default=None
-        1, −1 or 0 for each column, or by name: the second class's probability may only rise with
-        it, only fall, or do either.
+        1, −1 or 0 for each feature, or by name: the second class's probability may only increase
+        with it, only decrease, or do either.
     categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
-        The columns that are split into subsets: by number, name or flags. "from_dtype" takes
+        The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
         those of a category dtype or of text. An unseen category goes where missing values do.
     pruning : str, default=None
         "pre" keeps a split, and "reduced_error" removes one, only if that strictly lowers the
-        error on held-out rows. "cost_complexity" chooses `ccp_alpha_` by such rows or by `cv`.
-        "entropy" minimises ``weight * entropy + leaf_cost * leaves``, "mdl" the description
-        length, and "chi2" stops at splits that are not significant. These three count weights
-        as rows.
+        error on a validation set. "cost_complexity" chooses `ccp_alpha_` by such a set or by `cv`.
+        "entropy" minimises ``weight * entropy + leaf_cost * n_leaves``, "mdl" the description
+        length, and "chi2" stops at splits that are not significant. These three treat weights as
+        counts of samples.
     validation_fraction : float, default=0.25
-        The share of each class that "pre" and "reduced_error" hold out, if `fit` gets no `X_val`.
+        The fraction of each class that "pre" and "reduced_error" hold out if there is no `X_val`.
     cv : int, splitter or iterable, default=5
-        The folds of "cost_complexity", if `fit` gets no `X_val`. A number deals shuffled rows.
+        The folds of "cost_complexity" if there is no `X_val`. An int gives shuffled folds.
     leaf_cost : float, default=4.0
-        The bits that a leaf costs under "entropy".
+        The cost of a leaf under "entropy", in bits.
     significance : float, default=0.05
-        The greatest p-value of a split under "chi2".
+        The maximum p-value of a split under "chi2".
     n_jobs : int, default=None
         The number of threads. None is all.
     verbose : int, default=0
@@ -119,15 +125,15 @@ class DecisionTreeClassifier(Classifies, Cart):
     tree_ : TreeView
         scikit-learn's arrays of the nodes, and ``left_categories(node)``.
     classes_, n_classes_ : ndarray and int, or one of each for each output
-        The labels, sorted, and how many they are.
+        The sorted labels, and their number.
     feature_importances_ : ndarray of shape (n_features,)
-        Each column's share of the fall in impurity.
+        Each feature's fraction of the total impurity decrease.
     ccp_alpha_ : float
         The α that the tree was pruned at.
     max_features_, n_outputs_, n_features_in_ : int
-        The columns tried at a node, the outputs and the columns.
+        The numbers of features searched at a node, of outputs, and of features in X.
     feature_names_in_ : ndarray of shape (n_features,)
-        The columns' names, if X had any.
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -139,8 +145,8 @@ class DecisionTreeClassifier(Classifies, Cart):
     """
 
     __metadata_request__predict_proba: ClassVar = {"check_input": UNUSED}
-    _rules: ClassVar = {**Cart._rules, **Classifies._output_rules}
-    _state: ClassVar = {**Classifies._output_state, **Cart._state}
+    _rules: ClassVar = {**Cart._rules, **TreeClassifierMixin._output_rules}
+    _state: ClassVar = {**TreeClassifierMixin._output_state, **Cart._state}
 
     def __init__(
         self,
@@ -172,11 +178,11 @@ class DecisionTreeClassifier(Classifies, Cart):
     predict = Cart.predict
 
     def predict_proba(self, X: ArrayLike, check_input: bool = True) -> Any:
-        """Return the classes' shares of each row's leaf. For several outputs, a list of them."""
+        """Return the class probabilities of each sample's leaf: for several outputs, a list."""
         return super().predict_proba(X)
 
 
-class DecisionTreeRegressor(Regresses, Cart):
+class DecisionTreeRegressor(TreeRegressorMixin, Cart):
     """A CART regressor, with exact splits on numbers, categories and missing values.
 
     Parameters
@@ -188,7 +194,7 @@ class DecisionTreeRegressor(Regresses, Cart):
     max_features, random_state, max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
         As in `DecisionTreeClassifier`.
     pruning : {"pre", "reduced_error", "cost_complexity"}, default=None
-        As in `DecisionTreeClassifier`, by the squared error on the held-out rows.
+        As in `DecisionTreeClassifier`, by the squared error on the validation set.
     categorical_features, validation_fraction, cv, n_jobs, verbose
         As in `DecisionTreeClassifier`.
 
@@ -209,10 +215,10 @@ class DecisionTreeRegressor(Regresses, Cart):
 
     _rules: ClassVar = {
         **Cart._rules,
-        **Regresses._output_rules,
-        "pruning": params.one_of(*BY_HELD_OUT_ROWS) | params.NONE,
+        **TreeRegressorMixin._output_rules,
+        "pruning": params.one_of(*VALIDATED_RULES) | params.NONE,
     }
-    _state: ClassVar = {**Regresses._output_state, **Cart._state}
+    _state: ClassVar = {**TreeRegressorMixin._output_state, **Cart._state}
 
     def __init__(
         self,

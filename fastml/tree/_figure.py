@@ -6,17 +6,34 @@ from typing import Any
 from fastml._base import params
 from fastml.tree._boxes import RULES, Box, boxes_of
 
+# The approximate width of a character and height of a line, as multiples of the font size.
+CHARACTER_WIDTH = 0.62
+LINE_HEIGHT = 1.25
+MAX_FONT_SIZE = 20
+POINTS_PER_INCH = 72
 
-def _across(boxes: list[Box]) -> dict[int, float]:
-    """Return each box's place from 0 to 1: the ends evenly, and a parent amid its children."""
-    ends = [box.step.number for box in boxes if box.is_end]
-    places = {number: (i + 0.5) / len(ends) for i, number in enumerate(ends)}
-    below: dict[int, list[float]] = defaultdict(list)
-    for step, *_ in reversed(boxes):
-        if children := below[step.number]:
-            places[step.number] = (children[0] + children[-1]) / 2
-        below[step.parent].append(places[step.number])
-    return places
+
+def _x_positions(boxes: list[Box]) -> dict[int, float]:
+    """Return each box's x in [0, 1]: evenly spaced if terminal, or else amid its children."""
+    terminals = [box.visit.number for box in boxes if box.is_terminal]
+    positions = {number: (i + 0.5) / len(terminals) for i, number in enumerate(terminals)}
+    child_positions: dict[int, list[float]] = defaultdict(list)
+    for box in reversed(boxes):
+        number = box.visit.number
+        if children := child_positions[number]:
+            positions[number] = (children[0] + children[-1]) / 2
+        child_positions[box.visit.parent].append(positions[number])
+    return positions
+
+
+def _fitting_font_size(boxes: list[Box], n_levels: int, ax: Any) -> float:
+    """Return the size at which the boxes fit in the axes side by side."""
+    width, height = ax.get_window_extent().size * POINTS_PER_INCH / ax.figure.dpi
+    longest_line = max(len(line) for box in boxes for line in box.lines)
+    n_characters = longest_line * sum(box.is_terminal for box in boxes)
+    n_lines = (max(len(box.lines) for box in boxes) + 2) * n_levels
+    size = min(width / n_characters / CHARACTER_WIDTH, height / n_lines / LINE_HEIGHT)
+    return max(1, min(size, MAX_FONT_SIZE))
 
 
 def plot_tree(
@@ -56,7 +73,8 @@ def plot_tree(
     >>> plot_tree(model, ax=Figure().subplots())[0].get_text().splitlines()[0]
     'x[0] <= 1.5'
     """
-    params.check_params("plot_tree", RULES, options := dict(locals()))
+    options = dict(locals())
+    params.check_params("plot_tree", RULES, options)
     boxes = list(boxes_of(decision_tree, options))
     if ax is None:
         from matplotlib import pyplot
@@ -64,26 +82,24 @@ def plot_tree(
         ax = pyplot.gca()
     ax.clear()
     ax.set_axis_off()
-    across, n_levels = _across(boxes), 1 + max(box.step.depth for box in boxes)
-    width, height = ax.get_window_extent().size * 72 / ax.figure.dpi
-    n_letters = max(len(line) for box in boxes for line in box.lines) * sum(b.is_end for b in boxes)
-    n_lines = (max(len(box.lines) for box in boxes) + 2) * n_levels
-    # A letter is about 0.62 of the font's size wide, and a line 1.25 high.
-    size = fontsize or max(1, min(width / n_letters / 0.62, height / n_lines / 1.25, 20))
+    x_positions = _x_positions(boxes)
+    n_levels = 1 + max(box.visit.depth for box in boxes)
+    size = fontsize or _fitting_font_size(boxes, n_levels, ax)
     style = {"ha": "center", "va": "center", "fontsize": size, "parse_math": False, "usetex": False}
-    drawn = []
-    for step, lines, colour, edge, _ in boxes:
-        x, y = across[step.number], 1 - (step.depth + 0.5) / n_levels
-        if step.depth:
-            ax.plot(
-                [across[step.parent], x], [y + 1 / n_levels, y], color="black", lw=0.8, zorder=1
-            )
-        frame = {"fc": colour if filled else "white", "boxstyle": "round" if rounded else "square"}
-        drawn.append(ax.annotate("\n".join(lines), (x, y), bbox=frame, **style))
-        if edge:
-            middle = (across[step.parent] + x) / 2, y + 0.5 / n_levels
-            drawn.append(
-                ax.annotate(edge, middle, bbox={"fc": "white", "ec": "none", "pad": 1}, **style)
-            )
+    box_style = "round" if rounded else "square"
+    annotations = []
+    for box in boxes:
+        x = x_positions[box.visit.number]
+        y = 1 - (box.visit.depth + 0.5) / n_levels
+        frame = {"fc": box.colour if filled else "white", "boxstyle": box_style}
+        annotations.append(ax.annotate("\n".join(box.lines), (x, y), bbox=frame, **style))
+        if box.visit.depth == 0:
+            continue
+        parent_x = x_positions[box.visit.parent]
+        ax.plot([parent_x, x], [y + 1 / n_levels, y], color="black", lw=0.8, zorder=1)
+        if box.edge_label:
+            middle = (parent_x + x) / 2, y + 0.5 / n_levels
+            background = {"fc": "white", "ec": "none", "pad": 1}
+            annotations.append(ax.annotate(box.edge_label, middle, bbox=background, **style))
     ax.set(xlim=(0, 1), ylim=(0, 1))
-    return drawn
+    return annotations

@@ -9,13 +9,36 @@ from typing import Any
 import numpy as np
 
 from fastml._base import params
-from fastml.tree._boxes import LEFT_OUT, RULES, boxes_of
+from fastml.tree._boxes import RULES, TRUNCATED_COLOUR, Box, boxes_of
 
 
 def _quoted(*lines: str) -> str:
     """Return a Graphviz string, in which backslashes, quotes and entities would all be read."""
     escaped = (s.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for s in lines)
     return '"' + "\\n".join(escaped) + '"'
+
+
+def _node_statement(box: Box, filled: bool, as_html: bool) -> str:
+    if as_html:
+        escaped = (html.escape(line).replace(" &lt;= ", " &le; ") for line in box.lines)
+        label = f"<{'<br/>'.join(escaped)}>"
+    else:
+        label = _quoted(*box.lines)
+    fill = f', fillcolor="{box.colour}"' if filled else ""
+    return f"{box.visit.number} [label={label}{fill}] ;"
+
+
+def _edge_statement(box: Box, rotate: bool) -> str:
+    """Return the arrow to a box from its parent."""
+    label = box.edge_label
+    attributes = ""
+    if label in ("True", "False"):
+        if box.colour != TRUNCATED_COLOUR:
+            angle = 45 if (label == "True") != rotate else -45
+            attributes = f' [labeldistance=2.5, labelangle={angle}, headlabel="{label}"]'
+    elif label:
+        attributes = f" [label={_quoted(label)}]"
+    return f"{box.visit.parent} -> {box.visit.number}{attributes} ;"
 
 
 def export_graphviz(
@@ -50,13 +73,13 @@ def export_graphviz(
     class_names : array-like or bool, default=None
         Show each node's class: by these names or, if True, by its label.
     label : {"all", "root", "none"}, default="all"
-        The nodes whose figures are named.
+        The nodes whose statistics are named.
     filled, rounded : bool, default=False
         Colour the boxes by class or value, and round their corners.
     leaves_parallel, rotate : bool, default=False
         Put all the leaves on one level, and grow from left to right.
     impurity, node_ids, proportion : bool, default=True, False and False
-        Show impurities, nodes' numbers, and shares in place of counts.
+        Show impurities, node numbers, and proportions in place of counts.
     special_characters : bool, default=False
         Write labels as HTML, with ≤ for <=.
     precision : int or None, default=3
@@ -71,32 +94,26 @@ def export_graphviz(
     >>> export_graphviz(model).splitlines()[0]
     'digraph Tree {'
     """
-    params.check_params("export_graphviz", RULES, options := dict(locals()))
-    styles, font = ", ".join(["filled"] * filled + ["rounded"] * rounded), _quoted(fontname)
-    style = f'style="{styles}", color="black", ' * bool(styles)
-    out = ["digraph Tree {", f"node [shape=box, {style}fontname={font}] ;"]
-    out += ["graph [ranksep=equally, splines=polyline] ;"] * leaves_parallel
-    out += [f"edge [fontname={font}] ;", *["rankdir=LR ;"] * rotate]
-    levels = defaultdict(list)
-    for step, lines, colour, edge, is_end in boxes_of(decision_tree, options):
-        text = _quoted(*lines)
-        if special_characters:
-            escaped = (html.escape(line).replace(" &lt;= ", " &le; ") for line in lines)
-            text = f"<{'<br/>'.join(escaped)}>"
-        fill = f', fillcolor="{colour}"' * filled
-        out.append(f"{step.number} [label={text}{fill}] ;")
-        if edge in ("True", "False"):
-            angle = 45 if (edge == "True") != rotate else -45
-            edge = f' [labeldistance=2.5, labelangle={angle}, headlabel="{edge}"]' * (
-                colour != LEFT_OUT
-            )
-        elif edge:
-            edge = f" [label={_quoted(edge)}]"
-        out += [f"{step.parent} -> {step.number}{edge} ;"] * bool(step.depth)
-        levels[np.inf if is_end else step.depth].append(str(step.number))
+    options = dict(locals())
+    params.check_params("export_graphviz", RULES, options)
+    font = _quoted(fontname)
+    styles = ", ".join(name for name in ("filled", "rounded") if options[name])
+    style = f'style="{styles}", color="black", ' if styles else ""
+    statements = ["digraph Tree {", f"node [shape=box, {style}fontname={font}] ;"]
     if leaves_parallel:
-        out += [f"{{rank=same ; {'; '.join(levels[depth])}}} ;" for depth in sorted(levels)]
-    source = "\n".join([*out, "}"])
+        statements.append("graph [ranksep=equally, splines=polyline] ;")
+    statements.append(f"edge [fontname={font}] ;")
+    if rotate:
+        statements.append("rankdir=LR ;")
+    levels = defaultdict(list)
+    for box in boxes_of(decision_tree, options):
+        statements.append(_node_statement(box, filled, special_characters))
+        if box.visit.depth > 0:
+            statements.append(_edge_statement(box, rotate))
+        levels[np.inf if box.is_terminal else box.visit.depth].append(str(box.visit.number))
+    if leaves_parallel:
+        statements += [f"{{rank=same ; {'; '.join(levels[depth])}}} ;" for depth in sorted(levels)]
+    source = "\n".join([*statements, "}"])
     if isinstance(out_file, str | os.PathLike):
         Path(out_file).write_text(source, "utf-8")
     elif out_file is not None:

@@ -1,6 +1,7 @@
-"""The measures that choose a split, one column at a time. Entropies are in bits."""
+"""The measures that choose a split, one feature at a time. Entropies are in bits."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,30 +15,41 @@ from fastml_kernels.data.thresholds import midpoints
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
 
-
-def _entropies(counts: Floats) -> Floats:
-    """Return weight × entropy of the last axis."""
-    totals = counts.sum(axis=-1, keepdims=True)
-    shares = counts / np.where(totals > 0, totals, 1)
-    return (totals * special.entr(shares)).sum(axis=-1) / np.log(2)
+# Impurities that differ by less are equal, and the lowest threshold then wins.
+IMPURITY_TOLERANCE = 1e-13
 
 
-def _ginis(counts: Floats) -> Floats:
-    totals = counts.sum(axis=-1, keepdims=True)
-    return (counts * (1 - counts / np.where(totals > 0, totals, 1))).sum(axis=-1)
+class _Contingency(NamedTuple):
+    """How a feature's known values, or the branches of its split, divide the classes."""
+
+    values: Floats  # the distinct values, in ascending order
+    table: Floats  # (n_values or n_branches, n_classes): fractions of the known weight
+    known_fraction: float  # of the total weight
 
 
-def _column(x: Any, threshold: Any) -> tuple[Floats, bool]:
-    """Return a column as codes or numbers, and whether it is to be cut in two."""
+def _weighted_entropy(class_weights: Floats) -> Floats:
+    """Return weight × entropy along the last axis."""
+    totals = class_weights.sum(axis=-1, keepdims=True)
+    probabilities = class_weights / np.where(totals > 0, totals, 1)
+    return (totals * special.entr(probabilities)).sum(axis=-1) / np.log(2)
+
+
+def _weighted_gini(class_weights: Floats) -> Floats:
+    """Return weight × Gini impurity along the last axis."""
+    totals = class_weights.sum(axis=-1, keepdims=True)
+    return (class_weights * (1 - class_weights / np.where(totals > 0, totals, 1))).sum(axis=-1)
+
+
+def _check_feature(x: Any, threshold: Any) -> tuple[Floats, bool]:
+    """Return a feature as codes or numbers, and whether it is split at a threshold."""
     if hasattr(x, "to_frame"):
         x = x.to_frame()
     elif hasattr(x, "codes"):  # pandas' Categorical
         x = np.array([None if code < 0 else f"c{code}" for code in x.codes], object)[:, None]
-    elif (
-        not hasattr(x, "columns")
-        and (x := np.asarray(x, None if isinstance(x, np.ndarray) else object)).ndim == 1
-    ):
-        x = x[:, None]
+    elif not hasattr(x, "columns"):
+        x = np.asarray(x, None if isinstance(x, np.ndarray) else object)
+        if x.ndim == 1:
+            x = x[:, None]
     matrix, schema = learn(x, True, "x")
     if schema.n_columns != 1:
         raise ValueError(f"x must be one column, but it has {schema.n_columns}.")
@@ -47,47 +59,63 @@ def _column(x: Any, threshold: Any) -> tuple[Floats, bool]:
     return values, threshold is not None or bool((values % 1 > 0).any())
 
 
-def _table(values: Floats, y: Any, sample_weight: Any) -> tuple[Floats, Floats, float]:
-    """Return the distinct values, their shares of the weight by class, and the known share."""
+def _contingency(values: Floats, y: Any, sample_weight: Any) -> _Contingency:
+    """Return the table of a feature's distinct values by class."""
     classes, codes = encode_labels(y, len(values), "A measure")
-    weights = check_sample_weight(sample_weight, len(values))
-    weights = np.ones(len(values)) if weights is None else weights
-    is_known = ~np.isnan(values) & (weights > 0)
-    distinct, places = np.unique(values[is_known], return_inverse=True)
+    sample_weight = check_sample_weight(sample_weight, len(values))
+    if sample_weight is None:
+        sample_weight = np.ones(len(values))
+    is_known = ~np.isnan(values) & (sample_weight > 0)
+    distinct, indices = np.unique(values[is_known], return_inverse=True)
     require_memory(32 * len(distinct) * len(classes), "The table of values by class")
     table = np.zeros((len(distinct), len(classes)))
-    np.add.at(table, (places, codes[is_known]), weights[is_known])
-    return distinct, table / (table.sum() or 1), table.sum() / weights.sum()
+    np.add.at(table, (indices, codes[is_known]), sample_weight[is_known])
+    return _Contingency(
+        values=distinct,
+        table=table / (table.sum() or 1),
+        known_fraction=table.sum() / sample_weight.sum(),
+    )
 
 
-def _halves(table: Floats) -> Floats:
-    return np.stack([table.cumsum(axis=0)[:-1], table[::-1].cumsum(axis=0)[::-1][1:]], axis=1)
+def _binary_splits(table: Floats) -> Floats:
+    """Return the two branches of each threshold, as (n_values − 1, 2, n_classes)."""
+    left = table.cumsum(axis=0)[:-1]
+    right = table[::-1].cumsum(axis=0)[::-1][1:]
+    return np.stack([left, right], axis=1)
 
 
-def _branches(
-    x: Any, y: Any, threshold: Any, sample_weight: Any, cost: Any = _entropies
-) -> tuple[Floats, float]:
-    """Return the branches' shares of the known weight by class, and the known share of all."""
+def _split(
+    x: Any,
+    y: Any,
+    threshold: Any,
+    sample_weight: Any,
+    weighted_impurity: Callable[[Floats], Floats] = _weighted_entropy,
+) -> _Contingency:
+    """Return the table of a split's branches by class. A numeric x takes its best threshold."""
     x, y, sample_weight = compute_together(x=x, y=y, sample_weight=sample_weight)
-    values, is_numeric = _column(x, threshold)
+    values, is_numeric = _check_feature(x, threshold)
     if threshold is not None:
         if not np.isfinite(threshold):
             raise ValueError(f"threshold must be a finite number, not {threshold!r}.")
         values = np.where(np.isnan(values), np.nan, values > threshold)
-    _, table, known = _table(values, y, sample_weight)
-    if is_numeric and len(table) > 2:
-        costs = cost(halves := _halves(table)).sum(axis=1)
-        table = halves[np.argmax(costs <= costs.min() + 1e-13)]
-    return table, known
+    contingency = _contingency(values, y, sample_weight)
+    if not is_numeric or len(contingency.table) <= 2:
+        return contingency
+    splits = _binary_splits(contingency.table)
+    impurities = weighted_impurity(splits).sum(axis=1)
+    best = np.argmax(impurities <= impurities.min() + IMPURITY_TOLERANCE)
+    return contingency._replace(table=splits[best])
 
 
-def _classes(y: Any, sample_weight: Any) -> Floats:
+def _class_fractions(y: Any, sample_weight: Any) -> Floats:
+    """Return each class's fraction of the weight, as (1, n_classes)."""
     y, sample_weight = compute_together(y=y, sample_weight=sample_weight)
-    return _table(np.zeros(len(y)), y, sample_weight)[1]
+    return _contingency(np.zeros(len(y)), y, sample_weight).table
 
 
-def _gain(table: Floats, known: float) -> float:
-    return float(known * max(0, _entropies(table.sum(axis=0)) - _entropies(table).sum()))
+def _information_gain(split: _Contingency) -> float:
+    decrease = _weighted_entropy(split.table.sum(axis=0)) - _weighted_entropy(split.table).sum()
+    return float(split.known_fraction * max(0, decrease))
 
 
 def entropy(y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
@@ -98,7 +126,7 @@ def entropy(y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
     y : array-like of shape (n_samples,)
         The labels.
     sample_weight : array-like of shape (n_samples,), default=None
-        The rows' weights.
+        The weight of each sample.
 
     Examples
     --------
@@ -106,7 +134,7 @@ def entropy(y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
     >>> entropy(["a", "a", "b", "c"])
     1.5
     """
-    return float(_entropies(_classes(y, sample_weight))[0])
+    return float(_weighted_entropy(_class_fractions(y, sample_weight))[0])
 
 
 def gini(y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
@@ -123,23 +151,23 @@ def gini(y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
     >>> gini(["a", "a", "b", "c"])
     0.625
     """
-    return float(_ginis(_classes(y, sample_weight))[0])
+    return float(_weighted_gini(_class_fractions(y, sample_weight))[0])
 
 
 def information_gain(
     x: ArrayLike, y: ArrayLike, *, threshold: float | None = None, sample_weight: Any = None
 ) -> float:
-    """Return the fall in entropy from splitting on x, times the share of rows where x is known.
+    """Return the entropy decrease of a split on x, times the fraction of x that is known.
 
     Parameters
     ----------
     x : array-like of shape (n_samples,)
-        One column. Text, categories and whole numbers get a branch for each value. Other numbers
-        are cut in two at their best threshold. Missing values are left out.
+        One feature. Text, categories and whole numbers get a branch for each value. Other numbers
+        are split in two at their best threshold. Missing values are left out.
     y, sample_weight
         As in `entropy`.
     threshold : float, default=None
-        Cut a numeric column here.
+        Split a numeric feature at this value.
 
     Examples
     --------
@@ -147,7 +175,7 @@ def information_gain(
     >>> information_gain(["sun", "rain", None, None], ["go", "stay", "go", "go"])
     0.5
     """
-    return _gain(*_branches(x, y, threshold, sample_weight))
+    return _information_gain(_split(x, y, threshold, sample_weight))
 
 
 def conditional_entropy(
@@ -166,13 +194,13 @@ def conditional_entropy(
     >>> conditional_entropy([1, 1, 2, 2], ["go", "stay", "go", "go"])
     0.5
     """
-    return float(_entropies(_branches(x, y, threshold, sample_weight)[0]).sum())
+    return float(_weighted_entropy(_split(x, y, threshold, sample_weight).table).sum())
 
 
 def threshold_gains(
     x: ArrayLike, y: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> tuple[Floats, Floats]:
-    """Return the midpoints between a numeric column's values, and the information gain of each.
+    """Return the midpoints between a numeric feature's values, and the information gain of each.
 
     Parameters
     ----------
@@ -187,9 +215,11 @@ def threshold_gains(
     ([1.5, 2.5, 4.0], [0.311, 1.0, 0.311])
     """
     x, y, sample_weight = compute_together(x=x, y=y, sample_weight=sample_weight)
-    distinct, table, known = _table(_column(x, 0)[0], y, sample_weight)
-    gains = _entropies(table.sum(axis=0)) - _entropies(_halves(table)).sum(axis=1)
-    return midpoints(distinct[:-1], distinct[1:]), known * np.maximum(0, gains)
+    values, _ = _check_feature(x, threshold=0)
+    distinct, table, known_fraction = _contingency(values, y, sample_weight)
+    after_split = _weighted_entropy(_binary_splits(table)).sum(axis=1)
+    gains = np.maximum(0, _weighted_entropy(table.sum(axis=0)) - after_split)
+    return midpoints(distinct[:-1], distinct[1:]), known_fraction * gains
 
 
 def intrinsic_value(
@@ -210,10 +240,11 @@ def intrinsic_value(
     2.0
     """
     x, sample_weight = compute_together(x=x, sample_weight=sample_weight)
-    values, is_numeric = _column(x, threshold)
+    values, is_numeric = _check_feature(x, threshold)
     if is_numeric and threshold is None:
-        raise ValueError("x holds numbers that are not whole. Pass the threshold that cuts them.")
-    return float(_entropies(_branches(x, np.zeros(len(values)), threshold, sample_weight)[0].T)[0])
+        raise ValueError("x holds numbers that are not whole. Pass the threshold to split at.")
+    split = _split(x, np.zeros(len(values)), threshold, sample_weight)
+    return float(_weighted_entropy(split.table[:, 0]))
 
 
 def gain_ratio(
@@ -232,8 +263,8 @@ def gain_ratio(
     >>> gain_ratio(["sun", "rain", "snow", "fog"], ["go", "stay", "go", "stay"])
     0.5
     """
-    table, known = _branches(x, y, threshold, sample_weight)
-    return _gain(table, known) / (float(_entropies(table.sum(axis=1))) or 1)
+    split = _split(x, y, threshold, sample_weight)
+    return _information_gain(split) / (float(_weighted_entropy(split.table.sum(axis=1))) or 1)
 
 
 def gini_index(
@@ -254,4 +285,4 @@ def gini_index(
     >>> gini_index([True, True, False, False], ["go", "stay", "go", "go"])
     0.25
     """
-    return float(_ginis(_branches(x, y, threshold, sample_weight, _ginis)[0]).sum())
+    return float(_weighted_gini(_split(x, y, threshold, sample_weight, _weighted_gini).table).sum())

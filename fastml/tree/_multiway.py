@@ -8,19 +8,32 @@ from fastml._base import params
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array
 from fastml._shared.tree_limits import SIZE_RULES
-from fastml._shared.tree_outputs import Classifies
+from fastml._shared.tree_outputs import TreeClassifierMixin
 from fastml.tree._model import TreeModel
-from fastml.tree._pruning import PRUNING_RULES, Training
+from fastml.tree._pruning import PRUNING_RULES, TreeProblem
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.tree import multiway, multiway_predictor
-from fastml_kernels.tree.multiway import MOST_BRANCHES, Branching, Choice
+from fastml_kernels.tree.multiway import (
+    MAX_BRANCHES,
+    MultiwayTree,
+    branch_counts,
+    collapse_multiway,
+)
+from fastml_kernels.tree.multiway_grower import grow_multiway
+from fastml_kernels.tree.multiway_predictor import (
+    link_multiway,
+    predict_multiway,
+    sum_by_final_node,
+)
+from fastml_kernels.tree.multiway_splitter import SelectionRule
 from fastml_kernels.tree.structure import LEAF, Nodes
 
 NODES = ("nodes",)
 TREE_STATE = {
     "_parents": Array("i", NODES),
-    **{name: Array("f", NODES) for name in ("_sizes", "_weights", "_impurities")},
+    "_sizes": Array("f", NODES),
+    "_weights": Array("f", NODES),
+    "_impurities": Array("f", NODES),
     "_shares_of_classes": Array("f", ("nodes", "classes")),
     "_branches": Array("i", NODES),
     "_tested": Array("i", NODES),
@@ -28,19 +41,20 @@ TREE_STATE = {
 }
 
 
-class Multiway(Classifies, TreeModel):
+class MultiwayTreeModel(TreeClassifierMixin, TreeModel):
     """A tree with one branch for each category."""
 
     _rules: ClassVar = {
         **SIZE_RULES,
         **PRUNING_RULES,
-        "class_weight": Classifies._output_rules["class_weight"],
+        "class_weight": TreeClassifierMixin._output_rules["class_weight"],
         "min_gain": params.real(0),
         "average_gain_filter": params.BOOLEAN,
     }
-    _state: ClassVar = {**Classifies._output_state, **TreeModel._state, **TREE_STATE}
-    _derived: ClassVar = ("_paths",)
-    _takes_outputs = _takes_column = False
+    _state: ClassVar = {**TreeClassifierMixin._output_state, **TreeModel._state, **TREE_STATE}
+    _derived: ClassVar = ("_linked_tree",)
+    _allows_multioutput = False
+    _allows_column_y = False
 
     min_gain: float
 
@@ -48,87 +62,107 @@ class Multiway(Classifies, TreeModel):
     def _criterion(self) -> str:
         return "entropy"
 
-    def _choice(self) -> Choice:
-        return Choice(float(self.min_gain))
+    def _selection_rule(self) -> SelectionRule:
+        return SelectionRule(min_gain=float(self.min_gain))
 
     def _learn_columns(self, X: Any, categorical: Any = False) -> Matrix:
         X = super()._learn_columns(X, categorical)
         for j, count in self._schema.n_categories.items():
-            if count > MOST_BRANCHES:
+            if count > MAX_BRANCHES:
                 raise ValueError(
                     f"In X, {self._schema.column(j)} has {count:,} categories, and a node may have "
-                    f"at most {MOST_BRANCHES:,} branches. Drop it, or use DecisionTreeClassifier."
+                    f"at most {MAX_BRANCHES:,} branches. Drop it, or use DecisionTreeClassifier."
                 )
         return X
 
-    def _grow(self, training: Training, weights: Floats, report: Advance) -> Branching:
-        encoded, targets, limits, _ = training
-        return multiway.grow_multiway(encoded, targets, weights, limits, self._choice(), report)
+    def _grow(self, problem: TreeProblem, sample_weight: Floats, report: Advance) -> MultiwayTree:
+        rule = self._selection_rule()
+        return grow_multiway(
+            problem.encoded, problem.targets, sample_weight, problem.limits, rule, report
+        )
 
-    def _unfold(self, tree: Branching) -> Nodes:
+    def _unfold(self, tree: MultiwayTree) -> Nodes:
         return tree.nodes
 
-    def _columns(self, tree: Branching) -> Ints:
-        return tree.columns
+    def _split_features(self, tree: MultiwayTree) -> Ints:
+        return tree.features
 
-    def _test_bits(self, tree: Branching, nodes: Nodes) -> Floats:
-        return np.log2(np.maximum(1, nodes.sizes - 1)) * ~np.isnan(tree.thresholds)
+    def _split_bits(self, tree: MultiwayTree, nodes: Nodes) -> Floats:
+        threshold_bits = np.log2(np.maximum(1, nodes.n_samples - 1))
+        return np.where(np.isnan(tree.thresholds), 0, threshold_bits)
 
-    def _arrivals(self, tree: Branching, X: Matrix, table: Floats) -> Floats:
-        return multiway_predictor.arrivals(multiway_predictor.paths_of(tree), X, table)
+    def _sum_by_final_node(self, tree: MultiwayTree, X: Matrix, amounts: Floats) -> Floats:
+        return sum_by_final_node(link_multiway(tree), X, amounts)
 
-    def _collapse(self, tree: Branching, nodes: Nodes, is_cut: Ints) -> Branching:
-        return multiway.collapse_multiway(tree, is_cut)
+    def _collapse(self, tree: MultiwayTree, nodes: Nodes, is_pruned: Ints) -> MultiwayTree:
+        return collapse_multiway(tree, is_pruned)
 
-    def _keep(self, tree: Branching) -> None:
-        self.__dict__.update(zip(TREE_STATE, (*tree.nodes[:-1], *tree[1:]), strict=True))
+    def _set_tree(self, tree: MultiwayTree) -> None:
+        self._parents = tree.nodes.parents
+        self._sizes = tree.nodes.n_samples
+        self._weights = tree.nodes.weights
+        self._impurities = tree.nodes.impurities
+        self._shares_of_classes = tree.nodes.values
+        self._branches = tree.branches
+        self._tested = tree.features
+        self._thresholds = tree.thresholds
 
-    def _kept(self) -> Branching:
-        *figures, branches, columns, thresholds = (vars(self)[name] for name in TREE_STATE)
-        counts = np.array([self._schema.n_categories.get(j, 0) for j in range(self.n_features_in_)])
-        nodes = Nodes(*figures, multiway.branch_counts(columns, counts))  # type: ignore[call-arg]
-        return Branching(nodes, branches, columns, thresholds)
+    def _get_tree(self) -> MultiwayTree:
+        by_feature = self._schema.n_categories
+        n_categories = np.array([by_feature.get(j, 0) for j in range(self.n_features_in_)])
+        nodes = Nodes(
+            parents=self._parents,
+            n_samples=self._sizes,
+            weights=self._weights,
+            impurities=self._impurities,
+            values=self._shares_of_classes,
+            n_branches=branch_counts(self._tested, n_categories),
+        )
+        return MultiwayTree(
+            nodes=nodes, branches=self._branches, features=self._tested, thresholds=self._thresholds
+        )
 
     def _verify(self) -> None:
-        parents, columns = vars(self)["_parents"], vars(self)["_tested"]
+        parents, features = self._parents, self._tested
         is_ordered = (parents[1:] >= 0) & (parents[1:] < np.arange(1, len(parents)))
         self._require(parents[:1].tolist() == [-1] and is_ordered.all(), "parents")
-        self._require(((columns >= LEAF) & (columns < self.n_features_in_)).all(), "columns")
+        self._require(((features >= LEAF) & (features < self.n_features_in_)).all(), "features")
         has_children = np.bincount(parents[1:], minlength=len(parents)) > 0
-        self._require((has_children == (columns != LEAF)).all(), "columns")
-        tree = self._kept()
-        limits = np.append(tree.nodes.n_branches, 1)[parents]
-        self._require(((tree.branches >= 0) & (tree.branches < limits)).all(), "branches")
+        self._require((has_children == (features != LEAF)).all(), "features")
+        # The root's parent is −1, which picks the appended 1.
+        n_siblings = np.append(self._get_tree().nodes.n_branches, 1)[parents]
+        self._require(((self._branches >= 0) & (self._branches < n_siblings)).all(), "branches")
 
     def _derive(self) -> None:
-        self._paths = multiway_predictor.paths_of(self._kept())
+        self._linked_tree = link_multiway(self._get_tree())
 
     def _values(self, X: Any) -> Floats:
-        X, shares = self._checked(self._conform(X)), vars(self)["_shares_of_classes"]
-        return multiway_predictor.mixed_values(self._paths, shares, X, self.n_jobs)
+        X = self._checked(self._conform(X))
+        return predict_multiway(self._linked_tree, self._shares_of_classes, X, self.n_jobs)
 
 
-class ID3Classifier(Multiway):
-    """Quinlan's ID3: split on the column of greatest information gain, the first of equals.
+class ID3Classifier(MultiwayTreeModel):
+    """Quinlan's ID3: split on the feature of greatest information gain. Ties go to the first.
 
-    A category column gets one branch for each category, and an empty branch its parent's classes.
-    A numeric column is cut in two, and may be cut again. A column's gain is scaled by the share
-    of the weight whose values are known. A row whose value is missing or unseen goes down every
-    branch with a share of its weight, in `fit` and in `predict`.
+    A categorical feature gets one branch for each category, and a branch with no training samples
+    predicts as its parent does. A numeric feature is split at a threshold, and may be split again.
+    A feature's gain is multiplied by the fraction of the weight whose values are known. A sample
+    whose value is missing or unseen goes down every branch with a fraction of its weight, in `fit`
+    and in `predict`.
 
     Parameters
     ----------
     min_gain : float, default=0.0
-        The least gain of a split, in bits.
+        The minimum information gain of a split, in bits.
     max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
-        As in `DecisionTreeClassifier`, where a shared row counts by its share. Two of a split's
-        branches must be as large as a leaf.
+        As in `DecisionTreeClassifier`, where a divided sample counts by its fraction. Two of a
+        split's branches must be large enough to be leaves.
     categorical_features
-        As in `DecisionTreeClassifier`. A column may have up to 1,000 categories.
+        As in `DecisionTreeClassifier`. A feature may have up to 1,000 categories.
     class_weight, ccp_alpha, pruning, validation_fraction, cv, leaf_cost, significance
         As in `DecisionTreeClassifier`.
     random_state, n_jobs, verbose
-        As in `DecisionTreeClassifier`. Threads rank the columns and predict; growing takes one.
+        As in `DecisionTreeClassifier`. Threads rank the features and predict; growing takes one.
 
     Attributes
     ----------
@@ -169,16 +203,17 @@ class ID3Classifier(Multiway):
         keep_params(locals())
 
 
-class C45Classifier(Multiway):
-    """Quinlan's C4.5: `ID3Classifier`, but by the gain divided by the column's own entropy.
+class C45Classifier(MultiwayTreeModel):
+    """Quinlan's C4.5: `ID3Classifier`, but by the gain ratio.
 
-    That entropy is of the weights of the branches, among the rows whose values are known. A
-    numeric column's threshold is the one of greatest gain.
+    The gain ratio is the information gain divided by the intrinsic value: the entropy of the
+    branches' weights, among the samples whose values are known. A numeric feature's threshold is
+    the one of greatest gain.
 
     Parameters
     ----------
     average_gain_filter : bool, default=True
-        Choose among the columns whose gain is at least the mean of those that can split the node.
+        Choose among the features whose gain is at least the mean of those that can split the node.
     min_gain, max_depth, min_samples_split, min_samples_leaf, class_weight, categorical_features
         As in `ID3Classifier`.
     ccp_alpha, pruning, validation_fraction, cv, leaf_cost, significance
@@ -226,5 +261,9 @@ class C45Classifier(Multiway):
     ) -> None:
         keep_params(locals())
 
-    def _choice(self) -> Choice:
-        return Choice(float(self.min_gain), True, bool(self.average_gain_filter))
+    def _selection_rule(self) -> SelectionRule:
+        return SelectionRule(
+            min_gain=float(self.min_gain),
+            use_gain_ratio=True,
+            average_gain_filter=bool(self.average_gain_filter),
+        )

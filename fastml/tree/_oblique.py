@@ -1,6 +1,6 @@
 """Trees with linear-combination splits."""
 
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -8,18 +8,19 @@ from fastml._base import params
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array
 from fastml._shared.tree_limits import BINARY_RULES
-from fastml._shared.tree_outputs import Classifies
+from fastml._shared.tree_outputs import TreeClassifierMixin
 from fastml.tree._binary import BinaryTreeModel
-from fastml.tree._pruning import PRUNING_RULES, Training
+from fastml.tree._pruning import PRUNING_RULES, TreeProblem
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.tree.oblique import MOST_DIRECTIONS, Planes, grow_oblique, oblique_leaves
+from fastml_kernels.tree.oblique import Directions, ObliqueTree, collapse_oblique, oblique_leaves
+from fastml_kernels.tree.oblique_directions import MAX_DIRECTIONS
+from fastml_kernels.tree.oblique_grower import grow_oblique
 from fastml_kernels.tree.predictor import Predictor
-from fastml_kernels.tree.structure import Nodes, Tree, collapse
+from fastml_kernels.tree.structure import Nodes, Tree
 
-Oblique: TypeAlias = tuple[Tree, Planes]
-TERMS = ("planes", "terms")
-PLANE_STATE = {
+TERMS = ("directions", "terms")
+DIRECTION_STATE = {
     "_plane_columns": Array("i", TERMS, "columns"),
     "_centres": Array("f", TERMS),
     "_coefficients": Array("f", TERMS),
@@ -27,28 +28,29 @@ PLANE_STATE = {
 }
 
 
-class ObliqueTreeClassifier(Classifies, BinaryTreeModel):
-    """A tree whose splits may test a linear combination of the numeric columns.
+class ObliqueTreeClassifier(TreeClassifierMixin, BinaryTreeModel):
+    """A tree whose splits may test a linear combination of the numeric features.
 
     At each node, logistic regression of a class against the rest proposes a direction, for each of
-    up to four classes. The best cut along one is taken if it beats CART's. In a combination, a
-    missing value stands for the node's mean. The columns' units don't matter.
+    up to four classes. The best threshold along one is taken if it beats CART's split. In a
+    combination, a missing value stands for the node's mean. The features' units don't matter.
 
     Parameters
     ----------
     max_terms : int, default=64
-        The most columns in a combination: those that best tell the class from the rest.
+        The maximum number of features in a combination: those that covary most with the class.
     criterion, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
         As in `DecisionTreeClassifier`.
     min_impurity_decrease, class_weight, categorical_features, ccp_alpha, pruning
         As in `DecisionTreeClassifier`.
     validation_fraction, cv, leaf_cost, significance, random_state, n_jobs, verbose
-        As in `DecisionTreeClassifier`. Threads rank the columns and predict; growing takes one.
+        As in `DecisionTreeClassifier`. Threads rank the features and predict; growing takes one.
 
     Attributes
     ----------
     feature_importances_ : ndarray of shape (n_features,)
-        A combination's gain is shared by the squares of its standardised coefficients.
+        A combination's impurity decrease is divided among its features, in proportion to the
+        squares of its standardised coefficients.
     classes_, n_classes_, n_outputs_, ccp_alpha_, n_features_in_, feature_names_in_
         As in `DecisionTreeClassifier`.
 
@@ -63,12 +65,17 @@ class ObliqueTreeClassifier(Classifies, BinaryTreeModel):
     _rules: ClassVar = {
         **BINARY_RULES,
         **PRUNING_RULES,
-        **Classifies._output_rules,
+        **TreeClassifierMixin._output_rules,
         "max_terms": params.integer(1),
     }
-    _state: ClassVar = {**Classifies._output_state, **BinaryTreeModel._state, **PLANE_STATE}
-    _n_spare = MOST_DIRECTIONS
-    _takes_outputs = _takes_column = False
+    _state: ClassVar = {
+        **TreeClassifierMixin._output_state,
+        **BinaryTreeModel._state,
+        **DIRECTION_STATE,
+    }
+    _n_extra_features = MAX_DIRECTIONS
+    _allows_multioutput = False
+    _allows_column_y = False
 
     max_terms: int
 
@@ -96,39 +103,50 @@ class ObliqueTreeClassifier(Classifies, BinaryTreeModel):
     ) -> None:
         keep_params(locals())
 
-    def _grow(self, training: Training, weights: Floats, report: Advance) -> Oblique:
-        encoded, targets, limits, _ = training
-        return grow_oblique(encoded, targets, weights, limits, int(self.max_terms), report)
+    def _grow(self, problem: TreeProblem, sample_weight: Floats, report: Advance) -> ObliqueTree:
+        max_terms = int(self.max_terms)
+        return grow_oblique(
+            problem.encoded, problem.targets, sample_weight, problem.limits, max_terms, report
+        )
 
-    def _binary(self, tree: Oblique) -> Tree:
-        return tree[0]
+    def _binary(self, tree: ObliqueTree) -> Tree:
+        return tree.binary
 
-    def _leaves(self, tree: Oblique, X: Matrix, predictor: Predictor) -> Ints:
-        return oblique_leaves(predictor.links, tree[1], X, self.n_jobs)
+    def _find_leaves(self, tree: ObliqueTree, X: Matrix, predictor: Predictor) -> Ints:
+        return oblique_leaves(predictor.linked, tree.directions, X, self.n_jobs)
 
-    def _test_bits(self, tree: Oblique, nodes: Nodes) -> Floats:
-        """Each coefficient costs half the bits of the number of rows, as in BIC."""
-        n_terms = tree[1].columns.shape[1] * (self._columns(tree) >= self.n_features_in_)
-        return super()._test_bits(tree, nodes) + n_terms / 2 * np.log2(nodes.sizes)
+    def _split_bits(self, tree: ObliqueTree, nodes: Nodes) -> Floats:
+        """Each coefficient costs ½·log₂(n_samples) bits, as in BIC."""
+        is_oblique = self._split_features(tree) >= self.n_features_in_
+        n_terms = np.where(is_oblique, tree.directions.features.shape[1], 0)
+        return super()._split_bits(tree, nodes) + n_terms / 2 * np.log2(nodes.n_samples)
 
-    def _collapse(self, tree: Oblique, nodes: Nodes, is_cut: Ints) -> Oblique:
-        binary, first = collapse(tree[0], nodes, is_cut), 2 * self.n_features_in_
-        is_oblique = binary.tests >= first
-        used = (binary.tests[is_oblique] - first) >> 1
-        binary.tests[is_oblique] += 2 * (np.arange(len(used)) - used)
-        return binary, Planes(*(array[used] for array in tree[1]))
+    def _collapse(self, tree: ObliqueTree, nodes: Nodes, is_pruned: Ints) -> ObliqueTree:
+        return collapse_oblique(tree, nodes, is_pruned, self.n_features_in_)
 
-    def _keep(self, tree: Oblique) -> None:
-        super()._keep(tree[0])
-        self.__dict__.update(zip(PLANE_STATE, tree[1], strict=True))
+    def _set_tree(self, tree: ObliqueTree) -> None:
+        super()._set_tree(tree.binary)
+        self._plane_columns = tree.directions.features
+        self._centres = tree.directions.centres
+        self._coefficients = tree.directions.coef
+        self._loadings = tree.directions.standardised_coef
 
-    def _kept(self) -> Oblique:
-        return super()._kept(), Planes(*(vars(self)[name] for name in PLANE_STATE))
+    def _get_tree(self) -> ObliqueTree:
+        directions = Directions(
+            features=self._plane_columns,
+            centres=self._centres,
+            coef=self._coefficients,
+            standardised_coef=self._loadings,
+        )
+        return ObliqueTree(super()._get_tree(), directions)
 
-    def _n_tested(self) -> int:
-        return self.n_features_in_ + len(self._kept()[1].columns)
+    def _n_split_features(self) -> int:
+        return self.n_features_in_ + len(self._get_tree().directions.features)
 
-    def _credits(self) -> Floats:
-        credits, n, planes = super()._credits(), self.n_features_in_, self._kept()[1]
-        shared = credits[n:, None] * np.square(planes.loadings)
-        return credits[:n] + np.bincount(planes.columns.ravel(), shared.ravel(), n)
+    def _decrease_by_feature(self) -> Floats:
+        decreases = super()._decrease_by_feature()  # of the features, and then of the directions
+        n_features = self.n_features_in_
+        directions = self._get_tree().directions
+        by_term = decreases[n_features:, None] * np.square(directions.standardised_coef)
+        from_directions = np.bincount(directions.features.ravel(), by_term.ravel(), n_features)
+        return decreases[:n_features] + from_directions

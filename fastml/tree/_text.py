@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastml._base import params
-from fastml.tree._outline import Condition, Outline
+from fastml.tree._outline import Condition, NumberFormat, Outline
+from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.tree.structure import depths
 
 RULES = {
@@ -16,12 +17,20 @@ RULES = {
 }
 
 
-def _formatter(decimals: int | None) -> Any:
+def _formatter(decimals: int | None) -> NumberFormat:
     return repr if decimals is None else f"{{:.{decimals}f}}".format
 
 
-def _listed(values: Any, number: Any) -> str:
-    return f"[{', '.join(map(number, values.tolist()))}]"
+def _listed(values: Floats, format_number: NumberFormat) -> str:
+    return f"[{', '.join(map(format_number, values.tolist()))}]"
+
+
+def _subtree_depths(parents: Ints) -> list[int]:
+    """Return the depth of the deepest leaf below each node."""
+    deepest = depths(parents).tolist()
+    for node in range(len(deepest) - 1, 0, -1):
+        deepest[parents[node]] = max(deepest[parents[node]], deepest[node])
+    return deepest
 
 
 def export_text(
@@ -63,29 +72,30 @@ def export_text(
     """
     params.check_params("export_text", RULES, locals())
     outline = Outline(decision_tree, feature_names, class_names, "feature_{}")
-    nodes, number, lines = outline.nodes, _formatter(decimals), []
-    deepest, levels = np.inf if max_depth is None else max_depth + 1, depths(nodes.parents)
-    lowest = levels.tolist()
-    for node in range(len(lowest) - 1, 0, -1):
-        lowest[nodes.parents[node]] = max(lowest[nodes.parents[node]], lowest[node])
+    nodes = outline.nodes
+    format_number = _formatter(decimals)
+    truncated_depth = np.inf if max_depth is None else max_depth + 1
+    subtree_depths = _subtree_depths(nodes.parents)
+    lines = []
 
     def write(depth: int, text: str) -> None:
         lines.append(f"{('|' + ' ' * spacing) * depth}|{'-' * spacing} {text}\n")
 
-    for step in outline.walk(deepest):
-        values = nodes.values[step.node]
-        if step.depth:
-            write(step.depth - 1, outline.words(step.condition, number, "> "))
-        if step.is_leaf and outline.is_classifier:
-            weights = _listed(values * nodes.weights[step.node] * (not step.is_empty), number)
-            write(
-                step.depth,
-                f"weights: {weights} " * show_weights + f"class: {outline.label(step.node)}",
-            )
-        elif step.is_leaf:
-            write(step.depth, f"value: {_listed(values, number)}")
-        elif step.depth == deepest:
-            write(step.depth, f"truncated branch of depth {lowest[step.node] - step.depth + 1}")
+    for visit in outline.preorder(truncated_depth):
+        values = nodes.values[visit.node]
+        if visit.depth > 0:
+            write(visit.depth - 1, outline.describe(visit.condition, format_number, "> "))
+        if visit.is_leaf and outline.is_classifier:
+            text = f"class: {outline.label(visit.node)}"
+            if show_weights:
+                weight = 0 if visit.is_empty else nodes.weights[visit.node]
+                text = f"weights: {_listed(values * weight, format_number)} {text}"
+            write(visit.depth, text)
+        elif visit.is_leaf:
+            write(visit.depth, f"value: {_listed(values, format_number)}")
+        elif visit.depth == truncated_depth:
+            n_levels = subtree_depths[visit.node] - visit.depth + 1
+            write(visit.depth, f"truncated branch of depth {n_levels}")
     return "".join(lines)
 
 
@@ -96,10 +106,11 @@ def export_rules(
     class_names: Any = None,
     decimals: int | None = None,
 ) -> str:
-    """Return one if-then rule for each leaf, a line each. A row meets exactly one of them.
+    """Return one if-then rule for each leaf, a line each. A sample meets exactly one of them.
 
-    A rule has one condition for each column that it tests. Missing values are named in the columns
-    that had some in training. In ID3 and C4.5, a missing or unseen value meets a share of several.
+    A rule has one condition for each feature that it tests. Missing values are named for the
+    features that had some in training. In ID3 and C4.5, a sample with a missing or unseen value is
+    divided among several rules.
 
     Parameters
     ----------
@@ -119,17 +130,28 @@ def export_rules(
     """
     params.check_params("export_rules", RULES, locals())
     outline = Outline(decision_tree, feature_names, class_names, "feature_{}")
-    number, lines = _formatter(decimals), []
-    path: list[dict[int, Condition]] = []
-    for step in outline.walk():
-        del path[step.depth :]
-        path.append(held := dict(path[-1]) if path else {})
-        if new := step.condition:
-            held[new.column] = held[new.column] & new if new.column in held else new
-        if step.is_leaf:
-            values = outline.nodes.values[step.node]
-            outcome = _listed(values, number) if len(values) > 1 else number(float(values[0]))
-            outcome = outline.label(step.node) if outline.is_classifier else outcome
-            conditions = " and ".join(outline.words(c, number) for c in held.values()) or "true"
-            lines.append(f"if {conditions} then {outcome}\n")
+    format_number = _formatter(decimals)
+    lines = []
+    path: list[dict[int, Condition]] = []  # for each depth: the conditions so far, by feature
+    for visit in outline.preorder():
+        del path[visit.depth :]
+        conditions = {}
+        if visit.depth > 0:
+            conditions = dict(path[-1])
+            condition = visit.condition
+            if condition.feature in conditions:
+                condition = conditions[condition.feature] & condition
+            conditions[condition.feature] = condition
+        path.append(conditions)
+        if not visit.is_leaf:
+            continue
+        values = outline.nodes.values[visit.node]
+        if outline.is_classifier:
+            outcome = outline.label(visit.node)
+        elif len(values) > 1:
+            outcome = _listed(values, format_number)
+        else:
+            outcome = format_number(float(values[0]))
+        premise = " and ".join(outline.describe(c, format_number) for c in conditions.values())
+        lines.append(f"if {premise or 'true'} then {outcome}\n")
     return "".join(lines)

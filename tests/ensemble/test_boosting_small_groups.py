@@ -60,7 +60,7 @@ def test_an_unseen_id_is_taken_for_a_rare_one():
     ids = np.append(np.arange(3000) % 6, np.arange(6, 600))
     model = regressor(20, learning_rate=0.5, categorical_features=[0]).fit(ids[:, None], ids >= 6)
     assert_allclose(model.predict([[0], [599], [9999]]), [0, 1, 1], atol=1e-3)
-    assert max(len(tree._kept().members) for tree in model._trees) <= 6
+    assert max(len(tree._get_tree().categories) for tree in model._trees) <= 6
 
 
 def test_missing_values_differ_from_rare_ids():

@@ -79,13 +79,13 @@ def test_majority_members_can_be_tuned_and_dropped():
 def test_each_perturbation_makes_members_differ_and_helps(way):
     alike = ensemble.PerturbedEnsembleClassifier(n_estimators=25, bootstrap=False, random_state=0)
     model = clone(alike).set_params(**way)
-    gaps = [
+    differences = [
         ensemble.diversity(
             ensemble.member_predictions(m.fit(X[::2], y[::2]), X)
         ).disagreement.mean()
         for m in (alike, model)
     ]
-    assert gaps[0] == 0 < gaps[1]
+    assert differences[0] == 0 < differences[1]
     assert (
         cross_val_score(model, X, y).mean() > cross_val_score(DecisionTreeClassifier(), X, y).mean()
     )

@@ -117,9 +117,9 @@ def test_copies_of_a_column_are_equally_important():
 def test_rows_are_drawn_by_weight():
     X, y, _ = noisy(300)
     model = RandomForestClassifier(40, random_state=0).fit(X, y, np.arange(300) % 3)
-    shares = np.bincount(np.concatenate(model.estimators_samples_) % 3) / 12_000
-    assert shares[0] == 0
-    assert shares[2] == pytest.approx(2 / 3, abs=0.02)
+    fractions = np.bincount(np.concatenate(model.estimators_samples_) % 3) / 12_000
+    assert fractions[0] == 0
+    assert fractions[2] == pytest.approx(2 / 3, abs=0.02)
 
 
 def test_members_read_the_frame_themselves():
@@ -135,9 +135,9 @@ def test_members_read_the_frame_themselves():
 def test_a_member_that_drew_no_row_of_a_class():
     X, y = np.arange(20.0)[:, None], np.array(["a"] + ["b"] * 9 + ["c"] * 10)
     model = BaggingClassifier(KNeighborsClassifier(1), 20, random_state=0).fit(X, y)
-    share = np.mean([0 in rows for rows in model.estimators_samples_])
-    assert 0 < share < 1
-    assert model.predict_proba([[0]])[0] == pytest.approx([share, 1 - share, 0])
+    fraction = np.mean([0 in rows for rows in model.estimators_samples_])
+    assert 0 < fraction < 1
+    assert model.predict_proba([[0]])[0] == pytest.approx([fraction, 1 - fraction, 0])
 
 
 def test_bagging_takes_a_draw_of_one_class():

@@ -14,9 +14,9 @@ def rules_of(book, path=()):
         return
     ((name, branches),) = book.items()
     if "threshold" in branches:
-        cut = branches["threshold"]
-        yield from rules_of(branches["le"], (*path, (name, (-np.inf, cut))))
-        yield from rules_of(branches["gt"], (*path, (name, (cut, np.inf))))
+        threshold = branches["threshold"]
+        yield from rules_of(branches["le"], (*path, (name, (-np.inf, threshold))))
+        yield from rules_of(branches["gt"], (*path, (name, (threshold, np.inf))))
     else:
         for value, below in branches.items():
             yield from rules_of(below, (*path, (name, value)))
@@ -124,7 +124,10 @@ def test_continuous():
     for name, (thresholds, _) in found.items():
         e.check(f"{name}_candidates", thresholds)
     e.check("gain", each_column(tree.information_gain, e.X, e.y))
-    e.check("threshold", {name: cuts[gains.argmax()] for name, (cuts, gains) in found.items()})
+    e.check(
+        "threshold",
+        {name: thresholds[gains.argmax()] for name, (thresholds, gains) in found.items()},
+    )
     check_tree(e, "tree", model := ID3Classifier().fit(e.X, e.y))
     e.check("best_feature", root_of(model))
 
@@ -143,13 +146,15 @@ def test_missing_values():
     e.check("gain", each_column(tree.information_gain, e.X, e.y))
     model = ID3Classifier(max_depth=1).fit(e.X, e.y)
     e.check("best_feature", root_of(model))
-    shares, rows = e.expected["shared_row_weights"]["value"], e.expected["branch_rows"]["value"]
+    fractions, rows = e.expected["shared_row_weights"]["value"], e.expected["branch_rows"]["value"]
     shared, is_ripe, mixture = np.array(e.expected["shared_rows"]["value"]) - 1, e.y == "yes", 0
-    for value, share in shares.items():
+    for value, fraction in fractions.items():
         own = np.array(rows[value]) - 1
-        expected = (is_ripe[own].sum() + share * is_ripe[shared].sum()) / (len(own) + 2 * share)
+        expected = (is_ripe[own].sum() + fraction * is_ripe[shared].sum()) / (
+            len(own) + 2 * fraction
+        )
         assert model.predict_proba(e.X.iloc[own])[:, 1] == pytest.approx(expected, abs=1e-6)
-        mixture += share * expected
+        mixture += fraction * expected
     assert model.predict_proba(e.X.iloc[shared])[:, 1] == pytest.approx(mixture, abs=1e-6)
 
 
@@ -177,6 +182,6 @@ def test_boosting_tree():
     e.check("residuals_after_round_1", e.y - stages[0])
     e.check("squared_loss", model.train_score_ * len(e.y))
     e.check("fitted", stages[-1])
-    sides = [cut < e.X for cut in np.arange(1.5, 10)]
+    sides = [threshold < e.X for threshold in np.arange(1.5, 10)]
     losses = [model.set_params(n_estimators=1).fit(X, e.y).train_score_[0] for X in sides]
     e.check("first_round_loss_by_threshold", np.multiply(losses, len(e.y)))

@@ -16,13 +16,14 @@ NAME, CATEGORY, LABEL = 'a"b\\N <i> &amp; $x^$', "é\n{}", "</TD>\\"
 
 
 @pytest.mark.parametrize(
-    ("kind", "gaps"), [(KINDS[0], 0.2), (tree.DecisionTreeRegressor, 0.2), *((k, 0) for k in KINDS)]
+    ("kind", "missing"),
+    [(KINDS[0], 0.2), (tree.DecisionTreeRegressor, 0.2), *((k, 0) for k in KINDS)],
 )
-def test_each_row_meets_one_rule_and_it_is_the_prediction(kind, gaps):
-    X, y, _ = mixed(250, gaps=gaps)
-    model, rows = kind().fit(X, y), pd.concat([X[:30], mixed(60, 1, gaps)[0]])
+def test_each_row_meets_one_rule_and_it_is_the_prediction(kind, missing):
+    X, y, _ = mixed(250, missing=missing)
+    model, rows = kind().fit(X, y), pd.concat([X[:30], mixed(60, 1, missing)[0]])
     rules = tree.export_rules(model)
-    if kind is tree.ID3Classifier:  # an unseen category meets shares of several rules
+    if kind is tree.ID3Classifier:  # an unseen category is divided among several rules
         rows = rows[rows["shop"].isin(X["shop"])]
     assert len(rules.splitlines()) == model.get_n_leaves()
     found = [conclusions(rules, row) for _, row in rows.iterrows()]

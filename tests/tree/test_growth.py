@@ -9,7 +9,7 @@ from scipy import sparse
 from fastml import ensemble, imbalance, neighbors, tree
 from fastml_kernels.runtime import capacity
 from fastml_kernels.tree import grower
-from fastml_kernels.tree.grower_records import BALANCING_DEPTH
+from fastml_kernels.tree.node import BALANCING_DEPTH
 
 TREES = [
     tree.DecisionTreeClassifier(),
@@ -31,7 +31,7 @@ def mostly_zero(n_rows):
 
 
 def pairs(n_rows):
-    """Each row comes with both labels, so that no cut gains anything."""
+    """Each row comes with both labels, so that no split gains anything."""
     return np.repeat(mostly_zero(n_rows // 2)[0], 2, axis=0), np.arange(n_rows) % 2
 
 
@@ -64,11 +64,11 @@ def test_forests_give_no_chain():
     assert max(member.get_depth() for member in model.fit(*mostly_zero(3000))) < 50
 
 
-def test_shared_nodes_break_ties_alike(monkeypatch):
+def test_parallel_searches_break_ties_alike(monkeypatch):
     X, y = pairs(1000)
-    X = np.column_stack([*[X > 2] * 4, X])  # the first block of columns has only uneven cuts
+    X = np.column_stack([*[X > 2] * 4, X])  # the first block of features has only uneven splits
     expected = tree.DecisionTreeClassifier().fit(X, y).tree_
-    monkeypatch.setattr(grower, "SHARED_NODE", 2000)
+    monkeypatch.setattr(grower, "MIN_PARALLEL_NODE_WORK", 2000)
     found = tree.DecisionTreeClassifier().fit(X, y).tree_
     np.testing.assert_array_equal(found.feature, expected.feature)
     np.testing.assert_array_equal(found.threshold, expected.threshold)

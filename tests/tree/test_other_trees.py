@@ -32,7 +32,7 @@ def test_an_empty_branch_takes_its_parents_classes():
     assert model.get_n_leaves() == 4
 
 
-def test_rows_that_are_mostly_gaps_keep_the_tree_small():
+def test_rows_that_are_mostly_missing_keep_the_tree_small():
     random = np.random.default_rng(0)
     X = np.where(random.random((400, 20)) < 0.8, np.nan, random.integers(8, size=(400, 20)))
     model = C45Classifier(categorical_features="all").fit(X, random.integers(2, size=400))

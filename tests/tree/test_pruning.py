@@ -6,7 +6,7 @@ from sklearn.model_selection import KFold
 
 from fastml import tree
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor, ID3Classifier
-from fastml_kernels.reference.tree import least_cost
+from fastml_kernels.reference.tree import min_pruned_cost, weakest_link_alphas
 from tests.tables import mixed, noisy
 
 KINDS = [DecisionTreeClassifier, ID3Classifier, tree.C45Classifier, tree.ObliqueTreeClassifier]
@@ -31,13 +31,21 @@ def test_the_path_is_the_peers():
 
 @pytest.mark.parametrize("kind", [*KINDS, DecisionTreeRegressor])
 def test_a_validation_set_chooses_the_best_of_the_path(kind):
-    (X, y, _), (X_val, y_val, _) = mixed(90, gaps=0), mixed(200, 1, gaps=0)
+    (X, y, _), (X_val, y_val, _) = mixed(90, missing=0), mixed(200, 1, missing=0)
     X, X_val = X.drop(columns="shop"), X_val.drop(columns="shop")
     alphas = np.unique(kind().cost_complexity_pruning_path(X, y).ccp_alphas)
     scores = np.array([kind(ccp_alpha=a).fit(X, y).score(X_val, y_val) for a in alphas])
     model = kind(pruning="cost_complexity").fit(X, y, X_val=X_val, y_val=y_val)
     assert model.ccp_alpha_ == alphas[scores >= scores.max() - 1e-12][-1] > 0
     assert model.score(X_val, y_val) == pytest.approx(scores.max())
+
+
+def test_the_path_is_the_textbooks():
+    X, _, y = noisy(60)
+    nodes = DecisionTreeRegressor().fit(X, y)._fitted_nodes()
+    expected = weakest_link_alphas(nodes.parents, nodes.weights / len(X) * nodes.impurities)
+    path = DecisionTreeRegressor().cost_complexity_pruning_path(X, y)
+    np.testing.assert_allclose(path.ccp_alphas[1:], expected, atol=1e-12)
 
 
 def test_cross_validation_chooses_as_a_search_would():
@@ -89,7 +97,7 @@ def test_entropy_pruning_minimises_its_loss():
     whole, pruned = (
         ID3Classifier(pruning=p, leaf_cost=3).fit(X, y)._fitted_nodes() for p in (None, "entropy")
     )
-    expected = least_cost(whole.parents, whole.weights * whole.impurities, 3)
+    expected = min_pruned_cost(whole.parents, whole.weights * whole.impurities, 3)
     assert (pruned.weights * pruned.impurities + 3)[pruned.is_leaf].sum() == pytest.approx(expected)
 
 

@@ -1,4 +1,4 @@
-"""Categories, gaps and odd shapes, in every tree and ensemble."""
+"""Categories, missing values and odd shapes, in every tree and ensemble."""
 
 import pickle
 
@@ -44,7 +44,7 @@ def test_unseen_categories_are_as_missing_ones(case):
 
 
 @each_tree
-def test_gaps_and_useless_columns(case):
+def test_missing_values_and_useless_columns(case):
     y = np.arange(80) % 2
     X = pd.DataFrame(
         {"none": np.nan, "same": 3, "blank": pd.Categorical([None] * 80), "one": "a", "x": y}
@@ -62,9 +62,9 @@ def test_a_gap_is_a_signal():
     assert model.predict([[np.nan], [-1e300], [1e300]]).tolist() == [1, 0, 0]
 
 
-def test_gaps_go_to_the_larger_side_if_training_had_none():
-    for cut, expected in ((3, True), (7, False)):
-        model = DecisionTreeClassifier().fit(np.arange(10)[:, None], np.arange(10) >= cut)
+def test_missing_values_go_to_the_larger_side_if_training_had_none():
+    for boundary, expected in ((3, True), (7, False)):
+        model = DecisionTreeClassifier().fit(np.arange(10)[:, None], np.arange(10) >= boundary)
         assert model.predict([[np.nan]]) == expected
 
 

@@ -28,31 +28,47 @@ def problem(criterion, X, scores, n_classes=3, **settings):
 @given(
     n_rows=st.integers(2, 40),
     n_classes=st.integers(2, 4),
-    least=st.integers(1, 3),
+    min_samples_leaf=st.integers(1, 3),
     is_coded=st.booleans(),
     seed=st.integers(0, 999),
 )
-def test_every_node_has_the_best_split(criterion, n_rows, n_classes, least, is_coded, seed):
+def test_every_node_has_the_best_split(
+    criterion, n_rows, n_classes, min_samples_leaf, is_coded, seed
+):
     random = np.random.default_rng(seed)
     X, _, scores = noisy(n_rows, 3, seed=seed)
     X = np.where(random.random(X.shape) < 0.15, np.nan, (X * [1, 2, 99]).round())
     # The order by mean is exact only for criteria of sums, with no limit on the leaves.
-    coded = [0] if is_coded and least == 1 and criterion != "absolute_error" else []
+    coded = [0] if is_coded and min_samples_leaf == 1 and criterion != "absolute_error" else []
     X[:, 0], w = np.nan_to_num(X[:, 0], nan=9), random.uniform(0.2, 3, n_rows)
-    settings = {"min_samples_leaf": least, "categorical_features": coded}
+    settings = {"min_samples_leaf": min_samples_leaf, "categorical_features": coded}
     model, y, table = problem(criterion, X, scores, n_classes, **settings)
     view, paths = model.fit(X, y, w).tree_, model.decision_path(X).toarray().T > 0
     for node, rows in enumerate(paths):
-        own = reference.cost(criterion, table[rows], w[rows])
+        own = reference.weighted_impurity(criterion, table[rows], w[rows])
         assert view.impurity[node] * view.weighted_n_node_samples[node] == pytest.approx(own)
-        best = reference.best_split(X[rows], table[rows], w[rows], criterion, coded, least)[0]
+        best = reference.brute_force_split(
+            X[rows], table[rows], w[rows], criterion, coded, min_samples_leaf
+        )[0]
         if view.children_left[node] < 0:
             assert best == np.inf or own < 1e-12
         else:
             sides = paths[[view.children_left[node], view.children_right[node]]]
-            assert sum(reference.cost(criterion, table[s], w[s]) for s in sides) == pytest.approx(
-                best
-            )
+            assert sum(
+                reference.weighted_impurity(criterion, table[s], w[s]) for s in sides
+            ) == pytest.approx(best)
+
+
+@pytest.mark.parametrize("criterion", ["gini", "squared_error"])
+@pytest.mark.parametrize("n_rows", [30, 2000])
+def test_the_root_has_the_split_of_the_textbooks_scan(criterion, n_rows):
+    X, _, scores = noisy(n_rows, 9)
+    w = np.random.default_rng(1).uniform(0.5, 2, n_rows)
+    model, y, table = problem(criterion, X, scores, max_depth=1)
+    view = model.fit(X, y, w).tree_
+    feature, threshold, gain = reference.find_best_split(X, table, w)
+    assert (view.feature[0], view.threshold[0]) == (feature, threshold)
+    assert view.impurity * view.weighted_n_node_samples @ [1, -1, -1] == pytest.approx(gain)
 
 
 @pytest.mark.parametrize("criterion", [c for c in CRITERIA if c != "error"])
@@ -84,11 +100,11 @@ def test_large_nodes_match_the_peer(criterion, n_outputs, settings):
 
 
 @pytest.mark.parametrize("settings", [{}, {"max_leaf_nodes": 50}, {"max_depth": 2}], ids=str)
-def test_sharing_out_nodes_changes_no_split(monkeypatch, settings):
+def test_a_parallel_search_changes_no_split(monkeypatch, settings):
     X, _, y = mixed(1500)
     X = X.join(X.add_suffix("2")).assign(**{f"z{j}": np.sin(y * j) for j in range(1, 14)})
     expected = DecisionTreeRegressor(**settings).fit(X, y)
-    monkeypatch.setattr(grower, "SHARED_NODE", 2000)
+    monkeypatch.setattr(grower, "MIN_PARALLEL_NODE_WORK", 2000)
     found = DecisionTreeRegressor(**settings).fit(X, y)
     np.testing.assert_array_equal(found.tree_.feature, expected.tree_.feature)
     np.testing.assert_array_equal(found.tree_.threshold, expected.tree_.threshold)
@@ -101,7 +117,7 @@ def test_ties_go_to_the_first_column_and_lowest_threshold(criterion, n_copies):
     x = np.arange(3.0 * n_copies)
     X, y = np.column_stack([0 * x, *[x, -x] * 6]), 1 + (x // n_copies == 1)
     model = problem(criterion, X, x, max_depth=1)[0].fit(X, y, np.full(len(x), 0.1))
-    is_flat = criterion in ("error", "absolute_error")  # no cut gains anything
+    is_flat = criterion in ("error", "absolute_error")  # no split gains anything
     assert (model.tree_.feature[0], model.tree_.threshold[0]) == (
         1,
         0.5 if is_flat else n_copies - 0.5,

@@ -8,25 +8,26 @@ from fastml_kernels.boosting.nodes import count_of, non_literal
 from fastml_kernels.data.binning import Bins
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.tree.packing import pack_category, pack_split
 from fastml_kernels.tree.structure import LEAF, Tree
 
 
 @inline
 def _list_categories(
-    bins: Bins, node: Any, left_bins: Ints, split: int, is_left: Ints, members: Ints
+    bins: Bins, node: Any, left_bins: Ints, split: int, is_left: Ints, listed: Ints
 ) -> int:
     """Write the categories that a split does not send with missing values, and count them."""
     start = bins.category_starts[node.feature]
     for b in left_bins:
         is_left[b] = 1
-    n_members = 0
+    n_listed = 0
     for code in range(bins.n_categories[node.feature]):
         if is_left[bins.category_bins[start + code]] != node.missing_go_left:
-            members[n_members] = (split << 32) + code
-            n_members += 1
+            listed[n_listed] = pack_category(split, code)
+            n_listed += 1
     for b in left_bins:
         is_left[b] = 0
-    return n_members
+    return n_listed
 
 
 @kernel
@@ -40,7 +41,7 @@ def _write_preorder(
     stack: Ints,
     is_left: Ints,
 ) -> int:
-    """Write the nodes to `tree` in preorder, and return how many `tree.members` it has.
+    """Write the nodes to `tree` in preorder, and return how many `tree.categories` it has.
 
     Each node's gain becomes that of its whole subtree, and its impurity is that over its count.
     `values` and the workspace `stack` are (n_nodes,). The workspace `is_left` has a zero for each
@@ -55,7 +56,7 @@ def _write_preorder(
     stack[0] = 0
     n_stacked = 1
     n_splits = non_literal(0)
-    n_members = 0
+    n_listed = 0
     for position in range(len(nodes)):
         n_stacked -= 1
         index = stack[n_stacked]
@@ -64,24 +65,24 @@ def _write_preorder(
         tree.impurities[position] = node.gain / count
         if not node.left_child:
             leaf = position - n_splits
-            tree.tests[position] = LEAF
+            tree.packed_splits[position] = LEAF
             tree.sizes[leaf] = count
             tree.weights[leaf] = count
             tree.values[leaf, 0] = values[index]
             continue
-        tree.tests[position] = 2 * node.feature + node.missing_go_left
+        tree.packed_splits[position] = pack_split(node.feature, node.missing_go_left)
         if bins.category_starts[node.feature] < 0:
             tree.thresholds[n_splits] = bins.edges[node.feature, node.last_left]
         else:
             tree.thresholds[n_splits] = np.nan
             left_bins = left_categories[node.left_child // 2, : node.last_left + 1]
-            members = tree.members[n_members:]
-            n_members += _list_categories(bins, node, left_bins, n_splits, is_left, members)
+            listed = tree.categories[n_listed:]
+            n_listed += _list_categories(bins, node, left_bins, n_splits, is_left, listed)
         n_splits += 1
         stack[n_stacked] = node.left_child + 1
         stack[n_stacked + 1] = node.left_child
         n_stacked += 2
-    return n_members
+    return n_listed
 
 
 def assemble_tree(
@@ -96,10 +97,10 @@ def assemble_tree(
     n_leaves = n_nodes // 2 + 1
     split_features = nodes["feature"][nodes["left_child"] > 0]
     tree = Tree(
-        tests=np.empty(n_nodes, np.int32),
+        packed_splits=np.empty(n_nodes, np.int32),
         impurities=np.empty(n_nodes),
         thresholds=np.empty(n_nodes - n_leaves),
-        members=np.empty(bins.n_categories[split_features].sum(), int),
+        categories=np.empty(bins.n_categories[split_features].sum(), int),
         sizes=np.empty(n_leaves, np.int32),
         weights=np.empty(n_leaves),
         values=np.empty((n_leaves, 1)),
@@ -107,9 +108,9 @@ def assemble_tree(
     )
     stack = np.empty(n_nodes, int)
     is_left = np.zeros(len(bins.category_bins) + 1, np.uint8)
-    n_members = _write_preorder(
+    n_listed = _write_preorder(
         bins, nodes, left_categories, values, count_bits, tree, stack, is_left
     )
     return tree._replace(
-        impurities=tree.impurities * gain_unit, members=tree.members[:n_members].copy()
+        impurities=tree.impurities * gain_unit, categories=tree.categories[:n_listed].copy()
     )

@@ -83,7 +83,7 @@ class ExactGrower:
     def grow_tree(self, output: int, learning_rate: float, seed: int) -> Tree:
         pairs = self._pairs[output]
         bag_weight = self._bag.sample_weight
-        self._cart_grower.aim(least_squares_targets(-pairs[:, 0]))
+        self._cart_grower.set_targets(least_squares_targets(-pairs[:, 0]))
         n_threads = thread_count(self._n_jobs)
         tree, rows_by_leaf = self._cart_grower.grow(bag_weight, seed, None, n_threads)
         tree = self._prune(tree)

@@ -15,7 +15,7 @@ from fastml_kernels.boosting.splitter import new_splitter
 from fastml_kernels.data.binning import BYTE_VALUES, Bins
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.tree.grower import enlarged
+from fastml_kernels.tree.buffers import enlarged
 from fastml_kernels.tree.structure import Tree
 
 # The pool starts with this many histograms, enough for a tree of the default size, and doubles.

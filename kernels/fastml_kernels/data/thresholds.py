@@ -1,4 +1,4 @@
-"""Thresholds between the sorted values of a column."""
+"""Thresholds between the sorted values of a feature."""
 
 import numpy as np
 
@@ -6,6 +6,9 @@ from fastml_kernels.runtime.arrays import Floats
 
 
 def midpoints(below: Floats, above: Floats) -> Floats:
-    """Return thresholds halfway. Between neighbouring floats, that is the lower."""
-    middle = below / 2 + above / 2
+    """Return the thresholds halfway between pairs of values, so that below ≤ threshold < above.
+
+    Between neighbouring floats, the threshold is the lower of the two.
+    """
+    middle = below / 2 + above / 2  # the sum itself could overflow
     return np.where((below <= middle) & (middle < above), middle, below)

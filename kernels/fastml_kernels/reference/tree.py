@@ -1,4 +1,7 @@
-"""Trees by brute force: every split is tried, and every impurity comes from its definition."""
+"""Decision trees in plain NumPy: the textbook's algorithms, and oracles that use brute force.
+
+`y` has a column for each output or, for classification, a column of 0 and 1 for each class.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -6,26 +9,54 @@ from typing import Any
 
 import numpy as np
 
-TIE = 1e-10
+# Impurities and gains that differ by less are equal.
+TOLERANCE = 1e-10
 
 
-def median(y: np.ndarray, w: np.ndarray) -> float:
-    """Return the middle of the values of least weighted absolute error."""
+def find_best_split(X: np.ndarray, y: np.ndarray, w: np.ndarray) -> tuple[int, float, float]:
+    """Return CART's feature, threshold and gain, by the textbook's scan (Li, 5.5.1).
+
+    The gain is the decrease in the weighted sum of squared errors, which for columns of class
+    indicators is weight × Gini impurity. If every feature is constant, the feature is −1.
+    """
+    weight, total = w.sum(), w @ y
+    best_feature, best_threshold, best_gain = -1, np.nan, -np.inf
+    for feature in range(X.shape[1]):
+        x = X[:, feature]
+        left_weight, left_total = 0.0, np.zeros(y.shape[1])
+        for i, following in itertools.pairwise(np.argsort(x)):
+            left_weight += w[i]
+            left_total += w[i] * y[i]
+            if x[i] == x[following]:
+                continue
+            right_weight, right_total = weight - left_weight, total - left_total
+            gain = (
+                left_total @ left_total / left_weight
+                + right_total @ right_total / right_weight
+                - total @ total / weight
+            )
+            if gain > best_gain + TOLERANCE:
+                best_feature, best_threshold, best_gain = feature, (x[i] + x[following]) / 2, gain
+    return best_feature, best_threshold, best_gain
+
+
+def weighted_median(y: np.ndarray, w: np.ndarray) -> float:
+    """Return the midpoint of the values that have the least weighted absolute error."""
     errors = np.abs(y[:, None] - y) @ w
-    best = y[errors <= errors.min() + TIE]
-    return (best.min() + best.max()) / 2
+    minimisers = y[errors <= errors.min() + TOLERANCE]
+    return (minimisers.min() + minimisers.max()) / 2
 
 
-def value(criterion: str, y: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """Return what a leaf predicts. For classes, y has a column of 0 and 1 for each."""
+def leaf_value(criterion: str, y: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """Return what a leaf of these samples predicts."""
     if criterion == "absolute_error":
-        return np.array([median(column, w) for column in y.T])
+        return np.array([weighted_median(output, w) for output in y.T])
     return w @ y / w.sum()
 
 
-def cost(criterion: str, y: np.ndarray, w: np.ndarray) -> float:
-    """Return weight × impurity. Entropy is in bits."""
-    p = value(criterion, y, w)
+def weighted_impurity(criterion: str, y: np.ndarray, w: np.ndarray) -> float:
+    """Return weight × impurity, from its definition. Entropy is in bits."""
+    p = leaf_value(criterion, y, w)
     if criterion == "gini":
         return w.sum() * (1 - p @ p)
     if criterion == "entropy":
@@ -34,93 +65,161 @@ def cost(criterion: str, y: np.ndarray, w: np.ndarray) -> float:
         return w.sum() * (1 - p.max())
     if criterion == "poisson":
         return (w @ (y * np.log(y / p))).mean() if y.min() > 0 else np.inf
-    return (w @ np.abs(y - p) ** (1 if criterion == "absolute_error" else 2)).mean()
+    if criterion == "absolute_error":
+        return (w @ np.abs(y - p)).mean()
+    return (w @ np.square(y - p)).mean()
 
 
-def halves(x: np.ndarray, is_category: bool) -> Iterator[np.ndarray]:
-    """Yield each way to send some of a column's rows left, in the order that wins ties."""
-    is_gap, values = np.isnan(x), np.unique(x)
-    if is_category:
+def candidate_splits(x: np.ndarray, is_categorical: bool) -> Iterator[np.ndarray]:
+    """Yield the mask of the left child of each split of a feature, in the order that wins ties."""
+    is_missing = np.isnan(x)
+    values = np.unique(x)  # NaN comes last
+    if is_categorical:
         for size in range(1, len(values)):
-            for subset in itertools.combinations(values[: len(values) - 1], size):
+            for subset in itertools.combinations(values[:-1], size):
                 yield np.isin(x, subset)
         return
-    yield from (x <= low for low in values[:-1])
-    yield from ((x <= low) | is_gap for low in values[:-2] if is_gap.any())
+    for value in values[:-1]:
+        yield x <= value
+    if is_missing.any():
+        for value in values[:-2]:
+            yield (x <= value) | is_missing
 
 
-def best_split(
+def brute_force_split(
     X: np.ndarray,
     y: np.ndarray,
     w: np.ndarray,
     criterion: str,
     categorical: Any = (),
-    least: int = 1,
+    min_samples_leaf: int = 1,
 ) -> tuple[float, Any]:
-    """Return the least cost of two sides of at least `least` rows, and which rows go left."""
-    best, chosen = np.inf, None
-    for j, x in enumerate(X.T):
-        for left in halves(x, j in categorical):
-            if least <= left.sum() <= len(left) - least:
-                total = sum(cost(criterion, y[side], w[side]) for side in (left, ~left))
-                if total < best - TIE:
-                    best, chosen = total, left
-    return best, chosen
+    """Return the least weighted impurity of two children, and the mask of the left one or None."""
+    best_impurity, best_left = np.inf, None
+    for feature, x in enumerate(X.T):
+        for left in candidate_splits(x, feature in categorical):
+            if min_samples_leaf <= left.sum() <= len(left) - min_samples_leaf:
+                impurity = sum(weighted_impurity(criterion, y[c], w[c]) for c in (left, ~left))
+                if impurity < best_impurity - TOLERANCE:
+                    best_impurity, best_left = impurity, left
+    return best_impurity, best_left
 
 
 def cart(
     X: np.ndarray, y: np.ndarray, w: np.ndarray, criterion: str, depth: int, categorical: Any = ()
 ) -> np.ndarray:
-    """Return each training row's prediction, by a tree of at most this depth."""
-    found = np.tile(value(criterion, y, w), (len(y), 1))
-    left = best_split(X, y, w, criterion, categorical)[1] if depth and np.ptp(y, 0).any() else None
-    for side in () if left is None else (left, ~left):
-        found[side] = cart(X[side], y[side], w[side], criterion, depth - 1, categorical)
-    return found
+    """Return each training sample's prediction by a CART tree of at most this depth."""
+    predictions = np.tile(leaf_value(criterion, y, w), (len(y), 1))
+    if depth == 0 or not np.ptp(y, 0).any():
+        return predictions
+    _, left = brute_force_split(X, y, w, criterion, categorical)
+    if left is not None:
+        for c in (left, ~left):
+            predictions[c] = cart(X[c], y[c], w[c], criterion, depth - 1, categorical)
+    return predictions
+
+
+def _best_branches(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, fractions: np.ndarray, is_categorical: bool
+) -> tuple[float, list[np.ndarray]]:
+    """Return a feature's greatest information gain, and the masks of that split's branches."""
+    is_known = (fractions > 0) & ~np.isnan(x)
+    values = np.unique(x[is_known])
+    if is_categorical:
+        splits = [[x == value for value in values]]
+    else:
+        splits = [[x <= value, x > value] for value in values[:-1]]
+    best_gain, best_branches = -np.inf, []
+    for branches in splits:
+        n_large = sum(fractions[b].sum() >= 1 - TOLERANCE for b in branches)
+        if n_large > 1 and np.ptp(y[is_known], 0).any():
+            before = weighted_impurity("entropy", y[is_known], weights[is_known])
+            after = sum(weighted_impurity("entropy", y[b], weights[b]) for b in branches)
+            gain = (before - after) / weights.sum()
+            if gain > best_gain + TOLERANCE:
+                best_gain, best_branches = gain, branches
+    return best_gain, best_branches
 
 
 def c45(
-    X: np.ndarray, y: np.ndarray, w: np.ndarray, shares: np.ndarray, depth: int, categorical: Any
+    X: np.ndarray, y: np.ndarray, w: np.ndarray, fractions: np.ndarray, depth: int, categorical: Any
 ) -> np.ndarray:
-    """Return Σ share·(its leaf's classes) for each training row. `shares` says how much is here."""
-    weights, options = w * shares, []
-    for j, x in enumerate(X.T if depth and shares.sum() >= 2 - TIE else ()):
-        known = (shares > 0) & ~np.isnan(x)
-        values = np.unique(x[known])
-        splits = [[x <= low, x > low] for low in values[:-1]]
-        best, chosen = -np.inf, None
-        for branches in [[x == v for v in values]] if j in categorical else splits:
-            if sum(shares[b].sum() >= 1 - TIE for b in branches) > 1 and np.ptp(y[known], 0).any():
-                costs = [cost("entropy", y[b], weights[b]) for b in [known, *branches]]
-                if (gain := (costs[0] - sum(costs[1:])) / weights.sum()) > best + TIE:
-                    best, chosen = gain, branches
-        if chosen:
-            parts = np.array([weights[b].sum() for b in chosen]) / weights[known].sum()
-            moves = [b + part * np.isnan(x) for b, part in zip(chosen, parts, strict=True)]
-            options.append((best, best / -(parts @ np.log2(parts)), moves))
-    if not options:
-        return shares[:, None] * value("entropy", y, weights)
-    gains, ratios = np.array([option[:2] for option in options]).T
-    ratios[gains < gains.mean() - TIE] = -np.inf
-    moves = options[np.argmax(ratios >= ratios.max() - TIE)][2]
-    return np.sum([c45(X, y, w, shares * move, depth - 1, categorical) for move in moves], axis=0)
+    """Return each training sample's Σ fraction·(class probabilities) over a C4.5 tree's leaves.
+
+    `fractions` says how much of each sample is in this node.
+    """
+    weights = w * fractions
+    gains, gain_ratios, child_fractions = [], [], []
+    if depth > 0 and fractions.sum() >= 2 - TOLERANCE:
+        for feature, x in enumerate(X.T):
+            gain, branches = _best_branches(x, y, weights, fractions, feature in categorical)
+            if branches:
+                p = np.array([weights[b].sum() for b in branches]) / weights[~np.isnan(x)].sum()
+                gains.append(gain)
+                gain_ratios.append(gain / -(p @ np.log2(p)))
+                child_fractions.append(fractions * np.where(np.isnan(x), p[:, None], branches))
+    if not gains:
+        return fractions[:, None] * leaf_value("entropy", y, weights)
+    ratios = np.where(np.array(gains) >= np.mean(gains) - TOLERANCE, gain_ratios, -np.inf)
+    children = child_fractions[np.argmax(ratios >= ratios.max() - TOLERANCE)]
+    return np.sum([c45(X, y, w, child, depth - 1, categorical) for child in children], axis=0)
 
 
-def least_cost(parents: np.ndarray, costs: np.ndarray, alpha: float, node: int = 0) -> float:
-    """Return the least Σ (cost + α) over the leaves of any pruning of a subtree."""
-    below = [least_cost(parents, costs, alpha, int(c)) for c in np.flatnonzero(parents == node)]
-    return min(costs[node] + alpha, sum(below) if below else np.inf)
+def weakest_link_alphas(parents: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Return each α at which cost-complexity pruning removes a subtree (Li, 5.5.2).
+
+    `costs` is each node's weighted impurity. Each step prunes the weakest link: the node of least
+    g(t) = (cost(t) − the cost of its leaves) / (the number of its leaves − 1).
+    """
+    children = [np.flatnonzero(parents == node).tolist() for node in range(len(parents))]
+
+    def subtree(node: int) -> list[int]:
+        return [node, *(other for child in children[node] for other in subtree(child))]
+
+    def g(node: int) -> float:
+        leaves = [other for other in subtree(node) if not children[other]]
+        return (costs[node] - costs[leaves].sum()) / (len(leaves) - 1)
+
+    alphas = []
+    while children[0]:
+        weakest = min((node for node in subtree(0) if children[node]), key=g)
+        alphas.append(g(weakest))
+        children[weakest] = []
+    return np.array(alphas)
 
 
-def walk(tests: np.ndarray, thresholds: np.ndarray, x: np.ndarray) -> int:
-    """Return the leaf of one row of heights, by reading a tree's preorder from its start."""
-    n_open = split = leaf = 0  # subtrees that remain to be skipped
-    for test in tests:
-        if n_open:
-            n_open += 1 if test >= 0 else -1
-        elif test < 0:
+def min_pruned_cost(parents: np.ndarray, costs: np.ndarray, alpha: float, node: int = 0) -> float:
+    """Return the least Σ (cost + α) over the leaves of any pruning of a node's subtree."""
+    children = np.flatnonzero(parents == node).tolist()
+    if not children:
+        return costs[node] + alpha
+    as_split = sum(min_pruned_cost(parents, costs, alpha, child) for child in children)
+    return min(costs[node] + alpha, as_split)
+
+
+def find_leaf(
+    packed_splits: np.ndarray, thresholds: np.ndarray, listed: set[tuple[int, int]], x: np.ndarray
+) -> int:
+    """Return the leaf of the sample x, by reading a tree's preorder from its start.
+
+    `listed` holds (split, code) for the categories that do not go where missing values do.
+    """
+    n_skipped_subtrees = split = leaf = 0
+    for packed_split in packed_splits.tolist():
+        is_leaf = packed_split < 0
+        if n_skipped_subtrees > 0:
+            n_skipped_subtrees += -1 if is_leaf else 1
+        elif is_leaf:
             break
         else:
-            n_open = int(not x[test // 2] <= thresholds[split])
-        split, leaf = split + (test >= 0), leaf + (test < 0)
+            feature, missing_go_to_left = divmod(packed_split, 2)
+            if np.isnan(x[feature]) or np.isnan(thresholds[split]):
+                goes_left = missing_go_to_left != ((split, x[feature]) in listed)
+            else:
+                goes_left = x[feature] <= thresholds[split]
+            n_skipped_subtrees = 0 if goes_left else 1
+        if is_leaf:
+            leaf += 1
+        else:
+            split += 1
     return leaf

@@ -302,7 +302,7 @@ def _leafwise_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Float
     rules = _split_rules(N_FEATURES, MAX_LEAF_NODES, L2)
     by_requests = _values_by_requests(bins, X, samples, rules)
     tree, _ = _grow_tree(bins, X, samples, rules)
-    n_copies = predictor_blocks.FEWEST_TREES  # enough for the predictor of many small trees
+    n_copies = predictor_blocks.MIN_TREES  # enough for the predictor of many small trees
     predicted = Predictor([tree] * n_copies).sums(X)[:, 0] / n_copies
     return by_requests, samples.raw[0], predicted
 

@@ -1,4 +1,4 @@
-"""Entries for growing, pruning and walking trees."""
+"""Entries for growing and pruning trees, and for predicting by them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,125 +8,251 @@ from scipy import sparse
 
 from fastml_kernels.reference import tree as reference
 from fastml_kernels.registry.entry import Entry, blobs, labels_of, mostly_zeros
-from fastml_kernels.runtime.arrays import Floats, Matrix
-from fastml_kernels.tree import criteria, multiway, multiway_predictor, oblique, pruning, structure
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.tree import criteria, predictor_blocks, pruning, structure
 from fastml_kernels.tree.criteria import Targets
-from fastml_kernels.tree.grower import Grower, encode
-from fastml_kernels.tree.grower_records import Limits
+from fastml_kernels.tree.grower import MIN_PARALLEL_NODE_WORK, Grower, encode
+from fastml_kernels.tree.limits import Limits
+from fastml_kernels.tree.multiway_grower import grow_multiway
+from fastml_kernels.tree.multiway_predictor import link_multiway, predict_multiway
+from fastml_kernels.tree.multiway_splitter import SelectionRule
+from fastml_kernels.tree.oblique import ObliqueTree, oblique_leaves
+from fastml_kernels.tree.oblique_directions import MAX_DIRECTIONS
+from fastml_kernels.tree.oblique_grower import grow_oblique
+from fastml_kernels.tree.packing import category_code, category_split
 from fastml_kernels.tree.predictor import Predictor
-from fastml_kernels.tree.structure import Tree
+from fastml_kernels.tree.predictor_layout import N_CATEGORY_BITS
+from fastml_kernels.tree.predictor_traversal import MAX_SHORT_LEAF
+from fastml_kernels.tree.splitter_categories import MAX_ENUMERATED_CATEGORIES
+from fastml_kernels.tree.structure import Nodes, Tree
 
-# Brute force is quadratic in the rows, and cubic for medians. Both limits are past the network's.
-MOST_ROWS, MOST_FOR_MEDIANS = 700, 270
-N_COLUMNS, N_CATEGORIES, DEPTH = 9, 5, 3
-KINDS = {
+# Brute force is quadratic in the samples, and cubic for medians. Both limits are above the size of
+# the sorting network, so a root is searched by histogram and its descendants by sorting.
+MAX_SAMPLES = 700
+MAX_MEDIAN_SAMPLES = 270
+N_FEATURES = 9
+N_CATEGORIES = 5
+N_CLASSES = 3
+DEPTH = 3
+CRITERIA = {
     "gini": criteria.SQUARES,
     "entropy": criteria.ENTROPY,
     "squared_error": criteria.SQUARES,
-    "absolute_error": criteria.MEDIANS,
+    "absolute_error": criteria.ABSOLUTE_ERROR,
 }
+REGRESSION_CRITERIA = ("squared_error", "absolute_error")
+
+Problem = tuple[Floats, Floats, Floats]  # X, y and the sample weights
+Sampler = Callable[[np.random.Generator, int, Any], Problem]
 
 
-def _sample(criterion: str, rows: Callable[..., Floats] = blobs, n_coded: int = 0) -> Any:
-    """Return a maker of (X, y, weights). With category columns, X has gaps too."""
+def _sampler(
+    criterion: str, make_X: Callable[..., Floats] = blobs, n_categorical: int = 0
+) -> Sampler:
+    """Return a maker of problems. If some features are categorical, X has missing values too."""
+    is_median = criterion == "absolute_error"
 
-    def sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, ...]:
-        size = min(size, MOST_FOR_MEDIANS if criterion == "absolute_error" else MOST_ROWS)
-        X = rows(random, size, 3 if criterion == "absolute_error" else N_COLUMNS, dtype)
-        y = np.eye(3)[labels_of(random, X, 3)]
-        if criterion.endswith("_error"):
-            y = X[:, 1:2] + random.normal(size=(size, 1))
-        X[:, :n_coded] = np.floor(X[:, :n_coded]) % N_CATEGORIES
-        X[random.random(X.shape) < 0.1 * bool(n_coded)] = np.nan
-        return X, y, random.uniform(0.5, 2, size)
+    def sample(rng: np.random.Generator, size: int, dtype: Any) -> Problem:
+        size = min(size, MAX_MEDIAN_SAMPLES if is_median else MAX_SAMPLES)
+        X = make_X(rng, size, 3 if is_median else N_FEATURES, dtype)
+        y = np.eye(N_CLASSES)[labels_of(rng, X, N_CLASSES)]
+        if criterion in REGRESSION_CRITERIA:
+            y = X[:, 1:2] + rng.normal(size=(size, 1))
+        X[:, :n_categorical] = np.floor(X[:, :n_categorical]) % N_CATEGORIES
+        missing_fraction = 0.1 if n_categorical else 0
+        X[rng.random(X.shape) < missing_fraction] = np.nan
+        return X, y, rng.uniform(0.5, 2, size)
 
     return sample
 
 
+def _with_unit_weights(rng: np.random.Generator, size: int, dtype: Any) -> Problem:
+    """Return a problem of whole counts, whose entropy comes from the table of x·ln x."""
+    X, y, w = _sampler("entropy")(rng, size, dtype)
+    return X, y, np.ones(len(w))
+
+
+def _with_binary_features(rng: np.random.Generator, size: int, dtype: Any) -> Problem:
+    """Return features of two keys. At full size, they are enough for a parallel search."""
+    size = min(size, MAX_SAMPLES)
+    n_features = MIN_PARALLEL_NODE_WORK // MAX_SAMPLES + 1 if size == MAX_SAMPLES else N_FEATURES
+    X = (rng.random((size, n_features)) < 0.5).astype(dtype)
+    return X, rng.normal(size=(size, 1)), rng.uniform(0.5, 2, size)
+
+
+def _with_many_categories(rng: np.random.Generator, size: int, dtype: Any) -> Problem:
+    """Return too many categories to enumerate, and collinear outputs, whose axis is exact."""
+    size = min(size, MAX_SAMPLES)
+    X = rng.integers(MAX_ENUMERATED_CATEGORIES + 1, size=(size, 1)).astype(dtype)
+    return X, rng.normal(size=(size, 1)) * [1, -2], rng.uniform(0.5, 2, size)
+
+
 def _targets(criterion: str, y: Floats) -> Targets:
-    if criterion.endswith("_error"):
-        return Targets(y, np.empty(0, int), KINDS[criterion])
-    return Targets(y.argmax(axis=1)[:, None].astype(float), np.array([3]), KINDS[criterion])
+    if criterion in REGRESSION_CRITERIA:
+        return Targets(y, np.empty(0, int), CRITERIA[criterion])
+    labels = y.argmax(axis=1)[:, None].astype(float)
+    return Targets(labels, np.array([y.shape[1]]), CRITERIA[criterion])
 
 
-def _grown(
-    criterion: str, X: Matrix, y: Floats, w: Floats, limits: Limits, n_coded: int = 0
+def _grow(
+    criterion: str, X: Matrix, y: Floats, w: Floats, limits: Limits, n_categories: dict[int, int]
 ) -> Tree:
-    encoded = encode(X, dict.fromkeys(range(n_coded), N_CATEGORIES), limits)
-    return Grower(encoded, _targets(criterion, y), limits).grow(w, 0).tree
+    grower = Grower(encode(X, n_categories, limits), _targets(criterion, y), limits)
+    return grower.grow(w, 0, n_threads=2).tree
 
 
-def _cart(name: str, criterion: str, n_coded: int = 0, is_variant: bool = False) -> Entry:
+def _cart_entry(
+    name: str,
+    criterion: str,
+    sample: Sampler | None = None,
+    n_categories: dict[int, int] | None = None,
+    is_variant: bool = False,
+) -> Entry:
     is_sparse = name.startswith("sparse")
+    categorical = n_categories or {}
 
     def driver(X: Floats, y: Floats, w: Floats) -> Floats:
         X = sparse.csr_array(X) if is_sparse else X
-        return Predictor([_grown(criterion, X, y, w, Limits(DEPTH), n_coded)]).sums(X)
+        return Predictor([_grow(criterion, X, y, w, Limits(DEPTH), categorical)]).sums(X)
 
     return Entry(
         f"cart.{name}",
-        _sample(criterion, mostly_zeros if is_sparse else blobs, n_coded),
+        sample or _sampler(criterion, mostly_zeros if is_sparse else blobs),
         driver,
-        lambda X, y, w: reference.cart(X, y, w, criterion, DEPTH, range(n_coded)),
+        lambda X, y, w: reference.cart(X, y, w, criterion, DEPTH, categorical),
         is_variant=is_variant,
     )
 
 
-def _c45(X: Floats, y: Floats, w: Floats) -> Floats:
-    encoded, choice = encode(X, {0: N_CATEGORIES}, Limits()), multiway.Choice(0.0, True, True)
-    tree = multiway.grow_multiway(encoded, _targets("entropy", y), w, Limits(DEPTH), choice)
-    return multiway_predictor.mixed_values(multiway_predictor.paths_of(tree), tree.nodes.values, X)
-
-
-def _with_tree(random: np.random.Generator, size: int, dtype: Any) -> tuple[structure.Nodes, float]:
-    X, y, w = _sample("gini")(random, size, dtype)
-    tree = _grown("gini", X, y, w, Limits())
-    return structure.unfold(tree, np.array([3])), random.uniform(0, 3) / len(tree.tests)
-
-
-def _pruned_costs(whole: structure.Nodes, alpha: float) -> Floats:
-    costs = whole.weights / whole.weights[0] * whole.impurities + alpha
-    cuts = pruning.weakest_links(whole)[0] <= alpha, pruning.cheapest(whole, costs, 0 * costs)
-    return np.array([costs[cut & structure.survivors(whole.parents, cut)].sum() for cut in cuts])
-
-
-def _least_costs(whole: structure.Nodes, alpha: float) -> Floats:
-    costs = whole.weights / whole.weights[0] * whole.impurities
-    return np.full(2, reference.least_cost(whole.parents, costs, alpha))
-
-
-def _with_planes(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-    X, y, w = _sample("gini")(random, size, dtype)
-    encoded = encode(X, {}, Limits(), n_spare=oblique.MOST_DIRECTIONS)
-    return X, *oblique.grow_oblique(encoded, _targets("gini", y), w, Limits(DEPTH), N_COLUMNS)
-
-
-def _walk_by_hand(X: Floats, tree: Tree, planes: oblique.Planes) -> Floats:
-    heights = ((X[:, planes.columns] - planes.centres) * planes.coefficients).sum(axis=2)
+def _reference_leaves(tree: Tree, X: Floats) -> Ints:
+    splits = category_split(tree.categories).tolist()
+    listed = set(zip(splits, category_code(tree.categories).tolist(), strict=True))
     return np.array(
-        [reference.walk(tree.tests, tree.thresholds, x) for x in np.hstack([X, heights])]
+        [reference.find_leaf(tree.packed_splits, tree.thresholds, listed, x) for x in X]
     )
 
 
+def _grow_randomised(X: Floats, y: Floats, w: Floats) -> Tree:
+    limits = Limits(max_depth=2 * DEPTH, shuffle_features=True, random_thresholds=True)
+    return _grow("squared_error", X, y, w, limits, {0: N_CATEGORIES})
+
+
+def _with_randomised_tree(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    X, y, w = _sampler("squared_error", n_categorical=1)(rng, size, dtype)
+    X[:, -3:] = np.nan_to_num(X[:, -3:])  # features with no missing value take another path
+    return X, y, w, _grow_randomised(X, y, w)
+
+
+def _leaf_means(X: Floats, y: Floats, w: Floats, tree: Tree) -> Floats:
+    """Return the means of the samples that the tree's own thresholds send to each leaf."""
+    leaves = _reference_leaves(tree, X)
+    return np.bincount(leaves, w * y[:, 0]) / np.bincount(leaves, w)
+
+
+def _with_ensemble(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, list[Tree]]:
+    """Return enough trees for prediction by blocks, with long leaves and many categories."""
+    n_classes = MAX_SHORT_LEAF + 1
+    n_categories = N_CATEGORY_BITS + 8
+    X = blobs(rng, size, 3, dtype)
+    X[:, 0] = rng.integers(n_categories, size=size)
+    y = np.eye(n_classes)[labels_of(rng, np.sin(X), n_classes)]
+    X[rng.random(X.shape) < 0.1] = np.nan
+    weights = rng.exponential(size=(predictor_blocks.MIN_TREES, size))
+    return X, [_grow("gini", X, y, w, Limits(DEPTH), {0: n_categories}) for w in weights]
+
+
+def _predict_ensemble(X: Floats, trees: list[Tree]) -> tuple[Ints, Floats, Floats]:
+    predictor = Predictor(trees)
+    leaves = predictor.leaves(X) - predictor.first_leaves[:-1]
+    return leaves, predictor.sums(X), predictor.sums(X, trees=slice(0, 1))
+
+
+def _reference_ensemble(X: Floats, trees: list[Tree]) -> tuple[Ints, Floats, Floats]:
+    leaves = np.column_stack([_reference_leaves(tree, X) for tree in trees])
+    values = [tree.values[leaves[:, t]] for t, tree in enumerate(trees)]
+    return leaves, np.sum(values, axis=0), values[0]
+
+
+def _c45(X: Floats, y: Floats, w: Floats) -> Floats:
+    encoded = encode(X, {0: N_CATEGORIES}, Limits())
+    rule = SelectionRule(use_gain_ratio=True, average_gain_filter=True)
+    tree = grow_multiway(encoded, _targets("entropy", y), w, Limits(DEPTH), rule)
+    return predict_multiway(link_multiway(tree), tree.nodes.values, X)
+
+
+def _with_full_tree(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Nodes, float]:
+    X, y, w = _sampler("gini")(rng, size, dtype)
+    tree = _grow("gini", X, y, w, Limits(), {})
+    alpha = rng.uniform(0, 3) / len(tree.packed_splits)
+    return structure.unfold(tree, np.array([N_CLASSES])), alpha
+
+
+def _pruned_costs(nodes: Nodes, alpha: float) -> Floats:
+    """Return the cost-complexity after pruning by weakest links, and by dynamic programming."""
+    costs = nodes.weights / nodes.weights[0] * nodes.impurities + alpha
+    by_weakest_links = pruning.weakest_links(nodes).node_alphas <= alpha
+    by_min_cost = pruning.prune_to_min_cost(nodes, costs, np.zeros(len(costs)))
+    return np.array(
+        [
+            costs[is_pruned & structure.remaining_nodes(nodes.parents, is_pruned)].sum()
+            for is_pruned in (by_weakest_links, by_min_cost)
+        ]
+    )
+
+
+def _min_costs(nodes: Nodes, alpha: float) -> Floats:
+    costs = nodes.weights / nodes.weights[0] * nodes.impurities
+    return np.full(2, reference.min_pruned_cost(nodes.parents, costs, alpha))
+
+
+def _with_oblique_tree(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    X, y, w = _sampler("gini")(rng, size, dtype)
+    encoded = encode(X, {}, Limits(), n_extra=MAX_DIRECTIONS)
+    return X, grow_oblique(encoded, _targets("gini", y), w, Limits(DEPTH), N_FEATURES)
+
+
+def _reference_oblique_leaves(X: Floats, tree: ObliqueTree) -> Ints:
+    directions = tree.directions
+    projections = ((X[:, directions.features] - directions.centres) * directions.coef).sum(axis=2)
+    return _reference_leaves(tree.binary, np.hstack([X, projections]))
+
+
 ENTRIES = [
-    _cart("gini", "gini"),
-    _cart("entropy", "entropy", is_variant=True),
-    _cart("squared_error", "squared_error"),
-    _cart("categories", "gini", 2),
-    _cart("sparse", "squared_error"),
-    _cart("absolute_error", "absolute_error", is_variant=True),
-    _cart("sparse_absolute_error", "absolute_error", is_variant=True),
+    _cart_entry("gini", "gini"),
+    _cart_entry("entropy", "entropy", is_variant=True),
+    _cart_entry("entropy_of_counts", "entropy", _with_unit_weights, is_variant=True),
+    _cart_entry("squared_error", "squared_error"),
+    _cart_entry("binary_features", "squared_error", _with_binary_features),
+    _cart_entry(
+        "categories", "gini", _sampler("gini", n_categorical=2), {0: N_CATEGORIES, 1: N_CATEGORIES}
+    ),
+    _cart_entry(
+        "many_categories",
+        "squared_error",
+        _with_many_categories,
+        {0: MAX_ENUMERATED_CATEGORIES + 1},
+    ),
+    _cart_entry("sparse", "squared_error"),
+    _cart_entry("absolute_error", "absolute_error", is_variant=True),
+    _cart_entry("sparse_absolute_error", "absolute_error", is_variant=True),
+    Entry(
+        "cart.random_thresholds",
+        _with_randomised_tree,
+        lambda X, y, w, _: _grow_randomised(X, y, w).values[:, 0],
+        _leaf_means,
+    ),
+    Entry("cart.predictor", _with_ensemble, _predict_ensemble, _reference_ensemble),
     Entry(
         "multiway",
-        _sample("entropy", n_coded=1),
+        _sampler("entropy", n_categorical=1),
         _c45,
         lambda X, y, w: reference.c45(X, y, w, np.ones(len(X)), DEPTH, [0]),
     ),
-    Entry("pruning", _with_tree, _pruned_costs, _least_costs),
+    Entry("pruning", _with_full_tree, _pruned_costs, _min_costs),
     Entry(
         "oblique",
-        _with_planes,
-        lambda X, tree, planes: oblique.oblique_leaves(Predictor([tree]).links, planes, X),
-        _walk_by_hand,
+        _with_oblique_tree,
+        lambda X, tree: oblique_leaves(Predictor([tree.binary]).linked, tree.directions, X),
+        _reference_oblique_leaves,
     ),
 ]

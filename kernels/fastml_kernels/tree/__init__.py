@@ -1,1 +1,14 @@
-"""Decision trees: growing, pruning and predicting."""
+"""Decision trees: growing, pruning and predicting.
+
+structure        the fitted binary tree
+ranks            features as integer ranks, computed once for all the trees of a fit
+criteria         the impurity measures, as functions of sums over samples
+splitter         `find_best_split`, the split search at one node
+grower           CART's loop: search a node, partition its samples, and add its children
+predictor        routing samples to the leaves of one tree or many
+pruning          cost-complexity pruning and the other rules
+multiway         ID3 and C4.5
+oblique          trees that split on linear combinations of the features
+
+A file whose name begins with one of these holds a part of it.
+"""

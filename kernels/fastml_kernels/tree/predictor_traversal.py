@@ -1,9 +1,12 @@
-"""Walking rows down binary trees of any size.
+"""Prediction by traversal: routing samples from root to leaf, in binary trees of any size.
 
-A *walker* is one row in one tree. Each round moves all the walkers one step, a vector at a time,
-and drops those that have arrived. Their steps don't wait for each other and take no branch, so many
-are in flight at once, whether they are many rows in one tree or one row in many trees.
+A *path* is one sample in one tree. Each round moves all the unfinished paths down one level, a SIMD
+vector at a time, and then drops those that have reached a leaf. The steps do not wait for each
+other and take no branch, so many reads from memory are in flight at once, whether the paths are
+many samples in one tree or one sample in many trees.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -22,123 +25,190 @@ from fastml_kernels.runtime.simd import (
     take,
     where,
 )
+from fastml_kernels.tree.packing import split_feature, split_missing_go_to_left
 from fastml_kernels.tree.predictor_layout import (
-    FIRST_CODES,
-    FIRST_MEMBERS,
-    LEFT,
-    RIGHT,
-    TEST,
-    WORDS,
-    Links,
+    CATEGORY_BITS,
+    FLOATS_PER_SPLIT,
+    LEFT_CHILD,
+    N_CATEGORY_BITS,
+    N_FIELDS,
+    PACKED_SPLIT,
+    RIGHT_CHILD,
+    LinkedTrees,
+    category_bit,
+    child_as_leaf,
     child_of,
 )
 
-# Walkers that step together. More hide the wait for each split; fewer keep their rows in cache.
-WALKER_BITS = 10
-WALKERS = 2**WALKER_BITS
-LANES, MARKS = 8, 64
-# With more values in a leaf, a row takes them all at once.
-FEW_VALUES = 3
-# The lines of a walk's room. A walker's label is its number·WALKERS + its row.
-SPLITS, LABELS, ENDS, BEFORE, N_LINES = range(5)
+# The paths that advance together. More hide the wait for each split, and fewer keep their samples
+# in cache.
+PATH_BITS = 10
+MAX_PATHS = 2**PATH_BITS
+LANES = 8
+# Finished paths are found this many at a time, as the bits of one integer.
+MASK_BITS = 64
+# With up to this many values in a leaf, the loop over the samples is the inner one.
+MAX_SHORT_LEAF = 3
+# The rows of the workspace. The first two have an item for each unfinished path.
+NODES = 0  # where the path is
+TAGS = 1  # which path it is
+LEAVES = 2  # by the path's number: the leaf that it has reached
+PREVIOUS_NODES = 3  # of one vector of paths
+N_WORKSPACE_ROWS = 4
 
 
 @inline
-def _drop_arrived(room: Ints, n_walkers: int) -> int:
-    """Note the leaves of the walkers that have arrived, and count the rest, which move up.
+def _make_tag(path: int, sample: int) -> int:
+    """Return the number of a path and the index of its sample in one int32."""
+    return (path << PATH_BITS) + sample
 
-    Each hole takes the last walker, so those that go on cost only a test of their signs.
+
+@inline
+def _tag_path(tag: int) -> int:
+    return tag >> PATH_BITS
+
+
+@inline
+def _tag_sample(tag: Any) -> Any:
+    return tag & (MAX_PATHS - 1)
+
+
+@inline
+def _drop_finished(workspace: Ints, n_paths: int) -> int:
+    """Record the leaves of the paths that have reached one, and return how many paths remain.
+
+    The last path fills each hole, so a path that goes on costs only a test of its node's sign.
     """
-    splits, labels, count = room[SPLITS], room[LABELS], n_walkers
-    for first in range((count - 1) // MARKS * MARKS, -1, -MARKS):
-        arrived = 0
-        for k in range(0, MARKS, LANES):
-            arrived |= bits(load(splits, first + k, LANES) < 0) << k
-        if n_walkers - first < MARKS:
-            arrived &= (1 << n_walkers - first) - 1
-        while arrived:
-            place = highest_bit(arrived)
-            hole, count, arrived = np.uint64(first + place), count - 1, arrived ^ 1 << place
-            room[ENDS, np.uint32(labels[hole] >> WALKER_BITS)] = ~splits[hole]
-            splits[hole], labels[hole] = splits[np.uint64(count)], labels[np.uint64(count)]
-    return count
+    nodes = workspace[NODES]
+    tags = workspace[TAGS]
+    n_remaining = n_paths
+    for first in range((n_paths - 1) // MASK_BITS * MASK_BITS, -1, -MASK_BITS):
+        finished = 0  # a bit for each of the paths from `first` on
+        for k in range(0, MASK_BITS, LANES):
+            finished |= bits(load(nodes, first + k, LANES) < 0) << k
+        if n_paths - first < MASK_BITS:
+            finished &= (1 << (n_paths - first)) - 1
+        while finished:
+            bit = highest_bit(finished)
+            finished ^= 1 << bit
+            hole = np.uint64(first + bit)
+            n_remaining -= 1
+            workspace[LEAVES, np.uint32(_tag_path(tags[hole]))] = child_as_leaf(nodes[hole])
+            last = np.uint64(n_remaining)
+            last_tag = tags[last]
+            nodes[hole] = nodes[last]
+            tags[hole] = last_tag
+    return n_remaining
 
 
 @inline
-def _mend(links: Links, X: Floats, room: Ints, first: int, marks: int) -> None:
-    """Step the marked lanes again, one by one: their categories have to be searched for."""
-    for _ in range(count_bits(marks)):
-        lane, marks = lowest_bit(marks), marks & marks - 1
-        split, row = room[BEFORE, lane], room[LABELS, first + lane] & WALKERS - 1
-        x = X[row, links.words[WORDS * split + TEST] >> 1]
-        room[SPLITS, first + lane] = child_of(links, split, x)
+def _redo_lanes(trees: LinkedTrees, X: Floats, workspace: Ints, first: int, lane_set: int) -> None:
+    """Repeat the last step of some lanes one by one, since their categories need a search."""
+    for _ in range(count_bits(lane_set)):
+        lane = lowest_bit(lane_set)
+        lane_set ^= 1 << lane
+        split = workspace[PREVIOUS_NODES, lane]
+        sample = _tag_sample(workspace[TAGS, first + lane])
+        feature = split_feature(trees.fields[N_FIELDS * split + PACKED_SPLIT])
+        workspace[NODES, first + lane] = child_of(trees, split, X[sample, feature])
 
 
 @inline
-def _step(links: Links, X: Floats, room: Ints, count: int) -> None:
-    splits, labels, words, flat = room[SPLITS], room[LABELS], links.words, X.reshape(-1)
-    for k in range(count, count + LANES):  # copies of the first fill the last vector
-        splits[k], labels[k] = splits[0], labels[0]
-    for k in range(0, count, LANES):
-        split, row = load(splits, k, LANES), load(labels, k, LANES) & WALKERS - 1
-        at, threshold = split * WORDS, take(links.thresholds, split * (WORDS // 2))
-        test = take(words[TEST:], at)
-        x = convert(take(flat, row * X.shape[1] + (test >> 1)), threshold)
-        left, right = take(words[LEFT:], at), take(words[RIGHT:], at)
+def _descend_one_level(trees: LinkedTrees, X: Floats, workspace: Ints, n_paths: int) -> None:
+    """Move each unfinished path to a child. This is `child_of`, for `LANES` paths at a time."""
+    nodes = workspace[NODES]
+    tags = workspace[TAGS]
+    fields = trees.fields
+    flat_X = X.reshape(-1)
+    first_node = nodes[0]
+    first_tag = tags[0]
+    for k in range(n_paths, n_paths + LANES):  # copies of the first path fill the last vector
+        nodes[k] = first_node
+        tags[k] = first_tag
+    for k in range(0, n_paths, LANES):
+        split = load(nodes, k, LANES)
+        sample = _tag_sample(load(tags, k, LANES))
+        start = split * N_FIELDS
+        threshold = take(trees.thresholds, split * FLOATS_PER_SPLIT)
+        packed_split = take(fields[PACKED_SPLIT:], start)
+        x = convert(take(flat_X, sample * X.shape[1] + split_feature(packed_split)), threshold)
+        left = take(fields[LEFT_CHILD:], start)
+        right = take(fields[RIGHT_CHILD:], start)
         child = where(x > threshold, right, left)
-        store(splits, k, child)
-        unordered = (x != x) | (threshold != threshold)  # gaps and categories
-        if bits(unordered):
-            code = convert(where((x >= 0) & (x < FIRST_CODES), x, -1), test)
-            members = where(code < 0, 0, take(words[FIRST_MEMBERS:], at))
-            is_left = test + (members >> maximum(code, 0)) & 1 > 0  # a member goes against the gaps
-            store(splits, k, where(unordered, where(is_left, left, right), child))
-            store(room, (BEFORE, 0), split)
-            _mend(links, X, room, k, bits((x >= FIRST_CODES) & (threshold != threshold)))
-        for lane in range(LANES):
-            prefetch(words, WORDS * splits[np.uint64(max(0, k - LANES) + lane)] + TEST)
+        store(nodes, k, child)
+
+        is_missing_or_categorical = (x != x) | (threshold != threshold)
+        if bits(is_missing_or_categorical):
+            code = convert(where((x >= 0) & (x < N_CATEGORY_BITS), x, -1), packed_split)
+            category_bits = where(code < 0, 0, take(fields[CATEGORY_BITS:], start))
+            is_listed = category_bit(category_bits, maximum(code, 0))
+            goes_left = split_missing_go_to_left(packed_split) != is_listed
+            store(nodes, k, where(is_missing_or_categorical, where(goes_left, left, right), child))
+            store(workspace, (PREVIOUS_NODES, 0), split)
+            has_high_code = (x >= N_CATEGORY_BITS) & (threshold != threshold)
+            _redo_lanes(trees, X, workspace, k, bits(has_high_code))
+
+        for lane in range(LANES):  # the splits that the previous vector will need next round
+            upcoming = nodes[np.uint64(max(0, k - LANES) + lane)]
+            prefetch(fields, N_FIELDS * upcoming + PACKED_SPLIT)
 
 
 @inline
-def _add_values(values: Floats, found: Ints, sums: Floats) -> None:
-    if sums.shape[1] > FEW_VALUES:
+def _add_leaf_values(values: Floats, leaves: Ints, sums: Floats) -> None:
+    """Add `values[leaves[i]]` to each `sums[i]`."""
+    if sums.shape[1] > MAX_SHORT_LEAF:
         for i in range(len(sums)):
-            own, total = values[np.uint32(found[i])], sums[i]
-            for k in range(len(total)):
-                total[k] += own[k]
-        return
-    for k in range(sums.shape[1]):
-        for i in range(len(sums)):
-            sums[i, k] += values[np.uint32(found[i]), k]
+            leaf_values = values[np.uint32(leaves[i])]
+            sample_sums = sums[i]
+            for k in range(len(sample_sums)):
+                sample_sums[k] += leaf_values[k]
+    else:
+        for k in range(sums.shape[1]):
+            for i in range(len(sums)):
+                sums[i, k] += values[np.uint32(leaves[i]), k]
 
 
 @kernel
-def _walk(links: Links, X: Floats, values: Floats, sums: Floats, leaves: Ints, room: Ints) -> None:
-    """All the rows go down a tree while it is in cache."""
-    group = max(1, WALKERS // len(X))
-    for first in range(0, len(links.roots), group):
-        roots = links.roots[first : first + group]
-        for start in range(0, len(X), WALKERS):
-            end = min(start + WALKERS, len(X))
-            n_rows = end - start
-            for t in range(len(roots)):
-                splits, labels = room[SPLITS, t * n_rows :], room[LABELS, t * n_rows :]
-                for i in range(n_rows):
-                    splits[i], labels[i] = roots[t], (t * n_rows + i << WALKER_BITS) + i
-            count = _drop_arrived(room, len(roots) * n_rows)
-            while count:
-                _step(links, X[start:end], room, count)
-                count = _drop_arrived(room, count)
-            for t in range(len(roots)):
-                found = room[ENDS, t * n_rows :]
-                for i in range(n_rows if len(leaves) else 0):
-                    leaves[start + i, first + t] = found[i]
-                _add_values(values, found, sums[start:end])
+def _traverse(
+    trees: LinkedTrees, X: Floats, values: Floats, sums: Floats, leaves: Ints, workspace: Ints
+) -> None:
+    """Route each sample to its leaf in each tree. See `traverse` for the shapes and the outputs.
 
-
-def walk(links: Links, X: Floats, values: Floats, sums: Floats, leaves: Ints) -> None:
-    """Add each row's leaves' values to its `sums`, in order, and write its `leaves`.
-
-    Either may be empty.
+    All the samples go down a tree while it is in cache. If they are few, they take several trees
+    at once.
     """
-    _walk(links, X, values, sums, leaves, np.empty((N_LINES, WALKERS + MARKS), np.int32))
+    trees_at_once = max(1, MAX_PATHS // len(X))
+    for first_tree in range(0, len(trees.roots), trees_at_once):
+        roots = trees.roots[first_tree : first_tree + trees_at_once]
+        for start in range(0, len(X), MAX_PATHS):
+            end = min(start + MAX_PATHS, len(X))
+            n_samples = end - start
+            for t in range(len(roots)):
+                first_path = t * n_samples
+                nodes = workspace[NODES, first_path:]
+                tags = workspace[TAGS, first_path:]
+                for i in range(n_samples):
+                    nodes[i] = roots[t]
+                    tags[i] = _make_tag(first_path + i, i)
+
+            n_paths = _drop_finished(workspace, len(roots) * n_samples)
+            while n_paths > 0:
+                _descend_one_level(trees, X[start:end], workspace, n_paths)
+                n_paths = _drop_finished(workspace, n_paths)
+
+            for t in range(len(roots)):
+                reached = workspace[LEAVES, t * n_samples :]
+                if len(leaves) > 0:
+                    for i in range(n_samples):
+                        leaves[start + i, first_tree + t] = reached[i]
+                _add_leaf_values(values, reached, sums[start:end])
+
+
+def traverse(trees: LinkedTrees, X: Floats, values: Floats, sums: Floats, leaves: Ints) -> None:
+    """Write each sample's `leaves`, and add their `values` to its `sums` in the trees' order.
+
+    `values` is (n_leaves, n_values), `sums` is (n_samples, n_values), and `leaves` is
+    (n_samples, n_trees). Either output may be empty.
+    """
+    workspace = np.empty((N_WORKSPACE_ROWS, MAX_PATHS + MASK_BITS), np.int32)
+    _traverse(trees, X, values, sums, leaves, workspace)

@@ -1,8 +1,10 @@
-"""Columns as ranks, which keep the order of the values as given and are made once for all trees.
+"""Features as ranks: integers in the order of the values, computed once for all a fit's trees.
 
-Ranks count from 1, and a missing value has the highest. A category's rank is its code + 1.
+Ranks count from 1, equal values have equal ranks, and a missing value has the highest rank of its
+feature. The rank of a category is its code + 1.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,164 +12,216 @@ import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, frozen
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.compilation import kernel, strategy
+from fastml_kernels.runtime.compilation import inline, kernel, strategy
 from fastml_kernels.runtime.simd import load, maximum, minimum, prefetch, store, take
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
-from fastml_kernels.tree.grower_records import COLUMN, HIGH, LOW, Limits, Node, Room
+from fastml_kernels.tree.branch_free import MAX_INT64, add_if
+from fastml_kernels.tree.limits import Limits
+from fastml_kernels.tree.node import Node
 from fastml_kernels.tree.sorting import LANES
+from fastml_kernels.tree.splitter_workspace import FEATURE, MAX_KEY, MIN_KEY, SplitWorkspace
 
-# What a layout knows of a column before it has a lane.
-UNKNOWN, CONSTANT, SEARCHED, NEEDS_LANE = range(4)
-MOST_ROWS = 2**30
-# Columns that are ranked together share the cache lines of X, but each needs scratch space.
-COLUMNS_AT_ONCE, VALUES_AT_ONCE = 8, 2**23
-ROWS_AHEAD, SORTING_COST = 16, 200
+# What `search_without_lane` found out about a feature in a node. The first two need a lane.
+UNKNOWN, NOT_CONSTANT, CONSTANT, SEARCHED = range(4)
+# Sample indices, ranks and node numbers must all fit in 32 bits.
+MAX_SAMPLES = 2**30
+# Features that are ranked together read each cache line of X once, but each needs buffers.
+MAX_BLOCK_FEATURES = 8
+MAX_BLOCK_VALUES = 2**23
+# This many rows of such a block can be transposed within the cache.
+TRANSPOSED_ROWS = 2**13
+# How many samples ahead the ranks are prefetched: enough to hide a read from memory.
+PREFETCH_DISTANCE = 16
+# The work of ranking one value, for `thread_count`.
+RANKING_COST = 200
 
 
-class Columns(NamedTuple):
-    """The columns that a tree may test, and what is known of all."""
+class TreeFeatures(NamedTuple):
+    """The features that a tree may split on, and what is known of all the features of X."""
 
-    chosen: Ints  # the tree's own columns are places in this list
-    signs: Ints  # of the monotonic constraints, for each place
-    missing: Ints  # for each column: the rank of a missing value
-    n_categories: Ints  # or 0
-    starts: Ints  # for random cuts: rank r stands for `values[starts[column] + r]`
-    values: Floats
+    chosen: Ints  # the tree's feature j is column `chosen[j]` of X
+    signs: Ints  # the monotonic constraint on the tree's feature j: 1, −1 or 0
+    missing_ranks: Ints  # for each column of X: the rank of a missing value
+    n_categories: Ints  # for each column of X; 0 if it is numeric
+    value_starts: Ints  # for each column of X: rank r is `rank_values[value_starts[column] + r]`
+    rank_values: Floats  # needed only for random thresholds
 
 
 class Encoded(NamedTuple):
-    """A training matrix, ready for growing trees."""
+    """A training matrix with its ranks, ready for growing trees."""
 
     X: Matrix
     ranks: Any  # `DenseRanks` or `SparseRanks`
-    columns: Columns
-    gappy: list[int]  # the columns that have missing values
-    spare: Any = None  # further columns of ranks, for the caller to write
+    features: TreeFeatures
+    features_with_missing: list[int]
+    extra_ranks: Any = None  # further columns of dense ranks, which the caller writes
 
 
 @strategy
 class DenseRanks(NamedTuple):
-    """Row by row, because most nodes are small: all that a subtree reads then stays in cache."""
+    """The ranks of a dense matrix, as (n_samples, n_features).
 
-    ranks: Ints
+    They are stored by sample because most nodes are small: all that a subtree reads stays in cache.
+    """
 
-    def private(self) -> "DenseRanks":
-        """Return the ranks for another thread's use."""
+    matrix: Ints
+
+    def for_one_thread(self) -> "DenseRanks":
+        """Return the same ranks, with any buffers that one thread needs to itself."""
         return self
 
-    def enter(self, rows: Ints, n_tried: int) -> None:
-        """Prepare to search a node."""
+    def begin_node(self, samples: Ints, max_features: int) -> None:
+        """Prepare to read about `max_features` features of these samples."""
 
-    def search_alone(self, job: Any, node: Node, column: int, turn: int, sign: int) -> int:
-        """Search a column without a lane, if that is quicker."""
+    def search_without_lane(
+        self, context: Any, node: Node, feature: int, scan: int, sign: int
+    ) -> int:
+        """Search one feature by itself, if that is quicker than in a lane. Return its status."""
         return UNKNOWN
 
-    def line(self, column: int, rows: Ints, keys: Ints) -> None:
-        """Write one column's ranks."""
-        for i in range(len(rows)):
-            keys[i] = self.ranks[rows[i], np.uint32(column)]
+    def gather_feature(self, feature: int, samples: Ints, out: Ints) -> None:
+        """Write one feature's rank for each of the node's samples."""
+        for i in range(len(samples)):
+            out[i] = self.matrix[samples[i], np.uint32(feature)]
 
-    def fill(self, rows: Ints, room: Room) -> None:
-        """Write each lane's ranks to the keys, and their range to the lanes."""
-        columns = load(room.lanes, (COLUMN, 0), LANES)
-        low = high = take(self.ranks[rows[0]], columns)
-        first, last = room.lanes[COLUMN, 0], room.lanes[COLUMN, LANES - 1]
-        for i in range(len(rows)):
-            ahead = rows[np.uint32(min(i + ROWS_AHEAD, len(rows) - 1))]
-            prefetch(self.ranks, (ahead, first))
-            prefetch(self.ranks, (ahead, last))
-            keys = take(self.ranks[rows[i]], columns)
-            store(room.keys, (i, 0), keys)
-            low, high = minimum(low, keys), maximum(high, keys)
-        store(room.lanes, (LOW, 0), low)
-        store(room.lanes, (HIGH, 0), high)
+    def gather_lanes(self, samples: Ints, workspace: SplitWorkspace) -> None:
+        """Write each lane's ranks to `workspace.keys`, and their range to `workspace.lanes`."""
+        lanes = workspace.lanes
+        features = load(lanes, (FEATURE, 0), LANES)
+        first_feature = lanes[FEATURE, 0]
+        last_feature = lanes[FEATURE, LANES - 1]
+        min_ranks = max_ranks = take(self.matrix[samples[0]], features)
+        for i in range(len(samples)):
+            upcoming = samples[np.uint32(min(i + PREFETCH_DISTANCE, len(samples) - 1))]
+            prefetch(self.matrix, (upcoming, first_feature))
+            prefetch(self.matrix, (upcoming, last_feature))
+            ranks = take(self.matrix[samples[i]], features)
+            store(workspace.keys, (i, 0), ranks)
+            min_ranks = minimum(min_ranks, ranks)
+            max_ranks = maximum(max_ranks, ranks)
+        store(lanes, (MIN_KEY, 0), min_ranks)
+        store(lanes, (MAX_KEY, 0), max_ranks)
+
+
+@inline
+def _as_ordered_integer(float_bits: int) -> int:
+    """Return an int64 that sorts like the float64 of these bits: a negative one is reflected."""
+    return float_bits ^ ((float_bits >> 63) & MAX_INT64)
 
 
 @kernel
-def _label(bits: Ints, n_bits: int, labelled: Ints) -> None:
-    """Write integers that sort like the floats of these bits, but end in their row's number."""
-    for i in range(len(bits)):
-        ordered = bits[i] ^ (bits[i] >> 63 & 2**63 - 1)
-        labelled[i] = (ordered >> n_bits << n_bits) + i
+def _tag_with_indices(float_bits: Ints, index_bits: int, tagged: Ints) -> None:
+    """Write integers that sort like the floats, but have their index in the lowest `index_bits`.
+
+    Both arrays are (n_values,).
+    """
+    for i in range(len(float_bits)):
+        tagged[i] = (_as_ordered_integer(float_bits[i]) >> index_bits << index_bits) + i
 
 
 @kernel
-def _count_up(values: Floats, order: Ints, n_bits: int, ranks: Ints) -> int:
-    """Write the ranks and return the highest, or 0 if the order is not sorted after all."""
-    rank, last, is_sorted = 0, -np.inf, True
-    for labelled in order:
-        row = np.uint64(labelled & (1 << n_bits) - 1)
-        rank, is_sorted = rank + (values[row] > last), is_sorted & (values[row] >= last)
-        ranks[row], last = rank, values[row]
+def _assign_ranks(values: Floats, tagged: Ints, index_bits: int, ranks: Ints) -> int:
+    """Write each value's rank, visiting the values in the order of the indices in `tagged`.
+
+    Return the highest rank, or 0 if that order was not ascending. All arrays are (n_values,).
+    """
+    index_mask = (1 << index_bits) - 1
+    rank = 0
+    previous = -np.inf
+    is_sorted = True
+    for item in tagged:
+        i = np.uint64(item & index_mask)
+        value = values[i]
+        rank = add_if(rank, 1, value > previous)
+        is_sorted &= value >= previous
+        ranks[i] = rank
+        previous = value
     return rank if is_sorted else 0
 
 
-def rank(values: Floats, ranks: Ints) -> int:
-    """Write the ranks of float64 values, and return that of NaN, whether or not there is one.
+def compute_ranks(values: Floats, ranks: Ints) -> int:
+    """Write the ranks of float64 values. Return the rank of NaN, whether or not there is one.
 
-    Sorting labelled values is several times quicker than `argsort`. It fails only for values that
-    differ in no more than the bits which the labels take.
+    Sorting values that are tagged with their indices is several times quicker than `argsort`. It
+    fails only for values that differ in no more than the bits which the indices replace.
     """
-    has_gaps = bool(np.isnan(values.max()))
-    values = frozen(np.where(np.isnan(values), np.inf, values) if has_gaps else values)
-    order, n_bits = np.empty(len(values), np.int64), len(values).bit_length()
-    _label(values.view(np.int64), n_bits, order)
-    order.sort()
-    if not (highest := _count_up(values, order, n_bits, ranks)):
-        highest = _count_up(values, values.argsort(), n_bits, ranks)
-    return highest + (not has_gaps)
+    has_missing = bool(np.isnan(values.max()))
+    values = frozen(np.where(np.isnan(values), np.inf, values) if has_missing else values)
+    index_bits = len(values).bit_length()
+    tagged = np.empty(len(values), np.int64)
+    _tag_with_indices(values.view(np.int64), index_bits, tagged)
+    tagged.sort()
+    max_rank = _assign_ranks(values, tagged, index_bits, ranks)
+    if max_rank == 0:
+        max_rank = _assign_ranks(values, values.argsort(), index_bits, ranks)
+    return max_rank if has_missing else max_rank + 1
 
 
-def values_by_rank(values: Floats, ranks: Ints, missing: int) -> Floats:
-    """Return the value of each rank, from the unused 0 to the missing."""
-    table = np.zeros(missing + 1)
+def values_by_rank(values: Floats, ranks: Ints, missing_rank: int) -> Floats:
+    """Return the value of each rank, from the unused 0 up to that of a missing value."""
+    table = np.zeros(missing_rank + 1)
     table[ranks] = values
     return table
 
 
-def all_columns(missing: Ints, n_categories: Ints, starts: Ints, values: Floats) -> Columns:
-    """Return the columns for a tree that may test them all, with no constraints."""
-    numbers = np.arange(len(missing)), np.zeros(len(missing)), missing, n_categories, starts
-    chosen, signs, missing, n_categories, starts = (frozen(array, np.int64) for array in numbers)
-    return Columns(chosen, signs, missing, n_categories, starts, frozen(values))
+def all_features(
+    missing_ranks: Ints, n_categories: Ints, value_starts: Ints, rank_values: Floats
+) -> TreeFeatures:
+    """Return the features of a tree that may split on any of them, with no constraints."""
+    n_features = len(missing_ranks)
+    return TreeFeatures(
+        chosen=frozen(np.arange(n_features), np.int64),
+        signs=frozen(np.zeros(n_features), np.int64),
+        missing_ranks=frozen(missing_ranks, np.int64),
+        n_categories=frozen(n_categories, np.int64),
+        value_starts=frozen(value_starts, np.int64),
+        rank_values=frozen(rank_values),
+    )
 
 
 def encode_dense(
-    X: Floats, n_categories: Mapping[int, int], limits: Limits, n_jobs: int | None, n_spare: int
+    X: Floats, n_categories: Mapping[int, int], limits: Limits, n_jobs: int | None, n_extra: int
 ) -> Encoded:
-    """Return the ranks of dense rows. `n_categories` is for the columns that hold codes."""
-    n_rows, n_columns = X.shape
-    require_memory(4 * X.size, f"Ranking {n_rows:,} rows of {n_columns:,} columns")
-    ranks = aligned_empty((n_rows, n_columns + n_spare), np.int32)
-    tables = [np.empty(0)] * n_columns
-    missing, counts, highest = np.zeros((3, n_columns + n_spare), int)
-    missing[n_columns:] = n_rows + 1
-    counts[list(n_categories)] = [max(1, count) for count in n_categories.values()]
+    """Rank a dense matrix, and leave `n_extra` more columns of ranks for the caller to write.
 
-    def encode(cut: slice) -> None:
-        block = np.empty((cut.stop - cut.start, n_rows))
-        lines: Ints = np.empty(block.shape, np.int32)
-        for rows in spans(n_rows, 2**13):  # a transpose that fits in cache
-            block[:, rows] = X[rows, cut].T
-        for j, values, line in zip(range(cut.start, cut.stop), block, lines, strict=True):
+    `n_categories` has an item for each feature that holds the codes of categories.
+    """
+    n_samples, n_features = X.shape
+    require_memory(4 * X.size, f"Ranking {n_samples:,} rows of {n_features:,} columns")
+    ranks = aligned_empty((n_samples, n_features + n_extra), np.int32)
+    value_tables = [np.empty(0)] * n_features
+    missing_ranks, category_counts, max_ranks = np.zeros((3, n_features + n_extra), int)
+    missing_ranks[n_features:] = n_samples + 1
+    category_counts[list(n_categories)] = [max(1, count) for count in n_categories.values()]
+
+    def encode_block(block: slice) -> None:
+        features = range(block.start, block.stop)
+        block_values = np.empty((len(features), n_samples))
+        block_ranks: Ints = np.empty(block_values.shape, np.int32)
+        for rows in spans(n_samples, TRANSPOSED_ROWS):
+            block_values[:, rows] = X[rows, block].T
+        for j, values, feature_ranks in zip(features, block_values, block_ranks, strict=True):
             check_interrupt()
-            if counts[j]:
-                line[:], missing[j] = np.where(values >= 0, values, counts[j]) + 1, counts[j] + 1
+            if category_counts[j]:
+                feature_ranks[:] = np.where(values >= 0, values, category_counts[j]) + 1
+                missing_ranks[j] = category_counts[j] + 1
             else:
-                missing[j] = rank(values, line)
-                if limits.is_random:
-                    tables[j] = values_by_rank(values, line, missing[j])
-        ranks[:, cut], highest[cut] = lines.T, lines.max(axis=1)
+                missing_ranks[j] = compute_ranks(values, feature_ranks)
+                if limits.random_thresholds:
+                    value_tables[j] = values_by_rank(values, feature_ranks, missing_ranks[j])
+        ranks[:, block] = block_ranks.T
+        max_ranks[block] = block_ranks.max(axis=1)
 
-    n_threads = thread_count(n_jobs, SORTING_COST * X.size)
-    size = min(COLUMNS_AT_ONCE, VALUES_AT_ONCE / n_rows, -(-n_columns // n_threads))
-    parallel_map(encode, spans(n_columns, size), n_threads)
-    starts = np.cumsum([0, *map(len, tables)])
-    columns = all_columns(missing, counts, starts, np.concatenate(tables))
+    n_threads = thread_count(n_jobs, RANKING_COST * X.size)
+    features_per_thread = math.ceil(n_features / n_threads)
+    block_size = min(MAX_BLOCK_FEATURES, MAX_BLOCK_VALUES / n_samples, features_per_thread)
+    parallel_map(encode_block, spans(n_features, block_size), n_threads)
+    value_starts = np.cumsum([0, *map(len, value_tables)])
+    rank_values = np.concatenate(value_tables)
     return Encoded(
-        X,
-        DenseRanks(frozen(ranks)),
-        columns,
-        np.flatnonzero(highest == missing).tolist(),
-        ranks[:, n_columns:],
+        X=X,
+        ranks=DenseRanks(frozen(ranks)),
+        features=all_features(missing_ranks, category_counts, value_starts, rank_values),
+        features_with_missing=np.flatnonzero(max_ranks == missing_ranks).tolist(),
+        extra_ranks=ranks[:, n_features:],
     )

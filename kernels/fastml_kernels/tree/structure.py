@@ -1,7 +1,8 @@
-"""The binary tree as it is stored, and as pruning and drawing see it.
+"""The fitted binary tree, and the view of any tree that pruning and drawing use.
 
-Nodes are in preorder, so the tests alone give the shape. Sizes, weights and values are kept for
-the leaves only, since the others' are their sums.
+Nodes are in preorder: a split, then its left subtree, then its right. So the sequence of splits and
+leaves gives the shape, and no child pointers are stored. Sample counts, weights and values are
+stored for the leaves only, since those of an internal node follow from its leaves'.
 """
 
 from typing import NamedTuple
@@ -10,157 +11,196 @@ import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.tree.sorting import PLACE
+from fastml_kernels.tree.packing import category_code, category_split, pack_category
 
 LEAF = -1
-# Shares of classes that are this close differ only by rounding.
-EQUAL_SHARES = 2.0**-44
+# Class probabilities that are this close differ only by rounding.
+PROBABILITY_TOLERANCE = 2.0**-44
 
 
 class Tree(NamedTuple):
-    """A row goes left if its value is at most the threshold.
+    """A fitted binary tree. A sample goes left if its value is at most the split's threshold.
 
-    A category goes where missing values do, unless it is one of the split's members.
+    A split on a categorical feature lists some categories. The others go the same way as missing
+    values, and the listed ones go the other way.
     """
 
-    tests: Ints  # for each node: 2·column + whether missing values go left, or `LEAF`
-    impurities: Floats  # for each node
-    thresholds: Floats  # for each split; NaN on a category column
-    members: Ints  # split·2³² + code, sorted
-    sizes: Ints  # for each leaf
-    weights: Floats  # for each leaf
-    values: Floats  # for each leaf: the classes' shares, or the outputs
-    inner_values: Floats  # for each split, if they are not means of the leaves'; else empty
+    packed_splits: Ints  # (n_nodes,): `pack_split(feature, missing_go_to_left)`, or `LEAF`
+    impurities: Floats  # (n_nodes,)
+    thresholds: Floats  # (n_splits,): NaN for a categorical feature
+    categories: Ints  # `pack_category(split, code)` of each listed category, sorted
+    sizes: Ints  # (n_leaves,): the number of training samples
+    weights: Floats  # (n_leaves,): their total weight
+    values: Floats  # (n_leaves, n_values): class probabilities, or predicted outputs
+    inner_values: Floats  # (n_splits, n_values), or empty if they are means of the leaves' values
 
 
 class Nodes(NamedTuple):
-    """Any tree in preorder, binary or not, with a line for each node."""
+    """A binary or multiway tree in preorder. Each array has one row for each node."""
 
     parents: Ints  # −1 at the root
-    sizes: Floats
+    n_samples: Floats  # fractional in a multiway tree
     weights: Floats
     impurities: Floats
     values: Floats
-    n_branches: Ints  # a branch that no row took counts, but is not a node
+    n_branches: Ints  # a branch that no training sample took is counted, but is not a node
 
     @property
     def is_leaf(self) -> Ints:
-        """Whether each node has no child."""
+        """Whether each node has no children."""
         return self.n_branches == 0
 
 
 @kernel
-def _find_parents(tests: Ints, parents: Ints, open_splits: Ints) -> None:
-    count = 0
-    for node in range(1, len(tests)):
-        if tests[node - 1] != LEAF:
-            parents[node] = open_splits[count] = node - 1
-            count += 1
+def _find_parents(packed_splits: Ints, parents: Ints, stack: Ints) -> None:
+    """Write the parent of each node but the root, given a binary tree in preorder.
+
+    The node after a split is its left child. The node after a leaf is the right child of the latest
+    split that lacks one, and `stack` holds those splits. All three arrays are (n_nodes,).
+    """
+    n_stacked = 0
+    for node in range(1, len(packed_splits)):
+        if packed_splits[node - 1] != LEAF:
+            parents[node] = node - 1
+            stack[n_stacked] = node - 1
+            n_stacked += 1
         else:
-            count -= 1
-            parents[node] = open_splits[count]
+            n_stacked -= 1
+            parents[node] = stack[n_stacked]
 
 
 @kernel
-def _add_up(parents: Ints, table: Floats) -> None:
+def _accumulate_upwards(parents: Ints, sums: Floats) -> None:
+    """Turn each node's row of `sums`, (n_nodes, k), into the sum over the node's subtree."""
     for node in range(len(parents) - 1, 0, -1):
-        for k in range(table.shape[1]):
-            table[parents[node], k] += table[node, k]
+        for k in range(sums.shape[1]):
+            sums[parents[node], k] += sums[node, k]
 
 
 @kernel
-def _hand_down(parents: Ints, amounts: Floats) -> None:
+def _accumulate_downwards(parents: Ints, sums: Floats) -> None:
+    """Turn each node's item of `sums`, (n_nodes,), into the sum along its path from the root."""
     for node in range(1, len(parents)):
-        amounts[node] += amounts[parents[node]]
+        sums[node] += sums[parents[node]]
 
 
-def parents_of(tests: Ints) -> Ints:
-    """Return each node's parent."""
-    parents = np.full(len(tests), -1)
-    _find_parents(frozen(tests, np.int32), parents, np.empty(len(tests), int))
+def parents_of(packed_splits: Ints) -> Ints:
+    """Return the parent of each node of a binary tree, and −1 for the root."""
+    parents = np.full(len(packed_splits), -1)
+    _find_parents(frozen(packed_splits, np.int32), parents, np.empty(len(packed_splits), int))
     return frozen(parents)
 
 
-def subtree_sums(parents: Ints, table: Floats) -> Floats:
-    """Return, for each node, the sum of the table's lines over it and all below it."""
-    sums = np.array(table, float, order="C")
-    _add_up(frozen(parents, int), sums.reshape(len(sums), -1))
+def subtree_sums(parents: Ints, amounts: Floats) -> Floats:
+    """Return, for each node, the sum of the amounts of the node and all its descendants."""
+    sums = np.array(amounts, float, order="C")
+    _accumulate_upwards(frozen(parents, int), sums.reshape(len(sums), -1))
     return sums
 
 
+def children_sums(parents: Ints, amounts: Floats) -> Floats:
+    """Return, for each node, the sum of the amounts of its children."""
+    return np.bincount(parents[1:], amounts[1:], len(amounts))
+
+
 def ancestor_sums(parents: Ints, amounts: Floats) -> Floats:
-    """Return, for each node, the sum of the amounts of all the nodes above it."""
-    sums = np.asarray(amounts, float)[parents] * (parents >= 0)
-    _hand_down(frozen(parents, int), sums)
+    """Return, for each node, the sum of the amounts of its ancestors."""
+    sums = np.where(parents >= 0, np.asarray(amounts, float)[parents], 0.0)
+    _accumulate_downwards(frozen(parents, int), sums)
     return sums
 
 
 def depths(parents: Ints) -> Ints:
-    """Return the number of splits above each node."""
+    """Return the depth of each node. That of the root is 0."""
     return ancestor_sums(parents, np.ones(len(parents))).astype(int)
 
 
-def is_whole(tests: Ints) -> bool:
-    """Return whether the tests are the preorder of one binary tree."""
-    n_open = 1 + np.cumsum(np.where(tests == LEAF, -1, 1))
-    return bool(len(tests) and n_open[-1] == 0 and n_open[:-1].all() and tests.min() >= LEAF)
+def is_valid_preorder(packed_splits: Ints) -> bool:
+    """Return whether a sequence of splits and leaves is the preorder of exactly one binary tree."""
+    if not len(packed_splits) or packed_splits.min() < LEAF:
+        return False
+    n_pending_subtrees = 1 + np.cumsum(np.where(packed_splits == LEAF, -1, 1))
+    return bool(n_pending_subtrees[-1] == 0 and n_pending_subtrees[:-1].all())
 
 
-def level_ties(shares: Floats, ends: Ints) -> Floats:
-    """Give each output's classes that tie but for rounding the same share, so the first wins."""
-    for part in np.split(shares, ends[:-1], axis=1) if len(ends) else ():
-        most = part.max(axis=1, keepdims=True)
-        np.copyto(part, most, where=part >= most - EQUAL_SHARES)
-    return shares
+def equalise_ties(probabilities: Floats, class_ends: Ints) -> Floats:
+    """Make the classes that are most probable but for rounding exactly equal, in place.
+
+    `argmax` then picks the first of them. `class_ends` is where each output's classes end, and is
+    empty for regression, whose values are left alone.
+    """
+    if len(class_ends):
+        for output in np.split(probabilities, class_ends[:-1], axis=1):
+            highest = output.max(axis=1, keepdims=True)
+            np.copyto(output, highest, where=output >= highest - PROBABILITY_TOLERANCE)
+    return probabilities
 
 
-def unfold(tree: Tree, ends: Ints) -> Nodes:
-    """Return the figures of all the nodes. `ends` is where each output's classes end."""
-    parents, is_leaf = parents_of(tree.tests), tree.tests == LEAF
-    shares, origin = tree.weights / tree.weights.max(), 0 if len(ends) else tree.values[0]
-    table = np.zeros((len(parents), 3 + tree.values.shape[1]))
-    table[is_leaf, :3] = np.column_stack([tree.sizes, tree.weights, shares])
-    table[is_leaf, 3:] = shares[:, None] * (tree.values - origin)
-    table = subtree_sums(parents, table)
-    values = origin + table[:, 3:] / table[:, 2:3]
-    level_ties(values, ends)
+def unfold(tree: Tree, class_ends: Ints) -> Nodes:
+    """Return the statistics of all the nodes of a tree, by summing those of its leaves."""
+    parents = parents_of(tree.packed_splits)
+    is_leaf = tree.packed_splits == LEAF
+
+    def sum_over_leaves(amounts: Floats) -> Floats:
+        padded = np.zeros((len(parents), *amounts.shape[1:]))
+        padded[is_leaf] = amounts
+        return subtree_sums(parents, padded)
+
+    # Relative weights cannot overflow, and outputs that are far from zero keep their digits.
+    relative_weights = (tree.weights / tree.weights.max())[:, None]
+    origin = 0 if len(class_ends) else tree.values[0]
+    weighted_values = sum_over_leaves(relative_weights * (tree.values - origin))
+    values = origin + weighted_values / sum_over_leaves(relative_weights)
+    equalise_ties(values, class_ends)
     values[is_leaf] = tree.values
     if len(tree.inner_values):
         values[~is_leaf] = tree.inner_values
-    sizes, weights = table[:, :2].T.copy()
-    return Nodes(parents, sizes, weights, tree.impurities, values, 2 * ~is_leaf)
-
-
-def survivors(parents: Ints, is_cut: Ints) -> Ints:
-    """Return whether each node is left when these nodes lose their children."""
-    return ancestor_sums(parents, is_cut) == 0
-
-
-def renumber_members(members: Ints, numbers: Ints) -> Ints:
-    """Return members whose splits take new numbers, or are dropped where these are negative."""
-    owners = numbers[members >> 32].astype(np.int64)
-    return np.sort(((owners << 32) + (members & PLACE))[owners >= 0])
-
-
-def collapse(tree: Tree, nodes: Nodes, is_cut: Ints) -> Tree:
-    """Return the tree in which the nodes that are cut are leaves."""
-    is_kept, was_split = survivors(nodes.parents, is_cut), tree.tests != LEAF
-    is_split = is_kept & was_split & ~is_cut
-    is_leaf, stays = is_kept & ~is_split, is_split[was_split]
-    return Tree(
-        np.where(is_split, tree.tests, np.int32(LEAF))[is_kept],
-        tree.impurities[is_kept],
-        tree.thresholds[stays],
-        renumber_members(tree.members, np.where(stays, stays.cumsum() - 1, -1)),
-        nodes.sizes[is_leaf].astype(np.int32),
-        nodes.weights[is_leaf],
-        nodes.values[is_leaf],
-        nodes.values[is_split & bool(len(tree.inner_values))],
+    return Nodes(
+        parents=parents,
+        n_samples=sum_over_leaves(tree.sizes),
+        weights=sum_over_leaves(tree.weights),
+        impurities=tree.impurities,
+        values=values,
+        n_branches=np.where(is_leaf, 0, 2),
     )
 
 
-def gains(nodes: Nodes) -> Floats:
-    """Return how much each node's split lowers the impurity, weighted by its share of the rows."""
-    costs = nodes.weights / nodes.weights[0] * nodes.impurities
-    below = np.bincount(nodes.parents[1:], costs[1:], len(costs))
-    return np.where(nodes.is_leaf, 0, np.maximum(0, costs - below))
+def remaining_nodes(parents: Ints, is_pruned: Ints) -> Ints:
+    """Return whether each node remains when the pruned nodes lose their descendants."""
+    return ancestor_sums(parents, is_pruned) == 0
+
+
+def renumber_splits(packed_categories: Ints, new_numbers: Ints) -> Ints:
+    """Return packed categories under their splits' new numbers. A negative number drops a split."""
+    splits = new_numbers[category_split(packed_categories)]
+    return np.sort(pack_category(splits, category_code(packed_categories))[splits >= 0])
+
+
+def collapse(tree: Tree, nodes: Nodes, is_pruned: Ints) -> Tree:
+    """Return the tree in which the pruned nodes are leaves."""
+    remains = remaining_nodes(nodes.parents, is_pruned)
+    was_split = tree.packed_splits != LEAF
+    is_split = remains & was_split & ~is_pruned
+    is_leaf = remains & ~is_split
+    split_remains = is_split[was_split]
+    new_split_numbers = np.where(split_remains, split_remains.cumsum() - 1, -1)
+    return Tree(
+        packed_splits=np.where(is_split, tree.packed_splits, np.int32(LEAF))[remains],
+        impurities=tree.impurities[remains],
+        thresholds=tree.thresholds[split_remains],
+        categories=renumber_splits(tree.categories, new_split_numbers),
+        sizes=nodes.n_samples[is_leaf].astype(np.int32),
+        weights=nodes.weights[is_leaf],
+        values=nodes.values[is_leaf],
+        inner_values=nodes.values[is_split] if len(tree.inner_values) else nodes.values[:0].copy(),
+    )
+
+
+def impurity_decreases(nodes: Nodes) -> Floats:
+    """Return the weighted impurity decrease of each node's split, and 0 for a leaf.
+
+    decrease = (weight·impurity − Σ over the children of weight·impurity) / the root's weight
+    """
+    weighted_impurities = nodes.weights / nodes.weights[0] * nodes.impurities
+    decreases = weighted_impurities - children_sums(nodes.parents, weighted_impurities)
+    return np.where(nodes.is_leaf, 0, np.maximum(0, decreases))

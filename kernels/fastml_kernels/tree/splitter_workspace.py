@@ -1,0 +1,80 @@
+"""One thread's buffers for the split search.
+
+The search takes `LANES` features at a time, and each of them has one lane of a SIMD vector.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
+from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.tree.criteria import N_BASE_SUMS
+from fastml_kernels.tree.sorting import LANES, SortingNetworks, new_sort_buffer, sorting_networks
+
+# The rows of `SplitWorkspace.lanes`, which has a column for each lane.
+FEATURE = 0  # the lane's column of X
+SCAN = 1  # the number of its scan
+SIGN = 2  # of its monotonic constraint: 1, −1 or 0
+MIN_KEY = 3  # the range of its keys. A lane with MIN_KEY == MAX_KEY is not searched.
+MAX_KEY = 4
+BIN_SHIFT = 5  # a key's bin in the lane's histogram is (key − MIN_KEY) >> BIN_SHIFT
+FIRST_BIN = 6  # where that histogram starts among those of all the lanes
+N_LANE_FIELDS = 7
+
+# The buffer holds at least MIN_BINS for each lane however many classes there are, and no lane uses
+# more than MAX_BINS. More bins cost more to scan, and fewer leave more samples to sort.
+MIN_BINS = 32
+MAX_BINS = 512
+
+
+class SplitWorkspace(NamedTuple):
+    """The buffers of the split search. A sample is indexed by its position in the node."""
+
+    keys: Ints  # (n_samples, LANES)
+    lanes: Ints  # (N_LANE_FIELDS, LANES)
+    feature_order: Ints  # (n_features,): the order of the search
+    feature_ranks: Ints  # (n_samples,): the ranks of one feature
+    feature_keys: Ints  # (n_samples,): its keys, where they differ from its ranks
+    entries: Ints  # (n_samples,): (key, position) pairs that are to be sorted
+    sort_buffer: Ints
+    sums: Floats  # vectors of sums, end to end: the bins of the histograms, or just one
+    gain_bounds: Floats  # for each bin: an upper bound on the gain of any threshold inside it
+    bin_cursors: Ints  # for each bin: its count, and then where its next entry goes
+    networks: SortingNetworks
+
+
+def new_split_workspace(n_samples: int, n_features: int, max_sums: int) -> SplitWorkspace:
+    """Return the buffers for nodes of up to `n_samples`, with up to `max_sums` sums each."""
+    lane_length = max(2 * MAX_BINS * N_BASE_SUMS, MIN_BINS * max_sums)
+    return SplitWorkspace(
+        keys=aligned_empty((n_samples, LANES), np.int32),
+        lanes=aligned_empty((N_LANE_FIELDS, LANES), np.int32),
+        feature_order=np.arange(n_features),
+        feature_ranks=np.empty(n_samples, np.int32),
+        feature_keys=np.empty(n_samples, np.int32),
+        entries=np.empty(n_samples, int),
+        sort_buffer=new_sort_buffer(n_samples),
+        sums=aligned_empty((LANES * lane_length + max_sums,), float),
+        gain_bounds=np.zeros(LANES * MAX_BINS),
+        bin_cursors=np.zeros(LANES * MAX_BINS, int),
+        networks=sorting_networks(),
+    )
+
+
+@inline
+def key_range(lanes: Ints, lane: int) -> int:
+    """Return the highest key of a lane less its lowest. It is 0 if there is nothing to search."""
+    return lanes[MAX_KEY, lane] - lanes[MIN_KEY, lane]
+
+
+@inline
+def with_lane(lane_set: int, lane: int) -> int:
+    """Return a set of lanes, which has one bit for each, with this lane added."""
+    return lane_set | (1 << lane)
+
+
+@inline
+def has_lane(lane_set: int, lane: int) -> bool:
+    """Return whether a set of lanes holds this one."""
+    return (lane_set >> lane) & 1 == 1
