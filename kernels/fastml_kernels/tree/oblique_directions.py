@@ -4,14 +4,16 @@ Each is the coefficient vector of a ridge-penalised logistic regression of one c
 rest, fitted to the node's samples on standardised features.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from fastml_kernels.optimize.newton import AbsoluteDecrement, DenseObjective, newton
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
-from fastml_kernels.runtime.threads import check_interrupt, spans
+from fastml_kernels.runtime.threads import spans
 from fastml_kernels.tree.oblique import Directions
 
 # The number of classes, the heaviest in the node, that each propose a direction.
@@ -20,7 +22,7 @@ MAX_DIRECTIONS = 4
 RIDGE = 1e-4
 # A direction need not be exact, so Newton's method stops early, at this Newton decrement.
 MAX_ITER = 10
-TOL = 1e-3
+MIN_DECREMENT = 1e-6
 # A direction is fitted to no more values than this, which are a stratified sample of a large node.
 MAX_FITTED_VALUES = 2**17
 # A feature whose range is above this, or below its inverse, is left out: it could overflow.
@@ -98,15 +100,19 @@ def _stratified_sample(
 def _logistic_direction(Z: Floats, is_positive: Ints, proportions: Floats) -> Floats:
     """Return the coefficients of a logistic regression, less the intercept, as a unit vector."""
     design = np.column_stack([Z, np.ones(len(Z))])
-    coef = np.zeros(design.shape[1])
-    for _ in range(MAX_ITER):
-        check_interrupt()
+    n_coef = design.shape[1]
+
+    def derivatives(coef: Floats) -> tuple[float, Floats, Callable[[], Floats]]:
         p = special.expit(design @ coef)
-        hessian = (design.T * (proportions * p * (1 - p))) @ design + RIDGE * np.eye(len(coef))
-        step = np.linalg.solve(hessian, (proportions * (is_positive - p)) @ design - RIDGE * coef)
-        coef += step
-        if step @ hessian @ step < TOL**2:
-            break
+        gradient = (proportions * (p - is_positive)) @ design + RIDGE * coef
+
+        def hessian() -> Floats:
+            return (design.T * (proportions * p * (1 - p))) @ design + RIDGE * np.eye(n_coef)
+
+        return np.nan, gradient, hessian  # full steps do not need the value
+
+    objective = DenseObjective(derivatives, damped=False)
+    coef = newton(objective, np.zeros(n_coef), AbsoluteDecrement(MIN_DECREMENT), MAX_ITER).x
     return coef[:-1] / max(np.linalg.norm(coef[:-1]), TINY)
 
 
