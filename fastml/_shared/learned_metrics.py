@@ -12,10 +12,10 @@ class LearnedMetric(Estimator):
     """A clone is unfitted, but keeps the fitted metric as a `fallback` for unsupervised models."""
 
     def __sklearn_clone__(self) -> Self:
-        twin = self._unfitted()
+        clone = self._unfitted()
         if (fitted := self if self.__sklearn_is_fitted__() else fallback_of(self)) is not None:
-            twin.fallback = copy.deepcopy(fitted)
-        return twin
+            clone.fallback = copy.deepcopy(fitted)
+        return clone
 
     def _unfitted(self) -> Self:
         return type(self)(**copy.deepcopy(self.get_params()))

@@ -13,7 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 from fastml._base.params import InvalidParameterError
 from fastml_kernels.runtime.arrays import Floats, Matrix
 
-Measure: TypeAlias = Callable[[Matrix, Matrix], Floats]
+DistanceFunction: TypeAlias = Callable[[Matrix, Matrix], Floats]
 
 _BOOLEAN = (
     "dice",
@@ -33,7 +33,7 @@ _NUMERIC = (
     "matching",
     "seuclidean",
 )
-SLOW_METRICS = (*_BOOLEAN, *_NUMERIC, "haversine", "nan_euclidean", "pyfunc")
+UNCOMPILED_METRICS = (*_BOOLEAN, *_NUMERIC, "haversine", "nan_euclidean", "pyfunc")
 _IN_SCIPY = {"manhattan": "cityblock", "matching": "hamming", "sokalmichener": "rogerstanimoto"}
 
 
@@ -42,10 +42,9 @@ def _haversine(X: Floats, Y: Floats) -> Floats:
     if X.shape[1] != 2:
         raise ValueError("Haversine distance only valid in 2 dimensions")
     X, Y = X.astype(np.float64), Y.astype(np.float64)
-    along, across = (np.sin((X[:, j, None] - Y[:, j]) / 2) ** 2 for j in range(2))
-    return 2 * np.arcsin(
-        np.sqrt(np.clip(along + np.cos(X[:, :1]) * np.cos(Y[:, 0]) * across, 0, 1))
-    )
+    hav_latitude, hav_longitude = (np.sin((X[:, j, None] - Y[:, j]) / 2) ** 2 for j in range(2))
+    hav_angle = hav_latitude + np.cos(X[:, :1]) * np.cos(Y[:, 0]) * hav_longitude
+    return 2 * np.arcsin(np.sqrt(np.clip(hav_angle, 0, 1)))
 
 
 def warn_of_degrees(X: Matrix, metric: Any) -> None:
@@ -64,14 +63,14 @@ def warn_of_degrees(X: Matrix, metric: Any) -> None:
 def _nan_euclidean(
     X: Floats, Y: Floats, squared: bool = False, missing_values: float = np.nan, copy: bool = True
 ) -> Floats:
-    """Return Euclidean distances over the columns that both rows have, scaled up to all columns."""
+    """Return Euclidean distances over the features observed in both rows, scaled up to all."""
     X, Y = (np.where(rows == missing_values, np.nan, rows.astype(np.float64)) for rows in (X, Y))
-    totals, shared = np.zeros((2, len(X), len(Y)))
+    totals, n_observed = np.zeros((2, len(X), len(Y)))
     for x, y in zip(X.T, Y.T, strict=True):
         squares = (x[:, None] - y) ** 2
         totals += np.fmax(squares, 0)
-        shared += squares >= 0
-    totals *= X.shape[1] / np.where(shared, shared, np.nan)
+        n_observed += squares >= 0
+    totals *= X.shape[1] / np.where(n_observed, n_observed, np.nan)
     return totals if squared else np.sqrt(totals)
 
 
@@ -81,9 +80,8 @@ def _rows(X: Matrix) -> Any:
 
 def _each_pair(function: Callable[..., float], X: Matrix, Y: Matrix) -> Floats:
     others = _rows(Y)
-    return np.array([[function(x, y) for y in others] for x in _rows(X)], np.float64).reshape(
-        X.shape[0], -1
-    )
+    distances = [[function(x, y) for y in others] for x in _rows(X)]
+    return np.array(distances, np.float64).reshape(X.shape[0], -1)
 
 
 def _through_scipy(name: str, options: Mapping[str, Any], X: Matrix, Y: Matrix) -> Floats:
@@ -91,7 +89,9 @@ def _through_scipy(name: str, options: Mapping[str, Any], X: Matrix, Y: Matrix) 
     return cdist(np.asarray(X, dtype), np.asarray(Y, dtype), _IN_SCIPY.get(name, name), **options)
 
 
-def spread_of(metric: Any, options: Mapping[str, Any], X: Matrix) -> dict[str, Floats]:
+def estimated_metric_params(
+    metric: Any, options: Mapping[str, Any], X: Matrix
+) -> dict[str, Floats]:
     """Return the variances or inverse covariance that the metric needs, if they are not given."""
     if metric == "seuclidean" and "V" not in options:
         return {"V": np.var(X, axis=0, ddof=1, dtype=np.float64)}
@@ -100,8 +100,8 @@ def spread_of(metric: Any, options: Mapping[str, Any], X: Matrix) -> dict[str, F
     return {}
 
 
-def slow_measure(metric: Any, options: Mapping[str, Any], X: Matrix) -> Measure:
-    """Return the function that measures all pairs of two sets of rows, which are like X."""
+def distance_function(metric: Any, options: Mapping[str, Any], X: Matrix) -> DistanceFunction:
+    """Return the function from two sets of rows, which are like X, to their distance matrix."""
     options = dict(options)
     if metric == "pyfunc":
         metric = options.pop("func", None)
@@ -130,3 +130,6 @@ def slow_measure(metric: Any, options: Mapping[str, Any], X: Matrix) -> Measure:
         message = f"Data was converted to boolean for metric {metric}"
         warnings.warn(message, DataConversionWarning, stacklevel=3)
     return functools.partial(_through_scipy, metric, options)
+
+
+slow_measure = distance_function  # TRANSITIONAL

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastml._base import params
-from fastml._shared.metric_callables import SLOW_METRICS
+from fastml._shared.metric_callables import UNCOMPILED_METRICS
 from fastml_kernels.distance import metrics
 
 _POWERS = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}
@@ -18,7 +18,15 @@ _ALIASES = {
     "infinity": "chebyshev",
     "p": "minkowski",
 }
-_NAMES = {*_POWERS, *_ALIASES, *SLOW_METRICS, "minkowski", "sqeuclidean", "cosine", "precomputed"}
+_NAMES = {
+    *_POWERS,
+    *_ALIASES,
+    *UNCOMPILED_METRICS,
+    "minkowski",
+    "sqeuclidean",
+    "cosine",
+    "precomputed",
+}
 METRIC = (
     params.one_of(*sorted(_NAMES))
     | params.CALLABLE
@@ -32,7 +40,7 @@ def canonical(metric: Any) -> Any:
     return _ALIASES.get(metric, metric) if isinstance(metric, str) else metric
 
 
-def plain_name(p: float) -> str:
+def minkowski_name(p: float) -> str:
     """Return the name of the unweighted Minkowski metric of this power."""
     return next((name for name, power in _POWERS.items() if power == p), "minkowski")
 
@@ -43,26 +51,26 @@ def effective_metric(metric: Any, p: Any, given: Any) -> tuple[Any, dict[str, An
     if canonical(metric) != "minkowski":
         return metric, options
     p, w = options.pop("p", 2 if p is None else p), options.pop("w", None)
-    if w is None and plain_name(p) != "minkowski":
-        return plain_name(p), options
+    if w is None and minkowski_name(p) != "minkowski":
+        return minkowski_name(p), options
     return "minkowski", {**options, "p": p, "w": w}
 
 
-def warn_of_second_power(p: Any, options: Any) -> None:
+def warn_if_p_given_twice(p: Any, options: Any) -> None:
     """Warn if the power is given twice."""
     if p is not None and "p" in (options or ()):
         message = "Parameter p is found in metric_params, so the parameter p itself is ignored."
         warnings.warn(message, SyntaxWarning, stacklevel=4)
 
 
-def column_weights(w: Any, n_columns: int, name: str = "w") -> Any:
-    """Return None, or one weight for each column."""
+def check_feature_weights(w: Any, n_features: int, name: str = "w") -> Any:
+    """Return None, or one weight for each feature."""
     if w is None:
         return None
     weights = np.array(w, np.float64)
-    if weights.shape != (n_columns,):
+    if weights.shape != (n_features,):
         raise ValueError(
-            f"{name} needs one weight for each of {n_columns} columns: "
+            f"{name} needs one weight for each of {n_features} features: "
             f"its shape is {weights.shape}."
         )
     if not (np.isfinite(weights) & (weights >= 0)).all():
@@ -70,7 +78,7 @@ def column_weights(w: Any, n_columns: int, name: str = "w") -> Any:
     return weights
 
 
-def strategy_for(metric: Any, options: Mapping[str, Any], n_columns: int) -> metrics.Metric | None:
+def strategy_for(metric: Any, options: Mapping[str, Any], n_features: int) -> metrics.Metric | None:
     """Return the strategy for a metric and its parameters, or None if no kernel computes it."""
     name, given = canonical(metric), set(options)
     if not isinstance(name, str):
@@ -80,11 +88,11 @@ def strategy_for(metric: Any, options: Mapping[str, Any], n_columns: int) -> met
     if name == "sqeuclidean" and not given:
         return metrics.Euclidean(1.0)
     if name == "cosine" and not given:
-        return metrics.cosine(n_columns)
+        return metrics.cosine(n_features)
     if (name in _POWERS and given <= {"w"}) or (name == "minkowski" and given <= {"p", "w"}):
         p = options.get("p", _POWERS.get(name, 2))
         params.check_params("the Minkowski metric", {"p": POWER}, {"p": p})
-        return metrics.minkowski(p, n_columns, column_weights(options.get("w"), n_columns))
+        return metrics.minkowski(p, n_features, check_feature_weights(options.get("w"), n_features))
     return None
 
 

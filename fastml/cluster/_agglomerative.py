@@ -13,15 +13,15 @@ from sklearn.utils.validation import check_memory
 from fastml._base import params
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Value
-from fastml.cluster._hierarchy import Hierarchy
+from fastml.cluster._hierarchy import BaseHierarchy
 from fastml.cluster._linkage import LINKAGE, build_tree, check_ward
-from fastml_kernels.cluster.hierarchy.constrained import bridges
+from fastml_kernels.cluster.hierarchy.constrained import connecting_edges
 from fastml_kernels.distance.space import Space
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 
-def _edges(connectivity: Any, space: Space) -> tuple[Ints, int]:
-    """Return the pairs of a connected graph, and how many components the given one has."""
+def _connectivity_edges(connectivity: Any, space: Space) -> tuple[Ints, int]:
+    """Return the edges of the graph, made connected, and how many components it had."""
     graph, n = check_array(connectivity, "csr", input_name="connectivity"), space.n_rows
     if graph.shape != (n, n):
         raise ValueError(f"Wrong shape for connectivity matrix: {graph.shape} for {n} rows.")
@@ -34,14 +34,14 @@ def _edges(connectivity: Any, space: Space) -> tuple[Ints, int]:
         return pairs, 1
     warnings.warn(
         f"The number of connected components of the connectivity matrix is {count} > 1. "
-        "The closest rows of every two are joined, so that the tree can be completed.",
+        "The closest samples of every two are joined, so that the tree can be completed.",
         stacklevel=4,
     )
-    return np.concatenate([pairs, bridges(space, components)]), int(count)
+    return np.concatenate([pairs, connecting_edges(space, components)]), int(count)
 
 
-class AgglomerativeClustering(Hierarchy):
-    """Start from single rows, and keep merging the two nearest clusters: AGNES.
+class AgglomerativeClustering(BaseHierarchy):
+    """Initialiser from single rows, and keep merging the two nearest clusters: AGNES.
 
     Single and Ward linkage take memory that is linear in the rows, as does any linkage under a
     connectivity. Complete and average linkage hold one condensed matrix of distances.
@@ -63,8 +63,8 @@ class AgglomerativeClustering(Hierarchy):
         Under a connectivity, whether `children_` goes on beyond `n_clusters`. "auto" is true for
         fewer clusters than 100 or 2% of the rows.
     linkage : {"ward", "complete", "average", "single"}, default="ward"
-        The distance between clusters: the root of twice the squares that their merge would add,
-        or the largest, mean or least distance between their rows.
+        The distance between clusters: √(2·the inertia that their merge would add), or the largest,
+        mean or smallest distance between their rows.
     distance_threshold : float, default=None
         Make no merge at this distance or above.
     compute_distances : bool, default=False
@@ -87,9 +87,9 @@ class AgglomerativeClustering(Hierarchy):
     linkage_matrix_ : ndarray of shape (n_samples - 1, 4)
         The whole tree as `linkage` returns it, for SciPy's `dendrogram` and `fcluster`.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
@@ -99,7 +99,7 @@ class AgglomerativeClustering(Hierarchy):
     """
 
     _rules: ClassVar = {
-        **Hierarchy._rules,
+        **BaseHierarchy._rules,
         "memory": params.instance(str, "a path")
         | params.Rule("a joblib.Memory", lambda value: hasattr(value, "cache"))
         | params.NONE,
@@ -109,7 +109,7 @@ class AgglomerativeClustering(Hierarchy):
         "compute_distances": params.BOOLEAN,
     }
     _state: ClassVar = {
-        **Hierarchy._state,
+        **BaseHierarchy._state,
         "n_connected_components_": Value(int),
         "_n_merges": Value(int),
         "_has_distances": Value(bool),
@@ -136,28 +136,29 @@ class AgglomerativeClustering(Hierarchy):
     ) -> None:
         keep_params(locals())
 
-    def _stops_early(self, n_rows: int) -> bool:
+    def _stops_early(self, n_samples: int) -> bool:
         if self.n_clusters is None or self.connectivity is None:
             return False
         if self.compute_full_tree == "auto":
-            return self.n_clusters >= max(100, 0.02 * n_rows)
+            return self.n_clusters >= max(100, 0.02 * n_samples)
         return not self.compute_full_tree
 
     @fits
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Build the tree. Only an unfitted `ValueDifferenceMetric` uses y."""
         check_ward(self.linkage, self.metric)
-        matrix, schema, space = self._read(X, y)
+        matrix, schema, space = self._read_input(X, y)
         if self.distance_threshold is not None and not self.compute_full_tree:
             raise ValueError("compute_full_tree must be True if distance_threshold is set.")
-        pairs, graph, self.n_connected_components_ = None, self.connectivity, 1
+        pairs, graph = None, self.connectivity
+        self.n_connected_components_ = 1
         if graph is not None:
             graph = graph(X if schema.categories else matrix) if callable(graph) else graph
-            pairs, self.n_connected_components_ = _edges(graph, space)
+            pairs, self.n_connected_components_ = _connectivity_edges(graph, space)
         build = check_memory(self.memory).cache(_cached_tree, ignore=["space", "verbose"])
         key = (space.X, space.metric) if space.metric else (matrix, self.metric)
         stops_early = self._stops_early(space.n_rows)
-        self._cut(build(key, space, self.linkage, pairs, self.verbose), by_node=stops_early)
+        self._cut(build(key, space, self.linkage, pairs, self.verbose), number_by_node=stops_early)
         self._n_merges = space.n_rows - (self.n_clusters_ if stops_early else 1)
         self._has_distances = bool(self.compute_distances or self.n_clusters is None)
         return self

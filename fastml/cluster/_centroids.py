@@ -1,4 +1,4 @@
-"""What the k-means estimators share: their input, their starts, and the use of their centres."""
+"""What the k-means estimators share: their input, their initialisation, and prediction."""
 
 import warnings
 from typing import Any, ClassVar
@@ -13,8 +13,8 @@ from fastml._base.checks import check_finite, check_sample_weight, finite_matrix
 from fastml._base.estimator import Estimator
 from fastml._base.schema import Schema
 from fastml_kernels.cluster.kmeans.centres import distances_to, labels_and_inertia, nearest_labels
-from fastml_kernels.cluster.kmeans.restarts import Start
-from fastml_kernels.cluster.kmeans.seeding import plus_plus, random_rows
+from fastml_kernels.cluster.kmeans.restarts import Initialiser
+from fastml_kernels.cluster.kmeans.seeding import kmeans_plusplus, random_rows
 from fastml_kernels.data.rows import ArrayRows, RowSource, max_abs, rows_of
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
@@ -26,27 +26,29 @@ def _centre_dtype(X: Matrix) -> type:
     return np.float32 if X.dtype.type is np.float32 else np.float64
 
 
-def checked_rows(
+def checked_source(
     X: Matrix, schema: Schema, sample_weight: Any, n_jobs: int | None, centres: Floats | None = None
 ) -> ArrayRows:
     """Return the row source, in float32 if the rows and any centres are, else in float64."""
-    largest, dtype = check_finite(X, schema, n_jobs), _centre_dtype(X)
+    largest = check_finite(X, schema, n_jobs)
+    dtype = _centre_dtype(X)
     if centres is not None:
-        largest, dtype = max(largest, max_abs(centres)), np.result_type(dtype, centres).type
+        largest = max(largest, max_abs(centres))
+        dtype = np.result_type(dtype, centres).type
     check_magnitude(Euclidean(), largest)
     return rows_of(X, check_sample_weight(sample_weight, X.shape[0]), n_jobs, dtype)
 
 
-def check_cluster_count(n_clusters: int, shape: tuple[int, int]) -> None:
+def check_n_clusters(n_clusters: int, shape: tuple[int, int]) -> None:
     """Refuse more clusters than there are rows, or than memory holds."""
     if shape[0] < n_clusters:
         raise ValueError(f"n_samples={shape[0]} should be >= n_clusters={n_clusters}.")
-    purpose = f"Fitting {n_clusters:,} centres of {shape[1]:,} columns"
+    purpose = f"Fitting {n_clusters:,} centres of {shape[1]:,} features"
     require_memory(48 * int(n_clusters) * shape[1], purpose)
 
 
-class Centroids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
-    """A clustering that is its centres."""
+class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+    """A clustering whose model is a set of centres."""
 
     _rules: ClassVar = {
         "n_clusters": params.integer(1),
@@ -58,6 +60,11 @@ class Centroids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         "random_state": params.RANDOM_STATE,
         "n_jobs": params.N_JOBS,
     }
+    n_clusters: int
+    n_init: int | str
+    max_iter: int
+    tol: float
+    verbose: int
     cluster_centers_: Floats
 
     def __sklearn_tags__(self) -> Any:
@@ -70,15 +77,15 @@ class Centroids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _training_rows(self, X: ArrayLike, sample_weight: ArrayLike | None) -> ArrayRows:
+    def _training_source(self, X: ArrayLike, sample_weight: ArrayLike | None) -> ArrayRows:
         matrix = self._learn_columns(X)
-        check_cluster_count(self.n_clusters, matrix.shape)
-        return checked_rows(matrix, self._schema, sample_weight, self.n_jobs)
+        check_n_clusters(self.n_clusters, matrix.shape)
+        return checked_source(matrix, self._schema, sample_weight, self.n_jobs)
 
-    def _new_rows(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> ArrayRows:
+    def _query_source(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> ArrayRows:
         matrix = self._conform(X)
         centres = self._checked_centres(self.cluster_centers_, "cluster_centers_")
-        return checked_rows(matrix, self._schema, sample_weight, self.n_jobs, centres)
+        return checked_source(matrix, self._schema, sample_weight, self.n_jobs, centres)
 
     def _checked_centres(self, centres: Any, name: str) -> Floats:
         centres = dense(finite_matrix(centres, name))
@@ -89,7 +96,7 @@ class Centroids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             )
         return centres
 
-    def _given_start(self, given: Any, dtype: Any) -> Floats:
+    def _check_init(self, given: Any, dtype: Any) -> Floats:
         centres = self._checked_centres(given, "init")
         if len(centres) != self.n_clusters:
             raise ValueError(
@@ -101,27 +108,27 @@ class Centroids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         check_magnitude(Euclidean(), max(1.0, max_abs(centres)))
         return centres
 
-    def _starts(self, random_starts: int) -> tuple[Start, int]:
-        """Return the function that makes starting centres, and how many starts to try."""
+    def _initialiser(self, default_n_init: int) -> tuple[Initialiser, int]:
+        """Return the function that makes initial centres, and the number of restarts."""
         init, k = self.init, int(self.n_clusters)
         name = init if isinstance(init, str) else "callable" if callable(init) else "array"
 
-        def start(source: RowSource, random: np.random.Generator) -> Floats:
+        def initialise(source: RowSource, rng: np.random.Generator) -> Floats:
             if name == "k-means++":
                 with progress("k-means++", k, self.verbose, "centre") as advance:
-                    return plus_plus(source, k, random, advance=advance).centres
+                    return kmeans_plusplus(source, k, rng, advance=advance).centres
             if name == "random":
-                return random_rows(source, k, random)
+                return random_rows(source, k, rng)
             if name == "array":
-                return self._given_start(init, source.dtype)
-            source = source.for_seeding(k, random)
-            X, state = source.take(np.arange(source.shape[0])), random.integers(2**32)
-            return self._given_start(
+                return self._check_init(init, source.dtype)
+            source = source.for_seeding(k, rng)
+            X, state = source.take(np.arange(source.shape[0])), rng.integers(2**32)
+            return self._check_init(
                 init(X, k, random_state=np.random.RandomState(state)), source.dtype
             )
 
         if self.n_init == "auto":
-            return start, random_starts if name in ("random", "callable") else 1
+            return initialise, default_n_init if name in ("random", "callable") else 1
         if name == "array" and self.n_init != 1:
             warnings.warn(
                 "Explicit initial center position passed: performing only one init in "
@@ -129,7 +136,7 @@ class Centroids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
                 RuntimeWarning,
                 stacklevel=4,
             )
-        return start, 1 if name == "array" else self.n_init
+        return initialise, 1 if name == "array" else int(self.n_init)
 
     def _warn_unconverged(self) -> None:
         warnings.warn(
@@ -148,17 +155,17 @@ class Centroids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             )
 
     def predict(self, X: ArrayLike) -> Ints:
-        """Return the nearest centre of each row, the first of equals."""
-        return nearest_labels(self._new_rows(X), np.asarray(self.cluster_centers_))
+        """Return the nearest centre of each row. Ties go to the first centre."""
+        return nearest_labels(self._query_source(X), np.asarray(self.cluster_centers_))
 
     def transform(self, X: ArrayLike) -> Floats:
         """Return the Euclidean distance from each row to each centre."""
-        return distances_to(self._new_rows(X), np.asarray(self.cluster_centers_))
+        return distances_to(self._query_source(X), np.asarray(self.cluster_centers_))
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return minus the weighted sum of squared distances to the nearest centres."""
-        rows = self._new_rows(X, sample_weight)
-        return -labels_and_inertia(rows, np.asarray(self.cluster_centers_))[1]
+        source = self._query_source(X, sample_weight)
+        return -labels_and_inertia(source, np.asarray(self.cluster_centers_))[1]
 
     def fit_predict(
         self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None

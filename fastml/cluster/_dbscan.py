@@ -13,13 +13,14 @@ from fastml._base.checks import check_sample_weight
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import for_users
 from fastml._base.state import Array, Rows
-from fastml._shared.metric_input import Reading, check_graph_format, read_space
-from fastml._shared.metric_names import METRIC, effective_metric, warn_of_second_power
-from fastml_kernels.cluster.dbscan import dual_tree as by_tree
+from fastml._shared.metric_input import MetricInput, check_graph_format, read_space
+from fastml._shared.metric_names import METRIC, effective_metric, warn_if_p_given_twice
+from fastml_kernels.cluster.dbscan.definitions import NOISE, DBSCANResult, DBSCANSettings
+from fastml_kernels.cluster.dbscan.dual_tree import dbscan_by_tree
 from fastml_kernels.cluster.dbscan.expansion import (
-    dbscan_by_screen,
+    dbscan_by_blocks,
+    dbscan_by_brute_force,
     dbscan_of_graph,
-    dbscan_of_space,
 )
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -28,23 +29,26 @@ from fastml_kernels.runtime.arrays import Floats, Ints
 def _on_sphere(X: Floats) -> Floats:
     """Return (latitude, longitude) as unit vectors, whose chords are in the order of the angles."""
     latitude, longitude = X.T.astype(np.float64)
-    ring = np.cos(latitude)
-    return np.stack([ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)], axis=1)
+    radius = np.cos(latitude)  # of the circle of latitude
+    return np.stack(
+        [radius * np.cos(longitude), radius * np.sin(longitude), np.sin(latitude)], axis=1
+    )
 
 
 class DBSCAN(ClusterMixin, Estimator):
     """Exact density-based clustering, in memory that is linear in the rows for any `eps`.
 
-    A row is a *core* if `min_samples` rows are within `eps` of it, itself and the boundary
-    included. Cores within `eps` of each other share a cluster. Clusters are numbered by their first
-    core. Any other row joins the lowest cluster that has a core within `eps`, or is noise.
+    A sample is a *core point* if `min_samples` samples are within `eps` of it, itself and the
+    boundary included. Core points within `eps` of each other are in one cluster. Clusters are
+    numbered by their first core point. Any other sample is a *border point* of the lowest cluster
+    that has a core point within `eps` of it, or else is noise.
 
     Parameters
     ----------
     eps : float, default=0.5
         The radius of a neighbourhood.
     min_samples : int, default=5
-        The rows, or the weight, in a core's neighbourhood.
+        The number, or total weight, of the samples in a core point's neighbourhood.
     metric : str, callable or ValueDifferenceMetric, default="euclidean"
         Any metric of `fastml.metrics.pairwise_distances`. "haversine" takes (latitude, longitude)
         and `eps` in radians: a distance over the Earth's radius. With "precomputed", X holds all
@@ -52,9 +56,9 @@ class DBSCAN(ClusterMixin, Estimator):
     metric_params : dict, default=None
         The metric's parameters.
     algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
-        A hint that is not needed: the method follows from the metric and the rows.
+        Accepted for compatibility. The method follows from the metric and the data.
     leaf_size : int, default=30
-        A hint that is not needed: a leaf is 32 rows, which are measured at once.
+        Accepted for compatibility. A leaf always has 32 points, which are compared at once.
     p : float, default=None
         The power of the Minkowski metric. None is 2.
     n_jobs : int or None, default=None
@@ -67,13 +71,13 @@ class DBSCAN(ClusterMixin, Estimator):
     labels_ : ndarray of shape (n_samples,)
         Each row's cluster, or −1 for noise.
     core_sample_indices_ : ndarray of shape (n_cores,)
-        The numbers of the cores.
+        The indices of the core points.
     components_ : array or sparse matrix of shape (n_cores, n_features)
-        The cores. A category is its place among the metric's `categories_`.
+        The core points. A category is given by its index in the metric's `categories_`.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
@@ -129,35 +133,37 @@ class DBSCAN(ClusterMixin, Estimator):
 
     def _verify(self) -> None:
         labels, n_cores = self.labels_, len(self.core_sample_indices_)
-        self._require(((labels >= -1) & (labels < n_cores)).all(), "labels_")
+        self._require(((labels >= NOISE) & (labels < n_cores)).all(), "labels_")
 
-    def _clusters(self, rows: Reading, density: by_tree.Density) -> by_tree.Clusters:
-        matrix, _, space = rows
+    def _clusters(self, data: MetricInput, settings: DBSCANSettings) -> DBSCANResult:
+        matrix, _, space = data
         if self.metric == "precomputed" and sparse.issparse(matrix):
-            return dbscan_of_graph(matrix, density)
+            return dbscan_of_graph(matrix, settings)
         if self.metric == "haversine":
-            chord = 2 * math.sin(density.eps / 2) if density.eps < math.pi else 3.0
-            points, density = _on_sphere(matrix), density._replace(eps=chord)
-            return by_tree.dbscan(Euclidean(), points, density, self.n_jobs, self.verbose)
+            chord = 2 * math.sin(settings.eps / 2) if settings.eps < math.pi else 3.0
+            points, settings = _on_sphere(matrix), settings._replace(eps=chord)
+            return dbscan_by_tree(Euclidean(), points, settings, self.n_jobs, self.verbose)
         if not space.metric:
-            return dbscan_of_space(space, density, self.verbose)
-        if screened := dbscan_by_screen(space, density, self.verbose):
-            return screened
-        return by_tree.dbscan(space.metric, space.rows(), density, self.n_jobs, self.verbose)
+            return dbscan_by_blocks(space, settings, self.verbose)
+        if result := dbscan_by_brute_force(space, settings, self.verbose):
+            return result
+        return dbscan_by_tree(
+            space.metric, space.prepared_points(), settings, self.n_jobs, self.verbose
+        )
 
     @fits
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster dense or sparse rows. Only an unfitted `ValueDifferenceMetric` uses y."""
         check_graph_format(X, self.metric)
-        warn_of_second_power(self.p, self.metric_params)
+        warn_if_p_given_twice(self.p, self.metric_params)
         metric, options = effective_metric(self.metric, self.p, self.metric_params)
-        rows = read_space(X, metric, options, self.n_jobs, y)
-        self._adopt(rows.schema)
-        weights = check_sample_weight(sample_weight, rows.space.n_rows)
-        density = by_tree.Density(float(self.eps), self.min_samples, weights)
-        self.labels_, is_core = self._clusters(rows, density)
+        data = read_space(X, metric, options, self.n_jobs, y)
+        self._adopt(data.schema)
+        weights = check_sample_weight(sample_weight, data.space.n_rows)
+        settings = DBSCANSettings(float(self.eps), self.min_samples, sample_weight=weights)
+        self.labels_, is_core = self._clusters(data, settings)
         self.core_sample_indices_ = cores = np.flatnonzero(is_core)
-        matrix = rows.matrix
+        matrix = data.matrix
         cores = matrix[cores] if sparse.issparse(matrix) else matrix.take(cores, axis=0)
         dtype = np.float32 if matrix.dtype.type is np.float32 else np.float64
         self.components_ = for_users(cores.astype(dtype, copy=False))
@@ -195,7 +201,7 @@ def dbscan(
     Returns
     -------
     core_samples, labels : ndarray
-        The numbers of the cores, and each row's cluster.
+        The indices of the core points, and each row's cluster.
 
     Examples
     --------

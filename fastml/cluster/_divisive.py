@@ -5,16 +5,16 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from fastml._base.estimator import fits, keep_params
-from fastml.cluster._hierarchy import Hierarchy
-from fastml_kernels.cluster.hierarchy.divisive import divide
+from fastml.cluster._hierarchy import BaseHierarchy
+from fastml_kernels.cluster.hierarchy.divisive import diana
 
 
-class DivisiveClustering(Hierarchy):
-    """Start from one cluster, and keep splitting the one of the largest diameter: DIANA.
+class DivisiveClustering(BaseHierarchy):
+    """Initialiser from one cluster, and keep splitting the one of the largest diameter: DIANA.
 
-    The row that is furthest from the others, on average, starts a splinter group. Rows that are
-    nearer to that group than to the rest, on average, follow it one by one, the keenest first.
-    Ties go to the lowest row. It holds one condensed matrix of distances.
+    The row that is farthest from the others, on average, starts a splinter group. Rows that are
+    nearer to that group than to the rest, on average, follow it one by one, the largest
+    difference first. Ties go to the lowest row. It holds one condensed matrix of distances.
 
     Parameters
     ----------
@@ -58,5 +58,5 @@ class DivisiveClustering(Hierarchy):
     @fits
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Build the whole tree. Only an unfitted `ValueDifferenceMetric` uses y."""
-        self._cut(divide(self._read(X, y).space, self.verbose))
+        self._cut(diana(self._read_input(X, y).space, self.verbose))
         return self

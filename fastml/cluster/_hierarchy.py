@@ -1,4 +1,4 @@
-"""What the hierarchical clusterings share: their rows, their tree, and where it is cut."""
+"""What the hierarchical clusterings share: their input, their dendrogram, and its cut."""
 
 import inspect
 from typing import Any, ClassVar
@@ -11,15 +11,15 @@ from fastml._base import params
 from fastml._base.checks import check_dense
 from fastml._base.estimator import Estimator
 from fastml._base.state import Array, Value
-from fastml._shared.metric_input import Reading, read_space
+from fastml._shared.metric_input import MetricInput, read_space
 from fastml._shared.metric_names import METRIC
-from fastml_kernels.cluster.hierarchy.dendrogram import cut
+from fastml_kernels.cluster.hierarchy.dendrogram import HEIGHT, children_of, cut_tree
 from fastml_kernels.distance.metrics import Cosine
-from fastml_kernels.distance.space import triangle_space
+from fastml_kernels.distance.space import upper_triangle_space
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 
-def _takes_all_rows(metric: Any) -> bool:
+def _takes_whole_matrix(metric: Any) -> bool:
     """Return whether the metric is a function of the whole matrix, and not of two rows."""
     try:
         inspect.signature(metric).bind(None)
@@ -28,29 +28,33 @@ def _takes_all_rows(metric: Any) -> bool:
     return True
 
 
-def read_leaves(X: Any, y: Any, metric: Any, n_jobs: int | None, owner: str) -> Reading:
-    """Return the rows of a tree. Only the part of a given matrix above its diagonal is used."""
+def read_hierarchy_input(
+    X: Any, y: Any, metric: Any, n_jobs: int | None, owner: str
+) -> MetricInput:
+    """Validate X. Of a precomputed matrix, only the part above the diagonal is used."""
     check_dense(X, owner)
-    is_whole = _takes_all_rows(metric)
-    rows = read_space(X, "euclidean" if is_whole else metric, {}, n_jobs, y, signed=True)
-    matrix, n = rows.matrix, rows.space.n_rows
+    takes_matrix = _takes_whole_matrix(metric)
+    data = read_space(
+        X, "euclidean" if takes_matrix else metric, {}, n_jobs, y, allow_negative=True
+    )
+    matrix, n = data.matrix, data.space.n_rows
     if n < 2:
         raise ValueError(f"Found array with 1 sample(s), but {owner} needs a minimum of 2.")
-    if metric == "cosine" and not isinstance(rows.space.metric, Cosine):
+    if metric == "cosine" and not isinstance(data.space.metric, Cosine):
         raise ValueError(
             "Cosine affinity cannot be used when X contains zero vectors, "
             f"such as row {matrix.any(axis=1).argmin()}."
         )
-    if is_whole:
-        matrix = read_space(metric(matrix), "precomputed", {}, n_jobs, signed=True).matrix
+    if takes_matrix:
+        matrix = read_space(metric(matrix), "precomputed", {}, n_jobs, allow_negative=True).matrix
         if len(matrix) != n:
             raise ValueError(f"The metric returned {len(matrix)} rows of distances for {n} rows.")
-    if is_whole or metric == "precomputed":
-        return rows._replace(space=triangle_space(matrix, n, n_jobs))
-    return rows
+    if takes_matrix or metric == "precomputed":
+        return data._replace(space=upper_triangle_space(matrix, n, n_jobs))
+    return data
 
 
-class Hierarchy(ClusterMixin, Estimator):
+class BaseHierarchy(ClusterMixin, Estimator):
     """A binary tree over the training rows, and the clusters at one level of it."""
 
     _rules: ClassVar = {
@@ -78,33 +82,35 @@ class Hierarchy(ClusterMixin, Estimator):
         tags.input_tags.allow_nan = self.metric == "nan_euclidean"
         return tags
 
-    def _read(self, X: ArrayLike, y: Any) -> Reading:
+    def _read_input(self, X: ArrayLike, y: Any) -> MetricInput:
         if (self.n_clusters is None) == (self.distance_threshold is None):
             raise ValueError(
                 "Exactly one of n_clusters and distance_threshold has to be set, "
                 "and the other needs to be None."
             )
-        rows = read_leaves(X, y, self.metric, self.n_jobs, type(self).__name__)
-        if (self.n_clusters or 0) > rows.space.n_rows:
+        data = read_hierarchy_input(X, y, self.metric, self.n_jobs, type(self).__name__)
+        if (self.n_clusters or 0) > data.space.n_rows:
             raise ValueError(
                 f"Cannot extract more clusters than samples: {self.n_clusters} clusters were given "
-                f"for a tree with {rows.space.n_rows} leaves."
+                f"for a tree with {data.space.n_rows} leaves."
             )
-        self._adopt(rows.schema)
-        self._n_columns = rows.schema.n_columns
-        return rows
+        self._adopt(data.schema)
+        self._n_columns = data.schema.n_columns
+        return data
 
-    def _cut(self, matrix: Floats, by_node: bool = False) -> None:
-        count = self.n_clusters or 1 + np.count_nonzero(matrix[:, 2] >= self.distance_threshold)
+    def _cut(self, matrix: Floats, number_by_node: bool = False) -> None:
+        count = self.n_clusters
+        if count is None:
+            count = 1 + int(np.count_nonzero(matrix[:, HEIGHT] >= self.distance_threshold))
         self.linkage_matrix_, self.n_clusters_ = matrix, int(count)
-        self.labels_ = cut(matrix, self.n_clusters_, by_node)
+        self.labels_ = cut_tree(matrix, self.n_clusters_, number_by_node)
 
     def _verify(self) -> None:
         self._require(self.linkage_matrix_.shape == (len(self.labels_) - 1, 4), "linkage_matrix_")
 
     def _derive(self) -> None:
         matrix, self.n_leaves_ = self.linkage_matrix_, len(self.labels_)
-        self.children_, self.distances_ = matrix[:, :2].astype(np.intp), matrix[:, 2].copy()
+        self.children_, self.distances_ = children_of(matrix), matrix[:, HEIGHT].copy()
 
     def fit_predict(self, X: ArrayLike, y: Any = None) -> Ints:
         """Fit, and return each row's cluster."""

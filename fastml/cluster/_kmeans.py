@@ -7,15 +7,16 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
-from fastml.cluster._centroids import Centroids
+from fastml.cluster._centroids import BaseKMeans
 from fastml_kernels.cluster.kmeans.restarts import best_run
 
 
-class KMeans(Centroids):
+class KMeans(BaseKMeans):
     """k-means clustering: centres that minimise the sum of squared distances to their rows.
 
-    Each round gives every row its nearest centre, and moves every centre to the mean of its rows.
-    A cluster that is left empty takes the row that is furthest from its own centre.
+    Each iteration of Lloyd's algorithm assigns every row to its nearest centre, and moves every
+    centre to the mean of its rows. A cluster that is left empty takes the row that is farthest
+    from its own centre.
 
     Parameters
     ----------
@@ -23,24 +24,24 @@ class KMeans(Centroids):
         The number of centres.
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, \
 default="k-means++"
-        The starting centres. A callable is called as ``init(X, n_clusters, random_state=...)``.
+        The initial centres. A callable is called as ``init(X, n_clusters, random_state=...)``.
     n_init : "auto" or int, default="auto"
-        Runs, of which the one with least inertia is kept. "auto" is 10 for random or callable
-        starts, and otherwise 1.
+        The number of runs, of which the one with the lowest inertia is kept. "auto" is 10 if
+        `init` is "random" or a callable, and otherwise 1.
     max_iter : int, default=300
-        The most rounds of one run.
+        The maximum number of iterations of one run.
     tol : float, default=1e-4
-        A run ends when no label changes, or when the centres' squared steps add up to at most
-        `tol` times the mean variance of the columns. If outliers or distant groups inflate that
+        A run ends when no label changes, or when the centres' squared shifts add up to at most
+        `tol` times the mean variance of the features. If outliers or distant groups inflate that
         a hundredfold, the variance that the clusters would have side by side takes its place.
     verbose : int, default=0
         1 shows progress bars.
     random_state : int, RandomState or None, default=None
-        Seeds the starts.
+        The seed of the initialisation.
     copy_x : bool, default=True
         Either way, X is neither copied nor changed.
     algorithm : {"lloyd", "elkan"}, default="lloyd"
-        Both give Lloyd's result, and skip the rows that the triangle inequality settles.
+        Both give Lloyd's result, and skip rows by Hamerly's triangle-inequality bounds.
     n_jobs : int or None, default=None
         Threads. None is all the cores that the process may use.
 
@@ -53,11 +54,11 @@ default="k-means++"
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     n_iter_ : int
-        The rounds of the run that was kept.
+        The iterations of the run that was kept.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
@@ -71,7 +72,7 @@ default="k-means++"
     """
 
     _rules: ClassVar = {
-        **Centroids._rules,
+        **BaseKMeans._rules,
         "copy_x": params.BOOLEAN,
         "algorithm": params.one_of("lloyd", "elkan"),
     }
@@ -102,12 +103,16 @@ default="k-means++"
     @fits
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the centres of dense or sparse rows."""
-        rows, (start, n_init) = self._training_rows(X, sample_weight), self._starts(10)
+        source = self._training_source(X, sample_weight)
+        initialise, n_init = self._initialiser(default_n_init=10)
         seed = params.draw_seed(self.random_state)
-        found = best_run(rows, start, n_init, seed, self.max_iter, self.tol, self.verbose)
-        self.cluster_centers_, self.labels_, self.inertia_, self.n_iter_, converged = found
+        best = best_run(source, initialise, n_init, seed, self.max_iter, self.tol, self.verbose)
+        self.cluster_centers_ = best.centres
+        self.labels_ = best.labels
+        self.inertia_ = best.inertia
+        self.n_iter_ = best.n_iter
         self._warn_if_few_clusters(self.labels_)
-        if not converged:
+        if not best.converged:
             self._warn_unconverged()
         return self
 
@@ -139,14 +144,14 @@ def k_means(
     sample_weight : array of shape (n_samples,), default=None
         The weight of each row.
     return_n_iter : bool, default=False
-        Whether to return the number of rounds too.
+        Whether to return the number of iterations too.
     init, n_init, max_iter, verbose, tol, random_state, copy_x, algorithm, n_jobs
         As in `KMeans`.
 
     Returns
     -------
     tuple
-        The centres, the labels, the inertia and, if asked for, the number of rounds.
+        The centres, the labels, the inertia and, if asked for, the number of iterations.
 
     Examples
     --------
@@ -157,5 +162,5 @@ def k_means(
     params.check_params("k_means", {"return_n_iter": params.BOOLEAN}, locals())
     settings = {name: value for name, value in locals().items() if name in KMeans._rules}
     model = KMeans(**settings).fit(X, sample_weight=sample_weight)
-    found = model.cluster_centers_, model.labels_, model.inertia_
-    return (*found, model.n_iter_) if return_n_iter else found
+    result = model.cluster_centers_, model.labels_, model.inertia_
+    return (*result, model.n_iter_) if return_n_iter else result

@@ -12,11 +12,11 @@ from fastml._base import params
 from fastml._base.checks import check_finite, check_products
 from fastml._base.schema import learn
 from fastml._shared.metric_names import canonical
-from fastml.cluster._hierarchy import Hierarchy, read_leaves
+from fastml.cluster._hierarchy import BaseHierarchy, read_hierarchy_input
 from fastml.metrics import ValueDifferenceMetric
 from fastml_kernels.cluster.hierarchy.agglomerate import LINKAGES, agglomerate
 from fastml_kernels.distance.metrics import Euclidean, Minkowski
-from fastml_kernels.distance.space import Space, dense_space, triangle_space
+from fastml_kernels.distance.space import Space, dense_space, upper_triangle_space
 from fastml_kernels.runtime.arrays import Floats, Ints, measured_from_range
 
 LINKAGE = params.one_of(*LINKAGES)
@@ -33,14 +33,14 @@ def check_ward(linkage: str, metric: Any) -> None:
 
 
 def build_tree(space: Space, linkage: str, pairs: Ints | None = None, verbose: int = 0) -> Floats:
-    """Return the linkage matrix. Ward's sees a learned metric as scaled Euclidean columns."""
+    """Return the linkage matrix. For Ward, feature weights become a scaling of the features."""
     if linkage == "ward" and isinstance(space.metric, Minkowski):
-        points = measured_from_range(space.X) * np.sqrt(space.metric.weights)
+        points = measured_from_range(space.X) * np.sqrt(space.metric.feature_weights)
         space = dense_space(Euclidean(), points, space.n_jobs)
     return agglomerate(space, linkage, pairs, verbose)
 
 
-def _condensed(y: Any, n_jobs: int | None) -> Space:
+def _condensed_space(y: Any, n_jobs: int | None) -> Space:
     distances, schema = learn(np.asarray(y)[:, None], name="y")
     check_products(check_finite(distances, schema, n_jobs, name="y"), "y")
     n = (1 + math.isqrt(1 + 8 * len(distances))) // 2
@@ -49,7 +49,7 @@ def _condensed(y: Any, n_jobs: int | None) -> Space:
             f"A one-dimensional y holds the n·(n − 1)/2 distances between n rows, but it has "
             f"{len(distances)} values. Pass one column of numbers with the shape (n, 1)."
         )
-    return triangle_space(distances[:, 0], n, n_jobs)
+    return upper_triangle_space(distances[:, 0], n, n_jobs)
 
 
 def linkage(
@@ -85,17 +85,17 @@ def linkage(
            [2. , 3. , 2. , 2. ],
            [4. , 5. , 5.5, 4. ]])
     """
-    rules = {"method": LINKAGE, **Hierarchy._rules}
+    rules = {"method": LINKAGE, **BaseHierarchy._rules}
     params.check_params("linkage", rules, locals())
     if not sparse.issparse(y) and np.ndim(y) == 1:
-        return build_tree(_condensed(y, n_jobs), method, verbose=verbose)
+        return build_tree(_condensed_space(y, n_jobs), method, verbose=verbose)
     check_ward(method, metric)
-    rows = read_leaves(y, None, metric, n_jobs, "linkage")
-    matrix = rows.matrix
-    is_hollow = matrix.shape[0] == matrix.shape[1] and not matrix.diagonal().any()
+    data = read_hierarchy_input(y, None, metric, n_jobs, "linkage")
+    matrix = data.matrix
+    has_zero_diagonal = matrix.shape[0] == matrix.shape[1] and not matrix.diagonal().any()
     if (
         metric != "precomputed"
-        and is_hollow
+        and has_zero_diagonal
         and matrix.min() >= 0
         and np.allclose(matrix, matrix.T)
     ):
@@ -104,4 +104,4 @@ def linkage(
             "Pass metric='precomputed' if they are distances.",
             stacklevel=2,
         )
-    return build_tree(rows.space, method, verbose=verbose)
+    return build_tree(data.space, method, verbose=verbose)

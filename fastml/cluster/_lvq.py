@@ -14,9 +14,9 @@ from fastml._base.encoding import indices_of
 from fastml._base.estimator import Estimator, fits, keep_params, updates
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array
-from fastml.cluster._centroids import checked_rows
+from fastml.cluster._centroids import checked_source
 from fastml_kernels.cluster.kmeans.centres import distances_to, nearest_labels
-from fastml_kernels.cluster.lvq import Prototypes, present
+from fastml_kernels.cluster.lvq import Prototypes, lvq_epoch
 from fastml_kernels.data.rows import ArrayRows, max_abs
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.runtime.arrays import MAX_DECIMAL_EXPONENT, Floats, Ints, dense, working
@@ -33,20 +33,20 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
     Parameters
     ----------
     n_prototypes_per_class : int, default=1
-        How many of each class's rows are drawn as its starting prototypes, if it has so many.
+        How many of each class's rows are drawn as its initial prototypes, if it has so many.
     prototypes : array of shape (n_prototypes, n_features), default=None
-        Starting prototypes, in place of drawn ones.
+        Initial prototypes, in place of drawn ones.
     prototype_labels : array of shape (n_prototypes,), default=None
         The labels of `prototypes`. Every class needs one.
     learning_rate : float, default=0.1
         The first η, between 0 and 1.
     schedule : {"decaying", "constant"}, default="decaying"
         "decaying" gives a prototype that has moved t times η = learning_rate / (1 +
-        learning_rate·t), so that it settles as a running mean does. "constant" is the textbook's.
+        learning_rate·t), so that it converges as a running mean does. "constant" is the textbook's.
     n_epochs : int, default=10
-        The passes of `fit` over the rows.
+        The number of epochs of `fit`.
     shuffle : bool, default=True
-        Whether each of those passes takes the rows in a new random order.
+        Whether each epoch takes the rows in a new random order.
     random_state : int, RandomState or None, default=None
         The seed of the draws and the orders.
     n_jobs : int or None, default=None
@@ -63,9 +63,9 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
@@ -133,7 +133,7 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
     def _verify(self) -> None:
         self._require(self.prototypes_.size and np.isfinite(self.prototypes_).all(), "prototypes_")
 
-    def _start(self, classes: np.ndarray | None) -> None:
+    def _initialise(self, classes: np.ndarray | None) -> None:
         """Take the given prototypes, or none yet. Without classes, their labels are the classes."""
         if (self.prototypes is None) != (self.prototype_labels is None):
             raise ValueError("Give both prototypes and prototype_labels, or neither.")
@@ -158,37 +158,38 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
             raise ValueError(f"prototype_labels has none of the classes {items_of(lacking)}.")
         return labels, codes
 
-    def _drawn(self, X: Floats, codes: Ints, random: np.random.Generator) -> Prototypes:
+    def _with_drawn_prototypes(
+        self, X: Floats, codes: Ints, rng: np.random.Generator
+    ) -> Prototypes:
         """Return a copy of the prototypes, with rows drawn for the classes that still lack some."""
-        held = np.bincount(self._codes, minlength=len(self.classes_))
-        counts = np.bincount(codes, minlength=len(held))
-        wanted = np.clip(min(self.n_prototypes_per_class, 2**62) - held, 0, counts)
+        n_existing = np.bincount(self._codes, minlength=len(self.classes_))
+        counts = np.bincount(codes, minlength=len(n_existing))
+        n_wanted = np.clip(min(self.n_prototypes_per_class, 2**62) - n_existing, 0, counts)
         rows = np.empty(0, np.intp)
-        if self.prototypes is None and wanted.any():
+        if self.prototypes is None and n_wanted.any():
             order, starts = np.argsort(codes, kind="stable"), counts.cumsum() - counts
-            draws = zip(starts, counts, wanted, strict=True)
-            rows = order[np.concatenate([s + random.choice(n, k, False) for s, n, k in draws])]
+            draws = zip(starts, counts, n_wanted, strict=True)
+            rows = order[np.concatenate([s + rng.choice(n, k, False) for s, n, k in draws])]
         return Prototypes(
-            np.ascontiguousarray(np.concatenate([self.prototypes_, X[rows]])),
-            np.concatenate([self._codes, codes[rows]]).astype(np.int64),
-            np.concatenate([self._wins, np.zeros(len(rows))]),
+            vectors=np.ascontiguousarray(np.concatenate([self.prototypes_, X[rows]])),
+            labels=np.concatenate([self._codes, codes[rows]]).astype(np.int64),
+            win_counts=np.concatenate([self._wins, np.zeros(len(rows))]),
         )
 
     def _train(self, X: Floats, codes: Ints, n_epochs: int, shuffles: bool) -> None:
         check_dense(X, "LVQ")
         check_magnitude(Euclidean(), check_finite(X, self._schema, self.n_jobs))
         X, order = working(X), np.arange(len(X))
-        random = stream(params.draw_seed(self.random_state))
-        prototypes = self._drawn(X, codes, random)
+        rng = stream(params.draw_seed(self.random_state))
+        prototypes = self._with_drawn_prototypes(X, codes, rng)
+        is_decaying = self.schedule == "decaying"
         with progress("LVQ", n_epochs, self.verbose, "epoch") as advance:
             for _ in range(n_epochs):
                 if shuffles:
-                    shuffle(order, random.integers(2**63))
-                present(
-                    X, codes, order, prototypes, self.learning_rate, self.schedule == "decaying"
-                )
+                    shuffle(order, rng.integers(2**63))
+                lvq_epoch(X, codes, order, prototypes, self.learning_rate, is_decaying)
                 advance(1)
-        if not max_abs(prototypes.points) < 10.0 ** (MAX_DECIMAL_EXPONENT / 2):
+        if not max_abs(prototypes.vectors) < 10.0 ** (MAX_DECIMAL_EXPONENT / 2):
             raise ValueError(
                 "The prototypes were pushed away without limit, as the classes overlap too much. "
                 "Use schedule='decaying', or a lower learning_rate."
@@ -197,10 +198,10 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn from `n_epochs` passes over dense rows."""
+        """Learn from `n_epochs` epochs over dense rows."""
         matrix = self._learn_columns(X)
         labels, codes = encode_labels(y, matrix.shape[0], "LVQ")
-        self._start(labels)
+        self._initialise(labels)
         self._train(
             matrix, indices_among(self.classes_, labels)[codes], self.n_epochs, self.shuffle
         )
@@ -219,18 +220,18 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
                 indices_among(self.classes_, sorted_classes(classes))
         else:
             matrix = self._learn_columns(X)
-            self._start(None if classes is None else sorted_classes(classes))
+            self._initialise(None if classes is None else sorted_classes(classes))
         labels, codes = encode_labels(y, matrix.shape[0], "LVQ")
         self._train(matrix, indices_among(self.classes_, labels)[codes], 1, False)
         return self
 
-    def _rows(self, X: ArrayLike) -> ArrayRows:
+    def _query_source(self, X: ArrayLike) -> ArrayRows:
         check_dense(matrix := self._conform(X), "LVQ")
-        return checked_rows(matrix, self._schema, None, self.n_jobs, self.prototypes_)
+        return checked_source(matrix, self._schema, None, self.n_jobs, self.prototypes_)
 
     def apply(self, X: ArrayLike) -> Ints:
-        """Return the number of each row's nearest prototype, which is its cluster."""
-        return nearest_labels(self._rows(X), self.prototypes_)
+        """Return the index of each row's nearest prototype, which is its cluster."""
+        return nearest_labels(self._query_source(X), self.prototypes_)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the label of each row's nearest prototype."""
@@ -239,4 +240,4 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
 
     def transform(self, X: ArrayLike) -> Floats:
         """Return the Euclidean distance from each row to each prototype."""
-        return distances_to(self._rows(X), self.prototypes_)
+        return distances_to(self._query_source(X), self.prototypes_)

@@ -9,24 +9,23 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml._base.estimator import fits, keep_params, updates
 from fastml._base.state import Array, Maybe, Value
-from fastml.cluster._centroids import Centroids
+from fastml.cluster._centroids import BaseKMeans
 from fastml_kernels.cluster.kmeans.centres import labels_and_inertia
 from fastml_kernels.cluster.kmeans.minibatch import (
-    Running,
-    Schedule,
-    coreset_sampler,
-    mini_batch,
-    sampler,
-    step,
+    MiniBatchSettings,
+    MiniBatchState,
+    mini_batch_kmeans,
+    mini_batch_step,
 )
-from fastml_kernels.cluster.kmeans.restarts import best_start
+from fastml_kernels.cluster.kmeans.restarts import best_initial_centres
+from fastml_kernels.cluster.kmeans.sampling import coreset_sampler, weighted_sampler
 from fastml_kernels.data.rows import RowSource, all_weights
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
 
 
-class MiniBatchKMeans(Centroids):
+class MiniBatchKMeans(BaseKMeans):
     """k-means from small random batches: a little more inertia in much less time.
 
     Each centre is the running mean of all the sampled rows that were nearest to it.
@@ -37,10 +36,10 @@ class MiniBatchKMeans(Centroids):
         The number of centres.
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, \
 default="k-means++"
-        The starting centres, as in `KMeans`, from a sample of `init_size` rows. That of
+        The initial centres, as in `KMeans`, from a sample of `init_size` rows. That of
         "k-means++" favours distant rows, and weights them less, so that it misses no small group.
     max_iter : int, default=100
-        The most passes through the data.
+        The maximum number of epochs.
     batch_size : int, default=1024
         Rows in each step, drawn in proportion to their weights.
     verbose : int, default=0
@@ -48,18 +47,19 @@ default="k-means++"
     compute_labels : bool, default=True
         Whether to label all the rows at the end. If not, `inertia_` is an estimate.
     random_state : int, RandomState or None, default=None
-        Seeds the starts and the batches.
+        The seed of the initialisation and the batches.
     tol : float, default=0.0
-        If positive, stop when the centres' squared steps add up to at most `tol` times the mean
-        variance of the columns, as in `KMeans`.
+        If positive, stop when the centres' squared shifts add up to at most `tol` times the mean
+        variance of the features, as in `KMeans`.
     max_no_improvement : int or None, default=10
         Stop after this many steps without a better smoothed inertia.
     init_size : int or None, default=None
-        Rows from which a start is made. None is three batches.
+        The size of the sample for an initialisation. None is three batches.
     n_init : "auto" or int, default="auto"
-        Starts, of which only the best is run. "auto" is 3 for random or callable starts, else 1.
+        The number of initialisations, of which only the best is run. "auto" is 3 if `init` is
+        "random" or a callable, and otherwise 1.
     reassignment_ratio : float, default=0.01
-        A centre that has seen less than this share of the busiest one's weight moves to a new row,
+        A centre whose count is below this fraction of the largest count moves to a random row,
         unless its own rows would lose more than an average cluster's inertia.
     n_jobs : int or None, default=None
         Threads. None is all the cores that the process may use.
@@ -73,13 +73,13 @@ default="k-means++"
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     n_iter_ : int
-        The passes through the data that `fit` began.
+        The epochs that `fit` began.
     n_steps_ : int
         The batches so far.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
@@ -91,7 +91,7 @@ default="k-means++"
     """
 
     _rules: ClassVar = {
-        **Centroids._rules,
+        **BaseKMeans._rules,
         "batch_size": params.integer(1),
         "compute_labels": params.BOOLEAN,
         "max_no_improvement": params.integer(0) | params.NONE,
@@ -129,7 +129,7 @@ default="k-means++"
     ) -> None:
         keep_params(locals())
 
-    def _first_centres(self, rows: RowSource) -> Floats:
+    def _initial_centres(self, source: RowSource) -> Floats:
         self._seed = params.draw_seed(self.random_state)
         size = self.init_size or 3 * self.batch_size
         if size < self.n_clusters:
@@ -141,43 +141,52 @@ default="k-means++"
                     stacklevel=4,
                 )
             size = 3 * self.n_clusters
-        start, n_init = self._starts(3)
-        if size >= rows.shape[0]:
-            return best_start(lambda: rows, start, n_init, self._seed)
-        make_sampler = coreset_sampler if self._is_plus_plus() else sampler
-        draw = make_sampler(rows, stream(self._seed), self.n_jobs)
-        return best_start(lambda: draw(size), start, n_init, self._seed)
+        initialise, n_init = self._initialiser(default_n_init=3)
+        if size >= source.shape[0]:
+            return best_initial_centres(lambda: source, initialise, n_init, self._seed)
+        make_sampler = coreset_sampler if self._is_plusplus() else weighted_sampler
+        draw = make_sampler(source, stream(self._seed), self.n_jobs)
+        return best_initial_centres(lambda: draw(size), initialise, n_init, self._seed)
 
-    def _is_plus_plus(self) -> bool:
+    def _is_plusplus(self) -> bool:
         return isinstance(self.init, str) and self.init == "k-means++"
 
-    def _publish(self, running: Running, rows: RowSource, dtype: Any) -> None:
-        centres, self._counts, self._unchecked = running
-        self.cluster_centers_ = centres.astype(dtype)
-        self._remainders = centres - self.cluster_centers_
+    def _publish(self, state: MiniBatchState, source: RowSource, dtype: Any) -> None:
+        self.cluster_centers_ = state.centres.astype(dtype)
+        self._remainders = state.centres - self.cluster_centers_
+        self._counts = state.counts
+        self._unchecked = state.n_since_reassignment
         if self.compute_labels:
-            self.labels_, self.inertia_ = labels_and_inertia(rows, self.cluster_centers_)
+            self.labels_, self.inertia_ = labels_and_inertia(source, self.cluster_centers_)
 
     @fits
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the centres of dense or sparse rows."""
-        rows = self._training_rows(X, sample_weight)
-        start, n_rows = self._first_centres(rows), rows.shape[0]
-        size, random = min(int(self.batch_size), n_rows), stream(self._seed, 0, 0)
-        max_steps = int(self.max_iter) * n_rows // size
-        schedule = Schedule(max_steps, self.tol, self.max_no_improvement, self.reassignment_ratio)
-        draw = sampler(rows, random, self.n_jobs)
+        source = self._training_source(X, sample_weight)
+        n_samples = source.shape[0]
+        centres = self._initial_centres(source)
+        batch_size = min(int(self.batch_size), n_samples)
+        settings = MiniBatchSettings(
+            batch_size=batch_size,
+            max_steps=int(self.max_iter) * n_samples // batch_size,
+            tol=self.tol,
+            max_no_improvement=self.max_no_improvement,
+            reassignment_ratio=self.reassignment_ratio,
+        )
+        rng = stream(self._seed, 0, 0)
+        draw = weighted_sampler(source, rng, self.n_jobs)
         # A seed is a row that its centre has seen, even if the first batches hold none like it.
-        counts = np.ones(len(start)) if self._is_plus_plus() else np.zeros(len(start))
-        running = Running(start.astype(np.float64), counts)
-        with progress("mini-batch k-means", max_steps, self.verbose, "batch") as advance:
-            found = mini_batch(rows, size, draw, running, schedule, random, advance)
-        self.n_steps_, self.n_iter_ = found.n_steps, -(-found.n_steps * size // n_rows)
-        self.inertia_ = float(found.inertia * all_weights(rows).sum())
-        self._publish(found.running, rows, rows.dtype)
+        counts = np.ones(len(centres)) if self._is_plusplus() else np.zeros(len(centres))
+        state = MiniBatchState(centres=centres.astype(np.float64), counts=counts)
+        with progress("mini-batch k-means", settings.max_steps, self.verbose, "batch") as advance:
+            result = mini_batch_kmeans(source, draw, state, settings, rng, advance)
+        self.n_steps_ = result.n_steps
+        self.n_iter_ = -(-result.n_steps * batch_size // n_samples)
+        self.inertia_ = float(result.mean_inertia * all_weights(source).sum())
+        self._publish(result.state, source, source.dtype)
         if self.compute_labels:
             self._warn_if_few_clusters(self.labels_)
-        if not found.converged and (self.tol or self.max_no_improvement is not None):
+        if not result.converged and (self.tol or self.max_no_improvement is not None):
             self._warn_unconverged()
         return self
 
@@ -187,15 +196,21 @@ default="k-means++"
     ) -> Self:
         """Take one step, with these rows as the batch."""
         if self.__sklearn_is_fitted__():
-            rows, dtype = self._new_rows(X, sample_weight), self.cluster_centers_.dtype
-            centres = self.cluster_centers_ + self._remainders
-            running = Running(centres, self._counts, self._unchecked)
+            source = self._query_source(X, sample_weight)
+            dtype = self.cluster_centers_.dtype
+            state = MiniBatchState(
+                centres=self.cluster_centers_ + self._remainders,
+                counts=self._counts,
+                n_since_reassignment=self._unchecked,
+            )
         else:
-            rows = self._training_rows(X, sample_weight)
-            centres, dtype, self.n_steps_ = self._first_centres(rows), rows.dtype, 0
-            running = Running(centres.astype(np.float64), np.zeros(len(centres)))
+            source = self._training_source(X, sample_weight)
+            dtype = source.dtype
+            centres = self._initial_centres(source).astype(np.float64)
+            state = MiniBatchState(centres=centres, counts=np.zeros(len(centres)))
+            self.n_steps_ = 0
         self.n_steps_ += 1
-        random = stream(self._seed, 0, self.n_steps_)
-        running, _ = step(rows.astype(np.float64), running, self.reassignment_ratio, random)
-        self._publish(running, rows, dtype)
+        rng = stream(self._seed, 0, self.n_steps_)
+        state, _ = mini_batch_step(source.astype(np.float64), state, self.reassignment_ratio, rng)
+        self._publish(state, source, dtype)
         return self

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml._base.dask_input import compute_together
 from fastml._base.schema import learn
-from fastml.cluster._centroids import check_cluster_count, checked_rows
-from fastml_kernels.cluster.kmeans.seeding import plus_plus
+from fastml.cluster._centroids import check_n_clusters, checked_source
+from fastml_kernels.cluster.kmeans import seeding
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
 
@@ -32,10 +32,10 @@ def kmeans_plusplus(
     n_local_trials: int | None = None,
     n_jobs: int | None = None,
 ) -> tuple[Floats, Ints]:
-    """Choose rows that are spread out, as starting centres for k-means.
+    """Choose rows that are spread out, as initial centres for k-means: greedy k-means++.
 
-    Each is the best of a few rows, drawn in proportion to their weight times their squared
-    distance from the centres so far.
+    Each is the best of a few candidates, drawn in proportion to their weight times their
+    squared distance from the centres so far.
 
     Parameters
     ----------
@@ -46,11 +46,11 @@ def kmeans_plusplus(
     sample_weight : array of shape (n_samples,), default=None
         The weight of each row.
     x_squared_norms : array of shape (n_samples,), default=None
-        A hint that is not needed: distances from norms are wrong far from the origin.
+        Accepted for compatibility, and not used: distances from norms are wrong far from zero.
     random_state : int, RandomState or None, default=None
         Seeds the draws.
     n_local_trials : int or None, default=None
-        Rows drawn for each centre. None is ``2 + int(log(n_clusters))``; 1 is plain k-means++.
+        Candidates for each centre. None is ``2 + int(log(n_clusters))``; 1 is plain k-means++.
     n_jobs : int or None, default=None
         Threads. None is all the cores that the process may use.
 
@@ -71,12 +71,13 @@ def kmeans_plusplus(
     params.check_params("kmeans_plusplus", _RULES, locals())
     X, sample_weight = compute_together(X=X, sample_weight=sample_weight)
     matrix, schema = learn(X)
-    check_cluster_count(n_clusters, matrix.shape)
+    check_n_clusters(n_clusters, matrix.shape)
     if x_squared_norms is not None and np.shape(x_squared_norms)[:1] != matrix.shape[:1]:
         raise ValueError(
             f"The length of x_squared_norms {np.size(x_squared_norms)} should be equal to "
             f"the length of n_samples {matrix.shape[0]}."
         )
-    rows = checked_rows(matrix, schema, sample_weight, n_jobs)
-    seeds = plus_plus(rows, n_clusters, stream(params.draw_seed(random_state), 0), n_local_trials)
-    return seeds.centres, seeds.rows
+    source = checked_source(matrix, schema, sample_weight, n_jobs)
+    rng = stream(params.draw_seed(random_state), 0)
+    seeds = seeding.kmeans_plusplus(source, n_clusters, rng, n_local_trials)
+    return seeds.centres, seeds.indices

@@ -11,11 +11,16 @@ from fastml._base import params
 from fastml._base.checks import check_finite, check_non_negative
 from fastml._base.schema import learn
 from fastml._shared.learned_metrics import learned_metric
-from fastml._shared.metric_callables import Measure, slow_measure, spread_of, warn_of_degrees
+from fastml._shared.metric_callables import (
+    DistanceFunction,
+    distance_function,
+    estimated_metric_params,
+    warn_of_degrees,
+)
 from fastml._shared.metric_names import METRIC, canonical, strategy_for, takes_sparse
-from fastml_kernels.distance.dot_products import quick_pairwise
+from fastml_kernels.distance.dot_products import pairwise_by_blas_if_wide
 from fastml_kernels.distance.metrics import check_magnitude
-from fastml_kernels.distance.pairwise import VALUES_PER_PIECE, new_matrix
+from fastml_kernels.distance.pairwise import VALUES_PER_CHUNK, new_matrix
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
@@ -25,10 +30,11 @@ _RULES = {
     "ensure_all_finite": params.BOOLEAN | params.one_of("allow-nan"),
 }
 # These metrics answer float32 rows in float32, unless that could overflow.
-_KEEP_FLOAT32, _LARGEST_FOR_FLOAT32 = ("euclidean", "cosine", "nan_euclidean"), 1e15
+_KEEP_FLOAT32 = ("euclidean", "cosine", "nan_euclidean")
+_MAX_ABS_FOR_FLOAT32 = 1e15
 
 
-def read_rows(
+def read_points(
     rows: Any, name: str, metric: Any, finite: bool | str, n_jobs: int | None
 ) -> tuple[Matrix, float]:
     """Return the rows and their largest absolute value."""
@@ -44,7 +50,7 @@ def read_rows(
 
 
 def check_shapes(X: Matrix, Y: Matrix, metric: Any) -> None:
-    """Raise ValueError unless the two sets of rows can meet."""
+    """Raise ValueError unless the two sets of rows have shapes that can be compared."""
     if metric == "precomputed":
         if X.shape[1] != Y.shape[0]:
             raise ValueError(
@@ -58,15 +64,17 @@ def check_shapes(X: Matrix, Y: Matrix, metric: Any) -> None:
         )
 
 
-def in_pieces(measure: Measure, X: Matrix, Y: Matrix, dtype: Any, n_jobs: int | None) -> Floats:
-    """Return the matrix that a slow measure gives, a few rows of X at a time."""
+def pairwise_by_function(
+    function: DistanceFunction, X: Matrix, Y: Matrix, dtype: Any, n_jobs: int | None
+) -> Floats:
+    """Return the matrix of a distance function that is not compiled, a few rows of X at a time."""
     out = new_matrix(X.shape[0], Y.shape[0], dtype)
 
-    def fill(cut: slice) -> None:
-        out[cut] = measure(X[cut], Y)
+    def fill(span: slice) -> None:
+        out[span] = function(X[span], Y)
 
-    cuts = spans(len(out), 8 * VALUES_PER_PIECE / max(Y.size, 8 * Y.shape[0]))
-    parallel_map(fill, cuts, thread_count(n_jobs))
+    chunks = spans(len(out), 8 * VALUES_PER_CHUNK / max(Y.size, 8 * Y.shape[0]))
+    parallel_map(fill, chunks, thread_count(n_jobs))
     return out
 
 
@@ -82,8 +90,8 @@ def pairwise_distances(
     """Return the distance from each row of X to each row of Y.
 
     Distances come from differences, in float64, so they are right far from the origin. From 80
-    columns on, Euclidean and cosine distances are products, right to about 12 digits, unless those
-    would cancel.
+    features on, Euclidean and cosine distances come from dot products, and are right to about 12
+    digits. Where those would cancel, differences are used.
 
     Parameters
     ----------
@@ -92,9 +100,9 @@ def pairwise_distances(
     Y : array or sparse matrix of shape (n_samples_Y, n_features), default=None
         The other rows. None is X.
     metric : str, callable or ValueDifferenceMetric, default="euclidean"
-        Kernels compute "euclidean", "sqeuclidean", "manhattan" and "cosine", on sparse rows too,
-        and "chebyshev", "minkowski" and a fitted `ValueDifferenceMetric`. scikit-learn's other
-        names, and a function of two rows, work far more slowly.
+        Compiled code computes "euclidean", "sqeuclidean", "manhattan" and "cosine", on sparse rows
+        too, and "chebyshev", "minkowski" and a fitted `ValueDifferenceMetric`. scikit-learn's
+        other names, and a function of two rows, work far more slowly.
     n_jobs : int or None, default=None
         Threads. None is all the cores that the process may use, but one for a callable.
     ensure_all_finite : bool or "allow-nan", default=True
@@ -118,19 +126,17 @@ def pairwise_distances(
     """
     params.check_params("pairwise_distances", _RULES, locals())
     if learned := learned_metric(metric, kwds, X, None):
-        return learned._between(X, Y, n_jobs or learned.n_jobs)
+        return learned._pairwise(X, Y, n_jobs or learned.n_jobs)
     metric, to_itself = canonical(metric), Y is None or Y is X
-    A, largest = read_rows(X, "X", metric, ensure_all_finite, n_jobs)
-    B, largest_other = (
-        (A, 0.0) if to_itself else read_rows(Y, "Y", metric, ensure_all_finite, n_jobs)
-    )
+    A, max_abs_X = read_points(X, "X", metric, ensure_all_finite, n_jobs)
+    B, max_abs_Y = (A, 0.0) if to_itself else read_points(Y, "Y", metric, ensure_all_finite, n_jobs)
     check_shapes(A, B, metric)
     if metric == "precomputed":
         check_non_negative(A, "precomputed distances")
         return A if A.dtype.kind == "f" else A.astype(np.float64)
-    largest = max(largest, largest_other)
-    narrow = metric in _KEEP_FLOAT32 and A.dtype.type is B.dtype.type is np.float32
-    dtype = np.float32 if narrow and largest < _LARGEST_FOR_FLOAT32 else np.float64
+    max_abs = max(max_abs_X, max_abs_Y)
+    keeps_float32 = metric in _KEEP_FLOAT32 and A.dtype.type is B.dtype.type is np.float32
+    dtype = np.float32 if keeps_float32 and max_abs < _MAX_ABS_FOR_FLOAT32 else np.float64
     strategy = strategy_for(metric, kwds, A.shape[-1])
     if sparse.issparse(A) or sparse.issparse(B):
         strategy = strategy if takes_sparse(strategy) and metric != "minkowski" else None
@@ -138,12 +144,19 @@ def pairwise_distances(
     if strategy is None:
         for rows in (A,) if to_itself else (A, B):
             warn_of_degrees(rows, metric)
-        spread = spread_of(metric, kwds, A) if to_itself and not sparse.issparse(A) else {}
-        measure = slow_measure(metric, kwds | spread, B if A.dtype == bool else A)
-        distances = in_pieces(measure, A, B, dtype, n_jobs or (1 if callable(metric) else None))
+        estimated = (
+            estimated_metric_params(metric, kwds, A) if to_itself and not sparse.issparse(A) else {}
+        )
+        function = distance_function(metric, kwds | estimated, B if A.dtype == bool else A)
+        distances = pairwise_by_function(
+            function, A, B, dtype, n_jobs or (1 if callable(metric) else None)
+        )
     else:
-        check_magnitude(strategy, largest)
-        distances = quick_pairwise(strategy, A, B, dtype, n_jobs)
+        check_magnitude(strategy, max_abs)
+        distances = pairwise_by_blas_if_wide(strategy, A, B, dtype, n_jobs)
     if to_itself and isinstance(metric, str) and metric not in ("nan_euclidean", "pyfunc"):
         np.fill_diagonal(distances, 0)  # even where the formula says otherwise, as cosine's may
     return distances
+
+
+in_pieces, read_rows = pairwise_by_function, read_points  # TRANSITIONAL

@@ -13,29 +13,32 @@ from fastml._base.classes import CLASSES, encode_labels
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array
 from fastml._shared.learned_metrics import LearnedMetric
-from fastml._shared.metric_names import POWER, column_weights
+from fastml._shared.metric_names import POWER, check_feature_weights
 from fastml_kernels.data.rows import max_abs
 from fastml_kernels.distance.metrics import Metric, check_magnitude, minkowski
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.threads import spans
 
+# A feature's table has a row for each category, and then two more. An unseen category's code is -1.
+MISSING_ROW, N_EXTRA_ROWS = -2, 2
 
-def _lines(codes: Floats) -> Ints:
-    """Return each code's line of its table. The last two are for a gap and an unseen value."""
-    return np.nan_to_num(codes, nan=-2).astype(np.intp)
+
+def _table_rows(codes: Floats) -> Ints:
+    """Return each code's row of its table. The last two are for missing and unseen values."""
+    return np.nan_to_num(codes, nan=MISSING_ROW).astype(np.intp)
 
 
 class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
     """Distances between rows of unordered categories and numbers: VDM and MinkovDM.
 
-    Two categories are near if their rows have the classes in similar shares::
+    Two categories are near if they have similar class probabilities::
 
         VDM(a, b) = Σ_k |P(class k | a) − P(class k | b)|ᵖ
         MinkovDM(x, y) = (Σ_numbers w·|x − y|ᵖ + Σ_categories w·VDM(x, y))^(1/p)
 
-    So it is the Minkowski distance once each category stands for its shares, and every distance
-    kernel serves it. Pass it as `metric=` to the neighbour estimators, `DBSCAN`, the hierarchical
+    So it is the Minkowski distance once each category is replaced by its class probabilities.
+    Pass it as `metric=` to the neighbour estimators, `DBSCAN`, the hierarchical
     clusterings, `pairwise_distances` or a validity index. An estimator fits a copy of an unfitted
     metric on its own `y`, and uses a fitted one as it is.
 
@@ -43,7 +46,8 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
     neighbour classifier and regressor learn it again from their own rows. It keeps the fitted
     metric as its `fallback`, which serves whatever predicts no labels, such as a clustering.
 
-    A gap is a category of its own. One that `fit` never saw has the shares of all the rows.
+    A missing value is a category of its own. A category that `fit` never saw has the class
+    probabilities of the whole training set.
 
     Parameters
     ----------
@@ -87,7 +91,7 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
     }
     _state: ClassVar = {
         "classes_": CLASSES,
-        "_shares": Array("f", ("lines", "classes")),  # the columns' tables, end to end
+        "_shares": Array("f", ("lines", "classes")),  # the tables of P(class | category), stacked
         "_n_lines": Array("i", ("columns",)),
     }
     _derived = ("categories_", "class_shares_", "_tables")
@@ -113,7 +117,7 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn the share of each class among the rows of each category."""
+        """Estimate P(class | category) for each category of each categorical feature."""
         self.__dict__.pop("fallback", None)
         matrix = self._learn_columns(X, self.categorical_features)
         check_dense(matrix, type(self).__name__)
@@ -124,70 +128,73 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
                 "If some hold codes, name them in categorical_features.",
                 stacklevel=3,
             )
-        self._n_lines, k = self._table_lengths(), len(self.classes_)
-        self._shares = new_matrix(self._n_lines.sum(), k, np.float64)
-        overall = np.bincount(labels) / len(labels)
-        for j, table in self._views().items():
-            cells = _lines(matrix[:, j]) % len(table) * k + labels
-            counts = np.bincount(cells, minlength=table.size).reshape(-1, k)
+        self._n_lines = self._table_lengths()
+        n_classes = len(self.classes_)
+        self._shares = new_matrix(self._n_lines.sum(), n_classes, np.float64)
+        class_prior = np.bincount(labels) / len(labels)
+        for j, table in self._split_tables().items():
+            cells = _table_rows(matrix[:, j]) % len(table) * n_classes + labels
+            counts = np.bincount(cells, minlength=table.size).reshape(-1, n_classes)
             totals = counts.sum(axis=1, keepdims=True)
-            table[:] = np.where(totals > 0, counts / np.maximum(totals, 1), overall)
+            table[:] = np.where(totals > 0, counts / np.maximum(totals, 1), class_prior)
         check_magnitude(self._strategy(), self._check(matrix))
         return self
 
     def _table_lengths(self) -> Ints:
         sizes = self._schema.n_categories
-        return np.array([sizes[j] + 2 if j in sizes else 0 for j in range(self.n_features_in_)])
+        return np.array(
+            [sizes[j] + N_EXTRA_ROWS if j in sizes else 0 for j in range(self.n_features_in_)]
+        )
 
-    def _views(self) -> dict[int, Floats]:
+    def _split_tables(self) -> dict[int, Floats]:
         tables = np.split(self._shares, self._n_lines.cumsum()[:-1])
         return {j: tables[j] for j in self._schema.categories}
 
     def _verify(self) -> None:
         self._require((self._n_lines == self._table_lengths()).all(), "_n_lines")
-        is_whole = len(self._shares) == self._n_lines.sum() and max_abs(self._shares) <= 1
-        self._require(is_whole, "_shares")
+        is_valid = len(self._shares) == self._n_lines.sum() and max_abs(self._shares) <= 1
+        self._require(is_valid, "_shares")
 
     def _derive(self) -> None:
-        self._tables, self.categories_ = self._views(), self._schema.categories
-        self.class_shares_ = {j: table[:-2] for j, table in self._tables.items()}
+        self._tables, self.categories_ = self._split_tables(), self._schema.categories
+        self.class_shares_ = {j: table[:-N_EXTRA_ROWS] for j, table in self._tables.items()}
 
     def _widths(self) -> Ints:
         return np.where(self._n_lines > 0, len(self.classes_), 1)
 
     def _strategy(self) -> Metric:
-        """Return the metric of the rows that `_points` gives."""
+        """Return the metric of the rows that `_embed` gives."""
         params.check_params(type(self).__name__, self._rules, vars(self))
-        weights = column_weights(self.weights, self.n_features_in_, "weights")
+        weights = check_feature_weights(self.weights, self.n_features_in_, "weights")
         widths = self._widths()
         return minkowski(self.p, widths.sum(), None if weights is None else weights.repeat(widths))
 
     def _check(self, matrix: Floats) -> float:
-        """Return the largest absolute value, if only the category columns have gaps."""
+        """Return the largest absolute value, if only categorical features have missing values."""
         check_dense(matrix, type(self).__name__)
         is_number, largest = self._n_lines == 0, float(self._n_lines.any())
-        for cut in spans(len(matrix), 2**17 / matrix.shape[1]):
-            peak = max_abs(matrix[cut][:, is_number], 1)
-            if not peak <= np.finfo(np.float64).max:
+        for span in spans(len(matrix), 2**17 / matrix.shape[1]):
+            chunk_max = max_abs(matrix[span][:, is_number], 1)
+            if not chunk_max <= np.finfo(np.float64).max:
                 check_finite(np.where(is_number, matrix, 0), self._schema)
-            largest = max(largest, peak)
+            largest = max(largest, chunk_max)
         return largest
 
-    def _points(self, matrix: Floats) -> Floats:
-        """Return rows of the schema's codes and numbers, with shares in place of the codes."""
+    def _embed(self, matrix: Floats) -> Floats:
+        """Return rows of the schema's codes and numbers, with P(class | code) for each code."""
         check_magnitude(self._strategy(), self._check(matrix))
         starts = np.r_[0, self._widths().cumsum()]
         points = new_matrix(len(matrix), starts[-1], np.float64)
         is_number = self._n_lines == 0
-        for cut in spans(len(matrix), max(1024, 2**17 / starts[-1])):
-            points[cut, starts[:-1][is_number]] = matrix[cut, is_number]
+        for span in spans(len(matrix), max(1024, 2**17 / starts[-1])):
+            points[span, starts[:-1][is_number]] = matrix[span, is_number]
             for j, table in self._tables.items():
-                points[cut, starts[j] : starts[j + 1]] = table[_lines(matrix[cut, j])]
+                points[span, starts[j] : starts[j + 1]] = table[_table_rows(matrix[span, j])]
         return points
 
     def transform(self, X: ArrayLike) -> Floats:
-        """Return the rows with each category as its classes' shares. Weights are not applied."""
-        return self._points(self._conform(X))
+        """Replace each category by its class probabilities. The weights are not applied."""
+        return self._embed(self._conform(X))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Return the names of `transform`'s columns: a category column's, then a class."""
@@ -200,9 +207,9 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
 
     def pairwise(self, X: ArrayLike, Y: ArrayLike | None = None) -> Floats:
         """Return the distance from each row of X to each row of Y, or of X if there is no Y."""
-        return self._between(X, Y, self.n_jobs)
+        return self._pairwise(X, Y, self.n_jobs)
 
-    def _between(self, X: ArrayLike, Y: ArrayLike | None, n_jobs: int | None) -> Floats:
-        rows = self._points(self._conform(X))
-        others = rows if Y is None else self._points(self._conform(Y))
+    def _pairwise(self, X: ArrayLike, Y: ArrayLike | None, n_jobs: int | None) -> Floats:
+        rows = self._embed(self._conform(X))
+        others = rows if Y is None else self._embed(self._conform(Y))
         return pairwise(self._strategy(), rows, others, n_jobs=n_jobs)

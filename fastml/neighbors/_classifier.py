@@ -10,19 +10,19 @@ from fastml._base.classes import CLASSES
 from fastml._base.estimator import fits
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Each
-from fastml.neighbors._voters import Voters
-from fastml_kernels.distance.votes import majority, shares
+from fastml.neighbors._supervised import SupervisedNeighbors
+from fastml_kernels.distance.votes import class_probabilities, majority_vote
 
 
-class KNeighborsClassifier(ScoredByAccuracy, Voters):
-    """Predict the class that has most weight among the k nearest training rows.
+class KNeighborsClassifier(ScoredByAccuracy, SupervisedNeighbors):
+    """Predict the class that wins the weighted vote of the k nearest training rows.
 
     Equal distances go to the first row, and equal votes to the first class.
 
     Parameters
     ----------
     n_neighbors : int, default=5
-        How many neighbours have a say.
+        The number of neighbours, k.
     weights : {"uniform", "distance"}, callable or None, default="uniform"
         "distance" weighs by 1 / distance, and gives all the weight to neighbours at distance zero.
         A callable maps an array of distances to an array of weights.
@@ -47,11 +47,11 @@ class KNeighborsClassifier(ScoredByAccuracy, Voters):
     """
 
     _state: ClassVar = {
-        **Voters._state,
+        **SupervisedNeighbors._state,
         "_classes": Each("outputs", Array(CLASSES.kinds, ("classes",))),
         "_labels": Array("i", ("rows", "outputs")),
     }
-    _derived = (*Voters._derived, "classes_", "outputs_2d_")
+    _derived = (*SupervisedNeighbors._derived, "classes_", "outputs_2d_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -61,7 +61,7 @@ class KNeighborsClassifier(ScoredByAccuracy, Voters):
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Index dense or sparse rows, with one label for each or one column for each output."""
-        self._keep_labelled_rows(X, y)
+        self._store_labelled_samples(X, y)
         self._classes, self._labels = check_labels(y, self.n_samples_fit_, type(self).__name__)
         return self
 
@@ -74,18 +74,18 @@ class KNeighborsClassifier(ScoredByAccuracy, Voters):
 
     def predict(self, X: ArrayLike | None) -> np.ndarray:
         """Return each row's class. None predicts each training row from the others."""
-        rows, weights = self._voters(X)
+        indices, weights = self._neighbours_and_weights(X)
         outputs = [
-            classes[majority(labels[rows], weights, len(classes))]
+            classes[majority_vote(labels[indices], weights, len(classes))]
             for classes, labels in zip(self._classes, self._labels.T, strict=True)
         ]
         return np.stack(outputs, axis=1) if self.outputs_2d_ else outputs[0]
 
     def predict_proba(self, X: ArrayLike | None) -> Any:
-        """Return each class's share of the weight: an array, or a list for several outputs."""
-        rows, weights = self._voters(X)
+        """Return each class's fraction of the vote: an array, or a list for several outputs."""
+        indices, weights = self._neighbours_and_weights(X)
         outputs = [
-            shares(labels[rows], weights, len(classes))
+            class_probabilities(labels[indices], weights, len(classes))
             for classes, labels in zip(self._classes, self._labels.T, strict=True)
         ]
         return outputs if self.outputs_2d_ else outputs[0]

@@ -4,25 +4,27 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastml._base import params
-from fastml.neighbors._search import Searcher
+from fastml.neighbors._search import NeighborsBase
 from fastml.neighbors._unsupervised import NearestNeighbors
 
 _METRIC = ("metric", "p", "metric_params")
 _RULES = {"include_self": params.BOOLEAN | params.one_of("auto")}
 
 
-def _searcher_and_queries(X: Any, arguments: Mapping[str, Any]) -> tuple[Any, Any]:
+def _estimator_and_queries(X: Any, arguments: Mapping[str, Any]) -> tuple[Any, Any]:
     mode, include_self = arguments["mode"], arguments["include_self"]
     params.check_params("a neighbours graph", _RULES, arguments)
-    searcher = NearestNeighbors(**{name: arguments[name] for name in (*_METRIC, "n_jobs")})
-    if isinstance(X, Searcher):
+    estimator = NearestNeighbors(**{name: arguments[name] for name in (*_METRIC, "n_jobs")})
+    if isinstance(X, NeighborsBase):
         for name in _METRIC:
-            asked, fitted = getattr(searcher, name), getattr(X, name)
-            if asked != fitted:
-                raise ValueError(f"Got {asked} for {name}, while the estimator has {fitted}.")
-    searcher.fit(X)
+            requested, fitted = getattr(estimator, name), getattr(X, name)
+            if requested != fitted:
+                raise ValueError(f"Got {requested} for {name}, while the estimator has {fitted}.")
+    estimator.fit(X)
     with_self = mode == "connectivity" if include_self == "auto" else include_self
-    return searcher, (searcher._fit_X if isinstance(X, Searcher) else X) if with_self else None
+    return estimator, (
+        estimator._fit_X if isinstance(X, NeighborsBase) else X
+    ) if with_self else None
 
 
 def kneighbors_graph(
@@ -63,8 +65,8 @@ def kneighbors_graph(
            [0., 0., 2.],
            [1., 0., 0.]])
     """
-    searcher, queries = _searcher_and_queries(X, locals())
-    return searcher.kneighbors_graph(queries, n_neighbors, mode)
+    estimator, queries = _estimator_and_queries(X, locals())
+    return estimator.kneighbors_graph(queries, n_neighbors, mode)
 
 
 def radius_neighbors_graph(
@@ -101,5 +103,5 @@ def radius_neighbors_graph(
            [0., 0., 0.],
            [1., 0., 0.]])
     """
-    searcher, queries = _searcher_and_queries(X, locals())
-    return searcher.radius_neighbors_graph(queries, radius, mode)
+    estimator, queries = _estimator_and_queries(X, locals())
+    return estimator.radius_neighbors_graph(queries, radius, mode)

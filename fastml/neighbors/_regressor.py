@@ -10,7 +10,7 @@ from fastml._base.estimator import fits
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Value
 from fastml._shared.learned_metrics import fallback_of
-from fastml.neighbors._voters import Voters
+from fastml.neighbors._supervised import SupervisedNeighbors
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 
@@ -18,16 +18,16 @@ def _quantile_classes(targets: Floats, n_classes: int) -> Ints:
     """Return each output's class: its value if they are few, and otherwise its quantile bin."""
     n_bins = max(2, round(n_classes ** (1 / targets.shape[1])))
     classes = np.empty(targets.shape, int)
-    for values, own in zip(targets.T, classes.T, strict=True):
+    for values, output_classes in zip(targets.T, classes.T, strict=True):
         edges = distinct = np.unique(values)
         if len(distinct) > n_bins:
             quantiles = np.quantile(values, np.arange(1, n_bins) / n_bins)
             edges = np.minimum(quantiles, distinct[-2])  # even if most rows hold the greatest
-        own[:] = edges.searchsorted(values)
+        output_classes[:] = edges.searchsorted(values)
     return classes
 
 
-class KNeighborsRegressor(ScoredByR2, Voters):
+class KNeighborsRegressor(ScoredByR2, SupervisedNeighbors):
     """Predict the weighted mean target of the k nearest training rows.
 
     Equal distances go to the first row. The clone of a fitted `ValueDifferenceMetric` is learned
@@ -36,7 +36,7 @@ class KNeighborsRegressor(ScoredByR2, Voters):
     Parameters
     ----------
     n_neighbors : int, default=5
-        How many neighbours have a say.
+        The number of neighbours, k.
     weights : {"uniform", "distance"}, callable or None, default="uniform"
         "distance" weighs by 1 / distance, and gives all the weight to neighbours at distance zero.
         A callable maps an array of distances to an array of weights.
@@ -57,7 +57,7 @@ class KNeighborsRegressor(ScoredByR2, Voters):
     """
 
     _state: ClassVar = {
-        **Voters._state,
+        **SupervisedNeighbors._state,
         "_targets": Array("f", ("rows", "outputs")),
         "_is_flat": Value(bool),
     }
@@ -69,14 +69,14 @@ class KNeighborsRegressor(ScoredByR2, Voters):
         if y is not None and (fallback := fallback_of(self.metric)):
             values = check_values(y, len(np.asarray(y)), type(self).__name__)
             classes = _quantile_classes(values.reshape(len(values), -1), len(fallback.classes_))
-        self._keep_labelled_rows(X, classes)
+        self._store_labelled_samples(X, classes)
         targets = check_values(y, self.n_samples_fit_, type(self).__name__)
         self._targets, self._is_flat = targets.reshape(len(targets), -1), targets.ndim == 1
         return self
 
     def predict(self, X: ArrayLike | None) -> Floats:
         """Return each row's targets. None predicts each training row from the others."""
-        rows, weights = self._voters(X)
-        sums = [np.einsum("ij,ij->i", targets[rows], weights) for targets in self._targets.T]
+        indices, weights = self._neighbours_and_weights(X)
+        sums = [np.einsum("ij,ij->i", targets[indices], weights) for targets in self._targets.T]
         means = np.stack(sums, axis=1) / weights.sum(axis=1, keepdims=True)
         return means[:, 0] if self._is_flat else means

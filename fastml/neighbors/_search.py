@@ -16,7 +16,7 @@ from fastml._base.estimator import Estimator
 from fastml._base.schema import for_users
 from fastml._base.state import Child, Maybe, Rows, Value
 from fastml._shared.learned_metrics import learned_metric
-from fastml._shared.metric_callables import slow_measure, warn_of_degrees
+from fastml._shared.metric_callables import distance_function, warn_of_degrees
 from fastml._shared.metric_input import check_graph_format, check_square
 from fastml._shared.metric_names import (
     METRIC,
@@ -25,18 +25,18 @@ from fastml._shared.metric_names import (
     effective_metric,
     strategy_for,
     takes_sparse,
-    warn_of_second_power,
+    warn_if_p_given_twice,
 )
 from fastml.metrics import ValueDifferenceMetric
 from fastml_kernels.distance import search
 from fastml_kernels.distance.choice import index_for
-from fastml_kernels.distance.collectors import Lists
 from fastml_kernels.distance.matrix_index import GraphIndex, MatrixIndex
 from fastml_kernels.distance.metrics import Cosine, check_magnitude
+from fastml_kernels.distance.neighbour_lists import NeighbourLists
 from fastml_kernels.runtime.arrays import Matrix, csr_of, dense, working_dtype
 from fastml_kernels.runtime.progress import progress
 
-_TREES = {"auto": None, "brute": False, "kd_tree": True, "ball_tree": True}
+_USES_TREE = {"auto": None, "brute": False, "kd_tree": True, "ball_tree": True}
 
 
 def check_mode(mode: str) -> None:
@@ -48,12 +48,12 @@ def check_mode(mode: str) -> None:
         )
 
 
-class Searcher(MultiOutputMixin, Estimator):
-    """Training rows that can be searched. Equal distances are ordered by row."""
+class NeighborsBase(MultiOutputMixin, Estimator):
+    """An index of the training rows. Equal distances are ordered by row."""
 
     _rules: ClassVar = {
         "n_neighbors": params.integer(1) | params.NONE,
-        "algorithm": params.one_of(*_TREES),
+        "algorithm": params.one_of(*_USES_TREE),
         "leaf_size": params.integer(1),
         "p": POWER | params.NONE,
         "metric": METRIC,
@@ -88,8 +88,8 @@ class Searcher(MultiOutputMixin, Estimator):
         warn_of_degrees(X, metric)
         return largest
 
-    def _keep_rows(self, X: Any, y: Any, is_supervised: bool = False) -> None:
-        """Keep the training rows, which may come as a fitted searcher or scikit-learn's tree."""
+    def _store_samples(self, X: Any, y: Any, is_supervised: bool = False) -> None:
+        """Keep the training rows, which may come as a fitted estimator or scikit-learn's tree."""
         if learned := learned_metric(self.metric, self.metric_params, X, y, is_supervised):
             self._learned_metric, self._fit_X = learned, learned._conform(X).astype(np.float64)
             self._largest, self.n_samples_fit_ = learned._check(self._fit_X), len(self._fit_X)
@@ -108,16 +108,16 @@ class Searcher(MultiOutputMixin, Estimator):
             self._fit_X = np.ascontiguousarray(matrix, dtype)
             return
         self._fit_X = matrix.astype(dtype, copy=False)
-        if _TREES[self.algorithm]:
+        if _USES_TREE[self.algorithm]:
             warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
 
-    def _check_metric(self, n_columns: int) -> None:
+    def _check_metric(self, n_features: int) -> None:
         metric, options = effective_metric(self.metric, self.p, self.metric_params)
-        strategy = strategy_for(metric, options, n_columns)
+        strategy = strategy_for(metric, options, n_features)
         has_tree = strategy is not None and not isinstance(strategy, Cosine)
         if self.algorithm == "kd_tree" and not (has_tree or hasattr(metric, "pairwise")):
             raise ValueError(f"A KD-tree can't serve the metric {metric!r}. Use algorithm='auto'.")
-        warn_of_second_power(self.p, self.metric_params)
+        warn_if_p_given_twice(self.p, self.metric_params)
         if has_tree and options.get("p", 1) < 1:
             message = "With p below 1, Minkowski distances break the triangle inequality."
             warnings.warn(message, stacklevel=5)
@@ -128,18 +128,18 @@ class Searcher(MultiOutputMixin, Estimator):
         self._strategy = strategy_for(metric, options, X.shape[1])
         metric = vars(self).get("_learned_metric", metric)
         if isinstance(metric, ValueDifferenceMetric):
-            X, self._strategy = metric._points(X), metric._strategy()
+            X, self._strategy = metric._embed(X), metric._strategy()
         self.effective_metric_, self.effective_metric_params_ = metric, options
         self._index: search.Index
         if metric == "precomputed":
             self._index = MatrixIndex(np.asarray, X.shape[0], 4 * X.shape[0])
         elif self._strategy and (takes_sparse(self._strategy) or not sparse.issparse(X)):
             check_magnitude(self._strategy, self._largest)
-            self._index = index_for(self._strategy, X, _TREES[self.algorithm], self.n_jobs)
+            self._index = index_for(self._strategy, X, _USES_TREE[self.algorithm], self.n_jobs)
         else:
-            measure = slow_measure(canonical(metric), options, X)
-            measure(X[:1], X[:1])  # so that a wrong parameter shows now
-            self._index = MatrixIndex(lambda queries: measure(queries, X), X.shape[0], 16 * X.size)
+            function = distance_function(canonical(metric), options, X)
+            function(X[:1], X[:1])  # so that a wrong parameter shows now
+            self._index = MatrixIndex(lambda queries: function(queries, X), X.shape[0], 16 * X.size)
 
     def _prepare(self, X: ArrayLike | None) -> tuple[search.Index, Matrix, int | None]:
         """Return the index, the queries in the form that it takes, and the threads to use."""
@@ -147,7 +147,7 @@ class Searcher(MultiOutputMixin, Estimator):
             check_is_fitted(self)
         queries = self._fit_X if X is None else self._conform(X)
         if isinstance(self.effective_metric_, ValueDifferenceMetric):
-            return self._index, self.effective_metric_._points(queries), self.n_jobs
+            return self._index, self.effective_metric_._embed(queries), self.n_jobs
         if X is not None:
             check_graph_format(X, self.effective_metric_)
             largest = self._check_values(queries, self.effective_metric_)
@@ -161,7 +161,7 @@ class Searcher(MultiOutputMixin, Estimator):
         if sparse.issparse(queries) == sparse.issparse(self._fit_X):
             return self._index, queries, n_jobs
         convert = dense if sparse.issparse(queries) else csr_of
-        return search.Converting(self._index, convert), queries, n_jobs
+        return search.ConvertingIndex(self._index, convert), queries, n_jobs
 
     def _nearest(self, X: ArrayLike | None, k: int | None = None) -> search.Neighbours:
         index, queries, n_jobs = self._prepare(X)
@@ -170,20 +170,21 @@ class Searcher(MultiOutputMixin, Estimator):
             raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
         if (k := int(k)) <= 0:
             raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-        if k + (X is None) > index.n_rows:
+        n_searched = k + 1 if X is None else k  # a training row also finds itself
+        if n_searched > index.n_references:
             raise ValueError(
                 f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, "
-                f"but n_neighbors = {k}, n_samples_fit = {index.n_rows}, "
+                f"but n_neighbors = {k}, n_samples_fit = {index.n_references}, "
                 f"n_samples = {queries.shape[0]}"
             )
-        with progress("neighbours", queries.shape[0], self.verbose, "row") as advance:
-            found = search.nearest(index, queries, k + (X is None), n_jobs, advance)
-        return found.without_selves() if X is None else found
+        with progress("neighbours", queries.shape[0], self.verbose, "query") as advance:
+            found = search.nearest(index, queries, n_searched, n_jobs, advance)
+        return found.without_self() if X is None else found
 
-    def _graph(self, lists: Lists, mode: str) -> Any:
-        values = lists.values if mode == "distance" else np.ones(len(lists.rows))
+    def _graph(self, lists: NeighbourLists, mode: str) -> Any:
+        values = lists.distances if mode == "distance" else np.ones(len(lists.indices))
         shape = len(lists.starts) - 1, self.n_samples_fit_
-        return for_users(sparse.csr_array((values, lists.rows, lists.starts), shape))
+        return for_users(sparse.csr_array((values, lists.indices, lists.starts), shape))
 
     def kneighbors(
         self,
@@ -191,10 +192,10 @@ class Searcher(MultiOutputMixin, Estimator):
         n_neighbors: int | None = None,
         return_distance: bool = True,
     ) -> Any:
-        """Return the distances to each query's nearest training rows, and those rows' numbers.
+        """Return the distances to each query's nearest training rows, and those rows' indices.
 
         Both are (n_queries, n_neighbors), nearest first. Without X, each training row is a query
-        and is not its own neighbour. With `return_distance=False`, only the numbers are returned.
+        and is not its own neighbour. With `return_distance=False`, only the indices are returned.
         """
         found = self._nearest(X, n_neighbors)
         return tuple(found) if return_distance else found.rows
@@ -204,6 +205,6 @@ class Searcher(MultiOutputMixin, Estimator):
     ) -> Any:
         """Return `kneighbors` as a CSR matrix of ones or, with `mode="distance"`, of distances."""
         check_mode(mode)
-        distances, rows = self._nearest(X, n_neighbors)
-        starts = np.arange(0, rows.size + 1, rows.shape[1])
-        return self._graph(Lists(starts, rows.ravel(), distances.ravel()), mode)
+        distances, indices = self._nearest(X, n_neighbors)
+        starts = np.arange(0, indices.size + 1, indices.shape[1])
+        return self._graph(NeighbourLists(starts, indices.ravel(), distances.ravel()), mode)

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from fastml._base import params
 from fastml._base.estimator import fits, keep_params
-from fastml.neighbors._search import Searcher, check_mode
-from fastml_kernels.distance.collectors import Lists
-from fastml_kernels.distance.search import within
+from fastml.neighbors._search import NeighborsBase, check_mode
+from fastml_kernels.distance.neighbour_lists import NeighbourLists
+from fastml_kernels.distance.search import radius_neighbours
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.progress import progress
 
@@ -20,7 +20,7 @@ def _ragged(values: np.ndarray, starts: Ints) -> np.ndarray:
     return np.fromiter(pieces, object, len(starts) - 1)
 
 
-class NearestNeighbors(Searcher):
+class NearestNeighbors(NeighborsBase):
     """Exact search for the k nearest rows, or for all the rows within a radius.
 
     Equal distances are ordered by row, and every algorithm gives the same answer.
@@ -33,10 +33,10 @@ class NearestNeighbors(Searcher):
         The default of `radius_neighbors`.
     algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
         Either tree is a KD-tree, and "brute" compares every pair in SIMD tiles. "auto" takes the
-        tree if few columns matter. The tree serves the Minkowski family; with other metrics
+        tree if few features matter. The tree serves the Minkowski family; with other metrics
         "ball_tree" is "brute".
     leaf_size : int, default=30
-        A hint that is not needed: a leaf is 32 rows, which are measured at once.
+        Accepted for compatibility. A leaf always has 32 points, which are compared at once.
     metric : str, callable or ValueDifferenceMetric, default="minkowski"
         Any metric of `fastml.metrics.pairwise_distances`. With "precomputed", X holds distances:
         all of them, or some in a sparse graph.
@@ -58,9 +58,9 @@ class NearestNeighbors(Searcher):
     n_samples_fit_ : int
         The number of training rows.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
@@ -72,7 +72,10 @@ class NearestNeighbors(Searcher):
     array([1, 3])
     """
 
-    _rules: ClassVar = {**Searcher._rules, "radius": params.real(0, np.inf, "[]") | params.NONE}
+    _rules: ClassVar = {
+        **NeighborsBase._rules,
+        "radius": params.real(0, np.inf, "[]") | params.NONE,
+    }
 
     def __init__(
         self,
@@ -92,10 +95,12 @@ class NearestNeighbors(Searcher):
     @fits
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Index dense or sparse rows. Only an unfitted `ValueDifferenceMetric` uses y."""
-        self._keep_rows(X, y)
+        self._store_samples(X, y)
         return self
 
-    def _within(self, X: ArrayLike | None, radius: Any, sort: bool) -> Lists:
+    def _within_radius(
+        self, X: ArrayLike | None, radius: Any, sort_results: bool
+    ) -> NeighbourLists:
         index, queries, n_jobs = self._prepare(X)
         radius, n_queries = self.radius if radius is None else radius, queries.shape[0]
         radii = np.asarray(radius, np.float64).ravel()
@@ -103,10 +108,13 @@ class NearestNeighbors(Searcher):
             raise ValueError(
                 f"radius must be one non-negative number, or one for each query. Got {radius!r}."
             )
-        with progress("neighbours", n_queries, self.verbose, "row") as advance:
-            lists = within(index, queries, np.broadcast_to(radii, n_queries), sort, n_jobs, advance)
+        radii = np.broadcast_to(radii, n_queries)
+        with progress("neighbours", n_queries, self.verbose, "query") as advance:
+            lists = radius_neighbours(index, queries, radii, sort_results, n_jobs, advance)
         if X is None:
-            return lists.where(lists.rows != np.repeat(np.arange(n_queries), np.diff(lists.starts)))
+            return lists.where(
+                lists.indices != np.repeat(np.arange(n_queries), np.diff(lists.starts))
+            )
         return lists
 
     def radius_neighbors(
@@ -116,7 +124,7 @@ class NearestNeighbors(Searcher):
         return_distance: bool = True,
         sort_results: bool = False,
     ) -> Any:
-        """Return the distances to the training rows within the radius, and those rows' numbers.
+        """Return the distances to the training rows within the radius, and those rows' indices.
 
         Both hold an array for each query, in the order of the rows or, with `sort_results`,
         nearest first. The boundary counts as within. Without X, each training row is a query and
@@ -124,9 +132,9 @@ class NearestNeighbors(Searcher):
         """
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
-        lists = self._within(X, radius, sort_results)
-        rows = _ragged(lists.rows, lists.starts)
-        return (_ragged(lists.values, lists.starts), rows) if return_distance else rows
+        lists = self._within_radius(X, radius, sort_results)
+        indices = _ragged(lists.indices, lists.starts)
+        return (_ragged(lists.distances, lists.starts), indices) if return_distance else indices
 
     def radius_neighbors_graph(
         self,
@@ -137,4 +145,4 @@ class NearestNeighbors(Searcher):
     ) -> Any:
         """Return `radius_neighbors` as a CSR matrix of ones, or of distances in that `mode`."""
         check_mode(mode)
-        return self._graph(self._within(X, radius, sort_results), mode)
+        return self._graph(self._within_radius(X, radius, sort_results), mode)

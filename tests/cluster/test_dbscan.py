@@ -12,7 +12,7 @@ from fastml.cluster import DBSCAN
 from fastml.metrics import pairwise_distances
 from fastml.neighbors import radius_neighbors_graph
 from fastml_kernels.cluster.dbscan import expansion
-from fastml_kernels.reference.density import dbscan
+from fastml_kernels.reference.cluster import dbscan
 from tests.awkward import matrices
 
 
@@ -107,7 +107,7 @@ def test_the_whole_sphere_and_degrees():
 
 @pytest.mark.parametrize("kept", [0, 128])
 def test_precomputed_distances_need_not_be_symmetric(kept, monkeypatch):
-    monkeypatch.setattr(expansion, "KEPT_NEIGHBOURS", kept)
+    monkeypatch.setattr(expansion, "MAX_MEAN_NEIGHBOURS", kept)
     distances = pairwise_distances(points()) * np.random.default_rng(0).uniform(0.3, 2, (700, 1))
     weights = np.arange(700) % 3 * 1.0
     model = DBSCAN(0.3, metric="precomputed")
@@ -116,8 +116,8 @@ def test_precomputed_distances_need_not_be_symmetric(kept, monkeypatch):
     check(model.fit(graph, sample_weight=weights), distances, weights)
 
 
-def test_wide_rows_with_more_neighbours_than_the_trial_shows(monkeypatch):
-    monkeypatch.setattr(expansion, "TRIAL_QUERIES", 1)
+def test_wide_rows_with_more_neighbours_than_the_pilot_queries_show(monkeypatch):
+    monkeypatch.setattr(expansion, "N_PILOT_QUERIES", 1)
     X = np.random.default_rng(0).normal(size=(600, 40))
     X[0] += 100
     assert DBSCAN(20).fit_predict(X).tolist() == [-1] + [0] * 599

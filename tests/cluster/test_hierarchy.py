@@ -14,7 +14,7 @@ from fastml.cluster import AgglomerativeClustering, DivisiveClustering, _agglome
 from fastml.metrics import adjusted_rand_score, pairwise_distances
 from fastml.neighbors import kneighbors_graph
 from fastml_kernels.cluster.hierarchy import ward
-from fastml_kernels.reference import hierarchy as reference
+from fastml_kernels.reference import cluster as reference
 from tests.awkward import matrices
 
 LINKAGES = ["single", "complete", "average", "ward"]
@@ -24,7 +24,7 @@ each_linkage = pytest.mark.parametrize("method", LINKAGES)
 @pytest.fixture(autouse=True, scope="module")
 def small_jobs_take_rounds_too():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ward, "LEAST_WORK", 1000)
+        patch.setattr(ward, "MIN_ROUND_WORK", 1000)
         yield
 
 
@@ -35,7 +35,10 @@ def points(n_rows=300, n_columns=3):
 def cluster_distances(X, clusters, method):
     if method != "ward":
         distances = cdist(X, X)
-        return [[reference.between(distances, method, A, B) for B in clusters] for A in clusters]
+        return [
+            [reference.cluster_distance(distances, method, A, B) for B in clusters]
+            for A in clusters
+        ]
     X = X.astype(np.longdouble)
     centres = np.array([X[A].mean(axis=0) for A in clusters])
     inverses = 1 / np.array([len(A) for A in clusters])
@@ -188,7 +191,7 @@ def test_linear_memory(method):
     "model", [AgglomerativeClustering(linkage="average"), DivisiveClustering()]
 )
 def test_a_matrix_that_cannot_fit_is_refused(model):
-    with pytest.raises(MemoryError, match=r"5,000,000 rows needs .* GiB.*'single' .* 'ward'"):
+    with pytest.raises(MemoryError, match=r"5,000,000 samples needs .* GiB.*'single' .* 'ward'"):
         model.fit(np.zeros((5_000_000, 1), np.float32))
 
 

@@ -43,7 +43,7 @@ def test_labels_and_inertia_belong_to_the_centres(container, X, k):
     ),
     k=st.integers(1, 35),
 )
-def test_skipping_rows_changes_no_round(X, k):
+def test_skipping_rows_changes_no_iteration(X, k):
     X = X.astype(np.float64)
     centres, labels, _ = reference.lloyd(X, np.ones(len(X)), X[:k], 6)
     model = KMeans(k, init=X[:k], max_iter=6, tol=0).fit(X)
@@ -71,7 +71,7 @@ def test_a_weight_repeats_its_row(container, random):
 
 
 @dense_or_sparse
-def test_an_empty_cluster_takes_the_furthest_row_that_has_weight(container):
+def test_an_empty_cluster_takes_the_farthest_row_that_has_weight(container):
     X = container(np.array([[0.0], [1], [10], [50]]))
     model = KMeans(2, init=[[0], [1e6]]).fit(X, sample_weight=[1, 1, 1, 0])
     assert model.cluster_centers_.tolist() == [[0.5], [10]]
@@ -96,7 +96,7 @@ def test_restarts_keep_the_best():
     assert inertias[0] > inertias[2]
 
 
-def test_a_callable_start_sees_the_rows_as_given():
+def test_a_callable_init_sees_the_rows_as_given():
     X = np.array([[100.0], [101], [200]])
     model = KMeans(2, init=lambda X, k, random_state: X[[2, 0]], n_init=1).fit(X)
     assert model.cluster_centers_.tolist() == [[200], [100.5]]

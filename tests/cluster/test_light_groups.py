@@ -12,8 +12,8 @@ def test_distant_rows_do_not_end_the_run(n_distant):
     random = np.random.default_rng(0)
     X = random.normal(size=(6000, 2)) + 3 * random.normal(size=(6, 2))[np.arange(6000) % 6]
     X[:n_distant] += 1e9
-    found, settled = (KMeans(7, tol=tol, random_state=0).fit(X) for tol in (1e-4, 0))
-    assert found.inertia_ < 1.002 * settled.inertia_
+    found, converged = (KMeans(7, tol=tol, random_state=0).fit(X) for tol in (1e-4, 0))
+    assert found.inertia_ < 1.002 * converged.inertia_
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

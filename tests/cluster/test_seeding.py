@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 from scipy import stats
 
 from fastml.cluster import kmeans_plusplus
-from fastml_kernels.cluster.kmeans.seeding import plus_plus
+from fastml_kernels.cluster.kmeans import seeding
 from fastml_kernels.data.rows import ArrayRows
-from fastml_kernels.reference.cluster import greedy_seeds
+from fastml_kernels.reference.cluster import greedy_kmeans_plusplus
 from fastml_kernels.runtime.streams import stream
 from tests.awkward import matrices
 
@@ -21,16 +21,18 @@ def test_pooled_draws_follow_the_law_of_plain_ones():
     x, weights, n_draws = np.array([0.0, 1, 3, 4]), np.array([1.0, 2, 1, 3]), 1200
 
     def probability(order):
-        chance = weights[order[0]] / weights.sum()
+        product = weights[order[0]] / weights.sum()
         for i in (1, 2):
             masses = weights * np.square(x[:, None] - x[list(order[:i])]).min(axis=1)
-            chance *= masses[order[i]] / masses.sum()
-        return chance
+            product *= masses[order[i]] / masses.sum()
+        return product
 
     source = ArrayRows(x[:, None], weights)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("fastml_kernels.cluster.kmeans.seeding.POOL_MULTIPLE", 1)
-        seen = Counter(tuple(plus_plus(source, 3, stream(i), 1).rows) for i in range(n_draws))
+        seen = Counter(
+            tuple(seeding.kmeans_plusplus(source, 3, stream(i), 1).indices) for i in range(n_draws)
+        )
     orders = list(itertools.permutations(range(4), 3))
     expected = [n_draws * probability(order) for order in orders]
     assert stats.chisquare([seen[order] for order in orders], expected).pvalue > 0.01
@@ -41,9 +43,12 @@ def test_pooled_draws_follow_the_law_of_plain_ones():
         st.just(5003), st.integers(8, 40), ["plain", "far from zero", "far groups", "mixed units"]
     )
 )
-def test_the_best_trial_is_chosen(X):
-    seeds = plus_plus(ArrayRows(X), 14, stream(0))
-    assert_array_equal(seeds.rows, greedy_seeds(X, np.ones(len(X)), seeds.rows[0], seeds.trials))
+def test_the_best_candidate_is_chosen(X):
+    seeds = seeding.kmeans_plusplus(ArrayRows(X), 14, stream(0))
+    assert_array_equal(
+        seeds.indices,
+        greedy_kmeans_plusplus(X, np.ones(len(X)), seeds.indices[0], seeds.candidates),
+    )
 
 
 def test_rows_without_weight_are_never_chosen(random):

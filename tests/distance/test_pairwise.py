@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import metrics as peer
 
-from fastml._shared.metric_callables import SLOW_METRICS
+from fastml._shared.metric_callables import UNCOMPILED_METRICS
 from fastml.metrics import pairwise_distances
 from fastml_kernels.reference import distance as reference
 from tests.awkward import matrices
@@ -34,7 +34,7 @@ def test_minkowski(p, w, random):
     assert_allclose(pairwise_distances(X, metric="minkowski", p=p, w=w), expected, rtol=1e-13)
 
 
-def test_a_steep_power_does_not_overflow():
+def test_a_large_power_does_not_overflow():
     found = pairwise_distances([[0, 0]], [[3e9, 3e9], [1e-9, 0]], "minkowski", p=500)
     assert_allclose(found, [[3e9 * 2 ** (1 / 500), 1e-9]], rtol=1e-13)
 
@@ -48,7 +48,7 @@ def test_cosine(container):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")
 @pytest.mark.parametrize(
-    "metric", sorted({*SLOW_METRICS, "l1", "l2", "sqeuclidean"} - {"pyfunc", "sokalmichener"})
+    "metric", sorted({*UNCOMPILED_METRICS, "l1", "l2", "sqeuclidean"} - {"pyfunc", "sokalmichener"})
 )
 def test_matches_the_peer(metric, random):
     X = random.random((20, 2 if metric == "haversine" else 9))

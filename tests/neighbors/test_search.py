@@ -37,21 +37,21 @@ def test_nearest_is_the_start_of_a_stable_sort(algorithm, metric, X, k):
     found = NearestNeighbors(algorithm=algorithm, metric=metric).fit(X).kneighbors(queries, k)
     squared = metric == "euclidean"  # distinct totals may have the same root
     totals = all_distances(queries, X, "sqeuclidean" if squared else metric)
-    least, expected = reference.nearest(totals, k)
+    smallest, expected = reference.nearest(totals, k)
     assert_array_equal(found[1], expected)
-    assert_array_equal(found[0], np.sqrt(least) if squared else least)
+    assert_array_equal(found[0], np.sqrt(smallest) if squared else smallest)
 
 
 @each_algorithm
 @each_metric
-@given(X=rows, share=st.sampled_from([0, 0.01, 0.2, 1]))
-def test_within_includes_the_boundary(algorithm, metric, X, share):
+@given(X=rows, quantile=st.sampled_from([0, 0.01, 0.2, 1]))
+def test_within_includes_the_boundary(algorithm, metric, X, quantile):
     queries = np.vstack([X[-20:], X[:21] * 1.25])
     distances = all_distances(queries, X, metric)
-    radius = np.quantile(distances, share, method="lower")
+    radius = np.quantile(distances, quantile, method="lower")
     model = NearestNeighbors(radius=radius, algorithm=algorithm, metric=metric).fit(X)
     lengths, found = model.radius_neighbors(queries)
-    counts, expected, values = reference.within(distances, radius)
+    counts, expected, values = reference.within_radius(distances, radius)
     assert_array_equal([len(each) for each in found], counts)
     assert_array_equal(np.concatenate(found), expected)
     assert_array_equal(np.concatenate(lengths), values)

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from fastml_kernels.cluster.kmeans.lloyd import lloyd
-from fastml_kernels.cluster.kmeans.seeding import plus_plus
+from fastml_kernels.cluster.kmeans.seeding import kmeans_plusplus
 from fastml_kernels.data import rows as row_source
 from fastml_kernels.data.rows import ArrayRows, Block, block_spans, max_abs
 from fastml_kernels.runtime.arrays import frozen
@@ -55,7 +55,7 @@ def test_kmeans_needs_no_whole_array(tmp_path, random):
     assert len(block_spans(len(X), X.size)) > 2
 
     def fit(source):
-        start = plus_plus(source, 9, stream(0)).centres
+        start = kmeans_plusplus(source, 9, stream(0)).centres
         start[-1] = 1e3  # so that a cluster is left empty
         return lloyd(source, start, 10, 1e-4)
 

@@ -1,1 +1,1 @@
-"""Clustering."""
+"""Clustering: k-means, learning vector quantisation, DBSCAN and hierarchies."""

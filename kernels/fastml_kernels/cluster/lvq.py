@@ -1,11 +1,16 @@
-"""Learning vector quantisation: each row pulls or pushes the prototype that is nearest to it."""
+"""Learning vector quantisation (Kohonen's LVQ1).
+
+Each sample x in turn moves its nearest prototype p, the *winner*:
+
+    p ← p + η·(x − p) if their classes agree,    p ← p − η·(x − p) if they do not
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, round_up
-from fastml_kernels.runtime.compilation import kernel
+from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     STRIP_BYTES,
     convert,
@@ -22,61 +27,84 @@ from fastml_kernels.runtime.simd import (
 )
 from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
-# Shuffled rows that are asked for ahead of their turn.
-AHEAD = 8
+# Shuffled samples are prefetched this many steps ahead, and this many features of each.
+PREFETCH_DISTANCE = 8
+PREFETCHED_FEATURES = 64
 
 
 class Prototypes(NamedTuple):
-    """Points in float64, their classes, and how often each has been the nearest."""
+    """Labelled prototype vectors."""
 
-    points: Floats
-    codes: Ints
-    wins: Floats
+    vectors: Floats  # (n_prototypes, n_features), float64
+    labels: Ints  # class indices
+    win_counts: Floats  # how often each has been the winner
+
+
+@inline
+def _nearest_prototype(transposed: Floats, x: Floats) -> int:
+    """Return argmin_p |x − p|² over the columns of `transposed`, the first among equals."""
+    width = strip_lanes(transposed)
+    # Each lane keeps its own minimum, and the first prototype of the strip where it was found.
+    min_squares = full_like(zeros(transposed, width), np.inf)
+    best_strips = zeros(transposed, width)
+    for first in range(0, transposed.shape[1], width):
+        squares = zeros(transposed, width)
+        for j in range(len(x)):
+            difference = load(transposed, (j, first), width) - x[j]
+            squares = fma(difference, difference, squares)
+        best_strips = where(squares < min_squares, first, best_strips)
+        min_squares = minimum(squares, min_squares)
+    indices = best_strips + convert(lane_numbers(best_strips), transposed)
+    return int(lane_min(where(min_squares == lane_min(min_squares), indices, np.inf)))
 
 
 @kernel
-def _present(
-    X: Floats, codes: Ints, order: Ints, prototypes: Prototypes, rate: float, decays: bool
+def _lvq_updates(
+    X: Floats,
+    y: Ints,
+    order: Ints,
+    transposed: Floats,
+    labels: Ints,
+    win_counts: Floats,
+    learning_rate: float,
+    is_decaying: bool,
 ) -> None:
-    """The prototypes' points are turned: (n_columns, whole strips), and padding is infinite."""
-    points, n_columns = prototypes.points, X.shape[1]
-    width = strip_lanes(points)
-    for turn, row in enumerate(order):
-        upcoming, x = order[min(turn + AHEAD, len(order) - 1)], X[row]
-        prefetch(codes, upcoming)
-        for j in range(0, min(n_columns, 64), 8):
-            prefetch(X, (upcoming, j))
-        least = full_like(zeros(points, width), np.inf)
-        firsts = zeros(points, width)
-        for first in range(0, points.shape[1], width):
-            total = zeros(points, width)
-            for j in range(n_columns):
-                difference = load(points, (j, first), width) - x[j]
-                total = fma(difference, difference, total)
-            firsts, least = where(total < least, first, firsts), minimum(total, least)
-        numbers = firsts + convert(lane_numbers(firsts), points)
-        winner = int(lane_min(where(least == lane_min(least), numbers, np.inf)))
-        step = rate / (1 + rate * prototypes.wins[winner]) if decays else rate
-        step = step if prototypes.codes[winner] == codes[row] else -step
-        prototypes.wins[winner] += 1
-        for j in range(n_columns):
-            points[j, winner] += step * (x[j] - points[j, winner])
+    """Apply p ← p ± η·(x − p) for each of the samples `X[order]`, and count the winners.
 
-
-def present(
-    X: Floats, codes: Ints, order: Ints, prototypes: Prototypes, rate: float, decays: bool
-) -> None:
-    """Show the rows in this order: p ← p ± η·(x − p), towards a row of p's own class.
-
-    Ties go to the first prototype. If it decays, η is rate / (1 + rate·wins).
+    `transposed` holds the prototypes as (n_features, whole strips), padded with infinity.
     """
-    codes, order = frozen(codes, np.int64), frozen(order, np.int64)
-    (n, n_columns), points = prototypes.points.shape, prototypes.points
-    turned = aligned_empty((n_columns, round_up(n, STRIP_BYTES // 8)), np.float64)
-    turned[:, :n], turned[:, n:] = points.T, np.inf
-    for cut in spans(len(order), WORK_PER_CALL / (2 * turned.size + 200)):
+    n_features = X.shape[1]
+    for t, i in enumerate(order):
+        upcoming = order[min(t + PREFETCH_DISTANCE, len(order) - 1)]
+        prefetch(y, upcoming)
+        for j in range(0, min(n_features, PREFETCHED_FEATURES), 8):
+            prefetch(X, (upcoming, j))
+        x = X[i]
+        winner = _nearest_prototype(transposed, x)
+        eta = learning_rate
+        if is_decaying:
+            eta = learning_rate / (1 + learning_rate * win_counts[winner])
+        signed_eta = eta if labels[winner] == y[i] else -eta
+        win_counts[winner] += 1
+        for j in range(n_features):
+            transposed[j, winner] += signed_eta * (x[j] - transposed[j, winner])
+
+
+def lvq_epoch(
+    X: Floats, y: Ints, order: Ints, prototypes: Prototypes, learning_rate: float, is_decaying: bool
+) -> None:
+    """Update the prototypes in place with each sample, in the given order.
+
+    η is `learning_rate` or, if it is decaying, learning_rate / (1 + learning_rate·win count).
+    """
+    y, order = frozen(y, np.int64), frozen(order, np.int64)
+    vectors, labels, win_counts = prototypes
+    n_prototypes, n_features = vectors.shape
+    transposed = aligned_empty((n_features, round_up(n_prototypes, STRIP_BYTES // 8)), np.float64)
+    transposed[:, :n_prototypes] = vectors.T
+    transposed[:, n_prototypes:] = np.inf
+    learning_rate, is_decaying = float(learning_rate), bool(is_decaying)
+    for span in spans(len(order), WORK_PER_CALL / (2 * transposed.size + 200)):
         check_interrupt()
-        _present(
-            X, codes, order[cut], prototypes._replace(points=turned), float(rate), bool(decays)
-        )
-    points[:] = turned[:, :n].T
+        _lvq_updates(X, y, order[span], transposed, labels, win_counts, learning_rate, is_decaying)
+    vectors[:] = transposed[:, :n_prototypes].T

@@ -1,202 +1,139 @@
-"""Collectors keep the neighbours that tiles, trees and matrices offer them.
+"""Collectors keep the neighbours that a search finds: the k nearest, or all within a radius.
 
-`limits[q]` is the largest total that query q could still want. Neighbours are ordered by total,
-and equal totals by row.
+Every collector has the same interface, so one search loop serves both kinds of query:
+
+    thresholds[q]                 the largest reduced distance that query q could still accept
+    may_accept(q, index, rdist)   whether query q would keep this reference point
+    push(q, index, rdist)         hands over a reference point that is within the threshold
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
+from fastml_kernels.distance.neighbour_lists import (
+    MAX_INSERTION_LENGTH,
+    NeighbourLists,
+    ranks_after,
+    sift_down,
+)
 from fastml_kernels.distance.tiles import WIDEST_STRIP
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
-from fastml_kernels.runtime.compilation import inline, kernel, strategy
+from fastml_kernels.runtime.compilation import strategy
 
-NO_ROW = np.iinfo(np.int64).max
-# Lists up to this long are kept in order by shifting, which mispredicts less than a heap does.
-SHORT_LIST = 32
-
-
-class Lists(NamedTuple):
-    """List q is `starts[q]:starts[q + 1]` of the other two arrays."""
-
-    starts: Ints
-    rows: Ints
-    values: Floats
-
-    def where(self, keep: Any) -> "Lists":
-        """Return the lists without the entries where `keep` is false."""
-        dropped = np.flatnonzero(~keep)
-        if len(dropped) == 0:
-            return self
-        starts = self.starts - np.searchsorted(dropped, self.starts)
-        return Lists(starts, self.rows[keep], self.values[keep])
-
-    def by_row(self) -> "Lists":
-        """Return each list in the order of its rows."""
-        shape = len(self.starts) - 1, self.rows.max(initial=0) + 1
-        matrix = sparse.csr_array((self.values, self.rows, self.starts), shape)
-        matrix.sort_indices()
-        return Lists(self.starts, matrix.indices.astype(np.int64, copy=False), matrix.data)
-
-
-@inline
-def _after(total: float, row: int, other_total: float, other_row: int) -> bool:
-    return (total > other_total) | ((total == other_total) & (row > other_row))
-
-
-@inline
-def _sift(totals: Floats, rows: Ints, place: int, size: int, total: float, row: int) -> None:
-    """Put an entry in the max-heap at `place`, or as far below as it belongs."""
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
-        if child + 1 < size:
-            child += _after(totals[child + 1], rows[child + 1], totals[child], rows[child])
-        if not _after(totals[child], rows[child], total, row):
-            break
-        totals[place], rows[place] = totals[child], rows[child]
-        place = child
-    totals[place], rows[place] = total, row
+# The index of an empty slot. It ranks after that of every real point.
+NO_INDEX = np.iinfo(np.int64).max
+# A pair takes 20 bytes in the collector, and 16 more when it is grouped by its query.
+BYTES_PER_PAIR = 36
 
 
 @strategy
-class KNearest(NamedTuple):
-    """The k best of each query, in a max-heap. Short heaps are fully sorted, the worst first."""
+class NeighbourHeaps(NamedTuple):
+    """The k nearest points so far of each query, in a max-heap: the farthest is at position 0.
 
-    limits: Floats
-    totals: Floats  # (n_queries, k)
-    rows: Ints
+    A short heap is kept fully sorted, in descending order.
+    """
 
-    def wants(self, q: int, row: int, total: float) -> bool:
-        return _after(self.totals[q, 0], self.rows[q, 0], total, row)
+    thresholds: Floats
+    rdists: Floats  # (n_queries, k)
+    indices: Ints  # (n_queries, k)
 
-    def offer(self, q: int, row: int, total: float) -> None:
-        totals, rows = self.totals[q], self.rows[q]
-        if not _after(totals[0], rows[0], total, row):
+    def may_accept(self, q: int, index: int, rdist: float) -> bool:
+        return ranks_after(self.rdists[q, 0], self.indices[q, 0], rdist, index)
+
+    def push(self, q: int, index: int, rdist: float) -> None:
+        rdists, indices = self.rdists[q], self.indices[q]
+        if not ranks_after(rdists[0], indices[0], rdist, index):
             return
-        if len(rows) > SHORT_LIST:
-            _sift(totals, rows, 0, len(rows), total, row)
+        if len(indices) > MAX_INSERTION_LENGTH:
+            sift_down(rdists, indices, 0, len(indices), rdist, index)
         else:
-            place = 1
-            while place < len(rows) and _after(totals[place], rows[place], total, row):
-                totals[place - 1], rows[place - 1] = totals[place], rows[place]
-                place += 1
-            totals[place - 1], rows[place - 1] = total, row
-        self.limits[q] = totals[0]
+            i = 1
+            while i < len(indices) and ranks_after(rdists[i], indices[i], rdist, index):
+                rdists[i - 1], indices[i - 1] = rdists[i], indices[i]
+                i += 1
+            rdists[i - 1], indices[i - 1] = rdist, index
+        self.thresholds[q] = rdists[0]
 
 
 @strategy
-class Within(NamedTuple):
-    """Every offer, in the order made. `offers` goes on counting when the arrays are full."""
+class RadiusPairs(NamedTuple):
+    """Every (query, reference point) pair that is pushed, in that order."""
 
-    limits: Floats
+    thresholds: Floats
     queries: Ints
-    rows: Ints
-    totals: Floats
-    offers: Ints  # one number
+    indices: Ints
+    rdists: Floats
+    n_pushed: Ints  # (1,): it goes on counting when the arrays are full
 
-    def wants(self, q: int, row: int, total: float) -> bool:
-        return total <= self.limits[q]
+    def may_accept(self, q: int, index: int, rdist: float) -> bool:
+        return rdist <= self.thresholds[q]
 
-    def offer(self, q: int, row: int, total: float) -> None:
-        place = np.uint64(self.offers[0])
-        if place < len(self.rows):
-            self.queries[place], self.rows[place], self.totals[place] = q, row, total
-        self.offers[0] += 1
+    def push(self, q: int, index: int, rdist: float) -> None:
+        position = np.uint64(self.n_pushed[0])
+        if position < len(self.indices):
+            self.queries[position] = q
+            self.indices[position] = index
+            self.rdists[position] = rdist
+        self.n_pushed[0] += 1
 
 
-def _ends(dtype: Any) -> tuple[float, float]:
-    """Return a limit that wants no total, and one that wants all but those of padding."""
+def _threshold_range(dtype: Any) -> tuple[float, float]:
+    """Return a threshold that accepts nothing, and one that accepts everything but padding."""
     if np.issubdtype(dtype, np.integer):
         return np.iinfo(dtype).min, np.iinfo(dtype).max - 1.0
     return -np.inf, float(np.finfo(dtype).max)
 
 
-def _padded_limits(limits: Any, n_queries: int, dtype: Any) -> Floats:
-    """Return finite limits in whole strips, so that neither kind of padding is ever offered."""
-    lowest, highest = _ends(dtype)
+def _padded_thresholds(thresholds: Any, n_queries: int, dtype: Any) -> Floats:
+    """Return finite thresholds in whole strips, so that no padding point is ever pushed."""
+    lowest, highest = _threshold_range(dtype)
     padded = np.full(n_queries + WIDEST_STRIP, lowest, dtype)
-    padded[:n_queries] = np.minimum(limits, highest)
+    padded[:n_queries] = np.minimum(thresholds, highest)
     return padded
 
 
-def k_nearest(n_queries: int, k: int, dtype: Any = np.float64) -> KNearest:
-    """Return an empty collector for totals of this dtype."""
-    far, shape = _ends(dtype)[1], (n_queries, k)
-    return KNearest(
-        _padded_limits(far, n_queries, dtype), np.full(shape, far), np.full(shape, NO_ROW)
+def empty_heaps(n_queries: int, k: int, dtype: Any = np.float64) -> NeighbourHeaps:
+    """Return empty heaps, for a search whose reduced distances have this dtype."""
+    _, highest = _threshold_range(dtype)
+    return NeighbourHeaps(
+        thresholds=_padded_thresholds(highest, n_queries, dtype),
+        rdists=np.full((n_queries, k), highest),
+        indices=np.full((n_queries, k), NO_INDEX),
     )
 
 
-def collect_within(
-    limits: Floats, search: Callable[[Within], object], expected: int, dtype: Any = np.float64
-) -> Within:
-    """Run a search, again with more room if it offers more than `expected` pairs."""
-    padded = _padded_limits(limits, len(limits), dtype)
+def heaps_as_lists(heaps: NeighbourHeaps) -> NeighbourLists:
+    """Return a view of the heaps as one list for each query."""
+    starts = np.arange(0, heaps.indices.size + 1, heaps.indices.shape[1])
+    return NeighbourLists(starts, heaps.indices.reshape(-1), heaps.rdists.reshape(-1))
+
+
+def collect_pairs(
+    thresholds: Floats,
+    search: Callable[[RadiusPairs], object],
+    capacity: int,
+    dtype: Any = np.float64,
+) -> RadiusPairs:
+    """Return the pairs that a search pushes. It is run again if they exceed `capacity`."""
+    padded = _padded_thresholds(thresholds, len(thresholds), dtype)
     while True:
-        require_memory(36 * expected, f"A list of {expected:,} neighbours")
-        arrays = (np.empty(expected, kind) for kind in (np.int32, np.int64, np.float64))
-        found = Within(padded, next(arrays), next(arrays), next(arrays), np.zeros(1, np.int64))
-        search(found)
-        count = int(found.offers[0])
-        if count <= expected:
-            queries, rows, totals = (array[:count] for array in found[1:4])
-            return found._replace(queries=queries, rows=rows, totals=totals)
-        expected = count
-
-
-@kernel
-def _group(keys: Ints, members: Ints, values: Floats, lists: Lists) -> None:
-    """Sort by counting, stably. `lists.starts` comes as zeros, with one spare at the end."""
-    ends = lists.starts[1:]
-    for key in keys:
-        ends[np.uint64(key + 1)] += 1
-    for key in range(1, len(ends)):
-        ends[key] += ends[key - 1]
-    for i in range(len(keys)):
-        key = np.uint64(keys[i])
-        place = np.uint64(ends[key])
-        lists.rows[place], lists.values[place] = members[i], values[i]
-        ends[key] += 1
-
-
-def grouped(keys: Ints, members: Ints, values: Floats, n_keys: int) -> Lists:
-    """Return one list of members and values for each key."""
-    lists = Lists(np.zeros(n_keys + 2, np.int64), np.empty_like(members), np.empty_like(values))
-    _group(keys, members, values, lists)
-    return lists._replace(starts=lists.starts[:-1])
-
-
-@kernel
-def sort_lists(lists: Lists) -> None:
-    """Sort each list by value, and equal values by row."""
-    for q in range(len(lists.starts) - 1):
-        totals = lists.values[lists.starts[q] : lists.starts[q + 1]]
-        rows = lists.rows[lists.starts[q] : lists.starts[q + 1]]
-        size = len(rows)
-        if size > SHORT_LIST:
-            for place in range(size // 2 - 1, -1, -1):
-                _sift(totals, rows, place, size, totals[place], rows[place])
-            for last in range(size - 1, 0, -1):
-                total, row = totals[last], rows[last]
-                totals[last], rows[last] = totals[0], rows[0]
-                _sift(totals, rows, 0, last, total, row)
-            continue
-        for i in range(size // 2):  # `KNearest` leaves the worst first
-            j = size - 1 - i
-            totals[i], totals[j], rows[i], rows[j] = totals[j], totals[i], rows[j], rows[i]
-        for i in range(1, size):
-            place, total, row = i, totals[i], rows[i]
-            while place and _after(totals[place - 1], rows[place - 1], total, row):
-                totals[place], rows[place] = totals[place - 1], rows[place - 1]
-                place -= 1
-            totals[place], rows[place] = total, row
-
-
-def as_lists(found: KNearest) -> Lists:
-    """Return a view of the collector's heaps as lists."""
-    starts = np.arange(0, found.rows.size + 1, found.rows.shape[1])
-    return Lists(starts, found.rows.reshape(-1), found.totals.reshape(-1))
+        require_memory(BYTES_PER_PAIR * capacity, f"A list of {capacity:,} neighbours")
+        pairs = RadiusPairs(
+            thresholds=padded,
+            queries=np.empty(capacity, np.int32),
+            indices=np.empty(capacity, np.int64),
+            rdists=np.empty(capacity, np.float64),
+            n_pushed=np.zeros(1, np.int64),
+        )
+        search(pairs)
+        count = int(pairs.n_pushed[0])
+        if count <= capacity:
+            return pairs._replace(
+                queries=pairs.queries[:count],
+                indices=pairs.indices[:count],
+                rdists=pairs.rdists[:count],
+            )
+        capacity = count

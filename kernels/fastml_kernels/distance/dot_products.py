@@ -1,21 +1,31 @@
 """Euclidean and cosine distances from dot products, which take under half the time of differences.
 
-|x − y|² = |x|² + |y|² − 2·x·y, about the middle of the rows. Where that cancels, the distance is
-taken again from differences. The rest are right to about 12 digits, but equal ones need not tie
-unless the rows are whole numbers. So no search compares them.
+    |x − y|² = |x|² + |y|² − 2·x·y
+
+The points are first centred on their median. Where the sum still cancels, the distance is computed
+again from differences. The others are right to about 12 digits, but equal distances need not tie
+unless the values are whole numbers. So no neighbour search compares them.
 """
 
 import itertools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml_kernels.data.origin import sample_median
-from fastml_kernels.distance.metrics import Cosine, Euclidean, Metric, Product, prepared
+from fastml_kernels.distance.bit_masks import first_bits, without_lowest_bit
+from fastml_kernels.distance.metrics import (
+    Cosine,
+    Euclidean,
+    Metric,
+    Product,
+    prepare_queries,
+    prepare_references,
+)
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
-from fastml_kernels.distance.reductions import Store
-from fastml_kernels.distance.tiles import Points, exact_points, gather, padded_rows, sweep
+from fastml_kernels.distance.reductions import StoreDistances
+from fastml_kernels.distance.tiles import Points, exact_points, gather, padded_rows, reduce_tiles
 from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.compilation import inline, kernel
@@ -32,143 +42,187 @@ from fastml_kernels.runtime.simd import (
 )
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
 
-# A distance below this share of |x| has lost too many digits.
-CANCELLED = 1 / 32
-# With fewer columns, products save less than the search for those costs.
-FEWEST_COLUMNS = 6
-# Distances that are looked at together.
-RUN = 32
-# BLAS beats the tiles from so many columns, if each side has rows enough to repay preparing.
-WIDE_COLUMNS, FEWEST_ROWS = 80, 48
-# The multiply-adds of one call of BLAS, and the longest side of its square of the result.
-WORK_PER_PRODUCT, LARGEST_SIDE = 2**30, 1024
+# A distance below this fraction of |x| has lost too many digits to cancellation.
+CANCELLATION_RATIO = 1 / 32
+# With fewer features, dot products save less than the check for cancellation costs.
+MIN_PRODUCT_FEATURES = 6
+# The number of distances that are checked for cancellation in one vector.
+CHECK_WIDTH = 32
+# BLAS beats the tiles from this many features, if both sets have samples enough to repay centring.
+MIN_BLAS_FEATURES = 80
+MIN_BLAS_SAMPLES = 48
+# One call of BLAS computes a square block of the result. Larger blocks run nearer to its peak
+# speed, and smaller ones answer Ctrl-C sooner.
+WORK_PER_BLAS_CALL = 2**30
+MIN_BLOCK_SIDE, MAX_BLOCK_SIDE = 32, 1024
 
 
 @inline
-def _from_differences(X: Floats, i: int, Y: Floats, k: int) -> float:
-    width, n_columns = lanes(np.float64), X.shape[1]
+def _squared_distance(X: Floats, i: int, Y: Floats, k: int) -> float:
+    """Return Σ_j (X[i, j] − Y[k, j])², from the differences."""
+    width = lanes(np.float64)
+    n_features = X.shape[1]
     squares = zeros(np.float64, width)
-    for j in range(0, n_columns, width):
-        x = convert(load_masked(X, (i, j), width, n_columns - j), np.float64)
-        difference = x - convert(load_masked(Y, (k, j), width, n_columns - j), np.float64)
+    for j in range(0, n_features, width):
+        x = convert(load_masked(X, (i, j), width, n_features - j), np.float64)
+        difference = x - convert(load_masked(Y, (k, j), width, n_features - j), np.float64)
         squares = fma(difference, difference, squares)
     return lane_sum(squares)
 
 
 @kernel
-def _mend(X: Floats, Y: Floats, rows: Floats, out: Floats) -> None:
+def _recompute_cancelled(X: Floats, Y: Floats, packed_X: Floats, out: Floats) -> None:
+    """Recompute from differences each `out[i, k]` that is below CANCELLATION_RATIO·|X[i]|.
+
+    `out` is (len(X), len(Y)). The last column of `packed_X` holds the centred |X[i]|².
+    """
     for i in range(len(X)):
-        least = CANCELLED * np.sqrt(rows[i, X.shape[1]])
-        for first in range(0, len(Y), RUN):
-            count = min(len(Y) - first, RUN)
-            # A total that rounded below zero has NaN for its root.
-            if count == RUN:
-                is_sound = bits(load(out, (i, first), RUN) >= least)
+        threshold = CANCELLATION_RATIO * np.sqrt(packed_X[i, X.shape[1]])
+        for first in range(0, len(Y), CHECK_WIDTH):
+            count = min(len(Y) - first, CHECK_WIDTH)
+            # A square that rounded below zero has NaN for its root, and so fails the comparison.
+            if count == CHECK_WIDTH:
+                accurate = bits(load(out, (i, first), CHECK_WIDTH) >= threshold)
             else:
-                is_sound = bits(load_masked(out, (i, first), RUN, count) >= least)
-            cancelled = ~is_sound & ((1 << count) - 1)
+                accurate = bits(load_masked(out, (i, first), CHECK_WIDTH, count) >= threshold)
+            cancelled = ~accurate & first_bits(count)
             while cancelled:
-                k, cancelled = first + lowest_bit(cancelled), cancelled & (cancelled - 1)
-                out[i, k] = np.sqrt(_from_differences(X, i, Y, k))
+                k = first + lowest_bit(cancelled)
+                cancelled = without_lowest_bit(cancelled)
+                out[i, k] = np.sqrt(_squared_distance(X, i, Y, k))
 
 
 def fill_by_products(X: Floats, Y: Floats, out: Floats) -> None:
-    """Write the distance from each row of X to each row of Y."""
+    """Write the Euclidean distance between X[i] and Y[k] to `out[i, k]`, by tiles of products."""
     X, Y = frozen(X, np.float64), frozen(Y, np.float64)
-    origin, rows = sample_median(X), padded_rows(X.shape, np.float64)
+    origin = sample_median(X)
 
     def centred(Z: Floats) -> Points:
         return exact_points(Z)._replace(origin=origin, shrink=1.0)
 
-    gather(centred(X), -2.0, 0.0, rows)
-    sweep(Product(), Store(out, 0, True), centred(Y), rows)
-    _mend(X, Y, rows, out)
+    packed_X = padded_rows(X.shape, np.float64)
+    gather(centred(X), -2.0, 0.0, packed_X)
+    reduction = StoreDistances(out, first_column=0, take_sqrt=True)
+    reduce_tiles(Product(), reduction, centred(Y), packed_X)
+    _recompute_cancelled(X, Y, packed_X, out)
 
 
-def _product_side(n_columns: int) -> int:
-    """Return the side of the square of a result that one call of BLAS should give."""
-    return int(np.clip(math.sqrt(WORK_PER_PRODUCT / n_columns), 32, LARGEST_SIDE))
+def _block_side(n_features: int) -> int:
+    """Return the side of the square block of a result that one call of BLAS should compute."""
+    return int(np.clip(math.sqrt(WORK_PER_BLAS_CALL / n_features), MIN_BLOCK_SIDE, MAX_BLOCK_SIDE))
 
 
 def dot_products(X: Floats, Y: Floats, dtype: Any, n_jobs: int | None = None) -> Floats:
-    """Return X @ Y.T for dense rows. With nothing to fuse it with, BLAS is quicker than tiles."""
-    out, Y, side = new_matrix(len(X), len(Y), dtype), frozen(Y, dtype), _product_side(X.shape[1])
+    """Return X @ Y.T for dense rows. With no reduction to fuse, BLAS is quicker than the tiles."""
+    out = new_matrix(len(X), len(Y), dtype)
+    Y = frozen(Y, dtype)
+    side = _block_side(X.shape[1])
 
-    def fill(cuts: tuple[slice, slice]) -> None:
+    def fill(block: tuple[slice, slice]) -> None:
+        x_span, y_span = block
         with np.errstate(over="ignore", invalid="ignore"):
-            np.matmul(frozen(X[cuts[0]], dtype), Y[cuts[1]].T, out=out[cuts])
+            np.matmul(frozen(X[x_span], dtype), Y[y_span].T, out=out[block])
 
-    rows = spans(len(X), side * max(1, side // len(Y)))
-    pieces = list(itertools.product(rows, spans(len(Y), side * side / rows[0].stop)))
+    x_spans = spans(len(X), side * max(1, side // len(Y)))
+    y_spans = spans(len(Y), side * side / x_spans[0].stop)
+    blocks = list(itertools.product(x_spans, y_spans))
     with single_threaded_blas:
-        parallel_map(fill, pieces, thread_count(n_jobs, out.size * (X.shape[1] + 16)))
+        parallel_map(fill, blocks, thread_count(n_jobs, out.size * (X.shape[1] + 16)))
     return out
 
 
 @kernel
-def _expand(
-    X: Floats, x_squares: Floats, Y: Floats, y_squares: Floats, root: bool, block: Floats
+def _products_to_distances(
+    X: Floats, x_squares: Floats, Y: Floats, y_squares: Floats, take_sqrt: bool, block: Floats
 ) -> None:
-    """Turn centred rows' products into squared distances, or their roots. X and Y are as given."""
+    """Overwrite the dot products in `block` with |x|² + |y|² − 2·x·y, or with its square root.
+
+    `block` is (len(X), len(Y)). It and the squared norms are those of the centred points. X and Y
+    are not centred, and serve to recompute the entries that cancel.
+    """
     for i in range(len(X)):
-        line, has_cancelled = block[i], False
+        row = block[i]
+        has_cancelled = False
         for k in range(len(Y)):
-            both = x_squares[i] + y_squares[k]
-            line[k] = both - 2 * line[k]
-            has_cancelled |= not line[k] >= CANCELLED**2 * both
-        for k in range(len(Y) * has_cancelled):
-            if not line[k] >= CANCELLED**2 * (x_squares[i] + y_squares[k]):
-                line[k] = _from_differences(X, i, Y, k)
-        for k in range(len(Y) * root):
-            line[k] = math.sqrt(line[k])
+            both_squares = x_squares[i] + y_squares[k]
+            row[k] = both_squares - 2 * row[k]
+            # With no branch, this loop is vectorised. `not >=` is true of NaN too.
+            has_cancelled |= not row[k] >= CANCELLATION_RATIO**2 * both_squares
+        if has_cancelled:
+            for k in range(len(Y)):
+                if not row[k] >= CANCELLATION_RATIO**2 * (x_squares[i] + y_squares[k]):
+                    row[k] = _squared_distance(X, i, Y, k)
+        if take_sqrt:
+            for k in range(len(Y)):
+                row[k] = math.sqrt(row[k])
 
 
-def _fill_wide(metric: Metric, X: Floats, Y: Floats, out: Floats, n_threads: int) -> None:
-    """Write the distances a square at a time. Y is prepared whole: it should be the smaller."""
-    origin, side = sample_median(Y).astype(float), min(_product_side(X.shape[1]), -(-len(X) // 4))
+class _CentredPoints(NamedTuple):
+    points: Floats
+    centred: Floats
+    squared_norms: Floats  # of the centred points
 
-    def ready(Z: Floats, which: int) -> tuple[Floats, Floats, Floats]:
-        rows = frozen(prepared(metric, Z, which))
-        if isinstance(metric, Cosine):  # uncentred, rows with nothing in common are at just 1
-            return rows, rows, frozen(np.full(len(rows), 0.5))
-        with np.errstate(invalid="ignore"):
-            centred = rows - origin
-        return rows, centred, frozen(np.einsum("ij,ij->i", centred, centred))
 
-    cuts = spans(len(Y), side)
-    others = parallel_map(lambda cut: ready(Y[cut], 1), cuts, n_threads)
+def _centre(metric: Metric, points: Floats, origin: Floats) -> _CentredPoints:
+    points = frozen(points)
+    if isinstance(metric, Cosine):  # without centring, orthogonal points are at exactly 1
+        return _CentredPoints(points, points, frozen(np.full(len(points), 0.5)))
+    with np.errstate(invalid="ignore"):
+        centred = points - origin
+    return _CentredPoints(points, centred, frozen(np.einsum("ij,ij->i", centred, centred)))
 
-    def fill(x_cut: slice) -> None:
-        is_known = X is Y and not isinstance(metric, Cosine)
-        rows, centred, squares = others[cuts.index(x_cut)] if is_known else ready(X[x_cut], 0)
-        for y_cut, (y_rows, y_centred, y_squares) in zip(cuts, others, strict=True):
-            if X is Y and y_cut.start < x_cut.start:
+
+def _fill_by_blas(metric: Metric, X: Floats, Y: Floats, out: Floats, n_threads: int) -> None:
+    """Write the distances a block at a time. Y is centred whole, so it should be the smaller."""
+    origin = sample_median(Y).astype(float)
+    side = min(_block_side(X.shape[1]), -(-len(X) // 4))
+    is_symmetric = X is Y
+    take_sqrt = metric.power == 2
+    y_spans = spans(len(Y), side)
+    y_parts = parallel_map(
+        lambda span: _centre(metric, prepare_references(metric, Y[span]), origin),
+        y_spans,
+        n_threads,
+    )
+
+    def fill(x_span: slice) -> None:
+        if is_symmetric and not isinstance(metric, Cosine):
+            x = y_parts[y_spans.index(x_span)]
+        else:
+            x = _centre(metric, prepare_queries(metric, X[x_span]), origin)
+        for y_span, y in zip(y_spans, y_parts, strict=True):
+            if is_symmetric and y_span.start < x_span.start:
                 continue
             check_interrupt()
             with np.errstate(over="ignore", invalid="ignore"):
-                block = centred @ y_centred.T
-            _expand(rows, squares, y_rows, y_squares, metric.power == 2, block)
-            if X is Y and y_cut == x_cut:  # BLAS may round the two halves differently
+                block = x.centred @ y.centred.T
+            _products_to_distances(
+                x.points, x.squared_norms, y.points, y.squared_norms, take_sqrt, block
+            )
+            if is_symmetric and y_span == x_span:  # BLAS may round the two triangles differently
                 block = np.where(np.tri(len(block), dtype=bool), block, block.T)
-            out[x_cut, y_cut] = block
-            if X is Y and y_cut != x_cut:
-                out[y_cut, x_cut] = block.T
+            out[x_span, y_span] = block
+            if is_symmetric and y_span != x_span:
+                out[y_span, x_span] = block.T
 
     with single_threaded_blas:
         parallel_map(fill, spans(len(X), side), n_threads)
 
 
-def quick_pairwise(
+def pairwise_by_blas_if_wide(
     metric: Metric, X: Matrix, Y: Matrix, dtype: Any = np.float64, n_jobs: int | None = None
 ) -> Floats:
-    """Like `pairwise`, but by products where the rows are dense and wide."""
-    is_wide = X.shape[1] >= WIDE_COLUMNS and min(X.shape[0], Y.shape[0]) >= FEWEST_ROWS
+    """Return the matrix of `pairwise`, from BLAS's dot products if there are many features."""
+    is_wide = X.shape[1] >= MIN_BLAS_FEATURES and min(X.shape[0], Y.shape[0]) >= MIN_BLAS_SAMPLES
     if not (is_wide and isinstance(metric, Euclidean | Cosine) and isinstance(X, np.ndarray)):
         return pairwise(metric, X, Y, dtype, n_jobs)
     out = new_matrix(len(X), len(Y), dtype)
     n_threads = thread_count(n_jobs, X.size * len(Y))
     if len(X) >= len(Y):
-        _fill_wide(metric, X, Y, out, n_threads)
+        _fill_by_blas(metric, X, Y, out, n_threads)
     else:
-        _fill_wide(metric, Y, X, out.T, n_threads)
+        _fill_by_blas(metric, Y, X, out.T, n_threads)
     return out
+
+
+FEWEST_COLUMNS = MIN_PRODUCT_FEATURES  # TRANSITIONAL

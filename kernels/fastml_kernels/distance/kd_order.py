@@ -1,8 +1,9 @@
-"""Sorting rows into the order of a KD-tree's leaves.
+"""The median splits of a KD-tree, which sort the points into the order of its leaves.
 
-The tree is implicit. A node is an aligned run of rows whose length is a power of two, cut short
-only at the end of the data, and its children are its halves. A split moves the lower values of the
-node's widest column to the first half. It is stable, so equal rows stay in their order.
+The tree is implicit. A node is an aligned range of points whose length is a power of two, shorter
+only at the end of the data, and its children are its halves. A split moves the points with the
+lower values of the node's widest feature to the first half. It is stable, so equal points stay in
+their order.
 """
 
 from typing import NamedTuple
@@ -14,20 +15,21 @@ from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import lane_min, lanes, load, minimum
 from fastml_kernels.runtime.threads import parallel_map, spans
 
-# Values in a subtree that one call finishes. It should fit the second-level cache.
+# One call splits a subtree of up to this many values down to its leaves. It should fit in the
+# second-level cache.
 SUBTREE_VALUES = 2**15
 
 
-class _Work(NamedTuple):
-    columns: Floats  # (n_columns, n_rows)
-    rows: Floats  # the row numbers, as floats so that they move like any column
-    spare: Floats
-    places: Ints
+class _SplitWorkspace(NamedTuple):
+    features: Floats  # (n_features, n_samples): X transposed, in the order reached so far
+    indices: Floats  # the points' indices, as floats so that they move like any feature
+    buffer: Floats
+    destinations: Ints  # where the current split sends each point of its node
 
 
 @inline
-def _extent(values: Floats) -> float:
-    """Return the largest value less the smallest. There is at least a vector of them."""
+def _peak_to_peak(values: Floats) -> float:
+    """Return the largest value minus the smallest. There must be at least a vector of them."""
     width = lanes(values)
     low = load(values, len(values) - width, width)
     negated_high = -low
@@ -38,8 +40,12 @@ def _extent(values: Floats) -> float:
 
 
 @inline
-def _move_to_front(values: Floats, low: int, high: int, pivot: float) -> int:
-    """Partition `values[low:high]` without branching; return where those below the pivot end."""
+def _partition(values: Floats, low: int, high: int, pivot: float) -> int:
+    """Move the `values[low:high]` that are below the pivot to the front, and return their end.
+
+    This is Lomuto's partition. It always swaps, and adds the comparison to `end`, because a branch
+    on it would be mispredicted half the time.
+    """
     end = np.uint64(low)
     for i in range(np.uint64(low), np.uint64(high)):
         value = values[i]
@@ -49,77 +55,103 @@ def _move_to_front(values: Floats, low: int, high: int, pivot: float) -> int:
 
 
 @inline
-def _select(values: Floats, rank: int) -> tuple[float, int]:
-    """Return the value of this rank, and how many are below it. Reorders the values."""
-    low, high, draw = 0, len(values), 1
+def _quickselect(values: Floats, rank: int) -> tuple[float, int]:
+    """Return the value of this rank, and how many values are below it. It reorders the values."""
+    low, high = 0, len(values)
+    state = 1  # of a 31-bit linear congruential generator
     while True:
-        draw = (draw * 1103515245 + 12345) & 0x7FFFFFFF
+        state = (state * 1103515245 + 12345) & 0x7FFFFFFF
+        # The pivot is the median of three evenly spaced values, from a random offset.
         third = (high - low) // 3
-        first = low + (draw * (high - low - 2 * third) >> 31)
+        first = low + (state * (high - low - 2 * third) >> 31)
         a, b, c = values[first], values[first + third], values[first + 2 * third]
         pivot = max(min(a, b), min(max(a, b), c))
-        below = _move_to_front(values, low, high, pivot)
-        if rank < below:
-            high = below
-        elif below > low:
-            low = below
-        else:  # the pivot is the least that is left: set its equals aside
-            equal = _move_to_front(values, low, high, np.nextafter(pivot, np.inf))
-            if rank < equal:
+        below_end = _partition(values, low, high, pivot)
+        if rank < below_end:
+            high = below_end
+        elif below_end > low:
+            low = below_end
+        else:  # the pivot is the smallest value that is left, so set its equals aside
+            equal_end = _partition(values, low, high, np.nextafter(pivot, np.inf))
+            if rank < equal_end:
                 return pivot, low
-            low = equal
+            low = equal_end
 
 
 @inline
-def _move(values: Floats, places: Ints, spare: Floats) -> None:
-    for i in range(len(values)):
-        spare[places[i]] = values[i]
-    for i in range(len(values)):
-        values[i] = spare[i]
+def _find_destinations(keys: Floats, n_left: int, buffer: Floats, destinations: Ints) -> None:
+    """Write the stable permutation that moves the `n_left` lowest keys to the front.
+
+    A key's side cannot be predicted, so the loop does arithmetic on comparisons and never branches.
+    """
+    for i in range(len(keys)):
+        buffer[i] = keys[i]
+    median, n_below = _quickselect(buffer, n_left)
+    next_left = 0
+    n_ties_wanted = n_left - n_below  # keys equal to the median that must still go left
+    for i in range(len(keys)):
+        is_tie = keys[i] == median
+        goes_left = (keys[i] < median) | (is_tie & (n_ties_wanted > 0))
+        next_right = n_left + i - next_left
+        destinations[i] = next_right + (next_left - next_right) * goes_left
+        next_left += goes_left
+        n_ties_wanted -= is_tie
 
 
 @inline
-def _split(work: _Work, start: int, stop: int, half: int) -> None:
-    spare, places = work.spare[start:stop], work.places[start:stop]
-    widest, largest = 0, -1.0
-    for j in range(len(work.columns)):
-        extent = _extent(work.columns[j][start:stop])
-        if extent > largest:
-            widest, largest = j, extent
-    keys = work.columns[widest][start:stop]
-    for i in range(len(keys)):
-        spare[i] = keys[i]
-    median, below = _select(spare, half)
-    left, equals_to_go = 0, half - below
-    for i in range(len(keys)):
-        equal = keys[i] == median
-        goes_left = (keys[i] < median) | (equal & (equals_to_go > 0))
-        right = half + i - left
-        places[i] = right + (left - right) * goes_left
-        left, equals_to_go = left + goes_left, equals_to_go - equal
-    for j in range(len(work.columns)):
-        _move(work.columns[j][start:stop], places, spare)
-    _move(work.rows[start:stop], places, spare)
+def _permute(values: Floats, destinations: Ints, buffer: Floats) -> None:
+    for i in range(len(values)):
+        buffer[destinations[i]] = values[i]
+    for i in range(len(values)):
+        values[i] = buffer[i]
+
+
+@inline
+def _split_node(workspace: _SplitWorkspace, start: int, stop: int, n_left: int) -> None:
+    """Split the points `start:stop` on their widest feature, with `n_left` in the first child."""
+    features = workspace.features
+    buffer = workspace.buffer[start:stop]
+    destinations = workspace.destinations[start:stop]
+    widest, max_width = 0, -1.0
+    for j in range(len(features)):
+        width = _peak_to_peak(features[j][start:stop])
+        if width > max_width:
+            widest, max_width = j, width
+    _find_destinations(features[widest][start:stop], n_left, buffer, destinations)
+    for j in range(len(features)):
+        _permute(features[j][start:stop], destinations, buffer)
+    _permute(workspace.indices[start:stop], destinations, buffer)
 
 
 @kernel
-def _split_levels(work: _Work, start: int, stop: int, size: int, last_size: int) -> None:
-    """Split the nodes of `size` rows in `start:stop`, and so on until they have `last_size`."""
-    while size > last_size:
-        for node in range(start, stop - size // 2, size):
-            _split(work, node, min(node + size, stop), size // 2)
-        size //= 2
+def _split_levels(
+    workspace: _SplitWorkspace, start: int, stop: int, node_size: int, final_size: int
+) -> None:
+    """Make median splits of the nodes in `start:stop`, from `node_size` points to `final_size`.
+
+    It permutes `workspace.features` and `workspace.indices` in place.
+    """
+    while node_size > final_size:
+        for first in range(start, stop - node_size // 2, node_size):
+            _split_node(workspace, first, min(first + node_size, stop), node_size // 2)
+        node_size //= 2
 
 
 def kd_order(X: Floats, leaf_size: int, n_threads: int) -> tuple[Ints, Floats]:
-    """Return the order of the rows, and their columns in that order: (n_columns, n_rows)."""
-    n = len(X)
-    columns = np.array(X.T, np.float64, order="C")
-    work = _Work(columns, np.arange(float(n)), np.empty(n), np.empty(n, np.uint64))
-    size = 1 << (n - 1).bit_length()
-    while size > leaf_size:
-        last = size // 2 if size * X.shape[1] > SUBTREE_VALUES else leaf_size
-        nodes = [(cut.start, cut.stop, size, last) for cut in spans(n, size)]
-        parallel_map(lambda node: _split_levels(work, *node), nodes, n_threads)
-        size = last
-    return work.rows.astype(np.int64), columns
+    """Return the order of the points in the leaves, and `X[order].T` in float64."""
+    n_samples, n_features = X.shape
+    workspace = _SplitWorkspace(
+        features=np.array(X.T, np.float64, order="C"),
+        indices=np.arange(float(n_samples)),
+        buffer=np.empty(n_samples),
+        destinations=np.empty(n_samples, np.uint64),
+    )
+    node_size = 1 << (n_samples - 1).bit_length()
+    while node_size > leaf_size:
+        final_size = node_size // 2 if node_size * n_features > SUBTREE_VALUES else leaf_size
+        calls = [
+            (node.start, node.stop, node_size, final_size) for node in spans(n_samples, node_size)
+        ]
+        parallel_map(lambda arguments: _split_levels(workspace, *arguments), calls, n_threads)
+        node_size = final_size
+    return workspace.indices.astype(np.int64), workspace.features

@@ -1,81 +1,99 @@
-"""Search in distances that something else computes, a few queries at a time."""
+"""Neighbour search in distances that are given, or that a function computes a batch at a time."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from fastml_kernels.distance.collectors import KNearest, Lists, as_lists, k_nearest, sort_lists
-from fastml_kernels.distance.metrics import Metric, to_distances
-from fastml_kernels.distance.search import Index, Neighbours, inside
+from fastml_kernels.distance.collectors import NeighbourHeaps, empty_heaps, heaps_as_lists
+from fastml_kernels.distance.metrics import Metric, rdist_to_distance
+from fastml_kernels.distance.neighbour_lists import NeighbourLists, sort_by_distance
+from fastml_kernels.distance.search import Index, Neighbours
 from fastml_kernels.distance.sparse import InvertedRows
 from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
 from fastml_kernels.runtime.compilation import kernel
 
+# Larger batches spend less time in Python, and take more memory.
 DISTANCES_PER_BATCH = 2**20
 
 
 @kernel
-def _offer_all(distances: Floats, found: KNearest) -> None:
-    """Offer every distance. NaN and infinity count as the largest finite number."""
+def _select_k_smallest(distances: Floats, heaps: NeighbourHeaps) -> None:
+    """Push each row of `distances`, (n_queries, n_references), to its query's empty heap.
+
+    NaN and infinity count as the largest finite number.
+    """
     for q in range(len(distances)):
-        far, line = found.limits[q], distances[q]
-        for row in range(len(line)):
-            if not line[row] > found.limits[q] or found.limits[q] == far:
-                found.offer(q, row, line[row] if line[row] < far else far)
+        max_finite = heaps.thresholds[q]
+        row = distances[q]
+        for index in range(len(row)):
+            if not row[index] > heaps.thresholds[q] or heaps.thresholds[q] == max_finite:
+                heaps.push(q, index, row[index] if row[index] < max_finite else max_finite)
 
 
 class MatrixIndex(Index):
-    """Rows known only through `measure(queries)`, which returns the distances to them all."""
+    """Reference points that are known only by `distances_from(queries)`, a dense matrix."""
 
-    def __init__(self, measure: Callable[[Matrix], Floats], n_rows: int, work: float) -> None:
-        self._measure, self.n_rows, self.work = measure, n_rows, work
-        self.batch = DISTANCES_PER_BATCH / n_rows
+    def __init__(
+        self, distances_from: Callable[[Matrix], Floats], n_references: int, work_per_query: float
+    ) -> None:
+        self._distances_from = distances_from
+        self.n_references = n_references
+        self.work_per_query = work_per_query
+        self.max_batch_size = DISTANCES_PER_BATCH / n_references
 
     def nearest(self, queries: Matrix, k: int) -> Neighbours:
-        distances = frozen(self._measure(queries), np.float64)
-        found = k_nearest(len(distances), k)
-        _offer_all(distances, found)
-        sort_lists(as_lists(found))
-        return Neighbours(np.take_along_axis(distances, found.rows, axis=1), found.rows)
+        distances = frozen(self._distances_from(queries), np.float64)
+        heaps = empty_heaps(len(distances), k)
+        _select_k_smallest(distances, heaps)
+        sort_by_distance(heaps_as_lists(heaps))
+        return Neighbours(np.take_along_axis(distances, heaps.indices, axis=1), heaps.indices)
 
-    def within(self, queries: Matrix, radii: Floats, expected: int) -> Lists:
-        distances = np.asarray(self._measure(queries), np.float64)
-        near = distances <= radii[:, None]
-        starts = np.concatenate([[0], np.count_nonzero(near, axis=1).cumsum()])
-        return Lists(starts, np.flatnonzero(near) % self.n_rows, distances[near])
+    def within_radius(self, queries: Matrix, radii: Floats, capacity: int) -> NeighbourLists:
+        distances = np.asarray(self._distances_from(queries), np.float64)
+        is_near = distances <= radii[:, None]
+        starts = np.concatenate([[0], np.count_nonzero(is_near, axis=1).cumsum()])
+        indices = np.flatnonzero(is_near) % self.n_references
+        return NeighbourLists(starts, indices, distances[is_near])
 
 
 class GraphIndex(Index):
-    """Rows known only through CSR queries, which store their distances to some of them."""
+    """A precomputed sparse graph: each CSR query stores its distances to some reference points."""
 
-    batch, work = 2**13, 1000
+    max_batch_size = 2**13
+    work_per_query = 1000
 
-    def __init__(self, n_rows: int) -> None:
-        self.n_rows = n_rows
+    def __init__(self, n_references: int) -> None:
+        self.n_references = n_references
 
     @staticmethod
-    def _lists(queries: Matrix) -> Lists:
-        starts, rows = queries.indptr.astype(np.int64), queries.indices.astype(np.int64)
-        return Lists(starts, rows, queries.data.astype(np.float64))
+    def _as_lists(queries: Matrix) -> NeighbourLists:
+        return NeighbourLists(
+            starts=queries.indptr.astype(np.int64),
+            indices=queries.indices.astype(np.int64),
+            distances=queries.data.astype(np.float64),
+        )
 
     def nearest(self, queries: Matrix, k: int) -> Neighbours:
-        lists = self._lists(queries)
-        if (fewest := np.diff(lists.starts).min()) < k:
+        lists = self._as_lists(queries)
+        min_stored = np.diff(lists.starts).min()
+        if min_stored < k:
             raise ValueError(
-                f"{k} neighbors per samples are required, but some samples have only {fewest} "
+                f"{k} neighbors per samples are required, but some samples have only {min_stored} "
                 "in the precomputed graph. Store more distances, or lower n_neighbors."
             )
-        sort_lists(lists)
-        first = lists.starts[:-1, None] + np.arange(k)
-        return Neighbours(lists.values[first], lists.rows[first])
+        sort_by_distance(lists)
+        first_k = lists.starts[:-1, None] + np.arange(k)
+        return Neighbours(lists.distances[first_k], lists.indices[first_k])
 
-    def within(self, queries: Matrix, radii: Floats, expected: int) -> Lists:
-        return inside(self._lists(queries), radii)
+    def within_radius(self, queries: Matrix, radii: Floats, capacity: int) -> NeighbourLists:
+        return self._as_lists(queries).within_radii(radii)
 
 
 def sparse_index(metric: Metric, X: Matrix) -> MatrixIndex:
-    """Return an index of CSR rows, for CSR queries."""
+    """Return an index of CSR reference points, for CSR queries."""
     inverted = InvertedRows(metric, X)
-    return MatrixIndex(
-        lambda queries: to_distances(metric, inverted.totals(queries)), X.shape[0], 50 * X.shape[0]
-    )
+
+    def distances_from(queries: Matrix) -> Floats:
+        return rdist_to_distance(metric, inverted.rdists(queries))
+
+    return MatrixIndex(distances_from, X.shape[0], work_per_query=50 * X.shape[0])

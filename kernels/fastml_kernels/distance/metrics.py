@@ -1,9 +1,10 @@
-"""Metrics, as strategies.
+"""Distance metrics, as strategies.
 
-A metric folds one column at a time into a *total*, which is the distance to the metric's `power`.
-`step` takes the totals so far and column j of two sets of rows, as vectors that broadcast. Totals
-are float64 and fold from left to right on every path, so tiles, trees and rechecks agree to the
-bit, and whole-number data ties exactly.
+A metric accumulates the *reduced distance* (`rdist`) one feature at a time. That is the distance
+raised to the metric's `power`. `step(total, a, b, j)` takes the running total and feature j of two
+sets of points, as vectors that broadcast, and returns the new total. Totals are float64 and take
+the features from left to right on every path. So brute force and the KD-tree agree to the bit, and
+equal distances between whole numbers tie exactly.
 """
 
 import bisect
@@ -15,13 +16,13 @@ from fastml_kernels.runtime.arrays import MAX_DECIMAL_EXPONENT, Floats, frozen
 from fastml_kernels.runtime.compilation import strategy
 from fastml_kernels.runtime.simd import Vector, exp, fma, log, maximum, minimum, where
 
-# The largest power that is summed as it stands. Higher ones overflow on ordinary data.
-STEEPEST_SUM = 8
+# The largest p for which Σ |a − b|ᵖ is summed directly. Higher powers overflow on ordinary data.
+MAX_DIRECT_POWER = 8
 
 
 @strategy
 class Euclidean(NamedTuple):
-    """Σ (a − b)². With a power of 1 this is the squared distance."""
+    """Σ (a − b)². With a `power` of 1, the metric is the squared Euclidean distance."""
 
     power: float = 2.0
 
@@ -37,7 +38,7 @@ class Manhattan(NamedTuple):
     power: float = 1.0
 
     def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
-        # The power is 1. Adding on the multipliers leaves the adders free to subtract.
+        # The power is 1. A multiply-add runs on the multipliers, and leaves the adders to subtract.
         return fma(abs(a - b), self.power, total)
 
 
@@ -53,31 +54,32 @@ class Chebyshev(NamedTuple):
 
 @strategy
 class Minkowski(NamedTuple):
-    """Σ w·|a − b|ᵖ."""
+    """Σ w·|a − b|ᵖ, where p is `power` and w is `feature_weights`."""
 
     power: float
-    weights: Floats
+    feature_weights: Floats
 
     def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
-        term = difference = abs(a - b)
+        difference = abs(a - b)
+        term = difference
         if self.power == int(self.power):
             for _ in range(1, int(self.power)):
                 term = term * difference
         else:
             term = exp(log(difference) * self.power)
-        return fma(term, self.weights[j], total)
+        return fma(term, self.feature_weights[j], total)
 
 
 @strategy
-class SteepMinkowski(NamedTuple):
-    """(Σ |s·(a − b)|ᵖ)^(1/p), grown as `hypot` does so that no power overflows."""
+class LargePMinkowski(NamedTuple):
+    """(Σ |s·(a − b)|ᵖ)^(1/p), accumulated as `hypot` does it, so that no power overflows."""
 
     p: float
-    scales: Floats
+    feature_scales: Floats  # s = w^(1/p)
     power: float = 1.0
 
     def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
-        difference = abs(a - b) * self.scales[j]
+        difference = abs(a - b) * self.feature_scales[j]
         larger = maximum(difference, total)
         if self.p == np.inf:
             return larger
@@ -87,23 +89,23 @@ class SteepMinkowski(NamedTuple):
 
 @strategy
 class Cosine(NamedTuple):
-    """1 − cos θ = Σ (a − b)², for rows of length √½. Unlike 1 − a·b, it resolves small angles."""
+    """1 − cos θ = Σ (a − b)², for points of norm √½. Unlike 1 − a·b, it resolves small angles."""
 
-    last_column: int
+    last_feature: int
     power: float = 1.0
 
     def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
         difference = a - b
         total = fma(difference, difference, total)
-        if j == self.last_column:
-            # Rows with nothing in common must tie at 1, whatever their lengths rounded to.
+        if j == self.last_feature:
+            # Orthogonal points must tie at exactly 1, however their norms were rounded.
             total = where(abs(total - 1) < (j + 4) * 2.0**-53, 1, total)
         return total
 
 
 @strategy
 class Product(NamedTuple):
-    """Σ a·b. It is no distance, but the screen and kernel functions are made of it."""
+    """The dot product Σ a·b. It is no distance, but the filters and kernel functions use it."""
 
     power: float = 1.0
 
@@ -118,75 +120,102 @@ class ChiSquared(NamedTuple):
     power: float = 1.0
 
     def step(self, total: Vector, a: Vector, b: Vector, j: int) -> Vector:
-        difference, both = a - b, a + b
-        return fma(difference, where(both > 0, difference / both, 0), total)
+        difference = a - b
+        denominator = a + b
+        return fma(difference, where(denominator > 0, difference / denominator, 0), total)
 
 
 Metric: TypeAlias = (
-    Euclidean | Manhattan | Chebyshev | Minkowski | SteepMinkowski | Cosine | Product | ChiSquared
+    Euclidean | Manhattan | Chebyshev | Minkowski | LargePMinkowski | Cosine | Product | ChiSquared
 )
 
 
-def minkowski(p: float, n_columns: int, weights: Floats | None = None) -> Metric:
+def minkowski(p: float, n_features: int, feature_weights: Floats | None = None) -> Metric:
     """Return the fastest strategy for (Σ w·|a − b|ᵖ)^(1/p)."""
-    special: dict[float, Metric] = {1: Manhattan(), 2: Euclidean(), np.inf: Chebyshev()}
-    if weights is None and p in special:
-        return special[p]
-    weights = frozen(np.ones(n_columns) if weights is None else weights, np.float64)
-    if p <= STEEPEST_SUM:
-        return Minkowski(float(p), weights)
-    return SteepMinkowski(float(p), frozen(np.where(weights > 0, weights ** (1 / p), 0)))
+    special_cases: dict[float, Metric] = {1: Manhattan(), 2: Euclidean(), np.inf: Chebyshev()}
+    if feature_weights is None and p in special_cases:
+        return special_cases[p]
+    w = frozen(np.ones(n_features) if feature_weights is None else feature_weights, np.float64)
+    if p <= MAX_DIRECT_POWER:
+        return Minkowski(float(p), w)
+    return LargePMinkowski(float(p), frozen(np.where(w > 0, w ** (1 / p), 0)))
 
 
-def cosine(n_columns: int) -> Cosine:
-    """Return the strategy for rows of this many columns, before `prepared` adds two."""
-    return Cosine(n_columns + 1)
+def cosine(n_features: int) -> Cosine:
+    """Return the cosine strategy for points of this many features, before they are prepared."""
+    return Cosine(last_feature=n_features + 1)
 
 
-def prepared(metric: Metric, X: Floats, side: int) -> Floats:
-    """Return rows as the metric takes them. `side` is 0 for one set of rows, 1 for the other."""
-    if not isinstance(metric, Cosine):
-        return X
-    rows = np.zeros((len(X), X.shape[1] + 2))
-    rows[:, :-2] = X
-    peaks = np.maximum(rows.max(axis=1), -rows.min(axis=1))
-    # A row of zeros has no direction. It gets one of its own, at right angles to all others.
-    rows[peaks == 0, -1 - side] = peaks[peaks == 0] = 1
-    rows /= peaks[:, None]
-    rows /= np.sqrt(2 * np.einsum("ij,ij->i", rows, rows))[:, None]
-    return rows
+def _normalise(X: Floats, zero_axis: int) -> Floats:
+    """Return the points scaled to norm √½, with two extra features.
+
+    A zero vector has no direction, and is at cosine distance 1 from everything. So it is put on
+    `zero_axis`, one of the extra features: zero queries take one, and zero references the other.
+    """
+    points = np.zeros((len(X), X.shape[1] + 2))
+    points[:, :-2] = X
+    max_abs = np.maximum(points.max(axis=1), -points.min(axis=1))
+    is_zero = max_abs == 0
+    points[is_zero, zero_axis] = 1
+    max_abs[is_zero] = 1
+    points /= max_abs[:, None]  # so that the squares neither overflow nor underflow
+    points /= np.sqrt(2 * np.einsum("ij,ij->i", points, points))[:, None]
+    return points
 
 
-def to_distances(metric: Metric, totals: Floats) -> Floats:
-    """Turn totals into distances, in place."""
+def prepare_queries(metric: Metric, X: Floats) -> Floats:
+    """Return dense query points as the metric takes them. Only the cosine changes them."""
+    return _normalise(X, zero_axis=-1) if isinstance(metric, Cosine) else X
+
+
+def prepare_references(metric: Metric, X: Floats) -> Floats:
+    """Return dense reference points as the metric takes them. Only the cosine changes them."""
+    return _normalise(X, zero_axis=-2) if isinstance(metric, Cosine) else X
+
+
+def rdist_to_distance(metric: Metric, rdists: Floats) -> Floats:
+    """Convert reduced distances to distances in place, and return them."""
     if metric.power != 1:
-        totals **= 1 / metric.power
-    return totals
+        rdists **= 1 / metric.power
+    return rdists
 
 
-def largest_total(metric: Metric, distance: float) -> float:
-    """Return the largest finite total whose distance, as it is reported, is at most this."""
+def rdist_thresholds(metric: Metric, radii: Floats) -> Floats:
+    """Return reduced distances that no point within the radii exceeds, whatever the rounding."""
+    with np.errstate(over="ignore"):
+        return radii**metric.power * (1 + 1e-12)
 
-    def is_beyond(bits: int) -> bool:
+
+def max_rdist_within(metric: Metric, radius: float) -> float:
+    """Return the largest finite reduced distance whose rounded distance is at most `radius`."""
+
+    def is_beyond(bit_pattern: int) -> bool:
+        rdist = np.array([bit_pattern]).view(np.float64)
         with np.errstate(over="ignore"):
-            return bool(to_distances(metric, np.array([bits]).view(np.float64))[0] > distance)
+            return bool(rdist_to_distance(metric, rdist)[0] > radius)
 
-    # Floats that are not negative are in the order of their bits.
-    first = bisect.bisect_left(range(np.array(np.inf).view(np.int64)), True, key=is_beyond)
-    return float(np.array(first - 1).view(np.float64))
+    # Floats that are not negative are in the order of their bit patterns, so bisect on those.
+    finite_patterns = range(np.array(np.inf).view(np.int64))
+    first_beyond = bisect.bisect_left(finite_patterns, True, key=is_beyond)
+    return float(np.array(first_beyond - 1).view(np.float64))
 
 
-def check_magnitude(metric: Metric, largest: float) -> None:
-    """Raise ValueError if totals of values up to `largest` would overflow or vanish."""
-    if isinstance(metric, Cosine) or largest == 0:
+def check_magnitude(metric: Metric, max_abs: float) -> None:
+    """Raise ValueError if distances between values up to `max_abs` would overflow or underflow."""
+    if isinstance(metric, Cosine) or max_abs == 0:
         return
     degree = 2 if isinstance(metric, Euclidean) else metric.power
-    decades = degree * np.log10(largest)
-    if isinstance(metric, Minkowski) and metric.weights.any():
-        decades = max(decades, decades + np.log10(metric.weights.max()), key=abs)
-    if decades > MAX_DECIMAL_EXPONENT or (decades < -MAX_DECIMAL_EXPONENT and degree > 1):
-        size, fate = ("large", "overflow") if decades > 0 else ("small", "underflow")
+    log_rdist = degree * np.log10(max_abs)
+    if isinstance(metric, Minkowski) and metric.feature_weights.any():
+        log_rdist = max(log_rdist, log_rdist + np.log10(metric.feature_weights.max()), key=abs)
+    if log_rdist > MAX_DECIMAL_EXPONENT or (log_rdist < -MAX_DECIMAL_EXPONENT and degree > 1):
+        size, failure = ("large", "overflow") if log_rdist > 0 else ("small", "underflow")
         raise ValueError(
-            f"The values are too {size}: they reach {largest:.3g}, so distances between them "
-            f"would {fate} float64. Rescale the columns."
+            f"The values are too {size}: they reach {max_abs:.3g}, so distances between them "
+            f"would {failure} float64. Rescale the columns."
         )
+
+
+def prepared(metric: Metric, X: Floats, side: int) -> Floats:  # TRANSITIONAL
+    """Return `prepare_queries`."""
+    return prepare_queries(metric, X)

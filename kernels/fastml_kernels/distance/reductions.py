@@ -1,13 +1,21 @@
-"""What becomes of each tile of totals.
+"""Reductions, which consume each tile of reduced distances while it is still in registers.
 
-For each strip of points, `open` returns a state, `take` folds one tile into it, and `close` writes
-the result. `first` is the strip's first point, and `row` the tile's first row.
+`tiles.sweep_strips` calls three methods for each strip of queries:
+
+    open(start)                     returns the strip's initial state
+    take(state, tile, row, first)   folds one tile into the state, and returns it
+    close(state, start, first)      writes the strip's result
+
+`first` is the strip's first query, `row` is the tile's first reference point, and `start` holds
+the value from which each query's sums start. A tile has a row for each reference point, and a lane
+for each query.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.distance.bit_masks import without_lowest_bit
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
 from fastml_kernels.runtime.compilation import inline, strategy
 from fastml_kernels.runtime.simd import (
@@ -37,28 +45,29 @@ from fastml_kernels.runtime.simd import (
 
 
 @inline
-def _store_row(row: int, totals: Vector, r: int, place: tuple[Floats, int]) -> int:
-    out, column = place
+def _store_row(row: int, values: Vector, r: int, destination: tuple[Floats, int]) -> int:
+    """Write one row of a tile unless it is padding, and return the number of the next row."""
+    out, column = destination
     if row < len(out):
-        store_masked(out, (row, column), convert(totals, out), out.shape[1] - column)
-        prefetch(out, (row, column + 2 * lanes(totals)))
-        prefetch(out, (row, column + 2 * lanes(totals) + lanes(out)))
+        store_masked(out, (row, column), convert(values, out), out.shape[1] - column)
+        prefetch(out, (row, column + 2 * lanes(values)))
+        prefetch(out, (row, column + 2 * lanes(values) + lanes(out)))
     return row + 1
 
 
 @strategy
-class Store(NamedTuple):
-    """Keep every total, or its square root, in `out[row, first_column + point]`."""
+class StoreDistances(NamedTuple):
+    """Write each value, or its square root, to `out[reference, first_column + query]`."""
 
     out: Floats
     first_column: int
-    root: bool
+    take_sqrt: bool
 
     def open(self, start: Vector) -> Any:
         return 0
 
     def take(self, state: Any, tile: Vector, row: int, first: int) -> Any:
-        if self.root:
+        if self.take_sqrt:
             tile = sqrt(tile)
         fold_rows(_store_row, row, tile, (self.out, self.first_column + first))
         return state
@@ -68,96 +77,106 @@ class Store(NamedTuple):
 
 
 @inline
-def _keep_two(state: Any, totals: Vector, r: int, row: int) -> Any:
-    best, second, label = state
-    label = where(totals < best, row + r, label)
-    return minimum(totals, best), minimum(maximum(totals, best), second), label
+def _update_two_nearest(state: Any, rdists: Vector, r: int, row: int) -> Any:
+    """Update each query's two smallest values and its argmin with reference point `row + r`."""
+    smallest, second_smallest, argmin = state
+    argmin = where(rdists < smallest, row + r, argmin)
+    second_smallest = minimum(maximum(rdists, smallest), second_smallest)
+    return minimum(rdists, smallest), second_smallest, argmin
 
 
 @strategy
-class TwoNearest(NamedTuple):
-    """Find each point's nearest row, the first of equals, and a gap that the next is beyond.
+class ArgminWithMargin(NamedTuple):
+    """Find each query's nearest reference point, and the margin by which it is the nearest.
 
-    The totals are squared distances, or the screen's bounds of them with its `error` and `floor`.
-    Distances are multiplied by `unit`. A gap that is not positive leaves the label in doubt.
+        labels[q] = argmin_r |x_q − y_r|, the lowest r among equals
+        margins[q] = (lower bound of the second smallest distance) − (upper bound of the smallest)
+
+    The tiles hold squared distances, or a filter's lower bounds of them, with these errors. A
+    margin that is not positive means that the label may be wrong.
     """
 
     labels: Ints
-    gaps: Floats
-    error: float
-    floor: float
-    unit: float
+    margins: Floats
+    relative_error: float
+    absolute_error: float
+    distance_unit: float  # converts the tiles' distances to those of the margins
 
     def open(self, start: Vector) -> Any:
-        far = full_like(start, np.inf)
-        return far, far, full_like(lane_numbers(start), 0)
+        infinity = full_like(start, np.inf)
+        return infinity, infinity, full_like(lane_numbers(start), 0)
 
     def take(self, state: Any, tile: Vector, row: int, first: int) -> Any:
-        return fold_rows(_keep_two, state, tile, row)
+        return fold_rows(_update_two_nearest, state, tile, row)
 
     def close(self, state: Any, start: Vector, first: int) -> None:
-        best, second, label = state
-        # The screen's upper bound, with |y|² ≤ 2·|x|² + 2·|x − y|² for the unknown |y|².
-        at_most = fma(start, 7 * self.error, best + 2 * self.floor) * (1 + 5 * self.error)
-        gap = convert(sqrt(second) - sqrt(at_most), self.gaps) * self.unit
-        store_masked(self.labels, first, label, len(self.labels) - first)
-        store_masked(self.gaps, first, gap, len(self.gaps) - first)
+        smallest, second_smallest, argmin = state
+        # The filter's upper bound, with |y|² ≤ 2·|x|² + 2·|x − y|² in place of the unknown |y|².
+        error = self.relative_error
+        upper_bound = fma(start, 7 * error, smallest + 2 * self.absolute_error) * (1 + 5 * error)
+        margin = convert(sqrt(second_smallest) - sqrt(upper_bound), self.margins)
+        store_masked(self.labels, first, argmin, len(self.labels) - first)
+        store_masked(self.margins, first, margin * self.distance_unit, len(self.margins) - first)
 
 
 @inline
-def _list_offers(count: int, totals: Vector, r: int, context: Any) -> int:
-    offer, limits = context
-    store(offer.totals, r * lanes(totals), totals)
-    return append(offer.places, count, lane_numbers(totals) + r * lanes(totals), totals <= limits)
+def _list_candidates(count: int, rdists: Vector, r: int, context: Any) -> int:
+    """Save row r of a tile, and append the cells that are within the thresholds to a list."""
+    reduction, thresholds = context
+    store(reduction.tile_buffer, r * lanes(rdists), rdists)
+    cells = lane_numbers(rdists) + r * lanes(rdists)
+    return append(reduction.candidate_cells, count, cells, rdists <= thresholds)
 
 
 @inline
-def _mark_offers(marks: int, totals: Vector, r: int, context: Any) -> int:
-    offer, limits = context
-    store(offer.totals, r * lanes(totals), totals)
-    return marks | bits(totals <= limits) << r * lanes(totals)
+def _mask_candidates(mask: int, rdists: Vector, r: int, context: Any) -> int:
+    """Save row r of a tile, and add the cells that are within the thresholds to a bit mask."""
+    reduction, thresholds = context
+    store(reduction.tile_buffer, r * lanes(rdists), rdists)
+    return mask | (bits(rdists <= thresholds) << (r * lanes(rdists)))
 
 
 @inline
-def _hand_over(offer: Any, place: int, width: int, row: int, first: int) -> None:
-    at = np.uint32(place)
-    offer.collector.offer(first + at % width, row + at // width, offer.totals[at])
+def _push_cell(reduction: Any, cell: int, width: int, row: int, first: int) -> None:
+    unsigned = np.uint32(cell)
+    query, index = first + unsigned % width, row + unsigned // width
+    reduction.collector.push(query, index, reduction.tile_buffer[unsigned])
 
 
 @strategy
-class Offer(NamedTuple):
-    """Offer a collector the totals that are within its limit for their point."""
+class PushCandidates(NamedTuple):
+    """Push to a collector the reference points that are within its threshold for their query."""
 
     collector: Any
-    totals: Floats  # scratch for one tile
-    places: Ints  # scratch: where in the tile the offers are
+    tile_buffer: Floats  # a copy of one tile
+    candidate_cells: Ints  # the candidates' positions in that copy
 
     def open(self, start: Vector) -> Any:
         return 0
 
     def take(self, state: Any, tile: Vector, row: int, first: int) -> Any:
         width = lanes(tile)
-        limits = load(self.collector.limits, first, width)
-        if not bits(column_min(tile) <= limits):
+        thresholds = load(self.collector.thresholds, first, width)
+        if not bits(column_min(tile) <= thresholds):
             return state
-        # Which lanes pass can't be predicted, so they are found without branching.
+        # Which cells pass cannot be predicted, so they are found without branching.
         if CAN_COMPRESS:
-            for offer in range(fold_rows(_list_offers, 0, tile, (self, limits))):
-                _hand_over(self, self.places[offer], width, row, first)
-        else:  # these CPUs' tiles have no more lanes than an integer has bits
-            marks = fold_rows(_mark_offers, 0, tile, (self, limits))
-            while marks:
-                _hand_over(self, lowest_bit(marks), width, row, first)
-                marks &= marks - 1
+            n_candidates = fold_rows(_list_candidates, 0, tile, (self, thresholds))
+            for i in range(n_candidates):
+                _push_cell(self, self.candidate_cells[i], width, row, first)
+        else:  # on these CPUs, a tile has no more cells than an integer has bits
+            candidates = fold_rows(_mask_candidates, 0, tile, (self, thresholds))
+            while candidates:
+                _push_cell(self, lowest_bit(candidates), width, row, first)
+                candidates = without_lowest_bit(candidates)
         return state
 
     def close(self, state: Any, start: Vector, first: int) -> None:
         pass
 
 
-def offer_to(collector: Any) -> Offer:
+def push_to(collector: Any) -> PushCandidates:
     """Return the reduction that feeds this collector."""
-    size = TILE_ROWS * STRIP_BYTES // collector.limits.itemsize
-    return Offer(
-        collector, aligned_empty((size,), collector.limits.dtype), np.empty(size, np.int32)
-    )
+    dtype = collector.thresholds.dtype
+    n_cells = TILE_ROWS * STRIP_BYTES // dtype.itemsize
+    return PushCandidates(collector, aligned_empty((n_cells,), dtype), np.empty(n_cells, np.int32))

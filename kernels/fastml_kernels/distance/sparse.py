@@ -1,146 +1,197 @@
-"""Euclidean, Manhattan and cosine totals, and dot products, between sparse rows.
+"""Euclidean, Manhattan and cosine distances, and dot products, between sparse points.
 
-Two rows that share no column are their own two totals apart. An inverted index visits only the
-shared columns and corrects for those. Where that correction cancels most of the sum, the two rows
-are walked side by side instead.
+With |x| for the reduced distance from x to the origin,
+
+    rdist(x, y) = |x| + |y| − 2·Σ_j overlap(x_j, y_j)
+
+The overlap is x_j·y_j for the squared metrics. For the Manhattan metric it is min(|x_j|, |y_j|)
+where the signs agree. It is zero unless both points store feature j, so an inverted index visits
+only those features. Where the sum cancels, the distance is computed again from the differences.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.distance.bit_masks import without_lowest_bit
 from fastml_kernels.distance.metrics import Cosine, Manhattan, Metric, Product
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, SparseRows, frozen, sparse_rows
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import bits, fma, lanes, load_masked, lowest_bit, store_masked
 from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
-# A total that is less than this share of its terms has lost too many digits.
-CANCELLED = 1e-4
+# A sum that is less than this fraction of its terms has lost too many digits to cancellation.
+CANCELLATION_RATIO = 1e-4
 
 
-class Prepared(NamedTuple):
-    """The chosen rows of X as a metric takes them, and each one's total to a row of zeros."""
+class SparsePoints(NamedTuple):
+    """The sparse points `X[indices]`, as a metric takes them."""
 
     X: SparseRows
-    chosen: Ints
-    own: Floats
-    n_columns: int
+    indices: Ints
+    origin_rdists: Floats  # the reduced distance from each of those points to the origin
+    n_features: int
 
-    def part(self, which: Ints | slice) -> "Prepared":
-        """Return some of these rows."""
-        return Prepared(self.X, frozen(self.chosen[which]), frozen(self.own[which]), self.n_columns)
+    def part(self, selection: Ints | slice) -> "SparsePoints":
+        """Return a subset of these points."""
+        return SparsePoints(
+            X=self.X,
+            indices=frozen(self.indices[selection]),
+            origin_rdists=frozen(self.origin_rdists[selection]),
+            n_features=self.n_features,
+        )
 
 
 @inline
-def _term(difference: float, squared: bool) -> float:
-    return difference * difference if squared else abs(difference)
-
-
-@inline
-def _walk(A: SparseRows, a: int, B: SparseRows, b: int, squared: bool) -> float:
-    """Return the total between two rows, column by column."""
-    i, i_end, j, j_end = A.starts[a], A.starts[a + 1], B.starts[b], B.starts[b + 1]
-    total = 0.0
+def _rdist_from_differences(A: SparseRows, a: int, B: SparseRows, b: int, squared: bool) -> float:
+    """Return the reduced distance between A[a] and B[b], by merging their sorted columns."""
+    i, i_end = A.starts[a], A.starts[a + 1]
+    j, j_end = B.starts[b], B.starts[b + 1]
+    rdist = 0.0
     while i < i_end or j < j_end:
         in_a = j == j_end or (i < i_end and A.columns[i] <= B.columns[j])
         in_b = i == i_end or (j < j_end and B.columns[j] <= A.columns[i])
-        total += _term((A.values[i] if in_a else 0) - (B.values[j] if in_b else 0), squared)
-        i, j = i + in_a, j + in_b
-    return total
+        difference = (A.values[i] if in_a else 0) - (B.values[j] if in_b else 0)
+        rdist += difference * difference if squared else abs(difference)
+        if in_a:
+            i += 1
+        if in_b:
+            j += 1
+    return rdist
+
+
+@inline
+def _overlap(x: float, y: float, squared: bool) -> float:
+    """Return one feature's overlap. Signs are unpredictable, so their agreement is a factor."""
+    return x * y if squared else min(abs(x), abs(y)) * ((x > 0) == (y > 0))
 
 
 @kernel
-def _invert(X: SparseRows, chosen: Ints, inverted: SparseRows) -> None:
-    """List, for each column, the places of the chosen rows that store it. `starts` is zeros."""
+def _build_inverted_index(X: SparseRows, indices: Ints, inverted: SparseRows) -> None:
+    """Write the transpose of `X[indices]` to `inverted`, by a counting sort on the columns.
+
+    `inverted.starts` comes as n_features + 1 zeros.
+    """
     starts = inverted.starts
-    for row in chosen:
+    for row in indices:
         for column in X.columns[X.starts[row] : X.starts[row + 1]]:
             starts[np.uint32(column)] += 1
     for column in range(1, len(starts)):
         starts[column] += starts[column - 1]
-    for place in range(len(chosen) - 1, -1, -1):
-        for i in range(X.starts[chosen[place]], X.starts[chosen[place] + 1]):
-            starts[X.columns[i]] = at = starts[X.columns[i]] - 1
-            inverted.columns[at], inverted.values[at] = place, X.values[i]
+    # Each column is filled backwards from its end, which leaves `starts` at its start.
+    for point in range(len(indices) - 1, -1, -1):
+        for i in range(X.starts[indices[point]], X.starts[indices[point] + 1]):
+            position = starts[X.columns[i]] - 1
+            starts[X.columns[i]] = position
+            inverted.columns[position] = point
+            inverted.values[position] = X.values[i]
 
 
 @kernel
-def _fill(
-    queries: Prepared, rows: Prepared, inverted: SparseRows, form: tuple[bool, bool], out: Floats
+def _sparse_rdists(
+    queries: SparsePoints,
+    references: SparsePoints,
+    inverted: SparseRows,
+    squared: bool,
+    products_only: bool,
+    out: Floats,
 ) -> None:
-    """Write the totals between the chosen queries and the chosen rows."""
-    A, B, (squared, is_product) = queries.X, rows.X, form
-    for place, a in enumerate(queries.chosen):
-        shared = out[place]
-        for b in range(len(shared)):
-            shared[b] = 0
+    """Write |x| + |y| − 2·Σ overlap to `out`, (n_queries, n_references), by the inverted index.
+
+    With `products_only`, write the sum of the overlaps, which is the dot product.
+    """
+    A, B = queries.X, references.X
+    for q, a in enumerate(queries.indices):
+        row = out[q]
+        for b in range(len(row)):
+            row[b] = 0
         for i in range(A.starts[a], A.starts[a + 1]):
             x, column = A.values[i], A.columns[i]
-            holders = inverted.columns[inverted.starts[column] : inverted.starts[column + 1]]
+            postings = inverted.columns[inverted.starts[column] : inverted.starts[column + 1]]
             values = inverted.values[inverted.starts[column] : inverted.starts[column + 1]]
-            for j in range(len(holders)):
-                y = values[j]
-                overlap = x * y if squared else min(abs(x), abs(y)) * ((x > 0) == (y > 0))
-                shared[np.uint32(holders[j])] += overlap
-        if is_product:
+            for j in range(len(postings)):
+                row[np.uint32(postings[j])] += _overlap(x, values[j], squared)
+        if products_only:
             continue
         width = lanes(out)
-        for first in range(0, len(shared), width):
-            count = len(shared) - first
-            apart = load_masked(rows.own, first, width, count) + queries.own[place]
-            totals = fma(load_masked(shared, first, width, count), -2, apart)
-            store_masked(shared, first, totals, count)
-            cancelled = bits(totals < CANCELLED * apart)
+        for first in range(0, len(row), width):
+            count = len(row) - first
+            if_disjoint = load_masked(references.origin_rdists, first, width, count)
+            if_disjoint = if_disjoint + queries.origin_rdists[q]
+            rdists = fma(load_masked(row, first, width, count), -2, if_disjoint)
+            store_masked(row, first, rdists, count)
+            cancelled = bits(rdists < CANCELLATION_RATIO * if_disjoint)
             while cancelled:
-                b, cancelled = first + lowest_bit(cancelled), cancelled & (cancelled - 1)
-                shared[b] = _walk(A, a, B, rows.chosen[b], squared)
+                b = first + lowest_bit(cancelled)
+                cancelled = without_lowest_bit(cancelled)
+                row[b] = _rdist_from_differences(A, a, B, references.indices[b], squared)
 
 
-def _row_sums(X: SparseRows, values: Floats, combine: np.ufunc = np.add) -> Floats:
-    filled = np.diff(X.starts) > 0
-    sums = np.zeros(len(filled))
-    sums[filled] = combine.reduceat(values, X.starts[:-1][filled])
-    return sums
+def _reduce_rows(X: SparseRows, values: Floats, operation: np.ufunc = np.add) -> Floats:
+    """Reduce `values`, which has one for each stored entry of X, by row. An empty row gives 0."""
+    has_entries = np.diff(X.starts) > 0
+    result = np.zeros(len(has_entries))
+    result[has_entries] = operation.reduceat(values, X.starts[:-1][has_entries])
+    return result
 
 
-def prepare(metric: Metric, matrix: Matrix) -> Prepared:
-    """Return all the rows of a canonical CSR matrix."""
+def prepare(metric: Metric, matrix: Matrix) -> SparsePoints:
+    """Return all the rows of a canonical CSR matrix, as the metric takes them."""
     X = sparse_rows(matrix)
-    if isinstance(metric, Cosine):
-        lengths = np.diff(X.starts)
-        peaks = _row_sums(X, np.abs(X.values), np.maximum)
-        values = X.values / np.repeat(np.where(peaks > 0, peaks, 1), lengths)
-        values /= np.repeat(np.sqrt(2 * np.maximum(_row_sums(X, values**2), 1)), lengths)
-        X, own = X._replace(values=frozen(values)), np.full(len(lengths), 0.5)
+    n_samples, n_features = matrix.shape
+    if isinstance(metric, Cosine):  # scale each point to norm √½
+        n_stored = np.diff(X.starts)
+        max_abs = _reduce_rows(X, np.abs(X.values), np.maximum)
+        values = X.values / np.repeat(np.where(max_abs > 0, max_abs, 1), n_stored)
+        values /= np.repeat(np.sqrt(2 * np.maximum(_reduce_rows(X, values**2), 1)), n_stored)
+        X = X._replace(values=frozen(values))
+        origin_rdists = np.full(n_samples, 0.5)
+    elif isinstance(metric, Manhattan):
+        origin_rdists = _reduce_rows(X, np.abs(X.values))
     else:
-        own = _row_sums(X, np.abs(X.values) if isinstance(metric, Manhattan) else X.values**2)
-    return Prepared(X, frozen(np.arange(len(own))), frozen(own), matrix.shape[1])
+        origin_rdists = _reduce_rows(X, X.values**2)
+    return SparsePoints(
+        X=X,
+        indices=frozen(np.arange(n_samples)),
+        origin_rdists=frozen(origin_rdists),
+        n_features=n_features,
+    )
 
 
 class InvertedRows:
-    """Rows, canonical CSR or already prepared, indexed by column."""
+    """An inverted index: for each feature, the sparse reference points that store it."""
 
-    def __init__(self, metric: Metric, Y: Matrix | Prepared) -> None:
+    def __init__(self, metric: Metric, Y: Matrix | SparsePoints) -> None:
         self._metric = metric
-        self._rows = X, chosen, _, n_columns = self._prepared(Y)
-        size = (X.starts[chosen + 1] - X.starts[chosen]).sum()
+        self._references = self._prepare(Y)
+        X, indices = self._references.X, self._references.indices
+        n_stored = (X.starts[indices + 1] - X.starts[indices]).sum()
         self._inverted = SparseRows(
-            np.zeros(n_columns + 1, int), np.empty(size, "i4"), np.empty(size)
+            starts=np.zeros(self._references.n_features + 1, np.int64),
+            columns=np.empty(n_stored, np.int32),
+            values=np.empty(n_stored),
         )
-        _invert(X, chosen, self._inverted)
+        _build_inverted_index(X, indices, self._inverted)
 
-    def _prepared(self, X: Matrix | Prepared) -> Prepared:
-        return X if isinstance(X, Prepared) else prepare(self._metric, X)
+    def _prepare(self, X: Matrix | SparsePoints) -> SparsePoints:
+        return X if isinstance(X, SparsePoints) else prepare(self._metric, X)
 
-    def totals(self, X: Matrix | Prepared) -> Floats:
-        """Return the total from each row of X to each of these rows."""
-        queries = self._prepared(X)
-        out = np.empty((len(queries.own), len(self._rows.own)))
-        form = not isinstance(self._metric, Manhattan), isinstance(self._metric, Product)
-        row_size = len(queries.X.values) / len(queries.X.starts)
-        most_work = len(self._inverted.values) + out.shape[1] * (1 + row_size)
-        for span in spans(len(out), WORK_PER_CALL / most_work):
+    def rdists(self, X: Matrix | SparsePoints) -> Floats:
+        """Return the reduced distance from each query in X to each reference point."""
+        queries, references = self._prepare(X), self._references
+        out = np.empty((len(queries.indices), len(references.indices)))
+        squared = not isinstance(self._metric, Manhattan)
+        products_only = isinstance(self._metric, Product)
+        mean_stored = len(queries.X.values) / len(queries.X.starts)
+        max_work_per_query = len(self._inverted.values) + out.shape[1] * (1 + mean_stored)
+        for span in spans(len(out), WORK_PER_CALL / max_work_per_query):
             check_interrupt()
-            _fill(queries.part(span), self._rows, self._inverted, form, out[span])
+            _sparse_rdists(
+                queries.part(span), references, self._inverted, squared, products_only, out[span]
+            )
         return out
+
+    totals = rdists  # TRANSITIONAL
+
+
+Prepared = SparsePoints  # TRANSITIONAL

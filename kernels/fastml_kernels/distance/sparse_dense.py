@@ -1,117 +1,130 @@
-"""Squared Euclidean distances from sparse rows to a few dense ones.
+"""Squared Euclidean distances from sparse points x to a few dense points y, such as centres.
 
-|x − y|² = |y|² + Σ x·(x − 2y), over the columns that x stores. Where that cancels, the stored
-columns' squares are taken from |y|² in twice the precision, and their differences added. Where
-even that cancels, the other columns' squares are summed one by one.
+    |x − y|² = |y|² + Σ_j x_j·(x_j − 2·y_j), over the features j that x stores
+
+Where that cancels, the distance is Σ (x_j − y_j)² over the stored features, plus |y|² − Σ y_j² in
+compensated (double-double) arithmetic. Where even that cancels, the y_j² of the other features are
+summed one by one.
 """
 
 import numpy as np
 
-from fastml_kernels.distance.sparse import CANCELLED
+from fastml_kernels.distance.sparse import CANCELLATION_RATIO
 from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.simd import fma, load, load_masked, store_masked, strip_lanes, zeros
 
-# Twice the precision keeps ten digits of a total that is this share of |y|².
-CANCELLED_TWICE = 1e-20
+# Compensated arithmetic keeps ten digits of a result that is this fraction of |y|².
+COMPENSATED_CANCELLATION_RATIO = 1e-20
+# The rows of a table of squared norms, (3, n_dense): |y|² = HIGH + LOW, a sum of N_NONZERO terms.
+HIGH, LOW, N_NONZERO = range(3)
 
 
 @inline
-def _add_exactly(high: float, low: float, term: float) -> tuple[float, float]:
-    """Add to the sum high + low, where `low` gathers what `high` loses to rounding."""
+def _compensated_add(high: float, low: float, term: float) -> tuple[float, float]:
+    """Add a term to high + low by Knuth's two-sum: `low` gathers the rounding errors of `high`."""
     total = high + term
-    taken = total - high
-    return total, low + ((high - (total - taken)) + (term - taken))
+    rounded_term = total - high
+    return total, low + ((high - (total - rounded_term)) + (term - rounded_term))
 
 
 @kernel
-def _square_lengths(Y: Floats, squares: Floats) -> None:
-    """Write each |y|² as two parts, and then its number of terms: `squares` is (3, n_rows)."""
-    for i in range(len(Y)):
-        high = low = n_terms = 0.0
-        for y in Y[i]:
-            if y:
-                high, low = _add_exactly(high, low, y * y)
-                n_terms += 1
-        squares[0, i], squares[1, i], squares[2, i] = high, low, n_terms
+def _compensated_squared_norms(Y: Floats, norms: Floats) -> None:
+    """Write Σ_j Y[k, j]² as a compensated sum, and its count of terms, to column k of `norms`."""
+    for k in range(len(Y)):
+        high = low = n_nonzero = 0.0
+        for y in Y[k]:
+            if y != 0:
+                high, low = _compensated_add(high, low, y * y)
+                n_nonzero += 1
+        norms[HIGH, k], norms[LOW, k] = high, low
+        norms[N_NONZERO, k] = n_nonzero
 
 
 @inline
-def _other_squares(y: Floats, columns: Ints) -> float:
-    """Return Σ y² outside the sorted columns."""
-    total, place = 0.0, 0
+def _sum_of_other_squares(y: Floats, columns: Ints) -> float:
+    """Return Σ y_j² over the features j that are not in the sorted `columns`."""
+    total = 0.0
+    position = 0
     for j in range(len(y)):
-        if place < len(columns) and columns[place] == j:
-            place += 1
+        if position < len(columns) and columns[position] == j:
+            position += 1
         else:
             total += y[j] * y[j]
     return total
 
 
 @inline
-def _careful_total(X: SparseRows, i: int, Y: Floats, squares: Floats, row: int) -> float:
-    high, low, n_terms, stored = squares[0, row], squares[1, row], squares[2, row], 0.0
-    for place in range(X.starts[i], X.starts[i + 1]):
-        y = Y[row, X.columns[place]]
-        high, low = _add_exactly(high, low, -(y * y))
-        n_terms -= y != 0
-        stored += (X.values[place] - y) ** 2
-    if n_terms == 0:
-        return stored
-    if stored + (high + low) < CANCELLED_TWICE * squares[0, row]:
-        return stored + _other_squares(Y[row], X.columns[X.starts[i] : X.starts[i + 1]])
-    return stored + (high + low)
+def _accurate_squared_distance(X: SparseRows, i: int, Y: Floats, norms: Floats, k: int) -> float:
+    """Return |X[i] − Y[k]|², without cancellation."""
+    high, low = norms[HIGH, k], norms[LOW, k]  # these become the part of |y|² that x lacks
+    n_terms_left = norms[N_NONZERO, k]
+    stored_part = 0.0
+    for position in range(X.starts[i], X.starts[i + 1]):
+        y = Y[k, X.columns[position]]
+        high, low = _compensated_add(high, low, -(y * y))
+        n_terms_left -= 1.0 if y != 0 else 0.0
+        stored_part += (X.values[position] - y) ** 2
+    if n_terms_left == 0:
+        return stored_part
+    if stored_part + (high + low) < COMPENSATED_CANCELLATION_RATIO * norms[HIGH, k]:
+        return stored_part + _sum_of_other_squares(Y[k], X.columns[X.starts[i] : X.starts[i + 1]])
+    return stored_part + (high + low)
 
 
 @kernel
-def _paired_totals(
-    X: SparseRows, chosen: Ints, Y: Floats, squares: Floats, rows: Ints, totals: Floats
+def _paired_squared_distances(
+    X: SparseRows, x_indices: Ints, Y: Floats, norms: Floats, y_indices: Ints, out: Floats
 ) -> None:
-    for i in range(len(rows)):
-        totals[i] = _careful_total(X, chosen[i], Y, squares, rows[i])
+    """Write out[i] = |X[x_indices[i]] − Y[y_indices[i]]|². All three are (n_pairs,)."""
+    for i in range(len(y_indices)):
+        out[i] = _accurate_squared_distance(X, x_indices[i], Y, norms, y_indices[i])
 
 
 @kernel
-def _all_totals(
-    X: SparseRows, chosen: Ints, Y: Floats, columns: Floats, squares: Floats, out: Floats
+def _all_squared_distances(
+    X: SparseRows, x_indices: Ints, Y: Floats, Y_transposed: Floats, norms: Floats, out: Floats
 ) -> None:
-    """Write every total. `columns` is Y transposed."""
+    """Write out[i, k] = |y|² + Σ_j x_j·(x_j − 2·y_j), for x = X[x_indices[i]] and y = Y[k]."""
     width = strip_lanes(out)
     for i in range(len(out)):
         for first in range(0, len(Y), width):
+            count = len(Y) - first
             total = zeros(out, width)
-            for place in range(X.starts[chosen[i]], X.starts[chosen[i] + 1]):
-                x = load(X.values, place, 1)
-                y = load_masked(columns, (X.columns[place], first), width, len(Y) - first)
+            for position in range(X.starts[x_indices[i]], X.starts[x_indices[i] + 1]):
+                x = load(X.values, position, 1)
+                y = load_masked(Y_transposed, (X.columns[position], first), width, count)
                 total = fma(x, fma(y, -2, x), total)
-            total += load_masked(squares, (0, first), width, len(Y) - first)
-            store_masked(out, (i, first), total, len(Y) - first)
-        for row in range(len(Y)):
-            if out[i, row] < CANCELLED * squares[0, row]:
-                out[i, row] = _careful_total(X, chosen[i], Y, squares, row)
+            total += load_masked(norms, (HIGH, first), width, count)
+            store_masked(out, (i, first), total, count)
+        for k in range(len(Y)):
+            if out[i, k] < CANCELLATION_RATIO * norms[HIGH, k]:
+                out[i, k] = _accurate_squared_distance(X, x_indices[i], Y, norms, k)
 
 
-class DenseRows:
-    """Dense rows, to be measured against CSR rows."""
+class DenseReferences:
+    """Dense reference points Y, for sparse queries."""
 
     def __init__(self, Y: Floats) -> None:
         self._Y = frozen(Y, np.float64)
-        self._squares = np.empty((3, len(Y)))
-        _square_lengths(self._Y, self._squares)
+        self._norms = np.empty((3, len(Y)))
+        _compensated_squared_norms(self._Y, self._norms)
 
     @lazy
-    def _columns(self) -> Floats:
+    def _Y_transposed(self) -> Floats:
         return frozen(self._Y.T)
 
-    def totals(self, X: SparseRows, chosen: Ints) -> Floats:
-        """Return the total from each chosen row of X to each of these rows."""
-        out = np.empty((len(chosen), len(self._Y)))
-        _all_totals(X, frozen(chosen, np.int64), self._Y, self._columns, self._squares, out)
+    def squared_distances(self, X: SparseRows, x_indices: Ints) -> Floats:
+        """Return the squared distance from each of `X[x_indices]` to each point of Y."""
+        out = np.empty((len(x_indices), len(self._Y)))
+        x_indices = frozen(x_indices, np.int64)
+        _all_squared_distances(X, x_indices, self._Y, self._Y_transposed, self._norms, out)
         return out
 
-    def paired_totals(self, X: SparseRows, chosen: Ints, rows: Ints) -> Floats:
-        """Return the total from row `chosen[i]` of X to row `rows[i]` of these."""
-        totals, chosen, rows = np.empty(len(rows)), frozen(chosen, np.int64), frozen(rows, np.int32)
-        _paired_totals(X, chosen, self._Y, self._squares, rows, totals)
-        return totals
+    def paired_squared_distances(self, X: SparseRows, x_indices: Ints, y_indices: Ints) -> Floats:
+        """Return the squared distance from `X[x_indices[i]]` to `Y[y_indices[i]]`, for each i."""
+        out = np.empty(len(y_indices))
+        x_indices, y_indices = frozen(x_indices, np.int64), frozen(y_indices, np.int32)
+        _paired_squared_distances(X, x_indices, self._Y, self._norms, y_indices, out)
+        return out

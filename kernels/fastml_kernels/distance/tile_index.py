@@ -1,8 +1,9 @@
-"""Exact search by comparing every query with every row.
+"""Exact brute-force neighbour search, which compares every query with every reference point.
 
-Euclidean and cosine searches go through a screen. It proposes a few more rows than are wanted, and
-exact totals rank them. The answer is proved if no row left out can be as near as the last one kept.
-Queries without that proof go on from the 16-bit grid to float32, and then to exact totals alone.
+Euclidean and cosine searches use filter and refine. A filter of cheap lower bounds proposes a few
+more candidates than k, and exact distances rank them. The answer is *certified* if the bound of
+every other point is beyond the k-th exact distance. Queries that are not certified go on from the
+int16 filter to the float32 filter, and from that to exact distances alone.
 """
 
 from typing import Any
@@ -10,33 +11,33 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.distance.collectors import (
-    KNearest,
-    Lists,
-    as_lists,
-    collect_within,
-    grouped,
-    k_nearest,
-    sort_lists,
+    NeighbourHeaps,
+    collect_pairs,
+    empty_heaps,
+    heaps_as_lists,
 )
-from fastml_kernels.distance.grid import Grid, PairProduct, suits_grid
+from fastml_kernels.distance.float32_filter import FLOAT32_ROUND_UP, Float32Filter
+from fastml_kernels.distance.int16_filter import Int16Filter, Int16Product, suits_int16
 from fastml_kernels.distance.metrics import (
     Cosine,
     Euclidean,
     Metric,
     Product,
-    prepared,
-    to_distances,
+    prepare_queries,
+    prepare_references,
+    rdist_thresholds,
+    rdist_to_distance,
 )
-from fastml_kernels.distance.reductions import offer_to
-from fastml_kernels.distance.screen import Screen
-from fastml_kernels.distance.search import Index, Neighbours, inside, total_limits
+from fastml_kernels.distance.neighbour_lists import NeighbourLists, group_by_key, sort_by_distance
+from fastml_kernels.distance.reductions import push_to
+from fastml_kernels.distance.search import Index, Neighbours
 from fastml_kernels.distance.tiles import (
     WIDEST_STRIP,
     exact_points,
-    exact_rows,
+    exact_references,
+    listed_rdists,
     new_panel,
-    recheck,
-    sweep,
+    reduce_tiles,
 )
 from fastml_kernels.runtime.arrays import Floats, frozen, round_up, working_dtype
 from fastml_kernels.runtime.lazy import lazy
@@ -44,129 +45,171 @@ from fastml_kernels.runtime.simd import TILE_ROWS
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import spans
 
-# A chunk of rows stays in the second-level cache while a batch of queries passes, unless that
-# leaves so few rows that packing the queries would take most of the time.
-CHUNK_VALUES, FEWEST_CHUNK_ROWS = 2**16, 1024
-# The screen proposes this many rows beyond k, and a share of k. More prove more answers at once.
-SPARE_ROWS, SPARE_SHARE = 3, 1 / 8
-# The screen pays for its rechecks when there are this many rows for each that it proposes.
-ROWS_PER_PROPOSAL = 40
-GRID, SCREEN = range(2)
-# The grid is given up once it leaves this share of a batch unproved. It is too coarse for the data.
-MOST_UNPROVED = 1 / 3
+# A chunk of reference points stays in the second-level cache while a batch of queries passes,
+# unless that leaves so few points that packing the queries would take most of the time.
+VALUES_PER_CHUNK = 2**16
+MIN_CHUNK_SIZE = 1024
+# A filter proposes this many candidates beyond k, plus this fraction of k. More candidates certify
+# more answers at the first attempt, and cost more exact distances.
+EXTRA_CANDIDATES = 3
+EXTRA_CANDIDATE_FRACTION = 1 / 8
+# Filtering repays its exact distances if there are this many reference points for each candidate.
+MIN_REFERENCES_PER_CANDIDATE = 40
+# The int16 filter is given up as too coarse once it fails to certify this fraction of a batch.
+MAX_UNCERTIFIED_FRACTION = 1 / 3
+# The stages of a k-nearest search, from the cheapest to the most exact.
+INT16_STAGE, FLOAT32_STAGE = range(2)
 
 
-def _tiles_of(rows: Floats, chunk: slice) -> Floats:
-    return rows[chunk.start : round_up(chunk.stop, TILE_ROWS)]
+def _whole_tiles(references: Floats, chunk: slice) -> Floats:
+    return references[chunk.start : round_up(chunk.stop, TILE_ROWS)]
+
+
+def _max_batch_size(X: Floats) -> float:
+    """Return a number of queries that stay in cache, and that are answered in a short time."""
+    n_features = X.shape[1]
+    min_size = 1024 if n_features < 128 else 256
+    return max(min_size, min(2**17 / n_features, 2**27 / X.size))
 
 
 class TileIndex(Index):
-    """Dense rows, searched by tiles."""
+    """Dense reference points, searched by brute force.
 
-    def __init__(self, metric: Metric, X: Floats) -> None:
-        X = prepared(metric, X, 1)
-        self._metric, self._X = metric, frozen(X, working_dtype(X.dtype))
-        self.n_rows, self.work = len(X), X.size
-        self.batch = max(256, min(2**17 / X.shape[1], 2**27 / X.size), 2**10 * (X.shape[1] < 128))
-        self._screens = isinstance(metric, Euclidean | Cosine)
-        self._tries_grid = self._screens and suits_grid(X.shape[1])
-        self._screened_columns = slice(None)
-        chunk = max(FEWEST_CHUNK_ROWS, CHUNK_VALUES // X.shape[1]) // TILE_ROWS * TILE_ROWS
-        self._chunks = spans(len(X), chunk)
-        # In sorted data, each row in turn would be the best so far.
-        self._shuffled = [self._chunks[i] for i in stream(0).permutation(len(self._chunks))]
+    The float32 filter is used for Euclidean and cosine distances. A subclass whose metric is a
+    function of the Euclidean distance on some features names those as `filtered_features`.
+    """
+
+    def __init__(self, metric: Metric, X: Floats, filtered_features: slice | None = None) -> None:
+        X = prepare_references(metric, X)
+        self._metric = metric
+        self._X = frozen(X, working_dtype(X.dtype))
+        self.n_references = len(X)
+        self.work_per_query = X.size
+        self.max_batch_size = _max_batch_size(X)
+        is_euclidean = isinstance(metric, Euclidean | Cosine)
+        self._can_filter = is_euclidean or filtered_features is not None
+        self._uses_int16 = is_euclidean and suits_int16(X.shape[1])
+        self._filtered_features = filtered_features or slice(None)
+        chunk_size = max(MIN_CHUNK_SIZE, VALUES_PER_CHUNK // X.shape[1]) // TILE_ROWS * TILE_ROWS
+        self._chunks = spans(len(X), chunk_size)
+        # In sorted data, each point in turn would be the nearest so far, and be pushed to a heap.
+        self._shuffled_chunks = [self._chunks[i] for i in stream(0).permutation(len(self._chunks))]
 
     @lazy
-    def _grid(self) -> Grid:
-        return Grid(self._X)
+    def _int16_filter(self) -> Int16Filter:
+        return Int16Filter(self._X)
 
     @lazy
-    def _screen(self) -> Screen:
-        return Screen(self._X[:, self._screened_columns], np.float64)
+    def _float32_filter(self) -> Float32Filter:
+        return Float32Filter(self._X[:, self._filtered_features], np.float64)
 
-    def _screened_offers(self, queries: Floats, collector: Any) -> Any:
-        return offer_to(collector)
+    def _float32_reduction(self, queries: Floats, collector: Any) -> Any:
+        """Return the reduction that pushes the float32 filter's bounds to the collector."""
+        return push_to(collector)
 
-    def _offer_exact(self, queries: Floats, collector: Any, chunks: list[slice]) -> None:
-        points, reduction = exact_points(queries), offer_to(collector)
+    def _search_exact(self, queries: Floats, collector: Any, chunks: list[slice]) -> None:
+        points = exact_points(queries)
+        reduction = push_to(collector)
         for chunk in chunks:
-            sweep(self._metric, reduction, points, exact_rows(self._X[chunk]), chunk.start)
+            references = exact_references(self._X[chunk])
+            reduce_tiles(self._metric, reduction, points, references, chunk.start)
+            del references  # so that only one converted chunk is ever in memory
 
-    def _offer_screened(self, queries: Floats, collector: Any, chunks: list[slice]) -> None:
-        points = self._screen.points(queries[:, self._screened_columns], np.arange(len(queries)))
-        reduction = self._screened_offers(queries, collector)
+    def _search_float32(self, queries: Floats, collector: Any, chunks: list[slice]) -> None:
+        features = queries[:, self._filtered_features]
+        points = self._float32_filter.scaled_points(features, np.arange(len(queries)))
+        reduction = self._float32_reduction(queries, collector)
         for chunk in chunks:
-            sweep(Product(), reduction, points, _tiles_of(self._screen.rows, chunk), chunk.start)
+            references = _whole_tiles(self._float32_filter.references, chunk)
+            reduce_tiles(Product(), reduction, points, references, chunk.start)
 
-    def _recheck(self, queries: Floats, lists: Lists) -> None:
-        points, panel = exact_points(self._X, lists.rows), new_panel(queries.shape[1], np.float64)
-        recheck(self._metric, queries, lists.starts, points, panel, lists.values)
+    def _refine(self, queries: Floats, candidates: NeighbourLists) -> None:
+        """Overwrite the candidates' lower bounds with their exact reduced distances."""
+        points = exact_points(self._X, candidates.indices)
+        panel = new_panel(queries.shape[1], np.float64)
+        listed_rdists(self._metric, queries, candidates.starts, points, panel, candidates.distances)
 
-    def _nearest_exact(self, queries: Floats, k: int) -> KNearest:
-        found = k_nearest(len(queries), k)
-        self._offer_exact(queries, found, self._shuffled)
-        sort_lists(as_lists(found))
-        return found
+    def _nearest_exact(self, queries: Floats, k: int) -> NeighbourHeaps:
+        heaps = empty_heaps(len(queries), k)
+        self._search_exact(queries, heaps, self._shuffled_chunks)
+        sort_by_distance(heaps_as_lists(heaps))
+        return heaps
 
-    def _proposed_by_grid(self, queries: Floats, count: int) -> tuple[KNearest, Floats]:
-        """Return so many rows for each query, and a total that no other row is below."""
-        found = k_nearest(len(queries), count, np.int32)
-        (points, halves), reduction = self._grid.points(queries), offer_to(found)
-        for chunk in self._shuffled:
-            sweep(PairProduct(), reduction, points, _tiles_of(self._grid.rows, chunk), chunk.start)
-        return found, self._grid.bounds(found.totals[:, 0] + halves)
+    def _int16_candidates(self, queries: Floats, count: int) -> tuple[NeighbourHeaps, Floats]:
+        """Return `count` candidates for each query, and a lower bound for all the other points."""
+        heaps = empty_heaps(len(queries), count, np.int32)
+        points, half_squares = self._int16_filter.quantise_queries(queries)
+        reduction = push_to(heaps)
+        for chunk in self._shuffled_chunks:
+            references = _whole_tiles(self._int16_filter.references, chunk)
+            reduce_tiles(Int16Product(), reduction, points, references, chunk.start)
+        return heaps, self._int16_filter.lower_bounds(heaps.rdists[:, 0] + half_squares)
 
-    def _proposed_by_screen(self, queries: Floats, count: int) -> tuple[KNearest, Floats]:
-        found = k_nearest(len(queries), count, np.float32)
-        self._offer_screened(queries, found, self._shuffled)
-        return found, found.totals[:, 0] / self._screen.scale**2
+    def _float32_candidates(self, queries: Floats, count: int) -> tuple[NeighbourHeaps, Floats]:
+        """Return `count` candidates for each query, and a lower bound for all the other points."""
+        heaps = empty_heaps(len(queries), count, np.float32)
+        self._search_float32(queries, heaps, self._shuffled_chunks)
+        return heaps, heaps.rdists[:, 0] / self._float32_filter.scale**2
 
-    def _nearest(self, queries: Floats, k: int, stage: int) -> KNearest:
-        """Search by the first stage from this one on that suits, and leave the rest to the next."""
-        queries, count = frozen(queries, np.float64), k + SPARE_ROWS + int(k * SPARE_SHARE)
-        pays = self._screens and count * ROWS_PER_PROPOSAL <= self.n_rows
-        if pays and stage == GRID and self._tries_grid:
-            found, left_out = self._proposed_by_grid(queries, count + SPARE_ROWS)
-        elif pays and stage <= SCREEN and self._screen.covers(queries[:, self._screened_columns]):
-            (found, left_out), stage = self._proposed_by_screen(queries, count), SCREEN
+    def _nearest_from_stage(self, queries: Floats, k: int, stage: int) -> NeighbourHeaps:
+        """Return the sorted neighbours, by the first stage from this one on that can be used."""
+        queries = frozen(queries, np.float64)
+        count = k + EXTRA_CANDIDATES + int(k * EXTRA_CANDIDATE_FRACTION)
+        if not self._can_filter or count * MIN_REFERENCES_PER_CANDIDATE > self.n_references:
+            return self._nearest_exact(queries, k)
+        features = queries[:, self._filtered_features]
+        if stage == INT16_STAGE and self._uses_int16:
+            heaps, others_bound = self._int16_candidates(queries, count + EXTRA_CANDIDATES)
+        elif stage <= FLOAT32_STAGE and self._float32_filter.covers_queries(features):
+            stage = FLOAT32_STAGE
+            heaps, others_bound = self._float32_candidates(queries, count)
         else:
             return self._nearest_exact(queries, k)
-        self._recheck(queries, as_lists(found))
-        sort_lists(as_lists(found))
-        totals, rows = found.totals[:, :k], found.rows[:, :k]
-        unproved = np.flatnonzero(totals[:, -1] >= left_out)
-        if stage == GRID and len(unproved) > WIDEST_STRIP + MOST_UNPROVED * len(queries):
-            self._tries_grid = False
-        if len(unproved):
-            _, totals[unproved], rows[unproved] = self._nearest(queries[unproved], k, stage + 1)
-        return found._replace(totals=totals, rows=rows)
+
+        self._refine(queries, heaps_as_lists(heaps))
+        sort_by_distance(heaps_as_lists(heaps))
+        rdists, indices = heaps.rdists[:, :k], heaps.indices[:, :k]
+        uncertified = np.flatnonzero(rdists[:, -1] >= others_bound)
+        max_uncertified = WIDEST_STRIP + MAX_UNCERTIFIED_FRACTION * len(queries)
+        if stage == INT16_STAGE and len(uncertified) > max_uncertified:
+            self._uses_int16 = False
+        if len(uncertified):
+            retried = self._nearest_from_stage(queries[uncertified], k, stage + 1)
+            rdists[uncertified], indices[uncertified] = retried.rdists, retried.indices
+        return heaps._replace(rdists=rdists, indices=indices)
 
     def nearest(self, queries: Floats, k: int) -> Neighbours:
-        found = self._nearest(prepared(self._metric, queries, 0), k, GRID)
-        return Neighbours(to_distances(self._metric, found.totals), found.rows)
+        heaps = self._nearest_from_stage(prepare_queries(self._metric, queries), k, INT16_STAGE)
+        return Neighbours(rdist_to_distance(self._metric, heaps.rdists), heaps.indices)
 
-    def _screened_limits(self, queries: Floats, limits: Floats) -> Floats | None:
-        """Return the limits in the screen's units, or None if it would let too much through."""
-        if not (self._screens and self._screen.covers(queries)):
+    def _float32_thresholds(self, queries: Floats, thresholds: Floats) -> Floats | None:
+        """Return the thresholds in the filter's units, or None if it would pass too many points."""
+        if not (self._can_filter and self._float32_filter.covers_queries(queries)):
             return None
-        centred = queries - self._screen.origin
-        blur = self._screen.error * np.einsum("ij,ij->i", centred, centred)
+        centred = queries - self._float32_filter.origin
+        errors = self._float32_filter.relative_error * np.einsum("ij,ij->i", centred, centred)
         with np.errstate(over="ignore"):
-            scaled = limits * self._screen.scale**2 * (1 + 1e-6)
-        return scaled if (8 * blur <= limits).mean() > 0.99 else None
+            scaled = thresholds * self._float32_filter.scale**2 * FLOAT32_ROUND_UP
+        is_resolved = 8 * errors <= thresholds
+        return scaled if is_resolved.mean() > 0.99 else None
 
-    def within(self, queries: Floats, radii: Floats, expected: int) -> Lists:
-        queries = frozen(prepared(self._metric, queries, 0), np.float64)
-        exact = total_limits(self._metric.power, radii)
-        screened = self._screened_limits(queries, exact)
-        limits, offer, dtype = (
-            (exact, self._offer_exact, np.float64)
-            if screened is None
-            else (screened, self._offer_screened, np.float32)
-        )
-        found = collect_within(limits, lambda c: offer(queries, c, self._chunks), expected, dtype)
-        lists = grouped(found.queries, found.rows, found.totals, len(queries))
-        if screened is not None:
-            self._recheck(queries, lists)
-        to_distances(self._metric, lists.values)
-        return inside(lists, radii)
+    def within_radius(self, queries: Floats, radii: Floats, capacity: int) -> NeighbourLists:
+        queries = frozen(prepare_queries(self._metric, queries), np.float64)
+        thresholds = rdist_thresholds(self._metric, radii)
+        filter_thresholds = self._float32_thresholds(queries, thresholds)
+        if filter_thresholds is None:
+            pairs = collect_pairs(
+                thresholds, lambda found: self._search_exact(queries, found, self._chunks), capacity
+            )
+        else:
+            pairs = collect_pairs(
+                filter_thresholds,
+                lambda found: self._search_float32(queries, found, self._chunks),
+                capacity,
+                np.float32,
+            )
+        lists = group_by_key(pairs.queries, pairs.indices, pairs.rdists, len(queries))
+        if filter_thresholds is not None:
+            self._refine(queries, lists)
+        rdist_to_distance(self._metric, lists.distances)
+        return lists.within_radii(radii)

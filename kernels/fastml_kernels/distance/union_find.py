@@ -1,34 +1,36 @@
-"""Disjoint sets, which several threads may join at once.
+"""Union-find (a disjoint-set forest) with path halving, which several threads may update at once.
 
 Each item's parent is itself or a higher item. The sets end up the same in whatever order they are
-joined, and so do their roots, which are their highest items.
+united, and so do their roots, which are their highest items.
 """
 
 from fastml_kernels.runtime.arrays import Ints
-from fastml_kernels.runtime.compilation import inline
 from fastml_kernels.runtime.crew import raise_to
+from fastml_kernels.runtime.compilation import inline
 
 
 @inline
-def root(parents: Ints, item: int) -> int:
-    """Return the root of an item's set, and halve the way to it."""
+def find(parents: Ints, item: int) -> int:
+    """Return the root of an item's set, and halve the path to it."""
     while True:
         parent = parents[item]
-        above = parents[parent]
-        if above == parent:
+        grandparent = parents[parent]
+        if grandparent == parent:
             return parent
-        parents[item] = item = above
+        parents[item] = grandparent
+        item = grandparent
 
 
 @inline
-def unite(parents: Ints, a: int, b: int) -> None:
-    """Join the sets of two items."""
+def union(parents: Ints, a: int, b: int) -> None:
+    """Merge the sets of two items, without a lock."""
     while True:
-        a, b = root(parents, a), root(parents, b)
-        low, b = min(a, b), max(a, b)
-        if low == b:
+        a, b = find(parents, a), find(parents, b)
+        low, high = min(a, b), max(a, b)
+        if low == high:
             return
-        # If another thread has just given `low` a parent, that one is still to be joined.
-        a = raise_to(parents[low:], b)
-        if a == low:
+        old_parent = raise_to(parents[low:], high)  # an atomic maximum on `parents[low]`
+        if old_parent == low:
             return
+        # Another thread has just given `low` a parent, whose set must be merged too.
+        a, b = old_parent, high

@@ -14,23 +14,25 @@ def minkowski(X: np.ndarray, Y: np.ndarray, p: float, w: np.ndarray | float = 1.
 def cosine(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     """Return 1 − x·y / (|x|·|y|), which is 1 for a row of zeros."""
     X, Y = X.astype(np.float64), Y.astype(np.float64)
-    lengths = np.outer(np.linalg.norm(X, axis=1), np.linalg.norm(Y, axis=1))
-    return 1 - X @ Y.T / np.where(lengths > 0, lengths, 1)
+    norms = np.outer(np.linalg.norm(X, axis=1), np.linalg.norm(Y, axis=1))
+    return 1 - X @ Y.T / np.where(norms > 0, norms, 1)
 
 
 def nearest(distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the k least distances of each query and their rows. Ties go to the first row."""
-    rows = np.argsort(distances, axis=1, kind="stable")[:, :k]
-    return np.take_along_axis(distances, rows, axis=1), rows
+    """Return the k smallest distances of each query, and their indices: the lowest of equals."""
+    indices = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(distances, indices, axis=1), indices
 
 
-def within(distances: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return how many rows are within the radius of each query, those rows, and their distances."""
+def within_radius(
+    distances: np.ndarray, radius: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return how many points are within the radius of each query, their indices and distances."""
     near = distances <= radius
     return near.sum(axis=1), near.nonzero()[1], distances[near]
 
 
 def votes(labels: np.ndarray, weights: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return each query's class of most weight, the first of equals, and each class's share."""
+    """Return each query's winning class, the first of equals, and each class's probability."""
     sums = np.stack([(weights * (labels == c)).sum(axis=1) for c in range(n_classes)], axis=1)
     return sums.argmax(axis=1), sums / sums.sum(axis=1, keepdims=True)

@@ -1,79 +1,207 @@
-"""Entries for k-means, on dense and sparse rows, and for LVQ."""
+"""Entries for k-means on dense and sparse rows, LVQ, DBSCAN and the hierarchies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.cluster.dbscan.definitions import DBSCANSettings
+from fastml_kernels.cluster.dbscan.dual_tree import dbscan_by_tree
+from fastml_kernels.cluster.dbscan.expansion import (
+    MAX_MEAN_NEIGHBOURS,
+    dbscan_by_blocks,
+    dbscan_by_brute_force,
+)
+from fastml_kernels.cluster.hierarchy.agglomerate import LANCE_WILLIAMS_LINKAGES, agglomerate
+from fastml_kernels.cluster.hierarchy.dendrogram import HEIGHT, cut_tree
+from fastml_kernels.cluster.hierarchy.divisive import diana
+from fastml_kernels.cluster.kmeans.centres import nearest_labels
 from fastml_kernels.cluster.kmeans.lloyd import lloyd
-from fastml_kernels.cluster.kmeans.minibatch import Running, step
-from fastml_kernels.cluster.kmeans.seeding import Seeds, plus_plus
-from fastml_kernels.cluster.lvq import Prototypes, present
+from fastml_kernels.cluster.kmeans.minibatch import MiniBatchState, mini_batch_step
+from fastml_kernels.cluster.kmeans.seeding import Seeds, kmeans_plusplus
+from fastml_kernels.cluster.lvq import Prototypes, lvq_epoch
 from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.distance.space import Space, dense_space
 from fastml_kernels.reference import cluster as reference
+from fastml_kernels.registry.distance import COSINE, EUCLIDEAN, MINKOWSKIS, NamedMetric
 from fastml_kernels.registry.entry import Entry, blobs, labels_of, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.streams import stream
 
-N_COLUMNS, MOST_CLUSTERS, N_ROUNDS = 45, 21, 5
+N_FEATURES, MAX_CLUSTERS, N_ITER = 45, 21, 5
+# The references hold every distance, and a hierarchy's search them all for each merge.
+MAX_DBSCAN_SAMPLES, MAX_HIERARCHY_SAMPLES = 1601, 281
 
 
-def _entries(name: str, rows: Callable[..., Floats], convert: Callable[..., Matrix]) -> list[Entry]:
-    def with_start(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-        X = rows(random, size, N_COLUMNS, dtype)
-        return X, random.uniform(0.5, 2, size), X[: min(MOST_CLUSTERS, size // 4 + 1)]
+def _kmeans_entries(
+    name: str, rows: Callable[..., Floats], convert: Callable[..., Matrix]
+) -> list[Entry]:
+    def with_init(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+        X = rows(random, size, N_FEATURES, dtype)
+        return X, random.uniform(0.5, 2, size), X[: min(MAX_CLUSTERS, size // 4 + 1)]
 
     def seeds(X: Floats, weights: Floats, k: int) -> Seeds:
-        return plus_plus(ArrayRows(convert(X), weights), k, stream(0))
+        return kmeans_plusplus(ArrayRows(convert(X), weights), k, stream(0))
 
     def with_draws(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
         """The reference is given the rows that the driver draws, and chooses among them."""
-        X, weights, start = with_start(random, size, dtype)
-        drawn = seeds(X, weights, len(start))
-        return X, weights, drawn.rows[0], drawn.trials
+        X, weights, init = with_init(random, size, dtype)
+        drawn = seeds(X, weights, len(init))
+        return X, weights, drawn.indices[0], drawn.candidates
 
-    def one_step(X: Floats, weights: Floats, start: Floats) -> Any:
-        running = Running(start.astype(np.float64), np.ones(len(start)))
-        return step(ArrayRows(convert(X), weights, dtype=float), running, 0, stream(0))[0][:2]
+    def run_lloyd(X: Floats, weights: Floats, init: Floats) -> Any:
+        result = lloyd(ArrayRows(convert(X), weights), init, N_ITER, tol=0)
+        return result.centres, result.labels, result.inertia
+
+    def one_step(X: Floats, weights: Floats, init: Floats) -> Any:
+        state = MiniBatchState(centres=init.astype(np.float64), counts=np.ones(len(init)))
+        state, _ = mini_batch_step(ArrayRows(convert(X), weights, dtype=float), state, 0, stream(0))
+        return state.centres, state.counts
 
     return [
         Entry(
+            f"kmeans_assignment.{name}",
+            with_init,
+            lambda X, _, centres: nearest_labels(ArrayRows(convert(X)), centres),
+            lambda X, _, centres: reference.assign_to_nearest_centre(X, centres)[0],
+        ),
+        Entry(
             f"kmeans.{name}",
-            with_start,
-            lambda X, weights, start: lloyd(ArrayRows(convert(X), weights), start, N_ROUNDS, 0)[:3],
-            lambda X, weights, start: reference.lloyd(X, weights, start, N_ROUNDS),
-            tolerance=1e-9,  # a float32 centre may round the other way, and move the inertia
+            with_init,
+            run_lloyd,
+            lambda X, weights, init: reference.lloyd(X, weights, init, N_ITER),
+            tolerance=1e-9,  # a float32 centre may round the other method, and move the inertia
         ),
         Entry(
             f"kmeans_plusplus.{name}",
             with_draws,
-            lambda X, weights, _, trials: seeds(X, weights, 1 + len(trials)).rows,
-            reference.greedy_seeds,
+            lambda X, weights, _, candidates: seeds(X, weights, 1 + len(candidates)).indices,
+            reference.greedy_kmeans_plusplus,
         ),
         Entry(
             f"mini_batch.{name}",
-            with_start,
+            with_init,
             one_step,
-            lambda X, w, start: reference.mini_batch_step(X, w, start, np.ones(len(start))),
+            lambda X, w, init: reference.mini_batch_step(X, w, init, np.ones(len(init))),
         ),
     ]
 
 
 def _lvq_sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-    X = blobs(random, size, N_COLUMNS, dtype)
-    y, start = labels_of(random, X, 3), X[:MOST_CLUSTERS]
-    return X, y, start, y[: len(start)], 0.1, size % 2 == 1
+    X = blobs(random, size, N_FEATURES, dtype)
+    y, init = labels_of(random, X, 3), X[:MAX_CLUSTERS]
+    return X, y, init, y[: len(init)], 0.1, size % 2 == 1
 
 
-def _lvq(X: Floats, y: Ints, start: Floats, labels: Ints, rate: float, decays: bool) -> Floats:
-    prototypes = Prototypes(start.astype(np.float64), labels, np.zeros(len(start)))
-    present(frozen(X), y, np.arange(len(X)), prototypes, rate, decays)
-    return prototypes.points
+def _lvq(
+    X: Floats, y: Ints, init: Floats, labels: Ints, learning_rate: float, is_decaying: bool
+) -> Floats:
+    prototypes = Prototypes(init.astype(np.float64), labels, np.zeros(len(init)))
+    lvq_epoch(frozen(X), y, np.arange(len(X)), prototypes, learning_rate, is_decaying)
+    return prototypes.vectors
+
+
+def _space(metric: NamedMetric, X: Floats) -> Space:
+    return dense_space(metric.strategy(X.shape[1]), X)
+
+
+def _distances(metric: NamedMetric, X: Floats) -> Floats:
+    return metric.distances(X, X) * (1 - np.eye(len(X)))
+
+
+def _dbscan(method: str, metric: NamedMetric, n_features: int = 3, n_neighbours: int = 4) -> Entry:
+    def sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+        X = blobs(random, min(size, MAX_DBSCAN_SAMPLES), n_features, dtype)
+        eps = 1.001 * np.quantile(metric.distances(X[:16], X), min(1, n_neighbours / len(X))) + 1e-9
+        sample_weight = random.integers(3, size=len(X)) * 1.0 if size % 2 else None
+        return X, DBSCANSettings(eps, min_samples=4, sample_weight=sample_weight)
+
+    def driver(X: Floats, settings: DBSCANSettings) -> Any:
+        space = _space(metric, X)
+        if method in ("blocks", "recomputed"):
+            return dbscan_by_blocks(space, settings)
+        result = dbscan_by_brute_force(space, settings) if method == "brute_force" else None
+        return result or dbscan_by_tree(
+            metric.strategy(n_features), space.prepared_points(), settings
+        )
+
+    def by_definition(X: Floats, settings: DBSCANSettings) -> Any:
+        return reference.dbscan(_distances(metric, X), *settings)
+
+    return Entry(f"dbscan.{method}.{metric.name}", sample, driver, by_definition)
+
+
+def _hierarchy_sample(n_features: int) -> Any:
+    return lambda random, size, dtype: (
+        blobs(random, min(size + 1, MAX_HIERARCHY_SAMPLES), n_features, dtype),
+    )
+
+
+def _linkage(linkage: str, metric: NamedMetric = EUCLIDEAN, n_features: int = 3) -> Entry:
+    return Entry(
+        f"linkage.{linkage}.{'wide' if n_features > 3 else metric.name}",
+        _hierarchy_sample(n_features),
+        lambda X: agglomerate(_space(metric, X), linkage),
+        lambda X: reference.agnes(_distances(metric, X), linkage),
+    )
+
+
+def _constrained(linkage: str, metric: NamedMetric = EUCLIDEAN) -> Entry:
+    def sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Ints]:
+        (X,) = _hierarchy_sample(3)(random, size, dtype)
+        path = np.stack([np.arange(len(X) - 1), np.arange(1, len(X))], axis=1)
+        return X, np.concatenate([path, random.integers(len(X), size=(len(X), 2))])
+
+    def by_definition(X: Floats, pairs: Ints) -> Floats:
+        connected = np.zeros((len(X), len(X)), bool)
+        connected[tuple(pairs.T)] = True
+        return reference.agnes(_distances(metric, X), linkage, connected | connected.T)
+
+    return Entry(
+        f"constrained.{linkage}.{metric.name}",
+        sample,
+        lambda X, pairs: agglomerate(_space(metric, X), linkage, pairs),
+        by_definition,
+    )
+
+
+def _tree_and_count(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, int]:
+    (X,) = _hierarchy_sample(3)(random, size, dtype)
+    return agglomerate(_space(EUCLIDEAN, X), "single"), 2 + len(X) // 3
+
+
+def _for_each_metric() -> Iterator[Entry]:
+    for metric in [*MINKOWSKIS, COSINE]:
+        entries = (
+            _dbscan("tree", metric),
+            _linkage("single", metric),
+            _constrained("single", metric),
+        )
+        yield from (entry._replace(is_variant=metric is not EUCLIDEAN) for entry in entries)
 
 
 ENTRIES = [
-    *_entries("dense", blobs, np.asarray),
-    *_entries("sparse", mostly_zeros, sparse.csr_array),
+    *_kmeans_entries("dense", blobs, np.asarray),
+    *_kmeans_entries("sparse", mostly_zeros, sparse.csr_array),
     Entry("lvq", _lvq_sample, _lvq, reference.lvq),
+    *_for_each_metric(),
+    _dbscan("brute_force", EUCLIDEAN, 45),
+    _dbscan("blocks", EUCLIDEAN),
+    _dbscan("recomputed", EUCLIDEAN, n_neighbours=2 * MAX_MEAN_NEIGHBOURS),
+    *map(_linkage, LANCE_WILLIAMS_LINKAGES),
+    *map(_constrained, LANCE_WILLIAMS_LINKAGES),
+    _linkage("ward", n_features=1500),
+    Entry(
+        "divisive",
+        _hierarchy_sample(3),
+        lambda X: reference.cophenetic(diana(_space(EUCLIDEAN, X))),
+        lambda X: reference.diana(_distances(EUCLIDEAN, X)),
+    ),
+    Entry(
+        "cut",
+        _tree_and_count,
+        lambda matrix, count: (labels := cut_tree(matrix, count))[:, None] == labels,
+        lambda matrix, count: reference.cophenetic(matrix) < matrix[1 - count, HEIGHT],
+    ),
 ]

@@ -7,13 +7,15 @@ import numpy as np
 
 from fastml_kernels.distance import metrics, search, votes
 from fastml_kernels.distance.choice import index_for
-from fastml_kernels.distance.dot_products import quick_pairwise
+from fastml_kernels.distance.dot_products import pairwise_by_blas_if_wide
+from fastml_kernels.distance.kd_search import MIN_VALUES_TO_SORT_QUERIES, QUERY_GROUP_SIZE
+from fastml_kernels.distance.neighbour_lists import MAX_INSERTION_LENGTH
 from fastml_kernels.distance.pairwise import pairwise
 from fastml_kernels.reference import distance as reference
 from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
 
-MOST_QUERIES, NEIGHBOURS = 500, 10
+MAX_QUERIES, N_NEIGHBOURS = 500, 10
 
 
 class NamedMetric(NamedTuple):
@@ -23,11 +25,11 @@ class NamedMetric(NamedTuple):
     p: float | None
     is_weighted: bool = False
 
-    def strategy(self, n_columns: int) -> metrics.Metric:
+    def strategy(self, n_features: int) -> metrics.Metric:
         if self.p is None:
-            return metrics.cosine(n_columns)
-        weights = np.linspace(0.5, 2, n_columns) if self.is_weighted else None
-        return metrics.minkowski(self.p, n_columns, weights)
+            return metrics.cosine(n_features)
+        weights = np.linspace(0.5, 2, n_features) if self.is_weighted else None
+        return metrics.minkowski(self.p, n_features, weights)
 
     def distances(self, X: Floats, Y: Floats) -> Floats:
         if self.p is None:
@@ -41,12 +43,12 @@ class _Layout(NamedTuple):
 
     name: str
     rows: Callable[[np.random.Generator, int, int, Any], Floats]
-    n_columns: int
+    n_features: int
     convert: Callable[[Floats], Matrix] = np.asarray
 
     def sample(self, random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Floats]:
         """Return queries, and the rows to search."""
-        rows = self.rows(random, size + min(size, MOST_QUERIES), self.n_columns, dtype)
+        rows = self.rows(random, size + min(size, MAX_QUERIES), self.n_features, dtype)
         return rows[size:], rows[:size]
 
     def indexed(self, metric: NamedMetric, X: Floats) -> search.Index:
@@ -61,10 +63,10 @@ MINKOWSKIS = [
     MANHATTAN,
     NamedMetric("chebyshev", np.inf),
     NamedMetric("minkowski", 2.5, is_weighted=True),
-    NamedMetric("steep_minkowski", 12, is_weighted=True),
+    NamedMetric("large_p_minkowski", 12, is_weighted=True),
 ]
 TILES = _Layout("tiles", blobs, 19)
-NARROW = _Layout("narrow", blobs, 13)  # too few columns for the grid
+NARROW = _Layout("narrow", blobs, 13)  # too few features for the int16 filter
 WIDE = _Layout("wide", blobs, 131)
 TREE = _Layout("tree", blobs, 3)
 SPARSE = _Layout("sparse", mostly_zeros, 101, csr_of)
@@ -73,19 +75,19 @@ SPARSE = _Layout("sparse", mostly_zeros, 101, csr_of)
 def _pairwise(metric: NamedMetric, layout: _Layout) -> Entry:
     def driver(X: Floats, Y: Floats) -> Floats:
         dtype = X.dtype if metric in (EUCLIDEAN, COSINE) else np.float64
-        measure = quick_pairwise if layout is WIDE else pairwise
-        return measure(metric.strategy(X.shape[1]), layout.convert(X), layout.convert(Y), dtype)
+        compute = pairwise_by_blas_if_wide if layout is WIDE else pairwise
+        return compute(metric.strategy(X.shape[1]), layout.convert(X), layout.convert(Y), dtype)
 
     return Entry(f"pairwise.{layout.name}.{metric.name}", layout.sample, driver, metric.distances)
 
 
-def _nearest(metric: NamedMetric, layout: _Layout) -> Entry:
+def _nearest(metric: NamedMetric, layout: _Layout, k: int = N_NEIGHBOURS) -> Entry:
     def driver(queries: Floats, X: Floats) -> Any:
         index = layout.indexed(metric, X)
-        return search.nearest(index, layout.convert(queries), min(NEIGHBOURS, len(X)))
+        return search.nearest(index, layout.convert(queries), min(k, len(X)))
 
     def by_sorting(queries: Floats, X: Floats) -> Any:
-        return reference.nearest(metric.distances(queries, X), NEIGHBOURS)
+        return reference.nearest(metric.distances(queries, X), k)
 
     return Entry(f"nearest.{layout.name}.{metric.name}", layout.sample, driver, by_sorting)
 
@@ -97,17 +99,17 @@ def _within(metric: NamedMetric, layout: _Layout) -> Entry:
 
     def driver(queries: Floats, X: Floats, radius: float) -> Any:
         radii = np.full(len(queries), radius)
-        lists = search.within(layout.indexed(metric, X), layout.convert(queries), radii)
-        return np.diff(lists.starts), lists.rows, lists.values
+        lists = search.radius_neighbours(layout.indexed(metric, X), layout.convert(queries), radii)
+        return np.diff(lists.starts), lists.indices, lists.distances
 
-    def by_testing(queries: Floats, X: Floats, radius: float) -> Any:
-        return reference.within(metric.distances(queries, X), radius)
+    def by_definition(queries: Floats, X: Floats, radius: float) -> Any:
+        return reference.within_radius(metric.distances(queries, X), radius)
 
-    return Entry(f"within.{layout.name}.{metric.name}", sample, driver, by_testing)
+    return Entry(f"within.{layout.name}.{metric.name}", sample, driver, by_definition)
 
 
 def _near_copies(metric: NamedMetric, radius: float) -> Entry:
-    """Return an entry whose radius is too small for the screen to resolve."""
+    """Return an entry whose radius is too small for the float32 filter to resolve."""
 
     def sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
         queries, X = TILES.sample(random, size, dtype)
@@ -116,8 +118,26 @@ def _near_copies(metric: NamedMetric, radius: float) -> Entry:
     return _within(metric, TILES)._replace(name=f"within.copies.{metric.name}", sample=sample)
 
 
-def _ballots(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-    shape = size, NEIGHBOURS
+def _large_tree() -> Entry:
+    """Return an entry whose tree is split level by level, and whose queries are sorted."""
+    checked = slice(None, None, QUERY_GROUP_SIZE)
+
+    def sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Floats]:
+        n_queries = 8 * QUERY_GROUP_SIZE + size
+        rows = blobs(random, n_queries + MIN_VALUES_TO_SORT_QUERIES // 4 + size, 4, dtype)
+        return rows[:n_queries], rows[n_queries:]
+
+    entry = _nearest(EUCLIDEAN, TREE)
+    return Entry(
+        "nearest.large_tree.euclidean",
+        sample,
+        lambda queries, X: tuple(part[checked] for part in entry.driver(queries, X)),
+        lambda queries, X: entry.reference(queries[checked], X),
+    )
+
+
+def _votes_sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    shape = size, N_NEIGHBOURS
     return random.integers(7, size=shape), random.integers(1, 4, shape).astype(np.float64), 7
 
 
@@ -128,6 +148,8 @@ def _entries() -> Iterator[Entry]:
         yield from (use(metric, SPARSE) for metric in (EUCLIDEAN, MANHATTAN, COSINE))
     yield from (_pairwise(metric, WIDE) for metric in (EUCLIDEAN, COSINE))
     yield _nearest(EUCLIDEAN, NARROW)
+    yield _nearest(EUCLIDEAN, TILES._replace(name="heap"), k=MAX_INSERTION_LENGTH + 9)
+    yield _large_tree()
     yield _near_copies(EUCLIDEAN, 1e-3)
     yield _near_copies(COSINE, 1e-7)
 
@@ -139,5 +161,10 @@ def _is_variant(name: str) -> bool:
 
 ENTRIES = [
     *(entry._replace(is_variant=_is_variant(entry.name)) for entry in _entries()),
-    Entry("votes", _ballots, lambda *b: (votes.majority(*b), votes.shares(*b)), reference.votes),
+    Entry(
+        "votes",
+        _votes_sample,
+        lambda *b: (votes.majority_vote(*b), votes.class_probabilities(*b)),
+        reference.votes,
+    ),
 ]

@@ -1,1 +1,1 @@
-"""DBSCAN, in memory that is linear in the rows."""
+"""DBSCAN (Ester, Kriegel, Sander and Xu, 1996), in memory that is linear in the samples."""

@@ -1,104 +1,126 @@
-"""DBSCAN on dense rows, by three walks of a KD-tree.
+"""DBSCAN on dense points, by three dual-tree traversals of a KD-tree.
 
-Clusters are numbered by their first core, and a border row joins the lowest of those that reach
-it. These are the labels of the textbook's algorithm when it takes its seeds in the rows' order.
+They find the core points, merge neighbouring core points with union-find, and label the border
+points. No neighbourhood is stored. `definitions.py` gives the terms.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.cluster.dbscan.leaf_pairs import walk
+from fastml_kernels.cluster.dbscan.definitions import NOISE, DBSCANResult, DBSCANSettings
+from fastml_kernels.cluster.dbscan.traversal import traverse
 from fastml_kernels.cluster.dbscan.visitors import (
-    EMPTY,
-    Count,
-    Follow,
-    Join,
-    find_members,
-    join_within_leaves,
+    NO_CORE_POINT,
+    FindCorePoints,
+    LabelBorderPoints,
+    MergeCorePoints,
+    merge_within_leaves,
+    update_representatives,
 )
-from fastml_kernels.distance.kd_tree import FAN, LEAF, build, widest_columns
-from fastml_kernels.distance.metrics import Metric, largest_total
-from fastml_kernels.distance.union_find import root
+from fastml_kernels.distance.bit_masks import first_bits, has_bit
+from fastml_kernels.distance.kd_tree import FAN_OUT, LEAF_SIZE, build_kd_tree, widest_features
+from fastml_kernels.distance.metrics import Metric, max_rdist_within
+from fastml_kernels.distance.union_find import find
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.threads import thread_count
 
-NOISE = -1
 
+@kernel
+def _label_core_points(core_masks: Ints, parents: Ints, indices: Ints, labels: Ints) -> None:
+    """Label each core point with the lowest sample index in its union-find set.
 
-class Density(NamedTuple):
-    """A row is a core if the rows within `eps`, itself among them, weigh `min_samples` or more."""
-
-    eps: float
-    min_samples: float
-    weights: Floats | None = None
-
-
-class Clusters(NamedTuple):
-    """Each row's cluster or `NOISE`, and whether it is a core."""
-
-    labels: Ints
-    is_core: Ints
+    `parents`, `indices` and `labels` are by position in the tree. `labels` comes filled with
+    n_samples, which the other points keep.
+    """
+    for position in range(len(indices)):
+        if has_bit(core_masks[position // LEAF_SIZE], position % LEAF_SIZE):
+            root = find(parents, position)
+            parents[position] = root
+            labels[root] = min(labels[root], indices[position])
+    for position in range(len(indices)):
+        labels[position] = labels[parents[position]]
 
 
 @kernel
-def _name_by_first_rows(join: Join, rows: Ints, labels: Ints) -> None:
-    """Label each core with the first row of its set. `labels` comes filled with a higher number."""
-    for place in range(len(rows)):
-        if join.cores[place // LEAF] >> place % LEAF & 1:
-            head = join.parents[place] = root(join.parents, place)
-            labels[head] = min(labels[head], rows[place])
-    for place in range(len(rows)):
-        labels[place] = labels[join.parents[place]]
+def _number_clusters(
+    core_masks: Ints, labels: Ints, indices: Ints, cluster_numbers: Ints, result: DBSCANResult
+) -> None:
+    """Write the result in the order of the samples, with the clusters numbered from zero.
 
-
-@kernel
-def _number(follow: Follow, rows: Ints, numbers: Ints, found: Clusters) -> None:
-    """Put the labels in the rows' order, and count the clusters from zero."""
-    for place in range(len(rows)):
-        found.labels[rows[place]] = follow.labels[place]
-        found.is_core[rows[place]] = follow.cores[place // LEAF] >> place % LEAF & 1
+    `labels` holds, by position in the tree, the first core point of each point's cluster, or
+    n_samples for noise. `cluster_numbers` is a workspace of (n_samples + 1,).
+    """
+    n_samples = len(indices)
+    for position in range(n_samples):
+        i = indices[position]
+        result.labels[i] = labels[position]
+        result.is_core[i] = has_bit(core_masks[position // LEAF_SIZE], position % LEAF_SIZE)
     n_clusters = 0
-    for row in range(len(rows)):
-        numbers[row] = n_clusters
-        n_clusters += found.labels[row] == row
-    numbers[len(rows)] = NOISE
-    for row in range(len(rows)):
-        found.labels[row] = numbers[found.labels[row]]
+    for i in range(n_samples):
+        cluster_numbers[i] = n_clusters
+        if result.labels[i] == i:
+            n_clusters += 1
+    cluster_numbers[n_samples] = NOISE
+    for i in range(n_samples):
+        result.labels[i] = cluster_numbers[result.labels[i]]
 
 
-def dbscan(
-    metric: Metric, X: Floats, density: Density, n_jobs: int | None = None, verbose: int = 0
-) -> Clusters:
-    """Return the clusters of rows that are prepared for the metric."""
-    n, limit = len(X), largest_total(metric, density.eps)
-    n_threads = thread_count(n_jobs, X.size * min(n, 4 ** min(X.shape[1] + 2, 20)))
-    tree = build(X, n_threads, widest_columns(X))
-    rows, levels = tree.rows.reshape(-1)[:n], range(len(tree.level_starts))
-    present = np.full(len(tree.leaves), (1 << LEAF) - 1)
-    present[-1] >>= -n % LEAF
-    weights = np.empty(0) if density.weights is None else density.weights[rows]
-    cores, accompanied = np.zeros((2, len(present)), np.int64)
-    mates, members = np.empty(n, np.uint32), np.full(tree.first_rows.size, EMPTY)
+def dbscan_by_tree(
+    metric: Metric, X: Floats, settings: DBSCANSettings, n_jobs: int | None = None, verbose: int = 0
+) -> DBSCANResult:
+    """Return the clusters of dense points that have been prepared for the metric."""
+    n_samples, n_features = X.shape
+    max_rdist = max_rdist_within(metric, settings.eps)
+    n_threads = thread_count(n_jobs, X.size * min(n_samples, 4 ** min(n_features + 2, 20)))
+    tree = build_kd_tree(X, n_threads, widest_features(X))
+    indices = tree.indices.reshape(-1)[:n_samples]
+    n_leaves = len(tree.leaves)
+    levels = range(len(tree.level_starts))
+    occupied_masks = np.full(n_leaves, first_bits(LEAF_SIZE))
+    occupied_masks[-1] = first_bits(n_samples - LEAF_SIZE * (n_leaves - 1))
+    core_masks, has_neighbour_masks = np.zeros((2, n_leaves), np.int64)
+    leaf_neighbours = np.empty(n_samples, np.uint32)
+    sample_weight = (
+        np.empty(0) if settings.sample_weight is None else settings.sample_weight[indices]
+    )
 
-    with progress("DBSCAN", (2 + len(levels)) * len(present), verbose, "leaf") as advance:
-        enough = float(density.min_samples)
-        count = Count(present, weights, enough, np.zeros(n), cores, accompanied, mates)
-        walk(metric, tree, count, limit, levels, n_threads, advance)
-        del count
+    with progress("DBSCAN", (2 + len(levels)) * n_leaves, verbose, "leaf") as advance:
+        find_cores = FindCorePoints(
+            occupied_masks=occupied_masks,
+            sample_weight=sample_weight,
+            min_samples=float(settings.min_samples),
+            counts=np.zeros(n_samples),
+            core_masks=core_masks,
+            has_neighbour_masks=has_neighbour_masks,
+            leaf_neighbours=leaf_neighbours,
+        )
+        traverse(metric, tree, find_cores, max_rdist, levels, n_threads, advance)
+        del find_cores  # frees the counts
 
-        # One level at a time, so that whole nodes are known to be joined and can be passed over.
-        join = Join(cores, mates, np.arange(n + 1), members, FAN * int(tree.level_starts[-1]))
-        join_within_leaves(join)
+        merge_cores = MergeCorePoints(
+            core_masks=core_masks,
+            leaf_neighbours=leaf_neighbours,
+            parents=np.arange(n_samples + 1),
+            representatives=np.full(tree.min_indices.size, NO_CORE_POINT),
+            first_leaf=FAN_OUT * int(tree.level_starts[-1]),
+        )
+        merge_within_leaves(merge_cores)
+        # From the bottom level up, so that whole subtrees are known to be merged and are pruned.
         for level in reversed(levels):
-            find_members(join, tree.level_starts)
-            walk(metric, tree, join, limit, range(level, level + 1), n_threads, advance)
+            update_representatives(merge_cores, tree.level_starts)
+            one_level = range(level, level + 1)
+            traverse(metric, tree, merge_cores, max_rdist, one_level, n_threads, advance)
 
-        follow = Follow(accompanied & ~cores, cores, members, np.full(n, n))
-        _name_by_first_rows(join, rows, follow.labels)
-        walk(metric, tree, follow, limit, levels, n_threads, advance)
-    found = Clusters(np.empty(n, np.intp), np.empty(n, bool))
-    _number(follow, rows, join.parents, found)
-    return found
+        labels = np.full(n_samples, n_samples)
+        _label_core_points(core_masks, merge_cores.parents, indices, labels)
+        label_borders = LabelBorderPoints(
+            candidate_masks=has_neighbour_masks & ~core_masks,
+            core_masks=core_masks,
+            representatives=merge_cores.representatives,
+            labels=labels,
+        )
+        traverse(metric, tree, label_borders, max_rdist, levels, n_threads, advance)
+    result = DBSCANResult(np.empty(n_samples, np.intp), np.empty(n_samples, bool))
+    _number_clusters(core_masks, labels, indices, merge_cores.parents, result)
+    return result

@@ -1,154 +1,195 @@
-"""DBSCAN's three questions to a walk: who is a core, which cores join, and whom borders follow."""
+"""The visitors of DBSCAN's three traversals: find core points, merge them, label border points.
+
+`traversal.py` describes their methods. An array of masks has one for each leaf. The other arrays
+are by position in the tree, which is LEAF_SIZE·leaf + lane.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.distance.kd_tree import FAN, LEAF
-from fastml_kernels.distance.union_find import root, unite
+from fastml_kernels.cluster.dbscan.traversal import ALL_CHILDREN
+from fastml_kernels.distance.bit_masks import first_bits, without_lowest_bit
+from fastml_kernels.distance.kd_tree import FAN_OUT, LEAF_SIZE
+from fastml_kernels.distance.union_find import find, union
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel, strategy
 from fastml_kernels.runtime.simd import count_bits, highest_bit, lowest_bit
 
-# What `Join.members` holds for a node without cores, and for one whose cores are not all joined.
-EMPTY, MIXED = -2, -1
-
-
-@strategy
-class Count(NamedTuple):
-    """Add up each row's neighbours, until they weigh `enough` to make it a core."""
-
-    present: Ints  # for each leaf, the mask of lanes that hold a row
-    weights: Floats  # for each place, or empty if all are 1
-    enough: float
-    counts: Floats
-    cores: Ints  # masks
-    accompanied: Ints  # masks of the rows that have a neighbour besides themselves
-    mates: Ints  # for each place, the mask of its neighbours in its own leaf
-
-    def asking_in(self, leaf: int) -> int:
-        return self.present[leaf]
-
-    def siblings(self, child: int) -> int:
-        return -1
-
-    def skips(self, leaf: int, node: int, child: int) -> bool:
-        return False
-
-    def meet(self, asking: int, leaf: int, lane: int, other: int, near: int) -> int:
-        place, near = np.uint64(LEAF * leaf + lane), near & self.present[other]
-        if other == leaf:
-            self.mates[place] = near
-        self.accompanied[leaf] |= (other != leaf or near != 1 << lane) << lane
-        if len(self.weights):
-            while near:
-                self.counts[place] += self.weights[LEAF * other + lowest_bit(near)]
-                near &= near - 1
-        self.counts[place] += count_bits(near)
-        core = (self.counts[place] >= self.enough) << lane
-        self.cores[leaf] |= core
-        return asking & ~core
-
-
-@strategy
-class Join(NamedTuple):
-    """Unite the cores that are neighbours. Each pair of leaves meets once."""
-
-    cores: Ints
-    mates: Ints  # for each core, the mask of those that it reaches within its own leaf
-    parents: Ints
-    members: Ints  # for each child of each node, the place of a core if all its cores are joined
-    first_leaf: int  # where the leaves begin among the members
-
-    def asking_in(self, leaf: int) -> int:
-        return self.cores[leaf]
-
-    def siblings(self, child: int) -> int:
-        return (1 << child) - 1
-
-    def skips(self, leaf: int, node: int, child: int) -> bool:
-        own, theirs = self.members[self.first_leaf + leaf], self.members[FAN * node + child]
-        if min(own, theirs) < 0:
-            return theirs == EMPTY
-        return root(self.parents, own) == root(self.parents, theirs)
-
-    def meet(self, asking: int, leaf: int, lane: int, other: int, near: int) -> int:
-        near &= self.cores[other]
-        while near:
-            place = LEAF * other + lowest_bit(near)
-            unite(self.parents, LEAF * leaf + lane, place)
-            near &= ~np.int64(self.mates[place])
-        return asking
-
-
-@strategy
-class Follow(NamedTuple):
-    """Give each row that is no core the lowest label among the cores near it."""
-
-    askers: Ints
-    cores: Ints
-    members: Ints
-    labels: Ints
-
-    def asking_in(self, leaf: int) -> int:
-        return self.askers[leaf]
-
-    def siblings(self, child: int) -> int:
-        return -1
-
-    def skips(self, leaf: int, node: int, child: int) -> bool:
-        return self.members[FAN * node + child] == EMPTY
-
-    def meet(self, asking: int, leaf: int, lane: int, other: int, near: int) -> int:
-        place, near = LEAF * leaf + lane, near & self.cores[other]
-        while near:
-            label = self.labels[LEAF * other + lowest_bit(near)]
-            self.labels[place], near = min(self.labels[place], label), near & (near - 1)
-        return asking
-
-
-@kernel
-def join_within_leaves(join: Join) -> None:
-    """Unite the cores that reach each other inside one leaf, and make `mates` say so."""
-    for leaf in range(len(join.cores)):
-        left, first = join.cores[leaf], LEAF * leaf
-        while left:
-            group = waiting = left & -left
-            while waiting and group != left:
-                found = join.mates[first + lowest_bit(waiting)] & left & ~group
-                group, waiting = group | found, (waiting & (waiting - 1)) | found
-            left, waiting, head = left & ~group, group, first + highest_bit(group)
-            while waiting:
-                place, waiting = first + lowest_bit(waiting), waiting & (waiting - 1)
-                join.mates[place], join.parents[place] = group, head
+# A subtree's *representative* is the position of one of its core points, if they are all in one
+# set. Otherwise it is one of these.
+NO_CORE_POINT = -2
+SEVERAL_SETS = -1
 
 
 @inline
-def _common(parents: Ints, member: int, other: int) -> int:
-    """Return what stands for the cores of two nodes together."""
-    if min(member, other) == EMPTY:
-        return max(member, other)
-    is_joined = min(member, other) >= 0 and root(parents, member) == root(parents, other)
-    return member if is_joined else MIXED
+def _bit_if(condition: bool, lane: int) -> int:
+    """Return the lane's bit if the condition holds, or else 0, with no branch to mispredict."""
+    return condition << lane
+
+
+@strategy
+class FindCorePoints(NamedTuple):
+    """Add up the weight of each point's neighbours, until it reaches `min_samples`."""
+
+    occupied_masks: Ints  # the lanes that hold a point, and not padding
+    sample_weight: Floats  # empty if all are 1
+    min_samples: float
+    counts: Floats  # the weight of each point's neighbours so far
+    core_masks: Ints
+    has_neighbour_masks: Ints  # the points that have a neighbour besides themselves
+    leaf_neighbours: Ints  # for each point, the mask of its neighbours in its own leaf
+
+    def query_mask(self, leaf: int) -> int:
+        return self.occupied_masks[leaf]
+
+    def sibling_mask(self, child: int) -> int:
+        return ALL_CHILDREN
+
+    def can_prune(self, leaf: int, node: int, child: int) -> bool:
+        return False
+
+    def visit_neighbours(
+        self, queries: int, leaf: int, lane: int, reference_leaf: int, neighbours: int
+    ) -> int:
+        position = np.uint64(LEAF_SIZE * leaf + lane)
+        neighbours &= self.occupied_masks[reference_leaf]
+        if reference_leaf == leaf:
+            self.leaf_neighbours[position] = neighbours
+        has_other_point = reference_leaf != leaf or neighbours != 1 << lane
+        self.has_neighbour_masks[leaf] |= _bit_if(has_other_point, lane)
+        if len(self.sample_weight):
+            while neighbours:
+                neighbour = LEAF_SIZE * reference_leaf + lowest_bit(neighbours)
+                self.counts[position] += self.sample_weight[neighbour]
+                neighbours = without_lowest_bit(neighbours)
+        else:
+            self.counts[position] += count_bits(neighbours)
+        core_bit = _bit_if(self.counts[position] >= self.min_samples, lane)
+        self.core_masks[leaf] |= core_bit
+        return queries & ~core_bit  # a core point needs no more neighbours
+
+
+@strategy
+class MergeCorePoints(NamedTuple):
+    """Merge the union-find sets of core points that are neighbours."""
+
+    core_masks: Ints
+    leaf_neighbours: Ints  # for each core point, the mask of its connected component in its leaf
+    parents: Ints  # the union-find forest
+    representatives: Ints  # that of child c of a node is at FAN_OUT·node + c
+    first_leaf: int  # where the leaves begin among the representatives
+
+    def query_mask(self, leaf: int) -> int:
+        return self.core_masks[leaf]
+
+    def sibling_mask(self, child: int) -> int:
+        return first_bits(child)  # only the earlier siblings, so each pair of leaves meets once
+
+    def can_prune(self, leaf: int, node: int, child: int) -> bool:
+        query = self.representatives[self.first_leaf + leaf]
+        reference = self.representatives[FAN_OUT * node + child]
+        if min(query, reference) < 0:
+            return reference == NO_CORE_POINT
+        return find(self.parents, query) == find(self.parents, reference)
+
+    def visit_neighbours(
+        self, queries: int, leaf: int, lane: int, reference_leaf: int, neighbours: int
+    ) -> int:
+        neighbours &= self.core_masks[reference_leaf]
+        while neighbours:
+            neighbour = LEAF_SIZE * reference_leaf + lowest_bit(neighbours)
+            union(self.parents, LEAF_SIZE * leaf + lane, neighbour)
+            neighbours &= ~np.int64(self.leaf_neighbours[neighbour])  # those are merged with it
+        return queries
+
+
+@strategy
+class LabelBorderPoints(NamedTuple):
+    """Give each point that is not a core point the lowest label of its neighbouring core points."""
+
+    candidate_masks: Ints  # the points that may be border points
+    core_masks: Ints
+    representatives: Ints
+    labels: Ints
+
+    def query_mask(self, leaf: int) -> int:
+        return self.candidate_masks[leaf]
+
+    def sibling_mask(self, child: int) -> int:
+        return ALL_CHILDREN
+
+    def can_prune(self, leaf: int, node: int, child: int) -> bool:
+        return self.representatives[FAN_OUT * node + child] == NO_CORE_POINT
+
+    def visit_neighbours(
+        self, queries: int, leaf: int, lane: int, reference_leaf: int, neighbours: int
+    ) -> int:
+        position = LEAF_SIZE * leaf + lane
+        neighbours &= self.core_masks[reference_leaf]
+        while neighbours:
+            label = self.labels[LEAF_SIZE * reference_leaf + lowest_bit(neighbours)]
+            self.labels[position] = min(self.labels[position], label)
+            neighbours = without_lowest_bit(neighbours)
+        return queries
 
 
 @kernel
-def find_members(join: Join, level_starts: Ints) -> None:
-    """Bring `members` up to date, from the leaves upwards."""
-    members = join.members
-    for leaf in range(len(join.cores)):
-        if members[join.first_leaf + leaf] < 0:
-            left, member = join.cores[leaf], EMPTY
-            while left and member != MIXED:
-                place = LEAF * leaf + lowest_bit(left)
-                member = _common(join.parents, member, place)
-                left &= ~np.int64(join.mates[place])
-            members[join.first_leaf + leaf] = member
-    stop = len(members) // FAN
+def merge_within_leaves(merge: MergeCorePoints) -> None:
+    """Find the connected components of each leaf's core points, by a flood fill on bit masks.
+
+    It makes each component one set in `merge.parents`, and writes the component's mask to
+    `merge.leaf_neighbours` for each of its points.
+    """
+    for leaf in range(len(merge.core_masks)):
+        first = LEAF_SIZE * leaf
+        remaining = merge.core_masks[leaf]
+        while remaining:
+            component = frontier = 1 << lowest_bit(remaining)
+            while frontier and component != remaining:
+                neighbours = merge.leaf_neighbours[first + lowest_bit(frontier)]
+                reached = neighbours & remaining & ~component
+                component |= reached
+                frontier = without_lowest_bit(frontier) | reached
+            remaining &= ~component
+            root = first + highest_bit(component)
+            members = component
+            while members:
+                position = first + lowest_bit(members)
+                members = without_lowest_bit(members)
+                merge.leaf_neighbours[position] = component
+                merge.parents[position] = root
+
+
+@inline
+def _joint_representative(parents: Ints, a: int, b: int) -> int:
+    """Return the representative of two subtrees together, given that of each."""
+    if min(a, b) == NO_CORE_POINT:
+        return max(a, b)
+    is_one_set = min(a, b) >= 0 and find(parents, a) == find(parents, b)
+    return a if is_one_set else SEVERAL_SETS
+
+
+@kernel
+def update_representatives(merge: MergeCorePoints, level_starts: Ints) -> None:
+    """Bring `merge.representatives`, (n_nodes·FAN_OUT,), up to date, from the leaves upwards."""
+    representatives, parents = merge.representatives, merge.parents
+    for leaf in range(len(merge.core_masks)):
+        if representatives[merge.first_leaf + leaf] < 0:
+            remaining = merge.core_masks[leaf]
+            joint = NO_CORE_POINT
+            while remaining and joint != SEVERAL_SETS:
+                position = LEAF_SIZE * leaf + lowest_bit(remaining)
+                joint = _joint_representative(parents, joint, position)
+                remaining &= ~np.int64(merge.leaf_neighbours[position])
+            representatives[merge.first_leaf + leaf] = joint
+    level_end = len(representatives) // FAN_OUT
     for level in range(len(level_starts) - 1, 0, -1):
-        for node in range(level_starts[level], stop):
-            member = EMPTY
-            for child in range(FAN):
-                member = _common(join.parents, member, members[FAN * node + child])
-            members[FAN * level_starts[level - 1] + node - level_starts[level]] = member
-        stop = level_starts[level]
+        for node in range(level_starts[level], level_end):
+            joint = NO_CORE_POINT
+            for child in range(FAN_OUT):
+                joint = _joint_representative(
+                    parents, joint, representatives[FAN_OUT * node + child]
+                )
+            representatives[FAN_OUT * level_starts[level - 1] + node - level_starts[level]] = joint
+        level_end = level_starts[level]

@@ -1,1 +1,1 @@
-"""Hierarchical clustering: trees of merges, built from below or from above."""
+"""Hierarchical clustering: agglomerative (AGNES) and divisive (DIANA)."""

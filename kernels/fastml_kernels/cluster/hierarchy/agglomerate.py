@@ -1,40 +1,48 @@
-"""AGNES: choosing the method for a linkage."""
+"""Agglomerative clustering (AGNES): the choice of an algorithm for each linkage."""
 
 import numpy as np
 
-from fastml_kernels.cluster.hierarchy.condensed import triangle
-from fastml_kernels.cluster.hierarchy.constrained import constrained_merges, edges
+from fastml_kernels.cluster.hierarchy.condensed import condensed_matrix
+from fastml_kernels.cluster.hierarchy.constrained import constrained_linkage, weighted_edges
 from fastml_kernels.cluster.hierarchy.dendrogram import Merges, linkage_matrix
-from fastml_kernels.cluster.hierarchy.matrix_chain import AVERAGE, COMPLETE, WARD, chain_merges
-from fastml_kernels.cluster.hierarchy.single_linkage import spanning_merges
-from fastml_kernels.cluster.hierarchy.ward import ward_merges
+from fastml_kernels.cluster.hierarchy.nn_chain import AVERAGE, COMPLETE, WARD, nn_chain_linkage
+from fastml_kernels.cluster.hierarchy.single_linkage import single_linkage
+from fastml_kernels.cluster.hierarchy.ward import ward_linkage
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.space import Space
 from fastml_kernels.runtime.arrays import Floats, Ints
 
-RULES = {"complete": COMPLETE, "average": AVERAGE, "ward": WARD}
-LINKAGES = ("single", *RULES)
-ADVICE = "The linkages 'single' and 'ward' need no such matrix, nor does any with a connectivity."
+LANCE_WILLIAMS_LINKAGES = {"complete": COMPLETE, "average": AVERAGE, "ward": WARD}
+LINKAGES = ("single", *LANCE_WILLIAMS_LINKAGES)
+MEMORY_ADVICE = (
+    "The linkages 'single' and 'ward' need no such matrix, nor does any with a connectivity."
+)
 
 
-def _merges(space: Space, linkage: str, pairs: Ints | None, verbose: int) -> Merges:
-    if pairs is not None:
-        links = edges(space, pairs)
-        if linkage == "single":  # Kruskal's method
-            return links.by_height()
-        return constrained_merges(space, links, RULES[linkage], verbose)
+def _find_merges(space: Space, linkage: str, connectivity: Ints | None, verbose: int) -> Merges:
+    if connectivity is not None:
+        edges = weighted_edges(space, connectivity)
+        if linkage == "single":  # Kruskal's algorithm: `linkage_matrix` skips edges in a cycle
+            return edges.sorted_by_height()
+        return constrained_linkage(space, edges, LANCE_WILLIAMS_LINKAGES[linkage], verbose)
     if linkage == "single":
-        return spanning_merges(space, verbose)
+        return single_linkage(space, verbose)
     if linkage == "ward" and isinstance(space.metric, Euclidean):
-        return ward_merges(space.X, space.n_jobs, verbose)
-    matrix = triangle(space, ADVICE, verbose)
+        return ward_linkage(space.X, space.n_jobs, verbose)
+    matrix = condensed_matrix(space, MEMORY_ADVICE, verbose)
     if linkage != "ward":
-        return chain_merges(matrix, RULES[linkage], verbose)
-    np.square(matrix.values, out=matrix.values)
-    merges = chain_merges(matrix, WARD, verbose)
+        return nn_chain_linkage(matrix, LANCE_WILLIAMS_LINKAGES[linkage], verbose)
+    np.square(matrix.values, out=matrix.values)  # Ward's update is linear in the squares
+    merges = nn_chain_linkage(matrix, WARD, verbose)
     return merges._replace(heights=np.sqrt(merges.heights))
 
 
-def agglomerate(space: Space, linkage: str, pairs: Ints | None = None, verbose: int = 0) -> Floats:
-    """Return the linkage matrix. `pairs` are the edges of a connected graph that merges follow."""
-    return linkage_matrix(_merges(space, linkage, pairs, verbose), space.n_rows)
+def agglomerate(
+    space: Space, linkage: str, connectivity: Ints | None = None, verbose: int = 0
+) -> Floats:
+    """Return the linkage matrix of merging the two nearest clusters, until one is left.
+
+    `connectivity` is the edges (n_edges, 2) of a connected graph. If it is given, only clusters
+    that share an edge may merge.
+    """
+    return linkage_matrix(_find_merges(space, linkage, connectivity, verbose), space.n_rows)

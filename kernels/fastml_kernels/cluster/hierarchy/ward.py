@@ -1,29 +1,29 @@
 """Ward's linkage from centroids and sizes alone, in linear memory.
 
-A merge's height is the root of twice its cost. Two clusters that are each other's nearest merge
-sooner or later, so they may merge now. With many columns, tiles find all such pairs in each round.
-With few, or when rounds stop paying, the nearest-neighbour chain finds one pair at a time in a
-KD-tree.
+The *cost* of a merge is the inertia that it adds (`ward_cost.py`), and its height is √(2·cost).
+Ward's linkage is reducible, so two clusters that are *reciprocal nearest neighbours* merge sooner
+or later, and may as well merge at once. With many features, brute force finds all such pairs in
+each round. With few, or once the rounds stop paying, the nearest-neighbour chain algorithm finds
+one pair at a time in a KD-tree.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.cluster.hierarchy.dendrogram import Merges, room_for_merges
-from fastml_kernels.cluster.hierarchy.ward_cost import WardCost, WardTiles
+from fastml_kernels.cluster.hierarchy.dendrogram import Merges, empty_merges
+from fastml_kernels.cluster.hierarchy.ward_cost import SIZE_FEATURE, WardCost, WardIndex
 from fastml_kernels.distance.choice import suits_tree
-from fastml_kernels.distance.collectors import KNearest, k_nearest
+from fastml_kernels.distance.collectors import NeighbourHeaps, empty_heaps
+from fastml_kernels.distance.kd_search import new_search_stack, search_one_query
 from fastml_kernels.distance.kd_tree import (
-    LEAF,
-    Tree,
-    build,
-    lifetime,
-    places_of,
-    refit,
-    search_one,
-    search_scratch,
-    widest_columns,
+    LEAF_SIZE,
+    KDTree,
+    build_kd_tree,
+    positions_in_tree,
+    refit_boxes,
+    removals_before_rebuild,
+    widest_features,
 )
 from fastml_kernels.distance.search import nearest
 from fastml_kernels.runtime.arrays import Floats, Ints, measured_from_range
@@ -31,152 +31,223 @@ from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans, thread_count
 
-# A merge by the chain costs about as much as this many queries in tiles, and a round has the
-# overhead of this many.
-QUERIES_PER_MERGE, QUERIES_PER_ROUND = 60, 128
+# In brute-force queries: the time of one merge by the chain, and the overhead of one round. Rounds
+# go on while they have saved more than they have spent.
+QUERIES_PER_CHAIN_MERGE = 60
+QUERIES_PER_ROUND = 128
 # With fewer multiply-adds than this between all the clusters, the chain is done sooner.
-LEAST_WORK = 2**25
-LARGEST = np.finfo(np.float64).max
+MIN_ROUND_WORK = 2**25
+MAX_COST = np.finfo(np.float64).max
+# This index wins every tie, so it stands for the chain's previous cluster in a search.
+PREVIOUS_CLUSTER = -1
 
 
-class _Clusters(NamedTuple):
-    centres: Floats  # with 1 / size as a last column
-    sizes: Floats  # zero for a cluster that has been absorbed
-    rows: Ints  # one row of each
-    floors: Floats  # the cost at which each was made
+class _WardClusters(NamedTuple):
+    points: Floats  # each centroid, and then 1 / size as its SIZE_FEATURE
+    sizes: Floats  # zero for a cluster that has been merged away
+    samples: Ints  # one sample of each, to name it in a merge
+    costs: Floats  # of the merge that made each
 
-    def live(self) -> "_Clusters":
-        return _Clusters(*(array[self.sizes > 0] for array in self))
+    def active(self) -> "_WardClusters":
+        """Return the clusters that have not been merged away."""
+        is_active = self.sizes > 0
+        return _WardClusters(*(array[is_active] for array in self))
 
 
-class _Chain(NamedTuple):
-    clusters: Ints
-    costs: Floats  # from each cluster to the one before it
-    places: Ints  # where each cluster is in the tree
-    found: KNearest
-    scratch: Floats
+class _WardChain(NamedTuple):
+    clusters: Ints  # a stack, in which each cluster is the nearest neighbour of the one before
+    costs: Floats  # of merging each of those with the one before
+    positions: Ints  # of all the clusters in the KD-tree
+    nearest: NeighbourHeaps  # for one query and one neighbour
+    search_stack: Floats
 
 
 @inline
-def _merge(clusters: _Clusters, tree: Tree, places: Ints, kept: int, absorbed: int) -> None:
-    centre, other, sizes = clusters.centres[kept], clusters.centres[absorbed], clusters.sizes
-    share = sizes[absorbed] / (sizes[kept] + sizes[absorbed])
-    sizes[kept], sizes[absorbed] = sizes[kept] + sizes[absorbed], 0
-    for j in range(len(centre) - 1):
-        centre[j] += share * (other[j] - centre[j])
-    centre[-1] = 1 / sizes[kept]
-    here, there = places[kept], places[absorbed]
-    for j in range(len(centre)):
-        tree.leaves[here // LEAF, j, here % LEAF] = centre[j]
-        tree.leaves[there // LEAF, j, there % LEAF] = np.nan
-    refit(tree, here // LEAF)
-    if there // LEAF != here // LEAF:
-        refit(tree, there // LEAF)
+def _merge_in_tree(
+    clusters: _WardClusters, tree: KDTree, positions: Ints, kept: int, removed: int
+) -> None:
+    """Merge one cluster into another, and move their points in the KD-tree to match."""
+    point, other = clusters.points[kept], clusters.points[removed]
+    sizes = clusters.sizes
+    fraction = sizes[removed] / (sizes[kept] + sizes[removed])
+    sizes[kept] += sizes[removed]
+    sizes[removed] = 0
+    for j in range(len(point) - 1):
+        point[j] += fraction * (other[j] - point[j])
+    point[SIZE_FEATURE] = 1 / sizes[kept]
+    kept_leaf, kept_lane = divmod(positions[kept], LEAF_SIZE)
+    removed_leaf, removed_lane = divmod(positions[removed], LEAF_SIZE)
+    for j in range(len(point)):
+        tree.leaves[kept_leaf, j, kept_lane] = point[j]
+        tree.leaves[removed_leaf, j, removed_lane] = np.nan
+    refit_boxes(tree, kept_leaf)
+    if removed_leaf != kept_leaf:
+        refit_boxes(tree, removed_leaf)
 
 
 @kernel
-def _follow_chain(
-    clusters: _Clusters, tree: Tree, chain: _Chain, merges: Merges, place: tuple[int, int, int]
+def _ward_chain_steps(
+    clusters: _WardClusters,
+    tree: KDTree,
+    chain: _WardChain,
+    merges: Merges,
+    n_merges: int,
+    chain_length: int,
+    first_active: int,
 ) -> tuple[int, int, int]:
-    """Take some steps. `place` is the merges made, the chain's length and the lowest cluster."""
-    (made, length, start), found, work = place, chain.found, 0
-    metric = WardCost(clusters.centres.shape[1] - 1, 1.0)
-    while made < len(merges.heights) and work < WORK_PER_CALL:
-        if length == 0:
-            while clusters.sizes[start] == 0:
-                start += 1
-            chain.clusters[0], chain.costs[0], length = start, LARGEST, 1
-        tip, cost = chain.clusters[length - 1], chain.costs[length - 1]
-        # The chain's clusters hide from the search, and the one before the tip wins any tie.
-        tree.leaves[chain.places[tip] // LEAF, -1, chain.places[tip] % LEAF] = np.nan
-        found.limits[0], found.totals[0, 0], found.rows[0, 0] = cost, cost, -1
-        clusters.centres[tip, -1] = clusters.sizes[tip]
-        work += search_one(metric, tree, clusters.centres[tip], 0, found, chain.scratch)
-        clusters.centres[tip, -1] = 1 / clusters.sizes[tip]
-        if found.rows[0, 0] >= 0:
-            chain.clusters[length], chain.costs[length] = found.rows[0, 0], found.totals[0, 0]
-            length += 1
+    """Continue the nearest-neighbour chain for WORK_PER_CALL, with searches of the KD-tree.
+
+    It writes merges whose heights are costs. It takes and returns the number of merges so far, the
+    chain's length, and a lower bound of the first active cluster.
+    """
+    metric = WardCost(clusters.points.shape[1] - 1, 1.0)
+    found = chain.nearest
+    work = 0
+    while n_merges < len(merges.heights) and work < WORK_PER_CALL:
+        if chain_length == 0:
+            while clusters.sizes[first_active] == 0:
+                first_active += 1
+            chain.clusters[0], chain.costs[0] = first_active, MAX_COST
+            chain_length = 1
+        tip, cost = chain.clusters[chain_length - 1], chain.costs[chain_length - 1]
+
+        # Search for a cluster that is nearer than the previous one. NaN hides those of the chain.
+        leaf, lane = divmod(chain.positions[tip], LEAF_SIZE)
+        tree.leaves[leaf, SIZE_FEATURE, lane] = np.nan
+        found.thresholds[0] = cost
+        found.rdists[0, 0], found.indices[0, 0] = cost, PREVIOUS_CLUSTER
+        query = clusters.points[tip]
+        query[SIZE_FEATURE] = clusters.sizes[tip]
+        work += search_one_query(metric, tree, query, 0, found, chain.search_stack)
+        query[SIZE_FEATURE] = 1 / clusters.sizes[tip]
+        if found.indices[0, 0] != PREVIOUS_CLUSTER:
+            chain.clusters[chain_length] = found.indices[0, 0]
+            chain.costs[chain_length] = found.rdists[0, 0]
+            chain_length += 1
             continue
-        back = chain.clusters[length - 2]
-        cost = max(cost, clusters.floors[tip], clusters.floors[back])
-        merges.pairs[made, 0], merges.pairs[made, 1] = clusters.rows[tip], clusters.rows[back]
-        merges.heights[made] = clusters.floors[max(tip, back)] = cost
-        _merge(clusters, tree, chain.places, max(tip, back), min(tip, back))
-        made, length = made + 1, length - 2
-    return made, length, start
+
+        # The last two are each other's nearest. Rounding must not put a merge below its children.
+        previous = chain.clusters[chain_length - 2]
+        cost = max(cost, clusters.costs[tip], clusters.costs[previous])
+        merges.pairs[n_merges, 0] = clusters.samples[tip]
+        merges.pairs[n_merges, 1] = clusters.samples[previous]
+        merges.heights[n_merges] = cost
+        kept, removed = max(tip, previous), min(tip, previous)
+        clusters.costs[kept] = cost
+        _merge_in_tree(clusters, tree, chain.positions, kept, removed)
+        n_merges += 1
+        chain_length -= 2
+    return n_merges, chain_length, first_active
 
 
-def _by_chain(clusters: _Clusters, n_jobs: int | None, advance: Advance) -> Merges:
-    """Merge clusters until their tree is due to be built anew."""
-    n = len(clusters.sizes)
-    n_threads = thread_count(n_jobs, 500 * clusters.centres.size)
-    tree = build(clusters.centres, n_threads, widest_columns(clusters.centres[:, :-1]))
-    places = places_of(tree, n)
-    chain = _Chain(
-        np.empty(n, np.int64), np.empty(n), places, k_nearest(1, 1), search_scratch(tree)
+def _merge_by_chain(clusters: _WardClusters, n_jobs: int | None, advance: Advance) -> Merges:
+    """Build a KD-tree of the clusters, and merge them until it is due to be rebuilt."""
+    n_clusters = len(clusters.sizes)
+    n_threads = thread_count(n_jobs, 500 * clusters.points.size)
+    split_features = widest_features(clusters.points[:, :SIZE_FEATURE])
+    tree = build_kd_tree(clusters.points, n_threads, split_features)
+    chain = _WardChain(
+        clusters=np.empty(n_clusters, np.int64),
+        costs=np.empty(n_clusters),
+        positions=positions_in_tree(tree, n_clusters),
+        nearest=empty_heaps(n_queries=1, k=1),
+        search_stack=new_search_stack(tree),
     )
-    n_merges = min(n - 1, lifetime(n))
-    merges, place = room_for_merges(n_merges + 1), (0, 0, 0)
-    while (made := place[0]) < n_merges:
+    merges = empty_merges(min(n_clusters - 1, removals_before_rebuild(n_clusters)))
+    n_merges = chain_length = first_active = 0
+    while n_merges < len(merges.heights):
         check_interrupt()
-        place = _follow_chain(clusters, tree, chain, merges, place)
-        advance(place[0] - made)
+        n_before = n_merges
+        n_merges, chain_length, first_active = _ward_chain_steps(
+            clusters, tree, chain, merges, n_merges, chain_length, first_active
+        )
+        advance(n_merges - n_before)
     return merges
 
 
-def _nearest_others(clusters: _Clusters, asking: Ints, n_jobs: int | None) -> tuple[Ints, Floats]:
-    index, others, costs = WardTiles(clusters.centres), np.empty_like(asking), np.empty(len(asking))
-    for cut in spans(len(asking), max(512, 2**20 / clusters.centres.shape[1])):
-        queries = clusters.centres[asking[cut]]
-        queries[:, -1] = clusters.sizes[asking[cut]]
+def _nearest_clusters(
+    clusters: _WardClusters, queried: Ints, n_jobs: int | None
+) -> tuple[Ints, Floats]:
+    """Return the nearest other cluster of each queried one, and the cost of merging the two."""
+    index = WardIndex(clusters.points)
+    neighbours, costs = np.empty_like(queried), np.empty(len(queried))
+    for span in spans(len(queried), max(512, 2**20 / clusters.points.shape[1])):
+        queries = clusters.points[queried[span]]
+        queries[:, SIZE_FEATURE] = clusters.sizes[queried[span]]
         found = nearest(index, queries, 2, n_jobs)
-        picks = np.arange(len(queries)), (found.rows[:, 0] == asking[cut]).astype(int)
-        others[cut], costs[cut] = found.rows[picks], found.distances[picks]
-    return others, costs
+        is_self_first = found.rows[:, 0] == queried[span]
+        first_other = np.arange(len(queries)), np.where(is_self_first, 1, 0)
+        neighbours[span], costs[span] = found.rows[first_other], found.distances[first_other]
+    return neighbours, costs
 
 
-def _merge_pairs(clusters: _Clusters, others: Ints, costs: Floats) -> Merges:
-    """Merge the clusters that are each other's nearest, and any copies of them, into the lower."""
-    centres, sizes, rows, floors = clusters
-    numbers = np.arange(len(sizes))
-    is_mutual = others[others] == numbers
-    is_kept = is_mutual & (numbers < others)
-    absorbed = np.flatnonzero(is_kept[others] & (is_mutual | (costs == 0)))
-    kept = others[absorbed]
-    heights = np.maximum(costs[absorbed], np.maximum(floors[absorbed], floors[kept]))
-    np.maximum.at(floors, kept, heights)
-    np.add.at(sizes, kept, sizes[absorbed])
-    centres[kept] += (sizes[absorbed] / sizes[kept])[:, None] * (centres[absorbed] - centres[kept])
-    centres[kept, -1], sizes[absorbed] = 1 / sizes[kept], 0
-    return Merges(np.stack([rows[kept], rows[absorbed]], axis=1), heights)
+def _merge_reciprocal_pairs(clusters: _WardClusters, neighbours: Ints, costs: Floats) -> Merges:
+    """Merge each reciprocal pair into its lower cluster, and with it any duplicates of that."""
+    points, sizes = clusters.points, clusters.sizes
+    indices = np.arange(len(sizes))
+    is_reciprocal = neighbours[neighbours] == indices
+    is_kept = is_reciprocal & (indices < neighbours)
+    removed = np.flatnonzero(is_kept[neighbours] & (is_reciprocal | (costs == 0)))
+    kept = neighbours[removed]
+    # Rounding must not put a merge below its children.
+    costs = np.maximum(costs[removed], np.maximum(clusters.costs[removed], clusters.costs[kept]))
+    np.maximum.at(clusters.costs, kept, costs)
+    np.add.at(sizes, kept, sizes[removed])
+    points[kept] += (sizes[removed] / sizes[kept])[:, None] * (points[removed] - points[kept])
+    points[kept, SIZE_FEATURE] = 1 / sizes[kept]
+    sizes[removed] = 0
+    return Merges(np.stack([clusters.samples[kept], clusters.samples[removed]], axis=1), costs)
 
 
-def ward_merges(X: Floats, n_jobs: int | None = None, verbose: int = 0) -> Merges:
-    """Return the merges, lowest first."""
-    n = len(X)
-    clusters = _Clusters(measured_from_range(X, 1), np.ones(n), np.arange(n), np.zeros(n))
-    others, costs, stale = np.empty(n, np.int64), np.empty(n), np.arange(n)
-    credit, parts = 0 if suits_tree(X) else 2 * n, []
-    with progress("merges", n - 1, verbose, "merge") as advance:
-        while (
-            credit > 0
-            and len(stale)
-            and len(others) > 1
-            and len(others) * clusters.centres.size > LEAST_WORK
-        ):
-            others[stale], costs[stale] = _nearest_others(clusters, stale, n_jobs)
-            before = clusters.sizes.copy()
-            parts.append(_merge_pairs(clusters, others, costs))
-            advance(n_merged := len(parts[-1].heights))
-            credit += QUERIES_PER_MERGE * n_merged - len(stale) - QUERIES_PER_ROUND
-            # A cluster's nearest stands for as long as neither of the two changes.
-            changed, live = clusters.sizes != before, clusters.sizes > 0
-            stale = np.flatnonzero((changed | changed[others])[live])
-            others = (live.cumsum() - 1)[others[live]]
-            costs = costs[live]
-            clusters = clusters.live()
+def _merge_by_rounds(
+    clusters: _WardClusters, n_jobs: int | None, advance: Advance
+) -> tuple[_WardClusters, list[Merges]]:
+    """Merge all reciprocal pairs in rounds, while that beats the chain. Return what is left too."""
+    n_clusters = len(clusters.sizes)
+    neighbours, costs = np.empty(n_clusters, np.int64), np.empty(n_clusters)
+    stale = np.arange(n_clusters)  # the clusters whose nearest neighbour is not known
+    query_budget = 2 * n_clusters
+    rounds = []
+    while query_budget > 0 and len(stale) and n_clusters > 1:
+        if n_clusters * clusters.points.size <= MIN_ROUND_WORK:
+            break
+        neighbours[stale], costs[stale] = _nearest_clusters(clusters, stale, n_jobs)
+        old_sizes = clusters.sizes.copy()
+        merges = _merge_reciprocal_pairs(clusters, neighbours, costs)
+        rounds.append(merges)
+        n_merges = len(merges.heights)
+        advance(n_merges)
+        query_budget += QUERIES_PER_CHAIN_MERGE * n_merges - len(stale) - QUERIES_PER_ROUND
+        # By reducibility, a nearest neighbour stays so until one of the two clusters changes.
+        has_changed = clusters.sizes != old_sizes
+        is_active = clusters.sizes > 0
+        stale = np.flatnonzero((has_changed | has_changed[neighbours])[is_active])
+        new_indices = is_active.cumsum() - 1
+        neighbours, costs = new_indices[neighbours[is_active]], costs[is_active]
+        clusters = clusters.active()
+        n_clusters = len(clusters.sizes)
+    return clusters, rounds
+
+
+def _singletons(X: Floats) -> _WardClusters:
+    return _WardClusters(
+        points=measured_from_range(X, 1),
+        sizes=np.ones(len(X)),
+        samples=np.arange(len(X)),
+        costs=np.zeros(len(X)),
+    )
+
+
+def ward_linkage(X: Floats, n_jobs: int | None = None, verbose: int = 0) -> Merges:
+    """Return the merges of Ward's linkage, lowest first."""
+    with progress("merges", len(X) - 1, verbose, "merge") as advance:
+        batches: list[Merges] = []
+        if suits_tree(X):
+            clusters = _singletons(X)
+        else:
+            clusters, batches = _merge_by_rounds(_singletons(X), n_jobs, advance)
         while len(clusters.sizes) > 1:
-            parts.append(_by_chain(clusters, n_jobs, advance))
-            clusters = clusters.live()
-    pairs, costs = map(np.concatenate, zip(*parts, strict=True))
-    return Merges(pairs, np.sqrt(2 * costs)).by_height()
+            batches.append(_merge_by_chain(clusters, n_jobs, advance))
+            clusters = clusters.active()
+    pairs, costs = map(np.concatenate, zip(*batches, strict=True))
+    return Merges(pairs, np.sqrt(2 * costs)).sorted_by_height()

@@ -1,1 +1,1 @@
-"""k-means: seeding, Lloyd's algorithm, mini-batches and restarts."""
+"""k-means: k-means++ seeding, Lloyd's algorithm, mini-batches and restarts."""

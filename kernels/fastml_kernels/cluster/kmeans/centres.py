@@ -1,4 +1,4 @@
-"""A set of centres, and what k-means asks of it about one block of dense or sparse rows."""
+"""A set of centres, with the operations of k-means on one block of dense or sparse samples."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -6,240 +6,246 @@ from typing import Any
 
 import numpy as np
 
+from fastml_kernels.cluster.kmeans.assignment import (
+    ROUNDING_TOLERANCE,
+    Assignment,
+    PackedCentres,
+    assign_from_distances,
+    assign_to_nearest_centre,
+)
 from fastml_kernels.cluster.kmeans.statistics import (
+    ClusterSums,
     Members,
-    Tally,
     add_members,
-    add_stored,
-    empty_tally,
-    own_squares,
+    add_sparse_members,
+    empty_cluster_sums,
+    squared_residuals,
 )
 from fastml_kernels.data.rows import Block, RowSource
-from fastml_kernels.distance.collectors import Lists, collect_within, grouped
+from fastml_kernels.distance.collectors import collect_pairs
+from fastml_kernels.distance.float32_filter import FLOAT32_ROUND_UP
 from fastml_kernels.distance.metrics import Euclidean, Product
+from fastml_kernels.distance.neighbour_lists import NeighbourLists, group_by_key
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
-from fastml_kernels.distance.reductions import TwoNearest, offer_to
-from fastml_kernels.distance.screen import FLOOR, Screen
-from fastml_kernels.distance.sparse_dense import DenseRows
-from fastml_kernels.distance.tiles import exact_points, exact_rows, sweep
+from fastml_kernels.distance.reductions import push_to
+from fastml_kernels.distance.sparse_dense import DenseReferences
+from fastml_kernels.distance.tiles import reduce_tiles
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, sparse_rows
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
-# The share by which totals that were summed in different orders may differ.
-ROUNDING = 1e-10
-# Totals that are held at once, where a matrix of them is needed.
-TOTALS_PER_PIECE = 2**17
-# Below this many multiply-adds, setting the screen up costs more than it saves. Each pair of a
-# row and a centre costs the second number besides.
-SCREENED_WORK, PAIR_COST = 2**20, 16
+# The distances that are held at once, where a matrix of them is needed. They should stay in cache.
+DISTANCES_PER_CHUNK = 2**17
 
 
 class Centres(ABC):
-    """Centres rounded to the dtype of the rows. *Totals* are squared distances."""
+    """Centres, as the float64 `array` of their values when rounded to the samples' dtype."""
 
-    def __init__(self, centres: Floats, dtype: Any) -> None:
-        self.dtype = dtype
-        self.array = frozen(centres.astype(dtype, copy=False), np.float64)
-
-    @abstractmethod
-    def totals(self, X: Matrix) -> Floats:
-        """Return the total from each row to each centre."""
+    def __init__(self, centres: Floats, sample_dtype: Any) -> None:
+        self.array = frozen(centres.astype(sample_dtype, copy=False), np.float64)
 
     @abstractmethod
-    def nearest(self, X: Matrix, rows: Ints) -> tuple[Ints, Floats]:
-        """Return the nearest centre of each of `X[rows]`, and a gap that all others are beyond.
+    def squared_distances(self, X: Matrix) -> Floats:
+        """Return |x − c|² as (n_samples, n_clusters)."""
 
-        Ties go to the first centre.
+    @abstractmethod
+    def nearest(self, X: Matrix, indices: Ints) -> Assignment:
+        """Return the assignment of the samples `X[indices]` to their nearest centres."""
+
+    @abstractmethod
+    def squared_residuals(self, X: Matrix, indices: Ints, labels: Ints) -> Floats:
+        """Return the squared distance from each `X[indices[i]]` to centre `labels[i]`."""
+
+    @abstractmethod
+    def partial_sums(self, X: Matrix, members: Members) -> ClusterSums:
+        """Return one block's sums. Add up those of all the blocks, and call `finish_sums`."""
+
+    def finish_sums(self, sums: ClusterSums) -> ClusterSums:
+        """Return the total of the blocks' partial sums in its final form."""
+        return sums
+
+    def samples_within(self, X: Matrix, thresholds: Floats) -> NeighbourLists:
+        """List, for each centre, the samples i whose squared distance may be ≤ `thresholds[i]`.
+
+        The lists hold lower bounds of the squared distances.
         """
-
-    @abstractmethod
-    def own_totals(self, X: Matrix, rows: Ints, labels: Ints) -> Floats:
-        """Return the total from each of `X[rows]` to the centre of its label."""
-
-    @abstractmethod
-    def tally(self, X: Matrix, members: Members) -> Tally:
-        """Return the members' sums. Add those of all blocks, then pass them to `completed`."""
-
-    def completed(self, tally: Tally) -> Tally:
-        """Return a sum of tallies in its final form."""
-        return tally
-
-    def nearer_than(self, X: Matrix, limits: Floats) -> Lists:
-        """Return, for each centre, the rows that may be within their limits, with lower bounds."""
-        totals = self.totals(X).T * (1 - ROUNDING)
-        centres, rows = np.nonzero(totals <= limits)
-        starts = np.searchsorted(centres, np.arange(len(totals) + 1))
-        return Lists(starts, rows.astype(np.int32), totals[centres, rows])
+        bounds = self.squared_distances(X).T * (1 - ROUNDING_TOLERANCE)
+        centres, samples = np.nonzero(bounds <= thresholds)
+        starts = np.searchsorted(centres, np.arange(len(bounds) + 1))
+        return NeighbourLists(starts, samples.astype(np.int32), bounds[centres, samples])
 
 
 class DenseCentres(Centres):
-    """Centres for dense rows: the screen settles most rows, and exact tiles the rest."""
+    """Centres for dense samples."""
 
-    @lazy
-    def _screen(self) -> Screen:
-        return Screen(self.array, self.dtype)
+    def __init__(self, centres: Floats, sample_dtype: Any) -> None:
+        super().__init__(centres, sample_dtype)
+        self._packed = PackedCentres(self.array, sample_dtype)
 
-    @lazy
-    def _exact_rows(self) -> Floats:
-        return exact_rows(self.array)
+    def squared_distances(self, X: Floats) -> Floats:
+        return pairwise(Euclidean(power=1.0), X, self.array)
 
-    def _screens(self, n_rows: int) -> bool:
-        work = n_rows * (self.array.size + PAIR_COST * len(self.array))
-        return work >= SCREENED_WORK and self._screen.usable
+    def nearest(self, X: Floats, indices: Ints) -> Assignment:
+        return assign_to_nearest_centre(X, indices, self._packed)
 
-    def totals(self, X: Floats) -> Floats:
-        return pairwise(Euclidean(1.0), X, self.array)
+    def squared_residuals(self, X: Floats, indices: Ints, labels: Ints) -> Floats:
+        out = np.empty(len(indices))
+        squared_residuals(X, frozen(indices, np.int64), frozen(labels, np.int32), self.array, out)
+        return out
 
-    def _nearest_exact(self, X: Floats, rows: Ints) -> tuple[Ints, Floats]:
-        found = TwoNearest(np.empty(len(rows), np.int32), np.empty(len(rows)), ROUNDING, 0.0, 1.0)
-        sweep(Euclidean(), found, exact_points(X, rows), self._exact_rows)
-        return found.labels, found.gaps
+    def partial_sums(self, X: Floats, members: Members) -> ClusterSums:
+        sums = empty_cluster_sums(*self.array.shape)
+        add_members(X, Members(*map(frozen, members)), self.array, sums)
+        return sums
 
-    def nearest(self, X: Floats, rows: Ints) -> tuple[Ints, Floats]:
-        if not self._screens(len(rows)):
-            return self._nearest_exact(X, rows)
-        screen, labels, gaps = self._screen, np.empty(len(rows), np.int32), np.empty(len(rows))
-        found = TwoNearest(labels, gaps, screen.error, FLOOR, 1 / screen.scale)
-        sweep(Product(), found, screen.points(X, rows), screen.rows)
-        in_doubt = np.flatnonzero(~(gaps > 0))  # NaN too: a row so far that float32 overflowed
-        if len(in_doubt):
-            labels[in_doubt], gaps[in_doubt] = self._nearest_exact(X, rows[in_doubt])
-        return labels, gaps
-
-    def own_totals(self, X: Floats, rows: Ints, labels: Ints) -> Floats:
-        totals = np.empty(len(rows))
-        own_squares(X, frozen(rows, np.int64), frozen(labels, np.int32), self.array, totals)
-        return totals
-
-    def tally(self, X: Floats, members: Members) -> Tally:
-        tally = empty_tally(*self.array.shape)
-        add_members(X, Members(*map(frozen, members)), self.array, tally)
-        return tally
-
-    def nearer_than(self, X: Floats, limits: Floats) -> Lists:
-        # A row too far for the screen is beyond a limit that the screen can hold.
-        if not (self._screens(len(X)) and self._screen.holds(limits.max())):
-            return super().nearer_than(X, limits)
-        screen, squared_scale = self._screen, self._screen.scale**2
-        points = screen.points(X, np.arange(len(X)))
-        found = collect_within(
-            limits * (squared_scale * (1 + 1e-6)),
-            lambda collector: sweep(Product(), offer_to(collector), points, screen.rows),
-            8 * len(X),
-            np.float32,
+    def samples_within(self, X: Floats, thresholds: Floats) -> NeighbourLists:
+        if not self._packed.is_worth_filtering(len(X)):
+            return super().samples_within(X, thresholds)
+        float32_filter = self._packed.float32_filter
+        # If the filter covers every threshold, a sample that overflows it is rightly left out.
+        if not float32_filter.covers_distance(thresholds.max()):
+            return super().samples_within(X, thresholds)
+        squared_scale = float32_filter.scale**2
+        samples = float32_filter.scaled_points(X, np.arange(len(X)))
+        pairs = collect_pairs(
+            thresholds * (squared_scale * FLOAT32_ROUND_UP),
+            lambda found: reduce_tiles(
+                Product(), push_to(found), samples, float32_filter.references
+            ),
+            capacity=8 * len(X),
+            dtype=np.float32,
         )
-        found.totals[:] /= squared_scale
-        return grouped(found.rows, found.queries, found.totals, len(self.array))
+        pairs.rdists[:] /= squared_scale
+        return group_by_key(pairs.indices, pairs.queries, pairs.rdists, len(self.array))
 
 
 class SparseCentres(Centres):
-    """Centres for CSR rows."""
+    """Centres for CSR samples."""
 
     @lazy
-    def _dense(self) -> DenseRows:
-        return DenseRows(self.array)
+    def _references(self) -> DenseReferences:
+        return DenseReferences(self.array)
 
-    def _pieces(self, X: Matrix, rows: Ints) -> Iterator[tuple[slice, Floats]]:
-        work, stored = len(self.array) * (1 + X.size / X.shape[0]), sparse_rows(X)
-        for cut in spans(len(rows), min(TOTALS_PER_PIECE / len(self.array), WORK_PER_CALL / work)):
+    def _distance_chunks(self, X: Matrix, indices: Ints) -> Iterator[tuple[slice, Floats]]:
+        """Yield spans of `indices`, each with its samples' squared distances to the centres."""
+        n_clusters = len(self.array)
+        work_per_sample = n_clusters * (1 + X.size / X.shape[0])
+        chunk_size = min(DISTANCES_PER_CHUNK / n_clusters, WORK_PER_CALL / work_per_sample)
+        samples = sparse_rows(X)
+        for span in spans(len(indices), chunk_size):
             check_interrupt()
-            yield cut, self._dense.totals(stored, rows[cut])
+            yield span, self._references.squared_distances(samples, indices[span])
 
-    def totals(self, X: Matrix) -> Floats:
-        return np.concatenate([totals for _, totals in self._pieces(X, np.arange(X.shape[0]))])
+    def squared_distances(self, X: Matrix) -> Floats:
+        chunks = self._distance_chunks(X, np.arange(X.shape[0]))
+        return np.concatenate([chunk for _, chunk in chunks])
 
-    def nearest(self, X: Matrix, rows: Ints) -> tuple[Ints, Floats]:
-        labels, gaps = np.empty(len(rows), np.int32), np.empty(len(rows))
-        for cut, totals in self._pieces(X, rows):
-            labels[cut] = totals.argmin(axis=1)
-            own = np.arange(len(totals)), labels[cut]
-            best, totals[own] = totals[own], np.inf
-            gaps[cut] = np.sqrt(totals.min(axis=1)) - np.sqrt(best * (1 + ROUNDING))
-        return labels, gaps
+    def nearest(self, X: Matrix, indices: Ints) -> Assignment:
+        labels, margins = np.empty(len(indices), np.int32), np.empty(len(indices))
+        for span, chunk in self._distance_chunks(X, indices):
+            labels[span], margins[span] = assign_from_distances(chunk)
+        return Assignment(labels, margins)
 
-    def own_totals(self, X: Matrix, rows: Ints, labels: Ints) -> Floats:
-        return self._dense.paired_totals(sparse_rows(X), rows, labels)
+    def squared_residuals(self, X: Matrix, indices: Ints, labels: Ints) -> Floats:
+        return self._references.paired_squared_distances(sparse_rows(X), indices, labels)
 
-    def tally(self, X: Matrix, members: Members) -> Tally:
-        """The residuals only list the members. A block's own sums would be mostly zeros."""
-        (rows, labels, weights), k = members, len(self.array)
-        squares = weights * self.own_totals(X, rows, labels)
-        terms = weights, squares, np.abs(weights), np.abs(squares)
-        listed: Any = [(sparse_rows(X), Members(*map(frozen, members)))]
-        return Tally(listed, *(np.bincount(labels, term, k).astype(float) for term in terms))
+    def partial_sums(self, X: Matrix, members: Members) -> ClusterSums:
+        """Return one block's sums, in which `residuals` is only a list of the block's members.
 
-    def completed(self, tally: Tally) -> Tally:
-        sums = np.zeros((*self.array.shape, 2))
-        for X, members in tally.residuals:
+        A dense array for each block would be mostly zeros. Adding the blocks' sums joins the
+        lists, and `finish_sums` makes one array from them all.
+        """
+
+        def sum_by_cluster(terms: Floats) -> Floats:
+            return np.bincount(members.labels, terms, len(self.array)).astype(float)
+
+        inertias = members.weights * self.squared_residuals(X, members.indices, members.labels)
+        deferred: Any = [(sparse_rows(X), Members(*map(frozen, members)))]
+        return ClusterSums(
+            residuals=deferred,
+            weights=sum_by_cluster(members.weights),
+            inertias=sum_by_cluster(inertias),
+            abs_weights=sum_by_cluster(np.abs(members.weights)),
+            abs_inertias=sum_by_cluster(np.abs(inertias)),
+        )
+
+    def finish_sums(self, sums: ClusterSums) -> ClusterSums:
+        interleaved = np.zeros((len(self.array), 2 * self.array.shape[1]))
+        for X, members in sums.residuals:
             check_interrupt()
-            add_stored(X, members, self.array, sums.reshape(len(sums), -1))
-        absent = tally.weights[:, None] - sums[..., 1]
-        return tally._replace(residuals=sums[..., 0] - absent * self.array)
+            add_sparse_members(X, members, self.array, interleaved)
+        stored_residuals, stored_weights = interleaved[:, 0::2], interleaved[:, 1::2]
+        # Each value that is not stored is zero, so its residual is −c_j.
+        unstored_weights = sums.weights[:, None] - stored_weights
+        return sums._replace(residuals=stored_residuals - unstored_weights * self.array)
 
 
 def centres_for(source: RowSource, centres: Floats) -> Centres:
-    """Return the centres in the form that suits the source's rows."""
-    return (SparseCentres if source.is_sparse else DenseCentres)(centres, source.dtype)
+    """Return the centres in the form that suits the source's samples."""
+    if source.is_sparse:
+        return SparseCentres(centres, source.dtype)
+    return DenseCentres(centres, source.dtype)
 
 
-def sweep_work(source: RowSource, k: int) -> float:
-    """Return the multiply-adds that it takes to find each row's nearest centre."""
-    return (source.size + 4 * source.shape[0]) * (k + 16) * (8 if source.is_sparse else 1)
+def assignment_work(source: RowSource, n_clusters: int) -> float:
+    """Return the multiply-adds of an assignment step. For 0 clusters, that is one plain pass."""
+    return (source.size + 4 * source.shape[0]) * (n_clusters + 16) * (8 if source.is_sparse else 1)
 
 
-def all_rows(block: Block) -> Ints:
-    """Return the numbers of the block's rows, from zero."""
+def all_indices(block: Block) -> Ints:
+    """Return the indices of all of a block's samples, from zero."""
     return np.arange(len(block.weights))
 
 
 def nearest_labels(source: RowSource, centres: Floats) -> Ints:
-    """Return the nearest centre of each row."""
+    """Return the nearest centre of each sample."""
     prepared = centres_for(source, centres)
-    parts = source.map(
-        lambda block: prepared.nearest(block.X, all_rows(block))[0],
-        sweep_work(source, len(centres)),
+    labels = source.map(
+        lambda block: prepared.nearest(block.X, all_indices(block)).labels,
+        assignment_work(source, len(centres)),
     )
-    return np.concatenate(parts)
+    return np.concatenate(labels)
 
 
 def labels_and_inertia(source: RowSource, centres: Floats) -> tuple[Ints, float]:
-    """Return the nearest centre of each row, and the weighted sum of the totals to them."""
+    """Return the nearest centre of each sample, and the inertia Σ w·|x − that centre|²."""
     prepared = centres_for(source, centres)
 
-    def measure(block: Block) -> tuple[Ints, float]:
-        labels = prepared.nearest(block.X, all_rows(block))[0]
-        totals = prepared.own_totals(block.X, all_rows(block), labels)
-        return labels, float(np.einsum("i,i->", totals, block.weights))
+    def assign_block(block: Block) -> tuple[Ints, float]:
+        labels = prepared.nearest(block.X, all_indices(block)).labels
+        squares = prepared.squared_residuals(block.X, all_indices(block), labels)
+        return labels, float(np.einsum("i,i->", squares, block.weights))
 
-    labels, inertias = zip(*source.map(measure, sweep_work(source, len(centres))), strict=True)
-    return np.concatenate(labels), finite_inertia(sum(inertias))
+    labels, inertias = zip(
+        *source.map(assign_block, assignment_work(source, len(centres))), strict=True
+    )
+    return np.concatenate(labels), check_inertia(sum(inertias))
 
 
 def distances_to(source: RowSource, centres: Floats) -> Floats:
-    """Return the distance from each row to each centre, in the rows' dtype if that holds it."""
+    """Return the distances (n_samples, n_clusters), in the samples' dtype unless it overflows."""
     try:
-        return _distances_to(source, centres, source.dtype)
+        return _distances_in_dtype(source, centres, source.dtype)
     except FloatingPointError:
-        return _distances_to(source, centres, float)
+        return _distances_in_dtype(source, centres, float)
 
 
-def _distances_to(source: RowSource, centres: Floats, dtype: Any) -> Floats:
+def _distances_in_dtype(source: RowSource, centres: Floats, dtype: Any) -> Floats:
     prepared = centres_for(source, centres)
     out = new_matrix(source.shape[0], len(centres), dtype)
 
     def fill(block: Block) -> None:
-        part = out[block.cut]
-        for cut in spans(len(part), max(256, TOTALS_PER_PIECE / len(centres))):
-            totals = prepared.totals(block.X[cut])
+        block_out = out[block.cut]
+        for span in spans(len(block_out), max(256, DISTANCES_PER_CHUNK / len(centres))):
+            squares = prepared.squared_distances(block.X[span])
             with np.errstate(over="raise"):
-                np.sqrt(totals, out=part[cut])
+                np.sqrt(squares, out=block_out[span])
 
-    source.map(fill, 2 * sweep_work(source, len(centres)))
+    source.map(fill, 2 * assignment_work(source, len(centres)))
     return out
 
 
-def finite_inertia(inertia: float) -> float:
+def check_inertia(inertia: float) -> float:
     """Return the inertia, or raise ValueError if it has overflowed."""
     if not np.isfinite(inertia):
         raise ValueError(
@@ -247,3 +253,6 @@ def finite_inertia(inertia: float) -> float:
             "Rescale the columns or sample_weight."
         )
     return float(inertia)
+
+
+all_rows, sweep_work = all_indices, assignment_work  # TRANSITIONAL

@@ -1,31 +1,43 @@
-"""k-means by Lloyd's rounds: give each row its nearest centre, move each centre to its rows' mean.
+"""k-means by Lloyd's algorithm, which lowers the inertia Σ w·|x − centre(x)|² in two steps.
 
-Each row remembers a *gap*: every other centre is at least that much further than its own. A round
-narrows it by at most its centre's step plus the longest other step, so only rows whose gap has
-closed are measured again (Hamerly's bounds). The result is that of measuring them all.
+    assignment step   label each sample with its nearest centre            (`assignment.py`)
+    update step       move each centre to the weighted mean of its samples  (`statistics.py`)
+
+Hamerly's bounds (`hamerly.py`) skip the samples whose label cannot have changed, and the clusters'
+sums are updated only for those whose label did. The result is that of the plain iteration, which
+is `reference.cluster.lloyd`.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.cluster.kmeans.centres import all_rows, centres_for, finite_inertia, sweep_work
-from fastml_kernels.cluster.kmeans.statistics import Members, Tally, empty_tally
+from fastml_kernels.cluster.kmeans.assignment import Assignment
+from fastml_kernels.cluster.kmeans.centres import (
+    all_indices,
+    assignment_work,
+    centres_for,
+    check_inertia,
+)
+from fastml_kernels.cluster.kmeans.hamerly import (
+    UNASSIGNED,
+    margin_decrements,
+    store_assignment,
+    update_bounds,
+)
+from fastml_kernels.cluster.kmeans.sampling import farthest_samples
+from fastml_kernels.cluster.kmeans.statistics import ClusterSums, Members, empty_cluster_sums
 from fastml_kernels.data.rows import Block, RowSource, gather
 from fastml_kernels.runtime.arrays import Floats, Ints, dense
-from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.simd import bits, load_masked, lowest_bit, store_masked, take
 
-# Gaps in a vector, and those whose bits are gathered in one integer before any row is listed.
-LANES, RUN = 8, 56
-# A variance this many times that of clusters side by side comes from outliers or distant groups.
-# Less makes more runs go on for longer.
-MOST_INFLATION = 100
+# A variance this many times that of adjacent clusters comes from outliers or distant groups.
+# A lower value makes more runs take more iterations.
+MAX_VARIANCE_INFLATION = 100
 
 
-class Clustering(NamedTuple):
-    """Centres, each row's nearest, and the weighted sum of squared distances to them."""
+class KMeansResult(NamedTuple):
+    """The result of one run of Lloyd's algorithm."""
 
     centres: Floats
     labels: Ints
@@ -34,199 +46,166 @@ class Clustering(NamedTuple):
     converged: bool
 
 
-@kernel
-def _narrow_gaps(labels: Ints, gaps: Floats, narrowing: Floats, closed: Ints) -> int:
-    """Narrow each row's gap by its label's amount. List the rows left with none, and count them."""
-    count = 0
-    for first in range(0, len(labels), RUN):
-        n_rows, are_open = min(RUN, len(labels) - first), 0
-        for i in range(0, n_rows, LANES):
-            steps = take(narrowing, load_masked(labels, first + i, LANES, n_rows - i))
-            left = load_masked(gaps, first + i, LANES, n_rows - i) - steps
-            store_masked(gaps, first + i, left, n_rows - i)
-            are_open |= bits(left > 0) << i
-        rest = ~are_open & ((1 << n_rows) - 1)
-        while rest:
-            closed[np.uint64(count)] = first + lowest_bit(rest)
-            count, rest = count + 1, rest & (rest - 1)
-    return count
+def _stored_assignment(block: Block) -> Assignment:
+    return Assignment(block.state["labels"], block.state["margins"])
 
 
-@kernel
-def _record(
-    rows: Ints,
-    found: tuple[Ints, Floats],
-    kept: tuple[Ints, Floats],
-    weights: Floats,
-    moves: Members,
-) -> int:
-    """Keep the labels and gaps found for these rows. List and count their joins and leaves."""
-    (new_labels, new_gaps), (labels, gaps) = found, kept
-    count = 0
-    for i in range(len(rows)):
-        row = np.uint64(rows[i])
-        old, new = labels[row], new_labels[i]
-        labels[row], gaps[row] = new, new_gaps[i]
-        if old != new:
-            for label, weight in ((new, weights[row]), (old, -weights[row])):
-                moves.rows[count], moves.labels[count], moves.weights[count] = row, label, weight
-                count += label >= 0
-    return count
+class _LloydState:
+    """The centres and cluster sums of one run. Labels and margins stay in the blocks' states."""
 
+    def __init__(self, source: RowSource, init: Floats) -> None:
+        self.source = source
+        self.centres = centres_for(source, init)
+        self.sums = empty_cluster_sums(*init.shape)
+        self._margin_decrements: Floats | None = None  # None before the first update step
 
-def _moves(block: Block, rows: Ints, found: tuple[Ints, Floats]) -> Members:
-    room = Members(*(np.empty(2 * len(rows), dtype) for dtype in (np.int64, np.int32, np.float64)))
-    count = _record(rows, found, (block.state["labels"], block.state["gaps"]), block.weights, room)
-    return Members(*(array[:count] for array in room))
+    def assignment_step(self) -> int:
+        """Label each sample with its nearest centre, and return how many memberships changed."""
 
+        def assign_block(block: Block) -> tuple[ClusterSums, int]:
+            indices = self._samples_to_assign(block)
+            assignment = self.centres.nearest(block.X, indices)
+            changes = store_assignment(
+                indices, assignment, _stored_assignment(block), block.weights
+            )
+            return self.centres.partial_sums(block.X, changes), len(changes.indices)
 
-class _Rounds:
-    """The centres and tally of one run. Labels and gaps stay in the blocks."""
+        work = assignment_work(self.source, len(self.centres.array))
+        partial_sums, n_changes = self.source.total(assign_block, work)
+        self._add_to_sums(partial_sums)
+        self.recompute_inaccurate_sums()
+        return n_changes
 
-    def __init__(self, source: RowSource, start: Floats) -> None:
-        self.source, self.centres = source, centres_for(source, start)
-        self.tally = empty_tally(*start.shape)
-        self._narrowing: Floats | None = None  # of each label's gaps; None before the first round
+    def update_step(self) -> float:
+        """Move each centre to its cluster's mean, and return the sum of the squared shifts."""
+        old_centres = self.centres.array
+        self.centres = centres_for(self.source, old_centres + self.sums.mean_residuals())
+        shifts = self.centres.array - old_centres  # after rounding to the samples' dtype
+        self.sums = self.sums.recentred(shifts)
+        squared_shifts = np.einsum("ij,ij->i", shifts, shifts)
+        self._margin_decrements = margin_decrements(np.sqrt(squared_shifts))
+        return float(squared_shifts.sum())
 
-    def _add(self, sums: Tally) -> None:
-        self.tally = Tally(*map(np.add, self.tally, self.centres.completed(sums)))
-        finite_inertia(self.tally.square_flux.sum())
+    def _samples_to_assign(self, block: Block) -> Ints:
+        """Return the block's samples that fail Hamerly's test: in the first iteration, all."""
+        if self._margin_decrements is not None:
+            return update_bounds(_stored_assignment(block), self._margin_decrements)
+        n_samples = len(block.weights)
+        block.state["labels"] = np.full(n_samples, UNASSIGNED, np.int32)
+        block.state["margins"] = np.empty(n_samples)
+        return all_indices(block)
 
-    def _rows_to_measure(self, block: Block) -> Ints:
-        n_rows = len(block.weights)
-        if self._narrowing is None:
-            block.state.update(labels=np.full(n_rows, -1, np.int32), gaps=np.empty(n_rows))
-            return all_rows(block)
-        rows = np.empty(n_rows, np.int64)
-        count = _narrow_gaps(block.state["labels"], block.state["gaps"], self._narrowing, rows)
-        return rows[:count]
+    def _add_to_sums(self, partial_sums: ClusterSums) -> None:
+        self.sums = ClusterSums(*map(np.add, self.sums, self.centres.finish_sums(partial_sums)))
+        check_inertia(self.sums.abs_inertias.sum())
 
-    def relabel(self) -> int:
-        """Give each row its nearest centre, and return how many joins and leaves that took."""
+    def recompute_inaccurate_sums(self) -> None:
+        """Sum from scratch the clusters whose running sums have lost too many digits."""
+        is_inaccurate = self.sums.is_inaccurate()
+        if not is_inaccurate.any():
+            return
 
-        def relabel_block(block: Block) -> tuple[Tally, int]:
-            rows = self._rows_to_measure(block)
-            moves = _moves(block, rows, self.centres.nearest(block.X, rows))
-            return self.centres.tally(block.X, moves), len(moves.rows)
-
-        work = sweep_work(self.source, len(self.tally.weights))
-        sums, n_moves = self.source.total(relabel_block, work)
-        self._add(sums)
-        self.recount()
-        return n_moves
-
-    def recount(self) -> None:
-        """Sum afresh the clusters whose sums have lost digits."""
-        worn = self.tally.worn()
-
-        def count(block: Block) -> Tally:
+        def sum_block(block: Block) -> ClusterSums:
             labels = block.state["labels"]
-            rows = np.flatnonzero(worn[labels])
-            return self.centres.tally(block.X, Members(rows, labels[rows], block.weights[rows]))
+            indices = np.flatnonzero(is_inaccurate[labels])
+            members = Members(indices, labels[indices], block.weights[indices])
+            return self.centres.partial_sums(block.X, members)
 
-        if worn.any():
-            for sums in self.tally:
-                sums[worn] = 0
-            self._add(self.source.total(count, sweep_work(self.source, 0)))
+        for field in self.sums:
+            field[is_inaccurate] = 0
+        self._add_to_sums(self.source.total(sum_block, assignment_work(self.source, 0)))
 
-    def _farthest_rows(self, count: int) -> Ints:
-        """Return the rows furthest from their centres: none on its centre, or without weight."""
+    def _squared_residuals(self, block: Block) -> Floats:
+        return self.centres.squared_residuals(block.X, all_indices(block), block.state["labels"])
 
-        def farthest(block: Block) -> tuple[Ints, Floats]:
-            totals = self.centres.own_totals(block.X, all_rows(block), block.state["labels"])
-            totals *= block.weights > 0
-            least = np.partition(totals, max(0, len(totals) - count))[max(0, len(totals) - count)]
-            rows = np.flatnonzero((totals >= least) & (totals > 0))
-            return block.start + rows, totals[rows]
-
-        parts = self.source.map(farthest, sweep_work(self.source, 0))
-        rows, totals = map(np.concatenate, zip(*parts, strict=True))
-        return rows[np.argsort(-totals, kind="stable")[:count]]
-
-    def fill_empty_clusters(self) -> int:
-        """Give each empty cluster one of the farthest rows, and return how many got one."""
-        empty = np.flatnonzero(self.tally.weights == 0).astype(np.int32)
+    def relocate_empty_clusters(self) -> int:
+        """Give each empty cluster one of the farthest samples, and return how many got one."""
+        empty = np.flatnonzero(self.sums.weights == 0).astype(np.int32)
         if len(empty) == 0:
             return 0
-        rows = self._farthest_rows(len(empty))
+        work = assignment_work(self.source, 0)
+        farthest = farthest_samples(self.source, self._squared_residuals, len(empty), work).indices
 
-        def move(block: Block) -> Tally:
-            here = np.flatnonzero((rows >= block.start) & (rows < block.start + len(block.weights)))
-            moves = _moves(block, rows[here] - block.start, (empty[here], np.zeros(len(here))))
-            return self.centres.tally(block.X, moves)
+        def relabel_block(block: Block) -> ClusterSums:
+            in_block = np.flatnonzero((farthest >= block.start) & (farthest < block.cut.stop))
+            # With no margin, these samples are assigned again in the next iteration.
+            assignment = Assignment(labels=empty[in_block], margins=np.zeros(len(in_block)))
+            indices = farthest[in_block] - block.start
+            changes = store_assignment(
+                indices, assignment, _stored_assignment(block), block.weights
+            )
+            return self.centres.partial_sums(block.X, changes)
 
-        self._add(self.source.total(move, 0))
-        self.recount()
-        return len(rows)
+        self._add_to_sums(self.source.total(relabel_block, 0))
+        self.recompute_inaccurate_sums()
+        return len(farthest)
 
-    def move_centres(self) -> float:
-        """Move the centres to their clusters' means, and return the sum of the squared steps."""
-        old = self.centres.array
-        self.centres = centres_for(self.source, old + self.tally.steps())
-        steps = self.centres.array - old
-        self.tally = self.tally.shifted(steps)
-        squares = np.einsum("ij,ij->i", steps, steps)
-        lengths = np.sqrt(squares)
-        second, longest = np.sort(np.append(lengths, 0))[-2:]
-        self._narrowing = lengths + np.where(lengths == longest, second, longest)
-        return float(squares.sum())
+    def within_cluster_variance(self) -> float:
+        """Return the variance within clusters, averaged over the features."""
+        n_features = self.centres.array.shape[1]
+        return float(self.sums.inertias.sum() / self.sums.weights.sum() / n_features)
 
-    def within_variance(self) -> float:
-        """Return the mean of the columns' variances within clusters."""
-        n_columns = self.centres.array.shape[1]
-        return float(self.tally.squares.sum() / self.tally.weights.sum() / n_columns)
-
-    def mean_variance(self) -> float:
-        """Return the mean of the columns' variances: that within clusters plus that between."""
-        shares = self.tally.weights / self.tally.weights.sum()
-        centres = self.centres.array - self.centres.array[shares.argmax()]
-        steps = np.einsum("i,ij->j", shares, centres + self.tally.steps()) - centres
-        squares = self.tally.shifted(steps).squares
-        return float(squares.sum() / self.tally.weights.sum() / steps.shape[1])
+    def total_variance(self) -> float:
+        """Return the variance of all the samples, averaged over the features."""
+        proportions = self.sums.weights / self.sums.weights.sum()
+        # Taking the heaviest centre as the origin keeps the digits of data far from zero.
+        centres = self.centres.array - self.centres.array[proportions.argmax()]
+        grand_mean = np.einsum("i,ij->j", proportions, centres + self.sums.mean_residuals())
+        inertias = self.sums.recentred(grand_mean - centres).inertias
+        return float(inertias.sum() / self.sums.weights.sum() / centres.shape[1])
 
 
-def variance_for_tol(variance: float, within: float, shape: tuple[int, ...]) -> float:
-    """Return what `tol` is relative to: the columns' mean variance, unless it is inflated.
+def variance_for_tol(
+    total_variance: float, within_variance: float, n_clusters: int, n_features: int
+) -> float:
+    """Return what `tol` is relative to: the total variance, unless outliers have inflated it.
 
-    Side by side, k clusters in d columns have k^(2/d) times the variance `within` them. One outlier
-    can give so much more that every step would seem small.
+    If k clusters lie side by side in d dimensions, their total variance is about k^(2/d) times
+    that within them. One outlier can make it so much larger that every shift would seem small.
     """
-    n_clusters, n_columns = shape
-    side_by_side = max(0.0, within) * float(n_clusters ** (2 / n_columns))
-    return variance if variance <= MOST_INFLATION * side_by_side else side_by_side
+    if_adjacent = max(0.0, within_variance) * float(n_clusters ** (2 / n_features))
+    return total_variance if total_variance <= MAX_VARIANCE_INFLATION * if_adjacent else if_adjacent
 
 
 def lloyd(
-    source: RowSource, start: Floats, max_iter: int, tol: float, advance: Advance = silent
-) -> Clustering:
-    """Run k-means from the given centres.
+    source: RowSource, init: Floats, max_iter: int, tol: float, advance: Advance = silent
+) -> KMeansResult:
+    """Run Lloyd's algorithm from the centres `init`, which are (n_clusters, n_features).
 
-    It stops when no label changes, or when the centres' squared steps add up to at most `tol`
+    It stops when no label changes, or when the centres' squared shifts add up to at most `tol`
     times `variance_for_tol`.
     """
-    rounds = _Rounds(source, start)
-    n_iter, converged, shift, variance = 0, False, 0.0, 0.0
+    state = _LloydState(source, init)
+    n_iter = 0
+    converged = False
+    squared_shift = total_variance = 0.0
     while n_iter < max_iter and not converged:
-        n_moves = rounds.relabel() + rounds.fill_empty_clusters()
-        shift = rounds.move_centres()
+        n_changes = state.assignment_step()
+        n_changes += state.relocate_empty_clusters()
+        squared_shift = state.update_step()
         if n_iter == 0:
-            rounds.recount()
-            variance = rounds.mean_variance()
+            state.recompute_inaccurate_sums()
+            total_variance = state.total_variance()
         n_iter += 1
-        converged = n_moves == 0
-        if not converged and shift <= tol * variance:
-            rounds.recount()
-            scale = variance_for_tol(variance, rounds.within_variance(), start.shape)
-            converged = shift <= tol * scale
+        converged = n_changes == 0
+        if not converged and squared_shift <= tol * total_variance:
+            state.recompute_inaccurate_sums()
+            scale = variance_for_tol(total_variance, state.within_cluster_variance(), *init.shape)
+            converged = squared_shift <= tol * scale
         advance(1)
-    if shift > 0:
-        converged |= rounds.relabel() == 0
-    source.map(lambda block: block.state.pop("gaps").size, 0)
-    centres, inertia = rounds.centres.array.astype(source.dtype), float(rounds.tally.squares.sum())
-    return Clustering(centres, gather(source, "labels"), inertia, n_iter, converged)
+    if squared_shift > 0:  # the labels must be those of the final centres
+        converged |= state.assignment_step() == 0
+    source.map(lambda block: block.state.pop("margins").size, 0)
+    return KMeansResult(
+        centres=state.centres.array.astype(source.dtype),
+        labels=gather(source, "labels"),
+        inertia=float(state.sums.inertias.sum()),
+        n_iter=n_iter,
+        converged=converged,
+    )
 
 
 def mean_variance(source: RowSource) -> float:
-    """Return the mean of the columns' weighted variances."""
-    inertia = lloyd(source, dense(source.take(np.array([0]))), 2, 0).inertia
+    """Return the mean of the features' weighted variances, from the inertia of one cluster."""
+    inertia = lloyd(source, dense(source.take(np.array([0]))), max_iter=2, tol=0).inertia
     return inertia / source.total(lambda block: block.weights.sum(), 0) / source.shape[1]

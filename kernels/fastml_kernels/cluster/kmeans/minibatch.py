@@ -1,164 +1,141 @@
-"""Mini-batch k-means: each centre is the running mean of the sampled rows nearest to it."""
+"""Mini-batch k-means (Sculley, 2010): a centre is the running mean of the samples assigned to it.
 
-from collections.abc import Callable
+For a batch, with counts n_c of the weight that each centre has seen so far,
+
+    n_c ← n_c + Σ w        c ← c + Σ w·(x − c) / n_c,    over the batch's samples nearest to c
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.cluster.kmeans.centres import all_rows, centres_for, finite_inertia, sweep_work
+from fastml_kernels.cluster.kmeans.centres import (
+    all_indices,
+    assignment_work,
+    centres_for,
+    check_inertia,
+)
 from fastml_kernels.cluster.kmeans.lloyd import mean_variance, variance_for_tol
-from fastml_kernels.cluster.kmeans.statistics import Members, Tally
+from fastml_kernels.cluster.kmeans.sampling import Sampler
+from fastml_kernels.cluster.kmeans.statistics import ClusterSums, Members
 from fastml_kernels.data.rows import ArrayRows, Block, RowSource, all_weights
 from fastml_kernels.runtime.arrays import Floats, dense
 from fastml_kernels.runtime.progress import Advance, silent
 
-# Neglected centres are looked for after this many rows for each centre.
-ROWS_BETWEEN_CHECKS = 10
+# Rarely used centres are reassigned once in this many samples for each cluster. A lower value
+# revives them sooner, but judges them on fewer samples.
+REASSIGNMENT_INTERVAL = 10
 
 
-class Running(NamedTuple):
+class MiniBatchState(NamedTuple):
     """The model between two steps."""
 
-    centres: Floats  # float64, so that small steps add up far from the origin
+    centres: Floats  # float64, so that small shifts add up far from the origin
     counts: Floats  # the weight that each centre has seen
-    unchecked: int = 0  # rows since neglected centres were last looked for
+    n_since_reassignment: int = 0  # in samples
 
 
-class Schedule(NamedTuple):
-    """How long to go on, and when a centre counts as neglected."""
+class MiniBatchSettings(NamedTuple):
+    """The settings of a run, with the meanings that they have in `MiniBatchKMeans`."""
 
+    batch_size: int
     max_steps: int
-    tol: float  # of the centres' squared steps, over `variance_for_tol`; 0 is off
-    patience: int | None  # steps without a better smoothed inertia
+    tol: float
+    max_no_improvement: int | None
     reassignment_ratio: float
 
 
-class Outcome(NamedTuple):
-    """The end of a run."""
+class MiniBatchResult(NamedTuple):
+    """The result of a run."""
 
-    running: Running
-    inertia: float  # estimated from the last batches, for a total weight of 1
+    state: MiniBatchState
+    mean_inertia: float  # estimated from the last batches, for a total weight of 1
     n_steps: int
     converged: bool
 
 
-def sampler(
-    source: RowSource, random: np.random.Generator, n_jobs: int | None
-) -> Callable[[int], RowSource]:
-    """Return a function that draws rows in proportion to their weights, with replacement."""
-    weights = all_weights(source)
-    running = None if weights.min() == weights.max() else weights.cumsum()
-
-    def draw(size: int) -> RowSource:
-        if running is None:
-            rows = random.integers(source.shape[0], size=size)
-        else:
-            rows = np.searchsorted(running, (1 - random.random(size)) * running[-1])
-        return ArrayRows(source.take(rows), None, n_jobs, np.float64)
-
-    return draw
-
-
-def coreset_sampler(
-    source: RowSource, random: np.random.Generator, n_jobs: int | None
-) -> Callable[[int], RowSource]:
-    """Return a function that draws weighted rows, among which a small distant group is not missed.
-
-    Half of the draws follow the weights, and half follow w·|x − a typical row|². Each row is then
-    weighted by w over its probability, as in a lightweight coreset.
-    """
-    fractions = all_weights(source) / all_weights(source).sum()
-    origin = centres_for(source, dense(source.take(random.choice(len(fractions), 1, p=fractions))))
-
-    def measure(block: Block) -> Floats:
-        return origin.own_totals(block.X, all_rows(block), np.zeros(len(block.weights), np.int32))
-
-    squares = fractions * np.concatenate(source.map(measure, sweep_work(source, 0)))
-    probabilities = fractions + squares / (finite_inertia(squares.sum()) or 1)
-    running = probabilities.cumsum()
-
-    def draw(size: int) -> RowSource:
-        rows = np.searchsorted(running, (1 - random.random(size)) * running[-1])
-        weights = fractions[rows] / probabilities[rows]
-        return ArrayRows(source.take(rows), weights, n_jobs, np.float64)
-
-    return draw
-
-
-def _tally(batch: RowSource, centres: Floats) -> Tally:
+def _assign_and_sum(batch: RowSource, centres: Floats) -> ClusterSums:
     prepared = centres_for(batch, centres)
 
-    def count(block: Block) -> Tally:
-        labels, _ = prepared.nearest(block.X, all_rows(block))
-        return prepared.tally(block.X, Members(all_rows(block), labels, block.weights))
+    def sum_block(block: Block) -> ClusterSums:
+        labels = prepared.nearest(block.X, all_indices(block)).labels
+        return prepared.partial_sums(block.X, Members(all_indices(block), labels, block.weights))
 
-    return prepared.completed(batch.total(count, sweep_work(batch, len(centres))))
+    return prepared.finish_sums(batch.total(sum_block, assignment_work(batch, len(centres))))
 
 
-def _reassign(
-    batch: RowSource, running: Running, ratio: float, inertia: float, random: np.random.Generator
+def _reassign_rare_centres(
+    batch: RowSource, state: MiniBatchState, ratio: float, inertia: float, rng: np.random.Generator
 ) -> None:
-    """Move the centres that have seen least to random rows of the batch: at most half of those.
+    """Move the centres with the lowest counts to random samples: at most half of the batch.
 
-    A centre stays if its rows would lose more without it than the whole inertia of an average
-    cluster, which bounds what it could gain there. It then serves a small, distant group.
+    A centre stays if removing it would add more than the inertia of an average cluster, which
+    bounds what it could gain elsewhere. Such a centre serves a small, distant group.
     """
-    centres, counts, _ = running
-    rows = np.flatnonzero(all_weights(batch))
-    neglected = counts.argsort(kind="stable")[: min(len(rows) // 2, len(counts) - 1)]
-    neglected = neglected[counts[neglected] < ratio * counts.max()]
-    if len(neglected):
-        others = centres_for(ArrayRows(centres), np.delete(centres, neglected, axis=0))
-        nearest = others.nearest(centres, neglected)[0]
-        losses = counts[neglected] / counts.sum() * others.own_totals(centres, neglected, nearest)
-        neglected = neglected[losses <= inertia / all_weights(batch).sum() / len(counts)]
-    if len(neglected):
-        centres[neglected] = dense(batch.take(random.choice(rows, len(neglected), replace=False)))
-        counts[neglected] = np.delete(counts, neglected).min()
+    centres, counts = state.centres, state.counts
+    eligible = np.flatnonzero(all_weights(batch))
+    rare = counts.argsort(kind="stable")[: min(len(eligible) // 2, len(counts) - 1)]
+    rare = rare[counts[rare] < ratio * counts.max()]
+    if len(rare):
+        others = centres_for(ArrayRows(centres), np.delete(centres, rare, axis=0))
+        labels = others.nearest(centres, rare).labels
+        removal_costs = (
+            counts[rare] / counts.sum() * others.squared_residuals(centres, rare, labels)
+        )
+        rare = rare[removal_costs <= inertia / all_weights(batch).sum() / len(counts)]
+    if len(rare):
+        centres[rare] = dense(batch.take(rng.choice(eligible, len(rare), replace=False)))
+        counts[rare] = np.delete(counts, rare).min()
 
 
-def step(
-    batch: RowSource, running: Running, reassignment_ratio: float, random: np.random.Generator
-) -> tuple[Running, float]:
-    """Return the model after one float64 batch, and the batch's inertia before it."""
-    tally = _tally(batch, running.centres)
-    inertia = finite_inertia(tally.squares.sum())
-    counts = running.counts + tally.weights
-    centres = running.centres + tally._replace(weights=counts).steps()
-    after = Running(centres, counts, running.unchecked + batch.shape[0])
-    if after.unchecked < ROWS_BETWEEN_CHECKS * len(counts) and running.counts.all():
-        return after, inertia
-    _reassign(batch, after, reassignment_ratio, inertia, random)
-    return after._replace(unchecked=0), inertia
+def mini_batch_step(
+    batch: RowSource, state: MiniBatchState, reassignment_ratio: float, rng: np.random.Generator
+) -> tuple[MiniBatchState, float]:
+    """Return the model after one float64 batch, and the batch's inertia before the update."""
+    sums = _assign_and_sum(batch, state.centres)
+    inertia = check_inertia(sums.inertias.sum())
+    counts = state.counts + sums.weights
+    centres = state.centres + sums._replace(weights=counts).mean_residuals()
+    updated = MiniBatchState(centres, counts, state.n_since_reassignment + batch.shape[0])
+    if updated.n_since_reassignment < REASSIGNMENT_INTERVAL * len(counts) and state.counts.all():
+        return updated, inertia
+    _reassign_rare_centres(batch, updated, reassignment_ratio, inertia, rng)
+    return updated._replace(n_since_reassignment=0), inertia
 
 
-def mini_batch(
+def mini_batch_kmeans(
     source: RowSource,
-    batch_size: int,
-    draw: Callable[[int], RowSource],
-    running: Running,
-    schedule: Schedule,
-    random: np.random.Generator,
+    draw: Sampler,
+    state: MiniBatchState,
+    settings: MiniBatchSettings,
+    rng: np.random.Generator,
     advance: Advance = silent,
-) -> Outcome:
-    """Take steps from the given model until they settle or the inertia stops falling."""
-    variance = mean_variance(source) if schedule.tol else 0.0
-    # The inertia is smoothed over about one pass through the data.
-    newest_share = min(1.0, 2 * batch_size / (source.shape[0] + 1))
-    smoothed, best, best_step = 0.0, np.inf, 0
-    for n_steps in range(1, schedule.max_steps + 1):
-        before = running.centres
-        running, inertia = step(draw(batch_size), running, schedule.reassignment_ratio, random)
+) -> MiniBatchResult:
+    """Take steps from the given model until the centres or the smoothed inertia stop changing."""
+    batch_size, tol, patience = settings.batch_size, settings.tol, settings.max_no_improvement
+    n_clusters, n_features = state.centres.shape
+    total_variance = mean_variance(source) if tol else 0.0
+    # The inertia's exponentially weighted average remembers about one pass through the data.
+    smoothing = min(1.0, 2 * batch_size / (source.shape[0] + 1))
+    average = 0.0
+    best_average, best_step = np.inf, 0
+    converged = False
+    n_steps = 0
+    while n_steps < settings.max_steps and not converged:
+        old_centres = state.centres
+        state, inertia = mini_batch_step(draw(batch_size), state, settings.reassignment_ratio, rng)
+        n_steps += 1
         advance(1)
-        # The first batch measures only the starting centres, so the second replaces it.
-        smoothed += (inertia / batch_size - smoothed) * (newest_share if n_steps > 2 else 1)
+        # The first batch measures only the initial centres, so the second replaces it.
+        average += (inertia / batch_size - average) * (smoothing if n_steps > 2 else 1)
         if n_steps == 1:
             continue
-        if smoothed < best:
-            best, best_step = smoothed, n_steps
-        scale = variance_for_tol(variance, inertia / batch_size / source.shape[1], before.shape)
-        shift = np.square(running.centres - before).sum()
-        settled = schedule.tol > 0 and shift <= schedule.tol * scale
-        if settled or (schedule.patience is not None and n_steps - best_step >= schedule.patience):
-            return Outcome(running, smoothed, n_steps, True)
-    return Outcome(running, smoothed, schedule.max_steps, False)
+        if average < best_average:
+            best_average, best_step = average, n_steps
+        within_variance = inertia / batch_size / n_features
+        scale = variance_for_tol(total_variance, within_variance, n_clusters, n_features)
+        squared_shift = np.square(state.centres - old_centres).sum()
+        has_small_shift = tol > 0 and squared_shift <= tol * scale
+        has_stalled = patience is not None and n_steps - best_step >= patience
+        converged = bool(has_small_shift or has_stalled)
+    return MiniBatchResult(state=state, mean_inertia=average, n_steps=n_steps, converged=converged)

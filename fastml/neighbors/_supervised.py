@@ -9,16 +9,16 @@ from fastml._base import params
 from fastml._base.checks import check_labels
 from fastml._base.estimator import keep_params
 from fastml.metrics import ValueDifferenceMetric
-from fastml.neighbors._search import Searcher
-from fastml_kernels.distance.votes import inverse_weights
+from fastml.neighbors._search import NeighborsBase
+from fastml_kernels.distance.votes import inverse_distance_weights
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 
-class Voters(Searcher):
-    """Training rows with targets."""
+class SupervisedNeighbors(NeighborsBase):
+    """A neighbour search whose training rows have targets."""
 
     _rules: ClassVar = {
-        **Searcher._rules,
+        **NeighborsBase._rules,
         "weights": params.one_of("uniform", "distance") | params.CALLABLE | params.NONE,
     }
 
@@ -37,24 +37,26 @@ class Voters(Searcher):
     ) -> None:
         keep_params(locals())
 
-    def _keep_labelled_rows(self, X: Any, y: Any) -> None:
+    def _store_labelled_samples(self, X: Any, y: Any) -> None:
         """Keep the rows. A metric learns from y's classes, or from each row's set of them."""
         if isinstance(self.metric, ValueDifferenceMetric) and np.ndim(y) == 2:
             codes = check_labels(y, len(y), type(self).__name__, takes_column=True)[1]
             y = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
-        self._keep_rows(X, y, is_supervised=True)
+        self._store_samples(X, y, is_supervised=True)
 
-    def _voters(self, X: ArrayLike | None) -> tuple[Ints, Floats]:
+    def _neighbours_and_weights(self, X: ArrayLike | None) -> tuple[Ints, Floats]:
         """Return each query's neighbours and their weights."""
         params.check_params(type(self).__name__, self._rules, {"weights": self.weights})
-        distances, rows = self._nearest(X)
+        distances, indices = self._nearest(X)
         if not callable(self.weights):
             by_distance = self.weights == "distance"
-            return rows, inverse_weights(distances) if by_distance else np.ones(rows.shape)
+            return indices, inverse_distance_weights(distances) if by_distance else np.ones(
+                indices.shape
+            )
         weights = np.asarray(self.weights(distances), np.float64)
-        if weights.shape != rows.shape or np.isnan(weights).any():
+        if weights.shape != indices.shape or np.isnan(weights).any():
             raise ValueError(
-                f"The weights function must return numbers of shape {rows.shape}, and no NaN."
+                f"The weights function must return numbers of shape {indices.shape}, and no NaN."
             )
         infinite = np.isinf(weights)  # such as 1 / distance, at a training row
         weights = np.where(infinite.any(axis=1, keepdims=True), infinite, weights)
@@ -63,4 +65,4 @@ class Voters(Searcher):
                 "All neighbors of some sample is getting zero weights. "
                 "Change the weights function so that some neighbour counts."
             )
-        return rows, weights
+        return indices, weights

@@ -1,0 +1,91 @@
+"""Samples of the rows: mini-batches, and samples for seeding that keep rare groups."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastml_kernels.cluster.kmeans.centres import (
+    all_indices,
+    assignment_work,
+    centres_for,
+    check_inertia,
+)
+from fastml_kernels.data.rows import ArrayRows, Block, RowSource, all_weights
+from fastml_kernels.runtime.arrays import Floats, Ints, dense
+
+# A function that draws a float64 batch of the given size.
+Sampler: TypeAlias = Callable[[int], RowSource]
+
+
+class FarthestSamples(NamedTuple):
+    """The samples that are farthest from their centres, the farthest first."""
+
+    indices: Ints
+    weights: Floats
+    total_weight: float  # of all the samples
+
+
+def farthest_samples(
+    source: RowSource, squared_distances: Callable[[Block], Floats], count: int, work: float
+) -> FarthestSamples:
+    """Return at most `count` samples, the first among equals. None has zero distance or weight."""
+
+    def farthest_in_block(block: Block) -> tuple[Ints, Floats, Floats, list[float]]:
+        squares = np.where(block.weights > 0, squared_distances(block), 0)
+        rank = max(0, len(squares) - count)
+        threshold = np.partition(squares, rank)[rank]
+        indices = np.flatnonzero((squares >= threshold) & (squares > 0))
+        indices = indices[np.argsort(-squares[indices], kind="stable")[:count]]
+        return (
+            block.start + indices,
+            squares[indices],
+            block.weights[indices],
+            [block.weights.sum()],
+        )
+
+    by_block = source.map(farthest_in_block, work)
+    indices, squares, weights, totals = map(np.concatenate, zip(*by_block, strict=True))
+    farthest = np.argsort(-squares, kind="stable")[:count]
+    return FarthestSamples(indices[farthest], weights[farthest], float(totals.sum()))
+
+
+def weighted_sampler(source: RowSource, rng: np.random.Generator, n_jobs: int | None) -> Sampler:
+    """Return a function that draws samples in proportion to their weights, with replacement."""
+    sample_weight = all_weights(source)
+    is_uniform = sample_weight.min() == sample_weight.max()
+    cumulative = None if is_uniform else sample_weight.cumsum()
+
+    def draw(size: int) -> RowSource:
+        if cumulative is None:
+            indices = rng.integers(source.shape[0], size=size)
+        else:
+            indices = np.searchsorted(cumulative, (1 - rng.random(size)) * cumulative[-1])
+        return ArrayRows(source.take(indices), None, n_jobs, np.float64)
+
+    return draw
+
+
+def coreset_sampler(source: RowSource, rng: np.random.Generator, n_jobs: int | None) -> Sampler:
+    """Return a function that draws a lightweight coreset, which keeps a small distant group.
+
+    Half of the probability is ∝ w, and half is ∝ w·|x − x₀|², for a random sample x₀. Each sample
+    that is drawn is weighted by w over its probability, as in importance sampling.
+    """
+    fractions = all_weights(source) / all_weights(source).sum()
+    origin = centres_for(source, dense(source.take(rng.choice(len(fractions), 1, p=fractions))))
+
+    def squared_distances(block: Block) -> Floats:
+        labels = np.zeros(len(block.weights), np.int32)
+        return origin.squared_residuals(block.X, all_indices(block), labels)
+
+    inertias = fractions * np.concatenate(source.map(squared_distances, assignment_work(source, 0)))
+    probabilities = fractions + inertias / (check_inertia(inertias.sum()) or 1)
+    cumulative = probabilities.cumsum()
+
+    def draw(size: int) -> RowSource:
+        indices = np.searchsorted(cumulative, (1 - rng.random(size)) * cumulative[-1])
+        importance_weights = fractions[indices] / probabilities[indices]
+        return ArrayRows(source.take(indices), importance_weights, n_jobs, np.float64)
+
+    return draw
