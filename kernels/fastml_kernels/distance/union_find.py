@@ -5,7 +5,7 @@ united, and so do their roots, which are their highest items.
 """
 
 from fastml_kernels.runtime.arrays import Ints
-from fastml_kernels.runtime.crew import raise_to
+from fastml_kernels.runtime.atomics import compare_exchange
 from fastml_kernels.runtime.compilation import inline
 
 
@@ -27,10 +27,6 @@ def union(parents: Ints, a: int, b: int) -> None:
     while True:
         a, b = find(parents, a), find(parents, b)
         low, high = min(a, b), max(a, b)
-        if low == high:
+        # The exchange fails if another thread has just given `low` a parent.
+        if low == high or compare_exchange(parents[low:], low, high):
             return
-        old_parent = raise_to(parents[low:], high)  # an atomic maximum on `parents[low]`
-        if old_parent == low:
-            return
-        # Another thread has just given `low` a parent, whose set must be merged too.
-        a, b = old_parent, high
