@@ -10,7 +10,8 @@ from scipy import stats
 
 from fastml.cluster import kmeans_plusplus
 from fastml_kernels.cluster.kmeans import seeding
-from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.cluster.kmeans.sampling import stratified_sample
+from fastml_kernels.data.rows import ArrayRows, all_weights
 from fastml_kernels.reference.cluster import greedy_kmeans_plusplus
 from fastml_kernels.runtime.streams import stream
 from tests.awkward import matrices
@@ -56,3 +57,13 @@ def test_rows_without_weight_are_never_chosen(random):
     centres, rows = kmeans_plusplus(X, 50, sample_weight=weights, random_state=0)
     assert sorted(rows) == np.flatnonzero(weights).tolist()
     assert_array_equal(centres, X[rows])
+
+
+def test_a_stratified_sample_keeps_a_rare_group_and_the_total_weight(random):
+    X, weights = random.normal(size=(5000, 2)), random.uniform(1, 2, 5000)
+    X[1:4] += 100
+    indices = np.arange(0, 5000, 50)
+    sample = stratified_sample(ArrayRows(X, weights), indices, weights[indices], X[:1])
+    is_rare = sample.take(np.arange(sample.shape[0]))[:, 0] > 50
+    assert sorted(all_weights(sample)[is_rare]) == sorted(weights[1:4])
+    assert all_weights(sample).sum() == pytest.approx(weights.sum())

@@ -17,6 +17,9 @@ from fastml_kernels.runtime.arrays import Floats, Ints, dense
 # A function that draws a float64 batch of the given size.
 Sampler: TypeAlias = Callable[[int], RowSource]
 
+# The rows that are farthest from rough centres join a sample, up to this fraction of its size.
+FAR_FRACTION = 1 / 8
+
 
 class FarthestSamples(NamedTuple):
     """The samples that are farthest from their centres, the farthest first."""
@@ -48,6 +51,31 @@ def farthest_samples(
     indices, squares, weights, totals = map(np.concatenate, zip(*by_block, strict=True))
     farthest = np.argsort(-squares, kind="stable")[:count]
     return FarthestSamples(indices[farthest], weights[farthest], float(totals.sum()))
+
+
+def stratified_sample(
+    source: RowSource, indices: Ints, weights: Floats, rough_centres: Floats
+) -> RowSource:
+    """Add the rows that are farthest from some centres to a random sample, to seed k-means from.
+
+    The random sample, which is the rows `indices` with their `weights`, could miss a rare group.
+    The far rows keep their own weights, and the others are scaled to stand for all the rest.
+    """
+    centres = centres_for(source, rough_centres)
+
+    def squared_distances(block: Block) -> Floats:
+        labels = centres.nearest(block.X, all_indices(block)).labels
+        return centres.squared_residuals(block.X, all_indices(block), labels)
+
+    count = max(1, int(FAR_FRACTION * len(indices)))
+    work = assignment_work(source, len(rough_centres))
+    far = farthest_samples(source, squared_distances, count, work)
+    is_near = ~np.isin(indices, far.indices)
+    near_weight = max(0.0, far.total_weight - far.weights.sum())
+    near_weights = weights[is_near] * (near_weight / (weights[is_near].sum() or 1))
+    return source.part(
+        np.append(far.indices, indices[is_near]), np.append(far.weights, near_weights)
+    )
 
 
 def weighted_sampler(source: RowSource, rng: np.random.Generator, n_jobs: int | None) -> Sampler:
