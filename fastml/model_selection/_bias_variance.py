@@ -11,7 +11,7 @@ from fastml._base import params
 from fastml._base.checks import check_values
 from fastml._base.dask_input import compute_together
 from fastml._base.encoding import encode
-from fastml._shared.meta_estimators import MOST_SEEDS, fit_each, seeded_clone, threads_for
+from fastml._shared.meta_estimators import MAX_SEED, fit_each, seeded_clone, threads_for
 from fastml.metrics import zero_one_loss
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.streams import stream
@@ -119,7 +119,7 @@ def bias_variance(
     def fit_and_predict(round_index: int) -> np.ndarray:
         rng = stream(seed, round_index)
         rows = rng.integers(len(y), size=len(y))
-        model = seeded_clone(estimator, int(rng.integers(MOST_SEEDS)))
+        model = seeded_clone(estimator, int(rng.integers(MAX_SEED)))
         return check_targets(model.fit(_safe_indexing(X, rows), y[rows]).predict(X_test))
 
     observed = check_targets(observed)

@@ -27,21 +27,21 @@ class GaussianEmissions:
 
     def log_likelihood(self, pixels: Floats) -> Floats:
         """Return ln p(pixel | label), as (n_labels, n_pixels and some padding)."""
-        return self.gaussians.weigh(pixels, self._scratch)
+        return self.gaussians.log_densities(pixels, self._scratch)
 
     def refit(self, field: LabelField) -> None:
         """Take the maximum-likelihood Gaussian of each label's pixels."""
 
         def sufficient_statistics(gaussians: Gaussians) -> tuple[None, Any]:
             def band_sums(pixels: Floats, labels: Ints) -> Any:
-                sums = gaussians.new_sums()
-                gaussians.absorb(pixels, one_hot(labels, self.n_labels), sums, self._scratch)
+                sums = gaussians.new_statistics()
+                gaussians.accumulate(pixels, one_hot(labels, self.n_labels), sums, self._scratch)
                 return sums
 
             return None, field.sum_over_bands(band_sums)
 
-        _, scatter = self.gaussians.measure(sufficient_statistics, self._reg_covar)
-        self.gaussians = covariances.most_likely(
+        _, scatter = self.gaussians.stable_scatter(sufficient_statistics, self._reg_covar)
+        self.gaussians = covariances.maximum_likelihood_gaussians(
             scatter, self._covariance_type, self._reg_covar, self.gaussians.covariances
         )
 

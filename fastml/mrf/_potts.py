@@ -188,7 +188,7 @@ class PottsSegmenter(Estimator):
                 f"The image has {height * width} pixels, fewer than n_clusters={n_clusters}."
             )
         check_magnitude(Euclidean(), max_abs(image))
-        covariances.require_room(self.covariance_type, n_clusters, n_channels)
+        covariances.require_covariance_memory(self.covariance_type, n_clusters, n_channels)
         self._adopt(Schema(n_channels, None, {}))
         options = self._sweep_options()
         rng = stream(options.seed, 0)

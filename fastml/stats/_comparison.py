@@ -15,7 +15,7 @@ from sklearn.model_selection import (
 
 from fastml._base import params
 from fastml._base.dask_input import compute_together
-from fastml._shared.meta_estimators import MOST_SEEDS
+from fastml._shared.meta_estimators import MAX_SEED
 from fastml.stats._paired import paired_5x2cv_test, paired_t_test
 from fastml.stats._ranks import Nemenyi, friedman, nemenyi, rank_rows
 from fastml.stats._results import RULES, Significance, significance
@@ -157,7 +157,7 @@ def compare_estimators(
         raise ValueError(
             "A comparison needs at least two estimators, and a list or dict of (X, y) pairs."
         )
-    seed = params.draw_seed(random_state) % MOST_SEEDS
+    seed = params.draw_seed(random_state) % MAX_SEED
     are_classifiers = all(map(is_classifier, models.values()))
     fold_scores = []  # (n_models, n_folds) for each data set
     with progress("comparing", len(models) * len(named_datasets), verbose, "model") as advance:

@@ -3,7 +3,7 @@ import pytest
 
 from fastml.mrf import PottsSegmenter
 from fastml_kernels.reference import graphical as reference
-from fastml_kernels.reference.mixture import gaussian_logs
+from fastml_kernels.reference.mixture import gaussian_log_densities
 
 
 def stripes(n_channels=3, noise=0.7, shape=(45, 51)):
@@ -23,7 +23,9 @@ def test_a_fit_ends_at_a_local_minimum_near_the_truth(method, connectivity):
     np.testing.assert_allclose(
         model.means_, [image[model.labels_ == c].mean(axis=0) for c in range(3)]
     )
-    logs = gaussian_logs(image.reshape(-1, 3), model.means_, model.covariances_).reshape(45, 51, 3)
+    logs = gaussian_log_densities(image.reshape(-1, 3), model.means_, model.covariances_).reshape(
+        45, 51, 3
+    )
     assert model.energies_[-1] == pytest.approx(
         reference.potts_energy(logs, model.labels_, 1, connectivity)
     )

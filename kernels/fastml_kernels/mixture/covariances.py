@@ -220,6 +220,3 @@ def maximum_likelihood_gaussians(
             "covariance (for instance caused by singleton or collapsed samples). Try to decrease "
             "the number of components, increase reg_covar, or scale the input data."
         ) from None
-
-
-most_likely, require_room = maximum_likelihood_gaussians, require_covariance_memory  # TRANSITIONAL

@@ -270,12 +270,7 @@ class Gaussians:
             noise[is_member] = linalg.solve_triangular(factor, noise[is_member].T, lower=True).T
         return self.means[labels] + noise
 
-    weigh, new_sums, absorb, measure = (
-        log_densities,
-        new_statistics,
-        accumulate,
-        stable_scatter,
-    )  # TRANSITIONAL
+    weigh = log_densities  # TRANSITIONAL
 
 
 MOST_CANCELLED = MAX_CANCELLATION  # TRANSITIONAL

@@ -58,6 +58,3 @@ def binomial_e_step(
     assign = hard_responsibilities if is_hard else responsibilities
     log_likelihood, resp = assign(np.log(densities.prod(axis=2)), weights)
     return log_likelihood, resp.sum(axis=0), resp.T @ X
-
-
-gaussian_logs = gaussian_log_densities  # TRANSITIONAL
