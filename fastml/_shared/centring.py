@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.rows import rows_of
-from fastml_kernels.linear.centred import Centred
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import progress
@@ -19,7 +19,7 @@ def centred(
     Y: Floats | None = None,
     sample_weight: Floats | None = None,
     with_mean: bool = True,
-) -> Iterator[Centred]:
+) -> Iterator[CentredRows]:
     """Yield an estimator's training rows, under a progress bar. The first pass also checks them."""
     n_samples = X.shape[0]
     rows_read: list[int] = []  # threads may append at once
@@ -32,7 +32,7 @@ def centred(
             advance_bar(n_rows)
             rows_read.append(n_rows)
 
-        yield Centred(
+        yield CentredRows(
             rows_of(X, sample_weight, estimator.n_jobs),
             Y,
             with_mean=with_mean,

@@ -1,6 +1,7 @@
 """What classifiers with one output for each class share, and the linear ones among them."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from fastml._base.estimator import Estimator
 from fastml._base.schema import for_users
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Rows, Value
-from fastml_kernels.linear.prediction import linear_outputs
+from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.capacity import require_memory
 
@@ -60,11 +61,12 @@ class AgainstRest(ScoredByAccuracy):
     """A classifier with an output for each class against the rest, or one for two classes."""
 
     classes_: np.ndarray
-    _read: Any
+    _read: Callable[..., np.ndarray]  # (X, a function of each block's (n_outputs, n_rows) outputs)
 
     @property
     def _n_outputs(self) -> int:
-        return len(self.classes_) - (len(self.classes_) <= 2)
+        n_classes = len(self.classes_)
+        return n_classes if n_classes > 2 else n_classes - 1
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """Return each class's output. With two classes, only the second's."""
@@ -80,7 +82,7 @@ class AgainstRest(ScoredByAccuracy):
 class GivesOdds:
     """A classifier whose outputs are log-probabilities, but for a term that all classes share."""
 
-    decision_function: Any
+    decision_function: Callable[..., Floats]
 
     def predict_proba(self, X: Any) -> Floats:
         """Return each class's probability."""
@@ -116,8 +118,9 @@ class LinearClassifier(AgainstRest, Estimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _keep_points(self, points: Floats, dtype: Any = np.float64) -> None:
-        self.coef_, self.intercept_ = points[:, :-1].astype(dtype), points[:, -1].astype(dtype)
+    def _keep_points(self, params: Floats, dtype: Any = np.float64) -> None:
+        """Set `coef_` and `intercept_` from the (n_outputs, n_features + 1) params."""
+        self.coef_, self.intercept_ = params[:, :-1].astype(dtype), params[:, -1].astype(dtype)
 
     def _derive(self) -> None:
         self._require(len(self.intercept_) == self._n_outputs > 0, "classes_")

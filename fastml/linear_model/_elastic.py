@@ -1,5 +1,6 @@
 """Least squares under the L1 penalty, alone or with a ridge."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -11,7 +12,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
-from fastml._base.checks import check_values, finite_matrix
+from fastml._base.checks import finite_matrix
 from fastml._base.estimator import keep_params, updates
 from fastml._base.schema import for_users
 from fastml._base.state import Numbers, Value
@@ -19,8 +20,10 @@ from fastml._shared.centring import centred
 from fastml._shared.distributions import check_shaped
 from fastml.linear_model._regressor import LinearRegressor
 from fastml_kernels.data.access import for_many_passes
-from fastml_kernels.linear.elastic import Elastic, elastic_net
-from fastml_kernels.runtime.arrays import Matrix
+from fastml_kernels.data.centring import CentredRows
+from fastml_kernels.linear.elastic_net import ElasticNetFit, elastic_net_path
+from fastml_kernels.optimize.penalties import Penalty
+from fastml_kernels.runtime.arrays import Floats, Matrix
 
 
 class ElasticNet(MultiOutputMixin, LinearRegressor):
@@ -33,7 +36,7 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
     alpha, l1_ratio : float, default=1.0 and 0.5
         The penalty's strength, and r.
     max_iter, tol : int and float, default=1000 and 1e-4
-        The most Newton steps, and the share of the first gradient that may be left.
+        The maximum number of Newton steps, and the fraction of the first gradient that may be left.
     warm_start : bool, default=False
         Start from the fitted coefficients.
     precompute, selection, random_state
@@ -46,7 +49,7 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
     sparse_coef_ : sparse matrix of shape (n_targets, n_features)
         The same as `coef_`.
     dual_gap_ : float or ndarray of shape (n_targets,)
-        A bound on how far the objective is above its least.
+        A bound on how far the objective is above its minimum.
     n_iter_ : int or list
         The Newton steps for each target.
     coef_, intercept_, n_features_in_, feature_names_in_
@@ -102,6 +105,22 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
     ) -> None:
         keep_params(locals())
 
+    def _fit_alphas(
+        self, rows: CentredRows, alphas: Iterable[float], initial_coef: Floats | None = None
+    ) -> list[ElasticNetFit]:
+        """Return the fit for each alpha in turn, with duality gaps of the mean squared error."""
+        penalties = [
+            Penalty(
+                l1=float(rows.total_weight * alpha * self.l1_ratio),
+                l2=float(rows.total_weight * alpha * (1 - self.l1_ratio)),
+                positive=bool(self.positive),
+            )
+            for alpha in alphas
+        ]
+        tol, max_iter = min(self.tol, 1), self.max_iter or 1000
+        fits = elastic_net_path(rows, penalties, tol, max_iter, initial_coef)
+        return [fit._replace(duality_gaps=fit.duality_gaps / rows.total_weight) for fit in fits]
+
     @updates
     def fit(
         self,
@@ -115,20 +134,19 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
         self._forget()
         matrix = for_many_passes(self._learn_columns(X))
         targets, weights = self._targets(y, sample_weight, matrix.shape[0])
-        Y, starts = targets.reshape(len(targets), -1), None
+        Y = targets.reshape(len(targets), -1)
+        initial_coef = None
         if earlier is not None:
-            starts = check_shaped(np.atleast_2d(earlier), (Y.shape[1], matrix.shape[1]), "coef_").T
-            starts = starts.clip(0 if self.positive else -np.inf)
+            shape = Y.shape[1], matrix.shape[1]
+            initial_coef = check_shaped(np.atleast_2d(earlier), shape, "coef_").T
+            initial_coef = initial_coef.clip(0 if self.positive else -np.inf)
         with centred(self, matrix, Y, weights, self.fit_intercept) as rows:
-            l1, l2 = (
-                rows.weight * self.alpha * share for share in (self.l1_ratio, 1 - self.l1_ratio)
-            )
-            goal = Elastic(l1, l2, bool(self.positive), min(self.tol, 1), self.max_iter or 1000)
-            W, gaps, n_iters, converged = elastic_net(rows, goal, starts)
-            self._keep(rows, W, targets, flattens=True)
-        own = 0 if len(gaps) == 1 else slice(None)
-        self.dual_gap_, self.n_iter_ = np.divide(gaps, rows.weight)[own], n_iters[own]
-        if not converged:
+            (found,) = self._fit_alphas(rows, [self.alpha], initial_coef)
+            self._set_coefficients(rows, found.coef, targets, flattens=True)
+        each_target = 0 if Y.shape[1] == 1 else slice(None)
+        self.dual_gap_ = found.duality_gaps[each_target]
+        self.n_iter_ = found.n_iter[each_target].tolist()
+        if not found.converged:
             self._warn_unconverged()
         return self
 
@@ -150,32 +168,44 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
         return_n_iter: bool = False,
         **settings: Any,
     ) -> tuple[Any, ...]:
-        """Return falling alphas, the (n_features, n_alphas) coefficients, and the dual gaps.
+        """Return falling alphas, the (n_features, n_alphas) coefficients, and the duality gaps.
 
-        A count of alphas goes from the least that leaves no coefficient to `eps` of that. There is
-        no intercept. Other settings are the class's.
+        A count of alphas goes from the least that leaves no coefficient to `eps` of that. Each fit
+        starts from the last one's answer. There is no intercept. Other settings are the class's.
         """
         rules = {"eps": params.real(0, ends="()"), "alphas": params.integer(1) | params.ARRAY}
-        params.check_params("path", {**rules, "l1_ratio": ElasticNet._rules["l1_ratio"]}, locals())
-        rows = finite_matrix(X, "X")
-        targets = check_values(y, rows.shape[0], "path")
+        params.check_params("path", rules, locals())
+        model = ElasticNet(l1_ratio=l1_ratio, fit_intercept=False, **settings)
+        params.check_params("path", model._rules, vars(model))
+        matrix = for_many_passes(model._learn_columns(finite_matrix(X, "X")))
+        targets, _ = model._targets(y, None, matrix.shape[0])
         if isinstance(alphas, Integral):
             if not l1_ratio:
                 raise ValueError(
                     "With l1_ratio=0 no alpha leaves no coefficient. Pass a list of alphas."
                 )
-            alphas = (
-                abs(targets.T @ rows).max()
-                / (len(targets) * l1_ratio)
-                * np.geomspace(1, eps, int(alphas))
-            )
-        model = ElasticNet(l1_ratio=l1_ratio, fit_intercept=False, warm_start=True, **settings)
-        alphas, found = np.sort(alphas)[::-1], []
+            max_alpha = abs(targets.T @ matrix).max() / (len(targets) * l1_ratio)
+            alphas = max_alpha * np.geomspace(1, eps, int(alphas))
+        alphas = np.sort(alphas)[::-1]
+        if not len(alphas):
+            raise ValueError("alphas is empty. Pass at least one.")
         for alpha in alphas:
-            model.set_params(alpha=alpha).fit(rows, targets)
-            found.append((model.coef_, model.dual_gap_, model.n_iter_))
-        parts = [np.stack(part, -1) for part in zip(*found, strict=True)]
-        return alphas, *parts[: 2 + return_n_iter]
+            params.check_params("path", {"alphas": model._rules["alpha"]}, {"alphas": alpha})
+
+        Y = targets.reshape(len(targets), -1)
+        with centred(model, matrix, Y, None, False) as rows:
+            fits = model._fit_alphas(rows, alphas)
+        if not all(np.isfinite(fit.coef).all() for fit in fits):
+            raise ValueError("The coefficients overflow float64. Rescale X or y.")
+        if not all(fit.converged for fit in fits):
+            model._warn_unconverged()
+        each_target = 0 if Y.shape[1] == 1 else slice(None)
+        coefs = np.stack([fit.coef.T for fit in fits], axis=-1)[each_target]
+        duality_gaps = np.stack([fit.duality_gaps for fit in fits], axis=-1)[each_target]
+        if not return_n_iter:
+            return alphas, coefs, duality_gaps
+        n_iter = np.stack([fit.n_iter for fit in fits], axis=-1)[each_target]
+        return alphas, coefs, duality_gaps, n_iter
 
 
 class Lasso(ElasticNet):

@@ -106,7 +106,7 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
         Y = targets.reshape(len(targets), -1)
         with centred(self, matrix, Y, weights, self.fit_intercept) as rows:
             fit = least_squares(rows, options)
-            self._keep(rows, fit.coef, targets)
+            self._set_coefficients(rows, fit.coef, targets)
             is_costly = rows.source.is_sparse and matrix.shape[1] > MAX_SPARSE_SVD_FEATURES
             if fit.R is not None and not is_costly:
                 self._set_singular_values(fit.R, min(matrix.shape), options.rcond)
@@ -265,7 +265,7 @@ class Ridge(MultiOutputMixin, LinearRegressor):
                 coef[:, has_alpha] = fit.coef[:, has_alpha]
                 n_iter[has_alpha] = fit.n_iter or 0
                 converged &= fit.converged
-            self._keep(rows, coef, targets, flattens=True)
+            self._set_coefficients(rows, coef, targets, flattens=True)
         self._steps = n_iter.tolist()
         if not converged:
             self._warn_unconverged()

@@ -21,28 +21,29 @@ from fastml._shared.linear import (
 )
 from fastml_kernels.data.access import for_many_passes
 from fastml_kernels.data.distributed import DistributedArray
-from fastml_kernels.linear.logistic import Fit, Goal
-from fastml_kernels.linear.logistic_fit import fit_logistic
-from fastml_kernels.linear.ridge import FREE
+from fastml_kernels.linear.logistic import fit_logistic
+from fastml_kernels.linear.problem import FREE_INTERCEPT, LinearFit, LogisticSettings
 from fastml_kernels.linear.separation import BYTES_PER_OUTPUT
+from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.runtime.arrays import Floats, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import progress
 
-_PEERS_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+# A larger strength would overflow, and already leaves every coefficient at zero.
+_MAX_STRENGTH = 1e100
+_SCIKIT_LEARN_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 
 
-def warn_of_ending(owner: Any, found: Fit, cure: str) -> None:
+def warn_unless_optimal(estimator: Any, found: LinearFit, remedy: str) -> None:
     """Warn the caller of `fit` if it stopped early, or had no optimum to reach."""
     if not found.has_optimum:
         message = (
             "No optimum exists: the classes, or some of their rows, are separable, so some "
-            f"coefficients only grow with more steps. {cure}"
+            f"coefficients only grow with more steps. {remedy}"
         )
     elif not found.converged:
-        message = (
-            f"{type(owner).__name__} failed to converge in max_iter={owner.max_iter} iterations."
-        )
+        name = type(estimator).__name__
+        message = f"{name} failed to converge in max_iter={estimator.max_iter} iterations."
     else:
         return
     warnings.warn(message, ConvergenceWarning, stacklevel=4)
@@ -58,14 +59,14 @@ class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
     penalty : {"l2", "l1", "elasticnet"} or None, default="deprecated"
         The older way to say r = 0, r = 1, r = `l1_ratio`, or no penalty.
     C, l1_ratio : float, default=1.0 and 0.0
-        The price of the loss, and r. An infinite C is no penalty.
+        The inverse of the regularisation strength, and r. An infinite C is no penalty.
     tol : float, default=1e-4
-        The share of the first gradient that may be left, as the Hessian measures both.
+        The fraction of the first gradient that may be left, in the norm of the inverse Hessian.
     fit_intercept : bool, default=True
         Whether there is an intercept.
     intercept_scaling : float, default=1
-        With "liblinear" only, the intercept is the weight of a column of this value, and is
-        penalised with the rest.
+        With "liblinear" only, the intercept is the coefficient of a column of this value, and
+        is penalised with the rest.
     class_weight : dict, "balanced" or None, default=None
         Multiplies each class's loss. A class with no weight is left out.
     solver : str, default="lbfgs"
@@ -73,7 +74,7 @@ class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
         take rounds of L-BFGS, each from a fresh Hessian. "bfgs" is plain quasi-Newton and "gd"
         gradient descent, both on standardised columns. Each takes every penalty.
     max_iter : int, default=100
-        The most steps, or rounds.
+        The maximum number of steps, or rounds.
     warm_start : bool, default=False
         Start from the fitted coefficients.
     dual, random_state
@@ -114,7 +115,7 @@ class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
         "intercept_scaling": params.real(0, ends="()"),
         "class_weight": CLASS_WEIGHT,
         "random_state": params.RANDOM_STATE,
-        "solver": params.one_of(*_PEERS_SOLVERS, "newton", "bfgs", "gd"),
+        "solver": params.one_of(*_SCIKIT_LEARN_SOLVERS, "newton", "bfgs", "gd"),
         "max_iter": params.integer(0),
         "verbose": params.VERBOSE,
         "n_jobs": params.N_JOBS,
@@ -152,7 +153,7 @@ class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
     ) -> None:
         keep_params(locals())
 
-    def _ratio(self) -> float:
+    def _l1_ratio(self) -> float:
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
         given = float(self.l1_ratio or 0)
@@ -162,19 +163,24 @@ class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
             warnings.warn(f"Setting penalty={self.penalty} will ignore {ignored}.", stacklevel=5)
         return ratio
 
-    def _goal(self, n_classes: int) -> Goal:
-        ratio, strength = self._ratio(), min(1 / self.C, FREE) * (self.penalty is not None)
-        scale = FREE
+    def _settings(self, n_classes: int) -> LogisticSettings:
+        l1_ratio = self._l1_ratio()
+        strength = 0.0 if self.penalty is None else min(1 / float(self.C), _MAX_STRENGTH)
+        intercept_scale = FREE_INTERCEPT
         if self.solver == "liblinear" and strength:
-            if n_classes > 2 or 0 < ratio < 1:
+            if n_classes > 2 or 0 < l1_ratio < 1:
                 raise ValueError(
                     "The 'liblinear' solver does not support multiclass classification or the "
                     "elastic net. Leave solver at its default."
                 )
-            scale = min(FREE, self.intercept_scaling / (1 if ratio else strength**0.5))
-        method = self.solver if self.solver in ("bfgs", "gd") else "newton"
-        penalties = strength * ratio, strength * (1 - ratio), scale * self.fit_intercept
-        return Goal(*penalties, method, min(float(self.tol), 1), int(self.max_iter))
+            intercept_scale = min(FREE_INTERCEPT, float(self.intercept_scaling))
+        return LogisticSettings(
+            penalty=Penalty(l1=strength * l1_ratio, l2=strength * (1 - l1_ratio)),
+            intercept_scale=intercept_scale if self.fit_intercept else 0.0,
+            method=self.solver if self.solver in ("bfgs", "gd") else "newton",
+            tol=min(float(self.tol), 1),
+            max_iter=int(self.max_iter),
+        )
 
     def _start(self, earlier: dict[str, Any]) -> Floats | None:
         if not self.warm_start or "coef_" not in earlier:
@@ -182,9 +188,8 @@ class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
         coef = check_shaped(
             dense(earlier["coef_"]), (self._n_outputs, self.n_features_in_), "coef_"
         )
-        return np.column_stack(
-            [coef, np.resize(earlier["intercept_"], len(coef)) * self.fit_intercept]
-        )
+        intercepts = np.resize(earlier["intercept_"] if self.fit_intercept else 0.0, len(coef))
+        return np.column_stack([coef, intercepts])
 
     @updates
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -192,19 +197,21 @@ class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
         earlier = dict(vars(self))
         self._forget()
         rows = for_many_passes(self._learn_columns(X))
-        check_products(largest := check_finite(rows, self._schema, self.n_jobs))
+        check_products(max_abs := check_finite(rows, self._schema, self.n_jobs))
         self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight, True)
-        k, start = len(self.classes_), self._start(earlier)
-        goal, per_class = self._goal(k), 400 * rows.shape[1]
-        if not (goal.is_penalised or isinstance(rows, DistributedArray)):
-            per_class += BYTES_PER_OUTPUT * rows.shape[0]
-        require_memory_for_classes(k, rows.shape[0], per_class)
+        n_samples, n_features = rows.shape
+        n_classes = len(self.classes_)
+        start, settings = self._start(earlier), self._settings(n_classes)
+        bytes_per_class = 400 * n_features
+        if settings.penalty.is_zero and not isinstance(rows, DistributedArray):
+            bytes_per_class += BYTES_PER_OUTPUT * n_samples
+        require_memory_for_classes(n_classes, n_samples, bytes_per_class)
         with (
             single_threaded_blas,
-            progress("LogisticRegression", goal.max_iter, self.verbose) as advance,
+            progress("LogisticRegression", settings.max_iter, self.verbose) as advance,
         ):
-            found = fit_logistic(rows, largest, labels, goal, start, self.n_jobs, advance)
-        self._keep_points(found.points)
+            found = fit_logistic(rows, max_abs, labels, settings, start, self.n_jobs, advance)
+        self._keep_points(found.params)
         self.n_iter_ = np.array([found.n_iter], np.int32)
-        warn_of_ending(self, found, "Set a finite C.")
+        warn_unless_optimal(self, found, "Set a finite C.")
         return self

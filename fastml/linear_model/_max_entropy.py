@@ -20,14 +20,17 @@ from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Value
 from fastml._shared.linear import GivesOdds, require_memory_for_classes
 from fastml._shared.tokens import Closed, Vocabulary, encode
-from fastml.linear_model._logistic import warn_of_ending
+from fastml.linear_model._logistic import warn_unless_optimal
 from fastml_kernels.data.access import for_many_passes
 from fastml_kernels.data.rows import ArrayRows, max_abs
 from fastml_kernels.linalg.linear_outputs import linear_outputs
-from fastml_kernels.linear.logistic import Fit, Goal, multinomial
 from fastml_kernels.linear.max_entropy import MaxEntProblem
-from fastml_kernels.linear.outliers import MILDLY_OUTLYING, columns_of, find_outliers, fit_by_stages
-from fastml_kernels.linear.separation import BYTES_PER_OUTPUT, fit_watching
+from fastml_kernels.linear.multinomial import multinomial
+from fastml_kernels.linear.outliers import find_outliers, fit_by_continuation, outlier_features
+from fastml_kernels.linear.plan import MILD_OUTLIER_DISTANCE
+from fastml_kernels.linear.problem import LinearFit, LogisticSettings
+from fastml_kernels.linear.separation import BYTES_PER_OUTPUT, fit_and_check_separation
+from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import Advance, progress
@@ -205,47 +208,47 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
         start: Floats | None,
         codes: Ints,
         weights: Floats,
-        goal: Goal,
+        settings: LogisticSettings,
         advance: Advance,
-    ) -> Fit:
+    ) -> LinearFit:
         """Fit X, or the feature functions' matrix. Each row of the result is (w, intercept 0)."""
         n_classes = len(self.classes_)
         if self.features is None and self.solver == "bfgs":
             source = ArrayRows(for_many_passes(data), weights, self.n_jobs)
 
-            def solve(tol: float, max_iter: int, start: Any) -> Fit:
-                own = goal._replace(tol=tol, max_iter=max_iter)
+            def solve(tol: float, max_iter: int, start: Any) -> LinearFit:
+                own = settings._replace(tol=tol, max_iter=max_iter)
                 return multinomial(source, codes, n_classes, own, start, self.n_jobs, advance)
 
-            def outputs(points: Floats) -> Floats:
-                return linear_outputs(data, points[:, :-1], np.transpose, self.n_jobs)
+            def outputs(candidate: Floats) -> Floats:
+                return linear_outputs(data, candidate[:, :-1], np.transpose, self.n_jobs)
 
-            return fit_watching(solve, outputs, codes, weights, goal, start)
+            return fit_and_check_separation(solve, outputs, codes, weights, settings, start)
         F = data
         if self.features is None:
             F = sparse.block_diag([csr_of(data).astype(float)] * n_classes, "csr")
         problem = MaxEntProblem(F, codes, weights, self.alpha)
         method = problem.bfgs if self.solver == "bfgs" else problem.iterative_scaling
 
-        def solve_from(tol: float, max_iter: int, coef: Floats | None) -> Fit:
-            return Fit(
+        def solve_from(tol: float, max_iter: int, coef: Floats | None) -> LinearFit:
+            return LinearFit(
                 *method(np.zeros(F.shape[1]) if coef is None else coef, tol, max_iter, advance)
             )
 
-        found = fit_watching(
+        found = fit_and_check_separation(
             solve_from,
             lambda coef: problem.scores(coef).T,
             codes,
             weights,
-            goal,
+            settings,
             None if start is None else start[:, :-1].reshape(-1),
         )
-        coef = found.points.reshape(n_classes if self.features is None else 1, -1)
-        return found._replace(points=np.pad(coef, ((0, 0), (0, 1))))
+        coef = found.params.reshape(n_classes if self.features is None else 1, -1)
+        return found._replace(params=np.pad(coef, ((0, 0), (0, 1))))
 
     @fits
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit a matrix, a list of dicts, or the items that `features` take."""
+        """LinearFit a matrix, a list of dicts, or the items that `features` take."""
         self.attributes_ = None
         if self.features is None:
             data = self._check_rows(X, reset=True)
@@ -265,16 +268,23 @@ class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
             raise ValueError(
                 "Negative values in data: iterative scaling takes none. Use solver='bfgs'."
             )
-        outliers = find_outliers(data, max_abs(data, self.n_jobs), MILDLY_OUTLYING)
-        tol = min(self.tol, 1)
-        goal = Goal(0, self.alpha, 0, "newton", tol, self.max_iter, columns_of(outliers))
+        outliers = find_outliers(data, max_abs(data, self.n_jobs), MILD_OUTLIER_DISTANCE)
+        settings = LogisticSettings(
+            penalty=Penalty(l2=float(self.alpha)),
+            intercept_scale=0.0,
+            tol=min(self.tol, 1),
+            max_iter=self.max_iter,
+            outlier_features=outlier_features(outliers),
+        )
         with single_threaded_blas, progress("MaxEnt", self.max_iter, self.verbose) as advance:
-            fit = partial(self._fit_stage, codes=codes, weights=weights, goal=goal, advance=advance)
-            found = fit_by_stages(fit, data, outliers)
-        coef = found.points[:, :-1].copy()
+            fit = partial(
+                self._fit_stage, codes=codes, weights=weights, settings=settings, advance=advance
+            )
+            found = fit_by_continuation(fit, data, outliers)
+        coef = found.params[:, :-1].copy()
         self.coef_ = coef if self.features is None else coef[0]
         self.n_iter_ = found.n_iter
-        warn_of_ending(self, found, "Set alpha above zero.")
+        warn_unless_optimal(self, found, "Set alpha above zero.")
         return self
 
     def _scores(self, X: Any) -> Floats:

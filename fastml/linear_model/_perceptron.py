@@ -22,7 +22,8 @@ from fastml._shared.linear import (
     warn_unconverged,
 )
 from fastml_kernels.data.labels import Labels
-from fastml_kernels.linear.perceptron import Learned, Rule, Schedule, learn
+from fastml_kernels.linear.perceptron import PerceptronRule, fit_perceptron
+from fastml_kernels.optimize.epochs import EpochSchedule, OnlineResult
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.capacity import require_memory
 
@@ -32,7 +33,7 @@ UNSEPARATED = (
 
 
 class Perceptron(Sparsifiable, LinearClassifier):
-    """Rosenblatt's perceptron: each row with ``y * (w @ x + b) <= 0`` pulls w and b its way.
+    """Rosenblatt's perceptron: each row with ``y * (w @ x + b) <= 0`` moves w and b its way.
 
     Each class is learned against the rest. `fit` leaves out a class with no weight, and warns if it
     ends with a training row on the wrong side.
@@ -44,15 +45,15 @@ class Perceptron(Sparsifiable, LinearClassifier):
     alpha : float, default=0.0001
         The strength of the penalty.
     l1_ratio : float, default=0.15
-        The L1 share of "elasticnet".
+        The L1 fraction of "elasticnet".
     fit_intercept : bool, default=True
         Whether b is learned.
     max_iter : int, default=1000
-        The most passes over the rows in `fit`.
+        The maximum number of epochs in `fit`.
     tol : float or None, default=1e-3
-        The least fall of the mean loss that counts as progress. None makes all `max_iter` passes.
+        The least fall of the mean loss that counts as progress. None makes all `max_iter` epochs.
     shuffle : bool, default=True
-        Whether each pass takes the rows in a new random order, rather than as given.
+        Whether each epoch takes the rows in a new random order, rather than as given.
     verbose : int, default=0
         1 shows a progress bar.
     eta0 : float, default=1.0
@@ -64,13 +65,13 @@ class Perceptron(Sparsifiable, LinearClassifier):
     early_stopping : bool, default=False
         Whether progress is measured by the accuracy on held-out rows, rather than by the loss.
     validation_fraction : float, default=0.1
-        The share of rows that is then held out.
+        The fraction of rows that is then held out.
     n_iter_no_change : int, default=5
-        The passes in a row without progress that end the fit.
+        The epochs in a row without progress that end the fit.
     class_weight : dict, "balanced" or None, default=None
         Multiplies the learning rate for each class's rows.
     warm_start : bool, default=False
-        Whether `fit` starts from the last fit's weights.
+        Whether `fit` starts from the last fit's coefficients.
 
     Attributes
     ----------
@@ -81,9 +82,9 @@ class Perceptron(Sparsifiable, LinearClassifier):
     intercept_ : ndarray of shape (1,) or (n_classes,)
         Each b.
     n_updates_ : int
-        The mistakes that changed the weights, over all classes and calls of `partial_fit`.
+        The mistakes that changed the coefficients, over all classes and calls of `partial_fit`.
     n_iter_ : int
-        The most passes that a class took.
+        The largest number of epochs that a class took.
     t_ : float
         1 more than the rows visited.
     n_features_in_ : int
@@ -161,37 +162,48 @@ class Perceptron(Sparsifiable, LinearClassifier):
 
     def _starts(self, n_problems: int, coef: Any, intercept: Any) -> Floats:
         starts = np.zeros((n_problems, self.n_features_in_ + 1))
-        for name, given, place in (
+        for name, given, destination in (
             ("coef", coef, starts[:, :-1]),
             ("intercept", intercept, starts[:, -1]),
         ):
             if given is None:
                 continue
             values = np.asarray(dense(given) if hasattr(given, "toarray") else given, np.float64)
-            if np.squeeze(values).shape != np.squeeze(place).shape or not np.isfinite(values).all():
+            if (
+                np.squeeze(values).shape != np.squeeze(destination).shape
+                or not np.isfinite(values).all()
+            ):
                 raise ValueError(
                     f"The starting {name} does not match the data: it needs finite values of shape "
-                    f"{place.shape}, and has the shape {values.shape}."
+                    f"{destination.shape}, and has the shape {values.shape}."
                 )
-            place[:] = values.reshape(place.shape)
+            destination[:] = values.reshape(destination.shape)
         return starts
+
+    def _rule(self) -> PerceptronRule:
+        l1_ratio = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), float(self.l1_ratio))
+        alpha = float(self.alpha) if self.penalty else 0.0
+        return PerceptronRule(
+            learning_rate=float(self.eta0),
+            intercept_rate=float(self.eta0) if self.fit_intercept else 0.0,
+            l2=alpha * (1 - l1_ratio),
+            l1=alpha * l1_ratio,
+        )
 
     def _learn(
         self, X: Matrix, labels: Labels, starts: Floats, max_iter: int, held_out: Ints | None = None
-    ) -> Learned:
-        l1_share = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), float(self.l1_ratio))
-        strength, rate = float(self.alpha) * bool(self.penalty), float(self.eta0)
-        rule = Rule(
-            rate, rate * bool(self.fit_intercept), strength * (1 - l1_share), strength * l1_share
-        )
+    ) -> OnlineResult:
         # Each call of `partial_fit` goes on to other orders.
         seed = params.draw_seed(self.random_state) + int(self.t_) - 1 if self.shuffle else None
-        schedule = Schedule(max_iter, self.tol, self.n_iter_no_change, seed)
-        found = learn(X, labels, starts, rule, schedule, held_out, self.n_jobs, self.verbose)
-        is_narrow = X.dtype.type is np.float32 and np.abs(found.points).max() < np.finfo("f").max
-        self._keep_points(found.points, np.float32 if is_narrow else np.float64)
-        self.n_iter_, self.n_updates_ = found.n_passes, self.n_updates_ + found.n_updates
-        self.t_ += found.n_passes * X.shape[0]
+        schedule = EpochSchedule(max_iter, tol=self.tol, patience=self.n_iter_no_change, seed=seed)
+        found = fit_perceptron(
+            X, labels, starts, self._rule(), schedule, held_out, self.n_jobs, self.verbose
+        )
+        is_float32 = X.dtype.type is np.float32 and np.abs(found.params).max() < np.finfo("f").max
+        self._keep_points(found.params, np.float32 if is_float32 else np.float64)
+        self.n_iter_ = found.n_iter
+        self.n_updates_ += found.n_updates
+        self.t_ += found.n_iter * X.shape[0]
         return found
 
     def _held_out(self, labels: Labels) -> Ints | None:
@@ -213,7 +225,7 @@ class Perceptron(Sparsifiable, LinearClassifier):
         intercept_init: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Learn dense or sparse rows, from zero or from given weights."""
+        """Learn dense or sparse rows, from zero or from given coefficients."""
         if self.__sklearn_is_fitted__() and self.warm_start:
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = self.intercept_ if intercept_init is None else intercept_init

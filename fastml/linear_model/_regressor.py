@@ -49,7 +49,9 @@ class LinearRegressor(ScoredByR2, Estimator):
         check_products(max(targets.max(), -targets.min()), "y")
         return targets, check_sample_weight(sample_weight, n_samples)
 
-    def _keep(self, rows: CentredRows, coef: Floats, y: Floats, flattens: bool = False) -> None:
+    def _set_coefficients(
+        self, rows: CentredRows, coef: Floats, y: Floats, flattens: bool = False
+    ) -> None:
         """Set `coef_` and `intercept_` from the (n_features, n_targets) fit of the centred rows.
 
         With `flattens`, a y of one column gives a flat `coef_` too.

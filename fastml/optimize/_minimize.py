@@ -14,7 +14,7 @@ from fastml._base import params
 from fastml._shared.distributions import check_shaped
 from fastml.optimize._objective import NotFiniteError, UserObjective
 from fastml_kernels.optimize.descent import descend
-from fastml_kernels.optimize.directions import Broyden, Guide, Memory, ModifiedNewton
+from fastml_kernels.optimize.directions import LBFGS, Broyden, DirectionMethod, ModifiedNewton
 from fastml_kernels.optimize.line_search import Point
 from fastml_kernels.optimize.newton import DenseObjective, Status, StoppingRule, newton_iterates
 from fastml_kernels.runtime.arrays import Floats
@@ -73,12 +73,14 @@ def _resolve_options(options: dict[str, Any], tol: float | None, n: int) -> dict
     return defaults | given
 
 
-def _search_direction(method: str, objective: UserObjective, options: dict[str, Any]) -> Guide:
+def _search_direction(
+    method: str, objective: UserObjective, options: dict[str, Any]
+) -> DirectionMethod:
     """Return the object that chooses the directions of a line-search method."""
     if method == "gradient-descent":
-        return Memory(0)
+        return LBFGS(0)
     if method == "l-bfgs":
-        return Memory(int(options["maxcor"]))
+        return LBFGS(int(options["maxcor"]))
     if method == "damped-newton":
         return ModifiedNewton(objective.hessian)
     return Broyden({"bfgs": 0, "dfp": 1, "broyden": options["alpha"]}[method])

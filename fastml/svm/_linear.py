@@ -14,14 +14,14 @@ from fastml._shared.linear import (
     require_memory_for_classes,
     warn_unconverged,
 )
-from fastml_kernels.linear.logistic import Fit
-from fastml_kernels.linear.losses import Growth, LogOdds
-from fastml_kernels.linear.outliers import find_outliers, fit_by_stages
-from fastml_kernels.linear.ridge import FREE
-from fastml_kernels.linear.svc import Objective, crammer_singer, one_against_rest
-from fastml_kernels.runtime.arrays import Floats, Matrix
-
-_SMOOTH_LOSSES = {"logistic": LogOdds(), "exponential": Growth()}
+from fastml_kernels.linear.problem import FREE_INTERCEPT
+from fastml_kernels.linear.svc import (
+    SMOOTH_LOSSES,
+    LinearSVCSettings,
+    crammer_singer,
+    fit_linear_svc,
+)
+from fastml_kernels.optimize.penalties import Penalty
 
 
 class LinearSVC(Sparsifiable, LinearClassifier):
@@ -33,7 +33,7 @@ class LinearSVC(Sparsifiable, LinearClassifier):
     Parameters
     ----------
     penalty : {"l2", "l1"}, default="l2"
-        ``|w|**2 / 2``, or ``sum(abs(w))``, which leaves many weights at zero.
+        ``|w|**2 / 2``, or ``sum(abs(w))``, which leaves many coefficients at zero.
     loss : {"squared_hinge", "hinge", "logistic", "exponential"}, default="squared_hinge"
         ``max(0, 1 - margin)``, squared or not, ``log(1 + exp(-margin))`` or ``exp(-margin)``. Each
         goes with either penalty.
@@ -43,16 +43,16 @@ class LinearSVC(Sparsifiable, LinearClassifier):
         and the last two losses have no such dual.
     tol : float, default=1e-4
         For the hinge and the dual, the largest violation of the KKT conditions that is left.
-        Otherwise, the share of the first gradient.
+        Otherwise, the fraction of the first gradient.
     C : float, default=1.0
-        The price of the loss.
+        The weight of the loss against the penalty: the inverse of the regularisation strength.
     multi_class : {"ovr", "crammer_singer"}, default="ovr"
         "crammer_singer" fits all the classes at once, on the dual. It has its own loss and the L2
         penalty, whatever `loss`, `penalty` and `dual` say, and needs scaled columns.
     fit_intercept : bool, default=True
         Whether there is a b.
     intercept_scaling : float, default=1
-        b is the weight of a column of this value, and is penalised with the rest. A larger
+        b is the coefficient of a column of this value, and is penalised with the rest. A larger
         value frees b.
     class_weight : dict, "balanced" or None, default=None
         Multiplies C for each class. "balanced" is inversely proportional to the class's weight.
@@ -61,7 +61,7 @@ class LinearSVC(Sparsifiable, LinearClassifier):
     random_state : int, RandomState or None, default=None
         Seeds the order of the rows in coordinate descent.
     max_iter : int, default=1000
-        The most Newton steps, and passes over the rows, for one class.
+        The maximum number of Newton steps, or passes of coordinate descent, for one class.
     n_jobs : int or None, default=None
         Threads. None is all the cores that the process may use.
 
@@ -74,7 +74,7 @@ class LinearSVC(Sparsifiable, LinearClassifier):
     intercept_ : ndarray of shape (1,) or (n_classes,)
         Each b.
     n_iter_ : int
-        The most iterations that a class took.
+        The largest number of iterations that a class took.
     n_features_in_ : int
         The number of columns.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -90,7 +90,7 @@ class LinearSVC(Sparsifiable, LinearClassifier):
 
     _rules: ClassVar = {
         "penalty": params.one_of("l1", "l2"),
-        "loss": params.one_of("hinge", "squared_hinge", *_SMOOTH_LOSSES),
+        "loss": params.one_of("hinge", "squared_hinge", *SMOOTH_LOSSES),
         "dual": params.one_of("auto") | params.BOOLEAN,
         "tol": params.real(0, ends="()"),
         "C": params.real(0, ends="()"),
@@ -138,43 +138,34 @@ class LinearSVC(Sparsifiable, LinearClassifier):
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit dense or sparse rows. A row's weight multiplies its C."""
-        is_l1, is_squared, is_auto = self.penalty == "l1", self.loss != "hinge", self.dual == "auto"
-        if is_l1 and self.dual and not is_auto and self.multi_class == "ovr":
+        is_l1 = self.penalty == "l1"
+        if is_l1 and self.dual and self.dual != "auto" and self.multi_class == "ovr":
             raise ValueError(
                 f"Unsupported set of arguments: penalty='l1', loss={self.loss!r}, dual=True. "
                 "The L1 penalty has no dual solver: leave dual at 'auto'."
             )
         rows = self._learn_columns(X)
-        check_products(largest := check_finite(rows, self._schema, self.n_jobs))
+        check_products(max_abs := check_finite(rows, self._schema, self.n_jobs))
         self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight, True)
-        n_rows, n_columns = rows.shape
-        n_duals = n_rows if self.multi_class == "crammer_singer" else 0
-        require_memory_for_classes(len(self.classes_), n_rows, 24 * n_columns + 8 * n_duals)
-        scale = min(self.intercept_scaling, FREE) * self.fit_intercept
-        seed = params.draw_seed(self.random_state)
-        goal = Objective(
-            float(self.C),
-            is_squared,
-            is_l1,
-            float(scale),
-            float(self.tol),
-            int(self.max_iter),
-            _SMOOTH_LOSSES.get(self.loss),
+        n_samples, n_features = rows.shape
+        n_duals = n_samples if self.multi_class == "crammer_singer" else 0
+        require_memory_for_classes(len(self.classes_), n_samples, 24 * n_features + 8 * n_duals)
+        intercept_scale = min(self.intercept_scaling, FREE_INTERCEPT) if self.fit_intercept else 0
+        settings = LinearSVCSettings(
+            C=float(self.C),
+            loss=self.loss,
+            penalty=Penalty(l1=1.0) if is_l1 else Penalty(l2=1.0),
+            intercept_scale=float(intercept_scale),
+            dual=self.dual,
+            tol=float(self.tol),
+            max_iter=int(self.max_iter),
+            seed=params.draw_seed(self.random_state),
         )
         if self.multi_class == "crammer_singer":
-            found = crammer_singer(rows, labels, goal, seed, self.verbose)
+            found = crammer_singer(rows, labels, settings, self.verbose)
         else:
-            outliers = find_outliers(rows, largest)
-            dual = (not is_squared or n_rows < n_columns) if is_auto else self.dual
-            dual_seed = seed if dual and outliers is None else None  # the dual takes no start
-
-            def fit(stage: Matrix, starts: Floats | None) -> Fit:
-                return one_against_rest(
-                    stage, labels, goal, dual_seed, self.n_jobs, self.verbose, starts
-                )
-
-            found = fit_by_stages(fit, rows, outliers)
-        self._keep_points(found.points)
+            found = fit_linear_svc(rows, max_abs, labels, settings, self.n_jobs, self.verbose)
+        self._keep_points(found.params)
         self.n_iter_ = found.n_iter
         if not found.converged:
             warn_unconverged(

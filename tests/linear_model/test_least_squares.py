@@ -8,7 +8,7 @@ from scipy import optimize, sparse
 from sklearn import linear_model as peer
 
 from fastml.linear_model import ElasticNet, Lasso, LinearRegression, LogLinearRegression, Ridge
-from fastml_kernels.reference import regression as reference
+from fastml_kernels.reference import linear as reference
 from tests.awkward import matrices
 
 

@@ -10,8 +10,8 @@ from sklearn.svm import LinearSVC as PeerSVC
 
 from fastml.linear_model import LogisticRegression
 from fastml.svm import LinearSVC
-from fastml_kernels.linear import preconditioner
-from fastml_kernels.reference import regression as reference
+from fastml_kernels.linear import plan
+from fastml_kernels.reference import linear as reference
 from tests.awkward import matrices
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -30,9 +30,9 @@ def violation(model, X, y, weights=1):
     X, w, ratio = sparse.csr_array(X).toarray().astype(float), model.coef_, model.l1_ratio
     errors = (model.predict_proba(X) - (y[:, None] == model.classes_)).T[-len(w) :] * weights
     X -= X.mean(axis=0) * model.fit_intercept
-    slopes = errors @ X + (1 - ratio) / model.C * w
+    gradient = errors @ X + (1 - ratio) / model.C * w
     left = np.where(
-        w, slopes + ratio / model.C * np.sign(w), (abs(slopes) - ratio / model.C).clip(0)
+        w, gradient + ratio / model.C * np.sign(w), (abs(gradient) - ratio / model.C).clip(0)
     )
     scales = np.sqrt(np.square(X).mean(axis=0) + 1 / model.C / len(X) + 1e-99)
     return max(abs(left / scales).max(), abs(errors.sum(axis=1)).max() * model.fit_intercept) / len(
@@ -74,9 +74,9 @@ def test_awkward_rows(X, k):
     assert violation(LogisticRegression().fit(X, y := np.arange(len(X)) % k), X, y) < 2e-4
 
 
-@pytest.mark.parametrize("most_coupled", [0, preconditioner.MOST_COUPLED])
-def test_raw_digits(most_coupled, monkeypatch):
-    monkeypatch.setattr(preconditioner, "MOST_COUPLED", most_coupled)
+@pytest.mark.parametrize("max_coupled", [0, plan.MAX_COUPLED_UNKNOWNS])
+def test_raw_digits(max_coupled, monkeypatch):
+    monkeypatch.setattr(plan, "MAX_COUPLED_UNKNOWNS", max_coupled)
     X, y = load_digits(return_X_y=True)
     assert violation(LogisticRegression().fit(X, y), X, y) < 1e-5
 
@@ -171,7 +171,7 @@ def test_separable_classes_warn_and_stay_finite(k, how):
 
 @pytest.mark.parametrize(("k", "label"), [(2, 0), (2, 1), (3, 0), (3, 1), (3, 2)])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-def test_one_wild_value_does_not_stop_the_fit(k, label, container):
+def test_one_outlier_does_not_stop_the_fit(k, label, container):
     X, y = noisy(500, 3, k)
     y[0], losses = label, []
     for value in (1e5, 1e12):
@@ -205,9 +205,9 @@ def test_the_other_losses_of_linear_svc(loss, penalty):
     X = np.c_[X * [1, 1e4, 1, 1e-3], np.ones(200)]
     model = LinearSVC(penalty, loss, tol=1e-8).fit(X[:, :-1], y)
     w = np.append(model.coef_, model.intercept_)
-    slopes = reference.terms(loss, 2 * y - 1, X @ w)[1] @ X
-    expected = -w if penalty == "l2" else np.where(w, -np.sign(w), slopes.clip(-1, 1))
-    np.testing.assert_allclose(slopes, expected, atol=1e-5)
+    gradient = reference.terms(loss, 2 * y - 1, X @ w)[1] @ X
+    expected = -w if penalty == "l2" else np.where(w, -np.sign(w), gradient.clip(-1, 1))
+    np.testing.assert_allclose(gradient, expected, atol=1e-5)
 
 
 def test_empty_columns_change_no_multinomial_lasso():
@@ -226,3 +226,10 @@ def test_bfgs_with_no_penalty_finds_the_difference_of_two_time_stamps():
     found = LogisticRegression(C=np.inf, solver="bfgs", max_iter=500).fit(raw, y)
     expected = LogisticRegression(C=np.inf).fit(X, y)
     np.testing.assert_allclose(found.predict_proba(raw), expected.predict_proba(X), atol=2e-3)
+
+
+def test_a_subsample_passes_on_a_hessian_that_the_whole_fit_would_not_start_with(monkeypatch):
+    """Lower thresholds stand in for 620,000 rows of 129 correlated columns."""
+    monkeypatch.setattr(plan, "FEW_FEATURES", 2)
+    X, y = noisy(90_000, 4, 2)
+    assert violation(LogisticRegression().fit(X, y), X, y) < 1e-5

@@ -92,7 +92,7 @@ def test_other_classifiers(model):
     assert_allclose(model.fit(X, y).coef_, model.fit(X[others], y[others]).coef_, atol=2e-3)
 
 
-def test_a_binomial_model_pays_in_full_for_an_outlier_on_the_wrong_side():
+def test_a_binomial_model_counts_the_whole_loss_of_an_outlier_on_the_wrong_side():
     X, y = flagged(2)
     X[y.argmin(), 0] = 1e9
     model = GeneralizedLinearModel("binomial").fit(X, y)
@@ -123,4 +123,4 @@ def test_which_columns_have_outliers(container, random):
     X[:, 4] = 1e-9 * random.normal(size=5000)
     assert find_outliers(container(X), abs(X).max()) is None
     X[0, [0, 3, 4]] = 0, 1e9, 1
-    assert find_outliers(container(X), abs(X).max()).columns.tolist() == [0, 3, 4]
+    assert find_outliers(container(X), abs(X).max()).features.tolist() == [0, 3, 4]

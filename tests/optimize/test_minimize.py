@@ -47,9 +47,9 @@ def test_newton_solves_a_quadratic_in_one_step(random):
 def test_broyden_update_mixes_the_dfp_and_bfgs_formulas(alpha, random):
     method = Broyden(alpha)
     s, y = random.random((2, 4))
-    method.note(*random.random((2, 4)))
+    method.update(*random.random((2, 4)))
     G, V = method.inverse_hessian.copy(), np.eye(4) - np.outer(s, y) / (s @ y)
-    method.note(s, y)
+    method.update(s, y)
     dfp, bfgs = G - np.outer(G @ y, G @ y) / (y @ G @ y), V @ G @ V.T
     np.testing.assert_allclose(
         method.inverse_hessian, alpha * dfp + (1 - alpha) * bfgs + np.outer(s, s) / (s @ y)

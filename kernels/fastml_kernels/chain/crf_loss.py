@@ -22,7 +22,7 @@ from fastml_kernels.chain.crf import (
 from fastml_kernels.chain.crf_features import Occurrences, add_expected_values, list_occurrences
 from fastml_kernels.chain.inference import expected_counts
 from fastml_kernels.chain.pieces import SequencePlan
-from fastml_kernels.optimize.directions import Memory
+from fastml_kernels.optimize.directions import LBFGS
 from fastml_kernels.optimize.line_search import Point
 from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch, round_up
 
@@ -193,7 +193,7 @@ class CRFLoss:
         return counts + self._penalty_curvature
 
 
-class CountScaledLBFGS(Memory):
+class CountScaledLBFGS(LBFGS):
     """L-BFGS whose initial Hessian is the loss's `curvature`, updated at every iteration.
 
     The counts differ by orders of magnitude, so this preconditioner gains most of the loss in a few
@@ -218,7 +218,7 @@ class CountScaledLBFGS(Memory):
             self._update_preconditioner()
         return super().step(point)
 
-    def note(self, step: Floats, change: Floats) -> None:
+    def update(self, step: Floats, change: Floats) -> None:
         """Record a step, ignoring the gradient of weights that the L1 penalty held at zero."""
         self._update_preconditioner()
-        super().note(step, change * (step != 0))
+        super().update(step, change * (step != 0))

@@ -1,1 +1,1 @@
-"""Linear models, fitted on the columns themselves."""
+"""Linear models, fitted on the features as they are given. `plan.py` chooses each one's solver."""

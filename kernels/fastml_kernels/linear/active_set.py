@@ -1,121 +1,141 @@
-"""The least point of a quadratic plus an L1 penalty, where the Hessian is formed.
+"""The minimum of a quadratic plus an L1 penalty, by an active-set method on a formed Hessian.
 
 Coordinate descent only has to find the signs. With those held, one linear system gives the rest,
-however correlated or far from zero the columns are. A weight that reaches zero on the way leaves
-the system, and its Cholesky factor is mended, not made again.
+however correlated or far from zero the features are. A coefficient that reaches zero on the way
+leaves the system, by a Givens downdate of its Cholesky factor.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.linear.quadratic import factor_of, solver_of, with_mean
+from fastml_kernels.linalg.cholesky import cholesky_solver, jittered_cholesky
+from fastml_kernels.linalg.cholesky_update import add_multiple, remove_variable
+from fastml_kernels.linear.quadratic_model import sherman_morrison_solver
+from fastml_kernels.optimize.penalties import soft_threshold
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.threads import check_interrupt
 
-# Turns of coordinate sweeps and a solve, and the sweeps in each.
-MOST_TURNS, SWEEPS_PER_TURN = 20, 10
+# A round is so many sweeps of coordinate descent and one solve. More sweeps need fewer solves.
+MAX_ROUNDS, SWEEPS_PER_ROUND = 20, 10
 
 
-class Kinked(NamedTuple):
-    """gradient·d + ½·dᵀSd + total·e + ½·weight·e² + prices·|z|, for z ≥ least.
+class L1Quadratic(NamedTuple):
+    """A `QuadraticModel` in the step d = z − start, plus Σ l1·|z|, for z ≥ lower_bounds.
 
-    Here d is z less the start, and e = mean·d. The last unknown is the intercept, whose mean is 1.
-    S leaves it out.
+    The last unknown is the intercept. Its `mean` is 1, so that e = mean·d, and `S` leaves it out.
     """
 
     S: Floats
     gradient: Floats
     mean: Floats
-    total: float
-    weight: float
-    prices: Floats
-    least: Floats
+    intercept_gradient: float
+    intercept_hessian: float
+    l1: Floats
+    lower_bounds: Floats
 
 
 @inline
-def settle(value: float, slope: float, curvature: float, price: float, least: float) -> float:
-    """Return the z ≥ least that minimises slope·δ + ½·curvature·δ² + price·|z|; δ = z − value."""
-    pull = curvature * value - slope
-    return 0.0 if abs(pull) <= price else max(least, (pull - np.sign(pull) * price) / curvature)
+def coordinate_minimum(
+    value: float, gradient: float, curvature: float, l1: float, lower_bound: float
+) -> float:
+    """Return the z ≥ lower_bound of least gradient·δ + ½·curvature·δ² + l1·|z|, for δ = z − value.
+
+    This is the update of coordinate descent for the lasso.
+    """
+    shrunk = soft_threshold(curvature * value - gradient, l1)
+    return max(lower_bound, shrunk / curvature) if shrunk else 0.0
 
 
 @kernel
-def _sweep(model: Kinked, z: Floats) -> None:
-    """Sweep the start z. The model's gradient is used up."""
-    S, slopes, mean, total, weight, prices, least = model
-    for _ in range(SWEEPS_PER_TURN):
+def coordinate_descent_on_gram(problem: L1Quadratic, z: Floats) -> None:
+    """Sweep z, the problem's start, by cyclic coordinate descent with covariance updates.
+
+    zⱼ ← soft_threshold(Hⱼⱼ·zⱼ − gⱼ, l1ⱼ) / Hⱼⱼ,      H = S + intercept_hessian·mean·meanᵀ
+
+    z is (n_features + 1,). It also overwrites `problem.gradient`, which it keeps up to date.
+    """
+    S, gradient, mean = problem.S, problem.gradient, problem.mean
+    n_features = len(S)
+    intercept_gradient = problem.intercept_gradient
+    for _ in range(SWEEPS_PER_ROUND):
         for j in range(len(z)):
-            curvature = weight * mean[j] ** 2 + (S[j, j] if j < len(S) else 0)
-            slope = slopes[j] + mean[j] * total
-            change = settle(z[j], slope, curvature, prices[j], least[j]) - z[j]
-            z[j], total = z[j] + change, total + weight * mean[j] * change
-            if change and j < len(S):
-                for k in range(len(S)):
-                    slopes[k] += change * S[j, k]
+            curvature = problem.intercept_hessian * mean[j] ** 2
+            if j < n_features:
+                curvature += S[j, j]
+            derivative = gradient[j] + mean[j] * intercept_gradient
+            minimum = coordinate_minimum(
+                z[j], derivative, curvature, problem.l1[j], problem.lower_bounds[j]
+            )
+            change = minimum - z[j]
+            z[j] += change
+            intercept_gradient += problem.intercept_hessian * mean[j] * change
+            if change and j < n_features:
+                add_multiple(gradient[:n_features], S[j], change)
 
 
-@kernel
-def _drop(R: Floats, j: int) -> None:
-    """Make the upper triangle R the factor of RᵀR with the identity's row and column j."""
-    for k in range(j + 1, len(R)):  # rotate row j into each later one
-        row, rest = R[k, k:], R[j, k:]
-        length = np.sqrt(row[0] ** 2 + rest[0] ** 2)
-        cosine, sine = row[0] / length, rest[0] / length
-        for i in range(len(row)):
-            row[i], rest[i] = cosine * row[i] + sine * rest[i], cosine * rest[i] - sine * row[i]
-    for k in range(len(R)):
-        R[k, j] = R[j, k] = k == j
-
-
-def _solve(model: Kinked, z: Floats) -> None:
-    """Move the start z to the least point with its signs, or with fewer weights."""
-    own = np.append(free := np.flatnonzero(z[:-1]), len(z) - 1)
-    factor = factor_of(model.S.take(free, 0).take(free, 1), 0)
-    inverse, w, mean, total = solver_of(factor), z[own], model.mean[free], model.total
-    pull = -(model.gradient + model.prices * np.sign(z))[own]
-    has_kink, step = ((model.prices > 0) | (model.least == 0))[own], np.zeros(len(own))
-    for _ in own:
+def _minimise_with_signs(problem: L1Quadratic, z: Floats) -> None:
+    """Move z, the problem's start, to the minimum that has its signs or has more zeros."""
+    active = np.flatnonzero(z[:-1])
+    unknowns = np.append(active, len(z) - 1)
+    factor = jittered_cholesky(problem.S.take(active, axis=0).take(active, axis=1))
+    inverse = cholesky_solver(factor)
+    values, mean = z[unknowns], problem.mean[active]
+    rhs = -(problem.gradient + problem.l1 * np.sign(z))[unknowns]
+    intercept_gradient = problem.intercept_gradient
+    stops_at_zero = ((problem.l1 > 0) | (problem.lower_bounds == 0))[unknowns]
+    for _ in unknowns:
         check_interrupt()
-        if w[-1] or not has_kink[-1]:  # the intercept moves, and takes up mean·d
-            step[:-1] = inverse(pull[:-1] - pull[-1] * mean)
-            step[-1] = (pull[-1] - total) / model.weight - mean @ step[:-1]
+        if values[-1] or not stops_at_zero[-1]:  # the intercept moves, and absorbs mean·d
+            d = inverse(rhs[:-1] - rhs[-1] * mean)
+            intercept_step = (rhs[-1] - intercept_gradient) / problem.intercept_hessian - mean @ d
         else:
-            step = with_mean(inverse, mean, model.weight)(np.append(pull[:-1], -total))
-            step[-1] = 0
-        crossing = np.flatnonzero((w * (w + step) < 0) & has_kink)
-        reach = -w[crossing] / step[crossing]
-        length = reach.min(initial=1)
-        w, pull, total = w + length * step, pull * (1 - length), total * (1 - length)
-        for j in crossing[reach <= length]:
-            w[j] = 0
-            if j < len(free):
-                pull[j] = mean[j] = 0
-                _drop(factor.T, j)
+            solve = sherman_morrison_solver(inverse, mean, problem.intercept_hessian)
+            d = solve(np.append(rhs[:-1], -intercept_gradient))[:-1]
+            intercept_step = 0.0
+        step = np.append(d, intercept_step)
+        crossing = np.flatnonzero((values * (values + step) < 0) & stops_at_zero)
+        lengths_to_zero = -values[crossing] / step[crossing]
+        length = lengths_to_zero.min(initial=1)
+        values = values + length * step
+        rhs *= 1 - length
+        intercept_gradient *= 1 - length
+        for j in crossing[lengths_to_zero <= length]:
+            values[j] = 0
+            if j < len(active):
+                rhs[j] = mean[j] = 0
+                remove_variable(factor.T, j)
         if length == 1:
             break
-    z[own] = w
+    z[unknowns] = values
 
 
-def least_point(model: Kinked, start: Floats, accuracy: float) -> Floats:
-    """Return the least point, or one at which a turn gains under `accuracy`² of all so far."""
-    z, settled, gain = start.copy(), np.empty(0), 0.0
+def active_set_minimum(problem: L1Quadratic, start: Floats, forcing: float) -> Floats:
+    """Return the minimum, or stop once a round gains under `forcing`² of all the gain so far."""
+    z = start.copy()
 
-    def moved() -> Kinked:
+    def restarted_at_z() -> L1Quadratic:
         d = z - start
-        total = float(model.total + model.weight * (model.mean @ d))
-        return model._replace(gradient=model.gradient + np.append(model.S @ d[:-1], 0), total=total)
+        intercept_change = problem.intercept_hessian * (problem.mean @ d)
+        return problem._replace(
+            gradient=problem.gradient + np.append(problem.S @ d[:-1], 0),
+            intercept_gradient=float(problem.intercept_gradient + intercept_change),
+        )
 
-    here = moved()
-    for _ in range(MOST_TURNS):
-        _sweep(here, z)
-        if np.array_equal(np.sign(z), settled):
+    current = restarted_at_z()
+    solved_signs, gain = np.empty(0), 0.0
+    for _ in range(MAX_ROUNDS):
+        coordinate_descent_on_gram(current, z)
+        if np.array_equal(np.sign(z), solved_signs):
             break
-        _solve(moved(), z)
-        here, settled, before = moved(), np.sign(z), gain
-        slopes = model.gradient + here.gradient + model.mean * (model.total + here.total)
-        gain = -float(slopes @ (z - start) / 2 + model.prices @ (abs(z) - abs(start)))
-        if 0 <= gain - before < accuracy**2 * gain:
+        _minimise_with_signs(restarted_at_z(), z)
+        current = restarted_at_z()
+        solved_signs, previous_gain = np.sign(z), gain
+        # A quadratic changes by the step times the mean of the gradients at its two ends.
+        gradient_sum = problem.gradient + current.gradient
+        gradient_sum += problem.mean * (problem.intercept_gradient + current.intercept_gradient)
+        gain = -float(gradient_sum @ (z - start) / 2 + problem.l1 @ (abs(z) - abs(start)))
+        if 0 <= gain - previous_gain < forcing**2 * gain:
             break
     return z

@@ -1,20 +1,22 @@
-"""The data's part of a linear model's objective, Σ weightᵢ·loss(targetᵢ, w·xᵢ + b), block by block.
+"""The data term of a linear model's objective, Σ sample_weightᵢ·loss(yᵢ, w·xᵢ + b).
 
-Rows are taken about an origin among them, so that columns far from zero lose no digits.
+Its value, gradient and Hessian each take one pass over the rows, for any loss of
+`losses/pointwise.py`. Below, hᵢ is a row's weight times its loss's second derivative. Rows are
+taken about an origin amid them, so that features far from zero lose no digits.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from fastml_kernels.data.access import Access, access
-from fastml_kernels.data.origin import ORIGIN_SAMPLE, sample_median
+from fastml_kernels.data.chunks import Chunks, sum_over_chunks
 from fastml_kernels.data.rows import Block, RowSource
 from fastml_kernels.linalg.gram import mirrored, upper_products
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of, frozen, shifted
-from fastml_kernels.runtime.compilation import kernel
+from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.simd import (
     fma,
@@ -25,284 +27,384 @@ from fastml_kernels.runtime.simd import (
     store_masked,
     zeros,
 )
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt
 
 # Multiply-adds that take as long as fetching one value from memory, and as one row's loss.
 FETCH_COST, LOSS_COST = 8, 32
-# Passes that gathering every column, and working on the copy, would cost.
+# The passes that gathering every feature, and working on the copy, would cost.
 GATHER_COST = 50
-# With so few rows, one product costs less than adding up a Hessian from each block. It is worth
-# counting them from the second number of columns.
-FEW_ROWS, MANY_COLUMNS = 2048, 192
-ROWS_AHEAD = 8
-# Rows whose losses are found together, and which then are still in the first cache.
-ROWS_AT_ONCE = 32
+# Rows are fetched this far ahead, which hides the wait for memory.
+PREFETCH_DISTANCE = 8
+# Rows whose losses are found together. More hide the loss's latency; fewer stay in the L1 cache.
+BATCH_ROWS = 32
+# A thread's workspace for a batch's gradients. The rest keeps threads off each other's cache lines.
+WORKSPACE_WIDTH = 2 * BATCH_ROWS
 
 
-class PerRow(NamedTuple):
-    """What a block remembers of each row."""
+class RowTerms(NamedTuple):
+    """What a data term keeps of each row."""
 
     targets: Floats
-    weights: Floats
-    outputs: Floats  # at the last point that was evaluated
-    before: Floats  # at the point that the step began from
-    curvatures: Floats  # weighted, at the outputs
-    counted: Floats  # the curvatures that the Hessian holds
+    sample_weight: Floats
+    outputs: Floats  # w·x + b at the last params that were evaluated
+    step_start_outputs: Floats  # the same, at the params that the last step began from
+    hessians: Floats  # h at the outputs
 
 
-class Slope(NamedTuple):
-    """The loss, and its gradient in w, for rows about the origin, and in the intercept."""
+class LossGradient(NamedTuple):
+    """The data term's value and gradient, for rows about the origin."""
 
     loss: float
-    gradient: Floats
-    total: float
+    coef_gradient: Floats
+    intercept_gradient: float
 
 
-@kernel
-def _evaluate(
+class Moments(NamedTuple):
+    """Sums over the rows about the origin, with some weights h."""
+
+    second: Floats  # Σ h·x·xᵀ, or only its diagonal
+    first: Floats  # Σ h·x
+    total: float  # Σ h
+
+
+@inline
+def _add_loss_and_gradient(
+    start: int,
+    stop: int,
+    thread: int,
+    sums: Floats,
     loss: Any,
     rows: Access,
-    state: PerRow,
-    w: Floats,
-    level: float,
-    gradient: Floats,
-    slopes: Floats,
-) -> tuple[float, float]:
-    width, n_rows = lanes(w), len(state.targets)
-    value = total = zeros(w, width)
-    for first in range(0, n_rows + ROWS_AT_ONCE, ROWS_AT_ONCE):
-        end = min(first + ROWS_AT_ONCE, n_rows)
-        for k in range(ROWS_AT_ONCE):  # the last few rows are added while the next are fetched
+    terms: RowTerms,
+    coef: Floats,
+    output_at_origin: float,
+    starts_step: bool,
+    workspace: Floats,
+) -> None:
+    width, n_features = lanes(coef), len(coef)
+    coef_gradient, gradients = sums[:n_features], workspace[thread]
+    total_loss = intercept_gradient = zeros(coef, width)
+    if starts_step:
+        for i in range(start, stop):
+            terms.step_start_outputs[i] = terms.outputs[i]
+    # Each batch is added to the gradient, from the cache, while the next one comes from memory.
+    for first in range(start, stop + BATCH_ROWS, BATCH_ROWS):
+        end = min(first + BATCH_ROWS, stop)
+        for k in range(BATCH_ROWS):
             row = first + k
             if row < end:
-                rows.expect(min(row + ROWS_AHEAD, n_rows - 1))
-                state.outputs[row] = rows.dot(row, w) + level
-            if slopes[k] and row - ROWS_AT_ONCE < n_rows:
-                rows.add(row - ROWS_AT_ONCE, slopes[k], gradient)
+                rows.expect(min(row + PREFETCH_DISTANCE, stop - 1))
+                terms.outputs[row] = rows.dot(row, coef) + output_at_origin
+            if start <= row - BATCH_ROWS < stop and gradients[k]:
+                rows.add(row - BATCH_ROWS, gradients[k], coef_gradient)
         for i in range(first, end, width):
-            targets = load_masked(state.targets, i, width, end - i)
-            weights = load_masked(state.weights, i, width, end - i)
-            term, slope, curvature = loss.terms(
-                targets, load_masked(state.outputs, i, width, end - i)
-            )
-            value, total = fma(weights, term, value), fma(weights, slope, total)
-            store_masked(state.curvatures, i, weights * curvature, end - i)
-            store(slopes, i - first, weights * slope)
-    return lane_sum(value), lane_sum(total)
+            target = load_masked(terms.targets, i, width, end - i)
+            weight = load_masked(terms.sample_weight, i, width, end - i)
+            output = load_masked(terms.outputs, i, width, end - i)
+            value, gradient, hessian = loss.terms(target, output)
+            total_loss = fma(weight, value, total_loss)
+            intercept_gradient = fma(weight, gradient, intercept_gradient)
+            store_masked(terms.hessians, i, weight * hessian, end - i)
+            store(gradients, i - first, weight * gradient)
+    sums[n_features] = lane_sum(intercept_gradient)
+    sums[n_features + 1] = lane_sum(total_loss)
 
 
 @kernel
-def _along(loss: Any, state: PerRow, length: float) -> tuple[float, float]:
-    width, n_rows = lanes(state.outputs), len(state.targets)
-    first = second = zeros(state.outputs, width)
-    for i in range(0, n_rows, width):
-        before = load_masked(state.before, i, width, n_rows - i)
-        change = load_masked(state.outputs, i, width, n_rows - i) - before
-        targets = load_masked(state.targets, i, width, n_rows - i)
-        _, slope, curvature = loss.terms(targets, fma(change, length, before))
-        weighted = load_masked(state.weights, i, width, n_rows - i) * change
-        first, second = fma(weighted, slope, first), fma(weighted * change, curvature, second)
-    return lane_sum(first), lane_sum(second)
+def loss_and_gradient(
+    chunks: Chunks,
+    loss: Any,
+    rows: Access,
+    terms: RowTerms,
+    coef: Floats,
+    output_at_origin: float,
+    starts_step: bool,
+    workspace: Floats,
+) -> None:
+    """Add up the data term of a linear model and its gradient, in one pass.
+
+    fᵢ = coef·xᵢ + output_at_origin,      gᵢ = sample_weightᵢ·∂loss(yᵢ, fᵢ)/∂f
+
+    The sums are Σ gᵢ·xᵢ, (n_features,), then Σ gᵢ, and then Σ sample_weightᵢ·loss. It writes each
+    row's f and h to `terms`. With `starts_step`, it first keeps the outputs that were there.
+    `workspace` is (n_threads, WORKSPACE_WIDTH).
+    """
+    arguments = (loss, rows, terms, coef, output_at_origin, starts_step, workspace)
+    sum_over_chunks(chunks, _add_loss_and_gradient, arguments)
 
 
 @kernel
-def _add_moments(rows: Access, weights: Floats, sums: Floats, squares: Floats) -> None:
-    for i, weight in enumerate(weights):
-        if weight:
-            rows.add(i, weight, sums)
-            rows.add_squares(i, weight, squares)
+def derivatives_along_step(loss: Any, terms: RowTerms, length: float) -> tuple[float, float]:
+    """Return the data term's first two derivatives in the step length t, without reading X.
+
+    With Δ = outputs − step_start_outputs, they are Σ sample_weight·Δ·loss′ and
+    Σ sample_weight·Δ²·loss″, at the outputs step_start_outputs + t·Δ.
+    """
+    width, n_samples = lanes(terms.outputs), len(terms.targets)
+    slope = curvature = zeros(terms.outputs, width)
+    for i in range(0, n_samples, width):
+        before = load_masked(terms.step_start_outputs, i, width, n_samples - i)
+        change = load_masked(terms.outputs, i, width, n_samples - i) - before
+        target = load_masked(terms.targets, i, width, n_samples - i)
+        _, gradient, hessian = loss.terms(target, fma(change, length, before))
+        weighted = load_masked(terms.sample_weight, i, width, n_samples - i) * change
+        slope = fma(weighted, gradient, slope)
+        curvature = fma(weighted * change, hessian, curvature)
+    return lane_sum(slope), lane_sum(curvature)
+
+
+@inline
+def _add_diagonal_moments(
+    start: int, stop: int, thread: int, sums: Floats, rows: Access, weights: Floats
+) -> None:
+    n_features = len(sums) // 2
+    second, first = sums[:n_features], sums[n_features : 2 * n_features]
+    total = 0.0
+    for i in range(start, stop):
+        if weights[i]:
+            rows.add_squares(i, weights[i], second)
+            rows.add(i, weights[i], first)
+            total += weights[i]
+    sums[2 * n_features] = total
 
 
 @kernel
-def _add_product(rows: Access, weights: Floats, v: Floats, level: float, out: Floats) -> None:
-    for i, weight in enumerate(weights):
-        rows.expect(min(i + ROWS_AHEAD, len(weights) - 1))
-        if weight:
-            rows.add(i, weight * (rows.dot(i, v) + level), out)
+def diagonal_moments(chunks: Chunks, rows: Access, weights: Floats) -> None:
+    """Add up Σ h·x² and Σ h·x, each (n_features,), and then Σ h, for the rows' `weights` h."""
+    sum_over_chunks(chunks, _add_diagonal_moments, (rows, weights))
 
 
-def _products(rows: Access, weights: Floats, n_columns: int) -> tuple[Floats, Floats, float]:
-    """Return the upper triangle of Σ weight·x·xᵀ, Σ weight·x and Σ weight."""
-    rising, falling = np.flatnonzero(weights > 0), np.flatnonzero(weights < 0)
-    upper, sums = upper_products(rows, n_columns, rising, np.sqrt(weights[rising])[None])
-    if len(falling):
-        fallen = upper_products(rows, n_columns, falling, np.sqrt(-weights[falling])[None])
-        upper -= fallen[0]
-        sums -= fallen[1]
-    return upper, sums[0], weights.sum()
+@inline
+def _add_hessian_product(
+    start: int,
+    stop: int,
+    thread: int,
+    sums: Floats,
+    rows: Access,
+    hessians: Floats,
+    v: Floats,
+    constant: float,
+) -> None:
+    for i in range(start, stop):
+        rows.expect(min(i + PREFETCH_DISTANCE, stop - 1))
+        if hessians[i]:
+            rows.add(i, hessians[i] * (rows.dot(i, v) + constant), sums)
 
 
-def origin_of(source: RowSource) -> Floats:
-    """Return a point amid the rows. For sparse rows, it is zero in each column that has a zero."""
-    n_rows, n_columns = source.shape
-    sample = source.take(np.arange(0, n_rows, -(-n_rows // ORIGIN_SAMPLE)))
-    if not source.is_sparse:
-        return sample_median(sample).astype(np.float64)
-    origin, full = np.zeros(n_columns), np.bincount(sample.indices) == sample.shape[0]
-    if full.any():
-        counts = source.total(
-            lambda block: np.bincount(block.X.indices, None, n_columns), source.size
-        )
-        origin[counts == n_rows] = sample_median(sample[:, counts == n_rows].toarray())
-    return origin
+@kernel
+def hessian_product(
+    chunks: Chunks, rows: Access, hessians: Floats, v: Floats, constant: float
+) -> None:
+    """Add up the Hessian-vector product Σ hᵢ·xᵢ·(xᵢ·v + constant), which is (n_features,)."""
+    sum_over_chunks(chunks, _add_hessian_product, (rows, hessians, v, constant))
+
+
+def _upper_moments(rows: Access, weights: Floats, n_features: int) -> Moments:
+    """Return the moments, with an upper triangle for the second. Weights may be negative."""
+
+    def products(indices: Ints) -> tuple[Floats, Floats]:
+        return upper_products(rows, n_features, indices, np.sqrt(abs(weights[indices]))[None])
+
+    upper, first = products(np.flatnonzero(weights > 0))
+    negative = np.flatnonzero(weights < 0)
+    if len(negative):
+        negative_upper, negative_first = products(negative)
+        upper -= negative_upper
+        first -= negative_first
+    return Moments(second=upper, first=first[0], total=weights.sum())
 
 
 class DataTerm:
-    """One problem on a row source. Call it inside `single_threaded_blas`.
+    """The data term of one problem on a row source. Use it inside `single_threaded_blas`.
 
-    `labelled` returns the targets and weights of a block.
+    `labelled` returns a block's targets, and its weights or None for the source's own. A data term
+    is a context manager, which frees what the source keeps of each row.
     """
 
     def __init__(
-        self, source: RowSource, origin: Floats, labelled: Callable[[Block], tuple[Floats, Floats]]
+        self,
+        source: RowSource,
+        origin: Floats,
+        labelled: Callable[[Block], tuple[Floats, Floats | None]],
     ) -> None:
-        self.source, self.origin, self._key = source, origin, f"problem {id(self)}"
-        self.n_passes = 0.0  # what products and gathered columns have cost, for a caller to reset
-        self.n_curved = source.shape[0]  # the rows in the last Hessian
-        self._is_moved = not source.is_sparse or bool(origin.any())
+        self.source = source
+        self.origin = origin
+        self.n_passes = 0.0  # the cost so far of Hessian products and of gathering features
+        self._key = id(self)
+        self._short_passes: dict[int, tuple[Chunks, Access, RowTerms]] = {}  # by their sums' number
+        self._pass_work = FETCH_COST * source.size + LOSS_COST * source.shape[0]
 
-        def start(block: Block) -> None:
-            targets, weights = labelled(block)
-            block.state[self._key] = PerRow(targets, frozen(weights), *np.zeros((4, len(targets))))
+        def initialise(block: Block) -> bool:
+            targets, sample_weight = labelled(block)
+            self._per_row(block, "targets")[:] = targets
+            if sample_weight is not None:
+                self._per_row(block, "sample_weight")[:] = sample_weight
+            return sample_weight is not None
 
-        source.map(start, 0)
+        self._has_own_weights = any(source.map(initialise, FETCH_COST * source.shape[0]))
 
-    def close(self) -> None:
-        """Forget the rows' state."""
-        self.source.map(lambda block: block.state.pop(self._key), 0)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: Any, *_: object) -> None:
+        if error_type is None:  # after an error, the source may be unable to make a pass
+            names = (*RowTerms._fields, "summed_hessians")
+            self.source.forget_per_row(*((self._key, name) for name in names))
+
+    def _per_row(self, block: Block, name: str) -> Floats:
+        return block.per_row((self._key, name))
+
+    def _sample_weight(self, block: Block) -> Floats:
+        if self._has_own_weights:
+            return frozen(self._per_row(block, "sample_weight"))
+        return block.weights
+
+    def _terms(self, block: Block) -> RowTerms:
+        return RowTerms(
+            targets=self._per_row(block, "targets"),
+            sample_weight=self._sample_weight(block),
+            outputs=self._per_row(block, "outputs"),
+            step_start_outputs=self._per_row(block, "step_start_outputs"),
+            hessians=self._per_row(block, "hessians"),
+        )
 
     def _rows(self, block: Block) -> Access:
         if not self.source.is_sparse:
             return access(block.X, self.origin)
-        if "access" not in block.state:
-            block.state["access"] = access(block.X, self.origin if self._is_moved else None)
+        if "access" not in block.state:  # it may hold a converted copy
+            block.state["access"] = access(block.X, self.origin if self.origin.any() else None)
         return block.state["access"]
 
-    def _total(self, function: Callable[[Access, PerRow], Any], cost: float = FETCH_COST) -> Any:
-        work = cost * self.source.size + LOSS_COST * self.source.shape[0]
-        return self.source.total(lambda b: function(self._rows(b), b.state[self._key]), work)
+    def _sum_chunks(self, add: Callable[[Chunks, Access, RowTerms], None], n_sums: int) -> Floats:
+        """Return the sums of a pass. A short one keeps its arguments, which take long to make."""
+        is_new = n_sums not in self._short_passes and self._pass_work <= WORK_PER_CALL
+        if is_new and (whole := self.source.in_one_block(n_sums, self._pass_work)):
+            block, chunks = whole
+            self._short_passes[n_sums] = chunks, self._rows(block), self._terms(block)
+        if n_sums not in self._short_passes:
+            return self.source.sum_chunks(
+                lambda block, chunks: add(chunks, self._rows(block), self._terms(block)),
+                n_sums,
+                self._pass_work,
+            )
+        chunks, rows, terms = self._short_passes[n_sums]
+        check_interrupt()
+        chunks.total[:] = 0
+        add(chunks, rows, terms)
+        return chunks.total.copy()
 
-    def each_state(self, function: Callable[[PerRow], Any]) -> list[Any]:
-        """Return the function's result for each block's state."""
+    def map_terms(self, function: Callable[[RowTerms], Any]) -> list[Any]:
+        """Return the function's result for the terms of each block of rows."""
         work = LOSS_COST * self.source.shape[0]
-        return self.source.map(lambda block: function(block.state[self._key]), work)
+        return self.source.map(lambda block: function(self._terms(block)), work)
 
-    def evaluate(self, loss: Any, w: Floats, b: float, starts_step: bool = False) -> Slope:
-        """Return the loss and gradient. With `starts_step`, the last point began a step."""
-        level = b + float(w @ self.origin)
+    def evaluate(
+        self, loss: Any, coef: Floats, intercept: float, starts_step: bool = False
+    ) -> LossGradient:
+        """Return the value and the gradient.
 
-        def run(rows: Access, state: PerRow) -> Slope:
-            if starts_step:
-                state.before[:] = state.outputs
-            gradient = np.zeros(len(w))
-            value, total = _evaluate(loss, rows, state, w, level, gradient, np.zeros(ROWS_AT_ONCE))
-            return Slope(value, gradient, total)
+        With `starts_step`, the line from the last params to these is the step to search along.
+        """
+        n_features = len(coef)
+        output_at_origin = float(intercept + coef @ self.origin)
 
-        return self._total(run)
+        def add_block(chunks: Chunks, rows: Access, terms: RowTerms) -> None:
+            workspace = np.empty((chunks.team.n_threads, WORKSPACE_WIDTH))
+            loss_and_gradient(
+                chunks, loss, rows, terms, frozen(coef), output_at_origin, starts_step, workspace
+            )
 
-    def along(self, loss: Any, length: float) -> Floats:
-        """Return the loss's first two derivatives, at this share of the last step."""
-        return np.sum(self.each_state(lambda state: _along(loss, state, length)), axis=0)
+        sums = self._sum_chunks(add_block, n_features + 2)
+        intercept_gradient, value = sums[n_features:].tolist()
+        return LossGradient(
+            loss=value, coef_gradient=sums[:n_features], intercept_gradient=intercept_gradient
+        )
 
-    def new_products(self, afresh: bool) -> tuple[Floats, Floats, float]:
-        """Return Σ h·x·xᵀ, Σ h·x and Σ h, for the curvatures h or their change of late."""
-        d = len(self.origin)
+    def derivatives_along_step(self, loss: Any, length: float) -> Floats:
+        """Return the first two derivatives in the step length, at this fraction of the step."""
+        parts = self.map_terms(lambda terms: derivatives_along_step(loss, terms, length))
+        return np.sum(parts, axis=0)
 
-        def changes(state: PerRow) -> Floats:
-            return state.curvatures if afresh else state.curvatures - state.counted
+    def hessian(self, as_change: bool = False) -> tuple[Moments, int]:
+        """Return the moments under h, and the number of rows whose h is not zero.
 
-        def n_changed(state: PerRow) -> Any:
-            return np.count_nonzero(changes(state))
+        With `as_change`, the moments are less those of the last call. Only the rows whose h has
+        changed are then read, which for a hinge are few.
+        """
 
-        def count(state: PerRow) -> Any:
-            state.counted[:] = state.curvatures
-            return np.count_nonzero(state.curvatures)
+        def of_block(block: Block) -> tuple[Moments, Any]:
+            hessians = self._per_row(block, "hessians")
+            summed = self._per_row(block, "summed_hessians")
+            weights = hessians - summed if as_change else hessians
+            moments = _upper_moments(self._rows(block), weights, len(self.origin))
+            summed[:] = hessians
+            return moments, np.count_nonzero(hessians)
 
-        def run(rows: Access, state: PerRow) -> tuple[Floats, Floats, float, Any]:
-            return *_products(rows, changes(state), d), count(state)
+        work = self._pass_work + self.source.size**2 / self.source.shape[0] / 2
+        moments, n_curved = self.source.total(of_block, work)
+        return moments._replace(second=mirrored(moments.second)), n_curved
 
-        def listed(block: Block) -> tuple[list[Ints], list[Floats], Any]:
-            rows = np.flatnonzero(weights := changes(state := block.state[self._key]))
-            return [block.start + rows], [weights[rows]], count(state)
+    def _diagonal_moments(self, weights: Callable[[RowTerms], Floats]) -> Moments:
+        n_features = len(self.origin)
+        sums = self._sum_chunks(
+            lambda chunks, rows, terms: diagonal_moments(chunks, rows, frozen(weights(terms))),
+            2 * n_features + 1,
+        )
+        return Moments(second=sums[:n_features], first=sums[n_features:-1], total=sums[-1])
 
-        if d >= MANY_COLUMNS and 0 < sum(self.each_state(n_changed)) <= FEW_ROWS:
-            rows, weights, self.n_curved = self.source.total(listed, 0)
-            taken = access(self.source.take(np.concatenate(rows)), self.origin)
-            upper, sums, weight = _products(taken, np.concatenate(weights), d)
-        else:
-            cost = FETCH_COST + self.source.size / self.source.shape[0] / 2
-            upper, sums, weight, self.n_curved = self._total(run, cost)
-        return mirrored(upper), sums, weight
-
-    def _moments(self, factors: Callable[[PerRow], Floats]) -> tuple[Floats, Floats, float]:
-        def run(rows: Access, state: PerRow) -> tuple[Floats, Floats, float]:
-            weights, (squares, sums) = frozen(factors(state)), np.zeros((2, len(self.origin)))
-            _add_moments(rows, weights, sums, squares)
-            return squares, sums, weights.sum()
-
-        return self._total(run)
-
-    def moments(self) -> tuple[Floats, Floats, float]:
-        """Return Σ h·x², Σ h·x and Σ h, for the curvatures h."""
-        return self._moments(lambda state: state.curvatures)
+    def hessian_diagonal(self) -> Moments:
+        """Return the moments under h, with only the diagonal of the second."""
+        return self._diagonal_moments(lambda terms: terms.hessians)
 
     @lazy
-    def moments_of_weights(self) -> tuple[Floats, Floats, float]:
-        """The same for the rows' weights."""
-        return self._moments(lambda state: state.weights)
+    def weighted_moments(self) -> Moments:
+        """The moments under the rows' weights, with only the diagonal of the second."""
+        return self._diagonal_moments(lambda terms: terms.sample_weight)
 
-    def spread(self, has_mean: bool) -> tuple[Floats, Floats, float]:
-        """Return the mean less the origin, each column's squares about it, and the weight."""
-        squares, sums, weight = self.moments_of_weights
-        offset = sums / weight * has_mean
-        return offset, np.maximum(squares - offset * sums, 0), weight
+    def hessian_product(self, v: Floats, constant: float) -> Floats:
+        """Return Σ h·x·(x·v + constant)."""
 
-    def times(self, v: Floats, level: float) -> Floats:
-        """Return Σ h·x·(x·v + level)."""
-
-        def run(rows: Access, state: PerRow) -> Floats:
-            out = np.zeros(len(v))
-            _add_product(rows, state.curvatures, v, level, out)
-            return out
+        def add_block(chunks: Chunks, rows: Access, terms: RowTerms) -> None:
+            hessian_product(chunks, rows, terms.hessians, frozen(v), constant)
 
         self.n_passes += 1
-        return self._total(run)
+        return self._sum_chunks(add_block, len(v))
 
-    def _over_columns(self, function: Callable[[Matrix, Floats], Any], columns: Ints) -> Any:
-        """Add up the function of these raw columns of the rows with curvature, and of that."""
+    def _total_over_features(
+        self, function: Callable[[Matrix, Floats], Any], features: Ints
+    ) -> Any:
+        """Add up `function(X, h)` over the blocks, for these raw features of the rows with an h."""
 
-        def run(block: Block) -> Any:
-            curvatures = block.state[self._key].curvatures
-            rows, X = np.flatnonzero(curvatures), block.X
-            part = X[:, columns] if self.source.is_sparse else X.take(columns, 1)
-            return function(part if len(rows) == len(curvatures) else part[rows], curvatures[rows])
+        def of_block(block: Block) -> Any:
+            hessians = self._per_row(block, "hessians")
+            X = block.X[:, features] if self.source.is_sparse else block.X.take(features, axis=1)
+            curved = np.flatnonzero(hessians)
+            return function(X if len(curved) == len(hessians) else X[curved], hessians[curved])
 
-        self.n_passes += GATHER_COST * len(columns) / len(self.origin)
-        return self.source.total(run, FETCH_COST * self.source.size)
+        self.n_passes += GATHER_COST * len(features) / len(self.origin)
+        return self.source.total(of_block, FETCH_COST * self.source.size)
 
-    def curved_columns(self, columns: Ints, is_shifted: bool) -> tuple[Matrix, Floats]:
-        """Return these columns of the rows with curvature h, times √h, as CSR; and √h."""
-        origin = self.origin[columns] * is_shifted
+    def scaled_features(self, features: Ints, about_origin: bool) -> tuple[Matrix, Floats]:
+        """Return √h times these features of the rows that have an h, as CSR, and that √h."""
+        origin = self.origin[features]
 
-        def scaled(X: Matrix, h: Floats) -> tuple[list[Matrix], list[Floats]]:
-            X, roots = csr_of(shifted(X, origin) if origin.any() else X), np.sqrt(h)
-            X.data = X.data * np.repeat(roots, np.diff(X.indptr))
-            return [X], [roots]
+        def scaled(X: Matrix, hessians: Floats) -> tuple[list[Matrix], list[Floats]]:
+            X = csr_of(shifted(X, origin) if about_origin and origin.any() else X)
+            sqrt_hessians = np.sqrt(hessians)
+            X.data = X.data * np.repeat(sqrt_hessians, np.diff(X.indptr))
+            return [X], [sqrt_hessians]
 
-        parts, roots = self._over_columns(scaled, columns)
-        return sparse.vstack(parts, "csr"), np.concatenate(roots)
+        parts, sqrt_hessians = self._total_over_features(scaled, features)
+        return sparse.vstack(parts, "csr"), np.concatenate(sqrt_hessians)
 
-    def centred_products(self, columns: Ints) -> Floats:
-        """Return the Hessian of these columns alone, about their weighted means."""
-        origin = self.origin[columns]
-        if not self.source.is_sparse and self.source.shape[0] <= FEW_ROWS:
-            parts = self._over_columns(lambda X, h: ([X - origin], [h]), columns)
-            Z, curvatures = map(np.concatenate, parts)
-            Z -= curvatures @ Z / (curvatures.sum() or 1)
-            Z *= np.sqrt(curvatures)[:, None]
-            return Z.T @ Z
-        upper, sums, weight = self._over_columns(
-            lambda X, h: _products(access(X, origin if origin.any() else None), h, len(origin)),
-            columns,
-        )
-        upper -= np.outer(sums / (weight or 1), sums)
+    def centred_hessian(self, features: Ints) -> Floats:
+        """Return the Hessian of these features alone, about their means under h."""
+        origin = self.origin[features]
+
+        def moments(X: Matrix, hessians: Floats) -> Moments:
+            rows = access(X, origin if origin.any() else None)
+            return _upper_moments(rows, hessians, len(features))
+
+        upper, first, total = self._total_over_features(moments, features)
+        upper -= np.outer(first / (total or 1), first)
         return mirrored(upper)

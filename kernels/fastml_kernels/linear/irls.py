@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.linalg.cholesky import EPS
 from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.linear.barrier import LogBarrier
-from fastml_kernels.linear.centred import Centred
 from fastml_kernels.linear.least_squares import LeastSquaresFit, LeastSquaresOptions, least_squares
 from fastml_kernels.losses.families import DevianceTerms, Family
 from fastml_kernels.losses.links import Link
@@ -54,7 +54,7 @@ class IRLSStep(NamedTuple):
     direction: Floats  # the change in the coefficients, followed by that in the intercept
     eta_step: Floats  # the change in η
     hessian: Floats  # the rows' weights
-    rows: Centred
+    rows: CentredRows
     fit: LeastSquaresFit
 
     @property
@@ -157,7 +157,7 @@ class IRLSObjective(Objective):
         if not (np.isfinite(weights @ response**2) and weights.any()):
             raise ValueError("The weights of a step overflow or vanish. Rescale y, or the offsets.")
         source = ArrayRows(problem.X, weights, self._n_jobs)
-        rows = Centred(source, response[:, None], problem.fit_intercept)
+        rows = CentredRows(source, response[:, None], problem.fit_intercept)
         options = LeastSquaresOptions(precision=problem.precision, needs_factor=True)
         fit = least_squares(rows, options)
         coef_step = fit.coef[:, 0]

@@ -6,65 +6,24 @@ where Z and T are the weighted, centred rows and targets of `data/centring.py`. 
 inside `single_threaded_blas`.
 """
 
-from contextlib import closing
-from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.linalg.cholesky import EPS, MAX_GRAM_CONDITION, pivoted_cholesky
 from fastml_kernels.linalg.gram import square_of
 from fastml_kernels.linalg.qr import QRFactor, column_norms, rank_revealing_qr, tall_qr
-from fastml_kernels.linear.centred import Centred
-from fastml_kernels.linear.elastic import Elastic, elastic_net
-from fastml_kernels.linear.quadratic import MOST_COLUMNS
-from fastml_kernels.linear.shortcuts import ridge_by_passes
+from fastml_kernels.linear import plan
+from fastml_kernels.linear.elastic_net import elastic_net
+from fastml_kernels.linear.first_order import ridge_by_conjugate_gradients
+from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.runtime.arrays import Floats
 
 # An answer from the Gram matrix gets a step of iterative refinement if the condition number is
 # above the first number, or if X has fewer values than the second, so that the pass costs nothing.
 REFINEMENT_CONDITION, ALWAYS_REFINED_SIZE = 1e3, 2**16
-# Factorising d columns takes as long as d³ / FACTOR_SPEED stored values do in a sparse pass, and
-# starting a pass as long as PASS_OVERHEAD. Fewer CG iterations than MIN_CG_ITER seldom converge.
-FACTOR_SPEED, PASS_OVERHEAD, MIN_CG_ITER = 100, 20_000, 30
-
-
-class LeastSquaresSolver(Enum):
-    """The methods of `least_squares`."""
-
-    TALL_QR = auto()  # Cholesky QR with iterative refinement or, if that loses digits, TSQR
-    CG_THEN_TALL_QR = auto()  # conjugate gradients, for as long as factorising would take
-    WIDE = auto()  # Cholesky on the rows' Gram matrix or, if that loses digits, QR of a copy
-    NEWTON_CG = auto()  # the elastic net's solver, which forms no matrix
-
-
-def max_cg_iter(n_features: int, n_stored: int, n_targets: int) -> int:
-    """Return the CG iterations for each target that take as long as factorising sparse rows."""
-    return int(n_features**3 / (FACTOR_SPEED * (n_stored + PASS_OVERHEAD) * n_targets))
-
-
-def plan_least_squares(
-    shape: tuple[int, int],
-    n_stored: int,
-    is_sparse: bool,
-    *,
-    n_targets: int = 1,
-    may_iterate: bool = True,
-    is_positive_ridge: bool = False,
-) -> LeastSquaresSolver:
-    """Return the solver for least squares. Without `may_iterate`, a factor is preferred."""
-    n_samples, n_features = shape
-    if is_sparse:
-        if n_features > MOST_COLUMNS:
-            return LeastSquaresSolver.NEWTON_CG
-        if may_iterate and max_cg_iter(n_features, n_stored, n_targets) >= MIN_CG_ITER:
-            return LeastSquaresSolver.CG_THEN_TALL_QR
-        return LeastSquaresSolver.TALL_QR
-    if n_features <= n_samples:
-        return LeastSquaresSolver.TALL_QR
-    return LeastSquaresSolver.NEWTON_CG if is_positive_ridge else LeastSquaresSolver.WIDE
 
 
 class LeastSquaresOptions(NamedTuple):
@@ -77,6 +36,11 @@ class LeastSquaresOptions(NamedTuple):
     tol: float = 1e-10  # for Newton-CG
     max_iter: int = 100  # for Newton-CG
     needs_factor: bool = False  # whether the caller wants `LeastSquaresFit.factor`, if there is one
+
+    @property
+    def penalty(self) -> Penalty:
+        """The ridge and the constraint, as a penalty on half the squared error."""
+        return Penalty(l2=float(self.ridge), positive=self.positive)
 
     @property
     def is_plain(self) -> bool:
@@ -126,7 +90,7 @@ def _solve_with_factor(factor: QRFactor, options: LeastSquaresOptions) -> Floats
     return coef[factor.pivots.argsort()]
 
 
-def _solve_tall(rows: Centred, options: LeastSquaresOptions) -> LeastSquaresFit:
+def _solve_tall(rows: CentredRows, options: LeastSquaresOptions) -> LeastSquaresFit:
     """Solve with the R factor of Z, and refine an answer that came from the Gram matrix."""
     factor = tall_qr(rows, options.ridge, options.precision)
     coef = _solve_with_factor(factor, options)
@@ -140,7 +104,7 @@ def _solve_tall(rows: Centred, options: LeastSquaresOptions) -> LeastSquaresFit:
     return LeastSquaresFit(coef, R=factor.R, factor=factor)
 
 
-def _solve_dual(rows: Centred, Z: Floats, T: Floats, ridge: float) -> LeastSquaresFit | None:
+def _solve_dual(rows: CentredRows, Z: Floats, T: Floats, ridge: float) -> LeastSquaresFit | None:
     """Return coef = Zᵀ·(Z·Zᵀ + ridge·I)⁻¹·T by Cholesky, or None if that would not be accurate."""
     n_samples = len(Z)
     gram = square_of(Z, rows.n_jobs) + ridge * np.eye(n_samples)
@@ -157,7 +121,7 @@ def _solve_dual(rows: Centred, Z: Floats, T: Floats, ridge: float) -> LeastSquar
     return LeastSquaresFit(Z.T @ dual_coef, R=R)
 
 
-def _solve_wide(rows: Centred, options: LeastSquaresOptions) -> LeastSquaresFit:
+def _solve_wide(rows: CentredRows, options: LeastSquaresOptions) -> LeastSquaresFit:
     """Solve on a dense copy of rows that are fewer than the features."""
     n_samples, n_features = rows.source.shape
     augmented = rows.to_dense()
@@ -171,43 +135,38 @@ def _solve_wide(rows: Centred, options: LeastSquaresOptions) -> LeastSquaresFit:
     return LeastSquaresFit(_solve_with_factor(factor, options), R=factor.R, factor=factor)
 
 
-def _try_conjugate_gradients(rows: Centred, ridge: float) -> LeastSquaresFit | None:
+def _try_conjugate_gradients(rows: CentredRows, ridge: float) -> LeastSquaresFit | None:
     """Return CG's answer, or None if it does not converge in the time that a factor would take."""
     n_targets = rows.Y.shape[1]
-    max_iter = max_cg_iter(rows.source.shape[1], rows.source.size, n_targets)
+    max_iter = plan.max_cg_passes(plan.shape_of(rows.source), n_targets)
     solutions = []
     for target in range(n_targets):
-        with closing(rows.data_term(target)) as data, np.errstate(all="ignore"):
-            coef = ridge_by_passes(data, rows.with_mean, ridge, max_iter)
+        coef = ridge_by_conjugate_gradients(rows, target, ridge, max_iter)
         if coef is None:
             return None
         solutions.append(coef)
     return LeastSquaresFit(np.array(solutions).T)
 
 
-def _solve_newton_cg(rows: Centred, options: LeastSquaresOptions) -> LeastSquaresFit:
+def _solve_newton_cg(rows: CentredRows, options: LeastSquaresOptions) -> LeastSquaresFit:
     """Solve as an elastic net with no L1 term."""
-    goal = Elastic(0.0, options.ridge, options.positive, min(options.tol, 1), options.max_iter)
-    coef, _, n_iters, converged = elastic_net(rows, goal)
-    return LeastSquaresFit(coef, n_iter=max(n_iters), converged=converged)
+    found = elastic_net(rows, options.penalty, min(options.tol, 1), options.max_iter)
+    return LeastSquaresFit(found.coef, n_iter=int(found.n_iter.max()), converged=found.converged)
 
 
-def least_squares(rows: Centred, options: LeastSquaresOptions) -> LeastSquaresFit:
+def least_squares(rows: CentredRows, options: LeastSquaresOptions) -> LeastSquaresFit:
     """Return the coefficients. The intercepts are `rows.y_mean - rows.mean @ coef`."""
-    source = rows.source
-    solver = plan_least_squares(
-        source.shape,
-        source.size,
-        source.is_sparse,
+    solver = plan.least_squares_solver(
+        plan.shape_of(rows.source),
+        options.penalty,
         n_targets=rows.Y.shape[1],
-        may_iterate=options.is_plain and not options.needs_factor and isinstance(source, ArrayRows),
-        is_positive_ridge=options.positive and options.ridge > 0,
+        needs_factor=options.needs_factor or options.rcond is not None,
     )
-    if solver is LeastSquaresSolver.NEWTON_CG:
+    if solver is plan.Solver.NEWTON:
         return _solve_newton_cg(rows, options)
-    if solver is LeastSquaresSolver.WIDE:
+    if solver is plan.Solver.WIDE_GRAM:
         return _solve_wide(rows, options)
-    if solver is LeastSquaresSolver.CG_THEN_TALL_QR:
+    if solver is plan.Solver.CONJUGATE_GRADIENTS_TRIAL:
         return _try_conjugate_gradients(rows, options.ridge) or _solve_tall(rows, options)
     return _solve_tall(rows, options)
 

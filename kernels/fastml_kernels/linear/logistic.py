@@ -1,262 +1,195 @@
-"""Logistic regression: Σ weightᵢ·(−ln P(labelᵢ | xᵢ)) + l1·|W|₁ + ½·l2·|W|².
+"""Logistic regression: Σ sample_weightᵢ·(−ln P(yᵢ | xᵢ)) + l1·‖W‖₁ + ½·l2·‖W‖².
 
-Two classes take Newton's steps. More take rounds of L-BFGS, each from a fresh guess at the Hessian.
-Two classes start from the answer for a sample if the rows are many, and from L-BFGS's if the
-columns are. Call it inside `single_threaded_blas`.
+Two classes take Newton's method, from the fit of a subsample if the rows are many. More classes are
+in `multinomial.py`. Call it inside `single_threaded_blas`.
 """
 
-import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.rows import Block, RowSource
-from fastml_kernels.linear import secant
-from fastml_kernels.linear.centred import Centred
-from fastml_kernels.linear.data_term import DataTerm, origin_of
-from fastml_kernels.linear.lasso import Lasso
-from fastml_kernels.linear.losses import LogOdds
-from fastml_kernels.linear.newton import Newton
-from fastml_kernels.linear.preconditioner import Preconditioner
-from fastml_kernels.linear.quadratic import FEW_COLUMNS, is_narrow, scaling_by
-from fastml_kernels.linear.ridge import FREE, Ridge
-from fastml_kernels.linear.softmax import Softmax
-from fastml_kernels.optimize.descent import descend
-from fastml_kernels.optimize.directions import Broyden, Guide, Memory, Operator
-from fastml_kernels.optimize.line_search import Point
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.data.centring import origin_of
+from fastml_kernels.data.distributed import per_row
+from fastml_kernels.data.labels import Labels
+from fastml_kernels.data.rows import Block, RowSource, rows_of
+from fastml_kernels.linalg.linear_outputs import linear_outputs
+from fastml_kernels.linear import plan
+from fastml_kernels.linear.data_term import DataTerm, Moments
+from fastml_kernels.linear.multinomial import class_weight_totals, multinomial
+from fastml_kernels.linear.objective import PenalisedLoss
+from fastml_kernels.linear.outliers import find_outliers, fit_by_continuation, outlier_features
+from fastml_kernels.linear.problem import (
+    FREE_INTERCEPT,
+    SEPARATED_LOSS,
+    LinearFit,
+    LogisticSettings,
+)
+from fastml_kernels.linear.quadratic_model import ModelBuilder
+from fastml_kernels.linear.row_space import row_space
+from fastml_kernels.linear.separation import fit_and_check_separation
+from fastml_kernels.losses.pointwise import LogisticLoss
+from fastml_kernels.optimize.newton import Iterate, RelativeDecrement, newton
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.streams import stream
 
-# A sample has so many rows for each column, and is taken if it is at most that share of all.
-SAMPLED_PER_COLUMN, FEWEST_SAMPLED, MOST_SAMPLED_SHARE, SAMPLE_TOL = 600, 10_000, 1 / 8, 1e-2
-FEWEST_PER_COLUMN = 10  # of each class
-# Steps in a round of L-BFGS, and those that it remembers.
-FEWEST_STEPS, MOST_STEPS, MEMORIES = 6, 100, 20
-MOST_DENSE_UNKNOWNS, MOST_TRIALS = 1000, 40
-# With no penalty, a loss below this share of the rows' weight has nothing left to learn.
-SEPARATED = 1e-9
+# Every row keeps some curvature, so that the Hessian never vanishes.
+LOGISTIC_LOSS = LogisticLoss(min_hessian=1e-200)
+# A subsample's sampling error dwarfs what a finer fit of it would gain.
+SUBSAMPLE_TOL = 1e-2
+# A subsample is of no use unless each class has so many rows for each feature.
+MIN_CLASS_ROWS_PER_FEATURE = 10
 
 
-class Goal(NamedTuple):
-    """What to minimise, and how. The intercept is the weight of a column of `scale`."""
+class _BinaryFit(NamedTuple):
+    """The last iterate of Newton's method, and the last Hessian that it formed."""
 
-    l1: float
-    l2: float
-    scale: float = FREE
-    method: str = "newton"  # or "bfgs", or "gd"
-    tol: float = 1e-4  # a share: at most 1
-    max_iter: int = 100
-    outlying: tuple[int, ...] = ()  # the columns whose mean is far from most of their values
-
-    @property
-    def is_penalised(self) -> bool:
-        """Whether an optimum is sure to exist."""
-        return bool(self.l1 or self.l2)
+    iterate: Iterate
+    hessian: Moments | None
 
 
-class Fit(NamedTuple):
-    """Lines of (w, b): one for two classes, and otherwise one for each."""
-
-    points: Floats
-    n_iter: int
-    converged: bool
-    has_optimum: bool = True
-
-
-def _totals(source: RowSource, codes: Ints, k: int) -> Floats:
-    return source.total(
-        lambda block: np.bincount(codes[block.cut], block.weights, k), 8 * source.shape[0]
-    )
-
-
-def _of_sample(data: DataTerm, codes: Ints, goal: Goal) -> Newton | None:
-    """Return the fit to one row of every few, if there are enough of each class for that."""
-    (n_rows, d), source = data.source.shape, data.source
-    stride = n_rows // max(FEWEST_SAMPLED, SAMPLED_PER_COLUMN * d)
-    if stride * MOST_SAMPLED_SHARE < 1 or not is_narrow(source.shape, source.size):
-        return None
-    count = n_rows // stride
-    rows = np.arange(count) * stride + stream(0).integers(stride, size=count)
-
-    def of_block(block: Block) -> list[Floats]:
-        return [
-            block.weights[
-                rows[slice(*rows.searchsorted([block.start, block.cut.stop]))] - block.start
-            ]
-        ]
-
-    own, weights = codes[rows], np.concatenate(source.total(of_block, 0))
-    if np.bincount(own, weights > 0, 2).min() < FEWEST_PER_COLUMN * d:
-        return None
-    some, rough = source.part(rows, weights * stride), goal._replace(tol=SAMPLE_TOL)
-    found, converged = _binary(some, data.origin, own, rough, None, silent)
-    return found if converged else None
-
-
-def _suits_secants(source: RowSource, goal: Goal) -> bool:
-    is_ridge = goal.l2 > 0 and not goal.l1 and goal.scale == FREE and goal.max_iter > 1
-    return is_ridge and FEW_COLUMNS < source.shape[1] <= source.size / secant.FEWEST_PER_COLUMN
-
-
-def _binary(
+def _binary_newton(
     source: RowSource,
     origin: Floats,
     codes: Ints,
-    goal: Goal,
-    start: Floats | None,
-    advance: Advance,
-) -> tuple[Newton, bool]:
-    def labelled(block: Block) -> tuple[Floats, Floats]:
-        return codes[block.cut] * 2.0 - 1, block.weights
+    settings: LogisticSettings,
+    *,
+    warm_start: Floats | None = None,
+    subsample_fit: _BinaryFit | None = None,
+    advance: Advance = silent,
+) -> _BinaryFit:
+    """Fit two classes. A warm start is used only if it is better than the classes' log-odds."""
+    penalty = settings.penalty
+    totals = class_weight_totals(source, codes, 2)
+    null_loss = -float(totals @ np.log(totals / totals.sum()))
+    params = np.zeros(len(origin) + 1)
+    if settings.intercept_scale == FREE_INTERCEPT:
+        params[-1] = np.log(totals[1] / totals[0])
+    initial_hessian = None
+    if subsample_fit is not None:
+        params, initial_hessian = subsample_fit.iterate.x, subsample_fit.hessian
 
-    data, totals = DataTerm(source, origin, labelled), _totals(source, codes, 2)
-    penalty = Lasso(goal.scale, data, goal.l1, goal.l2) if goal.l1 else Ridge(goal.scale, goal.l2)
-    point = np.append(0 * origin, np.log(totals[1] / totals[0]) if goal.scale == FREE else 0)
-    newton = Newton(data, penalty, point, goal.max_iter, advance, is_lazy=goal.is_penalised)
-    newton.first = -float(totals @ np.log(totals / totals.sum()))  # a constant's loss
-    newton.floor = SEPARATED * totals.min() * (not goal.is_penalised)
-    converged = False
-    if start is not None:
-        value = data.evaluate(LogOdds(), start[0, :-1], start[0, -1]).loss + penalty.value(start[0])
-        newton.point = start[0] if value < newton.first else point
-    elif goal.is_penalised and (rough := _of_sample(data, codes, goal)):
-        newton.follow(rough)
-    elif _suits_secants(source, goal):
-        curvature = float(np.prod(totals / totals.sum()))
-        newton.point, converged = secant.approach(
-            data, LogOdds(), goal.l2, point, goal.tol, curvature
+    with DataTerm(source, origin, lambda block: (codes[block.cut], None)) as data:
+        models = ModelBuilder(data, may_defer=not penalty.is_zero)
+        objective = PenalisedLoss(
+            data, LOGISTIC_LOSS, penalty, settings.intercept_scale, models, initial_hessian
         )
-        newton.n_steps = 1
-        advance(1)
-    converged = converged or newton.minimise(LogOdds(), goal.tol)
-    data.close()
-    return newton, converged
+        if warm_start is not None and objective.evaluate(warm_start) < null_loss:
+            params = warm_start
+        stopping = RelativeDecrement(
+            settings.tol,
+            first_decrement=null_loss,
+            min_value=SEPARATED_LOSS * totals.min() if penalty.is_zero else 0.0,
+            duality_gap=objective.inexact_step_gap,
+        )
+        iterate = newton(objective, params, stopping, settings.max_iter, advance)
+    return _BinaryFit(iterate, models.hessian)
 
 
-def _doubt(point: Point, goal: Goal) -> float:
-    """Return a number that is at most 1 if the penalty leaves no room for a hidden gain.
+def _fit_subsample(
+    source: RowSource, origin: Floats, codes: Ints, settings: LogisticSettings
+) -> _BinaryFit | None:
+    """Return the fit to one random row of every few, unless it has too few of a class or fails."""
+    shape = plan.shape_of(source)
+    stride = plan.subsample_stride(shape)
+    n_sampled = shape.n_samples // stride
+    rows = np.arange(n_sampled) * stride + stream(0).integers(stride, size=n_sampled)
 
-    The Hessian's diagonal misses a direction in which large columns nearly cancel.
-    """
-    slopes, room = point.gradient, 2 * goal.l2 * goal.tol * point.value
-    by_l2 = float(slopes @ slopes) / room if room else math.inf
-    return min(by_l2, float(abs(slopes).max()) / goal.l1 if goal.l1 else math.inf)
+    def sampled_weights(block: Block) -> list[Floats]:
+        first, last = rows.searchsorted([block.cut.start, block.cut.stop])
+        return [block.weights[rows[first:last] - block.start]]
 
-
-def _steps(
-    loss: Softmax, x: Floats, guide: Guide, inverse: Operator, goal: Goal, is_wary: bool
-) -> Iterator[tuple[Point, float]]:
-    """Yield ever lower points, and the digits that each lacks of `tol`, as the inverse judges.
-
-    If it `is_wary`, so does any penalty.
-    """
-    l1 = np.tile(np.append(np.full(loss.shape[1] - 1, goal.l1), 0), loss.shape[0])
-    floor = SEPARATED * loss.rows.weight * (not goal.is_penalised)
-    for point in descend(loss, x, guide, l1 if goal.l1 else None, MOST_TRIALS):
-        left, allowed = float(point.gradient @ inverse(point.gradient)), goal.tol**2 * point.value
-        excess = left / (allowed or math.ulp(0)) if point.value > floor else 0
-        doubt = _doubt(point, goal) if is_wary and goal.is_penalised else 0
-        yield point, math.log10(max(excess, doubt, 1))
+    sample_codes = codes[rows]
+    weights = np.concatenate(source.total(sampled_weights, 0))
+    class_counts = np.bincount(sample_codes, weights > 0, minlength=2)
+    if class_counts.min() < MIN_CLASS_ROWS_PER_FEATURE * shape.n_features:
+        return None
+    subsample = source.part(rows, weights * stride)
+    found = _binary_newton(subsample, origin, sample_codes, settings._replace(tol=SUBSAMPLE_TOL))
+    return found if found.iterate.converged else None
 
 
-def _is_brisk(lacking: list[float], cost: float) -> bool:
-    """Return whether, at the pace of their later half, the steps end sooner than a new guess."""
-    half = len(lacking) // 2
-    return lacking[-1] * half < (lacking[-1 - half] - lacking[-1]) * (cost + FEWEST_STEPS)
-
-
-def _plain(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance: Advance) -> Fit:
-    """BFGS or gradient descent, on columns that the first Hessian's diagonal has standardised."""
-    diagonal = guess.diagonal(x)
-    guide: Guide = Memory(MEMORIES * (goal.method == "bfgs"), scaling_by(diagonal))
-    if goal.method == "bfgs" and len(x) <= MOST_DENSE_UNKNOWNS and not goal.l1:
-        guide = Broyden(0, diagonal)
-    # With no penalty to bound the gain that the diagonal hides, a Hessian judges what is left.
-    inverse = scaling_by(diagonal) if goal.is_penalised or guess.is_diagonal else guess.inverse(x)
-    steps = _steps(loss, x, guide, inverse, goal, is_wary=True)
-    for count, (point, digits) in enumerate(steps):
-        advance(count > 0)
-        if not digits or count == goal.max_iter:
-            return Fit(point.x, count, not digits)
-    return Fit(point.x, count, True)  # no step gains more than rounding
-
-
-def _rounds(loss: Softmax, guess: Preconditioner, x: Floats, goal: Goal, advance: Advance) -> Fit:
-    """A round takes about as long as its guess. The L1 penalty's kinks allow only a diagonal."""
-    n_steps = MOST_STEPS if goal.l1 else int(np.clip(guess.cost, FEWEST_STEPS, MOST_STEPS))
-    is_wary = guess.is_diagonal or bool(goal.l1)
-    is_rough = guess.can_wait and not is_wary  # a Hessian is still to be tried
-    for n_rounds in range(1, goal.max_iter + 1):
-        advance(1)
-        first, lacking = 0.0, []
-        inverse = scaling_by(guess.diagonal(x)) if goal.l1 else guess.inverse(x, is_rough)
-        for point, digits in _steps(loss, x, Memory(MEMORIES, inverse), inverse, goal, is_wary):
-            x, first = point.x, first or point.value
-            lacking.append(digits)
-            may_go_on = (is_rough or is_wary) and len(lacking) <= MOST_STEPS
-            is_brisk = may_go_on and _is_brisk(lacking, guess.cost)
-            if not digits or (len(lacking) > n_steps and not is_brisk):
-                break
-        else:  # no step gains more than rounding
-            if not is_rough:
-                return Fit(x, n_rounds, True)
-        is_close = not digits and (not is_rough or _doubt(point, goal) <= 1)
-        # A guess that was made far above may overrate the curvature that is left.
-        if is_close and point.value >= first / 2:
-            return Fit(x, n_rounds, True)
-        n_steps, is_rough = min(MOST_STEPS, n_steps + n_steps // 4), is_rough and is_close
-    return Fit(x, goal.max_iter, False)
-
-
-def multinomial(
+def solve_logistic(
     source: RowSource,
     codes: Ints,
-    k: int,
-    goal: Goal,
-    start: Floats | None,
-    n_jobs: int | None,
-    advance: Advance,
-) -> Fit:
-    """Fit a line for each of k classes, even of two."""
-    rows = Centred(source, has_mean=bool(goal.scale))
-    if goal.outlying:
-        rows.offset[list(goal.outlying)] = 0
-    loss, point = Softmax(rows, codes, k, goal.l2), np.zeros((k, len(rows.origin) + 1))
-    guess = Preconditioner(loss, n_jobs)
-    if rows.has_mean:
-        logs = np.log(_totals(source, codes, k))
-        point[:, -1] = logs - logs.mean()
-    if start is not None:
-        given = start - (0 if goal.l1 else start.mean(axis=0))
-        given[:, -1] += given[:, :-1] @ rows.mean
-        point = given if loss(given.reshape(-1))[0] < loss(point.reshape(-1))[0] else point
-    x, n_iter, converged, _ = (_rounds if goal.method == "newton" else _plain)(
-        loss, guess, point.reshape(-1), goal, advance
-    )
-    points = x.reshape(k, -1).copy()
-    points[:, -1] -= points[:, :-1] @ rows.mean
-    points[:, -1] -= points[:, -1].mean()
-    return Fit(points, n_iter, converged)
-
-
-def logistic(
-    source: RowSource,
-    codes: Ints,
-    k: int,
-    goal: Goal,
+    n_classes: int,
+    settings: LogisticSettings,
     start: Floats | None = None,
     n_jobs: int | None = None,
     advance: Advance = silent,
-) -> Fit:
-    """Fit k classes, from the start if that is better than a constant."""
-    if k > 2:
-        return multinomial(source, codes, k, goal, start, n_jobs, advance)
-    if goal.method == "newton":
-        newton, converged = _binary(source, origin_of(source), codes, goal, start, advance)
-        return Fit(newton.point[None], newton.n_steps, converged)
-    # Two lines of ±½·w, whose squares add up to half of w's.
-    halves = None if start is None else np.vstack([-start, start]) / 2
-    found = multinomial(source, codes, 2, goal._replace(l2=2 * goal.l2), halves, n_jobs, advance)
-    return found._replace(points=np.diff(found.points, axis=0))
+) -> LinearFit:
+    """Run the planned solver on the rows as they are, from `start` if that beats a constant."""
+    if n_classes > 2:
+        return multinomial(source, codes, n_classes, settings, start, n_jobs, advance)
+    penalty = settings.penalty
+    solver = plan.logistic_solver(plan.shape_of(source), penalty, n_classes, settings.method)
+    if solver not in (plan.Solver.NEWTON, plan.Solver.SUBSAMPLED_NEWTON):
+        # The softmax of two classes has the coefficients ±w/2, whose squares are half of w's.
+        settings = settings._replace(penalty=penalty._replace(l2=2 * penalty.l2))
+        halves = None if start is None else np.vstack([-start, start]) / 2
+        found = multinomial(source, codes, 2, settings, halves, n_jobs, advance)
+        return found._replace(params=np.diff(found.params, axis=0))
+
+    origin = origin_of(source)
+    subsample_fit = None
+    if solver is plan.Solver.SUBSAMPLED_NEWTON and start is None:
+        subsample_fit = _fit_subsample(source, origin, codes, settings)
+    iterate, _ = _binary_newton(
+        source,
+        origin,
+        codes,
+        settings,
+        warm_start=None if start is None else start[0],
+        subsample_fit=subsample_fit,
+        advance=advance,
+    )
+    return LinearFit(params=iterate.x[None], n_iter=iterate.n_iter, converged=iterate.converged)
+
+
+def fit_logistic(
+    X: Matrix,
+    max_abs: float,
+    labels: Labels,
+    settings: LogisticSettings,
+    start: Floats | None,
+    n_jobs: int | None,
+    advance: Advance,
+) -> LinearFit:
+    """Fit a matrix whose largest absolute value is `max_abs`.
+
+    Around `solve_logistic`, this adds continuation for outliers, the reduction of wide rows to
+    their span, and the test of whether an optimum exists.
+    """
+    codes, n_classes = labels.codes, len(labels.class_weights)
+    sample_weight = labels.row_weights()
+    distance = plan.logistic_outlier_distance(settings.penalty, n_classes, settings.method)
+    outliers = find_outliers(X, max_abs, distance)
+
+    def fit_rows(rows: Matrix, settings: LogisticSettings, start: Floats | None) -> LinearFit:
+        source = rows_of(rows, sample_weight, n_jobs)
+
+        def solve(tol: float, max_iter: int, params: Floats | None) -> LinearFit:
+            run_settings = settings._replace(tol=tol, max_iter=max_iter)
+            return solve_logistic(source, codes, n_classes, run_settings, params, n_jobs, advance)
+
+        def outputs(params: Floats) -> Floats:
+            coef, intercepts = params[:, :-1], params[:, -1]
+            return per_row(
+                lambda part: linear_outputs(part, coef, np.transpose, n_jobs) + intercepts, rows
+            )
+
+        return fit_and_check_separation(solve, outputs, codes, sample_weight, settings, start)
+
+    def fit_stage(rows: Matrix, start: Floats | None) -> LinearFit:
+        space = None
+        if plan.reduces_to_row_space(plan.shape_of(rows), settings.penalty):
+            space = row_space(rows, settings.intercept_scale == FREE_INTERCEPT, n_jobs)
+        if space is None:
+            stage_settings = settings._replace(outlier_features=outlier_features(outliers))
+            return fit_rows(rows, stage_settings, start)
+        found = fit_rows(
+            space.coordinates, settings, None if start is None else space.reduce(start)
+        )
+        return found._replace(params=space.expand(found.params))
+
+    return fit_by_continuation(fit_stage, X, outliers, start)

@@ -11,20 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.linalg.conjugate_gradients import diagonal_operator
+from fastml_kernels.linear import plan
+from fastml_kernels.linear.multinomial import LBFGS_MEMORY, MAX_LINE_SEARCH_TRIALS
+from fastml_kernels.linear.problem import SEPARATED_LOSS
 from fastml_kernels.losses.softmax import write_softmax_terms
 from fastml_kernels.optimize.descent import descend
-from fastml_kernels.optimize.directions import Broyden, Guide, Memory
+from fastml_kernels.optimize.directions import LBFGS, Broyden, DirectionMethod
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.progress import Advance
 
-# Up to this many features BFGS keeps its whole matrix, which saves iterations but costs its square.
-MAX_BFGS_FEATURES = 1000
-# The updates that L-BFGS remembers beyond that. More save iterations, and make each one slower.
-LBFGS_HISTORY = 20
-# The trials after which a line search gives up.
-MAX_SEARCH_TRIALS = 40
-# With no penalty, a mean loss below this shows that the classes are separated.
-SEPARATED_LOSS = 1e-9
 # One step of iterative scaling changes no score by more than this. The coefficient of a feature
 # that is never observed would otherwise go to −∞ at once.
 MAX_SCORE_STEP = 5.0
@@ -91,17 +86,17 @@ class MaxEntProblem:
     def bfgs(self, coef: Floats, tol: float, max_iter: int, advance: Advance) -> MaxEntFit:
         """Minimise from `coef` by BFGS (Li, 6.3.2), or by L-BFGS if the features are many."""
         scaling = self._inverse_diagonal()
-        method: Guide
-        if len(coef) <= MAX_BFGS_FEATURES:
+        method: DirectionMethod
+        if len(coef) <= plan.MAX_BFGS_UNKNOWNS:
             method = Broyden(0, scaling)
         else:
-            method = Memory(LBFGS_HISTORY, diagonal_operator(scaling))
+            method = LBFGS(LBFGS_MEMORY, diagonal_operator(scaling))
 
         def value_and_gradient(x: Floats) -> tuple[float, Floats]:
             evaluation = self._evaluate(x)
             return evaluation.value, evaluation.gradient
 
-        iterates = descend(value_and_gradient, coef, method, max_trials=MAX_SEARCH_TRIALS)
+        iterates = descend(value_and_gradient, coef, method, max_trials=MAX_LINE_SEARCH_TRIALS)
         for n_iter, point in enumerate(iterates):
             if n_iter:
                 advance(1)

@@ -318,13 +318,3 @@ def fit_perceptron(
             n_threads,
         )
     return stack_results(results)
-
-
-# TRANSITIONAL
-Rule, Schedule, Learned, learn, joined = (
-    PerceptronRule,
-    EpochSchedule,
-    OnlineResult,
-    fit_perceptron,
-    stack_results,
-)

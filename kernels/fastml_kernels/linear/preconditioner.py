@@ -1,7 +1,7 @@
-"""Guesses at the inverse of the softmax loss's Hessian, Σ weight·(diag p − p·pᵀ) ⊗ x·xᵀ.
+"""Estimates of the inverse of the softmax loss's Hessian, Σ weight·(diag p − p·pᵀ) ⊗ x·xᵀ.
 
-The diagonal is exact. The rest is summed over rows that are drawn in proportion to their curvature:
-all of it for few unknowns, else each class's own block from its own rows, else none.
+The diagonal is exact. The rest comes from an importance sample of the rows, which are drawn in
+proportion to their curvature. `plan.softmax_blocks` says how much of the matrix is kept.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,162 +10,202 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.data.rows import ArrayRows, Block, ordered_total
-from fastml_kernels.linear.quadratic import MOST_COLUMNS, inverse_of
-from fastml_kernels.linear.softmax import Softmax, curvature_at
-from fastml_kernels.optimize.directions import Operator
+from fastml_kernels.linalg.cholesky import inverse_operator
+from fastml_kernels.linalg.conjugate_gradients import Operator
+from fastml_kernels.linear import plan
+from fastml_kernels.linear.softmax_term import SoftmaxLoss, variance_of
 from fastml_kernels.runtime.arrays import Floats, Ints, dense
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
 
-MOST_COUPLED, MOST_BLOCK_VALUES = 1200, 2**25
-# The whole Hessian takes so many rows for each unknown, but a sixth of the values, within bounds.
+# Larger samples give better steps and cost more. That of the whole Hessian has so many rows for
+# each unknown, but at most a sixth of X's values, kept within these bounds.
 ROWS_PER_UNKNOWN, SAMPLED_VALUES = 8, (2**18, 2**23)
-# The classes' blocks take the rows that cost so many gradients, within bounds for each column.
-BLOCKS_COST, ROWS_PER_COLUMN = 10, (3, 16)
-# A piece of the rows offers so many times its share of a sample: sorted rows are not alike.
+# Those of the classes' blocks cost so many gradients, within these bounds on rows for each feature.
+BLOCKS_COST, ROWS_PER_FEATURE = 10, (3, 16)
+# Each part of the rows offers so many times its fraction of a sample, since rows may be sorted.
 OVERSAMPLING = 8
-# Sampled rows and values in a product, unless its result is larger, and the sums for threads.
-ROWS_AT_ONCE, VALUES_AT_ONCE, N_SHARES = 1024, 2**17, 4
+# The rows and values in one product, unless its result is larger. More are quicker, until they
+# leave the cache.
+MAX_PRODUCT_ROWS, MAX_PRODUCT_VALUES = 1024, 2**17
+# The whole Hessian is added up in so many parts. More use more threads, and more memory.
+N_PARTIAL_SUMS = 4
 # Multiply-adds that take as long as the Python around one gradient.
-OVERHEAD = 4e6
-# A Hessian that costs more gradients than this waits until a round without it has failed.
-DEAR = 20
+GRADIENT_OVERHEAD = 4e6
+# A class's curvature is raised to this fraction of the largest class's, and a block's diagonal by
+# the second fraction, so that rounding leaves neither singular.
+MIN_CURVATURE_RATIO, BLOCK_JITTER = 1e-12, 1e-10
 
 
-class _Sample(NamedTuple):
-    """Rows, the weights that they stand for, and their p − [is the label] for one class or all."""
+class _RowSample(NamedTuple):
+    """Rows, the weights that they stand for, and their residuals for one class or for all."""
 
     rows: Ints
     weights: Floats
-    slopes: Floats  # (classes, rows)
+    residuals: Floats  # (n_classes, n_rows)
 
-    def thinned(self, count: float) -> "_Sample":
-        """Return at most about so many, drawn at even steps of their curvature."""
-        odds = self.weights * curvature_at(self.slopes).sum(axis=0)
-        odds = np.minimum(odds / (odds.sum() or 1) * count, 1) if count < len(odds) else odds > 0
-        picks = np.flatnonzero(np.diff(np.floor(odds.cumsum() + 0.5), prepend=0))
-        return _Sample(self.rows[picks], self.weights[picks] / odds[picks], self.slopes[:, picks])
-
-
-class Preconditioner:
-    """`cost` is that of `inverse`, in gradients. If it `can_wait`, the diagonal goes first.
-
-    It `is_diagonal` if nothing better is affordable.
-    """
-
-    def __init__(self, loss: Softmax, n_jobs: int | None) -> None:
-        self._loss, (k, width), source = loss, loss.shape, loss.rows.source
-        self._is_coupled = k * width <= MOST_COUPLED
-        side = k * width if self._is_coupled else width
-        per_row = side * k * width / 2
-        if self._is_coupled:
-            affordable = np.clip(source.size / 6, *SAMPLED_VALUES) / width
-            wanted = max(min(ROWS_PER_UNKNOWN * side, affordable), 3 * width)
+    def thinned(self, size: float) -> "_RowSample":
+        """Return at most about `size` of the rows, by systematic sampling on their curvature."""
+        curvatures = self.weights * variance_of(self.residuals).sum(axis=0)
+        if size < len(curvatures):
+            probabilities = np.minimum(curvatures / (curvatures.sum() or 1) * size, 1)
         else:
-            wanted = width * np.clip(BLOCKS_COST * loss.work / per_row / width, *ROWS_PER_COLUMN)
-        is_small = width <= MOST_COLUMNS + 1 and k * width**2 <= MOST_BLOCK_VALUES
-        self._n_sampled = min(source.shape[0], float(wanted)) * is_small
-        work = (self._n_sampled + side * is_small) * per_row
-        self.cost, self._n_threads = 3 + work / (loss.work + OVERHEAD), thread_count(n_jobs, work)
-        self.is_diagonal = not is_small
-        self.can_wait = self.cost > DEAR or not self._is_coupled
+            probabilities = curvatures > 0
+        drawn = np.flatnonzero(np.diff(np.floor(probabilities.cumsum() + 0.5), prepend=0))
+        return _RowSample(
+            rows=self.rows[drawn],
+            weights=self.weights[drawn] / probabilities[drawn],
+            residuals=self.residuals[:, drawn],
+        )
 
-    def _measure(self, x: Floats, is_sampled: bool) -> tuple[Floats, list[_Sample]]:
-        """Return the Hessian's diagonal, which is never zero, and one sample or each class's."""
-        loss, offset, n_sampled = self._loss, np.append(self._loss.rows.offset, 0), self._n_sampled
-        n_samples = is_sampled * (1 if self._is_coupled else loss.shape[0])
-        share = OVERSAMPLING * n_sampled / loss.rows.source.shape[0]
 
-        def of_block(block: Block) -> tuple[Floats, list[list[_Sample]]]:
-            diagonal, drawn, start = np.zeros(loss.shape), [], 0
-            for _, firsts, seconds, slopes in loss.sums(block, x, is_curved=True):
-                diagonal += seconds - offset * (2 * firsts - offset * firsts[:, -1:])
-                places = np.arange(start, start := start + slopes.shape[1])
-                own = block.start + places, block.weights[places]
-                groups = np.split(slopes, n_samples) if n_samples else []
-                drawn.append([_Sample(*own, g).thinned(share * len(places)) for g in groups])
-            return diagonal, drawn
+def _concatenated(samples: Iterable[_RowSample]) -> _RowSample:
+    return _RowSample(*map(np.hstack, zip(*samples, strict=True)))
 
-        diagonal, drawn = loss.rows.source.total(of_block, 3 * loss.work)
-        diagonal = np.maximum(diagonal, 1e-12 * diagonal.max(axis=0)) + loss.ridges
-        joined = (map(np.hstack, zip(*parts, strict=True)) for parts in zip(*drawn, strict=True))
-        samples = [_Sample(*fields).thinned(n_sampled) for fields in joined]
+
+class SoftmaxPreconditioner:
+    """Estimates the inverse Hessian of a softmax loss. `cost` is that of one, in gradients."""
+
+    def __init__(self, loss: SoftmaxLoss, n_jobs: int | None) -> None:
+        source = loss.rows.source
+        n_classes, width = loss.shape
+        self._loss = loss
+        self._is_local = isinstance(source, ArrayRows)
+        self.blocks = plan.softmax_blocks(plan.shape_of(source), n_classes)
+
+        side = n_classes * width if self.blocks is plan.Blocks.ALL else width
+        work_per_row = side * n_classes * width / 2
+        if self.blocks is plan.Blocks.ALL:
+            affordable = np.clip(source.size / 6, *SAMPLED_VALUES) / width
+            wanted = max(min(ROWS_PER_UNKNOWN * side, affordable), ROWS_PER_FEATURE[0] * width)
+        else:
+            affordable = BLOCKS_COST * loss.work / work_per_row
+            wanted = width * np.clip(affordable / width, *ROWS_PER_FEATURE)
+        self._sample_size = min(source.shape[0], float(wanted))
+        work = 0.0
+        if self.blocks is not plan.Blocks.DIAGONAL:
+            work = (self._sample_size + side) * work_per_row
+        self.cost = 3 + work / (loss.work + GRADIENT_OVERHEAD)  # the diagonal's pass costs 3
+        self._n_threads = thread_count(n_jobs, work)
+
+    def _diagonal_and_samples(
+        self, x: Floats, blocks: plan.Blocks
+    ) -> tuple[Floats, list[_RowSample]]:
+        """Return the Hessian's diagonal, which is never zero, and a sample for each block."""
+        loss = self._loss
+        offset = np.append(loss.rows.offset, 0)
+        fraction = OVERSAMPLING * self._sample_size / loss.rows.source.shape[0]
+
+        def class_groups(residuals: Floats) -> list[Floats]:
+            if blocks is plan.Blocks.EACH_CLASS:
+                return np.split(residuals, len(residuals))
+            return [residuals] if blocks is plan.Blocks.ALL else []
+
+        def of_block(block: Block) -> tuple[Floats, list[list[_RowSample]]]:
+            diagonal, offers, n_seen = np.zeros(loss.shape), [], 0
+            for first, second, residuals in loss.curvature(block, x):
+                diagonal += second - offset * (2 * first - offset * first[:, -1:])
+                positions = np.arange(n_seen, n_seen + residuals.shape[1])
+                n_seen += len(positions)
+                rows, weights = block.start + positions, block.weights[positions]
+                samples = (_RowSample(rows, weights, group) for group in class_groups(residuals))
+                offers.append([sample.thinned(fraction * len(rows)) for sample in samples])
+            return diagonal, offers
+
+        diagonal, offers = loss.rows.source.total(of_block, 3 * loss.work)
+        diagonal = np.maximum(diagonal, MIN_CURVATURE_RATIO * diagonal.max(axis=0)) + loss.l2
+        samples = [
+            _concatenated(parts).thinned(self._sample_size) for parts in zip(*offers, strict=True)
+        ]
         return np.where(diagonal > 1e-300, diagonal, 1), samples
 
-    def _lines(self, rows: Ints, weights: Floats) -> Iterator[tuple[slice, Floats]]:
-        """Yield these centred rows times the roots of their weights, a few at a time."""
-        centred, source, width = self._loss.rows, self._loss.rows.source, self._loss.shape[1]
-        if len(rows) and not isinstance(source, ArrayRows):  # they travel in one request
-            source, rows = source.part(rows, weights), np.arange(len(rows))
-        for cut in spans(len(rows), max(width, min(ROWS_AT_ONCE, VALUES_AT_ONCE / width))):
+    def _weighted_rows(self, indices: Ints, weights: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Yield √weight·(x − mean, 1) for these rows, a few at a time, with their span."""
+        centred, source = self._loss.rows, self._loss.rows.source
+        width = self._loss.shape[1]
+        if len(indices) and not self._is_local:  # they travel in one request
+            source, indices = source.part(indices, weights), np.arange(len(indices))
+        max_rows = max(width, min(MAX_PRODUCT_ROWS, MAX_PRODUCT_VALUES / width))
+        for span in spans(len(indices), max_rows):
             check_interrupt()
-            lines = np.full((cut.stop - cut.start, width), float(centred.has_mean))
-            np.subtract(dense(source.take(rows[cut])), centred.origin, lines[:, :-1])
-            lines[:, :-1] -= centred.offset
-            lines *= np.sqrt(weights[cut, None])
-            yield cut, lines
+            rows = np.full((span.stop - span.start, width), float(centred.with_mean))
+            np.subtract(dense(source.take(indices[span])), centred.origin, out=rows[:, :-1])
+            rows[:, :-1] -= centred.offset
+            rows *= np.sqrt(weights[span, None])
+            yield span, rows
 
-    def _block(self, pieces: Iterable[Floats], diagonal: Floats) -> Floats:
-        """Return the products of one class's lines. What they missed goes on the diagonal."""
+    def _class_block(self, parts: Iterable[Floats], diagonal: Floats) -> Floats:
+        """Return the Gram matrix of a class's rows, with the exact diagonal where they miss it."""
         matrix = np.zeros((len(diagonal), len(diagonal)))
-        for lines in pieces:
-            matrix += lines.T @ lines
+        for rows in parts:
+            matrix += rows.T @ rows
         is_missed = matrix.diagonal() < diagonal / 4
-        own = np.where(is_missed, diagonal, matrix.diagonal() + self._loss.ridges)
-        np.fill_diagonal(matrix, own * (1 + 1e-10))
+        mended = np.where(is_missed, diagonal, matrix.diagonal() + self._loss.l2)
+        np.fill_diagonal(matrix, mended * (1 + BLOCK_JITTER))
         return matrix
 
-    def _of_all(self, diagonal: Floats, sample: _Sample) -> Operator:
-        (k, width), taken = diagonal.shape, list(self._lines(*sample[:2]))
-        chances, roots = sample.slopes + (sample.slopes < 0), np.sqrt(curvature_at(sample.slopes))
+    def _whole_inverse(self, diagonal: Floats, sample: _RowSample) -> Operator:
+        n_classes, width = diagonal.shape
+        side = n_classes * width
+        parts = list(self._weighted_rows(sample.rows, sample.weights))
+        probabilities = np.where(sample.residuals < 0, sample.residuals + 1, sample.residuals)
+        sqrt_variances = np.sqrt(variance_of(sample.residuals))
 
-        def coupling(some: list[tuple[slice, Floats]]) -> Floats:
-            matrix = np.zeros((k * width, k * width))
-            for cut, lines in some:
-                spread = np.multiply(chances.T[cut, :, None], lines[:, None], order="C")
-                matrix -= (spread := spread.reshape(-1, k * width)).T @ spread
+        def coupling(own_parts: list[tuple[slice, Floats]]) -> Floats:
+            """Return −Σ (p ⊗ x)·(p ⊗ x)ᵀ."""
+            matrix = np.zeros((side, side))
+            for span, rows in own_parts:
+                kronecker = np.multiply(probabilities.T[span, :, None], rows[:, None], order="C")
+                kronecker = kronecker.reshape(-1, side)
+                matrix -= kronecker.T @ kronecker
             return matrix
 
-        def block(c: int) -> Floats:
-            return self._block((lines * roots[c, cut, None] for cut, lines in taken), diagonal[c])
+        def class_block(k: int) -> Floats:
+            scaled = (rows * sqrt_variances[k, span, None] for span, rows in parts)
+            return self._class_block(scaled, diagonal[k])
 
-        shares = [taken[i::N_SHARES] for i in range(min(N_SHARES, 1 + len(taken)))]
-        whole = ordered_total(coupling, shares, self._n_threads).reshape(k, width, k, width)
-        whole[range(k), :, range(k)] = parallel_map(block, range(k), self._n_threads)
-        whole[:, range(width), :, range(width)] += diagonal.mean(axis=0)[:, None, None] / k
-        return inverse_of(whole.reshape(k * width, -1), 0)
+        groups = [parts[i::N_PARTIAL_SUMS] for i in range(min(N_PARTIAL_SUMS, 1 + len(parts)))]
+        hessian = ordered_total(coupling, groups, self._n_threads)
+        hessian = hessian.reshape(n_classes, width, n_classes, width)
+        classes, unknowns = range(n_classes), range(width)
+        hessian[classes, :, classes] = parallel_map(class_block, classes, self._n_threads)
+        # The loss is flat along a change to all classes alike, which is given some curvature.
+        hessian[:, unknowns, :, unknowns] += diagonal.mean(axis=0)[:, None, None] / n_classes
+        return inverse_operator(hessian.reshape(side, side))
 
-    def _of_each(self, diagonal: Floats, samples: list[_Sample]) -> list[Operator]:
-        def solver(c: int) -> Operator:
-            rows, weights, slopes = samples[c]
-            pieces = self._lines(rows, weights * curvature_at(slopes[0]))
-            return inverse_of(self._block((lines for _, lines in pieces), diagonal[c]), 0)
+    def _class_inverses(self, diagonal: Floats, samples: list[_RowSample]) -> list[Operator]:
+        def inverse(k: int) -> Operator:
+            sample = samples[k]
+            hessians = sample.weights * variance_of(sample.residuals[0])
+            parts = (rows for _, rows in self._weighted_rows(sample.rows, hessians))
+            return inverse_operator(self._class_block(parts, diagonal[k]))
 
-        is_local = isinstance(self._loss.rows.source, ArrayRows)
-        return parallel_map(solver, range(len(samples)), self._n_threads if is_local else 1)
+        return parallel_map(inverse, range(len(samples)), self._n_threads if self._is_local else 1)
 
-    def diagonal(self, x: Floats) -> Floats:
-        """Return the inverse of the Hessian's diagonal."""
-        return 1 / self._measure(x, False)[0].reshape(-1)
+    def inverse_diagonal(self, x: Floats) -> Floats:
+        """Return the inverse of the Hessian's diagonal at x."""
+        diagonal, _ = self._diagonal_and_samples(x, plan.Blocks.DIAGONAL)
+        return 1 / diagonal.reshape(-1)
 
-    def inverse(self, x: Floats, is_rough: bool = False) -> Operator:
-        """Return the best guess that is affordable or, if `is_rough`, that from the diagonal.
+    def inverse(self, x: Floats, diagonal_only: bool = False) -> Operator:
+        """Return the product with an estimate of the inverse Hessian at x.
 
-        Adding one line to every class's changes no probability, so its steps never do.
+        Adding one vector to every class's params changes no probability, so its steps never do.
         """
-        diagonal, samples = self._measure(x, bool(self._n_sampled) and not is_rough)
-        if self._is_coupled:
-            parts = [self._of_all(diagonal, sample) for sample in samples]
+        blocks = plan.Blocks.DIAGONAL if diagonal_only else self.blocks
+        diagonal, samples = self._diagonal_and_samples(x, blocks)
+        if blocks is plan.Blocks.ALL:
+            inverses = [self._whole_inverse(diagonal, samples[0])]
         else:
-            parts = self._of_each(diagonal, samples)
+            inverses = self._class_inverses(diagonal, samples)
 
         def solve(vector: Floats) -> Floats:
-            lines = vector.reshape(diagonal.shape)
-            lines = lines - lines.mean(axis=0)
-            if parts:
-                pairs = zip(parts, lines.reshape(len(parts), -1), strict=True)
-                lines = np.reshape([part(line) for part, line in pairs], diagonal.shape)
+            by_class = vector.reshape(diagonal.shape)
+            by_class = by_class - by_class.mean(axis=0)
+            if blocks is plan.Blocks.DIAGONAL:
+                by_class /= diagonal
             else:
-                lines /= diagonal
-            return (lines - lines.mean(axis=0)).reshape(-1)
+                pairs = zip(inverses, by_class.reshape(len(inverses), -1), strict=True)
+                by_class = np.reshape([inverse(part) for inverse, part in pairs], diagonal.shape)
+            return (by_class - by_class.mean(axis=0)).reshape(-1)
 
         return solve

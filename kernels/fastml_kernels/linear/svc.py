@@ -1,205 +1,304 @@
-"""Linear support vector classification: penalty(w, b) + C·Σ weightᵢ·loss(yᵢ·(w·xᵢ + b)).
+"""Linear support vector classification: penalty(w, b) + C·Σ sample_weightᵢ·loss(yᵢ·(w·xᵢ + b)).
 
-Newton's method solves the squared hinge directly. The hinge has a corner, so it goes by the method
-of multipliers: round the corner, solve, and shift each row's corner to where its α says it belongs.
-That ends at the hinge's own optimum, though the corners stay round.
+Newton's method minimises the squared hinge directly. The hinge has a corner, so it takes the method
+of multipliers (the augmented Lagrangian): smooth the corner, solve, and shift each row's corner by
+its multiplier α. That ends at the hinge's own optimum, though the corners stay smooth.
 
 Where the classes are far apart for their C, any corner is sharp, and each step finds only one more
-support vector. A much rounder loss finds them all at once, and is then sharpened by stages.
+support vector. Continuation from a much wider corner finds them all at once.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml_kernels.data.access import Access, access, for_many_passes, row_size
+from fastml_kernels.data.centring import origin_of
 from fastml_kernels.data.labels import Labels
 from fastml_kernels.data.rows import ArrayRows, Block
-from fastml_kernels.linear.data_term import DataTerm, PerRow, origin_of
-from fastml_kernels.linear.dual_descent import CrammerSinger, TwoClasses, descend
-from fastml_kernels.linear.lasso import Lasso
-from fastml_kernels.linear.logistic import Fit
-from fastml_kernels.linear.losses import SQUARED_HINGE, Hinge
-from fastml_kernels.linear.newton import Newton
-from fastml_kernels.linear.quadratic import is_narrow
-from fastml_kernels.linear.ridge import Ridge
+from fastml_kernels.linear import plan
+from fastml_kernels.linear.data_term import DataTerm, RowTerms
+from fastml_kernels.linear.dual_descent import BinaryDual, CrammerSingerDual, dual_descent
+from fastml_kernels.linear.logistic import LOGISTIC_LOSS
+from fastml_kernels.linear.objective import PenalisedLoss
+from fastml_kernels.linear.outliers import find_outliers, fit_by_continuation
+from fastml_kernels.linear.problem import LinearFit
+from fastml_kernels.linear.quadratic_model import ModelBuilder
+from fastml_kernels.losses.pointwise import SQUARED_HINGE, ExponentialLoss, SmoothHingeLoss
+from fastml_kernels.optimize.newton import RelativeDecrement, newton
+from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import parallel_map, thread_count
 
-# The rounded corner's width: at first, the share that each round keeps, and at the least.
-# Narrower corners need fewer rounds, but more Newton steps in each. The first holds every row
-# at w = 0, so the first step is least squares.
-WIDEST, NARROWING, NARROWEST = 2.0, 0.25, 1e-3
-ROUND_TOL, FINEST_MARGIN = 1e-3, 1e-10
-# A step that is cut this short has met a sharp corner. Softer losses are then solved this roughly,
-# each with this share of the last one's width.
-SHORT_STEP, SOFT_TOL, SOFT_NARROWING = 0.1, 0.1, 0.1
-# Dual descent that has taken this many passes is on badly scaled data, and hands over to Newton.
-MOST_PASSES = 200
-# Classes run side by side if there are this many for each thread. Otherwise blocks of rows do.
+# The exponent's cap leaves room for the Hessian's products with the features.
+SMOOTH_LOSSES = {"logistic": LOGISTIC_LOSS, "exponential": ExponentialLoss(max_exponent=300.0)}
+# The width of the hinge's smoothed corner: at first, its factor in each round, and at the least.
+# Narrower corners need fewer rounds, but more Newton steps in each. The first holds every row at
+# w = 0, so the first step is least squares.
+INITIAL_WIDTH, WIDTH_DECAY, MIN_WIDTH = 2.0, 0.25, 1e-3
+# The tolerance of each round of multipliers, and a violation of the margin that is only rounding.
+ROUND_TOL, MARGIN_ROUNDING = 1e-3, 1e-10
+# A step that the line search cuts this short has met a sharp corner.
+MIN_STEP_LENGTH = 0.1
+# The tolerance of each stage of continuation, and the factor on its width.
+STAGE_TOL, STAGE_WIDTH_DECAY = 0.1, 0.1
+# Classes run side by side if there are this many for each thread. Otherwise chunks of rows do.
 CLASSES_PER_THREAD = 2
-# Multiply-adds of one iteration for each value. Small ones would only queue for Python.
+# Multiply-adds of one iteration for each value. Small problems would only queue for the GIL.
 WORK_PER_VALUE = 16
 
 
-class Objective(NamedTuple):
-    """What to minimise, and when to stop. The intercept is the weight of a column of `scale`."""
+class LinearSVCSettings(NamedTuple):
+    """What to minimise, and when to stop."""
 
     C: float = 1.0
-    is_squared: bool = True
-    is_l1: bool = False
-    scale: float = 1.0
+    loss: str = "squared_hinge"  # or "hinge", or one of `SMOOTH_LOSSES`
+    penalty: Penalty = Penalty(l2=1.0)
+    intercept_scale: float = 1.0
+    dual: bool | str = "auto"  # whether wide data first tries dual coordinate descent
     tol: float = 1e-4
     max_iter: int = 1000
-    smooth: Any = None  # a loss in place of the hinges
+    seed: int = 0  # of the order of the rows in dual coordinate descent
 
 
-def _softest(newton: Newton) -> float:
-    """Return the width of corner at which a tenth of the margin would hold up the present point."""
-    weight = sum(newton.data.each_state(lambda s: s.weights.sum()))
-    n_rows, n_columns = newton.data.source.shape
-    return (
-        0.1
-        * weight
-        * min(1, n_columns / n_rows)
-        / (2 * newton.penalty.value(newton.point) or np.inf)
-    )
+class _NewtonSequence:
+    """Runs of Newton's method on one problem, each with its own loss, from the last one's end.
+
+    They share `max_iter` iterations.
+    """
+
+    def __init__(
+        self, data: DataTerm, settings: LinearSVCSettings, start: Floats, advance: Advance
+    ) -> None:
+        self.data = data
+        self.params = start
+        self.value = np.inf
+        self.n_iter = 0
+        self.objective = PenalisedLoss(
+            data, SQUARED_HINGE, settings.penalty, settings.intercept_scale, ModelBuilder(data)
+        )
+        self._max_iter = settings.max_iter
+        self._advance = advance
+
+    def minimise(self, loss: Any, tol: float, min_length: float = 0.0) -> bool:
+        """Return whether the run converged. It gives up after a step shorter than `min_length`."""
+        objective = self.objective.with_loss(loss)
+        rule = RelativeDecrement(tol, min_length=min_length, duality_gap=objective.inexact_step_gap)
+        found = newton(objective, self.params, rule, self._max_iter - self.n_iter, self._advance)
+        self.params, self.value = found.x, found.value
+        self.n_iter += found.n_iter
+        return found.converged
 
 
-def _squared(newton: Newton, tol: float) -> bool:
-    """Minimise the squared hinge."""
-    if newton.minimise(SQUARED_HINGE, tol, SHORT_STEP):
+def _continuation_width(runs: _NewtonSequence) -> float:
+    """Return the corner's width at which violations of a tenth would balance the penalty."""
+    n_samples, n_features = runs.data.source.shape
+    total_weight = sum(runs.data.map_terms(lambda terms: terms.sample_weight.sum()))
+    support_weight = total_weight * min(1, n_features / n_samples)
+    return 0.1 * support_weight / (2 * runs.objective.penalty_value(runs.params) or np.inf)
+
+
+def _minimise_squared_hinge(runs: _NewtonSequence, tol: float) -> bool:
+    if runs.minimise(SQUARED_HINGE, tol, MIN_STEP_LENGTH):
         return True
-    width = _softest(newton)
+    width = _continuation_width(runs)
     while width > 2 * SQUARED_HINGE.width:
-        newton.minimise(SQUARED_HINGE._replace(width=width), SOFT_TOL)
-        width *= SOFT_NARROWING
-    return newton.minimise(SQUARED_HINGE, tol)
+        runs.minimise(SQUARED_HINGE._replace(width=width), STAGE_TOL)
+        width *= STAGE_WIDTH_DECAY
+    return runs.minimise(SQUARED_HINGE, tol)
 
 
-def _by_multipliers(newton: Newton, tol: float) -> bool:
-    """Minimise the hinge. A row's target is sign·(1 + width·α / C)."""
-    width = WIDEST
-    if not newton.minimise(Hinge(width, 1.0), ROUND_TOL, SHORT_STEP):
-        width = max(width, _softest(newton))
-    while newton.minimise(Hinge(width, 1.0), ROUND_TOL):
-        following = max(NARROWEST, width * NARROWING)
+def _smoothed_hinge(width: float) -> SmoothHingeLoss:
+    return SmoothHingeLoss(width=width, max_gradient=1.0)
 
-        def shift(state: PerRow, old: float = width, new: float = following) -> tuple[float, float]:
-            signs = np.sign(state.targets)
-            shifted = np.clip(signs * (state.targets - state.outputs), 0, old)
-            violations = np.abs(shifted - (np.abs(state.targets) - 1))
-            state.targets[:] = signs * (1 + shifted * (new / old))
-            return violations.max(initial=0, where=state.weights > 0), state.weights @ violations
 
-        worst, gaps = zip(*newton.data.each_state(shift), strict=True)
+def _update_multipliers(terms: RowTerms, width: float, new_width: float) -> tuple[float, float]:
+    """Shift the targets, each of which is y·(1 + width·α / C), to the new multipliers and width.
+
+    Return the largest violation of the KKT conditions, and their weighted sum.
+    """
+    signs = np.sign(terms.targets)
+    shifts = np.clip(signs * (terms.targets - terms.outputs), 0, width)
+    violations = abs(shifts - (abs(terms.targets) - 1))
+    terms.targets[:] = signs * (1 + shifts * (new_width / width))
+    max_violation = violations.max(initial=0, where=terms.sample_weight > 0)
+    return max_violation, terms.sample_weight @ violations
+
+
+def _method_of_multipliers(runs: _NewtonSequence, tol: float) -> bool:
+    """Minimise the hinge, and return whether that converged."""
+    width = INITIAL_WIDTH
+    if not runs.minimise(_smoothed_hinge(width), ROUND_TOL, MIN_STEP_LENGTH):
+        width = max(width, _continuation_width(runs))
+    while runs.minimise(_smoothed_hinge(width), ROUND_TOL):
+        new_width = max(MIN_WIDTH, width * WIDTH_DECAY)
+        update = partial(_update_multipliers, width=width, new_width=new_width)
+        max_violations, total_violations = zip(*runs.data.map_terms(update), strict=True)
         # Where the classes are far apart, even slight violations may be most of the objective.
-        if max(worst) <= (tol if sum(gaps) <= tol * newton.objective else 0) + FINEST_MARGIN:
+        allowed = tol if sum(total_violations) <= tol * runs.value else 0.0
+        if max(max_violations) <= allowed + MARGIN_ROUNDING:
             return True
-        width = following
+        width = new_width
     return False
 
 
-def _hinge_objective(newton: Newton, point: Floats) -> float:
-    """Return the objective with a sharp corner, wherever the multipliers have shifted it."""
+def _hinge_objective(runs: _NewtonSequence, params: Floats) -> float:
+    """Return the objective with the true hinge, wherever the multipliers have moved the targets."""
 
-    def loss(state: PerRow) -> float:
-        return float(state.weights @ np.maximum(0, 1 - np.sign(state.targets) * state.outputs))
+    def loss(terms: RowTerms) -> float:
+        margins = np.sign(terms.targets) * terms.outputs
+        return float(terms.sample_weight @ np.maximum(0, 1 - margins))
 
-    newton.data.evaluate(Hinge(WIDEST, 1.0), point[:-1], point[-1])
-    return sum(newton.data.each_state(loss)) + newton.penalty.value(point)
+    runs.objective.evaluate(params)  # for the outputs
+    return sum(runs.data.map_terms(loss)) + runs.objective.penalty_value(params)
 
 
-def _by_newton(
-    data: DataTerm, goal: Objective, start: Floats, balance: float, advance: Advance
-) -> Fit:
-    penalty = Lasso(goal.scale, data) if goal.is_l1 else Ridge(goal.scale)
-    newton = Newton(data, penalty, start, goal.max_iter, advance)
-    if goal.smooth:
-        converged = newton.minimise(goal.smooth, goal.tol)
-    elif goal.is_squared:
+def _fit_primal(
+    data: DataTerm,
+    settings: LinearSVCSettings,
+    start: Floats,
+    minority_fraction: float,
+    advance: Advance,
+) -> LinearFit:
+    """Fit one binary problem by Newton's method."""
+    runs = _NewtonSequence(data, settings, start, advance)
+    if settings.loss == "squared_hinge":
         # As in LIBLINEAR, a rare class tightens the tolerance: it is little of the gradient.
-        converged = _squared(newton, goal.tol * balance)
-    else:
-        converged = _by_multipliers(newton, goal.tol)
+        converged = _minimise_squared_hinge(runs, settings.tol * minority_fraction)
+    elif settings.loss == "hinge":
+        converged = _method_of_multipliers(runs, settings.tol)
         # The first rounds may lead far from a good start.
-        if not converged and _hinge_objective(newton, start) < _hinge_objective(
-            newton, newton.point
-        ):
-            newton.point = start
-    data.close()
-    return Fit(newton.point, newton.n_steps, converged)
+        if not converged and _hinge_objective(runs, start) < _hinge_objective(runs, runs.params):
+            return LinearFit(params=start, n_iter=runs.n_iter, converged=False)
+    else:
+        converged = runs.minimise(SMOOTH_LOSSES[settings.loss], settings.tol)
+    return LinearFit(params=runs.params, n_iter=runs.n_iter, converged=converged)
+
+
+def _fit_dual(
+    X: Matrix,
+    rows: Access,
+    labels: Labels,
+    positive: int,
+    settings: LinearSVCSettings,
+    advance: Advance,
+) -> LinearFit:
+    """Try one binary problem by dual coordinate descent, for a limited number of passes."""
+    signs, sample_weight = labels.against_rest(positive)
+    params = np.zeros(X.shape[1] + 1)
+    problem = BinaryDual(
+        signs=signs,
+        costs=settings.C * sample_weight,
+        is_squared=settings.loss == "squared_hinge",
+        squared_intercept_scale=settings.intercept_scale**2,
+        alpha=np.zeros(len(signs)),
+        coef=params[:-1],
+        intercept=params[-1:],
+    )
+    max_passes = min(settings.max_iter, plan.MAX_DUAL_PASSES)
+    rng = stream(settings.seed, positive)
+    n_iter, converged = dual_descent(
+        problem, rows, row_size(X), settings.tol, max_passes, rng, advance
+    )
+    return LinearFit(params=params, n_iter=n_iter, converged=converged)
 
 
 def one_against_rest(
     X: Matrix,
     labels: Labels,
-    goal: Objective,
-    seed: int | None,
+    settings: LinearSVCSettings,
+    starts: Floats | None = None,
     n_jobs: int | None = None,
     verbose: int = 0,
-    starts: Floats | None = None,
-) -> Fit:
-    """Fit each class against the rest. With a seed, wide L2 problems try dual descent first.
-
-    Newton's method begins at `starts`, which has a line for each problem, or else at zero.
-    """
+) -> LinearFit:
+    """Fit each class against the rest. Newton's method begins at `starts`, or else at zero."""
     X = for_many_passes(X)
-    source, positives = ArrayRows(X, labels.weights, n_jobs), labels.positives
+    source = ArrayRows(X, labels.weights, n_jobs)
     origin = origin_of(source)
-    shares = np.bincount(labels.codes, labels.weights) / labels.weights.sum()
-    is_dual = (
-        seed is not None and not (goal.is_l1 or goal.smooth) and not is_narrow(X.shape, X.size)
-    )
-    rows: Access | None = access(X) if is_dual else None
+    positives = labels.positives
+    fractions = np.bincount(labels.codes, labels.weights) / labels.weights.sum()
+    solver = plan.svc_solver(plan.shape_of(X), settings.penalty, settings.loss, settings.dual)
+    dual_rows = access(X) if solver is plan.Solver.DUAL_DESCENT_TRIAL else None
 
-    def fit(positive: int) -> Fit:
-        point, n_passes = np.zeros(X.shape[1] + 1), 0
-        if rows is not None and seed is not None:
-            signs, weights = labels.against_rest(positive)
-            state = np.zeros(len(signs)), point[:-1], point[-1:]
-            problem = TwoClasses(signs, goal.C * weights, goal.is_squared, goal.scale**2, *state)
-            stopping, random = (goal.tol, min(goal.max_iter, MOST_PASSES)), stream(seed, positive)
-            n_passes, converged = descend(problem, rows, row_size(X), stopping, random, advance)
-            if converged or n_passes == goal.max_iter:
-                return Fit(point, n_passes, converged)
-            point[:] = 0
-        if starts is not None:
-            point = starts[positives.index(positive)]
+    def fit(index: int) -> LinearFit:
+        positive = positives[index]
+        n_dual_iter = 0
+        if dual_rows is not None:
+            found = _fit_dual(X, dual_rows, labels, positive, settings, advance)
+            if found.converged or found.n_iter == settings.max_iter:
+                return found
+            n_dual_iter = found.n_iter
 
-        def labelled(block: Block) -> tuple[Floats, Floats]:
-            signs, weights = labels.against_rest(positive, block.cut)
-            return signs, goal.C * weights
+        def signs_and_costs(block: Block) -> tuple[Floats, Floats]:
+            signs, sample_weight = labels.against_rest(positive, block.cut)
+            return signs, settings.C * sample_weight
 
-        data = DataTerm(source, origin, labelled)
-        rest = goal._replace(max_iter=goal.max_iter - n_passes)
-        found = _by_newton(data, rest, point, min(shares[positive], 1 - shares[positive]), advance)
-        return found._replace(n_iter=n_passes + found.n_iter)
+        start = np.zeros(X.shape[1] + 1) if starts is None else starts[index]
+        remaining = settings._replace(max_iter=settings.max_iter - n_dual_iter)
+        minority_fraction = min(fractions[positive], 1 - fractions[positive])
+        with DataTerm(source, origin, signs_and_costs) as data:
+            found = _fit_primal(data, remaining, start, minority_fraction, advance)
+        return found._replace(n_iter=n_dual_iter + found.n_iter)
 
     n_threads = thread_count(n_jobs, WORK_PER_VALUE * X.size)
-    side_by_side = is_dual or len(positives) >= CLASSES_PER_THREAD * n_threads
+    if dual_rows is None and len(positives) < CLASSES_PER_THREAD * n_threads:
+        n_threads = 1
     with (
         single_threaded_blas,
-        progress("LinearSVC", goal.max_iter * len(positives), verbose) as advance,
+        progress("LinearSVC", settings.max_iter * len(positives), verbose) as advance,
     ):
-        fits = parallel_map(fit, positives, n_threads if side_by_side else 1)
-    points, n_iters, converged, _ = zip(*fits, strict=True)
-    return Fit(np.array(points), max(n_iters), all(converged))
+        fits = parallel_map(fit, range(len(positives)), n_threads)
+    return LinearFit(
+        params=np.array([found.params for found in fits]),
+        n_iter=max(found.n_iter for found in fits),
+        converged=all(found.converged for found in fits),
+    )
 
 
-def crammer_singer(X: Matrix, labels: Labels, goal: Objective, seed: int, verbose: int = 0) -> Fit:
-    """Fit all the classes at once, under the hinge of each row's worst rival and the L2 penalty."""
-    (n_rows, n_columns), n_classes = X.shape, len(labels.class_weights)
-    w = np.zeros((n_classes, n_columns))
-    b = np.zeros(n_classes)
-    alpha = np.zeros((n_rows, n_classes))
-    limits, codes = goal.C * labels.row_weights(), labels.codes.astype(np.int64)
-    problem = CrammerSinger(codes, limits, np.empty(n_classes), goal.scale**2, alpha, w, b)
-    with progress("LinearSVC", goal.max_iter, verbose) as advance:
-        stopping = 2 * goal.tol, goal.max_iter
-        outcome = descend(problem, access(X), row_size(X), stopping, stream(seed), advance)
-    points = np.column_stack([w, b])
-    return Fit(points[1:] - points[:1] if n_classes == 2 else points, *outcome)
+def fit_linear_svc(
+    X: Matrix,
+    max_abs: float,
+    labels: Labels,
+    settings: LinearSVCSettings,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+) -> LinearFit:
+    """Run `one_against_rest`, by continuation if X has outliers. No value exceeds `max_abs`."""
+    outliers = find_outliers(X, max_abs)
+    if outliers is not None:
+        settings = settings._replace(dual=False)  # dual descent takes no start
+
+    def fit_stage(rows: Matrix, starts: Floats | None) -> LinearFit:
+        return one_against_rest(rows, labels, settings, starts, n_jobs, verbose)
+
+    return fit_by_continuation(fit_stage, X, outliers)
+
+
+def crammer_singer(
+    X: Matrix, labels: Labels, settings: LinearSVCSettings, verbose: int = 0
+) -> LinearFit:
+    """Fit all the classes at once, under the multiclass hinge and the L2 penalty."""
+    n_samples, n_features = X.shape
+    n_classes = len(labels.class_weights)
+    problem = CrammerSingerDual(
+        labels=labels.codes.astype(np.int64),
+        costs=settings.C * labels.row_weights(),
+        squared_intercept_scale=settings.intercept_scale**2,
+        alpha=np.zeros((n_samples, n_classes)),
+        coef=np.zeros((n_classes, n_features)),
+        intercept=np.zeros(n_classes),
+        workspace=np.empty(n_classes),
+    )
+    tol = 2 * settings.tol  # a violation here is the difference of two gradients
+    with progress("LinearSVC", settings.max_iter, verbose) as advance:
+        n_iter, converged = dual_descent(
+            problem, access(X), row_size(X), tol, settings.max_iter, stream(settings.seed), advance
+        )
+    params = np.column_stack([problem.coef, problem.intercept])
+    if n_classes == 2:
+        params = np.diff(params, axis=0)
+    return LinearFit(params=params, n_iter=n_iter, converged=converged)

@@ -10,7 +10,7 @@ import numpy as np
 from fastml_kernels.neural.batches import Backpropagation
 from fastml_kernels.neural.updates import Step
 from fastml_kernels.optimize.descent import descend
-from fastml_kernels.optimize.directions import Memory
+from fastml_kernels.optimize.directions import LBFGS
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import Advance
@@ -180,7 +180,7 @@ def descend_by_lbfgs(
         return learner.evaluate(weights, schedule.alpha)
 
     with single_threaded_blas, np.errstate(all="ignore"):
-        for number, point in enumerate(descend(objective, run.weights.astype(float), Memory(10))):
+        for number, point in enumerate(descend(objective, run.weights.astype(float), LBFGS(10))):
             if not (np.isfinite(point.value) and np.isfinite(point.gradient).all()):
                 raise diverged()
             run.weights, run.n_iter = point.x.astype(run.weights.dtype), number

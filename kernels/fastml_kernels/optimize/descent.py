@@ -6,14 +6,18 @@ method (Andrew and Gao, 2007). Call it inside `single_threaded_blas`.
 
 from collections.abc import Iterator
 
-from fastml_kernels.optimize.directions import Guide
+from fastml_kernels.optimize.directions import DirectionMethod
 from fastml_kernels.optimize.line_search import Function, Point, orthant_search, wolfe_search
 from fastml_kernels.optimize.penalties import pseudo_gradient
 from fastml_kernels.runtime.arrays import Floats
 
 
 def descend(
-    function: Function, start: Floats, method: Guide, l1: Floats | None = None, max_trials: int = 20
+    function: Function,
+    start: Floats,
+    method: DirectionMethod,
+    l1: Floats | None = None,
+    max_trials: int = 20,
 ) -> Iterator[Point]:
     """Yield the start, and then ever lower points of f(x) + Σ l1·|x|, until none can be found.
 
@@ -47,5 +51,5 @@ def descend(
         while (following := search(point, penalised)) is None:
             if not method.reset():
                 return
-        method.note(following.x - point.x, following.gradient - point.gradient)
+        method.update(following.x - point.x, following.gradient - point.gradient)
         point = following

@@ -22,7 +22,7 @@ MIN_EIGENVALUE = 1e-14
 DFP_WOLFE_C2 = 0.1
 
 
-class Guide(Protocol):
+class DirectionMethod(Protocol):
     """A method of choosing search directions. `wolfe_c2` is the constant for its line searches."""
 
     wolfe_c2: float
@@ -30,7 +30,7 @@ class Guide(Protocol):
     def step(self, point: Point) -> Floats:
         """Return a descent direction, scaled so that a step length of 1 is the first to try."""
 
-    def note(self, s: Floats, y: Floats, /) -> None:
+    def update(self, s: Floats, y: Floats, /) -> None:
         """Update the estimate of the inverse Hessian with a step and the gradient's change."""
 
     def reset(self) -> bool:
@@ -50,7 +50,7 @@ class _CorrectionPair(NamedTuple):
     curvature: float  # s·y
 
 
-class Memory:
+class LBFGS:
     """L-BFGS, which applies the last `size` BFGS updates to an initial inverse Hessian.
 
     That is the `preconditioner`, or else the identity, scaled to fit the latest step. With a size
@@ -85,7 +85,7 @@ class Memory:
             direction = blas.daxpy(s, direction, a=alpha - beta)
         return direction
 
-    def note(self, s: Floats, y: Floats, /) -> None:
+    def update(self, s: Floats, y: Floats, /) -> None:
         """Remember the pair, unless it would make G indefinite."""
         curvature = float(s @ y)
         if not curvature > 0:
@@ -122,7 +122,7 @@ class Broyden:
             return _unit_steepest_descent(point.gradient)
         return -(self._diagonal * point.gradient)
 
-    def note(self, s: Floats, y: Floats, /) -> None:
+    def update(self, s: Floats, y: Floats, /) -> None:
         """Add s·sᵀ / (s·y) − Gy·(Gy)ᵀ / (y·Gy) + (1 − alpha)·(y·Gy)·v·vᵀ to G.
 
         The first two terms are DFP's update, and v = s / (s·y) − Gy / (y·Gy) turns it into BFGS's.
@@ -172,7 +172,7 @@ class ModifiedNewton:
         eigenvalues = np.maximum(abs(eigenvalues), MIN_EIGENVALUE * abs(eigenvalues).max())
         return -(eigenvectors @ (point.gradient / scales @ eigenvectors / eigenvalues)) / scales
 
-    def note(self, s: Floats, y: Floats, /) -> None:
+    def update(self, s: Floats, y: Floats, /) -> None:
         self._uses_hessian = True
 
     def reset(self) -> bool:

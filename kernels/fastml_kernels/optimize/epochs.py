@@ -26,11 +26,6 @@ class OnlineResult(NamedTuple):
     converged: bool  # no training row is misclassified, or the validation score stopped improving
     update_counts: Ints  # of each row, in the dual form
 
-    # TRANSITIONAL
-    points = property(lambda self: self.params)
-    n_passes = property(lambda self: self.n_iter)
-    counts = property(lambda self: self.update_counts)
-
 
 def stack_results(results: list[OnlineResult]) -> OnlineResult:
     """Return the results of several binary problems as one."""

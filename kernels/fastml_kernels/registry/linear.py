@@ -1,121 +1,218 @@
-"""Entries for the linear classifiers, on dense and sparse rows."""
+"""Entries for the linear models, on dense and sparse rows."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
+from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.labels import Labels
-from fastml_kernels.linear.perceptron import Rule, Schedule, learn
-from fastml_kernels.linear.svc import Objective, crammer_singer, one_against_rest
+from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.linear import plan
+from fastml_kernels.linear.elastic_net import elastic_net
+from fastml_kernels.linear.least_squares import LeastSquaresOptions, least_squares
+from fastml_kernels.linear.logistic import solve_logistic
+from fastml_kernels.linear.perceptron import PerceptronRule, fit_perceptron
+from fastml_kernels.linear.problem import LogisticSettings
+from fastml_kernels.linear.svc import LinearSVCSettings, crammer_singer, one_against_rest
+from fastml_kernels.optimize.epochs import EpochSchedule
+from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.reference import linear as reference
 from fastml_kernels.registry.entry import SIZES, Entry, blobs, labels_of, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.streams import shuffle, stream
 
-N_PASSES, PENALTIES = 3, (1e-3, 1e-3)
-# The references of the SVMs solve dense systems, so their samples stop at this many rows.
-MOST_ROWS = 81
+N_EPOCHS = 3
+# The samples of slow references, such as those of the SVMs, stop at this many rows.
+MAX_SLOW_ROWS = 81
 # Each row's C is about this over the number of rows.
 TOTAL_C = 30.0
 
 
 class Form(NamedTuple):
-    """How the rows come. With many columns, no Hessian is formed."""
+    """How the rows come. With many features, no Hessian is formed."""
 
     name: str
-    n_columns: int
+    n_features: int
     rows: Callable[..., Floats] = blobs
     convert: Callable[[Floats], Matrix] = np.asarray
+    extra_rows: int = 0  # for a path that opens at a larger size
 
-    def labelled(self, n_classes: int, most_rows: float) -> Callable[..., tuple[Floats, Ints]]:
-        def sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Ints]:
-            X = self.rows(random, int(min(max(size, 3), most_rows)), self.n_columns, dtype)
-            return X, labels_of(random, X, n_classes)
+    def labelled(self, n_classes: int, max_rows: float = np.inf) -> Callable[..., Any]:
+        """Return the function that draws rows and their classes."""
+
+        def sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Ints]:
+            n_samples = int(min(max(size, 3), max_rows)) + self.extra_rows
+            X = self.rows(rng, n_samples, self.n_features, dtype)
+            return X, labels_of(rng, X, n_classes)
 
         return sample
 
 
-DENSE, SPARSE = Form("dense", 21), Form("sparse", 21, mostly_zeros, sparse.csr_array)
-WIDE, SPARSE_WIDE = Form("wide", 161), SPARSE._replace(name="sparse_wide", n_columns=161)
+DENSE = Form("dense", 21)
+SPARSE = Form("sparse", 21, mostly_zeros, sparse.csr_array)
+WIDE = Form("wide", 161)
+SPARSE_WIDE = SPARSE._replace(name="sparse_wide", n_features=161)
+SUBSAMPLED = Form("subsampled", 3, extra_rows=plan.MIN_SUBSAMPLE * plan.MIN_SUBSAMPLE_STRIDE)
+# So many features enter the elastic net that its working set has no Hessian formed.
+LARGE_WORKING_SET = SPARSE._replace(name="coordinate_descent", n_features=1101)
 
 
 def _with_ones(X: Floats) -> Floats:
     return np.column_stack([X, np.ones(len(X))])
 
 
-def _labels(codes: Ints) -> Labels:
-    return Labels(codes, (1 + np.arange(len(codes)) % 3) / len(codes), np.ones(codes.max() + 1))
+def _sample_weight(n_samples: int) -> Floats:
+    return 1.0 + np.arange(n_samples) % 3
+
+
+def _least_squares_entry(form: Form) -> Entry:
+    def driver(X: Floats, codes: Ints) -> Floats:
+        source = ArrayRows(form.convert(X), _sample_weight(len(X)))
+        with single_threaded_blas:
+            rows = CentredRows(source, np.eye(3)[codes])
+            return least_squares(rows, LeastSquaresOptions(ridge=0.1)).coef
+
+    def expected(X: Floats, codes: Ints) -> Floats:
+        Y = np.eye(3)[codes]
+        return reference.least_squares(X.astype(float), Y, _sample_weight(len(X)), 0.1)
+
+    return Entry(f"least_squares.{form.name}", form.labelled(3), driver, expected)
+
+
+def _elastic_net_entry(form: Form, max_rows: float = np.inf, is_variant: bool = False) -> Entry:
+    def penalty(X: Floats) -> Penalty:
+        return Penalty(l1=0.01 * len(X), l2=20.0 * len(X))
+
+    def driver(X: Floats, codes: Ints) -> Floats:
+        source = ArrayRows(form.convert(X), _sample_weight(len(X)))
+        with single_threaded_blas:
+            rows = CentredRows(source, 1.0 * codes[:, None])
+            return elastic_net(rows, penalty(X), tol=1e-8, max_iter=100).coef[:, 0]
+
+    def expected(X: Floats, codes: Ints) -> Floats:
+        l1, l2, _ = penalty(X)
+        return reference.elastic_net(X.astype(float), 1.0 * codes, _sample_weight(len(X)), l1, l2)
+
+    sample = form.labelled(3, max_rows)
+    return Entry(f"elastic_net.{form.name}", sample, driver, expected, 1e-7, is_variant)
+
+
+def _logistic_entry(form: Form, n_classes: int, is_variant: bool = False) -> Entry:
+    """Compare the probabilities of the training rows."""
+    settings = LogisticSettings(Penalty(l2=10.0), tol=1e-8)
+
+    def driver(X: Floats, codes: Ints) -> Floats:
+        source = ArrayRows(form.convert(X), _sample_weight(len(X)))
+        with single_threaded_blas:
+            outputs = _with_ones(X) @ solve_logistic(source, codes, n_classes, settings).params.T
+        if n_classes == 2:
+            outputs = np.column_stack([np.zeros(len(X)), outputs])
+        return special.softmax(outputs, axis=1)
+
+    def expected(X: Floats, codes: Ints) -> Floats:
+        # The softmax of two classes has the coefficients ±w/2, whose squares are half of w's.
+        l2 = settings.penalty.l2 * (2 if n_classes == 2 else 1)
+        return reference.logistic(X.astype(float), codes, _sample_weight(len(X)), l2)
+
+    name = f"logistic.{'binary' if n_classes == 2 else 'multinomial'}.{form.name}"
+    return Entry(name, form.labelled(n_classes, max(SIZES)), driver, expected, 1e-5, is_variant)
+
+
+def _perceptron(X: Matrix, codes: Ints, rule: PerceptronRule, schedule: EpochSchedule) -> Floats:
+    labels = Labels(codes, weights=np.ones(len(codes)), class_weights=np.ones(2))
+    zeros = np.zeros((1, X.shape[1] + 1))
+    return fit_perceptron(X, labels, zeros, rule, schedule, n_jobs=2).params[0]
 
 
 def _perceptron_entry(form: Form) -> Entry:
+    rules = PerceptronRule(), PerceptronRule(l2=1e-3, l1=1e-3)
+
     def driver(X: Floats, codes: Ints) -> tuple[Floats, ...]:
-        labels, starts = Labels(codes, np.ones(len(X)), np.ones(2)), np.zeros((1, X.shape[1] + 1))
-        return tuple(
-            learn(form.convert(X), labels, starts, rule, Schedule(N_PASSES)).points[0]
-            for rule in (Rule(), Rule(1.0, 1.0, *PENALTIES))
-        )
+        schedule = EpochSchedule(N_EPOCHS)
+        return tuple(_perceptron(form.convert(X), codes, rule, schedule) for rule in rules)
 
-    def row_by_row(X: Floats, codes: Ints) -> tuple[Floats, ...]:
-        problem = _with_ones(X), 2.0 * codes - 1, N_PASSES
-        return reference.perceptron(*problem), reference.perceptron(*problem, *PENALTIES)
+    def expected(X: Floats, codes: Ints) -> tuple[Floats, ...]:
+        A, y = _with_ones(X), 2.0 * codes - 1
+        return tuple(reference.perceptron(A, y, N_EPOCHS, rule.l2, rule.l1) for rule in rules)
 
-    return Entry(f"perceptron.{form.name}", form.labelled(2, np.inf), driver, row_by_row, 1e-9)
+    return Entry(f"perceptron.{form.name}", form.labelled(2), driver, expected, 1e-9)
 
 
-def _shuffled_entry() -> Entry:
-    """Rows of so many values that another thread copies them ahead."""
+def _shuffled_perceptron_entry() -> Entry:
+    """Rows of so many values that another thread gathers them ahead."""
 
     def driver(X: Floats, codes: Ints) -> Floats:
-        labels, starts = Labels(codes, np.ones(len(X)), np.ones(2)), np.zeros((1, X.shape[1] + 1))
-        return learn(X, labels, starts, Rule(), Schedule(1, seed=0), n_jobs=2).points[0]
+        return _perceptron(X, codes, PerceptronRule(), EpochSchedule(1, seed=0))
 
-    def row_by_row(X: Floats, codes: Ints) -> Floats:
-        shuffle(order := np.arange(len(X)), stream(0).integers(2**63))
+    def expected(X: Floats, codes: Ints) -> Floats:
+        order = np.arange(len(X))
+        shuffle(order, stream(0).integers(2**63))
         return reference.perceptron(_with_ones(X)[order], 2.0 * codes[order] - 1, 1)
 
     sample = Form("long", 1101).labelled(2, max(SIZES))
-    return Entry("perceptron.shuffled", sample, driver, row_by_row)
+    return Entry("perceptron.shuffled", sample, driver, expected)
+
+
+def _svm_labels(codes: Ints) -> Labels:
+    weights = _sample_weight(len(codes)) / len(codes)
+    return Labels(codes, weights=weights, class_weights=np.ones(codes.max() + 1))
 
 
 def _svc_entry(form: Form, method: str, is_variant: bool = False) -> Entry:
-    """Compare objectives: under the L1 penalty, the best point need not be unique."""
+    """Compare objectives: under the L1 penalty, the best params need not be unique."""
     is_squared, is_l1 = "hinge" not in method, "l1" in method
-    goal = Objective(TOTAL_C, is_squared, is_l1, tol=1e-8)
+    settings = LinearSVCSettings(
+        C=TOTAL_C,
+        loss="squared_hinge" if is_squared else "hinge",
+        penalty=Penalty(l1=1.0) if is_l1 else Penalty(l2=1.0),
+        dual="dual" in method,
+        tol=1e-8,
+    )
 
-    def objective(X: Floats, codes: Ints, point: Floats | None = None) -> float:
-        problem = _with_ones(X), 2.0 * codes - 1, TOTAL_C * _labels(codes).weights
-        point = reference.svc(*problem, is_squared, is_l1) if point is None else point
-        return reference.svc_objective(*problem, point, is_squared, is_l1)
+    def objective(X: Floats, codes: Ints, params: Floats | None = None) -> float:
+        problem = _with_ones(X), 2.0 * codes - 1, TOTAL_C * _svm_labels(codes).weights
+        if params is None:
+            params = reference.svc(*problem, is_squared, is_l1)
+        return reference.svc_objective(*problem, params, is_squared, is_l1)
 
     def driver(X: Floats, codes: Ints) -> float:
-        seed = 0 if "dual" in method else None
-        return objective(
-            X, codes, one_against_rest(form.convert(X), _labels(codes), goal, seed).points[0]
-        )
+        found = one_against_rest(form.convert(X), _svm_labels(codes), settings)
+        return objective(X, codes, found.params[0])
 
-    name, sample = f"linear_svc.{form.name}.{method}", form.labelled(2, MOST_ROWS)
+    name, sample = f"linear_svc.{form.name}.{method}", form.labelled(2, MAX_SLOW_ROWS)
     return Entry(name, sample, driver, objective, 1e-6, is_variant)
 
 
 def _crammer_singer_entry(form: Form) -> Entry:
-    def objective(X: Floats, codes: Ints, W: Floats | None = None) -> float:
-        problem = _with_ones(X), codes, TOTAL_C * _labels(codes).weights
-        W = reference.crammer_singer(*problem) if W is None else W
-        return reference.crammer_singer_objective(*problem, W)
+    def objective(X: Floats, codes: Ints, params: Floats | None = None) -> float:
+        problem = _with_ones(X), codes, TOTAL_C * _svm_labels(codes).weights
+        if params is None:
+            params = reference.crammer_singer(*problem)
+        return reference.crammer_singer_objective(*problem, params)
 
     def driver(X: Floats, codes: Ints) -> float:
-        goal = Objective(TOTAL_C, tol=1e-8, max_iter=100_000)
-        return objective(X, codes, crammer_singer(form.convert(X), _labels(codes), goal, 0).points)
+        settings = LinearSVCSettings(C=TOTAL_C, tol=1e-8, max_iter=100_000)
+        found = crammer_singer(form.convert(X), _svm_labels(codes), settings)
+        return objective(X, codes, found.params)
 
-    name, sample = f"linear_svc.{form.name}.crammer_singer", form.labelled(3, MOST_ROWS)
-    return Entry(name, sample, driver, objective, 1e-6, form is SPARSE)
+    name, sample = f"linear_svc.{form.name}.crammer_singer", form.labelled(3, MAX_SLOW_ROWS)
+    return Entry(name, sample, driver, objective, 1e-6, is_variant=form is SPARSE)
 
 
 ENTRIES = [
+    *map(_least_squares_entry, [DENSE, SPARSE]),
+    _elastic_net_entry(DENSE),
+    _elastic_net_entry(WIDE, is_variant=True),
+    _elastic_net_entry(LARGE_WORKING_SET, max_rows=MAX_SLOW_ROWS),
+    _logistic_entry(DENSE, 2),
+    _logistic_entry(SUBSAMPLED, 2, is_variant=True),
+    _logistic_entry(DENSE, 3),
+    _logistic_entry(SPARSE, 3, is_variant=True),
     *map(_perceptron_entry, [DENSE, SPARSE]),
-    _shuffled_entry(),
+    _shuffled_perceptron_entry(),
     *(_svc_entry(DENSE, method) for method in ("l2", "l2_hinge", "l1")),
     _svc_entry(DENSE, "l1_hinge", is_variant=True),
     *(_svc_entry(SPARSE, method) for method in ("l2", "l1")),

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from fastml.linear_model import ElasticNet, LinearRegression, Ridge
-from fastml_kernels.linear import elastic, least_squares
+from fastml_kernels.linear import elastic_net, least_squares
 
 
 def recorded(monkeypatch, module, name):
@@ -24,7 +24,7 @@ def test_sparse_least_squares(monkeypatch, kind, fit_intercept, form):
     X[:, 1] = 2 * X[:, 0] if form == "repeated" else X[:, 1]
     X *= np.geomspace(1e-8, 1e3, 700) if form == "units" else 1
     y, weights = random.normal(size=(3000, 1)) + 5, random.uniform(1, 2, 3000)
-    found = recorded(monkeypatch, least_squares, "ridge_by_passes")
+    found = recorded(monkeypatch, least_squares, "ridge_by_conjugate_gradients")
     ours = kind(fit_intercept=fit_intercept).fit(sparse.csr_array(X), y, weights)
     assert (found[0] is None) == (form == "units" and kind is LinearRegression)
     expected = kind(fit_intercept=fit_intercept).fit(X, y, weights)
@@ -38,10 +38,12 @@ def test_the_elastic_net(monkeypatch, settings, shared):
     random = np.random.default_rng(0)
     X = random.normal(size=(1500, 150)) + shared * random.normal(size=(1500, 1))
     y = X @ random.normal(size=150) + random.normal(size=1500)
-    found = recorded(monkeypatch, elastic, "net_by_passes")
+    found = recorded(monkeypatch, elastic_net, "proximal_gradient")
     ours = ElasticNet(0.1, tol=1e-6, **settings).fit(X, y)
-    assert shared or np.array_equal(found[0][0], ours.coef_)
+    assert shared or np.array_equal(found[0].coef, ours.coef_)
     w = ours.coef_
-    pulls = X.T @ (y - ours.predict(X)) / len(y) - 0.05 * w
-    assert_allclose(pulls[w != 0], 0.05 * np.sign(w[w != 0]), atol=1e-5)
-    assert (pulls if ours.positive else abs(pulls))[w == 0].max(initial=0) <= 0.05 + 1e-5
+    correlations = X.T @ (y - ours.predict(X)) / len(y) - 0.05 * w
+    assert_allclose(correlations[w != 0], 0.05 * np.sign(w[w != 0]), atol=1e-5)
+    assert (correlations if ours.positive else abs(correlations))[w == 0].max(
+        initial=0
+    ) <= 0.05 + 1e-5

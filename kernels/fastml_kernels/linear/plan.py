@@ -1,0 +1,224 @@
+"""The choice of a solver for each linear model, from the data's shape and the penalty alone.
+
+Every threshold between two routes is here. A route exists only if a right answer needs it, or if it
+is 1.5 times as fast as the general one on real data. docs/linear.md has those measurements.
+"""
+
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from scipy import sparse
+
+from fastml_kernels.optimize.penalties import Penalty
+
+# The Hessian of up to FEW_FEATURES is always formed. That of up to MAX_HESSIAN_FEATURES is, if its
+# Cholesky factor takes no more multiply-adds than MAX_CHOLESKY_PASSES over the data.
+FEW_FEATURES, MAX_HESSIAN_FEATURES, MAX_CHOLESKY_PASSES = 128, 1024, 100
+# Forming a Hessian takes about as long as one pass for every so many features.
+FEATURES_PER_PASS = 32
+# The Hessian of a larger working set of sparse features costs more than coordinate descent on them.
+MAX_SPARSE_WORKING_SET = 600
+# Factorising d features takes as long as d³ / CHOLESKY_SPEEDUP sparse values do in a pass, and
+# starting a pass as long as PASS_OVERHEAD of them. Fewer than MIN_CG_PASSES seldom converge.
+CHOLESKY_SPEEDUP, PASS_OVERHEAD, MIN_CG_PASSES = 100, 20_000, 30
+# From so many features for each row, passes in the row space repay the rows' Gram matrix.
+ROW_SPACE_RATIO = 3
+# A subsample has so many rows for each feature, and so many at least. It repays its own fit if it
+# takes at most one row in MIN_SUBSAMPLE_STRIDE.
+SUBSAMPLE_PER_FEATURE, MIN_SUBSAMPLE, MIN_SUBSAMPLE_STRIDE = 600, 10_000, 8
+# BFGS keeps a dense matrix for up to so many unknowns.
+MAX_BFGS_UNKNOWNS = 1000
+# The softmax's whole Hessian is factorised for up to so many unknowns. Beyond, each class's block
+# is, if the blocks have at most so many entries in all.
+MAX_COUPLED_UNKNOWNS, MAX_BLOCK_ENTRIES = 1200, 2**25
+# A preconditioner that costs more gradients than this waits until the diagonal has failed.
+MAX_EAGER_PRECONDITIONER_COST = 20
+# Dual coordinate descent that has taken so many passes is on badly scaled data.
+MAX_DUAL_PASSES = 200
+# The distances, in a feature's spreads, from which outliers call for continuation. A solver with
+# only the Hessian's diagonal needs it from the lower one, and so does the test for separation.
+OUTLIER_DISTANCE, MILD_OUTLIER_DISTANCE = 1e5, 300.0
+
+
+class Shape(NamedTuple):
+    """All that a plan knows of the data."""
+
+    n_samples: int
+    n_features: int
+    n_stored: int  # values
+    is_sparse: bool
+
+
+def shape_of(rows: Any) -> Shape:
+    """Return the shape of a matrix or of a row source."""
+    n_samples, n_features = rows.shape
+    is_sparse = sparse.issparse(rows) or getattr(rows, "is_sparse", False)
+    return Shape(n_samples, n_features, n_stored=rows.size, is_sparse=is_sparse)
+
+
+class Solver(Enum):
+    """The routes. A *trial* hands the problem to the general solver if it stalls."""
+
+    TALL_QR = auto()  # least_squares.py
+    WIDE_GRAM = auto()  # least_squares.py
+    CONJUGATE_GRADIENTS_TRIAL = auto()  # first_order.py
+    PROXIMAL_GRADIENT_TRIAL = auto()  # first_order.py
+    DUAL_DESCENT_TRIAL = auto()  # dual_descent.py
+    NEWTON = auto()  # objective.py: plain or proximal, as the penalty needs
+    SUBSAMPLED_NEWTON = auto()  # logistic.py
+    PRECONDITIONED_LBFGS = auto()  # multinomial.py, as are the next three
+    BFGS = auto()
+    LBFGS = auto()
+    GRADIENT_DESCENT = auto()
+    ACTIVE_SET = auto()  # active_set.py, for one proximal Newton step
+    COORDINATE_DESCENT = auto()  # proximal_step.py, for the same
+
+
+class Hessian(Enum):
+    """How Newton's method holds the Hessian."""
+
+    FORMED = auto()  # as a matrix, for Cholesky's factorisation
+    IMPLICIT = auto()  # as passes over the rows, for conjugate gradients or a working set
+    DEFERRED = auto()  # implicit, until one step has cost more passes than forming it would
+
+
+class Blocks(Enum):
+    """The part of the softmax's Hessian that preconditions L-BFGS."""
+
+    ALL = auto()
+    EACH_CLASS = auto()
+    DIAGONAL = auto()
+
+
+def hessian_is_affordable(shape: Shape) -> bool:
+    """Return whether to form and factorise an (n_features, n_features) matrix."""
+    if shape.n_features <= FEW_FEATURES:
+        return True
+    is_quick = shape.n_features**3 / 3 <= MAX_CHOLESKY_PASSES * shape.n_stored
+    return is_quick and shape.n_features <= MAX_HESSIAN_FEATURES
+
+
+def newton_hessian(shape: Shape, may_defer: bool) -> Hessian:
+    """Return the Hessian's form. Deferring it suits smooth losses with a penalty, and squares."""
+    if not hessian_is_affordable(shape):
+        return Hessian.IMPLICIT
+    if may_defer and shape.n_features > FEW_FEATURES:
+        return Hessian.DEFERRED
+    return Hessian.FORMED
+
+
+def passes_per_hessian(shape: Shape) -> float:
+    """Return the passes over the rows that take as long as forming the Hessian."""
+    return shape.n_features / FEATURES_PER_PASS
+
+
+def working_set_solver(shape: Shape, n_working: int) -> Solver:
+    """Return the solver of a proximal Newton step on so many of the features."""
+    limit = MAX_SPARSE_WORKING_SET if shape.is_sparse else MAX_HESSIAN_FEATURES
+    return Solver.ACTIVE_SET if 0 < n_working <= limit else Solver.COORDINATE_DESCENT
+
+
+def max_cg_passes(shape: Shape, n_targets: int) -> int:
+    """Return the passes for each target that take as long as least squares' factorisation."""
+    pass_cost = CHOLESKY_SPEEDUP * (shape.n_stored + PASS_OVERHEAD)
+    return int(shape.n_features**3 / (pass_cost * n_targets))
+
+
+def least_squares_solver(
+    shape: Shape, penalty: Penalty, n_targets: int = 1, needs_factor: bool = False
+) -> Solver:
+    """Return the solver of least squares, under a penalty with no L1 term."""
+    if not shape.is_sparse:
+        if shape.n_features <= shape.n_samples:
+            return Solver.TALL_QR
+        return Solver.NEWTON if penalty.positive and penalty.l2 else Solver.WIDE_GRAM
+    if shape.n_features > MAX_HESSIAN_FEATURES:
+        return Solver.NEWTON
+    if needs_factor or penalty.positive or max_cg_passes(shape, n_targets) < MIN_CG_PASSES:
+        return Solver.TALL_QR
+    return Solver.CONJUGATE_GRADIENTS_TRIAL
+
+
+def reduces_to_qr_factor(shape: Shape, n_problems: int) -> bool:
+    """Return whether the elastic net replaces the rows by their R factor, which problems share.
+
+    A problem is one target under one penalty. The factor is dense, even if the rows are sparse.
+    """
+    n_sharing = 1 if shape.is_sparse else n_problems
+    limit = min(FEW_FEATURES * n_sharing, MAX_HESSIAN_FEATURES, shape.n_samples - 2)
+    return shape.n_features <= limit
+
+
+def elastic_net_solver(shape: Shape, penalty: Penalty) -> Solver:
+    """Return the solver of the elastic net."""
+    if penalty.l1 and FEW_FEATURES < shape.n_features < shape.n_samples:
+        return Solver.PROXIMAL_GRADIENT_TRIAL
+    return Solver.NEWTON
+
+
+def reduces_to_row_space(shape: Shape, penalty: Penalty) -> bool:
+    """Return whether logistic regression works in the span of its few, long rows."""
+    is_ridge = bool(penalty.l2) and penalty.is_smooth
+    is_wide = shape.n_features >= max(ROW_SPACE_RATIO * shape.n_samples, MAX_HESSIAN_FEATURES + 1)
+    return is_ridge and is_wide and not shape.is_sparse and shape.n_samples <= MAX_HESSIAN_FEATURES
+
+
+def subsample_stride(shape: Shape) -> int:
+    """Return the number of rows for each one that a subsample takes."""
+    return shape.n_samples // max(MIN_SUBSAMPLE, SUBSAMPLE_PER_FEATURE * shape.n_features)
+
+
+def quasi_newton_solver(n_unknowns: int, penalty: Penalty) -> Solver:
+    """Return the form of BFGS. OWL-QN, for the L1 penalty, takes the limited-memory one."""
+    return Solver.BFGS if n_unknowns <= MAX_BFGS_UNKNOWNS and not penalty.l1 else Solver.LBFGS
+
+
+def softmax_solver(shape: Shape, penalty: Penalty, n_classes: int, method: str) -> Solver:
+    """Return the solver of a model with coefficients for each class, for the user's method."""
+    if method == "gd":
+        return Solver.GRADIENT_DESCENT
+    if method == "bfgs":
+        return quasi_newton_solver(n_classes * (shape.n_features + 1), penalty)
+    return Solver.PRECONDITIONED_LBFGS
+
+
+def logistic_solver(shape: Shape, penalty: Penalty, n_classes: int, method: str) -> Solver:
+    """Return the solver of logistic regression, for the user's method."""
+    if n_classes > 2 or method != "newton":
+        return softmax_solver(shape, penalty, n_classes, method)
+    # Without a penalty, a subsample may be separable where the rows are not.
+    is_long = subsample_stride(shape) >= MIN_SUBSAMPLE_STRIDE
+    if is_long and hessian_is_affordable(shape) and not penalty.is_zero:
+        return Solver.SUBSAMPLED_NEWTON
+    return Solver.NEWTON
+
+
+def softmax_blocks(shape: Shape, n_classes: int) -> Blocks:
+    """Return the most of the softmax's Hessian that can be factorised."""
+    width = shape.n_features + 1
+    if n_classes * width <= MAX_COUPLED_UNKNOWNS:
+        return Blocks.ALL
+    if shape.n_features <= MAX_HESSIAN_FEATURES and n_classes * width**2 <= MAX_BLOCK_ENTRIES:
+        return Blocks.EACH_CLASS
+    return Blocks.DIAGONAL
+
+
+def tries_diagonal_first(blocks: Blocks, cost: float) -> bool:
+    """Return whether a preconditioner that costs so many gradients waits for the diagonal's try."""
+    return blocks is not Blocks.ALL or cost > MAX_EAGER_PRECONDITIONER_COST
+
+
+def logistic_outlier_distance(penalty: Penalty, n_classes: int, method: str) -> float:
+    """Return the distance, in spreads, from which logistic regression needs continuation."""
+    has_hessian = method == "newton" and not (penalty.l1 and n_classes > 2)
+    return OUTLIER_DISTANCE if has_hessian and not penalty.is_zero else MILD_OUTLIER_DISTANCE
+
+
+def svc_solver(shape: Shape, penalty: Penalty, loss: str, dual: bool | str) -> Solver:
+    """Return the solver of a linear SVM. `dual` is the user's wish, or "auto"."""
+    if dual == "auto":
+        dual = loss == "hinge" or shape.n_samples < shape.n_features
+    has_dual = loss in ("hinge", "squared_hinge") and not penalty.l1
+    if dual and has_dual and not hessian_is_affordable(shape):
+        return Solver.DUAL_DESCENT_TRIAL
+    return Solver.NEWTON

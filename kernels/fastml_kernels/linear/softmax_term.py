@@ -1,0 +1,244 @@
+"""The objective of multinomial logistic regression: softmax cross-entropy plus an L2 penalty.
+
+Its unknowns are a flattened (n_classes, n_features + 1) matrix: each class's coefficients, and then
+its output at the rows' mean. Below, u is a row less the origin, followed by a 1, and a row's
+*residual* for class k is pₖ − [y = k].
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml_kernels.data.centring import CentredRows, shifted_chunks
+from fastml_kernels.data.chunks import Chunks, chunks_of, sum_over_chunks
+from fastml_kernels.data.distributed import per_row
+from fastml_kernels.data.rows import Block
+from fastml_kernels.linalg.matmul import NOT_TRANSPOSED, PADDING, add_product, fill
+from fastml_kernels.linalg.transpose import transpose_rows
+from fastml_kernels.losses.softmax import softmax_terms, write_softmax_terms
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, frozen, round_up
+from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.simd import convert, lanes, load, load_masked, store
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
+
+# The most outputs that are held at a time. A sparse product has a high fixed cost.
+MAX_OUTPUTS = 2**20
+# Dense rows go through both products in batches that stay in cache, within these numbers of rows.
+BATCH_VALUES, MIN_BATCH_ROWS, MAX_BATCH_ROWS = 2**14, 32, 128
+# Weights are raised to this before they divide, so that a row with none has residuals of zero.
+MIN_WEIGHT = 1e-300
+
+
+class SoftmaxRows(NamedTuple):
+    """Dense rows with their labels."""
+
+    X: Floats
+    origin: Floats
+    labels: Floats
+    sample_weight: Floats
+
+
+class SoftmaxWorkspace(NamedTuple):
+    """Each thread's buffers for a batch of rows. The width of u is padded to whole vectors."""
+
+    batch: Floats  # (n_threads, batch_rows, padded width)
+    transposed: Floats  # (n_threads, padded width, batch_rows)
+    scores: Floats  # (n_threads, n_classes, batch_rows)
+
+
+class Curvature(NamedTuple):
+    """Sums over some rows, with each class's weights h = sample_weight·p·(1 − p)."""
+
+    first: Floats  # Σ h·u, (n_classes, n_features + 1)
+    second: Floats  # Σ h·u², likewise
+    residuals: Floats  # (n_classes, n_rows)
+
+
+@inline
+def variance_of(residual: Floats) -> Floats:
+    """Return p·(1 − p), given the residual p − [y = k]."""
+    return np.abs(residual) * np.maximum(1 - np.abs(residual), 0)
+
+
+@inline
+def _add_softmax_sums(
+    start: int,
+    stop: int,
+    thread: int,
+    sums: Floats,
+    rows: SoftmaxRows,
+    coef: Floats,
+    outputs_at_origin: Floats,
+    residuals: Floats,
+    workspace: SoftmaxWorkspace,
+) -> None:
+    batch, transposed = workspace.batch[thread], workspace.transposed[thread]
+    scores = workspace.scores[thread]
+    n_classes, n_features = coef.shape
+    width, size = lanes(rows.origin), n_classes * (n_features + 1)
+    for first in range(start, stop, len(batch)):
+        count = min(len(batch), stop - first)
+        for i in range(count):
+            for j in range(0, n_features + 1, width):
+                x = convert(load_masked(rows.X, (first + i, j), width, n_features - j), batch)
+                store(batch, (i, j), x - load_masked(rows.origin, j, width, n_features - j))
+        transpose_rows(batch[:count], 0, count, transposed)
+        fill(scores, outputs_at_origin, count)
+        add_product(coef, NOT_TRANSPOSED, transposed[:n_features], scores, count)
+        labels, weights = rows.labels[first : first + count], rows.sample_weight[first:]
+        sums[0] += softmax_terms(scores, labels, weights, scores, scores[:0])
+        for i in range(count):
+            batch[i, n_features] = 1
+        for k in range(len(residuals)):
+            for i in range(count):
+                residual = scores[k, i] / max(weights[i], MIN_WEIGHT)
+                residuals[k, first + i] = residual
+                scores[k, i] = weights[i] * variance_of(residual)
+        first_moments = sums[1 : 1 + size].reshape(n_classes, n_features + 1)
+        add_product(scores, NOT_TRANSPOSED, batch[:count], first_moments, n_features + 1)
+        if len(residuals):
+            for i in range(count):
+                for j in range(0, n_features, width):
+                    u = load(batch, (i, j), width)
+                    store(batch, (i, j), u * u)
+            second_moments = sums[1 + size :].reshape(n_classes, n_features + 1)
+            add_product(scores, NOT_TRANSPOSED, batch[:count], second_moments, n_features + 1)
+
+
+@kernel
+def softmax_loss_and_gradient(
+    chunks: Chunks,
+    rows: SoftmaxRows,
+    coef: Floats,
+    outputs_at_origin: Floats,
+    residuals: Floats,
+    workspace: SoftmaxWorkspace,
+) -> None:
+    """Add up the softmax cross-entropy of a linear model and its gradient, in one pass.
+
+    p = softmax(coef·(x − origin) + outputs_at_origin),      coef is (n_classes, n_features)
+
+    The sums are the loss, and then Σ sample_weight·residual·uᵀ, flattened. `residuals` is then
+    empty. If it is (n_classes, n_samples), it is written, and the loss is followed by the two
+    moments of `Curvature` instead.
+    """
+    sum_over_chunks(
+        chunks, _add_softmax_sums, (rows, coef, outputs_at_origin, residuals, workspace)
+    )
+
+
+def _products_with_ones(factors: Floats, rows: Matrix) -> Floats:
+    """Return Σ factor·uᵀ for each class, given (n_classes, n_rows) factors."""
+    return np.column_stack([factors @ rows, factors.sum(axis=1)])
+
+
+class SoftmaxLoss:
+    """The function that returns the objective and its gradient, for `optimize/descent.py`.
+
+    Use it inside `single_threaded_blas`.
+    """
+
+    def __init__(self, rows: CentredRows, codes: Ints, n_classes: int, l2: float) -> None:
+        source = rows.source
+        n_features = len(rows.offset)
+        self.rows = rows
+        self.shape = n_classes, n_features + 1
+        self.l2 = np.append(np.full(n_features, l2), 0)  # for each of a class's unknowns
+        self.work = source.size * (16 + 2 * n_classes) + 40 * n_classes * source.shape[0]
+        self._labels = per_row(lambda part: frozen(part, float), codes)
+
+    def _about_origin(self, x: Floats) -> tuple[Floats, Floats]:
+        """Return the coefficients, and the outputs at the origin."""
+        params = x.reshape(self.shape)
+        coef = np.array(params[:, :-1], order="C")
+        return coef, params[:, -1] - coef @ self.rows.offset
+
+    def _dense_pass(
+        self, chunks: Chunks, block: Block, span: slice, x: Floats, residuals: Floats
+    ) -> None:
+        n_classes, width = self.shape
+        batch_rows = min(max(BATCH_VALUES // width, MIN_BATCH_ROWS), MAX_BATCH_ROWS)
+        batch_rows, padded = round_up(batch_rows, MIN_BATCH_ROWS), round_up(width, PADDING)
+        n_threads = chunks.team.n_threads
+        workspace = SoftmaxWorkspace(
+            batch=aligned_empty((n_threads, batch_rows, padded), np.float64),
+            transposed=aligned_empty((n_threads, padded, batch_rows), np.float64),
+            scores=aligned_empty((n_threads, n_classes, batch_rows), np.float64),
+        )
+        workspace.batch[:, :, width:] = 0
+        rows = SoftmaxRows(
+            X=block.X[span],
+            origin=frozen(self.rows.origin),
+            labels=frozen(self._labels[block.cut][span]),
+            sample_weight=block.weights[span],
+        )
+        coef, outputs_at_origin = self._about_origin(x)
+        softmax_loss_and_gradient(chunks, rows, coef, outputs_at_origin, residuals, workspace)
+
+    def _sparse_gradients(
+        self, block: Block, x: Floats
+    ) -> Iterator[tuple[float, Floats, Matrix, Floats]]:
+        """Yield the loss, sample_weight·residual, rows and weights of each part of a block."""
+        coef, outputs_at_origin = self._about_origin(x)
+        coef_by_feature, labels = np.ascontiguousarray(coef.T), frozen(self._labels[block.cut])
+        for span, rows in shifted_chunks(block, self.rows.origin, MAX_OUTPUTS / len(coef)):
+            scores = np.add((rows @ coef_by_feature).T, outputs_at_origin[:, None], order="C")
+            weights = block.weights[span]
+            loss = write_softmax_terms(scores, labels[span], weights, scores, scores[:0])
+            yield loss, scores, rows, weights
+
+    def curvature(self, block: Block, x: Floats) -> Iterator[Curvature]:
+        """Yield the curvature of each consecutive part of a block."""
+        if self.rows.source.is_sparse:
+            for _, gradients, rows, weights in self._sparse_gradients(block, x):
+                residuals = gradients / np.maximum(weights, MIN_WEIGHT)
+                hessians = weights * variance_of(residuals)
+                yield Curvature(
+                    first=_products_with_ones(hessians, rows),
+                    second=_products_with_ones(hessians, rows * rows),
+                    residuals=residuals,
+                )
+            return
+        n_classes, width = self.shape
+        max_rows = max(MIN_BATCH_ROWS, min(MAX_OUTPUTS, WORK_PER_CALL / width) / n_classes)
+        for span in spans(len(block.weights), max_rows):
+            check_interrupt()
+            n_rows = span.stop - span.start
+            residuals = np.empty((n_classes, n_rows))
+            chunks = chunks_of(n_rows, 1 + 2 * x.size, work=0, n_threads=1)
+            self._dense_pass(chunks, block, span, x, residuals)
+            first, second = chunks.total[1:].reshape(2, *self.shape)
+            yield Curvature(first=first, second=second, residuals=residuals)
+
+    def _data_term(self, x: Floats) -> tuple[float, Floats]:
+        """Return the loss, and Σ sample_weight·residual·uᵀ."""
+        source = self.rows.source
+        if not source.is_sparse:
+            no_residuals = np.empty((0, 0))
+            sums = source.sum_chunks(
+                lambda block, chunks: self._dense_pass(chunks, block, slice(None), x, no_residuals),
+                1 + x.size,
+                self.work,
+            )
+            return float(sums[0]), sums[1:].reshape(self.shape)
+
+        def of_block(block: Block) -> tuple[float, Floats]:
+            total_loss, gradient = 0.0, np.zeros(self.shape)
+            for loss, gradients, rows, _ in self._sparse_gradients(block, x):
+                total_loss += loss
+                gradient[:, :-1] += gradients @ rows
+                gradient[:, -1] += gradients.sum(axis=1)
+            return total_loss, gradient
+
+        return source.total(of_block, self.work)
+
+    def __call__(self, x: Floats) -> tuple[float, Floats]:
+        loss, about_origin = self._data_term(x)
+        intercept_gradients = about_origin[:, -1]
+        gradient = x.reshape(self.shape) * self.l2
+        value = loss + float(np.vdot(gradient, x)) / 2
+        gradient[:, :-1] += about_origin[:, :-1] - np.outer(intercept_gradients, self.rows.offset)
+        if self.rows.with_mean:
+            gradient[:, -1] = intercept_gradients
+        return value, gradient.reshape(-1)

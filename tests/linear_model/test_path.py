@@ -1,0 +1,56 @@
+"""A path of the elastic net has the answers of separate fits, for less work."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml.linear_model import ElasticNet
+from fastml_kernels.linear import elastic_net
+from fastml_kernels.linear.data_term import DataTerm
+
+
+def correlated(random, n_samples, n_features, n_targets=1):
+    X = random.normal(size=(n_samples, n_features)) + random.normal(size=(n_samples, 1))
+    Y = X[:, :5] @ random.normal(size=(5, n_targets)) + random.normal(size=(n_samples, n_targets))
+    return X, Y.squeeze()
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize("shape", [(60, 8, 2), (300, 140, 1), (40, 200, 1)])
+def test_a_path_equals_separate_fits(shape, positive, container, random):
+    X, y = correlated(random, *shape)
+    settings = {"l1_ratio": 0.8, "tol": 1e-8, "positive": positive}
+    alphas, coefs, gaps, n_iter = ElasticNet.path(
+        container(X), y, alphas=4, eps=0.01, return_n_iter=True, **settings
+    )
+    assert gaps.shape == n_iter.shape == (*y.shape[1:], 4)
+    for i, alpha in enumerate(alphas):
+        model = ElasticNet(alpha, fit_intercept=False, **settings).fit(X, y)
+        assert_allclose(coefs[..., i], model.coef_, atol=1e-6)
+
+
+def test_a_path_factorises_the_rows_and_forms_the_hessian_once(monkeypatch, random):
+    calls = []
+
+    def count(owner, name):
+        function = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a: calls.append(name) or function(*a))
+
+    count(elastic_net, "tall_qr")
+    count(DataTerm, "hessian")
+    ElasticNet.path(*correlated(random, 400, 150), alphas=20)
+    assert calls == ["tall_qr", "hessian"]
+
+
+@pytest.mark.parametrize("settings", [{"alphas": [1, -1]}, {"alphas": []}, {"tol": -1}])
+def test_bad_settings(settings, random):
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        ElasticNet.path(*correlated(random, 20, 6), **settings)
+
+
+def test_a_path_warns_if_a_fit_stops_early(random):
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        ElasticNet.path(*correlated(random, 20, 6), alphas=[0.01], max_iter=1)

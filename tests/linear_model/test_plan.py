@@ -1,0 +1,91 @@
+"""The route that each shape and penalty takes, on both sides of every threshold."""
+
+import pytest
+
+from fastml_kernels.linear import plan
+from fastml_kernels.linear.plan import Blocks, Hessian, Shape, Solver
+from fastml_kernels.optimize.penalties import Penalty
+
+NONE, L1, L2 = Penalty(), Penalty(l1=1), Penalty(l2=1)
+
+
+def dense(n_samples, n_features):
+    return Shape(n_samples, n_features, n_samples * n_features, is_sparse=False)
+
+
+def sparse(n_samples, n_features, per_row=10):
+    return Shape(n_samples, n_features, n_samples * per_row, is_sparse=True)
+
+
+TABLE = [
+    (plan.least_squares_solver, (dense(100, 100), NONE), Solver.TALL_QR),
+    (plan.least_squares_solver, (dense(100, 101), L2), Solver.WIDE_GRAM),
+    (plan.least_squares_solver, (dense(100, 101), Penalty(positive=True)), Solver.WIDE_GRAM),
+    (plan.least_squares_solver, (dense(100, 101), Penalty(0, 1, True)), Solver.NEWTON),
+    (plan.least_squares_solver, (sparse(5000, 500), L2), Solver.TALL_QR),
+    (plan.least_squares_solver, (sparse(5000, 1024), L2), Solver.CONJUGATE_GRADIENTS_TRIAL),
+    (plan.least_squares_solver, (sparse(5000, 1024), L2, 10), Solver.TALL_QR),
+    (plan.least_squares_solver, (sparse(5000, 1024), L2, 1, True), Solver.TALL_QR),
+    (plan.least_squares_solver, (sparse(5000, 1025), L2), Solver.NEWTON),
+    (plan.reduces_to_qr_factor, (dense(5000, 128), 1), True),
+    (plan.reduces_to_qr_factor, (dense(5000, 129), 1), False),
+    (plan.reduces_to_qr_factor, (dense(5000, 1024), 100), True),
+    (plan.reduces_to_qr_factor, (dense(5000, 1025), 100), False),
+    (plan.reduces_to_qr_factor, (sparse(5000, 129), 100), False),
+    (plan.reduces_to_qr_factor, (dense(50, 49), 1), False),
+    (plan.elastic_net_solver, (dense(5000, 128), L1), Solver.NEWTON),
+    (plan.elastic_net_solver, (dense(5000, 129), L1), Solver.PROXIMAL_GRADIENT_TRIAL),
+    (plan.elastic_net_solver, (dense(5000, 129), L2), Solver.NEWTON),
+    (plan.elastic_net_solver, (dense(500, 500), L1), Solver.NEWTON),
+    (plan.newton_hessian, (dense(10, 128), True), Hessian.FORMED),
+    (plan.newton_hessian, (dense(5000, 129), True), Hessian.DEFERRED),
+    (plan.newton_hessian, (dense(5000, 1024), False), Hessian.FORMED),
+    (plan.newton_hessian, (dense(5000, 1025), False), Hessian.IMPLICIT),
+    (plan.newton_hessian, (sparse(5000, 500), False), Hessian.IMPLICIT),
+    (plan.working_set_solver, (dense(500, 5000), 1024), Solver.ACTIVE_SET),
+    (plan.working_set_solver, (dense(500, 5000), 1025), Solver.COORDINATE_DESCENT),
+    (plan.working_set_solver, (sparse(500, 5000), 600), Solver.ACTIVE_SET),
+    (plan.working_set_solver, (sparse(500, 5000), 601), Solver.COORDINATE_DESCENT),
+    (plan.reduces_to_row_space, (dense(1000, 3000), L2), True),
+    (plan.reduces_to_row_space, (dense(1000, 2999), L2), False),
+    (plan.reduces_to_row_space, (dense(10, 1024), L2), False),
+    (plan.reduces_to_row_space, (dense(1025, 9000), L2), False),
+    (plan.reduces_to_row_space, (dense(1000, 3000), Penalty(1, 1)), False),
+    (plan.reduces_to_row_space, (sparse(1000, 3000), L2), False),
+    (plan.logistic_solver, (dense(79_999, 4), L2, 2, "newton"), Solver.NEWTON),
+    (plan.logistic_solver, (dense(80_000, 4), L1, 2, "newton"), Solver.SUBSAMPLED_NEWTON),
+    (plan.logistic_solver, (dense(80_000, 17), L2, 2, "newton"), Solver.NEWTON),
+    (plan.logistic_solver, (dense(80_000, 4), NONE, 2, "newton"), Solver.NEWTON),
+    (plan.logistic_solver, (dense(80_000, 4), L2, 3, "newton"), Solver.PRECONDITIONED_LBFGS),
+    (plan.logistic_solver, (dense(100, 499), L2, 2, "bfgs"), Solver.BFGS),
+    (plan.logistic_solver, (dense(100, 500), L2, 2, "bfgs"), Solver.LBFGS),
+    (plan.logistic_solver, (dense(100, 4), L1, 2, "bfgs"), Solver.LBFGS),
+    (plan.logistic_solver, (dense(100, 4), L2, 3, "gd"), Solver.GRADIENT_DESCENT),
+    (plan.softmax_blocks, (dense(5000, 119), 10), Blocks.ALL),
+    (plan.softmax_blocks, (dense(5000, 120), 10), Blocks.EACH_CLASS),
+    (plan.softmax_blocks, (dense(5000, 1000), 40), Blocks.DIAGONAL),
+    (plan.softmax_blocks, (dense(5000, 1025), 3), Blocks.DIAGONAL),
+    (plan.tries_diagonal_first, (Blocks.ALL, 20), False),
+    (plan.tries_diagonal_first, (Blocks.ALL, 21), True),
+    (plan.tries_diagonal_first, (Blocks.EACH_CLASS, 5), True),
+    (plan.logistic_outlier_distance, (L1, 2, "newton"), 1e5),
+    (plan.logistic_outlier_distance, (L1, 3, "newton"), 300),
+    (plan.logistic_outlier_distance, (NONE, 2, "newton"), 300),
+    (plan.logistic_outlier_distance, (L2, 2, "bfgs"), 300),
+    (plan.svc_solver, (sparse(500, 9000), L2, "squared_hinge", "auto"), Solver.DUAL_DESCENT_TRIAL),
+    (plan.svc_solver, (sparse(9000, 5000), L2, "squared_hinge", "auto"), Solver.NEWTON),
+    (plan.svc_solver, (sparse(9000, 5000), L2, "hinge", "auto"), Solver.DUAL_DESCENT_TRIAL),
+    (plan.svc_solver, (sparse(500, 9000), L2, "hinge", False), Solver.NEWTON),
+    (plan.svc_solver, (sparse(500, 9000), L1, "hinge", "auto"), Solver.NEWTON),
+    (plan.svc_solver, (sparse(500, 9000), L2, "logistic", True), Solver.NEWTON),
+    (plan.svc_solver, (dense(50, 128), L2, "hinge", True), Solver.NEWTON),
+]
+
+
+@pytest.mark.parametrize(("function", "arguments", "expected"), TABLE)
+def test_route(function, arguments, expected):
+    assert function(*arguments) == expected
+
+
+def test_the_table_reaches_every_route():
+    assert {expected for _, _, expected in TABLE} >= {*Solver, *Hessian, *Blocks}
