@@ -87,12 +87,6 @@ def member_proba(
     return proba
 
 
-MOST_SEEDS = MAX_SEED  # TRANSITIONAL
-require_room = require_memory_for_members  # TRANSITIONAL
-some_columns = take_columns  # TRANSITIONAL
-shares_of = member_proba  # TRANSITIONAL
-
-
 def mean_of(answer: Callable[[int], Floats], n_members: int, n_threads: int) -> Floats:
     """Return the mean of each member's answer, added in order."""
     return ordered_total(answer, range(n_members), n_threads) / n_members
