@@ -16,7 +16,14 @@ from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Field, check_state
 from fastml_kernels.data.probabilities import normalise_counts, safe_log
 from fastml_kernels.data.rows import ArrayRows, RowSource, rows_of
-from fastml_kernels.mixture.passes import Mixture, describe
+from fastml_kernels.naive_bayes.posterior import (
+    JOINT_LOG_PROBA,
+    LABEL,
+    LOG_PROBA,
+    PROBA,
+    Posterior,
+    allocate_posterior,
+)
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance, progress
 
@@ -33,7 +40,7 @@ MIN_ALPHA = 1e-10
 
 
 class BayesClassifier(ScoredByAccuracy, Estimator):
-    """P(class | x) ∝ P(class)·P(x | class): a mixture whose components are the classes."""
+    """A classifier that predicts by Bayes' rule: P(class | x) ∝ P(class)·P(x | class)."""
 
     _rules: ClassVar = {"n_jobs": params.N_JOBS, "verbose": params.VERBOSE}
     _state: ClassVar[Mapping[str, Field]] = {"classes_": CLASSES, "class_count_": BY_CLASS}
@@ -45,34 +52,43 @@ class BayesClassifier(ScoredByAccuracy, Estimator):
         """Raise an error for values that the model cannot take."""
         raise NotImplementedError
 
-    def _mixture(self, X: Matrix, keep_common_features: bool) -> Mixture:
-        """Without `keep_common_features`, a factor that is equal in all classes may be dropped."""
+    def _kernel_dtype(self, X: Matrix) -> Any:
+        """Return the dtype in which kernels read X, or None for the usual float32 or float64."""
+        return None
+
+    def _class_prior(self) -> Floats:
         raise NotImplementedError
 
-    def _predict(self, X: ArrayLike, output: str) -> Any:
+    def _write_posterior(self, source: RowSource, posterior: Posterior) -> None:
+        """Apply Bayes' rule to all the samples, with this model's likelihood."""
+        raise NotImplementedError
+
+    def _predict(self, X: ArrayLike, output: int) -> Posterior:
         rows = self._conform(X)
         self._check_rows(rows)
         fields = {name: vars(self)[name] for name in self._state if name in vars(self)}
         check_state(type(self).__name__, self._state, fields, self.n_features_in_)
-        mixture = self._mixture(rows, output == "joint")
-        return describe(ArrayRows(rows, n_jobs=self.n_jobs), mixture, output)
+        posterior = allocate_posterior(self._class_prior(), output, rows.shape[0])
+        source = ArrayRows(rows, n_jobs=self.n_jobs, dtype=self._kernel_dtype(rows))
+        self._write_posterior(source, posterior)
+        return posterior
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the most probable class. Ties go to the first."""
-        labels = self._predict(X, "label")
+        labels = self._predict(X, LABEL).labels
         return self.classes_[labels]
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return P(class | x). A sample that is impossible in every class gets the prior."""
-        return self._predict(X, "shares")
+        return self._predict(X, PROBA).values
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
         """Return the logarithm of `predict_proba`, which stays finite where that underflows."""
-        return self._predict(X, "log shares")
+        return self._predict(X, LOG_PROBA).values
 
     def predict_joint_log_proba(self, X: ArrayLike) -> Floats:
         """Return ln P(x, class)."""
-        return self._predict(X, "joint")
+        return self._predict(X, JOINT_LOG_PROBA).values
 
 
 class NaiveBayes(BayesClassifier):
@@ -109,7 +125,8 @@ class NaiveBayes(BayesClassifier):
         self.classes_ = present if classes is None else classes
         if classes is not None:
             labels = indices_among(classes, present)[labels]
-        source = rows_of(rows, check_sample_weight(sample_weight, len(labels)), self.n_jobs)
+        weight = check_sample_weight(sample_weight, len(labels))
+        source = rows_of(rows, weight, self.n_jobs, self._kernel_dtype(rows))
         with progress(name, len(labels), self.verbose, "row") as advance:
             self._update(rows, source, labels, previous, advance)
         return self

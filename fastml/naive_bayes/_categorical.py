@@ -96,6 +96,10 @@ class CategoricalNB(DiscreteNB, PerFeatureNB):
     def _categorical_indices(self) -> list[int]:
         return list(range(self.n_features_in_))
 
+    def _kernel_dtype(self, X: Matrix) -> Any:
+        """Codes usually come as int64, and converting them would take longer than counting them."""
+        return np.int64 if isinstance(X, np.ndarray) and X.dtype == np.int64 else None
+
     def _check_rows(self, X: Matrix) -> None:
         super()._check_rows(X)
         check_counts(X, self._schema, "CategoricalNB")

@@ -11,10 +11,11 @@ from fastml._base.classes import encode_labels
 from fastml._base.estimator import fits
 from fastml._base.state import Array, Each, Value
 from fastml.naive_bayes._base import BayesClassifier
-from fastml_kernels.mixture.passes import Mixture
+from fastml_kernels.data.rows import RowSource
 from fastml_kernels.naive_bayes.bins import encode_with_labels, quantile_bin_edges
 from fastml_kernels.naive_bayes.codes import FeatureEncoding, make_encoding
 from fastml_kernels.naive_bayes.one_dependence import OneDependenceModel
+from fastml_kernels.naive_bayes.posterior import Posterior
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 
@@ -82,5 +83,8 @@ class OneDependence(BayesClassifier):
         self._count(codes, np.append(encoding.cardinalities, len(self.classes_)), weight)
         return self
 
-    def _mixture(self, X: Matrix, keep_common_features: bool) -> Mixture:
-        return Mixture(self._model.class_prior, self._model)
+    def _class_prior(self) -> Floats:
+        return self._model.class_prior
+
+    def _write_posterior(self, source: RowSource, posterior: Posterior) -> None:
+        self._model.predict(source, posterior)

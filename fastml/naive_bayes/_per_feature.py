@@ -11,14 +11,14 @@ from fastml._base.state import Array, Each, Field, Value
 from fastml.naive_bayes._base import BY_CLASS, NaiveBayes
 from fastml_kernels.data.probabilities import normalise_counts, safe_log
 from fastml_kernels.data.rows import RowSource
-from fastml_kernels.mixture.passes import Mixture
 from fastml_kernels.naive_bayes.codes import make_encoding
 from fastml_kernels.naive_bayes.gaussian import ClassMoments
 from fastml_kernels.naive_bayes.mixed import (
-    MixedLikelihood,
     SufficientStatistics,
+    predict_mixed,
     sufficient_statistics,
 )
+from fastml_kernels.naive_bayes.posterior import Posterior
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance
@@ -136,19 +136,19 @@ class PerFeatureNB(NaiveBayes):
     def _class_prior(self) -> Floats:
         return self.class_prior_
 
-    def _mixture(self, X: Matrix, keep_common_features: bool) -> Mixture:
+    def _write_posterior(self, source: RowSource, posterior: Posterior) -> None:
         self._verify()
         no_features = np.empty((len(self.classes_), 0))
-        likelihood = MixedLikelihood(
+        predict_mixed(
+            source,
+            posterior,
             numeric_features=self._numeric_indices(),
             means=getattr(self, "theta_", no_features),
             variances=getattr(self, "var_", no_features),
             has_missing=self._allows_missing,
             categorical_features=self._categorical_indices(),
             log_tables=getattr(self, "feature_log_prob_", []),
-            keep_common_features=keep_common_features,
         )
-        return Mixture(self._class_prior(), likelihood)
 
     def _verify_tables(self) -> None:
         count_shapes = [np.shape(table) for table in getattr(self, "category_count_", ())]

@@ -11,10 +11,9 @@ from fastml._base.schema import Schema
 from fastml.naive_bayes._base import BY_CLASS, BY_FEATURE, SMOOTHING_RULES, DiscreteNB, NaiveBayes
 from fastml_kernels.data.probabilities import normalise_counts, safe_log
 from fastml_kernels.data.rows import RowSource
-from fastml_kernels.mixture.passes import Mixture
-from fastml_kernels.naive_bayes.multinomial import NO_THRESHOLD, CountLikelihood, count_features
+from fastml_kernels.naive_bayes.multinomial import NO_THRESHOLD, count_features, predict_from_counts
+from fastml_kernels.naive_bayes.posterior import Posterior
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
-from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance
 
@@ -45,9 +44,12 @@ class _CountsNB(DiscreteNB):
     def _check_rows(self, X: Matrix) -> None:
         self._checked(X)
 
-    def _check_range(self, X: Matrix, min_value: float, max_value: float) -> None:
-        """Raise ValueError if training rows may not have values in this range."""
-        raise NotImplementedError
+    def _safe_range(self) -> tuple[float, float]:
+        """Return a range of training values that `_check_training_rows` is sure to accept."""
+        return -MAX_SAFE_VALUE, MAX_SAFE_VALUE
+
+    def _check_training_rows(self, X: Matrix) -> None:
+        self._check_rows(X)
 
     def _threshold(self) -> float:
         """Return the threshold at which the features are binarised, or `NO_THRESHOLD`."""
@@ -66,10 +68,11 @@ class _CountsNB(DiscreteNB):
     ) -> None:
         n_classes = len(self.classes_)
         require_memory(24 * n_classes * X.shape[1], f"The tables of {n_classes:,} classes")
-        counts = count_features(source, labels, n_classes, self._threshold(), advance)
-        if max(-counts.min_value, counts.max_value) > MAX_SAFE_VALUE:
-            self._check_rows(X)
-        self._check_range(X, counts.min_value, counts.max_value)
+        counts = count_features(
+            source, labels, n_classes, self._threshold(), self._safe_range(), advance
+        )
+        if not counts.is_in_range:
+            self._check_training_rows(X)
         if previous:
             self.class_count_ = counts.class_count + self.class_count_
             self.feature_count_ = counts.feature_count + self.feature_count_
@@ -81,15 +84,10 @@ class _CountsNB(DiscreteNB):
         with np.errstate(divide="ignore"):
             self.feature_log_prob_ = np.log(probabilities, out=probabilities)
 
-    def _mixture(self, X: Matrix, keep_common_features: bool) -> Mixture:
-        likelihood = CountLikelihood(
-            self.feature_log_prob_, self._log_prob_absent(), self._threshold(), X.size / X.shape[0]
+    def _write_posterior(self, source: RowSource, posterior: Posterior) -> None:
+        predict_from_counts(
+            source, posterior, self.feature_log_prob_, self._log_prob_absent(), self._threshold()
         )
-        return Mixture(self._class_prior(), likelihood)
-
-    def _predict(self, X: Any, output: str) -> Any:
-        with single_threaded_blas:
-            return super()._predict(X, output)
 
 
 class MultinomialNB(_CountsNB):
@@ -145,9 +143,12 @@ class MultinomialNB(_CountsNB):
         tags.input_tags.positive_only = True
         return tags
 
-    def _check_range(self, X: Matrix, min_value: float, max_value: float) -> None:
-        if min_value < 0:
-            check_counts(X, self._schema, "MultinomialNB")
+    def _safe_range(self) -> tuple[float, float]:
+        return 0, MAX_SAFE_VALUE
+
+    def _check_training_rows(self, X: Matrix) -> None:
+        self._check_rows(X)
+        check_counts(X, self._schema, "MultinomialNB")
 
     def _feature_prob(self, alpha: Floats) -> Floats:
         return normalise_counts(self.feature_count_, alpha)
@@ -210,23 +211,23 @@ class BernoulliNB(_CountsNB):
     def _threshold(self) -> float:
         return NO_THRESHOLD if self.binarize is None else float(self.binarize)
 
+    def _safe_range(self) -> tuple[float, float]:
+        return (0, 1 + UNIT_RANGE_TOLERANCE) if self.binarize is None else super()._safe_range()
+
     def _check_rows(self, X: Matrix) -> None:
         super()._check_rows(X)
-        if self.binarize is None:
-            self._check_range(X, float(X.min()), float(X.max()))
-
-    def _check_range(self, X: Matrix, min_value: float, max_value: float) -> None:
-        if self.binarize is None and (min_value < 0 or max_value > 1 + UNIT_RANGE_TOLERANCE):
-            if min_value < 0:
-                value = min_value
-                j = dense(X.min(axis=0)).argmin()
-            else:
-                value = max_value
-                j = dense(X.max(axis=0)).argmax()
-            raise ValueError(
-                f"With binarize=None, values must be from 0 to 1, but {self._schema.column(j)} has "
-                f"{value:g}."
-            )
+        if self.binarize is not None:
+            return
+        if (value := float(X.min())) < 0:
+            j = dense(X.min(axis=0)).argmin()
+        elif (value := float(X.max())) > 1 + UNIT_RANGE_TOLERANCE:
+            j = dense(X.max(axis=0)).argmax()
+        else:
+            return
+        raise ValueError(
+            f"With binarize=None, values must be from 0 to 1, but {self._schema.column(j)} has "
+            f"{value:g}."
+        )
 
     def _feature_prob(self, alpha: Floats) -> Floats:
         totals = self.class_count_[:, None] + 2 * alpha

@@ -135,6 +135,26 @@ def test_bad_input(model, rows, message):
         model.fit(rows, y)
 
 
+@pytest.mark.parametrize("kind", [GaussianNB, MixedNB, MultinomialNB, BernoulliNB, CategoricalNB])
+def test_many_sorted_classes_in_any_container_and_on_any_threads(kind, random):
+    labels = np.sort(random.integers(37, size=30_011))
+    rows = random.poisson(1 + random.random((37, 11))[labels])
+    name = "GaussianNB" if kind is MixedNB else kind.__name__
+    expected = getattr(peer, name)().fit(rows, labels).predict_proba(rows)
+    for matrix in (rows, np.float32(rows), sparse.csr_array(rows)):
+        one, two = (kind(n_jobs=n).fit(matrix, labels).predict_proba(matrix) for n in (1, 2))
+        assert_array_equal(one, two)
+        assert_allclose(one, expected, 1e-9, 1e-300)
+
+
+def test_classes_too_rare_to_sample_keep_their_digits(random):
+    rows, labels = random.normal(size=(50_000, 3)), np.zeros(50_000, int)
+    labels[1:4] = 1
+    rows[1:4] += 1e9
+    found = GaussianNB(var_smoothing=0).fit(rows, labels).var_[1]
+    assert_allclose(found, (rows[1:4] - 1e9).var(axis=0), 1e-9)
+
+
 def test_fractions_are_not_dropped_in_silence():
     with pytest.warns(DataConversionWarning, match="column 1"):
         CategoricalNB().fit(X + 0.5 * (np.arange(7) == 1), y)

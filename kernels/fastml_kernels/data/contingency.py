@@ -15,59 +15,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.rows import ordered_total
+from fastml_kernels.data.chunks import Chunks, sum_over_chunks
+from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.streams import draw
-from fastml_kernels.runtime.threads import check_interrupt, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, spans
 
 # A bundle may take one value for so many rows, up to a limit. Larger bundles need fewer additions
 # for each row, but their tables take longer to clear and to unpack.
 ROWS_PER_BUNDLE_VALUE = 512
 MAX_BUNDLE_CARDINALITY = 128
-# More additions in one kernel call spend less time in Python, but leave fewer tasks for threads.
+# More additions in one kernel call spend less time in Python, but answer Ctrl-C later.
 ADDITIONS_PER_CALL = 2**20
-# The time of an addition to a table, in multiply-adds. It decides whether threads are worthwhile.
-ADDITION_COST = 16
+# The work of an addition to a table, in multiply-adds. It sizes the chunks that threads claim, and
+# is set low, so that each makes many more additions than its own table has entries.
+ADDITION_COST = 4
 # Flat indices are computed for so many rows at a time, which keeps them in cache.
-ROWS_PER_CHUNK = 2**16
+ROWS_PER_BATCH = 2**9
 # 2⁶⁴ divided by the golden ratio, as in Fibonacci hashing.
 HASH_MULTIPLIER = 0x9E3779B97F4A7C15
-
-
-@kernel
-def _accumulate_counts(
-    values: Ints, indices: Ints, sample_weight: Floats, offsets: Ints, counts: Floats
-) -> None:
-    """Add rows to the contingency tables of an index against each column of `values`.
-
-    counts[indices[i], offsets[j] + values[i, j]] += sample_weight[i]
-
-    `values` is (n_samples, n_columns), and `counts` is (n_indices, the columns' values end to
-    end). A row whose index is negative is skipped.
-    """
-    for i in range(len(indices)):
-        if indices[i] >= 0:
-            index_counts = counts[indices[i]]
-            row = values[i]
-            weight = sample_weight[i]
-            for j in range(len(row)):
-                index_counts[np.uint64(offsets[j] + row[j])] += weight
-
-
-def count_by_class(
-    codes: Ints, labels: Ints, sample_weight: Floats, n_classes: int, cardinalities: Ints
-) -> Floats:
-    """Return the counts of each class and category, as (n_classes, all categories end to end).
-
-    Missing values are not counted.
-    """
-    # A spare entry before each column's own absorbs the code −1, so that the kernel needs no test.
-    offsets = frozen((cardinalities + 1).cumsum() - cardinalities)
-    counts = np.zeros((n_classes, int(cardinalities.sum()) + len(cardinalities)))
-    _accumulate_counts(frozen(codes), frozen(labels, int), sample_weight, offsets, counts)
-    return np.delete(counts, offsets - 1, axis=1)
 
 
 class BundleLayout(NamedTuple):
@@ -170,8 +138,8 @@ def _append_digit(index: int, code: int, cardinality: int) -> int:
     return (index * cardinality + code) | ((index | code) >> 63)
 
 
-@kernel
-def _ravel_codes(
+@inline
+def _ravel_rows(
     layout: BundleLayout, rows: Ints, columns: Ints, cardinalities: Ints, indices: Ints
 ) -> None:
     """Write each row's flat index in the C-ordered table of `columns`, as `ravel_multi_index` does.
@@ -187,6 +155,64 @@ def _ravel_codes(
         cardinality = cardinalities[j]
         for i in range(len(indices)):
             indices[i] = _append_digit(indices[i], decoded[np.uint32(rows[i, bundle])], cardinality)
+
+
+@kernel
+def _ravel_codes(
+    layout: BundleLayout, rows: Ints, columns: Ints, cardinalities: Ints, indices: Ints
+) -> None:
+    """Write the flat index of each of the (n_rows, n_bundles) rows, as `_ravel_rows` does."""
+    _ravel_rows(layout, rows, columns, cardinalities, indices)
+
+
+@inline
+def _count_chunk(
+    start: int,
+    stop: int,
+    thread: int,
+    counts: Floats,
+    layout: BundleLayout,
+    rows: Ints,
+    sample_weight: Floats,
+    columns: Ints,
+    cardinalities: Ints,
+    workspace: Ints,
+) -> None:
+    offsets = layout.bundle_offsets
+    n_bundle_values = offsets[-1]
+    for first in range(start, stop, ROWS_PER_BATCH):
+        indices = workspace[thread, : min(ROWS_PER_BATCH, stop - first)]
+        batch = rows[first:]
+        weights = sample_weight[first:]
+        _ravel_rows(layout, batch, columns, cardinalities, indices)
+        for i in range(len(indices)):
+            if indices[i] >= 0:
+                index_counts = counts[indices[i] * n_bundle_values :]
+                row = batch[i]
+                weight = weights[i]
+                for b in range(len(row)):
+                    index_counts[np.uint64(offsets[b] + row[b])] += weight
+
+
+@kernel
+def _count_bundles(
+    chunks: Chunks,
+    layout: BundleLayout,
+    rows: Ints,
+    sample_weight: Floats,
+    columns: Ints,
+    cardinalities: Ints,
+    workspace: Ints,
+) -> None:
+    """Add rows to the contingency tables of `columns` against each bundle, in the chunks' total.
+
+    counts[the flat index of row i's `columns`, bundle_offsets[b] + rows[i, b]] += sample_weight[i]
+
+    `rows` is (n_rows, n_bundles), and `workspace` is (n_threads, ROWS_PER_BATCH). A row in which
+    one of the columns is missing is skipped.
+    """
+    arguments = layout, rows, sample_weight, columns, cardinalities, workspace
+    sum_over_chunks(chunks, _count_chunk, arguments)
 
 
 @kernel
@@ -227,7 +253,6 @@ class ContingencyCounter:
         n_jobs: int | None = None,
     ) -> None:
         n_samples, n_columns = codes.shape
-        self._n_jobs = n_jobs
         self.cardinalities = frozen(cardinalities, int)
         self.offsets = frozen(np.append(0, self.cardinalities.cumsum()))
         self.has_missing: Ints = np.zeros(n_columns, bool)
@@ -256,17 +281,17 @@ class ContingencyCounter:
             )
         self._rows = frozen(distinct_rows[:n_distinct])
         self.sample_weight = frozen(distinct_weight[:n_distinct])
+        self._source = ArrayRows(self._rows, self.sample_weight, n_jobs, np.int32)
 
     @property
     def n_bundle_values(self) -> int:
         """The entries that `tables_with_each_column` needs for each combination of its columns."""
         return int(self._layout.bundle_offsets[-1])
 
-    def flat_indices(self, columns: Sequence[int], rows: slice = slice(None)) -> Ints:
+    def flat_indices(self, columns: Sequence[int]) -> Ints:
         """Return each distinct row's index in the table of `columns`, or −1 if one is missing."""
-        bundled = self._rows[rows]
-        indices = np.empty(len(bundled), int)
-        _ravel_codes(self._layout, bundled, frozen(columns, int), self.cardinalities, indices)
+        indices = np.empty(len(self._rows), int)
+        _ravel_codes(self._layout, self._rows, frozen(columns, int), self.cardinalities, indices)
         return indices
 
     def table(self, columns: Sequence[int]) -> Floats:
@@ -284,24 +309,16 @@ class ContingencyCounter:
         n_indices = math.prod(shape)
         n_entries = n_indices * self.n_bundle_values
         require_memory(24 * n_entries, "A table of counts", "Some column has too many categories.")
-        bundle_offsets = self._layout.bundle_offsets
+        fixed = frozen(columns, int)
 
-        def count(block: slice) -> Floats:
-            bundle_counts = np.zeros((n_indices, self.n_bundle_values))
-            for chunk in spans(block.stop - block.start, ROWS_PER_CHUNK):
-                check_interrupt()
-                rows = slice(block.start + chunk.start, block.start + chunk.stop)
-                indices = frozen(self.flat_indices(columns, rows))
-                weight = self.sample_weight[rows]
-                _accumulate_counts(self._rows[rows], indices, weight, bundle_offsets, bundle_counts)
-            return bundle_counts
+        def count_block(block: Block, chunks: Chunks) -> None:
+            workspace = np.empty((chunks.team.n_threads, ROWS_PER_BATCH), int)
+            _count_bundles(
+                chunks, self._layout, block.X, block.weights, fixed, self.cardinalities, workspace
+            )
 
-        # Each block has a table of its own, so it must make many more additions than that has
-        # entries.
-        n_distinct, n_bundles = self._rows.shape
-        blocks = spans(n_distinct, max(ADDITIONS_PER_CALL, 32 * n_entries) / n_bundles)
-        n_threads = thread_count(self._n_jobs, ADDITION_COST * self._rows.size)
-        bundle_counts = ordered_total(count, blocks, n_threads)
+        sums = self._source.sum_chunks(count_block, n_entries, ADDITION_COST * self._rows.size)
+        bundle_counts = sums.reshape(n_indices, self.n_bundle_values)
         counts = np.zeros((n_indices, self.offsets[-1]))
         _unbundle_counts(self._layout, bundle_counts, self.offsets, counts)
         return counts.reshape(*shape, self.offsets[-1])

@@ -35,6 +35,12 @@ def make_encoding(
 
 
 @inline
+def category_code(x: float, cardinality: int) -> int:
+    """Return a categorical feature's value as an integer, or `MISSING` if it is out of range."""
+    return int(x) if 0 <= x < cardinality else MISSING
+
+
+@inline
 def _find_bin(bin_edges: Floats, offset: int, n_bins: int, x: float) -> int:
     """Return the first of the bins from `offset` on whose upper edge is at least x.
 
@@ -61,7 +67,7 @@ def _encode_features(encoding: FeatureEncoding, X: Floats, codes: Ints) -> None:
             cardinality = encoding.cardinalities[j]
             edge_offset = encoding.edge_offsets[j]
             if edge_offset < 0:
-                codes[i, j] = int(x) if 0 <= x < cardinality else MISSING
+                codes[i, j] = category_code(x, cardinality)
             else:
                 code = _find_bin(encoding.bin_edges, edge_offset, cardinality, x)
                 codes[i, j] = MISSING if np.isnan(x) else code

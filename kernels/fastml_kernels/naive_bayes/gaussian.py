@@ -1,19 +1,22 @@
 """Gaussian naive Bayes: the mean and variance of each feature in each class, in one pass.
 
-The sums are of x − shift, where the shift is a row of the same class. That keeps the variance
-accurate when the mean is far from zero. Blocks of rows are then merged by the formula of Chan,
-Golub and LeVeque (1979).
+The sums are of x − shift, where the shift is a sample of the same class. That keeps the variance
+accurate when the mean is far from zero. Batches are merged by the formula of Chan, Golub and
+LeVeque (1979).
 """
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.mixture.gaussians import MOST_CANCELLED
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, round_up
-from fastml_kernels.runtime.compilation import kernel
+from fastml_kernels.data.rows import RowSource
+from fastml_kernels.naive_bayes.strips import PREFETCH_DISTANCE
+from fastml_kernels.runtime.arrays import Floats, Ints, dense, frozen
+from fastml_kernels.runtime.compilation import inline
 from fastml_kernels.runtime.simd import (
-    VECTOR_BYTES,
+    Vector,
     convert,
     fma,
     full_like,
@@ -22,17 +25,20 @@ from fastml_kernels.runtime.simd import (
     load_masked,
     prefetch,
     store,
+    strip_lanes,
     where,
+    zeros,
 )
 
-# The rows of a class's block of sums. They are in one array, which has one base address.
-SHIFT, SUM, SUM_OF_SQUARES, COUNT = range(4)
-N_SUM_FIELDS = 4
-# Each class's shift is sought among so many first rows. A class that is not there may need a
-# second pass.
-SHIFT_SEARCH_ROWS = 256
-# X is prefetched so many values ahead: far enough to hide the latency of memory.
-PREFETCH_DISTANCE = 512
+# A class's sums are these vectors end to end. Without missing values, the last is left out.
+SUM, SUM_OF_SQUARES, COUNT = range(3)
+# The shifts are sought among so many evenly spaced samples, or so many for each class. A class that
+# is not there may need a second pass.
+MIN_SHIFT_CANDIDATES = 256
+SHIFT_CANDIDATES_PER_CLASS = 16
+# If the shifted sum of squares is more times the centred one than this, too many digits cancel.
+MAX_CANCELLATION = 2.0**16
+LOG_SQRT_2_PI = math.log(2 * math.pi) / 2
 # scikit-learn adds this fraction of the largest variance of any feature to every variance.
 DEFAULT_VAR_SMOOTHING = 1e-9
 # That would swamp a feature in small units, so "auto" adds at most this fraction of its variance,
@@ -113,66 +119,120 @@ class ClassMoments:
         return means, np.where(is_observed, variances, overall_variance) + added, float(epsilon)
 
 
-@kernel
-def _accumulate_moments(
-    X: Floats, labels: Ints, sample_weight: Floats, has_missing: bool, sums: Floats
+def initial_shifts(source: RowSource, labels: Ints, n_classes: int) -> Floats:
+    """Return a sample of each class, or else the first one, with 0 for what is not finite."""
+    n_samples = source.shape[0]
+    n_candidates = min(n_samples, max(MIN_SHIFT_CANDIDATES, SHIFT_CANDIDATES_PER_CLASS * n_classes))
+    candidates = np.arange(n_candidates) * (n_samples - 1) // max(1, n_candidates - 1)
+    rows = np.zeros(n_classes, int)
+    rows[labels[candidates]] = candidates
+    shifts = dense(source.take(rows))
+    return np.where(np.isfinite(shifts), shifts, 0).astype(float)
+
+
+@inline
+def accumulate_moments(
+    X: Floats, i: int, weight: float, shift: Floats, has_missing: bool, sums: Floats
 ) -> None:
-    """Add each row to its class's shifted sums, for Gaussian naive Bayes.
+    """Add sample i to its class's sums: w · (x − shift) to `SUM`, and w · (x − shift)² to the next.
 
-    sums[c, SUM] += w · (x − sums[c, SHIFT])
-    sums[c, SUM_OF_SQUARES] += w · (x − sums[c, SHIFT])²
-
-    `sums` is (n_classes, N_SUM_FIELDS, n_features padded to whole vectors). With `has_missing`, NaN
-    is skipped, and sums[c, COUNT] += w for the other values.
+    `shift` is padded to whole vectors, and so is each part of `sums`. With `has_missing`, NaN is
+    skipped, and w is added to `COUNT` for the other values.
     """
     n_features = X.shape[1]
     width = lanes(sums)
-    for i in range(len(X)):
-        class_sums = sums[np.uint64(labels[i])]
-        weight = sample_weight[i]
-        for j in range(0, n_features, width):
-            prefetch(X, (i, j + PREFETCH_DISTANCE))
-            x = convert(load_masked(X, (i, j), width, n_features - j), sums)
-            deviation = x - load(class_sums, (SHIFT, j), width)
-            if has_missing:
-                is_observed = x == x
-                deviation = where(is_observed, deviation, 0)
-                count = where(is_observed, full_like(x, weight), 0)
-                store(class_sums, (COUNT, j), load(class_sums, (COUNT, j), width) + count)
-            weighted = deviation * weight
-            store(class_sums, (SUM, j), load(class_sums, (SUM, j), width) + weighted)
-            squares = load(class_sums, (SUM_OF_SQUARES, j), width)
-            store(class_sums, (SUM_OF_SQUARES, j), fma(weighted, deviation, squares))
+    for j in range(0, len(shift), width):
+        prefetch(X, (i, j + PREFETCH_DISTANCE))
+        x = convert(load_masked(X, (i, j), width, n_features - j), sums)
+        deviation = x - load(shift, j, width)
+        if has_missing:
+            is_observed = x == x
+            deviation = where(is_observed, deviation, 0)
+            count = where(is_observed, full_like(x, weight), 0)
+            count_index = COUNT * len(shift) + j
+            store(sums, count_index, load(sums, count_index, width) + count)
+        weighted = deviation * weight
+        sum_index = SUM * len(shift) + j
+        squares_index = SUM_OF_SQUARES * len(shift) + j
+        store(sums, sum_index, load(sums, sum_index, width) + weighted)
+        store(sums, squares_index, fma(weighted, deviation, load(sums, squares_index, width)))
 
 
-def class_moments(
-    X: Floats, labels: Ints, sample_weight: Floats, class_count: Floats, has_missing: bool
-) -> ClassMoments:
-    """Return the moments of a block of rows. `class_count` is the weight of each class in it.
+def centre_moments(
+    shifts: Floats, counts: Floats, sums: Floats, sums_of_squares: Floats
+) -> tuple[ClassMoments, bool]:
+    """Return the moments that shifted sums give, and whether cancellation has spoiled any."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        correction = _divide_or_zero(sums, counts)
+        squared_deviations = np.maximum(0, sums_of_squares - correction * sums)
+        means = np.where(counts > 0, shifts + correction, 0)
+        has_cancelled = (sums_of_squares / MAX_CANCELLATION > squared_deviations).any()
+    return ClassMoments(counts, means, squared_deviations), bool(has_cancelled)
 
-    If a shift turns out to be far from its mean, the sums are taken again about the means.
+
+class FeatureGaussians(NamedTuple):
+    """The Gaussians of some features. The matrices are (n_classes, the number of those)."""
+
+    features: Ints  # their columns of X
+    means: Floats
+    inverse_stds: Floats  # 1 / σ
+    log_normalisers: Floats  # −ln(σ · √(2π))
+    total_log_normalisers: Floats  # (n_classes,)
+    has_missing: bool
+
+
+def feature_gaussians(
+    features: Ints, means: Floats, variances: Floats, has_missing: bool
+) -> FeatureGaussians:
+    """Return the Gaussians in the form that kernels take. The variances must be positive."""
+    inverse_stds = 1 / np.sqrt(variances)
+    log_normalisers = np.log(inverse_stds) - LOG_SQRT_2_PI
+    return FeatureGaussians(
+        features=frozen(features, int),
+        means=frozen(means, float),
+        inverse_stds=frozen(inverse_stds, float),
+        log_normalisers=frozen(log_normalisers, float),
+        total_log_normalisers=frozen(log_normalisers.sum(axis=1), float),
+        has_missing=has_missing,
+    )
+
+
+@inline
+def _z_score(gaussians: FeatureGaussians, c: int, j: int, x: Vector) -> Vector:
+    return (x - load(gaussians.means, (c, j), 1)) * load(gaussians.inverse_stds, (c, j), 1)
+
+
+@inline
+def _square_if_observed(gaussians: FeatureGaussians, c: int, j: int, x: Vector) -> Vector:
+    """Return z², or for a missing value the term that cancels its part of the total normaliser."""
+    z = _z_score(gaussians, c, j, x)
+    return where(x == x, z * z, load(gaussians.log_normalisers, (c, j), 1) * 2)
+
+
+@inline
+def gaussian_log_likelihood(gaussians: FeatureGaussians, strip: Floats, table: Floats) -> None:
+    """Write table[c, r] = Σⱼ −ln(σ · √(2π)) − ½ · ((x − mean) / σ)², over the observed features.
+
+    `strip` is transposed: x = strip[features[j], r]. Classes are taken in pairs, since each step of
+    a single sum would wait for the last. An odd class out is paired with itself.
     """
-    n_samples, n_features = X.shape
-    n_classes = len(class_count)
-    first_rows = np.arange(min(n_samples, SHIFT_SEARCH_ROWS))
-    shift_rows = np.zeros(n_classes, int)
-    shift_rows[labels[first_rows]] = first_rows
-    means = np.nan_to_num(X[shift_rows], nan=0, posinf=0, neginf=0).astype(float)
-    shape = n_classes, N_SUM_FIELDS, round_up(n_features, VECTOR_BYTES // 8)
-    padded_sums = aligned_empty(shape, float)
-    sums = padded_sums[..., :n_features]
-    for _ in range(2):
-        padded_sums[:] = 0
-        sums[:, SHIFT] = means
-        if not has_missing:
-            sums[:, COUNT] = class_count[:, None]
-        _accumulate_moments(frozen(X), labels, sample_weight, has_missing, padded_sums)
-        with np.errstate(over="ignore", invalid="ignore"):
-            correction = _divide_or_zero(sums[:, SUM], sums[:, COUNT])
-            squared_deviations = np.maximum(0, sums[:, SUM_OF_SQUARES] - correction * sums[:, SUM])
-            means = means + correction
-            has_cancelled = sums[:, SUM_OF_SQUARES] / MOST_CANCELLED > squared_deviations
-        if not has_cancelled.any():
-            break
-    counts = sums[:, COUNT].copy()
-    return ClassMoments(counts, np.where(counts > 0, means, 0), squared_deviations)
+    width = strip_lanes(table)
+    features = gaussians.features
+    n_classes = len(gaussians.means)
+    for a in range(0, n_classes, 2):
+        b = min(a + 1, n_classes - 1)
+        total_a = total_b = zeros(table, width)
+        if gaussians.has_missing:
+            for j in range(len(features)):
+                x = load(strip, (features[j], 0), width)
+                total_a += _square_if_observed(gaussians, a, j, x)
+                total_b += _square_if_observed(gaussians, b, j, x)
+        else:
+            for j in range(len(features)):
+                x = load(strip, (features[j], 0), width)
+                z_a = _z_score(gaussians, a, j, x)
+                z_b = _z_score(gaussians, b, j, x)
+                total_a = fma(z_a, z_a, total_a)
+                total_b = fma(z_b, z_b, total_b)
+        store(table, (a, 0), fma(total_a, -0.5, gaussians.total_log_normalisers[a]))
+        store(table, (b, 0), fma(total_b, -0.5, gaussians.total_log_normalisers[b]))

@@ -13,38 +13,51 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from fastml_kernels.data.probabilities import normalise_counts, safe_log
+from fastml_kernels.data.rows import Block, RowSource
 from fastml_kernels.graphical.buckets import LOG_PARTITION
 from fastml_kernels.graphical.elimination import VariableElimination
 from fastml_kernels.graphical.factors import Factor
-from fastml_kernels.mixture.gaussians import STRIP
 from fastml_kernels.naive_bayes import lookup, smoothing
 from fastml_kernels.naive_bayes.chow_liu import TIE_DECIMALS
 from fastml_kernels.naive_bayes.codes import FeatureEncoding, encode_features
 from fastml_kernels.naive_bayes.lookup import NO_PARENT, LookupTables, log_sum_of_products
-from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, round_up
-from fastml_kernels.runtime.threads import check_interrupt, parallel_map
+from fastml_kernels.naive_bayes.posterior import Posterior, predict_from_matrix
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, parallel_map, spans
+
+# The codes or log-likelihoods of the samples that are predicted together. Fewer stay in cache,
+# and more spend less time in Python.
+VALUES_PER_PIECE = 2**17
 
 
 class OneDependenceModel:
-    """A model of P(class, x), as a mixture whose components are the classes."""
+    """A model of P(class, x)."""
 
     encoding: FeatureEncoding
-    n_components: int
+    n_classes: int
     class_prior: Floats
-    row_cost: int  # the multiply-adds for one row, from which the mixture sizes its chunks
+    row_cost: int  # the multiply-adds for one sample
 
     def joint_log_proba(self, codes: Ints) -> Floats:
         """Return ln P(class, x), as (n_samples, n_classes)."""
         raise NotImplementedError
 
-    def weigh(self, X: Floats, scratch: Scratch) -> Floats:
-        """Return ln P(x | class), as (n_classes, n_samples padded to whole strips)."""
-        log_likelihood = scratch("table", self.n_components, round_up(len(X), STRIP))
-        log_joint = self.joint_log_proba(encode_features(self.encoding, X))
+    def predict(self, source: RowSource, posterior: Posterior) -> None:
+        """Write the posterior of all the samples, which are dense."""
+        n_samples, n_features = source.shape
         log_prior = np.log(np.where(self.class_prior > 0, self.class_prior, 1))
-        log_likelihood[:, : len(X)] = (log_joint - log_prior).T
-        log_likelihood[:, len(X) :] = 0
-        return log_likelihood
+        rows_per_piece = min(
+            VALUES_PER_PIECE / max(self.n_classes, n_features), WORK_PER_CALL / self.row_cost
+        )
+
+        def predict_block(block: Block) -> None:
+            block_posterior = posterior.of_rows(block.cut)
+            for rows in spans(len(block.X), rows_per_piece):
+                check_interrupt()
+                log_joint = self.joint_log_proba(encode_features(self.encoding, block.X[rows]))
+                predict_from_matrix(log_joint - log_prior, block_posterior.of_rows(rows))
+
+        source.map(predict_block, n_samples * self.row_cost)
 
 
 class TreeAugmentedModel(OneDependenceModel):
@@ -64,7 +77,7 @@ class TreeAugmentedModel(OneDependenceModel):
         alpha: float,
     ) -> None:
         self.encoding = encoding
-        self.n_components = len(class_count)
+        self.n_classes = len(class_count)
         self.row_cost = (32 + len(class_count)) * (4 + len(parents))
         first_root = int(parents.argmin())
         self.class_prior = smoothing.class_prior(class_count, marginal_counts[first_root], alpha)
@@ -97,18 +110,18 @@ class TreeAugmentedModel(OneDependenceModel):
             else Factor((class_variable, parent, j), table)
             for j, (parent, table) in enumerate(zip(self._parents, self._log_tables, strict=True))
         ]
-        cardinalities = [*self.encoding.cardinalities.tolist(), self.n_components]
+        cardinalities = [*self.encoding.cardinalities.tolist(), self.n_classes]
         inference = VariableElimination(factors, cardinalities, max_table_size=2**62)
         plan = inference.plan(range(n_features))
         by_class = []
-        for c in range(self.n_components):
+        for c in range(self.n_classes):
             states = np.pad(codes, ((0, 0), (0, 1)), constant_values=c)
             by_class.append(inference.infer_rows(states, LOG_PARTITION, plan=plan).log_partition)
         return np.transpose(by_class)
 
     def joint_log_proba(self, codes: Ints) -> Floats:
         # The look-up is right where only leaves are missing, since a leaf's table sums to 1.
-        log_likelihood = log_sum_of_products(self._tables, codes, self.n_components)
+        log_likelihood = log_sum_of_products(self._tables, codes, self.n_classes)
         if codes.min() < 0:
             lacks_parent = (codes[:, self._parents_to_sum_out] < 0).any(axis=1)
             if lacks_parent.any():
@@ -163,7 +176,7 @@ class AveragedModel(OneDependenceModel):
         cardinalities = encoding.cardinalities
         n_features = len(cardinalities)
         self.encoding = encoding
-        self.n_components = n_classes = len(class_count)
+        self.n_classes = n_classes = len(class_count)
         self.row_cost = (4 + n_classes) * (32 + 2 * n_features**2)
         self.class_prior = normalise_counts(class_count, alpha)
         offsets = cardinalities.cumsum() - cardinalities
@@ -200,7 +213,7 @@ class AveragedModel(OneDependenceModel):
         """
         cardinalities = self.encoding.cardinalities
         features = np.arange(len(cardinalities))
-        n_classes = self.n_components
+        n_classes = self.n_classes
         widths = len(self._is_frequent) - cardinalities + 1
         ends = ((cardinalities + 1) * widths).cumsum()
         log_probs = lookup.allocate_log_probs(ends[-1], n_classes)
@@ -225,12 +238,12 @@ class AveragedModel(OneDependenceModel):
         return LookupTables(frozen(factors), frozen(log_probs))
 
     def _naive_joint_log_proba(self, codes: Ints) -> Floats:
-        log_likelihood = log_sum_of_products(self._naive_bayes, codes, self.n_components)
+        log_likelihood = log_sum_of_products(self._naive_bayes, codes, self.n_classes)
         return log_likelihood + safe_log(self.class_prior)
 
     def joint_log_proba(self, codes: Ints) -> Floats:
         n_spodes = self._is_frequent.take(codes + self._code_offsets).sum(axis=1)
-        log_joint = log_sum_of_products(self._spodes, codes, self.n_components)
+        log_joint = log_sum_of_products(self._spodes, codes, self.n_classes)
         log_joint -= np.log(np.maximum(1, n_spodes))[:, None]
         has_no_spode = n_spodes == 0
         if has_no_spode.any():
@@ -246,7 +259,7 @@ class AveragedModel(OneDependenceModel):
 
         def predict(i: int) -> Ints:
             spode = LookupTables(self._spodes.factors[i : i + 1], self._spodes.log_probs)
-            log_joint = log_sum_of_products(spode, codes, self.n_components).round(TIE_DECIMALS)
+            log_joint = log_sum_of_products(spode, codes, self.n_classes).round(TIE_DECIMALS)
             is_frequent = self._is_frequent[codes[:, i] + self._code_offsets[i]]
             return np.where(is_frequent, log_joint.argmax(axis=1), naive_predictions)
 

@@ -31,6 +31,24 @@ def feature_count(
     return np.array([sample_weight[y == c] @ X[y == c] for c in range(n_classes)])
 
 
+def gaussian_log_likelihood(X: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Return Σ ln N(xⱼ; mean, variance) over the observed xⱼ, as (n_samples, n_classes)."""
+    terms = (X[:, None] - means) ** 2 / variances + np.log(2 * np.pi * variances)
+    return -0.5 * np.nansum(terms, axis=2)
+
+
+def bernoulli_log_likelihood(X: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Return ln Π (p if xⱼ else 1 − p) for a boolean X, as (n_samples, n_classes)."""
+    with np.errstate(divide="ignore"):
+        return np.log(np.where(X[:, None], probabilities, 1 - probabilities).prod(axis=2))
+
+
+def bayes_rule(log_likelihood: np.ndarray, class_prior: np.ndarray) -> np.ndarray:
+    """Return P(c | x) = P(c) · P(x | c) / Σₖ P(k) · P(x | k), as (n_samples, n_classes)."""
+    joint = class_prior * np.exp(log_likelihood - log_likelihood.max(axis=1, keepdims=True))
+    return joint / joint.sum(axis=1, keepdims=True)
+
+
 def _counts(
     codes: np.ndarray, cardinalities: Any, sample_weight: np.ndarray, features: Sequence[int]
 ) -> np.ndarray:

@@ -35,9 +35,9 @@ def _few_columns(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, 
 
 
 def _many_distinct_rows(rng: np.random.Generator, size: int, _: Any) -> tuple[Any, ...]:
-    """Return enough rows for the largest bundles, and for several calls, blocks and chunks."""
+    """Return enough rows for the largest bundles, and for several calls and chunks."""
     cardinalities = np.append(CARDINALITIES, [70] * 9)
-    n_samples = size + 2 * contingency.ROWS_PER_CHUNK
+    n_samples = size + contingency.MAX_BUNDLE_CARDINALITY * contingency.ROWS_PER_BUNDLE_VALUE
     codes = rng.integers(-1, cardinalities, (n_samples, len(cardinalities)), np.int32)
     return codes, cardinalities, rng.random(n_samples)
 
