@@ -106,7 +106,16 @@ default="k-means++"
         source = self._training_source(X, sample_weight)
         initialise, n_init = self._initialiser(default_n_init=10)
         seed = params.draw_seed(self.random_state)
-        best = best_run(source, initialise, n_init, seed, self.max_iter, self.tol, self.verbose)
+        best = best_run(
+            source,
+            initialise,
+            n_init,
+            seed,
+            self.max_iter,
+            self.tol,
+            self.verbose,
+            is_thread_safe=not callable(self.init),
+        )
         self.cluster_centers_ = best.centres
         self.labels_ = best.labels
         self.inertia_ = best.inertia

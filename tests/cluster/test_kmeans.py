@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import cluster as peer
+from sklearn.base import clone
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
@@ -166,3 +167,23 @@ def test_sparse_rows_in_many_blocks_give_the_dense_centres():
     )
     assert_array_equal(found.labels_, expected.labels_)
     assert_allclose(found.cluster_centers_, expected.cluster_centers_, atol=1e-12)
+
+
+def test_restarts_side_by_side_give_the_bits_of_restarts_in_turn(random, monkeypatch):
+    X, weights = random.normal(size=(6000, 9)), random.random(6000)
+    model = KMeans(7, n_init=5, random_state=0, n_jobs=3)
+    together = clone(model).fit(X, sample_weight=weights)
+    monkeypatch.setattr("fastml_kernels.cluster.kmeans.restarts.MAX_SIDE_BY_SIDE_VALUES", 0)
+    model.fit(X, sample_weight=weights)
+    assert_array_equal(together.cluster_centers_, model.cluster_centers_)
+    assert (together.inertia_, together.n_iter_) == (model.inertia_, model.n_iter_)
+
+
+def test_centres_that_move_far_beyond_their_first_spread(random):
+    X = random.normal(size=(9000, 20)) * 1e6
+    init = random.normal(size=(9, 20)) * 1e-4
+    centres, labels, _ = reference.lloyd(X, np.ones(len(X)), init, 3)
+    with pytest.warns(ConvergenceWarning):
+        model = KMeans(9, init=init, max_iter=3).fit(X)
+    assert_array_equal(model.labels_, labels)
+    assert_allclose(model.cluster_centers_, centres, atol=1)

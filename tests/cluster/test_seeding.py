@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from scipy import stats
+from scipy import sparse, stats
 
 from fastml.cluster import kmeans_plusplus
 from fastml_kernels.cluster.kmeans import seeding
@@ -67,3 +67,15 @@ def test_a_stratified_sample_keeps_a_rare_group_and_the_total_weight(random):
     is_rare = sample.take(np.arange(sample.shape[0]))[:, 0] > 50
     assert sorted(all_weights(sample)[is_rare]) == sorted(weights[1:4])
     assert all_weights(sample).sum() == pytest.approx(weights.sum())
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("dtype", "extreme"), [(np.float32, 3e38), (np.float64, 1e100)])
+def test_lists_that_overflow_and_bounds_that_do(container, dtype, extreme, random, monkeypatch):
+    monkeypatch.setattr(seeding, "LIST_CAPACITY", 0)
+    X = random.normal(size=(1500, 3)).astype(dtype)
+    X[:2, 0] = extreme, -extreme
+    seeds = seeding.kmeans_plusplus(ArrayRows(container(X)), 12, stream(0))
+    assert sorted(seeds.indices[1:3]) == [0, 1]
+    expected = greedy_kmeans_plusplus(X, np.ones(len(X)), seeds.indices[0], seeds.candidates)
+    assert_array_equal(seeds.indices, expected)

@@ -9,50 +9,30 @@ from scipy import sparse
 from fastml_kernels.cluster.kmeans.lloyd import lloyd
 from fastml_kernels.cluster.kmeans.seeding import kmeans_plusplus
 from fastml_kernels.data import rows as row_source
-from fastml_kernels.data.rows import ArrayRows, Block, block_spans, max_abs
-from fastml_kernels.runtime.arrays import frozen
+from fastml_kernels.data.rows import ArrayRows, block_spans, max_abs
 from fastml_kernels.runtime.streams import stream
 
 
-class RowsOnDisk:
-    """A source that has no whole array to give: it reads one file at a time."""
-
-    __slots__ = ("_files", "_states", "dtype", "is_sparse", "shape", "size")
+class RowsOnDisk(ArrayRows):
+    """A source that has no whole array to give: it converts one part of a file at a time."""
 
     def __init__(self, X, folder):
-        self.shape, self.size, self.dtype, self.is_sparse = X.shape, X.size, X.dtype, False
-        self._files = {
-            cut.start: folder / f"{cut.start}.npy" for cut in block_spans(len(X), X.size)
-        }
-        self._states = {start: {} for start in self._files}
-        for cut in block_spans(len(X), X.size):
-            np.save(self._files[cut.start], X[cut])
+        np.save(folder / "X.npy", np.asfortranarray(X))
+        super().__init__(np.load(folder / "X.npy", mmap_mode="r"))
 
-    def _blocks(self):
-        for start, file in self._files.items():
-            X = frozen(np.load(file))
-            yield Block(start, X, frozen(np.ones(len(X))), self._states[start])
-
-    def map(self, function, work):
-        return [function(block) for block in self._blocks()]
-
-    def total(self, function, work):
-        return functools.reduce(row_source.add_results, self.map(function, work))
-
-    def for_seeding(self, k, random):
-        return self
+    def _converted_by_threads(self, X):
+        assert len(X) < self.shape[0] / 2, "only a part may be read"
+        return super()._converted_by_threads(X)
 
     def take(self, rows):
         assert len(rows) < 300, "only a few rows may be taken"
-        found = {
-            r: b.X[r - b.start] for b in self._blocks() for r in rows if 0 <= r - b.start < len(b.X)
-        }
-        return np.array([found[row] for row in rows])
+        return super().take(rows)
 
 
-def test_kmeans_needs_no_whole_array(tmp_path, random):
+def test_kmeans_needs_no_whole_array(tmp_path, random, monkeypatch):
+    monkeypatch.setattr(row_source, "MAX_BLOCK_VALUES", 2**15)
+    monkeypatch.setattr("fastml_kernels.data.chunks.MAX_CHUNK_ROWS", 2000)
     X = random.normal(size=(30_000, 10))
-    assert len(block_spans(len(X), X.size)) > 2
 
     def fit(source):
         start = kmeans_plusplus(source, 9, stream(0)).centres

@@ -56,7 +56,7 @@ def _sum_of_other_squares(y: Floats, columns: Ints) -> float:
 
 
 @inline
-def _accurate_squared_distance(X: SparseRows, i: int, Y: Floats, norms: Floats, k: int) -> float:
+def accurate_squared_distance(X: SparseRows, i: int, Y: Floats, norms: Floats, k: int) -> float:
     """Return |X[i] − Y[k]|², without cancellation."""
     high, low = norms[HIGH, k], norms[LOW, k]  # these become the part of |y|² that x lacks
     n_terms_left = norms[N_NONZERO, k]
@@ -79,11 +79,11 @@ def _paired_squared_distances(
 ) -> None:
     """Write out[i] = |X[x_indices[i]] − Y[y_indices[i]]|². All three are (n_pairs,)."""
     for i in range(len(y_indices)):
-        out[i] = _accurate_squared_distance(X, x_indices[i], Y, norms, y_indices[i])
+        out[i] = accurate_squared_distance(X, x_indices[i], Y, norms, y_indices[i])
 
 
 @kernel
-def _all_squared_distances(
+def all_squared_distances(
     X: SparseRows, x_indices: Ints, Y: Floats, Y_transposed: Floats, norms: Floats, out: Floats
 ) -> None:
     """Write out[i, k] = |y|² + Σ_j x_j·(x_j − 2·y_j), for x = X[x_indices[i]] and y = Y[k]."""
@@ -100,31 +100,31 @@ def _all_squared_distances(
             store_masked(out, (i, first), total, count)
         for k in range(len(Y)):
             if out[i, k] < CANCELLATION_RATIO * norms[HIGH, k]:
-                out[i, k] = _accurate_squared_distance(X, x_indices[i], Y, norms, k)
+                out[i, k] = accurate_squared_distance(X, x_indices[i], Y, norms, k)
 
 
 class DenseReferences:
     """Dense reference points Y, for sparse queries."""
 
     def __init__(self, Y: Floats) -> None:
-        self._Y = frozen(Y, np.float64)
-        self._norms = np.empty((3, len(Y)))
-        _compensated_squared_norms(self._Y, self._norms)
+        self.Y = frozen(Y, np.float64)
+        self.norms = np.empty((3, len(Y)))
+        _compensated_squared_norms(self.Y, self.norms)
 
     @lazy
-    def _Y_transposed(self) -> Floats:
-        return frozen(self._Y.T)
+    def Y_transposed(self) -> Floats:
+        return frozen(self.Y.T)
 
     def squared_distances(self, X: SparseRows, x_indices: Ints) -> Floats:
         """Return the squared distance from each of `X[x_indices]` to each point of Y."""
-        out = np.empty((len(x_indices), len(self._Y)))
+        out = np.empty((len(x_indices), len(self.Y)))
         x_indices = frozen(x_indices, np.int64)
-        _all_squared_distances(X, x_indices, self._Y, self._Y_transposed, self._norms, out)
+        all_squared_distances(X, x_indices, self.Y, self.Y_transposed, self.norms, out)
         return out
 
     def paired_squared_distances(self, X: SparseRows, x_indices: Ints, y_indices: Ints) -> Floats:
         """Return the squared distance from `X[x_indices[i]]` to `Y[y_indices[i]]`, for each i."""
         out = np.empty(len(y_indices))
         x_indices, y_indices = frozen(x_indices, np.int64), frozen(y_indices, np.int32)
-        _paired_squared_distances(X, x_indices, self._Y, self._norms, y_indices, out)
+        _paired_squared_distances(X, x_indices, self.Y, self.norms, y_indices, out)
         return out

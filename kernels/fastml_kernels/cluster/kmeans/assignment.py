@@ -11,97 +11,257 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.distance.float32_filter import ABSOLUTE_ERROR, Float32Filter
+from fastml_kernels.cluster.kmeans.hamerly import Assignment, samples_to_assign, store_assignment
+from fastml_kernels.cluster.kmeans.statistics import Members, add_members, cluster_sums_in
+from fastml_kernels.data.chunks import Chunks, sum_over_chunks
+from fastml_kernels.distance.float32_filter import ABSOLUTE_ERROR, MAX_QUERY_NORM, Float32Filter
 from fastml_kernels.distance.metrics import Euclidean, Product
 from fastml_kernels.distance.reductions import ArgminWithMargin
-from fastml_kernels.distance.tiles import exact_points, exact_references, reduce_tiles
-from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.lazy import lazy
+from fastml_kernels.distance.tiles import Points, exact_references, new_panel, sweep_strips
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
+from fastml_kernels.runtime.compilation import inline, kernel
 
 # The relative difference that is allowed between float64 sums that were taken in different orders.
 ROUNDING_TOLERANCE = 1e-10
-# Below this many multiply-adds, setting up the float32 filter costs more than it saves.
-MIN_WORK_TO_FILTER = 2**20
-# The multiply-adds that the argmin costs for each pair of a sample and a centre.
-ARGMIN_WORK = 16
+# The samples that go through the steps together. More fill the strips of the tiles when Hamerly's
+# test leaves few, and fewer stay in cache until they are added to the sums.
+BATCH_SIZE = 1024
 
 
-class Assignment(NamedTuple):
-    """The nearest centre of each sample, and how much further every other centre is, at least."""
+class PackedCentres(NamedTuple):
+    """Centres, and their copies in the two layouts that the tiles of distances read."""
 
-    labels: Ints  # int32
+    centres: Floats  # (n_clusters, n_features), float64
+    exact_references: Floats
+    zeros: Floats  # (n_features,), in the samples' dtype: the origin of exact distances
+    filter_references: Floats  # of a `Float32Filter`, like the fields below; empty if none is used
+    origin: Floats
+    scale: float
+    relative_error: float
+
+
+def pack_centres(centres: Floats, sample_dtype: Any, wants_filter: bool) -> PackedCentres:
+    """Return float64 centres as the assignment step takes them. They are not copied."""
+    zeros = np.zeros(centres.shape[1], sample_dtype)
+    packed = PackedCentres(
+        centres=centres,
+        exact_references=exact_references(centres),
+        zeros=zeros,
+        filter_references=np.empty((0, 0), np.float32),
+        origin=zeros,
+        scale=1.0,
+        relative_error=0.0,
+    )
+    if not wants_filter or not (float32_filter := Float32Filter(centres, sample_dtype)).is_usable:
+        return packed
+    return packed._replace(
+        filter_references=float32_filter.references,
+        origin=float32_filter.origin,
+        scale=float32_filter.scale,
+        relative_error=float32_filter.relative_error,
+    )
+
+
+@inline
+def repack_centres(packed: PackedCentres) -> bool:
+    """Copy centres that have moved to both layouts, and return whether the filter can be used."""
+    n_clusters, n_features = packed.centres.shape
+    for c in range(n_clusters):
+        for j in range(n_features):
+            packed.exact_references[c, j] = packed.centres[c, j]
+    if len(packed.filter_references) == 0:
+        return False
+    for c in range(n_clusters):
+        squared_norm = 0.0
+        for j in range(n_features):
+            y = (packed.centres[c, j] - packed.origin[j]) * packed.scale
+            packed.filter_references[c, j] = -2 * y
+            squared_norm += y * y
+        if not squared_norm < MAX_QUERY_NORM**2:
+            return False
+        start = (1 - packed.relative_error) * squared_norm - ABSOLUTE_ERROR
+        packed.filter_references[c, n_features] = start
+    return True
+
+
+class AssignmentWorkspace(NamedTuple):
+    """The buffers for a batch of samples. The first axis of each is the thread."""
+
+    indices: Ints  # of the samples to assign
+    labels: Ints
     margins: Floats
+    undecided_indices: Ints  # of the samples that the filter leaves open
+    undecided_labels: Ints
+    undecided_margins: Floats
+    change_indices: Ints  # the fields of `Members`
+    change_labels: Ints
+    change_weights: Floats
+    float32_panels: Floats
+    float64_panels: Floats
 
 
-class PackedCentres:
-    """Centres in the two layouts that the tiles of distances read. Each is made on first use."""
-
-    def __init__(self, centres: Floats, sample_dtype: Any) -> None:
-        self._centres = centres
-        self._sample_dtype = sample_dtype
-
-    @lazy
-    def exact(self) -> Floats:
-        return exact_references(self._centres)
-
-    @lazy
-    def float32_filter(self) -> Float32Filter:
-        return Float32Filter(self._centres, self._sample_dtype)
-
-    def is_worth_filtering(self, n_samples: int) -> bool:
-        """Return whether the float32 filter saves time on this many samples."""
-        work = n_samples * (self._centres.size + ARGMIN_WORK * len(self._centres))
-        return work >= MIN_WORK_TO_FILTER and self.float32_filter.is_usable
+def new_panels(n_threads: int, n_features: int, dtype: Any) -> Floats:
+    """Return a panel of the tiles for each thread."""
+    panel = new_panel(n_features, dtype)
+    return panel[None] if n_threads == 1 else aligned_empty((n_threads, *panel.shape), dtype)
 
 
-def assign_to_nearest_centre(X: Floats, indices: Ints, centres: PackedCentres) -> Assignment:
-    """Return the nearest centre of each of the dense samples `X[indices]`, and its margin.
+def assignment_workspace(n_threads: int, n_features: int) -> AssignmentWorkspace:
+    """Return the workspace of `assignment_step`."""
+    shape, changes_shape = (n_threads, BATCH_SIZE), (n_threads, 2 * BATCH_SIZE)
+    panels = new_panels(n_threads, n_features, np.float64)
+    return AssignmentWorkspace(
+        indices=np.empty(shape, np.int64),
+        labels=np.empty(shape, np.int32),
+        margins=np.empty(shape),
+        undecided_indices=np.empty(shape, np.int64),
+        undecided_labels=np.empty(shape, np.int32),
+        undecided_margins=np.empty(shape),
+        change_indices=np.empty(changes_shape, np.int64),
+        change_labels=np.empty(changes_shape, np.int32),
+        change_weights=np.empty(changes_shape),
+        float32_panels=panels.view(np.float32),
+        float64_panels=panels,
+    )
 
-    Float32 dot products decide most samples. Where their error bounds leave no positive margin,
-    float64 differences decide, so the labels are always those of exact distances.
-    """
-    if not centres.is_worth_filtering(len(indices)):
-        return _assign_by_differences(X, indices, centres)
-    labels, margins = _assign_by_float32_products(X, indices, centres.float32_filter)
-    # A margin is NaN if the sample is so far away that float32 overflowed.
-    undecided = np.flatnonzero(~(margins > 0))
-    if len(undecided):
-        exact = _assign_by_differences(X, indices[undecided], centres)
-        labels[undecided], margins[undecided] = exact.labels, exact.margins
-    return Assignment(labels, margins)
 
-
-def _assign_by_differences(X: Floats, indices: Ints, centres: PackedCentres) -> Assignment:
+@inline
+def _assign_by_differences(
+    X: Floats, indices: Ints, centres: PackedCentres, panel: Floats, out: Assignment
+) -> None:
     """Take the argmin over c of Σ_j (x_j − c_j)², in float64.
 
-    `reduce_tiles` computes the distances a few samples and centres at a time, and hands them to
+    `sweep_strips` computes the distances a few samples and centres at a time, and hands them to
     the reduction, which keeps each sample's two smallest. No distance matrix is stored.
     """
     argmin = ArgminWithMargin(
-        labels=np.empty(len(indices), np.int32),
-        margins=np.empty(len(indices)),
+        labels=out.labels,
+        margins=out.margins,
         relative_error=ROUNDING_TOLERANCE,
         absolute_error=0.0,
         distance_unit=1.0,
     )
-    reduce_tiles(Euclidean(), argmin, exact_points(X, indices), centres.exact)
-    return Assignment(argmin.labels, argmin.margins)
+    samples = Points(X=X, chosen=indices, origin=centres.zeros, scale=1.0, shrink=0.0)
+    span = 0, len(indices)
+    sweep_strips(
+        Euclidean(2.0), argmin, samples, span, centres.exact_references, np.int64(0), panel
+    )
 
 
-def _assign_by_float32_products(X: Floats, indices: Ints, centres: Float32Filter) -> Assignment:
+@inline
+def _assign_by_float32_products(
+    X: Floats, indices: Ints, centres: PackedCentres, panel: Floats, out: Assignment
+) -> None:
     """Take the argmin over c of |x|² + |c|² − 2·x·c, in float32, on centred and scaled points.
 
     A label is certain only where its margin is positive.
     """
     argmin = ArgminWithMargin(
-        labels=np.empty(len(indices), np.int32),
-        margins=np.empty(len(indices)),
+        labels=out.labels,
+        margins=out.margins,
         relative_error=centres.relative_error,
         absolute_error=ABSOLUTE_ERROR,
         distance_unit=1 / centres.scale,
     )
-    reduce_tiles(Product(), argmin, centres.scaled_points(X, indices), centres.references)
-    return Assignment(argmin.labels, argmin.margins)
+    shrink = 1 - centres.relative_error
+    samples = Points(X=X, chosen=indices, origin=centres.origin, scale=centres.scale, shrink=shrink)
+    span = 0, len(indices)
+    sweep_strips(Product(1.0), argmin, samples, span, centres.filter_references, np.int64(0), panel)
+
+
+@inline
+def assign_to_nearest_centre(
+    X: Floats,
+    indices: Ints,
+    centres: PackedCentres,
+    uses_filter: bool,
+    workspace: AssignmentWorkspace,
+    thread: int,
+) -> Assignment:
+    """Return the nearest centre of each of the dense samples `X[indices]`, and its margin.
+
+    Float32 dot products decide most samples. Where their error bounds leave no positive margin,
+    float64 differences decide, so the labels are always those of exact distances.
+    """
+    count = len(indices)
+    result = Assignment(workspace.labels[thread][:count], workspace.margins[thread][:count])
+    if uses_filter:
+        _assign_by_float32_products(X, indices, centres, workspace.float32_panels[thread], result)
+    undecided = workspace.undecided_indices[thread]
+    n_undecided = 0
+    for i in range(count):
+        # A margin is NaN if the sample is so far away that float32 overflowed.
+        if not (uses_filter and result.margins[i] > 0):
+            undecided[n_undecided] = indices[i]
+            n_undecided += 1
+    exact = Assignment(
+        workspace.undecided_labels[thread][:n_undecided],
+        workspace.undecided_margins[thread][:n_undecided],
+    )
+    panel = workspace.float64_panels[thread]
+    _assign_by_differences(X, undecided[:n_undecided], centres, panel, exact)
+    i = 0
+    for u in range(n_undecided):
+        while indices[i] != undecided[u]:
+            i += 1
+        result.labels[i], result.margins[i] = exact.labels[u], exact.margins[u]
+    return result
+
+
+@inline
+def _assign_chunk(
+    start: int,
+    stop: int,
+    thread: int,
+    totals: Floats,
+    X: Floats,
+    sample_weight: Floats,
+    centres: PackedCentres,
+    uses_filter: bool,
+    decrements: Floats,
+    stored: Assignment,
+    workspace: AssignmentWorkspace,
+) -> None:
+    n_clusters, n_features = centres.centres.shape
+    for first in range(start, stop, BATCH_SIZE):
+        end = min(first + BATCH_SIZE, stop)
+        count = samples_to_assign(stored, first, end, decrements, workspace.indices[thread])
+        indices = workspace.indices[thread][:count]
+        new = assign_to_nearest_centre(X, indices, centres, uses_filter, workspace, thread)
+        if len(totals) == 0:
+            for i in range(count):
+                stored.labels[indices[i]] = new.labels[i]
+            continue
+        changes = Members(
+            indices=workspace.change_indices[thread],
+            labels=workspace.change_labels[thread],
+            weights=workspace.change_weights[thread],
+        )
+        n = store_assignment(indices, new, stored, sample_weight, changes)
+        changes = Members(changes.indices[:n], changes.labels[:n], changes.weights[:n])
+        add_members(X, changes, centres.centres, cluster_sums_in(totals, n_clusters, n_features))
+        totals[-1] += n
+
+
+@kernel
+def assignment_step(
+    chunks: Chunks,
+    X: Floats,
+    sample_weight: Floats,
+    centres: PackedCentres,
+    uses_filter: bool,
+    decrements: Floats,
+    stored: Assignment,
+    workspace: AssignmentWorkspace,
+) -> None:
+    """Assign to its nearest centre each sample of X that fails Hamerly's test, on threads.
+
+    It updates `stored`, (n_samples,), and adds to `chunks.total` the change of the `ClusterSums`
+    and then the number of changes of membership. If that is empty, it only writes the labels.
+    `decrements` is as in `samples_to_assign`.
+    """
+    arguments = X, sample_weight, centres, uses_filter, decrements, stored, workspace
+    sum_over_chunks(chunks, _assign_chunk, arguments)
 
 
 def assign_from_distances(squared_distances: Floats) -> Assignment:

@@ -1,4 +1,4 @@
-"""A set of centres, with the operations of k-means on one block of dense or sparse samples."""
+"""A set of centres, with the operations of k-means on dense or sparse samples."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -7,50 +7,72 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.cluster.kmeans.assignment import (
-    ROUNDING_TOLERANCE,
-    Assignment,
     PackedCentres,
     assign_from_distances,
-    assign_to_nearest_centre,
+    assignment_step,
+    assignment_workspace,
+    pack_centres,
 )
+from fastml_kernels.cluster.kmeans.hamerly import Assignment, changes_of, samples_to_assign
 from fastml_kernels.cluster.kmeans.statistics import (
     ClusterSums,
     Members,
     add_members,
     add_sparse_members,
+    cluster_sums_in,
     empty_cluster_sums,
+    n_cluster_sums,
     squared_residuals,
 )
-from fastml_kernels.data.rows import Block, RowSource
-from fastml_kernels.distance.collectors import collect_pairs
-from fastml_kernels.distance.float32_filter import FLOAT32_ROUND_UP
-from fastml_kernels.distance.metrics import Euclidean, Product
-from fastml_kernels.distance.neighbour_lists import NeighbourLists, group_by_key
+from fastml_kernels.data.chunks import Chunks
+from fastml_kernels.data.rows import ArrayRows, Block, RowSource
+from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
-from fastml_kernels.distance.reductions import push_to
 from fastml_kernels.distance.sparse_dense import DenseReferences
-from fastml_kernels.distance.tiles import reduce_tiles
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, sparse_rows
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
+# The names of the arrays that the assignment step keeps beside the rows.
+LABELS, MARGINS = "k-means labels", "k-means margins"
+# Hamerly's decrements in the first assignment step, when there are no bounds yet.
+NO_BOUNDS = np.empty(0)
+# Below this many multiply-adds, setting up the float32 filter costs more than it saves.
+MIN_WORK_TO_FILTER = 2**20
+# With the filter and Hamerly's test, a step takes about as long as this fraction of its
+# multiply-adds would. Chunks are cut for that, so that their sums stay a small part of the work.
+TYPICAL_WORK_FRACTION = 1 / 16
+# Centres of more values than this take a larger fraction, so that a chunk answers Ctrl-C in time.
+MAX_CENTRE_VALUES = 2**24
 # The distances that are held at once, where a matrix of them is needed. They should stay in cache.
 DISTANCES_PER_CHUNK = 2**17
+
+
+def stored_assignment(block: Block) -> Assignment:
+    """Return the block's labels and margins from the last assignment step."""
+    return Assignment(block.per_row(LABELS, np.int32), block.per_row(MARGINS))
 
 
 class Centres(ABC):
     """Centres, as the float64 `array` of their values when rounded to the samples' dtype."""
 
     def __init__(self, centres: Floats, sample_dtype: Any) -> None:
-        self.array = frozen(centres.astype(sample_dtype, copy=False), np.float64)
+        self.array = np.array(centres.astype(sample_dtype, copy=False), np.float64, order="C")
 
     @abstractmethod
     def squared_distances(self, X: Matrix) -> Floats:
         """Return |x − c|² as (n_samples, n_clusters)."""
 
     @abstractmethod
-    def nearest(self, X: Matrix, indices: Ints) -> Assignment:
-        """Return the assignment of the samples `X[indices]` to their nearest centres."""
+    def nearest_labels(self, source: RowSource) -> Ints:
+        """Return the nearest centre of each sample."""
+
+    @abstractmethod
+    def assign(self, source: RowSource, decrements: Floats = NO_BOUNDS) -> tuple[ClusterSums, int]:
+        """Update the stored assignment, given Hamerly's decrements of the margins.
+
+        Return the change of the partial sums, and the number of changes of membership.
+        """
 
     @abstractmethod
     def squared_residuals(self, X: Matrix, indices: Ints, labels: Ints) -> Floats:
@@ -64,29 +86,45 @@ class Centres(ABC):
         """Return the total of the blocks' partial sums in its final form."""
         return sums
 
-    def samples_within(self, X: Matrix, thresholds: Floats) -> NeighbourLists:
-        """List, for each centre, the samples i whose squared distance may be ≤ `thresholds[i]`.
-
-        The lists hold lower bounds of the squared distances.
-        """
-        bounds = self.squared_distances(X).T * (1 - ROUNDING_TOLERANCE)
-        centres, samples = np.nonzero(bounds <= thresholds)
-        starts = np.searchsorted(centres, np.arange(len(bounds) + 1))
-        return NeighbourLists(starts, samples.astype(np.int32), bounds[centres, samples])
-
 
 class DenseCentres(Centres):
     """Centres for dense samples."""
 
-    def __init__(self, centres: Floats, sample_dtype: Any) -> None:
-        super().__init__(centres, sample_dtype)
-        self._packed = PackedCentres(self.array, sample_dtype)
+    def packed_for(self, source: RowSource) -> PackedCentres:
+        """Return the centres as the kernels take them, with the float32 filter if it saves time."""
+        wants_filter = assignment_work(source, len(self.array)) >= MIN_WORK_TO_FILTER
+        return pack_centres(self.array, source.dtype, wants_filter)
+
+    def sums_and_work(self, source: RowSource) -> tuple[int, float]:
+        """Return the number of sums and the work by which an assignment step is cut into chunks."""
+        fraction = min(1.0, max(TYPICAL_WORK_FRACTION, self.array.size / MAX_CENTRE_VALUES))
+        work = fraction * assignment_work(source, len(self.array))
+        return n_cluster_sums(*self.array.shape) + 1, work
+
+    def _run_step(self, source: RowSource, decrements: Floats, n_sums: int, work: float) -> Floats:
+        packed = self.packed_for(source)
+        uses_filter = len(packed.filter_references) > 0
+
+        def assign_block(block: Block, chunks: Chunks) -> None:
+            margins = block.per_row(MARGINS) if n_sums else np.empty(0)
+            stored = Assignment(block.per_row(LABELS, np.int32), margins)
+            workspace = assignment_workspace(chunks.team.n_threads, block.X.shape[1])
+            assignment_step(
+                chunks, block.X, block.weights, packed, uses_filter, decrements, stored, workspace
+            )
+
+        return source.sum_chunks(assign_block, n_sums, work)
+
+    def nearest_labels(self, source: RowSource) -> Ints:
+        self._run_step(source, NO_BOUNDS, 0, assignment_work(source, len(self.array)) / 4)
+        return source.pop_per_row(LABELS)
+
+    def assign(self, source: RowSource, decrements: Floats = NO_BOUNDS) -> tuple[ClusterSums, int]:
+        totals = self._run_step(source, decrements, *self.sums_and_work(source))
+        return cluster_sums_in(totals, *self.array.shape), int(totals[-1])
 
     def squared_distances(self, X: Floats) -> Floats:
         return pairwise(Euclidean(power=1.0), X, self.array)
-
-    def nearest(self, X: Floats, indices: Ints) -> Assignment:
-        return assign_to_nearest_centre(X, indices, self._packed)
 
     def squared_residuals(self, X: Floats, indices: Ints, labels: Ints) -> Floats:
         out = np.empty(len(indices))
@@ -95,35 +133,18 @@ class DenseCentres(Centres):
 
     def partial_sums(self, X: Floats, members: Members) -> ClusterSums:
         sums = empty_cluster_sums(*self.array.shape)
-        add_members(X, Members(*map(frozen, members)), self.array, sums)
+        add_members(X, members, self.array, sums)
         return sums
 
-    def samples_within(self, X: Floats, thresholds: Floats) -> NeighbourLists:
-        if not self._packed.is_worth_filtering(len(X)):
-            return super().samples_within(X, thresholds)
-        float32_filter = self._packed.float32_filter
-        # If the filter covers every threshold, a sample that overflows it is rightly left out.
-        if not float32_filter.covers_distance(thresholds.max()):
-            return super().samples_within(X, thresholds)
-        squared_scale = float32_filter.scale**2
-        samples = float32_filter.scaled_points(X, np.arange(len(X)))
-        pairs = collect_pairs(
-            thresholds * (squared_scale * FLOAT32_ROUND_UP),
-            lambda found: reduce_tiles(
-                Product(), push_to(found), samples, float32_filter.references
-            ),
-            capacity=8 * len(X),
-            dtype=np.float32,
-        )
-        pairs.rdists[:] /= squared_scale
-        return group_by_key(pairs.indices, pairs.queries, pairs.rdists, len(self.array))
+    def nearest(self, X: Floats, indices: Ints) -> tuple[Ints]:  # TRANSITIONAL
+        return (self.nearest_labels(ArrayRows(X, n_jobs=1))[indices],)
 
 
 class SparseCentres(Centres):
     """Centres for CSR samples."""
 
     @lazy
-    def _references(self) -> DenseReferences:
+    def references(self) -> DenseReferences:
         return DenseReferences(self.array)
 
     def _distance_chunks(self, X: Matrix, indices: Ints) -> Iterator[tuple[slice, Floats]]:
@@ -134,20 +155,35 @@ class SparseCentres(Centres):
         samples = sparse_rows(X)
         for span in spans(len(indices), chunk_size):
             check_interrupt()
-            yield span, self._references.squared_distances(samples, indices[span])
+            yield span, self.references.squared_distances(samples, indices[span])
 
     def squared_distances(self, X: Matrix) -> Floats:
         chunks = self._distance_chunks(X, np.arange(X.shape[0]))
         return np.concatenate([chunk for _, chunk in chunks])
 
-    def nearest(self, X: Matrix, indices: Ints) -> Assignment:
+    def _nearest(self, X: Matrix, indices: Ints) -> Assignment:
         labels, margins = np.empty(len(indices), np.int32), np.empty(len(indices))
         for span, chunk in self._distance_chunks(X, indices):
             labels[span], margins[span] = assign_from_distances(chunk)
         return Assignment(labels, margins)
 
+    def nearest_labels(self, source: RowSource) -> Ints:
+        work = assignment_work(source, len(self.array))
+        labels = source.map(lambda block: self._nearest(block.X, all_indices(block)).labels, work)
+        return np.concatenate(labels)
+
+    def assign(self, source: RowSource, decrements: Floats = NO_BOUNDS) -> tuple[ClusterSums, int]:
+        def assign_block(block: Block) -> tuple[ClusterSums, int]:
+            stored = stored_assignment(block)
+            indices = np.empty(len(block.weights), np.int64)
+            indices = indices[: samples_to_assign(stored, 0, len(indices), decrements, indices)]
+            changes = changes_of(indices, self._nearest(block.X, indices), stored, block.weights)
+            return self.partial_sums(block.X, changes), len(changes.indices)
+
+        return source.total(assign_block, assignment_work(source, len(self.array)))
+
     def squared_residuals(self, X: Matrix, indices: Ints, labels: Ints) -> Floats:
-        return self._references.paired_squared_distances(sparse_rows(X), indices, labels)
+        return self.references.paired_squared_distances(sparse_rows(X), indices, labels)
 
     def partial_sums(self, X: Matrix, members: Members) -> ClusterSums:
         """Return one block's sums, in which `residuals` is only a list of the block's members.
@@ -199,27 +235,22 @@ def all_indices(block: Block) -> Ints:
 
 def nearest_labels(source: RowSource, centres: Floats) -> Ints:
     """Return the nearest centre of each sample."""
-    prepared = centres_for(source, centres)
-    labels = source.map(
-        lambda block: prepared.nearest(block.X, all_indices(block)).labels,
-        assignment_work(source, len(centres)),
-    )
-    return np.concatenate(labels)
+    return centres_for(source, centres).nearest_labels(source)
 
 
 def labels_and_inertia(source: RowSource, centres: Floats) -> tuple[Ints, float]:
     """Return the nearest centre of each sample, and the inertia Σ w·|x − that centre|²."""
+    sums, _ = centres_for(source, centres).assign(source)
+    source.forget_per_row(MARGINS)
+    return source.pop_per_row(LABELS), check_inertia(sums.inertias.sum())
+
+
+def assign_and_sum(source: RowSource, centres: Floats) -> ClusterSums:
+    """Return the sums of the samples that are nearest to each centre."""
     prepared = centres_for(source, centres)
-
-    def assign_block(block: Block) -> tuple[Ints, float]:
-        labels = prepared.nearest(block.X, all_indices(block)).labels
-        squares = prepared.squared_residuals(block.X, all_indices(block), labels)
-        return labels, float(np.einsum("i,i->", squares, block.weights))
-
-    labels, inertias = zip(
-        *source.map(assign_block, assignment_work(source, len(centres))), strict=True
-    )
-    return np.concatenate(labels), check_inertia(sum(inertias))
+    sums, _ = prepared.assign(source)
+    source.forget_per_row(LABELS, MARGINS)
+    return prepared.finish_sums(sums)
 
 
 def distances_to(source: RowSource, centres: Floats) -> Floats:

@@ -9,9 +9,10 @@ While u < l, the sample keeps its label. That test needs only the *margin* l −
 stored for each sample.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from fastml_kernels.cluster.kmeans.assignment import Assignment
 from fastml_kernels.cluster.kmeans.statistics import Members
 from fastml_kernels.distance.bit_masks import first_bits, without_lowest_bit
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -25,22 +26,42 @@ VECTOR_WIDTH = 8
 MASK_WIDTH = 56
 
 
-def margin_decrements(shifts: Floats) -> Floats:
-    """Return shift_c + max_{c' ≠ c} shift_c': what the samples of each cluster c lose of margin."""
-    second_largest, largest = np.sort(np.append(shifts, 0))[-2:]
-    return shifts + np.where(shifts == largest, second_largest, largest)
+class Assignment(NamedTuple):
+    """The nearest centre of each sample, and how much further every other centre is, at least."""
+
+    labels: Ints  # int32
+    margins: Floats
 
 
 @kernel
-def _update_bounds(labels: Ints, margins: Floats, decrements: Floats, failed: Ints) -> int:
-    """Apply Hamerly's update, margins[i] −= decrements[labels[i]], and then his test.
+def shifts_to_decrements(shifts: Floats) -> None:
+    """Overwrite shift_c with shift_c + max_{c' ≠ c} shift_c': what cluster c's margins lose."""
+    largest = second_largest = 0.0
+    for shift in shifts:
+        second_largest = max(second_largest, min(shift, largest))
+        largest = max(largest, shift)
+    for c in range(len(shifts)):
+        shifts[c] += second_largest if shifts[c] == largest else largest
+
+
+@kernel
+def samples_to_assign(
+    stored: Assignment, start: int, stop: int, decrements: Floats, failed: Ints
+) -> int:
+    """Apply Hamerly's update, margins[i] −= decrements[labels[i]], and his test to `start:stop`.
 
     It writes the samples whose margin is not positive to the front of `failed`, and returns their
-    number. `decrements` is (n_clusters,), and the other arrays are (n_samples,).
+    number. `decrements` is (n_clusters,), or empty in the first step, when every sample fails.
     """
+    labels, margins = stored
+    if len(decrements) == 0:
+        for i in range(stop - start):
+            labels[np.uint64(start + i)] = UNASSIGNED
+            failed[i] = start + i
+        return stop - start
     n_failed = 0
-    for first in range(0, len(labels), MASK_WIDTH):
-        count = min(MASK_WIDTH, len(labels) - first)
+    for first in range(start, stop, MASK_WIDTH):
+        count = min(MASK_WIDTH, stop - first)
         passed = 0
         for i in range(0, count, VECTOR_WIDTH):
             decrement = take(decrements, load_masked(labels, first + i, VECTOR_WIDTH, count - i))
@@ -55,13 +76,6 @@ def _update_bounds(labels: Ints, margins: Floats, decrements: Floats, failed: In
     return n_failed
 
 
-def update_bounds(stored: Assignment, decrements: Floats) -> Ints:
-    """Lower the stored margins in place, and return the samples that must be assigned again."""
-    failed = np.empty(len(stored.labels), np.int64)
-    n_failed = _update_bounds(stored.labels, stored.margins, decrements, failed)
-    return failed[:n_failed]
-
-
 @inline
 def _write_change(changes: Members, position: int, index: int, label: int, weight: float) -> None:
     changes.indices[position] = index
@@ -70,7 +84,7 @@ def _write_change(changes: Members, position: int, index: int, label: int, weigh
 
 
 @kernel
-def _store_assignment(
+def store_assignment(
     indices: Ints, new: Assignment, stored: Assignment, sample_weight: Floats, changes: Members
 ) -> int:
     """Copy the new labels and margins to `stored[indices]`, and list the changes of membership.
@@ -93,7 +107,7 @@ def _store_assignment(
     return n_changes
 
 
-def store_assignment(
+def changes_of(
     indices: Ints, new: Assignment, stored: Assignment, sample_weight: Floats
 ) -> Members:
     """Store the new assignment of some samples, and return their changes of membership."""
@@ -101,5 +115,5 @@ def store_assignment(
     changes = Members(
         np.empty(capacity, np.int64), np.empty(capacity, np.int32), np.empty(capacity)
     )
-    count = _store_assignment(indices, new, stored, sample_weight, changes)
+    count = store_assignment(indices, new, stored, sample_weight, changes)
     return Members(changes.indices[:count], changes.labels[:count], changes.weights[:count])

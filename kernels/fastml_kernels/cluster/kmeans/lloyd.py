@@ -12,24 +12,40 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.cluster.kmeans.assignment import Assignment
+from fastml_kernels.cluster.kmeans.assignment import (
+    AssignmentWorkspace,
+    PackedCentres,
+    assignment_step,
+    assignment_workspace,
+    repack_centres,
+)
 from fastml_kernels.cluster.kmeans.centres import (
+    LABELS,
+    MARGINS,
+    NO_BOUNDS,
+    DenseCentres,
     all_indices,
     assignment_work,
     centres_for,
     check_inertia,
+    stored_assignment,
 )
-from fastml_kernels.cluster.kmeans.hamerly import (
-    UNASSIGNED,
-    margin_decrements,
-    store_assignment,
-    update_bounds,
-)
+from fastml_kernels.cluster.kmeans.hamerly import Assignment, changes_of, shifts_to_decrements
 from fastml_kernels.cluster.kmeans.sampling import farthest_samples
-from fastml_kernels.cluster.kmeans.statistics import ClusterSums, Members, empty_cluster_sums
-from fastml_kernels.data.rows import Block, RowSource, gather
+from fastml_kernels.cluster.kmeans.statistics import (
+    ClusterSums,
+    Members,
+    cluster_sums_in,
+    move_centres_to_means,
+    n_cluster_sums,
+    needs_repair,
+)
+from fastml_kernels.data.chunks import Chunks
+from fastml_kernels.data.rows import Block, RowSource
 from fastml_kernels.runtime.arrays import Floats, Ints, dense
+from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.progress import Advance, silent
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt
 
 # A variance this many times that of adjacent clusters comes from outliers or distant groups.
 # A lower value makes more runs take more iterations.
@@ -46,58 +62,122 @@ class KMeansResult(NamedTuple):
     converged: bool
 
 
-def _stored_assignment(block: Block) -> Assignment:
-    return Assignment(block.state["labels"], block.state["margins"])
+class _Iterations(NamedTuple):
+    """How many iterations were made, and the outcome of the last."""
+
+    n_iter: int
+    squared_shift: float  # summed over the centres
+    n_changes: int  # of membership
+
+
+@kernel
+def _lloyd_iterations(
+    chunks: Chunks,
+    X: Floats,
+    sample_weight: Floats,
+    centres: PackedCentres,
+    sum_values: Floats,
+    stored: Assignment,
+    workspace: AssignmentWorkspace,
+    rounded: Floats,
+    shifts: Floats,
+    max_iter: int,
+    min_squared_shift: float,
+) -> tuple[int, float, int]:
+    """Repeat the update step and then the assignment step, and return the fields of `_Iterations`.
+
+    It stops early if the run may have converged, or if the sums need repair. It updates `centres`,
+    `stored`, and the `ClusterSums` in `sum_values`. `rounded` and `shifts` are workspaces.
+    """
+    n_clusters, n_features = centres.centres.shape
+    sums = cluster_sums_in(sum_values, n_clusters, n_features)
+    n_iter = 0
+    while True:
+        squared_shift = move_centres_to_means(centres.centres, sums, rounded, shifts)
+        n_iter += 1
+        if squared_shift == 0:
+            return n_iter, squared_shift, 0
+        shifts_to_decrements(shifts)
+        uses_filter = repack_centres(centres)
+        for i in range(len(chunks.total)):
+            chunks.total[i] = 0
+        assignment_step(chunks, X, sample_weight, centres, uses_filter, shifts, stored, workspace)
+        for i in range(len(sum_values)):
+            sum_values[i] += chunks.total[i]
+        n_changes = int(chunks.total[-1])
+        may_have_converged = n_changes == 0 or squared_shift <= min_squared_shift
+        if may_have_converged or n_iter == max_iter or needs_repair(sums):
+            return n_iter, squared_shift, n_changes
 
 
 class _LloydState:
-    """The centres and cluster sums of one run. Labels and margins stay in the blocks' states."""
+    """The centres and cluster sums of one run. Labels and margins stay beside the rows."""
 
     def __init__(self, source: RowSource, init: Floats) -> None:
         self.source = source
         self.centres = centres_for(source, init)
-        self.sums = empty_cluster_sums(*init.shape)
-        self._margin_decrements: Floats | None = None  # None before the first update step
+        self._sum_values = np.zeros(n_cluster_sums(*init.shape))
 
-    def assignment_step(self) -> int:
+    @property
+    def sums(self) -> ClusterSums:
+        return cluster_sums_in(self._sum_values, *self.centres.array.shape)
+
+    def assignment_step(self, decrements: Floats = NO_BOUNDS) -> int:
         """Label each sample with its nearest centre, and return how many memberships changed."""
-
-        def assign_block(block: Block) -> tuple[ClusterSums, int]:
-            indices = self._samples_to_assign(block)
-            assignment = self.centres.nearest(block.X, indices)
-            changes = store_assignment(
-                indices, assignment, _stored_assignment(block), block.weights
-            )
-            return self.centres.partial_sums(block.X, changes), len(changes.indices)
-
-        work = assignment_work(self.source, len(self.centres.array))
-        partial_sums, n_changes = self.source.total(assign_block, work)
+        partial_sums, n_changes = self.centres.assign(self.source, decrements)
         self._add_to_sums(partial_sums)
         self.recompute_inaccurate_sums()
         return n_changes
 
-    def update_step(self) -> float:
-        """Move each centre to its cluster's mean, and return the sum of the squared shifts."""
-        old_centres = self.centres.array
-        self.centres = centres_for(self.source, old_centres + self.sums.mean_residuals())
-        shifts = self.centres.array - old_centres  # after rounding to the samples' dtype
-        self.sums = self.sums.recentred(shifts)
-        squared_shifts = np.einsum("ij,ij->i", shifts, shifts)
-        self._margin_decrements = margin_decrements(np.sqrt(squared_shifts))
-        return float(squared_shifts.sum())
+    def iterate(self, max_iter: int, min_squared_shift: float) -> _Iterations:
+        """Make an update step and an assignment step, or several in one call if they are short."""
+        if not isinstance(self.centres, DenseCentres):
+            return self._iterate_once()
+        n_sums, work = self.centres.sums_and_work(self.source)
+        whole = self.source.in_one_block(n_sums, work)
+        if whole is None:
+            return self._iterate_once()
+        block, chunks = whole
+        max_iter = min(max_iter, int(WORK_PER_CALL * chunks.team.n_threads / 2 / work))
+        if max_iter == 0:
+            return self._iterate_once()
+        n_clusters, n_features = self.centres.array.shape
+        iterations = _lloyd_iterations(
+            chunks,
+            block.X,
+            block.weights,
+            self.centres.packed_for(self.source),
+            self._sum_values,
+            stored_assignment(block),
+            assignment_workspace(chunks.team.n_threads, n_features),
+            np.empty(n_features, self.source.dtype),
+            np.empty(n_clusters),
+            max_iter,
+            min_squared_shift,
+        )
+        self._check_sums()
+        self.recompute_inaccurate_sums()
+        return _Iterations(*iterations)
 
-    def _samples_to_assign(self, block: Block) -> Ints:
-        """Return the block's samples that fail Hamerly's test: in the first iteration, all."""
-        if self._margin_decrements is not None:
-            return update_bounds(_stored_assignment(block), self._margin_decrements)
-        n_samples = len(block.weights)
-        block.state["labels"] = np.full(n_samples, UNASSIGNED, np.int32)
-        block.state["margins"] = np.empty(n_samples)
-        return all_indices(block)
+    def _iterate_once(self) -> _Iterations:
+        centres = self.centres.array.copy()
+        rounded, shifts = np.empty(centres.shape[1], self.source.dtype), np.empty(len(centres))
+        squared_shift = move_centres_to_means(centres, self.sums, rounded, shifts)
+        if squared_shift == 0:
+            self.recompute_inaccurate_sums()
+            return _Iterations(n_iter=1, squared_shift=0.0, n_changes=0)
+        self.centres = centres_for(self.source, centres)
+        shifts_to_decrements(shifts)
+        n_changes = self.assignment_step(shifts)
+        return _Iterations(n_iter=1, squared_shift=squared_shift, n_changes=n_changes)
+
+    def _check_sums(self) -> None:
+        check_inertia(self.sums.abs_inertias.sum())
 
     def _add_to_sums(self, partial_sums: ClusterSums) -> None:
-        self.sums = ClusterSums(*map(np.add, self.sums, self.centres.finish_sums(partial_sums)))
-        check_inertia(self.sums.abs_inertias.sum())
+        for total, term in zip(self.sums, self.centres.finish_sums(partial_sums), strict=True):
+            total += term
+        self._check_sums()
 
     def recompute_inaccurate_sums(self) -> None:
         """Sum from scratch the clusters whose running sums have lost too many digits."""
@@ -106,7 +186,7 @@ class _LloydState:
             return
 
         def sum_block(block: Block) -> ClusterSums:
-            labels = block.state["labels"]
+            labels = stored_assignment(block).labels
             indices = np.flatnonzero(is_inaccurate[labels])
             members = Members(indices, labels[indices], block.weights[indices])
             return self.centres.partial_sums(block.X, members)
@@ -116,7 +196,9 @@ class _LloydState:
         self._add_to_sums(self.source.total(sum_block, assignment_work(self.source, 0)))
 
     def _squared_residuals(self, block: Block) -> Floats:
-        return self.centres.squared_residuals(block.X, all_indices(block), block.state["labels"])
+        return self.centres.squared_residuals(
+            block.X, all_indices(block), stored_assignment(block).labels
+        )
 
     def relocate_empty_clusters(self) -> int:
         """Give each empty cluster one of the farthest samples, and return how many got one."""
@@ -131,9 +213,7 @@ class _LloydState:
             # With no margin, these samples are assigned again in the next iteration.
             assignment = Assignment(labels=empty[in_block], margins=np.zeros(len(in_block)))
             indices = farthest[in_block] - block.start
-            changes = store_assignment(
-                indices, assignment, _stored_assignment(block), block.weights
-            )
+            changes = changes_of(indices, assignment, stored_assignment(block), block.weights)
             return self.centres.partial_sums(block.X, changes)
 
         self._add_to_sums(self.source.total(relabel_block, 0))
@@ -176,32 +256,30 @@ def lloyd(
     times `variance_for_tol`.
     """
     state = _LloydState(source, init)
+    n_changes = state.assignment_step()
     n_iter = 0
     converged = False
-    squared_shift = total_variance = 0.0
+    total_variance = 0.0
     while n_iter < max_iter and not converged:
-        n_changes = state.assignment_step()
-        n_changes += state.relocate_empty_clusters()
-        squared_shift = state.update_step()
+        check_interrupt()
+        converged = n_changes + state.relocate_empty_clusters() == 0
+        # The first iteration stands alone, since `tol` is relative to the variance that it finds.
+        n_allowed = 1 if converged or n_iter == 0 else int(max_iter) - n_iter
+        n_made, squared_shift, n_changes = state.iterate(n_allowed, float(tol * total_variance))
         if n_iter == 0:
-            state.recompute_inaccurate_sums()
             total_variance = state.total_variance()
-        n_iter += 1
-        converged = n_changes == 0
+        n_iter += n_made
         if not converged and squared_shift <= tol * total_variance:
-            state.recompute_inaccurate_sums()
             scale = variance_for_tol(total_variance, state.within_cluster_variance(), *init.shape)
             converged = squared_shift <= tol * scale
-        advance(1)
-    if squared_shift > 0:  # the labels must be those of the final centres
-        converged |= state.assignment_step() == 0
-    source.map(lambda block: block.state.pop("margins").size, 0)
+        advance(n_made)
+    source.forget_per_row(MARGINS)
     return KMeansResult(
         centres=state.centres.array.astype(source.dtype),
-        labels=gather(source, "labels"),
+        labels=source.pop_per_row(LABELS),
         inertia=float(state.sums.inertias.sum()),
         n_iter=n_iter,
-        converged=converged,
+        converged=converged or n_changes == 0,
     )
 
 

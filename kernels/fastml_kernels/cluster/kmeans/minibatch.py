@@ -10,16 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.cluster.kmeans.centres import (
-    all_indices,
-    assignment_work,
+    assign_and_sum,
     centres_for,
     check_inertia,
 )
 from fastml_kernels.cluster.kmeans.lloyd import mean_variance, variance_for_tol
 from fastml_kernels.cluster.kmeans.sampling import Sampler
-from fastml_kernels.cluster.kmeans.statistics import ClusterSums, Members
-from fastml_kernels.data.rows import ArrayRows, Block, RowSource, all_weights
-from fastml_kernels.runtime.arrays import Floats, dense
+from fastml_kernels.data.rows import ArrayRows, RowSource, all_weights
+from fastml_kernels.runtime.arrays import Floats, dense, frozen
 from fastml_kernels.runtime.progress import Advance, silent
 
 # Rarely used centres are reassigned once in this many samples for each cluster. A lower value
@@ -54,16 +52,6 @@ class MiniBatchResult(NamedTuple):
     converged: bool
 
 
-def _assign_and_sum(batch: RowSource, centres: Floats) -> ClusterSums:
-    prepared = centres_for(batch, centres)
-
-    def sum_block(block: Block) -> ClusterSums:
-        labels = prepared.nearest(block.X, all_indices(block)).labels
-        return prepared.partial_sums(block.X, Members(all_indices(block), labels, block.weights))
-
-    return prepared.finish_sums(batch.total(sum_block, assignment_work(batch, len(centres))))
-
-
 def _reassign_rare_centres(
     batch: RowSource, state: MiniBatchState, ratio: float, inertia: float, rng: np.random.Generator
 ) -> None:
@@ -78,9 +66,9 @@ def _reassign_rare_centres(
     rare = rare[counts[rare] < ratio * counts.max()]
     if len(rare):
         others = centres_for(ArrayRows(centres), np.delete(centres, rare, axis=0))
-        labels = others.nearest(centres, rare).labels
+        labels = others.nearest_labels(ArrayRows(centres[rare], n_jobs=1))
         removal_costs = (
-            counts[rare] / counts.sum() * others.squared_residuals(centres, rare, labels)
+            counts[rare] / counts.sum() * others.squared_residuals(frozen(centres), rare, labels)
         )
         rare = rare[removal_costs <= inertia / all_weights(batch).sum() / len(counts)]
     if len(rare):
@@ -92,7 +80,7 @@ def mini_batch_step(
     batch: RowSource, state: MiniBatchState, reassignment_ratio: float, rng: np.random.Generator
 ) -> tuple[MiniBatchState, float]:
     """Return the model after one float64 batch, and the batch's inertia before the update."""
-    sums = _assign_and_sum(batch, state.centres)
+    sums = assign_and_sum(batch, state.centres)
     inertia = check_inertia(sums.inertias.sum())
     counts = state.counts + sums.weights
     centres = state.centres + sums._replace(weights=counts).mean_residuals()

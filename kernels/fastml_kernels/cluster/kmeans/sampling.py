@@ -64,7 +64,7 @@ def stratified_sample(
     centres = centres_for(source, rough_centres)
 
     def squared_distances(block: Block) -> Floats:
-        labels = centres.nearest(block.X, all_indices(block)).labels
+        labels = centres.nearest_labels(ArrayRows(block.X, n_jobs=1))
         return centres.squared_residuals(block.X, all_indices(block), labels)
 
     count = max(1, int(FAR_FRACTION * len(indices)))

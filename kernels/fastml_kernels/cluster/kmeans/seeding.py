@@ -10,26 +10,43 @@ candidate that was drawn under an older D² is accepted with probability new D²
 rejection sampling, it is then an exact draw under the new one.
 
 The lists hold lower bounds of the distances, which give upper bounds of the gains. Only candidates
-that could be the best have their gain computed exactly.
+that could be the best have their gain computed exactly. `potential.py` has the passes.
 """
 
-import functools
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.cluster.kmeans.assignment import ROUNDING_TOLERANCE
+from fastml_kernels.cluster.kmeans.assignment import ROUNDING_TOLERANCE, new_panels
 from fastml_kernels.cluster.kmeans.centres import (
-    Centres,
+    SparseCentres,
     all_indices,
     assignment_work,
     centres_for,
     check_inertia,
 )
+from fastml_kernels.cluster.kmeans.potential import (
+    BATCH_SIZE,
+    BOUNDS_ROW_LENGTH,
+    MASK_WIDTH,
+    CandidateLists,
+    DensePool,
+    ListingWorkspace,
+    Potential,
+    SparsePool,
+    batch_starts,
+    bound_gains,
+    d2_sampling,
+    exact_gain,
+    list_samples,
+    lower_min_squares,
+)
+from fastml_kernels.data.chunks import Chunks
 from fastml_kernels.data.rows import Block, RowSource, all_weights
-from fastml_kernels.distance.neighbour_lists import NeighbourLists
-from fastml_kernels.runtime.arrays import Floats, Ints, dense, frozen
-from fastml_kernels.runtime.compilation import kernel
+from fastml_kernels.distance.float32_filter import Float32Filter
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, dense, frozen, sparse_rows
+from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, silent
 
 # With t centres, a candidate is nearest to about 1/t of the data. So a pool of this many candidates
@@ -39,6 +56,8 @@ POOL_SIZE_PER_CENTRE = 5
 MAX_POOL_SIZE = 256
 MAX_POOL_VALUES = 2**22
 POOL_MULTIPLE = 8  # whole tiles on every CPU
+# The entries for each sample that the lists can hold at first. More spare more passes a repeat.
+LIST_CAPACITY = 7
 # The last pool draws this multiple of the candidates that are still needed, as some are rejected.
 OVERSAMPLING = 1.3
 # Gains this close differ only by the order of their sums. Two near samples often gain the same.
@@ -53,107 +72,146 @@ class Seeds(NamedTuple):
     candidates: list[Ints]  # for each centre after the first, the samples it was chosen from
 
 
-class _Draws(NamedTuple):
-    indices: Ints
-    min_squares: Floats  # the D² of those samples
+class _SeedingState:
+    """The samples' D², and the arrays that every pool uses in turn."""
 
+    def __init__(self, source: RowSource, n_local_trials: int) -> None:
+        self.source = source
+        n_samples = source.shape[0]
+        self._pass_size = n_local_trials, assignment_work(source, 0) / 2  # its sums, and its work
+        self._sparse_blocks: dict[tuple[int, int], Any] = {}
+        seen: list[Chunks] = []
+        self.sum_blocks(lambda block, chunks: seen.append(chunks))
+        # For the passes that do not read X. All passes have the same chunks.
+        self.chunks = seen[0]._replace(n_rows=n_samples)
+        self.potential = Potential(
+            sample_weight=all_weights(source),
+            min_squares=np.empty(n_samples),
+            new_min_squares=np.empty(n_samples),
+            chunk_rows=self.chunks.chunk_rows,
+        )
+        self.batch_starts = batch_starts(n_samples, self.chunks.chunk_rows)
+        self.reserve_lists(LIST_CAPACITY * n_samples)
 
-@kernel
-def _upper_bound_gains(
-    lists: NeighbourLists, candidates: Ints, min_squares: Floats, sample_weight: Floats, out: Floats
-) -> None:
-    """Write out[t] = Σ w·max(0, D² − listed lower bound), over the list of `candidates[t]`.
+    def sum_blocks(self, function: Any) -> Floats:
+        """Make a pass over X, and return its sums: one for each local trial."""
+        return self.source.sum_chunks(function, *self._pass_size)
 
-    `min_squares`, which is D², and `sample_weight` are (n_samples,).
-    """
-    for t in range(len(candidates)):
-        entries = slice(lists.starts[candidates[t]], lists.starts[candidates[t] + 1])
-        indices, lower_bounds = lists.indices[entries], lists.distances[entries]
-        gain = 0.0
-        for i in range(len(indices)):
-            index = np.uint64(indices[i])
-            gain += sample_weight[index] * max(min_squares[index] - lower_bounds[i], 0.0)
-        out[t] = gain
+    def samples_of(self, block: Block) -> Any:
+        """Return a block's samples as the kernels take them."""
+        if not self.source.is_sparse:
+            return block.X
+        key = block.start, len(block.weights)
+        if key not in self._sparse_blocks:
+            self._sparse_blocks[key] = sparse_rows(block.X)
+        return self._sparse_blocks[key]
 
+    def reserve_lists(self, capacity: int) -> None:
+        require_memory(6 * capacity, f"A list of {capacity:,} distances for k-means++")
+        self.offsets = np.empty(capacity, np.uint16)
+        self.lower_bounds = np.empty(capacity, np.float32)
 
-@kernel
-def _exact_gain(
-    indices: Ints, min_squares: Floats, sample_weight: Floats, squares: Floats
-) -> float:
-    """Return a candidate's gain Σ w·(D² − new D²), where new D² = min(D², squares).
+    def draw(self, count: int, rng: np.random.Generator) -> Ints | None:
+        """Draw samples with probability ∝ w·D², or return None if the potential is zero."""
+        indices = np.empty(count, np.int64)
+        cumulative = np.empty(len(self.batch_starts) - 1)
+        total = d2_sampling(
+            self.chunks, self.potential, self.batch_starts, rng.random(count), cumulative, indices
+        )
+        return indices if check_inertia(total) > 0 else None
 
-    `squares[i]` comes as the squared distance to sample `indices[i]`, and is set to its new D².
-    """
-    gain = 0.0
-    for i in range(len(indices)):
-        index = np.uint64(indices[i])
-        squares[i] = min(squares[i], min_squares[index])
-        gain += sample_weight[index] * (min_squares[index] - squares[i])
-    return gain
+    def draw_by_weight(self, count: int, rng: np.random.Generator) -> list[int]:
+        """Draw samples with probability ∝ w. It resets every D² to 1."""
+        self.potential.min_squares[:] = 1
+        indices = self.draw(count, rng)
+        assert indices is not None
+        return indices.tolist()
 
+    def set_first_centre(self, index: int) -> None:
+        """Set each D² to the squared distance from this sample."""
+        centre = centres_for(self.source, dense(self.source.take(np.array([index]))))
 
-def _d2_sampling(source: RowSource, count: int, rng: np.random.Generator) -> _Draws | None:
-    """Draw samples with probability ∝ w·D², or return None if the potential is zero.
+        def measure_block(block: Block) -> None:
+            labels = np.zeros(len(block.weights), np.int32)
+            squares = centre.squared_residuals(block.X, all_indices(block), labels)
+            self.potential.min_squares[block.cut] = squares
 
-    It inverts the cumulative distribution: first over the blocks, and then within each.
-    """
-    work = 40 * source.shape[0]
-
-    def start_and_potential(block: Block) -> tuple[int, float]:
-        return block.start, np.einsum("i,i->", block.weights, block.state["min_squares"])
-
-    starts, potentials = map(np.array, zip(*source.map(start_and_potential, work), strict=True))
-    cumulative = potentials.cumsum()
-    if check_inertia(cumulative[-1]) == 0:
-        return None
-    targets = rng.random(count) * cumulative[-1]
-    last_block = np.flatnonzero(potentials)[-1]  # rounding may carry a target beyond the end
-    blocks = np.minimum(np.searchsorted(cumulative, targets, "right"), last_block)
-    targets -= np.append(0, cumulative)[blocks]
-
-    def draw_in_block(block: Block) -> tuple[Ints, Ints, Floats]:
-        draws = np.flatnonzero(starts[blocks] == block.start)
-        min_squares = block.state["min_squares"]
-        within = (block.weights * min_squares).cumsum()
-        last_sample = np.searchsorted(within, within[-1])
-        indices = np.minimum(np.searchsorted(within, targets[draws], "right"), last_sample)
-        return draws, block.start + indices, min_squares[indices]
-
-    by_block = source.map(draw_in_block, work)
-    draws, indices, min_squares = map(np.concatenate, zip(*by_block, strict=True))
-    order = draws.argsort()
-    return _Draws(indices[order], min_squares[order])
-
-
-def _weighted_sampling(source: RowSource, count: int, rng: np.random.Generator) -> Ints:
-    """Draw samples with probability ∝ w. It resets every D² to 1."""
-    source.map(lambda block: block.state.update(min_squares=np.ones(len(block.weights))), 0)
-    draws = _d2_sampling(source, count, rng)
-    assert draws is not None
-    return draws.indices
+        self.source.map(measure_block, assignment_work(self.source, 0))
 
 
 class _CandidatePool:
-    """Candidates drawn in advance. Each block's state lists the samples that each could improve."""
+    """Candidates drawn in advance, with the lists of the samples that each could improve."""
 
-    def __init__(self, source: RowSource, draws: _Draws, rng: np.random.Generator) -> None:
-        size = len(draws.indices)
-        self.indices = draws.indices
-        self._source = source
-        self._X = source.take(draws.indices)
-        self._as_centres = centres_for(source, dense(self._X))
-        self._min_squares = draws.min_squares
+    def __init__(self, state: _SeedingState, indices: Ints, rng: np.random.Generator) -> None:
+        self.indices = indices
+        self._state = state
+        self._X = state.source.take(indices)
+        self._as_centres = centres_for(state.source, dense(self._X))
+        self._min_squares = state.potential.min_squares[indices]
         # A candidate is accepted while its current D² is above this.
-        self._rejection_thresholds = rng.random(size) * draws.min_squares
+        self._rejection_thresholds = rng.random(len(indices)) * self._min_squares
         self._first_unused = 0
+        self._pool = self._packed()
+        self._lists = self._list_samples()
 
-        def list_samples(block: Block) -> int:
-            block.state.pop("lists", None)  # free the last pool's lists before making new ones
-            lists = self._as_centres.samples_within(block.X, block.state["min_squares"])
-            block.state["lists"] = lists
-            return len(lists.indices)
+    def _packed(self) -> Any:
+        """Return the candidates as the kernels take them. Each block fills in its own X."""
+        size, n_features = self._as_centres.array.shape
+        n_threads = self._state.chunks.team.n_threads
+        if isinstance(self._as_centres, SparseCentres):
+            references = self._as_centres.references
+            return SparsePool(
+                X=sparse_rows(self._X),
+                candidates=references.Y,
+                transposed=references.Y_transposed,
+                norms=references.norms,
+                scale=1 / math.sqrt(max(self._min_squares.max(), 1e-300)),
+                indices=np.empty((n_threads, 8), np.int64),
+                squares=np.empty((n_threads, 1, size)),
+            )
+        float32_filter = Float32Filter(self._as_centres.array, self._state.source.dtype)
+        return DensePool(
+            X=self._X,
+            candidates=self._as_centres.array,
+            references=float32_filter.references,
+            origin=float32_filter.origin,
+            scale=float32_filter.scale,
+            shrink=1 - float32_filter.relative_error,
+            batch_offsets=frozen(np.arange(BATCH_SIZE)),
+            panels=new_panels(n_threads, n_features, np.float32),
+        )
 
-        self._mean_list_length = sum(source.map(list_samples, assignment_work(source, size))) / size
+    def _run(self, kernel: Any, *arguments: Any) -> Floats:
+        """Run a kernel that reads the samples on every block, and return its sums."""
+        state = self._state
+
+        def run_block(block: Block, chunks: Chunks) -> None:
+            pool = self._pool._replace(X=state.samples_of(block))
+            chunks = chunks._replace(team=state.chunks.team)  # for which the workspaces were made
+            kernel(chunks, block.start, pool, state.potential, *arguments)
+
+        return state.sum_blocks(run_block)
+
+    def _list_samples(self) -> CandidateLists:
+        state, size = self._state, len(self.indices)
+        n_threads = state.chunks.team.n_threads
+        workspace = ListingWorkspace(
+            bounds=aligned_empty((n_threads, size, BOUNDS_ROW_LENGTH), np.float32),
+            thresholds=np.empty((n_threads, BATCH_SIZE), np.float32),
+            masks=np.empty((n_threads, size, BATCH_SIZE // MASK_WIDTH), np.int64),
+        )
+        while True:
+            lists = CandidateLists(
+                starts=np.empty((len(state.batch_starts) - 1, size + 1), np.int64),
+                offsets=state.offsets,
+                lower_bounds=state.lower_bounds,
+                n_entries=np.zeros(1, np.int64),
+                squared_scale=self._pool.scale**2,
+            )
+            self._run(list_samples, lists, workspace)
+            if lists.n_entries[0] <= len(lists.offsets):
+                return lists
+            state.reserve_lists(int(1.25 * lists.n_entries[0]))
 
     def next_candidates(self, count: int) -> Ints | None:
         """Return the pool's next candidates that are not rejected, or None if too few are left."""
@@ -164,52 +222,29 @@ class _CandidatePool:
         self._first_unused = candidates[-1] + 1
         return candidates
 
-    def _gain_bounds(self, candidates: Ints, block: Block) -> Floats:
-        bounds = np.empty(len(candidates))
-        lists, min_squares = block.state["lists"], block.state["min_squares"]
-        _upper_bound_gains(lists, candidates, min_squares, block.weights, bounds)
-        return bounds
-
-    def _gain(self, candidate: int, block: Block) -> float:
-        """Return a candidate's exact gain, and leave in the block the D² that it would give."""
-        lists = block.state["lists"]
-        indices = lists.indices[lists.starts[candidate] : lists.starts[candidate + 1]]
-        labels = np.full(len(indices), candidate, np.int32)
-        squares = self._as_centres.squared_residuals(block.X, indices, labels)
-        block.state.setdefault("updates", {})[candidate] = indices, squares
-        min_squares = block.state["min_squares"]
-        return _exact_gain(frozen(indices, np.int64), min_squares, block.weights, squares)
+    def _best(self, candidates: Ints) -> int:
+        """Return the first candidate of the largest gain. Its gain is the last to be computed."""
+        chunks = self._state.chunks
+        chunks.total[:] = 0
+        bound_gains(chunks, self._state.potential, self._lists, candidates)
+        bounds = chunks.total.tolist()
+        gains = [-1.0] * len(bounds)
+        for t in sorted(range(len(bounds)), key=lambda t: -bounds[t]):
+            if bounds[t] >= max(gains) * (1 - ROUNDING_TOLERANCE):
+                gains[t] = self._run(exact_gain, self._lists, candidates[t])[0]
+                last = t
+        min_gain = max(gains) * (1 - GAIN_TIE_TOLERANCE)
+        best = next(t for t, gain in enumerate(gains) if gain >= min_gain)
+        if best != last:
+            self._run(exact_gain, self._lists, candidates[best])
+        return int(candidates[best])
 
     def add_best(self, candidates: Ints) -> int:
-        """Make the first candidate of the largest gain a centre, and return its sample's index."""
-        work = 20 * self._mean_list_length
-        bounds = self._source.total(
-            functools.partial(self._gain_bounds, candidates), work * len(candidates)
-        )
-        gain_work = work * (4 + self._source.shape[1] / 4)
-        gains = np.full(len(candidates), -1.0)
-        for t in np.argsort(-bounds):
-            if bounds[t] >= gains.max() * (1 - ROUNDING_TOLERANCE):
-                gains[t] = self._source.total(
-                    functools.partial(self._gain, candidates[t]), gain_work
-                )
-        best = candidates[np.argmax(gains >= gains.max() * (1 - GAIN_TIE_TOLERANCE))]
-
-        def update_min_squares(block: Block) -> None:
-            indices, squares = block.state.pop("updates")[best]
-            block.state["min_squares"][indices] = squares
-
-        self._source.map(update_min_squares, work)
-        size = len(self.indices)
-        to_best = self._as_centres.squared_residuals(self._X, np.arange(size), np.full(size, best))
-        self._min_squares = np.minimum(self._min_squares, to_best)
+        """Make the best of the candidates a centre, and return its sample's index."""
+        best, potential = self._best(candidates), self._state.potential
+        lower_min_squares(self._state.chunks, potential, self._lists, best)
+        self._min_squares = potential.min_squares[self.indices]
         return int(self.indices[best])
-
-
-def _initialise_min_squares(first_centre: Centres, block: Block) -> None:
-    indices = all_indices(block)
-    labels = np.zeros(len(indices), np.int32)
-    block.state["min_squares"] = first_centre.squared_residuals(block.X, indices, labels)
 
 
 def _pool_size(n_chosen: int, n_clusters: int, n_local_trials: int, n_features: int) -> int:
@@ -229,19 +264,19 @@ def kmeans_plusplus(
 ) -> Seeds:
     """Choose centres by greedy k-means++. They repeat only if too few samples are distinct."""
     source = source.for_seeding(n_clusters, rng)
-    n_local_trials = n_local_trials or 2 + int(np.log(n_clusters))
-    chosen = _weighted_sampling(source, 1, rng).tolist()
-    first_centre = centres_for(source, dense(source.take(np.array(chosen))))
-    source.map(functools.partial(_initialise_min_squares, first_centre), assignment_work(source, 0))
+    n_local_trials = int(n_local_trials or 2 + np.log(n_clusters))
+    state = _SeedingState(source, n_local_trials)
+    chosen = state.draw_by_weight(1, rng)
+    state.set_first_centre(chosen[0])
     advance(1)
     all_candidates = []
     while len(chosen) < n_clusters:
         size = _pool_size(len(chosen), n_clusters, n_local_trials, source.shape[1])
-        draws = _d2_sampling(source, size, rng)
-        if draws is None:  # every sample coincides with a centre
-            chosen += _weighted_sampling(source, n_clusters - len(chosen), rng).tolist()
+        drawn = state.draw(size, rng)
+        if drawn is None:  # every sample coincides with a centre
+            chosen += state.draw_by_weight(n_clusters - len(chosen), rng)
             break
-        pool = _CandidatePool(source, draws, rng)
+        pool = _CandidatePool(state, drawn, rng)
         while len(chosen) < n_clusters:
             candidates = pool.next_candidates(n_local_trials)
             if candidates is None:
@@ -249,7 +284,6 @@ def kmeans_plusplus(
             chosen.append(pool.add_best(candidates))
             all_candidates.append(pool.indices[candidates])
             advance(1)
-    source.map(lambda block: block.state.clear(), 0)
     indices = np.array(chosen)
     return Seeds(dense(source.take(indices)).copy(), indices, all_candidates)
 

@@ -63,24 +63,65 @@ class ClusterSums(NamedTuple):
         return self._replace(residuals=residuals, inertias=inertias)
 
 
-def empty_cluster_sums(n_clusters: int, n_features: int) -> ClusterSums:
-    """Return the sums of no samples."""
-    return ClusterSums(
-        residuals=np.zeros((n_clusters, n_features)),
-        weights=np.zeros(n_clusters),
-        inertias=np.zeros(n_clusters),
-        abs_weights=np.zeros(n_clusters),
-        abs_inertias=np.zeros(n_clusters),
-    )
+def n_cluster_sums(n_clusters: int, n_features: int) -> int:
+    """Return how many numbers a `ClusterSums` holds."""
+    return n_clusters * (n_features + 4)
 
 
 @inline
-def _prefetch_sample(X: Floats, indices: Ints, i: int) -> None:
-    """Start to load the sample that is needed `PREFETCH_DISTANCE` steps after step i."""
+def cluster_sums_in(values: Floats, n_clusters: int, n_features: int) -> ClusterSums:
+    """Return the sums as views of a vector, which has at least `n_cluster_sums` numbers."""
+    k, size = n_clusters, n_clusters * n_features
+    return ClusterSums(
+        residuals=values[:size].reshape(k, n_features),
+        weights=values[size : size + k],
+        inertias=values[size + k : size + 2 * k],
+        abs_weights=values[size + 2 * k : size + 3 * k],
+        abs_inertias=values[size + 3 * k : size + 4 * k],
+    )
+
+
+def empty_cluster_sums(n_clusters: int, n_features: int) -> ClusterSums:
+    """Return the sums of no samples."""
+    return cluster_sums_in(np.zeros(n_cluster_sums(n_clusters, n_features)), n_clusters, n_features)
+
+
+@inline
+def needs_repair(sums: ClusterSums) -> bool:
+    """Return whether any cluster is empty, or has sums that are inaccurate or have overflowed."""
+    for c in range(len(sums.weights)):
+        has_weight = sums.weights[c] > sums.abs_weights[c] / MAX_CONDITION_NUMBER
+        has_inertia = sums.abs_inertias[c] / MAX_CONDITION_NUMBER <= sums.inertias[c] < np.inf
+        if not (has_weight and has_inertia):
+            return True
+    return False
+
+
+@inline
+def prefetch_sample(X: Floats, index: int) -> None:
+    """Start to load the first cache lines of a sample."""
     per_cache_line = CACHE_LINE // X.itemsize
-    upcoming = indices[min(i + PREFETCH_DISTANCE, len(indices) - 1)]
     for j in range(0, min(X.shape[1], PREFETCHED_CACHE_LINES * per_cache_line), per_cache_line):
-        prefetch(X, (upcoming, j))
+        prefetch(X, (index, j))
+
+
+@inline
+def _prefetch_ahead(X: Floats, indices: Ints, i: int) -> None:
+    """Start to load the sample that is needed `PREFETCH_DISTANCE` steps after step i."""
+    prefetch_sample(X, indices[min(i + PREFETCH_DISTANCE, len(indices) - 1)])
+
+
+@inline
+def squared_residual(X: Floats, index: int, centres: Floats, label: int) -> float:
+    """Return |X[index] − centres[label]|², in float64."""
+    n_features = X.shape[1]
+    width = lanes(centres)
+    squares = zeros(centres, width)
+    for j in range(0, n_features, width):
+        x = convert(load_masked(X, (index, j), width, n_features - j), centres)
+        residual = x - load_masked(centres, (label, j), width, n_features - j)
+        squares = fma(residual, residual, squares)
+    return lane_sum(squares)
 
 
 @kernel
@@ -92,7 +133,7 @@ def add_members(X: Floats, members: Members, centres: Floats, sums: ClusterSums)
     n_features = X.shape[1]
     width = lanes(centres)
     for i in range(len(members.indices)):
-        _prefetch_sample(X, members.indices, i)
+        _prefetch_ahead(X, members.indices, i)
         row, c, weight = members.indices[i], np.uint32(members.labels[i]), members.weights[i]
         squares = zeros(centres, width)
         for j in range(0, n_features, width):
@@ -126,16 +167,37 @@ def add_sparse_members(X: SparseRows, members: Members, centres: Floats, sums: F
 @kernel
 def squared_residuals(X: Floats, indices: Ints, labels: Ints, centres: Floats, out: Floats) -> None:
     """Write out[i] = |X[indices[i]] − centres[labels[i]]|². The three are (n_pairs,)."""
-    n_features = X.shape[1]
-    width = lanes(centres)
     for i in range(len(indices)):
-        _prefetch_sample(X, indices, i)
-        squares = zeros(centres, width)
-        for j in range(0, n_features, width):
-            x = convert(load_masked(X, (indices[i], j), width, n_features - j), centres)
-            residual = x - load_masked(centres, (labels[i], j), width, n_features - j)
-            squares = fma(residual, residual, squares)
-        out[i] = lane_sum(squares)
+        _prefetch_ahead(X, indices, i)
+        out[i] = squared_residual(X, indices[i], centres, labels[i])
+
+
+@kernel
+def move_centres_to_means(
+    centres: Floats, sums: ClusterSums, rounded: Floats, shifts: Floats
+) -> float:
+    """The update step: c ← c + Σ w·(x − c) / Σ w. Return the sum of the squared shifts.
+
+    `centres` is (n_clusters, n_features), and each is rounded to the dtype of the workspace
+    `rounded`, (n_features,). It recentres `sums`, and writes how far each centre moved to `shifts`.
+    """
+    total = 0.0
+    for c in range(len(centres)):
+        centre, residuals, weight = centres[c], sums.residuals[c], sums.weights[c]
+        squared_shift = inertia_drop = 0.0
+        if weight > 0:
+            for j in range(len(centre)):
+                rounded[j] = centre[j] + residuals[j] / weight
+            for j in range(len(centre)):
+                shift = rounded[j] - centre[j]
+                new_residual = residuals[j] - weight * shift
+                squared_shift += shift * shift
+                inertia_drop += shift * (residuals[j] + new_residual)
+                centre[j], residuals[j] = rounded[j], new_residual
+        sums.inertias[c] -= inertia_drop
+        shifts[c] = np.sqrt(squared_shift)
+        total += squared_shift
+    return total
 
 
 empty_tally = empty_cluster_sums  # TRANSITIONAL

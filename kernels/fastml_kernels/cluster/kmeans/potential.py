@@ -1,0 +1,385 @@
+"""The passes of k-means++ over the samples: D² sampling, and the gains of a pool of candidates.
+
+`seeding.py` gives the terms. Each chunk of samples is cut into *batches*. For each batch and each
+candidate, a list holds the samples whose D² the candidate could lower, with lower bounds of their
+squared distances to it. The bounds are float32, and multiplied by the pool's `squared_scale`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml_kernels.cluster.kmeans.statistics import (
+    PREFETCH_DISTANCE,
+    prefetch_sample,
+    squared_residual,
+)
+from fastml_kernels.data.chunks import Chunks, sum_over_chunks
+from fastml_kernels.distance.bit_masks import first_bits, without_lowest_bit
+from fastml_kernels.distance.float32_filter import ABSOLUTE_ERROR, FLOAT32_ROUND_UP
+from fastml_kernels.distance.metrics import Product
+from fastml_kernels.distance.reductions import StoreDistances
+from fastml_kernels.distance.sparse_dense import accurate_squared_distance, all_squared_distances
+from fastml_kernels.distance.tiles import Points, sweep_strips
+from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows
+from fastml_kernels.runtime.atomics import atomic_add
+from fastml_kernels.runtime.compilation import inline, kernel, strategy
+from fastml_kernels.runtime.simd import (
+    bits,
+    count_bits,
+    fma,
+    lane_sum,
+    load,
+    load_masked,
+    lowest_bit,
+    strip_lanes,
+    zeros,
+)
+
+# Longer batches make longer lists, and shorter ones keep their matrix of bounds in cache.
+BATCH_SIZE = 512
+# A row of that matrix is padded by a cache line, so that a column spreads over the cache's sets.
+BOUNDS_ROW_LENGTH = BATCH_SIZE + 16
+# The samples in one bit mask, which is made from two vectors.
+MASK_WIDTH, VECTOR_WIDTH = 64, 32
+
+
+class Potential(NamedTuple):
+    """The terms w·D² of the potential, for all the samples."""
+
+    sample_weight: Floats
+    min_squares: Floats  # D²
+    new_min_squares: Floats  # those of the last exact gain: a batch's list, from its first sample
+    chunk_rows: int
+
+
+class CandidateLists(NamedTuple):
+    """The list of a batch and a candidate is `starts[batch, candidate : candidate + 2]`."""
+
+    starts: Ints
+    offsets: Ints  # uint16: of the samples, within their batch
+    lower_bounds: Floats
+    n_entries: Ints  # (1,): it goes on counting when the arrays are full
+    squared_scale: float
+
+
+class ListingWorkspace(NamedTuple):
+    """The buffers for a batch. The first axis of each is the thread."""
+
+    bounds: Floats  # (n_threads, n_candidates, BOUNDS_ROW_LENGTH), float32
+    thresholds: Floats  # (n_threads, BATCH_SIZE), float32
+    masks: Ints  # (n_threads, n_candidates, BATCH_SIZE / MASK_WIDTH)
+
+
+@strategy
+class DensePool(NamedTuple):
+    """A block of dense samples, and the candidates with their `Float32Filter`."""
+
+    X: Floats
+    candidates: Floats
+    references: Floats
+    origin: Floats
+    scale: float
+    shrink: float
+    batch_offsets: Ints  # 0, 1, ..., BATCH_SIZE − 1
+    panels: Floats  # a workspace for each thread
+
+    def write_lower_bounds(self, start: int, stop: int, thread: int, bounds: Floats) -> None:
+        count = stop - start
+        samples = Points(
+            X=self.X[start:stop],
+            chosen=self.batch_offsets[:count],
+            origin=self.origin,
+            scale=self.scale,
+            shrink=self.shrink,
+        )
+        first = np.int64(0)
+        store = StoreDistances(out=bounds, first_column=first, take_sqrt=np.bool_(False))
+        panel = self.panels[thread]
+        sweep_strips(Product(1.0), store, samples, (first, count), self.references, first, panel)
+
+    def prefetch_sample(self, index: int) -> None:
+        prefetch_sample(self.X, index)
+
+    def squared_distance_to(self, index: int, candidate: int) -> float:
+        return squared_residual(self.X, index, self.candidates, candidate)
+
+
+@strategy
+class SparsePool(NamedTuple):
+    """A block of sparse samples, and the candidates as `DenseReferences` holds them."""
+
+    X: SparseRows
+    candidates: Floats
+    transposed: Floats
+    norms: Floats
+    scale: float
+    indices: Ints  # (n_threads, a cache line): a workspace, like the next
+    squares: Floats  # (n_threads, 1, n_candidates)
+
+    def write_lower_bounds(self, start: int, stop: int, thread: int, bounds: Floats) -> None:
+        index, squares = self.indices[thread][:1], self.squares[thread]
+        factor = self.scale * self.scale / FLOAT32_ROUND_UP
+        for i in range(stop - start):
+            index[0] = start + i
+            all_squared_distances(
+                self.X, index, self.candidates, self.transposed, self.norms, squares
+            )
+            for c in range(len(self.candidates)):
+                bounds[c, i] = squares[0, c] * factor - ABSOLUTE_ERROR
+
+    def prefetch_sample(self, index: int) -> None:
+        pass
+
+    def squared_distance_to(self, index: int, candidate: int) -> float:
+        return accurate_squared_distance(self.X, index, self.candidates, self.norms, candidate)
+
+
+def batch_starts(n_samples: int, chunk_rows: int) -> Ints:
+    """Return the first sample of each batch, and then `n_samples`."""
+    starts = np.arange(0, n_samples, chunk_rows)[:, None] + np.arange(0, chunk_rows, BATCH_SIZE)
+    return np.append(starts[starts < n_samples], n_samples)
+
+
+@inline
+def _batch_at(potential: Potential, first: int) -> int:
+    """Return the number of the batch that begins at this sample."""
+    batches_per_chunk = -(-potential.chunk_rows // BATCH_SIZE)
+    chunk, offset = divmod(first, potential.chunk_rows)
+    return chunk * batches_per_chunk + offset // BATCH_SIZE
+
+
+@inline
+def _sum_batches(
+    start: int, stop: int, thread: int, sums: Floats, potential: Potential, totals: Floats
+) -> None:
+    width = strip_lanes(totals)
+    for first in range(start, stop, BATCH_SIZE):
+        end = min(first + BATCH_SIZE, stop)
+        total = zeros(totals, width)
+        for i in range(first, end, width):
+            weights = load_masked(potential.sample_weight, i, width, end - i)
+            total = fma(weights, load_masked(potential.min_squares, i, width, end - i), total)
+        totals[_batch_at(potential, first)] = lane_sum(total)
+
+
+@kernel
+def d2_sampling(
+    chunks: Chunks,
+    potential: Potential,
+    starts: Ints,
+    uniforms: Floats,
+    cumulative: Floats,
+    out: Ints,
+) -> float:
+    """Draw samples with probability ∝ w·D², one for each uniform number, and return Σ w·D².
+
+    It inverts the cumulative distribution: first over the batches, which begin at `starts`, and
+    then within one. `cumulative` is a workspace, (n_batches,). It writes the indices to `out`,
+    unless the potential is zero or has overflowed.
+    """
+    sum_over_chunks(chunks, _sum_batches, (potential, cumulative))
+    last_batch = 0  # rounding may carry a target beyond the end
+    for batch in range(1, len(cumulative)):
+        cumulative[batch] += cumulative[batch - 1]
+        if cumulative[batch] > cumulative[batch - 1]:
+            last_batch = batch
+    if not 0 < cumulative[-1] < np.inf:
+        return cumulative[-1]
+    for draw in range(len(uniforms)):
+        target = uniforms[draw] * cumulative[-1]
+        batch, high = 0, last_batch
+        while batch < high:
+            middle = (batch + high) // 2
+            if cumulative[middle] > target:
+                high = middle
+            else:
+                batch = middle + 1
+        remaining = target - cumulative[batch - 1] if batch > 0 else target
+        for i in range(starts[batch], starts[batch + 1]):
+            term = potential.sample_weight[i] * potential.min_squares[i]
+            if term > 0:
+                out[draw] = i
+                remaining -= term
+                if remaining < 0:
+                    break
+    return cumulative[-1]
+
+
+@inline
+def _may_be_within(bounds: Floats, thresholds: Floats, first: int, count: int) -> int:
+    """Return the mask of one vector's samples that their bounds do not rule out.
+
+    A bound that has overflowed rules out nothing.
+    """
+    values = load(bounds, first, VECTOR_WIDTH)
+    is_beyond = bits(values > load(thresholds, first, VECTOR_WIDTH)) & bits(values < np.inf)
+    return ~is_beyond & first_bits(min(max(count - first, 0), VECTOR_WIDTH))
+
+
+@inline
+def _list_chunk(
+    start: int,
+    stop: int,
+    thread: int,
+    sums: Floats,
+    block_start: int,
+    pool: Any,
+    potential: Potential,
+    lists: CandidateLists,
+    workspace: ListingWorkspace,
+) -> None:
+    bounds, masks = workspace.bounds[thread], workspace.masks[thread]
+    thresholds = workspace.thresholds[thread]
+    n_candidates = len(pool.candidates)
+    for first in range(start, stop, BATCH_SIZE):
+        count = min(BATCH_SIZE, stop - first)
+        n_masks = -(-count // MASK_WIDTH)
+        pool.write_lower_bounds(first, first + count, thread, bounds)
+        min_squares = potential.min_squares[block_start + first :]
+        for i in range(count):
+            thresholds[i] = min_squares[i] * lists.squared_scale * FLOAT32_ROUND_UP
+        n_entries = 0
+        for c in range(n_candidates):
+            for m in range(n_masks):
+                low = _may_be_within(bounds[c], thresholds, m * MASK_WIDTH, count)
+                high = _may_be_within(bounds[c], thresholds, m * MASK_WIDTH + VECTOR_WIDTH, count)
+                masks[c, m] = low | high << VECTOR_WIDTH
+                n_entries += count_bits(masks[c, m])
+
+        position = atomic_add(lists.n_entries, n_entries)
+        if position + n_entries > len(lists.offsets):
+            continue
+        starts = lists.starts[_batch_at(potential, block_start + first)]
+        for c in range(n_candidates):
+            starts[c] = position
+            row = bounds[c]
+            for m in range(n_masks):
+                mask = masks[c, m]
+                while mask:
+                    offset = np.uint64(m * MASK_WIDTH + lowest_bit(mask))
+                    mask = without_lowest_bit(mask)
+                    lists.offsets[np.uint64(position)] = offset
+                    lists.lower_bounds[np.uint64(position)] = row[offset]
+                    position += 1
+        starts[n_candidates] = position
+
+
+@kernel
+def list_samples(
+    chunks: Chunks,
+    block_start: int,
+    pool: Any,
+    potential: Potential,
+    lists: CandidateLists,
+    workspace: ListingWorkspace,
+) -> None:
+    """Write to `lists`, for each candidate c, the block's samples x that may have |x − c|² < D².
+
+    A batch takes its place in the arrays by an atomic addition. No result depends on that place.
+    """
+    sum_over_chunks(chunks, _list_chunk, (block_start, pool, potential, lists, workspace))
+
+
+@inline
+def _bound_chunk(
+    start: int,
+    stop: int,
+    thread: int,
+    gains: Floats,
+    potential: Potential,
+    lists: CandidateLists,
+    candidates: Ints,
+) -> None:
+    unit = 1 / lists.squared_scale
+    for first in range(start, stop, BATCH_SIZE):
+        starts = lists.starts[_batch_at(potential, first)]
+        min_squares, weights = potential.min_squares[first:], potential.sample_weight[first:]
+        for t, c in enumerate(candidates):
+            gain = 0.0
+            for entry in range(np.uint64(starts[c]), np.uint64(starts[c + 1])):
+                i, bound = lists.offsets[entry], lists.lower_bounds[entry]
+                lower_bound = bound * unit if bound < np.inf else 0.0
+                gain += weights[i] * max(min_squares[i] - max(lower_bound, 0.0), 0.0)
+            gains[t] += gain
+
+
+@kernel
+def bound_gains(
+    chunks: Chunks, potential: Potential, lists: CandidateLists, candidates: Ints
+) -> None:
+    """Add Σ w·max(0, D² − lower bound), over the lists of `candidates[t]`, to `chunks.total[t]`."""
+    sum_over_chunks(chunks, _bound_chunk, (potential, lists, candidates))
+
+
+@inline
+def _gain_chunk(
+    start: int,
+    stop: int,
+    thread: int,
+    gains: Floats,
+    block_start: int,
+    pool: Any,
+    potential: Potential,
+    lists: CandidateLists,
+    candidate: int,
+) -> None:
+    gain = 0.0
+    for first in range(start, stop, BATCH_SIZE):
+        batch_start = block_start + first
+        starts = lists.starts[_batch_at(potential, batch_start)]
+        offsets = lists.offsets[starts[candidate] : starts[candidate + 1]]
+        min_squares = potential.min_squares[batch_start:]
+        weights = potential.sample_weight[batch_start:]
+        new_min_squares = potential.new_min_squares[batch_start:]
+        for i in offsets[:PREFETCH_DISTANCE]:
+            pool.prefetch_sample(first + i)
+        for entry in range(len(offsets)):
+            pool.prefetch_sample(first + offsets[min(entry + PREFETCH_DISTANCE, len(offsets) - 1)])
+            i = offsets[entry]
+            square = min(pool.squared_distance_to(first + i, candidate), min_squares[i])
+            new_min_squares[entry] = square
+            gain += weights[i] * (min_squares[i] - square)
+    gains[0] += gain
+
+
+@kernel
+def exact_gain(
+    chunks: Chunks,
+    block_start: int,
+    pool: Any,
+    potential: Potential,
+    lists: CandidateLists,
+    candidate: int,
+) -> None:
+    """Add a block's part of the gain Σ w·(D² − min(D², |x − c|²)) to `chunks.total[0]`.
+
+    It writes those minima to `potential.new_min_squares`.
+    """
+    sum_over_chunks(chunks, _gain_chunk, (block_start, pool, potential, lists, candidate))
+
+
+@inline
+def _lower_chunk(
+    start: int,
+    stop: int,
+    thread: int,
+    sums: Floats,
+    potential: Potential,
+    lists: CandidateLists,
+    candidate: int,
+) -> None:
+    for first in range(start, stop, BATCH_SIZE):
+        starts = lists.starts[_batch_at(potential, first)]
+        offsets = lists.offsets[starts[candidate] : starts[candidate + 1]]
+        min_squares, new = potential.min_squares[first:], potential.new_min_squares[first:]
+        for entry in range(len(offsets)):
+            min_squares[offsets[entry]] = new[entry]
+
+
+@kernel
+def lower_min_squares(
+    chunks: Chunks, potential: Potential, lists: CandidateLists, candidate: int
+) -> None:
+    """Set D² to min(D², |x − c|²), for the candidate whose exact gain was computed last."""
+    sum_over_chunks(chunks, _lower_chunk, (potential, lists, candidate))
