@@ -1,4 +1,4 @@
-"""Neural networks, from back-propagation to Boltzmann machines."""
+"""Neural networks, from backpropagation to Boltzmann machines."""
 
 from typing import TYPE_CHECKING
 

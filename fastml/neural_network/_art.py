@@ -11,35 +11,36 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml._base import params
 from fastml._base.estimator import Estimator, fits, keep_params, updates
 from fastml._base.state import Array, Value
-from fastml.neural_network._epochs import epochs_of
-from fastml.neural_network._inputs import check_unit_range, dense_rows
+from fastml.neural_network._epochs import count_epochs
+from fastml.neural_network._inputs import check_dense_finite, check_unit_range
 from fastml.neural_network._rules import POSITIVE
-from fastml_kernels.neural.resonance import Vigilance, passes, recognise
+from fastml_kernels.neural.art import ArtSettings, predict_categories, train_until_stable
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 
 class ART(ClusterMixin, Estimator):
-    """Fuzzy ART: each class is a box, which grows to take in a row if it stays small enough.
+    """Fuzzy adaptive resonance theory (ART): online clustering into boxes.
 
-    A row that no class can take starts a new one. X must lie in [0, 1], and may be binary. The
-    classes depend on the order of the rows.
+    A cluster, or category, grows to take in a sample if it then still passes the vigilance test.
+    A sample that no cluster can take starts a new one. X must lie in [0, 1], and may be binary.
+    The clusters depend on the order of the samples.
 
     Parameters
     ----------
     vigilance : float, default=0.75
         The mean side of a box is at most 1 − vigilance.
     learning_rate : float, default=1.0
-        The share of the way to a row that a box grows.
+        The fraction of the way to a sample that a box grows. 1 is fast learning.
     choice : float, default=0.001
-        The α of the choice |I ∧ w| / (α + |w|). It favours small boxes.
+        The α of the choice function |I ∧ w| / (α + |w|). It favours small boxes.
     max_iter : int, default=100
-        The most passes.
+        The maximum number of epochs.
     tol : float, default=1e-4
-        The fit stops after a pass that adds no class and moves no side further.
+        The fit stops after an epoch that adds no cluster and moves no side further.
     n_jobs : int, default=None
-        Threads that predict. None is all that the process may use.
+        The number of threads for prediction. None means all the cores that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
@@ -47,7 +48,7 @@ class ART(ClusterMixin, Estimator):
         Each box's lower corner, and one minus its upper corner.
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
     labels_ : ndarray of shape (n_samples,)
-        Of the last call's rows.
+        The clusters of the last call's samples.
     n_clusters_, n_iter_, n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
 
@@ -107,43 +108,45 @@ class ART(ClusterMixin, Estimator):
         lows, highs = np.split(self.templates_, 2, axis=1)
         self.n_clusters_, self.cluster_centers_ = len(lows), (lows + 1 - highs) / 2
 
-    def _rows(self, X: Matrix) -> Floats:
-        check_unit_range(self, dense_rows(self, X))
+    def _check_X(self, X: Matrix) -> Floats:
+        check_unit_range(self, check_dense_finite(self, X))
         return X
 
-    def _learn(self, X: ArrayLike, max_iter: int) -> bool:
-        """Return False if the passes ran out."""
-        goes_on = "templates_" in vars(self)
-        rows = self._rows(self._conform(X) if goes_on else self._learn_columns(X))
-        first = self.templates_ if goes_on else np.empty((0, 2 * rows.shape[1]))
+    def _fit(self, X: ArrayLike, max_iter: int) -> bool:
+        """Return False if the clusters still changed in epoch `max_iter`."""
+        is_resumed = hasattr(self, "templates_")
+        rows = self._check_X(self._conform(X) if is_resumed else self._learn_columns(X))
+        initial = self.templates_ if is_resumed else np.empty((0, 2 * rows.shape[1]))
         self._vigilance, self._choice = float(self.vigilance), float(self.choice)
-        how, ran_out = Vigilance(self._vigilance, self._choice, float(self.learning_rate)), False
-        with epochs_of(self, max_iter, "pass") as epochs:
-            for templates, is_stable in passes(rows, first, how, self.tol):
+        settings = ArtSettings(self._vigilance, self._choice, float(self.learning_rate))
+        reached_max_iter = False
+        with count_epochs(self, max_iter) as epochs:
+            for templates, is_stable in train_until_stable(rows, initial, settings, self.tol):
                 self.templates_ = templates
                 epochs(1)
-                if ran_out := not is_stable and epochs.n_finished == max_iter:
+                if not is_stable and epochs.n_finished == max_iter:
+                    reached_max_iter = True
                     break
         self.n_iter_ = epochs.n_finished
-        self.labels_ = recognise(rows, self.templates_, how, self.n_jobs)
-        return not ran_out
+        self.labels_ = predict_categories(rows, self.templates_, settings, self.n_jobs)
+        return not reached_max_iter
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Pass over the rows, in order, until the classes are stable."""
-        if not self._learn(X, self.max_iter):
-            message = f"The classes still changed in pass {self.max_iter}. Raise max_iter."
+        """Pass over the samples, in order, until the clusters are stable."""
+        if not self._fit(X, self.max_iter):
+            message = f"The clusters still changed in epoch {self.max_iter}. Raise max_iter."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
     @updates
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Pass once over more rows. The old classes keep their numbers."""
-        self._learn(X, 1)
+        """Pass once over more samples. The old clusters keep their numbers."""
+        self._fit(X, 1)
         return self
 
     def predict(self, X: ArrayLike) -> Ints:
-        """Return each row's class, or −1 if it would start a new one."""
-        rows = self._rows(self._conform(X))
-        how = Vigilance(self._vigilance, self._choice, 0.0)
-        return recognise(rows, self.templates_, how, self.n_jobs)
+        """Return each sample's cluster, or −1 if it would start a new one."""
+        rows = self._check_X(self._conform(X))
+        settings = ArtSettings(self._vigilance, self._choice, learning_rate=0.0)
+        return predict_categories(rows, self.templates_, settings, self.n_jobs)

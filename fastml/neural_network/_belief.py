@@ -9,32 +9,36 @@ from scipy import sparse
 from fastml._base import params
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import fits, keep_params
+from fastml.neural_network._feedforward import FeedForwardNetwork, NetworkClassifier, dense_layers
 from fastml.neural_network._inputs import check_unit_range, dtype_for
-from fastml.neural_network._layered import Labelling, Layered, dense_layers
-from fastml.neural_network._rules import DESCENT, POSITIVE, SIZES, STOPPING, sizes_of
-from fastml.neural_network._training import (
-    from_random_weights,
-    train,
+from fastml.neural_network._rules import (
+    EARLY_STOPPING_RULES,
+    LAYER_SIZES,
+    POSITIVE,
+    SOLVER_RULES,
+    check_sizes,
 )
-from fastml_kernels.neural.batches import Backpropagation
-from fastml_kernels.neural.network import wire
-from fastml_kernels.neural.restricted import Divergence, pretrain
-from fastml_kernels.neural.training import Run, Schedule
+from fastml.neural_network._training import glorot_start, train
+from fastml_kernels.neural.backpropagation import Backpropagation
+from fastml_kernels.neural.network import build_network
+from fastml_kernels.neural.rbm import CdSettings, pretrain_layers
+from fastml_kernels.neural.training import TrainingSettings, TrainingState
 from fastml_kernels.runtime.arrays import Matrix
 
 
-class DeepBeliefClassifier(Labelling, Layered):
-    """Logistic layers, each first trained as a restricted Boltzmann machine on the one below.
+class DeepBeliefClassifier(NetworkClassifier, FeedForwardNetwork):
+    """A deep belief network: logistic layers, pre-trained as restricted Boltzmann machines.
 
-    Back-propagation then tunes them all, under a softmax layer. X must lie in [0, 1].
+    Backpropagation then fine-tunes them all, under a softmax layer. X must lie in [0, 1].
 
     Parameters
     ----------
     hidden_layer_sizes : sequence of int, default=(256, 256)
     pretrain_epochs : int, default=10
-        Of each layer's contrastive divergence.
+        The epochs of contrastive divergence for each layer.
     pretrain_learning_rate : float, default=0.1
     n_gibbs_steps : int, default=1
+        The k of CD-k.
     solver : {"adam", "sgd", "lbfgs"}, default="adam"
     alpha : float, default=0.0001
     batch_size : int, default=64
@@ -47,9 +51,9 @@ class DeepBeliefClassifier(Labelling, Layered):
         From `solver` on, these are as in `MLPClassifier`.
     random_state : int or RandomState, default=None
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None means all the cores that the process may use.
     verbose : int, default=0
-        Shows progress bars.
+        1 shows progress bars.
 
     Attributes
     ----------
@@ -70,14 +74,14 @@ class DeepBeliefClassifier(Labelling, Layered):
     """
 
     _rules: ClassVar = {
-        "hidden_layer_sizes": SIZES,
+        "hidden_layer_sizes": LAYER_SIZES,
         "pretrain_epochs": params.integer(0),
         "pretrain_learning_rate": POSITIVE,
         "n_gibbs_steps": params.integer(1),
-        **DESCENT,
-        **STOPPING,
+        **SOLVER_RULES,
+        **EARLY_STOPPING_RULES,
     }
-    _state: ClassVar = {**Layered._state, "classes_": CLASSES}
+    _state: ClassVar = {**FeedForwardNetwork._state, "classes_": CLASSES}
     hidden_layer_sizes: Any
     pretrain_epochs: int
     pretrain_learning_rate: float
@@ -116,27 +120,36 @@ class DeepBeliefClassifier(Labelling, Layered):
         super()._verify()
         self._require(len(self.intercepts_[-1]) == self._n_outputs, "classes_")
 
-    def _rows(self, X: ArrayLike) -> Matrix:
-        check_unit_range(self, rows := super()._rows(X))
+    def _check_X(self, X: ArrayLike) -> Matrix:
+        rows = super()._check_X(X)
+        check_unit_range(self, rows)
         return rows
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Pre-train the layers one by one, and then tune them together."""
-        check_unit_range(self, rows := self._checked(self._learn_columns(X)))
-        targets, self._activation = self._learn_classes(y, rows.shape[0], None), "logistic"
-        sizes = [*sizes_of(self.hidden_layer_sizes, "hidden_layer_sizes"), targets.n_outputs]
+        """Pre-train the layers one by one, and then fine-tune them together."""
+        rows = self._checked(self._learn_columns(X))
+        check_unit_range(self, rows)
+        targets, self._activation = self._encode_classes(y, rows.shape[0], None), "logistic"
+        sizes = [*check_sizes(self.hidden_layer_sizes, "hidden_layer_sizes"), targets.n_outputs]
         layers = dense_layers(sizes, self._activation)
-        net = wire((1, 1, rows.shape[1]), layers, targets.loss, sparse.issparse(rows))
-        size, n_epochs = min(int(self.batch_size), rows.shape[0]), int(self.pretrain_epochs)
-        how = Divergence(float(self.pretrain_learning_rate), size, int(self.n_gibbs_steps), False)
+        net = build_network((1, 1, rows.shape[1]), layers, targets.loss, sparse.issparse(rows))
+        n_epochs = int(self.pretrain_epochs)
+        cd = CdSettings(
+            learning_rate=float(self.pretrain_learning_rate),
+            batch_size=min(int(self.batch_size), rows.shape[0]),
+            n_gibbs_steps=int(self.n_gibbs_steps),
+            is_persistent=False,
+        )
 
-        def start(random: np.random.Generator, learner: Backpropagation, schedule: Schedule) -> Run:
-            run = from_random_weights(random, learner, schedule)
+        def pretrain(
+            random: np.random.Generator, trainable: Backpropagation, settings: TrainingSettings
+        ) -> TrainingState:
+            state = glorot_start(random, trainable, settings)
             if n_epochs:
-                hidden = list(zip(*net.parts(run.weights), strict=True))[:-1]
-                pretrain(hidden, rows, how, n_epochs, random, self.n_jobs, self.verbose)
-            return run
+                hidden = list(zip(*net.unpack(state.weights), strict=True))[:-1]
+                pretrain_layers(hidden, rows, cd, n_epochs, random, self.n_jobs, self.verbose)
+            return state
 
-        self._keep(net, train(self, net, rows, dtype_for(rows), targets, start))
+        self._set_weights(net, train(self, net, rows, dtype_for(rows), targets, pretrain))
         return self

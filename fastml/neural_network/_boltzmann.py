@@ -11,9 +11,9 @@ from fastml._base.checks import finite_matrix
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
-from fastml.neural_network._epochs import epochs_of
-from fastml.neural_network._inputs import check_unit_range, dense_rows
-from fastml.neural_network._rules import POSITIVE, RUNNING
+from fastml.neural_network._epochs import count_epochs
+from fastml.neural_network._inputs import check_dense_finite, check_unit_range
+from fastml.neural_network._rules import COMMON_RULES, POSITIVE
 from fastml_kernels.neural import boltzmann
 from fastml_kernels.runtime.arrays import Floats, Ints, dense
 from fastml_kernels.runtime.capacity import require_memory
@@ -21,24 +21,25 @@ from fastml_kernels.runtime.streams import stream
 
 
 class BoltzmannMachine(DensityMixin, Estimator):
-    """Binary units, all connected: P(s) ∝ exp(−E(s)), where E(s) = −Σᵢ<ⱼ wᵢⱼ·sᵢ·sⱼ − Σ bᵢ·sᵢ.
+    """A Boltzmann machine: stochastic binary units that are all connected to each other.
 
-    The visible units come first. In training, a value between 0 and 1 is the chance of a 1.
+    P(s) ∝ exp(−E(s)), with the energy E(s) = −Σᵢ<ⱼ wᵢⱼ·sᵢ·sⱼ − Σ bᵢ·sᵢ.
+    The visible units come first. In training, a value between 0 and 1 is the probability of a 1.
 
     Parameters
     ----------
     n_hidden : int, default=4
     learning_rate : float or "auto", default="auto"
-        The first epoch's. It falls evenly towards zero. "auto" is 10 / n_units, but at most 1.
+        The first epoch's. It falls linearly towards zero. "auto" is 10 / n_units, but at most 1.
     batch_size : int, default=32
     n_epochs : int, default=100
     n_gibbs_steps : int, default=5
-        Gibbs sweeps for each batch, of the clamped chains and of the free, persistent ones.
+        Gibbs sweeps for each mini-batch, in the clamped phase and in the free, persistent one.
     random_state : int or RandomState, default=None
     n_jobs : int, default=None
-        Threads that sample. None is all that the process may use.
+        The number of threads for sampling. None means all the cores that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
@@ -60,7 +61,7 @@ class BoltzmannMachine(DensityMixin, Estimator):
         "n_hidden": params.integer(0),
         "learning_rate": POSITIVE | params.one_of("auto"),
         **dict.fromkeys(("batch_size", "n_epochs", "n_gibbs_steps"), params.integer(1)),
-        **RUNNING,
+        **COMMON_RULES,
     }
     _state: ClassVar = {
         "weights_": Array("f", ("units", "units")),
@@ -120,15 +121,22 @@ class BoltzmannMachine(DensityMixin, Estimator):
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Climb the likelihood, with the gradient that Gibbs sampling estimates."""
-        check_unit_range(self, rows := dense_rows(self, self._learn_columns(X)))
-        n, size = rows.shape[1] + int(self.n_hidden), min(int(self.batch_size), len(rows))
-        rate = min(1, 10 / n) if self.learning_rate == "auto" else float(self.learning_rate)
-        how = boltzmann.Climbing(rate, size, int(self.n_gibbs_steps), int(self.n_epochs))
+        """Maximise the likelihood, with a gradient that Gibbs sampling estimates."""
+        rows = check_dense_finite(self, self._learn_columns(X))
+        check_unit_range(self, rows)
+        n_units = rows.shape[1] + int(self.n_hidden)
+        is_auto = self.learning_rate == "auto"
+        settings = boltzmann.BoltzmannSettings(
+            learning_rate=min(1, 10 / n_units) if is_auto else float(self.learning_rate),
+            batch_size=min(int(self.batch_size), len(rows)),
+            n_sweeps=int(self.n_gibbs_steps),
+            n_epochs=int(self.n_epochs),
+        )
         random = stream(params.draw_seed(self.random_state))
-        self.weights_, self.intercept_ = boltzmann.random_machine(n, size, random)
-        with epochs_of(self, self.n_epochs) as epochs:
-            boltzmann.learn_machine(self.weights_, self.intercept_, rows, how, random, epochs)
+        W, b = boltzmann.initial_weights(n_units, settings.batch_size, random)
+        with count_epochs(self, self.n_epochs) as epochs:
+            boltzmann.train_boltzmann(W, b, rows, settings, random, epochs)
+        self.weights_, self.intercept_ = W, b
         self.n_iter_ = epochs.n_finished
         return self
 
@@ -143,18 +151,20 @@ class BoltzmannMachine(DensityMixin, Estimator):
 
     def probabilities(self) -> Floats:
         """Return the exact P(v), with an axis for each visible unit, for at most 24 units."""
-        logs = boltzmann.visible_log_probabilities(*self._model(), self.n_features_in_)
-        return np.exp(logs).reshape([2] * self.n_features_in_)
+        log_probabilities = boltzmann.visible_log_probabilities(*self._model(), self.n_features_in_)
+        return np.exp(log_probabilities).reshape([2] * self.n_features_in_)
 
     def score_samples(self, X: ArrayLike) -> Floats:
-        """Return the exact ln P(v) of each row of zeros and ones. At most 24 units are listed."""
-        rows = dense_rows(self, self._conform(X))
-        if (is_odd := ((rows != 0) & (rows != 1)).any(axis=0)).any():
-            raise ValueError(
-                f"A state is 0 or 1, but {self._schema.column(int(is_odd.argmax()))} has others."
-            )
-        logs = boltzmann.visible_log_probabilities(*self._model(), self.n_features_in_)
-        return logs[np.ravel_multi_index(tuple(rows.T.astype(int)), [2] * rows.shape[1])]
+        """Return the exact ln P(v) of each row of zeros and ones. The limit is 24 units."""
+        rows = check_dense_finite(self, self._conform(X))
+        is_not_binary = ((rows != 0) & (rows != 1)).any(axis=0)
+        if is_not_binary.any():
+            column = self._schema.column(int(is_not_binary.argmax()))
+            raise ValueError(f"A state is 0 or 1, but {column} has others.")
+        log_probabilities = boltzmann.visible_log_probabilities(*self._model(), self.n_features_in_)
+        return log_probabilities[
+            np.ravel_multi_index(tuple(rows.T.astype(int)), [2] * rows.shape[1])
+        ]
 
     def score(self, X: ArrayLike, y: None = None) -> float:
         """Return the mean of `score_samples`."""
@@ -173,5 +183,5 @@ class BoltzmannMachine(DensityMixin, Estimator):
         params.check_params("sample", rules, locals())
         (W, b), seed = self._model(), params.draw_seed(random_state)
         require_memory(3 * n_samples * len(b), f"Drawing {n_samples:,} samples")
-        states = boltzmann.gibbs_states(W, b, int(n_samples), int(n_gibbs_steps), seed, self.n_jobs)
+        states = boltzmann.gibbs_sample(W, b, int(n_samples), int(n_gibbs_steps), seed, self.n_jobs)
         return states if hidden else states[:, : self.n_features_in_]

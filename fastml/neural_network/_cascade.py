@@ -10,45 +10,46 @@ from fastml._base.classes import CLASSES
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.state import Array, Each
 from fastml.linear_model import LogisticRegression
-from fastml.neural_network._epochs import epochs_of
-from fastml.neural_network._inputs import dense_rows
-from fastml.neural_network._layered import Labelling
-from fastml.neural_network._rules import POSITIVE, RUNNING
+from fastml.neural_network._epochs import count_epochs
+from fastml.neural_network._feedforward import NetworkClassifier
+from fastml.neural_network._inputs import check_dense_finite
+from fastml.neural_network._rules import COMMON_RULES, POSITIVE
 from fastml_kernels.neural.activations import IDENTITY
-from fastml_kernels.neural.batches import layer_outputs
-from fastml_kernels.neural.cascade import growth, with_unit
-from fastml_kernels.neural.scaling import standardised, training_inputs
+from fastml_kernels.neural.cascade import append_unit, grow_cascade
+from fastml_kernels.neural.inference import layer_outputs
+from fastml_kernels.neural.scaling import fit_standardise, standardise
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.streams import stream
 
 
-class CascadeCorrelationClassifier(Labelling, Estimator):
-    """A network that grows one tanh unit at a time, until every training row is right.
+class CascadeCorrelationClassifier(NetworkClassifier, Estimator):
+    """Cascade correlation: a network that adds tanh units until it fits the training set.
 
-    A pool of candidates reads the standardised columns and all earlier units. The one that covaries
-    most with the errors joins, and its weights are frozen. Then the softmax layer is fitted anew.
+    A pool of candidates reads the standardised features and all earlier units. The one that
+    covaries most with the residuals is added, with frozen weights. Then the softmax layer is
+    refitted.
 
     Parameters
     ----------
     max_hidden : int, default=30
-        The most units. On noisy rows, choose it by cross-validation.
+        The maximum number of hidden units. On noisy data, choose it by cross-validation.
     n_candidates : int, default=16
     candidate_max_iter : int, default=300
-        The most steps of a pool.
+        The maximum number of Rprop iterations for a pool of candidates.
     alpha : float, default=0.01
         The output layer's penalty, which is 1 / C of `LogisticRegression`.
     random_state : int or RandomState, default=None
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None means all the cores that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
     mean_, scale_ : ndarray of shape (n_features,)
     hidden_coefs_ : list of ndarray
-        Each unit's weights on the columns and the earlier units.
+        Each unit's weights on the features and the earlier units.
     hidden_intercept_ : ndarray of shape (n_hidden_,)
     output_coef_ : ndarray of shape (n_features + n_hidden_, n_outputs)
     output_intercept_ : ndarray of shape (n_outputs,)
@@ -68,7 +69,7 @@ class CascadeCorrelationClassifier(Labelling, Estimator):
         "max_hidden": params.integer(0),
         **dict.fromkeys(("n_candidates", "candidate_max_iter"), params.integer(1)),
         "alpha": POSITIVE,
-        **RUNNING,
+        **COMMON_RULES,
     }
     _state: ClassVar = {
         "classes_": CLASSES,
@@ -113,23 +114,25 @@ class CascadeCorrelationClassifier(Labelling, Estimator):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Add units until no row is wrong, or there are `max_hidden`."""
-        rows = dense_rows(self, self._learn_columns(X))
-        labels = self._learn_classes(y, len(rows), None).Y[:, 0]
-        table, self.mean_, self.scale_ = training_inputs(rows, rows.shape[1], float)
+        """Add units until no sample is misclassified, or there are `max_hidden`."""
+        rows = check_dense_finite(self, self._learn_columns(X))
+        labels = self._encode_classes(y, len(rows), None).Y[:, 0]
+        features, self.mean_, self.scale_ = fit_standardise(rows, rows.shape[1], float)
 
-        def fit_outputs(table: Floats) -> tuple[Any, Floats]:
+        def fit_output_layer(features: Floats) -> tuple[Any, Floats]:
             layer = LogisticRegression(C=1 / self.alpha, n_jobs=self.n_jobs)
-            return layer, layer.fit(table, labels).predict_proba(table)
+            return layer, layer.fit(features, labels).predict_proba(features)
 
-        most = int(self.max_hidden)
-        pool = int(self.n_candidates), int(self.candidate_max_iter)
+        max_hidden = int(self.max_hidden)
+        n_candidates, max_iter = int(self.n_candidates), int(self.candidate_max_iter)
         random, stages = stream(params.draw_seed(self.random_state)), []
-        with epochs_of(self, most + 1, "unit") as advance:
-            for stage in growth(table, labels, fit_outputs, pool, random, self.n_jobs):
+        with count_epochs(self, max_hidden + 1, "unit") as advance:
+            for stage in grow_cascade(
+                features, labels, fit_output_layer, n_candidates, max_iter, random, self.n_jobs
+            ):
                 stages.append(stage)
                 advance(1)
-                if len(stages) > most:
+                if len(stages) > max_hidden:
                     break
         units, layer = stages[-1]
         self.hidden_coefs_ = [unit[:-1] for unit in units]
@@ -137,9 +140,9 @@ class CascadeCorrelationClassifier(Labelling, Estimator):
         self.output_coef_, self.output_intercept_ = layer.coef_.T, layer.intercept_
         return self
 
-    def _sums(self, X: ArrayLike) -> Floats:
-        table = standardised(dense_rows(self, self._conform(X)), self.mean_, self.scale_)
+    def _raw_outputs(self, X: ArrayLike) -> Floats:
+        features = standardise(check_dense_finite(self, self._conform(X)), self.mean_, self.scale_)
         for coefs, intercept in zip(self.hidden_coefs_, self.hidden_intercept_, strict=True):
-            table = with_unit(table, coefs, intercept, self.n_jobs)
-        layer = self.output_coef_, self.output_intercept_
-        return layer_outputs(table, *layer, IDENTITY, float, self.n_jobs)
+            features = append_unit(features, coefs, intercept, self.n_jobs)
+        W, b = self.output_coef_, self.output_intercept_
+        return layer_outputs(features, W, b, IDENTITY, float, self.n_jobs)

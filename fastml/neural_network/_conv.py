@@ -11,33 +11,52 @@ from fastml._base.checks import check_dense
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
-from fastml.neural_network._inputs import dense_rows
-from fastml.neural_network._layered import Labelling, Layered, dense_layers, finite
-from fastml.neural_network._rules import DESCENT, SIZES, STOPPING, sizes_of
+from fastml.neural_network._feedforward import (
+    FeedForwardNetwork,
+    NetworkClassifier,
+    check_outputs_finite,
+    dense_layers,
+)
+from fastml.neural_network._inputs import check_dense_finite
+from fastml.neural_network._rules import (
+    EARLY_STOPPING_RULES,
+    LAYER_SIZES,
+    SOLVER_RULES,
+    check_sizes,
+)
 from fastml.neural_network._training import train
 from fastml_kernels.neural.activations import ACTIVATIONS
-from fastml_kernels.neural.batches import outputs
-from fastml_kernels.neural.losses import BINARY, SOFTMAX
-from fastml_kernels.neural.network import CONVOLUTION, MAX_POOL, MEAN_POOL, Layer, Network, wire
-from fastml_kernels.neural.scaling import standardised, training_inputs
+from fastml_kernels.neural.inference import network_outputs
+from fastml_kernels.neural.network import (
+    CONVOLUTION,
+    MAX_POOL,
+    MEAN_POOL,
+    Layer,
+    Network,
+    build_network,
+)
+from fastml_kernels.neural.output_loss import LOGISTIC_LOSS, SOFTMAX_LOSS
+from fastml_kernels.neural.scaling import fit_standardise, standardise
 from fastml_kernels.runtime.arrays import Floats
 
-_PLAN = {
-    "filters": SIZES,
+_ARCHITECTURE = {
+    "filters": LAYER_SIZES,
     **dict.fromkeys(("kernel_size", "pool_size"), params.integer(1)),
     "padding": params.one_of("same", "valid"),
     "pooling": params.one_of("max", "mean"),
-    "hidden_layer_sizes": SIZES,
+    "hidden_layer_sizes": LAYER_SIZES,
 }
 
 
-def _plain(value: Any, name: str) -> Any:
-    """Return a parameter of the plan as a JSON value."""
-    return sizes_of(value, name) if _PLAN[name] is SIZES else np.array(value).item()
+def _to_json(value: Any, name: str) -> Any:
+    """Return a parameter of the architecture as a JSON value."""
+    return (
+        check_sizes(value, name) if _ARCHITECTURE[name] is LAYER_SIZES else np.array(value).item()
+    )
 
 
 def _image_shape(given: Any) -> tuple[int, int, int]:
-    sides = sizes_of(given, "image_shape")
+    sides = check_sizes(given, "image_shape")
     if len(sides) not in (2, 3):
         raise ValueError(f"An image's shape is (height, width[, channels]), not {tuple(sides)}.")
     return sides[0], sides[1], math.prod(sides[2:])
@@ -62,8 +81,8 @@ def _flattened(X: Any, known: Any) -> tuple[Any, tuple[int, int, int]]:
     return X, shape
 
 
-class ConvNetClassifier(Labelling, Layered):
-    """LeNet's kind of network: convolutions, each followed by pooling, and then dense layers.
+class ConvNetClassifier(NetworkClassifier, FeedForwardNetwork):
+    """A convolutional network like LeNet: convolutions, each with pooling, and then dense layers.
 
     X is (n, height, width[, channels]), or flat rows in that order. Each channel is standardised,
     so pixels may have any range. The network works in float32.
@@ -71,12 +90,13 @@ class ConvNetClassifier(Labelling, Layered):
     Parameters
     ----------
     filters : sequence of int, default=(16, 32)
-        The channels of each convolution.
+        The number of filters, or output channels, of each convolution.
     kernel_size : int, default=5
+        The side of each filter. The stride is 1.
     padding : {"same", "valid"}, default="same"
         "same" surrounds each image with `kernel_size // 2` zeros.
     pool_size : int, default=2
-        1 is no pooling.
+        The side and the stride of each pooling window. 1 is no pooling.
     pooling : {"max", "mean"}, default="max"
     hidden_layer_sizes : sequence of int, default=(128,)
     activation : {"relu", "logistic", "tanh"}, default="relu"
@@ -94,9 +114,9 @@ class ConvNetClassifier(Labelling, Layered):
         From `solver` on, these are as in `MLPClassifier`.
     random_state : int or RandomState, default=None
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None means all the cores that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
@@ -121,14 +141,14 @@ class ConvNetClassifier(Labelling, Layered):
     """
 
     _rules: ClassVar = {
-        **_PLAN,
+        **_ARCHITECTURE,
         "activation": params.one_of("relu", "logistic", "tanh"),
         "image_shape": params.ARRAY | params.NONE,
-        **DESCENT,
-        **STOPPING,
+        **SOLVER_RULES,
+        **EARLY_STOPPING_RULES,
     }
     _state: ClassVar = {
-        **Layered._state,
+        **FeedForwardNetwork._state,
         **dict.fromkeys(("mean_", "scale_"), Array("f", ("channels",))),
         "classes_": CLASSES,
         "image_shape_": Value(list),
@@ -170,20 +190,28 @@ class ConvNetClassifier(Labelling, Layered):
         return tags
 
     def _network(self, is_sparse: bool = False) -> Network:
-        plan, layers, activation = self._plan, [], ACTIVATIONS.index(self._activation)
-        side, pool = plan["kernel_size"], MAX_POOL if plan["pooling"] == "max" else MEAN_POOL
-        margin = side // 2 * (plan["padding"] == "same")
-        for n in sizes_of(plan["filters"], "filters"):
-            layers.append(Layer(CONVOLUTION, n, activation, side, margin))
-            layers += [Layer(pool, window=plan["pool_size"])] * (plan["pool_size"] > 1)
-        sizes = [*sizes_of(plan["hidden_layer_sizes"], "hidden_layer_sizes"), self._n_outputs]
+        architecture, activation = self._plan, ACTIVATIONS.index(self._activation)
+        kernel_size, pool_size = architecture["kernel_size"], architecture["pool_size"]
+        pool = MAX_POOL if architecture["pooling"] == "max" else MEAN_POOL
+        padding = kernel_size // 2 if architecture["padding"] == "same" else 0
+        layers = []
+        for n_filters in check_sizes(architecture["filters"], "filters"):
+            layers.append(Layer(CONVOLUTION, n_filters, activation, kernel_size, padding))
+            if pool_size > 1:
+                layers.append(Layer(pool, window=pool_size))
+        sizes = [
+            *check_sizes(architecture["hidden_layer_sizes"], "hidden_layer_sizes"),
+            self._n_outputs,
+        ]
         layers += dense_layers(sizes, self._activation)
-        loss = BINARY if self._n_outputs == 1 else SOFTMAX
-        return wire(_image_shape(self.image_shape_), tuple(layers), loss)
+        loss = LOGISTIC_LOSS if self._n_outputs == 1 else SOFTMAX_LOSS
+        return build_network(_image_shape(self.image_shape_), tuple(layers), loss)
 
     def _verify(self) -> None:
-        self._require(self._plan.keys() == _PLAN.keys() and len(self.classes_) > 1, "plan")
-        params.check_params("the damaged ConvNetClassifier", _PLAN, self._plan)
+        self._require(
+            self._plan.keys() == _ARCHITECTURE.keys() and len(self.classes_) > 1, "architecture"
+        )
+        params.check_params("the damaged ConvNetClassifier", _ARCHITECTURE, self._plan)
         shape = _image_shape(self.image_shape_)
         self._require(
             math.prod(shape) == self.n_features_in_ and shape[2] == len(self.mean_), "shape"
@@ -192,24 +220,27 @@ class ConvNetClassifier(Labelling, Layered):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train by back-propagation."""
+        """Train by backpropagation."""
         flat, shape = _flattened(X, self.image_shape)
-        rows, self.image_shape_ = dense_rows(self, self._learn_columns(flat)), list(shape)
-        targets = self._learn_classes(y, len(rows), sample_weight)
-        self._plan = {name: _plain(getattr(self, name), name) for name in _PLAN}
+        rows, self.image_shape_ = check_dense_finite(self, self._learn_columns(flat)), list(shape)
+        targets = self._encode_classes(y, len(rows), sample_weight)
+        self._plan = {name: _to_json(getattr(self, name), name) for name in _ARCHITECTURE}
         self._activation = self.activation
-        inputs, self.mean_, self.scale_ = training_inputs(
-            rows, shape[2], np.float32, targets.weights
+        inputs, self.mean_, self.scale_ = fit_standardise(
+            rows, shape[2], np.float32, targets.sample_weight
         )
         net = self._network()
-        self._keep(net, train(self, net, inputs, np.float32, targets))
+        self._set_weights(net, train(self, net, inputs, np.float32, targets))
         return self
 
-    def _inputs(self, rows: Floats) -> Floats:
-        return standardised(rows, self.mean_, self.scale_, np.float32)
+    def _standardise(self, rows: Floats) -> Floats:
+        return standardise(rows, self.mean_, self.scale_, np.float32)
 
-    def _sums(self, X: ArrayLike) -> Floats:
+    def _raw_outputs(self, X: ArrayLike) -> Floats:
         self._require_fitted()
-        rows = dense_rows(self, self._conform(_flattened(X, self.image_shape_)[0]))
-        weights = (net := self._network()).packed(self.coefs_, self.intercepts_, np.float32)
-        return finite(outputs(net, weights, rows, self.n_jobs, self._inputs))
+        rows = check_dense_finite(self, self._conform(_flattened(X, self.image_shape_)[0]))
+        net = self._network()
+        weights = net.pack(self.coefs_, self.intercepts_, np.float32)
+        return check_outputs_finite(
+            network_outputs(net, weights, rows, self.n_jobs, self._standardise)
+        )

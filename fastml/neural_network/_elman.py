@@ -13,16 +13,16 @@ from fastml._base.checks import check_lengths
 from fastml._base.classes import CLASSES
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.state import Array, Maybe, Value
-from fastml.neural_network._inputs import dense_rows
-from fastml.neural_network._layered import dense_layers, finite
-from fastml.neural_network._rules import DESCENT
+from fastml.neural_network._feedforward import check_outputs_finite, dense_layers
+from fastml.neural_network._inputs import check_dense_finite
+from fastml.neural_network._rules import SOLVER_RULES
 from fastml.neural_network._targets import Targets, class_targets, standardised_targets
-from fastml.neural_network._training import RECORD, best_run, schedule_of
-from fastml_kernels.neural.losses import SOFTMAX, SQUARED
-from fastml_kernels.neural.network import Network, samples_of, wire
-from fastml_kernels.neural.recurrent import ThroughTime, outputs_in_time
-from fastml_kernels.neural.scaling import standardised, training_inputs
-from fastml_kernels.neural.training import new_run
+from fastml.neural_network._training import TRAINING_HISTORY, settings_of, train_with_restarts
+from fastml_kernels.neural.network import Network, build_network, dataset_of
+from fastml_kernels.neural.output_loss import SOFTMAX_LOSS, SQUARED_LOSS
+from fastml_kernels.neural.recurrent import TruncatedBptt, sequence_outputs
+from fastml_kernels.neural.scaling import fit_standardise, standardise
+from fastml_kernels.neural.training import initial_state
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
 
@@ -30,10 +30,10 @@ _ACTIVATION = params.one_of("tanh", "logistic", "relu")
 
 
 class ElmanNetwork(Estimator):
-    """A hidden layer that reads each step's row and its own last outputs, under an output layer.
+    """Elman's recurrent network: a hidden layer reads each step's row and its own last state.
 
     The sequences lie end to end in X. y has a class or values for each step, or for each sequence,
-    whose last step then gives them. Columns and values are standardised.
+    whose last step then gives them. Features and target values are standardised.
 
     Parameters
     ----------
@@ -42,11 +42,12 @@ class ElmanNetwork(Estimator):
         "auto" is regression if y holds floats.
     activation : {"tanh", "logistic", "relu"}, default="tanh"
     truncation : int, default=32
-        The steps between updates. No error goes further back, but the hidden units carry on.
+        The window of truncated backpropagation through time, and so the steps between updates.
+        No gradient flows further back, but the hidden state carries on.
     batch_size : int, default=16
-        Sequences side by side.
+        The number of sequences in a mini-batch.
     max_gradient_norm : float, default=5.0
-        A longer gradient is shortened to this.
+        Gradient clipping: a gradient of greater norm is scaled down to this.
     solver : {"adam", "sgd"}, default="adam"
     alpha : float, default=0.0001
     learning_rate_init : float, default=0.005
@@ -56,9 +57,9 @@ class ElmanNetwork(Estimator):
         From `solver` on, these are as in `MLPClassifier`.
     random_state : int or RandomState, default=None
     n_jobs : int, default=None
-        Threads that predict. None is all that the process may use.
+        The number of threads for prediction. None means all the cores that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
@@ -85,7 +86,7 @@ class ElmanNetwork(Estimator):
 
     _is_row_wise = False
     _rules: ClassVar = {
-        **DESCENT,
+        **SOLVER_RULES,
         **dict.fromkeys(("n_hidden", "truncation"), params.integer(1)),
         "task": params.one_of("auto", "classification", "regression"),
         "activation": _ACTIVATION,
@@ -102,7 +103,7 @@ class ElmanNetwork(Estimator):
         "output_intercept_": Array("f", ("outputs",)),
         "_activation": Value(str),
         "_is_per_sequence": Value(bool),
-        **RECORD,
+        **TRAINING_HISTORY,
     }
     n_hidden: int
     task: str
@@ -139,7 +140,7 @@ class ElmanNetwork(Estimator):
 
     def _has_classes(self) -> bool:
         if self.__sklearn_is_fitted__():
-            return "classes_" in vars(self)
+            return hasattr(self, "classes_")
         return self.task != "regression"
 
     def _verify(self) -> None:
@@ -151,21 +152,21 @@ class ElmanNetwork(Estimator):
 
     def _network(self, n_hidden: int, n_outputs: int) -> Network:
         layers = dense_layers([n_hidden, n_outputs], self._activation)
-        loss = SOFTMAX if self._has_classes() else SQUARED
-        return wire((1, 1, self.n_features_in_ + n_hidden), layers, loss)
+        loss = SOFTMAX_LOSS if self._has_classes() else SQUARED_LOSS
+        return build_network((1, 1, self.n_features_in_ + n_hidden), layers, loss)
 
-    def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> tuple[Targets, Any, Any]:
+    def _targets(self, y: Any, n_samples: int, sample_weight: Any) -> tuple[Targets, Any, Any]:
         """Return the targets, and the mean and the scale that they had."""
         is_float = np.asarray(y).dtype.kind == "f"
         if self.task == "regression" or (self.task == "auto" and is_float):
-            return standardised_targets(y, n_rows, sample_weight, "ElmanNetwork")
-        self.classes_, targets = class_targets(y, n_rows, sample_weight, "ElmanNetwork")
-        return targets._replace(n_outputs=len(self.classes_), loss=SOFTMAX), 0, 1
+            return standardised_targets(y, n_samples, sample_weight, "ElmanNetwork")
+        self.classes_, targets = class_targets(y, n_samples, sample_weight, "ElmanNetwork")
+        return targets._replace(n_outputs=len(self.classes_), loss=SOFTMAX_LOSS), 0, 1
 
     def _last_steps(self, lengths: Ints) -> Ints:
         if not lengths.all():
             raise ValueError(
-                f"Sequence {lengths.argmin()} is empty, so it has no last step to judge."
+                f"Sequence {lengths.argmin()} is empty, so it has no last step to predict from."
             )
         return lengths.cumsum() - 1
 
@@ -177,45 +178,55 @@ class ElmanNetwork(Estimator):
         lengths: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Train by truncated back-propagation through time. A target of weight zero is ignored."""
-        rows = dense_rows(self, self._learn_columns(X))
+        """Train by truncated backpropagation through time. A target of weight zero is ignored."""
+        rows = check_dense_finite(self, self._learn_columns(X))
         sizes, self._activation = check_lengths(lengths, len(rows)), self.activation
-        self._is_per_sequence = len(rows) != len(np.atleast_1d(y)) == len(sizes)
-        judged = self._last_steps(sizes) if self._is_per_sequence else np.arange(len(rows))
-        targets, mean, scale = self._targets(y, len(judged), sample_weight)
-        table = np.zeros((len(rows), targets.Y.shape[1] + 1))
-        table[judged], mean_weight = targets.table(float)
-        inputs, self.mean_, self.scale_ = training_inputs(rows, rows.shape[1], float)
-        data = samples_of(inputs, float, table)
+        n_targets = len(np.atleast_1d(y))
+        self._is_per_sequence = n_targets == len(sizes) and n_targets != len(rows)
+        target_rows = self._last_steps(sizes) if self._is_per_sequence else np.arange(len(rows))
+        targets, mean, scale = self._targets(y, len(target_rows), sample_weight)
+        weighted_targets = np.zeros((len(rows), targets.Y.shape[1] + 1))
+        weighted_targets[target_rows], mean_weight = targets.with_weights(float)
+        inputs, self.mean_, self.scale_ = fit_standardise(rows, rows.shape[1], float)
+
         net = self._network(int(self.n_hidden), targets.n_outputs)
-        how = int(self.batch_size), int(self.truncation), float(self.max_gradient_norm)
-        schedule, seed = schedule_of(self, mean_weight), params.draw_seed(self.random_state)
-        start = new_run(net.random_weights(stream(seed, 0), float), schedule)
-        run = best_run(self, ThroughTime(net, data, sizes, *how), schedule, [start], seed)
-        (first, last), (self.hidden_intercept_, intercept) = net.parts(run.weights)
-        self.input_coef_, self.recurrent_coef_ = np.split(first, [rows.shape[1]])
-        self.output_coef_, self.output_intercept_ = last * scale, intercept * scale + mean
+        settings, seed = settings_of(self, mean_weight), params.draw_seed(self.random_state)
+        start = initial_state(net.glorot_weights(stream(seed, 0), float), settings)
+        trainable = TruncatedBptt(
+            net,
+            dataset_of(inputs, float, weighted_targets),
+            sizes,
+            batch_size=int(self.batch_size),
+            window=int(self.truncation),
+            max_gradient_norm=float(self.max_gradient_norm),
+        )
+        state = train_with_restarts(self, trainable, settings, [start], seed)
+        (hidden_coef, output_coef), (self.hidden_intercept_, intercept) = net.unpack(state.weights)
+        self.input_coef_, self.recurrent_coef_ = np.split(hidden_coef, [rows.shape[1]])
+        self.output_coef_, self.output_intercept_ = output_coef * scale, intercept * scale + mean
         return self
 
-    def _sums(self, X: ArrayLike, lengths: ArrayLike | None) -> Floats:
-        rows = standardised(dense_rows(self, self._conform(X)), self.mean_, self.scale_)
+    def _raw_outputs(self, X: ArrayLike, lengths: ArrayLike | None) -> Floats:
+        rows = standardise(check_dense_finite(self, self._conform(X)), self.mean_, self.scale_)
         net, sizes = self._network(*self.output_coef_.shape), check_lengths(lengths, len(rows))
         coefs = [np.vstack([self.input_coef_, self.recurrent_coef_]), self.output_coef_]
-        weights = net.packed(coefs, [self.hidden_intercept_, self.output_intercept_], float)
-        sums = finite(outputs_in_time(net, weights, samples_of(rows, float), sizes, self.n_jobs))
-        return sums[self._last_steps(sizes)] if self._is_per_sequence else sums
+        weights = net.pack(coefs, [self.hidden_intercept_, self.output_intercept_], float)
+        outputs = check_outputs_finite(
+            sequence_outputs(net, weights, dataset_of(rows, float), sizes, self.n_jobs)
+        )
+        return outputs[self._last_steps(sizes)] if self._is_per_sequence else outputs
 
     def predict(self, X: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
         """Return the class or values of each step or each sequence, as y had them."""
-        sums = self._sums(X, lengths)
+        outputs = self._raw_outputs(X, lengths)
         if self._has_classes():
-            return self.classes_[sums.argmax(axis=1)]
-        return sums[:, 0] if sums.shape[1] == 1 else sums
+            return self.classes_[outputs.argmax(axis=1)]
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
     @available_if(_has_classes)
     def predict_proba(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
         """Return each class's probability."""
-        return special.softmax(self._sums(X, lengths), axis=1)
+        return special.softmax(self._raw_outputs(X, lengths), axis=1)
 
     def score(
         self,

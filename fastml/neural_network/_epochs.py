@@ -10,7 +10,7 @@ from fastml_kernels.runtime.progress import Advance, progress
 
 
 @contextmanager
-def kept_on_ctrl_c(has_model: Callable[[], Any]) -> Iterator[None]:
+def keep_model_on_interrupt(has_model: Callable[[], Any]) -> Iterator[None]:
     """Turn Ctrl-C into a warning, as scikit-learn's MLP does, if an epoch has finished."""
     try:
         yield
@@ -22,8 +22,8 @@ def kept_on_ctrl_c(has_model: Callable[[], Any]) -> Iterator[None]:
 
 
 @dataclass
-class Epochs:
-    """Moves a progress bar, and counts its steps."""
+class EpochCounter:
+    """A progress callback that counts the finished epochs."""
 
     bar: Advance
     n_finished: int = 0
@@ -34,9 +34,9 @@ class Epochs:
 
 
 @contextmanager
-def epochs_of(owner: Any, total: int, unit: str = "epoch") -> Iterator[Epochs]:
+def count_epochs(owner: Any, total: int, unit: str = "epoch") -> Iterator[EpochCounter]:
     """Yield the counter of a fit's epochs. After the first, Ctrl-C only ends the block."""
     with progress(type(owner).__name__, total, owner.verbose, unit) as bar:
-        epochs = Epochs(bar)
-        with kept_on_ctrl_c(lambda: epochs.n_finished):
+        epochs = EpochCounter(bar)
+        with keep_model_on_interrupt(lambda: epochs.n_finished):
             yield epochs

@@ -1,4 +1,4 @@
-"""What networks need of their rows: a dtype, or a range."""
+"""Checks of a network's input: its dtype, its magnitude and its range."""
 
 from typing import Any
 
@@ -19,15 +19,15 @@ def dtype_for(*arrays: Matrix) -> type[np.floating[Any]]:
     return np.float32 if all(a.dtype.type is np.float32 for a in arrays) else np.float64
 
 
-def dense_rows(owner: Any, X: Matrix) -> Floats:
-    """Return the rows, if they are dense and finite."""
+def check_dense_finite(owner: Any, X: Matrix) -> Floats:
+    """Return the samples, if they are dense and finite."""
     check_dense(X, type(owner).__name__)
     return owner._checked(X)
 
 
-def measurable_rows(owner: Any, X: Matrix) -> Floats:
-    """Return dense training rows, if their squared distances neither overflow nor vanish."""
-    check_magnitude(Euclidean(), max_abs(dense_rows(owner, X), owner.n_jobs))
+def check_distances_finite(owner: Any, X: Matrix) -> Floats:
+    """Return dense training samples, if their squared distances neither overflow nor vanish."""
+    check_magnitude(Euclidean(), max_abs(check_dense_finite(owner, X), owner.n_jobs))
     return X
 
 
@@ -36,9 +36,9 @@ def check_unit_range(owner: Any, X: Matrix) -> None:
     values = X.data if sparse.issparse(X) else X
     low, high = float(values.min(initial=0)), float(values.max(initial=0))
     if low < -ROUNDING or high > 1 + ROUNDING:
-        first = values.argmin() if low < -ROUNDING else values.argmax()
+        first, value = (values.argmin(), low) if low < -ROUNDING else (values.argmax(), high)
         column = X.indices[first] if sparse.issparse(X) else first % X.shape[1]
         raise ValueError(
             f"{type(owner).__name__} needs values in [0, 1], but {owner._schema.column(column)} "
-            f"has {low if low < -ROUNDING else high:g}. Try MinMaxScaler(clip=True)."
+            f"has {value:g}. Try MinMaxScaler(clip=True)."
         )

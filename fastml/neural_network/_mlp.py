@@ -15,29 +15,34 @@ from fastml._base.estimator import keep_params, updates
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml._base.state import Value
 from fastml._shared.linear import winners
-from fastml.neural_network._layered import finite
-from fastml.neural_network._perceptrons import (
+from fastml.neural_network._base_mlp import (
     ATTRIBUTES,
     PARAMETERS,
-    Perceptrons,
-    steps_through_rows,
+    BaseMLP,
+    has_stochastic_solver,
 )
+from fastml.neural_network._feedforward import check_outputs_finite
 from fastml.neural_network._targets import Targets
-from fastml_kernels.neural.activations import LOGISTIC
-from fastml_kernels.neural.losses import BINARY, POISSON, SOFTMAX, SQUARED
+from fastml_kernels.neural.activations import IDENTITY, LOGISTIC
+from fastml_kernels.neural.output_loss import (
+    LOGISTIC_LOSS,
+    POISSON_LOSS,
+    SOFTMAX_LOSS,
+    SQUARED_LOSS,
+)
 from fastml_kernels.runtime.arrays import Floats
 
 
-class MLPClassifier(ScoredByAccuracy, Perceptrons):
-    __doc__ = f"""Layers of units, trained by back-propagation to give each class's probability.
+class MLPClassifier(ScoredByAccuracy, BaseMLP):
+    __doc__ = f"""A multi-layer perceptron for classification, trained by backpropagation.
 
-    A y of several columns of 0 and 1 is one label for each column.
+    A y with several columns of 0 and 1 is multilabel: each column has a logistic output.
 
     Parameters
     ----------
     {PARAMETERS}
     loss : {{"log_loss", "squared_error"}}, default="log_loss"
-        The second is the textbook's: the squared error of logistic outputs.
+        The cross-entropy, or the textbook's squared error of logistic outputs.
 
     Attributes
     ----------
@@ -52,8 +57,8 @@ class MLPClassifier(ScoredByAccuracy, Perceptrons):
     [0, 1, 1, 0]
     """
 
-    _rules: ClassVar = {**Perceptrons._rules, "loss": params.one_of("log_loss", "squared_error")}
-    _state: ClassVar = {**Perceptrons._state, "classes_": CLASSES, "_is_multilabel": Value(bool)}
+    _rules: ClassVar = {**BaseMLP._rules, "loss": params.one_of("log_loss", "squared_error")}
+    _state: ClassVar = {**BaseMLP._state, "classes_": CLASSES, "_is_multilabel": Value(bool)}
     loss: str
     classes_: np.ndarray
     _is_multilabel: bool
@@ -106,58 +111,69 @@ class MLPClassifier(ScoredByAccuracy, Perceptrons):
         activation: str = "relu",
         classes: ArrayLike | None = None,
     ) -> Self:
-        """Return a fitted network. A threshold unit gives 1 if its sum is at least 0."""
-        (model := cls(activation=activation))._take_weights(coefs, intercepts)
-        k = max(2, model.n_outputs_)
-        model.classes_ = np.arange(k) if classes is None else np.array(classes)
-        if model.classes_.shape != (k,) or len(set(model.classes_.tolist())) != k:
-            raise ValueError(f"classes must name {k} classes.")
+        """Return a fitted network. A threshold unit gives 1 if its input is at least 0."""
+        model = cls(activation=activation)
+        model._take_weights(coefs, intercepts)
+        n_classes = max(2, model.n_outputs_)
+        model.classes_ = np.arange(n_classes) if classes is None else np.array(classes)
+        if model.classes_.shape != (n_classes,) or len(set(model.classes_.tolist())) != n_classes:
+            raise ValueError(f"classes must name {n_classes} classes.")
         model.out_activation_ = "softmax" if model.n_outputs_ > 1 else "logistic"
         model._is_multilabel = False
         return model
 
     def _verify(self) -> None:
         super()._verify()
-        if "classes_" in vars(self):
-            k = len(self.classes_)
-            self._require(len(self.intercepts_[-1]) in (k, k - (k == 2)), "classes_")
+        if hasattr(self, "classes_"):
+            n_outputs, n_classes = len(self.intercepts_[-1]), len(self.classes_)
+            self._require(n_outputs == n_classes or (n_outputs, n_classes) == (1, 2), "classes_")
 
-    def _codes(self, y: Any, n_rows: int) -> np.ndarray:
-        found, codes = check_labels(
-            y.toarray() if sparse.issparse(y) else y, n_rows, "MLPClassifier"
+    def _encode_labels(self, y: Any, n_samples: int) -> np.ndarray:
+        """Return a column of class indices, or a column of 0 and 1 for each label."""
+        column_classes, codes = check_labels(
+            y.toarray() if sparse.issparse(y) else y, n_samples, "MLPClassifier"
         )
-        if is_multilabel := len(found) > 1:
-            if not all(set(own.tolist()) <= {0, 1} for own in found):
-                raise ValueError(
-                    "Multioutput target data is not supported, but for labels of 0 and 1."
-                )
-            codes = np.column_stack(
-                [own[column] for own, column in zip(found, codes.T, strict=True)]
-            )
-        present = np.arange(len(found)) if is_multilabel else found[0]
-        known = self.__dict__.setdefault("classes_", present)
-        if self.__dict__.setdefault("_is_multilabel", is_multilabel) != is_multilabel or (
-            is_multilabel and len(known) != len(present)
-        ):
-            raise ValueError(f"y has {len(found)} column(s), unlike the y of the last call.")
-        if self.warm_start and "coefs_" in vars(self) and not np.array_equal(known, present):
+        n_columns = len(column_classes)
+        is_multilabel = n_columns > 1
+        if is_multilabel and not all(set(c.tolist()) <= {0, 1} for c in column_classes):
+            raise ValueError("Multioutput target data is not supported, but for labels of 0 and 1.")
+        present = np.arange(n_columns) if is_multilabel else column_classes[0]
+        if not hasattr(self, "classes_"):
+            self.classes_ = present
+        if not hasattr(self, "_is_multilabel"):
+            self._is_multilabel = is_multilabel
+        known = self.classes_
+        if self._is_multilabel != is_multilabel or (is_multilabel and len(known) != n_columns):
+            raise ValueError(f"y has {n_columns} column(s), unlike the y of the last call.")
+        if self.warm_start and hasattr(self, "coefs_") and not np.array_equal(known, present):
             raise ValueError(
                 "warm_start can only be used where `y` has the same classes as in the previous "
                 f"call to fit. Previously got {known}, `y` has {present}"
             )
-        return codes if is_multilabel else indices_among(known, present)[codes]
+        if is_multilabel:
+            return np.column_stack([column_classes[j][codes[:, j]] for j in range(n_columns)])
+        return indices_among(known, present)[codes]
 
-    def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> Targets:
-        Y, weights = self._codes(y, n_rows), check_sample_weight(sample_weight, n_rows)
-        if (k := len(self.classes_)) == 2 and not self._is_multilabel:
-            k = len(self.intercepts_[-1]) if "coefs_" in vars(self) else 1
+    def _targets(self, y: Any, n_samples: int, sample_weight: Any) -> Targets:
+        Y = self._encode_labels(y, n_samples)
+        n_outputs = len(self.classes_)
+        if n_outputs == 2 and not self._is_multilabel:  # `from_weights` may have given two outputs
+            n_outputs = len(self.intercepts_[-1]) if hasattr(self, "coefs_") else 1
         if self.loss == "squared_error":
-            self.out_activation_ = "logistic"
-            return Targets(Y, weights, True, k, SQUARED, LOGISTIC)
-        self.out_activation_ = "logistic" if k == Y.shape[1] else "softmax"
-        return Targets(Y, weights, True, k, BINARY if k == Y.shape[1] else SOFTMAX)
+            loss = SQUARED_LOSS
+        else:
+            loss = LOGISTIC_LOSS if n_outputs == Y.shape[1] else SOFTMAX_LOSS
+        self.out_activation_ = "softmax" if loss == SOFTMAX_LOSS else "logistic"
+        return Targets(
+            Y=Y,
+            sample_weight=check_sample_weight(sample_weight, n_samples),
+            is_classification=True,
+            n_outputs=n_outputs,
+            loss=loss,
+            activation=LOGISTIC if loss == SQUARED_LOSS else IDENTITY,
+        )
 
-    @available_if(steps_through_rows)
+    @available_if(has_stochastic_solver)
     @updates
     def partial_fit(
         self,
@@ -166,28 +182,29 @@ class MLPClassifier(ScoredByAccuracy, Perceptrons):
         sample_weight: ArrayLike | None = None,
         classes: ArrayLike | None = None,
     ) -> Self:
-        """Train for one epoch on these rows. The first call must be given all the classes."""
+        """Train for one epoch on these samples. The first call must be given all the classes."""
         self.classes_ = announced_classes(self, classes)
-        return self._learn(X, y, sample_weight, True)
+        return self._fit(X, y, sample_weight, is_partial=True)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the most probable class, the first of equals, or each label's 0 or 1."""
-        sums = self._sums(X)
+        outputs = self._raw_outputs(X)
         if self._is_multilabel:
-            return (sums > 0).astype(int)
-        return self.classes_.take(winners(sums.T), mode="clip")
+            return (outputs > 0).astype(int)
+        return self.classes_.take(winners(outputs.T), mode="clip")
 
     def predict_proba(self, X: ArrayLike) -> Floats:
-        """Return each label's probability, or each class's share of the outputs."""
-        sums = self._sums(X)
+        """Return each label's probability, or each class's. Logistic outputs are normalised."""
+        outputs = self._raw_outputs(X)
         if self._is_multilabel:
-            return special.expit(sums)
+            return special.expit(outputs)
         if len(self.classes_) == 1:
-            return np.ones_like(sums)
-        if sums.shape[1] == 1:
-            return special.expit(np.hstack([-sums, sums]))
-        are_apart = self.out_activation_ == "logistic"
-        return special.softmax(special.log_expit(sums) if are_apart else sums, axis=1)
+            return np.ones_like(outputs)
+        if outputs.shape[1] == 1:
+            return special.expit(np.hstack([-outputs, outputs]))
+        if self.out_activation_ == "logistic":
+            return special.softmax(special.log_expit(outputs), axis=1)
+        return special.softmax(outputs, axis=1)
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
         """Return the logarithm of `predict_proba`."""
@@ -195,12 +212,13 @@ class MLPClassifier(ScoredByAccuracy, Perceptrons):
             return np.log(self.predict_proba(X))
 
 
-class MLPRegressor(ScoredByR2, Perceptrons):
-    __doc__ = f"""Layers of units, trained by back-propagation to give one value or several.
+class MLPRegressor(ScoredByR2, BaseMLP):
+    __doc__ = f"""A multi-layer perceptron for regression on one target or several.
 
     Parameters
     ----------
     loss : {{"squared_error", "poisson"}}, default="squared_error"
+        "poisson" is the Poisson deviance, and makes the output exponential.
     {PARAMETERS}
 
     Attributes
@@ -216,7 +234,7 @@ class MLPRegressor(ScoredByR2, Perceptrons):
     [1.0, 2.0]
     """
 
-    _rules: ClassVar = {**Perceptrons._rules, "loss": params.one_of("squared_error", "poisson")}
+    _rules: ClassVar = {**BaseMLP._rules, "loss": params.one_of("squared_error", "poisson")}
     loss: str
 
     def __init__(
@@ -258,36 +276,42 @@ class MLPRegressor(ScoredByR2, Perceptrons):
     def from_weights(
         cls, coefs: Sequence[ArrayLike], intercepts: Sequence[ArrayLike], activation: str = "relu"
     ) -> Self:
-        """Return a fitted network. A threshold unit gives 1 if its sum is at least 0."""
-        (model := cls(activation=activation))._take_weights(coefs, intercepts)
+        """Return a fitted network. A threshold unit gives 1 if its input is at least 0."""
+        model = cls(activation=activation)
+        model._take_weights(coefs, intercepts)
         model.out_activation_ = "identity"
         return model
 
-    def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> Targets:
-        Y, weights = (
-            check_values(y, n_rows, "MLPRegressor"),
-            check_sample_weight(sample_weight, n_rows),
-        )
+    def _targets(self, y: Any, n_samples: int, sample_weight: Any) -> Targets:
+        Y = check_values(y, n_samples, "MLPRegressor")
+        sample_weight = check_sample_weight(sample_weight, n_samples)
         if Y.shape[1:] == (1,):
             warn_of_column()
-        Y, is_poisson = Y.reshape(n_rows, -1), self.loss == "poisson"
+        Y, is_poisson = Y.reshape(n_samples, -1), self.loss == "poisson"
         if is_poisson and Y.min() < 0:
             row = Y.min(axis=1).argmin()
             raise ValueError(f"The Poisson loss needs y ≥ 0, but row {row} has {Y.min():g}.")
         self.out_activation_ = "exp" if is_poisson else "identity"
-        return Targets(Y, weights, False, Y.shape[1], POISSON if is_poisson else SQUARED)
+        return Targets(
+            Y=Y,
+            sample_weight=sample_weight,
+            is_classification=False,
+            n_outputs=Y.shape[1],
+            loss=POISSON_LOSS if is_poisson else SQUARED_LOSS,
+        )
 
-    @available_if(steps_through_rows)
+    @available_if(has_stochastic_solver)
     @updates
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Train for one epoch on these rows."""
-        return self._learn(X, y, sample_weight, True)
+        """Train for one epoch on these samples."""
+        return self._fit(X, y, sample_weight, is_partial=True)
 
     def predict(self, X: ArrayLike) -> Floats:
-        """Return each row's value or values."""
-        sums = self._sums(X)
-        with np.errstate(over="ignore"):
-            found = finite(np.exp(sums)) if self.out_activation_ == "exp" else sums
-        return found[:, 0] if found.shape[1] == 1 else found
+        """Return each sample's value or values."""
+        outputs = self._raw_outputs(X)
+        if self.out_activation_ == "exp":
+            with np.errstate(over="ignore"):
+                outputs = check_outputs_finite(np.exp(outputs))
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs

@@ -14,24 +14,25 @@ from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Value
 from fastml._shared.linear import require_memory_for_classes
 from fastml.linear_model import Ridge
-from fastml.neural_network._inputs import dense_rows, measurable_rows
-from fastml.neural_network._layered import Labelling
-from fastml.neural_network._rules import DESCENT
+from fastml.neural_network._feedforward import NetworkClassifier
+from fastml.neural_network._inputs import check_dense_finite, check_distances_finite
+from fastml.neural_network._rules import SOLVER_RULES
 from fastml.neural_network._targets import Targets, standardised_targets
-from fastml.neural_network._training import RECORD, train
-from fastml_kernels.neural import radial
-from fastml_kernels.neural.training import Run, Schedule, new_run
+from fastml.neural_network._training import TRAINING_HISTORY, train
+from fastml_kernels.neural import rbf
+from fastml_kernels.neural.training import TrainingSettings, TrainingState, initial_state
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress
 
 _PARAMETERS = """n_centers : int, default=100
-        There are no more centres than rows.
+        The number of hidden units. There are no more than samples.
     centers : {"kmeans", "sample"}, default="kmeans"
+        Whether the centres come from n_outputs-means, or are random samples.
     spread : float, default=1.0
         Multiplies each unit's σ, where β = 1 / 2σ². σ² is the mean squared distance to the two
-        nearest other centres, plus that of a row to its nearest centre.
+        nearest other centres, plus that of a sample to its nearest centre.
     solver : {"least_squares", "adam", "sgd", "lbfgs"}, default="least_squares"
-        The first solves for the weights. The others learn weights and widths by gradient.
+        The first solves for the output weights. The others also learn the widths.
     alpha : float, default=0.001
     batch_size : int, default=64
     learning_rate_init : float, default=0.01
@@ -41,9 +42,9 @@ _PARAMETERS = """n_centers : int, default=100
         From `alpha` on, these are as in `MLPRegressor`.
     random_state : int or RandomState, default=None
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None means all the cores that the process may use.
     verbose : int, default=0
-        Shows progress bars."""
+        1 shows progress bars."""
 _ATTRIBUTES = """centers_ : ndarray of shape (n_centers, n_features)
     betas_ : ndarray of shape (n_centers,)
     output_coef_ : ndarray of shape (n_centers, n_outputs)
@@ -57,7 +58,7 @@ class _RBFNetwork(Estimator):
     """An output is Σ w·exp(−β·|x − c|²) + b."""
 
     _rules: ClassVar = {
-        **DESCENT,
+        **SOLVER_RULES,
         "n_centers": params.integer(1),
         "centers": params.one_of("kmeans", "sample"),
         "spread": params.real(1e-50, 1e50),
@@ -68,7 +69,7 @@ class _RBFNetwork(Estimator):
         "betas_": Array("f", ("centres",)),
         "output_coef_": Array("f", ("centres", "outputs")),
         "output_intercept_": Array("f", ("outputs",)),
-        **RECORD,
+        **TRAINING_HISTORY,
     }
     n_centers: int
     centers: str
@@ -100,46 +101,51 @@ class _RBFNetwork(Estimator):
     def _verify(self) -> None:
         self._require(self.output_coef_.size, "output_coef_")
 
-    def _learn(self, rows: Floats, targets: Targets) -> None:
-        seed, weights = params.draw_seed(self.random_state), targets.weights
-        with progress("centres", radial.MOST_ROUNDS, self.verbose) as advance:
-            how = int(self.n_centers), self.centers == "kmeans", seed, self.n_jobs, advance
-            self.centers_, variances = radial.place_centres(rows, weights, *how)
+    def _fit(self, rows: Floats, targets: Targets) -> None:
+        seed = params.draw_seed(self.random_state)
+        n_centres, use_kmeans = int(self.n_centers), self.centers == "kmeans"
+        with progress("centres", rbf.KMEANS_MAX_ITER, self.verbose) as advance:
+            self.centers_, variances = rbf.choose_centres(
+                rows, targets.sample_weight, n_centres, use_kmeans, seed, self.n_jobs, advance
+            )
         self.betas_ = 0.5 / self.spread**2 / variances
-        table = radial.exponents(rows, self.centers_, self.betas_, self.n_jobs)
-        (self._solve if self.solver == "least_squares" else self._descend)(table, targets)
+        exponents = rbf.rbf_exponents(rows, self.centers_, self.betas_, self.n_jobs)
+        if self.solver == "least_squares":
+            self._fit_least_squares(exponents, targets)
+        else:
+            self._fit_by_gradient(exponents, targets)
 
-    def _solve(self, exponents: Floats, targets: Targets) -> None:
-        bumps = np.exp(np.negative(exponents, exponents), exponents)
+    def _fit_least_squares(self, exponents: Floats, targets: Targets) -> None:
+        activations = np.exp(np.negative(exponents, exponents), exponents)
         ridge = Ridge(self.alpha, n_jobs=self.n_jobs)
-        ridge.fit(bumps, targets.Y, targets.weights)
+        ridge.fit(activations, targets.Y, targets.sample_weight)
         self.output_coef_ = ridge.coef_.reshape(targets.n_outputs, -1).T
         self.output_intercept_ = np.ravel(ridge.intercept_)
         self.loss_curve_: list[float] = []
         self.n_iter_ = 1
 
-    def _descend(self, exponents: Floats, targets: Targets) -> None:
-        net = radial.network(len(self.betas_), targets.n_outputs, targets.loss)
+    def _fit_by_gradient(self, exponents: Floats, targets: Targets) -> None:
+        net = rbf.rbf_network(len(self.betas_), targets.n_outputs, targets.loss)
 
-        def from_zeros(_: Any, __: Any, schedule: Schedule) -> Run:
-            return new_run(net.new_weights(float), schedule)
+        def from_zeros(_: Any, __: Any, settings: TrainingSettings) -> TrainingState:
+            return initial_state(net.zero_weights(float), settings)
 
-        run = train(self, net, exponents, float, targets, from_zeros)
-        (self.output_coef_,), (logs, self.output_intercept_) = net.parts(run.weights)
-        self.betas_ *= np.exp(logs)
+        state = train(self, net, exponents, float, targets, from_zeros)
+        (self.output_coef_,), (log_factors, self.output_intercept_) = net.unpack(state.weights)
+        self.betas_ *= np.exp(log_factors)
 
-    def _sums(self, X: ArrayLike) -> Floats:
-        rows = dense_rows(self, self._conform(X))
-        model = self.centers_, self.betas_, self.output_coef_, self.output_intercept_
-        return radial.respond(rows, *model, self.n_jobs)
+    def _raw_outputs(self, X: ArrayLike) -> Floats:
+        rows = check_dense_finite(self, self._conform(X))
+        W, b = self.output_coef_, self.output_intercept_
+        return rbf.rbf_outputs(rows, self.centers_, self.betas_, W, b, self.n_jobs)
 
 
-def _gives_odds(model: _RBFNetwork) -> bool:
+def _has_probabilities(model: _RBFNetwork) -> bool:
     return model.solver != "least_squares"
 
 
-class RBFNetworkClassifier(Labelling, _RBFNetwork):
-    __doc__ = f"""A hidden layer of Gaussian bumps, under a linear output for each class.
+class RBFNetworkClassifier(NetworkClassifier, _RBFNetwork):
+    __doc__ = f"""A radial basis function network: Gaussian units, and a linear output per class.
 
     Least squares fits ±1 for each class. The others fit the log loss, and have `predict_proba`.
 
@@ -169,27 +175,28 @@ class RBFNetworkClassifier(Labelling, _RBFNetwork):
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Place the centres, and then learn the rest."""
-        rows = measurable_rows(self, self._learn_columns(X))
-        targets, k = self._learn_classes(y, len(rows), sample_weight), self._n_outputs
+        rows = check_distances_finite(self, self._learn_columns(X))
+        targets, n_outputs = self._encode_classes(y, len(rows), sample_weight), self._n_outputs
         if self.solver == "least_squares":
-            require_memory_for_classes(k, len(rows), per_class=16 * len(rows))
-            targets = targets._replace(Y=2.0 * (np.arange(k) + (k == 1) == targets.Y) - 1)
-        self._learn(rows, targets)
+            require_memory_for_classes(n_outputs, len(rows), per_class=16 * len(rows))
+            positive_classes = np.array([1]) if n_outputs == 1 else np.arange(n_outputs)
+            targets = targets._replace(Y=np.where(positive_classes == targets.Y, 1.0, -1.0))
+        self._fit(rows, targets)
         return self
 
-    @available_if(_gives_odds)
+    @available_if(_has_probabilities)
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return each class's probability."""
         return super().predict_proba(X)
 
-    @available_if(_gives_odds)
+    @available_if(_has_probabilities)
     def predict_log_proba(self, X: ArrayLike) -> Floats:
         """Return the logarithm of `predict_proba`."""
         return super().predict_log_proba(X)
 
 
 class RBFNetworkRegressor(MultiOutputMixin, ScoredByR2, _RBFNetwork):
-    __doc__ = f"""A hidden layer of Gaussian bumps, under linear outputs fitted by squared error.
+    __doc__ = f"""A radial basis function network: Gaussian units, and linear outputs.
 
     Parameters
     ----------
@@ -214,17 +221,17 @@ class RBFNetworkRegressor(MultiOutputMixin, ScoredByR2, _RBFNetwork):
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Place the centres, and then learn the rest, on standardised targets."""
-        rows = measurable_rows(self, self._learn_columns(X))
+        rows = check_distances_finite(self, self._learn_columns(X))
         targets, mean, scale = standardised_targets(
             y, len(rows), sample_weight, "RBFNetworkRegressor"
         )
-        self._learn(rows, targets)
+        self._fit(rows, targets)
         self.output_coef_ = self.output_coef_ * scale
         self.output_intercept_ = self.output_intercept_ * scale + mean
         self._is_flat = np.asarray(y).ndim == 1
         return self
 
     def predict(self, X: ArrayLike) -> Floats:
-        """Return each row's value or values."""
-        sums = self._sums(X)
-        return sums[:, 0] if self._is_flat else sums
+        """Return each sample's value or values."""
+        outputs = self._raw_outputs(X)
+        return outputs[:, 0] if self._is_flat else outputs

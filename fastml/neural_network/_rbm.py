@@ -9,45 +9,47 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from fastml._base import params
 from fastml._base.estimator import Estimator, fits, keep_params, updates
 from fastml._base.state import Array, Value
-from fastml.neural_network._epochs import epochs_of
+from fastml.neural_network._epochs import count_epochs
 from fastml.neural_network._inputs import check_unit_range, dtype_for
-from fastml.neural_network._rules import POSITIVE, RUNNING
+from fastml.neural_network._rules import COMMON_RULES, POSITIVE
 from fastml_kernels.neural.activations import LOGISTIC
-from fastml_kernels.neural.batches import layer_outputs
-from fastml_kernels.neural.restricted import (
-    Divergence,
-    Machine,
+from fastml_kernels.neural.inference import layer_outputs
+from fastml_kernels.neural.rbm import (
+    CdSettings,
+    Rbm,
+    chains_from_samples,
     free_energies,
     gibbs_step,
-    learn_epochs,
-    new_machine,
+    initial_rbm,
     pseudo_likelihoods,
-    spread_chains,
+    train_rbm,
 )
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.streams import stream
 
 
 class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """Binary hidden units that explain binary rows, trained by contrastive divergence.
+    """A restricted Boltzmann machine with binary units, trained by contrastive divergence.
 
-    A value between 0 and 1 is the chance of a 1. Others are refused.
+    A value between 0 and 1 is the probability of a 1. Others are refused.
 
     Parameters
     ----------
     n_components : int, default=256
+        The number of hidden units.
     learning_rate : float, default=0.1
     batch_size : int, default=10
     n_iter : int, default=10
-        Epochs.
+        The number of epochs.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
     random_state : int or RandomState, default=None
     persistent : bool, default=True
-        Whether the Gibbs chains go on from batch to batch, or start again from each batch's rows.
+        Whether the Gibbs chains persist (persistent CD), or restart from each mini-batch (CD-k).
     n_gibbs_steps : int, default=1
+        The Gibbs steps for each mini-batch: the k of CD-k.
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None means all the cores that the process may use.
 
     Attributes
     ----------
@@ -55,7 +57,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     intercept_hidden_ : ndarray of shape (n_components,)
     intercept_visible_ : ndarray of shape (n_features,)
     h_samples_ : ndarray of shape (batch_size, n_components)
-        The chains' hidden units.
+        The hidden states of the Gibbs chains.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
 
@@ -73,7 +75,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         "learning_rate": POSITIVE,
         "n_iter": params.integer(0),
         "persistent": params.BOOLEAN,
-        **RUNNING,
+        **COMMON_RULES,
     }
     _state: ClassVar = {
         "components_": Array("f", ("hidden", "columns")),
@@ -120,7 +122,7 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     def _derive(self) -> None:
         self._n_features_out = len(self.components_)
 
-    def _rows(self, X: Matrix) -> Matrix:
+    def _check_X(self, X: Matrix) -> Matrix:
         check_unit_range(self, self._checked(X))
         return X
 
@@ -129,44 +131,50 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         self._seed = int(random.integers(2**62))
         return random
 
-    def _machine(self, rows: Matrix) -> Machine:
+    def _rbm(self, rows: Matrix) -> Rbm:
         """Return a copy of the model, whose arrays a user may have replaced."""
         self._import_state(self._export_state())
         parts = self.components_.T, self.intercept_visible_, self.intercept_hidden_
         W, a, b = (np.array(part, dtype_for(rows, self.components_), order="C") for part in parts)
-        return Machine(W, a, b, spread_chains(self.h_samples_, int(self.batch_size), W.dtype))
+        return Rbm(W, a, b, chains_from_samples(self.h_samples_, int(self.batch_size), W.dtype))
 
-    def _learn(self, X: ArrayLike, n_epochs: int) -> Self:
-        goes_on, size = "components_" in vars(self), int(self.batch_size)
-        rows = self._rows(self._conform(X) if goes_on else self._learn_columns(X))
-        self._seed = self._seed if goes_on else params.draw_seed(self.random_state)
+    def _fit(self, X: ArrayLike, n_epochs: int) -> Self:
+        is_resumed, batch_size = hasattr(self, "components_"), int(self.batch_size)
+        rows = self._check_X(self._conform(X) if is_resumed else self._learn_columns(X))
+        self._seed = self._seed if is_resumed else params.draw_seed(self.random_state)
         random, shape = self._next_stream(), (rows.shape[1], int(self.n_components))
-        machine = (
-            self._machine(rows) if goes_on else new_machine(*shape, size, random, dtype_for(rows))
+        rbm = (
+            self._rbm(rows)
+            if is_resumed
+            else initial_rbm(*shape, batch_size, random, dtype_for(rows))
         )
-        if machine.W.shape != shape:
-            raise ValueError(f"partial_fit needs n_components={len(machine.b)}, as before.")
-        chains = int(self.n_gibbs_steps), bool(self.persistent)
-        how = Divergence(float(self.learning_rate), size, *chains)
-        with epochs_of(self, n_epochs) as epochs:
-            learn_epochs(machine, rows, how, n_epochs, random, self.n_jobs, epochs)
-        self.components_, self.h_samples_ = machine.W.T, machine.chains[:, :size].T.copy()
-        self.intercept_visible_, self.intercept_hidden_ = machine.a, machine.b
+        if rbm.W.shape != shape:
+            raise ValueError(f"partial_fit needs n_components={len(rbm.b)}, as before.")
+        settings = CdSettings(
+            learning_rate=float(self.learning_rate),
+            batch_size=batch_size,
+            n_gibbs_steps=int(self.n_gibbs_steps),
+            is_persistent=bool(self.persistent),
+        )
+        with count_epochs(self, n_epochs) as epochs:
+            train_rbm(rbm, rows, settings, n_epochs, random, self.n_jobs, epochs)
+        self.components_, self.h_samples_ = rbm.W.T, rbm.chains[:, :batch_size].T.copy()
+        self.intercept_visible_, self.intercept_hidden_ = rbm.a, rbm.b
         return self
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Train for `n_iter` epochs, each in a new random order."""
-        return self._learn(X, self.n_iter)
+        return self._fit(X, self.n_iter)
 
     @updates
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Train for one epoch on these rows."""
-        return self._learn(X, 1)
+        """Train for one epoch on these samples."""
+        return self._fit(X, 1)
 
     def _hidden_probabilities(self, X: ArrayLike) -> Floats:
         """Return an array, where `set_output` may turn the result of `transform` into a frame."""
-        rows = self._rows(self._conform(X))
+        rows = self._check_X(self._conform(X))
         dtype = dtype_for(rows, self.components_)
         return layer_outputs(
             rows, self.components_.T, self.intercept_hidden_, LOGISTIC, dtype, self.n_jobs
@@ -183,11 +191,11 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
 
     def free_energy(self, X: ArrayLike) -> Floats:
         """Return −ln Σₕ exp(−E(v, h)), which is −ln P(v) but for a constant."""
-        rows = self._rows(self._conform(X))
-        return free_energies(self._machine(rows), rows, self.n_jobs)
+        rows = self._check_X(self._conform(X))
+        return free_energies(self._rbm(rows), rows, self.n_jobs)
 
     def score_samples(self, X: ArrayLike) -> Floats:
-        """Return an estimate of each row's log pseudo-likelihood, from one column drawn for it."""
-        rows = self._rows(self._conform(X))
+        """Return an estimate of each row's log pseudo-likelihood, from one random feature."""
+        rows = self._check_X(self._conform(X))
         seed = params.draw_seed(self.random_state)
-        return pseudo_likelihoods(self._machine(rows), rows, seed, self.n_jobs)
+        return pseudo_likelihoods(self._rbm(rows), rows, seed, self.n_jobs)

@@ -9,31 +9,33 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from fastml._base import params
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.state import Array, Value
-from fastml.neural_network._epochs import epochs_of
-from fastml.neural_network._inputs import dense_rows, measurable_rows
-from fastml.neural_network._rules import RUNNING, sizes_of
+from fastml.neural_network._epochs import count_epochs
+from fastml.neural_network._inputs import check_dense_finite, check_distances_finite
+from fastml.neural_network._rules import COMMON_RULES, check_sizes
 from fastml_kernels.cluster.kmeans.centres import distances_to, nearest_labels
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.search import Neighbours, nearest
-from fastml_kernels.neural.map_grids import grid, u_matrix
-from fastml_kernels.neural.maps import Pace, learn_map, random_units
+from fastml_kernels.neural.som import ExponentialDecay, SomSchedule, initial_codebook, train_som
+from fastml_kernels.neural.som_grid import grid_positions, u_matrix
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
 
 
 class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """A grid of units, where each row pulls its nearest unit and that unit's neighbours.
+    """Kohonen's self-organising map: a grid of units whose neighbours have similar weights.
 
-    Units are numbered row by row, and start at random rows. The rate and σ fall geometrically.
+    Each sample attracts its best matching unit, the nearest, and that unit's neighbours on the
+    grid. Units are numbered row by row, and start at random samples. The learning rate and σ
+    decay exponentially.
 
     Parameters
     ----------
     shape : (rows, columns), default=(10, 10)
     topology : {"rectangular", "hexagonal"}, default="rectangular"
     method : {"online", "batch"}, default="online"
-        Whether the units move after each row, or to their weighted means after each epoch.
+        Whether the units move after each sample, or to their weighted means after each epoch.
     n_epochs : int, default=20
     learning_rate, final_learning_rate : float, default=0.5, 0.01
         For "online".
@@ -43,9 +45,9 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         A smaller one lowers the quantisation error, and raises the topographic error.
     random_state : int or RandomState, default=None
     n_jobs : int, default=None
-        Threads. None is all that the process may use.
+        The number of threads. None means all the cores that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
@@ -75,7 +77,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         **dict.fromkeys(("learning_rate", "final_learning_rate"), params.real(0, 1, "(]")),
         "sigma": params.real(1e-100) | params.NONE,
         "final_sigma": params.real(1e-100),
-        **RUNNING,
+        **COMMON_RULES,
     }
     _state: ClassVar = {
         "weights_": Array("f", ("height", "width", "columns")),
@@ -113,7 +115,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         keep_params(locals())
 
     @property
-    def _units(self) -> Floats:
+    def _codebook(self) -> Floats:
         return self.weights_.reshape(-1, self.weights_.shape[2])
 
     def _verify(self) -> None:
@@ -121,56 +123,63 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
     def _derive(self) -> None:
         layout = self.weights_.shape[:2], self._is_hexagonal
-        self.positions_, self.u_matrix_ = grid(*layout), u_matrix(self._units, *layout)
+        self.positions_, self.u_matrix_ = grid_positions(*layout), u_matrix(self._codebook, *layout)
         self._n_features_out = len(self.positions_)
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
         """Train for `n_epochs`."""
-        rows, shape = measurable_rows(self, self._learn_columns(X)), sizes_of(self.shape, "shape")
+        rows, shape = (
+            check_distances_finite(self, self._learn_columns(X)),
+            check_sizes(self.shape, "shape"),
+        )
         if len(shape) != 2:
             raise ValueError(f"shape must be (rows, columns), not {self.shape}.")
         self._is_hexagonal = self.topology == "hexagonal"
         random, is_online = stream(params.draw_seed(self.random_state)), self.method == "online"
-        units = random_units(rows, shape[0] * shape[1], random)
-        sigmas = self.sigma or max(max(shape) / 2, self.final_sigma), self.final_sigma
-        pace = Pace((self.learning_rate, self.final_learning_rate), sigmas, self.n_epochs)
-        with epochs_of(self, self.n_epochs) as epochs:
-            places = grid(shape, self._is_hexagonal)
-            learn_map(rows, units, places, pace, is_online, random, self.n_jobs, epochs)
-        self.weights_, self.n_iter_ = units.reshape(*shape, -1), epochs.n_finished
+        codebook = initial_codebook(rows, shape[0] * shape[1], random)
+        sigma = self.sigma or max(max(shape) / 2, self.final_sigma)
+        schedule = SomSchedule(
+            learning_rate=ExponentialDecay(self.learning_rate, self.final_learning_rate),
+            sigma=ExponentialDecay(sigma, self.final_sigma),
+            n_epochs=self.n_epochs,
+        )
+        with count_epochs(self, self.n_epochs) as epochs:
+            positions = grid_positions(shape, self._is_hexagonal)
+            train_som(rows, codebook, positions, schedule, is_online, random, self.n_jobs, epochs)
+        self.weights_, self.n_iter_ = codebook.reshape(*shape, -1), epochs.n_finished
         return self
 
     def _source(self, X: ArrayLike) -> ArrayRows:
-        return ArrayRows(dense_rows(self, self._conform(X)), None, self.n_jobs, float)
+        return ArrayRows(check_dense_finite(self, self._conform(X)), None, self.n_jobs, float)
 
     def _nearest(self, X: ArrayLike, k: int) -> Neighbours:
-        rows = np.asarray(dense_rows(self, self._conform(X)), float)
-        index = index_for(Euclidean(), self._units)
-        return nearest(index, rows, min(k, len(self._units)), self.n_jobs)
+        rows = np.asarray(check_dense_finite(self, self._conform(X)), float)
+        index = index_for(Euclidean(), self._codebook)
+        return nearest(index, rows, min(k, len(self._codebook)), self.n_jobs)
 
     def fit_predict(self, X: ArrayLike, y: None = None) -> Ints:
-        """Fit, and return the number of each row's nearest unit."""
+        """Fit, and return the index of each sample's best matching unit."""
         return self.fit(X).predict(X)
 
     def predict(self, X: ArrayLike) -> Ints:
-        """Return the number of each row's nearest unit."""
-        return nearest_labels(self._source(X), self._units)
+        """Return the index of each sample's best matching unit."""
+        return nearest_labels(self._source(X), self._codebook)
 
     def transform(self, X: ArrayLike) -> Floats:
-        """Return each row's distance to each unit."""
-        return distances_to(self._source(X), self._units)
+        """Return each sample's distance to each unit."""
+        return distances_to(self._source(X), self._codebook)
 
     def quantization_error(self, X: ArrayLike) -> float:
-        """Return the rows' mean distance to their nearest units."""
+        """Return the samples' mean distance to their best matching units."""
         return float(self._nearest(X, 1).distances.mean())
 
     def topographic_error(self, X: ArrayLike) -> float:
-        """Return the share of rows whose two nearest units touch at no side or corner."""
-        winners = self._nearest(X, 2).rows
-        gaps = self.positions_[winners[:, 0]] - self.positions_[winners[:, -1]]
-        return float(np.mean(np.square(gaps).sum(axis=1) > 2.5))
+        """Return the fraction of samples whose two nearest units touch at no side or corner."""
+        best_two = self._nearest(X, 2).rows
+        offsets = self.positions_[best_two[:, 0]] - self.positions_[best_two[:, -1]]
+        return float(np.mean(np.square(offsets).sum(axis=1) > 2.5))
 
     def score(self, X: ArrayLike, y: None = None) -> float:
-        """Return the opposite of the quantisation error."""
+        """Return minus the quantisation error."""
         return -self.quantization_error(X)

@@ -1,4 +1,4 @@
-"""What the networks that learn by back-propagation share: the course of a fit."""
+"""What the networks that learn by backpropagation share: restarts and the validation set."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -9,80 +9,86 @@ from fastml._base import params
 from fastml._base.folds import holdout_split
 from fastml._base.state import Field, Value
 from fastml._shared.linear import warn_unconverged
-from fastml.neural_network._epochs import kept_on_ctrl_c
+from fastml.neural_network._epochs import keep_model_on_interrupt
 from fastml.neural_network._targets import Targets
-from fastml_kernels.neural.batches import Backpropagation, outputs
-from fastml_kernels.neural.network import Network, samples_of
+from fastml_kernels.neural.backpropagation import Backpropagation
+from fastml_kernels.neural.inference import network_outputs
+from fastml_kernels.neural.network import Network, dataset_of
 from fastml_kernels.neural.training import (
-    Run,
-    Schedule,
-    descend_by_lbfgs,
-    descend_in_steps,
-    new_run,
+    Trainable,
+    TrainingSettings,
+    TrainingState,
+    initial_state,
+    train_lbfgs,
+    train_stochastic,
 )
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
 
-RECORD: dict[str, Field] = {"loss_curve_": Value(list), "n_iter_": Value(int)}
-# Given a random stream, the network with its rows, and the settings: the run to train.
-Start: TypeAlias = Callable[[np.random.Generator, Backpropagation, Schedule], Run]
+TRAINING_HISTORY: dict[str, Field] = {"loss_curve_": Value(list), "n_iter_": Value(int)}
+# Makes the state to train from, given a random stream, the network with its data, and the settings.
+Initialiser: TypeAlias = Callable[
+    [np.random.Generator, Backpropagation, TrainingSettings], TrainingState
+]
 
 
-def schedule_of(owner: Any, mean_weight: float = 1.0) -> Schedule:
+def settings_of(owner: Any, mean_weight: float = 1.0) -> TrainingSettings:
     """Return the owner's settings, and the defaults for those that it lacks."""
-    given = {name: getattr(owner, name) for name in Schedule._fields if hasattr(owner, name)}
-    return Schedule(**{**given, "alpha": owner.alpha / mean_weight})
+    given = {
+        name: getattr(owner, name) for name in TrainingSettings._fields if hasattr(owner, name)
+    }
+    return TrainingSettings(**{**given, "alpha": owner.alpha / mean_weight})
 
 
-def from_random_weights(
-    random: np.random.Generator, learner: Backpropagation, schedule: Schedule
-) -> Run:
-    """The usual `Start`."""
-    return new_run(learner.net.random_weights(random, learner.dtype), schedule)
+def glorot_start(
+    random: np.random.Generator, trainable: Backpropagation, settings: TrainingSettings
+) -> TrainingState:
+    """The usual `Initialiser`: random weights."""
+    return initial_state(trainable.net.glorot_weights(random, trainable.dtype), settings)
 
 
-def _warn_unfinished(schedule: Schedule) -> None:
-    if schedule.solver == "lbfgs":
+def _warn_not_converged(settings: TrainingSettings) -> None:
+    if settings.solver == "lbfgs":
         problem = "lbfgs failed to converge within max_iter or max_fun."
     else:
         problem = (
-            f"Stochastic Optimizer: Maximum iterations ({schedule.max_iter}) reached and the "
+            f"Stochastic Optimizer: Maximum iterations ({settings.max_iter}) reached and the "
             "optimization hasn't converged yet."
         )
     warn_unconverged(problem, 7)
 
 
-def best_run(
+def train_with_restarts(
     owner: Any,
-    learner: Any,
-    schedule: Schedule,
-    starts: Iterable[Run],
+    trainable: Trainable,
+    settings: TrainingSettings,
+    starts: Iterable[TrainingState],
     seed: int,
-    score: Callable[[Floats], float] | None = None,
+    validation_score: Callable[[Floats], float] | None = None,
     is_partial: bool = False,
-) -> Run:
-    """Train from each start, and give the owner the record of the best."""
-    runs: list[Run] = []
+) -> TrainingState:
+    """Train from each start. Return the best, and set the owner's `TRAINING_HISTORY` from it."""
+    states: list[TrainingState] = []
     name = type(owner).__name__
-    with kept_on_ctrl_c(lambda: runs and runs[0].n_iter):
-        for run in starts:
-            runs.append(run)
-            with progress(name, schedule.max_iter, owner.verbose, "epoch") as advance:
-                if schedule.solver == "lbfgs":
-                    descend_by_lbfgs(learner, run, schedule, advance)
+    with keep_model_on_interrupt(lambda: states and states[0].n_iter):
+        for state in starts:
+            states.append(state)
+            with progress(name, settings.max_iter, owner.verbose, "epoch") as advance:
+                if settings.solver == "lbfgs":
+                    train_lbfgs(trainable, state, settings, advance)
                 else:
-                    descend_in_steps(learner, run, schedule, seed, score, advance)
-        if not (is_partial or max(runs, key=lambda run: run.merit).has_converged):
-            _warn_unfinished(schedule)
-    best = max((run for run in runs if run.losses), key=lambda run: run.merit)
-    owner.loss_curve_, owner.n_iter_ = best.losses, best.n_iter
+                    train_stochastic(trainable, state, settings, seed, validation_score, advance)
+        if not (is_partial or max(states, key=lambda state: state.score).converged):
+            _warn_not_converged(settings)
+    best = max((state for state in states if state.loss_curve), key=lambda state: state.score)
+    owner.loss_curve_, owner.n_iter_ = best.loss_curve, best.n_iter
     return best
 
 
-def _batch_size(owner: Any, n_rows: int) -> int:
+def _batch_size(owner: Any, n_samples: int) -> int:
     if owner.solver == "lbfgs" or owner.batch_size == "full":
-        return n_rows
+        return n_samples
     return 200 if owner.batch_size == "auto" else int(owner.batch_size)
 
 
@@ -92,13 +98,15 @@ def train(
     X: Matrix,
     dtype: Any,
     targets: Targets,
-    start: Start = from_random_weights,
+    initialise: Initialiser = glorot_start,
     n_init: int = 1,
     is_partial: bool = False,
-) -> Run:
-    """Train a network on rows, of which some are held out if the owner stops early."""
-    (table, mean), seed = targets.table(dtype), params.draw_seed(owner.random_state)
-    rows, schedule, score = np.flatnonzero(table[:, -1]), schedule_of(owner, mean), None
+) -> TrainingState:
+    """Train a network on X, less a validation set if the owner uses early stopping."""
+    weighted_targets, mean_weight = targets.with_weights(dtype)
+    sample_weight = weighted_targets[:, -1]
+    settings, seed = settings_of(owner, mean_weight), params.draw_seed(owner.random_state)
+    rows, validation_score = np.flatnonzero(sample_weight), None
     if getattr(owner, "early_stopping", False) and owner.solver != "lbfgs":
         if is_partial:
             raise ValueError("partial_fit does not support early_stopping=True")
@@ -107,14 +115,19 @@ def train(
                 "The validation set is too small. Increase 'validation_fraction' "
                 "or the size of your dataset."
             )
-        rows, held = holdout_split(table[:, -1], targets.strata, owner.validation_fraction, seed)
-        inputs = X[held]
+        rows, held_out = holdout_split(
+            sample_weight, targets.strata, owner.validation_fraction, seed
+        )
+        X_validation = X[held_out]
 
-        def score(weights: Floats) -> float:
-            return targets.score(outputs(net, weights, inputs, owner.n_jobs), held)
+        def validation_score(weights: Floats) -> float:
+            outputs = network_outputs(net, weights, X_validation, owner.n_jobs)
+            return targets.score(outputs, held_out)
 
-    data = samples_of(X, dtype, table)
-    learner = Backpropagation(net, data, rows, _batch_size(owner, len(rows)), owner.n_jobs)
-    schedule = schedule._replace(max_iter=1) if is_partial else schedule
-    starts = (start(stream(seed, number), learner, schedule) for number in range(n_init))
-    return best_run(owner, learner, schedule, starts, seed, score, is_partial)
+    data = dataset_of(X, dtype, weighted_targets)
+    trainable = Backpropagation(net, data, rows, _batch_size(owner, len(rows)), owner.n_jobs)
+    settings = settings._replace(max_iter=1) if is_partial else settings
+    starts = (initialise(stream(seed, number), trainable, settings) for number in range(n_init))
+    return train_with_restarts(
+        owner, trainable, settings, starts, seed, validation_score, is_partial
+    )

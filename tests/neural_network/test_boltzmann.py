@@ -8,7 +8,7 @@ from scipy import sparse, special
 from sklearn import config_context
 
 from fastml.neural_network import ART, BernoulliRBM, BoltzmannMachine, DeepBeliefClassifier
-from fastml_kernels.neural import boltzmann, restricted
+from fastml_kernels.neural import boltzmann, rbm
 from fastml_kernels.neural.boltzmann import all_states
 from fastml_kernels.reference.neural import boltzmann_table
 
@@ -38,10 +38,10 @@ def test_only_hidden_units_can_learn_parity():
     assert (model.weights_ == model.weights_.T).all()
 
 
-def listed(rbm):
-    k, d = rbm.components_.shape
-    W = np.pad(rbm.components_.T, [(0, k), (d, 0)])
-    return boltzmann_table(W, np.append(rbm.intercept_visible_, rbm.intercept_hidden_)).reshape(
+def enumerated(model):
+    k, d = model.components_.shape
+    W = np.pad(model.components_.T, [(0, k), (d, 0)])
+    return boltzmann_table(W, np.append(model.intercept_visible_, model.intercept_hidden_)).reshape(
         2**d, 2**k
     )
 
@@ -52,7 +52,7 @@ def listed(rbm):
 def test_the_rbm_learns_a_distribution(settings, random):
     X = (random.integers(2, size=(1003, 1)) ^ (random.random((1003, 4)) < 0.15)).astype(int)
     model = BernoulliRBM(3, learning_rate=0.05, n_iter=150, random_state=0, **settings).fit(X)
-    joint, states = listed(model), all_states(4)
+    joint, states = enumerated(model), all_states(4)
     visible = joint.sum(axis=1)
     assert special.rel_entr(frequencies(X), visible).sum() < 0.05
     assert_allclose(special.softmax(-model.free_energy(states)), visible)
@@ -100,7 +100,7 @@ def test_partial_fit_cannot_change_the_hidden_units():
 @pytest.mark.parametrize(
     ("model", "module", "limit", "name"),
     [
-        (BernoulliRBM(3, n_iter=2), restricted, "CALL_WORK", "components_"),
+        (BernoulliRBM(3, n_iter=2), rbm, "MAX_CALL_WORK", "components_"),
         (BoltzmannMachine(n_epochs=2), boltzmann, "WORK_PER_CALL", "weights_"),
     ],
 )

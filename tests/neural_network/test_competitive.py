@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from fastml.neural_network import ART, SelfOrganizingMap
-from fastml_kernels.neural import maps, resonance
-from fastml_kernels.neural.map_grids import grid
+from fastml_kernels.neural import art, som
+from fastml_kernels.neural.som_grid import grid_positions
 from fastml_kernels.reference import neural as reference
 
 
@@ -23,7 +23,7 @@ def test_vigilance_bounds_every_box(is_binary, random):
     assert 1 == counts[0] < counts[1] < counts[2] < counts[3] == len(np.unique(X, axis=0))
 
 
-def test_new_classes_leave_the_old_ones_alone(random):
+def test_new_clusters_leave_the_old_ones_alone(random):
     old, new = random.random((50, 2)) * 0.1, 1 - random.random((50, 2)) * 0.1
     model = ART().partial_fit(old)
     assert set(model.predict(new)) == {-1}
@@ -61,19 +61,20 @@ def test_a_wide_map_has_the_same_bits_on_any_threads(random):
 
 @pytest.mark.parametrize("n_rows", [1, 16, 37])
 @pytest.mark.parametrize("rate", [0.3, 1.0])
-def test_rows_in_groups_pull_as_they_would_one_by_one(n_rows, rate, random):
-    X, units = (random.normal(size=(n, maps.WIDE + 3)) for n in (n_rows, 35))
+def test_rows_in_groups_update_as_they_would_one_by_one(n_rows, rate, random):
+    X, units = (random.normal(size=(n, som.MIN_GROUPED_FEATURES + 3)) for n in (n_rows, 35))
     X[::2] += 1e6
     units[::2] += 1e6
-    places, pace = grid((5, 7), False), maps.Pace((rate, rate), (0.4, 0.4), 1)
-    expected = reference.online_map(X, units, places, rate, 0.4)
-    maps.learn_online(X, np.arange(n_rows), units, places, pace, 0, None)
+    positions = grid_positions((5, 7), False)
+    schedule = som.SomSchedule(som.ExponentialDecay(rate, rate), som.ExponentialDecay(0.4, 0.4), 1)
+    expected = reference.online_som(X, units, positions, rate, 0.4)
+    som.online_epoch(X, np.arange(n_rows), units, positions, schedule, 0, None)
     assert_allclose(units, expected, atol=1e-8)
 
 
 @pytest.mark.parametrize(
     ("model", "module", "step"),
-    [(ART(), resonance, "learn_pass"), (SelfOrganizingMap(), maps, "learn_online")],
+    [(ART(), art, "train_epoch"), (SelfOrganizingMap(), som, "online_epoch")],
 )
 def test_ctrl_c_keeps_the_finished_pass(model, module, step, random, monkeypatch):
     learn, calls = getattr(module, step), iter([False, True])

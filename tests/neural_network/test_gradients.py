@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from fastml_kernels.neural import batches, cascade, losses
+from fastml_kernels.neural import backpropagation, cascade, output_loss
 from fastml_kernels.neural.activations import IDENTITY, LOGISTIC, RELU, TANH
-from fastml_kernels.neural.batches import Backpropagation
+from fastml_kernels.neural.backpropagation import Backpropagation
 from fastml_kernels.neural.network import (
     CONVOLUTION,
     DENSE,
@@ -17,40 +17,45 @@ from fastml_kernels.neural.network import (
     MEAN_POOL,
     RADIAL,
     Layer,
-    samples_of,
-    wire,
+    build_network,
+    dataset_of,
 )
-from fastml_kernels.neural.recurrent import ThroughTime
+from fastml_kernels.neural.recurrent import TruncatedBptt
 
 seeds = st.integers(0, 2**32 - 1)
 
 
-def assert_gradient(net, learner, random):
-    weights = net.random_weights(random, float)
-    gradient = learner.evaluate(weights, 0.3)[1].copy()
-    for part in range(sum(map(len, net.parts(weights)))):  # each on its own, so that none hides
+def assert_gradient(net, trainable, random):
+    weights = net.glorot_weights(random, float)
+    gradient = trainable.loss_and_gradient(weights, 0.3)[1].copy()
+    for part in range(sum(map(len, net.unpack(weights)))):  # each on its own, so that none hides
         step = np.zeros(len(weights))
-        own = [view for views in net.parts(step) for view in views][part]
+        own = [view for views in net.unpack(step) for view in views][part]
         errors = []
         for _ in range(3):  # a step may cross a ReLU's kink, but hardly two of three
             own[...] = 1e-7 * random.normal(size=own.shape)
-            up, down = (learner.evaluate(weights + s, 0.3)[0] for s in (step, -step))
+            up, down = (trainable.loss_and_gradient(weights + s, 0.3)[0] for s in (step, -step))
             errors.append(abs((up - down) / 2 - gradient @ step) / max(1e-9, abs(gradient @ step)))
         assert np.median(errors) < 1e-5
 
 
 def check(shape, layers, loss, random, is_sparse=False):
-    n, net = int(random.integers(1, 150)), wire(shape, tuple(layers), loss, is_sparse)
-    X, k = abs(random.normal(size=(n, np.prod(shape)))), layers[-1].units
-    Y = random.integers(k, size=n) if loss == losses.SOFTMAX else random.integers(2, size=(n, k))
+    n, net = int(random.integers(1, 150)), build_network(shape, tuple(layers), loss, is_sparse)
+    X, k = abs(random.normal(size=(n, np.prod(shape)))), layers[-1].n_units
+    Y = (
+        random.integers(k, size=n)
+        if loss == output_loss.SOFTMAX_LOSS
+        else random.integers(2, size=(n, k))
+    )
     X = sparse.csr_array(X * (X > 1)) if is_sparse else X
-    data = samples_of(X, float, np.column_stack([Y, random.random(n) + 0.1]))
+    data = dataset_of(X, float, np.column_stack([Y, random.random(n) + 0.1]))
     assert_gradient(net, Backpropagation(net, data, np.arange(n), n, None), random)
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
 @pytest.mark.parametrize(
-    ("loss", "last"), [*((loss, IDENTITY) for loss in range(5)), (losses.SQUARED, LOGISTIC)]
+    ("loss", "last"),
+    [*((loss, IDENTITY) for loss in range(5)), (output_loss.SQUARED_LOSS, LOGISTIC)],
 )
 @given(seeds)
 def test_dense_layers(loss, last, is_sparse, seed):
@@ -58,7 +63,10 @@ def test_dense_layers(loss, last, is_sparse, seed):
     hidden = [
         Layer(DENSE, int(random.integers(1, 40)), int(f)) for f in random.integers(4, size=seed % 4)
     ]
-    layers = [*hidden, Layer(DENSE, int(random.integers(1, 19)) + (loss == losses.SOFTMAX), last)]
+    layers = [
+        *hidden,
+        Layer(DENSE, int(random.integers(1, 19)) + (loss == output_loss.SOFTMAX_LOSS), last),
+    ]
     check((1, 1, int(random.integers(1, 40))), layers, loss, random, is_sparse)
 
 
@@ -69,7 +77,7 @@ def test_convolutions_and_pools(pool, seed):
     first, second, channels = random.integers(1, 11, 3).tolist()
     layers = [Layer(CONVOLUTION, first, TANH, 3, seed % 2), Layer(pool, window=2)]
     layers += [Layer(CONVOLUTION, second, TANH, 2 + seed % 3, 1), Layer(DENSE, 3)]
-    check((7, 10, channels), layers, losses.SOFTMAX, random)
+    check((7, 10, channels), layers, output_loss.SOFTMAX_LOSS, random)
 
 
 @given(seeds)
@@ -77,7 +85,7 @@ def test_radial_widths(seed):
     check(
         (1, 1, 1 + seed % 20),
         [Layer(RADIAL), Layer(DENSE, 2)],
-        losses.SQUARED,
+        output_loss.SQUARED_LOSS,
         np.random.default_rng(seed),
     )
 
@@ -86,25 +94,31 @@ def test_radial_widths(seed):
 def test_through_time(seed):
     random, hidden = np.random.default_rng(seed), 1 + seed % 19
     lengths = np.append(random.integers(9, size=25), 1)
-    net = wire((1, 1, 3 + hidden), (Layer(DENSE, hidden, TANH), Layer(DENSE, 2)), losses.SQUARED)
+    net = build_network(
+        (1, 1, 3 + hidden), (Layer(DENSE, hidden, TANH), Layer(DENSE, 2)), output_loss.SQUARED_LOSS
+    )
     n = lengths.sum()
-    data = samples_of(random.normal(size=(n, 3)), float, random.random((n, 3)))
-    assert_gradient(net, ThroughTime(net, data, lengths, 1 + seed % 21, 1000, 1.0), random)
+    data = dataset_of(random.normal(size=(n, 3)), float, random.random((n, 3)))
+    assert_gradient(net, TruncatedBptt(net, data, lengths, 1 + seed % 21, 1000, 1.0), random)
 
 
-def test_a_batch_in_many_calls_and_pieces_has_the_same_gradient(monkeypatch, random):
-    net = wire((1, 1, 30), (Layer(DENSE, 70, RELU), Layer(DENSE, 1)), losses.BINARY)
-    data = samples_of(random.random((999, 30)), float, random.random((999, 2)))
-    weights = net.random_weights(random, float)
-    found = Backpropagation(net, data, np.arange(999), 1, None).evaluate(weights, 0.1)
-    monkeypatch.setattr(batches, "CALL_WORK", 1)
-    again = Backpropagation(net, data, np.arange(999), 999, None).evaluate(weights, 0.1)
+def test_a_batch_in_many_calls_and_shards_has_the_same_gradient(monkeypatch, random):
+    net = build_network(
+        (1, 1, 30), (Layer(DENSE, 70, RELU), Layer(DENSE, 1)), output_loss.LOGISTIC_LOSS
+    )
+    data = dataset_of(random.random((999, 30)), float, random.random((999, 2)))
+    weights = net.glorot_weights(random, float)
+    found = Backpropagation(net, data, np.arange(999), 1, None).loss_and_gradient(weights, 0.1)
+    monkeypatch.setattr(backpropagation, "MAX_CALL_WORK", 1)
+    again = Backpropagation(net, data, np.arange(999), 999, None).loss_and_gradient(weights, 0.1)
     assert_allclose(np.append(*again), np.append(*found), atol=1e-13)
 
 
 def test_the_best_candidate_nears_the_greatest_covariance(random):
-    table = random.normal(size=(300, 4))
-    signs = np.sign(table @ [1, -2, 0, 1] + 0.5)
-    unit = cascade.best_candidate(table, np.column_stack([signs, -signs]), 4, 200, random, None)
-    outputs = cascade.with_unit(table, unit[:-1], unit[-1], None)[:, -1]
+    features = random.normal(size=(300, 4))
+    signs = np.sign(features @ [1, -2, 0, 1] + 0.5)
+    unit = cascade.train_candidates(
+        features, np.column_stack([signs, -signs]), 4, 200, random, None
+    )
+    outputs = cascade.append_unit(features, unit[:-1], unit[-1], None)[:, -1]
     assert abs(np.corrcoef(outputs, signs)[0, 1]) > 0.95

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml.neural_network import MLPClassifier, MLPRegressor
-from fastml_kernels.neural.batches import Backpropagation
+from fastml_kernels.neural.backpropagation import Backpropagation
 
 XOR = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), [0, 1, 1, 0]
 X, y = load_digits(return_X_y=True)
@@ -28,8 +28,8 @@ def test_threshold_units_with_the_textbooks_weights_give_xor():
     coefs, intercepts = [[[1, -1], [-1, 1]], [[1], [1]]], [[-0.5, -0.5], [-0.5]]
     model = MLPClassifier.from_weights(coefs, intercepts, "threshold", ["same", "differ"])
     assert model.predict(XOR[0]).tolist() == ["same", "differ", "differ", "same"]
-    sums = MLPRegressor.from_weights(coefs, intercepts, "threshold").predict(XOR[0])
-    assert sums.tolist() == [-0.5, 0.5, 0.5, -0.5]
+    outputs = MLPRegressor.from_weights(coefs, intercepts, "threshold").predict(XOR[0])
+    assert outputs.tolist() == [-0.5, 0.5, 0.5, -0.5]
     with pytest.raises(ValueError, match="no gradient"):
         model.fit(*XOR)
     with pytest.raises(ValueError, match="shapes"):
@@ -132,7 +132,7 @@ def test_large_targets_are_no_divergence():
 
 def test_ctrl_c_keeps_the_last_finished_epoch(monkeypatch):
     expected = MLPClassifier(max_iter=2, random_state=0).fit(X, y)
-    epoch = Backpropagation.epoch
+    epoch = Backpropagation.train_epoch
     calls = []
 
     def interrupted(*given):
@@ -141,7 +141,7 @@ def test_ctrl_c_keeps_the_last_finished_epoch(monkeypatch):
             raise KeyboardInterrupt
         return found
 
-    monkeypatch.setattr(Backpropagation, "epoch", interrupted)
+    monkeypatch.setattr(Backpropagation, "train_epoch", interrupted)
     with pytest.warns(UserWarning, match="interrupted"):
         model = MLPClassifier(random_state=0).fit(X, y)
     with pytest.raises(KeyboardInterrupt):

@@ -1,1 +1,4 @@
-"""Neural networks. A batch lies across the lanes: every table of values is (units, rows)."""
+"""Neural networks.
+
+A mini-batch lies across the SIMD lanes: activations and deltas have the shape (n_units, n_rows).
+"""

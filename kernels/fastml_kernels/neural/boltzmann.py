@@ -1,8 +1,8 @@
 """The fully connected Boltzmann machine: P(s) ∝ exp(½·sᵀ·W·s + bᵀ·s), for s of zeros and ones.
 
-W is symmetric with a zero diagonal. The visible units come first. Chains lie across the lanes.
-They hold s − ½, with intercepts to match: learning is far quicker on centred states (Montavon and
-Müller, 2012).
+W is symmetric with a zero diagonal. The visible units come first. The Gibbs chains lie across the
+SIMD lanes. They hold s − ½, with intercepts to match: learning is far quicker on centred states
+(Montavon and Müller, 2012).
 """
 
 from typing import NamedTuple
@@ -11,8 +11,8 @@ import numpy as np
 from scipy import special
 
 from fastml_kernels.linalg.matmul import NOT_TRANSPOSED, PADDING, add_product, fill
-from fastml_kernels.neural.activations import LOGISTIC, activate, fire
-from fastml_kernels.neural.training import through_epochs
+from fastml_kernels.neural.activations import LOGISTIC, activate, sample_bernoulli
+from fastml_kernels.neural.training import run_epochs
 from fastml_kernels.runtime.arrays import Floats, frozen, round_up
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
@@ -27,170 +27,205 @@ from fastml_kernels.runtime.threads import (
     thread_count,
 )
 
-# Listing 2ⁿ states of more units would take hundreds of megabytes.
-MOST_LISTED = 24
-# Chains that one call of the sampler runs.
-CHAINS = 64
+# Enumerating the 2ⁿ states of more units would take hundreds of megabytes.
+MAX_ENUMERATED_UNITS = 24
+CHAINS_PER_TASK = 64
+# Drawing a unit takes about as long as this many multiply-adds.
+SAMPLING_WORK = 64
+# The positive phase clamps the visible units to the data. The negative phase runs free.
+POSITIVE_PHASE, NEGATIVE_PHASE = range(2)
 
 
-class Climbing(NamedTuple):
-    """How to learn. The rate falls evenly from the first towards zero."""
+class BoltzmannSettings(NamedTuple):
+    """How to train. The learning rate is the first epoch's, and falls linearly towards zero."""
 
-    first_rate: float
-    size: int  # of a batch
-    n_sweeps: int
+    learning_rate: float
+    batch_size: int
+    n_sweeps: int  # Gibbs sweeps for each mini-batch
     n_epochs: int
 
 
 def energies(W: Floats, b: Floats, states: Floats) -> Floats:
-    """Return E(s) of each row."""
+    """Return E(s) = −½·sᵀ·W·s − bᵀ·s of each row."""
     with single_threaded_blas:
         return -np.einsum("ij,ij->i", states, states @ W / 2 + b)
 
 
-def all_states(n: int) -> Floats:
+def all_states(n_units: int) -> Floats:
     """Return the 2ⁿ states, counting in binary with the first unit as the highest digit."""
-    return (np.arange(2**n)[:, None] >> np.arange(n)[::-1] & 1).astype(float)
+    return (np.arange(2**n_units)[:, None] >> np.arange(n_units)[::-1] & 1).astype(float)
 
 
 def visible_log_probabilities(W: Floats, b: Floats, n_visible: int) -> Floats:
-    """Return ln P(v) of `all_states` of the visible units. The states are listed in two halves."""
-    if len(b) > MOST_LISTED:
+    """Return the exact ln P(v) of `all_states` of the visible units.
+
+    Each half of the units is enumerated alone, and one matrix product gives their interactions.
+    """
+    if len(b) > MAX_ENUMERATED_UNITS:
         raise ValueError(
-            f"Exact probabilities list all the states, which is possible for {MOST_LISTED} units, "
-            f"but this machine has {len(b)}. Use sample instead."
+            "Exact probabilities enumerate all the states, which is possible for "
+            f"{MAX_ENUMERATED_UNITS} units, but this machine has {len(b)}. Use sample instead."
         )
-    k = len(b) // 2
-    first, second = all_states(k), all_states(len(b) - k)
+    half = len(b) // 2
+    first, second = all_states(half), all_states(len(b) - half)
     with single_threaded_blas:
-        logs = first @ W[:k, k:] @ second.T
-    logs -= energies(W[:k, :k], b[:k], first)[:, None]
-    logs -= energies(W[k:, k:], b[k:], second)
-    return special.log_softmax(special.logsumexp(logs.reshape(2**n_visible, -1), axis=1))
+        log_weights = first @ W[:half, half:] @ second.T
+    log_weights -= energies(W[:half, :half], b[:half], first)[:, None]
+    log_weights -= energies(W[half:, half:], b[half:], second)
+    return special.log_softmax(special.logsumexp(log_weights.reshape(2**n_visible, -1), axis=1))
+
+
+def _sweep_work(n_units: int) -> int:
+    return n_units * (n_units + SAMPLING_WORK)
 
 
 @subroutine
-def _sweep(
-    W: Floats, b: Floats, states: Floats, room: Floats, n: int, first: int, seed: int
+def gibbs_sweep(
+    W: Floats, b: Floats, states: Floats, buffer: Floats, n_chains: int, first_unit: int, seed: int
 ) -> None:
-    """Draw each unit from `first` on in turn, given all the others, in n chains."""
-    for u in range(first, len(b)):
-        fill(room, b[u:], n)
-        add_product(W[u:], NOT_TRANSPOSED, states, room, n)
-        activate(LOGISTIC, room, n)
-        fire(room, 0, states[u:], 0, n, draw(seed, u))
-        for j in range(n):
-            states[u, j] -= 0.5
+    """Draw each unit from `first_unit` on in turn, by P(sᵤ = 1 | the rest) = sigmoid(W[u]·s + bᵤ).
+
+    `states` is (n_units, n_chains) and `buffer` is (1, n_chains), both padded to whole vectors.
+    """
+    for unit in range(first_unit, len(b)):
+        fill(buffer, b[unit:], n_chains)
+        add_product(W[unit:], NOT_TRANSPOSED, states, buffer, n_chains)
+        activate(LOGISTIC, buffer, n_chains)
+        sample_bernoulli(buffer, 0, states[unit:], 0, n_chains, draw(seed, unit))
+        for j in range(n_chains):
+            states[unit, j] -= 0.5
 
 
 @kernel
-def _steps(
+def _train_mini_batches(
     W: Floats,
     b: Floats,
     X: Floats,
-    phases: Floats,
-    turned: Floats,
-    room: Floats,
-    rate: float,
+    chains: Floats,
+    scaled_states: Floats,
+    buffer: Floats,
+    learning_rate: float,
     sweeps: tuple[int, int],
     seed: int,
 ) -> None:
-    """For each batch: W += rate·(⟨s·sᵀ⟩ with the visible units clamped − ⟨s·sᵀ⟩ running free)."""
-    size, n_visible = turned.shape[1], X.shape[1]
-    for start in range(0, len(X), size):
-        n, own = min(size, len(X) - start), draw(seed, start)
-        for j in range(n):
-            for u in range(n_visible):
-                phases[0, u, j] = (uniform(own, j * n_visible + u) < X[start + j, u]) - 0.5
+    """Apply Boltzmann learning to each mini-batch of X, after the Gibbs sweeps of `range(*sweeps)`.
+
+        W += learning_rate·(⟨s·sᵀ⟩ of the positive phase − ⟨s·sᵀ⟩ of the negative phase)
+
+    and likewise for b. `chains` is (2, n_units, batch_size), for the two phases. The workspace
+    `scaled_states` is (batch_size, n_units).
+    """
+    batch_size, n_visible, n_units = len(scaled_states), X.shape[1], len(b)
+    first_sweep, stop_sweep = sweeps
+    for start in range(0, len(X), batch_size):
+        n_rows, batch_seed = min(batch_size, len(X) - start), draw(seed, start)
+        for j in range(n_rows):
+            for unit in range(n_visible):
+                is_on = uniform(batch_seed, j * n_visible + unit) < X[start + j, unit]
+                chains[POSITIVE_PHASE, unit, j] = is_on - 0.5
         for phase in range(2):
-            for sweep in range(sweeps[0], sweeps[1]):
-                first = 0 if phase else n_visible
-                _sweep(W, b, phases[phase], room, n, first, draw(own, -1 - 2 * sweep - phase))
+            first_free = n_visible if phase == POSITIVE_PHASE else 0
+            for sweep in range(first_sweep, stop_sweep):
+                sweep_seed = draw(batch_seed, -1 - 2 * sweep - phase)
+                gibbs_sweep(W, b, chains[phase], buffer, n_rows, first_free, sweep_seed)
         for phase in range(2):
-            for j in range(n):
-                for u in range(len(b)):
-                    turned[phase, j, u] = phases[phase, u, j] * (rate / size) * (1 - 2 * phase)
-                    b[u] += turned[phase, j, u]
-            add_product(phases[phase], NOT_TRANSPOSED, turned[phase, :n], W, len(b))
-        for u in range(len(b)):
-            W[u, u] = 0
+            step = (learning_rate if phase == POSITIVE_PHASE else -learning_rate) / batch_size
+            for j in range(n_rows):
+                for unit in range(n_units):
+                    scaled_states[j, unit] = chains[phase, unit, j] * step
+                    b[unit] += scaled_states[j, unit]
+            add_product(chains[phase], NOT_TRANSPOSED, scaled_states[:n_rows], W, n_units)
+        for unit in range(n_units):
+            W[unit, unit] = 0
 
 
-def new_phases(n_units: int, size: int, random: np.random.Generator) -> Floats:
-    """Return random states of the clamped chains and of the free ones."""
-    return random.integers(2, size=(2, n_units, round_up(size, PADDING))) - 0.5
+def random_chains(n_units: int, batch_size: int, random: np.random.Generator) -> Floats:
+    """Return random centred states for the chains of both phases."""
+    return random.integers(2, size=(2, n_units, round_up(batch_size, PADDING))) - 0.5
 
 
-def learn_epoch(
+def train_epoch(
     W: Floats,
     b: Floats,
-    phases: Floats,
+    chains: Floats,
     X: Floats,
-    size: int,
-    rate: float,
+    batch_size: int,
+    learning_rate: float,
     n_sweeps: int,
     seed: int,
 ) -> None:
-    """Pass once over the rows, in random order. The free chains go on from the last pass."""
-    order, room = np.arange(len(X)), np.empty((1, phases.shape[2]))
-    turned = np.zeros((2, size, round_up(len(b), PADDING)))
+    """Pass once over the rows, in random order. The chains persist from the last epoch."""
+    order = np.arange(len(X))
     shuffle(order, seed)
-    b += W.sum(axis=1) / 2
-    work = len(b) * (len(b) + 64)  # of a sweep of one chain
-    most_sweeps = 1 + WORK_PER_CALL // (work * size)
-    for cut in spans(len(X), round_up(1 + WORK_PER_CALL // (n_sweeps * work), size)):
-        rows, own = frozen(X[order[cut]], float), (seed + cut.stop) % 2**63
-        for first in range(0, n_sweeps, most_sweeps):  # a long batch learns in its last call
+    buffer = np.empty((1, chains.shape[2]))
+    scaled_states = np.zeros((batch_size, round_up(len(b), PADDING)))
+    sweeps_per_call = 1 + WORK_PER_CALL // (_sweep_work(len(b)) * batch_size)
+    rows_per_call = round_up(1 + WORK_PER_CALL // (n_sweeps * _sweep_work(len(b))), batch_size)
+    b += W.sum(axis=1) / 2  # the intercepts of the centred states
+    for block in spans(len(X), rows_per_call):
+        rows, block_seed = frozen(X[order[block]], float), (seed + block.stop) % 2**63
+        for span in spans(n_sweeps, sweeps_per_call):
             check_interrupt()
-            sweeps = first, min(n_sweeps, first + most_sweeps)
-            _steps(W, b, rows, phases, turned, room, rate * (sweeps[1] == n_sweeps), sweeps, own)
+            # A mini-batch whose sweeps take several calls learns in the last of them.
+            rate = learning_rate if span.stop == n_sweeps else 0.0
+            sweeps = span.start, span.stop
+            _train_mini_batches(W, b, rows, chains, scaled_states, buffer, rate, sweeps, block_seed)
     b -= W.sum(axis=1) / 2
 
 
-def random_machine(n_units: int, size: int, random: np.random.Generator) -> tuple[Floats, Floats]:
-    """Return W and b to start from, if there is memory for batches of this size."""
-    require_memory(32 * n_units * (n_units + size), f"A machine of {n_units:,} units")
+def initial_weights(
+    n_units: int, batch_size: int, random: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """Return W and b to start from, if there is memory for mini-batches of this size."""
+    require_memory(32 * n_units * (n_units + batch_size), f"A machine of {n_units:,} units")
     upper = np.triu(random.normal(0, n_units**-0.5, (n_units, n_units)), 1)
     return upper + upper.T, np.zeros(n_units)
 
 
-def learn_machine(
-    W: Floats, b: Floats, X: Floats, how: Climbing, random: np.random.Generator, advance: Advance
+def train_boltzmann(
+    W: Floats,
+    b: Floats,
+    X: Floats,
+    settings: BoltzmannSettings,
+    random: np.random.Generator,
+    advance: Advance,
 ) -> None:
-    """Move W and b through all the epochs."""
-    phases = new_phases(len(b), how.size, random)
+    """Raise the likelihood of X by stochastic gradient ascent on W and b, in place."""
+    chains = random_chains(len(b), settings.batch_size, random)
 
-    def epoch(number: int) -> None:
-        rate = how.first_rate * (1 - number / how.n_epochs)
-        learn_epoch(W, b, phases, X, how.size, rate, how.n_sweeps, int(random.integers(2**62)))
+    def train(epoch: int) -> None:
+        learning_rate = settings.learning_rate * (1 - epoch / settings.n_epochs)
+        seed = int(random.integers(2**62))
+        train_epoch(W, b, chains, X, settings.batch_size, learning_rate, settings.n_sweeps, seed)
 
-    through_epochs(epoch, [W, b], how.n_epochs, advance)
+    run_epochs(train, [W, b], settings.n_epochs, advance)
 
 
 @kernel
-def _sweeps(
-    W: Floats, b: Floats, states: Floats, room: Floats, cut: tuple[int, int], seed: int
+def _run_chains(
+    W: Floats, b: Floats, states: Floats, buffer: Floats, start: int, stop: int, seed: int
 ) -> None:
-    for sweep in range(cut[0], cut[1]):
-        _sweep(W, b, states, room, states.shape[1], 0, draw(seed, sweep))
+    """Make the Gibbs sweeps `start` to `stop` of all units. `states` is (n_units, n_chains)."""
+    for sweep in range(start, stop):
+        gibbs_sweep(W, b, states, buffer, states.shape[1], 0, draw(seed, sweep))
 
 
-def gibbs_states(
-    W: Floats, b: Floats, n: int, n_sweeps: int, seed: int, n_jobs: int | None
+def gibbs_sample(
+    W: Floats, b: Floats, n_samples: int, n_sweeps: int, seed: int, n_jobs: int | None
 ) -> Floats:
-    """Return the last states of n chains, each from a random start."""
+    """Return the last states of `n_samples` independent Gibbs chains, from random starts."""
     W, b = np.array(W, float, order="C"), b + W.sum(axis=1) / 2.0
-    work = CHAINS * len(b) * (len(b) + 64)
+    work = CHAINS_PER_TASK * _sweep_work(len(b))
 
-    def run(part: int) -> Floats:
-        random, room = stream(seed, part), np.empty((1, CHAINS))
-        states = random.integers(2, size=(len(b), CHAINS)) - 0.5
-        own = int(random.integers(2**62))
-        for first in range(0, n_sweeps, at_once := 1 + WORK_PER_CALL // work):
+    def run_task(task: int) -> Floats:
+        random, buffer = stream(seed, task), np.empty((1, CHAINS_PER_TASK))
+        states = random.integers(2, size=(len(b), CHAINS_PER_TASK)) - 0.5
+        task_seed = int(random.integers(2**62))
+        for sweeps in spans(n_sweeps, 1 + WORK_PER_CALL // work):
             check_interrupt()
-            _sweeps(W, b, states, room, (first, min(n_sweeps, first + at_once)), own)
+            _run_chains(W, b, states, buffer, sweeps.start, sweeps.stop, task_seed)
         return (states.T > 0).astype(np.int8)
 
-    parts = range(-(-n // CHAINS))
-    n_threads = thread_count(n_jobs, len(parts) * n_sweeps * work)
-    return np.vstack(parallel_map(run, parts, n_threads))[:n]
+    tasks = range(-(-n_samples // CHAINS_PER_TASK))
+    n_threads = thread_count(n_jobs, len(tasks) * n_sweeps * work)
+    return np.vstack(parallel_map(run_task, tasks, n_threads))[:n_samples]

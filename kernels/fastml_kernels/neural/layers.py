@@ -1,9 +1,17 @@
-"""A few rows' way forward through the layers, and the way back of their errors."""
+"""The forward pass and the backward pass (backpropagation) of a few rows through the layers.
+
+For a layer with inputs x, coefficients W of shape (fan_in, n_units) and intercepts b:
+
+    forward     z = Wᵀ·x + b,      a = f(z)
+    backward    δ = f′(z)·∂L/∂a,   ∂L/∂W = x·δᵀ,   ∂L/∂b = δ,   ∂L/∂x = W·δ
+
+A convolution does the same for each output pixel, with the window around it as x. Throughout,
+`layer` is a record with the fields of `LayerLayout`. The textbook's plain versions are
+`forward_pass` and `backpropagate` in `reference/neural.py`.
+"""
 
 import math
 from typing import Any
-
-import numpy as np
 
 from fastml_kernels.linalg.matmul import (
     NOT_TRANSPOSED,
@@ -14,8 +22,8 @@ from fastml_kernels.linalg.matmul import (
     fill,
 )
 from fastml_kernels.linalg.transpose import transpose_rows
-from fastml_kernels.neural.activations import activate, scale_by_slopes
-from fastml_kernels.neural.network import CONVOLUTION, MAX_POOL, RADIAL, Network, Room
+from fastml_kernels.neural.activations import activate, multiply_by_derivative
+from fastml_kernels.neural.network import MAX_POOL, MEAN_POOL, RADIAL, Network, Workspace
 from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import (
@@ -35,158 +43,286 @@ from fastml_kernels.runtime.simd import (
 
 
 @subroutine
-def _turn(table: Floats, n_rows: int, out: Floats) -> None:
-    transpose_rows(table, 0, n_rows, out)
-
-
-@inline
-def _run(layer: Any, pixel: int, line: int) -> tuple[int, int, int]:
-    """Return the first unit and coefficient, and the count, of one line of a pixel's window."""
-    y, x = pixel // layer.out_width + line - layer.margin, pixel % layer.out_width - layer.margin
-    left, right = max(0, x), min(layer.width, x + layer.window)
-    unit = layer.source + (y * layer.width + left) * layer.channels
-    count = (right - left) * layer.channels if 0 <= y < layer.height else 0
-    return unit, (line * layer.window + left - x) * layer.channels, count
-
-
-@subroutine
-def _add_multiple(x: float, row: Floats, out: Floats, n: int) -> None:
-    width = lanes(row)
-    for j in range(0, n, width):
-        total = fma(load_masked(row, j, width, n - j), x, load_masked(out, j, width, n - j))
-        store_masked(out, j, total, n - j)
-
-
-@subroutine
-def _pool(layer: Any, room: Room, n: int, is_back: np.bool_) -> None:
-    """Write each window's greatest or mean value, or hand its delta back to whence that came."""
-    values, deltas, width, side = room.values, room.deltas, lanes(room.values), layer.window
-    for u in range(layer.size):
-        pixel, target = u // layer.units, layer.target + u
-        corner = side * (pixel // layer.out_width * layer.width + pixel % layer.out_width)
-        first = layer.source + corner * layer.units + u % layer.units
-        for j in range(0, n, width):
-            if is_back:
-                top, delta = load(values, (target, j), width), load(deltas, (target, j), width)
-            else:
-                top, delta = load(values, (first, j), width), zeros(values, width)
-            total, share = zeros(values, width), 1 / side**2
-            for y in range(side):
-                for x in range(side):
-                    source = first + (y * layer.width + x) * layer.units
-                    value = load(values, (source, j), width)
-                    if not is_back:
-                        top, total = maximum(top, value), total + value
-                    elif layer.kind == MAX_POOL:  # the first of equals takes it all
-                        store(deltas, (source, j), where(value == top, delta, 0))
-                        delta = where(value == top, 0, delta)
-                    else:
-                        store(deltas, (source, j), delta * share)
-            if not is_back:
-                store(values, (target, j), top if layer.kind == MAX_POOL else total * share)
-
-
-@inline
-def _radiate(layer: Any, weights: Floats, room: Room, n: int) -> None:
-    """Write exp(−β·d), where d is a squared distance and the unit's weight is ln β."""
-    width = lanes(weights)
-    for u in range(layer.units):
-        factor = -LOG2_E * math.exp(weights[layer.intercepts + u])
-        for j in range(0, n, width):
-            distance = load(room.values, (layer.source + u, j), width)
-            store(room.values, (layer.target + u, j), exp2_nonpositive(distance * factor))
-
-
-@inline
-def _add_widths(layer: Any, weights: Floats, gradient: Floats, room: Room, n: int) -> None:
-    width = lanes(weights)
-    for u in range(layer.units):
-        total, at = zeros(weights, width), layer.intercepts + u
-        for j in range(0, n, width):
-            own = (layer.target + u, j)
-            slope = load(room.values, own, width) * load(room.values, (layer.source + u, j), width)
-            total = fma(slope, load(room.deltas, own, width), total)
-        gradient[at] -= math.exp(weights[at]) * lane_sum(total)
-
-
-@subroutine
-def forward(net: Network, weights: Floats, sparse: SparseRows, rows: Ints, room: Room) -> None:
-    """Write every unit's output: activation(Wᵀ·x + b). Dense inputs are in the room already."""
-    values, n = room.values, len(rows)
+def forward_pass(
+    net: Network, weights: Floats, sparse: SparseRows, rows: Ints, workspace: Workspace
+) -> None:
+    """Write every unit's activation, for these rows. Dense inputs must be in the workspace."""
+    n_rows = len(rows)
     for index in range(len(net.layers)):
         layer = net.layers[index]
-        k, units = layer.fan_in, layer.units
-        W = weights[layer.coefs : layer.coefs + k * units].reshape(k, units)
-        b = weights[layer.intercepts : layer.intercepts + layer.n_intercepts]
-        if net.is_sparse and index == 0:
-            for j in range(n):
-                sums = room.turned[j]
-                for u in range(units):
-                    sums[u] = b[u]
-                for at in range(sparse.starts[rows[j]], sparse.starts[rows[j] + 1]):
-                    _add_multiple(sparse.values[at], W[sparse.columns[at]], sums, units)
-            _turn(room.turned, n, values[layer.target :][: units + -units % PADDING])
-        elif layer.kind <= CONVOLUTION:
-            for pixel in range(layer.out_height * layer.out_width):
-                own = values[layer.target + pixel * units :][:units]
-                fill(own, b, n)
-                for line in range(layer.window):
-                    unit, coef, count = _run(layer, pixel, line)
-                    add_product(W[coef:], TRANSPOSED, values[unit:][:count], own, n)
-        elif layer.kind == RADIAL:
-            _radiate(layer, weights, room, n)
+        if layer.kind == RADIAL:
+            _radial_forward(layer, weights, workspace.activations, n_rows)
+        elif _is_pool(layer):
+            _pool_forward(layer, workspace.activations, n_rows)
+        elif net.is_sparse and index == 0:
+            _sparse_forward(layer, weights, sparse, rows, workspace)
         else:
-            _pool(layer, room, n, np.False_)
-        activate(layer.activation, values[layer.target :][: layer.size], n)
+            _affine_forward(layer, weights, workspace.activations, n_rows)
+        activate(layer.activation, workspace.activations[_output_units(layer)], n_rows)
 
 
 @subroutine
-def backward(
+def backward_pass(
     net: Network,
     weights: Floats,
     gradient: Floats,
     sparse: SparseRows,
     rows: Ints,
-    room: Room,
-    lowest: int,
+    workspace: Workspace,
+    first_unit: int,
 ) -> None:
-    """Add x·δᵀ to each layer's gradient, and W·δ to the deltas of the units from `lowest` up."""
-    values, deltas, turned, n = room.values, room.deltas, room.turned, len(rows)
+    """Backpropagate the output layer's deltas, and add these rows' ∂L/∂weights to `gradient`.
+
+    Deltas are added only to the units from `first_unit` on: the inputs seldom need any.
+    """
+    activations, deltas, n_rows = workspace.activations, workspace.deltas, len(rows)
     for index in range(len(net.layers) - 1, -1, -1):
         layer = net.layers[index]
-        k, units, cut = layer.fan_in, layer.units, slice(layer.target, layer.target + layer.size)
-        scale_by_slopes(layer.activation, values[cut], deltas[cut], n)
+        multiply_by_derivative(
+            layer.activation,
+            activations[_output_units(layer)],
+            deltas[_output_units(layer)],
+            n_rows,
+        )
         if layer.kind == RADIAL:
-            _add_widths(layer, weights, gradient, room, n)
-        elif layer.kind > CONVOLUTION:
-            _pool(layer, room, n, np.True_)
+            _radial_backward(layer, weights, gradient, workspace, n_rows)
+        elif _is_pool(layer):
+            _pool_backward(layer, activations, deltas, n_rows)
+        elif net.is_sparse and index == 0:
+            _sparse_backward(layer, gradient, sparse, rows, workspace)
         else:
-            W = weights[layer.coefs : layer.coefs + k * units].reshape(k, units)
-            G = gradient[layer.coefs : layer.coefs + k * units].reshape(k, units)
-            g = gradient[layer.intercepts : layer.intercepts + units].reshape(1, units)
-            is_sparse = net.is_sparse and index == 0
-            for pixel in range(layer.out_height * layer.out_width):
-                own = deltas[layer.target + pixel * units :][:units]
-                _turn(own, units, turned[: n + -n % PADDING])
-                add_product(room.ones, NOT_TRANSPOSED, turned[:n], g, units)
-                for j in range(n if is_sparse else 0):
-                    for at in range(sparse.starts[rows[j]], sparse.starts[rows[j] + 1]):
-                        _add_multiple(sparse.values[at], turned[j], G[sparse.columns[at]], units)
-                for line in range(0 if is_sparse else layer.window):
-                    unit, coef, count = _run(layer, pixel, line)
-                    if 4 * units <= lanes(own):
-                        add_dots(values[unit:][:count], own, G[coef:], n)
-                    else:
-                        add_product(
-                            values[unit:], NOT_TRANSPOSED, turned[:n], G[coef:][:count], units
-                        )
-                    if layer.source >= lowest:
-                        add_product(W[coef:], NOT_TRANSPOSED, own, deltas[unit:][:count], n)
+            _affine_backward(layer, weights, gradient, workspace, n_rows, first_unit)
 
 
 @subroutine
-def clear(table: Floats, n: int) -> None:
-    """Set the vectors that hold the first n columns to zero."""
-    for u in range(len(table)):
-        for j in range(0, n, lanes(table)):
-            store(table, (u, j), zeros(table, lanes(table)))
+def set_to_zero(matrix: Floats, n_columns: int) -> None:
+    """Set the first columns to zero, padded to whole vectors."""
+    width = lanes(matrix)
+    for i in range(len(matrix)):
+        for j in range(0, n_columns, width):
+            store(matrix, (i, j), zeros(matrix, width))
+
+
+@inline
+def _is_pool(layer: Any) -> bool:
+    return (layer.kind == MAX_POOL) | (layer.kind == MEAN_POOL)
+
+
+@inline
+def _padded(length: int) -> int:
+    return (length + PADDING - 1) // PADDING * PADDING
+
+
+@inline
+def _output_units(layer: Any) -> slice:
+    return slice(layer.output_start, layer.output_start + layer.n_outputs)
+
+
+@inline
+def _pixel_units(layer: Any, pixel: int) -> slice:
+    """Return the units that are the channels of one output pixel."""
+    start = layer.output_start + pixel * layer.out_channels
+    return slice(start, start + layer.out_channels)
+
+
+@inline
+def _layer_weights(layer: Any, weights: Floats) -> tuple[Floats, Floats]:
+    """Return a layer's W and b, as views of the weight vector or of its gradient."""
+    coefs = weights[layer.coef_start : layer.coef_start + layer.fan_in * layer.out_channels]
+    intercepts = weights[layer.intercept_start : layer.intercept_start + layer.n_intercepts]
+    return coefs.reshape(layer.fan_in, layer.out_channels), intercepts
+
+
+@subroutine
+def _transpose(matrix: Floats, n_rows: int, out: Floats) -> None:
+    transpose_rows(matrix, 0, n_rows, out)
+
+
+# Dense layers and convolutions
+
+
+@inline
+def _window_row(layer: Any, pixel: int, row: int) -> tuple[int, int, int]:
+    """Locate the part of one row of a pixel's window that lies inside the image.
+
+    Return its first input unit, the row of W that goes with it, and the number of units.
+    """
+    y = pixel // layer.out_width + row - layer.padding
+    x = pixel % layer.out_width - layer.padding
+    left, right = max(0, x), min(layer.in_width, x + layer.window)
+    unit = layer.input_start + (y * layer.in_width + left) * layer.in_channels
+    coef_row = (row * layer.window + left - x) * layer.in_channels
+    count = (right - left) * layer.in_channels if 0 <= y < layer.in_height else 0
+    return unit, coef_row, count
+
+
+@inline
+def _affine_forward(layer: Any, weights: Floats, activations: Floats, n_rows: int) -> None:
+    """Write z = Wᵀ·x + b for each output pixel."""
+    W, b = _layer_weights(layer, weights)
+    for pixel in range(layer.out_height * layer.out_width):
+        z = activations[_pixel_units(layer, pixel)]
+        fill(z, b, n_rows)
+        for row in range(layer.window):
+            unit, coef_row, count = _window_row(layer, pixel, row)
+            add_product(W[coef_row:], TRANSPOSED, activations[unit:][:count], z, n_rows)
+
+
+@inline
+def _add_intercept_gradient(
+    b_gradient: Floats, delta: Floats, workspace: Workspace, n_rows: int
+) -> None:
+    """Add the sum of one pixel's δ over the rows. It leaves δᵀ in `workspace.transposed`."""
+    n_channels = len(b_gradient)
+    _transpose(delta, n_channels, workspace.transposed[: _padded(n_rows)])
+    target = b_gradient.reshape(1, n_channels)
+    add_product(workspace.ones, NOT_TRANSPOSED, workspace.transposed[:n_rows], target, n_channels)
+
+
+@inline
+def _affine_backward(
+    layer: Any,
+    weights: Floats,
+    gradient: Floats,
+    workspace: Workspace,
+    n_rows: int,
+    first_unit: int,
+) -> None:
+    """Add x·δᵀ to the gradient, and W·δ to the inputs' deltas, for each output pixel."""
+    W, _ = _layer_weights(layer, weights)
+    W_gradient, b_gradient = _layer_weights(layer, gradient)
+    n_channels, delta_T = layer.out_channels, workspace.transposed[:n_rows]
+    for pixel in range(layer.out_height * layer.out_width):
+        delta = workspace.deltas[_pixel_units(layer, pixel)]
+        _add_intercept_gradient(b_gradient, delta, workspace, n_rows)
+        for row in range(layer.window):
+            unit, coef_row, count = _window_row(layer, pixel, row)
+            x, target = workspace.activations[unit:][:count], W_gradient[coef_row:][:count]
+            if 4 * n_channels <= lanes(delta):  # too few channels to fill a vector
+                add_dots(x, delta, target, n_rows)
+            else:
+                add_product(x, NOT_TRANSPOSED, delta_T, target, n_channels)
+            if layer.input_start >= first_unit:
+                input_deltas = workspace.deltas[unit:][:count]
+                add_product(W[coef_row:], NOT_TRANSPOSED, delta, input_deltas, n_rows)
+
+
+# A first layer that reads sparse rows
+
+
+@subroutine
+def _add_multiple(y: Floats, x: Floats, multiple: float, length: int) -> None:
+    width = lanes(x)
+    for j in range(0, length, width):
+        count = length - j
+        total = fma(load_masked(x, j, width, count), multiple, load_masked(y, j, width, count))
+        store_masked(y, j, total, count)
+
+
+@inline
+def _sparse_forward(
+    layer: Any, weights: Floats, X: SparseRows, rows: Ints, workspace: Workspace
+) -> None:
+    """Write z = Wᵀ·x + b, by adding a row of W for each stored value."""
+    W, b = _layer_weights(layer, weights)
+    n_units = layer.out_channels
+    for i in range(len(rows)):
+        z = workspace.transposed[i]
+        for unit in range(n_units):
+            z[unit] = b[unit]
+        for entry in range(X.starts[rows[i]], X.starts[rows[i] + 1]):
+            _add_multiple(z, W[X.columns[entry]], X.values[entry], n_units)
+    outputs = workspace.activations[layer.output_start :][: _padded(n_units)]
+    _transpose(workspace.transposed, len(rows), outputs)
+
+
+@inline
+def _sparse_backward(
+    layer: Any, gradient: Floats, X: SparseRows, rows: Ints, workspace: Workspace
+) -> None:
+    """Add x·δᵀ to the gradient, one row of it for each stored value."""
+    W_gradient, b_gradient = _layer_weights(layer, gradient)
+    delta = workspace.deltas[_output_units(layer)]
+    _add_intercept_gradient(b_gradient, delta, workspace, len(rows))
+    for i in range(len(rows)):
+        for entry in range(X.starts[rows[i]], X.starts[rows[i] + 1]):
+            target = W_gradient[X.columns[entry]]
+            _add_multiple(target, workspace.transposed[i], X.values[entry], layer.out_channels)
+
+
+# Pooling
+
+
+@inline
+def _pool_corner(layer: Any, output: int) -> int:
+    """Return the input unit at the top left of an output's window."""
+    pixel, channel = output // layer.out_channels, output % layer.out_channels
+    corner = layer.window * (pixel // layer.out_width * layer.in_width + pixel % layer.out_width)
+    return layer.input_start + corner * layer.out_channels + channel
+
+
+@inline
+def _pool_forward(layer: Any, activations: Floats, n_rows: int) -> None:
+    """Write the maximum or the mean of each window."""
+    width, side = lanes(activations), layer.window
+    for output in range(layer.n_outputs):
+        corner = _pool_corner(layer, output)
+        for j in range(0, n_rows, width):
+            largest, total = load(activations, (corner, j), width), zeros(activations, width)
+            for y in range(side):
+                for x in range(side):
+                    unit = corner + (y * layer.in_width + x) * layer.out_channels
+                    value = load(activations, (unit, j), width)
+                    largest = maximum(largest, value)
+                    total += value
+            pooled = largest if layer.kind == MAX_POOL else total * (1 / side**2)
+            store(activations, (layer.output_start + output, j), pooled)
+
+
+@inline
+def _pool_backward(layer: Any, activations: Floats, deltas: Floats, n_rows: int) -> None:
+    """Pass each delta to its window's first maximum, or spread it evenly over the window."""
+    width, side = lanes(activations), layer.window
+    for output in range(layer.n_outputs):
+        corner = _pool_corner(layer, output)
+        for j in range(0, n_rows, width):
+            pooled = load(activations, (layer.output_start + output, j), width)
+            delta = load(deltas, (layer.output_start + output, j), width)
+            for y in range(side):
+                for x in range(side):
+                    unit = corner + (y * layer.in_width + x) * layer.out_channels
+                    if layer.kind == MAX_POOL:
+                        is_maximum = load(activations, (unit, j), width) == pooled
+                        store(deltas, (unit, j), where(is_maximum, delta, 0))
+                        delta = where(is_maximum, 0, delta)
+                    else:
+                        store(deltas, (unit, j), delta * (1 / side**2))
+
+
+# Radial basis functions. A unit's input d is a squared distance, and its one weight is ln β.
+
+
+@inline
+def _radial_forward(layer: Any, weights: Floats, activations: Floats, n_rows: int) -> None:
+    """Write a = exp(−β·d)."""
+    width, log_beta = lanes(weights), weights[layer.intercept_start :]
+    for unit in range(layer.out_channels):
+        factor = -LOG2_E * math.exp(log_beta[unit])
+        for j in range(0, n_rows, width):
+            d = load(activations, (layer.input_start + unit, j), width)
+            store(activations, (layer.output_start + unit, j), exp2_nonpositive(d * factor))
+
+
+@inline
+def _radial_backward(
+    layer: Any, weights: Floats, gradient: Floats, workspace: Workspace, n_rows: int
+) -> None:
+    """Add ∂L/∂(ln β) = −β·Σ a·d·∂L/∂a to the gradient."""
+    width, log_beta = lanes(weights), weights[layer.intercept_start :]
+    for unit in range(layer.out_channels):
+        total = zeros(weights, width)
+        for j in range(0, n_rows, width):
+            d = load(workspace.activations, (layer.input_start + unit, j), width)
+            a = load(workspace.activations, (layer.output_start + unit, j), width)
+            total = fma(a * d, load(workspace.deltas, (layer.output_start + unit, j), width), total)
+        gradient[layer.intercept_start + unit] -= math.exp(log_beta[unit]) * lane_sum(total)

@@ -1,29 +1,29 @@
-"""Epoch after epoch: when to slow down, when to stop, and which weights to keep."""
+"""The loop of epochs: learning rate schedules, early stopping, and L-BFGS on the full batch."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastml_kernels.neural.batches import Backpropagation
-from fastml_kernels.neural.updates import Step
+from fastml_kernels.neural.optimizers import Optimizer
 from fastml_kernels.optimize.descent import descend
 from fastml_kernels.optimize.directions import LBFGS
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import Advance
 
-# A loss this many times that of the first weights has diverged, though it has not yet overflowed.
-EXPLOSION = 1e8
-# "adaptive" divides the rate by the first, until it is under the second.
-SLOWDOWN, LEAST_RATE = 5, 1e-6
-# L-BFGS stops when a step gains a smaller share of the loss. This is SciPy's amount.
-LEAST_GAIN = 2.2e-9
+# A loss this many times that of the initial weights has diverged, though it has not overflowed.
+DIVERGENCE_FACTOR = 1e8
+# The "adaptive" schedule divides the learning rate by the first, until it is under the second.
+ADAPTIVE_DIVISOR, MIN_LEARNING_RATE = 5, 1e-6
+# L-BFGS stops when an iteration lowers the loss by a smaller fraction. This is SciPy's `ftol`.
+LBFGS_FTOL = 2.2e-9
+LBFGS_CORRECTIONS = 10
 
 
-class Schedule(NamedTuple):
+class TrainingSettings(NamedTuple):
     """How to train. The fields are the estimators' parameters of the same names."""
 
     solver: str = "adam"
@@ -43,154 +43,197 @@ class Schedule(NamedTuple):
     max_fun: int = 15000
 
 
-class Learner(Protocol):
-    """A network with its training rows."""
+class Trainable(Protocol):
+    """A network with its training set."""
 
     rows: Ints
 
-    def evaluate(self, weights: Floats, alpha: float) -> tuple[float, Floats]:
+    def loss_and_gradient(self, weights: Floats, alpha: float) -> tuple[float, Floats]:
         """Return the mean loss and its gradient."""
 
-    def epoch(
-        self, weights: Floats, moments: Floats, step: Step, n_before: int, seed: int | None
+    def train_epoch(
+        self,
+        weights: Floats,
+        moments: Floats,
+        optimizer: Optimizer,
+        n_earlier_updates: int,
+        seed: int | None,
     ) -> tuple[float, int]:
-        """Pass over the rows. Return the mean loss, and the number of steps."""
+        """Pass over the rows. Return the mean loss, and the number of updates."""
 
 
 @dataclass
-class Run:
-    """The weights, and all that training needs to go on from them."""
+class TrainingState:
+    """The weights, and all that is needed to resume training from them."""
 
     weights: Floats
     moments: Floats
-    rate: float
-    n_steps: int = 0
-    n_seen: int = 0  # rows
-    n_stalls: int = 0
+    learning_rate: float
+    n_updates: int = 0
+    n_samples_seen: int = 0
+    n_epochs_no_change: int = 0
     n_iter: int = 0
-    losses: list[float] = field(default_factory=list)
-    scores: list[float] = field(default_factory=list)  # on the held-out rows, if there are any
-    has_converged: bool = False
+    loss_curve: list[float] = field(default_factory=list)
+    validation_scores: list[float] = field(default_factory=list)  # empty without early stopping
+    converged: bool = False
 
     @property
-    def merit(self) -> float:
-        """What restarts are compared by."""
-        return max(self.scores) if self.scores else -self.losses[-1]
+    def score(self) -> float:
+        """What restarts are compared by: the best validation score, or minus the last loss."""
+        return max(self.validation_scores) if self.validation_scores else -self.loss_curve[-1]
 
 
-def new_run(weights: Floats, schedule: Schedule) -> Run:
-    """Return a run that starts from these weights, at rest."""
-    moments = np.zeros((2 * (schedule.solver != "lbfgs"), len(weights)), weights.dtype)
-    return Run(weights, moments, float(schedule.learning_rate_init))
+def initial_state(weights: Floats, settings: TrainingSettings) -> TrainingState:
+    """Return the state that starts from these weights, with moments of zero."""
+    n_moments = 0 if settings.solver == "lbfgs" else 2
+    moments = np.zeros((n_moments, len(weights)), weights.dtype)
+    return TrainingState(weights, moments, float(settings.learning_rate_init))
 
 
-def diverged() -> ValueError:
-    """Return the error of a fit that ran away."""
+def _divergence_error() -> ValueError:
     return ValueError(
         "The fit diverged: its loss exploded, or it produced non-finite parameter weights. "
         "Scale the input and the targets, as with StandardScaler, or use a lower learning rate."
     )
 
 
-def through_epochs(
-    epoch: Callable[[int], Any], state: Sequence[Floats], n: int, advance: Advance
+def run_epochs(
+    train_epoch: Callable[[int], bool | None],
+    arrays: Sequence[Floats],
+    n_epochs: int,
+    advance: Advance,
 ) -> None:
-    """Run n epochs, or until one returns true. An interrupted one leaves the state as it was."""
-    for number in range(n):
-        before = [part.copy() for part in state]
+    """Call `train_epoch` with each epoch's number, until it returns True.
+
+    `arrays` are what it changes. An epoch that is interrupted leaves them as they were before it.
+    """
+    for epoch in range(n_epochs):
+        backups = [array.copy() for array in arrays]
         try:
-            is_last = epoch(number)
+            should_stop = train_epoch(epoch)
         except BaseException:
-            for part, kept in zip(state, before, strict=True):
-                part[...] = kept
+            for array, backup in zip(arrays, backups, strict=True):
+                array[...] = backup
             raise
-        if not all(np.isfinite(part).all() for part in state):
-            raise diverged()
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise _divergence_error()
         advance(1)
-        if is_last:
+        if should_stop:
             return
 
 
-def _step(schedule: Schedule, run: Run) -> Step:
-    is_adam, tiny = schedule.solver == "adam", 2 * math.sqrt(np.finfo(run.weights.dtype).tiny)
-    keep = schedule.beta_1 if is_adam else schedule.momentum
-    numbers = run.rate, keep, schedule.beta_2, schedule.epsilon, schedule.alpha, tiny
-    return Step(is_adam, bool(schedule.nesterovs_momentum), *map(float, numbers))
+def _optimizer(settings: TrainingSettings, state: TrainingState) -> Optimizer:
+    is_adam = settings.solver == "adam"
+    return Optimizer(
+        is_adam=is_adam,
+        is_nesterov=bool(settings.nesterovs_momentum),
+        learning_rate=float(state.learning_rate),
+        beta_1=float(settings.beta_1 if is_adam else settings.momentum),
+        beta_2=float(settings.beta_2),
+        epsilon=float(settings.epsilon),
+        alpha=float(settings.alpha),
+        flush_below=2 * math.sqrt(np.finfo(state.weights.dtype).tiny),  # its square is normal
+    )
 
 
-def _should_stop(run: Run, schedule: Schedule) -> bool:
-    is_sgd = schedule.solver == "sgd"
-    if is_sgd and schedule.learning_rate == "invscaling":
-        run.rate = schedule.learning_rate_init * (run.n_seen + 1.0) ** -schedule.power_t
-    if run.n_stalls <= schedule.n_iter_no_change:
-        return False
-    if is_sgd and schedule.learning_rate == "adaptive" and run.rate > LEAST_RATE:
-        run.rate, run.n_stalls = run.rate / SLOWDOWN, 0
-        return False
-    return True
+def _update_learning_rate(state: TrainingState, settings: TrainingSettings) -> None:
+    """Apply SGD's schedule after an epoch. A lower "adaptive" rate gets its patience anew."""
+    if settings.learning_rate == "invscaling":
+        decay = (state.n_samples_seen + 1.0) ** -settings.power_t
+        state.learning_rate = settings.learning_rate_init * decay
+    elif (
+        settings.learning_rate == "adaptive"
+        and state.n_epochs_no_change > settings.n_iter_no_change
+        and state.learning_rate > MIN_LEARNING_RATE
+    ):
+        state.learning_rate /= ADAPTIVE_DIVISOR
+        state.n_epochs_no_change = 0
 
 
-def descend_in_steps(
-    learner: Learner,
-    run: Run,
-    schedule: Schedule,
+def train_stochastic(
+    model: Trainable,
+    state: TrainingState,
+    settings: TrainingSettings,
     seed: int,
-    score: Callable[[Floats], float] | None,
+    validation_score: Callable[[Floats], float] | None,
     advance: Advance,
 ) -> None:
-    """Train until the loss or the held-out `score` stalls. The best-scoring weights are kept."""
-    start = run.weights.copy()
-    best, ceiling = start if score else run.weights, EXPLOSION
-    record = max(run.scores, default=-np.inf) if score else -min(run.losses, default=np.inf)
+    """Train by SGD or Adam until the loss stops improving.
 
-    def epoch(_: int) -> bool:
-        nonlocal best, ceiling, record
-        order = (seed + run.n_seen) % 2**63 if schedule.shuffle else None
-        loss, n_steps = learner.epoch(
-            run.weights, run.moments, _step(schedule, run), run.n_steps, order
+    With a `validation_score` this is early stopping: that score is watched in place of the loss,
+    and the weights of its best epoch are kept.
+    """
+    initial_weights = state.weights.copy()
+    max_loss = DIVERGENCE_FACTOR  # the initial loss is computed only if this is ever passed
+    if validation_score is None:
+        best_weights, best_score = state.weights, -min(state.loss_curve, default=np.inf)
+    else:
+        best_weights, best_score = initial_weights, max(state.validation_scores, default=-np.inf)
+
+    def train_epoch(_: int) -> bool:
+        nonlocal best_weights, best_score, max_loss
+        shuffle_seed = (seed + state.n_samples_seen) % 2**63 if settings.shuffle else None
+        loss, n_updates = model.train_epoch(
+            state.weights, state.moments, _optimizer(settings, state), state.n_updates, shuffle_seed
         )
-        if not loss < ceiling:
-            ceiling = EXPLOSION * max(1, abs(learner.evaluate(start, schedule.alpha)[0]))
-        if not loss < ceiling or not np.isfinite(merit := score(run.weights) if score else -loss):
-            raise diverged()
-        run.n_stalls = run.n_stalls + 1 if merit < record + schedule.tol else 0
-        if merit > record:
-            best, record = run.weights.copy() if score else best, merit
-        run.n_steps, run.n_seen = run.n_steps + n_steps, run.n_seen + len(learner.rows)
-        run.losses.append(loss)
-        run.scores += [merit] * (score is not None)
-        run.n_iter, run.has_converged = run.n_iter + 1, _should_stop(run, schedule)
-        return run.has_converged
+        if not loss < max_loss:
+            initial_loss, _gradient = model.loss_and_gradient(initial_weights, settings.alpha)
+            max_loss = DIVERGENCE_FACTOR * max(1, abs(initial_loss))
+            if not loss < max_loss:
+                raise _divergence_error()
+        score = -loss if validation_score is None else validation_score(state.weights)
+        if not np.isfinite(score):
+            raise _divergence_error()
+
+        if score < best_score + settings.tol:
+            state.n_epochs_no_change += 1
+        else:
+            state.n_epochs_no_change = 0
+        if validation_score is not None:
+            state.validation_scores.append(score)
+            if score > best_score:
+                best_weights = state.weights.copy()
+        best_score = max(best_score, score)
+        state.loss_curve.append(loss)
+        state.n_updates += n_updates
+        state.n_samples_seen += len(model.rows)
+        state.n_iter += 1
+        if settings.solver == "sgd":
+            _update_learning_rate(state, settings)
+        state.converged = state.n_epochs_no_change > settings.n_iter_no_change
+        return state.converged
 
     try:
-        through_epochs(epoch, [run.weights, run.moments], schedule.max_iter, advance)
+        run_epochs(train_epoch, [state.weights, state.moments], settings.max_iter, advance)
     finally:
-        run.weights = best
+        state.weights = best_weights
 
 
-def descend_by_lbfgs(
-    learner: Backpropagation, run: Run, schedule: Schedule, advance: Advance
+def train_lbfgs(
+    model: Trainable, state: TrainingState, settings: TrainingSettings, advance: Advance
 ) -> None:
-    """Train on all the rows at once, until no slope is over `tol` or the steps gain nothing."""
-    n_calls, last = 0, np.inf
+    """Train by L-BFGS on the full batch, until max |gradient| ≤ `tol` or the loss stops falling."""
+    n_evaluations, previous_loss = 0, np.inf
 
     def objective(weights: Floats) -> tuple[float, Floats]:
-        nonlocal n_calls
-        n_calls += 1
-        return learner.evaluate(weights, schedule.alpha)
+        nonlocal n_evaluations
+        n_evaluations += 1
+        return model.loss_and_gradient(weights, settings.alpha)
 
     with single_threaded_blas, np.errstate(all="ignore"):
-        for number, point in enumerate(descend(objective, run.weights.astype(float), LBFGS(10))):
+        iterates = descend(objective, state.weights.astype(float), LBFGS(LBFGS_CORRECTIONS))
+        for n_iter, point in enumerate(iterates):
             if not (np.isfinite(point.value) and np.isfinite(point.gradient).all()):
-                raise diverged()
-            run.weights, run.n_iter = point.x.astype(run.weights.dtype), number
-            run.losses.append(float(point.value))
-            advance(min(1, number))
-            if abs(point.gradient).max() <= schedule.tol:
+                raise _divergence_error()
+            state.weights, state.n_iter = point.x.astype(state.weights.dtype), n_iter
+            state.loss_curve.append(float(point.value))
+            if n_iter > 0:
+                advance(1)
+            if abs(point.gradient).max() <= settings.tol:
                 break
-            if last - point.value <= LEAST_GAIN * max(1, abs(point.value)):
+            if previous_loss - point.value <= LBFGS_FTOL * max(1, abs(point.value)):
                 break
-            if number >= schedule.max_iter or n_calls >= schedule.max_fun:
+            if n_iter >= settings.max_iter or n_evaluations >= settings.max_fun:
                 return
-            last = point.value
-    run.has_converged = True
+            previous_loss = point.value
+    state.converged = True

@@ -1,4 +1,4 @@
-"""Neural networks, a row or a whole batch at a time, with rows as rows."""
+"""Neural networks, as the textbooks give them, with a row for each sample."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,60 +8,87 @@ import numpy as np
 Array = np.ndarray
 
 
-def _softmax(sums: Array) -> Array:
-    powers = np.exp(sums - sums.max(axis=-1, keepdims=True))
-    return powers / powers.sum(axis=-1, keepdims=True)
+def _softmax(z: Array) -> Array:
+    odds = np.exp(z - z.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
 
 
-def adam_epoch(X: Array, labels: Array, parts: Sequence[Array], size: int, rate: float) -> Array:
-    """Train one tanh layer under a softmax, on batches in order. Return all the weights."""
-    parts = [part.astype(float) for part in parts]
-    means, squares = [0 * part for part in parts], [0 * part for part in parts]
-    for t, start in enumerate(range(0, len(X), size), 1):
-        (V, W, a, b), x = parts, X[start : start + size]
-        hidden = np.tanh(x @ V + a)
-        errors = (_softmax(hidden @ W + b) - np.eye(len(b))[labels[start : start + size]]) / len(x)
-        inner = errors @ W.T * (1 - hidden**2)
-        for i, slope in enumerate([x.T @ inner, hidden.T @ errors, inner.sum(0), errors.sum(0)]):
-            means[i] = 0.9 * means[i] + 0.1 * slope
-            squares[i] = 0.999 * squares[i] + 0.001 * slope**2
-            step = rate * np.sqrt(1 - 0.999**t) / (1 - 0.9**t)
-            parts[i] = parts[i] - step * means[i] / (np.sqrt(squares[i]) + 1e-8)
-    return np.concatenate([part.ravel() for part in parts])
+def forward_pass(X: Array, coefs: Sequence[Array], intercepts: Sequence[Array]) -> list[Array]:
+    """Return each layer's activations, from X on: tanh hidden layers, and then a softmax."""
+    activations = [X]
+    for W, b in zip(coefs[:-1], intercepts[:-1], strict=True):
+        activations.append(np.tanh(activations[-1] @ W + b))
+    return [*activations, _softmax(activations[-1] @ coefs[-1] + intercepts[-1])]
 
 
-def convolved(images: Array, filters: Array, intercepts: Array, margin: int) -> Array:
-    """Slide (side, side, channels, filters) over (n, height, width, channels) and a margin."""
-    framed = np.pad(images, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
-    windows = np.lib.stride_tricks.sliding_window_view(framed, filters.shape[:2], (1, 2))
+def backpropagate(
+    X: Array, labels: Array, coefs: Sequence[Array], intercepts: Sequence[Array]
+) -> list[Array]:
+    """Return the mean cross-entropy's gradients by the coefs, then the intercepts (Zhou, 5.3)."""
+    *inputs, probabilities = forward_pass(X, coefs, intercepts)
+    delta = (probabilities - np.eye(probabilities.shape[1])[labels]) / len(X)
+    coef_gradients: list[Array] = []
+    intercept_gradients: list[Array] = []
+    for x, W in zip(inputs[::-1], coefs[::-1], strict=True):
+        coef_gradients.insert(0, x.T @ delta)
+        intercept_gradients.insert(0, delta.sum(axis=0))
+        delta = delta @ W.T * (1 - x**2)
+    return coef_gradients + intercept_gradients
+
+
+def adam_epoch(
+    X: Array, labels: Array, weights: Sequence[Array], batch_size: int, learning_rate: float
+) -> Array:
+    """Train by Adam, on mini-batches in order. `weights` is the coefs, and then the intercepts."""
+    weights, n_layers = [w.astype(float) for w in weights], len(weights) // 2
+    m, v = [0 * w for w in weights], [0 * w for w in weights]
+    for t, start in enumerate(range(0, len(X), batch_size), 1):
+        batch = slice(start, start + batch_size)
+        gradients = backpropagate(X[batch], labels[batch], weights[:n_layers], weights[n_layers:])
+        step_size = learning_rate * np.sqrt(1 - 0.999**t) / (1 - 0.9**t)
+        for i, gradient in enumerate(gradients):
+            m[i] = 0.9 * m[i] + 0.1 * gradient
+            v[i] = 0.999 * v[i] + 0.001 * gradient**2
+            weights[i] = weights[i] - step_size * m[i] / (np.sqrt(v[i]) + 1e-8)
+    return np.concatenate([w.ravel() for w in weights])
+
+
+def convolved(images: Array, filters: Array, intercepts: Array, padding: int) -> Array:
+    """Slide (side, side, channels, filters) over (n, height, width, channels) with zero padding."""
+    padded = np.pad(images, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, filters.shape[:2], (1, 2))
     return np.einsum("nyxcij,ijcf->nyxf", windows, filters.astype(float)) + intercepts
 
 
 def pooled(images: Array, side: int, is_max: bool) -> Array:
-    """Return the greatest or the mean of each whole square."""
+    """Return the maximum or the mean of each whole window."""
     windows = np.lib.stride_tricks.sliding_window_view(images, (side, side), (1, 2))[
         :, ::side, ::side
     ]
     return windows.max(axis=(4, 5)) if is_max else windows.mean(axis=(4, 5))
 
 
-def elman_outputs(X: Array, lengths: Array, parts: Sequence[Array]) -> Array:
-    """Walk each sequence from a hidden layer of zeros."""
-    (V, W, a, b), found = parts, []
+def elman_outputs(X: Array, lengths: Array, weights: Sequence[Array]) -> Array:
+    """Run each sequence forward, from a hidden state of zeros."""
+    (V, W, a, b), outputs = weights, []
     for sequence in np.split(X, np.cumsum(lengths)[:-1]):
         hidden = np.zeros(len(a))
         for x in sequence:
             hidden = np.tanh(np.append(x, hidden) @ V + a)
-            found.append(hidden @ W + b)
-    return np.array(found)
+            outputs.append(hidden @ W + b)
+    return np.array(outputs)
 
 
-def sure_divergence(X: Array, W: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
-    """Return the summed CD-1 steps of W, a and b, where the weights leave nothing to chance."""
+def contrastive_divergence(X: Array, W: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """Return the summed CD-1 gradients of W, a and b, if every probability is 0 or 1."""
     hidden = 1.0 * (X @ W + b > 0)
-    again = 1.0 * (hidden @ W.T + a > 0)
-    later = 1.0 * (again @ W + b > 0)
-    return X.T @ hidden - again.T @ later, (X - again).sum(axis=0), (hidden - later).sum(axis=0)
+    reconstruction = 1.0 * (hidden @ W.T + a > 0)
+    next_hidden = 1.0 * (reconstruction @ W + b > 0)
+    return (
+        X.T @ hidden - reconstruction.T @ next_hidden,
+        (X - reconstruction).sum(axis=0),
+        (hidden - next_hidden).sum(axis=0),
+    )
 
 
 def boltzmann_table(W: Array, b: Array) -> Array:
@@ -71,36 +98,44 @@ def boltzmann_table(W: Array, b: Array) -> Array:
     return (weights / weights.sum()).reshape([2] * len(b))
 
 
-def art_pass(X: Array, vigilance: float, choice: float, rate: float) -> Array:
-    """Try the classes from the best choice down, and reset each that does not resonate."""
+def fuzzy_art(X: Array, vigilance: float, choice: float, learning_rate: float) -> Array:
+    """Try the categories from the best choice down, and reset each that does not resonate."""
     templates: list[Array] = []
     for code in np.hstack([X, 1 - X.astype(float)]):
-        meets = [np.minimum(code, w) for w in templates]
-        choices = [m.sum() / (choice + w.sum()) for m, w in zip(meets, templates, strict=True)]
+        intersections = [np.minimum(code, w) for w in templates]
+        choices = [
+            m.sum() / (choice + w.sum()) for m, w in zip(intersections, templates, strict=True)
+        ]
         for j in np.argsort(np.negative(choices), kind="stable"):
-            if meets[j].sum() >= vigilance * code.sum():
-                templates[j] = rate * meets[j] + (1 - rate) * templates[j]
+            if intersections[j].sum() >= vigilance * code.sum():
+                templates[j] = learning_rate * intersections[j] + (1 - learning_rate) * templates[j]
                 break
         else:
             templates.append(code)
     return np.array(templates)
 
 
-def _nearness(places: Array, sigma: float) -> Array:
-    gaps = np.linalg.norm(places[:, None] - places, axis=2) / sigma
-    return np.exp(-(gaps**2) / 2) * (gaps <= 4)
+def _neighbourhood(positions: Array, sigma: float) -> Array:
+    distances = np.linalg.norm(positions[:, None] - positions, axis=2) / sigma
+    return np.exp(-(distances**2) / 2) * (distances <= 4)
 
 
-def online_map(X: Array, units: Array, places: Array, rate: float, sigma: float) -> Array:
-    """Pull the units towards each row in turn."""
-    nearness = _nearness(places, sigma)
+def online_som(
+    X: Array, codebook: Array, positions: Array, learning_rate: float, sigma: float
+) -> Array:
+    """Apply Kohonen's rule to each sample in turn."""
+    neighbourhood = _neighbourhood(positions, sigma)
     for x in X:
-        winner = np.linalg.norm(units - x, axis=1).argmin()
-        units = units + rate * nearness[winner, :, None] * (x - units)
-    return units
+        best_matching_unit = np.linalg.norm(codebook - x, axis=1).argmin()
+        codebook = codebook + learning_rate * neighbourhood[best_matching_unit, :, None] * (
+            x - codebook
+        )
+    return codebook
 
 
-def batch_map(X: Array, units: Array, places: Array, sigma: float) -> Array:
-    """Return each unit's weighted mean of all the rows."""
-    shares = _nearness(places, sigma)[np.linalg.norm(X[:, None] - units, axis=2).argmin(axis=1)]
-    return shares.T @ X / shares.sum(axis=0)[:, None]
+def batch_som(X: Array, codebook: Array, positions: Array, sigma: float) -> Array:
+    """Return each unit's mean of the samples, weighted by the neighbourhood function."""
+    h = _neighbourhood(positions, sigma)[
+        np.linalg.norm(X[:, None] - codebook, axis=2).argmin(axis=1)
+    ]
+    return h.T @ X / h.sum(axis=0)[:, None]
