@@ -26,13 +26,14 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def assert_gradient(net, trainable, random):
-    weights = net.glorot_weights(random, float)
-    gradient = trainable.loss_and_gradient(weights, 0.3)[1].copy()
-    for part in range(sum(map(len, net.unpack(weights)))):  # each on its own, so that none hides
-        step = np.zeros(len(weights))
+    # A point may be within a step of a ReLU's or a maximum's kink, but hardly two of three.
+    points = [net.glorot_weights(random, float) for _ in range(3)]
+    gradients = [trainable.loss_and_gradient(weights, 0.3)[1].copy() for weights in points]
+    for part in range(sum(map(len, net.unpack(points[0])))):  # each on its own, so that none hides
+        step = np.zeros(net.n_weights)
         own = [view for views in net.unpack(step) for view in views][part]
         errors = []
-        for _ in range(3):  # a step may cross a ReLU's kink, but hardly two of three
+        for weights, gradient in zip(points, gradients, strict=True):
             own[...] = 1e-7 * random.normal(size=own.shape)
             up, down = (trainable.loss_and_gradient(weights + s, 0.3)[0] for s in (step, -step))
             errors.append(abs((up - down) / 2 - gradient @ step) / max(1e-9, abs(gradient @ step)))
