@@ -1,77 +1,72 @@
-"""The loss of a network's outputs z against targets y, and its derivative by z."""
-
-import numpy as np
+"""The loss of a network's outputs z against targets y, and the output layer's deltas ∂L/∂z."""
 
 from fastml_kernels.linalg.matmul import gather
-from fastml_kernels.losses.pointwise import sigmoid
+from fastml_kernels.losses.pointwise import LogisticLoss, PoissonLoss, SquaredLoss
+from fastml_kernels.losses.softmax import softmax_terms
 from fastml_kernels.neural.network import Network, Workspace
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.compilation import subroutine
+from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import (
-    LOG2_E,
-    exp,
-    exp2_nonpositive,
+    Vector,
     full_like,
-    lane_numbers,
     lane_sum,
     lanes,
     load,
+    load_masked,
     log,
-    maximum,
     store,
     where,
     zeros,
 )
 
-# ½(z − y)²; the log loss of logistic(z), and of softmax(z);
-# Poisson's deviance, eᶻ − y·z + y·ln y − y; and −y·z.
+# They are numbers, so that one compiled network serves all. The linear loss is −y·z, and the others
+# are those of `losses/`.
 SQUARED_LOSS, LOGISTIC_LOSS, SOFTMAX_LOSS, POISSON_LOSS, LINEAR_LOSS = range(5)
+_SQUARED, _LOGISTIC, _POISSON = SquaredLoss(), LogisticLoss(), PoissonLoss()
+
+
+@inline
+def _pointwise_loss(loss: int, y: Vector, z: Vector) -> tuple[Vector, Vector]:
+    """Return L(y, z) and ∂L/∂z."""
+    if loss == SQUARED_LOSS:
+        value, gradient, _ = _SQUARED.terms(y, z)
+    elif loss == LOGISTIC_LOSS:
+        value, gradient, _ = _LOGISTIC.terms(y, z)
+    elif loss == POISSON_LOSS:
+        value, gradient, _ = _POISSON.terms(y, z)
+        value += where(y > 0, y * (log(y) - 1), 0)  # half the deviance, as scikit-learn reports
+    else:
+        value, gradient = -y * z, -y
+    return value, gradient
 
 
 @subroutine
 def output_loss(net: Network, targets: Floats, rows: Ints, workspace: Workspace) -> float:
-    """Write the outputs' deltas, and return the weighted sum of the rows' losses.
+    """Write the output layer's weighted deltas, and return Σ sample_weight·loss over these rows.
 
-    One target for several outputs is a class, whose output should be 1 and the others 0.
+    One target for several outputs is a class, which stands for its one-hot encoding. The deltas
+    must be zero beforehand, so that they are zero in the lanes beyond the rows.
     """
-    first, k, n_targets = (
-        net.layers[-1].output_start,
-        net.layers[-1].n_outputs,
-        targets.shape[1] - 1,
-    )
-    values, width, found = workspace.activations, lanes(targets), 0.0
+    start, n_outputs = net.layers[-1].output_start, net.layers[-1].n_outputs
+    outputs = workspace.activations[start : start + n_outputs]
+    deltas = workspace.deltas[start : start + n_outputs]
+    n_rows, n_targets, width = len(rows), targets.shape[1] - 1, lanes(targets)
     gather(targets, rows, workspace.targets)
-    for j in range(0, len(rows), width):
-        weight = load(workspace.targets, (n_targets, j), width)
-        weight = where(lane_numbers(weight) < len(rows) - j, weight, 0)
-        top, cost = full_like(weight, -np.inf), zeros(values, width)
-        total = cost
-        if net.loss == SOFTMAX_LOSS:
-            for u in range(k):
-                top = maximum(top, load(values, (first + u, j), width))
-            for u in range(k):
-                part = exp2_nonpositive((load(values, (first + u, j), width) - top) * LOG2_E)
-                store(workspace.deltas, (first + u, j), part)
-                total += part
-            cost = log(total)
-        for u in range(k):
-            z = load(values, (first + u, j), width)
-            y = load(workspace.targets, (u if n_targets == k else 0, j), width)
-            if n_targets != k:
-                y = where(y == u, full_like(y, 1), 0)
-            if net.loss == SQUARED_LOSS:
-                guess, own = z, (z - y) * (z - y) * 0.5
-            elif net.loss == SOFTMAX_LOSS:
-                guess, own = load(workspace.deltas, (first + u, j), width) / total, y * (top - z)
-            elif net.loss == LOGISTIC_LOSS:
-                guess = sigmoid(z)
-                own = maximum(0, z) - y * z - log(maximum(guess, 1 - guess))
+    sample_weight = workspace.targets[n_targets]
+    if net.loss == SOFTMAX_LOSS:
+        labels, no_hessians = workspace.targets[0, :n_rows], deltas[:0]
+        return softmax_terms(outputs, labels, sample_weight, deltas, no_hessians)
+
+    total = 0.0
+    for j in range(0, n_rows, width):
+        weight, row_losses = load_masked(sample_weight, j, width, n_rows - j), zeros(outputs, width)
+        for unit in range(n_outputs):
+            if n_targets == n_outputs:
+                y = load(workspace.targets, (unit, j), width)
             else:
-                guess, own = zeros(values, width), -y * z
-                if net.loss == POISSON_LOSS:
-                    guess = exp(z)
-                    own += guess + where(y > 0, y * (log(y) - 1), 0)
-            cost += own
-            store(workspace.deltas, (first + u, j), where(weight > 0, (guess - y) * weight, 0))
-        found += lane_sum(where(weight > 0, cost * weight, 0))
-    return found
+                y = where(load(workspace.targets, (0, j), width) == unit, full_like(weight, 1), 0)
+            value, gradient = _pointwise_loss(net.loss, y, load(outputs, (unit, j), width))
+            row_losses += value
+            store(deltas, (unit, j), where(weight > 0, gradient * weight, 0))
+        total += lane_sum(where(weight > 0, row_losses * weight, 0))
+    return total
