@@ -13,19 +13,8 @@ import numpy as np
 from fastml_kernels.cluster.kmeans.centres import all_indices, assignment_work, centres_for
 from fastml_kernels.cluster.kmeans.statistics import Members, add_members, empty_tally
 from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, Block, RowSource
-from fastml_kernels.neural.som_grouped import (
-    GROUP_SIZE,
-    GroupedMap,
-    grouped_kohonen_updates,
-    new_grouped_map,
-)
-from fastml_kernels.neural.som_online import (
-    CUTOFF,
-    STRIP,
-    OnlineMap,
-    kohonen_updates,
-    new_online_map,
-)
+from fastml_kernels.neural.som_grouped import GROUP_SIZE, grouped_kohonen_updates, new_grouped_map
+from fastml_kernels.neural.som_online import CUTOFF, STRIP, kohonen_updates, new_online_map
 from fastml_kernels.neural.training import run_epochs
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen, round_up
 from fastml_kernels.runtime.blas import single_threaded_blas
@@ -77,7 +66,7 @@ def online_epoch(
     max_threads = min(-(-n_units // STRIP), max(1, codebook.size // MIN_VALUES_PER_THREAD))
     team = team_of(min(thread_count(n_jobs, len(order) * codebook.size), max_threads))
 
-    som: GroupedMap | OnlineMap
+    som: Any  # in the layout that `update` takes
     update: Callable[..., None]
     if n_features >= MIN_GROUPED_FEATURES:
         som = new_grouped_map(codebook - origin, positions, team.n_threads)
