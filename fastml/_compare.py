@@ -88,7 +88,7 @@ def compare(
     --------
     >>> import fastml
     >>> [(row.name, row.agrees) for row in fastml.compare("simd", size=100)]
-    [('simd.exp', True), ('simd.decay', True), ('simd.log', True)]
+    [('simd.exp', True), ('simd.exp2', True), ('simd.log', True)]
     """
     params.check_params("compare", _RULES, locals())
     entries, rows = select(names), []

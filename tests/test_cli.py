@@ -15,7 +15,7 @@ def test_table(capsys):
     assert [line.split()[0] for line in lines[:-1]] == [
         "kernel",
         "simd.exp",
-        "simd.decay",
+        "simd.exp2",
         "simd.log",
         "votes",
     ]

@@ -16,19 +16,20 @@ KERNEL_FAMILIES = {
     "boosting": {"tree"},
     "chain": {"cluster", "mixture"},
     "cluster": set(),
-    "graphical": {"mixture"},
+    "graphical": set(),
     "imbalance": set(),
     "linear": set(),
     "metrics": set(),
     "mixture": {"cluster"},
     "naive_bayes": {"graphical", "mixture"},
     "neural": {"cluster"},
-    "projection": {"linear"},
-    "svm": {"linear"},
+    "projection": set(),
+    "svm": set(),
     "tree": set(),
 }
 # Every package of estimators may use these, and the public names of those that are listed for it.
-FOUNDATIONS = {"_base", "_shared", "_lazy", "_missing", "_vectors", "_warnings"}
+# Each foundation may use the earlier ones.
+FOUNDATIONS = ["_missing", "_lazy", "_warnings", "_vectors", "_dask", "_base", "_shared"]
 ESTIMATOR_FAMILIES = {
     "cluster": {"metrics"},
     "ensemble": {"linear_model", "metrics", "tree"},
@@ -40,8 +41,6 @@ ESTIMATOR_FAMILIES = {
     "neural_network": {"linear_model"},
     "plot": {"ensemble", "metrics"},
 }
-# Dask's code and the estimators that it serves still import each other's private modules.
-AROUND_DASK = {"_base": {"dask"}, "dask": {"ensemble"}, "ensemble": {"dask"}}
 
 
 @functools.cache
@@ -90,11 +89,14 @@ def test_a_package_of_kernels_uses_only_what_is_listed(name):
 
 @pytest.mark.parametrize("name", packages_in(ESTIMATORS))
 def test_a_package_of_estimators_uses_only_what_is_listed(name):
-    foundations = FOUNDATIONS - {"_shared"} if name == "_base" else FOUNDATIONS
-    used = [path for path in siblings(ESTIMATORS / name) if path[0] not in foundations]
-    private = {path[0] for path in used if any(part.startswith("_") for part in path)}
-    assert private == AROUND_DASK.get(name, set())
-    assert {path[0] for path in used} - private == ESTIMATOR_FAMILIES.get(name, set())
+    imported = siblings(ESTIMATORS / name)
+    used = {path[0] for path in imported}
+    if name in FOUNDATIONS:
+        assert used <= set(FOUNDATIONS[: FOUNDATIONS.index(name)])
+    else:
+        assert used - set(FOUNDATIONS) == ESTIMATOR_FAMILIES.get(name, set())
+    from_public_packages = [path for path in imported if not path[0].startswith("_")]
+    assert not [path for path in from_public_packages if any(part[0] == "_" for part in path)]
 
 
 def test_the_base_of_all_estimators_needs_no_family_of_kernels():
@@ -110,3 +112,22 @@ def test_families_form_no_cycle(families):
 def test_kernels_are_imported_in_the_form_that_the_cache_follows():
     for file in KERNELS.rglob("*.py"):
         assert b"import fastml_kernels" not in file.read_bytes()
+
+
+@pytest.mark.parametrize("folder", ["reference", "registry"])
+def test_references_and_entries_are_named_for_their_packages(folder):
+    files = {path.stem for path in (KERNELS / folder).glob("*.py")} - {"__init__", "entry"}
+    packages = set(packages_in(KERNELS)) - {"reference", "registry"}
+    assert set(KERNEL_FAMILIES) <= files <= packages
+
+
+def test_every_kernel_has_a_docstring():
+    undocumented = [
+        f"{file.relative_to(KERNELS)}: {node.name}"
+        for file in KERNELS.rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_bytes()))
+        if isinstance(node, ast.FunctionDef)
+        and "kernel" in map(ast.unparse, node.decorator_list)
+        and not ast.get_docstring(node)
+    ]
+    assert not undocumented

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fastml import dask
-from fastml.dask import any_dask, has_rows, is_dask
+from fastml import _dask
+from fastml._dask import any_dask, has_rows, is_dask
 
 Class = TypeVar("Class", bound=type)
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -38,7 +38,7 @@ def compute_together(**given: Any) -> tuple[Any, ...]:
     Messages call them by their keywords.
     """
     if any(map(is_dask, given.values())):
-        given = dask.compute_arguments(given)
+        given = _dask.compute_arguments(given)
     return tuple(given.values())
 
 
@@ -46,7 +46,7 @@ def predictions_and_targets(model: Any, X: Any, y: Any, sample_weight: Any) -> t
     """Return `model.predict(X)`, y and the weights in memory, where a Dask X need not fit."""
     if is_dask(X) and getattr(model, "_is_row_wise", True):
         arguments = {"X": X, "y": y, "sample_weight": sample_weight}
-        return dask.predict_by_chunk(_snapshot(model), arguments)
+        return _dask.predict_by_chunk(_snapshot(model), arguments)
     X, y, sample_weight = compute_together(X=X, y=y, sample_weight=sample_weight)
     return model.predict(X), y, sample_weight
 
@@ -71,7 +71,7 @@ def _computing(method: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not any_dask(args, kwargs):
             return method(self, *args, **kwargs)
-        return dask.call_in_memory(method, self, args, kwargs)
+        return _dask.call_in_memory(method, self, args, kwargs)
 
     return wrapper
 
@@ -82,9 +82,9 @@ def _lazy(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         if not is_dask(X) and not ((args or kwargs) and any_dask(args, kwargs)):
             return method(self, X, *args, **kwargs)
         if any(map(has_rows, (*args, *kwargs.values()))):
-            return dask.call_in_memory(method, self, (X, *args), kwargs)
+            return _dask.call_in_memory(method, self, (X, *args), kwargs)
         categories = self._schema.categories if hasattr(self, "_schema") else {}
-        return dask.lazy_result(_snapshot(self), name, X, args, kwargs, categories)
+        return _dask.lazy_result(_snapshot(self), name, X, args, kwargs, categories)
 
     return wrapper
 

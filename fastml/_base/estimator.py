@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastml import dask
+from fastml import _dask
 from fastml._base.checks import check_finite, check_products
 from fastml._base.dask_input import AcceptsDask, reads_dask
 from fastml._base.params import Rule, check_params
@@ -146,13 +146,13 @@ class Estimator(BaseEstimator, metaclass=AcceptsDask):
 def _call_on_dask(method: Callable[..., Any], model: Estimator, args: Any, kwargs: Any) -> Any:
     """Fit where the rows lie if the estimator can, and else compute them first."""
     if not (model._fits_on_dask and method.__name__ == "fit"):
-        return dask.call_in_memory(method, model, args, kwargs)
+        return _dask.call_in_memory(method, model, args, kwargs)
     before = dict(vars(model))
 
     def reset() -> None:
         model.__dict__ = dict(before)
 
-    return dask.call_on_parts(method, model, args, kwargs, reset)
+    return _dask.call_on_parts(method, model, args, kwargs, reset)
 
 
 def _all_or_nothing(method: Method, afresh: bool) -> Method:
@@ -166,7 +166,7 @@ def _all_or_nothing(method: Method, afresh: bool) -> Method:
             elif method.__name__ != "fit" or before.get("warm_start"):
                 self._take_replacements()
             self.__dict__.pop("_trusted", None)
-            if dask.any_dask(args, kwargs):
+            if _dask.any_dask(args, kwargs):
                 result = _call_on_dask(method, self, args, kwargs)
             else:
                 result = method(self, *args, **kwargs)

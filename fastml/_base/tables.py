@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 
 from fastml._base.categories import EXACT_INTEGERS, is_missing, items_of
 from fastml._base.encoding import encode
-from fastml.dask import is_dask
+from fastml._dask import is_dask
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 MAX_SPARSE_COLUMNS = np.iinfo(np.int32).max

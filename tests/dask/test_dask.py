@@ -24,7 +24,7 @@ from fastml import (
     multiclass,
     naive_bayes,
 )
-from fastml.dask import _arrays, _passes, _rows, _schedulers
+from fastml._dask import _arrays, _passes, _rows, _schedulers
 from tests.estimators import COMBINERS, answers, assert_same, for_each, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

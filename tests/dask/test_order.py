@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from fastml import cluster as clusters
 from fastml import decomposition, ensemble, linear_model
 from fastml._base.dask_input import compute_together
-from fastml.dask import _fingerprints, _graphs, _passes
+from fastml._dask import _fingerprints, _graphs, _passes
 from tests.dask.restless import Restless
 
 RANDOM = np.random.default_rng(0)

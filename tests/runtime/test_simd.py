@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastml_kernels.registry.runtime import vector_decay, vector_exp, vector_log
+from fastml_kernels.registry.runtime import vector_exp, vector_exp2, vector_log
 from fastml_kernels.runtime import simd
 from fastml_kernels.runtime.compilation import kernel
 
@@ -33,8 +33,8 @@ def test_exp_over_the_whole_range(dtype):
 def test_decay_over_its_whole_range(dtype):
     end = np.finfo(dtype).minexp + 29
     x = np.array([*np.linspace(end + 0.01, 0, 100_001), -1e-30], dtype)
-    assert_within_two_ulps(vector_decay, np.exp2, x)
-    assert vector_decay(np.array([0, -3, end, -1e30, -np.inf], dtype)).tolist() == [
+    assert_within_two_ulps(vector_exp2, np.exp2, x)
+    assert vector_exp2(np.array([0, -3, end, -1e30, -np.inf], dtype)).tolist() == [
         1,
         1 / 8,
         0,

@@ -17,20 +17,22 @@ from fastml_kernels.runtime.simd import (
     strip_lanes,
 )
 
-EXP, DECAY, LOG = range(3)
+EXP, EXP2, LOG = range(3)
 
 
 @kernel
 def _map(values: Floats, function: int, out: Floats) -> None:
+    """Write eˣ, 2ˣ or ln x of each of the values to `out`, a vector at a time."""
     width = strip_lanes(values)
     for i in range(0, len(values), width):
         x = load_masked(values, i, width, len(values) - i)
-        store_masked(
-            out,
-            i,
-            exp(x) if function == EXP else exp2_nonpositive(x) if function == DECAY else log(x),
-            len(values) - i,
-        )
+        if function == EXP:
+            y = exp(x)
+        elif function == EXP2:
+            y = exp2_nonpositive(x)
+        else:
+            y = log(x)
+        store_masked(out, i, y, len(values) - i)
 
 
 def _mapped(function: int, values: Floats) -> Floats:
@@ -39,7 +41,7 @@ def _mapped(function: int, values: Floats) -> Floats:
     return out
 
 
-vector_exp, vector_decay, vector_log = (partial(_mapped, name) for name in (EXP, DECAY, LOG))
+vector_exp, vector_exp2, vector_log = (partial(_mapped, name) for name in (EXP, EXP2, LOG))
 
 
 def _sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]:
@@ -49,7 +51,7 @@ def _sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]
 ENTRIES = [
     Entry("simd.exp", _sample, vector_exp, lambda x: np.exp(x, dtype=np.float64), 1e-15),
     Entry(
-        "simd.decay", _sample, lambda x: vector_decay(-x), lambda x: np.exp2(-x, dtype=float), 1e-15
+        "simd.exp2", _sample, lambda x: vector_exp2(-x), lambda x: np.exp2(-x, dtype=float), 1e-15
     ),
     Entry("simd.log", _sample, vector_log, lambda x: np.log(x, dtype=np.float64), 1e-15),
 ]

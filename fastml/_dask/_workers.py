@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn import config_context, get_config
 
-from fastml.dask._arrays import Parts, joined
+from fastml._dask._arrays import Parts, joined
 
 
 def _concatenated(parts: Sequence[Any] | None) -> Any:

@@ -10,7 +10,7 @@ import dask.array
 import numpy as np
 from sklearn import config_context, get_config
 
-from fastml.dask._graphs import is_frame, plans_of
+from fastml._dask._graphs import is_frame, plans_of
 from fastml_kernels.runtime.thread_limits import thread_limit
 
 

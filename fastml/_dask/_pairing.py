@@ -6,10 +6,10 @@ from typing import Any
 
 import dask
 
-from fastml.dask._detection import has_rows, is_dask
-from fastml.dask._fingerprints import ComputedChunk, Summary, summary_of
-from fastml.dask._graphs import Plan, is_frame, plans_of
-from fastml.dask._schedulers import Local, active_scheduler
+from fastml._dask._detection import has_rows, is_dask
+from fastml._dask._fingerprints import ComputedChunk, Summary, summary_of
+from fastml._dask._graphs import Plan, is_frame, plans_of
+from fastml._dask._schedulers import Local, active_scheduler
 
 ADVICE = "Take them from one Dask frame or array, and `persist` that first."
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastml.dask._arrays import Parts, parts_of
-from fastml.dask._passes import Passes
-from fastml.dask._schedulers import active_scheduler
+from fastml._dask._arrays import Parts, parts_of
+from fastml._dask._passes import Passes
+from fastml._dask._schedulers import active_scheduler
 from fastml_kernels.data.chunks import Chunks
 from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, Block
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen, working_dtype

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fastml._dask._fingerprints import layout_of
+from fastml._dask._graphs import plans_of
+from fastml._dask._packing import PackedFunction
+from fastml._dask._pairing import check_pairing, is_chunked
+from fastml._dask._schedulers import Local
 from fastml._vectors import as_array, refuse_masked
-from fastml.dask._fingerprints import layout_of
-from fastml.dask._graphs import plans_of
-from fastml.dask._packing import PackedFunction
-from fastml.dask._pairing import check_pairing, is_chunked
-from fastml.dask._schedulers import Local
 from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.streams import stream
@@ -156,17 +156,17 @@ class Parts(DistributedArray):
         return np.concatenate(chosen), np.concatenate(sample_weight)
 
     def passes(self) -> Any:
-        from fastml.dask._passes import Passes
+        from fastml._dask._passes import Passes
 
         return Passes(self)
 
     def workers(self) -> Any:
-        from fastml.dask._workers import Workers
+        from fastml._dask._workers import Workers
 
         return Workers(self)
 
     def source(self, weights: Any, dtype: Any) -> Any:
-        from fastml.dask._rows import DaskRows
+        from fastml._dask._rows import DaskRows
 
         return DaskRows(self, weights, dtype)
 

@@ -13,14 +13,14 @@ from typing import Any
 import dask
 from dask.base import get_scheduler
 
-from fastml.dask._fingerprints import (
+from fastml._dask._fingerprints import (
     ComputedChunk,
     RowsChangedError,
     Summary,
     summary_of,
     verified_chunk,
 )
-from fastml.dask._graphs import Plan
+from fastml._dask._graphs import Plan
 from fastml_kernels.runtime.capacity import memory_limit
 
 Handles = list[Any]

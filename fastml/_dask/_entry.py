@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastml.dask._arrays import parts_of
-from fastml.dask._detection import is_dask
-from fastml.dask._fingerprints import RowsChangedError
-from fastml.dask._pairing import computed_together, is_chunked
-from fastml.dask._prediction import ModelCall
-from fastml.dask._schedulers import active_scheduler
+from fastml._dask._arrays import parts_of
+from fastml._dask._detection import is_dask
+from fastml._dask._fingerprints import RowsChangedError
+from fastml._dask._pairing import computed_together, is_chunked
+from fastml._dask._prediction import ModelCall
+from fastml._dask._schedulers import active_scheduler
 
 Result = TypeVar("Result")
 # Starts of a job whose rows change under it. After the first, only a lost worker changes them.

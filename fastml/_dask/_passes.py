@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from fastml.dask._arrays import Parts
-from fastml.dask._packing import PackedFunction
+from fastml._dask._arrays import Parts
+from fastml._dask._packing import PackedFunction
 from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.data.rows import add_results
 from fastml_kernels.runtime.threads import spans
