@@ -54,6 +54,15 @@ def test_methods_name_their_references_and_entries():
             assert hasattr(importlib.import_module(f"fastml_kernels.reference.{family}"), name)
 
 
+def test_the_textbooks_loops_are_where_the_architecture_says():
+    page = PAGES[ROOT / "docs" / "architecture.md"]
+    loops = re.findall(r"`(\w+)` in `((\w+)/[\w/]+\.py)` \| `(\w+)`", page)
+    assert len(loops) == 7
+    for compiled, file, package, plain in loops:
+        assert f"\ndef {compiled}(" in (KERNELS / file).read_text("utf-8")
+        assert f"\ndef {plain}(" in (KERNELS / "reference" / f"{package}.py").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     "page",
     [
