@@ -29,11 +29,8 @@ ROWS_PER_BUNDLE_VALUE = 512
 MAX_BUNDLE_CARDINALITY = 128
 # More additions in one kernel call spend less time in Python, but answer Ctrl-C later.
 ADDITIONS_PER_CALL = 2**20
-# The work of an addition to a table, in multiply-adds. It sizes the chunks that threads claim, and
-# is set low, so that each makes many more additions than its own table has entries.
-ADDITION_COST = 4
 # Flat indices are computed for so many rows at a time, which keeps them in cache.
-ROWS_PER_BATCH = 2**9
+ROWS_PER_BATCH = 2**10
 # 2⁶⁴ divided by the golden ratio, as in Fibonacci hashing.
 HASH_MULTIPLIER = 0x9E3779B97F4A7C15
 
@@ -166,6 +163,33 @@ def _ravel_codes(
 
 
 @inline
+def _add_rows(
+    rows: Ints, indices: Ints, sample_weight: Floats, offsets: Ints, counts: Floats
+) -> None:
+    """Add each row's weight to its index's table, once for each bundle. The index −1 is skipped.
+
+    Two rows are taken at a time, since the loop over one row's few bundles is mostly overhead.
+    """
+    table_size = offsets[-1]
+    n_bundles = rows.shape[1]
+    for i in range(0, len(indices), 2):
+        k = min(i + 1, len(indices) - 1)
+        first_row = rows[np.uint64(i)]
+        second_row = rows[np.uint64(k)]
+        first_index = indices[np.uint64(i)]
+        second_index = indices[np.uint64(k)] if k > i else -1
+        # A skipped row adds zero to the first table, which needs no branch.
+        first_weight = sample_weight[np.uint64(i)] if first_index >= 0 else 0.0
+        second_weight = sample_weight[np.uint64(k)] if second_index >= 0 else 0.0
+        first_table = max(0, first_index) * table_size
+        second_table = max(0, second_index) * table_size
+        for b in range(n_bundles):
+            offset = offsets[b]
+            counts[np.uint64(first_table + offset + first_row[b])] += first_weight
+            counts[np.uint64(second_table + offset + second_row[b])] += second_weight
+
+
+@inline
 def _count_chunk(
     start: int,
     stop: int,
@@ -178,20 +202,11 @@ def _count_chunk(
     cardinalities: Ints,
     workspace: Ints,
 ) -> None:
-    offsets = layout.bundle_offsets
-    n_bundle_values = offsets[-1]
     for first in range(start, stop, ROWS_PER_BATCH):
         indices = workspace[thread, : min(ROWS_PER_BATCH, stop - first)]
         batch = rows[first:]
-        weights = sample_weight[first:]
         _ravel_rows(layout, batch, columns, cardinalities, indices)
-        for i in range(len(indices)):
-            if indices[i] >= 0:
-                index_counts = counts[indices[i] * n_bundle_values :]
-                row = batch[i]
-                weight = weights[i]
-                for b in range(len(row)):
-                    index_counts[np.uint64(offsets[b] + row[b])] += weight
+        _add_rows(batch, indices, sample_weight[first:], layout.bundle_offsets, counts)
 
 
 @kernel
@@ -309,6 +324,8 @@ class ContingencyCounter:
         n_indices = math.prod(shape)
         n_entries = n_indices * self.n_bundle_values
         require_memory(24 * n_entries, "A table of counts", "Some column has too many categories.")
+        if n_indices == 0:
+            return np.zeros((*shape, self.offsets[-1]))
         fixed = frozen(columns, int)
 
         def count_block(block: Block, chunks: Chunks) -> None:
@@ -317,7 +334,9 @@ class ContingencyCounter:
                 chunks, self._layout, block.X, block.weights, fixed, self.cardinalities, workspace
             )
 
-        sums = self._source.sum_chunks(count_block, n_entries, ADDITION_COST * self._rows.size)
+        # An addition counts as one multiply-add, though it takes longer. That makes chunks large
+        # beside their own tables, which are fresh memory.
+        sums = self._source.sum_chunks(count_block, n_entries, self._rows.size)
         bundle_counts = sums.reshape(n_indices, self.n_bundle_values)
         counts = np.zeros((n_indices, self.offsets[-1]))
         _unbundle_counts(self._layout, bundle_counts, self.offsets, counts)
