@@ -94,7 +94,7 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
         "classes_": CLASSES,
         "prototypes_": Array("f", ("prototypes", "columns")),
         "_codes": Array("i", ("prototypes",), into="classes"),
-        "_wins": Array("f", ("prototypes",)),
+        "_win_counts": Array("f", ("prototypes",)),
     }
     _derived = ("prototype_labels_",)
     n_prototypes_per_class: int
@@ -150,7 +150,7 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
             raise ValueError("classes must be passed on the first call to partial_fit.")
         require_two(classes)
         self.classes_, self.prototypes_, self._codes = classes, points, codes
-        self._wins = np.zeros(len(codes))
+        self._win_counts = np.zeros(len(codes))
 
     def _given_labels(self, classes: np.ndarray | None) -> tuple[np.ndarray, Ints]:
         labels, codes = encode_labels(self.prototype_labels, len(self.prototype_labels), "LVQ")
@@ -173,7 +173,7 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
         return Prototypes(
             vectors=np.ascontiguousarray(np.concatenate([self.prototypes_, X[rows]])),
             labels=np.concatenate([self._codes, codes[rows]]).astype(np.int64),
-            win_counts=np.concatenate([self._wins, np.zeros(len(rows))]),
+            win_counts=np.concatenate([self._win_counts, np.zeros(len(rows))]),
         )
 
     def _train(self, X: Floats, codes: Ints, n_epochs: int, shuffles: bool) -> None:
@@ -194,7 +194,7 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
                 "The prototypes were pushed away without limit, as the classes overlap too much. "
                 "Use schedule='decaying', or a lower learning_rate."
             )
-        self.prototypes_, self._codes, self._wins = prototypes
+        self.prototypes_, self._codes, self._win_counts = prototypes
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:

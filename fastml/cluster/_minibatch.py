@@ -106,7 +106,7 @@ default="k-means++"
         "n_steps_": Value(int),
         "_remainders": Array("f", ("clusters", "columns")),  # what float32 centres round away
         "_counts": Array("f", ("clusters",)),
-        "_unchecked": Value(int),
+        "_n_since_reassignment": Value(int),
         "_seed": Value(int),
     }
 
@@ -155,7 +155,7 @@ default="k-means++"
         self.cluster_centers_ = state.centres.astype(dtype)
         self._remainders = state.centres - self.cluster_centers_
         self._counts = state.counts
-        self._unchecked = state.n_since_reassignment
+        self._n_since_reassignment = state.n_since_reassignment
         if self.compute_labels:
             self.labels_, self.inertia_ = labels_and_inertia(source, self.cluster_centers_)
 
@@ -201,7 +201,7 @@ default="k-means++"
             state = MiniBatchState(
                 centres=self.cluster_centers_ + self._remainders,
                 counts=self._counts,
-                n_since_reassignment=self._unchecked,
+                n_since_reassignment=self._n_since_reassignment,
             )
         else:
             source = self._training_source(X, sample_weight)

@@ -21,7 +21,7 @@ class FittedFeatures(Estimator):
         "_names": Value(list | None),  # of the attributes, or None if they are a matrix's columns
         "_states": Array("i", None),
         "_edges": Array("i", None),
-        "_moves": Array("i", None),
+        "_transitions": Array("i", None),
         "_weights": Array("f", ("features",)),
         "_log": Value(list),
     }
@@ -31,13 +31,13 @@ class FittedFeatures(Estimator):
     _names: list[str] | None
     _states: Ints
     _edges: Ints
-    _moves: Ints
+    _transitions: Ints
     _weights: Floats
     _log: list[dict[str, Any]]
 
     def _features(self) -> CRFFeatures:
         self._require_fitted()
-        return CRFFeatures(states=self._states, edges=self._edges, transitions=self._moves)
+        return CRFFeatures(states=self._states, edges=self._edges, transitions=self._transitions)
 
     def _verify_indices(self, indices: Ints, limits: list[int]) -> None:
         """Require the rows of indices to be within their limits, sorted and distinct."""
@@ -68,7 +68,7 @@ class FittedFeatures(Estimator):
         keeps_state, keeps_edge, keeps_transition = features.split(is_nonzero)
         self._states = features.states[keeps_state]
         self._edges = features.edges[keeps_edge]
-        self._moves = features.transitions[keeps_transition]
+        self._transitions = features.transitions[keeps_transition]
         self._weights = weights[is_nonzero]
 
     def _attribute_names(self) -> Sequence[Any]:
@@ -97,7 +97,7 @@ class FittedFeatures(Estimator):
     def transition_features_(self) -> dict[tuple[Any, ...], float]:
         """The weights, keyed by (previous label, label)."""
         _, _, weights = self._features().split(self._weights)
-        keys = ((self.classes_[i], self.classes_[j]) for i, j in self._moves.tolist())
+        keys = ((self.classes_[i], self.classes_[j]) for i, j in self._transitions.tolist())
         return dict(zip(keys, weights.tolist(), strict=True))
 
     @property

@@ -69,8 +69,8 @@ class Booster(WarmStartable):
     _state: ClassVar[Mapping[str, Field]] = {
         "n_features_in_": Value(int, "columns"),
         "n_trees_per_iteration_": Value(int, "outputs"),
-        "_start": Array("f", ("outputs",)),
-        "_rates": Array("f", ("rounds",)),
+        "_baseline": Array("f", ("outputs",)),
+        "_learning_rates": Array("f", ("rounds",)),
         "_trees": Each("trees", Child()),
         "_loss_name": Value(str),
         "_seed": Value(int),
@@ -88,8 +88,8 @@ class Booster(WarmStartable):
     n_jobs: int | None
     verbose: int
     n_trees_per_iteration_: int
-    _start: Floats  # the baseline of each output
-    _rates: Floats  # the learning rate of each round
+    _baseline: Floats  # the baseline of each output
+    _learning_rates: Floats  # the learning rate of each round
     _trees: list[DecisionTreeRegressor]  # round by round, and output by output
     _loss_name: str
     _seed: int
@@ -140,7 +140,7 @@ class Booster(WarmStartable):
             self._forget()
             X = self._checked(self._learn_columns(X, self.categorical_features))
             self._trees = []
-            self._rates = np.empty(0)
+            self._learning_rates = np.empty(0)
             self._seed = seed_of(self.random_state)
             self._loss_name = loss_name
         y = self._encode_y(y, X.shape[0], has_seen_y=is_warm)
@@ -156,12 +156,12 @@ class Booster(WarmStartable):
 
     def _new_iterations(self, parameter: str, n_rounds: int) -> range:
         """Return the iterations that bring the model to `n_rounds`, the value of this parameter."""
-        if n_rounds < len(self._rates):
+        if n_rounds < len(self._learning_rates):
             raise ValueError(
                 f"{parameter}={n_rounds} must be larger than or equal to "
-                f"n_iter_={len(self._rates)} when warm_start==True"
+                f"n_iter_={len(self._learning_rates)} when warm_start==True"
             )
-        return range(len(self._rates), n_rounds)
+        return range(len(self._learning_rates), n_rounds)
 
     def _strata(self, y: Floats) -> Floats | None:
         """Return the labels that a split into training and validation rows keeps in proportion."""
@@ -190,7 +190,9 @@ class Booster(WarmStartable):
 
     def _publish(self, history: BoostingHistory, wrap: Callable[[Tree, int], Any]) -> None:
         """Add the rounds that the model lacks. `wrap(tree, seed)` makes an estimator of a tree."""
-        new_rounds = [each for each in history.rounds if each.iteration >= len(self._rates)]
+        new_rounds = [
+            each for each in history.rounds if each.iteration >= len(self._learning_rates)
+        ]
         new_trees = [
             wrap(tree, seed)
             for each in new_rounds
@@ -198,12 +200,16 @@ class Booster(WarmStartable):
         ]
         # Both are replaced and not changed, since a failed fit brings back the old ones.
         self._trees = self._trees + new_trees
-        self._rates = np.append(self._rates, [float(each.learning_rate) for each in new_rounds])
+        self._learning_rates = np.append(
+            self._learning_rates, [float(each.learning_rate) for each in new_rounds]
+        )
         self._publish_scores(history.scores)
 
     def _verify(self) -> None:
-        self._require(len(self._trees) == len(self._rates) * len(self._start) > 0, "trees")
-        self._require(self._named_loss().n_outputs == len(self._start), "start")
+        self._require(
+            len(self._trees) == len(self._learning_rates) * len(self._baseline) > 0, "trees"
+        )
+        self._require(self._named_loss().n_outputs == len(self._baseline), "start")
         for tree in self._trees:
             is_tree = type(tree) is DecisionTreeRegressor and tree.__sklearn_is_fitted__()
             self._require(is_tree, "trees")
@@ -214,18 +220,18 @@ class Booster(WarmStartable):
         self._link_loss = self._named_loss()
         self._packed_trees = PackedTrees(self._trees, None)
         predictor = self._packed_trees.predictor
-        self._boosted_trees = BoostedTrees(predictor, self._rates, len(self._start))
+        self._boosted_trees = BoostedTrees(predictor, self._learning_rates, len(self._baseline))
 
     def _initial_raw(self, X: Matrix, X_given: Any) -> Floats:
         """Return the raw predictions before any tree. `X_given` is X as the user passed it."""
-        return np.tile(self._start, (X.shape[0], 1))
+        return np.tile(self._baseline, (X.shape[0], 1))
 
     def _raw_of_matrix(self, X: Matrix, X_given: Any = None) -> Floats:
         """Return the (n_samples, n_outputs) raw predictions for a checked matrix."""
         raw = self._initial_raw(X, X_given)
         if not self._trees:
             return raw
-        rounds = range(len(self._rates))
+        rounds = range(len(self._learning_rates))
         return raw + self._boosted_trees.sum_rounds(X, rounds, self.n_jobs, self.verbose)
 
     def _predict_raw(self, X: Any) -> Floats:
@@ -237,7 +243,7 @@ class Booster(WarmStartable):
         matrix = self._checked(self._conform(X))
         initial = self._initial_raw(matrix, X)
         total = np.zeros(())
-        for iteration in range(len(self._rates)):
+        for iteration in range(len(self._learning_rates)):
             one_round = range(iteration, iteration + 1)
             total = total + self._boosted_trees.sum_rounds(matrix, one_round, self.n_jobs)
             yield initial + total

@@ -45,8 +45,10 @@ class Committee(OutputsMixin, Ensemble):
         "_member_seeds": Value(list),
         "_n_rows": Value(int, "rows"),
         "_n_draws": Value(int),  # for each member
-        "_replaces": Value(bool),  # whether rows are drawn with replacement
-        "_chances": Maybe(Array("f", ("rows",))),  # each row's probability, if they differ
+        "_with_replacement": Value(bool),  # whether rows are drawn with replacement
+        "_sampling_probabilities": Maybe(
+            Array("f", ("rows",))
+        ),  # each row's probability, if they differ
         "oob_score_": Maybe(Value(float)),
         "oob_prediction_": Maybe(Value(np.ndarray)),
         "oob_decision_function_": Maybe(Value(np.ndarray)),
@@ -78,7 +80,7 @@ class Committee(OutputsMixin, Ensemble):
             earlier_outputs = self._comparable_outputs()
             X = self._learn_more_rows(X)
             self.estimator_ = self._template()
-            for name in (*OUT_OF_BAG_ATTRIBUTES, "_chances"):
+            for name in (*OUT_OF_BAG_ATTRIBUTES, "_sampling_probabilities"):
                 self.__dict__.pop(name, None)
         else:
             self._forget()
@@ -123,14 +125,14 @@ class Committee(OutputsMixin, Ensemble):
             )
         require_memory(16 * float(n_draws), f"Drawing max_samples={n_draws:,} rows")
         self._n_rows = n_samples
-        self._replaces = bool(self.bootstrap)
+        self._with_replacement = bool(self.bootstrap)
         self._n_draws = n_draws if self.bootstrap else min(n_draws, n_available)
         if sample_weight is not None and np.ptp(sample_weight):
-            self._chances = sample_weight / sample_weight.sum()
+            self._sampling_probabilities = sample_weight / sample_weight.sum()
 
     def _check_classes_fit(self, grower: Grower) -> None:
         n_distinct = self._n_draws
-        if self._replaces:  # the expected number of distinct rows in a bootstrap sample
+        if self._with_replacement:  # the expected number of distinct rows in a bootstrap sample
             n_distinct = int(-self._n_rows * math.expm1(-self._n_draws / self._n_rows))
         check_classes_fit(
             grower.encoded, grower.targets, grower.limits, n_distinct, int(self.n_estimators)
@@ -139,11 +141,11 @@ class Committee(OutputsMixin, Ensemble):
     def _draw_rows(self, seed: int) -> Ints:
         """Return the indices of the rows that the member with this seed draws."""
         n_samples = self._n_rows
-        if not self._replaces and self._n_draws == n_samples:
+        if not self._with_replacement and self._n_draws == n_samples:
             return np.arange(n_samples, dtype=np.int32)
-        probabilities = getattr(self, "_chances", None)
+        probabilities = getattr(self, "_sampling_probabilities", None)
         rng = stream(seed)
-        if not self._replaces:
+        if not self._with_replacement:
             rows = rng.choice(n_samples, self._n_draws, replace=False, p=probabilities)
             return rows.astype(np.int32)
         if probabilities is None:

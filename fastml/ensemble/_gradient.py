@@ -96,7 +96,7 @@ class GradientBoosting(MemberSequenceMixin, Booster):
 
     def _derive(self) -> None:
         super()._derive()
-        self.n_estimators_ = len(self._rates)
+        self.n_estimators_ = len(self._learning_rates)
         self.estimators_ = np.array(self._trees, object).reshape(self.n_estimators_, -1)
         self.max_features_ = resolve_max_features(self.max_features, self.n_features_in_)
         if hasattr(self, "oob_scores_"):
@@ -109,7 +109,7 @@ class GradientBoosting(MemberSequenceMixin, Booster):
         X_given, _ = unconverted(X_given)
         predictions = np.array(predict(X_given), float).reshape(X.shape[0], -1)
         raw = self._link_loss.link(predictions)
-        if raw.shape[1] != len(self._start) or not np.isfinite(raw).all():
+        if raw.shape[1] != len(self._baseline) or not np.isfinite(raw).all():
             raise ValueError("init must give a finite prediction, or probability of each class.")
         return raw
 
@@ -119,9 +119,9 @@ class GradientBoosting(MemberSequenceMixin, Booster):
         """Set `init_` and the baseline. The validation rows have zero weight here."""
         if self.init is None:
             self.init_ = "constant"
-            self._start = loss.baseline(y, sample_weight)
+            self._baseline = loss.baseline(y, sample_weight)
             return
-        self._start = np.zeros(loss.n_outputs)
+        self._baseline = np.zeros(loss.n_outputs)
         if isinstance(self.init, str):
             self.init_ = self.init
             return
@@ -167,8 +167,8 @@ class GradientBoosting(MemberSequenceMixin, Booster):
             scores[OUT_OF_BAG] = self.oob_scores_.tolist()
             scores[OUT_OF_BAG_IMPROVEMENT] = self.oob_improvement_.tolist()
         elif self.subsample < 1:
-            scores[OUT_OF_BAG] = [0.0] * len(self._rates)
-            scores[OUT_OF_BAG_IMPROVEMENT] = [0.0] * len(self._rates)
+            scores[OUT_OF_BAG] = [0.0] * len(self._learning_rates)
+            scores[OUT_OF_BAG_IMPROVEMENT] = [0.0] * len(self._learning_rates)
         return scores
 
     def _publish_scores(self, scores: Mapping[str, list[float]]) -> None:

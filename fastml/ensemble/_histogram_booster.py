@@ -145,7 +145,7 @@ class HistGradientBoosting(Booster):
 
     def _derive(self) -> None:
         super()._derive()
-        self.n_iter_ = len(self._rates)
+        self.n_iter_ = len(self._learning_rates)
         is_categorical = np.isin(np.arange(self.n_features_in_), list(self._schema.categories))
         self.is_categorical_ = is_categorical if is_categorical.any() else None
 
@@ -308,13 +308,13 @@ class HistGradientBoosting(Booster):
         y = y[rows]
         sample_weight = sample_weight[rows]
         if not self._trees:
-            self._start = loss.baseline(y, sample_weight)
+            self._baseline = loss.baseline(y, sample_weight)
         samples = Samples(y, sample_weight, self._raw_of_matrix(X).T.take(rows, axis=1))
 
         bins = self._learn_bins(X, rows, sample_weight)
         X_binned = bin_rows(bins, X, rows, self.n_jobs)
         scales = loss.hessian_scales(
-            y, sample_weight, self._start, sample_weight.min(), sample_weight.mean()
+            y, sample_weight, self._baseline, sample_weight.min(), sample_weight.mean()
         )
         scales = self._adjust_scales(y, scales)
         grower = HistogramGrower(bins, X_binned, samples, loss, rules, scales, self.n_jobs)
@@ -355,7 +355,7 @@ class HistGradientBoosting(Booster):
         initial_raw = None
         if self._trees:
             trees = [member._get_tree() for member in self._trees]
-            initial_raw = partial(raw_predict, self._start, trees, self._rates)
+            initial_raw = partial(raw_predict, self._baseline, trees, self._learning_rates)
         has_classes = self._has_classes
         samples = DistributedSamples(
             data.X,
@@ -368,8 +368,8 @@ class HistGradientBoosting(Booster):
             initial_raw=initial_raw,
         )
         if not self._trees:
-            self._start = samples.start_from_baseline(loss)
-        scales = self._adjust_scales(data.y, samples.hessian_scales(loss, self._start))
+            self._baseline = samples.start_from_baseline(loss)
+        scales = self._adjust_scales(data.y, samples.hessian_scales(loss, self._baseline))
         grower = DistributedGrower(bins, samples, loss, rules, scales)
         if not self.do_early_stopping_:
             return grower, Evaluation()
@@ -382,11 +382,13 @@ class HistGradientBoosting(Booster):
 
     def _wrap_tree(self, tree: Tree, seed: int) -> DecisionTreeRegressor:
         """Return a grown tree as an estimator with the default parameters."""
-        member = new_member(DecisionTreeRegressor, {"n_outputs_": 1, "_gappy": []}, self._schema)
+        member = new_member(
+            DecisionTreeRegressor, {"n_outputs_": 1, "_features_with_missing": []}, self._schema
+        )
         return set_tree(member, tree)
 
     def _publish_scores(self, scores: Mapping[str, list[float]]) -> None:
-        self.n_iter_ = len(self._rates)
+        self.n_iter_ = len(self._learning_rates)
         self.train_score_ = np.array(scores.get(TRAINING, []))
         self.validation_score_ = np.array(scores.get(VALIDATION, []))
 

@@ -70,7 +70,7 @@ class TreeFactory:
         self._attributes = {
             **template.get_params(deep=False),
             **outputs,
-            "_gappy": encoded.features_with_missing,
+            "_features_with_missing": encoded.features_with_missing,
         }
         self._prototype = new_member(self._tree_class, self._attributes, schema)
 
@@ -84,7 +84,9 @@ class TreeFactory:
         schema = self._schema
         if features is not None:
             schema = schema.subset(features.tolist())
-            attributes["_gappy"] = np.flatnonzero(np.isin(features, attributes["_gappy"])).tolist()
+            attributes["_features_with_missing"] = np.flatnonzero(
+                np.isin(features, attributes["_features_with_missing"])
+            ).tolist()
         return set_tree(new_member(self._tree_class, attributes, schema), tree)
 
     def grow(

@@ -91,8 +91,10 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
     }
     _state: ClassVar = {
         "classes_": CLASSES,
-        "_shares": Array("f", ("lines", "classes")),  # the tables of P(class | category), stacked
-        "_n_lines": Array("i", ("columns",)),
+        "_class_probabilities": Array(
+            "f", ("lines", "classes")
+        ),  # the tables of P(class | category), stacked
+        "_n_table_rows": Array("i", ("columns",)),
     }
     _derived = ("categories_", "class_shares_", "_tables")
     p: float
@@ -128,9 +130,9 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
                 "If some hold codes, name them in categorical_features.",
                 stacklevel=3,
             )
-        self._n_lines = self._table_lengths()
+        self._n_table_rows = self._table_lengths()
         n_classes = len(self.classes_)
-        self._shares = new_matrix(self._n_lines.sum(), n_classes, np.float64)
+        self._class_probabilities = new_matrix(self._n_table_rows.sum(), n_classes, np.float64)
         class_prior = np.bincount(labels) / len(labels)
         for j, table in self._split_tables().items():
             cells = _table_rows(matrix[:, j]) % len(table) * n_classes + labels
@@ -147,20 +149,23 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
         )
 
     def _split_tables(self) -> dict[int, Floats]:
-        tables = np.split(self._shares, self._n_lines.cumsum()[:-1])
+        tables = np.split(self._class_probabilities, self._n_table_rows.cumsum()[:-1])
         return {j: tables[j] for j in self._schema.categories}
 
     def _verify(self) -> None:
-        self._require((self._n_lines == self._table_lengths()).all(), "_n_lines")
-        is_valid = len(self._shares) == self._n_lines.sum() and max_abs(self._shares) <= 1
-        self._require(is_valid, "_shares")
+        self._require((self._n_table_rows == self._table_lengths()).all(), "_n_table_rows")
+        is_valid = (
+            len(self._class_probabilities) == self._n_table_rows.sum()
+            and max_abs(self._class_probabilities) <= 1
+        )
+        self._require(is_valid, "_class_probabilities")
 
     def _derive(self) -> None:
         self._tables, self.categories_ = self._split_tables(), self._schema.categories
         self.class_shares_ = {j: table[:-N_EXTRA_ROWS] for j, table in self._tables.items()}
 
     def _widths(self) -> Ints:
-        return np.where(self._n_lines > 0, len(self.classes_), 1)
+        return np.where(self._n_table_rows > 0, len(self.classes_), 1)
 
     def _strategy(self) -> Metric:
         """Return the metric of the rows that `_embed` gives."""
@@ -172,7 +177,7 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
     def _check(self, matrix: Floats) -> float:
         """Return the largest absolute value, if only categorical features have missing values."""
         check_dense(matrix, type(self).__name__)
-        is_number, largest = self._n_lines == 0, float(self._n_lines.any())
+        is_number, largest = self._n_table_rows == 0, float(self._n_table_rows.any())
         for span in spans(len(matrix), 2**17 / matrix.shape[1]):
             chunk_max = max_abs(matrix[span][:, is_number], 1)
             if not chunk_max <= np.finfo(np.float64).max:
@@ -185,7 +190,7 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
         check_magnitude(self._strategy(), self._check(matrix))
         starts = np.r_[0, self._widths().cumsum()]
         points = new_matrix(len(matrix), starts[-1], np.float64)
-        is_number = self._n_lines == 0
+        is_number = self._n_table_rows == 0
         for span in spans(len(matrix), max(1024, 2**17 / starts[-1])):
             points[span, starts[:-1][is_number]] = matrix[span, is_number]
             for j, table in self._tables.items():

@@ -112,7 +112,7 @@ class GaussianMixture(MixtureModel):
         **MixtureModel._state,
         "means_": Array("f", ("components", "columns")),
         "covariances_": Array("f", None),
-        "_kind": Value(str),
+        "_covariance_type": Value(str),
     }
     _derived: ClassVar = (
         *MixtureModel._derived,
@@ -128,7 +128,7 @@ class GaussianMixture(MixtureModel):
     precisions_init: Any
     means_: Floats
     covariances_: Floats
-    _kind: str  # the covariance type of the fit
+    _covariance_type: str  # the covariance type of the fit
     _factorisation: _Factorisation
 
     def __init__(
@@ -158,22 +158,22 @@ class GaussianMixture(MixtureModel):
 
     def _factorise(self) -> _Factorisation:
         """Return the factorisation of `covariances_`. It is cached until a user changes them."""
-        self._require(self._kind in covariances.TYPES, "covariance_type")
+        self._require(self._covariance_type in covariances.TYPES, "covariance_type")
         n_components = len(self.weights_)
         cached = getattr(self, "_factorisation", None)
         if (
             cached is not None
-            and cached.covariance_type == self._kind
+            and cached.covariance_type == self._covariance_type
             and cached.n_components == n_components
             and np.array_equal(cached.compact, self.covariances_)
         ):
             return cached
         compact = np.array(self.covariances_)
         expanded, precision_cholesky = check_definite(
-            compact, self._kind, n_components, self.n_features_in_, "covariances_"
+            compact, self._covariance_type, n_components, self.n_features_in_, "covariances_"
         )
         return _Factorisation(
-            covariance_type=self._kind,
+            covariance_type=self._covariance_type,
             n_components=n_components,
             compact=compact,
             expanded=expanded,
@@ -188,9 +188,9 @@ class GaussianMixture(MixtureModel):
         )
 
     def _store_components(self, components: Gaussians) -> None:
-        self._kind = self.covariance_type
+        self._covariance_type = self.covariance_type
         self.means_ = components.means.copy()
-        self.covariances_ = covariances.compact(components.covariances, self._kind)
+        self.covariances_ = covariances.compact(components.covariances, self._covariance_type)
 
     def _derive(self) -> None:
         super()._derive()
@@ -199,12 +199,14 @@ class GaussianMixture(MixtureModel):
             factors = self._components().precision_cholesky
             precisions = _from_cholesky(factors)
         upper_factors = factors.mT if factors.ndim == 3 else factors
-        self.precisions_ = covariances.compact(precisions, self._kind)
-        self.precisions_cholesky_ = covariances.compact(upper_factors, self._kind)
+        self.precisions_ = covariances.compact(precisions, self._covariance_type)
+        self.precisions_cholesky_ = covariances.compact(upper_factors, self._covariance_type)
 
     def _n_parameters(self) -> int:
         n_components, n_features = self.means_.shape
-        n_covariance = covariances.n_covariance_parameters(self._kind, n_components, n_features)
+        n_covariance = covariances.n_covariance_parameters(
+            self._covariance_type, n_components, n_features
+        )
         return n_covariance + n_components * n_features + n_components - 1
 
     def _given_parameters(self, n_components: int, n_features: int) -> GivenParameters:
@@ -229,8 +231,10 @@ class GaussianMixture(MixtureModel):
                 "Expected n_samples >= n_components, and at least 2, but got "
                 f"n_components = {n_components}, n_samples = {n_samples}"
             )
-        if hasattr(self, "_kind") and self._kind != self.covariance_type:
-            raise ValueError(f"A warm start needs covariance_type={self._kind!r}, as before.")
+        if hasattr(self, "_covariance_type") and self._covariance_type != self.covariance_type:
+            raise ValueError(
+                f"A warm start needs covariance_type={self._covariance_type!r}, as before."
+            )
         covariances.require_covariance_memory(self.covariance_type, n_components, n_features)
         given = self._given_parameters(n_components, n_features)
         reg_covar = covariances.regulariser(self.reg_covar, source)

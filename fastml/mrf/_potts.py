@@ -117,7 +117,7 @@ class PottsSegmenter(Estimator):
         "covariances_": Array("f", None),
         "labels_": Array("i", ("height", "width"), into="classes"),
         "energies_": Value(list),
-        "_kind": Value(str),  # the covariance type
+        "_covariance_type": Value(str),  # the covariance type
     }
     _derived: ClassVar = ("n_iter_",)
 
@@ -137,7 +137,7 @@ class PottsSegmenter(Estimator):
     means_: Floats
     covariances_: Floats
     energies_: list[float]
-    _kind: str
+    _covariance_type: str
 
     def __init__(
         self,
@@ -201,11 +201,13 @@ class PottsSegmenter(Estimator):
             self._warn_not_converged(stacklevel=4)
         gaussians = emissions.gaussians
         dark_to_bright = gaussians.means.sum(axis=1).argsort(kind="stable")
-        self._kind = self.covariance_type
+        self._covariance_type = self.covariance_type
         self.energies_ = result.history
         self.labels_ = dark_to_bright.argsort()[labels]
         self.means_ = gaussians.means[dark_to_bright]
-        self.covariances_ = covariances.compact(gaussians.covariances[dark_to_bright], self._kind)
+        self.covariances_ = covariances.compact(
+            gaussians.covariances[dark_to_bright], self._covariance_type
+        )
         return self
 
     def fit_predict(self, X: ArrayLike, y: None = None) -> Ints:
@@ -223,13 +225,15 @@ class PottsSegmenter(Estimator):
             raise ValueError(
                 f"The image has {image.shape[2]} channels, but the model has {n_channels}."
             )
-        self._require(self._kind in covariances.TYPES, "covariance_type")
+        self._require(self._covariance_type in covariances.TYPES, "covariance_type")
         with single_threaded_blas:
             class_covariances = check_definite(
-                self.covariances_, self._kind, n_clusters, n_channels, "covariances_"
+                self.covariances_, self._covariance_type, n_clusters, n_channels, "covariances_"
             )[0]
             means = check_shaped(self.means_, (n_clusters, n_channels), "means_")
-            emissions = GaussianEmissions(Gaussians(means, class_covariances), self._kind)
+            emissions = GaussianEmissions(
+                Gaussians(means, class_covariances), self._covariance_type
+            )
             labels, result = segment(image, emissions, self._sweep_options(), fit_emissions=False)
         if not result.converged:
             self._warn_not_converged(stacklevel=3)

@@ -63,12 +63,12 @@ class AODE(OneDependence):
         **OneDependence._state,
         "pair_count_": Maybe(Array("f", ("classes", "codes", "codes"))),
         "_blocks": Maybe(Each("columns", Array("f", ("classes", "parent's codes", "others")))),
-        "_least": Value(float),
+        "_min_parent_count": Value(float),
     }
     min_parent_count: float
     pair_count_: Floats
     _blocks: list[Floats]  # the parent tables, in place of `pair_count_`
-    _least: float  # `min_parent_count`, as it was when fitted
+    _min_parent_count: float  # `min_parent_count`, as it was when fitted
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class AODE(OneDependence):
     def _count(self, codes: Ints, cardinalities: Ints, sample_weight: Floats | None) -> None:
         feature_cardinalities = cardinalities[:-1]
         pairs.require_memory_for_pairs(feature_cardinalities, len(self.classes_), n_copies=4)
-        self._least = float(self.min_parent_count)
+        self._min_parent_count = float(self.min_parent_count)
         counter = ContingencyCounter(codes, cardinalities, sample_weight, self.n_jobs)
         with progress("AODE", self.n_features_in_, self.verbose, "feature") as advance:
             parent_tables = pairs.count_parent_tables(counter, self.n_jobs, advance)
@@ -113,5 +113,9 @@ class AODE(OneDependence):
         else:
             parent_tables = self._blocks
         self._model = AveragedModel(
-            encoding, self.class_count_, parent_tables, self._alpha, min_parent_count=self._least
+            encoding,
+            self.class_count_,
+            parent_tables,
+            self._alpha,
+            min_parent_count=self._min_parent_count,
         )

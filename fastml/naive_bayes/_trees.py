@@ -31,12 +31,12 @@ class _TreeAugmented(OneDependence):
         "_parents": Array("i", ("columns",)),
         "pair_count_": Each("columns", Array("f", ("classes", "parent's codes", "codes"))),
         # Each feature's marginal counts, if a parent is missing in some rows.
-        "_singles": Maybe(Each("columns", Array("f", ("classes", "codes")))),
+        "_marginal_counts": Maybe(Each("columns", Array("f", ("classes", "codes")))),
     }
     _derived: ClassVar[tuple[str, ...]] = (*OneDependence._derived, "edges_")
     _parents: Ints
     pair_count_: list[Floats]
-    _singles: list[Floats]
+    _marginal_counts: list[Floats]
 
     def _feature_index(self, column: Any, parameter: str) -> int:
         """Return the index of the column that a parameter names or numbers."""
@@ -53,7 +53,7 @@ class _TreeAugmented(OneDependence):
         self.pair_count_ = pairs.count_tree_edges(counter, parents)
         if counter.has_missing[parents[parents != NO_PARENT]].any():
             n_features = class_column = len(parents)
-            self._singles = [counter.table([class_column, j]) for j in range(n_features)]
+            self._marginal_counts = [counter.table([class_column, j]) for j in range(n_features)]
 
     def _verify(self) -> None:
         super()._verify()
@@ -65,16 +65,16 @@ class _TreeAugmented(OneDependence):
         parent_cardinalities = np.where(parents == NO_PARENT, 1, cardinalities[parents])
         shapes = list(zip(parent_cardinalities.tolist(), cardinalities.tolist(), strict=True))
         self._require([counts.shape[1:] for counts in self.pair_count_] == shapes, "pair_count_")
-        if hasattr(self, "_singles"):
-            widths = [counts.shape[1] for counts in self._singles]
+        if hasattr(self, "_marginal_counts"):
+            widths = [counts.shape[1] for counts in self._marginal_counts]
             self._require(widths == cardinalities.tolist(), "pair_count_")
 
     def _derive(self) -> None:
         keys = self._schema.keys
         self.categories_ = self._schema.named_categories
         self.edges_ = [(keys[i], keys[j]) for j, i in enumerate(self._parents) if i != NO_PARENT]
-        if hasattr(self, "_singles"):
-            marginal_counts = self._singles
+        if hasattr(self, "_marginal_counts"):
+            marginal_counts = self._marginal_counts
         else:
             marginal_counts = [counts.sum(axis=1) for counts in self.pair_count_]
         self._model = TreeAugmentedModel(

@@ -64,7 +64,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
     _state: ClassVar[dict[str, Any]] = {
         "n_samples_fit_": Value(int, length_of="rows"),
         "_fit_X": Rows(("rows", "columns")),
-        "_largest": Value(float),
+        "_max_abs": Value(float),
         "_learned_metric": Maybe(Child()),
     }
     _derived: ClassVar[tuple[str, ...]] = (
@@ -92,13 +92,13 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         """Keep the training rows, which may come as a fitted estimator or scikit-learn's tree."""
         if learned := learned_metric(self.metric, self.metric_params, X, y, is_supervised):
             self._learned_metric, self._fit_X = learned, learned._conform(X).astype(np.float64)
-            self._largest, self.n_samples_fit_ = learned._check(self._fit_X), len(self._fit_X)
+            self._max_abs, self.n_samples_fit_ = learned._check(self._fit_X), len(self._fit_X)
             self._adopt(learned._schema)
             return
         check_graph_format(X, self.metric)
         is_tree = hasattr(X, "query_radius")
         matrix = self._learn_columns(np.asarray(X.data) if is_tree else getattr(X, "_fit_X", X))
-        self._largest = self._check_values(matrix, self.metric)
+        self._max_abs = self._check_values(matrix, self.metric)
         self.n_samples_fit_ = matrix.shape[0]
         if self.metric == "precomputed":
             check_square(matrix)
@@ -134,7 +134,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         if metric == "precomputed":
             self._index = MatrixIndex(np.asarray, X.shape[0], 4 * X.shape[0])
         elif self._strategy and (takes_sparse(self._strategy) or not sparse.issparse(X)):
-            check_magnitude(self._strategy, self._largest)
+            check_magnitude(self._strategy, self._max_abs)
             self._index = index_for(self._strategy, X, _USES_TREE[self.algorithm], self.n_jobs)
         else:
             function = distance_function(canonical(metric), options, X)
@@ -152,7 +152,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
             check_graph_format(X, self.effective_metric_)
             largest = self._check_values(queries, self.effective_metric_)
             if self._strategy:
-                check_magnitude(self._strategy, max(largest, self._largest))
+                check_magnitude(self._strategy, max(largest, self._max_abs))
         # A user's function may not be safe on threads.
         n_jobs = self.n_jobs or (1 if callable(self.effective_metric_) else None)
         if self.effective_metric_ == "precomputed":

@@ -113,9 +113,9 @@ def has_stochastic_solver(model: Any) -> bool:
 
 
 class BaseMLP(FeedForwardNetwork):
-    """An MLP that `partial_fit` can resume, from the optimiser's `_moments` and `_pace`.
+    """An MLP that `partial_fit` can resume, from the optimiser's `_moments` and `_optimizer_state`.
 
-    `_pace` is the learning rate, the number of updates, and the epochs without an improvement.
+    The latter is the learning rate, the number of updates, and the epochs without an improvement.
     """
 
     _rules: ClassVar = {
@@ -139,7 +139,7 @@ class BaseMLP(FeedForwardNetwork):
         "out_activation_": Value(str),
         "t_": Value(int),
         "_solver": Value(str),
-        "_pace": Array("f", ("pace",)),
+        "_optimizer_state": Array("f", ("pace",)),
         "_moments": Array("f", ("moments", "weights")),
     }
     _derived = ("n_layers_", "n_outputs_", "loss_", "best_loss_", "best_validation_score_")
@@ -155,7 +155,7 @@ class BaseMLP(FeedForwardNetwork):
     verbose: int
     t_: int
     _solver: str
-    _pace: Floats
+    _optimizer_state: Floats
     _moments: Floats
 
     def __sklearn_tags__(self) -> Any:
@@ -179,7 +179,10 @@ class BaseMLP(FeedForwardNetwork):
         n_weights = sum(part.size for part in (*self.coefs_, *self.intercepts_))
         self._require(self._moments.shape in ((0, 0), (2, n_weights)), "moments")
         self._require(
-            len(self._pace) == 3 and np.isfinite(self._pace).all() and self._pace.min() >= 0, "pace"
+            len(self._optimizer_state) == 3
+            and np.isfinite(self._optimizer_state).all()
+            and self._optimizer_state.min() >= 0,
+            "pace",
         )
 
     def _take_weights(self, coefs: Sequence[ArrayLike], intercepts: Sequence[ArrayLike]) -> None:
@@ -194,7 +197,7 @@ class BaseMLP(FeedForwardNetwork):
         self.hidden_layer_sizes = tuple(len(b) for b in self.intercepts_[:-1])
         self.loss_curve_, self.validation_scores_, self.n_iter_, self.t_ = [], None, 0, 0
         self._activation, self._solver = self.activation, "lbfgs"
-        self._pace, self._moments = np.zeros(3), np.zeros((0, 0))
+        self._optimizer_state, self._moments = np.zeros(3), np.zeros((0, 0))
         self._verify()
         self._derive()
 
@@ -219,7 +222,7 @@ class BaseMLP(FeedForwardNetwork):
             state.validation_scores = list(self.validation_scores_ or ())
         if keeps_optimizer and self._solver == self.solver:
             state.moments[:, net.weight_mask()] = self._moments
-            state.learning_rate, n_updates, n_epochs_no_change = self._pace
+            state.learning_rate, n_updates, n_epochs_no_change = self._optimizer_state
             state.n_updates, state.n_epochs_no_change = int(n_updates), int(n_epochs_no_change)
         return state
 
@@ -246,7 +249,9 @@ class BaseMLP(FeedForwardNetwork):
         state = train(self, net, rows, dtype, targets, initialise, n_init, is_partial)
         self._set_weights(net, state)
         self._activation, self._solver, self.t_ = self.activation, self.solver, state.n_samples_seen
-        self._pace = np.array([state.learning_rate, state.n_updates, state.n_epochs_no_change])
+        self._optimizer_state = np.array(
+            [state.learning_rate, state.n_updates, state.n_epochs_no_change]
+        )
         has_moments = len(state.moments) > 0
         self._moments = state.moments[:, net.weight_mask()] if has_moments else np.zeros((0, 0))
         return self

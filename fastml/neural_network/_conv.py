@@ -152,11 +152,11 @@ class ConvNetClassifier(NetworkClassifier, FeedForwardNetwork):
         **dict.fromkeys(("mean_", "scale_"), Array("f", ("channels",))),
         "classes_": CLASSES,
         "image_shape_": Value(list),
-        "_plan": Value(dict),
+        "_architecture": Value(dict),
     }
     activation: str
     image_shape: Any
-    _plan: dict[str, Any]
+    _architecture: dict[str, Any]
 
     def __init__(
         self,
@@ -190,7 +190,7 @@ class ConvNetClassifier(NetworkClassifier, FeedForwardNetwork):
         return tags
 
     def _network(self, is_sparse: bool = False) -> Network:
-        architecture, activation = self._plan, ACTIVATIONS.index(self._activation)
+        architecture, activation = self._architecture, ACTIVATIONS.index(self._activation)
         kernel_size, pool_size = architecture["kernel_size"], architecture["pool_size"]
         pool = MAX_POOL if architecture["pooling"] == "max" else MEAN_POOL
         padding = kernel_size // 2 if architecture["padding"] == "same" else 0
@@ -209,9 +209,10 @@ class ConvNetClassifier(NetworkClassifier, FeedForwardNetwork):
 
     def _verify(self) -> None:
         self._require(
-            self._plan.keys() == _ARCHITECTURE.keys() and len(self.classes_) > 1, "architecture"
+            self._architecture.keys() == _ARCHITECTURE.keys() and len(self.classes_) > 1,
+            "architecture",
         )
-        params.check_params("the damaged ConvNetClassifier", _ARCHITECTURE, self._plan)
+        params.check_params("the damaged ConvNetClassifier", _ARCHITECTURE, self._architecture)
         shape = _image_shape(self.image_shape_)
         self._require(
             math.prod(shape) == self.n_features_in_ and shape[2] == len(self.mean_), "shape"
@@ -224,7 +225,7 @@ class ConvNetClassifier(NetworkClassifier, FeedForwardNetwork):
         flat, shape = _flattened(X, self.image_shape)
         rows, self.image_shape_ = check_dense_finite(self, self._learn_columns(flat)), list(shape)
         targets = self._encode_classes(y, len(rows), sample_weight)
-        self._plan = {name: _to_json(getattr(self, name), name) for name in _ARCHITECTURE}
+        self._architecture = {name: _to_json(getattr(self, name), name) for name in _ARCHITECTURE}
         self._activation = self.activation
         inputs, self.mean_, self.scale_ = fit_standardise(
             rows, shape[2], np.float32, targets.sample_weight

@@ -17,7 +17,7 @@ from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.structure import LEAF, Nodes, Tree, collapse, is_valid_preorder, unfold
 
 TREE_STATE = {
-    "_tests": Array("i", ("nodes",)),
+    "_packed_splits": Array("i", ("nodes",)),
     "_impurities": Array("f", ("nodes",)),
     "_thresholds": Array("f", ("splits",)),
     "_members": Array("i", ("members",)),
@@ -28,7 +28,7 @@ TREE_STATE = {
 }
 # The attribute that stores each field of the `Tree`.
 ATTRIBUTES = {
-    "packed_splits": "_tests",
+    "packed_splits": "_packed_splits",
     "impurities": "_impurities",
     "thresholds": "_thresholds",
     "categories": "_members",

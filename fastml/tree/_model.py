@@ -33,7 +33,7 @@ class TreeModel(Prunable):
         "n_features_in_": Value(int, "columns"),
         "ccp_alpha_": Value(float),
         "_n_rows": Value(int),  # the training samples of positive weight
-        "_gappy": Value(list),  # the features that had missing values in training
+        "_features_with_missing": Value(list),  # the features that had missing values in training
     }
     _n_extra_features: ClassVar = 0  # columns of ranks that the grower writes itself
 
@@ -43,7 +43,7 @@ class TreeModel(Prunable):
     n_jobs: int | None
     verbose: int
     _n_rows: int
-    _gappy: list[int]
+    _features_with_missing: list[int]
 
     @abc.abstractmethod
     def _split_features(self, tree: Any) -> Ints:
@@ -115,7 +115,7 @@ class TreeModel(Prunable):
         )
         if validation is None and self.pruning in ("pre", "reduced_error"):
             validation, row_weight = self._hold_out(problem, row_weight)
-        self._gappy = encoded.features_with_missing
+        self._features_with_missing = encoded.features_with_missing
         self._n_rows = int(np.count_nonzero(row_weight))
         with progress(type(self).__name__, self._n_rows, self.verbose, "row") as report:
             tree = self._grow(problem, row_weight, report)

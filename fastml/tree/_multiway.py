@@ -34,9 +34,9 @@ TREE_STATE = {
     "_sizes": Array("f", NODES),
     "_weights": Array("f", NODES),
     "_impurities": Array("f", NODES),
-    "_shares_of_classes": Array("f", ("nodes", "classes")),
+    "_class_probabilities": Array("f", ("nodes", "classes")),
     "_branches": Array("i", NODES),
-    "_tested": Array("i", NODES),
+    "_node_features": Array("i", NODES),
     "_thresholds": Array("f", NODES),
 }
 
@@ -102,9 +102,9 @@ class MultiwayTreeModel(TreeClassifierMixin, TreeModel):
         self._sizes = tree.nodes.n_samples
         self._weights = tree.nodes.weights
         self._impurities = tree.nodes.impurities
-        self._shares_of_classes = tree.nodes.values
+        self._class_probabilities = tree.nodes.values
         self._branches = tree.branches
-        self._tested = tree.features
+        self._node_features = tree.features
         self._thresholds = tree.thresholds
 
     def _get_tree(self) -> MultiwayTree:
@@ -115,15 +115,18 @@ class MultiwayTreeModel(TreeClassifierMixin, TreeModel):
             n_samples=self._sizes,
             weights=self._weights,
             impurities=self._impurities,
-            values=self._shares_of_classes,
-            n_branches=branch_counts(self._tested, n_categories),
+            values=self._class_probabilities,
+            n_branches=branch_counts(self._node_features, n_categories),
         )
         return MultiwayTree(
-            nodes=nodes, branches=self._branches, features=self._tested, thresholds=self._thresholds
+            nodes=nodes,
+            branches=self._branches,
+            features=self._node_features,
+            thresholds=self._thresholds,
         )
 
     def _verify(self) -> None:
-        parents, features = self._parents, self._tested
+        parents, features = self._parents, self._node_features
         is_ordered = (parents[1:] >= 0) & (parents[1:] < np.arange(1, len(parents)))
         self._require(parents[:1].tolist() == [-1] and is_ordered.all(), "parents")
         self._require(((features >= LEAF) & (features < self.n_features_in_)).all(), "features")
@@ -138,7 +141,7 @@ class MultiwayTreeModel(TreeClassifierMixin, TreeModel):
 
     def _values(self, X: Any) -> Floats:
         X = self._checked(self._conform(X))
-        return predict_multiway(self._linked_tree, self._shares_of_classes, X, self.n_jobs)
+        return predict_multiway(self._linked_tree, self._class_probabilities, X, self.n_jobs)
 
 
 class ID3Classifier(MultiwayTreeModel):

@@ -198,7 +198,7 @@ class Outline:
             text = f"{name} {greater_sign} {format_number(condition.low)}"
         else:
             return f"{name} is not missing"
-        if condition.includes_missing and condition.feature in self.model._gappy:
+        if condition.includes_missing and condition.feature in self.model._features_with_missing:
             return f"({text} or {name} is missing)"
         return text
 
