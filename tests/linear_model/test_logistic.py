@@ -11,7 +11,9 @@ from sklearn.svm import LinearSVC as PeerSVC
 from fastml.linear_model import LogisticRegression
 from fastml.svm import LinearSVC
 from fastml_kernels.linear import plan
+from fastml_kernels.linear.preconditioner import systematic_sample
 from fastml_kernels.reference import linear as reference
+from fastml_kernels.runtime.arrays import frozen
 from tests.awkward import matrices
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -233,3 +235,22 @@ def test_a_subsample_passes_on_a_hessian_that_the_whole_fit_would_not_start_with
     monkeypatch.setattr(plan, "FEW_FEATURES", 2)
     X, y = noisy(90_000, 4, 2)
     assert violation(LogisticRegression().fit(X, y), X, y) < 1e-5
+
+
+def test_a_few_rows_in_other_units_take_few_rounds():
+    X, y = noisy(10_000, 8, 4)
+    X[::500] *= 1000
+    model = LogisticRegression().fit(X, y)
+    assert violation(model, X, y) < 1e-5
+    assert model.n_iter_[0] <= 12
+
+
+@pytest.mark.parametrize("size", [30, 200, 5000])
+def test_the_hessians_sample_keeps_its_size_and_the_rows_of_high_leverage(size, random):
+    leverages = random.uniform(1, 2, 1000)
+    leverages[::100], leverages[1::10] = np.geomspace(1e3, 1e12, 10), 0
+    drawn, probabilities = np.empty(1000, np.int64), np.empty(1000)
+    count = systematic_sample(frozen(leverages), float(size), drawn, probabilities)
+    assert abs(count - min(size, 900)) <= 1
+    assert set(range(0, 1000, 100)) <= set(drawn[:count])
+    assert (1 / probabilities[:count]).sum() == pytest.approx(900, rel=0.15)

@@ -115,7 +115,12 @@ def _standardised_descent(
             advance(1)
         if not digits_left or n_iter == settings.max_iter:
             return LinearFit(params=point.x, n_iter=n_iter, converged=not digits_left)
-    return LinearFit(params=point.x, n_iter=n_iter, converged=True)
+    if settings.penalty.l1 or preconditioner.blocks is plan.Blocks.DIAGONAL:
+        return LinearFit(params=point.x, n_iter=n_iter, converged=True)
+    # Rounding has stopped these directions short of the tolerance. A Hessian's may still go on.
+    remaining = settings._replace(max_iter=settings.max_iter - n_iter)
+    found = _preconditioned_lbfgs(loss, preconditioner, point.x, remaining, advance)
+    return found._replace(n_iter=n_iter + found.n_iter)
 
 
 def _preconditioned_lbfgs(

@@ -1,7 +1,9 @@
 """Estimates of the inverse of the softmax loss's Hessian, Σ weight·(diag p − p·pᵀ) ⊗ x·xᵀ.
 
-The diagonal is exact. The rest comes from an importance sample of the rows, which are drawn in
-proportion to their curvature. `plan.softmax_blocks` says how much of the matrix is kept.
+The diagonal is exact. The rest comes from an importance sample of the rows, drawn in proportion to
+their *leverage*: the sum of their fractions of the diagonal's entries. So the sample has the few
+rows that dominate a feature or a rare class, which a sample by curvature alone would miss.
+`plan.softmax_blocks` says how much of the matrix is kept.
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,7 +16,8 @@ from fastml_kernels.linalg.cholesky import inverse_operator
 from fastml_kernels.linalg.conjugate_gradients import Operator
 from fastml_kernels.linear import plan
 from fastml_kernels.linear.softmax_term import SoftmaxLoss, variance_of
-from fastml_kernels.runtime.arrays import Floats, Ints, dense
+from fastml_kernels.runtime.arrays import Floats, Ints, dense, frozen
+from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
 
 # Larger samples give better steps and cost more. That of the whole Hessian has so many rows for
@@ -24,6 +27,10 @@ ROWS_PER_UNKNOWN, SAMPLED_VALUES = 8, (2**18, 2**23)
 BLOCKS_COST, ROWS_PER_FEATURE = 10, (3, 16)
 # Each part of the rows offers so many times its fraction of a sample, since rows may be sorted.
 OVERSAMPLING = 8
+# What rows of probability 1 leave of a sample goes to the others, up to so many times.
+MAX_CAPPING_ROUNDS = 16
+# Leverages by a diagonal that is out of date are capped here, so that their sums stay finite.
+MAX_LEVERAGE = 1e100
 # The rows and values in one product, unless its result is larger. More are quicker, until they
 # leave the cache.
 MAX_PRODUCT_ROWS, MAX_PRODUCT_VALUES = 1024, 2**17
@@ -36,25 +43,59 @@ GRADIENT_OVERHEAD = 4e6
 MIN_CURVATURE_RATIO, BLOCK_JITTER = 1e-12, 1e-10
 
 
+@kernel
+def systematic_sample(leverages: Floats, size: float, drawn: Ints, probabilities: Floats) -> int:
+    """Draw about `size` rows, each with the probability min(1, c·leverage), and return their count.
+
+    c is raised until the probabilities add up to `size`. A row is drawn where their running sum
+    passes a half-integer. Its position and probability go to `drawn` and `probabilities`, which are
+    as long as `leverages`.
+    """
+    threshold, n_certain = np.inf, 0  # 1 / c, and the rows that reach it
+    for _ in range(MAX_CAPPING_ROUNDS):
+        count, others = 0, 0.0
+        for leverage in leverages:
+            if leverage >= threshold:
+                count += 1
+            else:
+                others += leverage
+        if count >= size or (count == n_certain and threshold < np.inf):
+            break
+        threshold, n_certain = others / (size - count), count
+        if not threshold:
+            break
+    if size >= len(leverages):
+        threshold = 0.0
+    n_drawn, running_sum = 0, 0.5
+    for i, leverage in enumerate(leverages):
+        if leverage > 0:
+            probability = 1.0 if leverage >= threshold else leverage / threshold
+            running_sum += probability
+            if running_sum >= 1:
+                running_sum -= 1
+                drawn[n_drawn], probabilities[n_drawn] = i, probability
+                n_drawn += 1
+    return n_drawn
+
+
 class _RowSample(NamedTuple):
     """Rows, the weights that they stand for, and their residuals for one class or for all."""
 
     rows: Ints
     weights: Floats
     residuals: Floats  # (n_classes, n_rows)
+    leverages: Floats  # with those weights
 
     def thinned(self, size: float) -> "_RowSample":
-        """Return at most about `size` of the rows, by systematic sampling on their curvature."""
-        curvatures = self.weights * variance_of(self.residuals).sum(axis=0)
-        if size < len(curvatures):
-            probabilities = np.minimum(curvatures / (curvatures.sum() or 1) * size, 1)
-        else:
-            probabilities = curvatures > 0
-        drawn = np.flatnonzero(np.diff(np.floor(probabilities.cumsum() + 0.5), prepend=0))
+        """Return at most about `size` of the rows, by systematic sampling on their leverage."""
+        drawn, probabilities = np.empty(len(self.rows), np.int64), np.empty(len(self.rows))
+        count = systematic_sample(frozen(self.leverages), float(size), drawn, probabilities)
+        drawn, probabilities = drawn[:count], probabilities[:count]
         return _RowSample(
             rows=self.rows[drawn],
-            weights=self.weights[drawn] / probabilities[drawn],
+            weights=self.weights[drawn] / probabilities,
             residuals=self.residuals[:, drawn],
+            leverages=self.leverages[drawn] / probabilities,
         )
 
 
@@ -86,6 +127,9 @@ class SoftmaxPreconditioner:
             work = (self._sample_size + side) * work_per_row
         self.cost = 3 + work / (loss.work + GRADIENT_OVERHEAD)  # the diagonal's pass costs 3
         self._n_threads = thread_count(n_jobs, work)
+        # Leverages are by the last diagonal, which saves a pass. At first they are the curvatures.
+        self._leverage_scales = np.zeros(loss.shape)
+        self._leverage_scales[:, -1] = 1
 
     def _diagonal_and_samples(
         self, x: Floats, blocks: plan.Blocks
@@ -95,19 +139,25 @@ class SoftmaxPreconditioner:
         offset = np.append(loss.rows.offset, 0)
         fraction = OVERSAMPLING * self._sample_size / loss.rows.source.shape[0]
 
-        def class_groups(residuals: Floats) -> list[Floats]:
-            if blocks is plan.Blocks.EACH_CLASS:
-                return np.split(residuals, len(residuals))
-            return [residuals] if blocks is plan.Blocks.ALL else []
+        scales = self._leverage_scales
+        groups: list[slice] = []  # the classes of each block
+        if blocks is plan.Blocks.ALL:
+            groups = [slice(None)]
+        elif blocks is plan.Blocks.EACH_CLASS:
+            groups = spans(loss.shape[0], 1)
 
         def of_block(block: Block) -> tuple[Floats, list[list[_RowSample]]]:
             diagonal, offers, n_seen = np.zeros(loss.shape), [], 0
-            for first, second, residuals in loss.curvature(block, x):
+            for first, second, residuals, leverages in loss.curvature(block, x, scales):
                 diagonal += second - offset * (2 * first - offset * first[:, -1:])
                 positions = np.arange(n_seen, n_seen + residuals.shape[1])
                 n_seen += len(positions)
                 rows, weights = block.start + positions, block.weights[positions]
-                samples = (_RowSample(rows, weights, group) for group in class_groups(residuals))
+                np.fmin(leverages, MAX_LEVERAGE, out=leverages)
+                samples = (
+                    _RowSample(rows, weights, residuals[group], leverages[group].sum(axis=0))
+                    for group in groups
+                )
                 offers.append([sample.thinned(fraction * len(rows)) for sample in samples])
             return diagonal, offers
 
@@ -116,7 +166,9 @@ class SoftmaxPreconditioner:
         samples = [
             _concatenated(parts).thinned(self._sample_size) for parts in zip(*offers, strict=True)
         ]
-        return np.where(diagonal > 1e-300, diagonal, 1), samples
+        diagonal = np.where(diagonal > 1e-300, diagonal, 1)
+        self._leverage_scales = 1 / diagonal
+        return diagonal, samples
 
     def _weighted_rows(self, indices: Ints, weights: Floats) -> Iterator[tuple[slice, Floats]]:
         """Yield √weight·(x − mean, 1) for these rows, a few at a time, with their span."""

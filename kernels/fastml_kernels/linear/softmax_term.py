@@ -45,6 +45,19 @@ class SoftmaxWorkspace(NamedTuple):
     batch: Floats  # (n_threads, batch_rows, padded width)
     transposed: Floats  # (n_threads, padded width, batch_rows)
     scores: Floats  # (n_threads, n_classes, batch_rows)
+    squared_norms: Floats  # like `scores`
+
+
+class LeveragePass(NamedTuple):
+    """What a pass for `Curvature` needs and writes. All are empty in a pass for the gradient."""
+
+    feature_scales: Floats  # (n_classes, n_features)
+    intercept_scales: Floats  # (n_classes,)
+    residuals: Floats
+    leverages: Floats
+
+
+GRADIENT_PASS = LeveragePass(np.empty((0, 0)), np.empty(0), np.empty((0, 0)), np.empty((0, 0)))
 
 
 class Curvature(NamedTuple):
@@ -53,12 +66,23 @@ class Curvature(NamedTuple):
     first: Floats  # Σ h·u, (n_classes, n_features + 1)
     second: Floats  # Σ h·u², likewise
     residuals: Floats  # (n_classes, n_rows)
+    leverages: Floats  # h·Σ scale·u², likewise, for given scales of the unknowns
 
 
 @inline
 def variance_of(residual: Floats) -> Floats:
     """Return p·(1 − p), given the residual p − [y = k]."""
     return np.abs(residual) * np.maximum(1 - np.abs(residual), 0)
+
+
+@inline
+def _square(matrix: Floats, n_columns: int) -> None:
+    """Square the entries of the first columns, padded to whole vectors."""
+    width = lanes(matrix)
+    for i in range(len(matrix)):
+        for j in range(0, n_columns, width):
+            values = load(matrix, (i, j), width)
+            store(matrix, (i, j), values * values)
 
 
 @inline
@@ -70,11 +94,12 @@ def _add_softmax_sums(
     rows: SoftmaxRows,
     coef: Floats,
     outputs_at_origin: Floats,
-    residuals: Floats,
+    extra: LeveragePass,
     workspace: SoftmaxWorkspace,
 ) -> None:
     batch, transposed = workspace.batch[thread], workspace.transposed[thread]
-    scores = workspace.scores[thread]
+    scores, norms = workspace.scores[thread], workspace.squared_norms[thread]
+    wants_curvature = len(extra.residuals) > 0
     n_classes, n_features = coef.shape
     width, size = lanes(rows.origin), n_classes * (n_features + 1)
     for first in range(start, stop, len(batch)):
@@ -90,18 +115,20 @@ def _add_softmax_sums(
         sums[0] += softmax_terms(scores, labels, weights, scores, scores[:0])
         for i in range(count):
             batch[i, n_features] = 1
-        for k in range(len(residuals)):
-            for i in range(count):
-                residual = scores[k, i] / max(weights[i], MIN_WEIGHT)
-                residuals[k, first + i] = residual
-                scores[k, i] = weights[i] * variance_of(residual)
+        if wants_curvature:
+            _square(transposed[:n_features], count)
+            fill(norms, extra.intercept_scales, count)
+            add_product(extra.feature_scales, NOT_TRANSPOSED, transposed[:n_features], norms, count)
+            for k in range(n_classes):
+                residuals, leverages = extra.residuals[k, first:], extra.leverages[k, first:]
+                for i in range(count):
+                    residuals[i] = scores[k, i] / max(weights[i], MIN_WEIGHT)
+                    scores[k, i] = weights[i] * variance_of(residuals[i])
+                    leverages[i] = scores[k, i] * norms[k, i]
         first_moments = sums[1 : 1 + size].reshape(n_classes, n_features + 1)
         add_product(scores, NOT_TRANSPOSED, batch[:count], first_moments, n_features + 1)
-        if len(residuals):
-            for i in range(count):
-                for j in range(0, n_features, width):
-                    u = load(batch, (i, j), width)
-                    store(batch, (i, j), u * u)
+        if wants_curvature:
+            _square(batch[:count], n_features)
             second_moments = sums[1 + size :].reshape(n_classes, n_features + 1)
             add_product(scores, NOT_TRANSPOSED, batch[:count], second_moments, n_features + 1)
 
@@ -112,20 +139,18 @@ def softmax_loss_and_gradient(
     rows: SoftmaxRows,
     coef: Floats,
     outputs_at_origin: Floats,
-    residuals: Floats,
+    extra: LeveragePass,
     workspace: SoftmaxWorkspace,
 ) -> None:
     """Add up the softmax cross-entropy of a linear model and its gradient, in one pass.
 
     p = softmax(coef·(x − origin) + outputs_at_origin),      coef is (n_classes, n_features)
 
-    The sums are the loss, and then Σ sample_weight·residual·uᵀ, flattened. `residuals` is then
-    empty. If it is (n_classes, n_samples), it is written, and the loss is followed by the two
-    moments of `Curvature` instead.
+    The sums are the loss, and then Σ sample_weight·residual·uᵀ, flattened. Unless `extra` is empty,
+    the loss is followed by the two moments of `Curvature` instead, and each row's residuals and
+    leverages are written to `extra`.
     """
-    sum_over_chunks(
-        chunks, _add_softmax_sums, (rows, coef, outputs_at_origin, residuals, workspace)
-    )
+    sum_over_chunks(chunks, _add_softmax_sums, (rows, coef, outputs_at_origin, extra, workspace))
 
 
 def _products_with_ones(factors: Floats, rows: Matrix) -> Floats:
@@ -155,7 +180,7 @@ class SoftmaxLoss:
         return coef, params[:, -1] - coef @ self.rows.offset
 
     def _dense_pass(
-        self, chunks: Chunks, block: Block, span: slice, x: Floats, residuals: Floats
+        self, chunks: Chunks, block: Block, span: slice, x: Floats, extra: LeveragePass
     ) -> None:
         n_classes, width = self.shape
         batch_rows = min(max(BATCH_VALUES // width, MIN_BATCH_ROWS), MAX_BATCH_ROWS)
@@ -165,6 +190,7 @@ class SoftmaxLoss:
             batch=aligned_empty((n_threads, batch_rows, padded), np.float64),
             transposed=aligned_empty((n_threads, padded, batch_rows), np.float64),
             scores=aligned_empty((n_threads, n_classes, batch_rows), np.float64),
+            squared_norms=np.empty((n_threads, n_classes, batch_rows)),
         )
         workspace.batch[:, :, width:] = 0
         rows = SoftmaxRows(
@@ -174,7 +200,7 @@ class SoftmaxLoss:
             sample_weight=block.weights[span],
         )
         coef, outputs_at_origin = self._about_origin(x)
-        softmax_loss_and_gradient(chunks, rows, coef, outputs_at_origin, residuals, workspace)
+        softmax_loss_and_gradient(chunks, rows, coef, outputs_at_origin, extra, workspace)
 
     def _sparse_gradients(
         self, block: Block, x: Floats
@@ -188,16 +214,18 @@ class SoftmaxLoss:
             loss = write_softmax_terms(scores, labels[span], weights, scores, scores[:0])
             yield loss, scores, rows, weights
 
-    def curvature(self, block: Block, x: Floats) -> Iterator[Curvature]:
-        """Yield the curvature of each consecutive part of a block."""
+    def curvature(self, block: Block, x: Floats, scales: Floats) -> Iterator[Curvature]:
+        """Yield the curvature of each consecutive part of a block. `scales` is like the params."""
         if self.rows.source.is_sparse:
             for _, gradients, rows, weights in self._sparse_gradients(block, x):
                 residuals = gradients / np.maximum(weights, MIN_WEIGHT)
                 hessians = weights * variance_of(residuals)
+                squares = rows * rows
                 yield Curvature(
                     first=_products_with_ones(hessians, rows),
-                    second=_products_with_ones(hessians, rows * rows),
+                    second=_products_with_ones(hessians, squares),
                     residuals=residuals,
+                    leverages=hessians * (squares @ scales[:, :-1].T + scales[:, -1]).T,
                 )
             return
         n_classes, width = self.shape
@@ -205,19 +233,27 @@ class SoftmaxLoss:
         for span in spans(len(block.weights), max_rows):
             check_interrupt()
             n_rows = span.stop - span.start
-            residuals = np.empty((n_classes, n_rows))
+            extra = LeveragePass(
+                feature_scales=np.array(scales[:, :-1], order="C"),
+                intercept_scales=scales[:, -1].copy(),
+                residuals=np.empty((n_classes, n_rows)),
+                leverages=np.empty((n_classes, n_rows)),
+            )
             chunks = chunks_of(n_rows, 1 + 2 * x.size, work=0, n_threads=1)
-            self._dense_pass(chunks, block, span, x, residuals)
+            self._dense_pass(chunks, block, span, x, extra)
             first, second = chunks.total[1:].reshape(2, *self.shape)
-            yield Curvature(first=first, second=second, residuals=residuals)
+            yield Curvature(
+                first=first, second=second, residuals=extra.residuals, leverages=extra.leverages
+            )
 
     def _data_term(self, x: Floats) -> tuple[float, Floats]:
         """Return the loss, and Σ sample_weight·residual·uᵀ."""
         source = self.rows.source
         if not source.is_sparse:
-            no_residuals = np.empty((0, 0))
             sums = source.sum_chunks(
-                lambda block, chunks: self._dense_pass(chunks, block, slice(None), x, no_residuals),
+                lambda block, chunks: self._dense_pass(
+                    chunks, block, slice(None), x, GRADIENT_PASS
+                ),
                 1 + x.size,
                 self.work,
             )
