@@ -125,6 +125,7 @@ def test_early_stopping_holds_rows_out():
 @pytest.mark.parametrize("penalty", [None, "elasticnet"])
 def test_copying_rows_ahead_changes_no_bit(penalty, monkeypatch):
     monkeypatch.setattr(perceptron, "CHUNK_VALUES", 2000)
+    monkeypatch.setattr(perceptron, "BATCH_VALUES", 170)
     monkeypatch.setattr(threads, "WORK_PER_THREAD", 1000)
     X, y, _ = noisy(1003, 11)
     one, two = (Perceptron(penalty=penalty, max_iter=3, n_jobs=n).fit(X, y) for n in (1, 2))

@@ -7,9 +7,7 @@ crosses zero: the cumulative penalty of Tsuruoka, Tsujii and Ananiadou (2009).
 """
 
 import math
-import operator
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +15,8 @@ from fastml_kernels.data.access import Access, DenseAccess, access, row_size
 from fastml_kernels.data.labels import Labels
 from fastml_kernels.optimize.epochs import EpochSchedule, OnlineResult, stack_results
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, frozen
-from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.compilation import inline, kernel, subroutine
+from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
 from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.simd import load_masked, prefetch, store_masked, strip_lanes
 from fastml_kernels.runtime.streams import shuffle, stream
@@ -25,12 +24,13 @@ from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 # Rows are fetched this far ahead, which hides the wait for memory.
 PREFETCH_DISTANCE = 12
-# Values in one call of a kernel. Larger chunks save hand-offs, but two should stay in cache.
+# Values in one call of a kernel. Each call ends by applying the pending penalties.
 CHUNK_VALUES = 2**20
 # Data of up to this many chunks is in cache anyway, so gathering its rows ahead gains nothing.
 MAX_CACHED_CHUNKS = 4
-# Tasks that gather one chunk. More keep more threads busy, and cost more hand-offs.
-GATHERS_PER_CHUNK = 4
+# Values that are gathered at a time, and the tasks that do so. Larger batches and fewer tasks save
+# hand-offs; smaller ones stay in cache, and divide better among threads.
+BATCH_VALUES, GATHERS_PER_BATCH = 2**16, 8
 # The time of one multiply-add here, in those of a matrix product.
 COST_PER_VALUE = 16
 # Below this, `scale` is multiplied into the coefficients, long before it could underflow.
@@ -53,6 +53,18 @@ class _State(NamedTuple):
     applied_l1: Floats  # the signed change that the L1 penalty has made to each coefficient
     cumulative_l1: Floats  # (1,): the L1 shrinkage that each coefficient has been due in all
     update_counts: Ints  # of each row, or empty
+    scale: Floats  # (1,): the factor on the coefficients and on both L1 sums, 1 between calls
+    loss: Floats  # (1,): the sum of the perceptron loss in the present call
+    n_updates: Ints  # (1,): in the present call
+
+
+class _Buffers(NamedTuple):
+    """Two batches of gathered rows, of which one is learned while the other is filled."""
+
+    X: Floats  # (2, batch_rows, n_features)
+    read_only_X: Floats  # the same memory, in the type that the rule is compiled for
+    signed_weights: Floats  # (2, batch_rows)
+    positions: Ints  # range(batch_rows)
 
 
 @inline
@@ -76,25 +88,24 @@ def _flush_penalties(coef: Floats, applied_l1: Floats, scale: float, cumulative_
         coef[j] *= scale
 
 
-@kernel
-def perceptron_updates(
+@subroutine
+def apply_perceptron_rule(
     rows: Access, order: Ints, signed_weights: Floats, rule: PerceptronRule, state: _State
-) -> tuple[float, int]:
+) -> None:
     """Apply the perceptron's rule to the rows in `order`, and update `state`.
 
     If y·(w·x + b) ≤ 0:     w += η·sample_weight·y·x,      b += η_b·sample_weight·y
 
-    `signed_weights` is y·sample_weight, (n_samples,). Return the sum of the perceptron loss
-    max(0, −y·(w·x + b)), and the number of updates.
+    `signed_weights` is y·sample_weight, (n_samples,). The perceptron loss is max(0, −y·(w·x + b)).
     """
     coef = state.params[:-1]  # in units of `scale`, as both L1 sums are
     intercept = state.params[-1]
     applied_l1 = state.applied_l1
     cumulative_l1 = state.cumulative_l1[0]
-    scale = 1.0
+    scale = state.scale[0]
     l2_shrinkage = max(0, 1 - rule.learning_rate * rule.l2)
-    loss = 0.0
-    n_updates = 0
+    loss = state.loss[0]
+    n_updates = state.n_updates[0]
     for position in range(len(order)):
         i = order[position]
         ahead = order[min(position + PREFETCH_DISTANCE, len(order) - 1)]
@@ -120,11 +131,31 @@ def perceptron_updates(
                 state.update_counts[i] += 1
         if rule.l1:
             cumulative_l1 += rule.learning_rate * rule.l1 / scale
-    if rule.l1 or rule.l2:
-        _flush_penalties(coef, applied_l1, scale, cumulative_l1)
     state.params[-1] = intercept
-    state.cumulative_l1[0] = cumulative_l1 * scale
-    return loss, n_updates
+    state.cumulative_l1[0], state.scale[0] = cumulative_l1, scale
+    state.loss[0], state.n_updates[0] = loss, n_updates
+
+
+@inline
+def _end_call(rule: PerceptronRule, state: _State) -> tuple[float, int]:
+    """Apply the pending penalties. Return the call's loss and number of updates, and reset them."""
+    if rule.l1 or rule.l2:
+        _flush_penalties(
+            state.params[:-1], state.applied_l1, state.scale[0], state.cumulative_l1[0]
+        )
+    state.cumulative_l1[0] *= state.scale[0]
+    outcome = state.loss[0], state.n_updates[0]
+    state.scale[0], state.loss[0], state.n_updates[0] = 1.0, 0.0, 0
+    return outcome
+
+
+@kernel
+def perceptron_updates(
+    rows: Access, order: Ints, signed_weights: Floats, rule: PerceptronRule, state: _State
+) -> tuple[float, int]:
+    """Run `apply_perceptron_rule`, and return the sum of the loss and the number of updates."""
+    apply_perceptron_rule(rows, order, signed_weights, rule, state)
+    return _end_call(rule, state)
 
 
 @kernel
@@ -140,13 +171,16 @@ def _misclassified_weight(
     return total
 
 
-@kernel
+@inline
 def _gather_rows(
     rows: DenseAccess, signed_weights: Floats, order: Ints, out: Floats, out_weights: Floats
 ) -> None:
     """Write X[order] to `out`, (len(order), n_features), and their weights to `out_weights`."""
     width = strip_lanes(out)
     n_features = out.shape[1]
+    for i in order[:PREFETCH_DISTANCE]:
+        rows.expect(i)
+        prefetch(signed_weights, i)
     for position, i in enumerate(order):
         ahead = order[min(position + PREFETCH_DISTANCE, len(order) - 1)]
         rows.expect(ahead)
@@ -155,6 +189,56 @@ def _gather_rows(
         for j in range(0, n_features, width):
             values = load_masked(rows.X, (i, j), width, n_features - j)
             store_masked(out, (position, j), values, n_features - j)
+
+
+@inline
+def _learn_or_gather(
+    task: int,
+    thread: int,
+    batch: int,
+    rows: DenseAccess,
+    order: Ints,
+    signed_weights: Floats,
+    rule: PerceptronRule,
+    state: _State,
+    buffers: _Buffers,
+) -> None:
+    """Task 0 learns the batch before this one. Each other task gathers a part of this one."""
+    batch_rows = len(buffers.positions)
+    if task > 0:
+        part_rows = -(-batch_rows // GATHERS_PER_BATCH)
+        first = (task - 1) * part_rows
+        part = order[batch * batch_rows : (batch + 1) * batch_rows][first : first + part_rows]
+        out, out_weights = buffers.X[batch % 2], buffers.signed_weights[batch % 2]
+        _gather_rows(rows, signed_weights, part, out[first:], out_weights[first:])
+    elif batch > 0:
+        previous = batch - 1
+        gathered = DenseAccess(buffers.read_only_X[previous % 2], rows.origin)
+        positions = buffers.positions[: len(order) - previous * batch_rows]
+        apply_perceptron_rule(
+            gathered, positions, buffers.signed_weights[previous % 2], rule, state
+        )
+
+
+@kernel
+def pipelined_perceptron_updates(
+    team: Team,
+    rows: DenseAccess,
+    order: Ints,
+    signed_weights: Floats,
+    rule: PerceptronRule,
+    state: _State,
+    buffers: _Buffers,
+) -> tuple[float, int]:
+    """Do what `perceptron_updates` does, bit for bit, while other threads gather the rows ahead.
+
+    The updates are serial, but most of a shuffled epoch is the wait for memory.
+    """
+    n_batches = -(-len(order) // len(buffers.positions))
+    for batch in range(n_batches + 1):
+        arguments = (batch, rows, order, signed_weights, rule, state, buffers)
+        parallel_for(team, 1 + GATHERS_PER_BATCH, _learn_or_gather, arguments)
+    return _end_call(rule, state)
 
 
 class _Trainer:
@@ -179,30 +263,24 @@ class _Trainer:
     def _pipelined_updates(
         self, rows: DenseAccess, chunks: list[Ints], signed_weights: Floats, state: _State
     ) -> list[tuple[float, int]]:
-        """Learn each chunk from a buffer, while other threads gather the next into a second one.
-
-        The updates are serial, but most of a shuffled epoch is the wait for memory.
-        """
-        buffers = aligned_empty((2, self.chunk_rows, rows.X.shape[1]), rows.X.dtype)
-        weight_buffers = np.empty((2, self.chunk_rows))
-        positions = np.arange(self.chunk_rows)
-        gather_size = -(-self.chunk_rows // GATHERS_PER_CHUNK)
-        results: list[Any] = []
-        learn_previous: list[Any] = []
-        for index, chunk in enumerate(chunks):
-            buffer, weights = buffers[index % 2], weight_buffers[index % 2]
-            gathers = [
-                partial(_gather_rows, rows, signed_weights, chunk[s], buffer[s], weights[s])
-                for s in spans(len(chunk), gather_size)
-            ]
-            outcomes = parallel_map(operator.call, learn_previous + gathers, self.n_threads)
-            results += outcomes[: len(learn_previous)]
-            gathered = DenseAccess(frozen(buffer), rows.origin)
-            order = positions[: len(chunk)]
-            learn_previous = [
-                partial(perceptron_updates, gathered, order, weights, self.rule, state)
-            ]
-        return results + parallel_map(operator.call, learn_previous, 1)
+        """Return the loss and the number of updates of each chunk."""
+        n_features = rows.X.shape[1]
+        batch_rows = max(GATHERS_PER_BATCH, BATCH_VALUES // n_features)
+        X = aligned_empty((2, batch_rows, n_features), rows.X.dtype)
+        buffers = _Buffers(
+            X=X,
+            read_only_X=frozen(X),
+            signed_weights=np.empty((2, batch_rows)),
+            positions=np.arange(batch_rows),
+        )
+        team = team_of(min(self.n_threads, 1 + GATHERS_PER_BATCH))
+        return parallel_map(
+            lambda chunk: pipelined_perceptron_updates(
+                team, rows, chunk, signed_weights, self.rule, state, buffers
+            ),
+            chunks,
+            n_threads=1,
+        )
 
     def _epoch(self, order: Ints, signed_weights: Floats, state: _State) -> tuple[float, int]:
         """Visit the rows once. Return the mean loss plus the penalty, and the number of updates."""
@@ -247,6 +325,9 @@ class _Trainer:
             applied_l1=np.zeros(len(initial_params) - 1),
             cumulative_l1=np.zeros(1),
             update_counts=np.zeros(len(y) if schedule.is_dual else 0, np.int64),
+            scale=np.ones(1),
+            loss=np.zeros(1),
+            n_updates=np.zeros(1, np.int64),
         )
         is_training = sample_weight > 0
         if validation_rows is not None:
