@@ -7,6 +7,7 @@ from sklearn import svm as peer
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml.svm import LinearSVC
+from fastml_kernels.linear import plan
 from fastml_kernels.reference.linear import svc_objective
 from tests.tables import noisy, separable
 
@@ -135,3 +136,27 @@ def test_sparse_coefficients_predict_the_same():
     for rows in X, sparse.csr_array(X):
         assert_allclose(model.decision_function(rows), expected, atol=1e-12)
     assert_array_equal(model.densify().decision_function(X), expected)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"fit_intercept": False}, {"intercept_scaling": 1e200}, {"class_weight": {0: 5}}],
+    ids=str,
+)
+@pytest.mark.parametrize("is_raw", [False, True])
+@pytest.mark.parametrize("max_steps", [2, plan.MAX_COMPILED_STEPS])
+def test_small_problems_have_the_general_solvers_optimum(max_steps, is_raw, settings, monkeypatch):
+    """Sparse rows take the general solver, and so does a problem that has used up its steps."""
+    monkeypatch.setattr(plan, "MAX_COMPILED_STEPS", max_steps)
+    (X, y, _), weights = noisy(300, 5, 6), np.arange(300) % 3
+    if is_raw:
+        X = X * [1e3, 1e3, 1e9, 1e-3, 0] + [1.7e9, 1.7e9, 0, 0, 7]
+    small, general = (
+        LinearSVC(tol=1e-7, **settings).fit(rows, y, weights) for rows in (X, sparse.csr_array(X))
+    )
+    assert_allclose(small.decision_function(X), general.decision_function(X), atol=1e-5)
+
+
+def test_small_problems_have_the_same_bits_on_any_threads():
+    X, y, _ = noisy(1500, 20, 40)
+    assert_array_equal(*(LinearSVC(n_jobs=n).fit(X, y).coef_ for n in (1, 3)))

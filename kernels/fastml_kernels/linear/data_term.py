@@ -41,7 +41,7 @@ BATCH_ROWS = 32
 WORKSPACE_WIDTH = 2 * BATCH_ROWS
 
 
-class RowTerms(NamedTuple):
+class PerRowTerms(NamedTuple):
     """What a data term keeps of each row."""
 
     targets: Floats
@@ -68,19 +68,20 @@ class Moments(NamedTuple):
 
 
 @inline
-def _add_loss_and_gradient(
+def add_loss_and_gradient(
     start: int,
     stop: int,
     thread: int,
     sums: Floats,
     loss: Any,
     rows: Access,
-    terms: RowTerms,
+    terms: PerRowTerms,
     coef: Floats,
     output_at_origin: float,
     starts_step: bool,
     workspace: Floats,
 ) -> None:
+    """Do the work of `loss_and_gradient` on the rows from `start` to `stop`."""
     width, n_features = lanes(coef), len(coef)
     coef_gradient, gradients = sums[:n_features], workspace[thread]
     total_loss = intercept_gradient = zeros(coef, width)
@@ -115,7 +116,7 @@ def loss_and_gradient(
     chunks: Chunks,
     loss: Any,
     rows: Access,
-    terms: RowTerms,
+    terms: PerRowTerms,
     coef: Floats,
     output_at_origin: float,
     starts_step: bool,
@@ -130,11 +131,11 @@ def loss_and_gradient(
     `workspace` is (n_threads, WORKSPACE_WIDTH).
     """
     arguments = (loss, rows, terms, coef, output_at_origin, starts_step, workspace)
-    sum_over_chunks(chunks, _add_loss_and_gradient, arguments)
+    sum_over_chunks(chunks, add_loss_and_gradient, arguments)
 
 
-@kernel
-def derivatives_along_step(loss: Any, terms: RowTerms, length: float) -> tuple[float, float]:
+@inline
+def slope_and_curvature(loss: Any, terms: PerRowTerms, length: float) -> tuple[float, float]:
     """Return the data term's first two derivatives in the step length t, without reading X.
 
     With Δ = outputs − step_start_outputs, they are Σ sample_weight·Δ·loss′ and
@@ -151,6 +152,12 @@ def derivatives_along_step(loss: Any, terms: RowTerms, length: float) -> tuple[f
         slope = fma(weighted, gradient, slope)
         curvature = fma(weighted * change, hessian, curvature)
     return lane_sum(slope), lane_sum(curvature)
+
+
+@kernel
+def derivatives_along_step(loss: Any, terms: PerRowTerms, length: float) -> tuple[float, float]:
+    """Return `slope_and_curvature`, the line search's derivatives, to a driver."""
+    return slope_and_curvature(loss, terms, length)
 
 
 @inline
@@ -231,7 +238,9 @@ class DataTerm:
         self.origin = origin
         self.n_passes = 0.0  # the cost so far of Hessian products and of gathering features
         self._key = id(self)
-        self._short_passes: dict[int, tuple[Chunks, Access, RowTerms]] = {}  # by their sums' number
+        self._short_passes: dict[
+            int, tuple[Chunks, Access, PerRowTerms]
+        ] = {}  # by their sums' number
         self._pass_work = FETCH_COST * source.size + LOSS_COST * source.shape[0]
 
         def initialise(block: Block) -> bool:
@@ -248,7 +257,7 @@ class DataTerm:
 
     def __exit__(self, error_type: Any, *_: object) -> None:
         if error_type is None:  # after an error, the source may be unable to make a pass
-            names = (*RowTerms._fields, "summed_hessians")
+            names = (*PerRowTerms._fields, "summed_hessians")
             self.source.forget_per_row(*((self._key, name) for name in names))
 
     def _per_row(self, block: Block, name: str) -> Floats:
@@ -259,8 +268,8 @@ class DataTerm:
             return frozen(self._per_row(block, "sample_weight"))
         return block.weights
 
-    def _terms(self, block: Block) -> RowTerms:
-        return RowTerms(
+    def _terms(self, block: Block) -> PerRowTerms:
+        return PerRowTerms(
             targets=self._per_row(block, "targets"),
             sample_weight=self._sample_weight(block),
             outputs=self._per_row(block, "outputs"),
@@ -275,7 +284,9 @@ class DataTerm:
             block.state["access"] = access(block.X, self.origin if self.origin.any() else None)
         return block.state["access"]
 
-    def _sum_chunks(self, add: Callable[[Chunks, Access, RowTerms], None], n_sums: int) -> Floats:
+    def _sum_chunks(
+        self, add: Callable[[Chunks, Access, PerRowTerms], None], n_sums: int
+    ) -> Floats:
         """Return the sums of a pass. A short one keeps its arguments, which take long to make."""
         is_new = n_sums not in self._short_passes and self._pass_work <= WORK_PER_CALL
         if is_new and (whole := self.source.in_one_block(n_sums, self._pass_work)):
@@ -293,7 +304,7 @@ class DataTerm:
         add(chunks, rows, terms)
         return chunks.total.copy()
 
-    def map_terms(self, function: Callable[[RowTerms], Any]) -> list[Any]:
+    def map_terms(self, function: Callable[[PerRowTerms], Any]) -> list[Any]:
         """Return the function's result for the terms of each block of rows."""
         work = LOSS_COST * self.source.shape[0]
         return self.source.map(lambda block: function(self._terms(block)), work)
@@ -308,7 +319,7 @@ class DataTerm:
         n_features = len(coef)
         output_at_origin = float(intercept + coef @ self.origin)
 
-        def add_block(chunks: Chunks, rows: Access, terms: RowTerms) -> None:
+        def add_block(chunks: Chunks, rows: Access, terms: PerRowTerms) -> None:
             workspace = np.empty((chunks.team.n_threads, WORKSPACE_WIDTH))
             loss_and_gradient(
                 chunks, loss, rows, terms, frozen(coef), output_at_origin, starts_step, workspace
@@ -344,7 +355,7 @@ class DataTerm:
         moments, n_curved = self.source.total(of_block, work)
         return moments._replace(second=mirrored(moments.second)), n_curved
 
-    def _diagonal_moments(self, weights: Callable[[RowTerms], Floats]) -> Moments:
+    def _diagonal_moments(self, weights: Callable[[PerRowTerms], Floats]) -> Moments:
         n_features = len(self.origin)
         sums = self._sum_chunks(
             lambda chunks, rows, terms: diagonal_moments(chunks, rows, frozen(weights(terms))),
@@ -364,7 +375,7 @@ class DataTerm:
     def hessian_product(self, v: Floats, constant: float) -> Floats:
         """Return Σ h·x·(x·v + constant)."""
 
-        def add_block(chunks: Chunks, rows: Access, terms: RowTerms) -> None:
+        def add_block(chunks: Chunks, rows: Access, terms: PerRowTerms) -> None:
             hessian_product(chunks, rows, terms.hessians, frozen(v), constant)
 
         self.n_passes += 1

@@ -35,6 +35,11 @@ MAX_COUPLED_UNKNOWNS, MAX_BLOCK_ENTRIES = 1200, 2**25
 MAX_EAGER_PRECONDITIONER_COST = 20
 # Dual coordinate descent that has taken so many passes is on badly scaled data.
 MAX_DUAL_PASSES = 200
+# A problem is small if its Hessian takes at most so many multiply-adds, on at most so many rows.
+# Larger ones gain more from updating the Hessian than they lose in Python.
+MAX_SMALL_HESSIAN_WORK, MAX_SMALL_ROWS = 2**24, 2**16
+# A small problem that has taken so many Newton steps needs continuation.
+MAX_COMPILED_STEPS = 50
 # The distances, in a feature's spreads, from which outliers call for continuation. A solver with
 # only the Hessian's diagonal needs it from the lower one, and so does the test for separation.
 OUTLIER_DISTANCE, MILD_OUTLIER_DISTANCE = 1e5, 300.0
@@ -64,6 +69,7 @@ class Solver(Enum):
     CONJUGATE_GRADIENTS_TRIAL = auto()  # first_order.py
     PROXIMAL_GRADIENT_TRIAL = auto()  # first_order.py
     DUAL_DESCENT_TRIAL = auto()  # dual_descent.py
+    COMPILED_NEWTON_TRIAL = auto()  # small_problems.py
     NEWTON = auto()  # objective.py: plain or proximal, as the penalty needs
     SUBSAMPLED_NEWTON = auto()  # logistic.py
     PRECONDITIONED_LBFGS = auto()  # multinomial.py, as are the next three
@@ -214,11 +220,21 @@ def logistic_outlier_distance(penalty: Penalty, n_classes: int, method: str) -> 
     return OUTLIER_DISTANCE if has_hessian and not penalty.is_zero else MILD_OUTLIER_DISTANCE
 
 
-def svc_solver(shape: Shape, penalty: Penalty, loss: str, dual: bool | str) -> Solver:
+def svc_solver(
+    shape: Shape, penalty: Penalty, n_classes: int, loss: str, dual: bool | str
+) -> Solver:
     """Return the solver of a linear SVM. `dual` is the user's wish, or "auto"."""
     if dual == "auto":
         dual = loss == "hinge" or shape.n_samples < shape.n_features
     has_dual = loss in ("hinge", "squared_hinge") and not penalty.l1
     if dual and has_dual and not hessian_is_affordable(shape):
         return Solver.DUAL_DESCENT_TRIAL
+    is_small = (
+        shape.n_features <= FEW_FEATURES
+        and shape.n_samples <= MAX_SMALL_ROWS
+        and shape.n_samples * shape.n_features**2 <= MAX_SMALL_HESSIAN_WORK
+    )
+    is_smooth = loss == "squared_hinge" and penalty.is_smooth
+    if n_classes > 2 and is_small and is_smooth and not shape.is_sparse:
+        return Solver.COMPILED_NEWTON_TRIAL
     return Solver.NEWTON

@@ -18,13 +18,14 @@ from fastml_kernels.data.centring import origin_of
 from fastml_kernels.data.labels import Labels
 from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.linear import plan
-from fastml_kernels.linear.data_term import DataTerm, RowTerms
+from fastml_kernels.linear.data_term import DataTerm, PerRowTerms
 from fastml_kernels.linear.dual_descent import BinaryDual, CrammerSingerDual, dual_descent
 from fastml_kernels.linear.logistic import LOGISTIC_LOSS
 from fastml_kernels.linear.objective import PenalisedLoss
 from fastml_kernels.linear.outliers import find_outliers, fit_by_continuation
 from fastml_kernels.linear.problem import LinearFit
 from fastml_kernels.linear.quadratic_model import ModelBuilder
+from fastml_kernels.linear.small_problems import fit_small_problems
 from fastml_kernels.losses.pointwise import SQUARED_HINGE, ExponentialLoss, SmoothHingeLoss
 from fastml_kernels.optimize.newton import RelativeDecrement, newton
 from fastml_kernels.optimize.penalties import Penalty
@@ -116,7 +117,7 @@ def _smoothed_hinge(width: float) -> SmoothHingeLoss:
     return SmoothHingeLoss(width=width, max_gradient=1.0)
 
 
-def _update_multipliers(terms: RowTerms, width: float, new_width: float) -> tuple[float, float]:
+def _update_multipliers(terms: PerRowTerms, width: float, new_width: float) -> tuple[float, float]:
     """Shift the targets, each of which is y·(1 + width·α / C), to the new multipliers and width.
 
     Return the largest violation of the KKT conditions, and their weighted sum.
@@ -149,7 +150,7 @@ def _method_of_multipliers(runs: _NewtonSequence, tol: float) -> bool:
 def _hinge_objective(runs: _NewtonSequence, params: Floats) -> float:
     """Return the objective with the true hinge, wherever the multipliers have moved the targets."""
 
-    def loss(terms: RowTerms) -> float:
+    def loss(terms: PerRowTerms) -> float:
         margins = np.sign(terms.targets) * terms.outputs
         return float(terms.sample_weight @ np.maximum(0, 1 - margins))
 
@@ -161,14 +162,12 @@ def _fit_primal(
     data: DataTerm,
     settings: LinearSVCSettings,
     start: Floats,
-    minority_fraction: float,
     advance: Advance,
 ) -> LinearFit:
     """Fit one binary problem by Newton's method."""
     runs = _NewtonSequence(data, settings, start, advance)
     if settings.loss == "squared_hinge":
-        # As in LIBLINEAR, a rare class tightens the tolerance: it is little of the gradient.
-        converged = _minimise_squared_hinge(runs, settings.tol * minority_fraction)
+        converged = _minimise_squared_hinge(runs, settings.tol)
     elif settings.loss == "hinge":
         converged = _method_of_multipliers(runs, settings.tol)
         # The first rounds may lead far from a good start.
@@ -220,38 +219,71 @@ def one_against_rest(
     source = ArrayRows(X, labels.weights, n_jobs)
     origin = origin_of(source)
     positives = labels.positives
-    fractions = np.bincount(labels.codes, labels.weights) / labels.weights.sum()
-    solver = plan.svc_solver(plan.shape_of(X), settings.penalty, settings.loss, settings.dual)
-    dual_rows = access(X) if solver is plan.Solver.DUAL_DESCENT_TRIAL else None
+    tolerances = np.full(len(labels.class_weights), settings.tol)
+    if settings.loss == "squared_hinge":
+        # As in LIBLINEAR, a rare class tightens the tolerance: it is little of the gradient.
+        fractions = np.bincount(labels.codes, labels.weights) / labels.weights.sum()
+        tolerances *= np.minimum(fractions, 1 - fractions)
+    solver = plan.svc_solver(
+        plan.shape_of(X), settings.penalty, len(labels.class_weights), settings.loss, settings.dual
+    )
+    if starts is not None:  # the trials take no start
+        solver = plan.Solver.NEWTON
+    else:
+        starts = np.zeros((len(positives), X.shape[1] + 1))
+    n_threads = thread_count(n_jobs, WORK_PER_VALUE * X.size)
 
-    def fit(index: int) -> LinearFit:
-        positive = positives[index]
-        n_dual_iter = 0
-        if dual_rows is not None:
-            found = _fit_dual(X, dual_rows, labels, positive, settings, advance)
-            if found.converged or found.n_iter == settings.max_iter:
-                return found
-            n_dual_iter = found.n_iter
+    def run_trials() -> list[LinearFit]:
+        if solver is plan.Solver.DUAL_DESCENT_TRIAL:
+            rows = access(X)
+            return parallel_map(
+                lambda positive: _fit_dual(X, rows, labels, positive, settings, advance),
+                positives,
+                n_threads,
+            )
+        if solver is plan.Solver.COMPILED_NEWTON_TRIAL:
+            small = fit_small_problems(
+                X,
+                origin,
+                labels,
+                SQUARED_HINGE,
+                C=settings.C,
+                intercept_scale=settings.intercept_scale,
+                tolerances=tolerances,
+                max_iter=min(settings.max_iter, plan.MAX_COMPILED_STEPS),
+                n_jobs=n_jobs,
+                advance=advance,
+            )
+            outcomes = small.params, small.n_iter.tolist(), small.converged.tolist()
+            return list(map(LinearFit, *outcomes))
+        return [LinearFit(params=start, n_iter=0, converged=False) for start in starts]
+
+    def run_newton(index: int) -> None:
+        positive, n_spent = positives[index], fits[index].n_iter
 
         def signs_and_costs(block: Block) -> tuple[Floats, Floats]:
             signs, sample_weight = labels.against_rest(positive, block.cut)
             return signs, settings.C * sample_weight
 
-        start = np.zeros(X.shape[1] + 1) if starts is None else starts[index]
-        remaining = settings._replace(max_iter=settings.max_iter - n_dual_iter)
-        minority_fraction = min(fractions[positive], 1 - fractions[positive])
+        remaining = settings._replace(
+            tol=tolerances[positive], max_iter=settings.max_iter - n_spent
+        )
         with DataTerm(source, origin, signs_and_costs) as data:
-            found = _fit_primal(data, remaining, start, minority_fraction, advance)
-        return found._replace(n_iter=n_dual_iter + found.n_iter)
+            found = _fit_primal(data, remaining, starts[index], advance)
+        fits[index] = found._replace(n_iter=n_spent + found.n_iter)
 
-    n_threads = thread_count(n_jobs, WORK_PER_VALUE * X.size)
-    if dual_rows is None and len(positives) < CLASSES_PER_THREAD * n_threads:
-        n_threads = 1
     with (
         single_threaded_blas,
         progress("LinearSVC", settings.max_iter * len(positives), verbose) as advance,
     ):
-        fits = parallel_map(fit, range(len(positives)), n_threads)
+        fits = run_trials()
+        unsolved = [
+            index
+            for index, found in enumerate(fits)
+            if not found.converged and found.n_iter < settings.max_iter
+        ]
+        is_side_by_side = len(unsolved) >= CLASSES_PER_THREAD * n_threads
+        parallel_map(run_newton, unsolved, n_threads if is_side_by_side else 1)
     return LinearFit(
         params=np.array([found.params for found in fits]),
         n_iter=max(found.n_iter for found in fits),
@@ -270,7 +302,7 @@ def fit_linear_svc(
     """Run `one_against_rest`, by continuation if X has outliers. No value exceeds `max_abs`."""
     outliers = find_outliers(X, max_abs)
     if outliers is not None:
-        settings = settings._replace(dual=False)  # dual descent takes no start
+        settings = settings._replace(dual=False)  # it would stall on the first stage too
 
     def fit_stage(rows: Matrix, starts: Floats | None) -> LinearFit:
         return one_against_rest(rows, labels, settings, starts, n_jobs, verbose)

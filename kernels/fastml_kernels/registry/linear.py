@@ -186,6 +186,22 @@ def _svc_entry(form: Form, method: str, is_variant: bool = False) -> Entry:
     return Entry(name, sample, driver, objective, 1e-6, is_variant)
 
 
+def _small_svc_entry() -> Entry:
+    """Three classes against the rest, side by side in compiled code."""
+    settings = LinearSVCSettings(C=TOTAL_C, tol=1e-8)
+
+    def driver(X: Floats, codes: Ints) -> Floats:
+        return one_against_rest(X, _svm_labels(codes), settings).params
+
+    def expected(X: Floats, codes: Ints) -> Floats:
+        A, costs = _with_ones(X), TOTAL_C * _svm_labels(codes).weights
+        problems = (np.where(codes == k, 1.0, -1.0) for k in range(3))
+        return np.array([reference.svc(A, y, costs, True, False) for y in problems])
+
+    sample = DENSE.labelled(3, MAX_SLOW_ROWS)
+    return Entry("linear_svc.dense.small_problems", sample, driver, expected, 1e-5)
+
+
 def _crammer_singer_entry(form: Form) -> Entry:
     def objective(X: Floats, codes: Ints, params: Floats | None = None) -> float:
         problem = _with_ones(X), codes, TOTAL_C * _svm_labels(codes).weights
@@ -218,5 +234,6 @@ ENTRIES = [
     *(_svc_entry(SPARSE, method) for method in ("l2", "l1")),
     *(_svc_entry(SPARSE_WIDE, method) for method in ("l2", "l1", "dual", "dual_hinge")),
     *(_svc_entry(WIDE, method, is_variant=True) for method in ("l2", "l1", "dual")),
+    _small_svc_entry(),
     *map(_crammer_singer_entry, [DENSE, SPARSE]),
 ]
