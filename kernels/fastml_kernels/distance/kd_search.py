@@ -128,8 +128,7 @@ class TreeIndex(Index):
         is_small_tree = self._tree.leaves.size < MIN_VALUES_TO_SORT_QUERIES
         if is_small_tree or len(queries) < 8 * QUERY_GROUP_SIZE:
             return None
-        order, _ = kd_order(queries, QUERY_GROUP_SIZE, n_threads)
-        return order
+        return kd_order(queries, QUERY_GROUP_SIZE, n_threads)[-1].astype(np.int64)
 
     def nearest(self, queries: Floats, k: int) -> Neighbours:
         heaps = empty_heaps(len(queries), k)

@@ -13,25 +13,28 @@ import numpy as np
 
 from fastml_kernels.distance.collectors import NO_INDEX
 from fastml_kernels.distance.kd_order import kd_order
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
-from fastml_kernels.runtime.compilation import inline, subroutine
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, working
+from fastml_kernels.runtime.compilation import inline, kernel, subroutine
+from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
 from fastml_kernels.runtime.simd import (
     Vector,
     lane_max,
     lane_min,
     load,
+    load_masked,
     maximum,
     minimum,
+    store,
     where,
     zeros,
 )
-from fastml_kernels.runtime.threads import parallel_map, spans
 
 LEAF_SIZE = 32
 FAN_OUT = 8
 LOWER, UPPER = 0, 1  # the two sides of a bounding box, in `KDTree.boxes`
-# Values that are copied into the leaves at once. They should stay in cache.
-VALUES_PER_CHUNK = 2**16
+NOT_IN_TABLE = -1
+# The leaves that a thread takes at a time in a quick pass. More outweigh claiming them.
+LEAVES_PER_TASK = 128
 # A tree that loses points is rebuilt when this fraction of them is left, unless they are few.
 # A higher fraction keeps searches faster, and spends more time on building.
 REBUILD_FRACTION = 0.6
@@ -67,64 +70,82 @@ def widest_features(X: Floats) -> Ints:
     return np.sort(np.argsort(-feature_spreads(X), kind="stable")[:MAX_SPLIT_FEATURES])
 
 
-def _in_groups(array: Any, size: int, padding: Any) -> Any:
-    """Pad the last axis, and reshape it to (n_groups, size)."""
-    *outer_shape, length = array.shape
-    padded = np.full((*outer_shape, length + -length % size), padding)
-    padded[..., :length] = array
-    return padded.reshape(*outer_shape, -1, size)
+@inline
+def _fill_leaves(
+    task: int, thread: int, tree: KDTree, table: Floats, table_rows: Ints, X: Floats
+) -> None:
+    n_samples, n_leaves = table.shape[1], len(tree.leaves)
+    for leaf in range(LEAVES_PER_TASK * task, min(LEAVES_PER_TASK * (task + 1), n_leaves)):
+        first = LEAF_SIZE * leaf
+        count = min(LEAF_SIZE, n_samples - first)
+        indices = tree.indices[leaf]
+        min_index = NO_INDEX
+        for lane in range(LEAF_SIZE):
+            indices[lane] = int(table[-1, first + lane]) if lane < count else NO_INDEX
+            min_index = min(min_index, indices[lane])
+        node, child = tree.level_starts[-1] + leaf // FAN_OUT, leaf % FAN_OUT
+        tree.min_indices[node, child] = min_index
+        for j in range(len(table_rows)):
+            if table_rows[j] == NOT_IN_TABLE:
+                for lane in range(count):
+                    tree.leaves[leaf, j, lane] = X[indices[lane], j]
+            else:
+                values = load_masked(table, (table_rows[j], first), LEAF_SIZE, count)
+                store(tree.leaves, (leaf, j, 0), values)
+            for lane in range(count, LEAF_SIZE):
+                tree.leaves[leaf, j, lane] = np.inf
+            values = load(tree.leaves, (leaf, j, 0), LEAF_SIZE)
+            _set_bounds(tree.boxes, node, j, child, values, values)
 
 
-def _build_leaves(
-    X: Floats, split_features: Ints | None, n_threads: int
-) -> tuple[Ints, Floats, Floats, Floats]:
-    """Return the points' order, the leaves, and their lower and upper bounds by feature."""
-    n_samples, n_features = X.shape
-    splits_all = split_features is None or len(split_features) == n_features
-    order, sorted_features = kd_order(
-        X if splits_all else X[:, split_features], LEAF_SIZE, n_threads
-    )
-    n_leaves = -(-n_samples // LEAF_SIZE)
-    leaves = aligned_empty((n_leaves, n_features, LEAF_SIZE), np.float64)
-    lower, upper = np.empty((2, n_features, n_leaves))
+@kernel
+def _fill_tree(team: Team, tree: KDTree, table: Floats, table_rows: Ints, X: Floats) -> None:
+    """Write the leaves, and then the bounding boxes from the bottom level up.
 
-    def fill(span: slice) -> None:
-        positions = slice(LEAF_SIZE * span.start, LEAF_SIZE * span.stop)
-        features = sorted_features[:, positions] if splits_all else X[order[positions]].T
-        leaves[span] = _in_groups(features, LEAF_SIZE, np.inf).transpose(1, 0, 2)
-        starts = np.arange(0, features.shape[1], LEAF_SIZE)
-        lower[:, span] = np.minimum.reduceat(features, starts, axis=1)
-        upper[:, span] = np.maximum.reduceat(features, starts, axis=1)
-
-    parallel_map(fill, spans(n_leaves, VALUES_PER_CHUNK / leaves[0].size), n_threads)
-    return order, leaves, lower, upper
+    Feature j is row `table_rows[j]` of `kd_order`'s table or, if it is not there, is read from X.
+    The boxes come filled with infinity and the lowest indices with NO_INDEX, which padding keeps.
+    """
+    level_end = len(tree.boxes)
+    n_tasks = -(-len(tree.leaves) // LEAVES_PER_TASK)
+    parallel_for(team, n_tasks, _fill_leaves, (tree, table, table_rows, X))
+    for level in range(len(tree.level_starts) - 1, 0, -1):
+        for node in range(tree.level_starts[level], level_end):
+            number = node - tree.level_starts[level]
+            parent, child = tree.level_starts[level - 1] + number // FAN_OUT, number % FAN_OUT
+            for j in range(tree.boxes.shape[1]):
+                lower = load(tree.boxes, (node, j, LOWER, 0), FAN_OUT)
+                upper = load(tree.boxes, (node, j, UPPER, 0), FAN_OUT)
+                _set_bounds(tree.boxes, parent, j, child, lower, upper)
+            for index in tree.min_indices[node]:
+                tree.min_indices[parent, child] = min(tree.min_indices[parent, child], index)
+        level_end = tree.level_starts[level]
 
 
 def build_kd_tree(X: Floats, n_threads: int, split_features: Ints | None = None) -> KDTree:
     """Return the tree of these points. If `split_features` is given, no other feature is split."""
-    order, leaves, lower, upper = _build_leaves(X, split_features, n_threads)
-    indices = _in_groups(order, LEAF_SIZE, NO_INDEX)
-    min_indices = indices.min(axis=1)
-    boxes_by_level: list[Floats] = []
-    min_indices_by_level: list[Ints] = []
-    while not boxes_by_level or len(min_indices) > 1:  # from the leaves up to the root
-        level_boxes = _in_groups(np.stack([lower, upper]), FAN_OUT, np.inf).transpose(2, 1, 0, 3)
-        boxes_by_level.insert(0, level_boxes)
-        min_indices_by_level.insert(0, _in_groups(min_indices, FAN_OUT, NO_INDEX))
-        first_children = np.arange(0, len(min_indices), FAN_OUT)
-        lower = np.minimum.reduceat(lower, first_children, axis=1)
-        upper = np.maximum.reduceat(upper, first_children, axis=1)
-        min_indices = np.minimum.reduceat(min_indices, first_children)
-    level_starts = np.cumsum([0] + [len(level) for level in boxes_by_level])
-    boxes = aligned_empty((level_starts[-1], X.shape[1], 2, FAN_OUT), np.float64)
-    np.concatenate(boxes_by_level, out=boxes)
-    return KDTree(
-        leaves=leaves,
-        indices=indices,
-        boxes=boxes,
-        min_indices=np.concatenate(min_indices_by_level),
-        level_starts=level_starts[:-1],
+    n_samples, n_features = X.shape
+    if split_features is None or len(split_features) == n_features:
+        table = kd_order(X, LEAF_SIZE, n_threads)
+        table_rows = np.arange(n_features)
+        X = np.empty((0, n_features))
+    else:
+        table = kd_order(X[:, split_features], LEAF_SIZE, n_threads)
+        table_rows = np.full(n_features, NOT_IN_TABLE)
+        table_rows[split_features] = np.arange(len(split_features))
+    n_leaves = -(-n_samples // LEAF_SIZE)
+    level_sizes = [-(-n_leaves // FAN_OUT)]
+    while level_sizes[0] > 1:
+        level_sizes.insert(0, -(-level_sizes[0] // FAN_OUT))
+    tree = KDTree(
+        leaves=aligned_empty((n_leaves, n_features, LEAF_SIZE), np.float64),
+        indices=np.empty((n_leaves, LEAF_SIZE), np.int64),
+        boxes=aligned_empty((sum(level_sizes), n_features, 2, FAN_OUT), np.float64),
+        min_indices=np.full((sum(level_sizes), FAN_OUT), NO_INDEX),
+        level_starts=np.cumsum([0, *level_sizes[:-1]]),
     )
+    tree.boxes[:] = np.inf
+    _fill_tree(team_of(n_threads), tree, table, table_rows, working(X))
+    return tree
 
 
 def positions_in_tree(tree: KDTree, n_samples: int) -> Ints:

@@ -4,6 +4,8 @@ They find the core points, merge neighbouring core points with union-find, and l
 points. No neighbourhood is stored. `definitions.py` gives the terms.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastml_kernels.cluster.dbscan.definitions import NOISE, DBSCANResult, DBSCANSettings
@@ -13,57 +15,108 @@ from fastml_kernels.cluster.dbscan.visitors import (
     FindCorePoints,
     LabelBorderPoints,
     MergeCorePoints,
+    count_tasks,
+    leaves_of_task,
     merge_within_leaves,
     update_representatives,
 )
-from fastml_kernels.distance.bit_masks import first_bits, has_bit
-from fastml_kernels.distance.kd_tree import FAN_OUT, LEAF_SIZE, build_kd_tree, widest_features
+from fastml_kernels.distance.bit_masks import first_bits, has_bit, without_lowest_bit
+from fastml_kernels.distance.kd_tree import (
+    FAN_OUT,
+    LEAF_SIZE,
+    LEAVES_PER_TASK,
+    build_kd_tree,
+    widest_features,
+)
 from fastml_kernels.distance.metrics import Metric, max_rdist_within
 from fastml_kernels.distance.union_find import find
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.compilation import kernel
+from fastml_kernels.runtime.atomics import atomic_load, compare_exchange
+from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
 from fastml_kernels.runtime.progress import progress
+from fastml_kernels.runtime.simd import lowest_bit
 from fastml_kernels.runtime.threads import thread_count
 
 
-@kernel
-def _label_core_points(core_masks: Ints, parents: Ints, indices: Ints, labels: Ints) -> None:
-    """Label each core point with the lowest sample index in its union-find set.
+class _Labelling(NamedTuple):
+    """A cluster is labelled by the index of its first core point. Noise has the label n_samples."""
 
-    `parents`, `indices` and `labels` are by position in the tree. `labels` comes filled with
-    n_samples, which the other points keep.
+    core_masks: Ints
+    parents: Ints  # by position in the tree, like the next two
+    indices: Ints
+    labels: Ints
+    is_first: Ints  # by sample: whether it is the first core point of a cluster
+
+
+@inline
+def _clear_labels(task: int, thread: int, labelling: _Labelling) -> None:
+    size = LEAF_SIZE * LEAVES_PER_TASK
+    labels = labelling.labels[size * task : size * (task + 1)]
+    for i in range(len(labels)):
+        labels[i] = len(labelling.labels)
+
+
+@inline
+def _label_roots(task: int, thread: int, labelling: _Labelling) -> None:
+    for leaf in leaves_of_task(task, len(labelling.core_masks)):
+        cores = labelling.core_masks[leaf]
+        while cores:
+            position = LEAF_SIZE * leaf + lowest_bit(cores)
+            cores = without_lowest_bit(cores)
+            index = labelling.indices[position]
+            label = labelling.labels[find(labelling.parents, position) :]
+            while True:  # an atomic minimum
+                old = atomic_load(label)
+                if old <= index or compare_exchange(label, old, index):
+                    break
+
+
+@inline
+def _copy_root_labels(task: int, thread: int, labelling: _Labelling) -> None:
+    for leaf in leaves_of_task(task, len(labelling.core_masks)):
+        cores = labelling.core_masks[leaf]
+        while cores:
+            position = LEAF_SIZE * leaf + lowest_bit(cores)
+            cores = without_lowest_bit(cores)
+            root = find(labelling.parents, position)
+            if root == position:
+                labelling.is_first[labelling.labels[root]] = True
+            else:
+                labelling.labels[position] = labelling.labels[root]
+
+
+@kernel
+def _label_core_points(team: Team, labelling: _Labelling) -> None:
+    """Label each core point with the lowest sample index in its union-find set, and mark those.
+
+    Every other point is labelled as noise. `labelling.is_first` comes as all false.
     """
-    for position in range(len(indices)):
-        if has_bit(core_masks[position // LEAF_SIZE], position % LEAF_SIZE):
-            root = find(parents, position)
-            parents[position] = root
-            labels[root] = min(labels[root], indices[position])
-    for position in range(len(indices)):
-        labels[position] = labels[parents[position]]
+    n_tasks = count_tasks(len(labelling.core_masks))
+    parallel_for(team, n_tasks, _clear_labels, (labelling,))
+    parallel_for(team, n_tasks, _label_roots, (labelling,))
+    parallel_for(team, n_tasks, _copy_root_labels, (labelling,))
 
 
-@kernel
-def _number_clusters(
-    core_masks: Ints, labels: Ints, indices: Ints, cluster_numbers: Ints, result: DBSCANResult
+@inline
+def _write_leaves(
+    task: int, thread: int, labelling: _Labelling, cluster_numbers: Ints, result: DBSCANResult
 ) -> None:
-    """Write the result in the order of the samples, with the clusters numbered from zero.
+    size = LEAF_SIZE * LEAVES_PER_TASK
+    for position in range(size * task, min(size * (task + 1), len(labelling.labels))):
+        i = labelling.indices[position]
+        result.labels[i] = cluster_numbers[labelling.labels[position]]
+        core_mask = labelling.core_masks[position // LEAF_SIZE]
+        result.is_core[i] = has_bit(core_mask, position % LEAF_SIZE)
 
-    `labels` holds, by position in the tree, the first core point of each point's cluster, or
-    n_samples for noise. `cluster_numbers` is a workspace of (n_samples + 1,).
-    """
-    n_samples = len(indices)
-    for position in range(n_samples):
-        i = indices[position]
-        result.labels[i] = labels[position]
-        result.is_core[i] = has_bit(core_masks[position // LEAF_SIZE], position % LEAF_SIZE)
-    n_clusters = 0
-    for i in range(n_samples):
-        cluster_numbers[i] = n_clusters
-        if result.labels[i] == i:
-            n_clusters += 1
-    cluster_numbers[n_samples] = NOISE
-    for i in range(n_samples):
-        result.labels[i] = cluster_numbers[result.labels[i]]
+
+@kernel
+def _write_result(
+    team: Team, labelling: _Labelling, cluster_numbers: Ints, result: DBSCANResult
+) -> None:
+    """Write the result in the order of the samples, with each label as its cluster's number."""
+    n_tasks = count_tasks(len(labelling.core_masks))
+    parallel_for(team, n_tasks, _write_leaves, (labelling, cluster_numbers, result))
 
 
 def dbscan_by_tree(
@@ -74,6 +127,7 @@ def dbscan_by_tree(
     max_rdist = max_rdist_within(metric, settings.eps)
     n_threads = thread_count(n_jobs, X.size * min(n_samples, 4 ** min(n_features + 2, 20)))
     tree = build_kd_tree(X, n_threads, widest_features(X))
+    team = team_of(n_threads)
     indices = tree.indices.reshape(-1)[:n_samples]
     n_leaves = len(tree.leaves)
     levels = range(len(tree.level_starts))
@@ -95,32 +149,42 @@ def dbscan_by_tree(
             has_neighbour_masks=has_neighbour_masks,
             leaf_neighbours=leaf_neighbours,
         )
-        traverse(metric, tree, find_cores, max_rdist, levels, n_threads, advance)
+        traverse(team, metric, tree, find_cores, max_rdist, levels, advance)
         del find_cores  # frees the counts
 
         merge_cores = MergeCorePoints(
             core_masks=core_masks,
             leaf_neighbours=leaf_neighbours,
-            parents=np.arange(n_samples + 1),
+            parents=np.empty(n_samples + 1, np.int64),
             representatives=np.full(tree.min_indices.size, NO_CORE_POINT),
             first_leaf=FAN_OUT * int(tree.level_starts[-1]),
         )
-        merge_within_leaves(merge_cores)
+        merge_within_leaves(team, merge_cores)
         # From the bottom level up, so that whole subtrees are known to be merged and are pruned.
         for level in reversed(levels):
-            update_representatives(merge_cores, tree.level_starts)
+            update_representatives(team, merge_cores, tree.level_starts)
             one_level = range(level, level + 1)
-            traverse(metric, tree, merge_cores, max_rdist, one_level, n_threads, advance)
+            traverse(team, metric, tree, merge_cores, max_rdist, one_level, advance)
 
-        labels = np.full(n_samples, n_samples)
-        _label_core_points(core_masks, merge_cores.parents, indices, labels)
+        labelling = _Labelling(
+            core_masks=core_masks,
+            parents=merge_cores.parents,
+            indices=indices,
+            labels=np.empty(n_samples, np.int64),
+            is_first=np.zeros(n_samples, bool),
+        )
+        _label_core_points(team, labelling)
         label_borders = LabelBorderPoints(
             candidate_masks=has_neighbour_masks & ~core_masks,
             core_masks=core_masks,
             representatives=merge_cores.representatives,
-            labels=labels,
+            labels=labelling.labels,
         )
-        traverse(metric, tree, label_borders, max_rdist, levels, n_threads, advance)
+        traverse(team, metric, tree, label_borders, max_rdist, levels, advance)
     result = DBSCANResult(np.empty(n_samples, np.intp), np.empty(n_samples, bool))
-    _number_clusters(core_masks, labels, indices, merge_cores.parents, result)
+    first_cores = np.flatnonzero(labelling.is_first)
+    cluster_numbers = merge_cores.parents  # the sets are no longer needed
+    cluster_numbers[first_cores] = np.arange(len(first_cores))
+    cluster_numbers[n_samples] = NOISE
+    _write_result(team, labelling, cluster_numbers, result)
     return result

@@ -11,24 +11,25 @@ used at once and never stored. A *visitor* says what to do with them:
                                          returns the mask of queries that are still wanted
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml_kernels.distance.bit_masks import has_bit, without_lowest_bit
 from fastml_kernels.distance.kd_tree import FAN_OUT, LEAF_SIZE, LOWER, UPPER, KDTree
-from fastml_kernels.runtime.arrays import Ints
+from fastml_kernels.runtime.arrays import CACHE_LINE, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.parallel import Team, parallel_for
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.simd import bits, load, lowest_bit, maximum, minimum, zeros
-from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, even_spans, parallel_map
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt
 
 ALL_CHILDREN = -1  # the mask with every bit set
 # Partial distances only grow, so after each run of this many features a leaf may be known to be too
 # far. Shorter runs stop sooner, and spend more time on the test.
 EARLY_EXIT_INTERVAL = 8
 # The spans of leaves for each thread. More even out the work of dense and empty regions.
-SPANS_PER_THREAD = 8
+SPANS_PER_THREAD = 16
 
 
 @inline
@@ -83,7 +84,7 @@ def _ancestor(leaf: int, n_levels_up: int) -> int:
     return leaf >> (n_levels_up * lowest_bit(FAN_OUT))
 
 
-@kernel
+@inline
 def _traverse_leaves(
     metric: Any,
     tree: KDTree,
@@ -92,21 +93,21 @@ def _traverse_leaves(
     leaf_range: tuple[int, int],
     level_range: tuple[int, int],
     stack: Ints,
-) -> int:
+    work: int,
+) -> tuple[int, int]:
     """Show the visitor the neighbours of the query leaves in a range, by depth-first search.
 
     For each level in `level_range`, from the bottom up, it searches the subtrees of the siblings
     of the leaf's ancestor. So a leaf meets itself first, and then ever more distant leaves.
     `stack`, (n_levels,), holds the mask of the unvisited children of each level's current node.
-    It returns the next query leaf after WORK_PER_CALL. Only the visitor writes results.
+    It stops once `work` exceeds WORK_PER_CALL, and returns the next query leaf and the new `work`.
     """
     first_leaf, end_leaf = leaf_range
     first_level, end_level = level_range
     bottom_level = len(tree.level_starts) - 1
-    work = 0
     for leaf in range(first_leaf, end_leaf):
         if work > WORK_PER_CALL:
-            return leaf
+            return leaf, work
         queries = visitor.query_mask(leaf)
         for top_level in range(end_level - 1, first_level - 1, -1):
             ancestor = _ancestor(leaf, bottom_level - top_level)
@@ -150,32 +151,77 @@ def _traverse_leaves(
                         )
                         if visitor.can_prune(leaf, node, child):
                             break
-    return end_leaf
+    return end_leaf, work
+
+
+class _Cursors(NamedTuple):
+    """Where a traversal stands, between two calls."""
+
+    next_leaves: Ints  # of each span of query leaves
+    end_leaves: Ints
+    stacks: Ints  # a row for each thread
+    work: Ints  # (n_threads, a cache line): the first column is the thread's work in this call
+
+
+@inline
+def _traverse_span(
+    span: int,
+    thread: int,
+    metric: Any,
+    tree: KDTree,
+    visitor: Any,
+    max_rdist: float,
+    level_range: tuple[int, int],
+    cursors: _Cursors,
+) -> None:
+    leaf_range = cursors.next_leaves[span], cursors.end_leaves[span]
+    stack, work = cursors.stacks[thread], cursors.work[thread, 0]
+    cursors.next_leaves[span], cursors.work[thread, 0] = _traverse_leaves(
+        metric, tree, visitor, max_rdist, leaf_range, level_range, stack, work
+    )
+
+
+@kernel
+def _traverse_spans(
+    team: Team,
+    metric: Any,
+    tree: KDTree,
+    visitor: Any,
+    max_rdist: float,
+    level_range: tuple[int, int],
+    cursors: _Cursors,
+) -> None:
+    """Continue the dual-tree traversal for WORK_PER_CALL on each thread, and move the cursors.
+
+    Only the visitor writes results.
+    """
+    arguments = metric, tree, visitor, max_rdist, level_range, cursors
+    parallel_for(team, len(cursors.next_leaves), _traverse_span, arguments)
 
 
 def traverse(
+    team: Team,
     metric: Any,
     tree: KDTree,
     visitor: Any,
     max_rdist: float,
     levels: range,
-    n_threads: int,
     advance: Advance = silent,
 ) -> None:
     """Run the traversal from every query leaf, on threads."""
-    level_range = levels.start, levels.stop
-
-    def traverse_span(span: slice) -> None:
-        stack = np.empty(len(tree.level_starts), np.int64)
-        leaf = span.start
-        while leaf < span.stop:
-            check_interrupt()
-            next_leaf = _traverse_leaves(
-                metric, tree, visitor, max_rdist, (leaf, span.stop), level_range, stack
-            )
-            advance(next_leaf - leaf)
-            leaf = next_leaf
-
-    n_leaves = len(tree.leaves)
-    span_size = n_leaves if n_threads == 1 else n_leaves / (SPANS_PER_THREAD * n_threads)
-    parallel_map(traverse_span, even_spans(n_leaves, span_size, n_threads), n_threads)
+    n_left = n_leaves = len(tree.leaves)
+    n_spans = min(n_leaves, SPANS_PER_THREAD * team.n_threads)
+    bounds = np.arange(n_spans + 1) * n_leaves // n_spans
+    cursors = _Cursors(
+        next_leaves=bounds[:-1].copy(),
+        end_leaves=bounds[1:],
+        stacks=np.empty((team.n_threads, len(tree.level_starts) + CACHE_LINE // 8), np.int64),
+        work=np.empty((team.n_threads, CACHE_LINE // 8), np.int64),
+    )
+    while n_left > 0:
+        check_interrupt()
+        cursors.work[:] = 0
+        level_range = levels.start, levels.stop
+        _traverse_spans(team, metric, tree, visitor, max_rdist, level_range, cursors)
+        n_before, n_left = n_left, int((cursors.end_leaves - cursors.next_leaves).sum())
+        advance(n_before - n_left)

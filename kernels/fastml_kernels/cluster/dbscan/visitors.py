@@ -10,10 +10,11 @@ import numpy as np
 
 from fastml_kernels.cluster.dbscan.traversal import ALL_CHILDREN
 from fastml_kernels.distance.bit_masks import first_bits, without_lowest_bit
-from fastml_kernels.distance.kd_tree import FAN_OUT, LEAF_SIZE
+from fastml_kernels.distance.kd_tree import FAN_OUT, LEAF_SIZE, LEAVES_PER_TASK
 from fastml_kernels.distance.union_find import find, union
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel, strategy
+from fastml_kernels.runtime.parallel import Team, parallel_for
 from fastml_kernels.runtime.simd import count_bits, highest_bit, lowest_bit
 
 # A subtree's *representative* is the position of one of its core points, if they are all in one
@@ -134,14 +135,21 @@ class LabelBorderPoints(NamedTuple):
         return queries
 
 
-@kernel
-def merge_within_leaves(merge: MergeCorePoints) -> None:
-    """Find the connected components of each leaf's core points, by a flood fill on bit masks.
+@inline
+def leaves_of_task(task: int, n_leaves: int) -> range:
+    """Return the leaves of one task of a quick pass."""
+    return range(LEAVES_PER_TASK * task, min(LEAVES_PER_TASK * (task + 1), n_leaves))
 
-    It makes each component one set in `merge.parents`, and writes the component's mask to
-    `merge.leaf_neighbours` for each of its points.
-    """
-    for leaf in range(len(merge.core_masks)):
+
+@inline
+def count_tasks(n_leaves: int) -> int:
+    """Return the number of tasks of a quick pass over the leaves."""
+    return -(-n_leaves // LEAVES_PER_TASK)
+
+
+@inline
+def _flood_fill_leaves(task: int, thread: int, merge: MergeCorePoints) -> None:
+    for leaf in leaves_of_task(task, len(merge.core_masks)):
         first = LEAF_SIZE * leaf
         remaining = merge.core_masks[leaf]
         while remaining:
@@ -161,6 +169,16 @@ def merge_within_leaves(merge: MergeCorePoints) -> None:
                 merge.parents[position] = root
 
 
+@kernel
+def merge_within_leaves(team: Team, merge: MergeCorePoints) -> None:
+    """Find the connected components of each leaf's core points, by a flood fill on bit masks.
+
+    It makes each component one set in `merge.parents`, which only core points use, and writes the
+    component's mask to `merge.leaf_neighbours` for each of its points.
+    """
+    parallel_for(team, count_tasks(len(merge.core_masks)), _flood_fill_leaves, (merge,))
+
+
 @inline
 def _joint_representative(parents: Ints, a: int, b: int) -> int:
     """Return the representative of two subtrees together, given that of each."""
@@ -170,26 +188,36 @@ def _joint_representative(parents: Ints, a: int, b: int) -> int:
     return a if is_one_set else SEVERAL_SETS
 
 
-@kernel
-def update_representatives(merge: MergeCorePoints, level_starts: Ints) -> None:
-    """Bring `merge.representatives`, (n_nodes·FAN_OUT,), up to date, from the leaves upwards."""
-    representatives, parents = merge.representatives, merge.parents
-    for leaf in range(len(merge.core_masks)):
-        if representatives[merge.first_leaf + leaf] < 0:
+@inline
+def _update_node(merge: MergeCorePoints, node: int, slot: int) -> None:
+    """Write the joint representative of a node's children to the node's own slot."""
+    joint = NO_CORE_POINT
+    for child in range(FAN_OUT):
+        representative = merge.representatives[FAN_OUT * node + child]
+        joint = _joint_representative(merge.parents, joint, representative)
+    merge.representatives[slot] = joint
+
+
+@inline
+def _update_leaves(task: int, thread: int, merge: MergeCorePoints) -> None:
+    for leaf in leaves_of_task(task, len(merge.core_masks)):
+        if merge.representatives[merge.first_leaf + leaf] < 0:
             remaining = merge.core_masks[leaf]
             joint = NO_CORE_POINT
             while remaining and joint != SEVERAL_SETS:
                 position = LEAF_SIZE * leaf + lowest_bit(remaining)
-                joint = _joint_representative(parents, joint, position)
+                joint = _joint_representative(merge.parents, joint, position)
                 remaining &= ~np.int64(merge.leaf_neighbours[position])
-            representatives[merge.first_leaf + leaf] = joint
-    level_end = len(representatives) // FAN_OUT
+            merge.representatives[merge.first_leaf + leaf] = joint
+
+
+@kernel
+def update_representatives(team: Team, merge: MergeCorePoints, level_starts: Ints) -> None:
+    """Bring `merge.representatives`, (n_nodes·FAN_OUT,), up to date, from the leaves upwards."""
+    parallel_for(team, count_tasks(len(merge.core_masks)), _update_leaves, (merge,))
+    level_end = len(merge.representatives) // FAN_OUT
     for level in range(len(level_starts) - 1, 0, -1):
+        first_slot = FAN_OUT * level_starts[level - 1]
         for node in range(level_starts[level], level_end):
-            joint = NO_CORE_POINT
-            for child in range(FAN_OUT):
-                joint = _joint_representative(
-                    parents, joint, representatives[FAN_OUT * node + child]
-                )
-            representatives[FAN_OUT * level_starts[level - 1] + node - level_starts[level]] = joint
+            _update_node(merge, node, first_slot + node - level_starts[level])
         level_end = level_starts[level]
