@@ -83,6 +83,30 @@ def lance_williams(
 
 
 @inline
+def _count_below(ids: Ints, bound: int) -> int:
+    """Return how many of the sorted ids are below the bound."""
+    low, high = 0, len(ids)
+    while low < high:
+        middle = (low + high) // 2
+        if ids[middle] < bound:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@inline
+def _column_position(matrix: CondensedMatrix, higher: Ints, k: int, i: int) -> int:
+    """Return where the distance between i and `higher[k]` is. Unsigned indices need no wrapping."""
+    return np.uint64(matrix.row_starts[np.uint32(higher[k])] + i)  # type: ignore[return-value]
+
+
+@inline
+def _prefetch_in_column(matrix: CondensedMatrix, higher: Ints, k: int, i: int) -> None:
+    prefetch(matrix.values, _column_position(matrix, higher, min(k, len(higher) - 1), i))
+
+
+@inline
 def _cached_slot(
     matrix: CondensedMatrix,
     active: _ActiveClusters,
@@ -101,7 +125,10 @@ def _cached_slot(
             oldest = slot
     cache.clusters[oldest] = i
     cache.last_used[oldest] = step
-    row, ids = cache.rows[oldest], active.ids
+    row, ids = cache.rows[oldest], active.ids[:n_active]
+    higher = ids[_count_below(ids, i + 1) :]
+    for k in range(min(PREFETCH_DISTANCE, len(higher))):
+        _prefetch_in_column(matrix, higher, k, i)
     # The distances to lower clusters are contiguous, and those to higher ones are down column i.
     for j in range(0, len(row), WIDTH):
         distances = load_masked(
@@ -109,11 +136,9 @@ def _cached_slot(
         )
         store(row, j, distances + load(active.inactive_mask, j, WIDTH))
     row[i] = np.inf
-    k = n_active - 1
-    while ids[k] > i:
-        prefetch(matrix.values, matrix.row_starts[ids[max(k - PREFETCH_DISTANCE, 0)]] + i)
-        row[ids[k]] = matrix.values[matrix.row_starts[ids[k]] + i]
-        k -= 1
+    for k in range(len(higher)):
+        _prefetch_in_column(matrix, higher, k + PREFETCH_DISTANCE, i)
+        row[np.uint32(higher[k])] = matrix.values[_column_position(matrix, higher, k, i)]
     return oldest
 
 
@@ -142,27 +167,27 @@ def _merge_clusters(
     slot_a, slot_b = slots
     a, b = cache.clusters[slot_a], cache.clusters[slot_b]
     row_a, row_b = cache.rows[slot_a], cache.rows[slot_b]
-    ids, sizes = active.ids, active.sizes
+    ids, sizes = active.ids[:n_active], active.sizes
+    size_a, size_b = sizes[a], sizes[b]
+    higher = ids[_count_below(ids, b + 1) :]
+    for k in range(min(PREFETCH_DISTANCE, len(higher))):
+        _prefetch_in_column(matrix, higher, k, b)
 
     # Write the new distances to b's cached row, to its row of the matrix, and then down its column.
     a_to_b = row_b[a]
     for j in range(0, len(row_b), WIDTH):
         from_a, from_b = load(row_a, j, WIDTH), load(row_b, j, WIDTH)
         size_c = load(sizes, j, WIDTH)
-        merged = lance_williams(linkage, from_a, from_b, a_to_b, sizes[a], sizes[b], size_c)
+        merged = lance_williams(linkage, from_a, from_b, a_to_b, size_a, size_b, size_c)
         store(row_b, j, merged)
         if j < b:
             store_masked(matrix.values, matrix.row_starts[b] + j, merged, b - j)
-    k = n_active - 1
-    while ids[k] > b:
-        prefetch(matrix.values, matrix.row_starts[ids[max(k - PREFETCH_DISTANCE, 0)]] + b)
-        matrix.values[matrix.row_starts[ids[k]] + b] = row_b[ids[k]]
-        k -= 1
+    for k in range(len(higher)):
+        _prefetch_in_column(matrix, higher, k + PREFETCH_DISTANCE, b)
+        matrix.values[_column_position(matrix, higher, k, b)] = row_b[np.uint32(higher[k])]
 
     # Remove a from the active clusters and from the cache, and update the other cached rows.
-    while ids[k] > a:
-        k -= 1
-    tail = ids[k:n_active]
+    tail = ids[_count_below(ids, a) :]
     for k in range(len(tail) - 1):
         tail[k] = tail[k + 1]
     sizes[b] += sizes[a]
