@@ -73,23 +73,17 @@ def _max_batch_size(X: Floats) -> float:
 
 
 class TileIndex(Index):
-    """Dense reference points, searched by brute force.
+    """Dense reference points, searched by brute force."""
 
-    The float32 filter is used for Euclidean and cosine distances. A subclass whose metric is a
-    function of the Euclidean distance on some features names those as `filtered_features`.
-    """
-
-    def __init__(self, metric: Metric, X: Floats, filtered_features: slice | None = None) -> None:
+    def __init__(self, metric: Metric, X: Floats) -> None:
         X = prepare_references(metric, X)
         self._metric = metric
         self._X = frozen(X, working_dtype(X.dtype))
         self.n_references = len(X)
         self.work_per_query = X.size
         self.max_batch_size = _max_batch_size(X)
-        is_euclidean = isinstance(metric, Euclidean | Cosine)
-        self._can_filter = is_euclidean or filtered_features is not None
-        self._uses_int16 = is_euclidean and suits_int16(X.shape[1])
-        self._filtered_features = filtered_features or slice(None)
+        self._can_filter = isinstance(metric, Euclidean | Cosine)
+        self._uses_int16 = self._can_filter and suits_int16(X.shape[1])
         chunk_size = max(MIN_CHUNK_SIZE, VALUES_PER_CHUNK // X.shape[1]) // TILE_ROWS * TILE_ROWS
         self._chunks = spans(len(X), chunk_size)
         # In sorted data, each point in turn would be the nearest so far, and be pushed to a heap.
@@ -101,11 +95,7 @@ class TileIndex(Index):
 
     @lazy
     def _float32_filter(self) -> Float32Filter:
-        return Float32Filter(self._X[:, self._filtered_features], np.float64)
-
-    def _float32_reduction(self, queries: Floats, collector: Any) -> Any:
-        """Return the reduction that pushes the float32 filter's bounds to the collector."""
-        return push_to(collector)
+        return Float32Filter(self._X, np.float64)
 
     def _search_exact(self, queries: Floats, collector: Any, chunks: list[slice]) -> None:
         points = exact_points(queries)
@@ -116,9 +106,8 @@ class TileIndex(Index):
             del references  # so that only one converted chunk is ever in memory
 
     def _search_float32(self, queries: Floats, collector: Any, chunks: list[slice]) -> None:
-        features = queries[:, self._filtered_features]
-        points = self._float32_filter.scaled_points(features, np.arange(len(queries)))
-        reduction = self._float32_reduction(queries, collector)
+        points = self._float32_filter.scaled_points(queries, np.arange(len(queries)))
+        reduction = push_to(collector)
         for chunk in chunks:
             references = _whole_tiles(self._float32_filter.references, chunk)
             reduce_tiles(Product(), reduction, points, references, chunk.start)
@@ -157,10 +146,9 @@ class TileIndex(Index):
         count = k + EXTRA_CANDIDATES + int(k * EXTRA_CANDIDATE_FRACTION)
         if not self._can_filter or count * MIN_REFERENCES_PER_CANDIDATE > self.n_references:
             return self._nearest_exact(queries, k)
-        features = queries[:, self._filtered_features]
         if stage == INT16_STAGE and self._uses_int16:
             heaps, others_bound = self._int16_candidates(queries, count + EXTRA_CANDIDATES)
-        elif stage <= FLOAT32_STAGE and self._float32_filter.covers_queries(features):
+        elif stage <= FLOAT32_STAGE and self._float32_filter.covers_queries(queries):
             stage = FLOAT32_STAGE
             heaps, others_bound = self._float32_candidates(queries, count)
         else:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.cluster.hierarchy.dendrogram import Merges, empty_merges
-from fastml_kernels.cluster.hierarchy.ward_cost import SIZE_FEATURE, WardCost, WardIndex
+from fastml_kernels.cluster.hierarchy.ward_cost import SIZE_FEATURE, WardCost
+from fastml_kernels.cluster.hierarchy.ward_search import WardSearch
 from fastml_kernels.distance.choice import suits_tree
 from fastml_kernels.distance.collectors import NeighbourHeaps, empty_heaps
 from fastml_kernels.distance.kd_search import new_search_stack, search_one_query
@@ -25,21 +26,22 @@ from fastml_kernels.distance.kd_tree import (
     removals_before_rebuild,
     widest_features,
 )
-from fastml_kernels.distance.search import nearest
 from fastml_kernels.runtime.arrays import Floats, Ints, measured_from_range
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import Advance, progress
-from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans, thread_count
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, thread_count
 
 # In brute-force queries: the time of one merge by the chain, and the overhead of one round. Rounds
 # go on while they have saved more than they have spent.
 QUERIES_PER_CHAIN_MERGE = 60
 QUERIES_PER_ROUND = 128
 # With fewer multiply-adds than this between all the clusters, the chain is done sooner.
-MIN_ROUND_WORK = 2**25
+MIN_ROUND_WORK = 2**22
 MAX_COST = np.finfo(np.float64).max
 # This index wins every tie, so it stands for the chain's previous cluster in a search.
 PREVIOUS_CLUSTER = -1
+# The nearest neighbour of a cluster that must be searched for again.
+UNKNOWN = -1
 
 
 class _WardClusters(NamedTuple):
@@ -50,8 +52,8 @@ class _WardClusters(NamedTuple):
 
     def active(self) -> "_WardClusters":
         """Return the clusters that have not been merged away."""
-        is_active = self.sizes > 0
-        return _WardClusters(*(array[is_active] for array in self))
+        active = np.flatnonzero(self.sizes > 0)
+        return _WardClusters(*(array.take(active, axis=0) for array in self))
 
 
 class _WardChain(NamedTuple):
@@ -63,10 +65,18 @@ class _WardChain(NamedTuple):
 
 
 @inline
-def _merge_in_tree(
-    clusters: _WardClusters, tree: KDTree, positions: Ints, kept: int, removed: int
+def _record_merge(
+    clusters: _WardClusters, a: int, b: int, cost: float, merges: Merges, number: int
 ) -> None:
-    """Merge one cluster into another, and move their points in the KD-tree to match."""
+    """Write a merge. Rounding must not put it below its children, so they bound its cost."""
+    cost = max(cost, clusters.costs[a], clusters.costs[b])
+    merges.pairs[number, 0], merges.pairs[number, 1] = clusters.samples[a], clusters.samples[b]
+    merges.heights[number] = clusters.costs[a] = clusters.costs[b] = cost
+
+
+@inline
+def _merge_clusters(clusters: _WardClusters, kept: int, removed: int) -> None:
+    """Merge one cluster into another, whose centroid becomes their weighted mean."""
     point, other = clusters.points[kept], clusters.points[removed]
     sizes = clusters.sizes
     fraction = sizes[removed] / (sizes[kept] + sizes[removed])
@@ -75,6 +85,15 @@ def _merge_in_tree(
     for j in range(len(point) - 1):
         point[j] += fraction * (other[j] - point[j])
     point[SIZE_FEATURE] = 1 / sizes[kept]
+
+
+@inline
+def _merge_in_tree(
+    clusters: _WardClusters, tree: KDTree, positions: Ints, kept: int, removed: int
+) -> None:
+    """Merge one cluster into another, and move their points in the KD-tree to match."""
+    _merge_clusters(clusters, kept, removed)
+    point = clusters.points[kept]
     kept_leaf, kept_lane = divmod(positions[kept], LEAF_SIZE)
     removed_leaf, removed_lane = divmod(positions[removed], LEAF_SIZE)
     for j in range(len(point)):
@@ -126,15 +145,10 @@ def _ward_chain_steps(
             chain_length += 1
             continue
 
-        # The last two are each other's nearest. Rounding must not put a merge below its children.
+        # The last two are each other's nearest.
         previous = chain.clusters[chain_length - 2]
-        cost = max(cost, clusters.costs[tip], clusters.costs[previous])
-        merges.pairs[n_merges, 0] = clusters.samples[tip]
-        merges.pairs[n_merges, 1] = clusters.samples[previous]
-        merges.heights[n_merges] = cost
-        kept, removed = max(tip, previous), min(tip, previous)
-        clusters.costs[kept] = cost
-        _merge_in_tree(clusters, tree, chain.positions, kept, removed)
+        _record_merge(clusters, tip, previous, cost, merges, n_merges)
+        _merge_in_tree(clusters, tree, chain.positions, max(tip, previous), min(tip, previous))
         n_merges += 1
         chain_length -= 2
     return n_merges, chain_length, first_active
@@ -165,38 +179,53 @@ def _merge_by_chain(clusters: _WardClusters, n_jobs: int | None, advance: Advanc
     return merges
 
 
-def _nearest_clusters(
-    clusters: _WardClusters, queried: Ints, n_jobs: int | None
-) -> tuple[Ints, Floats]:
-    """Return the nearest other cluster of each queried one, and the cost of merging the two."""
-    index = WardIndex(clusters.points)
-    neighbours, costs = np.empty_like(queried), np.empty(len(queried))
-    for span in spans(len(queried), max(512, 2**20 / clusters.points.shape[1])):
-        queries = clusters.points[queried[span]]
-        queries[:, SIZE_FEATURE] = clusters.sizes[queried[span]]
-        found = nearest(index, queries, 2, n_jobs)
-        is_self_first = found.rows[:, 0] == queried[span]
-        first_other = np.arange(len(queries)), np.where(is_self_first, 1, 0)
-        neighbours[span], costs[span] = found.rows[first_other], found.distances[first_other]
-    return neighbours, costs
+@kernel
+def _merge_reciprocal_pairs(
+    clusters: _WardClusters, neighbours: Ints, costs: Floats, has_changed: Ints, merges: Merges
+) -> int:
+    """Merge each pair of reciprocal nearest neighbours into its lower cluster, with its duplicates.
+
+    `costs[i]` is that of merging i with `neighbours[i]`. It marks the merged clusters in
+    `has_changed`, writes `merges` with costs for heights, and returns their number.
+    """
+    n_merges = 0
+    for removed, kept in enumerate(neighbours):
+        partner = neighbours[kept]
+        is_pair = neighbours[partner] == kept and kept < partner
+        if is_pair and (removed == partner or costs[removed] == 0):
+            _record_merge(clusters, kept, removed, costs[removed], merges, n_merges)
+            _merge_clusters(clusters, kept, removed)
+            has_changed[kept] = has_changed[removed] = True
+            n_merges += 1
+    return n_merges
 
 
-def _merge_reciprocal_pairs(clusters: _WardClusters, neighbours: Ints, costs: Floats) -> Merges:
-    """Merge each reciprocal pair into its lower cluster, and with it any duplicates of that."""
-    points, sizes = clusters.points, clusters.sizes
-    indices = np.arange(len(sizes))
-    is_reciprocal = neighbours[neighbours] == indices
-    is_kept = is_reciprocal & (indices < neighbours)
-    removed = np.flatnonzero(is_kept[neighbours] & (is_reciprocal | (costs == 0)))
-    kept = neighbours[removed]
-    # Rounding must not put a merge below its children.
-    costs = np.maximum(costs[removed], np.maximum(clusters.costs[removed], clusters.costs[kept]))
-    np.maximum.at(clusters.costs, kept, costs)
-    np.add.at(sizes, kept, sizes[removed])
-    points[kept] += (sizes[removed] / sizes[kept])[:, None] * (points[removed] - points[kept])
-    points[kept, SIZE_FEATURE] = 1 / sizes[kept]
-    sizes[removed] = 0
-    return Merges(np.stack([clusters.samples[kept], clusters.samples[removed]], axis=1), costs)
+@kernel
+def _compact(
+    clusters: _WardClusters, neighbours: Ints, costs: Floats, has_changed: Ints, new_indices: Ints
+) -> None:
+    """Move the active clusters to the front of every array, and renumber their neighbours.
+
+    By reducibility, a nearest neighbour stays so until one of the two clusters changes. Then it
+    becomes UNKNOWN. `new_indices` is a workspace, (n_clusters,).
+    """
+    n_active = 0
+    for i in range(len(neighbours)):
+        new_indices[i] = n_active
+        if clusters.sizes[i] > 0:
+            n_active += 1
+    for i in range(len(neighbours)):
+        if clusters.sizes[i] == 0:
+            continue
+        new, neighbour = new_indices[i], neighbours[i]
+        is_stale = has_changed[i] or has_changed[neighbour]
+        neighbours[new] = UNKNOWN if is_stale else new_indices[neighbour]
+        costs[new] = costs[i]
+        clusters.sizes[new] = clusters.sizes[i]
+        clusters.samples[new] = clusters.samples[i]
+        clusters.costs[new] = clusters.costs[i]
+        for j in range(clusters.points.shape[1]):
+            clusters.points[new, j] = clusters.points[i, j]
 
 
 def _merge_by_rounds(
@@ -204,29 +233,29 @@ def _merge_by_rounds(
 ) -> tuple[_WardClusters, list[Merges]]:
     """Merge all reciprocal pairs in rounds, while that beats the chain. Return what is left too."""
     n_clusters = len(clusters.sizes)
-    neighbours, costs = np.empty(n_clusters, np.int64), np.empty(n_clusters)
-    stale = np.arange(n_clusters)  # the clusters whose nearest neighbour is not known
+    neighbours, costs = np.full(n_clusters, UNKNOWN), np.empty(n_clusters)
+    search = WardSearch(clusters.points, n_jobs)
     query_budget = 2 * n_clusters
     rounds = []
-    while query_budget > 0 and len(stale) and n_clusters > 1:
-        if n_clusters * clusters.points.size <= MIN_ROUND_WORK:
+    while (
+        query_budget > 0 and n_clusters > 1 and n_clusters * clusters.points.size > MIN_ROUND_WORK
+    ):
+        stale = np.flatnonzero(neighbours == UNKNOWN)
+        if len(stale) == 0:
             break
-        neighbours[stale], costs[stale] = _nearest_clusters(clusters, stale, n_jobs)
-        old_sizes = clusters.sizes.copy()
-        merges = _merge_reciprocal_pairs(clusters, neighbours, costs)
-        rounds.append(merges)
-        n_merges = len(merges.heights)
+        neighbours[stale], costs[stale] = search.nearest_clusters(
+            clusters.points, clusters.sizes, stale
+        )
+        has_changed, merges = np.zeros(n_clusters, bool), empty_merges(n_clusters)
+        n_merges = _merge_reciprocal_pairs(clusters, neighbours, costs, has_changed, merges)
+        rounds.append(Merges(merges.pairs[:n_merges].copy(), merges.heights[:n_merges].copy()))
         advance(n_merges)
         query_budget += QUERIES_PER_CHAIN_MERGE * n_merges - len(stale) - QUERIES_PER_ROUND
-        # By reducibility, a nearest neighbour stays so until one of the two clusters changes.
-        has_changed = clusters.sizes != old_sizes
-        is_active = clusters.sizes > 0
-        stale = np.flatnonzero((has_changed | has_changed[neighbours])[is_active])
-        new_indices = is_active.cumsum() - 1
-        neighbours, costs = new_indices[neighbours[is_active]], costs[is_active]
-        clusters = clusters.active()
-        n_clusters = len(clusters.sizes)
-    return clusters, rounds
+        _compact(clusters, neighbours, costs, has_changed, np.empty(n_clusters, np.int64))
+        n_clusters -= n_merges
+        clusters = _WardClusters(*(array[:n_clusters] for array in clusters))
+        neighbours, costs = neighbours[:n_clusters], costs[:n_clusters]
+    return clusters.active(), rounds
 
 
 def _singletons(X: Floats) -> _WardClusters:
@@ -242,7 +271,7 @@ def ward_linkage(X: Floats, n_jobs: int | None = None, verbose: int = 0) -> Merg
     """Return the merges of Ward's linkage, lowest first."""
     with progress("merges", len(X) - 1, verbose, "merge") as advance:
         batches: list[Merges] = []
-        if suits_tree(X):
+        if len(X) * X.size <= MIN_ROUND_WORK or suits_tree(X):
             clusters = _singletons(X)
         else:
             clusters, batches = _merge_by_rounds(_singletons(X), n_jobs, advance)
