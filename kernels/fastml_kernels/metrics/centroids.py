@@ -45,5 +45,5 @@ def max_similarities(centres: Floats, spreads: Floats, n_jobs: int | None = None
         similarities = (spreads[rows, None] + spreads) / np.where(distances > 0, distances, np.inf)
         return similarities.max(axis=1)
 
-    strips = space.strips(np.arange(n_clusters))
-    return np.concatenate(parallel_map(row_maxima, strips, space.threads(n_clusters**2)))
+    row_chunks = space.row_chunks(np.arange(n_clusters))
+    return np.concatenate(parallel_map(row_maxima, row_chunks, space.threads(n_clusters**2)))

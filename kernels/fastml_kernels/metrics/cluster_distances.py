@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.distance.dot_products import FEWEST_COLUMNS, fill_by_products
+from fastml_kernels.distance.dot_products import MIN_PRODUCT_FEATURES, fill_by_products
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.space import Space
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch
@@ -134,7 +134,7 @@ def _accumulate_upper_triangle(space: Space, order: Ints, clusters: _SortedClust
     """Compute the blocks on and above the diagonal, one anti-diagonal at a time."""
     ranges, scratch, X = spans(len(order), BLOCK_SIDE), Scratch(), space.X
     is_euclidean = isinstance(space.metric, Euclidean) and space.metric.power == 2
-    uses_dot_products = is_euclidean and X.shape[1] >= FEWEST_COLUMNS
+    uses_dot_products = is_euclidean and X.shape[1] >= MIN_PRODUCT_FEATURES
 
     def accumulate_block(pair: tuple[slice, slice]) -> None:
         row_range, column_range = pair
@@ -172,14 +172,14 @@ def separation(space: Space, labels: Ints) -> Separation:
         result=result,
     )
 
-    def accumulate_strip(rows: Ints) -> None:
+    def accumulate_chunk(rows: Ints) -> None:
         _accumulate_rows(space.between(order[rows], order), int(rows[0]), 0, clusters)
 
     if space.metric:
         _accumulate_upper_triangle(space, order, clusters)
     else:
-        strips = space.strips(np.arange(n_samples))
-        parallel_map(accumulate_strip, strips, space.threads(n_samples**2))
+        row_chunks = space.row_chunks(np.arange(n_samples))
+        parallel_map(accumulate_chunk, row_chunks, space.threads(n_samples**2))
     for distances in result:
         distances[order] = distances.copy()
     return result
