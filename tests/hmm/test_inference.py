@@ -1,5 +1,6 @@
 """Inference with assigned parameters, against listing every path."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
 
 from fastml.hmm import CategoricalHMM, GaussianHMM
-from fastml_kernels.chain import pieces
+from fastml_kernels.chain import pieces, short_sequences
 from fastml_kernels.data.probabilities import safe_log
 from fastml_kernels.reference import chain as reference
 from fastml_kernels.reference.mixture import gaussian_log_densities
@@ -205,3 +206,28 @@ def test_what_is_not_set_is_named():
     model.startprob_, model.means_ = [1, 0], [[0], [1]]
     with pytest.raises(NotFittedError, match="transmat_, covars_"):
         model.score([[0.0]])
+
+
+@pytest.mark.parametrize("kind", EMISSION_TYPES)
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_the_compiled_pass_agrees_with_pieces(kind, has_zeros, random, monkeypatch):
+    lengths = [*random.integers(40, size=300), 1500, 1]
+    source = assigned_model(kind, 5, random, has_zeros)
+    X = source.sample(sum(lengths), 0)[0]
+    X[::50] *= 1 if kind == "symbols" else 40
+
+    def answers(n_jobs):
+        model = copy.deepcopy(source).set_params(n_jobs=n_jobs, n_iter=1, init_params="")
+        found = model.score(X, lengths), model.predict_proba(X, lengths)
+        found += (model.decode(X, lengths)[0],)
+        model.fit(X, lengths)
+        emission = model.emissionprob_ if kind == "symbols" else model.covars_
+        return *found, model.startprob_, model.transmat_, emission
+
+    compiled = answers(1)
+    monkeypatch.setattr(short_sequences, "WORK_PER_CALL", 1)  # a call for each thread's task
+    for found, expected in zip(answers(3), compiled, strict=True):
+        np.testing.assert_array_equal(found, expected)
+    monkeypatch.setattr(pieces, "PIECE_VALUES", 4096)
+    for found, expected in zip(answers(1), compiled, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)

@@ -1,6 +1,9 @@
 import numpy as np
+import pytest
 
-from fastml_kernels.mixture.gaussians import STRIP
+from fastml.mixture import GaussianMixture
+from fastml_kernels.mixture import gaussians
+from fastml_kernels.mixture.batches import STRIP
 from fastml_kernels.mixture.responsibilities import responsibilities
 from fastml_kernels.reference import mixture as reference
 from fastml_kernels.runtime.arrays import frozen
@@ -21,3 +24,12 @@ def test_the_kernel_and_the_reference_follow_bayes_rule(random):
     responsibilities(table, frozen(np.log(weights)), False, log_likelihoods)
     np.testing.assert_allclose(table.T, expected, rtol=1e-12)
     np.testing.assert_allclose(log_likelihoods, np.log(likelihoods), rtol=1e-12)
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "diag"])
+def test_the_compiled_pass_agrees_with_pieces(covariance_type, random, monkeypatch):
+    X = random.normal(size=(9000, 7)) + 4 * random.integers(5, size=(9000, 1))
+    model = GaussianMixture(5, covariance_type=covariance_type, random_state=0)
+    compiled = model.fit(X).covariances_
+    monkeypatch.setattr(gaussians, "MAX_COMPILED_SUMS", 0)
+    np.testing.assert_allclose(model.fit(X).covariances_, compiled, atol=1e-11)

@@ -15,14 +15,17 @@ from scipy import sparse
 
 from fastml_kernels.chain.crf_features import (
     Occurrences,
+    WeightLayout,
     add_expected_values,
     lay_out_weights,
     list_occurrences,
     score_cells,
 )
 from fastml_kernels.chain.model import (
+    CompiledObservationModel,
+    EmissionBuffers,
     EmissionTable,
-    ObservationModel,
+    finish_emission_table,
     make_chain,
     make_emission_table,
     n_padded_states,
@@ -39,6 +42,7 @@ from fastml_kernels.runtime.arrays import (
     round_up,
 )
 from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.compilation import strategy
 
 
 class CRFFeatures(NamedTuple):
@@ -111,14 +115,28 @@ class FeatureLayout:
         )
 
 
-def aligned_zeros(size: int) -> Floats:
-    """Return a vector of zeros that starts on a cache line."""
-    out = aligned_empty((size,), np.float64)
-    out[:] = 0
-    return out
+@strategy
+class _CRFSource(NamedTuple):
+    """The state features of the tokens from `first_token` on."""
+
+    occurrences: Occurrences
+    first_token: int
+    layout: WeightLayout
+    weights: Floats
+    zero_scores: Floats
+
+    def emission_table(self, first: int, buffers: EmissionBuffers, thread: int) -> EmissionTable:
+        scores = buffers.log_emission[: len(buffers.step_numbers)]
+        token = self.first_token + first
+        score_cells(self.occurrences, token, self.layout, self.weights, self.zero_scores, scores)
+        return finish_emission_table(buffers)
+
+    def add_statistics(self, first: int, posteriors: Floats, sums: Floats, thread: int) -> None:
+        token = self.first_token + first
+        add_expected_values(self.occurrences, token, self.layout, posteriors, sums)
 
 
-class CRFPotentials(ObservationModel):
+class CRFPotentials(CompiledObservationModel):
     """The log-potentials of some tokens under the given weights, one for each feature.
 
     Its sufficient statistics are the expected values of the state and edge features, in the
@@ -132,12 +150,24 @@ class CRFPotentials(ObservationModel):
         self._occurrences = occurrences
         n_labels = layout.n_labels
         n_laid_out = len(layout.positions)
-        self._weights = aligned_zeros(layout.size)
+        self._weights = aligned_empty((layout.size,), np.float64)
+        self._weights[:] = 0
         self._weights[layout.positions] = weights[:n_laid_out]
         log_transition = np.zeros((n_labels, n_labels))
         log_transition[layout.transition_index] = weights[n_laid_out:]
         self.chain = make_chain(np.zeros(n_labels), log_transition)
         self._zero_scores = frozen(pad_states(np.zeros(n_labels)))
+        self.is_compiled = not layout.has_edges
+        self.n_sums = layout.size
+
+    def source(self, steps: slice, scratch: Scratch, n_threads: int) -> _CRFSource:
+        return _CRFSource(
+            occurrences=self._occurrences.states,
+            first_token=steps.start,
+            layout=self._layout.states,
+            weights=self._weights,
+            zero_scores=self._zero_scores,
+        )
 
     def emissions(self, steps: slice, scratch: Scratch, needs_exp: bool) -> EmissionTable:
         layout = self._layout
@@ -168,8 +198,8 @@ class CRFPotentials(ObservationModel):
         )
         return scores
 
-    def new_statistics(self) -> Floats:
-        return aligned_zeros(self._layout.size)
+    def statistics_in(self, sums: Floats) -> Floats:
+        return sums[: self.n_sums]
 
     def accumulate(
         self, steps: slice, posteriors: Floats, statistics: Floats, scratch: Scratch

@@ -17,7 +17,6 @@ from fastml_kernels.chain.crf import (
     EmpiricalSums,
     FeatureLayout,
     TokenOccurrences,
-    aligned_zeros,
 )
 from fastml_kernels.chain.crf_features import Occurrences, add_expected_values, list_occurrences
 from fastml_kernels.chain.inference import expected_counts
@@ -90,9 +89,8 @@ class _PotentialsWithVariances(CRFPotentials):
     ) -> None:
         super().__init__(layout, weights, occurrences)
         self._squared_values = squared_values
-
-    def new_statistics(self) -> Floats:
-        return aligned_zeros(_variances_start(self._layout) + self._layout.edges_start)
+        self.is_compiled = False
+        self.n_sums = _variances_start(layout) + layout.edges_start
 
     def accumulate(
         self, steps: slice, posteriors: Floats, statistics: Floats, scratch: Scratch

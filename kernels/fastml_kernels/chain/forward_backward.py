@@ -58,7 +58,7 @@ STEPS_PER_CHUNK = 64
 
 
 class ScaledWorkspace(NamedTuple):
-    """The tables of one segment at a time, with a row for each of its steps."""
+    """The tables of the scaled recursion, with a row for each step."""
 
     alpha: Floats  # cₜ·αₜ after the forward pass, and αₜ after the backward pass
     weighted_beta: Floats  # wₜ
@@ -88,18 +88,39 @@ def forward_backward(
     n_failed = 0
     for s in range(len(segments.bounds) - 1):
         start, end = segments.bounds[s], segments.bounds[s + 1]
-        log_likelihood = forward(chain, emissions, segments, start, end, workspace, predicted)
+        tables = _steps_of(workspace, start, end)
+        log_likelihood = forward(chain, emissions, segments, start, end, tables, predicted)
         segments.log_likelihoods[s] = log_likelihood
         if math.isnan(log_likelihood):
             n_failed += 1
+            _fill_zeros(tables.alpha)
+            _fill_zeros(tables.weighted_beta)
         elif len(posteriors):
             gamma = posteriors[start:end]
-            _initial_backward_step(workspace, predicted, last_posterior, gamma)
-            backward(chain, emissions, start, workspace, gamma)
-            _add_transition_sums(workspace, end - start, chain.n_states, transition_sums)
+            _initial_backward_step(tables, predicted, last_posterior, gamma)
+            backward(chain, emissions, start, tables, gamma)
+            _fill_zeros(tables.weighted_beta[:1])  # no transition leads to the first step
+    _add_transition_sums(workspace, len(posteriors), chain.n_states, transition_sums)
     for j in range(len(predicted)):
         segments.next_log_start[j] = math.log(predicted[j])
     return n_failed
+
+
+@inline
+def _steps_of(workspace: ScaledWorkspace, start: int, end: int) -> ScaledWorkspace:
+    return ScaledWorkspace(
+        alpha=workspace.alpha[start:end],
+        weighted_beta=workspace.weighted_beta[start:end],
+        inverse_scales=workspace.inverse_scales[start:end],
+    )
+
+
+@inline
+def _fill_zeros(table: Floats) -> None:
+    n_lanes = lanes(table)
+    for t in range(len(table)):
+        for j in range(0, table.shape[1], n_lanes):
+            store(table, (t, j), zeros(table, n_lanes))
 
 
 @inline
@@ -309,18 +330,28 @@ def _add_transition_sums(
     workspace: ScaledWorkspace, n_steps: int, n_states: int, sums: Floats
 ) -> None:
     """Add Σₜ αₜ[i]·wₜ₊₁[j] to sums[i, j]. It is a matrix product, taken in register tiles."""
-    n_lanes = lanes(sums)
-    n_padded = sums.shape[1]
-    next_w = workspace.weighted_beta[1:]
-    # In this one-column view, αₜ[i:] starts at row t·n_padded + i.
-    alpha = workspace.alpha.reshape(-1, 1)
+    strip, vector = zeros(sums, strip_lanes(sums)), zeros(sums, lanes(sums))
+    n_in_strips = sums.shape[1] // lanes(strip) * lanes(strip)
     for first in range(0, n_steps - 1, STEPS_PER_CHUNK):
         end = min(first + STEPS_PER_CHUNK, n_steps - 1)
         for i in range(0, n_states, TILE_ROWS):
-            for j in range(0, n_states, n_lanes):
-                first_alpha = load_column(alpha, first * n_padded + i, 0)
-                tile = first_alpha * load(next_w, (first, j), n_lanes)
-                for t in range(first + 1, end):
-                    alpha_t = load_column(alpha, t * n_padded + i, 0)
-                    tile = fma(alpha_t, load(next_w, (t, j), n_lanes), tile)
-                add_tile(sums, i, j, tile)
+            for j in range(0, n_in_strips, lanes(strip)):
+                add_tile(sums, i, j, _transition_tile(workspace, first, end, i, j, strip))
+            if n_in_strips < n_states:
+                j = n_in_strips
+                add_tile(sums, i, j, _transition_tile(workspace, first, end, i, j, vector))
+
+
+@inline
+def _transition_tile(
+    workspace: ScaledWorkspace, first: int, end: int, i: int, j: int, like: Vector
+) -> Vector:
+    """Return Σₜ αₜ[i:]·wₜ₊₁[j:]ᵀ over first ≤ t < end, for as many j as `like` has lanes."""
+    n_lanes = lanes(like)
+    n_padded = workspace.alpha.shape[1]
+    # In this one-column view, αₜ[i:] starts at row t·n_padded + i.
+    alpha, w = workspace.alpha.reshape(-1, 1), workspace.weighted_beta
+    tile = load_column(alpha, first * n_padded + i, 0) * load(w, (first + 1, j), n_lanes)
+    for t in range(first + 1, end):
+        tile = fma(load_column(alpha, t * n_padded + i, 0), load(w, (t + 1, j), n_lanes), tile)
+    return tile

@@ -1,19 +1,27 @@
 """The drivers of inference: log-likelihoods, posteriors, expected counts and Viterbi paths.
 
-They work one piece at a time (see `pieces.py`), so no table is longer than a piece. A long sequence
-is checkpointed: a first forward pass keeps only the start weights of each of its parts, and the
-parts are then processed in full from the last to the first.
+Short sequences of a compiled observation model go to `short_sequences.py`. Otherwise Python runs
+once for each piece (see `pieces.py`), and no table is longer than a piece. A long sequence is
+checkpointed: a first forward pass keeps only the start weights of each of its parts, and the parts
+are then processed in full from the last to the first.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from fastml_kernels.chain.forward_backward import ScaledWorkspace, forward_backward
 from fastml_kernels.chain.log_forward_backward import log_backward, log_forward
-from fastml_kernels.chain.model import Chain, EmissionTable, ObservationModel, Segments
+from fastml_kernels.chain.model import (
+    Chain,
+    CompiledObservationModel,
+    EmissionTable,
+    ObservationModel,
+    Segments,
+)
 from fastml_kernels.chain.pieces import Piece, PieceGroup, SequencePlan
+from fastml_kernels.chain.short_sequences import forward_backward_sums, write_best_paths
 from fastml_kernels.chain.trellis import Trellis
 from fastml_kernels.chain.viterbi import ANY_STATE, viterbi
 from fastml_kernels.data.rows import ordered_total
@@ -106,7 +114,7 @@ class _PieceRunner:
             if n_failed == 0:
                 return _PosteriorResult(segments, gamma, None)
 
-        remaining = frozen(np.flatnonzero(np.isnan(segments.log_likelihoods)))
+        remaining = np.flatnonzero(np.isnan(segments.log_likelihoods))
         log_transitions = self._log_transitions(by_step)
         trellis = Trellis(*buffers)
         log_forward(chain.n_states, log_transitions, emissions, segments, remaining, trellis)
@@ -140,7 +148,7 @@ class _PieceRunner:
         emissions = self._model.emissions(piece.steps, self._scratch, needs_exp=False)
         segments = self._new_segments(piece, log_start)
         trellis = Trellis(*self._buffers(piece))
-        every = frozen(np.arange(len(piece.bounds) - 1))
+        every = np.arange(len(piece.bounds) - 1)
         log_transitions = self._log_transitions(by_step)
         log_forward(self._chain.n_states, log_transitions, emissions, segments, every, trellis)
         return _TrellisResult(segments, emissions, trellis)
@@ -184,8 +192,18 @@ def _sum_over_blocks(plan: SequencePlan, function: Callable[[list[PieceGroup]], 
     return ordered_total(function, plan.blocks or [[]], thread_count(plan.n_jobs, plan.work))
 
 
+def _runs_compiled(
+    model: ObservationModel, plan: SequencePlan
+) -> TypeGuard[CompiledObservationModel]:
+    is_compiled = isinstance(model, CompiledObservationModel) and model.is_compiled
+    return is_compiled and plan.n_steps > 0 and not plan.has_long_sequence
+
+
 def log_likelihood(chain: Chain, model: ObservationModel, plan: SequencePlan) -> float:
     """Return the log-likelihood, or a CRF's ln Z, summed over the sequences."""
+    if _runs_compiled(model, plan):
+        sums = forward_backward_sums(chain, model, plan, forward_only=True)
+        return float(sums.log_likelihood[0])
 
     def run_block(groups: list[PieceGroup]) -> float:
         runner = _PieceRunner(chain, model, plan)
@@ -204,9 +222,18 @@ def expected_counts(
 ) -> ExpectedCounts:
     """Run the E-step: forward-backward on every sequence, and the sums of its posteriors.
 
-    If `out` is given, the posteriors are written to it, and the model collects no statistics.
+    If `out` is given, the posteriors are written to it, and only the log-likelihood is valid.
     """
     n_states = chain.n_states
+    if _runs_compiled(model, plan):
+        sums = forward_backward_sums(chain, model, plan, out=out)
+        transitions = sums.transitions[0] + chain.transition * sums.scaled_transitions
+        return ExpectedCounts(
+            log_likelihood=float(sums.log_likelihood[0]),
+            starts=sums.starts[:n_states],
+            transitions=transitions[:n_states, :n_states],
+            statistics=model.statistics_in(sums.statistics) if out is None else 0,
+        )
 
     def run_block(groups: list[PieceGroup]) -> ExpectedCounts:
         runner = _PieceRunner(chain, model, plan)
@@ -260,6 +287,8 @@ def posteriors(chain: Chain, model: ObservationModel, plan: SequencePlan) -> tup
 def viterbi_paths(chain: Chain, model: ObservationModel, plan: SequencePlan) -> tuple[float, Ints]:
     """Return the summed log-probabilities of the sequences' best paths, and their states."""
     path = np.empty(plan.n_steps, int)
+    if _runs_compiled(model, plan):
+        return write_best_paths(chain, model, plan, path), path
 
     def run_block(groups: list[PieceGroup]) -> float:
         runner = _PieceRunner(chain, model, plan)

@@ -18,9 +18,9 @@ from fastml_kernels.chain.model import EmissionTable, Segments, row_of, unsigned
 from fastml_kernels.chain.trellis import (
     Trellis,
     initial_step,
-    matrix_index,
     max_plus_product,
     scores_via,
+    step_index,
     store_scores,
     update_offset,
     write_next_start,
@@ -65,7 +65,7 @@ def log_forward(
         )
         offset = update_offset(trellis, emissions, n_states, first, 0.0)
         for t in range(first + 1, last + 1):
-            log_transition = log_transitions[matrix_index(log_transitions, t)]
+            log_transition = log_transitions[step_index(log_transitions, t)]
             log_forward_step(
                 n_states, log_transition, emissions.log_emission[row_of(emissions, t)], trellis, t
             )
@@ -106,10 +106,10 @@ def log_backward(
                 posteriors[last, j] = math.exp(log_alpha[last, j] - largest)
         _normalise(posteriors[last], n_states)
         for t in range(last, first, -1):
-            xi = pair_posteriors[matrix_index(pair_posteriors, t)]
+            xi = pair_posteriors[step_index(pair_posteriors, t)]
             log_backward_step(
                 n_states,
-                log_transitions[matrix_index(log_transitions, t)],
+                log_transitions[step_index(log_transitions, t)],
                 trellis,
                 t,
                 posteriors,

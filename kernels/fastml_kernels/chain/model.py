@@ -32,6 +32,8 @@ from fastml_kernels.runtime.simd import (
 # The scaled forward-backward is exact only while every reachable state has at least this predicted
 # probability. A higher limit sends more sequences to the slower log-space recursion.
 MIN_PREDICTED = 1e-200
+# A kernel may write so many rows past the last step, to fill whole SIMD vectors of steps.
+SPARE_STEPS = 16
 
 
 def n_padded_states(n_states: int) -> int:
@@ -117,7 +119,7 @@ def vector_max(values: Floats) -> Any:
 
 
 @kernel
-def _shift_and_exponentiate(log_emission: Floats, emission: Floats, shifts: Floats) -> None:
+def shift_and_exponentiate(log_emission: Floats, emission: Floats, shifts: Floats) -> None:
     """Move each row's maximum to `shifts`, in place, and write exp(log_emission) to `emission`.
 
     `log_emission` is (n_rows, n_padded_states). `emission` has that shape too, or no rows.
@@ -140,12 +142,34 @@ def make_emission_table(log_emission: Floats, scratch: Scratch, needs_exp: bool)
     n_steps, n_padded = log_emission.shape
     emission = scratch("emission", n_steps if needs_exp else 0, n_padded)
     shifts = scratch("emission_shifts", n_steps)
-    _shift_and_exponentiate(log_emission, emission, shifts)
+    shift_and_exponentiate(log_emission, emission, shifts)
     return EmissionTable(
         rows=frozen(np.arange(n_steps)),
-        log_emission=frozen(log_emission),
-        emission=frozen(emission),
-        shifts=frozen(shifts),
+        log_emission=log_emission,
+        emission=emission,
+        shifts=shifts,
+    )
+
+
+class EmissionBuffers(NamedTuple):
+    """The arrays of an `EmissionTable` with a row for each step, which a kernel is to fill."""
+
+    step_numbers: Ints  # 0, 1, 2, ...
+    log_emission: Floats  # (n_steps, n_padded_states), and `SPARE_STEPS` rows more
+    emission: Floats
+    shifts: Floats
+
+
+@inline
+def finish_emission_table(buffers: EmissionBuffers) -> EmissionTable:
+    """Do as `make_emission_table`, inside a kernel that has written `buffers.log_emission`."""
+    log_emission = buffers.log_emission[: len(buffers.step_numbers)]
+    shift_and_exponentiate(log_emission, buffers.emission, buffers.shifts)
+    return EmissionTable(
+        rows=buffers.step_numbers,
+        log_emission=log_emission,
+        emission=buffers.emission,
+        shifts=buffers.shifts,
     )
 
 
@@ -193,3 +217,29 @@ class ObservationModel(ABC):
     def accumulate_pairs(self, steps: slice, pair_posteriors: Floats, statistics: Any) -> None:
         """Add the posteriors of the transitions into each step, if the transitions vary by step."""
         raise NotImplementedError
+
+
+class CompiledObservationModel(ObservationModel):
+    """An observation model that kernels can use without Python, unless `is_compiled` is False.
+
+    Its `source` is a strategy with these methods, for the steps from `first` on:
+
+        emission_table(first, buffers, thread) -> EmissionTable
+        add_statistics(first, posteriors, sums, thread)
+    """
+
+    is_compiled = True
+    n_sums: int  # the length of its sufficient statistics as a flat vector
+
+    @abstractmethod
+    def source(self, steps: slice, scratch: Scratch, n_threads: int) -> Any:
+        """Return the strategy for these steps, which it numbers from zero."""
+
+    @abstractmethod
+    def statistics_in(self, sums: Floats) -> Any:
+        """Return the sufficient statistics that a flat vector begins with, as views."""
+
+    def new_statistics(self) -> Any:
+        sums = aligned_empty((self.n_sums,), np.float64)
+        sums[:] = 0
+        return self.statistics_in(sums)

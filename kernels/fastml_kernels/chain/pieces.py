@@ -11,7 +11,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from fastml_kernels.chain.model import n_padded_states
-from fastml_kernels.runtime.arrays import Ints, Scratch, frozen
+from fastml_kernels.runtime.arrays import Ints, Scratch
+from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.threads import WORK_PER_CALL
 
 # The maximum number of values in each of a piece's tables. Smaller pieces stay in cache, and
@@ -37,7 +38,7 @@ def _split_long_sequence(start: int, end: int, max_steps: int) -> PieceGroup:
     group = []
     for first in range(start, end - 1, max_steps - 1):
         n_steps = min(max_steps, end - first)
-        group.append(Piece(slice(first, first + n_steps), frozen([0, n_steps], int)))
+        group.append(Piece(slice(first, first + n_steps), np.array([0, n_steps])))
     return group
 
 
@@ -49,7 +50,7 @@ def _split_into_groups(bounds: Ints, max_steps: int) -> list[PieceGroup]:
         after = max(first + 1, int(bounds.searchsorted(bounds[first] + max_steps, "right")) - 1)
         start, end = int(bounds[first]), int(bounds[after])
         if end - start <= max_steps:
-            groups.append([Piece(slice(start, end), frozen(bounds[first : after + 1] - start))])
+            groups.append([Piece(slice(start, end), bounds[first : after + 1] - start)])
         else:
             groups.append(_split_long_sequence(start, end, max_steps))
         first = after
@@ -92,9 +93,17 @@ class SequencePlan:
         cost_per_step += (3 * n_states + 32) * self.n_padded  # of the recursions
         self.work = cost_per_step * self.n_steps
 
-        steps_in_cache = PIECE_VALUES / max(self.n_padded, values_per_step)
-        max_steps = max(2, int(min(steps_in_cache, WORK_PER_CALL / cost_per_step)))
-        affordable = int(self.work / WORK_PER_STATISTIC / (n_statistics + self.n_padded**2))
+        self.values_per_step = max(self.n_padded, values_per_step)
+        steps_in_cache = PIECE_VALUES / self.values_per_step
+        self._max_steps = max(2, int(min(steps_in_cache, WORK_PER_CALL / cost_per_step)))
+        self._n_sums = n_statistics + self.n_padded**2
+        self.max_length = int(lengths.max(initial=0))
+        self.has_long_sequence = self.max_length > self._max_steps
+
+    @lazy
+    def blocks(self) -> list[list[PieceGroup]]:
+        """The groups that each thread takes at a time."""
+        affordable = int(self.work / WORK_PER_STATISTIC / self._n_sums)
         n_blocks = min(MAX_BLOCKS, max(2, affordable // 2 * 2))  # even, to balance two threads
-        groups = _split_into_groups(self.bounds, max_steps)
-        self.blocks = _split_into_blocks(groups, self.n_steps, n_blocks)
+        groups = _split_into_groups(self.bounds, self._max_steps)
+        return _split_into_blocks(groups, self.n_steps, n_blocks)

@@ -29,15 +29,15 @@ MAX_DRIFT = 256.0
 class Trellis(NamedTuple):
     """The tables of a log-space recursion. The first two are (n_steps, n_padded_states)."""
 
-    log_predicted: Floats
+    log_predicted: Floats  # Viterbi may have a single row, which each step overwrites
     scores: Floats
     offsets: Floats  # offsets[t] was subtracted from log_predicted[t]
 
 
 @inline
-def matrix_index(matrices: Floats, t: int) -> int:
-    """Return where step t's matrix is, in a stack with one for each step or one for all."""
-    return unsigned(t if len(matrices) > 1 else 0)
+def step_index(stack: Floats, t: int) -> int:
+    """Return where step t's item is, in a stack with one for each step or a single one for all."""
+    return unsigned(t if len(stack) > 1 else 0)
 
 
 @inline
@@ -70,7 +70,7 @@ def max_plus_product(
 @inline
 def store_scores(trellis: Trellis, t: int, j: int, predicted: Vector, log_emission: Floats) -> None:
     """Write log_predicted[t, j:] = predicted, and scores[t, j:] = predicted + log_emission[j:]."""
-    store(trellis.log_predicted[unsigned(t)], j, predicted)
+    store(trellis.log_predicted[step_index(trellis.log_predicted, t)], j, predicted)
     store(trellis.scores[unsigned(t)], j, predicted + load(log_emission, j, lanes(predicted)))
 
 
@@ -110,13 +110,16 @@ def update_offset(
     scores = trellis.scores[unsigned(t)]
     largest = vector_max(scores)
     if bits(largest > MAX_DRIFT) or not bits(largest > -MAX_DRIFT):
-        offset += _recentre(trellis.log_predicted[unsigned(t)], scores, n_states)
+        offset += _recentre(
+            trellis.log_predicted[step_index(trellis.log_predicted, t)], scores, n_states
+        )
     return offset
 
 
 @inline
 def write_next_start(trellis: Trellis, last: int, segments: Segments) -> None:
     """Hand the predicted weights of a segment's last step on to the part that follows."""
-    for j in range(len(segments.next_log_start)):
-        segments.next_log_start[j] = trellis.log_predicted[last, j]
+    log_predicted = trellis.log_predicted[step_index(trellis.log_predicted, last)]
+    for j in range(len(log_predicted)):
+        segments.next_log_start[j] = log_predicted[j]
     segments.next_offset[0] = trellis.offsets[last]

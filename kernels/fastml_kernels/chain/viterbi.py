@@ -20,8 +20,8 @@ from fastml_kernels.chain.model import EmissionTable, Segments, row_of, unsigned
 from fastml_kernels.chain.trellis import (
     Trellis,
     initial_step,
-    matrix_index,
     max_plus_product,
+    step_index,
     store_scores,
     update_offset,
     write_next_start,
@@ -74,7 +74,7 @@ def viterbi(
         )
         offset = update_offset(trellis, emissions, n_states, first, 0.0)
         for t in range(first + 1, last + 1):
-            log_transition = log_transitions[matrix_index(log_transitions, t)]
+            log_transition = log_transitions[step_index(log_transitions, t)]
             max_plus_step(
                 n_states, log_transition, emissions.log_emission[row_of(emissions, t)], trellis, t
             )
@@ -125,7 +125,7 @@ def backtrack(
             for s in range(batch_start, batch_end):
                 t = bounds[unsigned(s + 1)] - 1 - steps_back
                 if t > bounds[unsigned(s)]:
-                    matrix = matrix_index(log_transitions_transposed, t)
+                    matrix = step_index(log_transitions_transposed, t)
                     into_state = log_transitions_transposed[matrix, unsigned(path[unsigned(t)])]
                     path[unsigned(t - 1)] = _argmax_of_sum(delta[unsigned(t - 1)], into_state)
 

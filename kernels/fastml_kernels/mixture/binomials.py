@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse, special
 
 from fastml_kernels.data.rows import row_range
-from fastml_kernels.mixture.loglinear import LogLinear
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, Scratch
+from fastml_kernels.mixture.batches import STRIP
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, Scratch, round_up
 from fastml_kernels.runtime.threads import spans
 
 # The binomial coefficients that are computed at once. More take more memory and less Python.
@@ -41,18 +41,55 @@ def log_binomial_coefficients(X: Matrix, n_trials: Floats) -> Floats:
     return out
 
 
-class Binomials(LogLinear):
+class _AffineMap(NamedTuple):
+    coef: Floats  # (n_features, n_components)
+    intercept: Floats
+
+    def apply(self, X: Matrix) -> Floats:
+        """Return X @ coef + intercept as (n_components, n_samples)."""
+        return (X @ self.coef + self.intercept).T
+
+
+def _affine_map(success: Floats, failure: Floats, n_trials: Floats) -> _AffineMap:
+    """Return the map x → Σⱼ xⱼ·success[k, j] + (nⱼ − xⱼ)·failure[k, j]."""
+    coef = np.ascontiguousarray((success - failure).T)
+    return _AffineMap(coef=coef, intercept=(failure * n_trials).sum(axis=1))
+
+
+class Binomials:
     """Components with the (n_components, n_features) success `probabilities` θ.
 
     Their log-likelihoods leave out `log_binomial_coefficients`.
     """
 
     def __init__(self, probabilities: Floats, n_trials: Floats) -> None:
-        with np.errstate(divide="ignore"):
-            super().__init__(np.log(probabilities), np.log1p(-probabilities), n_trials)
         self.probabilities = probabilities
         self.n_trials = n_trials
-        self.row_cost = self.n_components * (32 + 2 * probabilities.shape[1])
+        self.n_components, n_features = probabilities.shape
+        self.row_cost = self.n_components * (32 + 2 * n_features)
+
+        # 0·(−∞) would be NaN. So one map leaves out the outcomes of probability zero, and another
+        # counts them.
+        never_succeeds, never_fails = probabilities == 0, probabilities == 1
+        log_success = np.log(np.where(never_succeeds, 1, probabilities))
+        log_failure = np.log1p(-np.where(never_fails, 0, probabilities))
+        self._log_likelihood = _affine_map(log_success, log_failure, n_trials)
+        self._count_impossible: _AffineMap | None = None
+        if never_succeeds.any() or never_fails.any():
+            self._count_impossible = _affine_map(
+                never_succeeds.astype(float), never_fails.astype(float), n_trials
+            )
+
+    def log_densities(self, X: Matrix, scratch: Scratch) -> Floats:
+        """Return ln pₖ(x) as (n_components, padded n_samples), in the scratch space."""
+        X = X.astype(float, copy=False)
+        n_samples = X.shape[0]
+        out = scratch("binomial_log_densities", self.n_components, round_up(n_samples, STRIP))
+        out[:, :n_samples] = self._log_likelihood.apply(X)
+        out[:, n_samples:] = 0
+        if self._count_impossible is not None:
+            out[:, :n_samples][self._count_impossible.apply(X) > 0] = -np.inf
+        return out
 
     def new_statistics(self) -> BinomialStatistics:
         """Return zeroed sufficient statistics."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from fastml_kernels.data.rows import RowSource
 from fastml_kernels.linalg.cholesky import upper_cholesky
+from fastml_kernels.mixture.gaussian_passes import labelled_moments
 from fastml_kernels.mixture.gaussians import (
     Gaussians,
     Scatter,
@@ -19,8 +20,7 @@ from fastml_kernels.mixture.gaussians import (
     diagonals,
 )
 from fastml_kernels.mixture.moments import GaussianMoments
-from fastml_kernels.mixture.passes import accumulate_statistics
-from fastml_kernels.runtime.arrays import Floats, Scratch
+from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
 
 TYPES = ("full", "tied", "diag", "spherical")
@@ -93,11 +93,8 @@ def column_moments(source: RowSource) -> tuple[Floats, Floats]:
     """Return the mean and the variance of each feature, ignoring missing values."""
     n_samples, n_features = source.shape
 
-    def assign_all(first_row: int, X: Floats) -> tuple[Floats, float]:
-        return np.ones((1, len(X))), 0.0
-
-    def run_pass(gaussian: Gaussians) -> tuple[float, GaussianMoments]:
-        return accumulate_statistics(source, gaussian, assign_all, Scratch())
+    def run_pass(gaussian: Gaussians) -> tuple[None, GaussianMoments]:
+        return None, labelled_moments(source, gaussian, labels=None)
 
     first_sample = np.nan_to_num(source.take(np.arange(1)).astype(float))
     _, scatter = Gaussians(first_sample, np.ones((1, n_features))).stable_scatter(run_pass, 0)

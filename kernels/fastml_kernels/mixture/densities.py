@@ -27,6 +27,11 @@ from fastml_kernels.runtime.simd import (
 )
 
 
+@inline
+def _z_scores(x: Vector, means: Floats, inverse_stds: Floats, k: int, j: int) -> Vector:
+    return (x - load(means, (k, j), 1)) * load(inverse_stds, (k, j), 1)
+
+
 @kernel
 def diagonal_log_densities(
     X: Floats,
@@ -48,24 +53,27 @@ def diagonal_log_densities(
     samples, with a row for each feature.
     """
     n_lanes = strip_lanes(X)
+    n_in_pairs = 0 if has_missing else len(means) // 2 * 2
     for first in range(0, len(X), n_lanes):
         transpose_rows(X, first, n_lanes, transposed)
-        for k in range(len(means)):
-            mean = means[k]
-            inverse_std = inverse_stds[k]
+        for k in range(0, n_in_pairs, 2):  # two sums that do not wait for each other
+            sum_a = sum_b = zeros(X, n_lanes)
+            for j in range(X.shape[1]):
+                x = load(transposed, (j, 0), n_lanes)
+                z_a = _z_scores(x, means, inverse_stds, k, j)
+                z_b = _z_scores(x, means, inverse_stds, k + 1, j)
+                sum_a, sum_b = fma(z_a, z_a, sum_a), fma(z_b, z_b, sum_b)
+            store(out, (k, first), fma(sum_a, -0.5, load(log_normalisers, k, 1)))
+            store(out, (k + 1, first), fma(sum_b, -0.5, load(log_normalisers, k + 1, 1)))
+        for k in range(n_in_pairs, len(means)):
             squared_distance = zeros(X, n_lanes)
-            if has_missing:
-                feature_log_normaliser = feature_log_normalisers[k]
-                for j in range(len(mean)):
-                    centred = load(transposed, (j, 0), n_lanes) - mean[np.uint64(j)]
-                    z = centred * inverse_std[np.uint64(j)]
+            for j in range(X.shape[1]):
+                z = _z_scores(load(transposed, (j, 0), n_lanes), means, inverse_stds, k, j)
+                if has_missing:
                     # Where z is NaN, this term cancels the feature's part of the log-normaliser.
-                    if_missing = 2 * feature_log_normaliser[np.uint64(j)]
+                    if_missing = 2 * feature_log_normalisers[k, np.uint64(j)]
                     squared_distance += where(z == z, z * z, if_missing)
-            else:
-                for j in range(len(mean)):
-                    centred = load(transposed, (j, 0), n_lanes) - load(mean, j, 1)
-                    z = centred * load(inverse_std, j, 1)
+                else:
                     squared_distance = fma(z, z, squared_distance)
             store(out, (k, first), fma(squared_distance, -0.5, log_normalisers[k]))
 
@@ -100,13 +108,15 @@ def full_log_densities(
         for k in range(len(means)):
             mean = means[k]
             factor = precision_cholesky[k]
-            for j in range(n_features):
-                store(centred, (j, 0), load(transposed, (j, 0), n_lanes) - mean[j])
             squared_distance = zeros(X, n_lanes)
             for i in range(0, n_features, TILE_ROWS):
                 z = zero_tile(X)
-                for j in range(min(n_features, i + TILE_ROWS)):
+                for j in range(i):
                     z = fma(load_column(factor, i, j), load(centred, (j, 0), n_lanes), z)
+                for j in range(i, min(n_features, i + TILE_ROWS)):  # first met on the diagonal
+                    deviation = load(transposed, (j, 0), n_lanes) - load(mean, j, 1)
+                    store(centred, (j, 0), deviation)
+                    z = fma(load_column(factor, i, j), deviation, z)
                 squared_distance = fold_rows(_add_square, squared_distance, z, 0)
             log_density = fma(squared_distance, -0.5, log_normalisers[k])
             # Terms that overflow with opposite signs give NaN, for a density that rounds to zero.

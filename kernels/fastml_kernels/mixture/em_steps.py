@@ -11,6 +11,7 @@ from scipy import special
 from fastml_kernels.data.rows import RowSource
 from fastml_kernels.mixture.binomials import log_binomial_coefficients
 from fastml_kernels.mixture.covariances import maximum_likelihood_gaussians
+from fastml_kernels.mixture.gaussian_passes import gaussian_e_step
 from fastml_kernels.mixture.gaussians import Gaussians, Scatter
 from fastml_kernels.mixture.moments import GaussianMoments
 from fastml_kernels.mixture.passes import Mixture, e_step
@@ -38,7 +39,7 @@ def gaussian_em_step(source: RowSource, covariance_type: str, reg_covar: Any) ->
 
     def step(mixture: Mixture) -> tuple[float, Mixture]:
         def run_e_step(gaussians: Gaussians) -> tuple[float, GaussianMoments]:
-            return e_step(source, Mixture(mixture.weights, gaussians), scratch)
+            return gaussian_e_step(source, Mixture(mixture.weights, gaussians), scratch)
 
         current = mixture.components
         log_likelihood, scatter = current.stable_scatter(run_e_step, reg_covar)

@@ -14,24 +14,25 @@ import numpy as np
 from scipy import linalg
 
 from fastml_kernels.linalg.cholesky import upper_cholesky
-from fastml_kernels.mixture.densities import diagonal_log_densities, full_log_densities
-from fastml_kernels.mixture.moments import (
-    CHUNK_ROWS,
-    GaussianMoments,
-    add_diagonal_moments,
-    add_full_moments,
+from fastml_kernels.mixture.batches import (
+    STRIP,
+    DiagonalGaussians,
+    FullGaussians,
+    gaussian_workspace,
 )
+from fastml_kernels.mixture.moments import GaussianMoments
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, round_up
-from fastml_kernels.runtime.simd import STRIP_BYTES, TILE_ROWS
+from fastml_kernels.runtime.simd import TILE_ROWS
 
-# The float64 lanes of a strip, which is the unit that the kernels' arrays are padded to.
-STRIP = STRIP_BYTES // 8
 # The name of the log-densities in the scratch space.
 LOG_DENSITY_BUFFER = "gaussian_log_densities"
 HALF_LOG_2_PI = math.log(2 * math.pi) / 2
 # If (mean − origin)² exceeds this many variances, moments about the origin have lost too many
 # digits, and are computed again. A lower limit keeps more digits and repeats more passes.
 MAX_CANCELLATION = 2.0**16
+# A compiled pass adds up the moments once for each chunk of samples. Beyond this many moments, a
+# chunk that is long enough to pay for that would keep Ctrl-C waiting.
+MAX_COMPILED_SUMS = 2**21
 
 
 class Scatter(NamedTuple):
@@ -67,11 +68,11 @@ def compute_precision_cholesky(covariances: Floats) -> Floats:
     return factors
 
 
-def _pad_to_strips(means: Floats) -> Floats:
-    n_components, n_features = means.shape
-    padded_means = np.zeros((n_components, round_up(n_features, STRIP)))
-    padded_means[:, :n_features] = means
-    return frozen(padded_means)
+def _pad_to_strips(values: Floats) -> Floats:
+    n_components, n_features = values.shape
+    padded = np.zeros((n_components, round_up(n_features, STRIP)))
+    padded[:, :n_features] = values
+    return frozen(padded)
 
 
 class Gaussians:
@@ -100,20 +101,41 @@ class Gaussians:
         cost_per_feature = n_features if self.is_full else 4
         self.row_cost = self.n_components * (32 + n_features * cost_per_feature)
 
-        # The rest is laid out as the kernels take it.
-        self._origins = _pad_to_strips(means)
-        feature_log_normalisers = np.log(diagonals(precision_cholesky)) - HALF_LOG_2_PI
-        self._log_normalisers = frozen(feature_log_normalisers.sum(axis=1))
+        self.packed = self._pack()
+        origins = self.packed.origins
+        second_per_first = origins.shape[1] if self.is_full else 1
+        self.n_sums = origins.size * (1 + second_per_first) + round_up(self.n_components, STRIP)
+
+    def _pack(self) -> DiagonalGaussians | FullGaussians:
+        """Return the components as the kernels take them, with their means as the origins."""
+        n_components, n_features = self.means.shape
+        feature_log_normalisers = np.log(diagonals(self.precision_cholesky)) - HALF_LOG_2_PI
+        log_normalisers = frozen(feature_log_normalisers.sum(axis=1))
         if self.is_full:
-            padding = (0, 0), (0, -n_features % TILE_ROWS), (0, 0)
-            self._factors = frozen(np.pad(precision_cholesky, padding))
-        else:
-            self._factors = frozen(precision_cholesky)
-            self._feature_log_normalisers = frozen(feature_log_normalisers)
-            if has_missing:
-                self._imputed = frozen(np.dstack([means, covariances]), float)
-            else:
-                self._imputed = frozen(np.empty((*means.shape, 0)))
+            factors = np.zeros((n_components, round_up(n_features, TILE_ROWS), n_features))
+            factors[:, :n_features] = self.precision_cholesky
+            return FullGaussians(
+                means=self.means,
+                precision_cholesky=frozen(factors),
+                log_normalisers=log_normalisers,
+                origins=_pad_to_strips(self.means),
+            )
+        imputed = np.empty((0, 0, 0))
+        if self.has_missing:
+            imputed = np.stack([_pad_to_strips(self.means), _pad_to_strips(self.covariances)])
+        return DiagonalGaussians(
+            means=self.means,
+            inverse_stds=frozen(self.precision_cholesky),
+            feature_log_normalisers=frozen(feature_log_normalisers),
+            log_normalisers=log_normalisers,
+            origins=_pad_to_strips(self.means),
+            imputed=frozen(imputed, float),
+        )
+
+    @property
+    def fits_compiled_pass(self) -> bool:
+        """Whether a pass can run without Python between its batches."""
+        return not self.has_missing and self.n_sums <= MAX_COMPILED_SUMS
 
     def _missing_patterns(self, X: Floats) -> Iterator[tuple[Ints, Ints, "Gaussians"]]:
         """Yield the rows, observed features and marginal Gaussians of each missing-value pattern.
@@ -141,30 +163,13 @@ class Gaussians:
                     :, : len(rows)
                 ]
             return out
-        workspace = scratch("gaussian_strips", 2, round_up(X.shape[1], STRIP), STRIP)
-        transposed, centred = workspace[0], workspace[1]
-        if self.is_full:
-            full_log_densities(
-                X, self.means, self._factors, self._log_normalisers, out, transposed, centred
-            )
-        else:
-            diagonal_log_densities(
-                X,
-                self.means,
-                self._factors,
-                self._feature_log_normalisers,
-                self._log_normalisers,
-                self.has_missing,
-                out,
-                transposed,
-            )
+        workspace = gaussian_workspace(scratch, 1, 0, X.shape[1])
+        self.packed.write_log_densities(X, out, workspace, 0)
         return out
 
     def new_statistics(self) -> GaussianMoments:
         """Return zeroed sufficient statistics."""
-        n_components, n_padded = shape = self._origins.shape
-        second = np.zeros((n_components, n_padded, n_padded) if self.is_full else shape)
-        return GaussianMoments(np.zeros(n_components), np.zeros(shape), second)
+        return self.packed.moments_in(np.zeros(self.n_sums))
 
     def accumulate(
         self, X: Floats, resp: Floats, moments: GaussianMoments, scratch: Scratch
@@ -173,23 +178,8 @@ class Gaussians:
         if self.is_full and self.has_missing:
             self._accumulate_incomplete(X, resp, moments, scratch)
             return
-        X = frozen(X, float)
-        resp = frozen(resp)
-        n_padded = self._origins.shape[1]
-        if self.is_full:
-            rows = np.empty(CHUNK_ROWS + 1, int)
-            selected_resp = np.empty(CHUNK_ROWS + 1)
-            workspace = scratch("gaussian_chunk", 2, n_padded // STRIP, CHUNK_ROWS, STRIP)
-            deviations, weighted = workspace[0], workspace[1]
-            add_full_moments(
-                X, resp, self._origins, moments, rows, selected_resp, deviations, weighted
-            )
-        else:
-            workspace = scratch("gaussian_chunk", n_padded + 1, CHUNK_ROWS + STRIP)
-            transposed, resp_buffer = workspace[:-1], workspace[-1]
-            add_diagonal_moments(
-                X, resp, self._origins, self._imputed, moments, transposed, resp_buffer
-            )
+        workspace = gaussian_workspace(scratch, 1, 0, X.shape[1])
+        self.packed.add_moments(frozen(X, float), np.ascontiguousarray(resp), moments, workspace, 0)
 
     def _accumulate_incomplete(
         self, X: Floats, resp: Floats, moments: GaussianMoments, scratch: Scratch
@@ -217,7 +207,7 @@ class Gaussians:
             conditional_covariance[:, :, observed] = 0
 
             deviations = (coef @ (observed_means - marginal.means)[..., None])[..., 0]
-            deviations += self.means - self._origins[:, :n_features]
+            deviations += self.means - self.packed.origins[:, :n_features]
             per_sample = conditional_covariance + outer_products(deviations, is_full=True)
             moments.counts[:] += counts
             first += counts[:, None] * deviations
@@ -238,7 +228,7 @@ class Gaussians:
             second = np.triu(second) + np.triu(second, 1).mT
         sum_squares = second - (counts * outer_products(deviations, self.is_full).T).T
         diagonals(sum_squares)[:] = np.maximum(0, diagonals(sum_squares))
-        return Scatter(counts, self._origins[:, :n_features] + deviations, sum_squares)
+        return Scatter(counts, self.packed.origins[:, :n_features] + deviations, sum_squares)
 
     def stable_scatter(
         self, run_pass: Callable[["Gaussians"], tuple[Any, GaussianMoments]], min_variance: Any
@@ -256,7 +246,7 @@ class Gaussians:
         if not ((scatter.means - self.means) ** 2 / MAX_CANCELLATION > variances).any():
             return result, scatter
         recentred = copy.copy(self)
-        recentred._origins = _pad_to_strips(scatter.means)
+        recentred.packed = self.packed._replace(origins=_pad_to_strips(scatter.means))
         _, moments = run_pass(recentred)
         return result, recentred.scatter(moments)
 
@@ -269,8 +259,3 @@ class Gaussians:
             is_member = labels == k
             noise[is_member] = linalg.solve_triangular(factor, noise[is_member].T, lower=True).T
         return self.means[labels] + noise
-
-    weigh = log_densities  # TRANSITIONAL
-
-
-MOST_CANCELLED = MAX_CANCELLATION  # TRANSITIONAL

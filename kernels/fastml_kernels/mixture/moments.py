@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.linalg.transpose import add_tile, transpose_rows
+from fastml_kernels.linalg.transpose import add_tile
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     TILE_ROWS,
+    Vector,
     fma,
     lane_sum,
+    lanes,
     load,
     load_column,
     load_masked,
@@ -27,11 +29,15 @@ from fastml_kernels.runtime.simd import (
     zeros,
 )
 
-# All components process this many samples in turn. Smaller chunks stay in a nearer cache, and
-# larger ones add to the moments less often.
-CHUNK_ROWS = 256
+# All components process this many samples in turn. Smaller batches stay in a nearer cache, and
+# larger ones add to the moments less often. A power of two would make rows collide in the cache.
+BATCH_ROWS = 240
 # A responsibility up to this counts as zero, which skips work and avoids slow subnormal numbers.
 NEGLIGIBLE_RESPONSIBILITY = 2.0**-64
+# The components of `_add_four_components`.
+GROUP_SIZE = 4
+# The first axis of `imputed`.
+IMPUTED_MEAN, IMPUTED_VARIANCE = range(2)
 
 
 class GaussianMoments(NamedTuple):
@@ -43,28 +49,80 @@ class GaussianMoments(NamedTuple):
 
 
 @inline
-def _feature_moments(
-    values: Floats, resp: Floats, origin: float, imputed: Floats
-) -> tuple[float, float]:
-    """Return Σ r·d and Σ r·d² for one feature and one component.
-
-    `imputed` is empty if no value is missing. Otherwise it is the component's mean and variance,
-    which give the expectations of d and d² for a missing value.
-    """
-    n_lanes = strip_lanes(values)
-    first = zeros(values, n_lanes)
-    second = zeros(values, n_lanes)
+def _copy_without_negligible(resp: Floats, out: Floats) -> float:
+    """Copy the responsibilities, with zeros for the negligible ones, and return their sum."""
+    n_lanes = strip_lanes(resp)
+    total = zeros(resp, n_lanes)
     for i in range(0, len(resp), n_lanes):
-        d = load(values, i, n_lanes) - origin
-        r = load(resp, i, n_lanes)
+        if i + n_lanes <= len(resp):
+            r = load(resp, i, n_lanes)
+        else:
+            r = load_masked(resp, i, n_lanes, len(resp) - i)
+        r = where(r > NEGLIGIBLE_RESPONSIBILITY, r, 0)
+        store(out, i, r)
+        total += r
+    return lane_sum(total)
+
+
+@inline
+def _add_deviation(sums: tuple[Vector, Vector], r: Vector, d: Vector) -> tuple[Vector, Vector]:
+    first, second = sums
+    weighted = r * d
+    return first + weighted, fma(weighted, d, second)
+
+
+@inline
+def _store_sums(moments: GaussianMoments, k: int, j: int, sums: tuple[Vector, Vector]) -> None:
+    first, second = sums
+    store(moments.first, (k, j), load(moments.first, (k, j), lanes(first)) + first)
+    store(moments.second, (k, j), load(moments.second, (k, j), lanes(second)) + second)
+
+
+@inline
+def _add_four_components(
+    X: Floats, resp: Floats, origins: Floats, k: int, j: int, moments: GaussianMoments
+) -> None:
+    """Add a vector of features from j to the components from k, whose `resp` are rows 0 to 3."""
+    n_lanes = lanes(X)
+    origin_0, origin_1 = load(origins, (k, j), n_lanes), load(origins, (k + 1, j), n_lanes)
+    origin_2, origin_3 = load(origins, (k + 2, j), n_lanes), load(origins, (k + 3, j), n_lanes)
+    sums_0 = sums_1 = sums_2 = sums_3 = zeros(X, n_lanes), zeros(X, n_lanes)
+    for i in range(len(X)):
+        x = load_masked(X, (i, j), n_lanes, X.shape[1] - j)
+        sums_0 = _add_deviation(sums_0, load(resp, (0, i), 1), x - origin_0)
+        sums_1 = _add_deviation(sums_1, load(resp, (1, i), 1), x - origin_1)
+        sums_2 = _add_deviation(sums_2, load(resp, (2, i), 1), x - origin_2)
+        sums_3 = _add_deviation(sums_3, load(resp, (3, i), 1), x - origin_3)
+    _store_sums(moments, k, j, sums_0)
+    _store_sums(moments, k + 1, j, sums_1)
+    _store_sums(moments, k + 2, j, sums_2)
+    _store_sums(moments, k + 3, j, sums_3)
+
+
+@inline
+def _add_one_component(
+    X: Floats,
+    resp: Floats,
+    origins: Floats,
+    imputed: Floats,
+    k: int,
+    j: int,
+    moments: GaussianMoments,
+) -> None:
+    """Add a strip of features from j to component k. A missing value adds its expectations."""
+    n_lanes = strip_lanes(X)
+    origin = load(origins, (k, j), n_lanes)
+    zero = zeros(X, n_lanes)
+    first = second = zero
+    for i in range(len(X)):
+        x = load_masked(X, (i, j), n_lanes, X.shape[1] - j)
+        r = load(resp, i, 1)
         if len(imputed):
-            mean, variance = imputed[0], imputed[1]
-            is_observed = d == d
-            second = fma(where(is_observed, zeros(values, n_lanes), variance), r, second)
-            d = where(is_observed, d, mean - origin)
-        first = first + r * d
-        second = fma(r * d, d, second)
-    return lane_sum(first), lane_sum(second)
+            variance = where(x == x, zero, load(imputed, (IMPUTED_VARIANCE, k, j), n_lanes))
+            second = fma(variance, r, second)
+            x = where(x == x, x, load(imputed, (IMPUTED_MEAN, k, j), n_lanes))
+        first, second = _add_deviation((first, second), r, x - origin)
+    _store_sums(moments, k, j, (first, second))
 
 
 @kernel
@@ -74,38 +132,30 @@ def add_diagonal_moments(
     origins: Floats,
     imputed: Floats,
     moments: GaussianMoments,
-    transposed: Floats,
     resp_buffer: Floats,
 ) -> None:
     """Add Σᵢ r, Σᵢ r·d and Σᵢ r·d² to `moments`, with r = resp[k, i] and d = X[i] − origins[k].
 
-    `imputed` is (n_components, n_features, 2) means and variances, with an empty last axis if X
-    has no missing values. The workspace `transposed` holds a chunk of X with a row for each
-    feature, so that each SIMD lane is one sample, and `resp_buffer` is as long as such a row.
+    `imputed` is the (2, n_components, padded n_features) means and variances, or empty if X has no
+    missing values. Each SIMD lane is one feature, and components go in groups whose sums do not
+    wait for each other. The workspace `resp_buffer` is (GROUP_SIZE, BATCH_ROWS).
     """
-    n_lanes = strip_lanes(X)
-    for start in range(0, len(X), CHUNK_ROWS):
-        n_rows = min(CHUNK_ROWS, len(X) - start)
-        n_padded = (n_rows + n_lanes - 1) // n_lanes * n_lanes
-        chunk_resp = resp_buffer[:n_padded]
-        transpose_rows(X, start, n_padded, transposed)
-        for k in range(len(origins)):
-            lane_counts = zeros(X, n_lanes)
-            for i in range(0, n_rows, n_lanes):
-                r = load_masked(resp, (k, start + i), n_lanes, n_rows - i)
-                r = where(r > NEGLIGIBLE_RESPONSIBILITY, r, 0)
-                store(chunk_resp, i, r)
-                lane_counts += r
-            count = lane_sum(lane_counts)
-            if count == 0:
+    n_components, n_features = len(origins), X.shape[1]
+    for start in range(0, len(X), BATCH_ROWS):
+        batch = X[start : start + BATCH_ROWS]
+        for group in range(0, n_components, GROUP_SIZE):
+            end = min(group + GROUP_SIZE, n_components)
+            for k in range(group, end):
+                batch_resp = resp[k, start : start + len(batch)]
+                moments.counts[k] += _copy_without_negligible(batch_resp, resp_buffer[k - group])
+            if end - group == GROUP_SIZE and not len(imputed):
+                for j in range(0, n_features, lanes(X)):
+                    _add_four_components(batch, resp_buffer, origins, group, j, moments)
                 continue
-            moments.counts[k] += count
-            for j in range(X.shape[1]):
-                first, second = _feature_moments(
-                    transposed[j], chunk_resp, origins[k, j], imputed[k, j]
-                )
-                moments.first[k, j] += first
-                moments.second[k, j] += second
+            for k in range(group, end):
+                for j in range(0, n_features, strip_lanes(X)):
+                    own_resp = resp_buffer[k - group]
+                    _add_one_component(batch, own_resp, origins, imputed, k, j, moments)
 
 
 @inline
@@ -158,14 +208,14 @@ def add_full_moments(
 
     Most responsibilities are negligible, so each component first selects the samples that matter,
     into the workspaces `rows` and `selected_resp`. The workspaces `deviations` and `weighted`
-    receive their d and r·d, as (strips of features, CHUNK_ROWS, lanes of a strip).
+    receive their d and r·d, as (strips of features, BATCH_ROWS, lanes of a strip).
     """
     n_lanes = strip_lanes(X)
     n_features = X.shape[1]
-    for start in range(0, len(X), CHUNK_ROWS):
-        chunk = X[start : start + CHUNK_ROWS]
+    for start in range(0, len(X), BATCH_ROWS):
+        batch = X[start : start + BATCH_ROWS]
         for k in range(len(origins)):
-            n_rows = _select_responsible(resp[k, start : start + len(chunk)], rows, selected_resp)
+            n_rows = _select_responsible(resp[k, start : start + len(batch)], rows, selected_resp)
             if n_rows == 0:
                 continue
             for j in range(0, n_features, n_lanes):
@@ -174,7 +224,7 @@ def add_full_moments(
                 first = zeros(X, n_lanes)
                 for i in range(n_rows):
                     r = selected_resp[i]
-                    d = load_masked(chunk, (rows[i], j), n_lanes, n_features - j) - origin
+                    d = load_masked(batch, (rows[i], j), n_lanes, n_features - j) - origin
                     store(deviations, (j // n_lanes, i, 0), d)
                     store(weighted, (j // n_lanes, i, 0), d * r)
                     first = fma(d, r, first)

@@ -1,7 +1,9 @@
-"""The E-step of a mixture model, as one pass over the samples.
+"""The E-step of any mixture model, as one pass over the samples.
 
 The responsibilities are computed for a piece of X that fits in cache, added at once to the
 components' sufficient statistics, and discarded. No (n_samples, n_components) matrix is kept.
+Python runs once for each piece, so the components may use BLAS and sparse matrices. Gaussians have
+a compiled pass, in `gaussian_passes.py`.
 """
 
 from collections.abc import Callable
@@ -11,7 +13,7 @@ import numpy as np
 
 from fastml_kernels.data.probabilities import safe_log
 from fastml_kernels.data.rows import Block, RowSource, row_range
-from fastml_kernels.mixture.gaussians import STRIP
+from fastml_kernels.mixture.batches import STRIP
 from fastml_kernels.mixture.responsibilities import responsibilities
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, Scratch, frozen, round_up
 from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
@@ -28,9 +30,8 @@ Assignment: TypeAlias = Callable[[int, Matrix], tuple[Floats, float]]
 class Mixture(NamedTuple):
     """The mixing weights and the components of p(x) = Σₖ weights[k]·pₖ(x).
 
-    The components are `Gaussians`, `Binomials`, or the classes of a Bayes classifier. They have
-    `n_components`, `row_cost` (multiply-adds for each sample) and `log_densities`. Those that EM
-    fits also have `new_statistics` and `accumulate`.
+    The components are `Gaussians` or `Binomials`. They have `n_components`, `row_cost` (the
+    multiply-adds for each sample), `log_densities`, `new_statistics` and `accumulate`.
     """
 
     weights: Floats
@@ -51,7 +52,7 @@ def piece_responsibilities(
 
     Both live in the scratch space, so the next call overwrites them.
     """
-    table = mixture.components.weigh(X, scratch)
+    table = mixture.components.log_densities(X, scratch)
     log_likelihoods = scratch("mixture_log_likelihoods", table.shape[1])
     responsibilities(table, frozen(safe_log(mixture.weights)), is_hard, log_likelihoods)
     return table, log_likelihoods[: X.shape[0]]
@@ -91,16 +92,3 @@ def e_step(
         return resp, float(log_likelihoods.sum())
 
     return accumulate_statistics(source, mixture.components, assign, scratch)
-
-
-def describe(source: RowSource, mixture: Mixture, wanted: str) -> Any:  # TRANSITIONAL
-    """Return `evaluate_rows` for a short name of its output."""
-    from fastml_kernels.mixture.prediction import evaluate_rows
-
-    outputs = {
-        "shares": "responsibilities",
-        "log shares": "log_responsibilities",
-        "likelihood": "log_likelihood",
-        "joint": "log_joint",
-    }
-    return evaluate_rows(source, mixture, outputs.get(wanted, wanted))

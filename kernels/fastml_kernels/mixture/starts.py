@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.cluster.kmeans.centres import labels_and_inertia
 from fastml_kernels.cluster.kmeans.lloyd import lloyd
 from fastml_kernels.cluster.kmeans.restarts import best_run
-from fastml_kernels.cluster.kmeans.seeding import plus_plus, random_rows
+from fastml_kernels.cluster.kmeans.sampling import stratified_sample
+from fastml_kernels.cluster.kmeans.seeding import kmeans_plusplus, random_rows
 from fastml_kernels.data.rows import ArrayRows, Block, RowSource, max_abs
 from fastml_kernels.mixture.covariances import has_full_matrices, pooled_covariances
 from fastml_kernels.mixture.em_steps import gaussian_m_step
+from fastml_kernels.mixture.gaussian_passes import labelled_moments
 from fastml_kernels.mixture.gaussians import Gaussians, Scatter, diagonals, outer_products
 from fastml_kernels.mixture.passes import Assignment, Mixture, accumulate_statistics, one_hot
 from fastml_kernels.runtime.arrays import Floats, Matrix, Scratch
@@ -23,8 +24,6 @@ KMEANS_TOL = 1e-4
 # The size of the subsample and the restarts of `sample_centres`. More give better centres, later.
 SAMPLES_PER_CENTRE = 2**10
 KMEANS_N_INIT = 10
-# The samples farthest from rough centres join that subsample, up to this fraction of its size.
-FAR_FRACTION = 1 / 8
 
 
 class GivenParameters(NamedTuple):
@@ -92,7 +91,7 @@ def _mixture_from_method(
 ) -> Mixture:
     """Return the M-step of the initial responsibilities of one of the `INIT_METHODS`."""
     if method in ("kmeans", "k-means++"):
-        means = plus_plus(source, n_components, rng).centres
+        means = kmeans_plusplus(source, n_components, rng).centres
     else:
         means = random_rows(source, n_components, rng)
     if method == "kmeans":
@@ -101,16 +100,16 @@ def _mixture_from_method(
         labels = source.beside(clustering.labels)
     seed = int(rng.integers(2**63))
 
-    def assign_to_cluster(first_row: int, X: Matrix) -> tuple[Floats, float]:
-        return one_hot(labels[first_row : first_row + len(X)], n_components), 0.0
-
     def assign_at_random(first_row: int, X: Matrix) -> tuple[Floats, float]:
         draws = stream(seed, first_row).random((n_components, len(X)))
         return draws / draws.sum(axis=0), 0.0
 
     identity = _identity_covariances(means, covariance_type)
     if method == "kmeans":
-        scatter = _scatter_of_assignment(source, assign_to_cluster, means, identity, reg_covar)
+        clusters = Gaussians(means, identity, precision_cholesky=identity)
+        _, scatter = clusters.stable_scatter(
+            lambda gaussians: (None, labelled_moments(source, gaussians, labels)), reg_covar
+        )
     elif method == "random":
         scatter = _scatter_of_assignment(source, assign_at_random, means, identity, reg_covar)
     else:  # each component has only the sample at its mean
@@ -153,13 +152,13 @@ def initial_success_probabilities(
     """
     n_samples, n_features = source.shape
     totals = source.total(lambda block: block.X.sum(axis=0, dtype=float), source.size)
-    seeds = plus_plus(source, min(n_components, n_samples), rng).centres
+    seeds = kmeans_plusplus(source, min(n_components, n_samples), rng).centres
     seeds = np.resize(seeds, (n_components, n_features))
     shrinkage = rng.uniform(0.25, 0.5, seeds.shape)
     return (shrinkage * (totals + 0.5) / (n_samples + 1) + (1 - shrinkage) * seeds) / n_trials
 
 
-def _stratified_sample(source: ArrayRows, n_clusters: int, rng: np.random.Generator) -> ArrayRows:
+def _subsample(source: RowSource, n_clusters: int, rng: np.random.Generator) -> RowSource:
     """Return the samples farthest from rough centres, and a weighted uniform sample of the rest.
 
     A uniform sample alone would miss a rare cluster.
@@ -167,19 +166,8 @@ def _stratified_sample(source: ArrayRows, n_clusters: int, rng: np.random.Genera
     n_samples = source.shape[0]
     size = SAMPLES_PER_CENTRE * n_clusters
     rows = np.sort(rng.choice(n_samples, size, replace=False))
-    rough_centres = plus_plus(source.part(rows, np.ones(size)), n_clusters, rng).centres
-    labels = labels_and_inertia(source, rough_centres)[0]
-
-    def squared_distances(block: Block) -> Floats:
-        residuals = block.X - rough_centres[labels[block.start : block.start + len(block.X)]]
-        return np.einsum("ij,ij->i", residuals, residuals)
-
-    distances = np.concatenate(list(source.map(squared_distances, 4 * source.size)))
-    n_far = int(FAR_FRACTION * size)
-    far = np.flatnonzero(distances > np.partition(distances, -n_far)[-n_far])
-    near = np.setdiff1d(rows, far)
-    sample_weight = np.repeat([1, (n_samples - len(far)) / len(near)], [len(far), len(near)])
-    return source.part(np.append(far, near), sample_weight)
+    rough_centres = kmeans_plusplus(source.part(rows, np.ones(size)), n_clusters, rng).centres
+    return stratified_sample(source, rows, np.ones(size), rough_centres)
 
 
 def sample_centres(
@@ -199,11 +187,11 @@ def sample_centres(
         )
 
     def initial_centres(subsample: RowSource, run_rng: np.random.Generator) -> Floats:
-        return plus_plus(subsample, n_clusters, run_rng).centres
+        return kmeans_plusplus(subsample, n_clusters, run_rng).centres
 
-    source = ArrayRows(X, None, n_jobs, float)
+    source: RowSource = ArrayRows(X, None, n_jobs, float)
     if len(X) > SAMPLES_PER_CENTRE * n_clusters:
-        source = _stratified_sample(source, n_clusters, rng)
+        source = _subsample(source, n_clusters, rng)
     seed = int(rng.integers(2**63))
     best = best_run(source, initial_centres, KMEANS_N_INIT, seed, KMEANS_MAX_ITER, KMEANS_TOL)
     return best.centres

@@ -49,6 +49,20 @@ def gaussian_e_step(
     return log_likelihood, counts, new_means, sum_squares
 
 
+def labelled_scatter(
+    X: np.ndarray, labels: np.ndarray, origins: np.ndarray, covariances: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Return each label's count, Σ (x − origin), and scatter matrix or its diagonal."""
+    groups = [X[labels == k] - origin for k, origin in enumerate(origins)]
+    centred = [group - group.sum(axis=0) / max(1, len(group)) for group in groups]
+    scatter = np.array([group.T @ group for group in centred])
+    return (
+        np.array([len(group) for group in groups]),
+        np.array([group.sum(axis=0) for group in groups]),
+        scatter if covariances.ndim == 3 else np.einsum("kjj->kj", scatter),
+    )
+
+
 def binomial_e_step(
     X: np.ndarray, weights: np.ndarray, probabilities: np.ndarray, n_trials: int, is_hard: bool
 ) -> tuple[Any, ...]:

@@ -55,6 +55,16 @@ def _gaussian_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[A
     return HMMParameters(hmm.start, transition, gaussians), X, lengths
 
 
+def _complete_gaussian_sample(
+    is_full: bool, rng: np.random.Generator, size: int, dtype: Any
+) -> tuple[Any, ...]:
+    """Without missing values the pass is compiled. Outliers send some sequences to log space."""
+    hmm, X, _ = _gaussian_sample(rng, size, dtype)
+    gaussians = Gaussians(*broad_gaussians(rng, N_STATES, N_FEATURES, is_full))
+    lengths = np.append(_short_lengths(rng, size - size // 4), size // 4)
+    return hmm._replace(emission=gaussians), np.nan_to_num(X), lengths[lengths > 0]
+
+
 def _long_categorical_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
     hmm, symbols, _ = _categorical_sample(rng, 2 * size, dtype)
     return hmm, symbols, np.array([len(symbols)])
@@ -109,12 +119,14 @@ def _reference_sample_states(hmm: HMMParameters, data: Ints, lengths: Ints) -> I
     return reference.sample_states(hmm.start, hmm.transition, uniforms)
 
 
-def _crf_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
-    """The first attributes are dense and the last are sparse. Every third has edge features too."""
+def _crf_sample(
+    has_edges: bool, rng: np.random.Generator, size: int, dtype: Any
+) -> tuple[Any, ...]:
+    """The first attributes are dense and the last are sparse. Every third may have edges too."""
     X = np.hstack([mostly_zeros(rng, size, 5, dtype), np.eye(size, 8, dtype=dtype)])
     labels = rng.integers(N_LABELS, size=size)
     lengths = _short_lengths(rng, size)
-    is_edge_attribute = np.arange(X.shape[1]) % 3 == 0
+    is_edge_attribute = (np.arange(X.shape[1]) % 3 == 0) & has_edges
     features, empirical = extract_features(
         sparse.csr_array(X, dtype=float), labels, lengths, N_LABELS, is_edge_attribute
     )
@@ -156,6 +168,8 @@ def _reference_crf_loss(
     return value, np.concatenate([gradient[index] for gradient, index in pairs])
 
 
+_diagonal_sample = partial(_complete_gaussian_sample, False)
+_full_sample = partial(_complete_gaussian_sample, True)
 _enumerated_counts = partial(_reference_counts, reference.posteriors_by_enumeration)
 _textbook_counts = partial(_reference_counts, reference.forward_backward)
 _viterbi = partial(_run, inference.viterbi_paths)
@@ -169,8 +183,12 @@ ENTRIES = [
         "forward_backward.long_scaled", _long_categorical_sample, _expected_counts, _textbook_counts
     ),
     Entry("forward_backward.long_logs", _long_gaussian_sample, _expected_counts, _textbook_counts),
-    Entry("viterbi", _gaussian_sample, _viterbi, _enumerated_path),
+    Entry("forward_backward.diag", _diagonal_sample, _expected_counts, _textbook_counts),
+    Entry("forward_backward.full", _full_sample, _expected_counts, _textbook_counts),
+    Entry("viterbi.compiled", _diagonal_sample, _viterbi, _textbook_path),
+    Entry("viterbi.missing", _gaussian_sample, _viterbi, _enumerated_path),
     Entry("viterbi.long", _long_gaussian_sample, _viterbi, _textbook_path),
     Entry("walk", _categorical_sample, _sample_states, _reference_sample_states),
-    Entry("crf", _crf_sample, _crf_loss, _reference_crf_loss),
+    Entry("crf.states", partial(_crf_sample, False), _crf_loss, _reference_crf_loss),
+    Entry("crf.edges", partial(_crf_sample, True), _crf_loss, _reference_crf_loss),
 ]

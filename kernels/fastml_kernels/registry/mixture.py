@@ -7,14 +7,15 @@ import numpy as np
 
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.mixture.binomials import Binomials
+from fastml_kernels.mixture.gaussian_passes import gaussian_e_step, labelled_moments
 from fastml_kernels.mixture.gaussians import Gaussians
 from fastml_kernels.mixture.passes import Mixture, e_step
 from fastml_kernels.reference import mixture as reference
 from fastml_kernels.registry.entry import Entry, blobs
-from fastml_kernels.runtime.arrays import Floats, Scratch
+from fastml_kernels.runtime.arrays import Floats, Ints, Scratch
 from fastml_kernels.runtime.blas import single_threaded_blas
 
-N_FEATURES, N_COMPONENTS, N_TRIALS = 19, 5, 3
+N_FEATURES, N_COMPONENTS, N_TRIALS = 19, 9, 3
 
 
 def broad_gaussians(
@@ -32,7 +33,9 @@ def broad_gaussians(
 def _gaussian_e_step(X: Floats, weights: Floats, means: Floats, covariances: Floats) -> Any:
     with single_threaded_blas:
         gaussians = Gaussians(means, covariances)
-        log_likelihood, moments = e_step(ArrayRows(X), Mixture(weights, gaussians), Scratch())
+        log_likelihood, moments = gaussian_e_step(
+            ArrayRows(X), Mixture(weights, gaussians), Scratch()
+        )
         return log_likelihood, *gaussians.scatter(moments)
 
 
@@ -43,6 +46,21 @@ def _gaussian_entry(name: str, is_full: bool) -> Entry:
         return X, rng.dirichlet([9] * N_COMPONENTS), means, covariances
 
     return Entry(name, sample, _gaussian_e_step, reference.gaussian_e_step)
+
+
+def _labelled_scatter(X: Floats, labels: Ints, means: Floats, covariances: Floats) -> Any:
+    with single_threaded_blas:
+        gaussians = Gaussians(means, covariances)
+        counts, first, _ = moments = labelled_moments(ArrayRows(X), gaussians, labels)
+        return counts, first[:, :N_FEATURES], gaussians.scatter(moments).sum_squares
+
+
+def _labelled_entry(name: str, is_full: bool) -> Entry:
+    def sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+        X, labels = blobs(rng, size, N_FEATURES, dtype), rng.integers(N_COMPONENTS, size=size)
+        return X, labels, *broad_gaussians(rng, N_COMPONENTS, N_FEATURES, is_full)
+
+    return Entry(name, sample, _labelled_scatter, reference.labelled_scatter)
 
 
 def _binomial_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
@@ -70,6 +88,8 @@ def _binomial_entry(name: str, is_hard: bool) -> Entry:
 ENTRIES = [
     _gaussian_entry("mixture.full", is_full=True),
     _gaussian_entry("mixture.diag", is_full=False),
+    _labelled_entry("mixture.labelled_full", is_full=True),
+    _labelled_entry("mixture.labelled_diag", is_full=False),
     _binomial_entry("mixture.binomial", is_hard=False),
     _binomial_entry("mixture.hard", is_hard=True),
 ]

@@ -1,0 +1,204 @@
+"""The passes that fit a Gaussian mixture, each in one kernel call that threads share.
+
+A thread takes a chunk of samples, one batch at a time. The batch's responsibilities stay in cache,
+go into the moments at once, and are discarded.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml_kernels.data.chunks import Chunks, sum_over_chunks
+from fastml_kernels.data.probabilities import safe_log
+from fastml_kernels.data.rows import Block, RowSource
+from fastml_kernels.mixture.batches import (
+    GaussianWorkspace,
+    batch_size,
+    gaussian_workspace,
+    whole_strips,
+)
+from fastml_kernels.mixture.gaussians import Gaussians
+from fastml_kernels.mixture.moments import BATCH_ROWS, GaussianMoments
+from fastml_kernels.mixture.passes import Mixture, accumulate_statistics, e_step, one_hot
+from fastml_kernels.mixture.responsibilities import responsibilities
+from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen
+from fastml_kernels.runtime.compilation import inline, kernel
+
+# Chunks are planned for this fraction of the multiply-adds, since these run at the full rate of the
+# SIMD units, and adding up the chunks' sums does not.
+PLANNED_WORK_FRACTION = 1 / 4
+_NO_LABELS = frozen(np.empty(0, int))
+_NO_DOUBLES, _NO_SINGLES = frozen(np.empty((0, 0))), frozen(np.empty((0, 0), np.float32))
+
+
+class _MixtureWorkspace(NamedTuple):
+    """Each thread has a row of each array."""
+
+    gaussians: GaussianWorkspace
+    samples: Floats  # (n_threads, BATCH_ROWS, n_features): a float32 batch, converted
+    frozen_samples: Floats  # a read-only view of `samples`, which is the type that kernels take
+    log_likelihoods: Floats  # (n_threads, BATCH_ROWS)
+
+
+def _pass_workspace(scratch: Scratch, chunks: Chunks, gaussians: Gaussians) -> _MixtureWorkspace:
+    n_threads = chunks.team.n_threads
+    n_components, n_features = gaussians.means.shape
+    samples = scratch("batch_samples", n_threads, BATCH_ROWS, n_features)
+    return _MixtureWorkspace(
+        gaussians=gaussian_workspace(scratch, n_threads, n_components, n_features),
+        samples=samples,
+        frozen_samples=frozen(samples),
+        log_likelihoods=scratch("batch_log_likelihoods", n_threads, BATCH_ROWS),
+    )
+
+
+class _EitherDtype(NamedTuple):
+    """X in one of two dtypes, so that one compiled pass serves both. The other field is empty."""
+
+    double: Floats
+    single: Floats
+
+
+def _either_dtype(X: Floats) -> _EitherDtype:
+    if X.dtype == np.float64:
+        return _EitherDtype(double=X, single=_NO_SINGLES)
+    return _EitherDtype(double=_NO_DOUBLES, single=X)
+
+
+@inline
+def _load_batch(
+    X: _EitherDtype,
+    first: int,
+    end: int,
+    n_components: int,
+    workspace: _MixtureWorkspace,
+    thread: int,
+) -> tuple[Floats, Floats]:
+    """Return X[first:end] in float64, and an unfilled (n_components, padded n_samples) table."""
+    if len(X.double):
+        batch = X.double[first:end]
+    else:
+        values, converted = X.single[first:end].reshape(-1), workspace.samples[thread].reshape(-1)
+        for i in range(len(values)):
+            converted[i] = values[i]
+        batch = workspace.frozen_samples[thread][: end - first]
+    n_padded = whole_strips(end - first)
+    table = workspace.gaussians.tables[thread][: n_components * n_padded]
+    return batch, table.reshape(n_components, n_padded)
+
+
+@inline
+def _e_step_chunk(
+    start: int,
+    stop: int,
+    thread: int,
+    sums: Floats,
+    X: _EitherDtype,
+    gaussians: Any,
+    log_weights: Floats,
+    workspace: _MixtureWorkspace,
+) -> None:
+    moments = gaussians.moments_in(sums)
+    log_likelihoods = workspace.log_likelihoods[thread]
+    is_hard: Any = np.bool_(False)  # a literal would compile a variant of `responsibilities`
+    size = batch_size(stop - start)
+    for first in range(start, stop, size):
+        end = min(first + size, stop)
+        batch, table = _load_batch(X, first, end, len(log_weights), workspace, thread)
+        gaussians.write_log_densities(batch, table, workspace.gaussians, thread)
+        responsibilities(table, log_weights, is_hard, log_likelihoods)
+        gaussians.add_moments(batch, table, moments, workspace.gaussians, thread)
+        log_likelihood = 0.0
+        for i in range(len(batch)):
+            log_likelihood += log_likelihoods[i]
+        sums[-1] += log_likelihood
+
+
+@kernel
+def _e_step(
+    chunks: Chunks,
+    X: _EitherDtype,
+    gaussians: Any,
+    log_weights: Floats,
+    workspace: _MixtureWorkspace,
+) -> None:
+    """Add the E-step's moments Σ r, Σ r·d and Σ r·d·dᵀ, and then Σ ln p(x), to `chunks.total`."""
+    sum_over_chunks(chunks, _e_step_chunk, (X, gaussians, log_weights, workspace))
+
+
+def gaussian_e_step(
+    source: RowSource, mixture: Mixture, scratch: Scratch
+) -> tuple[float, GaussianMoments]:
+    """Return the log-likelihood, and the moments under the responsibilities."""
+    gaussians = mixture.components
+    if not gaussians.fits_compiled_pass:
+        return e_step(source, mixture, scratch)
+    log_weights = frozen(safe_log(mixture.weights))
+
+    def run(block: Block, chunks: Chunks) -> None:
+        workspace = _pass_workspace(scratch, chunks, gaussians)
+        _e_step(chunks, _either_dtype(block.X), gaussians.packed, log_weights, workspace)
+
+    work = PLANNED_WORK_FRACTION * source.shape[0] * gaussians.row_cost
+    sums = source.sum_chunks(run, gaussians.n_sums + 1, work)
+    return float(sums[-1]), gaussians.packed.moments_in(sums)
+
+
+@inline
+def _labelled_chunk(
+    start: int,
+    stop: int,
+    thread: int,
+    sums: Floats,
+    X: _EitherDtype,
+    gaussians: Any,
+    labels: Ints,
+    workspace: _MixtureWorkspace,
+) -> None:
+    moments = gaussians.moments_in(sums)
+    size = batch_size(stop - start)
+    for first in range(start, stop, size):
+        end = min(first + size, stop)
+        batch, table = _load_batch(X, first, end, len(gaussians.means), workspace, thread)
+        for k in range(len(table)):
+            for i in range(len(batch)):
+                table[k, i] = 0.0
+        for i in range(len(batch)):
+            table[labels[first + i] if len(labels) else 0, i] = 1.0
+        gaussians.add_moments(batch, table, moments, workspace.gaussians, thread)
+
+
+@kernel
+def _add_labelled_moments(
+    chunks: Chunks, X: _EitherDtype, gaussians: Any, labels: Ints, workspace: _MixtureWorkspace
+) -> None:
+    """Add each sample's 1, d and d·dᵀ to the component labels[i], or to 0 if `labels` is empty."""
+    sum_over_chunks(chunks, _labelled_chunk, (X, gaussians, labels, workspace))
+
+
+def labelled_moments(source: RowSource, gaussians: Gaussians, labels: Any) -> GaussianMoments:
+    """Return the moments of samples whose components are known.
+
+    `labels` comes from `source.beside`. If it is None, all belong to the first component.
+    """
+    scratch = Scratch()
+
+    def labels_of(first_row: int, n_rows: int) -> Ints:
+        return _NO_LABELS if labels is None else frozen(labels[first_row : first_row + n_rows], int)
+
+    def assign(first_row: int, X: Floats) -> tuple[Floats, float]:
+        known = np.zeros(len(X), int) if labels is None else labels_of(first_row, len(X))
+        return one_hot(known, gaussians.n_components), 0.0
+
+    def run(block: Block, chunks: Chunks) -> None:
+        workspace = _pass_workspace(scratch, chunks, gaussians)
+        known = labels_of(block.start, len(block.X))
+        _add_labelled_moments(chunks, _either_dtype(block.X), gaussians.packed, known, workspace)
+
+    if not gaussians.fits_compiled_pass:
+        _, moments = accumulate_statistics(source, gaussians, assign, scratch)
+        return moments
+    # A sample adds to one component only, but costs each of them a test.
+    row_cost = gaussians.row_cost / gaussians.n_components + 8 * gaussians.n_components
+    work = source.shape[0] * row_cost
+    return gaussians.packed.moments_in(source.sum_chunks(run, gaussians.n_sums, work))
