@@ -46,6 +46,7 @@ class DistributedGrower:
         self._loss = loss
         self._bundles = bundles_of(bins)
         self._builder = LeafwiseBuilder(bins, rules, scales, samples.n_samples, n_threads=1)
+        self._may_quantise = [True] * loss.n_outputs
         self._gradients: Gradients  # without the pairs, which stay in the parts
         self._are_gradients_current = False
         self._validation_loss = np.nan
@@ -101,9 +102,13 @@ class DistributedGrower:
         if not self._are_gradients_current:
             self._update_gradients(with_loss=False)
 
-    def grow_tree(self, output: int, learning_rate: float, seed: int) -> Tree:
+    def grow_trees(self, learning_rate: float, seeds: list[int]) -> list[Tree]:
+        return [self._grow_tree(output, learning_rate, seed) for output, seed in enumerate(seeds)]
+
+    def _grow_tree(self, output: int, learning_rate: float, seed: int) -> Tree:
         fixed_point, server_nodes, n_server_nodes = self._grow_nodes(output, seed)
         if self._builder.must_regrow(self._loss, fixed_point):
+            self._may_quantise[output] = False
             fixed_point, server_nodes, n_server_nodes = self._grow_nodes(output, seed)
         leaves = server_nodes[self._builder.nodes["left_child"] == 0]
         if self._loss.needs_line_search:
@@ -120,7 +125,7 @@ class DistributedGrower:
     def _grow_nodes(self, output: int, seed: int) -> tuple[FixedPoint, Ints, int]:
         """Grow the builder's tree. Return its fixed point, and the result of `grow_by_requests`."""
         builder = self._builder
-        fixed_point = builder.fixed_point(self._gradients, output)
+        fixed_point = builder.fixed_point(self._gradients, output, self._may_quantise[output])
         count_bits = builder.count_bits
 
         def start_tree(part: TrainingPart) -> Ints:

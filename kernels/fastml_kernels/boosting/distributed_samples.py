@@ -18,6 +18,7 @@ from fastml_kernels.data import bin_edges
 from fastml_kernels.data.binning import Bins, bin_rows
 from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.parallel import team_of
 from fastml_kernels.runtime.streams import stream
 
 # The values in a part's sketch of residuals, and in that of its targets, which is sent only once.
@@ -142,7 +143,7 @@ class DistributedSamples:
                 return None
             if pending is not None:
                 raw = part.samples.raw[pending.output]
-                add_leaf_values(part.leaf_of_row, pending.shrunk_values, raw)
+                add_leaf_values(team_of(1), part.leaf_of_row, pending.shrunk_values, raw)
             return function(part)
 
         return self._passes.total(on_part)

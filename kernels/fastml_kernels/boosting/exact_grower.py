@@ -80,7 +80,10 @@ class ExactGrower:
         # The tree applies the weights itself.
         self._pairs = self._loss.gradients(self._unweighted, self._pairs, n_jobs=self._n_jobs).pairs
 
-    def grow_tree(self, output: int, learning_rate: float, seed: int) -> Tree:
+    def grow_trees(self, learning_rate: float, seeds: list[int]) -> list[Tree]:
+        return [self._grow_tree(output, learning_rate, seed) for output, seed in enumerate(seeds)]
+
+    def _grow_tree(self, output: int, learning_rate: float, seed: int) -> Tree:
         pairs = self._pairs[output]
         bag_weight = self._bag.sample_weight
         self._cart_grower.set_targets(least_squares_targets(-pairs[:, 0]))

@@ -55,7 +55,6 @@ class LeafwiseBuilder:
         )
         self._bins = bins
         self._n_samples = n_samples
-        self._may_quantise = True
 
     @property
     def nodes(self) -> Any:
@@ -95,13 +94,13 @@ class LeafwiseBuilder:
             tree.counters[N_FREE_SLOTS] = n_slots - n_used
         self.tree = tree
 
-    def fixed_point(self, gradients: Gradients, output: int) -> FixedPoint:
+    def fixed_point(self, gradients: Gradients, output: int, may_quantise: bool) -> FixedPoint:
         """Return the fixed point of the tree for one output."""
         abs_sums = gradients.abs_sums[output]
         require_bounded(abs_sums.max())
         abs_maxima = gradients.abs_maxima[output]
         return choose_fixed_point(
-            abs_sums, abs_maxima, self._n_samples, self.count_bits, self._may_quantise
+            abs_sums, abs_maxima, self._n_samples, self.count_bits, may_quantise
         )
 
     def scaled_rules(self, fixed_point: FixedPoint) -> SplitRules:
@@ -119,14 +118,11 @@ class LeafwiseBuilder:
         )
 
     def must_regrow(self, loss: BoostingLoss, fixed_point: FixedPoint) -> bool:
-        """Return whether quantised gradients were too coarse for the tree that was just grown.
-
-        If so, every later `fixed_point` has full precision.
-        """
+        """Return whether quantised gradients were too coarse for the tree that was just grown."""
         if not fixed_point.is_quantised:
             return False
         rules = self.rules
-        self._may_quantise = not is_too_coarse(
+        return is_too_coarse(
             self.nodes,
             self.count_bits,
             rules.max_leaf_nodes,
@@ -134,7 +130,6 @@ class LeafwiseBuilder:
             rules.min_samples_leaf,
             loss.saturates,
         )
-        return not self._may_quantise
 
     def finish(self, values: Floats, fixed_point: FixedPoint) -> tuple[Floats, Tree]:
         """Return the nodes' values clipped to their monotonic bounds, and the tree with those."""

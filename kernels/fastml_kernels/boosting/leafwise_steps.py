@@ -50,8 +50,8 @@ from fastml_kernels.data.binning import BYTE_VALUES, Bundles
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.compilation import inline
 
-# The counters of a tree. `N_PARTIAL_HISTOGRAMS` is zero except between steps 3 and 5.
-N_NODES, N_CANDIDATES, N_FREE_SLOTS, N_PARTIAL_HISTOGRAMS, N_COUNTERS = range(5)
+# The counters of a tree.
+N_NODES, N_CANDIDATES, N_FREE_SLOTS, N_COUNTERS = range(4)
 
 
 class LeafwiseTree(NamedTuple):

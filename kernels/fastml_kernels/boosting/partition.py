@@ -30,6 +30,7 @@ from fastml_kernels.boosting.nodes import LEFT, non_literal
 from fastml_kernels.data.binning import WORD_BYTES
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, round_up
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
+from fastml_kernels.runtime.parallel import Team, parallel_for
 from fastml_kernels.runtime.simd import CAN_COMPRESS, append, lanes, load, store
 
 # Smaller shards balance the threads better, but each costs a little in every node.
@@ -38,6 +39,8 @@ MIN_SHARD_ROWS, MAX_SHARD_ROWS, PREFERRED_SHARDS = 2**11, 2**15, 8
 # to read. Each costs a byte for every row.
 MAX_CACHED_COLUMNS = 32
 NOT_CACHED = -1
+# The rows in one task of `add_leaf_values`.
+UPDATE_ROWS = 2**13
 
 NODE, LEFT_CHILD, SPLIT_BYTE, HISTOGRAM_SIDE = range(4)
 START_ROOT, FINISH_LEAVES = -1, -2
@@ -284,8 +287,19 @@ def serve_request(
         flush_byte_histogram(data, byte_histogram, histogram)
 
 
+@inline
+def _add_leaf_values(
+    task: int, thread: int, leaf_of_row: Ints, values: Floats, raw: Floats
+) -> None:
+    start = task * UPDATE_ROWS
+    leaves = leaf_of_row[start : start + UPDATE_ROWS]
+    out = raw[start:]
+    for i in range(len(leaves)):
+        out[i] += values[leaves[i]]
+
+
 @kernel
-def add_leaf_values(leaf_of_row: Ints, values: Floats, raw: Floats) -> None:
+def add_leaf_values(team: Team, leaf_of_row: Ints, values: Floats, raw: Floats) -> None:
     """Update the (n_samples,) raw predictions by one tree: raw[i] += values[leaf_of_row[i]]."""
-    for i in range(len(leaf_of_row)):
-        raw[i] += values[leaf_of_row[i]]
+    n_tasks = -(-len(leaf_of_row) // UPDATE_ROWS)
+    parallel_for(team, n_tasks, _add_leaf_values, (leaf_of_row, values, raw))

@@ -35,10 +35,10 @@ class BoostingGrower(Protocol):
     def begin_round(self, iteration: int) -> None:
         """Choose the round's rows, and compute their gradients."""
 
-    def grow_tree(self, output: int, learning_rate: float, seed: int) -> Tree:
-        """Fit a tree to one output's gradients, and add it to that output's raw predictions.
+    def grow_trees(self, learning_rate: float, seeds: list[int]) -> list[Tree]:
+        """Fit a tree to each output's gradients, and add it to that output's raw predictions.
 
-        The tree that is returned has its leaf values before they are shrunk by the learning rate.
+        The trees that are returned have their leaf values before the learning rate shrinks them.
         """
 
     def training_loss(self) -> float:
@@ -123,7 +123,7 @@ def boost(
         first_tree = iteration * grower.n_outputs + 1
         seeds = [(seed + SEED_STRIDE * (first_tree + k)) % 2**31 for k in range(grower.n_outputs)]
         grower.begin_round(iteration)
-        trees = [grower.grow_tree(k, rate, seeds[k]) for k in range(grower.n_outputs)]
+        trees = grower.grow_trees(rate, seeds)
         history.rounds.append(
             BoostingRound(iteration=iteration, learning_rate=rate, trees=trees, seeds=seeds)
         )

@@ -40,8 +40,6 @@ MAX_LEAF_NODES = 6
 MIN_SAMPLES_LEAF = 3
 L2 = 0.5
 COUNT_BITS = 14
-# It is low enough for the larger of the registry's sizes to run on threads.
-MIN_PARALLEL_WORK = 2**12
 SCALES = HessianScales(min_leaf=1e-3, min_row=1.0, typical_row=1.0)
 SQUARED_ERROR = losses.SquaredErrorRegression()
 LOSSES = {
@@ -186,19 +184,11 @@ def _at_zero(y: Floats, sample_weight: Floats) -> Samples:
 
 def _grow_tree(
     bins: Bins, X: Floats, samples: Samples, rules: SplitRules
-) -> tuple[Tree, LeafwiseBuilder]:
+) -> tuple[Tree, HistogramGrower]:
     """Grow one tree on the squared error, which adds its leaf values to the raw predictions."""
-    grower = HistogramGrower(
-        bins,
-        _bin_all(bins, X),
-        samples,
-        SQUARED_ERROR,
-        rules,
-        SCALES,
-        min_parallel_work=MIN_PARALLEL_WORK,
-    )
+    grower = HistogramGrower(bins, _bin_all(bins, X), samples, SQUARED_ERROR, rules, SCALES)
     grower.begin_round(0)
-    return grower.grow_tree(output=0, learning_rate=1.0, seed=0), grower.builder
+    return grower.grow_trees(learning_rate=1.0, seeds=[0])[0], grower
 
 
 def _split_search_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
@@ -215,9 +205,10 @@ def _split_search_sample(rng: np.random.Generator, size: int, dtype: Any) -> tup
 def _best_split(X: Ints, y: Floats, sample_weight: Floats) -> tuple[Any, ...]:
     values = X.astype(float)
     rules = _split_rules(X.shape[1], 2, L2)
-    tree, builder = _grow_tree(_learn_bins(values), values, _at_zero(y, sample_weight), rules)
-    root = builder.nodes[0]
-    return tree.impurities[0] * len(X), root["feature"], root["last_left"]
+    tree, _ = _grow_tree(_learn_bins(values), values, _at_zero(y, sample_weight), rules)
+    if not len(tree.thresholds):
+        return 0.0, -1, 0
+    return tree.impurities[0] * len(X), tree.tests[0] // 2, int(tree.thresholds[0])
 
 
 def _reference_best_split(X: Ints, y: Floats, sample_weight: Floats) -> tuple[Any, ...]:
@@ -283,7 +274,7 @@ def _values_by_requests(bins: Bins, X: Floats, samples: Samples, rules: SplitRul
     server = HistogramServer(bins, _bin_all(bins, X))
     builder = LeafwiseBuilder(bins, rules, SCALES, len(X), n_threads=1)
     gradients = SQUARED_ERROR.gradients(samples)
-    fixed_point = builder.fixed_point(gradients, output=0)
+    fixed_point = builder.fixed_point(gradients, output=0, may_quantise=True)
     root_histogram = server.start_tree(gradients.pairs[0], fixed_point, builder.count_bits)
     scaled_rules = builder.scaled_rules(fixed_point)
     server_nodes, n_server_nodes = grow_by_requests(
@@ -326,8 +317,10 @@ def _quantised_values(X: Floats, y: Floats) -> tuple[Floats, bool]:
     samples = _at_zero(y, np.ones(len(y)))
     gradients = SQUARED_ERROR.gradients(samples)
     rules = _split_rules(N_FEATURES, MAX_LEAF_NODES, 0.0)
-    _, builder = _grow_tree(_learn_bins(X), X, samples, rules)
-    return samples.raw[0], builder.fixed_point(gradients, output=0).is_quantised
+    bins = _learn_bins(X)
+    _, grower = _grow_tree(bins, X, samples, rules)
+    builder = LeafwiseBuilder(bins, rules, SCALES, len(X), n_threads=1)
+    return samples.raw[0], builder.fixed_point(gradients, 0, grower.may_quantise[0]).is_quantised
 
 
 def _reference_quantised_values(X: Floats, y: Floats) -> tuple[Floats, bool]:
