@@ -305,11 +305,16 @@ class HistGradientBoosting(Booster):
             validation = take_validation_data(X, y, sample_weight, validation_rows)
         n_bytes = BYTES_PER_RAW_PREDICTION * len(rows) * loss.n_outputs
         require_memory(n_bytes, f"Boosting {loss.n_outputs:,} outputs")
-        y = y[rows]
-        sample_weight = sample_weight[rows]
-        if not self._trees:
+        if len(rows) < len(y):
+            y = y[rows]
+            sample_weight = sample_weight[rows]
+        if self._trees:
+            raw = self._raw_of_matrix(X).T.take(rows, axis=1)
+        else:
             self._baseline = loss.baseline(y, sample_weight)
-        samples = Samples(y, sample_weight, self._raw_of_matrix(X).T.take(rows, axis=1))
+            raw = np.full((loss.n_outputs, len(rows)), self._baseline[:, None])
+        # Once frozen, they need no conversion in each round.
+        samples = Samples(frozen(y, float), frozen(sample_weight, float), raw)
 
         bins = self._learn_bins(X, rows, sample_weight)
         X_binned = bin_rows(bins, X, rows, self.n_jobs)

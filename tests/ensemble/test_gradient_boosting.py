@@ -369,3 +369,14 @@ def test_a_quantised_bin_holds_the_largest_gradients_without_overflow():
     model = make(REGRESSORS[1], 1, early_stopping=False, learning_rate=1).fit(X, X[:, 0])
     assert model._trees[0].tree_.n_node_samples.tolist() == [80_000, 40_000, 40_000]
     assert model.predict([[0], [1]]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_threads_change_no_bit_of_quantised_trees(n_classes, random):
+    X = random.normal(size=(20_000, 6))
+    y = (X[:, 0] * X[:, 1] + X[:, 2]).argsort().argsort() * n_classes // len(X)
+    alone, together = (
+        HistGradientBoostingClassifier(max_iter=3, early_stopping=False, n_jobs=n_jobs).fit(X, y)
+        for n_jobs in (1, 3)
+    )
+    np.testing.assert_array_equal(alone.decision_function(X), together.decision_function(X))

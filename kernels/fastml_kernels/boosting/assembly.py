@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.boosting.nodes import count_of, non_literal
+from fastml_kernels.boosting.quantisation import FixedPoint
 from fastml_kernels.data.binning import Bins
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
@@ -37,6 +38,8 @@ def _write_preorder(
     left_categories: Ints,
     values: Floats,
     count_bits: int,
+    value_unit: float,
+    gain_unit: float,
     tree: Tree,
     stack: Ints,
     is_left: Ints,
@@ -44,11 +47,13 @@ def _write_preorder(
     """Write the nodes to `tree` in preorder, and return how many `tree.categories` it has.
 
     Each node's gain becomes that of its whole subtree, and its impurity is that over its count.
-    `values` and the workspace `stack` are (n_nodes,). The workspace `is_left` has a zero for each
-    bin of any feature.
+    `values` are clipped in place to the nodes' bounds. They and the workspace `stack` are
+    (n_nodes,). The workspace `is_left` has a zero for each bin of any feature.
     """
     for index in range(len(nodes) - 1, -1, -1):
         node = nodes[index]
+        value = max(values[index], node.lower_bound * value_unit)
+        values[index] = min(value, node.upper_bound * value_unit)
         if node.left_child:
             node.gain = node.gain + nodes[node.left_child].gain + nodes[node.left_child + 1].gain
         else:
@@ -62,7 +67,7 @@ def _write_preorder(
         index = stack[n_stacked]
         node = nodes[index]
         count = count_of(node, count_bits)
-        tree.impurities[position] = node.gain / count
+        tree.impurities[position] = node.gain / count * gain_unit
         if not node.left_child:
             leaf = position - n_splits
             tree.packed_splits[position] = LEAF
@@ -86,21 +91,28 @@ def _write_preorder(
 
 
 def assemble_tree(
-    bins: Bins, nodes: Any, left_categories: Ints, values: Floats, count_bits: int, gain_unit: float
+    bins: Bins,
+    nodes: Any,
+    left_categories: Ints,
+    values: Floats,
+    count_bits: int,
+    fixed_point: FixedPoint,
 ) -> Tree:
-    """Return the tree of these nodes and values. `gain_unit` undoes the fixed point of gains.
+    """Clip the nodes' values in place to their monotonic bounds, and return the tree with those.
 
     A node's weight is its count, and its weight times its impurity is the gain of its subtree. So
     the feature importances of CART, applied to this tree, are by gain.
     """
     n_nodes = len(nodes)
     n_leaves = n_nodes // 2 + 1
-    split_features = nodes["feature"][nodes["left_child"] > 0]
+    max_listed = 0
+    if len(bins.category_bins):
+        max_listed = bins.n_categories[nodes["feature"][nodes["left_child"] > 0]].sum()
     tree = Tree(
         packed_splits=np.empty(n_nodes, np.int32),
         impurities=np.empty(n_nodes),
         thresholds=np.empty(n_nodes - n_leaves),
-        categories=np.empty(bins.n_categories[split_features].sum(), int),
+        categories=np.empty(max_listed, int),
         sizes=np.empty(n_leaves, np.int32),
         weights=np.empty(n_leaves),
         values=np.empty((n_leaves, 1)),
@@ -108,9 +120,20 @@ def assemble_tree(
     )
     stack = np.empty(n_nodes, int)
     is_left = np.zeros(len(bins.category_bins) + 1, np.uint8)
+    value_unit = fixed_point.hessian_scale / fixed_point.gradient_scale
+    gain_unit = value_unit / fixed_point.gradient_scale
     n_listed = _write_preorder(
-        bins, nodes, left_categories, values, count_bits, tree, stack, is_left
+        bins,
+        nodes,
+        left_categories,
+        values,
+        count_bits,
+        value_unit,
+        gain_unit,
+        tree,
+        stack,
+        is_left,
     )
-    return tree._replace(
-        impurities=tree.impurities * gain_unit, categories=tree.categories[:n_listed].copy()
-    )
+    if n_listed < max_listed:
+        tree = tree._replace(categories=tree.categories[:n_listed].copy())
+    return tree

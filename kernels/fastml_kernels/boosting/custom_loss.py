@@ -23,6 +23,7 @@ class CustomLoss(BoostingLoss):
         self._default = default
         self.n_outputs = default.n_outputs
         self.saturates = default.saturates
+        self.max_unlimited_step = default.max_unlimited_step
 
     def link(self, predictions: Floats) -> Floats:
         return self._default.link(predictions)

@@ -115,7 +115,9 @@ class DistributedGrower:
             values = self._line_search_values(leaves, n_server_nodes)
         else:
             values = self._newton_values(leaves, n_server_nodes, output, learning_rate)
-        values[server_nodes], tree = self._builder.finish(values[server_nodes], fixed_point)
+        node_values = values[server_nodes]
+        tree = self._builder.finish(node_values, fixed_point)
+        values[server_nodes] = node_values  # they may have been clipped
         self._samples.add_to_raw(output, learning_rate * values)
         if self._samples.has_validation_rows:
             self._unsent_trees.append((output, tree, learning_rate))
@@ -158,9 +160,9 @@ class DistributedGrower:
 
             return self._samples.total(on_part)
 
-        sums = self._samples.total(sum_leaves)
+        sums = self._samples.total(sum_leaves).reshape(1, -1)
         return histogram_newton_values(
-            self._loss, self._builder.rules, sums, learning_rate, loss_changes
+            self._loss, self._builder.rules, sums, n_nodes, learning_rate, loss_changes
         )
 
     def _line_search_values(self, leaves: Ints, n_nodes: int) -> Floats:

@@ -5,6 +5,7 @@ hessian side by side, as histograms read them, and measures their sizes, which s
 point. Rows are cut into tasks by their shape alone, so the bits do not depend on the threads.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +26,11 @@ from fastml_kernels.runtime.simd import (
 )
 from fastml_kernels.runtime.threads import check_interrupt, spans, thread_count
 
-# Rows whose derivatives are in the workspace at a time. Its rows are longer by one strip, so that
-# those of many classes do not compete for a few cache sets.
+# Rows that go through a pointwise formula together. It is one long chain of dependent operations,
+# so it needs several vectors at once to keep the CPU busy.
+FORMULA_LANES = 16
+# Rows whose derivatives are in the workspace at a time. Its rows are a little longer, so that those
+# of many classes do not compete for a few cache sets.
 BATCH_ROWS, WORKSPACE_ROWS = 256, 256 + 16
 # The raw predictions in one task, and in one call of the kernel, after which Ctrl-C is answered.
 VALUES_PER_TASK, VALUES_PER_CALL = 2**12, 2**24
@@ -75,7 +79,7 @@ class PointwiseObjective(NamedTuple):
 
         `out` is (2, n_outputs, `WORKSPACE_ROWS`): the gradients, and the hessians.
         """
-        width = strip_lanes(out)
+        width = FORMULA_LANES
         total = zeros(out, width)
         for i in range(start, stop, width):
             y = load_masked(samples.y, i, width, stop - i)
@@ -170,10 +174,18 @@ def _write_gradients(
 ) -> None:
     """Write pairs[k, i] = sample_weight[i] · (∂L/∂raw[k, i], ∂²L/∂raw[k, i]²) for some tasks' rows.
 
-    `pairs` is (n_outputs, n_samples, 2), and `workspaces` has an item for each thread.
+    `pairs` is (n_outputs, n_samples, 2), and `workspaces` has an item for each thread. The tasks'
+    totals are then merged, in order, into those of task 0.
     """
     arguments = (objective, samples, first_task, task_rows, with_loss, pairs, totals, workspaces)
     parallel_for(team, n_tasks, _gradient_task, arguments)
+    for task in range(max(1, first_task), first_task + n_tasks):
+        totals.losses[0] += totals.losses[task]
+        for k in range(len(pairs)):
+            for order in range(2):
+                totals.abs_sums[0, k, order] += totals.abs_sums[task, k, order]
+                highest = max(totals.abs_maxima[0, k, order], totals.abs_maxima[task, k, order])
+                totals.abs_maxima[0, k, order] = highest
 
 
 def compute_gradients(
@@ -182,7 +194,7 @@ def compute_gradients(
     """Write the rows' weighted gradients and hessians to `pairs`, and return them with totals."""
     n_outputs, n_samples = samples.raw.shape
     task_rows = round_up(max(1, VALUES_PER_TASK // n_outputs), BATCH_ROWS)
-    n_tasks = -(-n_samples // task_rows)
+    n_tasks = max(1, -(-n_samples // task_rows))
     team = team_of(min(n_tasks, thread_count(n_jobs)) if n_tasks > 1 else 1)
     totals = _TaskTotals(
         abs_sums=np.zeros((n_tasks, n_outputs, 2)),
@@ -206,14 +218,14 @@ def compute_gradients(
             totals,
             workspaces,
         )
-    abs_sums = totals.abs_sums.sum(axis=0)
-    if not np.isfinite(abs_sums).all():
+    abs_sums = totals.abs_sums[0]
+    if not all(map(math.isfinite, abs_sums.flat)):
         raise ValueError(
             "The gradients overflow. Lower learning_rate, or rescale y or the weights."
         )
     return Gradients(
         pairs=pairs,
         abs_sums=abs_sums,
-        abs_maxima=totals.abs_maxima.max(axis=0, initial=0),
-        mean_loss=totals.losses.sum() / samples.sample_weight.sum() if with_loss else np.nan,
+        abs_maxima=totals.abs_maxima[0],
+        mean_loss=totals.losses[0] / samples.sample_weight.sum() if with_loss else np.nan,
     )

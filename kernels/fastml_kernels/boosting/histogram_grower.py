@@ -30,7 +30,6 @@ from fastml_kernels.boosting.partition import (
     add_leaf_values,
     new_buffers,
     new_shards,
-    total_leaf_sums,
     with_capacity,
 )
 from fastml_kernels.boosting.quantisation import FixedPoint
@@ -153,7 +152,7 @@ class HistogramGrower:
             fixed_point = builder.fixed_point(self._gradients, output, may_quantise=False)
             workspace.grow_nodes(self._gradients.pairs[output], fixed_point, seed)
         values = self._node_values(workspace, output, learning_rate)
-        values, tree = builder.finish(values, fixed_point)
+        tree = builder.finish(values, fixed_point)
         raw = self._samples.raw[output]
         add_leaf_values(workspace.team, workspace.shards.leaf_of_row, learning_rate * values, raw)
         return tree
@@ -173,7 +172,8 @@ class HistogramGrower:
         gradients = self._gradients.pairs[output, :, 0]
         sample_weight = self._samples.sample_weight
         loss_changes = partial(log_loss_changes, gradients, sample_weight, node_of_row)
-        sums = total_leaf_sums(workspace.shards, len(nodes))
+        rules = workspace.builder.rules
+        leaf_sums = workspace.shards.leaf_sums
         return histogram_newton_values(
-            self._loss, workspace.builder.rules, sums, learning_rate, loss_changes
+            self._loss, rules, leaf_sums, len(nodes), learning_rate, loss_changes
         )

@@ -11,6 +11,7 @@ histogram subtraction (a child's is its parent's less its sibling's) is exact.
 A thread first adds rows to its *byte histogram*, which has a bin for each value of each byte of a
 binned row. Features that are bundled in a byte then cost one addition together. From time to time
 that is flushed to the features' histogram. Wide features have no byte, and are added directly.
+So are all the features of a small node, for which a flush would cost more than its rows.
 
 With quantised gradients (see `quantisation`), a bin of the byte histogram is a single integer, and
 a row's gradient and hessian travel with its index, in its *entry*. So they need not be looked up.
@@ -36,6 +37,9 @@ WORDS_PER_PASS = 4
 # Bins from one byte to the next in a byte histogram. At a power of two, all the bytes would
 # compete for a few cache sets.
 BYTE_STRIDE = BYTE_VALUES + 8
+# The cost of flushing one value of a byte, in direct additions: if the byte holds one feature, and
+# for each feature if it holds several.
+FLUSH_COST, BUNDLED_FLUSH_COST = 0.75, 2.0
 # A quantised bin holds, from high bits to low, sum_gradients, sum_hessians and count.
 GRADIENT_SHIFT, HESSIAN_SHIFT = 38, 13
 # It must be flushed before it has more rows than this, or the fields would overflow.
@@ -53,6 +57,7 @@ class HistogramInput(NamedTuple):
     bundles: Bundles
     feature_starts: Ints  # feature j is `histogram[feature_starts[j] : feature_starts[j + 1]]`
     count_bits: int
+    max_direct_rows: int  # a node of no more rows does without the byte histogram
     gradient_pairs: Floats  # (2 · n_samples,): each row's gradient and then its hessian
     gradient_scale: float = 1.0
     hessian_scale: float = 1.0
@@ -66,11 +71,16 @@ def feature_starts_of(bins: Bins) -> Ints:
 
 def new_input(bins: Bins, X_binned: Ints, count_bits: int) -> HistogramInput:
     """Return the input of these rows, with no gradients yet."""
+    bundles = bundles_of(bins)
+    n_bundled = np.diff(bundles.feature_starts)
+    cost_per_value = np.where(n_bundled > 1, BUNDLED_FLUSH_COST * n_bundled, FLUSH_COST)
+    flush_cost = (bundles.n_values * cost_per_value).sum()
     return HistogramInput(
         words=X_binned.view(np.uint32),
-        bundles=bundles_of(bins),
+        bundles=bundles,
         feature_starts=feature_starts_of(bins),
         count_bits=count_bits,
+        max_direct_rows=int(flush_cost / max(1, len(bundles.features))),
         gradient_pairs=np.empty(0),
     )
 
@@ -120,15 +130,16 @@ def write_entries(data: HistogramInput, first_row: int, entries: Ints) -> None:
     Gradients are rounded stochastically, so that small ones still add up to the right sum.
     Hessians are rounded up, so that no sum of them is zero.
     """
+    if not data.is_quantised:
+        for i in range(len(entries)):
+            entries[i] = first_row + i
+        return
     pairs = data.gradient_pairs[2 * first_row :]
     gradient_scale = data.gradient_scale
     hessian_scale = data.hessian_scale
     offset = N_LEVELS + 1  # it makes every gradient positive, so that truncation rounds down
     for i in range(len(entries)):
         row = first_row + i
-        if not data.is_quantised:
-            entries[i] = row
-            continue
         dither = np.int32((row * GOLDEN_MULTIPLIER >> 16) & 0xFFFF) / 2**16
         gradient = np.int32(pairs[2 * i] * gradient_scale + offset + dither) - offset
         hessian = np.int32(pairs[2 * i + 1] * hessian_scale) + 1
@@ -213,17 +224,14 @@ def _add_increments(
 
 
 @subroutine
-def _add_chunk(
-    data: HistogramInput, byte_histogram: Ints, entries: Ints, upcoming: Ints, workspace: Ints
-) -> None:
-    """Add up to `CHUNK_ROWS` rows to a byte histogram, and leave their increments in `workspace`.
+def _write_increments(data: HistogramInput, entries: Ints, workspace: Ints) -> None:
+    """Write the increments of up to `CHUNK_ROWS` rows to the start of `workspace`.
 
     A row's increment is the bin that holds just that row: one integer if quantised, else two.
     """
     if data.is_quantised:
         for i in range(len(entries)):
             workspace[i] = _quantised_bin_of(entries[i])
-        _add_increments(data, byte_histogram, entries, upcoming, workspace, 1)
         return
     pairs = workspace[HALF_WORKSPACE:].view(np.float64)
     for i in range(len(entries)):
@@ -232,24 +240,47 @@ def _add_chunk(
         workspace[2 * i] = int(pairs[2 * i] * data.gradient_scale)
         hessian = int(pairs[2 * i + 1] * data.hessian_scale) + 1  # rounded up
         workspace[2 * i + 1] = (hessian << data.count_bits) + 1
-    _add_increments(data, byte_histogram, entries, upcoming, workspace, 2)
 
 
 @subroutine
-def _add_wide_features(
-    data: HistogramInput, entries: Ints, increments: Ints, histogram: Ints
+def _add_to_byte_histogram(
+    data: HistogramInput, byte_histogram: Ints, entries: Ints, upcoming: Ints, workspace: Ints
 ) -> None:
-    """Add a chunk's increments to the bins of the wide features, in the histogram itself."""
-    features = data.bundles.wide_features
-    first_word = data.words.shape[1] - len(features)
+    """Add a chunk's increments to a byte histogram, by a loop that is compiled for their size."""
+    if data.is_quantised:
+        _add_increments(data, byte_histogram, entries, upcoming, workspace, 1)
+    else:
+        _add_increments(data, byte_histogram, entries, upcoming, workspace, 2)
+
+
+@subroutine
+def _add_directly(
+    data: HistogramInput, entries: Ints, workspace: Ints, histogram: Ints, only_wide: bool
+) -> None:
+    """Add a chunk's increments to the bins of all features, or of the wide ones, one at a time."""
+    bundles = data.bundles
+    increments = workspace
+    if data.is_quantised:
+        increments = workspace[HALF_WORKSPACE:]
+        for i in range(len(entries)):
+            unpacked = _unpack_quantised_bin(workspace[i], data.count_bits)
+            increments[2 * i], increments[2 * i + 1] = unpacked
+
+    first_word = data.words.shape[1] - len(bundles.wide_features)
     for i in range(len(entries)):
-        if data.is_quantised:
-            gradient, hessian_count = _unpack_quantised_bin(increments[i], data.count_bits)
-        else:
-            gradient, hessian_count = read_bin(increments, i)
-        for k, j in enumerate(features):
-            b: Any = np.int64(data.words[row_of(entries[i]), first_word + k])
-            _add_to_bin(histogram, data.feature_starts[j], b, gradient, hessian_count)
+        words = data.words[row_of(entries[i])]
+        increment = load(increments, 2 * i, 2)
+        for k, j in enumerate(bundles.wide_features):
+            index = data.feature_starts[j] + 2 * np.int64(words[first_word + k])
+            store(histogram, index, load(histogram, index, 2) + increment)
+        if only_wide:
+            continue
+        values = words.view(np.uint8)
+        for feature in bundles.features:
+            j = np.uint64(feature)
+            b = bundles.bin_of_value[j, values[np.uint64(bundles.byte_offsets[j])]]
+            index = data.feature_starts[j] + 2 * np.int64(b)
+            store(histogram, index, load(histogram, index, 2) + increment)
 
 
 @subroutine
@@ -297,8 +328,9 @@ def build_histogram(
     byte_histogram: Ints,
     workspace: Ints,
     n_unflushed: int,
+    is_small: bool,
 ) -> int:
-    """Add the rows of these entries to a histogram, by way of the byte histogram.
+    """Add the rows of these entries to a histogram, by way of the byte histogram unless `is_small`.
 
     `n_unflushed` is the number of rows that the byte histogram holds, and the new number is
     returned. After the node's last rows, the caller must `flush_byte_histogram`.
@@ -308,10 +340,13 @@ def build_histogram(
         if data.is_quantised and n_unflushed + len(chunk) > MAX_QUANTISED_COUNT:
             flush_byte_histogram(data, byte_histogram, histogram)
             n_unflushed = 0
-        _add_chunk(data, byte_histogram, chunk, entries[start + CHUNK_ROWS :], workspace)
-        if len(data.bundles.wide_features):
-            _add_wide_features(data, chunk, workspace, histogram)
-        n_unflushed += len(chunk)
+        _write_increments(data, chunk, workspace)
+        if not is_small:
+            upcoming = entries[start + CHUNK_ROWS :]
+            _add_to_byte_histogram(data, byte_histogram, chunk, upcoming, workspace)
+            n_unflushed += len(chunk)
+        if is_small or len(data.bundles.wide_features):
+            _add_directly(data, chunk, workspace, histogram, not is_small)
     return n_unflushed
 
 

@@ -15,6 +15,7 @@ from fastml_kernels.boosting.gradients import Samples
 from fastml_kernels.boosting.losses import MAX_NEWTON_STEP, BoostingLoss
 from fastml_kernels.boosting.nodes import SplitRules
 from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.compilation import kernel
 
 # The fractions of a step that damping tries.
 STEP_FRACTIONS = 0.5 ** np.arange(7)
@@ -86,18 +87,40 @@ def line_search_values(
     )
 
 
+@kernel
+def _write_newton_steps(leaf_sums: Floats, l2: float, min_hessian: float, steps: Floats) -> float:
+    """Write Newton's step −G/max(H + λ, `min_hessian`) of each node, and return the longest.
+
+    G and H are totals over the rows of `leaf_sums`, which is (n_shards, at least 2 · n_nodes).
+    """
+    longest = 0.0
+    for node in range(len(steps)):
+        sum_gradients = 0.0
+        sum_hessians = 0.0
+        for shard in range(len(leaf_sums)):
+            sum_gradients += leaf_sums[shard, 2 * node]
+            sum_hessians += leaf_sums[shard, 2 * node + 1]
+        steps[node] = -sum_gradients / max(sum_hessians + l2, min_hessian)
+        longest = max(longest, abs(steps[node]))
+    return longest
+
+
 def histogram_newton_values(
     loss: BoostingLoss,
     rules: SplitRules,
-    sums: Floats,
+    leaf_sums: Floats,
+    n_nodes: int,
     learning_rate: float,
     loss_changes: Callable[[Floats], Floats],
 ) -> Floats:
-    """Return −G/(H + λ), limited and damped, for each row (G, H) of `sums`."""
-    sum_gradients, sum_hessians = sums.T
-    denominators = np.maximum(sum_hessians + rules.l2_regularization, rules.min_leaf_hessian)
-    steps = loss.limit_steps(-sum_gradients / denominators)
-    return damp_steps(loss, steps, learning_rate, loss_changes)
+    """Return each node's −G/(H + λ), limited and damped. `leaf_sums` is as in `Shards`."""
+    steps = np.empty(n_nodes)
+    longest = _write_newton_steps(leaf_sums, rules.l2_regularization, rules.min_leaf_hessian, steps)
+    if longest > loss.max_unlimited_step:
+        steps = loss.limit_steps(steps)
+    if loss.steps_per_log_odds * learning_rate * longest > SAFE_SHIFT:
+        steps = damp_steps(loss, steps, learning_rate, loss_changes)
+    return steps
 
 
 def exact_newton_values(

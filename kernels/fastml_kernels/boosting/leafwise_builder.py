@@ -6,9 +6,15 @@ import numpy as np
 
 from fastml_kernels.boosting.assembly import assemble_tree
 from fastml_kernels.boosting.gradients import Gradients
-from fastml_kernels.boosting.leafwise_steps import N_COUNTERS, N_FREE_SLOTS, N_NODES, LeafwiseTree
+from fastml_kernels.boosting.leafwise_steps import (
+    N_COUNTERS,
+    N_FREE_SLOTS,
+    N_NODES,
+    LeafwiseTree,
+    start_tree,
+)
 from fastml_kernels.boosting.losses import BoostingLoss, HessianScales, require_bounded
-from fastml_kernels.boosting.nodes import NODE_DTYPE, SplitRules, new_root
+from fastml_kernels.boosting.nodes import NODE_DTYPE, SplitRules
 from fastml_kernels.boosting.partition import ROOT_REQUEST
 from fastml_kernels.boosting.quantisation import FixedPoint, choose_fixed_point, is_too_coarse
 from fastml_kernels.boosting.splitter import new_splitter
@@ -22,7 +28,6 @@ from fastml_kernels.tree.structure import Tree
 INITIAL_HISTOGRAM_SLOTS = 32
 # A rule is capped at this in fixed point, so that its products in a score stay finite.
 MAX_SCALED_RULE = 1e100
-_ROOT = new_root()
 
 
 class LeafwiseBuilder:
@@ -63,13 +68,7 @@ class LeafwiseBuilder:
 
     def reset(self) -> None:
         """Start a tree: it has only a root, and requests the root's histogram."""
-        tree = self.tree
-        tree.nodes[:1] = _ROOT
-        tree.request[:] = ROOT_REQUEST
-        tree.free_slots[:] = np.arange(len(tree.free_slots))
-        tree.counters[:] = 0
-        tree.counters[N_NODES] = 1
-        tree.counters[N_FREE_SLOTS] = len(tree.free_slots)
+        start_tree(self.tree)
 
     def ensure_capacity(self) -> None:
         """Enlarge the tree's arrays, if they could not take another split."""
@@ -96,9 +95,9 @@ class LeafwiseBuilder:
 
     def fixed_point(self, gradients: Gradients, output: int, may_quantise: bool) -> FixedPoint:
         """Return the fixed point of the tree for one output."""
-        abs_sums = gradients.abs_sums[output]
-        require_bounded(abs_sums.max())
-        abs_maxima = gradients.abs_maxima[output]
+        abs_sums = gradients.abs_sums[output].tolist()
+        require_bounded(max(abs_sums))
+        abs_maxima = gradients.abs_maxima[output].tolist()
         return choose_fixed_point(
             abs_sums, abs_maxima, self._n_samples, self.count_bits, may_quantise
         )
@@ -131,14 +130,9 @@ class LeafwiseBuilder:
             loss.saturates,
         )
 
-    def finish(self, values: Floats, fixed_point: FixedPoint) -> tuple[Floats, Tree]:
-        """Return the nodes' values clipped to their monotonic bounds, and the tree with those."""
-        nodes = self.nodes
-        value_unit = fixed_point.hessian_scale / fixed_point.gradient_scale
-        gain_unit = value_unit / fixed_point.gradient_scale
-        values = np.maximum(values, nodes["lower_bound"] * value_unit)
-        values = np.minimum(values, nodes["upper_bound"] * value_unit)
-        tree = assemble_tree(
-            self._bins, nodes, self.tree.left_categories, values, self.count_bits, gain_unit
+    def finish(self, values: Floats, fixed_point: FixedPoint) -> Tree:
+        """Clip the nodes' values in place to their monotonic bounds, and return the tree."""
+        left_categories = self.tree.left_categories
+        return assemble_tree(
+            self._bins, self.nodes, left_categories, values, self.count_bits, fixed_point
         )
-        return values, tree

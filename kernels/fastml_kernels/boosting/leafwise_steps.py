@@ -13,6 +13,8 @@ For each split, in order:
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastml_kernels.boosting.feature_sampling import draw_features
 from fastml_kernels.boosting.histograms import (
     n_bins_of,
@@ -24,6 +26,7 @@ from fastml_kernels.boosting.nodes import (
     LEFT,
     NO_FEATURE,
     NO_LIMIT,
+    NO_PARENT,
     RIGHT,
     SplitRules,
     count_of,
@@ -36,6 +39,7 @@ from fastml_kernels.boosting.partition import (
     LEFT_CHILD,
     NO_HISTOGRAM,
     NODE,
+    ROOT_REQUEST,
     SPLIT_BYTE,
     START_ROOT,
 )
@@ -48,7 +52,7 @@ from fastml_kernels.boosting.splitter import (
 )
 from fastml_kernels.data.binning import BYTE_VALUES, Bundles
 from fastml_kernels.runtime.arrays import Ints
-from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.compilation import inline, kernel
 
 # The counters of a tree.
 N_NODES, N_CANDIDATES, N_FREE_SLOTS, N_COUNTERS = range(4)
@@ -66,6 +70,33 @@ class LeafwiseTree(NamedTuple):
     request: Ints  # the work on rows that is needed next
     goes_right: Ints  # for each value of the byte or word that the request tests
     counters: Ints
+
+
+@inline
+def _clear_split(node: Any) -> None:
+    node.left_child = 0
+    node.feature = NO_FEATURE
+    node.gain = 0
+
+
+@kernel
+def start_tree(tree: LeafwiseTree) -> None:
+    """Reset a tree to a root with no sums and no bounds, whose histogram is requested."""
+    root = tree.nodes[0]
+    _clear_split(root)
+    root.parent = NO_PARENT
+    root.depth = 0
+    root.sum_gradients = 0
+    root.hessians_and_count = 0
+    root.lower_bound = -np.inf
+    root.upper_bound = np.inf
+    for field, value in enumerate(ROOT_REQUEST):
+        tree.request[field] = value
+    for slot in range(len(tree.free_slots)):
+        tree.free_slots[slot] = slot
+    tree.counters[N_NODES] = 1
+    tree.counters[N_CANDIDATES] = 0
+    tree.counters[N_FREE_SLOTS] = len(tree.free_slots)
 
 
 @inline
@@ -216,9 +247,7 @@ def _make_children(rules: SplitRules, nodes: Any, index: int) -> None:
         child = nodes[node.left_child + side]
         child.parent = index
         child.depth = node.depth + 1
-        child.left_child = 0
-        child.feature = NO_FEATURE
-        child.gain = 0
+        _clear_split(child)
         child.lower_bound = node.lower_bound
         child.upper_bound = node.upper_bound
     left = nodes[node.left_child]

@@ -85,6 +85,7 @@ class BoostingLoss:
     needs_line_search = False  # for leaf values, because the hessian says nothing
     is_adaptive = False  # whether `adapt` does anything
     saturates = False  # whether a row's hessian vanishes as its prediction becomes certain
+    max_unlimited_step = np.inf  # `limit_steps` changes no step of up to this length
     steps_per_log_odds = 0  # for the log loss: how many of a round's steps add up in one log-odds
 
     def link(self, predictions: Floats) -> Floats:
@@ -216,6 +217,7 @@ class HuberRegression(BoostingLoss):
 class _LogLinkRegression(BoostingLoss):
     """A loss whose raw prediction f is the logarithm of the mean."""
 
+    max_unlimited_step = 0.0
     _sign: float  # the hessian is proportional to exp(sign · f)
 
     def link(self, predictions: Floats) -> Floats:
@@ -265,6 +267,7 @@ class _Classification(BoostingLoss):
     """A loss whose raw predictions are log-odds, up to a factor or a shift."""
 
     saturates = True
+    max_unlimited_step = MAX_NEWTON_STEP
 
     def _min_initial_hessian(self, y: Floats, baseline: Floats) -> float:
         """Return the probability of the rarest class, which is about its hessian."""

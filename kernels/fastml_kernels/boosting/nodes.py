@@ -57,16 +57,6 @@ class SplitRules(NamedTuple):
     typical_row_hessian: float = 0.0
 
 
-def new_root() -> Any:
-    """Return an array of one node: a root with no sums, no split and no bounds."""
-    root = np.zeros(1, NODE_DTYPE)
-    root["parent"] = NO_PARENT
-    root["feature"] = NO_FEATURE
-    root["lower_bound"] = -np.inf
-    root["upper_bound"] = np.inf
-    return root
-
-
 @inline
 def non_literal(value: int) -> Any:
     """Return a constant as a plain integer. For a literal, Numba compiles a callee once more."""

@@ -269,6 +269,7 @@ def serve_request(
         for k in range(len(histogram)):
             histogram[k] = 0
     n_unflushed = non_literal(0)
+    n_own_shards = len(range(thread, len(shards.ranges), n_threads))
     for shard in range(thread, len(shards.ranges), n_threads):
         if node == FINISH_LEAVES:
             _finish_leaves(data, shards, shard, nodes[: request[LEFT_CHILD]])
@@ -280,8 +281,10 @@ def serve_request(
         if wants_histogram:
             ranges = shards.ranges[shard]
             entries = shards.entries[ranges[child, START] : ranges[child, END]]
+            # The other shards are taken to have as many of the child's rows as this one.
+            is_small = not n_unflushed and len(entries) * n_own_shards <= data.max_direct_rows
             n_unflushed = build_histogram(
-                data, entries, histogram, byte_histogram, workspace, n_unflushed
+                data, entries, histogram, byte_histogram, workspace, n_unflushed, is_small
             )
     if n_unflushed:
         flush_byte_histogram(data, byte_histogram, histogram)

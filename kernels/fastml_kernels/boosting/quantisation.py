@@ -9,7 +9,6 @@ leaf values come from the float64 gradients.
 from typing import Any, NamedTuple
 
 from fastml_kernels.boosting.nodes import count_of, sum_hessians_of
-from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.compilation import kernel
 
 # At full precision, the sum of all the rows' absolute values has this many bits.
@@ -38,11 +37,15 @@ class FixedPoint(NamedTuple):
 
 
 def choose_fixed_point(
-    abs_sums: Floats, abs_maxima: Floats, n_samples: int, count_bits: int, may_quantise: bool
+    abs_sums: list[float],
+    abs_maxima: list[float],
+    n_samples: int,
+    count_bits: int,
+    may_quantise: bool,
 ) -> FixedPoint:
     """Return the scales for one tree, from the sums and maxima of (|gradient|, |hessian|)."""
-    sum_gradients, sum_hessians = (max(TINY, value) for value in abs_sums.tolist())
-    max_gradient, max_hessian = (max(TINY, value) for value in abs_maxima.tolist())
+    sum_gradients, sum_hessians = (max(TINY, value) for value in abs_sums)
+    max_gradient, max_hessian = (max(TINY, value) for value in abs_maxima)
     full_hessian_scale = 2.0 ** (FULL_PRECISION_BITS - count_bits) / sum_hessians
     ratio_to_mean = max(max_gradient / sum_gradients, max_hessian / sum_hessians) * n_samples
     if (

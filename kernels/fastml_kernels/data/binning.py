@@ -160,7 +160,10 @@ def learn_bins(
     """
     n_features = X.shape[1]
     numeric = [j for j in range(n_features) if j not in n_categories]
-    raised_weight = np.maximum(sample_weight, MIN_RELATIVE_WEIGHT * sample_weight.mean())
+    min_weight = MIN_RELATIVE_WEIGHT * sample_weight.mean()
+    raised_weight = sample_weight
+    if sample_weight.min() < min_weight:
+        raised_weight = np.maximum(sample_weight, min_weight)
     numeric_edges, may_be_missing = learn_edges(
         X, rows, raised_weight, numeric, max_bins, n_jobs, population
     )
