@@ -16,16 +16,19 @@ from fastml._base.classes import encode_labels
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Maybe
 from fastml._shared.meta_estimators import BASE_ESTIMATOR, seeded_clone
+from fastml._shared.tree_limits import limits_of
 from fastml._shared.tree_outputs import TreeClassifierMixin
 from fastml.ensemble._ensemble import Ensemble
-from fastml.ensemble._tree_factory import TreeFactory
+from fastml.ensemble._tree_factory import TreeFactory, new_member, set_tree
 from fastml.tree import DecisionTreeClassifier
+from fastml_kernels.boosting import stumps
 from fastml_kernels.boosting.adaboost import FitMember, adaboost, training_error_bounds
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.threads import thread_count
 from fastml_kernels.tree.criteria import Targets
+from fastml_kernels.tree.limits import Limits
 
 # A round's seed, estimator weight, error and error bound.
 VALUES_PER_ROUND = 4
@@ -119,16 +122,45 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
 
         def fit_member(seed: int, sample_weight: Floats) -> tuple[Any, Ints]:
             member = seeded_clone(self.estimator_, seed)
-            member.fit(X, y.copy(), sample_weight=sample_weight)
+            member.fit(X, y.copy(), sample_weight=sample_weight.copy())
             return member, member.predict(X) != y
+
+        return fit_member
+
+    def _grows_plain_stumps(self, X: Matrix, targets: Targets, sample_weight: Floats) -> bool:
+        """Return whether the members are Gini stumps with no other setting, on complete numbers."""
+        template = self.estimator_
+        n_samples, n_features = X.shape
+        plain_limits = Limits(max_depth=1, max_features=n_features)
+        return (
+            limits_of(template, n_samples, n_features) == plain_limits
+            and template.criterion == "gini"
+            and template.class_weight is None
+            and template.ccp_alpha == 0
+            and isinstance(X, np.ndarray)
+            and not self._schema.categories
+            and targets.n_values <= stumps.MAX_CLASSES
+            and X.size <= stumps.MAX_VALUES
+            and sample_weight.min() > 0
+            and not np.isnan(X.min())
+        )
+
+    def _stump_fitter(self, X: Floats, targets: Targets) -> FitMember:
+        """Return the function that grows a plain stump from one sorting of X."""
+        grower = stumps.StumpGrower(X, targets.y[:, 0], targets.n_values, self.n_jobs)
+        tree_class = type(self.estimator_)
+        attributes = {**self.estimator_.get_params(deep=False), **self._outputs()}
+
+        def fit_member(seed: int, sample_weight: Floats) -> tuple[Any, Ints]:
+            tree, is_wrong = grower.grow(sample_weight)
+            own = {**attributes, "random_state": seed, "_gappy": []}
+            return set_tree(new_member(tree_class, own, self._schema), tree), is_wrong
 
         return fit_member
 
     def _cart_fitter(self, X: Matrix, targets: Targets) -> FitMember:
         """Return the function that grows a CART member from one encoding of X."""
         codes = targets.y[:, 0].astype(np.int32)
-        class_weight = self.estimator_.class_weight
-        class_factors = self._with_class_weights(class_weight, targets, np.ones(len(codes)))
         factory = TreeFactory(
             self.estimator_,
             (X, self._schema, targets),
@@ -137,6 +169,8 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
             is_randomised=False,
             n_jobs=self.n_jobs,
         )
+        class_weight = self.estimator_.class_weight
+        class_factors = self._with_class_weights(class_weight, targets, np.ones(len(codes)))
 
         def fit_member(seed: int, sample_weight: Floats) -> tuple[Any, Ints]:
             member, rows_by_leaf = factory.grow(
@@ -166,16 +200,22 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
         require_memory(8 * self.n_estimators * (VALUES_PER_ROUND + n_stored), "The rounds")
         if not has_fit_parameter(self.estimator_, "sample_weight"):
             raise ValueError(f"{type(self.estimator_).__name__} doesn't support sample_weight.")
-        fitter = self._cart_fitter if self._is_fused else self._generic_fitter
+        if not self._is_fused:
+            fit_member = self._generic_fitter(rows, targets)
+        elif self._grows_plain_stumps(rows, targets, weights):
+            fit_member = self._stump_fitter(rows, targets)
+        else:
+            fit_member = self._cart_fitter(rows, targets)
 
         with progress(type(self).__name__, self.n_estimators, self.verbose, "round") as advance:
             result = adaboost(
-                fitter(rows, targets),
+                fit_member,
                 weights,
                 self._seeds(),
                 n_classes=targets.n_values,
                 learning_rate=self.learning_rate,
                 store_sample_weights=self.store_sample_weights,
+                n_jobs=self.n_jobs,
                 advance=advance,
             )
         if not result.members:

@@ -4,6 +4,7 @@ from sklearn import ensemble, tree
 
 from fastml.ensemble import AdaBoostClassifier
 from fastml.tree import DecisionTreeClassifier, ID3Classifier
+from fastml_kernels.boosting import stumps
 from tests.tables import mixed, noisy
 
 
@@ -60,3 +61,29 @@ def test_a_huge_learning_rate_leaves_a_finite_model():
     with pytest.warns(UserWarning, match="Lower learning_rate"):
         model = AdaBoostClassifier(learning_rate=1e4).fit(X, y)
     assert np.isfinite(model.predict_proba(X)).all()
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.parametrize("n_samples", [40, 9000])
+@pytest.mark.parametrize("form", ["plain", "repeated values", "light class", "equal features"])
+def test_the_stumps_are_those_of_cart(form, n_samples, n_classes, monkeypatch):
+    X, y, _ = noisy(n_samples, n_classes=n_classes)
+    weights = np.where((y == 1) & (form == "light class"), 1e-9, 1.0)
+    if form == "repeated values":
+        X = np.maximum(0, (3 * X).round())
+    if form == "equal features":
+        X = np.column_stack([np.ones(len(X)), X, -X])
+    ours = AdaBoostClassifier(n_estimators=15).fit(X, y, weights)
+    monkeypatch.setattr(stumps, "MAX_VALUES", 0)
+    cart = AdaBoostClassifier(n_estimators=15).fit(X, y, weights)
+    np.testing.assert_allclose(ours.estimator_errors_, cart.estimator_errors_, rtol=1e-9)
+    for a, b in zip(ours, cart, strict=True):
+        for name in ("feature", "threshold", "n_node_samples", "missing_go_to_left"):
+            np.testing.assert_array_equal(getattr(a.tree_, name), getattr(b.tree_, name))
+        for name in ("value", "impurity", "weighted_n_node_samples"):
+            np.testing.assert_allclose(getattr(a.tree_, name), getattr(b.tree_, name), 1e-9, 1e-12)
+
+
+def test_constant_features_give_a_member_of_one_leaf():
+    model = AdaBoostClassifier().fit(np.ones((5, 2)), [0, 1, 1, 1, 0])
+    assert (len(model), model[0].get_n_leaves(), model.estimator_errors_[0]) == (1, 1, 0.4)

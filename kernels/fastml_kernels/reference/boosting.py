@@ -174,3 +174,40 @@ def leafwise_tree(
     for leaf in leaves:
         values[leaf] = -(leaf @ gradients) / (leaf @ hessians + l2)
     return values
+
+
+def gini_stump_predictions(X: np.ndarray, y: np.ndarray, sample_weight: np.ndarray) -> np.ndarray:
+    """Return each row's predicted class, under the split that leaves the least Gini impurity."""
+    by_class = sample_weight[:, None] * (y[:, None] == np.arange(y.max() + 1))
+    best_score = -np.inf
+    predictions = np.full(len(y), by_class.sum(axis=0).argmax())
+    for values in X.T:
+        order = values.argsort()
+        left = by_class[order].cumsum(axis=0)[:-1]
+        right = by_class[order][::-1].cumsum(axis=0)[::-1][1:]
+        scores = (left**2).sum(axis=1) / left.sum(axis=1) + (right**2).sum(axis=1) / right.sum(
+            axis=1
+        )
+        for i in np.flatnonzero(np.diff(values[order])):
+            if scores[i] > best_score * (1 + 1e-12):
+                best_score = scores[i]
+                goes_left = values <= values[order[i]]
+                predictions = np.where(goes_left, left[i].argmax(), right[i].argmax())
+    return predictions
+
+
+def adaboost(
+    X: np.ndarray, y: np.ndarray, sample_weight: np.ndarray, n_classes: int, n_rounds: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the errors of SAMME's stumps, and the rows' last weights."""
+    errors = []
+    for _ in range(n_rounds):
+        is_wrong = gini_stump_predictions(X, y, sample_weight) != y
+        error = sample_weight[is_wrong].sum()
+        errors.append(error)
+        if error == 0:
+            break
+        alpha = np.log((1 - error) / error) + np.log(n_classes - 1)
+        sample_weight = sample_weight * np.exp(alpha * is_wrong)
+        sample_weight /= sample_weight.sum()
+    return np.array(errors), sample_weight

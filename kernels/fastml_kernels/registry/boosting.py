@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.boosting import categories, losses, quantisation
+from fastml_kernels.boosting.adaboost import adaboost
 from fastml_kernels.boosting.distributed_tree import (
     HistogramServer,
     SplitRequest,
@@ -26,12 +27,14 @@ from fastml_kernels.boosting.nodes import (
 )
 from fastml_kernels.boosting.partition import MAX_CACHED_COLUMNS
 from fastml_kernels.boosting.quantisation import MIN_QUANTISED_SAMPLES, N_LEVELS, FixedPoint
+from fastml_kernels.boosting.stumps import StumpGrower
 from fastml_kernels.data.bin_edges import find_unsampled, sampled_values
 from fastml_kernels.data.binning import BYTE_VALUES, Bins, bin_rows, bundles_of, learn_bins
 from fastml_kernels.reference import boosting as reference
-from fastml_kernels.registry.entry import Entry, blobs
+from fastml_kernels.registry.entry import Entry, blobs, labels_of
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.tree import predictor_blocks
+from fastml_kernels.tree.packing import split_feature
 from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.structure import Tree
 
@@ -40,6 +43,7 @@ MAX_LEAF_NODES = 6
 MIN_SAMPLES_LEAF = 3
 L2 = 0.5
 COUNT_BITS = 14
+N_CLASSES, N_ROUNDS = 3, 4
 SCALES = HessianScales(min_leaf=1e-3, min_row=1.0, typical_row=1.0)
 SQUARED_ERROR = losses.SquaredErrorRegression()
 LOSSES = {
@@ -208,7 +212,11 @@ def _best_split(X: Ints, y: Floats, sample_weight: Floats) -> tuple[Any, ...]:
     tree, _ = _grow_tree(_learn_bins(values), values, _at_zero(y, sample_weight), rules)
     if not len(tree.thresholds):
         return 0.0, -1, 0
-    return tree.impurities[0] * len(X), tree.tests[0] // 2, int(tree.thresholds[0])
+    return (
+        tree.impurities[0] * len(X),
+        split_feature(tree.packed_splits[0]),
+        int(tree.thresholds[0]),
+    )
 
 
 def _reference_best_split(X: Ints, y: Floats, sample_weight: Floats) -> tuple[Any, ...]:
@@ -328,7 +336,34 @@ def _reference_quantised_values(X: Floats, y: Floats) -> tuple[Floats, bool]:
     return reference.leafwise_tree(X, -y, hessians, MAX_LEAF_NODES, MIN_SAMPLES_LEAF, 0.0), True
 
 
+def _adaboost_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    """Return rows with some repeated values. The larger size has several blocks of rows."""
+    X = blobs(rng, 3 * size, N_FEATURES, dtype)
+    X[:, ::2] = (8 * X[:, ::2]).round().clip(min=-4)
+    sample_weight = rng.uniform(0.5, 2, len(X))
+    return X, labels_of(rng, X, N_CLASSES), sample_weight / sample_weight.sum()
+
+
+def _adaboost_on_stumps(X: Floats, y: Ints, sample_weight: Floats) -> tuple[Floats, Floats]:
+    grower = StumpGrower(X, y, N_CLASSES)
+    result = adaboost(
+        lambda seed, weights: grower.grow(weights),
+        sample_weight,
+        range(N_ROUNDS),
+        N_CLASSES,
+        learning_rate=1.0,
+        store_sample_weights=True,
+    )
+    return result.errors, result.sample_weights[-1]
+
+
 ENTRIES = [
+    Entry(
+        "adaboost",
+        _adaboost_sample,
+        _adaboost_on_stumps,
+        partial(reference.adaboost, n_classes=N_CLASSES, n_rounds=N_ROUNDS),
+    ),
     *(_loss_entry(name, loss) for name, loss in LOSSES.items()),
     Entry(
         "binning",
