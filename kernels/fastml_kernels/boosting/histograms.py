@@ -8,10 +8,11 @@ integers for each bin, `sum_gradients` and `hessians_and_count` (see `nodes`). I
 exactly in any order, so the bits do not depend on the threads or machines that take part, and
 histogram subtraction (a child's is its parent's less its sibling's) is exact.
 
-A thread first adds rows to its *byte histogram*, which has a bin for each value of each byte of a
-binned row. Features that are bundled in a byte then cost one addition together. From time to time
-that is flushed to the features' histogram. Wide features have no byte, and are added directly.
-So are all the features of a small node, for which a flush would cost more than its rows.
+A binned row is a few bytes, which are read four at a time as 32-bit *words* (see `data/binning`). A
+thread first adds rows to its *byte histogram*, which has a bin for each value of each byte.
+Features that are bundled in a byte then cost one addition together. From time to time that is
+flushed to the features' histogram. A *wide* feature has too many bins for a byte, and is added
+directly. So are all the features of a small node, for which a flush would cost more than its rows.
 
 With quantised gradients (see `quantisation`), a bin of the byte histogram is a single integer, and
 a row's gradient and hessian travel with its index, in its *entry*. So they need not be looked up.
@@ -118,7 +119,7 @@ def _add_to_bin(histogram: Ints, start: int, b: int, gradients: int, hessians_co
 
 
 @inline
-def row_of(entry: int) -> int:
+def entry_row(entry: int) -> int:
     """Return the index of an entry's row."""
     return entry & (2**ENTRY_HESSIAN_SHIFT - 1)
 
@@ -127,7 +128,8 @@ def row_of(entry: int) -> int:
 def write_entries(data: HistogramInput, first_row: int, entries: Ints) -> None:
     """Write the entries of consecutive rows, and quantise their gradients if the tree does.
 
-    Gradients are rounded stochastically, so that small ones still add up to the right sum.
+    Gradients are dithered: a fraction that is fixed by the row's index, and is spread evenly over
+    the rows, is added before rounding down. So small ones still add up to about the right sum.
     Hessians are rounded up, so that no sum of them is zero.
     """
     if not data.is_quantised:
@@ -198,18 +200,19 @@ def _add_increments(
         n_remaining = n_narrow_words - first_word
         bins = byte_histogram[first_word * word_stride :]
         for i in range(len(entries)):
-            start = row_of(entries[np.uint64(i)]) * n_words + first_word
+            start = entry_row(entries[np.uint64(i)]) * n_words + first_word
             row_words = load_masked(words, start, WORDS_PER_PASS, n_remaining)
             store(copies.view(np.uint32), WORDS_PER_PASS * i, row_words)
         next_low = copies[0]
         next_high = copies[1]
         for i in range(len(entries)):
             if i < len(upcoming):
-                start = row_of(upcoming[np.uint64(i)]) * n_words + first_word
+                start = entry_row(upcoming[np.uint64(i)]) * n_words + first_word
                 prefetch(words, start)
                 prefetch(words, start + min(n_remaining, WORDS_PER_PASS) - 1)
             low = next_low
             high = next_high
+            # Only one of these two is used, by `ints_per_bin`. The compiler drops the other.
             quantised = increments[np.uint64(i)]
             full = load(increments, ints_per_bin * i, 2)
             next_low = copies[np.uint64(2 * i + 2)]
@@ -235,7 +238,7 @@ def _write_increments(data: HistogramInput, entries: Ints, workspace: Ints) -> N
         return
     pairs = workspace[HALF_WORKSPACE:].view(np.float64)
     for i in range(len(entries)):
-        store(pairs, 2 * i, load(data.gradient_pairs, 2 * row_of(entries[i]), 2))
+        store(pairs, 2 * i, load(data.gradient_pairs, 2 * entry_row(entries[i]), 2))
     for i in range(len(entries)):
         workspace[2 * i] = int(pairs[2 * i] * data.gradient_scale)
         hessian = int(pairs[2 * i + 1] * data.hessian_scale) + 1  # rounded up
@@ -268,7 +271,7 @@ def _add_directly(
 
     first_word = data.words.shape[1] - len(bundles.wide_features)
     for i in range(len(entries)):
-        words = data.words[row_of(entries[i])]
+        words = data.words[entry_row(entries[i])]
         increment = load(increments, 2 * i, 2)
         for k, j in enumerate(bundles.wide_features):
             index = data.feature_starts[j] + 2 * np.int64(words[first_word + k])

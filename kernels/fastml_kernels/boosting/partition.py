@@ -22,8 +22,8 @@ from fastml_kernels.boosting.histograms import (
     HALF_WORKSPACE,
     HistogramInput,
     build_histogram,
+    entry_row,
     flush_byte_histogram,
-    row_of,
     write_entries,
 )
 from fastml_kernels.boosting.nodes import LEFT, non_literal
@@ -155,7 +155,7 @@ def partition_entries(
     for start in range(0, len(entries), CHUNK_ROWS):
         chunk = entries[start : start + CHUNK_ROWS]
         for i in range(len(chunk)):
-            sides[i] = goes_right[values[np.uint64((row_of(chunk[i]) - first_row) * stride)]]
+            sides[i] = goes_right[values[np.uint64((entry_row(chunk[i]) - first_row) * stride)]]
         n_vectorised = len(chunk) // width * width if CAN_COMPRESS else 0
         for i in range(0, n_vectorised, width):
             entry_vector = load(chunk, i, width)
@@ -231,7 +231,7 @@ def _finish_leaves(data: HistogramInput, shards: Shards, shard: int, nodes: Any)
     for node in range(len(nodes)):
         if not nodes[node].left_child:
             for entry in shards.entries[ranges[node, START] : ranges[node, END]]:
-                shards.leaf_of_row[np.uint64(row_of(entry))] = node
+                shards.leaf_of_row[np.uint64(entry_row(entry))] = node
         sums[2 * node] = 0
         sums[2 * node + 1] = 0
     first_row = shard * shards.shard_size

@@ -13,7 +13,7 @@ from fastml_kernels.runtime.compilation import kernel
 
 # At full precision, the sum of all the rows' absolute values has this many bits.
 FULL_PRECISION_BITS = 61
-# The largest quantised gradient or hessian is this many levels.
+# The largest gradient or hessian is scaled to this. Rounded up by 1, it still fits in 12 bits.
 N_LEVELS = 2**12 - 2
 # On fewer rows, quantisation saves little time, and its errors have less room to cancel.
 MIN_QUANTISED_SAMPLES = 2**13
