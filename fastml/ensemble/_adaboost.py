@@ -153,7 +153,7 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
 
         def fit_member(seed: int, sample_weight: Floats) -> tuple[Any, Ints]:
             tree, is_wrong = grower.grow(sample_weight)
-            own = {**attributes, "random_state": seed, "_gappy": []}
+            own = {**attributes, "random_state": seed, "_features_with_missing": []}
             return set_tree(new_member(tree_class, own, self._schema), tree), is_wrong
 
         return fit_member
