@@ -1,9 +1,9 @@
 """The base of `SVC` and `SVR`: the dual solver's settings, and its convergence warnings."""
 
 import math
-from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
 from scipy import sparse
 
 from fastml._base import params
@@ -13,12 +13,14 @@ from fastml._shared.kernel_machine import KernelMachine
 from fastml._shared.linear import warn_unconverged
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.svm.gram import Gram
+from fastml_kernels.svm.small_pairs import PairSolutions
 from fastml_kernels.svm.solver import DualSolution, SolverSettings
 
 
-def margin(solution: DualSolution) -> float:
+def margin(squared_norm: Floats | float) -> Floats:
     """Return the margin's width, 2 / |w|. With an indefinite kernel, |w|² may not be positive."""
-    return 2 / math.sqrt(solution.squared_norm) if solution.squared_norm > 0 else math.inf
+    with np.errstate(divide="ignore"):
+        return 2 / np.sqrt(np.where(squared_norm > 0, squared_norm, 0.0))
 
 
 class SupportVectorMachine(KernelMachine):
@@ -53,21 +55,21 @@ class SupportVectorMachine(KernelMachine):
         )
 
     def _finish_fit(
-        self, gram: Gram, support: Ints, dual_coef: Floats, solutions: Sequence[DualSolution]
+        self, gram: Gram, support: Ints, dual_coef: Floats, solved: DualSolution | PairSolutions
     ) -> None:
         """Keep the support vectors and their coefficients, and warn if a problem is unsolved."""
         is_sparse = sparse.issparse(getattr(self, "_vectors", None))
         self.dual_coef_ = for_users(sparse.csr_array(dual_coef)) if is_sparse else dual_coef
         self._keep_support(gram, support)
-        reached_cap = any(solution.reached_cap for solution in solutions)
-        converged = all(solution.converged for solution in solutions)
+        reached_cap = np.any(solved.reached_cap)
+        converged = np.all(solved.converged)
         self.fit_status_ = int(reached_cap or not converged)
         if reached_cap and math.isinf(self.C):
             warn_unconverged("No hard margin fits these rows: give C a finite value.", 5)
         elif reached_cap:
             warn_unconverged("C is too large for float64 with a kernel of this size: lower it.", 5)
         elif not converged:
-            violation = max(solution.kkt_violation for solution in solutions)
+            violation = np.max(solved.kkt_violation)
             warn_unconverged(
                 f"Solver terminated early (max_iter={self.max_iter}). ",
                 5,

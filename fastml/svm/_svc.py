@@ -1,6 +1,5 @@
 """Support vector classification."""
 
-import itertools
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,7 +17,7 @@ from fastml._base.state import Array, Maybe
 from fastml._shared.linear import require_memory_for_classes
 from fastml.svm._dual import SupportVectorMachine, margin
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
-from fastml_kernels.svm.machines import FittedSvm, count_votes, fit_one_vs_one, sum_confidences
+from fastml_kernels.svm.machines import count_votes, fit_one_vs_one, sum_confidences
 from fastml_kernels.svm.platt import probabilities
 
 # The memory that one pair of classes' solution takes, however few its samples.
@@ -198,41 +197,24 @@ default="rbf"
         self.class_weight_ = labels.class_weights
         seed = params.draw_seed(self.random_state) if _wants_probabilities(self) else None
         settings = self._solver_settings()
-        svms = fit_one_vs_one(
+        solutions, sigmoids = fit_one_vs_one(
             gram, labels.codes, self.C, labels.row_weights(), settings, seed, self.verbose
         )
 
-        solutions = [svm.solution for svm in svms]
-        support, dual_coef = self._merge_pairs(svms, labels.codes)
+        support = np.flatnonzero(solutions.dual_coef.any(axis=0))
+        support = support[np.argsort(labels.codes[support], kind="stable")]
         self.n_support_ = np.bincount(labels.codes[support], minlength=n_classes).astype(np.int32)
-        # Adding zero turns −0.0 into 0.0.
-        self.intercept_ = np.array([self._sign * s.intercept + 0.0 for s in solutions])
-        self.n_iter_ = np.array([min(s.n_steps, 2**31 - 1) for s in solutions], np.int32)
-        self.margin_ = np.array([margin(s) for s in solutions])
-        self.dual_objective_ = np.array([-s.objective for s in solutions])
-        self.kkt_violation_ = np.array([s.kkt_violation for s in solutions])
-        if seed is not None:
-            self._sigmoids = np.array([svm.sigmoid for svm in svms])
+        self.intercept_ = self._sign * solutions.intercept + 0.0  # adding zero turns −0.0 into 0.0
+        self.n_iter_ = np.minimum(solutions.n_steps, 2**31 - 1).astype(np.int32)
+        self.margin_ = margin(solutions.squared_norm)
+        self.dual_objective_ = -solutions.objective
+        self.kkt_violation_ = solutions.kkt_violation
+        if sigmoids is not None:
+            self._sigmoids = sigmoids
+        dual_coef = solutions.dual_coef.take(support, axis=1)
+        dual_coef *= self._sign
         self._finish_fit(gram, support, dual_coef, solutions)
         return self
-
-    def _merge_pairs(self, svms: list[FittedSvm], labels: Ints) -> tuple[Ints, Floats]:
-        """Return all the pairs' support vectors, and their coefficients in LIBSVM's layout.
-
-        That has a row for each opposing class, in which a vector's own class is skipped.
-        """
-        n_classes = len(self.classes_)
-        support = np.unique(np.concatenate([svm.support for svm in svms]))
-        support = support[np.argsort(labels[support], kind="stable")]
-        column_of_sample = np.empty_like(labels)
-        column_of_sample[support] = np.arange(len(support))
-        dual_coef = np.zeros((n_classes - 1, len(support)))
-        pairs = itertools.combinations(range(n_classes), 2)
-        for (first, second), svm in zip(pairs, svms, strict=True):
-            beta = svm.solution.beta
-            opponents = np.where(beta > 0, second - 1, first)
-            dual_coef[opponents, column_of_sample[svm.support]] = self._sign * beta
-        return support, dual_coef
 
     @property
     def _sign(self) -> int:

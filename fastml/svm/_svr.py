@@ -108,10 +108,10 @@ class SVR(ScoredByR2, SupportVectorMachine):
         solution = svm.solution
         self.intercept_ = np.array([solution.intercept])
         self.n_iter_ = solution.n_steps
-        self.margin_ = margin(solution)
+        self.margin_ = float(margin(solution.squared_norm))
         self.kkt_violation_ = solution.kkt_violation
         self.dual_objective_ = -solution.objective
-        self._finish_fit(gram, svm.support, solution.beta[None], [solution])
+        self._finish_fit(gram, svm.support, solution.beta[None], solution)
         return self
 
     def _dual_coef_by_output(self) -> Matrix:

@@ -1,6 +1,7 @@
 """What `SVC` and `SVR` do beyond the optimum: kernels' forms, classes, probabilities, bad input."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -226,3 +227,18 @@ def test_overflow_in_predict():
     model = SVC(kernel="poly", degree=9).fit([[0], [1]], [0, 1])
     with pytest.raises(ValueError, match="kernel overflows"):
         model.predict([[1e60]])
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_iter": 9}, {"kernel": "linear", "C": 0.1}])
+def test_small_classes_in_groups_get_the_general_solvers_answer(settings, random, monkeypatch):
+    y = random.permutation(np.repeat(np.arange(9), [1, 150, 40, 200, 3, 192, 90, 17, 60]))
+    X, weights = random.normal(size=(len(y), 5)) + y[:, None] / 4, random.random(len(y)) + 0.5
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        found = SVC(**settings).fit(X, y, weights)
+        monkeypatch.setattr("fastml_kernels.svm.small_pairs.MAX_SMALL_CLASS", 0)
+        expected = SVC(**settings).fit(X, y, weights)
+    assert found.fit_status_ == expected.fit_status_
+    for name in ("support_", "n_iter_", "dual_coef_", "intercept_", "dual_objective_"):
+        assert_allclose(getattr(found, name), getattr(expected, name), 1e-7, 1e-9)
+    assert_allclose(found.margin_**-2, expected.margin_**-2, 1e-7, 1e-9)  # w may be nearly zero

@@ -125,8 +125,8 @@ def _svc_entry(name: str, case: _KernelCase, n_classes: int, is_variant: bool = 
     C = 0.01 if case.name == "linear" else 1.0
 
     def driver(X: Floats, labels: Ints) -> Floats:
-        svms = fit_one_vs_one(case.gram(X), labels, C, _sample_weight(len(X)), EXACT)
-        return np.array([(svm.solution.objective, svm.solution.squared_norm) for svm in svms])
+        solutions, _ = fit_one_vs_one(case.gram(X), labels, C, _sample_weight(len(X)), EXACT)
+        return np.column_stack([solutions.objective, solutions.squared_norm])
 
     def plain_smo(X: Floats, labels: Ints) -> Floats:
         found = []

@@ -1,7 +1,7 @@
 """Support vector regression and one-vs-one classification, posed as the problem of `dual.py`."""
 
-import itertools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fastml_kernels.runtime.threads import parallel_map, thread_count
 from fastml_kernels.svm.dense_gram import DenseGram
 from fastml_kernels.svm.gram import Gram, weighted_row_sum
 from fastml_kernels.svm.platt import N_FOLDS, fit_sigmoid, folds
+from fastml_kernels.svm.small_pairs import PairSolutions, new_pair_solutions, solve_small_pairs
 from fastml_kernels.svm.solver import PROGRESS_STEPS, DualSolution, SolverSettings, solve_dual
 
 # A kernel row that costs fewer multiply-adds is not worth dividing among threads. The threads then
@@ -25,19 +26,11 @@ TYPICAL_ROWS_PER_CALL = 64
 MIN_PAIRS_TO_COMPILE = 20
 
 
-class FittedSvm(NamedTuple):
-    """One binary classifier or one regressor. `solution.beta` has only the support vectors' β."""
+class FittedSvr(NamedTuple):
+    """A fitted regressor. `solution.beta` has only the support vectors' β."""
 
     support: Ints
     solution: DualSolution
-    sigmoid: tuple[float, float] | None = None  # Platt's A and B
-
-
-def _keep_support_vectors(rows: Ints, solution: DualSolution, y_offset: float = 0.0) -> FittedSvm:
-    nonzero = np.flatnonzero(solution.beta)
-    intercept = solution.intercept + y_offset
-    solution = solution._replace(beta=solution.beta[nonzero], intercept=intercept)
-    return FittedSvm(rows[nonzero], solution)
 
 
 def _weighted_C(C: float, sample_weight: Floats) -> Floats:
@@ -56,7 +49,7 @@ def fit_svr(
     epsilon: float,
     settings: SolverSettings,
     verbose: int = 0,
-) -> FittedSvm:
+) -> FittedSvr:
     """Fit y under the ε-insensitive loss. Samples of zero weight are left out."""
     rows = np.flatnonzero(sample_weight)
     upper = _weighted_C(C, sample_weight)[rows]
@@ -65,7 +58,9 @@ def fit_svr(
         solution = solve_dual(
             gram, rows, y[rows] - median, (-upper, upper), epsilon, settings, advance
         )
-    return _keep_support_vectors(rows, solution, median)
+    nonzero = np.flatnonzero(solution.beta)
+    solution = solution._replace(beta=solution.beta[nonzero], intercept=solution.intercept + median)
+    return FittedSvr(rows[nonzero], solution)
 
 
 def _solve_binary(
@@ -104,39 +99,59 @@ def fit_one_vs_one(
     settings: SolverSettings,
     platt_seed: int | None = None,
     verbose: int = 0,
-) -> list[FittedSvm]:
+) -> tuple[PairSolutions, Floats | None]:
     """Fit a classifier for each pair of classes, in which the first class is the positive one.
 
-    Samples of zero weight are left out. With `platt_seed`, each pair also gets Platt's sigmoid,
-    fitted to cross-validated decision values.
+    Samples of zero weight are left out. With `platt_seed`, also return A and B of each pair's
+    Platt sigmoid, as (n_pairs, 2), fitted to cross-validated decision values.
     """
     sample_C = _weighted_C(C, sample_weight)
     weighted = np.flatnonzero(sample_weight)
     sorted_by_class = weighted[np.argsort(labels[weighted], kind="stable")]
     class_counts = np.bincount(labels[weighted])
     class_rows = np.split(sorted_by_class, np.cumsum(class_counts)[:-1])
-    pairs = list(itertools.combinations(class_rows, 2))
-    max_pair_size = int(np.sort(class_counts)[-2:].sum())
-    n_threads, settings = _plan_threads(gram, len(pairs), max_pair_size, settings)
+    firsts, seconds = np.triu_indices(len(class_rows), 1)
+    n_pairs = len(firsts)
+    solutions = new_pair_solutions(len(class_rows), len(labels))
 
-    def fit_pair(pair: int) -> FittedSvm:
-        positives, negatives = pairs[pair]
-        rows = np.concatenate([positives, negatives])
+    def samples_of(pair: int) -> tuple[Ints, Floats]:
+        positives, negatives = class_rows[firsts[pair]], class_rows[seconds[pair]]
         y = np.repeat([1.0, -1.0], [len(positives), len(negatives)])
+        return np.concatenate([positives, negatives]), y
+
+    def solve_pair(pair: int, settings: SolverSettings) -> None:
+        rows, y = samples_of(pair)
         solution = _solve_binary(gram, rows, y, sample_C, settings, advance)
-        svm = _keep_support_vectors(rows, solution)
-        if platt_seed is None:
-            return svm
+        support = np.flatnonzero(solution.beta)
+        opponents = np.where(y[support] > 0, seconds[pair] - 1, firsts[pair])
+        solutions.dual_coef[opponents, rows[support]] = solution.beta[support]
+        for name in DualSolution._fields:
+            if name != "beta":
+                getattr(solutions, name)[pair] = getattr(solution, name)
+
+    def calibrate_pair(pair: int, settings: SolverSettings) -> tuple[float, float]:
+        assert platt_seed is not None
+        rows, y = samples_of(pair)
         decisions = np.empty(len(rows))
         for train, test in folds(y, stream(platt_seed, pair)):
             fold = _solve_binary(gram, rows[train], y[train], sample_C, settings, advance)
             sums = weighted_row_sum(gram, rows[train], fold.beta, rows[test], settings.n_threads)
             decisions[test] = sums + fold.intercept
-        return svm._replace(sigmoid=fit_sigmoid(decisions, y, sample_weight[rows]))
+        return fit_sigmoid(decisions, y, sample_weight[rows])
 
-    n_problems = len(pairs) * (1 if platt_seed is None else 1 + N_FOLDS)
+    def map_pairs(function: Callable[[int, SolverSettings], Any], pairs: Ints) -> list[Any]:
+        sizes = class_counts[firsts[pairs]] + class_counts[seconds[pairs]]
+        n_threads, own = _plan_threads(gram, len(pairs), int(sizes.max(initial=0)), settings)
+        return parallel_map(lambda pair: function(pair, own), pairs.tolist(), n_threads)
+
+    n_problems = n_pairs if platt_seed is None else n_pairs * (1 + N_FOLDS)
     with progress("SVC", PROGRESS_STEPS * n_problems, verbose, "%") as advance:
-        return parallel_map(fit_pair, range(len(pairs)), n_threads)
+        solve_small_pairs(gram, class_rows, sample_C, settings, solutions)
+        advance(PROGRESS_STEPS * int(solutions.converged.sum()))
+        map_pairs(solve_pair, np.flatnonzero(~solutions.converged))
+        if platt_seed is None:
+            return solutions, None
+        return solutions, np.array(map_pairs(calibrate_pair, np.arange(n_pairs)))
 
 
 def _split_by_first_class(per_pair: Floats, n_classes: int) -> list[Floats]:

@@ -194,6 +194,12 @@ def _typical_magnitude(y: Floats) -> float:
     return float(np.partition(magnitudes, middle)[middle] or magnitudes.max() or 1)
 
 
+def max_resolvable_beta(gram: Gram, n_variables: int, max_target: float) -> float:
+    """Return the |β| at which Kβ's rounding error is `MAX_GRADIENT_ERROR` of the targets."""
+    error_per_unit = math.sqrt(n_variables) * (gram.rounding_error or MIN_TOL_FLOAT64)
+    return float(MAX_GRADIENT_ERROR * max_target / error_per_unit)
+
+
 def _capped_box(
     gram: Gram, y: Floats, lower: Floats, upper: Floats
 ) -> tuple[Floats, Floats, float]:
@@ -201,8 +207,7 @@ def _capped_box(
 
     Return the new bounds, and the smallest |bound| that was tightened, which is infinite if none.
     """
-    error_per_unit = math.sqrt(len(y)) * (gram.rounding_error or MIN_TOL_FLOAT64)
-    cap = MAX_GRADIENT_ERROR * (np.abs(y).max() or 1) / error_per_unit
+    cap = max_resolvable_beta(gram, len(y), np.abs(y).max() or 1)
 
     def capped(bound: Floats) -> Floats:
         limit = np.where(np.isinf(bound), cap, FINITE_C_CAP_FACTOR * cap)
