@@ -41,6 +41,10 @@ from fastml_kernels.runtime.simd import (
     zeros,
 )
 
+# The forward pass reads W down its columns, so it takes the inputs in blocks whose rows of W stay
+# in cache. Shorter blocks load and store the sums more often.
+BLOCK_COEFS, MIN_BLOCK_INPUTS = 2**14, 64
+
 
 @subroutine
 def forward_pass(
@@ -160,12 +164,16 @@ def _window_row(layer: Any, pixel: int, row: int) -> tuple[int, int, int]:
 def _affine_forward(layer: Any, weights: Floats, activations: Floats, n_rows: int) -> None:
     """Write z = Wᵀ·x + b for each output pixel."""
     W, b = _layer_weights(layer, weights)
+    block_size = max(MIN_BLOCK_INPUTS, BLOCK_COEFS // layer.out_channels)
     for pixel in range(layer.out_height * layer.out_width):
         z = activations[_pixel_units(layer, pixel)]
         fill(z, b, n_rows)
         for row in range(layer.window):
             unit, coef_row, count = _window_row(layer, pixel, row)
-            add_product(W[coef_row:], TRANSPOSED, activations[unit:][:count], z, n_rows)
+            x = activations[unit:][:count]
+            for first in range(0, count, block_size):
+                block = x[first : first + block_size]
+                add_product(W[coef_row + first :], TRANSPOSED, block, z, n_rows)
 
 
 @inline

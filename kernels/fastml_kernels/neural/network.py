@@ -33,6 +33,8 @@ from fastml_kernels.runtime.threads import WORK_PER_CALL
 DENSE, CONVOLUTION, MAX_POOL, MEAN_POOL, RADIAL = range(5)
 # The number of a workspace's values that stay in the second-level cache.
 CACHED_WORKSPACE = 2**17
+# Beyond so many rows in a pass, reading even the largest weights is a small part of the time.
+MAX_ROWS_PER_PASS = 128
 # An activation function takes about as long as this many multiply-adds.
 ACTIVATION_WORK = 8
 # Multiply-adds in one call of a kernel: more than usual, because matrix products do them quickly.
@@ -181,6 +183,8 @@ class Network(NamedTuple):
         strip = STRIP_BYTES // np.dtype(dtype).itemsize
         max_rows = max(PADDING, strip)
         if self.n_units * 4 * strip <= max(CACHED_WORKSPACE, self.n_weights):
+            max_rows *= 2
+        while max_rows < MAX_ROWS_PER_PASS and self.n_units * 4 * max_rows <= self.n_weights:
             max_rows *= 2
         return round_up(min(n_rows, max_rows), PADDING)
 
