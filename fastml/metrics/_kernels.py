@@ -9,11 +9,11 @@ from scipy import sparse
 from fastml._base import params
 from fastml._base.checks import check_non_negative, check_products
 from fastml._base.schema import for_users
-from fastml._shared.metric_callables import slow_measure
-from fastml.metrics._pairwise import check_shapes, in_pieces, read_rows
+from fastml._shared.metric_callables import distance_function
+from fastml.metrics._pairwise import check_shapes, pairwise_by_function, read_points
 from fastml_kernels.data.rows import max_abs
 from fastml_kernels.distance.dot_products import dot_products
-from fastml_kernels.distance.metrics import Product, cosine, prepared
+from fastml_kernels.distance.metrics import Product, cosine, prepare_queries
 from fastml_kernels.distance.pairwise import pairwise
 from fastml_kernels.distance.sparse import prepare
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
@@ -46,7 +46,7 @@ def _named(
     name: str, options: dict[str, Any], X: Matrix, Y: Matrix, dtype: Any, n_jobs: int | None
 ) -> Floats:
     if name == "cosine" and not sparse.issparse(X):
-        A, B = (prepared(cosine(X.shape[1]), rows, 0)[:, :-2] for rows in (X, Y))
+        A, B = (prepare_queries(cosine(X.shape[1]), rows)[:, :-2] for rows in (X, Y))
         return dot_products(2 * A, B, dtype, n_jobs)  # prepared rows have the length √½
     if name == "cosine":
         distances = pairwise(cosine(X.shape[1]), X, Y, dtype, n_jobs)
@@ -140,15 +140,19 @@ def pairwise_kernels(
     array([[0.3679]])
     """
     params.check_params("pairwise_kernels", _RULES, locals())
-    A, largest = read_rows(X, "X", metric, True, n_jobs)
-    B, largest_other = (A, 0.0) if Y is None or Y is X else read_rows(Y, "Y", metric, True, n_jobs)
+    A, largest = read_points(X, "X", metric, True, n_jobs)
+    B, largest_other = (
+        (A, 0.0) if Y is None or Y is X else read_points(Y, "Y", metric, True, n_jobs)
+    )
     check_shapes(A, B, metric)
     if metric == "precomputed":
         return A if A.dtype.kind == "f" else A.astype(np.float64)
     if hasattr(metric, "is_stationary"):  # a Gaussian process's kernel takes whole matrices
         return metric(A, None if B is A else B, **kwds)
     if callable(metric):
-        return in_pieces(slow_measure(metric, kwds, A), A, B, np.float64, n_jobs or 1)
+        return pairwise_by_function(
+            distance_function(metric, kwds, A), A, B, np.float64, n_jobs or 1
+        )
 
     rules = _PARAMETERS[metric]
     if (unknown := sorted(set(kwds) - set(rules))) and not filter_params:

@@ -1,5 +1,7 @@
 """Training a feed-forward network by backpropagation, on mini-batches.
 
+The chain rule itself is `backward_pass`, in `layers.py`, and the update is in `optimizers.py`.
+
 A mini-batch is cut into *shards* of rows, each with its own gradient. The threads backpropagate the
 shards, and then update *slices* of the weights. Both are fixed by the shapes, so the result does
 not depend on the number of threads. Many updates run in one call.

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.cluster.kmeans.centres import all_indices, assignment_work, centres_for
-from fastml_kernels.cluster.kmeans.statistics import Members, add_members, empty_tally
-from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, Block, RowSource
+from fastml_kernels.cluster.kmeans.centres import assign_and_sum
+from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, RowSource
 from fastml_kernels.neural.som_grouped import GROUP_SIZE, grouped_kohonen_updates, new_grouped_map
 from fastml_kernels.neural.som_online import CUTOFF, STRIP, kohonen_updates, new_online_map
 from fastml_kernels.neural.training import run_epochs
@@ -95,17 +94,12 @@ def batch_epoch(
     source: RowSource, codebook: Floats, positions: Floats, schedule: SomSchedule, epoch: int
 ) -> None:
     """Move each unit to Σ h·x / Σ h, where h is taken about each sample's best matching unit."""
-    centres, origin = centres_for(source, codebook), codebook[0].copy()
+    origin = codebook[0].copy()
     sigma = schedule.sigma.at(epoch / (schedule.n_epochs - 1) if schedule.n_epochs > 1 else 1)
-
-    def sum_by_best_match(block: Block) -> tuple[Floats, Floats]:
-        rows, sums = all_indices(block), empty_tally(*codebook.shape)
-        members = Members(rows, centres.nearest(block.X, rows)[0], block.weights)
-        add_members(block.X, members, centres.array, sums)
-        return sums.residuals, sums.weights
-
-    residuals, counts = source.total(sum_by_best_match, assignment_work(source, len(codebook)))
-    sums = np.column_stack([residuals + counts[:, None] * (centres.array - origin), counts])
+    by_best_match = assign_and_sum(source, codebook)
+    counts = by_best_match.weights
+    offsets = by_best_match.residuals + counts[:, None] * (codebook - origin)  # Σ (x − origin)
+    sums = np.column_stack([offsets, counts])
     for units in spans(len(codebook), CACHED_VALUES / len(codebook)):
         squared = sum(np.subtract.outer(axis[units], axis) ** 2 for axis in positions.T) / sigma**2
         with single_threaded_blas:

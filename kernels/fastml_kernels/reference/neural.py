@@ -24,7 +24,10 @@ def forward_pass(X: Array, coefs: Sequence[Array], intercepts: Sequence[Array]) 
 def backpropagate(
     X: Array, labels: Array, coefs: Sequence[Array], intercepts: Sequence[Array]
 ) -> list[Array]:
-    """Return the mean cross-entropy's gradients by the coefs, then the intercepts (Zhou, 5.3)."""
+    """Return the mean cross-entropy's gradients by the coefs, and then by the intercepts.
+
+    This is the recursion of Zhou, 5.3, which has logistic units and squared error in their place.
+    """
     *inputs, probabilities = forward_pass(X, coefs, intercepts)
     delta = (probabilities - np.eye(probabilities.shape[1])[labels]) / len(X)
     coef_gradients: list[Array] = []

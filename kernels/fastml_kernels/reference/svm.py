@@ -73,7 +73,8 @@ def smo(
 ) -> np.ndarray:
     """Return the α that minimises ½·ΣΣ αᵢαⱼyᵢyⱼKᵢⱼ − Σ pᵢ·αᵢ, with Σ yα = 0 and 0 ≤ α ≤ C.
 
-    This is plain sequential minimal optimisation (Li, section 7.4). A classifier has p = 1.
+    This is sequential minimal optimisation (Li, 7.4), with LIBSVM's choice of pairs in place of
+    that of 7.4.2. A classifier has p = 1.
     """
     alpha = np.zeros(len(y))
     errors = -y * p  # E = Σ α·y·K − y·p, without the intercept, which cancels in Eᵢ − Eⱼ

@@ -60,6 +60,9 @@ class DualProblem(NamedTuple):
 def rounding_shift(tol: float) -> float:
     """Return a number so large that adding it rounds a value to about `TIE_FRACTION`·`tol`.
 
+    Floats between 2⁵²·u and 2⁵³·u are u apart, if u is a power of two. The middle of that range,
+    1.5·2⁵²·u, stays in it when a small value of either sign is added.
+
     Derivatives that are equal except for rounding error then tie. So the dense, sparse and
     precomputed forms of one problem take the same steps, and end at the same β.
     """

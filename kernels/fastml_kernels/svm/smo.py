@@ -54,6 +54,8 @@ STEPS_BEFORE_NEWTON = 3
 IGNORED_GAIN_BITS = 32
 # What `select_pair` returns in place of an index when the KKT conditions hold.
 NO_VARIABLE = -1
+# Lanes hold indices as floats. Those that must lose a search for the lowest are set to this.
+BEYOND_ANY_INDEX = 2.0**30
 
 
 class PairUpdate(NamedTuple):
@@ -172,7 +174,7 @@ def _round_gain(gain: Vector) -> Vector:
 @inline
 def _index_of_min(values: Vector, indices: Vector) -> int:
     """Return the lowest of the indices whose lanes hold the smallest value."""
-    return int(lane_min(where(values == lane_min(values), indices, 2.0**30)))
+    return int(lane_min(where(values == lane_min(values), indices, BEYOND_ANY_INDEX)))
 
 
 @kernel

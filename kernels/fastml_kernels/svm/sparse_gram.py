@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.distance.sparse import InvertedRows, Prepared, prepare
+from fastml_kernels.distance.sparse import InvertedRows, SparsePoints, prepare
 from fastml_kernels.runtime.arrays import Ints, Matrix, csr_of, shifted, sparse_origin
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.svm.blockwise_gram import (
@@ -52,11 +52,11 @@ class SparseGram(BlockwiseGram):
             self.costs = RowCosts(0.0, VALUE_COST + SHARED_FEATURE_COST * mean_shared_features)
 
     @lazy
-    def _compact_samples(self) -> Prepared:
+    def _compact_samples(self) -> SparsePoints:
         return prepare(self.function.metric, self.compact_X)
 
     @lazy
-    def _original_samples(self) -> Prepared:
+    def _original_samples(self) -> SparsePoints:
         return prepare(self.function.metric, self._X)
 
     def select_columns(self, columns: Ints, Y: Matrix | None = None) -> GramColumns:
@@ -68,7 +68,7 @@ class _SparseColumns(BlockwiseColumns):
     """Columns of a `SparseGram`. `samples` are the training samples, in the same features as Y."""
 
     def __init__(
-        self, gram: SparseGram, samples: Prepared, columns: Ints, Y: Matrix | None
+        self, gram: SparseGram, samples: SparsePoints, columns: Ints, Y: Matrix | None
     ) -> None:
         self.n_columns = len(columns)
         self._gram = gram
@@ -99,4 +99,4 @@ class _SparseColumns(BlockwiseColumns):
 
     def compute_block(self, rows: Ints, output: RowOutput) -> None:
         assert self._index is not None
-        output_block(self._transform, self._index.totals(self._samples.part(rows)), output)
+        output_block(self._transform, self._index.rdists(self._samples.part(rows)), output)

@@ -9,7 +9,7 @@ from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.svm.dual import DualProblem
 
 # Curvature counts as at least this fraction of K's largest diagonal element, because repeated rows
-# and indefinite kernels have none. This is LIBSVM's τ.
+# and indefinite kernels have none. It is like LIBSVM's τ, but relative.
 MIN_RELATIVE_CURVATURE = 2.0**-52
 # A step that covers this fraction of the way to a breakpoint falls short only by rounding error.
 SNAP_FRACTION = 1 - 2.0**-46
