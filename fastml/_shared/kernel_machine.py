@@ -220,8 +220,13 @@ class KernelMachine(Estimator):
             return [self._call_kernel(X, self._training)]
         return (self._call_kernel(_safe_indexing(X, block), self._training) for block in blocks)
 
-    def _read(self, X: Any, reading: Postprocess = np.transpose) -> np.ndarray:
-        """Compute X's outputs in blocks of shape (n_outputs, n_samples), and apply `reading`."""
+    def _read(
+        self, X: Any, reading: Postprocess = np.transpose, *, signs_only: bool = False
+    ) -> np.ndarray:
+        """Compute X's outputs in blocks of shape (n_outputs, n_samples), and apply `reading`.
+
+        With `signs_only`, a lone output may be approximate, but its sign is exact.
+        """
 
         def finish(sums: Floats) -> np.ndarray:
             if not np.isfinite(sums).all():
@@ -237,4 +242,5 @@ class KernelMachine(Estimator):
         check_products(check_finite(X, self._schema, self.n_jobs))
         if self._gram is None:
             return linear_outputs(X, self._linear_coef, finish, self.n_jobs)
-        return kernel_expansion(self._gram, self._expansion_coef, X, finish, self.n_jobs)
+        threshold = -float(self.intercept_[0]) if signs_only else None
+        return kernel_expansion(self._gram, self._expansion_coef, X, finish, self.n_jobs, threshold)

@@ -273,7 +273,7 @@ default="rbf"
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the class with the most votes."""
         self._check_can_predict()
-        return self.classes_[self._read(X, self._vote)]
+        return self.classes_[self._read(X, self._vote, signs_only=True)]
 
     @available_if(_wants_probabilities)
     def predict_proba(self, X: ArrayLike) -> Floats:

@@ -242,3 +242,17 @@ def test_small_classes_in_groups_get_the_general_solvers_answer(settings, random
     for name in ("support_", "n_iter_", "dual_coef_", "intercept_", "dual_objective_"):
         assert_allclose(getattr(found, name), getattr(expected, name), 1e-7, 1e-9)
     assert_allclose(found.margin_**-2, expected.margin_**-2, 1e-7, 1e-9)  # w may be nearly zero
+
+
+@pytest.mark.parametrize("farthest", [1, 30, 1e60])
+def test_predictions_screened_in_float32_have_the_exact_sign(farthest, random):
+    X = random.normal(size=(900, 7))
+    model = SVC().fit(X, X[:, 0] + random.normal(size=900) > 0)
+    low, high = random.normal(size=(2, 3000, 7))
+    low[:, 0], high[:, 0] = -2, 2
+    for _ in range(30):  # bisect to the boundary, far within float32's error
+        middle = (low + high) / 2
+        is_above = model.decision_function(middle)[:, None] > 0
+        low, high = np.where(is_above, low, middle), np.where(is_above, middle, high)
+    queries = np.vstack([low, high, X, X * farthest])
+    assert_array_equal(model.predict(queries), model.decision_function(queries) > 0)

@@ -22,8 +22,18 @@ from fastml_kernels.distance.tiles import (
     padded_rows,
     sweep_strips,
 )
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense, frozen, working
-from fastml_kernels.runtime.compilation import inline, kernel, strategy
+from fastml_kernels.runtime.arrays import (
+    Floats,
+    Ints,
+    Matrix,
+    aligned_empty,
+    dense,
+    frozen,
+    round_up,
+    working,
+)
+from fastml_kernels.runtime.compilation import inline, kernel, strategy, subroutine
+from fastml_kernels.runtime.parallel import Team, parallel_for
 from fastml_kernels.runtime.simd import (
     Vector,
     convert,
@@ -33,14 +43,13 @@ from fastml_kernels.runtime.simd import (
     lanes,
     load,
     load_masked,
+    prefetch,
     store_masked,
 )
 from fastml_kernels.runtime.threads import (
     WORK_PER_CALL,
-    even_spans,
-    parallel_map,
+    check_interrupt,
     spans,
-    thread_count,
 )
 from fastml_kernels.svm.functions import KernelFunction, KernelTransform
 from fastml_kernels.svm.gram import (
@@ -50,18 +59,28 @@ from fastml_kernels.svm.gram import (
     RowOutput,
     check_kernel_magnitude,
     output_for_rows,
+    task_count,
+    task_span,
+    team_for,
 )
 
 # The largest γ·|x − origin|² at which the expansion keeps about twelve digits in float64, and four
 # or five in float32.
 MAX_RBF_SPREAD = 2.0**11
 MAX_RBF_SPREAD_FLOAT32 = 2.0**7
+# The largest |y − origin|² of a new sample in float32, as a multiple of the data's own.
+MAX_SQUARED_NORM_FLOAT32 = 1e24
 # Transforming a sum costs as much as this many features, and packing a strip as this many rows.
 TRANSFORM_COST = 12
 PACKING_COST = 16
 # The size of a block of rows. Larger blocks spread the cost of packing; smaller ones stay in cache.
 MIN_BLOCK_ROWS = 256
 BLOCK_VALUES = 2**15
+# Packing one feature of a scattered row takes as long as this many multiply-adds of the tiles.
+GATHER_COST = 50
+
+# Kernels call the tiles' loop in this form, which is compiled only as a part of its caller.
+sweep_tiles = subroutine(sweep_strips.py_func)  # type: ignore[attr-defined]
 
 
 @inline
@@ -85,6 +104,8 @@ def _output_tile_row(
         index = (output.slots[row], first_column)
         n_left = len(output.sums) - first_column
         store_masked(output.stored, index, convert(values, output.stored), n_left)
+        # Each strip writes to many rows, which are too many streams for the CPU to foresee.
+        prefetch(output.stored, (output.slots[row], first_column + 2 * lanes(values)))
     return fma(values, convert(load(output.weights, row, 1), values), sums)
 
 
@@ -92,24 +113,75 @@ def _output_tile_row(
 class KernelRowReduction(NamedTuple):
     """The reduction for `sweep_strips` that turns tiles into kernel values and outputs them.
 
-    Its state is the weighted sum of the rows so far, in one strip of columns.
+    Its state is the weighted sum of the rows so far, in one strip of columns. That is in float64,
+    so its rounding error does not grow with the number of rows.
     """
 
     transform: KernelTransform
     output: RowOutput
 
     def open(self, start: Vector) -> Any:
-        return full_like(start, 0)
+        return convert(full_like(start, 0), self.output.sums)
 
     def take(self, state: Any, tile: Vector, row: int, first: int) -> Any:
         values = self.transform.kernel_values(tile)
-        return fold_rows(_output_tile_row, state, values, (self.output, row, first))
+        zero = full_like(convert(state, values), 0)
+        sums = fold_rows(_output_tile_row, zero, values, (self.output, row, first))
+        return state + convert(sums, state)
 
     def close(self, state: Any, start: Vector, first: int) -> None:
         sums = self.output.sums
         n_left = len(sums) - first
-        total = load_masked(sums, first, lanes(start), n_left) + convert(state, sums)
+        total = load_masked(sums, first, lanes(start), n_left) + state
         store_masked(sums, first, total, n_left)
+
+
+@inline
+def _pack_task(task: int, thread: int, n_tasks: int, points: Points, packed: Floats) -> None:
+    start, stop = task_span((0, len(points.chosen)), task, n_tasks)
+    gather(select_points(points, points.X, points.chosen[start:stop]), 1.0, 0.0, packed[start:stop])
+
+
+@kernel
+def _pack_points(team: Team, points: Points, packed: Floats) -> None:
+    """Write the points to `packed`, of shape (whole tiles, n_features + 1), as `gather` does."""
+    n_tasks = task_count(team, (0, len(points.chosen)))
+    parallel_for(team, n_tasks, _pack_task, (n_tasks, points, packed))
+
+
+@inline
+def _sweep_task(
+    task: int,
+    thread: int,
+    n_tasks: int,
+    metric: Any,
+    reduction: KernelRowReduction,
+    columns: Points,
+    span: tuple[int, int],
+    packed: Floats,
+    panels: Floats,
+) -> None:
+    own_span = task_span(span, task, n_tasks)
+    sweep_tiles(metric, reduction, columns, own_span, packed, 0, panels[thread])
+
+
+@kernel
+def _compute_kernel_rows(
+    team: Team,
+    metric: Any,
+    reduction: KernelRowReduction,
+    columns: Points,
+    span: tuple[int, int],
+    packed: Floats,
+    panels: Floats,
+) -> None:
+    """Pass K(x, y) to the reduction's output, for each packed row x and each column y in the span.
+
+    The threads take different columns, and `panels` has a workspace for each.
+    """
+    n_tasks = task_count(team, span)
+    arguments = n_tasks, metric, reduction, columns, span, packed, panels
+    parallel_for(team, n_tasks, _sweep_task, arguments)
 
 
 @kernel
@@ -176,14 +248,19 @@ class DenseGram:
         other.dtype = np.float32
         return other
 
+    def is_in_float32_range(self, Y: Floats) -> bool:
+        """Return whether the rows of Y are near enough to the data for `in_float32` to take."""
+        points = self.points(np.arange(len(Y)), working(Y))
+        return gather(points, 1.0, 0.0, np.empty((0, 0))) <= MAX_SQUARED_NORM_FLOAT32
+
     def points(self, indices: Ints, Y: Floats | None = None) -> Points:
         """Return these training samples, or these rows of Y, in the form that the tiles take."""
         return select_points(self._points, self._points.X if Y is None else Y, frozen(indices))
 
-    def pack_rows(self, rows: Ints) -> Floats:
+    def pack_rows(self, rows: Ints, n_threads: int) -> Floats:
         """Return these training samples as the rows of whole tiles."""
         packed = padded_rows((len(rows), len(self.origin)), self.dtype)
-        gather(self.points(rows), 1.0, 0.0, packed)
+        _pack_points(team_for(n_threads, GATHER_COST * packed.size), self.points(rows), packed)
         return packed
 
     def pack_weighted_sum(self, rows: Ints, weights: Floats) -> Floats:
@@ -218,19 +295,19 @@ class _DenseColumns(GramColumns):
             self._compute_packed_rows(packed, one_row, n_threads)
             return
         for block in spans(len(rows), max(MIN_BLOCK_ROWS, BLOCK_VALUES // self._n_features)):
-            packed = self._gram.pack_rows(rows[block])
+            packed = self._gram.pack_rows(rows[block], n_threads)
             self._compute_packed_rows(packed, output_for_rows(output, block), n_threads)
 
     def _compute_packed_rows(self, packed: Floats, output: RowOutput, n_threads: int) -> None:
         reduction = KernelRowReduction(self._gram.transform, output)
         column_work = (len(packed) + PACKING_COST) * (self._n_features + TRANSFORM_COST)
-        n_threads = thread_count(n_threads, column_work * self.n_columns)
-
-        def compute_columns(span: slice) -> None:
-            panel = new_panel(self._n_features, self.dtype)
-            bounds = (span.start, span.stop)
-            sweep_strips(self._gram.metric, reduction, self._points, bounds, packed, 0, panel)
-
-        max_columns = WORK_PER_CALL / column_work
-        column_spans = even_spans(self.n_columns, max_columns, n_threads, WIDEST_STRIP)
-        parallel_map(compute_columns, column_spans, n_threads)
+        team = team_for(n_threads, column_work * self.n_columns)
+        panel_shape = new_panel(self._n_features, self.dtype).shape
+        panels = aligned_empty((team.n_threads, *panel_shape), self.dtype)
+        columns_per_thread = round_up(1 + WORK_PER_CALL // column_work, WIDEST_STRIP)
+        for span in spans(self.n_columns, team.n_threads * columns_per_thread):
+            check_interrupt()
+            bounds = span.start, span.stop
+            _compute_kernel_rows(
+                team, self._gram.metric, reduction, self._points, bounds, packed, panels
+            )

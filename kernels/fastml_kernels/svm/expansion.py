@@ -1,7 +1,7 @@
 """Prediction by a kernel machine: the kernel expansion Σᵢ dual_coef[i, output]·K(xᵢ, x)."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -15,12 +15,13 @@ from fastml_kernels.runtime.arrays import (
     Matrix,
     SparseRows,
     aligned_empty,
+    dense,
     shifted,
     sparse_origin,
     sparse_rows,
 )
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.simd import fma, load, store, strip_lanes
+from fastml_kernels.runtime.simd import TILE_ROWS, fma, load, store, strip_lanes
 from fastml_kernels.runtime.threads import even_spans, parallel_map, spans, thread_count
 from fastml_kernels.svm.dense_gram import DenseGram
 from fastml_kernels.svm.functions import KernelFunction
@@ -37,6 +38,9 @@ MAX_BLOCK_SAMPLES = 1024
 MAX_BLOCK_VALUES = 2**21
 # Kernel values that are kept in cache while they are added to several outputs.
 BUFFERED_KERNEL_VALUES = 2**17
+# Screening in float32 is for jobs of so many kernel values, and errors well within an SVM's margin.
+MIN_SCREENED_VALUES = 2**20
+MAX_SCREEN_ERROR = 0.25
 
 
 def gram_of(function: KernelFunction, X: Matrix, centre: bool = False) -> DenseGram | SparseGram:
@@ -84,6 +88,38 @@ def _single_output(columns: GramColumns, dual_coef: Floats) -> Floats:
     return sums[None]
 
 
+def _float32_screen(
+    gram: Gram, dual_coef: Floats, threshold: float
+) -> Callable[[Floats], Floats] | None:
+    """Return a quicker `_single_output` of new samples, which is exact only near the threshold.
+
+    Return None if the kernel has no float32 form, or if too many samples would be near.
+    """
+    single = gram.in_float32()
+    if not isinstance(single, DenseGram):
+        return None
+    # New samples may be further out than the support vectors, which at most doubles a value's
+    # error. The rows of a tile are also added up in float32.
+    term_error = 2 * single.rounding_error + TILE_ROWS * float(np.finfo(np.float32).eps)
+    max_error = term_error * np.abs(dual_coef).sum()
+    if max_error > MAX_SCREEN_ERROR:
+        return None
+
+    def outputs_by(matrix: Gram, Y: Floats) -> Floats:
+        return _single_output(matrix.select_columns(np.arange(len(Y)), Y), dual_coef)
+
+    def screen(Y: Floats) -> Floats:
+        if not single.is_in_float32_range(Y):
+            return outputs_by(gram, Y)
+        outputs = outputs_by(single, Y)
+        is_near = np.abs(outputs[0] - threshold) <= max_error
+        if is_near.any():
+            outputs[:, is_near] = outputs_by(gram, Y[is_near])
+        return outputs
+
+    return screen
+
+
 def _several_outputs(columns: GramColumns, dual_coef: SparseRows, n_outputs: int) -> Floats:
     """Return dual_coefᵀ @ K, of shape (n_outputs, n_samples)."""
     n_samples = columns.n_columns
@@ -107,11 +143,15 @@ def kernel_expansion(
     X: Matrix | None,
     postprocess: Postprocess = np.transpose,
     n_jobs: int | None = None,
+    threshold: float | None = None,
 ) -> np.ndarray:
     """Return Σᵢ dual_coef[i]·K(xᵢ, x) for each row x of X, after `postprocess`.
 
     `gram` is that of the support vectors xᵢ, and `dual_coef` is CSR, of shape (n_vectors,
     n_outputs). If X is None, it is the support vectors themselves.
+
+    A `threshold` says that all that matters is which side of it a single output is on. That is then
+    found in float32 where rounding error cannot change it.
     """
     n_vectors, n_outputs = dual_coef.shape
     n_samples, n_features = (n_vectors, 1) if X is None else X.shape
@@ -122,9 +162,14 @@ def kernel_expansion(
         blocks = even_spans(n_samples, block_size, n_threads, WIDEST_STRIP)
     else:  # the rounding of its sums depends on the block's size, so the threads must not set that
         blocks = spans(n_samples, min(MAX_BLOCK_SAMPLES, MAX_BLOCK_VALUES / n_outputs))
-    coef = dual_coef.toarray().reshape(-1) if n_outputs == 1 else sparse_rows(dual_coef)
+    coef: Any = dual_coef.toarray().reshape(-1) if n_outputs == 1 else sparse_rows(dual_coef)
+    screen = None
+    if threshold is not None and n_outputs == 1 and n_samples * n_vectors >= MIN_SCREENED_VALUES:
+        screen = _float32_screen(gram, coef, threshold)
 
     def predict_block(block: slice) -> np.ndarray:
+        if screen is not None and X is not None:
+            return postprocess(screen(dense(row_range(X, block))))
         if X is None:
             columns = gram.select_columns(np.arange(block.start, block.stop))
         else:

@@ -17,7 +17,8 @@ import numpy as np
 
 from fastml_kernels.distance.tiles import WIDEST_STRIP
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
-from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.compilation import inline, kernel, subroutine
+from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
 from fastml_kernels.runtime.simd import (
     convert,
     fma,
@@ -27,11 +28,16 @@ from fastml_kernels.runtime.simd import (
     strip_lanes,
     zeros,
 )
+from fastml_kernels.runtime.threads import thread_count
 
 # With larger kernel values, the squares of their weighted sums could overflow.
 MAX_KERNEL_VALUE = 1e140
 # Stored rows that are added up in registers at once. More save stores; fewer suit the prefetcher.
 ROWS_PER_SUM = 8
+# A compiled loop's hand-off is about this many times cheaper than `thread_count` assumes.
+HAND_OFF_SAVING = 8
+# Several tasks for each thread even out their speeds.
+TASKS_PER_THREAD = 4
 # The slot of a row that is not stored.
 NO_SLOT = -1
 
@@ -122,6 +128,30 @@ def padded_to_strips(length: int) -> int:
     return length + -length % WIDEST_STRIP
 
 
+def team_for(n_threads: int, work: float) -> Team:
+    """Return the team, of at most `n_threads`, for a loop of about `work` multiply-adds."""
+    return team_of(thread_count(n_threads, HAND_OFF_SAVING * work))
+
+
+@inline
+def task_count(team: Team, span: tuple[int, int]) -> int:
+    """Return the number of tasks into which to cut a range of rows or columns."""
+    if team.n_threads == 1:
+        return 1
+    return min(
+        TASKS_PER_THREAD * team.n_threads, padded_to_strips(span[1] - span[0]) // WIDEST_STRIP
+    )
+
+
+@inline
+def task_span(span: tuple[int, int], task: int, n_tasks: int) -> tuple[int, int]:
+    """Return one of `n_tasks` even parts of a range, cut at whole strips."""
+    start, stop = span
+    n_strips = padded_to_strips(stop - start) // WIDEST_STRIP
+    first, last = task * n_strips // n_tasks, (task + 1) * n_strips // n_tasks
+    return start + first * WIDEST_STRIP, min(stop, start + last * WIDEST_STRIP)
+
+
 def kernel_block(gram: Gram, rows: Ints, columns: Ints, n_threads: int) -> Floats:
     """Return K[rows, columns]."""
     out = np.empty((len(rows), len(columns)))
@@ -150,7 +180,7 @@ def check_kernel_magnitude(largest: float) -> float:
     return largest
 
 
-@kernel
+@subroutine
 def add_stored_rows(output: RowOutput, columns: tuple[int, int]) -> None:
     """Add Σᵣ weights[r]·stored[slots[r]] to `output.sums`, in the columns [start, stop)."""
     start, stop = columns
@@ -168,3 +198,15 @@ def add_stored_rows(output: RowOutput, columns: tuple[int, int]) -> None:
             store_masked(
                 sums, j, load_masked(sums, j, width, n_left) + convert(total, sums), n_left
             )
+
+
+@inline
+def _add_stored_task(task: int, thread: int, n_tasks: int, output: RowOutput) -> None:
+    add_stored_rows(output, task_span((0, len(output.sums)), task, n_tasks))
+
+
+@kernel
+def add_stored_rows_in_parallel(team: Team, output: RowOutput) -> None:
+    """Run `add_stored_rows` on all the columns, which the threads share."""
+    n_tasks = min(team.n_threads, task_count(team, (0, len(output.sums))))  # long runs read faster
+    parallel_for(team, n_tasks, _add_stored_task, (n_tasks, output))

@@ -8,19 +8,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.distance.tiles import WIDEST_STRIP, Points, gather, new_panel, sweep_strips
+from fastml_kernels.distance.tiles import Points, gather, new_panel
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import inline, strategy
 from fastml_kernels.runtime.simd import TILE_ROWS
-from fastml_kernels.runtime.threads import check_interrupt, even_spans, parallel_map, thread_count
+from fastml_kernels.runtime.threads import check_interrupt
 from fastml_kernels.svm.dense_gram import (
     MIN_BLOCK_ROWS,
     DenseGram,
     KernelRowReduction,
     select_points,
+    sweep_tiles,
 )
 from fastml_kernels.svm.functions import KernelTransform
-from fastml_kernels.svm.gram import Gram, RowCosts, RowOutput, add_stored_rows, output_for_rows
+from fastml_kernels.svm.gram import (
+    Gram,
+    RowCosts,
+    RowOutput,
+    add_stored_rows,
+    add_stored_rows_in_parallel,
+    output_for_rows,
+    team_for,
+)
 from fastml_kernels.svm.row_cache import CACHE_READ_COST
 
 
@@ -46,12 +55,8 @@ class Submatrix:
 
     def add_cached_rows(self, output: RowOutput) -> None:
         """Add the rows that are already in the output's slots to its sums."""
-        n_columns = len(output.sums)
-        n_threads = thread_count(self._n_threads, CACHE_READ_COST * len(output.slots) * n_columns)
-        column_spans = even_spans(n_columns, n_columns, n_threads, WIDEST_STRIP)
-        parallel_map(
-            lambda span: add_stored_rows(output, (span.start, span.stop)), column_spans, n_threads
-        )
+        work = CACHE_READ_COST * len(output.slots) * len(output.sums)
+        add_stored_rows_in_parallel(team_for(self._n_threads, work), output)
 
 
 class _IndexBuffer(NamedTuple):
@@ -84,7 +89,7 @@ def _compute_rows(matrix: Any, positions: Ints, columns: Points, output: RowOutp
         rows = matrix.packed_rows[: n_rows + -n_rows % TILE_ROWS]
         gather(_points_at(matrix.points, positions[block], matrix.row_indices), 1.0, 0.0, rows)
         reduction = KernelRowReduction(matrix.transform, output_for_rows(output, block))
-        sweep_strips(matrix.metric, reduction, columns, all_columns, rows, 0, matrix.panel)
+        sweep_tiles(matrix.metric, reduction, columns, all_columns, rows, 0, matrix.panel)
 
 
 @strategy
