@@ -52,12 +52,12 @@ def checked_outputs(
     return linear_outputs(X, weights, read, owner.n_jobs, origin, lambda: owner._checked(X))
 
 
-def winners(outputs: Floats) -> Ints:
+def predicted_codes(outputs: Floats) -> Ints:
     """Return each row's class, from (outputs, rows). A lone output is the second class's."""
     return (outputs[0] > 0).view(np.uint8) if len(outputs) == 1 else outputs.argmax(axis=0)
 
 
-class AgainstRest(ScoredByAccuracy):
+class OneVsRestMixin(ScoredByAccuracy):
     """A classifier with an output for each class against the rest, or one for two classes."""
 
     classes_: np.ndarray
@@ -75,12 +75,12 @@ class AgainstRest(ScoredByAccuracy):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the class of greatest output, the first of equals."""
-        codes = self._read(X, winners)
+        codes = self._read(X, predicted_codes)
         return self.classes_[codes]
 
 
-class GivesOdds:
-    """A classifier whose outputs are log-probabilities, but for a term that all classes share."""
+class LogitsMixin:
+    """A classifier whose outputs are logits: log-probabilities, up to a constant for each row."""
 
     decision_function: Callable[..., Floats]
 
@@ -99,7 +99,7 @@ class GivesOdds:
         return special.log_softmax(outputs, axis=1)
 
 
-class LinearClassifier(AgainstRest, Estimator):
+class LinearClassifier(OneVsRestMixin, Estimator):
     """A classifier whose outputs are X @ coef_.T + intercept_."""
 
     _state: ClassVar = {
@@ -118,7 +118,7 @@ class LinearClassifier(AgainstRest, Estimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _keep_points(self, params: Floats, dtype: Any = np.float64) -> None:
+    def _set_coefficients(self, params: Floats, dtype: Any = np.float64) -> None:
         """Set `coef_` and `intercept_` from the (n_outputs, n_features + 1) params."""
         self.coef_, self.intercept_ = params[:, :-1].astype(dtype), params[:, -1].astype(dtype)
 

@@ -15,8 +15,8 @@ from fastml._base.state import Array, Maybe
 from fastml._shared.centring import centred
 from fastml._shared.distributions import check_shaped
 from fastml._shared.linear import (
-    GivesOdds,
     LinearClassifier,
+    LogitsMixin,
     checked_outputs,
     require_memory_for_classes,
 )
@@ -33,7 +33,7 @@ from fastml_kernels.runtime.arrays import Floats, Matrix
 
 
 class LinearDiscriminantAnalysis(
-    ClassNamePrefixFeaturesOutMixin, TransformerMixin, GivesOdds, LinearClassifier
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, LogitsMixin, LinearClassifier
 ):
     """Gaussian classes that share a covariance, and Fisher's projection that separates them best.
 

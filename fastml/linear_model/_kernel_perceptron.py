@@ -11,7 +11,7 @@ from fastml._base.classes import CLASS_WEIGHT, CLASSES, weighted_labels
 from fastml._base.estimator import fits
 from fastml._base.state import Array, Value
 from fastml._shared.kernel_machine import KernelMachine
-from fastml._shared.linear import AgainstRest, require_memory_for_classes, warn_unconverged
+from fastml._shared.linear import OneVsRestMixin, require_memory_for_classes, warn_unconverged
 from fastml.linear_model._perceptron import UNSEPARATED
 from fastml_kernels.linear.perceptron import PerceptronRule, fit_perceptron
 from fastml_kernels.optimize.epochs import EpochSchedule
@@ -19,7 +19,7 @@ from fastml_kernels.runtime.arrays import Matrix
 from fastml_kernels.svm.perceptron import fit_dual_perceptron
 
 
-class KernelPerceptron(AgainstRest, KernelMachine):
+class KernelPerceptron(OneVsRestMixin, KernelMachine):
     """The perceptron's dual form: ``f(x) = sum(alpha * y * K(X, x)) + b``.
 
     A sample with ``y * f(x) <= 0`` is a mistake, and adds ``eta0`` to its own alpha and

@@ -14,8 +14,8 @@ from fastml._base.estimator import keep_params, updates
 from fastml._base.state import Array
 from fastml._shared.distributions import check_shaped
 from fastml._shared.linear import (
-    GivesOdds,
     LinearClassifier,
+    LogitsMixin,
     Sparsifiable,
     require_memory_for_classes,
 )
@@ -49,7 +49,7 @@ def warn_unless_optimal(estimator: Any, found: LinearFit, remedy: str) -> None:
     warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
-class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
+class LogisticRegression(LogitsMixin, Sparsifiable, LinearClassifier):
     """Binary or multinomial logistic regression, which reaches its optimum in any units.
 
     It minimises ``C * sum(log_loss) + r * sum(abs(w)) + (1 - r) * sum(w**2) / 2``.
@@ -211,7 +211,7 @@ class LogisticRegression(GivesOdds, Sparsifiable, LinearClassifier):
             progress("LogisticRegression", settings.max_iter, self.verbose) as advance,
         ):
             found = fit_logistic(rows, max_abs, labels, settings, start, self.n_jobs, advance)
-        self._keep_points(found.params)
+        self._set_coefficients(found.params)
         self.n_iter_ = np.array([found.n_iter], np.int32)
         warn_unless_optimal(self, found, "Set a finite C.")
         return self

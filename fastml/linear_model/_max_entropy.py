@@ -18,7 +18,7 @@ from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Value
-from fastml._shared.linear import GivesOdds, require_memory_for_classes
+from fastml._shared.linear import LogitsMixin, require_memory_for_classes
 from fastml._shared.tokens import Closed, Vocabulary, encode
 from fastml.linear_model._logistic import warn_unless_optimal
 from fastml_kernels.data.access import for_many_passes
@@ -71,7 +71,7 @@ def _feature_matrix(functions: Any, items: list[Any], classes: list[Any]) -> Mat
     return sparse.hstack(columns, "csr")
 
 
-class MaxEntClassifier(GivesOdds, ScoredByAccuracy, Estimator):
+class MaxEntClassifier(LogitsMixin, ScoredByAccuracy, Estimator):
     """The classifier of greatest entropy among those that expect each feature's observed sum.
 
     P(y | x) is proportional to exp Σ w·f(x, y). X may be a matrix, whose columns are each paired

@@ -200,7 +200,7 @@ class Perceptron(Sparsifiable, LinearClassifier):
             X, labels, starts, self._rule(), schedule, held_out, self.n_jobs, self.verbose
         )
         is_float32 = X.dtype.type is np.float32 and np.abs(found.params).max() < np.finfo("f").max
-        self._keep_points(found.params, np.float32 if is_float32 else np.float64)
+        self._set_coefficients(found.params, np.float32 if is_float32 else np.float64)
         self.n_iter_ = found.n_iter
         self.n_updates_ += found.n_updates
         self.t_ += found.n_iter * X.shape[0]

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastml._base.estimator import Estimator
 from fastml._base.state import Array, Each, Value
-from fastml._shared.linear import AgainstRest, GivesOdds
+from fastml._shared.linear import LogitsMixin, OneVsRestMixin
 from fastml.neural_network._inputs import dtype_for
 from fastml.neural_network._targets import Targets, class_targets
 from fastml.neural_network._training import TRAINING_HISTORY
@@ -75,7 +75,7 @@ def check_outputs_finite(outputs: Floats) -> Floats:
     return outputs
 
 
-class NetworkClassifier(GivesOdds, AgainstRest):
+class NetworkClassifier(LogitsMixin, OneVsRestMixin):
     """A network with a softmax output for each class, or one logistic output for two."""
 
     if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from fastml._base.classes import CLASSES, announced_classes, indices_among
 from fastml._base.estimator import keep_params, updates
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml._base.state import Value
-from fastml._shared.linear import winners
+from fastml._shared.linear import predicted_codes
 from fastml.neural_network._base_mlp import (
     ATTRIBUTES,
     PARAMETERS,
@@ -191,7 +191,7 @@ class MLPClassifier(ScoredByAccuracy, BaseMLP):
         outputs = self._raw_outputs(X)
         if self._is_multilabel:
             return (outputs > 0).astype(int)
-        return self.classes_.take(winners(outputs.T), mode="clip")
+        return self.classes_.take(predicted_codes(outputs.T), mode="clip")
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """Return each label's probability, or each class's. Logistic outputs are normalised."""

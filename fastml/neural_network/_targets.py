@@ -7,7 +7,7 @@ import numpy as np
 import fastml
 from fastml._base.checks import check_sample_weight, check_values
 from fastml._base.classes import encode_labels, require_two
-from fastml._shared.linear import require_memory_for_classes, winners
+from fastml._shared.linear import predicted_codes, require_memory_for_classes
 from fastml_kernels.neural.activations import IDENTITY, LOGISTIC
 from fastml_kernels.neural.output_loss import (
     LOGISTIC_LOSS,
@@ -57,7 +57,7 @@ class Targets(NamedTuple):
             return float(fastml.metrics.r2_score(Y, outputs, sample_weight=sample_weight))
         decisions = outputs - 0.5 if self.activation == LOGISTIC else outputs
         if Y.shape[1] == 1:
-            expected, predicted = Y[:, 0], winners(decisions.T)
+            expected, predicted = Y[:, 0], predicted_codes(decisions.T)
         else:
             expected, predicted = Y, decisions > 0
         return fastml.metrics.accuracy_score(expected, predicted, sample_weight=sample_weight)

@@ -165,7 +165,7 @@ class LinearSVC(Sparsifiable, LinearClassifier):
             found = crammer_singer(rows, labels, settings, self.verbose)
         else:
             found = fit_linear_svc(rows, max_abs, labels, settings, self.n_jobs, self.verbose)
-        self._keep_points(found.params)
+        self._set_coefficients(found.params)
         self.n_iter_ = found.n_iter
         if not found.converged:
             warn_unconverged(

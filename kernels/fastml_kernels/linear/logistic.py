@@ -161,7 +161,8 @@ def fit_logistic(
     their span, and the test of whether an optimum exists.
     """
     codes, n_classes = labels.codes, len(labels.class_weights)
-    sample_weight = labels.row_weights()
+    has_class_weights = (labels.class_weights != 1).any()
+    sample_weight = labels.row_weights() if has_class_weights else labels.weights
     distance = plan.logistic_outlier_distance(settings.penalty, n_classes, settings.method)
     outliers = find_outliers(X, max_abs, distance)
 

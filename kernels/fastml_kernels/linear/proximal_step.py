@@ -36,8 +36,8 @@ class Coordinates(NamedTuple):
 
     start: Floats
     gradient: Floats  # at the start
-    damping: Floats
-    curvature: Floats  # the Hessian's diagonal, with the damping
+    ridge: Floats  # the curvature that the damping and the L2 penalty add
+    curvature: Floats  # the Hessian's diagonal Hⱼⱼ, with the ridge
     l1: Floats
     lower_bound: Floats
     mean: Floats  # about which the feature is taken
@@ -53,7 +53,8 @@ def coordinate_descent_on_features(
 ) -> float:
     """Sweep z once by cyclic coordinate descent with residual updates, and return Σ Hⱼⱼ·Δzⱼ².
 
-    zⱼ ← soft_threshold(Hⱼⱼ·zⱼ − gⱼ, l1ⱼ) / Hⱼⱼ,      gⱼ = gradientⱼ + Σᵢ hᵢ·(xᵢⱼ − meanⱼ)·Δfᵢ
+    zⱼ ← soft_threshold(Hⱼⱼ·zⱼ − gⱼ, l1ⱼ) / Hⱼⱼ
+    gⱼ = gradientⱼ + Σᵢ hᵢ·(xᵢⱼ − meanⱼ)·Δfᵢ + ridgeⱼ·(zⱼ − startⱼ)
 
     Row j of `columns` is √h times feature j. It updates z, and `output_changes`, (n_samples,),
     which is √h times the change Δf of each row's output since the start.
@@ -66,7 +67,7 @@ def coordinate_descent_on_features(
     for j in range(len(z)):
         mean, curvature = coordinates.mean[j], coordinates.curvature[j]
         gradient = coordinates.gradient[j] + columns.dot(j, output_changes) - mean * total_change
-        gradient += coordinates.damping[j] * (z[j] - coordinates.start[j])
+        gradient += coordinates.ridge[j] * (z[j] - coordinates.start[j])
         minimum = coordinate_minimum(
             z[j], gradient, curvature, coordinates.l1[j], coordinates.lower_bound[j]
         )
@@ -110,7 +111,7 @@ class ProximalStepSolver:
         factor = DAMPING_DECAY if length == 1 else 1 / max(length, 1 / MAX_DAMPING_GROWTH)
         self._damping_fraction = min(max(self._damping_fraction * factor, MIN_DAMPING), 1)
 
-    def _damping(self, unknowns: Ints) -> Floats:
+    def _ridge(self, unknowns: Ints) -> Floats:
         """Return what the damping and the L2 penalty add to these unknowns' curvatures."""
         return self._damping_fraction * self._squares[unknowns] + self._l2[unknowns]
 
@@ -163,14 +164,14 @@ class ProximalStepSolver:
             S = self._data.centred_hessian(unknowns[:-1])
         else:
             S = model.matrix.copy()
-        damping = self._damping(unknowns)
-        np.fill_diagonal(S, S.diagonal() + damping[:-1])
+        ridge = self._ridge(unknowns)
+        np.fill_diagonal(S, S.diagonal() + ridge[:-1])
         return L1Quadratic(
             S=S,
             gradient=gradient[unknowns],
             mean=mean[unknowns],
             intercept_gradient=float(model.intercept_gradient),
-            intercept_hessian=float(model.intercept_hessian + damping[-1]),
+            intercept_hessian=float(model.intercept_hessian + ridge[-1]),
             l1=self._l1[unknowns],
             lower_bounds=self._lower_bounds[unknowns],
         )
@@ -185,12 +186,12 @@ class ProximalStepSolver:
         means = np.zeros(len(unknowns))
         if self._is_intercept_free:
             means[:-1] = sums[:-1] / (sqrt_hessians @ sqrt_hessians or 1.0)
-        damping = self._damping(unknowns)
+        ridge = self._ridge(unknowns)
         coordinates = Coordinates(
             start=start[unknowns],
             gradient=gradient[unknowns],
-            damping=damping,
-            curvature=np.maximum(X.power(2).sum(axis=0) - means * sums, 0) + damping,
+            ridge=ridge,
+            curvature=np.maximum(X.power(2).sum(axis=0) - means * sums, 0) + ridge,
             l1=self._l1[unknowns],
             lower_bound=self._lower_bounds[unknowns],
             mean=means,

@@ -68,7 +68,11 @@ class LBFGS:
         return vector if self._preconditioner is None else self._preconditioner(vector)
 
     def step(self, point: Point) -> Floats:
-        """Return −G·gradient, by the two-loop recursion."""
+        """Return −G·gradient, by the two-loop recursion.
+
+        From d = −gradient, for the pairs from the newest:   αᵢ = sᵢ·d / sᵢ·yᵢ,   d ← d − αᵢ·yᵢ
+        Then d ← G₀·d, and for the pairs from the oldest:    d ← d + (αᵢ − yᵢ·d / sᵢ·yᵢ)·sᵢ
+        """
         if not self._scale:
             if self._preconditioner is None:
                 return _unit_steepest_descent(point.gradient)

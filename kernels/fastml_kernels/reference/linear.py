@@ -20,17 +20,29 @@ def least_squares(
     return inverse[:, : len(X)] @ T
 
 
+def soft_threshold(x: float, threshold: float) -> float:
+    """Return x moved towards zero by the threshold, but not past it."""
+    return np.sign(x) * max(abs(x) - threshold, 0)
+
+
 def elastic_net(
     X: np.ndarray, y: np.ndarray, sample_weight: np.ndarray, l1: float, l2: float
 ) -> np.ndarray:
-    """Return the coefficients, with a free intercept, by proximal gradient steps (ISTA)."""
-    Z, t = _centred(X, sample_weight), _centred(y, sample_weight)
-    gram, correlations = Z.T @ Z + l2 * np.eye(X.shape[1]), t @ Z
-    lipschitz = np.linalg.norm(gram, 2)
+    """Return the coefficients, with a free intercept, by cyclic coordinate descent.
+
+    wⱼ ← soft_threshold(zⱼ·(the residual without feature j), l1) / (‖zⱼ‖² + l2)
+    """
+    Z, residual = _centred(X, sample_weight), _centred(y, sample_weight)
     w = np.zeros(X.shape[1])
-    for _ in range(int(30 * lipschitz / l2)):
-        v = w - (gram @ w - correlations) / lipschitz
-        w = np.sign(v) * np.maximum(abs(v) - l1 / lipschitz, 0)  # the soft threshold
+    for _ in range(10_000):
+        before = w.copy()
+        for j, z in enumerate(Z.T):
+            residual += w[j] * z
+            shrunk = soft_threshold(z @ residual, l1)
+            w[j] = shrunk / (z @ z + l2) if shrunk else 0
+            residual -= w[j] * z
+        if abs(w - before).max() <= 1e-13 * abs(w).max():
+            break
     return w
 
 
