@@ -254,3 +254,16 @@ def test_the_hessians_sample_keeps_its_size_and_the_rows_of_high_leverage(size, 
     assert abs(count - min(size, 900)) <= 1
     assert set(range(0, 1000, 100)) <= set(drawn[:count])
     assert (1 / probabilities[:count]).sum() == pytest.approx(900, rel=0.15)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_clusters_of_confused_classes_save_rounds(container, monkeypatch, random):
+    """Pairs of classes overlap, and lie far from the other pairs, in large units."""
+    monkeypatch.setattr(plan, "MAX_COUPLED_UNKNOWNS", 0)
+    y = np.arange(900) % 6
+    centres = random.normal(size=(3, 12))[y // 2] * 2 + random.normal(size=(6, 12))[y] / 3
+    X = 100 * (centres + random.normal(size=(900, 12)))
+    model = LogisticRegression(tol=1e-6).fit(container(X), y)
+    assert violation(model, X, y) < 1e-6
+    monkeypatch.setattr(plan, "MAX_CLUSTERED_CLASSES", 0)
+    assert model.n_iter_ < LogisticRegression(tol=1e-6).fit(container(X), y).n_iter_

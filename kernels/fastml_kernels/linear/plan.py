@@ -31,6 +31,9 @@ MAX_BFGS_UNKNOWNS = 1000
 # The softmax's whole Hessian is factorised for up to so many unknowns. Beyond, each class's block
 # is, if the blocks have at most so many entries in all.
 MAX_COUPLED_UNKNOWNS, MAX_BLOCK_ENTRIES = 1200, 2**25
+# After so many estimates of those blocks, clusters of classes get blocks too, which doubles their
+# cost. Finding the clusters takes the cube of the classes, of which there may be so many.
+PLAIN_BLOCK_ESTIMATES, MAX_CLUSTERED_CLASSES = 2, 128
 # A preconditioner that costs more gradients than this waits until the diagonal has failed.
 MAX_EAGER_PRECONDITIONER_COST = 20
 # Dual coordinate descent that has taken so many passes is on badly scaled data.
@@ -207,6 +210,12 @@ def softmax_blocks(shape: Shape, n_classes: int) -> Blocks:
     if shape.n_features <= MAX_HESSIAN_FEATURES and n_classes * width**2 <= MAX_BLOCK_ENTRIES:
         return Blocks.EACH_CLASS
     return Blocks.DIAGONAL
+
+
+def clusters_classes(blocks: Blocks, n_classes: int, n_estimates: int) -> bool:
+    """Return whether the preconditioner that follows so many others has blocks for clusters."""
+    is_slow = blocks is Blocks.EACH_CLASS and n_estimates >= PLAIN_BLOCK_ESTIMATES
+    return is_slow and n_classes <= MAX_CLUSTERED_CLASSES
 
 
 def tries_diagonal_first(blocks: Blocks, cost: float) -> bool:

@@ -4,6 +4,10 @@ The diagonal is exact. The rest comes from an importance sample of the rows, dra
 their *leverage*: the sum of their fractions of the diagonal's entries. So the sample has the few
 rows that dominate a feature or a rare class, which a sample by curvature alone would miss.
 `plan.softmax_blocks` says how much of the matrix is kept.
+
+A block for each class overrates the curvature where classes that are confused with each other move
+together. So a slow fit also gets a block for each cluster of such classes, and the blocks' steps
+are added: a multilevel additive Schwarz preconditioner.
 """
 
 from collections.abc import Iterable, Iterator
@@ -103,6 +107,34 @@ def _concatenated(samples: Iterable[_RowSample]) -> _RowSample:
     return _RowSample(*map(np.hstack, zip(*samples, strict=True)))
 
 
+def _probabilities(residuals: Floats) -> Floats:
+    return np.where(residuals < 0, residuals + 1, residuals)
+
+
+def class_clusters(confusion: Floats) -> Floats:
+    """Return the members, (n_clusters, n_classes), of the clusters that agglomeration forms.
+
+    `confusion` is Σ weight·p·pᵀ. Each step joins the two groups whose confusion is the largest
+    fraction of all that one of them has. It stops at three groups, since the union of two would
+    have the same block as the third.
+    """
+    members, clusters = np.eye(len(confusion)), []
+    between = confusion.copy()
+    np.fill_diagonal(between, 0)
+    while len(members) > 3 and between.any():
+        totals = between.sum(axis=1, keepdims=True)
+        fractions = between / np.where(totals > 0, totals, 1)
+        kept, removed = np.unravel_index(fractions.argmax(), fractions.shape)
+        members[kept] += members[removed]
+        clusters.append(members[kept].copy())
+        between[kept] += between[removed]
+        between[:, kept] += between[:, removed]
+        between[kept, kept] = 0
+        members = np.delete(members, removed, axis=0)
+        between = np.delete(np.delete(between, removed, axis=0), removed, axis=1)
+    return np.reshape(clusters, (-1, len(confusion)))
+
+
 class SoftmaxPreconditioner:
     """Estimates the inverse Hessian of a softmax loss. `cost` is that of one, in gradients."""
 
@@ -130,44 +162,65 @@ class SoftmaxPreconditioner:
         # Leverages are by the last diagonal, which saves a pass. At first they are the curvatures.
         self._leverage_scales = np.zeros(loss.shape)
         self._leverage_scales[:, -1] = 1
+        self._no_clusters = np.empty((0, n_classes))
+        self._next_clusters = self._no_clusters
+        self._n_estimates = 0  # of more than the diagonal
+
+    def _group_l2(self, clusters: Floats) -> Floats:
+        """Return the penalty's curvature along each unknown of each group."""
+        sizes = np.append(np.ones(self._loss.shape[0]), clusters.sum(axis=1))
+        return np.outer(sizes, self._loss.l2)
 
     def _diagonal_and_samples(
-        self, x: Floats, blocks: plan.Blocks
+        self, x: Floats, blocks: plan.Blocks, clusters: Floats
     ) -> tuple[Floats, list[_RowSample]]:
-        """Return the Hessian's diagonal, which is never zero, and a sample for each block."""
+        """Return each group's diagonal, which is never zero, and a sample for each block.
+
+        The same pass finds the leverage scales and the clusters of the next estimate.
+        """
         loss = self._loss
+        n_classes, width = loss.shape
         offset = np.append(loss.rows.offset, 0)
         fraction = OVERSAMPLING * self._sample_size / loss.rows.source.shape[0]
-
         scales = self._leverage_scales
-        groups: list[slice] = []  # the classes of each block
+        scales = np.vstack([scales, 1 / (clusters @ (1 / scales))]) if len(clusters) else scales
+        block_groups: list[slice] = []
         if blocks is plan.Blocks.ALL:
-            groups = [slice(None)]
+            block_groups = [slice(None)]
         elif blocks is plan.Blocks.EACH_CLASS:
-            groups = spans(loss.shape[0], 1)
+            block_groups = spans(len(scales), 1)
+        wants_confusion = plan.clusters_classes(blocks, n_classes, self._n_estimates + 1)
+        stride = 1 + n_classes // width  # so that the confusion costs no more than the moments
 
-        def of_block(block: Block) -> tuple[Floats, list[list[_RowSample]]]:
-            diagonal, offers, n_seen = np.zeros(loss.shape), [], 0
-            for first, second, residuals, leverages in loss.curvature(block, x, scales):
+        def of_block(block: Block) -> tuple[Floats, Floats, list[list[_RowSample]]]:
+            diagonal, offers, n_seen = np.zeros(scales.shape), [], 0
+            confusion = np.zeros((n_classes, n_classes) if wants_confusion else 0)
+            for first, second, residuals, leverages in loss.curvature(block, x, clusters, scales):
                 diagonal += second - offset * (2 * first - offset * first[:, -1:])
                 positions = np.arange(n_seen, n_seen + residuals.shape[1])
                 n_seen += len(positions)
                 rows, weights = block.start + positions, block.weights[positions]
                 np.fmin(leverages, MAX_LEVERAGE, out=leverages)
                 samples = (
-                    _RowSample(rows, weights, residuals[group], leverages[group].sum(axis=0))
-                    for group in groups
+                    _RowSample(rows, weights, residuals[groups], leverages[groups].sum(axis=0))
+                    for groups in block_groups
                 )
                 offers.append([sample.thinned(fraction * len(rows)) for sample in samples])
-            return diagonal, offers
+                if wants_confusion:
+                    probabilities = _probabilities(residuals[:n_classes, ::stride])
+                    confusion += (probabilities * weights[::stride]) @ probabilities.T
+            return diagonal, confusion, offers
 
-        diagonal, offers = loss.rows.source.total(of_block, 3 * loss.work)
-        diagonal = np.maximum(diagonal, MIN_CURVATURE_RATIO * diagonal.max(axis=0)) + loss.l2
+        diagonal, confusion, offers = loss.rows.source.total(of_block, 3 * loss.work)
+        diagonal = np.maximum(diagonal, MIN_CURVATURE_RATIO * diagonal.max(axis=0))
+        diagonal += self._group_l2(clusters)
+        diagonal = np.where(diagonal > 1e-300, diagonal, 1)
+        self._leverage_scales = 1 / diagonal[:n_classes]
+        if wants_confusion:
+            self._next_clusters = class_clusters(confusion)
         samples = [
             _concatenated(parts).thinned(self._sample_size) for parts in zip(*offers, strict=True)
         ]
-        diagonal = np.where(diagonal > 1e-300, diagonal, 1)
-        self._leverage_scales = 1 / diagonal
         return diagonal, samples
 
     def _weighted_rows(self, indices: Ints, weights: Floats) -> Iterator[tuple[slice, Floats]]:
@@ -185,13 +238,13 @@ class SoftmaxPreconditioner:
             rows *= np.sqrt(weights[span, None])
             yield span, rows
 
-    def _class_block(self, parts: Iterable[Floats], diagonal: Floats) -> Floats:
-        """Return the Gram matrix of a class's rows, with the exact diagonal where they miss it."""
+    def _group_block(self, parts: Iterable[Floats], diagonal: Floats, l2: Floats) -> Floats:
+        """Return the Gram matrix of a group's rows, with the exact diagonal where they miss it."""
         matrix = np.zeros((len(diagonal), len(diagonal)))
         for rows in parts:
             matrix += rows.T @ rows
         is_missed = matrix.diagonal() < diagonal / 4
-        mended = np.where(is_missed, diagonal, matrix.diagonal() + self._loss.l2)
+        mended = np.where(is_missed, diagonal, matrix.diagonal() + l2)
         np.fill_diagonal(matrix, mended * (1 + BLOCK_JITTER))
         return matrix
 
@@ -199,7 +252,7 @@ class SoftmaxPreconditioner:
         n_classes, width = diagonal.shape
         side = n_classes * width
         parts = list(self._weighted_rows(sample.rows, sample.weights))
-        probabilities = np.where(sample.residuals < 0, sample.residuals + 1, sample.residuals)
+        probabilities = _probabilities(sample.residuals)
         sqrt_variances = np.sqrt(variance_of(sample.residuals))
 
         def coupling(own_parts: list[tuple[slice, Floats]]) -> Floats:
@@ -213,7 +266,7 @@ class SoftmaxPreconditioner:
 
         def class_block(k: int) -> Floats:
             scaled = (rows * sqrt_variances[k, span, None] for span, rows in parts)
-            return self._class_block(scaled, diagonal[k])
+            return self._group_block(scaled, diagonal[k], self._loss.l2)
 
         groups = [parts[i::N_PARTIAL_SUMS] for i in range(min(N_PARTIAL_SUMS, 1 + len(parts)))]
         hessian = ordered_total(coupling, groups, self._n_threads)
@@ -224,18 +277,22 @@ class SoftmaxPreconditioner:
         hessian[:, unknowns, :, unknowns] += diagonal.mean(axis=0)[:, None, None] / n_classes
         return inverse_operator(hessian.reshape(side, side))
 
-    def _class_inverses(self, diagonal: Floats, samples: list[_RowSample]) -> list[Operator]:
+    def _group_inverses(
+        self, diagonal: Floats, samples: list[_RowSample], clusters: Floats
+    ) -> list[Operator]:
+        l2 = self._group_l2(clusters)
+
         def inverse(k: int) -> Operator:
             sample = samples[k]
             hessians = sample.weights * variance_of(sample.residuals[0])
             parts = (rows for _, rows in self._weighted_rows(sample.rows, hessians))
-            return inverse_operator(self._class_block(parts, diagonal[k]))
+            return inverse_operator(self._group_block(parts, diagonal[k], l2[k]))
 
         return parallel_map(inverse, range(len(samples)), self._n_threads if self._is_local else 1)
 
     def inverse_diagonal(self, x: Floats) -> Floats:
         """Return the inverse of the Hessian's diagonal at x."""
-        diagonal, _ = self._diagonal_and_samples(x, plan.Blocks.DIAGONAL)
+        diagonal, _ = self._diagonal_and_samples(x, plan.Blocks.DIAGONAL, self._no_clusters)
         return 1 / diagonal.reshape(-1)
 
     def inverse(self, x: Floats, diagonal_only: bool = False) -> Operator:
@@ -244,20 +301,31 @@ class SoftmaxPreconditioner:
         Adding one vector to every class's params changes no probability, so its steps never do.
         """
         blocks = plan.Blocks.DIAGONAL if diagonal_only else self.blocks
-        diagonal, samples = self._diagonal_and_samples(x, blocks)
+        clusters = self._no_clusters if diagonal_only else self._next_clusters
+        diagonal, samples = self._diagonal_and_samples(x, blocks, clusters)
         if blocks is plan.Blocks.ALL:
             inverses = [self._whole_inverse(diagonal, samples[0])]
         else:
-            inverses = self._class_inverses(diagonal, samples)
+            inverses = self._group_inverses(diagonal, samples, clusters)
+        if blocks is not plan.Blocks.DIAGONAL:
+            self._n_estimates += 1
+        shape = self._loss.shape
+
+        def solve_blocks(by_group: Floats) -> Floats:
+            pairs = zip(inverses, by_group.reshape(len(inverses), -1), strict=True)
+            return np.reshape([inverse(part) for inverse, part in pairs], by_group.shape)
 
         def solve(vector: Floats) -> Floats:
-            by_class = vector.reshape(diagonal.shape)
+            by_class = vector.reshape(shape)
             by_class = by_class - by_class.mean(axis=0)
             if blocks is plan.Blocks.DIAGONAL:
-                by_class /= diagonal
+                steps = by_class / diagonal
+            elif len(clusters):
+                by_group = solve_blocks(np.vstack([by_class, clusters @ by_class]))
+                steps, cluster_steps = np.split(by_group, [len(by_class)])
+                steps += clusters.T @ cluster_steps
             else:
-                pairs = zip(inverses, by_class.reshape(len(inverses), -1), strict=True)
-                by_class = np.reshape([inverse(part) for inverse, part in pairs], diagonal.shape)
-            return (by_class - by_class.mean(axis=0)).reshape(-1)
+                steps = solve_blocks(by_class)
+            return (steps - steps.mean(axis=0)).reshape(-1)
 
         return solve

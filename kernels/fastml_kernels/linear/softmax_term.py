@@ -2,7 +2,8 @@
 
 Its unknowns are a flattened (n_classes, n_features + 1) matrix: each class's coefficients, and then
 its output at the rows' mean. Below, u is a row less the origin, followed by a 1, and a row's
-*residual* for class k is pₖ − [y = k].
+*residual* for class k is pₖ − [y = k]. A *cluster* of classes has the sum of theirs, and a *group*
+is a class or a cluster.
 """
 
 from collections.abc import Iterator
@@ -44,28 +45,35 @@ class SoftmaxWorkspace(NamedTuple):
 
     batch: Floats  # (n_threads, batch_rows, padded width)
     transposed: Floats  # (n_threads, padded width, batch_rows)
-    scores: Floats  # (n_threads, n_classes, batch_rows)
+    scores: Floats  # (n_threads, n_groups, batch_rows)
     squared_norms: Floats  # like `scores`
 
 
 class LeveragePass(NamedTuple):
     """What a pass for `Curvature` needs and writes. All are empty in a pass for the gradient."""
 
-    feature_scales: Floats  # (n_classes, n_features)
-    intercept_scales: Floats  # (n_classes,)
+    clusters: Floats  # (n_clusters, n_classes): 1 for a member
+    feature_scales: Floats  # (n_groups, n_features)
+    intercept_scales: Floats  # (n_groups,)
     residuals: Floats
     leverages: Floats
 
 
-GRADIENT_PASS = LeveragePass(np.empty((0, 0)), np.empty(0), np.empty((0, 0)), np.empty((0, 0)))
+GRADIENT_PASS = LeveragePass(
+    clusters=np.empty((0, 0)),
+    feature_scales=np.empty((0, 0)),
+    intercept_scales=np.empty(0),
+    residuals=np.empty((0, 0)),
+    leverages=np.empty((0, 0)),
+)
 
 
 class Curvature(NamedTuple):
-    """Sums over some rows, with each class's weights h = sample_weight·p·(1 − p)."""
+    """Sums over some rows, with each group's weights h = sample_weight·p·(1 − p)."""
 
-    first: Floats  # Σ h·u, (n_classes, n_features + 1)
+    first: Floats  # Σ h·u, (n_groups, n_features + 1)
     second: Floats  # Σ h·u², likewise
-    residuals: Floats  # (n_classes, n_rows)
+    residuals: Floats  # (n_groups, n_rows)
     leverages: Floats  # h·Σ scale·u², likewise, for given scales of the unknowns
 
 
@@ -101,7 +109,8 @@ def _add_softmax_sums(
     scores, norms = workspace.scores[thread], workspace.squared_norms[thread]
     wants_curvature = len(extra.residuals) > 0
     n_classes, n_features = coef.shape
-    width, size = lanes(rows.origin), n_classes * (n_features + 1)
+    n_groups, class_scores = len(scores), scores[:n_classes]
+    width, size = lanes(rows.origin), n_groups * (n_features + 1)
     for first in range(start, stop, len(batch)):
         count = min(len(batch), stop - first)
         for i in range(count):
@@ -109,27 +118,31 @@ def _add_softmax_sums(
                 x = convert(load_masked(rows.X, (first + i, j), width, n_features - j), batch)
                 store(batch, (i, j), x - load_masked(rows.origin, j, width, n_features - j))
         transpose_rows(batch[:count], 0, count, transposed)
-        fill(scores, outputs_at_origin, count)
-        add_product(coef, NOT_TRANSPOSED, transposed[:n_features], scores, count)
+        fill(class_scores, outputs_at_origin, count)
+        add_product(coef, NOT_TRANSPOSED, transposed[:n_features], class_scores, count)
         labels, weights = rows.labels[first : first + count], rows.sample_weight[first:]
-        sums[0] += softmax_terms(scores, labels, weights, scores, scores[:0])
+        sums[0] += softmax_terms(class_scores, labels, weights, class_scores, scores[:0])
         for i in range(count):
             batch[i, n_features] = 1
         if wants_curvature:
+            for k in range(n_classes, n_groups):
+                for i in range(count):
+                    scores[k, i] = 0
+            add_product(extra.clusters, NOT_TRANSPOSED, class_scores, scores[n_classes:], count)
             _square(transposed[:n_features], count)
             fill(norms, extra.intercept_scales, count)
             add_product(extra.feature_scales, NOT_TRANSPOSED, transposed[:n_features], norms, count)
-            for k in range(n_classes):
+            for k in range(n_groups):
                 residuals, leverages = extra.residuals[k, first:], extra.leverages[k, first:]
                 for i in range(count):
                     residuals[i] = scores[k, i] / max(weights[i], MIN_WEIGHT)
                     scores[k, i] = weights[i] * variance_of(residuals[i])
                     leverages[i] = scores[k, i] * norms[k, i]
-        first_moments = sums[1 : 1 + size].reshape(n_classes, n_features + 1)
+        first_moments = sums[1 : 1 + size].reshape(n_groups, n_features + 1)
         add_product(scores, NOT_TRANSPOSED, batch[:count], first_moments, n_features + 1)
         if wants_curvature:
             _square(batch[:count], n_features)
-            second_moments = sums[1 + size :].reshape(n_classes, n_features + 1)
+            second_moments = sums[1 + size :].reshape(n_groups, n_features + 1)
             add_product(scores, NOT_TRANSPOSED, batch[:count], second_moments, n_features + 1)
 
 
@@ -185,12 +198,12 @@ class SoftmaxLoss:
         n_classes, width = self.shape
         batch_rows = min(max(BATCH_VALUES // width, MIN_BATCH_ROWS), MAX_BATCH_ROWS)
         batch_rows, padded = round_up(batch_rows, MIN_BATCH_ROWS), round_up(width, PADDING)
-        n_threads = chunks.team.n_threads
+        n_threads, n_groups = chunks.team.n_threads, n_classes + len(extra.clusters)
         workspace = SoftmaxWorkspace(
             batch=aligned_empty((n_threads, batch_rows, padded), np.float64),
             transposed=aligned_empty((n_threads, padded, batch_rows), np.float64),
-            scores=aligned_empty((n_threads, n_classes, batch_rows), np.float64),
-            squared_norms=np.empty((n_threads, n_classes, batch_rows)),
+            scores=aligned_empty((n_threads, n_groups, batch_rows), np.float64),
+            squared_norms=np.empty((n_threads, n_groups, batch_rows)),
         )
         workspace.batch[:, :, width:] = 0
         rows = SoftmaxRows(
@@ -214,11 +227,18 @@ class SoftmaxLoss:
             loss = write_softmax_terms(scores, labels[span], weights, scores, scores[:0])
             yield loss, scores, rows, weights
 
-    def curvature(self, block: Block, x: Floats, scales: Floats) -> Iterator[Curvature]:
-        """Yield the curvature of each consecutive part of a block. `scales` is like the params."""
+    def curvature(
+        self, block: Block, x: Floats, clusters: Floats, scales: Floats
+    ) -> Iterator[Curvature]:
+        """Yield the curvature of each consecutive part of a block.
+
+        `clusters` is as in `LeveragePass`, and `scales` is (n_groups, n_features + 1).
+        """
         if self.rows.source.is_sparse:
             for _, gradients, rows, weights in self._sparse_gradients(block, x):
-                residuals = gradients / np.maximum(weights, MIN_WEIGHT)
+                residuals = np.vstack([gradients, clusters @ gradients]) / np.maximum(
+                    weights, MIN_WEIGHT
+                )
                 hessians = weights * variance_of(residuals)
                 squares = rows * rows
                 yield Curvature(
@@ -228,20 +248,21 @@ class SoftmaxLoss:
                     leverages=hessians * (squares @ scales[:, :-1].T + scales[:, -1]).T,
                 )
             return
-        n_classes, width = self.shape
-        max_rows = max(MIN_BATCH_ROWS, min(MAX_OUTPUTS, WORK_PER_CALL / width) / n_classes)
+        n_groups, width = scales.shape
+        max_rows = max(MIN_BATCH_ROWS, min(MAX_OUTPUTS, WORK_PER_CALL / width) / n_groups)
         for span in spans(len(block.weights), max_rows):
             check_interrupt()
             n_rows = span.stop - span.start
             extra = LeveragePass(
+                clusters=clusters,
                 feature_scales=np.array(scales[:, :-1], order="C"),
                 intercept_scales=scales[:, -1].copy(),
-                residuals=np.empty((n_classes, n_rows)),
-                leverages=np.empty((n_classes, n_rows)),
+                residuals=np.empty((n_groups, n_rows)),
+                leverages=np.empty((n_groups, n_rows)),
             )
-            chunks = chunks_of(n_rows, 1 + 2 * x.size, work=0, n_threads=1)
+            chunks = chunks_of(n_rows, 1 + 2 * scales.size, work=0, n_threads=1)
             self._dense_pass(chunks, block, span, x, extra)
-            first, second = chunks.total[1:].reshape(2, *self.shape)
+            first, second = chunks.total[1:].reshape(2, *scales.shape)
             yield Curvature(
                 first=first, second=second, residuals=extra.residuals, leverages=extra.leverages
             )
