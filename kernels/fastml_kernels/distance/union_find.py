@@ -11,7 +11,11 @@ from fastml_kernels.runtime.compilation import inline
 
 @inline
 def find(parents: Ints, item: int) -> int:
-    """Return the root of an item's set, and halve the path to it."""
+    """Return the root of an item's set, and halve the path to it.
+
+    The halving needs no atomic store. It writes only to items that are not roots, which `union`
+    never changes, and whichever thread writes last leaves an ancestor there.
+    """
     while True:
         parent = parents[item]
         grandparent = parents[parent]
@@ -27,6 +31,7 @@ def union(parents: Ints, a: int, b: int) -> None:
     while True:
         a, b = find(parents, a), find(parents, b)
         low, high = min(a, b), max(a, b)
-        # The exchange fails if another thread has just given `low` a parent.
+        # The exchange acts on the slice's first item, `parents[low]`. It fails if another thread
+        # has just given `low` a parent.
         if low == high or compare_exchange(parents[low:], low, high):
             return

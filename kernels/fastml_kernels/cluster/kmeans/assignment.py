@@ -64,7 +64,11 @@ def pack_centres(centres: Floats, sample_dtype: Any, wants_filter: bool) -> Pack
 
 @inline
 def repack_centres(packed: PackedCentres) -> bool:
-    """Copy centres that have moved to both layouts, and return whether the filter can be used."""
+    """Copy centres that have moved to both layouts, and return whether the filter can be used.
+
+    The filter's row for a centred and scaled centre y is −2·y and then, in its last column, the
+    value from which a sum starts: |y|², less the bound of the rounding error.
+    """
     n_clusters, n_features = packed.centres.shape
     for c in range(n_clusters):
         for j in range(n_features):
@@ -126,12 +130,22 @@ def assignment_workspace(n_threads: int, n_features: int) -> AssignmentWorkspace
 
 
 @inline
+def sweep_all(
+    metric: Any, reduction: Any, samples: Points, references: Floats, panel: Floats
+) -> None:
+    """Give the reduction the tiles of all the samples and all the references, inside a kernel."""
+    first_sample = first_reference = 0
+    span = first_sample, len(samples.chosen)
+    sweep_strips(metric, reduction, samples, span, references, first_reference, panel)
+
+
+@inline
 def _assign_by_differences(
     X: Floats, indices: Ints, centres: PackedCentres, panel: Floats, out: Assignment
 ) -> None:
     """Take the argmin over c of Σ_j (x_j − c_j)², in float64.
 
-    `sweep_strips` computes the distances a few samples and centres at a time, and hands them to
+    `sweep_all` computes the distances a few samples and centres at a time, and hands them to
     the reduction, which keeps each sample's two smallest. No distance matrix is stored.
     """
     argmin = ArgminWithMargin(
@@ -142,10 +156,7 @@ def _assign_by_differences(
         distance_unit=1.0,
     )
     samples = Points(X=X, chosen=indices, origin=centres.zeros, scale=1.0, shrink=0.0)
-    span = 0, len(indices)
-    sweep_strips(
-        Euclidean(2.0), argmin, samples, span, centres.exact_references, np.int64(0), panel
-    )
+    sweep_all(Euclidean(power=2.0), argmin, samples, centres.exact_references, panel)
 
 
 @inline
@@ -165,8 +176,7 @@ def _assign_by_float32_products(
     )
     shrink = 1 - centres.relative_error
     samples = Points(X=X, chosen=indices, origin=centres.origin, scale=centres.scale, shrink=shrink)
-    span = 0, len(indices)
-    sweep_strips(Product(1.0), argmin, samples, span, centres.filter_references, np.int64(0), panel)
+    sweep_all(Product(power=1.0), argmin, samples, centres.filter_references, panel)
 
 
 @inline
@@ -257,8 +267,8 @@ def assignment_step(
     """Assign to its nearest centre each sample of X that fails Hamerly's test, on threads.
 
     It updates `stored`, (n_samples,), and adds to `chunks.total` the change of the `ClusterSums`
-    and then the number of changes of membership. If that is empty, it only writes the labels.
-    `decrements` is as in `samples_to_assign`.
+    and then the number of changes of membership. If `chunks.total` has length zero, it only writes
+    the labels. `decrements` is as in `samples_to_assign`.
     """
     arguments = X, sample_weight, centres, uses_filter, decrements, stored, workspace
     sum_over_chunks(chunks, _assign_chunk, arguments)

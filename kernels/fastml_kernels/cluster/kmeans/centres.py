@@ -25,7 +25,7 @@ from fastml_kernels.cluster.kmeans.statistics import (
     squared_residuals,
 )
 from fastml_kernels.data.chunks import Chunks
-from fastml_kernels.data.rows import ArrayRows, Block, RowSource
+from fastml_kernels.data.rows import Block, RowSource
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
 from fastml_kernels.distance.sparse_dense import DenseReferences
@@ -135,9 +135,6 @@ class DenseCentres(Centres):
         sums = empty_cluster_sums(*self.array.shape)
         add_members(X, members, self.array, sums)
         return sums
-
-    def nearest(self, X: Floats, indices: Ints) -> tuple[Ints]:  # TRANSITIONAL
-        return (self.nearest_labels(ArrayRows(X, n_jobs=1))[indices],)
 
 
 class SparseCentres(Centres):
@@ -284,6 +281,3 @@ def check_inertia(inertia: float) -> float:
             "Rescale the columns or sample_weight."
         )
     return float(inertia)
-
-
-all_rows, sweep_work = all_indices, assignment_work  # TRANSITIONAL

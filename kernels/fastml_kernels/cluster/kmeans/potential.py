@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.cluster.kmeans.assignment import sweep_all
 from fastml_kernels.cluster.kmeans.statistics import (
     PREFETCH_DISTANCE,
     prefetch_sample,
@@ -20,7 +21,7 @@ from fastml_kernels.distance.float32_filter import ABSOLUTE_ERROR, FLOAT32_ROUND
 from fastml_kernels.distance.metrics import Product
 from fastml_kernels.distance.reductions import StoreDistances
 from fastml_kernels.distance.sparse_dense import accurate_squared_distance, all_squared_distances
-from fastml_kernels.distance.tiles import Points, sweep_strips
+from fastml_kernels.distance.tiles import Points
 from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows
 from fastml_kernels.runtime.atomics import atomic_add
 from fastml_kernels.runtime.compilation import inline, kernel, strategy
@@ -93,10 +94,8 @@ class DensePool(NamedTuple):
             scale=self.scale,
             shrink=self.shrink,
         )
-        first = np.int64(0)
-        store = StoreDistances(out=bounds, first_column=first, take_sqrt=np.bool_(False))
-        panel = self.panels[thread]
-        sweep_strips(Product(1.0), store, samples, (first, count), self.references, first, panel)
+        store = StoreDistances(out=bounds, first_column=0, take_sqrt=False)
+        sweep_all(Product(power=1.0), store, samples, self.references, self.panels[thread])
 
     def prefetch_sample(self, index: int) -> None:
         prefetch_sample(self.X, index)

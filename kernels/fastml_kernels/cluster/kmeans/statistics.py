@@ -198,6 +198,3 @@ def move_centres_to_means(
         shifts[c] = np.sqrt(squared_shift)
         total += squared_shift
     return total
-
-
-empty_tally = empty_cluster_sums  # TRANSITIONAL
