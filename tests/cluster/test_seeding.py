@@ -79,3 +79,11 @@ def test_lists_that_overflow_and_bounds_that_do(container, dtype, extreme, rando
     assert sorted(seeds.indices[1:3]) == [0, 1]
     expected = greedy_kmeans_plusplus(X, np.ones(len(X)), seeds.indices[0], seeds.candidates)
     assert_array_equal(seeds.indices, expected)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_steps_in_python_choose_the_same_seeds(container, random, monkeypatch):
+    X = container(random.normal(size=(9000, 6)))
+    expected = kmeans_plusplus(X, 30, random_state=0)[1]
+    monkeypatch.setattr(seeding, "MAX_VALUES_IN_ONE_CALL", 0)
+    assert_array_equal(kmeans_plusplus(X, 30, random_state=0)[1], expected)

@@ -39,9 +39,9 @@ LABELS, MARGINS = "k-means labels", "k-means margins"
 NO_BOUNDS = np.empty(0)
 # Below this many multiply-adds, setting up the float32 filter costs more than it saves.
 MIN_WORK_TO_FILTER = 2**20
-# With the filter and Hamerly's test, a step takes about as long as this fraction of its
-# multiply-adds would. Chunks are cut for that, so that their sums stay a small part of the work.
-TYPICAL_WORK_FRACTION = 1 / 16
+# With the filter, a step takes about as long as this fraction of its multiply-adds would, and with
+# Hamerly's test too, the second. Chunks are cut for that, so their sums stay a small part of it.
+FIRST_STEP_FRACTION, LATER_STEP_FRACTION = 1 / 4, 1 / 16
 # Centres of more values than this take a larger fraction, so that a chunk answers Ctrl-C in time.
 MAX_CENTRE_VALUES = 2**24
 # The distances that are held at once, where a matrix of them is needed. They should stay in cache.
@@ -95,9 +95,10 @@ class DenseCentres(Centres):
         wants_filter = assignment_work(source, len(self.array)) >= MIN_WORK_TO_FILTER
         return pack_centres(self.array, source.dtype, wants_filter)
 
-    def sums_and_work(self, source: RowSource) -> tuple[int, float]:
+    def sums_and_work(self, source: RowSource, is_first: bool) -> tuple[int, float]:
         """Return the number of sums and the work by which an assignment step is cut into chunks."""
-        fraction = min(1.0, max(TYPICAL_WORK_FRACTION, self.array.size / MAX_CENTRE_VALUES))
+        typical = FIRST_STEP_FRACTION if is_first else LATER_STEP_FRACTION
+        fraction = min(1.0, max(typical, self.array.size / MAX_CENTRE_VALUES))
         work = fraction * assignment_work(source, len(self.array))
         return n_cluster_sums(*self.array.shape) + 1, work
 
@@ -116,11 +117,13 @@ class DenseCentres(Centres):
         return source.sum_chunks(assign_block, n_sums, work)
 
     def nearest_labels(self, source: RowSource) -> Ints:
-        self._run_step(source, NO_BOUNDS, 0, assignment_work(source, len(self.array)) / 4)
+        _, work = self.sums_and_work(source, is_first=True)
+        self._run_step(source, NO_BOUNDS, 0, work)
         return source.pop_per_row(LABELS)
 
     def assign(self, source: RowSource, decrements: Floats = NO_BOUNDS) -> tuple[ClusterSums, int]:
-        totals = self._run_step(source, decrements, *self.sums_and_work(source))
+        n_sums, work = self.sums_and_work(source, is_first=len(decrements) == 0)
+        totals = self._run_step(source, decrements, n_sums, work)
         return cluster_sums_in(totals, *self.array.shape), int(totals[-1])
 
     def squared_distances(self, X: Floats) -> Floats:

@@ -133,7 +133,7 @@ class _LloydState:
         """Make an update step and an assignment step, or several in one call if they are short."""
         if not isinstance(self.centres, DenseCentres):
             return self._iterate_once()
-        n_sums, work = self.centres.sums_and_work(self.source)
+        n_sums, work = self.centres.sums_and_work(self.source, is_first=False)
         whole = self.source.in_one_block(n_sums, work)
         if whole is None:
             return self._iterate_once()

@@ -47,6 +47,7 @@ from fastml_kernels.data.rows import Block, RowSource, all_weights
 from fastml_kernels.distance.float32_filter import Float32Filter
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, dense, frozen, sparse_rows
 from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.compilation import inline, kernel, strategy
 from fastml_kernels.runtime.progress import Advance, silent
 
 # With t centres, a candidate is nearest to about 1/t of the data. So a pool of this many candidates
@@ -60,6 +61,8 @@ POOL_MULTIPLE = 8  # whole tiles on every CPU
 LIST_CAPACITY = 7
 # The last pool draws this multiple of the candidates that are still needed, as some are rejected.
 OVERSAMPLING = 1.3
+# With more values than this, a pool's steps could take too long for Ctrl-C, and Python is cheap.
+MAX_VALUES_IN_ONE_CALL = 2**22
 # Gains this close differ only by the order of their sums. Two near samples often gain the same.
 GAIN_TIE_TOLERANCE = 1e-14
 
@@ -70,6 +73,98 @@ class Seeds(NamedTuple):
     centres: Floats
     indices: Ints  # of the samples that are the centres
     candidates: list[Ints]  # for each centre after the first, the samples it was chosen from
+
+
+class _Choice(NamedTuple):
+    """A pool's candidates, the buffers for one centre's trials, and the centres chosen."""
+
+    indices: Ints  # of the samples that are the candidates
+    rejection_thresholds: Floats  # a candidate is accepted while its current D² is above this
+    trials: Ints  # (n_local_trials,), like the next two: the accepted candidates
+    bounds: Floats  # upper bounds of their gains; −∞ once the gain is known
+    gains: Floats
+    chosen: Ints  # (max_centres, 1 + n_local_trials): the samples of the winner and the trials
+
+
+@inline
+def _argmax(values: Floats) -> int:
+    best = 0
+    for i in range(len(values)):
+        if values[i] > values[best]:
+            best = i
+    return best
+
+
+@inline
+def _best_trial(evaluator: Any, choice: _Choice) -> int:
+    """Return the first trial of the largest gain. Its gain is the last that is computed."""
+    trials, bounds, gains = choice.trials, choice.bounds, choice.gains
+    max_gain = -1.0
+    t = last = _argmax(bounds)
+    while bounds[t] >= max_gain * (1 - ROUNDING_TOLERANCE):
+        gains[t] = evaluator.gain_of(trials[t])
+        max_gain = max(max_gain, gains[t])
+        bounds[t] = -np.inf
+        last, t = t, _argmax(bounds)
+    best = 0
+    while gains[best] < max_gain * (1 - GAIN_TIE_TOLERANCE):
+        best += 1
+    if best != last:
+        evaluator.gain_of(trials[best])
+    return trials[best]
+
+
+@inline
+def _choose_centres(
+    evaluator: Any, chunks: Chunks, potential: Potential, lists: CandidateLists, choice: _Choice
+) -> int:
+    """Fill `choice.chosen` until too few candidates are left, and return the number of centres.
+
+    `evaluator.gain_of(candidate)` gives an exact gain. This runs compiled, or as plain Python.
+    """
+    n_trials = len(choice.trials)
+    candidate = 0
+    for n_chosen in range(len(choice.chosen)):
+        n_accepted = 0
+        while n_accepted < n_trials:
+            if candidate == len(choice.indices):
+                return n_chosen
+            index = choice.indices[candidate]
+            if potential.min_squares[index] > choice.rejection_thresholds[candidate]:
+                choice.trials[n_accepted] = candidate
+                choice.chosen[n_chosen, 1 + n_accepted] = index
+                n_accepted += 1
+            candidate += 1
+        for t in range(n_trials):
+            chunks.total[t] = 0
+        bound_gains(chunks, potential, lists, choice.trials)
+        for t in range(n_trials):
+            choice.bounds[t], choice.gains[t] = chunks.total[t], -1.0
+        best = _best_trial(evaluator, choice)
+        lower_min_squares(chunks, potential, lists, best)
+        choice.chosen[n_chosen, 0] = choice.indices[best]
+    return len(choice.chosen)
+
+
+@strategy
+class _GainsInOneBlock(NamedTuple):
+    """The arguments of `exact_gain`, for samples that are all in one block."""
+
+    chunks: Chunks
+    pool: Any
+    potential: Potential
+    lists: CandidateLists
+
+    def gain_of(self, candidate: int) -> float:
+        self.chunks.total[0] = 0
+        exact_gain(self.chunks, 0, self.pool, self.potential, self.lists, candidate)
+        return self.chunks.total[0]
+
+
+@kernel
+def _choose_centres_in_one_call(gains: _GainsInOneBlock, choice: _Choice) -> int:
+    """Make greedy k-means++ steps from one pool: write `choice.chosen`, and lower D² to match."""
+    return _choose_centres(gains, gains.chunks, gains.potential, gains.lists, choice)
 
 
 class _SeedingState:
@@ -84,6 +179,10 @@ class _SeedingState:
         self.sum_blocks(lambda block, chunks: seen.append(chunks))
         # For the passes that do not read X. All passes have the same chunks.
         self.chunks = seen[0]._replace(n_rows=n_samples)
+        # The samples of a short job, whose steps are made in one call for each pool.
+        is_short = source.size <= MAX_VALUES_IN_ONE_CALL
+        whole = source.in_one_block(*self._pass_size) if is_short else None
+        self.whole_X = self.samples_of(whole[0]) if whole else None
         self.potential = Potential(
             sample_weight=all_weights(source),
             min_squares=np.empty(n_samples),
@@ -143,14 +242,12 @@ class _CandidatePool:
     """Candidates drawn in advance, with the lists of the samples that each could improve."""
 
     def __init__(self, state: _SeedingState, indices: Ints, rng: np.random.Generator) -> None:
-        self.indices = indices
+        self._indices = indices
         self._state = state
         self._X = state.source.take(indices)
         self._as_centres = centres_for(state.source, dense(self._X))
         self._min_squares = state.potential.min_squares[indices]
-        # A candidate is accepted while its current D² is above this.
         self._rejection_thresholds = rng.random(len(indices)) * self._min_squares
-        self._first_unused = 0
         self._pool = self._packed()
         self._lists = self._list_samples()
 
@@ -181,19 +278,19 @@ class _CandidatePool:
             panels=new_panels(n_threads, n_features, np.float32),
         )
 
-    def _run(self, kernel: Any, *arguments: Any) -> Floats:
+    def _run(self, function: Any, *arguments: Any) -> Floats:
         """Run a kernel that reads the samples on every block, and return its sums."""
         state = self._state
 
         def run_block(block: Block, chunks: Chunks) -> None:
             pool = self._pool._replace(X=state.samples_of(block))
             chunks = chunks._replace(team=state.chunks.team)  # for which the workspaces were made
-            kernel(chunks, block.start, pool, state.potential, *arguments)
+            function(chunks, block.start, pool, state.potential, *arguments)
 
         return state.sum_blocks(run_block)
 
     def _list_samples(self) -> CandidateLists:
-        state, size = self._state, len(self.indices)
+        state, size = self._state, len(self._indices)
         n_threads = state.chunks.team.n_threads
         workspace = ListingWorkspace(
             bounds=aligned_empty((n_threads, size, BOUNDS_ROW_LENGTH), np.float32),
@@ -213,38 +310,32 @@ class _CandidatePool:
                 return lists
             state.reserve_lists(int(1.25 * lists.n_entries[0]))
 
-    def next_candidates(self, count: int) -> Ints | None:
-        """Return the pool's next candidates that are not rejected, or None if too few are left."""
-        accepted = np.flatnonzero(self._min_squares > self._rejection_thresholds)
-        candidates = accepted[accepted >= self._first_unused][:count]
-        if len(candidates) < count:
-            return None
-        self._first_unused = candidates[-1] + 1
-        return candidates
+    def gain_of(self, candidate: int) -> float:
+        """Return a candidate's exact gain, from a pass over the blocks."""
+        return float(self._run(exact_gain, self._lists, candidate)[0])
 
-    def _best(self, candidates: Ints) -> int:
-        """Return the first candidate of the largest gain. Its gain is the last to be computed."""
-        chunks = self._state.chunks
-        chunks.total[:] = 0
-        bound_gains(chunks, self._state.potential, self._lists, candidates)
-        bounds = chunks.total.tolist()
-        gains = [-1.0] * len(bounds)
-        for t in sorted(range(len(bounds)), key=lambda t: -bounds[t]):
-            if bounds[t] >= max(gains) * (1 - ROUNDING_TOLERANCE):
-                gains[t] = self._run(exact_gain, self._lists, candidates[t])[0]
-                last = t
-        min_gain = max(gains) * (1 - GAIN_TIE_TOLERANCE)
-        best = next(t for t, gain in enumerate(gains) if gain >= min_gain)
-        if best != last:
-            self._run(exact_gain, self._lists, candidates[best])
-        return int(candidates[best])
+    def choose(self, max_centres: int) -> Ints:
+        """Choose centres while candidates last, and return the samples of each one's trials.
 
-    def add_best(self, candidates: Ints) -> int:
-        """Make the best of the candidates a centre, and return its sample's index."""
-        best, potential = self._best(candidates), self._state.potential
-        lower_min_squares(self._state.chunks, potential, self._lists, best)
-        self._min_squares = potential.min_squares[self.indices]
-        return int(self.indices[best])
+        The result is (n_centres, 1 + n_local_trials): the winner, and then all the trials.
+        """
+        state, n_trials = self._state, len(self._state.chunks.total)
+        max_centres = min(max_centres, len(self._indices) // n_trials)
+        choice = _Choice(
+            indices=self._indices,
+            rejection_thresholds=self._rejection_thresholds,
+            trials=np.empty(n_trials, np.int64),
+            bounds=np.empty(n_trials),
+            gains=np.empty(n_trials),
+            chosen=np.empty((max_centres, 1 + n_trials), np.int64),
+        )
+        if state.whole_X is None:
+            count = _choose_centres(self, state.chunks, state.potential, self._lists, choice)
+        else:
+            pool = self._pool._replace(X=state.whole_X)
+            gains = _GainsInOneBlock(state.chunks, pool, state.potential, self._lists)
+            count = _choose_centres_in_one_call(gains, choice)
+        return choice.chosen[:count]
 
 
 def _pool_size(n_chosen: int, n_clusters: int, n_local_trials: int, n_features: int) -> int:
@@ -276,14 +367,10 @@ def kmeans_plusplus(
         if drawn is None:  # every sample coincides with a centre
             chosen += state.draw_by_weight(n_clusters - len(chosen), rng)
             break
-        pool = _CandidatePool(state, drawn, rng)
-        while len(chosen) < n_clusters:
-            candidates = pool.next_candidates(n_local_trials)
-            if candidates is None:
-                break
-            chosen.append(pool.add_best(candidates))
-            all_candidates.append(pool.indices[candidates])
-            advance(1)
+        steps = _CandidatePool(state, drawn, rng).choose(n_clusters - len(chosen))
+        chosen += steps[:, 0].tolist()
+        all_candidates += list(steps[:, 1:])
+        advance(len(steps))
     indices = np.array(chosen)
     return Seeds(dense(source.take(indices)).copy(), indices, all_candidates)
 
