@@ -1,7 +1,7 @@
-"""A linear model's outputs coef·(x − origin) for new rows, a cache-sized chunk at a time.
+"""A linear model's outputs coef·(x − origin) for new rows, in one pass that also checks them.
 
-With few outputs the product is bound by memory, so a kernel checks that X is finite in the same
-pass. Otherwise BLAS, or SciPy's sparse product, follows a separate check.
+With few outputs the product is bound by memory, and threads share the rows inside a kernel.
+Otherwise they take a cache-sized chunk each to BLAS, or to SciPy's sparse product.
 """
 
 import functools
@@ -17,12 +17,14 @@ from fastml_kernels.runtime.arrays import (
     MAX_DECIMAL_EXPONENT,
     Floats,
     Matrix,
+    Scratch,
     dense,
     frozen,
     working,
 )
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.compilation import kernel
+from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
 from fastml_kernels.runtime.simd import (
     STRIP_BYTES,
     convert,
@@ -37,98 +39,180 @@ from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 # Values of X and of the outputs in one chunk. More spend less time in Python; fewer stay in cache.
 CHUNK_VALUES = 2**18
+# Values of X and of the outputs in one kernel call, and values of X in one of its tasks.
+CALL_VALUES, TASK_VALUES = 2**24, 2**15
 # With more outputs than the first number, or fewer features than the second, BLAS is faster.
 MAX_KERNEL_OUTPUTS, MIN_KERNEL_FEATURES = 4, 8
 # Rows are fetched this far ahead, which hides the wait for memory.
 PREFETCH_DISTANCE = 8
 # Rows of a column-major X in one tile. More read longer runs; fewer keep their sums in cache.
-TILE_HEIGHT = 1024
+TILE_HEIGHT = 512
 
 Check: TypeAlias = Callable[[], object]
 # Takes a span of rows, and returns their (n_outputs, n_rows) outputs.
 ChunkOutputs: TypeAlias = Callable[[slice], Floats]
 
 
-@kernel
-def _dot_rows(rows: DenseAccess, coef: Floats, out: Floats) -> float:
-    """Write the matrix product out[t, i] = coef[t]·(X[i] − origin), for a row-major X.
-
-    `coef` is (n_outputs, n_features) and `out` is (n_outputs, n_rows). Return Σ X², which is finite
-    only if X is.
-    """
+@inline
+def _dot_some_rows(
+    index: int,
+    thread: int,
+    rows: DenseAccess,
+    coef: Floats,
+    task_rows: int,
+    out: Floats,
+    squares: Floats,
+) -> None:
     width = strip_lanes(coef)
     n_rows, n_features = rows.X.shape
-    squares = zeros(coef, width)
-    for i in range(n_rows):
+    total = zeros(coef, width)
+    for i in range(index * task_rows, min((index + 1) * task_rows, n_rows)):
         rows.expect(min(i + PREFETCH_DISTANCE, n_rows - 1))
         for j in range(0, n_features, width):
             x = convert(load_masked(rows.X, (i, j), width, n_features - j), coef)
-            squares = fma(x, x, squares)
+            total = fma(x, x, total)
         for t in range(len(coef)):
             out[t, i] = rows.dot(i, coef[t])
-    return lane_sum(squares)
+    squares[index] = lane_sum(total)
+
+
+@kernel
+def _dot_rows(
+    team: Team, rows: DenseAccess, coef: Floats, task_rows: int, out: Floats, squares: Floats
+) -> None:
+    """Write the matrix product out[t, i] = coef[t]·(X[i] − origin), for a row-major X.
+
+    `coef` is (n_outputs, n_features) and `out` is (n_outputs, n_rows). `squares` gets Σ X² for each
+    run of `task_rows` rows, which is finite only if X is.
+    """
+    parallel_for(team, len(squares), _dot_some_rows, (rows, coef, task_rows, out, squares))
+
+
+@inline
+def _dot_tile(
+    index: int,
+    thread: int,
+    columns: Floats,
+    start: int,
+    origin: Floats,
+    coef: Floats,
+    out: Floats,
+    squares: Floats,
+    workspace: Floats,
+) -> None:
+    width, lane_sums = strip_lanes(coef), workspace[thread]
+    first = index * TILE_HEIGHT
+    count = min(TILE_HEIGHT, out.shape[1] - first)
+    all_squares = zeros(coef, width)
+    for t in range(len(coef)):
+        for lane in range(width):
+            for i in range(0, count, width):
+                total = zeros(coef, width)
+                lane_squares = zeros(coef, width)
+                for j in range(lane, len(columns), width):
+                    x = load_masked(columns, (j, start + first + i), width, count - i)
+                    x = convert(x, coef)
+                    total = fma(x - origin[j], coef[t, j], total)
+                    lane_squares = fma(x, x, lane_squares)
+                store(lane_sums, (lane, i), total)
+                all_squares += lane_squares
+        half = width // 2
+        while half:  # the pairwise order of `lane_sum`
+            for lane in range(half):
+                for i in range(count):
+                    lane_sums[lane, i] += lane_sums[lane + half, i]
+            half //= 2
+        for i in range(count):
+            out[t, first + i] = lane_sums[0, i]
+    squares[index] = lane_sum(all_squares)
 
 
 @kernel
 def _dot_columns(
-    columns: Floats, start: int, origin: Floats, coef: Floats, out: Floats, lane_sums: Floats
-) -> float:
+    team: Team,
+    columns: Floats,
+    start: int,
+    origin: Floats,
+    coef: Floats,
+    out: Floats,
+    squares: Floats,
+    workspace: Floats,
+) -> None:
     """Do as `_dot_rows` does for the rows from `start` on of a column-major X, given as Xᵀ.
 
-    The sums are made in the same order, so that the bits do not depend on X's layout. Row l of the
-    workspace `lane_sums`, (n_lanes, TILE_HEIGHT), holds what SIMD lane l of `_dot_rows` adds up.
+    The sums are made in the same order, so that the bits do not depend on X's layout. `workspace`
+    is (n_threads, n_lanes, TILE_HEIGHT), and holds what each SIMD lane of `_dot_rows` adds up.
     """
-    width = strip_lanes(coef)
-    n_rows, tile_height = out.shape[1], lane_sums.shape[1]
-    squares = zeros(coef, width)
-    for first in range(0, n_rows, tile_height):
-        count = min(tile_height, n_rows - first)
-        for t in range(len(coef)):
-            for lane in range(width):
-                for i in range(0, count, width):
-                    total = zeros(coef, width)
-                    tile_squares = zeros(coef, width)
-                    for j in range(lane, len(columns), width):
-                        x = load_masked(columns, (j, start + first + i), width, count - i)
-                        x = convert(x, coef)
-                        total = fma(x - origin[j], coef[t, j], total)
-                        tile_squares = fma(x, x, tile_squares)
-                    store(lane_sums, (lane, i), total)
-                    squares += tile_squares
-            half = width // 2
-            while half:  # the pairwise order of `lane_sum`
-                for lane in range(half):
-                    for i in range(count):
-                        lane_sums[lane, i] += lane_sums[lane + half, i]
-                half //= 2
-            for i in range(count):
-                out[t, first + i] = lane_sums[0, i]
-    return lane_sum(squares)
+    arguments = columns, start, origin, coef, out, squares, workspace
+    parallel_for(team, len(squares), _dot_tile, arguments)
 
 
-def _by_kernels(X: Floats, coef: Floats, origin: Floats | None, check: Check) -> ChunkOutputs:
-    """Return the product for dense rows and few outputs, which checks X as it goes."""
+@kernel
+def _subtract_origin(X: Floats, origin: Floats, out: Floats) -> None:
+    """Write out[i, j] = X[i, j] − origin[j]."""
+    for i in range(len(X)):
+        row, shifted = X[i], out[i]
+        for j in range(len(origin)):
+            shifted[j] = row[j] - origin[j]
+
+
+def _is_column_major(X: Floats) -> bool:
+    """Return whether `_dot_columns` reads X in place."""
+    return X.flags.f_contiguous and X.flags.aligned and len(X) >= TILE_HEIGHT and X.dtype == float
+
+
+def _is_row_major(X: Floats) -> bool:
+    """Return whether `_dot_rows` reads X in place."""
+    return X.flags.c_contiguous and X.flags.aligned and X.dtype in (np.float32, np.float64)
+
+
+def _by_kernels(
+    X: Floats, coef: Floats, origin: Floats | None, check: Check, n_threads: int
+) -> ChunkOutputs:
+    """Return the product for dense rows and few outputs."""
     coef = frozen(coef, float)
     origin = frozen(np.zeros(coef.shape[1]) if origin is None else origin, float)
-    is_column_major = X.flags.f_contiguous and len(X) >= TILE_HEIGHT and X.dtype == float
-    columns = frozen(X.T) if is_column_major else X
+    is_column_major = _is_column_major(X)
+    task_rows = TILE_HEIGHT if is_column_major else -(-TASK_VALUES // X.shape[1])
 
     def outputs(span: slice) -> Floats:
-        out = np.empty((len(coef), span.stop - span.start))
+        n_rows = span.stop - span.start
+        out, squares = np.empty((len(coef), n_rows)), np.empty(-(-n_rows // task_rows))
+        team = team_of(min(n_threads, len(squares)))
         if is_column_major:
-            lane_sums = np.empty((STRIP_BYTES // 8, TILE_HEIGHT))
-            squares = _dot_columns(columns, span.start, origin, coef, out, lane_sums)
+            workspace = np.empty((team.n_threads, STRIP_BYTES // 8, TILE_HEIGHT))
+            _dot_columns(team, frozen(X.T), span.start, origin, coef, out, squares, workspace)
         else:
-            squares = _dot_rows(DenseAccess(working(X[span]), origin), coef, out)
-        if not squares < 10.0**MAX_DECIMAL_EXPONENT:
+            _dot_rows(team, DenseAccess(working(X[span]), origin), coef, task_rows, out, squares)
+        if not squares.max() < 10.0**MAX_DECIMAL_EXPONENT:
             check()
         return out
 
     return outputs
 
 
-def _by_matmul(X: Matrix, coef: Matrix, origin: Floats | None) -> ChunkOutputs:
-    """Return the product by BLAS or SciPy, for rows and coefficients of any kind."""
+def _by_blas(X: Floats, coef: Floats, origin: Floats | None, check: Check) -> ChunkOutputs:
+    """Return the product for dense rows and many outputs or few features."""
+    right = np.asarray(coef.T, float, "C")
+    scratch = Scratch()
+
+    def outputs(span: slice) -> Floats:
+        rows = working(X[span])
+        if origin is not None or rows.dtype != float:
+            shifted = scratch("rows", *rows.shape)
+            _subtract_origin(
+                rows, frozen(np.zeros(len(right)) if origin is None else origin, float), shifted
+            )
+            rows = shifted
+        if not np.vdot(rows, rows) < 10.0**MAX_DECIMAL_EXPONENT:
+            check()
+        return (rows @ right).T
+
+    return outputs
+
+
+def _by_sparse_product(X: Matrix, coef: Matrix, origin: Floats | None) -> ChunkOutputs:
+    """Return the product where the rows, the coefficients or both are sparse."""
     right = (
         coef.T.tocsr().astype(float) if sparse.issparse(coef) else np.asarray(coef.T, float, "C")
     )
@@ -162,18 +246,25 @@ def linear_outputs(
     n_outputs = coef.shape[0]
     if coef.shape[1] != n_features or (origin is not None and len(origin) != n_features):
         raise ValueError(f"X has {n_features} columns, but the coefficients have {coef.shape[1]}.")
-    is_dense = not (sparse.issparse(X) or sparse.issparse(coef))
-    if is_dense and n_outputs <= MAX_KERNEL_OUTPUTS and n_features >= MIN_KERNEL_FEATURES:
-        outputs = _by_kernels(X, coef, origin, functools.cache(check))
-    else:
+    n_threads = thread_count(n_jobs, X.size * (4 + n_outputs))
+    chunk_values = CHUNK_VALUES
+    check = functools.cache(check)
+    if sparse.issparse(X) or sparse.issparse(coef):
         check()
-        outputs = _by_matmul(X, coef, origin)
+        outputs = _by_sparse_product(X, coef, origin)
+    elif n_outputs > MAX_KERNEL_OUTPUTS or n_features < MIN_KERNEL_FEATURES:
+        outputs = _by_blas(X, coef, origin, check)
+    elif _is_row_major(X) or _is_column_major(X):
+        outputs = _by_kernels(X, coef, origin, check, n_threads)
+        n_threads, chunk_values = 1, CALL_VALUES
+    else:  # each thread converts its own chunks
+        outputs = _by_kernels(X, coef, origin, check, n_threads=1)
 
     def of_chunk(span: slice) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):
             return postprocess(outputs(span))
 
-    chunks = spans(n_samples, CHUNK_VALUES / (X.size / n_samples + n_outputs))
-    n_threads = thread_count(n_jobs, X.size * (4 + n_outputs))
+    chunks = spans(n_samples, chunk_values / (X.size / n_samples + n_outputs))
     with single_threaded_blas:
-        return np.concatenate(parallel_map(of_chunk, chunks, n_threads))
+        parts = parallel_map(of_chunk, chunks, n_threads)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
