@@ -25,6 +25,7 @@ from fastml_kernels.losses.links import Link
 from fastml_kernels.optimize.line_search import VALUE_ROUNDING, backtracking_search
 from fastml_kernels.optimize.newton import Objective, Step
 from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 # If an infeasible η allows only steps shorter than this, no coefficients are feasible.
 MIN_FEASIBLE_LENGTH = 1e-12
@@ -33,6 +34,8 @@ MIN_FEASIBLE_LENGTH = 1e-12
 MIN_HESSIAN_FRACTION = 1e-4
 # `tol` refers to the lightest row, down to this fraction of the mean weight.
 MIN_RELATIVE_WEIGHT = 1e-8
+# The rows whose terms are found together, in cache, and the multiply-adds that a row's take.
+CHUNK_ROWS, TERMS_COST = 2**14, 200
 
 
 class GLMProblem(NamedTuple):
@@ -88,7 +91,8 @@ class IRLSObjective(Objective):
         self.problem = problem
         self._tol = tol
         self._n_jobs = n_jobs
-        self._has_weight = problem.sample_weight > 0
+        has_weight = problem.sample_weight > 0
+        self._has_weight = slice(None) if has_weight.all() else has_weight  # a slice copies nothing
         self.y = problem.y[self._has_weight]
         self.sample_weight = weights = problem.sample_weight[self._has_weight]
         self._offset = problem.offset[self._has_weight]
@@ -113,8 +117,17 @@ class IRLSObjective(Objective):
 
     def _terms_at(self, eta: Floats) -> DevianceTerms:
         """Return the rows' weighted terms."""
-        terms = self.problem.family.terms(self.y, eta, self.problem.link)
-        return DevianceTerms._make(self.sample_weight * term for term in terms)
+        family, link = self.problem.family, self.problem.link
+        out = np.empty((len(DevianceTerms._fields), len(eta)))
+
+        def write(span: slice) -> None:
+            with np.errstate(all="ignore"):
+                for term, row in zip(family.terms(self.y[span], eta[span], link), out, strict=True):
+                    np.multiply(self.sample_weight[span], term, out=row[span])
+
+        n_threads = thread_count(self._n_jobs, TERMS_COST * len(eta))
+        parallel_map(write, spans(len(eta), CHUNK_ROWS), n_threads)
+        return DevianceTerms._make(out)
 
     @property
     def deviance(self) -> float:
@@ -131,7 +144,8 @@ class IRLSObjective(Objective):
         mean_deviance = self.deviance / self.sample_weight.sum()
         typical = (self._deviance_scale + mean_deviance) * self._min_weight
         # A perfect fit has no deviance, and is limited by the rounding of η.
-        floor = EPS * np.median(self.terms.information * (self.eta - self._offset) ** 2)
+        squares = self.terms.information * (self.eta - self._offset) ** 2
+        floor = EPS * np.median(squares) if EPS * squares.max() > 1e-3 * typical else 0.0
         return float(self._tol * (typical + floor))
 
     def rounding_error(self) -> float:
@@ -151,7 +165,7 @@ class IRLSObjective(Objective):
     def weighted_least_squares(self, gradient: Floats, hessian: Floats) -> IRLSStep:
         """Return the feasible step that minimises Σ gradient·Δη + ½·hessian·Δη²."""
         problem, has_weight = self.problem, self._has_weight
-        weights, response = np.zeros((2, len(has_weight)))
+        weights, response = np.zeros((2, len(problem.y)))
         weights[has_weight] = hessian
         response[has_weight] = np.where(hessian > 0, self.infeasibility - gradient / hessian, 0)
         if not (np.isfinite(weights @ response**2) and weights.any()):
