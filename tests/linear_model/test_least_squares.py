@@ -110,6 +110,14 @@ def test_positive_coefficients(shape, random):
     np.testing.assert_allclose(model.coef_, expected, atol=1e-7)
 
 
+def test_a_small_ridge_on_wide_rows_needs_no_qr(monkeypatch, random):
+    X, Y = 1e4 * random.normal(size=(20, 50)), random.normal(size=(20, 2))
+    weights = random.uniform(1, 3, 20)
+    monkeypatch.delattr("fastml_kernels.linear.least_squares._minimum_norm_solution")
+    expected = reference.least_squares(X, Y, weights, 0)  # the ridge moves it by 1e-12
+    np.testing.assert_allclose(Ridge(1e-3).fit(X, Y, weights).coef_.T, expected, 1e-9)
+
+
 def test_log_linear(random):
     X = random.normal(size=(20, 2))
     np.testing.assert_allclose(LogLinearRegression().fit(X, 5 * np.exp(X @ [1, -2])).coef_, [1, -2])

@@ -145,9 +145,13 @@ class CentredRows:
     def dense_chunks(self, block: Block, chunk_rows: float) -> Iterator[Floats]:
         """Yield a block's rows of the dense matrix [Z, T], `chunk_rows` at a time."""
         targets = self.targets(block)
+        n_features = len(self.origin)
         root_weights = np.sqrt(block.weights)[:, None]
         for span, rows in shifted_chunks(block, self.origin, chunk_rows):
-            yield np.hstack([dense(rows) - self.offset, targets[span]]) * root_weights[span]
+            chunk = np.empty((rows.shape[0], n_features + targets.shape[1]))
+            np.subtract(dense(rows), self.offset, out=chunk[:, :n_features])
+            chunk[:, n_features:] = targets[span]
+            yield np.multiply(chunk, root_weights[span], out=chunk)
 
     def to_dense(self) -> Floats:
         """Return a copy of [Z, T], which is (n_samples, n_features + n_targets)."""

@@ -12,8 +12,9 @@ import numpy as np
 from scipy import linalg
 
 from fastml_kernels.data.centring import CentredRows
+from fastml_kernels.data.rows import all_weights
 from fastml_kernels.linalg.cholesky import EPS, MAX_GRAM_CONDITION, pivoted_cholesky
-from fastml_kernels.linalg.gram import square_of
+from fastml_kernels.linalg.gram import row_gram
 from fastml_kernels.linalg.qr import QRFactor, column_norms, rank_revealing_qr, tall_qr
 from fastml_kernels.linear import plan
 from fastml_kernels.linear.elastic_net import elastic_net
@@ -107,7 +108,12 @@ def _solve_tall(rows: CentredRows, options: LeastSquaresOptions) -> LeastSquares
 def _solve_dual(rows: CentredRows, Z: Floats, T: Floats, ridge: float) -> LeastSquaresFit | None:
     """Return coef = Zᵀ·(Z·Zᵀ + ridge·I)⁻¹·T by Cholesky, or None if that would not be accurate."""
     n_samples = len(Z)
-    gram = square_of(Z, rows.n_jobs) + ridge * np.eye(n_samples)
+    gram = row_gram(Z, rows.n_jobs) + ridge * np.eye(n_samples)
+    if ridge and rows.with_mean:
+        # Centring makes √sample_weight an eigenvector of eigenvalue `ridge`, which may be tiny. T
+        # is orthogonal to it, so raising that eigenvalue changes only the condition number.
+        null_vector = np.sqrt(all_weights(rows.source) / rows.total_weight)
+        gram += np.outer(gram.diagonal().mean() * null_vector, null_vector)
     R, pivots, condition = pivoted_cholesky(gram, np.sqrt(gram.diagonal()))
     rank = len(R)
     full_rank = n_samples - 1 if rows.with_mean and not ridge else n_samples  # centring takes one

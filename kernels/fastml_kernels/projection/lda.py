@@ -5,17 +5,19 @@ whitened by Sw's eigenvectors, and the discriminants are then the principal comp
 means. Call these functions inside `single_threaded_blas`.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from fastml_kernels.data.centring import CHUNK_VALUES, CentredRows, shifted_chunks
+from fastml_kernels.data.centring import CentredRows, shifted_chunks
+from fastml_kernels.data.chunks import Chunks, sum_over_chunks
 from fastml_kernels.data.rows import Block
+from fastml_kernels.linalg.gram import GramTerms, gram_of
+from fastml_kernels.linalg.scatter import check_gram
 from fastml_kernels.projection.eigen import flip_signs
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.arrays import MAX_DECIMAL_EXPONENT, Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.compilation import inline, kernel
 
 # The least standard deviation that a covariance can tell from none, in standardised features.
 MIN_STD = 1e-7
@@ -24,61 +26,79 @@ MIN_STD = 1e-7
 CONSTANT_FEATURE_SCALE = 0.01
 
 
+@inline
+def _add_to_classes(
+    start: int, stop: int, thread: int, vector: Floats, X: Floats, labels: Ints, origins: Floats
+) -> None:
+    sums = vector.reshape(origins.shape)
+    for i in range(start, stop):
+        x, origin, total = X[i], origins[labels[i]], sums[labels[i]]
+        for j in range(len(x)):
+            total[j] += x[j] - origin[j]
+
+
+@kernel
+def _class_sums(chunks: Chunks, X: Floats, labels: Ints, origins: Floats) -> None:
+    """Add up Σ (x − origins[c]) over the rows of each class c, as (n_classes, n_features)."""
+    sum_over_chunks(chunks, _add_to_classes, (X, labels, origins))
+
+
 class ClassStatistics:
-    """The counts, means and covariance of labelled rows. `means` are about the rows' origin."""
+    """The counts, means and covariance of labelled dense rows. `means` are about their origin."""
 
     def __init__(self, rows: CentredRows, labels: Ints) -> None:
-        n_features = len(rows.origin)
+        source = rows.source
         self.rows = rows
-        self.labels = labels
-        self.counts = np.bincount(labels)
-        self._chunk_rows = max(n_features // 2, CHUNK_VALUES // n_features)
-        self.means = np.zeros((len(self.counts), n_features))
+        self.labels = frozen(labels, np.int64)
+        self.counts = np.bincount(self.labels)
+        # Each class is summed about one of its rows, so a constant feature's mean is exact.
+        representatives = np.empty(len(self.counts), int)
+        representatives[self.labels] = np.arange(len(labels))
+        origins = frozen(source.take(representatives), float)
 
-        def class_sums(block: Block) -> Floats:
-            sums = np.zeros(self.means.shape)
-            for labels, deviations in self._deviation_chunks(block):
-                entries = np.ones(len(labels)), labels, np.arange(len(labels) + 1)
-                sums += sparse.csc_array(entries, (len(sums), len(labels))) @ deviations
-            return sums
+        def add_block(block: Block, chunks: Chunks) -> None:
+            _class_sums(chunks, block.X, self.labels[block.cut], origins)
 
-        rows.check_finite()
-        self.means = rows.source.total(class_sums, 16 * rows.source.size) / self.counts[:, None]
-
-    def _deviation_chunks(self, block: Block) -> Iterator[tuple[Ints, Floats]]:
-        """Yield the labels of a few rows at a time, and the rows less their class means."""
-        for span, rows in shifted_chunks(block, self.rows.origin, self._chunk_rows):
-            labels = self.labels[block.cut][span]
-            means = self.means[labels]
-            yield labels, np.subtract(rows, means, out=means)
+        sums = source.sum_chunks(add_block, origins.size, 16 * source.size)
+        with np.errstate(all="ignore"):
+            offsets = sums.reshape(origins.shape) / self.counts[:, None]
+            self._rounded_means = origins + offsets
+            if not np.square(self._rounded_means).max() <= 10.0**MAX_DECIMAL_EXPONENT:
+                rows.check_finite()
+        self._rounding_errors = (self._rounded_means - origins) - offsets
+        self.means = (origins - rows.origin) + offsets
 
     def pooled_covariance(self, class_weights: Floats) -> Floats:
         """Return the weighted sum of the classes' covariance matrices."""
         source = self.rows.source
         n_features = source.shape[1]
-        sqrt_weights = np.sqrt(class_weights / self.counts)[:, None]
         require_memory(80 * n_features**2, f"A covariance of {n_features:,} columns")
+        row_weights = class_weights / self.counts
 
-        def of_block(block: Block) -> Floats:
-            self.rows.advance(len(block.weights))
-            total = np.zeros((n_features, n_features))
-            for labels, deviations in self._deviation_chunks(block):
-                deviations *= sqrt_weights[labels]
-                total += deviations.T @ deviations
-            return total
+        def terms_of(block: Block) -> GramTerms:
+            labels = self.labels[block.cut]
+            return GramTerms(row_weights.take(labels), groups=labels)
 
-        return source.total(of_block, source.size * n_features)
+        gram = gram_of(source, self._rounded_means, terms_of, self.rows.advance)
+        check_gram(self.rows, gram)
+        errors = self._rounding_errors * np.sqrt(class_weights)[:, None]
+        return gram.symmetric() - errors.T @ errors
 
     def projected_deviations(self, direction: Floats) -> Floats:
         """Return direction·(x − its class mean) for each row. Equal rows give equal bits."""
 
         def of_block(block: Block) -> list[Floats]:
-            return [(chunk * direction).sum(axis=1) for _, chunk in self._deviation_chunks(block)]
+            labels = self.labels[block.cut]
+            return [
+                ((rows - self.means[labels[span]]) * direction).sum(axis=1)
+                for span, rows in shifted_chunks(block, self.rows.origin)
+            ]
 
         return np.concatenate(self.rows.source.total(of_block, 16 * self.rows.source.size))
 
     def deviations(self, label: int | None = None) -> Floats:
         """Return a copy of the rows of one class, or of all, less their class means."""
+        self.rows.check_finite()
         if label is None:
             indices = np.arange(len(self.labels))
         else:

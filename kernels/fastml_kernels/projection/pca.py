@@ -15,9 +15,9 @@ from scipy import linalg, sparse, special
 from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.linalg.cholesky import MAX_GRAM_CONDITION, MIN_SQUARE
-from fastml_kernels.linalg.gram import square_of
+from fastml_kernels.linalg.gram import row_gram
 from fastml_kernels.linalg.qr import column_norms, tall_qr
-from fastml_kernels.linalg.scatter import scatter_of
+from fastml_kernels.linalg.scatter import Scatter, scatter_of
 from fastml_kernels.projection.eigen import (
     MIN_LANCZOS_ORDER,
     ORDER_PER_EIGENVECTOR,
@@ -106,13 +106,18 @@ def _are_accurate(eigenvalues: Floats) -> bool:
     return bool(eigenvalues[-1] > max(eigenvalues[0] / MAX_GRAM_CONDITION, MIN_SQUARE))
 
 
-def _by_scatter(rows: CentredRows, k: int) -> PrincipalComponents:
-    """Take the eigenvectors of Zᵀ·Z or, if they are not accurate, the SVD of Z's R factor."""
-    scatter = scatter_of(rows)
+def _eigenvectors_of(scatter: Scatter, k: int) -> PrincipalComponents | None:
+    """Return the components as the eigenvectors of Zᵀ·Z, or None if they are not accurate."""
     values, vectors = top_eigenpairs(scatter.gram, k)
-    if _are_accurate(values):
-        return PrincipalComponents(np.sqrt(values), vectors.T, float(scatter.gram.trace()))
-    return _by_svd(tall_qr(rows, scatter=scatter).unpermuted, k)
+    if not _are_accurate(values):
+        return None
+    return PrincipalComponents(np.sqrt(values), vectors.T, float(scatter.gram.trace()))
+
+
+def _by_scatter(rows: CentredRows, k: int) -> PrincipalComponents:
+    """Take the eigenvectors of Zᵀ·Z or, failing that, the SVD of Z's R factor."""
+    scatter = scatter_of(rows)
+    return _eigenvectors_of(scatter, k) or _by_svd(tall_qr(rows, scatter=scatter).unpermuted, k)
 
 
 class _CentredMatrix:
@@ -152,10 +157,10 @@ class _CentredMatrix:
         return product - np.multiply.outer(self.offset, U.sum(axis=0))
 
     def gram(self) -> Floats:
-        """Return Z·Zᵀ or, if Z is dense and that is smaller, Zᵀ·Z."""
+        """Return Z·Zᵀ."""
         if self.is_sparse:
             return double_centre((self.X @ self.X.T).toarray())
-        return square_of(min(self.X, self.X.T, key=len), self._n_jobs)
+        return row_gram(self.X, self._n_jobs)
 
     def components_within(self, basis: Floats, k: int) -> PrincipalComponents:
         """Return the components, given orthonormal columns that span their left vectors."""
@@ -177,14 +182,19 @@ def _by_gram(Z: _CentredMatrix, k: int) -> PrincipalComponents:
     return _by_svd(Z.X, k)
 
 
-def _by_lanczos(Z: _CentredMatrix, k: int, truncation: Truncation) -> PrincipalComponents:
+def _by_lanczos(rows: CentredRows, k: int, truncation: Truncation) -> PrincipalComponents:
     """Run the Lanczos method on the smaller Gram matrix, which is formed only if that is cheap."""
-    order, is_wide = min(Z.shape), Z.shape[0] < Z.shape[1]
-    if not Z.is_sparse and order <= MAX_GRAM_ORDER + GRAM_ORDER_PER_COMPONENT * k:
+    n_samples, n_features = rows.source.shape
+    order, is_wide = min(n_samples, n_features), n_samples < n_features
+    is_cheap = not rows.source.is_sparse and order <= MAX_GRAM_ORDER + GRAM_ORDER_PER_COMPONENT * k
+    if is_cheap and not is_wide and (found := _eigenvectors_of(scatter_of(rows), k)) is not None:
+        return found
+    Z = _CentredMatrix(rows)
+    if not Z.sum_of_squares:  # ARPACK fails on a zero matrix
+        return _by_randomised_svd(Z, k, truncation)
+    if is_cheap and is_wide:
         values, vectors = top_eigenpairs(Z.gram(), k)
         if _are_accurate(values):
-            if order < Z.shape[0]:
-                return PrincipalComponents(np.sqrt(values), vectors.T, Z.sum_of_squares)
             return Z.components_within(vectors, k)
 
     def matvec(v: Floats) -> Floats:
@@ -222,11 +232,10 @@ def principal_components(
         found = _by_gram(_CentredMatrix(rows), n_components)
     else:
         assert truncation is not None
-        Z = _CentredMatrix(rows)
-        if truncation.n_power_iter is None and Z.sum_of_squares:  # ARPACK fails on a zero matrix
-            found = _by_lanczos(Z, n_components, truncation)
+        if truncation.n_power_iter is None:
+            found = _by_lanczos(rows, n_components, truncation)
         else:
-            found = _by_randomised_svd(Z, n_components, truncation)
+            found = _by_randomised_svd(_CentredMatrix(rows), n_components, truncation)
     return found._replace(components=flip_signs(found.components))
 
 

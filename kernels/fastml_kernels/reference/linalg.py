@@ -9,6 +9,12 @@ def centred(X: np.ndarray, sample_weight: np.ndarray) -> np.ndarray:
     return (X - mean) * np.sqrt(sample_weight)[:, None]
 
 
+def gram(X: np.ndarray, T: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return Σ w·x·xᵀ, Σ w·t·xᵀ, Σ w·x, Σ w, and the number of rows whose w is not zero."""
+    weighted = weights[:, None] * X
+    return X.T @ weighted, T.T @ weighted, weights @ X, weights.sum(), np.count_nonzero(weights)
+
+
 def conjugate_gradients(A: np.ndarray, b: np.ndarray, n_iter: int) -> np.ndarray:
     """Return the iterate after `n_iter` steps of the textbook's recursion, from x = 0."""
     x, residual, direction = np.zeros(len(b)), b, b

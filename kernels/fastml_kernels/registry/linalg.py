@@ -1,19 +1,21 @@
-"""Entries for the scatter matrix, tall QR, the Givens downdate and a linear model's outputs."""
+"""Entries for Gram and scatter matrices, tall QR, the Givens downdate and linear outputs."""
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastml_kernels.data.centring import CentredRows
-from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.linalg.cholesky_update import remove_variable
-from fastml_kernels.linalg.linear_outputs import linear_outputs
+from fastml_kernels.linalg.gram import BLOCK_SIDE, MAX_PRIVATE_ENTRIES, GramTerms, gram_of
+from fastml_kernels.linalg.linear_outputs import MAX_KERNEL_OUTPUTS, linear_outputs
 from fastml_kernels.linalg.qr import tsqr
 from fastml_kernels.linalg.scatter import scatter_of
 from fastml_kernels.reference import linalg as reference
 from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros
-from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.arrays import Floats, Ints, round_up
 from fastml_kernels.runtime.blas import single_threaded_blas
 
 N_FEATURES, N_OUTPUTS = 21, 3
@@ -46,6 +48,33 @@ def _scatter_entry(name: str, sample: Any, container: Any) -> Entry:
     return Entry(f"scatter.{name}", sample, driver, _reference_scatter)
 
 
+def _gram_entry(name: str, n_features: int, container: Any = np.asarray) -> Entry:
+    """Weights have both signs. Dense rows are in two groups, whose origins differ."""
+    is_dense = container is np.asarray
+
+    def sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, ...]:
+        X = (blobs if is_dense else mostly_zeros)(rng, size, n_features, dtype)
+        origins = rng.normal(size=(2, n_features + N_OUTPUTS))
+        origins[1, n_features:] = origins[0, n_features:]
+        if not is_dense:
+            origins[:, :n_features] = 0
+        weights = rng.choice([-1.5, 0, 0.5, 2], size)
+        return X, rng.normal(size=(size, N_OUTPUTS)), weights, origins, rng.integers(2, size=size)
+
+    def driver(X: Floats, T: Floats, weights: Floats, origins: Floats, groups: Ints) -> Any:
+        def terms_of(block: Block) -> GramTerms:
+            return GramTerms(weights[block.cut], T[block.cut], groups[block.cut])
+
+        gram = gram_of(ArrayRows(container(X)), origins, terms_of)
+        return gram.symmetric(), gram.cross, gram.sums, gram.total_weight, gram.n_rows
+
+    def expected(X: Floats, T: Floats, weights: Floats, origins: Floats, groups: Ints) -> Any:
+        rows, targets = np.hsplit(np.hstack([X, T]) - origins[groups], [n_features])
+        return reference.gram(rows, targets, weights)
+
+    return Entry(f"gram.{name}", sample, driver, expected)
+
+
 def _scatter_by_tsqr(X: Floats) -> Floats:
     with single_threaded_blas:
         R = tsqr(CentredRows(ArrayRows(X, _sample_weight(X))))
@@ -65,23 +94,27 @@ def _downdated(H: Floats, removed: list[int]) -> Floats:
     return R
 
 
-def _outputs_entry(order: Any) -> Entry:
+def _outputs_entry(name: str, order: Any, n_outputs: int) -> Entry:
     """The first rows serve as coefficients, and as the origin."""
 
     def driver(X: Floats) -> Floats:
-        return linear_outputs(np.asarray(X, order=order), X[:N_OUTPUTS], np.transpose, origin=X[0])
+        return linear_outputs(np.asarray(X, order=order), X[:n_outputs], np.transpose, origin=X[0])
 
     def expected(X: Floats) -> Floats:
-        return reference.linear_outputs(X, X[:N_OUTPUTS], X[0])
+        return reference.linear_outputs(X, X[:n_outputs], X[0])
 
-    return Entry(f"linear_outputs.{order}", _dense_rows, driver, expected)
+    return Entry(f"linear_outputs.{name}", _dense_rows, driver, expected)
 
 
 ENTRIES = [
+    _gram_entry("chunks", N_FEATURES + 1),
+    _gram_entry("blocks", round_up(math.isqrt(MAX_PRIVATE_ENTRIES), BLOCK_SIDE) - 1),
+    _gram_entry("sparse", N_FEATURES, sparse.csr_array),
     _scatter_entry("dense", _dense_rows, np.asarray),
     _scatter_entry("sparse", _sparse_rows, sparse.csr_array),
     Entry("tsqr", _dense_rows, _scatter_by_tsqr, _reference_scatter),
     Entry("cholesky_downdate", _downdate_sample, _downdated, reference.factor_without),
-    _outputs_entry("C"),
-    _outputs_entry("F"),
+    _outputs_entry("C", "C", N_OUTPUTS),
+    _outputs_entry("F", "F", N_OUTPUTS),
+    _outputs_entry("many", "C", MAX_KERNEL_OUTPUTS + 1),
 ]
