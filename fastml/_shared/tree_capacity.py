@@ -8,9 +8,9 @@ from scipy import sparse
 
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.tree.criteria import Targets
+from fastml_kernels.tree.features import Encoded
 from fastml_kernels.tree.grower import check_size
 from fastml_kernels.tree.limits import Limits
-from fastml_kernels.tree.ranks import Encoded
 
 # The least memory that growing takes for each row (targets, weights, workspace), and for each rank.
 ROW_BYTES = 64

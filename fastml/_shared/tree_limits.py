@@ -11,8 +11,8 @@ from fastml._base.schema import Schema
 from fastml._warnings import warn
 from fastml_kernels.runtime.arrays import Ints, frozen
 from fastml_kernels.tree.criteria import Targets
+from fastml_kernels.tree.features import TreeFeatures
 from fastml_kernels.tree.limits import UNLIMITED, Limits
-from fastml_kernels.tree.ranks import TreeFeatures
 
 SIZE_RULES = {
     "max_depth": params.integer(1) | params.NONE,

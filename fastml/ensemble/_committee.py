@@ -25,6 +25,7 @@ from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import spans
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import Grower
+from fastml_kernels.tree.sampling import draw_counts
 
 VOTING = params.one_of("soft", "hard")
 # The values of X that are copied at once for out-of-bag predictions.
@@ -158,7 +159,7 @@ class Committee(OutputsMixin, Ensemble):
 
     def _draw_counts(self, seed: int) -> Floats:
         """Return how many times the member with this seed draws each row."""
-        return np.bincount(self._draw_rows(seed), minlength=self._n_rows).astype(float)
+        return draw_counts(self._draw_rows(seed), self._n_rows)
 
     @property
     def estimators_samples_(self) -> list[Ints]:

@@ -15,9 +15,9 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.tree import pruning
 from fastml_kernels.tree.criteria import Targets
+from fastml_kernels.tree.features import Encoded
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.pruning import ValidationLosses
-from fastml_kernels.tree.ranks import Encoded
 from fastml_kernels.tree.structure import Nodes
 
 VALIDATED_RULES = ("pre", "reduced_error", "cost_complexity")

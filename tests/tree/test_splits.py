@@ -9,7 +9,7 @@ from sklearn import tree as theirs
 
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.reference import tree as reference
-from fastml_kernels.tree import grower
+from fastml_kernels.tree import grower, grower_tasks
 from tests.tables import mixed, noisy
 
 CRITERIA = ["gini", "entropy", "error", "squared_error", "poisson", "absolute_error"]
@@ -111,6 +111,28 @@ def test_a_parallel_search_changes_no_split(monkeypatch, settings):
     np.testing.assert_array_equal(found.apply(X[::-1]), expected.apply(X[::-1]))
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"max_leaf_nodes": 300},
+        {"max_features": 3},
+        {"splitter": "random"},
+        {"monotonic_cst": {"age": 1}},
+    ],
+    ids=str,
+)
+def test_threads_pauses_and_full_buffers_change_no_bit(monkeypatch, settings):
+    X, _, y = mixed(3000)
+    X = X.assign(**{f"z{j}": np.sin(y * j) for j in range(1, 14)})
+    monkeypatch.setattr(grower, "MIN_PARALLEL_NODE_WORK", 500)
+    expected = DecisionTreeRegressor(random_state=0, n_jobs=1, **settings).fit(X, y)._get_tree()
+    monkeypatch.setattr(grower_tasks, "WORK_PER_CALL", 5000)
+    monkeypatch.setattr(grower_tasks, "MAX_INITIAL_BYTES", 1)
+    found = DecisionTreeRegressor(random_state=0, n_jobs=3, **settings).fit(X, y)._get_tree()
+    np.testing.assert_equal(found, expected)
+
+
 @pytest.mark.parametrize("n_copies", [1, 200])
 @pytest.mark.parametrize("criterion", CRITERIA)
 def test_ties_go_to_the_first_column_and_lowest_threshold(criterion, n_copies):
@@ -162,7 +184,8 @@ def test_weights_in_any_unit(criterion, unit):
 
 @pytest.mark.parametrize("criterion", ["gini", "poisson", "absolute_error"])
 @pytest.mark.parametrize(
-    "settings", [{}, {"max_features": 3}, {"splitter": "random", "max_features": 9}]
+    "settings",
+    [{}, {"max_features": 3}, {"splitter": "random"}, {"splitter": "random", "max_features": 9}],
 )
 def test_sparse_rows_give_the_dense_tree(criterion, settings):
     X, _, scores = noisy(400, 20)
@@ -172,6 +195,7 @@ def test_sparse_rows_give_the_dense_tree(criterion, settings):
     found = model.fit(sparse.csc_array(X), y).tree_
     np.testing.assert_array_equal(found.feature, expected.feature)
     np.testing.assert_array_equal(found.threshold, expected.threshold)
+    np.testing.assert_array_equal(found.missing_go_to_left, expected.missing_go_to_left)
     np.testing.assert_array_equal(model.apply(sparse.csr_array(X)), leaves)
 
 

@@ -40,6 +40,11 @@ def find_best_split(X: np.ndarray, y: np.ndarray, w: np.ndarray) -> tuple[int, f
     return best_feature, best_threshold, best_gain
 
 
+def ranks(X: np.ndarray) -> np.ndarray:
+    """Return each value's rank among its feature's distinct values, from 1. NaN comes last."""
+    return np.column_stack([1 + np.unique(x, return_inverse=True)[1] for x in X.T])
+
+
 def weighted_median(y: np.ndarray, w: np.ndarray) -> float:
     """Return the midpoint of the values that have the least weighted absolute error."""
     errors = np.abs(y[:, None] - y) @ w

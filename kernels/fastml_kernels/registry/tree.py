@@ -87,6 +87,15 @@ def _with_many_categories(rng: np.random.Generator, size: int, dtype: Any) -> Pr
     return X, rng.normal(size=(size, 1)) * [1, -2], rng.uniform(0.5, 2, size)
 
 
+def _with_close_values(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]:
+    """Return features with ties and NaN, and with few or many values that nearly tie."""
+    X = blobs(rng, size, 4, dtype)
+    X[:, 0] = np.where(rng.random(size) < 0.1, np.nan, X[:, 0].round())
+    X[::2, 1] = np.nextafter(np.resize(X[1::2, 1], (size + 1) // 2), np.inf)
+    X[:, 2] = 1 + np.finfo(dtype).eps * rng.permutation(size)
+    return (X,)
+
+
 def _targets(criterion: str, y: Floats) -> Targets:
     if criterion in REGRESSION_CRITERIA:
         return Targets(y, np.empty(0, int), CRITERIA[criterion])
@@ -140,6 +149,7 @@ def _grow_randomised(X: Floats, y: Floats, w: Floats) -> Tree:
 def _with_randomised_tree(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
     X, y, w = _sampler("squared_error", n_categorical=1)(rng, size, dtype)
     X[:, -3:] = np.nan_to_num(X[:, -3:])  # features with no missing value take another path
+    y = np.hstack([y, -y]) if size % 2 else y  # several slots are summed in another way
     return X, y, w, _grow_randomised(X, y, w)
 
 
@@ -240,6 +250,12 @@ ENTRIES = [
         _with_randomised_tree,
         lambda X, y, w, _: _grow_randomised(X, y, w).values[:, 0],
         _leaf_means,
+    ),
+    Entry(
+        "cart.ranks",
+        _with_close_values,
+        lambda X: encode(X, {}, Limits(), n_jobs=2).source.matrix,
+        reference.ranks,
     ),
     Entry("cart.predictor", _with_ensemble, _predict_ensemble, _reference_ensemble),
     Entry(

@@ -1,9 +1,11 @@
 """Decision trees: growing, pruning and predicting.
 
 structure        the fitted binary tree
+features         a training matrix as the grower takes it
 ranks            features as integer ranks, computed once for all the trees of a fit
 criteria         the impurity measures, as functions of sums over samples
 splitter         `find_best_split`, the split search at one node
+partition        dividing a node's samples between its children
 grower           CART's loop: search a node, partition its samples, and add its children
 predictor        routing samples to the leaves of one tree or many
 pruning          cost-complexity pruning and the other rules

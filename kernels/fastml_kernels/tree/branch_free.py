@@ -19,24 +19,6 @@ def add_if(total: Any, amount: Any, condition: Any) -> Any:
 
 
 @inline
-def max_if(maximum: Any, value: Any, flag: Any) -> Any:
-    """Return `max(maximum, value)` if the flag is 1, and `maximum` if it is 0.
-
-    `maximum` must be at least −1, which is what a flag of 0 turns the value into.
-    """
-    return max(maximum, value | (flag - 1))
-
-
-@inline
-def min_if(minimum: Any, value: Any, flag: Any) -> Any:
-    """Return `min(minimum, value)` if the flag is 1, and `minimum` if it is 0.
-
-    `value` must not be negative. A flag of 0 turns it into `MAX_INT64`.
-    """
-    return min(minimum, (value | (flag - 1)) & MAX_INT64)
-
-
-@inline
 def last_at_most(ascending: Ints, start: int, size: int, limit: Any) -> int:
     """Return the index of the last item of `ascending[start:start + size]` that is ≤ `limit`.
 

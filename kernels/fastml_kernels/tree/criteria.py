@@ -27,11 +27,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import load, store
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.node import Node
+from fastml_kernels.tree.thread_buffers import empty_per_thread, zeros_per_thread
 
 SQUARES, ENTROPY, MISCLASSIFICATION, POISSON, ABSOLUTE_ERROR = range(5)
 # The base sums, as indices into a vector of sums.
@@ -73,6 +74,7 @@ class NodeStatistics(NamedTuple):
 
     criterion: int
     base_sums: Floats  # (n_samples, N_BASE_SUMS)
+    flat_base_sums: Floats  # the same memory: in a kernel, `reshape` is a call into C
     slots: Ints  # (n_samples, n_outputs): with several slots, those that the sample adds to
     amounts: Floats  # (n_samples, n_outputs): what it adds to them
     total: Floats  # the sums of the whole node
@@ -89,21 +91,42 @@ def _x_log_x_table() -> Floats:
     return frozen(x * np.log(np.maximum(1, x)))
 
 
-def new_node_statistics(targets: Targets, n_samples: int) -> NodeStatistics:
-    """Return the buffers for the statistics of nodes of up to `n_samples`."""
+def new_node_statistics(targets: Targets, n_samples: int, n_threads: int) -> NodeStatistics:
+    """Return each thread's buffers for the statistics of nodes of up to `n_samples`."""
     n_outputs = targets.y.shape[1]
+    base_sums = empty_per_thread(n_threads, (n_samples, N_BASE_SUMS), float)
     return NodeStatistics(
         # Absolute error starts from the sums of squared error, for their weights and counts.
         criterion=SQUARES if targets.criterion == ABSOLUTE_ERROR else targets.criterion,
-        base_sums=aligned_empty((n_samples, N_BASE_SUMS), float),
-        slots=np.empty((n_samples, n_outputs), np.uint32),
-        amounts=np.empty((n_samples, n_outputs)),
-        total=np.zeros(targets.max_sums),
-        slot_means=np.zeros(targets.max_sums),
-        target_means=np.zeros(targets.max_sums),
-        slot_ends=np.zeros(n_outputs, int),
-        slot_of_class=np.zeros(targets.max_sums, int),
+        base_sums=base_sums,
+        flat_base_sums=base_sums.reshape(n_threads, -1),
+        slots=empty_per_thread(n_threads, (n_samples, n_outputs), np.uint32),
+        amounts=empty_per_thread(n_threads, (n_samples, n_outputs), float),
+        total=zeros_per_thread(n_threads, targets.max_sums, float),
+        slot_means=zeros_per_thread(n_threads, targets.max_sums, float),
+        target_means=zeros_per_thread(n_threads, targets.max_sums, float),
+        slot_ends=zeros_per_thread(n_threads, n_outputs, int),
+        slot_of_class=zeros_per_thread(n_threads, targets.max_sums, int),
         x_log_x_table=_x_log_x_table(),
+    )
+
+
+@inline
+def statistics_for_thread(stats: NodeStatistics, thread: int) -> NodeStatistics:
+    """Return one thread's part of `new_node_statistics`."""
+    slots = stats.slots[thread]
+    return NodeStatistics(
+        criterion=stats.criterion,
+        base_sums=stats.base_sums[thread],
+        flat_base_sums=stats.flat_base_sums[thread],
+        slots=slots,
+        amounts=stats.amounts[thread],
+        total=stats.total[thread],
+        slot_means=stats.slot_means[thread],
+        target_means=stats.target_means[thread],
+        slot_ends=stats.slot_ends[thread][: slots.shape[1]],
+        slot_of_class=stats.slot_of_class[thread],
+        x_log_x_table=stats.x_log_x_table,
     )
 
 

@@ -1,83 +1,84 @@
-"""Joining the subtrees that threads have grown, and converting their nodes to a stored `Tree`."""
+"""Converting the node records of a grown tree to a stored `Tree`."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml_kernels.data.thresholds import midpoints
-from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.compilation import kernel
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
+from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.tree.criteria import ABSOLUTE_ERROR, Targets
+from fastml_kernels.tree.features import TreeFeatures
 from fastml_kernels.tree.limits import Limits
-from fastml_kernels.tree.node import NODE
-from fastml_kernels.tree.packing import (
-    category_code,
-    category_split,
-    pack_category,
-    pack_split,
-)
-from fastml_kernels.tree.ranks import Encoded
-from fastml_kernels.tree.structure import LEAF, Tree, equalise_ties, renumber_splits
+from fastml_kernels.tree.node import NO_SAMPLE
+from fastml_kernels.tree.packing import pack_split
+from fastml_kernels.tree.structure import LEAF, PROBABILITY_TOLERANCE, Tree, renumber_splits
 
 # The rows of the table of splits that `_write_preorder` fills.
 NODE_INDEX, FEATURE, SAMPLE_BELOW, SAMPLE_ABOVE = range(4)
 N_SPLIT_FIELDS = 4
 
 
-class Subtree(NamedTuple):
-    """The filled part of the arrays of a finished `PartialTree`."""
+class GrownNodes(NamedTuple):
+    """The arrays of a finished `PartialTree`. Records that the root does not reach are unused."""
 
     nodes: Any
     values: Floats
     split_categories: Ints
-    n_unreachable: int = 0  # nodes that `graft` has copied to another place
-
-    def copy(self) -> "Subtree":
-        """Return a copy that outlives the workspace. Records are copied much faster as bytes."""
-        nodes = self.nodes.view(np.uint8).copy().view(NODE)
-        return Subtree(nodes, self.values.copy(), self.split_categories.copy())
+    n_splits: int
 
 
-def graft(top: Subtree, leaves: list[int], subtrees: list[Subtree]) -> Subtree:
-    """Return the top of a tree with each of these leaves replaced by the root of its subtree."""
-    if not subtrees:
-        return top
-    nodes = np.concatenate([part.nodes.view(np.uint8) for part in (top, *subtrees)]).view(NODE)
-    values = np.concatenate([part.values for part in (top, *subtrees)])
-    categories = [top.split_categories]
-    root = len(top.nodes)
-    for leaf, subtree in zip(leaves, subtrees, strict=True):
-        left_children = nodes["left_child"][root : root + len(subtree.nodes)]
-        left_children[:] = np.where(left_children > 0, left_children + root, 0)
-        nodes[leaf] = nodes[root]
-        values[leaf] = values[root]
-        old_numbers = category_split(subtree.split_categories)
-        new_numbers = np.where(old_numbers == 0, leaf, root + old_numbers)
-        categories.append(pack_category(new_numbers, category_code(subtree.split_categories)))
-        root += len(subtree.nodes)
-    return Subtree(nodes, values, np.concatenate(categories), n_unreachable=len(leaves))
+@inline
+def _equalise_ties(probabilities: Floats, class_ends: Ints) -> None:
+    """Do what `structure.equalise_ties` does, for one leaf."""
+    start = 0
+    for end in class_ends:
+        highest = 0.0
+        for k in range(start, end):
+            highest = max(highest, probabilities[k])
+        for k in range(start, end):
+            if probabilities[k] >= highest - PROBABILITY_TOLERANCE:
+                probabilities[k] = highest
+        start = end
 
 
 @kernel
-def _write_preorder(nodes: Any, tree: Tree, splits: Ints, leaf_nodes: Ints, stack: Ints) -> None:
-    """Traverse the records depth first, and write all of `tree` but its values and categories.
+def _write_preorder(
+    nodes: Any,
+    values: Floats,
+    features: TreeFeatures,
+    class_ends: Ints,
+    tree: Tree,
+    splits: Ints,
+    stack: Ints,
+) -> None:
+    """Traverse the records depth first, and write `tree` but for its categories and inner values.
 
-    `splits` is (N_SPLIT_FIELDS, n_splits) and gets what each split's threshold is computed from.
-    `leaf_nodes` is (n_leaves,) and gets each leaf's record. `stack` is (n_leaves + 1,).
+    A threshold is NaN for categories, ±∞ between the known and the missing values, and otherwise
+    the random one. `splits` is (N_SPLIT_FIELDS, n_splits) and gets what a midpoint needs. Ties are
+    equalised among the classes of `class_ends`. The workspace `stack` is (n_leaves + 1,).
     """
     stack[0] = 0
     n_stacked = 1
     split = leaf = 0
     for position in range(len(tree.packed_splits)):
         n_stacked -= 1
-        index = stack[n_stacked]
+        index = np.uint64(stack[n_stacked])
         node = nodes[index]
         tree.impurities[position] = node.weighted_impurity / node.weight
         if node.left_child:
+            feature = features.chosen[node.feature]
             tree.packed_splits[position] = pack_split(node.feature, node.missing_go_to_left)
-            tree.thresholds[split] = node.random_threshold
+            if features.n_categories[feature] > 0:
+                tree.thresholds[split] = np.nan
+            elif node.sample_above == NO_SAMPLE:
+                tree.thresholds[split] = np.inf
+            elif node.sample_below == NO_SAMPLE:
+                tree.thresholds[split] = -np.inf
+            else:
+                tree.thresholds[split] = node.random_threshold
             splits[NODE_INDEX, split] = index
-            splits[FEATURE, split] = node.feature
+            splits[FEATURE, split] = feature
             splits[SAMPLE_BELOW, split] = node.sample_below
             splits[SAMPLE_ABOVE, split] = node.sample_above
             split += 1
@@ -88,52 +89,63 @@ def _write_preorder(nodes: Any, tree: Tree, splits: Ints, leaf_nodes: Ints, stac
             tree.packed_splits[position] = LEAF
             tree.sizes[leaf] = node.end - node.start
             tree.weights[leaf] = node.weight
-            leaf_nodes[leaf] = index
+            for k in range(values.shape[1]):
+                tree.values[leaf, k] = values[index, k]
+            if node.weighted_impurity > 0:
+                _equalise_ties(tree.values[leaf], class_ends)
             leaf += 1
 
 
+@kernel
+def _write_midpoints(X: Floats, splits: Ints, thresholds: Floats) -> None:
+    """Replace each finite threshold by the midpoint of its two samples, as `midpoints` gives it."""
+    for split in range(len(thresholds)):
+        feature = splits[FEATURE, split]
+        below = np.float64(X[splits[SAMPLE_BELOW, split], feature])
+        above = np.float64(X[splits[SAMPLE_ABOVE, split], feature])
+        middle = below / 2 + above / 2
+        if np.isfinite(thresholds[split]):
+            thresholds[split] = middle if below <= middle < above else below
+
+
+def _set_midpoints(X: Matrix, splits: Ints, thresholds: Floats) -> None:
+    """Put the finite thresholds halfway between their samples' values, for X of any form."""
+    if isinstance(X, np.ndarray) and X.flags.c_contiguous and X.dtype in (np.float32, np.float64):
+        _write_midpoints(frozen(X), splits, thresholds)
+        return
+    below = np.asarray(X[splits[SAMPLE_BELOW], splits[FEATURE]], float)
+    above = np.asarray(X[splits[SAMPLE_ABOVE], splits[FEATURE]], float)
+    np.copyto(thresholds, midpoints(below, above), where=np.isfinite(thresholds))
+
+
 def assemble_tree(
-    grown: Subtree, encoded: Encoded, chosen_features: Ints, targets: Targets, limits: Limits
+    grown: GrownNodes, X: Matrix, features: TreeFeatures, targets: Targets, limits: Limits
 ) -> Tree:
     """Return the stored form of a whole grown tree, in the units that it was grown in."""
-    n_nodes = len(grown.nodes) - grown.n_unreachable
-    n_splits = n_nodes // 2
+    n_splits = grown.n_splits
     n_leaves = n_splits + 1
+    n_values = grown.values.shape[1]
     tree = Tree(
-        packed_splits=np.empty(n_nodes, np.int32),
-        impurities=np.empty(n_nodes),
+        packed_splits=np.empty(n_splits + n_leaves, np.int32),
+        impurities=np.empty(n_splits + n_leaves),
         thresholds=np.empty(n_splits),
+        categories=grown.split_categories,
         sizes=np.empty(n_leaves, np.int32),
         weights=np.empty(n_leaves),
-        # These three are replaced at the end.
-        categories=grown.split_categories,
-        values=grown.values,
-        inner_values=grown.values,
+        values=np.empty((n_leaves, n_values)),
+        inner_values=np.empty((0, n_values)),
     )
     splits = np.empty((N_SPLIT_FIELDS, n_splits), int)
-    leaf_nodes = np.empty(n_leaves, int)
-    _write_preorder(grown.nodes, tree, splits, leaf_nodes, np.empty(n_leaves + 1, int))
+    class_ends = targets.class_ends[:0] if limits.has_monotonic_cst else targets.class_ends
+    stack = np.empty(n_leaves + 1, int)
+    _write_preorder(grown.nodes, grown.values, features, class_ends, tree, splits, stack)
 
-    features = chosen_features[splits[FEATURE]]
     if n_splits and not limits.random_thresholds:
-        below = np.asarray(encoded.X[splits[SAMPLE_BELOW], features], float)
-        above = np.asarray(encoded.X[splits[SAMPLE_ABOVE], features], float)
-        tree.thresholds[:] = midpoints(below, above)
-    # A split of the known values from the missing ones has no known value on one side.
-    tree.thresholds[splits[SAMPLE_BELOW] < 0] = -np.inf
-    tree.thresholds[splits[SAMPLE_ABOVE] < 0] = np.inf
-    tree.thresholds[encoded.features.n_categories[features] > 0] = np.nan
-
-    leaf_values = grown.values.take(leaf_nodes, axis=0)
-    if len(targets.class_ends) and not limits.has_monotonic_cst:
-        impure = np.flatnonzero(tree.impurities[tree.packed_splits == LEAF])
-        leaf_values[impure] = equalise_ties(leaf_values[impure], targets.class_ends)
-    split_nodes = splits[NODE_INDEX]
-    split_numbers = np.full(len(grown.nodes), -1)
-    split_numbers[split_nodes] = np.arange(n_splits)
-    values_are_means = targets.criterion != ABSOLUTE_ERROR and not limits.has_monotonic_cst
-    return tree._replace(
-        categories=renumber_splits(grown.split_categories, split_numbers),
-        values=leaf_values,
-        inner_values=grown.values[split_nodes[:0] if values_are_means else split_nodes],
-    )
+        _set_midpoints(X, splits, tree.thresholds)
+    if len(grown.split_categories):
+        split_numbers = np.full(len(grown.nodes), -1)
+        split_numbers[splits[NODE_INDEX]] = np.arange(n_splits)
+        tree = tree._replace(categories=renumber_splits(grown.split_categories, split_numbers))
+    if targets.criterion == ABSOLUTE_ERROR or limits.has_monotonic_cst:  # values are not means
+        tree = tree._replace(inner_values=grown.values[splits[NODE_INDEX]])
+    return tree

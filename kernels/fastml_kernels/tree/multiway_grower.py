@@ -16,6 +16,7 @@ from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.threads import check_interrupt
 from fastml_kernels.tree.buffers import INITIAL_CAPACITY, enlarged
 from fastml_kernels.tree.criteria import Targets
+from fastml_kernels.tree.features import Encoded
 from fastml_kernels.tree.grower import safe_scale
 from fastml_kernels.tree.grower_loop import SEARCH_OVERHEAD
 from fastml_kernels.tree.limits import Limits
@@ -30,7 +31,6 @@ from fastml_kernels.tree.multiway_splitter import (
     new_multiway_workspace,
 )
 from fastml_kernels.tree.packing import entry_key, entry_position, make_entry
-from fastml_kernels.tree.ranks import Encoded
 from fastml_kernels.tree.sorting import sort_entries
 from fastml_kernels.tree.structure import LEAF, Nodes, equalise_ties
 
@@ -236,7 +236,7 @@ def grow_multiway(
     weight_scale = safe_scale(sample_weight)
     targets = Targets(frozen(targets.y, float), frozen(targets.class_ends, int), targets.criterion)
     data = MultiwayData(
-        ranks=encoded.ranks.matrix,
+        ranks=encoded.source.matrix,
         missing_ranks=encoded.features.missing_ranks,
         n_categories=encoded.features.n_categories,
         targets=targets,

@@ -24,15 +24,17 @@ from fastml_kernels.tree.criteria import (
     child_scores,
     clear,
     new_node_statistics,
+    statistics_for_thread,
 )
+from fastml_kernels.tree.features import Encoded
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.node import NO_SCAN, NODE, Node
 from fastml_kernels.tree.node_statistics import PURE, summarise_node
 from fastml_kernels.tree.packing import entry_key, entry_position, make_entry
-from fastml_kernels.tree.ranks import Encoded
-from fastml_kernels.tree.sorting import new_sort_buffer, sort_entries
+from fastml_kernels.tree.sorting import sort_buffer_length, sort_entries
 from fastml_kernels.tree.splitter_categories import (
     NodeCategories,
+    categories_for_thread,
     new_node_categories,
     sum_by_category,
 )
@@ -102,9 +104,10 @@ class MultiwayWorkspace(NamedTuple):
 def new_multiway_workspace(encoded: Encoded, targets: Targets) -> MultiwayWorkspace:
     """Return buffers that are large enough for the root."""
     n_samples, n_features = encoded.X.shape
+    categories = new_node_categories(encoded.features, n_samples, targets.max_sums, 1)
     return MultiwayWorkspace(
-        stats=new_node_statistics(targets, n_samples),
-        categories=new_node_categories(encoded.features, n_samples, targets.max_sums),
+        stats=statistics_for_thread(new_node_statistics(targets, n_samples, 1), 0),
+        categories=categories_for_thread(categories, 0),
         summary=np.zeros(1, NODE),
         effective_weight=np.empty(n_samples),
         samples=np.empty(n_samples, np.uint32),
@@ -113,7 +116,7 @@ def new_multiway_workspace(encoded: Encoded, targets: Targets) -> MultiwayWorksp
         known_fractions=np.empty(n_samples),
         known_ranks=np.empty(n_samples, np.int32),
         entries=np.empty(n_samples, int),
-        sort_buffer=new_sort_buffer(n_samples),
+        sort_buffer=np.empty(sort_buffer_length(n_samples), int),
         sums=np.empty(targets.max_sums),
         scores=np.empty((n_features, 2)),
         neighbours=np.zeros((n_features, 2), int),

@@ -24,6 +24,7 @@ BALANCING_DEPTH = 6
 # Balances within this ratio differ only by rounding.
 EQUAL_BALANCE_RATIO = 1 + 2.0**-32
 NO_SCAN = -1
+NO_SAMPLE = -1
 
 Node: TypeAlias = Any  # a record of `NODE`
 NODE = np.dtype(
@@ -49,7 +50,7 @@ NODE = np.dtype(
         ("left_child", "i4"),  # the right child is the next node; 0 in a leaf
         ("right_start", "i4"),  # where the right child's samples start
         ("missing_go_to_left", "i4"),
-        ("sample_below", "i4"),  # the samples nearest to the threshold on each side, or −1
+        ("sample_below", "i4"),  # the samples on each side of the threshold, or NO_SAMPLE
         ("sample_above", "i4"),
         ("random_threshold", "f8"),
         ("middle_value", "f8"),  # halfway between the children's values, under constraints

@@ -5,11 +5,14 @@ search becomes cheaper as the nodes become purer.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.simd import convert, fma, lane_numbers, store, where, zeros
+from fastml_kernels.tree.branch_free import add_if
 from fastml_kernels.tree.criteria import (
     COUNT,
     ENTROPY,
@@ -57,36 +60,82 @@ def impurity_factor(targets: Targets, n_sums: int) -> int:
 
 
 @inline
+def _unit_vector(stats: NodeStatistics, index: int) -> Any:
+    """Return the base sums that are 1 at this index and 0 elsewhere, as a SIMD vector."""
+    zero = zeros(stats.total, N_BASE_SUMS)
+    return where(convert(lane_numbers(zero), zero) == index, 1.0, zero)
+
+
+@inline
+def _summarise_two_classes(
+    stats: NodeStatistics, y: Floats, sample_weight: Floats, samples: Ints, value: Floats
+) -> int:
+    """Do what `_summarise_classes` does for the Gini impurity of two classes, in one pass.
+
+    One slot is enough, for the indicator of the second class: see `impurity_factor`.
+    """
+    total = stats.total
+    per_label = _unit_vector(stats, MAX_SCORE) + _unit_vector(stats, FIRST_SLOT)
+    per_weight = _unit_vector(stats, WEIGHT)
+    per_sample = _unit_vector(stats, COUNT)
+    sums = zeros(total, N_BASE_SUMS)
+    for i in range(len(samples)):
+        sample = samples[i]
+        factors = fma(per_label, y[sample, 0], per_weight)
+        base_sums = fma(factors, sample_weight[sample], per_sample)
+        store(stats.base_sums, (i, 0), base_sums)
+        sums = sums + base_sums
+    store(total, 0, sums)
+
+    weight = total[WEIGHT]
+    second_weight = total[FIRST_SLOT]
+    first_weight = weight - second_weight
+    if first_weight <= MIN_SUBTRACTED_FRACTION * weight:
+        first_weight = 0.0
+        for i in range(len(samples)):
+            first_weight += stats.base_sums[i, WEIGHT] - stats.base_sums[i, FIRST_SLOT]
+    value[0] = first_weight / weight
+    value[1] = second_weight / weight
+    return N_BASE_SUMS if first_weight > 0 and second_weight > 0 else PURE
+
+
+@inline
 def _sum_class_weights(
-    stats: NodeStatistics, y: Floats, sample_weight: Floats, samples: Ints, class_weights: Floats
-) -> float:
-    """Write the weight of each class and return the total. Leave the labels in `stats.slots`."""
-    base_sums = stats.base_sums
-    labels = stats.slots
+    stats: NodeStatistics,
+    y: Floats,
+    sample_weight: Floats,
+    samples: Ints,
+    pure_score_per_weight: float,
+    class_weights: Floats,
+) -> None:
+    """Write each class's weight, and the base sums of the samples and the node.
+
+    The samples' labels are left in `stats.slots`, and their weights in `stats.amounts`.
+    """
     n_outputs = y.shape[1]
+    per_weight = (
+        _unit_vector(stats, WEIGHT) + _unit_vector(stats, MAX_SCORE) * pure_score_per_weight
+    )
+    per_sample = _unit_vector(stats, COUNT)
+    sums = zeros(stats.total, N_BASE_SUMS)
     # Gathering has a loop of its own: a store to a class's total would hold up the next load.
-    weight = weighted_labels = 0.0
     for i in range(len(samples)):
         w = sample_weight[samples[i]]
-        label = y[samples[i], 0]
-        base_sums[i, WEIGHT] = w
-        labels[i, 0] = int(label)
-        weight += w
-        weighted_labels += w * label
+        base_sums = fma(per_weight, w, per_sample)
+        store(stats.base_sums, (i, 0), base_sums)
+        sums = sums + base_sums
+        stats.slots[i, 0] = int(y[samples[i], 0])
+        stats.amounts[i, 0] = w
+    store(stats.total, 0, sums)
     for output in range(1, n_outputs):
         for i in range(len(samples)):
-            labels[i, output] = int(y[samples[i], output])
+            stats.slots[i, output] = int(y[samples[i], output])
+            stats.amounts[i, output] = stats.amounts[i, 0]
 
     clear(class_weights, len(class_weights))
-    is_binary = len(class_weights) == 2 and n_outputs == 1
-    if is_binary and MIN_SUBTRACTED_FRACTION * weight < weight - weighted_labels:
-        class_weights[0] = weight - weighted_labels
-        class_weights[1] = weighted_labels
-    else:
-        for output in range(n_outputs):
-            for i in range(len(samples)):
-                class_weights[labels[i, output]] += base_sums[i, WEIGHT]
-    return weight
+    for output in range(n_outputs):
+        for i in range(len(samples)):
+            class_weights[stats.slots[i, output]] += stats.amounts[i, output]
 
 
 @inline
@@ -94,10 +143,12 @@ def _summarise_classes(
     stats: NodeStatistics, targets: Targets, sample_weight: Floats, samples: Ints, value: Floats
 ) -> int:
     """Fill the statistics, write the class probabilities to `value`, and return `n_sums`."""
-    base_sums = stats.base_sums
     total = stats.total
     n_outputs = len(targets.class_ends)
-    weight = _sum_class_weights(stats, targets.y, sample_weight, samples, value)
+    pure_score_per_weight = 0.0 if stats.criterion == ENTROPY else float(n_outputs)
+    _sum_class_weights(stats, targets.y, sample_weight, samples, pure_score_per_weight, value)
+    weight = total[WEIGHT]
+    total[MAX_SCORE] = pure_score_per_weight * weight
 
     n_sums = N_BASE_SUMS
     first_class = 0
@@ -106,40 +157,60 @@ def _summarise_classes(
             class_weight = value[k]
             value[k] = class_weight / weight
             stats.slot_of_class[k] = n_sums
-            total[n_sums] = class_weight
-            if class_weight > 0:
-                n_sums += 1
+            total[np.uint64(n_sums)] = class_weight
+            n_sums = add_if(n_sums, 1, class_weight > 0)
         stats.slot_ends[output] = n_sums
         first_class = targets.class_ends[output]
     n_classes_present = n_sums - N_BASE_SUMS
-
-    pure_score_per_weight = 0.0 if stats.criterion == ENTROPY else float(n_outputs)
-    total[WEIGHT] = weight
-    total[MAX_SCORE] = pure_score_per_weight * weight
-    total[FIRST_SLOT] = 0
     if n_classes_present == n_outputs:
         return PURE
 
-    if stats.criterion == SQUARES and n_classes_present == 2:
-        # One slot is enough, for the indicator of the second class: see `impurity_factor`.
+    if stats.criterion == SQUARES and n_classes_present == 2:  # as in `_summarise_two_classes`
         total[MAX_SCORE] = total[FIRST_SLOT] = total[N_BASE_SUMS + 1]
         for i in range(len(samples)):
             indicator = stats.slot_of_class[stats.slots[i, 0]] - N_BASE_SUMS
-            amount = base_sums[i, WEIGHT] * indicator
-            base_sums[i, COUNT] = 1
-            base_sums[i, MAX_SCORE] = amount
-            base_sums[i, FIRST_SLOT] = amount
+            amount = stats.amounts[i, 0] * indicator
+            stats.base_sums[i, MAX_SCORE] = amount
+            stats.base_sums[i, FIRST_SLOT] = amount
         return N_BASE_SUMS
 
-    for i in range(len(samples)):
-        w = base_sums[i, WEIGHT]
-        base_sums[i, COUNT] = 1
-        base_sums[i, MAX_SCORE] = pure_score_per_weight * w
-        base_sums[i, FIRST_SLOT] = 0
-        for output in range(n_outputs):
+    for output in range(n_outputs):
+        for i in range(len(samples)):
             stats.slots[i, output] = stats.slot_of_class[stats.slots[i, output]]
-            stats.amounts[i, output] = w
     return n_sums
+
+
+@inline
+def _summarise_one_output(
+    stats: NodeStatistics, y: Floats, sample_weight: Floats, samples: Ints, value: Floats
+) -> int:
+    """Do what `_summarise_outputs` does for the squared error of one output, in fewer steps."""
+    origin = y[samples[0], 0]
+    weight = weighted_offsets = max_offset = 0.0
+    for i in range(len(samples)):
+        w = sample_weight[samples[i]]
+        offset = y[samples[i], 0] - origin
+        stats.amounts[i, 0] = offset
+        max_offset = max(max_offset, abs(offset))
+        weight += w
+        weighted_offsets += w * offset
+    mean_offset = weighted_offsets / weight
+    value[0] = stats.target_means[FIRST_SLOT] = origin + mean_offset
+
+    squared = _unit_vector(stats, MAX_SCORE)
+    linear = _unit_vector(stats, FIRST_SLOT)
+    per_weight = _unit_vector(stats, WEIGHT)
+    per_sample = _unit_vector(stats, COUNT)
+    sums = zeros(stats.total, N_BASE_SUMS)
+    for i in range(len(samples)):
+        residual = stats.amounts[i, 0] - mean_offset
+        # (w, 0, w·residual, w·residual) · (1, 0, residual, 1) + (0, 1, 0, 0)
+        weighted = fma(squared + linear, residual, per_weight) * sample_weight[samples[i]]
+        base_sums = fma(weighted, fma(squared, residual, per_weight + linear), per_sample)
+        store(stats.base_sums, (i, 0), base_sums)
+        sums = sums + base_sums
+    store(stats.total, 0, sums)
+    return N_BASE_SUMS if max_offset > 0 else PURE
 
 
 @inline
@@ -210,8 +281,13 @@ def summarise_node(
     `samples` holds the indices of the node's samples.
     """
     is_classification = len(targets.class_ends) > 0
-    if is_classification:
+    is_squares = stats.criterion == SQUARES
+    if is_squares and len(targets.class_ends) == 1 and len(value) == 2:
+        n_sums = _summarise_two_classes(stats, targets.y, sample_weight, samples, value)
+    elif is_classification:
         n_sums = _summarise_classes(stats, targets, sample_weight, samples, value)
+    elif is_squares and len(value) == 1:
+        n_sums = _summarise_one_output(stats, targets.y, sample_weight, samples, value)
     else:
         n_sums = _summarise_outputs(stats, targets.y, sample_weight, samples, value)
     total = stats.total
@@ -241,3 +317,22 @@ def summarise_node(
     node.balance = 0
     node.scan = NO_SCAN
     node.threshold_key = 0
+    node.random_threshold = 0
+
+
+@inline
+def summarise_single_sample(
+    targets: Targets, sample_weight: Floats, sample: int, node: Node, value: Floats
+) -> None:
+    """Write the value and the record of a leaf of one sample, which needs no statistics."""
+    if len(targets.class_ends) > 0:
+        clear(value, len(value))
+        for output in range(len(targets.class_ends)):
+            value[np.uint64(int(targets.y[sample, output]))] = 1
+    else:
+        for output in range(len(value)):
+            value[output] = targets.y[sample, output]
+    node.weight = sample_weight[sample]
+    node.n_sums = PURE
+    node.weighted_impurity = node.tolerance = 0
+    node.gain = -np.inf

@@ -12,12 +12,13 @@ from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.tree.criteria import Targets
+from fastml_kernels.tree.features import Encoded
 from fastml_kernels.tree.grower import Grower
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.oblique import Directions, ObliqueTree, project
 from fastml_kernels.tree.oblique_directions import MAX_DIRECTIONS, propose_directions
 from fastml_kernels.tree.packing import split_feature, with_feature, with_split_offset
-from fastml_kernels.tree.ranks import Encoded, compute_ranks
+from fastml_kernels.tree.ranks import compute_ranks
 from fastml_kernels.tree.structure import LEAF, Tree
 
 LEFT, RIGHT = 0, 1

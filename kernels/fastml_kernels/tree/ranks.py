@@ -10,51 +10,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, frozen
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel, strategy
-from fastml_kernels.runtime.simd import load, maximum, minimum, prefetch, store, take
-from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import even_spans, parallel_map, spans, thread_count
 from fastml_kernels.tree.branch_free import MAX_INT64, add_if
-from fastml_kernels.tree.limits import Limits
+from fastml_kernels.tree.features import MAX_SAMPLES, UNKNOWN, Encoded, all_features
+from fastml_kernels.tree.gathering import gather_lanes
 from fastml_kernels.tree.node import Node
-from fastml_kernels.tree.sorting import LANES
-from fastml_kernels.tree.splitter_workspace import FEATURE, MAX_KEY, MIN_KEY, SplitWorkspace
+from fastml_kernels.tree.splitter_lanes import partition_by_ranks, search_ranked_features
+from fastml_kernels.tree.splitter_workspace import FEATURE, MIN_KEY, SplitWorkspace
 
-# What `search_without_lane` found out about a feature in a node. The first two need a lane.
-UNKNOWN, NOT_CONSTANT, CONSTANT, SEARCHED = range(4)
-# Sample indices, ranks and node numbers must all fit in 32 bits.
-MAX_SAMPLES = 2**30
-# Features that are ranked together read each cache line of X once, but each needs buffers.
-MAX_BLOCK_FEATURES = 8
-MAX_BLOCK_VALUES = 2**23
-# This many rows of such a block can be transposed within the cache.
-TRANSPOSED_ROWS = 2**13
-# How many samples ahead the ranks are prefetched: enough to hide a read from memory.
-PREFETCH_DISTANCE = 16
+# Features are ranked in groups, which are transposed together. A group has at least one feature for
+# each thread. Beyond that it has enough to use whole cache lines of X, within these limits on its
+# values: the lower repays a hand-off, and the upper bounds the memory.
+GROUP_FEATURES = 8
+MIN_GROUP_VALUES = 2**18
+MAX_GROUP_VALUES = 2**23
+# This many values can be transposed, or ranked, within the cache.
+BLOCK_VALUES = 2**16
 # The work of ranking one value, for `thread_count`.
 RANKING_COST = 200
-
-
-class TreeFeatures(NamedTuple):
-    """The features that a tree may split on, and what is known of all the features of X."""
-
-    chosen: Ints  # the tree's feature j is column `chosen[j]` of X
-    signs: Ints  # the monotonic constraint on the tree's feature j: 1, −1 or 0
-    missing_ranks: Ints  # for each column of X: the rank of a missing value
-    n_categories: Ints  # for each column of X; 0 if it is numeric
-    value_starts: Ints  # for each column of X: rank r is `rank_values[value_starts[column] + r]`
-    rank_values: Floats  # needed only for random thresholds
-
-
-class Encoded(NamedTuple):
-    """A training matrix with its ranks, ready for growing trees."""
-
-    X: Matrix
-    ranks: Any  # `DenseRanks` or `SparseRanks`
-    features: TreeFeatures
-    features_with_missing: list[int]
-    extra_ranks: Any = None  # further columns of dense ranks, which the caller writes
+# Insertion sort mends a nearly sorted order if that takes at most this many moves for each value.
+MAX_MOVES_PER_VALUE = 4
 
 
 @strategy
@@ -66,8 +44,12 @@ class DenseRanks(NamedTuple):
 
     matrix: Ints
 
-    def for_one_thread(self) -> "DenseRanks":
-        """Return the same ranks, with any buffers that one thread needs to itself."""
+    def with_buffers(self, n_threads: int) -> "DenseRanks":
+        """Return the same source, with any buffers that each thread needs. Python calls this."""
+        return self
+
+    def for_thread(self, thread: int) -> "DenseRanks":
+        """Return the source with one thread's buffers, which the other methods need."""
         return self
 
     def begin_node(self, samples: Ints, max_features: int) -> None:
@@ -79,28 +61,27 @@ class DenseRanks(NamedTuple):
         """Search one feature by itself, if that is quicker than in a lane. Return its status."""
         return UNKNOWN
 
+    def search_features(
+        self, context: Any, node: Node, samples: Ints, n_lanes: int, max_searched: int
+    ) -> int:
+        """Search up to `max_searched` of the lanes' features that are not constant. Count them."""
+        return search_ranked_features(self, context, node, samples, n_lanes, max_searched)
+
+    def partition_node(self, context: Any, node: Node, samples: Ints) -> int:
+        """Partition the samples by the best split, and return how many categories that has."""
+        return partition_by_ranks(self, context, node, samples)
+
     def gather_feature(self, feature: int, samples: Ints, out: Ints) -> None:
         """Write one feature's rank for each of the node's samples."""
         for i in range(len(samples)):
             out[i] = self.matrix[samples[i], np.uint32(feature)]
 
-    def gather_lanes(self, samples: Ints, workspace: SplitWorkspace) -> None:
+    def gather_ranks(self, samples: Ints, workspace: SplitWorkspace, n_lanes: int) -> None:
         """Write each lane's ranks to `workspace.keys`, and their range to `workspace.lanes`."""
-        lanes = workspace.lanes
-        features = load(lanes, (FEATURE, 0), LANES)
-        first_feature = lanes[FEATURE, 0]
-        last_feature = lanes[FEATURE, LANES - 1]
-        min_ranks = max_ranks = take(self.matrix[samples[0]], features)
-        for i in range(len(samples)):
-            upcoming = samples[np.uint32(min(i + PREFETCH_DISTANCE, len(samples) - 1))]
-            prefetch(self.matrix, (upcoming, first_feature))
-            prefetch(self.matrix, (upcoming, last_feature))
-            ranks = take(self.matrix[samples[i]], features)
-            store(workspace.keys, (i, 0), ranks)
-            min_ranks = minimum(min_ranks, ranks)
-            max_ranks = maximum(max_ranks, ranks)
-        store(lanes, (MIN_KEY, 0), min_ranks)
-        store(lanes, (MAX_KEY, 0), max_ranks)
+        features = workspace.lanes[FEATURE]
+        ranges = workspace.lanes[MIN_KEY:]  # MAX_KEY is the next row
+        bound = MAX_SAMPLES + 1
+        gather_lanes(self.matrix, samples, features, n_lanes, workspace.keys, ranges, bound)
 
 
 @inline
@@ -110,27 +91,33 @@ def _as_ordered_integer(float_bits: int) -> int:
 
 
 @kernel
-def _tag_with_indices(float_bits: Ints, index_bits: int, tagged: Ints) -> None:
-    """Write integers that sort like the floats, but have their index in the lowest `index_bits`.
+def _tag_with_indices(values: Floats, index_bits: int, tagged: Ints) -> None:
+    """Write integers that sort like the values, but have their index in the lowest `index_bits`.
 
-    Both arrays are (n_values,).
+    Both arrays are (n_features, n_samples). Each NaN in `values` becomes ∞.
     """
-    for i in range(len(float_bits)):
-        tagged[i] = (_as_ordered_integer(float_bits[i]) >> index_bits << index_bits) + i
+    for j in range(len(values)):
+        row = values[j]
+        for i in range(len(row)):
+            row[i] = row[i] if row[i] == row[i] else np.inf
+        float_bits = row.view(np.int64)
+        for i in range(len(row)):
+            tagged[j, i] = (_as_ordered_integer(float_bits[i]) >> index_bits << index_bits) + i
 
 
-@kernel
-def _assign_ranks(values: Floats, tagged: Ints, index_bits: int, ranks: Ints) -> int:
-    """Write each value's rank, visiting the values in the order of the indices in `tagged`.
+@inline
+def _tagged_index(item: int, index_bits: int) -> Any:
+    return np.uint64(item & ((1 << index_bits) - 1))
 
-    Return the highest rank, or 0 if that order was not ascending. All arrays are (n_values,).
-    """
-    index_mask = (1 << index_bits) - 1
+
+@inline
+def _rank_in_order(values: Floats, tagged: Ints, index_bits: int, ranks: Ints) -> int:
+    """Write the ranks in the order of `tagged`. Return the highest, or 0 if that was not sorted."""
     rank = 0
     previous = -np.inf
     is_sorted = True
     for item in tagged:
-        i = np.uint64(item & index_mask)
+        i = _tagged_index(item, index_bits)
         value = values[i]
         rank = add_if(rank, 1, value > previous)
         is_sorted &= value >= previous
@@ -139,48 +126,69 @@ def _assign_ranks(values: Floats, tagged: Ints, index_bits: int, ranks: Ints) ->
     return rank if is_sorted else 0
 
 
-def compute_ranks(values: Floats, ranks: Ints) -> int:
-    """Write the ranks of float64 values. Return the rank of NaN, whether or not there is one.
+@inline
+def _mend_order(values: Floats, tagged: Ints, index_bits: int) -> None:
+    """Sort by insertion the items that tie but for their indices, unless that takes too long."""
+    n_moves = 0
+    for k in range(1, len(tagged)):
+        item = tagged[k]
+        hole = k
+        while hole > 0 and tagged[hole - 1] >> index_bits == item >> index_bits:
+            before = _tagged_index(tagged[hole - 1], index_bits)
+            if values[before] <= values[_tagged_index(item, index_bits)]:
+                break
+            tagged[hole] = tagged[hole - 1]
+            hole -= 1
+        tagged[hole] = item
+        n_moves += k - hole
+        if n_moves > MAX_MOVES_PER_VALUE * k + MAX_MOVES_PER_VALUE**2:
+            return
+
+
+@kernel
+def _assign_ranks(
+    values: Floats, tagged: Ints, index_bits: int, ranks: Ints, max_ranks: Ints
+) -> None:
+    """Write each value's rank, given the sorted `tagged`. All are (n_features, n_samples).
+
+    `max_ranks` gets each feature's highest rank, or 0 if its order was too far from ascending.
+    """
+    for j in range(len(values)):
+        max_ranks[j] = _rank_in_order(values[j], tagged[j], index_bits, ranks[j])
+        if max_ranks[j] == 0:
+            _mend_order(values[j], tagged[j], index_bits)
+            max_ranks[j] = _rank_in_order(values[j], tagged[j], index_bits, ranks[j])
+
+
+def _rank_rows(values: Floats, ranks: Ints) -> tuple[Ints, Ints]:
+    """Write the ranks within each row of a float64 matrix, whose NaNs become ∞.
+
+    Return each row's rank of NaN, and whether it has any.
 
     Sorting values that are tagged with their indices is several times quicker than `argsort`. It
-    fails only for values that differ in no more than the bits which the indices replace.
+    fails only for many values that differ in no more than the bits which the indices replace.
     """
-    has_missing = bool(np.isnan(values.max()))
-    values = frozen(np.where(np.isnan(values), np.inf, values) if has_missing else values)
-    index_bits = len(values).bit_length()
-    tagged = np.empty(len(values), np.int64)
-    _tag_with_indices(values.view(np.int64), index_bits, tagged)
-    tagged.sort()
-    max_rank = _assign_ranks(values, tagged, index_bits, ranks)
-    if max_rank == 0:
-        max_rank = _assign_ranks(values, values.argsort(), index_bits, ranks)
-    return max_rank if has_missing else max_rank + 1
+    index_bits = values.shape[1].bit_length()
+    tagged = np.empty(values.shape, np.int64)
+    max_ranks = np.empty(len(values), int)
+    _tag_with_indices(values, index_bits, tagged)
+    tagged.sort(axis=1)
+    _assign_ranks(values, tagged, index_bits, ranks, max_ranks)
+    for j in np.flatnonzero(max_ranks == 0):
+        row = slice(j, j + 1)
+        _assign_ranks(values[row], values[row].argsort(), index_bits, ranks[row], max_ranks[row])
+    has_missing = values.max(axis=1) == np.inf
+    return np.where(has_missing, max_ranks, max_ranks + 1), has_missing
 
 
-def values_by_rank(values: Floats, ranks: Ints, missing_rank: int) -> Floats:
-    """Return the value of each rank, from the unused 0 up to that of a missing value."""
-    table = np.zeros(missing_rank + 1)
-    table[ranks] = values
-    return table
-
-
-def all_features(
-    missing_ranks: Ints, n_categories: Ints, value_starts: Ints, rank_values: Floats
-) -> TreeFeatures:
-    """Return the features of a tree that may split on any of them, with no constraints."""
-    n_features = len(missing_ranks)
-    return TreeFeatures(
-        chosen=frozen(np.arange(n_features), np.int64),
-        signs=frozen(np.zeros(n_features), np.int64),
-        missing_ranks=frozen(missing_ranks, np.int64),
-        n_categories=frozen(n_categories, np.int64),
-        value_starts=frozen(value_starts, np.int64),
-        rank_values=frozen(rank_values),
-    )
+def compute_ranks(values: Floats, ranks: Ints) -> int:
+    """Write the ranks of some values. Return the rank of NaN, whether or not there is one."""
+    missing_ranks, _ = _rank_rows(np.array(values[None], float, order="C"), ranks[None])
+    return int(missing_ranks[0])
 
 
 def encode_dense(
-    X: Floats, n_categories: Mapping[int, int], limits: Limits, n_jobs: int | None, n_extra: int
+    X: Floats, n_categories: Mapping[int, int], n_jobs: int | None, n_extra: int
 ) -> Encoded:
     """Rank a dense matrix, and leave `n_extra` more columns of ranks for the caller to write.
 
@@ -189,39 +197,49 @@ def encode_dense(
     n_samples, n_features = X.shape
     require_memory(4 * X.size, f"Ranking {n_samples:,} rows of {n_features:,} columns")
     ranks = aligned_empty((n_samples, n_features + n_extra), np.int32)
-    value_tables = [np.empty(0)] * n_features
-    missing_ranks, category_counts, max_ranks = np.zeros((3, n_features + n_extra), int)
-    missing_ranks[n_features:] = n_samples + 1
+    has_missing = np.zeros(n_features + n_extra, bool)
+    missing_ranks = np.full(n_features + n_extra, n_samples + 1)
+    category_counts = np.zeros(n_features + n_extra, int)
     category_counts[list(n_categories)] = [max(1, count) for count in n_categories.values()]
 
-    def encode_block(block: slice) -> None:
-        features = range(block.start, block.stop)
-        block_values = np.empty((len(features), n_samples))
-        block_ranks: Ints = np.empty(block_values.shape, np.int32)
-        for rows in spans(n_samples, TRANSPOSED_ROWS):
-            block_values[:, rows] = X[rows, block].T
-        for j, values, feature_ranks in zip(features, block_values, block_ranks, strict=True):
-            check_interrupt()
-            if category_counts[j]:
-                feature_ranks[:] = np.where(values >= 0, values, category_counts[j]) + 1
-                missing_ranks[j] = category_counts[j] + 1
-            else:
-                missing_ranks[j] = compute_ranks(values, feature_ranks)
-                if limits.random_thresholds:
-                    value_tables[j] = values_by_rank(values, feature_ranks, missing_ranks[j])
-        ranks[:, block] = block_ranks.T
-        max_ranks[block] = block_ranks.max(axis=1)
-
     n_threads = thread_count(n_jobs, RANKING_COST * X.size)
-    features_per_thread = math.ceil(n_features / n_threads)
-    block_size = min(MAX_BLOCK_FEATURES, MAX_BLOCK_VALUES / n_samples, features_per_thread)
-    parallel_map(encode_block, spans(n_features, block_size), n_threads)
-    value_starts = np.cumsum([0, *map(len, value_tables)])
-    rank_values = np.concatenate(value_tables)
+    group_values = min(max(GROUP_FEATURES * n_samples, MIN_GROUP_VALUES), MAX_GROUP_VALUES)
+    group_size = min(n_features, n_threads * math.ceil(group_values / n_samples / n_threads))
+    group_X = np.empty((group_size, n_samples))
+    group_ranks = np.empty((group_size, n_samples), np.int32)
+    row_blocks = even_spans(n_samples, BLOCK_VALUES / group_size, n_threads)
+
+    def encode_group(group: slice) -> None:
+        n_in_group = group.stop - group.start
+        counts = category_counts[group]
+
+        def transpose_values(rows: slice) -> None:
+            group_X[:n_in_group, rows] = X[rows, group].T
+
+        def rank_block(block: slice) -> None:
+            if not counts[block].all():
+                found = _rank_rows(group_X[block], group_ranks[block])
+                missing_ranks[group][block], has_missing[group][block] = found
+            for j in block.start + np.flatnonzero(counts[block]):
+                codes = group_X[j]
+                is_known = (codes >= 0) & (codes < np.inf)
+                group_ranks[j] = np.where(is_known, codes, counts[j]) + 1
+                missing_ranks[group][j] = counts[j] + 1
+                has_missing[group][j] = not is_known.all()
+
+        def transpose_ranks(rows: slice) -> None:
+            ranks[rows, group] = group_ranks[:n_in_group, rows].T
+
+        feature_blocks = even_spans(n_in_group, BLOCK_VALUES / n_samples, n_threads)
+        parallel_map(transpose_values, row_blocks, n_threads)
+        parallel_map(rank_block, feature_blocks, n_threads)
+        parallel_map(transpose_ranks, row_blocks, n_threads)
+
+    for group in spans(n_features, group_size):
+        encode_group(group)
     return Encoded(
         X=X,
-        ranks=DenseRanks(frozen(ranks)),
-        features=all_features(missing_ranks, category_counts, value_starts, rank_values),
-        features_with_missing=np.flatnonzero(max_ranks == missing_ranks).tolist(),
+        source=DenseRanks(frozen(ranks)),
+        features=all_features(has_missing, missing_ranks, category_counts),
         extra_ranks=ranks[:, n_features:],
     )

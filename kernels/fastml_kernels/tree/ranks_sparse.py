@@ -12,22 +12,17 @@ from fastml_kernels.runtime.arrays import Ints, Matrix, frozen
 from fastml_kernels.runtime.compilation import inline, strategy, subroutine
 from fastml_kernels.tree.branch_free import add_if
 from fastml_kernels.tree.criteria import N_BASE_SUMS, add_sample, clear
+from fastml_kernels.tree.features import CONSTANT, NOT_CONSTANT, SEARCHED, Encoded, all_features
 from fastml_kernels.tree.node import Node
 from fastml_kernels.tree.packing import entry_key, entry_position, make_entry
 from fastml_kernels.tree.random_draws import random_threshold
-from fastml_kernels.tree.ranks import (
-    CONSTANT,
-    NOT_CONSTANT,
-    SEARCHED,
-    Encoded,
-    all_features,
-    compute_ranks,
-    values_by_rank,
-)
-from fastml_kernels.tree.sorting import LANES, sort_entries
+from fastml_kernels.tree.ranks import compute_ranks
+from fastml_kernels.tree.sorting import sort_entries
 from fastml_kernels.tree.splitter_keys import key_under_threshold
+from fastml_kernels.tree.splitter_lanes import partition_by_ranks, search_ranked_features
 from fastml_kernels.tree.splitter_sorted import evaluate_split, scan_sorted
 from fastml_kernels.tree.splitter_workspace import FEATURE, MAX_KEY, MIN_KEY, SplitWorkspace
+from fastml_kernels.tree.thread_buffers import empty_per_thread, zeros_per_thread
 
 # The items of `SparseRanks.state`.
 NODE_STAMP, USES_LISTS = range(2)
@@ -126,22 +121,34 @@ class SparseRanks(NamedTuple):
     csr: CompressedRanks
     csc: CompressedRanks
     zero_rank: int
-    # One thread's buffers:
+    # A thread's buffers:
     state: Ints  # the current node's stamp, and whether it uses linked lists
     positions: Ints  # for each sample: its stamped position in the node
     list_heads: Ints  # for each feature: the stamped first link of its list
     links: Ints  # (n_nonzeros, 2): an entry, and the next link
     entries: Ints
 
-    def for_one_thread(self) -> "SparseRanks":
+    def with_buffers(self, n_threads: int) -> "SparseRanks":
         n_samples = len(self.csr.indptr) - 1
         n_features = len(self.csc.indptr) - 1
         return self._replace(
-            state=np.zeros(2, np.int64),
-            positions=np.zeros(n_samples, np.int64),
-            list_heads=np.zeros(n_features, np.int64),
-            links=np.empty((len(self.csr.ranks), 2), int),
-            entries=np.empty(n_samples + 1, int),
+            state=zeros_per_thread(n_threads, 2, int),
+            positions=zeros_per_thread(n_threads, n_samples, int),
+            list_heads=zeros_per_thread(n_threads, n_features, int),
+            links=empty_per_thread(n_threads, (len(self.csr.ranks), 2), int),
+            entries=empty_per_thread(n_threads, (n_samples + 1,), int),
+        )
+
+    def for_thread(self, thread: int) -> "SparseRanks":
+        return SparseRanks(
+            csr=self.csr,
+            csc=self.csc,
+            zero_rank=self.zero_rank,
+            state=self.state[thread],
+            positions=self.positions[thread][: len(self.csr.indptr) - 1],
+            list_heads=self.list_heads[thread][: len(self.csc.indptr) - 1],
+            links=self.links[thread],
+            entries=self.entries[thread],
         )
 
     def begin_node(self, samples: Ints, max_features: int) -> None:
@@ -199,15 +206,23 @@ class SparseRanks(NamedTuple):
         _scan_nonzeros(context, node, entries, zero_key, scan, sign)
         return SEARCHED
 
+    def search_features(
+        self, context: Any, node: Node, samples: Ints, n_lanes: int, max_searched: int
+    ) -> int:
+        return search_ranked_features(self, context, node, samples, n_lanes, max_searched)
+
+    def partition_node(self, context: Any, node: Node, samples: Ints) -> int:
+        return partition_by_ranks(self, context, node, samples)
+
     def gather_feature(self, feature: int, samples: Ints, out: Ints) -> None:
         for i in range(len(samples)):
             out[i] = self.zero_rank
         for entry in self.entries[: _list_nonzeros(self, feature, self.entries)]:
             out[entry_position(entry)] = entry_key(entry)
 
-    def gather_lanes(self, samples: Ints, workspace: SplitWorkspace) -> None:
+    def gather_ranks(self, samples: Ints, workspace: SplitWorkspace, n_lanes: int) -> None:
         ranks = workspace.feature_ranks
-        for lane in range(LANES):
+        for lane in range(n_lanes):
             self.gather_feature(workspace.lanes[FEATURE, lane], samples, ranks)
             min_rank = max_rank = ranks[0]
             for i in range(len(samples)):
@@ -243,13 +258,14 @@ def encode_sparse(X: Matrix) -> Encoded:
         links=unallocated,
         entries=unallocated,
     )
+    has_missing = np.zeros(n_features, bool)
+    has_missing[X.indices[np.isnan(values[:-1])]] = True
+    rank_values = np.zeros(missing_rank + 1)
+    rank_values[ranks] = values
     features = all_features(
+        has_missing=has_missing,
         missing_ranks=np.full(n_features, missing_rank),
         n_categories=np.zeros(n_features, int),
-        value_starts=np.zeros(n_features, int),
-        rank_values=values_by_rank(values, ranks, missing_rank),
+        rank_values=rank_values,
     )
-    features_with_missing = np.unique(X.indices[np.isnan(values[:-1])]).tolist()
-    return Encoded(
-        X=X, ranks=sparse_ranks, features=features, features_with_missing=features_with_missing
-    )
+    return Encoded(X=X, source=sparse_ranks, features=features)

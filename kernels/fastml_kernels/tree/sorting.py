@@ -24,9 +24,9 @@ MAX_INSERTION_SORT = 20
 MAX_DIGIT_BITS = 11
 
 
-def new_sort_buffer(n_entries: int) -> Ints:
-    """Return the buffer that `sort_entries` needs for up to this many entries."""
-    return np.empty(n_entries + 2**MAX_DIGIT_BITS, int)
+def sort_buffer_length(n_entries: int) -> int:
+    """Return the length of the buffer that `sort_entries` needs for this many entries."""
+    return n_entries + 2**MAX_DIGIT_BITS
 
 
 @inline
@@ -134,9 +134,8 @@ def lane_entry_position(lane_entry: Any) -> Any:
 
 
 @inline
-def sort_lanes(lane_entries: Ints, n: int, networks: SortingNetworks) -> None:
-    """Sort each of the `LANES` columns of `lane_entries[:n]`, with no branch on their values."""
-    flat = lane_entries.reshape(-1)
+def sort_lanes(flat: Ints, n: int, networks: SortingNetworks) -> None:
+    """Sort each column of a flattened (n, LANES) array, with no branch on the values."""
     comparators = networks.comparators[networks.starts[n] : networks.starts[n + 1]]
     for step in range(0, len(comparators), 2):
         lower = comparators[np.uint64(step)]

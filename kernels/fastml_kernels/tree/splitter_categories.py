@@ -24,13 +24,14 @@ from fastml_kernels.tree.criteria import (
     clear,
     is_valid_split,
 )
+from fastml_kernels.tree.features import TreeFeatures
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.node import Node
 from fastml_kernels.tree.packing import entry_position, make_entry
 from fastml_kernels.tree.random_draws import draw_for_category, draw_for_threshold
-from fastml_kernels.tree.ranks import TreeFeatures
 from fastml_kernels.tree.sorting import sort_entries
 from fastml_kernels.tree.splitter_workspace import SplitWorkspace
+from fastml_kernels.tree.thread_buffers import empty_per_thread, zeros_per_thread
 
 # All subsets of up to this many categories are tried: 511 splits.
 MAX_ENUMERATED_CATEGORIES = 10
@@ -52,18 +53,32 @@ class NodeCategories(NamedTuple):
     sort_values: Floats  # what they are ordered by
 
 
-def new_node_categories(features: TreeFeatures, n_samples: int, max_sums: int) -> NodeCategories:
-    """Return buffers that are large enough for the feature with the most categories."""
+def new_node_categories(
+    features: TreeFeatures, n_samples: int, max_sums: int, n_threads: int
+) -> NodeCategories:
+    """Return each thread's buffers, which can hold the feature with the most categories."""
     max_categories = int(features.n_categories.max())
     n_ranks = max_categories + 2  # ranks count from 1, and missing values have one too
     max_present = min(n_ranks, n_samples)
     require_memory(8 * max_present * max_sums, f"Counting {max_categories:,} categories by class")
     return NodeCategories(
-        index_of_rank=np.zeros(n_ranks, np.uint32),
-        ranks=np.zeros(max_present, np.int32),
-        keys=np.zeros(max_present, np.int32),
-        sums=np.empty(max_present * max_sums),
-        sort_values=np.empty(max_present),
+        index_of_rank=zeros_per_thread(n_threads, n_ranks, np.uint32),
+        ranks=zeros_per_thread(n_threads, max_present, np.int32),
+        keys=zeros_per_thread(n_threads, max_present, np.int32),
+        sums=empty_per_thread(n_threads, (max_present * max_sums,), float),
+        sort_values=empty_per_thread(n_threads, (max_present,), float),
+    )
+
+
+@inline
+def categories_for_thread(categories: NodeCategories, thread: int) -> NodeCategories:
+    """Return one thread's part of `new_node_categories`."""
+    return NodeCategories(
+        index_of_rank=categories.index_of_rank[thread],
+        ranks=categories.ranks[thread],
+        keys=categories.keys[thread],
+        sums=categories.sums[thread],
+        sort_values=categories.sort_values[thread],
     )
 
 

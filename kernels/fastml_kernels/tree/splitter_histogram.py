@@ -54,7 +54,7 @@ from fastml_kernels.tree.splitter_workspace import (
 
 # A lane has up to this many bins times √n_samples. More cost more to scan, and fewer leave more
 # samples to sort.
-BINS_PER_SQRT_SAMPLES = 2.0
+BINS_PER_SQRT_SAMPLES = 4.0
 # The cursor of a bin that cannot hold the best threshold.
 SKIPPED = -1
 

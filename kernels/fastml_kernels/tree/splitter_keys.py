@@ -13,29 +13,14 @@ import numpy as np
 
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.compilation import inline, strategy, subroutine
-from fastml_kernels.runtime.simd import (
-    bits,
-    convert,
-    full_like,
-    lane_numbers,
-    load,
-    store,
-    take,
-    where,
-)
 from fastml_kernels.tree.branch_free import add_if, last_at_most
+from fastml_kernels.tree.features import TreeFeatures
 from fastml_kernels.tree.node import Node, has_missing_on_left
 from fastml_kernels.tree.random_draws import random_threshold
-from fastml_kernels.tree.ranks import TreeFeatures
-from fastml_kernels.tree.sorting import LANES
-from fastml_kernels.tree.splitter_categories import NodeCategories, order_categories
-from fastml_kernels.tree.splitter_workspace import (
-    FEATURE,
-    MAX_KEY,
-    MIN_KEY,
-    SCAN,
-    SplitWorkspace,
-    has_lane,
+from fastml_kernels.tree.splitter_categories import (
+    NodeCategories,
+    categories_for_thread,
+    order_categories,
 )
 
 # The keys under a random threshold.
@@ -49,68 +34,6 @@ MAX_VALUE_LOOKUPS = 48
 def key_under_threshold(is_above: bool) -> int:
     """Return `ABOVE` or `BELOW`."""
     return add_if(BELOW, ABOVE - BELOW, is_above)
-
-
-@inline
-def _lane_mask(lane_set: int, like: Any) -> Any:
-    """Return an integer vector that has all its bits set in the lanes of the set, and else 0."""
-    return -((full_like(like, lane_set) >> lane_numbers(like)) & 1)
-
-
-@inline
-def _blend(mask: Any, chosen: Any, others: Any) -> Any:
-    """Return `chosen` in the lanes of a `_lane_mask`, and `others` in the rest."""
-    return others + ((chosen - others) & mask)
-
-
-@inline
-def apply_random_thresholds(
-    features: TreeFeatures, node: Node, workspace: SplitWorkspace, n_samples: int, lane_set: int
-) -> None:
-    """Draw a threshold for each lane of the set, and turn its ranks into `BELOW` or `ABOVE`.
-
-    These lanes hold numeric features that have no missing value in the node.
-    """
-    lanes = workspace.lanes
-    values = features.rank_values
-    # Two buffers that are free before the search gather the lanes' scalars into vectors.
-    lane_thresholds = workspace.sums
-    lane_starts = workspace.bin_cursors
-    for lane in range(LANES):
-        lane_starts[lane] = 0
-        if has_lane(lane_set, lane):
-            start = features.value_starts[lanes[FEATURE, lane]]
-            min_value = values[start + lanes[MIN_KEY, lane]]
-            max_value = values[start + lanes[MAX_KEY, lane]]
-            scan = lanes[SCAN, lane]
-            lane_starts[lane] = start
-            lane_thresholds[lane] = random_threshold(node.seed, scan, min_value, max_value)
-    starts = load(lane_starts, 0, LANES)
-    thresholds = load(lane_thresholds, 0, LANES)
-    min_ranks = load(lanes, (MIN_KEY, 0), LANES)
-    max_ranks = load(lanes, (MAX_KEY, 0), LANES)
-    mask = _lane_mask(lane_set, min_ranks)  # the other lanes look up rank 0, and keep their keys
-
-    compares_ranks = n_samples > MAX_VALUE_LOOKUPS
-    threshold_ranks = min_ranks & mask
-    sizes = (max_ranks - min_ranks) & mask
-    while compares_ranks and bits(sizes > 1):  # `last_at_most`, in all the lanes at once
-        middles = threshold_ranks + (sizes >> 1)
-        sizes = sizes - (sizes >> 1)
-        middle_values = take(values, starts + convert(middles, starts))
-        threshold_ranks = where(middle_values <= thresholds, middles, threshold_ranks)
-
-    below = full_like(min_ranks, BELOW)
-    for i in range(n_samples):
-        ranks = load(workspace.keys, (i, 0), LANES)
-        if compares_ranks:
-            keys = where(ranks > threshold_ranks, ABOVE, below)
-        else:
-            sample_values = take(values, starts + convert(ranks & mask, starts))
-            keys = where(sample_values > thresholds, ABOVE, below)
-        store(workspace.keys, (i, 0), _blend(mask, keys, ranks))
-    store(lanes, (MIN_KEY, 0), _blend(mask, below, min_ranks))
-    store(lanes, (MAX_KEY, 0), _blend(mask, full_like(below, ABOVE), max_ranks))
 
 
 @subroutine
@@ -139,7 +62,7 @@ def _numeric_keys(
             keys[i] = min_rank - 1 if ranks[i] == missing_rank else ranks[i]
         return min_rank - 1, max_known_rank
 
-    values = features.rank_values[features.value_starts[feature] :]
+    values = features.rank_values
     threshold = random_threshold(node.seed, scan, values[min_rank], values[max_known_rank])
     node.random_threshold = threshold
     n_candidates = max_known_rank - min_rank
@@ -162,6 +85,10 @@ class NumericKeyEncoder(NamedTuple):
 
     categories: NodeCategories
 
+    def for_thread(self, thread: int) -> "NumericKeyEncoder":
+        """Return the encoder with one thread's buffers."""
+        return NumericKeyEncoder(categories_for_thread(self.categories, thread))
+
     def compute_keys(
         self, context: Any, node: Node, feature: int, scan: int, n_samples: int
     ) -> tuple[int, int, int]:
@@ -183,6 +110,9 @@ class MixedKeyEncoder(NamedTuple):
     """Computes keys for numeric and categorical features. See `NumericKeyEncoder`."""
 
     categories: NodeCategories
+
+    def for_thread(self, thread: int) -> "MixedKeyEncoder":
+        return MixedKeyEncoder(categories_for_thread(self.categories, thread))
 
     def compute_keys(
         self, context: Any, node: Node, feature: int, scan: int, n_samples: int

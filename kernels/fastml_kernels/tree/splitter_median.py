@@ -27,7 +27,8 @@ from fastml_kernels.tree.node_statistics import gain_tolerance
 from fastml_kernels.tree.packing import entry_key, entry_position, make_entry
 from fastml_kernels.tree.ranks import compute_ranks
 from fastml_kernels.tree.sorting import LANES, sort_entries
-from fastml_kernels.tree.splitter_workspace import SCAN, SIGN, key_range
+from fastml_kernels.tree.splitter_workspace import MIN_KEY, SCAN, SIGN, key_range
+from fastml_kernels.tree.thread_buffers import empty_per_thread, zeros_per_thread
 
 # A cumulative weight between these fractions is a half but for rounding. The median is then the
 # midpoint of two targets.
@@ -111,6 +112,17 @@ class MedianSplitter(NamedTuple):
     medians: Floats  # (2, n_samples): the children's median residuals, for the same splits
     node_median: Floats  # (1,): of the last output, which under constraints is the only one
 
+    def for_thread(self, thread: int) -> "MedianSplitter":
+        return MedianSplitter(
+            target_ranks=self.target_ranks,
+            target_order=self.target_order[thread],
+            residuals=self.residuals[thread],
+            fenwick=self.fenwick[thread],
+            errors=self.errors[thread],
+            medians=self.medians[thread],
+            node_median=self.node_median[thread],
+        )
+
     def uses_sums(self) -> bool:
         return False
 
@@ -179,6 +191,17 @@ class MedianSplitter(NamedTuple):
                 if is_valid:
                     set_best_split(node, gain, left_weight, scan, key)
 
+    def search_thresholds(
+        self, context: Any, node: Node, values: Floats, thresholds: Floats, n_samples: int
+    ) -> None:
+        workspace = context.workspace
+        for i in range(n_samples):
+            for lane in range(LANES):
+                left_key = workspace.lanes[MIN_KEY, lane]
+                is_left = values[i, lane] <= thresholds[lane]
+                workspace.keys[i, lane] = left_key if is_left else left_key + 1
+        self.search_lanes(context, node, n_samples)
+
 
 def rank_targets(y: Floats) -> Ints:
     """Return the ranks of each output's targets, as (n_outputs, n_samples)."""
@@ -188,15 +211,15 @@ def rank_targets(y: Floats) -> Ints:
     return frozen(ranks)
 
 
-def new_median_splitter(target_ranks: Ints) -> MedianSplitter:
-    """Return a splitter with buffers for one thread."""
+def new_median_splitter(target_ranks: Ints, n_threads: int) -> MedianSplitter:
+    """Return a splitter with buffers for each thread."""
     n_samples = target_ranks.shape[1]
     return MedianSplitter(
         target_ranks=target_ranks,
-        target_order=np.empty(target_ranks.shape, np.int32),
-        residuals=np.zeros(target_ranks.shape),
-        fenwick=np.zeros(CELL_SIZE * (n_samples + 1)),
-        errors=np.zeros(n_samples),
-        medians=np.zeros((2, n_samples)),
-        node_median=np.zeros(1),
+        target_order=empty_per_thread(n_threads, target_ranks.shape, np.int32),
+        residuals=empty_per_thread(n_threads, target_ranks.shape, float),
+        fenwick=zeros_per_thread(n_threads, CELL_SIZE * (n_samples + 1), float),
+        errors=zeros_per_thread(n_threads, n_samples, float),
+        medians=np.zeros((n_threads, 2, n_samples)),
+        node_median=zeros_per_thread(n_threads, 1, float),
     )

@@ -13,6 +13,7 @@ from fastml_kernels.runtime.simd import (
     convert,
     fma,
     full_like,
+    highest_bit,
     lane_max,
     load,
     lowest_bit,
@@ -23,6 +24,7 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
+from fastml_kernels.runtime.simd import lanes as vector_lanes
 from fastml_kernels.tree.criteria import (
     FIRST_SLOT,
     MIN_WEIGHT_FRACTION,
@@ -99,31 +101,37 @@ def scan_sorted(
 
 
 @inline
-def _scan_all_lanes(
-    stats: NodeStatistics, limits: Limits, node: Node, workspace: SplitWorkspace, n_samples: int
+def _scan_lanes(
+    stats: NodeStatistics,
+    limits: Limits,
+    node: Node,
+    workspace: SplitWorkspace,
+    n_samples: int,
+    first: int,
 ) -> None:
-    """Do what `scan_sorted` does in all the lanes at once, for SQUARES with one slot.
+    """Do what `scan_sorted` does in a register's width of lanes, for SQUARES with one slot.
 
     gain = (left_sum − left_weight·mean)² · weight / (left_weight·right_weight)
 
-    The variables of the loop are vectors, with one item for each lane.
+    The variables of the loop are vectors, with one item for each lane from `first` on.
     """
     entries = workspace.keys
-    base_sums = stats.base_sums.reshape(-1)
+    base_sums = stats.flat_base_sums
+    width = vector_lanes(base_sums)
     weight = stats.total[WEIGHT]
     mean = stats.slot_means[FIRST_SLOT]
     min_samples = int(limits.min_samples_leaf)
     min_weight = max(limits.min_weight_leaf * JUST_BELOW_ONE, MIN_WEIGHT_FRACTION * weight)
 
-    left_weight = left_sum = best_balance = zeros(base_sums, LANES)
+    left_weight = left_sum = best_balance = zeros(base_sums, width)
     best_gain = best_key = full_like(left_weight, -np.inf)
     max_balance = full_like(left_weight, np.inf if node.depth >= BALANCING_DEPTH else 0.0)
     tolerance = full_like(left_weight, node.tolerance)
-    next_key = convert(lane_entry_key(load(entries, (0, 0), LANES)), base_sums)
+    next_key = convert(lane_entry_key(load(entries, (0, first), width)), base_sums)
     for n_left in range(1, n_samples + 1 - min_samples):
         key = next_key
-        next_key = convert(lane_entry_key(load(entries, (n_left, 0), LANES)), base_sums)
-        offset = lane_entry_position(load(entries, (n_left - 1, 0), LANES)) * N_BASE_SUMS
+        next_key = convert(lane_entry_key(load(entries, (n_left, first), width)), base_sums)
+        offset = lane_entry_position(load(entries, (n_left - 1, first), width)) * N_BASE_SUMS
         left_weight = left_weight + take(base_sums, offset)
         left_sum = left_sum + take(base_sums[FIRST_SLOT:], offset)
         if n_left >= min_samples:
@@ -146,17 +154,18 @@ def _scan_all_lanes(
 
     # The best lane is the first of the greatest balance among those of the greatest gain.
     top_gain = lane_max(best_gain)
+    if top_gain == -np.inf or top_gain < node.gain - node.tolerance:
+        return
     is_tied = best_gain >= top_gain - node.tolerance
     tied_balance = where(is_tied, best_balance, full_like(left_weight, -1.0))
     top_balance = lane_max(tied_balance)
     lane = lowest_bit(bits(tied_balance * EQUAL_BALANCE_RATIO >= top_balance))
     store(workspace.sums, 0, best_key)  # a vector is indexed through memory
-    if top_gain > -np.inf:
-        scan = workspace.lanes[SCAN, lane]
-        threshold_key = workspace.lanes[MIN_KEY, lane] + int(workspace.sums[lane])
-        # The balance is the weight of one child, and either child's weight will do here.
-        if is_better_split(node, top_gain, top_balance, scan, threshold_key):
-            set_best_split(node, top_gain, top_balance, scan, threshold_key)
+    scan = workspace.lanes[SCAN, first + lane]
+    threshold_key = workspace.lanes[MIN_KEY, first + lane] + int(workspace.sums[lane])
+    # The balance is the weight of one child, and either child's weight will do here.
+    if is_better_split(node, top_gain, top_balance, scan, threshold_key):
+        set_best_split(node, top_gain, top_balance, scan, threshold_key)
 
 
 @inline
@@ -174,10 +183,12 @@ def search_by_sorting(
     for i in range(n_samples):
         relative_keys = where(is_searched, load(keys, (i, 0), LANES) - min_keys, 0)
         store(keys, (i, 0), make_lane_entry(relative_keys, i))
-    sort_lanes(keys, n_samples, workspace.networks)
+    sort_lanes(workspace.flat_keys, n_samples, workspace.networks)
 
     if node.n_sums == N_BASE_SUMS and stats.criterion == SQUARES and not limits.has_monotonic_cst:
-        _scan_all_lanes(stats, limits, node, workspace, n_samples)
+        last_searched = highest_bit(bits(is_searched))
+        for first in range(0, last_searched + 1, vector_lanes(stats.total)):
+            _scan_lanes(stats, limits, node, workspace, n_samples, first)
         return
     entries = workspace.entries[:n_samples]
     left = workspace.sums[: node.n_sums]

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
+from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline
 from fastml_kernels.tree.criteria import N_BASE_SUMS
-from fastml_kernels.tree.sorting import LANES, SortingNetworks, new_sort_buffer, sorting_networks
+from fastml_kernels.tree.sorting import LANES, SortingNetworks, sort_buffer_length, sorting_networks
+from fastml_kernels.tree.thread_buffers import empty_per_thread
 
 # The rows of `SplitWorkspace.lanes`, which has a column for each lane.
 FEATURE = 0  # the lane's column of X
@@ -32,6 +33,7 @@ class SplitWorkspace(NamedTuple):
     """The buffers of the split search. A sample is indexed by its position in the node."""
 
     keys: Ints  # (n_samples, LANES)
+    flat_keys: Ints  # the same memory
     lanes: Ints  # (N_LANE_FIELDS, LANES)
     feature_order: Ints  # (n_features,): the order of the search
     feature_ranks: Ints  # (n_samples,): the ranks of one feature
@@ -44,21 +46,48 @@ class SplitWorkspace(NamedTuple):
     networks: SortingNetworks
 
 
-def new_split_workspace(n_samples: int, n_features: int, max_sums: int) -> SplitWorkspace:
-    """Return the buffers for nodes of up to `n_samples`, with up to `max_sums` sums each."""
+def new_split_workspace(
+    n_samples: int, n_features: int, max_sums: int, n_threads: int
+) -> SplitWorkspace:
+    """Return each thread's buffers for nodes of up to `n_samples`, with up to `max_sums` sums."""
     lane_length = max(2 * MAX_BINS * N_BASE_SUMS, MIN_BINS * max_sums)
+    keys = empty_per_thread(n_threads, (n_samples, LANES), np.int32)
+    lanes = empty_per_thread(n_threads, (N_LANE_FIELDS, LANES), np.int32)
+    lanes[:] = 0
+    feature_order = empty_per_thread(n_threads, (n_features,), int)
+    feature_order[:, :n_features] = np.arange(n_features)
     return SplitWorkspace(
-        keys=aligned_empty((n_samples, LANES), np.int32),
-        lanes=aligned_empty((N_LANE_FIELDS, LANES), np.int32),
-        feature_order=np.arange(n_features),
-        feature_ranks=np.empty(n_samples, np.int32),
-        feature_keys=np.empty(n_samples, np.int32),
-        entries=np.empty(n_samples, int),
-        sort_buffer=new_sort_buffer(n_samples),
-        sums=aligned_empty((LANES * lane_length + max_sums,), float),
-        gain_bounds=np.zeros(LANES * MAX_BINS),
-        bin_cursors=np.zeros(LANES * MAX_BINS, int),
+        keys=keys,
+        flat_keys=keys.reshape(n_threads, -1),
+        lanes=lanes,
+        feature_order=feature_order,
+        feature_ranks=empty_per_thread(n_threads, (n_samples,), np.int32),
+        feature_keys=empty_per_thread(n_threads, (n_samples,), np.int32),
+        entries=empty_per_thread(n_threads, (n_samples,), int),
+        sort_buffer=empty_per_thread(n_threads, (sort_buffer_length(n_samples),), int),
+        sums=empty_per_thread(n_threads, (LANES * lane_length + max_sums,), float),
+        gain_bounds=empty_per_thread(n_threads, (LANES * MAX_BINS,), float),
+        bin_cursors=empty_per_thread(n_threads, (LANES * MAX_BINS,), int),
         networks=sorting_networks(),
+    )
+
+
+@inline
+def workspace_for_thread(workspace: SplitWorkspace, thread: int) -> SplitWorkspace:
+    """Return one thread's part of `new_split_workspace`."""
+    return SplitWorkspace(
+        keys=workspace.keys[thread],
+        flat_keys=workspace.flat_keys[thread],
+        lanes=workspace.lanes[thread],
+        feature_order=workspace.feature_order[thread],
+        feature_ranks=workspace.feature_ranks[thread],
+        feature_keys=workspace.feature_keys[thread],
+        entries=workspace.entries[thread],
+        sort_buffer=workspace.sort_buffer[thread],
+        sums=workspace.sums[thread],
+        gain_bounds=workspace.gain_bounds[thread],
+        bin_cursors=workspace.bin_cursors[thread],
+        networks=workspace.networks,
     )
 
 

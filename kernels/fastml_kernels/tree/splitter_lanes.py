@@ -1,0 +1,98 @@
+"""Searching ranked features in the lanes of a vector, and applying the split that is found."""
+
+from typing import Any
+
+from fastml_kernels.runtime.arrays import Ints
+from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.tree.node import Node, has_missing_on_left
+from fastml_kernels.tree.partition import partition_by_keys
+from fastml_kernels.tree.sorting import LANES
+from fastml_kernels.tree.splitter_workspace import (
+    FEATURE,
+    MAX_KEY,
+    MIN_KEY,
+    SCAN,
+    has_lane,
+    key_range,
+    with_lane,
+)
+
+
+@inline
+def search_ranked_features(
+    ranks: Any, context: Any, node: Node, samples: Ints, n_lanes: int, max_searched: int
+) -> int:
+    """Search the features of the first `n_lanes` lanes, and return how many were searched.
+
+    Constant features are skipped, and so are any after the first `max_searched` others.
+    """
+    workspace = context.workspace
+    lanes = workspace.lanes
+    n_samples = len(samples)
+    ranks.gather_ranks(samples, workspace, n_lanes)
+
+    # The ranks are now the keys, except for categories and random thresholds.
+    n_searched = lanes_with_missing = 0
+    for lane in range(LANES):
+        if lane >= n_lanes or key_range(lanes, lane) == 0 or n_searched >= max_searched:
+            lanes[MAX_KEY, lane] = lanes[MIN_KEY, lane]
+            continue
+        n_searched += 1
+        feature = lanes[FEATURE, lane]
+        is_categorical = context.features.n_categories[feature] > 0
+        if not is_categorical and lanes[MAX_KEY, lane] == context.features.missing_ranks[feature]:
+            lanes_with_missing = with_lane(lanes_with_missing, lane)
+        if is_categorical or context.limits.random_thresholds:
+            for i in range(n_samples):
+                workspace.feature_ranks[i] = workspace.keys[i, lane]
+            _write_lane_keys(context, node, lane, n_samples)
+    if n_searched == 0:
+        return 0
+
+    # The first scan has missing values on the right, and the second on the left. They share a loop
+    # because `search_lanes` is long, and each call of it is compiled inline.
+    while True:
+        context.splitter.search_lanes(context, node, n_samples)
+        if not lanes_with_missing:
+            return n_searched
+        for lane in range(LANES):
+            if has_lane(lanes_with_missing, lane):
+                lanes[SCAN, lane] += 1
+                # The first scan may have overwritten the keys, so the ranks are read again.
+                ranks.gather_feature(lanes[FEATURE, lane], samples, workspace.feature_ranks)
+                _write_lane_keys(context, node, lane, n_samples)
+            else:
+                lanes[MAX_KEY, lane] = lanes[MIN_KEY, lane]
+        lanes_with_missing = 0
+
+
+@inline
+def _write_lane_keys(context: Any, node: Node, lane: int, n_samples: int) -> None:
+    """Compute a lane's keys from `workspace.feature_ranks`, and write them to the lane."""
+    workspace = context.workspace
+    lanes = workspace.lanes
+    min_key, max_key, _ = context.key_encoder.compute_keys(
+        context, node, lanes[FEATURE, lane], lanes[SCAN, lane], n_samples
+    )
+    lanes[MIN_KEY, lane] = min_key
+    lanes[MAX_KEY, lane] = max_key
+    for i in range(n_samples):
+        workspace.keys[i, lane] = workspace.feature_keys[i]
+
+
+@inline
+def partition_by_ranks(ranks: Any, context: Any, node: Node, samples: Ints) -> int:
+    """Partition a node's samples by its best split, and return how many categories that has."""
+    workspace = context.workspace
+    feature = context.features.chosen[node.feature]
+    ranks.gather_feature(feature, samples, workspace.feature_ranks)
+    keys = workspace.feature_ranks
+    n_present = 0
+    is_categorical = context.features.n_categories[feature] > 0
+    if is_categorical or context.limits.random_thresholds or has_missing_on_left(node.scan):
+        keys = workspace.feature_keys
+        _, _, n_present = context.key_encoder.compute_keys(
+            context, node, feature, node.scan, len(samples)
+        )
+    partition_by_keys(context, node, samples, feature, keys)
+    return n_present
