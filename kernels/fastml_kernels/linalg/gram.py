@@ -16,7 +16,7 @@ import numpy as np
 
 from fastml_kernels.data.access import SparseAccess, access
 from fastml_kernels.data.chunks import Chunks, sum_over_chunks
-from fastml_kernels.data.rows import ArrayRows, Block, RowSource
+from fastml_kernels.data.rows import Block, RowSource
 from fastml_kernels.linalg.transpose import add_tile
 from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, aligned_empty, frozen, round_up
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
@@ -406,26 +406,6 @@ def _symmetrise(lower: Floats, u: Floats, v: Floats, out: Floats) -> None:
         for i in range(first, len(out)):
             for j in range(first, min(first + MIRRORED_COLUMNS, i + 1)):
                 out[i, j] = out[j, i] = lower[i, j] - u[i] * v[j]
-
-
-def upper_products(rows, n_features, indices, factors):  # type: ignore[no-untyped-def]  # TRANSITIONAL
-    """Return the upper triangle of Σ w·x·xᵀ, and Σ w·x, for the rows at `indices` and their √w."""
-    from scipy import sparse
-
-    if isinstance(rows, SparseAccess):
-        shape = len(rows.starts) - 1, n_features
-        X, origin = sparse.csr_array(rows[::-1], shape), np.zeros(n_features)
-    else:
-        X, origin = rows
-    weights = np.zeros(X.shape[0])
-    weights[indices] = factors[0] ** 2
-    gram = gram_of(ArrayRows(X, weights, 1), origin, lambda block: GramTerms(block.weights))
-    return gram.symmetric(), gram.sums[None]
-
-
-def mirrored(upper: Floats) -> Floats:  # TRANSITIONAL
-    """Return the symmetric matrix that has this upper triangle."""
-    return np.triu(upper) + np.triu(upper, 1).T
 
 
 def row_gram(A: Floats, n_jobs: int | None) -> Floats:

@@ -13,8 +13,8 @@ from scipy import sparse
 
 from fastml_kernels.data.access import Access, access
 from fastml_kernels.data.chunks import Chunks, sum_over_chunks
-from fastml_kernels.data.rows import Block, RowSource
-from fastml_kernels.linalg.gram import mirrored, upper_products
+from fastml_kernels.data.rows import ArrayRows, Block, RowSource
+from fastml_kernels.linalg.gram import Gram, GramTerms, gram_of
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of, frozen, shifted
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.lazy import lazy
@@ -206,21 +206,6 @@ def hessian_product(
     sum_over_chunks(chunks, _add_hessian_product, (rows, hessians, v, constant))
 
 
-def _upper_moments(rows: Access, weights: Floats, n_features: int) -> Moments:
-    """Return the moments, with an upper triangle for the second. Weights may be negative."""
-
-    def products(indices: Ints) -> tuple[Floats, Floats]:
-        return upper_products(rows, n_features, indices, np.sqrt(abs(weights[indices]))[None])
-
-    upper, first = products(np.flatnonzero(weights > 0))
-    negative = np.flatnonzero(weights < 0)
-    if len(negative):
-        negative_upper, negative_first = products(negative)
-        upper -= negative_upper
-        first -= negative_first
-    return Moments(second=upper, first=first[0], total=weights.sum())
-
-
 class DataTerm:
     """The data term of one problem on a row source. Use it inside `single_threaded_blas`.
 
@@ -337,23 +322,23 @@ class DataTerm:
         return np.sum(parts, axis=0)
 
     def hessian(self, as_change: bool = False) -> tuple[Moments, int]:
-        """Return the moments under h, and the number of rows whose h is not zero.
+        """Return the moments under h, and the number of rows that were read.
 
         With `as_change`, the moments are less those of the last call. Only the rows whose h has
         changed are then read, which for a hinge are few.
         """
 
-        def of_block(block: Block) -> tuple[Moments, Any]:
+        def terms_of(block: Block) -> GramTerms:
             hessians = self._per_row(block, "hessians")
             summed = self._per_row(block, "summed_hessians")
             weights = hessians - summed if as_change else hessians
-            moments = _upper_moments(self._rows(block), weights, len(self.origin))
             summed[:] = hessians
-            return moments, np.count_nonzero(hessians)
+            return GramTerms(weights)
 
-        work = self._pass_work + self.source.size**2 / self.source.shape[0] / 2
-        moments, n_curved = self.source.total(of_block, work)
-        return moments._replace(second=mirrored(moments.second)), n_curved
+        gram = gram_of(self.source, self.origin, terms_of)
+        return Moments(
+            second=gram.symmetric(), first=gram.sums, total=gram.total_weight
+        ), gram.n_rows
 
     def _diagonal_moments(self, weights: Callable[[PerRowTerms], Floats]) -> Moments:
         n_features = len(self.origin)
@@ -412,10 +397,10 @@ class DataTerm:
         """Return the Hessian of these features alone, about their means under h."""
         origin = self.origin[features]
 
-        def moments(X: Matrix, hessians: Floats) -> Moments:
-            rows = access(X, origin if origin.any() else None)
-            return _upper_moments(rows, hessians, len(features))
+        def sums(X: Matrix, hessians: Floats) -> Gram:
+            return gram_of(
+                ArrayRows(X, hessians, 1), origin, lambda block: GramTerms(block.weights)
+            )
 
-        upper, first, total = self._total_over_features(moments, features)
-        upper -= np.outer(first / (total or 1), first)
-        return mirrored(upper)
+        gram = self._total_over_features(sums, features)
+        return gram.symmetric(offset=gram.sums / (gram.total_weight or 1))

@@ -53,7 +53,7 @@ class ModelBuilder:
         self._shape = plan.shape_of(data.source)
         self._form = plan.newton_hessian(self._shape, may_defer)
         self._is_constant = is_constant
-        self._n_curved = 0  # the rows in `hessian`
+        self._n_curved = 0  # the rows in `hessian` when it was last summed afresh
         self._peak_diagonal = np.zeros(0)  # since `hessian` was last summed afresh
         self._n_passes_before = data.n_passes
 
@@ -63,7 +63,7 @@ class ModelBuilder:
             if self._is_constant:
                 return self.hessian
             if self._n_curved * len(self._peak_diagonal) ** 2 > MIN_UPDATE_WORK:
-                change, self._n_curved = self._data.hessian(as_change=True)
+                change, _ = self._data.hessian(as_change=True)
                 updated = add_results(self.hessian, change)
                 diagonal = _diagonal_with_intercept(updated)
                 self._peak_diagonal = np.maximum(self._peak_diagonal, diagonal)
