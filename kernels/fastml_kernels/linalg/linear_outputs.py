@@ -6,7 +6,7 @@ Otherwise they take a cache-sized chunk each to BLAS, or to SciPy's sparse produ
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -43,6 +43,10 @@ CHUNK_VALUES = 2**18
 CALL_VALUES, TASK_VALUES = 2**24, 2**15
 # With more outputs than the first number, or fewer features than the second, BLAS is faster.
 MAX_KERNEL_OUTPUTS, MIN_KERNEL_FEATURES = 4, 8
+# Short rows are shifted several at a time, so that a loop over them has at least so many values.
+MIN_RUN = 256
+# Multiply-adds that take as long as writing and postprocessing one output.
+OUTPUT_COST = 8
 # Rows are fetched this far ahead, which hides the wait for memory.
 PREFETCH_DISTANCE = 8
 # Rows of a column-major X in one tile. More read longer runs; fewer keep their sums in cache.
@@ -148,12 +152,12 @@ def _dot_columns(
 
 
 @kernel
-def _subtract_origin(X: Floats, origin: Floats, out: Floats) -> None:
-    """Write out[i, j] = X[i, j] − origin[j]."""
-    for i in range(len(X)):
-        row, shifted = X[i], out[i]
-        for j in range(len(origin)):
-            shifted[j] = row[j] - origin[j]
+def _subtract_origin(values: Floats, origins: Floats, out: Floats) -> None:
+    """Write X − origin, for a flattened X and `out`. `origins` is the origin, some times over."""
+    for start in range(0, len(values), len(origins)):
+        run, shifted = values[start : start + len(origins)], out[start:]
+        for j in range(len(run)):
+            shifted[j] = run[j] - origins[j]
 
 
 def _is_column_major(X: Floats) -> bool:
@@ -194,16 +198,17 @@ def _by_kernels(
 def _by_blas(X: Floats, coef: Floats, origin: Floats | None, check: Check) -> ChunkOutputs:
     """Return the product for dense rows and many outputs or few features."""
     right = np.asarray(coef.T, float, "C")
+    n_features = len(right)
+    n_copies = -(-MIN_RUN // n_features)
+    origins = frozen(np.tile(np.zeros(n_features) if origin is None else origin, n_copies), float)
     scratch = Scratch()
 
     def outputs(span: slice) -> Floats:
         rows = working(X[span])
         if origin is not None or rows.dtype != float:
-            shifted = scratch("rows", *rows.shape)
-            _subtract_origin(
-                rows, frozen(np.zeros(len(right)) if origin is None else origin, float), shifted
-            )
-            rows = shifted
+            shifted = scratch("rows", rows.size)
+            _subtract_origin(rows.reshape(-1), origins, shifted)
+            rows = shifted.reshape(rows.shape)
         if not np.vdot(rows, rows) < 10.0**MAX_DECIMAL_EXPONENT:
             check()
         return (rows @ right).T
@@ -228,6 +233,25 @@ def _by_sparse_product(X: Matrix, coef: Matrix, origin: Floats | None) -> ChunkO
     return outputs
 
 
+def _joined(
+    function: Callable[[slice], np.ndarray], chunks: list[slice], n_threads: int
+) -> np.ndarray:
+    """Return the concatenation of the chunks' results, which each thread copies while in cache."""
+    if len(chunks) == 1:
+        return function(chunks[0])
+    wholes: dict[Any, np.ndarray] = {}  # one, unless the results differ in dtype or order
+
+    def write(span: slice) -> np.ndarray:
+        part = function(span)
+        whole = np.empty_like(part, shape=(chunks[-1].stop, *part.shape[1:]))
+        whole = wholes.setdefault((whole.dtype, whole.strides), whole)
+        whole[span] = part
+        return whole[span]
+
+    parts = parallel_map(write, chunks, n_threads)
+    return next(iter(wholes.values())) if len(wholes) == 1 else np.concatenate(parts)
+
+
 def linear_outputs(
     X: Matrix,
     coef: Matrix,
@@ -246,7 +270,7 @@ def linear_outputs(
     n_outputs = coef.shape[0]
     if coef.shape[1] != n_features or (origin is not None and len(origin) != n_features):
         raise ValueError(f"X has {n_features} columns, but the coefficients have {coef.shape[1]}.")
-    n_threads = thread_count(n_jobs, X.size * (4 + n_outputs))
+    n_threads = thread_count(n_jobs, X.size * (4 + n_outputs) + OUTPUT_COST * n_samples * n_outputs)
     chunk_values = CHUNK_VALUES
     check = functools.cache(check)
     if sparse.issparse(X) or sparse.issparse(coef):
@@ -266,5 +290,4 @@ def linear_outputs(
 
     chunks = spans(n_samples, chunk_values / (X.size / n_samples + n_outputs))
     with single_threaded_blas:
-        parts = parallel_map(of_chunk, chunks, n_threads)
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return _joined(of_chunk, chunks, n_threads)
