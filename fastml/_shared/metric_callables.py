@@ -130,6 +130,3 @@ def distance_function(metric: Any, options: Mapping[str, Any], X: Matrix) -> Dis
         message = f"Data was converted to boolean for metric {metric}"
         warnings.warn(message, DataConversionWarning, stacklevel=3)
     return functools.partial(_through_scipy, metric, options)
-
-
-slow_measure = distance_function  # TRANSITIONAL

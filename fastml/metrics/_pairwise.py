@@ -157,6 +157,3 @@ def pairwise_distances(
     if to_itself and isinstance(metric, str) and metric not in ("nan_euclidean", "pyfunc"):
         np.fill_diagonal(distances, 0)  # even where the formula says otherwise, as cosine's may
     return distances
-
-
-in_pieces, read_rows = pairwise_by_function, read_points  # TRANSITIONAL

@@ -223,6 +223,3 @@ def pairwise_by_blas_if_wide(
     else:
         _fill_by_blas(metric, Y, X, out.T, n_threads)
     return out
-
-
-FEWEST_COLUMNS = MIN_PRODUCT_FEATURES  # TRANSITIONAL

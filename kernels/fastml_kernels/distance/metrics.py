@@ -214,8 +214,3 @@ def check_magnitude(metric: Metric, max_abs: float) -> None:
             f"The values are too {size}: they reach {max_abs:.3g}, so distances between them "
             f"would {failure} float64. Rescale the columns."
         )
-
-
-def prepared(metric: Metric, X: Floats, side: int) -> Floats:  # TRANSITIONAL
-    """Return `prepare_queries`."""
-    return prepare_queries(metric, X)

@@ -93,10 +93,6 @@ class Space(NamedTuple):
         """Divide the rows into chunks whose distances to all the points make about one block."""
         return [rows[span] for span in spans(len(rows), DISTANCES_PER_BLOCK / self.n_rows)]
 
-    def strips(self, rows: Ints) -> list[Ints]:  # TRANSITIONAL
-        """Return `row_chunks`."""
-        return self.row_chunks(rows)
-
 
 def callable_space(
     distance_function: Callable[[Matrix, Matrix], Floats], X: Matrix, n_jobs: int | None

@@ -190,8 +190,3 @@ class InvertedRows:
                 queries.part(span), references, self._inverted, squared, products_only, out[span]
             )
         return out
-
-    totals = rdists  # TRANSITIONAL
-
-
-Prepared = SparsePoints  # TRANSITIONAL

@@ -381,6 +381,3 @@ def random_rows(source: RowSource, n_clusters: int, rng: np.random.Generator) ->
     # The largest keys w / Exp(1) are such a draw (Efraimidis and Spirakis).
     keys = all_weights(source) / rng.exponential(size=source.shape[0])
     return dense(source.take(np.sort(np.argpartition(-keys, n_clusters - 1)[:n_clusters])))
-
-
-plus_plus = kmeans_plusplus  # TRANSITIONAL
