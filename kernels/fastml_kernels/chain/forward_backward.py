@@ -60,7 +60,7 @@ STEPS_PER_CHUNK = 64
 class ScaledWorkspace(NamedTuple):
     """The tables of the scaled recursion, with a row for each step."""
 
-    alpha: Floats  # cₜ·αₜ after the forward pass, and αₜ after the backward pass
+    alpha: Floats  # cₜ·αₜ; the backward pass divides it by cₜ, except at a segment's last step
     weighted_beta: Floats  # wₜ
     inverse_scales: Floats  # 1/cₜ
 
@@ -84,7 +84,8 @@ def forward_backward(
     A segment that cannot be scaled safely gets a log-likelihood of NaN and nothing else. The
     number of such segments is returned.
     """
-    predicted = segments.next_log_start  # each forward step overwrites it
+    # Each forward step writes probabilities to this buffer. Their logarithms are taken at the end.
+    predicted = segments.next_log_start
     n_failed = 0
     for s in range(len(segments.bounds) - 1):
         start, end = segments.bounds[s], segments.bounds[s + 1]

@@ -5,8 +5,9 @@ Each fills a table with a row for each time step and a column for each state:
     log_predicted[t] = the previous row, carried through the transitions
     scores[t]        = log_predicted[t] + log_emission[t]
 
-The scores are ln δ for Viterbi, and ln α for the forward algorithm. They would grow with the
-length of the sequence and lose their digits, so an offset is split off and kept as a scalar.
+The scores are the logarithms of the textbook's δ for Viterbi, and of its α for the forward
+algorithm. They would grow with the length of the sequence and lose their digits, so an offset is
+split off and kept as a scalar.
 
 An observation that no state can emit makes the offset −∞. The scores pass over it as if it were
 missing, so that the other steps still get posteriors and a path.

@@ -1,6 +1,7 @@
 """The Viterbi algorithm (Viterbi, 1967): the most probable state sequence, by dynamic programming.
 
-δ[t, j] is the log-probability of the best path that ends in state j at step t:
+δ[t, j] is the log-probability of the best path that ends in state j at step t. It is the logarithm
+of the textbook's δ, which other modules therefore write as ln δ:
 
     δ[0, j] = log_start[j] + log_emission[0, j]
     δ[t, j] = maxᵢ (δ[t − 1, i] + log_transition[i, j]) + log_emission[t, j]
@@ -154,5 +155,8 @@ def _argmax_of_sum(a: Floats, b: Floats) -> int:
 
 @inline
 def _later_index_if(condition: bool, later: int, earlier: int) -> int:
-    """Return `later if condition else earlier` without a branch, which would be unpredictable."""
+    """Return `later if condition else earlier` without a branch, which would be unpredictable.
+
+    It needs 0 ≤ earlier ≤ later.
+    """
     return max(earlier, later * condition)

@@ -98,6 +98,8 @@ class Gaussians:
         self.precision_cholesky = precision_cholesky
         self.n_components, n_features = means.shape
         self.is_full = covariances.ndim == 3
+        # In multiply-adds: a diagonal feature takes 2 for its density and 2 for its moments, and a
+        # component's exponential and normalisation take about 32.
         cost_per_feature = n_features if self.is_full else 4
         self.row_cost = self.n_components * (32 + n_features * cost_per_feature)
 

@@ -4,8 +4,8 @@ By Bayes's rule, with the mixing weights π and the component densities pₖ,
 
     r[k, i] = πₖ·pₖ(xᵢ) / Σₗ πₗ·pₗ(xᵢ).
 
-The denominator is the likelihood of sample i. Densities underflow easily, so this is computed as
-a softmax of ln πₖ + ln pₖ(xᵢ). `reference/mixture.py` has the plain version.
+Zhou and Li write r as γ. The denominator is the likelihood of sample i. Densities underflow easily,
+so this is computed as a softmax of ln πₖ + ln pₖ(xᵢ). `reference/mixture.py` has the plain version.
 """
 
 import numpy as np

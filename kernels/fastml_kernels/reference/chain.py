@@ -48,7 +48,11 @@ def viterbi(
 def forward_backward(
     log_start: np.ndarray, log_transition: np.ndarray, log_emission: np.ndarray
 ) -> Posteriors:
-    """Return the posteriors by the recursions for α and β, with Rabiner's scaling factors c."""
+    """Return the posteriors by the recursions for α and β, with Rabiner's scaling factors c.
+
+    The unscaled tables of Li's book are ln αₜ = log_alpha[t] + Σ log_c[: t + 1] and
+    ln βₜ = log_beta[t] + Σ log_c[t + 1 :].
+    """
     log_transition = _for_each_step(log_transition, log_emission)
     n_steps, n_states = log_emission.shape
 
