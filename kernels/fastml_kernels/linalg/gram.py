@@ -10,7 +10,7 @@ cost too much to zero and add for each chunk, so threads share each panel by blo
 
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -213,7 +213,8 @@ def _add_dense_chunk(
 ) -> None:
     n_features, n_columns = X.shape[1], origins.shape[1]
     panel = _GramPanel(panels.indices[thread], panels.sqrt_weights[thread], panels.packed[thread])
-    sums, zero = _split(vector, n_features), np.int64(0)
+    sums = _split(vector, n_features)
+    zero: Any = np.int64(0)  # Numba would compile the subroutines again for a literal
     first_rows = X[start : min(start + len(panel.indices), stop)].reshape(-1)
     for position in range(0, len(first_rows), CACHE_LINE // X.itemsize):
         prefetch(first_rows, position)  # in their order, which is quicker than in the strips'
