@@ -59,6 +59,14 @@ def test_every_node_has_the_best_split(
             ) == pytest.approx(best)
 
 
+def test_poisson_counts_may_be_zero_but_no_leaf_mean_is():
+    X, _, scores = noisy(60)
+    y, w = np.floor(np.exp(scores / 2))[:, None], np.ones(60)
+    found = DecisionTreeRegressor(criterion="poisson", max_depth=3).fit(X, y).predict(X)
+    np.testing.assert_allclose(found, reference.cart(X, y, w, "poisson", 3)[:, 0])
+    assert y.min() == 0 < found.min()
+
+
 @pytest.mark.parametrize("criterion", ["gini", "squared_error"])
 @pytest.mark.parametrize("n_rows", [30, 2000])
 def test_the_root_has_the_split_of_the_textbooks_scan(criterion, n_rows):

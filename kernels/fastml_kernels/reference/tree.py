@@ -69,7 +69,8 @@ def weighted_impurity(criterion: str, y: np.ndarray, w: np.ndarray) -> float:
     if criterion == "error":
         return w.sum() * (1 - p.max())
     if criterion == "poisson":
-        return (w @ (y * np.log(y / p))).mean() if y.min() > 0 else np.inf
+        ratios = np.divide(y, p, out=np.ones(y.shape), where=y > 0)  # 0·log 0 is 0
+        return (w @ (y * np.log(ratios))).mean()
     if criterion == "absolute_error":
         return (w @ np.abs(y - p)).mean()
     return (w @ np.square(y - p)).mean()
@@ -103,7 +104,10 @@ def brute_force_split(
     best_impurity, best_left = np.inf, None
     for feature, x in enumerate(X.T):
         for left in candidate_splits(x, feature in categorical):
-            if min_samples_leaf <= left.sum() <= len(left) - min_samples_leaf:
+            is_valid = min_samples_leaf <= left.sum() <= len(left) - min_samples_leaf
+            if criterion == "poisson":  # a child's mean must be positive
+                is_valid &= y[left].any(axis=0).all() and y[~left].any(axis=0).all()
+            if is_valid:
                 impurity = sum(weighted_impurity(criterion, y[c], w[c]) for c in (left, ~left))
                 if impurity < best_impurity - TOLERANCE:
                     best_impurity, best_left = impurity, left

@@ -19,7 +19,7 @@ import numpy as np
 from fastml_kernels.runtime.compilation import inline
 from fastml_kernels.tree.packing import make_entry
 
-# Above this depth the tree is the textbook's, and each level may cost a pass that halves nothing.
+# Shallower nodes break ties as the textbook does, which may cost a pass that halves nothing.
 BALANCING_DEPTH = 6
 # Balances within this ratio differ only by rounding.
 EQUAL_BALANCE_RATIO = 1 + 2.0**-32

@@ -77,9 +77,9 @@ class DenseRanks(NamedTuple):
             out[i] = self.matrix[samples[i], np.uint32(feature)]
 
     def gather_ranks(self, samples: Ints, workspace: SplitWorkspace, n_lanes: int) -> None:
-        """Write each lane's ranks to `workspace.keys`, and their range to `workspace.lanes`."""
-        features = workspace.lanes[FEATURE]
-        ranges = workspace.lanes[MIN_KEY:]  # MAX_KEY is the next row
+        """Write each lane's ranks to `workspace.keys`, and their range to the lane table."""
+        features = workspace.lane_table[FEATURE]
+        ranges = workspace.lane_table[MIN_KEY:]  # MAX_KEY is the next row
         bound = MAX_SAMPLES + 1
         gather_lanes(self.matrix, samples, features, n_lanes, workspace.keys, ranges, bound)
 

@@ -223,14 +223,14 @@ class SparseRanks(NamedTuple):
     def gather_ranks(self, samples: Ints, workspace: SplitWorkspace, n_lanes: int) -> None:
         ranks = workspace.feature_ranks
         for lane in range(n_lanes):
-            self.gather_feature(workspace.lanes[FEATURE, lane], samples, ranks)
+            self.gather_feature(workspace.lane_table[FEATURE, lane], samples, ranks)
             min_rank = max_rank = ranks[0]
             for i in range(len(samples)):
                 workspace.keys[i, lane] = ranks[i]
                 min_rank = min(min_rank, ranks[i])
                 max_rank = max(max_rank, ranks[i])
-            workspace.lanes[MIN_KEY, lane] = min_rank
-            workspace.lanes[MAX_KEY, lane] = max_rank
+            workspace.lane_table[MIN_KEY, lane] = min_rank
+            workspace.lane_table[MAX_KEY, lane] = max_rank
 
 
 def _compressed(matrix: Matrix) -> CompressedRanks:

@@ -84,7 +84,7 @@ def find_best_split(
     in the node, the search goes on until it finds one that is not.
     """
     features = context.features
-    lanes = context.workspace.lanes
+    lane_table = context.workspace.lane_table
     order = context.workspace.feature_order[: len(features.chosen)]
     n_available = len(order) if context.limits.max_features < len(order) else last
     source.begin_node(samples, last - first)
@@ -110,9 +110,9 @@ def find_best_split(
             if status == SEARCHED:
                 n_searched += 1
             elif status != CONSTANT:
-                lanes[FEATURE, n_lanes] = feature
-                lanes[SCAN, n_lanes] = scan
-                lanes[SIGN, n_lanes] = sign
+                lane_table[FEATURE, n_lanes] = feature
+                lane_table[SCAN, n_lanes] = scan
+                lane_table[SIGN, n_lanes] = sign
                 n_lanes += 1
             if is_past_max and status in (SEARCHED, NOT_CONSTANT):
                 break
@@ -169,7 +169,7 @@ class SumSplitter(NamedTuple):
         workspace = context.workspace
         widest_range = 0
         for lane in range(LANES):
-            widest_range = max(widest_range, key_range(workspace.lanes, lane))
+            widest_range = max(widest_range, key_range(workspace.lane_table, lane))
         n_keys = widest_range + 2  # with one to spare
         fits_network = n_samples <= MAX_NETWORK_SIZE and n_keys < MAX_NETWORK_KEY
         if fits_network and n_samples // MAX_SORTED_SAMPLES_PER_KEY <= n_keys:

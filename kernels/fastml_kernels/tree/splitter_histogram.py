@@ -62,17 +62,17 @@ SKIPPED = -1
 @inline
 def _choose_bins(workspace: SplitWorkspace, n_sums: int, n_samples: int) -> int:
     """Lay out an empty histogram for each lane. Return the last searched lane's number plus 1."""
-    lanes = workspace.lanes
+    lane_table = workspace.lane_table
     capacity = (len(workspace.sums) // n_sums - 1) // LANES  # one vector is kept for the left child
     max_bins = min(int(BINS_PER_SQRT_SAMPLES * math.sqrt(n_samples)) + 2, MAX_BINS, capacity)
     n_bins = n_lanes = 0
     for lane in range(LANES):
-        span = key_range(lanes, lane)
+        span = key_range(lane_table, lane)
         shift = 0
         while span >> shift >= max_bins:
             shift += 1
-        lanes[BIN_SHIFT, lane] = shift
-        lanes[FIRST_BIN, lane] = n_bins
+        lane_table[BIN_SHIFT, lane] = shift
+        lane_table[FIRST_BIN, lane] = n_bins
         n_bins += (span >> shift) + 1
         if span > 0:
             n_lanes = lane + 1
@@ -86,12 +86,12 @@ def _build_histograms(
     stats: NodeStatistics, workspace: SplitWorkspace, n_sums: int, n_samples: int, n_lanes: int
 ) -> None:
     """Add each sample's sums to the bin of its key, in each of the first `n_lanes` histograms."""
-    lanes = workspace.lanes
+    lane_table = workspace.lane_table
     histograms = workspace.sums
-    min_keys = load(lanes, (MIN_KEY, 0), LANES)
-    shifts = load(lanes, (BIN_SHIFT, 0), LANES)
-    first_bins = load(lanes, (FIRST_BIN, 0), LANES)
-    is_searched = min_keys < load(lanes, (MAX_KEY, 0), LANES)
+    min_keys = load(lane_table, (MIN_KEY, 0), LANES)
+    shifts = load(lane_table, (BIN_SHIFT, 0), LANES)
+    first_bins = load(lane_table, (FIRST_BIN, 0), LANES)
+    is_searched = min_keys < load(lane_table, (MAX_KEY, 0), LANES)
     for i in range(n_samples):
         keys = load(workspace.keys, (i, 0), LANES)
         bins = first_bins + where(is_searched, (keys - min_keys) >> shifts, 0)
@@ -114,7 +114,7 @@ def _build_two_key_histograms(
     """
     base_sums = stats.base_sums
     histograms = workspace.sums
-    upper_keys = load(workspace.lanes, (MIN_KEY, 0), LANES) + 1
+    upper_keys = load(workspace.lane_table, (MIN_KEY, 0), LANES) + 1
     weight = count = slot_sum = zeros(histograms, LANES)
     for i in range(n_samples):
         is_left = convert(upper_keys - load(workspace.keys, (i, 0), LANES), histograms)  # 1 or 0
@@ -127,7 +127,7 @@ def _build_two_key_histograms(
     store(by_lane, COUNT * LANES, count)
     store(by_lane, FIRST_SLOT * LANES, slot_sum)
     for lane in range(LANES):
-        first_bin = histograms[workspace.lanes[FIRST_BIN, lane] * N_BASE_SUMS :]
+        first_bin = histograms[workspace.lane_table[FIRST_BIN, lane] * N_BASE_SUMS :]
         first_bin[WEIGHT] = by_lane[WEIGHT * LANES + lane]
         first_bin[COUNT] = by_lane[COUNT * LANES + lane]
         first_bin[FIRST_SLOT] = by_lane[FIRST_SLOT * LANES + lane]
@@ -154,16 +154,16 @@ def _scan_bin_edges(
     Each bin's sums are replaced by those of all the bins before it. A bin that may have a threshold
     inside it gets its bound in `gain_bounds`, and its count in `bin_cursors`.
     """
-    lanes = workspace.lanes
+    lane_table = workspace.lane_table
     n_sums = node.n_sums
-    first_bin = lanes[FIRST_BIN, lane]
-    min_key = lanes[MIN_KEY, lane]
-    shift = lanes[BIN_SHIFT, lane]
+    first_bin = lane_table[FIRST_BIN, lane]
+    min_key = lane_table[MIN_KEY, lane]
+    shift = lane_table[BIN_SHIFT, lane]
     has_wide_bins = shift > 0
     left = workspace.sums[-n_sums:]
     clear(left, n_sums)
     previous_score = 0.0
-    for b in range((key_range(lanes, lane) >> shift) + 1):
+    for b in range((key_range(lane_table, lane) >> shift) + 1):
         bin_sums = workspace.sums[(first_bin + b) * n_sums : (first_bin + b + 1) * n_sums]
         count = bin_sums[COUNT]
         if count == 0:
@@ -178,7 +178,7 @@ def _scan_bin_edges(
 
         last_key = min_key + ((b + 1) << shift) - 1
         left_score, right_score = evaluate_split(
-            stats, limits, node, left, lanes[SCAN, lane], lanes[SIGN, lane], last_key
+            stats, limits, node, left, lane_table[SCAN, lane], lane_table[SIGN, lane], last_key
         )
         if has_wide_bins and count > 1:
             if stats.criterion == SQUARES:  # whose left "score" is the gain
@@ -207,11 +207,11 @@ def _scan_inside_bins(
     n_samples: int,
 ) -> None:
     """Sort and scan the samples of those bins of a lane that may hold the best threshold."""
-    lanes = workspace.lanes
-    min_key = lanes[MIN_KEY, lane]
-    shift = lanes[BIN_SHIFT, lane]
-    first_bin = lanes[FIRST_BIN, lane]
-    end_bin = first_bin + (key_range(lanes, lane) >> shift) + 1
+    lane_table = workspace.lane_table
+    min_key = lane_table[MIN_KEY, lane]
+    shift = lane_table[BIN_SHIFT, lane]
+    first_bin = lane_table[FIRST_BIN, lane]
+    end_bin = first_bin + (key_range(lane_table, lane) >> shift) + 1
     cursors = workspace.bin_cursors
 
     # A counting sort groups those samples by bin. First each count becomes its group's start.
@@ -242,7 +242,9 @@ def _scan_inside_bins(
         if _may_reach_best(node, workspace.gain_bounds[b]):  # the best gain may have risen
             sort_entries(entries, workspace.sort_buffer)
             left = workspace.sums[b * node.n_sums : (b + 1) * node.n_sums]
-            scan_sorted(stats, limits, node, entries, left, lanes[SCAN, lane], lanes[SIGN, lane])
+            scan_sorted(
+                stats, limits, node, entries, left, lane_table[SCAN, lane], lane_table[SIGN, lane]
+            )
 
 
 @inline
@@ -250,16 +252,16 @@ def search_by_histogram(
     stats: NodeStatistics, limits: Limits, node: Node, workspace: SplitWorkspace, n_samples: int
 ) -> None:
     """Search every lane of a node of any size."""
-    lanes = workspace.lanes
+    lane_table = workspace.lane_table
     n_lanes = _choose_bins(workspace, node.n_sums, n_samples)
-    key_ranges = load(lanes, (MAX_KEY, 0), LANES) - load(lanes, (MIN_KEY, 0), LANES)
+    key_ranges = load(lane_table, (MAX_KEY, 0), LANES) - load(lane_table, (MIN_KEY, 0), LANES)
     if node.n_sums == N_BASE_SUMS and not bits(key_ranges > 1):
         _build_two_key_histograms(stats, workspace, n_samples)
     else:
         _build_histograms(stats, workspace, node.n_sums, n_samples, n_lanes)
     # All the edges go first: the higher the best gain, the fewer bins need sorting.
     for lane in range(n_lanes):
-        if key_range(lanes, lane) > 0:
+        if key_range(lane_table, lane) > 0:
             _scan_bin_edges(stats, limits, node, workspace, lane)
     for lane in range(n_lanes):
         _scan_inside_bins(stats, limits, node, workspace, lane, n_samples)

@@ -27,20 +27,23 @@ def search_ranked_features(
     Constant features are skipped, and so are any after the first `max_searched` others.
     """
     workspace = context.workspace
-    lanes = workspace.lanes
+    lane_table = workspace.lane_table
     n_samples = len(samples)
     ranks.gather_ranks(samples, workspace, n_lanes)
 
     # The ranks are now the keys, except for categories and random thresholds.
     n_searched = lanes_with_missing = 0
     for lane in range(LANES):
-        if lane >= n_lanes or key_range(lanes, lane) == 0 or n_searched >= max_searched:
-            lanes[MAX_KEY, lane] = lanes[MIN_KEY, lane]
+        if lane >= n_lanes or key_range(lane_table, lane) == 0 or n_searched >= max_searched:
+            lane_table[MAX_KEY, lane] = lane_table[MIN_KEY, lane]
             continue
         n_searched += 1
-        feature = lanes[FEATURE, lane]
+        feature = lane_table[FEATURE, lane]
         is_categorical = context.features.n_categories[feature] > 0
-        if not is_categorical and lanes[MAX_KEY, lane] == context.features.missing_ranks[feature]:
+        if (
+            not is_categorical
+            and lane_table[MAX_KEY, lane] == context.features.missing_ranks[feature]
+        ):
             lanes_with_missing = with_lane(lanes_with_missing, lane)
         if is_categorical or context.limits.random_thresholds:
             for i in range(n_samples):
@@ -57,12 +60,12 @@ def search_ranked_features(
             return n_searched
         for lane in range(LANES):
             if has_lane(lanes_with_missing, lane):
-                lanes[SCAN, lane] += 1
+                lane_table[SCAN, lane] += 1
                 # The first scan may have overwritten the keys, so the ranks are read again.
-                ranks.gather_feature(lanes[FEATURE, lane], samples, workspace.feature_ranks)
+                ranks.gather_feature(lane_table[FEATURE, lane], samples, workspace.feature_ranks)
                 _write_lane_keys(context, node, lane, n_samples)
             else:
-                lanes[MAX_KEY, lane] = lanes[MIN_KEY, lane]
+                lane_table[MAX_KEY, lane] = lane_table[MIN_KEY, lane]
         lanes_with_missing = 0
 
 
@@ -70,12 +73,12 @@ def search_ranked_features(
 def _write_lane_keys(context: Any, node: Node, lane: int, n_samples: int) -> None:
     """Compute a lane's keys from `workspace.feature_ranks`, and write them to the lane."""
     workspace = context.workspace
-    lanes = workspace.lanes
+    lane_table = workspace.lane_table
     min_key, max_key, _ = context.key_encoder.compute_keys(
-        context, node, lanes[FEATURE, lane], lanes[SCAN, lane], n_samples
+        context, node, lane_table[FEATURE, lane], lane_table[SCAN, lane], n_samples
     )
-    lanes[MIN_KEY, lane] = min_key
-    lanes[MAX_KEY, lane] = max_key
+    lane_table[MIN_KEY, lane] = min_key
+    lane_table[MAX_KEY, lane] = max_key
     for i in range(n_samples):
         workspace.keys[i, lane] = workspace.feature_keys[i]
 

@@ -160,10 +160,10 @@ class MedianSplitter(NamedTuple):
         workspace = context.workspace
         limits = context.limits
         stats = context.stats
-        lanes = workspace.lanes
+        lane_table = workspace.lane_table
         entries = workspace.entries[:n_samples]
         for lane in range(LANES):
-            if key_range(lanes, lane) == 0:
+            if key_range(lane_table, lane) == 0:
                 continue
             for i in range(n_samples):
                 entries[i] = make_entry(workspace.keys[i, lane], i)
@@ -173,7 +173,7 @@ class MedianSplitter(NamedTuple):
                 for side in range(LEFT, RIGHT + 1):
                     _add_child_errors(self, context, entries, output, side)
 
-            scan = lanes[SCAN, lane]
+            scan = lane_table[SCAN, lane]
             left_weight = 0.0
             for i in range(n_samples - 1):
                 left_weight += stats.base_sums[entry_position(entries[i]), WEIGHT]
@@ -187,7 +187,9 @@ class MedianSplitter(NamedTuple):
                 if is_valid and limits.has_monotonic_cst:
                     left_value = self.node_median[0] + self.medians[LEFT, i]
                     right_value = self.node_median[0] + self.medians[RIGHT, i]
-                    is_valid = accept_if_monotonic(node, lanes[SIGN, lane], left_value, right_value)
+                    is_valid = accept_if_monotonic(
+                        node, lane_table[SIGN, lane], left_value, right_value
+                    )
                 if is_valid:
                     set_best_split(node, gain, left_weight, scan, key)
 
@@ -197,7 +199,7 @@ class MedianSplitter(NamedTuple):
         workspace = context.workspace
         for i in range(n_samples):
             for lane in range(LANES):
-                left_key = workspace.lanes[MIN_KEY, lane]
+                left_key = workspace.lane_table[MIN_KEY, lane]
                 is_left = values[i, lane] <= thresholds[lane]
                 workspace.keys[i, lane] = left_key if is_left else left_key + 1
         self.search_lanes(context, node, n_samples)

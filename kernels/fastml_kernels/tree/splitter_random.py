@@ -51,7 +51,7 @@ def search_thresholds_by_sums(
     The left children of all the lanes are summed at once: sum k of them is one vector.
     """
     stats = context.stats
-    lanes = context.workspace.lanes
+    lane_table = context.workspace.lane_table
     sums = context.workspace.sums
     n_sums = node.n_sums
     lane_thresholds = load(thresholds, 0, LANES)
@@ -76,10 +76,14 @@ def search_thresholds_by_sums(
 
     left = sums[-n_sums:]
     for lane in range(LANES):
-        if key_range(lanes, lane) > 0:
+        if key_range(lane_table, lane) > 0:
             for k in range(n_sums):
                 left[k] = sums[np.uint64(k * LANES + lane)]
-            scan, sign, key = lanes[SCAN, lane], lanes[SIGN, lane], lanes[MIN_KEY, lane]
+            scan, sign, key = (
+                lane_table[SCAN, lane],
+                lane_table[SIGN, lane],
+                lane_table[MIN_KEY, lane],
+            )
             evaluate_split(stats, context.limits, node, left, scan, sign, key)
 
 
@@ -112,33 +116,33 @@ def _send_missing_left(values: Floats) -> None:
 
 
 @inline
-def _set_lane_key(lanes: Ints, lane: int, key: int) -> None:
+def _set_lane_key(lane_table: Ints, lane: int, key: int) -> None:
     """Mark a lane as searched, with this key on the left of its split."""
-    lanes[MIN_KEY, lane] = key
-    lanes[MAX_KEY, lane] = key + 1
+    lane_table[MIN_KEY, lane] = key
+    lane_table[MAX_KEY, lane] = key + 1
 
 
 @inline
 def _begin_round(
-    source: "DenseValues", lanes: Ints, lanes_with_missing: int, left_side: int, n_samples: int
+    source: "DenseValues", lane_table: Ints, lanes_with_missing: int, left_side: int, n_samples: int
 ) -> None:
     """Set the lanes that have missing values to their next split, and leave the others idle."""
     thresholds = source.thresholds
     for lane in range(LANES):
         if not has_lane(lanes_with_missing, lane):
-            lanes[MAX_KEY, lane] = lanes[MIN_KEY, lane]
+            lane_table[MAX_KEY, lane] = lane_table[MIN_KEY, lane]
         elif left_side == KNOWN_VALUES:
             thresholds[LANES + lane] = thresholds[lane]
             thresholds[lane] = np.inf
-            _set_lane_key(lanes, lane, ABOVE)
+            _set_lane_key(lane_table, lane, ABOVE)
         elif left_side == MISSING_AND_BELOW:
             _send_missing_left(source.values[:n_samples, lane])
-            lanes[SCAN, lane] += 1
+            lane_table[SCAN, lane] += 1
             thresholds[lane] = thresholds[LANES + lane]
-            _set_lane_key(lanes, lane, BELOW)
+            _set_lane_key(lane_table, lane, BELOW)
         else:
             thresholds[lane] = -np.inf
-            _set_lane_key(lanes, lane, MISSING_LEFT)
+            _set_lane_key(lane_table, lane, MISSING_LEFT)
 
 
 @strategy
@@ -182,19 +186,21 @@ class DenseValues(NamedTuple):
         self, context: Any, node: Node, samples: Ints, n_lanes: int, max_searched: int
     ) -> int:
         features = context.features
-        lanes = context.workspace.lanes
+        lane_table = context.workspace.lane_table
         n_samples = len(samples)
-        gather_lanes(self.X, samples, lanes[FEATURE], n_lanes, self.values, self.ranges, np.inf)
+        gather_lanes(
+            self.X, samples, lane_table[FEATURE], n_lanes, self.values, self.ranges, np.inf
+        )
         self.best_lane[0] = NO_LANE
 
         n_searched = lanes_with_missing = 0
         for lane in range(LANES):
-            lanes[MIN_KEY, lane] = lanes[MAX_KEY, lane] = 0
+            lane_table[MIN_KEY, lane] = lane_table[MAX_KEY, lane] = 0
         for lane in range(n_lanes):
             if n_searched >= max_searched:
                 break
-            feature = np.uint32(lanes[FEATURE, lane])
-            scan = lanes[SCAN, lane]
+            feature = lane_table[FEATURE, lane]
+            scan = lane_table[SCAN, lane]
             values = self.values[:n_samples, lane]
             lowest = np.float64(self.ranges[LOWEST, lane])
             highest = np.float64(self.ranges[HIGHEST, lane])
@@ -204,7 +210,7 @@ class DenseValues(NamedTuple):
                 for i in range(n_samples):
                     values[i] = context.workspace.feature_keys[i]
                 self.thresholds[lane] = 0
-                _set_lane_key(lanes, lane, 0)
+                _set_lane_key(lane_table, lane, 0)
             else:
                 has_missing = features.has_missing[feature] and _any_missing(values)
                 if lowest < highest:
@@ -215,7 +221,7 @@ class DenseValues(NamedTuple):
                     continue
                 if has_missing:
                     lanes_with_missing = with_lane(lanes_with_missing, lane)
-                _set_lane_key(lanes, lane, BELOW)
+                _set_lane_key(lane_table, lane, BELOW)
             n_searched += 1
         if n_searched == 0:
             return 0
@@ -227,16 +233,16 @@ class DenseValues(NamedTuple):
             context.splitter.search_thresholds(
                 context, node, self.values, self.thresholds, n_samples
             )
-            lane = search_position_of(node.scan) - search_position_of(lanes[SCAN, 0])
-            is_best_here = 0 <= lane < n_lanes and key_range(lanes, lane) > 0
-            if is_best_here and lanes[SCAN, lane] == node.scan:
+            lane = search_position_of(node.scan) - search_position_of(lane_table[SCAN, 0])
+            is_best_here = 0 <= lane < n_lanes and key_range(lane_table, lane) > 0
+            if is_best_here and lane_table[SCAN, lane] == node.scan:
                 self.best_lane[0] = lane
-                if lanes[MIN_KEY, lane] == node.threshold_key:
+                if lane_table[MIN_KEY, lane] == node.threshold_key:
                     node.random_threshold = self.thresholds[lane]
             if not lanes_with_missing or left_side == last_round:
                 return n_searched
             left_side += 1
-            _begin_round(self, lanes, lanes_with_missing, left_side, n_samples)
+            _begin_round(self, lane_table, lanes_with_missing, left_side, n_samples)
 
     def partition_node(self, context: Any, node: Node, samples: Ints) -> int:
         features = context.features

@@ -15,6 +15,7 @@ from fastml_kernels.runtime.simd import (
     full_like,
     highest_bit,
     lane_max,
+    lanes,
     load,
     lowest_bit,
     maximum,
@@ -24,7 +25,6 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
-from fastml_kernels.runtime.simd import lanes as vector_lanes
 from fastml_kernels.tree.criteria import (
     FIRST_SLOT,
     MIN_WEIGHT_FRACTION,
@@ -117,7 +117,7 @@ def _scan_lanes(
     """
     entries = workspace.keys
     base_sums = stats.flat_base_sums
-    width = vector_lanes(base_sums)
+    width = lanes(base_sums)
     weight = stats.total[WEIGHT]
     mean = stats.slot_means[FIRST_SLOT]
     min_samples = int(limits.min_samples_leaf)
@@ -132,7 +132,7 @@ def _scan_lanes(
         key = next_key
         next_key = convert(lane_entry_key(load(entries, (n_left, first), width)), base_sums)
         offset = lane_entry_position(load(entries, (n_left - 1, first), width)) * N_BASE_SUMS
-        left_weight = left_weight + take(base_sums, offset)
+        left_weight = left_weight + take(base_sums[WEIGHT:], offset)
         left_sum = left_sum + take(base_sums[FIRST_SLOT:], offset)
         if n_left >= min_samples:
             right_weight = weight - left_weight
@@ -161,8 +161,8 @@ def _scan_lanes(
     top_balance = lane_max(tied_balance)
     lane = lowest_bit(bits(tied_balance * EQUAL_BALANCE_RATIO >= top_balance))
     store(workspace.sums, 0, best_key)  # a vector is indexed through memory
-    scan = workspace.lanes[SCAN, first + lane]
-    threshold_key = workspace.lanes[MIN_KEY, first + lane] + int(workspace.sums[lane])
+    scan = workspace.lane_table[SCAN, first + lane]
+    threshold_key = workspace.lane_table[MIN_KEY, first + lane] + int(workspace.sums[lane])
     # The balance is the weight of one child, and either child's weight will do here.
     if is_better_split(node, top_gain, top_balance, scan, threshold_key):
         set_best_split(node, top_gain, top_balance, scan, threshold_key)
@@ -177,9 +177,9 @@ def search_by_sorting(
     This overwrites `workspace.keys` with sorted lane entries, whose keys count from MIN_KEY.
     """
     keys = workspace.keys
-    lanes = workspace.lanes
-    min_keys = load(lanes, (MIN_KEY, 0), LANES)
-    is_searched = min_keys < load(lanes, (MAX_KEY, 0), LANES)
+    lane_table = workspace.lane_table
+    min_keys = load(lane_table, (MIN_KEY, 0), LANES)
+    is_searched = min_keys < load(lane_table, (MAX_KEY, 0), LANES)
     for i in range(n_samples):
         relative_keys = where(is_searched, load(keys, (i, 0), LANES) - min_keys, 0)
         store(keys, (i, 0), make_lane_entry(relative_keys, i))
@@ -187,15 +187,17 @@ def search_by_sorting(
 
     if node.n_sums == N_BASE_SUMS and stats.criterion == SQUARES and not limits.has_monotonic_cst:
         last_searched = highest_bit(bits(is_searched))
-        for first in range(0, last_searched + 1, vector_lanes(stats.total)):
+        for first in range(0, last_searched + 1, lanes(stats.total)):
             _scan_lanes(stats, limits, node, workspace, n_samples, first)
         return
     entries = workspace.entries[:n_samples]
     left = workspace.sums[: node.n_sums]
     for lane in range(LANES):
-        if key_range(lanes, lane) > 0:
+        if key_range(lane_table, lane) > 0:
             for i in range(n_samples):
-                key = lane_entry_key(keys[i, lane]) + lanes[MIN_KEY, lane]
+                key = lane_entry_key(keys[i, lane]) + lane_table[MIN_KEY, lane]
                 entries[i] = make_entry(key, lane_entry_position(keys[i, lane]))
             clear(left, len(left))
-            scan_sorted(stats, limits, node, entries, left, lanes[SCAN, lane], lanes[SIGN, lane])
+            scan_sorted(
+                stats, limits, node, entries, left, lane_table[SCAN, lane], lane_table[SIGN, lane]
+            )

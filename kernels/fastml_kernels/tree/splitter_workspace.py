@@ -13,7 +13,7 @@ from fastml_kernels.tree.criteria import N_BASE_SUMS
 from fastml_kernels.tree.sorting import LANES, SortingNetworks, sort_buffer_length, sorting_networks
 from fastml_kernels.tree.thread_buffers import empty_per_thread
 
-# The rows of `SplitWorkspace.lanes`, which has a column for each lane.
+# The rows of `SplitWorkspace.lane_table`, which has a column for each lane.
 FEATURE = 0  # the lane's column of X
 SCAN = 1  # the number of its scan
 SIGN = 2  # of its monotonic constraint: 1, −1 or 0
@@ -34,7 +34,7 @@ class SplitWorkspace(NamedTuple):
 
     keys: Ints  # (n_samples, LANES)
     flat_keys: Ints  # the same memory
-    lanes: Ints  # (N_LANE_FIELDS, LANES)
+    lane_table: Ints  # (N_LANE_FIELDS, LANES)
     feature_order: Ints  # (n_features,): the order of the search
     feature_ranks: Ints  # (n_samples,): the ranks of one feature
     feature_keys: Ints  # (n_samples,): its keys, where they differ from its ranks
@@ -52,14 +52,14 @@ def new_split_workspace(
     """Return each thread's buffers for nodes of up to `n_samples`, with up to `max_sums` sums."""
     lane_length = max(2 * MAX_BINS * N_BASE_SUMS, MIN_BINS * max_sums)
     keys = empty_per_thread(n_threads, (n_samples, LANES), np.int32)
-    lanes = empty_per_thread(n_threads, (N_LANE_FIELDS, LANES), np.int32)
-    lanes[:] = 0
+    lane_table = empty_per_thread(n_threads, (N_LANE_FIELDS, LANES), np.int32)
+    lane_table[:] = 0
     feature_order = empty_per_thread(n_threads, (n_features,), int)
     feature_order[:, :n_features] = np.arange(n_features)
     return SplitWorkspace(
         keys=keys,
         flat_keys=keys.reshape(n_threads, -1),
-        lanes=lanes,
+        lane_table=lane_table,
         feature_order=feature_order,
         feature_ranks=empty_per_thread(n_threads, (n_samples,), np.int32),
         feature_keys=empty_per_thread(n_threads, (n_samples,), np.int32),
@@ -78,7 +78,7 @@ def workspace_for_thread(workspace: SplitWorkspace, thread: int) -> SplitWorkspa
     return SplitWorkspace(
         keys=workspace.keys[thread],
         flat_keys=workspace.flat_keys[thread],
-        lanes=workspace.lanes[thread],
+        lane_table=workspace.lane_table[thread],
         feature_order=workspace.feature_order[thread],
         feature_ranks=workspace.feature_ranks[thread],
         feature_keys=workspace.feature_keys[thread],
@@ -92,9 +92,9 @@ def workspace_for_thread(workspace: SplitWorkspace, thread: int) -> SplitWorkspa
 
 
 @inline
-def key_range(lanes: Ints, lane: int) -> int:
+def key_range(lane_table: Ints, lane: int) -> int:
     """Return the highest key of a lane less its lowest. It is 0 if there is nothing to search."""
-    return lanes[MAX_KEY, lane] - lanes[MIN_KEY, lane]
+    return lane_table[MAX_KEY, lane] - lane_table[MIN_KEY, lane]
 
 
 @inline
