@@ -62,7 +62,9 @@ def network_outputs(
 
     def predict_block(block: slice) -> None:
         data, n_rows = dataset_of(preprocess(row_range(X, block)), dtype), block.stop - block.start
-        workspaces = net.new_workspaces(1, net.rows_per_pass(n_rows, dtype), dtype)
+        workspaces = net.new_workspaces(
+            1, net.rows_per_pass(n_rows, dtype), dtype, has_deltas=False
+        )
         _write_outputs(net, weights, data, frozen(np.arange(n_rows)), workspaces, out[block])
 
     n_threads = thread_count(n_jobs, n_samples * net.work_per_row / 4)

@@ -188,7 +188,9 @@ class Network(NamedTuple):
             max_rows *= 2
         return round_up(min(n_rows, max_rows), PADDING)
 
-    def new_workspaces(self, count: int, n_rows: int, dtype: Any) -> Workspace:
+    def new_workspaces(
+        self, count: int, n_rows: int, dtype: Any, has_deltas: bool = True
+    ) -> Workspace:
         """Return `count` workspaces for `n_rows` rows each, stacked along a first axis."""
         max_channels = round_up(int(self.layers["out_channels"].max()) + 1, PADDING)
         require_memory(16 * count * self.n_units * n_rows, "A batch's pass through the network")
@@ -200,7 +202,7 @@ class Network(NamedTuple):
 
         return Workspace(
             activations=ones(self.n_units, n_rows),
-            deltas=ones(self.n_units, n_rows),
+            deltas=ones(self.n_units if has_deltas else 0, n_rows),
             transposed=ones(n_rows, max_channels),
             targets=ones(max_channels, n_rows),
             ones=ones(1, n_rows),

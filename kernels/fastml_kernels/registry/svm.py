@@ -116,6 +116,19 @@ def _expansion_entry(case: _KernelCase) -> Entry:
     return Entry(f"expansion.{case.name}", _two_sets(case), driver, by_matrix, 1e-11, is_variant)
 
 
+def _screened_entry(case: _KernelCase) -> Entry:
+    """Compare the outputs' signs, which large samples find in float32."""
+
+    def driver(X: Floats, Y: Floats) -> Floats:
+        dual_coef = sparse.csr_array(np.cos(np.arange(len(X)))[:, None])
+        return np.sign(kernel_expansion(case.gram(X), dual_coef, Y, threshold=0.0)[:, 0])
+
+    def by_matrix(X: Floats, Y: Floats) -> Floats:
+        return np.sign(case.matrix(Y, X) @ np.cos(np.arange(len(X))))
+
+    return Entry("expansion.screened", _two_sets(case), driver, by_matrix, is_variant=True)
+
+
 def _sample_weight(n_samples: int) -> Floats:
     return 1 + np.arange(n_samples) % 3 / 2
 
@@ -185,6 +198,7 @@ def _discriminant_entry(name: str, case: _KernelCase, cache_bytes: int) -> Entry
 ENTRIES = [
     *map(_matrix_entry, [*DENSE.values(), CHI2, SPARSE]),
     *map(_expansion_entry, [DENSE["rbf"], DENSE["steep_rbf"], DENSE["laplacian"], SPARSE]),
+    _screened_entry(DENSE["rbf"]),
     *(
         _svc_entry(case.name, case, 2)
         for case in (DENSE["rbf"], DENSE["linear"], SPARSE, PRECOMPUTED)

@@ -6,6 +6,7 @@ beyond `MAX_RBF_SPREAD` takes differences after all.
 """
 
 import copy
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -46,11 +47,7 @@ from fastml_kernels.runtime.simd import (
     prefetch,
     store_masked,
 )
-from fastml_kernels.runtime.threads import (
-    WORK_PER_CALL,
-    check_interrupt,
-    spans,
-)
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans, thread_count
 from fastml_kernels.svm.functions import KernelFunction, KernelTransform
 from fastml_kernels.svm.gram import (
     NO_SLOT,
@@ -77,7 +74,7 @@ PACKING_COST = 16
 MIN_BLOCK_ROWS = 256
 BLOCK_VALUES = 2**15
 # Packing one feature of a scattered row takes as long as this many multiply-adds of the tiles.
-GATHER_COST = 50
+GATHER_COST = 200
 
 # Kernels call the tiles' loop in this form, which is compiled only as a part of its caller.
 sweep_tiles = subroutine(sweep_strips.py_func)  # type: ignore[attr-defined]
@@ -191,6 +188,11 @@ def _add_weighted_samples(samples: Access, rows: Ints, weights: Floats, total: F
         samples.add(i, weights[r], total)
 
 
+@functools.lru_cache(16)
+def _panel_shape(n_features: int, dtype: Any) -> tuple[int, ...]:
+    return new_panel(n_features, dtype).shape
+
+
 class DenseGram:
     """The `Gram` of dense data. With `centre`, the linear kernel is that of X − `origin`."""
 
@@ -260,7 +262,10 @@ class DenseGram:
     def pack_rows(self, rows: Ints, n_threads: int) -> Floats:
         """Return these training samples as the rows of whole tiles."""
         packed = padded_rows((len(rows), len(self.origin)), self.dtype)
-        _pack_points(team_for(n_threads, GATHER_COST * packed.size), self.points(rows), packed)
+        if thread_count(n_threads, GATHER_COST * packed.size) == 1:
+            gather(self.points(rows), 1.0, 0.0, packed)
+        else:
+            _pack_points(team_for(n_threads, GATHER_COST * packed.size), self.points(rows), packed)
         return packed
 
     def pack_weighted_sum(self, rows: Ints, weights: Floats) -> Floats:
@@ -302,7 +307,7 @@ class _DenseColumns(GramColumns):
         reduction = KernelRowReduction(self._gram.transform, output)
         column_work = (len(packed) + PACKING_COST) * (self._n_features + TRANSFORM_COST)
         team = team_for(n_threads, column_work * self.n_columns)
-        panel_shape = new_panel(self._n_features, self.dtype).shape
+        panel_shape = _panel_shape(self._n_features, self.dtype)
         panels = aligned_empty((team.n_threads, *panel_shape), self.dtype)
         columns_per_thread = round_up(1 + WORK_PER_CALL // column_work, WIDEST_STRIP)
         for span in spans(self.n_columns, team.n_threads * columns_per_thread):
