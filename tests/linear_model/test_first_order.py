@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from fastml.linear_model import ElasticNet, LinearRegression, Ridge
-from fastml_kernels.linear import elastic_net, least_squares
+from fastml.linear_model import ElasticNet, LinearRegression, LogisticRegression, Ridge
+from fastml_kernels.linear import elastic_net, least_squares, plan
 
 
 def recorded(monkeypatch, module, name):
@@ -47,3 +47,14 @@ def test_the_elastic_net(monkeypatch, settings, shared):
     assert (correlations if ours.positive else abs(correlations))[w == 0].max(
         initial=0
     ) <= 0.05 + 1e-5
+
+
+@pytest.mark.parametrize("shared", [0, 30])
+def test_logistic_regression(monkeypatch, shared, random):
+    X = random.normal(size=(3000, 200)) + shared * random.normal(size=(3000, 1)) + 5
+    y = X[:, 0] - X[:, 1] + 3 * random.logistic(size=3000) > 0
+    ours = LogisticRegression(tol=1e-6).fit(X, y)
+    assert (ours.n_iter_ == 1) == (not shared)
+    monkeypatch.setattr(plan, "MIN_LBFGS_VALUES_PER_FEATURE", np.inf)
+    expected = LogisticRegression(tol=1e-8).fit(X, y)
+    assert_allclose(ours.predict_proba(X), expected.predict_proba(X), atol=2e-4)

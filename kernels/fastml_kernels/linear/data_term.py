@@ -15,6 +15,7 @@ from fastml_kernels.data.access import Access, access
 from fastml_kernels.data.chunks import Chunks, sum_over_chunks
 from fastml_kernels.data.rows import ArrayRows, Block, RowSource
 from fastml_kernels.linalg.gram import Gram, GramTerms, gram_of
+from fastml_kernels.linear import plan
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of, frozen, shifted
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.lazy import lazy
@@ -206,6 +207,10 @@ def hessian_product(
     sum_over_chunks(chunks, _add_hessian_product, (rows, hessians, v, constant))
 
 
+def _own_weights(block: Block) -> GramTerms:
+    return GramTerms(block.weights)
+
+
 class DataTerm:
     """The data term of one problem on a row source. Use it inside `single_threaded_blas`.
 
@@ -328,14 +333,27 @@ class DataTerm:
         changed are then read, which for a hinge are few.
         """
 
-        def terms_of(block: Block) -> GramTerms:
+        def weights_of(block: Block) -> Floats:
             hessians = self._per_row(block, "hessians")
-            summed = self._per_row(block, "summed_hessians")
-            weights = hessians - summed if as_change else hessians
-            summed[:] = hessians
+            return hessians - self._per_row(block, "summed_hessians") if as_change else hessians
+
+        def terms_of(block: Block) -> GramTerms:
+            weights = weights_of(block)
+            self._per_row(block, "summed_hessians")[:] = self._per_row(block, "hessians")
             return GramTerms(weights)
 
-        gram = gram_of(self.source, self.origin, terms_of)
+        def nonzero_terms(block: Block) -> tuple[list[Ints], list[Floats]]:
+            weights = terms_of(block).weights
+            rows = np.flatnonzero(weights)
+            return [block.start + rows], [weights[rows]]
+
+        source = self.source
+        max_rows = plan.max_gathered_rows(plan.shape_of(source))
+        if max_rows and 0 < source.total(lambda b: np.count_nonzero(weights_of(b)), 0) <= max_rows:
+            rows, weights = map(np.concatenate, source.total(nonzero_terms, 0))
+            gram = gram_of(source.part(rows, weights), self.origin, _own_weights)
+        else:
+            gram = gram_of(source, self.origin, terms_of)
         return Moments(
             second=gram.symmetric(), first=gram.sums, total=gram.total_weight
         ), gram.n_rows
@@ -398,9 +416,7 @@ class DataTerm:
         origin = self.origin[features]
 
         def sums(X: Matrix, hessians: Floats) -> Gram:
-            return gram_of(
-                ArrayRows(X, hessians, 1), origin, lambda block: GramTerms(block.weights)
-            )
+            return gram_of(ArrayRows(X, hessians, 1), origin, _own_weights)
 
         gram = self._total_over_features(sums, features)
         return gram.symmetric(offset=gram.sums / (gram.total_weight or 1))

@@ -1,17 +1,21 @@
-"""First-order trials for the squared loss, on many features that are nearly uncorrelated.
+"""First-order trials, for many features that are nearly uncorrelated.
 
 Forming a Hessian then costs more than all their passes. Each method gives up when it stalls, and
 leaves the problem to a solver that forms it. Call them inside `single_threaded_blas`.
 """
 
-from typing import NamedTuple
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.linalg.conjugate_gradients import conjugate_gradients, diagonal_operator
 from fastml_kernels.linear.data_term import DataTerm
+from fastml_kernels.linear.problem import LBFGS_MEMORY
 from fastml_kernels.losses.pointwise import SquaredLoss
+from fastml_kernels.optimize.descent import descend
+from fastml_kernels.optimize.directions import LBFGS
 from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.runtime.arrays import Floats
 
@@ -110,3 +114,44 @@ def proximal_gradient(
                 return best
             curvatures = diagonal * (step_curvature / (step**2 @ diagonal))
     return best
+
+
+def ridge_lbfgs(
+    data: DataTerm,
+    loss: Any,
+    l2: float,
+    params: Floats,
+    *,
+    typical_hessian: float,
+    tol: float,
+    max_steps: int,
+) -> tuple[Floats, bool]:
+    """Minimise a smooth data term plus ½·l2·‖w‖², with a free intercept, by L-BFGS from `params`.
+
+    Return the last params, and whether they are the optimum. L-BFGS can miss a direction in which
+    features nearly cancel, so only the duality gap can show that. `typical_hessian` is about the
+    second derivative of a row's loss, and scales the preconditioner.
+    """
+    moments, penalty = data.weighted_moments, Penalty(l2=l2)
+    offset = moments.first / moments.total
+    mean = data.origin + offset
+    squares = np.maximum(moments.second - offset * moments.first, 0)
+    diagonal = np.append(squares * typical_hessian + l2, moments.total * typical_hessian)
+
+    def objective(x: Floats) -> tuple[float, Floats]:
+        """Return the value and gradient, where the last unknown is the output at the mean."""
+        coef = x[:-1]
+        found = data.evaluate(loss, coef, x[-1] - coef @ mean)
+        gradient = found.coef_gradient - offset * found.intercept_gradient + l2 * coef
+        return found.loss + penalty.value(coef), np.append(gradient, found.intercept_gradient)
+
+    method = LBFGS(LBFGS_MEMORY, diagonal_operator(1 / diagonal))
+    start = np.append(params[:-1], params[-1] + params[:-1] @ mean)
+    converged = False
+    for point in itertools.islice(descend(objective, start, method), 1 + max_steps):
+        x, step = point.x, method.step(point)
+        if -(point.gradient @ step) <= tol**2 * point.value:
+            x, gradient = x + step, point.gradient[:-1]
+            converged = bool(gradient @ gradient / (2 * l2) <= tol * point.value)
+            break
+    return np.append(x[:-1], x[-1] - x[:-1] @ mean), converged

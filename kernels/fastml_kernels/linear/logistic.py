@@ -1,7 +1,8 @@
 """Logistic regression: Σ sample_weightᵢ·(−ln P(yᵢ | xᵢ)) + l1·‖W‖₁ + ½·l2·‖W‖².
 
-Two classes take Newton's method, from the fit of a subsample if the rows are many. More classes are
-in `multinomial.py`. Call it inside `single_threaded_blas`.
+Two classes take Newton's method, from the fit of a subsample if the rows are many, and from
+L-BFGS's if the features are. More classes are in `multinomial.py`. Call it inside
+`single_threaded_blas`.
 """
 
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from fastml_kernels.data.rows import Block, RowSource, rows_of
 from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.linear import plan
 from fastml_kernels.linear.data_term import DataTerm, Moments
+from fastml_kernels.linear.first_order import ridge_lbfgs
 from fastml_kernels.linear.multinomial import class_weight_totals, multinomial
 from fastml_kernels.linear.objective import PenalisedLoss
 from fastml_kernels.linear.outliers import find_outliers, fit_by_continuation, outlier_features
@@ -28,7 +30,7 @@ from fastml_kernels.linear.quadratic_model import ModelBuilder
 from fastml_kernels.linear.row_space import row_space
 from fastml_kernels.linear.separation import fit_and_check_separation
 from fastml_kernels.losses.pointwise import LogisticLoss
-from fastml_kernels.optimize.newton import Iterate, RelativeDecrement, newton
+from fastml_kernels.optimize.newton import Iterate, RelativeDecrement, Status, newton
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.streams import stream
@@ -56,6 +58,7 @@ def _binary_newton(
     *,
     warm_start: Floats | None = None,
     subsample_fit: _BinaryFit | None = None,
+    tries_lbfgs: bool = False,
     advance: Advance = silent,
 ) -> _BinaryFit:
     """Fit two classes. A warm start is used only if it is better than the classes' log-odds."""
@@ -76,14 +79,29 @@ def _binary_newton(
         )
         if warm_start is not None and objective.evaluate(warm_start) < null_loss:
             params = warm_start
+        n_spent = 0
+        if tries_lbfgs:
+            params, converged = ridge_lbfgs(
+                data,
+                LOGISTIC_LOSS,
+                penalty.l2,
+                params,
+                typical_hessian=float(np.prod(totals / totals.sum())),
+                tol=settings.tol,
+                max_steps=plan.max_lbfgs_steps(plan.shape_of(source)),
+            )
+            n_spent = 1  # the whole trial counts as one iteration
+            advance(n_spent)
+            if converged:
+                return _BinaryFit(Iterate(params, np.nan, n_spent, Status.CONVERGED), None)
         stopping = RelativeDecrement(
             settings.tol,
             first_decrement=null_loss,
             min_value=SEPARATED_LOSS * totals.min() if penalty.is_zero else 0.0,
             duality_gap=objective.inexact_step_gap,
         )
-        iterate = newton(objective, params, stopping, settings.max_iter, advance)
-    return _BinaryFit(iterate, models.hessian)
+        iterate = newton(objective, params, stopping, settings.max_iter - n_spent, advance)
+    return _BinaryFit(iterate._replace(n_iter=n_spent + iterate.n_iter), models.hessian)
 
 
 def _fit_subsample(
@@ -123,7 +141,7 @@ def solve_logistic(
         return multinomial(source, codes, n_classes, settings, start, n_jobs, advance)
     penalty = settings.penalty
     solver = plan.logistic_solver(plan.shape_of(source), penalty, n_classes, settings.method)
-    if solver not in (plan.Solver.NEWTON, plan.Solver.SUBSAMPLED_NEWTON):
+    if solver not in (plan.Solver.NEWTON, plan.Solver.SUBSAMPLED_NEWTON, plan.Solver.LBFGS_TRIAL):
         # The softmax of two classes has the coefficients ±w/2, whose squares are half of w's.
         settings = settings._replace(penalty=penalty._replace(l2=2 * penalty.l2))
         halves = None if start is None else np.vstack([-start, start]) / 2
@@ -134,6 +152,8 @@ def solve_logistic(
     subsample_fit = None
     if solver is plan.Solver.SUBSAMPLED_NEWTON and start is None:
         subsample_fit = _fit_subsample(source, origin, codes, settings)
+    is_cold_and_free = start is None and settings.intercept_scale == FREE_INTERCEPT
+    tries_lbfgs = solver is plan.Solver.LBFGS_TRIAL and is_cold_and_free and settings.max_iter > 1
     iterate, _ = _binary_newton(
         source,
         origin,
@@ -141,6 +161,7 @@ def solve_logistic(
         settings,
         warm_start=None if start is None else start[0],
         subsample_fit=subsample_fit,
+        tries_lbfgs=tries_lbfgs,
         advance=advance,
     )
     return LinearFit(params=iterate.x[None], n_iter=iterate.n_iter, converged=iterate.converged)

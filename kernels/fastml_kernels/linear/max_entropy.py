@@ -12,8 +12,8 @@ import numpy as np
 
 from fastml_kernels.linalg.conjugate_gradients import diagonal_operator
 from fastml_kernels.linear import plan
-from fastml_kernels.linear.multinomial import LBFGS_MEMORY, MAX_LINE_SEARCH_TRIALS
-from fastml_kernels.linear.problem import SEPARATED_LOSS
+from fastml_kernels.linear.multinomial import MAX_LINE_SEARCH_TRIALS
+from fastml_kernels.linear.problem import LBFGS_MEMORY, SEPARATED_LOSS
 from fastml_kernels.losses.softmax import write_softmax_terms
 from fastml_kernels.optimize.descent import descend
 from fastml_kernels.optimize.directions import LBFGS, Broyden, DirectionMethod

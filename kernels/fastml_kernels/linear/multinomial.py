@@ -15,7 +15,7 @@ from fastml_kernels.data.rows import RowSource
 from fastml_kernels.linalg.conjugate_gradients import Operator, diagonal_operator
 from fastml_kernels.linear import plan
 from fastml_kernels.linear.preconditioner import SoftmaxPreconditioner
-from fastml_kernels.linear.problem import SEPARATED_LOSS, LinearFit, LogisticSettings
+from fastml_kernels.linear.problem import LBFGS_MEMORY, SEPARATED_LOSS, LinearFit, LogisticSettings
 from fastml_kernels.linear.softmax_term import SoftmaxLoss
 from fastml_kernels.optimize.descent import descend
 from fastml_kernels.optimize.directions import LBFGS, Broyden, DirectionMethod
@@ -25,7 +25,6 @@ from fastml_kernels.runtime.progress import Advance
 
 # The steps in a round. More spend less on preconditioners; fewer keep them up to date.
 MIN_ROUND_STEPS, MAX_ROUND_STEPS = 6, 100
-LBFGS_MEMORY = 20
 # A first step may be many orders of magnitude too long, so line searches get many trials.
 MAX_LINE_SEARCH_TRIALS = 40
 

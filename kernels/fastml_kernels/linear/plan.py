@@ -26,6 +26,12 @@ ROW_SPACE_RATIO = 3
 # A subsample has so many rows for each feature, and so many at least. It repays its own fit if it
 # takes at most one row in MIN_SUBSAMPLE_STRIDE.
 SUBSAMPLE_PER_FEATURE, MIN_SUBSAMPLE, MIN_SUBSAMPLE_STRIDE = 600, 10_000, 8
+# L-BFGS is tried on so many stored values for each feature. With fewer, its memory costs more than
+# its passes. It may take a step for every so many features, which costs about three Hessians.
+MIN_LBFGS_VALUES_PER_FEATURE, FEATURES_PER_LBFGS_STEP, MAX_LBFGS_STEPS = 100, 10, 100
+# From so many features, up to so many rows of a Hessian are gathered before they are multiplied.
+# Scattered among the others, each few of them would pay for a pass over the matrix.
+MIN_GATHERED_FEATURES, MAX_GATHERED_ROWS = 192, 2048
 # BFGS keeps a dense matrix for up to so many unknowns.
 MAX_BFGS_UNKNOWNS = 1000
 # The softmax's whole Hessian is factorised for up to so many unknowns. Beyond, each class's block
@@ -71,6 +77,7 @@ class Solver(Enum):
     WIDE_GRAM = auto()  # least_squares.py
     CONJUGATE_GRADIENTS_TRIAL = auto()  # first_order.py
     PROXIMAL_GRADIENT_TRIAL = auto()  # first_order.py
+    LBFGS_TRIAL = auto()  # first_order.py
     DUAL_DESCENT_TRIAL = auto()  # dual_descent.py
     COMPILED_NEWTON_TRIAL = auto()  # small_problems.py
     NEWTON = auto()  # objective.py: plain or proximal, as the penalty needs
@@ -119,6 +126,13 @@ def newton_hessian(shape: Shape, may_defer: bool) -> Hessian:
 def passes_per_hessian(shape: Shape) -> float:
     """Return the passes over the rows that take as long as forming the Hessian."""
     return shape.n_features / FEATURES_PER_PASS
+
+
+def max_gathered_rows(shape: Shape) -> int:
+    """Return the most rows of a Hessian, or of its change, that are first copied together."""
+    if shape.n_features < MIN_GATHERED_FEATURES:
+        return 0
+    return min(MAX_GATHERED_ROWS, shape.n_samples // 2)
 
 
 def working_set_solver(shape: Shape, n_working: int) -> Solver:
@@ -199,7 +213,15 @@ def logistic_solver(shape: Shape, penalty: Penalty, n_classes: int, method: str)
     is_long = subsample_stride(shape) >= MIN_SUBSAMPLE_STRIDE
     if is_long and hessian_is_affordable(shape) and not penalty.is_zero:
         return Solver.SUBSAMPLED_NEWTON
+    is_wide = FEW_FEATURES < shape.n_features <= shape.n_stored / MIN_LBFGS_VALUES_PER_FEATURE
+    if is_wide and penalty.l2 and penalty.is_smooth:
+        return Solver.LBFGS_TRIAL
     return Solver.NEWTON
+
+
+def max_lbfgs_steps(shape: Shape) -> int:
+    """Return the steps after which a trial of L-BFGS hands over to Newton's method."""
+    return min(MAX_LBFGS_STEPS, shape.n_features // FEATURES_PER_LBFGS_STEP)
 
 
 def softmax_blocks(shape: Shape, n_classes: int) -> Blocks:

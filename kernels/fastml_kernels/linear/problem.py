@@ -14,6 +14,8 @@ from fastml_kernels.runtime.arrays import Floats
 FREE_INTERCEPT = 1e100
 # With no penalty, a log loss below this fraction of the rows' weight shows separated classes.
 SEPARATED_LOSS = 1e-9
+# The updates that L-BFGS remembers. More save iterations, and make each one slower.
+LBFGS_MEMORY = 20
 
 
 class LinearFit(NamedTuple):
