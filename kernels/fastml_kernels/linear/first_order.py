@@ -55,6 +55,7 @@ def ridge_by_conjugate_gradients(
     """Return the w of least norm that minimises ½·‖t − Z·w‖² + ½·l2·‖w‖², or None on failure."""
     with squared_loss_term(rows, target) as data, np.errstate(all="ignore"):
         squares = _CentredSquares(data, rows.with_mean)
+        rows.set_offset(data.weighted_moments.first)  # which spares the intercept a pass
         inverse_diagonal = 1 / np.where(squares.diagonal + l2 > 0, squares.diagonal + l2, np.inf)
         _, first_gradient = squares.loss_and_gradient(np.zeros(len(rows.origin)))
         coef = conjugate_gradients(

@@ -142,7 +142,7 @@ def _objective(
     terms: PerRowTerms,
     z: Floats,
     intercept: float,
-    starts_step: bool,
+    starts_step: Any,  # a boolean of NumPy, for which Numba does not compile again
     gradient: Floats,
     workspace: Floats,
 ) -> float:
