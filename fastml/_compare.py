@@ -49,7 +49,7 @@ def _compare(entry: Entry, size: int, dtype: str) -> Comparison:
     entry.driver(*arguments)  # compiling is not timed
     found, ours = _timed(functools.partial(entry.driver, *arguments))
     expected, theirs = _timed(functools.partial(entry.reference, *arguments))
-    return Comparison(entry.name, *entry.judge(found, expected), ours, theirs, theirs / ours)
+    return Comparison(entry.name, *entry.compare(found, expected), ours, theirs, theirs / ours)
 
 
 def comparisons(

@@ -21,7 +21,7 @@ KERNEL_FAMILIES = {
     "linear": set(),
     "metrics": set(),
     "mixture": {"cluster"},
-    "naive_bayes": {"graphical", "mixture"},
+    "naive_bayes": {"graphical"},
     "neural": {"cluster"},
     "projection": set(),
     "svm": set(),

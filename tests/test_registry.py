@@ -18,7 +18,7 @@ each_entry = pytest.mark.parametrize(
 
 
 def check(entry, arguments):
-    error, agrees = entry.judge(entry.driver(*arguments), entry.reference(*arguments))
+    error, agrees = entry.compare(entry.driver(*arguments), entry.reference(*arguments))
     assert agrees, error
 
 
@@ -45,8 +45,8 @@ def test_odd_sizes(entry, size, dtype, seed):
 )
 def test_a_wrong_answer_is_noticed(wrong):
     entry, right = Entry("", None, None, None), np.array([1.0, 2.0])
-    assert entry.judge((right, right), (right, right)) == (0, True)
-    assert not entry.judge((right, np.array(wrong)), (right, right))[1]
+    assert entry.compare((right, right), (right, right)) == (0, True)
+    assert not entry.compare((right, np.array(wrong)), (right, right))[1]
 
 
 @each_entry
@@ -55,4 +55,4 @@ def test_speed(benchmark, entry, side):
     """Run by `make bench`."""
     arguments = entry.arguments(max(SIZES), np.float64)
     expected, benchmark.group = entry.driver(*arguments), entry.name
-    assert entry.judge(expected, benchmark(getattr(entry, side), *arguments))[1]
+    assert entry.compare(expected, benchmark(getattr(entry, side), *arguments))[1]

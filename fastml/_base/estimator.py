@@ -53,7 +53,7 @@ class Estimator(BaseEstimator, metaclass=AcceptsDask):
         return "_schema" in vars(self)
 
     def _adopt(self, schema: Schema) -> None:
-        self._schema, self.n_features_in_ = schema, schema.n_columns
+        self._schema, self.n_features_in_ = schema, schema.n_features
         if schema.names:
             self.feature_names_in_ = np.array(schema.names, object)
 
@@ -122,7 +122,7 @@ class Estimator(BaseEstimator, metaclass=AcceptsDask):
         """Become the fitted model that `_export_state` described, if the description holds."""
         fields = dict(state)
         schema = Schema.from_json(fields.pop("schema"))
-        check_state(type(self).__name__, self._state, fields, schema.n_columns)
+        check_state(type(self).__name__, self._state, fields, schema.n_features)
         self.__dict__.update(fields)
         self._adopt(schema)
         self._verify()

@@ -30,7 +30,7 @@ from fastml_kernels.runtime.arrays import Ints, Matrix
 class Schema(NamedTuple):
     """Columns are numeric unless `categories` holds their values."""
 
-    n_columns: int
+    n_features: int
     names: tuple[str, ...] | None
     categories: dict[int, list[Any]]
 
@@ -46,7 +46,7 @@ class Schema(NamedTuple):
     @property
     def keys(self) -> Sequence[Any]:
         """The columns' names, or else their numbers."""
-        return self.names or range(self.n_columns)
+        return self.names or range(self.n_features)
 
     @property
     def named_categories(self) -> dict[Any, list[Any]]:
@@ -64,16 +64,16 @@ class Schema(NamedTuple):
         """Return the schema as JSON values."""
         names = self.names and list(self.names)
         categories = [[j, values] for j, values in self.categories.items()]
-        return {"n_columns": self.n_columns, "names": names, "categories": categories}
+        return {"n_columns": self.n_features, "names": names, "categories": categories}
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Schema":
         """Return the schema that `to_json` described."""
-        n_columns, names = int(value["n_columns"]), value["names"]
+        n_features, names = int(value["n_columns"]), value["names"]
         categories = {int(j): list(values) for j, values in value["categories"]}
-        if (names and len(names) != n_columns) or not all(0 <= j < n_columns for j in categories):
-            raise ValueError(f"The schema does not describe {n_columns} columns.")
-        return cls(n_columns, tuple(names) if names else None, categories)
+        if (names and len(names) != n_features) or not all(0 <= j < n_features for j in categories):
+            raise ValueError(f"The schema does not describe {n_features} columns.")
+        return cls(n_features, tuple(names) if names else None, categories)
 
 
 def _matrix(table: Table, schema: Schema, name: str) -> Matrix:
@@ -143,10 +143,10 @@ def learn(X: Any, categorical: Any = False, name: str = "X") -> tuple[Matrix, Sc
 
 def _open_like(X: Any, schema: Schema, owner: str) -> Table:
     table = open_table(X, "X")
-    if table.whole.shape[1] != schema.n_columns:
+    if table.whole.shape[1] != schema.n_features:
         raise ValueError(
             f"X has {table.whole.shape[1]} features, "
-            f"but {owner} is expecting {schema.n_columns} features as input."
+            f"but {owner} is expecting {schema.n_features} features as input."
         )
     return table
 
@@ -155,7 +155,7 @@ def conform(X: Any, schema: Schema, owner: str) -> Matrix:
     """Return the data as a matrix of the schema's columns."""
     if isinstance(X, DistributedArray):
         is_ready = (
-            X.dtype.kind in "biuf" and not schema.categories and X.shape[1] == schema.n_columns
+            X.dtype.kind in "biuf" and not schema.categories and X.shape[1] == schema.n_features
         )
         return (
             X
@@ -163,7 +163,7 @@ def conform(X: Any, schema: Schema, owner: str) -> Matrix:
             else X.mapped(lambda part: np.ascontiguousarray(conform(part, schema, owner)))
         )
     columns = cells_by_column(X) if schema.categories else None
-    if columns is not None and len(columns) == schema.n_columns:
+    if columns is not None and len(columns) == schema.n_features:
         matrix = _matrix_of_cells(columns, schema)
         if matrix is not None:
             return matrix

@@ -133,10 +133,10 @@ class Maybe(NamedTuple):
 
 
 def check_state(
-    owner: str, fields: Mapping[str, Field], state: Mapping[str, Any], n_columns: int
+    owner: str, fields: Mapping[str, Field], state: Mapping[str, Any], n_features: int
 ) -> None:
     """Raise ValueError, naming the field, unless the state is just what is declared."""
-    lengths = {"columns": n_columns}
+    lengths = {"columns": n_features}
     if unknown := sorted(set(state) - set(fields)):
         raise ValueError(f"{owner} has no fitted attribute {unknown[0]!r}.")
     for name, field in fields.items():

@@ -236,22 +236,22 @@ def _holds_categories(table: Table, j: int) -> bool:
 
 def category_columns(table: Table, chosen: Any) -> Sequence[int]:
     """Return the numbers of the columns that a `categorical_features` parameter chooses."""
-    n_columns = table.whole.shape[1]
+    n_features = table.whole.shape[1]
     if chosen is True or (isinstance(chosen, str) and chosen == "from_dtype"):
         if table.is_numeric:
             return []
-        return [j for j in range(n_columns) if _holds_categories(table, j)]
+        return [j for j in range(n_features) if _holds_categories(table, j)]
     if chosen is None or chosen is False or isinstance(chosen, str):
-        return range(n_columns) if chosen == "all" else []
+        return range(n_features) if chosen == "all" else []
     items = np.array(list(chosen), object).tolist()
     if items and all(isinstance(item, bool | np.bool_) for item in items):
-        if len(items) != n_columns:
+        if len(items) != n_features:
             raise ValueError(
-                f"categorical_features has {len(items)} flags for {n_columns} columns."
+                f"categorical_features has {len(items)} flags for {n_features} columns."
             )
         return np.flatnonzero(items).tolist()
     indices = {
-        key: j for keys in (range(n_columns), table.names or ()) for j, key in enumerate(keys)
+        key: j for keys in (range(n_features), table.names or ()) for j, key in enumerate(keys)
     }
     for item in items:
         if not isinstance(item, str | Integral) or item not in indices:

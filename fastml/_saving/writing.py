@@ -51,7 +51,7 @@ def _checked_state(model: Estimator, params: dict[str, Any], place: str) -> dict
     model._require_fitted()
     state = model._export_state()
     fields = {name: value for name, value in state.items() if name != "schema"}
-    check_state(place, model._state, fields, model._schema.n_columns)
+    check_state(place, model._state, fields, model._schema.n_features)
     model._verify()
     return state
 

@@ -1,6 +1,5 @@
 """The inference methods that Bayesian networks and Markov random fields have in common."""
 
-import warnings
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
@@ -10,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
 from fastml._shared.graphical_names import Assignment, NamedModel
+from fastml._warnings import warn
 from fastml_kernels.graphical.ancestral import ConditionalTable
 from fastml_kernels.graphical.buckets import LOG_PARTITION, MARGINALS, MOST_PROBABLE
 from fastml_kernels.graphical.elimination import InferenceResult, VariableElimination
@@ -165,5 +165,5 @@ class InferenceMixin:
             raise self._impossible_evidence_error(model, observed) from None
         if not samples.converged:
             message = "Independent runs of the sampler did not converge to the same marginals."
-            warnings.warn(f"{message} Raise burn_in and thin.", ConvergenceWarning, stacklevel=2)
+            warn(f"{message} Raise burn_in and thin.", ConvergenceWarning)
         return model.decode_samples(samples.states.T)

@@ -1,6 +1,5 @@
 """What classifiers with one output for each class share, and the linear ones among them."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -15,6 +14,7 @@ from fastml._base.estimator import Estimator
 from fastml._base.schema import for_users
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Rows, Value
+from fastml._warnings import warn
 from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.capacity import require_memory
@@ -22,9 +22,9 @@ from fastml_kernels.runtime.capacity import require_memory
 SCALING_ADVICE = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
 
 
-def warn_unconverged(problem: str, stacklevel: int = 4, more: str = "") -> None:
+def warn_unconverged(problem: str, more: str = "") -> None:
     """Warn the caller of `fit` that it stopped early, and advise scaling the columns."""
-    warnings.warn(f"{problem} {SCALING_ADVICE}{more}", ConvergenceWarning, stacklevel=stacklevel)
+    warn(f"{problem} {SCALING_ADVICE}{more}", ConvergenceWarning)
 
 
 def require_memory_for_classes(

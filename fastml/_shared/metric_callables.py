@@ -1,7 +1,6 @@
 """Metrics that no kernel computes: through SciPy, NumPy or the user's own function."""
 
 import functools
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import DataConversionWarning
 
 from fastml._base.params import InvalidParameterError
+from fastml._warnings import warn
 from fastml_kernels.runtime.arrays import Floats, Matrix
 
 DistanceFunction: TypeAlias = Callable[[Matrix, Matrix], Floats]
@@ -53,10 +53,9 @@ def warn_of_degrees(X: Matrix, metric: Any) -> None:
         return
     latitude, longitude = np.abs(X, dtype=np.float64).max(axis=0)
     if latitude > np.pi / 2 + 1e-6 or longitude > 2 * np.pi + 1e-6:
-        warnings.warn(
+        warn(
             "Some latitudes are beyond ±π/2, or longitudes beyond ±2π. The haversine metric takes "
-            "(latitude, longitude) in radians: convert degrees with numpy.radians.",
-            stacklevel=5,
+            "(latitude, longitude) in radians: convert degrees with numpy.radians."
         )
 
 
@@ -128,5 +127,5 @@ def distance_function(metric: Any, options: Mapping[str, Any], X: Matrix) -> Dis
         )
     if metric in _BOOLEAN and X.dtype != bool:
         message = f"Data was converted to boolean for metric {metric}"
-        warnings.warn(message, DataConversionWarning, stacklevel=3)
+        warn(message, DataConversionWarning)
     return functools.partial(_through_scipy, metric, options)

@@ -1,6 +1,5 @@
 """From a metric's name and parameters to the strategy that kernels run."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from fastml._base import params
 from fastml._shared.metric_callables import UNCOMPILED_METRICS
+from fastml._warnings import warn
 from fastml_kernels.distance import metrics
 
 _POWERS = {"euclidean": 2, "manhattan": 1, "chebyshev": np.inf}
@@ -60,7 +60,7 @@ def warn_if_p_given_twice(p: Any, options: Any) -> None:
     """Warn if the power is given twice."""
     if p is not None and "p" in (options or ()):
         message = "Parameter p is found in metric_params, so the parameter p itself is ignored."
-        warnings.warn(message, SyntaxWarning, stacklevel=4)
+        warn(message, SyntaxWarning)
 
 
 def check_feature_weights(w: Any, n_features: int, name: str = "w") -> Any:

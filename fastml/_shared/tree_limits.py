@@ -93,7 +93,7 @@ def with_monotonic_cst(
 def monotonic_signs(monotonic_cst: Any, schema: Schema, targets: Targets) -> Ints:
     """Return `monotonic_cst` as 1, −1 or 0 for each feature."""
     if monotonic_cst is None:
-        return frozen(np.zeros(schema.n_columns, np.int64))
+        return frozen(np.zeros(schema.n_features, np.int64))
     if targets.y.shape[1] > 1 or targets.n_values > 2:
         what = "multiple outputs" if targets.y.shape[1] > 1 else "multiclass classification"
         raise ValueError(f"Monotonicity constraints are not supported with {what}.")
@@ -101,13 +101,13 @@ def monotonic_signs(monotonic_cst: Any, schema: Schema, targets: Targets) -> Int
         if unknown := [name for name in monotonic_cst if name not in (schema.names or ())]:
             raise ValueError(f"monotonic_cst names {unknown}, which are not columns of X.")
         monotonic_cst = [
-            monotonic_cst.get(name, 0) for name in schema.names or range(schema.n_columns)
+            monotonic_cst.get(name, 0) for name in schema.names or range(schema.n_features)
         ]
     signs = np.asarray(monotonic_cst)
-    if signs.shape != (schema.n_columns,):
+    if signs.shape != (schema.n_features,):
         raise ValueError(
             f"monotonic_cst has shape {signs.shape} but the input data X has "
-            f"{schema.n_columns} features."
+            f"{schema.n_features} features."
         )
     if not np.isin(signs, (-1, 0, 1)).all():
         raise ValueError(

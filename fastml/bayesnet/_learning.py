@@ -2,7 +2,6 @@
 
 import math
 import sys
-import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base.params import draw_seed
 from fastml._shared.graphical_names import NamedModel, check_edges, check_states, index_of_each
+from fastml._warnings import warn
 from fastml.bayesnet._bins import bin_names, column_bin_edges, is_continuous
 from fastml.bayesnet._checks import FactorisedColumns, check_dag, check_table_size
 from fastml_kernels.data.contingency import ContingencyCounter
@@ -188,7 +188,7 @@ def learn_network(
         result = em.fit_tables(parents)
     if not result.converged:
         message = f"EM did not converge in {network.max_iter} iterations. Raise max_iter or tol."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn(message, ConvergenceWarning)
     return LearnedNetwork(parents, result.model, n_iter=len(result.history))
 
 
@@ -197,8 +197,7 @@ def warn_of_childless_hidden(names: list[Any], n_columns: int, parents: list[lis
     with_children = set().union(*parents)
     childless = [names[v] for v in range(n_columns, len(names)) if v not in with_children]
     if childless:
-        warnings.warn(
+        warn(
             f"`states` names {childless}, which X has no column for. A hidden variable is learned "
-            "only from its children: give it some in `edges` or `required_edges`.",
-            stacklevel=4,
+            "only from its children: give it some in `edges` or `required_edges`."
         )

@@ -1,6 +1,5 @@
 """Hierarchical clustering from the bottom up."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn.utils.validation import check_memory
 from fastml._base import params
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Value
+from fastml._warnings import warn
 from fastml.cluster._hierarchy import BaseHierarchy
 from fastml.cluster._linkage import LINKAGE, build_tree, check_ward
 from fastml_kernels.cluster.hierarchy.constrained import connecting_edges
@@ -32,10 +32,9 @@ def _connectivity_edges(connectivity: Any, space: Space) -> tuple[Ints, int]:
     count, components = connected_components(graph, directed=False)
     if count == 1:
         return pairs, 1
-    warnings.warn(
+    warn(
         f"The number of connected components of the connectivity matrix is {count} > 1. "
-        "The closest samples of every two are joined, so that the tree can be completed.",
-        stacklevel=4,
+        "The closest samples of every two are joined, so that the tree can be completed."
     )
     return np.concatenate([pairs, connecting_edges(space, components)]), int(count)
 

@@ -1,6 +1,5 @@
 """What the k-means estimators share: their input, their initialisation, and prediction."""
 
-import warnings
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,8 +11,10 @@ from fastml._base import params
 from fastml._base.checks import check_finite, check_sample_weight, finite_matrix
 from fastml._base.estimator import Estimator
 from fastml._base.schema import Schema
+from fastml._warnings import warn
 from fastml_kernels.cluster.kmeans.centres import distances_to, labels_and_inertia, nearest_labels
 from fastml_kernels.cluster.kmeans.restarts import Initialiser
+from fastml_kernels.cluster.kmeans.sampling import rows_for_seeding
 from fastml_kernels.cluster.kmeans.seeding import kmeans_plusplus, random_rows
 from fastml_kernels.data.rows import ArrayRows, RowSource, max_abs, rows_of
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
@@ -121,7 +122,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
                 return random_rows(source, k, rng)
             if name == "array":
                 return self._check_init(init, source.dtype)
-            source = source.for_seeding(k, rng)
+            source = rows_for_seeding(source, k, rng)
             X, state = source.take(np.arange(source.shape[0])), rng.integers(2**32)
             return self._check_init(
                 init(X, k, random_state=np.random.RandomState(state)), source.dtype
@@ -130,28 +131,25 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         if self.n_init == "auto":
             return initialise, default_n_init if name in ("random", "callable") else 1
         if name == "array" and self.n_init != 1:
-            warnings.warn(
+            warn(
                 "Explicit initial center position passed: performing only one init in "
                 f"{type(self).__name__} instead of n_init={self.n_init}.",
                 RuntimeWarning,
-                stacklevel=4,
             )
         return initialise, 1 if name == "array" else int(self.n_init)
 
     def _warn_unconverged(self) -> None:
-        warnings.warn(
+        warn(
             f"{type(self).__name__} stopped at max_iter={self.max_iter} before it converged.",
             ConvergenceWarning,
-            stacklevel=4,
         )
 
     def _warn_if_few_clusters(self, labels: Ints) -> None:
         if (found := np.count_nonzero(np.bincount(labels))) < self.n_clusters:
-            warnings.warn(
+            warn(
                 f"Number of distinct clusters ({found}) found smaller than n_clusters "
                 f"({self.n_clusters}). Possibly due to duplicate points in X.",
                 ConvergenceWarning,
-                stacklevel=4,
             )
 
     def predict(self, X: ArrayLike) -> Ints:

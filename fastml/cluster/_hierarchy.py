@@ -95,7 +95,7 @@ class BaseHierarchy(ClusterMixin, Estimator):
                 f"for a tree with {data.space.n_rows} leaves."
             )
         self._adopt(data.schema)
-        self._n_columns = data.schema.n_columns
+        self._n_columns = data.schema.n_features
         return data
 
     def _cut(self, matrix: Floats, number_by_node: bool = False) -> None:

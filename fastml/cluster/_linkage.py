@@ -1,7 +1,6 @@
 """The tree of merges, as SciPy's linkage matrix."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from fastml._base import params
 from fastml._base.checks import check_finite, check_products
 from fastml._base.schema import learn
 from fastml._shared.metric_names import canonical
+from fastml._warnings import warn
 from fastml.cluster._hierarchy import BaseHierarchy, read_hierarchy_input
 from fastml.metrics import ValueDifferenceMetric
 from fastml_kernels.cluster.hierarchy.agglomerate import LINKAGES, agglomerate
@@ -99,9 +99,8 @@ def linkage(
         and matrix.min() >= 0
         and np.allclose(matrix, matrix.T)
     ):
-        warnings.warn(
+        warn(
             "y looks like a square matrix of distances, but its rows are taken as points. "
-            "Pass metric='precomputed' if they are distances.",
-            stacklevel=2,
+            "Pass metric='precomputed' if they are distances."
         )
     return build_tree(data.space, method, verbose=verbose)

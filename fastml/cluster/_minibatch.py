@@ -1,6 +1,5 @@
 """Mini-batch k-means."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml._base.estimator import fits, keep_params, updates
 from fastml._base.state import Array, Maybe, Value
+from fastml._warnings import warn
 from fastml.cluster._centroids import BaseKMeans
 from fastml_kernels.cluster.kmeans.centres import labels_and_inertia
 from fastml_kernels.cluster.kmeans.minibatch import (
@@ -134,11 +134,10 @@ default="k-means++"
         size = self.init_size or 3 * self.batch_size
         if size < self.n_clusters:
             if self.init_size:
-                warnings.warn(
+                warn(
                     f"init_size={size} should be larger than n_clusters={self.n_clusters}. "
                     "Setting it to min(3*n_clusters, n_samples)",
                     RuntimeWarning,
-                    stacklevel=4,
                 )
             size = 3 * self.n_clusters
         initialise, n_init = self._initialiser(default_n_init=3)

@@ -1,6 +1,5 @@
 """The linear-chain conditional random field."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -13,6 +12,7 @@ from fastml._base.checks import check_lengths, check_products
 from fastml._base.estimator import fits, keep_params
 from fastml._base.schema import Schema
 from fastml._shared.tokens import Closed, Sequences, Vocabulary, encode, is_matrix
+from fastml._warnings import warn
 from fastml.crf._features import FittedFeatures
 from fastml.crf._labels import encode_labels, flatten_labels, split_by_sequence
 from fastml.crf._training import RULES, TrainingSettings, train
@@ -255,7 +255,7 @@ class CRF(FittedFeatures):
         if not converged:
             limit = settings.max_iterations
             message = f"CRF stopped at max_iterations={limit} before it converged."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return self
 
     def _predict_tokens(self, driver: Callable[..., Any], X: Any, lengths: Any) -> tuple[Any, Ints]:

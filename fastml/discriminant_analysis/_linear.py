@@ -1,6 +1,5 @@
 """Linear discriminant analysis."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from fastml._shared.linear import (
     checked_outputs,
     require_memory_for_classes,
 )
+from fastml._warnings import warn
 from fastml_kernels.projection.lda import (
     ClassStatistics,
     WithinCovariance,
@@ -169,7 +169,7 @@ class LinearDiscriminantAnalysis(
         if priors.min() < 0 or not priors.any():
             raise ValueError("priors must be non-negative, and not all zero.")
         if self.priors is not None and abs(priors.sum() - 1) > 1e-5:
-            warnings.warn("The priors do not sum to 1. Renormalizing", stacklevel=4)
+            warn("The priors do not sum to 1. Renormalizing")
         return priors / priors.sum()
 
     def _class_covariance(self, classes: ClassStatistics, label: int) -> Floats:

@@ -1,6 +1,5 @@
 """AdaBoost, and SAMME for more than two classes."""
 
-import warnings
 from collections import deque
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
@@ -18,6 +17,7 @@ from fastml._base.state import Array, Maybe
 from fastml._shared.meta_estimators import BASE_ESTIMATOR, seeded_clone
 from fastml._shared.tree_limits import limits_of
 from fastml._shared.tree_outputs import TreeClassifierMixin
+from fastml._warnings import warn
 from fastml.ensemble._ensemble import Ensemble
 from fastml.ensemble._tree_factory import TreeFactory, new_member, set_tree
 from fastml.tree import DecisionTreeClassifier
@@ -221,10 +221,9 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
         if not result.members:
             raise ValueError("The first member is worse than random, so there is nothing to boost.")
         if result.has_underflowed:
-            warnings.warn(
+            warn(
                 "The weights of the correctly classified rows underflow, so boosting stops. "
-                "Lower learning_rate.",
-                stacklevel=3,
+                "Lower learning_rate."
             )
 
         n_unused = self.n_estimators - len(result.members)

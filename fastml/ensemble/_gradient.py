@@ -1,6 +1,5 @@
 """Friedman's gradient boosting, on exact trees."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -17,6 +16,7 @@ from fastml._base.schema import unconverted
 from fastml._base.state import Array, Maybe, Value
 from fastml._shared.tree_capacity import check_rows_fit
 from fastml._shared.tree_limits import BINARY_RULES, resolve_max_features
+from fastml._warnings import warn
 from fastml.ensemble._booster import (
     CLASSIFICATION_LOSSES,
     REGRESSION_LOSSES,
@@ -215,7 +215,7 @@ class GradientBoosting(MemberSequenceMixin, Booster):
         """
         if self.criterion != "deprecated":
             message = "The parameter `criterion` is deprecated. Trees always use squared error."
-            warnings.warn(message, FutureWarning, stacklevel=3)
+            warn(message, FutureWarning)
         check_rows_fit(X)
         data, loss = self._begin_fit(X, y, sample_weight)
         if self._has_classes:

@@ -65,7 +65,7 @@ class _ScoredRows(NamedTuple):
 
 def _interaction_groups(interaction_cst: Any, schema: Schema) -> Ints:
     """Return which features each group holds. The features that are in none form a last group."""
-    n_features = schema.n_columns
+    n_features = schema.n_features
     if interaction_cst is None or isinstance(interaction_cst, str):
         return frozen(np.empty((0, n_features), int))
     index_of: dict[Any, int] = {j: j for j in range(n_features)}

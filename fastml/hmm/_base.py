@@ -2,7 +2,6 @@
 
 import logging
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -17,6 +16,7 @@ from fastml._base.estimator import Estimator, updates
 from fastml._base.schema import Schema, learn
 from fastml._base.state import Array, Value
 from fastml._shared.distributions import check_distributions
+from fastml._warnings import warn
 from fastml.hmm._checks import PRIOR, check_concatenated, check_prior, check_states
 from fastml.hmm._monitor import ConvergenceMonitor
 from fastml_kernels.chain import inference
@@ -305,7 +305,7 @@ class HiddenMarkovModel(Estimator):
         self._history = result.history
         if not result.converged and self.n_iter > 1 and self.tol > -np.inf:
             message = f"{type(self).__name__} stopped at n_iter={self.n_iter} before it converged."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return self
 
     def score(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:

@@ -1,6 +1,5 @@
 """Generalised linear models."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from fastml._base.checks import check_not_tiny, check_one_value, check_products,
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
 from fastml._shared.distributions import check_shaped
+from fastml._warnings import warn
 from fastml.linear_model._regressor import LinearRegressor, precision_of
 from fastml_kernels.data.access import for_many_passes
 from fastml_kernels.linear.glm import fit_glm
@@ -176,11 +176,10 @@ class GeneralizedLinearModel(LinearRegressor):
         self.dispersion_ = fit.dispersion
         self.n_iter_ = fit.n_iter
         if not fit.has_optimum:
-            warnings.warn(
+            warn(
                 "No optimum exists: the columns separate some rows, whose means go to the end of "
                 "their range. Some coefficients only grow with more iterations.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         elif not fit.converged:
             self._warn_unconverged()

@@ -1,6 +1,5 @@
 """Logistic regression."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +18,7 @@ from fastml._shared.linear import (
     Sparsifiable,
     require_memory_for_classes,
 )
+from fastml._warnings import warn
 from fastml_kernels.data.access import for_many_passes
 from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.linear.logistic import fit_logistic
@@ -46,7 +46,7 @@ def warn_unless_optimal(estimator: Any, found: LinearFit, remedy: str) -> None:
         message = f"{name} failed to converge in max_iter={estimator.max_iter} iterations."
     else:
         return
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    warn(message, ConvergenceWarning)
 
 
 class LogisticRegression(LogitsMixin, Sparsifiable, LinearClassifier):
@@ -160,7 +160,7 @@ class LogisticRegression(LogitsMixin, Sparsifiable, LinearClassifier):
         ratio = {"l1": 1.0, "l2": 0.0, None: 0.0}.get(self.penalty, given)
         if given not in (0, ratio) or (self.penalty is None and self.C not in (1, np.inf)):
             ignored = "l1_ratio" if self.penalty else "the C and l1_ratio parameters"
-            warnings.warn(f"Setting penalty={self.penalty} will ignore {ignored}.", stacklevel=5)
+            warn(f"Setting penalty={self.penalty} will ignore {ignored}.")
         return ratio
 
     def _settings(self, n_classes: int) -> LogisticSettings:

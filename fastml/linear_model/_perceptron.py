@@ -249,7 +249,7 @@ class Perceptron(Sparsifiable, LinearClassifier):
                 if self.n_iter_ == self.max_iter
                 else "tol=None goes on to max_iter."
             )
-            warn_unconverged(f"{problem.format(self.n_iter_)} {advice}", 5)
+            warn_unconverged(f"{problem.format(self.n_iter_)} {advice}")
         return self
 
     @updates

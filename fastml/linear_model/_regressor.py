@@ -1,6 +1,5 @@
 """What the linear regressors share."""
 
-import warnings
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +12,7 @@ from fastml._base.estimator import Estimator
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Array, Numbers
 from fastml._shared.linear import checked_outputs
+from fastml._warnings import warn
 from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.runtime.arrays import Floats, Matrix
 
@@ -65,7 +65,7 @@ class LinearRegressor(ScoredByR2, Estimator):
 
     def _warn_unconverged(self) -> None:
         message = f"{type(self).__name__} did not converge. Raise max_iter or tol."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn(message, ConvergenceWarning)
 
     def _verify(self) -> None:
         *outputs, n_features = self.coef_.shape or [0]

@@ -1,6 +1,5 @@
 """Multidimensional scaling, classical and by SMACOF."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from fastml._base.checks import (
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.state import Array, Maybe, Value
 from fastml._shared.centring import centred
+from fastml._warnings import warn
 from fastml.metrics import pairwise_distances
 from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.projection.eigen import flip_signs
@@ -309,7 +309,7 @@ class MDS(_BaseMDS):
             self.stress_ = (best.stress / (best.squared_distances or 1)) ** 0.5
         if not best.converged:
             message = f"MDS stopped at max_iter={self.max_iter} before its stress converged."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return self
 
     def fit_transform(self, X: ArrayLike, y: None = None, init: ArrayLike | None = None) -> Floats:

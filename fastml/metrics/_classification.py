@@ -1,6 +1,5 @@
 """Scores of predicted classes, and of their probabilities."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from fastml._base.encoding import encode, indices_of
 from fastml._shared.costs import check_costs
 from fastml._shared.score_input import as_labels, as_numbers, check_same_length, in_class_order
 from fastml._shared.score_labels import ConfusionEntries, check_label_pair
+from fastml._warnings import warn
 from fastml_kernels.metrics.errors import log_loss_sum
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
@@ -145,9 +145,7 @@ def confusion_matrix(
         ignores_unlisted=True,
     )
     if len(matrix) == 1 and labels is None:
-        warnings.warn(
-            "A single label was found in 'y_true' and 'y_pred'. Pass all the labels.", stacklevel=2
-        )
+        warn("A single label was found in 'y_true' and 'y_pred'. Pass all the labels.")
     if normalize:
         totals = matrix.sum(axis={"true": 1, "pred": 0}.get(normalize), keepdims=True)
         return matrix / np.where(totals > 0, totals, 1)
@@ -191,10 +189,7 @@ def _class_columns(true: np.ndarray, labels: Any, n_columns: int) -> np.ndarray:
     present, codes = encode(true)
     classes = present if labels is None else np.unique(labels)
     if labels is not None and not np.array_equal(classes, labels):
-        warnings.warn(
-            f"Labels passed were {labels}. The columns are taken to be in sorted order.",
-            stacklevel=3,
-        )
+        warn(f"Labels passed were {labels}. The columns are taken to be in sorted order.")
     if (indices := indices_of(present, classes)).min() < 0:
         raise ValueError(
             f"y_true contains values {present[indices < 0]} not belonging to the passed labels."
@@ -271,7 +266,5 @@ def log_loss(
             f"{probabilities.max()}."
         )
     if result.n_unnormalised:
-        warnings.warn(
-            "The y_prob values do not sum to one. Make sure to pass probabilities.", stacklevel=2
-        )
+        warn("The y_prob values do not sum to one. Make sure to pass probabilities.")
     return float(result.loss / total_weight if normalize else result.loss)

@@ -1,6 +1,5 @@
 """ROC, precision-recall and cost curves, and the scores of a binary ranking."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from fastml._base.dask_input import compute_together
 from fastml._base.docstrings import documented
 from fastml._base.encoding import encode, indices_of
 from fastml._shared.score_input import SCORED, as_labels, as_numbers, check_same_length
+from fastml._warnings import warn
 from fastml_kernels.metrics.ranking import (
     SortedScores,
     ThresholdCounts,
@@ -105,16 +105,14 @@ def warn_if_class_is_absent(*totals: float) -> bool:
     """Return whether a class has no weight, and warn if so."""
     if not all(totals):
         message = "Only one class is present in y_true, so the score is not defined."
-        warnings.warn(message, UndefinedMetricWarning, stacklevel=4)
+        warn(message, UndefinedMetricWarning)
     return not all(totals)
 
 
 def _rates(counts: Floats, name: str) -> Floats:
     if counts[-1] > 0:
         return np.append(0, counts / counts[-1])
-    warnings.warn(
-        f"No {name} samples in y_true, so their rate is NaN.", UndefinedMetricWarning, stacklevel=3
-    )
+    warn(f"No {name} samples in y_true, so their rate is NaN.", UndefinedMetricWarning)
     return np.full(len(counts) + 1, np.nan)
 
 
@@ -188,10 +186,7 @@ def precision_recall_curve(
         counts = _drop_points(counts, counts.true_positives[2:] > counts.true_positives[:-2])
     thresholds, fps, tps = (part[::-1] for part in counts)
     if not tps[0]:
-        warnings.warn(
-            "No positive class found in y_true, recall is set to one for all thresholds.",
-            stacklevel=2,
-        )
+        warn("No positive class found in y_true, recall is set to one for all thresholds.")
     recalls = tps / tps[0] if tps[0] else np.ones(len(tps))
     return np.append(tps / (tps + fps), 1), np.append(recalls, 0), thresholds
 

@@ -1,7 +1,6 @@
 """Precision, recall, and their harmonic means."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any
@@ -14,6 +13,7 @@ from fastml._base import params
 from fastml._base.docstrings import documented
 from fastml._base.encoding import indices_of
 from fastml._shared.score_labels import LabelPair, check_label_pair
+from fastml._warnings import warn
 from fastml_kernels.runtime.arrays import Floats
 
 _RULES = {
@@ -87,11 +87,10 @@ def _warn_of_zero_division(precision_weight: float, average: str | None, n_score
     what, absent = words.get(precision_weight, ("F-score", "true nor predicted"))
     scored, counted = ("samples", "labels") if average == "samples" else ("labels", "samples")
     where = "due to" if n_scores == 1 else f"in {scored} with"
-    warnings.warn(
+    warn(
         f"{what} is ill-defined and being set to 0.0 {where} no {absent} {counted}. "
         "Use `zero_division` parameter to control this behavior.",
         UndefinedMetricWarning,
-        stacklevel=4,
     )
 
 
@@ -103,10 +102,7 @@ def _f_score(name: str, beta: float, options: Mapping[str, Any]) -> Any:
     )
     targets = check_label_pair(options["y_true"], options["y_pred"], options["sample_weight"])
     if average != "binary" and pos_label not in (None, 1):
-        warnings.warn(
-            f"Note that pos_label (set to {pos_label!r}) is ignored when average != 'binary'.",
-            stacklevel=3,
-        )
+        warn(f"Note that pos_label (set to {pos_label!r}) is ignored when average != 'binary'.")
     counts = (
         _multilabel_counts(targets, labels, average)
         if targets.is_multilabel

@@ -1,6 +1,5 @@
 """Regression metrics."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from fastml._base.checks import check_sample_weight, finite_matrix
 from fastml._base.dask_input import compute_together
 from fastml._base.docstrings import documented
 from fastml._shared.score_input import as_numbers, check_same_length
+from fastml._warnings import warn
 from fastml_kernels.metrics.errors import mean_residuals
 from fastml_kernels.runtime.arrays import Floats
 
@@ -145,7 +145,7 @@ def r2_score(
     true, weights, _, errors = _errors(y_true, y_pred, sample_weight)
     if len(true) < 2:
         message = "R^2 score is not well-defined with less than two samples."
-        warnings.warn(message, UndefinedMetricWarning, stacklevel=2)
+        warn(message, UndefinedMetricWarning)
         return float("nan")
     origin = true[0 if weights is None else weights.argmax()]  # so that a constant has no variance
     mean = origin + mean_residuals(true, origin, weights).signed

@@ -1,6 +1,5 @@
 """The value difference metric, for tables of categories and numbers."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array
 from fastml._shared.learned_metrics import LearnedMetric
 from fastml._shared.metric_names import POWER, check_feature_weights
+from fastml._warnings import warn
 from fastml_kernels.data.rows import max_abs
 from fastml_kernels.distance.metrics import Metric, check_magnitude, minkowski
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
@@ -125,10 +125,9 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
         check_dense(matrix, type(self).__name__)
         self.classes_, labels = encode_labels(y, len(matrix), type(self).__name__)
         if not self._schema.categories and isinstance(self.categorical_features, str):
-            warnings.warn(
+            warn(
                 "X has no column of text or of a category dtype, so every column is a number. "
-                "If some hold codes, name them in categorical_features.",
-                stacklevel=3,
+                "If some hold codes, name them in categorical_features."
             )
         self._n_table_rows = self._table_lengths()
         n_classes = len(self.classes_)

@@ -1,7 +1,6 @@
 """The base class of mixture models: fitting by EM with restarts, prediction and sampling."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -15,6 +14,7 @@ from fastml._base import params
 from fastml._base.estimator import Estimator, updates
 from fastml._base.state import Array, Value
 from fastml._shared.distributions import check_distributions
+from fastml._warnings import warn
 from fastml_kernels.data.rows import ArrayRows, RowSource, rows_of
 from fastml_kernels.mixture.passes import Mixture
 from fastml_kernels.mixture.prediction import evaluate_rows
@@ -135,11 +135,10 @@ class MixtureModel(DensityMixin, Estimator):
             self.converged_ = result.converged
             self._store_components(result.model.components)
         if self.max_iter and not self.converged_:
-            warnings.warn(
+            warn(
                 "Best performing initialization did not converge. Try different init parameters, "
                 "or increase max_iter, tol, or check for degenerate data.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         return self
 

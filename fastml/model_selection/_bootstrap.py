@@ -1,6 +1,5 @@
 """The bootstrap, as a splitter."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length
 
 from fastml._base import params
+from fastml._warnings import warn
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.streams import stream
 
@@ -47,7 +47,7 @@ class Bootstrap(BaseCrossValidator):
         """Yield the indices of the training samples, and of the test samples."""
         check_consistent_length(X, y, groups)
         if groups is not None:
-            warnings.warn("The groups parameter is ignored by Bootstrap", stacklevel=2)
+            warn("The groups parameter is ignored by Bootstrap")
         n_samples = X.shape[0] if hasattr(X, "shape") else len(X)
         rng = stream(params.draw_seed(self.random_state))
         if n_samples < 2:

@@ -1,6 +1,5 @@
 """Image segmentation with a hidden Potts model."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
 from fastml._shared.distributions import REG_COVAR, check_definite, check_shaped
+from fastml._warnings import warn
 from fastml.mrf._emissions import GaussianEmissions, initial_emissions
 from fastml_kernels.data.rows import max_abs
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
@@ -173,9 +173,9 @@ class PottsSegmenter(Estimator):
             verbose=self.verbose,
         )
 
-    def _warn_not_converged(self, stacklevel: int) -> None:
+    def _warn_not_converged(self) -> None:
         message = f"PottsSegmenter's labels did not converge in max_iter={self.max_iter} sweeps."
-        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+        warn(message, ConvergenceWarning)
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
@@ -198,7 +198,7 @@ class PottsSegmenter(Estimator):
             )
             labels, result = segment(image, emissions, options, fit_emissions=True)
         if not result.converged:
-            self._warn_not_converged(stacklevel=4)
+            self._warn_not_converged()
         gaussians = emissions.gaussians
         dark_to_bright = gaussians.means.sum(axis=1).argsort(kind="stable")
         self._covariance_type = self.covariance_type
@@ -236,5 +236,5 @@ class PottsSegmenter(Estimator):
             )
             labels, result = segment(image, emissions, self._sweep_options(), fit_emissions=False)
         if not result.converged:
-            self._warn_not_converged(stacklevel=3)
+            self._warn_not_converged()
         return labels.astype(int)

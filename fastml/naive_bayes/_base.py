@@ -1,6 +1,5 @@
 """The base classes of the Bayes classifiers: prediction, class priors and incremental fitting."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -14,6 +13,7 @@ from fastml._base.estimator import Estimator, fits, updates
 from fastml._base.schema import Schema, widened
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Field, check_state
+from fastml._warnings import warn
 from fastml_kernels.data.probabilities import normalise_counts, safe_log
 from fastml_kernels.data.rows import ArrayRows, RowSource, rows_of
 from fastml_kernels.naive_bayes.posterior import (
@@ -192,10 +192,9 @@ class DiscreteNB(NaiveBayes):
                 "All values in alpha must be greater than 0, or equal to it, and finite."
             )
         if alpha.min() < MIN_ALPHA and not self.force_alpha:
-            warnings.warn(
+            warn(
                 f"alpha too small will result in numeric errors, setting alpha = {MIN_ALPHA:.1e}. "
-                "Use `force_alpha=True` to keep alpha unchanged.",
-                stacklevel=6,
+                "Use `force_alpha=True` to keep alpha unchanged."
             )
             alpha = np.maximum(alpha, MIN_ALPHA)
         return np.broadcast_to(alpha, self.n_features_in_)

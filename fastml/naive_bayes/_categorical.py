@@ -1,6 +1,5 @@
 """Naive Bayes on categorical features."""
 
-import warnings
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +9,7 @@ from fastml._base import params
 from fastml._base.checks import check_counts
 from fastml._base.estimator import keep_params
 from fastml._base.schema import Schema
+from fastml._warnings import warn
 from fastml.naive_bayes._base import BY_CLASS, SMOOTHING_RULES, DiscreteNB, NaiveBayes
 from fastml.naive_bayes._per_feature import CATEGORICAL_STATE, PerFeatureNB
 from fastml_kernels.data.rows import RowSource
@@ -119,7 +119,7 @@ class CategoricalNB(DiscreteNB, PerFeatureNB):
         if has_fractions.any():
             column = self._schema.column(has_fractions.argmax())
             message = f"The codes of {column} are not whole numbers. Their fractions are dropped."
-            warnings.warn(message, DataConversionWarning, stacklevel=6)
+            warn(message, DataConversionWarning)
         n_seen = np.maximum(np.floor(max_value) + 1, self.n_categories_ if previous else 1)
         n_seen[list(self._schema.categories)] = list(self._schema.n_categories.values())
         cardinalities = np.maximum(n_seen, minimum)

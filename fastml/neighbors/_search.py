@@ -1,6 +1,5 @@
 """What the neighbour estimators share: the training rows, their index, and k-nearest queries."""
 
-import warnings
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -27,6 +26,7 @@ from fastml._shared.metric_names import (
     takes_sparse,
     warn_if_p_given_twice,
 )
+from fastml._warnings import warn
 from fastml.metrics import ValueDifferenceMetric
 from fastml_kernels.distance import search
 from fastml_kernels.distance.choice import index_for
@@ -109,7 +109,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
             return
         self._fit_X = matrix.astype(dtype, copy=False)
         if _USES_TREE[self.algorithm]:
-            warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
+            warn("cannot use tree with sparse input: using brute force")
 
     def _check_metric(self, n_features: int) -> None:
         metric, options = effective_metric(self.metric, self.p, self.metric_params)
@@ -120,7 +120,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         warn_if_p_given_twice(self.p, self.metric_params)
         if has_tree and options.get("p", 1) < 1:
             message = "With p below 1, Minkowski distances break the triangle inequality."
-            warnings.warn(message, stacklevel=5)
+            warn(message)
 
     def _derive(self) -> None:
         X = self._fit_X

@@ -1,6 +1,5 @@
 """Adaptive resonance theory."""
 
-import warnings
 from typing import ClassVar, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml._base import params
 from fastml._base.estimator import Estimator, fits, keep_params, updates
 from fastml._base.state import Array, Value
+from fastml._warnings import warn
 from fastml.neural_network._epochs import count_epochs
 from fastml.neural_network._inputs import check_dense_finite, check_unit_range
 from fastml.neural_network._rules import POSITIVE
@@ -136,7 +136,7 @@ class ART(ClusterMixin, Estimator):
         """Pass over the samples, in order, until the clusters are stable."""
         if not self._fit(X, self.max_iter):
             message = f"The clusters still changed in epoch {self.max_iter}. Raise max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return self
 
     @updates

@@ -1,11 +1,11 @@
 """Training that Ctrl-C may cut short."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from fastml._warnings import warn
 from fastml_kernels.runtime.progress import Advance, progress
 
 
@@ -18,7 +18,7 @@ def keep_model_on_interrupt(has_model: Callable[[], Any]) -> Iterator[None]:
         if not has_model():
             raise
         message = "Training interrupted by user. The last finished epoch is kept."
-        warnings.warn(message, stacklevel=6)
+        warn(message)
 
 
 @dataclass

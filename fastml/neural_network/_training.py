@@ -56,7 +56,7 @@ def _warn_not_converged(settings: TrainingSettings) -> None:
             f"Stochastic Optimizer: Maximum iterations ({settings.max_iter}) reached and the "
             "optimization hasn't converged yet."
         )
-    warn_unconverged(problem, 7)
+    warn_unconverged(problem)
 
 
 def train_with_restarts(

@@ -1,6 +1,5 @@
 """Paired tests of two models on the same samples."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from fastml._base import params
 from fastml._base.dask_input import compute_together
 from fastml._base.docstrings import documented
 from fastml._shared.score_labels import check_label_pair
+from fastml._warnings import warn
 from fastml.stats._results import (
     ALTERNATIVE,
     RETURNS,
@@ -168,10 +168,7 @@ def mcnemar(
         for mask in (first_is_wrong & ~second_is_wrong, second_is_wrong & ~first_is_wrong)
     )
     if b + c == 0:
-        warnings.warn(
-            "The classifiers are right on the same rows, so the p-value is taken to be 1.",
-            stacklevel=2,
-        )
+        warn("The classifiers are right on the same rows, so the p-value is taken to be 1.")
     if exact:
         binomial = stats.binom(b + c, 0.5)
         critical = binomial.ppf(alpha / 2)

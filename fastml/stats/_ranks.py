@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from scipy import stats
 
 from fastml._base import params
 from fastml._base.docstrings import documented
+from fastml._warnings import warn
 from fastml.stats._results import (
     RETURNS,
     RULES,
@@ -112,9 +112,7 @@ def friedman(
     n, k = ranks.shape
     deviations = ranks - (k + 1) / 2
     if not deviations.any():
-        warnings.warn(
-            "All the models tie on every data set, so the p-value is taken to be 1.", stacklevel=2
-        )
+        warn("All the models tie on every data set, so the p-value is taken to be 1.")
     sum_squares = n * k * (k * k - 1) / 12
     if tie_correction and deviations.any():
         sum_squares = np.square(deviations).sum()
@@ -128,9 +126,7 @@ def friedman(
     if concordance < 1 - 1e-12:
         statistic = (n - 1) * concordance / (1 - concordance)
         return significance(statistic, distribution.sf(statistic), distribution.isf(alpha), alpha)
-    warnings.warn(
-        "Every data set gives the same order, so F is infinite and the p-value exact.", stacklevel=2
-    )
+    warn("Every data set gives the same order, so F is infinite and the p-value exact.")
     ties = np.unique(ranks[0], return_counts=True)[1]
     log_orders = math.lgamma(k + 1) - sum(map(math.lgamma, ties + 1))
     return significance(np.inf, math.exp((1 - n) * log_orders), distribution.isf(alpha), alpha)

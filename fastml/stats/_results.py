@@ -1,6 +1,5 @@
 """The parameters and the result that the significance tests share, and Student's t-test."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy import stats
 
 from fastml._base import params
 from fastml._base.checks import finite_matrix
+from fastml._warnings import warn
 from fastml_kernels.runtime.arrays import Floats
 
 RULES = {
@@ -64,7 +64,7 @@ def student_t_test(
     if standard_error <= rounding:
         statistic = np.copysign(np.inf, mean) if abs(mean) > rounding else 0
         message = f"The differences have zero variance, so t is taken to be {statistic}."
-        warnings.warn(message, stacklevel=3)
+        warn(message)
     else:
         statistic = mean / standard_error
     t = stats.t(df)

@@ -65,14 +65,13 @@ class SupportVectorMachine(KernelMachine):
         converged = np.all(solved.converged)
         self.fit_status_ = int(reached_cap or not converged)
         if reached_cap and math.isinf(self.C):
-            warn_unconverged("No hard margin fits these rows: give C a finite value.", 5)
+            warn_unconverged("No hard margin fits these rows: give C a finite value.")
         elif reached_cap:
-            warn_unconverged("C is too large for float64 with a kernel of this size: lower it.", 5)
+            warn_unconverged("C is too large for float64 with a kernel of this size: lower it.")
         elif not converged:
             violation = np.max(solved.kkt_violation)
             warn_unconverged(
                 f"Solver terminated early (max_iter={self.max_iter}). ",
-                5,
                 f" Or lower C, or set a higher max_iter. The KKT violation is {violation:.3g}.",
             )
 

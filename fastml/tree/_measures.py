@@ -51,8 +51,8 @@ def _check_feature(x: Any, threshold: Any) -> tuple[Floats, bool]:
         if x.ndim == 1:
             x = x[:, None]
     matrix, schema = learn(x, True, "x")
-    if schema.n_columns != 1:
-        raise ValueError(f"x must be one column, but it has {schema.n_columns}.")
+    if schema.n_features != 1:
+        raise ValueError(f"x must be one column, but it has {schema.n_features}.")
     values = check_not_infinite(matrix, schema)[:, 0].astype(float)
     if schema.categories and threshold is not None:
         raise ValueError("x holds categories, which have no thresholds.")

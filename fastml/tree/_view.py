@@ -41,7 +41,7 @@ class TreeView:
         self._schema = schema
         self.node_count = self.capacity = len(tree.packed_splits)
         self.n_leaves = len(tree.sizes)
-        self.n_features = schema.n_columns
+        self.n_features = schema.n_features
         self.n_outputs = len(class_ends) or tree.values.shape[1]
 
     def __reduce__(self) -> Any:

@@ -119,7 +119,7 @@ def test_an_ignored_target_is_not_read():
 
 
 def test_seeding_from_a_sample_finds_a_tiny_distant_group(monkeypatch, random):
-    monkeypatch.setattr("fastml._dask._rows.SAMPLED_VALUES", 600)
+    monkeypatch.setattr("fastml_kernels.cluster.kmeans.sampling.SAMPLED_VALUES", 600)
     X = random.normal(size=(30_000, 2)) + [[0, 0], [20, 0]] * 15_000
     X[[7, 20_001, 29_000], 1] -= 1e4
     model = cluster.KMeans(3, random_state=0).fit(da.from_array(X, (10_000, 2)))

@@ -25,6 +25,7 @@ from fastml import (
     naive_bayes,
 )
 from fastml._dask import _arrays, _passes, _rows, _schedulers
+from fastml_kernels.cluster.kmeans import sampling
 from tests.estimators import COMBINERS, answers, assert_same, for_each, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -157,7 +158,7 @@ def test_only_a_bounded_sample_of_rows_is_fetched(model, monkeypatch):
         "__getitem__",
         lambda *given: counts.append(len(found := fetch(*given))) or found,
     )
-    monkeypatch.setattr(_rows, "SAMPLED_VALUES", 2000)
+    monkeypatch.setattr(sampling, "SAMPLED_VALUES", 2000)
     fitted(model, da.from_array(X, CHUNKS), LABELS)
     assert 0 < sum(counts) < 1000
 
@@ -171,7 +172,7 @@ def test_losing_a_worker_changes_nothing(model, cluster, monkeypatch):
 
     def with_a_loss(self, *given):
         if len(calls) == 4:
-            holders = cluster.who_has(self._memories[:1])
+            holders = cluster.who_has(self._part_states[:1])
             os.kill(pids[next(iter(holders.values()))[0]], 9)
         calls.append(None)
         return total(self, *given)
@@ -187,7 +188,7 @@ def test_losing_a_worker_changes_nothing(model, cluster, monkeypatch):
 
 @pytest.mark.parametrize("light", [0, 1e-9])
 def test_the_sample_for_seeds_has_the_few_heavy_rows(light, monkeypatch):
-    monkeypatch.setattr(_rows, "SAMPLED_VALUES", 0)
+    monkeypatch.setattr(sampling, "SAMPLED_VALUES", 0)
     rows, weights = X.copy(), np.full(len(X), float(light))
     rows[[5, 1500, 2900]], weights[[5, 1500, 2900]] = 100 + 100 * np.eye(3, 4), 1
     model = clusters.KMeans(3, random_state=0, max_iter=1)

@@ -12,7 +12,7 @@ def test_the_bits_depend_on_neither_threads_nor_calls(n_features, monkeypatch, r
 
     def gram(X, n_jobs):
         source = rows.ArrayRows(X, weights, n_jobs)
-        return gram_of(source, X[0], lambda block: GramTerms(block.weights)).symmetric()
+        return gram_of(source, X[0], lambda block: GramTerms(block.sample_weight)).symmetric()
 
     expected = gram(X, 1)
     monkeypatch.setattr(rows, "WORK_PER_CALL", 1)

@@ -110,7 +110,7 @@ def add_rows(chunks, X, sample_weight, visits):
 
 
 def add_block(block, chunks):
-    add_rows(chunks, frozen(dense(block.X)), block.weights, block.per_row("visits", np.int64))
+    add_rows(chunks, frozen(dense(block.X)), block.sample_weight, block.per_row("visits", np.int64))
 
 
 @pytest.mark.parametrize("n_features", [3, 300])

@@ -57,7 +57,7 @@ def test_blocks_are_converted_and_summed_in_order(container, random):
     assert set(source.map(lambda block: block.X.dtype, np.inf)) == {np.dtype(float)}
 
     def weighted_sum(block):
-        return (block.X * block.weights[:, None]).sum()
+        return (block.X * block.sample_weight[:, None]).sum()
 
     expected = functools.reduce(operator.add, source.map(weighted_sum, 0))
     assert source.total(weighted_sum, np.inf) == expected
@@ -99,3 +99,13 @@ def test_a_total_leaves_its_terms_alone(n_threads):
     sums, listed = row_source.ordered_total(terms.__getitem__, range(50), n_threads)
     assert sums.tolist() == [1225 + 4.5] * 3
     assert listed == [int(term[0]) for term, _ in terms] == list(range(50))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_many_rows_are_taken_and_reordered_by_threads(order, random):
+    X = np.asarray(random.normal(size=(40_000, 11)), order=order)
+    source, rows = ArrayRows(X, n_jobs=3), random.integers(len(X), size=30_000)
+    assert_array_equal(source.take(rows), X[rows])
+    block, _ = source.in_one_block(0, X.size)
+    assert block.X.flags.c_contiguous
+    assert_array_equal(block.X, X)

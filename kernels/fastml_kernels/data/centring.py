@@ -100,7 +100,7 @@ class CentredRows:
             self.check_finite()
         self.Y = np.empty((n_samples, 0)) if Y is None else Y
         self.origin = origin_of(source) if with_mean else np.zeros(n_features)
-        self.total_weight = float(source.total(lambda block: block.weights.sum(), 0))
+        self.total_weight = float(source.total(lambda block: block.sample_weight.sum(), 0))
         self.y_mean = np.zeros(self.Y.shape[1])
         if with_mean and self.Y.size:
             for _ in range(2):  # the second pass corrects the first one's rounding
@@ -114,10 +114,12 @@ class CentredRows:
 
     def targets(self, block: Block) -> Floats:
         """Return a block's rows of Y − y_mean, unweighted."""
-        return self.Y[block.cut] - self.y_mean
+        return self.Y[block.span] - self.y_mean
 
     def _mean_of_targets(self) -> Floats:
-        sums = self.source.total(lambda block: block.weights @ self.targets(block), self.Y.size)
+        sums = self.source.total(
+            lambda block: block.sample_weight @ self.targets(block), self.Y.size
+        )
         return sums / self.total_weight
 
     @lazy
@@ -126,7 +128,7 @@ class CentredRows:
 
         def column_sums(block: Block) -> Any:
             chunks = shifted_chunks(block, self.origin)
-            return sum(block.weights[span] @ rows for span, rows in chunks)
+            return sum(block.sample_weight[span] @ rows for span, rows in chunks)
 
         self.check_finite()
         if not self.with_mean:
@@ -146,7 +148,7 @@ class CentredRows:
         """Yield a block's rows of the dense matrix [Z, T], `chunk_rows` at a time."""
         targets = self.targets(block)
         n_features = len(self.origin)
-        root_weights = np.sqrt(block.weights)[:, None]
+        root_weights = np.sqrt(block.sample_weight)[:, None]
         for span, rows in shifted_chunks(block, self.origin, chunk_rows):
             chunk = np.empty((rows.shape[0], n_features + targets.shape[1]))
             np.subtract(dense(rows), self.offset, out=chunk[:, :n_features])
@@ -162,7 +164,7 @@ class CentredRows:
         )
 
         def of_block(block: Block) -> list[Floats]:
-            self.advance(len(block.weights))
+            self.advance(len(block.sample_weight))
             return list(self.dense_chunks(block, max(1, CHUNK_VALUES // n_features)))
 
         return np.vstack(self.source.total(of_block, 8 * self.source.size))
@@ -179,7 +181,7 @@ class CentredRows:
             for span, rows in shifted_chunks(block, self.origin):
                 outputs = rows @ coef - mean_outputs
                 residuals = targets[span] - outputs if with_targets else outputs
-                weighted = residuals * block.weights[span, None]
+                weighted = residuals * block.sample_weight[span, None]
                 correlations += rows.T @ weighted - np.outer(self.offset, weighted.sum(axis=0))
                 squared_norms += (residuals * weighted).sum(axis=0)
             return ResidualProducts(correlations, squared_norms)

@@ -331,7 +331,13 @@ class ContingencyCounter:
         def count_block(block: Block, chunks: Chunks) -> None:
             workspace = np.empty((chunks.team.n_threads, ROWS_PER_BATCH), int)
             _count_bundles(
-                chunks, self._layout, block.X, block.weights, fixed, self.cardinalities, workspace
+                chunks,
+                self._layout,
+                block.X,
+                block.sample_weight,
+                fixed,
+                self.cardinalities,
+                workspace,
             )
 
         # An addition counts as one multiply-add, though it takes longer. That makes chunks large

@@ -21,7 +21,7 @@ class StatefulPasses(Protocol):
 class DistributedArray(ABC):
     """X, or an array with an item for each of its rows. All those of one fit have the same parts.
 
-    Inside a function that a row source runs, `array[block.cut]` is the block's own items.
+    Inside a function that a row source runs, `array[block.span]` is the block's own items.
     Elsewhere, `array[rows]` fetches a few.
     """
 
@@ -97,9 +97,14 @@ def per_row(function: Callable[..., Any], first: Any, *others: Any) -> Any:
 
 def class_totals(codes: Any, weights: Any, k: int) -> Any:
     """Return the weight of each of k classes, or its count if the weights are None."""
-    return sum(
-        by_part(lambda own, w: np.bincount(own.astype(int, copy=False), w, k), codes, weights)
-    )
+
+    def totals_of_part(own: Any, own_weights: Any) -> Any:
+        if k == 2 and own_weights is None:  # several times as quick as `bincount`
+            n_positive = np.count_nonzero(own)
+            return np.array([len(own) - n_positive, n_positive])
+        return np.bincount(own.astype(int, copy=False), own_weights, k)
+
+    return sum(by_part(totals_of_part, codes, weights))
 
 
 def or_ones(weights: Any, like: Any) -> Any:

@@ -18,6 +18,8 @@ class Labels(NamedTuple):
     def row_weights(self) -> Floats:
         """Return each row's weight times its class's."""
         by_class = self.class_weights
+        if (by_class == 1).all():
+            return per_row(np.copy, self.weights)
         return per_row(lambda codes, weights: weights * by_class[codes], self.codes, self.weights)
 
     @property

@@ -5,7 +5,7 @@ in a fixed order, and updates its model. What it remembers of each row stays whe
 one driver serves any source that can do these things, in memory or not.
 
 There are two kinds of pass. In `sum_chunks` the function gets a few large blocks in turn, and its
-kernel shares each among threads: use that for hot loops. In `map`, `total` and `fold`, threads run
+kernel shares each among threads: use that for hot loops. In `map` and `total`, threads run
 the Python function on small blocks.
 """
 
@@ -46,6 +46,8 @@ PENDING_PER_THREAD = 16
 CACHED_VALUES = 2**18
 # A job of more passes than this keeps its converted blocks. More passes spare more jobs the memory.
 PASSES_WITHOUT_COPY = 2
+# Fetching a value from a scattered row takes as long as so many multiply-adds.
+GATHER_COST = 16
 # The most rows in a block of `sum_chunks`, which is also the length of the shared weights of 1.
 MAX_CALL_ROWS = 2**20
 
@@ -64,7 +66,7 @@ class Block:
 
     start: int
     X: Matrix
-    weights: Floats  # float64
+    sample_weight: Floats  # float64
     state: dict[str, Any]  # the driver's own, kept for the next pass that has the same blocks
     row_state: RowState | None = None
 
@@ -78,19 +80,19 @@ class Block:
         if name not in shared.arrays:
             shared.arrays.setdefault(name, np.zeros((shared.n_rows, *shape), dtype))
         first = self.start - shared.start
-        return shared.arrays[name][first : first + len(self.weights)]
+        return shared.arrays[name][first : first + len(self.sample_weight)]
 
     @property
-    def cut(self) -> slice:
+    def span(self) -> slice:
         """The block's slice of all the rows."""
-        return slice(self.start, self.start + len(self.weights))
+        return slice(self.start, self.start + len(self.sample_weight))
 
 
 class _LazyBlock(Block):
     """A block whose rows are converted only if the pass reads them."""
 
     def __init__(self, block: Block, read: Callable[[Block], Matrix]) -> None:
-        self.start, self.weights, self.state = block.start, block.weights, block.state
+        self.start, self.sample_weight, self.state = block.start, block.sample_weight, block.state
         self.row_state = block.row_state
         self._read = partial(read, block)
 
@@ -112,18 +114,6 @@ class RowSource(Protocol):
 
     def total(self, function: Callable[[Block], Result], work: float) -> Result:
         """Return the sum of the results, in order. Tuples add field by field."""
-
-    def fold(
-        self,
-        start: Callable[[], Result],
-        add: Callable[[Block, Result], None],
-        size: int,
-        work: float,
-    ) -> Result:
-        """Return sums of `size` values, which `start` allocates and each block adds to.
-
-        Small sums are allocated for each block. Large ones are shared, and blocks take turns.
-        """
 
     def sum_chunks(
         self, function: Callable[[Block, Chunks], object], n_sums: int, work: float
@@ -155,8 +145,11 @@ class RowSource(Protocol):
     def beside(self, values: Ints) -> Any:
         """Return an array of all the rows in a form that blocks may slice, wherever they run."""
 
-    def for_seeding(self, k: int, rng: np.random.Generator) -> "RowSource":
-        """Return the rows to choose k initial centres from: a sample, if each pass is slow."""
+    def sample_if_remote(self, size: int, rng: np.random.Generator) -> tuple[Ints, Any] | None:
+        """Return about `size` random rows' indices and weights, or None if the rows are at hand.
+
+        Passes over rows on other machines are too slow for a driver that makes very many.
+        """
 
 
 def add_results(left: Any, right: Any, in_place: bool = False) -> Any:
@@ -297,24 +290,6 @@ class ArrayRows:
     def total(self, function: Callable[[Block], Result], work: float) -> Result:
         return ordered_total(*self._on_blocks(function), thread_count(self._n_jobs, work))
 
-    def fold(
-        self,
-        start: Callable[[], Result],
-        add: Callable[[Block, Result], None],
-        size: int,
-        work: float,
-    ) -> Result:
-        def block_sums(block: Block) -> Result:
-            sums = start()
-            add(block, sums)
-            return sums
-
-        if 4 * size * len(self._small_blocks[0]) < self.size:
-            return self.total(block_sums, work)
-        sums = start()
-        self.map(lambda block: add(block, sums), 0)
-        return sums
-
     def sum_chunks(
         self, function: Callable[[Block, Chunks], object], n_sums: int, work: float
     ) -> Floats:
@@ -325,8 +300,8 @@ class ArrayRows:
         chunks = chunks_of(n_rows, n_sums, work, thread_count(self._n_jobs))
         n_threads = chunks.team.n_threads
         call_rows = min(MAX_CALL_ROWS, n_rows * WORK_PER_CALL * n_threads / max(1.0, work))
-        if not self._is_ready:
-            call_rows = min(call_rows, n_rows * MAX_BLOCK_VALUES / max(1, self.size))
+        if not self._is_ready:  # the block is a copy, which should be small beside X
+            call_rows = min(call_rows, n_rows * MAX_BLOCK_VALUES / 4 / max(1, self.size))
         chunks_per_call = max(1, int(call_rows / chunks.chunk_rows / n_threads)) * n_threads
         for rows in spans(n_rows, chunks_per_call * chunks.chunk_rows):
             check_interrupt()
@@ -348,7 +323,17 @@ class ArrayRows:
             self._row_state.arrays.pop(name, None)
 
     def take(self, rows: Ints) -> Matrix:
-        return self._converted(self._X[rows])
+        n_values = len(rows) * self.shape[1]
+        n_threads = thread_count(self._n_jobs, GATHER_COST * n_values)
+        if self.is_sparse or n_threads == 1:
+            return self._converted(self._X[rows])
+        out = np.empty((len(rows), self.shape[1]), self.dtype)
+        parallel_map(
+            lambda span: np.copyto(out[span], self._X[rows[span]], "unsafe"),
+            spans(len(rows), CACHED_VALUES / 4 / self.shape[1]),
+            n_threads,
+        )
+        return frozen(out)
 
     def part(self, rows: Ints, weights: Floats) -> "ArrayRows":
         return ArrayRows(self.take(rows), weights, self._n_jobs)
@@ -356,8 +341,8 @@ class ArrayRows:
     def beside(self, values: Ints) -> Ints:
         return values
 
-    def for_seeding(self, k: int, rng: np.random.Generator) -> "ArrayRows":
-        return self
+    def sample_if_remote(self, size: int, rng: np.random.Generator) -> None:
+        return None
 
     def within(self, start: int, states: dict[Any, Any]) -> "ArrayRows":
         """Become a larger source's rows from `start` on, whose blocks keep their states here."""
@@ -376,7 +361,7 @@ class ArrayRows:
 
 
 def rows_of(X: Matrix, weights: Any = None, n_jobs: int | None = None, dtype: Any = None) -> Any:
-    """Return the row source of a matrix, in memory or spread over machines."""
+    """Return the row source of a matrix, in memory or distributed."""
     return (
         X.source(weights, dtype)
         if isinstance(X, DistributedArray)
@@ -418,14 +403,9 @@ def max_abs(X: Matrix, n_jobs: int | None = None, skip_nan: bool = False) -> flo
     )
 
 
-def gather(source: RowSource, name: str) -> Any:
-    """Remove a per-row array from the blocks' states, and return it whole."""
-    return np.concatenate(source.map(lambda block: block.state.pop(name), 0))
-
-
 def all_weights(source: RowSource) -> Floats:
     """Return the weight of every row."""
-    return np.concatenate(source.map(lambda block: block.weights, 0))
+    return np.concatenate(source.map(lambda block: block.sample_weight, 0))
 
 
 def variance(source: RowSource) -> float:

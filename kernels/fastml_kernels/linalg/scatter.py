@@ -37,7 +37,7 @@ def scatter_of(rows: CentredRows) -> Scatter:
     require_memory(8 * n_partial_sums * n_features**2, f"The products of {n_features:,} columns")
 
     def terms_of(block: Block) -> GramTerms:
-        return GramTerms(block.weights, targets=rows.Y[block.cut])
+        return GramTerms(block.sample_weight, targets=rows.Y[block.span])
 
     with np.errstate(all="ignore"):
         gram = gram_of(source, np.append(rows.origin, rows.y_mean), terms_of, rows.advance)

@@ -208,7 +208,7 @@ def hessian_product(
 
 
 def _own_weights(block: Block) -> GramTerms:
-    return GramTerms(block.weights)
+    return GramTerms(block.sample_weight)
 
 
 class DataTerm:
@@ -256,7 +256,7 @@ class DataTerm:
     def _sample_weight(self, block: Block) -> Floats:
         if self._has_own_weights:
             return frozen(self._per_row(block, "sample_weight"))
-        return block.weights
+        return block.sample_weight
 
     def _terms(self, block: Block) -> PerRowTerms:
         return PerRowTerms(

@@ -28,7 +28,7 @@ STEPS_PER_CHECK, MIN_GAP_REDUCTION = 6, 4
 def squared_loss_term(rows: CentredRows, target: int) -> DataTerm:
     """Return the data term of one target, less its mean."""
     y = rows.Y[:, target] - rows.y_mean[target]
-    return DataTerm(rows.source, rows.origin, lambda block: (y[block.cut], None))
+    return DataTerm(rows.source, rows.origin, lambda block: (y[block.span], None))
 
 
 class _CentredSquares:

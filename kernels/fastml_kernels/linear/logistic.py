@@ -72,7 +72,7 @@ def _binary_newton(
     if subsample_fit is not None:
         params, initial_hessian = subsample_fit.iterate.x, subsample_fit.hessian
 
-    with DataTerm(source, origin, lambda block: (codes[block.cut], None)) as data:
+    with DataTerm(source, origin, lambda block: (codes[block.span], None)) as data:
         models = ModelBuilder(data, may_defer=not penalty.is_zero)
         objective = PenalisedLoss(
             data, LOGISTIC_LOSS, penalty, settings.intercept_scale, models, initial_hessian
@@ -114,8 +114,8 @@ def _fit_subsample(
     rows = np.arange(n_sampled) * stride + stream(0).integers(stride, size=n_sampled)
 
     def sampled_weights(block: Block) -> list[Floats]:
-        first, last = rows.searchsorted([block.cut.start, block.cut.stop])
-        return [block.weights[rows[first:last] - block.start]]
+        first, last = rows.searchsorted([block.span.start, block.span.stop])
+        return [block.sample_weight[rows[first:last] - block.start]]
 
     sample_codes = codes[rows]
     weights = np.concatenate(source.total(sampled_weights, 0))

@@ -32,7 +32,7 @@ MAX_LINE_SEARCH_TRIALS = 40
 def class_weight_totals(source: RowSource, codes: Ints, n_classes: int) -> Floats:
     """Return the sum of the weights of each class's rows."""
     return source.total(
-        lambda block: np.bincount(codes[block.cut], block.weights, minlength=n_classes),
+        lambda block: np.bincount(codes[block.span], block.sample_weight, minlength=n_classes),
         8 * source.shape[0],
     )
 

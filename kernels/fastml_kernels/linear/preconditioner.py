@@ -199,7 +199,7 @@ class SoftmaxPreconditioner:
                 diagonal += second - offset * (2 * first - offset * first[:, -1:])
                 positions = np.arange(n_seen, n_seen + residuals.shape[1])
                 n_seen += len(positions)
-                rows, weights = block.start + positions, block.weights[positions]
+                rows, weights = block.start + positions, block.sample_weight[positions]
                 np.fmin(leverages, MAX_LEVERAGE, out=leverages)
                 samples = (
                     _RowSample(rows, weights, residuals[groups], leverages[groups].sum(axis=0))

@@ -209,8 +209,8 @@ class SoftmaxLoss:
         rows = SoftmaxRows(
             X=block.X[span],
             origin=frozen(self.rows.origin),
-            labels=frozen(self._labels[block.cut][span]),
-            sample_weight=block.weights[span],
+            labels=frozen(self._labels[block.span][span]),
+            sample_weight=block.sample_weight[span],
         )
         coef, outputs_at_origin = self._about_origin(x)
         softmax_loss_and_gradient(chunks, rows, coef, outputs_at_origin, extra, workspace)
@@ -220,10 +220,10 @@ class SoftmaxLoss:
     ) -> Iterator[tuple[float, Floats, Matrix, Floats]]:
         """Yield the loss, sample_weight·residual, rows and weights of each part of a block."""
         coef, outputs_at_origin = self._about_origin(x)
-        coef_by_feature, labels = np.ascontiguousarray(coef.T), frozen(self._labels[block.cut])
+        coef_by_feature, labels = np.ascontiguousarray(coef.T), frozen(self._labels[block.span])
         for span, rows in shifted_chunks(block, self.rows.origin, MAX_OUTPUTS / len(coef)):
             scores = np.add((rows @ coef_by_feature).T, outputs_at_origin[:, None], order="C")
-            weights = block.weights[span]
+            weights = block.sample_weight[span]
             loss = write_softmax_terms(scores, labels[span], weights, scores, scores[:0])
             yield loss, scores, rows, weights
 
@@ -250,7 +250,7 @@ class SoftmaxLoss:
             return
         n_groups, width = scales.shape
         max_rows = max(MIN_BATCH_ROWS, min(MAX_OUTPUTS, WORK_PER_CALL / width) / n_groups)
-        for span in spans(len(block.weights), max_rows):
+        for span in spans(len(block.sample_weight), max_rows):
             check_interrupt()
             n_rows = span.stop - span.start
             extra = LeveragePass(

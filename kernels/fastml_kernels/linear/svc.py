@@ -262,7 +262,7 @@ def one_against_rest(
         positive, n_spent = positives[index], fits[index].n_iter
 
         def signs_and_costs(block: Block) -> tuple[Floats, Floats]:
-            signs, sample_weight = labels.against_rest(positive, block.cut)
+            signs, sample_weight = labels.against_rest(positive, block.span)
             return signs, settings.C * sample_weight
 
         remaining = settings._replace(

@@ -19,15 +19,15 @@ def centroids(X: Floats, labels: Ints, n_jobs: int | None = None) -> tuple[Float
     source = ArrayRows(X, n_jobs=n_jobs)
 
     def offsets(block: Block) -> Floats:
-        return block.X - anchors[labels[block.cut]]
+        return block.X - anchors[labels[block.span]]
 
     def cluster_sums(block: Block) -> Floats:
-        n_samples = len(block.weights)
-        membership = block.weights, labels[block.cut], np.arange(n_samples + 1)
+        n_samples = len(block.sample_weight)
+        membership = block.sample_weight, labels[block.span], np.arange(n_samples + 1)
         return sparse.csc_array(membership, (len(anchors), n_samples)) @ offsets(block)
 
     def distances_to_centroids(block: Block) -> Floats:
-        residuals = offsets(block) - mean_offsets[labels[block.cut]]
+        residuals = offsets(block) - mean_offsets[labels[block.span]]
         return np.sqrt(np.einsum("ij,ij->i", residuals, residuals))
 
     mean_offsets = source.total(cluster_sums, 8 * X.size) / np.bincount(labels)[:, None]

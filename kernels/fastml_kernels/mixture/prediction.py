@@ -55,7 +55,7 @@ def evaluate_rows(source: RowSource, mixture: Mixture, output: str) -> Any:
         for piece in split_into_pieces(block, mixture.components):
             check_interrupt()
             values = evaluate(mixture, row_range(block.X, piece), scratch)
-            out[block.cut][piece] = values[: piece.stop - piece.start]
+            out[block.span][piece] = values[: piece.stop - piece.start]
 
     source.map(evaluate_block, n_samples * mixture.components.row_cost)
     return out

@@ -93,7 +93,7 @@ def scan_codes(source: RowSource) -> tuple[Floats, Ints]:
     def scan_block(block: Block) -> tuple[Floats, Floats]:
         max_value, max_error = np.zeros((2, round_up(n_features, STRIP)))
         X = strips_of(block.X, 1)
-        for rows in spans(len(block.weights), WORK_PER_CALL / VALUE_COST / n_features):
+        for rows in spans(len(block.sample_weight), WORK_PER_CALL / VALUE_COST / n_features):
             check_interrupt()
             _scan_codes(X, rows.start, rows.stop, max_value, max_error)
         return max_value[:n_features], max_error[:n_features]
@@ -198,8 +198,8 @@ def sufficient_statistics(
 
         def accumulate_block(block: Block, chunks: Chunks) -> None:
             X = strips_of(block.X, chunks.team.n_threads)
-            y = frozen(labels[block.cut], int)
-            _accumulate_statistics(chunks, layout, encoding, X, y, block.weights)
+            y = frozen(labels[block.span], int)
+            _accumulate_statistics(chunks, layout, encoding, X, y, block.sample_weight)
             advance(len(y))
 
         sums = source.sum_chunks(accumulate_block, n_classes * class_stride, work)

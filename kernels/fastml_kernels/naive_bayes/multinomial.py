@@ -183,11 +183,11 @@ def count_features(
     )
 
     def count_block(block: Block, chunks: Chunks) -> None:
-        y = frozen(labels[block.cut], int)
+        y = frozen(labels[block.span], int)
         if is_sparse:
-            _count_sparse(chunks, plan, sparse_rows(block.X), y, block.weights)
+            _count_sparse(chunks, plan, sparse_rows(block.X), y, block.sample_weight)
         else:
-            _count_dense(chunks, plan, block.X, y, block.weights)
+            _count_dense(chunks, plan, block.X, y, block.sample_weight)
         advance(len(y))
 
     value_cost = SPARSE_VALUE_COST if is_sparse else DENSE_VALUE_COST

@@ -51,7 +51,7 @@ class OneDependenceModel:
         )
 
         def predict_block(block: Block) -> None:
-            block_posterior = posterior.of_rows(block.cut)
+            block_posterior = posterior.of_rows(block.span)
             for rows in spans(len(block.X), rows_per_piece):
                 check_interrupt()
                 log_joint = self.joint_log_proba(encode_features(self.encoding, block.X[rows]))

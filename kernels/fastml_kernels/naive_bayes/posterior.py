@@ -187,7 +187,7 @@ def predict(
         tables[:] = 0
         workspaces = aligned_empty((n_threads, round_up(n_workspace_rows, STRIP), STRIP), float)
         X = strips_of(block.X, 0 if reads_csr else n_threads)
-        _predict(chunks, likelihood, X, posterior.of_rows(block.cut), tables, workspaces)
+        _predict(chunks, likelihood, X, posterior.of_rows(block.span), tables, workspaces)
 
     source.sum_chunks(predict_block, 0, work + BAYES_RULE_COST * n_samples * n_table_rows)
 

@@ -57,7 +57,7 @@ class ClassStatistics:
         origins = frozen(source.take(representatives), float)
 
         def add_block(block: Block, chunks: Chunks) -> None:
-            _class_sums(chunks, block.X, self.labels[block.cut], origins)
+            _class_sums(chunks, block.X, self.labels[block.span], origins)
 
         sums = source.sum_chunks(add_block, origins.size, 16 * source.size)
         with np.errstate(all="ignore"):
@@ -76,7 +76,7 @@ class ClassStatistics:
         row_weights = class_weights / self.counts
 
         def terms_of(block: Block) -> GramTerms:
-            labels = self.labels[block.cut]
+            labels = self.labels[block.span]
             return GramTerms(row_weights.take(labels), groups=labels)
 
         gram = gram_of(source, self._rounded_means, terms_of, self.rows.advance)
@@ -88,7 +88,7 @@ class ClassStatistics:
         """Return direction·(x − its class mean) for each row. Equal rows give equal bits."""
 
         def of_block(block: Block) -> list[Floats]:
-            labels = self.labels[block.cut]
+            labels = self.labels[block.span]
             return [
                 ((rows - self.means[labels[span]]) * direction).sum(axis=1)
                 for span, rows in shifted_chunks(block, self.rows.origin)

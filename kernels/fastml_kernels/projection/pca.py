@@ -153,7 +153,7 @@ class _CentredMatrix:
         if self.is_sparse:  # each block would give a long sum for little work
             product = self.X.T @ U
         else:
-            product = self._source.total(lambda block: U[block.cut].T @ block.X, self._work(U)).T
+            product = self._source.total(lambda block: U[block.span].T @ block.X, self._work(U)).T
         return product - np.multiply.outer(self.offset, U.sum(axis=0))
 
     def gram(self) -> Floats:

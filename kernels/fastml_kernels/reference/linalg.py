@@ -12,7 +12,7 @@ def centred(X: np.ndarray, sample_weight: np.ndarray) -> np.ndarray:
 def gram(X: np.ndarray, T: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return Σ w·x·xᵀ, Σ w·t·xᵀ, Σ w·x, Σ w, and the number of rows whose w is not zero."""
     weighted = weights[:, None] * X
-    return X.T @ weighted, T.T @ weighted, weights @ X, weights.sum(), np.count_nonzero(weights)
+    return X.T @ weighted, T.T @ weighted, weights @ X, weights.sum(), (weights != 0).sum()
 
 
 def conjugate_gradients(A: np.ndarray, b: np.ndarray, n_iter: int) -> np.ndarray:

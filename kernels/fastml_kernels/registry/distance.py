@@ -78,7 +78,7 @@ def _pairwise(metric: NamedMetric, layout: _Layout) -> Entry:
         compute = pairwise_by_blas_if_wide if layout is WIDE else pairwise
         return compute(metric.strategy(X.shape[1]), layout.convert(X), layout.convert(Y), dtype)
 
-    return Entry(f"pairwise.{layout.name}.{metric.name}", layout.sample, driver, metric.distances)
+    return Entry(f"pairwise.{metric.name}.{layout.name}", layout.sample, driver, metric.distances)
 
 
 def _nearest(metric: NamedMetric, layout: _Layout, k: int = N_NEIGHBOURS) -> Entry:

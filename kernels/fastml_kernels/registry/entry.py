@@ -28,7 +28,7 @@ class Entry(NamedTuple):
         """Return the sample of about `size` rows."""
         return self.sample(np.random.default_rng(seed), size, dtype)
 
-    def judge(self, found: Any, expected: Any) -> tuple[float, bool]:
+    def compare(self, found: Any, expected: Any) -> tuple[float, bool]:
         """Return the largest error of the answers' parts, and whether all are within tolerance."""
         pairs = zip(_parts(found), _parts(expected), strict=True)
         errors = [
@@ -51,16 +51,16 @@ def _error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(difference / np.abs(expected).max(initial=1))
 
 
-def blobs(random: np.random.Generator, n_rows: int, n_columns: int, dtype: Any) -> Floats:
+def blobs(random: np.random.Generator, n_rows: int, n_features: int, dtype: Any) -> Floats:
     """Return rows from a few overlapping Gaussian clusters."""
-    centres = random.normal(size=(8, n_columns))
-    rows = centres[random.integers(8, size=n_rows)] + random.normal(size=(n_rows, n_columns))
+    centres = random.normal(size=(8, n_features))
+    rows = centres[random.integers(8, size=n_rows)] + random.normal(size=(n_rows, n_features))
     return rows.astype(dtype)
 
 
-def mostly_zeros(random: np.random.Generator, n_rows: int, n_columns: int, dtype: Any) -> Floats:
+def mostly_zeros(random: np.random.Generator, n_rows: int, n_features: int, dtype: Any) -> Floats:
     """Return rows of which about a fifth of the values are not zero."""
-    return blobs(random, n_rows, n_columns, dtype) * (random.random((n_rows, n_columns)) < 0.2)
+    return blobs(random, n_rows, n_features, dtype) * (random.random((n_rows, n_features)) < 0.2)
 
 
 def labels_of(random: np.random.Generator, X: Floats, n_classes: int) -> Ints:

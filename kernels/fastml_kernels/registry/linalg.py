@@ -63,7 +63,7 @@ def _gram_entry(name: str, n_features: int, container: Any = np.asarray) -> Entr
 
     def driver(X: Floats, T: Floats, weights: Floats, origins: Floats, groups: Ints) -> Any:
         def terms_of(block: Block) -> GramTerms:
-            return GramTerms(weights[block.cut], T[block.cut], groups[block.cut])
+            return GramTerms(weights[block.span], T[block.span], groups[block.span])
 
         gram = gram_of(ArrayRows(container(X)), origins, terms_of)
         return gram.symmetric(), gram.cross, gram.sums, gram.total_weight, gram.n_rows

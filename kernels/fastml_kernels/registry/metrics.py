@@ -85,7 +85,7 @@ ENTRIES = [
         reference.log_loss_sum,
     ),
     Entry(
-        "scores.separation",
+        "separation",
         _clustering,
         lambda X, labels: separation(dense_space(Euclidean(), X), labels),
         lambda X, labels: reference.separation(cdist(X, X), labels),

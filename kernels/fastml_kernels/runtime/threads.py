@@ -173,12 +173,6 @@ def parallel_map(
     return _Job(function, items).lead(n_helpers)
 
 
-def start_aside(function: Callable[[Item], object], items: Sequence[Item]) -> None:
-    """Offer each item to a thread of the pool, and wait for none. Errors and results are lost."""
-    if items:
-        _pool.offer(_Job(function, items), len(items))
-
-
 def spans(length: int, size: float) -> list[slice]:
     """Cut `range(length)` into consecutive slices of `size` items, but at least one."""
     step = max(1, int(size))

@@ -111,7 +111,14 @@ class DenseCentres(Centres):
             stored = Assignment(block.per_row(LABELS, np.int32), margins)
             workspace = assignment_workspace(chunks.team.n_threads, block.X.shape[1])
             assignment_step(
-                chunks, block.X, block.weights, packed, uses_filter, decrements, stored, workspace
+                chunks,
+                block.X,
+                block.sample_weight,
+                packed,
+                uses_filter,
+                decrements,
+                stored,
+                workspace,
             )
 
         return source.sum_chunks(assign_block, n_sums, work)
@@ -175,9 +182,11 @@ class SparseCentres(Centres):
     def assign(self, source: RowSource, decrements: Floats = NO_BOUNDS) -> tuple[ClusterSums, int]:
         def assign_block(block: Block) -> tuple[ClusterSums, int]:
             stored = stored_assignment(block)
-            indices = np.empty(len(block.weights), np.int64)
+            indices = np.empty(len(block.sample_weight), np.int64)
             indices = indices[: samples_to_assign(stored, 0, len(indices), decrements, indices)]
-            changes = changes_of(indices, self._nearest(block.X, indices), stored, block.weights)
+            changes = changes_of(
+                indices, self._nearest(block.X, indices), stored, block.sample_weight
+            )
             return self.partial_sums(block.X, changes), len(changes.indices)
 
         return source.total(assign_block, assignment_work(source, len(self.array)))
@@ -230,7 +239,7 @@ def assignment_work(source: RowSource, n_clusters: int) -> float:
 
 def all_indices(block: Block) -> Ints:
     """Return the indices of all of a block's samples, from zero."""
-    return np.arange(len(block.weights))
+    return np.arange(len(block.sample_weight))
 
 
 def nearest_labels(source: RowSource, centres: Floats) -> Ints:
@@ -266,7 +275,7 @@ def _distances_in_dtype(source: RowSource, centres: Floats, dtype: Any) -> Float
     out = new_matrix(source.shape[0], len(centres), dtype)
 
     def fill(block: Block) -> None:
-        block_out = out[block.cut]
+        block_out = out[block.span]
         for span in spans(len(block_out), max(256, DISTANCES_PER_CHUNK / len(centres))):
             squares = prepared.squared_distances(block.X[span])
             with np.errstate(over="raise"):

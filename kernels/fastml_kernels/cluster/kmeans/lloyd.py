@@ -145,7 +145,7 @@ class _LloydState:
         iterations = _lloyd_iterations(
             chunks,
             block.X,
-            block.weights,
+            block.sample_weight,
             self.centres.packed_for(self.source),
             self._sum_values,
             stored_assignment(block),
@@ -188,7 +188,7 @@ class _LloydState:
         def sum_block(block: Block) -> ClusterSums:
             labels = stored_assignment(block).labels
             indices = np.flatnonzero(is_inaccurate[labels])
-            members = Members(indices, labels[indices], block.weights[indices])
+            members = Members(indices, labels[indices], block.sample_weight[indices])
             return self.centres.partial_sums(block.X, members)
 
         for field in self.sums:
@@ -209,11 +209,11 @@ class _LloydState:
         farthest = farthest_samples(self.source, self._squared_residuals, len(empty), work).indices
 
         def relabel_block(block: Block) -> ClusterSums:
-            in_block = np.flatnonzero((farthest >= block.start) & (farthest < block.cut.stop))
+            in_block = np.flatnonzero((farthest >= block.start) & (farthest < block.span.stop))
             # With no margin, these samples are assigned again in the next iteration.
             assignment = Assignment(labels=empty[in_block], margins=np.zeros(len(in_block)))
             indices = farthest[in_block] - block.start
-            changes = changes_of(indices, assignment, stored_assignment(block), block.weights)
+            changes = changes_of(indices, assignment, stored_assignment(block), block.sample_weight)
             return self.centres.partial_sums(block.X, changes)
 
         self._add_to_sums(self.source.total(relabel_block, 0))
@@ -286,4 +286,4 @@ def lloyd(
 def mean_variance(source: RowSource) -> float:
     """Return the mean of the features' weighted variances, from the inertia of one cluster."""
     inertia = lloyd(source, dense(source.take(np.array([0]))), max_iter=2, tol=0).inertia
-    return inertia / source.total(lambda block: block.weights.sum(), 0) / source.shape[1]
+    return inertia / source.total(lambda block: block.sample_weight.sum(), 0) / source.shape[1]

@@ -42,7 +42,7 @@ def _runs_side_by_side(
         return None
 
     def run_alone(number: int) -> KMeansResult:
-        return run(ArrayRows(block.X, block.weights, n_jobs=1), number)
+        return run(ArrayRows(block.X, block.sample_weight, n_jobs=1), number)
 
     size = RUNS_PER_THREAD * n_threads
     waves = (range(first, min(first + size, n_init)) for first in range(0, n_init, size))

@@ -19,6 +19,9 @@ Sampler: TypeAlias = Callable[[int], RowSource]
 
 # The rows that are farthest from rough centres join a sample, up to this fraction of its size.
 FAR_FRACTION = 1 / 8
+# Of rows on other machines, seeding fetches so many values, but at least so many rows for each
+# centre. The mean of so many of those stands for the middle of the data.
+SAMPLED_VALUES, ROWS_PER_CENTRE, ROWS_FOR_MEAN = 2**22, 64, 1024
 
 
 class FarthestSamples(NamedTuple):
@@ -35,7 +38,7 @@ def farthest_samples(
     """Return at most `count` samples, the first among equals. None has zero distance or weight."""
 
     def farthest_in_block(block: Block) -> tuple[Ints, Floats, Floats, list[float]]:
-        squares = np.where(block.weights > 0, squared_distances(block), 0)
+        squares = np.where(block.sample_weight > 0, squared_distances(block), 0)
         rank = max(0, len(squares) - count)
         threshold = np.partition(squares, rank)[rank]
         indices = np.flatnonzero((squares >= threshold) & (squares > 0))
@@ -43,8 +46,8 @@ def farthest_samples(
         return (
             block.start + indices,
             squares[indices],
-            block.weights[indices],
-            [block.weights.sum()],
+            block.sample_weight[indices],
+            [block.sample_weight.sum()],
         )
 
     by_block = source.map(farthest_in_block, work)
@@ -78,6 +81,21 @@ def stratified_sample(
     )
 
 
+def rows_for_seeding(source: RowSource, n_clusters: int, rng: np.random.Generator) -> RowSource:
+    """Return the rows to choose initial centres from: all, or a sample of distributed ones."""
+    size = max(SAMPLED_VALUES // source.shape[1], ROWS_PER_CENTRE * n_clusters)
+    sample = source.sample_if_remote(size, rng)
+    if sample is None:
+        return source
+    indices, weights = sample
+    if weights is None:
+        weights = np.ones(len(indices))
+    if len(indices) == source.shape[0]:
+        return source.part(indices, weights)
+    few = source.take(indices[:: max(1, len(indices) // ROWS_FOR_MEAN)])
+    return stratified_sample(source, indices, weights, few.mean(axis=0, dtype=float)[None])
+
+
 def weighted_sampler(source: RowSource, rng: np.random.Generator, n_jobs: int | None) -> Sampler:
     """Return a function that draws samples in proportion to their weights, with replacement."""
     sample_weight = all_weights(source)
@@ -104,7 +122,7 @@ def coreset_sampler(source: RowSource, rng: np.random.Generator, n_jobs: int | N
     origin = centres_for(source, dense(source.take(rng.choice(len(fractions), 1, p=fractions))))
 
     def squared_distances(block: Block) -> Floats:
-        labels = np.zeros(len(block.weights), np.int32)
+        labels = np.zeros(len(block.sample_weight), np.int32)
         return origin.squared_residuals(block.X, all_indices(block), labels)
 
     inertias = fractions * np.concatenate(source.map(squared_distances, assignment_work(source, 0)))

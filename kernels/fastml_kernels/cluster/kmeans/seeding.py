@@ -42,6 +42,7 @@ from fastml_kernels.cluster.kmeans.potential import (
     list_samples,
     lower_min_squares,
 )
+from fastml_kernels.cluster.kmeans.sampling import rows_for_seeding
 from fastml_kernels.data.chunks import Chunks
 from fastml_kernels.data.rows import Block, RowSource, all_weights
 from fastml_kernels.distance.float32_filter import Float32Filter
@@ -200,7 +201,7 @@ class _SeedingState:
         """Return a block's samples as the kernels take them."""
         if not self.source.is_sparse:
             return block.X
-        key = block.start, len(block.weights)
+        key = block.start, len(block.sample_weight)
         if key not in self._sparse_blocks:
             self._sparse_blocks[key] = sparse_rows(block.X)
         return self._sparse_blocks[key]
@@ -231,9 +232,9 @@ class _SeedingState:
         centre = centres_for(self.source, dense(self.source.take(np.array([index]))))
 
         def measure_block(block: Block) -> None:
-            labels = np.zeros(len(block.weights), np.int32)
+            labels = np.zeros(len(block.sample_weight), np.int32)
             squares = centre.squared_residuals(block.X, all_indices(block), labels)
-            self.potential.min_squares[block.cut] = squares
+            self.potential.min_squares[block.span] = squares
 
         self.source.map(measure_block, assignment_work(self.source, 0))
 
@@ -354,7 +355,7 @@ def kmeans_plusplus(
     advance: Advance = silent,
 ) -> Seeds:
     """Choose centres by greedy k-means++. They repeat only if too few samples are distinct."""
-    source = source.for_seeding(n_clusters, rng)
+    source = rows_for_seeding(source, n_clusters, rng)
     n_local_trials = int(n_local_trials or 2 + np.log(n_clusters))
     state = _SeedingState(source, n_local_trials)
     chosen = state.draw_by_weight(1, rng)
@@ -377,7 +378,7 @@ def kmeans_plusplus(
 
 def random_rows(source: RowSource, n_clusters: int, rng: np.random.Generator) -> Floats:
     """Return samples drawn without replacement, in proportion to their weights, as centres."""
-    source = source.for_seeding(n_clusters, rng)
+    source = rows_for_seeding(source, n_clusters, rng)
     # The largest keys w / Exp(1) are such a draw (Efraimidis and Spirakis).
     keys = all_weights(source) / rng.exponential(size=source.shape[0])
     return dense(source.take(np.sort(np.argpartition(-keys, n_clusters - 1)[:n_clusters])))
