@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import ordering
+
 # An example's first call compiles, so there is no deadline.
 settings.register_profile(
     "quick",
@@ -19,6 +21,11 @@ settings.load_profile("quick")
 
 # A shell's background job ignores Ctrl-C, and the tests that send it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=ordering.position)
 
 
 @pytest.fixture
