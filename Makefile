@@ -32,16 +32,18 @@ test: $(VENV)/has-dev
 test-full: $(VENV)/has-dev
 	$(PYTEST) -n 2 -m "" --hypothesis-profile full
 
-# The registry's kernels with bounds checks, then one variant of each for AVX2 and for 128 bits.
-# `make test-targets VARIANTS=all` takes them all there too, which costs minutes of compiling.
-# A machine whose own vectors are AVX2's has covered that target in the first run.
+# All the registry's kernels for 128-bit vectors with bounds checks, and one variant of each for
+# AVX2, unless `make test` has covered that. Each target costs minutes of compiling.
+# `make test-targets VARIANTS=all` takes them all for AVX2, and checks this machine's bounds too.
 test-targets: $(VENV)/has-dev
-	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m "" $(KERNEL_TESTS)
+	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic EXPECTED_VECTOR_BYTES=16 $(PYTEST) -m "" $(KERNEL_TESTS)
 ifeq ($(shell uname -m),x86_64)
 	"$(BIN)/python" -c "$(HOST_HAS_AVX2_VECTORS)" || \
 	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma EXPECTED_VECTOR_BYTES=32 $(PYTEST) $(MARKS) $(KERNEL_TESTS)
 endif
-	NUMBA_CPU_NAME=generic EXPECTED_VECTOR_BYTES=16 $(PYTEST) $(MARKS) $(KERNEL_TESTS)
+ifdef VARIANTS
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m "" $(KERNEL_TESTS)
+endif
 
 # The oldest versions that pyproject.toml allows, in an environment of their own.
 $(FLOORS)/has-floors: pyproject.toml .ci/floors.py
