@@ -12,13 +12,8 @@ from tests.processes import ROOT, run_python
 def test_table(capsys):
     assert main(["compare", "simd", "Votes", "--size", "50"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[0] for line in lines[:-1]] == [
-        "kernel",
-        "simd.exp",
-        "simd.exp2",
-        "simd.log",
-        "votes",
-    ]
+    names = [line.split()[0] for line in lines[:-1]]
+    assert names == ["kernel", "votes", "simd.exp", "simd.exp2", "simd.log"]
     assert lines[-1] == "4 of 4 agree."
 
 
@@ -26,7 +21,7 @@ def test_each_line_is_printed_before_the_next_kernel_runs(monkeypatch, capsys):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    first, second = registry.ENTRIES[:2]
+    first, second = registry.select(["simd"])[:2]
     monkeypatch.setattr(registry, "ENTRIES", [first, second._replace(driver=interrupt)])
     with pytest.raises(KeyboardInterrupt):
         main(["compare", "--size", "50"])
@@ -50,7 +45,8 @@ def test_json(capsys):
     ("driver", "error"), [(np.expm1, pytest.approx(0.05, 0.1)), (np.sum, None)]
 )
 def test_disagreement_fails(driver, error, monkeypatch, capsys):
-    monkeypatch.setattr(registry, "ENTRIES", [registry.ENTRIES[0]._replace(driver=driver)])
+    (entry,) = registry.select(["simd.exp"])
+    monkeypatch.setattr(registry, "ENTRIES", [entry._replace(driver=driver)])
     assert main(["compare", "--size", "50"]) == 1
     assert "DISAGREES" in capsys.readouterr().out
     assert main(["compare", "--size", "50", "--json"]) == 1
@@ -60,7 +56,7 @@ def test_disagreement_fails(driver, error, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["compare", "sim"], "No kernel is named 'sim'. Names begin with: simd, pairwise"),
+        (["compare", "sim"], "No kernel is named 'sim'. Names begin with: adaboost, loss"),
         (["warmup", "nothing"], "No kernel is named"),
         (["compare", "--size", "0"], "'size'"),
         (["compare", "--size", str(10**12)], "GiB"),

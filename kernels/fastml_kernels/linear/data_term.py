@@ -34,6 +34,8 @@ from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt
 FETCH_COST, LOSS_COST = 8, 32
 # The passes that gathering every feature, and working on the copy, would cost.
 GATHER_COST = 50
+# For more of the dense features than this, the whole Hessian takes less memory than gathering them.
+MAX_GATHERED_FRACTION = 2 / 3
 # Rows are fetched this far ahead, which hides the wait for memory.
 PREFETCH_DISTANCE = 8
 # Rows whose losses are found together. More hide the loss's latency; fewer stay in the L1 cache.
@@ -413,6 +415,13 @@ class DataTerm:
 
     def centred_hessian(self, features: Ints) -> Floats:
         """Return the Hessian of these features alone, about their means under h."""
+        if not self.source.is_sparse and len(features) > MAX_GATHERED_FRACTION * len(self.origin):
+            whole = gram_of(
+                self.source, self.origin, lambda block: GramTerms(self._per_row(block, "hessians"))
+            )
+            self.n_passes += plan.passes_per_hessian(plan.shape_of(self.source))
+            hessian = whole.symmetric(offset=whole.sums / (whole.total_weight or 1))
+            return hessian[np.ix_(features, features)]
         origin = self.origin[features]
 
         def sums(X: Matrix, hessians: Floats) -> Gram:

@@ -50,6 +50,8 @@ MAX_BLOCKS = 32
 # The buffers of nodes start large enough for the whole tree, up to this size. Pages that no node
 # reaches cost nothing, while enlarging stops all the threads.
 MAX_INITIAL_BYTES = 2**24
+# Spare records, for tasks to reserve, take at most this much. They are large if classes are many.
+MAX_SPARE_BYTES = 2**20
 
 
 class GrowthProblem(NamedTuple):
@@ -135,8 +137,10 @@ class TreeBuilder:
         if not len(tree.nodes):
             n_values = tree.values.shape[1]
             max_leaves = min(len(sample_indices), 2 ** min(limits.max_depth - depth, 30))
-            max_nodes = 2 * min(max_leaves, limits.max_leaf_nodes or max_leaves) + INITIAL_CAPACITY
-            capacity = max(1, min(max_nodes, MAX_INITIAL_BYTES // (NODE.itemsize + 8 * n_values)))
+            node_bytes = NODE.itemsize + 8 * n_values
+            n_spare = min(INITIAL_CAPACITY, MAX_SPARE_BYTES // node_bytes)
+            max_nodes = 2 * min(max_leaves, limits.max_leaf_nodes or max_leaves) + n_spare
+            capacity = max(1, min(max_nodes, MAX_INITIAL_BYTES // node_bytes))
             nodes = np.empty(capacity, NODE)
             tree = tree._replace(nodes=nodes, values=np.empty((capacity, n_values)))
         self._tree = tree

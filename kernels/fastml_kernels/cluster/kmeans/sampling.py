@@ -20,8 +20,8 @@ Sampler: TypeAlias = Callable[[int], RowSource]
 # The rows that are farthest from rough centres join a sample, up to this fraction of its size.
 FAR_FRACTION = 1 / 8
 # Of rows on other machines, seeding fetches so many values, but at least so many rows for each
-# centre. The mean of so many of those stands for the middle of the data.
-SAMPLED_VALUES, ROWS_PER_CENTRE, ROWS_FOR_MEAN = 2**22, 64, 1024
+# centre. The mean of one in so many of those stands for the middle of the data.
+SAMPLED_VALUES, ROWS_PER_CENTRE, MEAN_STRIDE = 2**22, 64, 16
 
 
 class FarthestSamples(NamedTuple):
@@ -92,7 +92,7 @@ def rows_for_seeding(source: RowSource, n_clusters: int, rng: np.random.Generato
         weights = np.ones(len(indices))
     if len(indices) == source.shape[0]:
         return source.part(indices, weights)
-    few = source.take(indices[:: max(1, len(indices) // ROWS_FOR_MEAN)])
+    few = source.take(indices[::MEAN_STRIDE])
     return stratified_sample(source, indices, weights, few.mean(axis=0, dtype=float)[None])
 
 
