@@ -64,7 +64,3 @@ class Float32Filter:
         points = self.scaled_points(X, np.arange(len(X)))
         max_squared_norm = gather(points, 0.0, 0.0, self.references[:0])
         return self.is_usable and max_squared_norm < MAX_QUERY_NORM**2
-
-    def covers_distance(self, squared_distance: float) -> bool:
-        """Return whether the bounds hold for every query that is this near to a reference point."""
-        return self.is_usable and math.sqrt(squared_distance) < MAX_QUERY_NORM / self.scale

@@ -32,9 +32,6 @@ from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt
 
 MEMORY_ADVICE = "AgglomerativeClustering with the linkage 'single' or 'ward' needs no such matrix."
 NO_SAMPLE = -1
-# Inherited sums are differences, which lose digits. A sum is computed afresh once the diameter has
-# shrunk to this fraction of the sample's largest distance at the time. A higher one costs steps.
-RECOMPUTE_RATIO = 2.0**-10
 # The multiply-adds that take as long as reading one distance in a step.
 WORK_PER_DISTANCE = 16
 
@@ -69,7 +66,8 @@ def _read_distances(matrix: CondensedMatrix, i: int, members: Ints, out: Floats)
 def _find_stale_sample(state: _DianaState, members: Ints) -> tuple[int, float]:
     """Return a sample whose statistics must be recomputed or NO_SAMPLE, and the diameter's bound.
 
-    If no sample is stale, the bound is the cluster's exact diameter.
+    If no sample is stale, the bound is the cluster's exact diameter. Each inherited sum was then
+    last computed from distances no larger than that, so its subtractions have lost few digits.
     """
     widest = members[0]
     for i in members:
