@@ -37,3 +37,9 @@ def random():
 def _no_garbage_callbacks():
     """Hypothesis leaves one for its deadlines, and Python drops a Ctrl-C that lands in it."""
     gc.callbacks.clear()
+
+
+@pytest.fixture(autouse=True)
+def _seed_the_global_generator():
+    """`random_state=None` draws from it, and no test may depend on those that ran before."""
+    np.random.seed(0)

@@ -88,11 +88,11 @@ def test_aode_averages_the_spodes_of_frequent_values():
 def test_numeric_columns_are_binned_by_rank(kind):
     rows = np.random.default_rng(0).normal(size=(2000, 2))
     labels = rows[:, 0] * rows[:, 1] > 0
-    model = kind().fit(rows, labels)
+    same_folds = {"random_state": 0} if kind is SPODE else {}
+    model = kind(**same_folds).fit(rows, labels)
     assert model.score(rows, labels) > 0.95
-    assert_allclose(
-        kind().fit(np.exp(rows), labels).predict_proba(np.exp(rows)), model.predict_proba(rows)
-    )
+    stretched = kind(**same_folds).fit(np.exp(rows), labels)
+    assert_allclose(stretched.predict_proba(np.exp(rows)), model.predict_proba(rows))
 
 
 @pytest.mark.parametrize("kind", [SPODE, AODE, TAN])
