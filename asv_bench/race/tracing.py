@@ -21,6 +21,7 @@ import numpy as np
 from fastml_kernels.runtime import parallel, thread_limits, threads
 from fastml_kernels.runtime.atomics import call_task, compile_task
 from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.pipeline import KernelCompiler
 
 # Seconds. A compiled loop costs a hand-off, and each task a claim, for which threads take turns.
 LOOP_COST, CLAIM_COST = 2e-6, 1e-7
@@ -82,7 +83,7 @@ def _timed_loop(n_tasks, n_threads, code, arguments, state):
     state[parallel.IS_TAKEN, 0] = 0
 
 
-@numba.njit
+@numba.njit(pipeline_class=KernelCompiler)
 def _install(state):
     state[parallel.SCHEDULER, 0] = compile_task(_timed_loop, (len(state), len(state), state))
 

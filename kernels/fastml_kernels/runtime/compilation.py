@@ -16,7 +16,7 @@ from numba.core.typing import templates
 from numba.extending import overload, register_jitable
 
 from fastml_kernels.runtime.cache import KernelCache, source_digests
-from fastml_kernels.runtime.linking import LinkOnly
+from fastml_kernels.runtime.pipeline import HelperCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
@@ -28,7 +28,7 @@ INLINE_OPTIONS = {
     **OPTIONS,
     "forceinline": True,
     "no_cpython_wrapper": True,
-    "pipeline_class": LinkOnly,
+    "pipeline_class": HelperCompiler,
 }
 
 if numba.config.DISABLE_JIT:
@@ -81,9 +81,11 @@ def _compile_off_main_thread(compile_for: Callable[[Any], Any], signature: Any) 
 def kernel(function: Function) -> Function:
     """Compile a function that drivers call: on first use, without the GIL, cached on disk.
 
-    It takes arrays, scalars and named tuples of them, and returns scalars or nothing.
+    It takes arrays, scalars and named tuples of them, and returns scalars or nothing. To another
+    kernel it is a subroutine.
     """
-    dispatcher = numba.njit(nogil=True, **OPTIONS)(function)
+    subroutine(function)
+    dispatcher = numba.njit(nogil=True, pipeline_class=KernelCompiler, **OPTIONS)(function)
     dispatcher._cache = KernelCache(function)
     without_gc = functools.partial(_compile_without_gc, dispatcher.compile)
     dispatcher.compile = functools.partial(_compile_off_main_thread, without_gc)
