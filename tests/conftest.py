@@ -42,4 +42,4 @@ def _no_garbage_callbacks():
 @pytest.fixture(autouse=True)
 def _seed_the_global_generator():
     """`random_state=None` draws from it, and no test may depend on those that ran before."""
-    np.random.seed(0)
+    np.random.seed(0)  # noqa: NPY002
