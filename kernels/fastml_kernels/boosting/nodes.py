@@ -50,7 +50,13 @@ class SplitRules(NamedTuple):
     max_interacting: int  # distinct features on a path from the root
     interaction_groups: Ints  # (n_groups, n_features) of 0 or 1; empty if all may interact
     monotonic_cst: Ints  # 1, −1 or 0 for each feature
-    # The rest are in units of hessians. Kernels get them in the tree's fixed point.
+    subsample: float = 1.0  # the probability that a row is drawn for a tree
+    tree_feature_fraction: float = 1.0  # of all the features, drawn for each tree
+    # Kernels get the rest in the tree's fixed point.
+    l1_regularization: float = 0.0  # in units of gradients
+    min_split_gain: float = 0.0  # in units of squared gradients over hessians
+    # These are in units of hessians.
+    min_child_weight: float = 0.0
     l2_regularization: float = 0.0
     min_leaf_hessian: float = 0.0
     min_row_hessian: float = 0.0  # the scale of the lightest row's hessian
