@@ -108,6 +108,26 @@ class GammaLoss(NamedTuple):
 
 
 @strategy
+class TweedieLoss(NamedTuple):
+    """y·μ¹⁻ᵖ/(p − 1) + μ²⁻ᵖ/(2 − p), for the mean μ = eᶠ and a power p between 1 and 2.
+
+    It is the negative log-likelihood, less a constant, of a Poisson sum of gamma variables, whose
+    variance is proportional to μᵖ.
+    """
+
+    power: float
+    max_exponent: float = MAX_EXPONENT
+
+    def terms(self, target: Vector, output: Vector) -> Terms:
+        above_one = self.power - 1
+        below_two = 2 - self.power
+        observed = target * exp(minimum(self.max_exponent, output * -above_one))
+        expected = exp(minimum(self.max_exponent, output * below_two))
+        value = observed * (1 / above_one) + expected * (1 / below_two)
+        return value, expected - observed, observed * above_one + expected * below_two
+
+
+@strategy
 class LogisticLoss(NamedTuple):
     """−y·ln p − (1 − y)·ln(1 − p), where p = sigmoid(f). The target may be a probability.
 

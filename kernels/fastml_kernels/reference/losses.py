@@ -37,6 +37,14 @@ def gamma(y: Array, f: Array) -> Terms:
     return y / mean + np.log(mean), 1 - y / mean, y / mean
 
 
+def tweedie(y: Array, f: Array, power: float) -> Terms:
+    """μ²⁻ᵖ / (2 − p) − y·μ¹⁻ᵖ / (1 − p) for the mean μ = eᶠ."""
+    mean = np.exp(f)
+    value = mean ** (2 - power) / (2 - power) - y * mean ** (1 - power) / (1 - power)
+    hessian = ((2 - power) * mean - (1 - power) * y) * mean ** (1 - power)
+    return value, (mean - y) * mean ** (1 - power), hessian
+
+
 def logistic(y: Array, f: Array) -> Terms:
     """The cross-entropy of a probability y and p = 1 / (1 + e⁻ᶠ)."""
     p = 1 / (1 + np.exp(-f))

@@ -38,6 +38,9 @@ ENTRIES = [
     ),
     _pointwise("poisson", pointwise.PoissonLoss(), reference.poisson, COUNTS),
     _pointwise("gamma", pointwise.GammaLoss(), reference.gamma, COUNTS[1:]),
+    _pointwise(
+        "tweedie", pointwise.TweedieLoss(1.3), partial(reference.tweedie, power=1.3), COUNTS
+    ),
     _pointwise("exponential", pointwise.ExponentialLoss(), reference.exponential, SIGNS),
     _pointwise(
         "hinge",
