@@ -11,6 +11,7 @@ from fastml._base import params
 from fastml.tree._outline import NumberFormat, Outline, Visit
 
 RULES = {
+    "tree_index": params.integer(0),
     "max_depth": params.integer(0) | params.NONE,
     "label": params.one_of("all", "root", "none"),
     "precision": params.integer(0) | params.NONE,
@@ -59,11 +60,22 @@ def _rounded(value: float, precision: int | None) -> str:
 def _edge_label(outline: Outline, visit: Visit, format_number: NumberFormat) -> str:
     """Return a multiway branch's condition, or "True" and "False" below a binary root."""
     if outline.is_multiway and visit.depth > 0:
-        name = outline.feature_names[visit.condition.feature]
+        name = outline.feature_name(visit.condition.feature)
         return outline.describe(visit.condition, format_number).removeprefix(name).strip()
     if visit.depth == 1:
         return "True" if visit.node == 1 else "False"
     return ""
+
+
+def _split_lines(outline: Outline, visit: Visit, format_number: NumberFormat) -> list[str]:
+    """Return the feature of a multiway split, or the condition of a binary split's left branch."""
+    condition, _ = outline.branches(visit.node)[0]
+    if outline.is_multiway:
+        return [outline.feature_name(condition.feature)]
+    if outline.is_boosted:  # a line of their own keeps the boxes narrow
+        known = outline.describe(condition._replace(includes_missing=False), format_number)
+        return [known, f"{condition.includes_missing} if missing"]
+    return [outline.describe(condition, format_number)]
 
 
 def _statistics(
@@ -78,8 +90,10 @@ def _statistics(
         weight = nodes.weights[visit.node]
 
     statistics = {}
-    if options["impurity"]:
+    if options["impurity"] and not outline.is_boosted:
         statistics[outline.model._criterion] = format_number(impurity)
+    elif options["impurity"] and not visit.is_leaf:
+        statistics["gain"] = format_number(outline.gains[visit.node])
     if options["proportion"]:
         statistics["samples"] = f"{100 * n_samples / nodes.n_samples[0]:.1f}%"
     else:
@@ -101,7 +115,7 @@ def boxes_of(model: Any, options: Mapping[str, Any]) -> Iterator[Box]:
     shows_class = class_names is not None
     if isinstance(class_names, bool | np.bool_):
         shows_class, class_names = bool(class_names), None
-    outline = Outline(model, options["feature_names"], class_names, "x[{}]")
+    outline = Outline(model, options["tree_index"], options["feature_names"], class_names, "x[{}]")
     colours = _colours(outline)
     truncated_depth = np.inf if options["max_depth"] is None else options["max_depth"] + 1
     format_number = functools.partial(_rounded, precision=options["precision"])
@@ -112,15 +126,11 @@ def boxes_of(model: Any, options: Mapping[str, Any]) -> Iterator[Box]:
             yield Box(visit, ["(...)"], TRUNCATED_COLOUR, edge_label, is_terminal=True)
             continue
         is_labelled = options["label"] == "all" or (options["label"] == "root" and not visit.depth)
-        lines = []
+        lines = [outline.heading] if outline.is_boosted and not visit.depth else []
         if options["node_ids"]:
             lines.append(f"node #{visit.number}" if is_labelled else f"#{visit.number}")
         if not visit.is_leaf:
-            condition, _ = outline.branches(visit.node)[0]
-            if outline.is_multiway:
-                lines.append(outline.feature_names[condition.feature])
-            else:
-                lines.append(outline.describe(condition, format_number))
+            lines += _split_lines(outline, visit, format_number)
         statistics = _statistics(outline, visit, options, format_number)
         if outline.is_classifier and shows_class:
             statistics["class"] = outline.label(visit.node)

@@ -39,6 +39,7 @@ def _fitting_font_size(boxes: list[Box], n_levels: int, ax: Any) -> float:
 def plot_tree(
     decision_tree: Any,
     *,
+    tree_index: int = 0,
     max_depth: int | None = None,
     feature_names: Any = None,
     class_names: Any = None,
@@ -56,7 +57,7 @@ def plot_tree(
 
     Parameters
     ----------
-    decision_tree, max_depth, feature_names, class_names, label, filled, impurity
+    decision_tree, tree_index, max_depth, feature_names, class_names, label, filled, impurity
         As in `export_graphviz`.
     node_ids, proportion, rounded, precision
         As in `export_graphviz`.

@@ -45,6 +45,7 @@ def export_graphviz(
     decision_tree: Any,
     out_file: Any = None,
     *,
+    tree_index: int = 0,
     max_depth: int | None = None,
     feature_names: Any = None,
     class_names: Any = None,
@@ -68,6 +69,8 @@ def export_graphviz(
         As in `export_text`.
     out_file : path or text file, default=None
         Where to write, in UTF-8. None returns the text.
+    tree_index : int, default=0
+        Which of a booster's trees to draw, numbered as in `export_text`.
     max_depth : int, default=None
         Deeper nodes are left out.
     class_names : array-like or bool, default=None
@@ -79,7 +82,8 @@ def export_graphviz(
     leaves_parallel, rotate : bool, default=False
         Put all the leaves on one level, and grow from left to right.
     impurity, node_ids, proportion : bool, default=True, False and False
-        Show impurities, node numbers, and proportions in place of counts.
+        Show impurities, node numbers, and proportions in place of counts. For a booster,
+        `impurity` shows each split's gain.
     special_characters : bool, default=False
         Write labels as HTML, with ≤ for <=.
     precision : int or None, default=3

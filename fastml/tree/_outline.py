@@ -6,12 +6,17 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from fastml.tree._boosted import count_trees, is_booster, shrunk_tree
 from fastml.tree._model import TreeModel
 from fastml.tree._multiway import MultiwayTreeModel
 from fastml.tree._oblique import ObliqueTreeClassifier
-from fastml_kernels.tree.structure import LEAF
+from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.lazy import lazy
+from fastml_kernels.tree.structure import LEAF, impurity_decreases
 
 NumberFormat: TypeAlias = Callable[[float], str]
+# The threshold with which a booster splits infinity from all other numbers.
+LARGEST_FLOAT = float(np.finfo(float).max)
 
 
 def printable(value: Any) -> str:
@@ -23,7 +28,7 @@ class Condition(NamedTuple):
     """low < x ≤ high or, for a categorical feature, x is among some codes or is not."""
 
     feature: int
-    low: float = -np.inf
+    low: float | None = None  # −∞ is a bound too, since X may hold it
     high: float = np.inf
     codes: frozenset[int] | None = None
     is_among: bool = True
@@ -39,7 +44,7 @@ class Condition(NamedTuple):
             codes = other.codes - self.codes if other.is_among else self.codes | other.codes
         return Condition(
             feature=self.feature,
-            low=max(self.low, other.low),
+            low=max((low for low in (self.low, other.low) if low is not None), default=None),
             high=min(self.high, other.high),
             codes=codes,
             is_among=self.is_among or other.is_among,
@@ -50,7 +55,7 @@ class Condition(NamedTuple):
     def excludes_known_values(self) -> bool:
         """Whether only a missing value can meet the condition."""
         if self.codes is None:
-            return self.low >= self.high
+            return self.low is not None and self.low >= self.high
         return self.is_among and not self.codes
 
 
@@ -69,40 +74,82 @@ class Visit(NamedTuple):
     is_empty: bool
 
 
+def _checked_names(names: Any, count: int, parameter: str) -> list[Any]:
+    if isinstance(names, str) or len(names) != count:
+        raise ValueError(f"{parameter} must contain {count} elements, got {len(names)}")
+    return list(names)
+
+
+def _heading(booster: Any, tree_index: int, class_names: Any) -> str:
+    """Return the line that names a booster's tree, and the class whose score it adds to."""
+    if not hasattr(booster, "classes_"):
+        return f"tree {tree_index}"
+    classes = booster.classes_
+    if class_names is not None:
+        classes = _checked_names(class_names, len(classes), "class_names")
+    n_outputs = booster.n_trees_per_iteration_
+    label = classes[-1] if n_outputs == 1 else classes[tree_index % n_outputs]
+    return f"tree {tree_index}, for class {printable(label)}"
+
+
+def _interval_text(
+    name: str, condition: Condition, format_number: NumberFormat, greater_sign: str
+) -> str:
+    """Return low < x ≤ high as text, for a condition that has at least one of the two bounds."""
+    low, high = condition.low, condition.high
+    if low == LARGEST_FLOAT:
+        return f"{name} == inf"
+    if low is not None and high == np.inf:
+        return f"{name} {greater_sign} {format_number(low)}"
+    text = f"{name} < inf" if high == LARGEST_FLOAT else f"{name} <= {format_number(high)}"
+    return text if low is None else f"{format_number(low)} < {text}"
+
+
 class Outline:
-    """A fitted tree and its names. A feature with no name is `default_name.format(index)`."""
+    """A fitted tree, or one of a booster's, and its names.
 
-    def __init__(self, model: Any, feature_names: Any, class_names: Any, default_name: str) -> None:
-        if not isinstance(model, TreeModel):
-            raise TypeError(f"decision_tree must be a tree of fastml.tree, not {type(model)}.")
+    A feature with no name is `default_name.format(index)`.
+    """
+
+    def __init__(
+        self, model: Any, tree_index: int, feature_names: Any, class_names: Any, default_name: str
+    ) -> None:
+        self.is_boosted = is_booster(model)
+        if not (self.is_boosted or isinstance(model, TreeModel)):
+            raise TypeError(
+                "decision_tree must be a tree of fastml.tree or a gradient booster of "
+                f"fastml.ensemble, not {type(model)}."
+            )
         check_is_fitted(model)
-        self.model: Any = model
-        self.nodes = model._fitted_nodes()
-        self.is_classifier = len(model._class_ends) > 0
+        if tree_index >= count_trees(model):
+            raise ValueError(
+                f"tree_index must be below {count_trees(model)}, the model's number of trees. "
+                f"Got {tree_index}."
+            )
+        self.model: Any = model._trees[tree_index] if self.is_boosted else model
+        self._tree: Any = shrunk_tree(model, tree_index) if self.is_boosted else model._get_tree()
+        self.nodes = self.model._unfold(self._tree)
+        self.is_classifier = len(self.model._class_ends) > 0
         self.is_multiway = isinstance(model, MultiwayTreeModel)
+        self.heading = _heading(model, tree_index, class_names) if self.is_boosted else ""
 
-        n_features = model.n_features_in_
-        names = model._schema.names if feature_names is None else feature_names
-        if names is None:
-            names = [default_name.format(j) for j in range(n_features)]
-        elif isinstance(names, str) or len(names) != n_features:
-            raise ValueError(f"feature_names must contain {n_features} elements, got {len(names)}")
-        self.feature_names = [printable(name) for name in names]
-
-        self.classes: list[Any] = model._class_lists
+        self._default_name = default_name
+        self._names = model._schema.names
+        if feature_names is not None:
+            self._names = _checked_names(feature_names, model.n_features_in_, "feature_names")
+        self.classes: list[Any] = self.model._class_lists
         if self.is_classifier and class_names is not None and model.n_outputs_ == 1:
-            if isinstance(class_names, str) or len(class_names) != len(self.classes[0]):
-                raise ValueError(
-                    f"class_names must contain {len(self.classes[0])} elements, "
-                    f"got {len(class_names)}"
-                )
-            self.classes = [list(class_names)]
+            self.classes = [_checked_names(class_names, len(self.classes[0]), "class_names")]
 
-        self._tree = model._get_tree()
-        self._features = model._split_features(self._tree).tolist()
+        self._features = self.model._split_features(self._tree).tolist()
         self._children: list[list[int]] = [[] for _ in self._features]
         for node, parent in enumerate(self.nodes.parents[1:].tolist(), 1):
             self._children[parent].append(node)
+
+    @lazy
+    def gains(self) -> Floats:
+        """Each node's weight times its impurity, less its children's."""
+        return self.nodes.weights[0] * impurity_decreases(self.nodes)
 
     def branches(self, node: int) -> list[tuple[Condition, int | None]]:
         """Return the condition of each of a split's branches, and its child if it has one."""
@@ -155,11 +202,17 @@ class Outline:
                 else:
                     stack.append(below._replace(number=child, node=child, is_leaf=is_leaf[child]))
 
+    def feature_name(self, feature: int) -> str:
+        """Return the name of one of X's columns."""
+        if self._names is None:
+            return self._default_name.format(feature)
+        return printable(self._names[feature])
+
     def _feature_text(self, feature: int, format_number: NumberFormat) -> str:
         """Return a feature's name, or the formula of an oblique split's linear combination."""
-        n_features = len(self.feature_names)
+        n_features = self.model.n_features_in_
         if not isinstance(self.model, ObliqueTreeClassifier) or feature < n_features:
-            return self.feature_names[feature]
+            return self.feature_name(feature)
         format_coef = repr if format_number is repr else "{:.4g}".format
         direction = self._tree.directions.select(feature - n_features)
         terms = zip(
@@ -170,7 +223,7 @@ class Outline:
         )
         texts = [
             f"{'-' if coef < 0 else '+'} {format_coef(abs(coef))}*"
-            f"({self.feature_names[j]} {'+' if centre < 0 else '-'} {format_number(abs(centre))})"
+            f"({self.feature_name(j)} {'+' if centre < 0 else '-'} {format_number(abs(centre))})"
             for j, centre, coef in terms
             if coef
         ]
@@ -179,7 +232,10 @@ class Outline:
     def describe(
         self, condition: Condition, format_number: NumberFormat, greater_sign: str = ">"
     ) -> str:
-        """Return a condition as text. Missing values are named if training had any."""
+        """Return a condition as text. Missing values are named if training had any.
+
+        A booster's trees always name them.
+        """
         name = self._feature_text(condition.feature, format_number)
         if condition.excludes_known_values:
             return f"{name} is missing"
@@ -190,15 +246,12 @@ class Outline:
                 text = f"{name} {'==' if condition.is_among else '!='} {values[0]}"
             else:
                 text = f"{name} {'in' if condition.is_among else 'not in'} {{{', '.join(values)}}}"
-        elif np.isfinite(condition.high):
-            text = f"{name} <= {format_number(condition.high)}"
-            if np.isfinite(condition.low):
-                text = f"{format_number(condition.low)} < {text}"
-        elif np.isfinite(condition.low):
-            text = f"{name} {greater_sign} {format_number(condition.low)}"
+        elif condition.low is not None or condition.high < np.inf:
+            text = _interval_text(name, condition, format_number, greater_sign)
         else:
             return f"{name} is not missing"
-        if condition.includes_missing and condition.feature in self.model._features_with_missing:
+        names_missing = self.is_boosted or condition.feature in self.model._features_with_missing
+        if condition.includes_missing and names_missing:
             return f"({text} or {name} is missing)"
         return text
 
