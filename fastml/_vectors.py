@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 def refuse_masked(values: Any, name: str) -> None:
     """Raise ValueError for a masked array that hides a value."""
     if np.ma.is_masked(values):
-        row = values.mask.nonzero()[0][0]
+        row = np.nonzero(np.ma.getmask(values))[0][0]
         raise ValueError(f"Input {name} has masked values, first in row {row}.")
 
 

@@ -24,6 +24,7 @@ KERNEL_FAMILIES = {
     "naive_bayes": {"graphical"},
     "neural": {"cluster"},
     "projection": set(),
+    "ranking": set(),
     "svm": set(),
     "tree": set(),
 }

@@ -105,6 +105,46 @@ def table(n_rows, n_columns, classes=True, dtype=np.float64):
     return X, (y > 0).astype(np.int64) if classes else y
 
 
+def _graded(values, qid):
+    """Return grades from 0 to 4 by the values' ranks in their queries. Half the rows get 0."""
+    order = np.lexsort([values, qid])
+    sizes = np.bincount(qid)
+    fractions = np.empty(len(qid))
+    fractions[order] = (np.arange(len(qid)) + 1 - sizes.cumsum()[qid[order]]) / sizes[qid[order]]
+    return np.searchsorted([-0.5, -0.25, -0.1, -0.03], fractions)
+
+
+def _split_queries(X, y, qid, seed):
+    """Return (X, y, qid) of 80% of the queries and of the rest, with a query's rows adjacent."""
+    is_held = np.random.default_rng(seed).random(qid.max() + 1) < 0.2
+    rows = qid.argsort(kind="stable")
+    parts = rows[~is_held[qid[rows]]], rows[is_held[qid[rows]]]
+    return [(X.take(part, axis=0), y[part], qid[part]) for part in parts]
+
+
+def queries(n_rows, n_columns=50, seed=0):
+    """Return `table` as queries of about 100 rows, graded with noise, for training and testing."""
+    random = np.random.default_rng(0)
+    X, values = table(n_rows, n_columns, classes=False, dtype=np.float32)
+    sizes = random.lognormal(0, 0.6, n_rows // 100)
+    qid = random.choice(len(sizes), n_rows, p=sizes / sizes.sum())
+    return _split_queries(X, _graded(values + random.normal(size=n_rows), qid), qid, seed)
+
+
+def real_queries(name, steps, seed=0):
+    """Return a table as queries of the rows that agree in some columns, graded by the target.
+
+    `steps` has those columns, with the step to which each is rounded, or None.
+    """
+    import pandas as pd  # only the race needs it
+
+    X, y, X_test, y_test = real_frame(name)
+    X, y = pd.concat([X, X_test]), np.append(y, y_test)
+    keys = [X[column] if step is None else X[column] // step for column, step in steps.items()]
+    qid = X.groupby(keys, observed=True).ngroup().to_numpy()
+    return _split_queries(X, _graded(y, qid), qid, seed)
+
+
 def sms_spam():
     """Return TF-IDF rows of text messages, shuffled and split 80/20: X, y, X_test, y_test."""
     with gzip.open(_find("sms_spam.csv.gz"), "rt", encoding="utf-8", newline="") as file:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         roc_curve,
     )
     from fastml.metrics._kernels import pairwise_kernels
+    from fastml.metrics._ndcg import ndcg_score
     from fastml.metrics._pairwise import pairwise_distances
     from fastml.metrics._precision import f1_score, fbeta_score, precision_score, recall_score
     from fastml.metrics._regression import mean_absolute_error, mean_squared_error, r2_score
@@ -54,6 +55,7 @@ __all__ = [
     "log_loss",
     "mean_absolute_error",
     "mean_squared_error",
+    "ndcg_score",
     "pair_jaccard_score",
     "pairwise",
     "pairwise_distances",

@@ -19,6 +19,7 @@ COLUMNS = {
     **dict.fromkeys(["x", "y_pred", "labels_pred", "first"], "predicted"),
     **dict.fromkeys(["y_score", "y_proba"], "score"),
     "sample_weight": "weight",
+    "qid": "weight",
 }
 FUNCTIONS = [
     function
