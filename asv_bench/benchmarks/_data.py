@@ -96,9 +96,9 @@ def fashion_mnist():
     ]
 
 
-def table(n_rows, n_columns, classes=True, dtype=np.float64):
+def table(n_rows, n_columns, classes=True, dtype=np.float64, seed=0):
     """Return standard normal X and y = X·w/√d + sin 2x₀ + x₁·x₂ + noise, or whether y > 0."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     X = random.standard_normal((n_rows, n_columns), dtype)
     w = random.standard_normal(n_columns, dtype) / n_columns**0.5
     y = X @ w + np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.3 * random.standard_normal(n_rows)
