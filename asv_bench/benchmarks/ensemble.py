@@ -120,6 +120,30 @@ class HistGradientBoostingRegressor(Held):
         self.split(ensemble.HistGradientBoostingRegressor(max_iter=20, random_state=0), *data)
 
 
+class BoostingSettings(Held):
+    """The settings that draw rows or features for each tree, and one with another loss."""
+
+    params = ([100_000, 1_000_000], ["subsample", "max_features_per_tree", "tweedie"])
+    param_names = ("rows", "setting")
+
+    def prepare(self, n_rows, setting):
+        X, y = table(n_rows + self.n_held, 28, classes=False, dtype=np.float32)
+        settings = {"loss": setting} if setting == "tweedie" else {setting: 0.5}
+        model = ensemble.HistGradientBoostingRegressor(max_iter=20, random_state=0, **settings)
+        self.split(model, X, np.maximum(y, 0))
+
+
+class BoostingEarlyStopping(Held):
+    params = ([10_000, 100_000], ["loss", "roc_auc", "accuracy"])
+    param_names = ("rows", "scoring")
+
+    def prepare(self, n_rows, scoring):
+        model = ensemble.HistGradientBoostingClassifier(
+            early_stopping=True, scoring=scoring, n_iter_no_change=100, random_state=0
+        )
+        self.split(model, *table(n_rows + self.n_held, 28, dtype=np.float32))
+
+
 class Perturbed(Held):
     params = ([10_000, 100_000],)
 

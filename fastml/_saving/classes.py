@@ -20,6 +20,13 @@ _OF_SCIKIT_LEARN = {
 SETTINGS = ("_sklearn_output_config", "_covars_")  # the second is an HMM's hand-set `covars_`
 # These are made again from the parameters.
 REBUILT = ("scorer_",)
+# scikit-learn's callbacks, and its record of a fit that is under way. They are no part of a model.
+CALLBACKS = (
+    "_skl_callbacks",
+    "_skl_callbacks_to_teardown",
+    "_callback_fit_ctx",
+    "_parent_callback_ctx",
+)
 
 
 @functools.cache

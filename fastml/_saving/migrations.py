@@ -33,24 +33,33 @@ RENAMED_IN_FORMAT_2 = {
     "_unchecked": "_n_since_reassignment",
     "_wins": "_win_counts",
 }
+# Fields that a fitted state gains, by its class, with their values for a model of format 1.
+_ONE_VALIDATION_SET = {"_other_validation_scores": [], "_n_rounds_on_other_rows": 0}
+ADDED_IN_FORMAT_2 = {
+    "fastml.ensemble.HistGradientBoostingClassifier": _ONE_VALIDATION_SET,
+    "fastml.ensemble.HistGradientBoostingRegressor": _ONE_VALIDATION_SET,
+}
 
 
-def _rename_state_fields(value: Any, new_names: dict[str, str]) -> Any:
-    """Return a JSON value with its objects' fields renamed. They keep their order in the pools."""
+def _with_states_of_format_2(value: Any) -> Any:
+    """Return a JSON value with its objects' fields renamed and added, in the pools' order."""
     if isinstance(value, list):
-        return [_rename_state_fields(item, new_names) for item in value]
+        return [_with_states_of_format_2(item) for item in value]
     if not isinstance(value, dict):
         return value
-    renamed = {key: _rename_state_fields(item, new_names) for key, item in value.items()}
-    if renamed.keys() == {"object"}:
-        state = renamed["object"]["state"]
-        renamed["object"]["state"] = {new_names.get(name, name): state[name] for name in state}
-    return renamed
+    updated = {key: _with_states_of_format_2(item) for key, item in value.items()}
+    if updated.keys() == {"object"}:
+        model = updated["object"]
+        state = {RENAMED_IN_FORMAT_2.get(name, name): item for name, item in model["state"].items()}
+        if state:  # it is fitted
+            state |= ADDED_IN_FORMAT_2.get(model["class"], {})
+        model["state"] = state
+    return updated
 
 
 def _to_format_2(manifest: dict[str, Any], pools: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Format 2 renames some fields, and adds kinds of value and optional fields."""
-    return _rename_state_fields(manifest, RENAMED_IN_FORMAT_2)
+    """Format 2 renames some fields, and adds fields and kinds of value."""
+    return _with_states_of_format_2(manifest)
 
 
 # The first turns a manifest of format 1 into one of format 2, and so on. Each may change the pools.

@@ -14,7 +14,7 @@ from fastml._base.estimator import Estimator
 from fastml._base.params import check_params
 from fastml._base.state import check_state
 from fastml._saving.archive import DTYPE_KINDS, pool_name
-from fastml._saving.classes import REBUILT, may_hold, name_of, parameter_names
+from fastml._saving.classes import CALLBACKS, REBUILT, may_hold, name_of, parameter_names
 from fastml._saving.values import KINDS, kind_of
 
 _PLAIN = type(None), bool, int, str
@@ -104,7 +104,7 @@ class Writer:
             return {"same": self._written[id(model)].number}
         given = {**vars(model).get("cvargs", {}), **vars(model)}  # a repeated splitter has these
         params, state = {key: given[key] for key in parameter_names(model.__class__)}, {}
-        left_out = {*params, *REBUILT} if hasattr(model, "get_params") else set(given)
+        left_out = {*params, *REBUILT, *CALLBACKS} if hasattr(model, "get_params") else set(given)
         if isinstance(model, Estimator) and model.__sklearn_is_fitted__():
             state = _checked_state(model, params, place)
             left_out.update(model._fitted_names())

@@ -16,11 +16,14 @@ from fastml._base.checks import (
     check_one_value,
     check_products,
     check_sample_weight,
+    finite_matrix,
 )
 from fastml._base.classes import CLASSES, encode_labels, indices_among
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml._base.state import Array, Child, Each, Field, Value
 from fastml._shared.tree_limits import seed_of
+from fastml._vectors import as_array, refuse_masked
+from fastml.ensemble._callbacks import progress_with_score
 from fastml.ensemble._ensemble import PackedTrees, WarmStartable
 from fastml.tree import DecisionTreeRegressor
 from fastml_kernels.boosting import losses
@@ -30,7 +33,6 @@ from fastml_kernels.boosting.prediction import BoostedTrees
 from fastml_kernels.boosting.rounds import BoostingGrower, BoostingHistory, Evaluation, boost
 from fastml_kernels.data.distributed import or_ones, per_row
 from fastml_kernels.runtime.arrays import Floats, Matrix
-from fastml_kernels.runtime.progress import progress
 from fastml_kernels.tree.grower import check_size
 from fastml_kernels.tree.structure import Tree
 
@@ -51,6 +53,23 @@ class TrainingData(NamedTuple):
     X: Any
     y: Any  # floats: values, or the codes of classes
     sample_weight: Any  # never None
+
+
+def check_init_score(init_score: Any, n_samples: int, n_outputs: int, name: str) -> Floats | None:
+    """Return finite offsets of the raw predictions, as (n_samples, n_outputs), or None."""
+    if init_score is None:
+        return None
+    refuse_masked(init_score, name)
+    given = np.empty(()) if np.isscalar(init_score) else as_array(init_score, name)
+    expected = (n_samples,) if n_outputs == 1 else (n_samples, n_outputs)
+    if given.shape not in (expected, (n_samples, n_outputs)):
+        raise ValueError(
+            f"{name} must have the shape {expected}, with a value for each row"
+            f"{' and class' if n_outputs > 1 else ''}. Its shape is {given.shape}."
+        )
+    offsets = np.asarray(finite_matrix(given.reshape(n_samples, n_outputs), name), float)
+    check_products(max(offsets.max(), -offsets.min()), name)
+    return offsets
 
 
 class Booster(WarmStartable):
@@ -174,9 +193,12 @@ class Booster(WarmStartable):
         iterations: range,
         evaluation: Evaluation,
         callbacks: Sequence[Callable[[BoostingHistory], bool]] = (),
+        before_round: Callable[[], None] | None = None,
     ) -> None:
         """Run the loop of rounds, with a progress bar."""
-        with progress(type(self).__name__, len(iterations), self.verbose, "round") as advance:
+        with progress_with_score(
+            type(self).__name__, len(iterations), self.verbose, history, evaluation.early_stopping
+        ) as advance:
             boost(
                 grower,
                 history,
@@ -185,6 +207,7 @@ class Booster(WarmStartable):
                 seed=self._seed,
                 evaluation=evaluation,
                 callbacks=callbacks,
+                before_round=before_round,
                 advance=advance,
             )
 
@@ -234,19 +257,24 @@ class Booster(WarmStartable):
         rounds = range(len(self._learning_rates))
         return raw + self._boosted_trees.sum_rounds(X, rounds, self.n_jobs, self.verbose)
 
-    def _predict_raw(self, X: Any) -> Floats:
-        """Return the (n_samples, n_outputs) raw predictions for the user's X."""
-        return self._raw_of_matrix(self._checked(self._conform(X)), X)
+    def _predict_raw(self, X: Any, init_score: Any = None) -> Floats:
+        """Return the (n_samples, n_outputs) raw predictions for the user's X and offsets."""
+        matrix = self._checked(self._conform(X))
+        offsets = check_init_score(init_score, matrix.shape[0], len(self._baseline), "init_score")
+        raw = self._raw_of_matrix(matrix, X)
+        return raw if offsets is None else raw + offsets
 
-    def _staged_predict_raw(self, X: Any) -> Iterator[Floats]:
+    def _staged_predict_raw(self, X: Any, init_score: Any = None) -> Iterator[Floats]:
         """Yield `_predict_raw` after each round."""
         matrix = self._checked(self._conform(X))
+        offsets = check_init_score(init_score, matrix.shape[0], len(self._baseline), "init_score")
         initial = self._initial_raw(matrix, X)
         total = np.zeros(())
         for iteration in range(len(self._learning_rates)):
             one_round = range(iteration, iteration + 1)
             total = total + self._boosted_trees.sum_rounds(matrix, one_round, self.n_jobs)
-            yield initial + total
+            raw = initial + total
+            yield raw if offsets is None else raw + offsets
 
     @property
     def feature_importances_(self) -> Floats:
@@ -256,7 +284,8 @@ class Booster(WarmStartable):
         return gains / (gains.sum() or 1)
 
 
-def _decision_values(raw: Floats) -> Floats:
+def decision_values(raw: Floats) -> Floats:
+    """Return raw predictions in the shape of `decision_function`."""
     return raw[:, 0] if raw.shape[1] == 1 else raw
 
 
@@ -298,7 +327,7 @@ class ClassificationBooster(ScoredByAccuracy, Booster):
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """Return the raw prediction for each class or, with two classes, for the second."""
-        return _decision_values(self._predict_raw(X))
+        return decision_values(self._predict_raw(X))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the most probable class. Ties go to the first."""
@@ -315,7 +344,7 @@ class ClassificationBooster(ScoredByAccuracy, Booster):
 
     def staged_decision_function(self, X: ArrayLike) -> Iterator[Floats]:
         """Yield `decision_function` after each round."""
-        return map(_decision_values, self._staged_predict_raw(X))
+        return map(decision_values, self._staged_predict_raw(X))
 
     def staged_predict(self, X: ArrayLike) -> Iterator[np.ndarray]:
         """Yield `predict` after each round."""
@@ -342,8 +371,14 @@ class RegressionBooster(ScoredByR2, Booster):
         check_not_tiny(magnitude, "y")
         if self._loss_name == "gamma" and lowest <= 0:
             raise ValueError("loss='gamma' requires strictly positive y.")
-        if self._loss_name == "poisson" and (lowest < 0 or (highest == 0 and not has_seen_y)):
-            raise ValueError("loss='poisson' requires non-negative y and sum(y) > 0.")
+        has_no_positive_mean = lowest < 0 or (highest == 0 and not has_seen_y)
+        if self._loss_name in ("poisson", "tweedie") and has_no_positive_mean:
+            raise ValueError(f"loss={self._loss_name!r} requires non-negative y and sum(y) > 0.")
+        if self._loss_name == "log_loss" and (lowest < 0 or highest > 1):
+            raise ValueError(
+                f"loss='log_loss' requires y between 0 and 1, but it runs from {lowest:g} to "
+                f"{highest:g}."
+            )
         return y
 
     def _decode_y(self, y: Floats) -> np.ndarray:

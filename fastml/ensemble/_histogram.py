@@ -6,14 +6,17 @@ from fastml._base import params
 from fastml._base.checks import check_sample_weight
 from fastml._base.classes import CLASS_WEIGHT, weights_of_classes
 from fastml._base.estimator import keep_params
-from fastml.ensemble._booster import (
-    CLASSIFICATION_LOSSES,
-    REGRESSION_LOSSES,
-    ClassificationBooster,
-    RegressionBooster,
-)
+from fastml.ensemble._booster import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 from fastml.ensemble._histogram_booster import HistGradientBoosting
-from fastml_kernels.boosting.losses import HessianScales
+from fastml.ensemble._offset_prediction import OffsetClassificationBooster, OffsetRegressionBooster
+from fastml.ensemble._raw_metrics import CLASSIFICATION_METRICS, REGRESSION_METRICS, RawMetric
+from fastml.ensemble._validation import Dataset
+from fastml_kernels.boosting.losses import (
+    BoostingLoss,
+    HessianScales,
+    SoftLabelRegression,
+    TweedieRegression,
+)
 from fastml_kernels.data.distributed import class_totals, per_row
 from fastml_kernels.runtime.arrays import Floats
 
@@ -21,21 +24,33 @@ from fastml_kernels.runtime.arrays import Floats
 DEFAULT_HUBER_QUANTILE = 0.9
 
 
-class HistGradientBoostingClassifier(ClassificationBooster, HistGradientBoosting):
+class HistGradientBoostingClassifier(OffsetClassificationBooster, HistGradientBoosting):
     """Histogram gradient boosting for classification: for large tables, with categories and NaN.
 
     Parameters
     ----------
     loss : {"log_loss", "exponential"} or callable, default="log_loss"
-        As in `GradientBoostingClassifier`.
+        As in `GradientBoostingClassifier`. For targets that are probabilities, use
+        `HistGradientBoostingRegressor` with `loss="log_loss"`.
     learning_rate, max_iter : float and int, default=0.1 and 100
         The factor that shrinks each tree, and the maximum number of rounds.
     max_leaf_nodes, max_depth, min_samples_leaf : int, default=31, None and 20
         The limits of a tree. The leaf whose split gains most is split next.
+    min_child_weight : float, default=0.0
+        The least sum of weighted hessians in a leaf.
+    min_split_gain : float, default=0.0
+        The gain that a split must exceed: its children's G²/(H + `l2_regularization`) less its
+        node's, for the sums G of gradients and H of hessians.
+    l1_regularization : float, default=0.0
+        The L1 penalty on leaf values, by which each leaf's sum of gradients shrinks towards zero.
     l2_regularization : float, default=0.0
         The L2 penalty on leaf values, which is added to each leaf's sum of hessians.
+    subsample : float, default=1.0
+        The fraction of the rows that each tree draws, without replacement.
+    max_features_per_tree : float, default=1.0
+        The fraction of the features that each tree draws.
     max_features : float, default=1.0
-        The fraction of the features that each node draws.
+        The fraction of its tree's features that each node draws.
     max_bins : int, default=255
         The maximum number of bins of a numeric feature, besides that of missing values. Categories
         have a bin each, but among more than `max_bins` those with under seven rows are merged.
@@ -46,16 +61,23 @@ class HistGradientBoostingClassifier(ClassificationBooster, HistGradientBoosting
     early_stopping : "auto" or bool, default="auto"
         "auto" stops early with more than 10,000 rows, or with `X_val`.
     scoring : str, callable or None, default="loss"
-        The metric of early stopping: the loss, a scorer or its name, or `score` for None.
+        The metric of early stopping: the loss, a scorer or its name, or `score` for None. These
+        are taken from the running raw predictions, with no call of a scorer: "roc_auc",
+        "roc_auc_ovr", "neg_log_loss" and "accuracy", and for a regressor
+        "neg_root_mean_squared_error", "neg_mean_squared_error" and "neg_mean_absolute_error".
     validation_fraction : float, int or None, default=0.1
         The fraction or number of rows held out, if `fit` gets no `X_val`. With None, early stopping
         follows the training score.
     n_iter_no_change, tol : int and float, default=10 and 1e-7
         Stop when so many rounds have not raised the score by `tol`. For a first loss below 0.01,
         `tol` shrinks in proportion.
+    restore_best : bool, default=False
+        Whether to drop the rounds after `best_iteration_`, and their scores.
     class_weight : dict or "balanced", default=None
         Multiplies the rows' weights.
-    warm_start, random_state, n_jobs, verbose
+    verbose : int, default=0
+        With 1, a progress bar shows the score that early stopping follows.
+    warm_start, random_state, n_jobs
         As in `RandomForestClassifier`.
 
     Attributes
@@ -66,6 +88,12 @@ class HistGradientBoostingClassifier(ClassificationBooster, HistGradientBoosting
         Whether early stopping was on.
     train_score_, validation_score_ : ndarray of shape (n_iter_ + 1,)
         With early stopping, the scores at the start and after each round. A loss is negated.
+    validation_scores_ : list of ndarray
+        The scores of each validation set. The last is `validation_score_`.
+    best_iteration_ : int
+        The number of rounds that gave the best score. Without early stopping, it is `n_iter_`.
+    estimators_ : ndarray of shape (n_iter_, n_trees_per_iteration_)
+        The trees, as `DecisionTreeRegressor`. The learning rate has not shrunk their values.
     feature_importances_ : ndarray of shape (n_features,)
         Each feature's fraction of the gain of all the splits.
     is_categorical_ : ndarray of shape (n_features,) or None
@@ -86,7 +114,7 @@ class HistGradientBoostingClassifier(ClassificationBooster, HistGradientBoosting
         "loss": CLASSIFICATION_LOSSES,
         "class_weight": CLASS_WEIGHT,
     }
-    _state: ClassVar = {**ClassificationBooster._output_state, **HistGradientBoosting._state}
+    _state: ClassVar = {**OffsetClassificationBooster._output_state, **HistGradientBoosting._state}
     class_weight: Any
 
     def __init__(
@@ -98,7 +126,12 @@ class HistGradientBoostingClassifier(ClassificationBooster, HistGradientBoosting
         max_leaf_nodes: int | None = 31,
         max_depth: int | None = None,
         min_samples_leaf: int = 20,
+        min_child_weight: float = 0.0,
+        min_split_gain: float = 0.0,
+        l1_regularization: float = 0.0,
         l2_regularization: float = 0.0,
+        subsample: float = 1.0,
+        max_features_per_tree: float = 1.0,
         max_features: float = 1.0,
         max_bins: int = 255,
         categorical_features: Any = "from_dtype",
@@ -110,12 +143,28 @@ class HistGradientBoostingClassifier(ClassificationBooster, HistGradientBoosting
         validation_fraction: float | None = 0.1,
         n_iter_no_change: int = 10,
         tol: float = 1e-7,
+        restore_best: bool = False,
         verbose: int = 0,
         random_state: Any = None,
         class_weight: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         keep_params(locals())
+
+    def _encode_y(self, y: Any, n_samples: int, has_seen_y: bool) -> Floats:
+        try:
+            return super()._encode_y(y, n_samples, has_seen_y)
+        except ValueError as error:
+            if "Unknown label type: continuous" not in str(error):
+                raise
+            advice = "For soft labels, use HistGradientBoostingRegressor(loss='log_loss')."
+            raise ValueError(f"{error} {advice}") from None
+
+    def _raw_metric(self, data: Dataset) -> RawMetric | None:
+        is_known = isinstance(self.scoring, str) and self.scoring in CLASSIFICATION_METRICS
+        if not is_known or len(self.classes_) < 2:
+            return None
+        return CLASSIFICATION_METRICS[self.scoring](self._link_loss, data.y, data.sample_weight)
 
     def _class_weights(self, y: Floats) -> Floats:
         counts = class_totals(y, None, len(self.classes_))
@@ -139,21 +188,27 @@ class HistGradientBoostingClassifier(ClassificationBooster, HistGradientBoosting
         return scales.with_class_weights(self._class_weights(y))
 
 
-class HistGradientBoostingRegressor(RegressionBooster, HistGradientBoosting):
+class HistGradientBoostingRegressor(OffsetRegressionBooster, HistGradientBoosting):
     """Histogram gradient boosting for regression: for large tables, with categories and NaN.
 
     Parameters
     ----------
     loss : str or callable, default="squared_error"
-        As in `GradientBoostingRegressor`.
+        As in `GradientBoostingRegressor`, or one of two more. "tweedie" is for amounts that are
+        often exactly zero. "log_loss" is for soft labels: it takes and predicts probabilities.
     quantile : float, default=None
         The quantile to predict. For Huber's loss, the fraction of the errors that are squared,
         where None is 0.9.
-    learning_rate, max_iter, max_leaf_nodes, max_depth, min_samples_leaf, l2_regularization
+    power : float, default=1.5
+        For the Tweedie loss, the power of the mean to which the variance is proportional. It lies
+        between 1, which would be "poisson", and 2, which would be "gamma".
+    learning_rate, max_iter, max_leaf_nodes, max_depth, min_samples_leaf, min_child_weight
+        As in `HistGradientBoostingClassifier`.
+    min_split_gain, l1_regularization, l2_regularization, subsample, max_features_per_tree
         As in `HistGradientBoostingClassifier`.
     max_features, max_bins, categorical_features, monotonic_cst, interaction_cst
         As in `HistGradientBoostingClassifier`.
-    early_stopping, scoring, validation_fraction, n_iter_no_change, tol
+    early_stopping, scoring, validation_fraction, n_iter_no_change, tol, restore_best
         As in `HistGradientBoostingClassifier`.
     warm_start, random_state, n_jobs, verbose
         As in `HistGradientBoostingClassifier`.
@@ -161,6 +216,8 @@ class HistGradientBoostingRegressor(RegressionBooster, HistGradientBoosting):
     Attributes
     ----------
     n_iter_, n_trees_per_iteration_, do_early_stopping_, train_score_, validation_score_
+        As in `HistGradientBoostingClassifier`.
+    validation_scores_, best_iteration_, estimators_
         As in `HistGradientBoostingClassifier`.
     feature_importances_, is_categorical_, n_features_in_, feature_names_in_
         As in `HistGradientBoostingClassifier`.
@@ -175,22 +232,30 @@ class HistGradientBoostingRegressor(RegressionBooster, HistGradientBoosting):
 
     _rules: ClassVar = {
         **HistGradientBoosting._rules,
-        "loss": REGRESSION_LOSSES,
+        "loss": params.one_of("tweedie", "log_loss") | REGRESSION_LOSSES,
+        "power": params.real(1, 2, "()"),
         "quantile": params.real(0, 1, "[]") | params.NONE,
     }
     quantile: float | None
+    power: float
 
     def __init__(
         self,
         loss: Any = "squared_error",
         *,
         quantile: float | None = None,
+        power: float = 1.5,
         learning_rate: float = 0.1,
         max_iter: int = 100,
         max_leaf_nodes: int | None = 31,
         max_depth: int | None = None,
         min_samples_leaf: int = 20,
+        min_child_weight: float = 0.0,
+        min_split_gain: float = 0.0,
+        l1_regularization: float = 0.0,
         l2_regularization: float = 0.0,
+        subsample: float = 1.0,
+        max_features_per_tree: float = 1.0,
         max_features: float = 1.0,
         max_bins: int = 255,
         categorical_features: Any = "from_dtype",
@@ -202,11 +267,24 @@ class HistGradientBoostingRegressor(RegressionBooster, HistGradientBoosting):
         validation_fraction: float | None = 0.1,
         n_iter_no_change: int = 10,
         tol: float = 1e-7,
+        restore_best: bool = False,
         verbose: int = 0,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         keep_params(locals())
+
+    def _named_loss(self) -> BoostingLoss:
+        if self._loss_name == "tweedie":
+            return TweedieRegression(float(self.power))
+        if self._loss_name == "log_loss":
+            return SoftLabelRegression(float(self.learning_rate))
+        return super()._named_loss()
+
+    def _raw_metric(self, data: Dataset) -> RawMetric | None:
+        if not (isinstance(self.scoring, str) and self.scoring in REGRESSION_METRICS):
+            return None
+        return REGRESSION_METRICS[self.scoring](self._link_loss, data.y, data.sample_weight)
 
     def _loss_quantile(self) -> float:
         if self.quantile is None and self._loss_name == "quantile":

@@ -51,13 +51,19 @@ class CustomLoss(BoostingLoss):
         return float(hessians.min(where=hessians > 0, initial=np.inf))
 
     def baseline(self, y: Floats, sample_weight: Floats) -> Floats:
-        """Return the constant at which the gradients sum to zero, by bisection, or else 0."""
         if self.n_outputs > 1:
             return self._default.baseline(y, sample_weight)
+        return self.baseline_beside(Samples(y, sample_weight, np.zeros((1, len(y)))))
+
+    def baseline_beside(self, samples: Samples) -> Floats:
+        """Return the constant at which the gradients sum to zero, by bisection, or else 0."""
+        if self.n_outputs > 1:
+            return self._default.baseline_beside(samples)
+        y, sample_weight, offsets = samples
 
         def gradient_sign(constant: float) -> float:
             with np.errstate(all="ignore"):
-                gradients = self._call(y, np.full((1, len(y)), constant))[0, :, 0]
+                gradients = self._call(y, offsets + constant)[0, :, 0]
                 return np.sign((sample_weight * gradients).sum())
 
         sign_at_zero = gradient_sign(0.0)

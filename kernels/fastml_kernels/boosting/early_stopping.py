@@ -37,15 +37,17 @@ class EarlyStopping:
         self._scales_tol = scales_tol
         self._scores: list[float] = []
 
-    def start(self, score: float, earlier_scores: Sequence[float] = ()) -> None:
+    def start(self, score: float, earlier_scores: Sequence[float] = ()) -> bool:
         """Take the score before the first round, and the record of a warm start's earlier fits.
 
-        That record counts only if it ends at this score. Otherwise it is of other rows.
+        That record counts only if it ends at this score. Otherwise it is of other rows. Return
+        whether it counts.
         """
         if len(earlier_scores) and np.isclose(earlier_scores[-1], score, rtol=1e-9, atol=0):
             self._scores = list(earlier_scores)
-        else:
-            self._scores = [score]
+            return True
+        self._scores = [score]
+        return False
 
     def should_stop(self, score: float) -> bool:
         """Take the score after a round, and return whether to stop."""

@@ -24,6 +24,7 @@ from fastml_kernels.losses.pointwise import (
     PinballLoss,
     PoissonLoss,
     SquaredLoss,
+    TweedieLoss,
 )
 from fastml_kernels.runtime.arrays import Floats
 
@@ -34,6 +35,9 @@ MAX_NEWTON_STEP = 10.0
 MIN_RELATIVE_HESSIAN = 1e-3
 # Probabilities are raised to this, so that an absent class has finite log-odds.
 MIN_PROBABILITY = np.finfo(float).eps
+# The steps that bring a classifier's baseline towards the best one beside given offsets. Each is a
+# pass over the rows, and the trees make up what they leave.
+N_SCALING_STEPS = 8
 
 
 class HessianScales(NamedTuple):
@@ -100,6 +104,10 @@ class BoostingLoss:
         """Return the (n_outputs,) constant raw prediction of least loss."""
         mean = y[0] + np.average(y - y[0], weights=sample_weight)  # exact for a constant y
         return self.link(np.array([mean]))
+
+    def baseline_beside(self, samples: Samples) -> Floats:
+        """Return the constant of least loss that is added to the offsets in `samples.raw`."""
+        return self.baseline(samples.y - samples.raw[0], samples.sample_weight)
 
     def adapt(self, samples: Samples) -> None:
         """Update the loss's own parameters from the training rows, before a round."""
@@ -215,10 +223,14 @@ class HuberRegression(BoostingLoss):
 
 
 class _LogLinkRegression(BoostingLoss):
-    """A loss whose raw prediction f is the logarithm of the mean."""
+    """A loss of Tweedie's family, whose raw prediction f is the logarithm of the mean.
+
+    Its gradient is B − A, where A = y·exp((1 − p)·f) and B = exp((2 − p)·f). So the best shift of
+    some rows' f is ln(ΣA / ΣB).
+    """
 
     max_unlimited_step = 0.0
-    _sign: float  # the hessian is proportional to exp(sign · f)
+    _power: float  # p: the variance is proportional to the mean to this power
 
     def link(self, predictions: Floats) -> Floats:
         if not (predictions > 0).all():
@@ -231,33 +243,57 @@ class _LogLinkRegression(BoostingLoss):
     def baseline(self, y: Floats, sample_weight: Floats) -> Floats:
         return self.link(np.array([np.average(y, weights=sample_weight)]))
 
+    def baseline_beside(self, samples: Samples) -> Floats:
+        y, sample_weight, (offsets,) = samples
+        self.baseline(y, sample_weight)  # refuses rows that are all zero
+        log_observed = special.logsumexp((1 - self._power) * offsets, b=sample_weight * y)
+        log_expected = special.logsumexp((2 - self._power) * offsets, b=sample_weight)
+        return np.array([log_observed - log_expected])
+
+    def _row_hessians(self, y: Floats, sample_weight: Floats) -> tuple[float, float]:
+        """A row that is predicted exactly has the hessian y²⁻ᵖ."""
+        mean = float(np.average(y, weights=sample_weight))
+        least = float(y.min(where=y > 0, initial=mean))
+        return least ** (2 - self._power), mean ** (2 - self._power)
+
     def correct_steps(self, steps: Floats) -> Floats:
-        """Return the best steps, sign · ln(1 + sign · Newton's). A leaf of zeros keeps Newton's."""
-        signed = self._sign * steps
-        is_finite = signed > -1 + 2.0**-30
-        best = self._sign * np.log1p(np.where(is_finite, signed, 0))
+        """Return the best steps, ln(1 + (2 − p)·s) − ln(1 − (p − 1)·s), given Newton's s.
+
+        Where that is infinite, as in a leaf of zeros, Newton's step stays.
+        """
+        above = (2 - self._power) * steps
+        below = (1 - self._power) * steps
+        is_finite = np.minimum(above, below) > -1 + 2.0**-30
+        best = np.log1p(np.where(is_finite, above, 0)) - np.log1p(np.where(is_finite, below, 0))
         return np.where(is_finite, best, steps)
 
     def limit_steps(self, steps: Floats) -> Floats:
-        return np.where(self._sign * steps > 0, self.correct_steps(steps), steps)
+        best = self.correct_steps(steps)
+        return np.where(abs(best) < abs(steps), best, steps)
 
 
 class PoissonRegression(_LogLinkRegression):
     """Half the Poisson deviance, less a constant. The hessian is the predicted mean."""
 
     pointwise = PoissonLoss()
-    _sign = 1.0
+    _power = 1.0
 
-    def _row_hessians(self, y: Floats, sample_weight: Floats) -> tuple[float, float]:
-        mean = float(np.average(y, weights=sample_weight))
-        return y.min(where=y > 0, initial=mean), mean
+
+class TweedieRegression(_LogLinkRegression):
+    """Half the Tweedie deviance of a power between 1 and 2, less a constant."""
+
+    def __init__(self, power: float) -> None:
+        self._power = power
+        self.pointwise = TweedieLoss(power)
+        if power == 1.5:  # the best step, 2·artanh(s/2), is never shorter than Newton's
+            self.max_unlimited_step = np.inf
 
 
 class GammaRegression(_LogLinkRegression):
     """Half the gamma deviance, less a constant. The hessian is y over the predicted mean."""
 
     pointwise = GammaLoss()
-    _sign = -1.0
+    _power = 2.0
 
     def _min_initial_hessian(self, y: Floats, baseline: Floats) -> float:
         return float(y.min() / np.exp(baseline[0]))
@@ -268,6 +304,17 @@ class _Classification(BoostingLoss):
 
     saturates = True
     max_unlimited_step = MAX_NEWTON_STEP
+
+    def baseline_beside(self, samples: Samples) -> Floats:
+        """Bring each class's mean probability towards its frequency, by iterative scaling."""
+        y, sample_weight, offsets = samples
+        observed = self.baseline(y, sample_weight)
+        baseline = observed - np.average(offsets, axis=1, weights=sample_weight)
+        for _ in range(N_SCALING_STEPS):
+            probabilities = self.inverse_link(offsets.T + baseline)
+            expected = np.average(probabilities, axis=0, weights=sample_weight)
+            baseline += observed - self.link(expected)
+        return baseline
 
     def _min_initial_hessian(self, y: Floats, baseline: Floats) -> float:
         """Return the probability of the rarest class, which is about its hessian."""
@@ -293,6 +340,34 @@ class BinaryClassification(_Classification):
 
     def inverse_link(self, raw: Floats) -> Floats:
         return special.expit(raw * [-self._log_odds_per_raw, self._log_odds_per_raw])
+
+
+class SoftLabelRegression(_Classification):
+    """The logistic loss of targets that are probabilities. The raw prediction is the log-odds.
+
+    Damping needs hard labels, so here a leaf's step is cut to where its loss cannot rise. A shift
+    t raises a hessian by a factor of at most exp|t|. With Newton's step s, any shift of up to
+    max(1, ln(1 + |s|)) is thus safe.
+    """
+
+    pointwise = LogisticLoss()
+
+    def __init__(self, learning_rate: float) -> None:
+        self._learning_rate = learning_rate
+        self.max_unlimited_step = 1 / max(learning_rate, 1 / MAX_NEWTON_STEP)
+
+    def link(self, predictions: Floats) -> Floats:
+        return special.logit(np.clip(predictions, MIN_PROBABILITY, 1 - MIN_PROBABILITY))
+
+    def inverse_link(self, raw: Floats) -> Floats:
+        return special.expit(raw)
+
+    def _min_initial_hessian(self, y: Floats, baseline: Floats) -> float:
+        return float(special.expit(-abs(baseline[0])))
+
+    def limit_steps(self, steps: Floats) -> Floats:
+        longest = np.maximum(1, np.log1p(abs(steps))) / self._learning_rate
+        return np.clip(super().limit_steps(steps), -longest, longest)
 
 
 class ExponentialClassification(BinaryClassification):

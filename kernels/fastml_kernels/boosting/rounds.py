@@ -60,6 +60,8 @@ class BoostingHistory:
 
     scores: dict[str, list[float]] = field(default_factory=dict)  # by the name of the metric
     rounds: list[BoostingRound] = field(default_factory=list)
+    # The first rounds of a warm start, if their scores cannot be compared with the later ones.
+    n_rounds_on_other_rows: int = 0
 
 
 class ValidationSet(NamedTuple):
@@ -88,12 +90,13 @@ class Evaluation(NamedTuple):
     includes_start: bool = False  # whether the metrics are also evaluated before the first round
 
 
-def _evaluate_start(evaluation: Evaluation, history: BoostingHistory) -> None:
-    """Score the model before the first round. A warm start has recorded such scores already."""
+def _evaluate_start(evaluation: Evaluation, history: BoostingHistory, n_rounds: int) -> None:
+    """Score the model before the first new round. A warm start, of `n_rounds`, has a record."""
     scores = {name: metric() for name, metric in evaluation.metrics.items()}
     if evaluation.early_stopping is not None:
         name = evaluation.early_stopping.metric
-        evaluation.early_stopping.start(scores[name], history.scores.get(name, []))
+        if not evaluation.early_stopping.start(scores[name], history.scores.get(name, [])):
+            history.n_rounds_on_other_rows = n_rounds
     if not any(history.scores.values()):
         for name, score in scores.items():
             history.scores[name] = [score]
@@ -107,6 +110,7 @@ def boost(
     seed: int,
     evaluation: Evaluation,
     callbacks: Sequence[Callable[[BoostingHistory], bool]] = (),
+    before_round: Callable[[], None] | None = None,
     advance: Advance = silent,
 ) -> None:
     """Run these rounds of boosting, and append them and their scores to the history.
@@ -117,8 +121,10 @@ def boost(
     """
     early_stopping = evaluation.early_stopping
     if evaluation.includes_start:
-        _evaluate_start(evaluation, history)
+        _evaluate_start(evaluation, history, iterations.start)
     for iteration in iterations:
+        if before_round is not None:
+            before_round()
         rate = learning_rate(iteration)
         first_tree = iteration * grower.n_outputs + 1
         seeds = [(seed + SEED_STRIDE * (first_tree + k)) % 2**31 for k in range(grower.n_outputs)]
