@@ -4,6 +4,7 @@ The integer 3 is the float 3.0, a date is its own midnight in any unit, and the 
 0.1 is 0.1. Values of different kinds, such as text and numbers, never match.
 """
 
+import bisect
 import datetime
 import decimal
 import numbers
@@ -150,6 +151,24 @@ class _RoundedCategories:
                 f"the category {first!r} or {second!r}. Pass it in the type it had in training."
             )
         return codes[0] if codes else UNSEEN
+
+
+def codes_of_known_text(values: Sequence[Any], categories: Sequence[Any]) -> list[int] | None:
+    """Return the values' positions among sorted categories of text, or None unless all are there.
+
+    For a few values, this is quicker than building the table of `category_codes`.
+    """
+    if not categories or type(categories[0]) is not str:  # text is sorted last
+        return None
+    codes = []
+    for value in values:
+        if type(value) is not str:
+            return None
+        code = bisect.bisect_left(categories, value)
+        if code == len(categories) or categories[code] != value:
+            return None
+        codes.append(code)
+    return codes
 
 
 def category_codes(values: Sequence[Any], categories: Sequence[Any], place: str) -> Floats:

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
-from fastml._base.categories import UNSEEN, category_codes, sorted_categories
+from fastml._base.categories import UNSEEN, category_codes, codes_of_known_text, sorted_categories
 from fastml._base.tables import (
     Table,
     as_numbers,
@@ -96,6 +96,9 @@ def _matrix_of_cells(columns: Sequence[Sequence[Any]], schema: Schema) -> Matrix
     encoded: list[Any] = []
     for j, cells in enumerate(columns):
         is_category = j in schema.categories
+        if is_category and (codes := codes_of_known_text(cells, schema.categories[j])):
+            encoded.append(codes)
+            continue
         # As Python's, a float no longer says whether it was a float32, which categories must know.
         plain = (str, int, bool) if is_category else (float, int, bool)
         if not all(type(cell) in plain or _is_plain_missing(cell) for cell in cells):

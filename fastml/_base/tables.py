@@ -158,9 +158,10 @@ def cells_by_column(X: Any) -> list[Sequence[Any]] | None:
     Taking a series out of a frame costs more than reading all of a served request.
     """
     if nw.dependencies.is_pandas_dataframe(X) and 0 < len(X) <= FEW_ROWS:
-        # One row is quicker to index than to convert. In any other dtype, its cells were rounded.
-        if len(X) == 1 and (row := X.iloc[0]).dtype == object:
-            return [[cell.item() if _is_numpy_number(cell) else cell] for cell in row.tolist()]
+        if len(X) == 1 and hasattr(X, "_iter_column_arrays"):
+            # Every public way to a row makes a series of each column, or finds their common dtype.
+            cells = [column[0] for column in X._iter_column_arrays()]
+            return [[cell.item() if _is_numpy_number(cell) else cell] for cell in cells]
         return X.to_numpy(object).T.tolist()
     if nw.dependencies.is_polars_dataframe(X) and 0 < len(X) <= FEW_ROWS:
         return list(zip(*X.rows(), strict=True))
