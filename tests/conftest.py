@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 
 import numpy as np
@@ -22,6 +23,9 @@ settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and the tests that send it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# OpenBLAS's idle threads would spin on the core that the other test process needs.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
@@ -37,6 +41,13 @@ def random():
 def _no_garbage_callbacks():
     """Hypothesis leaves one for its deadlines, and Python drops a Ctrl-C that lands in it."""
     gc.callbacks.clear()
+
+
+@pytest.fixture(autouse=True)
+def _collect_only_new_garbage():
+    """The compiler keeps millions of objects, which each full collection would scan for seconds."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -52,4 +52,6 @@ def _family_of(item):
 def position(item):
     """Return a test's sort key. Tests of no one family go last, when all is compiled."""
     family = _family_of(item)
+    if family == "dask":  # its cluster lives until the end
+        return len(FAMILIES) + 1
     return FAMILIES.index(family) if family in FAMILIES else len(FAMILIES)

@@ -28,7 +28,7 @@ def test_the_chosen_target_is_in_force():
 
 
 @each_entry
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [np.float64, pytest.param(np.float32, marks=pytest.mark.full)])
 def test_large_sample(entry, dtype):
     check(entry, entry.arguments(max(SIZES), dtype))
 

@@ -27,7 +27,7 @@ def test_any_number_of_threads(case, job):
         assert_same(job(n_jobs), expected)
 
 
-@for_each()
+@for_each(in_full=has_twin)
 def test_under_python_threads(case, job):
     with ThreadPoolExecutor(3) as pool:
         results, expected = list(pool.map(job, [2, 2, 2])), job(1)
@@ -35,7 +35,7 @@ def test_under_python_threads(case, job):
         assert_same(found, expected)
 
 
-@for_each()
+@for_each(in_full=has_twin)
 def test_after_a_fork(case, job):
     expected = job(2)
     assert_same(in_fork(lambda: job(2)), expected)
@@ -47,7 +47,7 @@ def test_ctrl_c_stops_long_work(case):
     X = case.legal(np.random.default_rng(0).normal(size=X.shape))
     expected = answers(case.new().fit(X[:99], y[:99]), X[:99])
     # The timer starts with the work, whose kernels have been compiled by now or soon will be.
-    timer = threading.Timer(1.0, _thread.interrupt_main)
+    timer = threading.Timer(0.5, _thread.interrupt_main)
 
     def work():
         timer.start()

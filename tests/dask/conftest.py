@@ -5,16 +5,20 @@ import pytest
 from distributed import Client, LocalCluster
 
 
-@pytest.fixture(scope="module")
-def cluster():
+@pytest.fixture(scope="session")
+def workers():
+    """Two processes, which take ten seconds to start and to import what tasks need."""
     settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
-        Client(cluster) as client,
-    ):
+    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as local_cluster:
         callbacks = list(gc.callbacks)
-        yield client
+        yield local_cluster
         gc.callbacks[:] = callbacks  # each test clears them, and the scheduler must find its own
+
+
+@pytest.fixture(scope="module")
+def cluster(workers):
+    with Client(workers) as client:
+        yield client
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +28,8 @@ def no_cluster_unless_asked():
         yield
 
 
-@pytest.fixture(params=["distributed", "threads"])
+# Threads go first, so that the workers find their kernels compiled.
+@pytest.fixture(params=["threads", "distributed"])
 def scheduler(request, no_cluster_unless_asked):
     if request.param == "distributed":
         request.getfixturevalue("cluster")

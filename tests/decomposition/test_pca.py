@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -22,15 +24,21 @@ def test_all_components_rebuild_the_rows(X, whiten):
     np.testing.assert_allclose(rebuilt, X, 1e-12, 1e-11 * singular[0])
 
 
+@functools.cache
+def table_and_its_exact_pca(shape):
+    is_set = np.random.default_rng(0).random(shape) < 0.1
+    X = is_set * np.append([80, 60, 40], np.ones(shape[1] - 3))
+    return X, peer.PCA(3, svd_solver="full").fit(X)
+
+
 @pytest.mark.parametrize("shape", [(300, 20), (40, 1100), (600, 1100), (1100, 600)])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("solver", ["auto", "randomized"])
-def test_a_few_components_of_any_shape(shape, container, solver, random):
-    X = (random.random(shape) < 0.1) * np.append([80, 60, 40], np.ones(shape[1] - 3))
+def test_a_few_components_of_any_shape(shape, container, solver):
+    X, expected = table_and_its_exact_pca(shape)
+    X = X.copy()
     X[:, -1] += 1.7e9
     model = PCA(3, svd_solver=solver, random_state=0).fit(container(X))
-    X[:, -1] -= 1.7e9
-    expected = peer.PCA(3, svd_solver="full").fit(X)
     for name in (
         "components_",
         "explained_variance_",
