@@ -1,6 +1,8 @@
 from typing import NamedTuple
 
-from fastml_kernels.runtime.compilation import kernel, strategy
+import numba
+
+from fastml_kernels.runtime.compilation import inline, kernel, strategy
 from tests.processes import run_python, start_python
 
 
@@ -18,6 +20,26 @@ class Plain(NamedTuple):
 
 def test_a_method_does_not_hide_another_tuples_field():
     assert kernel(lambda a, b: a.twice() + b.twice)(Doubler(3), Plain(10)) == 16
+
+
+def test_a_kernel_that_only_a_kernel_calls_gets_no_machine_code_of_its_own():
+    inner = kernel(lambda x: 2 * x)
+    assert kernel(lambda x: inner(x) + 1)(3) == 7
+    assert not inner.signatures
+
+
+def test_a_helper_that_two_others_share_is_linked():
+    shared = inline(lambda x: x + 1)
+    first = inline(lambda x: 2 * shared(x))
+    second = inline(lambda x: first(x) + shared(x))
+    assert kernel(lambda x: shared(x) + first(x) + second(x))(1) == 12
+
+
+def test_a_users_named_tuples_are_passed_as_numba_passes_them():
+    """Otherwise the user's code could not call functions from their own Numba cache."""
+    manager = numba.core.datamodel.default_manager
+    model = manager.lookup(numba.typeof(Plain(1)))
+    assert type(model) is numba.core.datamodel.models.UniTupleModel
 
 
 def test_ctrl_c_while_waiting_for_the_compiler_leaves_it_usable():
