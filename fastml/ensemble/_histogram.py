@@ -52,8 +52,10 @@ class HistGradientBoostingClassifier(OffsetClassificationBooster, HistGradientBo
     max_features : float, default=1.0
         The fraction of its tree's features that each node draws.
     max_bins : int, default=255
-        The maximum number of bins of a numeric feature, besides that of missing values. Categories
-        have a bin each, but among more than `max_bins` those with under seven rows are merged.
+        The maximum number of bins of a numeric feature, besides that of missing values. It may be
+        up to 65,535, but a feature of more than 255 takes four bytes a row in place of one.
+        Categories have a bin each, but among more than `max_bins`, or 255, those with under seven
+        rows are merged.
     categorical_features, monotonic_cst
         As in `DecisionTreeClassifier`.
     interaction_cst : "pairwise", "no_interactions" or list of lists, default=None

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 
 from fastml._base import params
-from fastml._base.checks import check_sample_weight
+from fastml._base.checks import check_dense, check_sample_weight
 from fastml._base.dask_input import compute_together
 from fastml._base.estimator import updates
 from fastml._base.folds import holdout_split
@@ -39,7 +39,7 @@ from fastml_kernels.boosting.rounds import BoostingGrower, Evaluation
 from fastml_kernels.data.bin_edges import Population
 from fastml_kernels.data.binning import MIN_SAMPLES_PER_BIN, Bins, bin_rows, learn_bins
 from fastml_kernels.data.distributed import DistributedArray
-from fastml_kernels.runtime.arrays import Floats, Ints, frozen
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.tree.structure import Tree
 
@@ -80,6 +80,11 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
         is_categorical = np.isin(np.arange(self.n_features_in_), list(self._schema.categories))
         self.is_categorical_ = is_categorical if is_categorical.any() else None
         self.estimators_ = np.fromiter(self._trees, object).reshape(self.n_iter_, -1)
+
+    def _checked(self, X: Matrix) -> Matrix:
+        """Return X, in which any number is legal: an infinity has a bin like another value."""
+        check_dense(X, type(self).__name__)
+        return X
 
     def _apply_class_weight(self, y: Floats, sample_weight: Floats) -> Floats:
         """Return the rows' weights times those of their classes."""
@@ -160,7 +165,7 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
             rows,
             sample_weight,
             self._schema.n_categories,
-            self.max_bins,
+            int(self.max_bins),
             n_jobs=self.n_jobs,
             min_samples_per_bin=min(MIN_SAMPLES_PER_BIN, self.min_samples_leaf),
             population=population,
@@ -250,7 +255,9 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
                 "On Dask, early stopping follows the loss. Leave scoring at its default."
             )
         fraction = self._fraction_to_hold_out(len(data.X), validation)
-        X_sample, weights, population = sample_for_binning(data.X, data.sample_weight)
+        X_sample, weights, population = sample_for_binning(
+            data.X, data.sample_weight, int(self.max_bins)
+        )
         rows = np.flatnonzero(weights)
         bins = self._learn_bins(X_sample, rows, weights[rows], population)
         initial_raw = None

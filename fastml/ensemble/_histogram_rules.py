@@ -10,6 +10,7 @@ from fastml._base.schema import Schema
 from fastml._shared.tree_limits import SIZE_RULES, monotonic_signs
 from fastml_kernels.boosting.exact_grower import least_squares_targets
 from fastml_kernels.boosting.nodes import NO_LIMIT, SplitRules
+from fastml_kernels.data.binning import MAX_BINS
 from fastml_kernels.runtime.arrays import Ints, frozen
 
 # The named values of `interaction_cst`, and how many features each allows on a path.
@@ -28,7 +29,8 @@ TREE_RULES = {
     "max_features": params.fraction("(]"),
     "max_features_per_tree": params.fraction("(]"),
     "max_bins": params.Rule(
-        "an int in the range [2, 255]", lambda v: isinstance(v, Integral) and 2 <= int(v) <= 255
+        f"an int in the range [2, {MAX_BINS}]",
+        lambda v: isinstance(v, Integral) and 2 <= int(v) <= MAX_BINS,
     ),
     "monotonic_cst": params.ARRAY | params.DICT | params.NONE,
     "interaction_cst": params.instance(list | tuple, "a list")

@@ -62,6 +62,8 @@ BAD_FRAMES = {
 def skip_if_legal(case, fault, legal_in_raw_tables):
     if get_tags(case.estimator).input_tags.allow_nan and fault in legal_in_raw_tables:
         pytest.skip("It takes gaps, categories and values of any size.")
+    if fault == "infinity" and hasattr(case.estimator, "max_bins"):
+        pytest.skip("An infinity has a bin like another value.")
     if "sparse" in fault and not get_tags(case.estimator).input_tags.sparse:
         pytest.skip("It takes no sparse rows.")
 

@@ -92,7 +92,8 @@ def test_rare_values_that_the_sample_misses(container, monkeypatch, random):
 def test_rows_of_no_weight_give_no_edges(monkeypatch):
     monkeypatch.setattr(bin_edges, "SAMPLE_ROWS", 50)
     X = np.append(np.zeros(5000), [2, 1])[:, None]
-    assert bin_edges.learn_edges(X, np.arange(5001), np.ones(5001), [0], 255)[0][0].tolist() == [1]
+    edges, _ = bin_edges.learn_edges(X, np.arange(5001), np.ones(5001), [0], 255)
+    assert edges[0].tolist() == [1, np.inf]
 
 
 @pytest.mark.parametrize("categorical_features", [None, [0]])

@@ -17,7 +17,7 @@ from fastml.ensemble import (
     HistGradientBoostingRegressor,
 )
 from fastml_kernels.boosting import losses, partition, quantisation
-from fastml_kernels.data import bin_edges, binning
+from fastml_kernels.data import binning, quantiles
 from tests.tables import mixed, noisy
 
 REGRESSORS = [GradientBoostingRegressor, HistGradientBoostingRegressor]
@@ -263,13 +263,14 @@ def test_rare_categories_share_a_bin():
 
 
 def test_a_heavy_value_takes_one_bin():
+    def edges(values, sample_weight, max_bins):
+        return quantiles.quantile_edges(quantiles.distinct_values(values, sample_weight), max_bins)
+
     values = np.append(np.zeros(9000), np.arange(1.0, 991))
-    assert bin_edges.quantile_edges(values, None, 100).tolist() == [0.5 + 10 * k for k in range(99)]
+    assert edges(values, None, 100).tolist() == [0.5 + 10 * k for k in range(99)] + [np.inf]
     repeats = np.arange(990) % 3 + 1
-    weighted = bin_edges.quantile_edges(values[9000:], repeats * 1.0, 50)
-    np.testing.assert_array_equal(
-        weighted, bin_edges.quantile_edges(values[9000:].repeat(repeats), None, 50)
-    )
+    weighted = edges(values[9000:], repeats * 1.0, 50)
+    np.testing.assert_array_equal(weighted, edges(values[9000:].repeat(repeats), None, 50))
 
 
 @pytest.mark.parametrize("max_leaf_nodes", [31, None])

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml_kernels.boosting.nodes import count_of, non_literal
 from fastml_kernels.boosting.quantisation import FixedPoint
-from fastml_kernels.data.binning import Bins
+from fastml_kernels.data.binning import Bins, upper_edge
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.tree.packing import pack_category, pack_split
@@ -77,7 +77,7 @@ def _write_preorder(
             continue
         tree.packed_splits[position] = pack_split(node.feature, node.missing_go_left)
         if bins.category_starts[node.feature] < 0:
-            tree.thresholds[n_splits] = bins.edges[node.feature, node.last_left]
+            tree.thresholds[n_splits] = upper_edge(bins, node.feature, node.last_left)
         else:
             tree.thresholds[n_splits] = np.nan
             left_bins = left_categories[node.left_child // 2, : node.last_left + 1]

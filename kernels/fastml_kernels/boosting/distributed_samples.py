@@ -26,7 +26,7 @@ from fastml_kernels.runtime.streams import stream
 SKETCH_SIZE, TARGET_SKETCH_SIZE = 2**9, 2**13
 # The sample that bins are learned from is fetched. It has at most this many values, unless it
 # would then have too few rows for good quantiles.
-MAX_SAMPLED_VALUES, MIN_SAMPLED_ROWS = 2**24, 20_000
+MAX_SAMPLED_VALUES, MIN_SAMPLED_ROWS, MIN_SAMPLED_ROWS_PER_BIN = 2**24, 20_000, 20
 
 # From a part's y, weights and first row, the indices of its training and validation rows.
 TrainValidationSplit = Callable[[Floats, Floats, int], tuple[Ints, Ints]]
@@ -57,10 +57,11 @@ def merge_sketches(sketches: list[Floats]) -> tuple[Floats, Floats]:
 
 
 def sample_for_binning(
-    X: DistributedArray, sample_weight: DistributedArray
+    X: DistributedArray, sample_weight: DistributedArray, max_bins: int
 ) -> tuple[Floats, Floats, bin_edges.Population | None]:
     """Fetch a sample of the rows. Return it, its weights, and the population if that is larger."""
-    size = min(bin_edges.SAMPLE_ROWS, max(MIN_SAMPLED_ROWS, MAX_SAMPLED_VALUES // X.shape[1]))
+    min_size = max(MIN_SAMPLED_ROWS, MIN_SAMPLED_ROWS_PER_BIN * max_bins)
+    size = min(bin_edges.sample_size(max_bins), max(min_size, MAX_SAMPLED_VALUES // X.shape[1]))
     rows, weights = X.sample(size, stream(0), sample_weight)
     population = None
     if len(X) > size:

@@ -70,7 +70,8 @@ class HistogramSplitter(NamedTuple):
 def new_splitter(bins: Bins, count_bits: int, n_threads: int) -> HistogramSplitter:
     """Return a splitter for histograms of these bins."""
     n_features = len(bins.n_bins)
-    n_thresholds = BYTE_VALUES + 16  # a vector may start at the last bin
+    n_numeric_bins = bins.n_bins[bins.category_starts < 0].max(initial=0)
+    n_thresholds = max(BYTE_VALUES, n_numeric_bins) + 16  # a vector may start at the last bin
     return HistogramSplitter(
         feature_starts=feature_starts_of(bins),
         is_categorical=bins.category_starts >= 0,

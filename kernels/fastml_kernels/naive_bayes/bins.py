@@ -29,7 +29,7 @@ def quantile_bin_edges(
     features = range(X.shape[1])
     numeric_features = [j for j in features if j not in categorical_features]
     edges, _ = bin_edges.learn_edges(X, rows, row_weight, numeric_features, n_bins, n_jobs)
-    return [np.append(edges[j], np.inf) if j in edges else np.empty(0) for j in features]
+    return [edges.get(j, np.empty(0)) for j in features]
 
 
 def encode_with_labels(

@@ -85,18 +85,6 @@ def gradients_and_loss(
     return np.array(pairs), np.average(loss(y, raw), weights=sample_weight)
 
 
-def bin_values(X: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Return the number of edges below each value. A missing value gets the bin after the last."""
-    n_below = (edges < X[:, :, None]).sum(axis=2)
-    return np.where(np.isnan(X), np.isfinite(edges).sum(axis=1) + 1, n_below)
-
-
-def unsampled_values(X: np.ndarray, sample: np.ndarray) -> tuple[Any, Any]:
-    """Return X with 0 for NaN and for the values in the sample, and which features have NaN."""
-    is_new = ~np.isnan(X) & (X[:, None] != sample).all(axis=1)
-    return np.where(is_new, X, 0), np.isnan(X).any(axis=0)
-
-
 def categorical_stump(
     codes: np.ndarray,
     gradients: np.ndarray,

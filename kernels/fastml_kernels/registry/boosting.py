@@ -28,7 +28,6 @@ from fastml_kernels.boosting.nodes import (
 from fastml_kernels.boosting.partition import MAX_CACHED_COLUMNS
 from fastml_kernels.boosting.quantisation import MIN_QUANTISED_SAMPLES, N_LEVELS, FixedPoint
 from fastml_kernels.boosting.stumps import StumpGrower
-from fastml_kernels.data.bin_edges import find_unsampled, sampled_values
 from fastml_kernels.data.binning import BYTE_VALUES, Bins, bin_rows, bundles_of, learn_bins
 from fastml_kernels.reference import boosting as reference
 from fastml_kernels.registry.entry import Entry, blobs, labels_of
@@ -83,29 +82,6 @@ def _learn_bins(X: Floats, n_categories: dict[int, int] | None = None) -> Bins:
 
 def _bin_all(bins: Bins, X: Floats) -> Ints:
     return bin_rows(bins, X, np.arange(len(X)))
-
-
-def _binning_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Bins]:
-    X = _rows_with_missing_values(rng, size, dtype)
-    return X, _learn_bins(X)
-
-
-def _bin_and_unbundle(X: Floats, bins: Bins) -> Ints:
-    return _bin_all(bins, X)[:, bins.byte_offsets] // bins.multipliers % bins.radices
-
-
-def _unsampled_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Floats]:
-    X = _rows_with_missing_values(rng, size, dtype).round()
-    return X, X[:20]
-
-
-def _unsampled_values(X: Floats, sample: Floats) -> tuple[Floats, Ints]:
-    distinct = {j: np.unique(x[~np.isnan(x)]) for j, x in enumerate(sample.T)}
-    row_numbers = np.arange(1.0, len(X) + 1)  # they come back as the values' weights
-    unsampled, has_missing = find_unsampled(sampled_values(distinct), X, row_numbers)
-    values = np.zeros_like(X)
-    values[unsampled.sample_weight.astype(int) - 1, unsampled.features] = unsampled.values
-    return values, has_missing
 
 
 def _histogram_sample(
@@ -365,13 +341,6 @@ ENTRIES = [
         partial(reference.adaboost, n_classes=N_CLASSES, n_rounds=N_ROUNDS),
     ),
     *(_loss_entry(name, loss) for name, loss in LOSSES.items()),
-    Entry(
-        "binning",
-        _binning_sample,
-        _bin_and_unbundle,
-        lambda X, bins: reference.bin_values(X, bins.edges),
-    ),
-    Entry("unsampled", _unsampled_sample, _unsampled_values, reference.unsampled_values),
     _histogram_entry("histogram", is_quantised=False),
     _histogram_entry("histogram.quantised", is_quantised=True),
     Entry("histogram.split_search", _split_search_sample, _best_split, _reference_best_split, 1e-9),
