@@ -1,4 +1,4 @@
-"""The list of sequence, graph and image models, for `contract/test_structured.py`."""
+"""The list of sequence, graph, image and ranking models, for `contract/test_structured.py`."""
 
 import math
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from fastml import bayesnet, crf, hmm, mrf, neural_network
+from fastml import bayesnet, crf, ensemble, hmm, mrf, neural_network
 
 LENGTH = 20
 
@@ -92,6 +92,13 @@ STRUCTURED = [
         3,
         lambda model, X: model.fit(X / 8),
         lambda model, X: model.score_samples(X > 4),
+    ),
+    Structured(
+        ensemble.HistGradientBoostingRanker(max_iter=4, subsample=0.8, random_state=0),
+        {"max_iter": 10**6},
+        3,
+        lambda model, X: model.fit(X, labels(X) ** 2 % 5, qid=labels(X) // LENGTH),
+        lambda model, X: model.predict(X),
     ),
     Structured(
         mrf.MarkovRandomField({("a", "b"): [[1, 2], [3, 4]]}, states={"b": ["no", "yes"]}),

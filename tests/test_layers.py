@@ -24,7 +24,7 @@ KERNEL_FAMILIES = {
     "naive_bayes": {"graphical"},
     "neural": {"cluster"},
     "projection": set(),
-    "ranking": set(),
+    "ranking": {"boosting"},
     "svm": set(),
     "tree": set(),
 }

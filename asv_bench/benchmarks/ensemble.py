@@ -4,7 +4,7 @@ import numpy as np
 
 from fastml import ensemble
 
-from ._data import table
+from ._data import queries, table
 from ._suite import Held, Suite
 
 
@@ -118,6 +118,23 @@ class HistGradientBoostingRegressor(Held):
     def prepare(self, n_rows):
         data = table(n_rows + self.n_held, 28, classes=False, dtype=np.float32)
         self.split(ensemble.HistGradientBoostingRegressor(max_iter=20, random_state=0), *data)
+
+
+class HistGradientBoostingRanker(Suite):
+    """Queries of about 100 rows. The score is NDCG@10 on other queries."""
+
+    params, param_names = ([100_000, 1_000_000],), ("rows",)
+
+    def prepare(self, n_rows):
+        self.training, self.held = queries(n_rows, 28)
+
+    def run(self):
+        X, y, qid = self.training
+        return ensemble.HistGradientBoostingRanker(max_iter=20, random_state=0).fit(X, y, qid=qid)
+
+    def score(self, model):
+        X, y, qid = self.held
+        return model.score(X, y, qid=qid)
 
 
 class BoostingSettings(Held):

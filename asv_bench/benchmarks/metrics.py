@@ -66,6 +66,19 @@ class ValueDifference(Held):
         self.split(KNeighborsClassifier(15, metric=metric), X, y)
 
 
+class NDCG(Suite):
+    params, param_names = ([500_000, 5_000_000], [10, 1000]), ("rows", "rows of a query")
+
+    def prepare(self, n_rows, length):
+        self.given = [values.reshape(-1, length) for values in predictions(n_rows, 0)]
+
+    def run(self):
+        return metrics.ndcg_score(*self.given, k=10)
+
+    def score(self, result):
+        return result
+
+
 class Scores(Suite):
     params = (
         [500_000, 5_000_000],

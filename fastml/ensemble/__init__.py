@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         HistGradientBoostingRegressor,
     )
     from fastml.ensemble._perturbed import PerturbedEnsembleClassifier
+    from fastml.ensemble._ranker import HistGradientBoostingRanker
 
 __all__ = [
     "AdaBoostClassifier",
@@ -37,6 +38,7 @@ __all__ = [
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
     "HistGradientBoostingClassifier",
+    "HistGradientBoostingRanker",
     "HistGradientBoostingRegressor",
     "MajorityVoteClassifier",
     "PerturbedEnsembleClassifier",

@@ -94,6 +94,10 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
         """Return the scales of hessians, allowing for the weights of classes."""
         return scales
 
+    def _stops_early_unasked(self, n_samples: int) -> bool:
+        """Return whether `early_stopping="auto"` is on when there is no validation set."""
+        return n_samples > AUTO_EARLY_STOPPING_SAMPLES
+
     def _check_qid(self, qid: Any, n_samples: int, name: str) -> Ints | None:
         """Return the code of each row's query, if this model ranks. `name` is the argument's."""
         return None
@@ -298,7 +302,7 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
             for each in list_validation_sets(given_validation)
         ]
         if self.early_stopping == "auto":
-            self.do_early_stopping_ = len(data.y) > AUTO_EARLY_STOPPING_SAMPLES or bool(validation)
+            self.do_early_stopping_ = self._stops_early_unasked(len(data.y)) or bool(validation)
         else:
             self.do_early_stopping_ = bool(self.early_stopping)
 

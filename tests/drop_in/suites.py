@@ -103,7 +103,9 @@ SUITES = [
         ),
         "sklearn.ensemble",
         "fastml.ensemble",
-        tuple(name for name in fastml.ensemble.__all__ if "Gradient" in name),
+        tuple(
+            name for name in fastml.ensemble.__all__ if re.search("Gradient.*(Class|Regr)", name)
+        ),
     ),
     Suite(
         ("sklearn.mixture.tests.test_gaussian_mixture", "sklearn.mixture.tests.test_mixture"),
@@ -166,7 +168,7 @@ SUITES = [
         (
             *("accuracy_score", "zero_one_loss", "log_loss", "confusion_matrix"),
             *("precision_score", "recall_score", "f1_score", "fbeta_score"),
-            *("precision_recall_curve", "roc_curve", "roc_auc_score"),
+            *("precision_recall_curve", "roc_curve", "roc_auc_score", "ndcg_score"),
             *("mean_squared_error", "mean_absolute_error", "r2_score"),
         ),
     ),

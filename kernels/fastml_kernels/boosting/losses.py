@@ -64,6 +64,12 @@ def require_bounded(total: float) -> None:
         raise ValueError("Boosting diverges. Lower the learning_rate, or rescale y.")
 
 
+def limit_log_odds_steps(steps: Floats) -> Floats:
+    """Shorten long steps: Newton's is about 1/p for a leaf of a class of probability p."""
+    excess = np.maximum(0, abs(steps) - MAX_NEWTON_STEP)
+    return np.clip(steps, -MAX_NEWTON_STEP, MAX_NEWTON_STEP) + np.sign(steps) * np.log1p(excess)
+
+
 def weighted_quantile(values: Floats, sample_weight: Floats, quantile: float) -> float:
     """Return the least value with this fraction of the weight at or below it.
 
@@ -322,9 +328,7 @@ class _Classification(BoostingLoss):
         return float(probabilities[probabilities > 2 * MIN_PROBABILITY].min())
 
     def limit_steps(self, steps: Floats) -> Floats:
-        """Shorten long steps: Newton's is about 1/p for a leaf of a class of probability p."""
-        excess = np.maximum(0, abs(steps) - MAX_NEWTON_STEP)
-        return np.clip(steps, -MAX_NEWTON_STEP, MAX_NEWTON_STEP) + np.sign(steps) * np.log1p(excess)
+        return limit_log_odds_steps(steps)
 
 
 class BinaryClassification(_Classification):
