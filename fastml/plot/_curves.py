@@ -20,9 +20,8 @@ _SHARED = f"""{SCORED}
 MAX_COST_LINES = 60
 _HISTORIES = {
     "loss_curve_": "training loss",
-    "validation_scores_": "validation score",
     "train_score_": "training score",
-    "validation_score_": "validation score",
+    "validation_scores_": "validation score",
     "oob_scores_": "out-of-bag loss",
     "lower_bounds_": "mean log-likelihood",
     "estimator_errors_": "weighted error",
@@ -192,6 +191,10 @@ def training_curves(model: Any, *, label: Any = None, ax: Any = None) -> Any:
     }
     if hasattr(model, "n_estimators_"):  # its "score" is a loss
         histories["training loss"] = histories.pop("training score")
+    if hasattr(model, "validation_score_"):  # a histogram booster has a curve for each set
+        curves = histories.pop("validation score")
+        for number, curve in enumerate(curves):
+            histories["validation score" + (f" {number}" if len(curves) > 1 else "")] = curve
     if "weighted error" in histories:  # rounds after an early stop have no member
         histories["weighted error"] = histories["weighted error"][: len(model.estimators_)]
     if hasattr(model, "monitor_"):

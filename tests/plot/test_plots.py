@@ -165,6 +165,16 @@ def test_a_training_curve_at_round_two_is_the_model_of_two_rounds(make, measure,
     assert curve[2] == pytest.approx(measure(short))
 
 
+def test_each_validation_set_has_its_curve(ax):
+    model = ensemble.HistGradientBoostingRegressor(max_iter=3)
+    model.fit(X, y, X_val=[X[:9], X[9:]], y_val=[y[:9], y[9:]])
+    lines = plot.training_curves(model, ax=ax).lines
+    assert ax.get_ylabel() == "training score, validation score 0, validation score 1"
+    np.testing.assert_array_equal(
+        [line.get_ydata() for line in lines[1:]], model.validation_scores_
+    )
+
+
 def test_adaboosts_curve_ends_with_its_last_member(ax):
     model = ensemble.AdaBoostClassifier().fit(X, X[:, 0] > 0)
     assert plot.training_curves(model, ax=ax).lines[0].get_xydata().tolist() == [[1, 0]]

@@ -39,6 +39,14 @@ def test_the_leaves_of_a_row_add_up_to_its_raw_prediction(model, missing, tmp_pa
     assert_allclose(values.reshape(len(rows), 3, -1).sum(axis=1), raw, atol=1e-12)
 
 
+def test_infinities_are_told_from_numbers_and_from_missing_values():
+    X = pd.DataFrame({"ratio": [-np.inf, 0, 1, np.inf, np.nan] * 20})
+    model = ensemble.HistGradientBoostingRegressor(max_iter=1, learning_rate=1)
+    model.fit(X, [5, 1, 2, 9, 30] * 20)
+    assert_allclose(leaf_values(model, X[:5])[:, 0], [5, 1, 2, 9, 30])
+    assert max(map(len, tree.export_text(model).splitlines())) < 60
+
+
 def test_a_stump_in_each_form():
     X = pd.DataFrame({"age": [1, 1, np.nan, 3] * 20})
     model = ensemble.HistGradientBoostingRegressor(max_iter=2, learning_rate=0.5)

@@ -142,9 +142,9 @@ def _sort_run(scores: Floats, rows: Ints, out: Ranking, spare: Ranking) -> None:
 @inline
 def _merge_runs(scores: Floats, rows: Ints, middle: int, spare: Ranking) -> None:
     """Merge the sorted runs before and after `middle` in place. Ties go to the first run."""
-    for i in range(middle):
-        spare.scores[i] = scores[i]
-        spare.rows[i] = rows[i]
+    for rank in range(middle):
+        spare.scores[rank] = scores[rank]
+        spare.rows[rank] = rows[rank]
     left = 0
     right = middle
     while left < middle and right < len(rows):
