@@ -12,7 +12,7 @@ from fastml.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from fastml_kernels.boosting import leafwise_builder, quantisation
+from fastml_kernels.boosting import histogram_grower, quantisation
 from fastml_kernels.data import bin_edges
 from tests.ensemble.test_gradient_boosting import CLASSIFIERS, REGRESSORS, make
 from tests.tables import noisy
@@ -132,16 +132,18 @@ def test_a_light_group_has_bins_of_its_own():
 
 
 def test_ordinary_gradients_stay_quantised(monkeypatch):
-    verdicts, check = [], leafwise_builder.is_too_coarse
-    monkeypatch.setattr(
-        leafwise_builder,
-        "is_too_coarse",
-        lambda *given: verdicts.append(check(*given)) or verdicts[-1],
-    )
+    is_quantised, grow_trees = [], histogram_grower._TreeWorkspace.grow_trees
+
+    def recording(workspace, *given):
+        trees = grow_trees(workspace, *given)
+        is_quantised.append(workspace._builder.splitter.fixed_point[0]["is_quantised"])
+        return trees
+
+    monkeypatch.setattr(histogram_grower._TreeWorkspace, "grow_trees", recording)
     X, classes, scores = noisy(QUANTISED_ROWS)
     regressor(10).fit(X, scores)
     make(HistGradientBoostingClassifier, 10, max_depth=3).fit(X, classes)
-    assert verdicts == [False] * 20
+    assert is_quantised == [True] * 20
 
 
 def test_a_very_rare_class_is_split_off():

@@ -16,7 +16,7 @@ from fastml.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from fastml_kernels.boosting import losses, partition, quantisation
+from fastml_kernels.boosting import losses, quantisation, requests
 from fastml_kernels.data import binning, quantiles
 from tests.tables import mixed, noisy
 
@@ -338,7 +338,8 @@ def test_a_rare_class_does_not_make_newton_steps_overshoot(n_classes):
     assert np.ptp(next(model.staged_decision_function(X)), axis=0).max() < 2
 
 
-def test_bundled_and_uncached_features_give_the_trees_of_scikit_learn():
+def test_bundled_and_uncached_features_give_the_trees_of_scikit_learn(monkeypatch):
+    monkeypatch.setattr(requests, "CACHE_BYTES", 0)
     rng = np.random.default_rng(0)
     X = rng.integers(rng.choice([2, 3, 9, 90, 90], 110), size=(3000, 110)).astype(float)
     y = X / X.std(axis=0) @ rng.uniform(1, 1.5, 110)
@@ -346,7 +347,7 @@ def test_bundled_and_uncached_features_give_the_trees_of_scikit_learn():
     ours, peer = (make(m.HistGradientBoostingRegressor, 8).fit(X, y) for m in (ensemble, theirs))
     np.testing.assert_allclose(ours.predict(X), peer.predict(X), atol=1e-4)
     bins = binning.learn_bins(X, np.arange(3000), np.ones(3000), {}, 255)
-    assert len(set(bins.byte_offsets[ours.feature_importances_ > 0])) > partition.MAX_CACHED_COLUMNS
+    assert len(set(bins.byte_offsets[ours.feature_importances_ > 0])) > requests.MIN_CACHED_FEATURES
     assert bins.byte_offsets.max() < 70
 
 

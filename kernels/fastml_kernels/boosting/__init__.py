@@ -2,5 +2,6 @@
 
 `rounds` has the one loop of gradient boosting. It asks for trees from `exact_grower`,
 `histogram_grower` or `distributed_grower`. The last two grow a tree by the steps of
-`leafwise_steps`, which call on `partition`, `histograms` and `splitter`.
+`leafwise_steps`, which call on `cumulative` and `splitter`. Their `requests` for rows are served by
+`partition` and `histograms`.
 """

@@ -7,14 +7,8 @@ smoothed, and categories with few rows are left out of the order: they always go
 
 from typing import Any
 
-from fastml_kernels.boosting.histograms import n_bins_of, read_bin
-from fastml_kernels.boosting.nodes import (
-    SplitRules,
-    count_of,
-    sum_hessians_of,
-    unpack_count,
-    unpack_hessians,
-)
+from fastml_kernels.boosting.cumulative import FeatureHistogram
+from fastml_kernels.boosting.nodes import count_of, sum_hessians_of, unpack_count, unpack_hessians
 from fastml_kernels.data.binning import BYTE_VALUES, MIN_SAMPLES_PER_BIN
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, subroutine
@@ -31,22 +25,29 @@ WEIGHT_PER_HESSIAN = 4.0
 
 
 @inline
-def _is_wide(histogram: Ints) -> bool:
-    return n_bins_of(histogram) > BYTE_VALUES
+def _is_wide(histogram: FeatureHistogram) -> bool:
+    return len(histogram.gradients) > BYTE_VALUES
 
 
 @inline
-def category_smoothing(rules: SplitRules, count_bits: int, node: Any, histogram: Ints) -> float:
+def category_smoothing(
+    fixed_point: Any, count_bits: int, node: Any, histogram: FeatureHistogram
+) -> float:
     """Return what is added to the hessians of a category or a subset. Light nodes get less."""
     mean_hessian = sum_hessians_of(node, count_bits) / count_of(node, count_bits)
-    row_hessian = max(WEIGHT_PER_HESSIAN * mean_hessian, rules.min_row_hessian)
-    row_hessian = min(row_hessian, rules.typical_row_hessian)
+    row_hessian = max(WEIGHT_PER_HESSIAN * mean_hessian, fixed_point.min_row_hessian)
+    row_hessian = min(row_hessian, fixed_point.typical_row_hessian)
     return row_hessian * (WIDE_SMOOTHING_SAMPLES if _is_wide(histogram) else SMOOTHING_SAMPLES)
 
 
 @subroutine
 def sort_categories(
-    rules: SplitRules, count_bits: int, smoothing: float, histogram: Ints, order: Ints, keys: Floats
+    min_samples_leaf: int,
+    count_bits: int,
+    smoothing: float,
+    histogram: FeatureHistogram,
+    order: Ints,
+    keys: Floats,
 ) -> int:
     """Sort one feature's bins by G/(H + smoothing), by insertion, and return how many were kept.
 
@@ -55,13 +56,14 @@ def sort_categories(
     """
     if _is_wide(histogram):
         n_per_end = MAX_WIDE_SUBSET
-        min_samples = min(MIN_SAMPLES_PER_BIN, rules.min_samples_leaf)
+        min_samples = min(MIN_SAMPLES_PER_BIN, min_samples_leaf)
     else:
         n_per_end = BYTE_VALUES // 2
-        min_samples = min(MIN_CATEGORY_SAMPLES, rules.min_samples_leaf)
+        min_samples = min(MIN_CATEGORY_SAMPLES, min_samples_leaf)
     n_sorted = 0
-    for b in range(n_bins_of(histogram)):
-        sum_gradients, hessians_and_count = read_bin(histogram, b)
+    for b in range(len(histogram.gradients)):
+        sum_gradients = histogram.gradients[b]
+        hessians_and_count = histogram.hessians_and_count[b]
         if unpack_count(hessians_and_count, count_bits) < min_samples:
             continue
         key = sum_gradients / (unpack_hessians(hessians_and_count, count_bits) + smoothing)

@@ -14,14 +14,18 @@ from fastml_kernels.boosting.distributed_samples import (
     merge_sketches,
     sketch,
 )
-from fastml_kernels.boosting.distributed_tree import SplitRequest, grow_by_requests
+from fastml_kernels.boosting.distributed_tree import grow_by_requests
 from fastml_kernels.boosting.gradients import Gradients, Samples
-from fastml_kernels.boosting.leaf_values import histogram_newton_values, log_loss_changes
+from fastml_kernels.boosting.leaf_values import (
+    log_loss_changes,
+    safeguard_steps,
+    write_newton_steps,
+)
 from fastml_kernels.boosting.leafwise_builder import LeafwiseBuilder
 from fastml_kernels.boosting.losses import BoostingLoss, HessianScales
 from fastml_kernels.boosting.nodes import SplitRules
-from fastml_kernels.boosting.quantisation import FixedPoint
-from fastml_kernels.data.binning import Bins, bundles_of
+from fastml_kernels.boosting.quantisation import is_worth_quantising
+from fastml_kernels.data.binning import Bins
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.tree.structure import Tree
 
@@ -44,9 +48,8 @@ class DistributedGrower:
         self.n_outputs = loss.n_outputs
         self._samples = samples
         self._loss = loss
-        self._bundles = bundles_of(bins)
-        self._builder = LeafwiseBuilder(bins, rules, scales, samples.n_samples, n_threads=1)
-        self._may_quantise = [True] * loss.n_outputs
+        self._builder = LeafwiseBuilder(bins, rules, scales, samples.n_samples)
+        self._may_quantise = [is_worth_quantising(samples.n_samples)] * loss.n_outputs
         self._gradients: Gradients  # without the pairs, which stay in the parts
         self._are_gradients_current = False
         self._validation_loss = np.nan
@@ -106,42 +109,38 @@ class DistributedGrower:
         return [self._grow_tree(output, learning_rate, seed) for output, seed in enumerate(seeds)]
 
     def _grow_tree(self, output: int, learning_rate: float, seed: int) -> Tree:
-        fixed_point, server_nodes, n_server_nodes = self._grow_nodes(output, seed)
-        if self._builder.must_regrow(self._loss, fixed_point):
+        builder = self._builder
+        server_nodes, n_server_nodes = self._grow_nodes(output, seed)
+        if builder.must_regrow(self._loss):
             self._may_quantise[output] = False
-            fixed_point, server_nodes, n_server_nodes = self._grow_nodes(output, seed)
-        leaves = server_nodes[self._builder.nodes["left_child"] == 0]
+            server_nodes, n_server_nodes = self._grow_nodes(output, seed)
+        leaves = server_nodes[builder.nodes["left_child"] == 0]
         if self._loss.needs_line_search:
             values = self._line_search_values(leaves, n_server_nodes)
         else:
             values = self._newton_values(leaves, n_server_nodes, output, learning_rate)
-        node_values = values[server_nodes]
-        tree = self._builder.finish(node_values, fixed_point)
-        values[server_nodes] = node_values  # they may have been clipped
+        builder.values[:] = values[server_nodes]
+        tree = builder.finish()
+        values[server_nodes] = builder.values  # they may have been clipped
         self._samples.add_to_raw(output, learning_rate * values)
         if self._samples.has_validation_rows:
             self._unsent_trees.append((output, tree, learning_rate))
         self._are_gradients_current = False
         return tree
 
-    def _grow_nodes(self, output: int, seed: int) -> tuple[FixedPoint, Ints, int]:
-        """Grow the builder's tree. Return its fixed point, and the result of `grow_by_requests`."""
+    def _grow_nodes(self, output: int, seed: int) -> tuple[Ints, int]:
+        """Grow the builder's tree, and return the result of `grow_by_requests`."""
         builder = self._builder
-        fixed_point = builder.fixed_point(self._gradients, output, self._may_quantise[output])
-        count_bits = builder.count_bits
+        builder.start(self._gradients, output, self._may_quantise[output], seed)
+        tree_input = builder.tree_input()
 
         def start_tree(part: TrainingPart) -> Ints:
-            return part.server.start_tree(part.gradient_pairs[output], fixed_point, count_bits)
+            return part.server.start_tree(tree_input, part.gradient_pairs[output], part.first_row)
 
-        def split_nodes(requests: list[SplitRequest]) -> Ints:
+        def split_nodes(requests: list[Ints]) -> Ints:
             return self._samples.total(lambda part: part.server.split_nodes(requests))
 
-        rules = builder.scaled_rules(fixed_point)
-        root_histogram = self._samples.total(start_tree)
-        server_nodes, n_server_nodes = grow_by_requests(
-            builder, self._bundles, rules, seed, root_histogram, split_nodes
-        )
-        return fixed_point, server_nodes, n_server_nodes
+        return grow_by_requests(builder, self._samples.total(start_tree), split_nodes)
 
     def _newton_values(
         self, leaves: Ints, n_nodes: int, output: int, learning_rate: float
@@ -155,15 +154,15 @@ class DistributedGrower:
         def loss_changes(shifts: Floats) -> Floats:
             def on_part(part: TrainingPart) -> Floats:
                 gradients = part.gradient_pairs[output, :, 0]
-                sample_weight = part.samples.sample_weight
+                sample_weight = part.samples.sample_weight * part.server.is_drawn()
                 return log_loss_changes(gradients, sample_weight, part.leaf_of_row, shifts)
 
             return self._samples.total(on_part)
 
+        steps = np.empty(n_nodes)
         sums = self._samples.total(sum_leaves).reshape(1, -1)
-        return histogram_newton_values(
-            self._loss, self._builder.rules, sums, n_nodes, learning_rate, loss_changes
-        )
+        write_newton_steps(self._builder.rules, sums, steps)
+        return safeguard_steps(self._loss, steps, learning_rate, loss_changes)
 
     def _line_search_values(self, leaves: Ints, n_nodes: int) -> Floats:
         """Return the best value of each of the `leaves`, from sketches of their residuals."""
@@ -171,7 +170,8 @@ class DistributedGrower:
         def sketch_leaves(part: TrainingPart) -> tuple[list[Floats], ...]:
             part.leaf_of_row, _ = part.server.finish_leaves(leaves, n_nodes)
             residuals = part.samples.y - part.samples.raw[0]
-            masks = (part.leaf_of_row == leaf for leaf in leaves)
+            is_drawn = part.server.is_drawn()
+            masks = ((part.leaf_of_row == leaf) & is_drawn for leaf in leaves)
             return tuple(
                 sketch(residuals[mask], part.samples.sample_weight[mask]) for mask in masks
             )

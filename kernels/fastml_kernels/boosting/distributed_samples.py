@@ -77,6 +77,7 @@ class TrainingPart:
     ) -> None:
         self.samples = samples.take(training_rows)
         self.validation = ValidationSet(X[validation_rows], samples.take(validation_rows))
+        self.first_row = 0  # the number of training rows in the earlier parts
         self.server = HistogramServer(bins, bin_rows(bins, X, training_rows))
         self.gradient_pairs = np.empty((*self.samples.raw.shape, 2))
         self.leaf_of_row = np.empty(0, np.uint32)  # in the latest tree, by the server's numbers
@@ -122,12 +123,17 @@ class DistributedSamples:
             y = y[training_rows]
             sample_weight = sample_weight[training_rows]
             minima = (sample_weight.min(), y.min(where=y > 0, initial=np.inf))
-            return len(y), len(validation_rows), [minima], sketch(y, sample_weight, sketch_size)
+            y_sketch = sketch(y, sample_weight, sketch_size)
+            return [(first_row, len(y))], len(validation_rows), [minima], y_sketch
 
         self._passes = X.passes()
         self._pending: _PendingUpdate | None = None
-        n_samples, n_validation, minima, sketches = self._passes.total(set_up, X, y, sample_weight)
-        self.n_samples: int = n_samples
+        sizes, n_validation, minima, sketches = self._passes.total(set_up, X, y, sample_weight)
+        self.n_samples = 0
+        self._first_training_rows = {}  # by each part's first row among all
+        for first_row, n_training_rows in sorted(sizes):
+            self._first_training_rows[first_row] = self.n_samples
+            self.n_samples += n_training_rows
         self.has_validation_rows: bool = n_validation > 0
         self._min_weight, self._min_positive_y = np.min(minima, axis=0)
         self._y_sketch, self._sketch_weights = merge_sketches(sketches)
@@ -137,11 +143,13 @@ class DistributedSamples:
         """Return the sum of the function's results over the parts that have training rows."""
         pending = self._pending
         self._pending = None
+        first_training_rows = self._first_training_rows
 
         def on_part(state: dict[str, Any], first_row: int) -> Any:
             part = state.get("part")
             if part is None:
                 return None
+            part.first_row = first_training_rows[first_row]
             if pending is not None:
                 raw = part.samples.raw[pending.output]
                 add_leaf_values(team_of(1), part.leaf_of_row, pending.shrunk_values, raw)

@@ -4,79 +4,107 @@ Trees grow leaf-wise on the gradients and hessians, and each leaf takes a step o
 Threads work together on each tree or, on a small table of several classes, grow a tree each.
 """
 
-import queue
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from fastml_kernels.boosting.assembly import take_trees
 from fastml_kernels.boosting.gradients import Gradients, Samples
-from fastml_kernels.boosting.histograms import feature_starts_of, new_input, with_gradients
 from fastml_kernels.boosting.leaf_values import (
-    histogram_newton_values,
     line_search_values,
     log_loss_changes,
+    max_plain_step,
+    safeguard_steps,
 )
 from fastml_kernels.boosting.leafwise_builder import LeafwiseBuilder
 from fastml_kernels.boosting.leafwise_loop import (
     FINISHED,
-    PAUSED,
+    NEEDS_CAPACITY,
+    NEEDS_VALUES,
+    OUTPUT,
+    BoostingTargets,
+    count_column_parts,
     count_row_parts,
-    count_search_parts,
     grow_leafwise,
+    new_progress,
 )
-from fastml_kernels.boosting.losses import BoostingLoss, HessianScales
+from fastml_kernels.boosting.losses import BoostingLoss, HessianScales, require_bounded
 from fastml_kernels.boosting.nodes import SplitRules
-from fastml_kernels.boosting.partition import (
-    add_leaf_values,
-    new_buffers,
-    new_shards,
-    with_capacity,
-)
-from fastml_kernels.boosting.quantisation import FixedPoint
+from fastml_kernels.boosting.partition import Shards, is_drawn, new_shards, with_capacity
+from fastml_kernels.boosting.quantisation import is_worth_quantising
+from fastml_kernels.boosting.requests import new_binned_rows, new_buffers
 from fastml_kernels.data.binning import Bins
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.arrays import Ints, frozen
 from fastml_kernels.runtime.parallel import team_of
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map, thread_count
 from fastml_kernels.tree.structure import Tree
 
-# A round's trees grow side by side if the binned rows have at most so many bytes, and a histogram
-# so many integers. Each tree then needs its own buffers. A larger tree keeps threads busy alone.
-MAX_SIDE_BY_SIDE_BYTES, MAX_SIDE_BY_SIDE_HISTOGRAM = 2**23, 2**15
-# With fewer bytes than this, most of a tree's time is in Python, for which threads take turns.
-MIN_SIDE_BY_SIDE_BYTES = 2**14
+# A round's trees grow side by side if the binned rows have at most so many bytes, and the features
+# so many bins. Each tree then needs its own buffers. A larger tree keeps threads busy alone.
+MAX_SIDE_BY_SIDE_BYTES, MAX_SIDE_BY_SIDE_BINS = 2**23, 2**14
+# With fewer bytes than this in all the trees' rows, a round is too short to wake a thread for.
+MIN_SIDE_BY_SIDE_BYTES = 2**15
+
+# Writes the values of a builder's grown tree, given its rows, its output and the learning rate.
+WriteValues = Callable[[LeafwiseBuilder, Shards, int, float], None]
 
 
 class _TreeWorkspace:
-    """All that is written while one tree grows, on up to `n_threads` threads."""
+    """All that is written while trees grow one after another, each on up to `n_threads` threads."""
 
     def __init__(
-        self, bins: Bins, X_binned: Ints, rules: SplitRules, scales: HessianScales, n_threads: int
+        self,
+        bins: Bins,
+        X_binned: Ints,
+        rules: SplitRules,
+        scales: HessianScales,
+        n_outputs: int,
+        n_threads: int,
     ) -> None:
-        self.shards = new_shards(X_binned)
-        histogram_length = int(feature_starts_of(bins)[-1])
-        n_row_parts = count_row_parts(len(X_binned), self.shards, histogram_length)
-        n_threads = min(n_threads, max(n_row_parts, count_search_parts(histogram_length)))
-        self.team = team_of(n_threads)
-        self.builder = LeafwiseBuilder(bins, rules, scales, len(X_binned), n_threads)
-        self._data = new_input(bins, X_binned, self.builder.count_bits)
-        self._buffers = new_buffers(self.shards, histogram_length, min(n_threads, n_row_parts))
+        n_samples = len(X_binned)
+        self._bins = bins
+        self._shards = new_shards(n_samples)
+        self._data = new_binned_rows(bins, X_binned, self._shards)
+        columns = self._data.columns
+        n_columns = len(columns.n_values)
+        n_values = int(columns.n_values.sum())
+        n_shards = len(self._shards.ranges)
+        n_row_parts = min(n_shards, count_row_parts(n_samples, n_columns, n_values))
+        n_column_parts = count_column_parts(n_samples, n_columns, n_values)
+        n_threads = min(n_threads, max(n_row_parts, n_column_parts))
+        self._team = team_of(n_threads)
+        self._builder = LeafwiseBuilder(bins, rules, scales, n_samples, n_threads, n_outputs)
+        self._buffers = new_buffers(columns, self._shards, n_threads, min(n_threads, n_row_parts))
+        self._progress = new_progress()
 
-    def grow_nodes(self, gradient_pairs: Floats, fixed_point: FixedPoint, seed: int) -> None:
-        """Grow the builder's tree on one output's gradients."""
-        builder = self.builder
-        rules = builder.scaled_rules(fixed_point)
-        data = with_gradients(self._data, gradient_pairs, fixed_point)
-        builder.reset()
-        outcome = PAUSED
+    def grow_trees(self, targets: BoostingTargets, write_values: WriteValues) -> dict[int, Tree]:
+        """Grow the trees of the outputs that no other workspace claims first, and return them."""
+        builder = self._builder
+        trees: dict[int, Tree] = {}
+        outcome = None
         while outcome != FINISHED:
             check_interrupt()
-            builder.ensure_capacity()
-            tree = builder.tree
-            if self.shards.ranges.shape[1] < len(tree.nodes):
-                self.shards = with_capacity(self.shards, len(tree.nodes))
+            self._shards = with_capacity(self._shards, len(builder.tree.nodes))
             outcome = grow_leafwise(
-                self.team, rules, builder.splitter, data, self.shards, self._buffers, tree, seed
+                self._team,
+                builder.rules,
+                self._bins,
+                builder.splitter,
+                self._data,
+                self._shards,
+                self._buffers,
+                builder.tree,
+                targets,
+                self._progress,
+                builder.finished,
             )
+            trees |= take_trees(builder.finished)
+            if outcome == NEEDS_CAPACITY:
+                builder.ensure_capacity()
+            elif outcome == NEEDS_VALUES:
+                write_values(builder, self._shards, self._progress[OUTPUT], targets.learning_rate)
+        return trees
 
 
 class HistogramGrower:
@@ -94,7 +122,7 @@ class HistogramGrower:
     ) -> None:
         self.n_outputs = loss.n_outputs
         # For each output. Once they were too coarse for a tree, the later ones have full precision.
-        self.may_quantise = [True] * loss.n_outputs
+        self.may_quantise = np.full(loss.n_outputs, is_worth_quantising(len(X_binned)))
         self._samples = samples
         self._loss = loss
         self._n_jobs = n_jobs
@@ -104,17 +132,16 @@ class HistogramGrower:
 
         n_threads = thread_count(n_jobs)
         is_small = (
-            X_binned.size <= MAX_SIDE_BY_SIDE_BYTES
-            and feature_starts_of(bins)[-1] <= MAX_SIDE_BY_SIDE_HISTOGRAM
+            X_binned.size <= MAX_SIDE_BY_SIDE_BYTES and bins.n_bins.sum() <= MAX_SIDE_BY_SIDE_BINS
         )
-        self._n_trees_at_once = 1
-        if is_small and X_binned.size >= MIN_SIDE_BY_SIDE_BYTES:
-            self._n_trees_at_once = min(n_threads, loss.n_outputs)
-        threads_per_tree = n_threads if self._n_trees_at_once == 1 else 1
-        self._idle_workspaces = queue.SimpleQueue[_TreeWorkspace]()
-        for _ in range(self._n_trees_at_once):
-            workspace = _TreeWorkspace(bins, X_binned, rules, scales, threads_per_tree)
-            self._idle_workspaces.put(workspace)
+        n_workspaces = 1
+        if is_small and X_binned.size * loss.n_outputs >= MIN_SIDE_BY_SIDE_BYTES:
+            n_workspaces = min(n_threads, loss.n_outputs)
+        threads_per_tree = n_threads if n_workspaces == 1 else 1
+        self._workspaces = [
+            _TreeWorkspace(bins, X_binned, rules, scales, loss.n_outputs, threads_per_tree)
+            for _ in range(n_workspaces)
+        ]
 
     def _update_gradients(self, with_loss: bool) -> None:
         self._loss.adapt(self._samples)
@@ -131,49 +158,50 @@ class HistogramGrower:
             self._update_gradients(with_loss=False)
 
     def grow_trees(self, learning_rate: float, seeds: list[int]) -> list[Tree]:
-        def grow(output: int) -> Tree:
-            workspace = self._idle_workspaces.get()
-            try:
-                return self._grow_tree(workspace, output, learning_rate, seeds[output])
-            finally:
-                self._idle_workspaces.put(workspace)
-
         self._are_gradients_current = False
-        return parallel_map(grow, range(self.n_outputs), self._n_trees_at_once)
-
-    def _grow_tree(
-        self, workspace: _TreeWorkspace, output: int, learning_rate: float, seed: int
-    ) -> Tree:
-        builder = workspace.builder
-        fixed_point = builder.fixed_point(self._gradients, output, self.may_quantise[output])
-        workspace.grow_nodes(self._gradients.pairs[output], fixed_point, seed)
-        if builder.must_regrow(self._loss, fixed_point):
-            self.may_quantise[output] = False
-            fixed_point = builder.fixed_point(self._gradients, output, may_quantise=False)
-            workspace.grow_nodes(self._gradients.pairs[output], fixed_point, seed)
-        values = self._node_values(workspace, output, learning_rate)
-        tree = builder.finish(values, fixed_point)
-        raw = self._samples.raw[output]
-        add_leaf_values(workspace.team, workspace.shards.leaf_of_row, learning_rate * values, raw)
-        return tree
-
-    def _node_values(self, workspace: _TreeWorkspace, output: int, learning_rate: float) -> Floats:
-        """Return a value for each node of the grown tree. Those of inner nodes are not used."""
-        nodes = workspace.builder.nodes
-        node_of_row = workspace.shards.leaf_of_row
-        if self._loss.needs_line_search:
-            is_leaf = nodes["left_child"] == 0
-            leaf_of_row = (is_leaf.cumsum() - 1)[node_of_row]
-            values = np.zeros(len(nodes))
-            values[is_leaf] = line_search_values(
-                self._loss, self._samples, leaf_of_row, int(is_leaf.sum())
-            )
-            return values
-        gradients = self._gradients.pairs[output, :, 0]
-        sample_weight = self._samples.sample_weight
-        loss_changes = partial(log_loss_changes, gradients, sample_weight, node_of_row)
-        rules = workspace.builder.rules
-        leaf_sums = workspace.shards.leaf_sums
-        return histogram_newton_values(
-            self._loss, rules, leaf_sums, len(nodes), learning_rate, loss_changes
+        require_bounded(self._gradients.abs_sums.max())
+        targets = BoostingTargets(
+            gradient_pairs=self._gradients.pairs.reshape(self.n_outputs, -1),
+            abs_sums=self._gradients.abs_sums,
+            abs_maxima=self._gradients.abs_maxima,
+            may_quantise=self.may_quantise,
+            loss_saturates=self._loss.saturates,
+            seeds=frozen(seeds, int),
+            learning_rate=float(learning_rate),
+            max_plain_step=float(max_plain_step(self._loss, learning_rate)),
+            raw=self._samples.raw,
+            next_output=np.zeros(1, int),
         )
+
+        def grow(workspace: _TreeWorkspace) -> dict[int, Tree]:
+            return workspace.grow_trees(targets, self._write_values)
+
+        trees: dict[int, Tree] = {}
+        for some_trees in parallel_map(grow, self._workspaces, len(self._workspaces)):
+            trees |= some_trees
+        return [trees[output] for output in range(self.n_outputs)]
+
+    def _write_values(
+        self, builder: LeafwiseBuilder, shards: Shards, output: int, learning_rate: float
+    ) -> None:
+        """Replace the Newton's steps of a grown tree by line searches, or safeguard them."""
+        values = builder.values
+        is_sampled = builder.rules.subsample < 1
+        if self._loss.needs_line_search:
+            samples = self._samples
+            node_of_row = shards.leaf_of_row
+            if is_sampled:
+                rows = np.flatnonzero(is_drawn(shards))
+                samples = samples.take(rows)
+                node_of_row = node_of_row[rows]
+            is_leaf = builder.nodes["left_child"] == 0
+            leaf_of_row = (is_leaf.cumsum() - 1)[node_of_row]
+            n_leaves = int(is_leaf.sum())
+            values[is_leaf] = line_search_values(self._loss, samples, leaf_of_row, n_leaves)
+            return
+        sample_weight = self._samples.sample_weight
+        if is_sampled:
+            sample_weight = sample_weight * is_drawn(shards)
+        gradients = self._gradients.pairs[output, :, 0]
+        loss_changes = partial(log_loss_changes, gradients, sample_weight, shards.leaf_of_row)
+        values[:] = safeguard_steps(self._loss, values, learning_rate, loss_changes)

@@ -8,12 +8,13 @@ halved until the leaf's loss does not rise.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fastml_kernels.boosting.gradients import Samples
 from fastml_kernels.boosting.losses import MAX_NEWTON_STEP, BoostingLoss
-from fastml_kernels.boosting.nodes import SplitRules
+from fastml_kernels.boosting.nodes import SplitRules, soft_threshold
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import kernel
 
@@ -51,6 +52,15 @@ def log_loss_changes(
     return np.array(changes)
 
 
+def _is_safe(shifts: Any, steps: Any) -> Any:
+    """Return whether shifts of these lengths cannot raise the log loss of leaves of such steps.
+
+    A shift t raises a hessian by a factor of at most exp|t|, so with Newton's step s the loss
+    changes by at most H·(exp|t| − 1 − |t| − t·s).
+    """
+    return shifts <= np.maximum(SAFE_SHIFT, np.log1p(shifts * (1 + steps)))
+
+
 def damp_steps(
     loss: BoostingLoss,
     steps: Floats,
@@ -59,15 +69,13 @@ def damp_steps(
 ) -> Floats:
     """Return steps that raise no leaf's log loss. `loss_changes(shifts)` is `log_loss_changes`.
 
-    A shift t raises a hessian by a factor of at most exp|t|, so with Newton's step s the loss
-    changes by at most H·(exp|t| − 1 − |t| − t·s). Rows are read only where that is positive.
+    Rows are read only for the steps that a bound does not show to be safe.
     """
     shift_per_step = loss.steps_per_log_odds * learning_rate
     if not shift_per_step or shift_per_step * abs(steps).max() <= SAFE_SHIFT:
         return steps
     shifts = shift_per_step * steps
-    lengths = abs(shifts)
-    is_safe = lengths <= np.maximum(SAFE_SHIFT, np.log1p(lengths * (1 + abs(steps))))
+    is_safe = _is_safe(abs(shifts), abs(steps))
     if is_safe.all():
         return steps
     is_accepted = loss_changes(np.where(is_safe, 0, shifts)) <= 0
@@ -88,10 +96,11 @@ def line_search_values(
 
 
 @kernel
-def _write_newton_steps(leaf_sums: Floats, l2: float, min_hessian: float, steps: Floats) -> float:
-    """Write Newton's step −G/max(H + λ, `min_hessian`) of each node, and return the longest.
+def write_newton_steps(rules: SplitRules, leaf_sums: Floats, steps: Floats) -> float:
+    """Write Newton's step −T/max(H + λ, `min_leaf_hessian`) of each node, and return the longest.
 
-    G and H are totals over the rows of `leaf_sums`, which is (n_shards, at least 2 · n_nodes).
+    T is G, soft-thresholded by the L1 penalty. G and H are totals over the rows of `leaf_sums`,
+    which is (n_shards, at least 2 · n_nodes).
     """
     longest = 0.0
     for node in range(len(steps)):
@@ -100,27 +109,33 @@ def _write_newton_steps(leaf_sums: Floats, l2: float, min_hessian: float, steps:
         for shard in range(len(leaf_sums)):
             sum_gradients += leaf_sums[shard, 2 * node]
             sum_hessians += leaf_sums[shard, 2 * node + 1]
-        steps[node] = -sum_gradients / max(sum_hessians + l2, min_hessian)
+        denominator = max(sum_hessians + rules.l2_regularization, rules.min_leaf_hessian)
+        steps[node] = -soft_threshold(sum_gradients, rules.l1_regularization) / denominator
         longest = max(longest, abs(steps[node]))
     return longest
 
 
-def histogram_newton_values(
+def max_plain_step(loss: BoostingLoss, learning_rate: float) -> float:
+    """Return a length up to which `safeguard_steps` changes no step. A line search has none."""
+    if loss.needs_line_search:
+        return -np.inf
+    longest = loss.max_unlimited_step
+    shift_per_step = loss.steps_per_log_odds * learning_rate
+    if not shift_per_step or (longest < np.inf and _is_safe(shift_per_step * longest, longest)):
+        return longest
+    return min(longest, SAFE_SHIFT / shift_per_step)
+
+
+def safeguard_steps(
     loss: BoostingLoss,
-    rules: SplitRules,
-    leaf_sums: Floats,
-    n_nodes: int,
+    steps: Floats,
     learning_rate: float,
     loss_changes: Callable[[Floats], Floats],
 ) -> Floats:
-    """Return each node's −G/(H + λ), limited and damped. `leaf_sums` is as in `Shards`."""
-    steps = np.empty(n_nodes)
-    longest = _write_newton_steps(leaf_sums, rules.l2_regularization, rules.min_leaf_hessian, steps)
-    if longest > loss.max_unlimited_step:
+    """Return the Newton's steps of a histogram tree, limited and damped."""
+    if abs(steps).max() > loss.max_unlimited_step:
         steps = loss.limit_steps(steps)
-    if loss.steps_per_log_odds * learning_rate * longest > SAFE_SHIFT:
-        steps = damp_steps(loss, steps, learning_rate, loss_changes)
-    return steps
+    return damp_steps(loss, steps, learning_rate, loss_changes)
 
 
 def exact_newton_values(

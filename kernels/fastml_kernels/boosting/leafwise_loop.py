@@ -1,12 +1,18 @@
-"""The compiled loop that grows one histogram tree.
+"""The compiled loop that grows a round's histogram trees.
 
-It alternates between two parallel phases. In the *row phase* the shards are divided into parts,
-which serve the tree's request. In the *search phase* the features are divided, and scored. The
-short serial steps of `leafwise_steps` come in between. Sums are exact integers, so the tree does
-not depend on the number of parts.
+Each split has two phases, with the short serial steps of `leafwise_steps` in between. In the *row
+phase* the shards are divided into parts, which serve the tree's request. In the *column phase* the
+columns are divided, and their features scored. The histogram of many rows is built in the row
+phase, and the parts' sums are then added up. That of few rows is built in the column phase, where
+each part's bins stay in its own cache. Sums are exact, so the tree does not depend on the parts.
 """
 
-from fastml_kernels.boosting.histograms import HistogramInput
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml_kernels.boosting.assembly import FinishedTrees, append_tree
+from fastml_kernels.boosting.leaf_values import write_newton_steps
 from fastml_kernels.boosting.leafwise_steps import (
     N_FREE_SLOTS,
     N_NODES,
@@ -14,122 +20,256 @@ from fastml_kernels.boosting.leafwise_steps import (
     begin_search,
     can_grow,
     end_search,
+    input_of_tree,
     score_children,
     split_best_leaf,
+    start_tree,
 )
-from fastml_kernels.boosting.nodes import SplitRules, count_of
-from fastml_kernels.boosting.partition import (
+from fastml_kernels.boosting.nodes import SplitRules, count_of, non_literal
+from fastml_kernels.boosting.partition import BLOCK_ROWS, Shards, add_leaf_values
+from fastml_kernels.boosting.quantisation import is_too_coarse
+from fastml_kernels.boosting.requests import (
     FINISH_LEAVES,
     HISTOGRAM_SIDE,
     LEFT_CHILD,
     NO_HISTOGRAM,
     NODE,
-    Shards,
+    START_ROOT,
+    BinnedRows,
     ThreadBuffers,
+    TreeInput,
+    build_requested_histogram,
     serve_request,
 )
 from fastml_kernels.boosting.splitter import HistogramSplitter
-from fastml_kernels.runtime.arrays import Ints
+from fastml_kernels.data.binning import Bins
+from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.atomics import atomic_add
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.parallel import Team, parallel_for
 
 # Why `grow_leafwise` returned.
-FINISHED, PAUSED, NEEDS_CAPACITY = range(3)
-# Work is counted in additions of one byte of one row to a histogram. Partitioning a row, or scoring
-# one integer of a histogram, costs about this many.
-PARTITION_COST = SCORING_COST = 8
+FINISHED, PAUSED, NEEDS_CAPACITY, NEEDS_VALUES = range(4)
+# The items of `progress`, and the stages of a tree.
+OUTPUT, STAGE = range(2)
+UNCLAIMED, CLAIMED, GROWING, GROWN = range(4)
+# Work is counted in additions of one row to one column's histogram. Listing a row, partitioning an
+# entry, or scoring a bin, costs about this many.
+ROW_COST = ENTRY_COST = BIN_COST = 4
 # The kernel returns to Python after this much work, so that Ctrl-C is answered.
 WORK_PER_CALL = 2**27
-# Every part has to clear and add up a histogram of its own. So a part of the row phase has at least
-# this much work for each integer of a histogram, and this much to outweigh the hand-off.
-MIN_WORK_PER_HISTOGRAM_ITEM, MIN_PART_WORK = 4, 2**12
-# A part of the search phase has at least this many integers of the histogram.
-MIN_ITEMS_PER_PART = 2**10
+# A part has at least this much work, to outweigh the hand-off.
+MIN_PART_WORK = 2**12
+# A part that builds a histogram of its own has at least this much work for each of its bins, which
+# another core has to fetch.
+MIN_WORK_PER_BIN = 16
+
+
+class BoostingTargets(NamedTuple):
+    """What the trees of one round are fitted to. Each array but the last has a row for each."""
+
+    gradient_pairs: Floats  # (n_outputs, 2 · n_samples)
+    abs_sums: Floats
+    abs_maxima: Floats
+    may_quantise: Ints  # cleared if quantised gradients turn out too coarse
+    loss_saturates: bool
+    seeds: Ints
+    learning_rate: float
+    max_plain_step: float  # with a longer Newton's step, a tree's values are Python's to choose
+    raw: Floats
+    next_output: Ints  # a counter, by which several threads' kernels claim the outputs
+
+
+def new_progress() -> Ints:
+    """Return the `progress` of a kernel that has claimed no output."""
+    return np.array([0, UNCLAIMED])
 
 
 @inline
-def count_row_parts(n_samples: int, shards: Shards, histogram_length: int) -> int:
-    """Return how many parts are worth making of the row phase of a node with so many rows."""
-    work = n_samples * (shards.X_binned.shape[1] + PARTITION_COST)
-    min_work = max(MIN_PART_WORK, MIN_WORK_PER_HISTOGRAM_ITEM * histogram_length)
-    return max(1, min(work // min_work, len(shards.ranges)))
+def count_row_parts(n_rows: int, n_columns: int, n_values: int) -> int:
+    """Return how many parts, each of some rows, are worth making of a histogram of so many."""
+    work = n_rows * (n_columns + ROW_COST)
+    return max(1, work // max(MIN_PART_WORK, MIN_WORK_PER_BIN * n_values))
 
 
 @inline
-def count_search_parts(histogram_length: int) -> int:
-    """Return how many parts are worth making of the search phase."""
-    return max(1, histogram_length // MIN_ITEMS_PER_PART)
+def count_column_parts(n_rows: int, n_columns: int, n_values: int) -> int:
+    """Return how many parts are worth making of a column phase that adds so many rows."""
+    return max(1, min(n_columns, (n_rows * n_columns + BIN_COST * n_values) // MIN_PART_WORK))
 
 
 @inline
-def _serve_part(
+def _row_part(
     part: int,
     thread: int,
-    data: HistogramInput,
+    data: BinnedRows,
+    tree_input: TreeInput,
     shards: Shards,
     buffers: ThreadBuffers,
     tree: LeafwiseTree,
     n_parts: int,
+    builds_histogram: bool,
 ) -> None:
-    serve_request(data, shards, buffers, tree.request, tree.goes_right, tree.nodes, part, n_parts)
+    serve_request(data, tree_input, shards, buffers, tree.request, tree.nodes, part, n_parts)
+    if builds_histogram:
+        positions = (non_literal(0), len(tree_input.drawn_columns))
+        build_requested_histogram(
+            data, tree_input, shards, buffers, tree.request, part, (part, n_parts), positions
+        )
 
 
 @inline
-def _score_part(
+def _column_part(
     part: int,
     thread: int,
     rules: SplitRules,
     splitter: HistogramSplitter,
+    data: BinnedRows,
+    tree_input: TreeInput,
+    shards: Shards,
+    buffers: ThreadBuffers,
     tree: LeafwiseTree,
-    partial_histograms: Ints,
     n_parts: int,
+    n_sources: int,
 ) -> None:
-    score_children(rules, splitter, tree, partial_histograms, part, n_parts)
+    n_columns = len(tree_input.drawn_columns)
+    positions = (part * n_columns // n_parts, (part + 1) * n_columns // n_parts)
+    if not n_sources:
+        all_shards = (non_literal(0), non_literal(1))
+        build_requested_histogram(
+            data, tree_input, shards, buffers, tree.request, part, all_shards, positions
+        )
+    histograms = buffers.column_histograms
+    score_children(rules, data.columns, splitter, tree, histograms, n_sources, part, positions)
+
+
+@inline
+def _count_request(
+    rules: SplitRules, count_bits: int, tree: LeafwiseTree, n_samples: int
+) -> tuple[int, int]:
+    """Return about how much work the request is, and how many rows its histogram has."""
+    node = tree.request[NODE]
+    side = tree.request[HISTOGRAM_SIDE]
+    if node == FINISH_LEAVES:
+        return ROW_COST * n_samples, 0
+    if node == START_ROOT:
+        return n_samples, int(rules.subsample * n_samples)
+    work = ENTRY_COST * min(count_of(tree.nodes[node], count_bits), n_samples // BLOCK_ROWS)
+    if side == NO_HISTOGRAM:
+        return work, 0
+    return work, count_of(tree.nodes[tree.request[LEFT_CHILD] + side], count_bits)
+
+
+@inline
+def _serve_and_search(
+    team: Team,
+    rules: SplitRules,
+    splitter: HistogramSplitter,
+    data: BinnedRows,
+    tree_input: TreeInput,
+    shards: Shards,
+    buffers: ThreadBuffers,
+    tree: LeafwiseTree,
+) -> int:
+    """Serve the tree's request, search its newest nodes if they need it, and return the work."""
+    n_columns = len(tree_input.drawn_columns)
+    n_values = 0
+    for column in tree_input.drawn_columns:
+        n_values += data.columns.n_values[column]
+    work, n_rows = _count_request(rules, splitter.count_bits, tree, len(shards.entries))
+    n_row_parts = min(count_row_parts(n_rows, n_columns, n_values), len(buffers.column_histograms))
+    n_column_parts = min(count_column_parts(n_rows, n_columns, n_values), team.n_threads)
+    builds_by_rows = n_row_parts > 1 and n_row_parts >= n_column_parts
+    n_sources = n_row_parts if builds_by_rows else 0
+    if not builds_by_rows:
+        n_row_parts = max(1, min(work // MIN_PART_WORK, len(shards.ranges), team.n_threads))
+    row_arguments = (data, tree_input, shards, buffers, tree, n_row_parts, builds_by_rows)
+    parallel_for(team, n_row_parts, _row_part, row_arguments)
+    if tree.request[NODE] != FINISH_LEAVES and begin_search(rules, splitter, tree):
+        n_parts = n_column_parts
+        arguments = (rules, splitter, data, tree_input, shards, buffers, tree, n_parts, n_sources)
+        parallel_for(team, n_parts, _column_part, arguments)
+        end_search(rules, splitter, tree)
+    return work + n_rows * (n_columns + ROW_COST) + BIN_COST * n_values
 
 
 @kernel
 def grow_leafwise(
     team: Team,
     rules: SplitRules,
+    bins: Bins,
     splitter: HistogramSplitter,
-    data: HistogramInput,
+    data: BinnedRows,
     shards: Shards,
     buffers: ThreadBuffers,
     tree: LeafwiseTree,
-    seed: int,
+    targets: BoostingTargets,
+    progress: Ints,
+    finished: FinishedTrees,
 ) -> int:
-    """Go on growing a tree leaf-wise, always splitting the leaf of highest gain.
+    """Claim outputs, grow a tree for each leaf-wise, and add it to the output's raw predictions.
 
-    Return `FINISHED` once `tree.nodes`, `shards.leaf_of_row` and `shards.leaf_sums` are written.
-    After `PAUSED`, or `NEEDS_CAPACITY` for more nodes or histograms, another call carries on.
+    The trees go to `finished`. Return `FINISHED` once no output is left. Otherwise another call
+    carries on: after `PAUSED`, after `NEEDS_CAPACITY` once there is more room, and after
+    `NEEDS_VALUES` once `tree.values`, which are Newton's steps, have been safeguarded.
     """
     counters = tree.counters
-    request = tree.request
-    histogram_length = tree.histograms.shape[1]
-    n_search_parts = min(team.n_threads, count_search_parts(histogram_length))
+    count_bits = splitter.count_bits
+    fixed_point = splitter.fixed_point
+    n_samples = len(shards.entries)
     work = 0
     while work < WORK_PER_CALL:
+        if progress[STAGE] == UNCLAIMED:
+            progress[OUTPUT] = atomic_add(targets.next_output, 1)
+            if progress[OUTPUT] >= len(targets.seeds):
+                return FINISHED
+            progress[STAGE] = CLAIMED
+        output = progress[OUTPUT]
+        if progress[STAGE] == CLAIMED:
+            start_tree(
+                rules,
+                data.columns,
+                splitter,
+                tree,
+                targets.abs_sums[output],
+                targets.abs_maxima[output],
+                n_samples,
+                targets.may_quantise[output],
+                targets.seeds[output],
+            )
+            progress[STAGE] = GROWING
+        nodes = tree.nodes[: counters[N_NODES]]
+        values = tree.values[: counters[N_NODES]]
+        if progress[STAGE] == GROWN:
+            if finished.n_trees[0] == len(finished.extents):
+                return PAUSED
+            categories = tree.left_categories
+            if not append_tree(
+                bins, nodes, categories, values, count_bits, fixed_point, output, finished
+            ):
+                return NEEDS_CAPACITY
+            for index in range(len(values)):
+                values[index] *= targets.learning_rate
+            add_leaf_values(team, shards.leaf_of_row, values, targets.raw[output])
+            progress[STAGE] = UNCLAIMED
+            continue
+
         if not counters[N_FREE_SLOTS] or counters[N_NODES] + 2 > len(tree.nodes):
             return NEEDS_CAPACITY
-        n_samples = len(shards.entries)
-        if request[NODE] >= 0:
-            n_samples = count_of(tree.nodes[request[NODE]], splitter.count_bits)
-        work += n_samples * (shards.X_binned.shape[1] + PARTITION_COST)
-        n_parts = min(team.n_threads, count_row_parts(n_samples, shards, histogram_length))
-        parallel_for(team, n_parts, _serve_part, (data, shards, buffers, tree, n_parts))
-        if request[NODE] == FINISH_LEAVES:
-            return FINISHED
-
-        partial_histograms = buffers.partial_histograms[:n_parts]
-        if begin_search(rules, splitter, tree, partial_histograms, seed):
-            arguments = (rules, splitter, tree, partial_histograms, n_search_parts)
-            parallel_for(team, n_search_parts, _score_part, arguments)
-            end_search(rules, splitter, tree)
-            work += SCORING_COST * histogram_length
-        if can_grow(rules, tree):
-            split_best_leaf(rules, splitter, data.bundles, tree)
+        pairs = targets.gradient_pairs[output]
+        tree_input = input_of_tree(rules, splitter, tree, pairs, shards.quantised, n_samples)
+        work += _serve_and_search(team, rules, splitter, data, tree_input, shards, buffers, tree)
+        if tree.request[NODE] == FINISH_LEAVES:
+            progress[STAGE] = GROWN
+            if write_newton_steps(rules, shards.leaf_sums, values) > targets.max_plain_step:
+                return NEEDS_VALUES
+        elif can_grow(rules, tree):
+            split_best_leaf(rules, data.columns, splitter, tree)
+        elif is_too_coarse(rules, nodes, count_bits, fixed_point, targets.loss_saturates):
+            targets.may_quantise[output] = False
+            progress[STAGE] = CLAIMED
         else:
-            request[NODE] = FINISH_LEAVES
-            request[LEFT_CHILD] = counters[N_NODES]
-            request[HISTOGRAM_SIDE] = NO_HISTOGRAM
+            tree.request[NODE] = FINISH_LEAVES
+            tree.request[LEFT_CHILD] = counters[N_NODES]
+            tree.request[HISTOGRAM_SIDE] = NO_HISTOGRAM
     return PAUSED

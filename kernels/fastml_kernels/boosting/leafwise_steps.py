@@ -2,7 +2,7 @@
 
 For each split, in order:
 
-1. `split_best_leaf` makes two children, and a request for their rows (see `partition`).
+1. `split_best_leaf` makes two children, and a request for their rows (see `requests`).
 2. The request is served: the rows are partitioned, and the smaller child's histogram is built.
 3. `begin_search` finds a place for the children's histograms, and draws their features.
 4. `score_children` gets the larger child's histogram by subtraction, and scores the features.
@@ -15,13 +15,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.boosting.feature_sampling import draw_features
-from fastml_kernels.boosting.histograms import (
-    n_bins_of,
-    read_bin,
+from fastml_kernels.boosting.columns import Columns, feature_span, sums_span
+from fastml_kernels.boosting.cumulative import (
+    END,
+    FIRST,
+    HistogramPool,
+    feature_histogram,
+    move_sums,
+    narrow_live_range,
+    set_live_range,
     subtract_histogram,
-    sum_histograms,
+    take_highest_digit,
+    write_categories,
+    write_cumulative,
 )
+from fastml_kernels.boosting.feature_sampling import EXCLUDED, draw_features, draw_tree_features
+from fastml_kernels.boosting.histograms import TreeGradients
 from fastml_kernels.boosting.nodes import (
     LEFT,
     NO_FEATURE,
@@ -32,43 +41,47 @@ from fastml_kernels.boosting.nodes import (
     count_of,
     is_left_larger,
     max_nodes,
-    sum_hessians_of,
+    non_literal,
 )
-from fastml_kernels.boosting.partition import (
+from fastml_kernels.boosting.partition import RowSample
+from fastml_kernels.boosting.quantisation import choose_fixed_point
+from fastml_kernels.boosting.requests import (
+    FEATURE,
     HISTOGRAM_SIDE,
     LEFT_CHILD,
+    LISTED,
+    N_LISTED,
+    N_LOW,
     NO_HISTOGRAM,
     NODE,
-    ROOT_REQUEST,
-    SPLIT_BYTE,
     START_ROOT,
+    TreeInput,
 )
 from fastml_kernels.boosting.splitter import (
+    DIGIT_SUMS,
     HistogramSplitter,
     find_best_split,
-    mark_right_bins,
-    score_features,
-    value_and_score,
+    list_left_categories,
+    search_feature,
 )
-from fastml_kernels.data.binning import BYTE_VALUES, Bundles
-from fastml_kernels.runtime.arrays import Ints
-from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 
 # The counters of a tree.
-N_NODES, N_CANDIDATES, N_FREE_SLOTS, N_COUNTERS = range(4)
+N_NODES, N_CANDIDATES, N_FREE_SLOTS, N_DRAWN_COLUMNS, SEED, N_COUNTERS = range(6)
 
 
 class LeafwiseTree(NamedTuple):
     """A tree while it grows. Its arrays have spare capacity: `counters` says how much is used."""
 
     nodes: Any  # of `NODE_DTYPE`, in the order that they were made
+    values: Floats  # of the nodes, once the tree is grown. Those of inner nodes are not used.
     left_categories: Ints  # row `left_child // 2` lists the bins that a split sends left
-    bin_goes_right: Ints  # for each bin of the latest split's feature
     candidates: Ints  # the leaves that have a split
-    histograms: Ints  # (n_slots, histogram_length): a pool for candidates and new nodes
-    free_slots: Ints  # a stack of the unused rows of that pool
+    pool: HistogramPool  # for candidates and new nodes
+    free_slots: Ints  # a stack of the unused slots of that pool
+    drawn_columns: Ints  # those that hold one of the tree's features, in order
     request: Ints  # the work on rows that is needed next
-    goes_right: Ints  # for each value of the byte or word that the request tests
     counters: Ints
 
 
@@ -79,24 +92,87 @@ def _clear_split(node: Any) -> None:
     node.gain = 0
 
 
+@inline
+def _list_drawn_columns(columns: Columns, is_in_tree: Ints, drawn_columns: Ints) -> int:
+    """Write the columns that hold one of the tree's features, and return their number."""
+    n_drawn = 0
+    for column in range(len(columns.n_values)):
+        for j in columns.features[feature_span(columns, column)]:
+            if is_in_tree[j]:
+                drawn_columns[n_drawn] = column
+                n_drawn += 1
+                break
+    return n_drawn
+
+
 @kernel
-def start_tree(tree: LeafwiseTree) -> None:
-    """Reset a tree to a root with no sums and no bounds, whose histogram is requested."""
+def start_tree(
+    rules: SplitRules,
+    columns: Columns,
+    splitter: HistogramSplitter,
+    tree: LeafwiseTree,
+    abs_sums: Floats,
+    abs_maxima: Floats,
+    n_samples: int,
+    may_quantise: bool,
+    seed: int,
+) -> None:
+    """Choose a tree's fixed point and features, and reset it to a root that requests its rows.
+
+    `abs_sums` and `abs_maxima` are those of (|gradient|, |hessian|) over all the rows.
+    """
+    choose_fixed_point(
+        rules,
+        abs_sums,
+        abs_maxima,
+        n_samples,
+        splitter.count_bits,
+        may_quantise,
+        splitter.fixed_point[0],
+    )
+    draw_tree_features(rules.tree_feature_fraction, seed, splitter.is_in_tree)
     root = tree.nodes[0]
     _clear_split(root)
     root.parent = NO_PARENT
     root.depth = 0
-    root.sum_gradients = 0
-    root.hessians_and_count = 0
     root.lower_bound = -np.inf
     root.upper_bound = np.inf
-    for field, value in enumerate(ROOT_REQUEST):
-        tree.request[field] = value
+    tree.request[NODE] = START_ROOT
+    tree.request[LEFT_CHILD] = 0
+    tree.request[HISTOGRAM_SIDE] = LEFT
     for slot in range(len(tree.free_slots)):
         tree.free_slots[slot] = slot
-    tree.counters[N_NODES] = 1
-    tree.counters[N_CANDIDATES] = 0
-    tree.counters[N_FREE_SLOTS] = len(tree.free_slots)
+    counters = tree.counters
+    counters[N_NODES] = 1
+    counters[N_CANDIDATES] = 0
+    counters[N_FREE_SLOTS] = len(tree.free_slots)
+    counters[N_DRAWN_COLUMNS] = _list_drawn_columns(
+        columns, splitter.is_in_tree, tree.drawn_columns
+    )
+    counters[SEED] = seed
+
+
+@inline
+def input_of_tree(
+    rules: SplitRules,
+    splitter: HistogramSplitter,
+    tree: LeafwiseTree,
+    pairs: Floats,
+    quantised: Ints,
+    n_samples: int,
+) -> TreeInput:
+    """Return what serving a started tree's requests needs, given two fields of `TreeGradients`."""
+    fixed_point = splitter.fixed_point[0]
+    gradients = TreeGradients(
+        pairs,
+        quantised,
+        bool(fixed_point.is_quantised),
+        fixed_point.gradient_scale,
+        fixed_point.hessian_scale,
+        splitter.count_bits,
+    )
+    sample = RowSample(rules.subsample, tree.counters[SEED], non_literal(0), n_samples)
+    return TreeInput(gradients, sample, tree.drawn_columns[: tree.counters[N_DRAWN_COLUMNS]])
 
 
 @inline
@@ -121,13 +197,7 @@ def can_grow(rules: SplitRules, tree: LeafwiseTree) -> bool:
 
 
 @inline
-def begin_search(
-    rules: SplitRules,
-    splitter: HistogramSplitter,
-    tree: LeafwiseTree,
-    partial_histograms: Ints,
-    seed: int,
-) -> bool:
+def begin_search(rules: SplitRules, splitter: HistogramSplitter, tree: LeafwiseTree) -> bool:
     """Prepare the split search of the newest nodes, and return whether they need one.
 
     They are the root, or the two children of the request that was just served.
@@ -139,72 +209,132 @@ def begin_search(
     if side == NO_HISTOGRAM:
         _release_histogram(tree, nodes[parent])
         return False
-    smaller = nodes[left_child + side]
     tree.counters[N_FREE_SLOTS] -= 1
-    smaller.histogram_slot = tree.free_slots[tree.counters[N_FREE_SLOTS]]
-    if parent == START_ROOT:
-        # The root's sums are those of all the bins of any one feature.
-        for thread in range(len(partial_histograms)):
-            bins = partial_histograms[thread, : splitter.feature_starts[1]]
-            for b in range(n_bins_of(bins)):
-                sum_gradients, hessians_and_count = read_bin(bins, b)
-                smaller.sum_gradients += sum_gradients
-                smaller.hessians_and_count += hessians_and_count
-    else:
-        larger = nodes[left_child + 1 - side]
-        larger.histogram_slot = nodes[parent].histogram_slot
+    nodes[left_child + side].histogram_slot = tree.free_slots[tree.counters[N_FREE_SLOTS]]
+    if parent != START_ROOT:
+        nodes[left_child + 1 - side].histogram_slot = nodes[parent].histogram_slot
+    seed = tree.counters[SEED]
     for index in range(left_child, tree.counters[N_NODES]):
-        node = nodes[index]
-        denominator = sum_hessians_of(node, splitter.count_bits) + rules.l2_regularization
-        _, node.score = value_and_score(node, float(node.sum_gradients), denominator)
-        may_be_split = _may_be_split(rules, splitter.count_bits, tree, node)
-        fraction = rules.feature_fraction if may_be_split else 0.0
-        score_bounds = splitter.score_bounds[index - left_child]
-        draw_features(rules, nodes, index, fraction, seed, splitter.is_on_path, score_bounds)
+        bounds = splitter.score_bounds[index - left_child]
+        if parent == START_ROOT or _may_be_split(rules, splitter.count_bits, tree, nodes[index]):
+            draw_features(
+                rules, nodes, index, seed, splitter.is_in_tree, splitter.is_on_path, bounds
+            )
+        else:
+            for j in range(len(bounds)):
+                bounds[j] = EXCLUDED
     return True
 
 
 @inline
-def _features_of_thread(feature_starts: Ints, thread: int, n_threads: int) -> tuple[int, int]:
-    """Return the range of the features that start in the thread's equal part of a histogram."""
-    histogram_length = feature_starts[len(feature_starts) - 1]
-    first = 0
-    end = 0
-    for j in range(len(feature_starts) - 1):
-        if feature_starts[j] * n_threads < thread * histogram_length:
-            first += 1
-        if feature_starts[j] * n_threads < (thread + 1) * histogram_length:
-            end += 1
-    return first, end
+def _sum_root(root: Any, column_sums: Ints) -> None:
+    """Write the root's sums, which are those of any column. So all threads write the same."""
+    sum_gradients = 0
+    hessians_and_count = 0
+    for value in range(len(column_sums) // 2):
+        sum_gradients += column_sums[2 * value]
+        hessians_and_count += column_sums[2 * value + 1]
+    root.sum_gradients = sum_gradients
+    root.hessians_and_count = hessians_and_count
 
 
 @inline
-def score_children(
+def _score_feature(
     rules: SplitRules,
     splitter: HistogramSplitter,
     tree: LeafwiseTree,
-    partial_histograms: Ints,
     thread: int,
-    n_threads: int,
+    feature: int,
+    pairs: Ints,
 ) -> None:
-    """Complete the newest nodes' histograms for one thread's features, and score those features."""
+    """Complete the newest nodes' histograms of one feature, and write its score bounds.
+
+    `pairs` has the two sums of each of the feature's bins, in the smaller child or the root.
+    """
+    pool = tree.pool
     left_child = tree.request[LEFT_CHILD]
     side = tree.request[HISTOGRAM_SIDE]
-    feature_range = _features_of_thread(splitter.feature_starts, thread, n_threads)
-    first_feature, end_feature = feature_range
-    start = splitter.feature_starts[first_feature]
-    end = splitter.feature_starts[end_feature]
-    smaller = tree.histograms[tree.nodes[left_child + side].histogram_slot, start:end]
-    sum_histograms(partial_histograms, start, smaller)
-    if tree.request[NODE] != START_ROOT:
-        # The larger child has inherited its parent's histogram.
-        larger = tree.histograms[tree.nodes[left_child + 1 - side].histogram_slot, start:end]
-        subtract_histogram(larger, smaller)
+    is_root = tree.request[NODE] == START_ROOT
+    is_categorical = splitter.is_categorical[feature]
+    smaller = tree.nodes[left_child + side].histogram_slot
+    larger = smaller if is_root else tree.nodes[left_child + 1 - side].histogram_slot
+    first = non_literal(0)
+    end = pool.bin_starts[feature + 1] - pool.bin_starts[feature] if len(pairs) > 2 else first
+    if not is_root:  # the larger child has inherited its parent's histogram
+        first = pool.summaries[larger, feature, FIRST]
+        end = pool.summaries[larger, feature, END]
+    set_live_range(pool, smaller, feature, first, end)
+    if first == end:
+        splitter.score_bounds[LEFT, feature] = EXCLUDED
+        splitter.score_bounds[RIGHT, feature] = EXCLUDED
+        return
+    if is_categorical:
+        write_categories(pairs, pool, smaller, feature)
+    else:
+        write_cumulative(pairs, splitter.n_bins[feature], pool, smaller, feature)
+    if not is_root:
+        subtract_histogram(pool, larger, smaller, feature)
+    min_child_weight = splitter.fixed_point[0].min_child_weight
     for index in range(left_child, tree.counters[N_NODES]):
+        if splitter.score_bounds[index - left_child, feature] == EXCLUDED:
+            continue
         node = tree.nodes[index]
-        histogram = tree.histograms[node.histogram_slot]
-        score_bounds = splitter.score_bounds[index - left_child]
-        score_features(rules, splitter, thread, node, histogram, score_bounds, feature_range)
+        if not is_categorical:
+            narrow_live_range(
+                pool, node, feature, splitter.count_bits, rules.min_samples_leaf, min_child_weight
+            )
+        histogram = feature_histogram(pool, node.histogram_slot, feature)
+        bound = search_feature(rules, splitter, thread, node, feature, histogram, np.inf)
+        splitter.score_bounds[index - left_child, feature] = bound
+
+
+@subroutine
+def score_children(
+    rules: SplitRules,
+    columns: Columns,
+    splitter: HistogramSplitter,
+    tree: LeafwiseTree,
+    column_histograms: Ints,
+    n_sources: int,
+    thread: int,
+    positions: tuple[int, int],
+) -> None:
+    """Score the newest nodes' features in a range of the drawn columns.
+
+    The requested histogram is the sum of the thread's own column histogram and the first
+    `n_sources`. These columns of them are cleared.
+    """
+    own = thread % len(column_histograms)
+    drawn = tree.drawn_columns
+    first, end = positions
+    for position in range(first, end):
+        span = sums_span(columns, drawn, position)
+        sums = column_histograms[own][span]
+        for source in range(n_sources):
+            if source != own:
+                move_sums(column_histograms[source][span], sums)
+        if tree.request[NODE] == START_ROOT and position == first:
+            _sum_root(tree.nodes[0], sums)
+        for j in columns.features[feature_span(columns, drawn[position])]:
+            radix = columns.radices[j]
+            pairs = sums[: 2 * radix]
+            if columns.multipliers[j] > 1:
+                pairs = splitter.scan_buffers[thread, DIGIT_SUMS, : 2 * radix]
+                take_highest_digit(sums, columns.multipliers[j], radix, pairs)
+            if splitter.is_in_tree[j]:
+                _score_feature(rules, splitter, tree, thread, j, pairs)
+        for k in range(len(sums)):
+            sums[k] = 0
+
+
+@inline
+def add_candidate(tree: LeafwiseTree, index: int) -> None:
+    """Make a node a candidate if its search has found a split. Otherwise free its histogram."""
+    if tree.nodes[index].feature == NO_FEATURE:
+        _release_histogram(tree, tree.nodes[index])
+    else:
+        tree.candidates[tree.counters[N_CANDIDATES]] = index
+        tree.counters[N_CANDIDATES] += 1
 
 
 @inline
@@ -212,14 +342,9 @@ def end_search(rules: SplitRules, splitter: HistogramSplitter, tree: LeafwiseTre
     """Find the best split of each of the newest nodes. Those that have one become candidates."""
     left_child = tree.request[LEFT_CHILD]
     for index in range(left_child, tree.counters[N_NODES]):
-        node = tree.nodes[index]
-        histogram = tree.histograms[node.histogram_slot]
-        find_best_split(rules, splitter, node, histogram, splitter.score_bounds[index - left_child])
-        if node.feature == NO_FEATURE:
-            _release_histogram(tree, node)
-        else:
-            tree.candidates[tree.counters[N_CANDIDATES]] = index
-            tree.counters[N_CANDIDATES] += 1
+        score_bounds = splitter.score_bounds[index - left_child]
+        find_best_split(rules, splitter, tree.nodes[index], tree.pool, score_bounds)
+        add_candidate(tree, index)
 
 
 @inline
@@ -265,44 +390,55 @@ def _make_children(rules: SplitRules, nodes: Any, index: int) -> None:
 
 
 @inline
-def _mark_right_values(bundles: Bundles, tree: LeafwiseTree, feature: int, n_bins: int) -> None:
-    """Turn `bin_goes_right` into `goes_right`, which is indexed by what a binned row stores."""
-    if n_bins > BYTE_VALUES:
-        for b in range(n_bins):
-            tree.goes_right[b] = tree.bin_goes_right[b]
+def _describe_split(
+    rules: SplitRules, columns: Columns, splitter: HistogramSplitter, tree: LeafwiseTree, node: Any
+) -> None:
+    """Write to the request which bins a node's split sends left."""
+    request = tree.request
+    request[FEATURE] = node.feature
+    if splitter.is_categorical[node.feature]:
+        left_categories = tree.left_categories[node.left_child // 2]
+        list_left_categories(rules, splitter, node, tree.pool, left_categories)
+        request[N_LOW] = 0
+        request[N_LISTED] = node.last_left + 1
+        for k in range(node.last_left + 1):
+            request[LISTED + k] = left_categories[k]
     else:
-        for value, b in enumerate(bundles.bin_of_value[feature]):
-            tree.goes_right[value] = tree.bin_goes_right[b]
-    for unused in range(max(BYTE_VALUES, n_bins), len(tree.goes_right)):
-        tree.goes_right[unused] = 0  # so that equal requests compare equal
+        missing_bin = splitter.n_bins[node.feature]
+        request[N_LOW] = node.last_left + 1
+        request[N_LISTED] = (
+            node.missing_go_left if columns.radices[node.feature] > missing_bin else 0
+        )
+        request[LISTED] = missing_bin
 
 
 @inline
-def split_best_leaf(
-    rules: SplitRules, splitter: HistogramSplitter, bundles: Bundles, tree: LeafwiseTree
-) -> None:
-    """Split the candidate of highest gain, and write the request that partitions its rows."""
+def make_best_children(rules: SplitRules, count_bits: int, tree: LeafwiseTree) -> int:
+    """Give the candidate of highest gain two children, request their rows, and return its index.
+
+    The request does not yet describe the split.
+    """
     index = _pop_best_candidate(rules, tree)
     node = tree.nodes[index]
     left_child = tree.counters[N_NODES]
     node.left_child = left_child
     tree.counters[N_NODES] += 2
     _make_children(rules, tree.nodes, index)
-
-    histogram = tree.histograms[node.histogram_slot]
-    left_categories = tree.left_categories[left_child // 2]
-    mark_right_bins(rules, splitter, node, histogram, tree.bin_goes_right, left_categories)
-    starts = splitter.feature_starts
-    n_bins = n_bins_of(histogram[starts[node.feature] : starts[node.feature + 1]])
-    _mark_right_values(bundles, tree, node.feature, n_bins)
-
     tree.request[NODE] = index
     tree.request[LEFT_CHILD] = left_child
-    tree.request[SPLIT_BYTE] = bundles.byte_offsets[node.feature]
-    smaller_side = RIGHT if is_left_larger(node, splitter.count_bits) else LEFT
-    larger = tree.nodes[left_child + 1 - smaller_side]
+    smaller_side = RIGHT if is_left_larger(node, count_bits) else LEFT
     # If the larger child may not be split, nor may the smaller, and no histogram is needed.
-    if _may_be_split(rules, splitter.count_bits, tree, larger):
+    if _may_be_split(rules, count_bits, tree, tree.nodes[left_child + 1 - smaller_side]):
         tree.request[HISTOGRAM_SIDE] = smaller_side
     else:
         tree.request[HISTOGRAM_SIDE] = NO_HISTOGRAM
+    return index
+
+
+@inline
+def split_best_leaf(
+    rules: SplitRules, columns: Columns, splitter: HistogramSplitter, tree: LeafwiseTree
+) -> None:
+    """Split the candidate of highest gain, and write the request that partitions its rows."""
+    index = make_best_children(rules, splitter.count_bits, tree)
+    _describe_split(rules, columns, splitter, tree, tree.nodes[index])

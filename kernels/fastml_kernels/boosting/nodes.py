@@ -23,7 +23,7 @@ NODE_DTYPE = np.dtype(
         ("hessians_and_count", "i8"),
         ("left_sum_gradients", "i8"),  # of the left child of the best split so far
         ("left_hessians_and_count", "i8"),
-        ("score", "f8"),  # G²/(H + λ), or less if a bound holds the node's value back
+        ("score", "f8"),  # see `splitter`. It is less if a bound holds the node's value back.
         ("gain", "f8"),  # of the best split so far
         ("lower_bound", "f8"),  # on the node's value, from monotonic constraints
         ("upper_bound", "f8"),
@@ -52,13 +52,11 @@ class SplitRules(NamedTuple):
     monotonic_cst: Ints  # 1, −1 or 0 for each feature
     subsample: float = 1.0  # the probability that a row is drawn for a tree
     tree_feature_fraction: float = 1.0  # of all the features, drawn for each tree
-    # Kernels get the rest in the tree's fixed point.
-    l1_regularization: float = 0.0  # in units of gradients
-    min_split_gain: float = 0.0  # in units of squared gradients over hessians
-    # These are in units of hessians.
-    min_child_weight: float = 0.0
+    l1_regularization: float = 0.0
     l2_regularization: float = 0.0
-    min_leaf_hessian: float = 0.0
+    min_split_gain: float = 0.0
+    min_child_weight: float = 0.0  # the least sum of hessians in a leaf, as the user sets it
+    min_leaf_hessian: float = 0.0  # and as the loss needs it
     min_row_hessian: float = 0.0  # the scale of the lightest row's hessian
     typical_row_hessian: float = 0.0
 
@@ -67,6 +65,12 @@ class SplitRules(NamedTuple):
 def non_literal(value: int) -> Any:
     """Return a constant as a plain integer. For a literal, Numba compiles a callee once more."""
     return np.int64(value)
+
+
+@inline
+def soft_threshold(sum_gradients: float, l1: float) -> float:
+    """Return the sum of gradients moved towards zero by the L1 penalty, but not past it."""
+    return sum_gradients - min(max(sum_gradients, -l1), l1)
 
 
 @inline

@@ -1,15 +1,19 @@
 """The fixed point of a tree's gradients, and when quantised gradients are precise enough.
 
-Histograms add integers, so gradients and hessians are scaled and rounded. At *full precision* the
-scales are the largest at which a sum over all the rows fits in 64 bits. *Quantised gradients* are
-rounded to 12 bits, which lets a bin be one integer in place of two. They only choose the splits:
+Histograms add integers, which add up exactly in any order. So the bits do not depend on the threads
+or machines that take part, and histogram subtraction is exact. At *full precision*, gradients and
+hessians are scaled as far as a sum over all the rows fits in 64 bits. *Quantised gradients* are
+rounded to 12 bits, which lets a bin be one integer in place of two. Either only choose the splits:
 leaf values come from the float64 gradients.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from fastml_kernels.boosting.nodes import count_of, sum_hessians_of
-from fastml_kernels.runtime.compilation import kernel
+import numpy as np
+
+from fastml_kernels.boosting.nodes import SplitRules, count_of, max_nodes, sum_hessians_of
+from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.compilation import inline, kernel
 
 # At full precision, the sum of all the rows' absolute values has this many bits.
 FULL_PRECISION_BITS = 61
@@ -26,65 +30,104 @@ TINY = 1e-280
 MIN_SQUARED_LEVELS = 100.0
 # Hessians are rounded up, which understates the gains of rows that have fewer levels than this.
 MIN_HESSIAN_LEVELS = 4.0
+# A rule is capped at this in fixed point, so that its products in a score stay finite.
+MAX_SCALED_RULE = 1e100
+
+FIXED_POINT_DTYPE = np.dtype(
+    [
+        ("gradient_scale", "f8"),  # what gradients are multiplied by before they are rounded
+        ("hessian_scale", "f8"),
+        ("is_quantised", "i8"),
+        # The rest are the `SplitRules` of these names, in those scales.
+        ("l1_regularization", "f8"),
+        ("l2_regularization", "f8"),
+        ("min_split_gain", "f8"),
+        ("min_child_weight", "f8"),  # at least the rules' `min_leaf_hessian`
+        ("min_row_hessian", "f8"),
+        ("typical_row_hessian", "f8"),
+    ]
+)
 
 
-class FixedPoint(NamedTuple):
-    """What one tree's gradients and hessians are multiplied by before they are rounded."""
-
-    gradient_scale: float
-    hessian_scale: float
-    is_quantised: bool
+@inline
+def _scaled(rule: float, scale: float) -> float:
+    return min(rule * scale, MAX_SCALED_RULE) if rule else 0.0
 
 
+def is_worth_quantising(n_samples: int) -> bool:
+    """Return whether a fit on so many rows starts with quantised gradients."""
+    return n_samples >= MIN_QUANTISED_SAMPLES
+
+
+@inline
 def choose_fixed_point(
-    abs_sums: list[float],
-    abs_maxima: list[float],
+    rules: SplitRules,
+    abs_sums: Floats,
+    abs_maxima: Floats,
     n_samples: int,
     count_bits: int,
     may_quantise: bool,
-) -> FixedPoint:
-    """Return the scales for one tree, from the sums and maxima of (|gradient|, |hessian|)."""
-    sum_gradients, sum_hessians = (max(TINY, value) for value in abs_sums)
-    max_gradient, max_hessian = (max(TINY, value) for value in abs_maxima)
-    full_hessian_scale = 2.0 ** (FULL_PRECISION_BITS - count_bits) / sum_hessians
+    out: Any,
+) -> None:
+    """Write a tree's record to `out`, from the sums and the maxima of (|gradient|, |hessian|)."""
+    sum_gradients = max(TINY, abs_sums[0])
+    sum_hessians = max(TINY, abs_sums[1])
+    max_gradient = max(TINY, abs_maxima[0])
+    max_hessian = max(TINY, abs_maxima[1])
+    gradient_scale = (1 << FULL_PRECISION_BITS) / sum_gradients
+    hessian_scale = (1 << (FULL_PRECISION_BITS - count_bits)) / sum_hessians
     ratio_to_mean = max(max_gradient / sum_gradients, max_hessian / sum_hessians) * n_samples
-    if (
+    out.is_quantised = (
         may_quantise
-        and n_samples >= MIN_QUANTISED_SAMPLES
         and ratio_to_mean <= MAX_RATIO_TO_MEAN
-        and N_LEVELS / max_hessian <= full_hessian_scale
-    ):
-        return FixedPoint(N_LEVELS / max_gradient, N_LEVELS / max_hessian, is_quantised=True)
-    full_gradient_scale = 2.0**FULL_PRECISION_BITS / sum_gradients
-    return FixedPoint(full_gradient_scale, full_hessian_scale, is_quantised=False)
+        and N_LEVELS / max_hessian <= hessian_scale
+    )
+    if out.is_quantised:
+        gradient_scale = N_LEVELS / max_gradient
+        hessian_scale = N_LEVELS / max_hessian
+    gain_scale = gradient_scale / hessian_scale * gradient_scale
+    min_child_weight = max(rules.min_child_weight, rules.min_leaf_hessian)
+    out.gradient_scale = gradient_scale
+    out.hessian_scale = hessian_scale
+    out.l1_regularization = _scaled(rules.l1_regularization, gradient_scale)
+    out.l2_regularization = _scaled(rules.l2_regularization, hessian_scale)
+    out.min_split_gain = _scaled(rules.min_split_gain, gain_scale)
+    out.min_child_weight = _scaled(min_child_weight, hessian_scale)
+    out.min_row_hessian = _scaled(rules.min_row_hessian, hessian_scale)
+    out.typical_row_hessian = _scaled(rules.typical_row_hessian, hessian_scale)
 
 
 @kernel
 def is_too_coarse(
-    nodes: Any,
-    count_bits: int,
-    max_leaf_nodes: int,
-    max_depth: int,
-    min_samples_leaf: int,
-    loss_saturates: bool,
+    rules: SplitRules, nodes: Any, count_bits: int, fixed_points: Any, loss_saturates: bool
 ) -> bool:
-    """Return whether a tree grown on quantised gradients may have lost a group of light rows.
+    """Return whether a tree's gradients were quantised, and that may have harmed it.
 
-    That is so if any of its `nodes`
+    It may have lost a group of light rows if any of its `nodes`
     - has a mean hessian below `MIN_HESSIAN_LEVELS`. Under a loss that saturates this does not
       count, since such nodes are the ordinary ones whose rows are already predicted well;
     - has a split with gain · mean hessian < `MIN_SQUARED_LEVELS`; or
-    - is a leaf that the limits allow to be split, so that no split of it gained anything.
+    - is a leaf that the limits allow to be split, unless `min_split_gain` is above that level.
+
+    A node may also owe its `min_child_weight` to the rounding up of its hessians. `fixed_points`
+    has the tree's one record.
     """
-    is_full = len(nodes) == 2 * max_leaf_nodes - 1
+    fixed_point = fixed_points[0]
+    if not fixed_point.is_quantised:
+        return False
+    is_full = len(nodes) == max_nodes(rules)
+    min_child_weight = rules.min_child_weight * fixed_point.hessian_scale
     for node in nodes:
         count = count_of(node, count_bits)
-        mean_hessian = sum_hessians_of(node, count_bits) / count
+        sum_hessians = sum_hessians_of(node, count_bits)
+        mean_hessian = sum_hessians / count
         if mean_hessian < MIN_HESSIAN_LEVELS and not loss_saturates:
             return True
-        if node.left_child:
-            if node.gain * mean_hessian < MIN_SQUARED_LEVELS:
-                return True
-        elif not is_full and count >= 2 * min_samples_leaf and node.depth < max_depth:
+        if node.depth and sum_hessians - count < min_child_weight:
             return True
+        is_free = count >= 2 * rules.min_samples_leaf and node.depth < rules.max_depth
+        if node.left_child or (is_free and not is_full):
+            gain = node.gain if node.left_child else fixed_point.min_split_gain
+            if gain * mean_hessian < MIN_SQUARED_LEVELS:
+                return True
     return False

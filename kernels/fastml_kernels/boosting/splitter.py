@@ -1,20 +1,21 @@
 """The split search: the best split of a node, from its histogram.
 
-For rows with sum_gradients G and sum_hessians H, the best leaf value is −G/(H + λ), and the *score*
-is G²/(H + λ), twice the fall of the loss's second-order expansion (Chen and Guestrin, 2016). Then
+Take rows with sum_gradients G and sum_hessians H, and let T be G soft-thresholded by the L1
+penalty. Their best leaf value is −T/(H + λ), and their *score* is T²/(H + λ), twice the fall of the
+penalised loss's second-order expansion (Chen and Guestrin, 2016). Then
 
     gain = score(left) + score(right) − score(node)
 
-`reference/boosting.py` has the plain scan of every threshold. Here the search has two stages.
-`score_features` scores every threshold with SIMD vectors, on any number of threads, and keeps each
-feature's highest score. That is an upper bound, since it ignores monotonic constraints.
+`reference/boosting.py` has the plain scan of every threshold. Here the search has two stages. First
+`search_feature` scores every live threshold with SIMD vectors, on any number of threads, and each
+feature's highest score is kept. That is an upper bound, since it ignores monotonic constraints.
 `find_best_split` then scans only the features whose bounds can win.
 
 A feature is scanned in up to two *directions*. For a numeric one, missing values go right in
 direction 0 and left in direction 1. For a categorical one, the left child takes the lowest
 categories of their order in direction 0, and the highest in direction 1 (see `categories`).
 
-All sums are in the histogram's fixed point.
+All sums are in the tree's fixed point.
 """
 
 from typing import Any, NamedTuple
@@ -22,24 +23,33 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.boosting.categories import category_at, category_smoothing, sort_categories
-from fastml_kernels.boosting.histograms import feature_starts_of, n_bins_of, read_bin
+from fastml_kernels.boosting.cumulative import (
+    LANES,
+    FeatureHistogram,
+    HistogramPool,
+    feature_histogram,
+)
 from fastml_kernels.boosting.nodes import (
     SplitRules,
     count_of,
     is_left_larger,
     non_literal,
+    soft_threshold,
     sum_hessians_of,
     unpack_count,
     unpack_hessians,
 )
+from fastml_kernels.boosting.quantisation import FIXED_POINT_DTYPE
 from fastml_kernels.data.binning import BYTE_VALUES, Bins
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
-from fastml_kernels.runtime.compilation import inline, subroutine
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, round_up
+from fastml_kernels.runtime.compilation import inline
 from fastml_kernels.runtime.simd import (
+    bits,
     convert,
+    fma,
     lane_max,
-    lanes,
     load,
+    lowest_bit,
     maximum,
     minimum,
     store,
@@ -50,87 +60,105 @@ from fastml_kernels.runtime.simd import (
 # A split must raise the score by this fraction. A smaller gain may be the rounding of fixed point.
 MIN_RELATIVE_GAIN = 2.0**-36
 NO_THRESHOLD = -1
-# The rows of a thread's scan buffer: a categorical feature's sorted bins, and for each threshold
-# the left child's `sum_gradients` and `hessians_and_count`.
-CATEGORY_ORDER, LEFT_GRADIENTS, LEFT_HESSIANS_AND_COUNT, N_BUFFER_ROWS = range(4)
+# The rows of a thread's scan buffer: a categorical feature's sorted bins, and for each subset of
+# them the left child's `sum_gradients` and `hessians_and_count`. The last is for unbundling.
+CATEGORY_ORDER, LEFT_GRADIENTS, LEFT_HESSIANS_AND_COUNT, DIGIT_SUMS, N_BUFFER_ROWS = range(5)
 
 
 class HistogramSplitter(NamedTuple):
-    """The layout of a histogram, and the workspace to search two siblings' histograms."""
+    """What the search knows of the features and of the tree, and its workspace for two siblings."""
 
-    feature_starts: Ints  # feature j is `histogram[feature_starts[j] : feature_starts[j + 1]]`
+    n_bins: Ints
     is_categorical: Ints
     count_bits: int
+    fixed_point: Any  # one record of `FIXED_POINT_DTYPE`
+    is_in_tree: Ints  # whether the tree has drawn each feature
     is_on_path: Ints  # the workspace of `draw_features`
     score_bounds: Floats  # (2, n_features): for the left and the right sibling
-    scan_buffers: Ints  # (n_threads, N_BUFFER_ROWS, n_thresholds)
+    scan_buffers: Ints  # (n_threads, N_BUFFER_ROWS, 2 · BYTE_VALUES)
     scores: Floats  # (n_threads, n_thresholds). It also holds the keys that sort categories.
 
 
 def new_splitter(bins: Bins, count_bits: int, n_threads: int) -> HistogramSplitter:
     """Return a splitter for histograms of these bins."""
     n_features = len(bins.n_bins)
-    n_numeric_bins = bins.n_bins[bins.category_starts < 0].max(initial=0)
-    n_thresholds = max(BYTE_VALUES, n_numeric_bins) + 16  # a vector may start at the last bin
+    is_categorical = bins.category_starts >= 0
+    n_thresholds = bins.n_bins.max(where=~is_categorical, initial=BYTE_VALUES)
     return HistogramSplitter(
-        feature_starts=feature_starts_of(bins),
-        is_categorical=bins.category_starts >= 0,
+        n_bins=frozen(bins.n_bins),
+        is_categorical=is_categorical,
         count_bits=count_bits,
+        fixed_point=np.zeros(1, FIXED_POINT_DTYPE),
+        is_in_tree=np.empty(n_features, int),
         is_on_path=np.empty(n_features, int),
         score_bounds=np.empty((2, n_features)),
-        scan_buffers=aligned_empty((n_threads, N_BUFFER_ROWS, n_thresholds), np.int64),
-        scores=aligned_empty((n_threads, n_thresholds), np.float64),
+        scan_buffers=aligned_empty((n_threads, N_BUFFER_ROWS, 2 * BYTE_VALUES), np.int64),
+        scores=aligned_empty((n_threads, round_up(int(n_thresholds), 16)), np.float64),
     )
 
 
 @inline
-def value_and_score(node: Any, sum_gradients: float, denominator: float) -> tuple[float, float]:
+def value_and_score(
+    node: Any, sum_gradients: float, l1: float, denominator: float
+) -> tuple[float, float]:
     """Return the best leaf value within the node's bounds, and its score, for G and H + λ."""
-    value = min(max(-sum_gradients / denominator, node.lower_bound), node.upper_bound)
-    return value, -value * (2 * sum_gradients + denominator * value)
+    value = -soft_threshold(sum_gradients, l1) / denominator
+    value = min(max(value, node.lower_bound), node.upper_bound)
+    return value, -value * (2 * sum_gradients + denominator * value) - 2 * l1 * abs(value)
 
 
 @inline
-def _accumulate_numeric(bins: Ints, missing_go_left: int, buffer: Ints) -> int:
-    """Write the left child's sums for each threshold of a numeric feature, and count them."""
-    missing_bin = n_bins_of(bins) - 1
-    sum_gradients = 0
-    hessians_and_count = 0
-    if missing_go_left:
-        sum_gradients, hessians_and_count = read_bin(bins, missing_bin)
-    for b in range(missing_bin):
-        bin_gradients, bin_hessians_and_count = read_bin(bins, b)
-        sum_gradients += bin_gradients
-        hessians_and_count += bin_hessians_and_count
-        buffer[LEFT_GRADIENTS, b] = sum_gradients
-        buffer[LEFT_HESSIANS_AND_COUNT, b] = hessians_and_count
-    return missing_bin
+def start_search(splitter: HistogramSplitter, node: Any) -> None:
+    """Write a node's own score, and the gain that its split has to beat."""
+    fixed_point = splitter.fixed_point[0]
+    denominator = sum_hessians_of(node, splitter.count_bits) + fixed_point.l2_regularization
+    l1 = fixed_point.l1_regularization
+    _, node.score = value_and_score(node, float(node.sum_gradients), l1, denominator)
+    node.gain = fixed_point.min_split_gain
 
 
 @inline
-def _accumulate_categories(bins: Ints, n_sorted: int, direction: int, buffer: Ints) -> int:
-    """Write the left child's sums for each subset of up to half the categories, and count them."""
+def _accumulate_categories(
+    histogram: FeatureHistogram, n_sorted: int, direction: int, buffer: Ints
+) -> FeatureHistogram:
+    """Return the left child's sums for each subset of up to half the categories."""
     order = buffer[CATEGORY_ORDER]
     n_subsets = (n_sorted + 1) // 2
     sum_gradients = 0
     hessians_and_count = 0
     for k in range(n_subsets):
         b = category_at(order, n_sorted, direction, k)
-        bin_gradients, bin_hessians_and_count = read_bin(bins, b)
-        sum_gradients += bin_gradients
-        hessians_and_count += bin_hessians_and_count
+        sum_gradients += histogram.gradients[b]
+        hessians_and_count += histogram.hessians_and_count[b]
         buffer[LEFT_GRADIENTS, k] = sum_gradients
         buffer[LEFT_HESSIANS_AND_COUNT, k] = hessians_and_count
-    return n_subsets
+    # The lanes past the last subset get no rows, and so score 0.
+    store(buffer, (LEFT_HESSIANS_AND_COUNT, n_subsets), zeros(buffer, LANES))
+    end = n_subsets + -n_subsets % LANES
+    zero = non_literal(0)
+    return FeatureHistogram(
+        zero, buffer[LEFT_GRADIENTS, :end], buffer[LEFT_HESSIANS_AND_COUNT, :end], zero, zero
+    )
+
+
+@inline
+def _with_missing(histogram: FeatureHistogram, missing_go_left: int) -> FeatureHistogram:
+    """Return the histogram with the sums of those missing values that go left: all or none."""
+    return FeatureHistogram(
+        histogram.first,
+        histogram.gradients,
+        histogram.hessians_and_count,
+        missing_go_left * histogram.missing_gradients,
+        missing_go_left * histogram.missing_hessians_and_count,
+    )
 
 
 @inline
 def _score_thresholds(
-    rules: SplitRules,
-    count_bits: int,
+    min_samples_leaf: int,
+    splitter: HistogramSplitter,
     node: Any,
-    buffer: Ints,
-    n_thresholds: int,
+    left: FeatureHistogram,
     l2: float,
     scores: Floats,
 ) -> float:
@@ -138,25 +166,30 @@ def _score_thresholds(
 
     A threshold scores 0 if it leaves a child too few rows, or too small a sum of hessians.
     """
-    width = lanes(scores)
-    highest = zeros(scores, width)
+    count_bits = splitter.count_bits
+    l1 = splitter.fixed_point[0].l1_regularization
+    min_child_weight = splitter.fixed_point[0].min_child_weight
+    hessian_unit = 1 / (1 << count_bits)
     node_g = float(node.sum_gradients)
     node_h = float(sum_hessians_of(node, count_bits))
-    max_left_count = count_of(node, count_bits) - rules.min_samples_leaf
-    # The lanes past the last threshold get no rows, and so score 0.
-    store(buffer, (LEFT_HESSIANS_AND_COUNT, n_thresholds), zeros(buffer, width))
-    for b in range(0, n_thresholds, width):
-        hessians_and_count = load(buffer, (LEFT_HESSIANS_AND_COUNT, b), width)
-        left_count = unpack_count(hessians_and_count, count_bits)
-        left_g = convert(load(buffer, (LEFT_GRADIENTS, b), width), highest)
-        left_h = convert(unpack_hessians(hessians_and_count, count_bits), highest)
+    max_left_count = count_of(node, count_bits) - min_samples_leaf
+    highest = zeros(scores, LANES)
+    for b in range(0, len(left.gradients), LANES):
+        packed = load(left.hessians_and_count, b, LANES) + left.missing_hessians_and_count
+        left_count = unpack_count(packed, count_bits)
+        left_h = convert(packed - left_count, highest) * hessian_unit  # AVX2 lacks the shift
+        left_g = convert(load(left.gradients, b, LANES) + left.missing_gradients, highest)
         right_g = node_g - left_g
         right_h = node_h - left_h
+        has_samples = (left_count >= min_samples_leaf) & (left_count <= max_left_count)
+        has_hessians = minimum(left_h, right_h) >= min_child_weight
+        if l1:
+            left_g = maximum(abs(left_g) - l1, 0)
+            right_g = maximum(abs(right_g) - l1, 0)
+        left_h += l2
+        right_h += l2
         # The two fractions are put over one denominator, because division is slow.
-        numerator = left_g * left_g * (right_h + l2) + right_g * right_g * (left_h + l2)
-        score = numerator / ((left_h + l2) * (right_h + l2))
-        has_samples = (left_count >= rules.min_samples_leaf) & (left_count <= max_left_count)
-        has_hessians = minimum(left_h, right_h) >= rules.min_leaf_hessian
+        score = fma(left_g * left_g, right_h, right_g * right_g * left_h) / (left_h * right_h)
         score = where(has_samples & has_hessians, score, 0)
         store(scores, b, score)
         highest = maximum(score, highest)
@@ -165,9 +198,9 @@ def _score_thresholds(
 
 @inline
 def _best_threshold(
-    count_bits: int,
+    splitter: HistogramSplitter,
     node: Any,
-    buffer: Ints,
+    left: FeatureHistogram,
     scores: Floats,
     l2: float,
     monotonic_cst: int,
@@ -178,146 +211,136 @@ def _best_threshold(
     Thresholds whose `scores` exceed `min_score` are scored again, within the node's bounds and
     under the feature's monotonic constraint. The best one's gain and sums are written to the node.
     """
+    count_bits = splitter.count_bits
+    l1 = splitter.fixed_point[0].l1_regularization
     score_to_beat = (node.score + node.gain) * (1 + MIN_RELATIVE_GAIN)
     best = NO_THRESHOLD
-    for b in range(len(scores)):
-        if scores[b] <= max(score_to_beat, min_score):
-            continue
-        left_gradients = buffer[LEFT_GRADIENTS, b]
-        left_hessians_and_count = buffer[LEFT_HESSIANS_AND_COUNT, b]
-        right_gradients = node.sum_gradients - left_gradients
-        left_hessians = unpack_hessians(left_hessians_and_count, count_bits)
-        right_hessians = sum_hessians_of(node, count_bits) - left_hessians
-        left_value, left_score = value_and_score(node, float(left_gradients), left_hessians + l2)
-        right_value, right_score = value_and_score(
-            node, float(right_gradients), right_hessians + l2
-        )
-        score = left_score + right_score
-        if score > score_to_beat and monotonic_cst * (right_value - left_value) >= 0:
-            score_to_beat = score * (1 + MIN_RELATIVE_GAIN)
-            best = b
-            node.gain = score - node.score
-            node.left_sum_gradients = left_gradients
-            node.left_hessians_and_count = left_hessians_and_count
-            node.middle_value = (left_value + right_value) / 2
+    for start in range(0, len(left.gradients), LANES):
+        promising = bits(load(scores, start, LANES) > max(score_to_beat, min_score))
+        while promising:
+            b = start + lowest_bit(promising)
+            promising &= promising - 1
+            left_g = left.gradients[b] + left.missing_gradients
+            packed = left.hessians_and_count[b] + left.missing_hessians_and_count
+            right_g = node.sum_gradients - left_g
+            left_h = unpack_hessians(packed, count_bits)
+            right_h = sum_hessians_of(node, count_bits) - left_h
+            left_value, left_score = value_and_score(node, float(left_g), l1, left_h + l2)
+            right_value, right_score = value_and_score(node, float(right_g), l1, right_h + l2)
+            score = left_score + right_score
+            is_better = min(score, scores[b]) > score_to_beat
+            if is_better and monotonic_cst * (right_value - left_value) >= 0:
+                score_to_beat = score * (1 + MIN_RELATIVE_GAIN)
+                best = left.first + b
+                node.gain = score - node.score
+                node.left_sum_gradients = left_g
+                node.left_hessians_and_count = packed
+                node.middle_value = (left_value + right_value) / 2
     return best
 
 
-@subroutine
-def _search_features(
+@inline
+def _order_categories(
     rules: SplitRules,
     splitter: HistogramSplitter,
     thread: int,
     node: Any,
-    histogram: Ints,
-    score_bounds: Floats,
-    feature_range: tuple[int, int],
-    min_score: float,
-) -> None:
-    """Score each feature of the range whose bound reaches `min_score`, and update that bound.
-
-    If any threshold scores more than `min_score`, the best becomes the node's split.
-    """
+    histogram: FeatureHistogram,
+) -> tuple[int, float]:
+    """Sort the categories in the thread's buffer, and return their number and their smoothing."""
     count_bits = splitter.count_bits
-    buffer = splitter.scan_buffers[thread]
-    scores = splitter.scores[thread]
-    first_feature, end_feature = feature_range
-    for j in range(first_feature, end_feature):
-        if score_bounds[j] < max(min_score, node.score + node.gain):
-            continue
-        score_bounds[j] = 0
-        bins = histogram[splitter.feature_starts[j] : splitter.feature_starts[j + 1]]
-        is_categorical = splitter.is_categorical[j]
-        _, missing_hessians_and_count = read_bin(bins, n_bins_of(bins) - 1)
-        has_missing = missing_hessians_and_count > 0
-        l2 = rules.l2_regularization
-        n_sorted = non_literal(0)
-        if is_categorical:
-            smoothing = category_smoothing(rules, count_bits, node, bins)
-            order = buffer[CATEGORY_ORDER]
-            n_sorted = sort_categories(rules, count_bits, smoothing, bins, order, scores)
-            l2 += smoothing
-        n_directions = 2 if has_missing or is_categorical else 1
-        for direction in range(n_directions):
-            if is_categorical:
-                n_thresholds = _accumulate_categories(bins, n_sorted, direction, buffer)
-            else:
-                n_thresholds = _accumulate_numeric(bins, direction, buffer)
-            highest = _score_thresholds(rules, count_bits, node, buffer, n_thresholds, l2, scores)
-            score_bounds[j] = max(score_bounds[j], highest)
-            if highest <= min_score:
-                continue
-            constraint = rules.monotonic_cst[j]
-            threshold = _best_threshold(
-                count_bits, node, buffer, scores[:n_thresholds], l2, constraint, min_score
-            )
-            if threshold == NO_THRESHOLD:
-                continue
-            node.feature = j
-            node.last_left = threshold
-            node.direction = direction
-            if has_missing:
-                node.missing_go_left = direction
-            else:
-                node.missing_go_left = is_left_larger(node, count_bits)
+    smoothing = category_smoothing(splitter.fixed_point[0], count_bits, node, histogram)
+    order = splitter.scan_buffers[thread, CATEGORY_ORDER]
+    keys = splitter.scores[thread]
+    n_sorted = sort_categories(
+        rules.min_samples_leaf, count_bits, smoothing, histogram, order, keys
+    )
+    return n_sorted, smoothing
 
 
 @inline
-def score_features(
+def search_feature(
     rules: SplitRules,
     splitter: HistogramSplitter,
     thread: int,
     node: Any,
-    histogram: Ints,
-    score_bounds: Floats,
-    feature_range: tuple[int, int],
-) -> None:
-    """Write the score bound of each drawn feature in the range. The node is not changed."""
-    _search_features(rules, splitter, thread, node, histogram, score_bounds, feature_range, np.inf)
+    feature: int,
+    histogram: FeatureHistogram,
+    min_score: float,
+) -> float:
+    """Return the highest score of one feature's splits, if there were no bounds or constraints.
+
+    If any scores more than `min_score` and beats the node's split, the best becomes that split. So
+    at a `min_score` of infinity the node is not changed, and need not have had `start_search`.
+    """
+    scores = splitter.scores[thread]
+    is_categorical = splitter.is_categorical[feature]
+    has_missing = histogram.missing_hessians_and_count > 0
+    l2 = splitter.fixed_point[0].l2_regularization
+    n_sorted = non_literal(0)
+    if is_categorical:
+        n_sorted, smoothing = _order_categories(rules, splitter, thread, node, histogram)
+        l2 += smoothing
+    score_bound = 0.0
+    for direction in range(2 if has_missing or is_categorical else 1):
+        if is_categorical:
+            buffer = splitter.scan_buffers[thread]
+            left = _accumulate_categories(histogram, n_sorted, direction, buffer)
+        else:
+            left = _with_missing(histogram, direction)
+        highest = _score_thresholds(rules.min_samples_leaf, splitter, node, left, l2, scores)
+        score_bound = max(score_bound, highest)
+        if not highest > min_score:
+            continue
+        constraint = rules.monotonic_cst[feature]
+        threshold = _best_threshold(splitter, node, left, scores, l2, constraint, min_score)
+        if threshold == NO_THRESHOLD:
+            continue
+        node.feature = feature
+        node.last_left = threshold
+        node.direction = direction
+        if has_missing:
+            node.missing_go_left = direction
+        else:
+            node.missing_go_left = is_left_larger(node, splitter.count_bits)
+    return score_bound
 
 
 @inline
 def find_best_split(
-    rules: SplitRules, splitter: HistogramSplitter, node: Any, histogram: Ints, score_bounds: Floats
+    rules: SplitRules,
+    splitter: HistogramSplitter,
+    node: Any,
+    pool: HistogramPool,
+    score_bounds: Floats,
 ) -> None:
-    """Write the split of highest gain to a node, after `score_features` has seen every feature.
+    """Write the split of highest gain to a node, given every feature's score bound.
 
-    Ties go to the first feature and the lowest threshold. If no split gains anything, the node
-    keeps `NO_FEATURE`.
+    Ties go to the first feature and the lowest threshold. If no split gains more than
+    `min_split_gain`, the node keeps `NO_FEATURE`.
     """
+    start_search(splitter, node)
     min_score = 0.0
     if node.lower_bound == -np.inf and node.upper_bound == np.inf:
         for j in range(len(score_bounds)):
             if not rules.monotonic_cst[j]:  # with no constraint, the feature attains its bound
                 min_score = max(min_score, score_bounds[j] * (1 - MIN_RELATIVE_GAIN))
-    zero = non_literal(0)
-    all_features = (zero, len(score_bounds))
-    _search_features(rules, splitter, zero, node, histogram, score_bounds, all_features, min_score)
+    for j in range(len(score_bounds)):
+        if score_bounds[j] > max(min_score, node.score + node.gain):
+            histogram = feature_histogram(pool, node.histogram_slot, j)
+            search_feature(rules, splitter, non_literal(0), node, j, histogram, min_score)
 
 
 @inline
-def mark_right_bins(
-    rules: SplitRules,
-    splitter: HistogramSplitter,
-    node: Any,
-    histogram: Ints,
-    bin_goes_right: Ints,
-    left_categories: Ints,
+def list_left_categories(
+    rules: SplitRules, splitter: HistogramSplitter, node: Any, pool: HistogramPool, out: Ints
 ) -> None:
-    """Write whether the node's split sends each bin right, and list the categories that go left."""
-    starts = splitter.feature_starts
-    bins = histogram[starts[node.feature] : starts[node.feature + 1]]
-    missing_bin = n_bins_of(bins) - 1
-    is_categorical = splitter.is_categorical[node.feature]
-    for b in range(missing_bin + 1):
-        bin_goes_right[b] = is_categorical or b > node.last_left
-    if is_categorical:
-        count_bits = splitter.count_bits
-        order = splitter.scan_buffers[0, CATEGORY_ORDER]
-        smoothing = category_smoothing(rules, count_bits, node, bins)
-        n_sorted = sort_categories(rules, count_bits, smoothing, bins, order, splitter.scores[0])
-        for k in range(node.last_left + 1):
-            left_categories[k] = category_at(order, n_sorted, node.direction, k)
-            bin_goes_right[left_categories[k]] = False
-        node.missing_go_left = not bin_goes_right[missing_bin]
-    bin_goes_right[missing_bin] = not node.missing_go_left
+    """Write the `node.last_left` + 1 bins that a categorical split sends left."""
+    histogram = feature_histogram(pool, node.histogram_slot, node.feature)
+    n_sorted, _ = _order_categories(rules, splitter, non_literal(0), node, histogram)
+    order = splitter.scan_buffers[0, CATEGORY_ORDER]
+    node.missing_go_left = False
+    for k in range(node.last_left + 1):
+        out[k] = category_at(order, n_sorted, node.direction, k)
+        if out[k] == splitter.n_bins[node.feature]:
+            node.missing_go_left = True

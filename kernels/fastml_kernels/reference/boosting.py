@@ -121,6 +121,31 @@ def is_too_coarse(
     return squared_levels.min() < min_squared_levels or mean_hessians.min() < min_hessian_levels
 
 
+def splitmix(seed: int, index: int) -> int:
+    """Return number `index` of the SplitMix64 sequence of a seed (Steele et al., 2014)."""
+    state = (seed + index * 0x9E3779B97F4A7C15) % 2**64
+    state = (state ^ state >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    return (state ^ state >> 27) * 0x94D049BB133111EB % 2**64
+
+
+def drawn_rows(n_samples: int, subsample: float, seed: int) -> np.ndarray:
+    """Return whether each row is drawn: one is certain, and the others have this probability."""
+    row_seed = splitmix(seed, -1)
+    is_drawn = np.array([splitmix(row_seed, i) / 2**64 < subsample for i in range(n_samples)])
+    is_drawn[row_seed // 2 % n_samples] = True
+    return is_drawn
+
+
+def drawn_features(n_features: int, fraction: float, seed: int, first_draw: int) -> list[int]:
+    """Return this fraction of the features, by selection sampling (Knuth's Algorithm S)."""
+    n_wanted = max(1, int(n_features * fraction + 0.5))
+    drawn: list[int] = []
+    for j in range(n_features):
+        if splitmix(seed, first_draw + j) / 2**64 < (n_wanted - len(drawn)) / (n_features - j):
+            drawn.append(j)
+    return drawn
+
+
 def leafwise_tree(
     X: np.ndarray,
     gradients: np.ndarray,
@@ -128,14 +153,23 @@ def leafwise_tree(
     max_leaf_nodes: int,
     min_samples_leaf: int,
     l2: float,
+    l1: float = 0.0,
+    min_split_gain: float = 0.0,
+    min_child_weight: float = 0.0,
 ) -> np.ndarray:
-    """Return each row's leaf value −G/(H + λ), after always making the split of highest gain.
+    """Return each row's leaf value −T/(H + λ), after always making the split of highest gain.
 
-    A leaf, and the left side of a split, is a boolean mask of the rows.
+    T is G, soft-thresholded by `l1`. A leaf, and the left side of a split, is a mask of the rows.
     """
 
+    def thresholded(rows: np.ndarray) -> Any:
+        return np.sign(rows @ gradients) * np.maximum(abs(rows @ gradients) - l1, 0)
+
     def score(rows: np.ndarray) -> Any:
-        return (rows @ gradients) ** 2 / np.maximum(rows @ hessians + l2, np.finfo(float).tiny)
+        return thresholded(rows) ** 2 / np.maximum(rows @ hessians + l2, np.finfo(float).tiny)
+
+    def is_large(rows: np.ndarray) -> Any:
+        return (rows.sum(axis=1) >= min_samples_leaf) & (rows @ hessians >= min_child_weight)
 
     goes_left = np.array(
         [
@@ -150,17 +184,17 @@ def leafwise_tree(
         candidates = []
         for index, leaf in enumerate(leaves):
             left, right = goes_left & leaf, ~goes_left & leaf
-            is_allowed = np.minimum(left.sum(axis=1), right.sum(axis=1)) >= min_samples_leaf
+            is_allowed = is_large(left) & is_large(right)
             gains = np.where(is_allowed, score(left) + score(right) - score(leaf), 0)
             best = gains.argmax()
             candidates.append((gains[best], index, [left[best], right[best]]))
         gain, index, children = max(candidates, key=lambda candidate: candidate[0])
-        if gain <= 0:
+        if gain <= min_split_gain:
             break
         leaves[index : index + 1] = children
     values = np.empty(len(X))
     for leaf in leaves:
-        values[leaf] = -(leaf @ gradients) / (leaf @ hessians + l2)
+        values[leaf] = -thresholded(leaf) / (leaf @ hessians + l2)
     return values
 
 

@@ -7,14 +7,13 @@ import numpy as np
 
 from fastml_kernels.boosting import categories, losses, quantisation
 from fastml_kernels.boosting.adaboost import adaboost
-from fastml_kernels.boosting.distributed_tree import (
-    HistogramServer,
-    SplitRequest,
-    grow_by_requests,
-)
+from fastml_kernels.boosting.columns import columns_of, feature_span, sums_span
+from fastml_kernels.boosting.distributed_tree import HistogramServer, grow_by_requests
+from fastml_kernels.boosting.feature_sampling import TREE_STREAM
 from fastml_kernels.boosting.gradients import Samples
 from fastml_kernels.boosting.histogram_grower import HistogramGrower
-from fastml_kernels.boosting.histograms import feature_starts_of
+from fastml_kernels.boosting.histograms import BYTES_PER_PASS, TreeGradients
+from fastml_kernels.boosting.leaf_values import write_newton_steps
 from fastml_kernels.boosting.leafwise_builder import LeafwiseBuilder
 from fastml_kernels.boosting.losses import BoostingLoss, HessianScales
 from fastml_kernels.boosting.nodes import (
@@ -25,10 +24,11 @@ from fastml_kernels.boosting.nodes import (
     unpack_count,
     unpack_hessians,
 )
-from fastml_kernels.boosting.partition import MAX_CACHED_COLUMNS
-from fastml_kernels.boosting.quantisation import MIN_QUANTISED_SAMPLES, N_LEVELS, FixedPoint
+from fastml_kernels.boosting.partition import RowSample
+from fastml_kernels.boosting.quantisation import MIN_QUANTISED_SAMPLES, N_LEVELS
+from fastml_kernels.boosting.requests import TreeInput
 from fastml_kernels.boosting.stumps import StumpGrower
-from fastml_kernels.data.binning import BYTE_VALUES, Bins, bin_rows, bundles_of, learn_bins
+from fastml_kernels.data.binning import BYTE_VALUES, Bins, bin_rows, learn_bins
 from fastml_kernels.reference import boosting as reference
 from fastml_kernels.registry.entry import Entry, blobs, labels_of
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
@@ -42,6 +42,7 @@ MAX_LEAF_NODES = 6
 MIN_SAMPLES_LEAF = 3
 L2 = 0.5
 COUNT_BITS = 14
+SUBSAMPLE, TREE_FEATURE_FRACTION, SEED = 0.6, 0.7, 5
 N_CLASSES, N_ROUNDS = 3, 4
 SCALES = HessianScales(min_leaf=1e-3, min_row=1.0, typical_row=1.0)
 SQUARED_ERROR = losses.SquaredErrorRegression()
@@ -86,15 +87,14 @@ def _bin_all(bins: Bins, X: Floats) -> Ints:
 
 def _histogram_sample(
     rng: np.random.Generator, size: int, dtype: Any, *, is_quantised: bool
-) -> tuple[Ints, Floats, Floats]:
+) -> tuple[Any, ...]:
     """Return rows of bins, with whole gradients and hessians that no fixed point rounds.
 
-    Two features share a byte, and the last is wide. A quantised histogram gets enough rows to be
-    flushed on the way. The other gets more bytes than one pass adds, or than are cached as columns.
+    Two features share a byte, and the last is wide. The others fill one pass or two. A quantised
+    histogram gets enough rows to be flushed on the way.
     """
-    n_samples = size + (MIN_QUANTISED_SAMPLES if is_quantised else BYTE_VALUES)
-    n_unbundled = 1 if is_quantised else MAX_CACHED_COLUMNS + 1
-    n_bins = [2, 3, *[90] * n_unbundled, BYTE_VALUES + 1]
+    n_samples = size + (MIN_QUANTISED_SAMPLES + BYTE_VALUES if is_quantised else BYTE_VALUES)
+    n_bins = [2, 3, *[90] * (size % (BYTES_PER_PASS + 3)), BYTE_VALUES + 1]
     X = np.column_stack([rng.permutation(n_samples) % n for n in n_bins])
     gradients = rng.integers(-N_LEVELS, N_LEVELS + 1, n_samples)
     hessians = rng.integers(N_LEVELS + 1, size=n_samples)
@@ -111,22 +111,24 @@ def _child_histogram(
     n_samples, n_features = X.shape
     values = X.astype(float)
     bins = _learn_bins(values, {n_features - 1: BYTE_VALUES + 1})
+    columns = columns_of(bins)
+    drawn = np.arange(len(columns.n_values))
     server = HistogramServer(bins, _bin_all(bins, values))
     count_bits = n_samples.bit_length()
-    pairs = np.column_stack([gradients, hessians])
-    server.start_tree(pairs, FixedPoint(1.0, 1.0, is_quantised), count_bits)
-    bin_of_value = bundles_of(bins).bin_of_value
-    requests = [
-        SplitRequest(
-            np.array([0, 1, bins.byte_offsets[j], RIGHT]), (bin_of_value[j] > 0).astype(np.uint8)
-        )
-        for j in range(n_features - 1)
-    ]
-    histogram = server.split_nodes(requests)[-1]
+    unit_scales = TreeGradients(np.empty(0), np.empty(0, int), is_quantised, 1.0, 1.0, count_bits)
+    tree_input = TreeInput(unit_scales, RowSample(1.0, 0, 0, n_samples), drawn)
+    server.start_tree(tree_input, np.column_stack([gradients, hessians]), first_row=0)
+    histogram = server.split_nodes(
+        [np.array([0, 1, RIGHT, j, 1, 0]) for j in range(n_features - 1)]
+    )
 
-    sums = np.zeros((n_features, BYTE_VALUES + 1, 2), int)
-    for j, start in enumerate(feature_starts_of(bins)[:-1]):
-        sums[j, : bins.n_bins[j]] = histogram[start:][: 2 * bins.n_bins[j]].reshape(-1, 2)
+    sums = np.zeros((n_features, BYTE_VALUES + 2, 2), int)
+    for column in drawn:
+        pairs = histogram[-1, sums_span(columns, drawn, column)].reshape(-1, 2)
+        for j in columns.features[feature_span(columns, column)]:
+            digits = np.arange(len(pairs)) // bins.multipliers[j] % bins.radices[j]
+            np.add.at(sums[j], digits, pairs)
+    sums = sums[:, :-1]  # no value is missing
     sums[-1] = sums[-1, bins.category_bins]  # categories get their bins by frequency
     count = unpack_count(sums[..., 1], count_bits)
     sum_hessians = unpack_hessians(sums[..., 1], count_bits) - count  # each was rounded up by 1
@@ -162,13 +164,11 @@ def _at_zero(y: Floats, sample_weight: Floats) -> Samples:
     return Samples(y, sample_weight, np.zeros((1, len(y))))
 
 
-def _grow_tree(
-    bins: Bins, X: Floats, samples: Samples, rules: SplitRules
-) -> tuple[Tree, HistogramGrower]:
+def _grow_tree(bins: Bins, X: Floats, samples: Samples, rules: SplitRules) -> Tree:
     """Grow one tree on the squared error, which adds its leaf values to the raw predictions."""
     grower = HistogramGrower(bins, _bin_all(bins, X), samples, SQUARED_ERROR, rules, SCALES)
     grower.begin_round(0)
-    return grower.grow_trees(learning_rate=1.0, seeds=[0])[0], grower
+    return grower.grow_trees(learning_rate=1.0, seeds=[SEED])[0]
 
 
 def _split_search_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
@@ -185,7 +185,7 @@ def _split_search_sample(rng: np.random.Generator, size: int, dtype: Any) -> tup
 def _best_split(X: Ints, y: Floats, sample_weight: Floats) -> tuple[Any, ...]:
     values = X.astype(float)
     rules = _split_rules(X.shape[1], 2, L2)
-    tree, _ = _grow_tree(_learn_bins(values), values, _at_zero(y, sample_weight), rules)
+    tree = _grow_tree(_learn_bins(values), values, _at_zero(y, sample_weight), rules)
     if not len(tree.thresholds):
         return 0.0, -1, 0
     return (
@@ -214,7 +214,7 @@ def _categorical_stump(codes: Ints, y: Floats) -> tuple[Floats, Floats]:
     """Return the leaf values that growing added, and those that its tree predicts."""
     X = codes[:, None].astype(float)
     samples = _at_zero(y, np.ones(len(y)))
-    tree, _ = _grow_tree(_learn_bins(X, {0: codes.max() + 1}), X, samples, _split_rules(1, 2, 0.0))
+    tree = _grow_tree(_learn_bins(X, {0: codes.max() + 1}), X, samples, _split_rules(1, 2, 0.0))
     return samples.raw[0], Predictor([tree]).sums(X)[:, 0]
 
 
@@ -236,8 +236,12 @@ def _stumps_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any
 
 
 def _are_too_coarse(stumps: Any) -> Ints:
+    rules = _split_rules(1, 2, 0.0)
+    fixed_point = np.zeros(1, quantisation.FIXED_POINT_DTYPE)
+    fixed_point["is_quantised"] = True
+    is_too_coarse = quantisation.is_too_coarse
     return np.array(
-        [quantisation.is_too_coarse(nodes, COUNT_BITS, 2, 1, 1, False) for nodes in stumps]
+        [is_too_coarse(rules, nodes, COUNT_BITS, fixed_point, False) for nodes in stumps]
     )
 
 
@@ -256,37 +260,67 @@ def _leafwise_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[F
 def _values_by_requests(bins: Bins, X: Floats, samples: Samples, rules: SplitRules) -> Floats:
     """Return each row's leaf value in a tree that is grown as it would be on several machines."""
     server = HistogramServer(bins, _bin_all(bins, X))
-    builder = LeafwiseBuilder(bins, rules, SCALES, len(X), n_threads=1)
+    builder = LeafwiseBuilder(bins, rules, SCALES, len(X))
     gradients = SQUARED_ERROR.gradients(samples)
-    fixed_point = builder.fixed_point(gradients, output=0, may_quantise=True)
-    root_histogram = server.start_tree(gradients.pairs[0], fixed_point, builder.count_bits)
-    scaled_rules = builder.scaled_rules(fixed_point)
-    server_nodes, n_server_nodes = grow_by_requests(
-        builder, bundles_of(bins), scaled_rules, 0, root_histogram, server.split_nodes
-    )
+    builder.start(gradients, output=0, may_quantise=False, seed=SEED)
+    root_histogram = server.start_tree(builder.tree_input(), gradients.pairs[0], first_row=0)
+    server_nodes, n_server_nodes = grow_by_requests(builder, root_histogram, server.split_nodes)
     leaves = server_nodes[builder.nodes["left_child"] == 0]
     leaf_of_row, sums = server.finish_leaves(leaves, n_server_nodes)
-    sum_gradients, sum_hessians = sums[leaf_of_row].T
-    return -sum_gradients / (sum_hessians + rules.l2_regularization)
+    steps = np.empty(n_server_nodes)
+    write_newton_steps(builder.rules, sums.reshape(1, -1), steps)
+    return steps[leaf_of_row]
 
 
-def _leafwise_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Floats, ...]:
+def _grow_three_ways(
+    X: Floats, y: Floats, sample_weight: Floats, rules: SplitRules
+) -> tuple[Floats, ...]:
     """Return each row's leaf value: grown by requests, grown on threads, and predicted."""
     samples = _at_zero(y, sample_weight)
     bins = _learn_bins(X)
-    rules = _split_rules(N_FEATURES, MAX_LEAF_NODES, L2)
     by_requests = _values_by_requests(bins, X, samples, rules)
-    tree, _ = _grow_tree(bins, X, samples, rules)
+    tree = _grow_tree(bins, X, samples, rules)
     n_copies = predictor_blocks.MIN_TREES  # enough for the predictor of many small trees
     predicted = Predictor([tree] * n_copies).sums(X)[:, 0] / n_copies
     return by_requests, samples.raw[0], predicted
 
 
-def _reference_leafwise_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Floats, ...]:
-    values = reference.leafwise_tree(
-        X, -sample_weight * y, sample_weight, MAX_LEAF_NODES, MIN_SAMPLES_LEAF, L2
+def _leafwise_entry(
+    name: str, l1: float = 0.0, min_split_gain: float = 0.0, min_child_weight: float = 0.0
+) -> Entry:
+    rules = _split_rules(N_FEATURES, MAX_LEAF_NODES, L2)._replace(
+        l1_regularization=l1, min_split_gain=min_split_gain, min_child_weight=min_child_weight
     )
-    return values, values, values
+
+    def reference_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Floats, ...]:
+        limits = (MAX_LEAF_NODES, MIN_SAMPLES_LEAF, L2, l1, min_split_gain, min_child_weight)
+        values = reference.leafwise_tree(X, -sample_weight * y, sample_weight, *limits)
+        return values, values, values
+
+    return Entry(name, _leafwise_sample, partial(_grow_three_ways, rules=rules), reference_values)
+
+
+def _sampled_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Floats, ...]:
+    """Return the drawn rows' leaf values, and whether each row's is what the tree predicts.
+
+    The reference cannot say where the others go: several splits may part the drawn rows alike.
+    """
+    rules = _split_rules(N_FEATURES, MAX_LEAF_NODES, L2)._replace(
+        subsample=SUBSAMPLE, tree_feature_fraction=TREE_FEATURE_FRACTION
+    )
+    by_requests, on_threads, predicted = _grow_three_ways(X, y, sample_weight, rules)
+    are_alike = np.isclose(by_requests, predicted) & np.isclose(on_threads, predicted)
+    return on_threads[reference.drawn_rows(len(X), SUBSAMPLE, SEED)], are_alike
+
+
+def _reference_sampled_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Floats, ...]:
+    rows = reference.drawn_rows(len(X), SUBSAMPLE, SEED)
+    features = reference.drawn_features(N_FEATURES, TREE_FEATURE_FRACTION, SEED, TREE_STREAM)
+    gradients, hessians = (-sample_weight * y)[rows], sample_weight[rows]
+    values = reference.leafwise_tree(
+        X[rows][:, features], gradients, hessians, MAX_LEAF_NODES, MIN_SAMPLES_LEAF, L2
+    )
+    return values, np.ones(len(X), bool)
 
 
 def _quantised_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Floats]:
@@ -299,12 +333,15 @@ def _quantised_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[
 def _quantised_values(X: Floats, y: Floats) -> tuple[Floats, bool]:
     """Return each row's leaf value, and whether the tree kept its quantised gradients."""
     samples = _at_zero(y, np.ones(len(y)))
-    gradients = SQUARED_ERROR.gradients(samples)
     rules = _split_rules(N_FEATURES, MAX_LEAF_NODES, 0.0)
     bins = _learn_bins(X)
-    _, grower = _grow_tree(bins, X, samples, rules)
-    builder = LeafwiseBuilder(bins, rules, SCALES, len(X), n_threads=1)
-    return samples.raw[0], builder.fixed_point(gradients, 0, grower.may_quantise[0]).is_quantised
+    grower = HistogramGrower(bins, _bin_all(bins, X), samples, SQUARED_ERROR, rules, SCALES)
+    builder = LeafwiseBuilder(bins, rules, SCALES, len(X))
+    gradients = SQUARED_ERROR.gradients(samples)
+    grower.begin_round(0)
+    grower.grow_trees(learning_rate=1.0, seeds=[SEED])
+    builder.start(gradients, 0, bool(grower.may_quantise[0]), SEED)
+    return samples.raw[0], builder.tree_input().gradients.is_quantised
 
 
 def _reference_quantised_values(X: Floats, y: Floats) -> tuple[Floats, bool]:
@@ -343,8 +380,8 @@ ENTRIES = [
     *(_loss_entry(name, loss) for name, loss in LOSSES.items()),
     _histogram_entry("histogram", is_quantised=False),
     _histogram_entry("histogram.quantised", is_quantised=True),
-    Entry("histogram.split_search", _split_search_sample, _best_split, _reference_best_split, 1e-9),
     Entry("rounding", _stumps_sample, _are_too_coarse, _reference_are_too_coarse),
+    Entry("histogram.split_search", _split_search_sample, _best_split, _reference_best_split, 1e-9),
     _categories_entry(
         "narrow_categories",
         is_wide=False,
@@ -357,6 +394,8 @@ ENTRIES = [
         smoothing=categories.WIDE_SMOOTHING_SAMPLES,
         max_subset=categories.MAX_WIDE_SUBSET,
     ),
+    _leafwise_entry("leafwise"),
     Entry("leafwise.quantised", _quantised_sample, _quantised_values, _reference_quantised_values),
-    Entry("leafwise", _leafwise_sample, _leafwise_values, _reference_leafwise_values),
+    _leafwise_entry("leafwise.regularised", l1=1.5, min_split_gain=2.0, min_child_weight=6.0),
+    Entry("leafwise.sampled", _leafwise_sample, _sampled_values, _reference_sampled_values),
 ]
