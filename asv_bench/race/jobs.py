@@ -62,10 +62,10 @@ from asv_bench.race.work import (
 SCIKIT_LEARN = {"scikit-learn": "sklearn"}
 WITH_INTELEX = {**SCIKIT_LEARN, "intelex": "sklearnex"}
 WITH_FAISS = {**WITH_INTELEX, "faiss": "asv_bench.race.faiss_models"}
-WITH_BOOSTERS = {
-    **SCIKIT_LEARN,
+BOOSTERS = {
     "LightGBM": "asv_bench.race.lightgbm_models",
     "XGBoost": "asv_bench.race.xgboost_models",
+    "CatBoost": "asv_bench.race.catboost_models",
 }
 WITH_DBSCAN = {**WITH_INTELEX, "dbscan": "asv_bench.race.dbscan_models"}
 WITH_FASTCLUSTER = {**SCIKIT_LEARN, "fastcluster": "asv_bench.race.fastcluster_models"}
@@ -109,9 +109,10 @@ def trees(load, path, peers=WITH_INTELEX, quality="accuracy", **settings):
     )
 
 
-def booster(load, kind="Classifier", only_predicts=False):
+def booster(load, kind="Classifier", only_predicts=False, **settings):
     quality = "log loss" if kind == "Classifier" else "RMSE"
-    return job(boosting, load, kind, only_predicts, quality=quality, peers=WITH_BOOSTERS)
+    peers = BOOSTERS if settings else SCIKIT_LEARN | BOOSTERS  # scikit-learn samples no rows
+    return job(boosting, load, kind, only_predicts, quality=quality, peers=peers, **settings)
 
 
 def logistic(load, **settings):
@@ -123,6 +124,23 @@ REAL = {
     "letter": (functools.partial(real_table, "letter"), 26),
     "covertype": (functools.partial(real_table, "covertype_part"), 64),
     "fashion": (fashion_mnist, 64),
+}
+BOOSTED_TABLES = {
+    "adult": (functools.partial(real_frame, "adult"), "Classifier"),
+    "magic": (functools.partial(real_table, "magic"), "Classifier"),
+    "letter": (REAL["letter"][0], "Classifier"),
+    "shuttle": (functools.partial(real_table, "shuttle"), "Classifier"),
+    "covertype": (REAL["covertype"][0], "Classifier"),
+    "diamonds": (functools.partial(real_frame, "diamonds"), "Regressor"),
+    "housing": (functools.partial(real_frame, "california_housing"), "Regressor"),
+}
+TUNED_BOOSTER = {
+    "max_iter": 300,
+    "max_leaf_nodes": 63,
+    "learning_rate": 0.05,
+    "subsample": 0.7,
+    "max_features_per_tree": 0.8,
+    "random_state": 0,
 }
 FOREST = {"n_estimators": 50, "n_jobs": -1}
 JOBS = {
@@ -209,16 +227,22 @@ JOBS = {
         functools.partial(split_table, 100_000), "ensemble.ExtraTreesClassifier", **FOREST
     ),
     "boosting": booster(functools.partial(split_table, 1_000_000, 100_000, 28)),
-    "boosting-real": booster(functools.partial(real_frame, "adult")),
-    "boosting-small": booster(functools.partial(real_table, "magic")),
-    "boosting-classes": booster(REAL["letter"][0]),
+    "boosting-real": booster(*BOOSTED_TABLES["adult"]),
+    "boosting-small": booster(*BOOSTED_TABLES["magic"]),
+    "boosting-classes": booster(*BOOSTED_TABLES["letter"]),
+    "boosting-sampled": booster(*BOOSTED_TABLES["housing"], **TUNED_BOOSTER),
     "boosting-predict": booster(
         functools.partial(split_table, 200_000, 100_000, 28), only_predicts=True
     ),
     "boosting-wide": booster(functools.partial(split_table, 10_000, 20_000, 100)),
-    "boosting-covertype": booster(REAL["covertype"][0]),
-    "boosting-diamonds": booster(functools.partial(real_frame, "diamonds"), "Regressor"),
-    "boosting-housing": booster(functools.partial(real_frame, "california_housing"), "Regressor"),
+    **{
+        f"boosting-{name}": booster(*BOOSTED_TABLES[name])
+        for name in ("shuttle", "covertype", "diamonds", "housing")
+    },
+    **{
+        f"boosting-sampled-{name}": booster(*BOOSTED_TABLES[name], **TUNED_BOOSTER)
+        for name in ("adult", "magic", "letter", "shuttle", "covertype", "diamonds")
+    },
     "gmm-full": job(
         gaussian_mixture, 200_000, "full", quality="log-likelihood", peers=SCIKIT_LEARN
     ),

@@ -1,13 +1,32 @@
-"""LightGBM under scikit-learn's names, with the trees, leaves and bins of its defaults."""
+"""LightGBM under the names and the defaults of fastml's boosters."""
+
+import functools
 
 import lightgbm
 
-SETTINGS = {"n_estimators": 100, "num_leaves": 31, "max_bin": 255, "verbose": -1}
+
+def _booster(
+    kind,
+    early_stopping=False,
+    max_iter=100,
+    max_leaf_nodes=31,
+    learning_rate=0.1,
+    subsample=1.0,
+    max_features_per_tree=1.0,
+    random_state=0,
+):
+    return kind(
+        n_estimators=max_iter,
+        num_leaves=max_leaf_nodes,
+        learning_rate=learning_rate,
+        subsample=subsample,
+        subsample_freq=int(subsample < 1),
+        colsample_bytree=max_features_per_tree,
+        max_bin=255,
+        random_state=random_state,
+        verbose=-1,
+    )
 
 
-def HistGradientBoostingClassifier(early_stopping):
-    return lightgbm.LGBMClassifier(**SETTINGS)
-
-
-def HistGradientBoostingRegressor(early_stopping):
-    return lightgbm.LGBMRegressor(**SETTINGS)
+HistGradientBoostingClassifier = functools.partial(_booster, lightgbm.LGBMClassifier)
+HistGradientBoostingRegressor = functools.partial(_booster, lightgbm.LGBMRegressor)

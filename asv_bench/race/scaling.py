@@ -14,7 +14,7 @@ import numpy as np
 
 import fastml
 from asv_bench.benchmarks._data import table
-from asv_bench.race.jobs import JOBS as RACE
+from asv_bench.race.contestant import EVERY_JOB
 from asv_bench.race.tracing import estimate
 from fastml_kernels.runtime.thread_limits import default_threads
 
@@ -35,7 +35,7 @@ def fitting(path, n_samples, n_features, *arguments, **settings):
 
 
 def racing(name):
-    return lambda: RACE[name].prepare("fastml")[0]
+    return lambda: EVERY_JOB[name].prepare("fastml")[0]
 
 
 JOBS = {
@@ -49,6 +49,7 @@ JOBS = {
     "adaboost": fitting("ensemble.AdaBoostClassifier", 100_000, 32),
     "ward": fitting("cluster.AgglomerativeClustering", 20_000, 16),
     "dbscan": fitting("cluster.DBSCAN", 1_000_000, 3, 0.02),
+    "boosting-10x": racing("boosting-10x"),
     **{
         name: racing(name)
         for name in ("boosting", "mlp", "least-squares", "gaussian-nb", "hmm-gaussian", "crf")

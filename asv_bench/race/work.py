@@ -158,23 +158,27 @@ def forest_on_frame(name, path, find):
     return lambda: model.fit(X, y), lambda model: model.score(X_test, y_test)
 
 
-def boosting(load, kind, only_predicts, find):
-    """Every library grows 100 trees of 31 leaves on 255 bins, from the same frame or array."""
+def boosting(load, kind, only_predicts, find, **settings):
+    """Every library grows as many trees and leaves on 255 bins, from the same frame or array.
+
+    CatBoost's trees are of another kind, so it takes the rounds that give the same quality.
+    """
     X, y, X_test, y_test = load()
-    model = find(f"ensemble.HistGradientBoosting{kind}")(early_stopping=False)
+    model = find(f"ensemble.HistGradientBoosting{kind}")(early_stopping=False, **settings)
     if kind == "Classifier":
         y, y_test = np.split(np.unique(np.append(y, y_test), return_inverse=True)[1], [len(y)])
 
-    def quality(_):
+    def held_out_loss(fitted):
         if kind == "Classifier":
-            return log_loss(y_test, model.predict_proba(X_test))
-        return np.sqrt(np.mean(np.square(model.predict(X_test) - y_test)))
+            return log_loss(y_test, fitted.predict_proba(X_test), labels=np.unique(y))
+        return np.sqrt(np.mean(np.square(fitted.predict(X_test) - y_test)))
 
+    if hasattr(model, "match_quality"):
+        model.match_quality(X, y, X_test, y_test, held_out_loss)
     if only_predicts:
         model.fit(X, y)
-    return (lambda: model.predict_proba(X_test)) if only_predicts else (
-        lambda: model.fit(X, y)
-    ), quality
+        return lambda: model.predict_proba(X_test), lambda _: held_out_loss(model)
+    return lambda: model.fit(X, y), held_out_loss
 
 
 def gaussian_mixture(n_rows, kind, find):

@@ -1,21 +1,33 @@
-"""XGBoost under scikit-learn's names, with the trees, leaves and bins of its defaults."""
+"""XGBoost under the names and the defaults of fastml's boosters."""
+
+import functools
 
 import xgboost
 
-SETTINGS = {
-    "n_estimators": 100,
-    "learning_rate": 0.1,
-    "grow_policy": "lossguide",
-    "max_leaves": 31,
-    "max_depth": 0,
-    "max_bin": 255,
-    "enable_categorical": True,
-}
+
+def _booster(
+    kind,
+    early_stopping=False,
+    max_iter=100,
+    max_leaf_nodes=31,
+    learning_rate=0.1,
+    subsample=1.0,
+    max_features_per_tree=1.0,
+    random_state=0,
+):
+    return kind(
+        n_estimators=max_iter,
+        learning_rate=learning_rate,
+        grow_policy="lossguide",
+        max_leaves=max_leaf_nodes,
+        max_depth=0,
+        subsample=subsample,
+        colsample_bytree=max_features_per_tree,
+        max_bin=255,
+        enable_categorical=True,
+        random_state=random_state,
+    )
 
 
-def HistGradientBoostingClassifier(early_stopping):
-    return xgboost.XGBClassifier(**SETTINGS)
-
-
-def HistGradientBoostingRegressor(early_stopping):
-    return xgboost.XGBRegressor(**SETTINGS)
+HistGradientBoostingClassifier = functools.partial(_booster, xgboost.XGBClassifier)
+HistGradientBoostingRegressor = functools.partial(_booster, xgboost.XGBRegressor)
