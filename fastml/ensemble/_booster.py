@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
 from fastml._base.checks import (
-    check_dense,
     check_not_infinite,
     check_not_tiny,
     check_one_value,
@@ -95,7 +94,6 @@ class Booster(WarmStartable):
         "_seed": Value(int),
     }
     _derived: ClassVar[tuple[str, ...]] = ("_packed_trees", "_boosted_trees", "_link_loss")
-    _takes_sparse: ClassVar = True
     _has_classes: ClassVar = False
 
     loss: str | Callable[[Floats, Floats], Any]
@@ -132,12 +130,10 @@ class Booster(WarmStartable):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = self._takes_sparse
+        tags.input_tags.sparse = True
         return tags
 
     def _checked(self, X: Matrix) -> Matrix:
-        if not self._takes_sparse:
-            check_dense(X, type(self).__name__)
         return check_not_infinite(X, self._schema, self.n_jobs)
 
     def _begin_fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[TrainingData, BoostingLoss]:

@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 
 from fastml._base import params
-from fastml._base.checks import check_dense, check_sample_weight
+from fastml._base.checks import check_sample_weight
 from fastml._base.dask_input import compute_together
 from fastml._base.estimator import updates
 from fastml._base.folds import holdout_split
@@ -39,6 +40,7 @@ from fastml_kernels.boosting.rounds import BoostingGrower, Evaluation
 from fastml_kernels.data.bin_edges import Population
 from fastml_kernels.data.binning import MIN_SAMPLES_PER_BIN, Bins, bin_rows, learn_bins
 from fastml_kernels.data.distributed import DistributedArray
+from fastml_kernels.data.sparse_binning import SparseBinned, bin_sparse_rows
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.tree.structure import Tree
@@ -68,7 +70,6 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
         "max_iter": params.integer(1),
     }
     _derived: ClassVar = (*ScoredBooster._derived, "is_categorical_", "estimators_")
-    _takes_sparse = False
     _fits_on_dask = True
 
     max_iter: int
@@ -83,7 +84,6 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
 
     def _checked(self, X: Matrix) -> Matrix:
         """Return X, in which any number is legal: an infinity has a bin like another value."""
-        check_dense(X, type(self).__name__)
         return X
 
     def _apply_class_weight(self, y: Floats, sample_weight: Floats) -> Floats:
@@ -175,6 +175,18 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
             population=population,
         )
 
+    def _bin_rows(
+        self, X: Matrix, rows: Ints, sample_weight: Floats
+    ) -> tuple[Bins, Ints | SparseBinned]:
+        """Return the bins of these rows in memory, and the rows binned."""
+        if sparse.issparse(X):
+            min_samples_leaf = int(min(self.min_samples_leaf, len(rows)))
+            return bin_sparse_rows(
+                X, rows, sample_weight, int(self.max_bins), min_samples_leaf, self.n_jobs
+            )
+        bins = self._learn_bins(X, rows, sample_weight)
+        return bins, bin_rows(bins, X, rows, self.n_jobs)
+
     def _training_samples(
         self, X: Floats, rows: Ints, training: Dataset, loss: BoostingLoss
     ) -> Samples:
@@ -227,8 +239,7 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
         samples = self._training_samples(X, rows, training, training_loss)
         scales = self._hessian_scales(training, training_loss)
 
-        bins = self._learn_bins(X, rows, training.sample_weight)
-        X_binned = bin_rows(bins, X, rows, self.n_jobs)
+        bins, X_binned = self._bin_rows(X, rows, training.sample_weight)
         grower = HistogramGrower(bins, X_binned, samples, training_loss, rules, scales, self.n_jobs)
         if not self.do_early_stopping_:
             return grower, Evaluation()

@@ -46,8 +46,8 @@ class FeatureHistogram(NamedTuple):
 
 
 def empty_pool(bins: Bins) -> HistogramPool:
-    """Return a pool with no slots."""
-    n_sums = bins.n_bins + (bins.category_starts >= 0)
+    """Return a pool with no slots. Sparse rows have no radices, and keep their sums elsewhere."""
+    n_sums = (bins.n_bins + (bins.category_starts >= 0))[: len(bins.radices)]
     bin_starts = np.append(0, (n_sums + -n_sums % LANES).cumsum())
     return HistogramPool(
         bin_starts=bin_starts,

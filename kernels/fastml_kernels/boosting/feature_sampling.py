@@ -72,6 +72,13 @@ def _mark_allowed_features(
 
 
 @inline
+def draws_every_feature(rules: SplitRules) -> bool:
+    """Return whether every node may use all of its tree's features."""
+    all_interact = rules.max_interacting == NO_LIMIT and not len(rules.interaction_groups)
+    return all_interact and rules.feature_fraction == 1
+
+
+@inline
 def draw_features(
     rules: SplitRules,
     nodes: Any,
@@ -86,8 +93,7 @@ def draw_features(
     `score_bounds[j]` becomes `NOT_YET_SCORED` if feature j is drawn, and `EXCLUDED` if not.
     `is_on_path` is a workspace with an integer for each feature.
     """
-    all_interact = rules.max_interacting == NO_LIMIT and not len(rules.interaction_groups)
-    if all_interact and rules.feature_fraction == 1:
+    if draws_every_feature(rules):
         for j in range(len(score_bounds)):
             score_bounds[j] = NOT_YET_SCORED if is_in_tree[j] else EXCLUDED
         return

@@ -24,6 +24,7 @@ from fastml_kernels.boosting.leafwise_loop import (
     NEEDS_VALUES,
     OUTPUT,
     BoostingTargets,
+    DenseServer,
     count_column_parts,
     count_row_parts,
     grow_leafwise,
@@ -34,7 +35,9 @@ from fastml_kernels.boosting.nodes import SplitRules
 from fastml_kernels.boosting.partition import Shards, is_drawn, new_shards, with_capacity
 from fastml_kernels.boosting.quantisation import is_worth_quantising
 from fastml_kernels.boosting.requests import new_binned_rows, new_buffers
+from fastml_kernels.boosting.sparse_server import SparseServer, new_sparse_server, with_room_for
 from fastml_kernels.data.binning import Bins
+from fastml_kernels.data.sparse_binning import SparseBinned
 from fastml_kernels.runtime.arrays import Ints, frozen
 from fastml_kernels.runtime.parallel import team_of
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map, thread_count
@@ -50,32 +53,59 @@ MIN_SIDE_BY_SIDE_BYTES = 2**15
 WriteValues = Callable[[LeafwiseBuilder, Shards, int, float], None]
 
 
+def _row_count(X_binned: Ints | SparseBinned) -> int:
+    return X_binned.row_starts.shape[1] - 1 if isinstance(X_binned, SparseBinned) else len(X_binned)
+
+
+def _suits_side_by_side(bins: Bins, X_binned: Ints | SparseBinned, n_outputs: int) -> bool:
+    """Return whether a round's trees should each grow on one thread."""
+    if isinstance(X_binned, SparseBinned):
+        n_bytes = X_binned.stored_bins.nbytes
+    elif bins.n_bins.sum() <= MAX_SIDE_BY_SIDE_BINS:
+        n_bytes = X_binned.size
+    else:
+        return False
+    return n_bytes <= MAX_SIDE_BY_SIDE_BYTES and n_bytes * n_outputs >= MIN_SIDE_BY_SIDE_BYTES
+
+
+def _new_dense_server(
+    bins: Bins, X_binned: Ints, shards: Shards, n_threads: int
+) -> tuple[DenseServer, int]:
+    """Return the server of dense rows, and how many of so many threads it can keep busy."""
+    n_samples = len(X_binned)
+    data = new_binned_rows(bins, X_binned, shards)
+    n_columns = len(data.columns.n_values)
+    n_values = int(data.columns.n_values.sum())
+    n_row_parts = min(len(shards.ranges), count_row_parts(n_samples, n_columns, n_values))
+    n_column_parts = count_column_parts(n_samples, n_columns, n_values)
+    n_threads = min(n_threads, max(n_row_parts, n_column_parts))
+    buffers = new_buffers(data.columns, shards, n_threads, min(n_threads, n_row_parts))
+    return DenseServer(data, buffers), n_threads
+
+
 class _TreeWorkspace:
     """All that is written while trees grow one after another, each on up to `n_threads` threads."""
 
     def __init__(
         self,
         bins: Bins,
-        X_binned: Ints,
+        X_binned: Ints | SparseBinned,
         rules: SplitRules,
         scales: HessianScales,
         n_outputs: int,
         n_threads: int,
     ) -> None:
-        n_samples = len(X_binned)
+        n_samples = _row_count(X_binned)
         self._bins = bins
         self._shards = new_shards(n_samples)
-        self._data = new_binned_rows(bins, X_binned, self._shards)
-        columns = self._data.columns
-        n_columns = len(columns.n_values)
-        n_values = int(columns.n_values.sum())
-        n_shards = len(self._shards.ranges)
-        n_row_parts = min(n_shards, count_row_parts(n_samples, n_columns, n_values))
-        n_column_parts = count_column_parts(n_samples, n_columns, n_values)
-        n_threads = min(n_threads, max(n_row_parts, n_column_parts))
+        self._server: DenseServer | SparseServer
+        if isinstance(X_binned, SparseBinned):
+            n_threads = min(n_threads, len(X_binned.row_starts))
+            self._server = new_sparse_server(X_binned, self._shards, n_threads)
+        else:
+            self._server, n_threads = _new_dense_server(bins, X_binned, self._shards, n_threads)
         self._team = team_of(n_threads)
         self._builder = LeafwiseBuilder(bins, rules, scales, n_samples, n_threads, n_outputs)
-        self._buffers = new_buffers(columns, self._shards, n_threads, min(n_threads, n_row_parts))
         self._progress = new_progress()
 
     def grow_trees(self, targets: BoostingTargets, write_values: WriteValues) -> dict[int, Tree]:
@@ -86,14 +116,16 @@ class _TreeWorkspace:
         while outcome != FINISHED:
             check_interrupt()
             self._shards = with_capacity(self._shards, len(builder.tree.nodes))
+            if isinstance(self._server, SparseServer):
+                self._server = with_room_for(self._server, builder.tree)
             outcome = grow_leafwise(
                 self._team,
                 builder.rules,
                 self._bins,
                 builder.splitter,
-                self._data,
+                builder.columns,
+                self._server,
                 self._shards,
-                self._buffers,
                 builder.tree,
                 targets,
                 self._progress,
@@ -113,7 +145,7 @@ class HistogramGrower:
     def __init__(
         self,
         bins: Bins,
-        X_binned: Ints,
+        X_binned: Ints | SparseBinned,
         samples: Samples,
         loss: BoostingLoss,
         rules: SplitRules,
@@ -122,7 +154,7 @@ class HistogramGrower:
     ) -> None:
         self.n_outputs = loss.n_outputs
         # For each output. Once they were too coarse for a tree, the later ones have full precision.
-        self.may_quantise = np.full(loss.n_outputs, is_worth_quantising(len(X_binned)))
+        self.may_quantise = np.full(loss.n_outputs, is_worth_quantising(_row_count(X_binned)))
         self._samples = samples
         self._loss = loss
         self._n_jobs = n_jobs
@@ -131,11 +163,8 @@ class HistogramGrower:
         self._are_gradients_current = False
 
         n_threads = thread_count(n_jobs)
-        is_small = (
-            X_binned.size <= MAX_SIDE_BY_SIDE_BYTES and bins.n_bins.sum() <= MAX_SIDE_BY_SIDE_BINS
-        )
         n_workspaces = 1
-        if is_small and X_binned.size * loss.n_outputs >= MIN_SIDE_BY_SIDE_BYTES:
+        if _suits_side_by_side(bins, X_binned, loss.n_outputs):
             n_workspaces = min(n_threads, loss.n_outputs)
         threads_per_tree = n_threads if n_workspaces == 1 else 1
         self._workspaces = [

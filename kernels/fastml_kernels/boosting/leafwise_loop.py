@@ -7,11 +7,12 @@ phase, and the parts' sums are then added up. That of few rows is built in the c
 each part's bins stay in its own cache. Sums are exact, so the tree does not depend on the parts.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml_kernels.boosting.assembly import FinishedTrees, append_tree
+from fastml_kernels.boosting.columns import Columns
 from fastml_kernels.boosting.leaf_values import write_newton_steps
 from fastml_kernels.boosting.leafwise_steps import (
     N_FREE_SLOTS,
@@ -45,7 +46,7 @@ from fastml_kernels.boosting.splitter import HistogramSplitter
 from fastml_kernels.data.binning import Bins
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.atomics import atomic_add
-from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.compilation import inline, kernel, strategy
 from fastml_kernels.runtime.parallel import Team, parallel_for
 
 # Why `grow_leafwise` returned.
@@ -193,15 +194,46 @@ def _serve_and_search(
     return work + n_rows * (n_columns + ROW_COST) + BIN_COST * n_values
 
 
+@strategy
+class DenseServer(NamedTuple):
+    """The steps of `grow_leafwise` that read dense rows. `sparse_server` has their twin."""
+
+    data: BinnedRows
+    buffers: ThreadBuffers
+
+    def can_serve(self, tree: LeafwiseTree) -> bool:
+        """Return whether there is room for the request's histograms, given a slot in the pool."""
+        return True
+
+    def request_split(
+        self, rules: SplitRules, splitter: HistogramSplitter, tree: LeafwiseTree
+    ) -> None:
+        """Split the best leaf, and request its children's rows."""
+        split_best_leaf(rules, self.data.columns, splitter, tree)
+
+    def serve_and_search(
+        self,
+        team: Team,
+        rules: SplitRules,
+        splitter: HistogramSplitter,
+        tree_input: TreeInput,
+        shards: Shards,
+        tree: LeafwiseTree,
+    ) -> int:
+        """Serve the tree's request, search its newest nodes if need be, and return the work."""
+        data, buffers = self
+        return _serve_and_search(team, rules, splitter, data, tree_input, shards, buffers, tree)
+
+
 @kernel
 def grow_leafwise(
     team: Team,
     rules: SplitRules,
     bins: Bins,
     splitter: HistogramSplitter,
-    data: BinnedRows,
+    columns: Columns,
+    server: Any,
     shards: Shards,
-    buffers: ThreadBuffers,
     tree: LeafwiseTree,
     targets: BoostingTargets,
     progress: Ints,
@@ -228,7 +260,7 @@ def grow_leafwise(
         if progress[STAGE] == CLAIMED:
             start_tree(
                 rules,
-                data.columns,
+                columns,
                 splitter,
                 tree,
                 targets.abs_sums[output],
@@ -256,15 +288,17 @@ def grow_leafwise(
 
         if not counters[N_FREE_SLOTS] or counters[N_NODES] + 2 > len(tree.nodes):
             return NEEDS_CAPACITY
+        if not server.can_serve(tree):
+            return NEEDS_CAPACITY
         pairs = targets.gradient_pairs[output]
         tree_input = input_of_tree(rules, splitter, tree, pairs, shards.quantised, n_samples)
-        work += _serve_and_search(team, rules, splitter, data, tree_input, shards, buffers, tree)
+        work += server.serve_and_search(team, rules, splitter, tree_input, shards, tree)
         if tree.request[NODE] == FINISH_LEAVES:
             progress[STAGE] = GROWN
             if write_newton_steps(rules, shards.leaf_sums, values) > targets.max_plain_step:
                 return NEEDS_VALUES
         elif can_grow(rules, tree):
-            split_best_leaf(rules, data.columns, splitter, tree)
+            server.request_split(rules, splitter, tree)
         elif is_too_coarse(rules, nodes, count_bits, fixed_point, targets.loss_saturates):
             targets.may_quantise[output] = False
             progress[STAGE] = CLAIMED

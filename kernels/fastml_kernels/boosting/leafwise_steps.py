@@ -130,7 +130,8 @@ def start_tree(
         may_quantise,
         splitter.fixed_point[0],
     )
-    draw_tree_features(rules.tree_feature_fraction, seed, splitter.is_in_tree)
+    if rules.tree_feature_fraction < 1:
+        draw_tree_features(rules.tree_feature_fraction, seed, splitter.is_in_tree)
     root = tree.nodes[0]
     _clear_split(root)
     root.parent = NO_PARENT
@@ -182,7 +183,7 @@ def _release_histogram(tree: LeafwiseTree, node: Any) -> None:
 
 
 @inline
-def _may_be_split(rules: SplitRules, count_bits: int, tree: LeafwiseTree, node: Any) -> bool:
+def may_be_split(rules: SplitRules, count_bits: int, tree: LeafwiseTree, node: Any) -> bool:
     return (
         count_of(node, count_bits) >= 2 * rules.min_samples_leaf
         and node.depth < rules.max_depth
@@ -197,8 +198,8 @@ def can_grow(rules: SplitRules, tree: LeafwiseTree) -> bool:
 
 
 @inline
-def begin_search(rules: SplitRules, splitter: HistogramSplitter, tree: LeafwiseTree) -> bool:
-    """Prepare the split search of the newest nodes, and return whether they need one.
+def assign_slots(tree: LeafwiseTree) -> bool:
+    """Find a place for the histograms of the newest nodes, and return whether they need any.
 
     They are the root, or the two children of the request that was just served.
     """
@@ -213,16 +214,33 @@ def begin_search(rules: SplitRules, splitter: HistogramSplitter, tree: LeafwiseT
     nodes[left_child + side].histogram_slot = tree.free_slots[tree.counters[N_FREE_SLOTS]]
     if parent != START_ROOT:
         nodes[left_child + 1 - side].histogram_slot = nodes[parent].histogram_slot
+    return True
+
+
+@inline
+def draw_nodes_features(rules: SplitRules, splitter: HistogramSplitter, tree: LeafwiseTree) -> None:
+    """Mark in `splitter.score_bounds` which features the newest nodes may split on."""
+    nodes = tree.nodes
+    parent = tree.request[NODE]
+    left_child = tree.request[LEFT_CHILD]
     seed = tree.counters[SEED]
     for index in range(left_child, tree.counters[N_NODES]):
         bounds = splitter.score_bounds[index - left_child]
-        if parent == START_ROOT or _may_be_split(rules, splitter.count_bits, tree, nodes[index]):
+        if parent == START_ROOT or may_be_split(rules, splitter.count_bits, tree, nodes[index]):
             draw_features(
                 rules, nodes, index, seed, splitter.is_in_tree, splitter.is_on_path, bounds
             )
         else:
             for j in range(len(bounds)):
                 bounds[j] = EXCLUDED
+
+
+@inline
+def begin_search(rules: SplitRules, splitter: HistogramSplitter, tree: LeafwiseTree) -> bool:
+    """Prepare the split search of the newest nodes, and return whether they need one."""
+    if not assign_slots(tree):
+        return False
+    draw_nodes_features(rules, splitter, tree)
     return True
 
 
@@ -428,7 +446,7 @@ def make_best_children(rules: SplitRules, count_bits: int, tree: LeafwiseTree) -
     tree.request[LEFT_CHILD] = left_child
     smaller_side = RIGHT if is_left_larger(node, count_bits) else LEFT
     # If the larger child may not be split, nor may the smaller, and no histogram is needed.
-    if _may_be_split(rules, count_bits, tree, tree.nodes[left_child + 1 - smaller_side]):
+    if may_be_split(rules, count_bits, tree, tree.nodes[left_child + 1 - smaller_side]):
         tree.request[HISTOGRAM_SIDE] = smaller_side
     else:
         tree.request[HISTOGRAM_SIDE] = NO_HISTOGRAM

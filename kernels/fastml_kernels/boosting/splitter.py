@@ -89,7 +89,7 @@ def new_splitter(bins: Bins, count_bits: int, n_threads: int) -> HistogramSplitt
         is_categorical=is_categorical,
         count_bits=count_bits,
         fixed_point=np.zeros(1, FIXED_POINT_DTYPE),
-        is_in_tree=np.empty(n_features, int),
+        is_in_tree=np.ones(n_features, int),
         is_on_path=np.empty(n_features, int),
         score_bounds=np.empty((2, n_features)),
         scan_buffers=aligned_empty((n_threads, N_BUFFER_ROWS, 2 * BYTE_VALUES), np.int64),

@@ -258,7 +258,10 @@ def _frequent_columns(X: Matrix, rows: Ints, min_samples_leaf: int) -> tuple[Int
 def _bins_of(
     n_features: int, features: Ints, edges: Floats, first_edges: Ints, n_bins: Ints
 ) -> Bins:
-    """Return the bins in which these features keep runs of the edges. The others have one bin."""
+    """Return the bins in which these features keep runs of the edges. The others have one bin.
+
+    The fields that lay out a dense row's bytes are empty.
+    """
     ends = 1 + n_bins.cumsum()  # the first edge is the ∞ of the other features
     kept = np.full(1 + n_bins.sum(), np.inf)
     kept[1:] = edges[np.arange(1, len(kept)) + np.repeat(first_edges - (ends - n_bins), n_bins)]
@@ -275,9 +278,9 @@ def _bins_of(
         category_starts=frozen(np.full(n_features, -1)),
         n_categories=zeros,
         category_bins=zeros[:0],
-        byte_offsets=zeros,
-        multipliers=zeros,
-        radices=frozen(all_n_bins + 1),
+        byte_offsets=zeros[:0],
+        multipliers=zeros[:0],
+        radices=zeros[:0],
     )
 
 
