@@ -10,9 +10,11 @@ import numpy as np
 from asv_bench.benchmarks._data import (
     blobs,
     fashion_mnist,
+    queries,
     raw_table,
     real_frame,
     real_points,
+    real_queries,
     real_table,
     sms_spam,
     table,
@@ -45,6 +47,7 @@ from asv_bench.race.work import (
     oversampling,
     perceptrons,
     principal_components,
+    ranking,
     restarts,
     restricted_machine,
     rounds_from_given_centres,
@@ -242,6 +245,24 @@ JOBS = {
     **{
         f"boosting-sampled-{name}": booster(*BOOSTED_TABLES[name], **TUNED_BOOSTER)
         for name in ("adult", "magic", "letter", "shuttle", "covertype", "diamonds")
+    },
+    **{
+        name: job(
+            ranking,
+            functools.partial(*load),
+            quality="NDCG@10",
+            peers={peer: BOOSTERS[peer] for peer in ("LightGBM", "XGBoost")},
+        )
+        for name, *load in [
+            ("ranking", queries, 250_000),
+            (
+                "ranking-housing",
+                real_queries,
+                "california_housing",
+                {"latitude": 0.2, "longitude": 0.2},
+            ),
+            ("ranking-diamonds", real_queries, "diamonds", {"carat": 0.01, "cut": None}),
+        ]
     },
     "gmm-full": job(
         gaussian_mixture, 200_000, "full", quality="log-likelihood", peers=SCIKIT_LEARN

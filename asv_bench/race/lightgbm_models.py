@@ -3,6 +3,7 @@
 import functools
 
 import lightgbm
+import numpy as np
 
 
 def _booster(
@@ -30,3 +31,9 @@ def _booster(
 
 HistGradientBoostingClassifier = functools.partial(_booster, lightgbm.LGBMClassifier)
 HistGradientBoostingRegressor = functools.partial(_booster, lightgbm.LGBMRegressor)
+
+
+class HistGradientBoostingRanker:
+    def fit(self, X, y, qid):
+        sizes = np.unique(qid, return_counts=True)[1]
+        self.predict = _booster(lightgbm.LGBMRanker).fit(X, y, group=sizes).predict

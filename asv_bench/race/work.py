@@ -24,6 +24,7 @@ from asv_bench.benchmarks._data import (
     tagged_english,
     two_workers,
 )
+from fastml import metrics
 
 
 def inertia(X, model):
@@ -179,6 +180,17 @@ def boosting(load, kind, only_predicts, find, **settings):
         model.fit(X, y)
         return lambda: model.predict_proba(X_test), lambda _: held_out_loss(model)
     return lambda: model.fit(X, y), held_out_loss
+
+
+def ranking(load, find):
+    """Every library grows 100 trees of LambdaMART, on the pairs of each query's first 30 rows."""
+    (X, y, qid), (X_test, y_test, qid_test) = load()
+    model = find("ensemble.HistGradientBoostingRanker")()
+
+    def quality(_):
+        return metrics.ndcg_score(2.0**y_test - 1, model.predict(X_test), k=10, qid=qid_test)
+
+    return lambda: model.fit(X, y, qid=qid), quality
 
 
 def gaussian_mixture(n_rows, kind, find):

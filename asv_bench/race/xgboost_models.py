@@ -31,3 +31,7 @@ def _booster(
 
 HistGradientBoostingClassifier = functools.partial(_booster, xgboost.XGBClassifier)
 HistGradientBoostingRegressor = functools.partial(_booster, xgboost.XGBRegressor)
+
+
+def HistGradientBoostingRanker():
+    return _booster(xgboost.XGBRanker).set_params(lambdarank_num_pair_per_sample=30)
