@@ -257,9 +257,10 @@ class HistGradientBoostingRanker(HistGradientBoosting):
         sample_weight: ArrayLike | None = None,
         *,
         qid: ArrayLike | None = None,
+        init_score: ArrayLike | None = None,
     ) -> float:
         """Return the queries' mean NDCG at `ndcg_at`, as `metrics.ndcg_score` of the gains."""
-        scores = self.predict(X)
+        scores = self.predict(X, init_score=init_score)
         return ndcg_score(
             self._encode_y(y, len(scores), has_seen_y=True),
             scores,

@@ -155,6 +155,9 @@ def test_a_warm_start_and_initial_scores_go_on_from_a_model():
     start = first.predict(X)
     second = ranker(max_iter=3).fit(X, Y, qid=QID, init_score=start)
     assert_allclose(second.predict(X, init_score=start), expected)
+    assert second.score(X, Y, qid=QID, init_score=start) == pytest.approx(
+        ndcg_score(2**Y - 1, expected, k=10, qid=QID)
+    )
     warm = pickle.loads(pickle.dumps(first)).set_params(max_iter=6).fit(X, Y, qid=QID)
     assert_allclose(warm.predict(X), expected)
 
