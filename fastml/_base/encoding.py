@@ -13,10 +13,13 @@ def encode(values: np.ndarray) -> tuple[np.ndarray, Ints]:
 
     Small whole numbers and Python's strings need no sort of them all.
     """
-    if values.dtype == object and set(map(type, texts := values.tolist())) == {str}:
-        indices = {text: index for index, text in enumerate(sorted(set(texts)))}
-        codes = np.fromiter(map(indices.__getitem__, texts), np.int64, len(texts))
-        return np.array(list(indices), object), codes
+    if values.dtype == object and len(values) and type(values[0]) is str:
+        texts = values.tolist()
+        distinct_texts = set(texts)
+        if set(map(type, distinct_texts)) == {str}:
+            indices = {text: index for index, text in enumerate(sorted(distinct_texts))}
+            codes = np.fromiter(map(indices.__getitem__, texts), np.int64, len(texts))
+            return np.array(list(indices), object), codes
     if values.dtype.kind in "biuf":
         low, high = float(values.min()), float(values.max())
         if high - low < len(values) and max(-low, high) < 2**53:

@@ -20,6 +20,7 @@ from fastml._base.tables import (
     as_numbers,
     category_columns,
     cells_by_column,
+    factorize,
     open_table,
     refuse_sparse,
 )
@@ -85,7 +86,10 @@ def _matrix(table: Table, schema: Schema, name: str) -> Matrix:
         place = f"In {name}, {schema.column(j)}"
         if j in schema.categories:
             distinct, indices = table.factors(j)
-            matrix[:, j] = category_codes(distinct, schema.categories[j], place)[indices]
+            codes = category_codes(distinct, schema.categories[j], place)
+            np.take(
+                codes, indices, out=matrix[:, j], mode="wrap"
+            )  # "raise" would write a copy first
         else:
             matrix[:, j] = as_numbers(table.values(j), place)
     return matrix
@@ -185,13 +189,13 @@ def factorized(X: Any) -> dict[Any, tuple[list[Any], Ints]]:
         return found
     if nw.dependencies.is_into_dataframe(X) and all(X.shape):  # each column keeps its dtype
         frame = nw.from_native(X, eager_only=True)
-        table, names = Table(frame, None, False, {}, frame), frame.columns
+        table, names = Table(frame, None, False, frame), frame.columns
     else:
         refuse_sparse(table := open_table(X, "X"), "X")
         names = list(range(table.whole.shape[1]))
 
     def column(j: int) -> tuple[list[Any], Ints]:
-        distinct, indices = table._replace(known_factors={}).factors(j)  # each is needed once
+        distinct, indices = factorize(table.column(j))  # each is needed once, so none is kept
         codes = category_codes(distinct, values := sorted_categories(distinct), "")
         return values, np.nan_to_num(codes, nan=-1).astype(np.int32)[indices]
 

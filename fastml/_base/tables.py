@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -14,6 +15,7 @@ from fastml._base.categories import EXACT_INTEGERS, is_missing, items_of
 from fastml._base.encoding import encode
 from fastml._dask import is_dask
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.lazy import lazy
 
 MAX_SPARSE_COLUMNS = np.iinfo(np.int32).max
 # Up to so many rows, a frame is read cell by cell sooner than column by column.
@@ -54,7 +56,7 @@ def as_numbers(values: np.ndarray, place: str) -> Floats:
         raise TypeError(f"{place} is not numeric: {error}") from None
 
 
-def _factorize(column: Any) -> tuple[list[Any], Ints]:
+def factorize(column: Any) -> tuple[list[Any], Ints]:
     """Return the distinct values of an array or a series, and each row's index among them."""
     if isinstance(column, np.ndarray):
         if column.dtype.kind in "biufmM":
@@ -70,7 +72,7 @@ def _factorize(column: Any) -> tuple[list[Any], Ints]:
         indices, values = native.factorize()  # a missing value's place is −1
         return [*_index_items(values), None], indices
     elif _is_exact_in_numpy(column):
-        return _factorize(column.to_numpy())
+        return factorize(column.to_numpy())
     else:
         items = column.to_list()
     numbers = {item: place for place, item in enumerate(dict.fromkeys(items))}
@@ -91,7 +93,8 @@ def _is_exact_in_numpy(column: Any) -> bool:
     return dtype.is_float() or dtype == nw.Duration
 
 
-class Table(NamedTuple):
+@dataclass
+class Table:
     """A container, taken apart only if it must be converted column by column.
 
     A numeric frame's `whole` is an array of one dtype, in which 64-bit ids may have merged. So
@@ -101,24 +104,29 @@ class Table(NamedTuple):
     whole: Any
     names: tuple[str, ...] | None
     is_numeric: bool
-    known_factors: dict[int, tuple[list[Any], Ints]]
     frame: Any = None
+    _factors: dict[int, tuple[list[Any], Ints]] = field(default_factory=dict, init=False)
+
+    @lazy
+    def _series(self) -> list[Any]:
+        """All of the frame's columns. Taking one by its number lists the names of all."""
+        return list(self.frame.iter_columns())
 
     def column(self, j: int) -> Any:
         """Return a column in its own type: a series of a frame, or else an array."""
-        return self.whole[:, j] if self.frame is None else self.frame[:, j]
+        return self.whole[:, j] if self.frame is None else self._series[j]
 
     def factors(self, j: int) -> tuple[list[Any], Ints]:
         """Return a column's distinct values, and each row's index among them."""
-        if j not in self.known_factors:
-            self.known_factors[j] = _factorize(self.column(j))
-        return self.known_factors[j]
+        if j not in self._factors:
+            self._factors[j] = factorize(self.column(j))
+        return self._factors[j]
 
     def values(self, j: int) -> np.ndarray:
         """Return a column as an array."""
         if isinstance(self.whole, np.ndarray):
             return self.whole[:, j]
-        return self.whole[:, j].to_numpy()
+        return self._series[j].to_numpy()
 
 
 def with_text_names(X: Any) -> Any:
@@ -178,20 +186,20 @@ def _has_plain_numbers(X: Any) -> bool:
 def open_table(X: Any, name: str) -> Table:
     """Return a container of two dimensions as a table. Messages call it `name`."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
-        return Table(X, None, True, {})
+        return Table(X, None, True)
     if is_dask(X):
         return open_table(X.compute(), name)
     if sparse.issparse(X):
-        return Table(_canonical(X, name), None, True, {})
+        return Table(_canonical(X, name), None, True)
     if nw.dependencies.is_into_dataframe(X) and all(X.shape):
         frame = nw.from_native(X := with_text_names(X), eager_only=True)
         names = tuple(frame.columns) if all(isinstance(c, str) for c in frame.columns) else None
         if _has_plain_numbers(X):
-            return Table(np.asarray(X), names, True, {}, frame)
+            return Table(np.asarray(X), names, True, frame)
         if not all(_may_be_numeric(frame, *column) for column in frame.schema.items()):
-            return Table(frame, names, False, {}, frame)
+            return Table(frame, names, False, frame)
         X = check_array(X, True, dtype=None, ensure_all_finite=False, input_name=name)
-        return open_table(X, name)._replace(names=names, frame=frame)
+        return replace(open_table(X, name), names=names, frame=frame)
     if np.ma.is_masked(X):
         fits_floats = X.dtype.kind in "bf" or (X.dtype.kind in "iu" and not _has_large_integers(X))
         X = X.astype(np.float64 if fits_floats else object).filled(np.nan)
@@ -202,7 +210,7 @@ def open_table(X: Any, name: str) -> Table:
     )
     if has_lost_ids or (array.dtype.kind in "US" and not isinstance(X, np.ndarray)):
         array = np.array(X, object)
-    return Table(array, None, array.dtype.kind in "biuf", {})
+    return Table(array, None, array.dtype.kind in "biuf")
 
 
 def refuse_sparse(table: Table, name: str) -> None:
