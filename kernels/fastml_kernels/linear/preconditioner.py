@@ -16,8 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.data.rows import ArrayRows, Block, ordered_total
+from fastml_kernels.linalg.block_diagonal import block_diagonal_inverse
 from fastml_kernels.linalg.cholesky import inverse_operator
-from fastml_kernels.linalg.conjugate_gradients import Operator
+from fastml_kernels.linalg.conjugate_gradients import Operator, diagonal_operator
 from fastml_kernels.linear import plan
 from fastml_kernels.linear.softmax_term import SoftmaxLoss, variance_of
 from fastml_kernels.runtime.arrays import Floats, Ints, dense, frozen
@@ -226,15 +227,15 @@ class SoftmaxPreconditioner:
     def _weighted_rows(self, indices: Ints, weights: Floats) -> Iterator[tuple[slice, Floats]]:
         """Yield √weight·(x − mean, 1) for these rows, a few at a time, with their span."""
         centred, source = self._loss.rows, self._loss.rows.source
-        width = self._loss.shape[1]
+        width, mean = self._loss.shape[1], np.append(centred.mean, 0)
         if len(indices) and not self._is_local:  # they travel in one request
             source, indices = source.part(indices, weights), np.arange(len(indices))
         max_rows = max(width, min(MAX_PRODUCT_ROWS, MAX_PRODUCT_VALUES / width))
         for span in spans(len(indices), max_rows):
             check_interrupt()
-            rows = np.full((span.stop - span.start, width), float(centred.with_mean))
-            np.subtract(dense(source.take(indices[span])), centred.origin, out=rows[:, :-1])
-            rows[:, :-1] -= centred.offset
+            rows = np.empty((span.stop - span.start, width))
+            rows[:, :-1], rows[:, -1] = dense(source.take(indices[span])), centred.with_mean
+            rows -= mean
             rows *= np.sqrt(weights[span, None])
             yield span, rows
 
@@ -275,20 +276,28 @@ class SoftmaxPreconditioner:
         hessian[classes, :, classes] = parallel_map(class_block, classes, self._n_threads)
         # The loss is flat along a change to all classes alike, which is given some curvature.
         hessian[:, unknowns, :, unknowns] += diagonal.mean(axis=0)[:, None, None] / n_classes
-        return inverse_operator(hessian.reshape(side, side))
+        inverse = inverse_operator(hessian.reshape(side, side))
+        return lambda by_class: inverse(by_class.reshape(-1)).reshape(by_class.shape)
 
     def _group_inverses(
         self, diagonal: Floats, samples: list[_RowSample], clusters: Floats
-    ) -> list[Operator]:
+    ) -> Operator:
         l2 = self._group_l2(clusters)
 
-        def inverse(k: int) -> Operator:
+        def group_block(k: int) -> Floats:
             sample = samples[k]
             hessians = sample.weights * variance_of(sample.residuals[0])
             parts = (rows for _, rows in self._weighted_rows(sample.rows, hessians))
-            return inverse_operator(self._group_block(parts, diagonal[k], l2[k]))
+            return self._group_block(parts, diagonal[k], l2[k])
 
-        return parallel_map(inverse, range(len(samples)), self._n_threads if self._is_local else 1)
+        n_threads = self._n_threads if self._is_local else 1
+        inverse = block_diagonal_inverse(group_block, *diagonal.shape, n_threads)
+
+        def solve(by_class: Floats) -> Floats:
+            by_group = inverse(np.vstack([by_class, clusters @ by_class]))
+            return by_group[: len(by_class)] + clusters.T @ by_group[len(by_class) :]
+
+        return solve
 
     def inverse_diagonal(self, x: Floats) -> Floats:
         """Return the inverse of the Hessian's diagonal at x."""
@@ -303,29 +312,18 @@ class SoftmaxPreconditioner:
         blocks = plan.Blocks.DIAGONAL if diagonal_only else self.blocks
         clusters = self._no_clusters if diagonal_only else self._next_clusters
         diagonal, samples = self._diagonal_and_samples(x, blocks, clusters)
-        if blocks is plan.Blocks.ALL:
-            inverses = [self._whole_inverse(diagonal, samples[0])]
+        if blocks is plan.Blocks.DIAGONAL:
+            inverse = diagonal_operator(1 / diagonal)
         else:
-            inverses = self._group_inverses(diagonal, samples, clusters)
-        if blocks is not plan.Blocks.DIAGONAL:
             self._n_estimates += 1
-        shape = self._loss.shape
-
-        def solve_blocks(by_group: Floats) -> Floats:
-            pairs = zip(inverses, by_group.reshape(len(inverses), -1), strict=True)
-            return np.reshape([inverse(part) for inverse, part in pairs], by_group.shape)
+            if blocks is plan.Blocks.ALL:
+                inverse = self._whole_inverse(diagonal, samples[0])
+            else:
+                inverse = self._group_inverses(diagonal, samples, clusters)
 
         def solve(vector: Floats) -> Floats:
-            by_class = vector.reshape(shape)
-            by_class = by_class - by_class.mean(axis=0)
-            if blocks is plan.Blocks.DIAGONAL:
-                steps = by_class / diagonal
-            elif len(clusters):
-                by_group = solve_blocks(np.vstack([by_class, clusters @ by_class]))
-                steps, cluster_steps = np.split(by_group, [len(by_class)])
-                steps += clusters.T @ cluster_steps
-            else:
-                steps = solve_blocks(by_class)
+            by_class = vector.reshape(self._loss.shape)
+            steps = inverse(by_class - by_class.mean(axis=0))
             return (steps - steps.mean(axis=0)).reshape(-1)
 
         return solve

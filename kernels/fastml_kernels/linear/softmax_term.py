@@ -15,18 +15,30 @@ from fastml_kernels.data.centring import CentredRows, shifted_chunks
 from fastml_kernels.data.chunks import Chunks, chunks_of, sum_over_chunks
 from fastml_kernels.data.distributed import per_row
 from fastml_kernels.data.rows import Block
-from fastml_kernels.linalg.matmul import NOT_TRANSPOSED, PADDING, add_product, fill
+from fastml_kernels.linalg.matmul import NOT_TRANSPOSED, PADDING, add_product
 from fastml_kernels.linalg.transpose import transpose_rows
 from fastml_kernels.losses.softmax import softmax_terms, write_softmax_terms
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, frozen, round_up
-from fastml_kernels.runtime.compilation import inline, kernel
-from fastml_kernels.runtime.simd import convert, lanes, load, load_masked, store
+from fastml_kernels.runtime.compilation import inline, kernel, subroutine
+from fastml_kernels.runtime.simd import (
+    TILE_ROWS,
+    convert,
+    lanes,
+    load,
+    load_masked,
+    store,
+    strip_lanes,
+    zeros,
+)
 from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
 # The most outputs that are held at a time. A sparse product has a high fixed cost.
 MAX_OUTPUTS = 2**20
 # Dense rows go through both products in batches that stay in cache, within these numbers of rows.
 BATCH_VALUES, MIN_BATCH_ROWS, MAX_BATCH_ROWS = 2**14, 32, 128
+# Tiles do so many multiply-adds in the time of one elsewhere. Counting their work so makes a chunk
+# long enough to repay its own copy of the gradient.
+TILE_SPEED = 8
 # Weights are raised to this before they divide, so that a row with none has residuals of zero.
 MIN_WEIGHT = 1e-300
 
@@ -41,10 +53,10 @@ class SoftmaxRows(NamedTuple):
 
 
 class SoftmaxWorkspace(NamedTuple):
-    """Each thread's buffers for a batch of rows. The width of u is padded to whole vectors."""
+    """Each thread's buffers for a batch of rows. Groups are padded to whole tiles."""
 
-    batch: Floats  # (n_threads, batch_rows, padded width)
-    transposed: Floats  # (n_threads, padded width, batch_rows)
+    batch: Floats  # u, (n_threads, batch_rows, padded width)
+    by_row: Floats  # (n_threads, batch_rows, n_groups)
     scores: Floats  # (n_threads, n_groups, batch_rows)
     squared_norms: Floats  # like `scores`
 
@@ -53,19 +65,12 @@ class LeveragePass(NamedTuple):
     """What a pass for `Curvature` needs and writes. All are empty in a pass for the gradient."""
 
     clusters: Floats  # (n_clusters, n_classes): 1 for a member
-    feature_scales: Floats  # (n_groups, n_features)
-    intercept_scales: Floats  # (n_groups,)
+    scales: Floats  # (n_features + 1, padded n_groups)
     residuals: Floats
     leverages: Floats
 
 
-GRADIENT_PASS = LeveragePass(
-    clusters=np.empty((0, 0)),
-    feature_scales=np.empty((0, 0)),
-    intercept_scales=np.empty(0),
-    residuals=np.empty((0, 0)),
-    leverages=np.empty((0, 0)),
-)
+GRADIENT_PASS = LeveragePass(*np.empty((len(LeveragePass._fields), 0, 0)))
 
 
 class Curvature(NamedTuple):
@@ -94,76 +99,100 @@ def _square(matrix: Floats, n_columns: int) -> None:
 
 
 @inline
+def _shift_rows(rows: SoftmaxRows, first: int, batch: Floats) -> None:
+    """Write u for the rows from `first` on."""
+    width, n_features = strip_lanes(batch), len(rows.origin)
+    end = n_features - (n_features & (width - 1))
+    for i in range(len(batch)):
+        for j in range(0, end, width):
+            x = convert(load(rows.X, (first + i, j), width), batch)
+            store(batch, (i, j), x - load(rows.origin, j, width))
+        x = convert(load_masked(rows.X, (first + i, end), width, n_features - end), batch)
+        store(batch, (i, end), x - load_masked(rows.origin, end, width, n_features - end))
+        batch[i, n_features] = 1
+
+
+@subroutine
+def _transposed_product(batch: Floats, B: Floats, n: int, by_row: Floats, out: Floats) -> None:
+    """Write (batch·B)ᵀ to `out`, for the first n columns of B. Its other rows become zeros."""
+    width, product = lanes(by_row), by_row[: len(batch)]
+    for i in range(len(product)):
+        for k in range(0, len(out), width):
+            store(product, (i, k), zeros(product, width))
+    add_product(batch, NOT_TRANSPOSED, B, product, n)
+    transpose_rows(product, 0, len(product), out)
+
+
+@inline
 def _add_softmax_sums(
     start: int,
     stop: int,
     thread: int,
     sums: Floats,
     rows: SoftmaxRows,
-    coef: Floats,
-    outputs_at_origin: Floats,
+    params: Floats,
+    n_classes: int,
     extra: LeveragePass,
     workspace: SoftmaxWorkspace,
 ) -> None:
-    batch, transposed = workspace.batch[thread], workspace.transposed[thread]
-    scores, norms = workspace.scores[thread], workspace.squared_norms[thread]
-    wants_curvature = len(extra.residuals) > 0
-    n_classes, n_features = coef.shape
-    n_groups, class_scores = len(scores), scores[:n_classes]
-    width, size = lanes(rows.origin), n_groups * (n_features + 1)
-    for first in range(start, stop, len(batch)):
-        count = min(len(batch), stop - first)
-        for i in range(count):
-            for j in range(0, n_features + 1, width):
-                x = convert(load_masked(rows.X, (first + i, j), width, n_features - j), batch)
-                store(batch, (i, j), x - load_masked(rows.origin, j, width, n_features - j))
-        transpose_rows(batch[:count], 0, count, transposed)
-        fill(class_scores, outputs_at_origin, count)
-        add_product(coef, NOT_TRANSPOSED, transposed[:n_features], class_scores, count)
+    by_row, scores = workspace.by_row[thread], workspace.scores[thread]
+    norms, class_scores = workspace.squared_norms[thread], scores[:n_classes]
+    width, n_groups = len(params), len(extra.residuals)
+    size = len(scores) * width
+    for first in range(start, stop, len(by_row)):
+        count = min(len(by_row), stop - first)
+        batch = workspace.batch[thread][:count]
+        _shift_rows(rows, first, batch)
+        _transposed_product(batch, params, n_classes, by_row, scores)
         labels, weights = rows.labels[first : first + count], rows.sample_weight[first:]
         sums[0] += softmax_terms(class_scores, labels, weights, class_scores, scores[:0])
-        for i in range(count):
-            batch[i, n_features] = 1
-        if wants_curvature:
-            for k in range(n_classes, n_groups):
-                for i in range(count):
-                    scores[k, i] = 0
-            add_product(extra.clusters, NOT_TRANSPOSED, class_scores, scores[n_classes:], count)
-            _square(transposed[:n_features], count)
-            fill(norms, extra.intercept_scales, count)
-            add_product(extra.feature_scales, NOT_TRANSPOSED, transposed[:n_features], norms, count)
+        if n_groups:
+            cluster_scores = scores[n_classes:n_groups]
+            add_product(extra.clusters, NOT_TRANSPOSED, class_scores, cluster_scores, count)
             for k in range(n_groups):
-                residuals, leverages = extra.residuals[k, first:], extra.leverages[k, first:]
+                residuals = extra.residuals[k, first:]
                 for i in range(count):
                     residuals[i] = scores[k, i] / max(weights[i], MIN_WEIGHT)
                     scores[k, i] = weights[i] * variance_of(residuals[i])
+        first_moments = sums[1 : 1 + size].reshape(len(scores), width)
+        add_product(scores, NOT_TRANSPOSED, batch, first_moments, width)
+        if n_groups:
+            _square(batch, width)
+            second_moments = sums[1 + size :].reshape(len(scores), width)
+            add_product(scores, NOT_TRANSPOSED, batch, second_moments, width)
+            _transposed_product(batch, extra.scales, n_groups, by_row, norms)
+            for k in range(n_groups):
+                leverages = extra.leverages[k, first:]
+                for i in range(count):
                     leverages[i] = scores[k, i] * norms[k, i]
-        first_moments = sums[1 : 1 + size].reshape(n_groups, n_features + 1)
-        add_product(scores, NOT_TRANSPOSED, batch[:count], first_moments, n_features + 1)
-        if wants_curvature:
-            _square(batch[:count], n_features)
-            second_moments = sums[1 + size :].reshape(n_groups, n_features + 1)
-            add_product(scores, NOT_TRANSPOSED, batch[:count], second_moments, n_features + 1)
 
 
 @kernel
 def softmax_loss_and_gradient(
     chunks: Chunks,
     rows: SoftmaxRows,
-    coef: Floats,
-    outputs_at_origin: Floats,
+    params: Floats,
+    n_classes: int,
     extra: LeveragePass,
     workspace: SoftmaxWorkspace,
 ) -> None:
     """Add up the softmax cross-entropy of a linear model and its gradient, in one pass.
 
-    p = softmax(coef·(x − origin) + outputs_at_origin),      coef is (n_classes, n_features)
+    p = softmax(paramsᵀ·u),      params is (n_features + 1, padded n_classes)
 
-    The sums are the loss, and then Σ sample_weight·residual·uᵀ, flattened. Unless `extra` is empty,
-    the loss is followed by the two moments of `Curvature` instead, and each row's residuals and
-    leverages are written to `extra`.
+    The sums are the loss, and then Σ sample_weight·residual·uᵀ, padded to whole tiles of classes
+    and flattened. Unless `extra` is empty, the loss is followed by the two moments of `Curvature`
+    instead, and each row's residuals and leverages are written to `extra`.
     """
-    sum_over_chunks(chunks, _add_softmax_sums, (rows, coef, outputs_at_origin, extra, workspace))
+    sum_over_chunks(chunks, _add_softmax_sums, (rows, params, n_classes, extra, workspace))
+
+
+def _padded_transpose(by_group: Floats) -> Floats:
+    """Return the transpose, with rows that zeros pad to whole vectors."""
+    n_groups, width = by_group.shape
+    transposed = aligned_empty((width, round_up(n_groups, PADDING)), np.float64)
+    transposed[:, :n_groups], transposed[:, n_groups:] = by_group.T, 0
+    return transposed
 
 
 def _products_with_ones(factors: Floats, rows: Matrix) -> Floats:
@@ -196,24 +225,23 @@ class SoftmaxLoss:
         self, chunks: Chunks, block: Block, span: slice, x: Floats, extra: LeveragePass
     ) -> None:
         n_classes, width = self.shape
-        batch_rows = min(max(BATCH_VALUES // width, MIN_BATCH_ROWS), MAX_BATCH_ROWS)
-        batch_rows, padded = round_up(batch_rows, MIN_BATCH_ROWS), round_up(width, PADDING)
-        n_threads, n_groups = chunks.team.n_threads, n_classes + len(extra.clusters)
+        n_groups = round_up(n_classes + len(extra.clusters), TILE_ROWS)
+        batch_rows = min(max(BATCH_VALUES // (width + n_groups), MIN_BATCH_ROWS), MAX_BATCH_ROWS)
+        batch_rows, n_threads = round_up(batch_rows, MIN_BATCH_ROWS), chunks.team.n_threads
         workspace = SoftmaxWorkspace(
-            batch=aligned_empty((n_threads, batch_rows, padded), np.float64),
-            transposed=aligned_empty((n_threads, padded, batch_rows), np.float64),
+            batch=aligned_empty((n_threads, batch_rows, round_up(width, PADDING)), np.float64),
+            by_row=aligned_empty((n_threads, batch_rows, n_groups), np.float64),
             scores=aligned_empty((n_threads, n_groups, batch_rows), np.float64),
             squared_norms=np.empty((n_threads, n_groups, batch_rows)),
         )
-        workspace.batch[:, :, width:] = 0
         rows = SoftmaxRows(
             X=block.X[span],
             origin=frozen(self.rows.origin),
             labels=frozen(self._labels[block.span][span]),
             sample_weight=block.sample_weight[span],
         )
-        coef, outputs_at_origin = self._about_origin(x)
-        softmax_loss_and_gradient(chunks, rows, coef, outputs_at_origin, extra, workspace)
+        params = _padded_transpose(np.column_stack(self._about_origin(x)))
+        softmax_loss_and_gradient(chunks, rows, params, n_classes, extra, workspace)
 
     def _sparse_gradients(
         self, block: Block, x: Floats
@@ -249,20 +277,20 @@ class SoftmaxLoss:
                 )
             return
         n_groups, width = scales.shape
+        padded_scales, n_padded = _padded_transpose(scales), round_up(n_groups, TILE_ROWS)
         max_rows = max(MIN_BATCH_ROWS, min(MAX_OUTPUTS, WORK_PER_CALL / width) / n_groups)
         for span in spans(len(block.sample_weight), max_rows):
             check_interrupt()
             n_rows = span.stop - span.start
             extra = LeveragePass(
                 clusters=clusters,
-                feature_scales=np.array(scales[:, :-1], order="C"),
-                intercept_scales=scales[:, -1].copy(),
+                scales=padded_scales,
                 residuals=np.empty((n_groups, n_rows)),
                 leverages=np.empty((n_groups, n_rows)),
             )
-            chunks = chunks_of(n_rows, 1 + 2 * scales.size, work=0, n_threads=1)
+            chunks = chunks_of(n_rows, 1 + 2 * n_padded * width, work=0, n_threads=1)
             self._dense_pass(chunks, block, span, x, extra)
-            first, second = chunks.total[1:].reshape(2, *scales.shape)
+            first, second = chunks.total[1:].reshape(2, n_padded, width)[:, :n_groups]
             yield Curvature(
                 first=first, second=second, residuals=extra.residuals, leverages=extra.leverages
             )
@@ -271,14 +299,15 @@ class SoftmaxLoss:
         """Return the loss, and Σ sample_weight·residual·uᵀ."""
         source = self.rows.source
         if not source.is_sparse:
+            n_classes, width = self.shape
             sums = source.sum_chunks(
                 lambda block, chunks: self._dense_pass(
                     chunks, block, slice(None), x, GRADIENT_PASS
                 ),
-                1 + x.size,
-                self.work,
+                1 + round_up(n_classes, TILE_ROWS) * width,
+                self.work / TILE_SPEED,
             )
-            return float(sums[0]), sums[1:].reshape(self.shape)
+            return float(sums[0]), sums[1 : 1 + x.size].reshape(self.shape)
 
         def of_block(block: Block) -> tuple[float, Floats]:
             total_loss, gradient = 0.0, np.zeros(self.shape)

@@ -33,6 +33,11 @@ def factor_without(H: np.ndarray, removed: list[int]) -> np.ndarray:
     return np.linalg.cholesky(np.where(np.outer(is_kept, is_kept), H, np.eye(len(H)))).T
 
 
+def solve_blocks(blocks: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return the x with blocks[k]·x[k] = b[k] for each k."""
+    return np.array([np.linalg.solve(block, part) for block, part in zip(blocks, b, strict=True)])
+
+
 def linear_outputs(X: np.ndarray, coef: np.ndarray, origin: np.ndarray) -> np.ndarray:
     """Return coef·(x − origin) for each row x."""
     return (X.astype(float) - origin) @ coef.T

@@ -1,4 +1,4 @@
-"""Entries for Gram and scatter matrices, tall QR, the Givens downdate and linear outputs."""
+"""Entries for Gram and scatter matrices, factorisations and their solves, and linear outputs."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ from scipy import sparse
 
 from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.rows import ArrayRows, Block
+from fastml_kernels.linalg.block_diagonal import block_diagonal_inverse
 from fastml_kernels.linalg.cholesky_update import remove_variable
 from fastml_kernels.linalg.gram import BLOCK_SIDE, MAX_PRIVATE_ENTRIES, GramTerms, gram_of
 from fastml_kernels.linalg.linear_outputs import MAX_KERNEL_OUTPUTS, linear_outputs
@@ -19,7 +20,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints, round_up
 from fastml_kernels.runtime.blas import single_threaded_blas
 
 N_FEATURES, N_OUTPUTS = 21, 3
-# The downdate's matrix has at most this many rows.
+# A matrix that is factorised has at most this many rows.
 MAX_ORDER = 67
 
 
@@ -94,6 +95,18 @@ def _downdated(H: Floats, removed: list[int]) -> Floats:
     return R
 
 
+def _blocks_sample(rng: np.random.Generator, size: int, _: Any) -> tuple[Floats, Floats]:
+    """Three blocks, in units beyond float32's range."""
+    order = min(size, MAX_ORDER)
+    rows = 1e50 * rng.normal(size=(3, 4 * order, order))
+    return rows.transpose(0, 2, 1) @ rows, 1e100 * rng.normal(size=(3, order))
+
+
+def _solved_blocks(blocks: Floats, b: Floats) -> Floats:
+    with single_threaded_blas:
+        return block_diagonal_inverse(lambda k: blocks[k].copy(), len(b), b.shape[1], 2)(b)
+
+
 def _outputs_entry(name: str, order: Any, n_outputs: int) -> Entry:
     """The first rows serve as coefficients, and as the origin."""
 
@@ -114,6 +127,7 @@ ENTRIES = [
     _scatter_entry("sparse", _sparse_rows, sparse.csr_array),
     Entry("tsqr", _dense_rows, _scatter_by_tsqr, _reference_scatter),
     Entry("cholesky_downdate", _downdate_sample, _downdated, reference.factor_without),
+    Entry("block_diagonal", _blocks_sample, _solved_blocks, reference.solve_blocks, 1e-5),
     _outputs_entry("C", "C", N_OUTPUTS),
     _outputs_entry("F", "F", N_OUTPUTS),
     _outputs_entry("many", "C", MAX_KERNEL_OUTPUTS + 1),
