@@ -15,6 +15,7 @@ from fastml_kernels.data.access import Access, access
 from fastml_kernels.data.chunks import Chunks, sum_over_chunks
 from fastml_kernels.data.rows import ArrayRows, Block, RowSource
 from fastml_kernels.linalg.gram import Gram, GramTerms, gram_of
+from fastml_kernels.linalg.gram_product import gram_product
 from fastml_kernels.linear import plan
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, csr_of, frozen, shifted
 from fastml_kernels.runtime.compilation import inline, kernel
@@ -184,31 +185,6 @@ def diagonal_moments(chunks: Chunks, rows: Access, weights: Floats) -> None:
     sum_over_chunks(chunks, _add_diagonal_moments, (rows, weights))
 
 
-@inline
-def _add_hessian_product(
-    start: int,
-    stop: int,
-    thread: int,
-    sums: Floats,
-    rows: Access,
-    hessians: Floats,
-    v: Floats,
-    constant: float,
-) -> None:
-    for i in range(start, stop):
-        rows.expect(min(i + PREFETCH_DISTANCE, stop - 1))
-        if hessians[i]:
-            rows.add(i, hessians[i] * (rows.dot(i, v) + constant), sums)
-
-
-@kernel
-def hessian_product(
-    chunks: Chunks, rows: Access, hessians: Floats, v: Floats, constant: float
-) -> None:
-    """Add up the Hessian-vector product Σ hᵢ·xᵢ·(xᵢ·v + constant), which is (n_features,)."""
-    sum_over_chunks(chunks, _add_hessian_product, (rows, hessians, v, constant))
-
-
 def _own_weights(block: Block) -> GramTerms:
     return GramTerms(block.sample_weight)
 
@@ -230,9 +206,8 @@ class DataTerm:
         self.origin = origin
         self.n_passes = 0.0  # the cost so far of Hessian products and of gathering features
         self._key = id(self)
-        self._short_passes: dict[
-            int, tuple[Chunks, Access, PerRowTerms]
-        ] = {}  # by their sums' number
+        # The arguments of each short pass, by the number of its sums.
+        self._short_passes: dict[int, tuple[Chunks, Access, PerRowTerms]] = {}
         self._pass_work = FETCH_COST * source.size + LOSS_COST * source.shape[0]
 
         def initialise(block: Block) -> bool:
@@ -381,7 +356,7 @@ class DataTerm:
         """Return Σ h·x·(x·v + constant)."""
 
         def add_block(chunks: Chunks, rows: Access, terms: PerRowTerms) -> None:
-            hessian_product(chunks, rows, terms.hessians, frozen(v), constant)
+            gram_product(chunks, rows, frozen(terms.hessians), frozen(v), constant)
 
         self.n_passes += 1
         return self._sum_chunks(add_block, len(v))

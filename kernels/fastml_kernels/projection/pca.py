@@ -12,10 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, sparse, special
 
+from fastml_kernels.data.access import access
 from fastml_kernels.data.centring import CentredRows
-from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.data.chunks import Chunks
+from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.linalg.cholesky import MAX_GRAM_CONDITION, MIN_SQUARE
 from fastml_kernels.linalg.gram import row_gram
+from fastml_kernels.linalg.gram_product import gram_product
 from fastml_kernels.linalg.qr import column_norms, tall_qr
 from fastml_kernels.linalg.scatter import Scatter, scatter_of
 from fastml_kernels.projection.eigen import (
@@ -26,7 +29,7 @@ from fastml_kernels.projection.eigen import (
     lanczos,
     top_eigenpairs,
 )
-from fastml_kernels.runtime.arrays import Floats, shifted
+from fastml_kernels.runtime.arrays import Floats, frozen, shifted
 from fastml_kernels.runtime.capacity import require_memory
 
 # Forming the smaller Gram matrix of dense rows is cheaper than Lanczos's passes over them, up to an
@@ -156,6 +159,15 @@ class _CentredMatrix:
             product = self._source.total(lambda block: U[block.span].T @ block.X, self._work(U)).T
         return product - np.multiply.outer(self.offset, U.sum(axis=0))
 
+    def scatter_matvec(self, v: Floats) -> Floats:
+        """Return Zᵀ·Z·v in one pass. It is Xᵀ·Z·v, since Z's columns sum to zero."""
+
+        def add_block(block: Block, chunks: Chunks) -> None:
+            constant = -float(self.offset @ v)
+            gram_product(chunks, access(block.X), block.sample_weight, frozen(v), constant)
+
+        return self._source.sum_chunks(add_block, len(v), self._work(v))
+
     def gram(self) -> Floats:
         """Return Z·Zᵀ."""
         if self.is_sparse:
@@ -198,7 +210,7 @@ def _by_lanczos(rows: CentredRows, k: int, truncation: Truncation) -> PrincipalC
             return Z.components_within(vectors, k)
 
     def matvec(v: Floats) -> Floats:
-        return Z.matmul(Z.transposed_matmul(v)) if is_wide else Z.transposed_matmul(Z.matmul(v))
+        return Z.matmul(Z.transposed_matmul(v)) if is_wide else Z.scatter_matvec(v)
 
     operator = sparse.linalg.LinearOperator((order, order), matvec, dtype=float)
     _, vectors = lanczos(operator, k, truncation.rng, truncation.tol**2)
