@@ -215,16 +215,20 @@ def _add_dense_chunk(
     panel = _GramPanel(panels.indices[thread], panels.sqrt_weights[thread], panels.packed[thread])
     sums = _split(vector, n_features)
     zero: Any = np.int64(0)  # Numba would compile the subroutines again for a literal
-    first_rows = X[start : min(start + len(panel.indices), stop)].reshape(-1)
-    for position in range(0, len(first_rows), CACHE_LINE // X.itemsize):
-        prefetch(first_rows, position)  # in their order, which is quicker than in the strips'
     for sign in (1.0, -1.0):
-        first = start
+        first, is_fetched = start, False
         while first < stop:
             count, end = _select(terms.weights, first, stop, sign, panel, sums.counts)
             if count:
+                if not is_fetched:  # row by row, which is quicker than in the strips' order
+                    for i in panel.indices[:count]:
+                        for j in range(0, n_features, CACHE_LINE // X.itemsize):
+                            prefetch(X, (i, j))
                 _pack(X, origins, terms, panel, count, sign, (zero, n_columns), sums.first_moments)
-                upcoming = X[end : min(end + count, stop)].reshape(-1)
+                # The next panel's rows are not known yet. If most rows have weight, fetch them all.
+                is_fetched = 2 * count > end - first
+                n_upcoming = end - first if is_fetched else 0
+                upcoming = X[end : min(end + n_upcoming, stop)].reshape(-1)
                 rows, columns = (zero, n_columns), (zero, n_features)
                 _add_tiles(panel.packed, count, sign, rows, columns, sums.products, upcoming)
             first = end
