@@ -45,8 +45,9 @@ class _TargetFit(NamedTuple):
 def _qr_factor_as_rows(rows: CentredRows) -> CentredRows:
     """Return a few rows that have the same objective, but for a constant."""
     factor = tall_qr(rows)
-    one_more_row = (0, 1), (0, 0)  # of zeros, since the rank may be zero
-    R, targets = np.pad(factor.unpermuted, one_more_row), np.pad(factor.targets, one_more_row)
+    R, targets = (  # with one more row, of zeros, since the rank may be zero
+        np.vstack([part, np.zeros(part.shape[1])]) for part in (factor.unpermuted, factor.targets)
+    )
     return CentredRows(ArrayRows(R, n_jobs=rows.n_jobs), targets, with_mean=False)
 
 
@@ -59,9 +60,11 @@ def _target_path(
     max_iter: int,
 ) -> Iterator[_TargetFit]:
     """Yield one target's fit under each penalty, starting from `coef`."""
-    shape, offset = plan.shape_of(rows.source), rows.offset
+    rows.check_finite()
+    shape = plan.shape_of(rows.source)
     intercept_scale = FREE_INTERCEPT if rows.with_mean else 0.0
     with squared_loss_term(rows, target) as data:
+        rows.set_offset(data.weighted_moments.first)  # which spares the intercept a pass
         models = ModelBuilder(data, may_defer=True, is_constant=True)
         total_squares = sum(data.map_terms(lambda terms: terms.sample_weight @ terms.targets**2))
         has_stalled = False  # a trial that has failed would fail under a weaker penalty too
@@ -87,7 +90,7 @@ def _target_path(
             found = newton(objective, np.append(coef, -rows.mean @ coef), stopping, max_iter)
             coef = found.x[:-1]
             loss, coef_gradient, intercept_gradient = objective.gradient
-            gap = penalty.duality_gap(coef, loss, coef_gradient - offset * intercept_gradient)
+            gap = penalty.duality_gap(coef, loss, coef_gradient - rows.offset * intercept_gradient)
             yield _TargetFit(coef, duality_gap=gap, n_iter=found.n_iter, converged=found.converged)
 
 
