@@ -101,7 +101,13 @@ TABLE = [
     (plan.svc_solver, (dense(4097, 64), L2, 3, "squared_hinge", "auto"), Solver.NEWTON),
     (plan.svc_solver, (dense(70_000, 2), L2, 3, "squared_hinge", "auto"), Solver.NEWTON),
     (plan.svc_solver, (dense(500, 129), L2, 3, "squared_hinge", "auto"), Solver.NEWTON),
-    (plan.svc_solver, (dense(500, 9), L2, 2, "squared_hinge", "auto"), Solver.NEWTON),
+    (
+        plan.svc_solver,
+        (dense(8192, 8), L2, 2, "squared_hinge", "auto"),
+        Solver.COMPILED_NEWTON_TRIAL,
+    ),
+    (plan.svc_solver, (dense(8193, 2), L2, 2, "squared_hinge", "auto"), Solver.NEWTON),
+    (plan.svc_solver, (dense(8192, 9), L2, 2, "squared_hinge", "auto"), Solver.NEWTON),
     (plan.svc_solver, (dense(500, 9), L1, 3, "squared_hinge", "auto"), Solver.NEWTON),
     (plan.svc_solver, (sparse(500, 20), L2, 3, "squared_hinge", "auto"), Solver.NEWTON),
 ]

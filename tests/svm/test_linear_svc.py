@@ -145,10 +145,13 @@ def test_sparse_coefficients_predict_the_same():
 )
 @pytest.mark.parametrize("is_raw", [False, True])
 @pytest.mark.parametrize("max_steps", [2, plan.MAX_COMPILED_STEPS])
-def test_small_problems_have_the_general_solvers_optimum(max_steps, is_raw, settings, monkeypatch):
+@pytest.mark.parametrize("k", [2, 6])
+def test_small_problems_have_the_general_solvers_optimum(
+    k, max_steps, is_raw, settings, monkeypatch
+):
     """Sparse rows take the general solver, and so does a problem that has used up its steps."""
     monkeypatch.setattr(plan, "MAX_COMPILED_STEPS", max_steps)
-    (X, y, _), weights = noisy(300, 5, 6), np.arange(300) % 3
+    (X, y, _), weights = noisy(300, 5, k), np.arange(300) % 3
     if is_raw:
         X = X * [1e3, 1e3, 1e9, 1e-3, 0] + [1.7e9, 1.7e9, 0, 0, 7]
     small, general = (

@@ -47,6 +47,8 @@ MAX_DUAL_PASSES = 200
 # A problem is small if its Hessian takes at most so many multiply-adds, on at most so many rows.
 # Larger ones gain more from updating the Hessian than they lose in Python.
 MAX_SMALL_HESSIAN_WORK, MAX_SMALL_ROWS = 2**24, 2**16
+# A lone problem has no others to run beside it, so it is small only on so many rows and values.
+MAX_LONE_ROWS, MAX_LONE_VALUES = 2**13, 2**16
 # A small problem that has taken so many Newton steps needs continuation.
 MAX_COMPILED_STEPS = 50
 # The distances, in a feature's spreads, from which outliers call for continuation. A solver with
@@ -265,7 +267,9 @@ def svc_solver(
         and shape.n_samples <= MAX_SMALL_ROWS
         and shape.n_samples * shape.n_features**2 <= MAX_SMALL_HESSIAN_WORK
     )
+    if n_classes == 2:
+        is_small &= shape.n_samples <= MAX_LONE_ROWS and shape.n_stored <= MAX_LONE_VALUES
     is_smooth = loss == "squared_hinge" and penalty.is_smooth
-    if n_classes > 2 and is_small and is_smooth and not shape.is_sparse:
+    if is_small and is_smooth and not shape.is_sparse:
         return Solver.COMPILED_NEWTON_TRIAL
     return Solver.NEWTON

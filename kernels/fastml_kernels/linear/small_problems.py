@@ -1,4 +1,4 @@
-"""Many small one-against-rest problems, side by side in compiled code.
+"""Small one-against-rest problems, side by side in compiled code.
 
 On a small problem nearly all of a Newton step would be Python, which threads cannot share. So here
 one task runs all of a class's steps, under the penalty ½·‖w‖² + ½·(b / intercept_scale)². It is a
@@ -185,11 +185,12 @@ def _minimise(
         step_start_outputs=buffers.per_row[thread, 3],
         hessians=buffers.per_row[thread, 4],
     )
+    rest_weight = problems.class_weights[0] if len(problems.class_weights) == 2 else 1.0
     for i in range(len(problems.codes)):
         if problems.codes[i] == positive:
             targets[i], costs[i] = 1.0, problems.costs[i] * problems.class_weights[positive]
         else:
-            targets[i], costs[i] = -1.0, problems.costs[i]
+            targets[i], costs[i] = -1.0, problems.costs[i] * rest_weight
     U, a, variance = problems.rows.X, problems.intercept_map, problems.squared_intercept_scale
     z, gradient = buffers.vectors[thread, 0, : U.shape[1]], buffers.vectors[thread, 1]
     step, solved_a = buffers.vectors[thread, 2], buffers.vectors[thread, 3]
@@ -275,7 +276,7 @@ def fit_small_problems(
     n_jobs: int | None,
     advance: Advance,
 ) -> SmallFits:
-    """Fit each of three or more classes against the rest, on a copy of the dense rows."""
+    """Fit each of `labels.positives` against the rest, on a copy of the dense rows."""
     n_samples, n_features = X.shape
     n_classes, width = len(labels.class_weights), round_up(n_features + 1, PADDING)
     U = aligned_empty((n_samples, width), np.float64)
@@ -292,8 +293,9 @@ def fit_small_problems(
         squared_intercept_scale=float(intercept_scale) ** 2,
         max_iter=int(max_iter),
     )
+    positives = labels.positives
     work = HESSIANS_PER_PROBLEM * (n_samples + width) * width**2
-    team = team_of(min(n_classes, thread_count(n_jobs, n_classes * work)))
+    team = team_of(min(len(positives), thread_count(n_jobs, len(positives) * work)))
     n_threads = team.n_threads
     buffers = _NewtonBuffers(
         per_row=np.zeros((n_threads, len(PerRowTerms._fields), n_samples)),
@@ -307,10 +309,9 @@ def fit_small_problems(
         n_iter=np.zeros(n_classes, np.int64),
         converged=np.zeros(n_classes, bool),
     )
-    for span in spans(n_classes, n_threads * max(1, WORK_PER_CALL // work)):
+    for span in spans(len(positives), n_threads * max(1, WORK_PER_CALL // work)):
         check_interrupt()
-        newton_for_each_class(
-            team, span.start, span.stop - span.start, loss, problems, buffers, fits
-        )
-        advance(int(fits.n_iter[span].sum()))
-    return fits
+        classes = positives[span]
+        newton_for_each_class(team, classes.start, len(classes), loss, problems, buffers, fits)
+        advance(int(fits.n_iter[classes].sum()))
+    return SmallFits(*(by_class[positives.start :] for by_class in fits))

@@ -179,7 +179,9 @@ def _svc_entry(form: Form, method: str, is_variant: bool = False) -> Entry:
         return reference.svc_objective(*problem, params, is_squared, is_l1)
 
     def driver(X: Floats, codes: Ints) -> float:
-        found = one_against_rest(form.convert(X), _svm_labels(codes), settings)
+        # Given a start, even a small problem goes to the general solver.
+        starts = None if settings.dual else np.zeros((1, X.shape[1] + 1))
+        found = one_against_rest(form.convert(X), _svm_labels(codes), settings, starts)
         return objective(X, codes, found.params[0])
 
     name, sample = f"linear_svc.{form.name}.{method}", form.labelled(2, MAX_SLOW_ROWS)
