@@ -15,12 +15,15 @@ from fastml._warnings import warn
 from fastml_kernels.cluster.kmeans.centres import distances_to, labels_and_inertia, nearest_labels
 from fastml_kernels.cluster.kmeans.restarts import Initialiser
 from fastml_kernels.cluster.kmeans.sampling import rows_for_seeding
-from fastml_kernels.cluster.kmeans.seeding import kmeans_plusplus, random_rows
+from fastml_kernels.cluster.kmeans.seeding import kmeans_plusplus_runs, random_rows
 from fastml_kernels.data.rows import ArrayRows, RowSource, max_abs, rows_of
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
+
+# With centres no larger than this, only the rows can show whether squared distances underflow.
+TINY = 1e-30
 
 
 def _centre_dtype(X: Matrix) -> type:
@@ -114,10 +117,7 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         init, k = self.init, int(self.n_clusters)
         name = init if isinstance(init, str) else "callable" if callable(init) else "array"
 
-        def initialise(source: RowSource, rng: np.random.Generator) -> Floats:
-            if name == "k-means++":
-                with progress("k-means++", k, self.verbose, "centre") as advance:
-                    return kmeans_plusplus(source, k, rng, advance=advance).centres
+        def one_run(source: RowSource, rng: np.random.Generator) -> Floats:
             if name == "random":
                 return random_rows(source, k, rng)
             if name == "array":
@@ -127,6 +127,12 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
             return self._check_init(
                 init(X, k, random_state=np.random.RandomState(state)), source.dtype
             )
+
+        def initialise(source: RowSource, rngs: list[np.random.Generator]) -> Floats:
+            if name != "k-means++":
+                return np.array([one_run(source, rng) for rng in rngs])
+            with progress("k-means++", k, self.verbose, "centre") as advance:
+                return kmeans_plusplus_runs(source, k, rngs, advance)
 
         if self.n_init == "auto":
             return initialise, default_n_init if name in ("random", "callable") else 1
@@ -154,7 +160,17 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
 
     def predict(self, X: ArrayLike) -> Ints:
         """Return the nearest centre of each row. Ties go to the first centre."""
-        return nearest_labels(self._query_source(X), np.asarray(self.cluster_centers_))
+        matrix = self._conform(X)
+        centres = self._checked_centres(self.cluster_centers_, "cluster_centers_")
+        if isinstance(matrix, np.ndarray) and matrix.itemsize <= 8 and max_abs(centres) > TINY:
+            # The assignment marks a row that is not finite, which spares a pass to look for one.
+            dtype = np.result_type(_centre_dtype(matrix), centres)
+            check_magnitude(Euclidean(), max_abs(centres))
+            labels = nearest_labels(rows_of(matrix, None, self.n_jobs, dtype), centres)
+            if labels.min() >= 0:
+                return labels
+        source = checked_source(matrix, self._schema, None, self.n_jobs, centres)
+        return nearest_labels(source, centres)
 
     def transform(self, X: ArrayLike) -> Floats:
         """Return the Euclidean distance from each row to each centre."""

@@ -8,6 +8,7 @@ from fastml._base import params
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
 from fastml.cluster._centroids import BaseKMeans
+from fastml_kernels.cluster.kmeans.convergence import StoppingRule
 from fastml_kernels.cluster.kmeans.restarts import best_run
 
 
@@ -106,16 +107,8 @@ default="k-means++"
         source = self._training_source(X, sample_weight)
         initialise, n_init = self._initialiser(default_n_init=10)
         seed = params.draw_seed(self.random_state)
-        best = best_run(
-            source,
-            initialise,
-            n_init,
-            seed,
-            self.max_iter,
-            self.tol,
-            self.verbose,
-            is_thread_safe=not callable(self.init),
-        )
+        rule = StoppingRule(self.max_iter, self.tol)
+        best = best_run(source, initialise, int(self.n_clusters), n_init, seed, rule, self.verbose)
         self.cluster_centers_ = best.centres
         self.labels_ = best.labels
         self.inertia_ = best.inertia

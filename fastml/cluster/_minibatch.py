@@ -173,12 +173,11 @@ default="k-means++"
             reassignment_ratio=self.reassignment_ratio,
         )
         rng = stream(self._seed, 0, 0)
-        draw = weighted_sampler(source, rng, self.n_jobs)
         # A seed is a row that its centre has seen, even if the first batches hold none like it.
         counts = np.ones(len(centres)) if self._is_plusplus() else np.zeros(len(centres))
         state = MiniBatchState(centres=centres.astype(np.float64), counts=counts)
         with progress("mini-batch k-means", settings.max_steps, self.verbose, "batch") as advance:
-            result = mini_batch_kmeans(source, draw, state, settings, rng, advance)
+            result = mini_batch_kmeans(source, state, settings, rng, self.n_jobs, advance)
         self.n_steps_ = result.n_steps
         self.n_iter_ = -(-result.n_steps * batch_size // n_samples)
         self.inertia_ = float(result.mean_inertia * all_weights(source).sum())
@@ -210,6 +209,6 @@ default="k-means++"
             self.n_steps_ = 0
         self.n_steps_ += 1
         rng = stream(self._seed, 0, self.n_steps_)
-        state, _ = mini_batch_step(source.astype(np.float64), state, self.reassignment_ratio, rng)
+        state = mini_batch_step(source.astype(np.float64), state, self.reassignment_ratio, rng)
         self._publish(state, source, dtype)
         return self

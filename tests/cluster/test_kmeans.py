@@ -179,6 +179,26 @@ def test_restarts_side_by_side_give_the_bits_of_restarts_in_turn(random, monkeyp
     assert (together.inertia_, together.n_iter_) == (model.inertia_, model.n_iter_)
 
 
+@pytest.mark.parametrize("n_clusters", [1, 9])
+@pytest.mark.parametrize("n_samples", [9, 9000])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e200])
+def test_predict_refuses_a_row_without_finite_distances(n_clusters, n_samples, value, random):
+    X = random.normal(size=(n_samples, 9))
+    model = KMeans(n_clusters, random_state=0).fit(X[:9])
+    X[-2, 4] = value
+    with pytest.raises(ValueError, match=f"row {n_samples - 2}|large"):
+        model.predict(X)
+
+
+def test_runs_that_need_repair_go_on_side_by_side(random, monkeypatch):
+    X = random.normal(size=(300, 2)).round()  # so that random rows repeat, and leave clusters empty
+    model = KMeans(8, init="random", n_init=6, random_state=0, n_jobs=2)
+    together = clone(model).fit(X)
+    monkeypatch.setattr("fastml_kernels.cluster.kmeans.iterations.WORK_PER_THREAD", 0)
+    assert_array_equal(together.cluster_centers_, model.fit(X).cluster_centers_)
+    assert (together.inertia_, together.n_iter_) == (model.inertia_, model.n_iter_)
+
+
 def test_centres_that_move_far_beyond_their_first_spread(random):
     X = random.normal(size=(9000, 20)) * 1e6
     init = random.normal(size=(9, 20)) * 1e-4

@@ -3,7 +3,9 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import cluster as peer
+from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
@@ -59,6 +61,18 @@ def test_a_bad_batch_loses_nothing(random):
 def test_a_neglected_centre_is_moved(random):
     X = random.normal(size=(500, 1))
     assert MiniBatchKMeans(2, init=[[0], [1e6]], random_state=0).fit(X).cluster_centers_.max() < 5
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_steps_in_python_are_the_compiled_steps(container, is_weighted, random, monkeypatch):
+    X, weights = random.standard_t(2, (900, 5)), random.random(900) if is_weighted else None
+    model = MiniBatchKMeans(9, batch_size=101, reassignment_ratio=0.3, random_state=0)
+    compiled = clone(model).fit(X, sample_weight=weights)
+    monkeypatch.setattr("fastml_kernels.cluster.kmeans.minibatch.MAX_STEPS_PER_CALL", 0)
+    model.fit(container(X), sample_weight=weights)
+    assert model.n_steps_ == compiled.n_steps_
+    assert_allclose(model.cluster_centers_, compiled.cluster_centers_, rtol=1e-10)
 
 
 def test_stopping_rules(random):

@@ -30,6 +30,16 @@ MAX_FILTER_FEATURES = 50_000
 FLOAT32_ROUND_UP = 1 + 1e-6
 
 
+def relative_error_of(n_features: int) -> float:
+    """Return ε."""
+    return (3 * n_features + 16) * 2.0**-24
+
+
+def max_scale_exponent(dtype: Any) -> int:
+    """Return the exponent of the largest scale whose square this dtype holds."""
+    return int(np.finfo(dtype).maxexp) // 2 - 2
+
+
 class Float32Filter:
     """Centred and scaled reference points, for tiles of `Product` with queries of one dtype.
 
@@ -37,13 +47,13 @@ class Float32Filter:
     """
 
     def __init__(self, X: Floats, dtype: Any) -> None:
-        self.relative_error = (3 * X.shape[1] + 16) * 2.0**-24  # ε
+        self.relative_error = relative_error_of(X.shape[1])
         info = np.finfo(dtype)
         self.origin = np.clip(sample_median(X).astype(np.float64), info.min, info.max).astype(dtype)
         origin = self.origin.astype(np.float64)
         max_offset = max((X.max(axis=0) - origin).max(), (origin - X.min(axis=0)).max())
         exponent = SCALED_EXPONENT - math.frexp(max_offset)[1]
-        self.scale = 2.0 ** min(exponent, info.maxexp // 2 - 2)
+        self.scale = 2.0 ** min(exponent, max_scale_exponent(dtype))
         self.is_usable = X.shape[1] <= MAX_FILTER_FEATURES and exponent > info.minexp
         self.references = padded_rows(X.shape, np.float32)
         points = self.scaled_points(X, np.arange(len(X)))._replace(origin=origin)

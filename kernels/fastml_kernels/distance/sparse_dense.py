@@ -30,7 +30,7 @@ def _compensated_add(high: float, low: float, term: float) -> tuple[float, float
 
 
 @kernel
-def _compensated_squared_norms(Y: Floats, norms: Floats) -> None:
+def compensated_squared_norms(Y: Floats, norms: Floats) -> None:
     """Write Σ_j Y[k, j]² as a compensated sum, and its count of terms, to column k of `norms`."""
     for k in range(len(Y)):
         high = low = n_nonzero = 0.0
@@ -109,7 +109,7 @@ class DenseReferences:
     def __init__(self, Y: Floats) -> None:
         self.Y = frozen(Y, np.float64)
         self.norms = np.empty((3, len(Y)))
-        _compensated_squared_norms(self.Y, self.norms)
+        compensated_squared_norms(self.Y, self.norms)
 
     @lazy
     def Y_transposed(self) -> Floats:

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.cluster.kmeans.convergence import StoppingRule
 from fastml_kernels.cluster.kmeans.lloyd import lloyd
 from fastml_kernels.cluster.kmeans.restarts import best_run
 from fastml_kernels.cluster.kmeans.sampling import stratified_sample
-from fastml_kernels.cluster.kmeans.seeding import kmeans_plusplus, random_rows
+from fastml_kernels.cluster.kmeans.seeding import kmeans_plusplus, kmeans_plusplus_runs, random_rows
 from fastml_kernels.data.rows import ArrayRows, Block, RowSource, max_abs
 from fastml_kernels.mixture.covariances import has_full_matrices, pooled_covariances
 from fastml_kernels.mixture.em_steps import gaussian_m_step
@@ -136,10 +137,12 @@ def initial_gaussian_mixture(
         default = _mixture_from_method(
             source, n_components, covariance_type, reg_covar, method, rng
         )
-    gaussians = Gaussians(
-        default.components.means if means is None else means,
-        default.components.covariances if covariances is None else covariances,
-    )
+    gaussians = default.components
+    if means is not None or covariances is not None:
+        gaussians = Gaussians(
+            gaussians.means if means is None else means,
+            gaussians.covariances if covariances is None else covariances,
+        )
     return Mixture(default.weights if weights is None else weights, gaussians)
 
 
@@ -186,15 +189,15 @@ def sample_centres(
             "whose values are all missing."
         )
 
-    def initial_centres(subsample: RowSource, run_rng: np.random.Generator) -> Floats:
-        return kmeans_plusplus(subsample, n_clusters, run_rng).centres
+    def initial_centres(subsample: RowSource, rngs: list[np.random.Generator]) -> Floats:
+        return kmeans_plusplus_runs(subsample, n_clusters, rngs)
 
     source: RowSource = ArrayRows(X, None, n_jobs, float)
     if len(X) > SAMPLES_PER_CENTRE * n_clusters:
         source = _subsample(source, n_clusters, rng)
     seed = int(rng.integers(2**63))
-    best = best_run(source, initial_centres, KMEANS_N_INIT, seed, KMEANS_MAX_ITER, KMEANS_TOL)
-    return best.centres
+    rule = StoppingRule(KMEANS_MAX_ITER, KMEANS_TOL)
+    return best_run(source, initial_centres, n_clusters, KMEANS_N_INIT, seed, rule).centres
 
 
 def data_covariances(

@@ -56,7 +56,7 @@ def _kmeans_entries(
 
     def one_step(X: Floats, weights: Floats, init: Floats) -> Any:
         state = MiniBatchState(centres=init.astype(np.float64), counts=np.ones(len(init)))
-        state, _ = mini_batch_step(ArrayRows(convert(X), weights, dtype=float), state, 0, stream(0))
+        state = mini_batch_step(ArrayRows(convert(X), weights, dtype=float), state, 0, stream(0))
         return state.centres, state.counts
 
     return [
@@ -191,7 +191,7 @@ ENTRIES = [
     _dbscan("recomputed", EUCLIDEAN, n_neighbours=2 * MAX_MEAN_NEIGHBOURS),
     *map(_linkage, LANCE_WILLIAMS_LINKAGES),
     *map(_constrained, LANCE_WILLIAMS_LINKAGES),
-    _linkage("ward", n_features=1500),
+    _linkage("ward", n_features=101),
     Entry(
         "divisive",
         _hierarchy_sample(3),

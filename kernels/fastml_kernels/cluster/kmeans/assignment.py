@@ -11,14 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.cluster.kmeans.hamerly import Assignment, samples_to_assign, store_assignment
+from fastml_kernels.cluster.kmeans.hamerly import (
+    UNASSIGNED,
+    Assignment,
+    samples_to_assign,
+    store_assignment,
+)
 from fastml_kernels.cluster.kmeans.statistics import Members, add_members, cluster_sums_in
 from fastml_kernels.data.chunks import Chunks, sum_over_chunks
 from fastml_kernels.distance.float32_filter import ABSOLUTE_ERROR, MAX_QUERY_NORM, Float32Filter
 from fastml_kernels.distance.metrics import Euclidean, Product
 from fastml_kernels.distance.reductions import ArgminWithMargin
+from fastml_kernels.distance.sparse_dense import all_squared_distances
 from fastml_kernels.distance.tiles import Points, exact_references, new_panel, sweep_strips
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
+from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows, aligned_empty
 from fastml_kernels.runtime.compilation import inline, kernel
 
 # The relative difference that is allowed between float64 sums that were taken in different orders.
@@ -63,29 +69,39 @@ def pack_centres(centres: Floats, sample_dtype: Any, wants_filter: bool) -> Pack
 
 
 @inline
-def repack_centres(packed: PackedCentres) -> bool:
-    """Copy centres that have moved to both layouts, and return whether the filter can be used.
+def write_filter_references(
+    points: Floats, origin: Floats, scale: float, relative_error: float, references: Floats
+) -> bool:
+    """Pack points as a `Float32Filter` does, and return whether none is too far away for it.
 
-    The filter's row for a centred and scaled centre y is −2·y and then, in its last column, the
-    value from which a sum starts: |y|², less the bound of the rounding error.
+    The row for a centred and scaled point y is −2·y and then, in its last column, the value from
+    which a sum starts: |y|², less the bound of the rounding error.
     """
+    n_points, n_features = points.shape
+    for c in range(n_points):
+        squared_norm = 0.0
+        for j in range(n_features):
+            y = (points[c, j] - origin[j]) * scale
+            references[c, j] = -2 * y
+            squared_norm += y * y
+        if not squared_norm < MAX_QUERY_NORM**2:
+            return False
+        references[c, n_features] = (1 - relative_error) * squared_norm - ABSOLUTE_ERROR
+    return True
+
+
+@inline
+def repack_centres(packed: PackedCentres) -> bool:
+    """Copy centres that have moved to both layouts, and return whether the filter can be used."""
     n_clusters, n_features = packed.centres.shape
     for c in range(n_clusters):
         for j in range(n_features):
             packed.exact_references[c, j] = packed.centres[c, j]
     if len(packed.filter_references) == 0:
         return False
-    for c in range(n_clusters):
-        squared_norm = 0.0
-        for j in range(n_features):
-            y = (packed.centres[c, j] - packed.origin[j]) * packed.scale
-            packed.filter_references[c, j] = -2 * y
-            squared_norm += y * y
-        if not squared_norm < MAX_QUERY_NORM**2:
-            return False
-        start = (1 - packed.relative_error) * squared_norm - ABSOLUTE_ERROR
-        packed.filter_references[c, n_features] = start
-    return True
+    return write_filter_references(
+        packed.centres, packed.origin, packed.scale, packed.relative_error, packed.filter_references
+    )
 
 
 class AssignmentWorkspace(NamedTuple):
@@ -212,9 +228,10 @@ def assign_to_nearest_centre(
     _assign_by_differences(X, undecided[:n_undecided], centres, panel, exact)
     i = 0
     for u in range(n_undecided):
-        while indices[i] != undecided[u]:
+        while indices[i] != undecided[u]:  # if a sample is listed twice, both are undecided
             i += 1
         result.labels[i], result.margins[i] = exact.labels[u], exact.margins[u]
+        i += 1
     return result
 
 
@@ -231,7 +248,9 @@ def _assign_chunk(
     decrements: Floats,
     stored: Assignment,
     workspace: AssignmentWorkspace,
+    first_thread: int,
 ) -> None:
+    thread += first_thread
     n_clusters, n_features = centres.centres.shape
     for first in range(start, stop, BATCH_SIZE):
         end = min(first + BATCH_SIZE, stop)
@@ -240,7 +259,8 @@ def _assign_chunk(
         new = assign_to_nearest_centre(X, indices, centres, uses_filter, workspace, thread)
         if len(totals) == 0:
             for i in range(count):
-                stored.labels[indices[i]] = new.labels[i]
+                is_finite = not np.isnan(new.margins[i])
+                stored.labels[indices[i]] = new.labels[i] if is_finite else UNASSIGNED
             continue
         changes = Members(
             indices=workspace.change_indices[thread],
@@ -263,25 +283,39 @@ def assignment_step(
     decrements: Floats,
     stored: Assignment,
     workspace: AssignmentWorkspace,
+    first_thread: int,
 ) -> None:
     """Assign to its nearest centre each sample of X that fails Hamerly's test, on threads.
 
     It updates `stored`, (n_samples,), and adds to `chunks.total` the change of the `ClusterSums`
     and then the number of changes of membership. If `chunks.total` has length zero, it only writes
-    the labels. `decrements` is as in `samples_to_assign`.
+    the labels, with `UNASSIGNED` for a sample that has no finite distance. `decrements` is as in
+    `samples_to_assign`. The threads take the workspace's rows from `first_thread` on.
     """
-    arguments = X, sample_weight, centres, uses_filter, decrements, stored, workspace
+    arguments = X, sample_weight, centres, uses_filter, decrements, stored, workspace, first_thread
     sum_over_chunks(chunks, _assign_chunk, arguments)
 
 
-def assign_from_distances(squared_distances: Floats) -> Assignment:
-    """Return the assignment of a matrix (n_samples, n_clusters), which it overwrites.
+@kernel
+def assign_sparse_samples(
+    X: SparseRows,
+    indices: Ints,
+    centres: Floats,
+    transposed: Floats,
+    norms: Floats,
+    squares: Floats,
+    out: Assignment,
+) -> None:
+    """Write the nearest centre of each of the sparse samples `X[indices]`, and its margin.
 
-    Sparse samples take this path.
+    The centres come as `DenseReferences` holds them. `squares` is a workspace, (1, n_clusters).
     """
-    labels = squared_distances.argmin(axis=1)
-    nearest = np.arange(len(labels)), labels
-    upper_bounds = np.sqrt(squared_distances[nearest] * (1 + ROUNDING_TOLERANCE))
-    squared_distances[nearest] = np.inf
-    lower_bounds = np.sqrt(squared_distances.min(axis=1))
-    return Assignment(labels, lower_bounds - upper_bounds)
+    for i in range(len(indices)):
+        all_squared_distances(X, indices[i : i + 1], centres, transposed, norms, squares)
+        label, smallest, second_smallest = 0, np.inf, np.inf
+        for c in range(len(centres)):
+            label = c if squares[0, c] < smallest else label
+            second_smallest = min(second_smallest, max(smallest, squares[0, c]))
+            smallest = min(smallest, squares[0, c])
+        out.labels[i] = label
+        out.margins[i] = np.sqrt(second_smallest) - np.sqrt(smallest * (1 + ROUNDING_TOLERANCE))

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastml_kernels.cluster.kmeans.assignment import (
     PackedCentres,
-    assign_from_distances,
+    assign_sparse_samples,
     assignment_step,
     assignment_workspace,
     pack_centres,
@@ -29,7 +29,7 @@ from fastml_kernels.data.rows import Block, RowSource
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
 from fastml_kernels.distance.sparse_dense import DenseReferences
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, sparse_rows
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, SparseRows, frozen, sparse_rows
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 
@@ -65,7 +65,7 @@ class Centres(ABC):
 
     @abstractmethod
     def nearest_labels(self, source: RowSource) -> Ints:
-        """Return the nearest centre of each sample."""
+        """Return the nearest centre of each sample, or −1 for a dense one that is not finite."""
 
     @abstractmethod
     def assign(self, source: RowSource, decrements: Floats = NO_BOUNDS) -> tuple[ClusterSums, int]:
@@ -119,6 +119,7 @@ class DenseCentres(Centres):
                 decrements,
                 stored,
                 workspace,
+                0,
             )
 
         return source.sum_chunks(assign_block, n_sums, work)
@@ -154,40 +155,51 @@ class SparseCentres(Centres):
     def references(self) -> DenseReferences:
         return DenseReferences(self.array)
 
-    def _distance_chunks(self, X: Matrix, indices: Ints) -> Iterator[tuple[slice, Floats]]:
-        """Yield spans of `indices`, each with its samples' squared distances to the centres."""
-        n_clusters = len(self.array)
-        work_per_sample = n_clusters * (1 + X.size / X.shape[0])
-        chunk_size = min(DISTANCES_PER_CHUNK / n_clusters, WORK_PER_CALL / work_per_sample)
-        samples = sparse_rows(X)
-        for span in spans(len(indices), chunk_size):
+    def _short_spans(self, X: SparseRows, n_samples: int) -> Iterator[slice]:
+        work_per_sample = len(self.array) * (1 + len(X.values) / (len(X.starts) - 1))
+        for span in spans(n_samples, WORK_PER_CALL / work_per_sample):
             check_interrupt()
-            yield span, self.references.squared_distances(samples, indices[span])
+            yield span
 
     def squared_distances(self, X: Matrix) -> Floats:
-        chunks = self._distance_chunks(X, np.arange(X.shape[0]))
-        return np.concatenate([chunk for _, chunk in chunks])
+        samples, indices = sparse_rows(X), np.arange(X.shape[0])
+        parts = self._short_spans(samples, len(indices))
+        return np.concatenate(
+            [self.references.squared_distances(samples, indices[span]) for span in parts]
+        )
 
-    def _nearest(self, X: Matrix, indices: Ints) -> Assignment:
+    def _nearest(self, X: SparseRows, indices: Ints) -> Assignment:
         labels, margins = np.empty(len(indices), np.int32), np.empty(len(indices))
-        for span, chunk in self._distance_chunks(X, indices):
-            labels[span], margins[span] = assign_from_distances(chunk)
+        Y, transposed, norms = (
+            self.references.Y,
+            self.references.Y_transposed,
+            self.references.norms,
+        )
+        squares = np.empty((1, len(Y)))
+        for span in self._short_spans(X, len(indices)):
+            out = Assignment(labels[span], margins[span])
+            assign_sparse_samples(X, frozen(indices[span]), Y, transposed, norms, squares, out)
         return Assignment(labels, margins)
 
+    def sum_batch(self, X: SparseRows, indices: Ints) -> ClusterSums:
+        """Return the sums of the samples `X[indices]` that are nearest to each centre."""
+        members = Members(indices, self._nearest(X, indices).labels, np.ones(len(indices)))
+        return self.finish_sums(self._sum_members(X, members))
+
     def nearest_labels(self, source: RowSource) -> Ints:
-        work = assignment_work(source, len(self.array))
-        labels = source.map(lambda block: self._nearest(block.X, all_indices(block)).labels, work)
-        return np.concatenate(labels)
+        def label_block(block: Block) -> Ints:
+            return self._nearest(sparse_rows(block.X), all_indices(block)).labels
+
+        return np.concatenate(source.map(label_block, assignment_work(source, len(self.array))))
 
     def assign(self, source: RowSource, decrements: Floats = NO_BOUNDS) -> tuple[ClusterSums, int]:
         def assign_block(block: Block) -> tuple[ClusterSums, int]:
             stored = stored_assignment(block)
             indices = np.empty(len(block.sample_weight), np.int64)
             indices = indices[: samples_to_assign(stored, 0, len(indices), decrements, indices)]
-            changes = changes_of(
-                indices, self._nearest(block.X, indices), stored, block.sample_weight
-            )
-            return self.partial_sums(block.X, changes), len(changes.indices)
+            X = sparse_rows(block.X)
+            changes = changes_of(indices, self._nearest(X, indices), stored, block.sample_weight)
+            return self._sum_members(X, changes), len(changes.indices)
 
         return source.total(assign_block, assignment_work(source, len(self.array)))
 
@@ -200,12 +212,15 @@ class SparseCentres(Centres):
         A dense array for each block would be mostly zeros. Adding the blocks' sums joins the
         lists, and `finish_sums` makes one array from them all.
         """
+        return self._sum_members(sparse_rows(X), members)
 
+    def _sum_members(self, X: SparseRows, members: Members) -> ClusterSums:
         def sum_by_cluster(terms: Floats) -> Floats:
             return np.bincount(members.labels, terms, len(self.array)).astype(float)
 
-        inertias = members.weights * self.squared_residuals(X, members.indices, members.labels)
-        deferred: Any = [(sparse_rows(X), Members(*map(frozen, members)))]
+        squares = self.references.paired_squared_distances(X, members.indices, members.labels)
+        inertias = members.weights * squares
+        deferred: Any = [(X, Members(*map(frozen, members)))]
         return ClusterSums(
             residuals=deferred,
             weights=sum_by_cluster(members.weights),

@@ -5,24 +5,40 @@ For a batch, with counts n_c of the weight that each centre has seen so far,
     n_c ← n_c + Σ w        c ← c + Σ w·(x − c) / n_c,    over the batch's samples nearest to c
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.cluster.kmeans.assignment import assignment_workspace, pack_centres
 from fastml_kernels.cluster.kmeans.centres import (
+    FIRST_STEP_FRACTION,
+    SparseCentres,
     assign_and_sum,
-    centres_for,
+    assignment_work,
     check_inertia,
 )
-from fastml_kernels.cluster.kmeans.lloyd import mean_variance, variance_for_tol
-from fastml_kernels.cluster.kmeans.sampling import Sampler
+from fastml_kernels.cluster.kmeans.lloyd import mean_variance
+from fastml_kernels.cluster.kmeans.running_means import (
+    MINI_BATCH_STATUS,
+    MiniBatchRule,
+    RunningMeans,
+    count_step,
+    mini_batch_steps,
+    update_running_means,
+)
+from fastml_kernels.cluster.kmeans.sampling import weighted_indices
+from fastml_kernels.cluster.kmeans.statistics import ClusterSums, n_cluster_sums
+from fastml_kernels.data.chunks import chunks_of
+from fastml_kernels.data.origin import sample_median
 from fastml_kernels.data.rows import ArrayRows, RowSource, all_weights
-from fastml_kernels.runtime.arrays import Floats, dense, frozen
+from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows, dense, sparse_rows
 from fastml_kernels.runtime.progress import Advance, silent
+from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, thread_count
 
-# Rarely used centres are reassigned once in this many samples for each cluster. A lower value
-# revives them sooner, but judges them on fewer samples.
-REASSIGNMENT_INTERVAL = 10
+# The batches that are drawn for one call. More spend less time in Python, and more on unused draws.
+MAX_STEPS_PER_CALL = 32
+# A sparse batch of fewer multiply-adds is read in place: copying it for threads would cost more.
+MAX_SERIAL_WORK = 2**23
 
 
 class MiniBatchState(NamedTuple):
@@ -52,78 +68,111 @@ class MiniBatchResult(NamedTuple):
     converged: bool
 
 
-def _reassign_rare_centres(
-    batch: RowSource, state: MiniBatchState, ratio: float, inertia: float, rng: np.random.Generator
-) -> None:
-    """Move the centres with the lowest counts to random samples: at most half of the batch.
+def _running_means(state: MiniBatchState, reassignment_ratio: float) -> tuple[RunningMeans, Any]:
+    """Return a copy of the model as the kernels take it, and its `MINI_BATCH_STATUS`."""
+    means = RunningMeans(
+        centres=np.array(state.centres, np.float64, order="C"),
+        counts=np.array(state.counts, np.float64),
+        reassignment_ratio=float(reassignment_ratio),
+        to_move=np.empty(len(state.counts), np.int64),
+        is_listed=np.empty(len(state.counts), bool),
+    )
+    status = np.zeros(1, (np.record, MINI_BATCH_STATUS))[0]
+    status.n_since_reassignment = state.n_since_reassignment
+    return means, status
 
-    A centre stays if removing it would add more than the inertia of an average cluster, which
-    bounds what it could gain elsewhere. Such a centre serves a small, distant group.
+
+def _state_of(means: RunningMeans, status: Any) -> MiniBatchState:
+    return MiniBatchState(means.centres, means.counts, int(status.n_since_reassignment))
+
+
+def _update(
+    means: RunningMeans,
+    status: Any,
+    sums: ClusterSums,
+    source: RowSource,
+    candidates: Ints,
+    n_samples: int,
+) -> None:
+    """Take the step of a batch's sums. Reassigned centres go to the first of the `candidates`.
+
+    Those are the batch's samples that have weight, in random order, as rows of `source`.
     """
-    centres, counts = state.centres, state.counts
-    eligible = np.flatnonzero(all_weights(batch))
-    rare = counts.argsort(kind="stable")[: min(len(eligible) // 2, len(counts) - 1)]
-    rare = rare[counts[rare] < ratio * counts.max()]
-    if len(rare):
-        others = centres_for(ArrayRows(centres), np.delete(centres, rare, axis=0))
-        labels = others.nearest_labels(ArrayRows(centres[rare], n_jobs=1))
-        removal_costs = (
-            counts[rare] / counts.sum() * others.squared_residuals(frozen(centres), rare, labels)
-        )
-        rare = rare[removal_costs <= inertia / all_weights(batch).sum() / len(counts)]
-    if len(rare):
-        centres[rare] = dense(batch.take(rng.choice(eligible, len(rare), replace=False)))
-        counts[rare] = np.delete(counts, rare).min()
+    check_inertia(sums.inertias.sum())
+    if n_moved := update_running_means(means, status, sums, n_samples, len(candidates)):
+        moved, samples = means.to_move[:n_moved], dense(source.take(candidates[:n_moved]))
+        status.squared_shift += np.square(samples - means.centres[moved]).sum()
+        means.centres[moved] = samples
 
 
 def mini_batch_step(
     batch: RowSource, state: MiniBatchState, reassignment_ratio: float, rng: np.random.Generator
-) -> tuple[MiniBatchState, float]:
-    """Return the model after one float64 batch, and the batch's inertia before the update."""
-    sums = assign_and_sum(batch, state.centres)
-    inertia = check_inertia(sums.inertias.sum())
-    counts = state.counts + sums.weights
-    centres = state.centres + sums._replace(weights=counts).mean_residuals()
-    updated = MiniBatchState(centres, counts, state.n_since_reassignment + batch.shape[0])
-    if updated.n_since_reassignment < REASSIGNMENT_INTERVAL * len(counts) and state.counts.all():
-        return updated, inertia
-    _reassign_rare_centres(batch, updated, reassignment_ratio, inertia, rng)
-    return updated._replace(n_since_reassignment=0), inertia
+) -> MiniBatchState:
+    """Return the model after one float64 batch."""
+    means, status = _running_means(state, reassignment_ratio)
+    candidates = rng.permutation(np.flatnonzero(all_weights(batch)))
+    _update(means, status, assign_and_sum(batch, means.centres), batch, candidates, batch.shape[0])
+    return _state_of(means, status)
 
 
 def mini_batch_kmeans(
     source: RowSource,
-    draw: Sampler,
     state: MiniBatchState,
     settings: MiniBatchSettings,
     rng: np.random.Generator,
+    n_jobs: int | None = None,
     advance: Advance = silent,
 ) -> MiniBatchResult:
-    """Take steps from the given model until the centres or the smoothed inertia stop changing."""
-    batch_size, tol, patience = settings.batch_size, settings.tol, settings.max_no_improvement
+    """Take steps from the given model until the centres or the smoothed inertia stop changing.
+
+    Dense samples in memory take many steps in one call, if a step is short.
+    """
+    batch_size, patience = settings.batch_size, settings.max_no_improvement
     n_clusters, n_features = state.centres.shape
-    total_variance = mean_variance(source) if tol else 0.0
-    # The inertia's exponentially weighted average remembers about one pass through the data.
-    smoothing = min(1.0, 2 * batch_size / (source.shape[0] + 1))
-    average = 0.0
-    best_average, best_step = np.inf, 0
-    converged = False
-    n_steps = 0
-    while n_steps < settings.max_steps and not converged:
-        old_centres = state.centres
-        state, inertia = mini_batch_step(draw(batch_size), state, settings.reassignment_ratio, rng)
-        n_steps += 1
-        advance(1)
-        # The first batch measures only the initial centres, so the second replaces it.
-        average += (inertia / batch_size - average) * (smoothing if n_steps > 2 else 1)
-        if n_steps == 1:
-            continue
-        if average < best_average:
-            best_average, best_step = average, n_steps
-        within_variance = inertia / batch_size / n_features
-        scale = variance_for_tol(total_variance, within_variance, n_clusters, n_features)
-        squared_shift = np.square(state.centres - old_centres).sum()
-        has_small_shift = tol > 0 and squared_shift <= tol * scale
-        has_stalled = patience is not None and n_steps - best_step >= patience
-        converged = bool(has_small_shift or has_stalled)
-    return MiniBatchResult(state=state, mean_inertia=average, n_steps=n_steps, converged=converged)
+    means, status = _running_means(state, settings.reassignment_ratio)
+    rule = MiniBatchRule(
+        tol=float(settings.tol),
+        total_variance=float(mean_variance(source)) if settings.tol else 0.0,
+        patience=np.inf if patience is None else float(patience),
+        # The average remembers about one pass through the data.
+        smoothing=min(1.0, 2 * batch_size / (source.shape[0] + 1)),
+    )
+    draw = weighted_indices(source, rng)
+    work = FIRST_STEP_FRACTION * assignment_work(source, n_clusters) * batch_size / source.shape[0]
+    steps_per_call = min(MAX_STEPS_PER_CALL, int(WORK_PER_CALL / work))
+    whole = source.in_one_block(0, 0) if steps_per_call else None
+    X = None if whole is None else sparse_rows(whole[0].X) if source.is_sparse else whole[0].X
+
+    def steps_in_one_call(X: Floats, count: int) -> None:
+        n_sums = n_cluster_sums(n_clusters, n_features) + 1  # as in `DenseCentres.assign`
+        chunks = chunks_of(batch_size, n_sums, work, thread_count(n_jobs))
+        batches = draw(count * batch_size).reshape(count, batch_size)
+        centres = pack_centres(means.centres, source.dtype, wants_filter=True)
+        centres = centres._replace(origin=sample_median(X))  # most centres may be on outliers
+        workspace = assignment_workspace(chunks.team.n_threads, n_features)
+        workspace.change_weights[:] = 1
+        mini_batch_steps(chunks, X, batches, means, status, rule, centres, workspace)
+
+    def one_step() -> None:
+        indices = draw(batch_size)
+        if isinstance(X, SparseRows) and work < MAX_SERIAL_WORK:
+            sums = SparseCentres(means.centres, np.float64).sum_batch(X, indices)
+        else:
+            batch = ArrayRows(source.take(indices), None, n_jobs, np.float64)
+            sums = assign_and_sum(batch, means.centres)
+        _update(means, status, sums, source, indices, batch_size)
+        count_step(status, rule, n_clusters, n_features)
+
+    while (n_steps := int(status.n_steps)) < settings.max_steps and not status.has_converged:
+        check_interrupt()
+        if isinstance(X, np.ndarray):
+            steps_in_one_call(X, min(steps_per_call, settings.max_steps - n_steps))
+        else:
+            one_step()
+        advance(int(status.n_steps) - n_steps)
+    return MiniBatchResult(
+        state=_state_of(means, status),
+        mean_inertia=check_inertia(status.average),
+        n_steps=n_steps,
+        converged=bool(status.has_converged),
+    )

@@ -1,30 +1,21 @@
 """The passes of k-means++ over the samples: D² sampling, and the gains of a pool of candidates.
 
-`seeding.py` gives the terms. Each chunk of samples is cut into *batches*. For each batch and each
+`greedy.py` gives the terms. Each chunk of samples is cut into *batches*. For each batch and each
 candidate, a list holds the samples whose D² the candidate could lower, with lower bounds of their
-squared distances to it. The bounds are float32, and multiplied by the pool's `squared_scale`.
+squared distances to it. The bounds are float32, and multiplied by the lists' `scale`².
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.cluster.kmeans.assignment import sweep_all
-from fastml_kernels.cluster.kmeans.statistics import (
-    PREFETCH_DISTANCE,
-    prefetch_sample,
-    squared_residual,
-)
+from fastml_kernels.cluster.kmeans.statistics import PREFETCH_DISTANCE
 from fastml_kernels.data.chunks import Chunks, sum_over_chunks
 from fastml_kernels.distance.bit_masks import first_bits, without_lowest_bit
-from fastml_kernels.distance.float32_filter import ABSOLUTE_ERROR, FLOAT32_ROUND_UP
-from fastml_kernels.distance.metrics import Product
-from fastml_kernels.distance.reductions import StoreDistances
-from fastml_kernels.distance.sparse_dense import accurate_squared_distance, all_squared_distances
-from fastml_kernels.distance.tiles import Points
-from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows
+from fastml_kernels.distance.float32_filter import FLOAT32_ROUND_UP
+from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.atomics import atomic_add
-from fastml_kernels.runtime.compilation import inline, kernel, strategy
+from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     bits,
     count_bits,
@@ -60,8 +51,9 @@ class CandidateLists(NamedTuple):
     starts: Ints
     offsets: Ints  # uint16: of the samples, within their batch
     lower_bounds: Floats
-    n_entries: Ints  # (1,): it goes on counting when the arrays are full
-    squared_scale: float
+    n_entries: Ints  # a counter, which goes on when the arrays are full
+    n_candidates: int
+    scale: float
 
 
 class ListingWorkspace(NamedTuple):
@@ -70,68 +62,6 @@ class ListingWorkspace(NamedTuple):
     bounds: Floats  # (n_threads, n_candidates, BOUNDS_ROW_LENGTH), float32
     thresholds: Floats  # (n_threads, BATCH_SIZE), float32
     masks: Ints  # (n_threads, n_candidates, BATCH_SIZE / MASK_WIDTH)
-
-
-@strategy
-class DensePool(NamedTuple):
-    """A block of dense samples, and the candidates with their `Float32Filter`."""
-
-    X: Floats
-    candidates: Floats
-    references: Floats
-    origin: Floats
-    scale: float
-    shrink: float
-    batch_offsets: Ints  # 0, 1, ..., BATCH_SIZE − 1
-    panels: Floats  # a workspace for each thread
-
-    def write_lower_bounds(self, start: int, stop: int, thread: int, bounds: Floats) -> None:
-        count = stop - start
-        samples = Points(
-            X=self.X[start:stop],
-            chosen=self.batch_offsets[:count],
-            origin=self.origin,
-            scale=self.scale,
-            shrink=self.shrink,
-        )
-        store = StoreDistances(out=bounds, first_column=0, take_sqrt=False)
-        sweep_all(Product(power=1.0), store, samples, self.references, self.panels[thread])
-
-    def prefetch_sample(self, index: int) -> None:
-        prefetch_sample(self.X, index)
-
-    def squared_distance_to(self, index: int, candidate: int) -> float:
-        return squared_residual(self.X, index, self.candidates, candidate)
-
-
-@strategy
-class SparsePool(NamedTuple):
-    """A block of sparse samples, and the candidates as `DenseReferences` holds them."""
-
-    X: SparseRows
-    candidates: Floats
-    transposed: Floats
-    norms: Floats
-    scale: float
-    indices: Ints  # (n_threads, a cache line): a workspace, like the next
-    squares: Floats  # (n_threads, 1, n_candidates)
-
-    def write_lower_bounds(self, start: int, stop: int, thread: int, bounds: Floats) -> None:
-        index, squares = self.indices[thread][:1], self.squares[thread]
-        factor = self.scale * self.scale / FLOAT32_ROUND_UP
-        for i in range(stop - start):
-            index[0] = start + i
-            all_squared_distances(
-                self.X, index, self.candidates, self.transposed, self.norms, squares
-            )
-            for c in range(len(self.candidates)):
-                bounds[c, i] = squares[0, c] * factor - ABSOLUTE_ERROR
-
-    def prefetch_sample(self, index: int) -> None:
-        pass
-
-    def squared_distance_to(self, index: int, candidate: int) -> float:
-        return accurate_squared_distance(self.X, index, self.candidates, self.norms, candidate)
 
 
 def batch_starts(n_samples: int, chunk_rows: int) -> Ints:
@@ -206,6 +136,21 @@ def d2_sampling(
 
 
 @inline
+def _measure_chunk(
+    start: int, stop: int, thread: int, sums: Floats, pool: Any, min_squares: Floats
+) -> None:
+    first_candidate: Any = np.int64(0)  # a literal would compile a variant of the method
+    for i in range(start, stop):
+        min_squares[i] = pool.squared_distance_to(i, first_candidate)
+
+
+@kernel
+def set_min_squares(chunks: Chunks, block_start: int, pool: Any, potential: Potential) -> None:
+    """Set the block's D² to |x − c|², for the pool's first candidate c."""
+    sum_over_chunks(chunks, _measure_chunk, (pool, potential.min_squares[block_start:]))
+
+
+@inline
 def _may_be_within(bounds: Floats, thresholds: Floats, first: int, count: int) -> int:
     """Return the mask of one vector's samples that their bounds do not rule out.
 
@@ -227,17 +172,19 @@ def _list_chunk(
     potential: Potential,
     lists: CandidateLists,
     workspace: ListingWorkspace,
+    first_thread: int,
 ) -> None:
-    bounds, masks = workspace.bounds[thread], workspace.masks[thread]
+    thread += first_thread
+    n_candidates, squared_scale = lists.n_candidates, lists.scale * lists.scale
+    bounds, masks = workspace.bounds[thread][:n_candidates], workspace.masks[thread]
     thresholds = workspace.thresholds[thread]
-    n_candidates = len(pool.candidates)
     for first in range(start, stop, BATCH_SIZE):
         count = min(BATCH_SIZE, stop - first)
         n_masks = -(-count // MASK_WIDTH)
-        pool.write_lower_bounds(first, first + count, thread, bounds)
+        pool.write_lower_bounds(first, first + count, thread, lists.scale, bounds)
         min_squares = potential.min_squares[block_start + first :]
         for i in range(count):
-            thresholds[i] = min_squares[i] * lists.squared_scale * FLOAT32_ROUND_UP
+            thresholds[i] = min_squares[i] * squared_scale * FLOAT32_ROUND_UP
         n_entries = 0
         for c in range(n_candidates):
             for m in range(n_masks):
@@ -272,12 +219,15 @@ def list_samples(
     potential: Potential,
     lists: CandidateLists,
     workspace: ListingWorkspace,
+    first_thread: int,
 ) -> None:
     """Write to `lists`, for each candidate c, the block's samples x that may have |x − c|² < D².
 
     A batch takes its place in the arrays by an atomic addition. No result depends on that place.
+    The threads take the workspaces' rows from `first_thread` on.
     """
-    sum_over_chunks(chunks, _list_chunk, (block_start, pool, potential, lists, workspace))
+    arguments = block_start, pool, potential, lists, workspace, first_thread
+    sum_over_chunks(chunks, _list_chunk, arguments)
 
 
 @inline
@@ -290,7 +240,7 @@ def _bound_chunk(
     lists: CandidateLists,
     candidates: Ints,
 ) -> None:
-    unit = 1 / lists.squared_scale
+    unit = 1 / (lists.scale * lists.scale)
     for first in range(start, stop, BATCH_SIZE):
         starts = lists.starts[_batch_at(potential, first)]
         min_squares, weights = potential.min_squares[first:], potential.sample_weight[first:]

@@ -96,20 +96,19 @@ def rows_for_seeding(source: RowSource, n_clusters: int, rng: np.random.Generato
     return stratified_sample(source, indices, weights, few.mean(axis=0, dtype=float)[None])
 
 
-def weighted_sampler(source: RowSource, rng: np.random.Generator, n_jobs: int | None) -> Sampler:
+def weighted_indices(source: RowSource, rng: np.random.Generator) -> Callable[[int], Ints]:
     """Return a function that draws samples in proportion to their weights, with replacement."""
     sample_weight = all_weights(source)
-    is_uniform = sample_weight.min() == sample_weight.max()
-    cumulative = None if is_uniform else sample_weight.cumsum()
+    if sample_weight.min() == sample_weight.max():
+        return lambda size: rng.integers(source.shape[0], size=size)
+    cumulative = sample_weight.cumsum()
+    return lambda size: np.searchsorted(cumulative, (1 - rng.random(size)) * cumulative[-1])
 
-    def draw(size: int) -> RowSource:
-        if cumulative is None:
-            indices = rng.integers(source.shape[0], size=size)
-        else:
-            indices = np.searchsorted(cumulative, (1 - rng.random(size)) * cumulative[-1])
-        return ArrayRows(source.take(indices), None, n_jobs, np.float64)
 
-    return draw
+def weighted_sampler(source: RowSource, rng: np.random.Generator, n_jobs: int | None) -> Sampler:
+    """Return a function that draws the samples of `weighted_indices`."""
+    draw = weighted_indices(source, rng)
+    return lambda size: ArrayRows(source.take(draw(size)), None, n_jobs, np.float64)
 
 
 def coreset_sampler(source: RowSource, rng: np.random.Generator, n_jobs: int | None) -> Sampler:
@@ -118,7 +117,8 @@ def coreset_sampler(source: RowSource, rng: np.random.Generator, n_jobs: int | N
     Half of the probability is ∝ w, and half is ∝ w·|x − x₀|², for a random sample x₀. Each sample
     that is drawn is weighted by w over its probability, as in importance sampling.
     """
-    fractions = all_weights(source) / all_weights(source).sum()
+    fractions = all_weights(source)
+    fractions /= fractions.sum()
     origin = centres_for(source, dense(source.take(rng.choice(len(fractions), 1, p=fractions))))
 
     def squared_distances(block: Block) -> Floats:

@@ -52,16 +52,6 @@ class ClusterSums(NamedTuple):
             self.abs_inertias / MAX_CONDITION_NUMBER > self.inertias
         )
 
-    def mean_residuals(self) -> Floats:
-        """Return each cluster's mean minus its centre, or zeros if the cluster is empty."""
-        return self.residuals / np.where(self.weights > 0, self.weights, np.inf)[:, None]
-
-    def recentred(self, shifts: Floats) -> "ClusterSums":
-        """Return the sums of the same samples about the centres c + shift."""
-        residuals = self.residuals - self.weights[:, None] * shifts
-        inertias = self.inertias - np.einsum("ij,ij->i", shifts, self.residuals + residuals)
-        return self._replace(residuals=residuals, inertias=inertias)
-
 
 def n_cluster_sums(n_clusters: int, n_features: int) -> int:
     """Return how many numbers a `ClusterSums` holds."""
