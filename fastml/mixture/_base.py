@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,6 +25,15 @@ from fastml_kernels.runtime.capacity import require_memory
 
 # It returns the initial mixture of one run of EM.
 MixtureInitialiser: TypeAlias = Callable[[np.random.Generator], Mixture]
+
+
+class EMParts(NamedTuple):
+    """What EM needs for some data."""
+
+    initialise: MixtureInitialiser
+    step: EMStep
+    # It takes a mixture, the last objective and a limit, and returns what an `EMBurst` does.
+    burst: Callable[[Mixture, float, int], tuple[list[float], Mixture]] | None = None
 
 
 class MixtureModel(DensityMixin, Estimator):
@@ -73,7 +82,7 @@ class MixtureModel(DensityMixin, Estimator):
         """Set the fitted attributes that describe the components."""
         raise NotImplementedError
 
-    def _prepare_em(self, source: RowSource) -> tuple[MixtureInitialiser, EMStep]:
+    def _prepare_em(self, source: RowSource) -> EMParts:
         """Return the initialisation and the iteration of EM for these data."""
         raise NotImplementedError
 
@@ -119,16 +128,22 @@ class MixtureModel(DensityMixin, Estimator):
             previous = history[-2] if len(history) > 1 else objective_before_fit
             return abs(history[-1] - previous) < self.tol
 
+        def burst(mixture: Mixture, history: list[float], limit: int) -> tuple[list[float], Any]:
+            if parts.burst is None:
+                return [], mixture
+            return parts.burst(mixture, history[-1] if history else objective_before_fit, limit)
+
         with single_threaded_blas:
-            initialise, step = self._prepare_em(rows_of(matrix, None, self.n_jobs))
+            parts = self._prepare_em(rows_of(matrix, None, self.n_jobs))
             result = run_em_with_restarts(
-                (lambda rng: self._mixture()) if is_warm else initialise,
-                step,
+                (lambda rng: self._mixture()) if is_warm else parts.initialise,
+                parts.step,
                 has_converged,
                 max_iter=self.max_iter,
                 n_init=1 if is_warm else self.n_init,
                 seed=params.draw_seed(self.random_state),
                 verbose=self.verbose,
+                burst=burst,
             )
             self.weights_ = result.model.weights
             self.lower_bounds_ = result.history

@@ -11,13 +11,12 @@ from fastml._base.checks import check_finite
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array
 from fastml._shared.distributions import check_probabilities, check_shaped
-from fastml.mixture._base import MixtureInitialiser, MixtureModel
+from fastml.mixture._base import EMParts, MixtureModel
 from fastml_kernels.data.rows import ArrayRows, RowSource, row_range
 from fastml_kernels.mixture.binomials import Binomials, log_binomial_coefficients
 from fastml_kernels.mixture.em_steps import BinomialPriors, binomial_em_step
 from fastml_kernels.mixture.passes import Mixture
 from fastml_kernels.mixture.starts import initial_success_probabilities
-from fastml_kernels.optimize.em import EMStep
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.threads import spans
@@ -188,7 +187,7 @@ class BinomialMixture(MixtureModel):
             raise ValueError("probabilities_prior must be at least 1: below that, it has no mode.")
         return BinomialPriors(beta_prior, self.weights_prior if self.learn_weights else None)
 
-    def _prepare_em(self, source: RowSource) -> tuple[MixtureInitialiser, EMStep]:
+    def _prepare_em(self, source: RowSource) -> EMParts:
         n_components = int(self.n_components)
         given_weights = self._given_weights()
         require_memory(96 * n_components * source.shape[1], f"Fitting {n_components:,} components")
@@ -200,7 +199,8 @@ class BinomialMixture(MixtureModel):
             return Mixture(given_weights, binomials)
 
         is_hard = self.assignment == "hard"
-        return initialise, binomial_em_step(source, self._n_trials, self._priors(), is_hard)
+        step = binomial_em_step(source, self._n_trials, self._priors(), is_hard)
+        return EMParts(initialise, step)
 
     def score_samples(self, X: ArrayLike) -> Floats:
         """Return each sample's log-likelihood, including the binomial coefficients."""

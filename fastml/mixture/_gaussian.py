@@ -1,5 +1,6 @@
 """Mixtures of Gaussians."""
 
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -9,14 +10,14 @@ from fastml._base.checks import check_dense, check_products
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array, Value
 from fastml._shared.distributions import REG_COVAR, check_definite, check_shaped
-from fastml.mixture._base import MixtureInitialiser, MixtureModel
+from fastml.mixture._base import EMParts, MixtureModel
 from fastml_kernels.data.rows import RowSource
 from fastml_kernels.mixture import covariances
 from fastml_kernels.mixture.em_steps import gaussian_em_step
+from fastml_kernels.mixture.gaussian_passes import gaussian_em_burst
 from fastml_kernels.mixture.gaussians import Gaussians
 from fastml_kernels.mixture.passes import Mixture
 from fastml_kernels.mixture.starts import INIT_METHODS, GivenParameters, initial_gaussian_mixture
-from fastml_kernels.optimize.em import EMStep
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
 
@@ -119,6 +120,7 @@ class GaussianMixture(MixtureModel):
         "precisions_",
         "precisions_cholesky_",
         "_factorisation",
+        "_gaussians",
     )
 
     covariance_type: str
@@ -183,9 +185,11 @@ class GaussianMixture(MixtureModel):
     def _components(self) -> Gaussians:
         factorisation = self._factorise()
         means = check_shaped(self.means_, (len(self.weights_), self.n_features_in_), "means_")
-        return Gaussians(
-            means, factorisation.expanded, precision_cholesky=factorisation.precision_cholesky
-        )
+        cached = getattr(self, "_gaussians", None)
+        factors = factorisation.precision_cholesky
+        if cached and cached.precision_cholesky is factors and np.array_equal(cached.means, means):
+            return cached
+        return Gaussians(means.copy(), factorisation.expanded, precision_cholesky=factors)
 
     def _store_components(self, components: Gaussians) -> None:
         self._covariance_type = self.covariance_type
@@ -196,7 +200,8 @@ class GaussianMixture(MixtureModel):
         super()._derive()
         with single_threaded_blas:
             self._factorisation = self._factorise()
-            factors = self._components().precision_cholesky
+            self._gaussians = self._components()
+            factors = self._gaussians.precision_cholesky
             precisions = _from_cholesky(factors)
         upper_factors = factors.mT if factors.ndim == 3 else factors
         self.precisions_ = covariances.compact(precisions, self._covariance_type)
@@ -223,7 +228,7 @@ class GaussianMixture(MixtureModel):
             inverse_precisions = _from_cholesky(factors)
         return GivenParameters(self._given_weights(), means, inverse_precisions)
 
-    def _prepare_em(self, source: RowSource) -> tuple[MixtureInitialiser, EMStep]:
+    def _prepare_em(self, source: RowSource) -> EMParts:
         n_samples, n_features = source.shape
         n_components = int(self.n_components)
         if n_samples < max(2, n_components):
@@ -244,4 +249,8 @@ class GaussianMixture(MixtureModel):
                 source, given, n_components, self.covariance_type, reg_covar, self.init_params, rng
             )
 
-        return initialise, gaussian_em_step(source, self.covariance_type, reg_covar)
+        return EMParts(
+            initialise,
+            step=gaussian_em_step(source, self.covariance_type, reg_covar),
+            burst=partial(gaussian_em_burst, source, self.covariance_type, reg_covar, self.tol),
+        )

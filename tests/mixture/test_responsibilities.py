@@ -26,10 +26,11 @@ def test_the_kernel_and_the_reference_follow_bayes_rule(random):
     np.testing.assert_allclose(log_likelihoods, np.log(likelihoods), rtol=1e-12)
 
 
-@pytest.mark.parametrize("covariance_type", ["full", "diag"])
+@pytest.mark.parametrize("covariance_type", ["full", "tied", "diag", "spherical"])
 def test_the_compiled_pass_agrees_with_pieces(covariance_type, random, monkeypatch):
     X = random.normal(size=(9000, 7)) + 4 * random.integers(5, size=(9000, 1))
     model = GaussianMixture(5, covariance_type=covariance_type, random_state=0)
-    compiled = model.fit(X).covariances_
+    compiled, history = model.fit(X).covariances_, model.lower_bounds_
     monkeypatch.setattr(gaussians, "MAX_COMPILED_SUMS", 0)
     np.testing.assert_allclose(model.fit(X).covariances_, compiled, atol=1e-11)
+    np.testing.assert_allclose(model.lower_bounds_, history, rtol=1e-12)

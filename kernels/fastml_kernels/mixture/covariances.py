@@ -16,9 +16,11 @@ from fastml_kernels.mixture.gaussian_passes import labelled_moments
 from fastml_kernels.mixture.gaussians import (
     Gaussians,
     Scatter,
+    along_components,
     compute_precision_cholesky,
     diagonals,
 )
+from fastml_kernels.mixture.m_step import MIN_UNEXPLAINED_FRACTION
 from fastml_kernels.mixture.moments import GaussianMoments
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
@@ -32,9 +34,6 @@ REFERENCE_VARIANCE = 0.1
 N_SPACING_SAMPLES = 2**10
 # Values within this many rounding errors of each other count as one value there.
 DUPLICATE_ROUNDINGS = 16
-# A covariance is nearly singular if the other features leave less than this fraction of one
-# feature's variance unexplained. A larger fraction is better conditioned and more biased.
-MIN_UNEXPLAINED_FRACTION = 2.0**-40
 
 
 def has_full_matrices(covariance_type: str) -> bool:
@@ -165,8 +164,11 @@ def pooled_covariances(
     elif covariance_type == "spherical":
         sum_squares = np.broadcast_to(sum_squares.mean(axis=1, keepdims=True), sum_squares.shape)
     has_samples = counts > 0
-    estimates = sum_squares.T / np.where(has_samples, counts, 1)
-    return np.where(has_samples, estimates, previous.T).T.copy()
+    divisors = along_components(np.where(has_samples, counts, 1), sum_squares)
+    estimates = np.divide(sum_squares, divisors, order="C")
+    if not has_samples.all():
+        estimates[~has_samples] = np.broadcast_to(previous, estimates.shape)[~has_samples]
+    return estimates
 
 
 def _is_well_conditioned(cholesky_diagonal: Floats, variances: Floats) -> bool:

@@ -5,7 +5,6 @@ The objective is per sample, so that `tol` means the same for any size of data.
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from scipy import special
 
 from fastml_kernels.data.rows import RowSource
@@ -13,13 +12,11 @@ from fastml_kernels.mixture.binomials import log_binomial_coefficients
 from fastml_kernels.mixture.covariances import maximum_likelihood_gaussians
 from fastml_kernels.mixture.gaussian_passes import gaussian_e_step
 from fastml_kernels.mixture.gaussians import Gaussians, Scatter
+from fastml_kernels.mixture.m_step import COUNT_EPSILON
 from fastml_kernels.mixture.moments import GaussianMoments
 from fastml_kernels.mixture.passes import Mixture, e_step
 from fastml_kernels.optimize.em import EMStep
 from fastml_kernels.runtime.arrays import Floats, Scratch
-
-# It is added to each component's count, so that no mixing weight is zero.
-COUNT_EPSILON = 10 * np.finfo(float).eps
 
 
 def gaussian_m_step(

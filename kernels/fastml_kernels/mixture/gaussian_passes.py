@@ -18,15 +18,20 @@ from fastml_kernels.mixture.batches import (
     whole_strips,
 )
 from fastml_kernels.mixture.gaussians import Gaussians
+from fastml_kernels.mixture.m_step import NO_M_STEP, MStep, new_m_step, try_m_step
 from fastml_kernels.mixture.moments import BATCH_ROWS, GaussianMoments
 from fastml_kernels.mixture.passes import Mixture, accumulate_statistics, e_step, one_hot
 from fastml_kernels.mixture.responsibilities import responsibilities
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.threads import WORK_PER_CALL
 
 # Chunks are planned for this fraction of the multiply-adds, since these run at the full rate of the
 # SIMD units, and adding up the chunks' sums does not.
 PLANNED_WORK_FRACTION = 1 / 4
+# With more features than this, LAPACK factorises full covariances faster than the compiled M-step,
+# each of whose scalar operations takes as long as so many of the multiply-adds above.
+MAX_COMPILED_FEATURES, M_STEP_COST = 32, 8
 _NO_LABELS = frozen(np.empty(0, int))
 _NO_DOUBLES, _NO_SINGLES = frozen(np.empty((0, 0))), frozen(np.empty((0, 0), np.float32))
 
@@ -114,16 +119,51 @@ def _e_step_chunk(
         sums[-1] += log_likelihood
 
 
+class _Iterations(NamedTuple):
+    """The iterations of EM that one call may make."""
+
+    m_step: MStep
+    objectives: Floats  # it writes the mean log-likelihood of each
+    last_objective: float  # of the iteration before them
+    tol: float
+
+
+_NO_ITERATIONS = _Iterations(NO_M_STEP, np.empty(0), 0.0, 0.0)
+
+
 @kernel
-def _e_step(
+def _em_steps(
     chunks: Chunks,
     X: _EitherDtype,
     gaussians: Any,
     log_weights: Floats,
     workspace: _MixtureWorkspace,
-) -> None:
-    """Add the E-step's moments Σ r, Σ r·d and Σ r·d·dᵀ, and then Σ ln p(x), to `chunks.total`."""
-    sum_over_chunks(chunks, _e_step_chunk, (X, gaussians, log_weights, workspace))
+    iterations: _Iterations,
+) -> int:
+    """Add the E-step's moments Σ r, Σ r·d and Σ r·d·dᵀ, and then Σ ln p(x), to `chunks.total`.
+
+    If there is room for objectives, it goes on with M-steps and E-steps, until the objective
+    changes by less than `tol` or the M-step declines. It returns the number of whole iterations.
+    """
+    objectives, last_objective = iterations.objectives, iterations.last_objective
+    n_iter = 0
+    while True:
+        sum_over_chunks(chunks, _e_step_chunk, (X, gaussians, log_weights, workspace))
+        if len(objectives) == 0:
+            return n_iter
+        if not try_m_step(iterations.m_step, gaussians.moments_in(chunks.total)):
+            return n_iter
+        objectives[n_iter] = objective = chunks.total[-1] / chunks.n_rows
+        n_iter += 1
+        if n_iter == len(objectives) or abs(objective - last_objective) < iterations.tol:
+            return n_iter
+        last_objective = objective
+        for i in range(len(chunks.total)):
+            chunks.total[i] = 0
+
+
+def _e_step_work(source: RowSource, gaussians: Gaussians) -> float:
+    return PLANNED_WORK_FRACTION * source.shape[0] * gaussians.row_cost
 
 
 def gaussian_e_step(
@@ -137,11 +177,51 @@ def gaussian_e_step(
 
     def run(block: Block, chunks: Chunks) -> None:
         workspace = _pass_workspace(scratch, chunks, gaussians)
-        _e_step(chunks, _either_dtype(block.X), gaussians.packed, log_weights, workspace)
+        X = _either_dtype(block.X)
+        _em_steps(chunks, X, gaussians.packed, log_weights, workspace, _NO_ITERATIONS)
 
-    work = PLANNED_WORK_FRACTION * source.shape[0] * gaussians.row_cost
-    sums = source.sum_chunks(run, gaussians.n_sums + 1, work)
+    sums = source.sum_chunks(run, gaussians.n_sums + 1, _e_step_work(source, gaussians))
     return float(sums[-1]), gaussians.packed.moments_in(sums)
+
+
+def gaussian_em_burst(
+    source: RowSource,
+    covariance_type: str,
+    reg_covar: Any,
+    tol: float,
+    mixture: Mixture,
+    last_objective: float,
+    max_iter: int,
+) -> tuple[list[float], Mixture]:
+    """Make iterations of EM in one call, and return their objectives and the updated mixture.
+
+    It makes none if the samples are not at hand, if one would be too long, or in a hard case.
+    """
+    gaussians = mixture.components
+    work = _e_step_work(source, gaussians)
+    m_step_work = M_STEP_COST * gaussians.covariances.size
+    if gaussians.is_full:
+        m_step_work *= source.shape[1]
+    max_iter = min(max_iter, int(WORK_PER_CALL / (work + m_step_work)))
+    is_wide = gaussians.is_full and source.shape[1] > MAX_COMPILED_FEATURES
+    if max_iter == 0 or is_wide or not gaussians.fits_compiled_pass:
+        return [], mixture
+    if (whole := source.in_one_block(gaussians.n_sums + 1, work)) is None:
+        return [], mixture
+    block, chunks = whole
+    step, packed = new_m_step(mixture.weights, gaussians, covariance_type, reg_covar)
+    iterations = _Iterations(step, np.empty(max_iter), float(last_objective), float(tol))
+    workspace = _pass_workspace(Scratch(), chunks, gaussians)
+    X = _either_dtype(block.X)
+    n_iter = _em_steps(chunks, X, packed, frozen(step.log_weights), workspace, iterations)
+    if n_iter == 0:
+        return [], mixture
+    shape = gaussians.covariances.shape
+    factors = step.factors[:, : step.covariances.shape[1]]
+    updated = Gaussians(
+        step.means, step.covariances.reshape(shape), precision_cholesky=factors.reshape(shape)
+    )
+    return iterations.objectives[:n_iter].tolist(), Mixture(step.weights, updated)
 
 
 @inline

@@ -48,6 +48,11 @@ def diagonals(matrices: Floats) -> Floats:
     return matrices if matrices.ndim == 2 else np.einsum("kjj->kj", matrices)
 
 
+def along_components(values: Floats, matrices: Floats) -> Floats:
+    """Return a view of one value for each component that broadcasts against the matrices."""
+    return values.reshape(-1, *[1] * (matrices.ndim - 1))
+
+
 def outer_products(vectors: Floats, is_full: bool) -> Floats:
     """Return v·vᵀ for each vector, or only its diagonal."""
     return vectors[:, :, None] * vectors[:, None] if is_full else vectors**2
@@ -227,8 +232,10 @@ class Gaussians:
         second = moments.second[:, :n_features]
         if self.is_full:
             second = second[:, :, :n_features]
-            second = np.triu(second) + np.triu(second, 1).mT
-        sum_squares = second - (counts * outer_products(deviations, self.is_full).T).T
+            second = np.where(np.tri(n_features, dtype=bool), second.mT, second)
+        sum_squares = outer_products(deviations, self.is_full)
+        sum_squares *= along_components(counts, sum_squares)
+        np.subtract(second, sum_squares, out=sum_squares)
         diagonals(sum_squares)[:] = np.maximum(0, diagonals(sum_squares))
         return Scatter(counts, self.packed.origins[:, :n_features] + deviations, sum_squares)
 

@@ -16,6 +16,9 @@ from fastml_kernels.runtime.streams import stream
 # One E-step and one M-step. It takes a model, and returns that model's objective (usually the
 # log-likelihood) and the updated model.
 EMStep: TypeAlias = Callable[[Any], tuple[float, Any]]
+# Many such steps in one compiled call, where that is possible. It takes a model, the objectives so
+# far and a limit, and returns the new objectives and the updated model. It stops at convergence.
+EMBurst: TypeAlias = Callable[[Any, list[float], int], tuple[list[float], Any]]
 # It takes the objectives of all the iterations so far, and returns whether to stop.
 ConvergenceTest: TypeAlias = Callable[[list[float]], bool]
 
@@ -39,17 +42,24 @@ def run_em(
     max_iter: int,
     verbose: int = 0,
     label: str = "EM",
+    burst: EMBurst | None = None,
 ) -> EMResult:
     """Iterate EM from `model` until it converges, or for `max_iter` iterations.
 
-    If `verbose` is set, a progress bar with this `label` is shown.
+    If `verbose` is set, a progress bar with this `label` is shown. Once a `burst` has made no
+    iteration, `step` makes all the rest.
     """
     history: list[float] = []
     with progress(label, max_iter, verbose) as advance:
-        for _ in range(max_iter):
-            objective, model = step(model)
-            history.append(float(objective))
-            advance(1)
+        while len(history) < max_iter:
+            objectives: list[float] = []
+            if burst is not None:
+                objectives, model = burst(model, history, max_iter - len(history))
+            if not objectives:
+                objective, model = step(model)
+                objectives, burst = [float(objective)], None
+            history += objectives
+            advance(len(objectives))
             if has_converged(history):
                 return EMResult(model, history, converged=True)
     return EMResult(model, history, converged=False)
@@ -63,6 +73,7 @@ def run_em_with_restarts(
     n_init: int,
     seed: int,
     verbose: int = 0,
+    burst: EMBurst | None = None,
 ) -> EMResult:
     """Run EM from `n_init` initial models, and return the run with the highest final objective.
 
@@ -72,7 +83,8 @@ def run_em_with_restarts(
 
     def run(index: int) -> EMResult:
         model = initialise(stream(seed, index))
-        return run_em(model, step, has_converged, max_iter, verbose, f"EM {index + 1}/{n_init}")
+        label = f"EM {index + 1}/{n_init}"
+        return run_em(model, step, has_converged, max_iter, verbose, label, burst)
 
     best = run(0)
     if max_iter == 0:

@@ -49,6 +49,24 @@ def gaussian_e_step(
     return log_likelihood, counts, new_means, sum_squares
 
 
+def gaussian_em(
+    X: np.ndarray,
+    weights: np.ndarray,
+    means: np.ndarray,
+    covariances: np.ndarray,
+    reg_covar: float,
+    n_iter: int,
+) -> tuple[Any, ...]:
+    """Return each iteration's mean log-likelihood, and the last weights, means and covariances."""
+    ridge = reg_covar * (np.eye(X.shape[1]) if covariances.ndim == 3 else 1)
+    objectives = []
+    for _ in range(n_iter):
+        log_likelihood, counts, means, sum_squares = gaussian_e_step(X, weights, means, covariances)
+        weights, covariances = counts / len(X), (sum_squares.T / counts).T + ridge
+        objectives.append(log_likelihood / len(X))
+    return np.array(objectives), weights, means, covariances
+
+
 def labelled_scatter(
     X: np.ndarray, labels: np.ndarray, origins: np.ndarray, covariances: np.ndarray
 ) -> tuple[np.ndarray, ...]:

@@ -1,4 +1,4 @@
-"""Entries for the E-steps of mixtures."""
+"""Entries for the E-steps and iterations of mixtures."""
 
 from functools import partial
 from typing import Any
@@ -7,7 +7,11 @@ import numpy as np
 
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.mixture.binomials import Binomials
-from fastml_kernels.mixture.gaussian_passes import gaussian_e_step, labelled_moments
+from fastml_kernels.mixture.gaussian_passes import (
+    gaussian_e_step,
+    gaussian_em_burst,
+    labelled_moments,
+)
 from fastml_kernels.mixture.gaussians import Gaussians
 from fastml_kernels.mixture.passes import Mixture, e_step
 from fastml_kernels.reference import mixture as reference
@@ -16,6 +20,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Scratch
 from fastml_kernels.runtime.blas import single_threaded_blas
 
 N_FEATURES, N_COMPONENTS, N_TRIALS = 19, 9, 3
+N_ITER, REG_COVAR = 2, 1.0
 
 
 def broad_gaussians(
@@ -39,12 +44,29 @@ def _gaussian_e_step(X: Floats, weights: Floats, means: Floats, covariances: Flo
         return log_likelihood, *gaussians.scatter(moments)
 
 
-def _gaussian_entry(name: str, is_full: bool) -> Entry:
+def _gaussian_em(X: Floats, weights: Floats, means: Floats, covariances: Floats) -> Any:
+    with single_threaded_blas:
+        mixture, objectives = Mixture(weights, Gaussians(means, covariances)), [-np.inf]
+        kind = "full" if mixture.components.is_full else "diag"
+        for _ in range(N_ITER):  # a large X takes a call for each iteration
+            if n_left := 1 + N_ITER - len(objectives):
+                new, mixture = gaussian_em_burst(
+                    ArrayRows(X), kind, REG_COVAR, 0, mixture, objectives[-1], n_left
+                )
+                objectives += new
+    weights, gaussians = mixture
+    return np.array(objectives[1:]), weights, gaussians.means, gaussians.covariances
+
+
+def _gaussian_entry(name: str, is_full: bool, iterates: bool = False) -> Entry:
     def sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
         means, covariances = broad_gaussians(rng, N_COMPONENTS, N_FEATURES, is_full)
         X = blobs(rng, size, N_FEATURES, dtype)
         return X, rng.dirichlet([9] * N_COMPONENTS), means, covariances
 
+    if iterates:
+        plain = partial(reference.gaussian_em, reg_covar=REG_COVAR, n_iter=N_ITER)
+        return Entry(name, sample, _gaussian_em, plain)
     return Entry(name, sample, _gaussian_e_step, reference.gaussian_e_step)
 
 
@@ -88,6 +110,8 @@ def _binomial_entry(name: str, is_hard: bool) -> Entry:
 ENTRIES = [
     _gaussian_entry("mixture.full", is_full=True),
     _gaussian_entry("mixture.diag", is_full=False),
+    _gaussian_entry("mixture.em_full", is_full=True, iterates=True),
+    _gaussian_entry("mixture.em_diag", is_full=False, iterates=True),
     _labelled_entry("mixture.labelled_full", is_full=True),
     _labelled_entry("mixture.labelled_diag", is_full=False),
     _binomial_entry("mixture.binomial", is_hard=False),
