@@ -16,13 +16,12 @@ from typing import Any
 from fastml_kernels.linalg.matmul import (
     NOT_TRANSPOSED,
     PADDING,
-    TRANSPOSED,
     add_dots,
     add_product,
-    fill,
 )
 from fastml_kernels.linalg.transpose import transpose_rows
-from fastml_kernels.neural.activations import activate, multiply_by_derivative
+from fastml_kernels.neural.activations import RELU, activate, multiply_by_derivative
+from fastml_kernels.neural.affine import AffineBlock, write_affine_block
 from fastml_kernels.neural.network import MAX_POOL, MEAN_POOL, RADIAL, Network, Workspace
 from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows
 from fastml_kernels.runtime.compilation import inline, subroutine
@@ -62,6 +61,8 @@ def forward_pass(
             _sparse_forward(layer, weights, sparse, rows, workspace)
         else:
             _affine_forward(layer, weights, workspace.activations, n_rows)
+            if layer.activation == RELU:
+                continue
         activate(layer.activation, workspace.activations[_output_units(layer)], n_rows)
 
 
@@ -162,18 +163,26 @@ def _window_row(layer: Any, pixel: int, row: int) -> tuple[int, int, int]:
 
 @inline
 def _affine_forward(layer: Any, weights: Floats, activations: Floats, n_rows: int) -> None:
-    """Write z = Wᵀ·x + b for each output pixel."""
+    """Write z = Wᵀ·x + b for each output pixel, or max(0, z) if the activation is ReLU."""
     W, b = _layer_weights(layer, weights)
     block_size = max(MIN_BLOCK_INPUTS, BLOCK_COEFS // layer.out_channels)
     for pixel in range(layer.out_height * layer.out_width):
         z = activations[_pixel_units(layer, pixel)]
-        fill(z, b, n_rows)
         for row in range(layer.window):
             unit, coef_row, count = _window_row(layer, pixel, row)
-            x = activations[unit:][:count]
-            for first in range(0, count, block_size):
-                block = x[first : first + block_size]
-                add_product(W[coef_row + first :], TRANSPOSED, block, z, n_rows)
+            x = activations[unit:][: max(0, count)]
+            for first in range(0, max(1, count), block_size):
+                is_first = row == 0 and first == 0
+                is_last = row == layer.window - 1 and first + block_size >= count
+                block = AffineBlock(
+                    W=W[coef_row + first :],
+                    x=x[first : first + block_size],
+                    b=b if is_first else b[:0],
+                    z=z,
+                    floor=0.0 if is_last and layer.activation == RELU else -math.inf,
+                )
+                if count > 0 or is_first or is_last:
+                    write_affine_block(block, n_rows)
 
 
 @inline
