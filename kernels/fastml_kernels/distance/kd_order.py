@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.distance.quickselect import quickselect
 from fastml_kernels.runtime.arrays import Floats, Ints, working
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
@@ -60,45 +61,6 @@ def _extremes(values: Floats) -> tuple[float, float]:
         low = minimum(low, load(values, i, width))
         negated_high = minimum(negated_high, -load(values, i, width))
     return lane_min(low), -lane_min(negated_high)
-
-
-@inline
-def _partition(values: Floats, low: int, high: int, pivot: float) -> int:
-    """Move the `values[low:high]` that are below the pivot to the front, and return their end.
-
-    This is Lomuto's partition. It always swaps, and adds the comparison to `end`, because a branch
-    on it would be mispredicted half the time.
-    """
-    end = np.uint64(low)
-    for i in range(np.uint64(low), np.uint64(high)):
-        value = values[i]
-        values[i], values[end] = values[end], value
-        end += np.uint64(value < pivot)
-    return np.int64(end)  # type: ignore[return-value]
-
-
-@subroutine
-def _quickselect(values: Floats, rank: int) -> tuple[float, int]:
-    """Return the value of this rank, and how many values are below it. It reorders the values."""
-    low, high = 0, len(values)
-    state = 1  # of a 31-bit linear congruential generator
-    while True:
-        state = (state * 1103515245 + 12345) & 0x7FFFFFFF
-        # The pivot is the median of three evenly spaced values, from a random offset.
-        third = (high - low) // 3
-        first = low + (state * (high - low - 2 * third) >> 31)
-        a, b, c = values[first], values[first + third], values[first + 2 * third]
-        pivot = max(min(a, b), min(max(a, b), c))
-        below_end = _partition(values, low, high, pivot)
-        if rank < below_end:
-            high = below_end
-        elif below_end > low:
-            low = below_end
-        else:  # the pivot is the smallest value that is left, so set its equals aside
-            equal_end = _partition(values, low, high, np.nextafter(pivot, np.inf))
-            if rank < equal_end:
-                return pivot, low
-            low = equal_end
 
 
 @inline
@@ -195,9 +157,9 @@ def _bracket_median(
     margin = 1 + int(BRACKET_DEVIATIONS / 2 * np.sqrt(len(sample)))
     low, high = -np.inf, np.inf
     if 0 <= rank - margin < len(sample):
-        low, _ = _quickselect(sample, rank - margin)
+        low, _ = quickselect(sample, rank - margin)
     if rank + margin < len(sample):
-        high, _ = _quickselect(sample, rank + margin)
+        high, _ = quickselect(sample, rank + margin)
     for piece in range(first, end):
         pieces.features[piece] = widest
         pieces.bracket_lows[piece], pieces.bracket_highs[piece] = low, high
@@ -250,7 +212,7 @@ def _select_median(
         for piece in range(first, end):  # the bracket missed the median
             pieces.bracket_lows[piece], pieces.bracket_highs[piece] = -np.inf, np.inf
             _collect_bracketed(piece, thread, source, buffer, pieces)
-    median, n_smaller = _quickselect(second_buffer[start : start + count], rank)
+    median, n_smaller = quickselect(second_buffer[start : start + count], rank)
     n_ties_wanted = rank - n_smaller
     next_left = start
     for piece in range(first, end):
@@ -316,7 +278,7 @@ def _split_node(
     if stop - start > n_left:
         buffer = target[0][start:stop]
         _copy(source[widest][start:stop], buffer)
-        median, n_below = _quickselect(buffer, n_left)
+        median, n_below = quickselect(buffer, n_left)
     children = start, start + n_left
     _scatter(
         source, target, (start, stop), widest, median, n_left - n_below, children, destinations

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml_kernels.distance.bit_masks import without_lowest_bit
+from fastml_kernels.distance.quickselect import quickselect
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
@@ -30,6 +32,9 @@ from fastml_kernels.svm.gram import padded_to_strips
 
 # The rows of `scores`, which hold up and −down. In either, the worst violators are the smallest.
 UP, DOWN = range(2)
+MAX_SCORE = float(np.finfo(np.float64).max)
+# The groups of `_bound_of_smallest`. More give a tighter bound, and take longer to rank.
+GROUPS_PER_WANTED = 2
 
 
 class WorkingSetSelection(NamedTuple):
@@ -37,8 +42,8 @@ class WorkingSetSelection(NamedTuple):
 
     variables: Ints  # the working set is a prefix of this
     scores: Floats  # (2, n_variables padded)
-    heap_scores: Floats  # a max-heap of the smallest scores so far
-    heap_variables: Ints  # the variables that have those scores
+    buffer: Floats  # (n_variables padded,): scores to rank
+    candidates: Ints  # the same shape: the variables that may be among the worst
 
 
 def new_selection(n_variables: int, max_size: int) -> WorkingSetSelection:
@@ -46,8 +51,8 @@ def new_selection(n_variables: int, max_size: int) -> WorkingSetSelection:
     return WorkingSetSelection(
         variables=np.empty(max_size, np.int64),
         scores=np.empty((2, padded_to_strips(n_variables))),
-        heap_scores=np.empty(max_size),
-        heap_variables=np.empty(max_size, np.int64),
+        buffer=np.empty(padded_to_strips(n_variables)),
+        candidates=np.empty(padded_to_strips(n_variables), np.int64),
     )
 
 
@@ -98,38 +103,61 @@ def one_sided_derivatives(dual: DualProblem) -> tuple[Floats, Floats]:
 
 
 @inline
-def _replace_heap_top(scores: Floats, variables: Ints, score: float, variable: int) -> None:
-    """Replace the largest item of a max-heap, and sift the new item down."""
-    parent = 0
-    child = 1
-    while child < len(scores):
-        if child + 1 < len(scores) and scores[child + 1] > scores[child]:
-            child += 1
-        if scores[child] <= score:
-            break
-        scores[parent] = scores[child]
-        variables[parent] = variables[child]
-        parent = child
-        child = 2 * child + 1
-    scores[parent] = score
-    variables[parent] = variable
+def _bound_of_smallest(scores: Floats, count: int, tie_shift: float, buffer: Floats) -> float:
+    """Return a value that at least `count` shifted scores do not exceed, and not many more.
+
+    It deals the scores, which are whole vectors, into groups, and ranks each group's smallest.
+    """
+    width = lanes(scores)
+    n_groups = min(len(scores), padded_to_strips(GROUPS_PER_WANTED * count))
+    for g in range(0, n_groups, width):
+        store(buffer, g, load(scores, g, width))
+    for first in range(n_groups, len(scores), n_groups):
+        for g in range(0, min(n_groups, len(scores) - first), width):
+            store(buffer, g, minimum(load(scores, first + g, width), load(buffer, g, width)))
+    return _finite_smallest(buffer[:n_groups], count)[0] + tie_shift
+
+
+@inline
+def _finite_smallest(values: Floats, count: int) -> tuple[float, int]:
+    """Return the count-th smallest value and how many are below it, or else the largest float."""
+    n_finite = 0
+    for i in range(len(values)):
+        value = values[i]
+        values[np.uint64(n_finite)] = value
+        n_finite += value < MAX_SCORE
+    if n_finite < count:
+        return MAX_SCORE, n_finite
+    return quickselect(values[:n_finite], count - 1)
 
 
 @inline
 def _find_smallest(
-    scores: Floats, n: int, tie_shift: float, heap_scores: Floats, heap_variables: Ints
-) -> None:
-    """Fill the heap with the smallest of the first n scores. Unused entries stay infinite."""
-    width = lanes(scores)
-    for k in range(len(heap_scores)):
-        heap_scores[k] = np.inf
-    for start in range(0, n, width):
-        candidates = bits(load(scores, start, width) + tie_shift < heap_scores[0])
-        while candidates:
-            t = start + lowest_bit(candidates)
-            candidates &= candidates - 1  # clears that bit
-            if scores[t] + tie_shift < heap_scores[0]:
-                _replace_heap_top(heap_scores, heap_variables, scores[t] + tie_shift, t)
+    scores: Floats, tie_shift: float, selection: WorkingSetSelection, out: Ints
+) -> int:
+    """Write to `out` the variables of the smallest finite scores, and return their number.
+
+    Ties go to the lowest variables. `scores` is whole vectors.
+    """
+    width, buffer, candidates = lanes(scores), selection.buffer, selection.candidates
+    bound = _bound_of_smallest(scores, len(out), tie_shift, buffer)
+    n_candidates = 0
+    for start in range(0, len(scores), width):
+        is_within = bits(load(scores, start, width) + tie_shift <= bound)
+        while is_within:
+            t = start + lowest_bit(is_within)
+            is_within = without_lowest_bit(is_within)
+            candidates[n_candidates], buffer[n_candidates] = t, scores[t] + tie_shift
+            n_candidates += 1
+    threshold, n_below = _finite_smallest(buffer[:n_candidates], len(out))
+    n_found, n_ties_wanted = 0, len(out) - n_below
+    for t in candidates[:n_candidates]:
+        is_tie = scores[t] + tie_shift == threshold
+        if scores[t] + tie_shift < threshold or (is_tie and n_ties_wanted > 0):
+            out[n_found] = t
+            n_found += 1
+            n_ties_wanted -= is_tie
+    return n_found
 
 
 @inline
@@ -171,12 +199,10 @@ def select_working_set(
     size = _keep_free_variables(dual, selection, old_size, max_size // 2)
     for side in range(len(selection.scores)):
         n_wanted = (max_size - size) // 2 if side == UP else max_size - size
-        heap_scores = selection.heap_scores[:n_wanted]
-        _find_smallest(selection.scores[side], n, tie_shift, heap_scores, selection.heap_variables)
-        for k in range(n_wanted):
-            if heap_scores[k] < np.inf:
-                t = selection.heap_variables[k]
-                selection.variables[size] = t
-                selection.scores[DOWN, t] = np.inf  # so that it is not selected a second time
-                size += 1
+        scores = selection.scores[side][: n + -n % lanes(selection.scores)]
+        new = selection.variables[size : size + n_wanted]
+        n_found = _find_smallest(scores, tie_shift, selection, new)
+        for t in new[:n_found]:
+            selection.scores[DOWN, t] = np.inf  # so that it is not selected a second time
+        size += n_found
     return size
