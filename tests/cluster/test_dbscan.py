@@ -116,6 +116,15 @@ def test_precomputed_distances_need_not_be_symmetric(kept, monkeypatch):
     check(model.fit(graph, sample_weight=weights), distances, weights)
 
 
+def test_wide_rows_at_the_edge_of_eps_are_decided_exactly():
+    random = np.random.default_rng(0)
+    points, directions = random.normal(size=(2, 200, 40))
+    is_near = np.arange(200) % 2 == 0
+    lengths = np.where(is_near, 1 - 1e-10, 1 + 1e-10) / np.linalg.norm(directions, axis=1)
+    X = np.concatenate([points, points + lengths[:, None] * directions])
+    assert_array_equal(DBSCAN(1, min_samples=2).fit_predict(X) >= 0, np.tile(is_near, 2))
+
+
 def test_wide_rows_with_more_neighbours_than_the_pilot_queries_show(monkeypatch):
     monkeypatch.setattr(expansion, "N_PILOT_QUERIES", 1)
     X = np.random.default_rng(0).normal(size=(600, 40))

@@ -171,7 +171,9 @@ def test_copies_time_stamps_and_an_outlier(method, n_columns):
     assert_allclose(tree(np.vstack([X, X[:1] * 1e60]))[:-1, 2], matrix[:, 2], 1e-12)
 
 
-def test_ward_on_wide_rows_that_merge_one_pair_at_a_time():
+@pytest.mark.parametrize("min_wide", [0, np.inf], ids=["matrix", "centroids"])
+def test_ward_on_wide_rows_that_merge_one_pair_at_a_time(min_wide, monkeypatch):
+    monkeypatch.setattr("fastml_kernels.cluster.hierarchy.agglomerate.MIN_WIDE_FEATURES", min_wide)
     X = np.diag(1.02 ** np.arange(300)) + 1e-3 * points(300, 300)
     assert_allclose(linkage(X, "ward"), hierarchy.linkage(X, "ward"), 1e-10)
 

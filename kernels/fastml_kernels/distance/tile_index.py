@@ -16,7 +16,7 @@ from fastml_kernels.distance.collectors import (
     empty_heaps,
     heaps_as_lists,
 )
-from fastml_kernels.distance.float32_filter import FLOAT32_ROUND_UP, Float32Filter
+from fastml_kernels.distance.float32_filter import ABSOLUTE_ERROR, FLOAT32_ROUND_UP, Float32Filter
 from fastml_kernels.distance.int16_filter import Int16Filter, Int16Product, suits_int16
 from fastml_kernels.distance.metrics import (
     Cosine,
@@ -170,26 +170,39 @@ class TileIndex(Index):
         heaps = self._nearest_from_stage(prepare_queries(self._metric, queries), k, INT16_STAGE)
         return Neighbours(rdist_to_distance(self._metric, heaps.rdists), heaps.indices)
 
-    def _float32_thresholds(self, queries: Floats, thresholds: Floats) -> Floats | None:
-        """Return the thresholds in the filter's units, or None if it would pass too many points."""
+    def _float32_errors(self, queries: Floats, thresholds: Floats) -> Floats | None:
+        """Return the filter's ε·|x|² of each query, or None if it would pass too many points."""
         if not (self._can_filter and self._float32_filter.covers_queries(queries)):
             return None
         centred = queries - self._float32_filter.origin
         errors = self._float32_filter.relative_error * np.einsum("ij,ij->i", centred, centred)
-        with np.errstate(over="ignore"):
-            scaled = thresholds * self._float32_filter.scale**2 * FLOAT32_ROUND_UP
         is_resolved = 8 * errors <= thresholds
-        return scaled if is_resolved.mean() > 0.99 else None
+        return errors if is_resolved.mean() > 0.99 else None
 
-    def within_radius(self, queries: Floats, radii: Floats, capacity: int) -> NeighbourLists:
+    def _is_surely_within(self, lists: NeighbourLists, errors: Floats, thresholds: Floats) -> Any:
+        """Return where the filter's upper bound is within the threshold.
+
+        That bound has |y|² ≤ 2·|x|² + 2·|x − y|² in place of the reference point's |y|².
+        """
+        error, scale = self._float32_filter.relative_error, self._float32_filter.scale
+        limits = thresholds * (1 - 5 * error) - 7 * errors
+        bounds = (lists.distances + 2 * ABSOLUTE_ERROR) / scale / scale
+        return bounds < np.repeat(limits, np.diff(lists.starts))
+
+    def within_radius(
+        self, queries: Floats, radii: Floats, capacity: int, needs_distances: bool = True
+    ) -> NeighbourLists:
+        """Return the points within the radii. Without `needs_distances`, some are left as zero."""
         queries = frozen(prepare_queries(self._metric, queries), np.float64)
         thresholds = rdist_thresholds(self._metric, radii)
-        filter_thresholds = self._float32_thresholds(queries, thresholds)
-        if filter_thresholds is None:
+        errors = self._float32_errors(queries, thresholds)
+        if errors is None:
             pairs = collect_pairs(
                 thresholds, lambda found: self._search_exact(queries, found, self._chunks), capacity
             )
         else:
+            with np.errstate(over="ignore"):
+                filter_thresholds = thresholds * self._float32_filter.scale**2 * FLOAT32_ROUND_UP
             pairs = collect_pairs(
                 filter_thresholds,
                 lambda found: self._search_float32(queries, found, self._chunks),
@@ -197,7 +210,13 @@ class TileIndex(Index):
                 np.float32,
             )
         lists = group_by_key(pairs.queries, pairs.indices, pairs.rdists, len(queries))
-        if filter_thresholds is not None:
+        if errors is not None and needs_distances:
             self._refine(queries, lists)
+        elif errors is not None:
+            is_open = ~self._is_surely_within(lists, errors, thresholds)
+            open_lists = lists.where(is_open)
+            self._refine(queries, open_lists)
+            lists.distances[is_open] = open_lists.distances
+            lists.distances[~is_open] = 0
         rdist_to_distance(self._metric, lists.distances)
         return lists.within_radii(radii)

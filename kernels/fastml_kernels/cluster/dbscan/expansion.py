@@ -28,6 +28,8 @@ from fastml_kernels.runtime.threads import even_spans, parallel_map, spans
 MAX_MEAN_NEIGHBOURS = 128
 # The radius queries in one batch. More reuse the cache, and fewer list fewer neighbours at once.
 QUERIES_PER_BATCH = 256
+# A pilot query is exact and on one thread, so there is at most one for so many samples.
+SAMPLES_PER_PILOT = 128
 
 
 @kernel
@@ -185,7 +187,8 @@ def dbscan_by_brute_force(
     ):
         return None
     n_samples = space.n_rows
-    pilots = np.linspace(0, n_samples - 1, min(n_samples, N_PILOT_QUERIES), dtype=int)
+    n_pilots = min(N_PILOT_QUERIES, 1 + n_samples // SAMPLES_PER_PILOT)
+    pilots = np.linspace(0, n_samples - 1, n_pilots, dtype=int)
     mean_size = np.mean(
         [
             (space.between(chunk) <= settings.eps).mean() * n_samples
@@ -202,7 +205,7 @@ def dbscan_by_brute_force(
             return
         radii = np.full(span.stop - span.start, settings.eps)
         capacity = int(3 * (mean_size + SPARE_NEIGHBOURS) * len(radii))
-        lists = index.within_radius(X[span], radii, capacity)
+        lists = index.within_radius(X[span], radii, capacity, needs_distances=False)
         neighbourhoods.add_batch(span.start, np.diff(lists.starts), lists.indices)
         advance(len(radii))
 

@@ -14,9 +14,16 @@ from fastml_kernels.runtime.arrays import Floats, Ints
 
 LANCE_WILLIAMS_LINKAGES = {"complete": COMPLETE, "average": AVERAGE, "ward": WARD}
 LINKAGES = ("single", *LANCE_WILLIAMS_LINKAGES)
+# With fewer features than this, searching the centroids is quick however few the samples are.
+MIN_WIDE_FEATURES = 128
 MEMORY_ADVICE = (
     "The linkages 'single' and 'ward' need no such matrix, nor does any with a connectivity."
 )
+
+
+def _is_wide(X: Floats) -> bool:
+    """Return whether the condensed matrix is no larger than X, and so quicker than centroids."""
+    return X.shape[1] >= max(MIN_WIDE_FEATURES, len(X) / 2)
 
 
 def _find_merges(space: Space, linkage: str, connectivity: Ints | None, verbose: int) -> Merges:
@@ -27,7 +34,7 @@ def _find_merges(space: Space, linkage: str, connectivity: Ints | None, verbose:
         return constrained_linkage(space, edges, LANCE_WILLIAMS_LINKAGES[linkage], verbose)
     if linkage == "single":
         return single_linkage(space, verbose)
-    if linkage == "ward" and isinstance(space.metric, Euclidean):
+    if linkage == "ward" and isinstance(space.metric, Euclidean) and not _is_wide(space.X):
         return ward_linkage(space.X, space.n_jobs, verbose)
     matrix = condensed_matrix(space, MEMORY_ADVICE, verbose)
     if linkage != "ward":

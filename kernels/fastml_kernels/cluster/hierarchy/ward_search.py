@@ -5,6 +5,7 @@ give lower bounds of the costs, and propose a few candidates, which exact costs 
 answer the bounds do not certify is searched again by exact costs alone.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -251,18 +252,22 @@ class WardSearch:
     def __init__(self, points: Floats, n_jobs: int | None) -> None:
         self._n_jobs = n_jobs
         self._filter = Float32Filter(points[:, :SIZE_FEATURE], np.float64)
+        self._centroids = np.empty((len(points), points.shape[1] - 1))
+        self._all_indices = np.arange(len(points))
+        self._inverse_sizes = np.ones((len(self._filter.references), 1), np.float32)
+        self._workspace_of = functools.lru_cache(1)(_new_workspace)
 
     def _filtered(self, team: Team, points: Floats, sizes: Floats) -> _FilteredClusters:
         n_clusters, n_columns = points.shape
-        centroids = np.empty((n_clusters, n_columns - 1))
+        centroids, indices = self._centroids[:n_clusters], self._all_indices[:n_clusters]
         references = self._filter.references[: round_up(n_clusters, TILE_ROWS)]
         references[n_clusters:, -1] = np.inf  # padding
         clusters = _FilteredClusters(
-            points=exact_points(points),
+            points=exact_points(points, indices),
             sizes=sizes,
-            centroids=self._filter.scaled_points(centroids, np.arange(n_clusters)),
+            centroids=self._filter.scaled_points(centroids, indices),
             references=references,
-            inverse_sizes=np.ones((len(references), 1), np.float32),
+            inverse_sizes=self._inverse_sizes[: len(references)],
             chunk_size=round_up(max(MIN_CHUNK_SIZE, VALUES_PER_CHUNK // n_columns), TILE_ROWS),
         )
         _pack_all_clusters(team, clusters, centroids)
@@ -276,7 +281,7 @@ class WardSearch:
         n_queries = min(len(queried), 8 * WORK_PER_CALL * team.n_threads // points.size)
         batch_size = min(MAX_BATCH_SIZE, 1 + n_queries // (BATCHES_PER_THREAD * team.n_threads))
         batch_size = round_up(batch_size, WIDEST_STRIP)
-        workspace = _new_workspace(team.n_threads, batch_size, points.shape[1])
+        workspace = self._workspace_of(team.n_threads, batch_size, points.shape[1])
         for span in spans(len(queried), round_up(n_queries + 1, batch_size * team.n_threads)):
             check_interrupt()
             _filter_and_refine(
