@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm as peer
+from sklearn.base import clone
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
@@ -83,9 +84,9 @@ def test_time_stamps(estimator, kernel, container):
     X, y, _ = noisy(400)
     X, base = (X * 8).round() / 8, 1.7e9 * (estimator is SVR)
     far = container(X + np.array([1.7e9, 0, 1.7e9, 0]))
-    near, model = (
-        estimator(kernel=kernel, gamma=0.3).fit(*data) for data in [(X, y), (far, y + base)]
-    )
+    # A linear kernel is singular, so rounding steers its steps, and only the optima are the same.
+    unfitted = estimator(kernel=kernel, gamma=0.3, tol=1e-8 if kernel == "linear" else 1e-3)
+    near, model = (clone(unfitted).fit(*data) for data in [(X, y), (far, y + base)])
     outputs = "decision_function" if estimator is SVC else "predict"
     assert_allclose(getattr(model, outputs)(far) - base, getattr(near, outputs)(X), atol=2e-6)
 
