@@ -15,7 +15,8 @@ from fastml.ensemble._validation import Dataset
 from fastml_kernels.boosting.early_stopping import EarlyStopping
 from fastml_kernels.boosting.gradients import Samples
 from fastml_kernels.boosting.losses import BoostingLoss
-from fastml_kernels.boosting.rounds import BoostingHistory, Evaluation, ValidationSet
+from fastml_kernels.boosting.rounds import BoostingHistory, Evaluation
+from fastml_kernels.boosting.validation import ValidationSet
 from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
 
 

@@ -13,7 +13,7 @@ from fastml_kernels.boosting.distributed_tree import HistogramServer
 from fastml_kernels.boosting.gradients import Samples
 from fastml_kernels.boosting.losses import BoostingLoss, HessianScales
 from fastml_kernels.boosting.partition import add_leaf_values
-from fastml_kernels.boosting.rounds import ValidationSet
+from fastml_kernels.boosting.validation import ValidationSet
 from fastml_kernels.data import bin_edges
 from fastml_kernels.data.binning import Bins, bin_rows
 from fastml_kernels.data.distributed import DistributedArray

@@ -16,10 +16,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from fastml_kernels.boosting.early_stopping import EarlyStopping
-from fastml_kernels.boosting.gradients import Samples
-from fastml_kernels.runtime.arrays import Matrix
+from fastml_kernels.boosting.validation import ValidationSet
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.structure import Tree
 
 # The distance between the seeds of consecutive trees. It is prime, and large, so that fits with
@@ -62,19 +60,6 @@ class BoostingHistory:
     rounds: list[BoostingRound] = field(default_factory=list)
     # The first rounds of a warm start, if their scores cannot be compared with the later ones.
     n_rounds_on_other_rows: int = 0
-
-
-class ValidationSet(NamedTuple):
-    """Rows in memory that are not trained on, whose raw predictions follow the rounds."""
-
-    X: Matrix
-    samples: Samples
-    n_jobs: int | None = None
-
-    def add_tree(self, output: int, tree: Tree, learning_rate: float) -> None:
-        """Add a tree to one output's raw predictions."""
-        values = Predictor([tree]).sums(self.X, n_jobs=self.n_jobs)
-        self.samples.raw[output] += learning_rate * values[:, 0]
 
 
 class Evaluation(NamedTuple):

@@ -28,14 +28,16 @@ from fastml_kernels.boosting.partition import RowSample
 from fastml_kernels.boosting.quantisation import MIN_QUANTISED_SAMPLES, N_LEVELS
 from fastml_kernels.boosting.requests import TreeInput
 from fastml_kernels.boosting.stumps import StumpGrower
+from fastml_kernels.boosting.validation import ValidationSet
 from fastml_kernels.data.binning import BYTE_VALUES, Bins, bin_rows, learn_bins
 from fastml_kernels.reference import boosting as reference
+from fastml_kernels.reference.tree import find_leaf
 from fastml_kernels.registry.entry import Entry, blobs, labels_of
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.tree import predictor_blocks
-from fastml_kernels.tree.packing import split_feature
+from fastml_kernels.tree.packing import pack_category, pack_split, split_feature
 from fastml_kernels.tree.predictor import Predictor
-from fastml_kernels.tree.structure import Tree
+from fastml_kernels.tree.structure import LEAF, Tree
 
 N_FEATURES = 7
 MAX_LEAF_NODES = 6
@@ -349,6 +351,41 @@ def _reference_quantised_values(X: Floats, y: Floats) -> tuple[Floats, bool]:
     return reference.leafwise_tree(X, -y, hessians, MAX_LEAF_NODES, MIN_SAMPLES_LEAF, 0.0), True
 
 
+def _validation_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    """Return rows, a tree with each kind of split, and the pairs (split, category) that it lists.
+
+    Feature 0 has categories, some unseen. Feature 1 has values that equal its thresholds.
+    """
+    X = rng.normal(size=(size, 3)).astype(dtype)
+    X[:, :2] = rng.integers(-1, 7, size=(size, 2))
+    X[rng.random(X.shape) < 0.1] = np.nan
+    nodes = [(1, 1), (0, 0), None, (2, 0), None, None, (0, 1), (1, 0), None, None, None]
+    listed = [(1, 0), (1, 4), (3, 2), (3, 4), (3, 5)]
+    tree = Tree(
+        packed_splits=np.array([pack_split(*node) if node else LEAF for node in nodes], np.int32),
+        impurities=np.zeros(11),
+        thresholds=np.array([2, np.nan, 0.1, np.nan, 4]),
+        categories=np.array([pack_category(*pair) for pair in listed]),
+        sizes=np.ones(6, np.int32),
+        weights=np.ones(6),
+        values=rng.normal(size=(6, 1)),
+        inner_values=np.empty((0, 1)),
+    )
+    return X, tree, set(listed)
+
+
+def _add_to_validation_rows(X: Floats, tree: Tree, listed: Any) -> Floats:
+    ones = np.ones(len(X))
+    samples = Samples(y=ones, sample_weight=ones, raw=np.ones((1, len(X))))
+    ValidationSet(X, samples).add_tree(0, tree, learning_rate=0.5)
+    return samples.raw[0]
+
+
+def _reference_add_to_validation_rows(X: Floats, tree: Tree, listed: Any) -> Floats:
+    leaves = [find_leaf(tree.packed_splits, tree.thresholds, listed, x) for x in X]
+    return 1 + 0.5 * tree.values[leaves, 0]
+
+
 def _adaboost_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
     """Return rows with some repeated values. The larger size has several blocks of rows."""
     X = blobs(rng, 3 * size, N_FEATURES, dtype)
@@ -393,6 +430,12 @@ ENTRIES = [
         is_wide=True,
         smoothing=categories.WIDE_SMOOTHING_SAMPLES,
         max_subset=categories.MAX_WIDE_SUBSET,
+    ),
+    Entry(
+        "validation_rows",
+        _validation_sample,
+        _add_to_validation_rows,
+        _reference_add_to_validation_rows,
     ),
     _leafwise_entry("leafwise"),
     Entry("leafwise.quantised", _quantised_sample, _quantised_values, _reference_quantised_values),
