@@ -27,7 +27,7 @@ TREE_RULES = {
     "l2_regularization": params.real(0),
     "subsample": params.real(0, 1, "(]"),
     "max_features": params.fraction("(]"),
-    "max_features_per_tree": params.fraction("(]"),
+    "max_features_per_tree": params.real(0, 1, "(]"),
     "max_bins": params.Rule(
         f"an int in the range [2, {MAX_BINS}]",
         lambda v: isinstance(v, Integral) and 2 <= int(v) <= MAX_BINS,

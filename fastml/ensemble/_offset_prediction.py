@@ -8,6 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
+import fastml
+from fastml._base.dask_input import compute_together, reads_dask
 from fastml.ensemble._booster import ClassificationBooster, RegressionBooster, decision_values
 from fastml_kernels.runtime.arrays import Floats
 
@@ -50,6 +52,24 @@ class OffsetClassificationBooster(ClassificationBooster):
         """Yield `predict_proba` after each round."""
         return map(self._probabilities, self._staged_predict_raw(X, init_score))
 
+    @reads_dask
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        init_score: ArrayLike | None = None,
+    ) -> float:
+        """Return the accuracy. `init_score` is as in `fit`."""
+        if init_score is None:
+            return super().score(X, y, sample_weight)
+        X, y, sample_weight, init_score = compute_together(
+            X=X, y=y, sample_weight=sample_weight, init_score=init_score
+        )
+        predicted = self.predict(X, init_score=init_score)
+        return float(fastml.metrics.accuracy_score(y, predicted, sample_weight=sample_weight))
+
 
 class OffsetRegressionBooster(RegressionBooster):
     """A regressor whose predictions take offsets on the scale of its link."""
@@ -63,3 +83,21 @@ class OffsetRegressionBooster(RegressionBooster):
     ) -> Iterator[Floats]:
         """Yield `predict` after each round."""
         return map(self._values, self._staged_predict_raw(X, init_score))
+
+    @reads_dask
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        init_score: ArrayLike | None = None,
+    ) -> float:
+        """Return R². `init_score` is as in `fit`."""
+        if init_score is None:
+            return super().score(X, y, sample_weight)
+        X, y, sample_weight, init_score = compute_together(
+            X=X, y=y, sample_weight=sample_weight, init_score=init_score
+        )
+        predicted = self.predict(X, init_score=init_score)
+        return float(fastml.metrics.r2_score(y, predicted, sample_weight=sample_weight))

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special
+from sklearn import config_context
 from sklearn.base import clone
-from sklearn.metrics import mean_tweedie_deviance
+from sklearn.metrics import mean_tweedie_deviance, r2_score
+from sklearn.model_selection import cross_val_score
 
 from fastml.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from fastml_kernels.boosting import losses
@@ -161,6 +163,7 @@ def test_offsets_reach_validation_rows_warm_starts_and_every_prediction(n_classe
     assert_allclose(raw, warm.decision_function(X_val) + own)
     assert_allclose(raw, list(warm.staged_decision_function(X_val, init_score=own))[-1])
     assert_array_equal(warm.predict(X_val, init_score=own), stages[-1].argmax(axis=1))
+    assert warm.score(X_val, stages[-1].argmax(axis=1), init_score=own) == 1
     assert_array_equal(list(warm.staged_predict(X_val, init_score=own)), stages.argmax(axis=2))
 
 
@@ -184,6 +187,15 @@ def test_offsets_reach_validation_rows_warm_starts_and_every_prediction(n_classe
 def test_bad_offsets_are_refused(given, message):
     with pytest.raises(ValueError, match=message):
         regressor().fit(X, VALUES, **given)
+
+
+def test_cross_validation_routes_offsets_to_fit_and_score():
+    y, train, test = VALUES + OFFSETS, np.arange(300), np.arange(300, 400)
+    with config_context(enable_metadata_routing=True):
+        model = regressor().set_fit_request(init_score=True).set_score_request(init_score=True)
+        found = cross_val_score(model, X, y, cv=[(train, test)], params={"init_score": OFFSETS})
+    predicted = regressor().fit(X[train], VALUES[train]).predict(X[test]) + OFFSETS[test]
+    assert_allclose(found, r2_score(y[test], predicted))
 
 
 def test_offsets_need_a_column_for_each_of_several_classes():
