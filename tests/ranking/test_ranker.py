@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -82,6 +83,14 @@ def test_neither_the_places_of_queries_nor_their_ids_matter(tmp_path):
         np.save(tmp_path / name, values)
     mapped = {name: np.load(tmp_path / f"{name}.npy", mmap_mode="r") for name in ("X", "y", "qid")}
     assert_array_equal(ranker().fit(**mapped).predict(mapped["X"]), expected)
+
+
+def test_sparse_rows_give_the_model_of_dense_ones():
+    rows = X * (X > 0.5)
+    expected = ranker(early_stopping=True).fit(rows, Y, qid=QID)
+    found = ranker(early_stopping=True).fit(sparse.csr_array(rows), Y, qid=QID)
+    assert_allclose(found.predict(sparse.csr_array(rows)), expected.predict(rows))
+    assert_allclose(found.validation_score_, expected.validation_score_)
 
 
 def test_a_frame_of_categories_and_missing_values():
