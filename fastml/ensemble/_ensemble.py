@@ -32,10 +32,12 @@ def _hard_votes(probabilities: Floats, class_ends: Ints) -> Floats:
 class PackedTrees:
     """CART members packed in one predictor. They then view its arrays, and keep no copies."""
 
-    def __init__(self, members: list[Any], member_features: list[Ints] | None) -> None:
+    def __init__(
+        self, members: list[Any], member_features: list[Ints] | None, n_jobs: int | None = 1
+    ) -> None:
         trees = [member._get_tree() for member in members]
         self.members = list(members)
-        self.predictor = Predictor(trees, member_features)
+        self.predictor = Predictor(trees, member_features, n_jobs)
         self.hard_votes: Floats | None = None  # of each leaf, once they are needed
         for t, (member, tree) in enumerate(zip(members, trees, strict=True)):
             member._set_tree(self.predictor.shared(t, tree))
@@ -200,7 +202,7 @@ class Ensemble(MemberSequenceMixin, MetaEstimatorMixin, WarmStartable):
     def _derive(self) -> None:
         self._linked: Any = None  # `PackedTrees`, if the ensemble is fused
         if self._is_fused:
-            self._linked = PackedTrees(self.estimators_, self._member_columns())
+            self._linked = PackedTrees(self.estimators_, self._member_columns(), self.n_jobs)
 
     def _predictor(self) -> Predictor:
         """Return the predictor of a fused ensemble, rebuilt if `estimators_` has been changed."""

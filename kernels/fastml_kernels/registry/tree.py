@@ -171,7 +171,19 @@ def _with_ensemble(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Flo
     return X, [_grow("gini", X, y, w, Limits(DEPTH), {0: n_categories}) for w in weights]
 
 
-def _predict_ensemble(X: Floats, trees: list[Tree]) -> tuple[Ints, Floats, Floats]:
+def _with_sparse_ensemble(
+    rng: np.random.Generator, size: int, dtype: Any
+) -> tuple[Floats, list[Tree]]:
+    """Return mostly zeros, and trees that test neither the first feature nor the last two."""
+    X = mostly_zeros(rng, size, N_FEATURES, dtype)
+    y = rng.normal(size=(size, 1))
+    seen = X.copy()
+    seen[:, [0, -2, -1]] = 0
+    weights = rng.exponential(size=(2, size))
+    return X, [_grow("squared_error", seen, y, w, Limits(2 * DEPTH), {}) for w in weights]
+
+
+def _predict_ensemble(X: Matrix, trees: list[Tree]) -> tuple[Ints, Floats, Floats]:
     predictor = Predictor(trees)
     leaves = predictor.leaves(X) - predictor.first_leaves[:-1]
     return leaves, predictor.sums(X), predictor.sums(X, trees=slice(0, 1))
@@ -258,6 +270,12 @@ ENTRIES = [
         reference.ranks,
     ),
     Entry("cart.predictor", _with_ensemble, _predict_ensemble, _reference_ensemble),
+    Entry(
+        "cart.sparse_predictor",
+        _with_sparse_ensemble,
+        lambda X, trees: _predict_ensemble(sparse.csr_array(X), trees),
+        _reference_ensemble,
+    ),
     Entry(
         "multiway",
         _sampler("entropy", n_categorical=1),

@@ -1,10 +1,11 @@
 """The predictor of one binary tree or of a whole ensemble of them.
 
 It finds each sample's leaves by traversal (`predictor_traversal.py`) or, for many small trees, by
-applying every split to a block of samples (`predictor_blocks.py`).
+applying every split to a block of samples (`predictor_blocks.py`). Sparse rows are walked one by
+one (`predictor_sparse.py`).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from fastml_kernels.tree.predictor_layout import (
     LinkedTrees,
     link_tree,
 )
+from fastml_kernels.tree.predictor_sparse import UsedFeatures, predict_sparse, sparse_block
 from fastml_kernels.tree.predictor_traversal import traverse
 from fastml_kernels.tree.structure import Tree
 
@@ -39,6 +41,8 @@ VALUES_PER_CALL = 2**20
 PATHS_PER_CALL = 2**20
 # The work of one path, for `thread_count`.
 PATH_COST = 400
+# The work of packing one leaf and its split, and the least that repays a hand-off for each tree.
+PACKING_COST, MIN_PARALLEL_LEAVES = 200, 2**11
 # An index into the splits' fields must fit in 32 bits.
 MAX_LEAVES = 2**29
 ALL_TREES = slice(None)
@@ -62,29 +66,45 @@ class Predictor:
     If the trees were grown on subsets of the features, `features[t]` lists those of tree t.
     """
 
-    def __init__(self, trees: Sequence[Tree], features: Sequence[Ints] | None = None) -> None:
+    def __init__(
+        self,
+        trees: Sequence[Tree],
+        features: Sequence[Ints] | None = None,
+        n_jobs: int | None = 1,
+    ) -> None:
         self.first_leaves = np.cumsum([0, *(len(tree.sizes) for tree in trees)])
         n_leaves = self.first_leaves[-1]
         if n_leaves > MAX_LEAVES:
             raise ValueError(f"The trees may have at most {MAX_LEAVES:,} leaves in all.")
-        self._first_splits = first_splits = self.first_leaves - np.arange(len(trees) + 1)
-        self.values = frozen(np.concatenate([tree.values for tree in trees]), float)
+        self._first_leaves = first_leaves = self.first_leaves.tolist()
+        values = np.empty((n_leaves, trees[0].values.shape[1]))
+        fields = np.empty((n_leaves - len(trees), N_FIELDS), np.int32)
+        thresholds = fields.view(float)[:, 0]
 
-        fields = np.empty((first_splits[-1], N_FIELDS), np.int32)
-        roots = np.empty(len(trees), int)
-        stack = np.empty(max(np.diff(self.first_leaves)), int)
-        tree_categories = []
-        for t, tree in enumerate(trees):
+        def pack(t: int) -> int:
+            tree = trees[t]
+            splits, leaves = self._spans(t)
             packed = frozen(tree.packed_splits, np.int32)
-            roots[t] = link_tree(packed, first_splits[t], self.first_leaves[t], fields, stack)
-            tree_fields = fields[first_splits[t] : first_splits[t + 1]]
-            tree_fields.view(float)[:, 0] = tree.thresholds
+            stack = np.empty(len(tree.sizes), int)
+            root = link_tree(packed, splits.start, leaves.start, fields, stack)
+            thresholds[splits] = tree.thresholds
+            values[leaves] = tree.values
             if features is not None:
-                splits = tree_fields[:, PACKED_SPLIT]
-                splits[:] = with_feature(splits, features[t][split_feature(splits)])
-            tree_categories.append(with_split_offset(tree.categories, first_splits[t]))
+                own = fields[splits, PACKED_SPLIT]
+                own[:] = with_feature(own, features[t][split_feature(own)])
+            return root
 
-        categories = np.concatenate(tree_categories)
+        has_large_trees = n_leaves >= MIN_PARALLEL_LEAVES * len(trees)
+        n_threads = thread_count(n_jobs, PACKING_COST * n_leaves) if has_large_trees else 1
+        roots = np.array(parallel_map(pack, range(len(trees)), n_threads))
+        self.values = frozen(values)
+
+        listed = [
+            with_split_offset(tree.categories, first_leaves[t] - t)
+            for t, tree in enumerate(trees)
+            if len(tree.categories)
+        ]
+        categories = np.concatenate([np.empty(0, int), *listed])
         has_bit = category_code(categories) < N_CATEGORY_BITS
         bit_values = (1 << category_code(categories[has_bit])).astype(np.int32)
         np.add.at(fields[:, CATEGORY_BITS], category_split(categories[has_bit]), bit_values)
@@ -94,48 +114,76 @@ class Predictor:
         )
         self._block_layouts: dict[Any, predictor_blocks.BlockLayout] = {}
 
+    def _spans(self, t: int) -> tuple[slice, slice]:
+        """Return the numbers of tree t's splits, and those of its leaves."""
+        start, stop = self._first_leaves[t : t + 2]
+        return slice(start - t, stop - t - 1), slice(start, stop)
+
     def shared(self, t: int, tree: Tree) -> Tree:
         """Return tree t with views of this predictor's thresholds and values, to save memory."""
-        splits = slice(self._first_splits[t], self._first_splits[t + 1])
-        leaves = slice(self.first_leaves[t], self.first_leaves[t + 1])
+        splits, leaves = self._spans(t)
         thresholds = self.linked.thresholds[::FLOATS_PER_SPLIT][splits]
         return tree._replace(thresholds=thresholds, values=self.values[leaves])
 
     @lazy
-    def _on_used_features(self) -> tuple[Ints, LinkedTrees]:
-        """The features that some split tests, and the trees for a matrix of only those."""
+    def _on_used_features(self) -> tuple[UsedFeatures, LinkedTrees]:
+        """The features that some split tests, and the trees for a block of only those."""
         fields = self.linked.fields.reshape(-1, N_FIELDS).copy()
         splits = fields[:, PACKED_SPLIT]
-        # Feature 0 is added so that the matrix has a column even if there is no split.
-        used, indices = np.unique(np.append(split_feature(splits), 0), return_inverse=True)
-        splits[:] = with_feature(splits, indices[:-1])
-        return used, _linked_trees(self.linked.roots, fields, self.linked.high_categories)
+        features = split_feature(splits)
+        used = np.unique(features)
+        columns = np.zeros(features.max(initial=0) + 2, np.int32)
+        columns[used] = np.arange(1, len(used) + 1)
+        splits[:] = with_feature(splits, columns[features])
+        linked = _linked_trees(self.linked.roots, fields, self.linked.high_categories)
+        return UsedFeatures(frozen(columns), len(used) + 1), linked
 
-    def _for_each_block(
+    def _predict_dense(
+        self, linked: LinkedTrees, X: Floats, values: Floats, sums: Floats, leaves: Ints
+    ) -> None:
+        """Do what `traverse` does, by the quicker method."""
+        if (
+            len(X) < predictor_blocks.MIN_SAMPLES
+            or len(leaves)
+            or not self._has_small_trees
+            or len(linked.roots) < predictor_blocks.MIN_TREES
+        ):
+            traverse(linked, X, values, sums, leaves)
+            return
+        if X.dtype not in self._block_layouts:
+            self._block_layouts[X.dtype] = predictor_blocks.block_layout(linked, X.dtype)
+        predictor_blocks.predict_blocks(linked, self._block_layouts[X.dtype], X, values, sums)
+
+    def _predict(
         self,
         X: Matrix,
-        predict: Callable[[LinkedTrees, Floats, slice], None],
+        values: Floats,
+        sums: Floats,
+        leaves: Ints,
         trees: slice,
         n_jobs: int | None,
         verbose: int = 0,
     ) -> None:
-        """Call `predict(linked trees, block, rows)` on dense blocks of the rows of X."""
-        linked = self.linked
+        """Do what `traverse` does for some of the trees, on blocks of dense or sparse rows."""
+        n_samples, n_features = X.shape
         is_dense = isinstance(X, np.ndarray)
+        linked = self.linked
         if not is_dense:
-            used_features, linked = self._on_used_features
-            X = X[:, used_features]
+            used, linked = self._on_used_features
+            n_features = X.nnz // max(1, n_samples) + 1  # stored, in a row
         if trees != ALL_TREES:
             linked = linked._replace(roots=frozen(linked.roots[trees]))
-        n_samples, n_features = X.shape
         n_trees = len(linked.roots)
         block_size = min(VALUES_PER_CALL // n_features, PATHS_PER_CALL // n_trees)
         n_threads = thread_count(n_jobs, PATH_COST * n_samples * n_trees)
 
         def run(rows: slice) -> int:
-            block = working(X[rows] if is_dense else X[rows].toarray())
-            predict(linked, block, rows)
-            return len(block)
+            if is_dense:
+                self._predict_dense(linked, working(X[rows]), values, sums[rows], leaves[rows])
+            else:
+                block = sparse_block(X, rows)
+                predict_sparse(linked, block, used, values, sums[rows], leaves[rows])
+            return rows.stop - rows.start
 
         if n_samples <= block_size and n_threads == 1 and not verbose:
             run(slice(0, n_samples))
@@ -158,30 +206,11 @@ class Predictor:
         """
         leaf_values = self.values if values is None else values
         sums = np.zeros((X.shape[0], leaf_values.shape[1]))
-
-        def predict(linked: LinkedTrees, block: Floats, rows: slice) -> None:
-            if (
-                len(block) < predictor_blocks.MIN_SAMPLES
-                or not self._has_small_trees
-                or len(linked.roots) < predictor_blocks.MIN_TREES
-            ):
-                traverse(linked, block, leaf_values, sums[rows], _NO_LEAVES)
-                return
-            key = block.dtype, isinstance(X, np.ndarray)  # sparse input has renumbered features
-            if key not in self._block_layouts:
-                self._block_layouts[key] = predictor_blocks.block_layout(linked, block.dtype)
-            layout = self._block_layouts[key]
-            predictor_blocks.predict_blocks(linked, layout, block, leaf_values, sums[rows])
-
-        self._for_each_block(X, predict, trees, n_jobs, verbose)
+        self._predict(X, leaf_values, sums, _NO_LEAVES, trees, n_jobs, verbose)
         return sums
 
     def leaves(self, X: Matrix, n_jobs: int | None = None) -> Ints:
         """Return each sample's leaf in each tree, as (n_samples, n_trees)."""
         leaves = np.empty((X.shape[0], len(self.linked.roots)), np.int32)
-
-        def predict(linked: LinkedTrees, block: Floats, rows: slice) -> None:
-            traverse(linked, block, self.values, _NO_SUMS, leaves[rows])
-
-        self._for_each_block(X, predict, ALL_TREES, n_jobs)
+        self._predict(X, self.values, _NO_SUMS, leaves, ALL_TREES, n_jobs)
         return leaves
