@@ -23,7 +23,7 @@ Indices are cast to unsigned types in hot loops, which spares Numba's check for 
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,6 +76,7 @@ class NodeStatistics(NamedTuple):
     base_sums: Floats  # (n_samples, N_BASE_SUMS)
     flat_base_sums: Floats  # the same memory: in a kernel, `reshape` is a call into C
     slots: Ints  # (n_samples, n_outputs): with several slots, those that the sample adds to
+    flat_slots: Ints  # the same memory, as signed integers
     amounts: Floats  # (n_samples, n_outputs): what it adds to them
     total: Floats  # the sums of the whole node
     slot_means: Floats  # total[slot] / total[WEIGHT]
@@ -95,12 +96,14 @@ def new_node_statistics(targets: Targets, n_samples: int, n_threads: int) -> Nod
     """Return each thread's buffers for the statistics of nodes of up to `n_samples`."""
     n_outputs = targets.y.shape[1]
     base_sums = empty_per_thread(n_threads, (n_samples, N_BASE_SUMS), float)
+    slots = empty_per_thread(n_threads, (n_samples, n_outputs), np.uint32)
     return NodeStatistics(
         # Absolute error starts from the sums of squared error, for their weights and counts.
         criterion=SQUARES if targets.criterion == ABSOLUTE_ERROR else targets.criterion,
         base_sums=base_sums,
         flat_base_sums=base_sums.reshape(n_threads, -1),
-        slots=empty_per_thread(n_threads, (n_samples, n_outputs), np.uint32),
+        slots=slots,
+        flat_slots=slots.reshape(n_threads, -1).view(np.int32),
         amounts=empty_per_thread(n_threads, (n_samples, n_outputs), float),
         total=zeros_per_thread(n_threads, targets.max_sums, float),
         slot_means=zeros_per_thread(n_threads, targets.max_sums, float),
@@ -120,6 +123,7 @@ def statistics_for_thread(stats: NodeStatistics, thread: int) -> NodeStatistics:
         base_sums=stats.base_sums[thread],
         flat_base_sums=stats.flat_base_sums[thread],
         slots=slots,
+        flat_slots=stats.flat_slots[thread],
         amounts=stats.amounts[thread],
         total=stats.total[thread],
         slot_means=stats.slot_means[thread],
@@ -149,9 +153,9 @@ def add_sample(stats: NodeStatistics, position: int, sums: Floats, start: int, n
 
 
 @inline
-def _first_used_slot(sums: Floats) -> int:
+def first_used_slot(n_sums: int) -> int:
     """Return the index of the only slot, or of the first of several."""
-    return N_BASE_SUMS if len(sums) > N_BASE_SUMS else FIRST_SLOT
+    return N_BASE_SUMS if n_sums > N_BASE_SUMS else FIRST_SLOT
 
 
 @inline
@@ -177,7 +181,7 @@ def _entropy_scores(
     """Return each child's Σ slot·ln(slot/weight), as Σ slot·ln(slot) − weight·ln(weight)."""
     left_score = -n_outputs * _x_log_x(table, left[WEIGHT])
     right_score = -n_outputs * _x_log_x(table, total[WEIGHT] - left[WEIGHT])
-    for k in range(_first_used_slot(left), len(left)):
+    for k in range(first_used_slot(len(left)), len(left)):
         left_score += _x_log_x(table, left[k])
         right_score += _x_log_x(table, total[k] - left[k])
     return left_score, right_score
@@ -187,7 +191,7 @@ def _entropy_scores(
 def _misclassification_scores(left: Floats, total: Floats, slot_ends: Ints) -> tuple[float, float]:
     """Return the weight of each child's majority class, summed over the outputs."""
     left_score = right_score = 0.0
-    start = _first_used_slot(left)
+    start = first_used_slot(len(left))
     for output in range(len(slot_ends)):
         left_majority = right_majority = 0.0
         for k in range(start, slot_ends[output]):
@@ -205,7 +209,7 @@ def _poisson_scores(left: Floats, total: Floats, means: Floats) -> tuple[float, 
     left_weight = left[WEIGHT]
     right_weight = total[WEIGHT] - left[WEIGHT]
     left_score = right_score = 0.0
-    for k in range(_first_used_slot(left), len(left)):
+    for k in range(first_used_slot(len(left)), len(left)):
         left_expected = left_weight * means[k]
         if left_expected > 0:
             left_score += left_expected * half_poisson_deviance(left[k] / left_expected)
@@ -229,6 +233,18 @@ def _other_scores(
 
 
 @inline
+def is_lost_in_rounding(child_weight: float, weight: float) -> bool:
+    """Return whether a child is too light to be told from the rounding of its parent's weight."""
+    return child_weight <= MIN_WEIGHT_FRACTION * weight
+
+
+@inline
+def gain_of_excess(squared_excess: Any, left_weight: Any, weight: float) -> Any:
+    """Return the gain under SQUARES, given Σₖ (left[k] − W_left·mean[k])². It takes vectors too."""
+    return squared_excess * weight / (left_weight * (weight - left_weight))
+
+
+@inline
 def _squares_gain(left: Floats, total: Floats, slot_means: Floats) -> float:
     """Return the decrease in weight × Gini impurity, or in the sum of squared errors.
 
@@ -238,12 +254,11 @@ def _squares_gain(left: Floats, total: Floats, slot_means: Floats) -> float:
     """
     weight = total[WEIGHT]
     left_weight = left[WEIGHT]
-    right_weight = weight - left_weight
     squared_excess = 0.0
     for k in range(FIRST_SLOT, len(left)):
         squared_excess += (left[np.uint32(k)] - left_weight * slot_means[np.uint32(k)]) ** 2
-    if left_weight > 0 and right_weight > MIN_WEIGHT_FRACTION * weight:
-        return squared_excess * weight / (left_weight * right_weight)
+    if left_weight > 0 and not is_lost_in_rounding(weight - left_weight, weight):
+        return gain_of_excess(squared_excess, left_weight, weight)
     return 0.0
 
 
@@ -269,7 +284,7 @@ def children_are_large_enough(
     return (
         min(left_count, total[COUNT] - left_count) >= limits.min_samples_leaf
         and lighter_weight >= limits.min_weight_leaf
-        and lighter_weight > MIN_WEIGHT_FRACTION * total[WEIGHT]
+        and not is_lost_in_rounding(lighter_weight, total[WEIGHT])
     )
 
 
@@ -300,7 +315,7 @@ def is_valid_split(
     left_value = right_value = 0.0
     if stats.criterion == POISSON or limits.has_monotonic_cst:
         # The last slot's values remain: those of the only output, or of the second class.
-        for k in range(_first_used_slot(left), len(left)):
+        for k in range(first_used_slot(len(left)), len(left)):
             mean = stats.target_means[k]
             left_value = mean + left[k] / left[WEIGHT]
             right_value = mean + (total[k] - left[k]) / (total[WEIGHT] - left[WEIGHT])

@@ -14,7 +14,7 @@ from fastml_kernels.tree.packing import entry_key
 LANES = 8
 # A network sorts up to this many samples. Its cost per sample grows as log² n, while that of a
 # histogram falls.
-NETWORK_BITS = 8
+NETWORK_BITS = 7
 MAX_NETWORK_SIZE = 2**NETWORK_BITS
 # A network sorts int32 values, in which this range is left for the keys.
 MAX_NETWORK_KEY = 2 ** (31 - NETWORK_BITS)

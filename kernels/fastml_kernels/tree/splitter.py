@@ -10,7 +10,8 @@ child one by one, and compute the gain from running sums. The search here is exa
   and categories;
 - it takes `LANES` features at a time, one in each lane of a SIMD vector (`splitter_lanes.py`);
 - it sorts a small node with a sorting network (`splitter_sorted.py`), and in a large one sorts only
-  the bins of a histogram that could hold the best threshold (`splitter_histogram.py`).
+  the bins of a histogram that could hold the best threshold (`splitter_histogram.py`);
+- under Gini and squared error, it scores a split in all the lanes at once (`splitter_vectors.py`).
 
 `criteria.py` has the gains, `node.py` the rule for ties, and `splitter_random.py` the search at
 random thresholds.

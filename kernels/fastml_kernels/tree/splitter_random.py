@@ -16,7 +16,15 @@ import numpy as np
 from fastml_kernels.runtime.arrays import Floats, Ints, working
 from fastml_kernels.runtime.compilation import inline, strategy
 from fastml_kernels.runtime.simd import convert, fma, full_like, load, store, where, zeros
-from fastml_kernels.tree.criteria import COUNT, FIRST_SLOT, MAX_SCORE, N_BASE_SUMS, WEIGHT
+from fastml_kernels.tree.criteria import (
+    COUNT,
+    FIRST_SLOT,
+    MAX_SCORE,
+    N_BASE_SUMS,
+    WEIGHT,
+    first_used_slot,
+    gain_of_excess,
+)
 from fastml_kernels.tree.features import UNKNOWN, Encoded, all_features
 from fastml_kernels.tree.gathering import HIGHEST, LOWEST, gather_lanes
 from fastml_kernels.tree.node import Node, has_missing_on_left, search_position_of
@@ -25,6 +33,14 @@ from fastml_kernels.tree.random_draws import random_threshold
 from fastml_kernels.tree.sorting import LANES
 from fastml_kernels.tree.splitter_keys import ABOVE, BELOW, MISSING_LEFT
 from fastml_kernels.tree.splitter_sorted import evaluate_split
+from fastml_kernels.tree.splitter_vectors import (
+    can_compare_vectors,
+    count_margin,
+    keep_better,
+    no_splits,
+    offer_best,
+    split_rule,
+)
 from fastml_kernels.tree.splitter_workspace import (
     FEATURE,
     MAX_KEY,
@@ -52,7 +68,7 @@ def search_thresholds_by_sums(
     """
     stats = context.stats
     lane_table = context.workspace.lane_table
-    sums = context.workspace.sums
+    sums = context.workspace.lane_sums
     n_sums = node.n_sums
     lane_thresholds = load(thresholds, 0, LANES)
     zero = zeros(sums, LANES)
@@ -74,7 +90,19 @@ def search_thresholds_by_sums(
     store(sums, COUNT * LANES, count)
     store(sums, FIRST_SLOT * LANES, slot_sum)
 
-    left = sums[-n_sums:]
+    if can_compare_vectors(stats, context.limits):
+        squared_excess = zero
+        for k in range(first_used_slot(n_sums), n_sums):
+            excess = fma(weight, -stats.slot_means[k], load(sums, k * LANES, LANES))
+            squared_excess = fma(excess, excess, squared_excess)
+        rule = split_rule(context.limits, node)
+        gain = gain_of_excess(squared_excess, weight, rule.weight)
+        is_searched = load(lane_table, (MIN_KEY, 0), LANES) < load(lane_table, (MAX_KEY, 0), LANES)
+        margin = where(is_searched, count_margin(context.limits, count, n_samples), 0.0)
+        best = keep_better(no_splits(zero), rule, gain, zero, weight, margin)
+        offer_best(best, node, context.workspace, 0)
+        return
+    left = context.workspace.sums[:n_sums]
     for lane in range(LANES):
         if key_range(lane_table, lane) > 0:
             for k in range(n_sums):

@@ -4,22 +4,16 @@
 all the lanes at once with a sorting network, and where it can it scans them at once too.
 """
 
-import numpy as np
-
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import (
+    Vector,
     bits,
     convert,
     fma,
-    full_like,
     highest_bit,
-    lane_max,
     lanes,
     load,
-    lowest_bit,
-    maximum,
-    minimum,
     store,
     take,
     where,
@@ -27,24 +21,17 @@ from fastml_kernels.runtime.simd import (
 )
 from fastml_kernels.tree.criteria import (
     FIRST_SLOT,
-    MIN_WEIGHT_FRACTION,
     N_BASE_SUMS,
-    SQUARES,
     WEIGHT,
     NodeStatistics,
     add_sample,
     child_scores,
     clear,
+    gain_of_excess,
     is_valid_split,
 )
 from fastml_kernels.tree.limits import Limits
-from fastml_kernels.tree.node import (
-    BALANCING_DEPTH,
-    EQUAL_BALANCE_RATIO,
-    Node,
-    is_better_split,
-    set_best_split,
-)
+from fastml_kernels.tree.node import Node, is_better_split, set_best_split
 from fastml_kernels.tree.packing import entry_key, entry_position, make_entry
 from fastml_kernels.tree.sorting import (
     LANES,
@@ -52,6 +39,13 @@ from fastml_kernels.tree.sorting import (
     lane_entry_position,
     make_lane_entry,
     sort_lanes,
+)
+from fastml_kernels.tree.splitter_vectors import (
+    can_compare_vectors,
+    keep_better,
+    no_splits,
+    offer_best,
+    split_rule,
 )
 from fastml_kernels.tree.splitter_workspace import (
     MAX_KEY,
@@ -61,9 +55,6 @@ from fastml_kernels.tree.splitter_workspace import (
     SplitWorkspace,
     key_range,
 )
-
-# Multiplying by this gives the next float down, which turns a test of ≥ into one of >.
-JUST_BELOW_ONE = 1 - 2.0**-53
 
 
 @inline
@@ -101,6 +92,23 @@ def scan_sorted(
 
 
 @inline
+def _add_to_classes(
+    left: Floats, means: Floats, slot: Vector, weight: Vector, left_weight: Vector
+) -> Vector:
+    """Add each lane's sample to its class's slot, and return Σₖ (left[k] − W_left·mean[k])²."""
+    width = lanes(weight)
+    squared_excess = zeros(left, width)
+    slots_ahead = slot - N_BASE_SUMS
+    for k in range(N_BASE_SUMS, len(means)):
+        class_weight = load(left, k * LANES, width) + where(slots_ahead == 0, weight, 0.0)
+        store(left, k * LANES, class_weight)
+        excess = fma(left_weight, -means[k], class_weight)
+        squared_excess = fma(excess, excess, squared_excess)
+        slots_ahead = slots_ahead - 1
+    return squared_excess
+
+
+@inline
 def _scan_lanes(
     stats: NodeStatistics,
     limits: Limits,
@@ -109,63 +117,40 @@ def _scan_lanes(
     n_samples: int,
     first: int,
 ) -> None:
-    """Do what `scan_sorted` does in a register's width of lanes, for SQUARES with one slot.
-
-    gain = (left_sum − left_weight·mean)² · weight / (left_weight·right_weight)
+    """Do what `scan_sorted` does in a register's width of lanes, for SQUARES with one output.
 
     The variables of the loop are vectors, with one item for each lane from `first` on.
     """
     entries = workspace.keys
     base_sums = stats.flat_base_sums
     width = lanes(base_sums)
-    weight = stats.total[WEIGHT]
+    rule = split_rule(limits, node)
     mean = stats.slot_means[FIRST_SLOT]
+    means = stats.slot_means[: node.n_sums]
     min_samples = int(limits.min_samples_leaf)
-    min_weight = max(limits.min_weight_leaf * JUST_BELOW_ONE, MIN_WEIGHT_FRACTION * weight)
 
-    left_weight = left_sum = best_balance = zeros(base_sums, width)
-    best_gain = best_key = full_like(left_weight, -np.inf)
-    max_balance = full_like(left_weight, np.inf if node.depth >= BALANCING_DEPTH else 0.0)
-    tolerance = full_like(left_weight, node.tolerance)
+    left_weight = left_sum = zeros(base_sums, width)
+    for k in range(N_BASE_SUMS, len(means)):
+        store(workspace.lane_sums, k * LANES, left_sum)
+    best = no_splits(left_sum)
     next_key = convert(lane_entry_key(load(entries, (0, first), width)), base_sums)
     for n_left in range(1, n_samples + 1 - min_samples):
         key = next_key
         next_key = convert(lane_entry_key(load(entries, (n_left, first), width)), base_sums)
-        offset = lane_entry_position(load(entries, (n_left - 1, first), width)) * N_BASE_SUMS
-        left_weight = left_weight + take(base_sums[WEIGHT:], offset)
-        left_sum = left_sum + take(base_sums[FIRST_SLOT:], offset)
-        if n_left >= min_samples:
-            right_weight = weight - left_weight
+        position = lane_entry_position(load(entries, (n_left - 1, first), width))
+        weight = take(base_sums[WEIGHT:], position * N_BASE_SUMS)
+        left_weight = left_weight + weight
+        if len(means) == N_BASE_SUMS:
+            left_sum = left_sum + take(base_sums[FIRST_SLOT:], position * N_BASE_SUMS)
             excess = fma(left_weight, -mean, left_sum)
-            gain = excess * excess * weight / (left_weight * right_weight)
-
-            # The rule of `is_better_split`: a split of greater balance needs only to tie.
-            lighter_weight = minimum(left_weight, right_weight)
-            balance = minimum(lighter_weight, max_balance)
-            wins_ties = balance * (1 / EQUAL_BALANCE_RATIO) > best_balance
-            gain_margin = where(wins_ties, gain + tolerance, gain - tolerance) - best_gain
-            # The children must be heavy enough, the keys distinct, and the gain higher. One test
-            # of the least of the three margins is quicker than three masks.
-            validity_margin = minimum(lighter_weight - min_weight, next_key - key)
-            is_better = minimum(validity_margin, gain_margin) > 0
-            best_gain = where(is_better, maximum(gain, best_gain), best_gain)
-            best_key = where(is_better, key, best_key)
-            best_balance = where(is_better, balance, best_balance)
-
-    # The best lane is the first of the greatest balance among those of the greatest gain.
-    top_gain = lane_max(best_gain)
-    if top_gain == -np.inf or top_gain < node.gain - node.tolerance:
-        return
-    is_tied = best_gain >= top_gain - node.tolerance
-    tied_balance = where(is_tied, best_balance, full_like(left_weight, -1.0))
-    top_balance = lane_max(tied_balance)
-    lane = lowest_bit(bits(tied_balance * EQUAL_BALANCE_RATIO >= top_balance))
-    store(workspace.sums, 0, best_key)  # a vector is indexed through memory
-    scan = workspace.lane_table[SCAN, first + lane]
-    threshold_key = workspace.lane_table[MIN_KEY, first + lane] + int(workspace.sums[lane])
-    # The balance is the weight of one child, and either child's weight will do here.
-    if is_better_split(node, top_gain, top_balance, scan, threshold_key):
-        set_best_split(node, top_gain, top_balance, scan, threshold_key)
+            squared_excess = excess * excess
+        else:
+            slot = convert(take(stats.flat_slots, position), base_sums)
+            squared_excess = _add_to_classes(workspace.lane_sums, means, slot, weight, left_weight)
+        if n_left >= min_samples:
+            gain = gain_of_excess(squared_excess, left_weight, rule.weight)
+            best = keep_better(best, rule, gain, key, left_weight, next_key - key)
+    offer_best(best, node, workspace, first)
 
 
 @inline
@@ -185,7 +170,8 @@ def search_by_sorting(
         store(keys, (i, 0), make_lane_entry(relative_keys, i))
     sort_lanes(workspace.flat_keys, n_samples, workspace.networks)
 
-    if node.n_sums == N_BASE_SUMS and stats.criterion == SQUARES and not limits.has_monotonic_cst:
+    adds_to_one_slot = node.n_sums == N_BASE_SUMS or stats.slots.shape[1] == 1
+    if adds_to_one_slot and can_compare_vectors(stats, limits):
         last_searched = highest_bit(bits(is_searched))
         for first in range(0, last_searched + 1, lanes(stats.total)):
             _scan_lanes(stats, limits, node, workspace, n_samples, first)

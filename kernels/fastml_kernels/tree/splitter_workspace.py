@@ -41,8 +41,9 @@ class SplitWorkspace(NamedTuple):
     entries: Ints  # (n_samples,): (key, position) pairs that are to be sorted
     sort_buffer: Ints
     sums: Floats  # vectors of sums, end to end: the bins of the histograms, or just one
-    gain_bounds: Floats  # for each bin: an upper bound on the gain of any threshold inside it
-    bin_cursors: Ints  # for each bin: its count, and then where its next entry goes
+    lane_sums: Floats  # the left child of each lane: sum k of them all starts at k·LANES
+    gain_bounds: Floats  # at bin·LANES + lane: a bound on the gain of any threshold inside the bin
+    bin_cursors: Ints  # for each bin of one lane: where its next entry goes
     networks: SortingNetworks
 
 
@@ -65,9 +66,10 @@ def new_split_workspace(
         feature_keys=empty_per_thread(n_threads, (n_samples,), np.int32),
         entries=empty_per_thread(n_threads, (n_samples,), int),
         sort_buffer=empty_per_thread(n_threads, (sort_buffer_length(n_samples),), int),
-        sums=empty_per_thread(n_threads, (LANES * lane_length + max_sums,), float),
+        sums=empty_per_thread(n_threads, (LANES * lane_length + 2 * max_sums,), float),
+        lane_sums=empty_per_thread(n_threads, (LANES * max_sums,), float),
         gain_bounds=empty_per_thread(n_threads, (LANES * MAX_BINS,), float),
-        bin_cursors=empty_per_thread(n_threads, (LANES * MAX_BINS,), int),
+        bin_cursors=empty_per_thread(n_threads, (MAX_BINS,), int),
         networks=sorting_networks(),
     )
 
@@ -85,6 +87,7 @@ def workspace_for_thread(workspace: SplitWorkspace, thread: int) -> SplitWorkspa
         entries=workspace.entries[thread],
         sort_buffer=workspace.sort_buffer[thread],
         sums=workspace.sums[thread],
+        lane_sums=workspace.lane_sums[thread],
         gain_bounds=workspace.gain_bounds[thread],
         bin_cursors=workspace.bin_cursors[thread],
         networks=workspace.networks,
