@@ -19,16 +19,25 @@ from fastml._shared.tree_limits import limits_of
 from fastml._shared.tree_outputs import TreeClassifierMixin
 from fastml._warnings import warn
 from fastml.ensemble._ensemble import Ensemble
-from fastml.ensemble._tree_factory import TreeFactory, new_member, set_tree
+from fastml.ensemble._tree_factory import TreeFactory, new_member, seeded_copy, set_tree
 from fastml.tree import DecisionTreeClassifier
 from fastml_kernels.boosting import stumps
-from fastml_kernels.boosting.adaboost import FitMember, adaboost, training_error_bounds
+from fastml_kernels.boosting.adaboost import (
+    CallableLearner,
+    FitMember,
+    WeakLearner,
+    adaboost,
+    training_error_bounds,
+)
+from fastml_kernels.data.rows import max_abs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.threads import thread_count
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.limits import Limits
+from fastml_kernels.tree.predictor import Predictor
+from fastml_kernels.tree.structure import Tree
 
 # A round's seed, estimator weight, error and error bound.
 VALUES_PER_ROUND = 4
@@ -142,21 +151,16 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
             and targets.n_values <= stumps.MAX_CLASSES
             and X.size <= stumps.MAX_VALUES
             and sample_weight.min() > 0
-            and not np.isnan(X.min())
+            and not np.isnan(max_abs(X, self.n_jobs))
         )
 
-    def _stump_fitter(self, X: Floats, targets: Targets) -> FitMember:
-        """Return the function that grows a plain stump from one sorting of X."""
-        grower = stumps.StumpGrower(X, targets.y[:, 0], targets.n_values, self.n_jobs)
-        tree_class = type(self.estimator_)
+    def _stump_estimators(self, trees: list[Tree], seeds: list[int]) -> list[Any]:
+        """Return the fitted estimator of each plain stump."""
         attributes = {**self.estimator_.get_params(deep=False), **self._outputs()}
-
-        def fit_member(seed: int, sample_weight: Floats) -> tuple[Any, Ints]:
-            tree, is_wrong = grower.grow(sample_weight)
-            own = {**attributes, "random_state": seed, "_features_with_missing": []}
-            return set_tree(new_member(tree_class, own, self._schema), tree), is_wrong
-
-        return fit_member
+        attributes["_features_with_missing"] = []
+        prototype = new_member(type(self.estimator_), attributes, self._schema)
+        pairs = zip(trees, seeds, strict=False)
+        return [set_tree(seeded_copy(prototype, seed), tree) for tree, seed in pairs]
 
     def _cart_fitter(self, X: Matrix, targets: Targets) -> FitMember:
         """Return the function that grows a CART member from one encoding of X."""
@@ -173,13 +177,13 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
         class_factors = self._with_class_weights(class_weight, targets, np.ones(len(codes)))
 
         def fit_member(seed: int, sample_weight: Floats) -> tuple[Any, Ints]:
-            member, rows_by_leaf = factory.grow(
+            tree, rows_by_leaf = factory.grow(
                 seed, sample_weight * class_factors, n_threads=thread_count(self.n_jobs)
             )
+            member = factory.wrap(tree, seed)
             if len(rows_by_leaf) < np.count_nonzero(sample_weight):
                 # The tree did not see a class of zero weight, whose errors still count.
-                return member, member.tree_._predictor.sums(X).argmax(axis=1) != codes
-            tree = member._get_tree()
+                return member, Predictor([tree]).sums(X).argmax(axis=1) != codes
             class_of_leaf = tree.values.argmax(axis=1).astype(np.int32)
             predicted = codes.copy()
             predicted[rows_by_leaf] = np.repeat(class_of_leaf, tree.sizes)
@@ -200,18 +204,20 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
         require_memory(8 * self.n_estimators * (VALUES_PER_ROUND + n_stored), "The rounds")
         if not has_fit_parameter(self.estimator_, "sample_weight"):
             raise ValueError(f"{type(self.estimator_).__name__} doesn't support sample_weight.")
+        seeds = self._seeds()
+        learner: WeakLearner
         if not self._is_fused:
-            fit_member = self._generic_fitter(rows, targets)
+            learner = CallableLearner(self._generic_fitter(rows, targets), seeds)
         elif self._grows_plain_stumps(rows, targets, weights):
-            fit_member = self._stump_fitter(rows, targets)
+            learner = stumps.StumpLearner(rows, targets.y[:, 0], targets.n_values, self.n_jobs)
         else:
-            fit_member = self._cart_fitter(rows, targets)
+            learner = CallableLearner(self._cart_fitter(rows, targets), seeds)
 
         with progress(type(self).__name__, self.n_estimators, self.verbose, "round") as advance:
             result = adaboost(
-                fit_member,
+                learner,
                 weights,
-                self._seeds(),
+                n_rounds=len(seeds),
                 n_classes=targets.n_values,
                 learning_rate=self.learning_rate,
                 store_sample_weights=self.store_sample_weights,
@@ -228,6 +234,8 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
 
         n_unused = self.n_estimators - len(result.members)
         self.estimators_ = result.members
+        if isinstance(learner, stumps.StumpLearner):
+            self.estimators_ = self._stump_estimators(result.members, seeds)
         self.estimator_weights_ = np.append(result.alphas, np.zeros(n_unused))
         self.estimator_errors_ = np.append(result.errors, np.ones(n_unused))
         self.error_bounds_ = training_error_bounds(result.alphas, result.errors)

@@ -134,9 +134,9 @@ class Bagging(Committee):
         self._check_classes_fit(factory.grower)
 
         def grow(seed: int) -> Any:
-            sample_weight = self._draw_counts(seed) * class_factors
-            member, _ = factory.grow(seed, sample_weight, self._draw_features(seed))
-            return member
+            sample_weight = self._draw_counts(stream(seed)) * class_factors
+            features = self._draw_features(seed)
+            return factory.wrap(factory.grow(seed, sample_weight, features).tree, seed, features)
 
         return grow
 
@@ -155,9 +155,9 @@ class Bagging(Committee):
             member = seeded_clone(self.estimator_, seed)
             member_X = take_columns(X, self._draw_features(seed))
             if takes_counts:
-                _fit_to_counts(member, member_X, y, self._draw_counts(seed), fit_params)
+                _fit_to_counts(member, member_X, y, self._draw_counts(stream(seed)), fit_params)
                 return member
-            rows = self._draw_rows(seed)
+            rows = self._draw_rows(stream(seed))
             member_params = {
                 name: _safe_indexing(value, rows) if np.shape(value)[:1] == (len(y),) else value
                 for name, value in fit_params.items()
@@ -184,9 +184,10 @@ class Bagging(Committee):
             )
         self._plan_sampling(rows.shape[0], row_weight)
         if self._is_fused:
-            self._add_members(self._tree_fitter(rows, targets), seeds)
+            fit_member = self._tree_fitter(rows, targets)
         else:
-            self._add_members(self._estimator_fitter(rows, targets, fit_params), seeds)
+            fit_member = self._estimator_fitter(rows, targets, fit_params)
+        self._add_members(self._fit_each(fit_member, seeds), seeds)
         new_features = [self._draw_features(seed) for seed in seeds]
         self.estimators_features_ = getattr(self, "estimators_features_", []) + new_features
         if self.oob_score:

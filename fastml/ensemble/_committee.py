@@ -1,7 +1,7 @@
 """The base of forests and bagging: members are fitted to random samples, and then averaged."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -139,13 +139,12 @@ class Committee(OutputsMixin, Ensemble):
             grower.encoded, grower.targets, grower.limits, n_distinct, int(self.n_estimators)
         )
 
-    def _draw_rows(self, seed: int) -> Ints:
-        """Return the indices of the rows that the member with this seed draws."""
+    def _draw_rows(self, rng: np.random.Generator) -> Ints:
+        """Return the indices of the rows that a member draws from the new `stream` of its seed."""
         n_samples = self._n_rows
         if not self._with_replacement and self._n_draws == n_samples:
             return np.arange(n_samples, dtype=np.int32)
         probabilities = getattr(self, "_sampling_probabilities", None)
-        rng = stream(seed)
         if not self._with_replacement:
             rows = rng.choice(n_samples, self._n_draws, replace=False, p=probabilities)
             return rows.astype(np.int32)
@@ -157,15 +156,15 @@ class Committee(OutputsMixin, Ensemble):
         )  # in order, they are found several times faster
         return (cumulative / cumulative[-1]).searchsorted(uniforms, "right").astype(np.int32)
 
-    def _draw_counts(self, seed: int) -> Floats:
-        """Return how many times the member with this seed draws each row."""
-        return draw_counts(self._draw_rows(seed), self._n_rows)
+    def _draw_counts(self, rng: np.random.Generator) -> Floats:
+        """Return how many times each row is among those of `_draw_rows`."""
+        return draw_counts(self._draw_rows(rng), self._n_rows)
 
     @property
     def estimators_samples_(self) -> list[Ints]:
         """The indices of the rows that each member drew."""
         check_is_fitted(self)
-        return [self._draw_rows(seed) for seed in self._member_seeds]
+        return [self._draw_rows(stream(seed)) for seed in self._member_seeds]
 
     def _n_threads(self) -> int:
         return threads_for(self.estimator_, self.n_jobs)
@@ -180,11 +179,14 @@ class Committee(OutputsMixin, Ensemble):
             )
         return self._seeds()[n_reused:]
 
-    def _add_members(self, fit_member: Callable[[int], Any], seeds: list[int]) -> None:
-        """Fit a member for each seed, and append them."""
+    def _fit_each(self, fit: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Return `fit` of each item, computed on the threads."""
+        return fit_each(type(self).__name__, fit, items, self._n_threads(), self.verbose)
+
+    def _add_members(self, members: list[Any], seeds: list[int]) -> None:
+        """Append the members that were fitted from these seeds."""
         if not seeds:
             warn("Warm-start fitting without increasing n_estimators does not fit new trees.")
-        members = fit_each(type(self).__name__, fit_member, seeds, self._n_threads(), self.verbose)
         self._member_seeds = self._member_seeds[: len(self.estimators_)] + seeds
         self.estimators_ = self.estimators_ + members
 
@@ -214,7 +216,7 @@ class Committee(OutputsMixin, Ensemble):
         sums = np.zeros((self._n_rows, n_values))
         n_members = np.zeros(self._n_rows)
         for t, seed in enumerate(self._member_seeds):
-            rows = np.flatnonzero(self._draw_counts(seed) == 0)
+            rows = np.flatnonzero(self._draw_counts(stream(seed)) == 0)
             n_members[rows] += 1
             for block in spans(len(rows), OUT_OF_BAG_BLOCK_VALUES / self.n_features_in_):
                 sums[rows[block]] += self._member_values(t, X, rows[block])

@@ -20,8 +20,10 @@ from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import NotEnoughMemoryError
+from fastml_kernels.runtime.streams import stream
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import check_size
+from fastml_kernels.tree.structure import Tree
 
 TREE_PARAMS = (
     "criterion",
@@ -94,18 +96,21 @@ class Forest(Committee):
         )
         self._check_classes_fit(factory.grower)
 
-        def grow_tree(seed: int) -> Any:
-            tree_weight = sample_weight
-            if self.bootstrap or sample_weight is None:
-                tree_weight = self._draw_counts(seed)
+        fixed_weight = np.ones(X.shape[0]) if sample_weight is None else sample_weight
+        # Threads take turns at the GIL, and Python is several times slower just after a tree has
+        # filled the cache. So generators are made, and trees are wrapped, in loops of their own.
+        streams = [stream(seed) for seed in seeds] if self.bootstrap else []
+
+        def grow_tree(t: int) -> Tree:
+            tree_weight = self._draw_counts(streams[t]) if self.bootstrap else fixed_weight
             if balances_each_tree:
                 tree_weight = self._with_class_weights(
                     "balanced", targets, tree_weight, counts=tree_weight
                 )
-            member, _ = factory.grow(seed, tree_weight)
-            return member
+            return factory.grow(seeds[t], tree_weight).tree
 
-        self._add_members(grow_tree, seeds)
+        trees = self._fit_each(grow_tree, range(len(seeds)))
+        self._add_members(list(map(factory.wrap, trees, seeds)), seeds)
         return X, targets
 
     def _fit_on_workers(self, X: DistributedArray, y: Any, sample_weight: Any) -> None:

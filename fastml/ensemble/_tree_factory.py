@@ -10,7 +10,7 @@ from fastml._shared.tree_limits import limits_of, with_monotonic_cst
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.tree.criteria import Targets
-from fastml_kernels.tree.grower import Grower, encode
+from fastml_kernels.tree.grower import Grower, GrownTree, encode
 from fastml_kernels.tree.structure import Tree
 
 
@@ -34,11 +34,17 @@ def new_member(tree_class: type, attributes: dict[str, Any], schema: Schema) -> 
     return member
 
 
+def seeded_copy(prototype: Any, seed: int) -> Any:
+    """Return a `new_member` that shares the attributes of another, but for its `random_state`."""
+    member = object.__new__(type(prototype))
+    member.__dict__ = {**vars(prototype), "random_state": seed}
+    return member
+
+
 def set_tree(member: Any, tree: Tree) -> Any:
-    """Complete a `new_member` with its tree, and return it."""
+    """Complete a `new_member` with its tree, and return it. `PackedTrees` derives the rest."""
     member._n_rows = int(tree.sizes.sum())
     member._set_tree(tree)
-    member._derive()
     return member
 
 
@@ -80,13 +86,15 @@ class TreeFactory:
 
     def wrap(self, tree: Tree, seed: int, features: Ints | None = None) -> Any:
         """Return the fitted estimator of a tree that was grown on these features, or on all."""
-        attributes = {**self._attributes, "random_state": seed}
-        schema = self._schema
-        if features is not None:
-            schema = schema.subset(features.tolist())
-            attributes["_features_with_missing"] = np.flatnonzero(
-                np.isin(features, attributes["_features_with_missing"])
-            ).tolist()
+        if features is None:
+            return set_tree(seeded_copy(self._prototype, seed), tree)
+        has_missing = np.isin(features, self._attributes["_features_with_missing"])
+        attributes = {
+            **self._attributes,
+            "random_state": seed,
+            "_features_with_missing": np.flatnonzero(has_missing).tolist(),
+        }
+        schema = self._schema.subset(features.tolist())
         return set_tree(new_member(self._tree_class, attributes, schema), tree)
 
     def grow(
@@ -95,11 +103,11 @@ class TreeFactory:
         sample_weight: Floats,
         features: Ints | None = None,
         n_threads: int | None = None,
-    ) -> tuple[Any, Ints]:
-        """Return an estimator fitted to these features, and its training rows sorted by leaf."""
+    ) -> GrownTree:
+        """Return the pruned tree of these features, and its training rows sorted by leaf."""
         columns = self._columns
         if features is not None:
             signs = frozen(columns.signs[features])
             columns = columns._replace(chosen=frozen(features, int), signs=signs)
         tree, rows_by_leaf = self.grower.grow(sample_weight, seed, columns, n_threads)
-        return self.wrap(self.prune(tree), seed, features), rows_by_leaf
+        return GrownTree(self.prune(tree), rows_by_leaf)

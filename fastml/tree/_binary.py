@@ -1,5 +1,6 @@
 """The base of the estimators that are one binary `Tree`."""
 
+import operator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -26,17 +27,8 @@ TREE_STATE = {
     "_leaf_values": Array("f", ("leaves", "values")),
     "_inner_values": Array("f", ("splits with values", "values")),
 }
-# The attribute that stores each field of the `Tree`.
-ATTRIBUTES = {
-    "packed_splits": "_packed_splits",
-    "impurities": "_impurities",
-    "thresholds": "_thresholds",
-    "categories": "_members",
-    "sizes": "_sizes",
-    "weights": "_weights",
-    "values": "_leaf_values",
-    "inner_values": "_inner_values",
-}
+# The attributes of `TREE_STATE` store the fields of the `Tree`, in the same order.
+_tree_attributes = operator.attrgetter(*TREE_STATE)
 
 
 def _features_of_listed_categories(tree: Tree) -> Ints:
@@ -84,11 +76,10 @@ class BinaryTreeModel(TreeModel):
         return collapse(tree, nodes, is_pruned)
 
     def _set_tree(self, tree: Any) -> None:
-        for field, attribute in ATTRIBUTES.items():
-            setattr(self, attribute, getattr(tree, field))
+        vars(self).update(zip(TREE_STATE, tree, strict=True))
 
     def _get_tree(self) -> Any:
-        return Tree(**{field: getattr(self, attribute) for field, attribute in ATTRIBUTES.items()})
+        return Tree._make(_tree_attributes(self))
 
     def _n_split_features(self) -> int:
         """Return the number of features that a split may test."""

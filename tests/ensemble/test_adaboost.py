@@ -84,6 +84,22 @@ def test_the_stumps_are_those_of_cart(form, n_samples, n_classes, monkeypatch):
             np.testing.assert_allclose(getattr(a.tree_, name), getattr(b.tree_, name), 1e-9, 1e-12)
 
 
+@pytest.mark.parametrize("settings", [{}, {"store_sample_weights": True}], ids=str)
+def test_the_rounds_of_a_call_change_no_bit(settings, monkeypatch):
+    X, y, _ = noisy(300, n_classes=3)
+    expected = AdaBoostClassifier(n_estimators=10, random_state=0).fit(X, y)
+    monkeypatch.setattr(stumps, "ROUNDS_PER_CALL", 3)
+    found = AdaBoostClassifier(n_estimators=10, random_state=0, **settings).fit(X, y)
+    np.testing.assert_array_equal(found.estimator_weights_, expected.estimator_weights_)
+    np.testing.assert_equal(*([m._get_tree() for m in model] for model in (found, expected)))
+    assert len({member.random_state for member in found}) == 10
+
+
+def test_stumps_stop_at_one_with_no_error():
+    model = AdaBoostClassifier().fit([[0], [1], [2]], [0, 1, 1])
+    assert (len(model), model[0].tree_.threshold[0], model.error_bounds_.tolist()) == (1, 0.5, [0])
+
+
 def test_constant_features_give_a_member_of_one_leaf():
     model = AdaBoostClassifier().fit(np.ones((5, 2)), [0, 1, 1, 1, 0])
     assert (len(model), model[0].get_n_leaves(), model.estimator_errors_[0]) == (1, 1, 0.4)

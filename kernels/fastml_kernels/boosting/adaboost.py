@@ -11,7 +11,7 @@ half of this one.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from fastml_kernels.data.chunks import Chunks, chunks_of, sum_over_chunks
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.threads import thread_count
+from fastml_kernels.runtime.threads import check_interrupt, thread_count
 
 # No positive weight falls below this fraction of the total, so that no row is lost for good.
 MIN_WEIGHT = np.finfo(float).eps
@@ -28,10 +28,35 @@ ERROR_TOLERANCE = 1e-12
 # The work of a pass over one weight, in the multiply-adds by which `chunks_of` sizes a job.
 WEIGHT_COST = 16
 WRONG, RIGHT = 0, 1
+# The status after a round. The member is kept unless it is no better than random guessing.
+CAN_CONTINUE, NO_ERROR, UNDERFLOWED, NO_BETTER_THAN_RANDOM = range(4)
 
 # From a seed and the rows' weights, a fitted member and whether it misclassifies each row. The
 # weights are overwritten after the call.
 FitMember = Callable[[int, Floats], tuple[Any, Ints]]
+
+
+class Samme(NamedTuple):
+    """The settings of the rounds, and what they write."""
+
+    n_classes: int
+    learning_rate: float
+    chunks: Chunks
+    sample_weight: Floats  # (n_samples,): the current weights
+    is_positive: Ints  # (n_samples,): whether the first weight was
+    is_wrong: Ints  # (n_samples,): 1 if the latest member misclassifies the row, and else 0
+    alphas: Floats  # (n_rounds,)
+    errors: Floats  # (n_rounds,)
+
+
+class WeakLearner(Protocol):
+    """What fits the members."""
+
+    def run_rounds(self, samme: Samme, rounds: range) -> tuple[list[Any], int]:
+        """Run one or more of these rounds. Return the members that are kept, and the last status.
+
+        A round fits a member, writes `samme.is_wrong`, and calls `finish_round`.
+        """
 
 
 class AdaBoostResult(NamedTuple):
@@ -60,15 +85,6 @@ def _sum_chunk(
     sums[RIGHT] = right
 
 
-@kernel
-def _sum_weights(chunks: Chunks, sample_weight: Floats, is_wrong: Ints) -> tuple[float, float]:
-    """Return the total weight of the misclassified rows, and that of the others."""
-    chunks.total[WRONG] = 0
-    chunks.total[RIGHT] = 0
-    sum_over_chunks(chunks, _sum_chunk, (sample_weight, is_wrong))
-    return chunks.total[WRONG], chunks.total[RIGHT]
-
-
 @inline
 def _reweight_chunk(
     start: int,
@@ -91,24 +107,53 @@ def _reweight_chunk(
 
 
 @kernel
-def _reweight(
-    chunks: Chunks,
-    sample_weight: Floats,
-    is_wrong: Ints,
-    is_positive: Ints,
-    factors: tuple[float, float],
-) -> None:
-    """Multiply the weights of the misclassified rows by `factors[0]`, and the others by the next.
+def finish_round(samme: Samme, t: int) -> int:
+    """Write member t's error and α, reweight the rows, and return the status.
 
-    Those that began as positive stay at least `MIN_WEIGHT`. All arrays are (n_samples,).
+    The weights that began as positive stay at least `MIN_WEIGHT`.
     """
-    sum_over_chunks(chunks, _reweight_chunk, (sample_weight, is_wrong, is_positive, factors))
+    chunks = samme.chunks
+    chunks.total[WRONG] = 0
+    chunks.total[RIGHT] = 0
+    sum_over_chunks(chunks, _sum_chunk, (samme.sample_weight, samme.is_wrong))
+    wrong_weight, right_weight = chunks.total[WRONG], chunks.total[RIGHT]
+    error = wrong_weight / (wrong_weight + right_weight)
+    if error > 0 and error >= 1 - 1 / samme.n_classes - ERROR_TOLERANCE:
+        return NO_BETTER_THAN_RANDOM
+    alpha = 1.0
+    shrinkage = 1.0
+    if error > 0:
+        alpha = samme.learning_rate * math.log((1 - error) / error * (samme.n_classes - 1))
+        # Shrinking the other rows is the same as growing the wrong ones, but cannot overflow.
+        shrinkage = math.exp(-alpha)
+    samme.alphas[t] = alpha
+    samme.errors[t] = error
+
+    total = wrong_weight + shrinkage * right_weight
+    factors = 1 / total, shrinkage / total
+    arguments = samme.sample_weight, samme.is_wrong, samme.is_positive, factors
+    sum_over_chunks(chunks, _reweight_chunk, arguments)
+    if error == 0:
+        return NO_ERROR
+    return UNDERFLOWED if shrinkage == 0 else CAN_CONTINUE
+
+
+class CallableLearner(NamedTuple):
+    """The `WeakLearner` of any members. It calls `fit_member` with each round's seed."""
+
+    fit_member: FitMember
+    seeds: Sequence[int]
+
+    def run_rounds(self, samme: Samme, rounds: range) -> tuple[list[Any], int]:
+        member, samme.is_wrong[:] = self.fit_member(self.seeds[rounds.start], samme.sample_weight)
+        status = finish_round(samme, rounds.start)
+        return [] if status == NO_BETTER_THAN_RANDOM else [member], status
 
 
 def adaboost(
-    fit_member: FitMember,
+    learner: WeakLearner,
     sample_weight: Floats,
-    seeds: Sequence[int],
+    n_rounds: int,
     n_classes: int,
     learning_rate: float,
     *,
@@ -116,50 +161,40 @@ def adaboost(
     n_jobs: int | None = None,
     advance: Advance = silent,
 ) -> AdaBoostResult:
-    """Fit up to one member for each seed, starting from weights that sum to 1.
+    """Fit up to `n_rounds` members, starting from weights that sum to 1.
 
     Boosting stops after a member with no error, whose α is 1, or before one that is no better than
     random guessing.
     """
     n_samples = len(sample_weight)
-    chunks = chunks_of(n_samples, 2, WEIGHT_COST * n_samples, thread_count(n_jobs))
     is_positive = frozen(sample_weight > 0)
+    samme = Samme(
+        n_classes=int(n_classes),
+        learning_rate=float(learning_rate),
+        chunks=chunks_of(n_samples, 2, WEIGHT_COST * n_samples, thread_count(n_jobs)),
+        sample_weight=np.maximum(sample_weight, MIN_WEIGHT * is_positive),
+        is_positive=is_positive,
+        is_wrong=np.empty(n_samples, np.uint8),  # a product with a bool becomes a branch
+        alphas=np.empty(n_rounds),
+        errors=np.empty(n_rounds),
+    )
     members: list[Any] = []
-    alphas: list[float] = []
-    errors: list[float] = []
     sample_weights = [sample_weight] if store_sample_weights else []
-    has_underflowed = False
-    sample_weight = np.maximum(sample_weight, MIN_WEIGHT * is_positive)
-    for seed in seeds:
-        member, is_wrong = fit_member(seed, sample_weight)
-        is_wrong = frozen(is_wrong, bool).view(np.uint8)  # a product with a bool becomes a branch
-        wrong_weight, right_weight = _sum_weights(chunks, sample_weight, is_wrong)
-        error = wrong_weight / (wrong_weight + right_weight)
-        if error > 0 and error >= 1 - 1 / n_classes - ERROR_TOLERANCE:
-            break
-        alpha = 1.0
-        shrinkage = 1.0
-        if error > 0:
-            alpha = learning_rate * math.log((1 - error) / error * (n_classes - 1))
-            # Shrinking the other rows is the same as growing the wrong ones, but cannot overflow.
-            shrinkage = math.exp(-alpha)
-            has_underflowed = shrinkage == 0
-        total = wrong_weight + shrinkage * right_weight
-        _reweight(chunks, sample_weight, is_wrong, is_positive, (1 / total, shrinkage / total))
-        members.append(member)
-        alphas.append(alpha)
-        errors.append(error)
-        if store_sample_weights:
-            sample_weights.append(sample_weight.copy())
-        advance(1)
-        if error == 0 or has_underflowed:
-            break
+    status = CAN_CONTINUE
+    while status == CAN_CONTINUE and len(members) < n_rounds:
+        check_interrupt()
+        stop = len(members) + 1 if store_sample_weights else n_rounds
+        new_members, status = learner.run_rounds(samme, range(len(members), stop))
+        members += new_members
+        if store_sample_weights and new_members:
+            sample_weights.append(samme.sample_weight.copy())
+        advance(len(new_members))
     return AdaBoostResult(
         members=members,
-        alphas=np.array(alphas),
-        errors=np.array(errors),
+        alphas=samme.alphas[: len(members)],
+        errors=samme.errors[: len(members)],
         sample_weights=sample_weights,
-        has_underflowed=has_underflowed,
+        has_underflowed=status == UNDERFLOWED,
     )
 
 

@@ -27,7 +27,7 @@ from fastml_kernels.boosting.nodes import (
 from fastml_kernels.boosting.partition import RowSample
 from fastml_kernels.boosting.quantisation import MIN_QUANTISED_SAMPLES, N_LEVELS
 from fastml_kernels.boosting.requests import TreeInput
-from fastml_kernels.boosting.stumps import StumpGrower
+from fastml_kernels.boosting.stumps import StumpLearner
 from fastml_kernels.boosting.validation import ValidationSet
 from fastml_kernels.data.binning import BYTE_VALUES, Bins, bin_rows, learn_bins
 from fastml_kernels.reference import boosting as reference
@@ -395,11 +395,10 @@ def _adaboost_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[A
 
 
 def _adaboost_on_stumps(X: Floats, y: Ints, sample_weight: Floats) -> tuple[Floats, Floats]:
-    grower = StumpGrower(X, y, N_CLASSES)
     result = adaboost(
-        lambda seed, weights: grower.grow(weights),
+        StumpLearner(X, y, N_CLASSES),
         sample_weight,
-        range(N_ROUNDS),
+        N_ROUNDS,
         N_CLASSES,
         learning_rate=1.0,
         store_sample_weights=True,

@@ -9,14 +9,16 @@ from fastml_kernels.tree.branch_free import add_if
 
 @kernel
 def _count_draws(rows: Ints, counts: Floats) -> None:
-    """Add 1 to `counts[i]` for each i in `rows`."""
+    """Write to `counts[i]` how often i is in `rows`."""
+    for i in range(len(counts)):  # `np.zeros` would hold the GIL for this
+        counts[i] = 0
     for row in rows:
         counts[np.uint32(row)] += 1
 
 
 def draw_counts(rows: Ints, n_samples: int) -> Floats:
     """Return how often each sample is among the drawn rows, which must all be below `n_samples`."""
-    counts = np.zeros(n_samples)
+    counts = np.empty(n_samples)
     _count_draws(frozen(rows, np.int32), counts)
     return counts
 
