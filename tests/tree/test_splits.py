@@ -9,7 +9,7 @@ from sklearn import tree as theirs
 
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.reference import tree as reference
-from fastml_kernels.tree import grower, grower_tasks
+from fastml_kernels.tree import grower, grower_tasks, predictor, predictor_sparse
 from tests.tables import mixed, noisy
 
 CRITERIA = ["gini", "entropy", "error", "squared_error", "poisson", "absolute_error"]
@@ -135,6 +135,7 @@ def test_threads_pauses_and_full_buffers_change_no_bit(monkeypatch, settings):
     X = X.assign(**{f"z{j}": np.sin(y * j) for j in range(1, 14)})
     monkeypatch.setattr(grower, "MIN_PARALLEL_NODE_WORK", 500)
     expected = DecisionTreeRegressor(random_state=0, n_jobs=1, **settings).fit(X, y)._get_tree()
+    monkeypatch.setattr(grower, "MAX_SUBTREE_SHARE", 0.01)  # as with hundreds of threads
     monkeypatch.setattr(grower_tasks, "WORK_PER_CALL", 5000)
     monkeypatch.setattr(grower_tasks, "MAX_INITIAL_BYTES", 1)
     found = DecisionTreeRegressor(random_state=0, n_jobs=3, **settings).fit(X, y)._get_tree()
@@ -230,3 +231,12 @@ def test_monotonic_constraints_hold(criterion, seed, splitter):
     rows = noisy(200, 3, seed=seed + 1)[0]
     before, after = (predict(rows + step).reshape(200, -1)[:, -1] for step in (0, [0.7, -0.4, 0]))
     assert (after >= before).all()
+
+
+def test_sparse_rows_are_predicted_in_several_blocks(monkeypatch):
+    X, _, y = noisy(301, 20)
+    X[abs(X) < 1], X[::7, 3] = 0, np.nan
+    model = DecisionTreeRegressor().fit(X, y)
+    monkeypatch.setattr(predictor, "PATHS_PER_CALL", 100)
+    monkeypatch.setattr(predictor_sparse, "BLOCK_VALUES", 150)
+    np.testing.assert_array_equal(model.predict(sparse.csr_array(X)), model.predict(X))

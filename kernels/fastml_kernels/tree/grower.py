@@ -31,11 +31,12 @@ from fastml_kernels.tree.structure import Tree
 # more work than this is searched in blocks of features.
 MAX_NODE_WORK = 2**25
 # In a single tree, a node is split by tasks of its own if it has more work than this, and more than
-# this fraction of the samples. A smaller node's whole subtree goes to one thread.
+# this fraction of one thread's share of the samples. A smaller node's subtree goes to one thread.
+# A lower fraction evens out the threads' work, but adds levels at which most of them wait.
 MIN_PARALLEL_NODE_WORK = 2**16
-MIN_PARALLEL_NODE_FRACTION = 1 / 64
+MAX_SUBTREE_SHARE = 1.0
 # Best-first growth pays for a hand-off at each node, not each level, so its nodes must be larger.
-BEST_FIRST_SIZE_FACTOR = 4
+BEST_FIRST_WORK_FACTOR, MIN_BEST_FIRST_FRACTION = 4, 1 / 16
 # Above this fraction, a level has too few nodes for all the threads, so they share each node.
 MIN_BLOCKED_NODE_FRACTION = 1 / 12
 # The size of a thread's buffers, at most. It touches only what its largest node needs.
@@ -100,6 +101,7 @@ class Grower:
     def __init__(self, encoded: Encoded, targets: Targets, limits: Limits) -> None:
         self.encoded = encoded
         self.limits = limits
+        self._density = encoded.X.size / math.prod(encoded.X.shape)  # if sparse, `size` is nnz
         self._idle_builders = queue.SimpleQueue[TreeBuilder]()
         self._target_ranks = (
             rank_targets(targets.y) if targets.criterion == ABSOLUTE_ERROR else None
@@ -147,13 +149,15 @@ class Grower:
         if weight_scale != 1:
             sample_weight = sample_weight / weight_scale
             total_weight /= weight_scale
-        limits = self.limits._replace(
-            max_depth=self.limits.max_depth + depth,
-            min_weight_leaf=float(self.limits.min_weight_leaf * total_weight),
-            min_gain=self.limits.min_gain * total_weight / max(self._impurity_scale, 1e-300),
-        )
+        limits = self.limits
+        if depth or limits.min_weight_leaf or limits.min_gain:
+            limits = limits._replace(
+                max_depth=limits.max_depth + depth,
+                min_weight_leaf=float(limits.min_weight_leaf * total_weight),
+                min_gain=limits.min_gain * total_weight / max(self._impurity_scale, 1e-300),
+            )
         features = features or self.encoded.features
-        large_size, blocked_size = self._node_sizes(features, len(sample_indices), bool(n_threads))
+        large_size, blocked_size = self._node_sizes(features, len(sample_indices), n_threads)
         problem = GrowthProblem(
             features=features,
             targets=self.targets,
@@ -177,19 +181,23 @@ class Grower:
         return GrownTree(tree, sample_indices)
 
     def _node_sizes(
-        self, features: TreeFeatures, n_samples: int, is_parallel: bool
+        self, features: TreeFeatures, n_samples: int, n_threads: int | None
     ) -> tuple[int, int]:
-        """Return the `large_size` and the `blocked_size` of a `GrowthProblem`."""
-        X = self.encoded.X
+        """Return the `large_size` and the `blocked_size` of a `GrowthProblem`.
+
+        Blocks may change how near ties are broken, so the threads never decide which nodes get any.
+        """
         max_features = min(len(features.chosen), self.limits.max_features)
-        work_per_sample = max(1, max_features * X.size / math.prod(X.shape))  # `size` is nnz
+        work_per_sample = max(1, max_features * self._density)
         max_size = int(MAX_NODE_WORK / work_per_sample)
-        if not is_parallel:
+        if not n_threads:
             return max_size, max_size
         worth_threads = MIN_PARALLEL_NODE_WORK / work_per_sample
-        large_size = int(max(worth_threads, n_samples * MIN_PARALLEL_NODE_FRACTION))
+        fraction = min(MIN_BLOCKED_NODE_FRACTION, MAX_SUBTREE_SHARE / n_threads)
         if self.limits.max_leaf_nodes:
-            large_size *= BEST_FIRST_SIZE_FACTOR
+            worth_threads *= BEST_FIRST_WORK_FACTOR
+            fraction = MIN_BEST_FIRST_FRACTION
+        large_size = int(max(worth_threads, n_samples * fraction))
         return min(max_size, large_size), min(max_size, int(n_samples * MIN_BLOCKED_NODE_FRACTION))
 
     def _builder(self, n_threads: int) -> TreeBuilder:

@@ -16,7 +16,7 @@ from fastml_kernels.runtime.parallel import team_of
 from fastml_kernels.runtime.progress import Advance
 from fastml_kernels.runtime.threads import check_interrupt
 from fastml_kernels.tree.buffers import INITIAL_CAPACITY, enlarged
-from fastml_kernels.tree.criteria import Targets, new_node_statistics
+from fastml_kernels.tree.criteria import SQUARES, Targets, new_node_statistics
 from fastml_kernels.tree.features import MAX_SAMPLES, Encoded, TreeFeatures
 from fastml_kernels.tree.grower_assembly import GrownNodes
 from fastml_kernels.tree.grower_loop import (
@@ -36,6 +36,7 @@ from fastml_kernels.tree.grower_loop import (
 )
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.node import NODE
+from fastml_kernels.tree.ranks import DenseRanks
 from fastml_kernels.tree.sorting import LANES
 from fastml_kernels.tree.splitter import SplitContext, SumSplitter
 from fastml_kernels.tree.splitter_categories import new_node_categories
@@ -44,7 +45,9 @@ from fastml_kernels.tree.splitter_median import new_median_splitter
 from fastml_kernels.tree.splitter_workspace import new_split_workspace
 
 # The values (samples × features) that a thread searches in one call, so that Ctrl-C is answered.
-WORK_PER_CALL = 2**22
+# Each return stops all the threads. A value takes this many times as long with another criterion
+# than SQUARES, or with more than two classes or outputs.
+WORK_PER_CALL, SLOW_SEARCH_FACTOR = 2**24, 4
 # Each block of features sums the node's samples again, so a wide matrix gets wide blocks.
 MAX_BLOCKS = 32
 # The buffers of nodes start large enough for the whole tree, up to this size. Pages that no node
@@ -78,6 +81,8 @@ class TreeBuilder:
     ) -> None:
         n_samples, n_features = encoded.X.shape
         self.n_threads = n_threads
+        is_quick = targets.criterion == SQUARES and targets.n_values <= 2
+        self._max_work = WORK_PER_CALL // (1 if is_quick else SLOW_SEARCH_FACTOR)
         self._source = encoded.source.with_buffers(n_threads)
         self._stats = new_node_statistics(targets, n_samples, n_threads)
         self._workspace = new_split_workspace(n_samples, n_features, targets.max_sums, n_threads)
@@ -85,9 +90,10 @@ class TreeBuilder:
         if target_ranks is not None:
             self._splitter = new_median_splitter(target_ranks, n_threads)
         max_categories = int(encoded.features.n_categories.max())
-        # Absolute error on dense data is compiled only once, whatever the kinds of its features.
-        is_dense_median = target_ranks is not None and not sparse.issparse(encoded.X)
-        encoder_class = MixedKeyEncoder if max_categories or is_dense_median else NumericKeyEncoder
+        # On dense data, only the commonest search has a variant of the loop without categories.
+        is_common = isinstance(encoded.source, DenseRanks) and target_ranks is None
+        is_numeric = sparse.issparse(encoded.X) or (is_common and not max_categories)
+        encoder_class = NumericKeyEncoder if is_numeric else MixedKeyEncoder
         categories = new_node_categories(encoded.features, n_samples, targets.max_sums, n_threads)
         self._key_encoder = encoder_class(categories)
         self._tree = PartialTree(
@@ -179,7 +185,7 @@ class TreeBuilder:
                 self._tree,
                 tasks,
                 max_node_samples,
-                WORK_PER_CALL,
+                self._max_work,
             )
             self._report(int(self._tree.counters[N_SAMPLES_DONE, 0]))
             self._enlarge_buffers()
@@ -264,8 +270,10 @@ class TreeBuilder:
 
     def _grow_as_one_task(self) -> int:
         """Grow a small tree, or a best-first one, whose subtrees compete. Count its splits."""
-        tasks = self._new_tasks(GROW, np.zeros(1, int))
+        tasks = np.zeros(1, TASK)  # of the kind `GROW`, at the root
         task = tasks[0]
+        task["end_node"] = 1
+        task["end_feature"] = self._problem.max_features
         self._run(tasks, self._problem.large_size)
         while task["status"] == AT_LARGE_NODE:
             self._split_large_nodes(np.array([task["next_node"]]))
