@@ -30,6 +30,7 @@ class Structured(NamedTuple):
     n_columns: int
     fit: object = lambda model, X: model.fit(X, **lengths(X))
     ask: object = lambda model, X: model.predict_proba(X, **lengths(X))
+    refused: tuple = (np.inf, "inf")  # a value that X may not hold, and a word of its error
 
     @property
     def name(self):
@@ -99,6 +100,7 @@ STRUCTURED = [
         3,
         lambda model, X: model.fit(X, labels(X) ** 2 % 5, qid=labels(X) // LENGTH),
         lambda model, X: model.predict(X),
+        refused=(1j, "Complex"),
     ),
     Structured(
         mrf.MarkovRandomField({("a", "b"): [[1, 2], [3, 4]]}, states={"b": ["no", "yes"]}),

@@ -75,8 +75,9 @@ def test_damaged_state_is_refused(case):
 @learners
 def test_a_failed_fit_leaves_the_model_whole(case):
     expected = case.answers(model := case.fitted())
-    with pytest.raises(ValueError, match="inf"):
-        case.fit(model, np.where(case.sample() > 3, np.inf, 0))
+    value, message = case.refused
+    with pytest.raises(ValueError, match=message):
+        case.fit(model, np.where(case.sample() > 3, value, 0))
     assert_same(case.answers(model), expected)
 
 
