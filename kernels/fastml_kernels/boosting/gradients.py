@@ -34,6 +34,8 @@ FORMULA_LANES = 16
 BATCH_ROWS, WORKSPACE_ROWS = 256, 256 + 16
 # The raw predictions in one task, and in one call of the kernel, after which Ctrl-C is answered.
 VALUES_PER_TASK, VALUES_PER_CALL = 2**12, 2**24
+# With fewer for each, threads lose more in fetching each other's rows than they gain.
+MIN_VALUES_PER_THREAD = 2**14
 GRADIENT, HESSIAN = 0, 1
 
 
@@ -195,7 +197,8 @@ def compute_gradients(
     n_outputs, n_samples = samples.raw.shape
     task_rows = round_up(max(1, VALUES_PER_TASK // n_outputs), BATCH_ROWS)
     n_tasks = max(1, -(-n_samples // task_rows))
-    team = team_of(min(n_tasks, thread_count(n_jobs)) if n_tasks > 1 else 1)
+    n_useful = min(n_tasks, n_outputs * n_samples // MIN_VALUES_PER_THREAD)
+    team = team_of(min(n_useful, thread_count(n_jobs)) if n_useful > 1 else 1)
     totals = _TaskTotals(
         abs_sums=np.zeros((n_tasks, n_outputs, 2)),
         abs_maxima=np.zeros((n_tasks, n_outputs, 2)),

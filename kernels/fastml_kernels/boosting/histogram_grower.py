@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from fastml_kernels.boosting.assembly import take_trees
+from fastml_kernels.boosting.dense_server import DenseServer, new_dense_server
 from fastml_kernels.boosting.gradients import Gradients, Samples
 from fastml_kernels.boosting.leaf_values import (
     line_search_values,
@@ -24,9 +25,6 @@ from fastml_kernels.boosting.leafwise_loop import (
     NEEDS_VALUES,
     OUTPUT,
     BoostingTargets,
-    DenseServer,
-    count_column_parts,
-    count_row_parts,
     grow_leafwise,
     new_progress,
 )
@@ -34,11 +32,10 @@ from fastml_kernels.boosting.losses import BoostingLoss, HessianScales, require_
 from fastml_kernels.boosting.nodes import SplitRules
 from fastml_kernels.boosting.partition import Shards, is_drawn, new_shards, with_capacity
 from fastml_kernels.boosting.quantisation import is_worth_quantising
-from fastml_kernels.boosting.requests import new_binned_rows, new_buffers
 from fastml_kernels.boosting.sparse_server import SparseServer, new_sparse_server, with_room_for
 from fastml_kernels.data.binning import Bins
 from fastml_kernels.data.sparse_binning import SparseBinned
-from fastml_kernels.runtime.arrays import Ints, frozen
+from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.parallel import team_of
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map, thread_count
 from fastml_kernels.tree.structure import Tree
@@ -68,21 +65,6 @@ def _suits_side_by_side(bins: Bins, X_binned: Ints | SparseBinned, n_outputs: in
     return n_bytes <= MAX_SIDE_BY_SIDE_BYTES and n_bytes * n_outputs >= MIN_SIDE_BY_SIDE_BYTES
 
 
-def _new_dense_server(
-    bins: Bins, X_binned: Ints, shards: Shards, n_threads: int
-) -> tuple[DenseServer, int]:
-    """Return the server of dense rows, and how many of so many threads it can keep busy."""
-    n_samples = len(X_binned)
-    data = new_binned_rows(bins, X_binned, shards)
-    n_columns = len(data.columns.n_values)
-    n_values = int(data.columns.n_values.sum())
-    n_row_parts = min(len(shards.ranges), count_row_parts(n_samples, n_columns, n_values))
-    n_column_parts = count_column_parts(n_samples, n_columns, n_values)
-    n_threads = min(n_threads, max(n_row_parts, n_column_parts))
-    buffers = new_buffers(data.columns, shards, n_threads, min(n_threads, n_row_parts))
-    return DenseServer(data, buffers), n_threads
-
-
 class _TreeWorkspace:
     """All that is written while trees grow one after another, each on up to `n_threads` threads."""
 
@@ -103,7 +85,7 @@ class _TreeWorkspace:
             n_threads = min(n_threads, len(X_binned.row_starts))
             self._server = new_sparse_server(X_binned, self._shards, n_threads)
         else:
-            self._server, n_threads = _new_dense_server(bins, X_binned, self._shards, n_threads)
+            self._server, n_threads = new_dense_server(bins, X_binned, self._shards, n_threads)
         self._team = team_of(n_threads)
         self._builder = LeafwiseBuilder(bins, rules, scales, n_samples, n_threads, n_outputs)
         self._progress = new_progress()
@@ -159,6 +141,7 @@ class HistogramGrower:
         self._loss = loss
         self._n_jobs = n_jobs
         self._pairs = np.empty((*samples.raw.shape, 2))
+        self._learning_rate = self._max_plain_step = np.nan  # those of the latest round
         self._gradients: Gradients
         self._are_gradients_current = False
 
@@ -188,16 +171,20 @@ class HistogramGrower:
 
     def grow_trees(self, learning_rate: float, seeds: list[int]) -> list[Tree]:
         self._are_gradients_current = False
-        require_bounded(self._gradients.abs_sums.max())
+        gradients = self._gradients
+        require_bounded(max(map(max, gradients.abs_sums.tolist())))
+        if learning_rate != self._learning_rate:
+            self._learning_rate = learning_rate
+            self._max_plain_step = float(max_plain_step(self._loss, learning_rate))
         targets = BoostingTargets(
-            gradient_pairs=self._gradients.pairs.reshape(self.n_outputs, -1),
-            abs_sums=self._gradients.abs_sums,
-            abs_maxima=self._gradients.abs_maxima,
+            gradient_pairs=gradients.pairs.reshape(self.n_outputs, -1),
+            abs_sums=gradients.abs_sums,
+            abs_maxima=gradients.abs_maxima,
             may_quantise=self.may_quantise,
             loss_saturates=self._loss.saturates,
-            seeds=frozen(seeds, int),
+            seeds=np.array(seeds, int),
             learning_rate=float(learning_rate),
-            max_plain_step=float(max_plain_step(self._loss, learning_rate)),
+            max_plain_step=self._max_plain_step,
             raw=self._samples.raw,
             next_output=np.zeros(1, int),
         )

@@ -38,6 +38,8 @@ GRADIENT_SHIFT, HESSIAN_SHIFT = 38, 13
 MAX_PACKED_ROWS = 2**HESSIAN_SHIFT - 1
 # For fewer rows than this, a flush would cost more than packed bins save.
 MIN_PACKED_ROWS = 512
+# The sizes of a row's quantised gradient and hessian, and of its float64 pair.
+QUANTISED_BYTES, PAIR_BYTES = 4, 16
 # 2³² over the golden ratio. Its multiples, modulo 2³², are spread evenly.
 GOLDEN_MULTIPLIER = 0x9E3779B1
 
@@ -51,6 +53,15 @@ class TreeGradients(NamedTuple):
     gradient_scale: float
     hessian_scale: float
     count_bits: int
+
+
+class _Upcoming(NamedTuple):
+    """What a pass over a chunk prefetches for the next chunk."""
+
+    rows: Ints
+    X_binned: Ints
+    byte: int  # of each row
+    gradients: Ints  # the bytes of `quantised` if the bins are packed, and otherwise of `pairs`
 
 
 @inline
@@ -90,15 +101,32 @@ def write_increments(gradients: TreeGradients, rows: Ints, increments: Ints) -> 
 
 
 @inline
-def _write_packed_increments(quantised: Ints, rows: Ints, upcoming: Ints, increments: Ints) -> None:
-    """Write the packed bin that holds just each row, and prefetch those of the `upcoming` rows."""
+def _write_packed_increments(quantised: Ints, rows: Ints, increments: Ints) -> None:
+    """Write the packed bin that holds just each row."""
     for i in range(len(rows)):
-        prefetch(quantised, upcoming[i])
         increments[i] = quantised[rows[i]]
     for i in range(len(rows)):
         hessian = increments[i] & 0xFFFF
         gradient = (increments[i] - hessian) << (GRADIENT_SHIFT - 16)
         increments[i] = gradient + (hessian << HESSIAN_SHIFT) + 1
+
+
+@subroutine
+def _copy_run(source: Ints, rows: Ints, n_bytes: int, offset: int, copies: Ints) -> None:
+    """Copy a vector of each row's bytes from `offset` on, or as many as `source` still has."""
+    last_start = len(source) - BYTES_PER_PASS
+    i = 0
+    while i < len(rows):
+        while i < len(rows):
+            start = np.int64(rows[np.uint64(i)]) * n_bytes + offset
+            if start > last_start:
+                break
+            store(copies, 8 * INTS_PER_COPY * i, load(source, start, BYTES_PER_PASS))
+            i += 1
+        if i < len(rows):
+            for k, value in enumerate(source[np.int64(rows[i]) * n_bytes + offset :]):
+                copies[8 * INTS_PER_COPY * i + k] = value
+            i += 1
 
 
 @inline
@@ -108,18 +136,8 @@ def _copy_bytes(X_binned: Ints, rows: Ints, byte_offsets: Ints, drawn: Ints, cop
     source = X_binned.reshape(-1)
     for k in range(len(drawn)):
         offset = byte_offsets[drawn[k]]
-        if k and offset == byte_offsets[drawn[k - 1]] + 1:
-            continue
-        for i in range(len(rows)):
-            start = np.int64(rows[i]) * n_bytes + offset
-            target = 8 * INTS_PER_COPY * i + k
-            if start + BYTES_PER_PASS <= len(source):
-                store(copies, target, load(source, start, BYTES_PER_PASS))
-            else:
-                while start < len(source):
-                    copies[target] = source[start]
-                    target += 1
-                    start += 1
+        if not k or offset != byte_offsets[drawn[k - 1]] + 1:
+            _copy_run(source, rows, n_bytes, offset, copies[k:])
 
 
 @inline
@@ -151,9 +169,7 @@ def _add_to_four(
 
 @inline
 def _add_copies(
-    X_binned: Ints,
-    upcoming: Ints,
-    last_offset: int,
+    upcoming: _Upcoming,
     workspace: Ints,
     n_bytes: int,
     bins: Ints,
@@ -167,8 +183,10 @@ def _add_copies(
     copies = workspace[COPIES_START:]
     next_low = copies[0]
     next_high = copies[1]
-    for i in range(len(upcoming)):
-        prefetch(X_binned, (upcoming[i], last_offset))
+    for i in range(len(upcoming.rows)):
+        row = np.int64(upcoming.rows[i])
+        prefetch(upcoming.X_binned, (row, upcoming.byte))
+        prefetch(upcoming.gradients, row * (QUANTISED_BYTES if ints_per_bin == 1 else PAIR_BYTES))
         low = next_low
         high = next_high
         increment = (workspace[i], load(workspace, 2 * i, 2))
@@ -177,17 +195,35 @@ def _add_copies(
         _add_to_four(bins, low, np.int64(0), n_bytes, increment, ints_per_bin)
         if n_bytes > 4:
             _add_to_four(bins, low, np.int64(4), n_bytes, increment, ints_per_bin)
-            if n_bytes > 8:
-                _add_to_four(bins, high, np.int64(8), n_bytes, increment, ints_per_bin)
-                if n_bytes > 12:
-                    _add_to_four(bins, high, np.int64(12), n_bytes, increment, ints_per_bin)
+        if n_bytes > 8:
+            _add_to_four(bins, high, np.int64(8), n_bytes, increment, ints_per_bin)
+        if n_bytes > 12:
+            _add_to_four(bins, high, np.int64(12), n_bytes, increment, ints_per_bin)
+
+
+@inline
+def _add_copies_by_width(
+    upcoming: _Upcoming,
+    workspace: Ints,
+    n_bytes: int,
+    bins: Ints,
+    ints_per_bin: int,
+) -> None:
+    """Call `_add_copies`. The branches are alike, but each compiles to a loop of fewer tests."""
+    if n_bytes == BYTES_PER_PASS:  # noqa: SIM114
+        _add_copies(upcoming, workspace, n_bytes, bins, ints_per_bin)
+    elif n_bytes > 8:  # noqa: SIM114
+        _add_copies(upcoming, workspace, n_bytes, bins, ints_per_bin)
+    elif n_bytes == 8:
+        _add_copies(upcoming, workspace, n_bytes, bins, ints_per_bin)
+    else:
+        _add_copies(upcoming, workspace, n_bytes, bins, ints_per_bin)
 
 
 @subroutine
 def _add_pass(
-    X_binned: Ints,
     rows: Ints,
-    upcoming: Ints,
+    upcoming: _Upcoming,
     byte_offsets: Ints,
     drawn: Ints,
     workspace: Ints,
@@ -195,12 +231,13 @@ def _add_pass(
     is_packed: bool,
 ) -> None:
     """Add a chunk's increments to the `drawn` bytes, by a loop that is compiled for their size."""
-    _copy_bytes(X_binned, rows, byte_offsets, drawn, workspace[COPIES_START:].view(np.uint8))
-    last_offset = byte_offsets[drawn[len(drawn) - 1]]
+    copies = workspace[COPIES_START:].view(np.uint8)
+    _copy_bytes(upcoming.X_binned, rows, byte_offsets, drawn, copies)
+    n_bytes = len(drawn)
     if is_packed:
-        _add_copies(X_binned, upcoming, last_offset, workspace, len(drawn), bins, np.int64(1))
+        _add_copies_by_width(upcoming, workspace, n_bytes, bins, np.int64(1))
     else:
-        _add_copies(X_binned, upcoming, last_offset, workspace, len(drawn), bins, np.int64(2))
+        _add_copies_by_width(upcoming, workspace, n_bytes, bins, np.int64(2))
 
 
 @inline
@@ -269,7 +306,7 @@ def build_histogram(
     is_packed = gradients.is_quantised and n_packed + n_rows >= MIN_PACKED_ROWS
     for start in range(0, n_rows, CHUNK_ROWS):
         chunk = rows[start : min(start + CHUNK_ROWS, n_rows)]
-        upcoming = rows[start + CHUNK_ROWS :][: len(chunk)]
+        next_rows = rows[start + CHUNK_ROWS :][: len(chunk)]
         if not is_packed or first_wide < end:
             write_increments(gradients, chunk, workspace)
         for position in range(first_wide, end):
@@ -284,13 +321,16 @@ def build_histogram(
                 )
                 n_packed = 0
             n_packed += len(chunk)
-            _write_packed_increments(gradients.quantised, chunk, upcoming, workspace)
+            _write_packed_increments(gradients.quantised, chunk, workspace)
         for position in range(first, first_wide, BYTES_PER_PASS):
             in_pass = drawn[position : min(position + BYTES_PER_PASS, first_wide)]
+            # The first pass fetches the start of a row, and each other its own end.
+            byte = columns.byte_offsets[in_pass[0 if position == first else len(in_pass) - 1]]
             if is_packed:
                 bins = packed_histogram[BYTE_STRIDE * position :]
+                upcoming = _Upcoming(next_rows, X_binned, byte, gradients.quantised.view(np.uint8))
             else:
                 bins = column_histogram[2 * BYTE_STRIDE * position :]
-            offsets = columns.byte_offsets
-            _add_pass(X_binned, chunk, upcoming, offsets, in_pass, workspace, bins, is_packed)
+                upcoming = _Upcoming(next_rows, X_binned, byte, gradients.pairs.view(np.uint8))
+            _add_pass(chunk, upcoming, columns.byte_offsets, in_pass, workspace, bins, is_packed)
     return n_packed

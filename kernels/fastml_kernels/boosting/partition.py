@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.runtime.arrays import Floats, Ints, round_up
+from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, round_up
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.parallel import Team, parallel_for
-from fastml_kernels.runtime.simd import convert, count_bits, load, store, zeros
+from fastml_kernels.runtime.simd import convert, count_bits, load, prefetch, store, zeros
 from fastml_kernels.runtime.streams import draw
 
 BLOCK_ROWS = 32
@@ -25,7 +25,7 @@ ALL_ROWS = 2**BLOCK_ROWS - 1
 # Smaller shards balance the threads better, but each costs a little in every node.
 MIN_SHARD_ROWS, MAX_SHARD_ROWS, PREFERRED_SHARDS = 2**11, 2**15, 8
 # The rows in one task of `add_leaf_values`.
-UPDATE_ROWS = 2**13
+UPDATE_ROWS = 2**15
 START, END = 0, 1
 # The number in a tree's random stream that seeds its rows' draws. Nodes use no negative number.
 ROW_STREAM = -1
@@ -199,6 +199,10 @@ def finish_leaves(
 
     `pairs` is (2 · n_samples,), and `rows` is a workspace for `list_rows`.
     """
+    first_row = shard * shards.shard_size
+    # A leaf's rows are scattered, and memory is quicker to read in order.
+    for index in range(2 * first_row, 2 * (first_row + shards.shard_size), CACHE_LINE // 8):
+        prefetch(pairs, index)
     zero = np.int64(0)
     for node in range(len(nodes)):
         total = zeros(pairs, 2)

@@ -17,6 +17,8 @@ from fastml_kernels.runtime.compilation import inline, kernel
 
 # At full precision, the sum of all the rows' absolute values has this many bits.
 FULL_PRECISION_BITS = 61
+# That of hessians shares them with the count, and has at most this many, which convert quickly.
+MAX_HESSIAN_BITS = 50
 # The largest gradient or hessian is scaled to this. Rounded up by 1, it still fits in 12 bits.
 N_LEVELS = 2**12 - 2
 # On fewer rows, quantisation saves little time, and its errors have less room to cancel.
@@ -75,7 +77,7 @@ def choose_fixed_point(
     max_gradient = max(TINY, abs_maxima[0])
     max_hessian = max(TINY, abs_maxima[1])
     gradient_scale = (1 << FULL_PRECISION_BITS) / sum_gradients
-    hessian_scale = (1 << (FULL_PRECISION_BITS - count_bits)) / sum_hessians
+    hessian_scale = (1 << min(FULL_PRECISION_BITS - count_bits, MAX_HESSIAN_BITS)) / sum_hessians
     ratio_to_mean = max(max_gradient / sum_gradients, max_hessian / sum_hessians) * n_samples
     out.is_quantised = (
         may_quantise

@@ -145,11 +145,16 @@ def _cache_slot(data: BinnedRows, shard: int, feature: int) -> int:
     return np.int64(data.cache_slots[shard, feature])  # type: ignore[return-value]
 
 
-@inline
+@subroutine
 def _test_blocks(
     cached: Ints, first_row: int, n_low: int, listed: Ints, entries: Ints, goes_left: Ints
 ) -> None:
     """Write the mask of the rows that go left in each entry's block, a vector at a time."""
+    if not len(listed):
+        for i in range(len(entries)):
+            start = block_of(entries[i]) * BLOCK_ROWS - first_row
+            goes_left[i] = bits(load(cached, start, BLOCK_ROWS) < n_low)
+        return
     for i in range(len(entries)):
         block_bins = load(cached, block_of(entries[i]) * BLOCK_ROWS - first_row, BLOCK_ROWS)
         mask = bits(block_bins < n_low)
@@ -192,7 +197,7 @@ def _test_node(
         goes_left[i] = mask
 
 
-@subroutine
+@inline
 def serve_request(
     data: BinnedRows,
     tree_input: TreeInput,
@@ -238,7 +243,7 @@ def serve_request(
             is_listed[b] = 0
 
 
-@subroutine
+@inline
 def build_requested_histogram(
     data: BinnedRows,
     tree_input: TreeInput,

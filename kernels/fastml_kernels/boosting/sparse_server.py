@@ -206,7 +206,7 @@ def _search_block(
 
 @strategy
 class SparseServer(NamedTuple):
-    """The `leafwise_loop.DenseServer` of sparse rows."""
+    """The `dense_server.DenseServer` of sparse rows."""
 
     binned: SparseBinned
     buffers: SparseBuffers

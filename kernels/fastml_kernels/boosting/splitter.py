@@ -42,7 +42,7 @@ from fastml_kernels.boosting.nodes import (
 from fastml_kernels.boosting.quantisation import FIXED_POINT_DTYPE
 from fastml_kernels.data.binning import BYTE_VALUES, Bins
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, round_up
-from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import (
     bits,
     convert,
@@ -52,6 +52,7 @@ from fastml_kernels.runtime.simd import (
     lowest_bit,
     maximum,
     minimum,
+    reinterpret,
     store,
     where,
     zeros,
@@ -60,6 +61,9 @@ from fastml_kernels.runtime.simd import (
 # A split must raise the score by this fraction. A smaller gain may be the rounding of fixed point.
 MIN_RELATIVE_GAIN = 2.0**-36
 NO_THRESHOLD = -1
+# An integer below 2⁵¹ that is added to this number's bits is added to the number, which is a quick
+# way to convert it.
+MAGIC, MAGIC_BITS = 1.5 * 2.0**52, 0x4338 << 48
 # The rows of a thread's scan buffer: a categorical feature's sorted bins, and for each subset of
 # them the left child's `sum_gradients` and `hessians_and_count`. The last is for unbundling.
 CATEGORY_ORDER, LEFT_GRADIENTS, LEFT_HESSIANS_AND_COUNT, DIGIT_SUMS, N_BUFFER_ROWS = range(5)
@@ -154,6 +158,52 @@ def _with_missing(histogram: FeatureHistogram, missing_go_left: int) -> FeatureH
 
 
 @inline
+def _split_scores(left_g: Any, left_h: Any, right_g: Any, right_h: Any) -> Any:
+    """Return left_g²/left_h + right_g²/right_h, over one denominator since division is slow."""
+    return fma(left_g * left_g, right_h, right_g * right_g * left_h) / (left_h * right_h)
+
+
+@subroutine
+def _highest_inner_score(
+    left: FeatureHistogram, count_bits: int, node_g: float, node_h: float, l2: float, is_small: bool
+) -> float:
+    """Return the highest score in all vectors of thresholds but the first and the last.
+
+    They must all be allowed, with no L1 penalty. `is_small` says that gradients sum to under 2⁵¹.
+    """
+    highest = convert(zeros(left.gradients, LANES), np.float64)
+    for b in range(LANES, len(left.gradients) - LANES, LANES):
+        packed = load(left.hessians_and_count, b, LANES) + left.missing_hessians_and_count
+        # The mask changes nothing, but lets the compiler use AVX2's unsigned shift.
+        hessians = unpack_hessians(packed & (2**63 - 1), count_bits)
+        left_h = reinterpret(hessians + MAGIC_BITS) - MAGIC
+        gradients = load(left.gradients, b, LANES) + left.missing_gradients
+        if is_small:
+            left_g = reinterpret(gradients + MAGIC_BITS) - MAGIC
+        else:
+            left_g = convert(gradients, highest)
+        score = _split_scores(left_g, left_h + l2, node_g - left_g, node_h - left_h + l2)
+        highest = maximum(score, highest)
+    return lane_max(highest)
+
+
+@inline
+def _are_inner_allowed(
+    min_samples_leaf: int, splitter: HistogramSplitter, node: Any, left: FeatureHistogram
+) -> bool:
+    """Return whether there are thresholds between the first and the last vector, all allowed."""
+    if len(left.gradients) <= 2 * LANES:
+        return False
+    lowest = left.hessians_and_count[LANES] + left.missing_hessians_and_count
+    highest = left.hessians_and_count[len(left.gradients) - LANES - 1]
+    least_right = node.hessians_and_count - highest - left.missing_hessians_and_count
+    count_bits = splitter.count_bits
+    count = min(unpack_count(lowest, count_bits), unpack_count(least_right, count_bits))
+    sum_hessians = unpack_hessians(min(lowest, least_right), count_bits)
+    return count >= min_samples_leaf and sum_hessians >= splitter.fixed_point[0].min_child_weight
+
+
+@inline
 def _score_thresholds(
     min_samples_leaf: int,
     splitter: HistogramSplitter,
@@ -161,10 +211,12 @@ def _score_thresholds(
     left: FeatureHistogram,
     l2: float,
     scores: Floats,
+    needs_scores: bool,
 ) -> float:
     """Write score(left) + score(right) for each threshold, and return the highest.
 
-    A threshold scores 0 if it leaves a child too few rows, or too small a sum of hessians.
+    A threshold scores 0 if it leaves a child too few rows, or too small a sum of hessians. Unless
+    the caller `needs_scores`, most may go unwritten.
     """
     count_bits = splitter.count_bits
     l1 = splitter.fixed_point[0].l1_regularization
@@ -174,7 +226,13 @@ def _score_thresholds(
     node_h = float(sum_hessians_of(node, count_bits))
     max_left_count = count_of(node, count_bits) - min_samples_leaf
     highest = zeros(scores, LANES)
-    for b in range(0, len(left.gradients), LANES):
+    step = non_literal(LANES)
+    if not needs_scores and not l1 and _are_inner_allowed(min_samples_leaf, splitter, node, left):
+        is_small = splitter.fixed_point[0].is_quantised != 0
+        highest += _highest_inner_score(left, count_bits, node_g, node_h, l2, is_small)
+        step = len(left.gradients) - LANES
+    b = 0
+    while b < len(left.gradients):
         packed = load(left.hessians_and_count, b, LANES) + left.missing_hessians_and_count
         left_count = unpack_count(packed, count_bits)
         left_h = convert(packed - left_count, highest) * hessian_unit  # AVX2 lacks the shift
@@ -186,13 +244,11 @@ def _score_thresholds(
         if l1:
             left_g = maximum(abs(left_g) - l1, 0)
             right_g = maximum(abs(right_g) - l1, 0)
-        left_h += l2
-        right_h += l2
-        # The two fractions are put over one denominator, because division is slow.
-        score = fma(left_g * left_g, right_h, right_g * right_g * left_h) / (left_h * right_h)
+        score = _split_scores(left_g, left_h + l2, right_g, right_h + l2)
         score = where(has_samples & has_hessians, score, 0)
         store(scores, b, score)
         highest = maximum(score, highest)
+        b += step
     return lane_max(highest)
 
 
@@ -288,7 +344,9 @@ def search_feature(
             left = _accumulate_categories(histogram, n_sorted, direction, buffer)
         else:
             left = _with_missing(histogram, direction)
-        highest = _score_thresholds(rules.min_samples_leaf, splitter, node, left, l2, scores)
+        highest = _score_thresholds(
+            rules.min_samples_leaf, splitter, node, left, l2, scores, min_score < np.inf
+        )
         score_bound = max(score_bound, highest)
         if not highest > min_score:
             continue
