@@ -76,7 +76,7 @@ class BinaryTreeModel(TreeModel):
         return collapse(tree, nodes, is_pruned)
 
     def _set_tree(self, tree: Any) -> None:
-        vars(self).update(zip(TREE_STATE, tree, strict=True))
+        self.__dict__.update(zip(TREE_STATE, tree, strict=True))
 
     def _get_tree(self) -> Any:
         return Tree._make(_tree_attributes(self))

@@ -214,7 +214,7 @@ def _scan_feature(
     workspace = search.workspaces[thread]
     before = workspace[BEFORE_BIN]
     clear(before, n_classes)
-    best = (-np.inf, np.int64(0))
+    best: tuple[float, Any] = (-np.inf, np.int64(0))  # for a literal, callees would compile twice
     for b in range(features.n_bins[j]):
         inside = search.histograms[0, j, b * n_classes :]
         has_thresholds = features.bin_starts[j, b] < features.last_run_starts[j, b]
