@@ -291,7 +291,8 @@ class SoftmaxPreconditioner:
             return self._group_block(parts, diagonal[k], l2[k])
 
         n_threads = self._n_threads if self._is_local else 1
-        inverse = block_diagonal_inverse(group_block, *diagonal.shape, n_threads)
+        n_groups, width = diagonal.shape
+        inverse = block_diagonal_inverse(group_block, n_groups, width, n_threads)
 
         def solve(by_class: Floats) -> Floats:
             by_group = inverse(np.vstack([by_class, clusters @ by_class]))
