@@ -1,6 +1,7 @@
 """Histogram boosting on sparse rows gives the model of the same rows made dense."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,7 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 
-from fastml.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from fastml.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRanker,
+    HistGradientBoostingRegressor,
+)
 from fastml_kernels.data import bin_edges, sparse_binning
 from tests.ensemble.test_boosting_small_groups import regressor
 
@@ -33,14 +38,18 @@ def mostly_zeros(n_samples=1500):
 
 
 def assert_same_model(model, X, y, X_sparse=None, **arguments):
+    """Compare the models of the rows binned to lists, and to bytes, with that of dense rows."""
     X_sparse = sparse.csr_array(X) if X_sparse is None else X_sparse
     twin = clone(model).fit(X, y, **arguments)
-    model.fit(X_sparse, y, **arguments)
-    for ours, expected in zip(model._trees, twin._trees, strict=True):
-        for found, wanted in zip(ours._get_tree(), expected._get_tree(), strict=True):
-            assert_array_equal(found, wanted)
-    assert_array_equal(model.validation_score_, twin.validation_score_)
+    for max_bytes_per_value in (0, 10**6):
+        with mock.patch.object(sparse_binning, "MAX_BYTES_PER_VALUE", max_bytes_per_value):
+            model.fit(X_sparse, y, **arguments)
+        for ours, expected in zip(model._trees, twin._trees, strict=True):
+            for found, wanted in zip(ours._get_tree(), expected._get_tree(), strict=True):
+                assert_array_equal(found, wanted)
+        assert_array_equal(model.validation_score_, twin.validation_score_)
     assert_array_equal(model.predict(X_sparse), twin.predict(X))
+    assert_array_equal(model.apply(X_sparse), twin.apply(X))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +130,8 @@ def test_rows_that_cannot_be_split(X):
     assert_same_model(regressor(2), X, np.arange(len(X)))
 
 
-def test_a_warm_start_and_validation_rows_of_either_kind():
+def test_a_warm_start_and_validation_rows_of_either_kind(monkeypatch):
+    monkeypatch.setattr(sparse_binning, "MAX_BYTES_PER_VALUE", 0)
     X, y = mostly_zeros()
     models = []
     for first, second in [(np.asarray, np.asarray), (sparse.csr_array, sparse.csc_array)]:
@@ -140,6 +150,18 @@ def test_exclusive_columns_cost_one_value_and_rare_ones_nothing(random):
     _, binned = sparse_binning.bin_sparse_rows(X, np.arange(3000), np.ones(3000), 255, 20)
     assert binned.features["index"].tolist() == list(range(3000, 3050))
     assert binned.value_starts[-1] == 3000
+
+
+def test_a_few_one_hot_columns_share_bytes(random):
+    X = sparse.csr_array(np.eye(8)[random.integers(8, size=(3000, 4))].reshape(3000, 32))
+    _, binned = sparse_binning.bin_sparse_rows(X, np.arange(3000), np.ones(3000), 255, 20)
+    assert binned.shape == (3000, 4)
+
+
+def test_a_ranker():
+    X, y = mostly_zeros(600)
+    model = HistGradientBoostingRanker(max_iter=3, random_state=0)
+    assert_same_model(model, X, y.argsort().argsort() // 150, qid=np.arange(600) // 20)
 
 
 def test_memory_follows_the_stored_values(random):

@@ -98,8 +98,6 @@ class _TreeWorkspace:
         while outcome != FINISHED:
             check_interrupt()
             self._shards = with_capacity(self._shards, len(builder.tree.nodes))
-            if isinstance(self._server, SparseServer):
-                self._server = with_room_for(self._server, builder.tree)
             outcome = grow_leafwise(
                 self._team,
                 builder.rules,
@@ -116,6 +114,8 @@ class _TreeWorkspace:
             trees |= take_trees(builder.finished)
             if outcome == NEEDS_CAPACITY:
                 builder.ensure_capacity()
+                if isinstance(self._server, SparseServer):
+                    self._server = with_room_for(self._server, builder.tree)
             elif outcome == NEEDS_VALUES:
                 write_values(builder, self._shards, self._progress[OUTPUT], targets.learning_rate)
         return trees

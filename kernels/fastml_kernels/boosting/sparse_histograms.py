@@ -16,10 +16,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.boosting.cumulative import LANES, FeatureHistogram
+from fastml_kernels.boosting.nodes import count_of, unpack_count
 from fastml_kernels.data.sparse_binning import VECTOR_VALUES
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.compilation import inline, subroutine
-from fastml_kernels.runtime.simd import full_like, load, store, where
+from fastml_kernels.runtime.simd import full_like, load, prefetch, store, where
+
+# A row's values are prefetched this many rows ahead, and where they start twice as far.
+ROWS_AHEAD = 8
 
 LIVE_FEATURE_DTYPE = np.dtype(
     [
@@ -51,12 +55,26 @@ def slice_items(items: Items, start: int, end: int) -> Items:
 
 
 @inline
-def histogram_of(items: Items, live: Any) -> FeatureHistogram:
-    """Return a live feature's sums for the splitter. Its thresholds are positions among `items`."""
+def histogram_of(
+    items: Items, live: Any, node: Any, count_bits: int, min_samples_leaf: int
+) -> FeatureHistogram:
+    """Return a live feature's sums for the splitter. Its thresholds are positions among `items`.
+
+    The vectors of thresholds that leave a side too few rows are left out, as in `cumulative`.
+    """
+    left = items.hessians_and_count
+    min_left = min_samples_leaf - unpack_count(live.missing_hessians_and_count, count_bits)
+    max_left = count_of(node, count_bits) - min_samples_leaf
+    start = live.start
+    end = live.end
+    while start < end and unpack_count(left[np.uint64(start + LANES - 1)], count_bits) < min_left:
+        start += LANES
+    while start < end and unpack_count(left[np.uint64(end - LANES)], count_bits) > max_left:
+        end -= LANES
     return FeatureHistogram(
-        live.start,
-        items.gradients[live.start : live.end],
-        items.hessians_and_count[live.start : live.end],
+        start,
+        items.gradients[start:end],
+        left[start:end],
         live.missing_gradients,
         live.missing_hessians_and_count,
     )
@@ -98,7 +116,10 @@ def add_rows(
     for shard in range(len(rows)):
         own_rows = rows[shard]
         first_owner = shard * len(own_rows)
-        for i in range(n_rows[shard]):
+        last = n_rows[shard] - 1
+        for i in range(last + 1):
+            prefetch(row_starts, own_rows[np.uint64(min(i + 2 * ROWS_AHEAD, last))])
+            prefetch(stored_bins, row_starts[own_rows[np.uint64(min(i + ROWS_AHEAD, last))]])
             start = np.int64(row_starts[own_rows[i]])
             end = np.int64(row_starts[own_rows[i] + np.uint32(1)])
             while True:
@@ -137,9 +158,9 @@ def cumulate_stored(bin_sums: Ints, items: Items) -> tuple[int, int]:
     for first in range(0, len(items.bins), LANES):
         for lane in range(LANES):
             k = np.uint64(first + lane)
-            index = 2 * np.int64(np.uint32(items.bins[k]))
+            index = np.uint64(2 * np.int64(items.bins[k]))
             sum_gradients += bin_sums[index]
-            hessians_and_count += bin_sums[index + 1]
+            hessians_and_count += bin_sums[index + np.uint64(1)]
             items.gradients[k] = sum_gradients
             items.hessians_and_count[k] = hessians_and_count
     return sum_gradients, hessians_and_count

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml_kernels.boosting.cumulative import LANES
 from fastml_kernels.boosting.feature_sampling import EXCLUDED, draws_every_feature
-from fastml_kernels.boosting.leafwise_steps import N_CANDIDATES, N_NODES, LeafwiseTree, may_be_split
+from fastml_kernels.boosting.leafwise_steps import N_CANDIDATES, LeafwiseTree, may_be_split
 from fastml_kernels.boosting.nodes import NO_FEATURE, SplitRules, non_literal, unpack_count
 from fastml_kernels.boosting.requests import (
     HISTOGRAM_SIDE,
@@ -34,7 +34,6 @@ from fastml_kernels.data.sparse_binning import SparseBinned
 from fastml_kernels.runtime.arrays import Ints, aligned_empty, round_up
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
-from fastml_kernels.tree.buffers import enlarged
 
 # The larger child's empty bins are dropped once it has this many items for each stored value.
 MAX_ITEMS_PER_VALUE = 1.5
@@ -46,6 +45,8 @@ LIST_DTYPE = np.dtype(
         ("first_item", "i8"),  # a range that holds all their items
         ("end_item", "i8"),
         ("score_bound", "f8"),  # the highest of its features'
+        ("best_live", "i8"),  # the feature that has it
+        ("runner_up", "f8"),  # the highest of the others'
         ("free_score_bound", "f8"),  # the highest of those with no monotonic constraint
     ]
 )
@@ -54,7 +55,7 @@ LIST_DTYPE = np.dtype(
 class SparsePool(NamedTuple):
     """The lists of all the nodes. Each block has a row of the arrays that they lie in."""
 
-    lists: Any  # (n_nodes, n_blocks) of `LIST_DTYPE`
+    lists: Any  # (n_blocks, n_nodes) of `LIST_DTYPE`
     live_features: Any  # of `LIVE_FEATURE_DTYPE`
     bins: Ints
     gradients: Ints
@@ -63,7 +64,7 @@ class SparsePool(NamedTuple):
 
 
 def _allocate(lists: Any, n_live: int, n_items: int, empty_bin: int) -> SparsePool:
-    n_blocks = lists.shape[1]
+    n_blocks = len(lists)
     shape = (n_blocks, round_up(n_items, 16))
     n_bytes = n_blocks * (20 * n_items + LIVE_FEATURE_DTYPE.itemsize * n_live)
     require_memory(n_bytes, "Keeping the leaves' histograms")
@@ -83,7 +84,7 @@ def new_pool(binned: SparseBinned) -> SparsePool:
     n_bins = features["missing_bin"] - features["first_bin"]
     item_starts = np.append(0, (n_bins + -n_bins % LANES).cumsum())[binned.feature_starts]
     return _allocate(
-        np.zeros((0, len(binned.row_starts)), LIST_DTYPE),
+        np.zeros((len(binned.row_starts), 0), LIST_DTYPE),
         n_live=3 * int(np.diff(binned.feature_starts).max()),
         n_items=3 * int(np.diff(item_starts).max()),
         empty_bin=1 + int(features["missing_bin"].max(initial=0)),
@@ -92,9 +93,12 @@ def new_pool(binned: SparseBinned) -> SparsePool:
 
 def with_room(pool: SparsePool, tree: LeafwiseTree) -> SparsePool:
     """Return the pool, enlarged if it could not serve the tree's request."""
-    if len(pool.lists) < len(tree.nodes):
-        pool = pool._replace(lists=enlarged(pool.lists, len(tree.nodes)))
-    if not tree.counters[N_NODES] or has_room(pool, tree):
+    n_blocks, n_nodes = pool.lists.shape
+    if n_nodes < len(tree.nodes):
+        lists = np.zeros((n_blocks, len(tree.nodes)), LIST_DTYPE)
+        lists[:, :n_nodes] = pool.lists
+        pool = pool._replace(lists=lists)
+    if has_room(pool, tree):
         return pool
     n_live = pool.live_features.shape[1]
     n_items = pool.bins.shape[1]
@@ -109,22 +113,24 @@ def with_room(pool: SparsePool, tree: LeafwiseTree) -> SparsePool:
 @inline
 def _first_unused(pool: SparsePool, tree: LeafwiseTree, block: int) -> tuple[int, int]:
     """Return the live feature and the item after those of the candidates and the requested node."""
-    parent = pool.lists[tree.request[NODE], block]
+    parent = pool.lists[block, tree.request[NODE]]
     end_live = parent.end_live
     end_item = parent.end_item
     for index in tree.candidates[: tree.counters[N_CANDIDATES]]:
-        end_live = max(end_live, pool.lists[index, block].end_live)
-        end_item = max(end_item, pool.lists[index, block].end_item)
+        end_live = max(end_live, pool.lists[block, index].end_live)
+        end_item = max(end_item, pool.lists[block, index].end_item)
     return end_live, end_item
 
 
 @kernel
 def has_room(pool: SparsePool, tree: LeafwiseTree) -> bool:
-    """Return whether the smaller child's lists would fit, were they as long as its parent's."""
+    """Return whether there is room for the requested lists, were they as long as the parent's."""
+    if pool.lists.shape[1] < len(tree.nodes):
+        return False
     if tree.request[NODE] == START_ROOT or tree.request[HISTOGRAM_SIDE] == NO_HISTOGRAM:
         return True
     for block in range(len(pool.bins)):
-        parent = pool.lists[tree.request[NODE], block]
+        parent = pool.lists[block, tree.request[NODE]]
         end_live, end_item = _first_unused(pool, tree, block)
         if end_live + parent.end_live - parent.first_live > pool.live_features.shape[1]:
             return False
@@ -136,13 +142,6 @@ def has_room(pool: SparsePool, tree: LeafwiseTree) -> bool:
 @inline
 def _items_of(pool: SparsePool, block: int) -> Items:
     return Items(pool.bins[block], pool.gradients[block], pool.hessians_and_count[block])
-
-
-@inline
-def _start_list(new: Any, first_live: int, first_item: int) -> None:
-    new.first_live = new.end_live = first_live
-    new.first_item = new.end_item = first_item
-    new.score_bound = new.free_score_bound = 0.0
 
 
 @inline
@@ -167,42 +166,58 @@ def _list_all_bins(binned: SparseBinned, is_in_tree: Ints, pool: SparsePool, blo
     return n_live
 
 
-@inline
-def _divide_list(
+@subroutine
+def write_lists(
     rules: SplitRules,
-    count_bits: int,
+    splitter: HistogramSplitter,
     binned: SparseBinned,
     pool: SparsePool,
     tree: LeafwiseTree,
     block: int,
-    parents: Any,
     bin_sums: Ints,
     workspace: Ints,
 ) -> None:
-    """Fill the newest nodes' empty lists from their parent's live features, and the bin sums.
+    """Write one block's lists of the newest nodes, given the smaller's or the root's bin sums.
 
-    The larger child's list, or the root's, overwrites the parent's. `workspace` has two rows, each
-    with an integer for every item of any feature.
+    The larger child's list overwrites its parent's, and the root's that of all the bins.
+    `workspace` has two rows, each with an integer for every item of any feature.
     """
+    count_bits = splitter.count_bits
+    left_child = tree.request[LEFT_CHILD]
+    side = tree.request[HISTOGRAM_SIDE]
     is_root = tree.request[NODE] == START_ROOT
-    index = tree.request[LEFT_CHILD] + tree.request[HISTOGRAM_SIDE]
-    node = tree.nodes[index]
+    if is_root:
+        first_live = first_item = first_new_live = first_new_item = 0
+        end_live = _list_all_bins(binned, splitter.is_in_tree, pool, block)
+    else:
+        parents = pool.lists[block, tree.request[NODE]]
+        first_live, end_live, first_item = parents.first_live, parents.end_live, parents.first_item
+        first_new_live, first_new_item = _first_unused(pool, tree, block)
+    smaller = pool.lists[block, left_child + side]
+    smaller.first_live = smaller.end_live = first_new_live
+    smaller.first_item = smaller.end_item = first_new_item
+    larger = pool.lists[block, left_child + 1 - side]
+    larger.first_live = larger.end_live = first_live
+    larger.first_item = larger.end_item = first_item
+
+    node = tree.nodes[left_child + side]
+    node_gradients = node.sum_gradients
+    node_packed = node.hessians_and_count
     is_wanted = may_be_split(rules, count_bits, tree, node)
-    smaller = pool.lists[index, block]
-    larger = pool.lists[tree.request[LEFT_CHILD] + 1 - tree.request[HISTOGRAM_SIDE], block]
     items = _items_of(pool, block)
     live_features = pool.live_features[block]
-    for parent in parents:
+    for k in range(first_live, end_live):
+        parent = live_features[k]
         position = parent.position
         feature = binned.features[position]
         inherited = slice_items(items, parent.start, parent.end)
         child = Items(inherited.bins, workspace[0], workspace[1])
         stored_gradients, stored_packed = cumulate_stored(bin_sums, child)
-        missing_gradients = bin_sums[2 * feature.missing_bin]
-        missing_packed = bin_sums[2 * feature.missing_bin + 1]
+        missing_gradients = bin_sums[np.uint64(2 * feature.missing_bin)]
+        missing_packed = bin_sums[np.uint64(2 * feature.missing_bin + 1)]
         n_stored = unpack_count(stored_packed + missing_packed, count_bits)
-        zero_gradients = node.sum_gradients - stored_gradients - missing_gradients
-        zero_packed = node.hessians_and_count - stored_packed - missing_packed
+        zero_gradients = node_gradients - stored_gradients - missing_gradients
+        zero_packed = node_packed - stored_packed - missing_packed
         add_zeros_and_subtract(child, inherited, feature.zero_bin, zero_gradients, zero_packed)
 
         if is_wanted and n_stored >= rules.min_samples_leaf:
@@ -232,37 +247,6 @@ def _divide_list(
 
 
 @subroutine
-def write_lists(
-    rules: SplitRules,
-    splitter: HistogramSplitter,
-    binned: SparseBinned,
-    pool: SparsePool,
-    tree: LeafwiseTree,
-    block: int,
-    bin_sums: Ints,
-    workspace: Ints,
-) -> None:
-    """Write one block's lists of the newest nodes, given the smaller's or the root's bin sums."""
-    left_child = tree.request[LEFT_CHILD]
-    side = tree.request[HISTOGRAM_SIDE]
-    smaller = pool.lists[left_child + side, block]
-    if tree.request[NODE] == START_ROOT:
-        first_live = non_literal(0)
-        end_live = _list_all_bins(binned, splitter.is_in_tree, pool, block)
-        _start_list(smaller, first_live, first_live)
-    else:
-        parent = pool.lists[tree.request[NODE], block]
-        first_live = parent.first_live
-        end_live = parent.end_live
-        unused_live, unused_item = _first_unused(pool, tree, block)
-        _start_list(smaller, unused_live, unused_item)
-        _start_list(pool.lists[left_child + 1 - side, block], first_live, parent.first_item)
-    parents = pool.live_features[block, first_live:end_live]
-    count_bits = splitter.count_bits
-    _divide_list(rules, count_bits, binned, pool, tree, block, parents, bin_sums, workspace)
-
-
-@subroutine
 def score_list(
     rules: SplitRules,
     splitter: HistogramSplitter,
@@ -274,23 +258,30 @@ def score_list(
     thread: int,
 ) -> None:
     """Write the score bounds of the features that one of the newest nodes has drawn in a block."""
-    own = pool.lists[index, block]
+    own = pool.lists[block, index]
     node = tree.nodes[index]
     items = _items_of(pool, block)
     is_every_drawn = draws_every_feature(rules)
     draws = splitter.score_bounds[index - tree.request[LEFT_CHILD]]
-    highest = highest_free = 0.0
-    for live in pool.live_features[block, own.first_live : own.end_live]:
+    highest = runner_up = highest_free = 0.0
+    best_live = own.first_live
+    for k in range(own.first_live, own.end_live):
+        live = pool.live_features[block, k]
         j = binned.features[live.position].index
         bound = 0.0
         if is_every_drawn or draws[j] != EXCLUDED:
-            histogram = histogram_of(items, live)
+            histogram = histogram_of(items, live, node, splitter.count_bits, rules.min_samples_leaf)
             bound = search_feature(rules, splitter, thread, node, j, histogram, np.inf)
         live.score_bound = bound
-        highest = max(highest, bound)
+        runner_up = max(runner_up, min(highest, bound))
+        if bound > highest:
+            highest = bound
+            best_live = k
         if bound > highest_free and not rules.monotonic_cst[j]:
             highest_free = bound
     own.score_bound = highest
+    own.best_live = best_live
+    own.runner_up = runner_up
     own.free_score_bound = highest_free
 
 
@@ -301,23 +292,32 @@ def find_sparse_split(
     binned: SparseBinned,
     pool: SparsePool,
     node: Any,
-    lists: Any,
+    index: int,
 ) -> None:
-    """Write the split that `splitter.find_best_split` would, given a node's scored lists."""
+    """Write the split that `splitter.find_best_split` would, given the scored lists of `index`."""
     start_search(splitter, node)
+    count_bits = splitter.count_bits
+    n_blocks = len(pool.lists)
     min_score = 0.0
     if node.lower_bound == -np.inf and node.upper_bound == np.inf:
-        for own in lists:
-            min_score = max(min_score, own.free_score_bound * (1 - MIN_RELATIVE_GAIN))
+        for block in range(n_blocks):
+            bound = pool.lists[block, index].free_score_bound
+            min_score = max(min_score, bound * (1 - MIN_RELATIVE_GAIN))
     last_left = 0
-    for block in range(len(lists)):
-        if lists[block].score_bound <= min_score:
+    for block in range(n_blocks):
+        own = pool.lists[block, index]
+        if own.score_bound <= min_score:
             continue
         items = _items_of(pool, block)
-        for live in pool.live_features[block, lists[block].first_live : lists[block].end_live]:
+        first_live = own.first_live
+        end_live = own.end_live
+        if own.runner_up <= min_score:  # which spares reading what another thread wrote
+            first_live = own.best_live
+            end_live = first_live + 1
+        for live in pool.live_features[block, first_live:end_live]:
             if live.score_bound > max(min_score, node.score + node.gain):
                 feature = binned.features[live.position]
-                histogram = histogram_of(items, live)
+                histogram = histogram_of(items, live, node, count_bits, rules.min_samples_leaf)
                 thread = non_literal(0)
                 search_feature(rules, splitter, thread, node, feature.index, histogram, min_score)
                 if node.feature == feature.index:

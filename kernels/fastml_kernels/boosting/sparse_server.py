@@ -57,12 +57,13 @@ from fastml_kernels.runtime.compilation import inline, strategy
 from fastml_kernels.runtime.parallel import Team, parallel_for
 from fastml_kernels.runtime.simd import bits, load, lowest_bit, store, zeros
 
-# A part of the row phase has at least this many rows, to outweigh the hand-off.
-MIN_PART_ROWS = 2**9
+# To outweigh the hand-off, a part of the row phase has at least this many rows, and a part of the
+# column phase this many of the split node's stored values.
+MIN_PART_ROWS, MIN_PART_VALUES = 2**12, 2**11
 # Bin sums are cleared one by one if fewer values were added than a block's bins over this. The list
 # of those values has at least `MIN_LISTED` items.
 BINS_PER_LISTED, MIN_LISTED = 8, 2**10
-# The work of a stored value or of an item, in the units of `leafwise_loop`.
+# The work of a split for each of its node's stored values, in the units of `leafwise_loop`.
 VALUE_COST = 4
 
 
@@ -180,8 +181,8 @@ def _serve_shards(
 
 
 @inline
-def _search_block(
-    block: int,
+def _search_blocks(
+    part: int,
     thread: int,
     rules: SplitRules,
     splitter: HistogramSplitter,
@@ -189,19 +190,21 @@ def _search_block(
     buffers: SparseBuffers,
     pool: SparsePool,
     tree: LeafwiseTree,
+    n_parts: int,
 ) -> None:
-    """Write and score the newest nodes' lists of one block."""
-    row_starts = binned.row_starts[block]
-    stored_bins = binned.stored_bins[binned.value_starts[block] :]
+    """Write and score the newest nodes' lists of every `n_parts`-th block."""
     bin_sums = buffers.bin_sums[thread]
     listed = buffers.listed[thread]
-    n_values = add_rows(
-        row_starts, stored_bins, buffers.rows, buffers.n_rows, buffers.increments, listed, bin_sums
-    )
-    write_lists(rules, splitter, binned, pool, tree, block, bin_sums, buffers.item_sums[thread])
-    clear_bin_sums(n_values, listed, bin_sums)
-    for index in range(tree.request[LEFT_CHILD], tree.counters[N_NODES]):
-        score_list(rules, splitter, binned, pool, tree, index, block, thread)
+    item_sums = buffers.item_sums[thread]
+    rows, n_rows, increments = buffers.rows, buffers.n_rows, buffers.increments
+    for block in range(part, len(binned.row_starts), n_parts):
+        row_starts = binned.row_starts[block]
+        stored_bins = binned.stored_bins[binned.value_starts[block] :]
+        n_values = add_rows(row_starts, stored_bins, rows, n_rows, increments, listed, bin_sums)
+        write_lists(rules, splitter, binned, pool, tree, block, bin_sums, item_sums)
+        clear_bin_sums(n_values, listed, bin_sums)
+        for index in range(tree.request[LEFT_CHILD], tree.counters[N_NODES]):
+            score_list(rules, splitter, binned, pool, tree, index, block, thread)
 
 
 @strategy
@@ -248,20 +251,22 @@ class SparseServer(NamedTuple):
             for shard in range(len(buffers.root_sums)):
                 root.sum_gradients += buffers.root_sums[shard, 0]
                 root.hessians_and_count += buffers.root_sums[shard, 1]
-        work = VALUE_COST * n_rows * (1 + len(binned.stored_bins) // n_samples)
+        n_values = n_rows * (1 + len(binned.stored_bins) // n_samples)
+        work = VALUE_COST * n_values
         if not draws_every_feature(rules):
             draw_nodes_features(rules, splitter, tree)
             work += VALUE_COST * len(splitter.is_in_tree)
-        arguments = (rules, splitter, binned, buffers, pool, tree)
-        parallel_for(team, len(binned.row_starts), _search_block, arguments)
+        n_parts = max(1, min(n_values // MIN_PART_VALUES, len(binned.row_starts), team.n_threads))
+        arguments = (rules, splitter, binned, buffers, pool, tree, n_parts)
+        parallel_for(team, n_parts, _search_blocks, arguments)
         for index in range(tree.request[LEFT_CHILD], tree.counters[N_NODES]):
-            find_sparse_split(rules, splitter, binned, pool, tree.nodes[index], pool.lists[index])
+            find_sparse_split(rules, splitter, binned, pool, tree.nodes[index], index)
             add_candidate(tree, index)
         return work
 
 
 def new_sparse_server(binned: SparseBinned, shards: Shards, n_threads: int) -> SparseServer:
-    """Return a server for so many threads. Call `with_room_for` before it serves a tree."""
+    """Return a server for so many threads. `with_room_for` enlarges it as trees need."""
     pool = new_pool(binned)
     n_shards = len(shards.ranges)
     n_items = shards.shard_size + 32  # `list_rows` needs some to spare

@@ -65,17 +65,6 @@ class Bins(NamedTuple):
     radices: Ints  # `n_bins`, and one more if the feature may have missing values
 
 
-class Bundles(NamedTuple):
-    """The map from a binned row's bytes back to its features' bins."""
-
-    feature_starts: Ints  # byte b holds `features[feature_starts[b] : feature_starts[b + 1]]`
-    features: Ints
-    n_values: Ints  # how many values each byte can take
-    byte_offsets: Ints  # as in `Bins`
-    bin_of_value: Ints  # (n_features, BYTE_VALUES): a feature's bin for each value of its byte
-    wide_features: Ints  # those in the last words of a row
-
-
 @inline
 def upper_edge(bins: Bins, feature: int, b: int) -> float:
     """Return the highest value in bin b of a numeric feature."""
@@ -108,7 +97,7 @@ def _bundle(radices: list[int]) -> tuple[Ints, Ints]:
     return byte_offsets, multipliers
 
 
-def _row_layout(radices: Ints) -> tuple[Ints, Ints]:
+def row_layout(radices: Ints) -> tuple[Ints, Ints]:
     """Return the byte offset and the multiplier of every feature, wide or not."""
     is_wide = radices > BYTE_VALUES
     byte_offsets = np.zeros_like(radices)
@@ -119,20 +108,9 @@ def _row_layout(radices: Ints) -> tuple[Ints, Ints]:
     return byte_offsets, multipliers
 
 
-def bundles_of(bins: Bins) -> Bundles:
-    """Return the tables that turn a binned row's bytes back into bins."""
-    is_wide = bins.radices > BYTE_VALUES
-    features = bins.byte_offsets.argsort(kind="stable")[: np.count_nonzero(~is_wide)]
-    feature_starts = np.append(0, np.bincount(bins.byte_offsets[features]).cumsum())
-    digits = np.arange(BYTE_VALUES) // bins.multipliers[:, None] % bins.radices[:, None]
-    return Bundles(
-        feature_starts=frozen(feature_starts),
-        features=frozen(features),
-        n_values=frozen(np.multiply.reduceat(bins.radices[features], feature_starts[:-1])),
-        byte_offsets=frozen(bins.byte_offsets),
-        bin_of_value=frozen(digits, np.uint8),
-        wide_features=frozen(np.flatnonzero(is_wide)),
-    )
+def row_bytes(byte_offsets: Ints) -> int:
+    """Return the length of a binned row."""
+    return (int(byte_offsets.max()) // WORD_BYTES + 1) * WORD_BYTES
 
 
 def _count_categories(codes: Floats, n_categories: int) -> Ints:
@@ -227,7 +205,7 @@ def learn_bins(
     category_starts[numeric] = -1
     has_missing_bin = np.array([may_be_missing[j] for j in range(n_features)])
     radices = n_bins + (has_missing_bin | (n_bins >= BYTE_VALUES))
-    byte_offsets, multipliers = _row_layout(radices)
+    byte_offsets, multipliers = row_layout(radices)
     return Bins(
         edges=edges,
         edge_starts=edge_starts[:-1],
@@ -326,7 +304,7 @@ def bin_rows(bins: Bins, X: Floats, rows: Ints, n_jobs: int | None = None) -> In
 
     `rows` is sorted, and holds only rows that the bins were learned from.
     """
-    n_bytes = (int(bins.byte_offsets.max()) // WORD_BYTES + 1) * WORD_BYTES
+    n_bytes = row_bytes(bins.byte_offsets)
     require_memory(len(rows) * n_bytes, "Binning X")
     X_binned = aligned_empty((len(rows), n_bytes), np.uint8)
     grouped = _grouped_edges(bins)

@@ -1,48 +1,38 @@
-"""Binning sparse rows: a row becomes the list of its bins that do not hold zero.
+"""Binning sparse rows, to bytes or to lists of bins, whichever is quicker to add to a histogram.
 
-The features' bins are numbered one after another, so a stored value is one integer whichever its
-feature. Mutually exclusive features are thereby bundled (Ke et al., 2017) with no conflict: a
-group of one-hot columns costs each row one integer and one addition to a histogram.
+Rows of few features, such as one-hot columns beside numbers, become the bundled bytes of
+`binning`, which are then no longer than a few for each stored value.
 
-The edges are those of the same rows made dense, less the ones that no split could use because one
-side of them has fewer than `min_samples_leaf` rows. A feature that keeps no edge is left out.
-
-The other features lie in *blocks* of consecutive ones, each with its own lists and its own
-numbers of bins. A block's histogram fits in cache, and is one thread's task.
+Any other row becomes the list of its bins that do not hold zero. The features' bins are numbered
+one after another, so a stored value is one integer whichever its feature. Mutually exclusive
+features are thereby bundled (Ke et al., 2017) with no conflict: any number of one-hot columns cost
+each row one integer and one addition to a histogram. The features lie in *blocks* of consecutive
+ones, each with its own lists and its own numbers of bins. A block is one thread's task.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.bin_edges import ROWS_AT_ONCE, VALUE_COST, draw_sample, sample_size
-from fastml_kernels.data.binning import Bins, weights_for_edges
-from fastml_kernels.data.quantiles import (
-    DistinctValues,
-    concatenated,
-    distinct_values,
-    quantile_edges,
-    search_sorted,
-    with_unsampled,
-)
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
+from fastml_kernels.data.bin_edges import VALUE_COST
+from fastml_kernels.data.binning import BYTE_VALUES, WORD_BYTES, Bins, row_bytes, row_layout
+from fastml_kernels.data.sparse_columns import BinnedColumns, bin_columns, even_cuts
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, frozen, round_up
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.threads import parallel_map, thread_count
 
 # The most memory that binning takes for each stored value, in bytes.
 BYTES_PER_VALUE = 40
-# With shorter columns than this, finding edges is mostly Python, for which threads take turns.
-MIN_THREADED_COLUMN = 2_000
-# The stored values in one thread's task of binning.
-VALUES_PER_TASK = 2**18
-# More blocks keep histograms in cache and more threads busy, but every row costs a little in each.
-# So a block aims at this many bins, if it then has between these many values of a row.
-BLOCK_BINS, MIN_BLOCK_VALUES, MAX_BLOCK_VALUES = 2**13, 2, 8
-# In dividing the features evenly, a bin counts as this many stored values. It is visited in more
-# nodes of a tree.
-BIN_COST = 8
+# A listed value costs a tree about as much as this many bytes of a row.
+MAX_BYTES_PER_VALUE = 6
+# A block has about this many of a row's values. More blocks have histograms that fit in cache
+# better, but every row costs a little in each.
+BLOCK_VALUES = 8
+# Blocks aim at no more values than this. With one column beyond that, 32 bits still count them.
+MAX_BLOCK_VALUES = 2**27
+# In dividing the features evenly, a bin and a feature count as so many stored values.
+BIN_COST, FEATURE_COST = 8, 100
 # Rows are read this many values at a time, so the lists end with as many spare ones.
 VECTOR_VALUES = 16
 
@@ -70,146 +60,9 @@ class SparseBinned(NamedTuple):
     stored_bins: Ints
 
 
-class _Columns(NamedTuple):
-    """A CSC matrix: column k is `starts[k]:starts[k + 1]` of the other two."""
-
-    starts: Ints
-    rows: Ints
-    values: Floats
-
-
-class _BinnedColumns(NamedTuple):
-    """What `_bin_columns` writes. All but the first have an item for each column."""
-
-    bins: Ints  # of each stored value
-    first_edges: Ints  # the first of the column's edges that is kept
-    n_bins: Ints  # without the bin of missing values
-    zero_bins: Ints
-    n_stored: Ints  # the values that are not in the bin of zero
-
-
-class _EdgeLearner:
-    """Finds for a sparse column the edges that `bin_edges.learn_edges` finds for a dense one."""
-
-    def __init__(self, sample_weight: Floats, max_bins: int) -> None:
-        self._max_bins = max_bins
-        self._weights = sample_weights = weights_for_edges(sample_weight)
-        self._total_weight = self._weights.sum()
-        self._is_drawn = None
-        if len(sample_weight) > sample_size(max_bins):
-            self._is_drawn = np.zeros(len(sample_weight), bool)
-            self._is_drawn[draw_sample(len(sample_weight), max_bins)] = True
-            sample_weights = sample_weights[self._is_drawn]
-        self._n_drawn = len(sample_weights)
-        self._drawn_weight = sample_weights.sum()
-        self._are_weights_equal = not np.ptp(sample_weights)
-        unit = sample_weights[0] if self._are_weights_equal else 1.0
-        self._unsampled_scale = self._n_drawn / len(sample_weight) / unit
-
-    def _drawn_values(self, rows: Ints, values: Floats) -> DistinctValues:
-        if self._are_weights_equal:
-            return distinct_values(values, None, self._n_drawn - len(rows))
-        weights = self._weights[rows]
-        return distinct_values(values, weights, self._drawn_weight - weights.sum())
-
-    def _distinct_values(self, rows: Ints, values: Floats) -> DistinctValues:
-        if self._is_drawn is None:
-            return self._drawn_values(rows, values)
-        is_drawn = self._is_drawn[rows]
-        distinct = self._drawn_values(rows[is_drawn], values[is_drawn])
-        if len(distinct.values) >= self._max_bins:
-            return distinct
-        weights = self._weights[rows]
-        zero_weight = 0.0
-        if len(rows) < len(self._weights) and 0 not in distinct.values:
-            zero_weight = self._total_weight - weights.sum()
-        is_new = ~np.isin(values, distinct.values)
-        added = distinct_values(values[is_new], weights[is_new], zero_weight)
-        return with_unsampled(distinct, added, self._unsampled_scale)
-
-    def learn(self, columns: _Columns, n_jobs: int | None) -> list[Floats]:
-        """Return the upper bin edges of each column."""
-        starts = columns.starts.tolist()
-        n_columns = len(starts) - 1
-        has_infinity = np.zeros((n_columns, 2), bool)
-        positions = np.flatnonzero(np.isinf(columns.values))
-        is_positive = (columns.values[positions] > 0).astype(int)
-        has_infinity[columns.starts.searchsorted(positions, "right") - 1, is_positive] = True
-        infinities = has_infinity.tolist()
-
-        def learn_column(k: int) -> Floats:
-            span = slice(starts[k], starts[k + 1])
-            distinct = self._distinct_values(columns.rows[span], columns.values[span])
-            return quantile_edges(distinct, self._max_bins, *infinities[k])
-
-        n_threads = 1
-        if starts[-1] >= MIN_THREADED_COLUMN * n_columns:
-            n_threads = thread_count(n_jobs, VALUE_COST * starts[-1])
-        return parallel_map(learn_column, range(n_columns), n_threads)
-
-
-@kernel
-def _bin_columns(
-    columns: _Columns,
-    edges: Floats,
-    edge_starts: Ints,
-    first_column: int,
-    end_column: int,
-    n_samples: int,
-    min_samples_leaf: int,
-    binned: _BinnedColumns,
-    counts: Ints,
-) -> None:
-    """Bin these columns' stored values, and merge the bins at each end that no split can separate.
-
-    An edge is kept if each side of it has `min_samples_leaf` rows, counting the missing values on
-    both. `counts` is a workspace with an integer for each bin of any column.
-    """
-    for k in range(first_column, end_column):
-        ascending = edges[edge_starts[k] : edge_starts[k + 1]]
-        values = columns.values[columns.starts[k] : columns.starts[k + 1]]
-        bins = binned.bins[columns.starts[k] : columns.starts[k + 1]]
-        for start in range(0, len(values), ROWS_AT_ONCE):
-            block = values[start : start + ROWS_AT_ONCE]
-            search_sorted(ascending, block[:, None], 0, bins[start:])
-        zero_bin = 0
-        for b in range(len(ascending)):
-            zero_bin += ascending[b] < 0
-            counts[b] = 0
-        counts[zero_bin] = n_samples - len(values)
-        n_missing = 0
-        for i in range(len(values)):
-            n_missing += np.isnan(values[i])
-            counts[bins[i]] += not np.isnan(values[i])
-
-        low = 0
-        high = len(ascending) - 1
-        n_beyond = n_missing + counts[low]
-        while low < high and n_beyond < min_samples_leaf:
-            low += 1
-            n_beyond += counts[low]
-        n_beyond = n_missing + counts[high]
-        while low < high and n_beyond < min_samples_leaf:
-            high -= 1
-            n_beyond += counts[high]
-
-        n_bins = high - low + 1
-        zero_bin = min(max(zero_bin, low), high) - low
-        n_stored = 0
-        for i in range(len(values)):
-            b = n_bins if np.isnan(values[i]) else min(max(np.int64(bins[i]), low), high) - low
-            bins[i] = b
-            n_stored += b != zero_bin
-        binned.first_edges[k] = edge_starts[k] + low
-        binned.n_bins[k] = n_bins
-        binned.zero_bins[k] = zero_bin
-        binned.n_stored[k] = n_stored
-
-
 @kernel
 def _transpose_block(
-    columns: _Columns,
-    binned: _BinnedColumns,
+    columns: BinnedColumns,
     chosen: Ints,
     first_bins: Ints,
     row_starts: Ints,
@@ -221,98 +74,42 @@ def _transpose_block(
     """
     for k in chosen:
         for position in range(columns.starts[k], columns.starts[k + 1]):
-            row_starts[columns.rows[position]] += binned.bins[position] != binned.zero_bins[k]
+            row_starts[columns.rows[position]] += columns.bins[position] != columns.zero_bins[k]
     for i in range(1, len(row_starts)):
         row_starts[i] += row_starts[i - 1]
     # Each row is filled from its end, which leaves its start.
     for c in range(len(chosen) - 1, -1, -1):
         k = chosen[c]
         for position in range(columns.starts[k], columns.starts[k + 1]):
-            if binned.bins[position] != binned.zero_bins[k]:
+            if columns.bins[position] != columns.zero_bins[k]:
                 row = columns.rows[position]
                 row_starts[row] -= 1
-                stored_bins[row_starts[row]] = first_bins[c] + binned.bins[position]
+                stored_bins[row_starts[row]] = first_bins[c] + columns.bins[position]
 
 
-def _even_cuts(costs: Ints, n_parts: int) -> Ints:
-    """Return where to cut items into at most so many runs of similar cost. There is one or more."""
-    before = costs.cumsum() - costs
-    parts = before * n_parts // max(1, costs.sum())
-    return np.concatenate([[0], 1 + np.flatnonzero(np.diff(parts)), [len(costs)]])
-
-
-def _frequent_columns(X: Matrix, rows: Ints, min_samples_leaf: int) -> tuple[Ints, _Columns]:
-    """Return the features that have enough stored values for a leaf, and their columns."""
-    if len(rows) < X.shape[0]:
-        X = X[rows]
-    is_frequent = np.bincount(X.indices, minlength=X.shape[1]) >= min_samples_leaf
-    features = np.flatnonzero(is_frequent)
-    by_column = (X if is_frequent.all() else X[:, features]).tocsc()
-    return features, _Columns(
-        starts=frozen(by_column.indptr, int),
-        rows=frozen(by_column.indices, np.int32),
-        values=frozen(by_column.data, float),
-    )
-
-
-def _bins_of(
-    n_features: int, features: Ints, edges: Floats, first_edges: Ints, n_bins: Ints
-) -> Bins:
-    """Return the bins in which these features keep runs of the edges. The others have one bin.
-
-    The fields that lay out a dense row's bytes are empty.
-    """
-    ends = 1 + n_bins.cumsum()  # the first edge is the ∞ of the other features
-    kept = np.full(1 + n_bins.sum(), np.inf)
-    kept[1:] = edges[np.arange(1, len(kept)) + np.repeat(first_edges - (ends - n_bins), n_bins)]
-    kept[ends - 1] = np.inf
-    edge_starts = np.zeros(n_features, int)
-    edge_starts[features] = ends - n_bins
-    all_n_bins = np.ones(n_features, int)
-    all_n_bins[features] = n_bins
-    zeros = frozen(np.zeros(n_features, int))
-    return Bins(
-        edges=frozen(kept),
-        edge_starts=frozen(edge_starts),
-        n_bins=frozen(all_n_bins),
-        category_starts=frozen(np.full(n_features, -1)),
-        n_categories=zeros,
-        category_bins=zeros[:0],
-        byte_offsets=zeros[:0],
-        multipliers=zeros[:0],
-        radices=zeros[:0],
-    )
-
-
-def _block_count(n_samples: int, n_values: int, n_bins: int) -> int:
-    """Return the number of blocks to aim at. Each has fewer values than 32 bits can count."""
+def _block_count(n_samples: int, n_values: int, n_threads: int) -> int:
+    """Return the number of blocks to aim at. The trees do not depend on it."""
     values_per_row = n_values / n_samples
-    n_blocks = max(n_bins / BLOCK_BINS, values_per_row / MAX_BLOCK_VALUES)
-    return max(1 + n_values // 2**27, round(min(n_blocks, values_per_row / MIN_BLOCK_VALUES)))
+    n_parts = max(1, min(n_threads, round(values_per_row)))
+    n_blocks = round_up(max(1, round(values_per_row / BLOCK_VALUES)), n_parts)
+    return max(n_blocks, 1 + n_values // MAX_BLOCK_VALUES)
 
 
-def _lists_of_rows(
-    columns: _Columns,
-    binned: _BinnedColumns,
-    chosen: Ints,
-    indices: Ints,
-    n_samples: int,
-    n_threads: int,
-) -> SparseBinned:
-    """Return the binned rows of the `chosen` columns, which have these `indices` in X."""
-    n_stored = binned.n_stored[chosen]
-    lengths = binned.n_bins[chosen] + 1
-    n_blocks = _block_count(n_samples, int(n_stored.sum()), int(lengths.sum()))
-    feature_starts = _even_cuts(n_stored + BIN_COST * lengths, n_blocks)
+def _as_lists(columns: BinnedColumns, chosen: Ints, n_samples: int, n_threads: int) -> SparseBinned:
+    """Return the rows of the `chosen` columns as lists of bins."""
+    n_stored = columns.n_stored[chosen]
+    lengths = columns.n_bins[chosen] + 1
+    n_blocks = _block_count(n_samples, int(n_stored.sum()), n_threads)
+    feature_starts = even_cuts(n_stored + BIN_COST * lengths + FEATURE_COST, n_blocks)
     bin_starts = np.append(0, lengths.cumsum())
     first_bins = bin_starts[:-1] - np.repeat(
         bin_starts[feature_starts[:-1]], np.diff(feature_starts)
     )
     features = np.empty(len(chosen), FEATURE_DTYPE)
-    features["index"] = indices
+    features["index"] = columns.features[chosen]
     features["first_bin"] = first_bins
-    features["zero_bin"] = first_bins + binned.zero_bins[chosen]
-    features["missing_bin"] = first_bins + binned.n_bins[chosen]
+    features["zero_bin"] = first_bins + columns.zero_bins[chosen]
+    features["missing_bin"] = first_bins + columns.n_bins[chosen]
 
     value_starts = np.append(0, n_stored.cumsum())[feature_starts]
     row_starts = np.zeros((len(feature_starts) - 1, n_samples + 1), np.uint32)
@@ -321,10 +118,56 @@ def _lists_of_rows(
     def transpose(block: int) -> None:
         span = slice(feature_starts[block], feature_starts[block + 1])
         out = stored_bins[value_starts[block] :]
-        _transpose_block(columns, binned, chosen[span], first_bins[span], row_starts[block], out)
+        _transpose_block(columns, chosen[span], first_bins[span], row_starts[block], out)
 
     parallel_map(transpose, range(len(row_starts)), n_threads)
     return SparseBinned(features, feature_starts, value_starts, row_starts, stored_bins)
+
+
+@kernel
+def _write_digits(bins: Bins, columns: BinnedColumns, k: int, X_binned: Ints, words: Ints) -> None:
+    """Write the bins of column k's stored values to rows that have its bin of zero.
+
+    X_binned[i, byte_offsets[j]] += multipliers[j] · (bin(X[i, j]) − bin(0))
+
+    `words` is the same memory as uint32, where wide features go.
+    """
+    j = columns.features[k]
+    byte = bins.byte_offsets[j]
+    for position in range(columns.starts[k], columns.starts[k + 1]):
+        row = columns.rows[position]
+        if bins.radices[j] > BYTE_VALUES:
+            words[row, byte // WORD_BYTES] = columns.bins[position]
+        else:
+            change = np.int64(columns.bins[position]) - columns.zero_bins[k]
+            X_binned[row, byte] += bins.multipliers[j] * change
+
+
+def _with_layout(bins: Bins, columns: BinnedColumns, chosen: Ints) -> Bins:
+    """Return the bins with a place for each feature in a row of bytes."""
+    has_missing_bin = bins.n_bins >= BYTE_VALUES
+    has_missing_bin[columns.features[chosen]] |= columns.n_missing[chosen] > 0
+    radices = bins.n_bins + has_missing_bin
+    byte_offsets, multipliers = row_layout(radices)
+    return bins._replace(
+        byte_offsets=frozen(byte_offsets), multipliers=frozen(multipliers), radices=frozen(radices)
+    )
+
+
+def _as_bytes(bins: Bins, columns: BinnedColumns, chosen: Ints, n_samples: int) -> Ints:
+    """Return the rows of the `chosen` columns as `binning.bin_rows` would."""
+    features = columns.features[chosen]
+    offsets = bins.byte_offsets[features]
+    digits = bins.multipliers[features] * columns.zero_bins[chosen]
+    is_wide = bins.radices[features] > BYTE_VALUES
+    n_bytes = row_bytes(bins.byte_offsets)
+    row_of_zeros = np.bincount(offsets[~is_wide], digits[~is_wide], n_bytes).astype(np.uint8)
+    row_of_zeros.view(np.uint32)[offsets[is_wide] // WORD_BYTES] = digits[is_wide]
+    X_binned = aligned_empty((n_samples, n_bytes), np.uint8)
+    X_binned[:] = row_of_zeros
+    for k in chosen.tolist():
+        _write_digits(bins, columns, k, X_binned, X_binned.view(np.uint32))
+    return frozen(X_binned)
 
 
 def bin_sparse_rows(
@@ -334,27 +177,17 @@ def bin_sparse_rows(
     max_bins: int,
     min_samples_leaf: int,
     n_jobs: int | None = None,
-) -> tuple[Bins, SparseBinned]:
-    """Return the bins of these sorted rows of a CSR matrix, and the rows binned.
+) -> tuple[Bins, Ints | SparseBinned]:
+    """Return the bins of these sorted rows of a CSR matrix, and the rows as bytes or as lists.
 
     `sample_weight` has an item for each of the `rows`.
     """
     require_memory(BYTES_PER_VALUE * X.nnz, "Binning X")
-    features, columns = _frequent_columns(X, rows, min_samples_leaf)
-    edges, edge_starts = concatenated(_EdgeLearner(sample_weight, max_bins).learn(columns, n_jobs))
-    n_values = len(columns.values)
-    binned = _BinnedColumns(np.empty(n_values, np.uint32), *np.empty((4, len(features)), int))
-
-    def bin_span(span: tuple[int, int]) -> None:
-        counts = np.empty(np.diff(edge_starts[span[0] : span[1] + 1]).max(initial=0), int)
-        _bin_columns(
-            columns, edges, edge_starts, *span, len(rows), min_samples_leaf, binned, counts
-        )
-
-    n_threads = thread_count(n_jobs, VALUE_COST * n_values)
-    cuts = _even_cuts(np.diff(columns.starts), 1 + n_values // VALUES_PER_TASK)
-    parallel_map(bin_span, list(pairwise(cuts.tolist())), n_threads)
-    chosen = np.flatnonzero(binned.n_stored >= min_samples_leaf)
-    indices = features[chosen]
-    bins = _bins_of(X.shape[1], indices, edges, binned.first_edges[chosen], binned.n_bins[chosen])
-    return bins, _lists_of_rows(columns, binned, chosen, indices, len(rows), n_threads)
+    bins, columns, chosen = bin_columns(X, rows, sample_weight, max_bins, min_samples_leaf, n_jobs)
+    n_values = int(columns.n_stored[chosen].sum())
+    max_bytes = MAX_BYTES_PER_VALUE * n_values / len(rows)
+    if X.shape[1] <= 8 * max_bytes:  # a feature that cannot be split costs about as much as a bit
+        laid_out = _with_layout(bins, columns, chosen)
+        if row_bytes(laid_out.byte_offsets) <= max_bytes:
+            return laid_out, _as_bytes(laid_out, columns, chosen, len(rows))
+    return bins, _as_lists(columns, chosen, len(rows), thread_count(n_jobs, VALUE_COST * n_values))

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fastml_kernels.boosting import categories, losses, quantisation
 from fastml_kernels.boosting.adaboost import adaboost
@@ -30,6 +31,7 @@ from fastml_kernels.boosting.requests import TreeInput
 from fastml_kernels.boosting.stumps import StumpLearner
 from fastml_kernels.boosting.validation import ValidationSet
 from fastml_kernels.data.binning import BYTE_VALUES, Bins, bin_rows, learn_bins
+from fastml_kernels.data.sparse_binning import bin_sparse_rows
 from fastml_kernels.reference import boosting as reference
 from fastml_kernels.reference.tree import find_leaf
 from fastml_kernels.registry.entry import Entry, blobs, labels_of
@@ -302,6 +304,33 @@ def _leafwise_entry(
     return Entry(name, _leafwise_sample, partial(_grow_three_ways, rules=rules), reference_values)
 
 
+def _sparse_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, ...]:
+    """Return rows whose features range from full to nearly empty."""
+    X, y, sample_weight = _leafwise_sample(rng, size, dtype)
+    X[rng.random(X.shape) > np.geomspace(1, 0.01, N_FEATURES)] = 0
+    return X, y + (X[:, -3:] > 0).sum(axis=1), sample_weight
+
+
+def _sparse_values(X: Floats, y: Floats, sample_weight: Floats) -> Floats:
+    """Return each row's leaf value. With many more columns, all empty, rows are lists of bins."""
+    matrix = sparse.csr_array(X)
+    matrix.resize(len(X), 50 * N_FEATURES)
+    bins, binned = bin_sparse_rows(
+        matrix, np.arange(len(X)), np.ones(len(X)), 255, MIN_SAMPLES_LEAF
+    )
+    samples = _at_zero(y, sample_weight)
+    rules = _split_rules(matrix.shape[1], MAX_LEAF_NODES, L2)
+    grower = HistogramGrower(bins, binned, samples, SQUARED_ERROR, rules, SCALES)
+    grower.begin_round(0)
+    grower.grow_trees(learning_rate=1.0, seeds=[SEED])
+    return samples.raw[0]
+
+
+def _reference_sparse_values(X: Floats, y: Floats, sample_weight: Floats) -> Floats:
+    limits = (MAX_LEAF_NODES, MIN_SAMPLES_LEAF, L2)
+    return reference.leafwise_tree(X, -sample_weight * y, sample_weight, *limits)
+
+
 def _sampled_values(X: Floats, y: Floats, sample_weight: Floats) -> tuple[Floats, ...]:
     """Return the drawn rows' leaf values, and whether each row's is what the tree predicts.
 
@@ -439,5 +468,6 @@ ENTRIES = [
     _leafwise_entry("leafwise"),
     Entry("leafwise.quantised", _quantised_sample, _quantised_values, _reference_quantised_values),
     _leafwise_entry("leafwise.regularised", l1=1.5, min_split_gain=2.0, min_child_weight=6.0),
+    Entry("leafwise.sparse", _sparse_sample, _sparse_values, _reference_sparse_values),
     Entry("leafwise.sampled", _leafwise_sample, _sampled_values, _reference_sampled_values),
 ]

@@ -7,12 +7,19 @@ from scipy import sparse
 
 from fastml_kernels.data import contingency, extremes
 from fastml_kernels.data.bin_edges import find_unsampled, sampled_values
-from fastml_kernels.data.binning import Bins, bin_rows, edges_of, learn_bins
+from fastml_kernels.data.binning import (
+    BYTE_VALUES,
+    WORD_BYTES,
+    Bins,
+    bin_rows,
+    edges_of,
+    learn_bins,
+)
 from fastml_kernels.data.quantiles import distinct_values, quantile_edges
-from fastml_kernels.data.sparse_binning import bin_sparse_rows
+from fastml_kernels.data.sparse_binning import SparseBinned, bin_sparse_rows
 from fastml_kernels.reference import data as reference
 from fastml_kernels.registry.entry import Entry
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.threads import thread_count
 
 # The last column serves as the class, where one is needed.
@@ -115,11 +122,14 @@ def _binning_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Fl
     return X, _dense_bins(X)
 
 
-def _bin_and_unbundle(X: Floats, bins: Bins) -> Ints:
-    X_binned = bin_rows(bins, X, np.arange(len(X)))
-    words = X_binned.view(np.uint32)[:, bins.byte_offsets // 4]
+def _unbundle(bins: Bins, X_binned: Ints) -> Ints:
+    words = X_binned.view(np.uint32)[:, bins.byte_offsets // WORD_BYTES]
     digits = X_binned[:, bins.byte_offsets] // bins.multipliers % bins.radices
-    return np.where(bins.radices > 256, words, digits)
+    return np.where(bins.radices > BYTE_VALUES, words, digits)
+
+
+def _bin_and_unbundle(X: Floats, bins: Bins) -> Ints:
+    return _unbundle(bins, bin_rows(bins, X, np.arange(len(X))))
 
 
 def _reference_bins(X: Floats, bins: Bins) -> Ints:
@@ -127,29 +137,44 @@ def _reference_bins(X: Floats, bins: Bins) -> Ints:
 
 
 def _sparse_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]:
-    """Return rows whose columns range from full to empty, enough for several blocks."""
+    """Return rows whose columns range from full to empty."""
     X = np.hstack([_raw_rows(rng, size, dtype) for _ in range(5)])
     X[rng.random(X.shape) > np.repeat([1, 0.8, 0.3, 0.02, 0.001], 8)] = 0
     return (X,)
 
 
-def _sparse_bins(X: Floats) -> Ints:
+def _bins_of_lists(binned: SparseBinned, shape: tuple[int, ...]) -> Ints:
     """Return the bin of every value, from the lists of those that are not in the bin of zero."""
-    rows = np.arange(len(X))
-    _, binned = bin_sparse_rows(
-        sparse.csr_array(X), rows, np.ones(len(X)), MAX_BINS, MIN_SAMPLES_LEAF
-    )
-    bins = np.zeros(X.shape, int)
+    bins = np.zeros(shape, int)
     for block, row_starts in enumerate(binned.row_starts):
         features = binned.features[binned.feature_starts[block] : binned.feature_starts[block + 1]]
         bins[:, features["index"]] = features["zero_bin"] - features["first_bin"]
         stored = binned.stored_bins[binned.value_starts[block] : binned.value_starts[block + 1]]
         owners = features[features["missing_bin"].searchsorted(stored)]
-        bins[rows.repeat(np.diff(row_starts)), owners["index"]] = stored - owners["first_bin"]
+        rows = np.arange(len(bins)).repeat(np.diff(row_starts))
+        bins[rows, owners["index"]] = stored - owners["first_bin"]
     return bins
 
 
-def _reference_sparse_bins(X: Floats) -> Ints:
+def _with_empty_columns(X: Floats) -> Matrix:
+    """Return sparse rows with so many more columns that they are binned to lists."""
+    return sparse.hstack([sparse.csr_array(X), sparse.csr_array((len(X), 50 * X.shape[1]))], "csr")
+
+
+def _sparse_bins(X: Floats) -> tuple[Ints, ...]:
+    """Return the bin of every value: from the rows as they are, and with many empty columns."""
+    answers = []
+    for matrix in (sparse.csr_array(X), _with_empty_columns(X)):
+        rows = np.arange(len(X))
+        bins, binned = bin_sparse_rows(matrix, rows, np.ones(len(X)), MAX_BINS, MIN_SAMPLES_LEAF)
+        if isinstance(binned, SparseBinned):
+            answers.append(_bins_of_lists(binned, X.shape))
+        else:
+            answers.append(_unbundle(bins, binned))
+    return tuple(answers)
+
+
+def _reference_sparse_bins(X: Floats) -> tuple[Ints, ...]:
     """Return the bins by the usable edges of the dense rows, and 0 if a feature cannot be split."""
     dense = _dense_bins(X)
     edges = [
@@ -157,7 +182,7 @@ def _reference_sparse_bins(X: Floats) -> Ints:
     ]
     bins = reference.bin_values(X, edges)
     n_stored = (bins != reference.bin_values(np.zeros_like(X), edges)).sum(axis=0)
-    return np.where(n_stored >= MIN_SAMPLES_LEAF, bins, 0)
+    return (np.where(n_stored >= MIN_SAMPLES_LEAF, bins, 0),) * 2
 
 
 def _unsampled_sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Floats]:
