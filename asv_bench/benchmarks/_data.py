@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 
 # Where Debian's package dataset-fashion-mnist puts its files, unless they are in `FASTML_DATA`.
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -226,6 +226,13 @@ def word_counts(n_rows, n_words=50_000, n_classes=20, length=100):
     ) % n_words
     places = np.repeat(np.arange(n_rows, dtype=np.int32), length), words.ravel().astype(np.int32)
     return sparse.csr_array((np.ones(words.size), places), (n_rows, n_words)), labels
+
+
+def weighted_texts(n_rows=50_000, n_held=10_000):
+    """Return TF-IDF rows of generated texts in two classes: X, y, X_test, y_test."""
+    counts, y = word_counts(n_rows + n_held, n_words=100_000, n_classes=2)
+    X = sparse.csr_matrix(TfidfTransformer().fit_transform(counts))
+    return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
 
 
 def bif_file(name):

@@ -19,6 +19,7 @@ from asv_bench.benchmarks._data import (
     sms_spam,
     table,
     towns,
+    weighted_texts,
     word_counts,
 )
 from asv_bench.race.work import (
@@ -65,8 +66,8 @@ from asv_bench.race.work import (
 SCIKIT_LEARN = {"scikit-learn": "sklearn"}
 WITH_INTELEX = {**SCIKIT_LEARN, "intelex": "sklearnex"}
 WITH_FAISS = {**WITH_INTELEX, "faiss": "asv_bench.race.faiss_models"}
-BOOSTERS = {
-    "LightGBM": "asv_bench.race.lightgbm_models",
+LIGHTGBM = {"LightGBM": "asv_bench.race.lightgbm_models"}
+BOOSTERS = LIGHTGBM | {
     "XGBoost": "asv_bench.race.xgboost_models",
     "CatBoost": "asv_bench.race.catboost_models",
 }
@@ -237,6 +238,10 @@ JOBS = {
     "boosting-predict": booster(
         functools.partial(split_table, 200_000, 100_000, 28), only_predicts=True
     ),
+    **{
+        name: job(boosting, load, "Classifier", False, quality="log loss", peers=LIGHTGBM)
+        for name, load in [("boosting-sms", sms_spam), ("boosting-text", weighted_texts)]
+    },
     "boosting-wide": booster(functools.partial(split_table, 10_000, 20_000, 100)),
     **{
         f"boosting-{name}": booster(*BOOSTED_TABLES[name])
