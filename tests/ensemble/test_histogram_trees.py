@@ -175,6 +175,13 @@ def test_threads_and_cached_bins_change_no_bit(n_classes, settings, random, monk
     assert_array_equal(model.fit(X, y).decision_function(X), alone)
 
 
+@pytest.mark.parametrize("settings", [{}, SAMPLED], ids=["plain", "sampled"])
+def test_threads_that_divide_the_columns_change_no_bit(settings):
+    X, _, y = noisy(30_000, 37)  # the rows of the first nodes are divided too
+    alone, together = (regressor(2, n_jobs=n, **settings).fit(X, y).predict(X) for n in (1, 3))
+    assert_array_equal(together, alone)
+
+
 @pytest.mark.parametrize("loss", ["log_loss", "absolute_error"])
 def test_parts_on_dask_draw_the_same_rows_and_features(loss, random):
     arrays = pytest.importorskip("dask.array")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.losses.softmax import softmax_terms
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, round_up
+from fastml_kernels.runtime.arrays import Floats, Ints, Scratch, frozen, round_up
 from fastml_kernels.runtime.compilation import inline, kernel, strategy
 from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
 from fastml_kernels.runtime.simd import (
@@ -37,6 +37,7 @@ VALUES_PER_TASK, VALUES_PER_CALL = 2**12, 2**24
 # With fewer for each, threads lose more in fetching each other's rows than they gain.
 MIN_VALUES_PER_THREAD = 2**14
 GRADIENT, HESSIAN = 0, 1
+_scratch = Scratch()
 
 
 class Samples(NamedTuple):
@@ -204,7 +205,7 @@ def compute_gradients(
         abs_maxima=np.zeros((n_tasks, n_outputs, 2)),
         losses=np.zeros(n_tasks),
     )
-    workspaces = aligned_empty((team.n_threads, 2, n_outputs, WORKSPACE_ROWS), np.float64)
+    workspaces = _scratch("derivatives", team.n_threads, 2, n_outputs, WORKSPACE_ROWS)
     rows = Samples(frozen(samples.y), frozen(samples.sample_weight), frozen(samples.raw))
     for tasks in spans(n_tasks, VALUES_PER_CALL / (task_rows * n_outputs)):
         check_interrupt()

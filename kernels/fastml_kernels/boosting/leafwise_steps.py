@@ -383,6 +383,22 @@ def _pop_best_candidate(rules: SplitRules, tree: LeafwiseTree) -> int:
 
 
 @inline
+def _drop_hopeless_candidates(rules: SplitRules, tree: LeafwiseTree) -> None:
+    """Keep no more candidates than the tree has splits to come, so that fewer histograms live."""
+    candidates = tree.candidates
+    n_splits_to_come = (max_nodes(rules) - tree.counters[N_NODES]) // 2
+    while tree.counters[N_CANDIDATES] > n_splits_to_come:
+        last = tree.counters[N_CANDIDATES] - 1
+        worst = last
+        for k in range(last):
+            if tree.nodes[candidates[k]].gain < tree.nodes[candidates[worst]].gain:
+                worst = k
+        _release_histogram(tree, tree.nodes[candidates[worst]])
+        candidates[worst] = candidates[last]
+        tree.counters[N_CANDIDATES] = last
+
+
+@inline
 def _make_children(rules: SplitRules, nodes: Any, index: int) -> None:
     """Write the sums and the bounds of a split node's two children."""
     node = nodes[index]
@@ -442,6 +458,7 @@ def make_best_children(rules: SplitRules, count_bits: int, tree: LeafwiseTree) -
     node.left_child = left_child
     tree.counters[N_NODES] += 2
     _make_children(rules, tree.nodes, index)
+    _drop_hopeless_candidates(rules, tree)
     tree.request[NODE] = index
     tree.request[LEFT_CHILD] = left_child
     smaller_side = RIGHT if is_left_larger(node, count_bits) else LEFT

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.boosting.nodes import non_literal
 from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, round_up
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.parallel import Team, parallel_for
@@ -203,18 +204,18 @@ def finish_leaves(
     # A leaf's rows are scattered, and memory is quicker to read in order.
     for index in range(2 * first_row, 2 * (first_row + shards.shard_size), CACHE_LINE // 8):
         prefetch(pairs, index)
-    zero = np.int64(0)
     for node in range(len(nodes)):
         total = zeros(pairs, 2)
         if not nodes[node].left_child:
             entries = shards.entries[entry_span(shards, shard, node)]
-            n_rows = list_rows(entries, shards.drawn, np.bool_(False), rows, zero)
-            for i in range(n_rows):
-                shards.leaf_of_row[rows[i]] = node
-            if is_sampled:
-                n_rows = list_rows(entries, shards.drawn, is_sampled, rows, zero)
-            for i in range(n_rows):
-                total += load(pairs, 2 * np.int64(rows[i]), 2)
+            zero = non_literal(0)
+            for i in range(list_rows(entries, shards.drawn, bool(zero), rows, zero)):
+                row = np.int64(rows[i])
+                shards.leaf_of_row[row] = node
+                pair = load(pairs, 2 * row, 2)
+                if is_sampled:
+                    pair *= (shards.drawn[row // BLOCK_ROWS] >> row % BLOCK_ROWS) & 1
+                total += pair
         store(shards.leaf_sums, (shard, 2 * node), total)
 
 

@@ -127,8 +127,8 @@ def _child_histogram(
     )
 
     sums = np.zeros((n_features, BYTE_VALUES + 2, 2), int)
-    for column in drawn:
-        pairs = histogram[-1, sums_span(columns, drawn, column)].reshape(-1, 2)
+    for column in range(len(drawn)):
+        pairs = histogram[-1][sums_span(columns, drawn, column)].reshape(-1, 2)
         for j in columns.features[feature_span(columns, column)]:
             digits = np.arange(len(pairs)) // bins.multipliers[j] % bins.radices[j]
             np.add.at(sums[j], digits, pairs)
