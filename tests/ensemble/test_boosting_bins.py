@@ -8,6 +8,7 @@ from sklearn import ensemble as theirs
 
 import fastml
 from fastml.ensemble import HistGradientBoostingRegressor
+from fastml.tree import export_graphviz, export_text
 from fastml_kernels.data import bin_edges, binning
 from tests.ensemble.test_boosting_small_groups import container, regressor  # noqa: F401
 
@@ -58,6 +59,16 @@ def test_infinities_are_apart_from_finite_and_missing_values(dtype, tmp_path):
     for each in (model, fastml.load(tmp_path / "model")):
         assert_allclose(each.predict(X), y, atol=1e-9)
         assert_allclose(each.predict(X[::30]), y[::30], atol=1e-9)  # few rows go another way
+
+
+def test_infinities_in_leaves_and_exports():
+    X = np.array([-np.inf, 0, np.inf]).repeat(30)[:, None]
+    model = regressor(1).fit(X, np.array([1.0, 0, 3]).repeat(30))
+    assert len(set(model.apply(X[::30])[:, 0])) == 3
+    tree = model.estimators_[0, 0]
+    for text in (export_text(tree), export_graphviz(tree)):
+        assert "-inf" in text
+        assert max(map(len, text.split())) < 100  # the largest float is not written out
 
 
 def test_new_finite_values_are_not_taken_for_infinite_as_in_scikit_learn():

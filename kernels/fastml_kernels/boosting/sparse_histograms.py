@@ -120,8 +120,8 @@ def add_rows(
         for i in range(last + 1):
             prefetch(row_starts, own_rows[np.uint64(min(i + 2 * ROWS_AHEAD, last))])
             prefetch(stored_bins, row_starts[own_rows[np.uint64(min(i + ROWS_AHEAD, last))]])
-            start = np.int64(row_starts[own_rows[i]])
-            end = np.int64(row_starts[own_rows[i] + np.uint32(1)])
+            start: Any = np.int64(row_starts[own_rows[i]])
+            end: Any = np.int64(row_starts[own_rows[i] + np.uint32(1)])
             while True:
                 vector = load(stored_bins, start, VECTOR_VALUES)
                 store(bins, n_listed, vector)

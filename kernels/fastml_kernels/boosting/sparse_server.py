@@ -121,7 +121,7 @@ def _test_node(binned: SparseBinned, node: Any, entries: Ints, goes_left: Ints) 
             bit = lowest_bit(untested)
             untested &= untested - 1
             start = np.int64(row_starts[np.uint64(first_row + bit)])
-            n_values = np.int64(row_starts[np.uint64(first_row + bit + 1)]) - start
+            n_values: Any = np.int64(row_starts[np.uint64(first_row + bit + 1)]) - start
             found = 0
             while True:
                 bins = load(stored_bins, start, VECTOR_VALUES)

@@ -5,7 +5,7 @@ side of them has fewer than `min_samples_leaf` rows. A column too rare to be spl
 """
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -166,7 +166,8 @@ def _bin_columns(
         zero_bin = min(max(zero_bin, low), high) - low
         n_stored = 0
         for i in range(len(values)):
-            b = n_bins if np.isnan(values[i]) else min(max(np.int64(bins[i]), low), high) - low
+            unmerged: Any = np.int64(bins[i])
+            b = n_bins if np.isnan(values[i]) else min(max(unmerged, low), high) - low
             bins[i] = b
             n_stored += b != zero_bin
         binned.first_edges[k] = edge_starts[k] + low
