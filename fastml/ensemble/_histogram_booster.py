@@ -54,7 +54,7 @@ BYTES_PER_RAW_PREDICTION = 24
 def _copy_with_tree(prototype: Any, tree: Tree, seed: int) -> DecisionTreeRegressor:
     """Return a `new_member` with this tree. What derives from that is left to `PackedTrees`."""
     member = DecisionTreeRegressor.__new__(DecisionTreeRegressor)
-    vars(member).update(vars(prototype))
+    member.__dict__.update(vars(prototype))
     member._n_rows = sum(tree.sizes.tolist())
     member._set_tree(tree)
     return member

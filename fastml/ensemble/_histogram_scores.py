@@ -81,7 +81,7 @@ class ScoredBooster(Booster):
     def _derive(self) -> None:
         super()._derive()
         self._derive_from_scores()
-        vars(self).pop("_has_unpacked_trees", None)
+        self.__dict__.pop("_has_unpacked_trees", None)
 
     def _derive_from_scores(self) -> None:
         self.n_iter_ = len(self._learning_rates)

@@ -74,7 +74,7 @@ def _partition(rows: Ints, goes_left: Ints, out: Ints) -> int:
     last_free = len(rows) - 1
     for i in range(len(rows)):
         row = rows[i]
-        is_left = np.int64(goes_left[i])
+        is_left = int(goes_left[i])
         out[np.uint64(n_left)] = row
         out[np.uint64(last_free)] = row
         n_left += is_left
