@@ -12,7 +12,7 @@ from fastml.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from fastml_kernels.boosting import histogram_grower, quantisation
+from fastml_kernels.boosting import dense_server, histogram_grower, quantisation
 from fastml_kernels.data import bin_edges
 from tests.ensemble.test_gradient_boosting import CLASSIFIERS, REGRESSORS, make
 from tests.tables import noisy
@@ -44,7 +44,10 @@ def test_every_one_of_many_categories_is_learned(n_categories, random, tmp_path)
     assert_array_equal(fastml.load(tmp_path / "model").predict(X), model.predict(X))
 
 
-def test_wide_features_give_one_model_on_any_threads_and_parts(container, random, tmp_path):
+def test_wide_features_give_one_model_on_any_threads_and_parts(
+    container, random, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(dense_server, "MIN_SHARED_ROOT_WORK", 0)
     X = np.memmap(tmp_path / "rows", float, "w+", shape=(20_000, 3))
     X[:] = random.integers([700, 9, 300], size=X.shape)
     y = np.sin(X).sum(axis=1) + random.normal(size=len(X))

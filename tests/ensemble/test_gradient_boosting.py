@@ -16,7 +16,7 @@ from fastml.ensemble import (
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
-from fastml_kernels.boosting import losses, quantisation, requests
+from fastml_kernels.boosting import dense_server, losses, quantisation, requests
 from fastml_kernels.data import binning, quantiles
 from tests.tables import mixed, noisy
 
@@ -374,7 +374,8 @@ def test_a_quantised_bin_holds_the_largest_gradients_without_overflow():
 
 
 @pytest.mark.parametrize("n_classes", [2, 5])
-def test_threads_change_no_bit_of_quantised_trees(n_classes, random):
+def test_threads_change_no_bit_of_quantised_trees(n_classes, random, monkeypatch):
+    monkeypatch.setattr(dense_server, "MIN_SHARED_ROOT_WORK", 0)
     X = random.normal(size=(20_000, 6))
     y = (X[:, 0] * X[:, 1] + X[:, 2]).argsort().argsort() * n_classes // len(X)
     alone, together = (

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from fastml_kernels.boosting import requests
+from fastml_kernels.boosting import dense_server, requests
 from fastml_kernels.boosting.rounds import SEED_STRIDE
 from fastml_kernels.reference.boosting import drawn_rows
 from tests.tables import noisy
@@ -165,6 +165,7 @@ def test_a_warm_start_draws_what_one_longer_fit_would(random):
 @pytest.mark.parametrize("settings", [{}, SAMPLED | REGULARISED], ids=["plain", "sampled"])
 @pytest.mark.parametrize("n_classes", [2, 40])
 def test_threads_and_cached_bins_change_no_bit(n_classes, settings, random, monkeypatch):
+    monkeypatch.setattr(dense_server, "MIN_SHARED_ROOT_WORK", 0)
     X, y = mixed_rows(random, 40_000 // n_classes + 2000)
     y = y.argsort().argsort() * n_classes // len(y)
     model = classifier(2, categorical_features=[5], **settings)

@@ -9,11 +9,11 @@ each part's bins stay in its own cache. Sums are exact, so the tree does not dep
 
 from typing import NamedTuple
 
+from fastml_kernels.boosting.dense_search import score_children
 from fastml_kernels.boosting.leafwise_steps import (
     LeafwiseTree,
     begin_search,
     end_search,
-    score_children,
     split_best_leaf,
 )
 from fastml_kernels.boosting.nodes import SplitRules, count_of, non_literal
@@ -50,6 +50,9 @@ MIN_PART_WORK = 2**14
 # A part that builds a histogram of its own has at least this much work for each of its bins, which
 # another core has to fetch.
 MIN_WORK_PER_BIN = 16
+# If a root has less work than this, the rows stay with one core. Their gradients would have to move
+# to the others for every tree, and only its first few nodes would gain.
+MIN_SHARED_ROOT_WORK = 2**18
 
 
 class _Parts(NamedTuple):
@@ -199,6 +202,8 @@ def new_dense_server(
     n_columns = len(data.columns.n_values)
     n_values = int(data.columns.n_values.sum())
     n_row_parts = min(len(shards.ranges), _count_row_parts(n_samples, n_columns, n_values))
+    if n_samples * (n_columns + ROW_COST) < MIN_SHARED_ROOT_WORK:
+        n_row_parts = 1
     n_column_parts = _count_column_parts(n_samples, n_columns, n_values)
     n_threads = min(n_threads, max(n_row_parts, n_column_parts))
     buffers = new_buffers(data.columns, shards, n_threads, min(n_threads, n_row_parts))

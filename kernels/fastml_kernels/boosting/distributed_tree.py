@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.boosting.columns import Columns
+from fastml_kernels.boosting.dense_search import score_children
 from fastml_kernels.boosting.leafwise_builder import LeafwiseBuilder
 from fastml_kernels.boosting.leafwise_steps import (
     N_DRAWN_COLUMNS,
@@ -23,7 +24,6 @@ from fastml_kernels.boosting.leafwise_steps import (
     begin_search,
     can_grow,
     end_search,
-    score_children,
     split_best_leaf,
 )
 from fastml_kernels.boosting.nodes import LEFT, NODE_DTYPE, SplitRules, non_literal
