@@ -40,6 +40,7 @@ class _Booster:
             "bootstrap_type": "Bernoulli" if is_sampled else "No",
             "subsample": given["subsample"] if is_sampled else None,
             "boosting_type": "Plain",
+            "leaf_estimation_iterations": 1,  # its default depends on the number of rounds
             "one_hot_max_size": 255,
             "border_count": 254,
             "random_seed": given["random_state"],
