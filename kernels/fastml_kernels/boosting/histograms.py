@@ -113,32 +113,35 @@ def _write_packed_increments(quantised: Ints, rows: Ints, increments: Ints) -> N
 
 
 @subroutine
-def _copy_run(source: Ints, rows: Ints, n_bytes: int, offset: int, copies: Ints) -> None:
-    """Copy a vector of each row's bytes from `offset` on, or as many as `source` still has."""
-    last_start = len(source) - BYTES_PER_PASS
-    i = 0
-    while i < len(rows):
-        while i < len(rows):
-            start = np.int64(rows[np.uint64(i)]) * n_bytes + offset
-            if start > last_start:
-                break
-            store(copies, 8 * INTS_PER_COPY * i, load(source, start, BYTES_PER_PASS))
-            i += 1
-        if i < len(rows):
-            for k, value in enumerate(source[np.int64(rows[i]) * n_bytes + offset :]):
-                copies[8 * INTS_PER_COPY * i + k] = value
-            i += 1
+def _copy_run(source: Ints, rows: Ints, n_bytes: int, is_far_from_end: bool, copies: Ints) -> None:
+    """Copy a vector from the start of each row of `n_bytes`, or as much as `source` still has."""
+    if is_far_from_end:
+        for i in range(len(rows)):
+            vector = load(source, np.int64(rows[i]) * n_bytes, BYTES_PER_PASS)
+            store(copies, 8 * INTS_PER_COPY * i, vector)
+        return
+    for i in range(len(rows)):
+        rest = source[np.int64(rows[i]) * n_bytes :]
+        if len(rest) >= BYTES_PER_PASS:
+            store(copies, 8 * INTS_PER_COPY * i, load(rest, 0, BYTES_PER_PASS))
+        else:
+            for k in range(len(rest)):
+                copies[8 * INTS_PER_COPY * i + k] = rest[k]
 
 
 @inline
 def _copy_bytes(X_binned: Ints, rows: Ints, byte_offsets: Ints, drawn: Ints, copies: Ints) -> None:
     """Copy each row's bytes of these columns side by side, a run of adjacent ones at a time."""
-    n_bytes = X_binned.shape[1]
+    n_samples, n_bytes = X_binned.shape
     source = X_binned.reshape(-1)
+    last_row = rows[0]
+    for i in range(len(rows)):
+        last_row = max(last_row, rows[i])
+    is_far_from_end = (n_samples - 1 - last_row) * n_bytes >= BYTES_PER_PASS
     for k in range(len(drawn)):
         offset = byte_offsets[drawn[k]]
         if not k or offset != byte_offsets[drawn[k - 1]] + 1:
-            _copy_run(source, rows, n_bytes, offset, copies[k:])
+            _copy_run(source[offset:], rows, n_bytes, is_far_from_end, copies[k:])
 
 
 @inline
