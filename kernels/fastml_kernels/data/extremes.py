@@ -5,11 +5,21 @@ import numpy as np
 from fastml_kernels.runtime.arrays import Floats, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
-from fastml_kernels.runtime.simd import lane_max, load_masked, maximum, strip_lanes, where, zeros
+from fastml_kernels.runtime.simd import (
+    lane_max,
+    load_masked,
+    maximum,
+    prefetch,
+    strip_lanes,
+    where,
+    zeros,
+)
 from fastml_kernels.runtime.threads import check_interrupt, spans
 
 # The values that a thread claims at a time, and that one call reads.
 TASK_VALUES, CALL_VALUES = 2**16, 2**27
+# How far ahead values are fetched. Without it the pass runs at a third of the memory's speed.
+PREFETCHED_VECTORS = 32
 
 
 @inline
@@ -17,6 +27,7 @@ def _scan(index: int, thread: int, values: Floats, maxima: Floats, has_nan: Floa
     own, width = values[index * TASK_VALUES : (index + 1) * TASK_VALUES], strip_lanes(values)
     largest = is_nan = zeros(values, width)
     for i in range(0, len(own), width):
+        prefetch(own, i + PREFETCHED_VECTORS * width)
         x = load_masked(own, i, width, len(own) - i)
         largest = maximum(abs(x), largest)  # which ignores NaN
         is_nan = where(x != x, 1, is_nan)
