@@ -21,6 +21,7 @@ from fastml_kernels.boosting.nodes import non_literal
 from fastml_kernels.boosting.quantisation import N_LEVELS
 from fastml_kernels.data.binning import BYTE_VALUES, WORD_BYTES
 from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.byte_shuffle import CAN_SHUFFLE, shuffle_bytes
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import load, prefetch, store
 
@@ -113,35 +114,50 @@ def _write_packed_increments(quantised: Ints, rows: Ints, increments: Ints) -> N
 
 
 @subroutine
-def _copy_run(source: Ints, rows: Ints, n_bytes: int, is_far_from_end: bool, copies: Ints) -> None:
-    """Copy a vector from the start of each row of `n_bytes`, or as much as `source` still has."""
+def _copy_window(
+    source: Ints, rows: Ints, n_bytes: int, is_far_from_end: bool, order: Ints, copies: Ints
+) -> None:
+    """Copy the bytes that `order` picks from the first vector of each row of `n_bytes`."""
+    picks = load(order, 0, BYTES_PER_PASS)
     if is_far_from_end:
         for i in range(len(rows)):
-            vector = load(source, np.int64(rows[i]) * n_bytes, BYTES_PER_PASS)
-            store(copies, 8 * INTS_PER_COPY * i, vector)
+            window = load(source, np.int64(rows[i]) * n_bytes, BYTES_PER_PASS)
+            store(copies, 8 * INTS_PER_COPY * i, shuffle_bytes(window, picks))
         return
     for i in range(len(rows)):
         rest = source[np.int64(rows[i]) * n_bytes :]
         if len(rest) >= BYTES_PER_PASS:
-            store(copies, 8 * INTS_PER_COPY * i, load(rest, 0, BYTES_PER_PASS))
+            window = load(rest, 0, BYTES_PER_PASS)
+            store(copies, 8 * INTS_PER_COPY * i, shuffle_bytes(window, picks))
         else:
-            for k in range(len(rest)):
-                copies[8 * INTS_PER_COPY * i + k] = rest[k]
+            for k in range(BYTES_PER_PASS):
+                copies[8 * INTS_PER_COPY * i + k] = rest[order[k]]
 
 
 @inline
 def _copy_bytes(X_binned: Ints, rows: Ints, byte_offsets: Ints, drawn: Ints, copies: Ints) -> None:
-    """Copy each row's bytes of these columns side by side, a run of adjacent ones at a time."""
+    """Copy each row's bytes of these columns side by side, all that one vector holds at a time."""
     n_samples, n_bytes = X_binned.shape
     source = X_binned.reshape(-1)
     last_row = rows[0]
     for i in range(len(rows)):
         last_row = max(last_row, rows[i])
     is_far_from_end = (n_samples - 1 - last_row) * n_bytes >= BYTES_PER_PASS
-    for k in range(len(drawn)):
-        offset = byte_offsets[drawn[k]]
-        if not k or offset != byte_offsets[drawn[k - 1]] + 1:
-            _copy_run(source[offset:], rows, n_bytes, is_far_from_end, copies[k:])
+    order = copies[8 * INTS_PER_COPY * CHUNK_ROWS :]  # in the copy that is to spare
+    first = 0
+    while first < len(drawn):
+        start = byte_offsets[drawn[first]]
+        for k in range(BYTES_PER_PASS):
+            order[k] = 0
+        n_picked = 0
+        for column in drawn[first:]:
+            lane = byte_offsets[column] - start
+            if lane >= BYTES_PER_PASS or (lane != n_picked and not CAN_SHUFFLE):
+                break
+            order[n_picked] = lane
+            n_picked += 1
+        _copy_window(source[start:], rows, n_bytes, is_far_from_end, order, copies[first:])
+        first += n_picked
 
 
 @inline
