@@ -11,7 +11,7 @@ from asv_bench.race.tenfold import TENFOLD
 
 EVERY_JOB = JOBS | TENFOLD
 # Runs go on for about this many seconds. The best counts, which leaves compiling out.
-MIN_RUNS, MAX_RUNS, SECONDS = 2, 7, 6
+MIN_RUNS, MAX_RUNS, SECONDS = 2, 7, 3
 # A peer compiles nothing, so a first run as long as this is not repeated.
 LONG_RUN = 15
 
