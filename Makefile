@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 PYTEST := "$(BIN)/python" -m pytest -q
 ASV := cd asv_bench && "$(BIN)/asv"
 KERNEL_TESTS := -n 2 tests/test_registry.py tests/runtime/test_simd.py
-MARKS := $(if $(VARIANTS),-m "")
+MARKS := -m "$(if $(VARIANTS),,not full)"
 FLOORS ?= build/floors
 # Every example, and the tests that lean most on other libraries. `FLOOR_TESTS=tests` takes all.
 FLOOR_TESTS ?= fastml -k "not distributed and not forged" \
@@ -14,7 +14,7 @@ FLOOR_TESTS ?= fastml -k "not distributed and not forged" \
 HOST_HAS_AVX2_VECTORS := import sys, fastml_kernels.runtime.simd as s; sys.exit(s.VECTOR_BYTES != 32)
 BASE ?= HEAD~1
 
-.PHONY: peers demo test test-full test-targets test-floors lint drop-in bench race cliffs scaling asv-run asv-continuous asv-publish
+.PHONY: peers demo test test-sweeps test-full test-targets test-floors lint drop-in bench race cliffs scaling asv-run asv-continuous asv-publish
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv "$(VENV)"
@@ -29,11 +29,14 @@ demo: $(VENV)/has-demo
 test: $(VENV)/has-dev
 	$(PYTEST) -n 2
 
+test-sweeps: $(VENV)/has-dev
+	$(PYTEST) -n 2 -m "unsampled and not full"
+
 test-full: $(VENV)/has-dev
 	$(PYTEST) -n 2 -m "" --hypothesis-profile full
 
 # All the registry's kernels for 128-bit vectors with bounds checks, and one variant of each for
-# AVX2, unless `make test` has covered that. Each target costs minutes of compiling.
+# AVX2, unless that is this machine's own width. Each target costs minutes of compiling.
 # `make test-targets VARIANTS=all` takes them all for AVX2, and checks this machine's bounds too.
 test-targets: $(VENV)/has-dev
 	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic EXPECTED_VECTOR_BYTES=16 $(PYTEST) -m "" $(KERNEL_TESTS)
@@ -53,7 +56,7 @@ $(FLOORS)/has-floors: pyproject.toml .ci/floors.py
 	@touch $@
 
 test-floors: $(FLOORS)/has-floors
-	"$(FLOORS)/bin/python" -m pytest -q -n 2 $(FLOOR_TESTS)
+	"$(FLOORS)/bin/python" -m pytest -q -n 2 -m "not full" $(FLOOR_TESTS)
 
 lint: $(VENV)/has-dev
 	"$(BIN)/ruff" check .

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import ordering
+from tests import ordering, sweeps
 
 # An example's first call compiles, so there is no deadline.
 settings.register_profile(
@@ -27,8 +27,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 
-@pytest.hookimpl(trylast=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
+    sweeps.mark_unsampled(items)  # before pytest selects by marks
+    yield
     items.sort(key=ordering.position)
 
 

@@ -28,11 +28,14 @@ def test_the_chosen_target_is_in_force():
 
 
 @each_entry
-@pytest.mark.parametrize("dtype", [np.float64, pytest.param(np.float32, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "dtype", [np.float64, pytest.param(np.float32, marks=pytest.mark.unsampled)]
+)
 def test_large_sample(entry, dtype):
     check(entry, entry.arguments(max(SIZES), dtype))
 
 
+@pytest.mark.sweep
 @each_entry
 @settings(max_examples=settings().max_examples // 3)
 @given(size=st.integers(1, 150), dtype=st.sampled_from(DTYPES), seed=st.integers(0, 1000))

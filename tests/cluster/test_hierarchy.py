@@ -98,6 +98,7 @@ def test_a_given_matrix_is_read_above_its_diagonal(method):
     assert_array_equal(model.linkage_matrix_, expected)
 
 
+@pytest.mark.sweep
 @each_linkage
 @pytest.mark.parametrize(
     "settings",

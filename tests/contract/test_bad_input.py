@@ -15,6 +15,8 @@ from sklearn.utils._param_validation import generate_invalid_param_val, make_con
 from fastml_kernels.runtime import capacity
 from tests.estimators import answers, assert_same, for_each, sample, takes_weights
 
+pytestmark = pytest.mark.sweep
+
 supervised = for_each(lambda case: get_tags(case.estimator).target_tags.required)
 
 

@@ -10,6 +10,8 @@ from sklearn.base import is_classifier
 import fastml
 from tests.estimators import answers, assert_same, for_each, sample
 
+pytestmark = pytest.mark.sweep
+
 takes_categories = for_each(lambda case: "categorical_features" in case.estimator.get_params())
 classifiers = for_each(lambda case: is_classifier(case.estimator))
 DAYS = np.array(["1969-12-31", "2024-02-29", "2024-03-01"], "M8[D]")

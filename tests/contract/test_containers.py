@@ -14,6 +14,8 @@ from sklearn.utils import get_tags
 from fastml import tree
 from tests.estimators import answers, assert_same, for_each, has_twin, sample, takes_weights
 
+pytestmark = pytest.mark.sweep
+
 
 def read_only(X):
     X = X.copy()

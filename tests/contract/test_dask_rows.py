@@ -11,7 +11,10 @@ from sklearn.utils.validation import has_fit_parameter
 from tests.dask.restless import Restless
 from tests.estimators import COMBINERS, SAMPLERS, answers, assert_same, for_each, sample
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.sweep,
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+]
 COLUMNS = list("abcde")
 
 

@@ -68,6 +68,7 @@ def test_every_public_estimator_is_listed():
     )
 
 
+@pytest.mark.sweep
 @parametrize_with_checks(
     [case.new(**case.for_checks or {}) for case in CASES],
     expected_failed_checks=lambda estimator: WAIVERS.get(type(estimator), {}),

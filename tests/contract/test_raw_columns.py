@@ -5,6 +5,8 @@ import pytest
 
 from tests.estimators import answers, assert_same, for_each, sample
 
+pytestmark = pytest.mark.sweep
+
 
 @for_each(lambda case: case.shift_invariant)
 @pytest.mark.parametrize("n_rows", [90, 6000])

@@ -11,6 +11,8 @@ from fastml_kernels.runtime import threads
 from tests.estimators import answers, assert_same, for_each, has_twin, sample
 from tests.processes import in_fork, interrupted
 
+pytestmark = pytest.mark.sweep
+
 
 @pytest.fixture
 def job(case, monkeypatch):
@@ -27,7 +29,7 @@ def test_any_number_of_threads(case, job):
         assert_same(job(n_jobs), expected)
 
 
-@for_each(in_full=has_twin)
+@for_each()
 def test_under_python_threads(case, job):
     with ThreadPoolExecutor(3) as pool:
         results, expected = list(pool.map(job, [2, 2, 2])), job(1)
@@ -35,7 +37,7 @@ def test_under_python_threads(case, job):
         assert_same(found, expected)
 
 
-@for_each(in_full=has_twin)
+@for_each()
 def test_after_a_fork(case, job):
     expected = job(2)
     assert_same(in_fork(lambda: job(2)), expected)

@@ -28,8 +28,8 @@ def no_cluster_unless_asked():
         yield
 
 
-# Threads go first, so that the workers find their kernels compiled.
-@pytest.fixture(params=["threads", "distributed"])
+# In `make test`, only the tests that ask for `cluster` itself run on one.
+@pytest.fixture(params=["threads", pytest.param("distributed", marks=pytest.mark.unsampled)])
 def scheduler(request, no_cluster_unless_asked):
     if request.param == "distributed":
         request.getfixturevalue("cluster")

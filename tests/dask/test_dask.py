@@ -164,7 +164,12 @@ def test_only_a_bounded_sample_of_rows_is_fetched(model, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "model", [*(pytest.param(MODELS[i], marks=pytest.mark.full) for i in (0, 6)), MODELS[-1]]
+    "model",
+    [
+        pytest.param(MODELS[0], marks=pytest.mark.unsampled),
+        pytest.param(MODELS[6], marks=pytest.mark.full),
+        MODELS[-1],
+    ],
 )
 def test_losing_a_worker_changes_nothing(model, cluster, monkeypatch):
     total, calls, y = _passes.Passes.total, [], VALUES if is_regressor(model) else LABELS

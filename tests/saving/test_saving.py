@@ -334,6 +334,7 @@ def forged(contents, random):
     return {**contents, name: file.getvalue()}
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("n_trials", [10, pytest.param(300, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", MODELS)
