@@ -55,6 +55,8 @@ JOBS = {
         for name in ("boosting", "mlp", "least-squares", "gaussian-nb", "hmm-gaussian", "crf")
     },
 }
+# These take ten minutes on two cores, and run only when they are named.
+LONG_JOBS = {"boosting-10x"}
 
 
 def seconds_on(n_threads, work):
@@ -96,5 +98,5 @@ if __name__ == "__main__":
         parser.error(f"No job is named {unknown[0]}.")
     here, many = f"{default_threads()} threads", f"{MANY_CORES} cores"
     print(f"{'job':16}{'1 thread, s':>12}{here:>12}{'GIL':>10}{many:>20}")
-    for name in options.jobs or JOBS:
+    for name in options.jobs or [name for name in JOBS if name not in LONG_JOBS]:
         report(name, options.parts)
