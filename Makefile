@@ -14,7 +14,7 @@ FLOOR_TESTS ?= fastml -k "not distributed and not forged" \
 HOST_HAS_AVX2_VECTORS := import sys, fastml_kernels.runtime.simd as s; sys.exit(s.VECTOR_BYTES != 32)
 BASE ?= HEAD~1
 
-.PHONY: peers demo test test-sweeps test-full test-targets test-floors lint drop-in bench race cliffs scaling asv-run asv-continuous asv-publish
+.PHONY: peers demo test test-sweeps test-interop test-full test-targets test-floors lint drop-in gallery bench race cliffs scaling asv-run asv-continuous asv-publish
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv "$(VENV)"
@@ -31,6 +31,9 @@ test: $(VENV)/has-dev
 
 test-sweeps: $(VENV)/has-dev
 	$(PYTEST) -n 2 -m "unsampled and not full"
+
+test-interop: $(VENV)/has-interop
+	$(PYTEST) -n 2 tests/interop fastml/_onnx
 
 test-full: $(VENV)/has-dev
 	$(PYTEST) -n 2 -m "" --hypothesis-profile full
@@ -65,6 +68,9 @@ lint: $(VENV)/has-dev
 
 drop-in: $(VENV)/has-dev $(VENV)/has-peers
 	"$(BIN)/python" -m tests.drop_in.plugin
+
+gallery: $(VENV)/has-dev
+	"$(BIN)/python" -m asv_bench.gallery $(SCRIPTS)
 
 bench: $(VENV)/has-dev
 	$(PYTEST) -m "" tests/test_registry.py --benchmark-only --benchmark-max-time 0.2 \

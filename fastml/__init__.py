@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         ensemble,
         hmm,
         imbalance,
+        inspection,
         linear_model,
         manifold,
         metrics,
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
         tree,
     )
     from fastml._compare import compare, warmup
+    from fastml._convert import from_sklearn, to_sklearn
+    from fastml._onnx import to_onnx
     from fastml._saving import load, save
 
 __version__ = "0.1.0"
@@ -46,8 +49,10 @@ __all__ = [
     "decomposition",
     "discriminant_analysis",
     "ensemble",
+    "from_sklearn",
     "hmm",
     "imbalance",
+    "inspection",
     "linear_model",
     "load",
     "manifold",
@@ -65,6 +70,8 @@ __all__ = [
     "stats",
     "svm",
     "thread_limit",
+    "to_onnx",
+    "to_sklearn",
     "tree",
     "warmup",
 ]
