@@ -1,0 +1,208 @@
+"""Converting every estimator inside a value, in one direction."""
+
+import copy
+import importlib
+import inspect
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from fastml._base.estimator import Estimator
+from fastml._base.schema import Schema
+from fastml._convert import parameters
+from fastml._convert.conversion import Conversion, Fields, attributes, refuse
+from fastml._convert.copying import UNCHANGED, copy_replacing
+from fastml._convert.families import Namesake, our_class, their_class
+
+T = TypeVar("T")
+COLUMNS = ("n_features_in_", "feature_names_in_")
+# What `set_output` and `set_fit_request` leave on a model.
+SETTINGS = ("_sklearn_output_config", "_metadata_request")
+
+_current: ContextVar["Converter"] = ContextVar("converter")
+
+
+def convert(value: Any) -> Any:
+    """Return a converted copy of a part, for a `Conversion` that must work on it further."""
+    return _current.get().copy(value)
+
+
+def fresh(value: T) -> T:
+    """Return an object that a `Conversion` has built from copies, and spare it another copy."""
+    _current.get().remember(value, value)
+    return value
+
+
+def is_fitted(model: Any) -> bool:
+    """Return whether a model of either library is fitted."""
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        return False
+    return True
+
+
+def _is_our_code(code: Any) -> bool:
+    return str(code.__module__).partition(".")[0] in ("fastml", "fastml_kernels")
+
+
+def _our_base(cls: type) -> type | None:
+    """Return the class if it is ours, or else the nearest of ours that it extends."""
+    return next(filter(_is_our_code, cls.__mro__), None)
+
+
+class Converter:
+    """One call of `to_sklearn` or `from_sklearn`. A part that is held twice is converted once."""
+
+    def __init__(self, is_for_prediction: bool = False) -> None:
+        self._is_for_prediction = is_for_prediction
+        self._done: dict[int, tuple[Any, Any]] = {}  # holding a source keeps its id its own
+
+    def run(self, model: Any) -> Any:
+        """Return the converted model."""
+        token = _current.set(self)
+        try:
+            return self.copy(model)
+        finally:
+            _current.reset(token)
+
+    def copy(self, value: Any) -> Any:
+        """Return a deep copy of any value, with the estimators in it converted."""
+        return copy_replacing(value, self._replace_once)
+
+    def remember(self, source: Any, target: Any) -> None:
+        """Let the target stand for the source, and for itself, from here on."""
+        self._done[id(source)] = self._done[id(target)] = (source, target)
+
+    def _replace_once(self, value: Any) -> Any:
+        return self._done[id(value)][1] if id(value) in self._done else self._replace(value)
+
+    def _replace(self, value: Any) -> Any:
+        """Return what stands for one object, or `UNCHANGED` to copy it part by part."""
+        raise NotImplementedError
+
+    def _unfitted(self, source: Any, namesake: Namesake, changes: Fields) -> Any:
+        """Return the namesake, with the source's parameters."""
+        cls, conversion = namesake
+        params = self.copy(parameters.with_changes(source, changes))
+        for name in parameters.unsupported(source, cls, params):
+            is_only_for_refits = name in conversion.training_only and is_fitted(source)
+            if not (is_only_for_refits and self._is_for_prediction):
+                parameters.refuse_setting(source, name, cls, is_only_for_refits)
+            del params[name]
+        target = cls(**{name: params[name] for name in params.keys() & parameters.defaults_of(cls)})
+        self.remember(source, target)
+        vars(target).update(self.copy(attributes(source, *SETTINGS)))
+        return target
+
+
+class ToSklearn(Converter):
+    """Leaves no object, class or function of fastml in the copy."""
+
+    def _replace(self, value: Any) -> Any:
+        if inspect.isfunction(value):
+            return self._function(value) if _is_our_code(value) else UNCHANGED
+        cls = value if isinstance(value, type) else type(value)
+        if (base := _our_base(cls)) is None:
+            return UNCHANGED
+        if namesake := their_class(cls):
+            return namesake.cls if value is cls else self._estimator(value, namesake)
+        if base is not cls and their_class(base):
+            refuse(
+                cls.__name__,
+                f"it is a subclass of {base.__name__}, and its own code would be lost",
+                f"Use {base.__name__} itself.",
+            )
+        refuse(
+            cls.__name__,
+            "scikit-learn has no such class",
+            "Use a class that both libraries have, or keep the model with fastml.save or pickle.",
+        )
+
+    def _function(self, function: Any) -> Any:
+        """Return scikit-learn's function of the same name, such as a scorer's metric."""
+        package = function.__module__.split(".")[1]
+        for module in (package, f"{package}.pairwise"):
+            try:
+                return getattr(importlib.import_module(f"sklearn.{module}"), function.__name__)
+            except (ImportError, AttributeError):
+                continue
+        refuse(
+            f"The function {function.__name__}",
+            "scikit-learn has none of that name",
+            "Give the model one of scikit-learn's, or your own.",
+        )
+
+    def _estimator(self, ours: Any, namesake: Namesake) -> Any:
+        conversion = namesake.conversion
+        has_state = is_fitted(ours)
+        if has_state and isinstance(ours, Estimator):
+            ours._require_fitted()  # which takes up any array that the user has assigned
+            _check_categories(ours, conversion)
+        theirs = self._unfitted(ours, namesake, conversion.their_params(ours))
+        if has_state:
+            shared = (*COLUMNS, "classes_", *conversion.same)
+            # scikit-learn derives some of these in properties.
+            stored = [name for name in shared if not hasattr(namesake.cls, name)]
+            vars(theirs).update(self.copy(attributes(ours, *stored)))
+            vars(theirs).update(self.copy(conversion.their_state(ours, theirs)))
+        return theirs
+
+
+def _check_categories(ours: Estimator, conversion: Conversion) -> None:
+    if ours._schema.categories and not conversion.takes_categories:
+        refuse(
+            ours,
+            f"{ours._schema.column(min(ours._schema.categories))} holds categories, "
+            "and its namesake takes only numbers",
+            "Encode such columns first, with OrdinalEncoder or OneHotEncoder in a Pipeline.",
+        )
+
+
+def _is_meta_estimator(model: BaseEstimator) -> bool:
+    """Return whether the user chose the estimators inside, so that any may stand there.
+
+    Other models, such as Isomap, read the private state of the ones that they make for themselves.
+    """
+    return any(hasattr(value, "fit") for value in model.get_params().values())
+
+
+class FromSklearn(Converter):
+    """Leaves an estimator that has no namesake as it is."""
+
+    has_any_of_ours = False
+
+    def _replace(self, value: Any) -> Any:
+        if not isinstance(value, BaseEstimator):
+            return UNCHANGED
+        if namesake := our_class(type(value)):
+            self.has_any_of_ours = True
+            return self._estimator(value, namesake)
+        if _our_base(type(value)):
+            self.has_any_of_ours = True
+        if _is_meta_estimator(value):
+            return UNCHANGED
+        self.remember(value, whole := copy.deepcopy(value))
+        return whole
+
+    def _estimator(self, theirs: Any, namesake: Namesake) -> Any:
+        conversion = namesake.conversion
+        ours = self._unfitted(theirs, namesake, conversion.our_params(theirs))
+        if not is_fitted(theirs):
+            return ours
+        shared = ("classes_", *conversion.same)
+        if not isinstance(ours, Estimator):
+            stored = [name for name in (*COLUMNS, *shared) if not hasattr(namesake.cls, name)]
+            state = attributes(theirs, *stored) | conversion.our_state(theirs, ours)
+            vars(ours).update(self.copy(state))
+            return ours
+        state = attributes(theirs, *(name for name in shared if name in ours._state))
+        state |= conversion.our_state(theirs, ours)
+        if "schema" not in state:
+            names = tuple(getattr(theirs, "feature_names_in_", ()))
+            state["schema"] = Schema(int(theirs.n_features_in_), names or None, {}).to_json()
+        ours._import_state(self.copy(state))
+        return ours

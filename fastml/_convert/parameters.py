@@ -1,0 +1,65 @@
+"""The parameters of a model's namesake."""
+
+import functools
+import inspect
+from typing import Any
+
+from fastml._base.params import check_params
+from fastml._convert.conversion import DROP, Fields, refuse
+
+# These change no result, so a class that lacks them does without.
+HINTS = ("n_jobs", "verbose")
+
+
+@functools.cache
+def defaults_of(cls: type) -> Fields:
+    """Return the constructor's parameters, with their defaults."""
+    return {name: found.default for name, found in inspect.signature(cls).parameters.items()}
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return value is default or (isinstance(value, str | int | float | tuple) and value == default)
+
+
+def _accepts(cls: Any, name: str, value: Any) -> bool:
+    """Return whether the class's own rule for a parameter passes the value."""
+    from sklearn.utils._param_validation import validate_parameter_constraints
+
+    try:
+        if hasattr(cls, "_rules"):
+            check_params(cls.__name__, cls._rules, {name: value})
+        else:
+            constraints = getattr(cls, "_parameter_constraints", {})
+            validate_parameter_constraints(constraints, {name: value}, cls.__name__)
+    except ValueError:
+        return False
+    return True
+
+
+def unsupported(source: Any, cls: type, params: Fields) -> list[str]:
+    """Return the names of the parameters that are set, and that the class cannot take."""
+    own, other = defaults_of(type(source)), defaults_of(cls)
+    found = []
+    for name, value in params.items():
+        if name in other:
+            if not (_is_default(value, other[name]) or _accepts(cls, name, value)):
+                found.append(name)
+        elif name not in HINTS and not _is_default(value, own[name]):
+            found.append(name)
+    return found
+
+
+def with_changes(source: Any, changes: Fields) -> Fields:
+    """Return the source's parameters, as a `Conversion` changes them."""
+    params = {name: getattr(source, name) for name in defaults_of(type(source))} | changes
+    return {name: value for name, value in params.items() if value is not DROP}
+
+
+def refuse_setting(source: Any, name: str, cls: type, is_only_for_refits: bool) -> None:
+    """Refuse a parameter that `unsupported` found."""
+    library = cls.__module__.partition(".")[0]
+    default = defaults_of(type(source))[name]
+    advice = f"Use a value that both take, such as {name}={default!r}."
+    if is_only_for_refits:
+        advice = f"Only a refit would read it, so call set_params({name}={default!r}) first."
+    refuse(source, f"its namesake in {library} has no {name}={getattr(source, name)!r}", advice)
