@@ -6,16 +6,23 @@ import inspect
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
 from fastml._base.estimator import Estimator
-from fastml._base.schema import Schema
 from fastml._convert import parameters
-from fastml._convert.conversion import Conversion, Fields, attributes, refuse
+from fastml._convert.conversion import (
+    UNSUPPORTED,
+    Conversion,
+    ConversionError,
+    Fields,
+    attributes,
+    plain_schema,
+    refuse,
+)
 from fastml._convert.copying import UNCHANGED, copy_replacing
 from fastml._convert.families import Namesake, our_class, their_class
+from fastml._convert.searches import check_candidates
 
 T = TypeVar("T")
 COLUMNS = ("n_features_in_", "feature_names_in_")
@@ -34,15 +41,6 @@ def fresh(value: T) -> T:
     """Return an object that a `Conversion` has built from copies, and spare it another copy."""
     _current.get().remember(value, value)
     return value
-
-
-def is_fitted(model: Any) -> bool:
-    """Return whether a model of either library is fitted."""
-    try:
-        check_is_fitted(model)
-    except NotFittedError:
-        return False
-    return True
 
 
 def _is_our_code(code: Any) -> bool:
@@ -78,7 +76,17 @@ class Converter:
         self._done[id(source)] = self._done[id(target)] = (source, target)
 
     def _replace_once(self, value: Any) -> Any:
-        return self._done[id(value)][1] if id(value) in self._done else self._replace(value)
+        if id(value) in self._done:
+            return self._done[id(value)][1]
+        if value is UNSUPPORTED:
+            return value
+        if inspect.isgenerator(value):
+            if self._is_for_prediction:
+                return value
+            refuse("A generator", "it cannot be copied", "Give cv a splitter, or a list of splits.")
+        if isinstance(value, BaseEstimator) and not self._is_for_prediction:
+            check_candidates(value, lambda part: type(self)().run(part))
+        return self._replace(value)
 
     def _replace(self, value: Any) -> Any:
         """Return what stands for one object, or `UNCHANGED` to copy it part by part."""
@@ -89,13 +97,17 @@ class Converter:
         cls, conversion = namesake
         params = self.copy(parameters.with_changes(source, changes))
         for name in parameters.unsupported(source, cls, params):
-            is_only_for_refits = name in conversion.training_only and is_fitted(source)
-            if not (is_only_for_refits and self._is_for_prediction):
+            is_training_only = name in conversion.training_only
+            if not (is_training_only and self._is_for_prediction):
+                is_only_for_refits = is_training_only and conversion.is_fitted(source)
                 parameters.refuse_setting(source, name, cls, is_only_for_refits)
             del params[name]
         target = cls(**{name: params[name] for name in params.keys() & parameters.defaults_of(cls)})
         self.remember(source, target)
         vars(target).update(self.copy(attributes(source, *SETTINGS)))
+        if not conversion.is_fitted(source):
+            for name, value in self.copy(conversion.assigned(source)).items():
+                setattr(target, name, value)
         return target
 
 
@@ -138,7 +150,7 @@ class ToSklearn(Converter):
 
     def _estimator(self, ours: Any, namesake: Namesake) -> Any:
         conversion = namesake.conversion
-        has_state = is_fitted(ours)
+        has_state = conversion.is_fitted(ours)
         if has_state and isinstance(ours, Estimator):
             ours._require_fitted()  # which takes up any array that the user has assigned
             _check_categories(ours, conversion)
@@ -170,6 +182,16 @@ def _is_meta_estimator(model: BaseEstimator) -> bool:
     return any(hasattr(value, "fit") for value in model.get_params().values())
 
 
+def _as_we_store(value: Any, keeps_float32: bool) -> Any:
+    if isinstance(value, list):
+        return [_as_we_store(item, keeps_float32) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    if getattr(value, "dtype", None) == np.float32 and not keeps_float32:
+        return value.astype(np.float64)
+    return value
+
+
 class FromSklearn(Converter):
     """Leaves an estimator that has no namesake as it is."""
 
@@ -178,12 +200,15 @@ class FromSklearn(Converter):
     def _replace(self, value: Any) -> Any:
         if not isinstance(value, BaseEstimator):
             return UNCHANGED
-        if namesake := our_class(type(value)):
+        cls = type(value)
+        if namesake := our_class(cls):
             self.has_any_of_ours = True
             return self._estimator(value, namesake)
-        if _our_base(type(value)):
+        if _our_base(cls):
             self.has_any_of_ours = True
-        if _is_meta_estimator(value):
+            return UNCHANGED
+        # A subclass of a booster, say, needs its members to stay scikit-learn's trees.
+        if _is_meta_estimator(value) and not any(map(our_class, cls.__mro__)):
             return UNCHANGED
         self.remember(value, whole := copy.deepcopy(value))
         return whole
@@ -191,18 +216,29 @@ class FromSklearn(Converter):
     def _estimator(self, theirs: Any, namesake: Namesake) -> Any:
         conversion = namesake.conversion
         ours = self._unfitted(theirs, namesake, conversion.our_params(theirs))
-        if not is_fitted(theirs):
+        if not conversion.is_fitted(theirs):
             return ours
-        shared = ("classes_", *conversion.same)
-        if not isinstance(ours, Estimator):
-            stored = [name for name in (*COLUMNS, *shared) if not hasattr(namesake.cls, name)]
+        try:
+            self._take_state(theirs, ours, conversion)
+        except ConversionError:
+            raise
+        except (AttributeError, ValueError) as error:
+            cause = f"fastml cannot take its fitted state ({str(error).rstrip('.')})"
+            refuse(theirs, cause, "Fit it again, with either library.")
+        return ours
+
+    def _take_state(self, theirs: Any, ours: Any, conversion: Conversion) -> None:
+        if not isinstance(ours, Estimator):  # it extends theirs
+            shared = (*COLUMNS, "classes_", *conversion.same)
+            stored = [name for name in shared if not hasattr(type(ours), name)]
             state = attributes(theirs, *stored) | conversion.our_state(theirs, ours)
             vars(ours).update(self.copy(state))
-            return ours
-        state = attributes(theirs, *(name for name in shared if name in ours._state))
+            return
+        same = attributes(theirs, *(name for name in conversion.same if name in ours._state))
+        state = {name: _as_we_store(same[name], conversion.keeps_float32) for name in same}
+        if "classes_" in ours._state:
+            state |= attributes(theirs, "classes_")
         state |= conversion.our_state(theirs, ours)
         if "schema" not in state:
-            names = tuple(getattr(theirs, "feature_names_in_", ()))
-            state["schema"] = Schema(int(theirs.n_features_in_), names or None, {}).to_json()
+            state["schema"] = plain_schema(theirs).to_json()
         ours._import_state(self.copy(state))
-        return ours

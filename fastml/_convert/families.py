@@ -25,7 +25,6 @@ def _in_sklearn(module: str, *files: str) -> list[Family]:
 FAMILIES = [
     *_in_sklearn("tree", "trees"),
     *_in_sklearn("ensemble", "stacking", "forests", "boosters"),
-    # A line for each module, in any order.
     *_in_sklearn("cluster", "clusters"),
     *_in_sklearn("decomposition", "projections"),
     *_in_sklearn("discriminant_analysis", "projections"),
@@ -38,6 +37,8 @@ FAMILIES = [
     *_in_sklearn("svm", "svm"),
     Family("hmm", "fastml.hmm", "hmmlearn.hmm"),
     Family("imbalance", "fastml.imbalance", "imblearn.ensemble"),
+    Family("imbalance", "fastml.imbalance", "imblearn.over_sampling"),
+    Family("imbalance", "fastml.imbalance", "imblearn.under_sampling"),
 ]
 
 
@@ -52,23 +53,27 @@ def _public(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name, None)
 
 
-def _find(cls: type, home: str, other: str, file: str) -> Namesake | None:
-    name = cls.__name__
-    if not f"{cls.__module__}.".startswith(f"{home}.") or _public(home, name) is not cls:
-        return None
-    conversion = _public(f"fastml._convert.{file}", "CONVERSIONS").get(name)
-    return conversion and Namesake(_public(other, name), conversion)
+def _conversion(cls: type, module: str, file: str) -> Conversion | None:
+    """Return the file's conversion of a class, if that is the module's own class of its name."""
+    if f"{cls.__module__}.".startswith(f"{module}.") and _public(module, cls.__name__) is cls:
+        return _public(f"fastml._convert.{file}", "CONVERSIONS").get(cls.__name__)
+    return None
 
 
 @functools.cache
 def their_class(cls: type) -> Namesake | None:
     """Return the namesake of a class of ours. A subclass has none."""
-    found = (_find(cls, family.ours, family.theirs, family.file) for family in FAMILIES)
-    return next(filter(None, found), None)
+    for family in FAMILIES:
+        conversion = _conversion(cls, family.ours, family.file)
+        if conversion and (found := _public(family.theirs, conversion.their_name or cls.__name__)):
+            return Namesake(found, conversion)
+    return None
 
 
 @functools.cache
 def our_class(cls: type) -> Namesake | None:
     """Return our namesake of another library's class. A subclass has none."""
-    found = (_find(cls, family.theirs, family.ours, family.file) for family in FAMILIES)
-    return next(filter(None, found), None)
+    for family in FAMILIES:
+        if conversion := _conversion(cls, family.theirs, family.file):
+            return Namesake(_public(family.ours, cls.__name__), conversion)
+    return None

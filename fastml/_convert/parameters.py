@@ -2,10 +2,12 @@
 
 import functools
 import inspect
-from typing import Any
+from typing import Any, NoReturn
+
+from sklearn.utils._param_validation import validate_parameter_constraints
 
 from fastml._base.params import check_params
-from fastml._convert.conversion import DROP, Fields, refuse
+from fastml._convert.conversion import DROP, UNSUPPORTED, Fields, refuse
 
 # These change no result, so a class that lacks them does without.
 HINTS = ("n_jobs", "verbose")
@@ -23,8 +25,6 @@ def _is_default(value: Any, default: Any) -> bool:
 
 def _accepts(cls: Any, name: str, value: Any) -> bool:
     """Return whether the class's own rule for a parameter passes the value."""
-    from sklearn.utils._param_validation import validate_parameter_constraints
-
     try:
         if hasattr(cls, "_rules"):
             check_params(cls.__name__, cls._rules, {name: value})
@@ -41,10 +41,15 @@ def unsupported(source: Any, cls: type, params: Fields) -> list[str]:
     own, other = defaults_of(type(source)), defaults_of(cls)
     found = []
     for name, value in params.items():
-        if name in other:
-            if not (_is_default(value, other[name]) or _accepts(cls, name, value)):
-                found.append(name)
-        elif name not in HINTS and not _is_default(value, own[name]):
+        if value is UNSUPPORTED:
+            is_supported = False
+        elif name not in other:
+            is_supported = name in HINTS or _is_default(value, own[name])
+        elif _is_default(value, other[name]) or _accepts(cls, name, value):
+            is_supported = True
+        else:  # a value that neither takes is for `fit` to refuse
+            is_supported = not _accepts(type(source), name, getattr(source, name))
+        if not is_supported:
             found.append(name)
     return found
 
@@ -55,11 +60,12 @@ def with_changes(source: Any, changes: Fields) -> Fields:
     return {name: value for name, value in params.items() if value is not DROP}
 
 
-def refuse_setting(source: Any, name: str, cls: type, is_only_for_refits: bool) -> None:
+def refuse_setting(source: Any, name: str, cls: type, is_only_for_refits: bool) -> NoReturn:
     """Refuse a parameter that `unsupported` found."""
     library = cls.__module__.partition(".")[0]
     default = defaults_of(type(source))[name]
     advice = f"Use a value that both take, such as {name}={default!r}."
     if is_only_for_refits:
         advice = f"Only a refit would read it, so call set_params({name}={default!r}) first."
-    refuse(source, f"its namesake in {library} has no {name}={getattr(source, name)!r}", advice)
+    cause = f"{library}'s {cls.__name__} does not take {name}={getattr(source, name)!r}"
+    refuse(source, cause, advice)

@@ -1,0 +1,64 @@
+"""Principal components, linear discriminants and multidimensional scaling."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._convert.conversion import DROP, Conversion, Fields, refuse
+from fastml_kernels.projection.lda import WithinCovariance, discriminants, spectrum_of
+
+
+def _check_whitening(source: Any, _: Any) -> Fields:
+    """They divide by no less than the machine epsilon, and we by any deviation but zero."""
+    variances = source.explained_variance_
+    is_tiny = np.sqrt(variances) < np.finfo(variances.dtype).eps
+    if source.whiten and is_tiny.any():
+        cause = f"the libraries whiten component {is_tiny.argmax()}, of no variance, differently"
+        refuse(source, cause, "Keep fewer components, or rescale X if its units are tiny.")
+    return {}
+
+
+def _their_discriminants(ours: Any, _: Any) -> Fields:
+    return dict.fromkeys(("_max_components", "_n_features_out"), ours._n_features_out)
+
+
+def _our_discriminants(theirs: Any, _: Any) -> Fields:
+    """Add what only some of their solvers compute, since each of ours can transform."""
+    if theirs.solver == "svd":
+        return {}
+    priors, means = theirs.priors_.astype(np.float64), theirs.means_.astype(np.float64)
+    centre = priors @ means
+    if theirs.solver == "eigen":
+        return {"xbar_": centre}
+    within = WithinCovariance(theirs.covariance_.astype(np.float64))
+    whitening = spectrum_of(within, means - centre).whitening(theirs.tol)
+    scalings, ratios = discriminants(whitening, means - centre, priors)
+    fractions = (ratios / (ratios.sum() or 1))[: theirs.n_components]
+    return {"xbar_": centre, "scalings_": scalings, "explained_variance_ratio_": fractions}
+
+
+def _our_dissimilarities(theirs: Any, _: Any) -> Fields:
+    return {"_distances": np.asarray(theirs.dissimilarity_matrix_, np.float64)}
+
+
+_SPECTRUM = ("singular_values_", "explained_variance_", "explained_variance_ratio_")
+_CLASSES = ("coef_", "intercept_", "priors_", "means_", "xbar_", "covariance_")
+_EMBEDDING = ("embedding_", "dissimilarity_matrix_")
+CONVERSIONS = {
+    "ClassicalMDS": Conversion((*_EMBEDDING, "eigenvalues_"), our_state=_our_dissimilarities),
+    "LinearDiscriminantAnalysis": Conversion(
+        (*_CLASSES, "scalings_", "explained_variance_ratio_"),
+        _their_discriminants,
+        _our_discriminants,
+    ),
+    "MDS": Conversion(
+        (*_EMBEDDING, "stress_", "n_iter_"),
+        our_state=_our_dissimilarities,
+        their_params=lambda ours: {"n_init": DROP} if ours.n_init == "warn" else {},
+    ),
+    "PCA": Conversion(
+        (*_SPECTRUM, "components_", "mean_", "noise_variance_", "n_components_", "n_samples_"),
+        _check_whitening,
+        _check_whitening,
+    ),
+}
