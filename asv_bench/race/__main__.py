@@ -13,7 +13,10 @@ from asv_bench.race import record
 from asv_bench.race.chart import draw
 from asv_bench.race.contestant import EVERY_JOB
 from asv_bench.race.goals import GOALS
+from asv_bench.race.odd import ODD
 from asv_bench.race.tenfold import TENFOLD
+
+GROUPS = {"odd": ODD, "tenfold": TENFOLD}
 
 
 def enter(job, contestant):
@@ -59,7 +62,7 @@ def race_startup():
 
 
 def main():
-    known = [*EVERY_JOB, "start-up", "tenfold"]
+    known = [*EVERY_JOB, "start-up", *GROUPS]
     parser = argparse.ArgumentParser(description=__doc__)
     about = f"by default, the main ones. All: {', '.join(known)}"
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=about)
@@ -70,7 +73,7 @@ def main():
     jobs = " ".join(options.jobs).replace(",", " ").lower().split() or [*GOALS, "start-up"]
     if unknown := sorted(set(jobs) - set(known)):
         parser.error(f"no job is named {unknown[0]!r}. The jobs are: {', '.join(known)}")
-    jobs = [each for job in jobs for each in (TENFOLD if job == "tenfold" else [job])]
+    jobs = [each for job in jobs for each in GROUPS.get(job, [job])]
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would slow the peers
         os.environ.pop(name, None)
     contests = {}

@@ -2,7 +2,7 @@
 
 Its trees are symmetric, and one tree serves all the classes, so a round learns less than in the
 other libraries. It gets the depth that gives as many leaves, and the same learning rate. Before it
-is timed, `match_quality` finds the rounds that it needs to come within `SLACK` of LightGBM's
+is timed, `match_quality` finds the rounds that it needs to come within `SLACK` of fastml's
 held-out loss. Categories are one-hot, and rows are not reweighted, which are its quickest ways.
 """
 
@@ -11,7 +11,7 @@ import math
 
 import catboost
 
-from asv_bench.race import lightgbm_models
+from fastml import ensemble
 
 SLACK = 0.01
 # If so many times the others' rounds do not reach the loss, it is timed with those.
@@ -27,29 +27,29 @@ def _with_codes(X):
 
 
 class _Booster:
-    def __init__(self, kind, lightgbm_kind, **settings):
-        self._lightgbm = lightgbm_kind(**settings)
-        given = self._lightgbm.get_params()
+    def __init__(self, kind, fastml_kind, **settings):
+        self._fastml = fastml_kind(**settings)
+        given = self._fastml.get_params()
         is_sampled = given["subsample"] < 1
         self._kind = kind
         self._settings = {
-            "iterations": given["n_estimators"],
-            "depth": math.ceil(math.log2(given["num_leaves"])),
+            "iterations": given["max_iter"],
+            "depth": math.ceil(math.log2(given["max_leaf_nodes"])),
             "learning_rate": given["learning_rate"],
-            "rsm": given["colsample_bytree"],
+            "rsm": given["max_features_per_tree"],
             "bootstrap_type": "Bernoulli" if is_sampled else "No",
             "subsample": given["subsample"] if is_sampled else None,
             "boosting_type": "Plain",
             "leaf_estimation_iterations": 1,  # its default depends on the number of rounds
             "one_hot_max_size": 255,
             "border_count": 254,
-            "random_seed": given["random_state"],
+            "random_seed": given["random_state"] or 0,
             "allow_writing_files": False,
             "verbose": False,
         }
 
     def match_quality(self, X, y, X_test, y_test, held_out_loss):
-        goal = (1 + SLACK) * held_out_loss(self._lightgbm.fit(X, y))
+        goal = (1 + SLACK) * held_out_loss(self._fastml.fit(X, y))
 
         class StopAtGoal:
             def after_iteration(self, info):
@@ -74,8 +74,8 @@ class _Booster:
 
 
 HistGradientBoostingClassifier = functools.partial(
-    _Booster, catboost.CatBoostClassifier, lightgbm_models.HistGradientBoostingClassifier
+    _Booster, catboost.CatBoostClassifier, ensemble.HistGradientBoostingClassifier
 )
 HistGradientBoostingRegressor = functools.partial(
-    _Booster, catboost.CatBoostRegressor, lightgbm_models.HistGradientBoostingRegressor
+    _Booster, catboost.CatBoostRegressor, ensemble.HistGradientBoostingRegressor
 )

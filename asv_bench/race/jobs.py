@@ -97,6 +97,12 @@ class Job(NamedTuple):
 
         return self.make(find)
 
+    def varied(self, *first, **settings):
+        """Return the job with these in place of its first arguments and of its settings."""
+        function, arguments, keywords = self.make.func, self.make.args, self.make.keywords
+        make = functools.partial(function, *first, *arguments[len(first) :], **keywords | settings)
+        return self._replace(make=make)
+
 
 def job(function, *arguments, quality, peers, **settings):
     return Job(functools.partial(function, *arguments, **settings), quality, peers)

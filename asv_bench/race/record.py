@@ -36,7 +36,8 @@ def leads(job, results):
     ours, *theirs = (result["seconds"] for result in results.values())
     ratios = {peer: taken / ours for peer, taken in zip([*results][1:], theirs, strict=True)}
     peers = [next(iter(ratios)), min(ratios, key=ratios.get)][: len(ratios)]
-    return list(map(Lead, peers, map(ratios.get, peers), GOALS.get(job, (None, None))))
+    goals = GOALS.get(job.removesuffix("-odd"), (None, None))
+    return list(map(Lead, peers, map(ratios.get, peers), goals))
 
 
 def table(recorded):

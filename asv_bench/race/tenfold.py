@@ -47,8 +47,7 @@ ALONE = {
 
 
 def _larger(job, first, n_peers):
-    make = partial(job.make.func, *first, *job.make.args[len(first) :], **job.make.keywords)
-    return job._replace(make=make, peers=dict([*job.peers.items()][:n_peers]))
+    return job.varied(*first)._replace(peers=dict([*job.peers.items()][:n_peers]))
 
 
 TENFOLD = {

@@ -44,9 +44,9 @@ def rounds_from_given_centres(load, k, find):
     return lambda: model.fit(X), functools.partial(inertia, X)
 
 
-def seeding(n_rows, find):
-    X = blobs(n_rows, 32, spread=1)[0]
-    model = find("cluster.KMeans")(64, n_init=1, max_iter=1, random_state=0)
+def seeding(n_rows, find, n_columns=32, k=64):
+    X = blobs(n_rows, n_columns, spread=1)[0]
+    model = find("cluster.KMeans")(k, n_init=1, max_iter=1, random_state=0)
     return lambda: model.fit(X), functools.partial(inertia, X)
 
 
@@ -84,8 +84,8 @@ def classify(load, path, find, **settings):
     return lambda: model.fit(X, y).predict(X_test), lambda found: np.mean(found == y_test)
 
 
-def manhattan(n_rows, find):
-    X, measure = blobs(n_rows + 8000, 64)[0], find("metrics.pairwise_distances")
+def manhattan(n_rows, find, n_columns=64):
+    X, measure = blobs(n_rows + 8000, n_columns)[0], find("metrics.pairwise_distances")
     return lambda: measure(X[:n_rows], X[n_rows:], metric="manhattan"), np.mean
 
 
@@ -120,8 +120,8 @@ def accuracy(model, *data):
     return np.mean(model.predict(data[-2]) == data[-1])
 
 
-def svc_predict(n_rows, find):
-    X, y = table(16_000 + n_rows, 32)
+def svc_predict(n_rows, find, n_columns=32):
+    X, y = table(16_000 + n_rows, n_columns)
     model = find("svm.SVC")().fit(X[:16_000], y[:16_000])
     return lambda: model.predict(X[16_000:]), lambda found: np.mean(found == y[16_000:])
 
@@ -135,8 +135,8 @@ def split_table(n_rows, n_held=20_000, n_columns=32):
     return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
 
 
-def forest_predict(n_rows, n_calls, n_trees, find):
-    X, y, X_test, y_test = split_table(100_000, max(20_000, n_calls * n_rows))
+def forest_predict(n_rows, n_calls, n_trees, find, n_columns=32):
+    X, y, X_test, y_test = split_table(100_000, max(20_000, n_calls * n_rows), n_columns)
     model = find("ensemble.RandomForestClassifier")(n_trees, n_jobs=-1, random_state=0).fit(X, y)
     if n_rows == 1:  # threads only slow the peers down here
         model.set_params(n_jobs=None)
@@ -147,15 +147,16 @@ def forest_predict(n_rows, n_calls, n_trees, find):
     )
 
 
+def with_codes(X):
+    return X.apply(lambda column: column.cat.codes if column.dtype == "category" else column)
+
+
 def forest_on_frame(name, path, find):
     """The peers have no category splits, so they get each category's code."""
     X, y, X_test, y_test = real_frame(name)
     model = find(path)(50, n_jobs=-1, random_state=0)
     if not hasattr(model, "categorical_features"):
-        X, X_test = (
-            part.apply(lambda c: c.cat.codes if c.dtype == "category" else c)
-            for part in (X, X_test)
-        )
+        X, X_test = with_codes(X), with_codes(X_test)
     return lambda: model.fit(X, y), lambda model: model.score(X_test, y_test)
 
 
@@ -193,30 +194,31 @@ def ranking(load, find):
     return lambda: model.fit(X, y, qid=qid), quality
 
 
-def gaussian_mixture(n_rows, kind, find):
+def gaussian_mixture(n_rows, kind, find, n_columns=16, k=16):
     """Every library takes ten steps from the same start."""
-    X, unit = blobs(n_rows, 16, 16)[0], np.eye(16) if kind == "full" else np.ones(16)
+    X = blobs(n_rows, n_columns, k)[0]
+    unit = np.eye(n_columns) if kind == "full" else np.ones(n_columns)
     start = {
-        "weights_init": [1 / 16] * 16,
-        "means_init": X[:16],
-        "precisions_init": np.array([unit] * 16),
+        "weights_init": [1 / k] * k,
+        "means_init": X[:k],
+        "precisions_init": np.array([unit] * k),
     }
-    model = find("mixture.GaussianMixture")(16, covariance_type=kind, max_iter=10, tol=0, **start)
+    model = find("mixture.GaussianMixture")(k, covariance_type=kind, max_iter=10, tol=0, **start)
     return lambda: model.fit(X), lambda model: model.score(X)
 
 
-def baum_welch(n_sequences, name, find):
-    *both, lengths = hidden_chain(n_sequences, 500, 16)
+def baum_welch(n_sequences, name, find, n_states=16, n_columns=8):
+    *both, lengths = hidden_chain(n_sequences, 500, n_states, n_columns=n_columns)
     X, kind = both[name == "GaussianHMM"], find(f"hmm.{name}")
     return (
-        lambda: started_hmm(kind, 16, X, n_iter=5, tol=-np.inf).fit(X, lengths),
+        lambda: started_hmm(kind, n_states, X, n_iter=5, tol=-np.inf).fit(X, lengths),
         lambda model: model.score(X, lengths) / len(X),
     )
 
 
-def viterbi(n_sequences, find):
-    X, _, lengths = hidden_chain(n_sequences, 500, 16)
-    model = started_hmm(find("hmm.CategoricalHMM"), 16, X)
+def viterbi(n_sequences, find, n_states=16):
+    X, _, lengths = hidden_chain(n_sequences, 500, n_states)
+    model = started_hmm(find("hmm.CategoricalHMM"), n_states, X)
     return lambda: model.decode(X, lengths), lambda found: found[0] / len(X)
 
 
