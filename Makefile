@@ -33,7 +33,7 @@ test-sweeps: $(VENV)/has-dev
 	$(PYTEST) -n 2 -m "unsampled and not full"
 
 test-interop: $(VENV)/has-interop
-	$(PYTEST) -n 2 tests/interop fastml/_onnx
+	ORT_DISABLE_TELEMETRY=1 $(PYTEST) -n 2 tests/interop fastml/_onnx
 
 test-full: $(VENV)/has-dev
 	$(PYTEST) -n 2 -m "" --hypothesis-profile full
