@@ -3,18 +3,54 @@
 Each method's `init_score` is added to the rows' raw predictions, before the inverse link.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
 
 import fastml
-from fastml._base.dask_input import compute_together, reads_dask
+from fastml._base.dask_input import compute_together, predictions_and_targets, reads_dask
 from fastml.ensemble._booster import ClassificationBooster, RegressionBooster, decision_values
 from fastml_kernels.runtime.arrays import Floats
 
 
-class OffsetClassificationBooster(ClassificationBooster):
+class ScoredWithOffsets:
+    """Gives `init_score` to the `score` of a classifier or a regressor."""
+
+    predict: Callable[..., np.ndarray]
+
+    @reads_dask
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        init_score: ArrayLike | None = None,
+    ) -> float:
+        """Return a classifier's accuracy, or a regressor's R².
+
+        Parameters
+        ----------
+        X, y, sample_weight : array-like
+            The rows, their true targets, and their weights in the score.
+        init_score : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+            An offset that is added to each row's raw prediction, such as the logarithm of its
+            exposure. It has a column for each class if there are more than two.
+        """
+        if init_score is None:
+            predicted, y, sample_weight = predictions_and_targets(self, X, y, sample_weight)
+        else:
+            X, y, sample_weight, init_score = compute_together(
+                X=X, y=y, sample_weight=sample_weight, init_score=init_score
+            )
+            predicted = self.predict(X, init_score=init_score)
+        metric = fastml.metrics.accuracy_score if is_classifier(self) else fastml.metrics.r2_score
+        return float(metric(y, predicted, sample_weight=sample_weight))
+
+
+class OffsetClassificationBooster(ScoredWithOffsets, ClassificationBooster):
     """A classifier whose predictions take offsets of the log-odds, or of each class's score."""
 
     def decision_function(self, X: ArrayLike, *, init_score: ArrayLike | None = None) -> Floats:
@@ -22,11 +58,11 @@ class OffsetClassificationBooster(ClassificationBooster):
         return decision_values(self._predict_raw(X, init_score))
 
     def predict(self, X: ArrayLike, *, init_score: ArrayLike | None = None) -> np.ndarray:
-        """Return the most probable class. Ties go to the first. `init_score` is as in `fit`."""
+        """Return the class of the highest raw prediction plus `init_score`, or the first such."""
         return self._labels(self._predict_raw(X, init_score))
 
     def predict_proba(self, X: ArrayLike, *, init_score: ArrayLike | None = None) -> Floats:
-        """Return each class's probability. `init_score` is as in `fit`."""
+        """Return each class's probability, with `init_score` added to the raw predictions."""
         return self._probabilities(self._predict_raw(X, init_score))
 
     def predict_log_proba(self, X: ArrayLike, *, init_score: ArrayLike | None = None) -> Floats:
@@ -52,30 +88,12 @@ class OffsetClassificationBooster(ClassificationBooster):
         """Yield `predict_proba` after each round."""
         return map(self._probabilities, self._staged_predict_raw(X, init_score))
 
-    @reads_dask
-    def score(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        init_score: ArrayLike | None = None,
-    ) -> float:
-        """Return the accuracy. `init_score` is as in `fit`."""
-        if init_score is None:
-            return super().score(X, y, sample_weight)
-        X, y, sample_weight, init_score = compute_together(
-            X=X, y=y, sample_weight=sample_weight, init_score=init_score
-        )
-        predicted = self.predict(X, init_score=init_score)
-        return float(fastml.metrics.accuracy_score(y, predicted, sample_weight=sample_weight))
 
-
-class OffsetRegressionBooster(RegressionBooster):
+class OffsetRegressionBooster(ScoredWithOffsets, RegressionBooster):
     """A regressor whose predictions take offsets on the scale of its link."""
 
     def predict(self, X: ArrayLike, *, init_score: ArrayLike | None = None) -> Floats:
-        """Return each row's prediction. `init_score` is as in `fit`."""
+        """Return each row's prediction, with `init_score` added before the inverse link."""
         return self._values(self._predict_raw(X, init_score))
 
     def staged_predict(
@@ -83,21 +101,3 @@ class OffsetRegressionBooster(RegressionBooster):
     ) -> Iterator[Floats]:
         """Yield `predict` after each round."""
         return map(self._values, self._staged_predict_raw(X, init_score))
-
-    @reads_dask
-    def score(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        init_score: ArrayLike | None = None,
-    ) -> float:
-        """Return R². `init_score` is as in `fit`."""
-        if init_score is None:
-            return super().score(X, y, sample_weight)
-        X, y, sample_weight, init_score = compute_together(
-            X=X, y=y, sample_weight=sample_weight, init_score=init_score
-        )
-        predicted = self.predict(X, init_score=init_score)
-        return float(fastml.metrics.r2_score(y, predicted, sample_weight=sample_weight))
