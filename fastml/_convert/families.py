@@ -24,7 +24,8 @@ def _in_sklearn(module: str, *files: str) -> list[Family]:
 
 FAMILIES = [
     *_in_sklearn("tree", "trees"),
-    *_in_sklearn("ensemble", "stacking", "forests", "boosters"),
+    *_in_sklearn("ensemble", "stacking", "forests", "meta_ensembles"),
+    *_in_sklearn("ensemble", "boosters", "histogram_boosters"),
     *_in_sklearn("cluster", "clusters"),
     *_in_sklearn("decomposition", "projections"),
     *_in_sklearn("discriminant_analysis", "projections"),

@@ -31,6 +31,7 @@ VOTING = params.one_of("soft", "hard")
 # The values of X that are copied at once for out-of-bag predictions.
 OUT_OF_BAG_BLOCK_VALUES = 2**22
 OUT_OF_BAG_ATTRIBUTES = ("oob_score_", "oob_prediction_", "oob_decision_function_")
+UNKNOWN_SAMPLES = "The members came from scikit-learn, so the rows that they drew are unknown."
 
 
 class Committee(OutputsMixin, Ensemble):
@@ -59,7 +60,7 @@ class Committee(OutputsMixin, Ensemble):
     warm_start: bool
     oob_score: bool | Callable[[Any, Any], float]
     max_samples: float | None
-    _member_seeds: list[int]
+    _member_seeds: list[Any]  # None for a member of scikit-learn, which draws in another way
 
     def _n_reused_members(self) -> int:
         """Return the number of fitted members that a fit keeps."""
@@ -78,6 +79,8 @@ class Committee(OutputsMixin, Ensemble):
             raise ValueError("Out of bag estimation only available if bootstrap=True")
         earlier_outputs = None
         if self.warm_start and self.__sklearn_is_fitted__():
+            if self.oob_score and None in self._member_seeds:
+                raise ValueError(f"{UNKNOWN_SAMPLES} A warm start needs oob_score=False.")
             earlier_outputs = self._comparable_outputs()
             X = self._learn_more_rows(X)
             self.estimator_ = self._template()
@@ -164,6 +167,8 @@ class Committee(OutputsMixin, Ensemble):
     def estimators_samples_(self) -> list[Ints]:
         """The indices of the rows that each member drew."""
         check_is_fitted(self)
+        if None in self._member_seeds:
+            raise AttributeError(f"{UNKNOWN_SAMPLES} The original model has estimators_samples_.")
         return [self._draw_rows(stream(seed)) for seed in self._member_seeds]
 
     def _n_threads(self) -> int:

@@ -1,0 +1,133 @@
+"""The thresholds of CART trees in the two libraries.
+
+Ours send x left if x ≤ t. scikit-learn's send it left if float32(x) ≤ t, so all the numbers that
+round to one float32 go the same way. We can express any such rule exactly. scikit-learn can express
+ours for all numbers but those that round to the same float32 as t.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._convert.conversion import refuse
+from fastml_kernels.runtime.arrays import Floats, Ints
+
+FLOAT32 = np.finfo(np.float32)
+# From here on, float32 lacks some whole numbers.
+MAX_WHOLE = 2.0**24
+# The significant digits of the decimals that float32 tells apart.
+DECIMAL_DIGITS = 7
+# Thresholds this close, relative to their size, differ only by float64's rounding.
+ROUNDING = 2.0**-44
+# The midpoint of two float32 of one exponent has 25 significant bits, and of others some more.
+# Above `MAX_SMALL`, more bits are likelier to come from halves and quarters of large numbers.
+MIDPOINT_BITS, SMALL_MIDPOINT_BITS, MAX_SMALL = 25, 33, 2.0**16
+# Large numbers that vary by less than this fraction of their size are time stamps or ids.
+MIN_RELATIVE_SPREAD = 1 / 16
+# A column's thresholds must spread over this many steps of float32 for each one of them. More than
+# `MAX_COUNTED` say that the model is large, and not that its column is fine.
+MIN_STEPS_PER_THRESHOLD, MAX_COUNTED = 64, 128
+# A lone threshold this near a round number splits a constant plus tiny differences.
+MIN_STEPS_FROM_ROUND = 8
+
+
+def _as_float32(values: Any) -> Floats:
+    with np.errstate(over="ignore", under="ignore"):
+        return np.asarray(values, np.float32)
+
+
+def our_thresholds(thresholds: Floats) -> Floats:
+    """Return for each t the greatest float64 x for which float32(x) ≤ t."""
+    nearest = _as_float32(thresholds)
+    with np.errstate(over="ignore", under="ignore"):
+        below = np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+        above = np.nextafter(below, np.float32(np.inf))
+    middle = below.astype(float) / 2 + above.astype(float) / 2
+    # The middle itself rounds to whichever of the two is even.
+    return np.where(_as_float32(middle) == below, middle, np.nextafter(middle, -np.inf))
+
+
+def _rounded(values: Floats, n_digits: int) -> Floats:
+    """Return values other than zero, rounded to so many significant digits."""
+    n_decimals = n_digits - 1 - np.floor(np.log10(np.abs(values)))
+    scale = 10.0 ** np.abs(n_decimals)
+    return np.where(
+        n_decimals >= 0, np.round(values * scale) / scale, np.round(values / scale) * scale
+    )
+
+
+def _is_from_float32(thresholds: Floats) -> Ints:
+    """Return whether each lies halfway between float32 values, or came from `our_thresholds`."""
+    sizes = np.abs(thresholds)
+    n_bits = np.where(sizes < MAX_SMALL, SMALL_MIDPOINT_BITS, MIDPOINT_BITS)
+    significands = np.ldexp(np.frexp(thresholds)[0], n_bits)
+    is_short = (significands == np.round(significands)) & (sizes >= FLOAT32.tiny)
+    return is_short | (sizes == 0) | (our_thresholds(thresholds) == thresholds)
+
+
+def _decimals(thresholds: Floats) -> Floats:
+    """Return the short decimal that each threshold is, but for rounding. Others get NaN."""
+    sizes = np.abs(thresholds)
+    is_in_range = (sizes >= FLOAT32.tiny) & (sizes < MAX_WHOLE)
+    decimals = _rounded(np.where(is_in_range, thresholds, np.nan), DECIMAL_DIGITS)
+    return np.where(np.abs(decimals - thresholds) <= ROUNDING * sizes, decimals, np.nan)
+
+
+def their_thresholds(thresholds: Floats) -> Floats:
+    """Return the thresholds for scikit-learn. Most are the same, which is exact for any float32.
+
+    But in a column of decimals, the threshold between 0.1 and 0.3 is itself a value of other rows.
+    It goes left, while the float32 nearest to 0.2 is greater. Such a threshold moves just enough
+    for that float32 to go the way of the decimal that it stands for.
+    """
+    decimals = np.where(_is_from_float32(thresholds), np.nan, _decimals(thresholds))
+    narrowed = _as_float32(decimals).astype(float)
+    sends_left = np.fmax(thresholds, narrowed)  # these two ignore NaN
+    sends_right = np.fmin(thresholds, np.nextafter(narrowed, -np.inf))
+    return np.where(decimals <= thresholds, sends_left, sends_right)
+
+
+def _is_too_fine(thresholds: Floats) -> bool:
+    """Return whether a column's sorted thresholds show values that float32 would merge."""
+    is_distinct = np.diff(thresholds, prepend=-np.inf) > ROUNDING * np.abs(thresholds)
+    thresholds = thresholds[is_distinct]
+    middle = len(thresholds) // 2
+    centre = thresholds[middle]
+    if max(-thresholds[0], thresholds[-1]) > FLOAT32.max:
+        return True
+    step = float(np.spacing(_as_float32(abs(centre))))
+    distances = np.sort(np.abs(thresholds - centre))
+    if abs(centre) >= MAX_WHOLE and distances[middle] < MIN_RELATIVE_SPREAD * abs(centre):
+        return True
+    if len(thresholds) == 1:
+        is_near_round = abs(centre - _rounded(centre, 1)) < MIN_STEPS_FROM_ROUND * step
+        return bool(is_near_round or abs(centre) < FLOAT32.tiny)
+    spread = distances[len(distances) * 9 // 10]  # a few wild values do not count
+    return bool(spread < step * MIN_STEPS_PER_THRESHOLD * min(len(thresholds), MAX_COUNTED))
+
+
+def check_resolution(ours: Any, features: Ints, thresholds: Floats) -> None:
+    """Refuse a model with these splits if float32 is too coarse for one of its columns.
+
+    A model holds none of its training values, so a column is judged by its thresholds. It is safe
+    if most of them lie between float32 values or short decimals, or if they are far apart.
+    """
+    is_finite = np.isfinite(thresholds)
+    features, thresholds = features[is_finite], thresholds[is_finite]
+    is_doubtful = ~_is_from_float32(thresholds) & np.isnan(_decimals(thresholds))
+    is_doubtful |= np.abs(thresholds) > FLOAT32.max
+    n_splits = np.bincount(features, minlength=ours.n_features_in_)
+    features, thresholds = features[is_doubtful], thresholds[is_doubtful]
+    n_doubtful = np.bincount(features, minlength=ours.n_features_in_)
+    ends = n_doubtful.cumsum()
+    by_column = thresholds[np.argsort(features, kind="stable")]
+    for j in np.flatnonzero(2 * n_doubtful >= np.maximum(1, n_splits)):
+        own = np.sort(by_column[ends[j] - n_doubtful[j] : ends[j]])
+        if _is_too_fine(own):
+            refuse(
+                ours,
+                f"{ours._schema.column(j)} is split at {float(own[len(own) // 2])!r}, among values "
+                "that float32 cannot tell apart, and scikit-learn's trees round X to float32",
+                "Centre and scale the column before fitting, or use histogram boosting, which "
+                "compares in float64 in both libraries.",
+            )

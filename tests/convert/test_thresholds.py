@@ -1,0 +1,128 @@
+"""Where rows go when one library compares in float64 and the other in float32."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import ensemble as their_ensemble
+from sklearn import tree as their_tree
+
+from fastml import ensemble, from_sklearn, to_sklearn, tree
+from fastml._convert.thresholds import our_thresholds, their_thresholds
+from tests.tables import noisy
+
+RANDOM = np.random.default_rng(0)
+POWERS = 2.0 ** np.arange(-149, 127, 5)
+THRESHOLDS = np.concatenate(
+    [
+        RANDOM.normal(size=500) * 10.0 ** RANDOM.integers(-44, 37, 500),
+        *(sign * POWERS * (1 + k * 2.0**-25) for sign in (1, -1) for k in range(-3, 4)),
+        [0.0, 2.5, 2.0**24 + 1, 2.0**24 + 3],
+    ]
+)
+STEPS = np.arange(300)
+TOO_FINE = {
+    "seconds": 1.7e9 + STEPS,
+    "a year of seconds": 1.7e9 + np.sort(RANDOM.integers(3e7, size=300)),
+    "nanoseconds": 1.7e18 + 1e6 * STEPS,
+    "ids": 2.0**24 + STEPS,
+    "one plus little": 1 + 1e-9 * STEPS,
+    "tiny": 1e-50 * (1 + STEPS),
+    "huge": 1e39 * (1 + STEPS),
+}
+
+
+def narrowed(values):
+    return values.astype(np.float32).astype(float)
+
+
+def test_our_threshold_is_the_last_float64_that_scikit_learn_sends_left():
+    last = our_thresholds(THRESHOLDS)
+    assert (narrowed(last) <= THRESHOLDS).all()
+    assert (narrowed(np.nextafter(last, np.inf)) > THRESHOLDS).all()
+    assert our_thresholds(np.array([np.inf, -np.inf])).tolist() == [np.inf, -np.inf]
+
+
+def test_only_thresholds_that_are_decimals_move():
+    kept = np.concatenate([THRESHOLDS, our_thresholds(THRESHOLDS), [np.inf, -np.inf]])
+    np.testing.assert_array_equal(their_thresholds(kept), kept)
+
+
+@pytest.mark.parametrize("n_decimals", [1, 2, 4])
+def test_a_decimal_at_a_threshold_keeps_its_side(n_decimals):
+    values = np.arange(-20_000, 20_000) / 10**n_decimals
+    below, between, above = values[:-2], values[1:-1], values[2:]
+    ours = below / 2 + above / 2
+    theirs = their_thresholds(ours)
+    assert ((narrowed(between) <= ours) != (between <= ours)).mean() > 0.3
+    for x in (below, between, above):
+        np.testing.assert_array_equal(narrowed(x) <= theirs, x <= ours)
+
+
+@pytest.mark.parametrize("kind", [tree.DecisionTreeRegressor, ensemble.RandomForestRegressor])
+def test_rows_of_decimals_reach_the_same_leaves(kind):
+    X, _, y = noisy(600)
+    X = (X + np.array([0, 5, -120, 0])).round(1)
+    model = kind(random_state=0).fit(X[:300], y[:300])
+    np.testing.assert_array_equal(to_sklearn(model).apply(X), model.apply(X))
+
+
+@pytest.mark.parametrize("offset", [0, 1e4, 1.7e9])
+def test_rows_beside_the_thresholds_of_scikit_learn_reach_the_same_leaves_and_back(offset):
+    X, _, y = noisy(100, 1)
+    theirs = their_tree.DecisionTreeRegressor().fit(offset + X * max(1, offset / 1e6), y)
+    ours = from_sklearn(theirs)
+    is_split = ours.tree_.feature >= 0
+    edges = np.append(ours.tree_.threshold[is_split], theirs.tree_.threshold[is_split])
+    rows = np.concatenate([edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)])
+    for converted in (ours, to_sklearn(ours)):
+        np.testing.assert_array_equal(converted.apply(rows[:, None]), theirs.apply(rows[:, None]))
+
+
+def test_many_small_trees_read_float32_rows_as_scikit_learn_does():
+    X, _, y = noisy(300)
+    X = (1.7e9 + 500 * X).astype(np.float32)
+    theirs = their_ensemble.ExtraTreesRegressor(5, max_depth=4, random_state=0).fit(X, y)
+    np.testing.assert_allclose(from_sklearn(theirs).predict(X), theirs.predict(X), rtol=1e-13)
+
+
+def test_float32_far_from_zero_converts():
+    X, _, y = noisy(300)
+    X = (1.7e9 + 2000 * X).astype(np.float32)
+    model = tree.DecisionTreeRegressor().fit(X[:150], y[:150])
+    np.testing.assert_array_equal(to_sklearn(model).apply(X), model.apply(X))
+
+
+@pytest.mark.parametrize("max_depth", [1, None])
+@pytest.mark.parametrize("name", TOO_FINE)
+def test_a_column_too_fine_for_float32_is_refused_by_name(name, max_depth):
+    X = pd.DataFrame({"other": 1.0, name: TOO_FINE[name]})
+    y = (STEPS > 140) + noisy(300)[2] / 100
+    with pytest.raises(ValueError, match=f"DecisionTreeRegressor .* column '{name}' .* float32"):
+        to_sklearn(tree.DecisionTreeRegressor(max_depth=max_depth).fit(X, y))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ensemble.RandomForestClassifier(3, random_state=0),
+        ensemble.ExtraTreesClassifier(3, random_state=0),
+        ensemble.BaggingClassifier(max_features=1, random_state=0),
+        ensemble.AdaBoostClassifier(),
+        ensemble.GradientBoostingClassifier(n_estimators=9),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.parametrize(("offset", "scale"), [(1e6, 1), (1.7e9, 1e3)])
+def test_ensembles_refuse_such_a_column_even_beside_a_wild_value(model, offset, scale):
+    X, y, _ = noisy(300, 2)
+    X[:, 1] = offset + scale * X[:, 1]
+    X[0, 1] = 0
+    with pytest.raises(ValueError, match=f"{type(model).__name__} .* column 1 .* float32"):
+        to_sklearn(model.fit(X, y))
+
+
+def test_large_amounts_and_small_units_convert():
+    X, _, y = noisy(300)
+    X = np.column_stack([np.exp(19 + X[:, 0]), 1e-20 * X[:, 1], 300 + X[:, 2], X[:, 3] > 0])
+    model = ensemble.RandomForestRegressor(5, random_state=0).fit(X, y)
+    np.testing.assert_array_equal(to_sklearn(model).apply(X), model.apply(X))
