@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._base import params
-from fastml.tree._outline import NumberFormat, Outline, Visit
+from fastml.tree._outline import NumberFormat, Outline, Visit, as_ours
 
 RULES = {
     "tree_index": params.integer(0),
@@ -115,6 +115,7 @@ def boxes_of(model: Any, options: Mapping[str, Any]) -> Iterator[Box]:
     shows_class = class_names is not None
     if isinstance(class_names, bool | np.bool_):
         shows_class, class_names = bool(class_names), None
+    model = as_ours(model)
     outline = Outline(model, options["tree_index"], options["feature_names"], class_names, "x[{}]")
     colours = _colours(outline)
     truncated_depth = np.inf if options["max_depth"] is None else options["max_depth"] + 1

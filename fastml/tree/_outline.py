@@ -1,11 +1,13 @@
 """Any fitted tree as conditions on named features, ready to be printed or drawn."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+import fastml
 from fastml.tree._boosted import count_trees, is_booster, shrunk_tree
 from fastml.tree._model import TreeModel
 from fastml.tree._multiway import MultiwayTreeModel
@@ -17,6 +19,20 @@ from fastml_kernels.tree.structure import LEAF, impurity_decreases
 NumberFormat: TypeAlias = Callable[[float], str]
 # The threshold with which a booster splits infinity from all other numbers.
 LARGEST_FLOAT = float(np.finfo(float).max)
+# The classes of scikit-learn that can be shown, and whose subclasses can.
+SKLEARN_CLASS_PREFIXES = ("DecisionTree", "GradientBoosting", "HistGradientBoosting")
+
+
+def as_ours(model: Any) -> Any:
+    """Return scikit-learn's tree or gradient booster as ours, and any other model as it is."""
+    for cls in type(model).__mro__:
+        if cls.__module__.startswith("sklearn.") and cls.__name__.startswith(
+            SKLEARN_CLASS_PREFIXES
+        ):
+            plain = copy.copy(model)
+            plain.__class__ = cls  # a subclass, such as `ExtraTreeClassifier`, has no namesake
+            return fastml.from_sklearn(plain)
+    return model
 
 
 def printable(value: Any) -> str:
@@ -117,8 +133,8 @@ class Outline:
         self.is_boosted = is_booster(model)
         if not (self.is_boosted or isinstance(model, TreeModel)):
             raise TypeError(
-                "decision_tree must be a tree of fastml.tree or a gradient booster of "
-                f"fastml.ensemble, not {type(model)}."
+                "decision_tree must be a tree or a gradient booster, of fastml or scikit-learn, "
+                f"not {type(model)}."
             )
         check_is_fitted(model)
         if tree_index >= count_trees(model):

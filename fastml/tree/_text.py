@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml._base import params
 from fastml.tree._boosted import count_trees
-from fastml.tree._outline import Condition, NumberFormat, Outline
+from fastml.tree._outline import Condition, NumberFormat, Outline, as_ours
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.tree.structure import depths
 
@@ -39,6 +39,7 @@ def _subtree_depths(parents: Ints) -> list[int]:
 def _outlines(
     model: Any, tree_index: int | None, feature_names: Any, class_names: Any
 ) -> Iterator[Outline]:
+    model = as_ours(model)
     for index in range(count_trees(model)) if tree_index is None else [tree_index]:
         yield Outline(model, index, feature_names, class_names, "feature_{}")
 
@@ -92,9 +93,9 @@ def export_text(
     Parameters
     ----------
     decision_tree : estimator
-        Any fitted tree of `fastml.tree`, or a gradient booster of `fastml.ensemble`. A booster's
-        leaves are shown times the learning rate, and those of its first round plus the baseline.
-        So the values of a sample's leaves add up to its raw prediction.
+        Any fitted tree or gradient booster, of fastml or of scikit-learn. A booster's leaves are
+        shown times the learning rate, and those of its first round plus the baseline. So the
+        values of a sample's leaves add up to its raw prediction.
     tree_index : int, default=None
         Which of a booster's trees to show. They are numbered round by round, and within a round by
         class. None shows all.

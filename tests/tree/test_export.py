@@ -81,3 +81,14 @@ def test_plotted_boxes_do_not_overlap():
     figure.draw_without_rendering()
     boxes = [a.get_window_extent() for a in drawn if "\n" in a.get_text()]
     assert np.sum([[a.overlaps(b) for a in boxes] for b in boxes]) == len(boxes) == 7
+
+
+@pytest.mark.parametrize("kind", [theirs.DecisionTreeClassifier, theirs.ExtraTreeRegressor])
+def test_the_trees_of_scikit_learn_are_shown_too(kind):
+    X, y, _ = noisy(100)
+    model = kind(max_depth=3, random_state=0).fit(X, y)
+    assert tree.export_text(model) == theirs.export_text(model)
+    assert len(tree.export_rules(model).splitlines()) == model.get_n_leaves()
+    assert tree.export_graphviz(model).count("samples") == model.tree_.node_count
+    texts = [box.get_text() for box in tree.plot_tree(model, ax=Figure().subplots())]
+    assert f"x[{model.tree_.feature[0]}] <= {model.tree_.threshold[0]:.3f}" in texts[0]
