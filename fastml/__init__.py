@@ -1,6 +1,7 @@
 """Classical machine learning behind scikit-learn's API, on Numba SIMD kernels.
 
-Submodules are named as in scikit-learn, and load when first used.
+Submodules are named as in scikit-learn, and load when first used. A public name of scikit-learn
+that fastml lacks gives scikit-learn's own object.
 """
 
 from typing import TYPE_CHECKING
@@ -9,6 +10,8 @@ from fastml import _lazy
 from fastml_kernels.runtime.thread_limits import thread_limit
 
 if TYPE_CHECKING:
+    from sklearn import *  # noqa: F403
+
     from fastml import (
         bayesnet,
         cluster,
@@ -38,6 +41,9 @@ if TYPE_CHECKING:
     from fastml._compare import compare, warmup
     from fastml._convert import from_sklearn, to_sklearn
     from fastml._onnx import to_onnx
+    from fastml._patch import load_ipython_extension as load_ipython_extension
+    from fastml._patch import patch_sklearn, unpatch_sklearn
+    from fastml._patch import unload_ipython_extension as unload_ipython_extension
     from fastml._saving import load, save
 
 __version__ = "0.1.0"
@@ -65,6 +71,7 @@ __all__ = [
     "neighbors",
     "neural_network",
     "optimize",
+    "patch_sklearn",
     "plot",
     "save",
     "stats",
@@ -73,6 +80,7 @@ __all__ = [
     "to_onnx",
     "to_sklearn",
     "tree",
+    "unpatch_sklearn",
     "warmup",
 ]
 __getattr__, __dir__ = _lazy.exports(__name__)

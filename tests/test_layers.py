@@ -30,7 +30,7 @@ KERNEL_FAMILIES = {
 }
 # Every package of estimators may use these, and the public names of those that are listed for it.
 # Each foundation may use the earlier ones.
-FOUNDATIONS = ["_missing", "_lazy", "_warnings", "_vectors", "_dask", "_base", "_shared"]
+FOUNDATIONS = ["_fallback", "_lazy", "_warnings", "_vectors", "_dask", "_base", "_shared"]
 ESTIMATOR_FAMILIES = {
     "cluster": {"metrics"},
     "ensemble": {"linear_model", "metrics", "tree"},
@@ -48,7 +48,7 @@ ESTIMATOR_FAMILIES = {
 def imports(folder):
     """Return the full name of everything that a folder's code imports."""
     names = set()
-    for file in folder.rglob("*.py"):
+    for file in [folder] if folder.suffix == ".py" else folder.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""

@@ -5,8 +5,6 @@ import subprocess
 import sys
 import zipfile
 
-import pytest
-
 import fastml
 from tests.processes import ROOT, run_python
 from tests.test_layers import imports
@@ -31,7 +29,6 @@ FROM_SCIKIT_LEARN = {
     "sklearn.ensemble.StackingClassifier",
     "sklearn.ensemble.StackingRegressor",
     "sklearn.ensemble.VotingClassifier",
-    "sklearn.ensemble.VotingRegressor",
     "sklearn.exceptions.ConvergenceWarning",
     "sklearn.exceptions.DataConversionWarning",
     "sklearn.exceptions.NotFittedError",
@@ -41,20 +38,12 @@ FROM_SCIKIT_LEARN = {
     "sklearn.set_config",
     "sklearn.metrics.check_scoring",
     "sklearn.model_selection.BaseCrossValidator",
-    "sklearn.model_selection.GridSearchCV",
-    "sklearn.model_selection.KFold",
-    "sklearn.model_selection.LeaveOneOut",
     "sklearn.model_selection.ParameterSampler",
     "sklearn.model_selection.RepeatedKFold",
     "sklearn.model_selection.RepeatedStratifiedKFold",
-    "sklearn.model_selection.StratifiedKFold",
     "sklearn.model_selection.StratifiedShuffleSplit",
     "sklearn.model_selection.check_cv",
     "sklearn.model_selection.cross_val_score",
-    "sklearn.model_selection.train_test_split",
-    "sklearn.model_selection.validation_curve",
-    "sklearn.multiclass.OneVsOneClassifier",
-    "sklearn.multiclass.OneVsRestClassifier",
     "sklearn.utils.Bunch",
     "sklearn.utils._safe_indexing",  # public, for all its name
     "sklearn.utils.check_array",
@@ -76,7 +65,10 @@ FROM_SCIKIT_LEARN = {
 
 
 def test_permitted_imports_from_scikit_learn():
-    assert {n for n in imports(ROOT / "fastml") if n.startswith("sklearn")} == FROM_SCIKIT_LEARN
+    """Conversions need its estimators, and only editors and type checkers read an `import *`."""
+    parts = [path for path in (ROOT / "fastml").iterdir() if path.name not in ("_convert", "_onnx")]
+    names = {name for path in parts for name in imports(path)}
+    assert {n for n in names if n.startswith("sklearn") and n[-1] != "*"} == FROM_SCIKIT_LEARN
 
 
 def test_submodules_load_when_used():
@@ -87,31 +79,6 @@ def test_submodules_load_when_used():
         print([name for name in ("fastml.cluster", "fastml.neighbors") if name in sys.modules])
     """
     assert run_python(code).splitlines() == ["[]", "['fastml.cluster']"]
-
-
-@pytest.mark.parametrize(
-    ("statement", "advice"),
-    [
-        ("from fastml.cluster import OPTICS", "from sklearn.cluster import OPTICS"),
-        ("from fastml.impute import KNNImputer", "from sklearn import impute"),
-        ("import fastml.impute", "from sklearn import impute"),
-        ("from fastml import clone", "from sklearn import clone"),
-        ("fastml.neighbors.BallTree", "from sklearn.neighbors import BallTree"),
-        (
-            "from fastml.metrics.pairwise import chi2_kernel",
-            "from sklearn.metrics.pairwise import chi2_kernel",
-        ),
-    ],
-)
-def test_a_missing_name_says_where_to_get_it(statement, advice):
-    with pytest.raises((ImportError, AttributeError), match=advice):
-        exec(statement, {"fastml": fastml})
-
-
-def test_an_unknown_name_gets_the_usual_error():
-    assert not hasattr(fastml.cluster, "Nothing")
-    with pytest.raises(ImportError, match="cannot import name 'Nothing'"):
-        exec("from fastml.cluster import Nothing")
 
 
 def test_the_wheel_runs_outside_the_checkout(tmp_path):

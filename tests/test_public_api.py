@@ -4,12 +4,16 @@ import inspect
 
 import pytest
 
+from fastml import _fallback
 from tests.public_api import MODULES, RELEASED, broken, listing
+
+IPYTHONS_HOOKS = ("load_ipython_extension", "unload_ipython_extension")
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
 def test_all_lists_exactly_the_public_names(module):
-    names = {*dir(module), *vars(module)} - {"TYPE_CHECKING"}
+    borrowed = set(_fallback.names(module.__name__)) - set(module.__all__)
+    names = {*dir(module), *vars(module)} - {"TYPE_CHECKING", *IPYTHONS_HOOKS, *borrowed}
     things = {name: getattr(module, name) for name in names if not name.startswith("_")}
     foreign = {n for n, t in things.items() if inspect.ismodule(t) and t not in MODULES}
     assert sorted(module.__all__) == sorted(things.keys() - foreign)

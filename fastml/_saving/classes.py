@@ -16,6 +16,15 @@ _OF_SCIKIT_LEARN = {
     "multiclass": ["_ConstantPredictor"],  # one against the rest uses it for a constant label
     "frozen": ["FrozenEstimator"],
 }
+# These are scikit-learn's too, but files name them by their place under `fastml`.
+_UNDER_FASTML = {
+    "ensemble": ["VotingClassifier", "VotingRegressor"],
+    "model_selection": [
+        *("GridSearchCV", "KFold", "LeaveOneOut", "StratifiedKFold"),
+        *("RepeatedKFold", "RepeatedStratifiedKFold"),
+    ],
+    "multiclass": ["OneVsOneClassifier", "OneVsRestClassifier"],
+}
 # Besides its parameters and state, an estimator of ours keeps only these of its private attributes.
 SETTINGS = ("_sklearn_output_config", "_covars_")  # the second is an HMM's hand-set `covars_`
 # These are made again from the parameters.
@@ -36,7 +45,8 @@ def class_named(name: str) -> type | None:
     if library == "sklearn" and own in _OF_SCIKIT_LEARN.get(module, ()):
         return getattr(importlib.import_module(f"sklearn.{module}"), own)
     home = getattr(fastml, module) if library == "fastml" and module in fastml.__all__ else None
-    found: Any = getattr(home, own) if own in getattr(home, "__all__", ()) else None
+    listed = [*getattr(home, "__all__", ()), *_UNDER_FASTML.get(module, ())] if home else []
+    found: Any = getattr(home, own) if own in listed else None
     return (
         found
         if isinstance(found, type) and (hasattr(found, "get_params") or hasattr(found, "split"))

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from fastml import _lazy
 
 if TYPE_CHECKING:
+    from sklearn.cluster import *  # noqa: F403
+
     from fastml.cluster._agglomerative import AgglomerativeClustering
     from fastml.cluster._dbscan import DBSCAN, dbscan
     from fastml.cluster._divisive import DivisiveClustering

@@ -1,11 +1,11 @@
-"""Forests, bagging, boosting, and combining estimators. Voting is scikit-learn's own."""
+"""Forests, bagging, boosting, and combining estimators."""
 
 from typing import TYPE_CHECKING
 
 from fastml import _lazy
 
 if TYPE_CHECKING:
-    from sklearn.ensemble import VotingClassifier, VotingRegressor
+    from sklearn.ensemble import *  # noqa: F403
 
     from fastml.ensemble._adaboost import AdaBoostClassifier
     from fastml.ensemble._bagging import BaggingClassifier, BaggingRegressor
@@ -46,8 +46,6 @@ __all__ = [
     "RandomForestRegressor",
     "StackingClassifier",
     "StackingRegressor",
-    "VotingClassifier",
-    "VotingRegressor",
     "diversity",
     "error_ambiguity",
     "member_predictions",

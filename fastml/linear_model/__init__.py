@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from fastml import _lazy
 
 if TYPE_CHECKING:
+    from sklearn.linear_model import *  # noqa: F403
+
     from fastml.linear_model._elastic import ElasticNet, Lasso
     from fastml.linear_model._glm import GeneralizedLinearModel
     from fastml.linear_model._kernel_perceptron import KernelPerceptron

@@ -1,9 +1,13 @@
 """Embeddings of distances."""
 
-import functools
+from typing import TYPE_CHECKING
 
-from fastml import _missing
-from fastml.manifold._scaling import MDS, ClassicalMDS
+from fastml import _lazy
+
+if TYPE_CHECKING:
+    from sklearn.manifold import *  # noqa: F403
+
+    from fastml.manifold._scaling import MDS, ClassicalMDS
 
 __all__ = ["MDS", "ClassicalMDS"]
-__getattr__ = functools.partial(_missing.refuse, __name__)
+__getattr__, __dir__ = _lazy.exports(__name__)

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from fastml import _lazy
 
 if TYPE_CHECKING:
+    from sklearn.metrics import *  # noqa: F403
+
     from fastml.metrics import cluster, pairwise
     from fastml.metrics._auc import roc_auc_score
     from fastml.metrics._classification import (

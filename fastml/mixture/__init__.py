@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from fastml import _lazy
 
 if TYPE_CHECKING:
+    from sklearn.mixture import *  # noqa: F403
+
     from fastml.mixture._binomial import BinomialMixture
     from fastml.mixture._gaussian import GaussianMixture
 

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from fastml import _lazy
 
 if TYPE_CHECKING:
+    from sklearn.naive_bayes import *  # noqa: F403
+
     from fastml.naive_bayes._averaged import AODE
     from fastml.naive_bayes._categorical import CategoricalNB
     from fastml.naive_bayes._gaussian import GaussianNB, MixedNB

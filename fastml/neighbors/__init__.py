@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from fastml import _lazy
 
 if TYPE_CHECKING:
+    from sklearn.neighbors import *  # noqa: F403
+
     from fastml.neighbors._classifier import KNeighborsClassifier
     from fastml.neighbors._graphs import kneighbors_graph, radius_neighbors_graph
     from fastml.neighbors._regressor import KNeighborsRegressor

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from fastml import _lazy
 
 if TYPE_CHECKING:
+    from sklearn.neural_network import *  # noqa: F403
+
     from fastml.neural_network._art import ART
     from fastml.neural_network._belief import DeepBeliefClassifier
     from fastml.neural_network._boltzmann import BoltzmannMachine

@@ -1,8 +1,5 @@
 """Plots, drawn with matplotlib. Each takes `ax` and returns the axes."""
 
-import functools
-
-from fastml import _missing
 from fastml.plot._comparisons import critical_difference, kappa_error
 from fastml.plot._curves import cost_curve, precision_recall_curve, roc_curve, training_curves
 from fastml.plot._dendrogram import dendrogram
@@ -22,4 +19,3 @@ __all__ = [
     "som_map",
     "training_curves",
 ]
-__getattr__ = functools.partial(_missing.refuse, __name__)

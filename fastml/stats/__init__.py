@@ -1,8 +1,5 @@
 """Tests of whether one model is really better (Zhou, section 2.4)."""
 
-import functools
-
-from fastml import _missing
 from fastml.stats._comparison import compare_estimators
 from fastml.stats._paired import mcnemar, paired_5x2cv_test, paired_t_test
 from fastml.stats._ranks import friedman, nemenyi
@@ -18,4 +15,3 @@ __all__ = [
     "paired_t_test",
     "t_test",
 ]
-__getattr__ = functools.partial(_missing.refuse, __name__)

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from fastml import _lazy
 
 if TYPE_CHECKING:
+    from sklearn.tree import *  # noqa: F403
+
     from fastml.tree._cart import DecisionTreeClassifier, DecisionTreeRegressor
     from fastml.tree._figure import plot_tree
     from fastml.tree._graphviz import export_graphviz

@@ -63,9 +63,8 @@ def test_every_public_estimator_is_listed():
     modules = filter(inspect.ismodule, (getattr(fastml, name) for name in fastml.__all__))
     things = [getattr(module, name) for module in modules for name in module.__all__]
     classes = {t for t in things if inspect.isclass(t) and issubclass(t, BaseEstimator)}
-    assert classes == set(
-        map(type, [case.estimator for case in [*CASES, *STRUCTURED]] + COMBINERS + SAMPLERS)
-    )
+    listed = map(type, [case.estimator for case in [*CASES, *STRUCTURED]] + COMBINERS + SAMPLERS)
+    assert classes == {cls for cls in listed if cls.__module__.startswith("fastml.")}
 
 
 @pytest.mark.sweep

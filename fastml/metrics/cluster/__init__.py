@@ -1,20 +1,24 @@
 """The validity indices of `fastml.metrics`, which scikit-learn also keeps under this name."""
 
-import functools
+from typing import TYPE_CHECKING
 
-from fastml import _missing
-from fastml.metrics._agreement import (
-    adjusted_rand_score,
-    fowlkes_mallows_score,
-    pair_jaccard_score,
-    rand_score,
-)
-from fastml.metrics._validity import (
-    davies_bouldin_score,
-    dunn_score,
-    silhouette_samples,
-    silhouette_score,
-)
+from fastml import _lazy
+
+if TYPE_CHECKING:
+    from sklearn.metrics.cluster import *  # noqa: F403
+
+    from fastml.metrics._agreement import (
+        adjusted_rand_score,
+        fowlkes_mallows_score,
+        pair_jaccard_score,
+        rand_score,
+    )
+    from fastml.metrics._validity import (
+        davies_bouldin_score,
+        dunn_score,
+        silhouette_samples,
+        silhouette_score,
+    )
 
 __all__ = [
     "adjusted_rand_score",
@@ -26,4 +30,4 @@ __all__ = [
     "silhouette_samples",
     "silhouette_score",
 ]
-__getattr__ = functools.partial(_missing.refuse, __name__)
+__getattr__, __dir__ = _lazy.exports(__name__)
