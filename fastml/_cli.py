@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,23 @@ import fastml
 if TYPE_CHECKING:
     from fastml._compare import Comparison
 
+COMMANDS = ("compare", "warmup")
+USAGE = """fastml [--profile] SCRIPT [ARGUMENT ...]
+       fastml [--profile] -m MODULE [ARGUMENT ...]
+       fastml {compare,warmup} ..."""
+DESCRIPTION = (
+    "Run a program with fastml's classes and functions in place of scikit-learn's, "
+    "or check and compile fastml's kernels."
+)
+
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("fastml", description="Check and compile fastml's kernels.")
+    parser = argparse.ArgumentParser("fastml", USAGE, DESCRIPTION)
     parser.add_argument("--version", action="version", version=fastml.__version__)
-    commands = parser.add_subparsers(dest="command", required=True)
+    about = "end with a table of the estimator calls: their time, and which library ran each"
+    parser.add_argument("--profile", action="store_true", help=about)
+    parser.add_argument("-m", metavar="MODULE", help="run a module, as python -m does")
+    commands = parser.add_subparsers(prog="fastml", dest="command", required=True)
     about = "run kernels beside their NumPy references; the exit status is 1 if any disagrees"
     compare = commands.add_parser("compare", help=about, description=about)
     unset = argparse.SUPPRESS  # leaves the function's own default
@@ -56,11 +69,12 @@ def _json(rows: "list[Comparison]") -> str:
     return json.dumps([r._asdict() | {"error": e} for r, e in zip(rows, errors, strict=True)])
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command, and return the exit status."""
-    parser = _parser()
+def _run_command(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
     options = vars(parser.parse_args(arguments))
     command, names = options.pop("command"), options.pop("names")
+    profile, module = options.pop("profile"), options.pop("m")
+    if profile or module:
+        parser.error(f"--profile and -m are for a program, not for {command}")
     try:
         if command == "warmup":
             fastml.warmup(*names, verbose=sys.stderr.isatty())
@@ -73,3 +87,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ValueError as error:
         parser.exit(2, f"fastml {command}: {error}\n")
     return 0 if all(row.agrees for row in rows) else 1
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a program or a command, and return the exit status."""
+    parser = _parser()
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    profile = arguments[:1] == ["--profile"]
+    # All that follows the program's name is its own, so argparse must not see it.
+    match arguments[1:] if profile else arguments:
+        case ["-m", module, *rest]:
+            from fastml._patch.launch import run_module
+
+            run_module(module, rest, profile)
+        case [script, *rest] if script not in COMMANDS and not script.startswith("-"):
+            from fastml._patch.launch import run_script
+
+            if not os.path.exists(script):
+                parser.error(f"{script!r} is neither a file nor a command")
+            run_script(script, rest, profile)
+        case _:
+            return _run_command(parser, arguments)
+    return 0

@@ -5,7 +5,9 @@ import warnings
 from types import FrameType
 
 # A warning is attributed to the nearest caller outside these packages.
-LIBRARIES = frozenset({"fastml", "fastml_kernels", "sklearn", "joblib", "contextlib", "functools"})
+LIBRARIES = frozenset(
+    {"fastml", "fastml_kernels", "sklearn", "joblib", "abc", "contextlib", "functools"}
+)
 
 
 def _package_of(frame: FrameType) -> str:

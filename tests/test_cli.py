@@ -62,6 +62,10 @@ def test_disagreement_fails(driver, error, monkeypatch, capsys):
         (["compare", "--size", str(10**12)], "GiB"),
         (["compare", "--dtype", "int8"], "'dtype'"),
         ([], "usage"),
+        (["compar"], "'compar' is neither a file nor a command"),
+        (["-m"], "expected one argument"),
+        (["--profile"], "usage"),
+        (["--profile", "warmup"], "for a program, not for warmup"),
     ],
 )
 def test_bad_arguments(arguments, message, capsys):

@@ -1,0 +1,98 @@
+"""Libraries that know a model by its scikit-learn class get a converted copy of ours."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
+
+from fastml._patch.hooks import replace
+
+# The arguments of `convert_sklearn` whose keys are the classes of estimators, or their ids.
+KEYED_BY_ESTIMATOR = (
+    "options",
+    "custom_conversion_functions",
+    "custom_shape_calculators",
+    "custom_parsers",
+)
+
+
+def is_consumer(module: str) -> bool:
+    """Return whether `convert_models` must change the module."""
+    return module in ("shap", "skl2onnx")
+
+
+def _is_from(model: Any, *packages: str) -> bool:
+    return any(cls.__module__.startswith(packages) for cls in type(model).__mro__)
+
+
+def _estimators_in(
+    value: Any, path: tuple[Any, ...], parents: tuple[int, ...] = ()
+) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Yield each estimator inside a value, after the names and indices that lead to it."""
+    if id(value) in parents:
+        return
+    parents = (*parents, id(value))
+    if hasattr(value, "get_params") and not isinstance(value, type):
+        yield path, value
+        value = vars(value)
+    if isinstance(value, dict | list | tuple):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _estimators_in(part, (*path, key), parents)
+
+
+def _check_shap_can_read(booster: Any) -> None:
+    """Refuse the boosters of scikit-learn that shap reads wrongly, and without an error."""
+    advice = "Use fastml.inspection.shap_values(model, X), which is exact for it."
+    if getattr(booster, "is_categorical_", None) is not None:
+        raise ValueError(f"shap misreads a booster that has category columns. {advice}")
+    if getattr(booster, "loss", None) == "exponential":
+        raise ValueError(f"shap misreads the base value of the exponential loss. {advice}")
+
+
+def _for_shap(arguments: dict[str, Any]) -> None:
+    """Convert a model of trees. shap reads the coefficients of any linear model as it is."""
+    if _is_from(arguments["model"], "fastml.tree.", "fastml.ensemble."):
+        from fastml._convert import to_predictor
+
+        arguments["model"] = to_predictor(arguments["model"])
+        _check_shap_can_read(arguments["model"])
+
+
+def _for_skl2onnx(arguments: dict[str, Any]) -> None:
+    """Convert a model that has any part of ours, and move each part's options to its copy."""
+    parts = dict(_estimators_in(arguments["model"], ()))
+    if not any(_is_from(part, "fastml.") for part in parts.values()):
+        return
+    from fastml._convert import to_predictor
+
+    arguments["model"] = to_predictor(arguments["model"])
+    new_keys: dict[Any, Any] = {}
+    for path, copy in _estimators_in(arguments["model"], ()):
+        if path in parts:
+            new_keys |= {id(parts[path]): id(copy), type(parts[path]): type(copy)}
+    for name in KEYED_BY_ESTIMATOR:
+        if given := arguments.get(name):
+            arguments[name] = {new_keys.get(key, key): value for key, value in given.items()}
+
+
+def _converting(function: Any, convert: Callable[[dict[str, Any]], None]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(function).bind(*args, **kwargs)
+        convert(call.arguments)
+        return function(*call.args, **call.kwargs)
+
+    return wrapper
+
+
+def convert_models(module: ModuleType, undo: ExitStack) -> None:
+    """Make shap's explainers, or skl2onnx's converters, take fastml's models."""
+    if module.__name__ == "shap":
+        for explainer in (module.Explainer, module.TreeExplainer):
+            replace(explainer, "__init__", _converting(explainer.__init__, _for_shap), undo)
+    else:
+        convert_sklearn = _converting(module.convert_sklearn, _for_skl2onnx)
+        for home in (module, module.convert):  # `to_onnx` calls the second
+            replace(home, "convert_sklearn", convert_sklearn, undo)
