@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 
 from fastml._base.estimator import Estimator
 from fastml._convert import parameters
@@ -22,6 +23,7 @@ from fastml._convert.conversion import (
 )
 from fastml._convert.copying import UNCHANGED, copy_replacing
 from fastml._convert.families import Namesake, our_class, their_class
+from fastml._convert.pipelines import widen_centres_after_pca
 from fastml._convert.searches import check_candidates
 
 T = TypeVar("T")
@@ -117,6 +119,8 @@ class ToSklearn(Converter):
     def _replace(self, value: Any) -> Any:
         if inspect.isfunction(value):
             return self._function(value) if _is_our_code(value) else UNCHANGED
+        if isinstance(value, Pipeline):
+            widen_centres_after_pca(value, self._remembered_copy)
         cls = value if isinstance(value, type) else type(value)
         if (base := _our_base(cls)) is None:
             return UNCHANGED
@@ -133,6 +137,10 @@ class ToSklearn(Converter):
             "scikit-learn has no such class",
             "Use a class that both libraries have, or keep the model with fastml.save or pickle.",
         )
+
+    def _remembered_copy(self, part: Any) -> Any:
+        self.remember(part, converted := self.copy(part))
+        return converted
 
     def _function(self, function: Any) -> Any:
         """Return scikit-learn's function of the same name, such as a scorer's metric."""

@@ -14,6 +14,7 @@ _OF_SCIKIT_LEARN = {
         *("LabelEncoder", "LabelBinarizer"),
     ],
     "multiclass": ["_ConstantPredictor"],  # one against the rest uses it for a constant label
+    "linear_model": ["RidgeCV"],  # the default final estimator of a stack from `from_sklearn`
     "frozen": ["FrozenEstimator"],
 }
 # These are scikit-learn's too, but files name them by their place under `fastml`.

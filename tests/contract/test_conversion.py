@@ -22,6 +22,8 @@ SETTINGS = {
 RANDOM_METHODS = {"BernoulliRBM": ("score_samples",)}
 # The rows that each member drew follow from a seed, through the library's own generator.
 NOT_KEPT = {"estimators_samples_"}
+# The way there and back loses these, which scikit-learn does not record.
+OURS_ONLY = {"n_updates_", "linkage_matrix_", "margin_", "dual_objective_", "kkt_violation_"}
 # These have a namesake in imbalanced-learn, or become another class.
 ELSEWHERE = {"EasyEnsembleClassifier", "GeneralizedLinearModel"}
 
@@ -31,7 +33,7 @@ def has_namesake(case):
 
 
 def cases(wanted):
-    return pytest.mark.parametrize("case", filter(wanted, ALL), ids=lambda case: case.name)
+    return pytest.mark.parametrize("case", list(filter(wanted, ALL)), ids=lambda case: case.name)
 
 
 def new(case):
@@ -51,7 +53,7 @@ def fitted_attributes(model):
 
 def assert_same_model(found, expected, case, X):
     assert_same_answers(found, expected, X, but=RANDOM_METHODS.get(case.name, ()))
-    for name in fitted_attributes(found) & fitted_attributes(expected) - NOT_KEPT:
+    for name in fitted_attributes(found) & fitted_attributes(expected) - NOT_KEPT - OURS_ONLY:
         value = quietly(getattr, expected, name)
         is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
         if is_numeric or isinstance(value, int | float):
@@ -81,8 +83,7 @@ def test_to_scikit_learn(case):
 def test_from_scikit_learn(case, tmp_path):
     X, y, queries = data(case)
     theirs = quietly(exported(new(case)).fit, X, y)
-    can_be_saved = case.name != "StackingRegressor" or theirs.final_estimator is not None
-    ours = imported(theirs, tmp_path if can_be_saved else None)
+    ours = imported(theirs, tmp_path)
     assert type(ours) is type(case.estimator)
     assert_same_model(ours, theirs, case, queries)
     assert_same_model(exported(ours), theirs, case, queries)
@@ -113,7 +114,7 @@ def test_an_unfitted_model_keeps_its_parameters(case):
             check_is_fitted(converted)
     defaults = inspect.signature(type(ours)).parameters
     for name, value in ours.get_params(deep=False).items():
-        if np.isscalar(value) and value != defaults[name].default:
+        if np.isscalar(value) and value is not defaults[name].default:
             assert getattr(theirs, name) == getattr(back, name) == value, name
 
 

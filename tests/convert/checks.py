@@ -4,7 +4,6 @@ import io
 import pickle
 import warnings
 
-import joblib
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
@@ -39,6 +38,7 @@ class _Parts(pickle.Pickler):
 
     def persistent_id(self, value):
         self.found.append(value)
+        return "dtype" if isinstance(value, np.dtype) else None  # whose fields are a shared dict
 
 
 def parts_of(model):
@@ -57,7 +57,8 @@ class _WithoutFastml(pickle.Unpickler):
 def _assert_shares_nothing(first, second):
     mutable = (np.ndarray, list, dict, np.random.RandomState, BaseEstimator)
     theirs, ours = ([p for p in parts_of(m) if isinstance(p, mutable)] for m in (first, second))
-    assert not set(map(id, theirs)) & set(map(id, ours))
+    identities = set(map(id, theirs))
+    assert not [part for part in ours if id(part) in identities]
     arrays = [part for part in ours if isinstance(part, np.ndarray)]
     for array in (part for part in theirs if isinstance(part, np.ndarray)):
         assert not any(np.may_share_memory(array, other) for other in arrays)
@@ -91,9 +92,9 @@ def assert_same_answers(found, expected, X, tolerance=1e-9, but=()):
 
 
 def _converted(convert, model):
-    before = joblib.hash(model)
+    before = pickle.dumps(model)
     converted = convert(model)
-    assert joblib.hash(model) == before
+    assert pickle.dumps(model) == before
     _assert_shares_nothing(model, converted)
     return converted
 

@@ -12,6 +12,7 @@ from sklearn import metrics as peer_metrics
 from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.ensemble import StackingRegressor
 from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.frozen import FrozenEstimator
 from sklearn.manifold import LocallyLinearEmbedding
@@ -66,6 +67,12 @@ def test_meta_estimators(model, y):
     clone(theirs).fit(X, y)
 
 
+@pytest.mark.parametrize("kind", [KMeans, fastml.cluster.MiniBatchKMeans])
+def test_float32_rows_through_pca_and_k_means(kind):
+    ours = make_pipeline(PCA(3), "passthrough", kind(3, random_state=0))
+    check_both_ways(ours, X.astype(np.float32), None, QUERIES.astype(np.float32), tolerance=1e-5)
+
+
 def test_a_frame_through_a_column_transformer():
     frame = pd.DataFrame(X, columns=list("abcde")).assign(sky=np.array(["sun", "rain"])[CODES % 2])
     columns = ColumnTransformer(
@@ -113,6 +120,15 @@ def test_a_setting_for_training_is_refused_unless_only_predictions_matter():
     with pytest.raises(ValueError, match=r"does not take ddof=1.*set_params\(ddof=0\)"):
         fastml.to_sklearn(best)
     assert_same_answers(exported(best.set_params(ddof=0)), best, QUERIES)
+
+
+def test_a_stack_keeps_its_default_final_estimator(tmp_path):
+    theirs = StackingRegressor([("ridge", peer.Ridge())]).fit(X, VALUES)
+    ours = imported(theirs, tmp_path)
+    assert_same_answers(ours, theirs, QUERIES)
+    assert type(clone(ours).fit(X, VALUES).final_estimator_) is peer.RidgeCV
+    theirs = exported(fastml.ensemble.StackingRegressor([("ridge", Ridge())])).fit(X, VALUES)
+    assert type(theirs.final_estimator_) is peer.LinearRegression
 
 
 def test_a_part_that_is_held_twice_stays_one():

@@ -58,6 +58,6 @@ def test_options_that_one_library_ignores_are_refused():
 
 
 def test_a_metric_that_scikit_learn_cannot_index_is_refused():
-    ours = neighbors.NearestNeighbors(metric="chebyshev").fit(sparse.csr_array(table()[0]))
-    with pytest.raises(ValueError, match=r"cannot index its rows.*chebyshev"):
+    ours = neighbors.NearestNeighbors(metric="sqeuclidean").fit(sparse.csr_array(table()[0]))
+    with pytest.raises(ValueError, match=r"cannot index its rows.*sqeuclidean"):
         fastml.to_sklearn(ours)

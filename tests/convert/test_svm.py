@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import svm as peer
-from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
 import fastml
 from fastml import svm
@@ -43,7 +43,7 @@ def test_precomputed_and_callable_kernels(kind):
 
 
 def test_our_kernel_function_becomes_scikit_learns():
-    assert exported(svm.SVC(kernel=fastml.metrics.pairwise.rbf_kernel)).kernel is rbf_kernel
+    assert exported(svm.SVC(kernel=fastml.metrics.pairwise_kernels)).kernel is pairwise_kernels
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

@@ -26,7 +26,9 @@ MODELS = [
 
 
 def assert_same_model(found, expected, rows):
-    assert_same_answers(found, expected, rows)
+    # Symbols give paths of equal probability, among which rounding chooses.
+    assert_same_answers(found, expected, rows, but=["predict"] if rows is SYMBOLS else [])
+    assert found.decode(rows)[0] == pytest.approx(expected.decode(rows)[0])
     assert found.score(rows, [40, 50]) == pytest.approx(expected.score(rows, [40, 50]))
     assert found.n_features == expected.n_features
     assert list(found.monitor_.history) == list(expected.monitor_.history)
