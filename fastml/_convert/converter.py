@@ -208,7 +208,7 @@ class FromSklearn(Converter):
     def _replace(self, value: Any) -> Any:
         if not isinstance(value, BaseEstimator):
             return UNCHANGED
-        cls = type(value)
+        cls: type = type(value)
         if namesake := our_class(cls):
             self.has_any_of_ours = True
             return self._estimator(value, namesake)

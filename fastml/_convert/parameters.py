@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from sklearn.utils._param_validation import validate_parameter_constraints
@@ -11,12 +12,12 @@ from fastml._convert.conversion import DROP, UNSUPPORTED, Fields, refuse
 
 # These change no result, so a class that lacks them does without.
 HINTS = ("n_jobs", "verbose")
+_signature: Callable[[type], inspect.Signature] = functools.cache(inspect.signature)
 
 
-@functools.cache
 def defaults_of(cls: type) -> Fields:
     """Return the constructor's parameters, with their defaults."""
-    return {name: found.default for name, found in inspect.signature(cls).parameters.items()}
+    return {name: found.default for name, found in _signature(cls).parameters.items()}
 
 
 def _is_default(value: Any, default: Any) -> bool:
