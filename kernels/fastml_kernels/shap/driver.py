@@ -5,7 +5,6 @@ depend neither on the number of threads nor on the other rows.
 """
 
 import itertools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +40,7 @@ class ShapValues(NamedTuple):
 
 
 class _Part(NamedTuple):
-    output: int  # its place in the result
+    output: int
     value_index: int
     trees: Ints
     n_splits: int
@@ -53,17 +52,17 @@ class _Result(NamedTuple):
     base_value: float
 
 
-def _parts(model: TreeSum, subtrees: Subtrees, outputs: Sequence[int], size: int) -> list[_Part]:
+def _parts(model: TreeSum, subtrees: Subtrees, outputs: range, size: int) -> list[_Part]:
     """Cut each output's trees into parts of about `size` splits."""
     parts = []
-    for place, output in enumerate(outputs):
+    for output in outputs:
         first_tree, value_index = divmod(output, model.values.shape[1])
         trees = np.arange(first_tree, len(model.scales), model.trees_per_round)
         start = n_splits = 0
         for end, count in enumerate(subtrees.n_varying[trees, value_index].tolist(), 1):
             n_splits += count
             if n_splits >= size or end == len(trees):
-                parts.append(_Part(place, value_index, trees[start:end], n_splits))
+                parts.append(_Part(output, value_index, trees[start:end], n_splits))
                 start, n_splits = end, 0
     return parts
 
@@ -110,20 +109,21 @@ def tree_shap(
     background: Matrix | None = None,
     *,
     interactions: bool = False,
-    outputs: Sequence[int] | None = None,
+    is_complementary: bool = False,
     n_jobs: int | None = None,
     verbose: int = 0,
 ) -> ShapValues:
     """Return the path-dependent values of dense or sparse rows, or the interventional ones.
 
-    The default `outputs` are all. With a background, no value may be missing if those spread.
+    With `is_complementary`, there are two outputs that sum to 1, so the first follows from the
+    second. With a background, no value may be missing if those spread.
     """
     n_rows, n_features = X.shape
-    if outputs is None:
-        outputs = range(model.trees_per_round * model.values.shape[1])
-    values = empty_values(n_rows, n_features, len(outputs), interactions)
-    by_cell = values.reshape(n_rows, -1, len(outputs))
-    base_values = np.zeros(len(outputs))
+    n_outputs = model.trees_per_round * model.values.shape[1]
+    outputs = range(1 if is_complementary else 0, n_outputs)
+    values = empty_values(n_rows, n_features, n_outputs, interactions)
+    by_cell = values.reshape(n_rows, -1, n_outputs)
+    base_values = np.zeros(n_outputs)
     subtrees = subtrees_of(model)
     part_splits = PART_SPLITS if background is None else PART_SPLITS_WITH_BACKGROUND
     parts = _parts(model, subtrees, outputs, part_splits)
@@ -169,4 +169,7 @@ def tree_shap(
                 if rows.start == 0:
                     base_values[part.output] += result.base_value
             advance(len(batch))
+    if is_complementary:
+        np.subtract(0, by_cell[:, :, 1], by_cell[:, :, 0])
+        base_values[0] = 1 - base_values[1]
     return ShapValues(values, base_values)
