@@ -17,6 +17,8 @@ from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     bits,
     convert,
+    count_bits,
+    fma,
     full_like,
     highest_bit,
     load,
@@ -25,6 +27,7 @@ from fastml_kernels.runtime.simd import (
     store,
     take,
     where,
+    zeros,
 )
 from fastml_kernels.runtime.threads import (
     check_interrupt,
@@ -50,39 +53,54 @@ from fastml_kernels.tree.predictor_layout import (
 
 # The substitutes of one feature in one row fill a vector, and so do the paths that step together.
 LANES = 8
-# The nodes of this many variants or paths are tested at once, as the bits of one integer.
+ALL_LANES = 2**LANES - 1
+# Finished paths are found this many at a time, as the bits of one integer.
 MASK_BITS = 64
-# Stands for the node of a variant that is still on its row's path. No child has this number.
-ON_ROW_PATH = -(2**31)
-# The variants that take a tree together. More fill the vectors of paths, and fewer stay in cache.
-VARIANTS_PER_BATCH = 2**11
+# The variants that take a tree together. More hide the waits for splits, and fewer stay in cache.
+VARIANTS_PER_BATCH = 2**13
 # The substitutes and sums of one task, which pass through the cache once for each tree.
-VALUES_PER_TASK = 2**17
+VALUES_PER_TASK = 2**18
 # The variants times the trees in one call of the kernel, so that Ctrl-C is answered.
 PATHS_PER_CALL = 2**22
 # The work of one variant in one tree, for `thread_count`.
 VARIANT_COST = 100
 
+# For each set of lanes, given as the bits of a number: 1 in the other lanes, and its own in order
+_IS_ABSENT = 1 - (np.arange(2**LANES)[:, None] >> np.arange(LANES) & 1)
+ABSENT_LANES = frozen(_IS_ABSENT, float)
+LISTED_LANES = frozen(_IS_ABSENT.argsort(axis=1, kind="stable"), np.int32)
+
 
 class Variants(NamedTuple):
-    """The rows of a task and their substitutes. A *slot* is a feature that has substitutes."""
+    """The rows of a task and their substitutes. A *slot* is a feature that has substitutes.
 
-    X: Floats  # (n_rows, n_features)
-    substitutes: Floats  # (n_rows, n_slots, LANES): a spare lane holds the row's own value
+    Row i's substitutes for slot s are vector i·n_slots + s, and variant v is `cells[v]`. A lane
+    that has no substitute holds the row's own value.
+    """
+
+    cells: Floats  # the flattened (n_rows, n_slots, LANES) substitutes, and then the flattened rows
     slots: Ints  # (n_features,): each feature's slot, or −1
-    # For each row of a batch and each slot, flattened:
-    features: Ints  # the slot's feature
-    row_starts: Ints  # where the row starts in the batch's flattened X
+    n_rows: int
+    n_slots: int
+    absent_lanes: Floats
+    listed_lanes: Ints
+
+
+class RowPaths(NamedTuple):
+    """The rows of a batch on their way down a tree."""
+
+    nodes: Ints  # (batch_size,): where each row is
+    walking: Ints  # (batch_size,): the rows that have not reached a leaf
+    departed: Ints  # (batch_size · n_slots,): the lanes that have left the row's path, as bits
 
 
 class VariantPaths(NamedTuple):
     """The variants of a batch that have left their rows' paths, and have not reached a leaf."""
 
     nodes: Ints
-    variants: Ints  # the index in the batch's flattened substitutes
-    features: Ints
-    row_starts: Ints
-    substitutes: Floats
+    variants: Ints
+    features: Ints  # the one that is substituted
+    row_starts: Ints  # where the row starts in `cells`
 
 
 @inline
@@ -94,94 +112,101 @@ def _missing_or_category_goes_left(x: Any, packed_split: Any, category_bits: Any
 
 
 @inline
-def _walk_row(
-    trees: LinkedTrees, root: int, x: Floats, substitutes: Floats, slots: Ints, nodes: Ints
-) -> None:
-    """Write the node at which each variant of the row x leaves its path, or else the row's leaf.
+def _lanes_going_right(trees: LinkedTrees, split: int, cells: Floats, first: int) -> int:
+    """Return a bit for each lane of the vector at `cells[first]`: 1 if it goes right."""
+    start = N_FIELDS * split
+    packed_split = trees.fields[np.uint64(start + PACKED_SPLIT)]
+    threshold = trees.thresholds[np.uint64(FLOATS_PER_SPLIT * split)]
+    x = load(cells, first, LANES)
+    if threshold == threshold:
+        missing_go_to_right = 1 - split_missing_go_to_left(packed_split)
+        return bits(x > threshold) | (bits(x != x) * missing_go_to_right)
 
-    `substitutes` and `nodes` start at the row's variants, and are flat.
+    integers = zeros(trees.fields, LANES)
+    category_bits = full_like(integers, trees.fields[np.uint64(start + CATEGORY_BITS)])
+    goes_left = _missing_or_category_goes_left(x, full_like(integers, packed_split), category_bits)
+    high_codes = bits(x >= N_CATEGORY_BITS)
+    going_right = ALL_LANES & ~(bits(goes_left) | high_codes)
+    while high_codes:  # these need a search
+        lane = lowest_bit(high_codes)
+        high_codes ^= 1 << lane
+        if child_of(trees, split, cells[first + lane]) == trees.fields[start + RIGHT_CHILD]:
+            going_right |= 1 << lane
+    return going_right
+
+
+@inline
+def _walk_rows(
+    trees: LinkedTrees,
+    root: int,
+    variants: Variants,
+    first_row: int,
+    n_rows: int,
+    rows: RowPaths,
+    paths: VariantPaths,
+) -> int:
+    """Take a batch of rows to their leaves. Start the paths that leave theirs, and count them.
+
+    The rows take their steps in turn, so that none waits for the split that it needs.
     """
-    fields = trees.fields
-    n_variants = len(nodes)
-    for first in range(0, n_variants, LANES):
-        store(nodes, first, full_like(load(nodes, first, LANES), ON_ROW_PATH))
+    fields, cells, n_slots = trees.fields, variants.cells, variants.n_slots
+    n_features = len(variants.slots)
+    batch_start = variants.n_rows * n_slots * LANES + first_row * n_features
+    for i in range(n_rows):
+        rows.nodes[i] = root
+        rows.walking[i] = i
+    for vector in range(n_rows * n_slots):
+        rows.departed[vector] = 0
 
-    split = root
-    while split >= 0:
-        start = N_FIELDS * np.int64(split)
-        packed_split = fields[np.uint64(start + PACKED_SPLIT)]
-        feature = np.uint64(split_feature(packed_split))
-        child = child_of(trees, split, x[feature])
-        first = LANES * slots[feature]
-        if first >= 0:
-            threshold = trees.thresholds[np.uint64(FLOATS_PER_SPLIT * split)]
-            values = load(substitutes, first, LANES)
-            held = load(nodes, first, LANES)
-            left = full_like(held, fields[np.uint64(start + LEFT_CHILD)])
-            right = fields[np.uint64(start + RIGHT_CHILD)]
-            if threshold == threshold:
-                if split_missing_go_to_left(packed_split):  # both comparisons are false for NaN
-                    children = where(values > threshold, right, left)
-                else:
-                    children = where(values <= threshold, left, right)
-            else:
-                goes_left = _missing_or_category_goes_left(
-                    values,
-                    full_like(held, packed_split),
-                    full_like(held, fields[np.uint64(start + CATEGORY_BITS)]),
-                )
-                children = where(goes_left, left, right)
-            leaves_here = (held == ON_ROW_PATH) & (children != child)
-            store(nodes, first, where(leaves_here, children, held))
-
-            if threshold != threshold:
-                high_codes = bits((values >= N_CATEGORY_BITS) & (held == ON_ROW_PATH))
-                while high_codes:  # these need a search
-                    variant = first + lowest_bit(high_codes)
-                    high_codes &= high_codes - 1
-                    own_child = child_of(trees, split, substitutes[variant])
-                    nodes[variant] = ON_ROW_PATH if own_child == child else own_child
-        split = child
-
-    for first in range(0, n_variants, LANES):
-        held = load(nodes, first, LANES)
-        store(nodes, first, where(held == ON_ROW_PATH, split, held))
-
-
-@inline
-def _leaf_mask(nodes: Ints, first: int) -> int:
-    """Return a bit for each of `MASK_BITS` nodes from `first` on: 1 for a leaf."""
-    mask = 0
-    for k in range(0, MASK_BITS, LANES):
-        mask |= bits(load(nodes, first + k, LANES) < 0) << k
-    return mask
-
-
-@inline
-def _first_bits(count: int) -> int:
-    """Return the mask of the first `count` bits, or of all."""
-    return (1 << count) - 1 if count < MASK_BITS else -1
-
-
-@inline
-def _start_paths(variants: Variants, substitutes: Floats, nodes: Ints, paths: VariantPaths) -> int:
-    """Make a path of each variant whose node is a split, and return their number."""
     n_paths = 0
-    for first in range(0, len(substitutes), MASK_BITS):
-        at_splits = ~_leaf_mask(nodes, first) & _first_bits(len(substitutes) - first)
-        while at_splits:
-            bit = lowest_bit(at_splits)
-            at_splits ^= 1 << bit
-            variant = np.uint64(first + bit)
-            path = np.uint64(n_paths)
-            vector = variant // np.uint64(LANES)
-            paths.nodes[path] = nodes[variant]
-            paths.variants[path] = variant
-            paths.features[path] = variants.features[vector]
-            paths.row_starts[path] = variants.row_starts[vector]
-            paths.substitutes[path] = substitutes[variant]
-            n_paths += 1
+    n_walking = n_rows if root >= 0 else 0
+    while n_walking > 0:
+        walking = rows.walking[:n_walking]
+        n_walking = 0
+        for i in walking:
+            split = np.int64(rows.nodes[np.uint32(i)])
+            feature = split_feature(fields[np.uint64(N_FIELDS * split + PACKED_SPLIT)])
+            row_start = batch_start + i * n_features
+            child = child_of(trees, split, cells[np.uint64(row_start + feature)])
+            rows.nodes[np.uint32(i)] = child
+            rows.walking[np.uint64(n_walking)] = i
+            n_walking += child >= 0
+
+            slot = variants.slots[np.uint64(feature)]
+            if slot >= 0:
+                vector = i * n_slots + slot
+                first = (first_row * n_slots + vector) * LANES
+                left = fields[np.uint64(N_FIELDS * split + LEFT_CHILD)]
+                right = fields[np.uint64(N_FIELDS * split + RIGHT_CHILD)]
+                going_right = _lanes_going_right(trees, split, cells, first)
+                departed = np.int64(rows.departed[np.uint64(vector)])
+                leaving = (going_right ^ (ALL_LANES * (child == right))) & ~departed
+                rows.departed[np.uint64(vector)] = departed | leaving
+                # Whole vectors are written, and the next step overwrites what does not leave.
+                lanes = load(variants.listed_lanes, (leaving, 0), LANES)
+                store(paths.nodes, n_paths, full_like(lanes, left + right - child))
+                store(paths.variants, n_paths, first + lanes)
+                store(paths.features, n_paths, full_like(lanes, feature))
+                store(paths.row_starts, n_paths, full_like(lanes, row_start))
+                n_paths += count_bits(leaving)
     return n_paths
+
+
+@inline
+def _add_row_leaves(
+    values: Floats, variants: Variants, n_rows: int, rows: RowPaths, sums: Floats
+) -> None:
+    """Add each row's leaf to the variants that stayed on its path. `sums` starts at the batch."""
+    for i in range(n_rows):
+        leaf = np.uint32(child_as_leaf(rows.nodes[i]))
+        for k in range(values.shape[1]):
+            value = values[leaf, k]
+            if value != 0:  # most classes are absent from most leaves
+                for vector in range(i * variants.n_slots, (i + 1) * variants.n_slots):
+                    departed = rows.departed[np.uint64(vector)]
+                    has_stayed = load(variants.absent_lanes, (departed, 0), LANES)
+                    place = (vector, k, 0)
+                    store(sums, place, fma(has_stayed, value, load(sums, place, LANES)))
 
 
 @inline
@@ -190,27 +215,34 @@ def _move_path(paths: VariantPaths, source: Any, target: Any) -> None:
     paths.variants[target] = paths.variants[source]
     paths.features[target] = paths.features[source]
     paths.row_starts[target] = paths.row_starts[source]
-    paths.substitutes[target] = paths.substitutes[source]
 
 
 @inline
-def _finish_paths(paths: VariantPaths, n_paths: int, nodes: Ints) -> int:
-    """Write the leaves that paths have reached to `nodes`, and return how many paths remain."""
+def _finish_paths(values: Floats, paths: VariantPaths, n_paths: int, sums: Floats) -> int:
+    """Add the leaves that paths have reached to their sums, and return how many paths remain."""
     n_remaining = n_paths
     for first in range((n_paths - 1) // MASK_BITS * MASK_BITS, -1, -MASK_BITS):
-        finished = _leaf_mask(paths.nodes, first) & _first_bits(n_paths - first)
+        finished = 0
+        for k in range(0, MASK_BITS, LANES):
+            finished |= bits(load(paths.nodes, first + k, LANES) < 0) << k
+        if n_paths - first < MASK_BITS:
+            finished &= ~(-1 << (n_paths - first))
         while finished:
             bit = highest_bit(finished)
             finished ^= 1 << bit
             hole = np.uint64(first + bit)
-            nodes[np.uint32(paths.variants[hole])] = paths.nodes[hole]
+            leaf = np.uint32(child_as_leaf(paths.nodes[hole]))
+            vector = np.uint64(paths.variants[hole] // LANES)
+            lane = np.uint64(paths.variants[hole] % LANES)
+            for k in range(values.shape[1]):
+                sums[vector, k, lane] += values[leaf, k]
             n_remaining -= 1
             _move_path(paths, np.uint64(n_remaining), hole)
     return n_remaining
 
 
 @inline
-def _step_paths(trees: LinkedTrees, flat_X: Floats, paths: VariantPaths, n_paths: int) -> None:
+def _step_paths(trees: LinkedTrees, cells: Floats, paths: VariantPaths, n_paths: int) -> None:
     """Move each path to a child."""
     fields = trees.fields
     for spare in range(n_paths, n_paths + -n_paths % LANES):  # copies fill the last vector
@@ -221,51 +253,32 @@ def _step_paths(trees: LinkedTrees, flat_X: Floats, paths: VariantPaths, n_paths
         threshold = take(trees.thresholds, split * FLOATS_PER_SPLIT)
         packed_split = take(fields[PACKED_SPLIT:], start)
         feature = split_feature(packed_split)
-        x = where(
+        cell = where(
             feature == load(paths.features, k, LANES),
-            load(paths.substitutes, k, LANES),
-            take(flat_X, load(paths.row_starts, k, LANES) + feature),
+            load(paths.variants, k, LANES),
+            load(paths.row_starts, k, LANES) + feature,
         )
-        is_special = (x != x) | (threshold != threshold)
+        x = take(cells, cell)
         side = where(x > threshold, RIGHT_CHILD, full_like(split, LEFT_CHILD))
-        if bits(is_special):
+        is_missing_or_categorical = (x != x) | (threshold != threshold)
+        high_codes = 0
+        if bits(is_missing_or_categorical):
             category_bits = take(fields[CATEGORY_BITS:], start)
             goes_left = _missing_or_category_goes_left(x, packed_split, category_bits)
-            special_side = where(goes_left, LEFT_CHILD, full_like(split, RIGHT_CHILD))
-            children = take(fields, start + where(is_special, special_side, side))
+            other_side = where(goes_left, LEFT_CHILD, full_like(split, RIGHT_CHILD))
+            side = where(is_missing_or_categorical, other_side, side)
             high_codes = bits((x >= N_CATEGORY_BITS) & (threshold != threshold))
-            store(paths.nodes, k, children)
-            if high_codes:  # these need a search, for which the spare vectors hold the operands
-                spare = len(paths.nodes) - LANES
-                store(paths.nodes, spare, split)
-                store(paths.substitutes, spare, x)
-                while high_codes:
-                    lane = lowest_bit(high_codes)
-                    high_codes &= high_codes - 1
-                    paths.nodes[k + lane] = child_of(
-                        trees, paths.nodes[spare + lane], paths.substitutes[spare + lane]
-                    )
-        else:
-            store(paths.nodes, k, take(fields, start + side))
-
-
-@inline
-def _add_leaves(values: Floats, nodes: Ints, sums: Floats) -> None:
-    """Add each variant's leaf to `sums`, which is (n_rows · n_slots, n_substitutes, n_values)."""
-    n_vectors, n_substitutes, n_values = sums.shape
-    flat_values = values.reshape(-1)
-    flat_sums = sums.reshape(-1)
-    for vector in range(n_vectors):
-        for lane in range(n_substitutes):
-            leaf = np.int64(child_as_leaf(nodes[np.uint64(LANES * vector + lane)]))
-            place = vector * n_substitutes + lane
-            if n_values == 1:
-                flat_sums[np.uint64(place)] += flat_values[np.uint64(leaf)]
-            else:
-                for k in range(n_values):
-                    flat_sums[np.uint64(place * n_values + k)] += flat_values[
-                        np.uint64(leaf * n_values + k)
-                    ]
+        children = take(fields, start + side)
+        store(paths.nodes, k, children)
+        if high_codes:  # these need a search, whose operands wait at the workspace's end
+            end = len(paths.nodes) - LANES
+            store(paths.nodes, end, split)
+            store(paths.variants, end, cell)
+            while high_codes:
+                lane = lowest_bit(high_codes)
+                high_codes ^= 1 << lane
+                code = cells[paths.variants[end + lane]]
+                paths.nodes[k + lane] = child_of(trees, paths.nodes[end + lane], code)
 
 
 @kernel
@@ -274,62 +287,57 @@ def _add_variant_leaves(
     values: Floats,
     variants: Variants,
     sums: Floats,
-    nodes: Ints,
+    rows: RowPaths,
     paths: VariantPaths,
 ) -> None:
-    """Add Σₜ values[leaf in tree t of row i with substitute r of slot s] to sums[(i, s), r].
+    """Add Σₜ values[leaf of variant v in tree t] to `sums[v // LANES, :, v % LANES]`.
 
-    `sums` is (n_rows · n_slots, n_substitutes, n_values). The workspaces `nodes` and `paths` have
+    `values` is (n_leaves, n_values), and `sums` is (n_rows · n_slots, n_values, LANES). `paths` has
     an item for each variant of a batch, and `MASK_BITS` more.
     """
-    n_rows, n_slots, _ = variants.substitutes.shape
-    batch_size = len(variants.features) // n_slots
-    width = n_slots * LANES
+    batch_size = len(rows.nodes)
     for root in trees.roots:
-        for start in range(0, n_rows, batch_size):
-            stop = min(start + batch_size, n_rows)
-            X = variants.X[start:stop]
-            substitutes = variants.substitutes[start:stop].reshape(-1)
-            for i in range(len(X)):
-                row_nodes = nodes[i * width : (i + 1) * width]
-                _walk_row(trees, root, X[i], substitutes[i * width :], variants.slots, row_nodes)
-            n_paths = _start_paths(variants, substitutes, nodes, paths)
+        for first_row in range(0, variants.n_rows, batch_size):
+            n_rows = min(batch_size, variants.n_rows - first_row)
+            n_paths = _walk_rows(trees, root, variants, first_row, n_rows, rows, paths)
+            _add_row_leaves(values, variants, n_rows, rows, sums[first_row * variants.n_slots :])
             while n_paths > 0:
-                _step_paths(trees, X.reshape(-1), paths, n_paths)
-                n_paths = _finish_paths(paths, n_paths, nodes)
-            _add_leaves(values, nodes, sums[start * n_slots : stop * n_slots])
+                n_paths = _finish_paths(values, paths, n_paths, sums)
+                _step_paths(trees, variants.cells, paths, n_paths)
 
 
 def _variants(X: Floats, features: Ints, substitutes: Floats) -> Variants:
     """Return the variants of some rows, given substitutes of (n_substitutes, n_rows, n_slots)."""
-    n_rows, n_features = X.shape
-    vectors = aligned_empty((n_rows, len(features), LANES), float)
-    vectors[:, :, : len(substitutes)] = substitutes.transpose(1, 2, 0)
-    vectors[:, :, len(substitutes) :] = X[:, features, None]
-    slots = np.full(n_features, -1)
-    slots[features] = np.arange(len(features))
-    batch_size = min(n_rows, max(1, VARIANTS_PER_BATCH // (len(features) * LANES)))
-    return Variants(
-        X=frozen(X, float),
-        substitutes=frozen(vectors),
-        slots=frozen(slots),
-        features=frozen(np.tile(features, batch_size), np.int32),
-        row_starts=frozen(np.repeat(np.arange(batch_size) * n_features, len(features)), np.int32),
+    n_substitutes, n_rows, n_slots = substitutes.shape
+    n_variants = n_rows * n_slots * LANES
+    cells = aligned_empty((n_variants + X.size,), float)
+    vectors = cells[:n_variants].reshape(n_rows, n_slots, LANES)
+    vectors[:, :, :n_substitutes] = substitutes.transpose(1, 2, 0)
+    vectors[:, :, n_substitutes:] = X[:, features, None]
+    cells[n_variants:].reshape(X.shape)[:] = X
+    slots = np.full(X.shape[1], -1)
+    slots[features] = np.arange(n_slots)
+    return Variants(frozen(cells), frozen(slots), n_rows, n_slots, ABSENT_LANES, LISTED_LANES)
+
+
+def _variant_sums(trees: LinkedTrees, values: Floats, variants: Variants) -> Floats:
+    """Return the sum of each variant's leaves, as (n_rows, n_slots, n_values, LANES)."""
+    n_rows, n_slots = variants.n_rows, variants.n_slots
+    batch_size = max(1, VARIANTS_PER_BATCH // (n_slots * LANES))
+    rows = RowPaths(
+        nodes=np.empty(batch_size, np.int32),
+        walking=np.empty(batch_size, np.int32),
+        departed=np.empty(batch_size * n_slots, np.uint8),
     )
-
-
-def _variant_sums(trees: LinkedTrees, values: Floats, variants: Variants, n_lanes: int) -> Floats:
-    """Return the sums of the first `n_lanes` lanes, as (n_rows, n_slots, n_lanes, n_values)."""
-    n_rows, n_slots, _ = variants.substitutes.shape
-    size = round_up(len(variants.features) * LANES, MASK_BITS) + MASK_BITS
-    nodes, *fields = np.zeros((5, size), np.int32)
-    paths = VariantPaths(*fields, substitutes=np.zeros(size))
-    sums = np.zeros((n_rows * n_slots, n_lanes, values.shape[1]))
-    for some in spans(len(trees.roots), PATHS_PER_CALL / sums[..., 0].size):
+    n_paths = round_up(batch_size * n_slots * LANES, MASK_BITS) + MASK_BITS
+    paths = VariantPaths(*np.zeros((len(VariantPaths._fields), n_paths), np.int32))
+    sums = aligned_empty((n_rows * n_slots, values.shape[1], LANES), float)
+    sums[:] = 0
+    for some in spans(len(trees.roots), PATHS_PER_CALL / (len(sums) * LANES)):
         check_interrupt()
         some_trees = trees._replace(roots=trees.roots[some])
-        _add_variant_leaves(some_trees, values, variants, sums, nodes, paths)
-    return sums.reshape(n_rows, n_slots, n_lanes, -1)
+        _add_variant_leaves(some_trees, values, variants, sums, rows, paths)
+    return sums.reshape(n_rows, n_slots, -1, LANES)
 
 
 def permuted_sums(
@@ -348,11 +356,11 @@ def permuted_sums(
     def run(rows: slice) -> None:
         variants = _variants(X[rows], features, columns[orders[:, rows]])
         for group in range(model.n_groups):
-            found = _variant_sums(model.group(group), model.values, variants, n_orders)
-            sums[:, :, rows, group] = found.transpose(1, 2, 0, 3)
+            found = _variant_sums(model.group(group), model.values, variants)
+            sums[:, :, rows, group] = found[..., :n_orders].transpose(1, 3, 0, 2)
 
     n_threads = thread_count(n_jobs, VARIANT_COST * len(features) * orders.size * model.n_trees)
-    values_per_row = X.shape[1] + len(features) * (LANES + n_orders * n_values)
+    values_per_row = X.shape[1] + len(features) * LANES * (1 + n_values)
     tasks = even_spans(n_samples, VALUES_PER_TASK / values_per_row, n_threads)
     parallel_map(run, tasks, n_threads)
     return sums.reshape(len(features), n_orders, n_samples, -1)

@@ -1,0 +1,177 @@
+"""The two methods of partial dependence, and the units that each gives."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils import _safe_indexing
+
+from fastml._warnings import warn
+from fastml.inspection._columns import editable, take, with_column
+from fastml.inspection._grid import Axis
+from fastml.inspection._summed_trees import (
+    BOOSTERS,
+    SummedTrees,
+    class_names,
+    exact_parts,
+    take_apart,
+)
+from fastml_kernels.inspection import dependence
+from fastml_kernels.runtime.arrays import Floats, dense
+from fastml_kernels.runtime.capacity import require_memory
+
+# scikit-learn's models of these names take the recursion, and so do ours.
+RECURSIVE = BOOSTERS | {"DecisionTreeRegressor", "RandomForestRegressor"}
+LIBRARIES = ("fastml", "sklearn")
+# The units of a regression booster's sum of trees, by its loss, where they are not the target's.
+LINKS = {
+    "poisson": "log of the target",
+    "gamma": "log of the target",
+    "tweedie": "log of the target",
+    "log_loss": "log-odds",
+}
+
+
+def is_booster(estimator: Any) -> bool:
+    """Return whether this is one of fastml's or scikit-learn's gradient boosters."""
+    return bool(class_names(estimator, *LIBRARIES) & BOOSTERS)
+
+
+def is_ranker(estimator: Any) -> bool:
+    """Return whether this is fastml's ranker, which is neither a classifier nor a regressor."""
+    return "HistGradientBoostingRanker" in class_names(estimator, "fastml")
+
+
+def has_recursion(estimator: Any) -> bool:
+    """Return whether the recursion applies to the estimator."""
+    return bool(class_names(estimator, *LIBRARIES) & RECURSIVE)
+
+
+def _loss_name(estimator: Any) -> str:
+    loss = getattr(estimator, "_loss_name", getattr(estimator, "loss", ""))
+    return loss if isinstance(loss, str) else ""
+
+
+def units_of(estimator: Any, response: str, method: str) -> str:
+    """Return the units of the estimator's method `response`, or of its recursion."""
+    if response == "predict_proba":
+        return "probability"
+    if is_ranker(estimator):
+        return "ranking score"
+    if response == "predict":
+        return LINKS.get(_loss_name(estimator), "target") if method == "recursion" else "target"
+    while "Pipeline" in class_names(estimator, *LIBRARIES):
+        estimator = estimator[-1]
+    if is_booster(estimator) and _loss_name(estimator) == "exponential":
+        return "half the log-odds"
+    if is_booster(estimator) or "LogisticRegression" in class_names(estimator, *LIBRARIES):
+        return "log-odds" if len(estimator.classes_) == 2 else "logit"
+    return "decision function"
+
+
+def _responses(estimator: Any, response: str, X: Any) -> Floats:
+    """Return (n_samples, n_outputs) responses. Of two classes, the second stands for both."""
+    found = np.asarray(getattr(estimator, response)(X), float)
+    found = found.reshape(len(found), -1)
+    is_binary = is_classifier(estimator) and len(estimator.classes_) == 2
+    return found[:, -1:] if is_binary else found
+
+
+def _product(coordinates: list[Floats]) -> Floats:
+    """Return the (n_points, n_axes) points of a grid. The last axis changes fastest."""
+    return np.stack(np.meshgrid(*coordinates, indexing="ij"), axis=-1).reshape(-1, len(coordinates))
+
+
+def _encoded_grid(parts: SummedTrees, X: Any, axes: list[Axis]) -> dependence.Grid:
+    """Return the grid as the model reads it, from rows of X that hold its values."""
+    coordinates = []
+    for axis in axes:
+        rows = _safe_indexing(X, np.zeros(len(axis.values), int))
+        matrix = parts.matrix(with_column(rows, axis.feature, axis.column))
+        coordinates.append(dense(matrix[:, [axis.feature]])[:, 0].astype(float))
+    features = np.array([axis.feature for axis in axes])
+    return dependence.grid_of(features, _product(coordinates), X.shape[1])
+
+
+def recursion(estimator: Any, X: Any, axes: list[Axis]) -> Floats:
+    """Return the (n_outputs, n_points) means over the training samples, without any baseline."""
+    parts = take_apart(estimator)
+    if parts is None:
+        return _scikit_learn_recursion(estimator, X, axes)
+    if not isinstance(getattr(estimator, "init_", "constant"), str):
+        warn(
+            "Using recursion method with a non-constant init predictor leaves out that predictor's "
+            "part of the dependence. Use method='brute'."
+        )
+    grid = _encoded_grid(parts, X, axes)
+    sums = dependence.recursion_sums(parts.trees, parts.leaf_weights(), grid, estimator.n_jobs)
+    return sums if is_booster(estimator) else sums / parts.trees.n_trees
+
+
+def _scikit_learn_recursion(estimator: Any, X: Any, axes: list[Axis]) -> Floats:
+    estimator.predict(_safe_indexing(X, [0]))  # its recursion does not check the columns
+    if getattr(estimator, "is_categorical_", None) is not None:
+        warn(
+            "scikit-learn's recursion misreads a booster that has categorical features. Use "
+            "method='brute', or fastml's booster."
+        )
+    points = _product([axis.values.astype(float) for axis in axes])
+    features = np.array([axis.feature for axis in axes])
+    return estimator._compute_partial_dependence_recursion(points, features)
+
+
+def _is_linear_in_sums(estimator: Any, response: str) -> bool:
+    """Return whether the response of the trees' mean sums is the mean of their responses."""
+    if response == "predict":
+        return _loss_name(estimator) not in LINKS
+    if response == "predict_proba":
+        return not hasattr(estimator, "decision_function")
+    return True
+
+
+def brute(
+    estimator: Any, X: Any, axes: list[Axis], response: str, weights: Floats, keeps_rows: bool
+) -> tuple[Floats, Floats | None]:
+    """Return the (n_outputs, n_points) means over the rows of X, and each row's own if it is kept.
+
+    Those are (n_outputs, n_samples, n_points).
+    """
+    n_samples = X.shape[0]
+    n_points = math.prod(len(axis.values) for axis in axes)
+    fractions = weights / weights.sum()
+
+    def new_individual(n_outputs: int) -> Floats | None:
+        if not keeps_rows:
+            return None
+        advice = "Pass fewer rows, or a lower grid_resolution."
+        require_memory(8 * n_outputs * n_samples * n_points, "A curve for each row", advice)
+        return np.empty((n_outputs, n_samples, n_points))
+
+    if (parts := exact_parts(estimator, X)) is not None:
+        trees, head, n_jobs = parts.trees, parts.head, estimator.n_jobs
+        matrix, grid = parts.matrix(X), _encoded_grid(parts, X, axes)
+
+        def respond(sums: Floats) -> Floats:
+            return _responses(head, response, sums)
+
+        if not keeps_rows and _is_linear_in_sums(estimator, response):
+            return respond(dependence.mean_sums(trees, matrix, grid, fractions, n_jobs).T).T, None
+        individual = new_individual(respond(np.zeros((1, trees.n_sums))).shape[1])
+        means = dependence.mean_responses(
+            trees, matrix, grid, fractions, respond, individual, n_jobs
+        )
+        return means, individual
+
+    table, by_point, individual = editable(X), [], None
+    for p, point in enumerate(itertools.product(*(range(len(axis.values)) for axis in axes))):
+        for axis, place in zip(axes, point, strict=True):
+            table = with_column(table, axis.feature, take(axis.column, np.full(n_samples, place)))
+        responses = _responses(estimator, response, table)
+        if p == 0:
+            individual = new_individual(responses.shape[1])
+        if individual is not None:
+            individual[:, :, p] = responses.T
+        by_point.append(np.einsum("i,ik->k", fractions, responses))
+    return np.transpose(by_point), individual
