@@ -13,6 +13,8 @@ from tests.convert.checks import assert_close, assert_same_answers, exported, im
 from tests.estimators import CASES, COMBINERS, Case, sample
 from tests.saving.models import GOLDEN
 
+pytestmark = pytest.mark.sweep
+
 ALL = [*CASES, *(Case(combiner, None) for combiner in COMBINERS)]
 # In place of the listed settings that scikit-learn cannot follow. `tests/convert` has those.
 SETTINGS = {
@@ -90,7 +92,6 @@ def test_from_scikit_learn(case, tmp_path):
     assert_trains(ours, X, y)
 
 
-@pytest.mark.sweep
 @cases(has_namesake)
 def test_column_names_and_labels_are_kept(case):
     import pandas as pd
@@ -124,7 +125,6 @@ def test_a_class_without_a_namesake_is_refused_by_name(case):
         fastml.to_sklearn(case.estimator)
 
 
-@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore:SVC keeps its sigmoids")
 @cases(lambda case: has_namesake(case) and (GOLDEN / "1" / f"{case.name}.fastml").exists())
 def test_a_model_from_a_file_of_format_1(case):

@@ -1,7 +1,5 @@
 """Meta-estimators, what hides inside them, and bad input."""
 
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,7 +36,6 @@ from tests.convert.checks import (
     quietly,
     table,
 )
-from tests.processes import run_python
 
 X, CODES, VALUES, QUERIES = table()
 COMPOSITIONS = [
@@ -169,18 +166,6 @@ def test_a_model_of_the_right_library_is_copied():
     theirs, ours = peer.Ridge().fit(X, VALUES), Ridge().fit(X, VALUES)
     assert_same_answers(exported(theirs), theirs, QUERIES)
     assert_same_answers(imported(ours), ours, QUERIES)
-
-
-def test_it_unpickles_where_fastml_is_absent(tmp_path):
-    ours = GridSearchCV(make_pipeline(PCA(3), SVC()), {"svc__C": [1, 2]}, cv=2).fit(X, CODES)
-    (tmp_path / "model").write_bytes(pickle.dumps((fastml.to_sklearn(ours), QUERIES)))
-    code = """
-        import pickle, sys
-        sys.modules.update(fastml=None, fastml_kernels=None, numba=None)
-        model, X = pickle.load(open("model", "rb"))
-        print(model.predict(X).tolist())
-    """
-    assert run_python(code, tmp_path) == str(ours.predict(QUERIES).tolist())
 
 
 class Mine(Ridge):

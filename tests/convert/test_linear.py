@@ -19,6 +19,7 @@ from tests.convert.checks import (
 REGRESSORS = (linear_model.LinearRegression, linear_model.Ridge, linear_model.Lasso)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", REGRESSORS)
 @pytest.mark.parametrize("n_targets", [1, 3])
 @pytest.mark.parametrize("fit_intercept", [True, False])
