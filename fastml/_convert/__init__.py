@@ -22,6 +22,9 @@ def to_sklearn(model: Any) -> Any:
     opens where fastml is not installed. Hidden Markov models become hmmlearn's, and the classes of
     `fastml.imbalance` become imbalanced-learn's.
 
+    The copy runs scikit-learn's code, which breaks ties between neighbours in its own way, couples
+    an SVC's probabilities differently, and rounds X to float32 in most trees.
+
     Parameters
     ----------
     model : estimator

@@ -3,6 +3,7 @@
 import copy
 import importlib
 import inspect
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -145,11 +146,8 @@ class ToSklearn(Converter):
     def _function(self, function: Any) -> Any:
         """Return scikit-learn's function of the same name, such as a scorer's metric."""
         package = function.__module__.split(".")[1]
-        for module in (package, f"{package}.pairwise"):
-            try:
-                return getattr(importlib.import_module(f"sklearn.{module}"), function.__name__)
-            except (ImportError, AttributeError):
-                continue
+        with suppress(ImportError, AttributeError):
+            return getattr(importlib.import_module(f"sklearn.{package}"), function.__name__)
         refuse(
             f"The function {function.__name__}",
             "scikit-learn has none of that name",
