@@ -57,7 +57,7 @@ def _their_predictor(view: TreeView, learning_rate: float, columns: Columns) -> 
     category_nodes = np.flatnonzero(is_categorical)
     nodes["bitset_idx"][category_nodes] = np.arange(len(category_nodes))
     goes_left = np.zeros((len(category_nodes), N_BITS), bool)
-    for row, node in enumerate(category_nodes):
+    for row, node in enumerate(category_nodes.tolist()):
         codes = columns.our_codes[view.feature[node]]
         is_listed = np.isin(codes, view._listed_categories(node))
         goes_left[row, : len(codes)] = is_listed != view.missing_go_to_left[node]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastml._convert.conversion import refuse
+from fastml._warnings import warn
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 FLOAT32 = np.finfo(np.float32)
@@ -29,6 +30,8 @@ MIN_RELATIVE_SPREAD = 1 / 16
 MIN_STEPS_PER_THRESHOLD, MAX_COUNTED = 64, 128
 # A lone threshold this near a round number splits a constant plus tiny differences.
 MIN_STEPS_FROM_ROUND = 8
+# Evenly spaced values give one midpoint in several roundings. Chance gives fewer such twins.
+MIN_TWIN_FRACTION = 0.01
 
 
 def _as_float32(values: Any) -> Floats:
@@ -106,11 +109,21 @@ def _is_too_fine(thresholds: Floats) -> bool:
     return bool(spread < step * MIN_STEPS_PER_THRESHOLD * min(len(thresholds), MAX_COUNTED))
 
 
+def _is_evenly_spaced(thresholds: Floats) -> bool:
+    """Return whether a column's sorted thresholds show evenly spaced values, which fall on them."""
+    differences = np.diff(thresholds)
+    n_twins = np.count_nonzero((differences > 0) & (differences <= ROUNDING * abs(thresholds[1:])))
+    return bool(n_twins > MIN_TWIN_FRACTION * np.count_nonzero(differences))
+
+
 def check_resolution(ours: Any, features: Ints, thresholds: Floats) -> None:
     """Refuse a model with these splits if float32 is too coarse for one of its columns.
 
     A model holds none of its training values, so a column is judged by its thresholds. It is safe
     if most of them lie between float32 values or short decimals, or if they are far apart.
+
+    A scaler turns decimals into values that lie on thresholds but for rounding, on a side that no
+    threshold shows. That only decides a tie, so it gets a warning.
     """
     is_finite = np.isfinite(thresholds)
     features, thresholds = features[is_finite], thresholds[is_finite]
@@ -121,6 +134,7 @@ def check_resolution(ours: Any, features: Ints, thresholds: Floats) -> None:
     n_doubtful = np.bincount(features, minlength=ours.n_features_in_)
     ends = n_doubtful.cumsum()
     by_column = thresholds[np.argsort(features, kind="stable")]
+    evenly_spaced = []
     for j in np.flatnonzero(2 * n_doubtful >= np.maximum(1, n_splits)):
         own = np.sort(by_column[ends[j] - n_doubtful[j] : ends[j]])
         if _is_too_fine(own):
@@ -128,6 +142,15 @@ def check_resolution(ours: Any, features: Ints, thresholds: Floats) -> None:
                 ours,
                 f"{ours._schema.column(j)} is split at {float(own[len(own) // 2])!r}, among values "
                 "that float32 cannot tell apart, and scikit-learn's trees round X to float32",
-                "Centre and scale the column before fitting, or use histogram boosting, which "
-                "compares in float64 in both libraries.",
+                "Subtract the column's offset or change its unit before fitting. Or use histogram "
+                "boosting, which compares in float64 in both libraries.",
             )
+        if _is_evenly_spaced(own):
+            evenly_spaced.append(j)
+    if evenly_spaced:
+        warn(
+            f"Some predictions of the converted {type(ours).__name__} will differ. In "
+            f"{ours._schema.column(evenly_spaced[0])}, evenly spaced values lie on the thresholds "
+            "but for rounding, as after a scaler, and in float32 they may go the other way. Trees "
+            "need no scaling: fit to the raw columns, or pass X as float32."
+        )

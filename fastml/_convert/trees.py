@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from fastml._base.schema import Schema
-from fastml._convert.conversion import DROP, Conversion, Fields, refuse
+from fastml._convert.conversion import DROP, Conversion, Fields, attributes, refuse
 from fastml._convert.converter import convert, fresh
 from fastml._convert.nodes import features_with_missing, our_tree, their_tree
 from fastml._convert.parameters import defaults_of
@@ -93,17 +93,17 @@ def their_member(member: Any, cls: type, values: Floats | None = None) -> Any:
 
 def our_member(member: Any, schema: Schema, classes: Any = None, takes_missing: bool = True) -> Any:
     """Return an ensemble's tree as ours. `classes` replace those of a classifier."""
-    cls = DecisionTreeClassifier if is_classifier(member) else DecisionTreeRegressor
-    attributes = {name: getattr(member, name) for name in defaults_of(type(member))}
+    cls: type = DecisionTreeClassifier if is_classifier(member) else DecisionTreeRegressor
+    fields = attributes(member, *defaults_of(cls))
     if isinstance(member.random_state, np.random.RandomState):  # the ensemble's own
-        attributes["random_state"] = None
-    attributes["n_outputs_"] = int(member.n_outputs_)
-    attributes["_features_with_missing"] = []
+        fields["random_state"] = None
+    fields["n_outputs_"] = int(member.n_outputs_)
+    fields["_features_with_missing"] = []
     if takes_missing:
-        attributes["_features_with_missing"] = features_with_missing(member.tree_)
+        fields["_features_with_missing"] = features_with_missing(member.tree_)
     if is_classifier(member):
-        attributes["classes_"] = member.classes_ if classes is None else classes
-    ours = new_member(cls, convert(attributes), schema)
+        fields["classes_"] = member.classes_ if classes is None else classes
+    ours = new_member(cls, convert(fields), schema)
     return fresh(set_tree(ours, our_tree(member.tree_, ours._class_ends)))
 
 

@@ -8,9 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble as their_ensemble
 from sklearn._loss.loss import HalfTweedieLoss, HalfTweedieLossIdentity
 from sklearn.base import clone, is_classifier
+from threadpoolctl import threadpool_limits
 
 from fastml import ensemble, from_sklearn, to_sklearn
 from fastml._convert import to_predictor
+from fastml.inspection import shap_values
 from tests.convert.checks import exported, imported
 from tests.tables import mixed, noisy
 
@@ -44,6 +46,13 @@ ONLY_OURS = [
 ]
 
 
+@pytest.fixture(autouse=True, scope="module")
+def one_openmp_thread():
+    """scikit-learn's threads spin at each of many small loops, which is slow on a busy machine."""
+    with threadpool_limits(1, "openmp"):
+        yield
+
+
 def booster(module, kind="Regressor", **params):
     return getattr(module, f"HistGradientBoosting{kind}")(max_iter=6, random_state=0, **params)
 
@@ -61,6 +70,7 @@ def assert_same_predictions(actual, expected, rows):
     assert_array_equal(actual.is_categorical_, expected.is_categorical_)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("kind", "params", "target"), SHARED + ONLY_OURS)
 def test_to_sklearn(kind, params, target):
     ours = booster(ensemble, kind, **params).fit(X, TARGETS[target])
@@ -74,12 +84,20 @@ def test_to_sklearn(kind, params, target):
     assert clone(theirs).set_params(max_iter=1).fit(X, TARGETS[target]).n_iter_ == 1
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("kind", "params", "target"), SHARED)
 def test_from_sklearn(kind, params, target, tmp_path):
     theirs = booster(their_ensemble, kind, **params).fit(AS_CATEGORIES, TARGETS[target])
     ours = imported(theirs, tmp_path)
     assert_same_predictions(ours, theirs, NEW)
     assert_same_predictions(to_sklearn(ours), theirs, NEW)
+
+
+def test_a_converted_booster_is_explained():
+    theirs = booster(their_ensemble).fit(AS_CATEGORIES, SCORES)
+    explanation = shap_values(from_sklearn(theirs), NEW)
+    total = explanation.base_values + explanation.values.sum(axis=1)
+    assert_allclose(total, theirs.predict(NEW), atol=1e-12)
 
 
 def test_gains_give_the_importances():

@@ -5,10 +5,14 @@ import pandas as pd
 import pytest
 from sklearn import ensemble as their_ensemble
 from sklearn import tree as their_tree
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from fastml import ensemble, from_sklearn, to_sklearn, tree
 from fastml._convert.thresholds import our_thresholds, their_thresholds
 from tests.tables import noisy
+
+pytestmark = pytest.mark.filterwarnings("error")
 
 RANDOM = np.random.default_rng(0)
 POWERS = 2.0 ** np.arange(-149, 127, 5)
@@ -119,6 +123,17 @@ def test_ensembles_refuse_such_a_column_even_beside_a_wild_value(model, offset, 
     X[0, 1] = 0
     with pytest.raises(ValueError, match=f"{type(model).__name__} .* column 1 .* float32"):
         to_sklearn(model.fit(X, y))
+
+
+def test_scaled_decimals_get_a_warning_whose_advice_works():
+    X, _, y = noisy(300)
+    X = X.round(1)
+    model = make_pipeline(StandardScaler(), ensemble.RandomForestRegressor(5, random_state=0))
+    with pytest.warns(UserWarning, match="RandomForestRegressor will differ. In column 0"):
+        theirs = to_sklearn(model.fit(X, y))
+    assert not np.allclose(theirs.predict(X), model.predict(X))
+    X = X.astype(np.float32)
+    np.testing.assert_allclose(to_sklearn(model.fit(X, y)).predict(X), model.predict(X))
 
 
 def test_large_amounts_and_small_units_convert():

@@ -59,7 +59,6 @@ CASES = [
     ("GradientBoostingRegressor", {**FEW, "loss": "quantile", "alpha": 0.2}, "scores"),
     ("GradientBoostingRegressor", {**FEW, "init": DummyRegressor(strategy="median")}, "scores"),
 ]
-each_case = pytest.mark.parametrize(("name", "params", "target"), CASES)
 NODE_ARRAYS = (
     "children_left",
     "children_right",
@@ -110,7 +109,8 @@ def assert_same_model(actual, expected, rows):
             assert_allclose(*arrays, rtol=1e-12, atol=1e-14)
 
 
-@each_case
+@pytest.mark.sweep
+@pytest.mark.parametrize(("name", "params", "target"), CASES)
 def test_to_sklearn(name, params, target):
     ours, rows = fitted((tree, ensemble), name, params, target)
     theirs = exported(ours)
@@ -118,7 +118,8 @@ def test_to_sklearn(name, params, target):
     assert_same_model(from_sklearn(theirs), ours, rows)
 
 
-@each_case
+@pytest.mark.sweep
+@pytest.mark.parametrize(("name", "params", "target"), CASES)
 def test_from_sklearn(name, params, target, tmp_path):
     theirs, rows = fitted((their_tree, their_ensemble), name, params, target)
     # A model file holds no object of scikit-learn's, such as a dummy estimator.

@@ -6,7 +6,8 @@ import shap
 from numpy.testing import assert_allclose
 from sklearn import ensemble as their_ensemble
 
-from fastml import ensemble, to_sklearn, tree
+from fastml import ensemble, from_sklearn, to_sklearn, tree
+from fastml.inspection import shap_values
 from tests.tables import mixed, noisy
 
 ROWS, CODES, SCORES = noisy(400, n_classes=3)
@@ -27,8 +28,8 @@ CASES = [
 ]
 
 
-def explained_output(model, rows, **options):
-    explanation = shap.TreeExplainer(model, **options)(rows, check_additivity=False)
+def explained_output(model, rows):
+    explanation = shap.TreeExplainer(model)(rows, check_additivity=False)
     return explanation.base_values + explanation.values.sum(axis=1)
 
 
@@ -37,6 +38,19 @@ def test_the_values_add_up_to_our_output(model, rows, y, method):
     model.fit(rows[:300], y[:300])
     expected = getattr(model, method)(rows)
     assert_allclose(explained_output(to_sklearn(model), rows), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        their_ensemble.RandomForestRegressor(**FEW, max_leaf_nodes=20),
+        their_ensemble.GradientBoostingRegressor(**FEW, loss="absolute_error"),
+        their_ensemble.HistGradientBoostingRegressor(max_iter=9),
+    ],
+)
+def test_a_model_from_scikit_learn_keeps_its_explanation(theirs):
+    expected = shap.TreeExplainer(theirs.fit(X, SCORES))(X).values
+    assert_allclose(shap_values(from_sklearn(theirs), X).values, expected, atol=1e-10)
 
 
 def test_shap_misreads_category_splits_whichever_library_fitted_them():
