@@ -166,9 +166,13 @@ def _with_ensemble(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Flo
     X = blobs(rng, size, 3, dtype)
     X[:, 0] = rng.integers(n_categories, size=size)
     y = np.eye(n_classes)[labels_of(rng, np.sin(X), n_classes)]
+    ramp = np.tile(X[:, [1]].astype(float), n_classes)
     X[rng.random(X.shape) < 0.1] = np.nan
     weights = rng.exponential(size=(predictor_blocks.MIN_TREES, size))
-    return X, [_grow("gini", X, y, w, Limits(DEPTH), {0: n_categories}) for w in weights]
+    trees = [_grow("gini", X, y, w, Limits(DEPTH), {0: n_categories}) for w in weights]
+    # These give one feature more thresholds than fit in one group.
+    limits = Limits(max_leaf_nodes=predictor_blocks.MAX_TREE_LEAVES)
+    return X, trees + [_grow("squared_error", X, ramp, w, limits, {}) for w in weights]
 
 
 def _with_sparse_ensemble(

@@ -109,9 +109,7 @@ class Predictor:
         bit_values = (1 << category_code(categories[has_bit])).astype(np.int32)
         np.add.at(fields[:, CATEGORY_BITS], category_split(categories[has_bit]), bit_values)
         self.linked = _linked_trees(roots, fields, categories[~has_bit])
-        self._has_small_trees = n_leaves <= min(
-            predictor_blocks.MAX_TOTAL_LEAVES, predictor_blocks.MAX_MEAN_LEAVES * len(trees)
-        )
+        self._has_small_trees = np.diff(self.first_leaves).max() <= predictor_blocks.MAX_TREE_LEAVES
         self._block_layouts: dict[Any, predictor_blocks.BlockLayout] = {}
 
     def _spans(self, t: int) -> tuple[slice, slice]:
@@ -139,9 +137,15 @@ class Predictor:
         return UsedFeatures(frozen(columns), len(used) + 1), linked
 
     def _predict_dense(
-        self, linked: LinkedTrees, X: Floats, values: Floats, sums: Floats, leaves: Ints
+        self,
+        linked: LinkedTrees,
+        trees: slice,
+        X: Floats,
+        values: Floats,
+        sums: Floats,
+        leaves: Ints,
     ) -> None:
-        """Do what `traverse` does, by the quicker method."""
+        """Do what `traverse` does, by the quicker method. `linked` has the roots of `trees`."""
         if (
             len(X) < predictor_blocks.MIN_SAMPLES
             or len(leaves)
@@ -150,9 +154,12 @@ class Predictor:
         ):
             traverse(linked, X, values, sums, leaves)
             return
-        if X.dtype not in self._block_layouts:
-            self._block_layouts[X.dtype] = predictor_blocks.block_layout(linked, X.dtype)
-        predictor_blocks.predict_blocks(linked, self._block_layouts[X.dtype], X, values, sums)
+        key = trees.indices(len(self.linked.roots)), X.dtype
+        if key not in self._block_layouts:
+            self._block_layouts[key] = predictor_blocks.block_layout(
+                self.linked, self.first_leaves, trees, X.dtype
+            )
+        predictor_blocks.predict_blocks(linked, self._block_layouts[key], X, values, sums)
 
     def _predict(
         self,
@@ -179,7 +186,9 @@ class Predictor:
 
         def run(rows: slice) -> int:
             if is_dense:
-                self._predict_dense(linked, working(X[rows]), values, sums[rows], leaves[rows])
+                self._predict_dense(
+                    linked, trees, working(X[rows]), values, sums[rows], leaves[rows]
+                )
             else:
                 block = sparse_block(X, rows)
                 predict_sparse(linked, block, used, values, sums[rows], leaves[rows])
