@@ -226,6 +226,7 @@ def _add_children(tree: PartialTree, task: Any, parent: Node, sign: int) -> None
     for side in range(2):
         child = tree.nodes[parent.left_child + side]
         child.seed = child_seed(parent.seed, side)
+        child.constant_features = parent.constant_features
         child.depth = parent.depth + 1
         child.left_child = 0
         child.lower_bound = parent.lower_bound

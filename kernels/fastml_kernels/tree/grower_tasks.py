@@ -155,6 +155,7 @@ class TreeBuilder:
         tree.counters[N_NODES, 0] = 1
         root = tree.nodes[0]
         root["seed"] = seed
+        root["constant_features"] = 0
         root["start"] = 0
         root["end"] = len(sample_indices)
         root["depth"] = depth

@@ -25,11 +25,14 @@ BALANCING_DEPTH = 6
 EQUAL_BALANCE_RATIO = 1 + 2.0**-32
 NO_SCAN = -1
 NO_SAMPLE = -1
+# A node remembers which of the first so many features are constant.
+N_FEATURE_BITS = 64
 
 Node: TypeAlias = Any  # a record of `NODE`
 NODE = np.dtype(
     [
         ("seed", "u8"),  # of all the random numbers of the node and its descendants
+        ("constant_features", "i8"),  # a bit for each that it or an ancestor has found constant
         ("weight", "f8"),
         ("weighted_impurity", "f8"),  # weight × impurity, summed over the outputs
         ("tolerance", "f8"),  # gains that differ by less are equal
@@ -75,6 +78,19 @@ def search_position_of(scan: int) -> int:
 def has_missing_on_left(scan: int) -> bool:
     """Return whether this is a feature's second scan, which puts missing values on the left."""
     return scan & 1 == 1
+
+
+@inline
+def mark_constant(node: Node, feature: int) -> None:
+    """Remember that a feature is constant in the node, and so in its descendants."""
+    if feature < N_FEATURE_BITS:
+        node.constant_features |= 1 << feature
+
+
+@inline
+def is_known_constant(node: Node, feature: int) -> bool:
+    """Return whether the feature is marked as constant."""
+    return feature < N_FEATURE_BITS and (node.constant_features >> feature) & 1 == 1
 
 
 @inline

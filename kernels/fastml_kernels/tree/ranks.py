@@ -15,9 +15,9 @@ from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel, strategy
 from fastml_kernels.runtime.threads import even_spans, parallel_map, spans, thread_count
 from fastml_kernels.tree.branch_free import MAX_INT64, add_if
-from fastml_kernels.tree.features import MAX_SAMPLES, UNKNOWN, Encoded, all_features
+from fastml_kernels.tree.features import CONSTANT, MAX_SAMPLES, UNKNOWN, Encoded, all_features
 from fastml_kernels.tree.gathering import gather_lanes
-from fastml_kernels.tree.node import Node
+from fastml_kernels.tree.node import Node, is_known_constant
 from fastml_kernels.tree.splitter_lanes import partition_by_ranks, search_ranked_features
 from fastml_kernels.tree.splitter_workspace import FEATURE, MIN_KEY, SplitWorkspace
 
@@ -59,7 +59,7 @@ class DenseRanks(NamedTuple):
         self, context: Any, node: Node, feature: int, scan: int, sign: int
     ) -> int:
         """Search one feature by itself, if that is quicker than in a lane. Return its status."""
-        return UNKNOWN
+        return CONSTANT if is_known_constant(node, feature) else UNKNOWN
 
     def search_features(
         self, context: Any, node: Node, samples: Ints, n_lanes: int, max_searched: int

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.compilation import inline
-from fastml_kernels.tree.node import Node, has_missing_on_left
+from fastml_kernels.tree.node import Node, has_missing_on_left, mark_constant
 from fastml_kernels.tree.partition import partition_by_keys
 from fastml_kernels.tree.sorting import LANES
 from fastml_kernels.tree.splitter_workspace import (
@@ -34,11 +34,14 @@ def search_ranked_features(
     # The ranks are now the keys, except for categories and random thresholds.
     n_searched = lanes_with_missing = 0
     for lane in range(LANES):
-        if lane >= n_lanes or key_range(lane_table, lane) == 0 or n_searched >= max_searched:
+        feature = lane_table[FEATURE, lane]
+        is_constant = lane < n_lanes and key_range(lane_table, lane) == 0
+        if is_constant:
+            mark_constant(node, feature)
+        if lane >= n_lanes or is_constant or n_searched >= max_searched:
             lane_table[MAX_KEY, lane] = lane_table[MIN_KEY, lane]
             continue
         n_searched += 1
-        feature = lane_table[FEATURE, lane]
         is_categorical = context.features.n_categories[feature] > 0
         if (
             not is_categorical
