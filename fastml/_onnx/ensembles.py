@@ -1,10 +1,11 @@
-"""The exporters of our ensembles of any estimator, and of voting and stacking."""
+"""The exporters of ensembles of any estimator: bagging, AdaBoost, voting, stacking and others."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.ensemble import (
+    AdaBoostRegressor,
     StackingClassifier,
     StackingRegressor,
     VotingClassifier,
@@ -26,6 +27,7 @@ from fastml._onnx.functions import (
     difference_if_binary,
     hstack,
     normalised,
+    rows_of,
     softmax,
     sqrt,
     squared_distances,
@@ -111,6 +113,17 @@ def _adaboost(model: Any, table: Table) -> Answers:
         "predict_proba": softmax(mean_votes / n_others),
         "decision_function": difference_if_binary(mean_votes, n_classes),
     }
+
+
+@exports(AdaBoostRegressor)
+def _weighted_median(model: Any, table: Table) -> Answers:
+    members = _member_answers(model, table)
+    predictions = column_stack(found["predict"].astype(float) for found in members)
+    ranked, order = predictions.smallest(len(members))
+    cumulative = rows_of(model.estimator_weights_, order).cumsum(axis=1)
+    is_below = cumulative < cumulative.take([-1], axis=1) / 2
+    n_below = is_below.astype(np.int64).sum(axis=1, keepdims=True)
+    return {"predict": ranked.apply("GatherElements", n_below, axis=1).take(0, axis=1)}
 
 
 @exports(MinimumRiskClassifier)

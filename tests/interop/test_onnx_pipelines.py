@@ -222,6 +222,7 @@ def test_a_frozen_model():
 @each(
     [
         sklearn.linear_model.BayesianRidge(),
+        sklearn.ensemble.AdaBoostRegressor(REGRESSOR, n_estimators=4, **SEED),
         sklearn.linear_model.SGDClassifier("log_loss", **SEED),
         sklearn.linear_model.RidgeClassifier(),
         sklearn.ensemble.RandomForestClassifier(3, **SEED),
