@@ -55,7 +55,7 @@ JOBS = {
         for name in ("boosting", "mlp", "least-squares", "gaussian-nb", "hmm-gaussian", "crf")
     },
 }
-# These take ten minutes on two cores, and run only when they are named.
+# These take minutes on two cores, so they run only when they are named, and are not repeated.
 LONG_JOBS = {"boosting-10x"}
 
 
@@ -69,10 +69,11 @@ def seconds_on(n_threads, work):
 def report(name, shows_parts):
     work, n_threads = JOBS[name](), default_threads()
     work()  # compiles
-    n_runs = min(10, math.ceil(SECONDS / seconds_on(1, work)))
-    pairs = [(seconds_on(1, work), seconds_on(n_threads, work)) for _ in range(max(2, n_runs))]
+    pairs = [(seconds_on(1, work), seconds_on(n_threads, work))]
+    n_runs = 1 if name in LONG_JOBS else np.clip(math.ceil(SECONDS / pairs[0][0]), 2, 10)
+    pairs += [(seconds_on(1, work), seconds_on(n_threads, work)) for _ in range(n_runs - 1)]
     alone, together = map(min, zip(*pairs, strict=True))
-    traces = [estimate(work, MANY_CORES) for _ in range(max(2, n_runs))]
+    traces = [estimate(work, MANY_CORES) for _ in range(n_runs)]
     traced = min(traces, key=lambda trace: trace.seconds)
     gil_fraction = np.mean([trace.gil_fraction for trace in traces])
     if n_threads >= MANY_CORES:
