@@ -175,7 +175,7 @@ def _needed_nodes(nodes: list[onnx.NodeProto], needed: set[str]) -> list[onnx.No
         for attribute in node.attribute:
             if attribute.type == onnx.AttributeProto.GRAPH:
                 needed.update(output.name for output in attribute.g.output)
-                _needed_nodes(list(attribute.g.node), needed)
+                _needed_nodes(list(attribute.g.node), needed)  # a body reads outer values too
     return kept[::-1]
 
 
@@ -259,7 +259,8 @@ class Graph:
         inputs = [Tensor(self, self.new_name("argument"), dtype) for dtype in dtypes]
         outer_nodes, self.nodes = self.nodes, []
         outputs = [tensor.apply("Identity") for tensor in function(*inputs)]
-        nodes, self.nodes = self.nodes, outer_nodes
+        nodes = _needed_nodes(self.nodes, {tensor.name for tensor in outputs})
+        self.nodes = outer_nodes
         declared_inputs = [value_info(tensor) for tensor in inputs]
         declared_outputs = [value_info(tensor) for tensor in outputs]
         return helper.make_graph(nodes, self.new_name("body"), declared_inputs, declared_outputs)

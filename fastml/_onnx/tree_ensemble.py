@@ -21,8 +21,8 @@ from fastml_kernels.tree.structure import LEAF, Tree, parents_of
 
 ML_OPSET = 5
 BRANCH_LEQ, BRANCH_MEMBER = 0, 6
-# onnxruntime takes a root for a leaf if its children have the same number, even where one is a leaf
-# and the other a split. With these unused leaves first, that never happens.
+# Some releases of onnxruntime take a root for a leaf if its children have the same number, even
+# where one is a leaf and the other a split. With these unused leaves first, that never happens.
 N_UNUSED_LEAVES = 2
 
 

@@ -119,12 +119,13 @@ def test_rows_in_several_blocks(monkeypatch):
         exported.assert_agrees(X[:n_rows], tolerance=0)
 
 
-def test_roots_with_a_leaf_on_one_side():
-    """These are the trees whose children's numbers could be equal."""
+def test_the_children_of_a_root_have_different_numbers():
     X = np.arange(4.0)[:, None]
-    for y in ([0, 10, 11, 11], [0, 0, 1, 11]):
-        model = ensemble.GradientBoostingRegressor(n_estimators=5, max_depth=2).fit(X, y)
-        assert_exports(model, X)
+    model = ensemble.GradientBoostingRegressor(n_estimators=5, max_depth=2).fit(X, [0, 10, 11, 11])
+    nodes = assert_exports(model, X).proto.graph.node
+    (node,) = (node for node in nodes if node.op_type == "TreeEnsemble")
+    lists = {attribute.name: np.array(attribute.ints) for attribute in node.attribute}
+    assert (lists["nodes_truenodeids"] != lists["nodes_falsenodeids"])[lists["tree_roots"]].all()
 
 
 @each([model for model in TAKE_CATEGORIES if "Ada" not in type(model).__name__])
