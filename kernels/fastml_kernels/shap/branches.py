@@ -8,7 +8,9 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, d
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import (
     STRIP_BYTES,
+    Vector,
     convert,
+    full_like,
     load,
     lowest_bit,
     store,
@@ -28,18 +30,33 @@ class Columns(NamedTuple):
     """Some rows, by the features of a `Layout`. Copies of the last row pad them."""
 
     values: Floats  # (n_columns, n_padded_rows)
-    routes_missing: Ints  # (n_columns,): whether there are missing values that take one branch
+    has_missing: Ints  # (n_columns,)
+    spreads_missing: bool  # whether a missing value takes neither branch
     is_listed: Floats  # a workspace of zeros: one for each category's code, and one for the rest
 
 
+class Gate(NamedTuple):
+    """Which rows take a branch of a split, and the *marks* that tell the branches apart."""
+
+    earlier: Floats  # a row takes a branch only if its item has this sign
+    sign: float
+    if_left: float
+    if_right: float
+
+
 def columns_of(X: Matrix, layout: Layout, spreads_missing: bool = False) -> Columns:
-    """Return the columns of dense or sparse rows. Missing values that spread take no branch."""
+    """Return the columns of dense or sparse rows."""
     n_rows = X.shape[0]
     values = aligned_empty((len(layout.features), round_up(n_rows, ROW_MULTIPLE)), float)
     values[:, :n_rows] = dense(X[:, layout.features]).T
     values[:, n_rows:] = values[:, n_rows - 1 : n_rows]
-    routes_missing = np.isnan(values).any(axis=1) & (not spreads_missing)
-    return Columns(values, routes_missing, np.zeros(layout.n_codes + 1))
+    has_missing = np.isnan(values).any(axis=1)
+    return Columns(values, has_missing, spreads_missing, np.zeros(layout.n_codes + 1))
+
+
+@inline
+def _passes(gate: Gate, i: int) -> Vector:
+    return load(gate.earlier, i, strip_lanes(gate.earlier)) * gate.sign > 0
 
 
 @inline
@@ -58,61 +75,45 @@ def _mark_listed(high_categories: Ints, split: Any, is_listed: Floats, mark: flo
 
 
 @subroutine
-def _divide_by_category(
-    high_categories: Ints,
-    split: Any,
-    x: Floats,
-    is_listed: Floats,
-    amounts: Floats,
-    listed: Floats,
-    others: Floats,
+def _route_by_category(
+    high_categories: Ints, split: Any, x: Floats, is_listed: Floats, gate: Gate, out: Floats
 ) -> None:
-    """Copy each row's amount to `listed` or to `others`, or to neither if its value is missing."""
-    width = strip_lanes(amounts)
+    width = strip_lanes(out)
     last = len(is_listed) - 1
+    if_listed = gate.if_right if split.missing_go_to_left else gate.if_left
+    if_not = gate.if_left if split.missing_go_to_left else gate.if_right
     _mark_listed(high_categories, split, is_listed, 1.0)
     for i in range(0, len(x), width):
         values = load(x, i, width)
         codes = convert(where((values >= 0) & (values < last), values, last), np.int32)
-        amount = where(values == values, load(amounts, i, width), 0)
-        listed_amount = amount * take(is_listed, codes)
-        store(listed, i, listed_amount)
-        store(others, i, amount - listed_amount)
+        marks = where(take(is_listed, codes) > 0, full_like(values, if_listed), if_not)
+        store(out, i, where(_passes(gate, i), marks, 0))
     _mark_listed(high_categories, split, is_listed, 0.0)
 
 
 @inline
-def divide_rows(
-    layout: Layout,
-    split: Any,
-    columns: Columns,
-    start: int,
-    amounts: Floats,
-    left: Floats,
-    right: Floats,
+def route_rows(
+    layout: Layout, split: Any, columns: Columns, start: int, gate: Gate, out: Floats
 ) -> None:
-    """Copy each row's amount to the branch that it takes, and write 0 for the other.
+    """Write the mark of the branch that each row from `start` on takes, or 0 if it takes none.
 
-    `amounts` has an item for each row from `start` on, and its length is a multiple of
-    `ROW_MULTIPLE`. `left` and `right` are at least as long.
+    The length of `out` is a multiple of `ROW_MULTIPLE`.
     """
-    width = strip_lanes(amounts)
-    x = columns.values[split.column, start : start + len(amounts)]
-    missing_side = left if split.missing_go_to_left else right
+    width = strip_lanes(out)
+    x = columns.values[split.column, start : start + len(out)]
     threshold = split.threshold
     if threshold == threshold:
-        for i in range(0, len(amounts), width):
+        for i in range(0, len(out), width):
             values = load(x, i, width)
-            amount = load(amounts, i, width)
-            store(left, i, where(values <= threshold, amount, 0))
-            store(right, i, where(values > threshold, amount, 0))
+            marks = where(values <= threshold, full_like(values, gate.if_left), gate.if_right)
+            store(out, i, where(_passes(gate, i), marks, 0))
     else:
-        listed_side = right if split.missing_go_to_left else left
-        _divide_by_category(
-            layout.high_categories, split, x, columns.is_listed, amounts, listed_side, missing_side
-        )
-    if columns.routes_missing[split.column]:
-        for i in range(0, len(amounts), width):
+        _route_by_category(layout.high_categories, split, x, columns.is_listed, gate, out)
+    if columns.has_missing[split.column]:
+        if_missing = gate.if_left if split.missing_go_to_left else gate.if_right
+        if columns.spreads_missing:
+            if_missing = 0.0
+        for i in range(0, len(out), width):
             values = load(x, i, width)
-            known = load(missing_side, i, width)
-            store(missing_side, i, where(values == values, known, load(amounts, i, width)))
+            is_missing = (values != values) & _passes(gate, i)
+            store(out, i, where(is_missing, if_missing, load(out, i, width)))

@@ -9,7 +9,8 @@ fails. So the leaf counts only if A and C are disjoint. Then, with a = |A| and c
 where β(a, c) = a!·c! / (a + c + 1)!. Rows of equal pattern form a *group*, and each split refines
 its parent's groups. At a leaf, only the groups of the two sets of rows are paired, which gives a
 table with a line for each group of x. With at most d features on a path there are at most 2ᵈ
-groups, so the work grows with the sum of the numbers of rows, and not with their product.
+groups, so the work grows with the sum of the numbers of rows, and not with their product. A
+group with no partner at a split has none below it, so a few rows visit only a part of a tree.
 """
 
 from typing import Any, NamedTuple
@@ -20,7 +21,6 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, r
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.simd import (
     Vector,
-    bits,
     convert,
     count_bits,
     full_like,
@@ -38,10 +38,13 @@ from fastml_kernels.shap.groups import (
     WORD_BITS,
     Groups,
     bytes_per_row,
+    disjoint_groups,
+    drop_unpaired,
+    find_keys,
     has_slot,
     max_groups,
     new_groups,
-    refine,
+    regroup,
 )
 from fastml_kernels.shap.layout import LEFT, RIGHT, ROOT_EDGE, Layout, edge_to, next_level
 
@@ -88,14 +91,7 @@ def _find_partners(own: Ints, group: int, others: Ints, n_others: int, partners:
     """List the other patterns that are disjoint from one of its own, and return their number."""
     n_partners = 0
     for first in range(0, n_others, WORD_BITS):
-        n_candidates = min(WORD_BITS, n_others - first)
-        disjoint = -1 if n_candidates == WORD_BITS else (1 << n_candidates) - 1
-        for word in range(len(own)):
-            in_word = 0
-            for k in range(0, n_candidates, LANES):
-                common = load(others, (word, first + k), LANES) & own[word, group]
-                in_word |= bits(common == 0) << k
-            disjoint &= in_word
+        disjoint = disjoint_groups(own, group, others, first, n_others)
         while disjoint:
             partners[n_partners] = first + lowest_bit(disjoint)
             n_partners += 1
@@ -146,6 +142,8 @@ def _fill_table(
                 mask = _slot_mask(others, work.partners[k], first)
                 phi += where(mask, work.partner_weights[k], nothing)
             store(work.table, (group, first), phi)
+    for first in range(0, n_slots, LANES):  # for the dropped rows
+        store(work.table, (rows.n_groups[edge], first), zeros(work.table, LANES))
 
 
 @subroutine
@@ -196,17 +194,28 @@ def _explain_splits(
         split = splits[index]
         work.path[split.level] = index
         work.slot_columns[split.slot] = split.column
-        refine(rows, layout, split)
-        refine(background, layout, split)
+        is_reached = rows.n_groups[split.edge] > 0
+        if is_reached:
+            find_keys(rows, layout, split)
+            find_keys(background, layout, split)
         for side in (LEFT, RIGHT):
+            edge = edge_to(split.level, side)
             is_leaf = split.left_is_leaf if side == LEFT else split.right_is_leaf
             value = split.left_value if side == LEFT else split.right_value
-            if is_leaf and value != 0:
+            if not is_reached or (is_leaf and value == 0):
+                rows.n_groups[edge] = 0
+                continue
+            regroup(rows, split, side)
+            regroup(background, split, side)
+            if is_leaf:
                 _add_leaf(rows, background, split, side, weight * value, work, out)
+            else:
+                drop_unpaired(rows, background, split, edge)
 
         for level in range(split.level, next_level(splits, index) - 1, -1):
             finished = splits[work.path[level]]
-            if finished.feature_edge == ROOT_EDGE:  # its slot is free for another feature
+            frees_slot = finished.feature_edge == ROOT_EDGE
+            if frees_slot and rows.n_groups[finished.edge] > 0:
                 phi, slot = out[0, finished.column, rows.start :], np.uint64(finished.slot)
                 for i in range(rows.n_rows):
                     phi[i] += work.slot_sums[i, slot]
@@ -232,7 +241,7 @@ def _workspace(layout: Layout, n_rows: int, n_background: int) -> _Workspace:
         n_failed=np.empty(n_partners, np.int64),
         partners=np.empty(n_partners, np.int64),
         partner_weights=np.empty(n_partners),
-        table=aligned_empty((max_groups(layout, n_rows), padded_slots), float),
+        table=aligned_empty((max_groups(layout, n_rows) + 1, padded_slots), float),
         slot_sums=slot_sums,
         expected=np.zeros(1),
     )

@@ -30,6 +30,8 @@ from fastml_kernels.tree.predictor_layout import (
 
 LEFT, RIGHT = 0, 1
 ROOT_EDGE = 0
+# A branch of no cover gets this fraction, which adds nothing to a sum but has a sign.
+MIN_FRACTION = 2.0**-600
 SPLIT_DTYPE = np.dtype(
     [
         ("threshold", "f8"),  # NaN for a categorical feature
@@ -199,6 +201,11 @@ class _Workspace(NamedTuple):
 
 
 @inline
+def _fraction(child_cover: float, cover: float) -> float:
+    return max(MIN_FRACTION, child_cover / cover) if cover > 0 else 0.5
+
+
+@inline
 def _describe(subtrees: Subtrees, split: Any, value_index: int, scale: float) -> None:
     """Write the fields of a split's record that do not depend on the path."""
     start = N_FIELDS * split.number
@@ -209,12 +216,14 @@ def _describe(subtrees: Subtrees, split: Any, value_index: int, scale: float) ->
     split.threshold = subtrees.linked.thresholds[FLOATS_PER_SPLIT * split.number]
     split.category_bits = fields[start + CATEGORY_BITS]
     split.missing_go_to_left = split_missing_go_to_left(fields[start + PACKED_SPLIT])
-    split.left_fraction = _cover(subtrees, left) / cover if cover > 0 else 0.5
-    split.right_fraction = _cover(subtrees, right) / cover if cover > 0 else 0.5
+    split.left_fraction = _fraction(_cover(subtrees, left), cover)
+    split.right_fraction = _fraction(_cover(subtrees, right), cover)
     split.left_is_leaf = _is_constant(subtrees, left, value_index)
     split.right_is_leaf = _is_constant(subtrees, right, value_index)
-    split.left_value = scale * subtrees.values[_first_leaf(subtrees, left), value_index]
-    split.right_value = scale * subtrees.values[_first_leaf(subtrees, right), value_index]
+    if split.left_is_leaf:
+        split.left_value = scale * subtrees.values[_first_leaf(subtrees, left), value_index]
+    if split.right_is_leaf:
+        split.right_value = scale * subtrees.values[_first_leaf(subtrees, right), value_index]
 
 
 @inline

@@ -37,7 +37,7 @@ from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.simd import Vector, fma, full_like, load, store, strip_lanes, where
 from fastml_kernels.runtime.simd import zeros as zero_vector
 from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
-from fastml_kernels.shap.branches import ROW_MULTIPLE, Columns, divide_rows
+from fastml_kernels.shap.branches import ROW_MULTIPLE, Columns, Gate, route_rows
 from fastml_kernels.shap.layout import (
     LEFT,
     RIGHT,
@@ -74,8 +74,7 @@ class _Workspace(NamedTuple):
     last_levels: Ints  # (n_slots,): the level of each feature's last split
     known: Floats  # (n_levels, n_points): p
     known_derivatives: Floats  # (n_levels, n_points): dp/dt times the point's weight
-    follows: Floats  # (n_edges, block): 1 if the row takes the edge and its feature's earlier ones
-    shifts: Floats  # (n_levels, block)
+    shifts: Floats  # (1 + n_levels, block): level l is row l + 1, and row 0 stops no one
     nodes: Floats  # (n_edges, block·n_points): a split's reach on the way down, and then its value
     terms: Floats  # (block·n_points,), for interactions: one split's terms of the quadrature
     factors: Floats  # (2, n_points), for interactions
@@ -103,16 +102,22 @@ def _rules_of(layout: Layout) -> _Rules:
 
 
 @inline
+def _sign(edge: int) -> float:
+    """Return the sign of the shifts of the rows that follow an edge."""
+    return 1.0 if side_of(edge) == LEFT else -1.0
+
+
+@inline
 def _reach(split: Any, parent_edge: int, n_points: int, n_rows: int, work: _Workspace) -> None:
     """Write the probability of reaching a split: its parent's, times r or 1 − r."""
     width = strip_lanes(work.nodes)
     edge = split.edge
     level = level_above(edge)
     fraction = split.fraction
-    sign = 1.0 if side_of(edge) == LEFT else -1.0
+    sign = _sign(edge)
     known = work.known[level]
     for i in range(0, n_rows, width):
-        shift = load(work.shifts, (level, i), width) * sign
+        shift = load(work.shifts, (level + 1, i), width) * sign
         for q in range(n_points):
             at = i * n_points + q * width
             parent_reach = load(work.nodes, (parent_edge, at), width)
@@ -120,17 +125,10 @@ def _reach(split: Any, parent_edge: int, n_points: int, n_rows: int, work: _Work
 
 
 @inline
-def _open(split: Any, points: Floats, weights: Floats, n_rows: int, work: _Workspace) -> None:
-    """Write a split's shifts, p and dp/dt = z / (t + z·(1 − t))², once its rows are divided."""
-    width = strip_lanes(work.nodes)
+def _weigh(split: Any, points: Floats, weights: Floats, work: _Workspace) -> None:
+    """Write p, and dp/dt = z / (t + z·(1 − t))² times the weight, at each point."""
     level = split.level
-    left_fraction = split.left_fraction
-    right_fraction = split.right_fraction
     z = split.feature_fraction
-    for i in range(0, n_rows, width):
-        left = load(work.follows, (edge_to(level, LEFT), i), width)
-        right = load(work.follows, (edge_to(level, RIGHT), i), width)
-        store(work.shifts, (level, i), fma(left, right_fraction, right * -left_fraction))
     for q in range(len(points)):
         inverse = 1 / (points[q] + z * (1 - points[q]))
         work.known[level, q] = points[q] * inverse
@@ -156,7 +154,7 @@ def _close(split: Any, n_points: int, n_rows: int, work: _Workspace, phi: Floats
     known = work.known[level]
     derivatives = work.known_derivatives[level]
     for i in range(0, n_rows, width):
-        shift = load(work.shifts, (level, i), width)
+        shift = load(work.shifts, (level + 1, i), width)
         integral = zero_vector(nodes, width)
         for q in range(n_points):
             at = i * n_points + q * width
@@ -182,7 +180,7 @@ def _add_interactions(
     width = strip_lanes(work.nodes)
     nodes, level, n_points = work.nodes, split.level, len(points)
     for i in range(0, n_rows, width):
-        shift = load(work.shifts, (level, i), width)
+        shift = load(work.shifts, (level + 1, i), width)
         for q in range(n_points):
             at = i * n_points + q * width
             edge = edge_to(level, LEFT)
@@ -202,7 +200,7 @@ def _add_interactions(
         z = ancestor.feature_fraction * its_child.fraction
         for q in range(n_points):
             if_follows[q] = (1 - z) / (points[q] + z * (1 - points[q]))
-        follows = work.follows[its_child.edge]
+        shifts, sign = work.shifts[ancestor.level + 1], _sign(its_child.edge)
         sums = out[1 + ancestor.column, split.column, start:]
         for i in range(0, n_rows, width):
             following = zero_vector(nodes, width)
@@ -211,7 +209,7 @@ def _add_interactions(
                 term = load(work.terms, i * n_points + q * width, width)
                 following = fma(term, if_follows[np.uint64(q)], following)
                 other = fma(term, if_not[np.uint64(q)], other)
-            integral = where(load(follows, i, width) > 0, following, other)
+            integral = where(load(shifts, i, width) * sign > 0, following, other)
             store(sums, i, load(sums, i, width) + integral)
 
 
@@ -242,12 +240,13 @@ def _explain_rows(
                 _reach(split, splits[work.path[level - 1]].edge, n_points, n_rows, work)
             work.path[level] = index
             work.last_levels[split.slot] = level
-            earlier = work.follows[split.feature_edge, :n_rows]
-            left = work.follows[edge_to(level, LEFT)]
-            right = work.follows[edge_to(level, RIGHT)]
-            divide_rows(layout, split, columns, start, earlier, left, right)
+            earlier = work.shifts[level_above(split.feature_edge) + 1]
+            gate = Gate(
+                earlier, _sign(split.feature_edge), split.right_fraction, -split.left_fraction
+            )
+            route_rows(layout, split, columns, start, gate, work.shifts[level + 1, :n_rows])
             points = rules.points[n_points, :n_points]
-            _open(split, points, rules.weights[n_points], n_rows, work)
+            _weigh(split, points, rules.weights[n_points], work)
 
             for finished_level in range(level, next_level(splits, index) - 1, -1):
                 finished = splits[work.path[finished_level]]
@@ -259,12 +258,12 @@ def _explain_rows(
 
 def _workspace(layout: Layout, n_rows: int) -> _Workspace:
     n_points = _n_points(layout.n_slots)
-    bytes_per_row = 8 * layout.n_edges * (n_points + 2)
+    bytes_per_row = 8 * layout.n_edges * (n_points + 1)
     block_size = min(n_rows, BLOCK_SIZE, WORKSPACE_BYTES // bytes_per_row)
     block_size = round_up(max(1, block_size), ROW_MULTIPLE)
     require_memory(block_size * bytes_per_row, f"Explaining a tree of depth {layout.n_levels:,}")
-    follows = aligned_empty((layout.n_edges, block_size), float)
-    follows[ROOT_EDGE] = 1
+    shifts = aligned_empty((1 + layout.n_levels, block_size), float)
+    shifts[0] = _sign(ROOT_EDGE)
     # The extra line keeps the nodes' vectors from competing for one set of the cache.
     nodes = aligned_empty((layout.n_edges + 1, block_size * n_points + CACHE_LINE // 8), float)
     return _Workspace(
@@ -272,8 +271,7 @@ def _workspace(layout: Layout, n_rows: int) -> _Workspace:
         last_levels=np.empty(layout.n_slots, np.int64),
         known=np.empty((layout.n_levels, n_points)),
         known_derivatives=np.empty((layout.n_levels, n_points)),
-        follows=follows,
-        shifts=aligned_empty((layout.n_levels, block_size), float),
+        shifts=shifts,
         nodes=nodes[:-1],
         terms=nodes[-1],
         factors=np.empty((2, n_points)),
