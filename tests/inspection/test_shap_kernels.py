@@ -1,7 +1,7 @@
 """TreeSHAP's kernels on built trees: deep ones, wide ones, and every way to cut the work."""
 
+import decimal
 import functools
-from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -34,13 +34,14 @@ def chain(random, features):
 
 
 def by_recursion(root, x, background_row=None):
-    phi = reference.tree_shap(root, x, background_row)
+    with decimal.localcontext(prec=80):
+        phi = reference.tree_shap(root, x, background_row)
     return np.array([np.ravel(phi.get(j, 0))[0] for j in range(len(x))], float)
 
 
-def in_fractions(tree):
-    weights = np.array([Fraction(weight) for weight in tree.weights])
-    values = np.array([Fraction(value) for value in tree.values[:, 0]])
+def in_decimals(tree):
+    weights = np.array([decimal.Decimal(weight) for weight in tree.weights])
+    values = np.array([decimal.Decimal(value) for value in tree.values[:, 0]])
     return nested(tree._replace(weights=weights, values=values))
 
 
@@ -55,10 +56,10 @@ def test_the_papers_recursion_agrees_with_listing_subsets(random):
     assert_allclose([by_recursion(root, x, X[0]) for x in X], listed[:, :, 0], atol=1e-13)
 
 
-def test_a_path_of_64_features_agrees_with_exact_arithmetic(random):
+def test_a_path_of_64_features_agrees_with_80_digits(random):
     tree = chain(random, range(64))
     x = np.where(np.arange(64) == 61, 1.0, -1.0)
-    exact = by_recursion(in_fractions(tree), x)
+    exact = by_recursion(in_decimals(tree), x)
     assert abs(by_recursion(nested(tree), x) - exact).max() > 1e-6  # the recursion, in floats
     assert_allclose(tree_shap(sum_of([tree]), x[None]).values[0, :, 0], exact, atol=1e-13, rtol=0)
 
@@ -73,12 +74,12 @@ def test_values_add_up_at_any_depth(random, depth, n_background):
     assert_allclose(values.sum(axis=1) + base_values, model.predictor.sums(X), atol=1e-11, rtol=0)
 
 
-def test_patterns_of_several_words_agree_with_exact_arithmetic(random):
+def test_patterns_of_several_words_agree_with_80_digits(random):
     tree = chain(random, [*range(70), 3, 66, 69, 64])
     rows = np.full((5, 70), -1.0)
     for row, ones in zip(rows, ([2, 66], [69], [5, 64], [65, 66], []), strict=True):
         row[ones] = 1
-    X, background, root = rows[:2], rows[2:], in_fractions(tree)
+    X, background, root = rows[:2], rows[2:], in_decimals(tree)
     exact = [np.mean([by_recursion(root, x, b) for b in background], axis=0) for x in X]
     assert_allclose(tree_shap(sum_of([tree]), X, background).values[:, :, 0], exact, atol=1e-13)
 
@@ -153,7 +154,7 @@ def test_a_light_leaf_with_a_wild_value_spoils_no_other_digits(random):
     tree.weights[0], tree.values[0] = 1e-12, 1e12
     x = np.array([-1.0, -1, -1, -1, -1, 1])
     found = tree_shap(sum_of([tree]), x[None]).values[0, :, 0]
-    assert_allclose(found, by_recursion(in_fractions(tree), x), atol=1e-12)
+    assert_allclose(found, by_recursion(in_decimals(tree), x), atol=1e-12)
 
 
 def test_a_result_that_cannot_fit_is_refused(random):

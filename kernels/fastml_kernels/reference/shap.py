@@ -125,7 +125,7 @@ def tree_shap(root: Node, x: np.ndarray, background_row: np.ndarray | None = Non
     """Return φ of one row by feature, with Algorithm 2 of Lundberg et al. (2020).
 
     A path maps each feature to the fractions that flow along it if the feature is unknown and if
-    it is known. If covers and values are `Fraction`s, the result is exact.
+    it is known. Long paths lose digits, unless covers and values are long `Decimal`s.
     """
     phi: dict = {}
 

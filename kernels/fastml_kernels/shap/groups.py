@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, round_up
-from fastml_kernels.runtime.compilation import inline, subroutine
+from fastml_kernels.runtime.compilation import inline
 from fastml_kernels.runtime.simd import (
     add_at,
     bits,
@@ -106,6 +106,14 @@ def new_groups(layout: Layout, columns: Columns, rows: slice) -> Groups:
 
 
 @inline
+def _copy_pattern(source: Ints, group: Any, target: Ints, place: Any) -> None:
+    """Copy a pattern. The first word stands outside the loop, since most have no other."""
+    target[0, np.uint64(place)] = source[0, np.uint64(group)]
+    for word in range(1, len(source)):
+        target[word, np.uint64(place)] = source[word, np.uint64(group)]
+
+
+@inline
 def has_slot(patterns: Ints, group: Any, slot: int) -> bool:
     """Return whether a group fails a slot, given one edge's (n_words, n_groups) patterns."""
     return (patterns[slot // WORD_BITS, group] >> (slot % WORD_BITS)) & 1 == 1
@@ -125,7 +133,7 @@ def disjoint_groups(own: Ints, group: int, others: Ints, first: int, n_others: i
     return disjoint
 
 
-@subroutine
+@inline
 def find_keys(groups: Groups, layout: Layout, split: Any) -> None:
     """Write each row's key at a split, and list the keys that occur with their sizes."""
     gate = Gate(groups.ones, 1.0, float(LEFT), float(RIGHT))
@@ -154,8 +162,8 @@ def find_keys(groups: Groups, layout: Layout, split: Any) -> None:
 @inline
 def _find_or_add(patterns: Ints, candidate: int, hash_table: Ints, hash_bits: int) -> int:
     """Return the first group that has the candidate's pattern, which may be the candidate."""
-    code = 0
-    for word in range(len(patterns)):
+    code = patterns[0, np.uint64(candidate)] * HASH_MULTIPLIER
+    for word in range(1, len(patterns)):
         code = (code + patterns[word, np.uint64(candidate)]) * HASH_MULTIPLIER
     place = code >> (WORD_BITS - hash_bits)
     while True:
@@ -163,8 +171,8 @@ def _find_or_add(patterns: Ints, candidate: int, hash_table: Ints, hash_bits: in
         group = np.int64(hash_table[np.uint64(place)])
         group = add_if(group, candidate - EMPTY, group == EMPTY)
         hash_table[np.uint64(place)] = group
-        difference = 0
-        for word in range(len(patterns)):
+        difference = patterns[0, np.uint64(group)] ^ patterns[0, np.uint64(candidate)]
+        for word in range(1, len(patterns)):
             difference |= patterns[word, np.uint64(group)] ^ patterns[word, np.uint64(candidate)]
         if difference == 0:
             return group
@@ -179,7 +187,7 @@ def _set_n_groups(groups: Groups, split: Any, edge: int, n_groups: int) -> None:
         groups.group_of_key[edge, 2 * groups.n_groups[split.edge] + side] = n_groups
 
 
-@subroutine
+@inline
 def regroup(groups: Groups, split: Any, side: int) -> None:
     """Write one child's groups. They can merge only if the path has tested the feature before."""
     edge = edge_to(split.level, side)
@@ -195,8 +203,7 @@ def regroup(groups: Groups, split: Any, side: int) -> None:
     for k in range(n_keys):
         key = np.int64(groups.occurring_keys[k])
         candidate = np.uint64(n_groups)
-        for word in range(len(patterns)):
-            patterns[word, candidate] = inherited[word, np.uint64(key >> 1)]
+        _copy_pattern(inherited, key >> 1, patterns, candidate)
         patterns[own_word, candidate] |= ((key & 1) ^ side) << own_bit
         sizes[candidate] = 0
         group = n_groups
@@ -208,7 +215,7 @@ def regroup(groups: Groups, split: Any, side: int) -> None:
     _set_n_groups(groups, split, edge, n_groups)
 
 
-@subroutine
+@inline
 def _keep(groups: Groups, split: Any, edge: int) -> None:
     """Drop the groups of an edge that are not in `groups.kept`. The others keep their order."""
     patterns, sizes, group_of_key = (
@@ -227,8 +234,7 @@ def _keep(groups: Groups, split: Any, edge: int) -> None:
         is_kept = (groups.kept[group // WORD_BITS] >> (group % WORD_BITS)) & 1
         groups.new_numbers[group] = add_if(n_kept, number - n_kept, is_kept)
         sizes[np.uint64(number)] = sizes[group]
-        for word in range(len(patterns)):
-            patterns[word, np.uint64(number)] = patterns[word, group]
+        _copy_pattern(patterns, group, patterns, number)
         number += is_kept
     for k in range(groups.n_keys[0]):
         key = np.uint32(groups.occurring_keys[k])
@@ -251,5 +257,5 @@ def drop_unpaired(rows: Groups, others: Groups, split: Any, edge: int) -> None:
             others.kept[first // WORD_BITS] |= partners
             any_partners |= partners
         rows.kept[group // WORD_BITS] |= (any_partners != 0) << (group % WORD_BITS)
-    _keep(rows, split, edge)
-    _keep(others, split, edge)
+    for groups in (rows, others):
+        _keep(groups, split, edge)

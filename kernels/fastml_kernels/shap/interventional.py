@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, aligned_empty, round_up
-from fastml_kernels.runtime.compilation import inline, kernel, subroutine
+from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
     Vector,
     convert,
@@ -71,8 +71,8 @@ class _Workspace(NamedTuple):
 
 @inline
 def _pattern_size(patterns: Ints, group: int) -> int:
-    size = 0
-    for word in range(len(patterns)):
+    size = count_bits(patterns[0, np.uint64(group)])
+    for word in range(1, len(patterns)):
         size += count_bits(patterns[word, np.uint64(group)])
     return size
 
@@ -99,7 +99,7 @@ def _find_partners(own: Ints, group: int, others: Ints, n_others: int, partners:
     return n_partners
 
 
-@subroutine
+@inline
 def _fill_table(
     rows: Groups,
     background: Groups,
@@ -146,7 +146,7 @@ def _fill_table(
         store(work.table, (rows.n_groups[edge], first), zeros(work.table, LANES))
 
 
-@subroutine
+@inline
 def _add_leaf(
     rows: Groups,
     background: Groups,
@@ -163,15 +163,19 @@ def _add_leaf(
         if work.n_failed[group] == 0:
             work.expected[0] += value * background.sizes[edge, group]
     keys, group_of_key = rows.keys[split.level + 1], rows.group_of_key[edge]
-    _fill_table(rows, background, edge, split.n_slots, value, NO_SLOT, work)
-    for first in range(0, split.n_slots, LANES):
-        for i in range(rows.n_rows):
-            phi = load(work.table, (np.uint32(group_of_key[np.uint32(keys[i])]), first), LANES)
-            store(work.slot_sums, (i, first), load(work.slot_sums, (i, first), LANES) + phi)
-    if len(out) > 1:
-        for given in range(1, split.n_slots):
-            _fill_table(rows, background, edge, given, value, given, work)
-            for slot in range(given):
+    for given in range(NO_SLOT, split.n_slots if len(out) > 1 else 0):
+        n_slots = split.n_slots if given == NO_SLOT else given  # each pair is taken once
+        _fill_table(rows, background, edge, n_slots, value, given, work)
+        if given == NO_SLOT:
+            for first in range(0, n_slots, LANES):
+                for i in range(rows.n_rows):
+                    group = np.uint32(group_of_key[np.uint32(keys[i])])
+                    before = load(work.slot_sums, (i, first), LANES)
+                    store(
+                        work.slot_sums, (i, first), before + load(work.table, (group, first), LANES)
+                    )
+        else:
+            for slot in range(n_slots):
                 sums = out[1 + work.slot_columns[given], work.slot_columns[slot], rows.start :]
                 for i in range(rows.n_rows):
                     sums[i] += work.table[np.uint32(group_of_key[np.uint32(keys[i])]), slot]
@@ -196,8 +200,8 @@ def _explain_splits(
         work.slot_columns[split.slot] = split.column
         is_reached = rows.n_groups[split.edge] > 0
         if is_reached:
-            find_keys(rows, layout, split)
-            find_keys(background, layout, split)
+            for groups in (rows, background):
+                find_keys(groups, layout, split)
         for side in (LEFT, RIGHT):
             edge = edge_to(split.level, side)
             is_leaf = split.left_is_leaf if side == LEFT else split.right_is_leaf
@@ -205,8 +209,8 @@ def _explain_splits(
             if not is_reached or (is_leaf and value == 0):
                 rows.n_groups[edge] = 0
                 continue
-            regroup(rows, split, side)
-            regroup(background, split, side)
+            for groups in (rows, background):
+                regroup(groups, split, side)
             if is_leaf:
                 _add_leaf(rows, background, split, side, weight * value, work, out)
             else:
