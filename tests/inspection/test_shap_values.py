@@ -24,7 +24,7 @@ from sklearn.preprocessing import OrdinalEncoder, PolynomialFeatures, StandardSc
 
 from fastml import ensemble, linear_model, svm, tree
 from fastml.discriminant_analysis import LinearDiscriminantAnalysis
-from fastml.inspection._shap import shap_interaction_values, shap_values
+from fastml.inspection import shap_interaction_values, shap_values
 from fastml.naive_bayes import GaussianNB
 from fastml_kernels.reference import shap as reference
 from tests.tables import mixed, noisy
@@ -200,6 +200,7 @@ def test_a_multiway_tree_spreads_an_unknown_feature_as_it_does_a_missing_value(k
     ],
     ids=name_of,
 )
+@pytest.mark.filterwarnings("ignore:The perceptron still misclassifies")
 def test_linear_models(model, kind, output):
     model.fit(X, targets(kind, CLASSES, SCORES))
     assert shap_values(model, X, background=X).output == output

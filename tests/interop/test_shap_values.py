@@ -7,7 +7,7 @@ import shap
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, linear_model, tree
 
-from fastml.inspection._shap import shap_interaction_values, shap_values
+from fastml.inspection import shap_interaction_values, shap_values
 from tests.tables import noisy
 
 X, CLASSES, SCORES = noisy(300, n_columns=6, n_classes=3)
