@@ -9,28 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from fastml_kernels.reference import shap as reference
-from fastml_kernels.registry.shap import nested, random_rows, random_tree, sum_of
+from fastml_kernels.registry.shap import chain, nested, random_rows, random_tree, sum_of
 from fastml_kernels.runtime.capacity import NotEnoughMemoryError
 from fastml_kernels.shap import driver, interventional, path_dependent
 from fastml_kernels.shap.driver import tree_shap
-from fastml_kernels.tree.packing import pack_split
-from fastml_kernels.tree.structure import LEAF, Tree
 
 each_method = pytest.mark.parametrize("n_background", [0, 23], ids=["paths", "background"])
 each_order = pytest.mark.parametrize("interactions", [False, True], ids=["values", "pairs"])
-
-
-def chain(random, features):
-    """Return a tree in which each split sends values above zero to a leaf."""
-    n = len(features)
-    packed_splits = np.append(pack_split(np.array(features), 0), np.full(n + 1, LEAF))
-    values = random.integers(-9, 10, size=(n + 1, 1)).astype(float)
-    weights = random.integers(1, 30, size=n + 1).astype(float)
-    no_categories, sizes = np.empty(0, int), np.ones(n + 1, np.int32)
-    impurities = np.zeros(2 * n + 1)
-    return Tree(
-        packed_splits, impurities, np.zeros(n), no_categories, sizes, weights, values, values[:0]
-    )
 
 
 def by_recursion(root, x, background_row=None):

@@ -18,6 +18,8 @@ from fastml_kernels.tree.structure import LEAF, Tree
 # The last feature is categorical, with more categories than a split has bits.
 N_FEATURES, N_CATEGORIES = 4, 40
 N_BACKGROUND = 5
+# The features on one path: more than a word has bits, and too many to list their subsets.
+LONG_PATH = 70
 
 
 def random_tree(rng: np.random.Generator, n_splits: int, n_features: int = N_FEATURES) -> Tree:
@@ -40,6 +42,22 @@ def random_tree(rng: np.random.Generator, n_splits: int, n_features: int = N_FEA
         categories=pack_category(*np.nonzero(is_listed)),
         sizes=np.ones(n_splits + 1, np.int32),
         weights=rng.lognormal(size=n_splits + 1),
+        values=values,
+        inner_values=values[:0],
+    )
+
+
+def chain(rng: np.random.Generator, features: Any) -> Tree:
+    """Return a tree that tests these features in turn, and sends values above zero to a leaf."""
+    n_splits = len(features)
+    values = rng.integers(-9, 10, size=(n_splits + 1, 1)).astype(float)
+    return Tree(
+        packed_splits=np.append(pack_split(np.array(features), 0), np.full(n_splits + 1, LEAF)),
+        impurities=np.zeros(2 * n_splits + 1),
+        thresholds=np.zeros(n_splits),
+        categories=np.empty(0, int),
+        sizes=np.ones(n_splits + 1, np.int32),
+        weights=rng.integers(1, 30, size=n_splits + 1).astype(float),
         values=values,
         inner_values=values[:0],
     )
@@ -99,7 +117,23 @@ def _by_subsets(
     return values, base_values, reference.interaction_values(game, N_FEATURES), base_values
 
 
+def _with_long_path(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Tree, Floats]:
+    tree = chain(rng, [*range(LONG_PATH), 3, LONG_PATH - 2])
+    return tree, (rng.normal(size=(size, LONG_PATH)) - 2).astype(dtype)
+
+
+def _sums_of_values(tree: Tree, X: Floats) -> tuple[Floats, ...]:
+    results = [tree_shap(sum_of([tree]), X, background) for background in (None, X[:100])]
+    return tuple(values.sum(axis=1) + base_values for values, base_values in results)
+
+
+def _outputs(tree: Tree, X: Floats) -> tuple[Floats, ...]:
+    outputs = reference.expected_output(nested(tree), X, frozenset(range(LONG_PATH)))
+    return outputs, outputs
+
+
 ENTRIES = [
     Entry("shap.path_dependent", _sample, _explain, _by_subsets),
     Entry("shap.interventional", _with_background, _explain, _by_subsets),
+    Entry("shap.long_path", _with_long_path, _sums_of_values, _outputs),
 ]
