@@ -73,7 +73,7 @@ class Explanation:
         return len(self.values)
 
     def __getitem__(self, rows: Any) -> "Explanation":
-        numbers = np.arange(len(self))
+        numbers: Any = range(len(self)) if isinstance(rows, int) else np.arange(len(self))
         if isinstance(rows, tuple) or np.ndim(chosen := numbers[rows]) > 1:
             raise IndexError(
                 "An Explanation is indexed by rows only. Take a class with for_output, or index "

@@ -98,10 +98,12 @@ def _explain(
                 f"background must have at least one row, and the columns that X has. {error}"
             ) from None
     elif form.coef is not None:
-        raise ValueError(
-            f"{type(estimator).__name__} keeps nothing of its training rows, so its SHAP values "
-            "need rows to compare with. Pass background=X_train, or a sample of it."
-        )
+        if matrix.shape[0] == 1:
+            raise ValueError(
+                f"{type(estimator).__name__} keeps nothing of its training rows, so one row has "
+                "no others to be compared with. Pass background=X_train, or a sample of it."
+            )
+        background = matrix
     if n_jobs is None:
         n_jobs = getattr(estimator, "n_jobs", None)
     values, base_values = _values_of(
@@ -152,7 +154,8 @@ def shap_values(
     background : array-like or sparse matrix of shape (n_background, n_features), default=None
         Rows that supply the unknown features, which gives *interventional* values. All of them are
         used. Without it, an unknown feature follows both branches of a split by their training
-        weights, which gives *path-dependent* values. A linear model needs a background.
+        weights, which gives *path-dependent* values. A linear model has no such weights: its
+        default background is X itself, which must then have more than one row.
     n_jobs : int, default=None
         The number of threads. None takes the model's own setting.
     verbose : int, default=0
@@ -201,7 +204,8 @@ def shap_interaction_values(
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The rows to explain, as ``predict`` takes them.
     background : array-like or sparse matrix of shape (n_background, n_features), default=None
-        Rows that supply the unknown features. Without it, the values are path-dependent.
+        Rows that supply the unknown features. Without it, a tree's values are path-dependent, and
+        a linear model takes X itself.
     n_jobs : int, default=None
         The number of threads. None takes the model's own setting.
     verbose : int, default=0

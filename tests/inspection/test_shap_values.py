@@ -22,11 +22,13 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, PolynomialFeatures, StandardScaler
 
+import fastml
 from fastml import ensemble, linear_model, svm, tree
 from fastml.discriminant_analysis import LinearDiscriminantAnalysis
 from fastml.inspection import shap_interaction_values, shap_values
 from fastml.naive_bayes import GaussianNB
 from fastml_kernels.reference import shap as reference
+from tests.saving.models import GOLDEN
 from tests.tables import mixed, noisy
 
 FRAME, FRAME_CLASSES, FRAME_SCORES = mixed(300)
@@ -203,10 +205,12 @@ def test_a_multiway_tree_spreads_an_unknown_feature_as_it_does_a_missing_value(k
 @pytest.mark.filterwarnings("ignore:The perceptron still misclassifies")
 def test_linear_models(model, kind, output):
     model.fit(X, targets(kind, CLASSES, SCORES))
-    assert shap_values(model, X, background=X).output == output
+    by_default = shap_values(model, X)
+    assert by_default.output == output
+    assert_array_equal(by_default.values, shap_values(model, X, background=X).values)
     assert_is_interventional(model, X[:5], X[5:30])
     with pytest.raises(ValueError, match="Pass background=X_train"):
-        shap_values(model, X)
+        shap_values(model, X[:1])
 
 
 def test_a_linear_model_keeps_the_digits_of_time_stamps():
@@ -229,6 +233,25 @@ def test_a_linear_model_keeps_the_digits_of_time_stamps():
 )
 def test_scikit_learns_own_models(model):
     assert_is_interventional(model.fit(X, CLASSES), X[:5], X[5:30])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "AdaBoostClassifier",
+        "BaggingRegressor",
+        "C45Classifier",
+        "DecisionTreeRegressor",
+        "GradientBoostingClassifier",
+        "HistGradientBoostingRegressor",
+        "LogisticRegression",
+        "RandomForestClassifier",
+    ],
+)
+def test_a_model_from_a_file_of_format_1(name):
+    model = fastml.load(GOLDEN / "1" / f"{name}.fastml")
+    rows = np.load(GOLDEN / "1" / f"{name}.npz")["X"]
+    assert_adds_up(model, shap_values(model, rows), rows)
 
 
 def test_a_search_over_a_pipeline_is_explained_by_the_given_columns():
