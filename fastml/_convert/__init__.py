@@ -22,8 +22,8 @@ def to_sklearn(model: Any) -> Any:
     opens where fastml is not installed. Hidden Markov models become hmmlearn's, and the classes of
     `fastml.imbalance` become imbalanced-learn's.
 
-    The copy runs scikit-learn's code, which breaks ties between neighbours in its own way, couples
-    an SVC's probabilities differently, and rounds X to float32 in most trees.
+    The copy runs scikit-learn's code, which breaks ties between neighbours in its own way, and
+    rounds X to float32 in most trees.
 
     Parameters
     ----------
@@ -56,6 +56,7 @@ def to_predictor(model: Any) -> Any:
     """Like `to_sklearn`, for a fitted model that will not be refitted.
 
     A setting that only training reads is left out if scikit-learn lacks it, and not refused.
+    An SVC's probabilities become LIBSVM's, with a warning.
     """
     _check_model(model, "to_sklearn")
     return ToSklearn(is_for_prediction=True).run(model)

@@ -40,6 +40,11 @@ def convert(value: Any) -> Any:
     return _current.get().copy(value)
 
 
+def is_for_prediction() -> bool:
+    """Return whether this is a call of `to_predictor`."""
+    return _current.get().is_for_prediction
+
+
 def fresh(value: T) -> T:
     """Return an object that a `Conversion` has built from copies, and spare it another copy."""
     _current.get().remember(value, value)
@@ -59,7 +64,7 @@ class Converter:
     """One call of `to_sklearn` or `from_sklearn`. A part that is held twice is converted once."""
 
     def __init__(self, is_for_prediction: bool = False) -> None:
-        self._is_for_prediction = is_for_prediction
+        self.is_for_prediction = is_for_prediction
         self._done: dict[int, tuple[Any, Any]] = {}  # holding a source keeps its id its own
 
     def run(self, model: Any) -> Any:
@@ -84,10 +89,10 @@ class Converter:
         if value is UNSUPPORTED:
             return value
         if inspect.isgenerator(value):
-            if self._is_for_prediction:
+            if self.is_for_prediction:
                 return value
             refuse("A generator", "it cannot be copied", "Give cv a splitter, or a list of splits.")
-        if isinstance(value, BaseEstimator) and not self._is_for_prediction:
+        if isinstance(value, BaseEstimator) and not self.is_for_prediction:
             check_candidates(value, lambda part: type(self)().run(part))
         return self._replace(value)
 
@@ -101,7 +106,7 @@ class Converter:
         params = self.copy(parameters.with_changes(source, changes))
         for name in parameters.unsupported(source, cls, params):
             is_training_only = name in conversion.training_only
-            if not (is_training_only and self._is_for_prediction):
+            if not (is_training_only and self.is_for_prediction):
                 is_only_for_refits = is_training_only and conversion.is_fitted(source)
                 parameters.refuse_setting(source, name, cls, is_only_for_refits)
             del params[name]

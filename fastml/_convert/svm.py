@@ -7,6 +7,7 @@ from scipy import sparse
 
 from fastml._base.schema import Schema, for_users
 from fastml._convert.conversion import UNSUPPORTED, Conversion, Fields, refuse
+from fastml._convert.converter import is_for_prediction
 from fastml._convert.linear import class_intercepts
 from fastml._warnings import warn
 from fastml_kernels.runtime.arrays import Floats, Matrix, dense
@@ -53,6 +54,10 @@ def _with_every_entry(matrix: Floats) -> Matrix:
     return _libsvm_csr(matrix.ravel(), indices, indptr, matrix.shape)
 
 
+def _wants_probabilities(model: Any) -> bool:
+    return getattr(model, "probability", False) not in (False, "deprecated")
+
+
 def _their_machine(ours: Any, sign: int) -> Fields:
     """`sign` turns the public coefficients into LIBSVM's own."""
     _check_rounding(ours)
@@ -62,6 +67,7 @@ def _their_machine(ours: Any, sign: int) -> Fields:
         rows = vectors.sorted_indices()
         vectors = _libsvm_csr(rows.data, rows.indices, rows.indptr, rows.shape)
     layout: Any = _with_every_entry if is_sparse else np.array
+    has_sigmoids = _wants_probabilities(ours)
     state = {
         "support_": ours.support_.astype(np.int32),
         "support_vectors_": vectors if is_sparse else np.ascontiguousarray(vectors),
@@ -71,9 +77,9 @@ def _their_machine(ours: Any, sign: int) -> Fields:
         "_sparse": is_sparse,
         "_gamma": ours._gamma,
         "_num_iter": np.atleast_1d(ours.n_iter_),
-        "_probA": np.array(getattr(ours, "probA_", ())),
-        "_probB": np.array(getattr(ours, "probB_", ())),
-        "_effective_probability": hasattr(ours, "_sigmoids"),
+        "_probA": np.array(ours.probA_ if has_sigmoids else ()),
+        "_probB": np.array(ours.probB_ if has_sigmoids else ()),
+        "_effective_probability": has_sigmoids,
     }
     if ours._function["name"] == "callable":
         state["_BaseLibSVM__Xfit"] = ours._training
@@ -102,28 +108,32 @@ def _our_machine(theirs: Any) -> Fields:
     return state
 
 
-def _warn_of_probabilities() -> None:
+def _check_probabilities(model: Any) -> None:
+    """LIBSVM couples its sigmoids only roughly, and may contradict its own prediction."""
+    if not _wants_probabilities(model):
+        return
+    if not is_for_prediction():
+        refuse(
+            model,
+            "with probability=True, the two libraries give different probabilities",
+            "For its other answers, call set_params(probability=False) first. "
+            "CalibratedClassifierCV(SVC()) converts exactly, and fastml.to_onnx exports ours.",
+        )
     warn(
-        "SVC keeps its sigmoids, but the two libraries couple them differently. predict_proba "
-        "changes by a few thousandths, and by more on rows where scikit-learn's most probable "
-        "class is not the predicted one. CalibratedClassifierCV(SVC()) converts exactly."
+        "The converted SVC couples its sigmoids as LIBSVM does, so its probabilities are not "
+        "fastml's. fastml.to_onnx exports them exactly."
     )
 
 
 def _their_svc(ours: Any, _: Any) -> Fields:
-    state = _their_machine(ours, ours._sign) | {"_n_support": ours.n_support_.astype(np.int32)}
-    if len(ours.probA_):
-        _warn_of_probabilities()
-    return state
+    _check_probabilities(ours)
+    return _their_machine(ours, ours._sign) | {"_n_support": ours.n_support_.astype(np.int32)}
 
 
 def _our_svc(theirs: Any, _: Any) -> Fields:
+    _check_probabilities(theirs)
     state = _our_machine(theirs) | {"n_support_": theirs.n_support_}
-    state |= {name: np.full(len(theirs.intercept_), np.nan) for name in _DIAGNOSTICS}
-    if len(theirs._probA):
-        _warn_of_probabilities()
-        state["_sigmoids"] = np.column_stack([theirs._probA, theirs._probB])
-    return state
+    return state | {name: np.full(len(theirs.intercept_), np.nan) for name in _DIAGNOSTICS}
 
 
 def _their_svr(ours: Any, _: Any) -> Fields:

@@ -60,21 +60,28 @@ def test_the_kernel_is_that_of_the_fit():
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_probabilities_keep_their_sigmoids_and_warn(n_classes):
+def test_probabilities_are_refused_with_advice_that_works(n_classes):
     X, y, _, queries = table(n_classes)
     ours = svm.SVC(probability=True, random_state=0).fit(X, y)
     theirs = quietly(peer.SVC(probability=True, random_state=0).fit, X, y)
-    with pytest.warns(UserWarning, match="couple them differently"):
-        out = exported(ours)
-    with pytest.warns(UserWarning, match="couple them differently"):
-        back = imported(theirs)
-    for mine, peers in ((ours, out), (back, theirs)):
-        assert_close([mine.probA_, mine.probB_], [peers._probA, peers._probB], 0)
-        expected = peers.predict_proba(queries)
-        is_consistent = expected.argmax(axis=1) == peers.predict(queries)
-        assert is_consistent.mean() > 0.9
-        # LIBSVM's iteration stops at a residual of 0.005 / n_classes.
-        assert_close(mine.predict_proba(queries)[is_consistent], expected[is_consistent], 0.01)
+    for model, convert in ((ours, exported), (theirs, imported)):
+        with pytest.raises(ValueError, match=r"SVC .* probability=True"):
+            convert(model)
+        converted = convert(model.set_params(probability=False))
+        assert not hasattr(converted, "predict_proba")
+        assert_close(converted.decision_function(queries), model.decision_function(queries), 1e-9)
+
+
+def test_another_librarys_exporter_gets_the_sigmoids_and_a_warning():
+    X, y, _, queries = table(3)
+    ours = svm.SVC(probability=True, random_state=0).fit(X, y)
+    with pytest.warns(UserWarning, match="as LIBSVM does"):
+        theirs = to_predictor(ours)
+    expected = theirs.predict_proba(queries)
+    is_consistent = expected.argmax(axis=1) == theirs.predict(queries)
+    assert is_consistent.mean() > 0.9
+    # LIBSVM's iteration stops at a residual of 0.005 / n_classes.
+    assert_close(ours.predict_proba(queries)[is_consistent], expected[is_consistent], 0.01)
 
 
 def test_a_linear_kernel_far_from_zero_is_refused():
