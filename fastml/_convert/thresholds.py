@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastml._convert.conversion import refuse
-from fastml._warnings import warn
+from fastml_kernels.data.thresholds import TIE_MARGIN
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 FLOAT32 = np.finfo(np.float32)
@@ -20,6 +20,10 @@ MAX_WHOLE = 2.0**24
 DECIMAL_DIGITS = 7
 # Thresholds this close, relative to their size, differ only by float64's rounding.
 ROUNDING = 2.0**-44
+# Roundings of one midpoint are this close, and its tie margins are not.
+TWIN_DISTANCE = 2.0**-50
+# Those this close are one midpoint with different tie margins.
+SAME_MIDPOINT = 5 * TIE_MARGIN
 # The midpoint of two float32 of one exponent has 25 significant bits, and of others some more.
 # Above `MAX_SMALL`, more bits are likelier to come from halves and quarters of large numbers.
 MIDPOINT_BITS, SMALL_MIDPOINT_BITS, MAX_SMALL = 25, 33, 2.0**16
@@ -68,31 +72,33 @@ def _is_from_float32(thresholds: Floats) -> Ints:
     return is_short | (sizes == 0) | (our_thresholds(thresholds) == thresholds)
 
 
-def _decimals(thresholds: Floats) -> Floats:
-    """Return the short decimal that each threshold is, but for rounding. Others get NaN."""
+def _decimals(thresholds: Floats, tolerance: float) -> Floats:
+    """Return the short decimal that each threshold is, to a relative tolerance. Others get NaN."""
     sizes = np.abs(thresholds)
     is_in_range = (sizes >= FLOAT32.tiny) & (sizes < MAX_WHOLE)
     decimals = _rounded(np.where(is_in_range, thresholds, np.nan), DECIMAL_DIGITS)
-    return np.where(np.abs(decimals - thresholds) <= ROUNDING * sizes, decimals, np.nan)
+    return np.where(np.abs(decimals - thresholds) <= tolerance * sizes, decimals, np.nan)
 
 
 def their_thresholds(thresholds: Floats) -> Floats:
-    """Return the thresholds for scikit-learn. Most are the same, which is exact for any float32.
+    """Return midpoints for scikit-learn. Between float32 values they stay, and are exact.
 
-    But in a column of decimals, the threshold between 0.1 and 0.3 is itself a value of other rows.
-    It goes left, while the float32 nearest to 0.2 is greater. Such a threshold moves just enough
-    for that float32 to go the way of the decimal that it stands for.
+    The threshold between 0.1 and 0.3 is itself a value of other rows, also after a scaler. It goes
+    left, while the float32 nearest to 0.2 is greater. Such a threshold moves just enough for that
+    float32 to go the same way. In a file of format 1, which has no tie margins, that may be right.
     """
-    decimals = np.where(_is_from_float32(thresholds), np.nan, _decimals(thresholds))
-    narrowed = _as_float32(decimals).astype(float)
+    decimals = _decimals(thresholds, ROUNDING)
+    values = np.where(np.isnan(decimals), thresholds, decimals)
+    values[_is_from_float32(thresholds)] = np.nan
+    narrowed = _as_float32(values).astype(float)
     sends_left = np.fmax(thresholds, narrowed)  # these two ignore NaN
     sends_right = np.fmin(thresholds, np.nextafter(narrowed, -np.inf))
-    return np.where(decimals <= thresholds, sends_left, sends_right)
+    return np.where(values <= thresholds, sends_left, sends_right)
 
 
 def _is_too_fine(thresholds: Floats) -> bool:
     """Return whether a column's sorted thresholds show values that float32 would merge."""
-    is_distinct = np.diff(thresholds, prepend=-np.inf) > ROUNDING * np.abs(thresholds)
+    is_distinct = np.diff(thresholds, prepend=-np.inf) > SAME_MIDPOINT * np.abs(thresholds)
     thresholds = thresholds[is_distinct]
     middle = len(thresholds) // 2
     centre = thresholds[middle]
@@ -112,7 +118,8 @@ def _is_too_fine(thresholds: Floats) -> bool:
 def _is_evenly_spaced(thresholds: Floats) -> bool:
     """Return whether a column's sorted thresholds show evenly spaced values, which fall on them."""
     differences = np.diff(thresholds)
-    n_twins = np.count_nonzero((differences > 0) & (differences <= ROUNDING * abs(thresholds[1:])))
+    is_twin = (differences > 0) & (differences <= TWIN_DISTANCE * abs(thresholds[1:]))
+    n_twins = np.count_nonzero(is_twin)
     return bool(n_twins > MIN_TWIN_FRACTION * np.count_nonzero(differences))
 
 
@@ -122,19 +129,18 @@ def check_resolution(ours: Any, features: Ints, thresholds: Floats) -> None:
     A model holds none of its training values, so a column is judged by its thresholds. It is safe
     if most of them lie between float32 values or short decimals, or if they are far apart.
 
-    A scaler turns decimals into values that lie on thresholds but for rounding, on a side that no
-    threshold shows. That only decides a tie, so it gets a warning.
+    A model from a file of format 1 has no tie margins. After a scaler, values lie on its thresholds
+    but for rounding, on a side that no threshold shows. It is refused if its thresholds show that.
     """
     is_finite = np.isfinite(thresholds)
     features, thresholds = features[is_finite], thresholds[is_finite]
-    is_doubtful = ~_is_from_float32(thresholds) & np.isnan(_decimals(thresholds))
+    is_doubtful = ~_is_from_float32(thresholds) & np.isnan(_decimals(thresholds, SAME_MIDPOINT))
     is_doubtful |= np.abs(thresholds) > FLOAT32.max
     n_splits = np.bincount(features, minlength=ours.n_features_in_)
     features, thresholds = features[is_doubtful], thresholds[is_doubtful]
     n_doubtful = np.bincount(features, minlength=ours.n_features_in_)
     ends = n_doubtful.cumsum()
     by_column = thresholds[np.argsort(features, kind="stable")]
-    evenly_spaced = []
     for j in np.flatnonzero(2 * n_doubtful >= np.maximum(1, n_splits)):
         own = np.sort(by_column[ends[j] - n_doubtful[j] : ends[j]])
         if _is_too_fine(own):
@@ -146,11 +152,9 @@ def check_resolution(ours: Any, features: Ints, thresholds: Floats) -> None:
                 "boosting, which compares in float64 in both libraries.",
             )
         if _is_evenly_spaced(own):
-            evenly_spaced.append(j)
-    if evenly_spaced:
-        warn(
-            f"Some predictions of the converted {type(ours).__name__} will differ. In "
-            f"{ours._schema.column(evenly_spaced[0])}, evenly spaced values lie on the thresholds "
-            "but for rounding, as after a scaler, and in float32 they may go the other way. Trees "
-            "need no scaling: fit to the raw columns, or pass X as float32."
-        )
+            refuse(
+                ours,
+                f"in {ours._schema.column(j)}, values lie on the thresholds but for rounding, and "
+                "in scikit-learn's float32 they may go the other way",
+                "Fit it again, which leaves a margin at each threshold, or use fastml.to_onnx.",
+            )

@@ -87,7 +87,7 @@ def their_member(member: Any, cls: type, values: Floats | None = None) -> Any:
     vars(theirs).update(convert(their_outputs(member)))
     theirs.n_features_in_ = member.n_features_in_
     theirs.max_features_ = member.max_features_
-    theirs.tree_ = their_tree(view, view.value if values is None else values)
+    theirs.tree_ = their_tree(view, view.value if values is None else values, member.splitter)
     return fresh(theirs)
 
 
@@ -115,7 +115,8 @@ def hard_votes(member: Any) -> Floats:
 
 def _their_state(ours: Any, theirs: Any) -> Fields:
     check_splits(ours, [ours])
-    return {**their_outputs(ours), "tree_": fresh(their_tree(ours.tree_, ours.tree_.value))}
+    tree = their_tree(ours.tree_, ours.tree_.value, ours.splitter)
+    return {**their_outputs(ours), "tree_": fresh(tree)}
 
 
 def _our_state(theirs: Any, ours: Any) -> Fields:

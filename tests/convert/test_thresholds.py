@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from sklearn import ensemble as their_ensemble
 from sklearn import tree as their_tree
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fastml import ensemble, from_sklearn, to_sklearn, tree
-from fastml._convert.thresholds import our_thresholds, their_thresholds
+from fastml._convert.thresholds import check_resolution, our_thresholds, their_thresholds
+from fastml_kernels.data.thresholds import cart_thresholds, midpoints
 from tests.tables import noisy
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -46,16 +46,19 @@ def test_our_threshold_is_the_last_float64_that_scikit_learn_sends_left():
     assert our_thresholds(np.array([np.inf, -np.inf])).tolist() == [np.inf, -np.inf]
 
 
-def test_only_thresholds_that_are_decimals_move():
-    kept = np.concatenate([THRESHOLDS, our_thresholds(THRESHOLDS), [np.inf, -np.inf]])
+def test_thresholds_between_float32_values_stay():
+    below = THRESHOLDS[abs(THRESHOLDS) > 1e-30].astype(np.float32)
+    between = cart_thresholds(below.astype(float), np.nextafter(below, np.inf).astype(float))
+    kept = np.concatenate([between, our_thresholds(THRESHOLDS), [np.inf, -np.inf]])
     np.testing.assert_array_equal(their_thresholds(kept), kept)
 
 
 @pytest.mark.parametrize("n_decimals", [1, 2, 4])
-def test_a_decimal_at_a_threshold_keeps_its_side(n_decimals):
+@pytest.mark.parametrize("rule", [midpoints, cart_thresholds])
+def test_a_decimal_at_a_threshold_keeps_its_side(rule, n_decimals):
     values = np.arange(-20_000, 20_000) / 10**n_decimals
     below, between, above = values[:-2], values[1:-1], values[2:]
-    ours = below / 2 + above / 2
+    ours = rule(below, above)
     theirs = their_thresholds(ours)
     assert ((narrowed(between) <= ours) != (between <= ours)).mean() > 0.3
     for x in (below, between, above):
@@ -125,15 +128,25 @@ def test_ensembles_refuse_such_a_column_even_beside_a_wild_value(model, offset, 
         to_sklearn(model.fit(X, y))
 
 
-def test_scaled_decimals_get_a_warning_whose_advice_works():
-    X, _, y = noisy(300)
-    X = X.round(1)
-    model = make_pipeline(StandardScaler(), ensemble.RandomForestRegressor(5, random_state=0))
-    with pytest.warns(UserWarning, match="RandomForestRegressor will differ. In column 0"):
-        theirs = to_sklearn(model.fit(X, y))
-    assert not np.allclose(theirs.predict(X), model.predict(X))
-    X = X.astype(np.float32)
-    np.testing.assert_allclose(to_sklearn(model.fit(X, y)).predict(X), model.predict(X))
+@pytest.mark.parametrize("n_decimals", [0, 1, 3])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_scaled_decimals_reach_the_leaves_of_the_raw_ones_in_both_libraries(n_decimals, order):
+    X, _, y = noisy(600)
+    X = (10 * X).round() / 10**n_decimals + np.array([0, 5, -120, 0])
+    scaled = np.asarray(StandardScaler().fit_transform(X), order=order)
+    model = ensemble.RandomForestRegressor(5, random_state=0)
+    leaves = model.fit(X[:300], y[:300]).apply(X)
+    model.fit(np.asarray(scaled[:300], order=order), y[:300])
+    np.testing.assert_array_equal(model.apply(scaled), leaves)
+    np.testing.assert_array_equal(to_sklearn(model).apply(scaled), leaves)
+
+
+def test_scaled_decimals_without_tie_margins_are_refused():
+    values = (np.arange(300) / 10 - 12.3456) / 7.891
+    thresholds = np.concatenate([midpoints(values[:-k], values[k:]) for k in (2, 4, 6)])
+    model = tree.DecisionTreeRegressor().fit([[0], [1]], [0, 1])
+    with pytest.raises(ValueError, match=r"column 0, values lie on the thresholds .* Fit it again"):
+        check_resolution(model, np.zeros(len(thresholds), int), thresholds)
 
 
 def test_large_amounts_and_small_units_convert():

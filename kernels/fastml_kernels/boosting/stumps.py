@@ -24,7 +24,7 @@ from fastml_kernels.boosting.stump_splitter import (
     find_best_stump,
     new_stump_search,
 )
-from fastml_kernels.data.thresholds import midpoints
+from fastml_kernels.data.thresholds import cart_thresholds
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
@@ -175,7 +175,7 @@ class StumpLearner:
         packed_splits = np.full((n_stumps, 3), LEAF, np.int32)
         packed_splits[:, :1] = pack_split(j, 2 * n_left > n_samples)
         below, above = (self._X[self._features.rows[j, n_left + k], j] for k in (-1, 0))
-        thresholds = midpoints(below.astype(float), above.astype(float))
+        thresholds = cart_thresholds(below.astype(float), above.astype(float))
         roots = stumps.class_weights.sum(axis=1, keepdims=True)
         impurities = _gini_impurities(np.hstack([roots, stumps.class_weights]))
         sizes = np.hstack([n_left, n_samples - n_left]).astype(np.int32)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.thresholds import midpoints
+from fastml_kernels.data.thresholds import TIE_MARGIN, cart_thresholds
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.tree.criteria import ABSOLUTE_ERROR, Targets
@@ -98,14 +98,18 @@ def _write_preorder(
 
 @kernel
 def _write_midpoints(X: Floats, splits: Ints, thresholds: Floats) -> None:
-    """Replace each finite threshold by the midpoint of its two samples, as `midpoints` gives it."""
+    """Replace each finite threshold by what `cart_thresholds` gives for its two samples."""
     for split in range(len(thresholds)):
         feature = splits[FEATURE, split]
         below = np.float64(X[splits[SAMPLE_BELOW, split], feature])
         above = np.float64(X[splits[SAMPLE_ABOVE, split], feature])
         middle = below / 2 + above / 2
+        if not below <= middle < above:
+            middle = below
+        is_exact = np.float32(below) == below and np.float32(above) == above
+        raised = middle + (TIE_MARGIN * above - TIE_MARGIN * below)
         if np.isfinite(thresholds[split]):
-            thresholds[split] = middle if below <= middle < above else below
+            thresholds[split] = middle if is_exact or raised >= above else raised
 
 
 def _set_midpoints(X: Matrix, splits: Ints, thresholds: Floats) -> None:
@@ -115,7 +119,7 @@ def _set_midpoints(X: Matrix, splits: Ints, thresholds: Floats) -> None:
         return
     below = np.asarray(X[splits[SAMPLE_BELOW], splits[FEATURE]], float)
     above = np.asarray(X[splits[SAMPLE_ABOVE], splits[FEATURE]], float)
-    np.copyto(thresholds, midpoints(below, above), where=np.isfinite(thresholds))
+    np.copyto(thresholds, cart_thresholds(below, above), where=np.isfinite(thresholds))
 
 
 def assemble_tree(
