@@ -22,7 +22,7 @@ gives each split's probability of being reached, and one pass up gives its expec
     ∂F/∂tⱼ = Σ over the splits on j of reach·(value(left) − value(right))·shift·dp/dt
 
 A split thus costs a few operations for each point. Every number is a probability or a mean of
-leaves, so errors do not grow with the depth, as they do in the recursion of Lundberg et al.
+leaves, so rounding errors only add up. In the recursion of Lundberg et al. they multiply.
 """
 
 import functools
@@ -34,8 +34,16 @@ from scipy import special
 from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, aligned_empty, round_up
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
-from fastml_kernels.runtime.simd import Vector, fma, full_like, load, store, strip_lanes, where
-from fastml_kernels.runtime.simd import zeros as zero_vector
+from fastml_kernels.runtime.simd import (
+    Vector,
+    fma,
+    full_like,
+    load,
+    store,
+    strip_lanes,
+    where,
+    zeros,
+)
 from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt, spans
 from fastml_kernels.shap.branches import ROW_MULTIPLE, Columns, Gate, route_rows
 from fastml_kernels.shap.layout import (
@@ -74,7 +82,7 @@ class _Workspace(NamedTuple):
     last_levels: Ints  # (n_slots,): the level of each feature's last split
     known: Floats  # (n_levels, n_points): p
     known_derivatives: Floats  # (n_levels, n_points): dp/dt times the point's weight
-    shifts: Floats  # (1 + n_levels, block): level l is row l + 1, and row 0 stops no one
+    shifts: Floats  # (1 + n_levels, block): level l is row l + 1, and row 0 lets all rows pass
     nodes: Floats  # (n_edges, block·n_points): a split's reach on the way down, and then its value
     terms: Floats  # (block·n_points,), for interactions: one split's terms of the quadrature
     factors: Floats  # (2, n_points), for interactions
@@ -139,7 +147,7 @@ def _weigh(split: Any, points: Floats, weights: Floats, work: _Workspace) -> Non
 def _child_value(nodes: Floats, edge: int, at: int, is_leaf: bool, leaf_value: float) -> Vector:
     width = strip_lanes(nodes)
     if is_leaf:
-        return full_like(zero_vector(nodes, width), leaf_value)
+        return full_like(zeros(nodes, width), leaf_value)
     return load(nodes, (edge, at), width)
 
 
@@ -155,7 +163,7 @@ def _close(split: Any, n_points: int, n_rows: int, work: _Workspace, phi: Floats
     derivatives = work.known_derivatives[level]
     for i in range(0, n_rows, width):
         shift = load(work.shifts, (level + 1, i), width)
-        integral = zero_vector(nodes, width)
+        integral = zeros(nodes, width)
         for q in range(n_points):
             at = i * n_points + q * width
             left = _child_value(nodes, edge_to(level, LEFT), at, left_is_leaf, left_value)
@@ -203,8 +211,8 @@ def _add_interactions(
         shifts, sign = work.shifts[ancestor.level + 1], _sign(its_child.edge)
         sums = out[1 + ancestor.column, split.column, start:]
         for i in range(0, n_rows, width):
-            following = zero_vector(nodes, width)
-            other = zero_vector(nodes, width)
+            following = zeros(nodes, width)
+            other = zeros(nodes, width)
             for q in range(n_points):
                 term = load(work.terms, i * n_points + q * width, width)
                 following = fma(term, if_follows[np.uint64(q)], following)
