@@ -1,5 +1,6 @@
 """Plots of partial dependence. scikit-learn's display draws them, and this one adds the units."""
 
+import math
 import textwrap
 from numbers import Integral, Real
 from typing import Any, Self
@@ -22,6 +23,8 @@ from fastml.inspection._grid import Features, quantiles
 DECILES = np.arange(1, 10) / 10
 # What scikit-learn writes on the vertical axis
 BARE_LABEL = "Partial dependence"
+# The least width and height of each plot in a new figure
+PLOT_INCHES = (3.8, 3.8)
 
 
 def _plotted_columns(entry: Any, columns: Features) -> tuple[int, ...]:
@@ -101,6 +104,26 @@ def _as_labels(values: np.ndarray) -> np.ndarray:
     return np.array(["missing" if is_missing(value) else str(value) for value in values], object)
 
 
+def _drop_missing(result: Bunch) -> None:
+    """Remove a missing value from each axis of a pair, since contours have no place for it."""
+    kept = [~np.isnan(values.astype(float)) for values in result.grid_values]
+    result.average = result.average[:, kept[0]][:, :, kept[1]]
+    result.grid_values = [v[keep] for v, keep in zip(result.grid_values, kept, strict=True)]
+
+
+def _new_axes(n_plots: int, n_cols: int) -> Any:
+    """Return the axes of a new figure that has room for the plots and their labels."""
+    from matplotlib import pyplot
+    from matplotlib.figure import SubplotParams
+
+    n_cols = min(n_cols, n_plots)
+    needed = np.multiply(PLOT_INCHES, [n_cols, math.ceil(n_plots / n_cols)])
+    size = np.maximum(needed, pyplot.rcParams["figure.figsize"])
+    # A constrained layout would refuse a script's own `tight_layout` once there is a colour bar.
+    gaps = SubplotParams(wspace=0.3, hspace=0.35)
+    return pyplot.subplots(figsize=tuple(size), layout="tight", subplotpars=gaps)[1]
+
+
 def _units(result: Bunch, centered: bool) -> str:
     if centered:
         return f"{result.units}, centred"
@@ -148,8 +171,9 @@ class PartialDependenceDisplay(SklearnPartialDependenceDisplay):
     >>> X, y = [[i % 2, i % 3] for i in range(60)], [i % 2 for i in range(60)]
     >>> model, ax = DecisionTreeClassifier().fit(X, y), Figure().subplots()
     >>> display = PartialDependenceDisplay.from_estimator(model, X, [0, 1], ax=ax)
-    >>> display.axes_[0, 0].get_ylabel()
-    'Partial dependence (probability)'
+    >>> print(display.axes_[0, 0].get_ylabel())
+    Partial dependence
+    (probability)
     """
 
     @classmethod
@@ -257,6 +281,8 @@ class PartialDependenceDisplay(SklearnPartialDependenceDisplay):
         for result, flags in zip(results, is_categorical, strict=True):
             if any(flags):
                 result.grid_values = list(map(_as_labels, result.grid_values))
+            elif len(flags) == 2:
+                _drop_missing(result)
         display = cls(
             results,
             features=plots,
@@ -304,7 +330,7 @@ class PartialDependenceDisplay(SklearnPartialDependenceDisplay):
             The least and greatest value shown, under 1 for single features and under 2 for pairs.
         """
         super().plot(
-            ax=ax,
+            ax=_new_axes(len(self.features), n_cols) if ax is None else ax,
             n_cols=n_cols,
             line_kw=line_kw,
             ice_lines_kw=ice_lines_kw,
@@ -332,8 +358,8 @@ class PartialDependenceDisplay(SklearnPartialDependenceDisplay):
                 if not axes.get_title():
                     axes.set_title(own_units, fontsize="medium")
             elif earlier == BARE_LABEL or (is_mixed and not earlier):
-                axes.set_ylabel(f"{BARE_LABEL} ({own_units})")
-            elif earlier.startswith(f"{BARE_LABEL} (") and own_units not in earlier:
+                axes.set_ylabel(f"{BARE_LABEL}\n({own_units})")
+            elif earlier.startswith(f"{BARE_LABEL}\n(") and own_units not in earlier:
                 axes.set_ylabel(f"{earlier.removesuffix(')')}; {own_units})")  # a second model's
 
     def _keep_text_plain(self, axes: Any, plot: tuple[int, ...]) -> None:

@@ -1,13 +1,12 @@
 """Permutation importance: how much a score falls when one column is shuffled."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils import Bunch, _safe_indexing, check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.random import sample_without_replacement
@@ -15,6 +14,13 @@ from sklearn.utils.random import sample_without_replacement
 from fastml._base import params
 from fastml._base.dask_input import compute_together
 from fastml.inspection._columns import as_table, column_of, editable, names_of, take, with_column
+from fastml.inspection._scorers import (
+    BoundScorer,
+    Score,
+    reads_only_predictions,
+    scorer_of,
+    text_as_codes,
+)
 from fastml.inspection._summed_trees import SummedTrees, exact_parts
 from fastml_kernels.inspection.permutation import LANES, permuted_sums
 from fastml_kernels.runtime.arrays import Ints
@@ -32,8 +38,6 @@ RULES = {
 }
 # The sums that wait to be scored. With more, more features share each walk of a row's own path.
 MAX_PENDING_SUMS = 2**23
-
-Score = Any  # a float, or a dict of them by the metrics' names
 
 
 class Shuffles(NamedTuple):
@@ -62,35 +66,6 @@ class Shuffles(NamedTuple):
             random_state.shuffle(shuffle)
             order = order[shuffle]
             yield order
-
-
-class BoundScorer(NamedTuple):
-    """A scorer, with the targets and weights of the rows that it scores."""
-
-    function: Callable[..., Score]
-    y: Any
-    sample_weight: Any
-
-    def score(self, estimator: Any, X: Any) -> Score:
-        """Return the estimator's score on these rows."""
-        if self.sample_weight is None:
-            return self.function(estimator, X, self.y)
-        return self.function(estimator, X, self.y, sample_weight=self.sample_weight)
-
-    def of_rows(self, rows: Ints) -> "BoundScorer":
-        """Return the same for some of the rows."""
-        y, sample_weight = (
-            None if values is None else _safe_indexing(values, rows)
-            for values in (self.y, self.sample_weight)
-        )
-        return BoundScorer(self.function, y, sample_weight)
-
-
-def _reads_only_predictions(scoring: Any) -> bool:
-    """Return whether X only passes through the scorers. A user's own function may look at it."""
-    if isinstance(scoring, dict):
-        return all(map(_reads_only_predictions, scoring.values()))
-    return not callable(scoring) or type(scoring) is type(get_scorer("r2"))
 
 
 def _column_scores(
@@ -207,12 +182,12 @@ def permutation_importance(
     n_samples, n_features = table.shape
     seed = check_random_state(random_state).randint(2**31)
     shuffles = Shuffles(seed, n_samples, _count_drawn(max_samples, n_samples), n_repeats)
-    scorer = BoundScorer(check_scoring(estimator, scoring), y, sample_weight)
+    scorer = BoundScorer(scorer_of(estimator, scoring), y, sample_weight)
     baseline = unshuffled = scorer.score(estimator, table)
     if (rows := shuffles.rows()) is not None:
         table, scorer = _safe_indexing(table, rows), scorer.of_rows(rows)
 
-    parts = exact_parts(estimator, table) if _reads_only_predictions(scoring) else None
+    parts = exact_parts(estimator, table) if reads_only_predictions(scoring) else None
     if parts is None:
         scores = Parallel(n_jobs)(
             delayed(_column_scores)(estimator, table, j, shuffles, scorer)
@@ -221,6 +196,9 @@ def permutation_importance(
     else:
         if rows is not None:
             unshuffled = scorer.score(estimator, table)
+        if (codes := text_as_codes(estimator, scoring, scorer.y)) is not None:
+            scorer = scorer._replace(y=codes)
+            parts.head.classes_ = np.arange(len(estimator.classes_))
         n_jobs = estimator.n_jobs if n_jobs is None else n_jobs
         tested = _tree_scores(parts, table, shuffles, scorer, n_jobs)
         scores = [tested.get(j, [unshuffled] * n_repeats) for j in range(n_features)]

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
 
 from fastml._base.categories import is_missing
 from fastml._base.docstrings import documented
@@ -31,8 +31,6 @@ CATEGORY, MISSING = "#2a9d8f", "#a8a8a8"
 N_BINS, MAX_DOTS_IN_BIN = 160, 60
 # In units of the rows' spacing: the tallest stack, and the most that two dots of it are apart
 SWARM_HEIGHT, MAX_DOT_SPACING = 0.8, 0.08
-# The colours span these quantiles of a feature, so that one wild value does not take them all.
-COLOUR_RANGE = (0.05, 0.95)
 MAX_VALUE_LENGTH = 18
 
 
@@ -51,20 +49,17 @@ def _swarm(x: Floats, low: float, high: float) -> tuple[Ints, Floats]:
     return rows[drawn], offsets[drawn]
 
 
-def _levels(column: np.ndarray) -> Floats | None:
-    """Return numbers scaled to [0, 1], with NaN if missing, or None if these are not numbers."""
-    if column.dtype.kind not in "biuf":
-        if not all(isinstance(item, Real) or is_missing(item) for item in column):
-            return None
-        column = np.array([np.nan if is_missing(item) else item for item in column])
-    numbers = column.astype(float)
-    present = numbers[~np.isnan(numbers)]
-    if not len(present):
-        return numbers
-    low, high = np.quantile(present, COLOUR_RANGE)
-    if low == high:
-        low, high = present.min(), present.max()
-    return np.clip((numbers - low) / (high - low), 0, 1) if low < high else 0 * numbers + 0.5
+def _levels(items: list[Any]) -> Floats | None:
+    """Return the ranks of numbers, from 0 to 1, or None if these are not numbers.
+
+    By their sizes, one wild value would take all the colours.
+    """
+    if not all(isinstance(item, Real) for item in items):
+        return None
+    ranks = stats.rankdata(np.array(items, float))
+    if not len(ranks) or ranks.min() == ranks.max():
+        return np.full(len(ranks), 0.5)
+    return (ranks - ranks.min()) / np.ptp(ranks)
 
 
 def _name_extreme_categories(ax: Any, row: int, column: np.ndarray, x: Floats) -> None:
@@ -106,7 +101,7 @@ def _add_key(ax: Any, colour_map: Any, swatches: dict[str, str]) -> None:
 def shap_summary(
     explanation: Explanation, *, target: Any = None, max_display: int = 20, ax: Any = None
 ) -> Any:
-    """Draw a beeswarm: each row's SHAP value for each feature, coloured by the feature's value.
+    """Draw a beeswarm: each row's SHAP value for each feature, coloured by the feature's rank.
 
     Features are in order of their mean absolute value. Where dots would hide each other, a sample
     of them is drawn, and the swarm's height shows their number. A feature of text has one colour,
@@ -149,22 +144,22 @@ def shap_summary(
     swatches = {}
     for row, (x, column) in enumerate(zip(values.T, columns.T, strict=True)):
         drawn, offsets = _swarm(x, low, high)
-        if (levels := _levels(column[drawn] if column.dtype == object else column)) is None:
+        has_value = np.array([not is_missing(item) for item in column[drawn].tolist()])
+        dot_colours = np.tile(to_rgba(MISSING), (len(drawn), 1))
+        if not has_value.all():
+            swatches["Missing"] = MISSING
+        if (levels := _levels(column[drawn[has_value]].tolist())) is None:
             swatches["Category"] = CATEGORY
-            dot_colours = np.tile(to_rgba(CATEGORY), (len(drawn), 1))
+            dot_colours[has_value] = to_rgba(CATEGORY)
             _name_extreme_categories(ax, row, column, x)
         else:
-            dot_colours = colour_map(levels if column.dtype == object else levels[drawn])
-        lacks_value = np.array([is_missing(item) for item in column[drawn].tolist()])
-        if lacks_value.any():
-            swatches["Missing"] = MISSING
-            dot_colours[lacks_value] = to_rgba(MISSING)
+            dot_colours[has_value] = colour_map(levels)
         ax.scatter(x[drawn], row + offsets, area, dot_colours, linewidths=0, rasterized=True)
 
     ax.axvline(0, color="dimgrey", linewidth=0.8, zorder=0)
     ax.grid(axis="y", color="gainsboro", linestyle=":")
     ax.set_axisbelow(True)
-    ax.margins(x=0.2 if "Category" in swatches else 0.04)
+    ax.margins(x=0.17 if "Category" in swatches else 0.04)
     ax.set_xlabel(f"SHAP value ({units})", **PLAIN_TEXT)
     _add_key(ax, colour_map, dict(sorted(swatches.items())))
     return ax

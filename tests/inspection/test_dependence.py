@@ -264,8 +264,8 @@ def test_the_display_draws_the_class_and_states_the_units():
     first, second, pair = display.axes_[0]
     expected = partial_dependence(model, X, 0, grid_resolution=5).average[2]
     assert_array_equal(first.lines[0].get_ydata(), expected)
-    assert first.get_ylabel() == "Partial dependence (logit − baseline)"
-    assert second.get_ylabel() == "Partial dependence (probability)"
+    assert first.get_ylabel() == "Partial dependence\n(logit − baseline)"
+    assert second.get_ylabel() == "Partial dependence\n(probability)"
     assert pair.get_title() == "logit − baseline"
     with pytest.raises(ValueError, match=r"one of \['a', 'b', 'c'\]"):
         draw(model, X, [0])
@@ -277,14 +277,16 @@ def test_the_display_keeps_a_users_label_and_names_a_second_models_units():
     for model in (ensemble.GradientBoostingClassifier(**FEW), LogisticRegression()):
         draw(model.fit(X, CLASSES > 0), X, [0, 1], ax=axes)
     labels = [ax.get_ylabel() for ax in axes]
-    assert labels == ["Mine", "Partial dependence (log-odds − baseline; probability)"]
+    assert labels == ["Mine", "Partial dependence\n(log-odds − baseline; probability)"]
 
 
 def test_the_display_takes_text_missing_values_and_odd_names():
     odd = r"$\nonsense$"
     frame = FRAME.assign(shop=FRAME.shop.str[:2] + odd).rename(columns={"age": odd})
     model = tree.DecisionTreeRegressor(max_depth=4).fit(frame, FRAME_SCORES)
-    display = draw(model, frame, [odd, "shop", ("shop", "size")])
+    frame["pay"] = frame["pay"].round().clip(-1, 1)
+    display = draw(model, frame, [odd, "shop", ("shop", "size"), (odd, "pay")])
+    assert display.axes_[1, 0].get_ylim() == (-1, 1)
     display.figure_.savefig(io.BytesIO(), format="svg")
     assert np.isfinite(display.deciles[0]).all()
     assert display.axes_[0, 1].get_xticklabels()[-1].get_text() == "missing"

@@ -18,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from fastml import ensemble, tree
 from fastml.inspection import _permutation, permutation_importance
+from fastml.inspection._scorers import OWN_SCORERS
 from fastml_kernels.inspection import permutation
 from tests.tables import mixed, noisy
 
@@ -51,27 +52,45 @@ def repeats(result):
     return [each.importances for each in ([result] if "importances" in result else result.values())]
 
 
-@pytest.fixture
-def no_plain_route(monkeypatch):
-    monkeypatch.delattr(_permutation, "_column_scores")
-
-
-@pytest.mark.usefixtures("no_plain_route")
 @pytest.mark.parametrize("name", MODELS)
-def test_trees_give_the_bits_of_plain_predictions(name):
+def test_trees_give_the_bits_of_plain_predictions(name, monkeypatch):
     model, y, scorings = MODELS[name]
     before = pickle.dumps(model.fit(FRAME[:200], y[:200]))
     for scoring in scorings:
         settings = {"scoring": scoring, "n_repeats": 2, "random_state": 1}
-        found = repeats(permutation_importance(model, FRAME, y, **settings))
-        assert np.any(found)
-        assert_array_equal(found, repeats(peer.permutation_importance(model, FRAME, y, **settings)))
+        plain = repeats(permutation_importance(make_pipeline(model), FRAME, y, **settings))
+        with monkeypatch.context() as patch:
+            patch.delattr(_permutation, "_column_scores")
+            assert_array_equal(repeats(permutation_importance(model, FRAME, y, **settings)), plain)
+        assert np.any(plain)
     assert pickle.dumps(model) == before
 
 
-@pytest.mark.usefixtures("no_plain_route")
+def test_our_metrics_give_the_scores_of_their_names():
+    y = CLASSES // 2
+    model = ensemble.GradientBoostingClassifier(learning_rate=1, **FEW).fit(X, y)
+    settings = {"scoring": list(OWN_SCORERS), "n_repeats": 1, "sample_weight": WEIGHTS}
+    found, expected = (
+        repeats(measure(model, X, y, random_state=0, **settings))
+        for measure in (permutation_importance, peer.permutation_importance)
+    )
+    assert_allclose(found, expected, atol=1e-12)
+
+
+def test_labels_stay_text_for_a_users_metric_or_if_one_is_unseen():
+    model = tree.DecisionTreeClassifier().fit(FRAME, LABELS)
+    lows = make_scorer(lambda y, predicted: np.mean(predicted[y == "low"] == "low"))
+    for y, scoring in ((LABELS, lows), (np.where(CLASSES, LABELS, "new"), "f1_macro")):
+        found, expected = (
+            measure(model, FRAME, y, scoring=scoring, n_repeats=1, random_state=0).importances
+            for measure in (permutation_importance, peer.permutation_importance)
+        )
+        assert_array_equal(found, expected)
+
+
 @pytest.mark.parametrize("max_samples", [1.0, 0.4, 7])
 def test_weights_samples_and_many_repeats_in_small_pieces(max_samples, monkeypatch):
+    monkeypatch.delattr(_permutation, "_column_scores")
     monkeypatch.setattr(_permutation, "MAX_PENDING_SUMS", 5000)
     monkeypatch.setattr(permutation, "VALUES_PER_TASK", 2000)
     monkeypatch.setattr(permutation, "PATHS_PER_CALL", 2000)

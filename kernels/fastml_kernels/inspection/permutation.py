@@ -24,6 +24,7 @@ from fastml_kernels.runtime.simd import (
     load,
     lowest_bit,
     maximum,
+    prefetch,
     store,
     take,
     where,
@@ -57,9 +58,9 @@ ALL_LANES = 2**LANES - 1
 # Finished paths are found this many at a time, as the bits of one integer.
 MASK_BITS = 64
 # The variants that take a tree together. More hide the waits for splits, and fewer stay in cache.
-VARIANTS_PER_BATCH = 2**13
+VARIANTS_PER_BATCH = 2**12
 # The substitutes and sums of one task, which pass through the cache once for each tree.
-VALUES_PER_TASK = 2**18
+VALUES_PER_TASK = 2**19
 # The variants times the trees in one call of the kernel, so that Ctrl-C is answered.
 PATHS_PER_CALL = 2**22
 # The work of one variant in one tree, for `thread_count`.
@@ -169,6 +170,7 @@ def _walk_rows(
             row_start = batch_start + i * n_features
             child = child_of(trees, split, cells[np.uint64(row_start + feature)])
             rows.nodes[np.uint32(i)] = child
+            prefetch(fields, N_FIELDS * child + PACKED_SPLIT)
             rows.walking[np.uint64(n_walking)] = i
             n_walking += child >= 0
 
@@ -259,16 +261,16 @@ def _step_paths(trees: LinkedTrees, cells: Floats, paths: VariantPaths, n_paths:
             load(paths.row_starts, k, LANES) + feature,
         )
         x = take(cells, cell)
-        side = where(x > threshold, RIGHT_CHILD, full_like(split, LEFT_CHILD))
+        left = take(fields[LEFT_CHILD:], start)
+        right = take(fields[RIGHT_CHILD:], start)
+        children = where(x > threshold, right, left)
         is_missing_or_categorical = (x != x) | (threshold != threshold)
         high_codes = 0
         if bits(is_missing_or_categorical):
             category_bits = take(fields[CATEGORY_BITS:], start)
             goes_left = _missing_or_category_goes_left(x, packed_split, category_bits)
-            other_side = where(goes_left, LEFT_CHILD, full_like(split, RIGHT_CHILD))
-            side = where(is_missing_or_categorical, other_side, side)
+            children = where(is_missing_or_categorical, where(goes_left, left, right), children)
             high_codes = bits((x >= N_CATEGORY_BITS) & (threshold != threshold))
-        children = take(fields, start + side)
         store(paths.nodes, k, children)
         if high_codes:  # these need a search, whose operands wait at the workspace's end
             end = len(paths.nodes) - LANES
@@ -279,6 +281,10 @@ def _step_paths(trees: LinkedTrees, cells: Floats, paths: VariantPaths, n_paths:
                 high_codes ^= 1 << lane
                 code = cells[paths.variants[end + lane]]
                 paths.nodes[k + lane] = child_of(trees, paths.nodes[end + lane], code)
+
+        for lane in range(LANES):  # the splits that the previous vector will need next round
+            upcoming = paths.nodes[np.uint64(max(0, k - LANES) + lane)]
+            prefetch(fields, N_FIELDS * upcoming + PACKED_SPLIT)
 
 
 @kernel
