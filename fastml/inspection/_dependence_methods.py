@@ -8,6 +8,8 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
 
+import fastml
+from fastml._base.categories import is_missing
 from fastml._warnings import warn
 from fastml.inspection._columns import editable, take, with_column
 from fastml.inspection._grid import Axis
@@ -95,8 +97,16 @@ def _encoded_grid(parts: SummedTrees, X: Any, axes: list[Axis]) -> dependence.Gr
     return dependence.grid_of(features, _product(coordinates), X.shape[1])
 
 
+def _scikit_learn_misreads(estimator: Any, axes: list[Axis]) -> bool:
+    """Its recursion takes category splits for thresholds, and sends all missing values right."""
+    has_categories = getattr(estimator, "is_categorical_", None) is not None
+    return has_categories or any(is_missing(value) for axis in axes for value in axis.values)
+
+
 def recursion(estimator: Any, X: Any, axes: list[Axis]) -> Floats:
     """Return the (n_outputs, n_points) means over the training samples, without any baseline."""
+    if not class_names(estimator, "fastml") and _scikit_learn_misreads(estimator, axes):
+        estimator = fastml.from_sklearn(estimator)
     parts = take_apart(estimator)
     if parts is None:
         return _scikit_learn_recursion(estimator, X, axes)
@@ -112,11 +122,6 @@ def recursion(estimator: Any, X: Any, axes: list[Axis]) -> Floats:
 
 def _scikit_learn_recursion(estimator: Any, X: Any, axes: list[Axis]) -> Floats:
     estimator.predict(_safe_indexing(X, [0]))  # its recursion does not check the columns
-    if getattr(estimator, "is_categorical_", None) is not None:
-        warn(
-            "scikit-learn's recursion misreads a booster that has categorical features. Use "
-            "method='brute', or fastml's booster."
-        )
     points = _product([axis.values.astype(float) for axis in axes])
     features = np.array([axis.feature for axis in axes])
     return estimator._compute_partial_dependence_recursion(points, features)

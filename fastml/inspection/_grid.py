@@ -53,7 +53,7 @@ class Features:
         """Return the numbers of the columns that a name, a number, a list or a mask chooses."""
         items = np.asarray(features, object).ravel().tolist()
         if not items:
-            raise ValueError(f"Passing an empty list (`[]`) to `{parameter}` is not supported.")
+            raise ValueError(f"`{parameter}` is empty. It must choose at least one column.")
         if all(isinstance(item, bool | np.bool_) for item in items):
             if len(items) != self.count:
                 raise ValueError(

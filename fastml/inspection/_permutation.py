@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import Bunch, _safe_indexing, check_random_state
+from sklearn.utils import Bunch, _safe_indexing, check_consistent_length, check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.random import sample_without_replacement
 
@@ -158,8 +158,8 @@ def permutation_importance(
     sample_weight : array-like of shape (n_samples,), default=None
         Passed to the scorer.
     max_samples : int or float, default=1.0
-        The number or fraction of the rows that are drawn once, and then shuffled and scored. The
-        score before shuffling is still that of all the rows.
+        The number or fraction of the rows that are drawn, once. Only those are scored, both
+        before and after shuffling.
 
     Returns
     -------
@@ -183,9 +183,10 @@ def permutation_importance(
     seed = check_random_state(random_state).randint(2**31)
     shuffles = Shuffles(seed, n_samples, _count_drawn(max_samples, n_samples), n_repeats)
     scorer = BoundScorer(scorer_of(estimator, scoring), y, sample_weight)
-    baseline = unshuffled = scorer.score(estimator, table)
     if (rows := shuffles.rows()) is not None:
+        check_consistent_length(table, y, sample_weight)
         table, scorer = _safe_indexing(table, rows), scorer.of_rows(rows)
+    baseline = scorer.score(estimator, table)
 
     parts = exact_parts(estimator, table) if reads_only_predictions(scoring) else None
     if parts is None:
@@ -194,14 +195,12 @@ def permutation_importance(
             for j in range(n_features)
         )
     else:
-        if rows is not None:
-            unshuffled = scorer.score(estimator, table)
         if (codes := text_as_codes(estimator, scoring, scorer.y)) is not None:
             scorer = scorer._replace(y=codes)
             parts.head.classes_ = np.arange(len(estimator.classes_))
         n_jobs = estimator.n_jobs if n_jobs is None else n_jobs
         tested = _tree_scores(parts, table, shuffles, scorer, n_jobs)
-        scores = [tested.get(j, [unshuffled] * n_repeats) for j in range(n_features)]
+        scores = [tested.get(j, [baseline] * n_repeats) for j in range(n_features)]
 
     names = names_of(table)
     if not isinstance(baseline, dict):

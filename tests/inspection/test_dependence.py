@@ -211,9 +211,18 @@ def test_what_the_recursion_cannot_see_gives_a_warning():
     assert partial_dependence(model, X, 0, grid_resolution=2).method == "brute"
     with pytest.warns(UserWarning, match="init predictor"):
         partial_dependence(model, X, 0, method="recursion")
-    theirs = sklearn.ensemble.HistGradientBoostingRegressor(categorical_features=[1], max_iter=1)
-    with pytest.warns(UserWarning, match="categorical features"):
-        partial_dependence(theirs.fit(LEVELS, SIGNAL), LEVELS, 0)
+
+
+@pytest.mark.parametrize("categorical", [[2], None])
+def test_scikit_learns_category_splits_and_missing_values_are_followed(categorical):
+    rows = np.where(LEVELS == 3, np.nan, LEVELS)
+    y = LEVELS[:, 0] + 5 * np.isin(LEVELS[:, 2], [0, 3])
+    model = sklearn.ensemble.HistGradientBoostingRegressor(
+        categorical_features=categorical, max_depth=1, max_iter=10
+    ).fit(rows, y)
+    found, brute = (partial_dependence(model, rows, 2, method=m) for m in ("auto", "brute"))
+    assert found.method == "recursion"
+    assert_allclose(found.average + y.mean(), brute.average)
 
 
 @pytest.mark.parametrize(

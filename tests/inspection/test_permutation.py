@@ -99,8 +99,10 @@ def test_weights_samples_and_many_repeats_in_small_pieces(max_samples, monkeypat
     settings = {"n_repeats": 11, "random_state": 0, "sample_weight": WEIGHTS}
     found = permutation_importance(model, rows, SCORES, max_samples=max_samples, **settings)
     expected = peer.permutation_importance(model, rows, SCORES, max_samples=max_samples, **settings)
-    for name in expected:
-        assert_array_equal(found[name], expected[name])
+    assert not found.importances[-1].any()
+    # scikit-learn compares the drawn rows with all the rows, so there the last column gets a bias.
+    assert_allclose(found.importances, expected.importances - expected.importances[-1], atol=1e-13)
+    assert_allclose(found.importances_std, expected.importances_std, atol=1e-13)
 
 
 def test_any_number_of_threads_gives_the_same_bits():
@@ -136,7 +138,7 @@ def looks_at_x(model, X, y):
 def test_what_is_not_a_sum_of_trees_is_predicted_anew(model, scoring):
     y = SCORES
     model.fit(X, y)
-    settings = {"scoring": scoring, "n_repeats": 2, "random_state": 0, "max_samples": 0.5}
+    settings = {"scoring": scoring, "n_repeats": 2, "random_state": 0}
     found = repeats(permutation_importance(model, X, y, **settings))
     assert_allclose(found, repeats(peer.permutation_importance(model, X, y, **settings)), 1e-10)
 
@@ -174,6 +176,13 @@ def test_containers(scoring, tmp_path):
         assert_array_equal(importances(model, same), importances(model, X))
     model.fit(FRAME, SCORES)
     assert_array_equal(importances(model, pl.from_pandas(FRAME)), importances(model, FRAME))
+
+
+def test_any_model_is_compared_with_the_drawn_rows_own_score():
+    model = DummyRegressor().fit(X, SCORES)
+    assert not permutation_importance(model, X, SCORES, max_samples=50).importances.any()
+    with pytest.raises(ValueError, match="inconsistent numbers"):
+        permutation_importance(model, X[:200], SCORES, max_samples=50)
 
 
 def test_a_tree_of_one_leaf_finds_nothing_important():

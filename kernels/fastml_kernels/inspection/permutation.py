@@ -5,6 +5,8 @@ until a split on that feature sends the substitute the other way, and most varia
 So a row walks each tree once, and at each split it tests a vector of that feature's substitutes.
 Only the variants that left are walked on, from where they left, as `tree/predictor_traversal.py`
 walks its paths. Leaves are added in the trees' order, so the bits are those of a plain prediction.
+
+With small trees and few features, a path tests most of them, and the plain predictor is quicker.
 """
 
 from typing import Any, NamedTuple
@@ -63,6 +65,8 @@ VARIANTS_PER_BATCH = 2**12
 VALUES_PER_TASK = 2**19
 # The variants times the trees in one call of the kernel, so that Ctrl-C is answered.
 PATHS_PER_CALL = 2**22
+# Up to both of these, predicting each variant anew beats walking only what has changed.
+MAX_FEATURES_ANEW, MAX_MEAN_LEAVES_ANEW = 16, 40
 # The work of one variant in one tree, for `thread_count`.
 VARIANT_COST = 100
 
@@ -346,6 +350,14 @@ def _variant_sums(trees: LinkedTrees, values: Floats, variants: Variants) -> Flo
     return sums.reshape(n_rows, n_slots, -1, LANES)
 
 
+def _predicts_anew(model: TreeSum, n_features: int) -> bool:
+    """Return whether the plain predictor is quicker. Groups and category splits slow it down."""
+    has_small_trees = len(model.values) <= MAX_MEAN_LEAVES_ANEW * model.n_trees
+    if not has_small_trees or model.n_groups > 1 or n_features > MAX_FEATURES_ANEW:
+        return False
+    return not np.isnan(model.predictor.linked.thresholds[::FLOATS_PER_SPLIT]).any()
+
+
 def permuted_sums(
     model: TreeSum, X: Floats, features: Ints, orders: Ints, n_jobs: int | None = None
 ) -> Floats:
@@ -359,7 +371,15 @@ def permuted_sums(
     columns = np.ascontiguousarray(X[:, features])
     sums = np.empty((len(features), n_orders, n_samples, model.n_groups, n_values))
 
-    def run(rows: slice) -> None:
+    def predict_anew(rows: slice) -> None:
+        block = np.array(X[rows], order="C")
+        for slot, feature in enumerate(features):
+            for r, order in enumerate(orders):
+                block[:, feature] = columns[order[rows], slot]
+                sums[slot, r, rows, 0] = model.predictor.sums(block, model.values, n_jobs=1)
+            block[:, feature] = columns[rows, slot]
+
+    def walk_changes(rows: slice) -> None:
         variants = _variants(X[rows], features, columns[orders[:, rows]])
         for group in range(model.n_groups):
             found = _variant_sums(model.group(group), model.values, variants)
@@ -368,5 +388,6 @@ def permuted_sums(
     n_threads = thread_count(n_jobs, VARIANT_COST * len(features) * orders.size * model.n_trees)
     values_per_row = X.shape[1] + len(features) * LANES * (1 + n_values)
     tasks = even_spans(n_samples, VALUES_PER_TASK / values_per_row, n_threads)
+    run = predict_anew if _predicts_anew(model, X.shape[1]) else walk_changes
     parallel_map(run, tasks, n_threads)
     return sums.reshape(len(features), n_orders, n_samples, -1)

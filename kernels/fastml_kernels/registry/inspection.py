@@ -52,22 +52,20 @@ def _predict(trees: list[Tree], X: Floats) -> Floats:
     return np.hstack([Predictor(trees[group::N_GROUPS]).sums(X) for group in range(N_GROUPS)])
 
 
-def _first_output(trees: list[Tree]) -> list[Tree]:
-    return [tree._replace(values=tree.values[:, :1]) for tree in trees]
+def _with_numeric_splits(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
+    """Return the same with a small tree that has no category split, which is predicted anew."""
+    X, orders, _ = _with_trees(rng, size, dtype)
+    targets = Targets(rng.normal(size=(size, 1)), np.empty(0, int), SQUARES)
+    grower = Grower(encode(X, {}, Limits(3)), targets, Limits(3))
+    return X, orders, Predictor([grower.grow(np.ones(size), 0, n_threads=2).tree])
 
 
-def _permuted(X: Floats, orders: Ints, trees: list[Tree]) -> tuple[Floats, ...]:
-    return tuple(
-        permutation.permuted_sums(_tree_sum(some), X, PERMUTED, orders, n_jobs=2)
-        for some in (trees, _first_output(trees))
-    )
+def _permuted(X: Floats, orders: Ints, trees: list[Tree]) -> Floats:
+    return permutation.permuted_sums(_tree_sum(trees), X, PERMUTED, orders, n_jobs=2)
 
 
-def _reference_permuted(X: Floats, orders: Ints, trees: list[Tree]) -> tuple[Floats, ...]:
-    return tuple(
-        reference.permuted_predictions(functools.partial(_predict, some), X, PERMUTED, orders)
-        for some in (trees, _first_output(trees))
-    )
+def _reference_permuted(X: Floats, orders: Ints, trees: list[Tree]) -> Floats:
+    return reference.permuted_predictions(functools.partial(_predict, trees), X, PERMUTED, orders)
 
 
 def _points(X: Floats, features: Ints) -> Floats:
@@ -133,6 +131,13 @@ def _reference_recursion(X: Floats, _: Ints, trees: list[Tree]) -> tuple[Floats,
 
 ENTRIES = [
     Entry("inspection.permutation", _with_trees, _permuted, _reference_permuted, tolerance=0),
+    Entry(
+        "inspection.permutation_anew",
+        _with_numeric_splits,
+        lambda X, orders, p: permutation.permuted_sums(TreeSum(p, p.values), X, PERMUTED, orders),
+        lambda X, orders, p: reference.permuted_predictions(p.sums, X, PERMUTED, orders),
+        tolerance=0,
+    ),
     Entry("inspection.brute", _with_trees, _brute, _reference_brute),
     Entry("inspection.recursion", _with_trees, _recursion, _reference_recursion),
 ]
