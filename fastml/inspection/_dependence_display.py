@@ -114,14 +114,14 @@ def _drop_missing(result: Bunch) -> None:
 def _new_axes(n_plots: int, n_cols: int) -> Any:
     """Return the axes of a new figure that has room for the plots and their labels."""
     from matplotlib import pyplot
-    from matplotlib.figure import SubplotParams
 
     n_cols = min(n_cols, n_plots)
     needed = np.multiply(PLOT_INCHES, [n_cols, math.ceil(n_plots / n_cols)])
     size = np.maximum(needed, pyplot.rcParams["figure.figsize"])
     # A constrained layout would refuse a script's own `tight_layout` once there is a colour bar.
-    gaps = SubplotParams(wspace=0.3, hspace=0.35)
-    return pyplot.subplots(figsize=tuple(size), layout="tight", subplotpars=gaps)[1]
+    figure, ax = pyplot.subplots(figsize=tuple(size), layout="tight")
+    figure.subplots_adjust(wspace=0.3, hspace=0.45)
+    return ax
 
 
 def _units(result: Bunch, centered: bool) -> str:

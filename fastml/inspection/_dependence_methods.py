@@ -26,6 +26,7 @@ from fastml_kernels.runtime.capacity import require_memory
 
 # scikit-learn's models of these names take the recursion, and so do ours.
 RECURSIVE = BOOSTERS | {"DecisionTreeRegressor", "RandomForestRegressor"}
+GIVE_LOG_ODDS = BOOSTERS | {"LogisticRegression", "LinearDiscriminantAnalysis"}
 LIBRARIES = ("fastml", "sklearn")
 # The units of a regression booster's sum of trees, by its loss, where they are not the target's.
 LINKS = {
@@ -56,19 +57,25 @@ def _loss_name(estimator: Any) -> str:
     return loss if isinstance(loss, str) else ""
 
 
+def _final(estimator: Any) -> Any:
+    """Return the estimator that predicts for a search or a pipeline."""
+    if hasattr(estimator, "best_estimator_"):
+        return _final(estimator.best_estimator_)
+    return _final(estimator[-1]) if "Pipeline" in class_names(estimator, *LIBRARIES) else estimator
+
+
 def units_of(estimator: Any, response: str, method: str) -> str:
     """Return the units of the estimator's method `response`, or of its recursion."""
     if response == "predict_proba":
         return "probability"
     if is_ranker(estimator):
-        return "ranking score"
+        return "score"
     if response == "predict":
         return LINKS.get(_loss_name(estimator), "target") if method == "recursion" else "target"
-    while "Pipeline" in class_names(estimator, *LIBRARIES):
-        estimator = estimator[-1]
+    estimator = _final(estimator)
     if is_booster(estimator) and _loss_name(estimator) == "exponential":
-        return "half the log-odds"
-    if is_booster(estimator) or "LogisticRegression" in class_names(estimator, *LIBRARIES):
+        return "half log-odds"
+    if class_names(estimator, *LIBRARIES) & GIVE_LOG_ODDS:
         return "log-odds" if len(estimator.classes_) == 2 else "logit"
     return "decision function"
 

@@ -46,6 +46,7 @@ def test_trees_give_what_plain_predictions_do(name, features, monkeypatch):
     before = pickle.dumps(model.fit(FRAME, y))
     monkeypatch.setattr(dependence, "ROWS_PER_TASK", 64)
     monkeypatch.setattr(dependence, "PAIRS_PER_CALL", 1000)
+    monkeypatch.setattr(dependence, "POINTS_PER_CALL", 7)
     settings = {"method": "brute", "grid_resolution": 4, "sample_weight": WEIGHTS}
     for response in ["auto", "decision_function"][: 1 + hasattr(model, "decision_function")]:
         settings["response_method"] = response
@@ -138,6 +139,12 @@ def test_other_estimators_get_scikit_learns_results(model, y, units):
     assert_allclose(found.average, expected.average)
     assert_array_equal(np.concatenate(found.grid_values), np.concatenate(expected.grid_values))
     assert found.units == units
+
+
+def test_the_units_of_a_pipelines_decision_function_are_its_last_steps():
+    model = make_pipeline(ensemble.GradientBoostingClassifier(loss="exponential", **FEW))
+    settings = {"response_method": "decision_function", "grid_resolution": 2}
+    assert partial_dependence(model.fit(X, CLASSES > 0), X, 0, **settings).units == "half log-odds"
 
 
 def test_a_pipeline_gets_its_frame_with_the_same_dtypes():

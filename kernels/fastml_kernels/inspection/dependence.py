@@ -10,7 +10,7 @@ Of those it needs only the fraction that went each way at each split.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,11 +33,11 @@ from fastml_kernels.tree.predictor_layout import (
 # The rows of one task. More share the cost of each node, and fewer leave more tasks for threads.
 ROWS_PER_TASK = 1024
 # The sums of one task, which should stay in cache, unless so few rows would not repay the cost of
-# dividing the points.
-VALUES_PER_TASK, MIN_ROWS_PER_TASK = 2**17, 32
+# dividing the points. They never pass the second bound, but for a single row.
+VALUES_PER_TASK, MAX_VALUES_PER_TASK, MIN_ROWS_PER_TASK = 2**17, 2**22, 32
 # The pairs of a row and a point, times the trees, in one call of a kernel, so that Ctrl-C is
-# answered.
-PAIRS_PER_CALL = 2**26
+# answered. A larger grid than this is taken in parts.
+PAIRS_PER_CALL, POINTS_PER_CALL = 2**26, 2**13
 # The trees of one task of the recursion
 TREES_PER_TASK = 8
 # More results that wait to be added keep the threads busier, and take more memory.
@@ -144,7 +144,7 @@ def _descend(
             rows[i] = i
         for p in range(len(points)):
             points[p] = p
-        node = np.int64(root)
+        node: Any = np.int64(root)
         row_start, row_stop = 0, len(rows)
         point_start, point_stop = 0, len(points)
         fraction = 1.0
@@ -227,18 +227,28 @@ def _descend_all(
 ) -> Floats:
     """Return what `_descend` adds for these trees of each group, as (n_sums, n_rows or 1, ...)."""
     n_rows, n_points = columns.shape[1], grid.coordinates.shape[1]
+    if n_points > POINTS_PER_CALL:
+        parts = [
+            grid._replace(coordinates=frozen(grid.coordinates[:, points]))
+            for points in spans(n_points, POINTS_PER_CALL)
+        ]
+        settings = columns, sample_weight, left_fractions, rounds
+        return np.concatenate([_descend_all(model, part, *settings) for part in parts], axis=2)
+
+    max_leaves = np.diff(model.predictor.first_leaves).max()
+    pairs_per_tree = n_points * (max_leaves if len(left_fractions) else n_rows)
     n_summed_rows = 1 if len(sample_weight) else n_rows
     sums = np.zeros((model.n_groups, model.values.shape[1], n_summed_rows, n_points))
     descent = Descent(
         rows=np.empty(n_rows, np.int32),
         points=np.empty(n_points, np.int32),
         spare=np.empty(max(n_rows, n_points), np.int32),
-        pending=np.empty(np.diff(model.predictor.first_leaves).max(), PENDING),
+        pending=np.empty(max_leaves, PENDING),
     )
     for group, group_sums in enumerate(sums):
         trees = model.group(group)
         roots = trees.roots[rounds]
-        for some in spans(len(roots), PAIRS_PER_CALL / (n_rows * n_points)):
+        for some in spans(len(roots), PAIRS_PER_CALL / pairs_per_tree):
             check_interrupt()
             _descend(
                 trees._replace(roots=roots[some]),
@@ -286,7 +296,9 @@ def mean_responses(
             individual[:, rows] = responses
         return np.einsum("i,kip->kp", row_fractions[rows], responses)
 
-    n_rows = np.clip(VALUES_PER_TASK / (model.n_sums * n_points), MIN_ROWS_PER_TASK, ROWS_PER_TASK)
+    values_per_row = model.n_sums * n_points
+    n_rows = np.clip(VALUES_PER_TASK / values_per_row, MIN_ROWS_PER_TASK, ROWS_PER_TASK)
+    n_rows = min(n_rows, MAX_VALUES_PER_TASK / values_per_row)
     n_threads = thread_count(n_jobs, ROW_COST * len(X) * model.n_trees)
     return _sum_tasks(run, spans(len(X), n_rows), n_threads)
 

@@ -169,7 +169,7 @@ def _walk_rows(
         walking = rows.walking[:n_walking]
         n_walking = 0
         for i in walking:
-            split = np.int64(rows.nodes[np.uint32(i)])
+            split: Any = np.int64(rows.nodes[np.uint32(i)])
             feature = split_feature(fields[np.uint64(N_FIELDS * split + PACKED_SPLIT)])
             row_start = batch_start + i * n_features
             child = child_of(trees, split, cells[np.uint64(row_start + feature)])
@@ -375,6 +375,7 @@ def permuted_sums(
         block = np.array(X[rows], order="C")
         for slot, feature in enumerate(features):
             for r, order in enumerate(orders):
+                check_interrupt()
                 block[:, feature] = columns[order[rows], slot]
                 sums[slot, r, rows, 0] = model.predictor.sums(block, model.values, n_jobs=1)
             block[:, feature] = columns[rows, slot]
