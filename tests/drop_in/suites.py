@@ -173,6 +173,16 @@ SUITES = [
         ),
     ),
     Suite(
+        (
+            "sklearn.inspection.tests.test_permutation_importance",
+            "sklearn.inspection.tests.test_partial_dependence",
+            "sklearn.inspection._plot.tests.test_plot_partial_dependence",
+        ),
+        "sklearn.inspection",
+        "fastml.inspection",
+        ("permutation_importance", "partial_dependence", "PartialDependenceDisplay"),
+    ),
+    Suite(
         ("hmmlearn.tests.test_categorical_hmm", "hmmlearn.tests.test_gaussian_hmm"),
         "hmmlearn.hmm",
         "fastml.hmm",
