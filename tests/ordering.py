@@ -12,7 +12,8 @@ import fastml
 
 # Packages of estimators, kernels and tests. Those that share kernels are neighbours.
 FAMILIES = (
-    *("tree", "boosting", "ensemble", "imbalance", "data", "naive_bayes", "graphical"),
+    *("tree", "boosting", "ensemble", "shap", "inspection", "imbalance"),
+    *("data", "naive_bayes", "graphical"),
     *("bayesnet", "mrf", "multiclass", "linalg", "losses", "linear", "linear_model", "optimize"),
     *("distance", "neighbors", "cluster", "mixture", "chain", "hmm", "crf", "neural"),
     *("neural_network", "svm", "discriminant_analysis", "projection", "decomposition"),
