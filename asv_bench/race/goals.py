@@ -24,6 +24,9 @@ REAL_DATA_GOALS = {
     "crf": (5, None),
     "mlp-images": (2.5, None),
     "dbscan-mopsi": (None, None),
+    "shap-boosting": (25, 15),
+    "shap-forest": (20, 3),
+    "permutation": (6, None),
 }
 GENERATED_DATA_GOALS = {
     "kmeans": (2.5, 2.5),
