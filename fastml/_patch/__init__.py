@@ -36,7 +36,7 @@ def patch_sklearn() -> None:
         _undo = contextlib.ExitStack()
         after_import(swapping.may_have_namesakes, swapping.swap_names, _undo)
         after_import(subclasses.defines_estimator, subclasses.watch_subclasses, _undo)
-        after_import(consumers.is_consumer, consumers.convert_models, _undo)
+        after_import(consumers.is_consumer, consumers.accept_our_models, _undo)
         after_import(workers.starts_workers, workers.pass_on_patch, _undo)
 
 

@@ -1,4 +1,4 @@
-"""Libraries that know a model by its scikit-learn class get a converted copy of ours."""
+"""Code that knows a model by its scikit-learn class, made to take ours."""
 
 import functools
 import inspect
@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
+from fastml import linear_model
 from fastml._patch.hooks import replace
 
 # The arguments of `convert_sklearn` whose keys are the classes of estimators, or their ids.
@@ -19,8 +20,8 @@ KEYED_BY_ESTIMATOR = (
 
 
 def is_consumer(module: str) -> bool:
-    """Return whether `convert_models` must change the module."""
-    return module in ("shap", "skl2onnx")
+    """Return whether `accept_our_models` must change the module."""
+    return module in CHANGES
 
 
 def _is_from(model: Any, *packages: str) -> bool:
@@ -87,12 +88,38 @@ def _converting(function: Any, convert: Callable[[dict[str, Any]], None]) -> Cal
     return wrapper
 
 
-def convert_models(module: ModuleType, undo: ExitStack) -> None:
-    """Make shap's explainers, or skl2onnx's converters, take fastml's models."""
-    if module.__name__ == "shap":
-        for explainer in (module.Explainer, module.TreeExplainer):
-            replace(explainer, "__init__", _converting(explainer.__init__, _for_shap), undo)
-    else:
-        convert_sklearn = _converting(module.convert_sklearn, _for_skl2onnx)
-        for home in (module, module.convert):  # `to_onnx` calls the second
-            replace(home, "convert_sklearn", convert_sklearn, undo)
+def _change_shap(shap: ModuleType, undo: ExitStack) -> None:
+    for explainer in (shap.Explainer, shap.TreeExplainer):
+        replace(explainer, "__init__", _converting(explainer.__init__, _for_shap), undo)
+
+
+def _change_skl2onnx(skl2onnx: ModuleType, undo: ExitStack) -> None:
+    convert_sklearn = _converting(skl2onnx.convert_sklearn, _for_skl2onnx)
+    for home in (skl2onnx, skl2onnx.convert):  # `to_onnx` calls the second
+        replace(home, "convert_sklearn", convert_sklearn, undo)
+
+
+def _change_ransac(ransac: ModuleType, undo: ExitStack) -> None:
+    """`RANSACRegressor` has a default `min_samples` only for an instance of `LinearRegression`."""
+    original = ransac.LinearRegression
+
+    class EitherLinearRegression:
+        def __call__(self) -> Any:
+            return original()
+
+        def __instancecheck__(self, model: Any) -> bool:
+            return isinstance(model, original | linear_model.LinearRegression)
+
+    replace(ransac, "LinearRegression", EitherLinearRegression(), undo)
+
+
+CHANGES = {
+    "shap": _change_shap,
+    "skl2onnx": _change_skl2onnx,
+    "sklearn.linear_model._ransac": _change_ransac,
+}
+
+
+def accept_our_models(module: ModuleType, undo: ExitStack) -> None:
+    """Make a module take fastml's models where it takes their namesakes."""
+    CHANGES[module.__name__](module, undo)

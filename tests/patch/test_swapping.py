@@ -159,6 +159,16 @@ def test_overriding_a_private_method_warns(patched):
     assert caught[0].filename == __file__
 
 
+def test_ransac_knows_our_linear_regression(patched):
+    X, y = [[float(x)] for x in range(9)], [*range(8), 100]
+    for line, library in [(sklearn.linear_model.LinearRegression(), "fastml"), (None, "sklearn")]:
+        model = sklearn.linear_model.RANSACRegressor(line, random_state=0).fit(X, y)
+        assert model.predict([[8.0]]) == pytest.approx([8])
+        assert type(model.estimator_).__module__.startswith(library)
+    with pytest.raises(ValueError, match="min_samples"):
+        sklearn.linear_model.RANSACRegressor(sklearn.linear_model.Ridge()).fit(X, y)
+
+
 def test_unpatching_leaves_nothing_behind():
     finders = list(sys.meta_path)
     for step in [fastml.patch_sklearn] * 2 + [fastml.unpatch_sklearn] * 2:
