@@ -13,6 +13,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -90,11 +91,13 @@ def summarise(names, record):
     counted = [name for name in names if record.outcome(name, "sklearn") == "passed"]
     passed = [name for name in counted if record.outcome(name, "fastml") == "passed"]
     failed = [name for name in counted if record.outcome(name, "fastml") not in ("passed", None)]
-    print(f"Of {len(names)} offline scripts, {len(counted)} ran on scikit-learn.")
-    print(f"Of those, {len(passed)} ran on fastml, and {len(failed)} did not.")
+    for library in COMMANDS:
+        outcomes = Counter(record.outcome(name, library) or "not run" for name in names)
+        print(f"{library:9}" + ", ".join(f"{n} {outcome}" for outcome, n in outcomes.items()))
+    print(f"Of the {len(counted)} that passed on scikit-learn, {len(passed)} did on fastml.")
     for library in COMMANDS:
         seconds = sum(record.results[name][library]["seconds"] for name in passed)
-        print(f"  {library:9}{seconds:8.1f} s for the {len(passed)}")
+        print(f"{library:9}{seconds:.1f} s for those {len(passed)}")
     for name in failed:
         print(f"{name}: {FAILING.get(name, 'NOT EXPECTED')}")
     return 1 if set(failed) - FAILING.keys() else 0
