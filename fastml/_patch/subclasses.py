@@ -33,7 +33,7 @@ def watch_subclasses(module: ModuleType, undo: ExitStack) -> None:
     estimator = module.Estimator
 
     def on_subclass(cls: type, **options: Any) -> None:
-        super(estimator, cls).__init_subclass__(**options)  # type: ignore[arg-type]
+        super(estimator, cls).__init_subclass__(**options)
         if not cls.__module__.startswith("fastml."):
             _check_overrides(cls, module.BaseEstimator)
 

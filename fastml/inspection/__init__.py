@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from fastml import _lazy
 
 if TYPE_CHECKING:
+    from sklearn.inspection import *  # noqa: F403
+
     from fastml.inspection._dependence import partial_dependence
     from fastml.inspection._dependence_display import PartialDependenceDisplay
     from fastml.inspection._explanation import Explanation
