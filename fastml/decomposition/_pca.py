@@ -150,7 +150,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return tags
 
     def _derive(self) -> None:
-        self.n_components_ = len(self.components_)
+        # As in scikit-learn, a number that the fit has chosen is a NumPy integer.
+        is_chosen = not isinstance(self.n_components, Integral | None)
+        self.n_components_: Any = (np.intp if is_chosen else int)(len(self.components_))
 
     @property
     def _n_features_out(self) -> int:

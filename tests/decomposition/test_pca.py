@@ -92,3 +92,10 @@ def test_the_probabilistic_model(whiten, k, random):
     )
     with pytest.raises(ValueError, match="singular"):
         PCA().fit(X * [1, 1, 1, 1, 0]).score(X)
+
+
+@pytest.mark.parametrize("n_components", [None, 2, 0.8, "mle"])
+def test_the_number_of_components_has_the_peers_type(n_components, random):
+    X = random.normal(size=(30, 4)) * [9, 5, 1, 1]
+    ours, theirs = (cls(n_components).fit(X).n_components_ for cls in (PCA, peer.PCA))
+    assert (ours, type(ours)) == (theirs, type(theirs))
