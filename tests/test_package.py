@@ -40,6 +40,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.inspection.PartialDependenceDisplay",
     "sklearn.metrics.check_scoring",
     "sklearn.metrics.get_scorer",
+    "sklearn.metrics.make_scorer",
     "sklearn.model_selection.BaseCrossValidator",
     "sklearn.model_selection.ParameterSampler",
     "sklearn.model_selection.RepeatedKFold",
