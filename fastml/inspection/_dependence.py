@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier, is_regressor
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
+from fastml import ensemble
 from fastml._base import params
 from fastml._base.checks import check_sample_weight
 from fastml._base.dask_input import compute_together
@@ -17,8 +19,11 @@ from fastml._base.docstrings import documented
 from fastml.inspection import _dependence_methods as methods
 from fastml.inspection._columns import as_table
 from fastml.inspection._grid import Features, grid_axes
+from fastml.inspection._units import BOOSTER_NAMES, is_named, prediction_units, raw_units
 from fastml_kernels.runtime.capacity import require_memory
 
+# scikit-learn's models of these names take the recursion, and so do ours.
+RECURSIVE_NAMES = BOOSTER_NAMES | {"DecisionTreeRegressor", "RandomForestRegressor"}
 RULES = {
     "features": params.ARRAY | params.instance(Integral | str, "a column's number or name"),
     "categorical_features": params.ARRAY | params.NONE,
@@ -58,9 +63,17 @@ SETTINGS_DOC = """sample_weight : array-like of shape (n_samples,), default=None
         `sample_weight` needs "brute"."""
 
 
+def _final_estimator(estimator: Any) -> Any:
+    """Return the estimator that predicts for a search or a pipeline."""
+    if hasattr(estimator, "best_estimator_"):
+        return _final_estimator(estimator.best_estimator_)
+    return _final_estimator(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+
+
 def _check_estimator(estimator: Any) -> None:
     check_is_fitted(estimator)
-    if not (is_classifier(estimator) or is_regressor(estimator) or methods.is_ranker(estimator)):
+    is_ranker = isinstance(_final_estimator(estimator), ensemble.HistGradientBoostingRanker)
+    if not (is_classifier(estimator) or is_regressor(estimator) or is_ranker):
         raise ValueError(
             f"'estimator' must be a fitted regressor or classifier. Got {type(estimator).__name__}."
         )
@@ -71,11 +84,11 @@ def _check_estimator(estimator: Any) -> None:
 
 
 def _choose_method(estimator: Any, method: str, kind: str, is_weighted: bool) -> str:
+    has_recursion = is_named(estimator, RECURSIVE_NAMES)
     if method == "auto":
         needs_rows = kind != "average" or is_weighted
         has_init = getattr(estimator, "init", None) is not None
-        is_recursive = methods.has_recursion(estimator) and not needs_rows and not has_init
-        return "recursion" if is_recursive else "brute"
+        return "recursion" if has_recursion and not needs_rows and not has_init else "brute"
     if method == "brute":
         return method
     if kind != "average":
@@ -86,10 +99,10 @@ def _choose_method(estimator: Any, method: str, kind: str, is_weighted: bool) ->
         raise ValueError(
             "The 'recursion' method can only be applied when sample_weight is None. Use 'brute'."
         )
-    if not methods.has_recursion(estimator):
+    if not has_recursion:
         raise ValueError(
             "Only the following estimators support the 'recursion' method: "
-            f"{', '.join(sorted(methods.RECURSIVE))}. Use 'brute'."
+            f"{', '.join(sorted(RECURSIVE_NAMES))}. Use 'brute'."
         )
     return method
 
@@ -113,6 +126,15 @@ def _choose_response(estimator: Any, response_method: str, method: str) -> str:
         if hasattr(estimator, name):
             return name
     raise AttributeError(f"{type(estimator).__name__} has no {' or '.join(candidates)}.")
+
+
+def _units(estimator: Any, response: str, method: str) -> str:
+    """Return the units of the estimator's method `response`, or of its recursion."""
+    if response == "predict_proba":
+        return "probability"
+    if response == "predict" and method == "brute":
+        return prediction_units(estimator)
+    return raw_units(estimator)
 
 
 @documented(data=DATA_DOC, settings=SETTINGS_DOC)
@@ -192,9 +214,9 @@ def partial_dependence(
 
     result = Bunch(
         grid_values=[axis.values for axis in axes],
-        units=methods.units_of(estimator, response, method),
+        units=_units(_final_estimator(estimator), response, method),
         method=method,
-        excludes_baseline=method == "recursion" and methods.is_booster(estimator),
+        excludes_baseline=method == "recursion" and is_named(estimator, BOOSTER_NAMES),
     )
     if kind != "individual":
         result.average = average.reshape(-1, *shape)

@@ -1,4 +1,4 @@
-"""The two methods of partial dependence, and the units that each gives."""
+"""The two methods of partial dependence: the recursion, and brute force."""
 
 import itertools
 import math
@@ -8,76 +8,22 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing
 
-import fastml
 from fastml._base.categories import is_missing
+from fastml._base.estimator import Estimator
+from fastml._convert import from_sklearn
 from fastml._warnings import warn
 from fastml.inspection._columns import editable, take, with_column
 from fastml.inspection._grid import Axis
 from fastml.inspection._summed_trees import (
-    BOOSTERS,
     SummedTrees,
-    class_names,
-    exact_parts,
-    take_apart,
+    has_init_estimator,
+    summed_trees,
+    summed_trees_for,
 )
+from fastml.inspection._units import link_of
 from fastml_kernels.inspection import dependence
 from fastml_kernels.runtime.arrays import Floats, dense
 from fastml_kernels.runtime.capacity import require_memory
-
-# scikit-learn's models of these names take the recursion, and so do ours.
-RECURSIVE = BOOSTERS | {"DecisionTreeRegressor", "RandomForestRegressor"}
-GIVE_LOG_ODDS = BOOSTERS | {"LogisticRegression", "LinearDiscriminantAnalysis"}
-LIBRARIES = ("fastml", "sklearn")
-# The units of a regression booster's sum of trees, by its loss, where they are not the target's.
-LINKS = {
-    "poisson": "log of the target",
-    "gamma": "log of the target",
-    "tweedie": "log of the target",
-    "log_loss": "log-odds",
-}
-
-
-def is_booster(estimator: Any) -> bool:
-    """Return whether this is one of fastml's or scikit-learn's gradient boosters."""
-    return bool(class_names(estimator, *LIBRARIES) & BOOSTERS)
-
-
-def is_ranker(estimator: Any) -> bool:
-    """Return whether this is fastml's ranker, which is neither a classifier nor a regressor."""
-    return "HistGradientBoostingRanker" in class_names(estimator, "fastml")
-
-
-def has_recursion(estimator: Any) -> bool:
-    """Return whether the recursion applies to the estimator."""
-    return bool(class_names(estimator, *LIBRARIES) & RECURSIVE)
-
-
-def _loss_name(estimator: Any) -> str:
-    loss = getattr(estimator, "_loss_name", getattr(estimator, "loss", ""))
-    return loss if isinstance(loss, str) else ""
-
-
-def _final(estimator: Any) -> Any:
-    """Return the estimator that predicts for a search or a pipeline."""
-    if hasattr(estimator, "best_estimator_"):
-        return _final(estimator.best_estimator_)
-    return _final(estimator[-1]) if "Pipeline" in class_names(estimator, *LIBRARIES) else estimator
-
-
-def units_of(estimator: Any, response: str, method: str) -> str:
-    """Return the units of the estimator's method `response`, or of its recursion."""
-    if response == "predict_proba":
-        return "probability"
-    if is_ranker(estimator):
-        return "score"
-    if response == "predict":
-        return LINKS.get(_loss_name(estimator), "target") if method == "recursion" else "target"
-    estimator = _final(estimator)
-    if is_booster(estimator) and _loss_name(estimator) == "exponential":
-        return "half log-odds"
-    if class_names(estimator, *LIBRARIES) & GIVE_LOG_ODDS:
-        return "log-odds" if len(estimator.classes_) == 2 else "logit"
-    return "decision function"
 
 
 def _responses(estimator: Any, response: str, X: Any) -> Floats:
@@ -93,38 +39,42 @@ def _product(coordinates: list[Floats]) -> Floats:
     return np.stack(np.meshgrid(*coordinates, indexing="ij"), axis=-1).reshape(-1, len(coordinates))
 
 
-def _encoded_grid(parts: SummedTrees, X: Any, axes: list[Axis]) -> dependence.Grid:
+def _encoded_grid(summed: SummedTrees, X: Any, axes: list[Axis]) -> dependence.Grid:
     """Return the grid as the model reads it, from rows of X that hold its values."""
     coordinates = []
     for axis in axes:
         rows = _safe_indexing(X, np.zeros(len(axis.values), int))
-        matrix = parts.matrix(with_column(rows, axis.feature, axis.column))
+        matrix = summed.matrix(with_column(rows, axis.feature, axis.column))
         coordinates.append(dense(matrix[:, [axis.feature]])[:, 0].astype(float))
     features = np.array([axis.feature for axis in axes])
     return dependence.grid_of(features, _product(coordinates), X.shape[1])
 
 
 def _scikit_learn_misreads(estimator: Any, axes: list[Axis]) -> bool:
-    """Its recursion takes category splits for thresholds, and sends all missing values right."""
+    """Return whether scikit-learn's own recursion would be wrong.
+
+    It takes category splits for thresholds, sends all missing values right, and reads the leaves
+    of several outputs as if they had one.
+    """
     has_categories = getattr(estimator, "is_categorical_", None) is not None
-    return has_categories or any(is_missing(value) for axis in axes for value in axis.values)
+    has_missing = any(is_missing(value) for axis in axes for value in axis.values)
+    return has_categories or has_missing or getattr(estimator, "n_outputs_", 1) > 1
 
 
 def recursion(estimator: Any, X: Any, axes: list[Axis]) -> Floats:
     """Return the (n_outputs, n_points) means over the training samples, without any baseline."""
-    if not class_names(estimator, "fastml") and _scikit_learn_misreads(estimator, axes):
-        estimator = fastml.from_sklearn(estimator)
-    parts = take_apart(estimator)
-    if parts is None:
+    if not isinstance(estimator, Estimator) and _scikit_learn_misreads(estimator, axes):
+        estimator = from_sklearn(estimator)
+    summed = summed_trees(estimator)
+    if summed is None:
         return _scikit_learn_recursion(estimator, X, axes)
-    if not isinstance(getattr(estimator, "init_", "constant"), str):
+    if has_init_estimator(estimator):
         warn(
             "Using recursion method with a non-constant init predictor leaves out that predictor's "
             "part of the dependence. Use method='brute'."
         )
-    grid = _encoded_grid(parts, X, axes)
-    sums = dependence.recursion_sums(parts.trees, parts.leaf_weights(), grid, estimator.n_jobs)
-    return sums if is_booster(estimator) else sums / parts.trees.n_trees
+    grid = _encoded_grid(summed, X, axes)
+    return dependence.recursion_sums(summed.trees, grid, estimator.n_jobs) / summed.divisor
 
 
 def _scikit_learn_recursion(estimator: Any, X: Any, axes: list[Axis]) -> Floats:
@@ -137,7 +87,7 @@ def _scikit_learn_recursion(estimator: Any, X: Any, axes: list[Axis]) -> Floats:
 def _is_linear_in_sums(estimator: Any, response: str) -> bool:
     """Return whether the response of the trees' mean sums is the mean of their responses."""
     if response == "predict":
-        return _loss_name(estimator) not in LINKS
+        return link_of(estimator) == "identity"
     if response == "predict_proba":
         return not hasattr(estimator, "decision_function")
     return True
@@ -161,9 +111,9 @@ def brute(
         require_memory(8 * n_outputs * n_samples * n_points, "A curve for each row", advice)
         return np.empty((n_outputs, n_samples, n_points))
 
-    if (parts := exact_parts(estimator, X)) is not None:
-        trees, head, n_jobs = parts.trees, parts.head, estimator.n_jobs
-        matrix, grid = parts.matrix(X), _encoded_grid(parts, X, axes)
+    if (summed := summed_trees_for(estimator, X)) is not None:
+        trees, head, n_jobs = summed.trees, summed.head, estimator.n_jobs
+        matrix, grid = summed.matrix(X), _encoded_grid(summed, X, axes)
 
         def respond(sums: Floats) -> Floats:
             return _responses(head, response, sums)

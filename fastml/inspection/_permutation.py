@@ -21,7 +21,7 @@ from fastml.inspection._scorers import (
     scorer_of,
     text_as_codes,
 )
-from fastml.inspection._summed_trees import SummedTrees, exact_parts
+from fastml.inspection._summed_trees import SummedTrees, summed_trees_for
 from fastml_kernels.inspection.permutation import LANES, permuted_sums
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.threads import spans
@@ -80,21 +80,21 @@ def _column_scores(
 
 
 def _tree_scores(
-    parts: SummedTrees, X: Any, shuffles: Shuffles, scorer: BoundScorer, n_jobs: int | None
+    summed: SummedTrees, X: Any, shuffles: Shuffles, scorer: BoundScorer, n_jobs: int | None
 ) -> dict[int, list[Score]]:
     """Return the score of each repeat for each column that some tree tests."""
-    matrix, features = parts.matrix(X), parts.trees.tested_features()
+    matrix, features = summed.matrix(X), summed.trees.tested_features()
     scores: dict[int, list[Score]] = {j: [] for j in features.tolist()}
-    n_sums = len(matrix) * parts.trees.n_sums
+    n_sums = len(matrix) * summed.trees.n_sums
     orders = shuffles.orders()
     n_at_once = np.clip(MAX_PENDING_SUMS // n_sums, 1, LANES)
     while some_orders := list(itertools.islice(orders, n_at_once)):
         for some in spans(len(features), MAX_PENDING_SUMS / (n_sums * len(some_orders))):
             found = permuted_sums(
-                parts.trees, matrix, features[some], np.array(some_orders), n_jobs
+                summed.trees, matrix, features[some], np.array(some_orders), n_jobs
             )
             for j, by_order in zip(features[some].tolist(), found, strict=True):
-                scores[j] += [scorer.score(parts.head, sums) for sums in by_order]
+                scores[j] += [scorer.score(summed.head, sums) for sums in by_order]
     return scores
 
 
@@ -188,8 +188,8 @@ def permutation_importance(
         table, scorer = _safe_indexing(table, rows), scorer.of_rows(rows)
     baseline = scorer.score(estimator, table)
 
-    parts = exact_parts(estimator, table) if reads_only_predictions(scoring) else None
-    if parts is None:
+    summed = summed_trees_for(estimator, table) if reads_only_predictions(scoring) else None
+    if summed is None:
         scores = Parallel(n_jobs)(
             delayed(_column_scores)(estimator, table, j, shuffles, scorer)
             for j in range(n_features)
@@ -197,9 +197,9 @@ def permutation_importance(
     else:
         if (codes := text_as_codes(estimator, scoring, scorer.y)) is not None:
             scorer = scorer._replace(y=codes)
-            parts.head.classes_ = np.arange(len(estimator.classes_))
+            summed.head.classes_ = np.arange(len(estimator.classes_))
         n_jobs = estimator.n_jobs if n_jobs is None else n_jobs
-        tested = _tree_scores(parts, table, shuffles, scorer, n_jobs)
+        tested = _tree_scores(summed, table, shuffles, scorer, n_jobs)
         scores = [tested.get(j, [baseline] * n_repeats) for j in range(n_features)]
 
     names = names_of(table)

@@ -9,7 +9,8 @@ from fastml._base import params
 from fastml._base.dask_input import in_memory
 from fastml._base.tables import cells_by_column, open_table
 from fastml.inspection._explanation import Explanation
-from fastml.inspection._shap_models import Additive, additive_form, unwrap
+from fastml.inspection._shap_models import AdditiveModel, additive_model
+from fastml.inspection._shap_wrappers import unwrap
 from fastml_kernels.runtime.arrays import Floats, Matrix, dense
 from fastml_kernels.runtime.threads import spans
 from fastml_kernels.shap.driver import ShapValues, empty_values, tree_shap
@@ -36,13 +37,17 @@ def _linear_shap(coef: Floats, X: Matrix, background: Matrix, interactions: bool
 
 
 def _values_of(
-    form: Additive, X: Matrix, background: Matrix | None, interactions: bool, **options: Any
+    additive: AdditiveModel,
+    X: Matrix,
+    background: Matrix | None,
+    interactions: bool,
+    **options: Any,
 ) -> ShapValues:
-    if form.coef is not None:
-        return _linear_shap(form.coef, X, background, interactions)
-    assert form.trees is not None
+    if additive.coef is not None:
+        return _linear_shap(additive.coef, X, background, interactions)
+    assert additive.trees is not None
     if (
-        form.trees.spreads_missing
+        additive.spreads_missing
         and background is not None
         and (np.isnan(X).any() or np.isnan(background).any())
     ):
@@ -52,11 +57,13 @@ def _values_of(
             "of X and of the background that have such values."
         )
     return tree_shap(
-        form.trees,
+        additive.trees,
         X,
         background,
         interactions=interactions,
-        is_complementary=form.is_two_probabilities,
+        scale=additive.scale,
+        spreads_missing=additive.spreads_missing,
+        is_complementary=additive.is_complementary,
         **options,
     )
 
@@ -80,12 +87,12 @@ def _explain(
     function = "shap_interaction_values" if interactions else "shap_values"
     params.check_params(function, _RULES, {"n_jobs": n_jobs, "verbose": verbose})
     transformers, estimator = unwrap(model)
-    form = additive_form(estimator)
+    additive = additive_model(estimator)
 
     def matrix_of(rows: Any) -> Matrix:
         for transformer in transformers:
             rows = transformer.transform(rows)
-        return form.check(rows)
+        return additive.matrix(rows)
 
     X = in_memory(X)
     matrix = matrix_of(X)
@@ -97,7 +104,7 @@ def _explain(
             raise kind(
                 f"background must have at least one row, and the columns that X has. {error}"
             ) from None
-    elif form.coef is not None:
+    elif additive.coef is not None:
         if matrix.shape[0] == 1:
             raise ValueError(
                 f"{type(estimator).__name__} keeps nothing of its training rows, so one row has "
@@ -107,10 +114,10 @@ def _explain(
     if n_jobs is None:
         n_jobs = getattr(estimator, "n_jobs", None)
     values, base_values = _values_of(
-        form, matrix, background, interactions, n_jobs=n_jobs, verbose=verbose
+        additive, matrix, background, interactions, n_jobs=n_jobs, verbose=verbose
     )
-    base_values = np.tile(base_values + form.intercepts, (len(values), 1))
-    if form.output_names is None:
+    base_values = np.tile(base_values + additive.intercepts, (len(values), 1))
+    if additive.output_names is None:
         values, base_values = values[..., 0], base_values[:, 0]
 
     names = getattr([*transformers, estimator][0], "feature_names_in_", None)
@@ -120,8 +127,8 @@ def _explain(
         base_values=base_values,
         data=matrix if is_unchanged else _as_given(X),
         feature_names=[f"x{j}" for j in range(matrix.shape[1])] if names is None else list(names),
-        output=form.output,
-        output_names=form.output_names,
+        output=additive.output,
+        output_names=additive.output_names,
     )
 
 
@@ -146,9 +153,9 @@ def shap_values(
     Parameters
     ----------
     model : estimator
-        A fitted tree, forest, bagging of trees, booster or linear model, of fastml or of
-        scikit-learn. It may be the best estimator of a search, or the last step of a pipeline
-        whose other steps scale, encode or impute each column in its place.
+        A fitted tree, forest, bagging of trees, booster or linear model of fastml's, or its
+        namesake in scikit-learn. It may be the best estimator of a search, or the last step of a
+        pipeline whose other steps scale, encode or impute each column in its place.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The rows to explain, as ``predict`` takes them.
     background : array-like or sparse matrix of shape (n_background, n_features), default=None

@@ -1,97 +1,102 @@
 """fastml's trees, forests and boosters, each as a sum of trees and a function of that sum."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.inspection.tree_sum import TreeSum
+from fastml import ensemble, tree
 from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.tree.tree_sum import TreeSum
 
-SINGLE_TREES = {"DecisionTreeClassifier", "DecisionTreeRegressor"}
-COMMITTEES = {
-    "RandomForestClassifier",
-    "RandomForestRegressor",
-    "ExtraTreesClassifier",
-    "ExtraTreesRegressor",
-    "BaggingClassifier",
-    "BaggingRegressor",
-}
-BOOSTERS = {
-    "GradientBoostingClassifier",
-    "GradientBoostingRegressor",
-    "HistGradientBoostingClassifier",
-    "HistGradientBoostingRegressor",
-    "HistGradientBoostingRanker",
-}
+SINGLE_TREES = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)
+COMMITTEES = (
+    ensemble.BaggingClassifier,
+    ensemble.BaggingRegressor,
+    ensemble.ExtraTreesClassifier,
+    ensemble.ExtraTreesRegressor,
+    ensemble.RandomForestClassifier,
+    ensemble.RandomForestRegressor,
+)
+BOOSTERS = (
+    ensemble.GradientBoostingClassifier,
+    ensemble.GradientBoostingRegressor,
+    ensemble.HistGradientBoostingClassifier,
+    ensemble.HistGradientBoostingRanker,
+    ensemble.HistGradientBoostingRegressor,
+)
 
 
 class SummedTrees(NamedTuple):
-    """A fitted model in two parts: `head.predict(the trees' sums for X)` is `model.predict(X)`."""
+    """A fitted model in two stages: `head.predict(the trees' sums for X)` is `model.predict(X)`."""
 
     trees: TreeSum
-    head: Any  # a twin of the model, whose methods take the (n_samples, n_sums) sums for X
-    members: list[Any]  # the trees as estimators
+    divisor: float  # turns the sums into the members' mean, and is 1 for a gradient booster
+    head: Any  # a shallow copy of the model, whose methods take the (n_samples, n_sums) sums for X
     matrix: Callable[[Any], Matrix]  # checks X as a prediction does, and encodes its categories
 
-    def leaf_weights(self) -> Floats:
-        """Return the training weight of each leaf."""
-        return np.concatenate([member._get_tree().weights for member in self.members])
+
+def checked_matrix(model: Any, X: Any) -> Matrix:
+    """Return X as a fitted tree, gradient booster or linear model reads it."""
+    return model._checked(model._conform(X))
 
 
-def class_names(model: Any, *libraries: str) -> set[str]:
-    """Return the names of the model's class and its bases that these libraries define."""
-    classes = type(model).__mro__
-    return {cls.__name__ for cls in classes if cls.__module__.partition(".")[0] in libraries}
+def has_init_estimator(model: Any) -> bool:
+    """Return whether a booster starts from an estimator's predictions, and not from a constant."""
+    return not isinstance(getattr(model, "init_", "constant"), str)
 
 
-def _twin(model: Any, **methods: Callable[..., Floats]) -> Any:
+def _with_methods(model: Any, **methods: Callable[..., Floats]) -> Any:
     """Return a model that shares this one's fitted state, but has these methods."""
-    twin = object.__new__(type(model))
-    vars(twin).update(vars(model), **methods)
-    return twin
+    copy = object.__new__(type(model))
+    vars(copy).update(vars(model), **methods)
+    return copy
 
 
-def take_apart(model: Any) -> SummedTrees | None:
-    """Return the parts of a fitted model, or None if it is no sum of fastml's binary trees."""
-    names = class_names(model, "fastml")
+def _leaf_weights(members: list[Any]) -> Floats:
+    return np.concatenate([member._weights for member in members])
 
-    def matrix(X: Any) -> Matrix:
-        return model._checked(model._conform(X))
 
-    if names & SINGLE_TREES:
-        predictor = model.tree_._predictor
-        head = _twin(model, _values=lambda sums: sums)
-        return SummedTrees(TreeSum(predictor, predictor.values), head, [model], matrix)
+def summed_trees(model: Any) -> SummedTrees | None:
+    """Return a fitted model as a sum, or None if it is not made of fastml's binary trees."""
+    matrix = functools.partial(checked_matrix, model)
 
-    if names & BOOSTERS:
-        values = model._boosted_trees._shrunk_values
-        trees = TreeSum(model._packed_trees.predictor, values, len(model._baseline))
-        head = _twin(model, _predict_raw=lambda sums, init_score=None: model._baseline + sums)
-        return SummedTrees(trees, head, model._trees, matrix)
+    if isinstance(model, SINGLE_TREES):
+        predictor = model._view._predictor
+        trees = TreeSum(predictor, predictor.values, model._weights)
+        return SummedTrees(trees, 1, _with_methods(model, _values=lambda sums: sums), matrix)
 
-    if names & COMMITTEES and model._is_fused:
+    if isinstance(model, BOOSTERS):
+        predictor, values = model._packed_trees.predictor, model._boosted_trees._shrunk_values
+        baseline = model._baseline
+        trees = TreeSum(predictor, values, _leaf_weights(model._trees), n_groups=len(baseline))
+        head = _with_methods(model, _predict_raw=lambda sums, init_score=None: baseline + sums)
+        return SummedTrees(trees, 1, head, matrix)
+
+    if isinstance(model, COMMITTEES) and model._is_fused:
         predictor, votes = model._predictor(), model._leaf_values()
-        trees = TreeSum(predictor, predictor.values if votes is None else votes)
-        head = _twin(model, _values=lambda sums: sums / len(model))
-        return SummedTrees(trees, head, model.estimators_, model._rows)
+        values = predictor.values if votes is None else votes
+        trees = TreeSum(predictor, values, _leaf_weights(model.estimators_))
+        head = _with_methods(model, _values=lambda sums: sums / len(model))
+        return SummedTrees(trees, len(model), head, model._rows)
 
-    if "AdaBoostClassifier" in names and model._is_fused:
-        trees = TreeSum(model._predictor(), model._weighted_votes())
+    if isinstance(model, ensemble.AdaBoostClassifier) and model._is_fused:
+        predictor, votes = model._predictor(), model._weighted_votes()
+        trees = TreeSum(predictor, votes, _leaf_weights(model.estimators_))
         total_weight = model.estimator_weights_[: len(model)].cumsum()[-1]
-        head = _twin(model, _vote_fractions=lambda sums: sums / total_weight)
-        return SummedTrees(trees, head, model.estimators_, model._rows)
+        head = _with_methods(model, _vote_fractions=lambda sums: sums / total_weight)
+        return SummedTrees(trees, total_weight, head, model._rows)
     return None
 
 
-def exact_parts(model: Any, X: Any) -> SummedTrees | None:
-    """Return the parts of a fitted model if they give its predictions for a dense X, or else None.
+def summed_trees_for(model: Any, X: Any) -> SummedTrees | None:
+    """Return `summed_trees` if X is dense and they give the model's predictions, or else None.
 
     A subclass may predict in its own way, and so may a booster's `init` estimator.
     """
-    if sparse.issparse(X) or not type(model).__module__.startswith("fastml."):
+    is_subclass = not type(model).__module__.startswith("fastml.")
+    if sparse.issparse(X) or is_subclass or has_init_estimator(model):
         return None
-    if not isinstance(getattr(model, "init_", "constant"), str):
-        return None
-    return take_apart(model)
+    return summed_trees(model)

@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from fastml_kernels.reference import shap as reference
-from fastml_kernels.registry.shap import chain, nested, random_rows, random_tree, sum_of
+from fastml_kernels.registry.shap import chain, nested, random_rows, random_tree
 from fastml_kernels.runtime.capacity import NotEnoughMemoryError
 from fastml_kernels.shap import driver, interventional, path_dependent
 from fastml_kernels.shap.driver import tree_shap
+from fastml_kernels.tree.tree_sum import sum_of
 
 each_method = pytest.mark.parametrize("n_background", [0, 23], ids=["paths", "background"])
 each_order = pytest.mark.parametrize("interactions", [False, True], ids=["values", "pairs"])

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.inspection.tree_sum import TreeSum
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
@@ -29,6 +28,7 @@ from fastml_kernels.tree.predictor_layout import (
     child_as_leaf,
     child_of,
 )
+from fastml_kernels.tree.tree_sum import TreeSum
 
 # The rows of one task. More share the cost of each node, and fewer leave more tasks for threads.
 ROWS_PER_TASK = 1024
@@ -316,14 +316,11 @@ def mean_sums(
     return _sum_tasks(run, spans(len(X), ROWS_PER_TASK), n_threads)
 
 
-def recursion_sums(
-    model: TreeSum, leaf_weights: Floats, grid: Grid, n_jobs: int | None = None
-) -> Floats:
+def recursion_sums(model: TreeSum, grid: Grid, n_jobs: int | None = None) -> Floats:
     """Return the recursion's mean of the sums at each point, as (n_sums, n_points)."""
-    n_splits = len(model.values) - model.n_trees
-    left_fractions = np.empty(n_splits)
-    linked = model.predictor.linked
-    _find_left_fractions(linked, frozen(leaf_weights, float), np.empty(n_splits), left_fractions)
+    split_weights, left_fractions = np.empty(model.n_splits), np.empty(model.n_splits)
+    leaf_weights = frozen(model.leaf_weights, float)
+    _find_left_fractions(model.predictor.linked, leaf_weights, split_weights, left_fractions)
     one_row = frozen(np.empty((0, 1)))  # it stands for the training samples
 
     def run(rounds: slice) -> Floats:

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.inspection.tree_sum import TreeSum
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, round_up
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
@@ -53,6 +52,7 @@ from fastml_kernels.tree.predictor_layout import (
     child_as_leaf,
     child_of,
 )
+from fastml_kernels.tree.tree_sum import TreeSum
 
 # The substitutes of one feature in one row fill a vector, and so do the paths that step together.
 LANES = 8

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fastml_kernels.inspection import dependence, permutation
-from fastml_kernels.inspection.tree_sum import TreeSum
 from fastml_kernels.reference import inspection as reference
 from fastml_kernels.registry.entry import Entry, blobs
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -17,6 +16,7 @@ from fastml_kernels.tree.packing import category_code, category_split, split_mis
 from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.predictor_layout import N_CATEGORY_BITS
 from fastml_kernels.tree.structure import LEAF, Tree
+from fastml_kernels.tree.tree_sum import sum_of
 
 N_CATEGORIES = N_CATEGORY_BITS + 8
 N_GROUPS = 2
@@ -42,11 +42,6 @@ def _with_trees(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, .
     return X, orders, trees
 
 
-def _tree_sum(trees: list[Tree]) -> TreeSum:
-    predictor = Predictor(trees)
-    return TreeSum(predictor, predictor.values, N_GROUPS)
-
-
 def _predict(trees: list[Tree], X: Floats) -> Floats:
     """Return the groups' sums by the plain predictor, which `cart.predictor` checks."""
     return np.hstack([Predictor(trees[group::N_GROUPS]).sums(X) for group in range(N_GROUPS)])
@@ -57,11 +52,11 @@ def _with_numeric_splits(rng: np.random.Generator, size: int, dtype: Any) -> tup
     X, orders, _ = _with_trees(rng, size, dtype)
     targets = Targets(rng.normal(size=(size, 1)), np.empty(0, int), SQUARES)
     grower = Grower(encode(X, {}, Limits(3)), targets, Limits(3))
-    return X, orders, Predictor([grower.grow(np.ones(size), 0, n_threads=2).tree])
+    return X, orders, sum_of([grower.grow(np.ones(size), 0, n_threads=2).tree])
 
 
 def _permuted(X: Floats, orders: Ints, trees: list[Tree]) -> Floats:
-    return permutation.permuted_sums(_tree_sum(trees), X, PERMUTED, orders, n_jobs=2)
+    return permutation.permuted_sums(sum_of(trees, N_GROUPS), X, PERMUTED, orders, n_jobs=2)
 
 
 def _reference_permuted(X: Floats, orders: Ints, trees: list[Tree]) -> Floats:
@@ -78,7 +73,7 @@ def _row_fractions(orders: Ints) -> Floats:
 
 
 def _brute(X: Floats, orders: Ints, trees: list[Tree]) -> tuple[Floats, ...]:
-    model, fractions = _tree_sum(trees), _row_fractions(orders)
+    model, fractions = sum_of(trees, N_GROUPS), _row_fractions(orders)
     results = []
     for features in AXES:
         points = _points(X, features)
@@ -99,9 +94,8 @@ def _reference_brute(X: Floats, orders: Ints, trees: list[Tree]) -> tuple[Floats
 
 
 def _recursion(X: Floats, _: Ints, trees: list[Tree]) -> tuple[Floats, ...]:
-    leaf_weights = np.concatenate([tree.weights for tree in trees])
     grids = [dependence.grid_of(features, _points(X, features), X.shape[1]) for features in AXES]
-    return tuple(dependence.recursion_sums(_tree_sum(trees), leaf_weights, grid) for grid in grids)
+    return tuple(dependence.recursion_sums(sum_of(trees, N_GROUPS), grid) for grid in grids)
 
 
 def _recursion_at(tree: Tree, point: dict[int, float]) -> Floats:
@@ -134,8 +128,10 @@ ENTRIES = [
     Entry(
         "inspection.permutation_anew",
         _with_numeric_splits,
-        lambda X, orders, p: permutation.permuted_sums(TreeSum(p, p.values), X, PERMUTED, orders),
-        lambda X, orders, p: reference.permuted_predictions(p.sums, X, PERMUTED, orders),
+        lambda X, orders, model: permutation.permuted_sums(model, X, PERMUTED, orders),
+        lambda X, orders, model: reference.permuted_predictions(
+            model.predictor.sums, X, PERMUTED, orders
+        ),
         tolerance=0,
     ),
     Entry("inspection.brute", _with_trees, _brute, _reference_brute),

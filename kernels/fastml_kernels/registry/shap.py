@@ -10,10 +10,9 @@ from fastml_kernels.reference import shap as reference
 from fastml_kernels.registry.entry import Entry
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.shap.driver import tree_shap
-from fastml_kernels.shap.layout import TreeSum
 from fastml_kernels.tree.packing import pack_category, pack_split
-from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.structure import LEAF, Tree
+from fastml_kernels.tree.tree_sum import sum_of
 
 # The last feature is categorical, with more categories than a split has bits.
 N_FEATURES, N_CATEGORIES = 4, 40
@@ -69,13 +68,6 @@ def random_rows(rng: np.random.Generator, n_rows: int, n_features: int = N_FEATU
     X[:, -1] = rng.integers(-1, N_CATEGORIES, size=n_rows)
     X[:, 1:][rng.random((n_rows, n_features - 1)) < 0.1] = np.nan
     return X
-
-
-def sum_of(trees: list[Tree]) -> TreeSum:
-    """Return the plain sum of some trees."""
-    predictor = Predictor(trees)
-    covers = np.concatenate([tree.weights for tree in trees])
-    return TreeSum(predictor, predictor.values, covers, np.ones(len(trees)))
 
 
 def nested(tree: Tree) -> reference.Node:

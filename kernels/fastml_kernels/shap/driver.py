@@ -16,8 +16,9 @@ from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
 from fastml_kernels.shap import interventional
 from fastml_kernels.shap.branches import ROW_MULTIPLE, columns_of
-from fastml_kernels.shap.layout import Subtrees, TreeSum, lay_out, subtrees_of
+from fastml_kernels.shap.layout import Subtrees, lay_out, subtrees_of
 from fastml_kernels.shap.path_dependent import add_path_dependent
+from fastml_kernels.tree.tree_sum import TreeSum
 
 # The splits of a part. More spread the cost of a task, and fewer let threads share a few rows. Each
 # task groups the background anew, so with one the threads share the trees rather than the rows.
@@ -57,7 +58,7 @@ def _parts(model: TreeSum, subtrees: Subtrees, outputs: range, size: int) -> lis
     parts = []
     for output in outputs:
         first_tree, value_index = divmod(output, model.values.shape[1])
-        trees = np.arange(first_tree, len(model.scales), model.trees_per_round)
+        trees = np.arange(first_tree, model.n_trees, model.n_groups)
         start = n_splits = 0
         for end, count in enumerate(subtrees.n_varying[trees, value_index].tolist(), 1):
             n_splits += count
@@ -109,22 +110,25 @@ def tree_shap(
     background: Matrix | None = None,
     *,
     interactions: bool = False,
+    scale: float = 1.0,
+    spreads_missing: bool = False,
     is_complementary: bool = False,
     n_jobs: int | None = None,
     verbose: int = 0,
 ) -> ShapValues:
     """Return the path-dependent values of dense or sparse rows, or the interventional ones.
 
-    With `is_complementary`, there are two outputs that sum to 1, so the first follows from the
-    second. With a background, no value may be missing if those spread.
+    The outputs are the model's sums times `scale`. With `spreads_missing`, a missing value goes
+    down both branches by their covers, and there may then be none if there is a background. With
+    `is_complementary`, there are two outputs that sum to 1, so the first follows from the second.
     """
     n_rows, n_features = X.shape
-    n_outputs = model.trees_per_round * model.values.shape[1]
+    n_outputs = model.n_sums
     outputs = range(1 if is_complementary else 0, n_outputs)
     values = empty_values(n_rows, n_features, n_outputs, interactions)
     by_cell = values.reshape(n_rows, -1, n_outputs)
     base_values = np.zeros(n_outputs)
-    subtrees = subtrees_of(model)
+    subtrees = subtrees_of(model, scale)
     part_splits = PART_SPLITS if background is None else PART_SPLITS_WITH_BACKGROUND
     parts = _parts(model, subtrees, outputs, part_splits)
 
@@ -134,7 +138,7 @@ def tree_shap(
         cells, n_columns = layout.features, len(layout.features)
         if not n_columns:
             return _Result(cells, np.empty((0, 0)), layout.constant)
-        columns = columns_of(X[rows], layout, model.spreads_missing)
+        columns = columns_of(X[rows], layout, spreads_missing)
         planes = aligned_empty((1 + n_columns * interactions, *columns.values.shape), float)
         planes[:] = 0
         if background is None:
@@ -144,7 +148,7 @@ def tree_shap(
             mean = interventional.add_interventional(layout, columns, background, planes)
         if not interactions:
             return _Result(cells, planes[0], layout.constant + mean)
-        pairs = _interaction_values(planes, np.isnan(columns.values) & model.spreads_missing)
+        pairs = _interaction_values(planes, np.isnan(columns.values) & spreads_missing)
         cells = (cells[:, None] * n_features + cells).reshape(-1)
         return _Result(cells, pairs.reshape(len(cells), -1), layout.constant + mean)
 

@@ -15,7 +15,6 @@ import numpy as np
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.tree.packing import category_code, split_feature, split_missing_go_to_left
-from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.predictor_layout import (
     CATEGORY_BITS,
     FLOATS_PER_SPLIT,
@@ -27,6 +26,7 @@ from fastml_kernels.tree.predictor_layout import (
     LinkedTrees,
     child_as_leaf,
 )
+from fastml_kernels.tree.tree_sum import TreeSum
 
 LEFT, RIGHT = 0, 1
 ROOT_EDGE = 0
@@ -60,28 +60,13 @@ SPLIT_DTYPE = np.dtype(
 NUMBER, EDGE = range(2)
 
 
-class TreeSum(NamedTuple):
-    """A model whose outputs are Σₜ scales[t] · values[the leaf of x in tree t].
-
-    With `trees_per_round` above 1, tree t adds only to the (t mod trees_per_round)-th set of
-    outputs. With `spreads_missing`, a missing value goes down both branches, by their covers.
-    """
-
-    predictor: Predictor
-    values: Floats  # (n_leaves, n_values)
-    covers: Floats  # (n_leaves,): the training weight
-    scales: Floats  # (n_trees,)
-    trees_per_round: int = 1
-    spreads_missing: bool = False
-
-
 class Subtrees(NamedTuple):
     """The leaves of a `TreeSum`, and what is known of the subtree below each split."""
 
     linked: LinkedTrees
     values: Floats
     leaf_covers: Floats
-    scales: Floats
+    scale: float  # multiplies every value
     covers: Floats  # (n_splits,)
     first_leaves: Ints  # (n_splits,)
     varies: Ints  # (n_splits, n_values): whether the leaves' values differ
@@ -149,6 +134,11 @@ def _is_constant(subtrees: Subtrees, node: int, value_index: int) -> bool:
     return node < 0 or not subtrees.varies[node, value_index]
 
 
+@inline
+def _constant_value(subtrees: Subtrees, node: int, value_index: int) -> float:
+    return subtrees.scale * subtrees.values[_first_leaf(subtrees, node), value_index]
+
+
 @kernel
 def _summarise(subtrees: Subtrees) -> None:
     """Write the last four fields of `subtrees`. Backwards, children come before their parents."""
@@ -174,19 +164,18 @@ def _summarise(subtrees: Subtrees) -> None:
             subtrees.n_varying[tree, k] += varies[k]
 
 
-def subtrees_of(model: TreeSum) -> Subtrees:
+def subtrees_of(model: TreeSum, scale: float) -> Subtrees:
     """Return the model with the cover of each split, and the outputs that vary below it."""
-    n_leaves, n_values = model.values.shape
-    n_splits = n_leaves - len(model.scales)
+    n_splits, n_values = model.n_splits, model.values.shape[1]
     subtrees = Subtrees(
         linked=model.predictor.linked,
         values=frozen(model.values, float),
-        leaf_covers=frozen(model.covers, float),
-        scales=frozen(model.scales, float),
+        leaf_covers=frozen(model.leaf_weights, float),
+        scale=float(scale),
         covers=np.empty(n_splits),
         first_leaves=np.empty(n_splits, np.int32),
         varies=np.empty((n_splits, n_values), np.uint8),
-        n_varying=np.zeros((len(model.scales), n_values), np.int32),
+        n_varying=np.zeros((model.n_trees, n_values), np.int32),
     )
     _summarise(subtrees)
     return subtrees
@@ -206,7 +195,7 @@ def _fraction(child_cover: float, cover: float) -> float:
 
 
 @inline
-def _describe(subtrees: Subtrees, split: Any, value_index: int, scale: float) -> None:
+def _describe(subtrees: Subtrees, split: Any, value_index: int) -> None:
     """Write the fields of a split's record that do not depend on the path."""
     start = N_FIELDS * split.number
     fields = subtrees.linked.fields
@@ -221,9 +210,9 @@ def _describe(subtrees: Subtrees, split: Any, value_index: int, scale: float) ->
     split.left_is_leaf = _is_constant(subtrees, left, value_index)
     split.right_is_leaf = _is_constant(subtrees, right, value_index)
     if split.left_is_leaf:
-        split.left_value = scale * subtrees.values[_first_leaf(subtrees, left), value_index]
+        split.left_value = _constant_value(subtrees, left, value_index)
     if split.right_is_leaf:
-        split.right_value = scale * subtrees.values[_first_leaf(subtrees, right), value_index]
+        split.right_value = _constant_value(subtrees, right, value_index)
 
 
 @inline
@@ -265,9 +254,8 @@ def _lay_out(
     constant = mean = 0.0
     for tree in trees:
         root = subtrees.linked.roots[tree]
-        scale = subtrees.scales[tree]
         if _is_constant(subtrees, root, value_index):
-            constant += scale * subtrees.values[_first_leaf(subtrees, root), value_index]
+            constant += _constant_value(subtrees, root, value_index)
             continue
         root_index = index
         tree_slots = 0
@@ -288,7 +276,7 @@ def _lay_out(
                 n_columns += 1
                 workspace.columns[feature] = n_columns
             split.column = workspace.columns[feature] - 1
-            _describe(subtrees, split, value_index, scale)
+            _describe(subtrees, split, value_index)
             _join_path(splits, index, workspace)
             index += 1
             n_levels = max(n_levels, split.level + 1)

@@ -7,10 +7,8 @@ training sample had there.
 
 import numpy as np
 
-from fastml_kernels.shap.layout import TreeSum
 from fastml_kernels.tree.multiway import MultiwayTree
 from fastml_kernels.tree.packing import pack_category, pack_split
-from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.structure import LEAF, Tree, subtree_sums
 
 
@@ -43,12 +41,4 @@ def binary_tree(tree: MultiwayTree) -> Tree:
         weights=np.where(is_leaf, tree.nodes.weights, 0)[leaves],
         values=tree.nodes.values[leaves],
         inner_values=tree.nodes.values[:0],
-    )
-
-
-def multiway_sum(tree: MultiwayTree) -> TreeSum:
-    """Return a multiway tree as a sum of one tree. An unseen category must be given as missing."""
-    binary = binary_tree(tree)
-    return TreeSum(
-        Predictor([binary]), binary.values, binary.weights, np.ones(1), spreads_missing=True
     )

@@ -116,7 +116,9 @@ def _sign(edge: int) -> float:
 
 
 @inline
-def _reach(split: Any, parent_edge: int, n_points: int, n_rows: int, work: _Workspace) -> None:
+def _write_reach(
+    split: Any, parent_edge: int, n_points: int, n_rows: int, work: _Workspace
+) -> None:
     """Write the probability of reaching a split: its parent's, times r or 1 − r."""
     width = strip_lanes(work.nodes)
     edge = split.edge
@@ -133,7 +135,7 @@ def _reach(split: Any, parent_edge: int, n_points: int, n_rows: int, work: _Work
 
 
 @inline
-def _weigh(split: Any, points: Floats, weights: Floats, work: _Workspace) -> None:
+def _write_known(split: Any, points: Floats, weights: Floats, work: _Workspace) -> None:
     """Write p, and dp/dt = z / (t + z·(1 − t))² times the weight, at each point."""
     level = split.level
     z = split.feature_fraction
@@ -152,7 +154,7 @@ def _child_value(nodes: Floats, edge: int, at: int, is_leaf: bool, leaf_value: f
 
 
 @inline
-def _close(split: Any, n_points: int, n_rows: int, work: _Workspace, phi: Floats) -> None:
+def _finish_split(split: Any, n_points: int, n_rows: int, work: _Workspace, phi: Floats) -> None:
     """Add a split's term to its feature's `phi`, and replace its reach by its value."""
     width = strip_lanes(work.nodes)
     nodes = work.nodes
@@ -245,7 +247,7 @@ def _explain_rows(
                 for i in range(n_points * n_rows):
                     work.nodes[ROOT_EDGE, i] = 1
             else:
-                _reach(split, splits[work.path[level - 1]].edge, n_points, n_rows, work)
+                _write_reach(split, splits[work.path[level - 1]].edge, n_points, n_rows, work)
             work.path[level] = index
             work.last_levels[split.slot] = level
             earlier = work.shifts[level_above(split.feature_edge) + 1]
@@ -254,13 +256,13 @@ def _explain_rows(
             )
             route_rows(layout, split, columns, start, gate, work.shifts[level + 1, :n_rows])
             points = rules.points[n_points, :n_points]
-            _weigh(split, points, rules.weights[n_points], work)
+            _write_known(split, points, rules.weights[n_points], work)
 
             for finished_level in range(level, next_level(splits, index) - 1, -1):
                 finished = splits[work.path[finished_level]]
                 if len(out) > 1:
                     _add_interactions(splits, finished, points, start, n_rows, work, out)
-                _close(finished, n_points, n_rows, work, out[0, finished.column, start:])
+                _finish_split(finished, n_points, n_rows, work, out[0, finished.column, start:])
                 work.last_levels[finished.slot] = level_above(finished.feature_edge)
 
 
