@@ -21,7 +21,6 @@ from fastml_kernels.tree.oblique_directions import MAX_DIRECTIONS
 from fastml_kernels.tree.oblique_grower import grow_oblique
 from fastml_kernels.tree.packing import category_code, category_split
 from fastml_kernels.tree.predictor import Predictor
-from fastml_kernels.tree.predictor_layout import N_CATEGORY_BITS
 from fastml_kernels.tree.predictor_traversal import MAX_SHORT_LEAF
 from fastml_kernels.tree.splitter_categories import MAX_ENUMERATED_CATEGORIES
 from fastml_kernels.tree.structure import Nodes, Tree
@@ -162,7 +161,7 @@ def _leaf_means(X: Floats, y: Floats, w: Floats, tree: Tree) -> Floats:
 def _with_ensemble(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, list[Tree]]:
     """Return enough trees for prediction by blocks, with long leaves and many categories."""
     n_classes = MAX_SHORT_LEAF + 1
-    n_categories = N_CATEGORY_BITS + 8
+    n_categories = predictor_blocks.N_CODE_BITS + 8
     X = blobs(rng, size, 3, dtype)
     X[:, 0] = rng.integers(n_categories, size=size)
     y = np.eye(n_classes)[labels_of(rng, np.sin(X), n_classes)]

@@ -17,12 +17,9 @@ import numpy as np
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.simd import (
-    bits,
     convert,
     full_like,
     load,
-    lowest_bit,
-    maximum,
     minimum,
     reinterpret,
     store,
@@ -30,17 +27,20 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
-from fastml_kernels.tree.packing import split_feature, split_missing_go_to_left
+from fastml_kernels.tree.packing import (
+    category_code,
+    category_split,
+    split_feature,
+    split_missing_go_to_left,
+)
 from fastml_kernels.tree.predictor_layout import (
     CATEGORY_BITS,
     FLOATS_PER_SPLIT,
     LEFT_CHILD,
-    N_CATEGORY_BITS,
     N_FIELDS,
     PACKED_SPLIT,
     RIGHT_CHILD,
     LinkedTrees,
-    category_bit,
     child_as_leaf,
     child_of,
 )
@@ -59,10 +59,13 @@ MAX_GROUP_THRESHOLDS = 255
 LOWEST_BIN, HIGHEST_BIN = -128, 127
 # The first rows of the bins are for one tree's category splits, which each fill their own.
 N_CATEGORY_ROWS = MAX_TREE_LEAVES - 1
-CATEGORY_LANES = 8
+CATEGORY_LANES = 32
+# A category whose code is below this has a bit, and the others need a search.
+N_CODE_BITS = 64
 
 BLOCK_SPLIT = np.dtype(
     [
+        ("listed_bits", "i8"),  # of a category split: those of its listed categories
         ("number", "i4"),  # in the `LinkedTrees`
         ("feature_row", "i4"),  # the index of its feature in `used_features`
         ("bin_row", "i4"),
@@ -81,9 +84,21 @@ class BlockLayout(NamedTuple):
     thresholds: Floats  # each feature's, distinct and sorted, rounded down to the dtype of X
     group_starts: Ints  # (n_groups + 1,): in `thresholds`
     group_feature_rows: Ints  # (n_groups,): in `used_features`
+    category_feature_rows: Ints  # the categorical ones among `used_features`
     splits: np.ndarray  # records of `BLOCK_SPLIT`, tree by tree in preorder
     tree_starts: Ints  # (n_trees + 1,): in `splits`
     first_leaves: Ints  # (n_trees,): in the `LinkedTrees`
+
+
+class _Workspace(NamedTuple):
+    """The state of one block. Each row has BLOCK_SIZE items."""
+
+    block: Floats  # the samples, with a row for each used feature
+    category_bits: Ints  # likewise
+    has_high_code: Ints  # (n_used_features,)
+    bins: Ints  # the rows of `_bin_row`
+    leaves: Ints  # one row
+    sums: Floats  # a row for each of a leaf's values
 
 
 @inline
@@ -96,6 +111,15 @@ def _rounded_down(exact: Floats, dtype: np.dtype) -> Floats:
     with np.errstate(over="ignore", under="ignore"):
         nearest = exact.astype(dtype)
         return np.where(nearest > exact, np.nextafter(nearest, dtype.type(-np.inf)), nearest)
+
+
+def _listed_bits(trees: LinkedTrees, numbers: Ints) -> Ints:
+    """Return the bits of the categories that each split lists, for ascending numbers of splits."""
+    bits = trees.fields[N_FIELDS * numbers + CATEGORY_BITS].astype(np.uint32).astype(np.int64)
+    listed = trees.high_categories[category_code(trees.high_categories) < N_CODE_BITS]
+    listed = listed[np.isin(category_split(listed), numbers)]
+    np.bitwise_or.at(bits, numbers.searchsorted(category_split(listed)), 1 << category_code(listed))
+    return bits
 
 
 def block_layout(
@@ -132,6 +156,7 @@ def block_layout(
     groups = (ranks == 0).cumsum() - 1
 
     splits = np.empty(len(numbers), BLOCK_SPLIT)
+    splits["listed_bits"] = _listed_bits(trees, numbers)
     splits["number"] = numbers
     splits["feature_row"] = feature_rows
     splits["first_leaf"] = first_leaf - np.repeat(origins, n_splits)
@@ -146,6 +171,7 @@ def block_layout(
         thresholds=frozen(values[pair_values]),
         group_starts=frozen(np.append(group_starts, len(pairs)), int),
         group_feature_rows=frozen(pair_rows[group_starts], int),
+        category_feature_rows=frozen(np.unique(feature_rows[~is_numeric]), int),
         splits=splits,
         tree_starts=frozen(tree_starts, int),
         first_leaves=frozen(origins, int),
@@ -169,33 +195,41 @@ def _find_bins(layout: BlockLayout, group: int, block: Floats, bins: Ints) -> No
 
 
 @inline
-def _find_category_bins(trees: LinkedTrees, split: int, x: Floats, bins: Ints) -> None:
-    """Write the lowest bin for each sample that a category split sends left, else the highest."""
-    fields = trees.fields[N_FIELDS * split :]
-    missing_go_to_left = split_missing_go_to_left(fields[PACKED_SPLIT])
-    for i in range(0, BLOCK_SIZE, CATEGORY_LANES):
-        values = load(x, i, CATEGORY_LANES)
-        code = convert(where((values >= 0) & (values < N_CATEGORY_BITS), values, -1), fields)
-        category_bits = where(code < 0, 0, full_like(code, fields[CATEGORY_BITS]))
-        goes_right = category_bit(category_bits, maximum(code, 0)) == missing_go_to_left
-        store(bins, i, where(goes_right, HIGHEST_BIN, zeros(bins, CATEGORY_LANES) + LOWEST_BIN))
-        high_codes = bits(values >= N_CATEGORY_BITS)
-        while high_codes:
-            lane = lowest_bit(high_codes)
-            high_codes ^= 1 << lane
-            is_right = child_of(trees, split, x[i + lane]) == fields[RIGHT_CHILD]
-            bins[i + lane] = HIGHEST_BIN if is_right else LOWEST_BIN
+def _find_category_bits(x: Floats, bits: Ints) -> bool:
+    """Write the bit of each sample's category, or 0. Return whether a code is too high for one."""
+    has_high_code = False
+    for i in range(BLOCK_SIZE):
+        has_high_code |= x[i] >= N_CODE_BITS
+        bits[i] = 1 << int(x[i]) if 0 <= x[i] < N_CODE_BITS else 0
+    return has_high_code
 
 
 @inline
-def _find_leaves(
-    trees: LinkedTrees, splits: np.ndarray, block: Floats, bins: Ints, leaves: Ints
-) -> None:
+def _find_category_bins(trees: LinkedTrees, split: Any, work: _Workspace) -> None:
+    """Write the lowest bin for each sample that a category split sends left, else the highest."""
+    fields = trees.fields[N_FIELDS * split.number :]
+    bins, bits = work.bins[split.bin_row], work.category_bits[split.feature_row]
+    missing_go_to_left = split_missing_go_to_left(fields[PACKED_SPLIT])
+    unlisted = zeros(bins, CATEGORY_LANES) + (LOWEST_BIN if missing_go_to_left else HIGHEST_BIN)
+    listed = HIGHEST_BIN if missing_go_to_left else LOWEST_BIN
+    for i in range(0, BLOCK_SIZE, CATEGORY_LANES):
+        is_unlisted = load(bits, i, CATEGORY_LANES) & split.listed_bits == 0
+        store(bins, i, where(is_unlisted, unlisted, listed))
+    if work.has_high_code[split.feature_row]:
+        x = work.block[split.feature_row]
+        for i in range(BLOCK_SIZE):
+            if x[i] >= N_CODE_BITS:
+                is_right = child_of(trees, split.number, x[i]) == fields[RIGHT_CHILD]
+                bins[i] = HIGHEST_BIN if is_right else LOWEST_BIN
+
+
+@inline
+def _find_leaves(trees: LinkedTrees, splits: np.ndarray, work: _Workspace) -> None:
     """Write each sample's leaf in the tree of these splits, counting from the tree's first."""
+    bins, leaves = work.bins, work.leaves
     for k in range(len(splits)):
-        split = splits[k]
-        if split.bin_row < N_CATEGORY_ROWS:
-            _find_category_bins(trees, split.number, block[split.feature_row], bins[split.bin_row])
+        if splits[k].bin_row < N_CATEGORY_ROWS:
+            _find_category_bins(trees, splits[k], work)
     for i in range(0, BLOCK_SIZE, LEAF_LANES):
         held = zeros(leaves, LEAF_LANES)
         for k in range(len(splits)):
@@ -212,17 +246,13 @@ def _predict_blocks(
     X: Floats,
     values: Floats,
     sums: Floats,
-    block: Floats,
-    bins: Ints,
-    leaves: Ints,
-    block_sums: Floats,
+    work: _Workspace,
 ) -> None:
     """Write sums[i] = Σₜ values[leaf of sample i in tree t], for one block of samples at a time.
 
-    `values` is (n_leaves, n_values) and `sums` is (n_samples, n_values). The workspaces have rows
-    of BLOCK_SIZE: `block` one for each used feature, `bins` those of `_bin_row`, `leaves` one, and
-    `block_sums` one for each value.
+    `values` is (n_leaves, n_values) and `sums` is (n_samples, n_values).
     """
+    block, leaves, block_sums = work.block, work.leaves, work.sums
     n_values = len(block_sums)
     for start in range(0, len(X), BLOCK_SIZE):
         samples = X[start : start + BLOCK_SIZE]
@@ -230,13 +260,15 @@ def _predict_blocks(
             for i in range(len(samples)):
                 block[row, i] = samples[i, np.uint64(feature)]
         for group in range(len(layout.group_feature_rows)):
-            _find_bins(layout, group, block, bins)
+            _find_bins(layout, group, block, work.bins)
+        for row in layout.category_feature_rows:
+            work.has_high_code[row] = _find_category_bits(block[row], work.category_bits[row])
         for k in range(n_values):
             for i in range(BLOCK_SIZE):
                 block_sums[k, i] = 0
         for t in range(len(layout.first_leaves)):
             splits = layout.splits[layout.tree_starts[t] : layout.tree_starts[t + 1]]
-            _find_leaves(trees, splits, block, bins, leaves)
+            _find_leaves(trees, splits, work)
             tree_values = values[layout.first_leaves[t] :]
             for k in range(n_values):
                 for i in range(BLOCK_SIZE):
@@ -250,10 +282,14 @@ def predict_blocks(
     trees: LinkedTrees, layout: BlockLayout, X: Floats, values: Floats, sums: Floats
 ) -> None:
     """Write the sum of each sample's leaves' values, added in the trees' order."""
-    block = aligned_empty((len(layout.used_features), BLOCK_SIZE), X.dtype)
-    block[:, len(X) :] = 0
-    n_groups = len(layout.group_feature_rows)
-    bins = aligned_empty((_bin_row(n_groups, 0), BLOCK_SIZE), np.int8)
-    leaves = aligned_empty((BLOCK_SIZE,), np.uint8)
-    block_sums = aligned_empty((values.shape[1], BLOCK_SIZE), np.float64)
-    _predict_blocks(trees, layout, X, values, sums, block, bins, leaves, block_sums)
+    n_features, n_groups = len(layout.used_features), len(layout.group_feature_rows)
+    work = _Workspace(
+        block=aligned_empty((n_features, BLOCK_SIZE), X.dtype),
+        category_bits=aligned_empty((n_features, BLOCK_SIZE), np.int64),
+        has_high_code=np.empty(n_features, bool),
+        bins=aligned_empty((_bin_row(n_groups, 0), BLOCK_SIZE), np.int8),
+        leaves=aligned_empty((BLOCK_SIZE,), np.uint8),
+        sums=aligned_empty((values.shape[1], BLOCK_SIZE), np.float64),
+    )
+    work.block[:, len(X) :] = 0
+    _predict_blocks(trees, layout, X, values, sums, work)
