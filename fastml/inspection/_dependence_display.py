@@ -25,6 +25,10 @@ DECILES = np.arange(1, 10) / 10
 BARE_LABEL = "Partial dependence"
 # The least width and height of each plot in a new figure
 PLOT_INCHES = (3.8, 3.8)
+# The gaps between plots, as fractions of the width and the height of their axes
+COLUMN_GAP, ROW_GAP = 0.3, 0.45
+# Categories are written upright below a plot. Each character takes this height, up to a limit.
+CHARACTER_INCHES, MAX_CHARACTERS = 0.07, 40
 
 
 def _plotted_columns(entry: Any, columns: Features) -> tuple[int, ...]:
@@ -111,16 +115,25 @@ def _drop_missing(result: Bunch) -> None:
     result.grid_values = [v[keep] for v, keep in zip(result.grid_values, kept, strict=True)]
 
 
-def _new_axes(n_plots: int, n_cols: int) -> Any:
+def _longest_category(results: list[Bunch]) -> int:
+    """Return the most characters of any text on a horizontal axis."""
+    values = [value for result in results for value in result.grid_values[-1]]
+    return max((len(value) for value in values if isinstance(value, str)), default=0)
+
+
+def _new_axes(n_plots: int, n_cols: int, longest_category: int) -> Any:
     """Return the axes of a new figure that has room for the plots and their labels."""
     from matplotlib import pyplot
 
     n_cols = min(n_cols, n_plots)
-    needed = np.multiply(PLOT_INCHES, [n_cols, math.ceil(n_plots / n_cols)])
+    width, height = PLOT_INCHES
+    label_height = CHARACTER_INCHES * min(longest_category, MAX_CHARACTERS)
+    needed = n_cols * width, math.ceil(n_plots / n_cols) * (height + label_height)
     size = np.maximum(needed, pyplot.rcParams["figure.figsize"])
     # A constrained layout would refuse a script's own `tight_layout` once there is a colour bar.
     figure, ax = pyplot.subplots(figsize=tuple(size), layout="tight")
-    figure.subplots_adjust(wspace=0.3, hspace=0.45)
+    axes_height = height / (1 + ROW_GAP)
+    figure.subplots_adjust(wspace=COLUMN_GAP, hspace=ROW_GAP + label_height / axes_height)
     return ax
 
 
@@ -329,8 +342,10 @@ class PartialDependenceDisplay(SklearnPartialDependenceDisplay):
         pdp_lim : dict, default=None
             The least and greatest value shown, under 1 for single features and under 2 for pairs.
         """
+        if ax is None:
+            ax = _new_axes(len(self.features), n_cols, _longest_category(self.pd_results))
         super().plot(
-            ax=_new_axes(len(self.features), n_cols) if ax is None else ax,
+            ax=ax,
             n_cols=n_cols,
             line_kw=line_kw,
             ice_lines_kw=ice_lines_kw,
@@ -352,15 +367,19 @@ class PartialDependenceDisplay(SklearnPartialDependenceDisplay):
             return
         units = [_units(result, centered) for result in self.pd_results]
         is_mixed = len({u for u, p in zip(units, self.features, strict=True) if len(p) == 1}) > 1
+        has_label = False
         for axes, plot, own_units in zip(self.axes_.flat, self.features, units, strict=False):
             earlier = axes.get_ylabel()
             if len(plot) == 2:
                 if not axes.get_title():
                     axes.set_title(own_units, fontsize="medium")
-            elif earlier == BARE_LABEL or (is_mixed and not earlier):
+                continue
+            # scikit-learn labels only the first plot of a row, and that may be a pair's.
+            if earlier == BARE_LABEL or (not earlier and (is_mixed or not has_label)):
                 axes.set_ylabel(f"{BARE_LABEL}\n({own_units})")
             elif earlier.startswith(f"{BARE_LABEL}\n(") and own_units not in earlier:
                 axes.set_ylabel(f"{earlier.removesuffix(')')}; {own_units})")  # a second model's
+            has_label = True
 
     def _keep_text_plain(self, axes: Any, plot: tuple[int, ...]) -> None:
         """Keep matplotlib from reading a `$` in a column's name or category as mathematics."""

@@ -1,11 +1,26 @@
 """The result of `shap_values` and `shap_interaction_values`."""
 
 import dataclasses
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fastml._base.categories import is_missing
 from fastml_kernels.runtime.arrays import Floats, dense
+
+
+def _sortable(data: np.ndarray) -> np.ndarray:
+    """Return rows in which a column holds only numbers or only text, since shap sorts columns."""
+    if data.dtype != object:
+        return data
+    data = data.copy()
+    for column in np.atleast_2d(data).T:
+        if all(isinstance(item, Real) or is_missing(item) for item in column):
+            column[:] = [np.nan if is_missing(item) else item for item in column]
+        else:
+            column[:] = ["missing" if is_missing(item) else str(item) for item in column]
+    return data
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -101,14 +116,17 @@ class Explanation:
         )
 
     def to_shap(self) -> Any:
-        """Return a `shap.Explanation`, for that library's plots. Sparse `data` becomes dense."""
+        """Return a `shap.Explanation`, for that library's plots.
+
+        Sparse `data` becomes dense. In a column of text, a missing value becomes "missing".
+        """
         import shap
 
         names = self.output_names
         return shap.Explanation(
             self.values,
             base_values=self.base_values,
-            data=dense(self.data),
+            data=_sortable(dense(self.data)),
             feature_names=list(self.feature_names),
             output_names=None if names is None else [str(name) for name in names],
         )

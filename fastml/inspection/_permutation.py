@@ -27,7 +27,9 @@ from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.threads import spans
 
 RULES = {
-    "estimator": params.Rule("an estimator", lambda value: hasattr(value, "fit")),
+    "estimator": params.Rule(
+        "a fitted estimator", lambda value: hasattr(value, "fit") and not isinstance(value, type)
+    ),
     "scoring": params.instance(str | list | tuple | dict, "a scorer's name, several scorers")
     | params.CALLABLE
     | params.NONE,

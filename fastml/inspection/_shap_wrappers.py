@@ -73,9 +73,9 @@ def unwrap(model: Any) -> tuple[list[Any], Any]:
         return transformers + inner, estimator
     if not isinstance(model, Estimator):
         try:
-            converted = from_sklearn(model)
-        except ConversionError as error:
-            raise TypeError(f"{error} For SHAP values, use shap.Explainer on it.") from None
-        return [], converted
+            return [], from_sklearn(model)
+        except ConversionError:  # the traceback shows its cause
+            advice = "Use shap.Explainer on it, or permutation_importance."
+            refuse(model, "fastml.from_sklearn cannot convert it", advice)
     model._require_fitted()
     return [], model

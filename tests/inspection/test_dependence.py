@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 import sklearn.ensemble
 import sklearn.tree
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -39,6 +40,7 @@ TREES = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("features", ["age", ["size", "pay"]], ids=str)
 @pytest.mark.parametrize("name", TREES)
 def test_trees_give_what_plain_predictions_do(name, features, monkeypatch):
@@ -232,6 +234,20 @@ def test_scikit_learns_category_splits_and_missing_values_are_followed(categoric
     assert_allclose(found.average + y.mean(), brute.average)
 
 
+def test_scikit_learns_trees_of_several_outputs_give_each_output():
+    model = sklearn.tree.DecisionTreeRegressor(max_depth=2).fit(LEVELS[:, :1], LEVELS[:, :2])
+    found = partial_dependence(model, LEVELS[:, :1], 0)
+    assert found.method == "recursion"
+    assert_allclose(found.average.T, model.predict(found.grid_values[0][:, None]), strict=True)
+
+
+def test_a_ranker_gives_scores_alone_and_in_a_pipeline():
+    model = ensemble.HistGradientBoostingRanker(max_iter=1)
+    model.fit(X, CLASSES, qid=np.arange(200) // 20)
+    for given in (model, make_pipeline(model)):
+        assert partial_dependence(given, X, 0, grid_resolution=2).units == "score"
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -285,6 +301,17 @@ def test_the_display_draws_the_class_and_states_the_units():
     assert pair.get_title() == "logit − baseline"
     with pytest.raises(ValueError, match=r"one of \['a', 'b', 'c'\]"):
         draw(model, X, [0])
+
+
+def test_a_new_figure_has_room_for_long_categories_and_units_after_a_pair():
+    frame = FRAME.assign(shop=FRAME.shop.str[:2] + " and a long name after it")
+    model = tree.DecisionTreeRegressor(max_depth=4).fit(frame, FRAME_SCORES)
+    display = draw(model, frame, [("age", "pay"), "shop", "age", "pay"], ax=None, n_cols=2)
+    pyplot.close(display.figure_)
+    display.figure_.draw_without_rendering()
+    upper, lower = display.axes_[:, 1]
+    assert upper.xaxis.get_tightbbox().y0 > lower.bbox.y1
+    assert upper.get_ylabel() == "Partial dependence\n(target)"
 
 
 def test_the_display_keeps_a_users_label_and_names_a_second_models_units():

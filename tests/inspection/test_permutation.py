@@ -52,6 +52,7 @@ def repeats(result):
     return [each.importances for each in ([result] if "importances" in result else result.values())]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", MODELS)
 def test_trees_give_the_bits_of_plain_predictions(name, monkeypatch):
     model, y, scorings = MODELS[name]
@@ -207,5 +208,7 @@ def test_bad_settings(settings, message):
 def test_an_unfitted_model_or_wrong_columns():
     with pytest.raises(NotFittedError):
         permutation_importance(tree.DecisionTreeRegressor(), X, SCORES)
+    with pytest.raises(TypeError, match="must be a fitted estimator"):
+        permutation_importance(tree.DecisionTreeRegressor, X, SCORES)
     with pytest.raises(ValueError, match="expecting 5 features"):
         permutation_importance(tree.DecisionTreeRegressor().fit(X, SCORES), X[:, :4], SCORES)

@@ -19,7 +19,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, PolynomialFeatures, StandardScaler
 
 import fastml
@@ -93,6 +93,7 @@ def name_of(value):
     return value if isinstance(value, str) else type(value).__name__
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("model", "kind", "output"),
     [
@@ -184,6 +185,7 @@ def test_a_multiway_tree_spreads_an_unknown_feature_as_it_does_a_missing_value(k
             shap_values(model, explained, background=background)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("model", "kind", "output"),
     [
@@ -345,12 +347,18 @@ class Doubled(tree.DecisionTreeRegressor):
         return 2 * super().predict(X)
 
 
+class DoubledPipeline(Pipeline):
+    def predict(self, X):
+        return 2 * super().predict(X)
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
         (GaussianNB(), "GaussianNB has no exact SHAP values.*permutation_importance"),
         (DummyRegressor(), "DummyRegressor.*shap.Explainer"),
         (Doubled(), "its own predict"),
+        (DoubledPipeline([("model", linear_model.Ridge())]), "its own predict"),
         (tree.ObliqueTreeClassifier(max_depth=1), "several features at once"),
         (ensemble.BaggingClassifier(GaussianNB(), 2), "members are GaussianNB"),
         (ensemble.GradientBoostingRegressor(init=linear_model.Ridge(), **FEW), "init=None"),

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, linear_model, tree
 
 from fastml.inspection import shap_interaction_values, shap_values
-from tests.tables import noisy
+from fastml.tree import DecisionTreeRegressor
+from tests.tables import mixed, noisy
 
 X, CLASSES, SCORES = noisy(300, n_columns=6, n_classes=3)
 X = X.astype(np.float32).astype(float)  # shap rounds rows to float32
@@ -73,4 +74,17 @@ def test_the_result_converts_and_plots():
     shap.plots.beeswarm(theirs[:, :, 1], show=False)
     shap.plots.waterfall(theirs[0, :, 1], show=False)
     shap.plots.waterfall(ours[0].for_output("b").to_shap(), show=False)
+    plt.close("all")
+
+
+@pytest.mark.filterwarnings("ignore:invalid value encountered in:RuntimeWarning")  # shap's NaN
+def test_text_and_missing_values_are_drawn_by_shap():
+    frame, _, scores = mixed(100)
+    frame = frame.astype({"age": "Float64"})  # whose missing value is pandas' NA
+    ours = shap_values(DecisionTreeRegressor(max_depth=4).fit(frame, scores), frame)
+    theirs = ours.to_shap()
+    assert theirs[:, "shop"].data.tolist() == frame["shop"].fillna("missing").tolist()
+    assert "missing" not in ours.data[:, 1].tolist()
+    shap.plots.scatter(theirs[:, "shop"], color=theirs, show=False)
+    shap.plots.scatter(theirs[:, "age"], color=theirs[:, "size"], show=False)
     plt.close("all")

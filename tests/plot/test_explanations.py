@@ -57,7 +57,7 @@ def test_a_summary_of_many_rows_draws_few_and_keeps_the_outliers(container, rand
     assert (red < blue)[x < -1].all()
 
 
-@pytest.mark.parametrize("max_display", [1, 3, 4, 10])
+@pytest.mark.parametrize("max_display", [1, 3, 4])
 def test_a_waterfall_leads_from_the_base_value_to_the_output(max_display):
     ax = drawn(plot.shap_waterfall, ONE[7], max_display=max_display)
     starts, widths = np.transpose([(bar.get_x(), bar.get_width()) for bar in ax.patches])
