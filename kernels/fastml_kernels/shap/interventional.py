@@ -169,11 +169,10 @@ def _add_leaf(
         if given == NO_SLOT:
             for first in range(0, n_slots, LANES):
                 for i in range(rows.n_rows):
-                    group = np.uint32(group_of_key[np.uint32(keys[i])])
+                    line = np.uint32(group_of_key[np.uint32(keys[i])])
                     before = load(work.slot_sums, (i, first), LANES)
-                    store(
-                        work.slot_sums, (i, first), before + load(work.table, (group, first), LANES)
-                    )
+                    phi = load(work.table, (line, first), LANES)
+                    store(work.slot_sums, (i, first), before + phi)
         else:
             for slot in range(n_slots):
                 sums = out[1 + work.slot_columns[given], work.slot_columns[slot], rows.start :]

@@ -312,5 +312,8 @@ def lay_out(subtrees: Subtrees, trees: Ints, value_index: int, n_features: int) 
         features=np.empty(n_features, np.int64),
         last_levels=np.empty(n_features, np.int32),
     )
-    n_columns, *rest = _lay_out(subtrees, frozen(trees, int), value_index, splits, workspace)
-    return Layout(splits, workspace.features[:n_columns], subtrees.linked.high_categories, *rest)
+    n_columns, n_levels, n_slots, constant, mean = _lay_out(
+        subtrees, frozen(trees, int), value_index, splits, workspace
+    )
+    features, high_categories = workspace.features[:n_columns], subtrees.linked.high_categories
+    return Layout(splits, features, high_categories, n_levels, n_slots, constant, mean)
