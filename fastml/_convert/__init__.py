@@ -23,7 +23,8 @@ def to_sklearn(model: Any) -> Any:
     `fastml.imbalance` become imbalanced-learn's.
 
     The copy runs scikit-learn's code, which breaks ties between neighbours in its own way, and
-    rounds X to float32 in most trees.
+    rounds X to float32 in most trees. Such trees convert exactly if X is float32. With float64,
+    a value that agrees with a threshold to seven digits may go the other way.
 
     Parameters
     ----------

@@ -5,7 +5,7 @@ round to one float32 go the same way. We can express any such rule exactly. scik
 ours for all numbers but those that round to the same float32 as t.
 """
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -36,6 +36,10 @@ MIN_STEPS_PER_THRESHOLD, MAX_COUNTED = 64, 128
 MIN_STEPS_FROM_ROUND = 8
 # Evenly spaced values give one midpoint in several roundings. Chance gives fewer such twins.
 MIN_TWIN_FRACTION = 0.01
+# Beside decimals of so few digits, a tie margin is well above this relative distance.
+FEW_DIGITS, NO_MARGIN = 3, 2.0**-45
+# Chance puts fewer of a column's thresholds just below 1, or right on such a decimal.
+MIN_CROWDED_FRACTION = 0.01
 
 
 def _as_float32(values: Any) -> Floats:
@@ -72,12 +76,16 @@ def _is_from_float32(thresholds: Floats) -> Ints:
     return is_short | (sizes == 0) | (our_thresholds(thresholds) == thresholds)
 
 
-def _decimals(thresholds: Floats, tolerance: float) -> Floats:
-    """Return the short decimal that each threshold is, to a relative tolerance. Others get NaN."""
+def _decimals(thresholds: Floats, tolerance: float, n_digits: int = DECIMAL_DIGITS) -> Floats:
+    """Return the decimal that each threshold is, to a relative tolerance. Others get NaN."""
     sizes = np.abs(thresholds)
     is_in_range = (sizes >= FLOAT32.tiny) & (sizes < MAX_WHOLE)
-    decimals = _rounded(np.where(is_in_range, thresholds, np.nan), DECIMAL_DIGITS)
+    decimals = _rounded(np.where(is_in_range, thresholds, np.nan), n_digits)
     return np.where(np.abs(decimals - thresholds) <= tolerance * sizes, decimals, np.nan)
+
+
+def _is_decimal(thresholds: Floats, tolerance: float, n_digits: int = DECIMAL_DIGITS) -> Ints:
+    return ~np.isnan(_decimals(thresholds, tolerance, n_digits))
 
 
 def their_thresholds(thresholds: Floats) -> Floats:
@@ -89,7 +97,9 @@ def their_thresholds(thresholds: Floats) -> Floats:
     """
     decimals = _decimals(thresholds, ROUNDING)
     values = np.where(np.isnan(decimals), thresholds, decimals)
-    values[_is_from_float32(thresholds)] = np.nan
+    # Halfway between decimals of seven digits there is no other, and no room to move.
+    is_between = np.isnan(decimals) & _is_decimal(thresholds, ROUNDING, DECIMAL_DIGITS + 1)
+    values[is_between | _is_from_float32(thresholds)] = np.nan
     narrowed = _as_float32(values).astype(float)
     sends_left = np.fmax(thresholds, narrowed)  # these two ignore NaN
     sends_right = np.fmin(thresholds, np.nextafter(narrowed, -np.inf))
@@ -123,22 +133,32 @@ def _is_evenly_spaced(thresholds: Floats) -> bool:
     return bool(n_twins > MIN_TWIN_FRACTION * np.count_nonzero(differences))
 
 
-def check_resolution(ours: Any, features: Ints, thresholds: Floats) -> None:
-    """Refuse a model with these splits if float32 is too coarse for one of its columns.
+def _has_few_digits(thresholds: Floats) -> bool:
+    """Return whether a column's thresholds show tie margins, and no values of many digits."""
+    is_short = _is_decimal(thresholds, SAME_MIDPOINT, FEW_DIGITS + 1)
+    is_long = _is_decimal(thresholds, SAME_MIDPOINT, DECIMAL_DIGITS + 1) & ~is_short
+    has_margin = ~is_long & ~_is_decimal(thresholds, ROUNDING)
+    return np.count_nonzero(has_margin) > np.count_nonzero(is_long)
 
-    A model holds none of its training values, so a column is judged by its thresholds. It is safe
-    if most of them lie between float32 values or short decimals, or if they are far apart.
 
-    A model from a file of format 1 has no tie margins. After a scaler, values lie on its thresholds
-    but for rounding, on a side that no threshold shows. It is refused if its thresholds show that.
+def _refuse_column(ours: Any, column: int, evidence: str) -> NoReturn:
+    refuse(
+        ours,
+        f"in {ours._schema.column(column)}, {evidence}, "
+        "and scikit-learn's trees round X to float32",
+        "Fit it again with X as float32, which converts exactly, or use fastml.to_onnx.",
+    )
+
+
+def _check_spread(ours: Any, features: Ints, thresholds: Floats, n_splits: Ints) -> None:
+    """Refuse a column unless most of its thresholds are short decimals, or they are far apart.
+
+    Values lie on the thresholds but for rounding, on a side that no threshold shows, in sines of
+    evenly spaced angles. So they do after a scaler in a file of format 1, which has no tie margins.
     """
-    is_finite = np.isfinite(thresholds)
-    features, thresholds = features[is_finite], thresholds[is_finite]
-    is_doubtful = ~_is_from_float32(thresholds) & np.isnan(_decimals(thresholds, SAME_MIDPOINT))
-    is_doubtful |= np.abs(thresholds) > FLOAT32.max
-    n_splits = np.bincount(features, minlength=ours.n_features_in_)
+    is_doubtful = ~_is_decimal(thresholds, SAME_MIDPOINT)
     features, thresholds = features[is_doubtful], thresholds[is_doubtful]
-    n_doubtful = np.bincount(features, minlength=ours.n_features_in_)
+    n_doubtful = np.bincount(features, minlength=len(n_splits))
     ends = n_doubtful.cumsum()
     by_column = thresholds[np.argsort(features, kind="stable")]
     for j in np.flatnonzero(2 * n_doubtful >= np.maximum(1, n_splits)):
@@ -147,14 +167,44 @@ def check_resolution(ours: Any, features: Ints, thresholds: Floats) -> None:
             refuse(
                 ours,
                 f"{ours._schema.column(j)} is split at {float(own[len(own) // 2])!r}, among values "
-                "that float32 cannot tell apart, and scikit-learn's trees round X to float32",
+                "that float32 may not tell apart, and scikit-learn's trees round X to float32",
                 "Subtract the column's offset or change its unit before fitting. Or use histogram "
                 "boosting, which compares in float64 in both libraries.",
             )
         if _is_evenly_spaced(own):
-            refuse(
-                ours,
-                f"in {ours._schema.column(j)}, values lie on the thresholds but for rounding, and "
-                "in scikit-learn's float32 they may go the other way",
-                "Fit it again, which leaves a margin at each threshold, or use fastml.to_onnx.",
-            )
+            _refuse_column(ours, j, "values lie on the thresholds but for rounding")
+
+
+def _check_crowding(ours: Any, features: Ints, thresholds: Floats, n_splits: Ints) -> None:
+    """Refuse splits between values that crowd around one number, in a column that is wide.
+
+    Probabilities crowd below 1. Sums of decimals give 0.3 and 0.30000000000000004, and the
+    threshold between those two is a decimal that lacks the tie margin of the others.
+    """
+
+    def columns_with_many(is_counted: Ints) -> Ints:
+        counts = np.bincount(features[is_counted], minlength=len(n_splits))
+        return np.flatnonzero(counts > MIN_CROWDED_FRACTION * n_splits)
+
+    is_below_one = (thresholds > 1 - FLOAT32.eps) & (thresholds < 1 - ROUNDING)
+    for j in columns_with_many(is_below_one):
+        _refuse_column(ours, j, "it splits values that agree with 1 to seven digits")
+    is_beyond_zero = np.abs(thresholds) > FLOAT32.eps  # between −0.1 and 0.1, it is all margin
+    for j in columns_with_many(is_beyond_zero & _is_decimal(thresholds, NO_MARGIN, FEW_DIGITS)):
+        if _has_few_digits(thresholds[features == j]):
+            _refuse_column(ours, j, "it splits values that differ only by rounding")
+
+
+def check_resolution(ours: Any, features: Ints, thresholds: Floats) -> None:
+    """Refuse a model with these splits if float32 is too coarse for one of its columns.
+
+    A model holds none of its training values, so a column is judged by its thresholds. Those
+    between float32 values are exact, and the checks see only the others.
+    """
+    is_finite = np.isfinite(thresholds)
+    features, thresholds = features[is_finite], thresholds[is_finite]
+    n_splits = np.bincount(features, minlength=ours.n_features_in_)
+    is_exact = _is_from_float32(thresholds) & (np.abs(thresholds) <= FLOAT32.max)
+    features, thresholds = features[~is_exact], thresholds[~is_exact]
+    _check_spread(ours, features, thresholds, n_splits)
+    _check_crowding(ours, features, thresholds, n_splits)

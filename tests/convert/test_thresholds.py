@@ -149,6 +149,44 @@ def test_scaled_decimals_without_tie_margins_are_refused():
         check_resolution(model, np.zeros(len(thresholds), int), thresholds)
 
 
+@pytest.mark.parametrize("offset", [-74, 12])
+def test_neighbouring_decimals_of_seven_digits_keep_their_sides(offset):
+    values = (offset + np.arange(5000) / 1e5).round(5)
+    theirs = their_thresholds(cart_thresholds(values[:-1], values[1:]))
+    assert (narrowed(values[:-1]) <= theirs).all()
+    assert (narrowed(values[1:]) > theirs).all()
+
+
+def crowded(name):
+    first, second = np.random.default_rng(0).random((2, 600))
+    return {
+        "sum": first.round(1) + second.round(1),
+        "difference": (9 * first).round(1) - (9 * second).round(1),
+        "probability": 1 / (1 + np.exp(8 - 40 * first)),
+        "sine": np.sin(2 * np.pi * (24 * first).round() / 24),
+    }[name]
+
+
+@pytest.mark.parametrize("kind", [ensemble.RandomForestRegressor, ensemble.ExtraTreesRegressor])
+@pytest.mark.parametrize("name", ["sum", "difference", "probability", "sine"])
+def test_values_that_float32_merges_in_a_wide_column_are_refused_and_the_advice_works(name, kind):
+    X, y = pd.DataFrame({name: crowded(name)}), noisy(600)[2]
+    model = kind(5, random_state=0)
+    with pytest.raises(ValueError, match=f"in column '{name}', .* X as float32"):
+        to_sklearn(model.fit(X, y))
+    X = X.astype(np.float32)
+    np.testing.assert_array_equal(to_sklearn(model.fit(X, y)).apply(X), model.apply(X))
+
+
+@pytest.mark.parametrize("rule", [midpoints, cart_thresholds])
+@pytest.mark.parametrize(("first", "n_decimals"), [(-20, 1), (300, 1), (9000, 2), (12180, 2)])
+def test_decimals_are_not_taken_for_crowded_values(first, n_decimals, rule):
+    values = np.arange(first, first + 40) / 10**n_decimals
+    thresholds = np.concatenate([rule(values[:-k], values[k:]) for k in (1, 2, 20)])
+    model = tree.DecisionTreeRegressor().fit([[0], [1]], [0, 1])
+    check_resolution(model, np.zeros(len(thresholds), int), thresholds)
+
+
 def test_large_amounts_and_small_units_convert():
     X, _, y = noisy(300)
     X = np.column_stack([np.exp(19 + X[:, 0]), 1e-20 * X[:, 1], 300 + X[:, 2], X[:, 3] > 0])
