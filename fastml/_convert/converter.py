@@ -24,7 +24,7 @@ from fastml._convert.conversion import (
 )
 from fastml._convert.copying import UNCHANGED, copy_replacing
 from fastml._convert.families import Namesake, our_class, their_class
-from fastml._convert.pipelines import widen_centres_after_pca
+from fastml._convert.pipelines import densify_where_needed, widen_centres_after_pca
 from fastml._convert.searches import check_candidates
 
 T = TypeVar("T")
@@ -127,6 +127,7 @@ class ToSklearn(Converter):
             return self._function(value) if _is_our_code(value) else UNCHANGED
         if isinstance(value, Pipeline):
             widen_centres_after_pca(value, self._remembered_copy)
+            densify_where_needed(value, self._remembered_copy)
         cls = value if isinstance(value, type) else type(value)
         if (base := _our_base(cls)) is None:
             return UNCHANGED

@@ -10,8 +10,10 @@ from sklearn import metrics as peer_metrics
 from sklearn.base import BaseEstimator, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.decomposition import TruncatedSVD
 from sklearn.ensemble import StackingRegressor
-from sklearn.feature_selection import RFE, SelectFromModel
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import RFE, SelectFromModel, VarianceThreshold
 from sklearn.frozen import FrozenEstimator
 from sklearn.manifold import LocallyLinearEmbedding
 from sklearn.model_selection import GridSearchCV, KFold, RandomizedSearchCV
@@ -79,6 +81,37 @@ def test_a_frame_through_a_column_transformer():
     ours = make_pipeline(columns, LogisticRegression()).set_output(transform="pandas")
     for model in check_both_ways(ours, frame, CODES, frame):
         assert model[0].transform(frame).columns[0] == "pca__pca0"
+
+
+TOWNS = pd.DataFrame({"town": [f"town{k}" for k in np.arange(len(X)) % 20], "age": X[:, 0]})
+SPARSE_COLUMNS = ColumnTransformer([("text", OneHotEncoder(), ["town"])], remainder="passthrough")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [SPARSE_COLUMNS, GaussianNB()],
+        [make_pipeline(OneHotEncoder(), StandardScaler(with_mean=False)), GaussianNB()],
+        [SPARSE_COLUMNS, VarianceThreshold(), CalibratedClassifierCV(GaussianNB(), cv=2)],
+    ],
+)
+def test_an_encoder_gives_dense_rows_to_a_namesake_that_takes_no_others(steps):
+    ours = GridSearchCV(make_pipeline(*steps), {"verbose": [False]}, cv=[(range(90), range(9))])
+    theirs = exported(ours.fit(TOWNS, CODES))
+    assert_same_answers(theirs, ours, TOWNS, 1e-6)
+    clone(theirs).fit(TOWNS, CODES)
+
+
+@pytest.mark.parametrize("steps", [[LogisticRegression()], [TruncatedSVD(2), GaussianNB()]])
+def test_rows_stay_sparse_for_a_step_that_takes_them(steps):
+    ours = clone(make_pipeline(SPARSE_COLUMNS, *steps)).fit(TOWNS, CODES)
+    assert exported(ours)[0].sparse_output_
+
+
+def test_documents_for_a_namesake_that_takes_no_sparse_rows_are_refused():
+    ours = make_pipeline(TfidfVectorizer(), GaussianNB()).fit(TOWNS["town"], CODES)
+    with pytest.raises(ValueError, match=r"^GaussianNB cannot .* TfidfVectorizer hands it sparse"):
+        fastml.to_sklearn(ours)
 
 
 def test_a_search_over_estimators_with_our_scorer():
