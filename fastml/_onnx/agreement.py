@@ -14,7 +14,7 @@ TOLERANCE = 1e-6
 FLOAT32_TOLERANCE = 1e-3
 # onnxruntime's level for fatal errors. It would print the others, as well as raise them.
 LOG_LEVEL = 4
-ADVICE = "Export the steps one at a time to find the cause, or serve it with fastml.save."
+ADVICE = "Export the steps one at a time to find the cause, or serve it from Python."
 
 
 def run_graph(model: Any, proto: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
