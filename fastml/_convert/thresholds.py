@@ -138,7 +138,7 @@ def _has_few_digits(thresholds: Floats) -> bool:
     is_short = _is_decimal(thresholds, SAME_MIDPOINT, FEW_DIGITS + 1)
     is_long = _is_decimal(thresholds, SAME_MIDPOINT, DECIMAL_DIGITS + 1) & ~is_short
     has_margin = ~is_long & ~_is_decimal(thresholds, ROUNDING)
-    return np.count_nonzero(has_margin) > np.count_nonzero(is_long)
+    return bool(has_margin.sum() > is_long.sum())
 
 
 def _refuse_column(ours: Any, column: int, evidence: str) -> NoReturn:
@@ -161,7 +161,7 @@ def _check_spread(ours: Any, features: Ints, thresholds: Floats, n_splits: Ints)
     n_doubtful = np.bincount(features, minlength=len(n_splits))
     ends = n_doubtful.cumsum()
     by_column = thresholds[np.argsort(features, kind="stable")]
-    for j in np.flatnonzero(2 * n_doubtful >= np.maximum(1, n_splits)):
+    for j in np.flatnonzero(2 * n_doubtful >= np.maximum(1, n_splits)).tolist():
         own = np.sort(by_column[ends[j] - n_doubtful[j] : ends[j]])
         if _is_too_fine(own):
             refuse(
@@ -182,9 +182,9 @@ def _check_crowding(ours: Any, features: Ints, thresholds: Floats, n_splits: Int
     threshold between those two is a decimal that lacks the tie margin of the others.
     """
 
-    def columns_with_many(is_counted: Ints) -> Ints:
+    def columns_with_many(is_counted: Ints) -> list[int]:
         counts = np.bincount(features[is_counted], minlength=len(n_splits))
-        return np.flatnonzero(counts > MIN_CROWDED_FRACTION * n_splits)
+        return np.flatnonzero(counts > MIN_CROWDED_FRACTION * n_splits).tolist()
 
     is_below_one = (thresholds > 1 - FLOAT32.eps) & (thresholds < 1 - ROUNDING)
     for j in columns_with_many(is_below_one):
