@@ -125,12 +125,12 @@ def test_a_class_without_a_namesake_is_refused_by_name(case):
         fastml.to_sklearn(case.estimator)
 
 
-@pytest.mark.filterwarnings("ignore:SVC keeps its sigmoids")
 @cases(lambda case: has_namesake(case) and (GOLDEN / "1" / f"{case.name}.fastml").exists())
 def test_a_model_from_a_file_of_format_1(case):
     ours = fastml.load(GOLDEN / "1" / f"{case.name}.fastml")
     ours = getattr(ours, "best_estimator_", ours)
     X = np.load(GOLDEN / "1" / f"{case.name}.npz")["X"]
     queries = case.legal(X - np.random.default_rng(1).uniform(0, 0.4, X.shape))
-    inexact = {**RANDOM_METHODS, "SVC": ("predict_proba", "predict_log_proba")}
-    assert_same_answers(exported(ours), ours, queries, but=inexact.get(case.name, ()))
+    if case.name == "SVC":  # its probabilities are refused, and the error gives this advice
+        ours.set_params(probability=False)
+    assert_same_answers(exported(ours), ours, queries, but=RANDOM_METHODS.get(case.name, ()))
