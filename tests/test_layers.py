@@ -18,6 +18,7 @@ KERNEL_FAMILIES = {
     "cluster": set(),
     "graphical": set(),
     "imbalance": set(),
+    "inspection": {"tree"},
     "linear": set(),
     "metrics": set(),
     "mixture": {"cluster"},
@@ -25,6 +26,7 @@ KERNEL_FAMILIES = {
     "neural": {"cluster"},
     "projection": set(),
     "ranking": {"boosting"},
+    "shap": {"tree"},
     "svm": set(),
     "tree": set(),
 }
@@ -32,16 +34,20 @@ KERNEL_FAMILIES = {
 # Each foundation may use the earlier ones.
 FOUNDATIONS = ["_fallback", "_lazy", "_warnings", "_vectors", "_dask", "_base", "_shared"]
 ESTIMATOR_FAMILIES = {
+    "_patch": {"_convert", "linear_model"},
     "cluster": {"metrics"},
     "ensemble": {"linear_model", "metrics", "tree"},
     "imbalance": {"ensemble", "linear_model"},
+    "inspection": {"_convert", "ensemble", "linear_model", "metrics", "svm", "tree"},
     "manifold": {"metrics"},
     "model_selection": {"metrics"},
     "multiclass": {"linear_model"},
     "neighbors": {"metrics"},
     "neural_network": {"linear_model"},
-    "plot": {"ensemble", "metrics"},
+    "plot": {"ensemble", "inspection", "metrics"},
 }
+# These serve every family, and read its private state.
+EXPORTERS = {"_convert", "_onnx"}
 
 
 @functools.cache
@@ -88,7 +94,7 @@ def test_a_package_of_kernels_uses_only_what_is_listed(name):
         assert used - set(CORE) == KERNEL_FAMILIES[name]
 
 
-@pytest.mark.parametrize("name", packages_in(ESTIMATORS))
+@pytest.mark.parametrize("name", sorted(set(packages_in(ESTIMATORS)) - EXPORTERS))
 def test_a_package_of_estimators_uses_only_what_is_listed(name):
     imported = siblings(ESTIMATORS / name)
     used = {path[0] for path in imported}
@@ -98,6 +104,11 @@ def test_a_package_of_estimators_uses_only_what_is_listed(name):
         assert used - set(FOUNDATIONS) == ESTIMATOR_FAMILIES.get(name, set())
     from_public_packages = [path for path in imported if not path[0].startswith("_")]
     assert not [path for path in from_public_packages if any(part[0] == "_" for part in path)]
+
+
+def test_conversion_uses_nothing_that_stands_on_it():
+    used = {path[0] for path in siblings(ESTIMATORS / "_convert")}
+    assert not used & {"_onnx", "_patch", "inspection", "plot"}
 
 
 def test_the_base_of_all_estimators_needs_no_family_of_kernels():
