@@ -3,6 +3,10 @@
 Ours send x left if x ≤ t. scikit-learn's send it left if float32(x) ≤ t, so all the numbers that
 round to one float32 go the same way. We can express any such rule exactly. scikit-learn can express
 ours for all numbers but those that round to the same float32 as t.
+
+Most of our thresholds are the last number that rounds to their float32 (see `tree/thresholds.py`),
+and so are exact. The checks here are for the others: those between values that are near for their
+size, the random ones of extra trees, and those of a file of format 1.
 """
 
 from typing import Any, NoReturn
@@ -10,8 +14,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastml._convert.conversion import refuse
-from fastml_kernels.data.thresholds import TIE_MARGIN
 from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.tree.thresholds import N_ZERO_BITS, TIE_MARGIN
 
 FLOAT32 = np.finfo(np.float32)
 # From here on, float32 lacks some whole numbers.
@@ -38,6 +42,8 @@ MIN_STEPS_FROM_ROUND = 8
 MIN_TWIN_FRACTION = 0.01
 # Beside decimals of so few digits, a tie margin is well above this relative distance.
 FEW_DIGITS, NO_MARGIN = 3, 2.0**-45
+# Two values are near by chance at fewer of a column's splits.
+MIN_DOUBTFUL_FRACTION = 0.25
 # Chance puts fewer of a column's thresholds just below 1, or right on such a decimal.
 MIN_CROWDED_FRACTION = 0.01
 
@@ -151,7 +157,7 @@ def _refuse_column(ours: Any, column: int, evidence: str) -> NoReturn:
 
 
 def _check_spread(ours: Any, features: Ints, thresholds: Floats, n_splits: Ints) -> None:
-    """Refuse a column unless most of its thresholds are short decimals, or they are far apart.
+    """Refuse a column with many thresholds that are no short decimals, unless they are far apart.
 
     Values lie on the thresholds but for rounding, on a side that no threshold shows, in sines of
     evenly spaced angles. So they do after a scaler in a file of format 1, which has no tie margins.
@@ -161,7 +167,7 @@ def _check_spread(ours: Any, features: Ints, thresholds: Floats, n_splits: Ints)
     n_doubtful = np.bincount(features, minlength=len(n_splits))
     ends = n_doubtful.cumsum()
     by_column = thresholds[np.argsort(features, kind="stable")]
-    for j in np.flatnonzero(2 * n_doubtful >= np.maximum(1, n_splits)).tolist():
+    for j in np.flatnonzero(n_doubtful > MIN_DOUBTFUL_FRACTION * n_splits).tolist():
         own = np.sort(by_column[ends[j] - n_doubtful[j] : ends[j]])
         if _is_too_fine(own):
             refuse(
@@ -195,6 +201,16 @@ def _check_crowding(ours: Any, features: Ints, thresholds: Floats, n_splits: Int
             _refuse_column(ours, j, "it splits values that differ only by rounding")
 
 
+def _check_rounding(ours: Any, features: Ints, thresholds: Floats) -> None:
+    """Refuse a split between values that differ only by rounding, which its last bits show."""
+    has_last_bits = thresholds.view(np.int64) % 2**N_ZERO_BITS != 0
+    is_exact = our_thresholds(thresholds) == thresholds
+    # Random thresholds and those of format 1 have any last bits, and only by chance are exact too.
+    if (has_last_bits & is_exact).any():
+        for j in np.unique(features[has_last_bits & ~is_exact]).tolist():
+            _refuse_column(ours, j, "it splits values that differ only by rounding")
+
+
 def check_resolution(ours: Any, features: Ints, thresholds: Floats) -> None:
     """Refuse a model with these splits if float32 is too coarse for one of its columns.
 
@@ -205,6 +221,6 @@ def check_resolution(ours: Any, features: Ints, thresholds: Floats) -> None:
     features, thresholds = features[is_finite], thresholds[is_finite]
     n_splits = np.bincount(features, minlength=ours.n_features_in_)
     is_exact = _is_from_float32(thresholds) & (np.abs(thresholds) <= FLOAT32.max)
-    features, thresholds = features[~is_exact], thresholds[~is_exact]
-    _check_spread(ours, features, thresholds, n_splits)
-    _check_crowding(ours, features, thresholds, n_splits)
+    _check_crowding(ours, features[~is_exact], thresholds[~is_exact], n_splits)
+    _check_spread(ours, features[~is_exact], thresholds[~is_exact], n_splits)
+    _check_rounding(ours, features, thresholds)

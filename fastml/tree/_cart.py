@@ -67,10 +67,10 @@ class Cart(BinaryTreeModel):
 class DecisionTreeClassifier(TreeClassifierMixin, Cart):
     """A CART classifier, with exact splits on numbers, categories and missing values.
 
-    A threshold is halfway between two values as they were given, and a value on it goes left even
-    if rounding puts it just above. Among splits whose gains are equal but for rounding, the first
-    feature wins, and then the lowest threshold. Below the first six levels, the split that divides
-    the weight most evenly comes before those.
+    A threshold is halfway between two values as they were given. It is raised by up to a step of
+    float32, so that a value on it goes left in any units. Among splits whose gains are equal but
+    for rounding, the first feature wins, and then the lowest threshold. Below the first six levels,
+    the split that divides the weight most evenly comes before those.
 
     Parameters
     ----------

@@ -9,7 +9,8 @@ from sklearn.preprocessing import StandardScaler
 
 from fastml import ensemble, from_sklearn, to_sklearn, tree
 from fastml._convert.thresholds import check_resolution, our_thresholds, their_thresholds
-from fastml_kernels.data.thresholds import cart_thresholds, midpoints
+from fastml_kernels.data.thresholds import midpoints
+from fastml_kernels.tree.thresholds import MAX_RISE, cart_thresholds
 from tests.tables import noisy
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -26,7 +27,7 @@ THRESHOLDS = np.concatenate(
 STEPS = np.arange(300)
 TOO_FINE = {
     "seconds": 1.7e9 + STEPS,
-    "a year of seconds": 1.7e9 + np.sort(RANDOM.integers(3e7, size=300)),
+    "a day of seconds": 1.7e9 + np.sort(RANDOM.integers(86_400, size=300)),
     "nanoseconds": 1.7e18 + 1e6 * STEPS,
     "ids": 2.0**24 + STEPS,
     "one plus little": 1 + 1e-9 * STEPS,
@@ -60,7 +61,8 @@ def test_a_decimal_at_a_threshold_keeps_its_side(rule, n_decimals):
     below, between, above = values[:-2], values[1:-1], values[2:]
     ours = rule(below, above)
     theirs = their_thresholds(ours)
-    assert ((narrowed(between) <= ours) != (between <= ours)).mean() > 0.3
+    middle = midpoints(below, above)
+    assert ((narrowed(between) <= middle) != (between <= middle)).mean() > 0.3
     for x in (below, between, above):
         np.testing.assert_array_equal(narrowed(x) <= theirs, x <= ours)
 
@@ -185,6 +187,40 @@ def test_decimals_are_not_taken_for_crowded_values(first, n_decimals, rule):
     thresholds = np.concatenate([rule(values[:-k], values[k:]) for k in (1, 2, 20)])
     model = tree.DecisionTreeRegressor().fit([[0], [1]], [0, 1])
     check_resolution(model, np.zeros(len(thresholds), int), thresholds)
+
+
+def test_a_threshold_is_just_above_the_midpoint_and_exact_if_there_is_room():
+    below = np.append(THRESHOLDS, [-1e308, 1e308, -5e-324, 0.0, 1e-310])
+    for relative_distance in (1e-16, 1e-12, 1e-7, 1e-3, 0.7):
+        above = np.nextafter(below + relative_distance * abs(below), np.inf)
+        middle, found = midpoints(below, above), cart_thresholds(below, above)
+        assert ((middle <= found) & (found < above)).all()
+        if relative_distance > 1e-4:
+            assert (found - middle <= MAX_RISE * (above - below)).all()
+            is_normal = (abs(below) > 1e-37) & (abs(below) < 1e37)
+            np.testing.assert_array_equal(our_thresholds(found[is_normal]), found[is_normal])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [np.log1p(120 + STEPS / 100), 1.7e9 + 86_400 * STEPS + 1, np.exp(17 + STEPS / 70)],
+    ids=["logarithms", "days", "amounts"],
+)
+@pytest.mark.parametrize("max_depth", [1, None])
+def test_values_that_float32_separates_convert_exactly_for_any_row(values, max_depth):
+    model = ensemble.RandomForestRegressor(5, max_depth=max_depth, random_state=0)
+    model.fit(values[:, None], noisy(300)[2])
+    edges = np.concatenate([member.tree_.threshold for member in model.estimators_])
+    rows = np.concatenate([values, edges, np.nextafter(edges, np.inf)])[:, None]
+    np.testing.assert_array_equal(to_sklearn(model).apply(rows), model.apply(rows))
+
+
+def test_a_shallow_model_that_splits_the_sines_of_two_hours_is_refused():
+    hours = STEPS % 24
+    X = pd.DataFrame({"sine": np.sin(2 * np.pi * hours / 24)})
+    model = ensemble.GradientBoostingRegressor(n_estimators=10, max_depth=2).fit(X, hours)
+    with pytest.raises(ValueError, match=r"column 'sine', .* but for rounding|only by rounding"):
+        to_sklearn(model)
 
 
 def test_large_amounts_and_small_units_convert():

@@ -8,9 +8,9 @@ from scipy import sparse
 from sklearn import tree as theirs
 
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from fastml_kernels.data.thresholds import TIE_MARGIN
 from fastml_kernels.reference import tree as reference
 from fastml_kernels.tree import grower, grower_tasks, predictor, predictor_sparse
+from fastml_kernels.tree.thresholds import cart_thresholds
 from tests.tables import mixed, noisy
 
 CRITERIA = ["gini", "entropy", "error", "squared_error", "poisson", "absolute_error"]
@@ -77,9 +77,9 @@ def test_the_root_has_the_split_of_the_textbooks_scan(criterion, n_rows):
     view = model.fit(X, y, w).tree_
     feature, threshold, gain = reference.find_best_split(X, table, w)
     x = X[:, feature]
-    margin = TIE_MARGIN * (x[x > threshold].min() - x[x <= threshold].max())
-    assert view.feature[0] == feature
-    assert view.threshold[0] == pytest.approx(threshold + margin, rel=1e-15, abs=0)
+    below, above = x[x <= threshold].max(keepdims=True), x[x > threshold].min(keepdims=True)
+    assert (view.feature[0], view.threshold[0]) == (feature, cart_thresholds(below, above)[0])
+    assert view.threshold[0] == pytest.approx(threshold, rel=2.0**-22)
     assert view.impurity * view.weighted_n_node_samples @ [1, -1, -1] == pytest.approx(gain)
 
 

@@ -24,13 +24,13 @@ from fastml_kernels.boosting.stump_splitter import (
     find_best_stump,
     new_stump_search,
 )
-from fastml_kernels.data.thresholds import cart_thresholds
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
 from fastml_kernels.runtime.threads import thread_count
 from fastml_kernels.tree.packing import pack_split
 from fastml_kernels.tree.structure import LEAF, PROBABILITY_TOLERANCE, Tree, equalise_ties
+from fastml_kernels.tree.thresholds import cart_thresholds
 
 # With more classes, too few bins are left. With more values, a round would not answer Ctrl-C.
 MAX_CLASSES, MAX_VALUES = 2**8, 2**29
@@ -175,7 +175,7 @@ class StumpLearner:
         packed_splits = np.full((n_stumps, 3), LEAF, np.int32)
         packed_splits[:, :1] = pack_split(j, 2 * n_left > n_samples)
         below, above = (self._X[self._features.rows[j, n_left + k], j] for k in (-1, 0))
-        thresholds = cart_thresholds(below.astype(float), above.astype(float))
+        thresholds = cart_thresholds(below, above)
         roots = stumps.class_weights.sum(axis=1, keepdims=True)
         impurities = _gini_impurities(np.hstack([roots, stumps.class_weights]))
         sizes = np.hstack([n_left, n_samples - n_left]).astype(np.int32)

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.thresholds import TIE_MARGIN, cart_thresholds
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.tree.criteria import ABSOLUTE_ERROR, Targets
@@ -13,6 +12,7 @@ from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.node import NO_SAMPLE
 from fastml_kernels.tree.packing import pack_split
 from fastml_kernels.tree.structure import LEAF, PROBABILITY_TOLERANCE, Tree, renumber_splits
+from fastml_kernels.tree.thresholds import cart_threshold, cart_thresholds
 
 # The rows of the table of splits that `_write_preorder` fills.
 NODE_INDEX, FEATURE, SAMPLE_BELOW, SAMPLE_ABOVE = range(4)
@@ -98,18 +98,13 @@ def _write_preorder(
 
 @kernel
 def _write_midpoints(X: Floats, splits: Ints, thresholds: Floats) -> None:
-    """Replace each finite threshold by what `cart_thresholds` gives for its two samples."""
+    """Replace each finite threshold by the `cart_threshold` of its two samples."""
     for split in range(len(thresholds)):
         feature = splits[FEATURE, split]
         below = np.float64(X[splits[SAMPLE_BELOW, split], feature])
         above = np.float64(X[splits[SAMPLE_ABOVE, split], feature])
-        middle = below / 2 + above / 2
-        if not below <= middle < above:
-            middle = below
-        is_exact = np.float32(below) == below and np.float32(above) == above
-        raised = middle + (TIE_MARGIN * above - TIE_MARGIN * below)
         if np.isfinite(thresholds[split]):
-            thresholds[split] = middle if is_exact or raised >= above else raised
+            thresholds[split] = cart_threshold(below, above)
 
 
 def _set_midpoints(X: Matrix, splits: Ints, thresholds: Floats) -> None:
