@@ -92,9 +92,9 @@ def main():
             ours.append(scores(ensemble, name, *split))
         for metric in ours[0]:
             own, peer = (np.array([each[metric] for each in side]) for side in (ours, theirs))
-            error = np.std(own - peer, ddof=1) / np.sqrt(len(own))
+            peer_error, error = np.std([peer, own - peer], axis=1, ddof=1) / np.sqrt(len(own))
             print(
-                f"| {name} | {metric} | {own.mean():.5g} | {peer.mean():.5g} "
+                f"| {name} | {metric} | {own.mean():.5g} | {peer.mean():.5g} ± {peer_error:.2g} "
                 f"| {np.mean(own - peer):+.2g} ± {error:.2g} |",
                 flush=True,
             )
