@@ -10,7 +10,7 @@ from pathlib import Path
 project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
 for_users = list(project["dependencies"])
 for extra, requirements in project["optional-dependencies"].items():
-    if extra not in ("test", "dev", "peers"):
+    if extra not in ("test", "dev", "interop", "peers"):
         for_users += requirements
 for requirement in for_users:
     if not (found := re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", requirement)):
