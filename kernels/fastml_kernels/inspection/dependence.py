@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml_kernels.data.rows import ordered_total
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
-from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, spans, thread_count
 from fastml_kernels.tree.packing import split_feature, split_missing_go_to_left
 from fastml_kernels.tree.predictor_layout import (
     FLOATS_PER_SPLIT,
@@ -40,8 +41,6 @@ VALUES_PER_TASK, MAX_VALUES_PER_TASK, MIN_ROWS_PER_TASK = 2**17, 2**22, 32
 PAIRS_PER_CALL, POINTS_PER_CALL = 2**26, 2**13
 # The trees of one task of the recursion
 TREES_PER_TASK = 8
-# More results that wait to be added keep the threads busier, and take more memory.
-PENDING_TASKS_PER_THREAD = 8
 # For `thread_count`: the work of one row in one tree, and of one leaf in the recursion
 ROW_COST, LEAF_COST = 1000, 400
 
@@ -263,15 +262,6 @@ def _descend_all(
     return sums.reshape(model.n_sums, n_summed_rows, n_points)
 
 
-def _sum_tasks(run: Callable[[slice], Floats], tasks: list[slice], n_threads: int) -> Floats:
-    """Return the sum of the tasks' results, added in order. Only a few are held at once."""
-    total = np.zeros(())
-    for some in spans(len(tasks), PENDING_TASKS_PER_THREAD * n_threads):
-        for result in parallel_map(run, tasks[some], n_threads):
-            total = total + result
-    return total
-
-
 def mean_responses(
     model: TreeSum,
     X: Floats,
@@ -300,7 +290,7 @@ def mean_responses(
     n_rows = np.clip(VALUES_PER_TASK / values_per_row, MIN_ROWS_PER_TASK, ROWS_PER_TASK)
     n_rows = min(n_rows, MAX_VALUES_PER_TASK / values_per_row)
     n_threads = thread_count(n_jobs, ROW_COST * len(X) * model.n_trees)
-    return _sum_tasks(run, spans(len(X), n_rows), n_threads)
+    return ordered_total(run, spans(len(X), n_rows), n_threads)
 
 
 def mean_sums(
@@ -313,7 +303,7 @@ def mean_sums(
         return _descend_all(model, grid, frozen(X[rows].T, float), weights)[:, 0]
 
     n_threads = thread_count(n_jobs, ROW_COST * len(X) * model.n_trees)
-    return _sum_tasks(run, spans(len(X), ROWS_PER_TASK), n_threads)
+    return ordered_total(run, spans(len(X), ROWS_PER_TASK), n_threads)
 
 
 def recursion_sums(model: TreeSum, grid: Grid, n_jobs: int | None = None) -> Floats:
@@ -329,4 +319,4 @@ def recursion_sums(model: TreeSum, grid: Grid, n_jobs: int | None = None) -> Flo
 
     tasks = spans(model.n_trees // model.n_groups, TREES_PER_TASK)
     n_threads = thread_count(n_jobs, LEAF_COST * len(model.values))
-    return _sum_tasks(run, tasks, n_threads)
+    return ordered_total(run, tasks, n_threads)
