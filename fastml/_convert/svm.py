@@ -10,6 +10,7 @@ from fastml._convert.conversion import UNSUPPORTED, Conversion, Fields, refuse
 from fastml._convert.converter import is_for_prediction
 from fastml._convert.linear import class_intercepts
 from fastml._warnings import warn
+from fastml.svm._svc import SVC, _wants_probabilities
 from fastml_kernels.runtime.arrays import Floats, Matrix, dense
 
 # The support vectors on which the rounding of a linear kernel is measured.
@@ -54,10 +55,6 @@ def _with_every_entry(matrix: Floats) -> Matrix:
     return _libsvm_csr(matrix.ravel(), indices, indptr, matrix.shape)
 
 
-def _wants_probabilities(model: Any) -> bool:
-    return getattr(model, "probability", False) not in (False, "deprecated")
-
-
 def _their_machine(ours: Any, sign: int) -> Fields:
     """`sign` turns the public coefficients into LIBSVM's own."""
     _check_rounding(ours)
@@ -67,7 +64,7 @@ def _their_machine(ours: Any, sign: int) -> Fields:
         rows = vectors.sorted_indices()
         vectors = _libsvm_csr(rows.data, rows.indices, rows.indptr, rows.shape)
     layout: Any = _with_every_entry if is_sparse else np.array
-    has_sigmoids = _wants_probabilities(ours)
+    has_sigmoids = isinstance(ours, SVC) and _wants_probabilities(ours)
     state = {
         "support_": ours.support_.astype(np.int32),
         "support_vectors_": vectors if is_sparse else np.ascontiguousarray(vectors),
