@@ -1,0 +1,91 @@
+"""How the candidates of a search share work on one fold. An estimator opts into either way.
+
+- It subclasses `FitsPaths`, if one computation gives the models for many values of a parameter.
+- It wraps a step in `kept`, if many candidates take the same step on the same rows.
+
+Outside a search, neither changes anything.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar, cast
+
+Result = TypeVar("Result")
+
+
+class FitsPaths:
+    """An estimator that fits candidates together, if they differ only in its path's parameters."""
+
+    def _path_params(self) -> tuple[str, ...]:
+        """Return the parameters that may vary along one path, given this candidate's others."""
+        raise NotImplementedError
+
+    @classmethod
+    def _fit_path(
+        cls, candidates: Sequence[Self], X: Any, y: Any, **fit_params: Any
+    ) -> Iterator[Self]:
+        """Fit each candidate in place, in any order, and yield it.
+
+        It is then the model that its own `fit` gives, exactly or within the solver's tolerance.
+        After an exception, the search fits those that are left one by one.
+        """
+        raise NotImplementedError
+
+
+@dataclass
+class _Slot:
+    """The latest result of one step on one table."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    is_filled: bool = False
+    settings: Any = None
+    result: Any = None
+
+
+class FoldCache:
+    """What is kept for some tables, such as a fold's training and test rows.
+
+    It holds one result for each table and step, so it does not grow with the candidates.
+    """
+
+    def __init__(self, *tables: Any) -> None:
+        self._tables = tables
+        self._slots: dict[tuple[int, str], _Slot] = {}
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Make `kept` use this cache on the calling thread."""
+        token = _cache.set(self)
+        try:
+            yield
+        finally:
+            _cache.reset(token)
+
+    def slot(self, X: Any, step: str) -> _Slot | None:
+        """Return the place of a step's result, if X itself is one of the tables."""
+        if not any(X is table for table in self._tables):
+            return None
+        return self._slots.setdefault((id(X), step), _Slot())
+
+
+_cache: ContextVar[FoldCache | None] = ContextVar("fold_cache", default=None)
+
+
+def kept(X: Any, step: str, settings: Any, compute: Callable[[], Result]) -> Result:
+    """Return `compute()`, or what it gave another candidate with equal settings on this very X.
+
+    `settings` holds all else that the result depends on, but for the fold's targets and weights.
+    Threads share the result, so nothing may change it.
+    """
+    cache = _cache.get()
+    slot = cache.slot(X, step) if cache else None
+    if slot is None:
+        return compute()
+    with slot.lock:
+        if not slot.is_filled or slot.settings != settings:
+            slot.result = compute()
+            slot.settings, slot.is_filled = settings, True
+        return cast(Result, slot.result)
