@@ -1,0 +1,5 @@
+"""Encoders of categories."""
+
+from fastml._convert.conversion import Conversion
+
+CONVERSIONS: dict[str, Conversion] = {}
