@@ -162,7 +162,7 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
         pairs = zip(trees, seeds, strict=False)
         return [set_tree(seeded_copy(prototype, seed), tree) for tree, seed in pairs]
 
-    def _cart_fitter(self, X: Matrix, targets: Targets) -> FitMember:
+    def _cart_fitter(self, X: Matrix, targets: Targets, X_given: Any) -> FitMember:
         """Return the function that grows a CART member from one encoding of X."""
         codes = targets.y[:, 0].astype(np.int32)
         factory = TreeFactory(
@@ -172,12 +172,13 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
             n_features=X.shape[1],
             is_randomised=False,
             n_jobs=self.n_jobs,
+            X_given=X_given,
         )
         class_weight = self.estimator_.class_weight
         class_factors = self._with_class_weights(class_weight, targets, np.ones(len(codes)))
 
         def fit_member(seed: int, sample_weight: Floats) -> tuple[Any, Ints]:
-            tree, rows_by_leaf = factory.grow(
+            tree, rows_by_leaf, _ = factory.grow(
                 seed, sample_weight * class_factors, n_threads=thread_count(self.n_jobs)
             )
             member = factory.wrap(tree, seed)
@@ -211,7 +212,7 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
         elif self._grows_plain_stumps(rows, targets, weights):
             learner = stumps.StumpLearner(rows, targets.y[:, 0], targets.n_values, self.n_jobs)
         else:
-            learner = CallableLearner(self._cart_fitter(rows, targets), seeds)
+            learner = CallableLearner(self._cart_fitter(rows, targets, X), seeds)
 
         with progress(type(self).__name__, self.n_estimators, self.verbose, "round") as advance:
             result = adaboost(
@@ -242,6 +243,14 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
         if self.store_sample_weights:
             self.sample_weights_ = np.array(result.sample_weights)
         return self
+
+    def _keep_first(self, size: int, X: Any, y: Any) -> None:
+        super()._keep_first(size, X, y)
+        self.estimator_weights_ = self.estimator_weights_[:size]
+        self.estimator_errors_ = self.estimator_errors_[:size]
+        self.error_bounds_ = self.error_bounds_[:size]
+        if self.store_sample_weights:
+            self.sample_weights_ = self.sample_weights_[: size + 1]
 
     def _verify(self) -> None:
         super()._verify()

@@ -120,16 +120,21 @@ class Bagging(Committee):
             )
         return dict(process_routing(self, caller, **metadata).estimator[callee])
 
-    def _tree_fitter(self, X: Any, targets: Targets) -> Callable[[int], Any]:
+    def _tree_fitter(self, X: Any, targets: Targets, X_given: Any) -> Callable[[int], Any]:
         """Return the function that grows a CART member from its seed."""
         outputs = self._outputs()
         if len(targets.class_ends):
             outputs["classes_"] = np.arange(targets.n_values)
         class_weight = getattr(self.estimator_, "class_weight", None)
         class_factors = self._with_class_weights(class_weight, targets, np.ones(len(targets.y)))
-        data = X, self._schema, targets
         factory = TreeFactory(
-            self.estimator_, data, outputs, self._n_member_features(), self.bootstrap, self.n_jobs
+            self.estimator_,
+            (X, self._schema, targets),
+            outputs=outputs,
+            n_features=self._n_member_features(),
+            is_randomised=self.bootstrap,
+            n_jobs=self.n_jobs,
+            X_given=X_given,
         )
         self._check_classes_fit(factory.grower)
 
@@ -184,7 +189,7 @@ class Bagging(Committee):
             )
         self._plan_sampling(rows.shape[0], row_weight)
         if self._is_fused:
-            fit_member = self._tree_fitter(rows, targets)
+            fit_member = self._tree_fitter(rows, targets, X)
         else:
             fit_member = self._estimator_fitter(rows, targets, fit_params)
         self._add_members(self._fit_each(fit_member, seeds), seeds)
@@ -193,6 +198,10 @@ class Bagging(Committee):
         if self.oob_score:
             self._score_out_of_bag(rows, targets)
         return self
+
+    def _keep_first(self, size: int, X: Any, y: Any) -> None:
+        self.estimators_features_ = self.estimators_features_[:size]
+        super()._keep_first(size, X, y)
 
     def _predict_member(self, t: int, X: Any, metadata: dict[str, Any]) -> Floats:
         """Return member t's values, through its public methods."""

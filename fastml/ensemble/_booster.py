@@ -24,6 +24,7 @@ from fastml._shared.tree_limits import seed_of
 from fastml._vectors import as_array, refuse_masked
 from fastml.ensemble._callbacks import progress_with_score
 from fastml.ensemble._ensemble import PackedTrees, WarmStartable
+from fastml.ensemble._paths import FitsSizes
 from fastml.tree import DecisionTreeRegressor
 from fastml_kernels.boosting import losses
 from fastml_kernels.boosting.custom_loss import CustomLoss
@@ -71,7 +72,7 @@ def check_init_score(init_score: Any, n_samples: int, n_outputs: int, name: str)
     return offsets
 
 
-class Booster(WarmStartable):
+class Booster(FitsSizes, WarmStartable):
     """A model whose raw prediction is a baseline plus Σ learning_rate · tree(X).
 
     Each round adds one tree for each output of the loss.
@@ -223,6 +224,14 @@ class Booster(WarmStartable):
             self._learning_rates, [float(each.learning_rate) for each in new_rounds]
         )
         self._publish_scores(history.scores)
+
+    def _keep_first(self, size: int, X: Any, y: Any) -> None:
+        self._keep_rounds(size)
+
+    def _keep_rounds(self, n_rounds: int) -> None:
+        """Make the model, and its scores, those of a fit that had at most so many rounds."""
+        self._trees = self._trees[: n_rounds * self.n_trees_per_iteration_]
+        self._learning_rates = self._learning_rates[:n_rounds]
 
     def _verify(self) -> None:
         self._require(

@@ -195,6 +195,12 @@ class Committee(OutputsMixin, Ensemble):
         self._member_seeds = self._member_seeds[: len(self.estimators_)] + seeds
         self.estimators_ = self.estimators_ + members
 
+    def _keep_first(self, size: int, X: Any, y: Any) -> None:
+        super()._keep_first(size, X, y)
+        self._member_seeds = self._member_seeds[:size]
+        if self.oob_score:
+            self._score_out_of_bag(self._rows(X), self._check_targets(y, self._n_rows))
+
     def _leaf_values(self) -> Floats | None:
         """Return the votes of the leaves under hard voting. None stands for their own values."""
         return self._votes() if getattr(self, "voting", None) == "hard" else None

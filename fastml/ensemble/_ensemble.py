@@ -9,11 +9,12 @@ from sklearn.utils import check_random_state, get_tags
 
 from fastml._base import params
 from fastml._base.checks import check_not_infinite
-from fastml._base.estimator import Estimator
 from fastml._base.schema import unconverted, widened
 from fastml._base.state import Child, Each, Field, Value
 from fastml._shared.meta_estimators import MAX_SEED, require_memory_for_members
 from fastml._shared.tree_capacity import check_rows_fit
+from fastml._shared.tree_tables import KeepsTables
+from fastml.ensemble._paths import FitsSizes
 from fastml.ensemble._tree_factory import check_template, is_cart
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.tree.criteria import Targets
@@ -65,7 +66,7 @@ class MemberSequenceMixin:
         return iter(self.estimators_)
 
 
-class WarmStartable(Estimator):
+class WarmStartable(KeepsTables):
     """An estimator of CART members, to which a warm start may bring new categories."""
 
     def _learn_new_categories(
@@ -90,7 +91,7 @@ class WarmStartable(Estimator):
         return X, recoded
 
 
-class Ensemble(MemberSequenceMixin, MetaEstimatorMixin, WarmStartable):
+class Ensemble(MemberSequenceMixin, MetaEstimatorMixin, FitsSizes, WarmStartable):
     """An ensemble of copies of one estimator.
 
     If that is one of fastml's CART estimators, the ensemble is *fused*: X is checked and encoded
@@ -179,6 +180,10 @@ class Ensemble(MemberSequenceMixin, MetaEstimatorMixin, WarmStartable):
         self._check_names(X)
         X, _ = unconverted(X, self._schema, type(self).__name__)
         return X
+
+    def _keep_first(self, size: int, X: Any, y: Any) -> None:
+        self.estimator_ = self._template()
+        self.estimators_ = self.estimators_[:size]
 
     def _outputs(self) -> dict[str, Any]:
         """Return the fitted attributes that describe y, such as `classes_`."""

@@ -1,6 +1,8 @@
 """Random forests and extremely randomised trees."""
 
 import copy
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -9,12 +11,13 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
-from fastml._base.estimator import keep_params, updates
+from fastml._base.estimator import fits, keep_params, updates
 from fastml._base.schema import for_users
 from fastml._shared.tree_limits import BINARY_RULES, current_criterion
 from fastml._shared.tree_outputs import TreeClassifierMixin, TreeRegressorMixin
 from fastml._warnings import warn
 from fastml.ensemble._committee import VOTING, Committee
+from fastml.ensemble._deep_trees import CUT_PARAMS, DeepTrees
 from fastml.ensemble._tree_factory import TreeFactory
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.data.distributed import DistributedArray
@@ -48,6 +51,7 @@ class Forest(Committee):
     estimator_params = TREE_PARAMS
     _tree_class: ClassVar[type]
     _splitter: ClassVar = "best"
+    max_leaf_nodes: int | None
 
     def _template(self) -> Any:
         settings = {name: getattr(self, name) for name in TREE_PARAMS}
@@ -61,8 +65,6 @@ class Forest(Committee):
     @updates
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Grow the trees. With `bootstrap`, rows are drawn in proportion to their weights."""
-        if self.max_samples is not None and not self.bootstrap:
-            raise ValueError("`max_samples` cannot be set if `bootstrap=False`.")
         if isinstance(X, DistributedArray):
             self._fit_on_workers(X, y, sample_weight)
             return self
@@ -71,11 +73,48 @@ class Forest(Committee):
             self._score_out_of_bag(X, targets)
         return self
 
+    def _path_params(self) -> tuple[str, ...]:
+        if self.max_leaf_nodes is not None:  # the branches then compete for leaves
+            return super()._path_params()
+        return (*super()._path_params(), *CUT_PARAMS)
+
+    @classmethod
+    def _fit_ascending(
+        cls, candidates: Sequence[Self], X: Any, y: Any, **fit_params: Any
+    ) -> Iterator[Self]:
+        by_limits: dict[str, list[Self]] = {}
+        for candidate in candidates:
+            limits = repr([getattr(candidate, name) for name in CUT_PARAMS])
+            by_limits.setdefault(limits, []).append(candidate)
+        if len(by_limits) == 1:
+            yield from super()._fit_ascending(candidates, X, y, **fit_params)
+            return
+        deep_trees = DeepTrees([group[-1] for group in by_limits.values()])
+        seeds = candidates[-1]._seeds()
+        for group in by_limits.values():
+            group[-1]._fit_by_cutting(deep_trees, seeds, X, y, **fit_params)
+            yield from cls._parts_of_last(group, X, y)
+
+    @fits
+    def _fit_by_cutting(
+        self, deep_trees: DeepTrees, seeds: list[int], X: Any, y: Any, sample_weight: Any = None
+    ) -> None:
+        X, targets = self._grow_trees(X, y, sample_weight, seeds[: self.n_estimators], deep_trees)
+        if self.oob_score:
+            self._score_out_of_bag(X, targets)
+
     def _grow_trees(
-        self, X: Any, y: Any, sample_weight: Any, seeds: list[int]
+        self,
+        X_given: Any,
+        y: Any,
+        sample_weight: Any,
+        seeds: list[int],
+        deep_trees: DeepTrees | None = None,
     ) -> tuple[Matrix, Targets]:
         """Add a tree for each seed, and return the checked X and y."""
-        X, targets, sample_weight = self._begin_fit(X, y, sample_weight)
+        if self.max_samples is not None and not self.bootstrap:
+            raise ValueError("`max_samples` cannot be set if `bootstrap=False`.")
+        X, targets, sample_weight = self._begin_fit(X_given, y, sample_weight)
         class_weight = getattr(self, "class_weight", None)
         balances_each_tree = self.bootstrap and class_weight == "balanced_subsample"
         if isinstance(class_weight, str):
@@ -90,9 +129,14 @@ class Forest(Committee):
                 class_weight, targets, sample_weight, counts=sample_weight
             )
         self._plan_sampling(X.shape[0], sample_weight if self.bootstrap else None)
-        data = X, self._schema, targets
         factory = TreeFactory(
-            self.estimator_, data, self._outputs(), self.n_features_in_, self.bootstrap, self.n_jobs
+            self.estimator_,
+            (X, self._schema, targets),
+            outputs=self._outputs(),
+            n_features=self.n_features_in_,
+            is_randomised=self.bootstrap,
+            n_jobs=self.n_jobs,
+            X_given=X_given,
         )
         self._check_classes_fit(factory.grower)
 
@@ -101,13 +145,18 @@ class Forest(Committee):
         # filled the cache. So generators are made, and trees are wrapped, in loops of their own.
         streams = [stream(seed) for seed in seeds] if self.bootstrap else []
 
-        def grow_tree(t: int) -> Tree:
+        def draw_weight(t: int) -> Floats:
             tree_weight = self._draw_counts(streams[t]) if self.bootstrap else fixed_weight
             if balances_each_tree:
                 tree_weight = self._with_class_weights(
                     "balanced", targets, tree_weight, counts=tree_weight
                 )
-            return factory.grow(seeds[t], tree_weight).tree
+            return tree_weight
+
+        def grow_tree(t: int) -> Tree:
+            if deep_trees is not None:
+                return deep_trees.tree(t, seeds[t], factory, partial(draw_weight, t))
+            return factory.grow(seeds[t], draw_weight(t)).tree
 
         trees = self._fit_each(grow_tree, range(len(seeds)))
         self._add_members(list(map(factory.wrap, trees, seeds)), seeds)

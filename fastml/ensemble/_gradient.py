@@ -149,7 +149,7 @@ class GradientBoosting(MemberSequenceMixin, Booster):
         )
         return training_rows, weights_within(data.sample_weight, validation_rows)
 
-    def _tree_factory(self, data: TrainingData) -> TreeFactory:
+    def _tree_factory(self, data: TrainingData, X_given: Any) -> TreeFactory:
         template = DecisionTreeRegressor(**{name: getattr(self, name) for name in TREE_PARAMS})
         return TreeFactory(
             template,
@@ -158,6 +158,7 @@ class GradientBoosting(MemberSequenceMixin, Booster):
             n_features=self.n_features_in_,
             is_randomised=self.subsample < 1,
             n_jobs=self.n_jobs,
+            X_given=X_given,
         )
 
     def _earlier_scores(self) -> dict[str, list[float]]:
@@ -176,6 +177,11 @@ class GradientBoosting(MemberSequenceMixin, Booster):
         if OUT_OF_BAG in scores:
             self.oob_scores_ = np.array(scores[OUT_OF_BAG])
             self.oob_improvement_ = np.array(scores[OUT_OF_BAG_IMPROVEMENT])
+
+    def _keep_rounds(self, n_rounds: int) -> None:
+        scores = self._earlier_scores()
+        super()._keep_rounds(n_rounds)
+        self._publish_scores({name: scores[name][:n_rounds] for name in scores})
 
     def _evaluation(
         self, grower: ExactGrower, history: BoostingHistory, validation_weight: Floats | None
@@ -229,7 +235,7 @@ class GradientBoosting(MemberSequenceMixin, Booster):
             self._fit_init(X, data.y, training_weight, loss, is_weighted=sample_weight is not None)
 
         samples = Samples(data.y, data.sample_weight, self._raw_of_matrix(data.X, X).T.copy())
-        factory = self._tree_factory(data)
+        factory = self._tree_factory(data, X)
         if not iterations:
             return self
         grower = ExactGrower(

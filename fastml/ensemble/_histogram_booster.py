@@ -1,5 +1,6 @@
 """What the histogram gradient boosting estimators have in common: the course of their fit."""
 
+import hashlib
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
@@ -15,6 +16,7 @@ from fastml._base.checks import check_sample_weight
 from fastml._base.dask_input import compute_together
 from fastml._base.estimator import updates
 from fastml._base.folds import holdout_split
+from fastml._base.sharing import kept
 from fastml.ensemble._booster import TRAINING, VALIDATION, check_init_score
 from fastml.ensemble._callbacks import CallbackTasks
 from fastml.ensemble._histogram_rules import TREE_RULES, split_rules
@@ -71,6 +73,7 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
     }
     _derived: ClassVar = (*ScoredBooster._derived, "is_categorical_", "estimators_")
     _fits_on_dask = True
+    _size_param = "max_iter"
 
     max_iter: int
     min_samples_leaf: int
@@ -187,6 +190,17 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
         bins = self._learn_bins(X, rows, sample_weight)
         return bins, bin_rows(bins, X, rows, self.n_jobs)
 
+    def _kept_bins(
+        self, X_given: Any, X: Matrix, rows: Ints, sample_weight: Floats
+    ) -> tuple[Bins, Ints | SparseBinned]:
+        """Return `_bin_rows`, which a search keeps for candidates of the same rows and weights."""
+        digests = [hashlib.sha256(frozen(array).data).digest() for array in (rows, sample_weight)]
+        min_samples = self.min_samples_leaf
+        if not sparse.issparse(X):
+            min_samples = min(MIN_SAMPLES_PER_BIN, min_samples)
+        settings = self._schema, self.max_bins, min_samples, digests
+        return kept(X_given, "bins", settings, partial(self._bin_rows, X, rows, sample_weight))
+
     def _training_samples(
         self, X: Floats, rows: Ints, training: Dataset, loss: BoostingLoss
     ) -> Samples:
@@ -217,6 +231,7 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
 
     def _prepare_in_memory(
         self,
+        X_given: Any,
         data: Dataset,
         validation: list[Dataset],
         loss: BoostingLoss,
@@ -239,7 +254,7 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
         samples = self._training_samples(X, rows, training, training_loss)
         scales = self._hessian_scales(training, training_loss)
 
-        bins, X_binned = self._bin_rows(X, rows, training.sample_weight)
+        bins, X_binned = self._kept_bins(X_given, X, rows, training.sample_weight)
         grower = HistogramGrower(bins, X_binned, samples, training_loss, rules, scales, self.n_jobs)
         if not self.do_early_stopping_:
             return grower, Evaluation()
@@ -322,11 +337,12 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
         attributes = {"n_outputs_": 1, "_features_with_missing": []}
         prototype = new_member(DecisionTreeRegressor, attributes, self._schema)
         publish = partial(self._publish_rounds, history, partial(_copy_with_tree, prototype))
+        prepare: Callable[..., tuple[BoostingGrower, Evaluation]]
         if isinstance(data.X, DistributedArray):
             prepare = self._prepare_distributed
             tasks = CallbackTasks(self, len(iterations), publish)
         else:
-            prepare = self._prepare_in_memory
+            prepare = partial(self._prepare_in_memory, given.X)
             tasks = CallbackTasks(
                 self, len(iterations), publish, given.X, given.y, given.sample_weight
             )
@@ -335,7 +351,7 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
         self._boost(grower, history, iterations, evaluation, [tasks.end_round], tasks.begin_round)
         publish()
         if self.restore_best:
-            self._drop_rounds_after_best()
+            self._keep_rounds(self.best_iteration_)
         tasks.end_fit()
         return self
 

@@ -127,17 +127,20 @@ class ScoredBooster(Booster):
         self._derive_from_scores()
         self._has_unpacked_trees = bool(self._trees)
 
-    def _drop_rounds_after_best(self) -> None:
-        """Make the model, and its scores, those of a fit that ended at `best_iteration_`."""
-        n_dropped = self.n_iter_ - self.best_iteration_
-        if not n_dropped:
-            return
-        self._trees = self._trees[: self.best_iteration_ * self.n_trees_per_iteration_]
-        self._learning_rates = self._learning_rates[:-n_dropped]
-        self.train_score_ = self.train_score_[:-n_dropped]
-        self.validation_score_ = self.validation_score_[:-n_dropped]
-        self._other_validation_scores = [own[:-n_dropped] for own in self._other_validation_scores]
+    def _keep_rounds(self, n_rounds: int) -> None:
+        n_dropped = len(self._learning_rates) - n_rounds
+        if n_dropped > 0:
+            super()._keep_rounds(n_rounds)
+            self.train_score_ = self.train_score_[:-n_dropped]
+            self.validation_score_ = self.validation_score_[:-n_dropped]
+            others = self._other_validation_scores
+            self._other_validation_scores = [own[:-n_dropped] for own in others]
         self._derive_from_scores()
+
+    def _keep_first(self, size: int, X: Any, y: Any) -> None:
+        super()._keep_first(size, X, y)
+        if self.restore_best:
+            self._keep_rounds(self.best_iteration_)
 
     def _check_names(self, X: Any) -> None:
         # A scorer gets an array, even if `fit` got a frame. That is no cause for a warning.

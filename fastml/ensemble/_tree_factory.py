@@ -7,11 +7,13 @@ import numpy as np
 from fastml._base import params
 from fastml._base.schema import Schema
 from fastml._shared.tree_limits import limits_of, with_monotonic_cst
+from fastml._shared.tree_tables import kept_ranks
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.tree.criteria import Targets
-from fastml_kernels.tree.grower import Grower, GrownTree, encode
-from fastml_kernels.tree.structure import Tree
+from fastml_kernels.tree.grower import Grower, GrownTree
+from fastml_kernels.tree.limits import Limits
+from fastml_kernels.tree.structure import Nodes, Tree
 
 
 def is_cart(estimator: Any) -> bool:
@@ -53,6 +55,7 @@ class TreeFactory:
 
     `outputs` holds their `n_outputs_` and `classes_`, and each has `n_features` features. With
     `is_randomised`, the copies are meant to differ, so they break ties between splits at random.
+    `X_given` is X as the user passed it.
     """
 
     def __init__(
@@ -63,10 +66,11 @@ class TreeFactory:
         n_features: int,
         is_randomised: bool,
         n_jobs: int | None,
+        X_given: Any,
     ) -> None:
         X, schema, targets = data
         limits = limits_of(template, X.shape[0], n_features, is_randomised)
-        encoded = encode(X, schema.n_categories, limits, n_jobs)
+        encoded = kept_ranks(X_given, X, schema, limits, n_jobs)
         self.grower = Grower(encoded, targets, limits)
         self._schema = schema
         self._columns = with_monotonic_cst(
@@ -109,5 +113,15 @@ class TreeFactory:
         if features is not None:
             signs = frozen(columns.signs[features])
             columns = columns._replace(chosen=frozen(features, int), signs=signs)
-        tree, rows_by_leaf = self.grower.grow(sample_weight, seed, columns, n_threads)
+        tree, rows_by_leaf, _ = self.grower.grow(sample_weight, seed, columns, n_threads)
         return GrownTree(self.prune(tree), rows_by_leaf)
+
+    def grow_with_nodes(
+        self, seed: int, sample_weight: Floats, limits: Limits
+    ) -> tuple[Tree, Nodes]:
+        """Return the unpruned tree under other limits, and the nodes by which it can be cut."""
+        tree, _, nodes = self.grower.grow(
+            sample_weight, seed, self._columns, limits=limits, with_nodes=True
+        )
+        assert nodes is not None
+        return tree, nodes

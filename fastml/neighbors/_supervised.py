@@ -1,6 +1,10 @@
 """What the supervised neighbour estimators share: parameters, and the neighbours' weights."""
 
-from typing import Any, ClassVar
+import threading
+from collections.abc import Iterator, Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,19 +12,23 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml._base.checks import check_labels
 from fastml._base.estimator import keep_params
+from fastml._base.sharing import FitsPaths, kept
 from fastml.metrics import ValueDifferenceMetric
 from fastml.neighbors._search import NeighborsBase
+from fastml_kernels.distance.search import Neighbours
 from fastml_kernels.distance.votes import inverse_distance_weights
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 
-class SupervisedNeighbors(NeighborsBase):
+class SupervisedNeighbors(FitsPaths, NeighborsBase):
     """A neighbour search whose training rows have targets."""
 
     _rules: ClassVar = {
         **NeighborsBase._rules,
         "weights": params.one_of("uniform", "distance") | params.CALLABLE | params.NONE,
     }
+    _derived: ClassVar[tuple[str, ...]] = (*NeighborsBase._derived, "_path_n_neighbors")
+    _path_n_neighbors = 0  # in a search, the most of any candidate that shares the index
 
     def __init__(
         self,
@@ -44,10 +52,38 @@ class SupervisedNeighbors(NeighborsBase):
             y = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
         self._store_samples(X, y, is_supervised=True)
 
+    def _path_params(self) -> tuple[str, ...]:
+        if self.metric == "precomputed":  # a sparse graph may be too short for the largest k only
+            return ("weights",)
+        return "n_neighbors", "weights"
+
+    @classmethod
+    def _fit_path(
+        cls, candidates: Sequence[Self], X: Any, y: Any, **fit_params: Any
+    ) -> Iterator[Self]:
+        first = candidates[0].fit(X, y, **fit_params)
+        fitted = {name: vars(first)[name] for name in first._fitted_names() if name in vars(first)}
+        counts = [candidate.n_neighbors or 0 for candidate in candidates]
+        most = max((k for k in counts if k <= first.n_samples_fit_), default=0)
+        for candidate in candidates:
+            params.check_params(cls.__name__, cls._rules, vars(candidate))
+            vars(candidate).update(fitted, _path_n_neighbors=most)
+            yield candidate
+
+    def _shared_nearest(self, X: ArrayLike | None) -> Neighbours:
+        """Return `_nearest(X)`. On a search's path, it is the start of one query for the most."""
+        k, most = self.n_neighbors, self._path_n_neighbors
+        if X is None or not (isinstance(k, Integral) and 0 < int(k) <= most):
+            return self._nearest(X)
+        # A path stays on one thread, and must not evict the query of another that runs beside it.
+        step = f"neighbours on thread {threading.get_ident()}"
+        found = kept(X, step, (self._index, most), partial(self._nearest, X, most))
+        return Neighbours(found.distances[:, :k].copy(), found.rows[:, :k].copy())
+
     def _neighbours_and_weights(self, X: ArrayLike | None) -> tuple[Ints, Floats]:
         """Return each query's neighbours and their weights."""
         params.check_params(type(self).__name__, self._rules, {"weights": self.weights})
-        distances, indices = self._nearest(X)
+        distances, indices = self._shared_nearest(X)
         if not callable(self.weights):
             by_distance = self.weights == "distance"
             return indices, inverse_distance_weights(distances) if by_distance else np.ones(

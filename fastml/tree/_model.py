@@ -17,15 +17,15 @@ from fastml._base.estimator import fits
 from fastml._base.state import Field, Value
 from fastml._shared.tree_capacity import check_classes_fit, check_rows_fit
 from fastml._shared.tree_limits import limits_of, seed_of
+from fastml._shared.tree_tables import KeepsTables, kept_ranks
 from fastml.tree._pruning import Prunable, TreeProblem
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.tree import pruning
-from fastml_kernels.tree.grower import encode
 from fastml_kernels.tree.structure import Nodes, depths, impurity_decreases
 
 
-class TreeModel(Prunable):
+class TreeModel(Prunable, KeepsTables):
     """An estimator that is a single tree."""
 
     __metadata_request__fit: ClassVar = {"check_input": UNUSED}
@@ -107,8 +107,7 @@ class TreeModel(Prunable):
             validation = self._check_validation_set(X_val, y_val, sample_weight_val)
 
         limits = limits_of(self, n_samples, n_features)
-        n_categories = self._schema.n_categories
-        encoded = encode(matrix, n_categories, limits, self.n_jobs, self._n_extra_features)
+        encoded = kept_ranks(X, matrix, self._schema, limits, self.n_jobs, self._n_extra_features)
         check_classes_fit(encoded, targets, limits, int(np.count_nonzero(row_weight)))
         problem = TreeProblem(
             encoded=encoded, targets=targets, limits=limits, seed=seed_of(self.random_state)

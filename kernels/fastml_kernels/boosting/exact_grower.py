@@ -88,7 +88,7 @@ class ExactGrower:
         bag_weight = self._bag.sample_weight
         self._cart_grower.set_targets(least_squares_targets(-pairs[:, 0]))
         n_threads = thread_count(self._n_jobs)
-        tree, rows_by_leaf = self._cart_grower.grow(bag_weight, seed, None, n_threads)
+        tree, rows_by_leaf, _ = self._cart_grower.grow(bag_weight, seed, None, n_threads)
         tree = self._prune(tree)
         leaf_of_row = self._find_leaves(tree, rows_by_leaf)
         if self._loss.needs_line_search:

@@ -17,7 +17,7 @@ from fastml_kernels.runtime.capacity import memory_limit
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.tree.criteria import ABSOLUTE_ERROR, ENTROPY, SQUARES, Targets
 from fastml_kernels.tree.features import MAX_SAMPLES, Encoded, TreeFeatures
-from fastml_kernels.tree.grower_assembly import assemble_tree
+from fastml_kernels.tree.grower_assembly import assemble_nodes, assemble_tree
 from fastml_kernels.tree.grower_tasks import GrowthProblem, TreeBuilder
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.ranks import encode_dense
@@ -25,7 +25,7 @@ from fastml_kernels.tree.ranks_sparse import encode_sparse
 from fastml_kernels.tree.sampling import weighted_samples
 from fastml_kernels.tree.splitter_median import rank_targets
 from fastml_kernels.tree.splitter_random import encode_values
-from fastml_kernels.tree.structure import Tree
+from fastml_kernels.tree.structure import Nodes, Tree
 
 # Work is counted in values: samples × searched features. So that Ctrl-C is answered, a node with
 # more work than this is searched in blocks of features.
@@ -89,6 +89,7 @@ class GrownTree(NamedTuple):
 
     tree: Tree
     sample_indices: Ints
+    nodes: Nodes | None = None  # if they were asked for
 
 
 class Grower:
@@ -130,6 +131,8 @@ class Grower:
         sample_indices: Ints | None = None,
         total_weight: float | None = None,
         depth: int = 0,
+        limits: Limits | None = None,
+        with_nodes: bool = False,
     ) -> GrownTree:
         """Grow a tree on the samples of positive weight, and `report` those that reach leaves.
 
@@ -137,6 +140,9 @@ class Grower:
 
         To grow a part of a larger tree, pass the part's `sample_indices`, the `total_weight` of the
         larger tree, and the `depth` of the part's root, from which `max_depth` then counts.
+
+        `limits` may differ from the grower's own in where they stop a branch. `with_nodes` adds the
+        statistics with which `collapse` gives just the tree that would have stopped sooner.
         """
         if len(sample_weight) != self.encoded.X.shape[0]:
             raise ValueError("A tree needs one weight for each row.")
@@ -149,7 +155,7 @@ class Grower:
         if weight_scale != 1:
             sample_weight = sample_weight / weight_scale
             total_weight /= weight_scale
-        limits = self.limits
+        limits = limits or self.limits
         if depth or limits.min_weight_leaf or limits.min_gain:
             limits = limits._replace(
                 max_depth=limits.max_depth + depth,
@@ -168,7 +174,12 @@ class Grower:
         )
         builder = self._builder(n_threads if n_threads and len(sample_indices) > large_size else 1)
         grown = builder.build(problem, sample_indices, seed, depth, report)
-        tree = assemble_tree(grown, self.encoded.X, features, self.targets, limits)
+        tree, split_records = assemble_tree(grown, self.encoded.X, features, self.targets, limits)
+        nodes = None
+        if with_nodes:
+            nodes = assemble_nodes(grown, tree, split_records, self.targets, limits)
+            nodes.weights[:] *= weight_scale
+            nodes.values[:] *= self._target_scale
         self._idle_builders.put(builder)
 
         if self._impurity_scale != 1:
@@ -178,7 +189,7 @@ class Grower:
         if self._target_scale != 1:
             tree.values[:] *= self._target_scale
             tree.inner_values[:] *= self._target_scale
-        return GrownTree(tree, sample_indices)
+        return GrownTree(tree, sample_indices, nodes)
 
     def _node_sizes(
         self, features: TreeFeatures, n_samples: int, n_threads: int | None

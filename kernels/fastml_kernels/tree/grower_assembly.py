@@ -11,7 +11,15 @@ from fastml_kernels.tree.features import TreeFeatures
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.node import NO_SAMPLE
 from fastml_kernels.tree.packing import pack_split
-from fastml_kernels.tree.structure import LEAF, PROBABILITY_TOLERANCE, Tree, renumber_splits
+from fastml_kernels.tree.structure import (
+    LEAF,
+    PROBABILITY_TOLERANCE,
+    Nodes,
+    Tree,
+    equalise_ties,
+    parents_of,
+    renumber_splits,
+)
 from fastml_kernels.tree.thresholds import cart_threshold, cart_thresholds
 
 # The rows of the table of splits that `_write_preorder` fills.
@@ -117,10 +125,18 @@ def _set_midpoints(X: Matrix, splits: Ints, thresholds: Floats) -> None:
     np.copyto(thresholds, cart_thresholds(below, above), where=np.isfinite(thresholds))
 
 
+def _tied_class_ends(targets: Targets, limits: Limits) -> Ints:
+    """Return the `class_ends` within which a leaf's ties are equalised."""
+    return targets.class_ends[:0] if limits.has_monotonic_cst else targets.class_ends
+
+
 def assemble_tree(
     grown: GrownNodes, X: Matrix, features: TreeFeatures, targets: Targets, limits: Limits
-) -> Tree:
-    """Return the stored form of a whole grown tree, in the units that it was grown in."""
+) -> tuple[Tree, Ints]:
+    """Return the stored form of a whole grown tree, and the index of each split's record.
+
+    The tree is in the units that it was grown in.
+    """
     n_splits = grown.n_splits
     n_leaves = n_splits + 1
     n_values = grown.values.shape[1]
@@ -135,7 +151,7 @@ def assemble_tree(
         inner_values=np.empty((0, n_values)),
     )
     splits = np.empty((N_SPLIT_FIELDS, n_splits), int)
-    class_ends = targets.class_ends[:0] if limits.has_monotonic_cst else targets.class_ends
+    class_ends = _tied_class_ends(targets, limits)
     stack = np.empty(n_leaves + 1, int)
     _write_preorder(grown.nodes, grown.values, features, class_ends, tree, splits, stack)
 
@@ -147,4 +163,25 @@ def assemble_tree(
         tree = tree._replace(categories=renumber_splits(grown.split_categories, split_numbers))
     if targets.criterion == ABSOLUTE_ERROR or limits.has_monotonic_cst:  # values are not means
         tree = tree._replace(inner_values=grown.values[splits[NODE_INDEX]])
-    return tree
+    return tree, splits[NODE_INDEX]
+
+
+def assemble_nodes(
+    grown: GrownNodes, tree: Tree, split_records: Ints, targets: Targets, limits: Limits
+) -> Nodes:
+    """Return each node as it would be stored if it were a leaf, given what `assemble_tree` gave.
+
+    `unfold` gives the same but for rounding.
+    """
+    is_split = tree.packed_splits != LEAF
+    order = np.where(is_split, is_split.cumsum() - 1, grown.n_splits + (~is_split).cumsum() - 1)
+    sizes = grown.nodes["end"][split_records] - grown.nodes["start"][split_records]
+    values = equalise_ties(grown.values.take(split_records, 0), _tied_class_ends(targets, limits))
+    return Nodes(
+        parents=parents_of(tree.packed_splits),
+        n_samples=np.append(sizes, tree.sizes)[order],
+        weights=np.append(grown.nodes["weight"][split_records], tree.weights)[order],
+        impurities=tree.impurities,
+        values=np.vstack([values, tree.values]).take(order, 0),
+        n_branches=2 * is_split,
+    )

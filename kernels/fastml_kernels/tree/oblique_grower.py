@@ -121,7 +121,7 @@ def grow_oblique(
             if stump is None or (may_split and stump.impurities[0] > 0):
                 proposed = propose_directions(X, samples, numeric, labels, sample_weight, n_terms)
                 augmented.set_directions(proposed, samples)
-                stump, samples = stump_grower.grow(
+                stump, samples, _ = stump_grower.grow(
                     sample_weight, 0, sample_indices=samples, total_weight=total_weight, depth=depth
                 )
             if stump.packed_splits[0] == LEAF:
