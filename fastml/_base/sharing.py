@@ -30,6 +30,7 @@ class FitsPaths:
         """Fit each candidate in place, in any order, and yield it.
 
         It is then the model that its own `fit` gives, exactly or within the solver's tolerance.
+        The search scores it and makes it forget its fit, so nothing may be read from it later.
         After an exception, the search fits those that are left one by one.
         """
         raise NotImplementedError
@@ -77,8 +78,9 @@ _cache: ContextVar[FoldCache | None] = ContextVar("fold_cache", default=None)
 def kept(X: Any, step: str, settings: Any, compute: Callable[[], Result]) -> Result:
     """Return `compute()`, or what it gave another candidate with equal settings on this very X.
 
-    `settings` holds all else that the result depends on, but for the fold's targets and weights.
-    Threads share the result, so nothing may change it.
+    `settings` holds all else that the result depends on. That includes any targets and weights,
+    since an ensemble gives its members the same X with others. Threads share the result, so nothing
+    may change it.
     """
     cache = _cache.get()
     slot = cache.slot(X, step) if cache else None

@@ -1,4 +1,7 @@
-"""Testing out of bag, and bias-variance analysis. All else is scikit-learn's own."""
+"""Searches, cross-validation, testing out of bag, and bias-variance analysis.
+
+All else is scikit-learn's own.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -9,6 +12,18 @@ if TYPE_CHECKING:
 
     from fastml.model_selection._bias_variance import bias_variance
     from fastml.model_selection._bootstrap import Bootstrap
+    from fastml.model_selection._prediction import cross_val_predict
+    from fastml.model_selection._search import GridSearchCV, RandomizedSearchCV
+    from fastml.model_selection._validation import cross_val_score, cross_validate, validation_curve
 
-__all__ = ["Bootstrap", "bias_variance"]
+__all__ = [
+    "Bootstrap",
+    "GridSearchCV",
+    "RandomizedSearchCV",
+    "bias_variance",
+    "cross_val_predict",
+    "cross_val_score",
+    "cross_validate",
+    "validation_curve",
+]
 __getattr__, __dir__ = _lazy.exports(__name__)
