@@ -9,6 +9,7 @@ from fastml._base.categories import items_of, key_of
 from fastml._base.checks import check_labels, check_sample_weight
 from fastml._base.encoding import indices_of
 from fastml._base.state import Distinct
+from fastml._base.text import is_text_series, read_text
 from fastml_kernels.data.distributed import DistributedArray, class_totals, or_ones, per_row
 from fastml_kernels.data.labels import Labels
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -28,6 +29,10 @@ def encode_labels(y: Any, n_rows: int, owner: str) -> tuple[np.ndarray, Ints]:
             return indices_among(known, present)[indices]
 
         return known, per_row(coded, y)
+    if hasattr(y, "iloc") and is_text_series(y) and y.dtype != object and 0 < len(y) == n_rows:
+        texts, codes = read_text(y)
+        known, indices = encode_labels(texts, len(texts), owner)
+        return known, indices[codes]
     classes, codes = check_labels(y, n_rows, owner)
     if len(classes) > 1:
         raise ValueError(f"y should be a 1d array, got an array of shape {codes.shape} instead.")

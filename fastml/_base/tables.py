@@ -13,6 +13,7 @@ from sklearn.utils import check_array
 
 from fastml._base.categories import EXACT_INTEGERS, is_missing, items_of
 from fastml._base.encoding import encode
+from fastml._base.text import is_text_series, read_text
 from fastml._dask import is_dask
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.lazy import lazy
@@ -59,24 +60,23 @@ def as_numbers(values: np.ndarray, place: str) -> Floats:
 def factorize(column: Any) -> tuple[list[Any], Ints]:
     """Return the distinct values of an array or a series, and each row's index among them."""
     if isinstance(column, np.ndarray):
-        if column.dtype.kind in "biufmM":
-            values, indices = encode(np.ascontiguousarray(column))
-            return items_of(values), indices
-        items = column.tolist()
-    elif str(getattr(native := column.to_native(), "dtype", None)) == "category":
+        is_numeric = column.dtype.kind in "biufmM"
+        values, indices = encode(np.ascontiguousarray(column)) if is_numeric else read_text(column)
+        return items_of(values), indices
+    native = column.to_native()
+    if str(getattr(native, "dtype", None)) == "category":
         used, indices = encode(native.array.codes)  # pandas has numbered it
         known = _index_items(native.array.categories[used[used >= 0]])
         return [None] * (len(used) - len(known)) + known, indices
-    elif hasattr(native, "factorize") and native.dtype != object:
-        # Among objects, pandas would end each string at its first NUL, and merge them.
+    if is_text_series(native):
+        values, indices = read_text(native)
+        return values.tolist(), indices
+    if hasattr(native, "factorize") and native.dtype != object:
         indices, values = native.factorize()  # a missing value's place is −1
         return [*_index_items(values), None], indices
-    elif _is_exact_in_numpy(column):
+    if _is_exact_in_numpy(column):
         return factorize(column.to_numpy())
-    else:
-        items = column.to_list()
-    numbers = {item: place for place, item in enumerate(dict.fromkeys(items))}
-    return list(numbers), np.fromiter(map(numbers.get, items), int, len(items))
+    return factorize(np.fromiter(column.to_list(), object, len(column)))
 
 
 def _index_items(index: Any) -> list[Any]:

@@ -1,0 +1,1 @@
+"""The statistics behind encoders of categories."""
