@@ -12,13 +12,26 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
+from fastml._base.categories import EXACT_INTEGERS
 from fastml._base.estimator import Estimator
 from fastml._base.schema import Schema
-from fastml._base.tables import column_names, open_table, with_text_names
+from fastml._base.tables import FEW_ROWS, column_names, open_table, with_text_names
 from fastml._base.text import Coded, read_text
 from fastml_kernels.runtime.arrays import Ints
+from fastml_kernels.runtime.threads import parallel_map, thread_count
 
-__all__ = ["Coded", "Column", "ColumnWise", "Columns", "OneHot", "open_columns"]
+__all__ = [
+    "Coded",
+    "Column",
+    "ColumnWise",
+    "Columns",
+    "OneHot",
+    "open_columns",
+    "read_columns",
+]
+
+# Coding a text takes as long as so many multiply-adds.
+TEXT_COST = 64
 
 
 class OneHot(NamedTuple):
@@ -34,17 +47,42 @@ Column: TypeAlias = np.ndarray | Coded | OneHot
 
 
 class Columns(NamedTuple):
-    """A transformer's input or output. `is_sparse` says that on its own it would be CSR."""
+    """A transformer's input or output. `is_sparse` says that on its own it would be CSR.
 
-    columns: Sequence[Any]
+    `columns` is a list of them, or the transpose of a matrix of numbers, which stays in one piece.
+    """
+
+    columns: Any
     names: tuple[str, ...] | None
     n_rows: int
     is_sparse: bool = False
 
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> "Columns":
+        """Return the columns of a dense matrix of numbers."""
+        return cls(matrix.T, None, len(matrix))
+
+    @property
+    def matrix(self) -> np.ndarray | None:
+        """The matrix, if the columns are in one piece."""
+        return self.columns.T if isinstance(self.columns, np.ndarray) else None
+
+    @property
+    def has_one_hot(self) -> bool:
+        """Whether any columns are `OneHot`, which no transformer takes."""
+        return self.matrix is None and any(isinstance(column, OneHot) for column in self.columns)
+
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of the matrix that the columns stand for."""
+        if self.matrix is not None:
+            return self.n_rows, len(self.columns)
         return self.n_rows, sum(c.width if isinstance(c, OneHot) else 1 for c in self.columns)
+
+    @property
+    def ndim(self) -> int:
+        """The dimensions of that matrix."""
+        return 2
 
     @property
     def schema(self) -> Schema:
@@ -52,35 +90,95 @@ class Columns(NamedTuple):
         return Schema(len(self.columns), self.names, {})
 
 
-def _read(column: Any) -> Column:
-    dtype = column.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "biufmM":
-        return np.asarray(column)
-    return read_text(column)
+def _are_measurements(objects: np.ndarray) -> bool:
+    """Return whether the first objects are floats of which few are equal."""
+    first = objects[:FEW_ROWS].tolist()
+    return len({item for item in first if type(item) is float and item == item}) > FEW_ROWS // 2
 
 
-def open_columns(X: Any) -> Columns:
+def _read_vector(values: np.ndarray) -> Column:
+    if values.dtype.kind in "biufmM":
+        return values
+    if len(values) <= FEW_ROWS or _are_measurements(values):  # nothing is gained by merging them
+        return Coded(values, np.arange(len(values), dtype=np.int32))
+    return read_text(values)
+
+
+def _may_have_merged(integers: np.ndarray) -> bool:
+    """Return whether a null has made floats of integers that those do not hold exactly."""
+    return integers.dtype.kind == "f" and bool((np.abs(integers) >= EXACT_INTEGERS).any())
+
+
+def _read_pandas(frame: Any, j: int) -> Column:
+    array = frame._get_column_array(j)  # a series would cost more than all else of a served row
+    if isinstance(array, np.ndarray):
+        return _read_vector(array)
+    kind = array.dtype.kind
+    if kind in "iufmM" or len(array) <= FEW_ROWS:
+        values = np.asarray(array)
+        if kind == "f" or not _may_have_merged(values):
+            return _read_vector(values)
+    return read_text(frame.iloc[:, j])
+
+
+def _read_polars(frame: Any, j: int) -> Column:
+    series = frame.to_series(j)
+    dtype = series.dtype
+    if dtype.is_numeric() or dtype.is_temporal() or dtype.to_python() is bool:
+        values = series.to_numpy()
+        if dtype.is_float() or not _may_have_merged(values):
+            return _read_vector(values)
+    elif len(series) <= FEW_ROWS:
+        return _read_vector(np.fromiter(series.to_list(), object, len(series)))
+    return read_text(series)
+
+
+def read_columns(X: Any, indices: Sequence[int], n_jobs: int | None = None) -> list[Column]:
+    """Return some columns of a pandas frame, a polars frame or an array, each in its own type."""
+
+    def read(j: int) -> Column:
+        return _read_vector(X[:, j]) if read_series is None else read_series(X, j)
+
+    read_series = None
+    if not isinstance(X, np.ndarray):
+        read_series = _read_pandas if nw.dependencies.is_pandas_dataframe(X) else _read_polars
+    return parallel_map(read, indices, thread_count(n_jobs, TEXT_COST * len(X) * len(indices)))
+
+
+def open_columns(X: Any, n_jobs: int | None = None) -> Columns:
     """Return any dense container as columns, each in its own type."""
     if isinstance(X, Columns):
         return X
     if sparse.issparse(X):
         raise TypeError("Sparse data was passed for X, but dense data is required. Use toarray().")
     if column_names(X) is not None and all(X.shape):
-        frame = nw.from_native(with_text_names(X), eager_only=True)
-        names = tuple(frame.columns) if all(isinstance(c, str) for c in frame.columns) else None
-        return Columns([_read(c.to_native()) for c in frame.iter_columns()], names, len(X))
+        keys = column_names(with_text_names(X)) or ()
+        if len(set(keys)) == len(keys):  # `open_table` refuses the others
+            names = keys if all(isinstance(key, str) for key in keys) else None
+            return Columns(read_columns(X, range(len(keys)), n_jobs), names, len(X))
     table = open_table(X, "X")
     n_rows, n_features = table.whole.shape
-    return Columns([_read(table.values(j)) for j in range(n_features)], table.names, n_rows)
+    if table.is_numeric and table.frame is None:
+        return Columns.of(table.whole)
+    columns = [_read_vector(table.values(j)) for j in range(n_features)]
+    return Columns(columns, table.names, n_rows)
 
 
 class ColumnWise(Estimator):
     """A transformer whose `fit` also takes `Columns`, and that can answer in them."""
 
+    @property
+    def _needs_frame(self) -> bool:
+        """Whether its fit hands X on to the user's own code, so that `Columns` will not do."""
+        return False
+
     def _open(self, X: Any) -> Columns:
         """Return new data as columns, if it has the training data's."""
-        self._check_names(X)
-        columns = open_columns(X)
+        if isinstance(X, Columns):  # they were chosen by name, or come from the step before
+            self._require_fitted()
+        else:
+            self._check_names(X)
+        columns = open_columns(X, getattr(self, "n_jobs", None))
         if len(columns.columns) != self.n_features_in_:
             raise ValueError(
                 f"X has {len(columns.columns)} features, but {type(self).__name__} is expecting "

@@ -13,13 +13,17 @@ from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfTransformer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import get_tags
 
 import fastml
 from fastml._convert.conversion import refuse
 
 ALWAYS_SPARSE = (CountVectorizer, FeatureHasher, HashingVectorizer, TfidfTransformer)
+
+
+def _is_one_hot(step: Any) -> bool:
+    """Return whether a step is either library's `OneHotEncoder`, or extends one."""
+    return any(kind.__name__ == "OneHotEncoder" for kind in type(step).__mro__)
 
 
 def _steps(pipeline: Pipeline) -> Iterator[BaseEstimator]:
@@ -55,9 +59,7 @@ def _makes_sparse(step: Any) -> bool:
     if isinstance(step, ColumnTransformer):
         may = step.sparse_threshold > 0 and any(map(_makes_sparse, step.get_params().values()))
         return bool(getattr(step, "sparse_output_", may))
-    return (
-        step.sparse_output if isinstance(step, OneHotEncoder) else isinstance(step, ALWAYS_SPARSE)
-    )
+    return step.sparse_output if _is_one_hot(step) else isinstance(step, ALWAYS_SPARSE)
 
 
 def _takes_sparse(step: BaseEstimator) -> bool:
@@ -65,7 +67,7 @@ def _takes_sparse(step: BaseEstimator) -> bool:
 
 
 def _make_dense(encoder: Any) -> None:
-    if isinstance(encoder, OneHotEncoder):
+    if _is_one_hot(encoder):
         encoder.sparse_output = False
         return
     encoder.sparse_threshold = 0

@@ -1,7 +1,7 @@
-"""The exporters of scikit-learn's scalers, imputer and selectors.
+"""The exporters of scalers, imputers and selectors.
 
-A tree that follows one compares its results with thresholds. So the scalers take scikit-learn's
-own steps in its own dtype, and give the same bits. They also let NaN through.
+A tree that follows one compares its results with thresholds. So each scaler takes its own
+library's steps in that one's dtype, and gives the same bits. They all let NaN through.
 """
 
 from collections.abc import Callable
@@ -19,11 +19,13 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
+import fastml
 from fastml._base.categories import is_missing
 from fastml._onnx.answers import Answers, exports, refuse
 from fastml._onnx.functions import clip, exp, expm1, log, log1p, sqrt, where
 from fastml._onnx.graph import Tensor
 from fastml._onnx.tables import Column, Table, checked
+from fastml_kernels.preprocessing.rescaling import Rescaling
 
 UFUNCS: dict[Any, Callable[[Tensor], Tensor]] = {
     np.abs: abs,
@@ -53,11 +55,33 @@ def _function(model: Any, table: Table) -> Answers:
     return {"transform": Table.of(X, table.width)}
 
 
+OUR_SCALERS = (fastml.preprocessing.StandardScaler, fastml.preprocessing.MinMaxScaler)
+
+
+def _rescaled(X: Tensor, rescaling: Rescaling) -> Tensor:
+    """Do what the kernel of our scalers does: compute in float64, and round once."""
+    Y = X.astype(float)
+    steps = {
+        "Sub": (rescaling.origin, 0),
+        "Div": (rescaling.divisor, 1),
+        "Mul": (rescaling.factor, 1),
+        "Add": (rescaling.offset, 0),
+    }
+    for operator, (operand, neutral) in steps.items():
+        if np.any(operand != neutral):
+            Y = Y.arithmetic(operator, operand)
+    if (rescaling.low, rescaling.high) != (-np.inf, np.inf):
+        Y = clip(Y, rescaling.low, rescaling.high)
+    return Y.astype(X.dtype)
+
+
 def inverse_transformed(model: Any, y: Tensor) -> Tensor:
     """Return a target transformer's `inverse_transform` of a matrix."""
     if type(model) is FunctionTransformer:
         function = model.inverse_func
         return y if function is None else _applied(model, function, model.inv_kw_args, y)
+    if type(model) in OUR_SCALERS:
+        return _rescaled(y, model._backward())
     if type(model) is not StandardScaler:
         advice = "Transform the target with func and inverse_func, or with a StandardScaler."
         refuse(model, "its inverse_transform has no graph", advice)
@@ -72,6 +96,11 @@ def _floats(model: Any, table: Table) -> Tensor:
 def _in_place(operator: str, X: Tensor, operand: np.ndarray) -> Tensor:
     """Do what NumPy's `X -= operand` and its like do: compute in the wider dtype, and round."""
     return X.astype(np.result_type(X.dtype, operand)).arithmetic(operator, operand).astype(X.dtype)
+
+
+@exports(*OUR_SCALERS)
+def _our_scaler(model: Any, table: Table) -> Answers:
+    return {"transform": Table.of(_rescaled(_floats(model, table), model._forward()), table.width)}
 
 
 @exports(StandardScaler)
@@ -140,7 +169,7 @@ def _imputed_column(column: Column, marker: Any, fill: Any) -> Column:
     return column._replace(missing=fill) if is_matched and is_missing(column.missing) else column
 
 
-@exports(SimpleImputer)
+@exports(SimpleImputer, fastml.impute.SimpleImputer)
 def _imputer(model: Any, table: Table) -> Answers:
     statistics, marker = model.statistics_, model.missing_values
     kept = [j for j, s in enumerate(statistics) if model.keep_empty_features or not is_missing(s)]

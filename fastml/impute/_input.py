@@ -1,0 +1,60 @@
+"""Reading an imputer's input: as a matrix of numbers, or as objects if any column holds those."""
+
+from typing import Any, NamedTuple
+
+from scipy import sparse
+
+from fastml._base.assembly import learn_numbers
+from fastml._base.columns import Coded, Columns, open_columns
+from fastml._base.schema import Schema
+from fastml_kernels.data.distributed import DistributedArray
+
+
+class Rows(NamedTuple):
+    """X is a matrix of numbers. If they `are_objects`, it is `Columns`, or distributed parts."""
+
+    X: Any
+    schema: Schema
+    are_objects: bool
+
+
+def _holds_objects(X: Columns) -> bool:
+    """Return whether one array of these columns would be of objects. Refuse fixed-width text."""
+    if X.matrix is not None:
+        return False
+    dtypes = {(c.values if isinstance(c, Coded) else c).dtype for c in X.columns}
+    if any(dtype.kind == "O" for dtype in dtypes):
+        return True
+    if others := [dtype for dtype in dtypes if dtype.kind in "UST"]:
+        raise ValueError(
+            f"SimpleImputer does not support data with dtype {others[0]}, which can neither hold "
+            "NaN nor a longer text. Convert it with astype(object)."
+        )
+    return False
+
+
+def _describe_part(part: Any) -> tuple[bool, Schema]:
+    columns = open_columns(part)
+    return _holds_objects(columns), columns.schema
+
+
+def read_rows(
+    X: Any, strategy: Any, takes_objects: bool, as_objects: bool, n_jobs: int | None
+) -> Rows:
+    """Return any container as rows. With `as_objects`, dense numbers are read as objects too."""
+    if takes_objects and isinstance(X, DistributedArray):
+        parts = X.each(_describe_part)
+        if any(holds_objects for holds_objects, _ in parts):
+            return Rows(X, parts[0][1], True)
+    elif takes_objects and not sparse.issparse(X):
+        X = open_columns(X, n_jobs)
+        if _holds_objects(X) or as_objects:
+            return Rows(X, X.schema, True)
+    try:
+        return Rows(*learn_numbers(X, n_jobs), False)
+    except ValueError as error:
+        if "holds text" not in str(error):
+            raise
+        raise ValueError(
+            f"Cannot use {strategy} strategy with non-numeric data:\n{error}"
+        ) from None
