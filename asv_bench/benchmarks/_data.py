@@ -38,7 +38,8 @@ def towns(n_rows, n_clusters=200, side=100):
     return X
 
 
-def _find(name, *other_folders):
+def data_file(name, *other_folders):
+    """Return the path of a data set."""
     for folder in filter(None, [os.environ.get("FASTML_DATA"), *other_folders]):
         if Path(folder, name).exists():
             return Path(folder, name)
@@ -49,16 +50,25 @@ def real_frame(name):
     """Return a table as it is, with its text and missing values, shuffled and split 80/20."""
     import pandas as pd  # only the race needs it
 
-    X = pd.read_csv(_find(f"{name}.csv.gz"), na_values="?", keep_default_na=False)
+    X = pd.read_csv(data_file(f"{name}.csv.gz"), na_values="?", keep_default_na=False)
     X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
     X, n = X.sample(frac=1, random_state=0), len(X) * 4 // 5
     y = X.pop(X.columns[-1]).to_numpy()
     return X[:n], y[:n], X[n:], y[n:]
 
 
+def text_frame(name, n_copies=1):
+    """Return copies of a table's training rows, with its text in columns of strings, and y."""
+    import pandas as pd  # only the race needs it
+
+    X, y, *_ = real_frame(name)
+    X = X.astype(dict.fromkeys(X.select_dtypes("category"), "str"))
+    return pd.concat([X] * n_copies, ignore_index=True), np.tile(y, n_copies)
+
+
 def raw_table(name, classes=True):
     """Return a numeric table in its own units, shuffled and split 80/20: X, y, X_test, y_test."""
-    cells = np.loadtxt(_find(f"{name}.csv.gz"), str, delimiter=",", skiprows=1)
+    cells = np.loadtxt(data_file(f"{name}.csv.gz"), str, delimiter=",", skiprows=1)
     cells = np.random.default_rng(0).permutation(cells)
     X, y = cells[:, :-1].astype(float), np.unique(cells[:, -1], return_inverse=True)[1]
     y = y if classes else cells[:, -1].astype(float)
@@ -76,14 +86,14 @@ def real_table(name, classes=True):
 
 def real_points(name):
     """Return the two coordinates of a set of points, as they are."""
-    return np.loadtxt(_find(f"{name}.csv.gz"), delimiter=",", skiprows=1, usecols=(0, 1))
+    return np.loadtxt(data_file(f"{name}.csv.gz"), delimiter=",", skiprows=1, usecols=(0, 1))
 
 
 def fashion_mnist():
     """Return Fashion-MNIST as float32 pixels: X, y, X_test, y_test."""
 
     def read(name, header):
-        content = gzip.decompress(_find(f"{name}-ubyte.gz", FASHION_MNIST).read_bytes())
+        content = gzip.decompress(data_file(f"{name}-ubyte.gz", FASHION_MNIST).read_bytes())
         return np.frombuffer(content, np.uint8, offset=header)
 
     return [
@@ -147,7 +157,7 @@ def real_queries(name, steps, seed=0):
 
 def sms_spam():
     """Return TF-IDF rows of text messages, shuffled and split 80/20: X, y, X_test, y_test."""
-    with gzip.open(_find("sms_spam.csv.gz"), "rt", encoding="utf-8", newline="") as file:
+    with gzip.open(data_file("sms_spam.csv.gz"), "rt", encoding="utf-8", newline="") as file:
         _, *lines = csv.reader(file)
     texts, labels = np.random.default_rng(0).permutation(lines).T
     X, y, n = TfidfVectorizer().fit_transform(texts), labels == "spam", len(lines) * 4 // 5
@@ -198,7 +208,7 @@ def tagged_english():
     """Return sentences as dicts of seven features, and parts of speech: X, y, X_test, y_test."""
     found = []
     for part in ("train", "test"):
-        with gzip.open(_find(f"ud_english_ewt_{part}.txt.gz"), "rt", encoding="utf-8") as file:
+        with gzip.open(data_file(f"ud_english_ewt_{part}.txt.gz"), "rt", encoding="utf-8") as file:
             blocks = file.read().strip().split("\n\n")
         sentences = [[line.split("\t") for line in block.split("\n")] for block in blocks]
         found.append([_tokens([word for word, _ in pairs]) for pairs in sentences])
@@ -237,7 +247,7 @@ def weighted_texts(n_rows=50_000, n_held=10_000):
 
 def bif_file(name):
     """Return the path of a network from bnlearn's repository."""
-    return _find(f"bif/{name}.bif.gz")
+    return data_file(f"bif/{name}.bif.gz")
 
 
 def spirals(n_points):

@@ -10,8 +10,9 @@ from asv_bench.race.explaining import EXPLAINING
 from asv_bench.race.jobs import JOBS
 from asv_bench.race.odd import ODD
 from asv_bench.race.tenfold import TENFOLD
+from asv_bench.race.workflows import WORKFLOWS
 
-EVERY_JOB = JOBS | EXPLAINING | ODD | TENFOLD
+EVERY_JOB = JOBS | EXPLAINING | WORKFLOWS | ODD | TENFOLD
 # Runs go on for about this many seconds. The best counts, which leaves compiling out.
 MIN_RUNS, MAX_RUNS, SECONDS = 2, 7, 3
 # A peer compiles nothing, so a first run as long as this is not repeated.
