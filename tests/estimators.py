@@ -12,10 +12,12 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from fastml import (
     cluster,
+    compose,
     decomposition,
     discriminant_analysis,
     ensemble,
     imbalance,
+    impute,
     linear_model,
     manifold,
     metrics,
@@ -25,6 +27,7 @@ from fastml import (
     naive_bayes,
     neighbors,
     neural_network,
+    preprocessing,
     svm,
     tree,
 )
@@ -226,6 +229,9 @@ CASES = [
     Case(linear_model.MaxEntClassifier(alpha=100, tol=1e-11), None, False, False),
     Case(discriminant_analysis.LinearDiscriminantAnalysis(), None),
     Case(decomposition.PCA(2), None),
+    Case(preprocessing.StandardScaler(), None),
+    Case(preprocessing.MinMaxScaler(), None),
+    Case(impute.SimpleImputer(strategy="median"), None, False, False),
     Case(naive_bayes.GaussianNB(), None),
     Case(naive_bayes.MixedNB(), None),
     Case(naive_bayes.MultinomialNB(), None, False, False),
@@ -297,6 +303,7 @@ CASES = [
 CLASSIFIERS = [("bayes", naive_bayes.GaussianNB()), ("line", linear_model.LogisticRegression())]
 REGRESSORS = [("line", linear_model.Ridge()), ("tree", tree.DecisionTreeRegressor(max_depth=3))]
 COMBINERS = [
+    compose.ColumnTransformer([("scale", preprocessing.StandardScaler(), [0, 2])]),
     ensemble.VotingClassifier(CLASSIFIERS, voting="soft"),
     ensemble.VotingRegressor(REGRESSORS),
     ensemble.StackingClassifier(CLASSIFIERS),

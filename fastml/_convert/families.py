@@ -27,6 +27,7 @@ FAMILIES = [
     *_in_sklearn("ensemble", "stacking", "forests", "meta_ensembles"),
     *_in_sklearn("ensemble", "boosters", "histogram_boosters"),
     *_in_sklearn("cluster", "clusters"),
+    *_in_sklearn("compose", "scalers"),
     *_in_sklearn("decomposition", "projections"),
     *_in_sklearn("discriminant_analysis", "projections"),
     *_in_sklearn("impute", "scalers"),

@@ -153,6 +153,24 @@ SUITES = [
         ("GaussianNB", "MultinomialNB", "BernoulliNB", "CategoricalNB"),
     ),
     Suite(
+        ("sklearn.preprocessing.tests.test_data", "sklearn.preprocessing.tests.test_common"),
+        "sklearn.preprocessing",
+        "fastml.preprocessing",
+        ("StandardScaler", "MinMaxScaler"),
+    ),
+    Suite(
+        ("sklearn.impute.tests.test_impute", "sklearn.impute.tests.test_common"),
+        "sklearn.impute",
+        "fastml.impute",
+        ("SimpleImputer",),
+    ),
+    Suite(
+        ("sklearn.compose.tests.test_column_transformer",),
+        "sklearn.compose",
+        "fastml.compose",
+        ("ColumnTransformer", "make_column_transformer"),
+    ),
+    Suite(
         ("sklearn.neural_network.tests.test_mlp", "sklearn.neural_network.tests.test_rbm"),
         "sklearn.neural_network",
         "fastml.neural_network",
