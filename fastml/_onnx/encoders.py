@@ -1,4 +1,4 @@
-"""The exporters of scikit-learn's encoders of categories.
+"""The exporters of encoders of categories: ours and scikit-learn's.
 
 Each looks up a column's codes, and then a table with a row for each category. A last row serves
 unknown values, whose code is −1.
@@ -7,13 +7,14 @@ unknown values, whose code is −1.
 from typing import Any
 
 import numpy as np
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
+from sklearn import preprocessing as theirs
 
 from fastml._base.categories import UNSEEN, is_missing
 from fastml._onnx.answers import Answers, exports
 from fastml._onnx.functions import rows_of
 from fastml._onnx.graph import Tensor
 from fastml._onnx.tables import Column, Table, exact_codes
+from fastml.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from fastml_kernels.runtime.arrays import Ints
 
 
@@ -43,7 +44,7 @@ def _infrequent(model: Any, j: int) -> Ints:
     return is_infrequent
 
 
-@exports(OneHotEncoder)
+@exports(OneHotEncoder, theirs.OneHotEncoder)
 def _one_hot(model: Any, table: Table) -> Answers:
     parts = []
     for j, column in enumerate(table.columns):
@@ -60,7 +61,7 @@ def _one_hot(model: Any, table: Table) -> Answers:
     return {"transform": Table.joined(parts)}
 
 
-@exports(OrdinalEncoder)
+@exports(OrdinalEncoder, theirs.OrdinalEncoder)
 def _ordinal(model: Any, table: Table) -> Answers:
     columns = []
     for j, column in enumerate(table.columns):
@@ -77,7 +78,7 @@ def _ordinal(model: Any, table: Table) -> Answers:
     return {"transform": Table(columns)}
 
 
-@exports(TargetEncoder)
+@exports(TargetEncoder, theirs.TargetEncoder)
 def _target(model: Any, table: Table) -> Answers:
     means = np.atleast_1d(model.target_mean_)
     parts = []
