@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastml._convert.conversion import ConversionError, refuse
-from fastml._convert.converter import FromSklearn, ToSklearn
+from fastml._convert.converter import FromSklearn, ProbabilityExporter, ToSklearn
 
 __all__ = ["ConversionError", "from_sklearn", "to_predictor", "to_sklearn"]
 
@@ -53,14 +53,15 @@ def to_sklearn(model: Any) -> Any:
     return ToSklearn().run(model)
 
 
-def to_predictor(model: Any) -> Any:
+def to_predictor(model: Any, export_probabilities: ProbabilityExporter | None = None) -> Any:
     """Like `to_sklearn`, for a fitted model that will not be refitted.
 
     A setting that only training reads is left out if scikit-learn lacks it, and not refused.
-    An SVC's probabilities become LIBSVM's, with a warning.
+    An SVC with probabilities is refused, unless `export_probabilities` takes charge of them. It is
+    called with each such SVC and its copy, which has no sigmoids.
     """
     _check_model(model, "to_sklearn")
-    return ToSklearn(is_for_prediction=True).run(model)
+    return ToSklearn(is_for_prediction=True, export_probabilities=export_probabilities).run(model)
 
 
 def from_sklearn(model: Any) -> Any:

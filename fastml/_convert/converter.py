@@ -3,9 +3,10 @@
 import copy
 import importlib
 import inspect
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -28,6 +29,8 @@ from fastml._convert.pipelines import densify_where_needed, widen_centres_after_
 from fastml._convert.searches import check_candidates
 
 T = TypeVar("T")
+# From `ours` and `theirs`, which cannot compute our probabilities: sees to them in another way.
+ProbabilityExporter: TypeAlias = Callable[[Any, Any], None]
 COLUMNS = ("n_features_in_", "feature_names_in_")
 # What `set_output` and `set_fit_request` leave on a model.
 SETTINGS = ("_sklearn_output_config", "_metadata_request")
@@ -40,9 +43,9 @@ def convert(value: Any) -> Any:
     return _current.get().copy(value)
 
 
-def is_for_prediction() -> bool:
-    """Return whether this is a call of `to_predictor`."""
-    return _current.get().is_for_prediction
+def probability_exporter() -> ProbabilityExporter | None:
+    """Return the one that `to_predictor` was given, if any."""
+    return _current.get().export_probabilities
 
 
 def fresh(value: T) -> T:
@@ -63,8 +66,13 @@ def _our_base(cls: type) -> type | None:
 class Converter:
     """One call of `to_sklearn` or `from_sklearn`. A part that is held twice is converted once."""
 
-    def __init__(self, is_for_prediction: bool = False) -> None:
+    def __init__(
+        self,
+        is_for_prediction: bool = False,
+        export_probabilities: ProbabilityExporter | None = None,
+    ) -> None:
         self.is_for_prediction = is_for_prediction
+        self.export_probabilities = export_probabilities
         self._done: dict[int, tuple[Any, Any]] = {}  # holding a source keeps its id its own
 
     def run(self, model: Any) -> Any:

@@ -7,10 +7,9 @@ from scipy import sparse
 
 from fastml._base.schema import Schema, for_users
 from fastml._convert.conversion import UNSUPPORTED, Conversion, Fields, refuse
-from fastml._convert.converter import is_for_prediction
+from fastml._convert.converter import probability_exporter
 from fastml._convert.linear import class_intercepts
-from fastml._warnings import warn
-from fastml.svm._svc import SVC, _wants_probabilities
+from fastml.svm._svc import _wants_probabilities
 from fastml_kernels.runtime.arrays import Floats, Matrix, dense
 
 # The support vectors on which the rounding of a linear kernel is measured.
@@ -64,7 +63,6 @@ def _their_machine(ours: Any, sign: int) -> Fields:
         rows = vectors.sorted_indices()
         vectors = _libsvm_csr(rows.data, rows.indices, rows.indptr, rows.shape)
     layout: Any = _with_every_entry if is_sparse else np.array
-    has_sigmoids = isinstance(ours, SVC) and _wants_probabilities(ours)
     state = {
         "support_": ours.support_.astype(np.int32),
         "support_vectors_": vectors if is_sparse else np.ascontiguousarray(vectors),
@@ -74,9 +72,9 @@ def _their_machine(ours: Any, sign: int) -> Fields:
         "_sparse": is_sparse,
         "_gamma": ours._gamma,
         "_num_iter": np.atleast_1d(ours.n_iter_),
-        "_probA": np.array(ours.probA_ if has_sigmoids else ()),
-        "_probB": np.array(ours.probB_ if has_sigmoids else ()),
-        "_effective_probability": has_sigmoids,
+        "_probA": np.empty(0),
+        "_probB": np.empty(0),
+        "_effective_probability": False,
     }
     if ours._function["name"] == "callable":
         state["_BaseLibSVM__Xfit"] = ours._training
@@ -107,23 +105,22 @@ def _our_machine(theirs: Any) -> Fields:
 
 def _check_probabilities(model: Any) -> None:
     """LIBSVM couples its sigmoids only roughly, and may contradict its own prediction."""
-    if not _wants_probabilities(model):
-        return
-    if not is_for_prediction():
+    if _wants_probabilities(model):
+        name = type(model).__name__
         refuse(
             model,
             "with probability=True, the two libraries give different probabilities",
             "For its other answers, call set_params(probability=False) first. "
-            "CalibratedClassifierCV(SVC()) converts exactly, and fastml.to_onnx exports ours.",
+            f"CalibratedClassifierCV({name}()) converts exactly, and fastml.to_onnx exports ours.",
         )
-    warn(
-        "The converted SVC couples its sigmoids as LIBSVM does, so its probabilities are not "
-        "fastml's. fastml.to_onnx exports them exactly."
-    )
 
 
-def _their_svc(ours: Any, _: Any) -> Fields:
-    _check_probabilities(ours)
+def _their_svc(ours: Any, theirs: Any) -> Fields:
+    export_probabilities = probability_exporter()
+    if export_probabilities is None:
+        _check_probabilities(ours)
+    elif _wants_probabilities(ours):
+        export_probabilities(ours, theirs)
     return _their_machine(ours, ours._sign) | {"_n_support": ours.n_support_.astype(np.int32)}
 
 

@@ -67,8 +67,9 @@ def _for_skl2onnx(arguments: dict[str, Any]) -> None:
     if not any(_is_from(part, "fastml.") for part in parts.values()):
         return
     from fastml._convert import to_predictor
+    from fastml._onnx.for_skl2onnx import attach_converter
 
-    arguments["model"] = to_predictor(arguments["model"])
+    arguments["model"] = to_predictor(arguments["model"], export_probabilities=attach_converter)
     new_keys: dict[Any, Any] = {}
     for path, copy in _estimators_in(arguments["model"], ()):
         if path in parts:

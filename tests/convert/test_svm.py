@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn import svm as peer
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
 import fastml
@@ -72,16 +73,15 @@ def test_probabilities_are_refused_with_advice_that_works(n_classes):
         assert_close(converted.decision_function(queries), model.decision_function(queries), 1e-9)
 
 
-def test_another_librarys_exporter_gets_the_sigmoids_and_a_warning():
+def test_a_predictor_never_has_libsvms_probabilities():
     X, y, _, queries = table(3)
-    ours = svm.SVC(probability=True, random_state=0).fit(X, y)
-    with pytest.warns(UserWarning, match="as LIBSVM does"):
-        theirs = to_predictor(ours)
-    expected = theirs.predict_proba(queries)
-    is_consistent = expected.argmax(axis=1) == theirs.predict(queries)
-    assert is_consistent.mean() > 0.9
-    # LIBSVM's iteration stops at a residual of 0.005 / n_classes.
-    assert_close(ours.predict_proba(queries)[is_consistent], expected[is_consistent], 0.01)
+    ours, pairs = svm.SVC(probability=True, random_state=0).fit(X, y), []
+    with pytest.raises(ValueError, match=r"SVC .* probability=True"):
+        to_predictor(ours)
+    theirs = to_predictor(ours, lambda *pair: pairs.append(pair))
+    assert pairs == [(ours, theirs)]
+    with pytest.raises(NotFittedError):
+        theirs.predict_proba(queries)
 
 
 def test_a_linear_kernel_far_from_zero_is_refused():
