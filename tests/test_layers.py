@@ -34,7 +34,7 @@ KERNEL_FAMILIES = {
 # Each foundation may use the earlier ones.
 FOUNDATIONS = ["_fallback", "_lazy", "_warnings", "_vectors", "_dask", "_base", "_shared"]
 ESTIMATOR_FAMILIES = {
-    "_patch": {"_convert", "linear_model"},
+    "_patch": {"_convert", "_onnx", "linear_model"},
     "cluster": {"metrics"},
     "ensemble": {"linear_model", "metrics", "tree"},
     "imbalance": {"ensemble", "linear_model"},

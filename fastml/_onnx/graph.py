@@ -284,14 +284,14 @@ class Graph:
         n_blocks = n_rows / max_size + 1
         size = (n_rows + n_blocks - 1) / n_blocks
 
-        def of_block(block: Tensor) -> list[Tensor]:
-            start = block * size
+        def of_block(start: Tensor) -> list[Tensor]:
             rows = start.apply("Range", start + size, 1).apply("Min", n_rows - 1)
             return [function(X.take(rows, axis=0))]
 
-        blocks = self.integers(0).apply("Range", n_blocks, 1)
+        # skl2onnx orders nodes by their inputs alone, so these must follow all that the body reads.
+        starts = self.integers(0).apply("Range", n_blocks, 1) * size
         body = self._body(of_block, np.int64)
-        (stacked,) = self.node("Scan", [blocks], [float], body=body, num_scan_inputs=1)
+        (stacked,) = self.node("Scan", [starts], [float], body=body, num_scan_inputs=1)
         joined = stacked.apply("Flatten", axis=2)
         return joined.apply("Slice", self.integers([0]), n_rows.expand_dims(0))
 
