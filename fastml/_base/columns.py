@@ -150,7 +150,7 @@ def open_columns(X: Any, n_jobs: int | None = None) -> Columns:
     if isinstance(X, Columns):
         return X
     if sparse.issparse(X):
-        raise TypeError("Sparse data was passed for X, but dense data is required. Use toarray().")
+        raise TypeError("Sparse data was passed, but dense data is required. Use toarray().")
     if column_names(X) is not None and all(X.shape):
         keys = column_names(with_text_names(X)) or ()
         if len(set(keys)) == len(keys):  # `open_table` refuses the others

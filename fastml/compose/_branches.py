@@ -118,6 +118,8 @@ class OpeningOnce(ColumnTransformer, auto_wrap_output_keys=None):  # type: ignor
         return branches
 
     def _run(self, X: Any, y: Any, branches: Sequence[Branch], is_fit: bool) -> list[Any]:
+        if not branches:
+            return []
         pairs = zip(branches, _open(X, branches, self.n_jobs), strict=True)
         return [run_chain(branch.steps, columns, X, y, is_fit) for branch, columns in pairs]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sklearn import compose
+from sklearn.compose import make_column_transformer as with_names
 
 from fastml.compose._branches import OpeningOnce
 
@@ -83,7 +83,7 @@ def make_column_transformer(
     [('minmaxscaler', MinMaxScaler(), ['age'])]
     """
     return ColumnTransformer(
-        compose.make_column_transformer(*transformers).transformers,
+        with_names(*transformers).transformers,
         remainder=remainder,
         sparse_threshold=sparse_threshold,
         n_jobs=n_jobs,

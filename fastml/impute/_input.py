@@ -9,6 +9,8 @@ from fastml._base.columns import Coded, Columns, open_columns
 from fastml._base.schema import Schema
 from fastml_kernels.data.distributed import DistributedArray
 
+NOT_A_FLOAT = "could not convert string to float"  # as `as_numbers` says it
+
 
 class Rows(NamedTuple):
     """X is a matrix of numbers. If they `are_objects`, it is `Columns`, or distributed parts."""
@@ -53,8 +55,11 @@ def read_rows(
     try:
         return Rows(*learn_numbers(X, n_jobs), False)
     except ValueError as error:
-        if "holds text" not in str(error):
+        place, is_text, _ = str(error).partition(f": {NOT_A_FLOAT}")
+        if not is_text:
             raise
         raise ValueError(
-            f"Cannot use {strategy} strategy with non-numeric data:\n{error}"
+            f"Cannot use {strategy} strategy with non-numeric data:\n{NOT_A_FLOAT}: "
+            f"{place}. "
+            'Use strategy="most_frequent" or "constant".'
         ) from None

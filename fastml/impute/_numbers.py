@@ -21,8 +21,8 @@ def numeric_marker(missing_values: Any, X: Matrix, schema: Schema, n_jobs: int |
     check_finite(X, schema, n_jobs)
     if not isinstance(missing_values, Real):
         raise ValueError(
-            "X and missing_values are expected to be both numerical, but X holds numbers and "
-            f"missing_values is {missing_values!r}."
+            f"X holds numbers, but missing_values is {missing_values!r}: their types are expected "
+            "to be both numerical."
         )
     if sparse.issparse(X) and missing_values == 0:
         raise ValueError(

@@ -143,7 +143,7 @@ class StandardScaler(CallbackSupportMixin, Scaler):
             needed = found.variance if self.with_std else found.mean
             self._refuse_columns((found.weight > 0) & ~np.isfinite(needed), "too large")
         seen = found.weight.astype(np.int64) if is_counted else found.weight
-        self.n_samples_seen_ = seen[0] if (seen == seen[0]).all() else seen
+        self.n_samples_seen_ = seen[0].item() if (seen == seen[0]).all() else seen
         self.mean_ = found.mean if needs_mean else None
         self.var_ = self.scale_ = None
         if self.with_std:
