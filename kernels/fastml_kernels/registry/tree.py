@@ -269,7 +269,7 @@ ENTRIES = [
     Entry(
         "cart.ranks",
         _with_close_values,
-        lambda X: encode(X, {}, Limits(), n_jobs=2).source.matrix,
+        lambda X: encode(X, {}, Limits(), n_jobs=2).source.unpacked(),
         reference.ranks,
     ),
     Entry("cart.predictor", _with_ensemble, _predict_ensemble, _reference_ensemble),

@@ -21,7 +21,8 @@ from fastml_kernels.tree.grower_assembly import assemble_nodes, assemble_tree
 from fastml_kernels.tree.grower_tasks import GrowthProblem, TreeBuilder
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.ranks import encode_dense
-from fastml_kernels.tree.ranks_sparse import encode_sparse
+from fastml_kernels.tree.ranks_binary import count_words, find_binary_features
+from fastml_kernels.tree.ranks_sparse import SparseRanks, encode_sparse
 from fastml_kernels.tree.sampling import weighted_samples
 from fastml_kernels.tree.splitter_median import rank_targets
 from fastml_kernels.tree.splitter_random import encode_values
@@ -65,13 +66,22 @@ def encode(
     n_jobs: int | None = None,
     n_extra: int = 0,
 ) -> Encoded:
-    """Prepare a dense or CSR matrix for the grower. See `encode_dense` for the arguments."""
+    """Prepare a dense or CSR matrix for the grower. See `encode_dense` for the arguments.
+
+    Sparse rows get dense ranks if, as bits, their binary features leave those no longer than they.
+    """
     check_size(X)
-    if sparse.issparse(X):
-        return encode_sparse(X)
+    is_sparse = sparse.issparse(X)
     if limits.random_thresholds:
-        return encode_values(X, n_categories)
-    return encode_dense(X, n_categories, n_jobs, n_extra)
+        return encode_sparse(X) if is_sparse else encode_values(X, n_categories)
+    max_row_length = X.nnz / X.shape[0] if is_sparse else math.inf
+    if count_words(X.shape[1]) > max_row_length:
+        return encode_sparse(X)
+    binary = find_binary_features(X, n_categories, n_jobs)
+    row_length = binary.n_words + np.count_nonzero(~binary.is_binary)
+    if is_sparse and (not binary.n_words or row_length > max_row_length):
+        return encode_sparse(X)
+    return encode_dense(X, n_categories, binary, n_jobs, n_extra)
 
 
 def safe_scale(values: Floats) -> float:
@@ -102,7 +112,8 @@ class Grower:
     def __init__(self, encoded: Encoded, targets: Targets, limits: Limits) -> None:
         self.encoded = encoded
         self.limits = limits
-        self._density = encoded.X.size / math.prod(encoded.X.shape)  # if sparse, `size` is nnz
+        self._is_sparse = isinstance(encoded.source, SparseRanks)
+        self._density = encoded.X.nnz / math.prod(encoded.X.shape) if self._is_sparse else 1
         self._idle_builders = queue.SimpleQueue[TreeBuilder]()
         self._target_ranks = (
             rank_targets(targets.y) if targets.criterion == ABSOLUTE_ERROR else None
@@ -217,7 +228,7 @@ class Grower:
             X = self.encoded.X
             n_bytes = THREAD_BYTES_PER_SAMPLE * X.shape[0]
             n_bytes += THREAD_BYTES_PER_TARGET * self.targets.y.size
-            if sparse.issparse(X):
+            if self._is_sparse:
                 n_bytes += THREAD_BYTES_PER_NONZERO * X.nnz
             n_threads = max(1, min(n_threads, int(memory_limit() / n_bytes)))
         with suppress(queue.Empty):

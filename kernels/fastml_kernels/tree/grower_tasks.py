@@ -9,7 +9,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, round_up
 from fastml_kernels.runtime.parallel import team_of
@@ -37,6 +36,7 @@ from fastml_kernels.tree.grower_loop import (
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.node import NODE
 from fastml_kernels.tree.ranks import DenseRanks
+from fastml_kernels.tree.ranks_sparse import SparseRanks
 from fastml_kernels.tree.sorting import LANES
 from fastml_kernels.tree.splitter import SplitContext, SumSplitter
 from fastml_kernels.tree.splitter_categories import new_node_categories
@@ -92,7 +92,7 @@ class TreeBuilder:
         max_categories = int(encoded.features.n_categories.max())
         # On dense data, only the commonest search has a variant of the loop without categories.
         is_common = isinstance(encoded.source, DenseRanks) and target_ranks is None
-        is_numeric = sparse.issparse(encoded.X) or (is_common and not max_categories)
+        is_numeric = isinstance(encoded.source, SparseRanks) or (is_common and not max_categories)
         encoder_class = NumericKeyEncoder if is_numeric else MixedKeyEncoder
         categories = new_node_categories(encoded.features, n_samples, targets.max_sums, n_threads)
         self._key_encoder = encoder_class(categories)

@@ -236,7 +236,7 @@ def grow_multiway(
     weight_scale = safe_scale(sample_weight)
     targets = Targets(frozen(targets.y, float), frozen(targets.class_ends, int), targets.criterion)
     data = MultiwayData(
-        ranks=encoded.source.matrix,
+        ranks=encoded.source.unpacked(),
         missing_ranks=encoded.features.missing_ranks,
         n_categories=encoded.features.n_categories,
         targets=targets,
