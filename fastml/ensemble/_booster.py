@@ -25,6 +25,7 @@ from fastml._vectors import as_array, refuse_masked
 from fastml.ensemble._callbacks import progress_with_score
 from fastml.ensemble._ensemble import PackedTrees, WarmStartable
 from fastml.ensemble._paths import FitsSizes
+from fastml.ensemble._recursion import dependence_by_recursion, register_booster
 from fastml.tree import DecisionTreeRegressor
 from fastml_kernels.boosting import losses
 from fastml_kernels.boosting.custom_loss import CustomLoss
@@ -35,6 +36,7 @@ from fastml_kernels.data.distributed import or_ones, per_row
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.tree.grower import check_size
 from fastml_kernels.tree.structure import Tree
+from fastml_kernels.tree.tree_sum import TreeSum
 
 CLASSIFICATION_LOSSES = params.one_of("log_loss", "exponential") | params.CALLABLE
 REGRESSION_LOSSES = (
@@ -96,6 +98,7 @@ class Booster(FitsSizes, WarmStartable):
     }
     _derived: ClassVar[tuple[str, ...]] = ("_packed_trees", "_boosted_trees", "_link_loss")
     _has_classes: ClassVar = False
+    _their_base: ClassVar[str]  # the base class of the namesake
 
     loss: str | Callable[[Floats, Floats], Any]
     learning_rate: float
@@ -129,10 +132,19 @@ class Booster(FitsSizes, WarmStartable):
         """Set the fitted attributes that hold the metrics of each round."""
 
     def __sklearn_tags__(self) -> Any:
+        register_booster(type(self), self._their_base)  # `partial_dependence` reads the tags first
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         tags.input_tags.sparse = True
         return tags
+
+    _compute_partial_dependence_recursion = dependence_by_recursion
+
+    def _tree_sum(self) -> TreeSum:
+        """Return the raw prediction, less the baseline, as a sum of trees."""
+        predictor, values = self._packed_trees.predictor, self._boosted_trees._shrunk_values
+        leaf_weights = np.concatenate([member._weights for member in self._trees])
+        return TreeSum(predictor, values, leaf_weights, n_groups=len(self._baseline))
 
     def _checked(self, X: Matrix) -> Matrix:
         return check_not_infinite(X, self._schema, self.n_jobs)

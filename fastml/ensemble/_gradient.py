@@ -55,6 +55,7 @@ def _init_rule(method: str) -> params.Rule:
 class GradientBoosting(MemberSequenceMixin, Booster):
     """Each tree is fitted to the negative gradient, and then its leaves to the loss itself."""
 
+    _their_base: ClassVar = "BaseGradientBoosting"
     _rules: ClassVar = {
         **BINARY_RULES,
         **Booster._rules,

@@ -69,11 +69,9 @@ def summed_trees(model: Any) -> SummedTrees | None:
         return SummedTrees(trees, 1, _with_methods(model, _values=lambda sums: sums), matrix)
 
     if isinstance(model, BOOSTERS):
-        predictor, values = model._packed_trees.predictor, model._boosted_trees._shrunk_values
         baseline = model._baseline
-        trees = TreeSum(predictor, values, _leaf_weights(model._trees), n_groups=len(baseline))
         head = _with_methods(model, _predict_raw=lambda sums, init_score=None: baseline + sums)
-        return SummedTrees(trees, 1, head, matrix)
+        return SummedTrees(model._tree_sum(), 1, head, matrix)
 
     if isinstance(model, COMMITTEES) and model._is_fused:
         predictor, votes = model._predictor(), model._leaf_values()
