@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.tree._tree import NODE_DTYPE
 from sklearn.tree._tree import Tree as TheirTree
 
-from fastml._convert.thresholds import our_thresholds, their_thresholds
+from fastml._convert.thresholds import our_thresholds
 from fastml.tree._view import TreeView
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.tree.packing import pack_split
@@ -16,15 +16,13 @@ from fastml_kernels.tree.structure import LEAF, Tree, ancestor_sums, subtree_sum
 VALUE_TOLERANCE = 2.0**-40
 
 
-def their_tree(view: TreeView, values: Floats, splitter: str) -> TheirTree:
+def their_tree(view: TreeView, values: Floats) -> TheirTree:
     """Return a tree with no category splits. `values` has the shape of `view.value`."""
     nodes = np.zeros(view.node_count, NODE_DTYPE)
     nodes["left_child"] = view.children_left
     nodes["right_child"] = view.children_right
     nodes["feature"] = view.feature
-    nodes["threshold"] = (
-        view.threshold if splitter == "random" else their_thresholds(view.threshold)
-    )
+    nodes["threshold"] = view.threshold
     nodes["impurity"] = view.impurity
     nodes["n_node_samples"] = view.n_node_samples
     nodes["weighted_n_node_samples"] = view.weighted_n_node_samples

@@ -16,21 +16,15 @@ from fastml.ensemble._tree_factory import new_member, set_tree
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.tree._binary import TREE_STATE
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.tree.packing import split_feature
-from fastml_kernels.tree.structure import LEAF
 
 PRUNING = ("pruning", "validation_fraction", "cv", "leaf_cost", "significance")
 
 
 def check_splits(ours: Any, trees: Sequence[Any], columns: Sequence[Ints] | None = None) -> None:
     """Refuse a model whose CART trees scikit-learn cannot hold. `columns` are those of each."""
-    features, thresholds = [], []
+    all_columns = np.arange(ours.n_features_in_)
     for t, member in enumerate(trees):
-        tree = member._get_tree()
-        own = split_feature(tree.packed_splits[tree.packed_splits != LEAF])
-        features.append(own if columns is None else columns[t][own])
-        thresholds.append(tree.thresholds)
-    check_resolution(ours, np.concatenate(features), np.concatenate(thresholds))
+        check_resolution(ours, member, all_columns if columns is None else columns[t])
 
 
 def check_no_missing(ours: Any, trees: Sequence[Any]) -> None:
@@ -87,7 +81,7 @@ def their_member(member: Any, cls: type, values: Floats | None = None) -> Any:
     vars(theirs).update(convert(their_outputs(member)))
     theirs.n_features_in_ = member.n_features_in_
     theirs.max_features_ = member.max_features_
-    theirs.tree_ = their_tree(view, view.value if values is None else values, member.splitter)
+    theirs.tree_ = their_tree(view, view.value if values is None else values)
     return fresh(theirs)
 
 
@@ -98,6 +92,7 @@ def our_member(member: Any, schema: Schema, classes: Any = None, takes_missing: 
     if isinstance(member.random_state, np.random.RandomState):  # the ensemble's own
         fields["random_state"] = None
     fields["n_outputs_"] = int(member.n_outputs_)
+    fields["_too_fine_features"] = []
     fields["_features_with_missing"] = []
     if takes_missing:
         fields["_features_with_missing"] = features_with_missing(member.tree_)
@@ -115,7 +110,7 @@ def hard_votes(member: Any) -> Floats:
 
 def _their_state(ours: Any, theirs: Any) -> Fields:
     check_splits(ours, [ours])
-    tree = their_tree(ours.tree_, ours.tree_.value, ours.splitter)
+    tree = their_tree(ours.tree_, ours.tree_.value)
     return {**their_outputs(ours), "tree_": fresh(tree)}
 
 
@@ -128,6 +123,7 @@ def _our_state(theirs: Any, ours: Any) -> Fields:
         "ccp_alpha_": float(theirs.ccp_alpha),
         "_n_rows": int(tree.sizes.sum()),
         "_features_with_missing": features_with_missing(theirs.tree_),
+        "_too_fine_features": [],
         **dict(zip(TREE_STATE, tree, strict=True)),
     }
 

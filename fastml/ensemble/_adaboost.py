@@ -37,6 +37,7 @@ from fastml_kernels.runtime.threads import thread_count
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.predictor import Predictor
+from fastml_kernels.tree.rounding import RoundingCheck
 from fastml_kernels.tree.structure import Tree
 
 # A round's seed, estimator weight, error and error bound.
@@ -154,13 +155,17 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
             and not np.isnan(max_abs(X, self.n_jobs))
         )
 
-    def _stump_estimators(self, trees: list[Tree], seeds: list[int]) -> list[Any]:
+    def _stump_estimators(self, X: Matrix, trees: list[Tree], seeds: list[int]) -> list[Any]:
         """Return the fitted estimator of each plain stump."""
         attributes = {**self.estimator_.get_params(deep=False), **self._outputs()}
         attributes["_features_with_missing"] = []
         prototype = new_member(type(self.estimator_), attributes, self._schema)
-        pairs = zip(trees, seeds, strict=False)
-        return [set_tree(seeded_copy(prototype, seed), tree) for tree, seed in pairs]
+        rounding, members = RoundingCheck(X), []
+        for tree, seed in zip(trees, seeds, strict=False):
+            member = seeded_copy(prototype, seed)
+            member._too_fine_features = rounding.too_fine_features(tree)
+            members.append(set_tree(member, tree))
+        return members
 
     def _cart_fitter(self, X: Matrix, targets: Targets, X_given: Any) -> FitMember:
         """Return the function that grows a CART member from one encoding of X."""
@@ -236,7 +241,7 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
         n_unused = self.n_estimators - len(result.members)
         self.estimators_ = result.members
         if isinstance(learner, stumps.StumpLearner):
-            self.estimators_ = self._stump_estimators(result.members, seeds)
+            self.estimators_ = self._stump_estimators(rows, result.members, seeds)
         self.estimator_weights_ = np.append(result.alphas, np.zeros(n_unused))
         self.estimator_errors_ = np.append(result.errors, np.ones(n_unused))
         self.error_bounds_ = training_error_bounds(result.alphas, result.errors)

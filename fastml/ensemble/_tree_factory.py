@@ -13,6 +13,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.tree.criteria import Targets
 from fastml_kernels.tree.grower import Grower, GrownTree
 from fastml_kernels.tree.limits import Limits
+from fastml_kernels.tree.rounding import RoundingCheck
 from fastml_kernels.tree.structure import Nodes, Tree
 
 
@@ -73,6 +74,7 @@ class TreeFactory:
         encoded = kept_ranks(X_given, X, schema, limits, n_jobs)
         self.grower = Grower(encoded, targets, limits)
         self._schema = schema
+        self._rounding = RoundingCheck(X)
         self._columns = with_monotonic_cst(
             encoded.features, template.monotonic_cst, schema, targets
         )
@@ -90,16 +92,20 @@ class TreeFactory:
 
     def wrap(self, tree: Tree, seed: int, features: Ints | None = None) -> Any:
         """Return the fitted estimator of a tree that was grown on these features, or on all."""
+        member = self._new_member(seed, features)
+        member._too_fine_features = self._rounding.too_fine_features(tree, features)
+        return set_tree(member, tree)
+
+    def _new_member(self, seed: int, features: Ints | None) -> Any:
         if features is None:
-            return set_tree(seeded_copy(self._prototype, seed), tree)
+            return seeded_copy(self._prototype, seed)
         has_missing = np.isin(features, self._attributes["_features_with_missing"])
         attributes = {
             **self._attributes,
             "random_state": seed,
             "_features_with_missing": np.flatnonzero(has_missing).tolist(),
         }
-        schema = self._schema.subset(features.tolist())
-        return set_tree(new_member(self._tree_class, attributes, schema), tree)
+        return new_member(self._tree_class, attributes, self._schema.subset(features.tolist()))
 
     def grow(
         self,

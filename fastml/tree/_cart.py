@@ -7,6 +7,7 @@ from sklearn.utils.metadata_routing import UNUSED
 
 from fastml._base import params
 from fastml._base.estimator import keep_params
+from fastml._base.state import Maybe, Value
 from fastml._shared.tree_limits import (
     BINARY_RULES,
     current_criterion,
@@ -17,10 +18,11 @@ from fastml._shared.tree_outputs import TreeClassifierMixin, TreeRegressorMixin
 from fastml.tree._binary import BinaryTreeModel
 from fastml.tree._pruning import PRUNING_RULES, VALIDATED_RULES, TreeProblem
 from fastml.tree._view import TreeView
-from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.progress import Advance
 from fastml_kernels.runtime.threads import thread_count
 from fastml_kernels.tree.grower import Grower
+from fastml_kernels.tree.rounding import RoundingCheck
 from fastml_kernels.tree.structure import Tree
 
 
@@ -33,6 +35,8 @@ class Cart(BinaryTreeModel):
         **PRUNING_RULES,
         "splitter": params.one_of("best", "random"),
     }
+    # The features that it splits more finely than float32 can. Files of format 1 do not say.
+    _state: ClassVar = {**BinaryTreeModel._state, "_too_fine_features": Maybe(Value(list))}
     _derived: ClassVar = (*BinaryTreeModel._derived, "max_features_")
 
     max_features: float | str | None
@@ -49,6 +53,9 @@ class Cart(BinaryTreeModel):
         grower = Grower(encoded, targets, problem.limits)
         n_threads = thread_count(self.n_jobs)
         return grower.grow(sample_weight, problem.seed, features, n_threads, report).tree
+
+    def _record_rounding(self, X: Matrix) -> None:
+        self._too_fine_features = RoundingCheck(X).too_fine_features(self._get_tree())
 
     def _derive(self) -> None:
         super()._derive()

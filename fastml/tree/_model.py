@@ -57,6 +57,9 @@ class TreeModel(Prunable, KeepsTables):
     def _get_tree(self) -> Any:
         """Return the tree of the fitted state."""
 
+    def _record_rounding(self, X: Matrix) -> None:
+        """If the tree has a namesake, note what rounding the training rows to float32 changes."""
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
@@ -119,6 +122,7 @@ class TreeModel(Prunable, KeepsTables):
         with progress(type(self).__name__, self._n_rows, self.verbose, "row") as report:
             tree = self._grow(problem, row_weight, report)
         self._set_tree(self._prune(tree, problem, row_weight, validation))
+        self._record_rounding(matrix)
         return self
 
     def get_depth(self) -> int:

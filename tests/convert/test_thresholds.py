@@ -1,14 +1,17 @@
 """Where rows go when one library compares in float64 and the other in float32."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn import ensemble as their_ensemble
 from sklearn import tree as their_tree
 from sklearn.preprocessing import StandardScaler
 
-from fastml import ensemble, from_sklearn, to_sklearn, tree
-from fastml._convert.thresholds import check_resolution, our_thresholds, their_thresholds
+from fastml import ensemble, from_sklearn, load, to_sklearn, tree
+from fastml._convert.thresholds import our_thresholds
 from fastml_kernels.data.thresholds import midpoints
 from fastml_kernels.tree.thresholds import MAX_RISE, cart_thresholds
 from tests.tables import noisy
@@ -45,26 +48,6 @@ def test_our_threshold_is_the_last_float64_that_scikit_learn_sends_left():
     assert (narrowed(last) <= THRESHOLDS).all()
     assert (narrowed(np.nextafter(last, np.inf)) > THRESHOLDS).all()
     assert our_thresholds(np.array([np.inf, -np.inf])).tolist() == [np.inf, -np.inf]
-
-
-def test_thresholds_between_float32_values_stay():
-    below = THRESHOLDS[abs(THRESHOLDS) > 1e-30].astype(np.float32)
-    between = cart_thresholds(below.astype(float), np.nextafter(below, np.inf).astype(float))
-    kept = np.concatenate([between, our_thresholds(THRESHOLDS), [np.inf, -np.inf]])
-    np.testing.assert_array_equal(their_thresholds(kept), kept)
-
-
-@pytest.mark.parametrize("n_decimals", [1, 2, 4])
-@pytest.mark.parametrize("rule", [midpoints, cart_thresholds])
-def test_a_decimal_at_a_threshold_keeps_its_side(rule, n_decimals):
-    values = np.arange(-20_000, 20_000) / 10**n_decimals
-    below, between, above = values[:-2], values[1:-1], values[2:]
-    ours = rule(below, above)
-    theirs = their_thresholds(ours)
-    middle = midpoints(below, above)
-    assert ((narrowed(between) <= middle) != (between <= middle)).mean() > 0.3
-    for x in (below, between, above):
-        np.testing.assert_array_equal(narrowed(x) <= theirs, x <= ours)
 
 
 @pytest.mark.parametrize("kind", [tree.DecisionTreeRegressor, ensemble.RandomForestRegressor])
@@ -143,22 +126,6 @@ def test_scaled_decimals_reach_the_leaves_of_the_raw_ones_in_both_libraries(n_de
     np.testing.assert_array_equal(to_sklearn(model).apply(scaled), leaves)
 
 
-def test_scaled_decimals_without_tie_margins_are_refused():
-    values = (np.arange(300) / 10 - 12.3456) / 7.891
-    thresholds = np.concatenate([midpoints(values[:-k], values[k:]) for k in (2, 4, 6)])
-    model = tree.DecisionTreeRegressor().fit([[0], [1]], [0, 1])
-    with pytest.raises(ValueError, match=r"column 0, values lie on the thresholds .* Fit it again"):
-        check_resolution(model, np.zeros(len(thresholds), int), thresholds)
-
-
-@pytest.mark.parametrize("offset", [-74, 12])
-def test_neighbouring_decimals_of_seven_digits_keep_their_sides(offset):
-    values = (offset + np.arange(5000) / 1e5).round(5)
-    theirs = their_thresholds(cart_thresholds(values[:-1], values[1:]))
-    assert (narrowed(values[:-1]) <= theirs).all()
-    assert (narrowed(values[1:]) > theirs).all()
-
-
 def crowded(name):
     first, second = np.random.default_rng(0).random((2, 600))
     return {
@@ -174,19 +141,10 @@ def crowded(name):
 def test_values_that_float32_merges_in_a_wide_column_are_refused_and_the_advice_works(name, kind):
     X, y = pd.DataFrame({name: crowded(name)}), noisy(600)[2]
     model = kind(5, random_state=0)
-    with pytest.raises(ValueError, match=f"in column '{name}', .* X as float32"):
+    with pytest.raises(ValueError, match=f"column '{name}' .* X as float32"):
         to_sklearn(model.fit(X, y))
     X = X.astype(np.float32)
     np.testing.assert_array_equal(to_sklearn(model.fit(X, y)).apply(X), model.apply(X))
-
-
-@pytest.mark.parametrize("rule", [midpoints, cart_thresholds])
-@pytest.mark.parametrize(("first", "n_decimals"), [(-20, 1), (300, 1), (9000, 2), (12180, 2)])
-def test_decimals_are_not_taken_for_crowded_values(first, n_decimals, rule):
-    values = np.arange(first, first + 40) / 10**n_decimals
-    thresholds = np.concatenate([rule(values[:-k], values[k:]) for k in (1, 2, 20)])
-    model = tree.DecisionTreeRegressor().fit([[0], [1]], [0, 1])
-    check_resolution(model, np.zeros(len(thresholds), int), thresholds)
 
 
 def test_a_threshold_is_just_above_the_midpoint_and_exact_if_there_is_room():
@@ -219,7 +177,7 @@ def test_a_shallow_model_that_splits_the_sines_of_two_hours_is_refused():
     hours = STEPS % 24
     X = pd.DataFrame({"sine": np.sin(2 * np.pi * hours / 24)})
     model = ensemble.GradientBoostingRegressor(n_estimators=10, max_depth=2).fit(X, hours)
-    with pytest.raises(ValueError, match=r"column 'sine', .* but for rounding|only by rounding"):
+    with pytest.raises(ValueError, match=r"column 'sine' among values that are very near"):
         to_sklearn(model)
 
 
@@ -228,3 +186,50 @@ def test_large_amounts_and_small_units_convert():
     X = np.column_stack([np.exp(19 + X[:, 0]), 1e-20 * X[:, 1], 300 + X[:, 2], X[:, 3] > 0])
     model = ensemble.RandomForestRegressor(5, random_state=0).fit(X, y)
     np.testing.assert_array_equal(to_sklearn(model).apply(X), model.apply(X))
+
+
+@pytest.mark.parametrize("kind", [ensemble.RandomForestRegressor, ensemble.ExtraTreesRegressor])
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+@pytest.mark.parametrize(("offset", "scale"), [(290, 1), (62.6, 0.01), (-74, 0.1)])
+def test_a_column_far_from_zero_for_its_spread_is_refused_until_it_is_centred(
+    kind, container, offset, scale
+):
+    x, y = scale * np.random.default_rng(0).random((600, 1)), noisy(600)[2]
+    model = kind(3, random_state=0)
+    with pytest.raises(ValueError, match=r"column 0 .* Subtract the column's offset"):
+        to_sklearn(model.fit(container(offset + x), y))
+    model.fit(container(x[:300]), y[:300])
+    np.testing.assert_array_equal(to_sklearn(model).apply(x), model.apply(x))
+
+
+@pytest.mark.parametrize("low", [2.0**24, 0.5, 1e-50])
+def test_two_frequent_values_of_one_float32_are_refused(low):
+    X = np.repeat([[low], [np.nextafter(low, 1e9)], [-3.0]], [20, 20, 4000], axis=0)
+    with pytest.raises(ValueError, match="column 0"):
+        to_sklearn(tree.DecisionTreeClassifier().fit(X, X[:, 0] > low))
+
+
+def test_any_row_passes_the_random_thresholds_of_extra_trees_alike():
+    X, _, y = noisy(200, 1)
+    model = ensemble.ExtraTreesRegressor(3, max_depth=4, random_state=0).fit(X, y)
+    edges = np.concatenate([member.tree_.threshold for member in model.estimators_])
+    rows = np.concatenate([edges, np.nextafter(edges, np.inf)])[:, None]
+    np.testing.assert_array_equal(to_sklearn(model).apply(rows), model.apply(rows))
+
+
+@pytest.mark.parametrize(("n_rows", "converts"), [(500, False), (2000, True)])
+def test_one_pair_that_float32_merges_is_chance_only_among_many_rows(n_rows, converts):
+    X = np.linspace(-1, 1, n_rows)[:, None]
+    X[:2, 0] = 0.123, 0.123 + 1e-12
+    model = tree.DecisionTreeClassifier().fit(X, X[:, 0] > 0.123)
+    if converts:
+        assert (to_sklearn(model).predict(X) != model.predict(X)).sum() == 1
+    else:
+        with pytest.raises(ValueError, match="column 0"):
+            to_sklearn(model)
+
+
+def test_a_file_of_format_1_is_refused_where_it_cannot_vouch_for_a_split():
+    model = load(Path(__file__).parents[1] / "saving/golden/1/ExtraTreesRegressor.fastml")
+    with pytest.raises(ValueError, match=r"format 1 .* Fit it again"):
+        to_sklearn(model)

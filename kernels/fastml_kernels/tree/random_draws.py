@@ -9,6 +9,7 @@ from typing import Any
 from fastml_kernels.runtime.compilation import inline
 from fastml_kernels.runtime.streams import draw, uniform
 from fastml_kernels.tree.node import first_scan, search_position_of
+from fastml_kernels.tree.thresholds import exact_if_room
 
 # Where each kind of draw starts in the sequence. Every scan has a block for its categories.
 DRAW_BLOCK = 2**32
@@ -44,7 +45,7 @@ def draw_for_category(seed: Any, scan: int, rank: int) -> float:
 
 @inline
 def random_threshold(seed: Any, scan: int, min_value: float, max_value: float) -> float:
-    """Return a threshold that is uniform in [min_value, max_value)."""
+    """Return a threshold that is uniform in [min_value, max_value), to a step of float32."""
     u = draw_for_threshold(seed, scan)
     threshold = max(min_value, min_value * (1 - u) + max_value * u)
-    return threshold if threshold < max_value else min_value
+    return exact_if_room(threshold, min_value, max_value) if threshold < max_value else min_value

@@ -5,8 +5,7 @@
 - scikit-learn's trees round X to float32. They can copy a split exactly if its threshold is the
   last number that rounds to some float32.
 
-If the two values are too near for the second, the threshold's last bits are zero. Only values that
-differ by rounding alone leave no room even for that, which is how conversion knows such a split.
+Two values may be too near for the second. `rounding.py` measures what that does.
 """
 
 import numpy as np
@@ -17,15 +16,14 @@ from fastml_kernels.runtime.compilation import inline, kernel
 # The least and the greatest rise, as fractions of the distance between the two values. The least is
 # above the rounding errors of values with six digits.
 TIE_MARGIN, MAX_RISE = 2e-10, 1 / 64
-N_ZERO_BITS = 5
 # The bits of a float64 that a float32 lacks.
 N_EXTRA_BITS = 29
 
 
 @inline
-def _next_with_last_bits(x: float, n_bits: int, last_bits: int) -> float:
-    """Return the least float64 from x on whose `n_bits` last bits are `last_bits`."""
-    mask = (1 << n_bits) - 1
+def _next_halfway(x: float) -> float:
+    """Return the least float64 from x on that is halfway between two normal float32 values."""
+    mask, last_bits = (1 << N_EXTRA_BITS) - 1, 1 << (N_EXTRA_BITS - 1)
     bits = np.float64(x).view(np.int64)
     if x < 0:  # its bits count away from zero
         return np.int64(bits - ((bits - last_bits) & mask)).view(np.float64)
@@ -35,11 +33,28 @@ def _next_with_last_bits(x: float, n_bits: int, last_bits: int) -> float:
 @inline
 def _last_with_same_float32(x: float) -> float:
     """Return the greatest float64 that rounds to the same float32 as x, in its normal range."""
-    halfway = _next_with_last_bits(x, N_EXTRA_BITS, 1 << (N_EXTRA_BITS - 1))
+    halfway = _next_halfway(x)
     if np.float32(halfway) == np.float32(x):
         return halfway
     bits = np.float64(halfway).view(np.int64)
     return np.int64(bits + 1 if halfway < 0 else bits - 1).view(np.float64)
+
+
+@inline
+def is_exact_in_float32(threshold: float) -> bool:
+    """Return whether every x is on the same side of the threshold as float32(x)."""
+    if not np.isfinite(threshold):  # a split of categories, or of the missing values
+        return True
+    following = np.nextafter(threshold, np.inf)
+    return np.float32(threshold) <= threshold < np.float32(following)
+
+
+@inline
+def exact_if_room(threshold: float, below: float, above: float) -> float:
+    """Return the next threshold that is exact in float32, unless that is far for these values."""
+    exact = _last_with_same_float32(threshold)
+    has_room = threshold <= exact <= threshold + (MAX_RISE * above - MAX_RISE * below)
+    return exact if has_room and exact < above else threshold
 
 
 @inline
@@ -49,12 +64,9 @@ def cart_threshold(below: float, above: float) -> float:
     if not below <= middle < above:
         return below
     if np.float32(below) == below and np.float32(above) == above:
-        return _next_with_last_bits(middle, N_ZERO_BITS, 0)
+        return middle
     raised = middle + (TIE_MARGIN * above - TIE_MARGIN * below)
-    threshold = _last_with_same_float32(raised)
-    if not raised <= threshold <= middle + (MAX_RISE * above - MAX_RISE * below):
-        threshold = _next_with_last_bits(raised, N_ZERO_BITS, 0)
-    return threshold if middle <= threshold < above else middle
+    return exact_if_room(raised, below, above) if raised < above else middle
 
 
 @kernel
