@@ -16,21 +16,26 @@ def class_intercepts(theirs: Any, _: Any) -> Fields:
     return {"intercept_": np.full(theirs.coef_.shape[0], theirs.intercept_, np.float64)}
 
 
-def _target_intercepts(theirs: Any, _: Any) -> Fields:
+def target_intercepts(theirs: Any, _: Any) -> Fields:
+    """Return an intercept for each of several targets. They have a bare 0.0 if they fit none."""
     if theirs.coef_.ndim == 1:
         return {}
     return {"intercept_": np.full(len(theirs.coef_), theirs.intercept_, np.float64)}
 
 
-def _ridge_solver(ours: Any) -> Fields:
+def ridge_solver(ours: Any) -> Fields:
     """Their "lbfgs" is for positive coefficients, and no other solver is."""
     return {} if (ours.solver == "lbfgs") == bool(ours.positive) else {"solver": "auto"}
 
 
-def _our_ridge(theirs: Any, ours: Any) -> Fields:
+def ridge_steps(theirs: Any) -> list[int]:
+    """Return the iterations for each target, which are zero for a direct solver."""
     n_targets = len(np.atleast_2d(theirs.coef_))
-    steps = [0] * n_targets if theirs.n_iter_ is None else np.ravel(theirs.n_iter_).tolist()
-    return _target_intercepts(theirs, ours) | {"_steps": steps}
+    return [0] * n_targets if theirs.n_iter_ is None else np.ravel(theirs.n_iter_).tolist()
+
+
+def _our_ridge(theirs: Any, ours: Any) -> Fields:
+    return target_intercepts(theirs, ours) | {"_steps": ridge_steps(theirs)}
 
 
 def _penalty_of(ours: Any) -> str | None:
@@ -42,15 +47,19 @@ def _penalty_of(ours: Any) -> str | None:
     return {None: "l2", 0: "l2", 1: "l1"}.get(ours.l1_ratio, "elasticnet")
 
 
-def _logistic_solver(ours: Any) -> Fields:
-    solver, penalty = _NEAREST_SOLVER.get(ours.solver, ours.solver), _penalty_of(ours)
+def logistic_solver(ours: Any, penalty: str | None) -> Fields:
+    """Return their nearest solver that takes the penalty."""
+    solver = _NEAREST_SOLVER.get(ours.solver, ours.solver)
     if penalty == "elasticnet" or (penalty == "l1" and solver != "liblinear"):
         solver = "saga"
     elif penalty is None and solver == "liblinear":
         solver = "lbfgs"
     has_dual = solver == "liblinear" and penalty == "l2"
-    # They warn of any n_jobs.
-    return {"solver": solver, "dual": ours.dual if has_dual else False, "n_jobs": DROP}
+    return {"solver": solver, "dual": ours.dual if has_dual else False}
+
+
+def _logistic_params(ours: Any) -> Fields:
+    return logistic_solver(ours, _penalty_of(ours)) | {"n_jobs": DROP}  # they warn of any
 
 
 def _tweedie_params(ours: Any) -> Fields:
@@ -66,7 +75,7 @@ def _tweedie_params(ours: Any) -> Fields:
 
 
 _ELASTIC_NET = Conversion(
-    ("coef_", "intercept_", "dual_gap_", "n_iter_"), our_state=_target_intercepts
+    ("coef_", "intercept_", "dual_gap_", "n_iter_"), our_state=target_intercepts
 )
 CONVERSIONS = {
     "ElasticNet": _ELASTIC_NET,
@@ -79,13 +88,13 @@ CONVERSIONS = {
     "Lasso": _ELASTIC_NET,
     "LinearRegression": Conversion(
         ("coef_", "intercept_", "rank_", "singular_"),
-        our_state=_target_intercepts,
+        our_state=target_intercepts,
         their_params=without_auto("tol"),
     ),
     "LogisticRegression": Conversion(
         ("coef_", "intercept_", "n_iter_"),
         our_state=class_intercepts,
-        their_params=_logistic_solver,
+        their_params=_logistic_params,
     ),
     "Perceptron": Conversion(
         ("coef_", "intercept_", "n_iter_", "t_"),
@@ -95,6 +104,6 @@ CONVERSIONS = {
     "Ridge": Conversion(
         ("coef_", "intercept_", "n_iter_", "solver_"),
         our_state=_our_ridge,
-        their_params=_ridge_solver,
+        their_params=ridge_solver,
     ),
 }

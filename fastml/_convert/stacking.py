@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from sklearn.linear_model import RidgeCV
-
 from fastml._convert.conversion import Conversion, Fields
-from fastml.linear_model import LinearRegression
+from fastml.linear_model import LinearRegression, RidgeCV
 
 FITTED = ("estimators_", "named_estimators_", "final_estimator_", "stack_method_")
 PRIVATE = ("_label_encoder", "_n_feature_outs")

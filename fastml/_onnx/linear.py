@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.linear_model import RidgeClassifier, RidgeClassifierCV
+from sklearn import linear_model as theirs
 
 from fastml._onnx.answers import Answers, by_outputs, exports, refuse
 from fastml._onnx.functions import clip, difference_if_binary, exp, expit, expm1, linear, where
@@ -13,7 +13,12 @@ from fastml._onnx.tables import Table, checked, conformed
 from fastml._shared.linear import LinearClassifier
 from fastml.decomposition import PCA
 from fastml.discriminant_analysis import LinearDiscriminantAnalysis
-from fastml.linear_model import GeneralizedLinearModel, LogLinearRegression, MaxEntClassifier
+from fastml.linear_model import (
+    GeneralizedLinearModel,
+    LogLinearRegression,
+    MaxEntClassifier,
+    RidgeClassifier,
+)
 from fastml.linear_model._regressor import LinearRegressor
 from fastml_kernels.losses.links import MAX_EXPONENT, MIN_PROBABILITY
 
@@ -68,15 +73,25 @@ def _classifier(model: Any, table: Table) -> Answers:
     return answers
 
 
-@exports(RidgeClassifier, RidgeClassifierCV)
-def _ridge_classifier(model: Any, table: Table) -> Answers:
-    """These are scikit-learn's, which skl2onnx converts only in float32."""
+def _ridge_answers(model: Any, X: Tensor, is_multilabel: bool) -> Answers:
     coef = np.atleast_2d(model.coef_)
-    outputs = linear(checked(model, table.numbers(), takes_nan=False), coef, model.intercept_)
+    outputs = linear(X, coef, model.intercept_)
     answers = by_outputs(model, outputs, len(coef))
-    if model._label_binarizer.y_type_.startswith("multilabel"):
+    if is_multilabel:
         answers["predict"] = (outputs > 0).astype(np.int64)
     return answers
+
+
+@exports(RidgeClassifier)
+def _ridge_classifier(model: Any, table: Table) -> Answers:
+    return _ridge_answers(model, conformed(model, table), model._is_multilabel)
+
+
+@exports(theirs.RidgeClassifier, theirs.RidgeClassifierCV)
+def _their_ridge_classifier(model: Any, table: Table) -> Answers:
+    """skl2onnx converts these only in float32."""
+    X = checked(model, table.numbers(), takes_nan=False)
+    return _ridge_answers(model, X, model._label_binarizer.y_type_.startswith("multilabel"))
 
 
 @exports(MaxEntClassifier)

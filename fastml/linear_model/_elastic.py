@@ -1,6 +1,7 @@
 """Least squares under the L1 penalty, alone or with a ridge."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -15,19 +16,39 @@ from fastml._base import params
 from fastml._base.checks import finite_matrix
 from fastml._base.estimator import keep_params, updates
 from fastml._base.schema import for_users
+from fastml._base.sharing import FitsPaths
 from fastml._base.state import Numbers, Value
 from fastml._shared.centring import centred
 from fastml._shared.distributions import check_shaped
-from fastml.linear_model._regressor import LinearRegressor
+from fastml.linear_model._regressor import LinearRegressor, warn_of_max_iter
 from fastml_kernels.data.access import for_many_passes
 from fastml_kernels.data.centring import CentredRows
+from fastml_kernels.linalg.scatter import Scatter, scatter_of
+from fastml_kernels.linear import plan
 from fastml_kernels.linear.elastic_net import ElasticNetFit, elastic_net_path
 from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.runtime.blas import single_threaded_blas
+
+_DEFAULT_MAX_ITER = 1000
 
 
-class ElasticNet(MultiOutputMixin, LinearRegressor):
-    """Least squares under both penalties, by proximal Newton steps. Columns may have any units.
+def penalties_of(
+    rows: CentredRows, alphas: Iterable[float], l1_ratio: float, positive: bool
+) -> list[Penalty]:
+    """Return the penalties on half the sum of squared errors, for alphas on half their mean."""
+    return [
+        Penalty(
+            l1=float(rows.total_weight * alpha * l1_ratio),
+            l2=float(rows.total_weight * alpha * (1 - l1_ratio)),
+            positive=bool(positive),
+        )
+        for alpha in alphas
+    ]
+
+
+class ElasticNet(MultiOutputMixin, FitsPaths, LinearRegressor):
+    """Least squares under both penalties. Columns may have any units.
 
     It minimises ``mean(residual**2) / 2 + alpha * (r * sum(abs(w)) + (1 - r) * sum(w**2) / 2)``.
 
@@ -51,7 +72,7 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
     dual_gap_ : float or ndarray of shape (n_targets,)
         A bound on how far the objective is above its minimum.
     n_iter_ : int or list
-        The Newton steps for each target.
+        The Newton steps for each target. A fit by coordinate descent counts as one.
     coef_, intercept_, n_features_in_, feature_names_in_
         As in `LinearRegression`.
 
@@ -106,20 +127,23 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
         keep_params(locals())
 
     def _fit_alphas(
-        self, rows: CentredRows, alphas: Iterable[float], initial_coef: Floats | None = None
+        self,
+        rows: CentredRows,
+        alphas: Iterable[float],
+        initial_coef: Floats | None = None,
+        scatter: Scatter | None = None,
     ) -> list[ElasticNetFit]:
         """Return the fit for each alpha in turn, with duality gaps of the mean squared error."""
-        penalties = [
-            Penalty(
-                l1=float(rows.total_weight * alpha * self.l1_ratio),
-                l2=float(rows.total_weight * alpha * (1 - self.l1_ratio)),
-                positive=bool(self.positive),
-            )
-            for alpha in alphas
-        ]
-        tol, max_iter = min(self.tol, 1), self.max_iter or 1000
-        fits = elastic_net_path(rows, penalties, tol, max_iter, initial_coef)
+        penalties = penalties_of(rows, alphas, self.l1_ratio, self.positive)
+        tol, max_iter = min(self.tol, 1), self.max_iter or _DEFAULT_MAX_ITER
+        fits = elastic_net_path(rows, penalties, tol, max_iter, initial_coef, scatter)
         return [fit._replace(duality_gaps=fit.duality_gaps / rows.total_weight) for fit in fits]
+
+    def _take(self, rows: CentredRows, found: ElasticNetFit, targets: Floats) -> None:
+        self._set_coefficients(rows, found.coef, targets, flattens=True)
+        each_target = 0 if rows.Y.shape[1] == 1 else slice(None)
+        self.dual_gap_ = found.duality_gaps[each_target]
+        self.n_iter_ = found.n_iter[each_target].tolist()
 
     @updates
     def fit(
@@ -142,13 +166,41 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
             initial_coef = initial_coef.clip(0 if self.positive else -np.inf)
         with centred(self, matrix, Y, weights, self.fit_intercept) as rows:
             (found,) = self._fit_alphas(rows, [self.alpha], initial_coef)
-            self._set_coefficients(rows, found.coef, targets, flattens=True)
-        each_target = 0 if Y.shape[1] == 1 else slice(None)
-        self.dual_gap_ = found.duality_gaps[each_target]
-        self.n_iter_ = found.n_iter[each_target].tolist()
+            self._take(rows, found, targets)
         if not found.converged:
-            self._warn_unconverged()
+            warn_of_max_iter(self)
         return self
+
+    def _path_params(self) -> tuple[str, ...]:
+        # A fit that is cut short depends on its start, and so does the answer under no penalty.
+        is_unique = self.alpha > 0 and (self.max_iter or _DEFAULT_MAX_ITER) >= _DEFAULT_MAX_ITER
+        return ("alpha", "l1_ratio") if is_unique else ()
+
+    @classmethod
+    def _fit_path(
+        cls, candidates: Sequence[Self], X: Any, y: Any, sample_weight: Any = None, **others: Any
+    ) -> Iterator[Self]:
+        if others:
+            return
+        model = copy.copy(candidates[0])
+        matrix = for_many_passes(model._learn_columns(X))
+        targets, weights = model._targets(y, sample_weight, matrix.shape[0])
+        Y = targets.reshape(len(targets), -1)
+        with centred(model, matrix, Y, weights, model.fit_intercept) as rows:
+            n_problems = len(candidates) * Y.shape[1]
+            forms_scatter = plan.path_forms_scatter(plan.shape_of(matrix), n_problems)
+            scatter = scatter_of(rows) if forms_scatter else None
+        for l1_ratio in sorted({candidate.l1_ratio for candidate in candidates}):
+            path = [candidate for candidate in candidates if candidate.l1_ratio == l1_ratio]
+            path.sort(key=lambda candidate: -candidate.alpha)
+            with single_threaded_blas:
+                fits = path[0]._fit_alphas(rows, [each.alpha for each in path], scatter=scatter)
+            for candidate, found in zip(path, fits, strict=True):
+                if found.converged:
+                    with single_threaded_blas:
+                        model._take(rows, found, targets)
+                    candidate._import_state(model._export_state())
+                    yield candidate
 
     @property
     def sparse_coef_(self) -> Matrix:
@@ -198,7 +250,7 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
         if not all(np.isfinite(fit.coef).all() for fit in fits):
             raise ValueError("The coefficients overflow float64. Rescale X or y.")
         if not all(fit.converged for fit in fits):
-            model._warn_unconverged()
+            warn_of_max_iter(model)
         each_target = 0 if Y.shape[1] == 1 else slice(None)
         coefs = np.stack([fit.coef.T for fit in fits], axis=-1)[each_target]
         duality_gaps = np.stack([fit.duality_gaps for fit in fits], axis=-1)[each_target]

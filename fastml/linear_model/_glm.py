@@ -12,7 +12,7 @@ from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
 from fastml._shared.distributions import check_shaped
 from fastml._warnings import warn
-from fastml.linear_model._regressor import LinearRegressor, precision_of
+from fastml.linear_model._regressor import LinearRegressor, precision_of, warn_of_max_iter
 from fastml_kernels.data.access import for_many_passes
 from fastml_kernels.linear.glm import fit_glm
 from fastml_kernels.linear.irls import GLMProblem
@@ -182,7 +182,7 @@ class GeneralizedLinearModel(LinearRegressor):
                 ConvergenceWarning,
             )
         elif not fit.converged:
-            self._warn_unconverged()
+            warn_of_max_iter(self)
         return self
 
     def predict(self, X: ArrayLike, offset: ArrayLike | None = None) -> Floats:

@@ -10,8 +10,9 @@ from fastml._base import params
 from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Maybe, Value
 from fastml._shared.centring import centred
-from fastml._shared.distributions import check_shaped
-from fastml.linear_model._regressor import LinearRegressor, precision_of
+from fastml.linear_model._regressor import LinearRegressor, precision_of, warn_of_max_iter
+from fastml.linear_model._ridge_solver import RidgeProblem, RidgeSolver
+from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.linear.least_squares import LeastSquaresOptions, least_squares
 from fastml_kernels.runtime.arrays import Floats
 
@@ -111,7 +112,7 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
             if fit.R is not None and not is_costly:
                 self._set_singular_values(fit.R, min(matrix.shape), options.rcond)
         if not fit.converged:
-            self._warn_unconverged()
+            warn_of_max_iter(self)
         return self
 
 
@@ -158,7 +159,7 @@ class LogLinearRegression(LinearRegression):
         return np.exp(self._outputs(X))
 
 
-class Ridge(MultiOutputMixin, LinearRegressor):
+class Ridge(MultiOutputMixin, RidgeSolver, LinearRegressor):
     """Least squares plus ``alpha * sum(coef_**2)``.
 
     Parameters
@@ -191,24 +192,8 @@ class Ridge(MultiOutputMixin, LinearRegressor):
     [1.0]
     """
 
-    _rules: ClassVar = {
-        **LinearRegression._rules,
-        "alpha": params.real(0) | params.ARRAY,
-        "max_iter": params.integer(1) | params.NONE,
-        "tol": params.real(0),
-        "solver": params.one_of(
-            "auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
-        ),
-        "random_state": params.RANDOM_STATE,
-    }
     _state: ClassVar = {**LinearRegressor._state, "_steps": Value(list)}
-    _derived: ClassVar = ("n_iter_", "solver_")
     _fits_on_dask = True
-    alpha: Any
-    max_iter: int | None
-    solver: str
-    tol: float
-    positive: bool
 
     def __init__(
         self,
@@ -226,47 +211,9 @@ class Ridge(MultiOutputMixin, LinearRegressor):
     ) -> None:
         keep_params(locals())
 
-    def _derive(self) -> None:
-        self.n_iter_ = np.array(self._steps, np.int32) if any(self._steps) else None
-        nearest = "sparse_cg" if any(self._steps) else "cholesky"
-        self.solver_ = nearest if self.solver == "auto" else self.solver
-
-    def _alphas(self, n_targets: int) -> Floats:
-        alphas = check_shaped(np.ravel(self.alpha), (np.size(self.alpha),), "alpha")
-        if len(alphas) not in (1, n_targets):
-            raise ValueError(
-                "Number of targets and number of penalties do not correspond: "
-                f"{len(alphas)} != {n_targets}"
-            )
-        if alphas.min() < 0:
-            raise ValueError("alpha must not be negative.")
-        return np.resize(alphas, n_targets)
-
-    @fits
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit dense or sparse rows to one target or several."""
+    def _problem(self, X: Any, y: Any, sample_weight: Any = None) -> RidgeProblem:
         matrix = self._learn_columns(X)
-        targets, weights = self._targets(y, sample_weight, matrix.shape[0])
-        Y = targets.reshape(len(targets), -1)
-        alphas = self._alphas(Y.shape[1])
-        options = LeastSquaresOptions(
-            positive=bool(self.positive),
-            precision=precision_of(matrix),
-            tol=self.tol,
-            max_iter=self.max_iter or 100,
-        )
-        coef = np.empty((matrix.shape[1], len(alphas)))
-        n_iter = np.zeros(len(alphas), int)
-        converged = True
-        with centred(self, matrix, Y, weights, self.fit_intercept) as rows:
-            for alpha in np.unique(alphas):
-                fit = least_squares(rows, options._replace(ridge=alpha))
-                has_alpha = alphas == alpha
-                coef[:, has_alpha] = fit.coef[:, has_alpha]
-                n_iter[has_alpha] = fit.n_iter or 0
-                converged &= fit.converged
-            self._set_coefficients(rows, coef, targets, flattens=True)
-        self._steps = n_iter.tolist()
-        if not converged:
-            self._warn_unconverged()
-        return self
+        return RidgeProblem(matrix, *self._targets(y, sample_weight, matrix.shape[0]))
+
+    def _take_coefficients(self, rows: CentredRows, coef: Floats, targets: Floats) -> None:
+        self._set_coefficients(rows, coef, targets, flattens=True)

@@ -1,6 +1,8 @@
 """Logistic regression."""
 
-from typing import Any, ClassVar, Self
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +12,7 @@ from fastml._base import params
 from fastml._base.checks import check_finite, check_products
 from fastml._base.classes import CLASS_WEIGHT, weighted_labels
 from fastml._base.estimator import keep_params, updates
+from fastml._base.sharing import FitsPaths
 from fastml._base.state import Array
 from fastml._shared.distributions import check_shaped
 from fastml._shared.linear import (
@@ -21,17 +24,28 @@ from fastml._shared.linear import (
 from fastml._warnings import warn
 from fastml_kernels.data.access import for_many_passes
 from fastml_kernels.data.distributed import DistributedArray
+from fastml_kernels.data.labels import Labels
 from fastml_kernels.linear.logistic import fit_logistic
+from fastml_kernels.linear.logistic_path import logistic_path
 from fastml_kernels.linear.problem import FREE_INTERCEPT, LinearFit, LogisticSettings
 from fastml_kernels.linear.separation import BYTES_PER_OUTPUT
 from fastml_kernels.optimize.penalties import Penalty
-from fastml_kernels.runtime.arrays import Floats, dense
+from fastml_kernels.runtime.arrays import Floats, Matrix, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import progress
 
 # A larger strength would overflow, and already leaves every coefficient at zero.
 _MAX_STRENGTH = 1e100
+_DEFAULT_MAX_ITER = 100
 _SCIKIT_LEARN_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+
+
+class LogisticProblem(NamedTuple):
+    """Training data, as the drivers take it."""
+
+    matrix: Matrix
+    max_abs: float
+    labels: Labels
 
 
 def warn_unless_optimal(estimator: Any, found: LinearFit, remedy: str) -> None:
@@ -49,7 +63,7 @@ def warn_unless_optimal(estimator: Any, found: LinearFit, remedy: str) -> None:
     warn(message, ConvergenceWarning)
 
 
-class LogisticRegression(LogitsMixin, Sparsifiable, LinearClassifier):
+class LogisticRegression(LogitsMixin, Sparsifiable, FitsPaths, LinearClassifier):
     """Binary or multinomial logistic regression, which reaches its optimum in any units.
 
     It minimises ``C * sum(log_loss) + r * sum(abs(w)) + (1 - r) * sum(w**2) / 2``.
@@ -191,27 +205,63 @@ class LogisticRegression(LogitsMixin, Sparsifiable, LinearClassifier):
         intercepts = np.resize(earlier["intercept_"] if self.fit_intercept else 0.0, len(coef))
         return np.column_stack([coef, intercepts])
 
+    def _problem(self, X: Any, y: Any, sample_weight: Any = None) -> LogisticProblem:
+        """Return the checked data, and keep what describes its columns and labels."""
+        matrix = for_many_passes(self._learn_columns(X))
+        check_products(max_abs := check_finite(matrix, self._schema, self.n_jobs))
+        self.classes_, labels = weighted_labels(self, y, matrix.shape[0], sample_weight, True)
+        return LogisticProblem(matrix, max_abs, labels)
+
+    def _require_memory(
+        self, problem: LogisticProblem, path: Sequence[LogisticSettings], n_fits: int
+    ) -> None:
+        """Refuse so many fits, under these settings, if the classes are too many."""
+        n_samples, n_features = problem.matrix.shape
+        bytes_per_class = (400 + 16 * (n_fits - 1)) * n_features
+        is_unpenalised = any(settings.penalty.is_zero for settings in path)
+        if is_unpenalised and not isinstance(problem.matrix, DistributedArray):
+            bytes_per_class += BYTES_PER_OUTPUT * n_samples
+        require_memory_for_classes(len(self.classes_), n_samples, bytes_per_class)
+
+    def _take(self, found: LinearFit) -> None:
+        self._set_coefficients(found.params)
+        self.n_iter_ = np.array([found.n_iter], np.int32)
+
     @updates
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit dense or sparse rows."""
         earlier = dict(vars(self))
         self._forget()
-        rows = for_many_passes(self._learn_columns(X))
-        check_products(max_abs := check_finite(rows, self._schema, self.n_jobs))
-        self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight, True)
-        n_samples, n_features = rows.shape
-        n_classes = len(self.classes_)
-        start, settings = self._start(earlier), self._settings(n_classes)
-        bytes_per_class = 400 * n_features
-        if settings.penalty.is_zero and not isinstance(rows, DistributedArray):
-            bytes_per_class += BYTES_PER_OUTPUT * n_samples
-        require_memory_for_classes(n_classes, n_samples, bytes_per_class)
+        problem = self._problem(X, y, sample_weight)
+        start, settings = self._start(earlier), self._settings(len(self.classes_))
+        self._require_memory(problem, [settings], n_fits=1)
         with (
             single_threaded_blas,
             progress("LogisticRegression", settings.max_iter, self.verbose) as advance,
         ):
-            found = fit_logistic(rows, max_abs, labels, settings, start, self.n_jobs, advance)
-        self._set_coefficients(found.params)
-        self.n_iter_ = np.array([found.n_iter], np.int32)
+            found = fit_logistic(*problem, settings, start, self.n_jobs, advance)
+        self._take(found)
         warn_unless_optimal(self, found, "Set a finite C.")
         return self
+
+    def _path_params(self) -> tuple[str, ...]:
+        # A fit that is cut short depends on its start, and so does the answer under no penalty.
+        is_penalised = self.penalty is not None and np.isfinite(self.C)
+        converges = self.max_iter >= _DEFAULT_MAX_ITER and self.solver not in ("bfgs", "gd")
+        return ("C",) if is_penalised and converges else ()
+
+    @classmethod
+    def _fit_path(
+        cls, candidates: Sequence[Self], X: Any, y: Any, **fit_params: Any
+    ) -> Iterator[Self]:
+        model = copy.copy(candidates[0])
+        problem = model._problem(X, y, **fit_params)
+        path = [candidate._settings(len(model.classes_)) for candidate in candidates]
+        model._require_memory(problem, path, n_fits=len(path))
+        with single_threaded_blas:
+            fits = logistic_path(*problem, path, model.n_jobs)
+        for candidate, found in zip(candidates, fits, strict=True):
+            if found.converged:
+                model._take(found)
+                candidate._import_state(model._export_state())
+                yield candidate

@@ -23,6 +23,19 @@ def precision_of(X: Matrix) -> float:
     return float(np.finfo(np.float32 if is_float32 else np.float64).eps)
 
 
+def intercepts_of(rows: CentredRows, coef: Floats) -> Floats:
+    """Return the intercepts of the (n_features, n_targets) fit of the centred rows."""
+    intercepts = rows.y_mean - rows.offset @ coef - rows.origin @ coef
+    if not (np.isfinite(coef).all() and np.isfinite(intercepts).all()):
+        raise ValueError("The coefficients overflow float64. Rescale X or y.")
+    return intercepts
+
+
+def warn_of_max_iter(model: Any) -> None:
+    """Warn the caller of `fit` that it stopped early."""
+    warn(f"{type(model).__name__} did not converge. Raise max_iter or tol.", ConvergenceWarning)
+
+
 class LinearRegressor(ScoredByR2, Estimator):
     """A regressor whose outputs are X @ coef_.T + intercept_."""
 
@@ -56,16 +69,10 @@ class LinearRegressor(ScoredByR2, Estimator):
 
         With `flattens`, a y of one column gives a flat `coef_` too.
         """
-        intercepts = rows.y_mean - rows.offset @ coef - rows.origin @ coef
-        if not (np.isfinite(coef).all() and np.isfinite(intercepts).all()):
-            raise ValueError("The coefficients overflow float64. Rescale X or y.")
+        intercepts = intercepts_of(rows, coef)
         is_flat = y.ndim == 1 or (flattens and y.shape[1] == 1)
         self.coef_ = coef[:, 0].copy() if is_flat else coef.T.copy()
         self.intercept_ = intercepts[0] if y.ndim == 1 else intercepts
-
-    def _warn_unconverged(self) -> None:
-        message = f"{type(self).__name__} did not converge. Raise max_iter or tol."
-        warn(message, ConvergenceWarning)
 
     def _verify(self) -> None:
         *outputs, n_features = self.coef_.shape or [0]

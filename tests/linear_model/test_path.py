@@ -32,17 +32,23 @@ def test_a_path_equals_separate_fits(shape, positive, container, random):
         assert_allclose(coefs[..., i], model.coef_, atol=1e-6)
 
 
-def test_a_path_factorises_the_rows_and_forms_the_hessian_once(monkeypatch, random):
+@pytest.mark.parametrize(
+    ("l1_ratio", "expected"), [(0.5, ["scatter_of"]), (0, ["tall_qr", "hessian"])]
+)
+def test_a_path_multiplies_the_columns_once(l1_ratio, expected, monkeypatch, random):
     calls = []
 
     def count(owner, name):
         function = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a: calls.append(name) or function(*a))
+        monkeypatch.setattr(owner, name, lambda *a, **k: calls.append(name) or function(*a, **k))
 
     count(elastic_net, "tall_qr")
+    count(elastic_net, "scatter_of")
     count(DataTerm, "hessian")
-    ElasticNet.path(*correlated(random, 400, 150), alphas=20)
-    assert calls == ["tall_qr", "hessian"]
+    ElasticNet.path(
+        *correlated(random, 400, 150), l1_ratio=l1_ratio, alphas=np.geomspace(1, 0.001, 20)
+    )
+    assert calls == expected
 
 
 @pytest.mark.parametrize("settings", [{"alphas": [1, -1]}, {"alphas": []}, {"tol": -1}])

@@ -303,20 +303,30 @@ class DataTerm:
         parts = self.map_terms(lambda terms: derivatives_along_step(loss, terms, length))
         return np.sum(parts, axis=0)
 
-    def hessian(self, as_change: bool = False) -> tuple[Moments, int]:
+    def hessian(self, as_change: bool = False, slack: float = 0.0) -> tuple[Moments, int]:
         """Return the moments under h, and the number of rows that were read.
 
         With `as_change`, the moments are less those of the last call. Only the rows whose h has
-        changed are then read, which for a hinge are few.
+        changed are then read, which for a hinge are few. A row is left as it was last summed if
+        that is within the fraction `slack` of its h.
         """
 
         def weights_of(block: Block) -> Floats:
             hessians = self._per_row(block, "hessians")
-            return hessians - self._per_row(block, "summed_hessians") if as_change else hessians
+            if not as_change:
+                return hessians
+            changes = hessians - self._per_row(block, "summed_hessians")
+            if slack:
+                changes *= abs(changes) > slack * hessians
+            return changes
 
         def terms_of(block: Block) -> GramTerms:
             weights = weights_of(block)
-            self._per_row(block, "summed_hessians")[:] = self._per_row(block, "hessians")
+            summed = self._per_row(block, "summed_hessians")
+            if as_change and slack:
+                summed += weights
+            else:
+                summed[:] = self._per_row(block, "hessians")
             return GramTerms(weights)
 
         def nonzero_terms(block: Block) -> tuple[list[Ints], list[Floats]]:

@@ -1,9 +1,11 @@
 """The elastic net, ½·‖T − Z·w‖² + l1·‖w‖₁ + ½·l2·‖w‖², for one penalty or along a path of them.
 
-The general solver is the proximal Newton method. Along a path, each fit starts from the last one's
-coefficients, and all share one QR factor and one Hessian. Call it inside `single_threaded_blas`.
+Coordinate descent goes along a path for as long as it converges. The general solver, which takes
+the rest, is the proximal Newton method: each fit starts from the last one's coefficients, and all
+share one QR factor and one Hessian. Call it inside `single_threaded_blas`.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,18 +14,23 @@ import numpy as np
 from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.linalg.qr import tall_qr
+from fastml_kernels.linalg.scatter import Scatter, scatter_of
 from fastml_kernels.linear import plan
+from fastml_kernels.linear.coordinate_path import PathTolerance, coordinate_path
 from fastml_kernels.linear.first_order import proximal_gradient, squared_loss_term
 from fastml_kernels.linear.objective import PenalisedLoss
 from fastml_kernels.linear.problem import FREE_INTERCEPT
 from fastml_kernels.linear.quadratic_model import ModelBuilder
+from fastml_kernels.linear.working_sets import working_set_of
 from fastml_kernels.losses.pointwise import SquaredLoss
-from fastml_kernels.optimize.newton import RelativeDecrement, newton
+from fastml_kernels.optimize.newton import Iterate, RelativeDecrement, Status, newton
 from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 # With no penalty, residuals of this fraction of the targets are a perfect fit.
 PERFECT_FIT = 1e-10
+# A duality gap above this fraction of the objective is confirmed by a fit to the second tolerance.
+SUSPECT_GAP, CONFIRMING_TOL = 0.01, 1e-10
 
 
 class ElasticNetFit(NamedTuple):
@@ -42,16 +49,51 @@ class _TargetFit(NamedTuple):
     converged: bool
 
 
-def _qr_factor_as_rows(rows: CentredRows) -> CentredRows:
+def _qr_factor_as_rows(rows: CentredRows, scatter: Scatter | None) -> CentredRows:
     """Return a few rows that have the same objective, but for a constant."""
-    factor = tall_qr(rows)
+    factor = tall_qr(rows, scatter=scatter)
     R, targets = (  # with one more row, of zeros, since the rank may be zero
         np.vstack([part, np.zeros(part.shape[1])]) for part in (factor.unpermuted, factor.targets)
     )
     return CentredRows(ArrayRows(R, n_jobs=rows.n_jobs), targets, with_mean=False)
 
 
-def _target_path(
+def _by_newton(
+    objective: PenalisedLoss,
+    rows: CentredRows,
+    penalty: Penalty,
+    start: Floats,
+    total_squares: float,
+    tol: float,
+    max_iter: int,
+) -> _TargetFit:
+    """Return the fit under one penalty, from these params."""
+
+    def run(params: Floats, own_tol: float, max_steps: int) -> tuple[Iterate, float]:
+        stopping = RelativeDecrement(
+            own_tol,
+            first_decrement=total_squares,
+            min_value=min(tol, PERFECT_FIT) ** 2 * total_squares if penalty.is_zero else 0.0,
+            is_quadratic=penalty.is_smooth,
+            duality_gap=objective.inexact_step_gap,
+        )
+        found = newton(objective, params, stopping, max_steps)
+        loss, coef_gradient, intercept_gradient = objective.gradient
+        gradient = coef_gradient - rows.offset * intercept_gradient
+        return found, penalty.duality_gap(found.x[:-1], loss, gradient)
+
+    found, gap = run(start, tol, max_iter)
+    n_iter, converged = found.n_iter, found.converged
+    # Damped steps can miss a direction in which large features nearly cancel. The gap does not.
+    is_suspect = bool(penalty.l1) and gap > SUSPECT_GAP * found.value and tol > CONFIRMING_TOL
+    if converged and is_suspect and n_iter < max_iter:
+        found, gap = run(found.x, CONFIRMING_TOL, max_iter - n_iter)
+        n_iter += found.n_iter
+        converged = found.status is not Status.RUNNING
+    return _TargetFit(found.x[:-1], duality_gap=gap, n_iter=n_iter, converged=converged)
+
+
+def _newton_path(
     rows: CentredRows,
     target: int,
     penalties: Sequence[Penalty],
@@ -80,18 +122,10 @@ def _target_path(
                 has_stalled = True
 
             objective = PenalisedLoss(data, SquaredLoss(), penalty, intercept_scale, models)
-            stopping = RelativeDecrement(
-                tol,
-                first_decrement=total_squares,
-                min_value=min(tol, PERFECT_FIT) ** 2 * total_squares if penalty.is_zero else 0.0,
-                is_quadratic=penalty.is_smooth,
-                duality_gap=objective.inexact_step_gap,
-            )
-            found = newton(objective, np.append(coef, -rows.mean @ coef), stopping, max_iter)
-            coef = found.x[:-1]
-            loss, coef_gradient, intercept_gradient = objective.gradient
-            gap = penalty.duality_gap(coef, loss, coef_gradient - rows.offset * intercept_gradient)
-            yield _TargetFit(coef, duality_gap=gap, n_iter=found.n_iter, converged=found.converged)
+            start = np.append(coef, -rows.mean @ coef)
+            fit = _by_newton(objective, rows, penalty, start, total_squares, tol, max_iter)
+            coef = fit.coef
+            yield fit
 
 
 def elastic_net_path(
@@ -100,20 +134,43 @@ def elastic_net_path(
     tol: float,
     max_iter: int,
     initial_coef: Floats | None = None,
+    scatter: Scatter | None = None,
+    is_for_scoring: bool = False,
 ) -> list[ElasticNetFit]:
     """Return the fit under each penalty, which should go from the strongest to the weakest.
 
     `tol` is relative, and at most 1. `initial_coef` is (n_features, n_targets), or None for zeros.
+    Pass `scatter` if it is at hand. Coordinate descent counts as one iteration. It ends at a
+    duality gap of tol²·‖t‖² or, if the fits are only to be scored, of tol·‖t‖².
     """
-    n_targets = rows.Y.shape[1]
-    if initial_coef is None:
-        initial_coef = np.zeros((len(rows.origin), n_targets))
-    if plan.reduces_to_qr_factor(plan.shape_of(rows.source), n_targets * len(penalties)):
-        rows = _qr_factor_as_rows(rows)
-    paths = [
-        list(_target_path(rows, target, penalties, initial_coef[:, target], tol, max_iter))
-        for target in range(n_targets)
-    ]
+    n_targets, shape = rows.Y.shape[1], plan.shape_of(rows.source)
+    n_problems = n_targets * len(penalties)
+    solver = plan.path_solver(shape, penalties, has_scatter=scatter is not None)
+    descends = solver is plan.Solver.COORDINATE_PATH_TRIAL and initial_coef is None and max_iter > 1
+    if descends and scatter is None and plan.path_forms_scatter(shape, n_problems):
+        scatter = scatter_of(rows)
+    tolerance = PathTolerance(gain=tol**2, duality_gap=tol**2, duality_gap_of_value=tol)
+    if is_for_scoring:
+        tolerance = tolerance._replace(duality_gap=tol, duality_gap_of_value=tol**0.5)
+
+    @functools.cache
+    def newton_rows() -> CentredRows:
+        is_reduced = plan.reduces_to_qr_factor(shape, n_problems)
+        return _qr_factor_as_rows(rows, scatter) if is_reduced else rows
+
+    def target_path(target: int) -> list[_TargetFit]:
+        fits: list[_TargetFit] = []
+        if descends:
+            loss = working_set_of(rows, target, scatter)
+            for point in coordinate_path(loss, penalties, tolerance, plan.max_working_set(shape)):
+                fits.append(_TargetFit(point.coef, point.duality_gap, n_iter=1, converged=True))
+        if left := penalties[len(fits) :]:
+            start = np.zeros(shape.n_features) if initial_coef is None else initial_coef[:, target]
+            start = fits[-1].coef if fits else start
+            fits += _newton_path(newton_rows(), target, left, start, tol, max_iter)
+        return fits
+
+    paths = [target_path(target) for target in range(n_targets)]
     return [
         ElasticNetFit(
             coef=np.array([fit.coef for fit in fits]).T,

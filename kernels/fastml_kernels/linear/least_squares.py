@@ -6,6 +6,7 @@ where Z and T are the weighted, centred rows and targets of `data/centring.py`. 
 inside `single_threaded_blas`.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +17,14 @@ from fastml_kernels.data.rows import all_weights
 from fastml_kernels.linalg.cholesky import EPS, MAX_GRAM_CONDITION, pivoted_cholesky
 from fastml_kernels.linalg.gram import row_gram
 from fastml_kernels.linalg.qr import QRFactor, column_norms, rank_revealing_qr, tall_qr
+from fastml_kernels.linalg.scatter import Scatter, scatter_of
 from fastml_kernels.linear import plan
-from fastml_kernels.linear.elastic_net import elastic_net
+from fastml_kernels.linear.elastic_net import elastic_net_path
 from fastml_kernels.linear.first_order import ridge_by_conjugate_gradients
 from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.lazy import lazy
+from fastml_kernels.runtime.threads import check_interrupt
 
 # An answer from the Gram matrix gets a step of iterative refinement if the condition number is
 # above the first number, or if X has fewer values than the second, so that the pass costs nothing.
@@ -91,9 +95,11 @@ def _solve_with_factor(factor: QRFactor, options: LeastSquaresOptions) -> Floats
     return coef[factor.pivots.argsort()]
 
 
-def _solve_tall(rows: CentredRows, options: LeastSquaresOptions) -> LeastSquaresFit:
+def _solve_tall(
+    rows: CentredRows, options: LeastSquaresOptions, scatter: Scatter | None
+) -> LeastSquaresFit:
     """Solve with the R factor of Z, and refine an answer that came from the Gram matrix."""
-    factor = tall_qr(rows, options.ridge, options.precision)
+    factor = tall_qr(rows, options.ridge, options.precision, scatter)
     coef = _solve_with_factor(factor, options)
     is_cheap = bool(factor.gram_condition) and rows.source.size < ALWAYS_REFINED_SIZE
     if is_cheap or factor.gram_condition > REFINEMENT_CONDITION:
@@ -105,10 +111,24 @@ def _solve_tall(rows: CentredRows, options: LeastSquaresOptions) -> LeastSquares
     return LeastSquaresFit(coef, R=factor.R, factor=factor)
 
 
-def _solve_dual(rows: CentredRows, Z: Floats, T: Floats, ridge: float) -> LeastSquaresFit | None:
+class _WideRows:
+    """A dense copy of rows that are fewer than the features."""
+
+    def __init__(self, rows: CentredRows) -> None:
+        self.rows, self.augmented = rows, rows.to_dense()
+        self.Z, self.T = np.hsplit(self.augmented, [rows.source.shape[1]])
+
+    @lazy
+    def gram(self) -> Floats:
+        """Z·Zᵀ."""
+        return row_gram(self.Z, self.rows.n_jobs)
+
+
+def _solve_dual(wide: _WideRows, ridge: float) -> LeastSquaresFit | None:
     """Return coef = Zᵀ·(Z·Zᵀ + ridge·I)⁻¹·T by Cholesky, or None if that would not be accurate."""
+    rows, Z, T = wide.rows, wide.Z, wide.T
     n_samples = len(Z)
-    gram = row_gram(Z, rows.n_jobs) + ridge * np.eye(n_samples)
+    gram = wide.gram + ridge * np.eye(n_samples)
     if ridge and rows.with_mean:
         # Centring makes √sample_weight an eigenvector of eigenvalue `ridge`, which may be tiny. T
         # is orthogonal to it, so raising that eigenvalue changes only the condition number.
@@ -127,17 +147,16 @@ def _solve_dual(rows: CentredRows, Z: Floats, T: Floats, ridge: float) -> LeastS
     return LeastSquaresFit(Z.T @ dual_coef, R=R)
 
 
-def _solve_wide(rows: CentredRows, options: LeastSquaresOptions) -> LeastSquaresFit:
-    """Solve on a dense copy of rows that are fewer than the features."""
-    n_samples, n_features = rows.source.shape
-    augmented = rows.to_dense()
-    Z, T = np.hsplit(augmented, [n_features])
-    if options.is_plain and (fit := _solve_dual(rows, Z, T, options.ridge)) is not None:
+def _solve_wide(wide: _WideRows, options: LeastSquaresOptions) -> LeastSquaresFit:
+    """Solve by the rows' Gram matrix if that is accurate, and else by QR."""
+    Z, T = wide.Z, wide.T
+    n_samples, n_features = Z.shape
+    if options.is_plain and (fit := _solve_dual(wide, options.ridge)) is not None:
         return fit
     if options.ridge:  # with residual / √ridge as more unknowns, the equations hold exactly
         A = np.hstack([Z, options.ridge**0.5 * np.eye(n_samples)])
         return LeastSquaresFit(_minimum_norm_solution(A, T)[:n_features])
-    factor = rank_revealing_qr(rows, augmented, options.precision)
+    factor = rank_revealing_qr(wide.rows, wide.augmented, options.precision)
     return LeastSquaresFit(_solve_with_factor(factor, options), R=factor.R, factor=factor)
 
 
@@ -154,27 +173,61 @@ def _try_conjugate_gradients(rows: CentredRows, ridge: float) -> LeastSquaresFit
     return LeastSquaresFit(np.array(solutions).T)
 
 
-def _solve_newton_cg(rows: CentredRows, options: LeastSquaresOptions) -> LeastSquaresFit:
-    """Solve as an elastic net with no L1 term."""
-    found = elastic_net(rows, options.penalty, min(options.tol, 1), options.max_iter)
-    return LeastSquaresFit(found.coef, n_iter=int(found.n_iter.max()), converged=found.converged)
+def _solve_newton_cg(
+    rows: CentredRows, path: Sequence[LeastSquaresOptions]
+) -> list[LeastSquaresFit]:
+    """Solve as a path of elastic nets with no L1 term."""
+    penalties = [options.penalty for options in path]
+    return [
+        LeastSquaresFit(found.coef, n_iter=int(found.n_iter.max()), converged=found.converged)
+        for found in elastic_net_path(rows, penalties, min(path[0].tol, 1), path[0].max_iter)
+    ]
 
 
-def least_squares(rows: CentredRows, options: LeastSquaresOptions) -> LeastSquaresFit:
-    """Return the coefficients. The intercepts are `rows.y_mean - rows.mean @ coef`."""
-    solver = plan.least_squares_solver(
+def _solver_of(rows: CentredRows, options: LeastSquaresOptions) -> plan.Solver:
+    return plan.least_squares_solver(
         plan.shape_of(rows.source),
         options.penalty,
         n_targets=rows.Y.shape[1],
         needs_factor=options.needs_factor or options.rcond is not None,
     )
+
+
+def least_squares(
+    rows: CentredRows, options: LeastSquaresOptions, scatter: Scatter | None = None
+) -> LeastSquaresFit:
+    """Return the coefficients. The intercepts are `rows.y_mean - rows.mean @ coef`.
+
+    Given the rows' `scatter`, it solves with that.
+    """
+    solver = plan.Solver.TALL_QR if scatter else _solver_of(rows, options)
     if solver is plan.Solver.NEWTON:
-        return _solve_newton_cg(rows, options)
+        return _solve_newton_cg(rows, [options])[0]
     if solver is plan.Solver.WIDE_GRAM:
-        return _solve_wide(rows, options)
+        return _solve_wide(_WideRows(rows), options)
     if solver is plan.Solver.CONJUGATE_GRADIENTS_TRIAL:
-        return _try_conjugate_gradients(rows, options.ridge) or _solve_tall(rows, options)
-    return _solve_tall(rows, options)
+        return _try_conjugate_gradients(rows, options.ridge) or _solve_tall(rows, options, None)
+    return _solve_tall(rows, options, scatter)
+
+
+def ridge_path(
+    rows: CentredRows, options: LeastSquaresOptions, ridges: Sequence[float]
+) -> list[LeastSquaresFit]:
+    """Return the fit under each ridge, with no factor. They share a Gram matrix, or warm starts."""
+    falling = sorted(set(ridges) - {0}, reverse=True)
+    path = [options._replace(ridge=ridge) for ridge in falling]
+    solver = _solver_of(rows, path[0]) if len(path) > 1 else None
+    wide = _WideRows(rows) if solver is plan.Solver.WIDE_GRAM else None
+    scatter = scatter_of(rows) if solver is plan.Solver.TALL_QR else None
+    fits = {}
+    if solver is plan.Solver.NEWTON:
+        fits = dict(zip(falling, _solve_newton_cg(rows, path), strict=True))
+    for ridge in sorted(set(ridges) - fits.keys()):
+        check_interrupt()
+        own = options._replace(ridge=ridge)
+        fit = _solve_wide(wide, own) if wide else least_squares(rows, own, scatter)
+        fits[ridge] = fit._replace(R=None, factor=None)
+    return [fits[ridge] for ridge in ridges]
 
 
 def unscaled_variances(factor: QRFactor, point: Floats) -> tuple[Floats, float]:

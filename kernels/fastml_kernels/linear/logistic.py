@@ -50,6 +50,18 @@ class _BinaryFit(NamedTuple):
     hessian: Moments | None
 
 
+def null_model(totals: Floats, n_features: int, intercept_scale: float) -> tuple[Floats, float]:
+    """Return the params that a fit of two classes starts from, and the loss of their log-odds.
+
+    `totals` is the weight of each class.
+    """
+    params = np.zeros(n_features + 1)
+    if intercept_scale == FREE_INTERCEPT:
+        params[-1] = np.log(totals[1] / totals[0])
+    present = totals[totals > 0]
+    return params, -float(present @ np.log(present / totals.sum()))
+
+
 def _binary_newton(
     source: RowSource,
     origin: Floats,
@@ -64,10 +76,7 @@ def _binary_newton(
     """Fit two classes. A warm start is used only if it is better than the classes' log-odds."""
     penalty = settings.penalty
     totals = class_weight_totals(source, codes, 2)
-    null_loss = -float(totals @ np.log(totals / totals.sum()))
-    params = np.zeros(len(origin) + 1)
-    if settings.intercept_scale == FREE_INTERCEPT:
-        params[-1] = np.log(totals[1] / totals[0])
+    params, null_loss = null_model(totals, len(origin), settings.intercept_scale)
     initial_hessian = None
     if subsample_fit is not None:
         params, initial_hessian = subsample_fit.iterate.x, subsample_fit.hessian

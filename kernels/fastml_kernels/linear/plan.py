@@ -4,6 +4,7 @@ Every threshold between two routes is here. A route exists only if a right answe
 is 1.5 times as fast as the general one on real data. docs/linear.md has those measurements.
 """
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -51,6 +52,10 @@ MAX_SMALL_HESSIAN_WORK, MAX_SMALL_ROWS = 2**24, 2**16
 MAX_LONE_ROWS, MAX_LONE_VALUES = 2**13, 2**16
 # A small problem that has taken so many Newton steps needs continuation.
 MAX_COMPILED_STEPS = 50
+# No Gram matrix of more features is formed for coordinate descent.
+MAX_GRAM_FEATURES = 4096
+# Sweeping a Gram matrix is quicker than sweeping the rows, up to so many entries for each value.
+ENTRIES_PER_VALUE = 4
 # The distances, in a feature's spreads, from which outliers call for continuation. A solver with
 # only the Hessian's diagonal needs it from the lower one, and so does the test for separation.
 OUTLIER_DISTANCE, MILD_OUTLIER_DISTANCE = 1e5, 300.0
@@ -79,6 +84,7 @@ class Solver(Enum):
     WIDE_GRAM = auto()  # least_squares.py
     CONJUGATE_GRADIENTS_TRIAL = auto()  # first_order.py
     PROXIMAL_GRADIENT_TRIAL = auto()  # first_order.py
+    COORDINATE_PATH_TRIAL = auto()  # coordinate_path.py
     LBFGS_TRIAL = auto()  # first_order.py
     DUAL_DESCENT_TRIAL = auto()  # dual_descent.py
     COMPILED_NEWTON_TRIAL = auto()  # small_problems.py
@@ -172,6 +178,31 @@ def reduces_to_qr_factor(shape: Shape, n_problems: int) -> bool:
     n_sharing = 1 if shape.is_sparse else n_problems
     limit = min(FEW_FEATURES * n_sharing, MAX_HESSIAN_FEATURES, shape.n_samples - 2)
     return shape.n_features <= limit
+
+
+def path_solver(shape: Shape, penalties: Sequence[Penalty], has_scatter: bool) -> Solver:
+    """Return the elastic net's solver of a whole path. `NEWTON` takes a penalty at a time."""
+    is_shared = len(penalties) > 1 or has_scatter or shape.n_features <= FEW_FEATURES
+    if is_shared and all(penalty.l1 for penalty in penalties):
+        return Solver.COORDINATE_PATH_TRIAL
+    return Solver.NEWTON
+
+
+def path_forms_scatter(shape: Shape, n_problems: int) -> bool:
+    """Return whether coordinate descent on so many problems starts from all features' products."""
+    if shape.n_features <= FEW_FEATURES:
+        return True
+    limit = min(FEW_FEATURES * n_problems, MAX_GRAM_FEATURES)
+    return shape.n_features <= limit and shape.n_features**2 <= ENTRIES_PER_VALUE * shape.n_stored
+
+
+def max_working_set(shape: Shape) -> int:
+    """Return the most features that a path's coordinate descent moves."""
+    if shape.is_sparse:
+        return shape.n_features
+    return min(
+        max(2 * ENTRIES_PER_VALUE * shape.n_samples, MAX_HESSIAN_FEATURES), MAX_GRAM_FEATURES
+    )
 
 
 def elastic_net_solver(shape: Shape, penalty: Penalty) -> Solver:

@@ -44,15 +44,19 @@ def _diagonal_with_intercept(moments: Moments) -> Floats:
 class ModelBuilder:
     """Builds the quadratic models of one data term, and keeps a formed Hessian between them.
 
-    `is_constant` promises that each row's h is always its weight, as under the squared loss.
+    `is_constant` promises that each row's h is always its weight, as under the squared loss. With
+    `slack`, a formed Hessian may be wrong by that fraction, which spares most rows an update.
     """
 
-    def __init__(self, data: DataTerm, may_defer: bool = False, is_constant: bool = False) -> None:
+    def __init__(
+        self, data: DataTerm, may_defer: bool = False, is_constant: bool = False, slack: float = 0.0
+    ) -> None:
         self.hessian: Moments | None = None  # the last that was formed
         self._data = data
         self._shape = plan.shape_of(data.source)
         self._form = plan.newton_hessian(self._shape, may_defer)
         self._is_constant = is_constant
+        self._slack = slack
         self._n_curved = 0  # the rows in `hessian` when it was last summed afresh
         self._peak_diagonal = np.zeros(0)  # since `hessian` was last summed afresh
         self._n_passes_before = data.n_passes
@@ -63,7 +67,7 @@ class ModelBuilder:
             if self._is_constant:
                 return self.hessian
             if self._n_curved * len(self._peak_diagonal) ** 2 > MIN_UPDATE_WORK:
-                change, _ = self._data.hessian(as_change=True)
+                change, _ = self._data.hessian(as_change=True, slack=self._slack)
                 updated = add_results(self.hessian, change)
                 diagonal = _diagonal_with_intercept(updated)
                 self._peak_diagonal = np.maximum(self._peak_diagonal, diagonal)
