@@ -47,7 +47,7 @@ def test_coordinate_descent_gives_the_peers_answers(shape, container, settings, 
     X[X < 0.8] = 0
     weights = random.integers(3, size=len(y))
     settings = {"l1_ratio": [0.5, 1], "alphas": 11, "eps": 0.02, "cv": 3, **settings}
-    ours = ElasticNetCV(tol=1e-6, **settings).fit(container(X), y, weights)
+    ours = ElasticNetCV(tol=1e-7, **settings).fit(container(X), y, weights)
     theirs = peer.ElasticNetCV(tol=1e-9, max_iter=10**5, **settings).fit(X, y, weights)
     for name in ("alphas_", "alpha_", "l1_ratio_", "mse_path_", "coef_", "intercept_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), 1e-4, 1e-7, err_msg=name)

@@ -29,8 +29,8 @@ from fastml_kernels.runtime.arrays import Floats, Ints
 
 # With no penalty, residuals of this fraction of the targets are a perfect fit.
 PERFECT_FIT = 1e-10
-# A duality gap above this fraction of the objective is confirmed by a fit to the second tolerance.
-SUSPECT_GAP, CONFIRMING_TOL = 0.01, 1e-10
+# A fit whose duality gap is above `tol` times the objective goes on to this tolerance.
+CONFIRMING_TOL = 1e-10
 
 
 class ElasticNetFit(NamedTuple):
@@ -85,7 +85,7 @@ def _by_newton(
     found, gap = run(start, tol, max_iter)
     n_iter, converged = found.n_iter, found.converged
     # Damped steps can miss a direction in which large features nearly cancel. The gap does not.
-    is_suspect = bool(penalty.l1) and gap > SUSPECT_GAP * found.value and tol > CONFIRMING_TOL
+    is_suspect = bool(penalty.l1) and gap > tol * found.value and tol > CONFIRMING_TOL
     if converged and is_suspect and n_iter < max_iter:
         found, gap = run(found.x, CONFIRMING_TOL, max_iter - n_iter)
         n_iter += found.n_iter
