@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from fastml._base.columns import Coded, Columns, OneHot
-from fastml._base.schema import Schema, for_users, learn
+from fastml._base.schema import Schema, csr_class, learn
 from fastml._base.tables import as_numbers
-from fastml_kernels.runtime.arrays import Matrix
+from fastml_kernels.runtime.arrays import Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
@@ -49,7 +48,31 @@ def _by_blocks(write: Callable[[slice], None], out: np.ndarray, n_jobs: int | No
     parallel_map(write, blocks, thread_count(n_jobs, VALUE_COST * out.size))
 
 
+def _single_row(pieces: Sequence[Piece], dtype: Any) -> np.ndarray:
+    """Return the one row of a served request. Cell by cell is quicker than NumPy's calls."""
+    widths = list(map(_width, pieces))
+    row, start = np.zeros(sum(widths), dtype), 0
+    for piece, width in zip(pieces, widths, strict=True):
+        if isinstance(piece, np.ndarray):
+            row[start : start + width] = piece
+        elif isinstance(piece, Coded):
+            row[start] = piece.values[piece.codes.item()]
+        elif (place := piece.places.item(piece.codes.item())) >= 0:
+            row[start + place] = 1
+        start += width
+    return row
+
+
+def _csr(data: np.ndarray, indices: Ints, starts: Ints, n_columns: int) -> Matrix:
+    """Return CSR rows of the kind that scikit-learn is set to give. Their columns are in order."""
+    out = csr_class()((data, indices, starts), (len(starts) - 1, n_columns))
+    out.has_canonical_format = True
+    return out
+
+
 def _dense(pieces: Sequence[Piece], n_rows: int, dtype: Any, n_jobs: int | None) -> np.ndarray:
+    if n_rows == 1:
+        return _single_row(pieces, dtype)[None]
     n_columns = sum(map(_width, pieces))
     require_memory(
         n_rows * n_columns * np.dtype(dtype).itemsize,
@@ -77,6 +100,10 @@ def _dense(pieces: Sequence[Piece], n_rows: int, dtype: Any, n_jobs: int | None)
 
 def _sparse(pieces: Sequence[Piece], n_rows: int, dtype: Any, n_jobs: int | None) -> Matrix:
     """Give each row a slot for each value that it may store, fill them, and drop the zeros."""
+    if n_rows == 1:
+        row = _single_row(pieces, dtype)
+        stored = row.nonzero()[0].astype(np.int32)
+        return _csr(row[stored], stored, np.array([0, len(stored)], np.int32), len(row))
     pieces = [piece for piece in pieces if _width(piece)]
     n_columns = sum(map(_width, pieces))
     n_slots = sum(piece.shape[1] if isinstance(piece, np.ndarray) else 1 for piece in pieces)
@@ -102,7 +129,7 @@ def _sparse(pieces: Sequence[Piece], n_rows: int, dtype: Any, n_jobs: int | None
 
     _by_blocks(write, data, n_jobs)
     starts = np.arange(n_rows + 1, dtype=indices.dtype) * n_slots
-    out = for_users(sparse.csr_array((data.ravel(), indices.ravel(), starts), (n_rows, n_columns)))
+    out = _csr(data.ravel(), indices.ravel(), starts, n_columns)
     out.eliminate_zeros()
     return out
 

@@ -5,7 +5,8 @@ values, so no row is touched until `assemble` writes the one output. No transfor
 column that it was given.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -17,7 +18,7 @@ from fastml._base.estimator import Estimator
 from fastml._base.schema import Schema
 from fastml._base.tables import FEW_ROWS, column_names, open_table, with_text_names
 from fastml._base.text import Coded, read_text
-from fastml_kernels.runtime.arrays import Ints
+from fastml_kernels.runtime.arrays import Ints, frozen
 from fastml_kernels.runtime.threads import parallel_map, thread_count
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
 
 # Coding a text takes as long as so many multiply-adds.
 TEXT_COST = 64
+_FIRST = frozen([0], np.int32)  # the codes of a single row
 
 
 class OneHot(NamedTuple):
@@ -104,9 +106,17 @@ def _read_vector(values: np.ndarray) -> Column:
     return read_text(values)
 
 
+def _one_text(text: str) -> Coded:
+    return Coded(np.array([text], object), _FIRST)
+
+
 def _may_have_merged(integers: np.ndarray) -> bool:
     """Return whether a null has made floats of integers that those do not hold exactly."""
     return integers.dtype.kind == "f" and bool((np.abs(integers) >= EXACT_INTEGERS).any())
+
+
+def _read_array(X: Any, j: int) -> Column:
+    return _read_vector(X[:, j])
 
 
 def _read_pandas(frame: Any, j: int) -> Column:
@@ -114,6 +124,8 @@ def _read_pandas(frame: Any, j: int) -> Column:
     if isinstance(array, np.ndarray):
         return _read_vector(array)
     kind = array.dtype.kind
+    if kind in "OU" and len(array) == 1 and type(cell := array[0]) is str:
+        return _one_text(cell)
     if kind in "iufmM" or len(array) <= FEW_ROWS:
         values = np.asarray(array)
         if kind == "f" or not _may_have_merged(values):
@@ -123,6 +135,8 @@ def _read_pandas(frame: Any, j: int) -> Column:
 
 def _read_polars(frame: Any, j: int) -> Column:
     series = frame.to_series(j)
+    if len(series) == 1 and type(cell := series.item()) is str:
+        return _one_text(cell)
     dtype = series.dtype
     if dtype.is_numeric() or dtype.is_temporal() or dtype.to_python() is bool:
         values = series.to_numpy()
@@ -135,14 +149,13 @@ def _read_polars(frame: Any, j: int) -> Column:
 
 def read_columns(X: Any, indices: Sequence[int], n_jobs: int | None = None) -> list[Column]:
     """Return some columns of a pandas frame, a polars frame or an array, each in its own type."""
-
-    def read(j: int) -> Column:
-        return _read_vector(X[:, j]) if read_series is None else read_series(X, j)
-
-    read_series = None
-    if not isinstance(X, np.ndarray):
-        read_series = _read_pandas if nw.dependencies.is_pandas_dataframe(X) else _read_polars
-    return parallel_map(read, indices, thread_count(n_jobs, TEXT_COST * len(X) * len(indices)))
+    read: Callable[[Any, int], Column] = _read_polars
+    if isinstance(X, np.ndarray):
+        read = _read_array
+    elif nw.dependencies.is_pandas_dataframe(X):
+        read = _read_pandas
+    n_threads = thread_count(n_jobs, TEXT_COST * len(X) * len(indices))
+    return parallel_map(partial(read, X), indices, n_threads)
 
 
 def open_columns(X: Any, n_jobs: int | None = None) -> Columns:

@@ -92,7 +92,7 @@ class Estimator(BaseEstimator, metaclass=AcceptsDask):
             X = X.each(lambda part: part[:0])[0]
         if self._schema.names and column_names(X) == self._schema.names:
             return
-        if self._schema.names or type(X) is not np.ndarray:
+        if self._schema.names or not (type(X) is np.ndarray or sparse.issparse(X)):
             X = with_text_names(X)
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
 

@@ -250,10 +250,11 @@ def unconverted(X: Any, schema: Schema | None = None, owner: str = "") -> tuple[
     return whole, Schema(table.whole.shape[1], table.names, {})
 
 
+def csr_class() -> Any:
+    """Return the kind of CSR that scikit-learn is set to give."""
+    return sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
+
+
 def for_users(X: Matrix) -> Matrix:
     """Return a sparse result as the kind of CSR that scikit-learn is set to give. Arrays pass."""
-    if not sparse.issparse(X):
-        return X
-    return (
-        sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
-    )(X)
+    return csr_class()(X) if sparse.issparse(X) else X

@@ -7,6 +7,7 @@ of their results.
 
 import copy
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,7 +21,14 @@ from fastml._base.assembly import assemble, n_stored
 from fastml._base.columns import Columns, read_columns
 from fastml._base.dask_input import compute_together
 from fastml._base.tables import column_names
-from fastml.compose._chains import check_pipelines, gives_frames, is_identity, run_chain, steps_of
+from fastml.compose._chains import (
+    check_pipelines,
+    gives_frames,
+    is_identity,
+    run_chain,
+    steps_of,
+    takes_sparse,
+)
 
 
 class Branch(NamedTuple):
@@ -33,12 +41,12 @@ class Branch(NamedTuple):
     names: tuple[str, ...] | None
 
 
-def _is_table(X: Any) -> bool:
-    """Return whether this is a plain array or a frame, which has rows and is read by columns."""
+def _keys_of(X: Any) -> Sequence[Any] | None:
+    """Return the names or numbers of the columns, if X is a frame or an array that we can read."""
     if type(X) is np.ndarray:
-        return X.ndim == 2 and len(X) > 0 and X.dtype.kind in "biufOU"
+        return range(X.shape[1]) if X.ndim == 2 and len(X) and X.dtype.kind in "biufOU" else None
     names = column_names(X)
-    return names is not None and len(X) > 0 and len(set(names)) == len(names)
+    return names if names and len(X) and len(set(names)) == len(names) else None
 
 
 def _are_plain_numbers(X: Any, positions: Sequence[int]) -> bool:
@@ -78,11 +86,17 @@ class OpeningOnce(ColumnTransformer, auto_wrap_output_keys=None):  # type: ignor
 
     sparse_output_: bool
 
+    def __sklearn_tags__(self) -> Any:
+        """Skip most tags of inner pipelines. An outer one asks for these in each prediction."""
+        tags = super(ColumnTransformer, self).__sklearn_tags__()
+        with suppress(AttributeError, TypeError, ValueError):  # `fit` reports a malformed list
+            tags.input_tags.sparse = all(takes_sparse(own) for _, own, _ in self.transformers)
+        return tags
+
     def _positions_in(self, X: Any) -> Sequence[int | None] | None:
         """Return where each training column is in X, or None if X is no table of the same kind."""
-        if not _is_table(X):
+        if (given := _keys_of(X)) is None:
             return None
-        given = column_names(X) or ()
         if "feature_names_in_" in vars(self):
             positions = {name: j for j, name in enumerate(given)}
             return list(map(positions.get, self.feature_names_in_.tolist()))

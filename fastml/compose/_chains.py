@@ -8,6 +8,7 @@ from typing import Any
 from sklearn import get_config
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import get_tags
 from sklearn.utils._set_output import _wrap_data_with_container
 
 from fastml._base.assembly import assemble
@@ -41,6 +42,13 @@ def steps_of(transformer: Any) -> list[Any] | None:
                 return None
             steps += inner
     return steps or None
+
+
+def takes_sparse(transformer: Any) -> bool:
+    """Return whether a transformer, or each step of a pipeline, takes sparse rows."""
+    if type(transformer) is Pipeline:
+        return all(takes_sparse(step) for _, step in transformer.steps)
+    return isinstance(transformer, str | None) or get_tags(transformer).input_tags.sparse
 
 
 def is_identity(transformer: Any) -> bool:

@@ -26,6 +26,8 @@ def is_nan(value: Any) -> bool:
 
 def _as_objects(column: Any) -> Coded:
     if isinstance(column, Coded):
+        if column.values.dtype.kind == "O":
+            return column
         values, codes = column
     elif len(column) <= FEW_ROWS:
         values, codes = column, np.arange(len(column), dtype=np.int32)
