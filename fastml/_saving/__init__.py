@@ -21,8 +21,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     model : estimator
-        Any of fastml's, fitted or not, or a `Pipeline` of them and scikit-learn's scalers. A part
-        that cannot be stored, such as a function, raises a `TypeError` that names it.
+        Any of fastml's, fitted or not, or a pipeline, search or calibrated model that is made of
+        them and of scikit-learn's common classes. A part that cannot be stored, such as a function
+        of your own, raises a `TypeError` that names it and says what would work.
     path : str or path
 
     Examples
@@ -48,14 +49,20 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     write_archive(destination, manifest, writer.pools)
 
 
-def _refusal(path: str, error: Exception, written_by: Any) -> ValueError:
+def _refusal(path: str, error: Exception, releases: dict[str, Any]) -> ValueError:
     is_clear = isinstance(error, ValueError | zipfile.BadZipFile)
     cause = error if is_clear else repr(error)
     message = f"{path} is not a fastml model file, or is damaged: {cause}"
+    written_by, written_with = releases.get("written_by"), releases.get("scikit_learn")
     if written_by not in (None, fastml.__version__):  # a new class or parameter is no new format
         message += (
             f"\nfastml {written_by} wrote it, and this is {fastml.__version__}. "
             "If that release is later, upgrade fastml."
+        )
+    if written_with not in (None, installed := metadata.version("scikit-learn")):
+        message += (
+            f"\nIt was written with scikit-learn {written_with}, and this is {installed}. If the "
+            "cause is in a class of theirs, upgrade fastml, or install that release."
         )
     return ValueError(message)
 
@@ -74,12 +81,13 @@ def load(path: str | os.PathLike[str]) -> Any:
     Traceback (most recent call last):
     ValueError: ... is not a fastml model file, or is damaged: File is not a zip file
     """
-    path, written_by = os.fsdecode(path), None
+    path = os.fsdecode(path)
+    releases: dict[str, Any] = {}
     with open(path, "rb") as file:
         try:
             archive = zipfile.ZipFile(file)
             manifest = read_manifest(archive, os.fstat(file.fileno()).st_size)
-            version, written_by = version_of(manifest), manifest.get("written_by")
+            version, releases = version_of(manifest), manifest
             if version <= VERSION:
                 pools = read_pools(archive)
                 model = migrated(manifest, pools)["model"]
@@ -87,7 +95,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         except (ImportError, MemoryError):
             raise
         except Exception as error:  # any step may be the first to meet the damage
-            raise _refusal(path, error, written_by) from error
+            raise _refusal(path, error, releases) from error
     raise ValueError(
         f"{path} has format {version}, which is newer than format {VERSION} of "
         f"fastml {fastml.__version__}. Upgrade fastml to read it."

@@ -41,6 +41,45 @@ ADDED_IN_FORMAT_2 = {
 }
 
 
+# Format 1 names these classes of scikit-learn's by their place under `fastml`. Its GridSearchCV
+# keeps that name: ours extends theirs, and has the same state.
+SCIKIT_LEARNS_IN_FORMAT_1 = {
+    "fastml.ensemble": ("VotingClassifier", "VotingRegressor"),
+    "fastml.model_selection": (
+        *("KFold", "LeaveOneOut", "StratifiedKFold"),
+        *("RepeatedKFold", "RepeatedStratifiedKFold"),
+    ),
+    "fastml.multiclass": ("OneVsOneClassifier", "OneVsRestClassifier"),
+}
+# It has no state of theirs, but all their attributes. For the classes whose records make more from
+# them, here is each attribute's name in the state. None drops it.
+_OF_A_SEARCH = (
+    *("cv_results_", "n_splits_", "multimetric_", "refit_time_"),
+    *("best_estimator_", "best_index_", "best_params_", "best_score_"),
+)
+_OF_A_STACK = ("estimators_", "named_estimators_", "final_estimator_", "stack_method_", "classes_")
+_STACK_MOVES = {name: name for name in _OF_A_STACK} | {
+    "_n_feature_outs": "n_outputs_of_members",
+    "_label_encoder": None,
+}
+MOVED_IN_FORMAT_2: dict[str, dict[str, str | None]] = {
+    "fastml.ensemble.StackingClassifier": _STACK_MOVES,
+    "fastml.ensemble.StackingRegressor": _STACK_MOVES,
+    "fastml.model_selection.GridSearchCV": {name: name for name in _OF_A_SEARCH}
+    | {"_checked_cv_orig": None},
+}
+
+
+def _with_record(model: dict[str, Any]) -> dict[str, Any]:
+    """The reader makes the moves, since it must meet arrays and objects in the file's order."""
+    moves = MOVED_IN_FORMAT_2.get(model["class"], {})
+    moved = {name: moves[name] for name in model["attributes"] if name in moves}
+    module, _, own = model["class"].rpartition(".")
+    if own in SCIKIT_LEARNS_IN_FORMAT_1.get(module, ()):
+        module = module.replace("fastml", "sklearn")
+    return model | {"class": f"{module}.{own}", "moved": moved}
+
+
 def _with_states_of_format_2(value: Any) -> Any:
     """Return a JSON value with its objects' fields renamed and added, in the pools' order."""
     if isinstance(value, list):
@@ -53,12 +92,12 @@ def _with_states_of_format_2(value: Any) -> Any:
         state = {RENAMED_IN_FORMAT_2.get(name, name): item for name, item in model["state"].items()}
         if state:  # it is fitted
             state |= ADDED_IN_FORMAT_2.get(model["class"], {})
-        model["state"] = state
+        updated["object"] = _with_record(model | {"state": state})
     return updated
 
 
 def _to_format_2(manifest: dict[str, Any], pools: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Format 2 renames some fields, and adds fields and kinds of value."""
+    """Format 2 renames some fields and classes, and adds fields, records and kinds of value."""
     return _with_states_of_format_2(manifest)
 
 

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml._base.estimator import Estimator
 from fastml._base.params import check_params
-from fastml._saving.classes import class_named, may_hold
+from fastml._saving.building import Parts, build
+from fastml._saving.classes import class_named
 from fastml._saving.values import KINDS
 
 # An empty array may have an axis that is longer than its pool, but not absurdly.
@@ -19,17 +21,6 @@ class _Read(NamedTuple):
     model: Any
     params: dict[str, Any]
     state: dict[str, Any]
-
-
-def _scorers(search: Any) -> Any:
-    """Return the `scorer_` that a fitted search had."""
-    from sklearn.metrics import check_scoring
-
-    if not search.multimetric_:
-        return check_scoring(search.estimator, search.scoring)
-    scoring = search.scoring
-    named = scoring if isinstance(scoring, dict) else {name: name for name in scoring}
-    return {name: check_scoring(search.estimator, own) for name, own in named.items()}
 
 
 class Reader:
@@ -78,20 +69,21 @@ class Reader:
             raise ValueError(f"it names the class {content['class']!r}, which fastml does not list")
         params = new_params = self._fields(content["params"])
         state, others = self._fields(content["state"]), self._fields(content["attributes"])
+        for name, field in content.get("moved", {}).items():  # by a migration
+            value = others.pop(name)
+            if field:
+                state[field] = value
         if "like" in content:
             like = self._objects[content["like"]]
             if type(like.model) is not cls or not like.state:
                 raise ValueError(f"a {cls.__name__} is said to be like no fitted one")
             params, state = like.params | params, like.state | state
-        model = cls(**params)
-        for name, value in others.items():
-            if not may_hold(model, name) or name in params:
-                raise ValueError(f"{cls.__name__} has no attribute {name!r}")
-            setattr(model, name, value)
-        if state:
-            check_params(cls.__name__, model._rules, new_params)
-            model._import_state(state)
-        if "best_index_" in others:
-            model.scorer_ = _scorers(model)
+        if state and issubclass(cls, Estimator):
+            check_params(cls.__name__, cls._rules, new_params)
+        model = build(cls, Parts(params, state, others, content.get("chosen", list(params))))
+        if "requests" in content:
+            from fastml._convert.records.scorers import give_requests
+
+            give_requests(model, content["requests"])
         self._objects.append(_Read(model, params, state))
         return model

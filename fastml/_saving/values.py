@@ -5,6 +5,7 @@ Each kind is taken apart into simpler values, and built again from them.
 
 import datetime
 import decimal
+import functools
 import importlib
 import uuid
 import zoneinfo
@@ -14,6 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from sklearn.utils import Bunch
+
+from fastml._saving import functions
+from fastml._saving.archive import DTYPE_KINDS
 
 _SPARSE = {kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix)}
 
@@ -27,6 +31,21 @@ class Kind(NamedTuple):
 
 def _pandas() -> Any:
     return importlib.import_module("pandas")
+
+
+def _scorers() -> Any:
+    return importlib.import_module("fastml._convert.records.scorers")
+
+
+def _listed(find: Callable[[str], Any], name: str) -> Any:
+    if (found := find(name)) is None:
+        raise ValueError(f"it names {name!r}, which fastml does not list")
+    return found
+
+
+def _distribution(parts: list[Any]) -> Any:
+    name, args, keywords = parts
+    return _listed(functions.family_named, name)(*args, **keywords)
 
 
 def _moment_text(moment: Any) -> str:
@@ -112,12 +131,26 @@ KINDS = {
     ),
     "sparse": Kind(_sparse_parts, _sparse),
     "random_state": Kind(lambda random: list(random.get_state()), _random_state),
+    "slice": Kind(lambda s: [s.start, s.stop, s.step], lambda ends: slice(*ends)),
+    "na": Kind(lambda _: None, lambda _: _pandas().NA),
+    "dtype": Kind(lambda dtype: dtype.str, np.dtype),
+    "type": Kind(functions.type_name, functools.partial(_listed, functions.type_named)),
+    "function": Kind(functions.function_name, functools.partial(_listed, functions.function_named)),
+    "partial": Kind(
+        lambda call: [call.func, call.args, call.keywords],
+        lambda parts: functools.partial(parts[0], *parts[1], **parts[2]),
+    ),
+    "scorer": Kind(
+        lambda scorer: _scorers().scorer_parts(scorer), lambda parts: _scorers().scorer_from(parts)
+    ),
+    "distribution": Kind(lambda law: [law.dist.name, law.args, law.kwds], _distribution),
 }
 _NAMES = {
     kind: kind.__name__.lower()
     for kind in (
         *(tuple, set, frozenset, dict, Bunch, range, float, decimal.Decimal, uuid.UUID, bytes),
         *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta),
+        *(slice, functools.partial),
     )
 }
 _OF_PANDAS = {
@@ -127,7 +160,22 @@ _OF_PANDAS = {
     "Interval": "interval",
     "Series": "series",
     "DataFrame": "frame",
+    "NAType": "na",
 }
+
+
+def _kind_of_name(value: Any) -> str | None:
+    """Return the kind of a value that a file can only name, if it is listed."""
+    module = type(value).__module__
+    if isinstance(value, np.dtype):
+        return "dtype" if value.kind in f"{DTYPE_KINDS}O" else None
+    if isinstance(value, type):
+        return "type" if functions.type_name(value) else None
+    if module.startswith("scipy.stats"):
+        return "distribution" if functions.is_distribution(value) else None
+    if module.startswith("sklearn.metrics"):
+        return "scorer" if _scorers().is_scorer(value) else None
+    return "function" if callable(value) and functions.function_name(value) else None
 
 
 def kind_of(value: Any) -> str | None:
@@ -147,4 +195,4 @@ def kind_of(value: Any) -> str | None:
         return "sparse"
     if cls is np.random.RandomState and value.get_state(False)["bit_generator"] == "MT19937":
         return "random_state"
-    return _NAMES.get(cls, "dict" if isinstance(value, Mapping) else None)
+    return _NAMES.get(cls) or ("dict" if isinstance(value, Mapping) else _kind_of_name(value))

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 import fastml
 from fastml._saving.migrations import VERSION
 from tests.estimators import CASES, COMBINERS, SAMPLERS, Case, answers, sample
+from tests.saving.projects import PROJECTS
 from tests.structured import STRUCTURED
 
 GOLDEN = Path(__file__).with_name("golden")
@@ -40,6 +41,19 @@ MODELS = {
     for case in CASES + [Case(m, None) for m in [*COMBINERS, *SAMPLERS, PIPELINE]]
 }
 MODELS |= {case.name: _structured(case) for case in STRUCTURED}
+MODELS |= PROJECTS
+
+
+def _add_golden_records():
+    """Write the classes that no such file has to one more: each table, model and its answers."""
+    from tests.saving.recorded import CONVERTED, DOCUMENTED
+
+    files = sorted(GOLDEN.glob(f"records-{VERSION}-*.fastml"))
+    known = {type(model) for file in files for _, model, _ in fastml.load(file).steps}
+    if cases := [case for case in DOCUMENTED + CONVERTED if type(case.model) not in known]:
+        rows = [[case.table, model := case.fitted(), case.answers(model)] for case in cases]
+        fastml.save(Pipeline(rows), GOLDEN / f"records-{VERSION}-{len(files) + 1}.fastml")
+
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
@@ -48,3 +62,4 @@ if __name__ == "__main__":
         if not (path := folder / f"{name}.fastml").exists():
             fastml.save(model := fit(), path)
             np.savez_compressed(path.with_suffix(".npz"), X=X, **ask(model, X))
+    _add_golden_records()

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import struct
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -13,42 +12,24 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.linear_model import SGDClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.compose import make_column_transformer
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import fastml
 from fastml import ensemble, hmm, model_selection, naive_bayes, neighbors, svm, tree
 from fastml._saving import migrations
 from tests.estimators import answers, assert_same
 from tests.processes import in_fork
+from tests.saving.files import again, members, write
 from tests.saving.models import GOLDEN, MODELS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 X = np.random.default_rng(0).normal(size=(40, 2))
 y = np.array(['a "b"\n', "ü/../$"])[(X[:, 0] > 0).astype(int)]
 NEWEST = GOLDEN / str(migrations.VERSION)
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.fastml"
-
-
-def again(model, path):
-    fastml.save(model, path)
-    return fastml.load(str(path))
-
-
-def members(path):
-    with zipfile.ZipFile(path) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
-def write(path, contents, **options):
-    with zipfile.ZipFile(path, "w", **options) as archive:
-        for name, content in contents.items():
-            archive.writestr(name, content)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -125,15 +106,27 @@ def test_sparse_rows_hand_set_models_and_settings(path):
     ("model", "words"),
     [
         (
-            neighbors.KNeighborsClassifier(weights=np.reciprocal),
-            r"model\.weights is the callable reciprocal",
+            neighbors.KNeighborsClassifier(weights=lambda distances: 1 / distances),
+            r"model\.weights is the function <lambda>.*NumPy ufunc",
         ),
-        (ensemble.BaggingClassifier(SGDClassifier()), r"model\.estimator is .*SGDClassifier"),
+        (
+            ensemble.BaggingClassifier(QuadraticDiscriminantAnalysis()),
+            r"model\.estimator is .*QuadraticDiscriminantAnalysis.*docs/saving\.md",
+        ),
         (
             make_pipeline(StandardScaler(), svm.SVC(kernel=lambda a, b: a @ b.T)),
-            r"steps\[1\]\[1\]\.kernel",
+            r"model\.steps\['svc'\]\.kernel is",
         ),
-        (type("GaussianNB", (naive_bayes.GaussianNB,), {})(), "GaussianNB"),
+        (
+            make_union(make_column_transformer((FunctionTransformer(np.fliplr), [0, 1]))),
+            r"list\['columntransformer'\]\.transformers\['functiontransformer'\]\.func is",
+        ),
+        (
+            GridSearchCV(svm.SVC(), {}, cv=KFold(2).split(X)),
+            r"model\.cv is .*generator.*cv=5",
+        ),
+        (type("Bayes", (naive_bayes.GaussianNB,), {})(), "Bayes.*use GaussianNB itself"),
+        (type("StandardScaler", (StandardScaler,), {})(), "use StandardScaler itself"),
     ],
 )
 def test_what_cannot_be_stored_is_named(model, words, path):

@@ -6,13 +6,15 @@
 import datetime
 import decimal
 import enum
+import functools
 import uuid
 import zoneinfo
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import sparse, special, stats
+from sklearn import metrics
 from sklearn.utils import Bunch
 
 import fastml
@@ -49,7 +51,15 @@ OTHERS = [
     pd.DataFrame([[0, 1], [2, 0]], ["b", "a"], [5, 4]),
 ]
 VALUES = [value for pair in CATEGORIES for value in pair] + OTHERS
-VALUES.append(np.array([["", "é\0"]], np.dtypes.StringDType()))  # since format 2
+N_IN_FORMAT_1 = len(VALUES)
+VALUES += [
+    np.array([["", "é\0"]], np.dtypes.StringDType()),
+    *(slice("a", None), pd.NA, np.dtype("M8[s]"), np.number, object, np.bool, bool),
+    *(np.log1p, special.logit, np.median, metrics.f1_score, fastml.metrics.f1_score),
+    functools.partial(np.clip, 1, a_max=2),
+    metrics.make_scorer(metrics.log_loss, greater_is_better=False, normalize=False),
+    stats.uniform(1, scale=2),
+]
 
 
 def _holder():
@@ -59,6 +69,8 @@ def _holder():
 def described(value):
     if isinstance(value, np.random.RandomState):
         return value.get_state()[1].tolist()
+    if hasattr(value, "rvs"):
+        return value.rvs(random_state=0)
     return type(value), repr(value.toarray() if sparse.issparse(value) else value)
 
 
@@ -68,7 +80,7 @@ def test_every_kind_keeps_its_type_and_value(tmp_path):
     counts = {
         tmp_path / "model": len(VALUES),
         GOLDEN / "values-2.fastml": len(VALUES),
-        GOLDEN / "values-1.fastml": len(VALUES) - 1,
+        GOLDEN / "values-1.fastml": N_IN_FORMAT_1,
     }
     for file, count in counts.items():
         found = fastml.load(file).param_grid
@@ -92,6 +104,11 @@ def test_categories_are_still_recognised(pair, tmp_path):
         enum.IntEnum("Level", "LOW").LOW,
         np.random.RandomState(np.random.PCG64(0)),
         np.zeros(2, complex),
+        np.dtype([("a", int)]),
+        np.load,
+        dict,
+        functools.partial(print),
+        stats.rv_histogram(([1], [0, 1]))(),
     ],
 )
 def test_other_values_are_refused_by_place(value, tmp_path):
