@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import os
+import re
 import struct
 
 import numpy as np
@@ -32,14 +33,19 @@ y = np.array(['a "b"\n', "ü/../$"])[(X[:, 0] > 0).astype(int)]
 NEWEST = GOLDEN / str(migrations.VERSION)
 
 
+def described(model):
+    """Return its repr, without the addresses of the objects that have no other."""
+    return re.sub(r" at 0x\w+", "", model.__repr__(N_CHAR_MAX=10**6))
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_comes_back(name, path):
     fit, ask, rows = MODELS[name]
     loaded = again(model := fit(), path)
-    assert (type(loaded), repr(loaded)) == (type(model), repr(model))
-    assert vars(loaded).keys() == vars(model).keys()
+    assert (type(loaded), described(loaded)) == (type(model), described(model))
+    assert vars(loaded).keys() == vars(model).keys() - {"_checked_cv_orig"}  # only `fit` reads it
     assert_same(ask(loaded, rows), ask(model, rows))
-    assert repr(again(clone(model), path)) == repr(model)
+    assert described(again(clone(model), path)) == described(model)
     assert (NEWEST / f"{name}.fastml").exists(), "Run: python -m tests.saving.models"
 
 
@@ -274,6 +280,20 @@ def test_altered_files(member, old, new, words, path):
     write(path, {**contents, member: contents[member].replace(old, new)})
     with pytest.raises(ValueError, match=words):
         fastml.load(path)
+
+
+def test_format_1_names_the_classes_that_it_had():
+    scaler, search = fastml.load(GOLDEN / "1" / "scaled_search.fastml")
+    assert (type(scaler), type(search.cv)) == (StandardScaler, model_selection.RepeatedKFold)
+    assert type(search) is model_selection.GridSearchCV
+    assert isinstance(search, GridSearchCV)
+
+
+@pytest.mark.parametrize("name", ["scaled_search", "Pipeline", "StackingClassifier"])
+def test_a_model_of_format_1_can_be_saved_again(name, path):
+    _, ask, rows = MODELS[name]
+    model = fastml.load(GOLDEN / "1" / f"{name}.fastml")
+    assert_same(ask(again(model, path), rows), ask(model, rows))
 
 
 def test_earlier_formats_are_migrated(path, monkeypatch):
