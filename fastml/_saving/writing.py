@@ -70,7 +70,7 @@ def _recorded_state(
     model: Any, params: dict[str, Any], place: str
 ) -> tuple[dict[str, Any], set[str]]:
     """Return the state by the class's record, if it loads, and the attributes it covers."""
-    if (record := record_of(type(model))) is None:
+    if (record := record_of(model.__class__)) is None:
         return {}, set()
     from fastml._convert import ConversionError
 
@@ -107,7 +107,7 @@ def _other_attributes(model: Any, covered: set[str], place: str) -> dict[str, An
 def _notes(model: Any, params: dict[str, Any]) -> dict[str, Any]:
     """Return the keys that only some objects have. They hold plain JSON."""
     notes: dict[str, Any] = {}
-    if record_of(type(model)):
+    if record_of(model.__class__):
         from fastml._convert.records.parameters import chosen_names
 
         notes["chosen"] = chosen_names(type(model), params)
@@ -173,7 +173,7 @@ class Writer:
         if id(model) in self._written:
             return {"same": self._written[id(model)].number}
         given = {**vars(model).get("cvargs", {}), **vars(model)}  # a repeated splitter has these
-        params = {key: given[key] for key in parameter_names(type(model))}
+        params = {key: given[key] for key in parameter_names(model.__class__)}
         found: dict[str, Any] = {"class": name}
         if isinstance(model, Estimator):
             is_fitted = model.__sklearn_is_fitted__()
