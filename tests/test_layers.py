@@ -35,6 +35,7 @@ KERNEL_FAMILIES = {
 FOUNDATIONS = ["_fallback", "_lazy", "_warnings", "_vectors", "_dask", "_base", "_shared"]
 ESTIMATOR_FAMILIES = {
     "_patch": {"_convert", "_onnx", "linear_model"},
+    "_saving": {"_convert"},
     "cluster": {"metrics"},
     "ensemble": {"linear_model", "metrics", "tree"},
     "imbalance": {"ensemble", "linear_model"},
