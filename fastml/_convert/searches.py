@@ -1,12 +1,21 @@
-"""The candidates of a search, which name parameters and values that its namesake may lack."""
+"""Searches. Their candidates name parameters and values that a namesake may lack."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from sklearn.base import clone
 
-from fastml._convert.conversion import ConversionError, Fields, refuse
+from fastml._convert.conversion import Conversion, ConversionError, Fields, refuse
 from fastml._convert.copying import PLAIN
+
+# Ours extend scikit-learn's, and have the same state.
+SEARCH = Conversion(
+    (
+        *("best_estimator_", "best_index_", "best_params_", "best_score_", "refit_time_"),
+        *("cv_results_", "multimetric_", "n_splits_", "scorer_"),
+    )
+)
+CONVERSIONS = {"GridSearchCV": SEARCH, "RandomizedSearchCV": SEARCH}
 
 
 def _values(choices: Any) -> list[Any]:

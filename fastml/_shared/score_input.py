@@ -50,14 +50,18 @@ def _as_times(labels: np.ndarray, name: str) -> np.ndarray:
 
 
 def as_labels(y: Any, name: str) -> Any:
-    """Return a vector of numbers, text or times, or rows of 0 and 1 as a boolean CSR array."""
-    labels = _vector_or_matrix(y, name)
+    """Return a vector of numbers, text or times, or rows of 0 and 1 as a boolean CSR array.
+
+    Python's strings stay objects, which are compared and hashed faster than they are converted.
+    """
+    starts_with_text = isinstance(y, list | tuple) and len(y) > 0 and isinstance(y[0], str)
+    labels = _vector_or_matrix(np.array(y, object) if starts_with_text else y, name)
     if labels.dtype.kind == "U" and isinstance(y, list | tuple):
-        labels = _vector_or_matrix(
-            np.array(y, object), name
-        )  # NumPy has turned any numbers into text
+        labels = _vector_or_matrix(np.array(y, object), name)  # NumPy has made text of any numbers
     if labels.dtype.kind in "OT":
-        kinds = {type(label) for label in labels.flat}
+        kinds = set(map(type, labels.ravel().tolist()))
+        if kinds == {str} and labels.ndim == 1:
+            return labels.astype(object, copy=False)
         if kinds and all(issubclass(kind, datetime.date | datetime.timedelta) for kind in kinds):
             labels = _as_times(labels, name)
         else:

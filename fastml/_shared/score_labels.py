@@ -87,6 +87,11 @@ class LabelPair(NamedTuple):
         )
 
 
+def _kind_of(labels: Any) -> str:
+    is_text = labels.dtype.kind == "O" and isinstance(labels[0], str)
+    return "string" if is_text else _KINDS.get(labels.dtype.kind, "number")
+
+
 def _to_common_dtype(true: Any, predicted: Any) -> tuple[Any, Any]:
     """Return the labels in dtypes that are not promoted to float64, where 64-bit ids merge."""
     kinds = {true.dtype.kind, predicted.dtype.kind}
@@ -121,7 +126,7 @@ def check_label_pair(y_true: Any, y_pred: Any, sample_weight: Any = None) -> Lab
             "Classification metrics can't handle a mix of targets of the shapes "
             f"{true.shape} and {predicted.shape}."
         )
-    kinds = [_KINDS.get(y.dtype.kind, "number") for y in (true, predicted)]
+    kinds = [_kind_of(true), _kind_of(predicted)]
     if kinds[0] != kinds[1]:
         raise ValueError(f"Mix of label input types ({' and '.join(sorted(kinds, reverse=True))})")
     return LabelPair(

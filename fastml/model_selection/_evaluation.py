@@ -48,10 +48,12 @@ class Evaluation:
         return outcomes
 
 
-def _as_text(scores: Scores) -> str:
-    if isinstance(scores, dict):
-        return ", ".join(f"{name}={score:.3f}" for name, score in scores.items())
-    return f"score={scores:.3f}"
+def _as_text(test: Scores, train: Scores | None, name: str = "score") -> str:
+    if isinstance(test, dict):
+        return ", ".join(_as_text(test[key], train and train[key], key) for key in test)
+    if train is None:
+        return f"{name}={test:.3f}"
+    return f"{name}=(train={train:.3f}, test={test:.3f})"
 
 
 class _Scoring:
@@ -99,9 +101,7 @@ class _Scoring:
         candidate, outcome = self._candidates[trial.candidate], self.outcome(trial)
         parts = [", ".join(f"{name}={candidate[name]}" for name in sorted(candidate))]
         if self._evaluation.verbose > 2:
-            parts.append(_as_text(outcome["test_scores"]))
-            if self.needs_train:
-                parts.append(f"train {_as_text(outcome['train_scores'])}")
+            parts.append(_as_text(outcome["test_scores"], outcome.get("train_scores")))
         parts.append(f"total time={trial.fit_time + trial.score_time:.1f}s")
         line = f"[CV {trial.fold + 1}/{self._n_splits}] END {'; '.join(filter(None, parts))}\n"
         print(line, end="")  # in one piece, since other threads print too

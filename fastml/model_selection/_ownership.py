@@ -12,7 +12,9 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 # All that these define is safe on any thread, but for scikit-learn's estimators.
-TRUSTED = frozenset({"builtins", "fastml", "fastml_kernels", "numpy", "pandas", "scipy", "sklearn"})
+TRUSTED = frozenset(
+    {"builtins", "collections", "fastml", "fastml_kernels", "numpy", "pandas", "scipy", "sklearn"}
+)
 
 
 def members(value: Any) -> Iterable[Any]:
@@ -28,11 +30,13 @@ def members(value: Any) -> Iterable[Any]:
 
 def _parts(value: Any) -> Iterator[Any]:
     """Yield the value and all that lies inside it, but for numbers and text."""
-    if value is None or isinstance(value, str | int | float):
-        return
-    yield value
-    for member in members(value):
-        yield from _parts(member)
+    pending, seen = [value], {}  # holding a part keeps its id its own
+    while pending:
+        part = pending.pop()
+        if part is not None and not isinstance(part, str | int | float) and id(part) not in seen:
+            seen[id(part)] = part
+            pending.extend(members(part))
+            yield part
 
 
 def _library(value: Any) -> str:

@@ -26,7 +26,7 @@ def unseeded(value: Any) -> Iterator[Any]:
     elif hasattr(value, "get_n_splits"):
         if getattr(value, "random_state", 0) is None and getattr(value, "shuffle", True):
             yield value
-    elif not isinstance(value, dict | list | tuple):
+    elif type(value) not in (dict, list, tuple):
         return
     for member in members(value):
         yield from unseeded(member)

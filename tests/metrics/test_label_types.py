@@ -66,3 +66,34 @@ def test_models_match_dates_in_any_unit():
     assert_array_equal(sampler.fit_resample(X, fine)[1], fine[6:])
     vote = ensemble.MajorityVoteClassifier([("tree", tree.DecisionTreeClassifier())]).fit(X, fine)
     assert list(vote.predict(X)) == list(fine)
+
+
+TEXT_CONTAINERS = {
+    "objects": lambda labels: labels.astype(object),
+    "list": np.ndarray.tolist,
+    "NumPy's strings in a list": list,
+    "series": pd.Series,
+    "categories": lambda labels: pd.Series(labels, dtype="category"),
+    "fixed width": np.asarray,
+}
+
+
+@pytest.mark.parametrize("first", TEXT_CONTAINERS)
+@pytest.mark.parametrize("second", ["objects", "fixed width"])
+def test_text_scores_alike_in_any_container(first, second):
+    names = np.array(["no", "yes"])
+    true, predicted = TEXT_CONTAINERS[first](names[TRUE]), TEXT_CONTAINERS[second](names[PREDICTED])
+    assert metrics.accuracy_score(true, predicted) == 0.8
+    assert metrics.confusion_matrix(true, predicted).tolist() == [[2, 0], [1, 2]]
+    assert metrics.recall_score(true, predicted, pos_label="yes") == 2 / 3
+    assert metrics.roc_auc_score(true, SCORES) == metrics.roc_auc_score(TRUE, SCORES)
+    assert metrics.log_loss(true, SCORES) == metrics.log_loss(TRUE, SCORES)
+
+
+@pytest.mark.parametrize(
+    ("predicted", "message"),
+    [(["a", None], "missing"), (["a", 1], "mixes"), ([1, "a"], "mixes"), ([0, 1], "Mix of label")],
+)
+def test_text_beside_other_labels_is_refused(predicted, message):
+    with pytest.raises(ValueError, match=message):
+        metrics.accuracy_score(np.array(["a", "b"], object), predicted)

@@ -1,0 +1,155 @@
+"""A search's threads: what they inherit, how many tables they hold, and how they stop."""
+
+import threading
+import time
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+import sklearn
+from numpy.testing import assert_array_equal
+from sklearn.metrics import make_scorer
+from sklearn.model_selection import KFold
+
+from fastml.ensemble import RandomForestClassifier
+from fastml.model_selection import GridSearchCV, _balance, _engine, cross_val_score
+from fastml.naive_bayes import GaussianNB
+from fastml.neighbors import KNeighborsClassifier
+from fastml_kernels.runtime.threads import check_interrupt, thread_count
+from tests.model_selection.test_searches import CODES, SMOOTHING, X
+
+
+@pytest.fixture(autouse=True)
+def two_cores(monkeypatch):
+    monkeypatch.setattr(_balance, "default_threads", lambda: 2)
+
+
+def before_each_fit(monkeypatch, action):
+    fit = GaussianNB.fit
+
+    def watched(self, X, y):
+        action(X)
+        return fit(self, X, y)
+
+    monkeypatch.setattr(GaussianNB, "fit", watched)
+
+
+def test_the_same_bits_on_any_number_of_threads():
+    def scores(n_jobs):
+        np.random.seed(0)  # noqa: NPY002
+        grid = {"n_estimators": [2, 4], "max_features": [1, 2]}
+        search = GridSearchCV(RandomForestClassifier(), grid, scoring="neg_log_loss", n_jobs=n_jobs)
+        return search.fit(X, CODES).cv_results_["mean_test_score"]
+
+    for n_jobs in (2, 7, None):
+        assert_array_equal(scores(n_jobs), scores(1))
+
+
+def test_threads_have_the_callers_settings(monkeypatch):
+    both, seen = threading.Barrier(2, timeout=60), []
+
+    def look(_):
+        both.wait()
+        with pytest.raises(UserWarning):
+            warnings.warn("as an error", stacklevel=1)
+        seen.append((sklearn.get_config()["working_memory"], np.geterr()["under"]))
+
+    before_each_fit(monkeypatch, look)
+    with (
+        warnings.catch_warnings(action="error"),
+        sklearn.config_context(working_memory=7),
+        np.errstate(under="print"),
+    ):
+        filters = list(warnings.filters)
+        cross_val_score(GaussianNB(), X, CODES, cv=2, n_jobs=2, error_score="raise")
+        assert warnings.filters == filters
+    assert seen == [(7, "print")] * 2
+
+
+def test_a_users_metric_never_runs_twice_at_once():
+    running, threads = threading.Lock(), set()
+
+    def metric(y_true, y_pred):
+        assert running.acquire(blocking=False)
+        threads.add(threading.current_thread())
+        time.sleep(0.002)
+        running.release()
+        return 1
+
+    options = {"scoring": make_scorer(metric), "error_score": "raise", "cv": 8}
+    cross_val_score(GaussianNB(), X, CODES, **options)
+    assert threads == {threading.current_thread()}
+    cross_val_score(GaussianNB(), X, CODES, n_jobs=4, **options)
+
+
+@pytest.mark.parametrize(("n_jobs", "room", "n_held"), [(2, 99, 2), (6, 3, 3), (6, 0, 1)])
+def test_only_the_folds_in_flight_are_held(monkeypatch, n_jobs, room, n_held):
+    monkeypatch.setattr(_engine, "TABLES_AT_ONCE", room * X.nbytes)
+    tables, counts = weakref.WeakValueDictionary(), []
+
+    def count(table):
+        tables[id(table)] = table
+        counts.append(len(tables))
+
+    before_each_fit(monkeypatch, count)
+    GridSearchCV(GaussianNB(), SMOOTHING, cv=KFold(12), n_jobs=n_jobs, refit=False).fit(X, CODES)
+    assert max(counts) == n_held
+
+
+def test_a_paths_models_are_dropped_once_scored(monkeypatch):
+    n_fitted = []
+
+    def path(cls, candidates, X, y):
+        for candidate in candidates:
+            candidate.fit(X, y)
+            n_fitted.append(sum(hasattr(each, "classes_") for each in candidates))
+            yield candidate
+
+    monkeypatch.setattr(KNeighborsClassifier, "_fit_path", classmethod(path))
+    GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 2, 3]}, cv=2).fit(X, CODES)
+    assert n_fitted == [1] * 6
+
+
+@pytest.mark.parametrize(
+    ("n_cores", "n_busy", "n_fits", "n_alone"),
+    [(2, 2, 5, 1), (2, 2, 6, 0), (8, 8, 5, 5), (32, 30, 5, 5), (32, 2, 5, 1), (32, 30, 30, 0)],
+)
+def test_fits_that_would_leave_cores_idle_run_alone(monkeypatch, n_cores, n_busy, n_fits, n_alone):
+    class Clock:
+        seconds = 0
+
+        def perf_counter(self):
+            return self.seconds
+
+        def process_time(self):
+            return n_busy * self.seconds
+
+    def fit(_):
+        clock.seconds += 1
+        return thread_count(2) > 1
+
+    monkeypatch.setattr(_balance, "time", clock := Clock())
+    monkeypatch.setattr(_balance, "default_threads", lambda: n_cores)
+    assert sum(_balance.balanced_map(fit, range(n_fits), n_cores)) == n_alone
+
+
+def test_ctrl_c_stops_every_thread(monkeypatch):
+    both, stopped = threading.Barrier(2, timeout=60), []
+
+    def endless(_):
+        try:
+            both.wait()
+            if threading.current_thread() is threading.main_thread():
+                raise KeyboardInterrupt
+            while True:
+                check_interrupt()
+        finally:
+            stopped.append(True)
+
+    before_each_fit(monkeypatch, endless)
+    search = GridSearchCV(GaussianNB(), SMOOTHING, cv=2, n_jobs=2)
+    with pytest.raises(KeyboardInterrupt):
+        search.fit(X, CODES)
+    assert len(stopped) == 2
+    assert not hasattr(search, "n_splits_")
