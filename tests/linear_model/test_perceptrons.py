@@ -9,9 +9,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_class_weight_classifiers
 
 from fastml.linear_model import KernelPerceptron, Perceptron
-from fastml_kernels.linear import perceptron
 from fastml_kernels.runtime import threads
 from fastml_kernels.runtime.streams import shuffle
+from fastml_kernels.sgd import readers
 from tests.tables import noisy, separable
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -124,8 +124,8 @@ def test_early_stopping_holds_rows_out():
 
 @pytest.mark.parametrize("penalty", [None, "elasticnet"])
 def test_copying_rows_ahead_changes_no_bit(penalty, monkeypatch):
-    monkeypatch.setattr(perceptron, "CHUNK_VALUES", 2000)
-    monkeypatch.setattr(perceptron, "BATCH_VALUES", 170)
+    monkeypatch.setattr(readers, "MAX_CACHED_VALUES", 2000)
+    monkeypatch.setattr(readers, "BATCH_VALUES", 170)
     monkeypatch.setattr(threads, "WORK_PER_THREAD", 1000)
     X, y, _ = noisy(1003, 11)
     one, two = (Perceptron(penalty=penalty, max_iter=3, n_jobs=n).fit(X, y) for n in (1, 2))

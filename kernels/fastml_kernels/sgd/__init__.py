@@ -1,0 +1,1 @@
+"""Linear models by stochastic gradient descent: one step for each row."""
