@@ -1,5 +1,58 @@
 """Linear models that were fitted by stochastic gradient descent, and LinearSVR."""
 
-from fastml._convert.conversion import Conversion
+from typing import Any
 
-CONVERSIONS: dict[str, Conversion] = {}
+import numpy as np
+
+from fastml._convert.conversion import Conversion, Fields
+from fastml_kernels.runtime.arrays import dense
+
+
+def _their_average(ours: Any, _: Any) -> Fields:
+    """Return the latest step and the average, from which their `partial_fit` goes on."""
+    if not ours.average:
+        return {}
+    coef = dense(ours.coef_)
+    # Theirs updates arrays in place, which must have the dtype of its rows.
+    latest_coef = getattr(ours, "_latest_coef", coef).astype(coef.dtype).reshape(coef.shape)
+    return {
+        "_standard_coef": latest_coef,
+        "_standard_intercept": getattr(ours, "_latest_intercept", ours.intercept_).astype(
+            coef.dtype
+        ),
+        "_average_coef": coef.copy(),
+        "_average_intercept": ours.intercept_.copy(),
+    }
+
+
+def _our_average(theirs: Any, _: Any) -> Fields:
+    if not (theirs.average and hasattr(theirs, "_standard_coef")):
+        return {}
+    n_problems = len(theirs.intercept_)
+    return {
+        "_latest_coef": np.reshape(theirs._standard_coef, (n_problems, -1)).astype(float),
+        "_latest_intercept": np.reshape(theirs._standard_intercept, n_problems).astype(float),
+        "_n_averaged": np.full(n_problems, max(0.0, theirs.t_ - theirs.average)),
+    }
+
+
+def _liblinear_params(ours: Any) -> Fields:
+    """LIBLINEAR solves the plain loss only in the dual."""
+    return {"dual": ours.dual or "auto"} if ours.loss == "epsilon_insensitive" else {}
+
+
+def _one_intercept(theirs: Any, _: Any) -> Fields:
+    """LIBLINEAR has a bare 0.0 if it fits no intercept."""
+    return {"intercept_": np.full(1, theirs.intercept_, np.float64)}
+
+
+_SGD = Conversion(
+    ("coef_", "intercept_", "n_iter_", "t_"), _their_average, _our_average, keeps_float32=True
+)
+CONVERSIONS = {
+    "LinearSVR": Conversion(
+        ("coef_", "intercept_", "n_iter_"), our_state=_one_intercept, their_params=_liblinear_params
+    ),
+    "SGDClassifier": _SGD,
+    "SGDRegressor": _SGD,
+}

@@ -1,19 +1,17 @@
 """Linear support vector classification, for many rows."""
 
-from typing import Any, ClassVar, Self
-
-from numpy.typing import ArrayLike
+from typing import Any, ClassVar
 
 from fastml._base import params
 from fastml._base.checks import check_finite, check_products
 from fastml._base.classes import CLASS_WEIGHT, weighted_labels
-from fastml._base.estimator import fits
 from fastml._shared.linear import (
     LinearClassifier,
     Sparsifiable,
     require_memory_for_classes,
-    warn_unconverged,
 )
+from fastml.svm._linear_path import FollowsC
+from fastml_kernels.linear.newton_sequence import Optima
 from fastml_kernels.linear.problem import FREE_INTERCEPT
 from fastml_kernels.linear.svc import (
     SMOOTH_LOSSES,
@@ -24,7 +22,7 @@ from fastml_kernels.linear.svc import (
 from fastml_kernels.optimize.penalties import Penalty
 
 
-class LinearSVC(Sparsifiable, LinearClassifier):
+class LinearSVC(FollowsC, Sparsifiable, LinearClassifier):
     """A linear support vector classifier, in time that grows with the rows alone.
 
     It minimises ``penalty(w, b) + C * sum(loss(y * (w @ x + b)))``, for each class against the
@@ -135,9 +133,10 @@ class LinearSVC(Sparsifiable, LinearClassifier):
         self.max_iter = max_iter
         self.n_jobs = n_jobs
 
-    @fits
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit dense or sparse rows. A row's weight multiplies its C."""
+    def _path_params(self) -> tuple[str, ...]:
+        return super()._path_params() if self.multi_class == "ovr" else ()
+
+    def _solve(self, X: Any, y: Any, sample_weight: Any, optima: Optima | None) -> bool:
         is_l1 = self.penalty == "l1"
         if is_l1 and self.dual and self.dual != "auto" and self.multi_class == "ovr":
             raise ValueError(
@@ -164,11 +163,9 @@ class LinearSVC(Sparsifiable, LinearClassifier):
         if self.multi_class == "crammer_singer":
             found = crammer_singer(rows, labels, settings, self.verbose)
         else:
-            found = fit_linear_svc(rows, max_abs, labels, settings, self.n_jobs, self.verbose)
+            found = fit_linear_svc(
+                rows, max_abs, labels, settings, self.n_jobs, self.verbose, optima
+            )
         self._set_coefficients(found.params)
         self.n_iter_ = found.n_iter
-        if not found.converged:
-            warn_unconverged(
-                f"LinearSVC failed to converge in {self.n_iter_} iterations: raise max_iter."
-            )
-        return self
+        return found.converged

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.data.access import Access
+from fastml_kernels.optimize.penalties import soft_threshold
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel, strategy
 from fastml_kernels.runtime.progress import Advance
@@ -58,6 +59,43 @@ class BinaryDual(NamedTuple):
             signed_change = (self.alpha[i] - alpha) * self.signs[i]
             rows.add(i, signed_change, self.coef)
             self.intercept[0] += signed_change * self.squared_intercept_scale
+        return violation
+
+
+@strategy
+class RegressionDual(NamedTuple):
+    """w = Σ α·x, with |α| ≤ C for the ε-insensitive loss. Its square adds α² / (4·C) instead.
+
+    The dual's term ε·|α| makes each update a soft threshold (Ho and Lin, 2012).
+    """
+
+    y: Floats
+    costs: Floats
+    epsilon: float
+    is_squared: bool
+    squared_intercept_scale: float
+    alpha: Floats
+    coef: Floats
+    intercept: Floats  # (1,)
+
+    def optimise_row(self, rows: Access, i: int, squared_norm: float) -> float:
+        if self.is_squared:
+            ridge, bound = 0.5 / self.costs[i], np.inf
+        else:
+            ridge, bound = 0.0, self.costs[i]
+        alpha = self.alpha[i]
+        gradient = rows.dot(i, self.coef) + self.intercept[0] - self.y[i] + ridge * alpha
+        if alpha == 0:
+            violation = abs(gradient) - self.epsilon
+        else:
+            outward_gradient = (gradient if alpha > 0 else -gradient) + self.epsilon
+            violation = outward_gradient if abs(alpha) == bound else abs(outward_gradient)
+        if violation > 0:
+            curvature = squared_norm + self.squared_intercept_scale + ridge
+            shrunk = soft_threshold(curvature * alpha - gradient, self.epsilon)
+            self.alpha[i] = min(max(shrunk / curvature, -bound), bound) if shrunk else 0.0
+            rows.add(i, self.alpha[i] - alpha, self.coef)
+            self.intercept[0] += (self.alpha[i] - alpha) * self.squared_intercept_scale
         return violation
 
 
@@ -162,7 +200,7 @@ def dual_sweep(
 
 
 def dual_descent(
-    problem: BinaryDual | CrammerSingerDual,
+    problem: BinaryDual | RegressionDual | CrammerSingerDual,
     rows: Access,
     row_size: float,
     tol: float,

@@ -9,7 +9,7 @@ support vector. Continuation from a much wider corner finds them all at once.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,13 +21,11 @@ from fastml_kernels.linear import plan
 from fastml_kernels.linear.data_term import DataTerm, PerRowTerms
 from fastml_kernels.linear.dual_descent import BinaryDual, CrammerSingerDual, dual_descent
 from fastml_kernels.linear.logistic import LOGISTIC_LOSS
-from fastml_kernels.linear.objective import PenalisedLoss
+from fastml_kernels.linear.newton_sequence import NewtonSequence, Optima, Optimum
 from fastml_kernels.linear.outliers import find_outliers, fit_by_continuation
 from fastml_kernels.linear.problem import LinearFit
-from fastml_kernels.linear.quadratic_model import ModelBuilder
 from fastml_kernels.linear.small_problems import fit_small_problems
 from fastml_kernels.losses.pointwise import SQUARED_HINGE, ExponentialLoss, SmoothHingeLoss
-from fastml_kernels.optimize.newton import RelativeDecrement, newton
 from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
@@ -66,36 +64,7 @@ class LinearSVCSettings(NamedTuple):
     seed: int = 0  # of the order of the rows in dual coordinate descent
 
 
-class _NewtonSequence:
-    """Runs of Newton's method on one problem, each with its own loss, from the last one's end.
-
-    They share `max_iter` iterations.
-    """
-
-    def __init__(
-        self, data: DataTerm, settings: LinearSVCSettings, start: Floats, advance: Advance
-    ) -> None:
-        self.data = data
-        self.params = start
-        self.value = np.inf
-        self.n_iter = 0
-        self.objective = PenalisedLoss(
-            data, SQUARED_HINGE, settings.penalty, settings.intercept_scale, ModelBuilder(data)
-        )
-        self._max_iter = settings.max_iter
-        self._advance = advance
-
-    def minimise(self, loss: Any, tol: float, min_length: float = 0.0) -> bool:
-        """Return whether the run converged. It gives up after a step shorter than `min_length`."""
-        objective = self.objective.with_loss(loss)
-        rule = RelativeDecrement(tol, min_length=min_length, duality_gap=objective.inexact_step_gap)
-        found = newton(objective, self.params, rule, self._max_iter - self.n_iter, self._advance)
-        self.params, self.value = found.x, found.value
-        self.n_iter += found.n_iter
-        return found.converged
-
-
-def _continuation_width(runs: _NewtonSequence) -> float:
+def _continuation_width(runs: NewtonSequence) -> float:
     """Return the corner's width at which violations of a tenth would balance the penalty."""
     n_samples, n_features = runs.data.source.shape
     total_weight = sum(runs.data.map_terms(lambda terms: terms.sample_weight.sum()))
@@ -103,7 +72,7 @@ def _continuation_width(runs: _NewtonSequence) -> float:
     return 0.1 * support_weight / (2 * runs.objective.penalty_value(runs.params) or np.inf)
 
 
-def _minimise_squared_hinge(runs: _NewtonSequence, tol: float) -> bool:
+def _minimise_squared_hinge(runs: NewtonSequence, tol: float) -> bool:
     if runs.minimise(SQUARED_HINGE, tol, MIN_STEP_LENGTH):
         return True
     width = _continuation_width(runs)
@@ -130,7 +99,7 @@ def _update_multipliers(terms: PerRowTerms, width: float, new_width: float) -> t
     return max_violation, terms.sample_weight @ violations
 
 
-def _method_of_multipliers(runs: _NewtonSequence, tol: float) -> bool:
+def _method_of_multipliers(runs: NewtonSequence, tol: float) -> bool:
     """Minimise the hinge, and return whether that converged."""
     width = INITIAL_WIDTH
     if not runs.minimise(_smoothed_hinge(width), ROUND_TOL, MIN_STEP_LENGTH):
@@ -147,25 +116,20 @@ def _method_of_multipliers(runs: _NewtonSequence, tol: float) -> bool:
     return False
 
 
-def _hinge_objective(runs: _NewtonSequence, params: Floats) -> float:
+def _hinge_objective(runs: NewtonSequence, params: Floats) -> float:
     """Return the objective with the true hinge, wherever the multipliers have moved the targets."""
 
     def loss(terms: PerRowTerms) -> float:
         margins = np.sign(terms.targets) * terms.outputs
         return float(terms.sample_weight @ np.maximum(0, 1 - margins))
 
-    runs.objective.evaluate(params)  # for the outputs
+    runs.objective.with_loss(SQUARED_HINGE).evaluate(params)  # for the outputs
     return sum(runs.data.map_terms(loss)) + runs.objective.penalty_value(params)
 
 
-def _fit_primal(
-    data: DataTerm,
-    settings: LinearSVCSettings,
-    start: Floats,
-    advance: Advance,
-) -> LinearFit:
+def _fit_primal(runs: NewtonSequence, settings: LinearSVCSettings) -> LinearFit:
     """Fit one binary problem by Newton's method."""
-    runs = _NewtonSequence(data, settings, start, advance)
+    start = runs.params
     if settings.loss == "squared_hinge":
         converged = _minimise_squared_hinge(runs, settings.tol)
     elif settings.loss == "hinge":
@@ -185,16 +149,17 @@ def _fit_dual(
     positive: int,
     settings: LinearSVCSettings,
     advance: Advance,
+    optimum: Optimum,
 ) -> LinearFit:
     """Try one binary problem by dual coordinate descent, for a limited number of passes."""
     signs, sample_weight = labels.against_rest(positive)
-    params = np.zeros(X.shape[1] + 1)
+    params, alpha = optimum.dual_start(*X.shape)
     problem = BinaryDual(
         signs=signs,
         costs=settings.C * sample_weight,
         is_squared=settings.loss == "squared_hinge",
         squared_intercept_scale=settings.intercept_scale**2,
-        alpha=np.zeros(len(signs)),
+        alpha=alpha,
         coef=params[:-1],
         intercept=params[-1:],
     )
@@ -203,6 +168,8 @@ def _fit_dual(
     n_iter, converged = dual_descent(
         problem, rows, row_size(X), settings.tol, max_passes, rng, advance
     )
+    if converged:
+        optimum.keep(params, alpha)
     return LinearFit(params=params, n_iter=n_iter, converged=converged)
 
 
@@ -213,8 +180,12 @@ def one_against_rest(
     starts: Floats | None = None,
     n_jobs: int | None = None,
     verbose: int = 0,
+    optima: Optima | None = None,
 ) -> LinearFit:
-    """Fit each class against the rest. Newton's method begins at `starts`, or else at zero."""
+    """Fit each class against the rest. Newton's method begins at `starts`, or else at zero.
+
+    Along a path of C, each class begins at its entry of `optima` instead, and replaces it.
+    """
     X = for_many_passes(X)
     source = ArrayRows(X, labels.weights, n_jobs)
     origin = origin_of(source)
@@ -233,11 +204,14 @@ def one_against_rest(
         starts = np.zeros((len(positives), X.shape[1] + 1))
     n_threads = thread_count(n_jobs, WORK_PER_VALUE * X.size)
 
+    def optimum_of(positive: int) -> Optimum:
+        return Optimum() if optima is None else optima.setdefault(positive, Optimum())
+
     def run_trials() -> list[LinearFit]:
         if solver is plan.Solver.DUAL_DESCENT_TRIAL:
             rows = access(X)
             return parallel_map(
-                lambda positive: _fit_dual(X, rows, labels, positive, settings, advance),
+                lambda k: _fit_dual(X, rows, labels, k, settings, advance, optimum_of(k)),
                 positives,
                 n_threads,
             )
@@ -268,8 +242,13 @@ def one_against_rest(
         remaining = settings._replace(
             tol=tolerances[positive], max_iter=settings.max_iter - n_spent
         )
+        optimum = optimum_of(positive)
+        start, scale = optimum.start_or(starts[index]), settings.intercept_scale
         with DataTerm(source, origin, signs_and_costs) as data:
-            found = _fit_primal(data, remaining, starts[index], advance)
+            runs = NewtonSequence(data, settings.penalty, scale, remaining.max_iter, start, advance)
+            found = _fit_primal(runs, remaining)
+        if found.converged:
+            optimum.keep(found.params)
         fits[index] = found._replace(n_iter=n_spent + found.n_iter)
 
     with (
@@ -298,14 +277,16 @@ def fit_linear_svc(
     settings: LinearSVCSettings,
     n_jobs: int | None = None,
     verbose: int = 0,
+    optima: Optima | None = None,
 ) -> LinearFit:
     """Run `one_against_rest`, by continuation if X has outliers. No value exceeds `max_abs`."""
     outliers = find_outliers(X, max_abs)
     if outliers is not None:
         settings = settings._replace(dual=False)  # it would stall on the first stage too
+        optima = None  # each stage starts from the one before
 
     def fit_stage(rows: Matrix, starts: Floats | None) -> LinearFit:
-        return one_against_rest(rows, labels, settings, starts, n_jobs, verbose)
+        return one_against_rest(rows, labels, settings, starts, n_jobs, verbose, optima)
 
     return fit_by_continuation(fit_stage, X, outliers)
 
