@@ -22,6 +22,7 @@ from fastml._onnx import (  # noqa: F401 (importing them registers their exporte
     neighbors,
     networks,
     preprocessing,
+    sgd,
     trees,
 )
 from fastml._onnx.agreement import check_agreement

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from fastml.linear_model._perceptron import Perceptron
     from fastml.linear_model._ridge_classifier import RidgeClassifier
     from fastml.linear_model._ridge_cv import RidgeCV
-    from fastml.linear_model._sgd import SGDClassifier, SGDRegressor
+    from fastml.linear_model._sgd_classifier import SGDClassifier
+    from fastml.linear_model._sgd_regressor import SGDRegressor
 
 __all__ = [
     "ElasticNet",
