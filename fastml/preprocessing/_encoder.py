@@ -224,16 +224,16 @@ class Encoder(TransformerMixin, ColumnWise):
 
     def transform(self, X: Any) -> Any:
         """Return the encoded rows."""
-        return assemble([self._transform_columns(self._open(X))])
+        return assemble([self._transform_columns(self._open(X))], n_jobs=self.n_jobs)
 
     def _input_names(self, input_features: Any) -> np.ndarray:
         self._require_fitted()
         return OneToOneFeatureMixin.get_feature_names_out(self, input_features)
 
 
-def opened(X: Any) -> Any:
+def opened(X: Any, n_jobs: int | None) -> Any:
     """Return training data as columns, unless its parts lie elsewhere."""
-    return X if isinstance(X, DistributedArray) else open_columns(X)
+    return X if isinstance(X, DistributedArray) else open_columns(X, n_jobs)
 
 
 class GroupingEncoder(Encoder):
@@ -313,12 +313,12 @@ class GroupingEncoder(Encoder):
     @fits
     def fit(self, X: Any, y: None = None) -> Any:
         """Learn the categories of each column."""
-        self._learn(opened(X))
+        self._learn(opened(X, self.n_jobs))
         return self
 
     @fits
     def _fit_and_locate(self, X: Any) -> list[Coded]:
-        return self._learn_and_locate(open_columns(X))
+        return self._learn_and_locate(open_columns(X, self.n_jobs))
 
     def _fit_transform_columns(self, X: Any, y: Any) -> Columns:
         located = self._fit_and_locate(X)
@@ -328,7 +328,7 @@ class GroupingEncoder(Encoder):
         """Learn the categories of each column, and return the encoded rows."""
         if fit_params or not type(self).__module__.startswith("fastml."):  # a subclass's own steps
             return self.fit(X, y, **fit_params).transform(X)
-        return assemble([self._fit_transform_columns(X, y)])
+        return assemble([self._fit_transform_columns(X, y)], n_jobs=self.n_jobs)
 
 
 def decoded_rows(names: Sequence[np.ndarray], indices: Sequence[Ints], dtype: Any = None) -> Any:

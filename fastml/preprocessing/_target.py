@@ -240,7 +240,7 @@ class TargetEncoder(OneToOneFeatureMixin, Encoder):
     @fits
     def fit(self, X: Any, y: Any) -> Any:
         """Learn each category's encoding from all the rows."""
-        X = opened(X)
+        X = opened(X, self.n_jobs)
         y = self._learn_target(y, X.shape[0])
         self._learn(X)
         parts = each_part(self._statistics(0).of_part, X, y)
@@ -276,7 +276,7 @@ class TargetEncoder(OneToOneFeatureMixin, Encoder):
 
     @fits
     def _cross_fit(self, X: Any, y: Any, metadata: dict[str, Any]) -> Columns:
-        columns = open_columns(X)
+        columns = open_columns(X, self.n_jobs)
         targets, rows = self._learn_target(y, columns.n_rows), np.arange(columns.n_rows)
         located = self._learn_and_locate(columns)
         statistics = self._statistics(len(rows))
@@ -324,7 +324,8 @@ class TargetEncoder(OneToOneFeatureMixin, Encoder):
         computed, and its result is in memory.
         """
         X, y, *values = compute_together(X=X, y=y, **params)
-        return assemble([self._cross_fit(X, y, dict(zip(params, values, strict=True)))])
+        encoded = self._cross_fit(X, y, dict(zip(params, values, strict=True)))
+        return assemble([encoded], n_jobs=self.n_jobs)
 
     def _encode(self, located: Sequence[Coded], n_rows: int) -> Columns:
         means, columns = np.atleast_1d(self.target_mean_), []
