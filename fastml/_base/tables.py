@@ -152,7 +152,10 @@ def _may_be_numeric(frame: Any, name: Any, dtype: Any) -> bool:
 def column_names(X: Any) -> tuple[Any, ...] | None:
     """Return the names of a pandas or polars frame, quickly, and None for anything else."""
     if nw.dependencies.is_pandas_dataframe(X):
-        return tuple(X.columns.tolist())
+        names = X.columns
+        if getattr(names.dtype, "storage", None) == "pyarrow":  # `tolist` takes four times as long
+            return tuple(names.array.__arrow_array__().to_pylist())
+        return tuple(names.tolist())
     return tuple(X.columns) if nw.dependencies.is_polars_dataframe(X) else None
 
 

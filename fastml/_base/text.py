@@ -24,7 +24,6 @@ from fastml_kernels.runtime.threads import check_interrupt, spans
 
 # Below so many rows, Python has read a column before the kernel's buffers are ready.
 MIN_KERNEL_ROWS = 512
-_ARROW_OFFSETS = {"string": np.int32, "large_string": np.int64}
 
 
 class Coded(NamedTuple):
@@ -62,6 +61,15 @@ def _by_bytes(vector: np.ndarray) -> Coded:
     return Coded(vector[first_rows], codes)
 
 
+def _read_integers(vector: np.ndarray) -> Coded:
+    """Code integers that lie close together by their distance from the least, with no hash."""
+    low, high = int(vector.min()), int(vector.max())
+    if high - low >= len(vector) // 8 or max(-low, high) >= 2**31:
+        return _by_bytes(vector)
+    codes = np.subtract(vector, low, dtype=np.int32, casting="unsafe")
+    return Coded(np.arange(low, high + 1).astype(vector.dtype), codes)
+
+
 def _shares_objects(vector: np.ndarray) -> bool:
     """Return whether most rows hold the very object of another row, as parsers leave them."""
     sample = vector[:MIN_KERNEL_ROWS].tolist()
@@ -72,6 +80,8 @@ def _read_vector(vector: np.ndarray) -> Coded:
     kind = vector.dtype.kind
     if len(vector) < MIN_KERNEL_ROWS:
         return _by_hash(vector) if kind in "OUST" else _row_by_row(vector)
+    if kind in "iu":
+        return _read_integers(vector)
     if kind not in "OT":
         return _by_bytes(vector)
     if kind == "O" and _shares_objects(vector):
@@ -79,20 +89,6 @@ def _read_vector(vector: np.ndarray) -> Coded:
         values, merged = _by_hash(objects)
         return Coded(values, codes if len(values) == len(objects) else merged[codes])
     return _by_hash(vector)
-
-
-def _arrow_blocks(strings: Any) -> Iterator[ByteStrings]:
-    """Yield the buffers of a chunked Arrow array of strings."""
-    for span in spans(len(strings), BLOCK_ROWS):
-        block = strings[span].combine_chunks()
-        _, offsets, data = block.buffers()
-        edges = np.frombuffer(offsets, _ARROW_OFFSETS[str(block.type)])
-        edges = edges[block.offset : block.offset + len(block) + 1]
-        lengths = np.diff(edges)
-        if block.null_count:
-            lengths[np.asarray(block.is_null())] = MISSING_LENGTH
-        data = np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]]
-        yield ByteStrings(data, edges[:-1] - edges[0], lengths)
 
 
 def _polars_blocks(strings: Any) -> Iterator[ByteStrings]:
@@ -126,13 +122,9 @@ def _read_pandas(column: Any) -> Coded:
         if (is_missing := codes < 0).any():
             codes[is_missing], table = len(table), np.append(table, -1)
         distinct = array.from_codes(table, dtype=dtype)
-    elif is_text_series(column):
-        is_arrow = dtype.storage.startswith("pyarrow")
-        if not is_arrow or len(array) < MIN_KERNEL_ROWS:
-            return _read_vector(np.asarray(array))
-        first_rows, codes = dictionary_encode(_arrow_blocks(array.__arrow_array__()), len(array))
-        distinct = array.take(first_rows)
-    else:
+    elif is_text_series(column) and (dtype.storage == "python" or len(array) < MIN_KERNEL_ROWS):
+        return _read_vector(np.asarray(array))
+    else:  # for text, this is Arrow's own dictionary encoding
         codes, distinct = column.factorize(use_na_sentinel=False)
     return Coded(_exact(np.asarray(distinct), distinct), codes.astype(np.int32, copy=False))
 
@@ -158,7 +150,7 @@ def is_text_series(column: Any) -> bool:
     if not nw.dependencies.is_pandas_series(column):
         return False
     if hasattr(column.dtype, "pyarrow_dtype"):
-        return str(column.dtype.pyarrow_dtype) in _ARROW_OFFSETS
+        return str(column.dtype.pyarrow_dtype) in ("string", "large_string")
     return column.dtype.name in ("object", "str", "string")
 
 

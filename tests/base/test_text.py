@@ -72,6 +72,13 @@ def test_vectors_keep_their_dtype(dtype, size):
     np.testing.assert_array_equal(values[codes], vector, strict=True)
 
 
+@pytest.mark.parametrize(("low", "dtype"), [(-128, "i1"), (2**31 - 9, "u4"), (2**64 - 200, "u8")])
+def test_integers_close_together(low, dtype):
+    vector = np.array(drawn([low, low + 3, low + 199], 2000), dtype)
+    values, codes = read_text(vector)
+    np.testing.assert_array_equal(values[codes], vector, strict=True)
+
+
 @pytest.mark.parametrize("size", [2, 1001])
 def test_a_pandas_category(size):
     items = [None, *drawn(["b", "a", None], size)]
