@@ -31,7 +31,9 @@ def _canonical(X: Any, name: str) -> Matrix:
     if X.format in ("csr", "csc"):
         X = getattr(sparse, f"{X.format}_array")(X)  # shares the data: the check may reassign it
         X.check_format(full_check=True)
-    X = sparse.csr_array(check_array(X, "csr", ensure_all_finite=False, input_name=name))
+    is_ready = X.format == "csr" and X.ndim == 2 and X.dtype.kind in "biuf" and all(X.shape)
+    if not is_ready:  # these checks take longer than predicting a row
+        X = sparse.csr_array(check_array(X, "csr", ensure_all_finite=False, input_name=name))
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
