@@ -6,7 +6,7 @@ encoder maps that small table to its output, and so never touches the rows.
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -19,7 +19,7 @@ from fastml._base.categories import UNSEEN, native
 from fastml._base.columns import Coded, Columns, ColumnWise, open_columns
 from fastml._base.estimator import fits
 from fastml._base.schema import Schema
-from fastml._base.state import Array, Each, Maybe
+from fastml._base.state import Array, Each, Field, Maybe
 from fastml._base.text import read_text
 from fastml.preprocessing._vocabulary import (
     Vocabulary,
@@ -131,8 +131,10 @@ class Encoder(TransformerMixin, ColumnWise):
         "n_jobs": params.N_JOBS,
         "verbose": params.VERBOSE,
     }
-    _state: ClassVar = {"categories_": Each("columns", Array("biufUSOmM", ("categories",)))}
-    _derived: ClassVar = ("_vocabularies",)
+    _state: ClassVar[Mapping[str, Field]] = {
+        "categories_": Each("columns", Array("biufUSOmM", ("categories",)))
+    }
+    _derived: ClassVar[tuple[str, ...]] = ("_vocabularies",)
     _fits_on_dask = True
 
     categories: Any

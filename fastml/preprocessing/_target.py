@@ -1,8 +1,9 @@
 """Target encoding, with cross fitting."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn import get_config
@@ -22,7 +23,14 @@ from fastml._base.state import Array, Each, Lengths, Numbers, Value
 from fastml._base.text import is_text_series
 from fastml._vectors import as_array
 from fastml._warnings import warn
-from fastml.preprocessing._encoder import Encoder, each_part, for_columns, locate, opened
+from fastml.preprocessing._encoder import (
+    WORK_PER_CELL,
+    Encoder,
+    each_part,
+    for_columns,
+    locate,
+    opened,
+)
 from fastml.preprocessing._vocabulary import Vocabulary
 from fastml_kernels.data.distributed import by_part
 from fastml_kernels.encoding.target import (
@@ -34,10 +42,14 @@ from fastml_kernels.encoding.target import (
 )
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
+Fold: TypeAlias = tuple[Ints, Ints]  # training rows and test rows
 TARGET_TYPES = ("binary", "multiclass", "continuous")
 _DEPRECATED = params.one_of("deprecated")
 TABLES_PER_COLUMN = 8  # arrays of a column's categories by the classes that a fit holds at once
+# Cross fitting stacks columns up to so many values, so that short ones share their time in Python.
+STACK_CELLS = 2**15
 
 
 class _ClassesOrNone:
@@ -61,34 +73,39 @@ def _has_fractions(y: Any) -> bool:
     return y.dtype.kind == "f" and bool((y != np.trunc(y)).any())
 
 
-def _row_categories(column: Coded, n_categories: int) -> Ints:
-    """Return each row's category. Unknown values are one more, which has no encoding of its own."""
-    positions = np.where(column.values == UNSEEN, np.int32(n_categories), column.values)
-    return positions.take(column.codes)
+class _Stack(NamedTuple):
+    """Columns whose categories are numbered end to end. Unknown values are one more, the last."""
+
+    codes: Ints  # (n_columns, n_rows)
+    n_categories: int
+
+    @classmethod
+    def of(cls, located: Sequence[Coded], categories: Sequence[np.ndarray]) -> "_Stack":
+        *starts, unknown = itertools.accumulate(map(len, categories), initial=0)
+        codes = np.empty((len(located), len(located[0].codes)), np.int32)
+        for (positions, rows), start, out in zip(located, starts, codes, strict=True):
+            np.where(positions == UNSEEN, unknown, positions + start).take(
+                rows, out=out, mode="wrap"
+            )
+        return cls(codes, unknown + 1)
+
+    def moments(self, y: Floats, n_classes: int | None, rows: Ints) -> Moments:
+        """Return the moments of some rows' targets, which are classes if they are multiclass."""
+        if n_classes:
+            return moments_of_classes(self.codes, self.n_categories, y, n_classes, rows)
+        return moments_of_values(self.codes, self.n_categories, y, rows)
 
 
-class _Statistics(NamedTuple):
-    """How to find the moments of the targets, by the categories of each column."""
+def _moments_of_part(
+    known: Sequence[Vocabulary], n_classes: int | None, n_jobs: int | None, X: Columns, y: Floats
+) -> list[Moments]:
+    rows, y = np.arange(X.n_rows), y if n_classes else y.astype(float, copy=False)
 
-    vocabularies: Sequence[Vocabulary]
-    n_classes: int | None  # of a multiclass target
-    n_jobs: int | None
+    def of_column(j: int) -> Moments:
+        stack = _Stack.of([locate(X, j, known[j])], [known[j].categories])
+        return stack.moments(y, n_classes, rows)
 
-    def of_rows(self, j: int, categories: Ints, y: Floats, rows: Ints) -> Moments:
-        size = len(self.vocabularies[j].categories) + 1
-        if self.n_classes:
-            return moments_of_classes(categories, size, y, self.n_classes, rows)
-        return moments_of_values(categories, size, y, rows)
-
-    def of_part(self, X: Columns, y: Floats) -> list[Moments]:
-        rows, y = np.arange(X.n_rows), y if self.n_classes else y.astype(float, copy=False)
-
-        def of_column(j: int) -> Moments:
-            vocabulary = self.vocabularies[j]
-            categories = _row_categories(locate(X, j, vocabulary), len(vocabulary.categories))
-            return self.of_rows(j, categories, y, rows)
-
-        return for_columns(of_column, X, self.n_jobs)
+    return for_columns(of_column, X, n_jobs)
 
 
 class TargetEncoder(OneToOneFeatureMixin, Encoder):
@@ -220,21 +237,21 @@ class TargetEncoder(OneToOneFeatureMixin, Encoder):
         self.target_type_ = kind
         return y
 
-    def _statistics(self, n_rows_out: int) -> _Statistics:
-        """Return how to find the moments, if they and so many rows of output fit in memory."""
+    def _require_memory(self, n_rows_out: int) -> None:
         if n_classes := self._n_classes:
             sizes = list(map(len, self.categories_))
             n_values = 4 * sum(sizes) + TABLES_PER_COLUMN * max(sizes) + 2 * n_rows_out * len(sizes)
             advice = 'If y is a quantity, set target_type="continuous".'
             require_memory(8 * n_classes * n_values, f"Encoding {n_classes} classes", advice)
-        return _Statistics(list(map(Vocabulary, self.categories_)), n_classes, self.n_jobs)
 
     def _shrunk(self, moments: Moments) -> tuple[Floats, Floats]:
         return shrunk_means(moments, None if isinstance(self.smooth, str) else float(self.smooth))
 
     def _keep_encodings(self, moments: Sequence[Moments]) -> None:
         tables, means = zip(*map(self._shrunk, moments), strict=True)
-        self.encodings_ = [encoding[:-1].copy() for table in tables for encoding in table.T]
+        whole = np.concatenate([table[:-1] for table in tables])
+        by_column = np.split(whole, np.cumsum(list(map(len, self.categories_)))[:-1])
+        self.encodings_ = [encoding.copy() for table in by_column for encoding in table.T]
         self.target_mean_ = means[0] if self._n_classes else means[0][0]
 
     @fits
@@ -243,7 +260,10 @@ class TargetEncoder(OneToOneFeatureMixin, Encoder):
         X = opened(X, self.n_jobs)
         y = self._learn_target(y, X.shape[0])
         self._learn(X)
-        parts = each_part(self._statistics(0).of_part, X, y)
+        self._require_memory(0)
+        known = list(map(Vocabulary, self.categories_))
+        of_part = functools.partial(_moments_of_part, known, self._n_classes, self.n_jobs)
+        parts = each_part(of_part, X, y)
         self._keep_encodings([functools.reduce(merged, own) for own in zip(*parts, strict=True)])
         return self
 
@@ -252,7 +272,7 @@ class TargetEncoder(OneToOneFeatureMixin, Encoder):
         """Whether the splitter is the user's own, which may read X and the labels themselves."""
         return hasattr(self.cv, "split") and not type(self.cv).__module__.startswith("sklearn.")
 
-    def _splits(self, X: Any, y: Any, metadata: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+    def _splits(self, X: Any, y: Any, metadata: dict[str, Any]) -> Iterator[Fold]:
         from sklearn.model_selection import check_cv  # slow to import
 
         given = {"shuffle": self.shuffle, "random_state": self.random_state}
@@ -274,44 +294,54 @@ class TargetEncoder(OneToOneFeatureMixin, Encoder):
         )
         return splitter.split(X, y, **routed)
 
-    @fits
-    def _cross_fit(self, X: Any, y: Any, metadata: dict[str, Any]) -> Columns:
-        columns = open_columns(X, self.n_jobs)
-        targets, rows = self._learn_target(y, columns.n_rows), np.arange(columns.n_rows)
-        located = self._learn_and_locate(columns)
-        statistics = self._statistics(len(rows))
-        if not self._needs_frame:  # short integers are stratified much sooner than labels
+    def _folds(self, X: Any, y: Any, targets: Floats, metadata: dict[str, Any]) -> Iterator[Fold]:
+        """Yield each fold's training and test rows, and check that each row was tested once."""
+        rows = np.arange(len(targets))
+        if not self._needs_frame:
             X, y = rows, targets
-            if self.target_type_ != "continuous":
+            if self.classes_ is not None:  # short integers are stratified much sooner than labels
                 y = targets.astype(np.min_scalar_type(len(self.classes_)))
-        if not self._n_classes:
-            targets = targets.astype(float, copy=False)
-        each_column = functools.partial(for_columns, X=columns, n_jobs=self.n_jobs)
-        categories = each_column(lambda j: _row_categories(located[j], len(self.categories_[j])))
-        self._keep_encodings(
-            each_column(lambda j: statistics.of_rows(j, categories[j], targets, rows))
-        )
-        outputs = np.empty((len(categories), self._n_classes or 1, len(rows)))
-
-        def encode_fold(j: int, train: Ints, test: Ints) -> None:
-            table, mean = self._shrunk(statistics.of_rows(j, categories[j], targets, train))
-            table[-1], held_out = mean, categories[j].take(test)
-            for output, encoding in zip(outputs[j], table.T, strict=True):
-                output[test] = encoding.take(held_out)
-
-        n_held_out, is_held_out = 0, np.zeros(len(rows), bool)
+        n_tested, is_tested = 0, np.zeros(len(rows), bool)
         for split in self._splits(X, y, metadata):
             train, test = (rows[own] for own in split)
             if not len(train):
                 raise ValueError("A split of `cv` has no training rows.")
-            each_column(functools.partial(encode_fold, train=train, test=test))
-            n_held_out, is_held_out[test] = n_held_out + len(test), True
-        if n_held_out != len(rows) or not is_held_out.all():
+            n_tested, is_tested[test] = n_tested + len(test), True
+            yield train, test
+        if n_tested != len(rows) or not is_tested.all():
             raise ValueError(
                 "Validation indices from `cv` must cover each sample index exactly once. "
                 "Use a splitter such as KFold, whose folds do not overlap."
             )
-        return Columns(list(outputs.reshape(-1, len(rows))), None, len(rows))
+
+    @fits
+    def _cross_fit(self, X: Any, y: Any, metadata: dict[str, Any]) -> Columns:
+        columns = open_columns(X, self.n_jobs)
+        n_rows, n_features = columns.shape
+        targets, located = self._learn_target(y, n_rows), self._learn_and_locate(columns)
+        self._require_memory(n_rows)
+        if not (n_classes := self._n_classes):
+            targets = targets.astype(float, copy=False)
+        n_threads = thread_count(self.n_jobs, WORK_PER_CELL * n_rows * n_features)
+        groups, rows = spans(n_features, STACK_CELLS // n_rows), np.arange(n_rows)
+        stacks = parallel_map(
+            lambda g: _Stack.of(located[g], self.categories_[g]), groups, n_threads
+        )
+        self._keep_encodings(
+            parallel_map(lambda s: s.moments(targets, n_classes, rows), stacks, n_threads)
+        )
+        outputs = np.empty((n_features, n_classes or 1, n_rows))
+
+        def encode_fold(k: int, train: Ints, test: Ints) -> None:
+            table, mean = self._shrunk(stacks[k].moments(targets, n_classes, train))
+            table[-1] = mean
+            for output, codes in zip(outputs[groups[k]], stacks[k].codes, strict=True):
+                output[:, test] = table.take(codes.take(test), axis=0).T
+
+        for train, test in self._folds(X, y, targets, metadata):
+            encode = functools.partial(encode_fold, train=train, test=test)
+            parallel_map(encode, range(len(stacks)), n_threads)
+        return Columns(list(outputs.reshape(-1, n_rows)), None, n_rows)
 
     def _fit_transform_columns(self, X: Columns, y: Any) -> Columns:
         return self._cross_fit(X, y, {})

@@ -156,7 +156,12 @@ class Vocabulary:
     @lazy
     def _position_of(self) -> dict[Any, int]:
         keys = [item if type(item) is str else _key(item) for item in _items(self.categories)]
-        return dict(zip(keys, range(len(keys)), strict=True))
+        position_of = dict(zip(keys, range(len(keys)), strict=True))
+        if self.categories.dtype != object and _NAN in position_of:
+            position_of[None] = position_of[
+                _NAN
+            ]  # among numbers or dates, it can mean nothing else
+        return position_of
 
     @lazy
     def _order(self) -> Ints:

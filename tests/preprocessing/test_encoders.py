@@ -129,6 +129,12 @@ def test_ids_stay_exact(container, repeats):
     assert model.inverse_transform([[1, 2, 0]]).tolist() == [[IDS[1], IDS[1], 0.5]]
 
 
+@pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame])
+def test_a_served_none_is_a_missing_number(container):
+    model = OneHotEncoder(sparse_output=False).fit(container({"size": [1.5, None]}))
+    assert model.transform(container({"size": [None]})).tolist() == [[0, 1]]
+
+
 def test_pandas_na_is_nan():
     X = pd.DataFrame({"a": pd.array(["x", None], "string"), "b": [None, pd.NA]})
     assert_array_equal(OrdinalEncoder().fit_transform(X), [[0, 0], [np.nan, np.nan]])

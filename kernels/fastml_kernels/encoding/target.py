@@ -5,6 +5,9 @@
 where the category has n rows. The smoothing m is given, or is the empirical Bayes estimate: the
 target's variance within the category over its variance in all the rows. With several classes, each
 class's indicator is a target of its own.
+
+`codes` is (n_columns, n_rows): short columns go together, with their categories numbered end to
+end. Each row then counts once for each column, which changes no overall mean or variance.
 """
 
 from typing import NamedTuple
@@ -26,13 +29,14 @@ class Moments(NamedTuple):
 @kernel
 def _add_deviations(codes: Ints, y: Floats, rows: Ints, centres: Floats, sums: Floats) -> None:
     """Add 1, d and d² of each of the rows to `sums[code]`, where d = y − `centres[code]`."""
-    for i in range(len(rows)):
-        row = np.uint64(rows[i])
-        code = np.uint32(codes[row])
-        deviation = y[row] - centres[code]
-        sums[code, 0] += 1
-        sums[code, 1] += deviation
-        sums[code, 2] += deviation * deviation
+    for j in range(len(codes)):
+        for i in range(len(rows)):
+            row = np.uint64(rows[i])
+            code = np.uint32(codes[j, row])
+            deviation = y[row] - centres[code]
+            sums[code, 0] += 1
+            sums[code, 1] += deviation
+            sums[code, 2] += deviation * deviation
 
 
 def moments_of_values(codes: Ints, n_categories: int, y: Floats, rows: Ints) -> Moments:
@@ -53,7 +57,7 @@ def moments_of_classes(
     codes: Ints, n_categories: int, labels: Ints, n_classes: int, rows: Ints
 ) -> Moments:
     """Return the moments of each class's indicator in some rows."""
-    cells = codes[rows] * np.int64(n_classes) + labels[rows]
+    cells = (codes.take(rows, axis=1) * np.int64(n_classes) + labels[rows]).ravel()
     table = np.bincount(cells, minlength=n_categories * n_classes).reshape(-1, n_classes)
     counts = table.sum(axis=1, keepdims=True, dtype=np.float64)
     means = table / np.maximum(counts, 1)

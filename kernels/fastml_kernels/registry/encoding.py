@@ -40,7 +40,7 @@ def _codes_and_targets(rng: np.random.Generator, size: int, dtype: Any) -> tuple
 
 
 def _target_encodings(codes: Ints, y: Floats, rows: Ints) -> Floats:
-    moments = target.moments_of_values(codes, N_CATEGORIES, y, rows)
+    moments = target.moments_of_values(codes[None], N_CATEGORIES, y, rows)
     return target.shrunk_means(moments, None)[0].ravel()
 
 
