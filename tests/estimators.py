@@ -231,6 +231,10 @@ CASES = [
     Case(decomposition.PCA(2), None),
     Case(preprocessing.StandardScaler(), None),
     Case(preprocessing.MinMaxScaler(), None),
+    # Conversions are tried on new values, which must be no error.
+    Case(preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False), None),
+    Case(preprocessing.OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1), None),
+    Case(preprocessing.TargetEncoder(), None),
     Case(impute.SimpleImputer(strategy="median"), None, False, False),
     Case(naive_bayes.GaussianNB(), None),
     Case(naive_bayes.MixedNB(), None),

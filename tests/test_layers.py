@@ -16,6 +16,7 @@ KERNEL_FAMILIES = {
     "boosting": {"tree"},
     "chain": {"cluster", "mixture"},
     "cluster": set(),
+    "encoding": set(),
     "graphical": set(),
     "imbalance": set(),
     "inspection": {"tree"},

@@ -62,6 +62,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.utils.metadata_routing.process_routing",
     "sklearn.utils.metaestimators.available_if",
     "sklearn.utils.multiclass.check_classification_targets",
+    "sklearn.utils.multiclass.type_of_target",
     "sklearn.utils.parallel.Parallel",
     "sklearn.utils.parallel.delayed",
     "sklearn.utils.random.sample_without_replacement",

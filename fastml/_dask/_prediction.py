@@ -2,12 +2,14 @@
 
 import itertools
 import uuid
+import warnings
 from contextlib import suppress
 from typing import Any
 
 import dask
 import dask.array
 import numpy as np
+from scipy import sparse
 from sklearn import config_context, get_config
 
 from fastml._dask._graphs import is_frame, plans_of
@@ -33,10 +35,14 @@ class ModelCall:
             return getattr(self._model, self._method)(X, *self._args, **self._kwargs)
 
 
-def _array_result(X: Any, call: ModelCall, output: int | None, empty: np.ndarray) -> np.ndarray:
+def _as_chunk(result: Any) -> Any:
+    return result if sparse.issparse(result) else np.asarray(result)
+
+
+def _array_result(X: Any, call: ModelCall, output: int | None, empty: Any) -> Any:
     if (result := call(X)) is None:
         return empty
-    return np.asarray(result if output is None else result[output])
+    return _as_chunk(result if output is None else result[output])
 
 
 def _frame_result(X: Any, call: ModelCall, empty: Any, start: float = np.nan) -> Any:
@@ -75,6 +81,7 @@ def lazy_result(
     """Return a Dask array with X's chunks of rows, or a list of them for several outputs.
 
     Where the method gives a pandas frame, as after `set_output`, return a Dask frame.
+    Where it gives sparse rows, the chunks are sparse.
     `categories` holds the values that the model knows for each categorical column.
     """
     call = ModelCall(model, method, args, kwargs)
@@ -83,7 +90,7 @@ def lazy_result(
         raise ValueError("Expected a 2D Dask array or a frame, got one dimension instead.")
     chunks = plans_of({"X": X})["X"].chunks
     lengths = [np.nan] * len(chunks) if is_frame(X) else X.chunks[0]
-    with suppress(ValueError):
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # the row is made up
         example = call(_example_row(X, categories))
     if example is None:  # a real row gives the shape, or else the error
         example = call(next(row for row in (chunk[:1].compute() for chunk in chunks) if len(row)))
@@ -100,18 +107,19 @@ def lazy_result(
         pairs = zip(chunks, starts, strict=True)
         return from_delayed([task(chunk, shared, empty, start) for chunk, start in pairs], empty)
 
-    def lazily(output: int | None, row: np.ndarray) -> Any:
+    def lazily(output: int | None, row: Any) -> Any:
         tasks = (
             dask.delayed(_array_result, pure=False)(chunk, shared, output, row[:0])
             for chunk in chunks
         )
         shapes = ((n, *row.shape[1:]) for n in lengths)
+        pairs = zip(tasks, shapes, strict=True)
         return dask.array.concatenate(
-            [dask.array.from_delayed(*pair, row.dtype) for pair in zip(tasks, shapes, strict=True)]
+            [dask.array.from_delayed(*pair, row.dtype, meta=row[:0]) for pair in pairs]
         )
 
     return (
         [lazily(*pair) for pair in enumerate(example)]
         if isinstance(example, list)
-        else lazily(None, np.asarray(example))
+        else lazily(None, _as_chunk(example))
     )

@@ -64,6 +64,8 @@ BAD_FRAMES = {
 def skip_if_legal(case, fault, legal_in_raw_tables):
     if get_tags(case.estimator).input_tags.allow_nan and fault in legal_in_raw_tables:
         pytest.skip("It takes gaps, categories and values of any size.")
+    if case.name.endswith("Encoder") and fault in ("text", "text in a list", "dates"):
+        pytest.skip("Any value may be a category.")
     if fault == "infinity" and hasattr(case.estimator, "max_bins"):
         pytest.skip("An infinity has a bin like another value.")
     if "sparse" in fault and not get_tags(case.estimator).input_tags.sparse:
@@ -163,6 +165,8 @@ def test_every_parameter_has_a_rule(case):
 @for_each(lambda case: case.peer)
 def test_values_outside_the_peers_range(case):
     for name, constraints in case.peer._parameter_constraints.items():
+        if constraints == "no_validation":
+            continue
         for constraint in map(make_constraint, constraints):
             try:
                 value = generate_invalid_param_val(constraint)

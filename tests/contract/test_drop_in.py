@@ -88,9 +88,8 @@ def test_column_names_are_checked(case, monkeypatch):
 def test_parameters_are_the_peers(case):
     ours = inspect.signature(type(case.estimator)).parameters
     for position, (name, theirs) in enumerate(inspect.signature(case.peer).parameters.items()):
-        assert ours[name].default == (
-            "auto" if (case.name, name) in FOLLOW_THE_SCALE else theirs.default
-        ), name
+        default = "auto" if (case.name, name) in FOLLOW_THE_SCALE else theirs.default
+        assert ours[name].default is default or ours[name].default == default, name
         if theirs.kind is theirs.POSITIONAL_OR_KEYWORD:
             assert (list(ours)[position], ours[name].kind) == (name, theirs.kind)
 

@@ -135,6 +135,14 @@ SUITES = [
         ("LinearDiscriminantAnalysis",),
     ),
     Suite(
+        tuple(
+            f"sklearn.preprocessing.tests.test_{name}" for name in ("encoders", "target_encoder")
+        ),
+        "sklearn.preprocessing",
+        "fastml.preprocessing",
+        ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder"),
+    ),
+    Suite(
         ("sklearn.decomposition.tests.test_pca",),
         "sklearn.decomposition",
         "fastml.decomposition",
