@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from fastml._patch import consumers, subclasses, swapping, workers
+from fastml._patch import consumers, in_turn, subclasses, swapping, workers
 from fastml._patch.hooks import after_import
 
 # It holds what undoes each change, while the patch is on.
@@ -37,6 +37,7 @@ def patch_sklearn() -> None:
         after_import(swapping.may_have_namesakes, swapping.swap_names, _undo)
         after_import(subclasses.defines_estimator, subclasses.watch_subclasses, _undo)
         after_import(consumers.is_consumer, consumers.accept_our_models, _undo)
+        after_import(in_turn.defines_parallel, in_turn.delay_workers, _undo)
         after_import(workers.starts_workers, workers.pass_on_patch, _undo)
 
 

@@ -14,9 +14,9 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from fastml._base.foreign import is_own, is_plain_pipeline, may_write
 from fastml._base.params import check_params
 from fastml._base.sharing import FitsPaths
-from fastml.model_selection._ownership import is_own, is_plain_pipeline, may_write
 from fastml.model_selection._seeds import unseeded
 
 Params: TypeAlias = Mapping[str, Any]

@@ -11,9 +11,9 @@ from fastml._base.docstrings import documented
 from fastml._base.encoding import encode, indices_of
 from fastml.model_selection._docstrings import PARTS
 from fastml.model_selection._engine import Engine, Fitted, Trial
-from fastml.model_selection._ownership import takes_our_route
+from fastml.model_selection._inputs import check_inputs
 from fastml.model_selection._plan import Plan
-from fastml.model_selection._routing import check_inputs
+from fastml.model_selection._route import takes_our_route
 from fastml.model_selection._validation import checked_like
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.progress import Advance, progress

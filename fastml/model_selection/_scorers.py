@@ -12,8 +12,8 @@ from sklearn.model_selection._validation import _score
 from sklearn.utils.metadata_routing import process_routing
 
 from fastml import metrics
+from fastml._base.foreign import is_own
 from fastml.model_selection._engine import Fitted
-from fastml.model_selection._ownership import is_own
 
 Scores = Any  # a number, or a dict of them by the scorers' names
 RESPONSES = ("predict", "predict_proba", "predict_log_proba", "decision_function")

@@ -17,8 +17,8 @@ from sklearn.utils import indexable
 from fastml._base.docstrings import documented
 from fastml.model_selection._docstrings import PARTS
 from fastml.model_selection._evaluation import Evaluation, Outcome
-from fastml.model_selection._ownership import takes_our_route
-from fastml.model_selection._routing import in_memory
+from fastml.model_selection._inputs import in_memory
+from fastml.model_selection._route import takes_our_route
 
 
 class _Rounds:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from fastml.model_selection._ownership import members
+from fastml._base.foreign import members
 
 
 def unseeded(value: Any) -> Iterator[Any]:

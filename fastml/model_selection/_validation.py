@@ -15,8 +15,8 @@ from sklearn.utils._param_validation import validate_params
 from fastml._base.docstrings import documented
 from fastml.model_selection._docstrings import PARTS
 from fastml.model_selection._evaluation import Evaluation, Outcome
-from fastml.model_selection._ownership import takes_our_route
-from fastml.model_selection._routing import check_inputs
+from fastml.model_selection._inputs import check_inputs
+from fastml.model_selection._route import takes_our_route
 from fastml_kernels.runtime.arrays import Floats
 
 

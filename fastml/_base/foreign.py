@@ -1,4 +1,4 @@
-"""Whose code an estimator runs, which decides where a search may run it.
+"""Whose code an estimator runs, which decides where it may run.
 
 fastml's own code is safe on any thread, answers Ctrl-C there, and leaves its input alone. Nothing
 is known of *foreign* code: a user's classes and functions, and other libraries' estimators. Even
@@ -6,7 +6,7 @@ scikit-learn's reset the process's warning filters while they work.
 """
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sklearn.pipeline import Pipeline
@@ -28,7 +28,7 @@ def members(value: Any) -> Iterable[Any]:
     return [value._score_func] if hasattr(value, "_score_func") else []
 
 
-def _parts(value: Any) -> Iterator[Any]:
+def parts_of(value: Any) -> Iterator[Any]:
     """Yield the value and all that lies inside it, but for numbers and text."""
     pending, seen = [value], {}  # holding a part keeps its id its own
     while pending:
@@ -39,7 +39,8 @@ def _parts(value: Any) -> Iterator[Any]:
             yield part
 
 
-def _library(value: Any) -> str:
+def library_of(value: Any) -> str:
+    """Return the package that defines a class or a function, or any other value's class."""
     code = value if isinstance(value, type) or inspect.isroutine(value) else type(value)
     return str(getattr(code, "__module__", None)).partition(".")[0]
 
@@ -52,49 +53,23 @@ def is_plain_pipeline(estimator: Any) -> bool:
 
 
 def _is_own_part(part: Any) -> bool:
-    if not hasattr(part, "fit") or _library(part) == "scipy":  # its distributions have a `fit`
-        return _library(part) in TRUSTED
+    if not hasattr(part, "fit") or library_of(part) == "scipy":  # its distributions have a `fit`
+        return library_of(part) in TRUSTED
     if is_plain_pipeline(part):
         return True
     is_stack = hasattr(part, "stack_method")  # it extends scikit-learn's, which fits the members
-    return _library(part) == "fastml" and not is_stack and not hasattr(part, "_skl_callbacks")
+    return library_of(part) == "fastml" and not is_stack and not hasattr(part, "_skl_callbacks")
 
 
 def is_own(value: Any) -> bool:
     """Return whether an estimator or a scorer holds no foreign code."""
-    return all(map(_is_own_part, _parts(value)))
+    return all(map(_is_own_part, parts_of(value)))
 
 
 def may_write(estimator: Any) -> bool:
     """Return whether the estimator may change the table that it is given."""
-    for part in _parts(estimator):
+    for part in parts_of(estimator):
         is_allowed = hasattr(part, "fit") and not getattr(part, "copy", True)
         if is_allowed or not _is_own_part(part):
             return True
     return False
-
-
-def _models(estimator: Any, grid: Mapping[str, Any]) -> list[Any]:
-    """Return what may be fitted last: the estimator, or each choice for a pipeline's last step."""
-    if not is_plain_pipeline(estimator):
-        return [estimator]
-    match estimator.steps:
-        case [*_, (str(name), last)]:
-            choices = grid.get(name)
-            return list(choices) if isinstance(choices, list | tuple) else _models(last, {})
-    return [None]
-
-
-def takes_our_route(estimator: Any, n_jobs: int | None, grids: Any = ()) -> bool:
-    """Return whether a search runs on fastml's engine, and not on scikit-learn's.
-
-    It does if some candidate ends in a model of ours, unless `n_jobs` asks for processes and some
-    model holds foreign code. Callbacks follow each whole fit, so they too need scikit-learn's.
-    """
-    if any(hasattr(part, "_skl_callbacks") for part in _parts([estimator, grids])):
-        return False
-    listed = [grid for grid in grids if isinstance(grid, Mapping)] or [{}]
-    models = [model for grid in listed for model in _models(estimator, grid)]
-    if not any(_library(model) == "fastml" for model in models):
-        return False
-    return n_jobs in (None, 1) or all(map(is_own, models))

@@ -1,0 +1,32 @@
+"""The choice between fastml's engine and scikit-learn's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastml._base.foreign import is_own, is_plain_pipeline, library_of, parts_of
+
+
+def _models(estimator: Any, grid: Mapping[str, Any]) -> list[Any]:
+    """Return what may be fitted last: the estimator, or each choice for a pipeline's last step."""
+    if not is_plain_pipeline(estimator):
+        return [estimator]
+    match estimator.steps:
+        case [*_, (str(name), last)]:
+            choices = grid.get(name)
+            return list(choices) if isinstance(choices, list | tuple) else _models(last, {})
+    return [None]
+
+
+def takes_our_route(estimator: Any, n_jobs: int | None, grids: Any = ()) -> bool:
+    """Return whether a search runs on fastml's engine, and not on scikit-learn's.
+
+    It does if some candidate ends in a model of ours, unless `n_jobs` asks for processes and some
+    model holds foreign code. Callbacks follow each whole fit, so they too need scikit-learn's.
+    """
+    if any(hasattr(part, "_skl_callbacks") for part in parts_of([estimator, grids])):
+        return False
+    listed = [grid for grid in grids if isinstance(grid, Mapping)] or [{}]
+    models = [model for grid in listed for model in _models(estimator, grid)]
+    if not any(library_of(model) == "fastml" for model in models):
+        return False
+    return n_jobs in (None, 1) or all(map(is_own, models))
