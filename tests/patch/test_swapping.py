@@ -100,7 +100,8 @@ def test_what_is_swapped_takes_the_originals_arguments(theirs, name):
             )
         if parameter.default is not parameter.empty:
             is_auto = (name, parameter.name) in FOLLOW_THE_SCALE
-            assert ours[parameter.name].default == ("auto" if is_auto else parameter.default)
+            expected = "auto" if is_auto else parameter.default
+            assert ours[parameter.name].default in [expected]  # unlike ==, it takes np.nan itself
 
 
 def test_a_name_is_swapped_by_being_listed(monkeypatch, request):
