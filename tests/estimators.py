@@ -316,6 +316,9 @@ COMBINERS = [
     multiclass.OneVsOneClassifier(linear_model.LogisticRegression()),
     multiclass.OneVsRestClassifier(linear_model.LogisticRegression()),
     model_selection.GridSearchCV(naive_bayes.GaussianNB(), {"ddof": [0, 1]}, cv=2),
+    model_selection.RandomizedSearchCV(
+        linear_model.LogisticRegression(), {"C": [0.5, 1, 2]}, n_iter=2, cv=2, random_state=0
+    ),
 ]
 SAMPLERS = [
     imbalance.RandomUnderSampler(random_state=0),

@@ -34,6 +34,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.exceptions.DataConversionWarning",
     "sklearn.exceptions.NotFittedError",
     "sklearn.exceptions.UndefinedMetricWarning",
+    "sklearn.exceptions.UnsetMetadataPassedError",
     "sklearn.config_context",
     "sklearn.get_config",
     "sklearn.set_config",
@@ -42,12 +43,17 @@ FROM_SCIKIT_LEARN = {
     "sklearn.metrics.get_scorer",
     "sklearn.metrics.make_scorer",
     "sklearn.model_selection.BaseCrossValidator",
+    "sklearn.model_selection.GridSearchCV",
     "sklearn.model_selection.ParameterSampler",
+    "sklearn.model_selection.RandomizedSearchCV",
     "sklearn.model_selection.RepeatedKFold",
     "sklearn.model_selection.RepeatedStratifiedKFold",
     "sklearn.model_selection.StratifiedShuffleSplit",
     "sklearn.model_selection.check_cv",
+    "sklearn.model_selection.cross_val_predict",
     "sklearn.model_selection.cross_val_score",
+    "sklearn.model_selection.cross_validate",
+    "sklearn.model_selection.validation_curve",
     "sklearn.pipeline.Pipeline",
     "sklearn.utils.Bunch",
     "sklearn.utils._safe_indexing",  # public, for all its name
@@ -70,6 +76,17 @@ FROM_SCIKIT_LEARN = {
     "sklearn.utils.validation.check_memory",
     "sklearn.utils.validation.has_fit_parameter",
     "sklearn.utils.validation.validate_data",
+    # Private plumbing, by which searches check, score and report just as scikit-learn's do
+    "sklearn.base._fit_context",
+    "sklearn.metrics._scorer._PassthroughScorer",
+    "sklearn.metrics._scorer._Scorer",
+    "sklearn.model_selection._search.BaseSearchCV",
+    "sklearn.model_selection._validation._enforce_prediction_order",
+    "sklearn.model_selection._validation._insert_error_scores",
+    "sklearn.model_selection._validation._score",
+    "sklearn.model_selection._validation._warn_or_raise_about_fit_failures",
+    "sklearn.utils._param_validation.validate_params",
+    "sklearn.utils.validation._check_method_params",
 }
 
 

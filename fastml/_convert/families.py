@@ -34,6 +34,7 @@ FAMILIES = [
     *_in_sklearn("linear_model", "linear", "linear_paths", "sgd"),
     *_in_sklearn("manifold", "projections"),
     *_in_sklearn("mixture", "mixtures"),
+    *_in_sklearn("model_selection", "searches"),
     *_in_sklearn("naive_bayes", "naive_bayes"),
     *_in_sklearn("neighbors", "neighbors"),
     *_in_sklearn("neural_network", "networks"),

@@ -209,6 +209,15 @@ SUITES = [
         ("permutation_importance", "partial_dependence", "PartialDependenceDisplay"),
     ),
     Suite(
+        tuple(f"sklearn.model_selection.tests.test_{name}" for name in ("search", "validation")),
+        "sklearn.model_selection",
+        "fastml.model_selection",
+        (
+            *("GridSearchCV", "RandomizedSearchCV"),
+            *("cross_validate", "cross_val_score", "cross_val_predict", "validation_curve"),
+        ),
+    ),
+    Suite(
         ("hmmlearn.tests.test_categorical_hmm", "hmmlearn.tests.test_gaussian_hmm"),
         "hmmlearn.hmm",
         "fastml.hmm",
