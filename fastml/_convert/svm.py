@@ -9,13 +9,13 @@ from fastml._base.schema import Schema, for_users
 from fastml._convert.conversion import UNSUPPORTED, Conversion, Fields, refuse
 from fastml._convert.converter import probability_exporter
 from fastml._convert.linear import class_intercepts
-from fastml.svm._svc import _wants_probabilities
+from fastml.svm._classifier import wants_probabilities
 from fastml_kernels.runtime.arrays import Floats, Matrix, dense
 
 # The support vectors on which the rounding of a linear kernel is measured.
 N_PROBES = 32
 # What our solver reports, and LIBSVM does not.
-_DIAGNOSTICS = ("margin_", "dual_objective_", "kkt_violation_")
+_DIAGNOSTICS = ("margin_", "epsilon_", "dual_objective_", "kkt_violation_")
 
 
 def _kernel_params(ours: Any) -> Fields:
@@ -103,9 +103,13 @@ def _our_machine(theirs: Any) -> Fields:
     return state
 
 
+def _diagnostics(ours: Any) -> list[str]:
+    return [name for name in _DIAGNOSTICS if name in ours._state]
+
+
 def _check_probabilities(model: Any) -> None:
     """LIBSVM couples its sigmoids only roughly, and may contradict its own prediction."""
-    if _wants_probabilities(model):
+    if wants_probabilities(model):
         name = type(model).__name__
         refuse(
             model,
@@ -119,24 +123,25 @@ def _their_svc(ours: Any, theirs: Any) -> Fields:
     export_probabilities = probability_exporter()
     if export_probabilities is None:
         _check_probabilities(ours)
-    elif _wants_probabilities(ours):
+    elif wants_probabilities(ours):
         export_probabilities(ours, theirs)
     return _their_machine(ours, ours._sign) | {"_n_support": ours.n_support_.astype(np.int32)}
 
 
-def _our_svc(theirs: Any, _: Any) -> Fields:
+def _our_svc(theirs: Any, ours: Any) -> Fields:
     _check_probabilities(theirs)
     state = _our_machine(theirs) | {"n_support_": theirs.n_support_}
-    return state | {name: np.full(len(theirs.intercept_), np.nan) for name in _DIAGNOSTICS}
+    n_pairs = len(theirs.intercept_)
+    return state | {name: np.full(n_pairs, np.nan) for name in _diagnostics(ours)}
 
 
-def _their_svr(ours: Any, _: Any) -> Fields:
-    # LIBSVM gives a regression two classes.
+def _their_single_output(ours: Any, _: Any) -> Fields:
+    # LIBSVM gives these machines two classes.
     return _their_machine(ours, 1) | {"_n_support": np.full(2, len(ours.support_), np.int32)}
 
 
-def _our_svr(theirs: Any, _: Any) -> Fields:
-    return _our_machine(theirs) | dict.fromkeys(_DIAGNOSTICS, np.nan)
+def _our_single_output(theirs: Any, ours: Any) -> Fields:
+    return _our_machine(theirs) | dict.fromkeys(_diagnostics(ours), np.nan)
 
 
 def _liblinear_params(ours: Any) -> Fields:
@@ -147,6 +152,8 @@ def _liblinear_params(ours: Any) -> Fields:
 
 
 _MACHINE = ("support_", "dual_coef_", "intercept_", "fit_status_", "n_iter_", "shape_fit_")
+_CLASSIFIER = Conversion((*_MACHINE, "class_weight_"), _their_svc, _our_svc, _kernel_params)
+_REGRESSOR = Conversion(_MACHINE, _their_single_output, _our_single_output, _kernel_params)
 CONVERSIONS = {
     "LinearSVC": Conversion(
         ("coef_", "intercept_", "n_iter_"),
@@ -154,6 +161,9 @@ CONVERSIONS = {
         their_params=_liblinear_params,
         training_only=("loss",),
     ),
-    "SVC": Conversion((*_MACHINE, "class_weight_"), _their_svc, _our_svc, _kernel_params),
-    "SVR": Conversion(_MACHINE, _their_svr, _our_svr, _kernel_params),
+    "NuSVC": _CLASSIFIER,
+    "NuSVR": _REGRESSOR,
+    "OneClassSVM": _REGRESSOR._replace(same=(*_MACHINE, "offset_")),
+    "SVC": _CLASSIFIER,
+    "SVR": _REGRESSOR,
 }

@@ -25,7 +25,7 @@ from fastml._onnx.graph import Tensor
 from fastml._onnx.tables import Table, conformed
 from fastml.discriminant_analysis import KernelDiscriminantAnalysis
 from fastml.linear_model import KernelPerceptron
-from fastml.svm import SVC, SVR
+from fastml.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from fastml_kernels.runtime.arrays import dense
 from fastml_kernels.svm.functions import KernelFunction
 from fastml_kernels.svm.platt import MIN_PAIRWISE_PROBABILITY, TIE_BREAK
@@ -116,7 +116,7 @@ def _platt_probabilities(model: Any, decisions: Tensor, predicted: Tensor) -> Te
     return _rank_predicted_first(coupled, predicted, n_classes)
 
 
-@exports(SVC)
+@exports(SVC, NuSVC)
 def _svc(model: Any, table: Table) -> Answers:
     n_classes = len(model.classes_)
     outputs = _outputs(model, table, lambda K: _pair_sums(model, K))
@@ -134,9 +134,15 @@ def _svc(model: Any, table: Table) -> Answers:
     return answers
 
 
-@exports(SVR)
+@exports(SVR, NuSVR)
 def _svr(model: Any, table: Table) -> Answers:
     return {"predict": _outputs(model, table).take(0, axis=1)}
+
+
+@exports(OneClassSVM)
+def _one_class(model: Any, table: Table) -> Answers:
+    decisions = _outputs(model, table).take(0, axis=1)
+    return {"predict": 2 * (decisions > 0).astype(np.int64) - 1, "decision_function": decisions}
 
 
 @exports(KernelPerceptron)

@@ -1,20 +1,29 @@
-"""The base of `SVC` and `SVR`: the dual solver's settings, and its convergence warnings."""
+"""The bases of the machines on the dual solver: its settings, its warnings, and paths of fits."""
 
-import math
-from typing import ClassVar
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.base import clone
 
 from fastml._base import params
+from fastml._base.checks import check_sample_weight
+from fastml._base.estimator import fits
 from fastml._base.schema import for_users
+from fastml._base.sharing import FitsPaths
 from fastml._base.state import Rows, Value
 from fastml._shared.kernel_machine import KernelMachine
 from fastml._shared.linear import warn_unconverged
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.svm.gram import Gram
-from fastml_kernels.svm.small_pairs import PairSolutions
+from fastml_kernels.svm.machines import FittedMachine
+from fastml_kernels.svm.pairs import PairSolutions
 from fastml_kernels.svm.solver import DualSolution, SolverSettings
+
+C_RULE = params.real(0, ends="(]")
+NU_RULE = params.real(0, 1, ends="(]")
 
 
 def margin(squared_norm: Floats | float) -> Floats:
@@ -28,7 +37,6 @@ class SupportVectorMachine(KernelMachine):
 
     _rules: ClassVar = {
         **KernelMachine._rules,
-        "C": params.real(0, ends="(]"),
         "tol": params.real(0, ends="()"),
         "shrinking": params.BOOLEAN,
         "max_iter": params.integer(-1),
@@ -39,8 +47,9 @@ class SupportVectorMachine(KernelMachine):
         "fit_status_": Value(int),
     }
     _derived: ClassVar[tuple[str, ...]] = (*KernelMachine._derived, "shape_fit_")
+    # What makes the solver's problem easier, besides scaled columns.
+    _easier: ClassVar = "lower C"
 
-    C: float
     tol: float
     shrinking: bool
     max_iter: int
@@ -54,6 +63,15 @@ class SupportVectorMachine(KernelMachine):
             n_threads=self._n_threads,
         )
 
+    def _describe_cap(self) -> str:
+        """Return why the dual coefficients have reached the limit of float64."""
+        C = getattr(self, "C", None)
+        if C is None:
+            return "The kernel's values are too large for float64."
+        if np.inf == C:
+            return "No hard margin fits these rows: give C a finite value."
+        return "C is too large for float64 with a kernel of this size: lower it."
+
     def _finish_fit(
         self, gram: Gram, support: Ints, dual_coef: Floats, solved: DualSolution | PairSolutions
     ) -> None:
@@ -64,15 +82,14 @@ class SupportVectorMachine(KernelMachine):
         reached_cap = np.any(solved.reached_cap)
         converged = np.all(solved.converged)
         self.fit_status_ = int(reached_cap or not converged)
-        if reached_cap and math.isinf(self.C):
-            warn_unconverged("No hard margin fits these rows: give C a finite value.")
-        elif reached_cap:
-            warn_unconverged("C is too large for float64 with a kernel of this size: lower it.")
+        if reached_cap:
+            warn_unconverged(self._describe_cap())
         elif not converged:
             violation = np.max(solved.kkt_violation)
             warn_unconverged(
                 f"Solver terminated early (max_iter={self.max_iter}). ",
-                f" Or lower C, or set a higher max_iter. The KKT violation is {violation:.3g}.",
+                f" Or {self._easier}, or set a higher max_iter. "
+                f"The KKT violation is {violation:.3g}.",
             )
 
     def _derive(self) -> None:
@@ -80,3 +97,90 @@ class SupportVectorMachine(KernelMachine):
         if self.n_features_in_ == 0:  # a callable kernel's samples need not be vectors
             self.shape_fit_ = (self._n_rows,)
         super()._derive()
+
+
+class SingleOutputMachine(SupportVectorMachine):
+    """A machine with one function f, and so one dual problem."""
+
+    _state: ClassVar = {
+        **SupportVectorMachine._state,
+        "n_iter_": Value(int),
+        "dual_objective_": Value(float),
+        "kkt_violation_": Value(float),
+    }
+    _derived: ClassVar[tuple[str, ...]] = (*SupportVectorMachine._derived, "n_support_")
+
+    def _weights(self, sample_weight: ArrayLike | None) -> Floats:
+        weights = check_sample_weight(sample_weight, self._n_rows)
+        return np.ones(self._n_rows) if weights is None else weights
+
+    def _publish(self, gram: Gram, fitted: FittedMachine) -> None:
+        solution = fitted.solution
+        self.intercept_ = np.array([solution.intercept])
+        self.n_iter_ = solution.n_steps
+        self.kkt_violation_ = solution.kkt_violation
+        self.dual_objective_ = -solution.objective
+        self._finish_fit(gram, fitted.support, solution.beta[None], solution)
+
+    def _dual_coef_by_output(self) -> Matrix:
+        return self.dual_coef_.T
+
+    def _derive(self) -> None:
+        self._require(len(self.intercept_) == 1, "intercept_")
+        self.n_support_ = np.array([len(self.support_)], np.int32)
+        super()._derive()
+
+
+class SupervisedMachine(FitsPaths, SupportVectorMachine):
+    """A machine that is solved for a path of one parameter's values. A fit is a path of one."""
+
+    _path_param: ClassVar = "C"
+
+    def _solve_path(
+        self, gram: Gram, y: ArrayLike, sample_weight: ArrayLike | None, path: Sequence[float]
+    ) -> Iterator[Any]:
+        """Check the targets, keep what all the values share, and return their solutions."""
+        raise NotImplementedError
+
+    def _publish(self, gram: Gram, fitted: Any) -> None:
+        """Set the fitted attributes that come from one of those solutions."""
+        raise NotImplementedError
+
+    @fits
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit dense or sparse data, or a precomputed kernel.
+
+        A sample's weight multiplies the upper bound of its alpha.
+        """
+        gram = self._training_gram(X)
+        path = [float(getattr(self, self._path_param))]
+        (fitted,) = self._solve_path(gram, y, sample_weight, path)
+        self._publish(gram, fitted)
+        return self
+
+    def _path_params(self) -> tuple[str, ...]:
+        # The start decides where a fit ends if its steps are limited, or if it is not convex.
+        is_convex = self.kernel in ("linear", "rbf", "laplacian") or (
+            self.kernel == "poly" and self.coef0 >= 0
+        )
+        return (self._path_param,) if is_convex and self.max_iter < 0 else ()
+
+    @classmethod
+    def _fit_path(
+        cls, candidates: Sequence[Self], X: Any, y: Any, **fit_params: Any
+    ) -> Iterator[Self]:
+        rising = sorted(candidates, key=lambda model: getattr(model, cls._path_param))
+        path = [float(getattr(model, cls._path_param)) for model in rising]
+        common = clone(rising[0])
+        gram = common._training_gram(X)
+        solutions = common._solve_path(gram, y, path=path, **{"sample_weight": None, **fit_params})
+        for model, fitted in zip(rising, solutions, strict=True):
+            yield model._take_solution(common, gram, fitted)
+
+    @fits
+    def _take_solution(self, common: Self, gram: Gram, fitted: Any) -> Self:
+        """Become the model of one solution on a path, for which `common` has read the data."""
+        shared = vars(common).keys() & set(common._fitted_names())
+        vars(self).update({name: vars(common)[name] for name in shared})
+        self._publish(gram, fitted)
+        return self

@@ -1,21 +1,41 @@
 """Support vector regression."""
 
-from typing import Any, ClassVar, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._base import params
-from fastml._base.checks import check_one_value, check_products, check_sample_weight
-from fastml._base.estimator import fits
+from fastml._base.checks import check_one_value, check_products
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Value
-from fastml.svm._dual import SupportVectorMachine, margin
-from fastml_kernels.runtime.arrays import Floats, Matrix
-from fastml_kernels.svm.machines import fit_svr
+from fastml.svm._dual import C_RULE, SingleOutputMachine, SupervisedMachine, margin
+from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.svm.gram import Gram
+from fastml_kernels.svm.machines import FittedMachine, fit_svr
 
 
-class SVR(ScoredByR2, SupportVectorMachine):
+class TubeRegressor(ScoredByR2, SingleOutputMachine, SupervisedMachine):
+    """The base of `SVR` and `NuSVR`, which pay only for errors beyond a tube around f."""
+
+    _state: ClassVar = {**SingleOutputMachine._state, "margin_": Value(float)}
+
+    def _targets(self, y: ArrayLike) -> Floats:
+        targets = check_one_value(y, self._n_rows, type(self).__name__)
+        check_products(np.abs(targets).max(), "y")
+        return targets
+
+    def _publish(self, gram: Gram, fitted: FittedMachine) -> None:
+        self.margin_ = float(margin(fitted.solution.squared_norm))
+        super()._publish(gram, fitted)
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """Return f(x) for each sample."""
+        return self._read(X)[:, 0]
+
+
+class SVR(TubeRegressor):
     """Support vector regression: the flattest function that is within ε of most targets.
 
     It minimises ``|w|**2 / 2 + C * sum(max(0, abs(f(x) - y) - epsilon))``, by SMO on the dual.
@@ -55,15 +75,7 @@ class SVR(ScoredByR2, SupportVectorMachine):
     (array([[1.5]]), array([5.]), array([0, 2], dtype=int32))
     """
 
-    _rules: ClassVar = {**SupportVectorMachine._rules, "epsilon": params.real(0)}
-    _state: ClassVar = {
-        **SupportVectorMachine._state,
-        "n_iter_": Value(int),
-        "margin_": Value(float),
-        "dual_objective_": Value(float),
-        "kkt_violation_": Value(float),
-    }
-    _derived: ClassVar = (*SupportVectorMachine._derived, "n_support_")
+    _rules: ClassVar = {**TubeRegressor._rules, "C": C_RULE, "epsilon": params.real(0)}
 
     def __init__(
         self,
@@ -94,34 +106,9 @@ class SVR(ScoredByR2, SupportVectorMachine):
         self.max_iter = max_iter
         self.n_jobs = n_jobs
 
-    @fits
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit dense or sparse data, or a precomputed kernel. A sample's weight multiplies its C."""
-        gram = self._training_gram(X)
-        targets = check_one_value(y, self._n_rows, type(self).__name__)
-        check_products(np.abs(targets).max(), "y")
-        weights = check_sample_weight(sample_weight, self._n_rows)
-        if weights is None:
-            weights = np.ones(self._n_rows)
+    def _solve_path(
+        self, gram: Gram, y: ArrayLike, sample_weight: ArrayLike | None, path: Sequence[float]
+    ) -> Iterator[FittedMachine]:
+        targets, weights = self._targets(y), self._weights(sample_weight)
         settings = self._solver_settings()
-        svm = fit_svr(gram, targets, self.C, weights, self.epsilon, settings, self.verbose)
-        solution = svm.solution
-        self.intercept_ = np.array([solution.intercept])
-        self.n_iter_ = solution.n_steps
-        self.margin_ = float(margin(solution.squared_norm))
-        self.kkt_violation_ = solution.kkt_violation
-        self.dual_objective_ = -solution.objective
-        self._finish_fit(gram, svm.support, solution.beta[None], solution)
-        return self
-
-    def _dual_coef_by_output(self) -> Matrix:
-        return self.dual_coef_.T
-
-    def _derive(self) -> None:
-        self._require(len(self.intercept_) == 1, "intercept_")
-        self.n_support_ = np.array([len(self.support_)], np.int32)
-        super()._derive()
-
-    def predict(self, X: ArrayLike) -> Floats:
-        """Return f(x) for each sample."""
-        return self._read(X)[:, 0]
+        return fit_svr(gram, targets, path, weights, self.epsilon, settings, self.verbose)

@@ -8,7 +8,7 @@ from sklearn import svm as peer
 from fastml_kernels.reference import svm as reference
 from fastml_kernels.svm.dual import DualProblem
 from fastml_kernels.svm.gram import padded_to_strips
-from fastml_kernels.svm.smo import smo
+from fastml_kernels.svm.smo import AllRows, smo
 from fastml_kernels.svm.subproblem import load_subproblem, new_subproblem
 from tests.tables import noisy
 
@@ -44,7 +44,7 @@ def test_each_pair_update_is_the_textbooks(n_samples):
         # After an unclipped update, that pair's errors tie, and only rounding orders them.
         pair = reference.select_pair(K, y, C, alpha, errors.round(12), TOL)
         reference.update_pair(K, y, C, alpha, errors, *pair)
-        assert smo(padded_K, problem, 0.0, TOL, 1) == (1, False)
+        assert smo(padded_K, AllRows(n_samples), problem, 0.0, TOL, 1) == (1, False)
         assert_allclose(problem.beta[:n_samples], y * alpha, atol=1e-12)
         assert_allclose(problem.gradient[:n_samples], errors, atol=1e-12)
 

@@ -93,6 +93,49 @@ def regression(K: np.ndarray, y: np.ndarray, C: np.ndarray, epsilon: float) -> n
     return alpha[: len(y)] - alpha[len(y) :]
 
 
+def smo_in_groups(
+    K: np.ndarray, y: np.ndarray, C: np.ndarray, p: np.ndarray, total: float, tol: float = 1e-9
+) -> np.ndarray:
+    """Minimise what `smo` does, but with Σα = `total` within each label (Chang and Lin, 2001).
+
+    A step keeps those sums if its two variables have the same label.
+    """
+    groups = [np.flatnonzero(y == label) for label in np.unique(y)]
+    alpha = np.zeros(len(y))
+    for group in groups:
+        alpha[group] = C[group] * min(1, total / C[group].sum())
+    errors = K @ (y * alpha) - y * p
+    blocks = [K[np.ix_(group, group)] for group in groups]
+    for _ in range(10_000 * len(y)):
+        is_optimal = True
+        for group, block in zip(groups, blocks, strict=True):
+            pair = select_pair(block, y[group], C[group], alpha[group], errors[group], tol)
+            if pair is not None:
+                update_pair(K, y, C, alpha, errors, *group[list(pair)])
+                is_optimal = False
+        if is_optimal:
+            return alpha
+    raise RuntimeError("SMO did not converge.")
+
+
+def nu_classification(K: np.ndarray, y: np.ndarray, weights: np.ndarray, nu: float) -> np.ndarray:
+    """Return y·α of ν-SVC, before it is divided by the margin ρ."""
+    return y * smo_in_groups(K, y, weights, np.zeros(len(y)), nu * weights.sum() / 2)
+
+
+def nu_regression(K: np.ndarray, y: np.ndarray, C: np.ndarray, nu: float) -> np.ndarray:
+    """Return α − α* of ν-SVR, in which Σα = Σα* = ν·ΣC / 2."""
+    signs = np.repeat([1.0, -1.0], len(y))
+    p, total = signs * np.tile(y, 2), nu * C.sum() / 2
+    alpha = smo_in_groups(np.tile(K, (2, 2)), signs, np.tile(C, 2), p, total)
+    return alpha[: len(y)] - alpha[len(y) :]
+
+
+def one_class(K: np.ndarray, weights: np.ndarray, nu: float) -> np.ndarray:
+    """Return the α that minimises ½·αᵀKα, with 0 ≤ α ≤ weights and Σα = ν·Σ weights."""
+    return smo_in_groups(K, np.ones(len(K)), weights, np.zeros(len(K)), nu * weights.sum())
+
+
 def dual_perceptron(K: np.ndarray, y: np.ndarray, n_epochs: int) -> tuple[np.ndarray, float]:
     """Return α and b, after visiting the samples in order with a learning rate of 1 (Li, 2.3.3)."""
     alpha, b = np.zeros(len(y)), 0.0

@@ -17,8 +17,10 @@ from fastml_kernels.svm.discriminant import fit_kernel_discriminant
 from fastml_kernels.svm.expansion import gram_of, kernel_expansion
 from fastml_kernels.svm.functions import KernelFunction
 from fastml_kernels.svm.gram import Gram
-from fastml_kernels.svm.machines import fit_one_vs_one, fit_svr
+from fastml_kernels.svm.machines import FittedMachine, fit_svr
 from fastml_kernels.svm.matrix import kernel_matrix
+from fastml_kernels.svm.nu import fit_nu_svr, fit_one_class
+from fastml_kernels.svm.one_vs_one import OneVsOne
 from fastml_kernels.svm.perceptron import fit_dual_perceptron
 from fastml_kernels.svm.solver import SolverSettings
 from fastml_kernels.svm.user_gram import PrecomputedGram
@@ -27,11 +29,14 @@ N_FEATURES = 21
 MAX_QUERIES = 500
 N_EPOCHS = 3
 EPSILON = 0.1
+NU = 0.3
 RIDGE = 1e-3
 # The references hold the whole Gram matrix, which limits each problem's size. The first limit is
 # above `MAX_SMALL_PROBLEM`, so the solver starts in float32 and may shrink.
 MAX_SAMPLES = 1101
 MAX_DISCRIMINANT_SAMPLES = 401
+# Seven classes of so many samples make medium pairs, if the cache has room for them.
+MAX_MEDIUM_SAMPLES = 1501
 EXACT = SolverSettings(tol=1e-9, cache_bytes=2**20)
 
 RBF = KernelFunction("rbf", 0.03)
@@ -133,13 +138,23 @@ def _sample_weight(n_samples: int) -> Floats:
     return 1 + np.arange(n_samples) % 3 / 2
 
 
-def _svc_entry(name: str, case: _KernelCase, n_classes: int, is_variant: bool = False) -> Entry:
-    """Compare each pair's objective, and its |w|², which is the same for any optimal α."""
+def _svc_entry(
+    name: str,
+    case: _KernelCase,
+    n_classes: int = 2,
+    max_samples: int = MAX_SAMPLES,
+    settings: SolverSettings = EXACT,
+) -> Entry:
+    """Compare each pair's objective, and its |w|², which is the same for any optimal α.
+
+    The last C of a path is reached from a warm start.
+    """
     C = 0.01 if case.name == "linear" else 1.0
 
-    def driver(X: Floats, labels: Ints) -> Floats:
-        solutions, _ = fit_one_vs_one(case.gram(X), labels, C, _sample_weight(len(X)), EXACT)
-        return np.column_stack([solutions.objective, solutions.squared_norm])
+    def driver(X: Floats, codes: Ints) -> Floats:
+        labels = Labels(codes, _sample_weight(len(X)), np.ones(n_classes))
+        _, fitted = OneVsOne(case.gram(X), labels, settings).fit([C / 2, C])
+        return np.column_stack([fitted.solutions.objective, fitted.solutions.squared_norm])
 
     def plain_smo(X: Floats, labels: Ints) -> Floats:
         found = []
@@ -151,22 +166,54 @@ def _svc_entry(name: str, case: _KernelCase, n_classes: int, is_variant: bool = 
             found.append((beta @ K @ beta / 2 - beta @ y, beta @ K @ beta))
         return np.array(found)
 
-    sample = case.labelled(n_classes, MAX_SAMPLES * n_classes // 2)
-    return Entry(f"svc.{name}", sample, driver, plain_smo, 1e-7, is_variant)
+    sample = case.labelled(n_classes, max_samples)
+    return Entry(f"svc.{name}", sample, driver, plain_smo, 1e-7, is_variant=n_classes > 2)
 
 
-def _svr_entry(case: _KernelCase) -> Entry:
+def _nu_svc_entry(case: _KernelCase) -> Entry:
+    """Compare the decision values, without the intercept, as fractions of the largest."""
+
+    def feasible_nu(codes: Ints) -> float:
+        totals = np.bincount(codes, _sample_weight(len(codes)))
+        return float(totals.min() / totals.sum())
+
+    def outputs(X: Floats, beta: Floats) -> Floats:
+        values = case.matrix(X) @ beta
+        return values / np.abs(values).max()
+
+    def driver(X: Floats, codes: Ints) -> Floats:
+        labels = Labels(codes, _sample_weight(len(X)), np.ones(2))
+        (fitted,) = OneVsOne(case.gram(X), labels, EXACT, is_nu=True).fit([feasible_nu(codes)])
+        return outputs(X, fitted.solutions.dual_coef[0])
+
+    def plain_smo(X: Floats, codes: Ints) -> Floats:
+        y, weights = 1.0 - 2 * codes, _sample_weight(len(X))
+        return outputs(
+            X, reference.nu_classification(case.matrix(X), y, weights, feasible_nu(codes))
+        )
+
+    return Entry("nu_svc", case.labelled(2, MAX_SAMPLES), driver, plain_smo, 1e-6)
+
+
+def _single_output_entry(
+    name: str,
+    fit: Callable[[Gram, Floats, Floats], FittedMachine],
+    plain_fit: Callable[[Floats, Floats, Floats], Floats],
+) -> Entry:
+    """Compare Kβ. Both fits take the kernel's matrix, the targets and the sample weights."""
+    case = DENSE["rbf"]
+
     def driver(X: Floats, labels: Ints) -> Floats:
-        svm = fit_svr(case.gram(X), labels / 2, 1, _sample_weight(len(X)), EPSILON, EXACT)
+        svm = fit(case.gram(X), labels / 2, _sample_weight(len(X)))
         if not len(svm.support):
             return np.zeros(len(X))
         return case.matrix(X, X[svm.support]) @ svm.solution.beta
 
     def plain_smo(X: Floats, labels: Ints) -> Floats:
         K = case.matrix(X)
-        return K @ reference.regression(K, labels / 2, _sample_weight(len(X)), EPSILON)
+        return K @ plain_fit(K, labels / 2, _sample_weight(len(X)))
 
-    return Entry("svr", case.labelled(4, MAX_SAMPLES), driver, plain_smo, 1e-7)
+    return Entry(name, case.labelled(4, MAX_SAMPLES), driver, plain_smo, 1e-7)
 
 
 def _perceptron_entry(case: _KernelCase) -> Entry:
@@ -199,12 +246,25 @@ ENTRIES = [
     *map(_matrix_entry, [*DENSE.values(), CHI2, SPARSE]),
     *map(_expansion_entry, [DENSE["rbf"], DENSE["steep_rbf"], DENSE["laplacian"], SPARSE]),
     _screened_entry(DENSE["rbf"]),
-    *(
-        _svc_entry(case.name, case, 2)
-        for case in (DENSE["rbf"], DENSE["linear"], SPARSE, PRECOMPUTED)
+    *(_svc_entry(case.name, case) for case in (DENSE["rbf"], DENSE["linear"], SPARSE, PRECOMPUTED)),
+    _svc_entry("many_classes", DENSE["rbf"], 7, MAX_SAMPLES * 7 // 2),
+    _svc_entry("medium_pairs", DENSE["rbf"], 7, MAX_MEDIUM_SAMPLES, SolverSettings(tol=1e-9)),
+    _nu_svc_entry(DENSE["rbf"]),
+    _single_output_entry(
+        "svr",
+        lambda gram, y, weights: next(fit_svr(gram, y, [1], weights, EPSILON, EXACT)),
+        lambda K, y, weights: reference.regression(K, y, weights, EPSILON),
     ),
-    _svc_entry("many_classes", DENSE["rbf"], 7, is_variant=True),
-    _svr_entry(DENSE["rbf"]),
+    _single_output_entry(
+        "nu_svr",
+        lambda gram, y, weights: next(fit_nu_svr(gram, y, [1], weights, NU, EXACT)),
+        lambda K, y, weights: reference.nu_regression(K, y, weights, NU),
+    ),
+    _single_output_entry(
+        "one_class",
+        lambda gram, _, weights: fit_one_class(gram, NU, weights, EXACT),
+        lambda K, _, weights: reference.one_class(K, weights, NU),
+    ),
     _perceptron_entry(DENSE["rbf"]),
     _discriminant_entry("whole", DENSE["rbf"], 2**30),
     _discriminant_entry("steps", DENSE["rbf"], 2**12),

@@ -62,12 +62,12 @@ class SolverWorkspace(NamedTuple):
     changes: CoefChanges
 
 
-def new_solver_workspace(n_variables: int, dtype: Any) -> SolverWorkspace:
+def new_solver_workspace(n_variables: int, n_constraints: int, dtype: Any) -> SolverWorkspace:
     """Allocate the buffers for a problem whose kernel values have this dtype."""
     size = padded_to_strips(min(n_variables, MAX_WORKING_SET))
     return SolverWorkspace(
         kernel_block=aligned_empty((size**2,), dtype),
-        subproblem=new_subproblem(size),
+        subproblem=new_subproblem(size, n_constraints),
         face=new_face_workspace(size),
         changes=new_coef_changes(size),
     )
@@ -91,7 +91,7 @@ def new_decomposition(dual: DualProblem, cache: RowCache) -> DecompositionState:
     return DecompositionState(
         dual=dual,
         cache=cache,
-        selection=new_selection(len(dual.beta), MAX_WORKING_SET),
+        selection=new_selection(dual, MAX_WORKING_SET),
         working_set_size=np.zeros(1, np.int64),
         wasted_work=np.zeros(1),
     )

@@ -108,6 +108,7 @@ class Gram(Protocol):
 
     dtype: Any  # of the kernel values
     costs: RowCosts
+    max_value: float  # a bound on their magnitude
     is_thread_safe: bool
     is_worth_caching: bool  # whether reading a row from a cache is quicker than computing it
 

@@ -12,14 +12,16 @@ plain version is `smo` in `reference/svm.py`. Where SMO zigzags for long, as it 
 features, it alternates with the Newton steps of `face_newton.py`.
 
 Throughout, K is the working set's kernel matrix, of shape (size, size padded to whole strips).
+`rows.slot(K, t)` says which of its rows belongs to variable t, so that rows may be computed only
+when they are needed. With two equality constraints, the steps take a pair from each in turn.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats
-from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.compilation import inline, kernel, strategy
 from fastml_kernels.runtime.simd import (
     Vector,
     convert,
@@ -58,11 +60,21 @@ NO_VARIABLE = -1
 BEYOND_ANY_INDEX = 2.0**30
 
 
+@strategy
+class AllRows(NamedTuple):
+    """The rows of a K that is complete and in order."""
+
+    size: int
+
+    def slot(self, K: Floats, t: int) -> int:
+        return t
+
+
 class PairUpdate(NamedTuple):
     """One step of SMO: βᵢ rose by `step`, and βⱼ fell by as much."""
 
-    i: int
-    j: int
+    slot_i: int
+    slot_j: int
     step: float
 
 
@@ -76,7 +88,12 @@ class SmoTolerances(NamedTuple):
 
 @inline
 def select_pair(
-    K: Floats, problem: Subproblem, last: PairUpdate, tolerances: SmoTolerances
+    K: Floats,
+    rows: Any,
+    problem: Subproblem,
+    constraint: int,
+    last: PairUpdate,
+    tolerances: SmoTolerances,
 ) -> tuple[int, int]:
     """Select SMO's working pair (i, j), or return `NO_VARIABLE` twice if the KKT conditions hold.
 
@@ -88,16 +105,22 @@ def select_pair(
 
     The search for i also applies the `last` update to `problem.gradient`, which saves a pass.
     """
-    i, max_down = _update_gradient_and_select_i(K, problem, last, tolerances.tie_shift)
-    violation = max_down - up_derivative(problem, i)
+    i, max_down = _update_gradient_and_select_i(K, problem, constraint, last, tolerances.tie_shift)
+    violation = max_down - up_derivative(problem, constraint, i)
     if violation > tolerances.violation:
-        return i, _select_j(K, problem, i, tolerances.min_curvature)
+        return i, _select_j(K[rows.slot(K, i)], problem, constraint, i, tolerances.min_curvature)
     return NO_VARIABLE, NO_VARIABLE
 
 
 @inline
 def update_pair(
-    K: Floats, problem: Subproblem, i: int, j: int, epsilon: float, min_curvature: float
+    K: Floats,
+    rows: Any,
+    problem: Subproblem,
+    constraint: int,
+    pair: tuple[int, int],
+    epsilon: float,
+    min_curvature: float,
 ) -> PairUpdate:
     """Make SMO's pair update: solve the problem in βᵢ and βⱼ alone, and write both.
 
@@ -107,19 +130,22 @@ def update_pair(
 
     The gradient is left for the next `select_pair` to update.
     """
-    curvature = max(problem.diagonal[i] + problem.diagonal[j] - 2.0 * K[i, j], min_curvature)
-    unclipped = (down_derivative(problem, j) - up_derivative(problem, i)) / curvature
+    i, j = pair
+    slot_i, slot_j = rows.slot(K, i), rows.slot(K, j)
+    curvature = max(problem.diagonal[i] + problem.diagonal[j] - 2.0 * K[slot_i, j], min_curvature)
+    violation = down_derivative(problem, constraint, j) - up_derivative(problem, constraint, i)
+    unclipped = violation / curvature
     max_increase = breakpoint_above(problem, i) - problem.beta[i]
     max_decrease = problem.beta[j] - breakpoint_below(problem, j)
     step = min(unclipped, max_increase, max_decrease)
     move_variable(problem, i, step, epsilon)
     move_variable(problem, j, -step, epsilon)
-    return PairUpdate(i, j, step)
+    return PairUpdate(slot_i, slot_j, step)
 
 
 @inline
 def _update_gradient_and_select_i(
-    K: Floats, problem: Subproblem, last: PairUpdate, tie_shift: float
+    K: Floats, problem: Subproblem, constraint: int, last: PairUpdate, tie_shift: float
 ) -> tuple[int, float]:
     """Add step·(K[i] − K[j]) of the last update to the gradient. Return argmin up and max down.
 
@@ -130,32 +156,36 @@ def _update_gradient_and_select_i(
     max_down = -min_up
     indices = convert(lane_numbers(min_up), min_up)
     best_indices = indices
+    up_offset, down_offset = problem.up_offset[constraint], problem.down_offset[constraint]
     for t in range(0, K.shape[1], width):
-        row_i = convert(load(K, (last.i, t), width), min_up)
-        row_j = convert(load(K, (last.j, t), width), min_up)
+        row_i = convert(load(K, (last.slot_i, t), width), min_up)
+        row_j = convert(load(K, (last.slot_j, t), width), min_up)
         gradient = fma(row_i - row_j, last.step, load(problem.gradient, t, width))
         store(problem.gradient, t, gradient)
-        up = gradient + load(problem.up_offset, t, width) + tie_shift
+        up = gradient + load(up_offset, t, width) + tie_shift
         best_indices = where(up < min_up, indices, best_indices)
         min_up = minimum(up, min_up)
-        max_down = maximum(gradient + load(problem.down_offset, t, width), max_down)
+        max_down = maximum(gradient + load(down_offset, t, width), max_down)
         indices += width
     return _index_of_min(min_up, best_indices), -lane_min(-max_down)
 
 
 @inline
-def _select_j(K: Floats, problem: Subproblem, i: int, min_curvature: float) -> int:
+def _select_j(
+    K_i: Floats, problem: Subproblem, constraint: int, i: int, min_curvature: float
+) -> int:
     """Return the j with the largest gain, (down[j] − up[i])² / (Kᵢᵢ + Kⱼⱼ − 2·Kᵢⱼ)."""
     width = strip_lanes(problem.gradient)
-    up_i = up_derivative(problem, i)
+    up_i, diagonal_i = up_derivative(problem, constraint, i), problem.diagonal[i]
+    down_offset = problem.down_offset[constraint]
     max_gain = zeros(problem.gradient, width)
     indices = convert(lane_numbers(max_gain), max_gain)
     best_indices = indices
-    for t in range(0, K.shape[1], width):
-        down = load(problem.gradient, t, width) + load(problem.down_offset, t, width)
+    for t in range(0, len(K_i), width):
+        down = load(problem.gradient, t, width) + load(down_offset, t, width)
         violation = down - up_i
-        row_i = convert(load(K, (i, t), width), max_gain)
-        curvature = fma(row_i, -2, load(problem.diagonal, t, width)) + problem.diagonal[i]
+        row_i = convert(load(K_i, t, width), max_gain)
+        curvature = fma(row_i, -2, load(problem.diagonal, t, width)) + diagonal_i
         # The square keeps its sign, so a pair that is not violating has a negative gain.
         gain = _round_gain(violation * abs(violation) / maximum(curvature, min_curvature))
         best_indices = where(gain > max_gain, indices, best_indices)
@@ -179,7 +209,7 @@ def _index_of_min(values: Vector, indices: Vector) -> int:
 
 @kernel
 def smo(
-    K: Floats, problem: Subproblem, epsilon: float, tol: float, max_steps: int
+    K: Floats, rows: Any, problem: Subproblem, epsilon: float, tol: float, max_steps: int
 ) -> tuple[int, bool]:
     """Run SMO on `problem`, in place, for at most `max_steps` pair updates.
 
@@ -192,14 +222,25 @@ def smo(
         min_curvature=curvature_floor(problem, len(K)),
     )
     last = PairUpdate(0, 0, 0.0)
+    n_constraints = len(problem.up_offset)
     n_steps = 0
-    while True:
-        i, j = select_pair(K, problem, last, tolerances)
-        converged = i == NO_VARIABLE
-        if converged or n_steps >= max_steps:
-            return n_steps, converged
-        last = update_pair(K, problem, i, j, epsilon, tolerances.min_curvature)
-        n_steps += 1
+    n_satisfied = 0  # the constraints that have shown no violating pair since the last update
+    constraint = 0
+    while n_satisfied < n_constraints:
+        i, j = select_pair(K, rows, problem, constraint, last, tolerances)
+        if i == NO_VARIABLE:
+            last = PairUpdate(0, 0, 0.0)
+            n_satisfied += 1
+        elif n_steps >= max_steps:
+            return n_steps, False
+        else:
+            last = update_pair(
+                K, rows, problem, constraint, (i, j), epsilon, tolerances.min_curvature
+            )
+            n_steps += 1
+            n_satisfied = 0
+        constraint = n_constraints - 1 - constraint
+    return n_steps, True
 
 
 @inline
@@ -215,7 +256,8 @@ def solve_subproblem(
     steps_since_newton = 0
     smo_budget = STEPS_BEFORE_NEWTON * len(K)
     while n_steps < max_steps:
-        n_updates, converged = smo(K, problem, epsilon, tol, min(smo_budget, max_steps - n_steps))
+        n_allowed = min(smo_budget, max_steps - n_steps)
+        n_updates, converged = smo(K, AllRows(len(K)), problem, epsilon, tol, n_allowed)
         n_steps += n_updates
         steps_since_newton += n_updates
         if converged or n_steps == max_steps:

@@ -27,11 +27,11 @@ from fastml_kernels.svm.decomposition import (
     run_outer_iterations_compiled,
 )
 from fastml_kernels.svm.dense_gram import DenseGram
-from fastml_kernels.svm.dual import DualProblem
+from fastml_kernels.svm.dual import DualProblem, warm_start_factor
 from fastml_kernels.svm.gram import Gram, weighted_row_sum
 from fastml_kernels.svm.row_cache import new_cache, new_cache_memory
 from fastml_kernels.svm.submatrix import Submatrix, new_compiled_submatrix
-from fastml_kernels.svm.working_set import one_sided_derivatives
+from fastml_kernels.svm.working_set import DOWN, UP, check_kkt, multipliers, new_scores
 
 # A shrunk problem is solved until its KKT violation is this fraction of what it was at first.
 SHRUNK_TOL_FRACTION = 0.001
@@ -73,18 +73,49 @@ class SolverSettings(NamedTuple):
     n_threads: int = 1
     compile_outer_loop: bool = False  # only on one thread, and only for a `DenseGram`
 
+    def after(self, n_steps: int) -> "SolverSettings":
+        """Return the settings with which to go on, once so many steps have been taken."""
+        if self.max_iter < 0:
+            return self
+        return self._replace(max_iter=max(0, self.max_iter - n_steps))
+
+
+class DualPoint(NamedTuple):
+    """A feasible β from which to start, and what is known of Kβ."""
+
+    beta: Floats
+    K_beta: Floats | None = None
+    dtype: Any = None  # of the kernel values that gave `K_beta`
+    error: float = 0.0  # a bound on its rounding error
+
+    def scaled(self, factor: float, box: tuple[Floats, Floats]) -> "DualPoint":
+        """Return factor·β, which leaves the box by no more than rounding error."""
+        K_beta = None if self.K_beta is None else factor * self.K_beta
+        return DualPoint((factor * self.beta).clip(*box), K_beta, self.dtype, factor * self.error)
+
 
 class DualSolution(NamedTuple):
     """The decision function Σ βᵢ·K(xᵢ, x) + intercept, and the solver's report on it."""
 
-    beta: Floats
+    point: DualPoint
     intercept: float
+    epsilon: float  # as given, or else as the two constraints imply
     objective: float
     squared_norm: float  # |w|² = βᵀKβ
     kkt_violation: float
     n_steps: int
     converged: bool
     reached_cap: bool  # whether some |β| stopped at the limit of float64, short of its own C
+
+    @property
+    def beta(self) -> Floats:
+        return self.point.beta
+
+    def warm_start(self, growth: float, box: tuple[Floats, Floats]) -> DualPoint | None:
+        """Return the start for a box that is `growth` times as large, if this is a solution."""
+        if self.reached_cap or not self.converged:
+            return None
+        return self.point.scaled(warm_start_factor(self.objective, self.squared_norm, growth), box)
 
 
 class _ViolationProgress:
@@ -131,7 +162,7 @@ class _ShrinkingSolver:
         settings = self._settings
         n_variables = len(dual.beta)
         if workspace is None:
-            workspace = new_solver_workspace(n_variables, gram.dtype)
+            workspace = new_solver_workspace(n_variables, dual.n_constraints, gram.dtype)
         matrix: Any
         if settings.compile_outer_loop and isinstance(gram, DenseGram):
             run = run_outer_iterations_compiled
@@ -182,9 +213,16 @@ class _ShrinkingSolver:
 
 def _may_violate_kkt(dual: DualProblem, gradient_error: float) -> Ints:
     """Return a mask of the variables that could be in a violating pair, given gradients' errors."""
-    up, down = one_sided_derivatives(dual)
-    low, high = sorted([up.min(), down.max()])
-    return (up <= high + 2 * gradient_error) | (down >= low - 2 * gradient_error)
+    n = len(dual.beta)
+    scores = new_scores(n, dual.n_constraints)
+    check_kkt(dual, scores)
+    may_violate = np.zeros(n, bool)
+    for up, down in zip(scores[:, UP, :n], -scores[:, DOWN, :n], strict=True):
+        ends = [end for end in (up.min(), down.max()) if math.isfinite(end)]
+        if ends:
+            may_violate |= up <= max(ends) + 2 * gradient_error
+            may_violate |= down >= min(ends) - 2 * gradient_error
+    return may_violate
 
 
 def _typical_magnitude(y: Floats) -> float:
@@ -201,12 +239,14 @@ def max_resolvable_beta(gram: Gram, n_variables: int, max_target: float) -> floa
 
 
 def _capped_box(
-    gram: Gram, y: Floats, lower: Floats, upper: Floats
+    gram: Gram, y: Floats, box: tuple[Floats, Floats], beta: Floats
 ) -> tuple[Floats, Floats, float]:
     """Tighten the box constraints to where float64 can still resolve Kβ.
 
     Return the new bounds, and the smallest |bound| that was tightened, which is infinite if none.
+    A box stays as it is if β, whose sums the solver must keep, would not fit.
     """
+    lower, upper = box
     cap = max_resolvable_beta(gram, len(y), np.abs(y).max() or 1)
 
     def capped(bound: Floats) -> Floats:
@@ -214,6 +254,8 @@ def _capped_box(
         return bound.clip(-limit, limit)
 
     new_lower, new_upper = capped(lower), capped(upper)
+    if (beta < new_lower).any() or (beta > new_upper).any():
+        return lower, upper, np.inf
     smallest_cap = min(
         new_upper[new_upper < upper].min(initial=np.inf),
         -new_lower[new_lower > lower].max(initial=-np.inf),
@@ -234,14 +276,6 @@ def _initial_gram(gram: Gram, dual: DualProblem, y_scale: float) -> tuple[Gram, 
     return gram, 0
 
 
-def _intercept(up: Floats, down: Floats) -> float:
-    """Return b: the mean over the free support vectors, or else the middle of its interval."""
-    is_free = up == down
-    if is_free.any():
-        return -float(up[is_free].mean())
-    return -float((up.min() + down.max()) / 2)
-
-
 def solve_dual(
     gram: Gram,
     rows: Ints,
@@ -250,51 +284,73 @@ def solve_dual(
     epsilon: float,
     settings: SolverSettings,
     advance: Advance = silent,
+    *,
+    start: DualPoint | None = None,
+    n_constraints: int = 1,
 ) -> DualSolution:
     """Solve the problem of `dual.py` on these rows of the Gram matrix.
 
-    `box` is the lower and upper bounds of β, which may be infinite.
+    `box` is the lower and upper bounds of β, which may be infinite. The equality constraints keep
+    the sums of `start`, which is β = 0 by default.
     """
     n_variables = len(y)
-    y_scale = _typical_magnitude(y)
-    tol = max(settings.tol, MIN_TOL_FLOAT64 * y_scale)
+    start = start or DualPoint(np.zeros(n_variables))
+    beta = start.beta.copy()
+    lower, upper, cap = _capped_box(gram, y, box, beta)
+    dual = DualProblem(
+        rows=rows,
+        beta=beta,
+        gradient=-y,
+        lower=lower,
+        upper=upper,
+        epsilon=float(epsilon),
+        n_constraints=n_constraints,
+    )
+    y_scale = gradient_scale = _typical_magnitude(y)
+    initial_gram, term_error = _initial_gram(gram, dual, y_scale)
+    if beta.any():
+        if start.K_beta is None or start.dtype is not initial_gram.dtype:
+            K_beta = weighted_row_sum(initial_gram, rows, beta, rows, settings.n_threads)
+            start = DualPoint(start.beta, K_beta)
+        assert start.K_beta is not None
+        dual.gradient[:] += start.K_beta
+        gradient_scale = max(y_scale, _typical_magnitude(start.K_beta))
+
+    tol = max(settings.tol, MIN_TOL_FLOAT64 * gradient_scale)
     shrinking = settings.shrinking and n_variables > MAX_SMALL_PROBLEM
     settings = settings._replace(tol=tol, shrinking=shrinking)
-    lower, upper, cap = _capped_box(gram, y, *box)
-    beta = np.zeros(n_variables)
-    dual = DualProblem(
-        rows=rows, beta=beta, gradient=-y, lower=lower, upper=upper, epsilon=float(epsilon)
-    )
     solver = _ShrinkingSolver(gram, n_variables, cap, settings, advance)
-
-    initial_gram, term_error = _initial_gram(gram, dual, y_scale)
     float32_tol = MIN_TOL_FLOAT32 * y_scale
     initial_tol = tol if initial_gram is gram else max(0.95 * tol, float32_tol)
     solver.minimise(initial_gram, dual, initial_tol)
 
+    scores = new_scores(n_variables, n_constraints)
     for n_checks in range(MAX_KKT_CHECKS):
         l1_norm = float(np.abs(beta).sum())
-        is_doubtful = _may_violate_kkt(dual, initial_gram.rounding_error * l1_norm + tol)
+        error = initial_gram.rounding_error * l1_norm
+        is_doubtful = _may_violate_kkt(dual, start.error + error + tol)
         if n_checks == 0 and (term_error > MIN_TOL_FLOAT32 or tol < float32_tol):
             # The objective uses every support vector's gradient, and must be as accurate as `tol`.
             is_doubtful |= beta != 0
         doubtful = np.flatnonzero(is_doubtful)
         K_beta = weighted_row_sum(gram, rows, beta, rows[doubtful], settings.n_threads)
         dual.gradient[doubtful] = K_beta - y[doubtful]
-        up, down = one_sided_derivatives(dual)
-        violation = float(down.max() - up.min())
+        violation, _, _ = check_kkt(dual, scores)
         # A tolerance finer than float64 can resolve is met by coming as close as it can.
-        resolution = min(gram.rounding_error * l1_norm, MAX_ROUNDING_VIOLATION * y_scale)
+        resolution = min(gram.rounding_error * l1_norm, MAX_ROUNDING_VIOLATION * gradient_scale)
         converged = bool(violation <= max(tol, resolution))
         if converged or solver.is_out_of_steps or n_checks == MAX_KKT_CHECKS - 1:
             break
         solver.minimise(gram, dual, tol / 2**n_checks)
     solver.progress.show(0)
 
-    squared_norm = float((beta * (dual.gradient + y)).sum())
+    K_beta = dual.gradient + y
+    squared_norm = float((beta * K_beta).sum())
+    intercept, implied_epsilon = multipliers(dual, scores)
     return DualSolution(
-        beta=beta,
-        intercept=_intercept(up, down),
+        point=DualPoint(beta, K_beta, initial_gram.dtype, max(start.error, error)),
+        intercept=intercept,
+        epsilon=implied_epsilon,
         objective=squared_norm / 2 - float((beta * y).sum()) + epsilon * l1_norm,
         squared_norm=squared_norm,
         kkt_violation=max(0.0, violation),

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
 from fastml_kernels.runtime.compilation import inline, kernel
-from fastml_kernels.svm.dual import DualProblem
+from fastml_kernels.svm.dual import NEGATIVE, POSITIVE, DualProblem, constraint_range
 
 # Curvature counts as at least this fraction of K's largest diagonal element, because repeated rows
 # and indefinite kernels have none. It is like LIBSVM's τ, but relative.
@@ -22,35 +22,53 @@ class Subproblem(NamedTuple):
     gradient: Floats
     lower: Floats
     upper: Floats
-    up_offset: Floats  # up = gradient + up_offset, so it is ±ε, or +∞ at the upper bound
-    down_offset: Floats  # down = gradient + down_offset, so it is ±ε, or −∞ at the lower bound
     diagonal: Floats  # K[t, t]
+    # These are (n_constraints, size). Each is ±ε, or infinite if the variable cannot move that way
+    # within that constraint.
+    up_offset: Floats  # up = gradient + up_offset
+    down_offset: Floats  # down = gradient + down_offset
 
 
-def new_subproblem(size: int) -> Subproblem:
+def new_subproblem(size: int, n_constraints: int = 1) -> Subproblem:
     """Allocate a subproblem of `size` variables, padding included."""
-    return Subproblem._make(aligned_empty((len(Subproblem._fields), size), np.float64))
+    beta, gradient, lower, upper, diagonal = aligned_empty((5, size), np.float64)
+    up_offset, down_offset = aligned_empty((2, n_constraints, size), np.float64)
+    return Subproblem(beta, gradient, lower, upper, diagonal, up_offset, down_offset)
 
 
-@kernel
-def load_subproblem(problem: Subproblem, dual: DualProblem, working_set: Ints, K: Floats) -> None:
-    """Copy the working set's variables from `dual` to `problem`.
-
-    K is their kernel matrix, of shape (len(working_set), padded size). Its padding is set to zero.
-    """
+@inline
+def load_variables(
+    problem: Subproblem, dual: DualProblem, working_set: Ints, padded_size: int
+) -> None:
+    """Copy the working set's variables from `dual` to `problem`, and add those that pad it."""
     for t, variable in enumerate(working_set):
         problem.lower[t] = dual.lower[variable]
         problem.upper[t] = dual.upper[variable]
         problem.gradient[t] = dual.gradient[variable]
-        problem.diagonal[t] = K[t, t]
         _set_variable(problem, t, dual.beta[variable], dual.epsilon)
-    for t in range(len(working_set), K.shape[1]):
+    for t in range(len(working_set), padded_size):
         problem.gradient[t] = 0
         problem.diagonal[t] = 0
-        problem.up_offset[t] = np.inf
-        problem.down_offset[t] = -np.inf
+        for constraint in range(len(problem.up_offset)):
+            problem.up_offset[constraint, t] = np.inf
+            problem.down_offset[constraint, t] = -np.inf
+
+
+@inline
+def load_kernel_matrix(problem: Subproblem, K: Floats) -> None:
+    """Copy the diagonal of K, of shape (size, padded size), and set K's padding to zero."""
+    for t in range(len(K)):
+        problem.diagonal[t] = K[t, t]
+    for t in range(len(K), K.shape[1]):
         for row in range(len(K)):
             K[row, t] = 0
+
+
+@kernel
+def load_subproblem(problem: Subproblem, dual: DualProblem, working_set: Ints, K: Floats) -> None:
+    """Load the working set's variables, and K, which is their kernel matrix."""
+    load_variables(problem, dual, working_set, K.shape[1])
+    load_kernel_matrix(problem, K)
 
 
 @inline
@@ -59,20 +77,31 @@ def _set_variable(problem: Subproblem, t: int, beta: float, epsilon: float) -> N
     problem.beta[t] = beta
     up_offset = epsilon if beta >= 0 else -epsilon
     down_offset = epsilon if beta > 0 else -epsilon
-    problem.up_offset[t] = up_offset if beta < problem.upper[t] else np.inf
-    problem.down_offset[t] = down_offset if beta > problem.lower[t] else -np.inf
+    n_constraints = len(problem.up_offset)
+    for constraint in range(n_constraints):
+        low, high = constraint_range(constraint, n_constraints)
+        can_increase = low <= beta < min(high, problem.upper[t])
+        can_decrease = max(low, problem.lower[t]) < beta <= high
+        problem.up_offset[constraint, t] = up_offset if can_increase else np.inf
+        problem.down_offset[constraint, t] = down_offset if can_decrease else -np.inf
 
 
 @inline
-def up_derivative(problem: Subproblem, t: int) -> float:
+def constraint_of(problem: Subproblem, t: int) -> int:
+    """Return the equality constraint that holds βₜ, which is not zero."""
+    return NEGATIVE if len(problem.up_offset) > 1 and problem.beta[t] < 0 else POSITIVE
+
+
+@inline
+def up_derivative(problem: Subproblem, constraint: int, t: int) -> float:
     """Return up[t], the objective's derivative as βₜ increases."""
-    return problem.gradient[t] + problem.up_offset[t]
+    return problem.gradient[t] + problem.up_offset[constraint, t]
 
 
 @inline
-def down_derivative(problem: Subproblem, t: int) -> float:
+def down_derivative(problem: Subproblem, constraint: int, t: int) -> float:
     """Return down[t], the objective's derivative as βₜ decreases."""
-    return problem.gradient[t] + problem.down_offset[t]
+    return problem.gradient[t] + problem.down_offset[constraint, t]
 
 
 @inline
