@@ -119,12 +119,19 @@ def _read_array(X: Any, j: int) -> Column:
     return _read_vector(X[:, j])
 
 
+def _only_cell(array: Any) -> Any:
+    """Return the cell of an array of pandas. Arrow itself gives it several times sooner."""
+    if getattr(array.dtype, "storage", None) == "pyarrow":
+        return array.__arrow_array__().to_pylist()[0]
+    return array[0]
+
+
 def _read_pandas(frame: Any, j: int) -> Column:
     array = frame._get_column_array(j)  # a series would cost more than all else of a served row
     if isinstance(array, np.ndarray):
         return _read_vector(array)
     kind = array.dtype.kind
-    if kind in "OU" and len(array) == 1 and type(cell := array[0]) is str:
+    if kind in "OU" and len(array) == 1 and type(cell := _only_cell(array)) is str:
         return _one_text(cell)
     if kind in "iufmM" or len(array) <= FEW_ROWS:
         values = np.asarray(array)

@@ -25,7 +25,7 @@ def _their_count(ours: Any, _: Any) -> Fields:
 
 def _their_imputer(ours: Any, _: Any) -> Fields:
     indicator = None
-    if ours.indicator_ is not None:
+    if "_indicated" in vars(ours):
         is_indicated = np.isin(np.arange(ours.n_features_in_), ours._indicated)
         indicator = MissingIndicator(missing_values=ours.missing_values, error_on_new=False)
         indicator._fit(is_indicated[None], precomputed=True)

@@ -195,7 +195,7 @@ class OpeningOnce(ColumnTransformer, auto_wrap_output_keys=None):  # type: ignor
         """Return the transformers' outputs side by side."""
         if _dask.is_dask(X):
             check_is_fitted(self)
-            if not (params or self.sparse_output_):
+            if not params:
                 return _dask.lazy_result(copy.deepcopy(self), "transform", X, (), {}, {})
             X, *values = compute_together(X=X, **params)
             params = dict(zip(params, values, strict=True))

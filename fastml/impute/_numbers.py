@@ -11,7 +11,7 @@ from fastml._base.checks import check_finite
 from fastml._base.schema import Schema
 from fastml.impute._objects import is_nan
 from fastml_kernels.preprocessing.imputation import column_statistics, is_marked, median, mode
-from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 
 def numeric_marker(missing_values: Any, X: Matrix, schema: Schema, n_jobs: int | None) -> Any:
@@ -54,8 +54,13 @@ def fill_sparse(X: Matrix, marker: Any, fills: Floats) -> None:
     X.data[places] = fills[np.searchsorted(X.indptr, places, "right") - 1]
 
 
-def sparse_indicators(X: Matrix, marker: Any) -> Matrix:
-    """Return where a CSC matrix has missing values."""
-    marks = type(X)((is_marked(X.data, marker), X.indices, X.indptr), X.shape, copy=True)
-    marks.eliminate_zeros()
-    return marks
+def indicators(X: Matrix, marker: Any, columns: Ints) -> Matrix | None:
+    """Return where some columns of a dense or CSC matrix have missing values, or None for none."""
+    if not len(columns):
+        return None
+    chosen = X[:, columns]
+    if not sparse.issparse(X):
+        return is_marked(chosen, marker)
+    chosen.data = is_marked(chosen.data, marker)
+    chosen.eliminate_zeros()
+    return chosen

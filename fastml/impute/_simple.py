@@ -21,7 +21,7 @@ from fastml.impute import _numbers, _objects
 from fastml.impute._input import Rows, read_rows
 from fastml_kernels.data.distributed import by_part
 from fastml_kernels.data.rows import rows_of
-from fastml_kernels.preprocessing.imputation import column_statistics, fill_missing, is_marked
+from fastml_kernels.preprocessing.imputation import column_statistics, fill_missing
 from fastml_kernels.preprocessing.summary import summarise_columns
 from fastml_kernels.runtime.arrays import Ints, Matrix, dense
 from fastml_kernels.runtime.progress import Advance, progress
@@ -88,7 +88,7 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         "_dtype_name": Value(str),  # of the training rows, as they were read
         "_indicated": Maybe(Array("i", ("indicators",), into="columns")),
     }
-    _derived: ClassVar = ("_fill_dtype", "indicator_")
+    _derived: ClassVar = ("_fill_dtype",)
     _fits_on_dask = True
     missing_values: Any
     strategy: Any
@@ -127,14 +127,19 @@ class SimpleImputer(TransformerMixin, ColumnWise):
 
     def _derive(self) -> None:
         self._fill_dtype = np.dtype(self._dtype_name)
-        self.indicator_ = None
-        if "_indicated" in vars(self):
-            from sklearn.impute import MissingIndicator  # its package takes long to import
 
-            row = np.zeros((1, self.n_features_in_))
-            row[0, self._indicated] = np.nan
-            indicator = MissingIndicator(error_on_new=False).fit(row)
-            self.indicator_ = indicator.set_params(missing_values=self.missing_values)
+    @property
+    def indicator_(self) -> Any:
+        """scikit-learn's description of the indicator columns. `transform` does not use it."""
+        from sklearn.impute import MissingIndicator  # its package takes long to import
+
+        self._require_fitted()
+        if "_indicated" not in vars(self):
+            return None
+        row = np.zeros((1, self.n_features_in_))
+        row[0, self._indicated] = np.nan
+        indicator = MissingIndicator(error_on_new=False).fit(row)
+        return indicator.set_params(missing_values=self.missing_values)
 
     @property
     def _keeps_values(self) -> bool:
@@ -232,7 +237,7 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         return kept
 
     def _indicated_columns(self) -> Ints:
-        if self.add_indicator and self.indicator_ is None:
+        if self.add_indicator and "_indicated" not in vars(self):
             raise ValueError("SimpleImputer was fitted without add_indicator. Fit it again.")
         return self._indicated if self.add_indicator else np.empty(0, int)
 
@@ -275,10 +280,10 @@ class SimpleImputer(TransformerMixin, ColumnWise):
             else:
                 kind = sparse.csc_matrix if sparse.isspmatrix(X) else sparse.csc_array
                 out = kind(matrix, dtype=fills.dtype)
-            marks = _numbers.sparse_indicators(out[:, indicated], marker)
+            marks = _numbers.indicators(out, marker, indicated)
             _numbers.fill_sparse(out, marker, fills)
         else:
-            marks = is_marked(matrix[:, indicated], marker) if len(indicated) else None
+            marks = _numbers.indicators(matrix, marker, indicated)
             if may_overwrite and is_writable_as(X, fills.dtype):
                 out = matrix = X
             else:
@@ -286,7 +291,7 @@ class SimpleImputer(TransformerMixin, ColumnWise):
             fill_missing(matrix, marker, fills, out, self.n_jobs)
         if len(kept) < len(fills):
             out = out[:, kept]
-        if not len(indicated):
+        if marks is None:
             return out
         return (
             sparse.hstack([out, marks], "csc") if sparse.issparse(out) else np.hstack([out, marks])

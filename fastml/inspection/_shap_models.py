@@ -24,9 +24,12 @@ from fastml_kernels.tree.tree_sum import TreeSum, sum_of
 LINEAR_MODELS = (
     LinearClassifier,
     linear_model.ElasticNet,
+    linear_model.ElasticNetCV,
     linear_model.GeneralizedLinearModel,
+    linear_model.LassoCV,
     linear_model.LinearRegression,
     linear_model.Ridge,
+    linear_model.RidgeCV,
 )
 WHAT_WORKS = (
     "Decision trees, forests, boosters and linear models do. For any other model, use "

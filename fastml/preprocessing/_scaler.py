@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
@@ -133,6 +134,14 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, ColumnWise):
             return self._rescale_sparse(X, matrix, rescaling, copy)
         in_place = not copy and is_writable_as(X, float_dtype(matrix))
         return self._rescale_dense(X if in_place else matrix, schema, rescaling, in_place)
+
+    def transform(self, X: ArrayLike) -> Matrix:
+        """Return the scaled rows."""
+        return self._apply(X, None)
+
+    def inverse_transform(self, X: ArrayLike) -> Matrix:
+        """Return scaled rows in their own units."""
+        return self._apply(X, None, is_inverse=True)
 
     def _transform_columns(self, X: Columns) -> Columns:
         matrix = numbers_of(X, self.n_jobs)

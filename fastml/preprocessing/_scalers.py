@@ -130,7 +130,7 @@ class StandardScaler(CallbackSupportMixin, Scaler):
         return Rescaling(factor=forward.divisor, offset=forward.origin)
 
     def _add_rows(self, X: Any, sample_weight: Any) -> None:
-        is_first = not self.__sklearn_is_fitted__()
+        is_first = "n_samples_seen_" not in vars(self)
         needs_mean = self.with_mean or self.with_std
         found = self._summarise(X, sample_weight)[0]
         is_counted = sample_weight is None
@@ -280,7 +280,7 @@ class MinMaxScaler(Scaler):
             raise ValueError(
                 f"feature_range must go from a smaller number to a larger, not {low} to {high}."
             )
-        is_first = not self.__sklearn_is_fitted__()
+        is_first = "n_samples_seen_" not in vars(self)
         found, n_samples = self._summarise(X)
         least, greatest = np.where(found.weight > 0, (found.low, found.high), np.nan)
         if not is_first:
@@ -304,11 +304,3 @@ class MinMaxScaler(Scaler):
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
         """Widen the columns' ranges to hold these rows too."""
         return self._add_rows(X)
-
-    def transform(self, X: ArrayLike) -> Matrix:
-        """Return X · scale_ + min_."""
-        return self._apply(X, None)
-
-    def inverse_transform(self, X: ArrayLike) -> Matrix:
-        """Return (X − min_) / scale_."""
-        return self._apply(X, None, is_inverse=True)
