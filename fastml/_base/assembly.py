@@ -157,7 +157,7 @@ def n_stored(part: Columns) -> int:
     """Return how many values a part would store on its own."""
     if not part.is_sparse:
         return part.n_rows * part.shape[1]
-    total = 0
+    total: Any = 0
     for column in part.columns:
         is_partial = isinstance(column, OneHot) and (column.places < 0).any()
         total += np.count_nonzero(column.places[column.codes] >= 0) if is_partial else part.n_rows

@@ -246,7 +246,8 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         fills = self.statistics_.tolist()
         if self._fill_dtype.kind in "iu":
             fills = [int(fill) if fill == fill else fill for fill in fills]
-        columns = [_objects.filled(*marked[j], fills[j]) for j in self._kept_with_warning()]
+        kept: list[int] = self._kept_with_warning().tolist()
+        columns = [_objects.filled(*marked[j], fills[j]) for j in kept]
         for j in self._indicated_columns():
             column, marks = marked[j]
             columns.append(Coded(np.array(marks, object), column.codes))
@@ -307,7 +308,8 @@ class SimpleImputer(TransformerMixin, ColumnWise):
 
     def _fit_transform_columns(self, X: Columns, y: Any) -> Columns:
         rows = self._read(X)
-        self.fit(X if rows.are_objects else X._replace(columns=rows.X.T))
+        opened: Any = X if rows.are_objects else X._replace(columns=rows.X.T)
+        self.fit(opened)
         return self._fill_rows(rows)
 
     def transform(self, X: ArrayLike) -> Matrix:

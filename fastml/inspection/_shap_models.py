@@ -30,6 +30,8 @@ LINEAR_MODELS = (
     linear_model.LinearRegression,
     linear_model.Ridge,
     linear_model.RidgeCV,
+    linear_model.SGDRegressor,
+    svm.LinearSVR,
 )
 WHAT_WORKS = (
     "Decision trees, forests, boosters and linear models do. For any other model, use "
