@@ -10,7 +10,7 @@ _REPLACEMENTS = {
     "memory": "memory=None",
     "refit": "refit=True",
     "score_func": "score_func=f_classif",
-    "scoring": 'scoring="accuracy", or any other name',
+    "scoring": 'scoring="accuracy"',
 }
 
 
@@ -25,9 +25,11 @@ def _description(value: Any) -> str:
 def _way_out(value: Any, place: str) -> str:
     field = place.rpartition(".")[2].partition("[")[0]
     if field in _REPLACEMENTS:
-        return f"No prediction reads it, so first set that part's {_REPLACEMENTS[field]}"
+        return f"No prediction reads it, so replace it in that part, as with {_REPLACEMENTS[field]}"
     if field in ("param_grid", "param_distributions"):
         return "Save the search's best_estimator_"
+    if field in ("analyzer", "preprocessor", "tokenizer"):
+        return "Use token_pattern, or prepare the documents yourself, and fit it again"
     if field in ("dtype", "dtype_include", "dtype_exclude"):
         return 'Give the dtype by its name, such as "category"'
     if base := next(filter(name_of, type(value).__mro__), None):

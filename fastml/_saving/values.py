@@ -100,6 +100,10 @@ KINDS = {
     "set": Kind(list, set),
     "frozenset": Kind(list, frozenset),
     "dict": Kind(_pairs, dict),
+    "vocabulary": Kind(
+        lambda columns: [list(columns), np.array(list(columns.values()))],
+        lambda parts: dict(zip(*parts, strict=True)),
+    ),
     "bunch": Kind(_pairs, lambda pairs: Bunch(**dict(pairs))),
     "range": Kind(lambda r: [r.start, r.stop, r.step], lambda ends: range(*ends)),
     "float": Kind(str, float),
@@ -164,6 +168,11 @@ _OF_PANDAS = {
 }
 
 
+def _is_vocabulary(mapping: dict[Any, Any]) -> bool:
+    """Return whether it maps text to NumPy's integers, which are slow to store one by one."""
+    return set(map(type, mapping.values())) == {np.int64} and set(map(type, mapping)) == {str}
+
+
 def _kind_of_name(value: Any) -> str | None:
     """Return the kind of a value that a file can only name, if it is listed."""
     module = type(value).__module__
@@ -191,6 +200,8 @@ def kind_of(value: Any) -> str | None:
         return "objects" if value.dtype.kind in "OT" else None
     if isinstance(value, np.generic):
         return "scalar"
+    if cls is dict and _is_vocabulary(value):
+        return "vocabulary"
     if sparse.issparse(value):
         return "sparse"
     if cls is np.random.RandomState and value.get_state(False)["bit_generator"] == "MT19937":

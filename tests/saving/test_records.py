@@ -20,7 +20,7 @@ from fastml._convert.records import FILES
 from fastml._convert.records.searches import SPLITTERS
 from fastml._saving.classes import record_of
 from tests.estimators import assert_same
-from tests.saving.files import again, edit, members
+from tests.saving.files import again, assert_survives_forging, edit, members
 from tests.saving.models import GOLDEN
 from tests.saving.recorded import (
     BAYES,
@@ -268,3 +268,14 @@ def test_altered_records(model, old, new, words, path):
         manifest |= json.loads(json.dumps(manifest).replace(old, new))
     with pytest.raises(ValueError, match=f"damaged.*{words}"):
         fastml.load(path)
+
+
+@pytest.mark.sweep
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("n_trials", [3, pytest.param(100, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "case", [case for case in DOCUMENTED if "svm" in type(case.model).__module__], ids=name
+)
+def test_forged_machines_never_crash(case, n_trials, path, random):
+    fastml.save(case.fitted(), path)
+    assert_survives_forging(path, case.answers, n_trials, random)

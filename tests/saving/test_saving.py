@@ -1,4 +1,3 @@
-import contextlib
 import datetime
 import errno
 import io
@@ -23,8 +22,7 @@ import fastml
 from fastml import ensemble, hmm, model_selection, naive_bayes, neighbors, svm, tree
 from fastml._saving import migrations
 from tests.estimators import answers, assert_same
-from tests.processes import in_fork
-from tests.saving.files import again, members, write
+from tests.saving.files import again, assert_survives_forging, members, write
 from tests.saving.models import GOLDEN, MODELS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -320,51 +318,14 @@ def test_damaged_bytes_give_an_error_or_the_same_model(path, random):
     assert n_refused > 350
 
 
-def leaves(value):
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        yield value, key
-        if isinstance(item, dict | list):
-            yield from leaves(item)
-
-
-def forged(contents, random):
-    """Change one value of the manifest or of an array, under a right checksum."""
-    name = random.choice([name for name in contents if name[0] in "mifu"])
-    if name == "manifest.json":
-        places = list(leaves(manifest := json.loads(contents[name])))
-        owner, key = places[random.integers(len(places))]
-        owner[key] = [0, 1, -1, 2, 5, 10**6, 0.5, None, "x", [], True, [[0]]][random.integers(12)]
-        return {**contents, name: json.dumps(manifest)}
-    if len(array := np.load(io.BytesIO(contents[name]))):
-        odd = (
-            [np.nan, np.inf, -1e300, 0, -1]
-            if array.dtype.kind == "f"
-            else [-2, -1, 0, 1, 3, 99, 2**30]
-        )
-        with np.errstate(over="ignore"):
-            array[random.integers(len(array))] = random.choice(odd).astype(array.dtype)
-    np.save(file := io.BytesIO(), array)
-    return {**contents, name: file.getvalue()}
-
-
 @pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("n_trials", [10, pytest.param(300, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", MODELS)
 def test_forged_files_never_crash(name, n_trials, path, random):
-    contents, (_, ask, rows) = members(file := NEWEST / f"{name}.fastml"), MODELS[name]
-    ask(fastml.load(file), rows)
-
-    def trials():
-        for _ in range(n_trials):
-            write(path, forged(contents, random))
-            with contextlib.suppress(ValueError):
-                model = fastml.load(path)
-                with contextlib.suppress(Exception):  # a model that is well formed may be absurd
-                    ask(model, rows)
-        return "survived"
-
-    assert in_fork(trials) == "survived"
+    _, ask, rows = MODELS[name]
+    path.write_bytes((NEWEST / f"{name}.fastml").read_bytes())
+    assert_survives_forging(path, lambda model: ask(model, rows), n_trials, random)
 
 
 @pytest.mark.filterwarnings("ignore:Label")

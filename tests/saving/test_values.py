@@ -59,6 +59,7 @@ VALUES += [
     functools.partial(np.clip, 1, a_max=2),
     metrics.make_scorer(metrics.log_loss, greater_is_better=False, normalize=False),
     stats.uniform(1, scale=2),
+    {"ü": np.int64(1), "": np.int64(0)},
 ]
 
 

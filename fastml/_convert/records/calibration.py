@@ -48,7 +48,7 @@ def _restore_folds(model: Any, state: Fields) -> None:
             classes=model.classes_,
             method=fold["method"],
         )
-        for fold in state["folds"]
+        for fold in state["calibrated_classifiers_"]
     ]
 
 
@@ -58,7 +58,10 @@ def _restore_isotonic(model: Any, _: Fields) -> None:
 
 RECORDS = {
     "CalibratedClassifierCV": Record(
-        ("classes_",), computed={"folds": _folds}, restore=_restore_folds, predicts_with=()
+        ("classes_",),
+        computed={"calibrated_classifiers_": _folds},
+        restore=_restore_folds,
+        predicts_with=(),
     ),
     "IsotonicRegression": Record(
         ("X_thresholds_", "y_thresholds_", "X_min_", "X_max_"),

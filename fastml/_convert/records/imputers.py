@@ -32,7 +32,7 @@ def _steps(imputer: Any) -> list[Fields]:
 def _restore_steps(imputer: Any, state: Fields) -> None:
     imputer.imputation_sequence_ = [
         _ImputerTriplet(step["column"], step["inputs"], step["estimator"])
-        for step in state["steps"]
+        for step in state["imputation_sequence_"]
     ]
 
 
@@ -41,7 +41,7 @@ RECORDS = {
         ("initial_imputer_", "indicator_", "n_iter_", "random_state_"),
         ("n_features_with_missing_",),
         private={"is_empty": "_is_empty_feature", "lowest": "_min_value", "highest": "_max_value"},
-        computed={"steps": _steps},
+        computed={"imputation_sequence_": _steps},
         restore=_restore_steps,
         scratch=("_estimator",),
         home="sklearn.impute._iterative",

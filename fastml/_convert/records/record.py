@@ -29,7 +29,8 @@ class Record(NamedTuple):
         Values that have no documented attribute: from the name in a file to the private attribute.
         One that the model lacks is left out.
     computed
-        Values that no attribute holds as such: from the name in a file to a function of the model.
+        Values that are kept in another form than an attribute has: from the name in a file to a
+        function of the model.
     restore
         From the model, which has the attributes above, and the state: it sets all the others.
     scratch
