@@ -30,6 +30,8 @@ def _way_out(value: Any, place: str) -> str:
         return "Save the search's best_estimator_"
     if field in ("analyzer", "preprocessor", "tokenizer"):
         return "Use token_pattern, or prepare the documents yourself, and fit it again"
+    if field == "transformers" and callable(value):
+        return "Give the columns as a list, or by make_column_selector, and fit it again"
     if field in ("dtype", "dtype_include", "dtype_exclude"):
         return 'Give the dtype by its name, such as "category"'
     if base := next(filter(name_of, type(value).__mro__), None):

@@ -137,6 +137,7 @@ KINDS = {
     "random_state": Kind(lambda random: list(random.get_state()), _random_state),
     "slice": Kind(lambda s: [s.start, s.stop, s.step], lambda ends: slice(*ends)),
     "na": Kind(lambda _: None, lambda _: _pandas().NA),
+    "nat": Kind(lambda _: None, lambda _: _pandas().NaT),
     "dtype": Kind(lambda dtype: dtype.str, np.dtype),
     "type": Kind(functions.type_name, functools.partial(_listed, functions.type_named)),
     "function": Kind(functions.function_name, functools.partial(_listed, functions.function_named)),
@@ -165,6 +166,7 @@ _OF_PANDAS = {
     "Series": "series",
     "DataFrame": "frame",
     "NAType": "na",
+    "NaTType": "nat",
 }
 
 

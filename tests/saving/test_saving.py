@@ -129,6 +129,7 @@ def test_sparse_rows_hand_set_models_and_settings(path):
             GridSearchCV(svm.SVC(), {}, cv=KFold(2).split(X)),
             r"model\.cv is .*generator.*cv=5",
         ),
+        (make_column_transformer(("passthrough", lambda X: [0])), "lambda.*make_column_selector"),
         (type("Bayes", (naive_bayes.GaussianNB,), {})(), "Bayes.*use GaussianNB itself"),
         (type("StandardScaler", (StandardScaler,), {})(), "use StandardScaler itself"),
     ],

@@ -54,7 +54,7 @@ VALUES = [value for pair in CATEGORIES for value in pair] + OTHERS
 N_IN_FORMAT_1 = len(VALUES)
 VALUES += [
     np.array([["", "é\0"]], np.dtypes.StringDType()),
-    *(slice("a", None), pd.NA, np.dtype("M8[s]"), np.number, object, np.bool, bool),
+    *(slice("a", None), pd.NA, pd.NaT, np.dtype("M8[s]"), np.number, object, np.bool, bool),
     *(np.log1p, special.logit, np.median, metrics.f1_score, fastml.metrics.f1_score),
     functools.partial(np.clip, 1, a_max=2),
     metrics.make_scorer(metrics.log_loss, greater_is_better=False, normalize=False),
@@ -101,7 +101,7 @@ def test_categories_are_still_recognised(pair, tmp_path):
 @pytest.mark.parametrize(
     "value",
     [
-        pd.NaT,
+        pd.offsets.Day(),
         enum.IntEnum("Level", "LOW").LOW,
         np.random.RandomState(np.random.PCG64(0)),
         np.zeros(2, complex),
