@@ -43,6 +43,25 @@ class Regression(Held):
         self.split(models.get(name, linear_model.LinearRegression()), X, targets)
 
 
+class Paths(Held):
+    params = (
+        [(20_000, 64), (200_000, 64), (1_000, 4_000)],
+        ["ridge", "lasso", "elastic net", "logistic", "ridge classifier"],
+    )
+    param_names = ("shape", "model")
+
+    def prepare(self, shape, name):
+        X, y = table(shape[0] + self.n_held, shape[1], classes=False)
+        models = {
+            "ridge": linear_model.RidgeCV(),
+            "lasso": linear_model.LassoCV(eps=0.01),
+            "elastic net": linear_model.ElasticNetCV(eps=0.01),
+            "logistic": linear_model.LogisticRegressionCV(),
+            "ridge classifier": linear_model.RidgeClassifier(),
+        }
+        self.split(models[name], X, y > 0 if name in ("logistic", "ridge classifier") else y)
+
+
 class Classification(Held):
     params = ([50_000, 500_000], ["binary", "binary L1", "multinomial", "maximum entropy"])
     param_names = ("rows", "model")

@@ -25,13 +25,13 @@ from fastml._vectors import as_array
 from fastml.linear_model._cross_validated import SCORING, checked_grid, folds_of, is_routing, routed
 from fastml.linear_model._logistic import LogisticProblem, LogisticRegression, warn_unless_optimal
 from fastml_kernels.linear.folds import Fold
-from fastml_kernels.linear.logistic_folds import accuracies, fold_threads, paths_on_fold
+from fastml_kernels.linear.logistic_folds import accuracies, paths_on_folds
 from fastml_kernels.linear.logistic_path import logistic_path
 from fastml_kernels.linear.problem import LinearFit, LogisticSettings
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import progress
-from fastml_kernels.runtime.threads import check_interrupt, parallel_map
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, thread_count
 
 _UNSET = params.one_of("warn")
 
@@ -226,12 +226,22 @@ class LogisticRegressionCV(LogisticRegression):
         is_unset = self.scoring is None or _UNSET.accepts(self.scoring)
         return get_scorer("accuracy" if is_unset else self.scoring)
 
-    def _fold_scores(self, X: Any, test: Ints, held_out: _HeldOut, paths: Floats) -> Floats:
-        """Return the scores of (n_ratios, n_Cs, n_outputs, n_features + 1) params on some rows."""
-        is_accuracy = self.scoring == "accuracy" and not held_out.score_params
-        if self.scoring is None or _UNSET.accepts(self.scoring) or is_accuracy:
-            weights = None if is_accuracy else held_out.sample_weight
-            return accuracies(X, test, held_out.codes, weights, paths)
+    def _score_paths(self, X: Any, folds: list[Fold], held_out: _HeldOut, paths: Floats) -> Floats:
+        """Return the scores of the (n_folds, n_ratios, n_Cs, n_outputs, n_features + 1) params."""
+        tests = [(fold.test, own) for fold, own in zip(folds, paths, strict=True)]
+        is_unset = self.scoring is None or _UNSET.accepts(self.scoring)
+        if not is_unset and (self.scoring != "accuracy" or held_out.score_params):
+            return np.array([self._by_scorer(X, test, held_out, own) for test, own in tests])
+        weights = held_out.sample_weight if is_unset else None
+        scores = parallel_map(
+            lambda test: accuracies(X, *test, held_out.codes, weights),
+            tests,
+            thread_count(self.n_jobs, X.size * len(self.Cs_)),
+        )
+        return np.array(scores)
+
+    def _by_scorer(self, X: Any, test: Ints, held_out: _HeldOut, paths: Floats) -> Floats:
+        """Return the scores of one fold's params on its test rows."""
         scorer = _knowing_classes(self._scorer(), self.classes_)
         X_test, y_test = X[test], held_out.y[test]
         score_params = {
@@ -294,20 +304,14 @@ class LogisticRegressionCV(LogisticRegression):
         shape = self._n_outputs, self.n_features_in_ + 1
 
         with single_threaded_blas, progress(type(self).__name__, n_fits, self.verbose) as advance:
-
-            def run_fold(fold: Fold) -> tuple[list[LinearFit], Floats]:
-                found = paths_on_fold(*problem, fold, grid, self.n_jobs, advance)
-                paths = np.reshape(
-                    [fit.params for fit in found], (len(grid), len(self.Cs_), *shape)
-                )
-                return found, self._fold_scores(matrix, fold.test, held_out, paths)
-
-            results = parallel_map(run_fold, folds, fold_threads(matrix, n_fits, self.n_jobs))
-            all_fits = [fit for found, _ in results for fit in found]
-            self._scores = np.array([scores for _, scores in results])
-            self._steps = np.array([fit.n_iter for fit in all_fits], np.int32)
-            self._steps = self._steps.reshape(self._scores.shape)
-            paths = np.reshape([fit.params for fit in all_fits], (*self._scores.shape, *shape))
+            by_ratio = [
+                paths_on_folds(*problem, folds, path, self.n_jobs, advance) for path in grid
+            ]
+            all_fits = [fit for k in range(len(folds)) for own in by_ratio for fit in own[k]]
+            steps = np.array([fit.n_iter for fit in all_fits], np.int32)
+            self._steps = steps.reshape(len(folds), len(grid), -1)
+            paths = np.reshape([fit.params for fit in all_fits], (*self._steps.shape, *shape))
+            self._scores = self._score_paths(matrix, folds, held_out, paths)
             all_fits += self._choose(problem, grid, paths)
         self._paths = paths if self.fit_intercept else paths[..., :-1].copy()
         self._has_legacy_shapes = bool(self.use_legacy_attributes)

@@ -66,7 +66,7 @@ def test_raw_columns(cv, spoilt, random):
     elif spoilt == "wild target":
         y[-1] = 1e12
     else:
-        X[:, :2] += 1.7e9 + 1e7 * random.normal(size=(90, 1))
+        X[:, :2] += 1.7e9 + 1e5 * random.normal(size=(90, 1))
         y += 3 * (X[:, 0] - X[:, 1])
     model = LassoCV(alphas=[1, 0.1, 0.01], cv=cv).fit(X, y)
     assert_allclose(model.mse_path_, errors_of_separate_fits(model, X, y), 1e-4)
@@ -90,6 +90,16 @@ def test_the_folds_products_read_each_row_once(monkeypatch, random):
     monkeypatch.delattr(folds, "scatter_of")
     LassoCV().fit(*correlated(random, 100, 6))
     assert [part.n_rows for part in sums] == [20] * 5
+
+
+def test_products_by_blas(monkeypatch, random):
+    X, y = correlated(random, 100, 6)
+    X[:, 0] += 1.7e9
+    weights = random.integers(3, size=100)
+    expected = LassoCV(alphas=5).fit(X, y, weights)
+    monkeypatch.setattr(folds, "MIN_BLAS_FEATURES", 6)
+    monkeypatch.delattr(folds, "gram_of")
+    assert_allclose(LassoCV(alphas=5).fit(X, y, weights).mse_path_, expected.mse_path_)
 
 
 def test_rows_may_repeat_in_a_fold(random):

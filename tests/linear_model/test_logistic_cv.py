@@ -74,6 +74,22 @@ def test_paths_equal_separate_fits(form, random):
             assert_allclose(model.scores_[k, i, j], alone.score(X[test], y[test]))
 
 
+@pytest.mark.parametrize(("n_folds", "has_rare_flag"), [(3, False), (9, True)])
+def test_folds_of_many_rows_are_fitted_together(n_folds, has_rare_flag, monkeypatch, random):
+    monkeypatch.delattr("fastml_kernels.linear.logistic_folds.logistic_path")
+    X = random.normal(size=(9000, 4))
+    y, weights = X[:, 0] + X[:, 1] > random.logistic(size=9000), random.integers(3, size=9000)
+    X[:, 1] = 1.7e9 + 3e6 * X[:, 1]
+    if has_rare_flag:
+        X[:, -1] = y & (np.arange(9000) % 300 == 0)
+    cv = KFold(n_folds, shuffle=True, random_state=0)
+    model = LogisticRegressionCV(Cs=[10, 0.001], cv=cv, tol=1e-6).fit(X, y, weights)
+    for path, (train, _) in zip(model.coefs_paths_[True], cv.split(X), strict=True):
+        for C, params in zip(model.Cs_, path, strict=True):
+            alone = LogisticRegression(C=C, tol=1e-9).fit(X[train], y[train], weights[train])
+            assert_allclose(X @ params[:-1] + params[-1], alone.decision_function(X), atol=1e-4)
+
+
 def test_a_separable_rare_flag_follows_the_path(random):
     X, y = labelled(random, 9000, 20, 2)
     X[:, -1] = 0

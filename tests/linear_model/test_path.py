@@ -45,9 +45,8 @@ def test_a_path_multiplies_the_columns_once(l1_ratio, expected, monkeypatch, ran
     count(elastic_net, "tall_qr")
     count(elastic_net, "scatter_of")
     count(DataTerm, "hessian")
-    ElasticNet.path(
-        *correlated(random, 400, 150), l1_ratio=l1_ratio, alphas=np.geomspace(1, 0.001, 20)
-    )
+    X = random.normal(size=(400, 150))
+    ElasticNet.path(X, X[:, 0] + X[:, 1], l1_ratio=l1_ratio, alphas=np.geomspace(1, 0.001, 20))
     assert calls == expected
 
 

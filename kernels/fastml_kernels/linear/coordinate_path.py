@@ -156,10 +156,14 @@ def coordinate_path(
     It ends early if the descent stalls, or would need a working set of over `max_working` features.
     """
     points = [PathPoint(0.0, np.zeros(len(loss.cross)), loss.cross, np.inf)]
-    for span in spans(len(penalties), N_LANES):
+    n_penalties = len(penalties)
+    # A batch that does not fill the lanes comes first, where sweeps are cheap.
+    for from_end in reversed(spans(n_penalties, N_LANES)):
+        span = slice(n_penalties - from_end.stop, n_penalties - from_end.start)
         batch = _Batch(loss, penalties[span], tol)
         with np.errstate(all="ignore"):  # an overflow ends as a stall
-            points = batch.solve(*_predicted(points[-2:], batch.lanes.l1), max_working)
-        yield from points
-        if len(points) < span.stop - span.start:
+            found = batch.solve(*_predicted(points, batch.lanes.l1), max_working)
+        yield from found
+        if len(found) < span.stop - span.start:
             return
+        points = [*points, *found][-2:]

@@ -185,6 +185,14 @@ def diagonal_moments(chunks: Chunks, rows: Access, weights: Floats) -> None:
     sum_over_chunks(chunks, _add_diagonal_moments, (rows, weights))
 
 
+@kernel
+def write_large_changes(new: Floats, old: Floats, slack: float, changes: Floats) -> None:
+    """Write new − old to `changes` where its size is above slack·new, and zero elsewhere."""
+    for i in range(len(new)):
+        change = new[i] - old[i]
+        changes[i] = 0.0 if abs(change) <= slack * new[i] else change
+
+
 def _own_weights(block: Block) -> GramTerms:
     return GramTerms(block.sample_weight)
 
@@ -224,7 +232,7 @@ class DataTerm:
 
     def __exit__(self, error_type: Any, *_: object) -> None:
         if error_type is None:  # after an error, the source may be unable to make a pass
-            names = (*PerRowTerms._fields, "summed_hessians")
+            names = (*PerRowTerms._fields, "summed_hessians", "changes")
             self.source.forget_per_row(*((self._key, name) for name in names))
 
     def _per_row(self, block: Block, name: str) -> Floats:
@@ -315,9 +323,11 @@ class DataTerm:
             hessians = self._per_row(block, "hessians")
             if not as_change:
                 return hessians
-            changes = hessians - self._per_row(block, "summed_hessians")
-            if slack:
-                changes *= abs(changes) > slack * hessians
+            summed = self._per_row(block, "summed_hessians")
+            if not slack:
+                return hessians - summed
+            changes = self._per_row(block, "changes")
+            write_large_changes(hessians, summed, slack, changes)
             return changes
 
         def terms_of(block: Block) -> GramTerms:

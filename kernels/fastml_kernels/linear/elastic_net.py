@@ -180,14 +180,3 @@ def elastic_net_path(
         )
         for fits in zip(*paths, strict=True)
     ]
-
-
-def elastic_net(
-    rows: CentredRows,
-    penalty: Penalty,
-    tol: float,
-    max_iter: int,
-    initial_coef: Floats | None = None,
-) -> ElasticNetFit:
-    """Return the fit under one penalty. The arguments are those of `elastic_net_path`."""
-    return elastic_net_path(rows, [penalty], tol, max_iter, initial_coef)[0]

@@ -8,11 +8,19 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
 from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.origin import ORIGIN_SAMPLE, sample_median
-from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, Block, add_results, all_weights
-from fastml_kernels.linalg.gram import Gram, GramTerms, gram_of
+from fastml_kernels.data.rows import (
+    CACHED_VALUES,
+    ArrayRows,
+    Block,
+    add_results,
+    all_weights,
+    ordered_total,
+)
+from fastml_kernels.linalg.gram import GramTerms, gram_of, row_gram
 from fastml_kernels.linalg.scatter import Scatter, scatter_of
 from fastml_kernels.linear.working_sets import target_squares
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, shifted
@@ -22,6 +30,8 @@ from fastml_kernels.runtime.threads import check_interrupt, spans
 MAX_KEPT_ENTRIES = 2**25
 # A fold's products are summed afresh if subtraction leaves less than this fraction of a square.
 MIN_UNCANCELLED_FRACTION = 1e-3
+# From so many features the Gram matrix has left the cache, and BLAS's deeper panels are quicker.
+MIN_BLAS_FEATURES = 1024
 
 
 class Fold(NamedTuple):
@@ -29,6 +39,14 @@ class Fold(NamedTuple):
 
     train: Ints
     test: Ints
+
+
+class _Sums(NamedTuple):
+    """Weighted sums over some rows x and targets t, about the origin and mean of all the rows."""
+
+    second: Floats  # Σ w·x·xᵀ
+    cross: Floats  # Σ w·t·x
+    first: Floats  # Σ w·x
 
 
 def training_weights(fold: Fold, sample_weight: Floats) -> Floats:
@@ -52,6 +70,12 @@ def _is_partition(parts: Sequence[Ints], n_samples: int) -> bool:
     return bool(np.bincount(np.concatenate(parts), minlength=n_samples).all())
 
 
+def is_k_fold(folds: Sequence[Fold], n_samples: int) -> bool:
+    """Return whether each row is a test row of one fold, and a training row of all the others."""
+    tests = [fold.test for fold in folds]
+    return _is_partition(tests, n_samples) and all(_is_partition(f, n_samples) for f in folds)
+
+
 class FoldedRows:
     """The least-squares problem of each fold, for finite rows of one target.
 
@@ -64,43 +88,57 @@ class FoldedRows:
     ) -> None:
         self._X, self._rows, self._folds = X, rows, folds
         self._weights = all_weights(rows.source)
-        self._test_sums: dict[int, Gram] = {}
-        self._total: Gram | None = None
+        self._test_sums: dict[int, _Sums] = {}
+        self._total: _Sums | None = None
         if not forms_scatter:
             return
         n_samples, n_features = X.shape
-        tests = [fold.test for fold in folds]
-        if 1 < len(folds) <= MAX_KEPT_ENTRIES / n_features**2 and _is_partition(tests, n_samples):
-            self._test_sums = {k: self._sums_of(test) for k, test in enumerate(tests)}
-            self._total = self._test_sums[0]
-            for k in range(1, len(folds)):
-                self._total = add_results(self._total, self._test_sums[k], in_place=k > 1)
+        if 1 < len(folds) <= MAX_KEPT_ENTRIES / n_features**2 and is_k_fold(folds, n_samples):
+            self._test_sums = {k: self._sums_of(fold.test) for k, fold in enumerate(folds)}
+            self._total = ordered_total(self._test_sums.__getitem__, range(len(folds)), 1)
         else:
             self._total = self._sums_of(np.arange(n_samples))
         self._total_squares = target_squares(rows, 0)
 
-    def _sums_of(self, indices: Ints) -> Gram:
-        rows, weights = self._rows, np.zeros(len(self._weights))
+    def _sums_by_blas(self, indices: Ints) -> _Sums:
+        """Return the sums of a few dense rows."""
+        rows, roots = self._rows, np.sqrt(self._weights[indices])
+        A = shifted(self._X[indices], rows.origin)
+        A *= roots[:, None]
+        targets = roots * (rows.Y[indices, 0] - rows.y_mean[0])
+        return _Sums(second=row_gram(A.T, rows.n_jobs), cross=targets @ A, first=roots @ A)
+
+    def _sums_of(self, indices: Ints) -> _Sums:
+        rows, n_features = self._rows, self._X.shape[1]
+        if n_features >= MIN_BLAS_FEATURES and not rows.source.is_sparse:
+            pieces = [indices[span] for span in spans(len(indices), n_features)]
+            total = self._sums_by_blas(pieces[0])
+            for piece in pieces[1:]:
+                total = add_results(total, self._sums_by_blas(piece), in_place=True)
+            return total
+        weights = np.zeros(len(self._weights))
         weights[indices] = self._weights[indices]
 
         def terms_of(block: Block) -> GramTerms:
             return GramTerms(weights[block.span], targets=rows.Y[block.span])
 
-        return gram_of(rows.source, np.append(rows.origin, rows.y_mean), terms_of)
+        gram = gram_of(rows.source, np.append(rows.origin, rows.y_mean), terms_of)
+        return _Sums(second=gram.symmetric(), cross=gram.cross[0], first=gram.sums)
 
-    def _centred(self, sums: Gram, rows: CentredRows) -> Scatter:
-        """Return the scatter of some rows, from their sums about the origin of all."""
+    def _centred(self, sums: _Sums, rows: CentredRows) -> Scatter:
+        """Return the scatter of some rows from their sums, whose matrix it takes over."""
         assert self._total is not None
-        rows.set_offset(sums.sums)
-        return Scatter(
-            gram=sums.symmetric(rows.offset),
-            cross=sums.cross.T - np.outer(sums.sums, rows.y_mean - self._rows.y_mean),
-            second_moments=self._total.lower.diagonal().copy(),
-        )
+        rows.set_offset(sums.first)
+        second_moments = self._total.second.diagonal().copy()
+        gram = blas.dger(-1.0, rows.offset, sums.first, a=sums.second.T, overwrite_a=True).T
+        cross = sums.cross - sums.first * (rows.y_mean[0] - self._rows.y_mean[0])
+        return Scatter(gram=gram, cross=cross[:, None], second_moments=second_moments)
 
     def whole(self) -> Scatter | None:
         """Return the scatter of all the rows, if it is formed."""
-        return None if self._total is None else self._centred(self._total, self._rows)
+        if self._total is None:
+            return None
+        return self._centred(self._total._replace(second=self._total.second.copy()), self._rows)
 
     def _training_rows(self, fold: Fold, has_own_origin: bool) -> CentredRows:
         whole, weights = self._rows, training_weights(fold, self._weights)
@@ -112,16 +150,14 @@ class FoldedRows:
             rows.origin = sample_median(sample).astype(np.float64)
         return rows
 
-    def _by_subtraction(self, k: int, total: Gram) -> tuple[CentredRows, Scatter] | None:
+    def _by_subtraction(self, k: int, total: _Sums) -> tuple[CentredRows, Scatter] | None:
         """Return the problem of fold k, unless its test rows hold nearly all of some square."""
         fold = self._folds[k]
         test = self._test_sums.pop(k, None) or self._sums_of(fold.test)
-        left = Gram(
-            lower=np.subtract(total.lower, test.lower, out=test.lower),
+        left = _Sums(
+            second=np.subtract(total.second, test.second, out=test.second),
             cross=total.cross - test.cross,
-            sums=total.sums - test.sums,
-            total_weight=total.total_weight - test.total_weight,
-            n_rows=total.n_rows - test.n_rows,
+            first=total.first - test.first,
         )
         rows = self._training_rows(fold, has_own_origin=False)
         scatter = self._centred(left, rows)

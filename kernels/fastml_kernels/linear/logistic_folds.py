@@ -1,4 +1,4 @@
-"""Logistic regression's paths on one fold of a cross-validation, and their accuracy.
+"""Logistic regression's paths on the folds of a cross-validation, and their accuracy.
 
 Call these functions inside `single_threaded_blas`.
 """
@@ -9,52 +9,84 @@ import numpy as np
 from scipy import sparse
 
 from fastml_kernels.data.labels import Labels
-from fastml_kernels.linear.folds import Fold, outputs_of_rows, training_weights
-from fastml_kernels.linear.logistic_path import has_outliers, logistic_path
-from fastml_kernels.linear.problem import LinearFit, LogisticSettings
+from fastml_kernels.linear import plan
+from fastml_kernels.linear.folds import Fold, is_k_fold, outputs_of_rows, training_weights
+from fastml_kernels.linear.joint_folds import joint_path
+from fastml_kernels.linear.logistic_path import has_outliers, logistic_path, strongest_first
+from fastml_kernels.linear.problem import FREE_INTERCEPT, LinearFit, LogisticSettings
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance
-from fastml_kernels.runtime.threads import thread_count
+from fastml_kernels.runtime.threads import parallel_map, thread_count
 
 # From so many values, threads share each pass over the rows. Below, each takes a fold.
 MIN_SHARED_VALUES = 2**22
 
 
-def fold_threads(X: Matrix, n_fits: int, n_jobs: int | None) -> int:
-    """Return the number of folds to fit side by side."""
-    return 1 if X.size >= MIN_SHARED_VALUES else thread_count(n_jobs, 8 * n_fits * X.size)
+def _joint_fits(
+    X: Matrix,
+    labels: Labels,
+    folds: Sequence[Fold],
+    path: Sequence[LogisticSettings],
+    n_jobs: int | None,
+    advance: Advance,
+) -> list[list[LinearFit]]:
+    """Return each fold's fits under as many of the falling penalties as they can take together."""
+    shape, n_classes = plan.shape_of(X), len(labels.class_weights)
+    suited = [
+        settings
+        for settings in path
+        if plan.logistic_folds_solver(shape, settings.penalty, n_classes, len(folds))
+        is plan.Solver.JOINT_FOLDS_TRIAL
+    ]
+    is_plain = path[0].method == "newton" and path[0].intercept_scale == FREE_INTERCEPT
+    fits: list[list[LinearFit]] = [[] for _ in folds]
+    if suited and is_plain and is_k_fold(folds, shape.n_samples):
+        test_folds = np.empty(shape.n_samples, np.int64)
+        for k, fold in enumerate(folds):
+            test_folds[fold.test] = k
+        for found in joint_path(X, labels, test_folds, suited, n_jobs):
+            for own, fit in zip(fits, found, strict=True):
+                own.append(fit)
+            advance(len(folds))
+    return fits
 
 
-def paths_on_fold(
+def paths_on_folds(
     X: Matrix,
     max_abs: float,
     labels: Labels,
-    fold: Fold,
-    grid: Sequence[Sequence[LogisticSettings]],
+    folds: Sequence[Fold],
+    path: Sequence[LogisticSettings],
     n_jobs: int | None,
     advance: Advance,
-) -> list[LinearFit]:
-    """Return the fit to the training rows for each of the settings, in the grid's order.
+) -> list[list[LinearFit]]:
+    """Return what `logistic_path` does, for the training rows of each fold."""
+    order = strongest_first(path)
+    path = [path[position] for position in order]
+    is_clean = not has_outliers(X, max_abs, len(labels.class_weights), path)
+    fits: list[list[LinearFit]] = [[] for _ in folds]
+    if is_clean:
+        fits = _joint_fits(X, labels, folds, path, n_jobs, advance)
 
-    Those in one row of the grid differ only in the penalty's strength.
-    """
-    labels = labels._replace(weights=training_weights(fold, labels.weights))
-    rows = np.flatnonzero(labels.weights)
-    # Dense rows stay where they are, and the others get no weight. But those must not be many, nor
-    # have outliers, since the origin and the features' spreads are taken from all the rows.
-    is_most = 2 * len(rows) > len(labels.codes)
-    n_classes = len(labels.class_weights)
-    if sparse.issparse(X) or not is_most or has_outliers(X, max_abs, n_classes, grid[-1]):
-        X, labels = X[rows], labels._replace(codes=labels.codes[rows], weights=labels.weights[rows])
-    return [
-        fit
-        for settings in grid
-        for fit in logistic_path(X, max_abs, labels, settings, n_jobs, advance=advance)
-    ]
+    def finish(k: int) -> None:
+        rows, own = X, labels._replace(weights=training_weights(folds[k], labels.weights))
+        weighted = np.flatnonzero(own.weights)
+        # Dense rows stay where they are, and the test rows get no weight. But those must be few,
+        # and have no outliers, since the origin and the spreads are taken from all the rows.
+        if sparse.issparse(X) or not is_clean or 2 * len(weighted) < len(own.codes):
+            rows = X[weighted]
+            own = own._replace(codes=own.codes[weighted], weights=own.weights[weighted])
+        start = fits[k][-1].params if fits[k] else None
+        fits[k] += logistic_path(rows, max_abs, own, path[len(fits[k]) :], n_jobs, start, advance)
+
+    if len(fits[0]) < len(path):
+        n_threads = thread_count(n_jobs, 8 * len(folds) * len(path) * X.size)
+        parallel_map(finish, range(len(folds)), 1 if X.size >= MIN_SHARED_VALUES else n_threads)
+    return [[own[rank] for rank in order.argsort()] for own in fits]
 
 
 def accuracies(
-    X: Matrix, rows: Ints, codes: Ints, sample_weight: Floats | None, params: Floats
+    X: Matrix, rows: Ints, params: Floats, codes: Ints, sample_weight: Floats | None
 ) -> Floats:
     """Return the accuracy on some rows of each model in (..., n_outputs, n_features + 1) params."""
     n_outputs = params.shape[-2]

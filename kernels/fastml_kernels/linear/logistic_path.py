@@ -7,8 +7,10 @@ over the rows, and late in a path that step is often the last. Call it inside
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastml_kernels.data.centring import origin_of
 from fastml_kernels.data.labels import Labels
@@ -21,9 +23,9 @@ from fastml_kernels.linear.objective import PenalisedLoss
 from fastml_kernels.linear.outliers import find_outliers
 from fastml_kernels.linear.problem import FREE_INTERCEPT, LinearFit, LogisticSettings
 from fastml_kernels.linear.quadratic_model import ModelBuilder
-from fastml_kernels.linear.row_space import row_space
+from fastml_kernels.linear.row_space import RowSpace, row_space
 from fastml_kernels.optimize.newton import RelativeDecrement, Step, newton
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, shifted
 from fastml_kernels.runtime.progress import Advance, silent
 
 # A row's part of the Hessian is renewed once it is wrong by this fraction, so the whole is right to
@@ -38,10 +40,12 @@ class _ResumedLoss(PenalisedLoss):
     """An objective that can start where one of another penalty made its last pass."""
 
     _params: Floats = np.empty(0)
+    _is_resumed = False
 
     def resume(self, other: "_ResumedLoss") -> Floats:
         """Take over the other's last pass, and return its params."""
         self._params, self.gradient = other._params, other.gradient
+        self._is_resumed = True
         return self._params
 
     def evaluate(self, x: Floats, starts_step: bool = False) -> float:
@@ -51,9 +55,28 @@ class _ResumedLoss(PenalisedLoss):
         return self._value
 
     def newton_step(self, x: Floats, forcing: float) -> Step:
+        if self._is_resumed and self._models.hessian is not None:  # it is of this very point
+            step = self._step_on(self._models.model_with(self.gradient, self._models.hessian), x, 0)
+        else:
+            step = super().newton_step(x, forcing)
+        self._is_resumed = False
         # A step by a formed Hessian is accurate enough to be the last, with no pass to confirm it.
-        step = super().newton_step(x, forcing)
         return step._replace(reuses_hessian=self._models.hessian is not None)
+
+
+class _Shift(NamedTuple):
+    """Sparse rows about their origin, which each Hessian would otherwise copy them to take away."""
+
+    coordinates: Matrix
+    origin: Floats
+
+    def reduce(self, params: Floats) -> Floats:
+        """Return the params that give `coordinates` the outputs that these give X."""
+        return np.column_stack([params[:, :-1], params[:, -1] + params[:, :-1] @ self.origin])
+
+    def expand(self, params: Floats) -> Floats:
+        """Return the params that give X the outputs that these give `coordinates`."""
+        return np.column_stack([params[:, :-1], params[:, -1] - params[:, :-1] @ self.origin])
 
 
 def _binary_path(
@@ -106,6 +129,11 @@ def _plain_path(
         start = fits[-1].params
         advance(1)
     return fits
+
+
+def strongest_first(path: Sequence[LogisticSettings]) -> Ints:
+    """Return the positions of the settings, from the strongest penalty to the weakest."""
+    return np.argsort([-(each.penalty.l1 + each.penalty.l2) for each in path], kind="stable")
 
 
 def has_outliers(
@@ -164,14 +192,17 @@ def logistic_path(
         advance(len(path))
         return _without_absent_classes(X, max_abs, labels, path, n_jobs, is_present)
 
-    order = np.argsort([-(s.penalty.l1 + s.penalty.l2) for s in path], kind="stable")
+    order = strongest_first(path)
     path = [path[position] for position in order]
     fits: list[LinearFit] = []
     penalised = [settings for settings in path if not settings.penalty.is_zero]
     if penalised and not has_outliers(X, max_abs, n_classes, penalised):
-        space = None
+        space: RowSpace | _Shift | None = None
         if plan.reduces_to_row_space(plan.shape_of(X), penalised[0].penalty):
             space = row_space(X, is_intercept_free, n_jobs)
+        elif sparse.issparse(X) and is_intercept_free:
+            origin = origin_of(rows_of(X))
+            space = _Shift(shifted(X, origin), origin) if origin.any() else None
         if space is None:
             fits = _plain_path(X, labels, penalised, start, n_jobs, advance)
         else:

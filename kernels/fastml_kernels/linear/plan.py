@@ -56,6 +56,8 @@ MAX_COMPILED_STEPS = 50
 MAX_GRAM_FEATURES = 4096
 # Sweeping a Gram matrix is quicker than sweeping the rows, up to so many entries for each value.
 ENTRIES_PER_VALUE = 4
+# Folds are fitted together on so many rows for each feature, which keep their models close.
+MIN_JOINT_ROWS_PER_FEATURE, MAX_JOINT_FOLDS = 100, 31
 # The distances, in a feature's spreads, from which outliers call for continuation. A solver with
 # only the Hessian's diagonal needs it from the lower one, and so does the test for separation.
 OUTLIER_DISTANCE, MILD_OUTLIER_DISTANCE = 1e5, 300.0
@@ -85,6 +87,7 @@ class Solver(Enum):
     CONJUGATE_GRADIENTS_TRIAL = auto()  # first_order.py
     PROXIMAL_GRADIENT_TRIAL = auto()  # first_order.py
     COORDINATE_PATH_TRIAL = auto()  # coordinate_path.py
+    JOINT_FOLDS_TRIAL = auto()  # joint_folds.py
     LBFGS_TRIAL = auto()  # first_order.py
     DUAL_DESCENT_TRIAL = auto()  # dual_descent.py
     COMPILED_NEWTON_TRIAL = auto()  # small_problems.py
@@ -249,6 +252,16 @@ def logistic_solver(shape: Shape, penalty: Penalty, n_classes: int, method: str)
     is_wide = FEW_FEATURES < shape.n_features <= shape.n_stored / MIN_LBFGS_VALUES_PER_FEATURE
     if is_wide and penalty.l2 and penalty.is_smooth:
         return Solver.LBFGS_TRIAL
+    return Solver.NEWTON
+
+
+def logistic_folds_solver(shape: Shape, penalty: Penalty, n_classes: int, n_folds: int) -> Solver:
+    """Return the solver of a cross-validation's Newton steps. `NEWTON` takes a fold at a time."""
+    is_tall = shape.n_samples >= MIN_JOINT_ROWS_PER_FEATURE * shape.n_features
+    is_binary_ridge = n_classes == 2 and bool(penalty.l2) and penalty.is_smooth
+    has_hessian = not shape.is_sparse and hessian_is_affordable(shape)
+    if is_tall and is_binary_ridge and has_hessian and n_folds <= MAX_JOINT_FOLDS:
+        return Solver.JOINT_FOLDS_TRIAL
     return Solver.NEWTON
 
 

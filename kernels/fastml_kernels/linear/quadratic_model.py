@@ -37,6 +37,37 @@ class QuadraticModel(NamedTuple):
     matrix: Floats | None  # S, if it was formed
 
 
+def quadratic_model(
+    gradient: LossGradient, hessian: Moments, origin: Floats, data: DataTerm | None = None
+) -> QuadraticModel:
+    """Return the model of these sums about the origin. A diagonal needs `data` for its products."""
+    offset = hessian.first / (hessian.total or 1)
+    matvec: Operator
+    if hessian.second.ndim == 2:
+        matrix = hessian.second - np.outer(offset, hessian.first)
+        rounding = HESSIAN_ROUNDING * hessian.second.diagonal()
+        diagonal = np.maximum(matrix.diagonal(), 0) + rounding
+        np.fill_diagonal(matrix, diagonal)
+        matvec = matrix.dot
+    else:
+        assert data is not None
+        matrix = None
+        diagonal = np.maximum(hessian.second - offset * hessian.first, 0)
+
+        def matvec(v: Floats) -> Floats:
+            return data.hessian_product(v, -float(offset @ v))
+
+    return QuadraticModel(
+        gradient=gradient.coef_gradient - offset * gradient.intercept_gradient,
+        intercept_gradient=gradient.intercept_gradient,
+        intercept_hessian=hessian.total,
+        mean=origin + offset,
+        diagonal=diagonal,
+        matvec=matvec,
+        matrix=matrix,
+    )
+
+
 def _diagonal_with_intercept(moments: Moments) -> Floats:
     return np.append(moments.second.diagonal(), moments.total)
 
@@ -93,30 +124,7 @@ class ModelBuilder:
 
     def model_with(self, gradient: LossGradient, hessian: Moments) -> QuadraticModel:
         """Return the model with this Hessian. Given only its diagonal, products take a pass."""
-        offset = hessian.first / (hessian.total or 1)
-        matvec: Operator
-        if hessian.second.ndim == 2:
-            matrix = hessian.second - np.outer(offset, hessian.first)
-            rounding = HESSIAN_ROUNDING * hessian.second.diagonal()
-            diagonal = np.maximum(matrix.diagonal(), 0) + rounding
-            np.fill_diagonal(matrix, diagonal)
-            matvec = matrix.dot
-        else:
-            matrix = None
-            diagonal = np.maximum(hessian.second - offset * hessian.first, 0)
-
-            def matvec(v: Floats) -> Floats:
-                return self._data.hessian_product(v, -float(offset @ v))
-
-        return QuadraticModel(
-            gradient=gradient.coef_gradient - offset * gradient.intercept_gradient,
-            intercept_gradient=gradient.intercept_gradient,
-            intercept_hessian=hessian.total,
-            mean=self._data.origin + offset,
-            diagonal=diagonal,
-            matvec=matvec,
-            matrix=matrix,
-        )
+        return quadratic_model(gradient, hessian, self._data.origin, self._data)
 
 
 def sherman_morrison_solver(inverse: Operator, mean: Floats, curvature: float) -> Operator:

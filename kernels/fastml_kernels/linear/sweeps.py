@@ -24,6 +24,7 @@ from fastml_kernels.runtime.simd import (
     load,
     maximum,
     minimum,
+    prefetch,
     store,
     strip_lanes,
     where,
@@ -113,7 +114,10 @@ class GramSweep(NamedTuple):
 
             w0, w1 = _row(coef, first), _row(coef, first + 1)
             w2, w3 = _row(coef, first + 2), _row(coef, first + 3)
+            upcoming = self.lower[first + GROUP_ROWS :]
             for k in range(first):
+                # A cache line of one of the next rows, in turn, keeps the memory busy meanwhile.
+                prefetch(upcoming, (k % GROUP_ROWS, k))
                 total = fma(w1, row1[k], fma(w0, row0[k], _row(later, k)))
                 store(later, (k, 0), fma(w3, row3[k], fma(w2, row2[k], total)))
         return gain, loss
@@ -194,3 +198,19 @@ def accelerated_sweeps(
                 store(state, (i, 0), fma(current - _row(previous, i), momentum, current))
             store(previous, (i, 0), current)
     return 0, largest_gain
+
+
+@kernel
+def subtract_products(gram: Floats, features: Ints, coef: Floats, correlations: Floats) -> None:
+    """Subtract gram[features, :]ᵀ·coef from the (n_features, N_LANES) `correlations`.
+
+    The number of `features` is a multiple of `GROUP_ROWS`, and `coef` has a row for each.
+    """
+    for first in range(0, len(features), GROUP_ROWS):
+        row0, row1 = gram[features[first]], gram[features[first + 1]]
+        row2, row3 = gram[features[first + 2]], gram[features[first + 3]]
+        w0, w1 = -_row(coef, first), -_row(coef, first + 1)
+        w2, w3 = -_row(coef, first + 2), -_row(coef, first + 3)
+        for k in range(len(correlations)):
+            total = fma(w1, row1[k], fma(w0, row0[k], _row(correlations, k)))
+            store(correlations, (k, 0), fma(w3, row3[k], fma(w2, row2[k], total)))

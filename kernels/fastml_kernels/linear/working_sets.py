@@ -13,7 +13,13 @@ from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.rows import Block, all_weights
 from fastml_kernels.linalg.scatter import Scatter
 from fastml_kernels.linear.first_order import squared_loss_term
-from fastml_kernels.linear.sweeps import GROUP_ROWS, N_LANES, ColumnSweep, GramSweep
+from fastml_kernels.linear.sweeps import (
+    GROUP_ROWS,
+    N_LANES,
+    ColumnSweep,
+    GramSweep,
+    subtract_products,
+)
 from fastml_kernels.losses.pointwise import SquaredLoss
 from fastml_kernels.runtime.arrays import (
     Floats,
@@ -27,8 +33,6 @@ from fastml_kernels.runtime.arrays import (
 
 # A working set's Gram matrix gets room for so many times its features, so it is seldom copied.
 SPARE_CAPACITY = 4
-# Gathering a row of a Gram matrix takes as long as multiplying so many where they lie.
-GATHER_COST = 2
 
 
 def target_squares(rows: CentredRows, target: int) -> float:
@@ -111,9 +115,11 @@ class ScatterWorkingSet(_WithGram):
         return self._gram[new].take(self.features, axis=1)
 
     def evaluate(self, coef: Floats) -> tuple[Floats, Floats]:
-        is_small = GATHER_COST * len(self.features) < len(coef)
-        used = self.features if is_small else slice(None)
-        correlations = self.cross[:, None] - self._gram[used].T @ coef[used]
+        n_working = len(self.features)
+        padded = np.resize(self.features, round_up(n_working, GROUP_ROWS))
+        working_coef, correlations = coef[padded], aligned_empty(coef.shape, np.float64)
+        working_coef[n_working:], correlations[:] = 0, self.cross[:, None]
+        subtract_products(self._gram, padded, working_coef, correlations)
         explained = (coef * (self.cross[:, None] + correlations)).sum(axis=0)
         return (self.total_squares - explained) / 2, correlations
 

@@ -20,6 +20,18 @@ def least_squares(
     return inverse[:, : len(X)] @ T
 
 
+def leave_one_out(
+    X: np.ndarray, Y: np.ndarray, sample_weight: np.ndarray, ridge: float
+) -> np.ndarray:
+    """Return each row's residuals under the ridge regression of all the other rows."""
+    residuals = np.empty(Y.shape)
+    for i in range(len(X)):
+        weights = np.where(np.arange(len(X)) == i, 0, sample_weight)
+        errors = Y - X @ least_squares(X, Y, weights, ridge)
+        residuals[i] = errors[i] - weights @ errors / weights.sum()  # the mean is the intercept
+    return residuals
+
+
 def soft_threshold(x: float, threshold: float) -> float:
     """Return x moved towards zero by the threshold, but not past it."""
     return np.sign(x) * max(abs(x) - threshold, 0)

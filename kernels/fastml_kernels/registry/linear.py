@@ -9,13 +9,19 @@ from scipy import sparse, special
 from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.labels import Labels
 from fastml_kernels.data.rows import ArrayRows
+from fastml_kernels.linalg.scatter import scatter_of
 from fastml_kernels.linear import plan
-from fastml_kernels.linear.elastic_net import elastic_net
+from fastml_kernels.linear.coordinate_path import PathTolerance, coordinate_path
+from fastml_kernels.linear.elastic_net import elastic_net_path
+from fastml_kernels.linear.joint_folds import joint_path
 from fastml_kernels.linear.least_squares import LeastSquaresOptions, least_squares
+from fastml_kernels.linear.leave_one_out import leave_one_out
 from fastml_kernels.linear.logistic import solve_logistic
+from fastml_kernels.linear.logistic_path import logistic_path
 from fastml_kernels.linear.perceptron import PerceptronRule, fit_perceptron
 from fastml_kernels.linear.problem import LogisticSettings
 from fastml_kernels.linear.svc import LinearSVCSettings, crammer_singer, one_against_rest
+from fastml_kernels.linear.working_sets import working_set_of
 from fastml_kernels.optimize.epochs import EpochSchedule
 from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.reference import linear as reference
@@ -29,6 +35,8 @@ N_EPOCHS = 3
 MAX_SLOW_ROWS = 81
 # Each row's C is about this over the number of rows.
 TOTAL_C = 30.0
+# On so many rows, the models of a cross-validation are close enough to share a Hessian.
+JOINT_ROWS = 20_000
 
 
 class Form(NamedTuple):
@@ -82,6 +90,47 @@ def _least_squares_entry(form: Form) -> Entry:
     return Entry(f"least_squares.{form.name}", form.labelled(3), driver, expected)
 
 
+def _leave_one_out_entry(form: Form) -> Entry:
+    ridges = np.array([0.1, 10.0])
+
+    def driver(X: Floats, codes: Ints) -> Floats:
+        matrix = form.convert(X)
+        with single_threaded_blas:
+            rows = CentredRows(ArrayRows(matrix, _sample_weight(len(X))), np.eye(3)[codes])
+            found = dict(leave_one_out(matrix, rows).residuals(ridges))
+        return np.array([found[position] for position in range(len(ridges))])
+
+    def expected(X: Floats, codes: Ints) -> Floats:
+        problem = X.astype(float), np.eye(3)[codes], _sample_weight(len(X))
+        return np.array([reference.leave_one_out(*problem, ridge) for ridge in ridges])
+
+    sample = form.labelled(3, min(SIZES))
+    return Entry(f"leave_one_out.{form.name}", sample, driver, expected, 1e-8)
+
+
+def _elastic_path_entry(form: Form) -> Entry:
+    """Coordinate descent alone, under more penalties than any target has lanes."""
+    tolerance = PathTolerance(gain=1e-20, duality_gap=1e-9, duality_gap_of_value=1e-6)
+
+    def penalties(X: Floats) -> list[Penalty]:
+        return [Penalty(l1 * len(X), 20.0 * len(X)) for l1 in np.geomspace(1, 0.01, 17)]
+
+    def driver(X: Floats, codes: Ints) -> Floats:
+        source = ArrayRows(form.convert(X), _sample_weight(len(X)))
+        with single_threaded_blas:
+            rows = CentredRows(source, 1.0 * codes[:, None])
+            loss = working_set_of(rows, 0, scatter_of(rows) if form is DENSE else None)
+            path = list(coordinate_path(loss, penalties(X), tolerance, form.n_features))
+        return np.array([point.coef for point in path[::8]])
+
+    def expected(X: Floats, codes: Ints) -> Floats:
+        problem = X.astype(float), 1.0 * codes, _sample_weight(len(X))
+        return np.array([reference.elastic_net(*problem, p.l1, p.l2) for p in penalties(X)[::8]])
+
+    sample = form.labelled(3, max(SIZES))
+    return Entry(f"elastic_net.path.{form.name}", sample, driver, expected, 1e-7)
+
+
 def _elastic_net_entry(form: Form, max_rows: float = np.inf, is_variant: bool = False) -> Entry:
     def penalty(X: Floats) -> Penalty:
         return Penalty(l1=0.01 * len(X), l2=20.0 * len(X))
@@ -90,7 +139,9 @@ def _elastic_net_entry(form: Form, max_rows: float = np.inf, is_variant: bool = 
         source = ArrayRows(form.convert(X), _sample_weight(len(X)))
         with single_threaded_blas:
             rows = CentredRows(source, 1.0 * codes[:, None])
-            return elastic_net(rows, penalty(X), tol=1e-8, max_iter=100).coef[:, 0]
+            start = np.zeros((X.shape[1], 1))  # given a start, it takes the general solver
+            (found,) = elastic_net_path(rows, [penalty(X)], 1e-8, max_iter=100, initial_coef=start)
+        return found.coef[:, 0]
 
     def expected(X: Floats, codes: Ints) -> Floats:
         l1, l2, _ = penalty(X)
@@ -119,6 +170,35 @@ def _logistic_entry(form: Form, n_classes: int, is_variant: bool = False) -> Ent
 
     name = f"logistic.{'binary' if n_classes == 2 else 'multinomial'}.{form.name}"
     return Entry(name, form.labelled(n_classes, max(SIZES)), driver, expected, 1e-5, is_variant)
+
+
+def _logistic_path_entry(is_joint: bool) -> Entry:
+    """Compare the probabilities of two folds' models, at the end of a path."""
+    path = [LogisticSettings(Penalty(l2=l2), tol=1e-8) for l2 in (1000.0, 10.0)]
+
+    def fold_weights(n_samples: int) -> list[Floats]:
+        return [_sample_weight(n_samples) * (np.arange(n_samples) % 2 != k) for k in range(2)]
+
+    def driver(X: Floats, codes: Ints) -> Floats:
+        labels = Labels(codes, _sample_weight(len(X)), np.ones(2))
+        with single_threaded_blas:
+            if is_joint:
+                _, fits = joint_path(X, labels, np.arange(len(X)) % 2, path, None)
+            else:
+                folds = [labels._replace(weights=weights) for weights in fold_weights(len(X))]
+                fits = [logistic_path(X, abs(X).max(), own, path, None)[-1] for own in folds]
+        return special.expit([_with_ones(X) @ fit.params[0] for fit in fits])
+
+    def expected(X: Floats, codes: Ints) -> Floats:
+        l2, folds = 2 * path[-1].penalty.l2, fold_weights(len(X))
+        return np.array([reference.logistic(X.astype(float), codes, w, l2)[:, 1] for w in folds])
+
+    def sample(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Ints]:
+        X = blobs(rng, size + JOINT_ROWS, 9, dtype)
+        return X, 1 * (X[:, 0] / 2 > rng.logistic(size=len(X)))
+
+    name = f"logistic.path.{'joint_folds' if is_joint else 'binary'}"
+    return Entry(name, sample, driver, expected, 1e-6)
 
 
 def _perceptron(X: Matrix, codes: Ints, rule: PerceptronRule, schedule: EpochSchedule) -> Floats:
@@ -222,11 +302,14 @@ def _crammer_singer_entry(form: Form) -> Entry:
 
 ENTRIES = [
     *map(_least_squares_entry, [DENSE, SPARSE]),
+    *map(_leave_one_out_entry, [DENSE, SPARSE, WIDE, SPARSE_WIDE]),
+    *map(_elastic_path_entry, [DENSE, WIDE, SPARSE_WIDE]),
     _elastic_net_entry(DENSE),
     _elastic_net_entry(WIDE, is_variant=True),
     _elastic_net_entry(LARGE_WORKING_SET, max_rows=MAX_SLOW_ROWS),
     _logistic_entry(DENSE, 2),
     _logistic_entry(SUBSAMPLED, 2, is_variant=True),
+    *map(_logistic_path_entry, [False, True]),
     _logistic_entry(DENSE, 3),
     _logistic_entry(SPARSE, 3, is_variant=True),
     *map(_perceptron_entry, [DENSE, SPARSE]),
