@@ -133,7 +133,9 @@ def _read_pandas(frame: Any, j: int) -> Column:
     kind = array.dtype.kind
     if kind in "OU" and len(array) == 1 and type(cell := _only_cell(array)) is str:
         return _one_text(cell)
-    if kind in "iufmM" or len(array) <= FEW_ROWS:
+    if kind == "b" and array.isna().any():
+        return array.to_numpy(np.float64, na_value=np.nan)
+    if kind in "biufmM" or len(array) <= FEW_ROWS:
         values = np.asarray(array)
         if kind == "f" or not _may_have_merged(values):
             return _read_vector(values)

@@ -255,11 +255,6 @@ class SimpleImputer(TransformerMixin, ColumnWise):
 
     def _fills(self, kept: Ints, dtype: np.dtype[Any]) -> np.ndarray:
         """Return each column's fill value, in a dtype that holds those and the rows of `dtype`."""
-        if self.strategy == "constant" and not np.can_cast(self._fill_dtype, dtype, "same_kind"):
-            raise ValueError(
-                f"The dtype of the filling value (i.e. {self._fill_dtype!r}) cannot be cast to "
-                f"the input data that is {dtype!r}. Convert X to the type that it had in training."
-            )
         fills = np.zeros(self.n_features_in_, self._fill_dtype)
         fills[kept] = self.statistics_[kept]
         if dtype.kind in "iu":

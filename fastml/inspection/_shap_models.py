@@ -151,7 +151,7 @@ def additive_model(model: Any) -> AdditiveModel:
         return _multiway(model)
     if isinstance(model, tree.ObliqueTreeClassifier):
         refuse(model, "its splits test several features at once")
-    if isinstance(model, svm.SVC | svm.SVR):
+    if isinstance(model, svm.SVC | svm.SVR | svm.NuSVC | svm.NuSVR):
         if not hasattr(model, "coef_"):
             refuse(model, "its kernel is not linear")
         if len(getattr(model, "classes_", ())) > 2:

@@ -120,6 +120,13 @@ def test_a_fraction_is_not_cut_to_fit_integers():
     assert model.transform([[-1], [4]]).ravel().tolist() == [2.5, 4]
 
 
+@pytest.mark.parametrize("dtype", ["Int64", "boolean"])
+def test_a_nullable_column_with_and_without_a_null(dtype):
+    X = pd.DataFrame({"flag": pd.array([1, None, 1], dtype)})
+    model = SimpleImputer(strategy="constant").fit(X)
+    assert [model.transform(X[i : i + 1]).item() for i in range(3)] == [1, 0, 1]
+
+
 def test_float32_far_from_zero():
     X = np.full((4000, 2), 2**24 - 2, np.float32)
     X[::2] += 1

@@ -204,6 +204,7 @@ def test_a_multiway_tree_spreads_an_unknown_feature_as_it_does_a_missing_value(k
         (linear_model.SGDRegressor(random_state=0), "values", "target"),
         (svm.SVC(kernel="linear"), "two", "decision function"),
         (svm.SVR(kernel="linear"), "values", "target"),
+        (svm.NuSVR(kernel="linear"), "values", "target"),
     ],
     ids=name_of,
 )
