@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone, is_regressor
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
@@ -363,6 +364,7 @@ def answers(model, X):
     for method in METHODS:
         if hasattr(model, method):
             answer = getattr(model, method)(X)
+            answer = answer.toarray() if sparse.issparse(answer) else answer
             parts = answer if isinstance(answer, tuple) else [answer]
             found.update({f"{method} {i}": part for i, part in enumerate(parts)})
     if not found:  # it speaks only of its training rows

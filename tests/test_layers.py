@@ -25,6 +25,7 @@ KERNEL_FAMILIES = {
     "mixture": {"cluster"},
     "naive_bayes": {"graphical"},
     "neural": {"cluster"},
+    "preprocessing": set(),
     "projection": set(),
     "ranking": {"boosting"},
     "sgd": set(),

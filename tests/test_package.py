@@ -27,6 +27,8 @@ FROM_SCIKIT_LEARN = {
     "sklearn.callback.CallbackContext",
     "sklearn.callback.CallbackSupportMixin",
     "sklearn.callback.with_callbacks",
+    "sklearn.compose.ColumnTransformer",
+    "sklearn.compose.make_column_transformer",
     "sklearn.ensemble.StackingClassifier",
     "sklearn.ensemble.StackingRegressor",
     "sklearn.ensemble.VotingClassifier",
@@ -38,6 +40,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.config_context",
     "sklearn.get_config",
     "sklearn.set_config",
+    "sklearn.impute.MissingIndicator",  # only to show as `indicator_`
     "sklearn.inspection.PartialDependenceDisplay",
     "sklearn.metrics.check_scoring",
     "sklearn.metrics.get_scorer",
@@ -55,8 +58,10 @@ FROM_SCIKIT_LEARN = {
     "sklearn.model_selection.cross_validate",
     "sklearn.model_selection.validation_curve",
     "sklearn.pipeline.Pipeline",
+    "sklearn.preprocessing.FunctionTransformer",  # what "passthrough" becomes
     "sklearn.utils.Bunch",
     "sklearn.utils._safe_indexing",  # public, for all its name
+    "sklearn.utils._set_output._wrap_data_with_container",  # a branch's output as a frame
     "sklearn.utils.check_array",
     "sklearn.utils.check_consistent_length",
     "sklearn.utils.check_random_state",

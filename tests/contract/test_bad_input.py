@@ -158,6 +158,8 @@ def test_bad_weights(case, weights, message):
 @for_each()
 def test_every_parameter_has_a_rule(case):
     for name in case.estimator.get_params(deep=False):
+        if name == "fill_value":  # any object may fill a column of objects
+            continue
         with pytest.raises(ValueError, match=f"'{name}' parameter"):
             case.new(**{name: object()}).fit(*sample(case))
 

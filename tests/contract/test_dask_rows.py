@@ -95,4 +95,5 @@ def test_combiners_and_samplers(model, random):
         found = call(clone(model), "fit", source.rows)
         expected = call(clone(model), "fit", source.last)
         assert_same(answers(found, frame[COLUMNS]), answers(expected, frame[COLUMNS]))
-        assert call(found, "score", source.rows) == pytest.approx(call(found, "score", frame))
+        if hasattr(model, "score"):
+            assert call(found, "score", source.rows) == pytest.approx(call(found, "score", frame))

@@ -116,9 +116,10 @@ def test_methods_and_attributes_are_the_peers(case):
 @for_each()
 def test_grid_search_over_a_pipeline(case):
     X, y = sample(case)
-    pipeline = make_pipeline(StandardScaler(), FunctionTransformer(case.legal), case.new())
+    pipeline = make_pipeline(FunctionTransformer(case.legal), case.new())
+    pipeline.steps.insert(0, ("scale", StandardScaler()))
     scoring = None if hasattr(pipeline, "score") else lambda model, *_: model[-1].n_features_in_
-    grid = {"standardscaler__with_std": [True, False]}
+    grid = {"scale__with_std": [True, False]}
     search = GridSearchCV(pipeline, grid, scoring=scoring, cv=2, error_score="raise").fit(X, y)
     assert np.isfinite(search.cv_results_["mean_test_score"]).all()
 

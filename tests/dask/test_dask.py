@@ -248,7 +248,8 @@ def test_answers_are_lazy(case):
 def test_combined_answers_are_lazy(model):
     model = clone(model).fit(X[::9], (VALUES if is_regressor(model) else LABELS)[::9])
     found, expected = (answers(model, rows) for rows in (da.from_array(X[::9], 200), X[::9]))
-    assert isinstance(model.predict(da.from_array(X)), da.Array)
+    method = model.predict if hasattr(model, "predict") else model.transform
+    assert isinstance(method(da.from_array(X)), da.Array)
     assert_same(dask.compute(found)[0], expected, 1e-9)
 
 

@@ -19,7 +19,11 @@ X, y = load_wine(return_X_y=True, as_frame=True)
 NAMES = np.array(["red", "rosé", "white"])[y]
 
 
-@pytest.mark.parametrize("model", COMBINERS, ids=lambda model: type(model).__name__)
+@pytest.mark.parametrize(
+    "model",
+    [own for own in COMBINERS if hasattr(own, "score")],
+    ids=lambda model: type(model).__name__,
+)
 def test_it_learns_and_pickles(model):
     targets = NAMES if is_classifier(model) else y
     fitted = clone(model).fit(X, targets)
