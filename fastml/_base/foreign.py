@@ -57,8 +57,9 @@ def _is_own_part(part: Any) -> bool:
         return library_of(part) in TRUSTED
     if is_plain_pipeline(part):
         return True
-    is_stack = hasattr(part, "stack_method")  # it extends scikit-learn's, which fits the members
-    return library_of(part) == "fastml" and not is_stack and not hasattr(part, "_skl_callbacks")
+    if any(base.__module__.startswith("sklearn.ensemble") for base in type(part).__mro__):
+        return False  # in a stack or a vote, scikit-learn's code fits the members
+    return library_of(part) == "fastml" and not hasattr(part, "_skl_callbacks")
 
 
 def is_own(value: Any) -> bool:

@@ -8,7 +8,7 @@ Outside a search, neither changes anything.
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar, cast
@@ -73,6 +73,20 @@ class FoldCache:
 
 
 _cache: ContextVar[FoldCache | None] = ContextVar("fold_cache", default=None)
+_turn = threading.RLock()
+
+
+def is_searching() -> bool:
+    """Return whether the caller is a fit that a search will score."""
+    return _cache.get() is not None
+
+
+def taking_turns() -> AbstractContextManager[Any]:
+    """Return the guard that our code holds around scikit-learn's `Parallel`.
+
+    That resets the process's warning filters, even for one job, so a search's threads take turns.
+    """
+    return _turn if is_searching() else nullcontext()
 
 
 def kept(X: Any, step: str, settings: Any, compute: Callable[[], Result]) -> Result:

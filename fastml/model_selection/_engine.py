@@ -6,17 +6,18 @@ Foreign code stays on the calling thread.
 
 import copy
 import itertools
+import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
 from traceback import format_exc
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
-from fastml._base.params import draw_seed
+from fastml._base.params import N_JOBS, check_params, draw_seed
 from fastml._base.sharing import FoldCache
 from fastml.model_selection._balance import balanced_map
 from fastml.model_selection._folds import Fold, Tables, Transformed, fit_transformer, n_bytes
@@ -27,6 +28,8 @@ from fastml_kernels.runtime.threads import check_interrupt, thread_count
 # The bytes of all the tables that are fitted on at once. With more, more fits of a large table run
 # side by side, but such a fit keeps the cores busy by itself.
 TABLES_AT_ONCE = 2**30
+# Shorter fits are mostly Python, so side by side they would only wait for each other's GIL.
+SHORT_FIT_SECONDS = 0.003
 # Given `n_jobs`, foreign steps move to joblib's processes once they have taken as many seconds as
 # those take to start. Only a fit of the second length outweighs sending its tables there and back.
 PROCESS_START_SECONDS, PROCESS_FIT_SECONDS = 2.0, 0.1
@@ -91,6 +94,7 @@ class Engine:
 
     def __init__(self, plan: Plan, assessor: Assessor, n_jobs: int | None) -> None:
         self._plan, self._assessor, self._n_jobs = plan, assessor, n_jobs
+        check_params("a search", {"n_jobs": N_JOBS}, {"n_jobs": n_jobs})
         self._n_at_once = thread_count(n_jobs)
         self._seed = 0
         self._foreign_seconds = 0.0
@@ -101,8 +105,9 @@ class Engine:
         """Return the trials, in the order of the candidates and then of the folds."""
         self._make_room_for(X)
         stages = self._first_stages(X, y, splits)
-        while batch := list(itertools.islice(stages, self._n_at_once)):
-            self._visit(batch)
+        with FoldCache().in_use():  # it keeps nothing, but tells each fit that it is in a search
+            while batch := list(itertools.islice(stages, self._n_at_once)):
+                self._visit(batch)
         if not self._trials:
             raise ValueError(
                 "No fits were performed. Was the CV iterator empty? Were there no candidates?"
@@ -111,6 +116,10 @@ class Engine:
 
     def _make_room_for(self, table: Any) -> None:
         self._n_at_once = max(1, min(self._n_at_once, TABLES_AT_ONCE // max(1, n_bytes(table))))
+
+    def _n_side_by_side(self) -> int:
+        recent = [trial.fit_time + trial.score_time for trial in self._trials[-8:]]
+        return 1 if recent and statistics.median(recent) < SHORT_FIT_SECONDS else self._n_at_once
 
     def _first_stages(self, X: Any, y: Any, splits: Iterable[tuple[Any, Any]]) -> Iterator[Stage]:
         for number, (train, test) in enumerate(splits):
@@ -157,7 +166,7 @@ class Engine:
         own = [(stage, step) for stage, step in tasks if step.is_own]
         foreign = [(stage, step) for stage, step in tasks if not step.is_own]
         outputs = balanced_map(
-            lambda task: fit_transformer(*self._arguments(*task)), own, self._n_at_once
+            lambda task: fit_transformer(*self._arguments(*task)), own, self._n_side_by_side()
         )
         outputs += self._fit_foreign_steps(foreign)
         stages = []
@@ -199,7 +208,7 @@ class Engine:
         # Neighbours are on different folds, so that neither waits for what the other will keep.
         tasks = [task for tasks in itertools.zip_longest(*by_stage) for task in tasks if task]
         own = [(stage, group, cache) for stage, group, cache in tasks if group.is_own]
-        n_at_once = self._n_at_once if self._assessor.allows_threads else 1
+        n_at_once = self._n_side_by_side() if self._assessor.allows_threads else 1
         balanced_map(lambda task: self._fit_own_group(*task), own, n_at_once)
         for stage, group, _ in tasks:
             if not group.is_own:
@@ -251,18 +260,19 @@ class Engine:
             lambda: models[0]._fit_path(models, stage.tables.fit, stage.y_train, **fit_params)
         )
         trials, fit_time, start = [], 0.0, time.perf_counter()
-        for model in path:
-            fit_time += time.perf_counter() - start
-            trials.append(self._trial(indices[id(model)], Fitted(model, stage, group), 0.0))
-            model._forget()
-            check_interrupt()
-            start = time.perf_counter()
+        with closing(path):  # on this thread, since it may hold the guard around BLAS
+            for model in path:
+                fit_time += time.perf_counter() - start
+                trials.append(self._trial(indices[id(model)], Fitted(model, stage, group), 0.0))
+                model._forget()
+                check_interrupt()
+                start = time.perf_counter()
         return [
             trial._replace(fit_time=trial.fit_time + fit_time / len(trials)) for trial in trials
         ]
 
 
-def _until_error(start_path: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+def _until_error(start_path: Callable[[], Iterator[Any]]) -> Generator[Any, None, None]:
     """Yield a path's models. After an error, separate fits of the others find whose it was."""
     with suppress(Exception):
         yield from start_path()

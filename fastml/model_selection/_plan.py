@@ -26,7 +26,7 @@ Params: TypeAlias = Mapping[str, Any]
 class Group:
     """Models that differ only in the parameters of their path."""
 
-    pipeline: Pipeline | None  # the one whose last step they are
+    pipeline: Pipeline | None  # the one whose last step they are, without its other steps
     fit_params: Params
     is_own: bool
     may_write: bool
@@ -141,6 +141,7 @@ def _add_pipeline(
         branch = branch.steps[key].branch
         branch.n_candidates += 1
     settings = _settings_of_step(candidate, last, names)
+    pipeline.steps = [(last, model)]  # the tree holds one copy of the others, which may be large
     _add_model(branch, index, model, settings, routed[last]["fit"], pipeline)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from joblib.parallel import get_active_backend
+
 from fastml._base.foreign import is_own, is_plain_pipeline, library_of, parts_of
 
 
@@ -21,8 +23,11 @@ def takes_our_route(estimator: Any, n_jobs: int | None, grids: Any = ()) -> bool
     """Return whether a search runs on fastml's engine, and not on scikit-learn's.
 
     It does if some candidate ends in a model of ours, unless `n_jobs` asks for processes and some
-    model holds foreign code. Callbacks follow each whole fit, so they too need scikit-learn's.
+    model holds foreign code. Callbacks follow each whole fit, so they too need scikit-learn's, and
+    so does a backend of joblib's that leads to a cluster.
     """
+    if type(get_active_backend()[0]).__module__ != "joblib._parallel_backends":
+        return False
     if any(hasattr(part, "_skl_callbacks") for part in parts_of([estimator, grids])):
         return False
     listed = [grid for grid in grids if isinstance(grid, Mapping)] or [{}]

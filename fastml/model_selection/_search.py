@@ -96,6 +96,7 @@ class _SharesWork(BaseSearchCV):
         X, y = indexable(X, y)
         routed = self._get_routed_params_for_fit(params)
         self._checked_cv_orig = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        self._check_input_parameters(X, y, routed.splitter.split)
         self.n_splits_ = self._checked_cv_orig.get_n_splits(X, y, **routed.splitter.split)
         evaluation = Evaluation(
             estimator=self.estimator,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 
-from fastml._base.foreign import members
+from fastml._base.foreign import library_of, members
 
 
 def unseeded(value: Any) -> Iterator[Any]:
@@ -19,7 +19,8 @@ def unseeded(value: Any) -> Iterator[Any]:
     if isinstance(value, BaseEstimator):
         if type(value).__sklearn_clone__ is not BaseEstimator.__sklearn_clone__:
             return  # its clone may be the user's own object, as a frozen estimator's is
-        if getattr(value, "random_state", 0) is None:
+        # Another library may work differently with a seed, as UMAP gives up its threads.
+        if library_of(value) in ("fastml", "sklearn") and getattr(value, "random_state", 0) is None:
             yield value
         if hasattr(value, "random_state") and not hasattr(value, "refit"):
             return  # an ensemble seeds its members, each differently, but a search does not

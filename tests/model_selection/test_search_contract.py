@@ -32,7 +32,11 @@ VALUES = {
 }
 TRAIN, TEST = np.arange(66), np.arange(66, 90)
 QID = np.arange(90) // 6
-for_each_path = for_each(lambda case: isinstance(case.estimator, FitsPaths))
+
+
+def has_path(case):
+    """A model that chooses its own penalty inherits the protocol, and has no use for it."""
+    return isinstance(case.estimator, FitsPaths) and not case.name.endswith("CV")
 
 
 class Job:
@@ -40,12 +44,16 @@ class Job:
 
     def __init__(self, case):
         model = case.new()
-        if "random_state" in model.get_params():
+        known = model.get_params()
+        if "random_state" in known:
             model.set_params(random_state=0)
-        if case.converges and "tol" in model.get_params():
+        if case.converges and "tol" in known:
             model.set_params(tol=1e-8)
+        if known.get("probability") is True:  # it would leave the path
+            model.set_params(probability=False)
         self.pipeline = Pipeline([("scale", StandardScaler()), ("model", model)])
-        self.grid = {f"model__{name}": VALUES[name] for name in model._path_params()}
+        names = [name for name in model._path_params() if name in known]
+        self.grid = {f"model__{name}": VALUES[name] for name in names}
         self.X, self.y = sample(case)
         self.X += np.random.default_rng(0).normal(0, 20, self.X.shape)  # so that models differ
         self.params = {"model__qid": QID} if "Ranker" in case.name else {}
@@ -61,7 +69,7 @@ def total_answer(pipeline, X, y):
     return sum(np.abs(found[name]).sum() for name in found if found[name].dtype.kind == "f")
 
 
-@for_each_path
+@for_each(has_path)
 def test_scores_are_those_of_separate_fits(case, monkeypatch):
     job, cls = Job(case), type(case.estimator)
     fit_path, n_yielded = cls._fit_path, []
@@ -85,7 +93,7 @@ def test_scores_are_those_of_separate_fits(case, monkeypatch):
             assert_allclose(found[f"mean_test_{name}"][index], expected, 1e-5 * case.converges)
 
 
-@for_each_path
+@for_each(has_path)
 def test_no_test_row_reaches_the_model(case):
     job = Job(case)
     probes = job.X.copy()

@@ -16,6 +16,7 @@ from fastml.ensemble import RandomForestClassifier
 from fastml.model_selection import GridSearchCV, _balance, _engine, cross_val_score
 from fastml.naive_bayes import GaussianNB
 from fastml.neighbors import KNeighborsClassifier
+from fastml.neural_network._epochs import keep_model_on_interrupt
 from fastml_kernels.runtime.threads import check_interrupt, thread_count
 from tests.model_selection.test_searches import CODES, SMOOTHING, X
 
@@ -153,3 +154,13 @@ def test_ctrl_c_stops_every_thread(monkeypatch):
         search.fit(X, CODES)
     assert len(stopped) == 2
     assert not hasattr(search, "n_splits_")
+
+
+def test_a_network_does_not_swallow_ctrl_c(monkeypatch):
+    def interrupted(_):
+        with keep_model_on_interrupt(has_model=lambda: True):
+            raise KeyboardInterrupt
+
+    before_each_fit(monkeypatch, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        cross_val_score(GaussianNB(), X, CODES, n_jobs=1)

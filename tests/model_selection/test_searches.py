@@ -3,6 +3,8 @@
 import pickle
 import warnings
 
+import dask.array as da
+import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -199,6 +201,8 @@ def test_errors_that_end_a_search_leave_the_old_fit():
         search.set_params(param_grid={"depth": [1]}).fit(X, CODES)
     with pytest.raises(ValueError, match="No fits were performed"):
         search.set_params(param_grid={}, cv=[]).fit(X, CODES)
+    with pytest.raises(ValueError, match="The 'n_jobs' parameter"):
+        search.set_params(n_jobs=0).fit(X, CODES)
     with pytest.raises(ValueError, match="The 'cv' parameter of GridSearchCV"):
         search.set_params(cv="five").fit(X, CODES)
     assert search.n_splits_ == 5
@@ -287,6 +291,24 @@ def test_other_estimators_are_left_to_scikit_learn(monkeypatch):
     ours.cross_val_score(PeerGaussianNB(), X, CODES)
     ours.cross_val_predict(PeerGaussianNB(), X, CODES)
     ours.validation_curve(PeerGaussianNB(), X, CODES, param_name="priors", param_range=[None])
+
+
+def test_a_clusters_backend_gets_the_fits(monkeypatch):
+    class Cluster(joblib.parallel.ThreadingBackend):
+        pass
+
+    monkeypatch.delattr("fastml.model_selection._engine.Engine.run")
+    with joblib.parallel_config(backend=Cluster()):
+        ours.cross_val_score(GaussianNB(), X, CODES)
+
+
+def test_dask_collections_are_computed_first():
+    def scores(X, y, groups, weights):
+        options = {"groups": groups, "params": {"sample_weight": weights}, "cv": peer.GroupKFold(3)}
+        return ours.cross_val_score(GaussianNB(), X, y, **options)
+
+    given = X, CODES, GROUPS, WEIGHTS
+    assert_array_equal(scores(*(da.from_array(each, 25) for each in given)), scores(*given))
 
 
 class TaskNames:
