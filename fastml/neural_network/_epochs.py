@@ -5,17 +5,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from fastml._base.sharing import is_searching
 from fastml._warnings import warn
 from fastml_kernels.runtime.progress import Advance, progress
 
 
 @contextmanager
 def keep_model_on_interrupt(has_model: Callable[[], Any]) -> Iterator[None]:
-    """Turn Ctrl-C into a warning, as scikit-learn's MLP does, if an epoch has finished."""
+    """Turn Ctrl-C into a warning, as scikit-learn's MLP does, if an epoch has finished.
+
+    In a search it stays Ctrl-C, since the search would go on, and score the unfinished model.
+    """
     try:
         yield
     except KeyboardInterrupt:
-        if not has_model():
+        if is_searching() or not has_model():
             raise
         message = "Training interrupted by user. The last finished epoch is kept."
         warn(message)
