@@ -1,9 +1,11 @@
 """The base of forests and bagging: members are fitted to random samples, and then averaged."""
 
 import math
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -13,6 +15,7 @@ from fastml import metrics
 from fastml._base import params
 from fastml._base.categories import items_of, key_of
 from fastml._base.checks import check_sample_weight
+from fastml._base.sharing import kept
 from fastml._base.state import Array, Maybe, Value
 from fastml._shared.meta_estimators import fit_each, threads_for
 from fastml._shared.tree_capacity import check_classes_fit
@@ -32,6 +35,14 @@ VOTING = params.one_of("soft", "hard")
 OUT_OF_BAG_BLOCK_VALUES = 2**22
 OUT_OF_BAG_ATTRIBUTES = ("oob_score_", "oob_prediction_", "oob_decision_function_")
 UNKNOWN_SAMPLES = "The members came from scikit-learn, so the rows that they drew are unknown."
+
+
+@dataclass
+class _RunningSums:
+    """A table's sums over the first trees of a search's path. Only one thread uses them."""
+
+    n_trees: int = 0
+    sums: Floats | None = None
 
 
 class Committee(OutputsMixin, Ensemble):
@@ -55,6 +66,8 @@ class Committee(OutputsMixin, Ensemble):
         "oob_prediction_": Maybe(Value(np.ndarray)),
         "oob_decision_function_": Maybe(Value(np.ndarray)),
     }
+    _derived: ClassVar = (*Ensemble._derived, "_path")
+    _path: object = None  # in a search, what the models have in common whose members start alike
 
     bootstrap: bool
     warm_start: bool
@@ -201,6 +214,13 @@ class Committee(OutputsMixin, Ensemble):
         if self.oob_score:
             self._score_out_of_bag(self._rows(X), self._check_targets(y, self._n_rows))
 
+    @classmethod
+    def _parts_of_last(cls, candidates: Sequence[Self], X: Any, y: Any) -> Iterator[Self]:
+        path = object()
+        for model in super()._parts_of_last(candidates, X, y):
+            model._path = path
+            yield model
+
     def _leaf_values(self) -> Floats | None:
         """Return the votes of the leaves under hard voting. None stands for their own values."""
         return self._votes() if getattr(self, "voting", None) == "hard" else None
@@ -209,11 +229,28 @@ class Committee(OutputsMixin, Ensemble):
         """Return member t's values for some rows of X."""
         return self._predictor().sums(X[rows], self._leaf_values(), slice(t, t + 1), self.n_jobs)
 
+    def _sums_on_path(self, X_given: Any, X: Any) -> Floats:
+        """Return the sums of the trees' values, walking only those that a smaller model lacked."""
+        step = f"sums on thread {threading.get_ident()}"
+        settings = self._path, getattr(self, "voting", None)
+        running = kept(X_given, step, settings, _RunningSums)
+        if running.n_trees > len(self):
+            running = _RunningSums()
+        if running.sums is None or running.n_trees < len(self):
+            trees = slice(running.n_trees, len(self))
+            running.sums = self._predictor().sums(
+                X, self._leaf_values(), trees, self.n_jobs, self.verbose, start=running.sums
+            )
+            running.n_trees = len(self)
+        return running.sums
+
     def _values(self, X: Any) -> Floats:
-        X = self._rows(X)
+        X_given, X = X, self._rows(X)
         predictor = self._predictor()
         n_bytes = 8 * X.shape[0] * predictor.values.shape[1]
         require_memory(n_bytes, "A probability for each row and class")
+        if self._path is not None:
+            return self._sums_on_path(X_given, X) / len(self)
         sums = predictor.sums(X, self._leaf_values(), n_jobs=self.n_jobs, verbose=self.verbose)
         sums /= len(self.estimators_)
         return sums

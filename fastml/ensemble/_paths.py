@@ -21,9 +21,8 @@ class FitsSizes(FitsPaths, Estimator):
     def _must_fit_alone(self, fit_params: Mapping[str, Any]) -> bool:
         """Return whether the fit goes on from an earlier one, or runs code that may change it."""
         is_warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
-        is_subclass = not type(self).__module__.startswith("fastml.")
         is_watched = getattr(self, "_skl_callbacks", None) or fit_params.get("monitor")
-        return bool(is_warm or is_subclass or is_watched)
+        return bool(is_warm or is_watched)
 
     def _keep_first(self, size: int, X: Any, y: Any) -> None:
         """Make the state of a larger fit on X and y that of this size. Change no array or list."""

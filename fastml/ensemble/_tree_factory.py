@@ -1,11 +1,13 @@
 """Many CART estimators, grown from one encoding of X with no checks between them."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastml._base import params
 from fastml._base.schema import Schema
+from fastml._base.sharing import kept
 from fastml._shared.tree_limits import limits_of, with_monotonic_cst
 from fastml._shared.tree_tables import kept_ranks
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -74,7 +76,7 @@ class TreeFactory:
         encoded = kept_ranks(X_given, X, schema, limits, n_jobs)
         self.grower = Grower(encoded, targets, limits)
         self._schema = schema
-        self._rounding = RoundingCheck(X)
+        self._rounding = kept(X_given, "rounding", schema, partial(RoundingCheck, X))
         self._columns = with_monotonic_cst(
             encoded.features, template.monotonic_cst, schema, targets
         )

@@ -11,9 +11,11 @@ from fastml import ensemble, neighbors, tree
 from fastml._base.sharing import FoldCache
 from fastml._shared import tree_tables
 from fastml.ensemble import _histogram_booster
+from fastml.model_selection import GridSearchCV, cross_val_score
 from fastml.naive_bayes import GaussianNB
 from fastml_kernels.distance import search
 from fastml_kernels.tree.grower import Grower
+from fastml_kernels.tree.predictor import Predictor
 
 N_SAMPLES = 240
 SIZES = {"n_estimators": [7, 2, 4]}
@@ -176,21 +178,34 @@ def test_each_tree_of_a_path_is_grown_once(monkeypatch):
 
 
 def test_a_fit_that_others_can_steer_is_not_shared():
-    X, y, _ = table()
-
     def monitor(iteration, model, variables):
         return iteration + 2 == model.n_estimators
 
     model = ensemble.GradientBoostingClassifier(random_state=0)
     assert [len(each) for each in check_path(model, SIZES, monitor=monitor)] == [6, 1, 3]
 
-    class Marked(ensemble.RandomForestClassifier):
-        def fit(self, X, y):
-            self.mark_ = self.n_estimators
-            return super().fit(X, y)
 
-    fitted = Marked._fit_path(candidates_of(Marked(), SIZES), X, y)
-    assert [each.mark_ for each in fitted] == SIZES["n_estimators"]
+def test_a_larger_forest_walks_only_its_further_trees(monkeypatch):
+    X, _, y = table()
+    calls = count_calls(monkeypatch, Predictor, "sums")
+    model = ensemble.RandomForestRegressor(max_depth=3, random_state=0)
+    candidates = candidates_of(model, {"n_estimators": [11, 5, 5, 7]})
+    with FoldCache(X).in_use():
+        found = [fitted.predict(X) for fitted in model._fit_path(candidates, X, y)]
+        assert [call[3] for call in calls] == [slice(0, 5), slice(5, 7), slice(7, 11)]
+        assert_same(candidates[1].predict(X), found[0])
+    assert_same(found[-1], clone(candidates[0]).fit(X, y).predict(X))
+
+
+def test_a_search_scores_as_separate_fits_do():
+    X, y, _ = table()
+    model = ensemble.RandomForestClassifier(random_state=0)
+    found = GridSearchCV(model, CUTS, scoring="neg_log_loss", cv=3).fit(as_frame(X), y)
+    alone = [
+        cross_val_score(candidate, as_frame(X), y, scoring="neg_log_loss", cv=3)[-1]
+        for candidate in candidates_of(model, CUTS)
+    ]
+    np.testing.assert_array_equal(found.cv_results_["split2_test_score"], alone)
 
 
 @pytest.mark.parametrize(

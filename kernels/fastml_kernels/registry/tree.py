@@ -22,6 +22,8 @@ from fastml_kernels.tree.oblique_grower import grow_oblique
 from fastml_kernels.tree.packing import category_code, category_split
 from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.predictor_traversal import MAX_SHORT_LEAF
+from fastml_kernels.tree.sorting import LANES
+from fastml_kernels.tree.splitter_binary import WORD_BITS
 from fastml_kernels.tree.splitter_categories import MAX_ENUMERATED_CATEGORIES
 from fastml_kernels.tree.structure import Nodes, Tree
 
@@ -77,6 +79,20 @@ def _with_binary_features(rng: np.random.Generator, size: int, dtype: Any) -> Pr
     n_features = MIN_PARALLEL_NODE_WORK // MAX_SAMPLES + 1 if size == MAX_SAMPLES else N_FEATURES
     X = (rng.random((size, n_features)) < 0.5).astype(dtype)
     return X, rng.normal(size=(size, 1)), rng.uniform(0.5, 2, size)
+
+
+def _with_mixed_binary_features(rng: np.random.Generator, size: int, dtype: Any) -> Problem:
+    """Return binary features, some rare, among others. At full size they take many words."""
+    size = min(size, MAX_SAMPLES)
+    n_features = (LANES + 1) * WORD_BITS if size == MAX_SAMPLES else WORD_BITS + N_FEATURES
+    X = (rng.random((size, n_features)) < rng.uniform(0, 0.6, n_features)).astype(dtype)
+    X[:, 1::12] = rng.integers(5, size=X[:, 1::12].shape)
+    return X, X[:, 1:2] + 3 * X[:, -1:] + rng.normal(size=(size, 1)), rng.uniform(0.5, 2, size)
+
+
+def _with_binary_features_and_classes(rng: np.random.Generator, size: int, dtype: Any) -> Problem:
+    X, y, w = _with_mixed_binary_features(rng, min(size, MAX_SAMPLES - 1), dtype)
+    return X, np.eye(N_CLASSES)[y[:, 0].astype(int) % N_CLASSES], w
 
 
 def _with_many_categories(rng: np.random.Generator, size: int, dtype: Any) -> Problem:
@@ -248,6 +264,8 @@ ENTRIES = [
     _cart_entry("entropy_of_counts", "entropy", _with_unit_weights, is_variant=True),
     _cart_entry("squared_error", "squared_error"),
     _cart_entry("binary_features", "squared_error", _with_binary_features),
+    _cart_entry("mixed_binary_features", "squared_error", _with_mixed_binary_features),
+    _cart_entry("binary_features_and_classes", "gini", _with_binary_features_and_classes),
     _cart_entry(
         "categories", "gini", _sampler("gini", n_categorical=2), {0: N_CATEGORIES, 1: N_CATEGORIES}
     ),

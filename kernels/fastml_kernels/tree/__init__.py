@@ -2,7 +2,7 @@
 
 structure        the fitted binary tree
 features         a training matrix as the grower takes it
-ranks            features as integer ranks, computed once for all the trees of a fit
+ranks            features as integer ranks or bits, computed once for all the trees of a fit
 criteria         the impurity measures, as functions of sums over samples
 splitter         `find_best_split`, the split search at one node
 thresholds       a split's threshold between two values

@@ -20,8 +20,8 @@ from fastml_kernels.tree.features import MAX_SAMPLES, Encoded, TreeFeatures
 from fastml_kernels.tree.grower_assembly import assemble_nodes, assemble_tree
 from fastml_kernels.tree.grower_tasks import GrowthProblem, TreeBuilder
 from fastml_kernels.tree.limits import Limits
-from fastml_kernels.tree.ranks import encode_dense
-from fastml_kernels.tree.ranks_binary import count_words, find_binary_features
+from fastml_kernels.tree.ranks_binary import find_binary_features
+from fastml_kernels.tree.ranks_dense import encode_dense
 from fastml_kernels.tree.ranks_sparse import SparseRanks, encode_sparse
 from fastml_kernels.tree.sampling import weighted_samples
 from fastml_kernels.tree.splitter_median import rank_targets
@@ -46,6 +46,8 @@ THREAD_BYTES_PER_TARGET = 40
 THREAD_BYTES_PER_NONZERO = 16
 # Numbers within 2 to the ± this power can be squared and summed with no rescaling.
 MAX_SAFE_EXPONENT = 40
+# With a smaller fraction of non-zeros, reading only those is quicker than reading all the bits.
+MIN_DENSITY = 1 / 16
 
 
 def check_size(X: Any) -> None:
@@ -68,18 +70,17 @@ def encode(
 ) -> Encoded:
     """Prepare a dense or CSR matrix for the grower. See `encode_dense` for the arguments.
 
-    Sparse rows get dense ranks if, as bits, their binary features leave those no longer than they.
+    Sparse rows get dense ranks if their binary features, as bits, make those the shorter.
     """
     check_size(X)
     is_sparse = sparse.issparse(X)
-    if limits.random_thresholds:
-        return encode_sparse(X) if is_sparse else encode_values(X, n_categories)
-    max_row_length = X.nnz / X.shape[0] if is_sparse else math.inf
-    if count_words(X.shape[1]) > max_row_length:
+    if is_sparse and (limits.random_thresholds or X.nnz < MIN_DENSITY * math.prod(X.shape)):
         return encode_sparse(X)
+    if limits.random_thresholds:
+        return encode_values(X, n_categories)
     binary = find_binary_features(X, n_categories, n_jobs)
     row_length = binary.n_words + np.count_nonzero(~binary.is_binary)
-    if is_sparse and (not binary.n_words or row_length > max_row_length):
+    if is_sparse and (not binary.n_words or row_length * X.shape[0] > X.nnz):
         return encode_sparse(X)
     return encode_dense(X, n_categories, binary, n_jobs, n_extra)
 

@@ -35,7 +35,7 @@ from fastml_kernels.tree.grower_loop import (
 )
 from fastml_kernels.tree.limits import Limits
 from fastml_kernels.tree.node import NODE
-from fastml_kernels.tree.ranks import DenseRanks
+from fastml_kernels.tree.ranks_dense import DenseRanks
 from fastml_kernels.tree.ranks_sparse import SparseRanks
 from fastml_kernels.tree.sorting import LANES
 from fastml_kernels.tree.splitter import SplitContext, SumSplitter

@@ -32,11 +32,14 @@ from fastml_kernels.tree.predictor_layout import (
     link_tree,
 )
 from fastml_kernels.tree.predictor_sparse import UsedFeatures, predict_sparse, sparse_block
-from fastml_kernels.tree.predictor_traversal import traverse
+from fastml_kernels.tree.predictor_traversal import MAX_PATHS, traverse
 from fastml_kernels.tree.structure import Tree
 
-# The values of X in one call of a kernel, which pass through the cache once for each tree.
+# The values of X in one call of a kernel, which may have to be converted first.
 VALUES_PER_CALL = 2**20
+# A call reads its dense rows once for each tree, so they must stay in a core's share of the last
+# cache, which on a cloud machine others use too. With fewer, the trees are read more often.
+BYTES_PER_CALL = 2**21
 # The root-to-leaf paths in one call, so that Ctrl-C is answered.
 PATHS_PER_CALL = 2**20
 # The work of one path, for `thread_count`.
@@ -182,6 +185,9 @@ class Predictor:
             linked = linked._replace(roots=frozen(linked.roots[trees]))
         n_trees = len(linked.roots)
         block_size = min(VALUES_PER_CALL // n_features, PATHS_PER_CALL // n_trees)
+        if is_dense:
+            n_cached_rows = BYTES_PER_CALL // (X.itemsize * n_features)
+            block_size = min(block_size, max(MAX_PATHS, n_cached_rows))
         n_threads = thread_count(n_jobs, PATH_COST * n_samples * n_trees)
 
         def run(rows: slice) -> int:
@@ -208,13 +214,15 @@ class Predictor:
         trees: slice = ALL_TREES,
         n_jobs: int | None = None,
         verbose: int = 0,
+        start: Floats | None = None,
     ) -> Floats:
         """Return the sum of each sample's leaves' values, as (n_samples, n_values).
 
         `values` may be a `frozen` array with a row for each leaf, in place of the trees' own.
+        With the sums of earlier trees as the `start`, the bits are those of one call for them all.
         """
         leaf_values = self.values if values is None else values
-        sums = np.zeros((X.shape[0], leaf_values.shape[1]))
+        sums = np.zeros((X.shape[0], leaf_values.shape[1])) if start is None else start.copy()
         self._predict(X, leaf_values, sums, _NO_LEAVES, trees, n_jobs, verbose)
         return sums
 

@@ -248,7 +248,7 @@ def _predict_blocks(
     sums: Floats,
     work: _Workspace,
 ) -> None:
-    """Write sums[i] = Σₜ values[leaf of sample i in tree t], for one block of samples at a time.
+    """Add Σₜ values[leaf of sample i in tree t] to sums[i], for one block of samples at a time.
 
     `values` is (n_leaves, n_values) and `sums` is (n_samples, n_values).
     """
@@ -264,8 +264,8 @@ def _predict_blocks(
         for row in layout.category_feature_rows:
             work.has_high_code[row] = _find_category_bits(block[row], work.category_bits[row])
         for k in range(n_values):
-            for i in range(BLOCK_SIZE):
-                block_sums[k, i] = 0
+            for i in range(len(samples)):
+                block_sums[k, i] = sums[start + i, k]
         for t in range(len(layout.first_leaves)):
             splits = layout.splits[layout.tree_starts[t] : layout.tree_starts[t + 1]]
             _find_leaves(trees, splits, work)
@@ -281,7 +281,7 @@ def _predict_blocks(
 def predict_blocks(
     trees: LinkedTrees, layout: BlockLayout, X: Floats, values: Floats, sums: Floats
 ) -> None:
-    """Write the sum of each sample's leaves' values, added in the trees' order."""
+    """Add each sample's leaves' values to its `sums`, in the trees' order."""
     n_features, n_groups = len(layout.used_features), len(layout.group_feature_rows)
     work = _Workspace(
         block=aligned_empty((n_features, BLOCK_SIZE), X.dtype),
@@ -292,4 +292,5 @@ def predict_blocks(
         sums=aligned_empty((values.shape[1], BLOCK_SIZE), np.float64),
     )
     work.block[:, len(X) :] = 0
+    work.sums[:, len(X) :] = 0
     _predict_blocks(trees, layout, X, values, sums, work)

@@ -4,15 +4,17 @@ Feature j has bit j % 32 of word j // 32, which is set if its value is the highe
 bits of the other features mean nothing.
 """
 
+import math
 from collections.abc import Collection
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
-from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
+from fastml_kernels.tree.splitter_binary import WORD_BITS
 
-WORD_BITS = 32
 # Fewer binary features than this save less than the passes over their bits cost.
 MIN_BINARY_FEATURES = 8
 # So many rows are read first, which is all that a table with no binary features costs.
@@ -33,15 +35,16 @@ class BinaryFeatures(NamedTuple):
     @property
     def n_words(self) -> int:
         """The number of words that a sample's bits take."""
-        return count_words(len(self.is_binary)) if self.is_binary.any() else 0
+        return _count_words(len(self.is_binary)) if self.is_binary.any() else 0
 
 
-def count_words(n_features: int) -> int:
+def _count_words(n_features: int) -> int:
     """Return the number of words that have a bit for each feature."""
     return -(-n_features // WORD_BITS)
 
 
 def _find_in_block(X: Matrix) -> BinaryFeatures:
+    check_interrupt()
     block = np.asarray(dense(X), float)
     lowest, highest = block.min(axis=0), block.max(axis=0)  # NaN, if a value is missing
     return BinaryFeatures(((block == lowest) | (block == highest)).all(axis=0), lowest, highest)
@@ -57,14 +60,18 @@ def find_binary_features(
 ) -> BinaryFeatures:
     """Return the numeric features of at most two values and no NaN, or none if they are few."""
     n_samples, n_features = X.shape
-    min_count = max(MIN_BINARY_FEATURES, 2 * count_words(n_features))
+    min_count = max(MIN_BINARY_FEATURES, 2 * _count_words(n_features))
     found = _find_in_block(X[: min(N_PILOT_SAMPLES, 1 + BLOCK_VALUES // n_features)])
     found.is_binary[list(categorical)] = False
     if np.count_nonzero(found.is_binary) >= min_count:
-        blocks = spans(n_samples, max(N_PILOT_SAMPLES, BLOCK_VALUES / n_features))
+        blocks = spans(n_samples, BLOCK_VALUES / n_features)
         n_threads = thread_count(n_jobs, VALUE_COST * n_samples * n_features)
-        for in_block in parallel_map(lambda rows: _find_in_block(X[rows]), blocks, n_threads):
-            found = _merged(found, in_block)
+
+        def find_in_blocks(part: slice) -> BinaryFeatures:
+            return reduce(_merged, (_find_in_block(X[rows]) for rows in blocks[part]))
+
+        parts = spans(len(blocks), math.ceil(len(blocks) / n_threads))
+        found = reduce(_merged, parallel_map(find_in_blocks, parts, n_threads), found)
     if np.count_nonzero(found.is_binary) < min_count:
         found.is_binary[:] = False
     return found

@@ -11,6 +11,7 @@ child one by one, and compute the gain from running sums. The search here is exa
 - it takes `LANES` features at a time, one in each lane of a SIMD vector (`splitter_lanes.py`);
 - it sorts a small node with a sorting network (`splitter_sorted.py`), and in a large one sorts only
   the bins of a histogram that could hold the best threshold (`splitter_histogram.py`);
+- it sums the left children of binary features straight from their bits (`splitter_binary.py`);
 - under Gini and squared error, it scores a split in all the lanes at once (`splitter_vectors.py`).
 
 `criteria.py` has the gains, `node.py` the rule for ties, and `splitter_random.py` the search at

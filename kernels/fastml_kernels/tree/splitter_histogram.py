@@ -45,7 +45,6 @@ from fastml_kernels.runtime.simd import (
 )
 from fastml_kernels.tree.criteria import (
     COUNT,
-    FIRST_SLOT,
     MAX_SCORE,
     MIN_WEIGHT_FRACTION,
     N_BASE_SUMS,
@@ -164,36 +163,6 @@ def _build_histograms(
             third = _bin_starts(workspace.keys, ahead, layout, n_sums) + slot
             if i >= 0:
                 add_at(histograms, starts, load(stats.amounts, (i, output), 1), n_lanes)
-
-
-@inline
-def _build_two_key_histograms(
-    stats: NodeStatistics, workspace: SplitWorkspace, n_samples: int
-) -> None:
-    """Fill the first bin of each lane, where there is one slot and no lane has over two keys.
-
-    That bin is the only possible left child. It is summed in registers, because with two bins in
-    memory each sample would wait for the store of the one before.
-    """
-    base_sums = stats.base_sums
-    histograms = workspace.sums
-    upper_keys = load(workspace.lane_table, (MIN_KEY, 0), LANES) + 1
-    weight = count = slot_sum = zeros(histograms, LANES)
-    for i in range(n_samples):
-        is_left = convert(upper_keys - load(workspace.keys, (i, 0), LANES), histograms)  # 1 or 0
-        weight = fma(is_left, base_sums[i, WEIGHT], weight)
-        count = count + is_left
-        slot_sum = fma(is_left, base_sums[i, FIRST_SLOT], slot_sum)
-
-    by_lane = workspace.lane_sums  # vectors are indexed through memory
-    store(by_lane, WEIGHT * LANES, weight)
-    store(by_lane, COUNT * LANES, count)
-    store(by_lane, FIRST_SLOT * LANES, slot_sum)
-    for lane in range(LANES):
-        first_bin = histograms[workspace.lane_table[FIRST_BIN, lane] * N_BASE_SUMS :]
-        first_bin[WEIGHT] = by_lane[WEIGHT * LANES + lane]
-        first_bin[COUNT] = by_lane[COUNT * LANES + lane]
-        first_bin[FIRST_SLOT] = by_lane[FIRST_SLOT * LANES + lane]
 
 
 @inline
@@ -378,11 +347,7 @@ def search_by_histogram(
     """Search every lane of a node of any size."""
     lane_table = workspace.lane_table
     n_lanes = _choose_bins(workspace, node.n_sums, n_samples)
-    key_ranges = load(lane_table, (MAX_KEY, 0), LANES) - load(lane_table, (MIN_KEY, 0), LANES)
-    if node.n_sums == N_BASE_SUMS and not bits(key_ranges > 1):
-        _build_two_key_histograms(stats, workspace, n_samples)
-    else:
-        _build_histograms(stats, workspace, node.n_sums, n_samples, n_lanes)
+    _build_histograms(stats, workspace, node.n_sums, n_samples, n_lanes)
     # All the edges go first: the higher the best gain, the fewer bins need sorting.
     if stats.criterion == SQUARES:
         for first in range(0, n_lanes, lanes(workspace.sums)):
