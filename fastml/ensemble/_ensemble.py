@@ -111,7 +111,7 @@ class Ensemble(MemberSequenceMixin, MetaEstimatorMixin, FitsSizes, WarmStartable
         "estimators_": Each("members", Child()),
         "_is_fused": Value(bool),
     }
-    _derived: ClassVar = ("_linked",)
+    _derived: ClassVar[tuple[str, ...]] = ("_linked",)
     estimator_params: tuple[str, ...] = ()  # the ensemble's parameters that its members take
 
     n_estimators: int

@@ -30,7 +30,7 @@ class FitsSizes(FitsPaths, Estimator):
 
     @fits
     def _fit_as_part_of(self, largest: Self, X: Any, y: Any) -> Self:
-        vars(self).update(
+        self.__dict__.update(
             {name: vars(largest)[name] for name in self._state if name in vars(largest)}
         )
         self._adopt(largest._schema)

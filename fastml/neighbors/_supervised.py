@@ -67,7 +67,7 @@ class SupervisedNeighbors(FitsPaths, NeighborsBase):
         most = max((k for k in counts if k <= first.n_samples_fit_), default=0)
         for candidate in candidates:
             params.check_params(cls.__name__, cls._rules, vars(candidate))
-            vars(candidate).update(fitted, _path_n_neighbors=most)
+            candidate.__dict__.update(fitted, _path_n_neighbors=most)
             yield candidate
 
     def _shared_nearest(self, X: ArrayLike | None) -> Neighbours:

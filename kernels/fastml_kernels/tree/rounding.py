@@ -114,7 +114,7 @@ class RoundingCheck:
         if sparse.issparse(X):
             self._is_float32[X.indices[~_is_float32(X.data)]] = False
             return
-        self._is_float32 = _is_float32(X[:FIRST_ROWS]).all(axis=0)
+        self._is_float32 &= _is_float32(X[:FIRST_ROWS]).all(axis=0)
         if self._is_float32.any():
             for block in spans(len(self._rows), BLOCK_VALUES / n_features):
                 is_float32 = _is_float32(X[self._rows[block]])

@@ -46,7 +46,7 @@ def is_exact_in_float32(threshold: float) -> bool:
     if not np.isfinite(threshold):  # a split of categories, or of the missing values
         return True
     following = np.nextafter(threshold, np.inf)
-    return np.float32(threshold) <= threshold < np.float32(following)
+    return np.float32(threshold) <= threshold < np.float32(following)  # type: ignore[return-value]
 
 
 @inline
