@@ -6,8 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastml._base.columns import Coded, Columns, OneHot
-from fastml._base.schema import Schema, csr_class, learn
-from fastml._base.tables import as_numbers
+from fastml._base.schema import Schema, csr_class, learn, numeric_column
 from fastml_kernels.runtime.arrays import Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
@@ -164,12 +163,6 @@ def n_stored(part: Columns) -> int:
     return int(total)
 
 
-def _as_floats(values: np.ndarray, place: str) -> np.ndarray:
-    if values.dtype == object and set(map(type, values.tolist())) == {float}:
-        return values.astype(np.float64)  # several times as quick
-    return as_numbers(values, place)
-
-
 def numbers_of(X: Columns, n_jobs: int | None = None) -> np.ndarray:
     """Return columns as one matrix in their common dtype, or raise the error that names one."""
     if X.matrix is not None:
@@ -178,7 +171,7 @@ def numbers_of(X: Columns, n_jobs: int | None = None) -> np.ndarray:
     for j, column in enumerate(X.columns):
         values = column.values if isinstance(column, Coded) else column
         if values.dtype.kind not in "biuf":
-            values = _as_floats(values, f"In X, {X.schema.column(j)}")
+            values = numeric_column(values, f"In X, {X.schema.column(j)}")
         pieces.append(Coded(values, column.codes) if isinstance(column, Coded) else values[:, None])
     return _dense(pieces, X.n_rows, _common_dtype(pieces), n_jobs)
 

@@ -27,6 +27,7 @@ __all__ = [
     "ColumnWise",
     "Columns",
     "OneHot",
+    "are_measurements",
     "open_columns",
     "read_columns",
 ]
@@ -92,22 +93,22 @@ class Columns(NamedTuple):
         return Schema(len(self.columns), self.names, {})
 
 
-def _are_measurements(objects: np.ndarray) -> bool:
-    """Return whether the first objects are floats of which few are equal."""
-    first = objects[:FEW_ROWS].tolist()
+def are_measurements(values: np.ndarray) -> bool:
+    """Return whether the first values are floats of which few are equal."""
+    first = values[:FEW_ROWS].tolist()
     return len({item for item in first if type(item) is float and item == item}) > FEW_ROWS // 2
 
 
 def _read_vector(values: np.ndarray) -> Column:
     if values.dtype.kind in "biufmM":
         return values
-    if len(values) <= FEW_ROWS or _are_measurements(values):  # nothing is gained by merging them
+    if len(values) <= FEW_ROWS or are_measurements(values):  # nothing is gained by merging them
         return Coded(values, np.arange(len(values), dtype=np.int32))
     return read_text(values)
 
 
-def _one_text(text: str) -> Coded:
-    return Coded(np.array([text], object), _FIRST)
+def _one_cell(cell: Any) -> Coded:
+    return Coded(np.array([cell], object), _FIRST)
 
 
 def _may_have_merged(integers: np.ndarray) -> bool:
@@ -119,20 +120,18 @@ def _read_array(X: Any, j: int) -> Column:
     return _read_vector(X[:, j])
 
 
-def _only_cell(array: Any) -> Any:
-    """Return the cell of an array of pandas. Arrow itself gives it several times sooner."""
-    if getattr(array.dtype, "storage", None) == "pyarrow":
-        return array.__arrow_array__().to_pylist()[0]
-    return array[0]
-
-
 def _read_pandas(frame: Any, j: int) -> Column:
     array = frame._get_column_array(j)  # a series would cost more than all else of a served row
     if isinstance(array, np.ndarray):
         return _read_vector(array)
-    kind = array.dtype.kind
-    if kind in "OU" and len(array) == 1 and type(cell := _only_cell(array)) is str:
-        return _one_text(cell)
+    dtype = array.dtype
+    kind = dtype.kind
+    if kind == "O" and len(array) == 1:
+        if dtype.name in ("str", "string") and dtype.storage == "pyarrow":
+            text = array.__arrow_array__().to_pylist()[0]  # several times as quick as pandas
+            return _one_cell(dtype.na_value if text is None else text)
+        if type(cell := array[0]) is str:
+            return _one_cell(cell)
     if kind == "b" and array.isna().any():
         return array.to_numpy(np.float64, na_value=np.nan)
     if kind in "biufmM" or len(array) <= FEW_ROWS:
@@ -145,7 +144,7 @@ def _read_pandas(frame: Any, j: int) -> Column:
 def _read_polars(frame: Any, j: int) -> Column:
     series = frame.to_series(j)
     if len(series) == 1 and type(cell := series.item()) is str:
-        return _one_text(cell)
+        return _one_cell(cell)
     dtype = series.dtype
     if dtype.is_numeric() or dtype.is_temporal() or dtype.to_python() is bool:
         values = series.to_numpy()
@@ -163,7 +162,9 @@ def read_columns(X: Any, indices: Sequence[int], n_jobs: int | None = None) -> l
         read = _read_array
     elif nw.dependencies.is_pandas_dataframe(X):
         read = _read_pandas
-    n_threads = thread_count(n_jobs, TEXT_COST * len(X) * len(indices))
+    if (n_rows := len(X)) <= FEW_ROWS:
+        return [read(X, j) for j in indices]
+    n_threads = thread_count(n_jobs, TEXT_COST * n_rows * len(indices))
     return parallel_map(partial(read, X), indices, n_threads)
 
 
@@ -209,7 +210,10 @@ class ColumnWise(Estimator):
         return columns
 
     def _transform_columns(self, X: Columns) -> Columns:
-        """Return what `transform` would. The caller has checked the columns' names and number."""
+        """Return what `transform` would. The caller has checked the columns' names and number.
+
+        The result has no names.
+        """
         raise NotImplementedError
 
     def _fit_transform_columns(self, X: Columns, y: Any) -> Columns:

@@ -172,7 +172,7 @@ class OpeningOnce(ColumnTransformer, auto_wrap_output_keys=None):  # type: ignor
     def _hstack(self, Xs: Sequence[Any], *, n_samples: int) -> Any:
         """Return the branches' outputs side by side."""
         if any(isinstance(X, Columns) for X in Xs):
-            parts = [_as_columns(X, n_samples) for X in Xs]
+            parts = [X if isinstance(X, Columns) else _as_columns(X, n_samples) for X in Xs]
             if all(isinstance(part, Columns) for part in parts):
                 return assemble(parts, self.sparse_output_, self.n_jobs)
             Xs = [

@@ -80,7 +80,8 @@ def run_chain(steps: list[Any], X: Any, source: Any, y: Any, is_fit: bool) -> An
         is_last = step is steps[-1]
         is_unreadable = X.has_one_hot or not len(X.columns)
         if not gives_frames(step):
-            X = assemble([X]) if is_unreadable and not is_last else X._replace(names=None)
+            if is_unreadable and not is_last:
+                X = assemble([X])
         elif is_last or is_unreadable:
             X = _wrap_data_with_container("transform", assemble([X]), source, step)
         else:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from scipy import sparse
 
 from fastml._base.assembly import learn_numbers
@@ -40,6 +41,16 @@ def _describe_part(part: Any) -> tuple[bool, Schema]:
     return _holds_objects(columns), columns.schema
 
 
+def _is_object_matrix(X: Any) -> bool:
+    return type(X) is np.ndarray and X.dtype == object and X.ndim == 2 and X.size > 0
+
+
+def _uncoded(X: np.ndarray) -> Columns:
+    """Return objects as they are. Finding the equal ones would take longer than filling them."""
+    codes = np.arange(len(X), dtype=np.int32)
+    return Columns([Coded(values, codes) for values in X.T], None, len(X))
+
+
 def read_rows(
     X: Any, strategy: Any, takes_objects: bool, as_objects: bool, n_jobs: int | None
 ) -> Rows:
@@ -49,7 +60,7 @@ def read_rows(
         if any(holds_objects for holds_objects, _ in parts):
             return Rows(X, parts[0][1], True)
     elif takes_objects and not sparse.issparse(X):
-        X = open_columns(X, n_jobs)
+        X = _uncoded(X) if _is_object_matrix(X) else open_columns(X, n_jobs)
         if _holds_objects(X) or as_objects:
             return Rows(X, X.schema, True)
     try:

@@ -4,14 +4,18 @@ Such a column is a small table of values and a code for each row, and only the t
 """
 
 from collections import Counter
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastml._base.categories import is_missing, items_of
-from fastml._base.columns import Coded, Columns
+from fastml._base.columns import Coded, Columns, are_measurements
 from fastml._base.encoding import encode
 from fastml._base.tables import FEW_ROWS
+from fastml_kernels.runtime.arrays import Ints
+
+Marks: TypeAlias = list[bool] | np.ndarray  # for a short table, a list is quicker
 
 
 def is_pandas_na(value: Any) -> bool:
@@ -29,7 +33,7 @@ def _as_objects(column: Any) -> Coded:
         if column.values.dtype.kind == "O":
             return column
         values, codes = column
-    elif len(column) <= FEW_ROWS:
+    elif len(column) <= FEW_ROWS or are_measurements(column):
         values, codes = column, np.arange(len(column), dtype=np.int32)
     else:
         values, codes = encode(np.ascontiguousarray(column))
@@ -38,36 +42,58 @@ def _as_objects(column: Any) -> Coded:
     return Coded(values.astype(object, copy=False), codes.astype(np.int32, copy=False))
 
 
-def marked_objects(X: Columns, marker: Any) -> list[tuple[Coded, list[bool]]]:
-    """Return each column as coded objects, and which values of its table are the marker."""
-    takes_any, takes_nan = is_pandas_na(marker), is_nan(marker)
+def _nan_marks(values: np.ndarray) -> Marks:
+    if len(values) > FEW_ROWS:
+        with suppress(TypeError):  # pandas' NA has no truth value
+            return values != values
+    return list(map(is_nan, values.tolist()))
+
+
+def marked_objects(
+    X: Columns, marker: Any, were_numbers: bool = False
+) -> list[tuple[Coded, Marks]]:
+    """Return each column as coded objects, and which values of its table are the marker.
+
+    If the columns `were_numbers` in training, None is NaN, as it is in any column of numbers.
+    """
+    takes_nan = is_nan(marker)
+    takes_any = is_pandas_na(marker) or (takes_nan and were_numbers)
     found = []
     for j, column in enumerate(map(_as_objects, X.columns)):
-        items = column.values.tolist()
-        marks = list(map(is_nan, items))
+        marks = _nan_marks(column.values)
         if takes_any:
-            marks = [mark or item is None for item, mark in zip(items, marks, strict=True)]
+            marks = np.logical_or(marks, [item is None for item in column.values.tolist()])
         elif not takes_nan:
-            if any(marks) and (rows := np.take(marks, column.codes)).any():
+            if True in marks and (rows := np.take(marks, column.codes)).any():
                 raise ValueError(
                     f"Input X contains NaN, first in {X.schema.column(j)}, row {rows.argmax()}, "
                     f"but missing_values is {marker!r}."
                 )
-            pairs = zip(items, marks, strict=True)
-            marks = [not is_other and bool(item == marker) for item, is_other in pairs]
+            unmarked = np.logical_not(marks)
+            marks = np.equal(column.values, marker, out=np.zeros_like(unmarked), where=unmarked)
         found.append((column, marks))
     return found
+
+
+def count_present(X: Columns, marker: Any) -> Ints:
+    """Return how many values of each column are not missing."""
+    n_missing = [
+        np.count_nonzero(np.take(marks, column.codes)) if True in marks else 0
+        for column, marks in marked_objects(X, marker)
+    ]
+    return X.n_rows - np.array(n_missing)
 
 
 def count_values(X: Columns, marker: Any) -> list[Counter[Any]]:
     """Return how often each value that is not missing occurs, for each column."""
     counters = []
-    for column, marks in marked_objects(X, marker):
-        counts = np.bincount(column.codes, minlength=len(marks)).tolist()
-        counter = Counter[Any]()
-        for item, count, is_marked in zip(column.values.tolist(), counts, marks, strict=True):
-            if count and not is_marked:
-                counter[item] += count
+    for (values, codes), marks in marked_objects(X, marker):
+        counts = np.bincount(codes, minlength=len(values))
+        counts[marks] = 0
+        counter = Counter(values[counts > 0].tolist())  # the table may hold a value twice
+        repeated = counts > 1
+        for item, count in zip(values[repeated].tolist(), counts[repeated].tolist(), strict=True):
+            counter[item] += count - 1
         counters.append(counter)
     return counters
 
@@ -84,10 +110,10 @@ def most_frequent(counts: Counter[Any]) -> Any:
         return min(tied, key=lambda item: (str(type(item)), str(item)))
 
 
-def filled(column: Coded, marks: list[bool], fill: Any) -> Coded:
+def filled(column: Coded, marks: Marks, fill: Any) -> Coded:
     """Return the column with `fill` for its marked values."""
-    if not any(marks):
+    if True not in marks:
         return column
-    pairs = zip(column.values.tolist(), marks, strict=True)
-    items = [fill if is_marked else item for item, is_marked in pairs]
-    return Coded(np.fromiter(items, object, len(items)), column.codes)
+    values = column.values.copy()
+    values[marks] = np.fromiter([fill], object)
+    return Coded(values, column.codes)

@@ -1,6 +1,5 @@
 """Filling each column's missing values with one value."""
 
-from collections import Counter
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -16,6 +15,7 @@ from fastml._base.columns import Coded, Columns, ColumnWise, open_columns
 from fastml._base.estimator import fits, keep_params
 from fastml._base.schema import conform
 from fastml._base.state import Array, Maybe, Value
+from fastml._base.tables import FEW_ROWS
 from fastml._warnings import warn
 from fastml.impute import _numbers, _objects
 from fastml.impute._input import Rows, read_rows
@@ -164,11 +164,12 @@ class SimpleImputer(TransformerMixin, ColumnWise):
     def _fit_objects(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return each column's statistic, and how many values it has."""
         marker = self.missing_values
-        parts = by_part(lambda part: _objects.count_values(open_columns(part), marker), X)
-        counts = [sum(own[1:], Counter(own[0])) for own in zip(*parts, strict=True)]
-        n_present = np.array([own.total() for own in counts])
         if self.strategy == "constant":
-            return self._constants(np.dtype(object)), n_present
+            present = by_part(lambda part: _objects.count_present(open_columns(part), marker), X)
+            return self._constants(np.dtype(object)), np.sum(present, axis=0)
+        parts = by_part(lambda part: _objects.count_values(open_columns(part), marker), X)
+        counts = [sum(own[1:], own[0]) for own in zip(*parts, strict=True)]
+        n_present = np.array([own.total() for own in counts])
         return np.fromiter(map(_objects.most_frequent, counts), object), n_present
 
     def _fit_numbers(self, X: Matrix, advance: Advance) -> tuple[np.ndarray, np.ndarray]:
@@ -242,7 +243,7 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         return self._indicated if self.add_indicator else np.empty(0, int)
 
     def _fill_objects(self, X: Columns) -> Columns:
-        marked = _objects.marked_objects(X, self.missing_values)
+        marked = _objects.marked_objects(X, self.missing_values, self._fill_dtype.kind != "O")
         fills = self.statistics_.tolist()
         if self._fill_dtype.kind in "iu":
             fills = [int(fill) if fill == fill else fill for fill in fills]
@@ -250,7 +251,7 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         columns = [_objects.filled(*marked[j], fills[j]) for j in kept]
         for j in self._indicated_columns():
             column, marks = marked[j]
-            columns.append(Coded(np.array(marks, object), column.codes))
+            columns.append(Coded(np.asarray(marks).astype(object), column.codes))
         return Columns(columns, None, X.n_rows)
 
     def _fills(self, kept: Ints, dtype: np.dtype[Any]) -> np.ndarray:
@@ -289,13 +290,22 @@ class SimpleImputer(TransformerMixin, ColumnWise):
             out = out[:, kept]
         if marks is None:
             return out
-        return (
-            sparse.hstack([out, marks], "csc") if sparse.issparse(out) else np.hstack([out, marks])
-        )
+        if sparse.issparse(out):
+            return sparse.hstack([out, marks], "csc")
+        return np.hstack([out, marks])
+
+    def _changes_nothing(self, matrix: np.ndarray) -> bool:
+        """Return whether the matrix is its own result, as most served rows are."""
+        if self.add_indicator or matrix.dtype != np.float64 or len(matrix) > FEW_ROWS:
+            return False
+        is_complete = _objects.is_nan(self.missing_values) and np.isfinite(matrix).all()
+        return bool(is_complete) and len(self._kept()) == matrix.shape[1]
 
     def _fill_rows(self, rows: Rows) -> Columns:
         if rows.are_objects:
             return self._fill_objects(rows.X)
+        if self._changes_nothing(rows.X):
+            return Columns.of(rows.X)
         return Columns.of(self._fill_numbers(rows.X))
 
     def _transform_columns(self, X: Columns) -> Columns:

@@ -52,6 +52,8 @@ def raw_units(model: Any) -> str:
         return "log-odds" if link == "logit" else f"{link} of the target"
     if _booster_loss(model) == "exponential":
         return "half log-odds"
+    if is_named(model, {"SGDClassifier"}) and model.loss == "log_loss":
+        return "log-odds"  # of each class against the rest
     if is_named(model, LOGIT_NAMES):
         return "log-odds" if len(model.classes_) <= 2 else "logit"
     return "decision function"

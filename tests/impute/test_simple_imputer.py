@@ -95,6 +95,17 @@ def test_what_a_marker_matches(marker, expected):
     assert model.fit_transform(X).ravel().tolist() == expected
 
 
+def test_none_in_a_served_row_of_numbers():
+    model = SimpleImputer(strategy="most_frequent").fit(pd.DataFrame({"rooms": [3, 3, 5]}))
+    assert model.transform(pd.DataFrame({"rooms": [None]})).tolist() == [[3]]
+
+
+@pytest.mark.parametrize("dtype", [float, object])
+def test_measurements_beside_text(dtype, random):
+    X = words(random).assign(size=np.append(random.random(77), [0.5, np.nan, 0.5]).astype(dtype))
+    assert SimpleImputer(strategy="most_frequent").fit_transform(X)[-3:, 1].tolist() == [0.5] * 3
+
+
 def test_polars_nulls():
     X = pl.DataFrame({"town": ["b", None, "a", "b"] * 10})
     model = SimpleImputer(missing_values=None, strategy="most_frequent")

@@ -201,6 +201,7 @@ def test_a_multiway_tree_spreads_an_unknown_feature_as_it_does_a_missing_value(k
         (svm.LinearSVC(), "two", "decision function"),
         (linear_model.RidgeCV(), "values", "target"),
         (linear_model.LassoCV(alphas=2, cv=2), "values", "target"),
+        (linear_model.SGDClassifier("log_loss", random_state=0), "three", "log-odds"),
         (linear_model.SGDRegressor(random_state=0), "values", "target"),
         (svm.SVC(kernel="linear"), "two", "decision function"),
         (svm.SVR(kernel="linear"), "values", "target"),
