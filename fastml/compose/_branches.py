@@ -20,6 +20,7 @@ from fastml import _dask
 from fastml._base.assembly import assemble, n_stored
 from fastml._base.columns import Columns, read_columns
 from fastml._base.dask_input import compute_together
+from fastml._base.sharing import taking_turns
 from fastml._base.tables import column_names
 from fastml.compose._chains import (
     check_pipelines,
@@ -152,9 +153,10 @@ class OpeningOnce(ColumnTransformer, auto_wrap_output_keys=None):  # type: ignor
         if others := [name for name, *_ in active if name not in results]:
             rest = copy.copy(self)
             rest._iter = lambda **how: (own for own in self._iter(**how) if own[0] in others)
-            outputs = ColumnTransformer._call_func_on_transformers(
-                rest, X, y, func, column_as_labels, routed_params
-            )
+            with taking_turns():
+                outputs = ColumnTransformer._call_func_on_transformers(
+                    rest, X, y, func, column_as_labels, routed_params
+                )
             results.update(zip(others, outputs, strict=True))
         return [results[name] for name, *_ in active]
 
