@@ -48,7 +48,8 @@ def delay_workers(module: ModuleType, undo: ExitStack) -> None:
         if not _would_start_workers(loop):
             return call(loop, iterable)
         n_workers = module.joblib.effective_n_jobs(loop.n_jobs)
-        results, tasks = [], iter(iterable)
+        results: list[Any] = []
+        tasks = iter(iterable)
         for task in tasks:
             _, arguments, _ = task
             if idle_seconds > WORKER_START_SECONDS or not _is_our_task(arguments):

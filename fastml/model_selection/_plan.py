@@ -61,7 +61,7 @@ class Step:
     branch: Branch = field(default_factory=Branch)
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> Any:
     """Return what is equal only for values that are the same to any estimator."""
     if value is None or isinstance(value, str | int | float | np.generic):
         return type(value), repr(value)
