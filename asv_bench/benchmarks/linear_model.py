@@ -71,3 +71,20 @@ class Classification(Held):
         model = linear_model.LogisticRegression(l1_ratio=float("L1" in name))
         model = linear_model.MaxEntClassifier() if "entropy" in name else model
         self.split(model, X, y > 0 if "binary" in name else y.round().clip(-2, 2))
+
+
+class SGDClassifier(Held):
+    params = ([100_000, 1_000_000], ["hinge", "log_loss"])
+    param_names = ("rows", "loss")
+
+    def prepare(self, n_rows, loss):
+        model = linear_model.SGDClassifier(loss, max_iter=5, tol=None, random_state=0)
+        self.split(model, *table(n_rows + self.n_held, 32))
+
+
+class SGDRegressor(Held):
+    params = ([100_000, 1_000_000],)
+
+    def prepare(self, n_rows):
+        model = linear_model.SGDRegressor(max_iter=5, tol=None, random_state=0)
+        self.split(model, *table(n_rows + self.n_held, 32, classes=False))

@@ -62,6 +62,12 @@ class _ElasticPathCV(LinearRegressor):
     cv: Any
     positive: bool
 
+    def _verify(self) -> None:
+        super()._verify()
+        # Only a grid for each of several ratios has two axes, and the errors have none of length 1.
+        self._require(self.alphas_.ndim == 1 or self.alphas_.shape[0] > 1, "alphas_")
+        self._require(1 not in self.mse_path_.shape, "mse_path_")
+
     def _l1_ratios(self) -> Floats:
         return np.ones(1)
 

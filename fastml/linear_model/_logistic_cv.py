@@ -175,9 +175,13 @@ class LogisticRegressionCV(LogisticRegression):
     def _path_params(self) -> tuple[str, ...]:
         return ()
 
+    def _verify(self) -> None:
+        self._require(self._scores.shape[1] == max(1, len(self._l1_ratios)), "l1_ratios_")
+        self._require(self._paths.shape[-1] - self.n_features_in_ in (0, 1), "coefs_paths_")
+        self._require(self._steps.min(initial=0) >= 0, "n_iter_")
+
     def _derive(self) -> None:
         super()._derive()
-        self._require(self._scores.shape[1] == max(1, len(self._l1_ratios)), "l1_ratios_")
         self.l1_ratios_ = np.array(self._l1_ratios or [None])
         if not self._has_legacy_shapes:
             self.C_, self.l1_ratio_ = self._chosen_C, self._chosen_l1_ratio
@@ -295,10 +299,10 @@ class LogisticRegressionCV(LogisticRegression):
             sample_weight=check_sample_weight(sample_weight, n_samples),
             score_params=metadata.scorer.score,
         )
+        grid = self._grid()
         splitter = check_cv(self.cv, codes, classifier=True)
         weights = held_out.sample_weight
-        folds = folds_of(splitter, matrix, held_out.y, weights, metadata.splitter.split)
-        grid = self._grid()
+        folds = folds_of(splitter, matrix, codes, weights, metadata.splitter.split)
         n_fits = len(folds) * len(grid) * len(self.Cs_)
         self._require_memory(problem, grid[0], n_fits)
         shape = self._n_outputs, self.n_features_in_ + 1

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml.linear_model import ElasticNet
+from fastml.linear_model import ElasticNet, Lasso
 from fastml_kernels.linear import elastic_net
 from fastml_kernels.linear.data_term import DataTerm
 
@@ -59,3 +59,17 @@ def test_bad_settings(settings, random):
 def test_a_path_warns_if_a_fit_stops_early(random):
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         ElasticNet.path(*correlated(random, 20, 6), alphas=[0.01], max_iter=1)
+
+
+def test_the_difference_of_two_time_stamps_is_found(random):
+    durations = random.normal(0, 100, 90)
+    starts = 1.7e9 + 1e7 * random.normal(size=90)
+    X, y = np.column_stack([starts, starts + durations]), durations / 100 + random.normal(size=90)
+    assert_allclose(Lasso(0.01).fit(X, y).coef_, [-0.01, 0.01], 0.3)
+
+
+def test_a_working_set_on_a_block_of_no_weight(random):
+    X, y = correlated(random, 2000, 140)
+    weights = np.arange(2000) >= 1200
+    found, expected = Lasso(0.1).fit(X, y, weights), Lasso(0.1).fit(X[weights], y[weights])
+    assert_allclose(found.coef_, expected.coef_, atol=1e-5)

@@ -389,7 +389,7 @@ class DataTerm:
         def of_block(block: Block) -> Any:
             hessians = self._per_row(block, "hessians")
             X = block.X[:, features] if self.source.is_sparse else block.X.take(features, axis=1)
-            curved = np.flatnonzero(hessians)
+            curved = np.flatnonzero(hessians) if hessians.any() else np.arange(1)  # never no rows
             return function(X if len(curved) == len(hessians) else X[curved], hessians[curved])
 
         self.n_passes += GATHER_COST * len(features) / len(self.origin)

@@ -58,7 +58,12 @@ class NewtonStepSolver:
         """Return (d, m·d), for the right-hand side (−gradient − l2·w, τ)."""
         if model.matrix is not None:
             inverse = inverse_operator(model.matrix, self._ridge(model))
-            return sherman_morrison_solver(inverse, model.mean, kappa)(rhs)
+            solution = sherman_morrison_solver(inverse, model.mean, kappa)(rhs)
+            if kappa and not self._is_intercept_free and model.mean.any():
+                # d is a difference of far larger terms. A huge m would magnify their rounding.
+                d, solved_mean = solution[:-1], inverse(model.mean)
+                d += solved_mean * ((solution[-1] - model.mean @ d) / (model.mean @ solved_mean))
+            return solution
 
         def matvec(v: Floats) -> Floats:
             return blas.daxpy(v, model.matvec(v), a=self._l2)
