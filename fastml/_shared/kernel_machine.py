@@ -185,7 +185,7 @@ class KernelMachine(Estimator):
         self._require(hasattr(self, "_vectors") == is_built_in, "kernel")
         self._gamma = function.gamma
         n_vectors = len(self.support_)
-        dual_coef = sparse.csr_array(self._dual_coef_by_output())
+        dual_coef = sparse.csc_array(self._dual_coef_by_output())
         self._require(dual_coef.shape == (n_vectors, len(self.intercept_)), "dual_coef_")
         self._expansion_coef = dual_coef
         self.support_vectors_ = for_users(self._vectors if is_built_in else np.empty((0, 0)))

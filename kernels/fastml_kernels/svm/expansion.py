@@ -12,6 +12,7 @@ from fastml_kernels.distance.tiles import WIDEST_STRIP
 from fastml_kernels.runtime.arrays import (
     CACHE_LINE,
     Floats,
+    Ints,
     Matrix,
     SparseRows,
     aligned_empty,
@@ -21,7 +22,7 @@ from fastml_kernels.runtime.arrays import (
     sparse_rows,
 )
 from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.simd import TILE_ROWS, fma, load, store, strip_lanes
+from fastml_kernels.runtime.simd import TILE_ROWS, fma, load, store
 from fastml_kernels.runtime.threads import even_spans, parallel_map, spans, thread_count
 from fastml_kernels.svm.dense_gram import DenseGram
 from fastml_kernels.svm.functions import KernelFunction
@@ -64,21 +65,26 @@ def primal_coef(support_vectors: Matrix, dual_coef: Matrix, sums_to_zero: bool) 
 
 @kernel
 def _add_to_outputs(
-    K: Floats, dual_coef: SparseRows, first_vector: int, n_samples: int, outputs: Floats
+    K: Floats, coef: SparseRows, first_vector: int, n_samples: int, cursors: Ints, outputs: Floats
 ) -> None:
-    """Add dual_coef[first_vector + r, o]·K[r] to `outputs[o]`, for each stored coefficient.
+    """Add Σᵣ coef[o, first_vector + r]·K[r] to each `outputs[o]`, over the stored coefficients.
 
-    K is (n_rows, n_samples padded) and `outputs` is (n_outputs, n_samples padded).
+    K is (n_rows, n_samples padded) and `outputs` is (n_outputs, n_samples padded). `cursors[o]` is
+    the place of the first coefficient that has not been added, and moves past those of these rows.
     """
-    width = strip_lanes(outputs)
-    for j in range(0, n_samples, width):
-        for r in range(len(K)):
-            values = load(K, (r, j), width)
-            vector = first_vector + r
-            for k in range(dual_coef.starts[vector], dual_coef.starts[vector + 1]):
-                index = (np.int64(dual_coef.columns[k]), j)
-                coef = load(dual_coef.values, k, 1)
-                store(outputs, index, fma(values, coef, load(outputs, index, width)))
+    for o, start in enumerate(cursors):
+        stop = start
+        while stop < coef.starts[o + 1] and coef.columns[stop] < first_vector + len(K):
+            stop += 1
+        if stop == start:
+            continue
+        cursors[o] = stop
+        for j in range(0, n_samples, WIDEST_STRIP):
+            sums = load(outputs, (o, j), WIDEST_STRIP)
+            for k in range(start, stop):
+                values = load(K, (coef.columns[k] - first_vector, j), WIDEST_STRIP)
+                sums = fma(values, load(coef.values, k, 1), sums)
+            store(outputs, (o, j), sums)
 
 
 def _single_output(columns: GramColumns, dual_coef: Floats) -> Floats:
@@ -120,20 +126,20 @@ def _float32_screen(
     return screen
 
 
-def _several_outputs(columns: GramColumns, dual_coef: SparseRows, n_outputs: int) -> Floats:
-    """Return dual_coefᵀ @ K, of shape (n_outputs, n_samples)."""
+def _several_outputs(columns: GramColumns, coef: SparseRows, n_vectors: int) -> Floats:
+    """Return coef @ K, of shape (n_outputs, n_samples). Each row of `coef` must be sorted."""
     n_samples = columns.n_columns
-    n_vectors = len(dual_coef.starts) - 1
+    cursors = coef.starts[:-1].copy()
     # With an odd number of cache lines in a row, a strip of one row does not evict the others'.
     width = padded_to_strips(n_samples) + CACHE_LINE // 8
-    outputs = aligned_empty((n_outputs, width), float)
+    outputs = aligned_empty((len(cursors), width), float)
     outputs[:] = 0
     buffer = aligned_empty((min(n_vectors, BUFFERED_KERNEL_VALUES // width), width), float)
     buffer[:, n_samples:] = 0
     for vectors in spans(n_vectors, len(buffer)):
         K = buffer[: vectors.stop - vectors.start]
         columns.write_rows(np.arange(vectors.start, vectors.stop), K, n_threads=1)
-        _add_to_outputs(K, dual_coef, vectors.start, n_samples, outputs)
+        _add_to_outputs(K, coef, vectors.start, n_samples, cursors, outputs)
     return outputs[:, :n_samples]
 
 
@@ -147,8 +153,8 @@ def kernel_expansion(
 ) -> np.ndarray:
     """Return Σᵢ dual_coef[i]·K(xᵢ, x) for each row x of X, after `postprocess`.
 
-    `gram` is that of the support vectors xᵢ, and `dual_coef` is CSR, of shape (n_vectors,
-    n_outputs). If X is None, it is the support vectors themselves.
+    `gram` is that of the support vectors xᵢ, and `dual_coef` is sparse, and best CSC, of shape
+    (n_vectors, n_outputs). If X is None, it is the support vectors themselves.
 
     A `threshold` says that all that matters is which side of it a single output is on. That is then
     found in float32 where rounding error cannot change it.
@@ -162,7 +168,13 @@ def kernel_expansion(
         blocks = even_spans(n_samples, block_size, n_threads, WIDEST_STRIP)
     else:  # the rounding of its sums depends on the block's size, so the threads must not set that
         blocks = spans(n_samples, min(MAX_BLOCK_SAMPLES, MAX_BLOCK_VALUES / n_outputs))
-    coef: Any = dual_coef.toarray().reshape(-1) if n_outputs == 1 else sparse_rows(dual_coef)
+    coef: Any
+    if n_outputs == 1:
+        coef = dual_coef.toarray().reshape(-1)
+    else:
+        by_output = dual_coef.tocsc()
+        by_output.sort_indices()
+        coef = sparse_rows(by_output)
     screen = None
     if threshold is not None and n_outputs == 1 and n_samples * n_vectors >= MIN_SCREENED_VALUES:
         screen = _float32_screen(gram, coef, threshold)
@@ -175,7 +187,7 @@ def kernel_expansion(
         else:
             columns = gram.select_columns(np.arange(block.stop - block.start), row_range(X, block))
         if isinstance(coef, SparseRows):
-            return postprocess(_several_outputs(columns, coef, n_outputs))
+            return postprocess(_several_outputs(columns, coef, n_vectors))
         return postprocess(_single_output(columns, coef))
 
     return np.concatenate(parallel_map(predict_block, blocks, n_threads))

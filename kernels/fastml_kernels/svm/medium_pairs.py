@@ -15,7 +15,7 @@ from fastml_kernels.distance.tiles import WIDEST_STRIP
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
 from fastml_kernels.runtime.compilation import inline, kernel, strategy, subroutine
 from fastml_kernels.runtime.simd import fma, load, store
-from fastml_kernels.runtime.threads import WORK_PER_CALL, parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import WORK_PER_CALL, even_spans, parallel_map, thread_count
 from fastml_kernels.svm.decomposition import SMO_COST_PER_VARIABLE
 from fastml_kernels.svm.dense_gram import DenseGram
 from fastml_kernels.svm.functions import KernelTransform
@@ -38,6 +38,8 @@ MAX_MEDIUM_PAIR = 2048
 MAX_MEDIUM_VALUES = 2**17
 # A pair is given up after so many steps for each sample: it needs shrinking or Newton's method.
 MAX_STEPS_PER_SAMPLE = 3
+# A task's work is reckoned as if every row were computed, which few are.
+WORK_PER_TASK = 4 * WORK_PER_CALL
 
 
 @subroutine
@@ -169,4 +171,5 @@ def solve_medium_pairs(
 
     pair_work = max_size**2 * (gram.costs.per_row + len(path.values) * SMO_COST_PER_VARIABLE)
     n_threads = thread_count(n_threads, len(firsts) * pair_work)
-    parallel_map(solve_some, spans(len(firsts), WORK_PER_CALL / pair_work), n_threads)
+    tasks = even_spans(len(firsts), WORK_PER_TASK / pair_work, n_threads)
+    parallel_map(solve_some, tasks, n_threads)
