@@ -21,6 +21,31 @@ class SVR(Held):
         self.split(svm.SVR(), *table(n_rows + self.n_held, 16, classes=False))
 
 
+class NuSVC(Held):
+    params = ([3_000, 30_000],)
+
+    def prepare(self, n_rows):
+        self.split(svm.NuSVC(), *table(n_rows + self.n_held, 32))
+
+
+class NuSVR(Held):
+    params = ([3_000, 30_000],)
+
+    def prepare(self, n_rows):
+        self.split(svm.NuSVR(), *table(n_rows + self.n_held, 16, classes=False))
+
+
+class OneClassSVM(Held):
+    params = ([3_000, 30_000],)
+
+    def prepare(self, n_rows):
+        self.split(svm.OneClassSVM(nu=0.1), *table(n_rows + self.n_held, 16))
+
+    def run(self):
+        """Return the fraction of new rows that are outliers, which should be near nu."""
+        return (self.model.fit(self.training[0]).predict(self.held[0]) < 0).mean()
+
+
 class LinearSVC(Held):
     params = ([100_000, 1_000_000], ["squared_hinge", "hinge"], ["l2", "l1"])
     param_names = ("rows", "loss", "penalty")
@@ -28,3 +53,12 @@ class LinearSVC(Held):
 
     def prepare(self, n_rows, loss, penalty):
         self.split(svm.LinearSVC(penalty, loss), *table(n_rows + self.n_held, 64))
+
+
+class LinearSVR(Held):
+    params = ([100_000, 1_000_000], ["epsilon_insensitive", "squared_epsilon_insensitive"])
+    param_names = ("rows", "loss")
+    timeout = 300
+
+    def prepare(self, n_rows, loss):
+        self.split(svm.LinearSVR(loss=loss), *table(n_rows + self.n_held, 64, classes=False))

@@ -117,7 +117,7 @@ class PairwiseClassifier(ScoredByAccuracy, SupervisedMachine):
         class_of_vector = np.repeat(np.arange(n_classes), self.n_support_)
         pairs = pair_of[class_of_vector[vectors], opponents]
         entries = (dual_coef[opponents, vectors], (vectors, pairs))
-        return sparse.csr_array(entries, (len(self.support_), n_pairs))
+        return sparse.csc_array(entries, (len(self.support_), n_pairs))
 
     def _derive(self) -> None:
         sigmoids = getattr(self, "_sigmoids", np.empty((0, 2)))

@@ -43,7 +43,7 @@ class NuSVC(PairwiseClassifier):
         As in `SVC`.
     class_weight : dict, "balanced" or None, default=None
         Multiplies the penalty of each class's margin violations, relative to the lightest class's.
-        "balanced" is inversely proportional to the class's size, and makes every nu feasible.
+        "balanced" is inversely proportional to the class's size, which lifts the limit on nu.
     verbose, max_iter, decision_function_shape, break_ties, random_state, n_jobs
         As in `SVC`.
 

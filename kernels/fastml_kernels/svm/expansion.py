@@ -21,8 +21,8 @@ from fastml_kernels.runtime.arrays import (
     sparse_origin,
     sparse_rows,
 )
-from fastml_kernels.runtime.compilation import kernel
-from fastml_kernels.runtime.simd import TILE_ROWS, fma, load, store
+from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.simd import TILE_ROWS, Vector, fma, lanes, load, store, strip_lanes
 from fastml_kernels.runtime.threads import even_spans, parallel_map, spans, thread_count
 from fastml_kernels.svm.dense_gram import DenseGram
 from fastml_kernels.svm.functions import KernelFunction
@@ -63,6 +63,17 @@ def primal_coef(support_vectors: Matrix, dual_coef: Matrix, sums_to_zero: bool) 
     return dual_coef.T.tocsr() @ support_vectors
 
 
+@inline
+def _add_rows(
+    sums: Vector, K: Floats, coef: SparseRows, entries: tuple[int, int], first_vector: int, j: int
+) -> Vector:
+    """Return sums + Σ coefficient·K[its row], from column j on, over some of `coef`'s entries."""
+    for k in range(entries[0], entries[1]):
+        values = load(K, (coef.columns[k] - first_vector, j), lanes(sums))
+        sums = fma(values, load(coef.values, k, 1), sums)
+    return sums
+
+
 @kernel
 def _add_to_outputs(
     K: Floats, coef: SparseRows, first_vector: int, n_samples: int, cursors: Ints, outputs: Floats
@@ -72,6 +83,7 @@ def _add_to_outputs(
     K is (n_rows, n_samples padded) and `outputs` is (n_outputs, n_samples padded). `cursors[o]` is
     the place of the first coefficient that has not been added, and moves past those of these rows.
     """
+    n_wide = n_samples - n_samples % WIDEST_STRIP
     for o, start in enumerate(cursors):
         stop = start
         while stop < coef.starts[o + 1] and coef.columns[stop] < first_vector + len(K):
@@ -79,12 +91,12 @@ def _add_to_outputs(
         if stop == start:
             continue
         cursors[o] = stop
-        for j in range(0, n_samples, WIDEST_STRIP):
+        for j in range(0, n_wide, WIDEST_STRIP):
             sums = load(outputs, (o, j), WIDEST_STRIP)
-            for k in range(start, stop):
-                values = load(K, (coef.columns[k] - first_vector, j), WIDEST_STRIP)
-                sums = fma(values, load(coef.values, k, 1), sums)
-            store(outputs, (o, j), sums)
+            store(outputs, (o, j), _add_rows(sums, K, coef, (start, stop), first_vector, j))
+        for j in range(n_wide, n_samples, strip_lanes(outputs)):
+            last = load(outputs, (o, j), strip_lanes(outputs))
+            store(outputs, (o, j), _add_rows(last, K, coef, (start, stop), first_vector, j))
 
 
 def _single_output(columns: GramColumns, dual_coef: Floats) -> Floats:

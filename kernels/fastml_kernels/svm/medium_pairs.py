@@ -3,7 +3,8 @@
 Few of such a pair's samples become support vectors, so its whole kernel matrix would mostly go
 unread, while working sets would cost as much to choose and to fill as they save. So SMO runs on the
 whole pair (`pairs.py`), and computes a kernel row when it first needs it. The rows then serve every
-value of a path.
+value of a path. Once the steps stop asking for new rows, the variables that have one are optimised
+as a working set, whose steps are several times shorter.
 """
 
 import threading
@@ -12,12 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.distance.tiles import WIDEST_STRIP
+from fastml_kernels.linalg.cholesky_update import add_multiple
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
 from fastml_kernels.runtime.compilation import inline, kernel, strategy, subroutine
 from fastml_kernels.runtime.simd import fma, load, store
 from fastml_kernels.runtime.threads import WORK_PER_CALL, even_spans, parallel_map, thread_count
 from fastml_kernels.svm.decomposition import SMO_COST_PER_VARIABLE
 from fastml_kernels.svm.dense_gram import DenseGram
+from fastml_kernels.svm.dual import DualProblem
 from fastml_kernels.svm.functions import KernelTransform
 from fastml_kernels.svm.gram import NO_SLOT, padded_to_strips
 from fastml_kernels.svm.pairs import (
@@ -29,15 +32,26 @@ from fastml_kernels.svm.pairs import (
     new_pair_workspace,
     solve_pair,
 )
-from fastml_kernels.svm.smo import smo
-from fastml_kernels.svm.subproblem import Subproblem
+from fastml_kernels.svm.smo import AllRows, smo
+from fastml_kernels.svm.subproblem import (
+    Subproblem,
+    load_kernel_matrix,
+    load_variables,
+    move_variable,
+    new_subproblem,
+)
 
 # Every step reads all of a pair's variables, and every kernel row all of their features. With more
 # samples or values than these, working sets and tiles are quicker.
 MAX_MEDIUM_PAIR = 2048
 MAX_MEDIUM_VALUES = 2**17
 # A pair is given up after so many steps for each sample: it needs shrinking or Newton's method.
-MAX_STEPS_PER_SAMPLE = 3
+MAX_STEPS_PER_SAMPLE = 6
+# A working set follows each run of so many steps on the whole pair that needed few new rows.
+STEPS_PER_RUN = 16
+FEW_NEW_ROWS = 6
+# It gets so many steps for each variable. New rows would undo any further precision.
+INNER_STEPS_PER_VARIABLE = 2
 # A task's work is reckoned as if every row were computed, which few are.
 WORK_PER_TASK = 4 * WORK_PER_CALL
 
@@ -61,17 +75,69 @@ class _RowsOnDemand(NamedTuple):
     features: Floats  # the pair's samples as columns, each followed by the start of its sums
     storage: Floats
     slots: Ints  # each variable's row of K, or `NO_SLOT`
+    variables: Ints  # the variable in each slot
     n_stored: Ints  # one element, so that compiled code can update it
+    working_set: Subproblem
 
     def slot(self, K: Floats, t: int) -> int:
         if self.slots[t] == NO_SLOT:
             self.slots[t] = self.n_stored[0]
+            self.variables[self.slots[t]] = t
             self.n_stored[0] += 1
             _compute_row(self.features, self.transform, t, K[self.slots[t]])
         return self.slots[t]
 
     def minimise(self, K: Floats, problem: Subproblem, tol: float, max_steps: int) -> int:
-        return smo(K, self, problem, 0.0, tol, min(max_steps, MAX_STEPS_PER_SAMPLE * len(K)))[0]
+        max_steps = min(max_steps, MAX_STEPS_PER_SAMPLE * len(K))
+        n_steps = 0
+        while n_steps < max_steps:
+            n_known = self.n_stored[0]
+            n_taken, converged = smo(
+                K, self, problem, 0.0, tol, min(STEPS_PER_RUN, max_steps - n_steps)
+            )
+            n_steps += n_taken
+            if converged:
+                break
+            if self.n_stored[0] - n_known <= FEW_NEW_ROWS and 2 * self.n_stored[0] <= len(K):
+                n_steps += _minimise_stored(K, self, problem, tol, max_steps - n_steps)
+        return n_steps
+
+
+@inline
+def _minimise_stored(
+    K: Floats, matrix: _RowsOnDemand, problem: Subproblem, tol: float, max_steps: int
+) -> int:
+    """Run SMO on the variables that have a row, update all of `problem`, and return the steps.
+
+    They must be at most half of the pair, since their own kernel matrix goes in K's unused rows.
+    """
+    size = matrix.n_stored[0]
+    padded_size = padded_to_strips(size)
+    variables, own = matrix.variables[:size], matrix.working_set
+    block = matrix.storage[size * K.shape[1] :][: size * padded_size].reshape(size, padded_size)
+    for slot in range(size):
+        row, block_row = K[slot], block[slot]
+        for s in range(size):
+            block_row[s] = row[np.uint64(variables[s])]
+    load_kernel_matrix(own, block)
+    whole = DualProblem(
+        variables,
+        problem.beta,
+        problem.gradient,
+        problem.lower,
+        problem.upper,
+        0.0,
+        len(problem.up_offset),
+    )
+    load_variables(own, whole, variables, padded_size)
+    max_steps = min(max_steps, INNER_STEPS_PER_VARIABLE * size)
+    n_steps, _ = smo(block, AllRows(size), own, 0.0, tol, max_steps)
+    for slot, t in enumerate(variables):
+        change = own.beta[slot] - problem.beta[t]
+        if change != 0:
+            add_multiple(problem.gradient[: len(K)], K[slot], change)
+            move_variable(problem, t, change, 0.0)
+    return n_steps
 
 
 @inline
@@ -163,7 +229,9 @@ def solve_medium_pairs(
                 features=aligned_empty((len(features), max_size), np.float64),
                 storage=aligned_empty((max_size**2,), np.float64),
                 slots=np.empty(max_size, np.int64),
+                variables=np.empty(max_size, np.int64),
                 n_stored=np.zeros(1, np.int64),
+                working_set=new_subproblem(max_size, own.workspace.dual.n_constraints),
             )
         _solve_pairs_on_demand(
             classes, features, firsts[pairs], seconds[pairs], path, own.matrix, own.workspace, out

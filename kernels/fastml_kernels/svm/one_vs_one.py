@@ -23,6 +23,7 @@ from fastml_kernels.svm.pairs import Classes, PairPath, PairSolutions, new_pair_
 from fastml_kernels.svm.platt import N_FOLDS, fit_sigmoid, folds
 from fastml_kernels.svm.small_pairs import MAX_SMALL_CLASS, solve_small_pairs
 from fastml_kernels.svm.solver import (
+    MAX_SMALL_PROBLEM,
     MIN_TOL_FLOAT64,
     PROGRESS_STEPS,
     DualPoint,
@@ -38,6 +39,8 @@ CACHE_FRACTION_PER_PAIR = 1 / 8
 TYPICAL_ROWS_PER_CALL = 64
 # From this many such pairs, compiling a loop for them saves more time in Python than it takes.
 MIN_PAIRS_TO_COMPILE = 20
+# If a pair's kernel rows cost more multiply-adds, `solve_dual` gains on them by float32 and tiles.
+MAX_MEDIUM_ROW_WORK = 2**24
 # The values of a path that are solved together. More share more, and answer Ctrl-C later. Their
 # coefficients must also fit in `CACHE_FRACTION_PER_PAIR` of the cache.
 MAX_VALUES_AT_ONCE = 12
@@ -168,18 +171,37 @@ class OneVsOne:
             min_margin=resolution * max(MIN_MARGIN_OVER_ERROR, 2 / settings.tol),
         )
         solve_small_pairs(gram, classes, path, settings.n_threads, out)
-        if len(self._firsts) < MIN_PAIRS_TO_COMPILE or not _uses_dot_products(gram):
-            return
+        if len(self._firsts) >= MIN_PAIRS_TO_COMPILE and _uses_dot_products(gram):
+            self._solve_medium_pairs(gram, path, out)
+
+    def _solve_medium_pairs(self, gram: DenseGram, path: PairPath, out: PairSolutions) -> None:
+        """Solve the largest first: its support vectors tell if this way suits the larger ones."""
+        settings, sizes, firsts, seconds = (
+            self._settings,
+            self._pair_sizes,
+            self._firsts,
+            self._seconds,
+        )
         is_small = self._class_sizes <= MAX_SMALL_CLASS
         limit = max_medium_pair(gram, CACHE_FRACTION_PER_PAIR * settings.cache_bytes)
-        is_medium = (self._pair_sizes <= limit) & ~(
-            is_small[self._firsts] & is_small[self._seconds]
-        )
-        if is_medium.any():
-            firsts, seconds = self._firsts[is_medium], self._seconds[is_medium]
-            max_threads = settings.cache_bytes // (8 * self._pair_sizes[is_medium].max() ** 2)
-            n_threads = int(min(settings.n_threads, max_threads))
-            solve_medium_pairs(gram, classes, firsts, seconds, path, n_threads, out)
+        pairs = np.flatnonzero((sizes <= limit) & ~(is_small[firsts] & is_small[seconds]))
+        if not len(pairs):
+            return
+        largest = pairs[sizes[pairs].argmax()]
+        n_threads = int(min(settings.n_threads, settings.cache_bytes / (8 * sizes[largest] ** 2)))
+
+        def solve(chosen: Ints) -> None:
+            if len(chosen):
+                both = firsts[chosen], seconds[chosen]
+                solve_medium_pairs(gram, self._classes, *both, path, n_threads, out)
+
+        if sizes[largest] > MAX_SMALL_PROBLEM:
+            solve(np.array([largest]))
+            pairs = pairs[pairs != largest]
+            n_support = np.count_nonzero(out.dual_coef[0][self._places_of(largest)])
+            if n_support * sizes[largest] * gram.costs.per_row > MAX_MEDIUM_ROW_WORK:
+                pairs = pairs[sizes[pairs] <= MAX_SMALL_PROBLEM]
+        solve(pairs)
 
     def _map_pairs(self, function: Callable[..., Any], pairs: Ints, *arguments: Any) -> list[Any]:
         """Return `function(pair, settings, *arguments)` for each pair."""
@@ -197,6 +219,11 @@ class OneVsOne:
             total_weight=float(classes.totals[both].sum()),
         )
 
+    def _places_of(self, pair: int) -> tuple[Ints, Ints]:
+        """Return the row and the column of each of a pair's coefficients in `dual_coef`."""
+        problem = self._problem_of(pair)
+        return np.where(problem.y > 0, self._seconds[pair] - 1, self._firsts[pair]), problem.rows
+
     def _finish_pair(
         self,
         pair: int,
@@ -207,16 +234,16 @@ class OneVsOne:
     ) -> None:
         """Solve one pair from where compiled code has left it, to the end of the path."""
         problem = self._problem_of(pair)
-        opponents = np.where(problem.y > 0, self._seconds[pair] - 1, self._firsts[pair])
+        places = self._places_of(pair)
         n_solved = int(out.converged[:, pair].sum())
-        reached = out.dual_coef[n_solved, opponents, problem.rows]
+        reached = out.dual_coef[n_solved][places]
         start = DualPoint(reached) if reached.any() else None
         settings = settings.after(int(out.n_steps[n_solved, pair]))
         solutions = self._solve_binary(
             self._gram, problem, values[n_solved:], start, settings, advance
         )
         for k, solution in enumerate(solutions, n_solved):
-            out.dual_coef[k, opponents, problem.rows] = solution.beta
+            out.dual_coef[k][places] = solution.beta
             out.n_steps[k, pair] += solution.n_steps
             for name in set(PairSolutions._fields) - {"dual_coef", "n_steps"}:
                 getattr(out, name)[k, pair] = getattr(solution, name)
