@@ -180,7 +180,7 @@ class SupervisedMachine(FitsPaths, SupportVectorMachine):
     @fits
     def _take_solution(self, common: Self, gram: Gram, fitted: Any) -> Self:
         """Become the model of one solution on a path, for which `common` has read the data."""
-        shared = vars(common).keys() & set(common._fitted_names())
-        vars(self).update({name: vars(common)[name] for name in shared})
+        for name in vars(common).keys() & set(common._fitted_names()):
+            setattr(self, name, getattr(common, name))
         self._publish(gram, fitted)
         return self

@@ -112,3 +112,11 @@ def test_the_hinge_gets_the_dual_solver():
 def test_a_loss_that_liblinear_lacks_is_refused(settings):
     with pytest.raises(ValueError, match=f"does not take loss='{settings['loss']}'"):
         fastml.to_sklearn(svm.LinearSVC(**settings))
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("kind", [svm.NuSVC, svm.NuSVR, svm.OneClassSVM])
+def test_nu_machines(kind, kernel, container):
+    X, y, _, queries = table(3)
+    check_both_ways(kind(kernel=kernel, nu=0.6), container(X + 1), y, container(queries + 1))

@@ -192,7 +192,7 @@ def _solve_pairs_on_demand(
         matrix.n_stored[0] = 0
         for t in range(n):
             matrix.slots[t] = NO_SLOT
-        matrix.slot(K, np.int64(0))  # SMO's first pass reads the first row, to add none of it
+        matrix.slot(K, 0)  # the first pass of SMO reads a row, though it adds none of it
         solve_pair(K, matrix, classes, a, b, path, workspace, out)
 
 

@@ -275,7 +275,7 @@ class OneVsOne:
         if self._is_nu:
             solutions = self._at_unit_margins(solutions)
         rows = self._classes.rows
-        support = rows[solutions.dual_coef.any(axis=0)[rows]]
+        support = rows[np.any(solutions.dual_coef, axis=0).take(rows)]
         n_support = np.bincount(self._labels.codes[support], minlength=len(self._class_sizes))
         sigmoids = None
         if platt_seed is not None:

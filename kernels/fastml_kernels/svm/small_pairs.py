@@ -82,7 +82,7 @@ def _solve_pairs(
             n_a, n_b = class_size(classes, a), class_size(classes, b)
             n = n_a + n_b
             K = matrix.storage[: n * padded_to_strips(n)].reshape(n, padded_to_strips(n))
-            _copy_block(within[starts[a] :], n_a, K, np.int64(0))
+            _copy_block(within[starts[a] :], n_a, K, 0)
             _copy_block(within[starts[b] :], n_b, K, n_a)
             top, left = starts[a] - starts[first_group[0]], starts[b] - starts[second_group[0]]
             for i in range(n_a):
