@@ -86,8 +86,11 @@ WAIVERS = {
         ("check_methods_subset_invariance", "check_methods_sample_order_invariance"),
         "score_samples draws a column for each row.",
     ),
-    svm.SVC: weight_equivalence(SCALE),
-    svm.SVR: weight_equivalence(SCALE),
+    **dict.fromkeys((svm.SVC, svm.SVR, svm.NuSVR, svm.OneClassSVM), weight_equivalence(SCALE)),
+    svm.NuSVC: {
+        **weight_equivalence(SCALE),
+        "check_class_weight_classifiers": "Each class keeps half of Σα, whatever its weight.",
+    },
 }
 
 
@@ -166,6 +169,9 @@ CASES = [
     Case(neighbors.KNeighborsClassifier(), {"p": 2.5}),
     Case(neighbors.KNeighborsRegressor(weights="distance"), {"p": 2.5}),
     Case(svm.SVC(probability=True, random_state=0), {}, **RADIAL, most_rows=3300),
+    Case(svm.NuSVC(nu=0.3), {}, **RADIAL, most_rows=3300),
+    Case(svm.NuSVR(), {}, **RADIAL, most_rows=2200, keeps_rows=1),
+    Case(svm.OneClassSVM(), {}, **RADIAL, most_rows=2200, keeps_rows=1),
     Case(svm.SVR(), {}, **RADIAL, most_rows=2200, keeps_rows=1),
     Case(svm.LinearSVC(), {"loss": "hinge", "multi_class": "crammer_singer"}, False, False),
     Case(linear_model.Perceptron(), {"max_iter": 10**6, "tol": None}, False, False),

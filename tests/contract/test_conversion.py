@@ -26,6 +26,7 @@ RANDOM_METHODS = {"BernoulliRBM": ("score_samples",)}
 NOT_KEPT = {"estimators_samples_"}
 # The way there and back loses these, which scikit-learn does not record.
 OURS_ONLY = {"n_updates_", "linkage_matrix_", "margin_", "dual_objective_", "kkt_violation_"}
+OURS_ONLY |= {"epsilon_"}
 # These have a namesake in imbalanced-learn, or become another class.
 ELSEWHERE = {"EasyEnsembleClassifier", "GeneralizedLinearModel"}
 

@@ -34,6 +34,7 @@ with_peer = for_each(lambda case: case.peer)
 # What the peers' base classes set for the sake of other estimators.
 INHERITED = {
     "radius",
+    "C",
     "nu",
     "epsilon",
     "unused_param",

@@ -64,7 +64,7 @@ SUITES = [
         ("sklearn.svm.tests.test_svm", "sklearn.svm.tests.test_sparse"),
         "sklearn.svm",
         "fastml.svm",
-        ("SVC", "SVR", "LinearSVC"),
+        ("SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM", "LinearSVC"),
     ),
     Suite(
         ("sklearn.linear_model.tests.test_perceptron",),

@@ -257,7 +257,8 @@ def test_a_step_without_an_exact_graph_is_refused_by_name(step, message):
         fastml.to_onnx(model, X)
 
 
-def test_weights_that_skl2onnx_would_round_are_refused():
+def test_weights_that_skl2onnx_would_round_are_refused(monkeypatch):
+    monkeypatch.setattr("fastml._onnx.foreign.our_class", lambda cls: None)  # as if we lacked it
     X, _, y = numbers()
     with pytest.raises(ValueError, match=r"NuSVR cannot be exported.*rounds its weights"):
         fastml.to_onnx(sklearn.svm.NuSVR().fit(X, y), X[:1])
