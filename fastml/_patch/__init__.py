@@ -26,9 +26,9 @@ def patch_sklearn() -> None:
     >>> import fastml
     >>> __name__ = "__main__"  # as in a script of your own
     >>> fastml.patch_sklearn()
-    >>> from sklearn.svm import SVC, NuSVC
-    >>> SVC is fastml.svm.SVC, NuSVC.__module__
-    (True, 'sklearn.svm._classes')
+    >>> from sklearn.svm import SVC, l1_min_c
+    >>> SVC is fastml.svm.SVC, l1_min_c.__module__
+    (True, 'sklearn.svm._bounds')
     >>> fastml.unpatch_sklearn()
     """
     global _undo

@@ -11,7 +11,9 @@ import sklearn
 from numpy.testing import assert_array_equal
 from sklearn.metrics import make_scorer
 from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
 
+from fastml.compose import ColumnTransformer
 from fastml.ensemble import RandomForestClassifier
 from fastml.model_selection import GridSearchCV, _balance, _engine, cross_val_score
 from fastml.naive_bayes import GaussianNB
@@ -82,6 +84,21 @@ def test_a_users_metric_never_runs_twice_at_once():
     cross_val_score(GaussianNB(), X, CODES, **options)
     assert threads == {threading.current_thread()}
     cross_val_score(GaussianNB(), X, CODES, n_jobs=4, **options)
+
+
+def test_threads_take_turns_where_scikit_learn_resets_the_filters(monkeypatch):
+    running, reset = threading.Lock(), warnings.resetwarnings
+
+    def reset_slowly():
+        assert running.acquire(blocking=False)
+        time.sleep(0.01)
+        reset()
+        running.release()
+
+    monkeypatch.setattr(warnings, "resetwarnings", reset_slowly)
+    columns = ColumnTransformer([("first", "passthrough", [0])])
+    pipeline = make_pipeline(columns, GaussianNB())
+    cross_val_score(pipeline, X, CODES, cv=4, n_jobs=4, error_score="raise")
 
 
 @pytest.mark.parametrize(("n_jobs", "room", "n_held"), [(2, 99, 2), (6, 3, 3), (6, 0, 1)])
