@@ -42,7 +42,10 @@ class SingleOutputRegressor(ScoredByR2, Estimator):
         return tags
 
     def _targets(self, y: Any, sample_weight: Any, n_samples: int) -> tuple[Floats, Floats | None]:
-        targets = check_one_value(y, n_samples, type(self).__name__)
+        # The general checks would be a third of the time of a small batch.
+        is_plain = type(y) is np.ndarray and y.shape == (n_samples,) and y.dtype == np.float64
+        is_ready = is_plain and np.isfinite(y).all()
+        targets = y if is_ready else check_one_value(y, n_samples, type(self).__name__)
         check_products(max(targets.max(), -targets.min()), "y")
         return targets, check_sample_weight(sample_weight, n_samples)
 

@@ -12,6 +12,7 @@ from fastml._base.estimator import Estimator
 from fastml._base.state import Array, Maybe, Value
 from fastml._shared.linear import Sparsifiable, warn_unconverged
 from fastml._warnings import warn
+from fastml_kernels.data.rows import row_range
 from fastml_kernels.optimize.epochs import EpochSchedule
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.progress import progress
@@ -19,6 +20,7 @@ from fastml_kernels.sgd.fit import NO_ROWS, Model, Problem, SGDFit, fit_sgd
 from fastml_kernels.sgd.rule import SCHEDULES, Rule, losses
 from fastml_kernels.sgd.steps import Targets
 
+PASSIVE_AGGRESSIVE = ("pa1", "pa2")
 MAX_SEED = 2**31 - 1
 # With `average`, `partial_fit` goes on from the latest step, of which `coef_` is only the mean.
 AVERAGING_STATE = {
@@ -96,6 +98,9 @@ class BaseSGD(Sparsifiable, Estimator):
     warm_start: bool
     average: bool | int
     intercept_: Floats
+    _latest_coef: Floats
+    _latest_intercept: Floats
+    _n_averaged: Floats
     t_: float
 
     def _check_combination(self, is_batch: bool = False) -> None:
@@ -107,13 +112,28 @@ class BaseSGD(Sparsifiable, Estimator):
                 "alpha must be > 0 since learning_rate is 'optimal', which divides by it. "
                 "Use penalty=None for no penalty."
             )
-        if self.learning_rate in ("pa1", "pa2") and self.loss != self._passive_aggressive_loss:
+        if self.learning_rate in PASSIVE_AGGRESSIVE and self.loss != self._passive_aggressive_loss:
             raise ValueError(
                 f"learning_rate={self.learning_rate!r} needs "
                 f"loss={self._passive_aggressive_loss!r}, not {self.loss!r}."
             )
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be set when penalty is 'elasticnet'.")
+
+    def _training_rows(self, X: Any) -> Matrix:
+        """Return the rows, checked. The first batch gives the schema, and later ones must fit it.
+
+        Vectorisers leave CSR rows unsorted, and sorting them takes as long as several epochs. Only
+        the passive-aggressive rules, whose steps divide by ‖x‖², need repeated columns added up.
+        """
+        read = self._conform if self.__sklearn_is_fitted__() else self._learn_columns
+        is_csr = sparse.issparse(X) and X.format == "csr" and X.ndim == 2 and X.shape[0] > 1
+        if not is_csr or self.learning_rate in PASSIVE_AGGRESSIVE:
+            return self._checked(read(X))
+        rows = sparse.csr_array(X)
+        rows.check_format(full_check=True)
+        read(row_range(rows, slice(0, 1)))
+        return self._checked(rows)
 
     def _rule(self, X: Matrix) -> Rule:
         l1_ratio = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), float(self.l1_ratio or 0))
@@ -185,9 +205,9 @@ class BaseSGD(Sparsifiable, Estimator):
         for name in AVERAGING_STATE:
             vars(self).pop(name, None)
         if self.average:
-            self._latest_coef: Floats = _stacked([model.coef for model in models])
-            self._latest_intercept: Floats = np.array([model.intercept for model in models])
-            self._n_averaged: Floats = np.array([model.n_averaged for model in models])
+            self._latest_coef = _stacked([model.coef for model in models])
+            self._latest_intercept = np.array([model.intercept for model in models])
+            self._n_averaged = np.array([model.n_averaged for model in models])
 
     def _verify(self) -> None:
         super()._verify()

@@ -189,7 +189,7 @@ class SGDClassifier(BaseSGD, LinearClassifier):
         """Learn dense or sparse rows, from zero or from given coefficients."""
         self._check_combination()
         start = self._restart(coef_init, intercept_init)
-        rows = self._checked(self._learn_columns(X))
+        rows = self._training_rows(X)
         n_samples, n_features = rows.shape
         self.classes_, labels = weighted_labels(self, y, n_samples, sample_weight)
         n_classes = len(self.classes_)
@@ -221,11 +221,11 @@ class SGDClassifier(BaseSGD, LinearClassifier):
             )
         self.classes_ = announced_classes(self, classes)
         require_two(self.classes_)
-        rows = self._conform(X) if self.__sklearn_is_fitted__() else self._learn_columns(X)
+        rows = self._training_rows(X)
         n_bytes = BYTES_PER_COEFFICIENT * self._n_outputs * rows.shape[1]
         require_memory(n_bytes, f"Fitting {len(self.classes_):,} classes")
         targets = class_targets(batch_labels(self, y, rows.shape[0], sample_weight))
-        self._learn(self._checked(rows), targets, self._models_so_far(self._n_outputs), max_iter=1)
+        self._learn(rows, targets, self._models_so_far(self._n_outputs), max_iter=1)
         return self
 
     def _outputs_of_classes(self, X: ArrayLike) -> Floats:

@@ -131,6 +131,12 @@ class SGDRegressor(BaseSGD, SingleOutputRegressor):
         super()._keep(models, dtype)
         self.coef_ = self.coef_[0]
 
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix of one row, which saves memory if it is mostly zeros."""
+        self._require_fitted()
+        self.coef_ = self.coef_.reshape(1, -1)
+        return super().sparsify()
+
     @updates
     def fit(
         self,
@@ -143,7 +149,7 @@ class SGDRegressor(BaseSGD, SingleOutputRegressor):
         """Learn dense or sparse rows, from zero or from given coefficients."""
         self._check_combination()
         start = self._restart(coef_init, intercept_init)
-        rows = self._checked(self._learn_columns(X))
+        rows = self._training_rows(X)
         values, weights = self._targets(y, sample_weight, rows.shape[0])
         held_out = NO_ROWS
         if self.early_stopping:
@@ -161,7 +167,7 @@ class SGDRegressor(BaseSGD, SingleOutputRegressor):
     ) -> Self:
         """Make one pass over these rows."""
         self._check_combination(is_batch=True)
-        rows = self._conform(X) if self.__sklearn_is_fitted__() else self._learn_columns(X)
+        rows = self._training_rows(X)
         targets = [regression_targets(*self._targets(y, sample_weight, rows.shape[0]))]
-        self._learn(self._checked(rows), targets, self._models_so_far(1), max_iter=1)
+        self._learn(rows, targets, self._models_so_far(1), max_iter=1)
         return self

@@ -14,7 +14,7 @@ from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt
 from fastml_kernels.sgd.readers import Reader
 from fastml_kernels.sgd.rule import ADAPTIVE, PA1, Rule
 from fastml_kernels.sgd.steps import (
-    RATES_AT_ONCE,
+    BLOCK_STEPS,
     REGRESSION,
     SCALARS,
     State,
@@ -190,7 +190,8 @@ def initial_state(rule: Rule, coef: Floats, intercept: float, t: float = 1.0) ->
         applied_l1=np.zeros(len(coef) if rule.l1 else 0),
         coef_sum=np.zeros(len(coef) if rule.first_averaged < math.inf else 0),
         update_counts=np.zeros(0, np.int64),
-        rates=_private(RATES_AT_ONCE),
+        rates=_private(BLOCK_STEPS),
+        margins=_private(BLOCK_STEPS),
         scalars=scalars,
         tracks_norm=False,
     )

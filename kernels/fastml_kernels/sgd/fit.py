@@ -35,7 +35,7 @@ from fastml_kernels.sgd.steps import REGRESSION, State, Targets
 # Steps that overshoot diverge, if an epoch's mean loss is so many times the targets' mean square.
 DIVERGED_LOSS_RATIO = 100.0
 # They are then limited to this fraction. A smaller one leaves less noise, and learns more slowly.
-MAX_STEP_FRACTION = 0.25
+MAX_STEP_FRACTION = 0.1
 NO_ROWS = np.zeros(0, np.int64)
 
 

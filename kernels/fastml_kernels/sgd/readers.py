@@ -1,6 +1,6 @@
 """How the rows reach the steps: from where they lie, or gathered ahead by other threads.
 
-The steps are serial, but most of a shuffled epoch on a large table is the wait for memory. Both
+The steps are serial, but most of a shuffled epoch on a large table is the wait for memory. All
 readers give the same bits.
 """
 
@@ -8,14 +8,18 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastml_kernels.data.access import Access, DenseAccess
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen
+from fastml_kernels.data.access import Access, DenseAccess, SparseAccess
+from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, aligned_empty, frozen
 from fastml_kernels.runtime.compilation import inline, strategy
 from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
-from fastml_kernels.runtime.simd import load_masked, store_masked, strip_lanes
+from fastml_kernels.runtime.simd import load_masked, prefetch, store_masked, strip_lanes
 from fastml_kernels.sgd.rule import Rule
-from fastml_kernels.sgd.steps import PREFETCH_DISTANCE, State, Targets, expect_row, take_steps
+from fastml_kernels.sgd.steps import State, Targets, expect_target, take_steps
 
+# Rows are fetched this far ahead, which hides the wait for memory.
+PREFETCH_DISTANCE = 12
+# Cache lines of a sparse row's values that are asked for ahead. The CPU finds the rest by itself.
+SPARSE_LINES = 6
 # Up to so many values are in cache anyway, so gathering their rows ahead gains nothing.
 MAX_CACHED_VALUES = 2**22
 # Values that are gathered at a time, and the tasks that do so. Larger batches and fewer tasks save
@@ -31,19 +35,53 @@ class _Batches(NamedTuple):
     sample_weight: Floats  # (2, batch_rows), or (2, 0)
 
 
-@strategy
-class RowsInPlace(NamedTuple):
-    """Dense or sparse rows, which the steps prefetch themselves."""
+@inline
+def _row_ahead(order: Ints, position: int) -> int:
+    return order[np.uint64(min(position, len(order) - 1))]
 
-    rows: Access
+
+@strategy
+class DenseReader(NamedTuple):
+    """Dense rows, where they lie."""
+
+    rows: DenseAccess
+
+    def expect_ahead(self, targets: Targets, order: Ints, position: int) -> None:
+        """Prefetch for the steps that follow this position in the order."""
+        i = _row_ahead(order, position + PREFETCH_DISTANCE)
+        self.rows.expect(i)
+        expect_target(targets, i)
 
     def learn_rows(self, targets: Targets, order: Ints, rule: Rule, state: State) -> None:
         """Take one step for each row in `order`."""
-        take_steps(self.rows, targets, order, rule, state)
+        take_steps(self, targets, order, rule, state)
 
 
 @strategy
-class RowsGathered(NamedTuple):
+class SparseReader(NamedTuple):
+    """Sparse rows, where they lie. A row's start is fetched first, and then its values."""
+
+    rows: SparseAccess
+
+    def expect_ahead(self, targets: Targets, order: Ints, position: int) -> None:
+        rows, i = self.rows, _row_ahead(order, position + PREFETCH_DISTANCE)
+        later = _row_ahead(order, position + 2 * PREFETCH_DISTANCE)
+        prefetch(rows.starts, later)
+        prefetch(rows.starts, later + 1)
+        expect_target(targets, i)
+        # The same count for every row, since the end of a loop of its own length is mispredicted.
+        start, end = rows.starts[np.uint64(i)], rows.starts[np.uint64(i + 1)]
+        for line in range(SPARSE_LINES):
+            prefetch(rows.values, min(start + line * CACHE_LINE // 8, end))
+        for line in range(SPARSE_LINES // 2):
+            prefetch(rows.columns, min(start + line * CACHE_LINE // 4, end))
+
+    def learn_rows(self, targets: Targets, order: Ints, rule: Rule, state: State) -> None:
+        take_steps(self, targets, order, rule, state)
+
+
+@strategy
+class GatheringReader(NamedTuple):
     """Dense rows, which a team copies together one batch ahead of the steps."""
 
     rows: DenseAccess
@@ -59,7 +97,7 @@ class RowsGathered(NamedTuple):
             parallel_for(self.team, 1 + GATHERS_PER_BATCH, _learn_or_gather, arguments)
 
 
-Reader: TypeAlias = RowsInPlace | RowsGathered
+Reader: TypeAlias = DenseReader | SparseReader | GatheringReader
 
 
 @inline
@@ -70,9 +108,10 @@ def _gather(
     out = batches.X[side]
     width, n_features = strip_lanes(out), out.shape[1]
     for i in order[:PREFETCH_DISTANCE]:
-        expect_row(rows, targets, i)
+        rows.expect(i)
+        expect_target(targets, i)
     for position, i in enumerate(order):
-        expect_row(rows, targets, order[min(position + PREFETCH_DISTANCE, len(order) - 1)])
+        DenseReader(rows).expect_ahead(targets, order, position)
         batches.y[side, first + position] = targets.y[i]
         if len(targets.sample_weight):
             batches.sample_weight[side, first + position] = targets.sample_weight[i]
@@ -86,7 +125,7 @@ def _learn_or_gather(
     task: int,
     thread: int,
     batch: int,
-    reader: RowsGathered,
+    reader: GatheringReader,
     targets: Targets,
     order: Ints,
     rule: Rule,
@@ -109,13 +148,16 @@ def _learn_or_gather(
             negative_weight=targets.negative_weight,
         )
         positions = reader.positions[: len(order) - (batch - 1) * batch_rows]
-        take_steps(DenseAccess(ready.X[side], reader.rows.origin), gathered, positions, rule, state)
+        rows = DenseAccess(ready.X[side], reader.rows.origin)
+        take_steps(DenseReader(rows), gathered, positions, rule, state)
 
 
 def reader_of(rows: Access, targets: Targets, n_threads: int) -> Reader:
     """Return the reader of these rows. Only a random order gains from more than one thread."""
-    if not isinstance(rows, DenseAccess) or rows.X.size <= MAX_CACHED_VALUES or n_threads == 1:
-        return RowsInPlace(rows)
+    if isinstance(rows, SparseAccess):
+        return SparseReader(rows)
+    if rows.X.size <= MAX_CACHED_VALUES or n_threads == 1:
+        return DenseReader(rows)
     n_features = rows.X.shape[1]
     batch_rows = max(GATHERS_PER_BATCH, BATCH_VALUES // n_features)
     batches = _Batches(
@@ -123,7 +165,7 @@ def reader_of(rows: Access, targets: Targets, n_threads: int) -> Reader:
         y=np.empty((2, batch_rows)),
         sample_weight=np.empty((2, batch_rows if len(targets.sample_weight) else 0)),
     )
-    return RowsGathered(
+    return GatheringReader(
         rows=rows,
         team=team_of(min(n_threads, 1 + GATHERS_PER_BATCH)),
         batches=batches,

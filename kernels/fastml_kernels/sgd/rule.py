@@ -11,7 +11,20 @@ from fastml_kernels.losses.piecewise import HingeLoss, InsensitiveLoss, SmoothIn
 from fastml_kernels.losses.pointwise import LogisticLoss, SmoothHingeLoss
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.compilation import inline, subroutine
-from fastml_kernels.runtime.simd import exp, first_lane, full_like, lanes, load, log, store, zeros
+from fastml_kernels.runtime.simd import (
+    exp,
+    first_lane,
+    full_like,
+    lane_numbers,
+    lane_sum,
+    lanes,
+    load,
+    load_masked,
+    log,
+    store,
+    where,
+    zeros,
+)
 
 HINGE, SMOOTH_HINGE, LOGISTIC, INSENSITIVE, SMOOTH_INSENSITIVE = range(5)
 CONSTANT, OPTIMAL, INVSCALING, ADAPTIVE, PA1, PA2 = range(6)
@@ -67,7 +80,10 @@ class Rule(NamedTuple):
 
 @inline
 def loss_at(loss: Loss, target: float, output: float, like: Floats) -> tuple[float, float, float]:
-    """Return one row's loss, gradient and Hessian. `like` is any array of float64."""
+    """Return one row's loss, gradient and Hessian. `like` is any array of float64.
+
+    The logistic loss is given as zero. No step needs it, and `logistic_loss_sum` is much quicker.
+    """
     y, f = full_like(zeros(like, 1), target), full_like(zeros(like, 1), output)
     if loss.kind == HINGE:
         value, gradient, hessian = HingeLoss(loss.corner).terms(y, f)
@@ -75,12 +91,26 @@ def loss_at(loss: Loss, target: float, output: float, like: Floats) -> tuple[flo
         smooth = SmoothInsensitiveLoss(loss.corner, loss.width, loss.max_gradient)
         value, gradient, hessian = smooth.terms(y, f)
     elif loss.kind == LOGISTIC:
-        value, gradient, hessian = LogisticLoss(0.0).terms(y, f)
+        _, gradient, hessian = LogisticLoss(0.0).terms(y, f)
+        value = zeros(like, 1)
     elif loss.kind == SMOOTH_HINGE:
         value, gradient, hessian = SmoothHingeLoss(loss.width, loss.max_gradient).terms(y, f)
     else:
         value, gradient, hessian = InsensitiveLoss(loss.corner).terms(y, f)
     return first_lane(value), first_lane(gradient), first_lane(hessian)
+
+
+@subroutine
+def logistic_loss_sum(margins: Floats) -> float:
+    """Return Σ ln(1 + e⁻ᵐ) over the margins m = y·f."""
+    width = lanes(margins)
+    total = zeros(margins, width)
+    for i in range(0, len(margins), width):
+        count = len(margins) - i
+        outputs = load_masked(margins, i, width, count)
+        value, _, _ = LogisticLoss(0.0).terms(full_like(outputs, 1), outputs)
+        total += where(lane_numbers(value) < count, value, 0)
+    return lane_sum(total)
 
 
 @subroutine

@@ -17,14 +17,20 @@ from fastml_kernels.data.access import Access
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import prefetch
-from fastml_kernels.sgd.rule import PA1, PA2, Rule, loss_at, write_learning_rates
+from fastml_kernels.sgd.rule import (
+    LOGISTIC,
+    PA1,
+    PA2,
+    Rule,
+    logistic_loss_sum,
+    loss_at,
+    write_learning_rates,
+)
 
-# Rows are fetched this far ahead, which hides the wait for memory.
-PREFETCH_DISTANCE = 12
 # Below this, `scale` is multiplied into v. A smaller one is rarer, and costs the average digits.
 MIN_SCALE = 1e-4
-# Learning rates that are computed together, as vectors.
-RATES_AT_ONCE = 64
+# Steps whose learning rates, and logistic losses, are computed together as vectors.
+BLOCK_STEPS = 64
 # The `positive` of a problem whose targets are numbers.
 REGRESSION = -1
 
@@ -64,7 +70,8 @@ class State(NamedTuple):
     applied_l1: Floats  # the signed change that the L1 penalty has made to each of v
     coef_sum: Floats
     update_counts: Ints  # of each row
-    rates: Floats  # workspace, (RATES_AT_ONCE,)
+    rates: Floats  # workspace, (BLOCK_STEPS,)
+    margins: Floats  # the same
     scalars: Any  # one record of `SCALARS`
     tracks_norm: bool  # whether ‖w‖² follows every step
 
@@ -82,9 +89,8 @@ def target_and_weight(targets: Targets, i: int) -> tuple[float, float]:
 
 
 @inline
-def expect_row(rows: Access, targets: Targets, i: int) -> None:
-    """Prefetch all that a step reads of a row."""
-    rows.expect(i)
+def expect_target(targets: Targets, i: int) -> None:
+    """Prefetch a row's target and weight."""
     prefetch(targets.y, i)
     if len(targets.sample_weight):
         prefetch(targets.sample_weight, i)
@@ -149,31 +155,37 @@ def _passive_aggressive_rate(rule: Rule, loss: float, squared_length: float) -> 
 
 
 @subroutine
-def take_steps(rows: Access, targets: Targets, order: Ints, rule: Rule, state: State) -> None:
+def take_steps(reader: Any, targets: Targets, order: Ints, rule: Rule, state: State) -> None:
     """Take one step for each row in `order`, and update `state`.
 
     step = −η·weight·∂loss(y, w·x + b)/∂f
     w ← (1 − η·l2)·w + step·x,      b ← b + intercept_rate·step
 
-    Then the L1 penalty moves each coefficient by η·l1 towards zero.
+    Then the L1 penalty moves each coefficient by η·l1 towards zero. `reader` is one of those in
+    `readers.py` that read the rows in place.
     """
-    coef, rates, scalars = state.coef, state.rates, state.scalars[0]
+    rows, coef, rates, scalars = reader.rows, state.coef, state.rates, state.scalars[0]
     t, scale, intercept = scalars.t, scalars.scale, scalars.intercept
     cumulative_l1, scale_sum = scalars.cumulative_l1, scalars.scale_sum
     squared_norm, squared_norm_sum = scalars.squared_norm, scalars.squared_norm_sum
     loss_sum, n_updates = scalars.loss_sum, scalars.n_updates
     is_passive_aggressive = rule.schedule >= PA1
     for position in range(len(order)):
-        if position % RATES_AT_ONCE == 0:
+        slot = position % BLOCK_STEPS
+        if slot == 0:
             write_learning_rates(rule, scalars.eta, t, rates)
-        i, eta = order[position], rates[position % RATES_AT_ONCE]
-        expect_row(rows, targets, order[min(position + PREFETCH_DISTANCE, len(order) - 1)])
+        i, eta = order[position], rates[slot]
+        reader.expect_ahead(targets, order, position)
         if rule.l1:
             _apply_l1_to_row(rows, i, state, cumulative_l1, scale_sum)
         target, weight = target_and_weight(targets, i)
         product = scale * rows.dot(i, coef)
         loss, gradient, hessian = loss_at(rule.loss, target, product + intercept, coef)
         loss_sum += loss
+        if rule.loss.kind == LOGISTIC:
+            state.margins[slot] = target * (product + intercept)
+            if slot == BLOCK_STEPS - 1 or position == len(order) - 1:
+                loss_sum += logistic_loss_sum(state.margins[: slot + 1])
         squared_norm_sum += squared_norm
 
         shrinkage = max(0.0, 1 - eta * rule.l2)
