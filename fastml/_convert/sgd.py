@@ -3,25 +3,26 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
 
 from fastml._convert.conversion import Conversion, Fields
 from fastml_kernels.runtime.arrays import dense
 
 
 def _their_average(ours: Any, _: Any) -> Fields:
-    """Return the latest step and the average, from which their `partial_fit` goes on."""
+    """Return the latest step and the average, which their `partial_fit` updates in place."""
     if not ours.average:
         return {}
-    coef = dense(ours.coef_)
-    # Theirs updates arrays in place, which must have the dtype of its rows.
-    latest_coef = getattr(ours, "_latest_coef", coef).astype(coef.dtype).reshape(coef.shape)
+    coef, intercept = dense(ours.coef_), ours.intercept_
+    coef = coef if is_classifier(ours) else coef.reshape(-1)
+    latest_coef = getattr(ours, "_latest_coef", coef)
+    latest_intercept = getattr(ours, "_latest_intercept", intercept)
     return {
-        "_standard_coef": latest_coef,
-        "_standard_intercept": getattr(ours, "_latest_intercept", ours.intercept_).astype(
-            coef.dtype
-        ),
+        "_standard_coef": latest_coef.astype(coef.dtype).reshape(coef.shape),
+        "_standard_intercept": latest_intercept.astype(coef.dtype),
         "_average_coef": coef.copy(),
-        "_average_intercept": ours.intercept_.copy(),
+        "_average_intercept": intercept.copy(),
     }
 
 
@@ -34,6 +35,12 @@ def _our_average(theirs: Any, _: Any) -> Fields:
         "_latest_intercept": np.reshape(theirs._standard_intercept, n_problems).astype(float),
         "_n_averaged": np.full(n_problems, max(0.0, theirs.t_ - theirs.average)),
     }
+
+
+def _our_regressor(theirs: Any, ours: Any) -> Fields:
+    """Their `densify` leaves a matrix of one row."""
+    coef = theirs.coef_ if sparse.issparse(theirs.coef_) else theirs.coef_.reshape(-1)
+    return _our_average(theirs, ours) | {"coef_": coef}
 
 
 def _liblinear_params(ours: Any) -> Fields:
@@ -54,5 +61,5 @@ CONVERSIONS = {
         ("coef_", "intercept_", "n_iter_"), our_state=_one_intercept, their_params=_liblinear_params
     ),
     "SGDClassifier": _SGD,
-    "SGDRegressor": _SGD,
+    "SGDRegressor": _SGD._replace(our_state=_our_regressor),
 }

@@ -15,13 +15,13 @@ from fastml_kernels.runtime.arrays import Floats, Matrix
 
 
 class _Coefficients(NamedTuple):
-    """A vector, or the matrix of one row that `sparsify` and `densify` make of it."""
+    """A vector, or the sparse matrix of one row that `sparsify` makes of it."""
 
     def check(self, value: Any, lengths: Lengths) -> None:
-        if np.ndim(value) == 1 and not sparse.issparse(value):
-            Array("f", ("columns",)).check(value, lengths)
-        else:
+        if sparse.issparse(value):
             Rows(("outputs", "columns")).check(value, lengths)
+        else:
+            Array("f", ("columns",)).check(value, lengths)
 
 
 class SingleOutputRegressor(ScoredByR2, Estimator):

@@ -137,6 +137,12 @@ class SGDRegressor(BaseSGD, SingleOutputRegressor):
         self.coef_ = self.coef_.reshape(1, -1)
         return super().sparsify()
 
+    def densify(self) -> Self:
+        """Store `coef_` as a vector again."""
+        super().densify()
+        self.coef_ = self.coef_.reshape(-1)
+        return self
+
     @updates
     def fit(
         self,

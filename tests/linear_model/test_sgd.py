@@ -129,6 +129,18 @@ def test_scikit_learn_goes_on_with_our_average(kind):
     assert_same_model(theirs.partial_fit(X, y), ours.partial_fit(X, y))
 
 
+def test_a_regressor_converts_in_either_form():
+    X, y = table(SGDRegressor)
+    ours, theirs = (
+        kind(penalty="l1", **FIXED).fit(X, y) for kind in (SGDRegressor, peer.SGDRegressor)
+    )
+    expected = ours.predict(X)
+    for change in "sparsify", "densify":
+        assert_allclose(getattr(ours, change)().predict(X), expected)
+        assert_allclose(fastml.to_sklearn(ours).predict(X), expected)
+        assert_allclose(fastml.from_sklearn(getattr(theirs, change)()).predict(X), expected)
+
+
 @each_kind
 def test_each_way_to_give_a_start(kind):
     X, y = table(kind)

@@ -22,6 +22,7 @@ class NewtonSequence:
     def __init__(
         self,
         data: DataTerm,
+        models: ModelBuilder,
         penalty: Penalty,
         intercept_scale: float,
         max_iter: int,
@@ -32,14 +33,18 @@ class NewtonSequence:
         self.params = start
         self.value = np.inf
         self.n_iter = 0
-        self.objective = PenalisedLoss(data, None, penalty, intercept_scale, ModelBuilder(data))
+        self.objective = PenalisedLoss(data, None, penalty, intercept_scale, models)
         self._max_iter = max_iter
         self._advance = advance
 
-    def minimise(self, loss: Any, tol: float, min_length: float = 0.0) -> bool:
-        """Return whether the run converged. It gives up after a step shorter than `min_length`."""
+    def minimise(
+        self, loss: Any, tol: float, min_length: float = 0.0, min_value: float = 0.0
+    ) -> bool:
+        """Return whether the run converged. The last two are those of `RelativeDecrement`."""
         objective = self.objective.with_loss(loss)
-        rule = RelativeDecrement(tol, min_length=min_length, duality_gap=objective.inexact_step_gap)
+        rule = RelativeDecrement(
+            tol, min_value=min_value, min_length=min_length, duality_gap=objective.inexact_step_gap
+        )
         found = newton(objective, self.params, rule, self._max_iter - self.n_iter, self._advance)
         self.params, self.value = found.x, found.value
         self.n_iter += found.n_iter

@@ -186,11 +186,13 @@ def _minimise(
         hessians=buffers.per_row[thread, 4],
     )
     rest_weight = problems.class_weights[0] if len(problems.class_weights) == 2 else 1.0
+    total_cost = 0.0
     for i in range(len(problems.codes)):
         if problems.codes[i] == positive:
             targets[i], costs[i] = 1.0, problems.costs[i] * problems.class_weights[positive]
         else:
             targets[i], costs[i] = -1.0, problems.costs[i] * rest_weight
+        total_cost += costs[i]
     U, a, variance = problems.rows.X, problems.intercept_map, problems.squared_intercept_scale
     z, gradient = buffers.vectors[thread, 0, : U.shape[1]], buffers.vectors[thread, 1]
     step, solved_a = buffers.vectors[thread, 2], buffers.vectors[thread, 3]
@@ -198,9 +200,10 @@ def _minimise(
     params, tol, n_features = fits.params[positive], problems.tolerances[positive], len(a) - 1
     precision = 1 / variance if variance else 0.0
     for j in range(len(z)):
-        z[j] = 0
+        z[j] = params[j] if j < n_features else 0.0
     value = _objective(loss, problems, terms, z, params[-1], np.False_, gradient, workspace)
-    first_decrement = 0.0
+    # Every row costs its C at zero, so a start counts as steps that have gained the difference.
+    first_decrement = max(0.0, total_cost - value)
 
     for n_iter in range(1, problems.max_iter + 1):
         fits.n_iter[positive] = n_iter
@@ -220,7 +223,7 @@ def _minimise(
             fits.converged[positive] = abs(decrement) <= VALUE_ROUNDING * value
             return
         if n_iter == 1:
-            first_decrement = min(decrement, 2 * value)
+            first_decrement = max(first_decrement, min(decrement, 2 * value))
         is_within_tol = decrement <= tol * min(tol * first_decrement, value)
 
         length, starts_step = 1.0, True
@@ -254,7 +257,7 @@ def newton_for_each_class(
     buffers: _NewtonBuffers,
     fits: SmallFits,
 ) -> None:
-    """Run Newton's method from zero for some classes against the rest, and write their `fits`.
+    """Run Newton's method for some classes against the rest, from and into their `fits`.
 
     z ← z − t·H⁻¹·g,      H = Σ hᵢ·uᵢ·uᵢᵀ + the penalty's Hessian
 
@@ -268,6 +271,7 @@ def fit_small_problems(
     origin: Floats,
     labels: Labels,
     loss: Any,
+    starts: Floats,
     *,
     C: float,
     intercept_scale: float,
@@ -276,7 +280,7 @@ def fit_small_problems(
     n_jobs: int | None,
     advance: Advance,
 ) -> SmallFits:
-    """Fit each of `labels.positives` against the rest, on a copy of the dense rows."""
+    """Fit each of `labels.positives` against the rest from `starts`, on a copy of dense rows."""
     n_samples, n_features = X.shape
     n_classes, width = len(labels.class_weights), round_up(n_features + 1, PADDING)
     U = aligned_empty((n_samples, width), np.float64)
@@ -309,6 +313,7 @@ def fit_small_problems(
         n_iter=np.zeros(n_classes, np.int64),
         converged=np.zeros(n_classes, bool),
     )
+    fits.params[positives.start :] = starts
     for span in spans(len(positives), n_threads * max(1, WORK_PER_CALL // work)):
         check_interrupt()
         classes = positives[span]

@@ -24,6 +24,7 @@ from fastml_kernels.linear.logistic import LOGISTIC_LOSS
 from fastml_kernels.linear.newton_sequence import NewtonSequence, Optima, Optimum
 from fastml_kernels.linear.outliers import find_outliers, fit_by_continuation
 from fastml_kernels.linear.problem import LinearFit
+from fastml_kernels.linear.quadratic_model import ModelBuilder
 from fastml_kernels.linear.small_problems import fit_small_problems
 from fastml_kernels.losses.pointwise import SQUARED_HINGE, ExponentialLoss, SmoothHingeLoss
 from fastml_kernels.optimize.penalties import Penalty
@@ -198,14 +199,15 @@ def one_against_rest(
     solver = plan.svc_solver(
         plan.shape_of(X), settings.penalty, len(labels.class_weights), settings.loss, settings.dual
     )
-    if starts is not None:  # the trials take no start
-        solver = plan.Solver.NEWTON
-    else:
-        starts = np.zeros((len(positives), X.shape[1] + 1))
-    n_threads = thread_count(n_jobs, WORK_PER_VALUE * X.size)
 
     def optimum_of(positive: int) -> Optimum:
         return Optimum() if optima is None else optima.setdefault(positive, Optimum())
+
+    if starts is not None:  # a stage of continuation, which is too hard for the trials
+        solver = plan.Solver.NEWTON
+    else:
+        starts = np.array([optimum_of(k).start_or(np.zeros(X.shape[1] + 1)) for k in positives])
+    n_threads = thread_count(n_jobs, WORK_PER_VALUE * X.size)
 
     def run_trials() -> list[LinearFit]:
         if solver is plan.Solver.DUAL_DESCENT_TRIAL:
@@ -221,6 +223,7 @@ def one_against_rest(
                 origin,
                 labels,
                 SQUARED_HINGE,
+                starts,
                 C=settings.C,
                 intercept_scale=settings.intercept_scale,
                 tolerances=tolerances,
@@ -228,6 +231,8 @@ def one_against_rest(
                 n_jobs=n_jobs,
                 advance=advance,
             )
+            for index in np.flatnonzero(small.converged):
+                optimum_of(positives[index]).keep(small.params[index])
             outcomes = small.params, small.n_iter.tolist(), small.converged.tolist()
             return list(map(LinearFit, *outcomes))
         return [LinearFit(params=start, n_iter=0, converged=False) for start in starts]
@@ -242,13 +247,20 @@ def one_against_rest(
         remaining = settings._replace(
             tol=tolerances[positive], max_iter=settings.max_iter - n_spent
         )
-        optimum = optimum_of(positive)
-        start, scale = optimum.start_or(starts[index]), settings.intercept_scale
+        start, scale = starts[index], settings.intercept_scale
         with DataTerm(source, origin, signs_and_costs) as data:
-            runs = NewtonSequence(data, settings.penalty, scale, remaining.max_iter, start, advance)
+            runs = NewtonSequence(
+                data,
+                ModelBuilder(data),
+                settings.penalty,
+                scale,
+                remaining.max_iter,
+                start,
+                advance,
+            )
             found = _fit_primal(runs, remaining)
         if found.converged:
-            optimum.keep(found.params)
+            optimum_of(positive).keep(found.params)
         fits[index] = found._replace(n_iter=n_spent + found.n_iter)
 
     with (

@@ -14,10 +14,11 @@ from fastml_kernels.data.access import access, for_many_passes, row_size
 from fastml_kernels.data.centring import origin_of
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.linear import plan
-from fastml_kernels.linear.data_term import DataTerm
+from fastml_kernels.linear.data_term import DataTerm, LossGradient
 from fastml_kernels.linear.dual_descent import RegressionDual, dual_descent
 from fastml_kernels.linear.newton_sequence import NewtonSequence, Optimum
 from fastml_kernels.linear.problem import LinearFit
+from fastml_kernels.linear.quadratic_model import ModelBuilder, QuadraticModel
 from fastml_kernels.losses.piecewise import SmoothInsensitiveLoss
 from fastml_kernels.optimize.penalties import Penalty, soft_threshold
 from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
@@ -32,6 +33,9 @@ GAP_FRACTION, TARGET_ROUNDING = 0.1, 1e-14
 FINAL_ROUND_TOL = 1e-3
 # Coordinate descent goes on past its trial if the gap is then at most this much of the objective.
 MAX_PROMISING_GAP = 0.1
+# Where no row has any curvature, this fraction of a parabola's stands in. Its step is too long,
+# and the line search cuts it. Where no row has any loss, only a free intercept needs holding.
+FLAT_CURVATURE, HOLDING_CURVATURE = 1e-3, 1e-50
 # The values from which a typical size is estimated.
 SAMPLED_VALUES = 1001
 
@@ -75,6 +79,29 @@ def _spread(y: Floats) -> float:
     return _typical_size(y - sample[len(sample) // 2]) or abs(float(y[0])) or 1.0
 
 
+def _target_size(y: Floats) -> float:
+    """Return the typical error of a model that is all zeros, but no less than the spread."""
+    return max(_spread(y), _typical_size(y))
+
+
+def _squared_rounding(y: Floats, costs: Floats) -> float:
+    """Return the squared loss of errors that are only the targets' rounding."""
+    return float(costs @ np.square(TARGET_ROUNDING * y))
+
+
+class _DampedModels(ModelBuilder):
+    """Gives the intercept some curvature if no row has any, so that Newton's step is finite."""
+
+    def __init__(self, data: DataTerm, curvature: float) -> None:
+        super().__init__(data)
+        self._curvature = curvature
+
+    def model(self, gradient: LossGradient) -> QuadraticModel:
+        model = super().model(gradient)
+        damping = self._curvature if gradient.loss else HOLDING_CURVATURE
+        return model._replace(intercept_hessian=model.intercept_hessian or damping)
+
+
 def _duality_gap(errors: Floats, alpha: Floats, costs: Floats, epsilon: float) -> float:
     """Return Σ C·(loss + ε·|α| − α·error), for the errors y − f of the model w = Σ C·α·x."""
     losses = np.maximum(abs(errors) - epsilon, 0)
@@ -93,11 +120,14 @@ def _method_of_multipliers(
     spread = _spread(counted)
     # One wild target may be most of the objective, so the gap must be small beside this too.
     typical_value = spread * costs.sum()
-    rounding = TARGET_ROUNDING * (costs @ abs(y))
+    rounding, squared_rounding = TARGET_ROUNDING * (costs @ abs(y)), _squared_rounding(y, costs)
 
-    width = rounds.initial_width * max(spread, _typical_size(counted))
+    width = rounds.initial_width * _target_size(counted)
     targets, tol = y, rounds.tol
-    while runs.minimise(SmoothInsensitiveLoss(epsilon, width, max_gradient=1.0), tol):
+    while True:
+        loss = SmoothInsensitiveLoss(epsilon, width, max_gradient=1.0)
+        if not runs.minimise(loss, tol, min_value=squared_rounding / width):
+            return False
         outputs = np.concatenate([terms.outputs for terms in blocks])
         alpha = (soft_threshold(targets - outputs, epsilon) / width).clip(-1, 1)
         allowed = GAP_FRACTION * settings.tol * min(runs.value, typical_value) + rounding
@@ -110,7 +140,6 @@ def _method_of_multipliers(
             tol = FINAL_ROUND_TOL
         else:
             return True
-    return False
 
 
 def _relative_gap(X: Matrix, problem: RegressionDual) -> float:
@@ -185,10 +214,15 @@ def fit_linear_svr(
         source = ArrayRows(X, costs, n_jobs)
         start, max_iter = optimum.start_or(np.zeros(X.shape[1] + 1)), settings.max_iter - n_spent
         with DataTerm(source, origin_of(source), lambda block: (y[block.span], None)) as data:
-            runs = NewtonSequence(data, PENALTY, settings.intercept_scale, max_iter, start, advance)
+            unit = 1.0 if settings.is_squared else _target_size(y[costs > 0])
+            models = _DampedModels(data, FLAT_CURVATURE * costs.sum() / unit)
+            runs = NewtonSequence(
+                data, models, PENALTY, settings.intercept_scale, max_iter, start, advance
+            )
             if settings.is_squared:
                 loss = SmoothInsensitiveLoss(settings.epsilon, width=0.5, max_gradient=np.inf)
-                converged = runs.minimise(loss, settings.tol)
+                rounding = _squared_rounding(y, costs)
+                converged = runs.minimise(loss, settings.tol, min_value=rounding)
             else:
                 converged = _method_of_multipliers(runs, y, costs, settings)
     if converged:
