@@ -74,6 +74,8 @@ WAIVERS = {
     linear_model.LogLinearRegression: {"check_regressor_multioutput": "Its y is not positive."},
     linear_model.Ridge: {"check_non_transformer_estimators_n_iter": "It is solved without steps."},
     linear_model.Perceptron: weight_equivalence(ORDER),
+    linear_model.SGDClassifier: weight_equivalence(ORDER),
+    linear_model.SGDRegressor: weight_equivalence(ORDER),
     metrics.ValueDifferenceMetric: dict.fromkeys(
         ("check_estimators_nan_inf", "check_dtype_object"),
         "It spoils the category column, where a missing value or any hashable value is a category.",
@@ -100,6 +102,7 @@ class Case(NamedTuple):
     shift_invariant: bool = True  # moving all the rows alike changes no prediction
     scale_invariant: bool = True  # nor does a change of unit in all the columns
     for_shifts: dict | None = None  # the settings that make it shift invariant
+    for_sparse: dict | None = None  # the settings under which sparse rows give the same model
     for_checks: dict | None = None  # the settings that suit scikit-learn's standardised samples
     most_rows: int = 200_000  # in a sample, where the time is quadratic
     keeps_rows: int = 0  # float64 copies of the training rows that the model or the fit needs
@@ -130,7 +133,7 @@ class Case(NamedTuple):
     def converges(self):
         """Whether it solves a convex problem, for which its settings leave it steps enough."""
         is_convex = self.module in ("linear_model", "svm", "discriminant_analysis", "decomposition")
-        return is_convex and "Perceptron" not in self.name
+        return is_convex and not re.search("Perceptron|SGD", self.name)
 
     def new(self, **settings):
         return clone(self.estimator).set_params(**settings)
@@ -175,6 +178,22 @@ CASES = [
     Case(svm.SVR(), {}, **RADIAL, most_rows=2200, keeps_rows=1),
     Case(svm.LinearSVC(), {"loss": "hinge", "multi_class": "crammer_singer"}, False, False),
     Case(linear_model.Perceptron(), {"max_iter": 10**6, "tol": None}, False, False),
+    Case(svm.LinearSVR(tol=1e-10), None, False, False),
+    Case(
+        linear_model.SGDClassifier("log_loss", alpha=30, max_iter=5, tol=None, random_state=0),
+        {"max_iter": 10**6},
+        False,
+        False,
+        for_sparse={"fit_intercept": False},
+        for_checks={"alpha": 0.01, "max_iter": 20},
+    ),
+    Case(
+        linear_model.SGDRegressor(eta0=1e-5, max_iter=5, tol=None, average=True, random_state=0),
+        {"max_iter": 10**6},
+        False,
+        False,
+        for_checks={"eta0": 0.01, "max_iter": 20},
+    ),
     Case(linear_model.KernelPerceptron(kernel="rbf", max_iter=30), {}, **RADIAL, most_rows=2200),
     Case(
         discriminant_analysis.KernelDiscriminantAnalysis(alpha=0.01),

@@ -107,6 +107,7 @@ def test_memory_map(case, tmp_path):
 @takes_sparse
 @pytest.mark.parametrize("container", SPARSE)
 def test_sparse_containers(case, container):
+    case = case._replace(estimator=case.new(**case.for_sparse or {}))
     X, y = sample(case)
     X[X < 35] = 0
     given, expected = SPARSE[container](X), fit_and_answer(case, X, y)

@@ -64,13 +64,19 @@ SUITES = [
         ("sklearn.svm.tests.test_svm", "sklearn.svm.tests.test_sparse"),
         "sklearn.svm",
         "fastml.svm",
-        ("SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM", "LinearSVC"),
+        ("SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"),
     ),
     Suite(
         ("sklearn.linear_model.tests.test_perceptron",),
         "sklearn.linear_model",
         "fastml.linear_model",
         ("Perceptron",),
+    ),
+    Suite(
+        ("sklearn.linear_model.tests.test_sgd",),
+        "sklearn.linear_model",
+        "fastml.linear_model",
+        ("SGDClassifier", "SGDRegressor"),
     ),
     Suite(
         tuple(f"sklearn.tree.tests.test_{name}" for name in ("tree", "monotonic_tree", "export")),

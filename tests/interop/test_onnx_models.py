@@ -29,6 +29,7 @@ LOGISTIC = linear_model.LogisticRegression()
 VARIANTS = [
     *(svm.SVR(kernel=k, coef0=0.3) for k in ("linear", "poly", "laplacian", "sigmoid")),
     svm.SVR(epsilon=100),
+    *(linear_model.SGDClassifier(loss, **SEED) for loss in ("hinge", "modified_huber")),
     svm.SVC(kernel="linear", probability=True, **SEED),
     svm.SVC(probability=True, break_ties=True, **SEED),
     svm.SVC(kernel="poly", decision_function_shape="ovo"),
