@@ -150,6 +150,22 @@ def test_the_unit_of_the_weights_changes_no_boundary(name, unit):
     assert_allclose(found / (1 if name == "NuSVC" else unit), expected, atol=3e-3)
 
 
+@pytest.mark.parametrize("name", ["NuSVC", "OneClassSVM"])
+def test_the_unit_of_the_rows_changes_no_linear_boundary(name):
+    X, y = sample(name, 200)
+    model = getattr(svm, name)(kernel="linear", nu=0.7)
+    expected = model.fit(X, y).decision_function(X)
+    found = model.fit(X * 1e-9, y).decision_function(X * 1e-9)
+    assert_allclose(found / found.max(), expected / expected.max(), atol=3e-3)
+
+
+def test_every_nu_below_one_sample_gives_the_same_boundary():
+    X, _ = sample("OneClassSVM", 200)
+    tiny, hard = (OneClassSVM(nu=nu).fit(X) for nu in (1e-9, 1 / len(X)))
+    expected = hard.decision_function(X) / hard.offset_
+    assert_allclose(tiny.decision_function(X) / tiny.offset_, expected, atol=0.02)
+
+
 def test_probabilities_follow_the_scaled_decision_values():
     X, y = sample("NuSVC", 400)
     model = NuSVC(probability=True, random_state=0).fit(X, y)

@@ -34,6 +34,7 @@ from fastml_kernels.svm.solver import (
     DualPoint,
     DualSolution,
     SolverSettings,
+    scale_without_targets,
     solve_dual,
 )
 
@@ -62,7 +63,9 @@ def _filled(bounds: Floats, total: float, order: Ints) -> Floats:
 
 def gradient_resolution(gram: Gram, l1_norm: float) -> float:
     """Return the smallest KKT violation that can be told from the rounding error of Kβ."""
-    return max(gram.rounding_error * l1_norm, MIN_TOL_FLOAT64)
+    return max(
+        gram.rounding_error * l1_norm, MIN_TOL_FLOAT64 * scale_without_targets(gram, l1_norm)
+    )
 
 
 def _solve_for_total(
@@ -204,8 +207,9 @@ def fit_one_class(
     unit = float(sample_weight[rows].mean())  # the solver's limits suit weights near 1
     upper, zeros = sample_weight[rows] / unit, np.zeros(len(rows))
     start = DualPoint(_filled(upper, nu * upper.sum(), np.arange(len(rows))))
-    # Small weights or kernel values shrink all the gradients, and must not make `tol` trivial.
-    settings = settings._replace(tol=settings.tol * min(1 / unit, gram.max_value or 1, 1))
+    # Small weights, kernel values or ν shrink all the gradients, and must not make `tol` trivial.
+    scale = scale_without_targets(gram, min(1.0, start.beta.sum()))
+    settings = settings._replace(tol=settings.tol * min(1 / unit, scale))
     with progress("OneClassSVM", PROGRESS_STEPS, verbose, "%") as advance:
         solution = solve_dual(gram, rows, zeros, (zeros, upper), 0, settings, advance, start=start)
     solution = solution._replace(

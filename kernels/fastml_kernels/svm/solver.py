@@ -232,6 +232,11 @@ def _typical_magnitude(y: Floats) -> float:
     return float(np.partition(magnitudes, middle)[middle] or magnitudes.max() or 1)
 
 
+def scale_without_targets(gram: Gram, l1_norm: float) -> float:
+    """Return what stands for a typical |y| if y is zero: 1, unless all of Kβ must be smaller."""
+    return float(min(1.0, gram.max_value * l1_norm) or 1)
+
+
 def max_resolvable_beta(gram: Gram, n_variables: int, max_target: float) -> float:
     """Return the |β| at which Kβ's rounding error is `MAX_GRADIENT_ERROR` of the targets."""
     error_per_unit = math.sqrt(n_variables) * (gram.rounding_error or MIN_TOL_FLOAT64)
@@ -306,7 +311,8 @@ def solve_dual(
         epsilon=float(epsilon),
         n_constraints=n_constraints,
     )
-    y_scale = gradient_scale = _typical_magnitude(y)
+    y_scale = _typical_magnitude(y) if y.any() else scale_without_targets(gram, np.abs(beta).sum())
+    gradient_scale = y_scale
     initial_gram, term_error = _initial_gram(gram, dual, y_scale)
     if beta.any():
         if start.K_beta is None or start.dtype is not initial_gram.dtype:
