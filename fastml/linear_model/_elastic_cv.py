@@ -143,7 +143,7 @@ class _ElasticPathCV(LinearRegressor):
             means = np.nan_to_num(errors.mean(axis=-1), nan=np.inf)
             ratio, position = np.unravel_index(means.argmin(), means.shape)
             self.alpha_ = float(grids[ratio, position])
-            penalties = penalties_of(rows, [self.alpha_], l1_ratios[ratio], self.positive)
+            penalties = penalties_of(rows, [self.alpha_], float(l1_ratios[ratio]), self.positive)
             (found,) = elastic_net_path(
                 rows, penalties, min(self.tol, 1), self.max_iter, scatter=scatter
             )

@@ -255,7 +255,7 @@ class LogisticRegressionCV(LogisticRegression):
         scores = np.empty(paths.shape[:2])
         for ratio, position in np.ndindex(scores.shape):
             check_interrupt()
-            model = self._single(self.Cs_[position], (self._l1_ratios or [None])[ratio])
+            model = self._single(float(self.Cs_[position]), (self._l1_ratios or [None])[ratio])
             model._adopt(self._schema._replace(names=None))
             model.classes_ = self.classes_
             model._set_coefficients(paths[ratio, position])

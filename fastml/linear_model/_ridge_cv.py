@@ -145,7 +145,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
                     self.cv_results_[..., position] = results
             best = np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)
             coef = np.empty((matrix.shape[1], Y.shape[1]))
-            for position in np.unique(best):
+            for position in set(best.tolist()):
                 is_chosen = np.resize(best == position, Y.shape[1])
                 coef[:, is_chosen] = regressions.coef(alphas[position])[:, is_chosen]
             self._set_coefficients(rows, coef, targets, flattens=True)

@@ -52,13 +52,25 @@ def test_the_peers_answers_and_shapes(n_classes, settings, random):
 
 
 @pytest.mark.parametrize(
-    "form", ["dense", "sparse", "many rows", "many columns", "row space", "stamps", "wild value"]
+    "form",
+    [
+        "dense",
+        "sparse",
+        "one-hot",
+        "many rows",
+        "many columns",
+        "row space",
+        "stamps",
+        "wild value",
+    ],
 )
 def test_paths_equal_separate_fits(form, random):
     shapes = {"many rows": (9000, 20), "many columns": (40, 140), "row space": (20, 1100)}
     X, y = labelled(random, *shapes.get(form, (60, 6)), 2)
     if form == "stamps":
         X[:, 0] = 1.7e9 + 3e6 * X[:, 0]
+    elif form == "one-hot":
+        X = np.column_stack([X[:, 0] + 1e6, np.eye(20)[random.integers(20, size=60)]])
     elif form == "wild value":
         X[0, 1] = 1e9
     given = sparse.csr_array(X) if form == "sparse" else X
@@ -146,3 +158,9 @@ def test_a_class_of_no_weight_counts_as_an_error(random):
 def test_bad_settings(settings, message, random):
     with pytest.raises(ValueError, match=message):
         LogisticRegressionCV(**settings).fit(*labelled(random, 20, 6, 2))
+
+
+def test_a_tolerance_below_rounding_ends(random):
+    X, y = random.normal(size=(30, 3)), np.arange(30) % 3
+    settings = {"Cs": 1, "fit_intercept": False, "class_weight": "balanced"}
+    assert LogisticRegressionCV(tol=1e-18, **settings).fit(X, y).n_iter_.max() < 20

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml.linear_model import ElasticNet, Lasso
+from fastml.linear_model import ElasticNet, Lasso, LinearRegression
 from fastml_kernels.linear import elastic_net
 from fastml_kernels.linear.data_term import DataTerm
 
@@ -65,7 +65,7 @@ def test_the_difference_of_two_time_stamps_is_found(random):
     durations = random.normal(0, 100, 90)
     starts = 1.7e9 + 1e7 * random.normal(size=90)
     X, y = np.column_stack([starts, starts + durations]), durations / 100 + random.normal(size=90)
-    assert_allclose(Lasso(0.01).fit(X, y).coef_, [-0.01, 0.01], 0.3)
+    assert_allclose(Lasso(0.01).fit(X, y).coef_, LinearRegression().fit(X, y).coef_, 1e-3)
 
 
 def test_a_working_set_on_a_block_of_no_weight(random):

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from fastml_kernels.data.centring import CentredRows
-from fastml_kernels.data.rows import all_weights
+from fastml_kernels.data.rows import ArrayRows, Block, all_weights
 from fastml_kernels.linalg.cholesky import EPS, MAX_GRAM_CONDITION, pivoted_cholesky
 from fastml_kernels.linalg.gram import row_gram
 from fastml_kernels.linalg.qr import QRFactor, column_norms, rank_revealing_qr, tall_qr
@@ -23,6 +23,7 @@ from fastml_kernels.linear.elastic_net import elastic_net_path
 from fastml_kernels.linear.first_order import ridge_by_conjugate_gradients
 from fastml_kernels.optimize.penalties import Penalty
 from fastml_kernels.runtime.arrays import Floats
+from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.threads import check_interrupt
 
@@ -111,11 +112,37 @@ def _solve_tall(
     return LeastSquaresFit(coef, R=factor.R, factor=factor)
 
 
+def dense_copy(rows: CentredRows) -> Floats:
+    """Return [Z, T] for dense rows. Rows that are at hand are read once, into their place."""
+    source = rows.source
+    if not isinstance(source, ArrayRows):
+        return rows.to_dense()
+    n_samples, n_features = source.shape
+    require_memory(32 * source.size, f"Factorising {n_samples:,} rows of {n_features:,} columns")
+    rows.check_finite()
+    augmented = np.empty((n_samples, n_features + rows.Y.shape[1]))
+    Z, T = np.hsplit(augmented, [n_features])
+
+    def shift(block: Block) -> Floats:
+        rows.advance(len(block.sample_weight))
+        return block.sample_weight @ np.subtract(block.X, rows.origin, out=Z[block.span])
+
+    def centre(block: Block) -> None:
+        Z[block.span] -= rows.offset
+        T[block.span] = rows.targets(block)
+        if (block.sample_weight != 1).any():
+            augmented[block.span] *= np.sqrt(block.sample_weight)[:, None]
+
+    rows.set_offset(source.total(shift, 8 * source.size))
+    source.map(centre, 8 * source.size)
+    return augmented
+
+
 class _WideRows:
     """A dense copy of rows that are fewer than the features."""
 
     def __init__(self, rows: CentredRows) -> None:
-        self.rows, self.augmented = rows, rows.to_dense()
+        self.rows, self.augmented = rows, dense_copy(rows)
         self.Z, self.T = np.hsplit(self.augmented, [rows.source.shape[1]])
 
     @lazy

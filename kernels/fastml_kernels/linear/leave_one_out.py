@@ -31,6 +31,7 @@ from fastml_kernels.linalg.scatter import scatter_of
 from fastml_kernels.linear.least_squares import (
     REFINEMENT_CONDITION,
     LeastSquaresOptions,
+    dense_copy,
     least_squares,
     ridge_path,
 )
@@ -202,7 +203,7 @@ class _WideLeaveOneOut(LeaveOneOut):
             self._A, self._means = shifted(X[self._weighted], rows.origin), rows.offset
             self._A.data *= np.repeat(self._roots, np.diff(self._A.indptr))
         else:
-            self._A, self._means = rows.to_dense()[:, : X.shape[1]], np.zeros(X.shape[1])
+            self._A, self._means = dense_copy(rows)[:, : X.shape[1]], np.zeros(X.shape[1])
             self._A = self._A[self._weighted] if len(self._unweighted) else self._A
         self._gram = self._gram_of(self._A, self._means)
 

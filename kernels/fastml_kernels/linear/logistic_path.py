@@ -34,6 +34,9 @@ HESSIAN_SLACK = 0.2
 # A class that has no weight gets an output this far below the others' mean: a probability of zero,
 # to within rounding.
 ABSENT_CLASS_MARGIN = 40.0
+# Dense rows of at most so many values are copied to CSR for a path, if at most the second fraction
+# of them is not zero, as after one-hot encoding. About so many rows show whether to look.
+MAX_COMPRESSED_VALUES, MAX_COMPRESSED_DENSITY, SAMPLED_ROWS = 2**26, 1 / 6, 64
 
 
 class _ResumedLoss(PenalisedLoss):
@@ -77,6 +80,21 @@ class _Shift(NamedTuple):
     def expand(self, params: Floats) -> Floats:
         """Return the params that give X the outputs that these give `coordinates`."""
         return np.column_stack([params[:, :-1], params[:, -1] - params[:, :-1] @ self.origin])
+
+
+def _compressed_if_sparse(X: Matrix) -> Matrix:
+    """Return dense rows as CSR if they are mostly zeros."""
+    if sparse.issparse(X) or X.size > MAX_COMPRESSED_VALUES:
+        return X
+    n_samples, n_features = X.shape
+    if (X[:: 1 + n_samples // SAMPLED_ROWS] != 0).mean() > MAX_COMPRESSED_DENSITY:
+        return X
+    places = np.flatnonzero(X != 0)
+    if len(places) > MAX_COMPRESSED_DENSITY * X.size:
+        return X
+    starts = places.searchsorted(np.arange(n_samples + 1) * n_features).astype(np.int32)
+    columns = places.astype(np.int32) % np.int32(n_features)
+    return sparse.csr_array((X.take(places).astype(float, copy=False), columns, starts), X.shape)
 
 
 def _binary_path(
@@ -197,14 +215,15 @@ def logistic_path(
     fits: list[LinearFit] = []
     penalised = [settings for settings in path if not settings.penalty.is_zero]
     if penalised and not has_outliers(X, max_abs, n_classes, penalised):
+        rows = _compressed_if_sparse(X) if n_classes == 2 and len(penalised) > 1 else X
         space: RowSpace | _Shift | None = None
-        if plan.reduces_to_row_space(plan.shape_of(X), penalised[0].penalty):
-            space = row_space(X, is_intercept_free, n_jobs)
-        elif sparse.issparse(X) and is_intercept_free:
-            origin = origin_of(rows_of(X))
-            space = _Shift(shifted(X, origin), origin) if origin.any() else None
+        if plan.reduces_to_row_space(plan.shape_of(rows), penalised[0].penalty):
+            space = row_space(rows, is_intercept_free, n_jobs)
+        elif sparse.issparse(rows) and is_intercept_free:
+            origin = origin_of(rows_of(rows))
+            space = _Shift(shifted(rows, origin), origin) if origin.any() else None
         if space is None:
-            fits = _plain_path(X, labels, penalised, start, n_jobs, advance)
+            fits = _plain_path(rows, labels, penalised, start, n_jobs, advance)
         else:
             reduced = None if start is None else space.reduce(start)
             fits = _plain_path(space.coordinates, labels, penalised, reduced, n_jobs, advance)

@@ -19,7 +19,7 @@ from fastml_kernels.linear.problem import LBFGS_MEMORY, SEPARATED_LOSS, LinearFi
 from fastml_kernels.linear.softmax_term import SoftmaxLoss
 from fastml_kernels.optimize.descent import descend
 from fastml_kernels.optimize.directions import LBFGS, Broyden, DirectionMethod
-from fastml_kernels.optimize.line_search import Point
+from fastml_kernels.optimize.line_search import VALUE_ROUNDING, Point
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.progress import Advance
 
@@ -143,6 +143,7 @@ def _preconditioned_lbfgs(
     if not has_l1:
         n_steps = int(np.clip(preconditioner.cost, MIN_ROUND_STEPS, MAX_ROUND_STEPS))
 
+    least_digits = math.inf
     for n_rounds in range(1, settings.max_iter + 1):
         advance(1)
         if has_l1:
@@ -168,6 +169,11 @@ def _preconditioned_lbfgs(
         else:  # no step gains more than rounding
             if not is_trying_diagonal:
                 return LinearFit(params=x, n_iter=n_rounds, converged=True)
+        # Under a tolerance that float64 cannot meet, steps of mere rounding would go on for ever.
+        is_flat = point.value >= first_value * (1 - VALUE_ROUNDING)
+        if is_flat and min(history) >= least_digits and not is_trying_diagonal:
+            return LinearFit(params=x, n_iter=n_rounds, converged=True)
+        least_digits = min(least_digits, *history) if is_flat else math.inf
         is_within_tol = not digits_left
         if is_trying_diagonal:
             is_within_tol = is_within_tol and _penalty_bound_ratio(point, settings) <= 1
