@@ -72,7 +72,10 @@ WAIVERS = {
         "check_class_weight_classifiers": "With RBF, even the light rows end up right.",
     },
     linear_model.LogLinearRegression: {"check_regressor_multioutput": "Its y is not positive."},
-    linear_model.Ridge: {"check_non_transformer_estimators_n_iter": "It is solved without steps."},
+    **{
+        kind: {"check_non_transformer_estimators_n_iter": "It is solved without steps."}
+        for kind in (linear_model.Ridge, linear_model.RidgeClassifier)
+    },
     linear_model.Perceptron: weight_equivalence(ORDER),
     linear_model.SGDClassifier: weight_equivalence(ORDER),
     linear_model.SGDRegressor: weight_equivalence(ORDER),
@@ -251,7 +254,18 @@ CASES = [
         Case(kind(0.1, tol=1e-8), None, scale_invariant=False)
         for kind in (linear_model.Ridge, linear_model.Lasso, linear_model.ElasticNet)
     ),
+    *(
+        Case(kind(alphas=[1, 0.1], cv=3, tol=1e-8), None, scale_invariant=False)
+        for kind in (linear_model.LassoCV, linear_model.ElasticNetCV)
+    ),
+    Case(linear_model.RidgeCV(), None, scale_invariant=False),
+    Case(linear_model.RidgeClassifier(tol=1e-8), None, scale_invariant=False),
     Case(linear_model.LogisticRegression(C=0.01, tol=1e-11), None, scale_invariant=False),
+    Case(
+        linear_model.LogisticRegressionCV(Cs=[0.003, 0.01], cv=2, tol=1e-11),
+        None,
+        scale_invariant=False,
+    ),
     Case(linear_model.MaxEntClassifier(alpha=100, tol=1e-11), None, False, False),
     Case(discriminant_analysis.LinearDiscriminantAnalysis(), None),
     Case(decomposition.PCA(2), None),

@@ -43,6 +43,7 @@ ESTIMATOR_FAMILIES = {
     "ensemble": {"linear_model", "metrics", "tree"},
     "imbalance": {"ensemble", "linear_model"},
     "inspection": {"_convert", "ensemble", "linear_model", "metrics", "svm", "tree"},
+    "linear_model": {"model_selection"},
     "manifold": {"metrics"},
     "model_selection": {"metrics"},
     "multiclass": {"linear_model"},

@@ -44,6 +44,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.inspection.PartialDependenceDisplay",
     "sklearn.metrics.check_scoring",
     "sklearn.metrics.get_scorer",
+    "sklearn.metrics.get_scorer_names",
     "sklearn.metrics.make_scorer",
     "sklearn.model_selection.BaseCrossValidator",
     "sklearn.model_selection.GridSearchCV",

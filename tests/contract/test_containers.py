@@ -172,6 +172,8 @@ def test_sparse_input_is_not_made_dense(case):
     X.data = case.legal(X.data)
     if case.new().get_params().get("max_depth", 0) is None:  # on noise, nearly a level for each row
         case = case._replace(estimator=case.new(max_depth=30))
+    if case.name == "RidgeCV":  # leaving out one row takes the rows' whole Gram matrix
+        case = case._replace(estimator=case.new(cv=2))
     if case.name.startswith("Bagging"):
         member = getattr(tree, case.name.replace("Bagging", "DecisionTree"))(max_depth=30)
         case = case._replace(estimator=case.new(estimator=member))

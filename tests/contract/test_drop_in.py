@@ -42,6 +42,7 @@ INHERITED = {
     "probability",
     "random_state",
 }
+INHERITED |= {"param"}  # a loop's variable, which LogisticRegressionCV's class body leaves behind
 INHERITED |= {"alpha", "average", "learning_rate", "loss", "loss_functions", "power_t"}
 LEFT_OUT = {"set_callbacks"}
 FOLLOW_THE_SCALE = {

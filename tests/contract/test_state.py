@@ -40,7 +40,7 @@ def damaged_versions(state):
             if name == "classes_":  # any labels will do
                 continue
             yield {**state, name: value.astype(str)}
-            if value.dtype.kind == "i" and value.size and name != "n_iter_":
+            if value.dtype.kind == "i" and value.size and name not in ("n_iter_", "_steps"):
                 yield {**state, name: value + 10**6}
                 yield {**state, name: value - 10**6}
     yield {"schema": state["schema"]}

@@ -156,7 +156,7 @@ def test_a_stack_keeps_its_default_final_estimator(tmp_path):
     theirs = StackingRegressor([("ridge", peer.Ridge())]).fit(X, VALUES)
     ours = imported(theirs, tmp_path)
     assert_same_answers(ours, theirs, QUERIES)
-    assert type(clone(ours).fit(X, VALUES).final_estimator_) is peer.RidgeCV
+    assert type(clone(ours).fit(X, VALUES).final_estimator_) is fastml.linear_model.RidgeCV
     theirs = exported(fastml.ensemble.StackingRegressor([("ridge", Ridge())])).fit(X, VALUES)
     assert type(theirs.final_estimator_) is peer.LinearRegression
 
@@ -226,7 +226,7 @@ def test_what_cannot_leave(model, message):
 
 
 @pytest.mark.parametrize(
-    "model", [peer.RidgeCV(), Theirs(), make_pipeline(FunctionTransformer(), peer.Lars())]
+    "model", [peer.BayesianRidge(), Theirs(), make_pipeline(FunctionTransformer(), peer.Lars())]
 )
 def test_a_model_with_nothing_to_convert_is_refused(model):
     with pytest.raises(ValueError, match=f"^{type(model).__name__} cannot .* has no class for it"):

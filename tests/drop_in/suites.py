@@ -132,7 +132,10 @@ SUITES = [
         ),
         "sklearn.linear_model",
         "fastml.linear_model",
-        ("LinearRegression", "Ridge", "Lasso", "ElasticNet", "LogisticRegression"),
+        (
+            *("LinearRegression", "Ridge", "Lasso", "ElasticNet", "LogisticRegression"),
+            *("RidgeCV", "RidgeClassifier", "LassoCV", "ElasticNetCV", "LogisticRegressionCV"),
+        ),
     ),
     Suite(
         ("sklearn.tests.test_discriminant_analysis",),
