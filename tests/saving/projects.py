@@ -71,7 +71,9 @@ def _tuned_table():
         random_state=0,
     ).fit(_raw(_ROWS), _LABELS)
     calibrated = CalibratedClassifierCV(FrozenEstimator(search), cv=2).fit(_raw(_ROWS), _LABELS)
-    tuned = model_selection.TunedThresholdClassifierCV(calibrated, cv="prefit", refit=False)
+    tuned = model_selection.TunedThresholdClassifierCV(
+        calibrated, thresholds=5, cv="prefit", refit=False
+    )
     return tuned.fit(_raw(_ROWS), _LABELS)
 
 
