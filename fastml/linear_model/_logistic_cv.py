@@ -103,7 +103,7 @@ class LogisticRegressionCV(LogisticRegression):
     Examples
     --------
     >>> from fastml.linear_model import LogisticRegressionCV
-    >>> X, y = [[x] for x in range(12)], [0, 0, 0, 0, 1, 0, 1, 0, 1, 1, 1, 1]
+    >>> X, y = [[x] for x in range(12)], [0] * 6 + [1] * 6
     >>> model = LogisticRegressionCV(Cs=[0.001, 1], cv=3, scoring="neg_log_loss").fit(X, y)
     >>> model.C_.tolist(), model.predict([[2], [9]]).tolist()
     ([1.0], [0, 1])

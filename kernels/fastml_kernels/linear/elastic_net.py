@@ -155,15 +155,17 @@ def elastic_net_path(
 
     @functools.cache
     def newton_rows() -> CentredRows:
-        is_reduced = plan.reduces_to_qr_factor(shape, n_problems)
+        n_sharing = n_problems if scatter is None else shape.n_features  # it has been paid for
+        is_reduced = plan.reduces_to_qr_factor(shape, n_sharing)
         return _qr_factor_as_rows(rows, scatter) if is_reduced else rows
 
+    def by_descent(target: int) -> list[_TargetFit]:
+        loss = working_set_of(rows, target, scatter)
+        points = coordinate_path(loss, penalties, tolerance, plan.max_working_set(shape))
+        return [_TargetFit(p.coef, p.duality_gap, n_iter=1, converged=True) for p in points]
+
     def target_path(target: int) -> list[_TargetFit]:
-        fits: list[_TargetFit] = []
-        if descends:
-            loss = working_set_of(rows, target, scatter)
-            for point in coordinate_path(loss, penalties, tolerance, plan.max_working_set(shape)):
-                fits.append(_TargetFit(point.coef, point.duality_gap, n_iter=1, converged=True))
+        fits = by_descent(target) if descends else []
         if left := penalties[len(fits) :]:
             start = np.zeros(shape.n_features) if initial_coef is None else initial_coef[:, target]
             start = fits[-1].coef if fits else start
