@@ -255,7 +255,7 @@ CASES = [
         for kind in (linear_model.Ridge, linear_model.Lasso, linear_model.ElasticNet)
     ),
     *(
-        Case(kind(alphas=[1, 0.1], cv=3, tol=1e-8), None, scale_invariant=False)
+        Case(kind(alphas=[1, 0.1], cv=2, tol=1e-8), None, scale_invariant=False)
         for kind in (linear_model.LassoCV, linear_model.ElasticNetCV)
     ),
     Case(linear_model.RidgeCV(), None, scale_invariant=False),
