@@ -78,6 +78,11 @@ def _nanoseconds(time: Any) -> int:
     return _nanoseconds(since_epoch) + getattr(time, "nanosecond", 0)
 
 
+def is_nan(value: Any) -> bool:
+    """Return whether this is NaN, NaT or pandas' NA. As in scikit-learn, None is none of them."""
+    return type(value) is not str and value is not None and bool(is_missing(value))
+
+
 def key_of(value: Any) -> Any:
     """Return what stands for a value in a dict, so that equal values of any two types meet."""
     if type(value) in _PLAIN_KINDS:

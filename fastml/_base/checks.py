@@ -167,9 +167,12 @@ def _are_times(targets: np.ndarray) -> bool:
 
 
 def check_labels(
-    y: Any, n_rows: int, owner: str, takes_column: bool = False
+    y: Any, n_rows: int, owner: str, takes_column: bool = False, takes_any_pair: bool = False
 ) -> tuple[list[np.ndarray], Ints]:
-    """Return the sorted classes of each output, and the labels as (n_rows, n_outputs) codes."""
+    """Return the sorted classes of each output, and the labels as (n_rows, n_outputs) codes.
+
+    With `takes_any_pair`, two values are classes even if they are fractions or objects.
+    """
     targets = _targets(y, n_rows, owner)
     if targets.shape[1:] == (1,) and not takes_column:
         warn_of_column()
@@ -183,7 +186,10 @@ def check_labels(
         raise ValueError(f"y has missing labels, or mixes text and numbers: {error}") from None
     is_whole = targets.dtype.kind == "f" and not any((classes % 1).any() for classes, _ in found)
     is_text = all(isinstance(classes[0], str) for classes, _ in found)
-    if targets.dtype.kind not in "biu" and not (is_whole or is_text or are_times):
+    is_pair = takes_any_pair and all(
+        len(classes) <= 2 and not any(map(is_missing, classes)) for classes, _ in found
+    )
+    if targets.dtype.kind not in "biu" and not (is_whole or is_text or are_times or is_pair):
         check_classification_targets(targets)
     codes = [column[:, None] for _, column in found]
     return [classes for classes, _ in found], np.hstack(codes) if len(codes) > 1 else codes[0]

@@ -18,14 +18,19 @@ CLASS_WEIGHT = params.DICT | params.one_of("balanced") | params.NONE
 CLASSES = Distinct("biufUSTOmM", "classes")
 
 
-def encode_labels(y: Any, n_rows: int, owner: str) -> tuple[np.ndarray, Ints]:
-    """Return the sorted classes, and each row's code."""
+def encode_labels(
+    y: Any, n_rows: int, owner: str, takes_any_pair: bool = False
+) -> tuple[np.ndarray, Ints]:
+    """Return the sorted classes, and each row's code. The last argument is `check_labels`'s."""
     if isinstance(y, DistributedArray):
-        seen = np.concatenate(y.each(lambda part: encode_labels(part, len(part), owner)[0]))
-        known = encode_labels(seen, len(seen), owner)[0]
+
+        def encoded(part: np.ndarray) -> tuple[np.ndarray, Ints]:
+            return encode_labels(part, len(part), owner, takes_any_pair)
+
+        known = encoded(np.concatenate(y.each(lambda part: encoded(part)[0])))[0]
 
         def coded(part: np.ndarray) -> Ints:
-            present, indices = encode_labels(part, len(part), owner)
+            present, indices = encoded(part)
             return indices_among(known, present)[indices]
 
         return known, per_row(coded, y)
@@ -33,7 +38,7 @@ def encode_labels(y: Any, n_rows: int, owner: str) -> tuple[np.ndarray, Ints]:
         texts, codes = read_text(y)
         known, indices = encode_labels(texts, len(texts), owner)
         return known, indices[codes]
-    classes, codes = check_labels(y, n_rows, owner)
+    classes, codes = check_labels(y, n_rows, owner, takes_any_pair=takes_any_pair)
     if len(classes) > 1:
         raise ValueError(f"y should be a 1d array, got an array of shape {codes.shape} instead.")
     return classes[0], codes[:, 0]

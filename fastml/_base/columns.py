@@ -132,11 +132,11 @@ def _read_pandas(frame: Any, j: int) -> Column:
             return _one_cell(dtype.na_value if text is None else text)
         if type(cell := array[0]) is str:
             return _one_cell(cell)
-    if kind == "b" and array.isna().any():
+    if kind == "f" or (kind == "b" and array.isna().any()):  # as in scikit-learn, Float32 widens
         return array.to_numpy(np.float64, na_value=np.nan)
-    if kind in "biufmM" or len(array) <= FEW_ROWS:
+    if kind in "biumM" or len(array) <= FEW_ROWS:
         values = np.asarray(array)
-        if kind == "f" or not _may_have_merged(values):
+        if not _may_have_merged(values):
             return _read_vector(values)
     return read_text(frame.iloc[:, j])
 
@@ -202,12 +202,15 @@ class ColumnWise(Estimator):
         else:
             self._check_names(X)
         columns = open_columns(X, getattr(self, "n_jobs", None))
-        if len(columns.columns) != self.n_features_in_:
+        self._check_width(len(columns.columns))
+        return columns
+
+    def _check_width(self, n_features: int) -> None:
+        if n_features != self.n_features_in_:
             raise ValueError(
-                f"X has {len(columns.columns)} features, but {type(self).__name__} is expecting "
+                f"X has {n_features} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return columns
 
     def _transform_columns(self, X: Columns) -> Columns:
         """Return what `transform` would. The caller has checked the columns' names and number.

@@ -5,9 +5,8 @@ A category column holds codes. They are positions in the schema's own sorted val
 depend on how a frame happens to code them.
 """
 
-import array
+import struct
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -27,7 +26,11 @@ from fastml._base.tables import (
     refuse_sparse,
 )
 from fastml_kernels.data.distributed import DistributedArray
-from fastml_kernels.runtime.arrays import Ints, Matrix
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
+from fastml_kernels.runtime.threads import spans
+
+# So many objects stay in cache between being listed and being read.
+CACHED_OBJECTS = 2**12
 
 
 class Schema(NamedTuple):
@@ -79,11 +82,22 @@ class Schema(NamedTuple):
         return cls(n_features, tuple(names) if names else None, categories)
 
 
+def _floats_of_objects(objects: np.ndarray) -> Floats | None:
+    """Return a vector or a matrix of objects as float64, or None unless all are numbers."""
+    out = np.empty(objects.shape)
+    for rows in spans(len(objects), CACHED_OBJECTS / objects[:1].size):
+        items = objects[rows].ravel().tolist()
+        try:  # unlike NumPy, it parses no text
+            struct.pack_into(f"{len(items)}d", out[rows].data, 0, *items)
+        except struct.error:
+            return None
+    return out
+
+
 def numeric_column(values: np.ndarray, place: str) -> np.ndarray:
     """Return what `as_numbers` would, but ten times as soon for objects that are all numbers."""
-    if values.dtype == object and not isinstance(values[0], str):
-        with suppress(TypeError, ValueError, OverflowError):  # unlike NumPy, it parses no text
-            return np.frombuffer(array.array("d", values.tolist()))
+    if values.dtype == object and (floats := _floats_of_objects(values)) is not None:
+        return floats
     return as_numbers(values, place)
 
 
@@ -91,15 +105,17 @@ def _matrix(table: Table, schema: Schema, name: str) -> Matrix:
     if table.is_numeric and not schema.categories:
         return table.whole
     refuse_sparse(table, name)
+    may_be_numbers = table.frame is None and table.whole.dtype == object and not schema.categories
+    if may_be_numbers and (floats := _floats_of_objects(table.whole)) is not None:
+        return floats
     matrix = np.empty(table.whole.shape, order="F")
     for j in range(matrix.shape[1]):
         place = f"In {name}, {schema.column(j)}"
         if j in schema.categories:
             distinct, indices = table.factors(j)
             codes = category_codes(distinct, schema.categories[j], place)
-            np.take(
-                codes, indices, out=matrix[:, j], mode="wrap"
-            )  # "raise" would write a copy first
+            # The mode "raise" would write a copy first.
+            np.take(codes, indices, out=matrix[:, j], mode="wrap")
         else:
             matrix[:, j] = numeric_column(table.values(j), place)
     return matrix

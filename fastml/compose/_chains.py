@@ -47,7 +47,8 @@ def steps_of(transformer: Any) -> list[Any] | None:
 def takes_sparse(transformer: Any) -> bool:
     """Return whether a transformer, or each step of a pipeline, takes sparse rows."""
     if type(transformer) is Pipeline:
-        return all(takes_sparse(step) for _, step in transformer.steps)
+        # A served row asks this, and a scaler at the end settles it at once.
+        return all(takes_sparse(step) for _, step in reversed(transformer.steps))
     return isinstance(transformer, str | None) or get_tags(transformer).input_tags.sparse
 
 

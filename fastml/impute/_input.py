@@ -7,6 +7,7 @@ from scipy import sparse
 
 from fastml._base.assembly import learn_numbers
 from fastml._base.columns import Coded, Columns, open_columns
+from fastml._base.quantities import read_quantities
 from fastml._base.schema import Schema
 from fastml_kernels.data.distributed import DistributedArray
 
@@ -19,6 +20,7 @@ class Rows(NamedTuple):
     X: Any
     schema: Schema
     are_objects: bool
+    time_unit: np.ndarray | None = None  # as in `Quantities`
 
 
 def _holds_objects(X: Columns) -> bool:
@@ -41,7 +43,8 @@ def _describe_part(part: Any) -> tuple[bool, Schema]:
     return _holds_objects(columns), columns.schema
 
 
-def _is_object_matrix(X: Any) -> bool:
+def is_object_matrix(X: Any) -> bool:
+    """Return whether this is a plain, non-empty matrix of objects."""
     return type(X) is np.ndarray and X.dtype == object and X.ndim == 2 and X.size > 0
 
 
@@ -51,26 +54,29 @@ def _uncoded(X: np.ndarray) -> Columns:
     return Columns([Coded(values, codes) for values in X.T], None, len(X))
 
 
-def read_rows(
-    X: Any, strategy: Any, takes_objects: bool, as_objects: bool, n_jobs: int | None
-) -> Rows:
-    """Return any container as rows. With `as_objects`, dense numbers are read as objects too."""
-    if takes_objects and isinstance(X, DistributedArray):
+def read_values(X: Any, as_objects: bool, n_jobs: int | None) -> Rows:
+    """Return rows whose text stays text. With `as_objects`, dense numbers are objects too."""
+    if isinstance(X, DistributedArray):
         parts = X.each(_describe_part)
         if any(holds_objects for holds_objects, _ in parts):
             return Rows(X, parts[0][1], True)
-    elif takes_objects and not sparse.issparse(X):
-        X = _uncoded(X) if _is_object_matrix(X) else open_columns(X, n_jobs)
+    elif not sparse.issparse(X):
+        X = _uncoded(X) if is_object_matrix(X) else open_columns(X, n_jobs)
         if _holds_objects(X) or as_objects:
             return Rows(X, X.schema, True)
+    return Rows(*learn_numbers(X, n_jobs), False)
+
+
+def read_numbers(X: Any, strategy: Any, time_unit: np.ndarray | None, n_jobs: int | None) -> Rows:
+    """Return rows for a strategy that does arithmetic."""
     try:
-        return Rows(*learn_numbers(X, n_jobs), False)
+        matrix, schema, time_unit = read_quantities(X, time_unit, n_jobs)
     except ValueError as error:
         place, is_text, _ = str(error).partition(f": {NOT_A_FLOAT}")
         if not is_text:
             raise
         raise ValueError(
             f"Cannot use {strategy} strategy with non-numeric data:\n{NOT_A_FLOAT}: "
-            f"{place}. "
-            'Use strategy="most_frequent" or "constant".'
+            f'{place}. Use strategy="most_frequent" or "constant".'
         ) from None
+    return Rows(matrix, schema, False, time_unit)

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastml._base.categories import EXACT_INTEGERS
+from fastml._base.categories import EXACT_INTEGERS, is_nan
 from fastml._base.checks import check_finite
 from fastml._base.schema import Schema
-from fastml.impute._objects import is_nan
 from fastml_kernels.preprocessing.imputation import column_statistics, is_marked, median, mode
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastml._base.categories import is_missing, items_of
+from fastml._base.categories import is_nan, items_of
 from fastml._base.columns import Coded, Columns, are_measurements
 from fastml._base.encoding import encode
 from fastml._base.tables import FEW_ROWS
@@ -21,11 +21,6 @@ Marks: TypeAlias = list[bool] | np.ndarray  # for a short table, a list is quick
 def is_pandas_na(value: Any) -> bool:
     """Return whether this is pandas' NA, without importing pandas."""
     return type(value).__name__ == "NAType"
-
-
-def is_nan(value: Any) -> bool:
-    """Return whether this is NaN, NaT or pandas' NA. As in scikit-learn, None is none of them."""
-    return type(value) is not str and value is not None and bool(is_missing(value))
 
 
 def _as_objects(column: Any) -> Coded:

@@ -1,5 +1,6 @@
 """Filling each column's missing values with one value."""
 
+from contextlib import suppress
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -10,15 +11,16 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from fastml._base import params
 from fastml._base.assembly import assemble, float_dtype, is_writable_as
+from fastml._base.categories import is_nan
 from fastml._base.checks import check_finite, check_not_infinite
 from fastml._base.columns import Coded, Columns, ColumnWise, open_columns
 from fastml._base.estimator import fits, keep_params
-from fastml._base.schema import conform
+from fastml._base.quantities import TIME_STATE
 from fastml._base.state import Array, Maybe, Value
 from fastml._base.tables import FEW_ROWS
 from fastml._warnings import warn
 from fastml.impute import _numbers, _objects
-from fastml.impute._input import Rows, read_rows
+from fastml.impute._input import Rows, is_object_matrix, read_numbers, read_values
 from fastml_kernels.data.distributed import by_part
 from fastml_kernels.data.rows import rows_of
 from fastml_kernels.preprocessing.imputation import column_statistics, fill_missing
@@ -87,6 +89,7 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         "statistics_": Array("biufO", ("columns",)),
         "_dtype_name": Value(str),  # of the training rows, as they were read
         "_indicated": Maybe(Array("i", ("indicators",), into="columns")),
+        **TIME_STATE,
     }
     _derived: ClassVar = ("_fill_dtype",)
     _fits_on_dask = True
@@ -118,7 +121,7 @@ class SimpleImputer(TransformerMixin, ColumnWise):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = _objects.is_nan(self.missing_values)
+        tags.input_tags.allow_nan = is_nan(self.missing_values)
         return tags
 
     def _verify(self) -> None:
@@ -200,6 +203,8 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         """Find what each column is filled with."""
         rows = self._read(X)
         self._adopt(rows.schema)
+        if rows.time_unit is not None:
+            self._time_unit = rows.time_unit
         with progress(type(self).__name__, rows.X.shape[0], self.verbose, "row") as advance:
             if rows.are_objects:
                 statistics, n_present = self._fit_objects(rows.X)
@@ -217,7 +222,9 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         return self
 
     def _read(self, X: Any, as_objects: bool = False) -> Rows:
-        return read_rows(X, self.strategy, self._keeps_values, as_objects, self.n_jobs)
+        if self._keeps_values:
+            return read_values(X, as_objects, self.n_jobs)
+        return read_numbers(X, self.strategy, vars(self).get("_time_unit"), self.n_jobs)
 
     def _kept(self) -> Ints:
         """Return the columns that are not dropped."""
@@ -225,7 +232,7 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         if self.keep_empty_features:
             return np.arange(len(statistics))
         if statistics.dtype == object:
-            return np.flatnonzero([not _objects.is_nan(value) for value in statistics.tolist()])
+            return np.flatnonzero([not is_nan(value) for value in statistics.tolist()])
         return (statistics == statistics).nonzero()[0]
 
     def _kept_with_warning(self) -> Ints:
@@ -271,11 +278,11 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         fills = self._fills(kept, self._dtype_for(matrix))
         may_overwrite = not self.copy and len(kept) == len(fills)
         if sparse.issparse(matrix):
-            is_own = X.format == "csc" and X.has_canonical_format
+            is_own = sparse.issparse(X) and X.format == "csc" and X.has_canonical_format
             if may_overwrite and is_own and is_writable_as(X.data, fills.dtype):
                 out = X
             else:
-                kind = sparse.csc_matrix if sparse.isspmatrix(X) else sparse.csc_array
+                kind = sparse.csc_array if isinstance(X, sparse.sparray) else sparse.csc_matrix
                 out = kind(matrix, dtype=fills.dtype)
             marks = _numbers.indicators(out, marker, indicated)
             _numbers.fill_sparse(out, marker, fills)
@@ -295,17 +302,17 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         return np.hstack([out, marks])
 
     def _changes_nothing(self, matrix: np.ndarray) -> bool:
-        """Return whether the matrix is its own result, as most served rows are."""
-        if self.add_indicator or matrix.dtype != np.float64 or len(matrix) > FEW_ROWS:
+        """Return whether the matrix is its own result as float64, as most served rows are."""
+        if self.add_indicator or len(matrix) > FEW_ROWS or self._dtype_for(matrix) != np.float64:
             return False
-        is_complete = _objects.is_nan(self.missing_values) and np.isfinite(matrix).all()
+        is_complete = is_nan(self.missing_values) and np.isfinite(matrix).all()
         return bool(is_complete) and len(self._kept()) == matrix.shape[1]
 
     def _fill_rows(self, rows: Rows) -> Columns:
         if rows.are_objects:
             return self._fill_objects(rows.X)
         if self._changes_nothing(rows.X):
-            return Columns.of(rows.X)
+            return Columns.of(rows.X.astype(np.float64, copy=False))
         return Columns.of(self._fill_numbers(rows.X))
 
     def _transform_columns(self, X: Columns) -> Columns:
@@ -313,17 +320,30 @@ class SimpleImputer(TransformerMixin, ColumnWise):
 
     def _fit_transform_columns(self, X: Columns, y: Any) -> Columns:
         rows = self._read(X)
-        opened: Any = X if rows.are_objects else X._replace(columns=rows.X.T)
+        are_numbers = not rows.are_objects and rows.time_unit is None
+        opened: Any = X._replace(columns=rows.X.T) if are_numbers else X
         self.fit(opened)
         return self._fill_rows(rows)
+
+    def _filled_objects(self, columns: Columns, X: Any) -> np.ndarray:
+        """Return the result for columns of objects. A matrix X is quicker to fill row by row."""
+        seeks_nan = self._fill_dtype.kind == "O" and isinstance(self.missing_values, float)
+        keeps_shape = not self.add_indicator and len(self._kept()) == self.n_features_in_
+        if is_object_matrix(X) and seeks_nan and is_nan(self.missing_values) and keeps_shape:
+            with suppress(TypeError):  # pandas' NA has no truth value
+                out = np.empty(X.shape, object)
+                fill_missing(X, np.nan, self.statistics_, out, n_jobs=1)
+                return out
+        return assemble([self._fill_objects(columns)])
 
     def transform(self, X: ArrayLike) -> Matrix:
         """Return X with its missing values filled in, and then any indicator columns."""
         self._check_names(X)
         rows = self._read(X, self._fill_dtype.kind == "O")
+        self._check_width(rows.schema.n_features)
         if not rows.are_objects:
-            return self._fill_numbers(conform(rows.X, self._schema, type(self).__name__), X)
-        out = assemble([self._fill_objects(self._open(rows.X))])
+            return self._fill_numbers(rows.X, X)
+        out = self._filled_objects(rows.X, X)
         if not self.copy and is_writable_as(X, out.dtype) and np.shape(X) == out.shape:
             np.copyto(np.asarray(X), out)
             return X

@@ -20,6 +20,7 @@ from fastml._base.columns import Coded, Columns, ColumnWise, open_columns
 from fastml._base.estimator import fits
 from fastml._base.schema import Schema
 from fastml._base.state import Array, Each, Field, Maybe
+from fastml._base.tables import FEW_ROWS
 from fastml._base.text import read_text
 from fastml.preprocessing._vocabulary import (
     Vocabulary,
@@ -59,6 +60,8 @@ class Tally(NamedTuple):
 
 def for_columns(function: Callable[[int], Result], X: Columns, n_jobs: int | None) -> list[Result]:
     """Return the function's result for each column's number, on threads if the rows are many."""
+    if X.n_rows <= FEW_ROWS:
+        return list(map(function, range(len(X.columns))))
     n_threads = thread_count(n_jobs, WORK_PER_CELL * X.n_rows * len(X.columns))
     return parallel_map(function, range(len(X.columns)), n_threads)
 

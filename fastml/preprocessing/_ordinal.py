@@ -9,11 +9,11 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import check_array
 
 from fastml._base import params
-from fastml._base.categories import UNSEEN
+from fastml._base.categories import UNSEEN, is_nan
 from fastml._base.columns import Coded, Columns
 from fastml._base.estimator import keep_params
 from fastml.preprocessing._encoder import GroupingEncoder, Tally, decoded_rows
-from fastml.preprocessing._vocabulary import is_nan, joined
+from fastml.preprocessing._vocabulary import joined
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 _CODE = params.instance(Integral | float, "an int or a float")

@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from fastml._base.assembly import float_dtype, is_writable_as, learn_numbers, numbers_of
+from fastml._base.assembly import float_dtype, is_writable_as
 from fastml._base.checks import check_finite, check_not_infinite, check_sample_weight
 from fastml._base.columns import Columns, ColumnWise
-from fastml._base.schema import Schema, learn
+from fastml._base.quantities import Quantities, read_quantities
+from fastml._base.schema import Schema
 from fastml._base.state import Field, Lengths
 from fastml_kernels.data.rows import rows_of
 from fastml_kernels.preprocessing.rescaling import Rescaling, rescale
@@ -63,13 +64,24 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, ColumnWise):
         """Raise an error unless the settings allow sparse rows."""
         raise NotImplementedError
 
+    def _read(self, X: Any) -> Quantities:
+        return read_quantities(X, vars(self).get("_time_unit"), self.n_jobs)
+
+    def _conform(self, X: Any) -> Matrix:
+        self._check_names(X)
+        matrix = self._read(X).matrix
+        self._check_width(matrix.shape[1])
+        return matrix
+
     def _summarise(self, X: Any, sample_weight: Any = None) -> tuple[ColumnSummary, int]:
         """Return the statistics of the first training rows or of further ones, and their number."""
         if self.__sklearn_is_fitted__():
             matrix = self._conform(X)
         else:
-            matrix, schema = learn_numbers(X, self.n_jobs)
+            matrix, schema, time_unit = self._read(X)
             self._adopt(schema)
+            if time_unit is not None:
+                self._time_unit = time_unit
         if sparse.issparse(matrix):
             self._check_sparse()
         weights = check_sample_weight(sample_weight, matrix.shape[0])
@@ -101,11 +113,12 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, ColumnWise):
     def _rescale_sparse(self, X: Any, matrix: Matrix, rescaling: Rescaling, copy: bool) -> Matrix:
         """Return CSR rows, of X's kind, under a map that only divides or multiplies."""
         dtype = float_dtype(matrix)
-        is_own = X.format == "csr" and np.may_share_memory(X.data, matrix.data)
+        is_csr = sparse.issparse(X) and X.format == "csr"  # X may be a frame of sparse columns
+        is_own = is_csr and np.may_share_memory(X.data, matrix.data)
         if not copy and is_own and is_writable_as(X.data, dtype):
             out = X
         else:
-            kind = sparse.csr_matrix if sparse.isspmatrix(X) else sparse.csr_array
+            kind = sparse.csr_array if isinstance(X, sparse.sparray) else sparse.csr_matrix
             out = kind(matrix, dtype=dtype, copy=True)
         factors = np.broadcast_to(rescaling.factor / rescaling.divisor, matrix.shape[1])
         out.data *= factors.take(out.indices)
@@ -116,7 +129,7 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, ColumnWise):
         if not self._is_set_by_hand() and not self.__sklearn_is_fitted__():
             self._require_fitted()
         if is_inverse or self._is_set_by_hand():
-            matrix, schema = learn(X)
+            matrix, schema, _ = self._read(X)
         else:
             matrix, schema = self._conform(X), self._schema
         if sparse.issparse(matrix):
@@ -144,8 +157,11 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, ColumnWise):
         return self._apply(X, None, is_inverse=True)
 
     def _transform_columns(self, X: Columns) -> Columns:
-        matrix = numbers_of(X, self.n_jobs)
+        matrix = self._read(X).matrix
         return Columns.of(self._rescale_dense(matrix, self._schema, self._forward()))
 
     def _fit_transform_columns(self, X: Columns, y: Any) -> Columns:
-        return super()._fit_transform_columns(X._replace(columns=numbers_of(X, self.n_jobs).T), y)
+        matrix, _, time_unit = self._read(X)
+        if time_unit is None:  # else `fit` must see the times, to learn their unit
+            X = X._replace(columns=matrix.T)
+        return super()._fit_transform_columns(X, y)

@@ -10,6 +10,7 @@ from sklearn.callback import CallbackSupportMixin, with_callbacks
 from fastml._base import params
 from fastml._base.checks import TINY
 from fastml._base.estimator import fits, keep_params, updates
+from fastml._base.quantities import TIME_STATE
 from fastml._base.state import Array, Value
 from fastml.preprocessing._scaler import OrNone, Scaler, divisors
 from fastml_kernels.preprocessing.rescaling import Rescaling
@@ -79,6 +80,7 @@ class StandardScaler(CallbackSupportMixin, Scaler):
     _state: ClassVar = {
         **dict.fromkeys(("mean_", "var_", "scale_"), OrNone(PER_COLUMN)),
         "n_samples_seen_": Value(Real | np.ndarray),
+        **TIME_STATE,
     }
     with_mean: bool
     with_std: bool
@@ -236,6 +238,7 @@ class MinMaxScaler(Scaler):
     _state: ClassVar = {
         **dict.fromkeys(("scale_", "min_", "data_min_", "data_max_", "data_range_"), PER_COLUMN),
         "n_samples_seen_": Value(int),
+        **TIME_STATE,
     }
     feature_range: tuple[float, float]
     clip: bool

@@ -231,7 +231,7 @@ class TargetEncoder(OneToOneFeatureMixin, Encoder):
             self.classes_, y = None, check_one_value(y, n_rows, owner)
             check_products(max(-y.min(), y.max()), "y")
         else:
-            self.classes_, y = encode_labels(y, n_rows, owner)
+            self.classes_, y = encode_labels(y, n_rows, owner, takes_any_pair=kind == "binary")
         if kind == "auto":
             kind = "binary" if len(self.classes_) <= 2 else "multiclass"
         self.target_type_ = kind

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._base.categories import EXACT_INTEGERS, UNSEEN, is_missing, key_of, native
+from fastml._base.categories import EXACT_INTEGERS, UNSEEN, is_missing, is_nan, key_of, native
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.lazy import lazy
 
@@ -23,11 +23,6 @@ MIN_SEARCHED = 64
 
 class MixedColumnError(TypeError, ValueError):
     """A column's values cannot be sorted together."""
-
-
-def is_nan(value: Any) -> bool:
-    """Return whether a value is missing, and is not None."""
-    return value is not None and bool(is_missing(value))
 
 
 def _key(value: Any) -> Any:
@@ -158,9 +153,8 @@ class Vocabulary:
         keys = [item if type(item) is str else _key(item) for item in _items(self.categories)]
         position_of = dict(zip(keys, range(len(keys)), strict=True))
         if self.categories.dtype != object and _NAN in position_of:
-            position_of[None] = position_of[
-                _NAN
-            ]  # among numbers or dates, it can mean nothing else
+            # Among numbers or dates, None can mean nothing else.
+            position_of[None] = position_of[_NAN]
         return position_of
 
     @lazy

@@ -157,3 +157,11 @@ def test_without_a_copy(random):
     assert np.isnan(X).any()
     assert SimpleImputer(copy=False).fit_transform(X) is X
     assert_array_equal(X, expected)
+
+
+@pytest.mark.parametrize("missing", [np.nan, pd.NA])
+def test_a_matrix_of_objects(missing):
+    X = np.array([["a", 1], [missing, None], ["a", missing]], object)
+    found = SimpleImputer(strategy="constant", fill_value="?").fit_transform(X)
+    assert found.tolist() == [["a", 1], ["?", None], ["a", "?"]]
+    assert X[1, 0] is missing

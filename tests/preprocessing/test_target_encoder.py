@@ -113,3 +113,13 @@ def test_dask(kind):
         model = TargetEncoder(cv=KFold(3)).fit(rows[list(X)], rows["y"])
         assert_allclose(model.transform(rows[list(X)]).compute(), expected.transform(X), 1e-12)
         assert_array_equal(model.fit_transform(rows[list(X)], rows["y"]), cross_fitted)
+
+
+@pytest.mark.parametrize("labels", [np.array([0.5, 1.5]), np.array([3, 4], object)])
+def test_any_two_labels_are_binary(labels):
+    X, codes = [["a"], ["a"], ["b"], ["b"]], [0, 1, 1, 1]
+    encoder = TargetEncoder(target_type="binary", smooth=0).fit(X, labels[codes])
+    assert encoder.classes_.tolist() == labels.tolist()
+    assert encoder.encodings_[0].tolist() == [0.5, 1]
+    with pytest.raises(ValueError, match="continuous"):
+        encoder.fit(X, [0.5, 1.5, 2.5, 0.5])
