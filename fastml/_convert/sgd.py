@@ -38,8 +38,9 @@ def _our_average(theirs: Any, _: Any) -> Fields:
 
 
 def _our_regressor(theirs: Any, ours: Any) -> Fields:
-    """Their `densify` leaves a matrix of one row."""
-    coef = theirs.coef_ if sparse.issparse(theirs.coef_) else theirs.coef_.reshape(-1)
+    """After their `sparsify` or `densify`, `coef_` may be a vector or a matrix of one row."""
+    coef = theirs.coef_
+    coef = coef.reshape(1, -1).tocsr() if sparse.issparse(coef) else coef.reshape(-1)
     return _our_average(theirs, ours) | {"coef_": coef}
 
 

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastml._base import params
 from fastml._base.estimator import Estimator
-from fastml._base.state import Array, Maybe, Value
+from fastml._base.state import Array, Field, Maybe, Value
 from fastml._shared.linear import Sparsifiable, warn_unconverged
 from fastml._warnings import warn
 from fastml_kernels.data.rows import row_range
@@ -23,12 +23,12 @@ from fastml_kernels.sgd.steps import Targets
 PASSIVE_AGGRESSIVE = ("pa1", "pa2")
 MAX_SEED = 2**31 - 1
 # With `average`, `partial_fit` goes on from the latest step, of which `coef_` is only the mean.
-AVERAGING_STATE = {
+AVERAGING_STATE: dict[str, Field] = {
     "_latest_coef": Maybe(Array("f", ("outputs", "columns"))),
     "_latest_intercept": Maybe(Array("f", ("outputs",))),
     "_n_averaged": Maybe(Array("f", ("outputs",))),
 }
-SGD_STATE = {"t_": Value(float), **AVERAGING_STATE}
+SGD_STATE: dict[str, Field] = {"t_": Value(float), **AVERAGING_STATE}
 
 
 def _stacked(vectors: list[Any]) -> Floats:
@@ -203,7 +203,7 @@ class BaseSGD(Sparsifiable, Estimator):
             coef, intercept = coef.astype(dtype), intercept.astype(dtype)
         self.coef_, self.intercept_ = coef, intercept
         for name in AVERAGING_STATE:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if self.average:
             self._latest_coef = _stacked([model.coef for model in models])
             self._latest_intercept = np.array([model.intercept for model in models])

@@ -29,8 +29,9 @@ from fastml_kernels.runtime.streams import stream
 PENALTY = Penalty(l2=1.0)
 # The duality gap that is left, as a fraction of `tol`, and the part of a target that is rounding.
 GAP_FRACTION, TARGET_ROUNDING = 0.1, 1e-14
-# The tolerance of Newton's method in the last round.
-FINAL_ROUND_TOL = 1e-3
+# The tolerance of Newton's method in the last round. It also holds once fewer than so many rows for
+# each unknown lie in a corner, since a step then says little of how far the minimum is.
+FINAL_ROUND_TOL, MIN_CURVED_PER_UNKNOWN = 1e-3, 5
 # Coordinate descent goes on past its trial if the gap is then at most this much of the objective.
 MAX_PROMISING_GAP = 0.1
 # Where no row has any curvature, this fraction of a parabola's stands in. Its step is too long,
@@ -123,7 +124,7 @@ def _method_of_multipliers(
     rounding, squared_rounding = TARGET_ROUNDING * (costs @ abs(y)), _squared_rounding(y, costs)
 
     width = rounds.initial_width * _target_size(counted)
-    targets, tol = y, rounds.tol
+    targets, tol, is_confirming = y, rounds.tol, False
     while True:
         loss = SmoothInsensitiveLoss(epsilon, width, max_gradient=1.0)
         if not runs.minimise(loss, tol, min_value=squared_rounding / width):
@@ -132,12 +133,14 @@ def _method_of_multipliers(
         alpha = (soft_threshold(targets - outputs, epsilon) / width).clip(-1, 1)
         allowed = GAP_FRACTION * settings.tol * min(runs.value, typical_value) + rounding
         if _duality_gap(y - outputs, alpha, costs, epsilon) > allowed:
-            width *= rounds.width_decay
-            targets, tol = y + width * alpha, rounds.tol
+            width, is_confirming = width * rounds.width_decay, False
+            n_curved = np.count_nonzero((alpha != 0) & (abs(alpha) < 1) & (costs > 0))
+            is_smooth = n_curved >= MIN_CURVED_PER_UNKNOWN * len(runs.params)
+            targets, tol = y + width * alpha, rounds.tol if is_smooth else FINAL_ROUND_TOL
             for span, terms in zip(spans, blocks, strict=True):
                 terms.targets[:] = targets[span]
-        elif tol > FINAL_ROUND_TOL:  # the gap is a true bound only at the round's own minimum
-            tol = FINAL_ROUND_TOL
+        elif not is_confirming:  # the gap is a true bound only at the round's own minimum
+            tol, is_confirming = FINAL_ROUND_TOL, True
         else:
             return True
 
