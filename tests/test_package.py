@@ -52,6 +52,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.model_selection.RandomizedSearchCV",
     "sklearn.model_selection.RepeatedKFold",
     "sklearn.model_selection.RepeatedStratifiedKFold",
+    "sklearn.model_selection.ShuffleSplit",
     "sklearn.model_selection.StratifiedShuffleSplit",
     "sklearn.model_selection.check_cv",
     "sklearn.model_selection.cross_val_predict",
