@@ -40,7 +40,10 @@ def _our_average(theirs: Any, _: Any) -> Fields:
 def _our_regressor(theirs: Any, ours: Any) -> Fields:
     """After their `sparsify` or `densify`, `coef_` may be a vector or a matrix of one row."""
     coef = theirs.coef_
-    coef = coef.reshape(1, -1).tocsr() if sparse.issparse(coef) else coef.reshape(-1)
+    if sparse.issparse(coef):
+        coef = sparse.csr_array((coef.data, coef.indices, coef.indptr), (1, coef.shape[-1]))
+    else:
+        coef = coef.reshape(-1)
     return _our_average(theirs, ours) | {"coef_": coef}
 
 
