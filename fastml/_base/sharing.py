@@ -58,12 +58,13 @@ class FoldCache:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Make `kept` use this cache on the calling thread."""
-        token = _cache.set(self)
+        """Make `kept` use this cache on the calling thread, and `kept_on_path` an empty one."""
+        token, path_token = _cache.set(self), _path_cache.set(FoldCache(*self._tables))
         try:
             yield
         finally:
             _cache.reset(token)
+            _path_cache.reset(path_token)
 
     def slot(self, X: Any, step: str) -> _Slot | None:
         """Return the place of a step's result, if X itself is one of the tables."""
@@ -73,6 +74,7 @@ class FoldCache:
 
 
 _cache: ContextVar[FoldCache | None] = ContextVar("fold_cache", default=None)
+_path_cache: ContextVar[FoldCache | None] = ContextVar("path_cache", default=None)
 _turn = threading.RLock()
 
 
@@ -96,7 +98,17 @@ def kept(X: Any, step: str, settings: Any, compute: Callable[[], Result]) -> Res
     since an ensemble gives its members the same X with others. Threads share the result, so nothing
     may change it.
     """
-    cache = _cache.get()
+    return _kept_in(_cache.get(), X, step, settings, compute)
+
+
+def kept_on_path(X: Any, step: str, settings: Any, compute: Callable[[], Result]) -> Result:
+    """Do as `kept`, for the models of one path. No other sees the result, and it ends with them."""
+    return _kept_in(_path_cache.get(), X, step, settings, compute)
+
+
+def _kept_in(
+    cache: FoldCache | None, X: Any, step: str, settings: Any, compute: Callable[[], Result]
+) -> Result:
     slot = cache.slot(X, step) if cache else None
     if slot is None:
         return compute()

@@ -1,7 +1,6 @@
 """The base of forests and bagging: members are fitted to random samples, and then averaged."""
 
 import math
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -15,7 +14,7 @@ from fastml import metrics
 from fastml._base import params
 from fastml._base.categories import items_of, key_of
 from fastml._base.checks import check_sample_weight
-from fastml._base.sharing import kept
+from fastml._base.sharing import kept_on_path
 from fastml._base.state import Array, Maybe, Value
 from fastml._shared.meta_estimators import fit_each, threads_for
 from fastml._shared.tree_capacity import check_classes_fit
@@ -39,7 +38,7 @@ UNKNOWN_SAMPLES = "The members came from scikit-learn, so the rows that they dre
 
 @dataclass
 class _RunningSums:
-    """A table's sums over the first trees of a search's path. Only one thread uses them."""
+    """A table's sums over the first trees of a search's path."""
 
     n_trees: int = 0
     sums: Floats | None = None
@@ -231,9 +230,8 @@ class Committee(OutputsMixin, Ensemble):
 
     def _sums_on_path(self, X_given: Any, X: Any) -> Floats:
         """Return the sums of the trees' values, walking only those that a smaller model lacked."""
-        step = f"sums on thread {threading.get_ident()}"
         settings = self._path, getattr(self, "voting", None)
-        running = kept(X_given, step, settings, _RunningSums)
+        running = kept_on_path(X_given, "sums", settings, _RunningSums)
         if running.n_trees > len(self):
             running = _RunningSums()
         if running.sums is None or running.n_trees < len(self):

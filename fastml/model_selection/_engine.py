@@ -20,7 +20,14 @@ from sklearn.utils.parallel import Parallel, delayed
 from fastml._base.params import N_JOBS, check_params, draw_seed
 from fastml._base.sharing import FoldCache
 from fastml.model_selection._balance import balanced_map
-from fastml.model_selection._folds import Fold, Tables, Transformed, fit_transformer, n_bytes
+from fastml.model_selection._folds import (
+    Fold,
+    Tables,
+    Transformed,
+    copy_of,
+    fit_transformer,
+    n_bytes,
+)
 from fastml.model_selection._plan import Branch, Group, Plan, Step
 from fastml.model_selection._seeds import seeded_clone
 from fastml_kernels.runtime.threads import check_interrupt, thread_count
@@ -46,6 +53,10 @@ class Stage(NamedTuple):
     steps: tuple[tuple[str, Any], ...] = ()
     fit_time: float = 0.0
     score_time: float = 0.0
+
+    def with_own_targets(self) -> "Stage":
+        """Return the stage with training targets that may be written to."""
+        return self._replace(y_train=copy_of(self.y_train))
 
 
 class Fitted(NamedTuple):
@@ -99,6 +110,7 @@ class Engine:
         self._seed = 0
         self._foreign_seconds = 0.0
         self._uses_processes = False
+        self._sized_steps: set[int] = set()  # the ids of those whose output has been measured
         self._trials: list[Trial] = []
 
     def run(self, X: Any, y: Any, splits: Iterable[tuple[Any, Any]]) -> list[Trial]:
@@ -118,8 +130,10 @@ class Engine:
         self._n_at_once = max(1, min(self._n_at_once, TABLES_AT_ONCE // max(1, n_bytes(table))))
 
     def _n_side_by_side(self) -> int:
-        recent = [trial.fit_time + trial.score_time for trial in self._trials[-8:]]
-        return 1 if recent and statistics.median(recent) < SHORT_FIT_SECONDS else self._n_at_once
+        # Enough for every candidate, since the quick ones may come last.
+        n_recent = max(8, sum(root.n_candidates for root in self._plan.roots.values()))
+        recent = [trial.fit_time + trial.score_time for trial in self._trials[-n_recent:]]
+        return 1 if recent and statistics.fmean(recent) < SHORT_FIT_SECONDS else self._n_at_once
 
     def _first_stages(self, X: Any, y: Any, splits: Iterable[tuple[Any, Any]]) -> Iterator[Stage]:
         for number, (train, test) in enumerate(splits):
@@ -127,7 +141,8 @@ class Engine:
             if number == 0 and self._plan.needs_seed:
                 self._seed = draw_seed(None)
             for is_pairwise, root in self._plan.roots.items():
-                fold = Fold(number, X, y, np.asarray(train), np.asarray(test), is_pairwise)
+                # Copies, since a splitter may write its next split to the same arrays.
+                fold = Fold(number, X, y, np.array(train), np.array(test), is_pairwise)
                 yield self._first_stage(fold, root)
 
     def _first_stage(self, fold: Fold, root: Branch) -> Stage:
@@ -141,8 +156,22 @@ class Engine:
         pending = deque((stage, step) for stage in stages for step in stage.branch.steps.values())
         stages.clear()
         while pending:
-            n_next = min(self._n_at_once, len(pending))
-            self._visit(self._fit_steps([pending.popleft() for _ in range(n_next)]))
+            self._visit(self._next_stages(pending))
+
+    def _next_stages(self, pending: deque[tuple[Stage, Step]]) -> list[Stage]:
+        """Fit the first pending steps, as many as there is room for.
+
+        An output may be far larger than its input. So steps of unknown output start two at a time,
+        and then at most double the tables that are held.
+        """
+        stages: list[Stage] = []
+        while pending and len(stages) < self._n_at_once:
+            n_next = min(self._n_at_once - len(stages), len(pending))
+            upcoming = {id(step) for _, step in itertools.islice(pending, n_next)}
+            if not (upcoming <= self._sized_steps or self._uses_processes):
+                n_next = min(n_next, max(2, len(stages)))
+            stages += self._fit_steps([pending.popleft() for _ in range(n_next)])
+        return stages
 
     def _record(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
@@ -152,7 +181,8 @@ class Engine:
     def _clone(self, template: Any, stage: Stage) -> Any:
         if not hasattr(template, "get_params"):  # such as "passthrough"
             return copy.deepcopy(template)
-        return seeded_clone(template, (self._seed, stage.fold.number, len(stage.steps)))
+        entropy = self._seed, stage.fold.number, len(stage.steps)
+        return seeded_clone(template, entropy, stage.y_train)
 
     def _arguments(self, stage: Stage, step: Step) -> tuple[Any, ...]:
         """Return those of `fit_transformer`."""
@@ -164,7 +194,7 @@ class Engine:
     def _fit_steps(self, tasks: list[tuple[Stage, Step]]) -> list[Stage]:
         """Return the stage after each step that could be fitted."""
         own = [(stage, step) for stage, step in tasks if step.is_own]
-        foreign = [(stage, step) for stage, step in tasks if not step.is_own]
+        foreign = [(stage.with_own_targets(), step) for stage, step in tasks if not step.is_own]
         outputs = balanced_map(
             lambda task: fit_transformer(*self._arguments(*task)), own, self._n_side_by_side()
         )
@@ -180,6 +210,7 @@ class Engine:
             )
             if output.fit_error is None:
                 self._make_room_for(after.tables.fit)
+                self._sized_steps.add(id(step))
                 stages.append(after)
             else:
                 self._record(
@@ -220,7 +251,7 @@ class Engine:
 
     def _fit_group(self, stage: Stage, group: Group) -> None:
         if group.may_write:
-            stage = stage._replace(tables=stage.tables.copied())
+            stage = stage.with_own_targets()._replace(tables=stage.tables.copied())
         trials = self._fit_path(stage, group) if len(group.templates) > 1 else []
         self._record(trials)
         for index in sorted(group.templates.keys() - {trial.candidate for trial in trials}):
@@ -263,13 +294,22 @@ class Engine:
         with closing(path):  # on this thread, since it may hold the guard around BLAS
             for model in path:
                 fit_time += time.perf_counter() - start
-                trials.append(self._trial(indices[id(model)], Fitted(model, stage, group), 0.0))
+                fitted = Fitted(_twin(model), stage, group)  # which a user's scorer may keep
+                trials.append(self._trial(indices[id(model)], fitted, 0.0))
                 model._forget()
+                del fitted
                 check_interrupt()
                 start = time.perf_counter()
         return [
             trial._replace(fit_time=trial.fit_time + fit_time / len(trials)) for trial in trials
         ]
+
+
+def _twin(model: Any) -> Any:
+    """Return a shallow copy. `copy.copy` would check the fitted state and derive from it again."""
+    twin = object.__new__(type(model))
+    vars(twin).update(vars(model))
+    return twin
 
 
 def _until_error(start_path: Callable[[], Iterator[Any]]) -> Generator[Any, None, None]:

@@ -63,10 +63,11 @@ class Tables(NamedTuple):
 
     def copied(self) -> "Tables":
         """Return tables that may be written to."""
-        return Tables(*map(_copied, self))
+        return Tables(*map(copy_of, self))
 
 
-def _copied(table: Any) -> Any:
+def copy_of(table: Any) -> Any:
+    """Return rows or targets that may be written to."""
     if isinstance(table, np.ndarray):
         return table.copy(order="K")
     return table.copy() if hasattr(table, "copy") else copy.copy(table)

@@ -54,6 +54,14 @@ class _Predicting:
         self._advance(1)
 
 
+def _as_labels(y: Any) -> Any:
+    """Return y, with fractions such as ratings as their ranks, which a classifier accepts."""
+    values = np.asarray(y)
+    if values.dtype.kind != "f" or values.ndim != 1 or not (values % 1 > 0).any():
+        return y
+    return encode(values)[1]
+
+
 def _in_order(by_fold: list[Any], order: Ints) -> Any:
     """Return the folds' predictions as one, in the order of the rows."""
     if sparse.issparse(by_fold[0]):
@@ -110,8 +118,9 @@ def cross_val_predict(
     n_samples = inputs.X.shape[0] if hasattr(inputs.X, "shape") else len(inputs.X)
     if not np.array_equal(tested[order], np.arange(n_samples)):
         raise ValueError("cross_val_predict only works for partitions, which test each row once.")
+    y = inputs.y if method == "predict" else _as_labels(inputs.y)
     plan = Plan(estimator, [{}], inputs.routed.estimator.fit)
     with progress("Fitting", len(splits), verbose, "fit") as advance:
-        engine = Engine(plan, _Predicting(method, inputs.y, advance), n_jobs)
-        trials = engine.run(inputs.X, inputs.y, splits)
+        engine = Engine(plan, _Predicting(method, y, advance), n_jobs)
+        trials = engine.run(inputs.X, y, splits)
     return _in_order([trial.result for trial in trials], order)

@@ -19,6 +19,12 @@ def _models(estimator: Any, grid: Mapping[str, Any]) -> list[Any]:
     return [None]
 
 
+def _model_settings(estimator: Any, grid: Mapping[str, Any]) -> list[Any]:
+    """Return the grid's values for the parameters of what is fitted last."""
+    prefix = f"{estimator.steps[-1][0]}__" if is_plain_pipeline(estimator) else ""
+    return [values for name, values in grid.items() if str(name).startswith(prefix)]
+
+
 def takes_our_route(estimator: Any, n_jobs: int | None, grids: Any = ()) -> bool:
     """Return whether a search runs on fastml's engine, and not on scikit-learn's.
 
@@ -34,4 +40,5 @@ def takes_our_route(estimator: Any, n_jobs: int | None, grids: Any = ()) -> bool
     models = [model for grid in listed for model in _models(estimator, grid)]
     if not any(library_of(model) == "fastml" for model in models):
         return False
-    return n_jobs in (None, 1) or all(map(is_own, models))
+    settings = [_model_settings(estimator, grid) for grid in listed]
+    return n_jobs in (None, 1) or is_own([models, settings])

@@ -6,12 +6,22 @@ have the same, as they would with any fixed `random_state`, and so they can shar
 """
 
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
+from sklearn.model_selection import check_cv
 
-from fastml._base.foreign import library_of, members
+from fastml._base.foreign import is_own, library_of, members
+
+
+def _shuffles_own_folds(value: Any) -> bool:
+    """Return whether this is our `TargetEncoder` with its default, unseeded shuffle."""
+    if library_of(value) != "fastml" or type(value).__name__ != "TargetEncoder":
+        return False
+    has_folds = isinstance(value.cv, Integral) and int(value.cv) > 1
+    return has_folds and bool(value.shuffle) and isinstance(value.random_state, str)
 
 
 def unseeded(value: Any) -> Iterator[Any]:
@@ -20,10 +30,9 @@ def unseeded(value: Any) -> Iterator[Any]:
         if type(value).__sklearn_clone__ is not BaseEstimator.__sklearn_clone__:
             return  # its clone may be the user's own object, as a frozen estimator's is
         # Another library may work differently with a seed, as UMAP gives up its threads.
-        if library_of(value) in ("fastml", "sklearn") and getattr(value, "random_state", 0) is None:
+        is_known = library_of(value) in ("fastml", "sklearn")
+        if (is_known and getattr(value, "random_state", 0) is None) or _shuffles_own_folds(value):
             yield value
-        if hasattr(value, "random_state") and not hasattr(value, "refit"):
-            return  # an ensemble seeds its members, each differently, but a search does not
     elif hasattr(value, "get_n_splits"):
         if getattr(value, "random_state", 0) is None and getattr(value, "shuffle", True):
             yield value
@@ -33,11 +42,21 @@ def unseeded(value: Any) -> Iterator[Any]:
         yield from unseeded(member)
 
 
-def seeded_clone(template: Any, entropy: tuple[int, ...]) -> Any:
-    """Return a clone that has a seed wherever the template has `random_state=None`."""
+def seeded_clone(template: Any, entropy: tuple[int, ...], y: Any) -> Any:
+    """Return a clone for the targets y, with a seed wherever the template lacks one.
+
+    An ensemble that gives its members seeds of their own overwrites these.
+    """
     estimator = clone(template)
     if parts := list(unseeded(estimator)):
         seeds = np.random.SeedSequence(entropy).generate_state(len(parts)) >> 1  # to fit an int32
         for part, seed in zip(parts, seeds.tolist(), strict=True):
-            part.random_state = seed
+            if not _shuffles_own_folds(part):
+                part.random_state = seed
+            elif is_own(template):  # foreign code may give the encoder another kind of y
+                # Its own `random_state` is deprecated in favour of a splitter.
+                is_classifier = part.target_type != "continuous"
+                part.cv = check_cv(
+                    part.cv, y, classifier=is_classifier, shuffle=True, random_state=seed
+                )
     return estimator

@@ -1,6 +1,5 @@
 """What the supervised neighbour estimators share: parameters, and the neighbours' weights."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
 from numbers import Integral
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml._base.checks import check_labels
 from fastml._base.estimator import keep_params
-from fastml._base.sharing import FitsPaths, kept
+from fastml._base.sharing import FitsPaths, kept_on_path
 from fastml.metrics import ValueDifferenceMetric
 from fastml.neighbors._search import NeighborsBase
 from fastml_kernels.distance.search import Neighbours
@@ -75,9 +74,7 @@ class SupervisedNeighbors(FitsPaths, NeighborsBase):
         k, most = self.n_neighbors, self._path_n_neighbors
         if X is None or not (isinstance(k, Integral) and 0 < int(k) <= most):
             return self._nearest(X)
-        # A path stays on one thread, and must not evict the query of another that runs beside it.
-        step = f"neighbours on thread {threading.get_ident()}"
-        found = kept(X, step, (self._index, most), partial(self._nearest, X, most))
+        found = kept_on_path(X, "neighbours", (self._index, most), partial(self._nearest, X, most))
         return Neighbours(found.distances[:, :k].copy(), found.rows[:, :k].copy())
 
     def _neighbours_and_weights(self, X: ArrayLike | None) -> tuple[Ints, Floats]:

@@ -19,9 +19,10 @@ from sklearn.random_projection import GaussianRandomProjection
 
 from fastml.decomposition import PCA
 from fastml.model_selection import GridSearchCV, _engine, cross_val_predict, cross_validate
+from fastml.model_selection._route import takes_our_route
 from fastml.naive_bayes import GaussianNB, MultinomialNB
 from fastml.neighbors import KNeighborsClassifier
-from tests.model_selection.test_searches import BINARY, CODES, X, check_search
+from tests.model_selection.test_searches import BINARY, CODES, WEIGHTS, X, check_search
 
 SMOOTHING = {"model__var_smoothing": [1e-9, 0.5, 5]}
 LOSS = {"scoring": "neg_log_loss"}
@@ -112,6 +113,53 @@ def test_a_scorer_gets_the_whole_pipeline_and_rows_of_its_own():
         return score
 
     check_search(before_model(PCA(2)), SMOOTHING, scoring=scorer, return_train_score=False)
+
+
+def test_a_step_that_writes_into_its_targets():
+    class Relabels(Squares):
+        def fit(self, X, y):
+            y[self.column :: 4] = 0
+            return self
+
+    grid = {"step0__column": [0, 1, 2]}
+    check_search(before_model(Relabels()), grid, return_train_score=False, refit=False, **LOSS)
+
+
+def test_a_scorer_may_keep_the_models_of_a_path():
+    kept = []
+
+    def scorer(model, X, y):
+        kept.append((model, X, model.predict(X)))
+        return 0
+
+    GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 9]}, scoring=scorer).fit(X, CODES)
+    assert len(kept) == 10
+    for model, rows, predicted in kept:
+        assert_array_equal(model.predict(rows), predicted)
+
+
+def test_a_splitter_may_reuse_its_arrays():
+    class Alternates(KFold):
+        def split(self, X, y, groups=None):
+            train = np.arange(0, len(X), 2)
+            for _ in range(2):
+                yield train, train ^ 1
+                train ^= 1
+
+    options = {"cv": Alternates(2), "params": {"model__sample_weight": WEIGHTS}, **LOSS}
+    alone, together = (
+        cross_validate(before_model(PCA(2)), X, CODES, n_jobs=n_jobs, **options)["test_score"]
+        for n_jobs in (1, 2)
+    )
+    assert_array_equal(together, alone)
+
+
+def test_foreign_code_among_a_models_settings_gets_its_processes():
+    pipeline = make_pipeline(SelectKBest(), KNeighborsClassifier())
+    assert takes_our_route(pipeline, 2, [{"selectkbest__score_func": [count_fits]}])
+    assert not takes_our_route(pipeline, 2, [{"kneighborsclassifier__weights": [count_fits]}])
+    assert not takes_our_route(pipeline[-1], 2, [{"weights": [count_fits]}])
+    assert takes_our_route(pipeline[-1], None, [{"weights": [count_fits]}])
 
 
 def test_a_target_encoder_is_cross_fitted_for_training_only():

@@ -10,17 +10,21 @@ import pytest
 import sklearn
 from numpy.testing import assert_array_equal
 from sklearn.metrics import make_scorer
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from fastml.compose import ColumnTransformer
-from fastml.ensemble import RandomForestClassifier
-from fastml.model_selection import GridSearchCV, _balance, _engine, cross_val_score
+from fastml.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from fastml.linear_model import LassoCV, Ridge
+from fastml.model_selection import GridSearchCV, _balance, _engine, cross_val_score, cross_validate
+from fastml.model_selection._seeds import seeded_clone
 from fastml.naive_bayes import GaussianNB
 from fastml.neighbors import KNeighborsClassifier
 from fastml.neural_network._epochs import keep_model_on_interrupt
+from fastml.preprocessing import TargetEncoder
 from fastml_kernels.runtime.threads import check_interrupt, thread_count
-from tests.model_selection.test_searches import CODES, SMOOTHING, X
+from tests.model_selection.test_searches import CODES, SMOOTHING, VALUES, X
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +51,28 @@ def test_the_same_bits_on_any_number_of_threads():
 
     for n_jobs in (2, 7, None):
         assert_array_equal(scores(n_jobs), scores(1))
+
+
+@pytest.mark.parametrize(("y", "kind"), [(CODES, StratifiedKFold), (VALUES, KFold)])
+def test_a_target_encoder_shuffles_alike_on_any_number_of_threads(y, kind):
+    pipeline = make_pipeline(TargetEncoder(), Ridge())
+
+    def results(n_jobs):
+        np.random.seed(0)  # noqa: NPY002
+        return cross_validate(pipeline, X.round(), y, n_jobs=n_jobs, return_estimator=True)
+
+    alone, together = results(1), results(5)
+    assert_array_equal(together["test_score"], alone["test_score"])
+    splitters = [fitted[0].cv for fitted in together["estimator"]]
+    assert {type(splitter) for splitter in splitters} == {kind}
+    assert len({splitter.random_state for splitter in splitters}) == 5
+
+
+def test_what_lies_inside_a_seeded_model_is_seeded_too():
+    lasso = seeded_clone(LassoCV(cv=KFold(shuffle=True), random_state=0), (0,), VALUES)
+    booster = seeded_clone(GradientBoostingRegressor(init=LassoCV()), (0,), VALUES)
+    assert lasso.random_state == 0
+    assert None not in (lasso.cv.random_state, booster.init.random_state)
 
 
 def test_threads_have_the_callers_settings(monkeypatch):
@@ -113,6 +139,38 @@ def test_only_the_folds_in_flight_are_held(monkeypatch, n_jobs, room, n_held):
     before_each_fit(monkeypatch, count)
     GridSearchCV(GaussianNB(), SMOOTHING, cv=KFold(12), n_jobs=n_jobs, refit=False).fit(X, CODES)
     assert max(counts) == n_held
+
+
+def test_a_step_that_widens_its_table_is_not_fitted_on_every_fold_at_once(monkeypatch):
+    monkeypatch.setattr(_engine, "TABLES_AT_ONCE", 40 * X.nbytes)
+    outputs, counts = weakref.WeakValueDictionary(), []
+
+    def widened(table):
+        output = np.tile(table, 20)
+        if len(table) > len(X) / 2:
+            outputs[id(output)] = output
+            counts.append(len(outputs))
+        return output
+
+    pipeline = make_pipeline(FunctionTransformer(widened), GaussianNB())
+    cross_val_score(pipeline, X, CODES, cv=KFold(12), n_jobs=32)
+    assert max(counts) == 2
+
+
+def test_a_paths_query_ends_with_it(monkeypatch):
+    queries, counts = weakref.WeakValueDictionary(), []
+    nearest = KNeighborsClassifier._nearest
+
+    def watched(self, *arguments):
+        counts.append(len(queries))
+        found = nearest(self, *arguments)
+        queries[id(found.rows)] = found.rows
+        return found
+
+    monkeypatch.setattr(KNeighborsClassifier, "_nearest", watched)
+    grid = {"n_neighbors": [1, 2], "leaf_size": [5, 6, 7]}
+    GridSearchCV(KNeighborsClassifier(), grid, cv=2, n_jobs=1).fit(X, CODES)
+    assert counts == [0] * 6
 
 
 def test_a_paths_models_are_dropped_once_scored(monkeypatch):

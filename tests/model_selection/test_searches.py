@@ -251,6 +251,14 @@ def test_cross_val_predict(model, y, method):
     np.testing.assert_equal(found, peer.cross_val_predict(model, X, y, **options))
 
 
+def test_fractions_are_labels_where_probabilities_are_asked_for():
+    found, expected = (
+        library.cross_val_predict(GaussianNB(), X, CODES / 2, method="predict_proba")
+        for library in (ours, peer)
+    )
+    assert_array_equal(found, expected)
+
+
 def test_a_class_that_a_fold_lacks():
     y = np.concatenate([["lone"], NAMES[1:]])
     options = {"cv": peer.KFold(3), "method": "predict_proba"}
