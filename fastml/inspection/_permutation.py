@@ -1,6 +1,8 @@
 """Permutation importance: how much a score falls when one column is shuffled."""
 
+import functools
 import itertools
+import warnings
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from sklearn.utils.random import sample_without_replacement
 
 from fastml._base import params
 from fastml._base.dask_input import compute_together
+from fastml._base.foreign import is_own
 from fastml.inspection._columns import as_table, column_of, editable, names_of, take, with_column
 from fastml.inspection._scorers import (
     BoundScorer,
@@ -24,7 +27,7 @@ from fastml.inspection._scorers import (
 from fastml.inspection._summed_trees import SummedTrees, summed_trees_for
 from fastml_kernels.inspection.permutation import LANES, permuted_sums
 from fastml_kernels.runtime.arrays import Ints
-from fastml_kernels.runtime.threads import spans
+from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 RULES = {
     "estimator": params.Rule(
@@ -79,6 +82,23 @@ def _column_scores(
         scorer.score(estimator, with_column(permuted, j, take(column, order)))
         for order in shuffles.orders()
     ]
+
+
+def _predicted_scores(
+    estimator: Any,
+    X: Any,
+    shuffles: Shuffles,
+    scorer: BoundScorer,
+    n_jobs: int | None,
+    is_own_code: bool,
+) -> list[list[Score]]:
+    """Return the scores of every column. Our own code runs on threads, and other code on joblib."""
+    score_column = functools.partial(_column_scores, estimator, X, shuffles=shuffles, scorer=scorer)
+    columns = range(X.shape[1])
+    if n_jobs is None or not is_own_code:
+        return Parallel(n_jobs)(delayed(score_column)(j) for j in columns)
+    with warnings.catch_warnings():  # scikit-learn's checks restore the filters, in any order
+        return parallel_map(score_column, columns, thread_count(n_jobs))
 
 
 def _tree_scores(
@@ -154,7 +174,8 @@ def permutation_importance(
         The number of shuffles of each column.
     n_jobs : int, default=None
         For fastml's trees, the number of threads, where None is the model's own `n_jobs`.
-        Otherwise the number of joblib's workers, which share the columns, where None is one.
+        Otherwise the number of workers that share the columns, where None is one. They are threads
+        if the model and the scorers hold no code but fastml's, and else joblib's.
     random_state : int, RandomState or None, default=None
         Seeds the shuffles.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -192,10 +213,8 @@ def permutation_importance(
 
     summed = summed_trees_for(estimator, table) if reads_only_predictions(scoring) else None
     if summed is None:
-        scores = Parallel(n_jobs)(
-            delayed(_column_scores)(estimator, table, j, shuffles, scorer)
-            for j in range(n_features)
-        )
+        is_own_code = is_own([estimator, scoring])
+        scores = _predicted_scores(estimator, table, shuffles, scorer, n_jobs, is_own_code)
     else:
         if (codes := text_as_codes(estimator, scoring, scorer.y)) is not None:
             scorer = scorer._replace(y=codes)

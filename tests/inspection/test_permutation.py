@@ -16,7 +16,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from fastml import ensemble, tree
+from fastml import ensemble, preprocessing, tree
 from fastml.inspection import _permutation, permutation_importance
 from fastml.inspection._scorers import OWN_SCORERS
 from fastml_kernels.inspection import permutation
@@ -113,6 +113,14 @@ def test_any_number_of_threads_gives_the_same_bits():
         for n in (1, 3)
     )
     assert_array_equal(one, three)
+
+
+def test_a_pipeline_of_ours_shares_its_columns_among_threads(monkeypatch):
+    model = make_pipeline(preprocessing.StandardScaler(), tree.DecisionTreeRegressor(max_depth=4))
+    alone = permutation_importance(model.fit(X, SCORES), X, SCORES, random_state=0)
+    monkeypatch.setattr("fastml.inspection._permutation.Parallel", None)
+    shared = permutation_importance(model, X, SCORES, random_state=0, n_jobs=3)
+    assert_array_equal(shared.importances, alone.importances)
 
 
 class Doubled(tree.DecisionTreeRegressor):

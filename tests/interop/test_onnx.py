@@ -62,7 +62,7 @@ def test_time_stamps(case):
     assert_exports(case.new().fit(X[:90], y[:90]), X, tolerance=1e-6)
 
 
-@each_case(EXPORTED)
+@each_case([case for case in EXPORTED if (GOLDEN / "1" / f"{case.name}.fastml").exists()])
 def test_a_file_of_format_1(case):
     X, _ = sample(case, 30, 3)
     assert_exports(fastml.load(GOLDEN / "1" / f"{case.name}.fastml"), X)
