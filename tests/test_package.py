@@ -19,6 +19,7 @@ FROM_SCIKIT_LEARN = {
     "sklearn.base.MetaEstimatorMixin",
     "sklearn.base.MultiOutputMixin",
     "sklearn.base.OneToOneFeatureMixin",
+    "sklearn.base.OutlierMixin",
     "sklearn.base.RegressorMixin",
     "sklearn.base.TransformerMixin",
     "sklearn.base.clone",
