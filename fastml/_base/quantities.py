@@ -51,7 +51,7 @@ def _converted(column: Any) -> Column:
 
 def _tick(times: np.ndarray) -> np.timedelta64:
     unit, count = np.datetime_data(times.dtype)
-    return np.timedelta64(count, unit)  # type: ignore[call-overload,no-any-return]
+    return np.timedelta64(count, unit)  # type: ignore[call-overload]
 
 
 def _counted(times: np.ndarray, time_unit: np.ndarray) -> Floats:

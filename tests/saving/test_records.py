@@ -84,6 +84,7 @@ def stored_names(value):
             yield from stored_names(item)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("case", DOCUMENTED, ids=name)
 def test_a_record_gives_back_every_attribute(case, path):
     loaded, model = answers_again(case, path)
@@ -95,6 +96,7 @@ def test_a_record_gives_back_every_attribute(case, path):
     assert contents(again(clone(model), path)) == contents(clone(model))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("case", CONVERTED, ids=name)
 def test_a_model_that_is_kept_as_its_namesake_gives_the_same_bits(case, path):
     loaded, model = answers_again(case, path)
