@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 
 from fastml._base.sharing import FitsPaths
 from fastml.model_selection import GridSearchCV
+from fastml.model_selection._seeds import seeded_clone
 from fastml.preprocessing import StandardScaler
 from tests.estimators import answers, for_each, sample
 
@@ -107,3 +108,16 @@ def test_no_test_row_reaches_the_model(case):
     after = job.scores(scoring)
     assert after["mean_test_digest"].tolist() == before["mean_test_digest"].tolist()
     assert after["mean_test_first"].tolist() != before["mean_test_first"].tolist()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@for_each()
+def test_no_fit_draws_from_the_global_generator(case):
+    """It would draw in the order in which the threads came."""
+    template, (X, y) = case.new(), sample(case)
+    if isinstance(getattr(template, "random_state", None), int):
+        template.set_params(random_state=None)
+    model = seeded_clone(template, (0,), y)
+    before = repr(np.random.get_state())  # noqa: NPY002
+    getattr(model, "fit_transform", model.fit)(X, y)
+    assert repr(np.random.get_state()) == before  # noqa: NPY002
