@@ -4,6 +4,7 @@ import pytest
 
 from fastml import tree
 from fastml.tree import C45Classifier, DecisionTreeClassifier, ID3Classifier, ObliqueTreeClassifier
+from fastml_kernels.tree import multiway_grower
 from tests.tables import noisy, separable
 
 
@@ -30,6 +31,18 @@ def test_an_empty_branch_takes_its_parents_classes():
     model = ID3Classifier().fit(X, [1] * 3 + [0] * 11)
     assert model.predict_proba([["a", "z"]]).tolist() == [[0.25, 0.75]]
     assert model.get_n_leaves() == 4
+
+
+@pytest.mark.parametrize("best", [0, 39])
+def test_a_large_node_is_searched_over_several_calls(best, monkeypatch):
+    checks = []
+    monkeypatch.setattr(multiway_grower, "check_interrupt", lambda: checks.append(1))
+    X = np.random.default_rng(0).integers(2, size=(multiway_grower.WORK_PER_CALL // 30, 40))
+    model = ID3Classifier().fit(X.astype(float), X[:, best])
+    assert model.feature_importances_[best] == 1
+    n_checks = len(checks)
+    model.fit(X[:, best, None].astype(float), X[:, best])
+    assert n_checks > len(checks) - n_checks
 
 
 def test_rows_that_are_mostly_missing_keep_the_tree_small():

@@ -35,7 +35,7 @@ from fastml_kernels.tree.sorting import sort_entries
 from fastml_kernels.tree.structure import LEAF, Nodes, equalise_ties
 
 # The values (samples × features) that one call of the kernel searches, so that Ctrl-C is answered.
-WORK_PER_CALL = 2**21
+WORK_PER_CALL = 2**20
 # The key that sorts missing values after every branch.
 MISSING_BRANCH = MAX_BRANCHES
 # The items of `PartialMultiwayTree.counters`.
@@ -43,7 +43,8 @@ N_NODES = 0
 N_STACKED = 1
 N_SAMPLES_NEEDED = 2  # the length of `samples` that the last partition asked for
 N_SAMPLES_DONE = 3  # samples that have reached their leaves, for the progress bar
-N_COUNTERS = 4
+N_FEATURES_SCORED = 4  # of the node on top of the stack, if it is too large for one call
+N_COUNTERS = 5
 
 
 class PartialMultiwayTree(NamedTuple):
@@ -154,7 +155,14 @@ def _grow_nodes(
             workspace.fractions[i] = fraction
             workspace.effective_weight[sample] = data.sample_weight[sample] * fraction
 
-        find_best_multiway_split(data, workspace, limits, rule, node, tree.values[index])
+        first = counters[N_FEATURES_SCORED]
+        end = min(first + 1 + WORK_PER_CALL // max(1, node.end - node.start), len(workspace.scores))
+        value = tree.values[index]
+        if not find_best_multiway_split(data, workspace, limits, rule, node, value, first, end):
+            counters[N_FEATURES_SCORED] = end
+            counters[N_STACKED] += 1
+            return
+        counters[N_FEATURES_SCORED] = 0
         if node.feature == LEAF:
             counters[N_SAMPLES_DONE] += int(node.n_samples)
         elif not _push_children(data, workspace, tree, index):

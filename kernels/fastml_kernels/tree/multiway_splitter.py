@@ -243,10 +243,13 @@ def find_best_multiway_split(
     rule: SelectionRule,
     node: Any,
     value: Floats,
-) -> None:
+    first_feature: int,
+    end_feature: int,
+) -> bool:
     """Write a node's size, impurity and best feature to its record, and its classes to `value`.
 
-    The node's samples, fractions and effective weights must be in the workspace.
+    The node's samples, fractions and effective weights must be in the workspace, and so must the
+    scores of the features before the first. Return whether none is left to score.
     """
     n = node.end - node.start
     summary = workspace.summary[0]
@@ -258,11 +261,11 @@ def find_best_multiway_split(
     node.feature = LEAF
     is_small = node.n_samples + COUNT_TOLERANCE < limits.min_samples_split
     if summary.n_sums == PURE or node.depth >= limits.max_depth or is_small:
-        return
+        return True
 
     tolerance = summary.tolerance / summary.weight
     n_summarised = n
-    for j in range(len(workspace.scores)):
+    for j in range(first_feature, end_feature):
         n_known = _gather_known(data, workspace, n, j)
         # The statistics are reused as long as features have no missing value in this node.
         if n_known > 1 and (n_known < n or n_summarised < n):
@@ -281,8 +284,11 @@ def find_best_multiway_split(
             gain, intrinsic_value = _score_numeric(workspace, limits, summary, n_known, neighbours)
         workspace.scores[j, GAIN] = gain / node.weight  # not by the known weight, which applies ρ
         workspace.scores[j, INTRINSIC_VALUE] = intrinsic_value
+    if end_feature < len(workspace.scores):
+        return False
 
     node.feature = _select_feature(workspace.scores, rule, tolerance)
     if node.feature != LEAF:
         node.sample_below = workspace.neighbours[node.feature, SAMPLE_BELOW]
         node.sample_above = workspace.neighbours[node.feature, SAMPLE_ABOVE]
+    return True
