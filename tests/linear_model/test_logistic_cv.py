@@ -164,3 +164,16 @@ def test_a_tolerance_below_rounding_ends(random):
     X, y = random.normal(size=(30, 3)), np.arange(30) % 3
     settings = {"Cs": 1, "fit_intercept": False, "class_weight": "balanced"}
     assert LogisticRegressionCV(tol=1e-18, **settings).fit(X, y).n_iter_.max() < 20
+
+
+def test_three_classes_reach_the_optimum_on_two_time_stamps_with_no_intercept():
+    random = np.random.default_rng(0)
+    start, duration, other = random.normal(size=(3, 300))
+    start = 1.7e9 + 1e7 * start
+    X = np.column_stack([start, start + 10 * duration, other])
+    y = np.digitize(duration + other + random.normal(size=300), [-1, 1])
+    # A rotation leaves the penalty as it is, and gives the difference a column of its own.
+    rotated = np.column_stack([(X[:, 0] + X[:, 1]) / 2**0.5, (X[:, 1] - X[:, 0]) / 2**0.5, other])
+    expected = LogisticRegression(fit_intercept=False).fit(rotated, y).predict_proba(rotated)
+    model = LogisticRegression(fit_intercept=False).fit(X, y)
+    assert_allclose(model.predict_proba(X), expected, atol=0.01)

@@ -55,6 +55,7 @@ def _penalty_bound_ratio(point: Point, settings: LogisticSettings) -> float:
 
 def _iterates(
     loss: SoftmaxLoss,
+    preconditioner: SoftmaxPreconditioner,
     x: Floats,
     method: DirectionMethod,
     inverse_hessian: Operator,
@@ -76,7 +77,11 @@ def _iterates(
     for point in descend(loss, x, method, l1, MAX_LINE_SEARCH_TRIALS):
         excess = 0.0
         if point.value > min_value:
-            decrement = float(point.gradient @ inverse_hessian(point.gradient))
+            step = inverse_hessian(point.gradient)
+            # Where large features nearly cancel, a Hessian's rounding hides most of what is left
+            # to gain. The step is then far larger, feature by feature, than its decrement.
+            hidden = settings.tol**1.5 * preconditioner.squared_size(step)
+            decrement = max(float(point.gradient @ step), hidden)
             excess = decrement / (settings.tol**2 * point.value or math.ulp(0))
         if checks_penalty_bound and not penalty.is_zero:
             excess = max(excess, _penalty_bound_ratio(point, settings))
@@ -108,7 +113,9 @@ def _standardised_descent(
     if settings.penalty.is_zero and preconditioner.blocks is not plan.Blocks.DIAGONAL:
         # No penalty bounds the gain that the diagonal hides, so a Hessian has to judge it.
         inverse_hessian = preconditioner.inverse(x)
-    iterates = _iterates(loss, x, method, inverse_hessian, settings, checks_penalty_bound=True)
+    iterates = _iterates(
+        loss, preconditioner, x, method, inverse_hessian, settings, checks_penalty_bound=True
+    )
     for n_iter, (point, digits_left) in enumerate(iterates):
         if n_iter:
             advance(1)
@@ -153,7 +160,13 @@ def _preconditioned_lbfgs(
         method = LBFGS(LBFGS_MEMORY, inverse_hessian)
         history: list[float] = []
         for point, digits_left in _iterates(
-            loss, x, method, inverse_hessian, settings, checks_penalty_bound=has_only_diagonal
+            loss,
+            preconditioner,
+            x,
+            method,
+            inverse_hessian,
+            settings,
+            checks_penalty_bound=has_only_diagonal,
         ):
             if not history:
                 first_value = point.value

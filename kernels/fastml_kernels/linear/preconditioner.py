@@ -300,6 +300,10 @@ class SoftmaxPreconditioner:
 
         return solve
 
+    def squared_size(self, step: Floats) -> float:
+        """Return stepᵀ·D·step, for the diagonal D of the last estimate."""
+        return float(step @ (step / self._leverage_scales.reshape(-1)))
+
     def inverse_diagonal(self, x: Floats) -> Floats:
         """Return the inverse of the Hessian's diagonal at x."""
         diagonal, _ = self._diagonal_and_samples(x, plan.Blocks.DIAGONAL, self._no_clusters)
