@@ -22,7 +22,7 @@ from fastml_kernels.linalg.cholesky_update import (
     modified_cholesky,
 )
 from fastml_kernels.linalg.matmul import PADDING, TRANSPOSED, add_product
-from fastml_kernels.linear.data_term import (
+from fastml_kernels.linear.data_passes import (
     BATCH_ROWS,
     WORKSPACE_WIDTH,
     PerRowTerms,

@@ -18,7 +18,8 @@ from fastml_kernels.data.centring import origin_of
 from fastml_kernels.data.labels import Labels
 from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.linear import plan
-from fastml_kernels.linear.data_term import DataTerm, PerRowTerms
+from fastml_kernels.linear.data_passes import PerRowTerms
+from fastml_kernels.linear.data_term import DataTerm
 from fastml_kernels.linear.dual_descent import BinaryDual, CrammerSingerDual, dual_descent
 from fastml_kernels.linear.logistic import LOGISTIC_LOSS
 from fastml_kernels.linear.newton_sequence import NewtonSequence, Optima, Optimum
