@@ -9,6 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml.linear_model import ElasticNet, Lasso, LinearRegression
 from fastml_kernels.linear import elastic_net
 from fastml_kernels.linear.data_term import DataTerm
+from fastml_kernels.linear.sign_search import sign_search
+from fastml_kernels.optimize.penalties import Penalty
 
 
 def correlated(random, n_samples, n_features, n_targets=1):
@@ -73,3 +75,36 @@ def test_a_working_set_on_a_block_of_no_weight(random):
     weights = np.arange(2000) >= 1200
     found, expected = Lasso(0.1).fit(X, y, weights), Lasso(0.1).fit(X[weights], y[weights])
     assert_allclose(found.coef_, expected.coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("duration", [1, 0.01])
+def test_the_difference_of_two_time_stamps(duration, container, random):
+    start = 1.7e9 + 1e7 * random.normal(size=200)
+    end = start + duration * random.normal(size=200)
+    useless = 1e-9 * random.normal(size=200)
+    y = (end - start) / duration + 0.1 * random.normal(size=200)
+    alpha = 0.05 * duration
+    X = np.column_stack([start, end, useless, end])
+    model = Lasso(alpha).fit(container(X), y)
+    # With the signs (−, +), the penalty is linear in the coefficients of these two columns.
+    Z = np.column_stack([start, end - start])
+    Z -= Z.mean(axis=0)
+    expected = np.linalg.solve(Z.T @ Z, Z.T @ y - [-200 * alpha, 400 * alpha])
+    assert_allclose(model.coef_[1] + model.coef_[3], expected[1], 1e-5)
+    assert_allclose(model.predict(X), Z @ expected + y.mean(), atol=1e-3)
+    assert model.coef_[2] == 0
+
+
+@pytest.mark.parametrize("shape", [(40, 8), (12, 20)])
+@pytest.mark.parametrize("penalty", [Penalty(l1=2), Penalty(l1=2, l2=3, positive=True)])
+def test_a_sign_search_from_afar_equals_coordinate_descent(shape, penalty, random):
+    X, y = correlated(random, *shape)
+    X[:, -1] = 0
+    found = sign_search(X, y, penalty, np.ones(shape[1]), max_iter=200)
+    strength = penalty.l1 + penalty.l2
+    settings = {"positive": penalty.positive, "fit_intercept": False, "tol": 1e-8}
+    expected = ElasticNet(strength / len(y), l1_ratio=penalty.l1 / strength, **settings).fit(X, y)
+    assert found.converged
+    assert found.duality_gap < 1e-9
+    assert_allclose(found.coef, expected.coef_, atol=1e-7)

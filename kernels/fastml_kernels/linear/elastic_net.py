@@ -2,7 +2,8 @@
 
 Coordinate descent goes along a path for as long as it converges. The general solver, which takes
 the rest, is the proximal Newton method: each fit starts from the last one's coefficients, and all
-share one QR factor and one Hessian. Call it inside `single_threaded_blas`.
+share one QR factor and one Hessian. A sign search finishes a fit whose columns are too alike for
+that. Call it inside `single_threaded_blas`.
 """
 
 import functools
@@ -21,6 +22,7 @@ from fastml_kernels.linear.first_order import proximal_gradient, squared_loss_te
 from fastml_kernels.linear.objective import PenalisedLoss
 from fastml_kernels.linear.problem import FREE_INTERCEPT
 from fastml_kernels.linear.quadratic_model import ModelBuilder
+from fastml_kernels.linear.sign_search import TargetFit, sign_search
 from fastml_kernels.linear.working_sets import working_set_of
 from fastml_kernels.losses.pointwise import SquaredLoss
 from fastml_kernels.optimize.newton import Iterate, RelativeDecrement, Status, newton
@@ -31,6 +33,8 @@ from fastml_kernels.runtime.arrays import Floats, Ints
 PERFECT_FIT = 1e-10
 # A fit whose duality gap is above `tol` times the objective goes on to this tolerance.
 CONFIRMING_TOL = 1e-10
+# Newton's method is crawling after so many steps, if a sign search can take over.
+MAX_NEWTON_STEPS = 30
 
 
 class ElasticNetFit(NamedTuple):
@@ -39,13 +43,6 @@ class ElasticNetFit(NamedTuple):
     coef: Floats  # (n_features, n_targets)
     duality_gaps: Floats  # (n_targets,): bounds on how far each objective is above its minimum
     n_iter: Ints  # (n_targets,)
-    converged: bool
-
-
-class _TargetFit(NamedTuple):
-    coef: Floats
-    duality_gap: float
-    n_iter: int
     converged: bool
 
 
@@ -58,6 +55,12 @@ def _qr_factor_as_rows(rows: CentredRows, scatter: Scatter | None) -> CentredRow
     return CentredRows(ArrayRows(R, n_jobs=rows.n_jobs), targets, with_mean=False)
 
 
+def _few_dense_rows(rows: CentredRows) -> Floats:
+    """Return [Z, T], or its R factor if that is smaller."""
+    n_samples, n_features = rows.source.shape
+    return (_qr_factor_as_rows(rows, None) if n_samples > n_features else rows).to_dense()
+
+
 def _by_newton(
     objective: PenalisedLoss,
     rows: CentredRows,
@@ -66,8 +69,8 @@ def _by_newton(
     total_squares: float,
     tol: float,
     max_iter: int,
-) -> _TargetFit:
-    """Return the fit under one penalty, from these params."""
+) -> tuple[TargetFit, bool]:
+    """Return the fit under one penalty, from these params, and whether its duality gap is small."""
 
     def run(params: Floats, own_tol: float, max_steps: int) -> tuple[Iterate, float]:
         stopping = RelativeDecrement(
@@ -90,7 +93,8 @@ def _by_newton(
         found, gap = run(found.x, CONFIRMING_TOL, max_iter - n_iter)
         n_iter += found.n_iter
         converged = found.status is not Status.RUNNING
-    return _TargetFit(found.x[:-1], duality_gap=gap, n_iter=n_iter, converged=converged)
+    fit = TargetFit(found.x[:-1], duality_gap=gap, n_iter=n_iter, converged=converged)
+    return fit, gap <= max(tol, CONFIRMING_TOL) * found.value
 
 
 def _newton_path(
@@ -100,11 +104,12 @@ def _newton_path(
     coef: Floats,
     tol: float,
     max_iter: int,
-) -> Iterator[_TargetFit]:
+) -> Iterator[TargetFit]:
     """Yield one target's fit under each penalty, starting from `coef`."""
     rows.check_finite()
     shape = plan.shape_of(rows.source)
     intercept_scale = FREE_INTERCEPT if rows.with_mean else 0.0
+    dense_rows = functools.cache(functools.partial(_few_dense_rows, rows))
     with squared_loss_term(rows, target) as data:
         rows.set_offset(data.weighted_moments.first)  # which spares the intercept a pass
         models = ModelBuilder(data, may_defer=True, is_constant=True)
@@ -117,13 +122,20 @@ def _newton_path(
                 coef, value, gap = proximal_gradient(data, rows.with_mean, penalty, coef, max_gap)
                 # One outlier may be nearly all of the squares, so the objective sets a limit too.
                 if gap <= min(max_gap, tol * value):
-                    yield _TargetFit(coef, duality_gap=gap, n_iter=1, converged=True)
+                    yield TargetFit(coef, duality_gap=gap, n_iter=1, converged=True)
                     continue
                 has_stalled = True
 
             objective = PenalisedLoss(data, SquaredLoss(), penalty, intercept_scale, models)
             start = np.append(coef, -rows.mean @ coef)
-            fit = _by_newton(objective, rows, penalty, start, total_squares, tol, max_iter)
+            may_search = plan.may_search_signs(shape, penalty)
+            limit = min(max_iter, MAX_NEWTON_STEPS) if may_search else max_iter
+            fit, is_proven = _by_newton(objective, rows, penalty, start, total_squares, tol, limit)
+            if may_search and fit.n_iter < max_iter and not (is_proven and fit.converged):
+                Z, T = np.hsplit(dense_rows(), [shape.n_features])
+                found = sign_search(Z, T[:, target], penalty, fit.coef, max_iter - fit.n_iter)
+                if found.converged or not fit.converged:
+                    fit = found._replace(n_iter=fit.n_iter + found.n_iter)
             coef = fit.coef
             yield fit
 
@@ -159,12 +171,12 @@ def elastic_net_path(
         is_reduced = plan.reduces_to_qr_factor(shape, n_sharing)
         return _qr_factor_as_rows(rows, scatter) if is_reduced else rows
 
-    def by_descent(target: int) -> list[_TargetFit]:
+    def by_descent(target: int) -> list[TargetFit]:
         loss = working_set_of(rows, target, scatter)
         points = coordinate_path(loss, penalties, tolerance, plan.max_working_set(shape))
-        return [_TargetFit(p.coef, p.duality_gap, n_iter=1, converged=True) for p in points]
+        return [TargetFit(p.coef, p.duality_gap, n_iter=1, converged=True) for p in points]
 
-    def target_path(target: int) -> list[_TargetFit]:
+    def target_path(target: int) -> list[TargetFit]:
         fits = by_descent(target) if descends else []
         if left := penalties[len(fits) :]:
             start = np.zeros(shape.n_features) if initial_coef is None else initial_coef[:, target]

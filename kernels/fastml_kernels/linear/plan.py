@@ -215,6 +215,12 @@ def elastic_net_solver(shape: Shape, penalty: Penalty) -> Solver:
     return Solver.NEWTON
 
 
+def may_search_signs(shape: Shape, penalty: Penalty) -> bool:
+    """Return whether the elastic net's rows, or their R factor, are few enough to factorise."""
+    n_rows = shape.n_features if shape.is_sparse else min(shape.n_samples, shape.n_features)
+    return bool(penalty.l1) and n_rows <= MAX_HESSIAN_FEATURES
+
+
 def reduces_to_row_space(shape: Shape, penalty: Penalty) -> bool:
     """Return whether logistic regression works in the span of its few, long rows."""
     is_ridge = bool(penalty.l2) and penalty.is_smooth
