@@ -34,7 +34,7 @@ PERFECT_FIT = 1e-10
 # A fit whose duality gap is above `tol` times the objective goes on to this tolerance.
 CONFIRMING_TOL = 1e-10
 # Newton's method is crawling after so many steps, if a sign search can take over.
-MAX_NEWTON_STEPS = 30
+MAX_NEWTON_STEPS = 60
 
 
 class ElasticNetFit(NamedTuple):

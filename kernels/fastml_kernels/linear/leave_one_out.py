@@ -119,7 +119,7 @@ class LeaveOneOut(ABC):
         The ridges must be above zero. They come in any order.
         """
         for positions, residuals, is_doubtful in self._quotients(ridges):
-            for row in np.flatnonzero(is_doubtful.any(axis=0)):
+            for row in np.flatnonzero(is_doubtful.any(axis=0)).tolist():
                 doubtful = np.flatnonzero(is_doubtful[:, row])
                 residuals[doubtful, row] = self._by_refitting(row, ridges[positions[doubtful]])
             yield from zip(positions.tolist(), residuals, strict=True)

@@ -45,7 +45,7 @@ class LanePenalties(NamedTuple):
 
 
 @inline
-def _row(matrix: Floats, i: int) -> Vector:
+def _row(matrix: Floats, i: int | np.int64) -> Vector:
     return load(matrix, (i, 0), strip_lanes(matrix))
 
 
@@ -156,8 +156,8 @@ class ColumnSweep(NamedTuple):
                     store(residuals, (i, 0), fma(change, -values[k], _row(residuals, i)))
         store(state, (len(state) - 1, 0), total)
         squares = zero
-        for i in range(len(residuals)):
-            squares = fma(_row(residuals, i), _row(residuals, i), squares)
+        for k in range(len(residuals)):
+            squares = fma(_row(residuals, k), _row(residuals, k), squares)
         return gain, (squares - total * total / self.total_weight) * 0.5
 
 
