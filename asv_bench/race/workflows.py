@@ -14,7 +14,12 @@ from asv_bench.race.work import accuracy, fit, held_out_score
 
 LETTER = REAL["letter"][0]
 MAGIC = functools.partial(real_table, "magic")
-HOUSING = functools.partial(real_table, "california_housing", classes=False)
+
+
+def housing():
+    """Return its target in standard deviations, which suit the default C."""
+    X, y, X_test, y_test = real_table("california_housing", classes=False)
+    return X, y / y.std(), X_test, y_test / y.std()
 
 
 def preparation(find, X, **encoding):
@@ -123,6 +128,6 @@ WORKFLOWS = {
         random_state=0,
     ),
     "nu-svc": fit_job(MAGIC, "svm.NuSVC", held_out_score, "accuracy"),
-    "nu-svr": fit_job(HOUSING, "svm.NuSVR", held_out_score, "R²"),
+    "nu-svr": fit_job(housing, "svm.NuSVR", held_out_score, "R²"),
     "one-class-svm": fit_job(MAGIC, "svm.OneClassSVM", n_support_vectors, "support vectors"),
 }
