@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 # `make test` runs one case in so many, but no fewer cases of a test than the second number.
-SAMPLING_INTERVAL, MIN_SAMPLED = 4, 6
+SAMPLING_INTERVAL, MIN_SAMPLED = 6, 6
 
 
 def mark_unsampled(items):

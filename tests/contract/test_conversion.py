@@ -134,4 +134,8 @@ def test_a_model_from_a_file_of_format_1(case):
     queries = case.legal(X - np.random.default_rng(1).uniform(0, 0.4, X.shape))
     if case.name == "SVC":  # its probabilities are refused, and the error gives this advice
         ours.set_params(probability=False)
+    if case.name.startswith("ExtraTrees"):  # the others' thresholds are midpoints of float32 values
+        with pytest.raises(ValueError, match=r"format 1 does not say .* Fit it again"):
+            fastml.to_sklearn(ours)
+        return
     assert_same_answers(exported(ours), ours, queries, but=RANDOM_METHODS.get(case.name, ()))

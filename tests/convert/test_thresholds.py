@@ -1,7 +1,5 @@
 """Where rows go when one library compares in float64 and the other in float32."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +8,7 @@ from sklearn import ensemble as their_ensemble
 from sklearn import tree as their_tree
 from sklearn.preprocessing import StandardScaler
 
-from fastml import ensemble, from_sklearn, load, to_sklearn, tree
+from fastml import ensemble, from_sklearn, to_sklearn, tree
 from fastml._convert.thresholds import our_thresholds
 from fastml_kernels.data.thresholds import midpoints
 from fastml_kernels.tree.thresholds import MAX_RISE, cart_thresholds
@@ -227,9 +225,3 @@ def test_one_pair_that_float32_merges_is_chance_only_among_many_rows(n_rows, con
     else:
         with pytest.raises(ValueError, match="column 0"):
             to_sklearn(model)
-
-
-def test_a_file_of_format_1_is_refused_where_it_cannot_vouch_for_a_split():
-    model = load(Path(__file__).parents[1] / "saving/golden/1/ExtraTreesRegressor.fastml")
-    with pytest.raises(ValueError, match=r"format 1 .* Fit it again"):
-        to_sklearn(model)

@@ -79,6 +79,7 @@ def shrunk_means(moments: Moments, smooth: float | None) -> tuple[Floats, Floats
     n_rows, origin = counts.sum(), means[counts.argmax()]
     mean = origin + (counts * (means - origin)).sum(axis=0) / n_rows
     offsets = np.where(counts > 0, means - mean, 0)
+    smoothing: Floats | float
     if smooth is None:
         variance = (squared_deviations + counts * offsets * offsets).sum(axis=0) / n_rows
         within = squared_deviations / np.maximum(counts, 1)

@@ -1,11 +1,14 @@
 """Dictionary encoding and target encoding, a row or a category at a time."""
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 
 
-def dictionary_encode(items):
+def dictionary_encode(items: Sequence[Hashable]) -> tuple[np.ndarray, np.ndarray]:
     """Return the first row of each distinct item, and each row's index among those."""
-    first_rows, code_of = [], {}
+    first_rows: list[int] = []
+    code_of: dict[Hashable, int] = {}
     for row, item in enumerate(items):
         if item not in code_of:
             code_of[item] = len(first_rows)
@@ -13,7 +16,9 @@ def dictionary_encode(items):
     return np.array(first_rows), np.array([code_of[item] for item in items])
 
 
-def target_encodings(codes, n_categories, y, smooth):
+def target_encodings(
+    codes: np.ndarray, n_categories: int, y: np.ndarray, smooth: float | None
+) -> np.ndarray:
     """Return each category's mean of y, shrunk towards the overall mean."""
     encodings = np.full(n_categories, y.mean())
     for code in np.unique(codes):
