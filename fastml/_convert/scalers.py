@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.impute import MissingIndicator
 
-from fastml._convert.conversion import Conversion, Fields, attributes
+from fastml._convert.conversion import Conversion, Fields, attributes, refuse
 
 
 def _scaler(*statistics: str, their_state: Any = lambda ours, theirs: {}) -> Conversion:
@@ -23,7 +23,17 @@ def _their_count(ours: Any, _: Any) -> Fields:
     return {"n_samples_seen_": np.asarray(ours.n_samples_seen_)[()]}
 
 
+def _seeks_nan(imputer: Any) -> bool:
+    return isinstance(imputer.missing_values, float) and np.isnan(imputer.missing_values)
+
+
 def _their_imputer(ours: Any, _: Any) -> Fields:
+    if "_had_none" in vars(ours) and _seeks_nan(ours):
+        refuse(
+            ours,
+            "its training rows had None, which scikit-learn's missing_values=np.nan does not fill",
+            "Fit it with missing_values=pd.NA, which fills every missing value in both libraries.",
+        )
     indicator = None
     if "_indicated" in vars(ours):
         is_indicated = np.isin(np.arange(ours.n_features_in_), ours._indicated)
@@ -40,6 +50,8 @@ def _our_imputer(theirs: Any, _: Any) -> Fields:
         "_dtype_name": "float64" if is_rare_float else dtype.name,
         "statistics_": theirs.statistics_.astype(np.result_type(theirs.statistics_, np.float64)),
     }
+    if dtype.kind == "O" and _seeks_nan(theirs):
+        state["_keeps_none"] = True
     if theirs.indicator_ is not None:
         state["_indicated"] = theirs.indicator_.features_
     return state

@@ -148,7 +148,7 @@ def _is_marked(X: Tensor, marker: Any) -> Tensor:
     return X.is_nan() if is_missing(marker) else X.equals(marker)
 
 
-def _imputed_column(column: Column, marker: Any, fill: Any) -> Column:
+def _imputed_column(column: Column, marker: Any, fill: Any, keeps_none: bool) -> Column:
     """Impute one column of a table that has text."""
     if not column.is_text:
         values = column.values()
@@ -162,9 +162,10 @@ def _imputed_column(column: Column, marker: Any, fill: Any) -> Column:
     if isinstance(marker, str):
         return column.holding(where(column.values().equals(marker), fill, column.values()))
     # Only the encoder knows which texts are categories, so it puts the fill value in.
-    is_pandas_na = type(marker).__name__ == "NAType"  # this one matches every missing value
+    is_pandas_na = type(marker).__name__ == "NAType"
+    matches_all = is_pandas_na or (marker is not None and not keeps_none)
     is_matched = is_missing(marker) and (
-        is_pandas_na or (marker is None) == (column.missing is None)
+        matches_all or (marker is None) == (column.missing is None)
     )
     return column._replace(missing=fill) if is_matched and is_missing(column.missing) else column
 
@@ -177,7 +178,10 @@ def _imputer(model: Any, table: Table) -> Answers:
         if model.add_indicator:
             advice = "Fill it with a constant, for which an encoder then makes a column."
             refuse(model, "add_indicator has no graph for text", advice)
-        columns = [_imputed_column(table.columns[j], marker, statistics[j]) for j in kept]
+        keeps_none = isinstance(model, SimpleImputer) or "_keeps_none" in vars(model)
+        columns = [
+            _imputed_column(table.columns[j], marker, statistics[j], keeps_none) for j in kept
+        ]
         return {"transform": Table(columns)}
     X = _floats(model, table)
     is_marked = _is_marked(X, marker)

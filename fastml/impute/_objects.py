@@ -37,6 +37,20 @@ def _as_objects(column: Any) -> Coded:
     return Coded(values.astype(object, copy=False), codes.astype(np.int32, copy=False))
 
 
+def as_objects(X: Columns) -> Columns:
+    """Return the columns as coded objects."""
+    return X._replace(columns=[_as_objects(column) for column in X.columns])
+
+
+def has_none(X: Columns) -> bool:
+    """Return whether some value is None."""
+    for values, codes in map(_as_objects, X.columns):
+        marks = [item is None for item in values.tolist()]
+        if True in marks and np.take(marks, codes).any():
+            return True
+    return False
+
+
 def _nan_marks(values: np.ndarray) -> Marks:
     if len(values) > FEW_ROWS:
         with suppress(TypeError):  # pandas' NA has no truth value
@@ -44,15 +58,13 @@ def _nan_marks(values: np.ndarray) -> Marks:
     return list(map(is_nan, values.tolist()))
 
 
-def marked_objects(
-    X: Columns, marker: Any, were_numbers: bool = False
-) -> list[tuple[Coded, Marks]]:
+def marked_objects(X: Columns, marker: Any, keeps_none: bool = False) -> list[tuple[Coded, Marks]]:
     """Return each column as coded objects, and which values of its table are the marker.
 
-    If the columns `were_numbers` in training, None is NaN, as it is in any column of numbers.
+    The marker NaN matches None too, unless it `keeps_none`, as scikit-learn does.
     """
     takes_nan = is_nan(marker)
-    takes_any = is_pandas_na(marker) or (takes_nan and were_numbers)
+    takes_any = is_pandas_na(marker) or (takes_nan and not keeps_none)
     found = []
     for j, column in enumerate(map(_as_objects, X.columns)):
         marks = _nan_marks(column.values)

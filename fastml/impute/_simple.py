@@ -89,6 +89,9 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         "statistics_": Array("biufO", ("columns",)),
         "_dtype_name": Value(str),  # of the training rows, as they were read
         "_indicated": Maybe(Array("i", ("indicators",), into="columns")),
+        # scikit-learn's marker NaN leaves None among objects as it is.
+        "_keeps_none": Maybe(Value(bool)),  # it was converted from there
+        "_had_none": Maybe(Value(bool)),  # in the training rows
         **TIME_STATE,
     }
     _derived: ClassVar = ("_fill_dtype",)
@@ -167,10 +170,17 @@ class SimpleImputer(TransformerMixin, ColumnWise):
     def _fit_objects(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return each column's statistic, and how many values it has."""
         marker = self.missing_values
+        count = _objects.count_present if self.strategy == "constant" else _objects.count_values
+
+        def summarise(part: Any) -> tuple[Any, bool]:
+            columns = _objects.as_objects(open_columns(part))
+            return count(columns, marker), _objects.has_none(columns)
+
+        parts, have_none = zip(*by_part(summarise, X), strict=True)
+        if any(have_none):
+            self._had_none = True
         if self.strategy == "constant":
-            present = by_part(lambda part: _objects.count_present(open_columns(part), marker), X)
-            return self._constants(np.dtype(object)), np.sum(present, axis=0)
-        parts = by_part(lambda part: _objects.count_values(open_columns(part), marker), X)
+            return self._constants(np.dtype(object)), np.sum(parts, axis=0)
         counts = [sum(own[1:], own[0]) for own in zip(*parts, strict=True)]
         n_present = np.array([own.total() for own in counts])
         return np.fromiter(map(_objects.most_frequent, counts), object), n_present
@@ -250,7 +260,7 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         return self._indicated if self.add_indicator else np.empty(0, int)
 
     def _fill_objects(self, X: Columns) -> Columns:
-        marked = _objects.marked_objects(X, self.missing_values, self._fill_dtype.kind != "O")
+        marked = _objects.marked_objects(X, self.missing_values, "_keeps_none" in vars(self))
         fills = self.statistics_.tolist()
         if self._fill_dtype.kind in "iu":
             fills = [int(fill) if fill == fill else fill for fill in fills]
@@ -333,6 +343,8 @@ class SimpleImputer(TransformerMixin, ColumnWise):
             with suppress(TypeError):  # pandas' NA has no truth value
                 out = np.empty(X.shape, object)
                 fill_missing(X, np.nan, self.statistics_, out, n_jobs=1)
+                if "_keeps_none" not in vars(self):
+                    np.copyto(out, self.statistics_, where=np.equal(out, np.array(None)))
                 return out
         return assemble([self._fill_objects(columns)])
 

@@ -152,9 +152,11 @@ class Vocabulary:
     def _position_of(self) -> dict[Any, int]:
         keys = [item if type(item) is str else _key(item) for item in _items(self.categories)]
         position_of = dict(zip(keys, range(len(keys)), strict=True))
-        if self.categories.dtype != object and _NAN in position_of:
-            # Among numbers or dates, None can mean nothing else.
-            position_of[None] = position_of[_NAN]
+        # Containers write a missing value as either, so one that training lacked means the other.
+        if _NAN in position_of:
+            position_of.setdefault(None, position_of[_NAN])
+        elif None in position_of:
+            position_of[_NAN] = position_of[None]
         return position_of
 
     @lazy

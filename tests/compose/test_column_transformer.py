@@ -98,7 +98,14 @@ def test_the_usual_pipeline(container, threshold, monkeypatch):
     monkeypatch.setattr(assembly, "BLOCK_VALUES", 1)
     monkeypatch.setattr(assembly, "MIN_BLOCK_ROWS", 32)
     X, new = container(table()), container(table(seed=3))
-    assert_as_in_scikit_learn(usual(sparse_threshold=threshold), X, new)
+    model = usual(sparse_threshold=threshold)
+    if isinstance(X, pl.DataFrame):  # scikit-learn leaves its nulls in text unfilled
+        on_pandas = fastml.to_sklearn(model)
+        assert_same_output(model.fit_transform(X), on_pandas.fit_transform(table()))
+        assert_same_output(model.transform(new), on_pandas.transform(table(seed=3)))
+        assert_same_output(model.transform(new[:1]), on_pandas.transform(table(seed=3)[:1]))
+    else:
+        assert_as_in_scikit_learn(model, X, new)
 
 
 def test_the_usual_pipeline_calls_no_public_transform(monkeypatch):

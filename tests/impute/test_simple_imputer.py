@@ -85,14 +85,11 @@ def test_text_in_partitions(random):
     assert model.fit(dd.from_pandas(X, 3)).statistics_.tolist() == expected
 
 
-@pytest.mark.parametrize(
-    ("marker", "expected"),
-    [(np.nan, ["a", None, "-", "-"]), (pd.NA, ["a", "-", "-", "-"])],
-)
-def test_what_a_marker_matches(marker, expected):
+@pytest.mark.parametrize("marker", [np.nan, pd.NA])
+def test_a_missing_marker_matches_every_missing_value(marker):
     X = np.array([["a"], [None], [np.nan], [pd.NA]], object)
     model = SimpleImputer(missing_values=marker, strategy="constant", fill_value="-")
-    assert model.fit_transform(X).ravel().tolist() == expected
+    assert model.fit_transform(X).ravel().tolist() == ["a", "-", "-", "-"]
 
 
 def test_none_in_a_served_row_of_numbers():
@@ -106,9 +103,22 @@ def test_measurements_beside_text(dtype, random):
     assert SimpleImputer(strategy="most_frequent").fit_transform(X)[-3:, 1].tolist() == [0.5] * 3
 
 
-def test_polars_nulls():
+def test_none_is_filled_after_conversion_as_it_was_before_or_is_refused():
+    X = np.array([["a"], [None], [np.nan]], object)
+    settings = {"strategy": "constant", "fill_value": "-"}
+    theirs = sklearn.impute.SimpleImputer(**settings).fit(X)
+    for rows in (X, pd.DataFrame(X, dtype=object)):
+        assert fastml.from_sklearn(theirs).transform(rows).ravel().tolist() == ["a", None, "-"]
+    with pytest.raises(ValueError, match=r"had None.* missing_values=pd.NA"):
+        fastml.to_sklearn(SimpleImputer(**settings).fit(X))
+    advised = fastml.to_sklearn(SimpleImputer(missing_values=pd.NA, **settings).fit(X))
+    assert advised.transform(X).ravel().tolist() == ["a", "-", "-"]
+
+
+@pytest.mark.parametrize("marker", [np.nan, None])
+def test_polars_nulls(marker):
     X = pl.DataFrame({"town": ["b", None, "a", "b"] * 10})
-    model = SimpleImputer(missing_values=None, strategy="most_frequent")
+    model = SimpleImputer(missing_values=marker, strategy="most_frequent")
     assert model.fit_transform(X)[:2, 0].tolist() == ["b", "b"]
 
 
@@ -163,5 +173,5 @@ def test_without_a_copy(random):
 def test_a_matrix_of_objects(missing):
     X = np.array([["a", 1], [missing, None], ["a", missing]], object)
     found = SimpleImputer(strategy="constant", fill_value="?").fit_transform(X)
-    assert found.tolist() == [["a", 1], ["?", None], ["a", "?"]]
+    assert found.tolist() == [["a", 1], ["?", "?"], ["a", "?"]]
     assert X[1, 0] is missing

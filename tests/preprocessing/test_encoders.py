@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn import preprocessing as theirs
 
 import fastml
-from fastml.preprocessing import OneHotEncoder, OrdinalEncoder, _encoder
+from fastml.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder, _encoder
 from fastml_kernels.runtime import threads
 
 IDS = [2**62, 2**62 + 1, 2**62 + 2]
@@ -213,3 +213,14 @@ def test_dask(sparse_output):
     assert sparse.issparse(rows) == sparse_output
     assert_array_equal(rows.toarray() if sparse_output else rows, encoded(expected, X)[0])
     assert_same_encoder(model, expected, X)
+
+
+@pytest.mark.parametrize(("fitted", "served"), [(np.nan, None), (None, np.nan), (None, pd.NA)])
+@pytest.mark.parametrize("kind", [OneHotEncoder, OrdinalEncoder, TargetEncoder])
+def test_a_missing_value_written_another_way_is_not_unseen(kind, fitted, served):
+    X = np.array([["a"], [fitted]] * 5, object)
+    model = kind().fit(X, [0.5, 2.5] * 5)
+    found, expected = model.transform(np.array([["a"], [served]], object)), model.transform(X[:2])
+    if kind is OneHotEncoder:
+        found, expected = found.toarray(), expected.toarray()
+    np.testing.assert_array_equal(found, expected)
