@@ -78,6 +78,11 @@ def _nanoseconds(time: Any) -> int:
     return _nanoseconds(since_epoch) + getattr(time, "nanosecond", 0)
 
 
+def is_pandas_na(value: Any) -> bool:
+    """Return whether this is pandas' NA, without importing pandas."""
+    return type(value).__name__ == "NAType"
+
+
 def is_nan(value: Any) -> bool:
     """Return whether this is NaN, NaT or pandas' NA. As in scikit-learn, None is none of them."""
     return type(value) is not str and value is not None and bool(is_missing(value))

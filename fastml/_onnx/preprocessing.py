@@ -20,7 +20,7 @@ from sklearn.preprocessing import (
 )
 
 import fastml
-from fastml._base.categories import is_missing
+from fastml._base.categories import is_missing, is_pandas_na
 from fastml._onnx.answers import Answers, exports, refuse
 from fastml._onnx.functions import clip, exp, expm1, log, log1p, sqrt, where
 from fastml._onnx.graph import Tensor
@@ -162,8 +162,7 @@ def _imputed_column(column: Column, marker: Any, fill: Any, keeps_none: bool) ->
     if isinstance(marker, str):
         return column.holding(where(column.values().equals(marker), fill, column.values()))
     # Only the encoder knows which texts are categories, so it puts the fill value in.
-    is_pandas_na = type(marker).__name__ == "NAType"
-    matches_all = is_pandas_na or (marker is not None and not keeps_none)
+    matches_all = is_pandas_na(marker) or (marker is not None and not keeps_none)
     is_matched = is_missing(marker) and (
         matches_all or (marker is None) == (column.missing is None)
     )

@@ -9,18 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastml._base.categories import is_nan, items_of
+from fastml._base.categories import is_nan, is_pandas_na, items_of
 from fastml._base.columns import Coded, Columns, are_measurements
 from fastml._base.encoding import encode
 from fastml._base.tables import FEW_ROWS
 from fastml_kernels.runtime.arrays import Ints
 
 Marks: TypeAlias = list[bool] | np.ndarray  # for a short table, a list is quicker
-
-
-def is_pandas_na(value: Any) -> bool:
-    """Return whether this is pandas' NA, without importing pandas."""
-    return type(value).__name__ == "NAType"
 
 
 def _as_objects(column: Any) -> Coded:

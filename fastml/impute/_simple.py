@@ -11,7 +11,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from fastml._base import params
 from fastml._base.assembly import assemble, float_dtype, is_writable_as
-from fastml._base.categories import is_nan
+from fastml._base.categories import is_nan, is_pandas_na
 from fastml._base.checks import check_finite, check_not_infinite
 from fastml._base.columns import Coded, Columns, ColumnWise, open_columns
 from fastml._base.estimator import fits, keep_params
@@ -30,7 +30,7 @@ from fastml_kernels.runtime.progress import Advance, progress
 
 MARKER = params.Rule(
     "a number, a str, None or pandas' NA",
-    lambda value: isinstance(value, Real | str | None) or _objects.is_pandas_na(value),
+    lambda value: isinstance(value, Real | str | None) or is_pandas_na(value),
 )
 
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastml._base import params
 from fastml._base.checks import check_products
+from fastml._base.estimator import keep_params
 from fastml._base.state import Value
 from fastml.svm._classifier import PairwiseClassifier
 from fastml.svm._dual import NU_RULE
@@ -70,6 +71,8 @@ class NuSVC(PairwiseClassifier):
     _path_param: ClassVar = "nu"
     _easier: ClassVar = "raise nu"
 
+    nu: float
+
     def __init__(
         self,
         *,
@@ -90,22 +93,7 @@ class NuSVC(PairwiseClassifier):
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.nu = nu
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+        keep_params(locals())
 
     def _pairs(self, gram: Gram, labels: Labels, path: Sequence[float]) -> OneVsOne:
         limit, first, second = max_feasible_nu(labels)
@@ -164,6 +152,9 @@ class NuSVR(TubeRegressor):
     _rules: ClassVar = {**TubeRegressor._rules, "nu": NU_RULE, "C": params.real(0, ends="()")}
     _state: ClassVar = {**TubeRegressor._state, "epsilon_": Value(float)}
 
+    nu: float
+    C: float
+
     def __init__(
         self,
         *,
@@ -180,18 +171,7 @@ class NuSVR(TubeRegressor):
         max_iter: int = -1,
         n_jobs: int | None = None,
     ) -> None:
-        self.nu = nu
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.tol = tol
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
+        keep_params(locals())
 
     def _solve_path(
         self, gram: Gram, y: ArrayLike, sample_weight: ArrayLike | None, path: Sequence[float]

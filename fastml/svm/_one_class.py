@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OutlierMixin
 
-from fastml._base.estimator import fits
+from fastml._base.estimator import fits, keep_params
 from fastml.svm._dual import NU_RULE, SingleOutputMachine
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.svm.nu import fit_one_class
@@ -54,6 +54,8 @@ class OneClassSVM(OutlierMixin, SingleOutputMachine):
     _coef_sums_to_zero: ClassVar = False
     _easier: ClassVar = "raise nu"
 
+    nu: float
+
     def __init__(
         self,
         *,
@@ -69,17 +71,7 @@ class OneClassSVM(OutlierMixin, SingleOutputMachine):
         max_iter: int = -1,
         n_jobs: int | None = None,
     ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.nu = nu
-        self.shrinking = shrinking
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
+        keep_params(locals())
 
     @fits
     def fit(
