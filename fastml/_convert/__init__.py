@@ -3,9 +3,9 @@
 from typing import Any
 
 from fastml._convert.conversion import ConversionError, refuse
-from fastml._convert.converter import FromSklearn, ProbabilityExporter, ToSklearn
+from fastml._convert.converter import FromSklearn, ProbabilityExporter, ToSklearn, TreeRows
 
-__all__ = ["ConversionError", "from_sklearn", "to_predictor", "to_sklearn"]
+__all__ = ["ConversionError", "TreeRows", "from_sklearn", "to_predictor", "to_sklearn"]
 
 
 def _check_model(model: Any, function: str) -> None:
@@ -15,7 +15,7 @@ def _check_model(model: Any, function: str) -> None:
         raise TypeError(f"{function} takes an estimator, not a {type(model).__name__}.")
 
 
-def to_sklearn(model: Any) -> Any:
+def to_sklearn(model: Any, *, round_to_float32: bool = False) -> Any:
     """Return a copy of a model that is made of scikit-learn's classes, and predicts the same.
 
     The copy has the model's parameters and fitted attributes. It can be refitted, and its pickle
@@ -23,14 +23,18 @@ def to_sklearn(model: Any) -> Any:
     `fastml.imbalance` become imbalanced-learn's.
 
     The copy runs scikit-learn's code, which breaks ties between neighbours in its own way, and
-    rounds X to float32 in most trees. Such trees convert exactly if X is float32. With float64,
-    a value that agrees with a threshold to seven digits may go the other way.
+    rounds X to float32 in most trees. A tree is refused if that takes any training row to another
+    leaf. A new float64 value that agrees with a threshold to seven digits may go the other way.
 
     Parameters
     ----------
     model : estimator
         Fitted or not. In a pipeline, a search or any other meta-estimator, each of fastml's
         estimators is converted, and the rest is copied.
+    round_to_float32 : bool, default=False
+        Convert the model that rounds the rows of its trees to float32. Among many thousands of
+        float64 values two share a float32 by chance, and a forest that splits them has no exact
+        copy. A column that float32 cannot hold, such as a time stamp, is refused all the same.
 
     Returns
     -------
@@ -50,10 +54,15 @@ def to_sklearn(model: Any) -> Any:
     (<class 'sklearn.naive_bayes.GaussianNB'>, ['b'])
     """
     _check_model(model, "to_sklearn")
-    return ToSklearn().run(model)
+    tree_rows = TreeRows.FLOAT32 if round_to_float32 else TreeRows.FLOAT64
+    return ToSklearn(tree_rows=tree_rows).run(model)
 
 
-def to_predictor(model: Any, export_probabilities: ProbabilityExporter | None = None) -> Any:
+def to_predictor(
+    model: Any,
+    export_probabilities: ProbabilityExporter | None = None,
+    tree_rows: TreeRows = TreeRows.FLOAT64,
+) -> Any:
     """Like `to_sklearn`, for a fitted model that will not be refitted.
 
     A setting that only training reads is left out if scikit-learn lacks it, and not refused.
@@ -61,7 +70,10 @@ def to_predictor(model: Any, export_probabilities: ProbabilityExporter | None = 
     called with each such SVC and its copy, which has no sigmoids.
     """
     _check_model(model, "to_sklearn")
-    return ToSklearn(is_for_prediction=True, export_probabilities=export_probabilities).run(model)
+    converter = ToSklearn(
+        is_for_prediction=True, export_probabilities=export_probabilities, tree_rows=tree_rows
+    )
+    return converter.run(model)
 
 
 def from_sklearn(model: Any) -> Any:

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from enum import Enum
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -35,6 +36,15 @@ COLUMNS = ("n_features_in_", "feature_names_in_")
 # What `set_output` and `set_fit_request` leave on a model.
 SETTINGS = ("_sklearn_output_config", "_metadata_request")
 
+
+class TreeRows(Enum):
+    """What the converted trees will be given, and so whether their rounding of X matters."""
+
+    FLOAT64 = "rows that they round"
+    FLOAT32 = "rows that are rounded already"
+    UNROUNDED = "none: another library reads their thresholds, and compares in float64"
+
+
 _current: ContextVar["Converter"] = ContextVar("converter")
 
 
@@ -46,6 +56,11 @@ def convert(value: Any) -> Any:
 def probability_exporter() -> ProbabilityExporter | None:
     """Return the one that `to_predictor` was given, if any."""
     return _current.get().export_probabilities
+
+
+def tree_rows() -> TreeRows:
+    """Return what the trees of the conversion under way will be given."""
+    return _current.get().tree_rows
 
 
 def fresh(value: T) -> T:
@@ -70,7 +85,9 @@ class Converter:
         self,
         is_for_prediction: bool = False,
         export_probabilities: ProbabilityExporter | None = None,
+        tree_rows: TreeRows = TreeRows.FLOAT64,
     ) -> None:
+        self.tree_rows = tree_rows
         self.is_for_prediction = is_for_prediction
         self.export_probabilities = export_probabilities
         self._done: dict[int, tuple[Any, Any]] = {}  # holding a source keeps its id its own

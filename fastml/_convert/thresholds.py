@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastml._convert.conversion import refuse
+from fastml._convert.converter import TreeRows, tree_rows
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.tree.rounding import inexact_splits, rounded
 
@@ -43,6 +44,8 @@ def _unproven_features(member: Any) -> Ints:
 
 def check_resolution(ours: Any, member: Any, columns: Ints) -> None:
     """Refuse a model if one of its trees, which reads these columns, needs more than float32."""
+    if tree_rows() is TreeRows.UNROUNDED:
+        return
     reason = "scikit-learn's trees round X to float32"
     if not hasattr(member, "_too_fine_features"):
         if len(features := _unproven_features(member)):
@@ -59,4 +62,12 @@ def check_resolution(ours: Any, member: Any, columns: Ints) -> None:
             f"near for their size, and {reason}",
             "Subtract the column's offset, or fit with X as float32, which converts exactly. "
             "Histogram boosting and fastml.to_onnx keep float64.",
+        )
+    elif (features := member._chance_features) and tree_rows() is TreeRows.FLOAT64:
+        refuse(
+            ours,
+            f"{reason}, which takes a rare training row across a split of "
+            f"{ours._schema.column(columns[features[0]])}",
+            "Pass round_to_float32=True for the model that rounds X first, or fit with X as "
+            "float32. fastml.to_onnx and fastml.inspection.shap_values keep float64.",
         )

@@ -92,7 +92,7 @@ def our_member(member: Any, schema: Schema, classes: Any = None, takes_missing: 
     if isinstance(member.random_state, np.random.RandomState):  # the ensemble's own
         fields["random_state"] = None
     fields["n_outputs_"] = int(member.n_outputs_)
-    fields["_too_fine_features"] = []
+    fields["_too_fine_features"], fields["_chance_features"] = [], []
     fields["_features_with_missing"] = []
     if takes_missing:
         fields["_features_with_missing"] = features_with_missing(member.tree_)
@@ -124,6 +124,7 @@ def _our_state(theirs: Any, ours: Any) -> Fields:
         "_n_rows": int(tree.sizes.sum()),
         "_features_with_missing": features_with_missing(theirs.tree_),
         "_too_fine_features": [],
+        "_chance_features": [],
         **dict(zip(TREE_STATE, tree, strict=True)),
     }
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
+from weakref import WeakSet
 
 from fastml import linear_model
 from fastml._patch.hooks import replace
@@ -17,6 +18,9 @@ KEYED_BY_ESTIMATOR = (
     "custom_shape_calculators",
     "custom_parsers",
 )
+
+# The copies whose rows shap must not round.
+_unrounded_copies: WeakSet[Any] = WeakSet()
 
 
 def is_consumer(module: str) -> bool:
@@ -55,9 +59,14 @@ def _check_shap_can_read(booster: Any) -> None:
 def _for_shap(arguments: dict[str, Any]) -> None:
     """Convert a model of trees. shap reads the coefficients of any linear model as it is."""
     if _is_from(arguments["model"], "fastml.tree.", "fastml.ensemble."):
-        from fastml._convert import to_predictor
+        from fastml._convert import TreeRows, to_predictor
 
-        arguments["model"] = to_predictor(arguments["model"])
+        # With a background, shap's compiled code keeps the thresholds as float32.
+        if arguments.get("data") is None and arguments.get("masker") is None:
+            arguments["model"] = to_predictor(arguments["model"], tree_rows=TreeRows.UNROUNDED)
+            _unrounded_copies.add(arguments["model"])
+        else:
+            arguments["model"] = to_predictor(arguments["model"], tree_rows=TreeRows.FLOAT32)
         _check_shap_can_read(arguments["model"])
 
 
@@ -66,10 +75,10 @@ def _for_skl2onnx(arguments: dict[str, Any]) -> None:
     parts = dict(_estimators_in(arguments["model"], ()))
     if not any(_is_from(part, "fastml.") for part in parts.values()):
         return
-    from fastml._convert import to_predictor
+    from fastml._convert import TreeRows, to_predictor
     from fastml._onnx.for_skl2onnx import attach_converter
 
-    arguments["model"] = to_predictor(arguments["model"], export_probabilities=attach_converter)
+    arguments["model"] = to_predictor(arguments["model"], attach_converter, TreeRows.FLOAT32)
     new_keys: dict[Any, Any] = {}
     for path, copy in _estimators_in(arguments["model"], ()):
         if path in parts:
@@ -90,8 +99,21 @@ def _converting(function: Any, convert: Callable[[dict[str, Any]], None]) -> Cal
 
 
 def _change_shap(shap: ModuleType, undo: ExitStack) -> None:
+    import numpy as np  # shap has loaded it, and the patch alone does not
+
     for explainer in (shap.Explainer, shap.TreeExplainer):
         replace(explainer, "__init__", _converting(explainer.__init__, _for_shap), undo)
+
+    reader = shap.explainers._tree.TreeEnsemble
+    read = reader.__init__
+
+    @functools.wraps(read)
+    def read_without_rounding(self: Any, model: Any, *args: Any, **kwargs: Any) -> None:
+        read(self, model, *args, **kwargs)
+        if any(model is copy for copy in _unrounded_copies):
+            self.input_dtype = np.float64
+
+    replace(reader, "__init__", read_without_rounding, undo)
 
 
 def _change_skl2onnx(skl2onnx: ModuleType, undo: ExitStack) -> None:

@@ -163,7 +163,7 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
         rounding, members = RoundingCheck(X), []
         for tree, seed in zip(trees, seeds, strict=False):
             member = seeded_copy(prototype, seed)
-            member._too_fine_features = rounding.too_fine_features(tree)
+            member._too_fine_features, member._chance_features = rounding.judge(tree)
             members.append(set_tree(member, tree))
         return members
 

@@ -95,7 +95,7 @@ class TreeFactory:
     def wrap(self, tree: Tree, seed: int, features: Ints | None = None) -> Any:
         """Return the fitted estimator of a tree that was grown on these features, or on all."""
         member = self._new_member(seed, features)
-        member._too_fine_features = self._rounding.too_fine_features(tree, features)
+        member._too_fine_features, member._chance_features = self._rounding.judge(tree, features)
         return set_tree(member, tree)
 
     def _new_member(self, seed: int, features: Ints | None) -> Any:

@@ -35,8 +35,12 @@ class Cart(BinaryTreeModel):
         **PRUNING_RULES,
         "splitter": params.one_of("best", "random"),
     }
-    # The features that it splits more finely than float32 can. Files of format 1 do not say.
-    _state: ClassVar = {**BinaryTreeModel._state, "_too_fine_features": Maybe(Value(list))}
+    _state: ClassVar = {
+        **BinaryTreeModel._state,
+        # The two fields of a `Rounding`. Files of format 1 lack them.
+        "_too_fine_features": Maybe(Value(list)),
+        "_chance_features": Maybe(Value(list)),
+    }
     _derived: ClassVar = (*BinaryTreeModel._derived, "max_features_")
 
     max_features: float | str | None
@@ -55,7 +59,7 @@ class Cart(BinaryTreeModel):
         return grower.grow(sample_weight, problem.seed, features, n_threads, report).tree
 
     def _record_rounding(self, X: Matrix) -> None:
-        self._too_fine_features = RoundingCheck(X).too_fine_features(self._get_tree())
+        self._too_fine_features, self._chance_features = RoundingCheck(X).judge(self._get_tree())
 
     def _derive(self) -> None:
         super()._derive()

@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from fastml import ensemble, from_sklearn, to_sklearn, tree
 from fastml._convert.thresholds import our_thresholds
 from fastml_kernels.data.thresholds import midpoints
+from fastml_kernels.tree.rounding import MAX_ROWS
 from fastml_kernels.tree.thresholds import MAX_RISE, cart_thresholds
 from tests.tables import noisy
 
@@ -215,13 +216,58 @@ def test_any_row_passes_the_random_thresholds_of_extra_trees_alike():
     np.testing.assert_array_equal(to_sklearn(model).apply(rows), model.apply(rows))
 
 
-@pytest.mark.parametrize(("n_rows", "converts"), [(500, False), (2000, True)])
-def test_one_pair_that_float32_merges_is_chance_only_among_many_rows(n_rows, converts):
-    X = np.linspace(-1, 1, n_rows)[:, None]
-    X[:2, 0] = 0.123, 0.123 + 1e-12
-    model = tree.DecisionTreeClassifier().fit(X, X[:, 0] > 0.123)
-    if converts:
-        assert (to_sklearn(model).predict(X) != model.predict(X)).sum() == 1
-    else:
-        with pytest.raises(ValueError, match="column 0"):
-            to_sklearn(model)
+def with_a_merged_pair(n_rows):
+    """Return rows of which the last two, and no others, share a float32 in column 1."""
+    X = np.column_stack([np.zeros(n_rows), np.linspace(-1, 1, n_rows)])
+    X[-2:, 1] = 0.123, 0.123 + 1e-12
+    return X, X[:, 1] > 0.123
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("n_rows", [50, 3 * MAX_ROWS])
+def test_a_single_row_that_would_change_sides_is_refused_unless_rounding_is_asked_for(
+    n_rows, container
+):
+    X, y = with_a_merged_pair(n_rows)
+    model = tree.DecisionTreeClassifier().fit(container(X), y)
+    with pytest.raises(ValueError, match=r"rare training row .* column 1\. .*round_to_float32"):
+        to_sklearn(model)
+    rounding = to_sklearn(model, round_to_float32=True)
+    np.testing.assert_array_equal(rounding.predict(X), model.predict(narrowed(X)))
+    assert (rounding.predict(X) != y).sum() == 1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ensemble.RandomForestClassifier(3, bootstrap=False),
+        ensemble.BaggingClassifier(bootstrap=False, bootstrap_features=True, random_state=0),
+        ensemble.AdaBoostClassifier(),
+        ensemble.GradientBoostingClassifier(n_estimators=3),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_ensembles_refuse_such_a_row(model):
+    with pytest.raises(ValueError, match=r"rare training row .* column 1\."):
+        to_sklearn(model.fit(*with_a_merged_pair(50)))
+
+
+def test_a_row_that_would_cross_a_split_which_it_never_reaches_is_no_obstacle():
+    step = float(np.spacing(np.float32(1)))
+    X = np.array([[0, 1 - step / 2], [0, 1 + 1.3 * step], [1, 1 + 0.45 * step], [1, 5], [1, -5]])
+    model = tree.DecisionTreeRegressor().fit(X, [0, 1, 9, 9, 9])
+    assert narrowed(X[2, 1]) <= model.tree_.threshold[1] < X[2, 1]
+    np.testing.assert_array_equal(to_sklearn(model).apply(X), model.apply(X))
+
+
+def test_a_rare_value_in_a_column_of_whole_numbers_is_seen():
+    X = np.arange(3.0 * MAX_ROWS)[:, None] % 7
+    X[1000] = 3 + 1e-12
+    with pytest.raises(ValueError, match="column 0"):
+        to_sklearn(tree.DecisionTreeClassifier().fit(X, X[:, 0] > 3))
+
+
+def test_asking_for_rounding_does_not_admit_time_stamps():
+    model = tree.DecisionTreeClassifier().fit(TOO_FINE["seconds"][:, None], STEPS > 140)
+    with pytest.raises(ValueError, match="Subtract the column's offset"):
+        to_sklearn(model, round_to_float32=True)

@@ -41,6 +41,18 @@ def test_shap_explains_a_forest(explainer):
     np.testing.assert_allclose(total, model.predict_proba(X[:5]), atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["RandomForestRegressor", "GradientBoostingRegressor"])
+def test_shap_explains_trees_on_time_stamps_exactly_or_is_refused(name):
+    stamps = 1.7e9 + X
+    model = getattr(sklearn.ensemble, name)(n_estimators=3, random_state=0).fit(stamps, X[:, 0])
+    with pytest.raises(ValueError, match=r"column 0 .* float32"):
+        shap.Explainer(model, stamps)
+    found = shap.Explainer(model)(stamps[:5])
+    expected = fastml.inspection.shap_values(model, stamps[:5])
+    np.testing.assert_allclose(found.values, expected.values, atol=1e-6)
+    np.testing.assert_allclose(found.base_values.ravel(), expected.base_values, atol=1e-6)
+
+
 def test_shap_explains_a_linear_model():
     model = sklearn.linear_model.LogisticRegression().fit(X, Y)
     found = shap.Explainer(model, X)(X[:5])
@@ -75,6 +87,14 @@ def test_skl2onnx_keeps_the_options_of_a_step(key):
     options = {key(model[-1]): {"zipmap": False}}
     graph = skl2onnx.to_onnx(model, X[:1].astype(np.float32), options=options)
     np.testing.assert_allclose(probabilities(graph), model.predict_proba(X), atol=1e-6)
+
+
+def test_skl2onnx_takes_a_tree_that_splits_two_values_of_one_float32():
+    rows = X.copy()
+    rows[:2] = [[0.1, 0, 0], [0.1 + 1e-12, 0, 0]]
+    model = sklearn.tree.DecisionTreeClassifier().fit(rows, rows[:, 0] > 0.1)
+    graph = skl2onnx.to_onnx(model, X[:1].astype(np.float32), options={"zipmap": False})
+    np.testing.assert_array_equal(probabilities(graph), model.predict_proba(X))
 
 
 def test_convert_sklearn():

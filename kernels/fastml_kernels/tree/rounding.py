@@ -15,10 +15,11 @@ from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import spans
 from fastml_kernels.tree.packing import split_feature
+from fastml_kernels.tree.predictor import Predictor
 from fastml_kernels.tree.structure import LEAF, Tree
 from fastml_kernels.tree.thresholds import MAX_RISE, is_exact_in_float32
 
-# Columns are judged on at most so many rows. The first few show most of those that are not float32.
+# Crowding is judged on at most so many rows. The first few show most columns that are not float32.
 MAX_ROWS, FIRST_ROWS = 2**16, 32
 # So many values are compared within the cache.
 BLOCK_VALUES = 2**15
@@ -27,9 +28,9 @@ NEAR_STEPS = 1 / MAX_RISE
 # A column is *crowded* if more pairs of its values are near: so many, and this fraction of them.
 # Normal values get there when their mean is about 60 standard deviations from zero.
 MAX_NEAR_PAIRS, MAX_NEAR_FRACTION = 3, 2.0**-13
-# Among enough values of any column, float32 merges a few by chance. So from this many rows on, a
-# tree may move one row in `ROWS_PER_MOVE`, rounded up.
-MIN_ROWS_FOR_CHANCE, ROWS_PER_MOVE = 1000, 10_000
+# Among enough values of any column, float32 merges a few by chance. Up to one row in so many,
+# rounded up, is put down to that.
+ROWS_PER_CHANCE = 10_000
 
 
 @kernel
@@ -75,30 +76,40 @@ def _is_float32(values: Floats) -> Ints:
         return values.astype(np.float32) == values
 
 
-class Column(NamedTuple):
-    """A column's distinct values in ascending order, and the number of rows before each."""
-
-    values: Floats
-    rounded_values: Floats
-    n_before: Ints  # its last item counts all the values
-    is_crowded: bool
-
-    def n_moved(self, thresholds: Floats) -> int:
-        """Return how often a row crosses one of the thresholds when it is rounded."""
-        n_left = self.n_before[self.values.searchsorted(thresholds, "right")]
-        n_left_if_rounded = self.n_before[self.rounded_values.searchsorted(thresholds, "right")]
-        return int(np.abs(n_left - n_left_if_rounded).sum())
-
-
-def _column_of(x: Floats) -> Column:
-    values, counts = np.unique(x[~np.isnan(x)], return_counts=True)
+def _is_crowded(x: Floats) -> bool:
+    """Return whether a column has so many near values that new rows would be among them."""
+    values = np.unique(x[~np.isnan(x)])
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         steps = np.spacing(np.abs(values).astype(np.float32))  # NaN beyond float32's range
         reach = values + NEAR_STEPS * steps
     has_near = np.flatnonzero(values[1:] <= reach[:-1])
     n_near_pairs = (values.searchsorted(reach[has_near], "right") - has_near - 1).sum()
-    is_crowded = n_near_pairs > max(MAX_NEAR_PAIRS, MAX_NEAR_FRACTION * len(x) ** 2 / 2)
-    return Column(values, rounded(values), np.append(0, counts.cumsum()), bool(is_crowded))
+    return bool(n_near_pairs > max(MAX_NEAR_PAIRS, MAX_NEAR_FRACTION * len(x) ** 2 / 2))
+
+
+def _crossing_rows(x: Floats, thresholds: Floats) -> Ints:
+    """Return the rows whose value crosses one of the thresholds when it is rounded."""
+    thresholds = np.unique(thresholds)
+    with np.errstate(over="ignore", under="ignore"):
+        # Such a threshold is between x and float32(x), so it rounds to the same float32.
+        rows = np.flatnonzero(np.isin(x.astype(np.float32), thresholds.astype(np.float32)))
+    return rows[thresholds.searchsorted(x[rows]) != thresholds.searchsorted(rounded(x[rows]))]
+
+
+def _changes_a_leaf(tree: Tree, X: Matrix, columns: Ints | None) -> bool:
+    """Return whether any row of X reaches another leaf when it is rounded."""
+    X_rounded = X.copy()
+    values = X_rounded.data if sparse.issparse(X) else X_rounded
+    values[:] = rounded(values)
+    predictor = Predictor([tree], None if columns is None else [columns])
+    return bool((predictor.leaves(X, 1) != predictor.leaves(X_rounded, 1)).any())
+
+
+class Rounding(NamedTuple):
+    """The features in which rounding to float32 changes what a tree does."""
+
+    too_fine: list[int]  # for many rows, such as time stamps
+    by_chance: list[int]  # for a rare training row, which shares its float32 with a threshold
 
 
 class RoundingCheck:
@@ -107,7 +118,7 @@ class RoundingCheck:
     def __init__(self, X: Matrix) -> None:
         n_features = X.shape[1]
         self._X = X
-        self._columns: dict[int, Column] = {}
+        self._crowded: dict[int, bool] = {}
         self._is_float32 = np.ones(n_features, bool)
         if X.dtype == np.float32:
             return
@@ -116,8 +127,8 @@ class RoundingCheck:
             return
         self._is_float32 &= _is_float32(X[:FIRST_ROWS]).all(axis=0)
         if self._is_float32.any():
-            for block in spans(len(self._rows), BLOCK_VALUES / n_features):
-                is_float32 = _is_float32(X[self._rows[block]])
+            for block in spans(len(X), BLOCK_VALUES / n_features):
+                is_float32 = _is_float32(X[block])
                 if not (is_float32 >= self._is_float32).all():  # quicker than by column
                     self._is_float32 &= is_float32.all(axis=0)
 
@@ -134,23 +145,28 @@ class RoundingCheck:
     def _by_column(self) -> Matrix:
         return self._X.tocsc() if sparse.issparse(self._X) else self._X
 
-    def _column(self, j: int) -> Column:
-        if j not in self._columns:
-            self._columns[j] = _column_of(dense(self._by_column[:, j : j + 1])[self._rows, 0])
-        return self._columns[j]
+    def _column(self, j: int) -> Floats:
+        return dense(self._by_column[:, j : j + 1])[:, 0]
 
-    def too_fine_features(self, tree: Tree, columns: Ints | None = None) -> list[int]:
-        """Return the features that the tree splits more finely than float32 can.
+    def _is_crowded(self, j: int) -> bool:
+        if j not in self._crowded:
+            self._crowded[j] = _is_crowded(self._column(j)[self._rows])
+        return self._crowded[j]
 
-        The tree's feature j is column `columns[j]` of X, if those are given.
-        """
+    def judge(self, tree: Tree, columns: Ints | None = None) -> Rounding:
+        """Return what rounding would do. The tree's feature j is `columns[j]` of X, if given."""
         is_float32 = self._is_float32 if columns is None else self._is_float32[columns]
         features, thresholds = inexact_splits(tree, is_float32)
-        n_rows = min(self._X.shape[0], MAX_ROWS)
-        max_moved = math.ceil(n_rows / ROWS_PER_MOVE) if n_rows >= MIN_ROWS_FOR_CHANCE else 0
-        too_fine = []
+        max_by_chance = math.ceil(self._X.shape[0] / ROWS_PER_CHANCE)
+        found = Rounding([], [])
         for j in sorted(set(features.tolist())):
-            column = self._column(j if columns is None else int(columns[j]))
-            if column.is_crowded or column.n_moved(thresholds[features == j]) > max_moved:
-                too_fine.append(j)
-        return too_fine
+            column = j if columns is None else int(columns[j])
+            if self._is_crowded(column):
+                found.too_fine.append(j)
+                continue
+            rows = _crossing_rows(self._column(column), thresholds[features == j])
+            if len(rows) > max_by_chance:
+                found.too_fine.append(j)
+            elif len(rows) and _changes_a_leaf(tree, self._X[rows], columns):
+                found.by_chance.append(j)
+        return found
