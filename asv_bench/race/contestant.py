@@ -7,16 +7,18 @@ import warnings
 
 from asv_bench.benchmarks._data import MissingDataError
 from asv_bench.race.explaining import EXPLAINING
+from asv_bench.race.exploring import EXPLORING
 from asv_bench.race.jobs import JOBS
 from asv_bench.race.odd import ODD
 from asv_bench.race.tenfold import TENFOLD
 from asv_bench.race.workflows import WORKFLOWS
 
-EVERY_JOB = JOBS | EXPLAINING | WORKFLOWS | ODD | TENFOLD
+EVERY_JOB = JOBS | EXPLAINING | WORKFLOWS | EXPLORING | ODD | TENFOLD
 # Runs go on for about this many seconds. The best counts, which leaves compiling out.
 MIN_RUNS, MAX_RUNS, SECONDS = 2, 7, 3
-# A peer compiles nothing, so a first run as long as this is not repeated.
+# A first run as long as this is not repeated, but for the contestants that compile in it.
 LONG_RUN = 15
+COMPILING = {"fastml", "fast-hdbscan", "pynndescent", "umap-learn"}
 
 
 def measure(job, contestant):
@@ -30,7 +32,7 @@ def measure(job, contestant):
         start = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - start)
-        if contestant != "fastml" and times[0] > LONG_RUN:
+        if contestant not in COMPILING and times[0] > LONG_RUN:
             break
     return {"seconds": min(times), "quality": float(quality(result))}
 

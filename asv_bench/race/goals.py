@@ -36,6 +36,16 @@ REAL_DATA_GOALS = {
     "nu-svc": (8, None),
     "nu-svr": (8, None),
     "one-class-svm": (8, None),
+    "hdbscan-images": (4, None),
+    "tsne": (20, 2),
+    "umap": (5, None),
+    "spectral-embedding": (4, None),
+    "spectral-clustering": (4, None),
+    "lof": (4, None),
+    "nmf": (3, None),
+    "svd-images": (4, None),
+    "kernel-pca": (4, None),
+    "nca": (4, None),
 }
 GENERATED_DATA_GOALS = {
     "kmeans": (2.5, 2.5),
@@ -76,5 +86,10 @@ GENERATED_DATA_GOALS = {
     "bayesnet": (100, 5),
     "mlp": (6, None),
     "roc-auc": (15, 4),
+    "knn-graph": (3, 3),
+    "hdbscan": (50, 3),
+    "isolation-forest": (10, 4),
+    "nmf-text": (4, None),
+    "svd-text": (4, None),
 }
 GOALS = REAL_DATA_GOALS | GENERATED_DATA_GOALS
