@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from fastml.plot._comparisons import critical_difference, kappa_error
     from fastml.plot._curves import cost_curve, precision_recall_curve, roc_curve, training_curves
     from fastml.plot._dendrogram import dendrogram
+    from fastml.plot._embedding import embedding
     from fastml.plot._graph import network_graph
     from fastml.plot._importances import importances
     from fastml.plot._map import som_map
@@ -19,6 +20,7 @@ __all__ = [
     "critical_difference",
     "decision_regions",
     "dendrogram",
+    "embedding",
     "importances",
     "kappa_error",
     "network_graph",
