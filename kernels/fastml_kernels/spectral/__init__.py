@@ -1,0 +1,1 @@
+"""The lowest eigenvectors of a graph's Laplacian, and the layouts and clusters that they give."""
