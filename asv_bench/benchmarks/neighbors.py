@@ -37,3 +37,21 @@ class KNeighborsRegressor(NearestNeighbors):
 
     def score(self, predicted):
         return abs(predicted - self.queries[:, 0]).mean()
+
+
+class KNeighborsTransformer(Suite):
+    """The approximate graph of the rows. The score is its recall."""
+
+    params = ([30_000, 300_000],)
+    param_names = ("rows",)
+
+    def prepare(self, n_rows):
+        self.X, _ = blobs(n_rows, 32, 300, dtype="float32")
+
+    def run(self):
+        transformer = neighbors.KNeighborsTransformer(n_neighbors=15, algorithm="approximate")
+        return transformer.fit_transform(self.X)
+
+    def score(self, graph):
+        exact = neighbors.KNeighborsTransformer(n_neighbors=15).fit(self.X).transform(self.X[:1000])
+        return exact.multiply(graph[:1000]).count_nonzero() / exact.count_nonzero()

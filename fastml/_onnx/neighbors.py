@@ -20,6 +20,7 @@ from fastml._onnx.trees import by_output_probabilities
 from fastml.cluster import LVQ
 from fastml.cluster._centroids import BaseKMeans
 from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from fastml.neighbors._transformer import KNeighborsTransformer
 from fastml.neural_network import SelfOrganizingMap
 from fastml_kernels.distance.metrics import Chebyshev, Euclidean, Manhattan
 from fastml_kernels.runtime.arrays import Floats, dense
@@ -58,24 +59,35 @@ METRICS: dict[type, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
 }
 
 
-def _neighbours_and_weights(model: Any, X: Tensor) -> tuple[Tensor, Tensor]:
-    """Return each sample's k nearest rows, and their weights.
+def nearest_rows(model: Any, X: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Return each sample's k nearest rows, and the distances to them. Call it on blocks.
 
     On decimal data many distances are equal but for rounding, which then chooses the neighbours.
     So those of the candidates are computed again, feature by feature as the model does.
     """
+    if type(model._strategy) not in METRICS or not isinstance(model.effective_metric_, str):
+        advice = (
+            "Use the Euclidean, Manhattan or Chebyshev metric, without weights. "
+            "After a Normalizer, the Euclidean one ranks rows as the cosine does."
+        )
+        refuse(model, f"the metric {model.effective_metric_!r} has no graph", advice)
     distances_to, step = METRICS[type(model._strategy)]
     points = X.like(dense(model._fit_X))
-    n_candidates = min(model.n_samples_fit_, model.n_neighbors + N_SPARE_CANDIDATES)
+    n_candidates = min(model.n_samples_fit_, k + N_SPARE_CANDIDATES)
     rough, candidates = distances_to(X, points).smallest(n_candidates)
     candidates = candidates.smallest(n_candidates)[0]  # ties then go to the first row
     differences = X.expand_dims(1) - points.take(candidates, axis=0)
     exact = X.graph.fold(step, rough * 0, differences.transpose(2, 0, 1))
-    reduced, nearest = exact.smallest(model.n_neighbors)
+    reduced, nearest = exact.smallest(k)
     rows = candidates.apply("GatherElements", nearest, axis=1)
+    return rows, sqrt(reduced) if model._strategy.power == 2 else reduced
+
+
+def _neighbours_and_weights(model: Any, X: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each sample's k nearest rows, and their weights."""
+    rows, distances = nearest_rows(model, X, model.n_neighbors)
     if model.weights != "distance":
-        return rows, reduced * 0 + 1
-    distances = sqrt(reduced) if model._strategy.power == 2 else reduced
+        return rows, distances * 0 + 1
     smallest = distances.take([0], axis=1)
     return rows, where(distances > smallest, smallest / distances, 1)
 
@@ -84,12 +96,6 @@ def _neighbour_means(model: Any, table: Table, values_of: Callable[[Tensor], Ten
     """Return the weighted mean of `values_of(rows)`, which is (n_samples, k, n_values)."""
     if callable(model.weights):
         refuse(model, "its weights are a Python function", "Use 'uniform' or 'distance'.")
-    if type(model._strategy) not in METRICS or not isinstance(model.effective_metric_, str):
-        advice = (
-            "Use the Euclidean, Manhattan or Chebyshev metric, without weights. "
-            "After a Normalizer, the Euclidean one ranks rows as the cosine does."
-        )
-        refuse(model, f"the metric {model.effective_metric_!r} has no graph", advice)
 
     def of_block(block: Tensor) -> Tensor:
         rows, weights = _neighbours_and_weights(model, block)
@@ -118,6 +124,24 @@ def _classifier(model: Any, table: Table) -> Answers:
 def _regressor(model: Any, table: Table) -> Answers:
     means = _neighbour_means(model, table, lambda rows: rows_of(model._targets.astype(float), rows))
     return {"predict": means.take(0, axis=1) if model._is_flat else means}
+
+
+@exports(KNeighborsTransformer)
+def _transformer(model: Any, table: Table) -> Answers:
+    """The graph is dense, with zero where there is no edge."""
+    if model.algorithm == "approximate":
+        cause = "its search is approximate, and a graph would find other neighbours"
+        refuse(model, cause, "Call set_params(algorithm='auto') first, to search exactly.")
+
+    def of_block(block: Tensor) -> Tensor:
+        rows, distances = nearest_rows(model, block, model._n_edges)
+        no_edges = distances.take([0], axis=1) * np.zeros(model.n_samples_fit_)
+        values = distances if model.mode == "distance" else distances * 0 + 1
+        return no_edges.apply("ScatterElements", rows, values, axis=1)
+
+    X = conformed(model, table)
+    edges = X.graph.by_blocks(of_block, X, model.n_samples_fit_ * table.width)
+    return {"transform": Table.of(edges, model.n_samples_fit_)}
 
 
 def _by_nearest(model: Any, table: Table, points: Floats) -> Answers:

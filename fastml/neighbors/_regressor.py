@@ -40,7 +40,10 @@ class KNeighborsRegressor(ScoredByR2, SupervisedNeighbors):
     weights : {"uniform", "distance"}, callable or None, default="uniform"
         "distance" weighs by 1 / distance, and gives all the weight to neighbours at distance zero.
         A callable maps an array of distances to an array of weights.
-    algorithm, leaf_size, p, metric, metric_params, n_jobs, verbose
+    algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
+        How the exact neighbours are found. For approximate ones, put a `KNeighborsTransformer`
+        before this estimator, and set `metric="precomputed"`.
+    leaf_size, p, metric, metric_params, n_jobs, verbose
         As in `NearestNeighbors`.
 
     Attributes

@@ -29,14 +29,21 @@ from fastml._shared.metric_names import (
 from fastml._warnings import warn
 from fastml.metrics import ValueDifferenceMetric
 from fastml_kernels.distance import search
+from fastml_kernels.distance.cell_index import CellIndex, suits_cells
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.matrix_index import GraphIndex, MatrixIndex
-from fastml_kernels.distance.metrics import Cosine, check_magnitude
+from fastml_kernels.distance.metrics import Cosine, Euclidean, check_magnitude
 from fastml_kernels.distance.neighbour_lists import NeighbourLists
 from fastml_kernels.runtime.arrays import Matrix, csr_of, dense, working_dtype
 from fastml_kernels.runtime.progress import progress
 
 _USES_TREE = {"auto": None, "brute": False, "kd_tree": True, "ball_tree": True}
+DEFAULT_RECALL = 0.95
+# The rules of the estimators that can search approximately.
+APPROXIMATE_RULES = {
+    "algorithm": params.one_of(*_USES_TREE, "approximate"),
+    "recall": params.real(0, 1, "(]"),
+}
 
 
 def check_mode(mode: str) -> None:
@@ -73,10 +80,11 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         "_strategy",
         "_index",
     )
+    recall = DEFAULT_RECALL  # of a pickle that has no such parameter
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = self.algorithm != "approximate"
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         tags.input_tags.allow_nan = self.metric == "nan_euclidean"
         return tags
@@ -108,7 +116,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
             self._fit_X = np.ascontiguousarray(matrix, dtype)
             return
         self._fit_X = matrix.astype(dtype, copy=False)
-        if _USES_TREE[self.algorithm]:
+        if _USES_TREE.get(self.algorithm):
             warn("cannot use tree with sparse input: using brute force")
 
     def _check_metric(self, n_features: int) -> None:
@@ -122,6 +130,18 @@ class NeighborsBase(MultiOutputMixin, Estimator):
             message = "With p below 1, Minkowski distances break the triangle inequality."
             warn(message)
 
+    def _check_approximate(self) -> None:
+        if sparse.issparse(self._fit_X):
+            raise ValueError(
+                "algorithm='approximate' needs dense rows, and X is sparse. Use algorithm='auto', "
+                "or reduce the rows with TruncatedSVD first."
+            )
+        if not isinstance(self._strategy, Euclidean | Cosine):
+            raise ValueError(
+                "algorithm='approximate' takes the Euclidean and the cosine metric, without "
+                f"weights, and not {self.effective_metric_!r}. Use algorithm='auto'."
+            )
+
     def _derive(self) -> None:
         X = self._fit_X
         metric, options = effective_metric(self.metric, self.p, self.metric_params)
@@ -130,12 +150,19 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         if isinstance(metric, ValueDifferenceMetric):
             X, self._strategy = metric._embed(X), metric._strategy()
         self.effective_metric_, self.effective_metric_params_ = metric, options
+        is_approximate = self.algorithm == "approximate"
+        if is_approximate:
+            self._check_approximate()
         self._index: search.Index
         if metric == "precomputed":
             self._index = MatrixIndex(np.asarray, X.shape[0], 4 * X.shape[0])
         elif self._strategy and (takes_sparse(self._strategy) or not sparse.issparse(X)):
             check_magnitude(self._strategy, self._max_abs)
-            self._index = index_for(self._strategy, X, _USES_TREE[self.algorithm], self.n_jobs)
+            if is_approximate and suits_cells(self._strategy, X):
+                self._index = CellIndex(self._strategy, X, self.n_jobs)
+            else:
+                use_tree = _USES_TREE.get(self.algorithm)
+                self._index = index_for(self._strategy, X, use_tree, self.n_jobs)
         else:
             function = distance_function(canonical(metric), options, X)
             function(X[:1], X[:1])  # so that a wrong parameter shows now
@@ -178,6 +205,10 @@ class NeighborsBase(MultiOutputMixin, Estimator):
                 f"n_samples = {queries.shape[0]}"
             )
         with progress("neighbours", queries.shape[0], self.verbose, "query") as advance:
+            if isinstance(self._index, CellIndex) and self.algorithm == "approximate":
+                params.check_params(type(self).__name__, APPROXIMATE_RULES, vars(self))
+                given = None if X is None else queries
+                return self._index.approximate(given, k, float(self.recall), n_jobs, advance)
             found = search.nearest(index, queries, n_searched, n_jobs, advance)
         return found.without_self() if X is None else found
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastml._base import params
 from fastml._base.estimator import fits, keep_params
-from fastml.neighbors._search import NeighborsBase, check_mode
+from fastml.neighbors._search import APPROXIMATE_RULES, DEFAULT_RECALL, NeighborsBase, check_mode
 from fastml_kernels.distance.neighbour_lists import NeighbourLists
 from fastml_kernels.distance.search import radius_neighbours
 from fastml_kernels.runtime.arrays import Ints
@@ -21,9 +21,10 @@ def _ragged(values: np.ndarray, starts: Ints) -> np.ndarray:
 
 
 class NearestNeighbors(NeighborsBase):
-    """Exact search for the k nearest rows, or for all the rows within a radius.
+    """Search for the k nearest rows, or for all the rows within a radius.
 
-    Equal distances are ordered by row, and every algorithm gives the same answer.
+    Equal distances are ordered by row. Every algorithm gives the same, exact answer, except that
+    "approximate" may miss some of the k nearest.
 
     Parameters
     ----------
@@ -31,10 +32,17 @@ class NearestNeighbors(NeighborsBase):
         The default of `kneighbors`.
     radius : float, default=1.0
         The default of `radius_neighbors`.
-    algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
+    algorithm : {"auto", "kd_tree", "ball_tree", "brute", "approximate"}, default="auto"
         Either tree is a KD-tree, and "brute" compares every pair in SIMD tiles. "auto" takes the
         tree if few features matter. The tree serves the Minkowski family; with other metrics
-        "ball_tree" is "brute".
+        "ball_tree" is "brute". "approximate" groups dense rows into k-means cells, and compares a
+        query with the cells near it, under the Euclidean or the cosine metric. Its distances are
+        exact for the rows that it returns, and its answers are repeatable. It searches exactly
+        where that is as fast, and in radius queries.
+    recall : float in (0, 1], default=0.95
+        The least fraction of the true k nearest that "approximate" finds, on average over queries
+        like the training rows. A higher one takes longer. The search is tuned to it on a sample of
+        the training rows, against their exact neighbours.
     leaf_size : int, default=30
         Accepted for compatibility. A leaf always has 32 points, which are compared at once.
     metric : str, callable or ValueDifferenceMetric, default="minkowski"
@@ -70,10 +78,20 @@ class NearestNeighbors(NeighborsBase):
     (array([[1., 1.]]), array([[1, 2]]))
     >>> model.radius_neighbors([[6]], 3, return_distance=False)[0]
     array([1, 3])
+
+    The approximate graph of many rows:
+
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(6000, 8))
+    >>> _, found = NearestNeighbors(algorithm="approximate", recall=0.9).fit(X).kneighbors()
+    >>> _, true = NearestNeighbors().fit(X).kneighbors()
+    >>> bool((found[:, :, None] == true[:, None]).any(axis=2).mean() > 0.9)
+    True
     """
 
     _rules: ClassVar = {
         **NeighborsBase._rules,
+        **APPROXIMATE_RULES,
         "radius": params.real(0, np.inf, "[]") | params.NONE,
     }
 
@@ -83,6 +101,7 @@ class NearestNeighbors(NeighborsBase):
         n_neighbors: int | None = 5,
         radius: float | None = 1.0,
         algorithm: str = "auto",
+        recall: float = DEFAULT_RECALL,
         leaf_size: int = 30,
         metric: Any = "minkowski",
         p: float | None = 2,

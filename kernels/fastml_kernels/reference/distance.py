@@ -24,6 +24,27 @@ def nearest(distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     return np.take_along_axis(distances, indices, axis=1), indices
 
 
+def nearest_in_cells(
+    queries: np.ndarray, X: np.ndarray, centres: np.ndarray, k: int, reach: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the k nearest points in the cells that each query probes. No cell may be empty.
+
+    It first probes the cells nearest to its own, until they hold 2·k points, and takes the k-th
+    distance r among those. Then it probes each cell whose bisector with its own is within reach·r.
+    """
+    labels = minkowski(X, centres, 2).argmin(axis=1)
+    sizes, gaps = np.bincount(labels), minkowski(centres, centres, 2)
+    distances = minkowski(queries, X, 2)
+    for to_points, to_centres in zip(distances, minkowski(queries, centres, 2), strict=True):
+        home = to_centres.argmin()
+        by_gap = np.argsort(gaps[home], kind="stable")
+        first = by_gap[: np.count_nonzero(sizes[by_gap].cumsum() < 2 * k) + 1]
+        radius = np.sort(to_points[np.isin(labels, first)])[k - 1]
+        is_near = to_centres**2 - to_centres[home] ** 2 <= 2 * gaps[home] * reach * radius
+        to_points[~(is_near[labels] | np.isin(labels, first))] = np.inf
+    return nearest(distances, k)
+
+
 def within_radius(
     distances: np.ndarray, radius: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,8 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.distance import metrics, search, votes
+from fastml_kernels.distance.cell_index import CellIndex
+from fastml_kernels.distance.cell_tiles import SPAN
 from fastml_kernels.distance.choice import index_for
+from fastml_kernels.distance.coarse_quantiser import Quantiser
 from fastml_kernels.distance.dot_products import pairwise_by_blas_if_wide
+from fastml_kernels.distance.inverted_file import InvertedFile
 from fastml_kernels.distance.kd_search import MIN_VALUES_TO_SORT_QUERIES, QUERY_GROUP_SIZE
 from fastml_kernels.distance.neighbour_lists import MAX_INSERTION_LENGTH
 from fastml_kernels.distance.pairwise import pairwise
@@ -136,6 +140,37 @@ def _large_tree() -> Entry:
     )
 
 
+def _in_given_cells() -> Entry:
+    """Return an entry that misses some neighbours. Large samples have over a span of cells."""
+    reach = 0.2
+
+    def centres_of(X: Floats) -> Floats:
+        return X[: min(len(X) // 4, SPAN + 9)].astype(np.float64)
+
+    def driver(queries: Floats, X: Floats) -> Any:
+        centres, k = centres_of(X), min(N_NEIGHBOURS, len(X))
+        labels, homes = (Quantiser(centres).homes(Z.__getitem__, len(Z), 1) for Z in (X, queries))
+        file = InvertedFile(metrics.Euclidean(), X, centres, labels, 1)
+        answer = file.search(queries, homes, file.exact_plan(k)._replace(reach=reach))
+        return np.sqrt(answer.rdists), answer.rows
+
+    def by_definition(queries: Floats, X: Floats) -> Any:
+        k = min(N_NEIGHBOURS, len(X))
+        return reference.nearest_in_cells(queries, X, centres_of(X), k, reach)
+
+    return Entry("nearest.given_cells.euclidean", TILES.sample, driver, by_definition)
+
+
+def _in_trained_cells(metric: NamedMetric) -> Entry:
+    """Return an entry that asks for a recall of 1, which is exact."""
+
+    def driver(queries: Floats, X: Floats) -> Any:
+        index = CellIndex(metric.strategy(X.shape[1]), X)
+        return index.approximate(queries, min(N_NEIGHBOURS, len(X)), recall=1.0)
+
+    return _nearest(metric, TILES._replace(name="cells"))._replace(driver=driver)
+
+
 def _votes_sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
     shape = size, N_NEIGHBOURS
     return random.integers(7, size=shape), random.integers(1, 4, shape).astype(np.float64), 7
@@ -150,6 +185,8 @@ def _entries() -> Iterator[Entry]:
     yield _nearest(EUCLIDEAN, NARROW)
     yield _nearest(EUCLIDEAN, TILES._replace(name="heap"), k=MAX_INSERTION_LENGTH + 9)
     yield _large_tree()
+    yield _in_given_cells()
+    yield from (_in_trained_cells(metric) for metric in (EUCLIDEAN, COSINE))
     yield _near_copies(EUCLIDEAN, 1e-3)
     yield _near_copies(COSINE, 1e-7)
 

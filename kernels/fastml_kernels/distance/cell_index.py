@@ -1,0 +1,192 @@
+"""Approximate neighbour search, in an inverted file that is tuned to a recall.
+
+The *recall* is the fraction of the true k nearest that a search finds. The exact neighbours of a
+sample of the points show which reach each of them needs. The search takes the least reach that
+gives the wanted recall with confidence, or is exact if that would be as fast.
+"""
+
+import bisect
+import math
+
+import numpy as np
+
+from fastml_kernels.distance.choice import MAX_TREE_FEATURES, effective_dimension
+from fastml_kernels.distance.coarse_quantiser import Quantiser, max_batch_size, train_centres
+from fastml_kernels.distance.float32_filter import MAX_FILTER_FEATURES
+from fastml_kernels.distance.inverted_file import InvertedFile, ProbePlan, order_by_cell
+from fastml_kernels.distance.metrics import (
+    Cosine,
+    Euclidean,
+    Metric,
+    prepare_queries,
+    rdist_to_distance,
+)
+from fastml_kernels.distance.search import NEIGHBOURS_PER_BATCH, Neighbours
+from fastml_kernels.distance.tile_index import TileIndex
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
+from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.progress import Advance, silent
+from fastml_kernels.runtime.streams import stream
+from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
+
+# With fewer points, or up to this effective dimension, an exact search is as fast.
+MIN_POINTS = 5000
+MAX_TREE_DIMENSION = 4
+# There are this many times √n cells. More make fewer pairs to compare, and take longer to choose.
+CELLS_PER_ROOT = 1.0
+# The sample has this many queries, or enough that this many would miss a single neighbour.
+MIN_SAMPLE_SIZE, MIN_MISSES = 512, 25
+# The sample's recall must pass the wanted one by this many standard errors.
+STANDARD_ERRORS = 3.0
+# With fewer queries that need a second probe, the sample says too little about such queries.
+MIN_HARD_QUERIES = 32
+# The values in the vectors between a batch of the sample and its neighbours' centres.
+VALUES_PER_SAMPLE_BATCH = 2**22
+
+
+def suits_cells(metric: Metric | None, X: Matrix) -> bool:
+    """Return whether a search in cells can serve these points, and would beat an exact one."""
+    if not (isinstance(metric, Euclidean | Cosine) and isinstance(X, np.ndarray)):
+        return False
+    if len(X) < MIN_POINTS or X.shape[1] > MAX_FILTER_FEATURES:
+        return False
+    if isinstance(metric, Cosine) or X.shape[1] > MAX_TREE_FEATURES:
+        return True
+    return effective_dimension(X) > MAX_TREE_DIMENSION
+
+
+def least_reach(needed: Floats, recall: float, n_features: int) -> float:
+    """Return the reach for this recall, given the one that each sampled query's neighbours need.
+
+    Only the *hard* queries count: those that their first probes do not answer in full. So many
+    easy ones, such as duplicates or tight clusters, cannot hide a low recall of the others.
+    """
+    hard = needed[needed.any(axis=1)]
+    if len(hard) < MIN_HARD_QUERIES:
+        # A random step of length r goes about r / √d towards a given plane.
+        return min(1.0, max(hard.max(initial=0), 3 / math.sqrt(n_features)))
+
+    def is_enough(reach: float) -> bool:
+        recalls = (hard <= reach).mean(axis=1)
+        return bool(recalls.mean() - STANDARD_ERRORS * recalls.std() / len(hard) ** 0.5 >= recall)
+
+    reaches = np.unique(hard)
+    return min(1.0, float(reaches[bisect.bisect_left(reaches, True, key=is_enough)]))
+
+
+def _without_rows(found: Neighbours, own_rows: Ints) -> Neighbours:
+    """Drop one neighbour of each query: its own row if that is there, or else the last."""
+    is_past = np.logical_or.accumulate(found.rows[:, :-1] == own_rows[:, None], axis=1)
+    return Neighbours(*(np.where(is_past, array[:, 1:], array[:, :-1]) for array in found))
+
+
+class CellIndex(TileIndex):
+    """Dense points in cells, under the Euclidean or the cosine metric.
+
+    `approximate` searches the cells. The inherited searches are exact.
+    """
+
+    def __init__(self, metric: Metric, X: Floats, n_jobs: int | None = None) -> None:
+        super().__init__(metric, X)
+        points = self._X
+        centres = train_centres(points, math.ceil(CELLS_PER_ROOT * math.sqrt(len(X))), n_jobs)
+        labels = Quantiser(centres).homes(points.__getitem__, len(X), n_jobs)
+        is_occupied = np.bincount(labels, minlength=len(centres)) > 0
+        centres, labels = centres[is_occupied], (is_occupied.cumsum() - 1)[labels]
+        self._quantiser = Quantiser(centres)
+        self.file = InvertedFile(metric, points, centres, labels, thread_count(n_jobs, 50 * X.size))
+        self._plans: dict[tuple[int, int, float], ProbePlan] = {}
+
+    def _needed_reaches(self, rows: Ints, plan: ProbePlan) -> Floats:
+        """Return the least reach that finds each true neighbour of these points, but the nearest.
+
+        The nearest is the point itself. It is zero for those that the first probes find.
+        """
+        file, n_cells = self.file, len(plan.sizes)
+        homes = file.labels[rows]
+        exact = file.search(self._X[rows], homes, plan)
+        cells = file.labels[exact.rows[:, 1:]]
+        pairs, inverse = np.unique(rows[:, None] * n_cells + cells, return_inverse=True)
+        queries, others = np.divmod(pairs, n_cells)
+        distances = file.bisector_distances(self._X[queries], file.labels[queries], others)
+        first_homes = np.repeat(np.arange(n_cells), np.diff(plan.first_starts))
+        first_pairs = first_homes * n_cells + plan.first_cells
+        distances[np.isin(file.labels[queries] * n_cells + others, first_pairs)] = 0
+        return np.maximum(distances, 0)[inverse].reshape(cells.shape) / exact.radii[:, None]
+
+    def _tuned_reach(self, k: int, recall: float, n_jobs: int | None) -> float:
+        """Return the reach at which a point finds this fraction of the k nearest others."""
+        if recall == 1 or k >= self.n_references:
+            return 1.0
+        file = self.file
+        distinct = np.flatnonzero(file.n_earlier_copies == 0)
+        size = min(len(distinct), max(MIN_SAMPLE_SIZE, math.ceil(MIN_MISSES / (1 - recall))))
+        sample = distinct[stream(1).choice(len(distinct), size, replace=False)]
+        sample = sample[order_by_cell(file.labels[sample])]
+        plan = file.exact_plan(k + 1)
+        n_threads = thread_count(n_jobs, size * self._X.size)
+        batch_size = VALUES_PER_SAMPLE_BATCH / (min(k, len(plan.sizes)) * self._X.shape[1] + k)
+        batches = [sample[span] for span in even_spans(size, max(1, batch_size), n_threads)]
+        needed = parallel_map(lambda rows: self._needed_reaches(rows, plan), batches, n_threads)
+        return least_reach(np.concatenate(needed), recall, self._X.shape[1])
+
+    def plan(self, k: int, n_searched: int, recall: float, n_jobs: int | None) -> ProbePlan:
+        """Return the plan for k neighbours, of which a search for one more finds the query too."""
+        key = k, n_searched, recall
+        if key not in self._plans:
+            reach = self._tuned_reach(k, recall, n_jobs)
+            self._plans[key] = self.file.exact_plan(n_searched)._replace(reach=reach)
+        return self._plans[key]
+
+    def _search(self, queries: Floats, homes: Ints, plan: ProbePlan) -> Neighbours:
+        """Return the neighbours of a batch of prepared queries."""
+        if isinstance(self._metric, Cosine) and (is_zero := queries[:, -2:].any(axis=1)).any():
+            # A zero vector is at distance 1 from all the points, so the first k are its nearest.
+            distances = np.ones((len(queries), plan.k))
+            rows = np.tile(np.arange(plan.k), (len(queries), 1))
+            others = ~is_zero
+            distances[others], rows[others] = self._search(queries[others], homes[others], plan)
+            return Neighbours(distances, rows)
+        answer = self.file.search(queries, homes, plan)
+        return Neighbours(rdist_to_distance(self._metric, answer.rdists), answer.rows)
+
+    def approximate(
+        self,
+        queries: Matrix | None,
+        k: int,
+        recall: float,
+        n_jobs: int | None = None,
+        advance: Advance = silent,
+    ) -> Neighbours:
+        """Return k near points for each query, of which `recall` are among the k nearest.
+
+        Without queries, each of the points is one, and is not its own neighbour.
+        """
+        n_queries = self.n_references if queries is None else queries.shape[0]
+        require_memory(16 * n_queries * k, f"A table of {k:,} neighbours for {n_queries:,} queries")
+        plan = self.plan(k, k + (queries is None), recall, n_jobs)
+
+        def prepared(rows: Ints | slice) -> Floats:
+            if queries is None:
+                return self._X[rows]
+            return prepare_queries(self._metric, dense(queries[rows]))
+
+        if queries is None:
+            homes, order = self.file.labels, self.file.order
+        else:
+            homes = self._quantiser.homes(prepared, n_queries, n_jobs)
+            order = order_by_cell(homes)
+        distances, rows = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
+
+        def search_batch(span: slice) -> None:
+            batch = order[span]
+            found = self._search(prepared(batch), homes[batch], plan)
+            distances[batch], rows[batch] = (
+                _without_rows(found, batch) if queries is None else found
+            )
+            advance(len(batch))
+
+        n_threads = thread_count(n_jobs, n_queries * (4 * self.file.cells.centres.size + 500 * k))
+        batch_size = min(max_batch_size(self._X.shape[1]), 1 + 2 * NEIGHBOURS_PER_BATCH // k)
+        parallel_map(search_batch, even_spans(n_queries, batch_size, n_threads), n_threads)
+        return Neighbours(distances, rows)
