@@ -172,6 +172,7 @@ CASES = [
     Case(cluster.LVQ(2, random_state=0), {"n_epochs": 10**6}),
     Case(metrics.ValueDifferenceMetric(categorical_features=[0]), None, False, False, keeps_rows=1),
     Case(neighbors.NearestNeighbors(), {"p": 2.5}),
+    Case(neighbors.KNeighborsTransformer(n_neighbors=2), {"p": 2.5}),
     Case(neighbors.KNeighborsClassifier(), {"p": 2.5}),
     Case(neighbors.KNeighborsRegressor(weights="distance"), {"p": 2.5}),
     Case(svm.SVC(probability=True, random_state=0), {}, **RADIAL, most_rows=3300),

@@ -1,4 +1,4 @@
-"""Exact nearest neighbours."""
+"""Nearest neighbours."""
 
 from typing import TYPE_CHECKING
 
@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from fastml.neighbors._classifier import KNeighborsClassifier
     from fastml.neighbors._graphs import kneighbors_graph, radius_neighbors_graph
     from fastml.neighbors._regressor import KNeighborsRegressor
+    from fastml.neighbors._transformer import KNeighborsTransformer
     from fastml.neighbors._unsupervised import NearestNeighbors
 
 __all__ = [
     "KNeighborsClassifier",
     "KNeighborsRegressor",
+    "KNeighborsTransformer",
     "NearestNeighbors",
     "kneighbors_graph",
     "radius_neighbors_graph",

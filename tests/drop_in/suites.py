@@ -43,13 +43,18 @@ SUITES = [
         ),
     ),
     Suite(
-        ("sklearn.neighbors.tests.test_neighbors",),
+        (
+            "sklearn.neighbors.tests.test_neighbors",
+            "sklearn.neighbors.tests.test_graph",
+            "sklearn.neighbors.tests.test_neighbors_pipeline",
+        ),
         "sklearn.neighbors",
         "fastml.neighbors",
         (
             "NearestNeighbors",
             "KNeighborsClassifier",
             "KNeighborsRegressor",
+            "KNeighborsTransformer",
             "kneighbors_graph",
             "radius_neighbors_graph",
         ),
