@@ -1,0 +1,9 @@
+"""t-SNE, whose fitted state is the same in both libraries."""
+
+from fastml._convert.conversion import Conversion
+
+CONVERSIONS = {
+    "TSNE": Conversion(
+        ("embedding_", "kl_divergence_", "learning_rate_", "n_iter_"), keeps_float32=True
+    )
+}
