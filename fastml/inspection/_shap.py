@@ -147,6 +147,7 @@ def shap_values(
     the base value. The output is the one in which the model is a sum, and the result names it:
 
     - trees, forests and bagging: ``predict``, or ``predict_proba`` of each class;
+    - isolation forests: the mean path length, which is short for an outlier;
     - boosters and linear models: ``decision_function``, or ``predict`` before any inverse link,
       and without any offset or ``init_score``.
 

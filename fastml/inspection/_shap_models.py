@@ -14,6 +14,7 @@ from fastml.inspection._summed_trees import (
     SummedTrees,
     checked_matrix,
     has_init_estimator,
+    leaf_weights,
     summed_trees,
 )
 from fastml.inspection._units import raw_units
@@ -122,6 +123,13 @@ def _gradient_booster(model: Any, summed: SummedTrees) -> AdditiveModel:
     )
 
 
+def _isolation_forest(model: Any) -> AdditiveModel:
+    """Return the mean path length, of which the anomaly score is a decreasing function."""
+    predictor = model._predictor()
+    trees = TreeSum(predictor, predictor.values, leaf_weights(model.estimators_))
+    return AdditiveModel("path length", None, 0.0, model._rows, trees=trees, scale=1 / len(model))
+
+
 def _linear(model: Any) -> AdditiveModel:
     coef = np.atleast_2d(dense(model.coef_)).astype(float)
     return AdditiveModel(
@@ -147,6 +155,8 @@ def additive_model(model: Any) -> AdditiveModel:
             f"its members are {type(model.estimator_).__name__} estimators",
             "Give it fastml's DecisionTreeClassifier or DecisionTreeRegressor, with pruning=None.",
         )
+    if isinstance(model, ensemble.IsolationForest):
+        return _isolation_forest(model)
     if isinstance(model, tree.ID3Classifier | tree.C45Classifier):
         return _multiway(model)
     if isinstance(model, tree.ObliqueTreeClassifier):

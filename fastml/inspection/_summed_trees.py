@@ -55,7 +55,8 @@ def _with_methods(model: Any, **methods: Callable[..., Floats]) -> Any:
     return copy
 
 
-def _leaf_weights(members: list[Any]) -> Floats:
+def leaf_weights(members: list[Any]) -> Floats:
+    """Return the training weight that reached each leaf of an ensemble's trees."""
     return np.concatenate([member._weights for member in members])
 
 
@@ -76,13 +77,13 @@ def summed_trees(model: Any) -> SummedTrees | None:
     if isinstance(model, COMMITTEES) and model._is_fused:
         predictor, votes = model._predictor(), model._leaf_values()
         values = predictor.values if votes is None else votes
-        trees = TreeSum(predictor, values, _leaf_weights(model.estimators_))
+        trees = TreeSum(predictor, values, leaf_weights(model.estimators_))
         head = _with_methods(model, _values=lambda sums: sums / len(model))
         return SummedTrees(trees, len(model), head, model._rows)
 
     if isinstance(model, ensemble.AdaBoostClassifier) and model._is_fused:
         predictor, votes = model._predictor(), model._weighted_votes()
-        trees = TreeSum(predictor, votes, _leaf_weights(model.estimators_))
+        trees = TreeSum(predictor, votes, leaf_weights(model.estimators_))
         total_weight = model.estimator_weights_[: len(model)].cumsum()[-1]
         head = _with_methods(model, _vote_fractions=lambda sums: sums / total_weight)
         return SummedTrees(trees, total_weight, head, model._rows)

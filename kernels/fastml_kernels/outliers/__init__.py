@@ -1,0 +1,1 @@
+"""Outlier detection: isolation trees, and local outlier factors."""
