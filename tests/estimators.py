@@ -62,6 +62,7 @@ WAIVERS = {
             ensemble.RandomForestRegressor,
             ensemble.BaggingClassifier,
             ensemble.BaggingRegressor,
+            ensemble.IsolationForest,
         ),
         weight_equivalence(DRAWS),
     ),
@@ -175,6 +176,7 @@ CASES = [
     Case(neighbors.KNeighborsTransformer(n_neighbors=2), {"p": 2.5}),
     Case(neighbors.KNeighborsClassifier(), {"p": 2.5}),
     Case(neighbors.KNeighborsRegressor(weights="distance"), {"p": 2.5}),
+    Case(neighbors.LocalOutlierFactor(novelty=True), {"p": 2.5}, most_rows=3300, keeps_rows=2),
     Case(svm.SVC(probability=True, random_state=0), {}, **RADIAL, most_rows=3300),
     Case(svm.NuSVC(nu=0.3), {}, **RADIAL, most_rows=3300),
     Case(svm.NuSVR(), {}, **RADIAL, most_rows=2200, keeps_rows=1),
@@ -216,9 +218,10 @@ CASES = [
         for kind in (
             getattr(ensemble, name)
             for name in ensemble.__all__
-            if re.search("Forest|Trees|Bagging|Ada", name)
+            if re.search("RandomForest|Trees|Bagging|Ada", name)
         )
     ),
+    Case(ensemble.IsolationForest(n_estimators=10, random_state=0), {"n_estimators": 10**5}),
     *(
         Case(
             kind(n_estimators=8, learning_rate=0.5, random_state=0),

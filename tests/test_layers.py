@@ -25,6 +25,7 @@ KERNEL_FAMILIES = {
     "mixture": {"cluster"},
     "naive_bayes": {"graphical"},
     "neural": {"cluster"},
+    "outliers": {"tree"},
     "preprocessing": set(),
     "projection": set(),
     "ranking": {"boosting"},

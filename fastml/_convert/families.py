@@ -25,7 +25,7 @@ def _in_sklearn(module: str, *files: str) -> list[Family]:
 FAMILIES = [
     *_in_sklearn("tree", "trees"),
     *_in_sklearn("ensemble", "stacking", "forests", "meta_ensembles"),
-    *_in_sklearn("ensemble", "boosters", "histogram_boosters"),
+    *_in_sklearn("ensemble", "boosters", "histogram_boosters", "outliers"),
     *_in_sklearn("cluster", "clusters"),
     *_in_sklearn("compose", "scalers"),
     *_in_sklearn("decomposition", "projections"),
@@ -36,7 +36,7 @@ FAMILIES = [
     *_in_sklearn("mixture", "mixtures"),
     *_in_sklearn("model_selection", "searches"),
     *_in_sklearn("naive_bayes", "naive_bayes"),
-    *_in_sklearn("neighbors", "neighbors"),
+    *_in_sklearn("neighbors", "neighbors", "outliers"),
     *_in_sklearn("neural_network", "networks"),
     *_in_sklearn("preprocessing", "scalers", "encoders"),
     *_in_sklearn("svm", "svm", "sgd"),

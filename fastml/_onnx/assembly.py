@@ -21,6 +21,7 @@ from fastml._onnx import (  # noqa: F401 (importing them registers their exporte
     linear,
     neighbors,
     networks,
+    outliers,
     preprocessing,
     sgd,
     trees,

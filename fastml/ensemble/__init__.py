@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         HistGradientBoostingClassifier,
         HistGradientBoostingRegressor,
     )
+    from fastml.ensemble._isolation import IsolationForest
     from fastml.ensemble._perturbed import PerturbedEnsembleClassifier
     from fastml.ensemble._ranker import HistGradientBoostingRanker
 
@@ -40,6 +41,7 @@ __all__ = [
     "HistGradientBoostingClassifier",
     "HistGradientBoostingRanker",
     "HistGradientBoostingRegressor",
+    "IsolationForest",
     "MajorityVoteClassifier",
     "PerturbedEnsembleClassifier",
     "RandomForestClassifier",

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
     from fastml.neighbors._classifier import KNeighborsClassifier
     from fastml.neighbors._graphs import kneighbors_graph, radius_neighbors_graph
+    from fastml.neighbors._lof import LocalOutlierFactor
     from fastml.neighbors._regressor import KNeighborsRegressor
     from fastml.neighbors._transformer import KNeighborsTransformer
     from fastml.neighbors._unsupervised import NearestNeighbors
@@ -17,6 +18,7 @@ __all__ = [
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KNeighborsTransformer",
+    "LocalOutlierFactor",
     "NearestNeighbors",
     "kneighbors_graph",
     "radius_neighbors_graph",

@@ -22,6 +22,8 @@ SETTINGS = {
     "GridSearchCV": {"param_grid": {"var_smoothing": [1e-9, 1e-3]}},
 }
 RANDOM_METHODS = {"BernoulliRBM": ("score_samples",)}
+# scikit-learn's drop a frame's names, and then warn that they are missing.
+NAMELESS_METHODS = {"LocalOutlierFactor": ("predict", "decision_function", "score_samples")}
 # The rows that each member drew follow from a seed, through the library's own generator.
 NOT_KEPT = {"estimators_samples_"}
 # The way there and back loses these, which scikit-learn does not record.
@@ -103,7 +105,8 @@ def test_column_names_and_labels_are_kept(case):
     ours, theirs = new(case).fit(X, y), quietly(exported(new(case)).fit, X, y)
     for source, converted in ((ours, exported(ours)), (theirs, imported(theirs))):
         assert converted.feature_names_in_.tolist() == list("abcde")
-        assert_same_answers(converted, source, queries, but=RANDOM_METHODS.get(case.name, ()))
+        left_out = (RANDOM_METHODS | NAMELESS_METHODS).get(case.name, ())
+        assert_same_answers(converted, source, queries, but=left_out)
 
 
 @cases(has_namesake)

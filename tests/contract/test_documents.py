@@ -42,7 +42,8 @@ def test_row_in_the_table_of_methods(name):
 
 @for_each()
 def test_has_a_benchmark(case):
-    assert f"{case.name}(" in (ROOT / "asv_bench" / "benchmarks" / f"{case.module}.py").read_text()
+    files = (ROOT / "asv_bench" / "benchmarks").glob("*.py")
+    assert any(f"{case.name}(" in file.read_text("utf-8") for file in files)
 
 
 @for_each(lambda case: case.peer)

@@ -60,6 +60,12 @@ SUITES = [
         ),
     ),
     Suite(
+        ("sklearn.neighbors.tests.test_lof",),
+        "sklearn.neighbors",
+        "fastml.neighbors",
+        ("LocalOutlierFactor",),
+    ),
+    Suite(
         ("sklearn.metrics.tests.test_pairwise",),
         "sklearn.metrics.pairwise",
         "fastml.metrics",
@@ -98,7 +104,7 @@ SUITES = [
     Suite(
         tuple(
             f"sklearn.ensemble.tests.test_{name}"
-            for name in ("forest", "bagging", "weight_boosting")
+            for name in ("forest", "iforest", "bagging", "weight_boosting")
         ),
         "sklearn.ensemble",
         "fastml.ensemble",

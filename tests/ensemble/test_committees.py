@@ -16,7 +16,7 @@ from fastml.neighbors import KNeighborsClassifier
 from fastml.tree import C45Classifier, DecisionTreeClassifier
 from tests.tables import mixed, noisy
 
-NAMES = [name for name in ensemble.__all__ if re.search("Forest|Trees|Bagging", name)]
+NAMES = [name for name in ensemble.__all__ if re.search("RandomForest|Trees|Bagging", name)]
 
 
 def targets(name, classes, scores):
