@@ -1,0 +1,52 @@
+"""UMAP's memberships and its epoch, written plainly."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+Floats = np.ndarray[Any, Any]
+
+
+def memberships(distances: Floats, local_connectivity: float) -> Floats:
+    """Return exp(−max(0, d − ρ) / σ) for rows of sorted distances, with σ found by bisection."""
+    k = distances.shape[1] + 1
+    weights = np.ones(distances.shape)
+    for row, out in zip(distances.astype(float), weights, strict=True):
+        if row.any():
+            ranked = np.append(0, row[row > 0])
+            rho = np.interp(local_connectivity, np.arange(len(ranked)), ranked)
+            excess = np.maximum(row - rho, 0)
+            low, high = 1e-3 * row.sum() / k, 1e3 * row.max()
+            for _ in range(32):
+                sigma = np.sqrt(low * high)
+                out[:] = np.exp(-excess / sigma)
+                low, high = (low, sigma) if out.sum() > np.log2(k) else (sigma, high)
+    return weights
+
+
+def systematic_sample(weights: Floats, phase: float) -> Floats:
+    """Lay the weights end to end from `phase`, and return which of them pass a whole number."""
+    ends = phase + np.cumsum(weights)
+    return np.floor(ends) > np.floor(ends - weights)
+
+
+def move_point(
+    point: Floats,
+    tails: Floats,
+    negatives_of: Callable[[int], Sequence[Floats]],
+    a: float,
+    b: float,
+    repulsion_strength: float,
+    learning_rate: float,
+) -> Floats:
+    """Return where a point ends, after a step towards each tail and away from its negatives."""
+    for step, tail in enumerate(tails):
+        if r := np.sum((tail - point) ** 2):
+            gradient = 2 * a * b * r ** (b - 1) / (1 + a * r**b) * (tail - point)
+            point = point + 2 * learning_rate * gradient.clip(-4, 4)
+        for negative in negatives_of(step):
+            r = np.sum((point - negative) ** 2)
+            factor = 2 * b * repulsion_strength / ((0.001 + r) * (1 + a * r**b))
+            point = point + learning_rate * (factor * (point - negative)).clip(-4, 4)
+    return point

@@ -1,0 +1,276 @@
+"""One epoch of UMAP's stochastic gradient descent, with negative sampling.
+
+Points at a squared distance r are similar by q = 1 / (1 + s), where s = a·rᵇ. In an epoch, an edge
+i → j is sampled with the probability of its weight. Point i then takes a step up log q towards j,
+and a step up log(1 − q) away from each of a few random points, the negative samples.
+
+A point moves only itself, and sees the others where the last epoch left them. Random numbers are
+counted, not drawn in turn. So no point waits for another, and the threads change no bit.
+
+The points of a *block* are the lanes of a vector, and share their negative samples. Positions are
+float32, and are stored by axis: (n_components, n_points).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty
+from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.parallel import Team, parallel_for
+from fastml_kernels.runtime.simd import (
+    Vector,
+    bits,
+    convert,
+    fma,
+    lane_numbers,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    reinterpret,
+    store,
+    take,
+    where,
+    zeros,
+)
+from fastml_kernels.runtime.streams import draw, uniform
+
+# The points of a block. They fill several registers, because each step waits for the one before.
+BLOCK = 64
+# More blocks in a task make fewer claims, and fewer share small data among more threads.
+BLOCKS_PER_TASK = 2
+# The edges of one point that are tested at once.
+EDGES_PER_TEST = 32
+# A point holds so many sampled edges at a time. A hub takes several rounds.
+EDGES_PER_ROUND = 96
+# A weight of 1, in the fixed point of `Edges`.
+UNIT_WEIGHT = 2**15
+# Each coordinate of a gradient is clipped to ± this.
+MAX_GRADIENT = 4.0
+# This is added to r in the repulsion, which has a pole at zero.
+SOFTENING = 1e-3
+# Points are taken to be at least so far apart, squared.
+MIN_SQUARED_DISTANCE = 1e-20
+
+FRACTION_BITS, EXPONENT_BIAS = 23, 127  # of float32
+FRACTION_MASK = (1 << FRACTION_BITS) - 1
+MAX_LOG2 = 60.0  # of s, so that its products neither overflow nor vanish
+
+
+class Edges(NamedTuple):
+    """A graph in CSR form, for systematic sampling.
+
+    The weights lie end to end on a line, and an epoch takes the edges under a comb whose teeth are
+    a unit apart. So a point takes as many as its weights add up to, give or take one, and the lanes
+    of a block stay busy. The last three arrays end in `EDGES_PER_TEST` spare items.
+    """
+
+    starts: Ints  # int64, for a whole number of blocks
+    tails: Ints  # int32: the point at the other end
+    weights: Ints  # uint16, of which UNIT_WEIGHT is 1
+    ends: Ints  # uint16: the running sum of the weights, which wraps
+
+
+class Forces(NamedTuple):
+    """The objective."""
+
+    a: float
+    b: float
+    repulsion_strength: float
+    negative_sample_rate: int
+
+
+class Epoch(NamedTuple):
+    """What changes from one epoch to the next."""
+
+    learning_rate: float
+    phase: int  # of the comb, below UNIT_WEIGHT
+    seed: int
+    # Whether the moving points are new ones among fixed others. They then all take the same
+    # negative samples, so that none depends on its place in the batch.
+    are_new: bool
+
+
+class Workspace(NamedTuple):
+    """The arrays of one block, with a first axis for the threads."""
+
+    offsets: Floats  # (n_components, BLOCK): the direction of a step
+    sampled: Ints  # (EDGES_PER_ROUND, BLOCK): the tails of the sampled edges
+    counts: Ints  # (BLOCK,): how many of them each point has
+    cursors: Ints  # (BLOCK,): each point's first untested edge
+
+
+def new_workspace(n_components: int, n_threads: int) -> Workspace:
+    """Return the workspace of so many threads."""
+    sampled = aligned_empty((n_threads, EDGES_PER_ROUND, BLOCK), np.int32)
+    sampled[:] = 0  # an idle lane still reads the point that it names
+    return Workspace(
+        aligned_empty((n_threads, n_components, BLOCK), np.float32),
+        sampled,
+        aligned_empty((n_threads, BLOCK), np.int32),
+        aligned_empty((n_threads, BLOCK), np.int64),
+    )
+
+
+@inline
+def _fraction(pattern: Vector) -> Vector:
+    """Return the f of float32 patterns that stand for 2ⁿ·(1 + f)."""
+    return reinterpret((pattern & FRACTION_MASK) | (EXPONENT_BIAS << FRACTION_BITS)) - 1
+
+
+@inline
+def _scaled_power(r: Vector, log2_a: float, b: float) -> Vector:
+    """Return s = a·rᵇ to about four digits, which is far within the noise of the sampling.
+
+    A float's pattern, read as an integer, is its logarithm but for a cubic or so in its fraction.
+    """
+    pattern = reinterpret(r)
+    f = _fraction(pattern)
+    rough = fma(convert(pattern, r), 2.0**-FRACTION_BITS, -EXPONENT_BIAS)
+    log2_r = fma(fma(-f, f, f), fma(fma(f, 0.08031, -0.23669), f, 0.43807), rough)
+    log2_s = minimum(maximum(fma(log2_r, b, log2_a), -MAX_LOG2), MAX_LOG2)
+    pattern = convert((log2_s + EXPONENT_BIAS) * 2.0**FRACTION_BITS, pattern)
+    f = _fraction(pattern)
+    whole_power = reinterpret(pattern & ~FRACTION_MASK)
+    return whole_power * fma(fma(fma(f, 0.07825, 0.22586), f, 0.69589), f, 1)
+
+
+@inline
+def _sample_edges(edges: Edges, phase: int, first: int, space: Workspace, thread: int) -> int:
+    """List a round of sampled edges for the block from `first`. Return the most of any point."""
+    sampled, counts, cursors = space.sampled[thread], space.counts[thread], space.cursors[thread]
+    most = 0
+    for lane in range(BLOCK):
+        edge, stop, count = cursors[lane], edges.starts[np.uint64(first + lane + 1)], 0
+        while edge < stop and count <= EDGES_PER_ROUND - EDGES_PER_TEST:
+            past_tooth = (load(edges.ends, edge, EDGES_PER_TEST) + phase) & (UNIT_WEIGHT - 1)
+            hits = bits(past_tooth < load(edges.weights, edge, EDGES_PER_TEST))
+            hits &= (1 << min(stop - edge, EDGES_PER_TEST)) - 1
+            while hits:
+                sampled[np.uint64(count), lane] = edges.tails[np.uint64(edge + lowest_bit(hits))]
+                count += 1
+                hits &= hits - 1
+            edge += EDGES_PER_TEST
+        cursors[lane], counts[lane] = edge, count
+        most = max(most, count)
+    return most
+
+
+@inline
+def _step(moved: Floats, first: int, offsets: Floats, factor: Vector, rate: Vector) -> None:
+    """Add rate · clip(factor · offset) to a block's positions."""
+    for axis in range(len(moved)):
+        gradient = factor * load(offsets, (axis, 0), BLOCK)
+        clipped = minimum(maximum(gradient, -MAX_GRADIENT), MAX_GRADIENT)
+        store(moved, (axis, first), fma(clipped, rate, load(moved, (axis, first), BLOCK)))
+
+
+@inline
+def _offsets_to(others: Floats, tails: Vector, moved: Floats, first: int, out: Floats) -> Vector:
+    """Write the way from each of a block's points to its own tail, and return r."""
+    r = zeros(out, BLOCK)
+    for axis in range(len(moved)):
+        offset = take(others[axis], tails) - load(moved, (axis, first), BLOCK)
+        store(out, (axis, 0), offset)
+        r = fma(offset, offset, r)
+    return maximum(r, MIN_SQUARED_DISTANCE)
+
+
+@inline
+def _offsets_from(others: Floats, negative: int, moved: Floats, first: int, out: Floats) -> Vector:
+    """Write the way from one point to each of a block's, and return r."""
+    r = zeros(out, BLOCK)
+    for axis in range(len(moved)):
+        offset = load(moved, (axis, first), BLOCK) - others[axis, np.uint64(negative)]
+        store(out, (axis, 0), offset)
+        r = fma(offset, offset, r)
+    return maximum(r, MIN_SQUARED_DISTANCE)
+
+
+@inline
+def _move_block(
+    block: int,
+    thread: int,
+    edges: Edges,
+    forces: Forces,
+    epoch: Epoch,
+    others: Floats,
+    n_others: int,
+    moved: Floats,
+    space: Workspace,
+) -> None:
+    first, offsets = block * BLOCK, space.offsets[thread]
+    store(space.cursors, (thread, 0), load(edges.starts, first, BLOCK))
+    if not epoch.are_new:
+        for axis in range(len(moved)):
+            store(moved, (axis, first), load(others, (axis, first), BLOCK))
+    stream_number = 0 if epoch.are_new else block
+    seed, n_drawn = draw(epoch.seed, stream_number), 0
+    b, log2_a = forces.b, np.log2(forces.a)
+    while True:
+        n_steps = _sample_edges(edges, epoch.phase, first, space, thread)
+        if n_steps == 0:
+            break
+        for step in range(n_steps):
+            is_busy = load(space.counts, (thread, 0), BLOCK) > step
+            rate = where(is_busy, zeros(moved, BLOCK) + epoch.learning_rate, 0)
+            tails = load(space.sampled, (thread, step, 0), BLOCK)
+            r = _offsets_to(others, tails, moved, first, offsets)
+            s = _scaled_power(r, log2_a, b)
+            # Twice: for this edge, and for its reverse, whose own point does not move this one.
+            _step(moved, first, offsets, 2 * b * s / fma(r, s, r), 2 * rate)
+            for k in range(forces.negative_sample_rate):
+                index = n_drawn + step * forces.negative_sample_rate + k
+                negative = int(uniform(seed, index) * n_others)
+                r = _offsets_from(others, negative, moved, first, offsets)
+                s = _scaled_power(r, log2_a, b)
+                factor = 2 * b * forces.repulsion_strength / ((r + SOFTENING) * (s + 1))
+                own_lane = -1 if epoch.are_new else negative - first
+                _step(moved, first, offsets, where(lane_numbers(r) != own_lane, factor, 0), rate)
+        n_drawn += EDGES_PER_ROUND * forces.negative_sample_rate
+
+
+@inline
+def _move_blocks(
+    task: int,
+    thread: int,
+    first_block: int,
+    stop_block: int,
+    edges: Edges,
+    forces: Forces,
+    epoch: Epoch,
+    others: Floats,
+    n_others: int,
+    moved: Floats,
+    space: Workspace,
+) -> None:
+    start = first_block + task * BLOCKS_PER_TASK
+    for block in range(start, min(start + BLOCKS_PER_TASK, stop_block)):
+        _move_block(block, thread, edges, forces, epoch, others, n_others, moved, space)
+
+
+@kernel
+def move_points(
+    team: Team,
+    first_block: int,
+    stop_block: int,
+    edges: Edges,
+    forces: Forces,
+    epoch: Epoch,
+    others: Floats,
+    n_others: int,
+    moved: Floats,
+    space: Workspace,
+) -> None:
+    """Write to `moved` where an epoch takes the points of some blocks.
+
+    For each sampled edge i → j:    yᵢ += 2·rate · clip(2b·s / (r·(1 + s)) · (yⱼ − yᵢ))
+    Then for each negative sample:  yᵢ += rate · clip(2b·γ / ((r + ε)·(1 + s)) · (yᵢ − yₖ))
+
+    Tails and negative samples are among the first `n_others` of `others`. New points start from
+    where they are in `moved`. Any others are the points of `others`, and start from there.
+    """
+    n_tasks = (stop_block - first_block + BLOCKS_PER_TASK - 1) // BLOCKS_PER_TASK
+    arguments = first_block, stop_block, edges, forces, epoch, others, n_others, moved, space
+    parallel_for(team, n_tasks, _move_blocks, arguments)
