@@ -343,6 +343,13 @@ CASES = [
         )
         for kind in (imbalance.EasyEnsembleClassifier, ensemble.PerturbedEnsembleClassifier)
     ),
+    Case(
+        manifold.UMAP(5, n_epochs=6, random_state=0),
+        {"n_epochs": 10**6},
+        scale_invariant=False,  # the map has a unit of its own
+        most_rows=6000,
+        keeps_rows=1,
+    ),
     Case(manifold.ClassicalMDS(), None, keeps_rows=1),
     Case(manifold.MDS(max_iter=5, random_state=0), None, most_rows=700, keeps_rows=1),
 ]

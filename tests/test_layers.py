@@ -33,6 +33,7 @@ KERNEL_FAMILIES = {
     "shap": {"tree"},
     "svm": set(),
     "tree": set(),
+    "umap": set(),
 }
 # Every package of estimators may use these, and the public names of those that are listed for it.
 # Each foundation may use the earlier ones.
@@ -45,7 +46,7 @@ ESTIMATOR_FAMILIES = {
     "imbalance": {"ensemble", "linear_model"},
     "inspection": {"_convert", "ensemble", "linear_model", "metrics", "svm", "tree"},
     "linear_model": {"model_selection"},
-    "manifold": {"metrics"},
+    "manifold": {"decomposition", "metrics", "neighbors"},
     "model_selection": {"metrics"},
     "multiclass": {"linear_model"},
     "neighbors": {"metrics"},

@@ -4,6 +4,7 @@ from typing import Any
 
 from fastml._convert.conversion import ConversionError, refuse
 from fastml._convert.converter import FromSklearn, ProbabilityExporter, ToSklearn, TreeRows
+from fastml._convert.umap import refuse_umap
 
 __all__ = ["ConversionError", "TreeRows", "from_sklearn", "to_predictor", "to_sklearn"]
 
@@ -110,6 +111,7 @@ def from_sklearn(model: Any) -> Any:
     converter = FromSklearn()
     converted = converter.run(model)
     if not converter.has_any_of_ours:
+        refuse_umap(type(model))
         refuse(
             model,
             "fastml has no class for it, or for any estimator inside it",

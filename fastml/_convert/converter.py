@@ -28,6 +28,7 @@ from fastml._convert.copying import UNCHANGED, copy_replacing
 from fastml._convert.families import Namesake, our_class, their_class
 from fastml._convert.pipelines import densify_where_needed, widen_centres_after_pca
 from fastml._convert.searches import check_candidates
+from fastml._convert.umap import refuse_umap
 
 T = TypeVar("T")
 # From `ours` and `theirs`, which cannot compute our probabilities: sees to them in another way.
@@ -158,6 +159,7 @@ class ToSklearn(Converter):
             return UNCHANGED
         if namesake := their_class(cls):
             return namesake.cls if value is cls else self._estimator(value, namesake)
+        refuse_umap(base)
         if base is not cls and their_class(base):
             refuse(
                 cls.__name__,

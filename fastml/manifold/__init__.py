@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from sklearn.manifold import *  # noqa: F403
 
     from fastml.manifold._scaling import MDS, ClassicalMDS
+    from fastml.manifold._umap import UMAP
 
-__all__ = ["MDS", "ClassicalMDS"]
+__all__ = ["MDS", "UMAP", "ClassicalMDS"]
 __getattr__, __dir__ = _lazy.exports(__name__)
