@@ -86,7 +86,7 @@ class Truncation(NamedTuple):
     n_oversamples: int = 10
 
 
-def _by_svd(matrix: Floats, k: int) -> PrincipalComponents:
+def components_by_svd(matrix: Floats, k: int) -> PrincipalComponents:
     """Return a matrix's first k components. Rows of zeros make up for a rank below k."""
     norms = column_norms(matrix)
     order = np.argsort(-norms, kind="stable")
@@ -104,7 +104,7 @@ def _by_svd(matrix: Floats, k: int) -> PrincipalComponents:
     return PrincipalComponents(values[:k], vectors.T[:k, order.argsort()], float(values @ values))
 
 
-def _are_accurate(eigenvalues: Floats) -> bool:
+def are_accurate(eigenvalues: Floats) -> bool:
     """Return whether a Gram matrix's leading eigenvalues are all well above its rounding error."""
     return bool(eigenvalues[-1] > max(eigenvalues[0] / MAX_GRAM_CONDITION, MIN_SQUARE))
 
@@ -112,7 +112,7 @@ def _are_accurate(eigenvalues: Floats) -> bool:
 def _eigenvectors_of(scatter: Scatter, k: int) -> PrincipalComponents | None:
     """Return the components as the eigenvectors of Zᵀ·Z, or None if they are not accurate."""
     values, vectors = top_eigenpairs(scatter.gram, k)
-    if not _are_accurate(values):
+    if not are_accurate(values):
         return None
     return PrincipalComponents(np.sqrt(values), vectors.T, float(scatter.gram.trace()))
 
@@ -120,7 +120,9 @@ def _eigenvectors_of(scatter: Scatter, k: int) -> PrincipalComponents | None:
 def _by_scatter(rows: CentredRows, k: int) -> PrincipalComponents:
     """Take the eigenvectors of Zᵀ·Z or, failing that, the SVD of Z's R factor."""
     scatter = scatter_of(rows)
-    return _eigenvectors_of(scatter, k) or _by_svd(tall_qr(rows, scatter=scatter).unpermuted, k)
+    return _eigenvectors_of(scatter, k) or components_by_svd(
+        tall_qr(rows, scatter=scatter).unpermuted, k
+    )
 
 
 class _CentredMatrix:
@@ -176,7 +178,7 @@ class _CentredMatrix:
 
     def components_within(self, basis: Floats, k: int) -> PrincipalComponents:
         """Return the components, given orthonormal columns that span their left vectors."""
-        found = _by_svd(self.transposed_matmul(basis).T, k)
+        found = components_by_svd(self.transposed_matmul(basis).T, k)
         return found._replace(sum_of_squares=self.sum_of_squares)
 
 
@@ -187,11 +189,11 @@ def _by_gram(Z: _CentredMatrix, k: int) -> PrincipalComponents:
         24 * n_samples**2 + 32 * k * n_features, f"Finding {k:,} components of {n_samples:,} rows"
     )
     if not Z.is_sparse and 2 * k > n_samples:
-        return _by_svd(Z.X, k)
+        return components_by_svd(Z.X, k)
     values, left_vectors = top_eigenpairs(Z.gram(), k)
-    if _are_accurate(values) or Z.is_sparse:
+    if are_accurate(values) or Z.is_sparse:
         return Z.components_within(left_vectors, k)
-    return _by_svd(Z.X, k)
+    return components_by_svd(Z.X, k)
 
 
 def _by_lanczos(rows: CentredRows, k: int, truncation: Truncation) -> PrincipalComponents:
@@ -206,7 +208,7 @@ def _by_lanczos(rows: CentredRows, k: int, truncation: Truncation) -> PrincipalC
         return _by_randomised_svd(Z, k, truncation)
     if is_cheap and is_wide:
         values, vectors = top_eigenpairs(Z.gram(), k)
-        if _are_accurate(values):
+        if are_accurate(values):
             return Z.components_within(vectors, k)
 
     def matvec(v: Floats) -> Floats:
