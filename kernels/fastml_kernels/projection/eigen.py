@@ -23,18 +23,26 @@ def lanczos(
     return sparse.linalg.eigsh(operator, k, which="LA", v0=start, tol=tol, rng=rng)
 
 
+def dense_eigenpairs(matrix: Floats, k: int) -> tuple[Floats, Floats]:
+    """Return what `top_eigenpairs` does, always by a factorisation of the lower triangle."""
+    n = len(matrix)
+    if 4 * k < n:
+        values, vectors = linalg.eigh(matrix, subset_by_index=(n - k, n - 1))
+        if len(values) == k:  # LAPACK may find fewer, if the k-th is one of many equal ones
+            return values[::-1], vectors[:, ::-1]
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:k], vectors[:, ::-1][:, :k]
+
+
 def top_eigenpairs(matrix: Floats, k: int) -> tuple[Floats, Floats]:
     """Return a symmetric matrix's k largest eigenvalues, descending, and vectors as columns."""
     n = len(matrix)
-    if n > MIN_LANCZOS_ORDER and k * ORDER_PER_EIGENVECTOR <= n and matrix.any():
-        matvec = partial(linalg.blas.dsymv, 1.0, np.asfortranarray(matrix.T))  # reads one triangle
-        operator = sparse.linalg.LinearOperator(matrix.shape, matvec, dtype=float)
-        values, vectors = lanczos(operator, k, stream(0))
-    elif 4 * k < n:
-        values, vectors = linalg.eigh(matrix, subset_by_index=(n - k, n - 1))
-    else:
-        values, vectors = np.linalg.eigh(matrix)
-    return values[::-1][:k], vectors[:, ::-1][:, :k]
+    if n <= MIN_LANCZOS_ORDER or k * ORDER_PER_EIGENVECTOR > n or not matrix.any():
+        return dense_eigenpairs(matrix, k)
+    matvec = partial(linalg.blas.dsymv, 1.0, np.asfortranarray(matrix.T))  # reads one triangle
+    operator = sparse.linalg.LinearOperator(matrix.shape, matvec, dtype=float)
+    values, vectors = lanczos(operator, k, stream(0))
+    return values[::-1], vectors[:, ::-1]
 
 
 def flip_signs(vectors: Floats) -> Floats:
