@@ -8,6 +8,7 @@ from scipy import sparse
 from fastml_kernels.reference import spectral as reference
 from fastml_kernels.registry.entry import Entry
 from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import thread_count
 from fastml_kernels.spectral.aggregation import contract, groups_of
@@ -20,7 +21,7 @@ N_VECTORS = 7
 
 def _strip(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]:
     """Return a graph that joins each node to the next two. The larger has two coarse levels."""
-    n_nodes = size if size <= MAX_DIRECT_NODES else 803
+    n_nodes = size + N_VECTORS if size <= MAX_DIRECT_NODES else 803
     W = sum(np.diag(rng.uniform(0.5, 1, n_nodes - step), step) for step in (1, 2))
     return (W + np.transpose(W) + np.eye(n_nodes),)
 
@@ -58,7 +59,8 @@ def _eigenpairs(W: Floats) -> tuple[Floats, Floats]:
 
 
 def _expected_eigenpairs(W: Floats) -> tuple[Floats, Floats]:
-    values, vectors = reference.lowest_eigenpairs(W, N_VECTORS)
+    with single_threaded_blas:
+        values, vectors = reference.lowest_eigenpairs(W, N_VECTORS)
     return values, abs(vectors)
 
 

@@ -223,4 +223,5 @@ def lowest_eigenpairs(
         lowest = np.argsort(values, kind="stable")[:n_left]
         values, vectors = values[lowest], np.hstack([indicators, vectors])[:, lowest]
     values = np.concatenate([np.zeros(null.shape[1]), values])
-    return Eigenpairs(values, flip_signs(np.vstack([null.T, vectors.T])).T, found.converged)
+    vectors = flip_signs(np.vstack([null.T, vectors.T])).T
+    return Eigenpairs(values, vectors, found.converged, int(level.is_isolated.sum()))

@@ -46,6 +46,7 @@ class Eigenpairs(NamedTuple):
     values: Floats
     vectors: Floats
     converged: bool = True
+    n_isolated: int = 0  # the nodes that have no edge
 
 
 class StoppingRule(NamedTuple):
