@@ -41,7 +41,7 @@ FOUNDATIONS = ["_fallback", "_lazy", "_warnings", "_vectors", "_dask", "_base", 
 ESTIMATOR_FAMILIES = {
     "_patch": {"_convert", "_onnx", "linear_model"},
     "_saving": {"_convert"},
-    "cluster": {"metrics"},
+    "cluster": {"metrics", "neighbors"},
     "ensemble": {"linear_model", "metrics", "tree"},
     "imbalance": {"ensemble", "linear_model"},
     "inspection": {"_convert", "ensemble", "linear_model", "metrics", "svm", "tree"},

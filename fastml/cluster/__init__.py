@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fastml.cluster._lvq import LVQ
     from fastml.cluster._minibatch import MiniBatchKMeans
     from fastml.cluster._seeding import kmeans_plusplus
+    from fastml.cluster._spectral import SpectralClustering, spectral_clustering
 
 __all__ = [
     "DBSCAN",
@@ -23,9 +24,11 @@ __all__ = [
     "DivisiveClustering",
     "KMeans",
     "MiniBatchKMeans",
+    "SpectralClustering",
     "dbscan",
     "k_means",
     "kmeans_plusplus",
     "linkage",
+    "spectral_clustering",
 ]
 __getattr__, __dir__ = _lazy.exports(__name__)
