@@ -47,6 +47,22 @@ class DBSCAN(Suite):
         return (labels < 0).mean()
 
 
+class HDBSCAN(Suite):
+    """Blobs of 2,000 rows. The score is the adjusted Rand index with them."""
+
+    params = ([20_000, 200_000], [2, 8, 50])
+    param_names = ("rows", "columns")
+
+    def prepare(self, n_rows, n_columns):
+        self.X, self.truth = blobs(n_rows, n_columns, n_rows // 2000)
+
+    def run(self):
+        return cluster.HDBSCAN(25).fit_predict(self.X)
+
+    def score(self, labels):
+        return adjusted_rand_score(self.truth, labels)
+
+
 class Linkage(Suite):
     """The score is the adjusted Rand index with the true clusters."""
 

@@ -1,4 +1,4 @@
-"""k-means, DBSCAN and agglomerative clustering."""
+"""k-means, DBSCAN, HDBSCAN and agglomerative clustering."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 
 from fastml._convert.conversion import UNSUPPORTED, Conversion, Fields, refuse, seed_of
 from fastml.cluster._hierarchy import _takes_whole_matrix
+from fastml_kernels.cluster.dbscan.definitions import NOISE
+from fastml_kernels.cluster.hdbscan.hierarchy import Hierarchy
 
 # The most that rounding may change a squared distance, relative to that between two centres.
 MAX_ROUNDING = 0.01
@@ -81,6 +83,26 @@ def _our_dendrogram(theirs: Any, _: Any) -> Fields:
     }
 
 
+def _their_hierarchy(ours: Any, _: Any) -> Fields:
+    return {
+        "_single_linkage_tree_": ours._single_linkage_tree_,
+        "_min_samples": ours.min_samples or ours.min_cluster_size,
+        "_metric_params": ours.metric_params or {},
+    }
+
+
+def _our_hierarchy(theirs: Any, ours: Any) -> Fields:
+    """Their last merges add the rows that are not finite, and they take no height as tied."""
+    is_finite = theirs.labels_ >= NOISE
+    n_finite = np.count_nonzero(is_finite)
+    merges = theirs._single_linkage_tree_[: n_finite - 1]
+    nodes = np.r_[is_finite.cumsum() - 1, n_finite + np.arange(len(merges))]
+    children = nodes[merges["left_node"]], nodes[merges["right_node"]]
+    matrix = np.column_stack([*children, merges["value"], merges["cluster_size"]])
+    with np.errstate(invalid="ignore"):  # a cluster of theirs may be born at an infinite density
+        return ours._tree_state(Hierarchy(matrix, is_tied=np.zeros(len(matrix), bool)))
+
+
 _CENTRES = ("cluster_centers_", "labels_", "inertia_", "n_iter_")
 _TREE = ("children_", "distances_", "n_leaves_", "n_connected_components_")
 CONVERSIONS = {
@@ -88,6 +110,9 @@ CONVERSIONS = {
         (*_TREE, "labels_", "n_clusters_"), our_state=_our_dendrogram, their_params=_their_metric
     ),
     "DBSCAN": Conversion(("labels_", "core_sample_indices_", "components_"), our_state=_our_cores),
+    "HDBSCAN": Conversion(
+        ("labels_", "probabilities_", "centroids_", "medoids_"), _their_hierarchy, _our_hierarchy
+    ),
     "KMeans": Conversion(_CENTRES, _their_kmeans, keeps_float32=True),
     "MiniBatchKMeans": Conversion(
         (*_CENTRES, "n_steps_"), _their_mini_batches, _our_mini_batches, keeps_float32=True

@@ -26,7 +26,7 @@ from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 
-def _on_sphere(X: Floats) -> Floats:
+def on_sphere(X: Floats) -> Floats:
     """Return (latitude, longitude) as unit vectors, whose chords are in the order of the angles."""
     latitude, longitude = X.T.astype(np.float64)
     radius = np.cos(latitude)  # of the circle of latitude
@@ -141,7 +141,7 @@ class DBSCAN(ClusterMixin, Estimator):
             return dbscan_of_graph(matrix, settings)
         if self.metric == "haversine":
             chord = 2 * math.sin(settings.eps / 2) if settings.eps < math.pi else 3.0
-            points, settings = _on_sphere(matrix), settings._replace(eps=chord)
+            points, settings = on_sphere(matrix), settings._replace(eps=chord)
             return dbscan_by_tree(Euclidean(), points, settings, self.n_jobs, self.verbose)
         if not space.metric:
             return dbscan_by_blocks(space, settings, self.verbose)

@@ -1,4 +1,4 @@
-"""k-means, LVQ, DBSCAN, AGNES and DIANA as the textbook gives them, from every distance."""
+"""k-means, LVQ, DBSCAN, HDBSCAN, AGNES and DIANA as they are defined, from every distance."""
 
 import numpy as np
 
@@ -96,6 +96,55 @@ def dbscan(
                 reached = wider
             labels[reached & (labels < 0)] = labels.max() + 1
     return labels, is_core
+
+
+def mutual_reachability(distances: np.ndarray, min_samples: int, alpha: float = 1) -> np.ndarray:
+    """Return max(core[i], core[j], distance[i, j] / alpha). The diagonal is the core distances."""
+    cores = np.sort(distances, axis=1)[:, min_samples - 1]
+    return np.maximum(np.maximum.outer(cores, cores), distances / alpha)
+
+
+def minimax_distances(weights: np.ndarray) -> np.ndarray:
+    """Return the heights of single linkage: the least, over all paths, of the heaviest edge."""
+    heights = np.where(np.eye(len(weights), dtype=bool), 0, weights)
+    for via in range(len(heights)):
+        heights = np.minimum(heights, np.maximum.outer(heights[via], heights[via]))
+    return heights
+
+
+def hdbscan(weights: np.ndarray, min_cluster_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the lowest sample of each sample's cluster, or −1, and its probability.
+
+    Edges are removed from the heaviest down, and equal ones at once. The clusters are those of the
+    greatest total excess of mass, without the root.
+    """
+    heights = minimax_distances(weights)
+    left_at = np.empty(len(heights))  # the λ at which each sample leaves its last cluster
+
+    def best_of(members: np.ndarray, birth: float) -> tuple[float, list[tuple[np.ndarray, float]]]:
+        """Return the best selection in a cluster: its stability, and its (members, death)."""
+        stability, large, density = 0.0, [members], birth
+        while len(large) == 1:
+            (rest,) = large
+            inner = heights[np.ix_(rest, rest)]
+            density = 1 / inner.max() if inner.max() > 0 else np.inf
+            parts = ((inner < inner.max()) | np.eye(len(rest), dtype=bool)).argmax(axis=1)
+            is_large = np.bincount(parts) >= min_cluster_size
+            large = [rest[parts == part] for part in np.flatnonzero(is_large)]
+            left_at[rest] = density
+            n_leaving = len(rest) - (len(large[0]) if len(large) == 1 else 0)
+            stability += n_leaving * (density - birth)
+        below = [best_of(part, density) for part in large]
+        total = sum(value for value, _ in below)
+        if total > stability or len(members) == len(heights):
+            return total, [cluster for _, clusters in below for cluster in clusters]
+        return stability, [(members, density)]
+
+    labels, probabilities = np.full(len(heights), -1), np.zeros(len(heights))
+    for members, death in best_of(np.arange(len(heights)), 0.0)[1]:
+        labels[members] = members[0]
+        probabilities[members] = [at / death if at < death else 1 for at in left_at[members]]
+    return labels, probabilities
 
 
 def cluster_distance(distances: np.ndarray, linkage: str, A: list[int], B: list[int]) -> float:

@@ -1,4 +1,4 @@
-"""Entries for k-means on dense and sparse rows, LVQ, DBSCAN and the hierarchies."""
+"""Entries for k-means on dense and sparse rows, LVQ, DBSCAN, HDBSCAN and the hierarchies."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +13,13 @@ from fastml_kernels.cluster.dbscan.expansion import (
     dbscan_by_blocks,
     dbscan_by_brute_force,
 )
+from fastml_kernels.cluster.hdbscan.condensed_tree import condense
+from fastml_kernels.cluster.hdbscan.hierarchy import hierarchy_of, labels_at_distance
+from fastml_kernels.cluster.hdbscan.selection import (
+    SelectionSettings,
+    label_samples,
+    select_clusters,
+)
 from fastml_kernels.cluster.hierarchy.agglomerate import LANCE_WILLIAMS_LINKAGES, agglomerate
 from fastml_kernels.cluster.hierarchy.dendrogram import HEIGHT, cut_tree
 from fastml_kernels.cluster.hierarchy.divisive import diana
@@ -23,6 +30,7 @@ from fastml_kernels.cluster.kmeans.seeding import Seeds, kmeans_plusplus
 from fastml_kernels.cluster.lvq import Prototypes, lvq_epoch
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.distance.space import Space, dense_space
+from fastml_kernels.distance.spanning_tree import reachability_tree
 from fastml_kernels.reference import cluster as reference
 from fastml_kernels.registry.distance import COSINE, EUCLIDEAN, MINKOWSKIS, NamedMetric
 from fastml_kernels.registry.entry import Entry, blobs, labels_of, mostly_zeros
@@ -171,12 +179,44 @@ def _tree_and_count(random: np.random.Generator, size: int, dtype: Any) -> tuple
     return agglomerate(_space(EUCLIDEAN, X), "single"), 2 + len(X) // 3
 
 
+def _reachability(metric: NamedMetric, n_features: int = 3) -> Entry:
+    def sample(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]:
+        """Groups that lie apart have no listed neighbours in each other, so they are searched."""
+        (X,) = _hierarchy_sample(n_features)(random, size + 2, dtype)
+        X[:, 0] += 9 * random.integers(-2, 3, len(X))
+        return (X,)
+
+    def driver(X: Floats) -> Floats:
+        tree = reachability_tree(_space(metric, X), k=4, alpha=1.25)
+        return reference.cophenetic(hierarchy_of(tree).matrix)
+
+    def by_definition(X: Floats) -> Floats:
+        weights = reference.mutual_reachability(_distances(metric, X), 4, alpha=1.25)
+        return reference.minimax_distances(weights)
+
+    name = "wide" if n_features > 3 else metric.name
+    return Entry(f"spanning_tree.{name}", sample, driver, by_definition)
+
+
+def _doubled_rows(random: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]:
+    """Return whole numbers with every row twice, so that every core distance is tied."""
+    X = blobs(random, min(size, MAX_HIERARCHY_SAMPLES) // 2 + 3, 3, dtype)
+    return (np.tile(np.round(8 * X), (2, 1)),)
+
+
+def _hdbscan(X: Floats) -> tuple[Ints, Floats]:
+    tree = condense(hierarchy_of(reachability_tree(_space(EUCLIDEAN, X), k=5)), min_cluster_size=6)
+    labels, probabilities = label_samples(tree, select_clusters(tree, SelectionSettings()), 0)
+    return np.where(labels < 0, -1, (labels[:, None] == labels).argmax(axis=1)), probabilities
+
+
 def _for_each_metric() -> Iterator[Entry]:
     for metric in [*MINKOWSKIS, COSINE]:
         entries = (
             _dbscan("tree", metric),
             _linkage("single", metric),
             _constrained("single", metric),
+            _reachability(metric),
         )
         yield from (entry._replace(is_variant=metric is not EUCLIDEAN) for entry in entries)
 
@@ -189,6 +229,19 @@ ENTRIES = [
     _dbscan("brute_force", EUCLIDEAN, 45),
     _dbscan("blocks", EUCLIDEAN),
     _dbscan("recomputed", EUCLIDEAN, n_neighbours=2 * MAX_MEAN_NEIGHBOURS),
+    _reachability(EUCLIDEAN, n_features=45),
+    Entry(
+        "hdbscan",
+        _doubled_rows,
+        _hdbscan,
+        lambda X: reference.hdbscan(reference.mutual_reachability(_distances(EUCLIDEAN, X), 5), 6),
+    ),
+    Entry(
+        "hdbscan.cut",
+        lambda random, size, dtype: _tree_and_count(random, size, dtype)[:1],
+        lambda matrix: (labels := labels_at_distance(matrix, 0.5, 1))[:, None] == labels,
+        lambda matrix: reference.cophenetic(matrix) < 0.5,
+    ),
     *map(_linkage, LANCE_WILLIAMS_LINKAGES),
     *map(_constrained, LANCE_WILLIAMS_LINKAGES),
     _linkage("ward", n_features=101),

@@ -16,12 +16,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.distance.bit_masks import has_bit, without_lowest_bit
-from fastml_kernels.distance.kd_tree import FAN_OUT, LEAF_SIZE, LOWER, UPPER, KDTree
+from fastml_kernels.distance.kd_pairs import leaf_to_boxes_rdists, points_to_box_rdists
+from fastml_kernels.distance.kd_tree import FAN_OUT, LEAF_SIZE, LOWER, KDTree
 from fastml_kernels.runtime.arrays import CACHE_LINE, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.parallel import Team, parallel_for
 from fastml_kernels.runtime.progress import Advance, silent
-from fastml_kernels.runtime.simd import bits, load, lowest_bit, maximum, minimum, zeros
+from fastml_kernels.runtime.simd import bits, load, lowest_bit, zeros
 from fastml_kernels.runtime.threads import WORK_PER_CALL, check_interrupt
 
 ALL_CHILDREN = -1  # the mask with every bit set
@@ -35,30 +36,8 @@ SPANS_PER_THREAD = 16
 @inline
 def _children_near_leaf(metric: Any, tree: KDTree, leaf: int, node: int, max_rdist: float) -> int:
     """Return the mask of a node's children whose bounding boxes are within reach of the leaf's."""
-    boxes = tree.boxes
-    parent, slot = tree.level_starts[-1] + leaf // FAN_OUT, leaf % FAN_OUT
-    rdists = zeros(boxes, FAN_OUT)
-    for j in range(boxes.shape[1]):
-        lower = load(boxes, (node, j, LOWER, 0), FAN_OUT)
-        upper = load(boxes, (node, j, UPPER, 0), FAN_OUT)
-        # The closest pair of points of the two intervals.
-        x = minimum(maximum(lower, boxes[parent, j, LOWER, slot]), boxes[parent, j, UPPER, slot])
-        rdists = metric.step(rdists, x, minimum(maximum(x, lower), upper), j)
-    not_padding = bits(load(boxes, (node, 0, LOWER, 0), FAN_OUT) < np.inf)
-    return bits(rdists <= max_rdist) & not_padding
-
-
-@inline
-def _points_near_box(
-    metric: Any, tree: KDTree, leaf: int, node: int, child: int, max_rdist: float
-) -> int:
-    """Return the mask of the leaf's points that are within reach of a child's bounding box."""
-    rdists = zeros(tree.leaves, LEAF_SIZE)
-    for j in range(tree.leaves.shape[1]):
-        x = load(tree.leaves, (leaf, j, 0), LEAF_SIZE)
-        lower, upper = tree.boxes[node, j, LOWER, child], tree.boxes[node, j, UPPER, child]
-        rdists = metric.step(rdists, x, minimum(maximum(x, lower), upper), j)
-    return bits(rdists <= max_rdist)
+    not_padding = bits(load(tree.boxes, (node, 0, LOWER, 0), FAN_OUT) < np.inf)
+    return bits(leaf_to_boxes_rdists(metric, tree, leaf, node) <= max_rdist) & not_padding
 
 
 @inline
@@ -139,7 +118,8 @@ def _traverse_leaves(
                     continue
 
                 reference_leaf = FAN_OUT * number + child
-                pending = queries & _points_near_box(metric, tree, leaf, node, child, max_rdist)
+                box_rdists = points_to_box_rdists(metric, tree, leaf, node, child)
+                pending = queries & bits(box_rdists <= max_rdist)
                 work += LEAF_SIZE * LEAF_SIZE * (2 + tree.leaves.shape[1])
                 while pending:
                     lane = lowest_bit(pending)

@@ -35,7 +35,9 @@ def empty_merges(n_merges: int) -> Merges:
 
 
 @kernel
-def _fill_linkage_matrix(pairs: Ints, heights: Floats, parents: Ints, matrix: Floats) -> None:
+def _fill_linkage_matrix(
+    pairs: Ints, heights: Floats, keeps_sides: bool, parents: Ints, matrix: Floats
+) -> None:
     """Write the merges to `matrix`, (n_samples − 1, 4), with union-find to name their nodes.
 
     `parents` comes as `arange(2·n_samples − 1)`. A pair that is already in one cluster is skipped.
@@ -49,18 +51,21 @@ def _fill_linkage_matrix(pairs: Ints, heights: Floats, parents: Ints, matrix: Fl
         parents[a] = parents[b] = n_samples + n_merges
         size_a = 1.0 if a < n_samples else matrix[a - n_samples, SIZE]
         size_b = 1.0 if b < n_samples else matrix[b - n_samples, SIZE]
-        matrix[n_merges, LEFT] = min(a, b)
-        matrix[n_merges, RIGHT] = max(a, b)
+        matrix[n_merges, LEFT] = a if keeps_sides else min(a, b)
+        matrix[n_merges, RIGHT] = b if keeps_sides else max(a, b)
         matrix[n_merges, HEIGHT] = heights[m]
         matrix[n_merges, SIZE] = size_a + size_b
         n_merges += 1
 
 
-def linkage_matrix(merges: Merges, n_samples: int) -> Floats:
-    """Return the linkage matrix of merges that connect all the samples, in their given order."""
+def linkage_matrix(merges: Merges, n_samples: int, keeps_sides: bool = False) -> Floats:
+    """Return the linkage matrix of merges that connect all the samples, in their given order.
+
+    With `keeps_sides`, the left child is not the lower, but the one with the pair's first sample.
+    """
     matrix = np.empty((n_samples - 1, 4))
     pairs, heights = frozen(merges.pairs, np.int64), frozen(merges.heights, np.float64)
-    _fill_linkage_matrix(pairs, heights, np.arange(2 * n_samples - 1), matrix)
+    _fill_linkage_matrix(pairs, heights, keeps_sides, np.arange(2 * n_samples - 1), matrix)
     return matrix
 
 
