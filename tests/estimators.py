@@ -168,6 +168,12 @@ CASES = [
         scale_invariant=False,
         keeps_rows=1,
     ),
+    Case(
+        cluster.HDBSCAN(),
+        {"metric": "minkowski", "metric_params": {"p": 2.5}},
+        most_rows=3000,
+        keeps_rows=3,
+    ),
     Case(cluster.AgglomerativeClustering(3), {}, most_rows=1500, keeps_rows=3),
     Case(cluster.DivisiveClustering(3), None, most_rows=1100, keeps_rows=1),
     Case(cluster.LVQ(2, random_state=0), {"n_epochs": 10**6}),

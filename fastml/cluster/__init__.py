@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fastml.cluster._agglomerative import AgglomerativeClustering
     from fastml.cluster._dbscan import DBSCAN, dbscan
     from fastml.cluster._divisive import DivisiveClustering
+    from fastml.cluster._hdbscan import HDBSCAN
     from fastml.cluster._kmeans import KMeans, k_means
     from fastml.cluster._linkage import linkage
     from fastml.cluster._lvq import LVQ
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DBSCAN",
+    "HDBSCAN",
     "LVQ",
     "AgglomerativeClustering",
     "DivisiveClustering",

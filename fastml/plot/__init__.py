@@ -6,6 +6,7 @@ from fastml import _lazy
 
 if TYPE_CHECKING:
     from fastml.plot._comparisons import critical_difference, kappa_error
+    from fastml.plot._condensed_tree import condensed_tree
     from fastml.plot._curves import cost_curve, precision_recall_curve, roc_curve, training_curves
     from fastml.plot._dendrogram import dendrogram
     from fastml.plot._embedding import embedding
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from fastml.plot._shap import shap_summary, shap_waterfall
 
 __all__ = [
+    "condensed_tree",
     "cost_curve",
     "critical_difference",
     "decision_regions",

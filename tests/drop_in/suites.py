@@ -21,6 +21,9 @@ SUITES = [
         ("KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"),
     ),
     Suite(
+        ("sklearn.cluster.tests.test_hdbscan",), "sklearn.cluster", "fastml.cluster", ("HDBSCAN",)
+    ),
+    Suite(
         ("sklearn.cluster.tests.test_dbscan", "sklearn.cluster.tests.test_hierarchical"),
         "sklearn.cluster",
         "fastml.cluster",

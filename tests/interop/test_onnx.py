@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 REFUSED = {
     "UMAP",
     *("AODE", "SPODE", "TAN", "ART", "NearestNeighbors", "ValueDifferenceMetric"),
+    "HDBSCAN",
     *("AgglomerativeClustering", "DBSCAN", "DivisiveClustering", "ClassicalMDS", "MDS"),
 }
 ALL = [*CASES, *(Case(model, None) for model in COMBINERS)]
