@@ -356,6 +356,17 @@ CASES = [
         most_rows=6000,
         keeps_rows=1,
     ),
+    Case(
+        manifold.SpectralEmbedding(n_neighbors=10, random_state=0),
+        None,
+        scale_invariant=False,  # its coordinates have no unit, so they do not grow with the rows
+        keeps_rows=1,
+    ),
+    Case(
+        cluster.SpectralClustering(3, affinity="nearest_neighbors", n_init=2, random_state=0),
+        None,
+        keeps_rows=1,
+    ),
     Case(manifold.ClassicalMDS(), None, keeps_rows=1),
     Case(manifold.MDS(max_iter=5, random_state=0), None, most_rows=700, keeps_rows=1),
 ]

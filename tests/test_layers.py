@@ -31,6 +31,7 @@ KERNEL_FAMILIES = {
     "ranking": {"boosting"},
     "sgd": set(),
     "shap": {"tree"},
+    "spectral": {"projection"},
     "svm": set(),
     "tree": set(),
     "umap": set(),

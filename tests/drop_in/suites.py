@@ -178,6 +178,18 @@ SUITES = [
         ("MDS", "ClassicalMDS"),
     ),
     Suite(
+        ("sklearn.manifold.tests.test_spectral_embedding",),
+        "sklearn.manifold",
+        "fastml.manifold",
+        ("SpectralEmbedding", "spectral_embedding"),
+    ),
+    Suite(
+        ("sklearn.cluster.tests.test_spectral",),
+        "sklearn.cluster",
+        "fastml.cluster",
+        ("SpectralClustering", "spectral_clustering"),
+    ),
+    Suite(
         ("sklearn.tests.test_naive_bayes",),
         "sklearn.naive_bayes",
         "fastml.naive_bayes",

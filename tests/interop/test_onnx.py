@@ -26,6 +26,7 @@ REFUSED = {
     "UMAP",
     *("AODE", "SPODE", "TAN", "ART", "NearestNeighbors", "ValueDifferenceMetric"),
     "HDBSCAN",
+    *("SpectralClustering", "SpectralEmbedding"),
     *("AgglomerativeClustering", "DBSCAN", "DivisiveClustering", "ClassicalMDS", "MDS"),
 }
 ALL = [*CASES, *(Case(model, None) for model in COMBINERS)]
