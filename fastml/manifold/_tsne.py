@@ -132,6 +132,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         "kl_divergence_": Value(float),
         "learning_rate_": Value(float),
         "n_iter_": Value(int),
+        "_n_columns": Value(int, length_of="columns"),
     }
     n_components: int
     perplexity: float
@@ -326,6 +327,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             found = embed(P, start, schedule, float(self.angle), self.n_jobs, advance)
         self.embedding_, self.kl_divergence_ = found.points, found.divergence
         self.learning_rate_, self.n_iter_ = schedule.learning_rate, found.n_iter - 1
+        self._n_columns = self.n_features_in_
         return self
 
     def fit_transform(self, X: ArrayLike, y: None = None) -> Floats:
