@@ -367,6 +367,9 @@ CASES = [
         None,
         keeps_rows=1,
     ),
+    Case(
+        manifold.TSNE(perplexity=3, max_iter=250, random_state=0), {}, most_rows=700, keeps_rows=2
+    ),
     Case(manifold.ClassicalMDS(), None, keeps_rows=1),
     Case(manifold.MDS(max_iter=5, random_state=0), None, most_rows=700, keeps_rows=1),
 ]

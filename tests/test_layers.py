@@ -34,6 +34,7 @@ KERNEL_FAMILIES = {
     "spectral": {"projection"},
     "svm": set(),
     "tree": set(),
+    "tsne": set(),
     "umap": set(),
 }
 # Every package of estimators may use these, and the public names of those that are listed for it.

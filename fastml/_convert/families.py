@@ -32,7 +32,7 @@ FAMILIES = [
     *_in_sklearn("discriminant_analysis", "projections"),
     *_in_sklearn("impute", "scalers"),
     *_in_sklearn("linear_model", "linear", "linear_paths", "sgd"),
-    *_in_sklearn("manifold", "projections", "spectral"),
+    *_in_sklearn("manifold", "projections", "spectral", "tsne"),
     *_in_sklearn("mixture", "mixtures"),
     *_in_sklearn("model_selection", "searches"),
     *_in_sklearn("naive_bayes", "naive_bayes"),

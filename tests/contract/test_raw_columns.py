@@ -39,11 +39,14 @@ def test_any_unit(case, dtype, unit):
     X = X.astype(dtype)
     found = answers(case.new().fit(X * unit, y), X * unit)
     expected = answers(case.new().fit(X, y), X)
-    for distances in {"transform 0", "kneighbors 0"} & found.keys():
-        found[distances] /= (
-            unit
-            if case.module
-            in ("cluster", "neighbors", "decomposition", "manifold", "neural_network")
-            else 1
-        )
+    has_units = case.module in (
+        "cluster",
+        "neighbors",
+        "decomposition",
+        "manifold",
+        "neural_network",
+    )
+    if has_units and case.name not in ("TSNE", "UMAP", "SpectralEmbedding"):
+        for distances in {"transform 0", "kneighbors 0"} & found.keys():
+            found[distances] /= unit
     assert_same(found, expected, 1e-9)

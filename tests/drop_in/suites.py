@@ -171,6 +171,7 @@ SUITES = [
         "fastml.decomposition",
         ("PCA",),
     ),
+    Suite(("sklearn.manifold.tests.test_t_sne",), "sklearn.manifold", "fastml.manifold", ("TSNE",)),
     Suite(
         ("sklearn.manifold.tests.test_mds", "sklearn.manifold.tests.test_classical_mds"),
         "sklearn.manifold",

@@ -23,6 +23,7 @@ from tests.saving.models import GOLDEN
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 REFUSED = {
+    "TSNE",
     "UMAP",
     *("AODE", "SPODE", "TAN", "ART", "NearestNeighbors", "ValueDifferenceMetric"),
     "HDBSCAN",
