@@ -1,0 +1,1 @@
+"""Factorisations of uncentred rows: the truncated SVD, and non-negative matrix factorisation."""
