@@ -279,6 +279,14 @@ CASES = [
     Case(linear_model.MaxEntClassifier(alpha=100, tol=1e-11), None, False, False),
     Case(discriminant_analysis.LinearDiscriminantAnalysis(), None),
     Case(decomposition.PCA(2), None),
+    Case(decomposition.TruncatedSVD(random_state=0), None, shift_invariant=False),
+    Case(
+        decomposition.NMF(2, max_iter=60, tol=0, random_state=0),
+        {"n_components": 16, "max_iter": 10**6},
+        False,
+        False,
+        for_checks={"max_iter": 500},
+    ),
     Case(preprocessing.StandardScaler(), None),
     Case(preprocessing.MinMaxScaler(), None),
     # Conversions are tried on new values, which must be no error.

@@ -17,6 +17,7 @@ KERNEL_FAMILIES = {
     "chain": {"cluster", "mixture"},
     "cluster": set(),
     "encoding": set(),
+    "factorization": {"projection"},
     "graphical": set(),
     "imbalance": set(),
     "inspection": {"tree"},

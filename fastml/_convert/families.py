@@ -28,7 +28,7 @@ FAMILIES = [
     *_in_sklearn("ensemble", "boosters", "histogram_boosters", "outliers"),
     *_in_sklearn("cluster", "clusters", "spectral"),
     *_in_sklearn("compose", "scalers"),
-    *_in_sklearn("decomposition", "projections"),
+    *_in_sklearn("decomposition", "projections", "factorizations"),
     *_in_sklearn("discriminant_analysis", "projections"),
     *_in_sklearn("impute", "scalers"),
     *_in_sklearn("linear_model", "linear", "linear_paths", "sgd"),

@@ -15,6 +15,7 @@ from fastml._onnx import (  # noqa: F401 (importing them registers their exporte
     compositions,
     encoders,
     ensembles,
+    factorizations,
     features,
     foreign,
     kernel_machines,

@@ -173,6 +173,12 @@ SUITES = [
     ),
     Suite(("sklearn.manifold.tests.test_t_sne",), "sklearn.manifold", "fastml.manifold", ("TSNE",)),
     Suite(
+        ("sklearn.decomposition.tests.test_truncated_svd", "sklearn.decomposition.tests.test_nmf"),
+        "sklearn.decomposition",
+        "fastml.decomposition",
+        ("TruncatedSVD", "NMF", "non_negative_factorization"),
+    ),
+    Suite(
         ("sklearn.manifold.tests.test_mds", "sklearn.manifold.tests.test_classical_mds"),
         "sklearn.manifold",
         "fastml.manifold",
