@@ -86,7 +86,8 @@ def test_a_hub_takes_each_edge_in_proportion_to_its_weight(random):
     edges = layout.separate_edges(np.arange(n_tails)[None], weights[None])
     start, forces = np.zeros((1, n_tails)), epoch.Forces(1.0, 1.0, 1.0, 0)
     (moved,) = layout.descend(edges, start, np.eye(n_tails), forces, schedule, 1)
-    np.testing.assert_allclose(moved / (201 * 1e-7), weights, atol=0.03)
+    # The mean pull is 2, the rates add up to 100.5 times the first, and momentum doubles a step.
+    np.testing.assert_allclose(moved * weights.sum() / (2 * 100.5e-7 * 2), weights, atol=0.03)
 
 
 def test_threads_and_calls_change_no_bit(monkeypatch):

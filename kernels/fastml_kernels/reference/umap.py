@@ -1,6 +1,5 @@
 """UMAP's memberships and its epoch, written plainly."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,22 +30,21 @@ def systematic_sample(weights: Floats, phase: float) -> Floats:
     return np.floor(ends) > np.floor(ends - weights)
 
 
-def move_point(
-    point: Floats,
-    tails: Floats,
-    negatives_of: Callable[[int], Sequence[Floats]],
-    a: float,
-    b: float,
-    repulsion_strength: float,
-    learning_rate: float,
+def mean_force(
+    point: Floats, tails: Floats, negatives: Floats, a: float, b: float, repulsion_strength: float
 ) -> Floats:
-    """Return where a point ends, after a step towards each tail and away from its negatives."""
-    for step, tail in enumerate(tails):
+    """Return the sum of the clipped gradients of log q and log(1 − q), over the number of tails."""
+    total = np.zeros(len(point))
+    for tail in tails:
         if r := np.sum((tail - point) ** 2):
-            gradient = 2 * a * b * r ** (b - 1) / (1 + a * r**b) * (tail - point)
-            point = point + 2 * learning_rate * gradient.clip(-4, 4)
-        for negative in negatives_of(step):
-            r = np.sum((point - negative) ** 2)
-            factor = 2 * b * repulsion_strength / ((0.001 + r) * (1 + a * r**b))
-            point = point + learning_rate * (factor * (point - negative)).clip(-4, 4)
-    return point
+            total += 2 * (2 * a * b * r ** (b - 1) / (1 + a * r**b) * (tail - point)).clip(-4, 4)
+    for negative in negatives:
+        r = np.sum((point - negative) ** 2)
+        factor = 2 * b * repulsion_strength / ((0.001 + r) * (1 + a * r**b))
+        total += (factor * (point - negative)).clip(-4, 4)
+    return total / max(1, len(tails))
+
+
+def step(current: Floats, previous: Floats, mean_forces: Floats, learning_rate: float) -> Floats:
+    """Return the next positions, by gradient ascent with momentum."""
+    return current + 0.5 * (current - previous) + learning_rate * mean_forces.clip(-2, 2)

@@ -1,4 +1,4 @@
-"""The entries for UMAP's memberships and for an epoch of its layout."""
+"""The entries for UMAP's memberships and for two epochs of its layout."""
 
 import functools
 from typing import Any
@@ -14,7 +14,7 @@ from fastml_kernels.umap.layout import Schedule, descend, separate_edges
 from fastml_kernels.umap.memberships import memberships
 
 _FORCES = Forces(1.5, 0.9, 1.25, 2)
-_SCHEDULE = Schedule(1, 0.02, 0)  # a higher rate would let rounding errors grow
+_SCHEDULE = Schedule(2, 0.2, 0)  # a higher rate would let rounding errors grow
 
 
 def _distances(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
@@ -26,14 +26,14 @@ def _distances(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ..
 
 def _points_and_edges(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
     """Return more edges than one test takes, with weights that fixed point holds exactly."""
-    n_points = min(size, BLOCK + size // 32)
-    weights = rng.integers(UNIT_WEIGHT // 4, size=(n_points, 37)) / UNIT_WEIGHT
+    n_points = min(size, BLOCK + size // 64)
+    weights = rng.integers(UNIT_WEIGHT // 8, size=(n_points, 37)) / UNIT_WEIGHT
     weights[:, 0] = 1
     points = rng.uniform(0, 10, (2, n_points, 3)).astype(np.float32)
     return *points, rng.integers(n_points, size=weights.shape), weights
 
 
-def _epoch(new: Floats, points: Floats, tails: Ints, weights: Floats) -> tuple[Floats, Floats]:
+def _epochs(new: Floats, points: Floats, tails: Ints, weights: Floats) -> tuple[Floats, Floats]:
     edges = separate_edges(tails, weights)
     return (
         descend(edges, points, None, _FORCES, _SCHEDULE, None),
@@ -42,27 +42,24 @@ def _epoch(new: Floats, points: Floats, tails: Ints, weights: Floats) -> tuple[F
 
 
 @np.errstate(over="ignore")  # the generator's arithmetic wraps
-def _plain_epoch(new: Floats, points: Floats, tails: Ints, weights: Floats) -> tuple[Floats, ...]:
-    (epoch,), rate = _SCHEDULE.epochs(False), _FORCES.negative_sample_rate
+def _plain_descent(start: Floats, fixed: Floats | None, tails: Ints, weights: Floats) -> Floats:
+    current = previous = start.astype(float)
+    for epoch in _SCHEDULE.epochs(fixed is not None):
+        others, forces = current if fixed is None else fixed, np.empty(start.shape)
+        for i, point in enumerate(current):
+            sampled = tails[i, reference.systematic_sample(weights[i], epoch.phase / UNIT_WEIGHT)]
+            seed = draw(epoch.seed, 0 if epoch.are_new else i // BLOCK)
+            counters = range(len(sampled) * _FORCES.negative_sample_rate)
+            negatives = others[[int(uniform(seed, counter) * len(others)) for counter in counters]]
+            forces[i] = reference.mean_force(
+                point, others[sampled], negatives, _FORCES.a, _FORCES.b, _FORCES.repulsion_strength
+            )
+        current, previous = reference.step(current, previous, forces, epoch.learning_rate), current
+    return current
 
-    def negatives_of(block: int, itself: int, step: int) -> list[Floats]:
-        seed, indices = draw(epoch.seed, block), range(step * rate, (step + 1) * rate)
-        drawn = [int(uniform(seed, index) * len(points)) for index in indices]
-        return [points[k] for k in drawn if k != itself]
 
-    def moved(i: int, are_new: bool) -> Floats:
-        start, block, itself = (new[i], 0, -1) if are_new else (points[i], i // BLOCK, i)
-        return reference.move_point(
-            start.astype(float),
-            points[tails[i, reference.systematic_sample(weights[i], epoch.phase / UNIT_WEIGHT)]],
-            functools.partial(negatives_of, block, itself),
-            _FORCES.a,
-            _FORCES.b,
-            _FORCES.repulsion_strength,
-            epoch.learning_rate,
-        )
-
-    return tuple(np.array([moved(i, mode) for i in range(len(new))]) for mode in (False, True))
+def _plain_epochs(new: Floats, points: Floats, tails: Ints, weights: Floats) -> tuple[Floats, ...]:
+    return _plain_descent(points, None, tails, weights), _plain_descent(new, points, tails, weights)
 
 
 ENTRIES = [
@@ -74,5 +71,5 @@ ENTRIES = [
         tolerance=1e-5,
     ),
     # The kernel's powers have four digits.
-    Entry("umap.epoch", _points_and_edges, _epoch, _plain_epoch, tolerance=1e-4),
+    Entry("umap.epoch", _points_and_edges, _epochs, _plain_epochs, tolerance=1e-4),
 ]

@@ -1,11 +1,12 @@
 """One epoch of UMAP's stochastic gradient descent, with negative sampling.
 
 Points at a squared distance r are similar by q = 1 / (1 + s), where s = a·rᵇ. In an epoch, an edge
-i → j is sampled with the probability of its weight. Point i then takes a step up log q towards j,
-and a step up log(1 − q) away from each of a few random points, the negative samples.
+i → j is sampled with the probability of its weight. It pulls i towards j by the gradient of log q,
+and a few random points, its negative samples, push i away by that of log(1 − q).
 
-A point moves only itself, and sees the others where the last epoch left them. Random numbers are
-counted, not drawn in turn. So no point waits for another, and the threads change no bit.
+Each point gathers its own forces from the last epoch's positions, and takes one step. Random
+numbers are counted, not drawn in turn. So no point waits for another, and threads change no bit.
+The step follows the *mean* force of the point's samples, since the sum would throw a hub about.
 
 The points of a *block* are the lanes of a vector, and share their negative samples. Positions are
 float32, and are stored by axis: (n_components, n_points).
@@ -23,7 +24,6 @@ from fastml_kernels.runtime.simd import (
     bits,
     convert,
     fma,
-    lane_numbers,
     load,
     lowest_bit,
     maximum,
@@ -36,7 +36,7 @@ from fastml_kernels.runtime.simd import (
 )
 from fastml_kernels.runtime.streams import draw, uniform
 
-# The points of a block. They fill several registers, because each step waits for the one before.
+# The points of a block. They fill several registers, whose long chains of operations overlap.
 BLOCK = 64
 # More blocks in a task make fewer claims, and fewer share small data among more threads.
 BLOCKS_PER_TASK = 2
@@ -46,8 +46,12 @@ EDGES_PER_TEST = 32
 EDGES_PER_ROUND = 96
 # A weight of 1, in the fixed point of `Edges`.
 UNIT_WEIGHT = 2**15
-# Each coordinate of a gradient is clipped to ± this.
-MAX_GRADIENT = 4.0
+# Each coordinate of a sample's force is clipped to ± this.
+MAX_FORCE = 4.0
+# And of a point's mean force. Where many points start in one spot, more would scatter them widely.
+MAX_MEAN_FORCE = 2.0
+# More lets whole clusters drift apart sooner, and leaves the last epochs less settled.
+MOMENTUM = 0.5
 # This is added to r in the repulsion, which has a pole at zero.
 SOFTENING = 1e-3
 # Points are taken to be at least so far apart, squared.
@@ -92,10 +96,20 @@ class Epoch(NamedTuple):
     are_new: bool
 
 
+class Positions(NamedTuple):
+    """Where the points are. The first two arrays hold a whole number of blocks."""
+
+    current: Floats
+    previous: Floats  # an epoch earlier
+    others: Floats  # the tails and the negative samples: `current`, unless the points are new
+    n_others: int
+
+
 class Workspace(NamedTuple):
     """The arrays of one block, with a first axis for the threads."""
 
-    offsets: Floats  # (n_components, BLOCK): the direction of a step
+    offsets: Floats  # (n_components, BLOCK): the direction of a sample's force
+    totals: Floats  # (n_components, BLOCK): the sum of the forces
     sampled: Ints  # (EDGES_PER_ROUND, BLOCK): the tails of the sampled edges
     counts: Ints  # (BLOCK,): how many of them each point has
     cursors: Ints  # (BLOCK,): each point's first untested edge
@@ -106,6 +120,7 @@ def new_workspace(n_components: int, n_threads: int) -> Workspace:
     sampled = aligned_empty((n_threads, EDGES_PER_ROUND, BLOCK), np.int32)
     sampled[:] = 0  # an idle lane still reads the point that it names
     return Workspace(
+        aligned_empty((n_threads, n_components, BLOCK), np.float32),
         aligned_empty((n_threads, n_components, BLOCK), np.float32),
         sampled,
         aligned_empty((n_threads, BLOCK), np.int32),
@@ -158,76 +173,74 @@ def _sample_edges(edges: Edges, phase: int, first: int, space: Workspace, thread
 
 
 @inline
-def _step(moved: Floats, first: int, offsets: Floats, factor: Vector, rate: Vector) -> None:
-    """Add rate · clip(factor · offset) to a block's positions."""
-    for axis in range(len(moved)):
-        gradient = factor * load(offsets, (axis, 0), BLOCK)
-        clipped = minimum(maximum(gradient, -MAX_GRADIENT), MAX_GRADIENT)
-        store(moved, (axis, first), fma(clipped, rate, load(moved, (axis, first), BLOCK)))
-
-
-@inline
-def _offsets_to(others: Floats, tails: Vector, moved: Floats, first: int, out: Floats) -> Vector:
+def _offsets_to(tails: Vector, first: int, at: Positions, out: Floats) -> Vector:
     """Write the way from each of a block's points to its own tail, and return r."""
     r = zeros(out, BLOCK)
-    for axis in range(len(moved)):
-        offset = take(others[axis], tails) - load(moved, (axis, first), BLOCK)
+    for axis in range(len(out)):
+        offset = take(at.others[axis], tails) - load(at.current, (axis, first), BLOCK)
         store(out, (axis, 0), offset)
         r = fma(offset, offset, r)
     return maximum(r, MIN_SQUARED_DISTANCE)
 
 
 @inline
-def _offsets_from(others: Floats, negative: int, moved: Floats, first: int, out: Floats) -> Vector:
+def _offsets_from(negative: int, first: int, at: Positions, out: Floats) -> Vector:
     """Write the way from one point to each of a block's, and return r."""
     r = zeros(out, BLOCK)
-    for axis in range(len(moved)):
-        offset = load(moved, (axis, first), BLOCK) - others[axis, np.uint64(negative)]
+    for axis in range(len(out)):
+        offset = load(at.current, (axis, first), BLOCK) - at.others[axis, np.uint64(negative)]
         store(out, (axis, 0), offset)
         r = fma(offset, offset, r)
     return maximum(r, MIN_SQUARED_DISTANCE)
 
 
 @inline
-def _move_block(
+def _clip(x: Vector, limit: float) -> Vector:
+    return minimum(maximum(x, -limit), limit)
+
+
+@inline
+def _add_force(totals: Floats, offsets: Floats, factor: Vector, times: float) -> None:
+    """Add times · clip(factor · offset) to a block's forces."""
+    for axis in range(len(totals)):
+        force = _clip(factor * load(offsets, (axis, 0), BLOCK), MAX_FORCE)
+        store(totals, (axis, 0), fma(force, times, load(totals, (axis, 0), BLOCK)))
+
+
+@inline
+def _gather_forces(
     block: int,
     thread: int,
     edges: Edges,
     forces: Forces,
     epoch: Epoch,
-    others: Floats,
-    n_others: int,
-    moved: Floats,
+    at: Positions,
     space: Workspace,
-) -> None:
-    first, offsets = block * BLOCK, space.offsets[thread]
+) -> Vector:
+    """Add a block's forces to the workspace's totals. Return each point's number of samples."""
+    first, offsets, totals = block * BLOCK, space.offsets[thread], space.totals[thread]
     store(space.cursors, (thread, 0), load(edges.starts, first, BLOCK))
-    if not epoch.are_new:
-        for axis in range(len(moved)):
-            store(moved, (axis, first), load(others, (axis, first), BLOCK))
     stream_number = 0 if epoch.are_new else block
     seed, n_drawn = draw(epoch.seed, stream_number), 0
-    b, log2_a = forces.b, np.log2(forces.a)
+    b, log2_a, n_sampled = forces.b, np.log2(forces.a), zeros(space.counts, BLOCK)
     while True:
-        n_steps = _sample_edges(edges, epoch.phase, first, space, thread)
-        if n_steps == 0:
-            break
-        for step in range(n_steps):
-            is_busy = load(space.counts, (thread, 0), BLOCK) > step
-            rate = where(is_busy, zeros(moved, BLOCK) + epoch.learning_rate, 0)
-            tails = load(space.sampled, (thread, step, 0), BLOCK)
-            r = _offsets_to(others, tails, moved, first, offsets)
+        longest = _sample_edges(edges, epoch.phase, first, space, thread)
+        if longest == 0:
+            return n_sampled
+        counts = load(space.counts, (thread, 0), BLOCK)
+        for sample in range(longest):
+            r = _offsets_to(load(space.sampled, (thread, sample, 0), BLOCK), first, at, offsets)
             s = _scaled_power(r, log2_a, b)
-            # Twice: for this edge, and for its reverse, whose own point does not move this one.
-            _step(moved, first, offsets, 2 * b * s / fma(r, s, r), 2 * rate)
+            # Twice: the reverse edge, which is as heavy, pulls this end too.
+            _add_force(totals, offsets, where(counts > sample, 2 * b * s / fma(r, s, r), 0), 2.0)
             for k in range(forces.negative_sample_rate):
-                index = n_drawn + step * forces.negative_sample_rate + k
-                negative = int(uniform(seed, index) * n_others)
-                r = _offsets_from(others, negative, moved, first, offsets)
+                index = n_drawn + sample * forces.negative_sample_rate + k
+                negative = int(uniform(seed, index) * at.n_others)
+                r = _offsets_from(negative, first, at, offsets)
                 s = _scaled_power(r, log2_a, b)
                 factor = 2 * b * forces.repulsion_strength / ((r + SOFTENING) * (s + 1))
-                own_lane = -1 if epoch.are_new else negative - first
-                _step(moved, first, offsets, where(lane_numbers(r) != own_lane, factor, 0), rate)
+                _add_force(totals, offsets, where(counts > sample, factor, 0), 1.0)
+        n_sampled += counts
         n_drawn += EDGES_PER_ROUND * forces.negative_sample_rate
 
 
@@ -240,14 +253,21 @@ def _move_blocks(
     edges: Edges,
     forces: Forces,
     epoch: Epoch,
-    others: Floats,
-    n_others: int,
-    moved: Floats,
+    at: Positions,
     space: Workspace,
 ) -> None:
-    start = first_block + task * BLOCKS_PER_TASK
+    start, totals = first_block + task * BLOCKS_PER_TASK, space.totals[thread]
     for block in range(start, min(start + BLOCKS_PER_TASK, stop_block)):
-        _move_block(block, thread, edges, forces, epoch, others, n_others, moved, space)
+        for axis in range(len(totals)):
+            store(totals, (axis, 0), zeros(totals, BLOCK))
+        n_sampled = _gather_forces(block, thread, edges, forces, epoch, at, space)
+        divisor = maximum(convert(n_sampled, totals), 1)
+        for axis in range(len(totals)):
+            place = axis, block * BLOCK
+            current = load(at.current, place, BLOCK)
+            coasted = fma(current - load(at.previous, place, BLOCK), MOMENTUM, current)
+            mean_force = _clip(load(totals, (axis, 0), BLOCK) / divisor, MAX_MEAN_FORCE)
+            store(at.previous, place, fma(mean_force, epoch.learning_rate, coasted))
 
 
 @kernel
@@ -258,19 +278,16 @@ def move_points(
     edges: Edges,
     forces: Forces,
     epoch: Epoch,
-    others: Floats,
-    n_others: int,
-    moved: Floats,
+    at: Positions,
     space: Workspace,
 ) -> None:
-    """Write to `moved` where an epoch takes the points of some blocks.
+    """Write where an epoch takes the points of some blocks, over their previous positions.
 
-    For each sampled edge i → j:    yᵢ += 2·rate · clip(2b·s / (r·(1 + s)) · (yⱼ − yᵢ))
-    Then for each negative sample:  yᵢ += rate · clip(2b·γ / ((r + ε)·(1 + s)) · (yᵢ − yₖ))
+    A sampled edge i → j adds to Fᵢ     2 · clip(2b·s / (r·(1 + s)) · (yⱼ − yᵢ))
+    and each of its negative samples    clip(2b·γ / ((r + ε)·(1 + s)) · (yᵢ − yₖ))
 
-    Tails and negative samples are among the first `n_others` of `others`. New points start from
-    where they are in `moved`. Any others are the points of `others`, and start from there.
+    With m sampled edges, yᵢ moves by rate · clip(Fᵢ / m), and by `MOMENTUM` times its last move.
     """
     n_tasks = (stop_block - first_block + BLOCKS_PER_TASK - 1) // BLOCKS_PER_TASK
-    arguments = first_block, stop_block, edges, forces, epoch, others, n_others, moved, space
+    arguments = first_block, stop_block, edges, forces, epoch, at, space
     parallel_for(team, n_tasks, _move_blocks, arguments)

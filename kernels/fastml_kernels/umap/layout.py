@@ -24,6 +24,7 @@ from fastml_kernels.umap.epoch import (
     Edges,
     Epoch,
     Forces,
+    Positions,
     move_points,
     new_workspace,
 )
@@ -35,8 +36,8 @@ JITTER = 1e-4  # no force parts points that coincide
 WINDOW = 4096
 # The comb of `Edges` advances by the golden ratio, which spaces each edge's turns most evenly.
 PHASE_STEP = 20251
-# The multiply-adds that one step of one point takes as long as, besides those for each axis.
-WORK_PER_STEP = 20
+# The multiply-adds that one sample's force takes as long as, besides those for each axis.
+WORK_PER_SAMPLE = 20
 
 
 class Schedule(NamedTuple):
@@ -132,24 +133,27 @@ def descend(
 ) -> Floats:
     """Return where the points end. Their edges lead to any `fixed` points, or to each other."""
     (n_points, n_components), are_new = start.shape, fixed is not None
-    moved, others = _by_axis(start), _by_axis(start if fixed is None else fixed)
-    n_others, n_blocks = len(start if fixed is None else fixed), moved.shape[1] // BLOCK
-    n_steps = edges.weights.sum(dtype=float) / UNIT_WEIGHT * (1 + forces.negative_sample_rate)
-    work = max(1, n_steps * (WORK_PER_STEP + 4 * n_components))
+    current, previous = _by_axis(start), _by_axis(start)
+    n_blocks = current.shape[1] // BLOCK
+    n_samples = edges.weights.sum(dtype=float) / UNIT_WEIGHT * (1 + forces.negative_sample_rate)
+    work = max(1, n_samples * (WORK_PER_SAMPLE + 4 * n_components))
     team = team_of(thread_count(n_jobs, 10 * work))  # a hand-off in a kernel costs little
     calls = spans(n_blocks, n_blocks * team.n_threads * WORK_PER_CALL / work)
     space = new_workspace(n_components, team.n_threads)
+    fixed_by_axis = None if fixed is None else frozen(fixed.T, np.float32)
     for epoch in schedule.epochs(are_new):
-        if not are_new:
-            moved, others = others, moved
+        if fixed_by_axis is None:
+            at = Positions(frozen(current), previous, frozen(current), n_points)
+        else:
+            at = Positions(frozen(current), previous, fixed_by_axis, fixed_by_axis.shape[1])
         for blocks in calls:
             check_interrupt()
-            arguments = edges, forces, epoch, frozen(others), n_others, moved, space
-            move_points(team, blocks.start, blocks.stop, *arguments)
+            move_points(team, blocks.start, blocks.stop, edges, forces, epoch, at, space)
+        current, previous = previous, current
         advance(1)
-    if not np.isfinite(moved).all():
+    if not np.isfinite(current).all():
         raise ValueError("The layout has diverged. Lower learning_rate.")
-    return moved.T[:n_points]
+    return current.T[:n_points]
 
 
 def lay_out(
