@@ -100,7 +100,8 @@ def _our_hierarchy(theirs: Any, ours: Any) -> Fields:
     children = nodes[merges["left_node"]], nodes[merges["right_node"]]
     matrix = np.column_stack([*children, merges["value"], merges["cluster_size"]])
     with np.errstate(invalid="ignore"):  # a cluster of theirs may be born at an infinite density
-        return ours._tree_state(Hierarchy(matrix, is_tied=np.zeros(len(matrix), bool)))
+        trees = ours._tree_state(Hierarchy(matrix, is_tied=np.zeros(len(matrix), bool)))
+    return {"_n_columns": int(theirs.n_features_in_), **trees}
 
 
 _CENTRES = ("cluster_centers_", "labels_", "inertia_", "n_iter_")

@@ -9,7 +9,7 @@ from sklearn.base import ClusterMixin
 
 from fastml._base import params
 from fastml._base.estimator import Estimator, fits, keep_params
-from fastml._base.state import Array, Maybe
+from fastml._base.state import Array, Maybe, Value
 from fastml._shared.metric_input import MetricInput
 from fastml._shared.metric_names import METRIC
 from fastml.cluster._hdbscan_input import (
@@ -142,6 +142,7 @@ class HDBSCAN(ClusterMixin, Estimator):
     _state: ClassVar = {
         "labels_": Array("i", ("rows",)),
         "probabilities_": Array("f", ("rows",)),
+        "_n_columns": Value(int, length_of="columns"),
         "_linkage_matrix": Array("f", None),
         "_births": Array("f", ("tree clusters",)),
         "_parents": Array("i", ("tree clusters",), into="tree clusters"),
@@ -225,7 +226,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         return merges
 
     def _tree_state(self, hierarchy: Hierarchy) -> dict[str, Any]:
-        """Return the private fields of the fitted state."""
+        """Return the fields of the fitted state that hold the trees."""
         tree = condense(hierarchy, self.min_cluster_size)
         settings = SelectionSettings(
             method=self.cluster_selection_method,
@@ -281,12 +282,13 @@ class HDBSCAN(ClusterMixin, Estimator):
             )
         data, row_labels = read_input(X, y, self.metric, self.metric_params, self.n_jobs)
         self._adopt(data.schema)
+        self._n_columns = self.n_features_in_
         settings = HierarchySettings(
             metric=self.metric,
+            metric_params=self.metric_params or {},
             min_samples=self._checked_min_samples(data.space.n_rows),
             alpha=float(self.alpha),
             algorithm=self.algorithm,
-            max_distance=(self.metric_params or {}).get("max_distance", 0),
             verbose=self.verbose,
         )
         vars(self).update(self._tree_state(find_hierarchy(data, settings)))

@@ -13,6 +13,7 @@ from fastml._shared.learned_metrics import LearnedMetric
 from fastml._shared.metric_input import MetricInput, check_graph_format, read_space
 from fastml._shared.metric_names import canonical, effective_metric
 from fastml.cluster._dbscan import on_sphere
+from fastml.cluster._hdbscan_spaces import quickest_space
 from fastml_kernels.cluster.hdbscan.hierarchy import Hierarchy, hierarchy_of
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.space import dense_space, precomputed_space
@@ -50,10 +51,10 @@ class HierarchySettings(NamedTuple):
     """The estimator's parameters that decide the hierarchy."""
 
     metric: Any
+    metric_params: Mapping[str, Any]
     min_samples: int
     alpha: float
     algorithm: str
-    max_distance: Any  # from `metric_params`
     verbose: int
 
 
@@ -161,13 +162,15 @@ def find_hierarchy(data: MetricInput, settings: HierarchySettings) -> Hierarchy:
     matrix, _, space = data
     metric, k, alpha = settings.metric, settings.min_samples, settings.alpha
     if metric == "precomputed" and sparse.issparse(matrix):
-        return hierarchy_of(_tree_of_graph(matrix, k, alpha, settings.max_distance))
+        max_distance = settings.metric_params.get("max_distance", 0)
+        return hierarchy_of(_tree_of_graph(matrix, k, alpha, max_distance))
     if metric == "haversine" and alpha == 1:  # chords are in the order of their angles
         chords = dense_space(Euclidean(), on_sphere(matrix), space.n_jobs)
         tree = reachability_tree(chords, k, verbose=settings.verbose)
         for lengths in (tree.edges.weights, tree.cores):
             lengths[:] = 2 * np.arcsin(np.minimum(lengths / 2, 1))
     else:
+        space = quickest_space(data, metric, settings.metric_params, settings.verbose)
         may_be_infinite = metric == "precomputed"
         tree = reachability_tree(space, k, alpha, may_be_infinite, settings.verbose)
     is_brute = settings.algorithm == "brute" or canonical(metric) not in _BALL_TREE_METRICS

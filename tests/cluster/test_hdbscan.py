@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import fastml
-from fastml.cluster import DBSCAN, HDBSCAN
+from fastml.cluster import HDBSCAN, _hdbscan_spaces
 from fastml.metrics import ValueDifferenceMetric, pairwise_distances
 from fastml_kernels.distance import boruvka_search, prim_order, spanning_tree
 from fastml_kernels.reference import cluster as reference
@@ -100,20 +100,25 @@ def test_a_root_that_is_empty_at_epsilon_is_no_cluster():
         ("haversine", None),
         ("sqeuclidean", None),
         ("seuclidean", {"V": np.array([1.0, 2, 3])}),
+        ("seuclidean", None),
+        ("mahalanobis", None),
+        ("mahalanobis", {"VI": np.array([[2.0, 1, 0], [1, 2, 0], [0, 0, 1]])}),
+        ("mahalanobis", {"VI": np.diag([1.0, 1, 0])}),
         (lambda a, b: abs(a - b).sum(), None),
         pytest.param("cosine", None, marks=pytest.mark.full),
         pytest.param("manhattan", None, marks=pytest.mark.full),
         pytest.param("minkowski", {"p": 3}, marks=pytest.mark.full),
     ],
 )
-def test_metrics(metric, options):
+def test_metrics(metric, options, monkeypatch):
     X = (
         points(120, 2) / 20
         if metric == "haversine"
         else points(120, 3) + 30 * (metric == "canberra")
     )
     distances = pairwise_distances(X, metric=metric, **options or {})
-    for alpha in (1, 1.5):
+    for alpha, max_stored_rows in ((1, 120), (1.5, 119)):
+        monkeypatch.setattr(_hdbscan_spaces, "MAX_STORED_ROWS", max_stored_rows)
         model = HDBSCAN(metric=metric, metric_params=options, alpha=alpha).fit(X)
         assert_exact_hierarchy(model, distances)
 
@@ -153,6 +158,15 @@ def test_short_lists_short_calls_and_threads_change_nothing(monkeypatch):
     assert_array_equal(first_members(found.labels_), first_members(expected.labels_))
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_search_in_cells_changes_nothing(metric, monkeypatch):
+    X = (2 * points(spanning_tree.MIN_POINTS_FOR_CELLS, 16)).round()
+    found = HDBSCAN(metric=metric).fit(X)
+    monkeypatch.setattr(spanning_tree, "MIN_POINTS_FOR_CELLS", np.inf)
+    assert_array_equal(found._linkage_matrix, HDBSCAN(metric=metric).fit(X)._linkage_matrix)
+
+
 def test_the_memory_is_linear_for_any_min_samples(monkeypatch):
     monkeypatch.setattr(spanning_tree, "NEIGHBOURS_PER_PASS", 2**15)
     X = points(1500)
@@ -167,9 +181,8 @@ def test_the_memory_is_linear_for_any_min_samples(monkeypatch):
 
 def test_a_cut_is_dbscan_without_its_border_points():
     X = points()
-    flat = DBSCAN(0.5, min_samples=6).fit(X)
-    expected = np.full(len(X), -1)
-    expected[flat.core_sample_indices_] = flat.labels_[flat.core_sample_indices_]
+    labels, is_core = reference.dbscan(cdist(X, X), 0.5, min_samples=6)
+    expected = np.where(is_core, labels, -1)
     expected[np.bincount(expected + 1)[expected + 1] < 2] = -1
     found = HDBSCAN(6).fit(X).dbscan_clustering(0.5, 2)
     assert_array_equal(first_members(found), first_members(expected))

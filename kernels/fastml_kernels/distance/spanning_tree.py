@@ -5,6 +5,7 @@ reachability* of two points is max(core[p], core[q], distance(p, q) / alpha).
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +14,14 @@ from scipy.sparse import csgraph
 
 from fastml_kernels.distance.boruvka import Edges, Neighbourhoods, boruvka
 from fastml_kernels.distance.boruvka_search import TreeSearch, search_by_blocks
+from fastml_kernels.distance.cell_index import CellIndex, suits_cells
 from fastml_kernels.distance.choice import suits_tree
 from fastml_kernels.distance.kd_search import TreeIndex
 from fastml_kernels.distance.matrix_index import MatrixIndex
-from fastml_kernels.distance.metrics import Euclidean, Minkowski, rdist_to_distance
+from fastml_kernels.distance.metrics import Cosine, Euclidean, Minkowski, rdist_to_distance
 from fastml_kernels.distance.neighbour_lists import NeighbourLists, sort_by_distance
 from fastml_kernels.distance.prim_order import in_prim_order
-from fastml_kernels.distance.search import Index, nearest
+from fastml_kernels.distance.search import Neighbours, nearest
 from fastml_kernels.distance.space import Space
 from fastml_kernels.distance.tile_index import TileIndex
 from fastml_kernels.distance.tiles import exact_points, listed_rdists, new_panel
@@ -29,11 +31,13 @@ from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.threads import parallel_map, spans
 
 # Neighbours beyond the k-th are found too. More spare Borůvka's rounds more searches.
-EXTRA_NEIGHBOURS = 3
+EXTRA_NEIGHBOURS = 5
 # No more of a point's neighbours than this are kept, so that the memory is linear for any k.
 MAX_LISTED = 128
 # With at most this many points, listing them all is quicker than building a tree.
 MAX_FULLY_LISTED = 64
+# With fewer points, dividing them into cells saves too little to repay compiling that search.
+MIN_POINTS_FOR_CELLS = 12_000
 # The neighbours that are found at a time. More keep more threads busy, and take more memory.
 NEIGHBOURS_PER_PASS = 2**22
 # The neighbours whose distances a thread computes again at a time.
@@ -49,9 +53,10 @@ class ReachabilityTree(NamedTuple):
 
 
 def _neighbourhoods(
-    index: Index, queries: Matrix, k: int, n_jobs: int | None, verbose: int
+    find: Callable[..., Neighbours], queries: Matrix, k: int, n_jobs: int | None, verbose: int
 ) -> Neighbourhoods:
-    n_samples = index.n_references
+    """Return the neighbourhoods of all the points, by a search like `nearest`."""
+    n_samples = len(queries)
     n_found = n_samples if n_samples <= MAX_FULLY_LISTED else min(n_samples, k + EXTRA_NEIGHBOURS)
     n_listed = min(n_found, MAX_LISTED)
     require_memory(12 * n_samples * n_listed, f"A table of {n_listed} neighbours for each sample")
@@ -63,7 +68,7 @@ def _neighbourhoods(
     )
     with progress("core distances", n_samples, verbose, "sample") as advance:
         for span in spans(n_samples, NEIGHBOURS_PER_PASS / n_found):
-            distances, rows = nearest(index, queries[span], n_found, n_jobs, advance)
+            distances, rows = find(queries[span], n_found, n_jobs=n_jobs, advance=advance)
             near.cores[span], near.core_neighbours[span] = distances[:, k - 1], rows[:, k - 1]
             near.distances[span] = distances[:, :n_listed]
             near.neighbours[span] = rows[:, :n_listed]
@@ -87,11 +92,16 @@ def _reduced_neighbourhoods(space: Space, points: Floats, k: int, verbose: int) 
     """Return the neighbourhoods of dense points in reduced distances, to the bit."""
     assert space.metric
     metric = Euclidean(power=1.0) if isinstance(space.metric, Euclidean) else space.metric
-    if space.n_rows > MAX_FULLY_LISTED and suits_tree(points):
-        index = TreeIndex(metric, points, space.n_jobs)
-        near = _neighbourhoods(index, points, k, space.n_jobs, verbose)
+    X, n_jobs = space.X, space.n_jobs
+    has_few_dimensions = len(X) > MAX_FULLY_LISTED and suits_tree(points)
+    may_use_cells = len(X) >= MIN_POINTS_FOR_CELLS and suits_cells(metric, X)
+    if may_use_cells and not (has_few_dimensions and isinstance(metric, Cosine)):
+        find = functools.partial(CellIndex(metric, X, n_jobs).approximate, recall=1.0)  # exact
+    elif has_few_dimensions:
+        find, X = functools.partial(nearest, TreeIndex(metric, points, n_jobs)), points
     else:
-        near = _neighbourhoods(TileIndex(metric, space.X), space.X, k, space.n_jobs, verbose)
+        find = functools.partial(nearest, TileIndex(metric, X))
+    near = _neighbourhoods(find, X, k, n_jobs, verbose)
     if isinstance(metric, Minkowski):  # the index has taken roots, which no power undoes exactly
         _write_rdists(space, near.neighbours, near.distances)
         _write_rdists(space, near.core_neighbours[:, None], near.cores[:, None])
@@ -126,7 +136,8 @@ def reachability_tree(
             n_samples,
             work_per_query=space.work_per_pair * n_samples,
         )
-        near = _neighbourhoods(index, np.arange(n_samples)[:, None], k, space.n_jobs, verbose)
+        find = functools.partial(nearest, index)
+        near = _neighbourhoods(find, np.arange(n_samples)[:, None], k, space.n_jobs, verbose)
         search = functools.partial(search_by_blocks, space)
     with (
         np.errstate(over="ignore", invalid="ignore"),
