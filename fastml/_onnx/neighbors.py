@@ -19,8 +19,7 @@ from fastml._onnx.tables import Table, conformed
 from fastml._onnx.trees import by_output_probabilities
 from fastml.cluster import LVQ
 from fastml.cluster._centroids import BaseKMeans
-from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor
-from fastml.neighbors._transformer import KNeighborsTransformer
+from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer
 from fastml.neural_network import SelfOrganizingMap
 from fastml_kernels.distance.metrics import Chebyshev, Euclidean, Manhattan
 from fastml_kernels.runtime.arrays import Floats, dense

@@ -79,6 +79,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         "effective_metric_params_",
         "_strategy",
         "_index",
+        "_cells",
     )
     recall = DEFAULT_RECALL  # of a pickle that has no such parameter
 
@@ -154,12 +155,14 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         if is_approximate:
             self._check_approximate()
         self._index: search.Index
+        self._cells: CellIndex | None = None
         if metric == "precomputed":
             self._index = MatrixIndex(np.asarray, X.shape[0], 4 * X.shape[0])
         elif self._strategy and (takes_sparse(self._strategy) or not sparse.issparse(X)):
             check_magnitude(self._strategy, self._max_abs)
             if is_approximate and suits_cells(self._strategy, X):
-                self._index = CellIndex(self._strategy, X, self.n_jobs)
+                self._cells = CellIndex(self._strategy, X, self.n_jobs)
+                self._index = self._cells.exact
             else:
                 use_tree = _USES_TREE.get(self.algorithm)
                 self._index = index_for(self._strategy, X, use_tree, self.n_jobs)
@@ -190,6 +193,14 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         convert = dense if sparse.issparse(queries) else csr_of
         return search.ConvertingIndex(self._index, convert), queries, n_jobs
 
+    def _cells_for(self, k: int) -> CellIndex | None:
+        """Return the index of an approximate search for k neighbours, or None for an exact one."""
+        if self._cells is None or self.algorithm != "approximate":
+            return None
+        params.check_params(type(self).__name__, APPROXIMATE_RULES, vars(self))
+        is_faster = self._cells.beats_brute_force(k, float(self.recall), self.n_jobs)
+        return self._cells if is_faster else None
+
     def _nearest(self, X: ArrayLike | None, k: int | None = None) -> search.Neighbours:
         index, queries, n_jobs = self._prepare(X)
         k = self.n_neighbors if k is None else k
@@ -205,10 +216,9 @@ class NeighborsBase(MultiOutputMixin, Estimator):
                 f"n_samples = {queries.shape[0]}"
             )
         with progress("neighbours", queries.shape[0], self.verbose, "query") as advance:
-            if isinstance(self._index, CellIndex) and self.algorithm == "approximate":
-                params.check_params(type(self).__name__, APPROXIMATE_RULES, vars(self))
+            if cells := self._cells_for(k):
                 given = None if X is None else queries
-                return self._index.approximate(given, k, float(self.recall), n_jobs, advance)
+                return cells.approximate(given, k, float(self.recall), n_jobs, advance)
             found = search.nearest(index, queries, n_searched, n_jobs, advance)
         return found.without_self() if X is None else found
 

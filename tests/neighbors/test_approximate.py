@@ -22,7 +22,7 @@ def clusters(n_rows=N_ROWS, seed=0):
 
 def approximate(X, **settings):
     model = NearestNeighbors(n_neighbors=K, algorithm="approximate", **settings).fit(X)
-    assert isinstance(model._index, CellIndex)
+    assert model._cells is not None
     return model
 
 
@@ -92,6 +92,7 @@ HARD = {
     "few distinct rows": X[np.arange(N_ROWS) % 40],
     "one distinct row": with_rows(slice(None), X[1]),
     "ties": (X > 0).astype(float),
+    "some ties": np.round(X / 4),
     "float32 far from zero": (X + 1e5).astype(np.float32),
     "time stamps": np.column_stack([DAYS, X]),
     "one outlier": with_rows((5, 2), 1e120),
@@ -104,7 +105,7 @@ HARD = {
 
 @pytest.mark.parametrize("name", HARD)
 def test_hard_rows(name):
-    """The index is used directly, since the estimator would take a KD-tree for some of these."""
+    """The index is used directly, since the estimator would take brute force for some of these."""
     rows, checked = HARD[name], slice(0, 600)
     index, true = CellIndex(Euclidean(), rows), exact(rows).kneighbors(rows[checked])
     assert_same(index.approximate(rows[checked], K, 1.0), true)
@@ -192,6 +193,17 @@ def test_what_cannot_be_approximate_is_refused():
 def test_few_rows_are_searched_exactly():
     model = NearestNeighbors(n_neighbors=K, algorithm="approximate", recall=0.1).fit(X[:300])
     assert_same(model.kneighbors(), exact(X[:300]).kneighbors())
+
+
+def test_noise_in_many_dimensions_is_searched_exactly():
+    noise = np.random.default_rng(0).normal(size=(MIN_POINTS, 64))
+    assert_same(*(fit(noise).kneighbors(noise[:200]) for fit in (approximate, exact)))
+
+
+def test_clusters_that_are_far_apart_are_searched_exactly():
+    centres = np.random.default_rng(0).normal(0, 30, (60, N_COLUMNS))
+    rows = X + centres[np.arange(N_ROWS) % 60]
+    assert approximate(rows)._cells.tuning(K, 0.95).reach == 1
 
 
 def test_the_cheapest_algorithm():

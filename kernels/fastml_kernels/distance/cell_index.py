@@ -7,13 +7,19 @@ gives the wanted recall with confidence, or is exact if that would be as fast.
 
 import bisect
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.distance.choice import MAX_TREE_FEATURES, effective_dimension
 from fastml_kernels.distance.coarse_quantiser import Quantiser, max_batch_size, train_centres
 from fastml_kernels.distance.float32_filter import MAX_FILTER_FEATURES
-from fastml_kernels.distance.inverted_file import InvertedFile, ProbePlan, order_by_cell
+from fastml_kernels.distance.inverted_file import (
+    Answer,
+    ExactPoints,
+    InvertedFile,
+    ProbePlan,
+    order_by_cell,
+)
 from fastml_kernels.distance.metrics import (
     Cosine,
     Euclidean,
@@ -22,16 +28,19 @@ from fastml_kernels.distance.metrics import (
     rdist_to_distance,
 )
 from fastml_kernels.distance.search import NEIGHBOURS_PER_BATCH, Neighbours
-from fastml_kernels.distance.tile_index import TileIndex
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_count
 
-# With fewer points, or up to this effective dimension, an exact search is as fast.
+# With fewer points, brute force is as fast. With fewer features, a KD-tree is.
 MIN_POINTS = 5000
-MAX_TREE_DIMENSION = 4
+MIN_FEATURES = 6
+# Brute force compares a pair in half the time, so it is faster if a query probes more than this.
+MAX_PROBED_FRACTION = 0.5
+# A search that would save less of its comparisons by missing neighbours misses none.
+MIN_SAVED_FRACTION = 0.2
 # There are this many times √n cells. More make fewer pairs to compare, and take longer to choose.
 CELLS_PER_ROOT = 1.0
 # The sample has this many queries, or enough that this many would miss a single neighbour.
@@ -44,15 +53,20 @@ MIN_HARD_QUERIES = 32
 VALUES_PER_SAMPLE_BATCH = 2**22
 
 
+class Tuning(NamedTuple):
+    """The reach that gives a recall, and what it costs."""
+
+    reach: float
+    n_pairs: float  # the points that a query is compared with, on average
+
+
 def suits_cells(metric: Metric | None, X: Matrix) -> bool:
     """Return whether a search in cells can serve these points, and would beat an exact one."""
     if not (isinstance(metric, Euclidean | Cosine) and isinstance(X, np.ndarray)):
         return False
     if len(X) < MIN_POINTS or X.shape[1] > MAX_FILTER_FEATURES:
         return False
-    if isinstance(metric, Cosine) or X.shape[1] > MAX_TREE_FEATURES:
-        return True
-    return effective_dimension(X) > MAX_TREE_DIMENSION
+    return isinstance(metric, Cosine) or X.shape[1] >= MIN_FEATURES
 
 
 def least_reach(needed: Floats, recall: float, n_features: int) -> float:
@@ -80,63 +94,82 @@ def _without_rows(found: Neighbours, own_rows: Ints) -> Neighbours:
     return Neighbours(*(np.where(is_past, array[:, 1:], array[:, :-1]) for array in found))
 
 
-class CellIndex(TileIndex):
+class CellIndex:
     """Dense points in cells, under the Euclidean or the cosine metric.
 
-    `approximate` searches the cells. The inherited searches are exact.
+    `approximate` searches the cells, and `exact` is an index of the same points for brute force.
     """
 
     def __init__(self, metric: Metric, X: Floats, n_jobs: int | None = None) -> None:
-        super().__init__(metric, X)
-        points = self._X
+        self._metric, self.exact = metric, ExactPoints(metric, X)
+        self._X = points = self.exact.points
         centres = train_centres(points, math.ceil(CELLS_PER_ROOT * math.sqrt(len(X))), n_jobs)
         labels = Quantiser(centres).homes(points.__getitem__, len(X), n_jobs)
         is_occupied = np.bincount(labels, minlength=len(centres)) > 0
         centres, labels = centres[is_occupied], (is_occupied.cumsum() - 1)[labels]
         self._quantiser = Quantiser(centres)
-        self.file = InvertedFile(metric, points, centres, labels, thread_count(n_jobs, 50 * X.size))
-        self._plans: dict[tuple[int, int, float], ProbePlan] = {}
+        self.file = InvertedFile(self.exact, centres, labels, thread_count(n_jobs, 50 * X.size))
+        self._tunings: dict[tuple[int, float], Tuning] = {}
 
-    def _needed_reaches(self, rows: Ints, plan: ProbePlan) -> Floats:
+    def _needed_reaches(self, rows: Ints, exact: Answer, plan: ProbePlan) -> Floats:
         """Return the least reach that finds each true neighbour of these points, but the nearest.
 
-        The nearest is the point itself. It is zero for those that the first probes find.
+        The nearest is the point itself. The reach is zero for those that the first probes find.
         """
         file, n_cells = self.file, len(plan.sizes)
-        homes = file.labels[rows]
-        exact = file.search(self._X[rows], homes, plan)
         cells = file.labels[exact.rows[:, 1:]]
         pairs, inverse = np.unique(rows[:, None] * n_cells + cells, return_inverse=True)
         queries, others = np.divmod(pairs, n_cells)
-        distances = file.bisector_distances(self._X[queries], file.labels[queries], others)
+        homes = file.labels[queries]
+        distances = np.maximum(file.bisector_distances(self._X[queries], homes, others), 0)
         first_homes = np.repeat(np.arange(n_cells), np.diff(plan.first_starts))
-        first_pairs = first_homes * n_cells + plan.first_cells
-        distances[np.isin(file.labels[queries] * n_cells + others, first_pairs)] = 0
-        return np.maximum(distances, 0)[inverse].reshape(cells.shape) / exact.radii[:, None]
+        distances[np.isin(homes * n_cells + others, first_homes * n_cells + plan.first_cells)] = 0
+        return distances[inverse].reshape(cells.shape) / exact.radii[:, None]
 
-    def _tuned_reach(self, k: int, recall: float, n_jobs: int | None) -> float:
-        """Return the reach at which a point finds this fraction of the k nearest others."""
-        if recall == 1 or k >= self.n_references:
-            return 1.0
-        file = self.file
-        distinct = np.flatnonzero(file.n_earlier_copies == 0)
-        size = min(len(distinct), max(MIN_SAMPLE_SIZE, math.ceil(MIN_MISSES / (1 - recall))))
-        sample = distinct[stream(1).choice(len(distinct), size, replace=False)]
-        sample = sample[order_by_cell(file.labels[sample])]
-        plan = file.exact_plan(k + 1)
-        n_threads = thread_count(n_jobs, size * self._X.size)
-        batch_size = VALUES_PER_SAMPLE_BATCH / (min(k, len(plan.sizes)) * self._X.shape[1] + k)
-        batches = [sample[span] for span in even_spans(size, max(1, batch_size), n_threads)]
-        needed = parallel_map(lambda rows: self._needed_reaches(rows, plan), batches, n_threads)
-        return least_reach(np.concatenate(needed), recall, self._X.shape[1])
+    def _sample(self, recall: float) -> Ints:
+        """Return the distinct points that the search is tuned on, in the order of their cells."""
+        distinct = np.flatnonzero(self.file.n_earlier_copies == 0)
+        size = MIN_SAMPLE_SIZE
+        if recall < 1:
+            size = max(size, math.ceil(MIN_MISSES / (1 - recall)))
+        sample = distinct[stream(1).choice(len(distinct), min(size, len(distinct)), replace=False)]
+        return sample[order_by_cell(self.file.labels[sample])]
 
-    def plan(self, k: int, n_searched: int, recall: float, n_jobs: int | None) -> ProbePlan:
-        """Return the plan for k neighbours, of which a search for one more finds the query too."""
-        key = k, n_searched, recall
-        if key not in self._plans:
-            reach = self._tuned_reach(k, recall, n_jobs)
-            self._plans[key] = self.file.exact_plan(n_searched)._replace(reach=reach)
-        return self._plans[key]
+    def _tune(self, k: int, recall: float, n_jobs: int | None) -> Tuning:
+        """Return how a point finds this fraction of the k nearest others."""
+        if k >= len(self._X):
+            return Tuning(1.0, len(self._X))
+        file, sample, n_features = self.file, self._sample(recall), self._X.shape[1]
+        plan, n_cells = file.exact_plan(k + 1), len(file.cells.centres)
+        n_threads = thread_count(n_jobs, len(sample) * self._X.size)
+        batch_size = max(1, VALUES_PER_SAMPLE_BATCH / (min(k, n_cells) * n_features + k))
+        batches = [sample[span] for span in even_spans(len(sample), batch_size, n_threads)]
+
+        def search_exactly(rows: Ints) -> tuple[Floats, int]:
+            answer = file.search(self._X[rows], file.labels[rows], plan)
+            return self._needed_reaches(rows, answer, plan), answer.n_pairs
+
+        def count_pairs(rows: Ints) -> int:
+            return file.search(self._X[rows], file.labels[rows], plan._replace(reach=reach)).n_pairs
+
+        needed, n_pairs = zip(*parallel_map(search_exactly, batches, n_threads), strict=True)
+        exact = Tuning(1.0, sum(n_pairs) / len(sample))
+        if recall == 1:
+            return exact
+        reach = least_reach(np.concatenate(needed), recall, n_features)
+        tuned = Tuning(reach, sum(parallel_map(count_pairs, batches, n_threads)) / len(sample))
+        saved = (exact.n_pairs - tuned.n_pairs) / (exact.n_pairs + n_cells)
+        return tuned if saved > MIN_SAVED_FRACTION else exact
+
+    def tuning(self, k: int, recall: float, n_jobs: int | None = None) -> Tuning:
+        """Return the tuning for k neighbours, which is made when it is first needed."""
+        if (k, recall) not in self._tunings:
+            self._tunings[k, recall] = self._tune(k, recall, n_jobs)
+        return self._tunings[k, recall]
+
+    def beats_brute_force(self, k: int, recall: float, n_jobs: int | None = None) -> bool:
+        """Return whether `approximate` is the faster. It is not on noise in many dimensions."""
+        return self.tuning(k, recall, n_jobs).n_pairs <= MAX_PROBED_FRACTION * len(self._X)
 
     def _search(self, queries: Floats, homes: Ints, plan: ProbePlan) -> Neighbours:
         """Return the neighbours of a batch of prepared queries."""
@@ -162,9 +195,11 @@ class CellIndex(TileIndex):
 
         Without queries, each of the points is one, and is not its own neighbour.
         """
-        n_queries = self.n_references if queries is None else queries.shape[0]
+        n_queries = len(self._X) if queries is None else queries.shape[0]
         require_memory(16 * n_queries * k, f"A table of {k:,} neighbours for {n_queries:,} queries")
-        plan = self.plan(k, k + (queries is None), recall, n_jobs)
+        n_searched = k + 1 if queries is None else k
+        reach = self.tuning(k, recall, n_jobs).reach
+        plan = self.file.exact_plan(n_searched)._replace(reach=reach)
 
         def prepared(rows: Ints | slice) -> Floats:
             if queries is None:

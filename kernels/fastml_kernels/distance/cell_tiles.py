@@ -14,7 +14,7 @@ import numpy as np
 
 from fastml_kernels.distance.bit_masks import first_bits, without_lowest_bit
 from fastml_kernels.distance.candidates import MASK_LANES, MAX_COORDINATE, Candidates, collect
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, round_up
+from fastml_kernels.runtime.arrays import CACHE_LINE, Floats, Ints, aligned_empty, round_up
 from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 from fastml_kernels.runtime.simd import (
     STRIP_BYTES,
@@ -31,6 +31,7 @@ from fastml_kernels.runtime.simd import (
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     sqrt,
     store,
     store_rows,
@@ -43,6 +44,8 @@ PANEL_LANES = STRIP_BYTES // 4
 # A block of queries meets a span of points at once. Their bounds stay in the first-level cache.
 BLOCK_SIZE = 16
 SPAN = 256
+# The values of a query that are prefetched as it joins a block. The CPU finds the rest itself.
+PREFETCHED_VALUES = 64
 
 
 class Cells(NamedTuple):
@@ -87,17 +90,46 @@ def _add_probe(probes: Ints, cell: int, q: int) -> None:
 
 
 @inline
-def _centre_query(query: Floats, centre: Floats, scale: float, out: Floats) -> float:
-    """Write x = (query − centre)·scale, clipped, to `out`, and return |x|²."""
-    width, n_features = lanes(out), len(query)
+def _centre(point: Floats, centre: Floats, scale: float, out: Floats) -> float:
+    """Write x = (point − centre)·scale, clipped, to `out`, and return |x|²."""
+    width, n_features = lanes(out), len(point)
     squares = zeros(out, width)
     for j in range(0, n_features, width):
-        offset = load_masked(query, j, width, n_features - j)
+        offset = load_masked(point, j, width, n_features - j)
         offset -= load_masked(centre, j, width, n_features - j)
         x = maximum(minimum(convert(offset * scale, out), MAX_COORDINATE), -MAX_COORDINATE)
         store(out, j, x)
         squares = fma(x, x, squares)
     return lane_sum(squares)
+
+
+@kernel
+def pack_points(
+    cells: Cells,
+    cell: int,
+    points: Floats,
+    first_slot: int,
+    shrink: float,
+    block: Block,
+    keys: Floats,
+) -> None:
+    """Write the points to the panels from `first_slot` on, and pad the last panel.
+
+    A point's sums start from shrink·|y|². `keys` gets a hash of each, the same for equal points.
+    """
+    n_features, centre, y = points.shape[1], cells.centres[cell], block.centred[0]
+    for i in range(-(-len(points) // PANEL_LANES) * PANEL_LANES):
+        panel, lane = cells.panels[(first_slot + i) // PANEL_LANES], i % PANEL_LANES
+        if i >= len(points):
+            panel[:, lane] = 0
+            panel[n_features, lane] = np.inf
+            continue
+        panel[n_features, lane] = shrink * _centre(points[i], centre, cells.scale, y)
+        key = 0.0
+        for j in range(n_features):
+            panel[j, lane] = -2 * y[j]
+            key += (points[i, j] - centre[j]) * np.sqrt(np.float32(j + 2))
+        keys[i] = key
 
 
 @subroutine
@@ -127,7 +159,9 @@ def _scan_block(
     """Collect candidates among the cell's first `size` points, for the block's `count` queries."""
     for b in range(count):
         q = block.queries[b]
-        square = _centre_query(queries[q], cells.centres[cell], cells.scale, block.centred[b])
+        square = _centre(queries[q], cells.centres[cell], cells.scale, block.centred[b])
+        prefetch(found.bounds, (q, found.counts[q]))
+        prefetch(found.slots, (q, found.counts[q]))
         block.starts[b, 0] = (1 - found.relative_error) * square
         found.slacks[q] = max(found.slacks[q], 7 * found.relative_error * square)
     for first in range(0, size, SPAN):
@@ -153,6 +187,8 @@ def scan_cells(
             while probes[cell, word]:
                 block.queries[count] = 64 * word + lowest_bit(probes[cell, word])
                 probes[cell, word] = without_lowest_bit(probes[cell, word])
+                for j in range(0, min(queries.shape[1], PREFETCHED_VALUES), CACHE_LINE // 8):
+                    prefetch(queries, (block.queries[count], j))
                 count += 1
                 n_pairs += sizes[cell]
                 if count == BLOCK_SIZE:
@@ -221,7 +257,7 @@ def probe_near_cells(
             if homes[first_query + count] != home:
                 break
             query = queries[first_query + count]
-            _centre_query(query, cells.centres[home], cells.scale, block.centred[count])
+            _centre(query, cells.centres[home], cells.scale, block.centred[count])
             count += 1
         for first_cell in range(0, n_cells, SPAN):
             n_planes = min(SPAN, n_cells - first_cell)

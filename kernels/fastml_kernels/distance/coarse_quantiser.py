@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastml_kernels.data.origin import sample_median
-from fastml_kernels.distance.inverted_file import InvertedFile
+from fastml_kernels.distance.inverted_file import ExactPoints, InvertedFile
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
@@ -26,7 +26,7 @@ FIRST_FRACTION = 1 / 4
 MAX_LOAD = 1.4
 # The values in a batch of queries. More spend less time in Python, and fewer stay in cache.
 VALUES_PER_BATCH = 2**17
-MIN_BATCH_SIZE, MAX_BATCH_SIZE = 512, 4096
+MIN_BATCH_SIZE, MAX_BATCH_SIZE = 512, 2048
 
 
 def max_batch_size(n_features: int) -> int:
@@ -39,7 +39,7 @@ class Quantiser:
 
     def __init__(self, centres: Floats) -> None:
         origin, labels = sample_median(centres)[None], np.zeros(len(centres), np.int64)
-        self._centres = InvertedFile(Euclidean(), centres, origin, labels, n_threads=1)
+        self._centres = InvertedFile(ExactPoints(Euclidean(), centres), origin, labels, n_threads=1)
         self._plan = self._centres.exact_plan(1)
 
     def homes(self, points: Callable[[slice], Floats], count: int, n_jobs: int | None) -> Ints:

@@ -5,7 +5,8 @@ the cells around it. The k-th distance r among their points bounds the true one.
 cell whose bisector with the home is within `reach`·r. A reach of 1 misses no neighbour.
 
 The answer is the exact k nearest among the points of those cells. So it depends on neither the
-other queries nor the threads.
+other queries nor the threads. A query for which float32 cannot tell many of them apart, such as a
+very distant one, is compared with all the points in float64.
 """
 
 import math
@@ -16,7 +17,6 @@ import numpy as np
 from fastml_kernels.data.origin import sample_median
 from fastml_kernels.distance.candidates import (
     MASK_LANES,
-    MAX_COORDINATE,
     OVERFLOWED,
     UNLIMITED,
     Candidates,
@@ -29,14 +29,15 @@ from fastml_kernels.distance.cell_tiles import (
     Cells,
     new_block,
     no_probes,
+    pack_points,
     probe_listed_cells,
     probe_near_cells,
     scan_cells,
 )
+from fastml_kernels.distance.collectors import NeighbourHeaps
 from fastml_kernels.distance.float32_filter import relative_error_of
-from fastml_kernels.distance.metrics import Metric
 from fastml_kernels.distance.neighbour_lists import NeighbourLists, sort_by_distance
-from fastml_kernels.distance.tiles import exact_points, listed_rdists, new_panel
+from fastml_kernels.distance.tile_index import TileIndex
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, round_up
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans
@@ -46,6 +47,8 @@ FIRST_POINTS_PER_NEIGHBOUR = 2
 # A buffer holds this multiple of k, and some more. Larger ones are tightened less often, and let
 # more points in between. One that ties overflow is replaced by one that is GROWTH times as large.
 CANDIDATES_PER_NEIGHBOUR, SPARE_CANDIDATES, GROWTH = 2, 32, 8
+# What a candidate costs, in multiply-adds of brute force, which takes over where that is cheaper.
+WORK_PER_CANDIDATE = 1000
 # The candidates of all the queries that are answered at once. This bounds each thread's memory.
 CANDIDATES_PER_BATCH = 2**19
 # The points whose offsets from their centres set the scale.
@@ -73,6 +76,24 @@ class Answer(NamedTuple):
     n_pairs: int  # that were compared
 
 
+class ExactPoints(TileIndex):
+    """The exact distances that an inverted file needs, for queries as the metric takes them."""
+
+    @property
+    def points(self) -> Floats:
+        """The reference points, as the metric takes them."""
+        return self._X
+
+    def rank(self, queries: Floats, lists: NeighbourLists) -> None:
+        """Write the reduced distances of the listed points, and sort each list."""
+        self._refine(queries, lists)
+        sort_by_distance(lists)
+
+    def nearest_prepared(self, queries: Floats, k: int) -> NeighbourHeaps:
+        """Return the k nearest of all the points, in order."""
+        return self._nearest_exact(queries, k)
+
+
 def _norms(X: Floats) -> Floats:
     return np.sqrt(np.einsum("ij,ij->i", X, X))
 
@@ -94,6 +115,8 @@ def _count_earlier_copies(X: Floats, rows: Ints, keys: Floats) -> Ints:
     """
     order = np.argsort(keys, kind="stable")
     tied = np.flatnonzero(np.diff(keys[order]) == 0) + 1
+    if len(tied) == 0:
+        return np.zeros(len(rows), np.int64)
     run_starts = np.arange(len(rows))
     for span in spans(len(tied), VALUES_PER_CHUNK / X.shape[1]):
         is_copy = (X[rows[order[tied[span]]]] == X[rows[order[tied[span] - 1]]]).all(axis=1)
@@ -104,12 +127,14 @@ def _count_earlier_copies(X: Floats, rows: Ints, keys: Floats) -> Ints:
 
 
 class InvertedFile:
-    """The points X in cells. `labels` has each one's nearest centre, and no cell is empty."""
+    """The points of an exact index, in cells, none of which is empty.
 
-    def __init__(
-        self, metric: Metric, X: Floats, centres: Floats, labels: Ints, n_threads: int
-    ) -> None:
-        self.metric, self.X, self.labels = metric, frozen(X), labels
+    `labels` has each point's nearest centre. Queries come as the metric takes them.
+    """
+
+    def __init__(self, exact: ExactPoints, centres: Floats, labels: Ints, n_threads: int) -> None:
+        X = exact.points
+        self._exact, self.X, self.labels = exact, X, labels
         self._relative_error = relative_error_of(X.shape[1])
         sizes = np.bincount(labels)
         slot_ends = (-(-sizes // PANEL_LANES) * PANEL_LANES).cumsum()
@@ -127,29 +152,22 @@ class InvertedFile:
         )
         self._slot_rows = np.zeros(n_slots, np.int64)
         self.n_earlier_copies = np.zeros(len(X), np.int64)
+        self._plans: dict[int, ProbePlan] = {}
         self.order = order_by_cell(labels)
         members = np.split(self.order, sizes.cumsum()[:-1])
         parallel_map(lambda cell: self._fill(cell, members[cell]), range(len(sizes)), n_threads)
 
     def _pack(self, cell: int, rows: Ints) -> Floats:
         """Write the points `X[rows]` to the cell's panels, and return a hash of each."""
-        cells, n_features = self.cells, self.X.shape[1]
-        weights, keys = np.sqrt(np.arange(2, n_features + 2)), np.empty(len(rows))
-        first_slot = cells.first_slots[cell]
+        n_features, first_slot = self.X.shape[1], int(self.cells.first_slots[cell])
+        block, keys, shrink = new_block(n_features), np.empty(len(rows)), 1 - self._relative_error
         self._slot_rows[first_slot : first_slot + len(rows)] = rows
         for span in spans(len(rows), round_up(1 + VALUES_PER_CHUNK // n_features, PANEL_LANES)):
             check_interrupt()
-            y = self.X.take(rows[span], axis=0) - cells.centres[cell]
-            keys[span] = np.einsum("ij,j->i", y, weights)
-            with np.errstate(over="ignore"):
-                y *= cells.scale
-            y.clip(-MAX_COORDINATE, MAX_COORDINATE, out=y)
-            packed = np.zeros((round_up(len(y), PANEL_LANES), n_features + 1), np.float32)
-            np.multiply(y, -2, out=packed[: len(y), :-1], casting="same_kind")
-            packed[: len(y), -1] = (1 - self._relative_error) * np.einsum("ij,ij->i", y, y)
-            packed[len(y) :, -1] = np.inf
-            panels = packed.reshape(-1, PANEL_LANES, n_features + 1).transpose(0, 2, 1)
-            cells.panels[(first_slot + span.start) // PANEL_LANES :][: len(panels)] = panels
+            points = frozen(self.X.take(rows[span], axis=0), np.float64)
+            pack_points(
+                self.cells, cell, points, first_slot + span.start, shrink, block, keys[span]
+            )
         return keys
 
     def _fill(self, cell: int, rows: Ints) -> None:
@@ -161,6 +179,11 @@ class InvertedFile:
 
     def exact_plan(self, k: int) -> ProbePlan:
         """Return the plan of reach 1."""
+        if k not in self._plans:
+            self._plans[k] = self._new_plan(k)
+        return self._plans[k]
+
+    def _new_plan(self, k: int) -> ProbePlan:
         centres = self.cells.centres
         sizes = np.bincount(self.labels[self.n_earlier_copies < k])
         n_wanted = FIRST_POINTS_PER_NEIGHBOUR * k
@@ -200,9 +223,7 @@ class InvertedFile:
         starts = np.append(0, found.counts.cumsum())
         lists = NeighbourLists(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
         list_candidates(found, self._slot_rows, lists.indices)
-        points, panel = exact_points(self.X, lists.indices), new_panel(self.X.shape[1], np.float64)
-        listed_rdists(self.metric, queries, starts, points, panel, lists.distances)
-        sort_by_distance(lists)
+        self._exact.rank(queries, lists)
         return lists
 
     def _attempt(
@@ -229,8 +250,10 @@ class InvertedFile:
         rdists, radii = np.empty((len(queries), plan.k)), np.empty(len(queries))
         rows, n_pairs = np.empty(rdists.shape, np.int64), 0
         capacity = CANDIDATES_PER_NEIGHBOUR * plan.k + SPARE_CANDIDATES
+        max_capacity = max(capacity, self.X.size / WORK_PER_CANDIDATE)
         is_open = np.ones(len(queries), bool)
-        while len(unanswered := np.flatnonzero(is_open)):
+        while is_open.any() and capacity <= max_capacity:
+            unanswered = np.flatnonzero(is_open)
             for span in spans(len(unanswered), CANDIDATES_PER_BATCH / capacity):
                 batch = unanswered[span]
                 chosen = frozen(queries if len(batch) == len(queries) else queries[batch], float)
@@ -240,6 +263,10 @@ class InvertedFile:
                 is_open[done] = False
                 n_pairs += part.n_pairs
             capacity *= GROWTH
+        if is_open.any():
+            heaps = self._exact.nearest_prepared(frozen(queries[is_open], float), plan.k)
+            rdists[is_open], rows[is_open], radii[is_open] = heaps.rdists, heaps.indices, np.inf
+            n_pairs += len(heaps.rdists) * len(self.X)
         return Answer(rdists, rows, radii, n_pairs)
 
 
