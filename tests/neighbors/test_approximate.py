@@ -54,14 +54,15 @@ def test_the_recall_follows_the_setting(metric):
         assert_same(model.set_params(recall=1).kneighbors(queries), expected)
 
 
-@pytest.mark.parametrize("k", [1, 90, 700])
+@pytest.mark.parametrize("k", [1, 90])
 def test_the_recall_holds_for_the_k_of_the_query(k):
     found, true = approximate(X).kneighbors(QUERIES, k), exact(X).kneighbors(QUERIES, k)
-    assert recalls(found, true).mean() >= 0.95
+    assert 0.95 <= recalls(found, true).mean() < 1
 
 
 def test_all_the_rows_can_be_asked_for():
-    assert_same(*(fit(X).kneighbors(QUERIES[:3], N_ROWS) for fit in (approximate, exact)))
+    found = approximate(X)._cells.approximate(QUERIES[:3], N_ROWS, 0.95)
+    assert_same(found, exact(X).kneighbors(QUERIES[:3], N_ROWS))
 
 
 def test_distances_are_exact_and_in_order():

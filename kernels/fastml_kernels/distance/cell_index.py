@@ -49,8 +49,6 @@ MIN_SAMPLE_SIZE, MIN_MISSES = 512, 25
 STANDARD_ERRORS = 3.0
 # With fewer queries that need a second probe, the sample says too little about such queries.
 MIN_HARD_QUERIES = 32
-# The values in the vectors between a batch of the sample and its neighbours' centres.
-VALUES_PER_SAMPLE_BATCH = 2**22
 
 
 class Tuning(NamedTuple):
@@ -111,6 +109,10 @@ class CellIndex:
         self.file = InvertedFile(self.exact, centres, labels, thread_count(n_jobs, 50 * X.size))
         self._tunings: dict[tuple[int, float], Tuning] = {}
 
+    def _batches(self, n_queries: int, k: int, n_threads: int) -> list[slice]:
+        max_size = min(max_batch_size(self._X.shape[1]), 1 + NEIGHBOURS_PER_BATCH // k)
+        return even_spans(n_queries, max_size, n_threads)
+
     def _needed_reaches(self, rows: Ints, exact: Answer, plan: ProbePlan) -> Floats:
         """Return the least reach that finds each true neighbour of these points, but the nearest.
 
@@ -121,7 +123,7 @@ class CellIndex:
         pairs, inverse = np.unique(rows[:, None] * n_cells + cells, return_inverse=True)
         queries, others = np.divmod(pairs, n_cells)
         homes = file.labels[queries]
-        distances = np.maximum(file.bisector_distances(self._X[queries], homes, others), 0)
+        distances = np.maximum(file.bisector_distances(queries, others), 0)
         first_homes = np.repeat(np.arange(n_cells), np.diff(plan.first_starts))
         distances[np.isin(homes * n_cells + others, first_homes * n_cells + plan.first_cells)] = 0
         return distances[inverse].reshape(cells.shape) / exact.radii[:, None]
@@ -142,8 +144,7 @@ class CellIndex:
         file, sample, n_features = self.file, self._sample(recall), self._X.shape[1]
         plan, n_cells = file.exact_plan(k + 1), len(file.cells.centres)
         n_threads = thread_count(n_jobs, len(sample) * self._X.size)
-        batch_size = max(1, VALUES_PER_SAMPLE_BATCH / (min(k, n_cells) * n_features + k))
-        batches = [sample[span] for span in even_spans(len(sample), batch_size, n_threads)]
+        batches = [sample[span] for span in self._batches(len(sample), k, n_threads)]
 
         def search_exactly(rows: Ints) -> tuple[Floats, int]:
             answer = file.search(self._X[rows], file.labels[rows], plan)
@@ -222,6 +223,5 @@ class CellIndex:
             advance(len(batch))
 
         n_threads = thread_count(n_jobs, n_queries * (4 * self.file.cells.centres.size + 500 * k))
-        batch_size = min(max_batch_size(self._X.shape[1]), 1 + 2 * NEIGHBOURS_PER_BATCH // k)
-        parallel_map(search_batch, even_spans(n_queries, batch_size, n_threads), n_threads)
+        parallel_map(search_batch, self._batches(n_queries, k, n_threads), n_threads)
         return Neighbours(distances, rows)

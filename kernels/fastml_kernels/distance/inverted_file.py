@@ -53,7 +53,7 @@ WORK_PER_CANDIDATE = 1000
 CANDIDATES_PER_BATCH = 2**19
 # The points whose offsets from their centres set the scale.
 SCALE_SAMPLE_SIZE = 256
-# Values that are packed at once. More spend less time in Python, and fewer stay in cache.
+# Values that are worked on at once. More spend less time in Python; fewer stay in cache.
 VALUES_PER_CHUNK = 2**16
 
 
@@ -194,13 +194,16 @@ class InvertedFile:
         first_starts = np.cumsum([0, *map(len, first_cells)])
         return ProbePlan(k, 1.0, sizes, first_starts, np.concatenate(first_cells))
 
-    def bisector_distances(self, queries: Floats, homes: Ints, others: Ints) -> Floats:
-        """Return the distance from each query to the bisector of its home and one other cell."""
-        centres = self.cells.centres
-        normals = centres[homes] - centres[others]
-        gaps = _norms(normals)
-        normals /= np.where(gaps > 0, gaps, 1)[:, None]
-        return gaps / 2 + np.einsum("ij,ij->i", queries - centres[homes], normals)
+    def bisector_distances(self, rows: Ints, others: Ints) -> Floats:
+        """Return the distance from each point `X[rows]` to the bisector of its cell and another."""
+        centres, distances = self.cells.centres, np.empty(len(rows))
+        for span in spans(len(rows), VALUES_PER_CHUNK / self.X.shape[1]):
+            own = centres[self.labels[rows[span]]]
+            normals = own - centres[others[span]]
+            gaps = _norms(normals)
+            normals /= np.where(gaps > 0, gaps, 1)[:, None]
+            distances[span] = gaps / 2 + np.einsum("ij,ij->i", self.X[rows[span]] - own, normals)
+        return distances
 
     def _scan(self, queries: Floats, probes: Ints, sizes: Ints, found: Candidates) -> int:
         """Collect the candidates in the probed cells, and return the pairs that were compared."""

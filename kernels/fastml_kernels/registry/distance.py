@@ -145,7 +145,7 @@ def _in_given_cells() -> Entry:
     reach = 0.2
 
     def centres_of(X: Floats) -> Floats:
-        return X[: min(len(X) // 4, SPAN + 9)].astype(np.float64)
+        return X[: min(1 + len(X) // 4, SPAN + 9)].astype(np.float64)
 
     def driver(queries: Floats, X: Floats) -> Any:
         centres, k = centres_of(X), min(N_NEIGHBOURS, len(X))
