@@ -179,7 +179,7 @@ CASES = [
     Case(cluster.LVQ(2, random_state=0), {"n_epochs": 10**6}),
     Case(metrics.ValueDifferenceMetric(categorical_features=[0]), None, False, False, keeps_rows=1),
     Case(neighbors.NearestNeighbors(), {"p": 2.5}),
-    Case(neighbors.KNeighborsTransformer(n_neighbors=2), {"p": 2.5}),
+    Case(neighbors.KNeighborsTransformer(n_neighbors=2), None, most_rows=1200),
     Case(neighbors.KNeighborsClassifier(), {"p": 2.5}),
     Case(neighbors.KNeighborsRegressor(weights="distance"), {"p": 2.5}),
     Case(neighbors.LocalOutlierFactor(novelty=True), {"p": 2.5}, most_rows=3300, keeps_rows=2),

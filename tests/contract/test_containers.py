@@ -88,7 +88,8 @@ def test_float32(case, dtype):
     )
 
 
-@for_each()
+# Its output is sparse, which no frame holds. scikit-learn's refuses too.
+@for_each(lambda case: case.name != "KNeighborsTransformer")
 def test_frames_as_the_output_of_transformers_change_no_answer(case):
     X, y = sample(case)
     with sklearn.config_context(transform_output="pandas"):

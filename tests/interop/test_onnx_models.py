@@ -88,6 +88,11 @@ def test_several_targets(model):
     assert_exports(clone(model).fit(X, (X[:, :3] > 0).astype(int)), X)
 
 
+def test_a_graph_of_connectivity():
+    X = numbers()[0]
+    assert_exports(neighbors.KNeighborsTransformer(mode="connectivity").fit(X[:40]), X)
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan", "chebyshev"])
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
 def test_neighbours_that_tie_but_for_rounding(random, metric, weights):
@@ -135,6 +140,7 @@ def test_threshold_units():
     [
         (svm.SVC(kernel=lambda A, B: A @ B.T), "kernel is a Python function"),
         (neighbors.KNeighborsClassifier(metric="cosine"), "'cosine' has no graph.*Normalizer"),
+        (neighbors.KNeighborsTransformer(algorithm="approximate"), "search is approximate"),
         (neighbors.KNeighborsClassifier(weights=np.exp), "weights are a Python function"),
         (linear_model.MaxEntClassifier(features=[lambda x, y: x[0] * (y == "a")]), "functions"),
     ],
