@@ -28,12 +28,13 @@ def _strip(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats]:
 
 def _graph_and_blocks(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, ...]:
     (W,) = _strip(rng, size, dtype)
-    return W, rng.normal(size=(len(W), 16)), rng.normal(size=(len(W), 20))
+    return W, rng.normal(size=(len(W), 4)), rng.normal(size=(len(W), 28))
 
 
 def _products(W: Floats, first: Floats, second: Floats) -> tuple[Floats, Floats]:
     images = np.empty_like(first), np.empty_like(second)
-    Level(W, None, thread_count(None)).multiply(first, images[0])
+    with single_threaded_blas:
+        Level(W, None, thread_count(None)).multiply(first, images[0])
     Level(sparse.csr_array(W), None, thread_count(None)).multiply(second, images[1])
     return images
 

@@ -15,6 +15,7 @@ from fastml_kernels.distance.union_find import find, union
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.parallel import Team, parallel_for
+from fastml_kernels.runtime.simd import prefetch
 from fastml_kernels.spectral.graph import (
     Graph,
     count_tasks,
@@ -30,6 +31,8 @@ STRONG_FRACTION = 0.45
 FREE = -1
 # Spare items that keep two threads' workspaces off one cache line.
 PADDING = 16
+# With more nodes, their labels outgrow the second-level cache.
+CACHED_NODES = 2**16
 
 
 def groups_of(labels: Ints) -> Groups:
@@ -125,8 +128,17 @@ class Contraction(NamedTuple):
 @inline
 def _sum_edges(graph: Graph, groups: Groups, group: int, sums: Floats, met: Ints) -> int:
     """Add up a group's weights to each group, and return how many it meets."""
+    members = groups.members[groups.starts[group] : groups.starts[group + 1]]
+    if len(groups.labels) > CACHED_NODES:
+        # The stores below depend on the data, so each miss of the cache would be waited for alone.
+        for i in members:
+            prefetch(graph.neighbours, graph.starts[i])
+            prefetch(graph.weights, graph.starts[i])
+        for i in members:
+            for e in edges_of(graph, i):
+                prefetch(groups.labels, neighbour_of(graph, i, e))
     n_met = 0
-    for i in groups.members[groups.starts[group] : groups.starts[group + 1]]:
+    for i in members:
         for e in edges_of(graph, i):
             other = np.uint32(groups.labels[neighbour_of(graph, i, e)])
             if sums[other] == 0 and graph.weights[e] > 0:

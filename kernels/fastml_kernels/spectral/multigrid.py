@@ -21,6 +21,7 @@ from fastml_kernels.spectral.products import (
     Groups,
     System,
     apply_laplacian,
+    multiply_dense,
     prolong,
     restrict,
 )
@@ -121,9 +122,12 @@ class Level:
 
     def multiply(self, x: Floats, out: Floats, shift: float = 0.0) -> None:
         """Write (L + shift·M)·x to `out`."""
-        apply_laplacian(
-            self.team, System(self.graph, self.masses, shift, self.ones), PRODUCT, x, x, out
-        )
+        if self.graph.dense_width:
+            diagonal = self.degrees.total + shift * self.masses
+            multiply_dense(self.W, diagonal, x, out, self.n_threads)
+        else:
+            system = System(self.graph, self.masses, shift, self.ones)
+            apply_laplacian(self.team, system, PRODUCT, x, x, out)
 
     def cycle(self, b: Floats, shift: float, out: Floats) -> None:
         """Write an approximation of (L + shift·M)⁻¹·b to `out`."""
@@ -132,7 +136,7 @@ class Level:
             steps = DAMPING / (self.degrees.total + shift * self.masses)
             self._system = System(self.graph, self.masses, shift, steps)
         team, system, labels = self.team, self._system, self.aggregates.labels
-        if len(self.graph.weights) > MAX_SMOOTHED_EDGES * self.n_nodes:
+        if self.graph.dense_width or len(self.graph.weights) > MAX_SMOOTHED_EDGES * self.n_nodes:
             prolong(team, labels, self._coarse_correction(b, shift), system.steps, b, out)
             return
         if self._workspace.shape != b.shape:
