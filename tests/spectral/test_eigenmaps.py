@@ -61,11 +61,13 @@ def test_unnormalised(name):
 
 def test_tiny_gaps_take_few_iterations():
     n_nodes = 20_000
-    found = solve(graphs.path(n_nodes), 3, max_iter=30)
+    order = np.random.default_rng(0).permutation(n_nodes)  # so many nodes are renumbered
+    found = solve(graphs.path(n_nodes)[order][:, order], 3, max_iter=30)
+    vectors = found.vectors[order.argsort()]
     angles = np.pi * np.arange(3) / (n_nodes - 1)
     np.testing.assert_allclose(found.values, 2 * np.sin(angles / 2) ** 2, rtol=1e-9)
     cosines = np.cos(np.outer(np.arange(n_nodes), angles))
-    np.testing.assert_allclose(found.vectors / found.vectors[0], cosines, atol=1e-5)
+    np.testing.assert_allclose(vectors / vectors[0], cosines, atol=1e-5)
 
 
 def test_a_cluster_of_eigenvalues_near_one():

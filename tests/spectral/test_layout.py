@@ -13,9 +13,11 @@ def correlation(a, b):
     return abs(np.corrcoef(a, b)[0, 1])
 
 
-def test_a_path_is_unrolled():
-    points = spectral_layout(graphs.path(2000), 2, stream(0), 1)
-    assert correlation(points[:, 0], np.cos(np.linspace(0, np.pi, 2000))) > 0.999
+@pytest.mark.parametrize("n_nodes", [2000, 20_000])
+def test_a_path_is_unrolled(n_nodes):
+    order = np.random.default_rng(0).permutation(n_nodes)
+    points = spectral_layout(graphs.path(n_nodes)[order][:, order], 2, stream(0), 1)
+    assert correlation(points[:, 0], np.cos(np.pi * order / n_nodes)) > 0.999
     np.testing.assert_allclose([points.min(axis=0), points.max(axis=0)], [[-1, -1], [1, 1]])
 
 

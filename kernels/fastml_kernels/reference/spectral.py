@@ -19,6 +19,11 @@ def contract(W: Floats, labels: NDArray[np.int64]) -> Floats:
     return totals - np.diag(np.diag(totals))
 
 
+def subgraph(W: Floats, nodes: NDArray[np.int32]) -> Floats:
+    """Return the weights among some nodes, in their order."""
+    return W[np.ix_(nodes, nodes)]
+
+
 def lowest_eigenpairs(W: Floats, n_vectors: int, normalised: bool = True) -> tuple[Floats, Floats]:
     """Return the lowest solutions of L·u = λ·M·u, with uᵀ·M·u = 1. M is D or the identity."""
     L = laplacian(W)

@@ -15,6 +15,7 @@ from fastml_kernels.spectral.aggregation import contract, groups_of
 from fastml_kernels.spectral.eigenmaps import MAX_DIRECT_NODES, lowest_eigenpairs
 from fastml_kernels.spectral.lobpcg import StoppingRule
 from fastml_kernels.spectral.multigrid import Level
+from fastml_kernels.spectral.renumbering import subgraph
 
 N_VECTORS = 7
 
@@ -53,6 +54,16 @@ def _contracted(W: Floats, labels: Ints) -> Floats:
     return contract(level.graph, groups_of(labels), level.team).toarray()
 
 
+def _graph_and_order(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Floats, Ints]:
+    (W,) = _strip(rng, size, dtype)
+    return W, rng.permutation(len(W)).astype(np.int32)
+
+
+def _renumbered(W: Floats, order: Ints) -> Floats:
+    level = Level(sparse.csr_array(W), None, thread_count(None))
+    return subgraph(level.graph, order, level.team).toarray()
+
+
 def _eigenpairs(W: Floats) -> tuple[Floats, Floats]:
     rule = StoppingRule(tol=0, max_iter=100)
     found = lowest_eigenpairs(sparse.csr_array(W), N_VECTORS, rule, stream(0), thread_count(None))
@@ -68,5 +79,6 @@ def _expected_eigenpairs(W: Floats) -> tuple[Floats, Floats]:
 ENTRIES = [
     Entry("spectral.laplacian", _graph_and_blocks, _products, _expected_products),
     Entry("spectral.contract", _graph_and_labels, _contracted, reference.contract),
+    Entry("spectral.subgraph", _graph_and_order, _renumbered, reference.subgraph),
     Entry("spectral.eigenpairs", _strip, _eigenpairs, _expected_eigenpairs, tolerance=1e-9),
 ]

@@ -17,6 +17,7 @@ from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans
 from fastml_kernels.spectral.lobpcg import Eigenpairs, StoppingRule, block_width, lobpcg
 from fastml_kernels.spectral.multigrid import Level
+from fastml_kernels.spectral.renumbering import local_order, subgraph
 
 # LAPACK is quicker than iterating up to so many nodes, or so many for each vector of the block.
 MAX_DIRECT_NODES, DIRECT_NODES_PER_VECTOR = 300, 16
@@ -183,7 +184,7 @@ def connected_eigenvectors(
     with single_threaded_blas:
         constant = _null_vectors(level, 1, None)
         found = _nonzero_eigenpairs(level, level, constant, n_vectors, rule, rng, report)
-    return flip_signs(found.vectors.T).T
+    return flip_signs(np.ascontiguousarray(found.vectors.T)).T
 
 
 def lowest_eigenpairs(
@@ -209,6 +210,9 @@ def lowest_eigenpairs(
         level = Level(pruned, masses, n_threads)
     _check_degrees(level)
     is_signed = level.degrees.lightest.any()
+    order = None if is_signed else local_order(level)
+    if order is not None:
+        level = Level(subgraph(level.graph, order, level.team), masses, n_threads)
     multigrid = Level(abs(level.W), level.masses, n_threads) if is_signed else level
     isolated = np.flatnonzero(level.is_isolated)[:n_vectors]
     with single_threaded_blas:
@@ -223,5 +227,8 @@ def lowest_eigenpairs(
         lowest = np.argsort(values, kind="stable")[:n_left]
         values, vectors = values[lowest], np.hstack([indicators, vectors])[:, lowest]
     values = np.concatenate([np.zeros(null.shape[1]), values])
-    vectors = flip_signs(np.vstack([null.T, vectors.T])).T
+    vectors = np.hstack([null, vectors])
+    if order is not None:
+        vectors[order] = vectors.copy()
+    vectors = flip_signs(np.ascontiguousarray(vectors.T)).T
     return Eigenpairs(values, vectors, found.converged, int(level.is_isolated.sum()))

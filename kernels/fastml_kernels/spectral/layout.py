@@ -4,15 +4,16 @@ import numpy as np
 from scipy import sparse
 
 from fastml_kernels.projection.eigen import double_centre, flip_signs, top_eigenpairs
-from fastml_kernels.runtime.arrays import Floats, Matrix, dense
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.progress import Advance, silent
+from fastml_kernels.runtime.threads import spans
 from fastml_kernels.spectral.aggregation import groups_of
 from fastml_kernels.spectral.eigenmaps import connected_eigenvectors
-from fastml_kernels.spectral.graph import csr_from
 from fastml_kernels.spectral.lobpcg import StoppingRule
 from fastml_kernels.spectral.multigrid import Level
-from fastml_kernels.spectral.products import Groups
+from fastml_kernels.spectral.products import CACHED_VALUES, Groups
+from fastml_kernels.spectral.renumbering import local_order, subgraph
 
 # A start needs only the coarse shape, which further iterations hardly change.
 MAX_ITER = 10
@@ -29,15 +30,36 @@ def _scaled(points: Floats) -> Floats:
     return (2 * points - (low + high)) / np.where(high > low, high - low, 1)
 
 
-def _principal_centroids(X: Matrix, components: Groups, largest: Floats, n_axes: int) -> Floats:
-    """Return the components' centroids on the principal axes of the largest ones' centroids."""
+def _components(level: Level) -> Groups:
+    """Return the connected components, one for each isolated node too, in a local order."""
+    labels, others = level.components.labels.copy(), np.flatnonzero(level.is_isolated)[1:]
+    labels[others] = labels.max() + 1 + np.arange(len(others))
+    if (order := local_order(level)) is None:
+        return groups_of(labels)
+    _, starts, ranks = groups_of(labels[order])
+    return Groups(labels, starts, order[ranks])
+
+
+def _centroids(X: Matrix, components: Groups) -> Matrix:
+    """Return each component's mean over evenly spaced rows. Dense ones are measured from X[0]."""
     sizes = np.diff(components.starts)
     ranks = np.arange(X.shape[0]) - np.repeat(components.starts[:-1], sizes)
     strides = np.repeat(-(-sizes // MAX_CENTROID_ROWS), sizes)
     rows = components.members[ranks % strides == 0]
     labels = components.labels[rows]
-    averaging = sparse.csr_array((1 / np.bincount(labels)[labels], (labels, np.arange(len(rows)))))
-    centroids = averaging @ X[rows]
+    averaging = sparse.csc_array((1 / np.bincount(labels)[labels], (labels, np.arange(len(rows)))))
+    if sparse.issparse(X):
+        return sparse.csr_array(averaging @ X[rows].astype(np.float64))
+    centroids = np.zeros((len(sizes), X.shape[1]))
+    for span in spans(len(rows), CACHED_VALUES / X.shape[1]):
+        met = slice(labels[span.start], labels[span.stop - 1] + 1)  # the labels ascend
+        offsets = X[rows[span]].astype(np.float64) - X[0].astype(np.float64)
+        centroids[met] += averaging[met, span] @ offsets
+    return centroids
+
+
+def _principal_scores(centroids: Matrix, largest: Ints, n_axes: int) -> Floats:
+    """Return the centroids on the principal axes of the largest components' centroids."""
     if not sparse.issparse(centroids):
         centroids -= centroids[largest].mean(axis=0)
     centroids /= abs(centroids).max() or 1
@@ -79,40 +101,29 @@ def spectral_layout(
     Otherwise each connected component gets its own, in a box whose volume follows its size. The
     boxes lie as the components' centroids do in the rows X, or else at random.
     """
-    rule = StoppingRule(tol, MAX_ITER)
+    n_nodes, rule = graph.shape[0], StoppingRule(tol, MAX_ITER)
 
     def embed(level: Level) -> Floats:
-        vectors = connected_eigenvectors(level, n_components, rule, rng, report or silent)
-        return _scaled(np.pad(vectors, ((0, 0), (0, n_components - vectors.shape[1]))))
+        return _scaled(connected_eigenvectors(level, n_components, rule, rng, report or silent))
 
-    level = Level(graph, None, n_threads)
-    components, is_isolated = level.components, level.is_isolated
+    whole = Level(graph, None, n_threads)
+    is_connected = not (whole.components.labels.any() or whole.is_isolated.any())
+    if is_connected and n_nodes > n_components + 1:
+        return embed(whole)
+    components, edges, team = _components(whole), whole.graph, whole.team
+    del whole  # its coarse levels are large
+
     sizes = np.diff(components.starts)
-    if len(sizes) == 1 and not is_isolated.any():
-        return embed(level)
-    del level
-    if is_isolated.any():  # each is a component of its own
-        labels = components.labels.copy()
-        labels[np.flatnonzero(is_isolated)[1:]] = len(sizes) + np.arange(is_isolated.sum() - 1)
-        components = groups_of(labels)
-        sizes = np.diff(components.starts)
-
-    n_nodes = graph.shape[0]
     largest = np.argsort(-sizes, kind="stable")[:MAX_ARRANGED]
     points = rng.uniform(-1, 1, (n_nodes, n_components))
-    positions = np.zeros(n_nodes, np.int32)
     for component in largest[sizes[largest] > n_components + 1]:
         nodes = components.members[components.starts[component] : components.starts[component + 1]]
-        rows = graph[nodes]
-        rows.eliminate_zeros()  # a stored zero may point into another component
-        positions[nodes] = np.arange(len(nodes))
-        rows = csr_from(rows.data, positions[rows.indices], rows.indptr)
-        points[nodes] = embed(Level(rows, None, n_threads))
+        points[nodes] = embed(Level(subgraph(edges, nodes, team), None, n_threads))
 
     centres = rng.uniform(-1, 1, (len(sizes), n_components))
     if X is not None:
         with single_threaded_blas:
-            scores = _principal_centroids(X, components, largest, n_components)
+            scores = _principal_scores(_centroids(X, components), largest, n_components)
         # A little of the random centres parts the components whose centroids coincide.
         centres = scores / (abs(scores).max() or 1) + 1e-3 * centres
     radii = 0.5 * (sizes / n_nodes) ** (1 / n_components)

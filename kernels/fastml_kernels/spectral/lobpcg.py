@@ -101,7 +101,7 @@ def lobpcg(
 ) -> Eigenpairs:
     """Return the lowest eigenpairs of `level`. `multigrid` has its masses and absolute weights."""
     n_nodes, width, n_threads = level.n_nodes, block_width(n_vectors), level.team.n_threads
-    space = new_subspace(level.masses, width)
+    space = new_subspace(level.masses, width, n_threads)
     current, search = space.vectors[CURRENT, :n_nodes], space.vectors[SEARCH, :n_nodes]
     residuals = space.images[SEARCH, :n_nodes]
     floor = ROUNDING * (multigrid.degrees.total / level.masses).max()

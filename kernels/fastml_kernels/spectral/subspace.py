@@ -19,7 +19,7 @@ from fastml_kernels.runtime.simd import (
     store_rows,
     zeros,
 )
-from fastml_kernels.runtime.threads import check_interrupt, spans
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
 from fastml_kernels.spectral.products import GROUP
 
 # The blocks: the current eigenvectors, their preconditioned residuals, and their last steps.
@@ -40,11 +40,13 @@ class Subspace(NamedTuple):
     masses: Floats  # (n_rows,)
 
 
-def new_subspace(masses: Floats, width: int) -> Subspace:
+def new_subspace(masses: Floats, width: int, n_threads: int) -> Subspace:
     """Return blocks of zeros."""
     n_rows = round_up(len(masses), TILE_ROWS)
     vectors, images = (aligned_empty((3, n_rows, width), np.float64) for _ in range(2))
-    vectors[:] = images[:] = 0
+    parallel_map(
+        lambda block: block.fill(0), [*vectors, *images], thread_count(n_threads, 20 * vectors.size)
+    )
     return Subspace(vectors, images, np.pad(masses, (0, n_rows - len(masses))))
 
 
