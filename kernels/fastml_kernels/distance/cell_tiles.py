@@ -48,7 +48,7 @@ SPAN = 256
 PREFETCHED_VALUES = 64
 
 
-class Cells(NamedTuple):
+class PackedCells(NamedTuple):
     """Points that are grouped by their nearest centre. A *slot* is a lane of a panel."""
 
     centres: Floats  # (n_cells, n_features)
@@ -58,7 +58,7 @@ class Cells(NamedTuple):
     scale: float  # multiplies the centred points, to bring them near 1
 
 
-class Block(NamedTuple):
+class QueryBlock(NamedTuple):
     """The workspace for a block of queries."""
 
     queries: Ints  # (BLOCK_SIZE,): their numbers
@@ -67,11 +67,11 @@ class Block(NamedTuple):
     values: Floats  # (BLOCK_SIZE, SPAN): the tiles
 
 
-def new_block(n_features: int) -> Block:
+def new_block(n_features: int) -> QueryBlock:
     """Return the workspace."""
     centred = aligned_empty((BLOCK_SIZE, round_up(n_features, PANEL_LANES)), np.float32)
     centred[:] = 0
-    return Block(
+    return QueryBlock(
         queries=np.empty(BLOCK_SIZE, np.int64),
         centred=centred,
         starts=np.zeros((BLOCK_SIZE, 1), np.float32),
@@ -105,12 +105,12 @@ def _centre(point: Floats, centre: Floats, scale: float, out: Floats) -> float:
 
 @kernel
 def pack_points(
-    cells: Cells,
+    cells: PackedCells,
     cell: int,
     points: Floats,
     first_slot: int,
     shrink: float,
-    block: Block,
+    block: QueryBlock,
     keys: Floats,
 ) -> None:
     """Write the points to the panels from `first_slot` on, and pad the last panel.
@@ -133,7 +133,9 @@ def pack_points(
 
 
 @subroutine
-def _fill_tiles(block: Block, n_queries: int, panels: Floats, first_slot: int, count: int) -> None:
+def _fill_tiles(
+    block: QueryBlock, n_queries: int, panels: Floats, first_slot: int, count: int
+) -> None:
     """Write values[b, s] = starts[b] + panel[−1, s] + Σ_j centred[b, j]·panel[j, s].
 
     s runs over `count` slots from `first_slot`, and on to a multiple of MASK_LANES.
@@ -154,7 +156,13 @@ def _fill_tiles(block: Block, n_queries: int, panels: Floats, first_slot: int, c
 
 @subroutine
 def _scan_block(
-    cells: Cells, cell: int, size: int, queries: Floats, block: Block, count: int, found: Candidates
+    cells: PackedCells,
+    cell: int,
+    size: int,
+    queries: Floats,
+    block: QueryBlock,
+    count: int,
+    found: Candidates,
 ) -> None:
     """Collect candidates among the cell's first `size` points, for the block's `count` queries."""
     for b in range(count):
@@ -173,7 +181,12 @@ def _scan_block(
 
 @kernel
 def scan_cells(
-    cells: Cells, sizes: Ints, queries: Floats, probes: Ints, block: Block, found: Candidates
+    cells: PackedCells,
+    sizes: Ints,
+    queries: Floats,
+    probes: Ints,
+    block: QueryBlock,
+    found: Candidates,
 ) -> int:
     """Collect each query's candidates in the cells that it probes, in the order of the cells.
 
@@ -212,7 +225,7 @@ def probe_listed_cells(starts: Ints, listed: Ints, homes: Ints, probes: Ints) ->
 
 
 @inline
-def _pack_bisectors(cells: Cells, home: int, panels: Floats) -> None:
+def _pack_bisectors(cells: PackedCells, home: int, panels: Floats) -> None:
     """Write a lane for each centre c: the unit vector from c to the home's, and half their gap."""
     centre = cells.centres[home]
     for p in range(len(panels)):
@@ -230,11 +243,11 @@ def _pack_bisectors(cells: Cells, home: int, panels: Floats) -> None:
 
 @kernel
 def probe_near_cells(
-    cells: Cells,
+    cells: PackedCells,
     queries: Floats,
     homes: Ints,
     limits: Floats,
-    block: Block,
+    block: QueryBlock,
     panels: Floats,
     probes: Ints,
 ) -> None:

@@ -26,7 +26,7 @@ from fastml_kernels.distance.candidates import (
 )
 from fastml_kernels.distance.cell_tiles import (
     PANEL_LANES,
-    Cells,
+    PackedCells,
     new_block,
     no_probes,
     pack_points,
@@ -143,7 +143,7 @@ class InvertedFile:
         require_memory(4 * n_slots * (X.shape[1] + 4), f"An index of {len(X):,} rows")
         columns = np.zeros((X.shape[1], round_up(len(centres), MASK_LANES)))
         columns[:, : len(centres)] = centres.T
-        self.cells = Cells(
+        self.cells = PackedCells(
             centres=frozen(centres, np.float64),
             centre_columns=columns,
             first_slots=np.append(0, slot_ends[:-1]),
