@@ -26,7 +26,7 @@ def _distances(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ..
 
 def _points_and_edges(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Any, ...]:
     """Return more edges than one test takes, with weights that fixed point holds exactly."""
-    n_points = min(size, BLOCK + size // 64)
+    n_points = min(size, 2 * BLOCK + size // 64)
     weights = rng.integers(UNIT_WEIGHT // 8, size=(n_points, 37)) / UNIT_WEIGHT
     weights[:, 0] = 1
     points = rng.uniform(0, 10, (2, n_points, 3)).astype(np.float32)

@@ -28,6 +28,7 @@ from fastml_kernels.runtime.simd import (
     lowest_bit,
     maximum,
     minimum,
+    prefetch,
     reinterpret,
     store,
     take,
@@ -37,13 +38,15 @@ from fastml_kernels.runtime.simd import (
 from fastml_kernels.runtime.streams import draw, uniform
 
 # The points of a block. They fill several registers, whose long chains of operations overlap.
-BLOCK = 64
+BLOCK = 32
 # More blocks in a task make fewer claims, and fewer share small data among more threads.
-BLOCKS_PER_TASK = 2
+BLOCKS_PER_TASK = 4
 # The edges of one point that are tested at once.
 EDGES_PER_TEST = 32
 # A point holds so many sampled edges at a time. A hub takes several rounds.
 EDGES_PER_ROUND = 96
+# A negative sample is fetched so many draws ahead. It may lie anywhere in memory.
+PREFETCH_DISTANCE = 3
 # A weight of 1, in the fixed point of `Edges`.
 UNIT_WEIGHT = 2**15
 # Each coordinate of a sample's force is clipped to ± this.
@@ -236,6 +239,9 @@ def _gather_forces(
             for k in range(forces.negative_sample_rate):
                 index = n_drawn + sample * forces.negative_sample_rate + k
                 negative = int(uniform(seed, index) * at.n_others)
+                upcoming = int(uniform(seed, index + PREFETCH_DISTANCE) * at.n_others)
+                for axis in range(len(totals)):
+                    prefetch(at.others, (axis, upcoming))
                 r = _offsets_from(negative, first, at, offsets)
                 s = _scaled_power(r, log2_a, b)
                 factor = 2 * b * forces.repulsion_strength / ((r + SOFTENING) * (s + 1))
