@@ -8,22 +8,19 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastml._base import params
-from fastml._base.checks import check_finite, check_non_negative, finite_matrix
+from fastml._base.checks import check_finite, check_non_negative
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import for_users
 from fastml._base.state import Array, Child, Rows, Value
 from fastml._shared.metric_input import check_graph_format, check_square
-from fastml._shared.metric_names import METRIC
 from fastml._shared.neighbour_graph import cheapest_algorithm
-from fastml.decomposition import PCA
+from fastml.manifold._umap_rules import RULES, check_settings
+from fastml.manifold._umap_start import given_start, named_start
 from fastml.manifold._umap_targets import vertex_labels, vertex_values, with_values
 from fastml.neighbors import NearestNeighbors
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
-from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
-from fastml_kernels.runtime.threads import thread_count
-from fastml_kernels.spectral.layout import spectral_layout
 from fastml_kernels.umap import fuzzy_graph
 from fastml_kernels.umap.duplicates import KnownRows, distinct_rows, row_hashes
 from fastml_kernels.umap.epoch import Forces
@@ -33,8 +30,6 @@ from fastml_kernels.umap.targets import with_labels
 
 # The default epochs: of a fit of few rows and of many, and of `transform`.
 FEW_ROWS, EPOCHS_FOR_FEW, EPOCHS_FOR_MANY, EPOCHS_FOR_NEW = 10_000, 500, 200, 100
-BYTES_PER_NEIGHBOUR = 64  # at the peak of a fit
-_POSITIVE = params.real(0, ends="()")
 
 
 class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -120,32 +115,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     True
     """
 
-    _rules: ClassVar = {
-        "n_neighbors": params.integer(2),
-        "n_components": params.integer(1),
-        "metric": METRIC,
-        "metric_kwds": params.DICT | params.NONE,
-        "n_epochs": params.integer(0) | params.NONE,
-        "learning_rate": params.real(0),
-        "init": params.one_of("auto", "spectral", "pca", "random") | params.ARRAY,
-        "min_dist": params.real(0),
-        "spread": _POSITIVE,
-        "n_jobs": params.N_JOBS,
-        "set_op_mix_ratio": params.real(0, 1, "[]"),
-        "local_connectivity": params.real(0),
-        "repulsion_strength": params.real(0),
-        "negative_sample_rate": params.integer(0),
-        "a": _POSITIVE | params.NONE,
-        "b": _POSITIVE | params.NONE,
-        "random_state": params.RANDOM_STATE,
-        "target_n_neighbors": params.integer(2)
-        | params.Rule("-1", lambda value: params.integer(-1).accepts(value) and value == -1),
-        "target_metric": params.one_of("categorical") | METRIC,
-        "target_metric_kwds": params.DICT | params.NONE,
-        "target_weight": params.real(0, 1, "[]"),
-        "transform_seed": params.integer(0),
-        "verbose": params.VERBOSE,
-    }
+    _rules: ClassVar = RULES
     _state: ClassVar = {
         "embedding_": Array("f", ("rows", "components")),
         "graph_": Rows(("rows", "rows")),
@@ -219,31 +189,15 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _verify(self) -> None:
         n_searched = getattr(self._search, "n_samples_fit_", None)
-        self._require(n_searched == len(self._vertices) and len(self._hashes), "_search")
+        self._require(n_searched == len(self._vertices), "_search")
+        is_precomputed = self._search.metric == "precomputed"
+        n_columns = len(self.embedding_) if is_precomputed else self._search.n_features_in_
+        self._require(n_columns == self.n_features_in_, "_search")
+        self._require(len(self._hashes), "_hashes")
 
     @property
     def _n_features_out(self) -> int:
         return int(self.embedding_.shape[1])
-
-    def _check_settings(self, shape: tuple[int, int]) -> None:
-        n_samples = shape[0]
-        for name in ("n_neighbors", "target_n_neighbors"):
-            if (k := getattr(self, name)) > n_samples:
-                raise ValueError(
-                    f"{name}={k} is more than the rows of X: n_samples = {n_samples}. Lower it."
-                )
-        if (self.a is None) != (self.b is None):
-            raise ValueError("Give both a and b, or neither: then min_dist and spread set them.")
-        if self.min_dist > self.spread:
-            raise ValueError(f"min_dist={self.min_dist} must be at most spread={self.spread}.")
-        if self.metric == "precomputed" and isinstance(self.init, str) and self.init == "pca":
-            raise ValueError("init='pca' needs rows, not precomputed distances. Use 'spectral'.")
-        if self.target_metric == "precomputed":
-            raise ValueError("target_metric cannot be 'precomputed'. Give the targets themselves.")
-        if self.target_metric == "categorical" and self.target_metric_kwds:
-            raise ValueError("target_metric_kwds needs a target_metric other than 'categorical'.")
-        n_bytes = BYTES_PER_NEIGHBOUR * int(self.n_neighbors) + 32 * int(self.n_components)
-        require_memory(n_samples * n_bytes, "UMAP", "Lower n_neighbors or n_components.")
 
     def _checked_hashes(self, X: Matrix, metric: Any) -> Ints:
         """Check the values of X, and return a hash of each row."""
@@ -284,25 +238,6 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         search = self._new_search(targets, size, self.target_metric, self.target_metric_kwds)
         return with_values(graph, targets, search, self.target_weight)
 
-    def _given_start(self, n_samples: int) -> Floats | None:
-        if isinstance(self.init, str):
-            return None
-        start, expected = dense(finite_matrix(self.init, "init")), (n_samples, self.n_components)
-        if start.shape != expected:
-            raise ValueError(f"init must have the shape {expected}, but it has {start.shape}.")
-        return start[self._vertices]
-
-    def _named_start(self, X: Matrix, graph: Matrix, random: np.random.Generator) -> Floats:
-        n_components = int(self.n_components)
-        if self.init == "random":
-            return random.random((X.shape[0], n_components))
-        if self.init == "pca":
-            n_axes = min(n_components, *X.shape)
-            pca = PCA(n_axes, n_jobs=self.n_jobs).set_output(transform="default")
-            return np.pad(pca.fit_transform(X), ((0, 0), (0, n_components - n_axes)))
-        rows = None if self.metric in ("precomputed", "nan_euclidean") else X
-        return spectral_layout(graph, n_components, random, thread_count(self.n_jobs), X=rows)
-
     def _forces(self) -> Forces:
         return Forces(
             self._a, self._b, float(self.repulsion_strength), int(self.negative_sample_rate)
@@ -323,7 +258,9 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         schedule, random = Schedule(n_epochs, float(self.learning_rate), seed), stream(seed, 0)
         with progress("UMAP", n_epochs, self.verbose, "epoch") as advance:
             if start is None:
-                start = self._named_start(X, sampled, random)
+                rows = None if self.metric in ("precomputed", "nan_euclidean") else X
+                n_axes = int(self.n_components)
+                start = named_start(self.init, sampled, rows, n_axes, random, self.n_jobs)
             start = starting_box(start, random)
             return graph, lay_out(sampled, start, self._forces(), schedule, self.n_jobs, advance)
 
@@ -349,28 +286,28 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         known, originals = distinct_rows(self._checked_hashes(rows, self.metric))
         if is_precomputed:
             check_square(rows)
-        self._check_settings(rows.shape)
+        check_settings(self, rows.shape[0])
         if self.a is None or self.b is None:
             self._a, self._b = fit_similarity(float(self.min_dist), float(self.spread))
         else:
             self._a, self._b = float(self.a), float(self.b)
         self._hashes, self._hashed_rows = known
-        # A sparse graph keeps all its rows, since the others need their edges to them.
-        merged = (
-            np.arange(len(originals)) if is_precomputed and sparse.issparse(rows) else originals
-        )
+        merged = originals
+        if is_precomputed and sparse.issparse(rows):  # the others need their edges to the copies
+            merged = np.arange(len(originals))
         self._vertices, vertex_of_row = np.unique(merged, return_inverse=True)
         if len(self._vertices) < len(originals):
-            rows = rows[
-                np.ix_(self._vertices, self._vertices) if is_precomputed else self._vertices
-            ]
+            kept = np.ix_(self._vertices, self._vertices) if is_precomputed else self._vertices
+            rows = rows[kept]
         if y is None:
             targets = None
         elif self.target_metric == "categorical":
             targets = vertex_labels(y, vertex_of_row)
         else:
             targets = vertex_values(y, self._vertices, vertex_of_row)
-        start = self._given_start(len(originals))
+        start = None
+        if not isinstance(self.init, str):
+            start = given_start(self.init, len(originals), self.n_components)[self._vertices]
         search = self._new_search(rows, self.n_neighbors, self.metric, self.metric_kwds)
         self._search: NearestNeighbors = search.fit(rows)
         graph, places = self._embed(rows, targets, start)

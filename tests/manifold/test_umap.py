@@ -311,6 +311,7 @@ def test_tied_targets_make_no_hubs():
         ({"init": np.zeros((20, 3))}, None, r"shape \(20, 2\)"),
         ({"init": np.full((20, 2), np.nan)}, None, "init contains NaN"),
         ({"metric": "precomputed"}, None, "square"),
+        ({"metric": "nan_euclidean", "init": "pca"}, None, "init='pca' needs"),
         ({"n_neighbors": 20, "n_components": 10**12}, None, "memory"),
         ({"learning_rate": 1e38}, None, "diverged"),
         ({}, [0] * 19, "one label for each of the 20 rows"),
