@@ -61,7 +61,7 @@ class SpectralEstimator(Estimator):
 
     def _neighbour_affinity(self, search_class: Any, X: Matrix, n_neighbors: int) -> Matrix:
         """Return ½·(A + Aᵀ), where A joins each row to its nearest, of which it is itself one."""
-        n_rows, is_precomputed = X.shape[0], self.affinity in PRECOMPUTED
+        n_rows = X.shape[0]
         if n_neighbors > n_rows:
             raise ValueError(
                 f"Expected n_neighbors <= n_samples_fit, but n_neighbors = {n_neighbors} and X "
@@ -72,23 +72,28 @@ class SpectralEstimator(Estimator):
             f"A graph of {n_neighbors:,} neighbours for each of {n_rows:,} rows",
             "Set n_neighbors lower: 10 to 50 is usual.",
         )
-        search = search_class(n_jobs=self.n_jobs, verbose=self.verbose)
-        nearest = np.arange(n_rows, dtype=np.int32)[:, None]
-        if is_precomputed:
-            search.set_params(metric="precomputed").fit(X)
+        metric = "precomputed" if self.affinity in PRECOMPUTED else "euclidean"
+        algorithm = cheapest_algorithm(X, n_neighbors, metric)
+        options = {"algorithm": algorithm, "n_jobs": self.n_jobs, "verbose": self.verbose}
+        search = search_class(metric=metric, **options).fit(X)
+        if algorithm == "approximate" and n_neighbors > 1:  # it is quicker on the fitted rows
+            others = search.kneighbors(None, n_neighbors - 1, return_distance=False)
+            nearest = np.column_stack([np.arange(n_rows), others])
+        else:
             nearest = search.kneighbors(X, n_neighbors, return_distance=False)
-        elif n_neighbors > 1:
-            algorithm = cheapest_algorithm(X, n_neighbors - 1, "euclidean")
-            search.set_params(n_neighbors=n_neighbors - 1, algorithm=algorithm).fit(X)
-            others = search.kneighbors(return_distance=False)
-            nearest = np.concatenate([nearest, others], axis=1, dtype=np.int32)
-        return for_users(
-            undirected_neighbours(nearest, thread_count(self.n_jobs, 100 * nearest.size))
-        )
+        n_threads = thread_count(self.n_jobs, 100 * nearest.size)
+        return for_users(undirected_neighbours(nearest, n_threads))
 
     def _embed(self, W: Matrix, n_vectors: int, seed: int, mixes_components: bool) -> Floats:
-        options = {"eigen_tol": self.eigen_tol, "n_jobs": self.n_jobs, "verbose": self.verbose}
-        return eigenvectors(W, n_vectors, seed, mixes_components=mixes_components, **options)
+        return eigenvectors(
+            W,
+            n_vectors,
+            seed,
+            eigen_tol=self.eigen_tol,
+            n_jobs=self.n_jobs,
+            verbose=self.verbose,
+            mixes_components=mixes_components,
+        )
 
 
 def _check_two_rows(X: Matrix) -> None:
@@ -115,7 +120,8 @@ def read_affinity(matrix: Any, n_jobs: int | None) -> Matrix:
 
 def as_floats(matrix: Matrix) -> Matrix:
     """Return a matrix in float32 if it is so, and else in float64."""
-    return for_users(matrix.astype("f" if matrix.dtype.type is np.float32 else "d", copy=False))
+    dtype = np.float32 if matrix.dtype.type is np.float32 else np.float64
+    return for_users(matrix.astype(dtype, copy=False))
 
 
 def symmetric_weights(affinity: Matrix, n_jobs: int | None) -> Matrix:

@@ -11,6 +11,12 @@ from fastml_kernels.spectral.lobpcg import StoppingRule
 from tests.spectral import graphs
 
 
+@pytest.fixture(autouse=True)
+def _one_blas_thread():
+    with single_threaded_blas:  # the reference's small matrices only wait for more
+        yield
+
+
 def solve(W, n_vectors, tol=1e-6, max_iter=200, n_threads=1, **options):
     rule = StoppingRule(tol, max_iter)
     found = lowest_eigenpairs(W, n_vectors, rule, stream(0), n_threads, **options)
@@ -23,8 +29,7 @@ def assert_lowest(W, found, normalised=True):
     values, vectors = found.values, found.vectors
     L = reference.laplacian(dense(W))
     masses = np.diag(L)[:, None] if normalised else 1
-    with single_threaded_blas:
-        expected, _ = reference.lowest_eigenpairs(dense(W), len(values), normalised)
+    expected, _ = reference.lowest_eigenpairs(dense(W), len(values), normalised)
     np.testing.assert_allclose(values, expected, rtol=1e-8, atol=1e-12)
     np.testing.assert_allclose(vectors.T @ (masses * vectors), np.eye(len(values)), atol=1e-9)
     residuals = (L @ vectors - values * masses * vectors) / np.sqrt(masses)

@@ -105,7 +105,7 @@ class Level:
         """Return the coarsest level's eigenvectors from `first` on, and zeros if they run out."""
         if self.n_nodes > MAX_COARSEST_NODES:
             # Components that have shrunk to isolated nodes become one, and lose their null vectors.
-            first -= max(0, np.count_nonzero(self.is_isolated) - 1)
+            first -= max(0, int(self.is_isolated.sum()) - 1)
             return self.coarser.coarse_eigenvectors(first, width)[self.aggregates.labels]
         vectors = self._eigenpairs[1][:, max(0, first) :][:, :width]
         return np.pad(vectors, ((0, 0), (0, width - vectors.shape[1])))

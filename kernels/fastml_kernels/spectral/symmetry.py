@@ -43,9 +43,14 @@ def symmetrised(A: Matrix, n_threads: int) -> tuple[Matrix, float]:
 def undirected_neighbours(nearest: Ints, n_threads: int) -> Matrix:
     """Return ½·(A + Aᵀ) in canonical CSR, where A[i, j] is 1 for each j in `nearest[i]`."""
     n_rows, n_neighbors = nearest.shape
-    nearest = np.sort(nearest.astype(np.int32, copy=False), axis=1)
-    A = csr_from(
-        np.ones(nearest.size, np.int8), nearest.ravel(), n_neighbors * np.arange(n_rows + 1)
-    )
+    ascending = np.empty(nearest.shape, np.int32)
+
+    def sort(rows: slice) -> None:
+        ascending[rows] = nearest[rows]
+        ascending[rows].sort(axis=1)
+
+    parallel_map(sort, spans(n_rows, BLOCK_SIDE**2 / n_neighbors), n_threads)
+    starts = n_neighbors * np.arange(n_rows + 1)
+    A = csr_from(np.ones(nearest.size, np.int8), ascending.ravel(), starts)
     counts = A + A.T
     return csr_from(0.5 * counts.data, counts.indices, counts.indptr)
