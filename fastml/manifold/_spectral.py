@@ -138,12 +138,14 @@ callable, default="nearest_neighbors"
             self.affinity_matrix_ = as_floats(X)
             return symmetric_weights(self.affinity_matrix_, self.n_jobs)
         if self.affinity == "rbf":
-            dtype = np.float32 if X.dtype.type is np.float32 else np.float64
-            require_dense_affinity(n_rows, 12 if dtype is np.float32 else 8)
+            is_float32 = X.dtype.type is np.float32
+            require_dense_affinity(n_rows, 13 if is_float32 else 8)
             self.gamma_ = 1 / X.shape[1] if self.gamma is None else float(self.gamma)
             X = X.astype(np.float64, copy=False)
             W = pairwise_kernels(X, metric="rbf", gamma=self.gamma_, n_jobs=self.n_jobs)
-            self.affinity_matrix_ = W.astype(dtype, copy=False)
+            self.affinity_matrix_ = W.astype(np.float32) if is_float32 else W
+            if is_float32:  # fainter weights would give coordinates beyond its range
+                W[self.affinity_matrix_ == 0] = 0
             return W
         self.n_neighbors_ = int(self.n_neighbors or max(n_rows // 10, 1))
         self.affinity_matrix_ = self._neighbour_affinity(NearestNeighbors, X, self.n_neighbors_)

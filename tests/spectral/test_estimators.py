@@ -82,6 +82,13 @@ def test_duplicates_a_constant_column_and_time_stamps(kind):
     assert adjusted_rand_score(y, model.fit_predict(X)) == 1
 
 
+def test_float32_holds_the_coordinates_of_a_faint_pair():
+    X = np.float32([[0], [1], [2], [100], [115]])
+    points = SpectralEmbedding(affinity="rbf").fit_transform(X)
+    assert points.dtype == np.float32
+    assert np.isfinite(points).all()
+
+
 def test_sparse_rows_get_their_neighbours():
     X = graphs.points(60)
     found = SpectralEmbedding(random_state=0).fit(sparse.csr_array(X))
