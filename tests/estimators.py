@@ -360,7 +360,6 @@ CASES = [
     Case(
         manifold.UMAP(5, n_epochs=6, random_state=0),
         {"n_epochs": 10**6},
-        scale_invariant=False,  # the map has a unit of its own
         most_rows=6000,
         keeps_rows=1,
     ),
