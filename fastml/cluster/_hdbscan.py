@@ -291,7 +291,7 @@ class HDBSCAN(ClusterMixin, Estimator):
             algorithm=self.algorithm,
             verbose=self.verbose,
         )
-        vars(self).update(self._tree_state(find_hierarchy(data, settings)))
+        self.__dict__.update(self._tree_state(find_hierarchy(data, settings)))
         labels, probabilities = label_samples(
             self._condensed_tree, self._selected, self.cluster_selection_epsilon
         )

@@ -28,7 +28,7 @@ from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 # The labels of the rows that are left out.
 INFINITE, MISSING = -2, -3
 # D[i, j] and D[j, i] may differ by rounding: by these amounts, as in scikit-learn.
-SYMMETRY_TOLERANCE = {"rtol": 1e-7, "atol": 1e-9}
+RTOL, ATOL = 1e-7, 1e-9
 # The rows that are compared with their columns at a time. Fewer stay in cache.
 ROWS_PER_BAND = 32
 _KD_TREE_METRICS = ("euclidean", "manhattan", "chebyshev", "minkowski")
@@ -75,11 +75,11 @@ def check_algorithm(algorithm: str, metric: Any, X: Any) -> None:
 def _is_symmetric(D: Matrix, n_jobs: int | None) -> bool:
     if sparse.issparse(D):
         rows, columns = D.tocoo().coords
-        return len(rows) == 0 or np.allclose(D.data, D[columns, rows], **SYMMETRY_TOLERANCE)
+        return len(rows) == 0 or np.allclose(D.data, D[columns, rows], RTOL, ATOL)
 
     def is_band_symmetric(band: slice) -> bool:
         right, below = D[band, band.start :], D[band.start :, band].T
-        return np.array_equal(right, below) or np.allclose(right, below, **SYMMETRY_TOLERANCE)
+        return np.array_equal(right, below) or np.allclose(right, below, RTOL, ATOL)
 
     bands = spans(len(D), ROWS_PER_BAND)
     return all(parallel_map(is_band_symmetric, bands, thread_count(n_jobs, 10 * D.size)))

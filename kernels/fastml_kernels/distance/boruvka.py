@@ -23,6 +23,7 @@ from fastml_kernels.distance.union_find import find, union
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.progress import Advance
+from fastml_kernels.runtime.simd import prefetch
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
 # The listed neighbours that a thread reads at a time. More spend less time in Python.
@@ -77,6 +78,9 @@ def _propose_listed_edges(forest: Forest, near: Neighbourhoods, first: int, end:
     for p in range(first, end):
         own = components[p]
         if forest.targets[p] != NO_INDEX and components[forest.targets[p]] == own:
+            for j in range(n_listed):  # so that the branches below do not wait for each in turn
+                prefetch(components, np.int64(near.neighbours[p, j]))
+                prefetch(cores, np.int64(near.neighbours[p, j]))
             weight, target = np.inf, NO_INDEX
             for j in range(n_listed):
                 q = np.int64(near.neighbours[p, j])
