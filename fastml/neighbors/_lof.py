@@ -18,7 +18,7 @@ from fastml._shared.contamination import CONTAMINATION, offset_for
 from fastml._shared.neighbour_graph import cheapest_algorithm
 from fastml._warnings import warn
 from fastml.neighbors._search import NeighborsBase
-from fastml.neighbors._unsupervised import NearestNeighbors
+from fastml_kernels.distance.cell_index import CellIndex
 from fastml_kernels.distance.matrix_index import DISTANCES_PER_BATCH, MatrixIndex
 from fastml_kernels.distance.search import Neighbours, nearest
 from fastml_kernels.outliers.local_factors import (
@@ -26,6 +26,7 @@ from fastml_kernels.outliers.local_factors import (
     k_distances_of,
     outlier_factors,
     reachability_densities,
+    suspects_of,
     training_densities,
 )
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
@@ -35,11 +36,10 @@ from fastml_kernels.runtime.progress import progress
 AUTO_OFFSET = -1.5
 # Rounding leaves up to so much between rows that these metrics take for equal. Others leave none.
 RESOLUTIONS = {"cosine": 1e-28, "correlation": 1e-15}
-# After an approximate graph, exact search goes over the rows whose factor is above this fraction of
-# the threshold, and over at least this fraction of all the rows, those of the highest factors.
-SUSPECT_LEVEL, MIN_SUSPECTS = 0.99, 0.005
-# With a higher contamination, that would cost about as much as an exact graph.
-MAX_APPROXIMATE_CONTAMINATION = 0.2
+# With fewer rows or a higher contamination, an exact graph costs little more than a mended one.
+MIN_APPROXIMATE_ROWS, MAX_APPROXIMATE_CONTAMINATION = 50_000, 0.02
+# A factor stands on its neighbours' neighbours too. At this recall its mean error is about 0.1%.
+RECALL = 0.99
 
 
 def _needs_novelty(method: str) -> Callable[[Any], bool]:
@@ -88,9 +88,9 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
     n_neighbors : int, default=20
         k. With no more rows than that, all the others are neighbours.
     algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
-        The exact search, as in `NearestNeighbors`. With "auto", the fit of many rows in many
-        dimensions starts from an approximate graph, and then finds the exact neighbours of all the
-        rows that are outliers or nearly so. New rows are always searched exactly.
+        The exact search, as in `NearestNeighbors`. With "auto", a fit of 50,000 rows or more in
+        many dimensions starts from an approximate graph, and then finds the exact neighbours of
+        the rows that are outliers or nearly so. New rows are always searched exactly.
     leaf_size : int, default=30
         Accepted for compatibility. A leaf of the KD-tree always has 32 points.
     metric : str, callable or ValueDifferenceMetric, default="minkowski"
@@ -155,7 +155,9 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
         "_densities": Array("f", ("rows",)),
         "_smoothing": Value(float),
     }
+    _derived: ClassVar = (*NeighborsBase._derived, "_cells")
 
+    _cells: CellIndex | None  # a faster index, for many rows in many dimensions
     n_neighbors: int
     contamination: float | str
     novelty: bool
@@ -202,27 +204,41 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
         # Small integers are stored as float32 too.
         is_float32 = self._fit_X.dtype == getattr(X, "dtype", np.float32) == np.float32
         dtype = np.float32 if is_float32 else np.float64
-        if self._graph_algorithm() == "approximate":
+        if self._is_approximate():
             self._fit_approximately(dtype)
         else:
-            self._fit_graph(self._checked_neighbours(None), dtype)
+            self._fit_graph(self._neighbours(None), dtype)
         self._is_indexed = True
         return self
 
     def _derive(self) -> None:
-        if not vars(self).pop("_is_indexed", False):  # `fit` has just built the index
-            super()._derive()
+        if vars(self).pop("_is_indexed", False):  # `fit` has just built the indices
+            return
+        super()._derive()
+        self._cells = None
+        if self.algorithm == "auto" and self._strategy and not self.effective_metric_params_:
+            k = min(self.n_neighbors, self.n_samples_fit_)
+            if cheapest_algorithm(self._fit_X, k, self.effective_metric_) == "approximate":
+                self._cells = CellIndex(self._strategy, self._fit_X, self.n_jobs)
 
-    def _graph_algorithm(self) -> str:
-        is_contaminated = (
-            not isinstance(self.contamination, str)
-            and self.contamination > MAX_APPROXIMATE_CONTAMINATION
+    def _is_approximate(self) -> bool:
+        contamination = 0 if isinstance(self.contamination, str) else self.contamination
+        return (
+            self._cells is not None
+            and self.n_samples_fit_ >= MIN_APPROXIMATE_ROWS
+            and contamination <= MAX_APPROXIMATE_CONTAMINATION
         )
-        if self.algorithm != "auto" or self.effective_metric_params_ or is_contaminated:
-            return self.algorithm
-        return cheapest_algorithm(self._fit_X, self.n_neighbors_, self.effective_metric_)
 
-    def _checked_neighbours(self, X: ArrayLike | None) -> Neighbours:
+    def _in_cells(self, queries: Matrix | None, k: int, recall: float = 1.0) -> Neighbours:
+        assert self._cells is not None
+        n_queries = self.n_samples_fit_ if queries is None else queries.shape[0]
+        with progress("neighbours", n_queries, self.verbose, "query") as advance:
+            return self._cells.approximate(queries, k, recall, self.n_jobs, advance)
+
+    def _neighbours(self, X: ArrayLike | None) -> Neighbours:
+        """Return the exact neighbours of new rows, or of the training rows."""
+        if self._cells is not None:
+            return self._in_cells(None if X is None else self._prepare(X)[1], self.n_neighbors_)
         graph = self._nearest(X, self.n_neighbors_)
         if not (is_known := np.isfinite(graph.distances[:, -1])).all():
             raise ValueError(
@@ -242,7 +258,7 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
             return nearest(index, rows[queries], n_nearest, n_jobs)
         part = object.__new__(type(self))
         vars(part).update(vars(self), _fit_X=self._fit_X[references])
-        part._derive()
+        NeighborsBase._derive(part)
         return nearest(part._index, rows[queries], n_nearest, n_jobs)
 
     def _fit_graph(self, graph: Neighbours, dtype: type) -> None:
@@ -259,27 +275,17 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
             self.offset_ = offset_for(self.negative_outlier_factor_, self.contamination)
 
     def _fit_approximately(self, dtype: type) -> None:
-        """Fit an approximate graph, and mend it until every suspect has its exact neighbours.
-
-        A missed neighbour makes a row look more isolated than it is, so the rows that the search
-        serves worst become suspects by themselves.
-        """
+        """Fit an approximate graph, and mend it until every suspect has its exact neighbours."""
         k = self.n_neighbors_
-        settings = {"n_jobs": self.n_jobs, "verbose": self.verbose}
-        searcher = NearestNeighbors(
-            n_neighbors=k, algorithm="approximate", metric=self.effective_metric_, **settings
-        )
-        graph = searcher.fit(self._fit_X)._nearest(None)
+        graph = self._in_cells(None, k, RECALL)
         is_exact = np.zeros(self.n_samples_fit_, bool)
         while True:  # each round makes more rows exact
             self._fit_graph(graph, dtype)
-            scores = self.negative_outlier_factor_
-            level = max(SUSPECT_LEVEL * self.offset_, offset_for(scores, MIN_SUSPECTS))
-            suspects = np.flatnonzero((scores < level) & ~is_exact)
+            is_suspect = suspects_of(graph, -self.negative_outlier_factor_, -self.offset_)
+            suspects = np.flatnonzero(is_suspect & ~is_exact)
             if not len(suspects):
                 return
-            with progress("exact neighbours", len(suspects), self.verbose, "query") as advance:
-                found = nearest(self._index, self._fit_X[suspects], k + 1, self.n_jobs, advance)
+            found = self._in_cells(self._fit_X[suspects], k + 1)
             is_other = found.rows != suspects[:, None]
             is_other[is_other.all(axis=1), -1] = False
             graph.distances[suspects] = found.distances[is_other].reshape(-1, k)
@@ -303,7 +309,7 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
         A training row that is given here finds itself among its neighbours.
         """
         self._require_fitted()
-        graph = self._checked_neighbours(X)
+        graph = self._neighbours(X)
         training = Densities(self._k_distances, self._densities, self._smoothing)
         densities = reachability_densities(graph, self._k_distances, self._smoothing, self.n_jobs)
         factors = outlier_factors(graph, densities, training, self.n_jobs)

@@ -33,7 +33,7 @@ NOISE = 2.0**-40
 MIN_SIZE, MAX_SIZE = 2.0**-100, 2.0**127
 
 
-class Sample(NamedTuple):
+class IsolationSample(NamedTuple):
     """What one tree is grown on. Its rows are those of `dense`, or of `sparse` if that is empty."""
 
     dense: Floats
@@ -42,7 +42,7 @@ class Sample(NamedTuple):
     probe_rows: Ints  # a few hundred of its rows, by which crowding is judged
 
 
-class Workspace(NamedTuple):
+class IsolationWorkspace(NamedTuple):
     """The arrays that the search for a split writes."""
 
     x: Floats  # (n_rows,): the values of one feature in the node
@@ -50,7 +50,7 @@ class Workspace(NamedTuple):
     last_listed: Ints  # (n_features,): the last node that listed each, or infinite if none may
 
 
-class Split(NamedTuple):
+class RandomSplit(NamedTuple):
     """A row goes left if its value of the feature is at most the threshold."""
 
     feature: int  # or `NO_FEATURE`
@@ -60,7 +60,7 @@ class Split(NamedTuple):
 
 
 @subroutine
-def _value(sample: Sample, i: Any, j: Any) -> float:
+def _value(sample: IsolationSample, i: Any, j: Any) -> float:
     """Return X[i, j]."""
     if len(sample.dense) > 0:
         return sample.dense[np.uint64(i), np.uint64(j)]
@@ -70,7 +70,7 @@ def _value(sample: Sample, i: Any, j: Any) -> float:
 
 
 @inline
-def _needs_float64(sample: Sample, j: int, x: Floats, low: float, high: float) -> bool:
+def _needs_float64(sample: IsolationSample, j: int, x: Floats, low: float, high: float) -> bool:
     """Return whether rounding would lose the values x of feature j, which span low < high."""
     size = max(abs(low), abs(high))
     is_in_range = MIN_SIZE < size < MAX_SIZE
@@ -102,7 +102,7 @@ def _between_float32(threshold: float) -> float:
 
 
 @subroutine
-def _split_on(sample: Sample, rows: Ints, j: int, seed: Any, x: Floats) -> Split:
+def _split_on(sample: IsolationSample, rows: Ints, j: int, seed: Any, x: Floats) -> RandomSplit:
     """Write the rows' values of feature j to x, and return a split of them if they vary."""
     low, high, n_missing = np.inf, -np.inf, 0
     for k in range(len(rows)):
@@ -114,18 +114,22 @@ def _split_on(sample: Sample, rows: Ints, j: int, seed: Any, x: Floats) -> Split
     if not needs_float64:
         low, high = float(np.float64(np.float32(low))), float(np.float64(np.float32(high)))
     if not low < high:  # only missing values can be split off
-        return Split(j if 0 < n_missing < len(rows) else NO_FEATURE, np.inf, n_missing > 0, False)
+        return RandomSplit(
+            j if 0 < n_missing < len(rows) else NO_FEATURE, np.inf, n_missing > 0, False
+        )
     u = uniform(seed, THRESHOLD_DRAW)
     threshold = low * (1 - u) + high * u
     if not low <= threshold < high:
         threshold = low
     if not needs_float64:
         threshold = _between_float32(threshold)
-    return Split(j, threshold, n_missing > 0, needs_float64)
+    return RandomSplit(j, threshold, n_missing > 0, needs_float64)
 
 
 @inline
-def _list_candidates(sample: Sample, rows: Ints, node: int, work: Workspace) -> int:
+def _list_candidates(
+    sample: IsolationSample, rows: Ints, node: int, work: IsolationWorkspace
+) -> int:
     """Write the features that may vary among the rows, in any order, and count them."""
     count = 0
     if len(sample.dense) > 0:
@@ -146,7 +150,9 @@ def _list_candidates(sample: Sample, rows: Ints, node: int, work: Workspace) -> 
 
 
 @inline
-def find_random_split(sample: Sample, rows: Ints, node: int, seed: Any, work: Workspace) -> Split:
+def find_random_split(
+    sample: IsolationSample, rows: Ints, node: int, seed: Any, work: IsolationWorkspace
+) -> RandomSplit:
     """Return the split of a node's rows, and leave their values of its feature in `work.x`.
 
     Features are drawn until one varies. If that takes long, each candidate gets a random priority

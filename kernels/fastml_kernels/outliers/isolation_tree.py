@@ -12,8 +12,8 @@ from scipy import sparse
 
 from fastml_kernels.outliers.isolation_splitter import (
     NO_FEATURE,
-    Sample,
-    Workspace,
+    IsolationSample,
+    IsolationWorkspace,
     find_random_split,
 )
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, SparseRows, frozen, sparse_rows
@@ -47,7 +47,7 @@ NODE = np.dtype(
 )
 
 
-class _Growth(NamedTuple):
+class _IsolationGrowth(NamedTuple):
     """A tree that is being grown in preorder."""
 
     rows: Ints  # each node's are adjacent
@@ -103,11 +103,11 @@ def path_length(depth: int, subtree_length: float) -> float:
 
 @kernel
 def _grow(
-    sample: Sample,
+    sample: IsolationSample,
     seed: int,
     average_lengths: Floats,
-    growth: _Growth,
-    work: Workspace,
+    growth: _IsolationGrowth,
+    work: IsolationWorkspace,
     n_nodes: int,
     n_pending: int,
     max_visited: int,
@@ -181,7 +181,7 @@ def grow_isolation_tree(
     """Return a tree on some `rows` of X, in random order, and some ascending `features`."""
     n_rows, max_depth = len(rows), max_depth_for(len(rows))
     is_sparse = isinstance(X, SparseRows)
-    sample = Sample(
+    sample = IsolationSample(
         dense=_NO_DENSE if isinstance(X, SparseRows) else X,
         sparse=X if isinstance(X, SparseRows) else _NO_SPARSE,
         features=frozen(features, np.int64),
@@ -190,8 +190,8 @@ def grow_isolation_tree(
     last_listed = np.full(n_features if is_sparse else 0, MAX_INT64)
     if is_sparse:
         last_listed[features] = 0
-    work = Workspace(np.empty(n_rows), np.empty(len(features), np.int64), last_listed)
-    growth = _Growth(
+    work = IsolationWorkspace(np.empty(n_rows), np.empty(len(features), np.int64), last_listed)
+    growth = _IsolationGrowth(
         rows=np.array(rows, np.int64),
         nodes=np.zeros(2 * n_rows - 1, NODE),
         pending=np.empty((max_depth + 1, 3), np.int64),
