@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from fastml._onnx.answers import Answers, exports
-from fastml._onnx.functions import exp, rows_of
+from fastml._onnx.functions import exp, rows_of, where
 from fastml._onnx.graph import Tensor
 from fastml._onnx.neighbors import nearest_rows
 from fastml._onnx.tables import Table, conformed
 from fastml._onnx.trees import sum_over_members
 from fastml.ensemble import IsolationForest
 from fastml.neighbors import LocalOutlierFactor
+from fastml_kernels.outliers.isolation_forest import LENGTH_TOLERANCE
 
 # A score often equals the offset, which is one of the training rows' scores. It is an inlier's, and
 # must stay so though the graph adds in another order. This is relative to the offset.
@@ -29,7 +30,8 @@ def _isolation_forest(model: Any, table: Table) -> Answers:
     lengths = sum_over_members(model, table, model._predictor().values).take(0, axis=1)
     expected = len(model) * model._expected_length
     ratios = lengths / expected if expected else lengths + 1  # trees of one row have no paths
-    return _by_scores(model, -exp(ratios * -np.log(2)))
+    scores = where(abs(ratios - 1) < LENGTH_TOLERANCE, -0.5, -exp(ratios * -np.log(2)))
+    return _by_scores(model, scores)
 
 
 @exports(LocalOutlierFactor)

@@ -191,7 +191,7 @@ class IsolationForest(OutlierMixin, Ensemble):
         n_draws = self._n_draws(n_samples, sample_weight)
         if sample_weight is not None and not np.ptp(sample_weight):
             sample_weight = None
-        earlier_weight = vars(self).pop("_sample_weight", None)
+        earlier_weight = self.__dict__.pop("_sample_weight", None)
         plan = n_samples, n_draws, bool(self.bootstrap)
         if not (
             self.estimators_

@@ -212,7 +212,7 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
         return self
 
     def _derive(self) -> None:
-        if vars(self).pop("_is_indexed", False):  # `fit` has just built the indices
+        if self.__dict__.pop("_is_indexed", False):  # `fit` has just built the indices
             return
         super()._derive()
         self._cells = None
@@ -257,7 +257,7 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
             index.max_batch_size = DISTANCES_PER_BATCH / self.n_samples_fit_
             return nearest(index, rows[queries], n_nearest, n_jobs)
         part = object.__new__(type(self))
-        vars(part).update(vars(self), _fit_X=self._fit_X[references])
+        part.__dict__.update(vars(self), _fit_X=self._fit_X[references])
         NeighborsBase._derive(part)
         return nearest(part._index, rows[queries], n_nearest, n_jobs)
 

@@ -59,7 +59,7 @@ class RandomSplit(NamedTuple):
     needs_float64: bool
 
 
-@subroutine
+@inline
 def _value(sample: IsolationSample, i: Any, j: Any) -> float:
     """Return X[i, j]."""
     if len(sample.dense) > 0:

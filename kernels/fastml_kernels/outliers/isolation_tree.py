@@ -5,7 +5,7 @@ Random splits divide a sample of Ïˆ rows until each is alone, or the depth is âŒ
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -96,7 +96,7 @@ def _partition(rows: Ints, x: Floats, threshold: float, missing_go_to_left: bool
 
 
 @inline
-def path_length(depth: int, subtree_length: float) -> float:
+def path_length(depth: Any, subtree_length: Any) -> Any:
     """Return their sum, rounded as scikit-learn rounds it, so that converted scores keep ties."""
     return (depth + 1 + subtree_length) - 1.0
 
@@ -168,7 +168,7 @@ def _as_tree(nodes: np.ndarray, features: Ints, average_lengths: Floats) -> Isol
         categories=np.empty(0, int),
         sizes=leaf_sizes,
         weights=leaf_sizes.astype(float),
-        values=np.reshape(lengths, (-1, 1)),
+        values=lengths[:, None],
         inner_values=np.empty((0, 1)),
     )
     with_missing, too_fine = (positions[nodes[flag]] for flag in ("has_missing", "needs_float64"))
@@ -192,7 +192,7 @@ def grow_isolation_tree(
         last_listed[features] = 0
     work = IsolationWorkspace(np.empty(n_rows), np.empty(len(features), np.int64), last_listed)
     growth = _IsolationGrowth(
-        rows=np.array(rows, np.int64),
+        rows=np.sort(rows).astype(np.int64, copy=False),  # so that X is read in order
         nodes=np.zeros(2 * n_rows - 1, NODE),
         pending=np.empty((max_depth + 1, 3), np.int64),
         path=np.empty(max_depth + 1, np.int64),
