@@ -21,7 +21,7 @@ def float_dtype(*matrices: Matrix) -> type:
 def narrowed(values: Floats, dtype: type) -> Floats:
     """Return the values contiguous and in this dtype, or in float64 if they overflow it."""
     with np.errstate(over="ignore"):
-        narrow = values.astype(dtype, copy=not values.flags.forc)
+        narrow: Floats = values.astype(dtype, copy=not values.flags.forc)
     return narrow if dtype is np.float64 or np.isfinite(narrow).all() else values
 
 

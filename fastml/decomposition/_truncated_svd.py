@@ -137,7 +137,8 @@ class TruncatedSVD(Factorizer):
         search = Search(self.tol, n_iter, int(self.n_oversamples))
         if prefers_scatter(X, k, search):
             with centred(self, X) as rows:
-                return by_scatter(rows, k)
+                if (found := by_scatter(rows, k)) is not None:
+                    return found
         data, rng = Products(X, self._peak(X), self.n_jobs), check_random_state(self.random_state)
         check_not_tiny(data.peak, "X")
         with (

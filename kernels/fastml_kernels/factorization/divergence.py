@@ -6,6 +6,8 @@ and likewise for H. Y is formed for a chunk of rows at a time. Its rows of W are
 to the sums for H at once, so an iteration reads X once. Sparse rows are dense a chunk at a time.
 """
 
+from functools import partial
+
 import numpy as np
 
 from fastml_kernels.data.rows import ordered_total, row_range
@@ -17,6 +19,9 @@ from fastml_kernels.runtime.threads import spans, thread_count
 # Values in a chunk. More spend less time in Python; fewer stay in cache. A chunk of long rows has
 # up to the second number of values, so as to have the third number of rows.
 CHUNK_VALUES, MAX_CHUNK_VALUES, MIN_CHUNK_ROWS = 2**16, 2**20, 64
+# Float32 rows take Kullback-Leibler's steps in float32 if the floor is above this, so that no
+# quotient overflows.
+MIN_NARROW_FLOOR = 1e-15
 
 
 def dense_chunks(shape: tuple[int, int]) -> list[slice]:
@@ -26,9 +31,9 @@ def dense_chunks(shape: tuple[int, int]) -> list[slice]:
     return spans(n_rows, max(least, CHUNK_VALUES / n_features))
 
 
-def dense_rows(X: Matrix, span: slice) -> Floats:
-    """Return some rows, dense and in float64."""
-    return np.ascontiguousarray(dense(row_range(X, span)), float)
+def dense_rows(X: Matrix, span: slice, dtype: type = np.float64) -> Floats:
+    """Return some rows, dense and in this dtype."""
+    return np.ascontiguousarray(dense(row_range(X, span)), dtype)
 
 
 def _gradient_parts(X: Floats, Y: Floats, objective: Objective) -> tuple[Floats, Floats | None]:
@@ -59,9 +64,9 @@ def multiply(
 
 
 def update_rows(X: Floats, W: Floats, H: Floats, objective: Objective) -> None:
-    """Update W in place."""
-    negative, positive = _gradient_parts(X, W @ H, objective)
-    denominators = H.sum(axis=1) if positive is None else positive @ H.T
+    """Update W in place. X and H have one dtype, which is that of the products."""
+    negative, positive = _gradient_parts(X, W.astype(H.dtype, copy=False) @ H, objective)
+    denominators = H.sum(axis=1, dtype=float) if positive is None else positive @ H.T
     multiply(W, negative @ H.T, denominators, objective.on_W, objective.exponent)
     if objective.beta < 1:
         W[objective.negligible > W] = 0
@@ -93,19 +98,24 @@ class DenseDivergence:
     def __init__(self, data: Products, W: Floats, H: Floats, objective: Objective) -> None:
         self._X, self._objective = data.X, objective
         self._W, self._H = np.array(W, float, order="C"), np.array(H, float, order="C")
+        is_narrow = data.is_narrow and objective.beta == 1 and objective.floor > MIN_NARROW_FLOOR
+        self._dtype = np.float32 if is_narrow else np.float64
         self._chunks = dense_chunks(data.shape)
         self._n_threads = thread_count(data.n_jobs, len(W) * data.shape[1] * (32 + 4 * len(H)))
 
-    def _update_chunk(self, span: slice) -> tuple[Floats, Floats]:
+    def _update_chunk(self, H: Floats, span: slice) -> tuple[Floats, Floats]:
         """Update some rows of W, and return their parts of H's numerators and denominators."""
-        X, W = dense_rows(self._X, span), self._W[span]
-        update_rows(X, W, self._H, self._objective)
-        negative, positive = _gradient_parts(X, W @ self._H, self._objective)
-        return W.T @ negative, W.sum(axis=0)[:, None] if positive is None else W.T @ positive
+        X = dense_rows(self._X, span, self._dtype)
+        update_rows(X, self._W[span], H, self._objective)
+        W = self._W[span].astype(self._dtype, copy=False)
+        negative, positive = _gradient_parts(X, W @ H, self._objective)
+        denominators = W.sum(axis=0, dtype=float)[:, None] if positive is None else W.T @ positive
+        return (W.T @ negative).astype(float, copy=False), denominators
 
     def iterate(self) -> None:
         H, objective = self._H, self._objective
-        numerators, denominators = ordered_total(self._update_chunk, self._chunks, self._n_threads)
+        update_chunk = partial(self._update_chunk, H.astype(self._dtype, copy=False))
+        numerators, denominators = ordered_total(update_chunk, self._chunks, self._n_threads)
         multiply(H, numerators, denominators, objective.on_H, objective.exponent)
         if objective.beta <= 1:
             H[objective.negligible > H] = 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -38,18 +39,30 @@ MIN_NARROW_RESIDUAL, MIN_GRAM_RESIDUAL = 1e-4, 1e-9
 
 
 def _repeated_pass(
-    source: ArrayRows, function: Callable[[Block, Chunks], None], n_sums: int, work: float
+    source: ArrayRows,
+    kernel: Callable[..., None],
+    arguments_of: Callable[[Block], tuple[Any, ...]],
+    n_sums: int,
+    work: float,
 ) -> Callable[[], Floats]:
-    """Return a call of `sum_chunks`. A short pass keeps its chunks, and overwrites its sums."""
+    """Return a pass that calls `kernel(chunks, *arguments_of(block))`, and returns the sums.
+
+    A short one is prepared once, and overwrites its sums each time.
+    """
+
+    def on_block(block: Block, chunks: Chunks) -> None:
+        kernel(chunks, *arguments_of(block))
+
     whole = source.in_one_block(n_sums, work) if work <= WORK_PER_CALL else None
     if whole is None:
-        return partial(source.sum_chunks, function, n_sums, work)
+        return partial(source.sum_chunks, on_block, n_sums, work)
     block, chunks = whole
+    call, sums = partial(kernel, chunks, *arguments_of(block)), chunks.total
 
     def run() -> Floats:
-        chunks.total.fill(0)
-        function(block, chunks)
-        return chunks.total
+        sums.fill(0)
+        call()
+        return sums
 
     return run
 
@@ -75,36 +88,34 @@ class Factor:
 
     def take_gram(self, sums: Floats) -> None:
         """Take the step's Gram matrix from the lower triangle in the other factor's sums."""
-        self.step.gram[:] = sums[self._gram_places]
+        sums.take(self._gram_places, out=self.step.gram, mode="clip")
 
     def given_products(self) -> Callable[[], Floats]:
         """Return a pass that updates the rows from `products`, and returns its sums."""
 
-        def update(block: Block, chunks: Chunks) -> None:
+        def arguments_of(block: Block) -> tuple[Any, ...]:
             span = block.span
             rows, products = self.rows[span], self.products[span]
-            update_factor(chunks, self.step, rows, products, self.violations[span], self._workspace)
+            return self.step, rows, products, self.violations[span], self._workspace
 
         width = self.rows.shape[1]
         work = self.rows.size * (16 + width * (1 + self.step.n_sweeps) / TILE_SPEED)
         source = ArrayRows(self.rows, None, self._n_jobs)
-        return _repeated_pass(source, update, end_of_gram(width), work)
+        return _repeated_pass(source, update_factor, arguments_of, end_of_gram(width), work)
 
-    def given_rows(self, source: ArrayRows, other: Floats) -> Callable[[], Floats]:
+    def given_rows(self, source: ArrayRows, B: Floats) -> Callable[[], Floats]:
         """Return a pass that updates the rows from a dense X, and whose sums end with Xᵀ·rows."""
-        n_features, width = other.shape
-        B = aligned_empty(other.shape, source.dtype)
+        n_features, width = B.shape
         narrow_shape = len(self._workspace), PANEL_HEIGHT + n_features + TILE_HEIGHT, width
         workspaces = self._workspace, aligned_empty(narrow_shape, source.dtype)
 
-        def update(block: Block, chunks: Chunks) -> None:
+        def arguments_of(block: Block) -> tuple[Any, ...]:
             span = block.span
-            B[:] = other
-            rows, violations = self.rows[span], self.violations[span]
-            update_dense_factor(chunks, block.X, B, self.step, rows, violations, *workspaces)
+            return block.X, B, self.step, self.rows[span], self.violations[span], *workspaces
 
         work = self.rows.size * (16 + 2 * (n_features + width) / TILE_SPEED)
-        return _repeated_pass(source, update, end_of_gram(width) + other.size, work)
+        n_sums = end_of_gram(width) + B.size
+        return _repeated_pass(source, update_dense_factor, arguments_of, n_sums, work)
 
 
 class Frobenius:
@@ -137,7 +148,8 @@ class Frobenius:
         n_bytes = other.size * data.source.dtype.itemsize
         self._is_fused = not data.is_sparse and n_bytes <= MAX_FUSED_BYTES
         if self._is_fused:
-            self._update_W = self._W.given_rows(data.source, other)
+            self._Ht = aligned_empty(other.shape, np.float32) if data.is_narrow else other
+            self._update_W = self._W.given_rows(data.source, self._Ht)
         else:
             self._update_W = self._W.given_products()
 
@@ -147,6 +159,8 @@ class Frobenius:
             W.step.order[:] = self._rng.permutation(self._n_components)
             H.step.order[:] = self._rng.permutation(self._n_components)
         if self._is_fused:
+            if data.is_narrow:
+                self._Ht[:] = H.rows
             of_W = self._update_W()
             H.products.ravel()[:] = of_W[-H.products.size :]
         else:
@@ -156,8 +170,8 @@ class Frobenius:
         H.take_gram(of_W)
         of_H = self._update_H()
         W.take_gram(of_H)
-        self.violation = of_W[VIOLATION] + of_H[VIOLATION]
-        self._squared_error = self._residual(of_H[AGREEMENT], H.step.gram)
+        self.violation = of_W.item(VIOLATION) + of_H.item(VIOLATION)
+        self._squared_error = self._residual(of_H.item(AGREEMENT), H.step.gram)
         if data.is_narrow and self._squared_error < MIN_NARROW_RESIDUAL * self.squared_norm:
             data.widen()
             self._plan_update_of_W()
@@ -165,7 +179,7 @@ class Frobenius:
 
     def _residual(self, agreement: float, gram_of_W: Floats) -> float:
         """Return |X − W·H|² = |X|² − 2·Σ X∘(W·H) + Σ (Wᵀ·W)∘(H·Hᵀ)."""
-        return float(self.squared_norm - 2 * agreement + np.vdot(gram_of_W, self._W.step.gram))
+        return self.squared_norm - 2 * agreement + float(np.vdot(gram_of_W, self._W.step.gram))
 
     def error(self) -> float:
         if self._squared_error is None:

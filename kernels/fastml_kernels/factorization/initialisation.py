@@ -10,8 +10,10 @@ N_OVERSAMPLES = 10
 # Iterations of the randomised SVD: the first number for fewer components than this fraction of
 # X's shorter side, and else the second.
 MANY_ITERATIONS, FEW_ITERATIONS, FEW_COMPONENTS = 7, 4, 0.1
-# NNDSVD's entries below this are zeros. For X below the second number, it shrinks as they do.
-NEGLIGIBLE, SMALL_PEAK = 1e-6, 1e-3
+# NNDSVD's entries below this are zeros.
+NEGLIGIBLE = 1e-6
+# An X whose largest value is below this starts as it would if it were scaled up to that.
+SMALL_PEAK = 1e-3
 # X's mean fills the zeros, although the factors are of the size of its root. It may be at most so
 # many times that, or the first iterations would be spent on undoing it.
 MAX_FILL_RATIO = 1e3
@@ -19,6 +21,11 @@ MAX_FILL_RATIO = 1e3
 
 def _mean(data: Products) -> float:
     return data.sum_of_powers(1) / data.shape[0] / data.shape[1]
+
+
+def _factor_unit(data: Products) -> float:
+    """Return how much smaller the factors are than those of an X that reaches `SMALL_PEAK`."""
+    return min(1.0, data.peak / SMALL_PEAK) ** 0.5 or 1.0
 
 
 def random_factors(data: Products, k: int, rng: np.random.RandomState) -> tuple[Floats, Floats]:
@@ -48,7 +55,7 @@ def nndsvd(data: Products, k: int, rng: np.random.RandomState) -> tuple[Floats, 
     of_negative = _norms(np.minimum(U, 0)) * _norms(np.minimum(V, 0))
     signs = np.where(of_positive > of_negative, 1, -1)
     lengths = np.sqrt(found.singular_values * np.maximum(of_positive, of_negative))
-    negligible = NEGLIGIBLE * min(1, data.peak / SMALL_PEAK) ** 0.5
+    negligible = NEGLIGIBLE * _factor_unit(data)
     for vectors in (U, V):
         np.maximum(vectors * signs, 0, out=vectors)
         norms = _norms(vectors)
@@ -62,7 +69,7 @@ def fill_zeros(
 ) -> None:
     """Put X's mean in place of the zeros or, given `rng`, random numbers of a hundredth of it."""
     mean = _mean(data)
-    fill = min(mean, MAX_FILL_RATIO * mean**0.5)
+    fill = min(mean / _factor_unit(data), MAX_FILL_RATIO * mean**0.5)
     for factor in factors:
         is_zero = factor == 0
         if rng is None:

@@ -79,10 +79,14 @@ def _is_spread(R: Floats) -> bool:
     return bool(pivots.max() > MAX_SPREAD * pivots.min())
 
 
-def _left_vectors(matrix: Floats, right_vectors: Floats) -> Floats:
-    """Return the left singular vectors that go with these. They are orthonormal at any rank."""
-    Q, R = np.linalg.qr(matrix @ right_vectors)
-    return np.where(R.diagonal() < 0, -Q, Q)
+def _small_svd(matrix: Floats, k: int) -> tuple[Floats, Floats, Floats]:
+    """Return k left vectors, singular values and right vectors, with the digits of small ones."""
+    left, values, right = np.linalg.svd(matrix)
+    if values[0] <= MAX_SPREAD * values[k - 1]:
+        return left[:, :k], values[:k], right[:k].T
+    values, right, _ = components_by_svd(matrix, k)
+    Q, R = np.linalg.qr(matrix @ right.T)  # Q is orthonormal at any rank
+    return np.where(R.diagonal() < 0, -Q, Q), values, right.T
 
 
 def subspace_iteration(
@@ -130,9 +134,8 @@ def subspace_iteration(
     # With Q the long block made orthonormal, A ≈ Q·Qᵀ·A = Q·core·(short·mixing)ᵀ.
     mixing, R = _qr(short, n_jobs)
     core = (R @ to_orthonormal).T
-    found = components_by_svd(core, k)
-    left = Basis(long, to_orthonormal @ _left_vectors(core, found.components.T))
-    right = Basis(short, mixing @ found.components.T)
+    of_long, values, of_short = _small_svd(core, k)
+    left, right = Basis(long, to_orthonormal @ of_long), Basis(short, mixing @ of_short)
     if is_wide:
         left, right = right, left
-    return PartialSVD(left, found.singular_values, right)
+    return PartialSVD(left, values, right)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.data.centring import CentredRows, shifted_chunks
+from fastml_kernels.data.centring import CHUNK_VALUES, CentredRows, shifted_chunks
 from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.factorization.products import Products
 from fastml_kernels.factorization.subspace import subspace_iteration
@@ -32,6 +32,8 @@ FEW_FEATURES = 128
 EIGEN_COST, DENSE_COST, SPARSE_COST, READ_COST = 6, 1.5, 4, 16
 # The Lanczos method takes about as long as so many iterations of the randomised SVD.
 LANCZOS_ITERATIONS = 50
+# Deflation leaves the rounding of the largest singular value, which so many iterations remove.
+POLISHING_ITERATIONS = 20
 
 
 class Search(NamedTuple):
@@ -65,11 +67,12 @@ def prefers_scatter(X: Matrix, k: int, search: Search) -> bool:
     return bool(of_scatter <= (2 * n_iter + 3) * (of_product + sum(X.shape) * width**2))
 
 
-def by_scatter(rows: CentredRows, k: int) -> Projection:
+def by_scatter(rows: CentredRows, k: int) -> Projection | None:
     """Take the eigenvectors of Xᵀ·X = Zᵀ·Z + n·mean·meanᵀ, where Z is the centred rows.
 
     If that would cost digits, take the SVD of Z's R factor under the row √n·mean. Columns far from
-    zero then keep the digits of their differences.
+    zero then keep the digits of their differences. With many features, a search is quicker than
+    that: return None.
     """
     n_samples = rows.source.shape[0]
     scatter = scatter_of(rows)
@@ -78,6 +81,8 @@ def by_scatter(rows: CentredRows, k: int) -> Projection:
     if are_accurate(squares):
         values = np.sqrt(squares)
         deviations = ((scatter.gram @ vectors) * vectors).sum(axis=0).clip(0)
+    elif len(mean_row) > FEW_FEATURES:
+        return None
     else:
         R = tall_qr(rows, scatter=scatter).unpermuted
         values, components, _ = components_by_svd(np.vstack([mean_row, R]), k)
@@ -87,24 +92,25 @@ def by_scatter(rows: CentredRows, k: int) -> Projection:
     return Projection(values, flip_signs(vectors.T), deviations / n_samples, total / n_samples)
 
 
-def _lanczos_vectors(data: Products, k: int, tol: float) -> Floats:
-    """Return k eigenvectors of the smaller Gram matrix.
+def _lanczos_vectors(data: Products, k: int, tol: float) -> tuple[Floats, bool]:
+    """Return k eigenvectors of the smaller Gram matrix, and whether they needed deflation.
 
     Those whose values are lost in the rounding of the largest are found again, by deflation.
     """
     order, is_wide = min(data.shape), data.shape[0] < data.shape[1]
-    A = data.X.T if is_wide else data.X
+    A, transposed = (data.X.T, data.X) if is_wide else (data.X, data.X.T)
     locked = np.empty((order, 0))
 
     def deflated(v: Floats) -> Floats:
-        for _ in range(2):  # the second round removes the first one's rounding
-            v = v - locked @ (v @ locked)
-        return v
+        if not locked.size:
+            return v
+        v = v - locked @ (v @ locked)
+        return v - locked @ (v @ locked)  # which removes the rounding of the first time
 
     def matvec(v: Floats) -> Floats:
         v = deflated(v) / data.peak
         if data.is_sparse:
-            product = A.T @ (A @ v)
+            product = transposed @ (A @ v)
         elif is_wide:
             product = data.matmul(data.transposed_matmul(v[:, None]))[:, 0]
         else:
@@ -115,15 +121,17 @@ def _lanczos_vectors(data: Products, k: int, tol: float) -> Floats:
     rng = stream(0)
     while (n_left := k - locked.shape[1]) > 0:
         if not (data.peak and matvec(rng.normal(size=order)).any()):  # ARPACK would fail
-            return np.hstack([locked, rng.normal(size=(order, n_left))])
+            return np.hstack([locked, rng.normal(size=(order, n_left))]), False
         values, vectors = lanczos(operator, n_left, rng, tol**2)
         is_found = values >= min(values[-1], values[-1] / MAX_GRAM_CONDITION)
         locked = np.hstack([locked, vectors[:, is_found][:, ::-1]])
-    return locked
+    return locked, len(values) < k
 
 
 def _variances(X: Matrix, n_jobs: int | None) -> Floats:
     """Return each column's variance, from one pass about an origin amid the rows."""
+    if not sparse.issparse(X) and X.size <= CHUNK_VALUES:
+        return np.subtract(X, X[0], dtype=float, order="C").var(axis=0)
     rows = CentredRows(ArrayRows(X, None, n_jobs))
 
     def moments(block: Block) -> Floats:
@@ -145,9 +153,8 @@ def _signs(vectors: Floats) -> Floats:
     """Return the signs that `flip_signs` gives to long columns, from their extremes alone."""
     highest, lowest = vectors.max(axis=0), vectors.min(axis=0)
     signs = np.where(highest >= -lowest, 1.0, -1.0)
-    is_close = np.isclose(highest, -lowest, atol=0)
-    close = vectors[:, is_close].T
-    signs[is_close] = np.sign((flip_signs(close) * close).sum(axis=1))
+    for j in np.flatnonzero(abs(highest + lowest) < 1e-6 * highest):  # it settles near ties
+        signs[j] = np.sign(flip_signs(vectors[None, :, j])[0] @ vectors[:, j])
     return signs
 
 
@@ -159,10 +166,13 @@ def by_search(
     require_memory(32 * sum(data.shape) * width, f"Finding {k:,} components")
     if search.n_iter is None:
         data.widen()
-        start = _lanczos_vectors(data, k, search.tol)
+        start, was_deflated = _lanczos_vectors(data, k, search.tol)
+        if was_deflated:
+            start = np.hstack([start, stream(0).normal(size=(len(start), width - k))])
+        found = subspace_iteration(data, start, k, POLISHING_ITERATIONS if was_deflated else 0)
     else:
         start = rng.normal(size=(min(data.shape), width))
-    found = subspace_iteration(data, start, k, search.n_iter or 0, advance)
+        found = subspace_iteration(data, start, k, search.n_iter, advance)
     vectors = found.right.formed(data.n_jobs)
     signs = _signs(vectors)
     components = np.multiply(vectors, signs, out=vectors).T
