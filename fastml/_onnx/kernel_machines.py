@@ -18,22 +18,30 @@ from fastml._onnx.functions import (
     one_hot,
     pair_scores,
     pair_votes,
+    sqrt,
     squared_distances,
     where,
 )
 from fastml._onnx.graph import Tensor
 from fastml._onnx.tables import Table, conformed
+from fastml.decomposition import KernelPCA
 from fastml.discriminant_analysis import KernelDiscriminantAnalysis
 from fastml.linear_model import KernelPerceptron
 from fastml.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from fastml_kernels.runtime.arrays import dense
+from fastml_kernels.projection.kernel_rows import ProductRows, polynomial_about_origin
+from fastml_kernels.runtime.arrays import Floats, dense
 from fastml_kernels.svm.functions import KernelFunction
 from fastml_kernels.svm.platt import MIN_PAIRWISE_PROBABILITY, TIE_BREAK
 
 
-def _kernel_matrix(model: Any, X: Tensor) -> Tensor:
-    function = KernelFunction(**model._function)
-    vectors = dense(model._vectors)
+def _fitted_function(model: Any) -> KernelFunction:
+    if model._function["name"] == "callable":
+        advice = "Use a built-in kernel, or kernel='precomputed'."
+        refuse(model, "its kernel is a Python function", advice)
+    return KernelFunction(**model._function)
+
+
+def _kernel_matrix(function: KernelFunction, vectors: Floats, X: Tensor) -> Tensor:
     if function.name == "rbf":
         return exp(squared_distances(X, vectors) * -function.gamma)
     if function.name == "laplacian":
@@ -46,15 +54,13 @@ def _kernel_matrix(model: Any, X: Tensor) -> Tensor:
 
 def _outputs(model: Any, table: Table, expand: Callable[[Tensor], Tensor] | None = None) -> Tensor:
     """Return the decision values. `expand` takes the kernel matrix to its weighted sums."""
-    if model._function["name"] == "callable":
-        advice = "Use a built-in kernel, or kernel='precomputed'."
-        refuse(model, "its kernel is a Python function", advice)
+    function = _fitted_function(model)
     X = conformed(model, table)
     if model._gram is None:
         return linear(X, model._linear_coef, model.intercept_)
 
     def of_block(block: Tensor) -> Tensor:
-        K = _kernel_matrix(model, block)
+        K = _kernel_matrix(function, dense(model._vectors), block)
         return expand(K) if expand else K @ dense(model._expansion_coef)
 
     return X.graph.by_blocks(of_block, X, len(model.support_) * table.width) + model.intercept_
@@ -161,3 +167,38 @@ def _discriminant(model: Any, table: Table) -> Answers:
         "decision_function": difference_if_binary(scores, n_classes),
         "transform": Table.of(projections, n_directions).select(range(model._n_features_out)),
     }
+
+
+def _kernel_pca_expansion(model: Any, X: Tensor) -> Tensor:
+    """Return K(X, training rows)·coef, with the kernel about the model's origin if it has one."""
+    function = _fitted_function(model)
+    if function.name == "precomputed":
+        return X @ model._coef
+    origin = getattr(model, "_origin", np.zeros(model.n_features_in_))
+    if function.name == "cosine":
+        lengths = sqrt((X * X).sum(axis=1, keepdims=True))
+        X = X / where(lengths.equals(0), 1, lengths)
+    if function.name in ("linear", "cosine"):
+        return (X - origin) @ ProductRows(function, model.X_fit_, origin).primal_coef(model._coef)
+    vectors = dense(model.X_fit_) - origin
+
+    def of_block(block: Tensor) -> Tensor:
+        if not hasattr(model, "_origin"):
+            return _kernel_matrix(function, vectors, block) @ model._coef
+        scaled = (block - origin) * function.gamma
+        K = polynomial_about_origin(
+            degree=int(function.degree),
+            base=function.gamma * (origin @ origin) + function.coef0,
+            a=scaled @ origin[:, None],
+            b=function.gamma * (vectors @ origin),
+            t=scaled @ vectors.T,
+        )
+        return K @ model._coef
+
+    return X.graph.by_blocks(of_block, X, vectors.size)
+
+
+@exports(KernelPCA)
+def _kernel_pca(model: Any, table: Table) -> Answers:
+    projections = _kernel_pca_expansion(model, conformed(model, table)) - model._offsets
+    return {"transform": Table.of(projections.astype(table.float_dtype), model._n_features_out)}

@@ -20,6 +20,7 @@ from fastml.linear_model import (
     RidgeClassifier,
 )
 from fastml.linear_model._regressor import LinearRegressor
+from fastml.neighbors import NeighborhoodComponentsAnalysis
 from fastml_kernels.losses.links import MAX_EXPONENT, MIN_PROBABILITY
 
 # The normal density has no mass that float64 can see beyond this many standard deviations, and
@@ -108,3 +109,9 @@ def _max_entropy(model: Any, table: Table) -> Answers:
 def _pca(model: Any, table: Table) -> Answers:
     projections = (conformed(model, table) - model.mean_) @ (model.components_ / model._scales()).T
     return {"transform": Table.of(projections.astype(table.float_dtype), model.n_components_)}
+
+
+@exports(NeighborhoodComponentsAnalysis)
+def _nca(model: Any, table: Table) -> Answers:
+    projections = conformed(model, table) @ model.components_.T
+    return {"transform": Table.of(projections, model._n_features_out)}

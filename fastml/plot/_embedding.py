@@ -88,7 +88,7 @@ def _draw_values(ax: Any, points: Floats, values: Floats, title: str) -> None:
     if not len(finite):
         raise ValueError("y has no finite value to colour the points by.")
     if not is_known.all():
-        _draw_points(ax, points[~is_known], np.tile(GREY, (np.count_nonzero(~is_known), 1)))
+        _draw_points(ax, points[~is_known], np.full((len(values) - is_known.sum(), 3), GREY))
     low = np.quantile(finite, CLIPPED_FRACTION, method="lower")
     high = np.quantile(finite, 1 - CLIPPED_FRACTION, method="higher")
     if low == high:

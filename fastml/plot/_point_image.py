@@ -55,7 +55,7 @@ class PointImage(AxesImage):
 
     def make_image(self, renderer: Any, magnification: float = 1.0, unsampled: bool = False) -> Any:
         """Aggregate the points that are in view, and render the result."""
-        size = self.axes.bbox.size
+        size = np.array(self.axes.bbox.size)
         magnification_used = min(magnification, MAX_SIDE / size.max())
         width, height = np.maximum(1, np.ceil(size * magnification_used)).astype(int)
         pixels_per_point = renderer.points_to_pixels(1.0) * magnification_used

@@ -1,1 +1,1 @@
-"""Projections to a few dimensions: PCA, LDA and multidimensional scaling."""
+"""Projections to a few dimensions: PCA, kernel PCA, LDA, NCA and multidimensional scaling."""

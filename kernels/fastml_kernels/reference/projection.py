@@ -29,3 +29,27 @@ def guttman_transform(
         ((distances - dissimilarities) ** 2).sum() / 2,
         (distances**2).sum() / 2,
     )
+
+
+def kernel_components(X: np.ndarray, gamma: float, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the centred RBF kernel matrix's top k eigenvalues and projector (Zhou, 10.4)."""
+    K = np.exp(-gamma * np.square(X[:, None] - X).sum(axis=2))
+    H = np.eye(len(X)) - 1 / len(X)
+    values, vectors = np.linalg.eigh(H @ K @ H)
+    return values[::-1][:k], vectors[:, -k:] @ vectors[:, -k:].T
+
+
+def nca_loss(X: np.ndarray, labels: np.ndarray, A: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return −Σᵢ pᵢ, and its gradient 2·A·Σᵢⱼ pᵢⱼ·([yⱼ = yᵢ] − pᵢ)·xᵢⱼ·xᵢⱼᵀ (Zhou, 10.6)."""
+    loss = 0.0
+    gradient = np.zeros_like(A)
+    for i in range(len(X)):
+        differences = np.delete(X[i] - X, i, axis=0)
+        is_same = np.delete(labels == labels[i], i)
+        projected = differences @ A.T
+        distances = np.square(projected).sum(axis=1)
+        p = np.exp(distances.min() - distances)
+        p /= p.sum()
+        loss -= p[is_same].sum()
+        gradient += 2 * projected.T * (p * (is_same - p[is_same].sum())) @ differences
+    return loss, gradient

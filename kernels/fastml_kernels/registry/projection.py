@@ -1,4 +1,4 @@
-"""Entries for PCA by each of its solvers, LDA and SMACOF."""
+"""Entries for PCA by each of its solvers, kernel PCA, LDA, NCA and SMACOF."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,8 @@ import numpy as np
 from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.projection.eigen import MIN_LANCZOS_ORDER
+from fastml_kernels.projection.kernel_pca import KrylovSettings, kernel_pca
+from fastml_kernels.projection.kernel_rows import kernel_rows
 from fastml_kernels.projection.lda import (
     ClassStatistics,
     WithinCovariance,
@@ -15,14 +17,17 @@ from fastml_kernels.projection.lda import (
     spectrum_of,
 )
 from fastml_kernels.projection.mds import guttman_transform
+from fastml_kernels.projection.nca import NCALoss
 from fastml_kernels.projection.pca import Truncation, principal_components
 from fastml_kernels.reference import projection as reference
 from fastml_kernels.registry.entry import Entry, blobs, labels_of
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.streams import stream
+from fastml_kernels.svm.functions import KernelFunction
 
 N_FEATURES, N_COMPONENTS, MAX_POINTS = 19, 3, 601
+GAMMA = 0.01
 
 
 def _pca_entry(name: str, shape_of: Callable[[int], tuple[int, int]]) -> Entry:
@@ -66,6 +71,27 @@ def _dissimilarities_and_points(
     return abs(positions[:, None] - positions), points
 
 
+def _kernel_components(X: Floats) -> tuple[Floats, Floats]:
+    kernel = kernel_rows(KernelFunction("rbf", GAMMA), X)
+    with single_threaded_blas:
+        found = kernel_pca(kernel, N_COMPONENTS, KrylovSettings())
+    return found.values, found.vectors @ found.vectors.T
+
+
+def _rows_and_transformation(
+    rng: np.random.Generator, size: int, dtype: Any
+) -> tuple[Floats, Ints, Floats]:
+    """Some pairs are near enough to count, and some are not."""
+    X, labels = _labelled_rows(rng, min(size, MAX_POINTS), dtype)
+    return X, labels, rng.normal(0, 0.4, (N_FEATURES - 1, N_FEATURES))
+
+
+def _nca_loss(X: Floats, labels: Ints, A: Floats) -> tuple[float, Floats]:
+    with single_threaded_blas:
+        loss, gradient = NCALoss(X, labels, len(A), n_jobs=None)(A.ravel())
+    return loss, gradient.reshape(A.shape)
+
+
 ENTRIES = [
     _pca_entry("scatter", lambda size: (max(size, 30), N_FEATURES)),
     _pca_entry("gram", lambda size: (N_FEATURES, 30 + min(size, MAX_POINTS))),
@@ -75,6 +101,19 @@ ENTRIES = [
         _labelled_rows,
         _fisher_ratios,
         lambda X, labels: reference.fisher_ratios(X.astype(float), labels),
+    ),
+    Entry(
+        "kernel_pca",
+        lambda rng, size, dtype: (blobs(rng, min(size, MAX_POINTS), N_FEATURES, dtype),),
+        _kernel_components,
+        lambda X: reference.kernel_components(X.astype(float), GAMMA, N_COMPONENTS),
+        is_variant=True,
+    ),
+    Entry(
+        "nca",
+        _rows_and_transformation,
+        _nca_loss,
+        lambda X, labels, A: reference.nca_loss(X.astype(float), labels, A),
     ),
     Entry("smacof", _dissimilarities_and_points, guttman_transform, reference.guttman_transform),
 ]
