@@ -279,6 +279,23 @@ CASES = [
     Case(linear_model.MaxEntClassifier(alpha=100, tol=1e-11), None, False, False),
     Case(discriminant_analysis.LinearDiscriminantAnalysis(), None),
     Case(decomposition.PCA(2), None),
+    Case(
+        # Each thread packs rows for its tiles, so the memory is checked for one.
+        decomposition.KernelPCA(2, kernel="rbf", gamma=2.0**-15, n_jobs=1),
+        {"gamma": 0.1},
+        scale_invariant=False,
+        for_checks={"gamma": None},
+        most_rows=1100,
+        keeps_rows=1,
+    ),
+    Case(
+        neighbors.NeighborhoodComponentsAnalysis(2, init="identity", max_iter=3),
+        {"n_components": None},
+        False,  # its outputs move with the rows, though its components do not
+        False,
+        most_rows=1100,
+        keeps_rows=1,
+    ),
     Case(decomposition.TruncatedSVD(random_state=0), None, shift_invariant=False),
     Case(
         decomposition.NMF(2, max_iter=60, tol=0, random_state=0),

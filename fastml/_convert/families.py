@@ -36,7 +36,7 @@ FAMILIES = [
     *_in_sklearn("mixture", "mixtures"),
     *_in_sklearn("model_selection", "searches"),
     *_in_sklearn("naive_bayes", "naive_bayes"),
-    *_in_sklearn("neighbors", "neighbors", "outliers"),
+    *_in_sklearn("neighbors", "neighbors", "outliers", "projections"),
     *_in_sklearn("neural_network", "networks"),
     *_in_sklearn("preprocessing", "scalers", "encoders"),
     *_in_sklearn("svm", "svm", "sgd"),

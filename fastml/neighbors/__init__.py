@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fastml.neighbors._classifier import KNeighborsClassifier
     from fastml.neighbors._graphs import kneighbors_graph, radius_neighbors_graph
     from fastml.neighbors._lof import LocalOutlierFactor
+    from fastml.neighbors._nca import NeighborhoodComponentsAnalysis
     from fastml.neighbors._regressor import KNeighborsRegressor
     from fastml.neighbors._transformer import KNeighborsTransformer
     from fastml.neighbors._unsupervised import NearestNeighbors
@@ -20,6 +21,7 @@ __all__ = [
     "KNeighborsTransformer",
     "LocalOutlierFactor",
     "NearestNeighbors",
+    "NeighborhoodComponentsAnalysis",
     "kneighbors_graph",
     "radius_neighbors_graph",
 ]

@@ -171,6 +171,18 @@ SUITES = [
         "fastml.decomposition",
         ("PCA",),
     ),
+    Suite(
+        ("sklearn.decomposition.tests.test_kernel_pca",),
+        "sklearn.decomposition",
+        "fastml.decomposition",
+        ("KernelPCA",),
+    ),
+    Suite(
+        ("sklearn.neighbors.tests.test_nca",),
+        "sklearn.neighbors",
+        "fastml.neighbors",
+        ("NeighborhoodComponentsAnalysis",),
+    ),
     Suite(("sklearn.manifold.tests.test_t_sne",), "sklearn.manifold", "fastml.manifold", ("TSNE",)),
     Suite(
         ("sklearn.decomposition.tests.test_truncated_svd", "sklearn.decomposition.tests.test_nmf"),

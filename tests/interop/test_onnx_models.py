@@ -36,6 +36,8 @@ VARIANTS = [
     discriminant_analysis.LinearDiscriminantAnalysis(solver="eigen", n_components=2),
     discriminant_analysis.KernelDiscriminantAnalysis(n_components=1),
     decomposition.PCA(3, whiten=True),
+    *(decomposition.KernelPCA(3, kernel=k) for k in ("linear", "cosine", "sigmoid")),
+    decomposition.KernelPCA(3, kernel="poly", degree=1.5, coef0=9),
     *(mixture.GaussianMixture(3, covariance_type=c, **SEED) for c in ("full", "tied", "spherical")),
     naive_bayes.GaussianNB(priors=[0.5, 0, 0.1, 0.1, 0.3]),
     *(neural_network.MLPClassifier(activation=a, **NETWORK) for a in ("relu", "identity")),
@@ -56,6 +58,18 @@ def test_settings(model):
     X, labels, values = numbers(5, 300)
     y = labels if is_classifier(model) else values
     assert_exports(clone(model).fit(X[:150], y[:150]), X)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
+def test_kernel_pca_of_time_stamps(kernel):
+    X = numbers()[0] + [1.7e9, 0, 0, 0]
+    assert_exports(decomposition.KernelPCA(3, kernel=kernel).fit(X[:150]), X)
+
+
+def test_kernel_pca_of_a_precomputed_kernel():
+    X = numbers()[0]
+    K = X @ X[:50].T
+    assert_exports(decomposition.KernelPCA(3, kernel="precomputed").fit(K[:50]), K)
 
 
 @pytest.mark.parametrize(
