@@ -10,6 +10,7 @@ from fastml._shared.neighbour_graph import cheapest_algorithm
 from fastml.neighbors import KNeighborsClassifier, KNeighborsTransformer, NearestNeighbors
 from fastml_kernels.distance.cell_index import MIN_POINTS, CellIndex, least_reach
 from fastml_kernels.distance.metrics import Euclidean
+from fastml_kernels.reference import distance as reference
 
 N_ROWS, N_COLUMNS, K = MIN_POINTS + 1003, 13, 10
 
@@ -58,6 +59,19 @@ def test_the_recall_follows_the_setting(metric):
 def test_the_recall_holds_for_the_k_of_the_query(k):
     found, true = approximate(X).kneighbors(QUERIES, k), exact(X).kneighbors(QUERIES, k)
     assert 0.95 <= recalls(found, true).mean() < 1
+
+
+def test_the_probes_are_the_references():
+    """The search has an upper bound of the k-th distance, so it may reach a little farther."""
+    cells, queries = approximate(X)._cells, QUERIES[:150]
+    centres, reach = cells.file.cells.centres, cells.tuning(K, 0.8).reach
+    found = cells.approximate(queries, K, 0.8).distances
+    farthest, nearest = (
+        reference.nearest_in_cells(queries, X, centres, K, factor * reach)[0]
+        for factor in (1, 1.01)
+    )
+    assert (found <= farthest * (1 + 1e-12)).all()
+    assert (found >= nearest * (1 - 1e-12)).all()
 
 
 def test_all_the_rows_can_be_asked_for():

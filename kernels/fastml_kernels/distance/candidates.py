@@ -1,4 +1,4 @@
-"""The points that may be among each query's k nearest, judged by float32 bounds alone.
+"""The points that may be among each query's k nearest, judged by cheap bounds alone.
 
 A *bound* b is a lower bound of a squared distance, as in `float32_filter.py`. The distance is at
 most (b + slack)·(1 + 5·ε), where the *slack* is 7·ε·|x|² for the centred query x. So the k-th

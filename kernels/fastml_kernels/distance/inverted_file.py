@@ -5,7 +5,7 @@ the cells around it. The k-th distance r among their points bounds the true one.
 cell whose bisector with the home is within `reach`·r. A reach of 1 misses no neighbour.
 
 The answer is the exact k nearest among the points of those cells. So it depends on neither the
-other queries nor the threads. A query for which float32 cannot tell many of them apart, such as a
+other queries nor the threads. A query for which the tiles cannot tell many points apart, such as a
 very distant one, is compared with all the points in float64.
 """
 
@@ -16,7 +16,6 @@ import numpy as np
 
 from fastml_kernels.data.origin import sample_median
 from fastml_kernels.distance.candidates import (
-    MASK_LANES,
     OVERFLOWED,
     UNLIMITED,
     Candidates,
@@ -25,9 +24,7 @@ from fastml_kernels.distance.candidates import (
     tighten_all,
 )
 from fastml_kernels.distance.cell_tiles import (
-    PANEL_LANES,
     PackedCells,
-    new_block,
     no_probes,
     pack_points,
     probe_listed_cells,
@@ -35,10 +32,10 @@ from fastml_kernels.distance.cell_tiles import (
     scan_cells,
 )
 from fastml_kernels.distance.collectors import NeighbourHeaps
-from fastml_kernels.distance.float32_filter import relative_error_of
 from fastml_kernels.distance.neighbour_lists import NeighbourLists, sort_by_distance
+from fastml_kernels.distance.panels import PANEL_LANES, empty_panels, new_block, product_error
 from fastml_kernels.distance.tile_index import TileIndex
-from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, round_up
+from fastml_kernels.runtime.arrays import Floats, Ints, frozen, round_up
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans
 
@@ -135,19 +132,18 @@ class InvertedFile:
     def __init__(self, exact: ExactPoints, centres: Floats, labels: Ints, n_threads: int) -> None:
         X = exact.points
         self._exact, self.X, self.labels = exact, X, labels
-        self._relative_error = relative_error_of(X.shape[1])
+        self._relative_error = product_error(X.shape[1])
         sizes = np.bincount(labels)
         slot_ends = (-(-sizes // PANEL_LANES) * PANEL_LANES).cumsum()
-        # Tiles read on to a multiple of MASK_LANES, past the last cell too.
-        n_slots = int(slot_ends[-1]) + MASK_LANES
+        n_slots = int(slot_ends[-1])
         require_memory(4 * n_slots * (X.shape[1] + 4), f"An index of {len(X):,} rows")
-        columns = np.zeros((X.shape[1], round_up(len(centres), MASK_LANES)))
+        columns = np.zeros((X.shape[1], round_up(len(centres), PANEL_LANES)))
         columns[:, : len(centres)] = centres.T
         self.cells = PackedCells(
             centres=frozen(centres, np.float64),
             centre_columns=columns,
             first_slots=np.append(0, slot_ends[:-1]),
-            panels=aligned_empty((n_slots // PANEL_LANES, X.shape[1] + 1, PANEL_LANES), np.float32),
+            panels=empty_panels(n_slots, X.shape[1]),
             scale=_scale_of(X, centres, labels),
         )
         self._slot_rows = np.zeros(n_slots, np.int64)
@@ -215,10 +211,11 @@ class InvertedFile:
         return total
 
     def _near_probes(self, queries: Floats, homes: Ints, limits: Floats) -> Ints:
-        n_features, n_lanes = self.cells.centre_columns.shape
-        panels = aligned_empty((n_lanes // PANEL_LANES, n_features + 1, PANEL_LANES), np.float32)
-        probes = no_probes(len(self.cells.centres), len(queries))
-        probe_near_cells(self.cells, queries, homes, limits, new_block(n_features), panels, probes)
+        n_cells, n_features = self.cells.centres.shape
+        block = new_block(n_features, is_int16=False)
+        panels = empty_panels(n_cells, n_features, is_int16=False)
+        probes = no_probes(n_cells, len(queries))
+        probe_near_cells(self.cells, queries, homes, limits, block, panels, probes)
         return probes
 
     def _refined(self, queries: Floats, found: Candidates) -> NeighbourLists:

@@ -7,7 +7,6 @@ import numpy as np
 
 from fastml_kernels.distance import metrics, search, votes
 from fastml_kernels.distance.cell_index import CellIndex
-from fastml_kernels.distance.cell_tiles import SPAN
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.coarse_quantiser import Quantiser
 from fastml_kernels.distance.dot_products import pairwise_by_blas_if_wide
@@ -15,6 +14,7 @@ from fastml_kernels.distance.inverted_file import ExactPoints, InvertedFile
 from fastml_kernels.distance.kd_search import MIN_VALUES_TO_SORT_QUERIES, QUERY_GROUP_SIZE
 from fastml_kernels.distance.neighbour_lists import MAX_INSERTION_LENGTH
 from fastml_kernels.distance.pairwise import pairwise
+from fastml_kernels.distance.panels import SPAN
 from fastml_kernels.reference import distance as reference
 from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
@@ -142,7 +142,7 @@ def _large_tree() -> Entry:
 
 def _in_given_cells() -> Entry:
     """Return an entry that misses some neighbours. Large samples have over a span of cells."""
-    reach = 0.2
+    reach = 0.0  # with more, the probes depend on how loose the bound of the k-th distance is
 
     def centres_of(X: Floats) -> Floats:
         return X[: min(1 + len(X) // 4, SPAN + 9)].astype(np.float64)
