@@ -149,6 +149,14 @@ def test_hard_rows(method, name):
     assert points.std(axis=0).min() > 0.1 * points.std(axis=0).max() or name == "duplicates"
 
 
+def test_many_copies_of_a_row_do_not_squeeze_the_others():
+    X = groups(600)[0]
+    alone = fitted(X[300:]).embedding_
+    X[:300] = -30
+    beside_copies = fitted(X).embedding_[300:]
+    assert beside_copies[::3].std(axis=0).min() > alone[::3].std(axis=0).min() / 4
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_zero_rows_under_cosine(method):
     X, labels = groups()

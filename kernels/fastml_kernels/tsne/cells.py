@@ -51,12 +51,13 @@ class Workspace(NamedTuple):
 
 def empty_cells(grid: Grid, n_samples: int) -> tuple[Cells, Workspace]:
     """Return the arrays that `sort_into_cells` fills."""
-    rows, numbers, *unsorted = np.empty((5, n_samples), np.int32)
+    rows, numbers, unsorted_numbers, slabs, by_slab = np.empty((5, n_samples), np.int32)
     starts = np.zeros(np.prod(grid.n_cells) + 2, np.int32)
     coordinates = np.zeros((3, n_samples + PADDING), np.float32)
     n_chunks = min(-(-n_samples // MIN_CHUNK), MAX_CHUNKS)
     cursors = np.empty((n_chunks, grid.n_cells[X] + 1), np.int32)
-    return Cells(starts, rows, numbers, coordinates), Workspace(*unsorted, cursors=cursors)
+    work = Workspace(unsorted_numbers, slabs, by_slab, cursors)
+    return Cells(starts, rows, numbers, coordinates), work
 
 
 @inline

@@ -22,6 +22,7 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
+from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import thread_count
 from fastml_kernels.tsne.dense_gradient import DenseGradient
 from fastml_kernels.tsne.sparse_gradient import SparseGradient
@@ -36,6 +37,8 @@ MAX_STEP = 5.0
 # Exaggeration can shrink all the points towards one. So often, they are centred on a sample's
 # median, and kept at least so large, so that float32 can still tell them apart.
 ITERATIONS_PER_CENTRING, CENTRING_SAMPLE, MIN_RADIUS = 10, 255, 1e-7
+# Coincident points are moved apart by about this fraction of their size.
+JITTER = 1e-4
 COORDINATES_PER_TASK = 4096
 
 
@@ -123,6 +126,21 @@ def _recentre(points: Floats, velocity: Floats) -> None:
         velocity *= MIN_RADIUS / radius
 
 
+def _part_coincident(points: Floats) -> None:
+    """Jitter the points that share their first coordinate, unless they are all one point.
+
+    Copies of a row feel the same forces, so they would stay on a saddle of the divergence. There
+    their pairs fill Z, which weakens the repulsion among all the other points.
+    """
+    spread = max(float(np.ptp(axis)) for axis in points.T)
+    if spread == 0:
+        return
+    _, values, counts = np.unique(points[:, 0], return_inverse=True, return_counts=True)
+    is_tied = counts[values] > 1
+    sizes = np.maximum(np.abs(points[is_tied]), min(spread, 1))
+    points[is_tied] += JITTER * sizes * stream(0).standard_normal(sizes.shape)
+
+
 def descend(
     gradient_at: DenseGradient | SparseGradient,
     points: Floats,
@@ -169,6 +187,8 @@ def embed(
     )
     n_iter = 0
     for phase in phases:
+        if 0 < n_iter < phase.stop:
+            _part_coincident(points)
         gradient_at: DenseGradient | SparseGradient
         if sparse.issparse(P):
             gradient_at = SparseGradient(P, points, angle, team)

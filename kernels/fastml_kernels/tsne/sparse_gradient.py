@@ -15,6 +15,7 @@ from fastml_kernels.runtime.simd import (
     lane_sum,
     lanes,
     load,
+    load_masked,
     log,
     reinterpret,
     sqrt,
@@ -67,24 +68,22 @@ def _attract_row(
     width, stop = lanes(coordinates), P.starts[i + 1]
     force_x = force_y = force_z = divergence = zero = zeros(coordinates, width)
     own = (3 if is_3d else 2) * i
-    x, y, z = (
-        coordinates[own],
-        coordinates[own + 1],
-        coordinates[own + 2] if is_3d else np.float32(0),
-    )
+    x, y = coordinates[own], coordinates[own + 1]
+    z = coordinates[own + 2] if is_3d else np.float32(0)
     for entry in range(P.starts[i], stop, width):
         p = where(lane_numbers(zero) < stop - entry, load(P.values, entry, width), 0)
-        columns = load(P.columns, entry, width)
         if is_3d:
-            dx, dy = x - take(coordinates, columns * 3), y - take(coordinates[1:], columns * 3)
-            dz = z - take(coordinates[2:], columns * 3)
+            places = 3 * load_masked(P.columns, entry, width, stop - entry)
+            dx, dy = x - take(coordinates, places), y - take(coordinates[1:], places)
+            dz = z - take(coordinates[2:], places)
             a = fma(fma(dx, dx, fma(dy, dy, dz * dz)), 0.5, 1)
             strength = p / a
             force_z = fma(strength, dz, force_z)
         else:
-            both = take(pairs, columns)
-            dx = x - reinterpret(convert(both, columns))
-            dy = y - reinterpret(convert(both >> 32, columns))
+            # Nothing else reads this vector of columns, so the compiler loads each one directly.
+            both = take(pairs, load(P.columns, entry, width))
+            dx = x - reinterpret(convert(both, P.columns))
+            dy = y - reinterpret(convert(both >> 32, P.columns))
             a = fma(dx, dx, fma(dy, dy, 1))
             strength = p / a
         force_x, force_y = fma(strength, dx, force_x), fma(strength, dy, force_y)
