@@ -392,7 +392,10 @@ CASES = [
         keeps_rows=1,
     ),
     Case(
-        manifold.TSNE(perplexity=3, max_iter=250, random_state=0), {}, most_rows=700, keeps_rows=2
+        manifold.TSNE(perplexity=3, max_iter=250, random_state=0),
+        {},
+        most_rows=700,
+        keeps_rows=5,  # so few rows are one tile of the exact search, which has copies of its own
     ),
     Case(manifold.ClassicalMDS(), None, keeps_rows=1),
     Case(manifold.MDS(max_iter=5, random_state=0), None, most_rows=700, keeps_rows=1),
