@@ -8,7 +8,10 @@ from fastml._shared.affinity import read_affinity
 
 def _our_affinity(theirs: Any, _: Any) -> Fields:
     """They keep given affinities in any dtype and sparse format."""
-    return {"affinity_matrix_": read_affinity(theirs.affinity_matrix_, n_jobs=1)}
+    return {
+        "affinity_matrix_": read_affinity(theirs.affinity_matrix_, n_jobs=1),
+        "_n_columns": int(theirs.n_features_in_),
+    }
 
 
 def _our_embedding(theirs: Any, ours: Any) -> Fields:

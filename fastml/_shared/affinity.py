@@ -1,6 +1,6 @@
 """What the spectral methods share: matrices of affinities, and the embedding of one."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -9,6 +9,7 @@ from fastml._base import params
 from fastml._base.checks import check_finite, check_products
 from fastml._base.estimator import Estimator
 from fastml._base.schema import for_users, learn
+from fastml._base.state import Rows, Value
 from fastml._shared.metric_input import check_graph_format
 from fastml._shared.neighbour_graph import cheapest_algorithm
 from fastml._warnings import warn
@@ -40,6 +41,10 @@ BYTES_PER_NEIGHBOUR = 40
 class SpectralEstimator(Estimator):
     """An estimator that embeds the graph of its rows' affinities."""
 
+    _state: ClassVar[dict[str, Any]] = {
+        "affinity_matrix_": Rows(("rows", "rows")),
+        "_n_columns": Value(int, length_of="columns"),
+    }
     affinity: Any
     eigen_tol: float | str
     random_state: Any
@@ -57,6 +62,7 @@ class SpectralEstimator(Estimator):
             check_graph_format(X, "precomputed")
         rows = self._checked(self._learn_columns(X))
         _check_two_rows(rows)
+        self._n_columns = rows.shape[1]
         return rows
 
     def _neighbour_affinity(self, search_class: Any, X: Matrix, n_neighbors: int) -> Matrix:

@@ -8,7 +8,7 @@ from sklearn.base import ClusterMixin
 
 from fastml._base import params
 from fastml._base.estimator import fits, keep_params
-from fastml._base.state import Array, Rows
+from fastml._base.state import Array
 from fastml._shared.affinity import (
     PRECOMPUTED,
     SOLVER_RULES,
@@ -117,8 +117,8 @@ class SpectralClustering(ClusterMixin, SpectralEstimator):
         "kernel_params": params.DICT | params.NONE,
     }
     _state: ClassVar = {
+        **SpectralEstimator._state,
         "labels_": Array("i", ("rows",), into="rows"),
-        "affinity_matrix_": Rows(("rows", "rows")),
     }
     n_clusters: int
     n_components: int | None

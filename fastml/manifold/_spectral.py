@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml._base.estimator import fits, keep_params
 from fastml._base.schema import for_users
-from fastml._base.state import Array, Maybe, Rows, Value
+from fastml._base.state import Array, Maybe, Value
 from fastml._shared.affinity import (
     PRECOMPUTED,
     SOLVER_RULES,
@@ -102,8 +102,8 @@ callable, default="nearest_neighbors"
         "n_neighbors": params.integer(1) | params.NONE,
     }
     _state: ClassVar = {
+        **SpectralEstimator._state,
         "embedding_": Array("f", ("rows", "components")),
-        "affinity_matrix_": Rows(("rows", "rows")),
         "n_neighbors_": Maybe(Value(int)),
         "gamma_": Maybe(Value(float)),
     }
