@@ -167,7 +167,8 @@ def test_scalers_give_the_same_bits(model, trained, served):
         pre.PowerTransformer(),
         pre.PowerTransformer("box-cox", standardize=False),
         *(pre.KBinsDiscretizer(encode=encode) for encode in ("onehot", "ordinal")),
-        sklearn.decomposition.TruncatedSVD(**SEED),  # by skl2onnx
+        sklearn.decomposition.TruncatedSVD(**SEED),
+        sklearn.decomposition.IncrementalPCA(2),  # by skl2onnx
     ]
 )
 def test_other_steps(model):
