@@ -11,7 +11,7 @@ def memberships(distances: Floats, local_connectivity: float) -> Floats:
     """Return exp(−max(0, d − ρ) / σ) for rows of sorted distances, with σ found by bisection."""
     k = distances.shape[1] + 1
     weights = np.ones(distances.shape)
-    for row, out in zip(distances.astype(float), weights, strict=True):
+    for i, row in enumerate(distances.astype(float)):
         if row.any():
             ranked = np.append(0, row[row > 0])
             rho = np.interp(local_connectivity, np.arange(len(ranked)), ranked)
@@ -19,8 +19,8 @@ def memberships(distances: Floats, local_connectivity: float) -> Floats:
             low, high = 1e-3 * row.sum() / k, 1e3 * row.max()
             for _ in range(32):
                 sigma = np.sqrt(low * high)
-                out[:] = np.exp(-excess / sigma)
-                low, high = (low, sigma) if out.sum() > np.log2(k) else (sigma, high)
+                weights[i] = np.exp(-excess / sigma)
+                low, high = (low, sigma) if weights[i].sum() > np.log2(k) else (sigma, high)
     return weights
 
 
