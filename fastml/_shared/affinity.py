@@ -34,6 +34,8 @@ SOLVER_RULES = {
 MAX_ITER = 2000
 # An asymmetry below this fraction of the largest affinity is rounding, and gets no warning.
 ROUNDING_ASYMMETRY = 1e-6
+# A few edges decide a weak cut, so the graph is exact up to so many rows, and then nearly so.
+MAX_EXACT_ROWS, RECALL = 20_000, 0.99
 # The peak while the neighbours are found and their graph is made undirected.
 BYTES_PER_NEIGHBOUR = 40
 
@@ -81,7 +83,8 @@ class SpectralEstimator(Estimator):
         metric = "precomputed" if self.affinity in PRECOMPUTED else "euclidean"
         algorithm = cheapest_algorithm(X, n_neighbors, metric)
         options = {"algorithm": algorithm, "n_jobs": self.n_jobs, "verbose": self.verbose}
-        search = search_class(metric=metric, **options).fit(X)
+        recall = 1.0 if n_rows <= MAX_EXACT_ROWS else RECALL
+        search = search_class(metric=metric, recall=recall, **options).fit(X)
         if algorithm == "approximate" and n_neighbors > 1:  # it is quicker on the fitted rows
             others = search.kneighbors(None, n_neighbors - 1, return_distance=False)
             nearest = np.column_stack([np.arange(n_rows), others])

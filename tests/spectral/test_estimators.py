@@ -9,8 +9,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from fastml._shared import affinity
+from fastml._shared.neighbour_graph import cheapest_algorithm
 from fastml.cluster import SpectralClustering, spectral_clustering
 from fastml.manifold import SpectralEmbedding, spectral_embedding
+from fastml.neighbors import kneighbors_graph
 from fastml_kernels.runtime.arrays import dense
 from tests.spectral import graphs
 
@@ -80,6 +82,14 @@ def test_duplicates_a_constant_column_and_time_stamps(kind):
     X = np.column_stack([X.round() + 1.7e9, np.full(len(X), 7)])
     model = SpectralClustering(3, affinity=kind, n_neighbors=70, random_state=0)
     assert adjusted_rand_score(y, model.fit_predict(X)) == 1
+
+
+def test_the_graph_of_wide_rows_is_exact():
+    X = np.random.default_rng(0).normal(size=(6000, 20))
+    assert cheapest_algorithm(X, 5, "euclidean") == "approximate"
+    A = kneighbors_graph(X, 5, include_self=True)
+    model = SpectralClustering(1, affinity="nearest_neighbors", n_neighbors=5, n_init=1).fit(X)
+    assert (2 * model.affinity_matrix_ != A + A.T).nnz == 0
 
 
 def test_float32_holds_the_coordinates_of_a_faint_pair():
