@@ -37,7 +37,7 @@ from fastml_kernels.runtime.threads import even_spans, parallel_map, thread_coun
 # With fewer points, brute force is as fast. With fewer features, a KD-tree is.
 MIN_POINTS = 5000
 MIN_FEATURES = 6
-# Brute force compares a pair in half the time, so it is faster if a query probes more than this.
+# Brute force takes about half as long for a pair, so it wins if a query probes more than this.
 MAX_PROBED_FRACTION = 0.5
 # A search that would save less of its comparisons by missing neighbours misses none.
 MIN_SAVED_FRACTION = 0.2

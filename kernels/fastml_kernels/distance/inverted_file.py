@@ -32,6 +32,7 @@ from fastml_kernels.distance.cell_tiles import (
     scan_cells,
 )
 from fastml_kernels.distance.collectors import NeighbourHeaps
+from fastml_kernels.distance.float32_filter import max_scale_exponent
 from fastml_kernels.distance.neighbour_lists import NeighbourLists, sort_by_distance
 from fastml_kernels.distance.panels import PANEL_LANES, empty_panels, new_block, product_error
 from fastml_kernels.distance.tile_index import TileIndex
@@ -50,6 +51,9 @@ WORK_PER_CANDIDATE = 1000
 CANDIDATES_PER_BATCH = 2**19
 # The points whose offsets from their centres set the scale.
 SCALE_SAMPLE_SIZE = 256
+# Offsets count as at least this fraction of the centres' spread. Those of duplicates are only the
+# rounding of their centre, and a scale for them would clip all the other points.
+MIN_RELATIVE_OFFSET = 2.0**-20
 # Values that are worked on at once. More spend less time in Python; fewer stay in cache.
 VALUES_PER_CHUNK = 2**16
 
@@ -95,14 +99,19 @@ def _norms(X: Floats) -> Floats:
     return np.sqrt(np.einsum("ij,ij->i", X, X))
 
 
+def _typical_size(offsets: Floats) -> float:
+    """Return the median size of the rows that are not zero, or 0 if there is none."""
+    sizes = np.abs(offsets).max(axis=1)
+    return float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
+
+
 def _scale_of(X: Floats, centres: Floats, labels: Ints) -> float:
     """Return the power of two that brings a typical point's offset from its centre near 1."""
     sample = slice(None, None, -(-len(X) // SCALE_SAMPLE_SIZE))
-    offsets = np.abs(X[sample] - centres[labels[sample]]).max(axis=1)
-    if not offsets.any():
-        offsets = np.abs(centres - sample_median(centres)).max(axis=1)
-    typical = np.median(offsets[offsets > 0]) if offsets.any() else 1.0
-    return 2.0 ** min(-math.frexp(typical)[1], 500)
+    offset = _typical_size(X[sample] - centres[labels[sample]])
+    spread = _typical_size(centres - sample_median(centres))
+    exponent = math.frexp(max(offset, MIN_RELATIVE_OFFSET * spread))[1]
+    return 2.0 ** min(-exponent, max_scale_exponent(np.float64))
 
 
 def _count_earlier_copies(X: Floats, rows: Ints, keys: Floats) -> Ints:
