@@ -16,8 +16,8 @@ from fastml._onnx.tables import Table, checked
 
 EXPORTED = (
     "Trees, forests, boosters, linear models, kernel machines, naive Bayes, nearest neighbours, "
-    "feed-forward networks, k-means, mixtures and PCA can be exported, alone or in pipelines, "
-    "searches and ensembles. Serve any other from Python, with pickle."
+    "feed-forward networks, k-means, mixtures and decompositions can be exported, alone or in "
+    "pipelines, searches and ensembles. Serve any other from Python, with pickle."
 )
 FLOAT32_ADVICE = "Give it float32, use another estimator, or export the steps around it."
 
