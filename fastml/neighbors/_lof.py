@@ -26,7 +26,6 @@ from fastml_kernels.outliers.local_factors import (
     k_distances_of,
     outlier_factors,
     reachability_densities,
-    suspects_of,
     training_densities,
 )
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
@@ -36,10 +35,6 @@ from fastml_kernels.runtime.progress import progress
 AUTO_OFFSET = -1.5
 # Rounding leaves up to so much between rows that these metrics take for equal. Others leave none.
 RESOLUTIONS = {"cosine": 1e-28, "correlation": 1e-15}
-# With fewer rows or a higher contamination, an exact graph costs little more than a mended one.
-MIN_APPROXIMATE_ROWS, MAX_APPROXIMATE_CONTAMINATION = 50_000, 0.02
-# A factor stands on its neighbours' neighbours too. At this recall its mean error is about 0.1%.
-RECALL = 0.99
 
 
 def _needs_novelty(method: str) -> Callable[[Any], bool]:
@@ -88,9 +83,7 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
     n_neighbors : int, default=20
         k. With no more rows than that, all the others are neighbours.
     algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
-        The exact search, as in `NearestNeighbors`. With "auto", a fit of 50,000 rows or more in
-        many dimensions starts from an approximate graph, and then finds the exact neighbours of
-        the rows that are outliers or nearly so. New rows are always searched exactly.
+        The search, as in `NearestNeighbors`. Each is exact, and gives the same factors.
     leaf_size : int, default=30
         Accepted for compatibility. A leaf of the KD-tree always has 32 points.
     metric : str, callable or ValueDifferenceMetric, default="minkowski"
@@ -155,9 +148,7 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
         "_densities": Array("f", ("rows",)),
         "_smoothing": Value(float),
     }
-    _derived: ClassVar = (*NeighborsBase._derived, "_cells")
 
-    _cells: CellIndex | None  # a faster index, for many rows in many dimensions
     n_neighbors: int
     contamination: float | str
     novelty: bool
@@ -204,10 +195,7 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
         # Small integers are stored as float32 too.
         is_float32 = self._fit_X.dtype == getattr(X, "dtype", np.float32) == np.float32
         dtype = np.float32 if is_float32 else np.float64
-        if self._is_approximate():
-            self._fit_approximately(dtype)
-        else:
-            self._fit_graph(self._neighbours(None), dtype)
+        self._fit_graph(self._neighbours(None), dtype)
         self._is_indexed = True
         return self
 
@@ -215,30 +203,25 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
         if self.__dict__.pop("_is_indexed", False):  # `fit` has just built the indices
             return
         super()._derive()
-        self._cells = None
+        # The cells of the approximate search also make the exact one faster.
         if self.algorithm == "auto" and self._strategy and not self.effective_metric_params_:
             k = min(self.n_neighbors, self.n_samples_fit_)
             if cheapest_algorithm(self._fit_X, k, self.effective_metric_) == "approximate":
                 self._cells = CellIndex(self._strategy, self._fit_X, self.n_jobs)
 
-    def _is_approximate(self) -> bool:
-        contamination = 0 if isinstance(self.contamination, str) else self.contamination
-        return (
-            self._cells is not None
-            and self.n_samples_fit_ >= MIN_APPROXIMATE_ROWS
-            and contamination <= MAX_APPROXIMATE_CONTAMINATION
-        )
-
-    def _in_cells(self, queries: Matrix | None, k: int, recall: float = 1.0) -> Neighbours:
-        assert self._cells is not None
-        n_queries = self.n_samples_fit_ if queries is None else queries.shape[0]
-        with progress("neighbours", n_queries, self.verbose, "query") as advance:
-            return self._cells.approximate(queries, k, recall, self.n_jobs, advance)
-
     def _neighbours(self, X: ArrayLike | None) -> Neighbours:
-        """Return the exact neighbours of new rows, or of the training rows."""
+        """Return the neighbours of new rows, or of the training rows.
+
+        They must be exact: one missed neighbour can hide the density of a small group, and with it
+        the outliers around that group.
+        """
         if self._cells is not None:
-            return self._in_cells(None if X is None else self._prepare(X)[1], self.n_neighbors_)
+            queries = None if X is None else self._prepare(X)[1]
+            n_queries = self.n_samples_fit_ if queries is None else queries.shape[0]
+            with progress("neighbours", n_queries, self.verbose, "query") as advance:
+                return self._cells.approximate(
+                    queries, self.n_neighbors_, recall=1.0, n_jobs=self.n_jobs, advance=advance
+                )
         graph = self._nearest(X, self.n_neighbors_)
         if not (is_known := np.isfinite(graph.distances[:, -1])).all():
             raise ValueError(
@@ -273,24 +256,6 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
         self.offset_ = AUTO_OFFSET
         if self.contamination != "auto":
             self.offset_ = offset_for(self.negative_outlier_factor_, self.contamination)
-
-    def _fit_approximately(self, dtype: type) -> None:
-        """Fit an approximate graph, and mend it until every suspect has its exact neighbours."""
-        k = self.n_neighbors_
-        graph = self._in_cells(None, k, RECALL)
-        is_exact = np.zeros(self.n_samples_fit_, bool)
-        while True:  # each round makes more rows exact
-            self._fit_graph(graph, dtype)
-            is_suspect = suspects_of(graph, -self.negative_outlier_factor_, -self.offset_)
-            suspects = np.flatnonzero(is_suspect & ~is_exact)
-            if not len(suspects):
-                return
-            found = self._in_cells(self._fit_X[suspects], k + 1)
-            is_other = found.rows != suspects[:, None]
-            is_other[is_other.all(axis=1), -1] = False
-            graph.distances[suspects] = found.distances[is_other].reshape(-1, k)
-            graph.rows[suspects] = found.rows[is_other].reshape(-1, k)
-            is_exact[suspects] = True
 
     def _predict(self) -> Ints:
         """Return the labels of the training rows."""

@@ -1,4 +1,4 @@
-"""The local outlier factor: every metric, duplicate rows, the approximate graph, and conversion."""
+"""The local outlier factor: every metric, duplicate rows, the search in cells, and conversion."""
 
 import numpy as np
 import pandas as pd
@@ -6,11 +6,9 @@ import pytest
 import sklearn.neighbors
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from sklearn.base import clone
 
 import fastml
 from fastml.neighbors import LocalOutlierFactor, kneighbors_graph
-from fastml_kernels.distance.cell_index import CellIndex
 from fastml_kernels.reference import outliers as reference
 from tests.convert.checks import exported, imported, quietly
 
@@ -121,26 +119,17 @@ def test_conversions_keep_the_scores_beside_duplicates(offset, random):
         np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("contamination", ["auto", 0.02])
-def test_a_poor_graph_is_mended_until_it_flags_the_right_rows(contamination, random, monkeypatch):
-    X = random.standard_t(4, size=(5000, 12))
+def test_the_search_in_cells_keeps_the_outliers_beside_small_tight_groups(random):
+    centres = random.normal(size=(40, 1, 12))
+    spreads = np.append(np.full(21, 0.001), 0.01)[:, None]
+    groups = centres + spreads * random.normal(size=(40, 22, 12))
+    X = np.vstack([random.normal(size=(4500, 12)), *groups])
     X[:30] = X[30]
-    exact = LocalOutlierFactor(10, algorithm="brute", contamination=contamination, novelty=True)
-    expected = exact.fit(X).negative_outlier_factor_
-    model = clone(exact).set_params(algorithm="auto")
-    np.testing.assert_allclose(model.fit(X).negative_outlier_factor_, expected)
-    np.testing.assert_allclose(model.score_samples(X[:99] + 1), exact.score_samples(X[:99] + 1))
-
-    def spoilt(index, queries, k, recall, *args):
-        """Give some rows of an approximate graph the distances of a search that went astray."""
-        graph = search(index, queries, k, recall, *args)
-        if recall < 1:
-            graph.distances[100::50] *= 3
-        return graph
-
-    search = CellIndex.approximate
-    monkeypatch.setattr(CellIndex, "approximate", spoilt)
-    monkeypatch.setattr("fastml.neighbors._lof.MIN_APPROXIMATE_ROWS", 0)
-    assert not np.allclose(model.fit(X).negative_outlier_factor_, expected)
-    is_clear = abs(expected / exact.offset_ - 1) > 0.005
-    np.testing.assert_array_equal(model.predict()[is_clear], exact.predict()[is_clear])
+    model, brute = (
+        LocalOutlierFactor(algorithm=algorithm, novelty=True).fit(X)
+        for algorithm in ("auto", "brute")
+    )
+    assert model._cells is not None
+    assert (model.predict()[4500 + 21 :: 22] == -1).all()
+    np.testing.assert_array_equal(model.negative_outlier_factor_, brute.negative_outlier_factor_)
+    np.testing.assert_array_equal(model.score_samples(X[:99] + 1), brute.score_samples(X[:99] + 1))

@@ -25,9 +25,6 @@ from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 SMOOTHING, MIN_SMOOTHED_DISTANCE = 1e-10, 1e-6
 # The neighbours that stay in cache between the steps of a formula, and the work of each.
 NEIGHBOURS_PER_BLOCK, NEIGHBOUR_COST = 2**16, 30
-# In an approximate graph, a factor within this fraction of the threshold may be on its wrong side.
-# Whatever the threshold, this fraction of the rows, those of the highest factors, are suspects.
-MARGIN, MIN_SUSPECTS = 0.02, 0.005
 NO_ROW = np.iinfo(np.int64).max
 
 # From some training rows, some others and n: the n nearest among the others, by their positions.
@@ -88,19 +85,6 @@ def outlier_factors(
     return around / densities
 
 
-def suspects_of(graph: Neighbours, factors: Floats, threshold: float) -> Ints:
-    """Return whether each row of an approximate graph needs its exact neighbours.
-
-    A missed neighbour raises a row's own factor, so the rows that the search serves worst become
-    suspects by themselves. It also lowers the factors around it, so the neighbours of the rows that
-    are near the threshold are suspects too.
-    """
-    is_borderline = abs(factors - threshold) < MARGIN * threshold
-    is_suspect = is_borderline | (factors > min(threshold, np.quantile(factors, 1 - MIN_SUSPECTS)))
-    is_suspect[graph.rows[is_borderline]] = True
-    return is_suspect
-
-
 def _first_duplicates(graph: Neighbours, resolution: float) -> Ints:
     """Return the lowest row among each query's duplicates, or `NO_ROW`."""
     return graph.rows.min(axis=1, where=graph.distances <= resolution, initial=NO_ROW)
@@ -116,7 +100,7 @@ def _nearest_locations(
     """
     n_samples, k = graph.rows.shape
     locations = np.minimum(np.arange(n_samples), _first_duplicates(graph, resolution))
-    # A graph that is approximate, or whose ties are not exact, leaves a location in several parts.
+    # A graph whose ties are not exact, as under the cosine, leaves a location in several parts.
     while True:  # each round follows the links twice as far, or joins parts
         if not np.array_equal(locations, further := locations[locations]):
             locations = further
