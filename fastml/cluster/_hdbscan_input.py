@@ -17,11 +17,8 @@ from fastml.cluster._hdbscan_spaces import quickest_space
 from fastml_kernels.cluster.hdbscan.hierarchy import Hierarchy, hierarchy_of
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.space import dense_space, precomputed_space
-from fastml_kernels.distance.spanning_tree import (
-    ReachabilityTree,
-    reachability_tree,
-    reachability_tree_of_graph,
-)
+from fastml_kernels.distance.spanning_tree import ReachabilityTree, reachability_tree
+from fastml_kernels.distance.spanning_tree_of_graph import bands_of, reachability_tree_of_graph
 from fastml_kernels.runtime.arrays import Ints, Matrix
 from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 
@@ -72,10 +69,20 @@ def check_algorithm(algorithm: str, metric: Any, X: Any) -> None:
         raise ValueError("Sparse data matrices only support algorithm `brute`. So does 'auto'.")
 
 
+def _is_graph_symmetric(graph: Matrix, n_jobs: int | None) -> bool:
+    transpose = graph.T.tocsr()
+
+    def is_band_symmetric(band: slice) -> bool:
+        rows, columns = graph[band], transpose[band]
+        return bool((abs(rows - columns) - RTOL * columns).max() <= ATOL)
+
+    n_threads = thread_count(n_jobs, 100 * graph.nnz)
+    return all(parallel_map(is_band_symmetric, bands_of(graph), n_threads))
+
+
 def _is_symmetric(D: Matrix, n_jobs: int | None) -> bool:
     if sparse.issparse(D):
-        rows, columns = D.tocoo().coords
-        return len(rows) == 0 or np.allclose(D.data, D[columns, rows], RTOL, ATOL)
+        return _is_graph_symmetric(D, n_jobs)
 
     def is_band_symmetric(band: slice) -> bool:
         right, below = D[band, band.start :], D[band.start :, band].T
@@ -144,7 +151,10 @@ def read_input(
     return HDBSCANInput(data._replace(schema=schema), row_labels)
 
 
-def _tree_of_graph(graph: Matrix, k: int, alpha: float, max_distance: Any) -> ReachabilityTree:
+def _tree_of_graph(
+    graph: Matrix, settings: HierarchySettings, n_jobs: int | None
+) -> ReachabilityTree:
+    k, max_distance = settings.min_samples, settings.metric_params.get("max_distance", 0)
     rules = {"max_distance": params.real(0, np.inf, "[]")}
     params.check_params("HDBSCAN", rules, {"max_distance": max_distance})
     counts = np.diff(graph.indptr)
@@ -154,7 +164,9 @@ def _tree_of_graph(graph: Matrix, k: int, alpha: float, max_distance: Any) -> Re
             f"{counts.argmin()}. Store more, lower min_samples, or give the weight of their edges "
             "as metric_params={'max_distance': ...}."
         )
-    return reachability_tree_of_graph(graph, k, alpha, max_distance or np.inf)
+    return reachability_tree_of_graph(
+        graph, k, settings.alpha, max_distance or np.inf, n_jobs, settings.verbose
+    )
 
 
 def find_hierarchy(data: MetricInput, settings: HierarchySettings) -> Hierarchy:
@@ -162,8 +174,7 @@ def find_hierarchy(data: MetricInput, settings: HierarchySettings) -> Hierarchy:
     matrix, _, space = data
     metric, k, alpha = settings.metric, settings.min_samples, settings.alpha
     if metric == "precomputed" and sparse.issparse(matrix):
-        max_distance = settings.metric_params.get("max_distance", 0)
-        return hierarchy_of(_tree_of_graph(matrix, k, alpha, max_distance))
+        return hierarchy_of(_tree_of_graph(matrix, settings, space.n_jobs))
     if metric == "haversine" and alpha == 1:  # chords are in the order of their angles
         chords = dense_space(Euclidean(), on_sphere(matrix), space.n_jobs)
         tree = reachability_tree(chords, k, verbose=settings.verbose)

@@ -12,7 +12,12 @@ from scipy.spatial.distance import cdist
 import fastml
 from fastml.cluster import HDBSCAN, _hdbscan_spaces
 from fastml.metrics import ValueDifferenceMetric, pairwise_distances
-from fastml_kernels.distance import boruvka_search, prim_order, spanning_tree
+from fastml_kernels.distance import (
+    boruvka_search,
+    prim_order,
+    spanning_tree,
+    spanning_tree_of_graph,
+)
 from fastml_kernels.reference import cluster as reference
 from fastml_kernels.runtime import threads
 
@@ -216,7 +221,8 @@ def test_conversion_keeps_the_tree():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_precomputed_distances(seed):
+def test_precomputed_distances(seed, monkeypatch):
+    monkeypatch.setattr(spanning_tree_of_graph, "ENTRIES_PER_BAND", 10 ** (3 + seed))
     X = points(200, 4, seed)
     distances = cdist(X, X)
     graph = sparse.csr_array(np.where(distances < np.quantile(distances, 0.7), distances, 0))

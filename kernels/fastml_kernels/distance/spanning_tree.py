@@ -1,4 +1,4 @@
-"""Core distances, and the minimum spanning tree of mutual reachability, for any kind of input.
+"""Core distances, and the minimum spanning tree of mutual reachability, under any metric.
 
 A point's *core distance* is that to its k-th nearest point, counting itself. The *mutual
 reachability* of two points is max(core[p], core[q], distance(p, q) / alpha).
@@ -9,8 +9,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from fastml_kernels.distance.boruvka import Edges, Neighbourhoods, boruvka
 from fastml_kernels.distance.boruvka_search import TreeSearch, search_by_blocks
@@ -19,7 +17,6 @@ from fastml_kernels.distance.choice import suits_tree
 from fastml_kernels.distance.kd_search import TreeIndex
 from fastml_kernels.distance.matrix_index import MatrixIndex
 from fastml_kernels.distance.metrics import Cosine, Euclidean, Minkowski, rdist_to_distance
-from fastml_kernels.distance.neighbour_lists import NeighbourLists, sort_by_distance
 from fastml_kernels.distance.prim_order import in_prim_order
 from fastml_kernels.distance.search import Neighbours, nearest
 from fastml_kernels.distance.space import Space
@@ -154,34 +151,3 @@ def reachability_tree(
         rdist_to_distance(space.metric, edges.weights)
         rdist_to_distance(space.metric, cores)
     return ReachabilityTree(edges, cores, core_neighbours)
-
-
-def reachability_tree_of_graph(
-    graph: Matrix, k: int, alpha: float = 1.0, max_distance: float = np.inf
-) -> ReachabilityTree:
-    """Return the tree of a symmetric CSR matrix of distances, of which only the stored ones count.
-
-    An edge of a point that stores fewer than k weighs `max_distance`. Edges of infinite weight
-    join the graph's pieces.
-    """
-    n_samples, counts = graph.shape[0], np.diff(graph.indptr)
-    lists = NeighbourLists(
-        graph.indptr.astype(np.int64), graph.indices.astype(np.int64), graph.data.astype(np.float64)
-    )
-    sort_by_distance(lists)
-    cores, core_neighbours = np.full(n_samples, np.inf), np.arange(n_samples)
-    kth = lists.starts[:-1][counts >= k] + k - 1
-    cores[counts >= k], core_neighbours[counts >= k] = lists.distances[kth], lists.indices[kth]
-
-    weights = np.maximum(np.repeat(cores, counts), cores[graph.indices])
-    np.maximum(weights, graph.data / np.float64(alpha), out=weights)
-    weights[np.isinf(weights)] = max_distance
-    nearly_zero = np.finfo(np.float64).smallest_subnormal  # SciPy takes a zero for no edge
-    reachability = (np.maximum(weights, nearly_zero), graph.indices, graph.indptr)
-    forest = csgraph.minimum_spanning_tree(sparse.csr_array(reachability, graph.shape)).tocoo()
-    _, pieces = csgraph.connected_components(forest, directed=False)
-    _, firsts = np.unique(pieces, return_index=True)
-    pairs = np.column_stack([np.r_[forest.row, firsts[:-1]], np.r_[forest.col, firsts[1:]]])
-    weights = np.r_[forest.data, np.full(len(firsts) - 1, np.inf)]
-    weights[weights == nearly_zero] = 0
-    return ReachabilityTree(Edges(pairs, weights), cores, core_neighbours)
