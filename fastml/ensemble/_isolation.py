@@ -9,7 +9,7 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import params
-from fastml._base.checks import check_not_infinite, check_sample_weight
+from fastml._base.checks import check_sample_weight
 from fastml._base.estimator import keep_params, updates
 from fastml._base.state import Array, Each, Maybe, Value
 from fastml._shared.contamination import CONTAMINATION, offset_for
@@ -152,6 +152,9 @@ class IsolationForest(OutlierMixin, Ensemble):
         has_all = all(len(own) == self.n_features_in_ for own in self.estimators_features_)
         return None if has_all else self.estimators_features_
 
+    def _rows(self, X: Any) -> Matrix:
+        return self._conform(X)  # unlike other forests, this takes infinity
+
     def _verify(self) -> None:
         self._require(self._is_fused, "estimators_")
         super()._verify()
@@ -235,7 +238,7 @@ class IsolationForest(OutlierMixin, Ensemble):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            The training rows. NaN is a missing value.
+            The training rows. NaN is a missing value, and infinity the most extreme one.
         y : ignored
             Accepted for pipelines.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -249,7 +252,7 @@ class IsolationForest(OutlierMixin, Ensemble):
             matrix = self._rows(X)
         else:
             self._forget()
-            matrix = check_not_infinite(self._learn_columns(X), self._schema, self.n_jobs)
+            matrix = self._learn_columns(X)
             self.estimators_, self.estimators_features_, self._is_fused = [], [], True
         weights = check_sample_weight(sample_weight, matrix.shape[0])
         if self.n_estimators < len(self):

@@ -103,6 +103,22 @@ def test_a_missing_value_sets_a_row_apart_from_equal_ones():
     assert np.flatnonzero(forest(contamination=0.01).fit_predict(X) < 0).tolist() == [50]
 
 
+def test_infinity_is_the_most_extreme_value(random):
+    X = with_missing(random, 200)
+    X[0, :3], X[1, 2:] = np.inf, -np.inf
+    model = forest(contamination=0.01).fit(X)
+    scores = model.score_samples(X)
+    assert np.flatnonzero(model.predict(X) < 0).tolist() == [0, 1]
+    for rows in (X.astype(np.float32), sparse.csr_array(X)):
+        np.testing.assert_array_equal(model.score_samples(rows), scores)
+    np.testing.assert_array_equal(fastml.to_sklearn(model).score_samples(X), scores)
+    explanation = shap_values(model, X[:3])
+    lengths = -np.log2(-scores[:3]) * reference.average_path_length(200)
+    np.testing.assert_allclose(explanation.values.sum(axis=1) + explanation.base_values, lengths)
+    with pytest.raises(ValueError, match="float32"):
+        fastml.to_sklearn(forest().fit([[1e200], [np.inf]]))
+
+
 @pytest.mark.parametrize("weights", [[1, 2, 3, 4, 0], [1e9, 1, 2, 3, 0]])
 def test_weighted_draws_without_replacement_are_successive(weights, random):
     p = np.divide(weights, sum(weights))

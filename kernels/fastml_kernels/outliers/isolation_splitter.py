@@ -1,7 +1,8 @@
 """The random split of a node of an isolation tree.
 
 The feature is uniform among those that vary in the node, and the threshold is uniform between its
-least and greatest value there. Dense and sparse rows give the same split.
+least and greatest value there. Dense and sparse rows give the same split. As in the limit of a
+large value, infinity is split from all the finite ones.
 
 A split is made at float32's resolution wherever that is fine enough, with a threshold that no value
 crosses when it is rounded. scikit-learn's trees, which round X to float32, can copy such a split
@@ -31,6 +32,7 @@ CROWD = 16
 NOISE = 2.0**-40
 # The sizes between which float32 has all its digits, with room to spare.
 MIN_SIZE, MAX_SIZE = 2.0**-100, 2.0**127
+MAX_FINITE = float(np.finfo(np.float64).max)
 
 
 class IsolationSample(NamedTuple):
@@ -101,6 +103,15 @@ def _between_float32(threshold: float) -> float:
     return float(middle if np.float32(middle) == below else np.nextafter(middle, -np.inf))
 
 
+@inline
+def _exceeds_float32(x: Floats) -> bool:
+    """Return whether rounding would make a finite value infinite."""
+    exceeds = False
+    for value in x:
+        exceeds |= np.isfinite(value) and np.isinf(np.float32(value))
+    return exceeds
+
+
 @subroutine
 def _split_on(sample: IsolationSample, rows: Ints, j: int, seed: Any, x: Floats) -> RandomSplit:
     """Write the rows' values of feature j to x, and return a split of them if they vary."""
@@ -110,6 +121,11 @@ def _split_on(sample: IsolationSample, rows: Ints, j: int, seed: Any, x: Floats)
         low = value if value < low else low
         high = value if value > high else high
         n_missing += value != value
+    u = uniform(seed, THRESHOLD_DRAW)
+    if low < high and (low == -np.inf or high == np.inf):
+        takes_lowest = high < np.inf or (low == -np.inf and u < 0.5)
+        threshold = -np.inf if takes_lowest else MAX_FINITE
+        return RandomSplit(j, threshold, n_missing > 0, _exceeds_float32(x))
     needs_float64 = low < high and _needs_float64(sample, j, x, low, high)
     if not needs_float64:
         low, high = float(np.float64(np.float32(low))), float(np.float64(np.float32(high)))
@@ -117,7 +133,6 @@ def _split_on(sample: IsolationSample, rows: Ints, j: int, seed: Any, x: Floats)
         return RandomSplit(
             j if 0 < n_missing < len(rows) else NO_FEATURE, np.inf, n_missing > 0, False
         )
-    u = uniform(seed, THRESHOLD_DRAW)
     threshold = low * (1 - u) + high * u
     if not low <= threshold < high:
         threshold = low

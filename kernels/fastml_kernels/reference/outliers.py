@@ -49,7 +49,12 @@ def isolation_path_lengths(X: np.ndarray, seed: int) -> np.ndarray:
             return
         x, u = X[rows, feature].astype(float), _uniform(node_seed, 1)
         low, high = np.nanmin(x), np.nanmax(x)
-        goes_left = x <= (low * (1 - u) + high * u if low < high else np.inf)
+        if low == high:  # only the missing values differ
+            goes_left = x == low
+        elif low == -np.inf and (high < np.inf or u < 0.5):
+            goes_left = x == -np.inf
+        else:
+            goes_left = x < np.inf if high == np.inf else x <= low * (1 - u) + high * u
         goes_left[np.isnan(x)] = low < high and _uniform(node_seed, 0) < 0.5
         grow(rows[goes_left], depth + 1)
         grow(rows[~goes_left], depth + 1)

@@ -15,11 +15,12 @@ SEED = 7
 
 
 def _raw_table(rng: np.random.Generator, size: int, _: Any) -> tuple[Any, ...]:
-    """Return duplicate rows, constant columns, missing values and time stamps."""
+    """Return duplicate rows, constant columns, missing values, infinities and time stamps."""
     X = mostly_zeros(rng, size, 30, np.float32).astype(np.float64)
     X[:, 10:] = np.arange(20) % 2
     X[:, 0] = 1.7e9 + 1 + rng.integers(100, size=size)
     X[rng.random(size) < 0.1, 1] = np.nan
+    X[::7, 2], X[::11, 2] = np.inf, -np.inf
     return (X[rng.integers(size, size=size)],)
 
 
