@@ -8,8 +8,8 @@ from fastml._onnx.answers import Answers, exports
 from fastml._onnx.functions import exp, rows_of, where
 from fastml._onnx.graph import Tensor
 from fastml._onnx.neighbors import nearest_rows
-from fastml._onnx.tables import Table, conformed
-from fastml._onnx.trees import sum_over_members
+from fastml._onnx.tables import Table, conformed, encoded
+from fastml._onnx.tree_ensemble import sum_of_values
 from fastml.ensemble import IsolationForest
 from fastml.neighbors import LocalOutlierFactor
 from fastml_kernels.outliers.isolation_forest import LENGTH_TOLERANCE
@@ -27,7 +27,9 @@ def _by_scores(model: Any, scores: Tensor) -> Answers:
 
 @exports(IsolationForest)
 def _isolation_forest(model: Any, table: Table) -> Answers:
-    lengths = sum_over_members(model, table, model._predictor().values).take(0, axis=1)
+    values, trees = model._predictor().values, [member._get_tree() for member in model]
+    X = encoded(model, table)  # no value is refused
+    lengths = sum_of_values(X, trees, values, model._member_columns()).take(0, axis=1)
     expected = len(model) * model._expected_length
     ratios = lengths / expected if expected else lengths + 1  # trees of one row have no paths
     scores = where(abs(ratios - 1) < LENGTH_TOLERANCE, -0.5, -exp(ratios * -np.log(2)))

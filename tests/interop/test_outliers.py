@@ -17,8 +17,9 @@ from tests.patch.conftest import patched  # noqa: F401
 X = np.random.default_rng(0).normal(size=(101, 3))
 
 
-def test_a_forests_graph_keeps_time_stamps_missing_values_and_ties_with_the_offset():
+def test_a_forests_graph_keeps_time_stamps_nan_infinity_and_ties_with_the_offset():
     rows = np.where(X > 1.5, np.nan, X + np.array([1.7e9, 0, 0]))
+    rows[::9, 1], rows[::7, 2] = np.inf, -np.inf
     for contamination in (0.1, 0.2, 0.3, 0.4):
         model = IsolationForest(
             n_estimators=20, max_features=2, contamination=contamination, random_state=0
