@@ -10,20 +10,12 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import DataConversionWarning
 
 from fastml._base.params import InvalidParameterError
+from fastml._shared.boolean_metrics import BOOLEAN_METRICS, boolean_distances
 from fastml._warnings import warn
 from fastml_kernels.runtime.arrays import Floats, Matrix
 
 DistanceFunction: TypeAlias = Callable[[Matrix, Matrix], Floats]
 
-_BOOLEAN = (
-    "dice",
-    "jaccard",
-    "rogerstanimoto",
-    "russellrao",
-    "sokalmichener",
-    "sokalsneath",
-    "yule",
-)
 _NUMERIC = (
     "braycurtis",
     "canberra",
@@ -33,7 +25,7 @@ _NUMERIC = (
     "matching",
     "seuclidean",
 )
-UNCOMPILED_METRICS = (*_BOOLEAN, *_NUMERIC, "haversine", "nan_euclidean", "pyfunc")
+UNCOMPILED_METRICS = (*BOOLEAN_METRICS, *_NUMERIC, "haversine", "nan_euclidean", "pyfunc")
 _IN_SCIPY = {"manhattan": "cityblock", "matching": "hamming", "sokalmichener": "rogerstanimoto"}
 
 
@@ -84,7 +76,7 @@ def _each_pair(function: Callable[..., float], X: Matrix, Y: Matrix) -> Floats:
 
 
 def _through_scipy(name: str, options: Mapping[str, Any], X: Matrix, Y: Matrix) -> Floats:
-    dtype = bool if name in _BOOLEAN else np.float64
+    dtype = bool if name in BOOLEAN_METRICS else np.float64
     return cdist(np.asarray(X, dtype), np.asarray(Y, dtype), _IN_SCIPY.get(name, name), **options)
 
 
@@ -125,7 +117,9 @@ def distance_function(metric: Any, options: Mapping[str, Any], X: Matrix) -> Dis
         raise ValueError(
             f"The {needed!r} parameter is required for the {metric} metric when Y is passed."
         )
-    if metric in _BOOLEAN and X.dtype != bool:
+    if metric in BOOLEAN_METRICS and X.dtype != bool:
         message = f"Data was converted to boolean for metric {metric}"
         warn(message, DataConversionWarning)
+    if metric in BOOLEAN_METRICS and not options:  # SciPy takes weights
+        return functools.partial(boolean_distances, metric)
     return functools.partial(_through_scipy, metric, options)

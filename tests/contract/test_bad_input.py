@@ -70,6 +70,8 @@ def skip_if_legal(case, fault, legal_in_raw_tables):
         pytest.skip("An infinity has a bin like another value.")
     if fault == "infinity" and case.name == "HDBSCAN":
         pytest.skip("Such a row has a label of its own.")
+    if fault == "infinity" and case.name == "IsolationForest":
+        pytest.skip("It is the most extreme value.")
     if "sparse" in fault and not get_tags(case.estimator).input_tags.sparse:
         pytest.skip("It takes no sparse rows.")
 

@@ -4,8 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn import metrics as peer
 
+from fastml._shared.boolean_metrics import BOOLEAN_METRICS
 from fastml._shared.metric_callables import UNCOMPILED_METRICS
 from fastml.metrics import pairwise_distances
 from fastml_kernels.reference import distance as reference
@@ -55,6 +57,16 @@ def test_matches_the_peer(metric, random):
     X[1:, 1:][X[1:, 1:] < 0.4] = np.nan if metric == "nan_euclidean" else 0
     expected = peer.pairwise_distances(X, metric=metric)
     assert_allclose(pairwise_distances(X, metric=metric), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("metric", sorted(set(BOOLEAN_METRICS) - {"sokalmichener"}))
+@pytest.mark.parametrize("n_features", [3, 64, 130])
+def test_boolean_metrics_have_scipys_bits(metric, n_features, random):
+    X = random.random((300, n_features)) < random.random((300, 1))
+    X[:2], X[2:4] = False, True
+    assert_array_equal(pairwise_distances(X[:50], X, metric), cdist(X[:50], X, metric))
+    w = random.random(n_features)
+    assert_array_equal(pairwise_distances(X[:9], X, metric, w=w), cdist(X[:9], X, metric, w=w))
 
 
 def test_a_function_can_measure_anything():
