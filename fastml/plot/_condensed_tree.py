@@ -71,6 +71,16 @@ def _write_labels(ax: Any, places: Floats, sizes: Ints) -> None:
             is_free &= np.abs(on_axes - on_axes[label]).max(axis=1) > _LABEL_DISTANCE
 
 
+def _label_ticks(axis: Any, n_decades: float) -> None:
+    """Label a logarithmic axis in plain numbers: between the powers of ten too, if it is short."""
+    from matplotlib.ticker import LogLocator
+
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("{x:g}" if n_decades < 3 else "")
+    if 1 < n_decades < 3:
+        axis.set_minor_locator(LogLocator(subs=(2, 5)))
+
+
 @documented(ax=AX_DOC)
 def condensed_tree(model: Any, *, ax: Any = None) -> Any:
     """Draw the tree of clusters that HDBSCAN selects from.
@@ -95,7 +105,6 @@ def condensed_tree(model: Any, *, ax: Any = None) -> Any:
     ['0', '1']
     """
     from matplotlib.collections import PolyCollection
-    from matplotlib.ticker import LogFormatter
 
     if not hasattr(type(model), "_condensed_tree"):
         raise TypeError(
@@ -120,8 +129,7 @@ def condensed_tree(model: Any, *, ax: Any = None) -> Any:
 
     ax = axes_or_current(ax)
     ax.set(yscale="log", ylabel="Mutual reachability distance", xticks=[])
-    ax.yaxis.set_major_formatter("{x:g}")
-    ax.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
+    _label_ticks(ax.yaxis, n_decades=np.log10(high) - np.log10(low))
     ax.set_xlabel(f"Rows (the root holds {tree.sizes[ROOT]:,})")
     parents = tree.parents[1:]
     ax.hlines(tops[1:], centres[1:], centres[parents], fills[parents], linewidth=0.6, zorder=1)

@@ -38,6 +38,14 @@ def test_equal_rows_and_bare_roots_are_drawn(rows):
         assert shape.get_extents().height > 0
 
 
+@pytest.mark.parametrize("rows", [GROUPS[:40], X[:40], X[:60] / 10])
+def test_a_tick_is_labelled_with_its_value(rows):
+    labels = drawn(cluster.HDBSCAN().fit(rows)).get_yticklabels(which="both")
+    shown = {label.get_position()[1]: label.get_text() for label in labels if label.get_text()}
+    assert len(shown) > 2
+    assert list(map(float, shown.values())) == pytest.approx(list(shown))
+
+
 def test_only_a_fitted_hdbscan_of_ours_is_drawn():
     with pytest.raises(NotFittedError):
         plot.condensed_tree(cluster.HDBSCAN())
