@@ -3,10 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from fastml_kernels.runtime.arrays import Floats
+
 AX_DOC = """ax : matplotlib.axes.Axes, default=None
         None is the current axes."""
 # Users' names are shown as they are, and never parsed as mathtext or TeX.
 PLAIN_TEXT = {"parse_math": False, "usetex": False}
+GREY, NAVY = (0.7, 0.7, 0.7), (0.1, 0.1, 0.45)
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def axes_or_current(ax: Any) -> Any:
@@ -42,3 +48,21 @@ def colours(n: int) -> list[Any]:
     if n <= 20:
         return [colormaps["tab10" if n <= 10 else "tab20"](i) for i in range(n)]
     return [colormaps["turbo"](i / (n - 1)) for i in range(n)]
+
+
+def palette(n_classes: int) -> Floats:
+    """Return an RGB colour for each class, none of them grey, and then grey for the noise."""
+    from matplotlib.colors import hsv_to_rgb
+
+    if n_classes <= 10:
+        usual = [
+            NAVY if red == green == blue else (red, green, blue)
+            for red, green, blue, _ in colours(n_classes)
+        ]
+        return np.array([*usual, GREY])
+    steps = np.arange(n_classes)
+    hues = steps * GOLDEN_RATIO % 1
+    brightness = np.array([0.9, 0.7, 0.5])[steps % 3]
+    return np.vstack(
+        [hsv_to_rgb(np.column_stack([hues, np.full(n_classes, 0.85), brightness])), GREY]
+    )

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml._base.docstrings import documented
-from fastml.plot._axes import AX_DOC, axes_or_current
-from fastml.plot._embedding import _palette
+from fastml.plot._axes import AX_DOC, axes_or_current, palette
 from fastml_kernels.cluster.hdbscan.condensed_tree import ROOT, CondensedTree
 from fastml_kernels.cluster.hdbscan.selection import cluster_labels
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -122,7 +121,7 @@ def condensed_tree(model: Any, *, ax: Any = None) -> Any:
     outlines = list(map(_outline, centres, tree.sizes, tops, bottoms, exits))
 
     labels = cluster_labels(tree, selected)
-    fills = _palette(len(selected))[labels]  # noise takes the last
+    fills = palette(len(selected))[labels]  # noise takes the last
     is_within = labels >= 0
     is_within[selected] = False
     fills[is_within] = 1 - _TINT * (1 - fills[is_within])

@@ -12,11 +12,23 @@ from fastml._base.checks import check_finite
 from fastml._base.docstrings import documented
 from fastml._base.encoding import encode
 from fastml._base.schema import learn
-from fastml.plot._axes import AX_DOC, PLAIN_TEXT, add_legend, axes_or_current, colours, label_axes
+from fastml.plot._axes import (
+    AX_DOC,
+    GREY,
+    PLAIN_TEXT,
+    add_legend,
+    axes_or_current,
+    label_axes,
+    palette,
+)
 from fastml_kernels.runtime.arrays import Floats, Ints, dense
 
 # More points than this are aggregated to pixels.
 MAX_MARKERS = 2000
+# In an image, a class of under this fraction of the points also gets markers, or it would not show.
+RARE_FRACTION = 0.001
+# Whole numbers are values for a colour bar if more than this fraction of them differ.
+MAX_CLASSES_PER_POINT = 0.05
 # Only the largest classes are named, since more names could not be read.
 MAX_NAMES, LEGEND_ROWS = 40, 14
 # Names are placed on a grid with this side. Each keeps so many cells around it clear.
@@ -26,8 +38,6 @@ MIN_PURITY = 0.6
 # The fraction of the values beyond each end of the colour bar, so that outliers do not set it.
 CLIPPED_FRACTION = 0.005
 NOISE = -1
-GREY, NAVY = (0.7, 0.7, 0.7), (0.1, 0.1, 0.45)
-GOLDEN_RATIO = (1 + 5**0.5) / 2
 _NAME_BOX = {"boxstyle": "round,pad=0.2", "facecolor": (1, 1, 1, 0.8), "linewidth": 1.2}
 _RULES = {
     "continuous": params.BOOLEAN | params.NONE,
@@ -40,24 +50,6 @@ class _Place(NamedTuple):
 
     position: Floats
     purity: float
-
-
-def _palette(n_classes: int) -> Floats:
-    """Return an RGB colour for each class, none of them grey, and then grey for the noise."""
-    from matplotlib.colors import hsv_to_rgb
-
-    if n_classes <= 10:
-        usual = [
-            NAVY if red == green == blue else (red, green, blue)
-            for red, green, blue, _ in colours(n_classes)
-        ]
-        return np.array([*usual, GREY])
-    steps = np.arange(n_classes)
-    hues = steps * GOLDEN_RATIO % 1
-    brightness = np.array([0.9, 0.7, 0.5])[steps % 3]
-    return np.vstack(
-        [hsv_to_rgb(np.column_stack([hues, np.full(n_classes, 0.85), brightness])), GREY]
-    )
 
 
 def _draw_points(ax: Any, points: Floats, shades: Floats, colormap: Any = None) -> None:
@@ -79,10 +71,12 @@ def _draw_points(ax: Any, points: Floats, shades: Floats, colormap: Any = None) 
     ax.autoscale_view()
 
 
-def _draw_values(ax: Any, points: Floats, values: Floats, title: str) -> None:
+def _draw_values(ax: Any, points: Floats, y: np.ndarray, title: str) -> None:
+    from matplotlib import dates
     from matplotlib.cm import ScalarMappable
     from matplotlib.colors import Normalize
 
+    values = dates.date2num(y) if y.dtype.kind == "M" else y.astype(float)
     is_known = ~np.isnan(values)
     finite = values[np.isfinite(values)]
     if not len(finite):
@@ -96,7 +90,11 @@ def _draw_values(ax: Any, points: Floats, values: Floats, title: str) -> None:
     values = values[is_known]
     ends = [["neither", "max"], ["min", "both"]][int(values.min() < low)][int(values.max() > high)]
     scale = ScalarMappable(Normalize(low, high))
-    ax.figure.colorbar(scale, ax=ax, extend=ends).set_label(title, **PLAIN_TEXT)
+    bar = ax.figure.colorbar(scale, ax=ax, extend=ends)
+    bar.set_label(title, **PLAIN_TEXT)
+    if y.dtype.kind == "M":
+        bar.locator = dates.AutoDateLocator()
+        bar.formatter = dates.ConciseDateFormatter(bar.locator)
     fractions = np.asarray(scale.norm(values.clip(low, high)))
     _draw_points(ax, points[is_known], fractions[:, None], scale.cmap)
 
@@ -127,12 +125,38 @@ def _places(points: Floats, codes: Ints, named: Ints) -> list[_Place]:
     return places
 
 
-def _classes_of(y: np.ndarray) -> tuple[np.ndarray, Ints]:
-    """Return the classes and each point's code, which is `NOISE` for −1 and for a missing label."""
+def _are_values(y: np.ndarray) -> bool:
+    """Return whether y looks like measurements, and not like classes."""
+    if y.dtype.kind not in "iufM":
+        return False
+    distinct = np.unique(y[~np.isnan(y)])
+    if y.dtype.kind in "iu":
+        return len(distinct) > max(MAX_NAMES, MAX_CLASSES_PER_POINT * len(y))
+    if y.dtype.kind == "f" and (distinct != distinct.round()).any():
+        return True
+    return len(distinct) > MAX_NAMES
+
+
+def _is_noise(y: np.ndarray) -> np.ndarray:
+    """Return which labels are missing, or are −1 as a clusterer means it."""
     if y.dtype.kind == "O":
-        is_noise = np.array([is_missing(label) or label == NOISE for label in y])
-    else:
-        is_noise = np.isnan(y) | (y == NOISE) if y.dtype.kind in "if" else np.zeros(len(y), bool)
+        return np.array([is_missing(label) or label == NOISE for label in y])
+    if y.dtype.kind not in "ifM":
+        return np.zeros(len(y), bool)
+    is_noise = np.isnan(y)
+    if y.dtype.kind == "M":
+        return is_noise
+    others = y[~is_noise & (y != NOISE)]
+    # −1 is a class among other negative ones, and as the opposite of 1.
+    if (others < 0).any() or (len(others) and (others == 1).all()):
+        return is_noise
+    is_noise |= y == NOISE
+    return is_noise
+
+
+def _classes_of(y: np.ndarray) -> tuple[np.ndarray, Ints]:
+    """Return the classes and each point's code, which is `NOISE` where it has none."""
+    is_noise = _is_noise(y)
     codes = np.full(len(y), NOISE)
     if is_noise.all():
         return y[:0], codes
@@ -146,11 +170,14 @@ def _classes_of(y: np.ndarray) -> tuple[np.ndarray, Ints]:
 
 def _draw_classes(ax: Any, points: Floats, y: np.ndarray, names: str | None) -> None:
     classes, codes = _classes_of(y)
-    palette = _palette(len(classes))
-    _draw_points(ax, points, palette[codes])
+    fills = palette(len(classes))
+    _draw_points(ax, points, fills[codes])
+    sizes = np.bincount(codes[codes != NOISE], minlength=len(classes))
+    if len(points) > MAX_MARKERS and len(classes) <= MAX_NAMES:
+        is_rare = np.isin(codes, np.flatnonzero(sizes < RARE_FRACTION * len(points)))
+        ax.scatter(*points[is_rare].T, c=fills[codes[is_rare]], s=7, linewidths=0)
     if names is None:
         return
-    sizes = np.bincount(codes[codes != NOISE], minlength=len(classes))
     named = np.argsort(-sizes, kind="stable")[:MAX_NAMES][::-1]  # the small have the first choice
     texts = {
         code: f"{classes[code]:.15g}" if y.dtype.kind == "f" else str(classes[code])
@@ -169,11 +196,11 @@ def _draw_classes(ax: Any, points: Floats, y: np.ndarray, names: str | None) -> 
                 textcoords="offset points",
                 fontsize="small",
                 color="black",
-                bbox={**_NAME_BOX, "edgecolor": palette[code]},
+                bbox={**_NAME_BOX, "edgecolor": fills[code]},
                 **PLAIN_TEXT,
             )
         return
-    handles = [ax.scatter([], [], color=palette[code], label=texts[code]) for code in sorted(named)]
+    handles = [ax.scatter([], [], color=fills[code], label=texts[code]) for code in sorted(named)]
     if (codes == NOISE).any():
         handles.append(ax.scatter([], [], color=GREY, label="no label"))
     title = f"largest {len(named)} of {len(classes):,}" if len(classes) > len(named) else None
@@ -192,8 +219,8 @@ def embedding(
     """Draw points in the plane, such as the output of t-SNE or UMAP, however many they are.
 
     Up to 2,000 points are markers. More are aggregated to pixels: each has the mean colour of its
-    points, so no class hides another, and is stronger the more they are. That is done again for
-    every zoom and resolution.
+    points, whatever their order, and is stronger the more they are. That is done again for every
+    zoom and resolution. Among up to 40 classes, one of under 0.1% of the points also gets markers.
 
     Parameters
     ----------
@@ -201,10 +228,12 @@ def embedding(
         The points.
     y : array-like of shape (n_samples,), default=None
         Classes, clusters or continuous values, which colour the points. Missing ones are grey, and
-        so is the class -1, which clusterers give to noise.
+        so is the class -1, which clusterers give to noise, unless the classes are -1 and 1, or
+        others are negative.
     continuous : bool, default=None
         Whether y holds values for a colour bar, which spans the middle 99% of them. None takes
-        floats for values, unless they are whole and at most 40 differ.
+        as values any fractions, over 40 different floats or dates, and over 40 different integers
+        if they average under 20 points each.
     names : {"auto", "text", "legend"} or None, default="auto"
         How the classes are named: by text on each, or in a legend. "auto" is text unless the
         classes overlap. Only the 40 largest are named.
@@ -228,18 +257,19 @@ def embedding(
     check_finite(matrix, schema)
     points = np.array(dense(matrix), float)
     given = np.zeros(len(points), int) if y is None else np.asarray(y)
+    if given.dtype.kind == "U" and not hasattr(y, "dtype"):
+        given = np.asarray(y, object)  # or a NaN in a list of text would be the class "nan"
     if given.shape not in ((len(points),), (len(points), 1)):
         raise ValueError(f"y needs one item for each of {len(points)} points, not {given.shape}.")
     given = given.reshape(-1)
-    if continuous is None and given.dtype.kind == "f":
-        distinct = np.unique(given[~np.isnan(given)])
-        continuous = len(distinct) > MAX_NAMES or bool((distinct != distinct.round()).any())
-    if continuous and given.dtype.kind not in "biuf":
+    if continuous is None:
+        continuous = _are_values(given)
+    if continuous and given.dtype.kind not in "biufM":
         raise ValueError(f"continuous=True needs numbers, but y has the dtype {given.dtype}.")
 
     ax = axes_or_current(ax)
     if continuous:
-        _draw_values(ax, points, given.astype(float), str(getattr(y, "name", None) or ""))
+        _draw_values(ax, points, given, str(getattr(y, "name", None) or ""))
     else:
         _draw_classes(ax, points, given, None if y is None else names)
     ax.set(xticks=[], yticks=[])

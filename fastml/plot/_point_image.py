@@ -40,14 +40,15 @@ class PointImage(AxesImage):
 
     def __init__(self, ax: Any, points: Floats, shades: Floats, colormap: Any = None) -> None:
         super().__init__(ax, origin="lower", interpolation="nearest")
+        self.set_transform(ax.transAxes)
         self._points = points
         self._shades = shades
         self._colormap = colormap
         self.set_data(np.zeros((1, 1, 4)))
 
     def get_extent(self) -> tuple[float, float, float, float]:
-        """Return the axes' limits, which the image always fills."""
-        return (*self.axes.get_xlim(), *self.axes.get_ylim())
+        """Return the whole of the axes, in their own coordinates."""
+        return 0.0, 1.0, 0.0, 1.0
 
     def get_window_extent(self, renderer: Any = None) -> Any:
         """Return the axes' box on the canvas."""
@@ -65,9 +66,9 @@ class PointImage(AxesImage):
 
     def _pixels(self, width: int, height: int, pixels_per_point: float) -> Floats:
         """Return red, green, blue and opacity, of shape (height, width, 4)."""
-        left, right, bottom, top = self.get_extent()
-        x = (self._points[:, 0] - left) * (width / (right - left))
-        y = (self._points[:, 1] - bottom) * (height / (top - bottom))
+        # The axes' scales may be logarithmic.
+        x, y = (self.axes.transScale + self.axes.transLimits).transform(self._points).T
+        x, y = x * width, y * height
         in_view = np.flatnonzero((x >= 0) & (x < width) & (y >= 0) & (y < height))
         pixels = y[in_view].astype(int) * width + x[in_view].astype(int)
         radius = np.sqrt(COVERAGE * width * height / max(1, len(pixels)) / np.pi)

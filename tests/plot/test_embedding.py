@@ -25,7 +25,7 @@ def pixels(ax):
 
 def pixel_at(ax, point):
     image = pixels(ax)
-    x, y = ax.transLimits.transform(point)
+    x, y = (ax.transScale + ax.transLimits).transform(point)
     return image[int(y * image.shape[0]), int(x * image.shape[1])]
 
 
@@ -56,7 +56,33 @@ def test_zooming_aggregates_again():
     assert not pixels(ax)[..., 3].any()
 
 
-@pytest.mark.parametrize("y", [[7, 8, -1, -1], [7, 8, np.nan, -1], ["a", "b", None, pd.NA]])
+def test_a_logarithmic_axis():
+    ax = drawn(np.repeat([[1, 0], [100, 1], [1e4, 2]], 1000, axis=0), np.repeat([0, 1, 2], 1000))
+    ax.set(xscale="log", xlim=(0.1, 1e5))
+    assert_allclose(pixel_at(ax, [100, 1])[:3], ORANGE, atol=1e-6)
+
+
+def test_a_rare_class_in_a_crowd_gets_markers(random):
+    points = random.normal(size=(5000, 2))
+    markers = drawn(points, np.arange(5000) < 3, names=None).collections[-1]
+    assert_array_equal(markers.get_offsets(), points[:3])
+    assert_allclose(markers.get_facecolors()[:, :3], [ORANGE] * 3)
+
+
+@pytest.mark.parametrize("y", [[-1, 1, 1, -1], [-2, -1, 0, 1]])
+def test_minus_one_is_a_class_among_signed_ones(y):
+    assert {int(text.get_text()) for text in drawn(CORNERS, y).texts} == set(y)
+
+
+@pytest.mark.parametrize("first", [0, np.datetime64("2024-01-01")])
+def test_many_integers_or_dates_get_a_colour_bar(first, random):
+    ax = drawn(random.normal(size=(100, 2)), first + np.arange(100))
+    assert np.ptp(ax.figure.axes[1].get_ylim()) == 99
+
+
+@pytest.mark.parametrize(
+    "y", [[7, 8, -1, -1], [7, 8, np.nan, -1], ["a", "b", None, pd.NA], ["a", "b", np.nan, np.nan]]
+)
 def test_few_points_are_markers_and_noise_is_grey(y):
     ax = drawn(CORNERS, y)
     [markers] = ax.collections
