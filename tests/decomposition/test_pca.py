@@ -99,3 +99,12 @@ def test_the_number_of_components_has_the_peers_type(n_components, random):
     X = random.normal(size=(30, 4)) * [9, 5, 1, 1]
     ours, theirs = (cls(n_components).fit(X).n_components_ for cls in (PCA, peer.PCA))
     assert (ours, type(ours)) == (theirs, type(theirs))
+
+
+@pytest.mark.parametrize("n_components", [3, 8])
+def test_wide_sparse_rows_with_time_stamps(n_components, random):
+    X = random.normal(size=(12, 1100)) * (random.random((12, 1100)) < 0.1)
+    X[:, 1] = 1.7e9 + 1e8 * random.normal(size=12)
+    expected = PCA(n_components, svd_solver="full").fit(X)
+    found = PCA(n_components).fit(sparse.csr_array(X))
+    np.testing.assert_allclose(found.singular_values_, expected.singular_values_, rtol=1e-7)

@@ -31,6 +31,7 @@ from fastml_kernels.projection.eigen import (
 )
 from fastml_kernels.runtime.arrays import Floats, frozen, shifted
 from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.streams import stream
 
 # Forming the smaller Gram matrix of dense rows is cheaper than Lanczos's passes over them, up to an
 # order of the first number plus the second for each component.
@@ -183,7 +184,7 @@ class _CentredMatrix:
 
 
 def _by_gram(Z: _CentredMatrix, k: int) -> PrincipalComponents:
-    """Take the eigenvectors of Z·Zᵀ or, if they are many or not accurate, the SVD of a dense Z."""
+    """Take the eigenvectors of Z·Zᵀ or, if they are many or not accurate, work on Z itself."""
     n_samples, n_features = Z.shape
     require_memory(
         24 * n_samples**2 + 32 * k * n_features, f"Finding {k:,} components of {n_samples:,} rows"
@@ -191,9 +192,13 @@ def _by_gram(Z: _CentredMatrix, k: int) -> PrincipalComponents:
     if not Z.is_sparse and 2 * k > n_samples:
         return components_by_svd(Z.X, k)
     values, left_vectors = top_eigenpairs(Z.gram(), k)
-    if are_accurate(values) or Z.is_sparse:
+    if are_accurate(values) or (Z.is_sparse and not Z.sum_of_squares):
         return Z.components_within(left_vectors, k)
-    return components_by_svd(Z.X, k)
+    if not Z.is_sparse:
+        return components_by_svd(Z.X, k)
+    if 2 * k > n_samples:
+        return Z.components_within(np.eye(n_samples), k)
+    return _by_products(Z, k, Truncation(stream(0)))
 
 
 def _by_lanczos(rows: CentredRows, k: int, truncation: Truncation) -> PrincipalComponents:
@@ -210,6 +215,12 @@ def _by_lanczos(rows: CentredRows, k: int, truncation: Truncation) -> PrincipalC
         values, vectors = top_eigenpairs(Z.gram(), k)
         if are_accurate(values):
             return Z.components_within(vectors, k)
+    return _by_products(Z, k, truncation)
+
+
+def _by_products(Z: _CentredMatrix, k: int, truncation: Truncation) -> PrincipalComponents:
+    """Run the Lanczos method on products with Z, in which small columns keep their digits."""
+    order, is_wide = min(Z.shape), Z.shape[0] < Z.shape[1]
 
     def matvec(v: Floats) -> Floats:
         return Z.matmul(Z.transposed_matmul(v)) if is_wide else Z.scatter_matvec(v)
