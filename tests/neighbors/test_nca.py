@@ -7,7 +7,7 @@ from sklearn import neighbors as theirs
 from sklearn.datasets import load_iris
 
 from fastml.neighbors import NeighborhoodComponentsAnalysis as NCA
-from fastml_kernels.projection import nca
+from fastml_kernels.projection import nca, nca_tiles
 from fastml_kernels.reference.projection import nca_loss
 from fastml_kernels.registry.entry import blobs, labels_of
 
@@ -54,6 +54,22 @@ def test_the_loss_on_raw_columns(fault, n_components, random):
     expected_loss, expected_gradient = nca_loss(X, y, A)
     assert loss == pytest.approx(expected_loss, rel=1e-9)
     assert_allclose(gradient, expected_gradient.ravel(), atol=1e-6)
+
+
+@pytest.mark.parametrize("outlier", [0, 40, 1e9])
+def test_close_points_of_many_dimensions(outlier, random, monkeypatch):
+    """They take tiles, unless a point's terms would underflow, or its length would cost digits."""
+    X = random.normal(0, 0.2, (90, nca_tiles.MIN_DIMENSIONS))
+    X[5, 0] = outlier
+    y = np.r_[3, np.arange(89) % 3]
+    A = np.eye(X.shape[1])
+    monkeypatch.setattr("fastml_kernels.projection.kernel_tiles.TILE_SIDE", 37)
+    if not outlier:
+        monkeypatch.delattr(nca.NCALoss, "_by_differences")
+    loss, gradient = nca.NCALoss(X, y, len(A), 1)(A.ravel())
+    expected_loss, expected_gradient = nca_loss(X, y, A)
+    assert loss == pytest.approx(expected_loss, rel=1e-12)
+    assert_allclose(gradient, expected_gradient.ravel(), atol=1e-11)
 
 
 def test_short_calls_change_no_bit(monkeypatch):

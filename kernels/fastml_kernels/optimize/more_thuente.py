@@ -34,11 +34,18 @@ class _Step(NamedTuple):
 
 
 def _cubic_minimiser(a: _Step, b: _Step) -> float:
-    """Return the local minimiser of the cubic through two steps, or NaN if it has none."""
+    """Return the local minimiser of the cubic through two steps, or NaN if it has none.
+
+    With s from 0 at `a` to 1 at `b`, the cubic is a.value + linear·s + quadratic·s² + cubic·s³.
+    """
     span = b.length - a.length
-    theta = a.slope + b.slope - 3 * (b.value - a.value) / span
-    gamma = np.sign(span) * np.sqrt(theta**2 - a.slope * b.slope)
-    return a.length + span * (gamma - a.slope + theta) / (2 * gamma - a.slope + b.slope)
+    linear = a.slope * span
+    cubic = linear + b.slope * span - 2 * (b.value - a.value)
+    quadratic = b.value - a.value - linear - cubic
+    root = np.sqrt(quadratic**2 - 3 * cubic * linear)
+    if quadratic > 0:  # of the two forms of the derivative's zero, the one that does not cancel
+        return a.length - span * linear / (root + quadratic)
+    return a.length + span * (root - quadratic) / (3 * cubic)
 
 
 def _next_length(best: _Step, trial: _Step, other: _Step | None) -> float:

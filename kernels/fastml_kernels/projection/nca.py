@@ -10,7 +10,8 @@ it from that at zⱼ.
 
 Only one strip of points has its distances in memory at a time. They and the gradient come from
 differences, so raw columns lose no digits. A pair that is too far apart to change the softmax's
-sum costs only its distance, and in a trained model that is most pairs.
+sum costs only its distance, and in a trained model that is most pairs. Close points of many
+dimensions go to `nca_tiles.py`.
 """
 
 from collections.abc import Iterator
@@ -34,6 +35,7 @@ from fastml_kernels.distance.tiles import (
 from fastml_kernels.optimize.directions import LBFGS
 from fastml_kernels.optimize.line_search import Point
 from fastml_kernels.optimize.more_thuente import more_thuente_search
+from fastml_kernels.projection.nca_tiles import loss_by_tiles, suits_tiles
 from fastml_kernels.projection.tall_products import inner_products, tall_product
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, frozen, round_up
 from fastml_kernels.runtime.compilation import inline, kernel
@@ -193,7 +195,7 @@ class NCALoss:
     def __init__(self, X: Floats, labels: Ints, n_components: int, n_jobs: int | None) -> None:
         n_samples = len(X)
         order = np.argsort(labels, kind="stable")  # so that a strip's points share neighbours
-        self._labels = frozen(labels[order], np.float64)
+        self._labels = labels[order]
         # Only differences matter, and about this origin time stamps keep their digits in A·x.
         self._X = np.empty(X.shape)
         origin = sample_median(X).astype(np.float64)
@@ -217,19 +219,27 @@ class NCALoss:
             neighbours=np.empty((n_threads, n_samples), np.int64),
         )
 
-    def __call__(self, flat: Floats) -> tuple[float, Floats]:
-        """Return the loss and its gradient. Like the gradient, A is flattened row by row."""
-        Z = tall_product(self._X, flat.reshape(self._n_components, -1).T, self._n_jobs)
+    def _by_differences(self, Z: Floats) -> tuple[float, Floats]:
+        """Return the loss, and its gradient at each point."""
         self._padded_Z[:, : self._n_components] = Z
-        data = _LabelledPoints(self._padded_Z, exact_points(Z), exact_references(Z), self._labels)
+        labels = frozen(self._labels, np.float64)
+        data = _LabelledPoints(self._padded_Z, exact_points(Z), exact_references(Z), labels)
         total = self._chunks.total
         total[:] = 0
         for rows in self._calls:
             check_interrupt()
             chunks = self._chunks._replace(n_rows=rows.stop - rows.start)
             _add_loss_and_gradient(chunks, rows.start, data, self._workspace)
-        point_gradients = total[:-1].reshape(len(Z), -1)[:, : self._n_components]
-        return float(total[-1]), inner_products(point_gradients, self._X, self._n_jobs).ravel()
+        return float(total[-1]), total[:-1].reshape(len(Z), -1)[:, : self._n_components]
+
+    def __call__(self, flat: Floats) -> tuple[float, Floats]:
+        """Return the loss and its gradient. Like the gradient, A is flattened row by row."""
+        Z = tall_product(self._X, flat.reshape(self._n_components, -1).T, self._n_jobs)
+        found = None
+        if suits_tiles(Z, n_classes=self._labels[-1] + 1):
+            found = loss_by_tiles(Z, self._labels, self._n_jobs)
+        loss, point_gradients = found or self._by_differences(Z)
+        return loss, inner_products(point_gradients, self._X, self._n_jobs).ravel()
 
 
 def nca_steps(loss: NCALoss, start: Floats, tol: float) -> Iterator[Point]:
