@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.preprocessing import KernelCenterer
 
 from fastml._convert.conversion import DROP, Conversion, Fields, refuse
+from fastml_kernels.projection.kernel_pca import DOUBLE
 from fastml_kernels.projection.lda import WithinCovariance, discriminants, spectrum_of
 from fastml_kernels.runtime.arrays import working_dtype
 from fastml_kernels.runtime.blas import single_threaded_blas
@@ -47,6 +48,14 @@ def _our_dissimilarities(theirs: Any, _: Any) -> Fields:
 
 def _their_centerer(ours: Any, _: Any) -> Fields:
     """They centre the kernel as it is, whose means differ from those about our origin."""
+    values = ours.eigenvalues_
+    n_large = np.count_nonzero(values > DOUBLE.zero_fraction * values.max(initial=0))
+    if n_large < np.count_nonzero(values):
+        refuse(
+            ours,
+            "its smallest components would be lost to rounding in scikit-learn's kernel matrix",
+            f"Standardise the columns, use PCA, or set n_components={n_large}.",
+        )
     means = ours._kernel_means
     n_samples = len(means)
     if hasattr(ours, "_origin"):

@@ -178,6 +178,8 @@ def _kernel_pca_expansion(model: Any, X: Tensor) -> Tensor:
     if function.name == "cosine":
         lengths = sqrt((X * X).sum(axis=1, keepdims=True))
         X = X / where(lengths.equals(0), 1, lengths)
+    if hasattr(model, "_axes"):
+        return (X - origin) @ model._axes.T
     if function.name in ("linear", "cosine"):
         return (X - origin) @ ProductRows(function, model.X_fit_, origin).primal_coef(model._coef)
     vectors = dense(model.X_fit_) - origin

@@ -13,27 +13,21 @@ from fastml._base.checks import check_dense, check_products, finite_matrix
 from fastml._base.estimator import Estimator, fits, keep_params
 from fastml._base.schema import for_users
 from fastml._base.state import Array, Maybe, Rows, Value
-from fastml._shared.metric_callables import DistanceFunction, distance_function
 from fastml._warnings import warn
-from fastml.metrics import pairwise_kernels
-from fastml_kernels.data.rows import max_abs, row_range
-from fastml_kernels.distance.pairwise import new_matrix
-from fastml_kernels.projection.kernel_pca import KrylovSettings, kernel_pca
+from fastml.decomposition._callable_kernel import callable_expansion, callable_matrix
+from fastml_kernels.data.rows import max_abs
+from fastml_kernels.projection.kernel_pca import KrylovSettings, default_cache_bytes, kernel_pca
 from fastml_kernels.projection.kernel_rows import (
     Expansion,
     KernelRows,
     PrecomputedRows,
+    ProductRows,
     choose_origin,
     kernel_rows,
 )
-from fastml_kernels.projection.kernel_tiles import (
-    TILE_SIDE,
-    solve_positive_definite,
-    symmetric_matrix,
-)
+from fastml_kernels.projection.kernel_tiles import solve_positive_definite, symmetric_matrix
 from fastml_kernels.runtime.arrays import Floats, Matrix, working_dtype
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
 from fastml_kernels.svm.functions import KernelFunction
 from fastml_kernels.svm.gram import check_kernel_magnitude
 
@@ -54,24 +48,12 @@ def _narrowed(values: Floats, like: Matrix) -> Floats:
     return values
 
 
-def _symmetric_values(function: DistanceFunction, X: Matrix, n_jobs: int | None) -> Floats:
-    """Return a user's kernel matrix, with one call for each unordered pair of rows."""
-    n_samples = X.shape[0]
-    K = new_matrix(n_samples, n_samples, np.float64)
-
-    def fill(i: int) -> None:
-        K[i, i:] = K[i:, i] = function(X[i : i + 1], X[i:])[0]
-
-    parallel_map(fill, range(n_samples), thread_count(n_jobs or 1))
-    return K
-
-
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Principal component analysis in the feature space of a kernel.
 
-    A few components take a few passes over tiles of the kernel matrix, which is never held whole.
-    Many components, a callable kernel and the inverse transform do hold it. The linear and cosine
-    kernels work on the rows themselves, as `PCA` does.
+    A few components of many rows take a few passes over tiles of the kernel matrix, of which at
+    most `cache_size` is held. Many components, a callable kernel and the inverse transform hold it
+    whole. The linear and cosine kernels work on the rows themselves, as `PCA` does.
 
     Parameters
     ----------
@@ -109,15 +91,16 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     iterated_power : int or "auto", default="auto"
         A hint for a randomised solver, which is checked and is not needed.
     remove_zero_eig : bool, default=False
-        Drop the components whose eigenvalue is zero, or under 1e-12 of the largest.
+        Drop the components whose eigenvalue is zero but for rounding.
     random_state : int or RandomState, default=None
         Has no effect: every fit gives the same result.
     copy_X : bool, default=True
         Keep a copy of X. If False, keep X itself, which must then not change.
     n_jobs : int, default=None
         Threads. None is all the cores that the process may use, but one for a callable kernel.
-    cache_size : float, default=200
-        The megabytes of tiles that are kept between passes. More are quicker for wide rows.
+    cache_size : float, default=None
+        The megabytes of tiles that are kept between passes. Wide rows gain the most from them, so
+        None is 12 times the size of X in float64, from 200 to 1,024.
     verbose : int, default=0
         1 shows a progress bar.
 
@@ -167,7 +150,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         "random_state": params.RANDOM_STATE,
         "copy_X": params.BOOLEAN,
         "n_jobs": params.N_JOBS,
-        "cache_size": params.real(0),
+        "cache_size": params.real(0) | params.NONE,
         "verbose": params.VERBOSE,
     }
     _state: ClassVar = {
@@ -175,6 +158,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         "X_fit_": Rows(("rows", "columns")),
         "_origin": Maybe(Array("f", ("columns",))),  # about which the kernel is taken
         "_kernel_means": Array("f", ("rows",)),
+        "_axes": Maybe(Array("f", ("components", "columns"))),  # if PCA of the rows found them
         "eigenvalues_": Array("f", ("components",)),
         "eigenvectors_": Array("f", ("rows", "components")),
         "X_transformed_fit_": Maybe(Array("f", ("rows", "components"))),
@@ -194,7 +178,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     max_iter: int | None
     remove_zero_eig: bool
     copy_X: bool
-    cache_size: float
+    cache_size: float | None
     verbose: int
     _function: dict[str, Any]
     X_fit_: Matrix
@@ -218,7 +202,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         random_state: Any = None,
         copy_X: bool = True,
         n_jobs: int | None = None,
-        cache_size: float = 200,
+        cache_size: float | None = None,
         verbose: int = 0,
     ) -> None:
         keep_params(locals())
@@ -242,33 +226,16 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             "degree": float(self.degree),
         }
 
-    def _call_kernel(self, X: Matrix, Y: Matrix | None = None) -> Floats:
-        options = self.kernel_params or {}
-        if Y is None and not hasattr(self.kernel, "is_stationary"):  # which takes whole matrices
-            values = _symmetric_values(distance_function(self.kernel, options, X), X, self.n_jobs)
-        else:
-            values = pairwise_kernels(X, Y, self.kernel, n_jobs=self.n_jobs, **options)
-        largest = max_abs(values, 1)
-        if np.isnan(largest):
-            raise ValueError("The kernel returned NaN.")
-        check_kernel_magnitude(largest)
-        return values
-
     def _kernel_on(self, X: Matrix, origin: Floats | None = None) -> KernelRows:
         if self._function["name"] == "callable":
-            return PrecomputedRows(self._call_kernel(X))
+            return PrecomputedRows(callable_matrix(self.kernel, self.kernel_params, X, self.n_jobs))
         return kernel_rows(KernelFunction(**self._function), X, origin)
 
     def _expansion(self, X: Matrix, coef: Floats, origin: Floats | None = None) -> Expansion:
         """Return the function from new rows Y to K(Y, X)·coef."""
-        if self._function["name"] != "callable":
-            return self._kernel_on(X, origin).expansion(coef)
-
-        def expand(Y: Matrix, n_jobs: int | None) -> Floats:
-            blocks = (row_range(Y, rows) for rows in spans(Y.shape[0], TILE_SIDE))
-            return np.vstack([self._call_kernel(block, X) @ coef for block in blocks])
-
-        return expand
+        if self._function["name"] == "callable":
+            return callable_expansion(self.kernel, self.kernel_params, X, coef)
+        return self._kernel_on(X, origin).expansion(coef)
 
     def _verify(self) -> None:
         self._require(self._function.keys() == _FUNCTION_RULES.keys(), "kernel")
@@ -277,6 +244,9 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self._require((self.eigenvalues_ >= 0).all(), "eigenvalues_")
         has_inverse = hasattr(self, "dual_coef_")
         self._require(has_inverse == hasattr(self, "X_transformed_fit_"), "dual_coef_")
+        if hasattr(self, "_axes"):
+            is_linear = self._function["name"] in ("linear", "cosine")
+            self._require(is_linear and hasattr(self, "_origin"), "principal axes")
         if self._function["name"] == "precomputed":
             self._require(self.X_fit_.shape[0] == self.n_features_in_, "X_fit_")
 
@@ -285,8 +255,23 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         scales = np.sqrt(np.where(self.eigenvalues_ > 0, self.eigenvalues_, np.inf))
         self._coef = (self.eigenvectors_ - self.eigenvectors_.mean(axis=0)) / scales
         with single_threaded_blas:
-            self._offsets = self._kernel_means @ self._coef
-            self._project = self._expansion(self.X_fit_, self._coef, getattr(self, "_origin", None))
+            if hasattr(self, "_axes"):
+                rows = ProductRows(KernelFunction(**self._function), self.X_fit_, self._origin)
+                self._offsets = self._axes @ rows.mean_deviation()
+                self._project = rows.projection(self._axes)
+            else:
+                origin = getattr(self, "_origin", None)
+                self._offsets = self._kernel_means @ self._coef
+                self._project = self._expansion(self.X_fit_, self._coef, origin)
+
+    def _krylov_settings(self) -> KrylovSettings:
+        if self.cache_size is None:
+            cache_bytes = default_cache_bytes(self.X_fit_)
+        else:
+            cache_bytes = self.cache_size * 2.0**20
+        if self.eigen_solver in ("auto", "arpack"):
+            return KrylovSettings(self.tol, self.max_iter, cache_bytes)
+        return KrylovSettings(cache_bytes=cache_bytes)
 
     def _training_rows(self, X: ArrayLike) -> Matrix:
         rows = self._checked(self._learn_columns(X))
@@ -336,9 +321,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             raise ValueError("Cannot fit_inverse_transform with a precomputed kernel.")
         self.X_fit_ = self._training_rows(X)
         self._function = self._function_fields(self.n_features_in_)
-        settings = KrylovSettings(cache_bytes=self.cache_size * 2.0**20)
-        if self.eigen_solver in ("auto", "arpack"):
-            settings = settings._replace(tol=self.tol, max_restarts=self.max_iter)
+        settings = self._krylov_settings()
         with single_threaded_blas:
             origin = choose_origin(KernelFunction(**self._function), self.X_fit_)
             kernel = self._kernel_on(self.X_fit_, origin)
@@ -350,6 +333,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             n_kept = np.count_nonzero(found.values) if drops_zeros else len(found.values)
             self.eigenvalues_ = found.values[:n_kept]
             self.eigenvectors_ = np.ascontiguousarray(found.vectors[:, :n_kept])
+            if found.axes is not None and n_kept:
+                self._axes = found.axes[:n_kept].copy()
             if self.fit_inverse_transform:
                 self._fit_inverse()
         if not found.converged:

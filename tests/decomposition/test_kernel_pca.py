@@ -10,10 +10,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 
 import fastml
-from fastml.decomposition import KernelPCA
+from fastml.decomposition import PCA, KernelPCA
 from fastml_kernels.projection.eigen import dense_eigenpairs
+from fastml_kernels.projection.kernel_pca import MIN_KRYLOV_ROWS, default_cache_bytes
 from fastml_kernels.registry.entry import blobs
 
+MANY = MIN_KRYLOV_ROWS
 KERNELS = {
     "linear": {},
     "cosine": {"kernel": "cosine"},
@@ -40,7 +42,7 @@ def assert_same_model(found, expected, new, new_for_found=None, tolerance=1e-8):
 
 
 @pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.parametrize("shape", [(30, 40), (530, 6)])
+@pytest.mark.parametrize("shape", [(30, 70), (210, 6), (MANY + 30, 6)])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_it_is_scikit_learns_exact_solution(name, shape, container):
     X, new = rows(*shape)
@@ -51,7 +53,7 @@ def test_it_is_scikit_learns_exact_solution(name, shape, container):
     assert_same_model(fastml.to_sklearn(model), expected, new)
 
 
-@pytest.mark.parametrize("shape", [(40, 6), (12, 30)])
+@pytest.mark.parametrize("shape", [(40, 6), (12, 30), (12, 70)])
 @pytest.mark.parametrize("name", ["linear", "cosine", "rbf"])
 def test_all_components_and_the_inverse(name, shape):
     X, new = rows(*shape)
@@ -73,7 +75,7 @@ def test_the_inverse_of_several_tiles():
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("is_skewed", [False, True])
 def test_precomputed(dtype, is_skewed):
-    X, new = rows(500)
+    X, new = rows(MANY)
     K = (rbf_kernel(X) + is_skewed * X[:, 0]).astype(dtype)  # centring removes the skew
     expected = theirs.KernelPCA(3, kernel="precomputed", eigen_solver="dense").fit(K.astype(float))
     before = K.copy()
@@ -98,7 +100,7 @@ def test_a_callable_gets_two_rows_and_its_parameters():
 
 
 @pytest.mark.parametrize("name", ["linear", "rbf"])
-@pytest.mark.parametrize("shape", [(30, 40), (500, 6)])
+@pytest.mark.parametrize("shape", [(30, 70), (MANY, 6)])
 @pytest.mark.parametrize(
     ("container", "offset"), [(np.asarray, 1.7e9), (sparse.csr_array, 1.7e9), (np.float32, 1e5)]
 )
@@ -120,16 +122,36 @@ def test_a_polynomial_kernel_of_time_stamps_against_exact_fractions():
     assert_allclose(abs(model.transform(X) / values[:-3:-1] ** 0.5), abs(vectors[:, :-3:-1]))
 
 
+@pytest.mark.parametrize("shape", [(50, 4), (12, 70)])
+@pytest.mark.parametrize("fault", ["time stamps", "outlier"])
+@pytest.mark.parametrize(("container", "k"), [(np.asarray, None), (sparse.csr_array, 3)])
+def test_small_columns_keep_their_components(shape, fault, container, k, random):
+    X = random.normal(size=shape)
+    if fault == "time stamps":
+        X[:, 1] = 1.7e9 + 1e8 * X[:, 1]
+    else:
+        X[5, 1] = 1e9
+    X[:, 3] = 0.3 * X[:, 0] + X[:, 2]
+    rank = min(shape) - 1
+    expected = PCA(k or rank).fit_transform(X)
+    model = KernelPCA(k)
+    Z = model.fit_transform(container(X))
+    assert_allclose(abs(Z), abs(expected), atol=1e-5)
+    assert_allclose(model.transform(X), Z, atol=1e-5)
+    with pytest.raises(ValueError, match="set n_components=1"):
+        fastml.to_sklearn(model)
+
+
 def test_far_groups_that_have_no_landmark_are_found():
     """The contrast of two far pairs has the eigenvalue 2, a little above the other rows' best."""
-    X = np.linspace(-0.1, 0.1, 600)[:, None] * 0.712
+    X = np.linspace(-0.1, 0.1, 1200)[:, None] * 0.5015
     X[1:5, 0] = [100, 100, -100, -100]
     values = theirs.KernelPCA(3, kernel="rbf", eigen_solver="dense").fit(X).eigenvalues_
     assert 1.95 < values[2] < values[1] == pytest.approx(2)
     assert_allclose(KernelPCA(2, kernel="rbf").fit(X).eigenvalues_, values[:2])
 
 
-@pytest.mark.parametrize("n_samples", [100, 500])
+@pytest.mark.parametrize("n_samples", [100, 300, MANY])
 def test_equal_eigenvalues(n_samples):
     """Far-apart rows, of which six are repeated, have the eigenvalue 2 five times."""
     X = 100.0 * np.r_[: n_samples - 6, :6][:, None]
@@ -146,17 +168,17 @@ def test_a_subset_of_equal_eigenvalues_is_whole():
 @pytest.mark.parametrize("name", ["linear", "rbf", "poly"])
 @pytest.mark.parametrize("n_distinct", [1, 3])
 def test_components_beyond_the_rank(name, n_distinct):
-    X = np.array([[0.1, 0.7], [1.3, 0.2], [0.9, 2.1]])[np.arange(500) % n_distinct]
+    X = np.array([[0.1, 0.7], [1.3, 0.2], [0.9, 2.1]])[np.arange(MANY) % n_distinct]
     model = KernelPCA(5, **KERNELS[name]).fit(X)
     assert np.count_nonzero(model.eigenvalues_) == n_distinct - 1
     assert_allclose(model.eigenvectors_.T @ model.eigenvectors_, np.eye(5), atol=1e-12)
     assert not model.transform(X + 1)[:, n_distinct - 1 :].any()
     model.set_params(remove_zero_eig=True)
-    assert model.fit(X).transform(X).shape == (500, n_distinct - 1)
+    assert model.fit(X).transform(X).shape == (MANY, n_distinct - 1)
 
 
 def test_the_cap_on_restarts_gives_a_warning_or_a_factorisation(random):
-    X = np.arange(500.0)[:, None] + random.normal(0, 1e-3, (500, 1))  # no gaps in the spectrum
+    X = np.arange(MANY)[:, None] + random.normal(0, 1e-3, (MANY, 1))  # no gaps in the spectrum
     with pytest.warns(ConvergenceWarning, match="raise max_iter"):
         KernelPCA(2, kernel="rbf", max_iter=1, cache_size=0).fit(X)
     expected = theirs.KernelPCA(2, kernel="rbf", eigen_solver="dense").fit(X)
@@ -170,9 +192,15 @@ def test_cached_tiles_are_those_that_are_made_again():
         assert_same_model(model, models[0], new)
 
 
+def test_the_default_cache_grows_with_the_rows_width_up_to_a_limit():
+    shapes = [(10_000, 16), (10_000, 512), (1_000_000, 512)]
+    megabytes = [default_cache_bytes(np.broadcast_to(0.0, shape)) / 2**20 for shape in shapes]
+    assert megabytes == [200, 468.75, 1024]
+
+
 def test_the_kernel_matrix_is_not_held():
     X, _ = rows(3000)
-    model = KernelPCA(2, kernel="rbf", cache_size=1, n_jobs=2).fit(X[:500])
+    model = KernelPCA(2, kernel="rbf", cache_size=1, n_jobs=2).fit(X[:MANY])
     tracemalloc.start()
     try:
         model.fit(X).transform(X)

@@ -66,6 +66,11 @@ def test_kernel_pca_of_time_stamps(kernel):
     assert_exports(decomposition.KernelPCA(3, kernel=kernel).fit(X[:150]), X)
 
 
+def test_kernel_pca_of_units_far_apart():
+    X = numbers()[0] * [1e9, 1, 1, 1]
+    assert_exports(decomposition.KernelPCA(3).fit(X[:150]), X)
+
+
 def test_kernel_pca_of_a_precomputed_kernel():
     X = numbers()[0]
     K = X @ X[:50].T

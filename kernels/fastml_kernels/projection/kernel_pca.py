@@ -10,16 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.centring import CentredRows
-from fastml_kernels.data.rows import ArrayRows
-from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.projection.block_krylov import MIN_BLOCKS, BlockKrylov, basis_capacity
-from fastml_kernels.projection.eigen import (
-    ORDER_PER_EIGENVECTOR,
-    dense_eigenpairs,
-    double_centre,
-    flip_signs,
-)
+from fastml_kernels.projection.divide_and_conquer import many_eigenpairs
+from fastml_kernels.projection.eigen import ORDER_PER_EIGENVECTOR, double_centre, flip_signs
 from fastml_kernels.projection.kernel_rows import KernelRows, PrecomputedRows, ProductRows
 from fastml_kernels.projection.kernel_tiles import (
     VALUE_COST,
@@ -27,9 +20,10 @@ from fastml_kernels.projection.kernel_tiles import (
     lower_tiles,
     symmetric_matrix,
 )
+from fastml_kernels.projection.linear_kernel_pca import KernelComponents, linear_kernel_pca
 from fastml_kernels.projection.nystrom import Nystrom
-from fastml_kernels.projection.pca import Truncation, principal_components
-from fastml_kernels.runtime.arrays import Floats, round_up
+from fastml_kernels.projection.proven_lanczos import proven_eigenpairs
+from fastml_kernels.runtime.arrays import Floats, Matrix, round_up
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.streams import stream
@@ -40,7 +34,16 @@ EXACT_TOL = 1e-10
 # Rounding leaves residuals of up to this fraction of the matrix's norm.
 RESIDUAL_ROUNDING = 64 * EPSILON
 # The Krylov method beats a factorisation from so many rows, and so many for each column of a block.
-MIN_KRYLOV_ROWS, ROWS_PER_BLOCK_COLUMN = 480, 20
+MIN_KRYLOV_ROWS, ROWS_PER_BLOCK_COLUMN = 900, 20
+# Up to so many rows, a factorisation takes over once the Krylov method's passes have cost as much.
+MAX_FACTORISED_ROWS = 7000
+# Up to so many features, PCA of the rows is quick whatever their shape.
+FEW_FEATURES = 64
+# A column whose sum of squares is this many times the median's would swamp the others in K.
+MAX_SQUARES_RATIO = 1e8
+# By default the cache is this multiple of X's size in float64, within these bytes: the wider the
+# rows, the more it costs to make a tile again.
+CACHE_PER_BYTE_OF_X, MIN_CACHE_BYTES, MAX_CACHE_BYTES = 12, 200 * 2**20, 2**30
 # A wider block needs fewer passes. It has a spare column for each so many multiply-adds that a
 # kernel value costs in every pass, within these bounds.
 COST_PER_SPARE_COLUMN, MIN_SPARE_COLUMNS, MAX_SPARE_COLUMNS = 40, 3, 32
@@ -92,20 +95,16 @@ class KrylovSettings(NamedTuple):
     cache_bytes: float = 0.0
 
 
-class KernelComponents(NamedTuple):
-    """The leading eigenpairs of H·K·H."""
-
-    values: Floats  # (n_components,), descending
-    vectors: Floats  # (n_samples, n_components)
-    kernel_means: Floats  # of K's columns
-    converged: bool = True
-
-
 class _KrylovSizes(NamedTuple):
     """How the Krylov method spends its time and memory."""
 
     width: int  # of a block
     n_landmarks: int
+
+
+def default_cache_bytes(X: Matrix) -> float:
+    """Return the memory in which to keep tiles, unless the user says."""
+    return float(np.clip(CACHE_PER_BYTE_OF_X * 8 * X.size, MIN_CACHE_BYTES, MAX_CACHE_BYTES))
 
 
 def _krylov_sizes(kernel: KernelRows, k: int, cache_bytes: float) -> _KrylovSizes:
@@ -128,12 +127,19 @@ def _is_symmetric(K: Floats) -> bool:
     return bool(abs(product - v @ K).max() <= MAX_ASYMMETRY * abs(product).max())
 
 
+def _is_graded(kernel: ProductRows) -> bool:
+    squares = kernel.squared_deviations()
+    return bool(
+        squares.any() and squares.max() > MAX_SQUARES_RATIO * np.median(squares[squares > 0])
+    )
+
+
 def plan_kernel_pca(kernel: KernelRows, k: int) -> KernelPCASolver:
     """Return the solver for k components."""
     n_samples, n_features = kernel.X.shape
     if isinstance(kernel, ProductRows) and kernel.function.name != "poly":
         are_few = ORDER_PER_EIGENVECTOR * k <= n_samples and k * n_features <= n_samples**2
-        if are_few or 2 * n_features <= n_samples:
+        if are_few or n_features <= max(FEW_FEATURES, n_samples / 2) or _is_graded(kernel):
             return KernelPCASolver.PRIMAL
     if n_samples < max(MIN_KRYLOV_ROWS, ROWS_PER_BLOCK_COLUMN * (k + MIN_SPARE_COLUMNS)):
         return KernelPCASolver.DENSE
@@ -142,27 +148,10 @@ def plan_kernel_pca(kernel: KernelRows, k: int) -> KernelPCASolver:
     return KernelPCASolver.KRYLOV
 
 
-def _by_pca(kernel: ProductRows, k: int, n_jobs: int | None) -> KernelComponents:
-    """Take the eigenvectors from the rows' projections on their principal axes."""
-    X = kernel.X
-    n_samples, n_features = X.shape
-    rows = CentredRows(ArrayRows(X, n_jobs=n_jobs), n_jobs=n_jobs)
-    found = principal_components(rows, min(k, n_features), Truncation(stream(0)))
-    mean = kernel.primal_coef(np.full((n_samples, 1), 1 / n_samples))
-    weights = np.vstack([mean.T, found.components])
-    outputs = linear_outputs(X, weights, np.transpose, n_jobs, kernel.origin)
-    projections = outputs[:, 1:] - found.components @ mean[:, 0]
-    # QR scales the columns, and finds null vectors for those that are zero.
-    n_null = k - len(found.components)
-    vectors = np.linalg.qr(np.pad(projections, ((0, 0), (0, n_null)))).Q
-    values = np.pad(found.singular_values**2, (0, n_null))
-    return KernelComponents(values, vectors, outputs[:, 0].copy())
-
-
 def _by_factorisation(kernel: KernelRows, k: int, n_jobs: int | None) -> KernelComponents:
     n_samples = kernel.X.shape[0]
     require_memory(
-        8 * n_samples * (2 * n_samples + 3 * k),
+        8 * n_samples * (3 * n_samples + 2 * k),
         f"Finding {k:,} components of {n_samples:,} rows",
         "Set n_components to a few, which need no whole kernel matrix.",
     )
@@ -171,7 +160,9 @@ def _by_factorisation(kernel: KernelRows, k: int, n_jobs: int | None) -> KernelC
     else:
         K = symmetric_matrix(kernel.tiles(), n_samples, n_jobs)
     means = K.mean(axis=0)
-    return KernelComponents(*dense_eigenpairs(double_centre(K), k), means)
+    double_centre(K)
+    values, vectors = proven_eigenpairs(K, k) or many_eigenpairs(K, k, n_jobs)
+    return KernelComponents(values, vectors, means)
 
 
 class _CentredKernel:
@@ -198,10 +189,13 @@ def _by_krylov(
     n_samples = kernel.X.shape[0]
     width, n_landmarks = _krylov_sizes(kernel, k, settings.cache_bytes)
     capacity = basis_capacity(n_samples, width)
-    n_columns = 3 * capacity + n_landmarks
-    require_memory(8 * n_columns * n_samples, f"Finding {k:,} components of {n_samples:,} rows")
-    # Where K is small, a factorisation takes over once the passes have cost as much.
-    is_small = 4 * n_samples**2 <= settings.cache_bytes
+    whole_bytes = 4 * n_samples**2
+    require_memory(
+        8 * (3 * capacity + n_landmarks) * n_samples + min(whole_bytes, settings.cache_bytes),
+        f"Finding {k:,} components of {n_samples:,} rows",
+        "Lower n_components or cache_size.",
+    )
+    is_small = n_samples <= MAX_FACTORISED_ROWS and whole_bytes <= settings.cache_bytes
     max_restarts = settings.max_restarts or DEFAULT_MAX_RESTARTS
     if is_small:
         max_restarts = min(max_restarts, 2 + n_samples // (2 * capacity))
@@ -215,9 +209,8 @@ def _by_krylov(
     # The noise along an eigenvector that the start lacks must be above the tolerance.
     block = nystrom.start(max(MIN_NOISE, 1000 * tol * np.sqrt(n_samples)), rng)
     is_preconditioned = True
-    errors: list[
-        float
-    ] = []  # the largest residual after each pass, as a multiple of what is allowed
+    # The largest residual after each pass, as a multiple of what is allowed.
+    errors: list[float] = []
     while krylov.n_restarts < max_restarts:
         ritz = krylov.extend(block)
         values, vectors = ritz.values[:k], ritz.vectors[:, :k]
@@ -241,6 +234,7 @@ def _by_krylov(
             return KernelComponents(values, vectors, centred.means)
         block = block[:, unfinished]
     if is_small:
+        del matrix, centred, krylov, nystrom  # to free the cached tiles
         return _by_factorisation(kernel, k, n_jobs)
     return KernelComponents(values, vectors, centred.means, converged=False)
 
@@ -276,8 +270,8 @@ def kernel_pca(
     with progress("KernelPCA", n_tiles, verbose, "tile") as advance:
         if solver is KernelPCASolver.PRIMAL:
             assert isinstance(kernel, ProductRows)
-            found = _by_pca(kernel, k if n_components else n_features, n_jobs)
-        elif solver is KernelPCASolver.KRYLOV:
+            return linear_kernel_pca(kernel, k if n_components else min(k, n_features), n_jobs)
+        if solver is KernelPCASolver.KRYLOV:
             found = _by_krylov(kernel, k, settings, n_jobs, advance)
         else:
             found = _by_factorisation(kernel, k, n_jobs)

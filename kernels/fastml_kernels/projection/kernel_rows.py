@@ -170,14 +170,29 @@ class ProductRows(KernelRows):
             total += self.deviations(self.X[rows]).T @ coef[rows]
         return total
 
+    def mean_deviation(self) -> Floats:
+        """Return the training rows' mean less the origin."""
+        n_samples = self.X.shape[0]
+        return self.primal_coef(np.full((n_samples, 1), 1 / n_samples))[:, 0]
+
+    def squared_deviations(self) -> Floats:
+        """Return each column's sum of squares about the origin."""
+        if sparse.issparse(self.X):
+            return sparse.csr_array(self.deviations(self.X)).power(2).sum(axis=0)
+        blocks = (self.deviations(self.X[rows]) for rows in spans(len(self.X), TILE_SIDE))
+        return np.sum([np.einsum("ij,ij->j", block, block) for block in blocks], axis=0)
+
+    def projection(self, axes: Floats) -> Expansion:
+        """Return the function from new rows Y to (Y − origin)·axesᵀ."""
+        return lambda Y, n_jobs: linear_outputs(
+            self._prepared(Y), axes, np.transpose, n_jobs, self.origin
+        )
+
     def expansion(self, coef: Floats) -> Expansion:
         n_samples, n_features = self.X.shape
         if self.function.name == "poly" or not 0 < n_features * coef.shape[1] <= n_samples**2:
             return super().expansion(coef)
-        weights = self.primal_coef(coef).T
-        return lambda Y, n_jobs: linear_outputs(
-            self._prepared(Y), weights, np.transpose, n_jobs, self.origin
-        )
+        return self.projection(self.primal_coef(coef).T)
 
 
 def choose_origin(function: KernelFunction, X: Matrix) -> Floats | None:

@@ -48,8 +48,9 @@ def symmetric_matrix(tiles: Tiles, n: int, n_jobs: int | None) -> Floats:
     def fill(place: tuple[slice, slice]) -> None:
         rows, columns = place
         tile = tiles(rows, columns, scratch("tile", *_shape(rows, columns)))
-        K[columns, rows] = tile.T
         K[rows, columns] = tile
+        if rows != columns:
+            K[columns, rows] = tile.T
 
     parallel_map(fill, lower_tiles(n), thread_count(n_jobs, VALUE_COST * K.size))
     return K

@@ -39,6 +39,12 @@ def kernel_components(X: np.ndarray, gamma: float, k: int) -> tuple[np.ndarray, 
     return values[::-1][:k], vectors[:, -k:] @ vectors[:, -k:].T
 
 
+def trailing_product(A: np.ndarray, v: np.ndarray, first: int) -> np.ndarray:
+    """Return S[first:, first:] @ v[first:], for the symmetric S that has A's upper triangle."""
+    symmetric = np.triu(A) + np.triu(A, 1).T
+    return symmetric[first:, first:] @ v[first:]
+
+
 def nca_loss(X: np.ndarray, labels: np.ndarray, A: np.ndarray) -> tuple[float, np.ndarray]:
     """Return −Σᵢ pᵢ, and its gradient 2·A·Σᵢⱼ pᵢⱼ·([yⱼ = yᵢ] − pᵢ)·xᵢⱼ·xᵢⱼᵀ (Zhou, 10.6)."""
     loss = 0.0

@@ -1,5 +1,6 @@
 """Entries for PCA by each of its solvers, kernel PCA, LDA, NCA and SMACOF."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from fastml_kernels.data.centring import CentredRows
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.projection.eigen import MIN_LANCZOS_ORDER
-from fastml_kernels.projection.kernel_pca import KrylovSettings, kernel_pca
+from fastml_kernels.projection.kernel_pca import MIN_KRYLOV_ROWS, KrylovSettings, kernel_pca
 from fastml_kernels.projection.kernel_rows import kernel_rows
 from fastml_kernels.projection.lda import (
     ClassStatistics,
@@ -19,6 +20,7 @@ from fastml_kernels.projection.lda import (
 from fastml_kernels.projection.mds import guttman_transform
 from fastml_kernels.projection.nca import NCALoss
 from fastml_kernels.projection.pca import Truncation, principal_components
+from fastml_kernels.projection.tridiagonal import trailing_product
 from fastml_kernels.reference import projection as reference
 from fastml_kernels.registry.entry import Entry, blobs, labels_of
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -92,6 +94,11 @@ def _nca_loss(X: Floats, labels: Ints, A: Floats) -> tuple[float, Floats]:
     return loss, gradient.reshape(A.shape)
 
 
+def _matrix_and_vector(rng: np.random.Generator, size: int, _: Any) -> tuple[Floats, Floats, int]:
+    n = min(size, MAX_POINTS)
+    return rng.normal(size=(n, n)), rng.normal(size=n), n // 5
+
+
 ENTRIES = [
     _pca_entry("scatter", lambda size: (max(size, 30), N_FEATURES)),
     _pca_entry("gram", lambda size: (N_FEATURES, 30 + min(size, MAX_POINTS))),
@@ -104,7 +111,7 @@ ENTRIES = [
     ),
     Entry(
         "kernel_pca",
-        lambda rng, size, dtype: (blobs(rng, min(size, MAX_POINTS), N_FEATURES, dtype),),
+        lambda rng, size, dtype: (blobs(rng, min(size, MIN_KRYLOV_ROWS + 1), N_FEATURES, dtype),),
         _kernel_components,
         lambda X: reference.kernel_components(X.astype(float), GAMMA, N_COMPONENTS),
         is_variant=True,
@@ -114,6 +121,12 @@ ENTRIES = [
         _rows_and_transformation,
         _nca_loss,
         lambda X, labels, A: reference.nca_loss(X.astype(float), labels, A),
+    ),
+    Entry(
+        "trailing_product",
+        _matrix_and_vector,
+        functools.partial(trailing_product, n_jobs=None),
+        reference.trailing_product,
     ),
     Entry("smacof", _dissimilarities_and_points, guttman_transform, reference.guttman_transform),
 ]
