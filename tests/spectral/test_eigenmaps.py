@@ -75,9 +75,19 @@ def test_tiny_gaps_take_few_iterations():
     np.testing.assert_allclose(vectors / vectors[0], cosines, atol=1e-5)
 
 
-def test_a_cluster_of_eigenvalues_near_one():
-    W = graphs.rbf(graphs.points(350), 0.01)
-    assert_lowest(W, solve(W, 8, max_iter=1000))
+@pytest.mark.parametrize("gamma", [1e-2, 1e-4])
+@pytest.mark.parametrize("n_far", [0, 3])
+def test_crowded_eigenvalues_take_few_iterations(gamma, n_far):
+    X = np.random.default_rng(0).normal(size=(350, 2)) ** 3 / 10
+    X[:n_far] += 4 / gamma**0.5  # a group that is all but cut off
+    W = graphs.rbf(X, gamma)
+    assert_lowest(W, solve(W, 12, max_iter=70))
+
+
+@pytest.mark.parametrize("gamma", [1e-3, 2])
+def test_more_vectors_than_distinct_rows_converge(gamma):
+    W = graphs.rbf(np.random.default_rng(1).integers(4, size=(480, 2)), gamma)
+    assert_lowest(W, solve(W, 20, max_iter=70))
 
 
 @pytest.mark.parametrize("W", [graphs.rough_grid(70), graphs.rbf(graphs.points(400), 30)])

@@ -6,10 +6,10 @@ only the rest is computed.
 """
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from fastml_kernels.projection.eigen import flip_signs
+from fastml_kernels.projection.eigen import dense_eigenpairs, flip_signs
 from fastml_kernels.runtime.arrays import Floats, Matrix, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
@@ -99,9 +99,9 @@ def _diagonalise(level: Level, null_vectors: Floats, n_vectors: int) -> Eigenpai
     laplacian += beyond * known @ known.T
     isolated = np.flatnonzero(level.is_isolated)
     laplacian[isolated, isolated] = beyond
-    values, vectors = linalg.eigh(laplacian, subset_by_index=(0, n_vectors - 1), check_finite=False)
+    values, vectors = dense_eigenpairs(np.negative(laplacian, out=laplacian), n_vectors)
     vectors[isolated] = 0
-    return Eigenpairs(values, vectors / roots)
+    return Eigenpairs(-values, vectors / roots)
 
 
 def _resolve_light_nodes(level: Level, is_light: Floats, found: Eigenpairs) -> None:

@@ -32,6 +32,15 @@ RELATIVE_SHIFT = 1e-3
 ROUNDING = 1e-13
 # A unit direction whose squared distance from the others' span is below this is left out.
 MIN_INDEPENDENCE = 1e-10
+# A dense graph's eigenvalues are *crowded* above this fraction of the largest degree over mass.
+CROWDED_FRACTION = 0.9
+# Their tiny gaps bear less rounding, so directions must be more independent.
+MIN_CROWDED_INDEPENDENCE = 1e-4
+# Among equal eigenvalues, Rayleigh–Ritz cannot see a residual whose square is lost in rounding. So
+# after so many iterations, crowded ones this near the block's last may keep such residuals.
+TIE_PATIENCE, CROWDED_TIE = 32, 1e-10
+# Davidson's directions can stall, so they take multigrid's this often.
+PLAIN_INTERVAL = 4
 # A vector whose error is below this fraction of its limit adds no direction: it would be noise.
 LOCKING = 0.1
 # Images are updated with their vectors, and computed afresh this often, before rounding builds up.
@@ -62,7 +71,10 @@ def block_width(n_vectors: int) -> int:
 
 
 def rayleigh_ritz(
-    mass_gram: Floats, laplacian_gram: Floats, is_active: NDArray[np.bool_]
+    mass_gram: Floats,
+    laplacian_gram: Floats,
+    is_active: NDArray[np.bool_],
+    min_independence: float = MIN_INDEPENDENCE,
 ) -> tuple[Floats, Floats]:
     """Return the lowest Ritz values, and their vectors' coefficients in the three blocks.
 
@@ -75,7 +87,7 @@ def rayleigh_ritz(
     others = np.eye(order)[:, used] / np.sqrt(squares[used])
     others -= current @ (current.T @ mass_gram @ others)
     sizes, directions = np.linalg.eigh(others.T @ mass_gram @ others)
-    is_kept = sizes > MIN_INDEPENDENCE
+    is_kept = sizes > min_independence
     basis = np.hstack([current, others @ (directions[:, is_kept] / np.sqrt(sizes[is_kept]))])
     values, vectors = np.linalg.eigh(basis.T @ laplacian_gram @ basis)
     return values[:width], basis @ vectors[:, :width]
@@ -91,6 +103,20 @@ def _write_start(multigrid: Level, rng: np.random.Generator, out: Floats) -> Non
     out[multigrid.is_isolated] = 0
 
 
+def _davidson(
+    level: Level, current: Floats, residuals: Floats, values: Floats, gap: float
+) -> Floats:
+    """Return the residuals over the diagonal of L − λ·M (Davidson, 1975), outside `current`'s span.
+
+    A wide kernel resolves few eigenvectors. The rest have eigenvalues that crowd around 1, where
+    multigrid tells nothing apart. Such a kernel is of low rank once its diagonal is put back, for
+    which the heaviest weights stand in. `gap` keeps the divisors from zero.
+    """
+    diagonal = (level.degrees.total + level.degrees.heaviest) / level.masses
+    scaled = residuals / (np.maximum(diagonal[:, None] - values, 0) + gap)
+    return scaled / level.masses[:, None] - current @ (current.T @ scaled)
+
+
 def lobpcg(
     level: Level,
     multigrid: Level,
@@ -104,7 +130,10 @@ def lobpcg(
     space = new_subspace(level.masses, width, n_threads)
     current, search = space.vectors[CURRENT, :n_nodes], space.vectors[SEARCH, :n_nodes]
     residuals = space.images[SEARCH, :n_nodes]
-    floor = ROUNDING * (multigrid.degrees.total / level.masses).max()
+    norm = (multigrid.degrees.total / level.masses).max()
+    floor = ROUNDING * norm
+    crowded_from = CROWDED_FRACTION * norm if level.graph.dense_width else np.inf
+    root_masses = np.sqrt(level.masses)[:, None]
 
     def refresh(block: int) -> None:
         multigrid.remove_null_space(space.vectors[block, :n_nodes])
@@ -121,13 +150,24 @@ def lobpcg(
             refresh(STEP)
         shift = float(max(RELATIVE_SHIFT * abs(values).max(), floor))
         multigrid.cycle(residuals, shift, search)
+        is_crowded = np.minimum(values, values[n_vectors - 1]) > crowded_from
+        crowded = residuals[:, is_crowded]  # a copy: the refresh overwrites the residuals
+        if is_crowded.any() and iteration % PLAIN_INTERVAL:
+            gap = values[-1] - values[n_vectors - 1] + floor
+            search[:, is_crowded] = _davidson(level, current, crowded, values[is_crowded], gap)
         refresh(SEARCH)
         mass_gram, laplacian_gram = gram_matrices(space, n_threads)
         # rᵀ·A⁻¹·r weighs each part of a residual r by the error that it causes in the vector.
         energies = (laplacian_gram[width:, :width] - values * mass_gram[width:, :width]).diagonal()
         errors = np.sqrt(abs(energies) * (abs(values) + shift))
+        errors[is_crowded] = np.linalg.norm(crowded / root_masses, axis=0)
         limits = np.maximum(rule.tol * (values[-1] - values), floor)
-        values, coefficients = rayleigh_ritz(mass_gram, laplacian_gram, errors > LOCKING * limits)
+        if iteration > TIE_PATIENCE:
+            is_tied = is_crowded & (values[-1] - values < CROWDED_TIE * norm)
+            limits[is_tied] = np.sqrt(ROUNDING) * norm
+        is_active = errors > LOCKING * limits
+        independence = MIN_CROWDED_INDEPENDENCE if is_crowded.any() else MIN_INDEPENDENCE
+        values, coefficients = rayleigh_ritz(mass_gram, laplacian_gram, is_active, independence)
         report(1)
         converged = bool((errors <= limits)[:n_vectors].all())
         if converged:
