@@ -25,6 +25,11 @@ from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 
 
+def _default_neighbours(n_rows: int) -> int:
+    """Return a tenth of the rows, or half of them if a tenth would join each row only to itself."""
+    return n_rows // 10 if n_rows >= 20 else max(n_rows // 2, 2)
+
+
 def _as_embedding(vectors: Floats, n_components: int, dtype: Any) -> Floats:
     """Return the vectors, and columns of zeros for those that a graph so small lacks."""
     require_memory(8 * len(vectors) * n_components, f"An embedding of {n_components:,} components")
@@ -63,8 +68,8 @@ callable, default="nearest_neighbors"
     eigen_tol : float or "auto", default="auto"
         About the error of each unit eigenvector. "auto" is 1e-6, and 0 goes on to rounding.
     n_neighbors : int, default=None
-        The neighbours of each row, itself included. None is a tenth of the rows, whose time and
-        memory are quadratic: on large data, set it to 10 to 50.
+        The neighbours of each row, itself included. None is a tenth of the rows, or half of fewer
+        than 20. That takes quadratic time and memory: on large data, set it to 10 to 50.
     n_jobs : int or None, default=None
         Threads. None is all the cores that the process may use.
     verbose : int, default=0
@@ -147,7 +152,7 @@ callable, default="nearest_neighbors"
             if is_float32:  # fainter weights would give coordinates beyond its range
                 W[self.affinity_matrix_ == 0] = 0
             return W
-        self.n_neighbors_ = int(self.n_neighbors or max(n_rows // 10, 1))
+        self.n_neighbors_ = int(self.n_neighbors or _default_neighbours(n_rows))
         self.affinity_matrix_ = self._neighbour_affinity(NearestNeighbors, X, self.n_neighbors_)
         return self.affinity_matrix_
 

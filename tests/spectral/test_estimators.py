@@ -84,6 +84,12 @@ def test_duplicates_a_constant_column_and_time_stamps(kind):
     assert adjusted_rand_score(y, model.fit_predict(X)) == 1
 
 
+def test_rows_in_a_tiny_unit():
+    """The affinities differ from 1 by about 1e-11, and the eigenvalues by as little."""
+    X, y = blobs(0.7)
+    assert adjusted_rand_score(y, SpectralClustering(3, random_state=0).fit_predict(1e-6 * X)) == 1
+
+
 def test_the_graph_of_wide_rows_is_exact():
     X = np.random.default_rng(0).normal(size=(6000, 20))
     assert cheapest_algorithm(X, 5, "euclidean") == "approximate"
@@ -112,6 +118,13 @@ def test_asymmetric_affinities_are_averaged(container):
     with pytest.warns(UserWarning, match="not symmetric"):
         found = spectral_embedding(container(A), n_components=2)
     np.testing.assert_allclose(found, spectral_embedding((A + A.T) / 2, n_components=2), atol=1e-12)
+
+
+@pytest.mark.parametrize("n_rows", [2, 3, 10, 19])
+def test_the_default_graph_of_few_rows_has_edges(n_rows):
+    line = 1.05 ** np.arange(n_rows)[:, None]
+    points = SpectralEmbedding(1).fit_transform(line).ravel()
+    assert abs(np.corrcoef(points, np.arange(n_rows))[0, 1]) > 0.95
 
 
 def test_more_components_than_rows():
