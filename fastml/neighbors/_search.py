@@ -81,11 +81,11 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         "_index",
         "_cells",
     )
-    recall = DEFAULT_RECALL  # of a pickle that has no such parameter
+    recall: float  # a parameter of the estimators that can search approximately
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = self.algorithm != "approximate"
+        tags.input_tags.sparse = True
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         tags.input_tags.allow_nan = self.metric == "nan_euclidean"
         return tags
@@ -119,6 +119,8 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         self._fit_X = matrix.astype(dtype, copy=False)
         if _USES_TREE.get(self.algorithm):
             warn("cannot use tree with sparse input: using brute force")
+        elif self.algorithm == "approximate":
+            warn("The approximate search needs dense rows: using exact brute force on sparse ones.")
 
     def _check_metric(self, n_features: int) -> None:
         metric, options = effective_metric(self.metric, self.p, self.metric_params)
@@ -131,18 +133,6 @@ class NeighborsBase(MultiOutputMixin, Estimator):
             message = "With p below 1, Minkowski distances break the triangle inequality."
             warn(message)
 
-    def _check_approximate(self) -> None:
-        if sparse.issparse(self._fit_X):
-            raise ValueError(
-                "algorithm='approximate' needs dense rows, and X is sparse. Use algorithm='auto', "
-                "or reduce the rows with TruncatedSVD first."
-            )
-        if not isinstance(self._strategy, Euclidean | Cosine):
-            raise ValueError(
-                "algorithm='approximate' takes the Euclidean and the cosine metric, without "
-                f"weights, and not {self.effective_metric_!r}. Use algorithm='auto'."
-            )
-
     def _derive(self) -> None:
         X = self._fit_X
         metric, options = effective_metric(self.metric, self.p, self.metric_params)
@@ -152,8 +142,11 @@ class NeighborsBase(MultiOutputMixin, Estimator):
             X, self._strategy = metric._embed(X), metric._strategy()
         self.effective_metric_, self.effective_metric_params_ = metric, options
         is_approximate = self.algorithm == "approximate"
-        if is_approximate:
-            self._check_approximate()
+        if is_approximate and not isinstance(self._strategy, Euclidean | Cosine):
+            raise ValueError(
+                "algorithm='approximate' takes the Euclidean and the cosine metric, without "
+                f"weights, and not {metric!r}. Use algorithm='auto'."
+            )
         self._index: search.Index
         self._cells: CellIndex | None = None
         if metric == "precomputed":

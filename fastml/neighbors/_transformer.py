@@ -26,8 +26,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
     algorithm : {"auto", "kd_tree", "ball_tree", "brute", "approximate"}, default="auto"
         Either tree is a KD-tree, "brute" compares every pair, and "auto" takes the faster. These
         give the same, exact graph. "approximate" compares a row only with the k-means cells near
-        it, and may miss some neighbours. It takes dense rows, under the Euclidean or the cosine
-        metric.
+        it, and may miss some neighbours. It takes the Euclidean or the cosine metric, and searches
+        sparse rows exactly, with a warning.
     recall : float in (0, 1], default=0.95
         The least fraction of the true neighbours that "approximate" finds, on average over rows
         like the training rows. A higher one takes longer.

@@ -38,7 +38,7 @@ class NearestNeighbors(NeighborsBase):
         "ball_tree" is "brute". "approximate" groups dense rows into k-means cells, and compares a
         query with the cells near it, under the Euclidean or the cosine metric. Its distances are
         exact for the rows that it returns, and its answers are repeatable. It searches exactly
-        where that is as fast, and in radius queries.
+        where that is as fast, in radius queries and, with a warning, in sparse rows.
     recall : float in (0, 1], default=0.95
         The least fraction of the true k nearest that "approximate" finds, on average over queries
         like the training rows. A higher one takes longer. The search is tuned to it on a sample of
@@ -94,6 +94,7 @@ class NearestNeighbors(NeighborsBase):
         **APPROXIMATE_RULES,
         "radius": params.real(0, np.inf, "[]") | params.NONE,
     }
+    recall = DEFAULT_RECALL  # of a pickle that has no such parameter
 
     def __init__(
         self,

@@ -181,6 +181,7 @@ def test_a_pickle_without_the_recall_opens():
     del model.recall
     stored = pickle.loads(pickle.dumps(model))
     assert stored.get_params()["recall"] == 0.95
+    assert not hasattr(KNeighborsClassifier(), "recall")  # it would read as a score
     assert_same(stored.fit(X[:50]).kneighbors(), model.kneighbors())
 
 
@@ -197,12 +198,18 @@ def test_only_an_exact_search_converts(kind):
 def test_what_cannot_be_approximate_is_refused():
     with pytest.raises(ValueError, match=r"Euclidean and the cosine.*'manhattan'"):
         NearestNeighbors(algorithm="approximate", p=1).fit(X[:9])
-    with pytest.raises(ValueError, match="X is sparse"):
-        NearestNeighbors(algorithm="approximate").fit(sparse.csr_array(X[:9]))
     with pytest.raises(ValueError, match="'algorithm' parameter"):
         KNeighborsClassifier(algorithm="approximate").fit(X[:9], np.arange(9))
     with pytest.raises(ValueError, match="'recall' parameter"):
         approximate(X).set_params(recall=95).kneighbors()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_sparse_rows_are_searched_exactly(metric):
+    rows, model = sparse.csr_array(X), NearestNeighbors(n_neighbors=K, algorithm="approximate")
+    with pytest.warns(UserWarning, match="needs dense rows"):
+        model.set_params(metric=metric, recall=0.1).fit(rows)
+    assert_same(model.kneighbors(rows[:20]), exact(rows, metric=metric).kneighbors(rows[:20]))
 
 
 def test_few_rows_are_searched_exactly():
