@@ -34,8 +34,23 @@ MAX_INITIAL_RATIO = 10
 # Beyond this, float32 cannot hold the kernel, or the size of a step.
 MAX_MAGNITUDE = 1e9
 MIN_AUTO_RATE = 50.0
+# Given points keep any gap up to this width. Groups so far apart hardly repel each other.
+WIDE_GAP = 50.0
 # The peak of memory for each neighbour of each row: the graph, and P as it is made symmetric.
 BYTES_PER_NEIGHBOUR = 48
+
+
+def _narrow_gaps(coordinates: Floats) -> None:
+    """Bring groups that lie far apart on one axis closer, in place.
+
+    Else each would fall into one cell of the grid, and take quadratic time, and float32 might not
+    tell its points apart.
+    """
+    order = coordinates.argsort()
+    gaps = np.diff(coordinates[order])
+    occupied = len(coordinates) * np.median(gaps)  # about the groups' widths, added up
+    excess = np.maximum(gaps - max(WIDE_GAP, occupied), 0)
+    coordinates[order[1:]] -= excess.cumsum()
 
 
 class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -54,7 +69,8 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     early_exaggeration : float, default=12.0
         Multiplies the attraction in the first 250 iterations, while the clusters form.
     learning_rate : float or "auto", default="auto"
-        The step size. "auto" is max(n_samples / early_exaggeration / 4, 50).
+        The step size. "auto" is max(n_samples / early_exaggeration / 4, 50), capped in each
+        iteration at n_samples / 4 over its exaggeration, since longer steps overshoot.
     max_iter : int, default=1000
         The maximum number of iterations, at least 250.
     n_iter_without_progress : int, default=300
@@ -68,7 +84,8 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     metric_params : dict, default=None
         More arguments for the metric.
     init : {"pca", "random"} or array of shape (n_samples, n_components), default="pca"
-        The first points. "pca" keeps more of the global layout, but cannot take distances.
+        The first points. "pca" keeps more of the global layout, but cannot take distances. In an
+        array, a gap that is wider than 50 and than the groups on its sides is narrowed.
     verbose : int, default=0
         Show progress bars if positive.
     random_state : int or RandomState, default=None
@@ -90,7 +107,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     kl_divergence_ : float
         Their Kullback-Leibler divergence.
     learning_rate_ : float
-        The step size that was used.
+        The step size, before the cap of "auto".
     n_iter_ : int
         The number of the last iteration, counted from 0.
     n_features_in_, feature_names_in_
@@ -295,14 +312,29 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 f"init has points over {MAX_MAGNITUDE:g} apart. "
                 f"Scale it to a standard deviation of about {INITIAL_SCALE}."
             )
-        return points
+        for coordinates in points.T:
+            _narrow_gaps(coordinates)
+        return points - np.median(points, axis=0)
+
+    def _nominal_rate(self, n_samples: int) -> float:
+        if self.learning_rate == "auto":
+            return max(n_samples / float(self.early_exaggeration) / 4, MIN_AUTO_RATE)
+        return float(self.learning_rate)
 
     def _schedule(self, n_samples: int) -> Schedule:
-        rate = self.learning_rate
-        if rate == "auto":
-            rate = max(n_samples / self.early_exaggeration / 4, MIN_AUTO_RATE)
-        stopping = int(self.max_iter), self.n_iter_without_progress, self.min_grad_norm
-        return Schedule(float(self.early_exaggeration), float(rate), *stopping)
+        early_rate = late_rate = self._nominal_rate(n_samples)
+        if self.learning_rate == "auto":
+            # A longer step overshoots the attraction, which scrambles the map.
+            early_rate = n_samples / float(self.early_exaggeration) / 4
+            late_rate = min(late_rate, n_samples / 4)
+        return Schedule(
+            exaggeration=float(self.early_exaggeration),
+            early_learning_rate=early_rate,
+            late_learning_rate=late_rate,
+            max_iter=int(self.max_iter),
+            n_iter_without_progress=self.n_iter_without_progress,
+            min_grad_norm=self.min_grad_norm,
+        )
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
@@ -326,7 +358,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         with progress("t-SNE", self.max_iter, self.verbose) as advance:
             found = embed(P, start, schedule, float(self.angle), self.n_jobs, advance)
         self.embedding_, self.kl_divergence_ = found.points, found.divergence
-        self.learning_rate_, self.n_iter_ = schedule.learning_rate, found.n_iter - 1
+        self.learning_rate_, self.n_iter_ = self._nominal_rate(matrix.shape[0]), found.n_iter - 1
         self._n_columns = self.n_features_in_
         return self
 

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from fastml.manifold import TSNE
 from fastml.neighbors import KNeighborsTransformer
 from fastml_kernels.reference import tsne as reference
+from fastml_kernels.tsne import plan
 
 METHODS = ["barnes_hut", "exact"]
 SETTINGS = {"perplexity": 8, "max_iter": 400, "random_state": 0}
@@ -52,7 +53,6 @@ def test_the_divergence_is_that_of_the_map(method, n_components):
 @pytest.mark.full
 @pytest.mark.parametrize(("n_components", "max_iter"), [(2, 300), (2, 500), (3, 400)])
 def test_as_good_as_scikit_learn(n_components, max_iter):
-    """With fewer rows, both libraries' first steps are so long that the outcome is luck."""
     X = load_digits().data[:700] + np.random.default_rng(0).normal(0, 0.01, (700, 64))
     P = reference.joint_probabilities(cdist(X, X), 30, 91)
 
@@ -64,12 +64,23 @@ def test_as_good_as_scikit_learn(n_components, max_iter):
     assert divergence(TSNE) < 1.02 * divergence(peer.TSNE)
 
 
-def test_a_map_on_the_grid():
-    X, labels = groups(2200)
-    on_grid, on_two_threads = (fitted(X, max_iter=300, n_jobs=n_jobs) for n_jobs in (1, 2))
+def test_a_map_of_few_rows_is_not_scrambled_by_its_first_steps():
+    """At a rate of 50 the mean is 0.25, and that of scikit-learn 1.9 is 0.29."""
+    tables = np.split(load_digits().data[:400], 4)
+    assert np.mean([TSNE(max_iter=300).fit(X).kl_divergence_ for X in tables]) < 0.2
+
+
+def test_a_map_of_ten_rows_is_not_thrown_apart():
+    assert TSNE(perplexity=8).fit(load_digits().data[:10]).kl_divergence_ < 0.05
+
+
+def test_a_map_on_the_grid(monkeypatch):
+    monkeypatch.setattr(plan, "GRID_COST", 0)
+    X, labels = groups(750, 2)
+    on_grid, on_two_threads = (fitted(X, n_jobs=n_jobs) for n_jobs in (1, 2))
     assert_array_equal(on_grid.embedding_, on_two_threads.embedding_)
     assert_separates(on_grid.embedding_, labels)
-    direct = fitted(X, max_iter=300, angle=0)
+    direct = fitted(X, angle=0)
     assert not np.array_equal(on_grid.embedding_, direct.embedding_)
     assert on_grid.kl_divergence_ == pytest.approx(direct.kl_divergence_, rel=0.01)
 
@@ -107,6 +118,15 @@ def test_given_points_are_the_start_and_are_not_changed():
     points = fitted(X, init=start, learning_rate=1e-9).embedding_
     assert_array_equal(start, before)
     assert_allclose(points - points[0], start - start[0], atol=1e-5)
+
+
+def test_only_gaps_far_wider_than_the_given_groups_are_narrowed():
+    (X, labels), noise = groups(), np.random.default_rng(1).normal(size=(120, 2))
+    points = fitted(X, init=noise + 1e8 * labels[:, None], learning_rate=1e-9).embedding_
+    assert_allclose(points[2::3] - points[2], noise[2::3] - noise[2], atol=1e-4)
+    assert_allclose(points[1::3].min(axis=0) - points[::3].max(axis=0), 50, atol=1e-4)
+    points = fitted(X, init=1e5 * noise, learning_rate=1e-9).embedding_
+    assert_allclose(points - points[0], 1e5 * (noise - noise[0]), atol=1)
 
 
 def test_the_learning_rate():
@@ -200,6 +220,8 @@ def test_noise_recovers_from_shrinking_under_exaggeration():
         ({"metric": "precomputed", "init": "random"}, "square"),
         ({"metric": lambda a, b: np.nan}, "finite and not negative"),
         ({"metric": lambda a, b: -1.0}, "finite and not negative"),
+        ({"metric_params": {"q": 1}}, "'euclidean' cannot take 'q'"),
+        ({"metric": "haversine", "metric_params": {"w": 1}, "method": "exact"}, "no parameters"),
     ],
 )
 def test_clear_errors(settings, message):

@@ -15,12 +15,12 @@ from fastml_kernels.runtime.progress import silent
 from fastml_kernels.runtime.threads import thread_count
 from fastml_kernels.tsne.affinities import dense_affinities, sparse_affinities
 from fastml_kernels.tsne.dense_gradient import DenseGradient
-from fastml_kernels.tsne.descent import Phase, Schedule, descend
+from fastml_kernels.tsne.descent import Phase, descend
 from fastml_kernels.tsne.sparse_gradient import SparseGradient
 
 PERPLEXITY, N_NEIGHBORS, MAX_POINTS = 4.5, 13, 301
 # So many points are given a grid, and are sorted in more than one chunk.
-POINTS_FOR_GRID = 2100
+POINTS_FOR_GRID = 1400
 EXAGGERATION, LEARNING_RATE, MOMENTUM, N_STEPS = 3.0, 20.0, 0.5, 5
 
 
@@ -86,9 +86,8 @@ def _dense_problem(rng: np.random.Generator, size: int, dtype: Any) -> tuple[Flo
 
 def _descended(P: Floats, start: Floats) -> Floats:
     points, team = start.copy(), team_of(1)
-    phase = Phase(N_STEPS, EXAGGERATION, MOMENTUM, math.inf)
-    schedule = Schedule(EXAGGERATION, LEARNING_RATE, N_STEPS, N_STEPS, 0.0)
-    descend(DenseGradient(P, 2, team), points, 0, phase, schedule, team, silent)
+    phase = Phase(N_STEPS, EXAGGERATION, LEARNING_RATE, MOMENTUM, math.inf)
+    descend(DenseGradient(P, 2, team), points, 0, phase, 0.0, team, silent)
     return points - points[0]
 
 

@@ -17,7 +17,7 @@ X, Y, Z = range(3)
 # Vectors may read this many elements past the last point.
 PADDING = 16
 # The first round cuts the points into chunks. More divide more evenly, and have more counts to add.
-MIN_CHUNK, MAX_CHUNKS = 2048, 64
+MIN_CHUNK, MAX_CHUNKS = 1024, 64
 
 
 class Grid(NamedTuple):
@@ -40,7 +40,7 @@ class Cells(NamedTuple):
     coordinates: Floats  # (3, n_samples + PADDING)
 
 
-class Workspace(NamedTuple):
+class SlabOrder(NamedTuple):
     """What the first round leaves for the second."""
 
     numbers: Ints  # the cell of each point
@@ -49,14 +49,14 @@ class Workspace(NamedTuple):
     cursors: Ints  # (n_chunks, n_slabs + 1)
 
 
-def empty_cells(grid: Grid, n_samples: int) -> tuple[Cells, Workspace]:
+def empty_cells(grid: Grid, n_samples: int) -> tuple[Cells, SlabOrder]:
     """Return the arrays that `sort_into_cells` fills."""
     rows, numbers, unsorted_numbers, slabs, by_slab = np.empty((5, n_samples), np.int32)
     starts = np.zeros(np.prod(grid.n_cells) + 2, np.int32)
     coordinates = np.zeros((3, n_samples + PADDING), np.float32)
     n_chunks = min(-(-n_samples // MIN_CHUNK), MAX_CHUNKS)
     cursors = np.empty((n_chunks, grid.n_cells[X] + 1), np.int32)
-    work = Workspace(unsorted_numbers, slabs, by_slab, cursors)
+    work = SlabOrder(unsorted_numbers, slabs, by_slab, cursors)
     return Cells(starts, rows, numbers, coordinates), work
 
 
@@ -76,13 +76,13 @@ def _cell_along(grid: Grid, axis: int, coordinate: float) -> int:
 
 
 @inline
-def _chunk_bounds(chunk: int, work: Workspace) -> tuple[int, int]:
+def _chunk_bounds(chunk: int, work: SlabOrder) -> tuple[int, int]:
     n_samples, n_chunks = len(work.slabs), len(work.cursors)
     return chunk * n_samples // n_chunks, (chunk + 1) * n_samples // n_chunks
 
 
 @inline
-def _count_chunk(chunk: int, thread: int, grid: Grid, points: Floats, work: Workspace) -> None:
+def _count_chunk(chunk: int, thread: int, grid: Grid, points: Floats, work: SlabOrder) -> None:
     n_x, n_y, n_z = grid.n_cells
     counts = work.cursors[chunk]
     for slab in range(len(counts)):
@@ -99,7 +99,7 @@ def _count_chunk(chunk: int, thread: int, grid: Grid, points: Floats, work: Work
 
 
 @inline
-def _scatter_chunk(chunk: int, thread: int, work: Workspace) -> None:
+def _scatter_chunk(chunk: int, thread: int, work: SlabOrder) -> None:
     cursors = work.cursors[chunk]
     start, stop = _chunk_bounds(chunk, work)
     for i in range(start, stop):
@@ -110,7 +110,7 @@ def _scatter_chunk(chunk: int, thread: int, work: Workspace) -> None:
 
 @inline
 def _sort_slab(
-    slab: int, thread: int, grid: Grid, points: Floats, work: Workspace, cells: Cells
+    slab: int, thread: int, grid: Grid, points: Floats, work: SlabOrder, cells: Cells
 ) -> None:
     slab_ends, cursors = work.cursors[len(work.cursors) - 1], cells.starts[1:]
     start = slab_ends[slab - 1] if slab else 0
@@ -136,7 +136,7 @@ def _sort_slab(
 
 
 @kernel
-def sort_into_cells(team: Team, grid: Grid, points: Floats, work: Workspace, cells: Cells) -> None:
+def sort_into_cells(team: Team, grid: Grid, points: Floats, work: SlabOrder, cells: Cells) -> None:
     """Fill `cells` from float32 points, which are (n_samples, 2) or (n_samples, 3)."""
     n_chunks, n_slabs = work.cursors.shape
     parallel_for(team, n_chunks, _count_chunk, (grid, points, work))

@@ -46,7 +46,8 @@ class Schedule(NamedTuple):
     """The steps, and when they stop."""
 
     exaggeration: float
-    learning_rate: float
+    early_learning_rate: float  # during the exaggeration
+    late_learning_rate: float
     max_iter: int
     n_iter_without_progress: int
     min_grad_norm: float
@@ -57,6 +58,7 @@ class Phase(NamedTuple):
 
     stop: int
     exaggeration: float
+    learning_rate: float
     momentum: float
     n_iter_without_progress: float
 
@@ -90,18 +92,20 @@ def _step_block(
     width, stop = lanes(gradient), min((block + 1) * COORDINATES_PER_TASK, len(gradient))
     total = zeros(squares, width)
     for j in range(block * COORDINATES_PER_TASK, stop, width):
-        slope = load_masked(gradient, j, width, stop - j)
+        derivative = load_masked(gradient, j, width, stop - j)
         velocity = load_masked(motion.velocity, j, width, stop - j)
         gain = load_masked(motion.gains, j, width, stop - j)
-        gain = where(velocity * slope < 0, gain + GAIN_INCREASE, gain * GAIN_DECAY)
+        gain = where(velocity * derivative < 0, gain + GAIN_INCREASE, gain * GAIN_DECAY)
         gain = maximum(gain, MIN_GAIN)
-        slope *= gain
-        velocity = minimum(maximum(fma(slope, -rate, velocity * momentum), -MAX_STEP), MAX_STEP)
+        derivative *= gain
+        velocity = minimum(
+            maximum(fma(derivative, -rate, velocity * momentum), -MAX_STEP), MAX_STEP
+        )
         moved = load_masked(motion.coordinates, j, width, stop - j) + velocity
         store_masked(motion.coordinates, j, moved, stop - j)
         store_masked(motion.velocity, j, velocity, stop - j)
         store_masked(motion.gains, j, gain, stop - j)
-        total = fma(convert(slope, total), convert(slope, total), total)
+        total = fma(convert(derivative, total), convert(derivative, total), total)
     squares[block] = lane_sum(total)
 
 
@@ -146,7 +150,7 @@ def descend(
     points: Floats,
     start: int,
     phase: Phase,
-    schedule: Schedule,
+    min_grad_norm: float,
     team: Team,
     advance: Advance,
 ) -> int:
@@ -161,7 +165,7 @@ def descend(
         is_checked = (iteration + 1) % ITERATIONS_PER_CHECK == 0
         gradient, divergence = gradient_at(points, phase.exaggeration, is_checked)
         gradient = frozen(gradient, np.float32).reshape(-1)
-        _step(team, gradient, schedule.learning_rate, phase.momentum, motion, squares)
+        _step(team, gradient, phase.learning_rate, phase.momentum, motion, squares)
         advance(1)
         if not is_checked:
             continue
@@ -169,7 +173,7 @@ def descend(
             best_divergence, best_iteration = divergence, iteration
         elif iteration - best_iteration > phase.n_iter_without_progress:
             return iteration + 1
-        if math.sqrt(squares.sum()) <= schedule.min_grad_norm:
+        if math.sqrt(squares.sum()) <= min_grad_norm:
             return iteration + 1
     return phase.stop
 
@@ -182,8 +186,20 @@ def embed(
     n_samples, n_components = points.shape
     team = team_of(thread_count(n_jobs, 40 * (P.size + n_samples * min(n_samples, 500))))
     phases = (
-        Phase(N_EXAGGERATED, schedule.exaggeration, EARLY_MOMENTUM, math.inf),
-        Phase(schedule.max_iter, 1.0, LATE_MOMENTUM, schedule.n_iter_without_progress),
+        Phase(
+            N_EXAGGERATED,
+            schedule.exaggeration,
+            schedule.early_learning_rate,
+            EARLY_MOMENTUM,
+            math.inf,
+        ),
+        Phase(
+            schedule.max_iter,
+            1.0,
+            schedule.late_learning_rate,
+            LATE_MOMENTUM,
+            schedule.n_iter_without_progress,
+        ),
     )
     n_iter = 0
     for phase in phases:
@@ -195,7 +211,7 @@ def embed(
         else:
             gradient_at = DenseGradient(P, n_components, team)
         moved = points[gradient_at.order]
-        n_iter = descend(gradient_at, moved, n_iter, phase, schedule, team, advance)
+        n_iter = descend(gradient_at, moved, n_iter, phase, schedule.min_grad_norm, team, advance)
         points[gradient_at.order] = moved
         divergence = gradient_at(moved, 1.0, True)[1]
         del gradient_at  # so that two renumbered copies of P are never held at once
