@@ -27,6 +27,14 @@ _NUMERIC = (
 )
 UNCOMPILED_METRICS = (*BOOLEAN_METRICS, *_NUMERIC, "haversine", "nan_euclidean", "pyfunc")
 _IN_SCIPY = {"manhattan": "cityblock", "matching": "hamming", "sokalmichener": "rogerstanimoto"}
+# Any other named metric takes "w", a weight for each feature.
+_PARAMETERS = {
+    "haversine": (),
+    "mahalanobis": ("V", "VI"),
+    "minkowski": ("p", "w"),
+    "nan_euclidean": ("squared", "missing_values", "copy"),
+    "seuclidean": ("V",),
+}
 
 
 def _haversine(X: Floats, Y: Floats) -> Floats:
@@ -91,6 +99,15 @@ def estimated_metric_params(
     return {}
 
 
+def _check_parameter_names(metric: str, options: Mapping[str, Any]) -> None:
+    known = _PARAMETERS.get(metric, ("w",))
+    if unknown := [name for name in options if name not in known]:
+        raise InvalidParameterError(
+            f"The metric {metric!r} cannot take {', '.join(map(repr, unknown))}. "
+            f"It takes {', '.join(map(repr, known)) or 'no parameters'}."
+        )
+
+
 def distance_function(metric: Any, options: Mapping[str, Any], X: Matrix) -> DistanceFunction:
     """Return the function from two sets of rows, which are like X, to their distance matrix."""
     options = dict(options)
@@ -102,6 +119,7 @@ def distance_function(metric: Any, options: Mapping[str, Any], X: Matrix) -> Dis
         return functools.partial(_each_pair, functools.partial(metric, **options))
     if not isinstance(metric, str):
         return metric.pairwise
+    _check_parameter_names(metric, options)
     if sparse.issparse(X):
         raise InvalidParameterError(
             f"Metric {metric!r} not valid for sparse input: "
@@ -116,6 +134,7 @@ def distance_function(metric: Any, options: Mapping[str, Any], X: Matrix) -> Dis
     if needed and needed not in options:
         raise ValueError(
             f"The {needed!r} parameter is required for the {metric} metric when Y is passed."
+            " Searches for neighbours need it too. Give it among the metric's parameters."
         )
     if metric in BOOLEAN_METRICS and X.dtype != bool:
         message = f"Data was converted to boolean for metric {metric}"
