@@ -79,8 +79,9 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         The seed of the start and of the negative samples.
     target_n_neighbors : int, default=-1
         The size of a neighbourhood among numeric targets. -1 is `n_neighbors`.
-    target_metric : str or callable, default="categorical"
-        "categorical" if y holds classes. For numeric targets, a metric such as "euclidean".
+    target_metric : str, callable or None, default="categorical"
+        "categorical" if y holds classes. For numeric targets, a metric such as "euclidean". None
+        ignores y, which keeps the map unsupervised in a `Pipeline`.
     target_metric_kwds : dict, default=None
         That metric's parameters.
     target_weight : float, default=0.5
@@ -299,7 +300,7 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         if len(self._vertices) < len(originals):
             kept = np.ix_(self._vertices, self._vertices) if is_precomputed else self._vertices
             rows = rows[kept]
-        if y is None:
+        if y is None or self.target_metric is None:
             targets = None
         elif self.target_metric == "categorical":
             targets = vertex_labels(y, vertex_of_row)
@@ -347,6 +348,8 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def transform(self, X: ArrayLike) -> Floats:
         """Place rows in the fitted map. A row's place does not depend on the others in X.
+
+        Each lands beside its nearest training rows, however far from them it is.
 
         Parameters
         ----------

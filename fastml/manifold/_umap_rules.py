@@ -28,7 +28,7 @@ RULES = {
     "random_state": params.RANDOM_STATE,
     "target_n_neighbors": params.integer(2)
     | params.Rule("-1", lambda value: params.integer(-1).accepts(value) and value == -1),
-    "target_metric": params.one_of("categorical") | METRIC,
+    "target_metric": params.one_of("categorical") | METRIC | params.NONE,
     "target_metric_kwds": params.DICT | params.NONE,
     "target_weight": params.real(0, 1, "[]"),
     "transform_seed": params.integer(0),
@@ -51,7 +51,7 @@ def check_settings(model: Any, n_samples: int) -> None:
         raise ValueError("metric_kwds needs a metric other than 'precomputed'.")
     if model.target_metric == "precomputed":
         raise ValueError("target_metric cannot be 'precomputed'. Give the targets themselves.")
-    if model.target_metric == "categorical" and model.target_metric_kwds:
-        raise ValueError("target_metric_kwds needs a target_metric other than 'categorical'.")
+    if model.target_metric in ("categorical", None) and model.target_metric_kwds:
+        raise ValueError("target_metric_kwds needs a target_metric for numeric targets.")
     n_bytes = BYTES_PER_NEIGHBOUR * int(model.n_neighbors) + 32 * int(model.n_components)
     require_memory(n_samples * n_bytes, "UMAP", "Lower n_neighbors or n_components.")

@@ -8,7 +8,6 @@ from fastml._base.categories import is_missing
 from fastml._base.checks import check_values
 from fastml._base.encoding import encode
 from fastml._vectors import as_array, refuse_masked
-from fastml._warnings import warn
 from fastml.neighbors import NearestNeighbors
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.umap.duplicates import distinct_rows, row_hashes
@@ -36,32 +35,38 @@ def _class_codes(y: Any, n_rows: int) -> Ints:
             f"y has missing labels (NaN or None), first in row {is_absent.argmax()}. "
             "Give an unlabelled row the label -1."
         )
-    if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():
-        warn(
-            "y is continuous, but UMAP takes each of its values for a class. "
-            "For a numeric target, set target_metric='euclidean'."
-        )
     # NumPy makes text of a -1 that stands among text.
     is_labelled = labels != ("-1" if labels.dtype.kind in "UT" else -1)
     if labels.dtype == object:
         is_labelled &= labels != "-1"
     codes = np.full(n_rows, UNLABELLED)
-    if is_labelled.any():
-        try:
-            codes[is_labelled] = encode(labels[is_labelled])[1]
-        except TypeError as error:
-            raise ValueError(f"y mixes text and numbers other than -1: {error}") from None
+    if not is_labelled.any():
+        return codes
+    try:
+        classes, codes[is_labelled] = encode(labels[is_labelled])
+    except TypeError as error:
+        raise ValueError(f"y mixes text and numbers other than -1: {error}") from None
+    if any(isinstance(label, float | np.floating) and label != np.rint(label) for label in classes):
+        raise ValueError(
+            "y is continuous, but target_metric='categorical' needs classes. Set "
+            "target_metric='euclidean' to draw the map by y too, or target_metric=None to ignore y."
+        )
     return codes
 
 
 def vertex_labels(y: Any, vertex_of_row: Ints) -> Ints:
-    """Return each vertex's class. It is unlabelled if its equal rows are of several classes."""
+    """Return each vertex's class. That is the commonest among its equal rows, unless two tie."""
     codes, n_vertices = _class_codes(y, len(vertex_of_row)), vertex_of_row.max() + 1
     is_labelled = codes != UNLABELLED
-    vertices, codes = vertex_of_row[is_labelled], codes[is_labelled]
+    n_classes = max(1, codes.max() + 1)
+    pairs, votes = np.unique((vertex_of_row * n_classes + codes)[is_labelled], return_counts=True)
+    vertices, classes = np.divmod(pairs, n_classes)
+    most_votes = np.zeros(n_vertices, votes.dtype)
+    np.maximum.at(most_votes, vertices, votes)
+    wins = votes == most_votes[vertices]
     labels = np.full(n_vertices, UNLABELLED)
-    labels[vertices] = codes
-    labels[vertices[labels[vertices] != codes]] = UNLABELLED
+    labels[vertices[wins]] = classes[wins]
+    labels[np.bincount(vertices[wins], minlength=n_vertices) > 1] = UNLABELLED
     return labels
 
 

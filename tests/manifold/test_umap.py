@@ -274,6 +274,29 @@ def test_equal_rows_of_two_classes_are_unlabelled():
     np.testing.assert_array_equal(found[:200], umap().fit_transform(X, np.append(-1, y[1:])))
 
 
+def test_equal_rows_take_their_commonest_class():
+    X, y = noise(), np.arange(200) % 2
+    found = umap().fit_transform(np.tile(X, (6, 1)), np.r_[1 - y, y, y, np.full(600, -1)])
+    np.testing.assert_array_equal(found[:200], umap().fit_transform(X, y))
+
+
+def test_few_distinct_rows_keep_their_groups():
+    X, groups = blobs((4, 4, 4))
+    assert agreement(umap().fit_transform(np.tile(X, (50, 1)))[:12], groups) == 1
+
+
+def test_without_a_target_metric_y_is_ignored():
+    X = noise()
+    places = umap(target_metric=None).fit_transform(X, X[:, 0])
+    np.testing.assert_array_equal(places, umap().fit_transform(X))
+
+
+def test_a_far_row_lands_beside_its_nearest_group():
+    X, groups = blobs()
+    model = umap().fit(X)
+    assert agreement(model.embedding_, groups, model.transform(1e9 * np.eye(3, 6)), range(3)) == 1
+
+
 def test_a_numeric_target_is_intersected_with_the_graph(random):
     X, y = noise(80), random.normal(size=(80, 2))
     rows, targets = union(plain_directed_graph(X)), plain_directed_graph(y, 8)
@@ -289,8 +312,6 @@ def test_a_numeric_target_brings_like_rows_together():
     places = umap(target_metric="l2", target_weight=0.9).fit_transform(X, y)
     nearest = cdist(places, places).argsort(axis=1)[:, 1]
     assert spearmanr(y[nearest], y).statistic > 0.9
-    with pytest.warns(UserWarning, match="continuous.*target_metric"):
-        umap().fit(X, y)
 
 
 def test_tied_targets_make_no_hubs():
@@ -318,6 +339,9 @@ def test_tied_targets_make_no_hubs():
         ({}, [0] * 19 + [np.nan], "row 19.* -1"),
         ({}, ["a"] * 19 + [None], "row 19.* -1"),
         ({}, np.array(["a"] * 19 + [3], object), "mixes text and numbers"),
+        ({}, np.linspace(0, 1, 20), "continuous.*target_metric=None"),
+        ({}, np.linspace(0, 1, 20).astype(object), "continuous"),
+        ({"metric": "minkowski", "metric_kwds": {"p": 3, "q": 3}}, None, "take 'q'.*'p', 'w'"),
         ({"target_metric": "l2"}, [0] * 19 + [np.nan], "NaN"),
         ({"target_metric_kwds": {"p": 1}}, [0] * 20, "target_metric_kwds"),
     ],

@@ -108,7 +108,7 @@ class Positions(NamedTuple):
     n_others: int
 
 
-class Workspace(NamedTuple):
+class BlockWorkspace(NamedTuple):
     """The arrays of one block, with a first axis for the threads."""
 
     offsets: Floats  # (n_components, BLOCK): the direction of a sample's force
@@ -118,11 +118,11 @@ class Workspace(NamedTuple):
     cursors: Ints  # (BLOCK,): each point's first untested edge
 
 
-def new_workspace(n_components: int, n_threads: int) -> Workspace:
+def new_workspace(n_components: int, n_threads: int) -> BlockWorkspace:
     """Return the workspace of so many threads."""
     sampled = aligned_empty((n_threads, EDGES_PER_ROUND, BLOCK), np.int32)
     sampled[:] = 0  # an idle lane still reads the point that it names
-    return Workspace(
+    return BlockWorkspace(
         aligned_empty((n_threads, n_components, BLOCK), np.float32),
         aligned_empty((n_threads, n_components, BLOCK), np.float32),
         sampled,
@@ -155,7 +155,7 @@ def _scaled_power(r: Vector, log2_a: float, b: float) -> Vector:
 
 
 @inline
-def _sample_edges(edges: Edges, phase: int, first: int, space: Workspace, thread: int) -> int:
+def _sample_edges(edges: Edges, phase: int, first: int, space: BlockWorkspace, thread: int) -> int:
     """List a round of sampled edges for the block from `first`. Return the most of any point."""
     sampled, counts, cursors = space.sampled[thread], space.counts[thread], space.cursors[thread]
     most = 0
@@ -218,7 +218,7 @@ def _gather_forces(
     forces: Forces,
     epoch: Epoch,
     at: Positions,
-    space: Workspace,
+    space: BlockWorkspace,
 ) -> Vector:
     """Add a block's forces to the workspace's totals. Return each point's number of samples."""
     first, offsets, totals = block * BLOCK, space.offsets[thread], space.totals[thread]
@@ -260,7 +260,7 @@ def _move_blocks(
     forces: Forces,
     epoch: Epoch,
     at: Positions,
-    space: Workspace,
+    space: BlockWorkspace,
 ) -> None:
     start, totals = first_block + task * BLOCKS_PER_TASK, space.totals[thread]
     for block in range(start, min(start + BLOCKS_PER_TASK, stop_block)):
@@ -285,7 +285,7 @@ def move_points(
     forces: Forces,
     epoch: Epoch,
     at: Positions,
-    space: Workspace,
+    space: BlockWorkspace,
 ) -> None:
     """Write where an epoch takes the points of some blocks, over their previous positions.
 
