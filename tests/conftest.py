@@ -23,8 +23,10 @@ settings.load_profile("quick")
 # A shell's background job ignores Ctrl-C, and the tests that send it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# OpenBLAS's idle threads would spin on the core that the other test process needs.
+# The idle threads of OpenBLAS, and of scikit-learn's OpenMP, would spin on the core that the other
+# test process needs.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,6 +1,7 @@
 """Which package may import which. A new dependency between packages is a decision: list it here."""
 
 import ast
+import collections
 import functools
 import graphlib
 import sys
@@ -154,3 +155,14 @@ def test_every_kernel_has_a_docstring():
         and not ast.get_docstring(node)
     ]
     assert not undocumented
+
+
+def test_no_two_named_tuples_have_the_same_name_and_fields():
+    """Numba's dispatcher takes the second for the first, and then types each call in Python."""
+    signatures = collections.Counter(
+        (node.name, *(line.target.id for line in node.body if isinstance(line, ast.AnnAssign)))
+        for file in KERNELS.rglob("*.py")
+        for node in ast.parse(file.read_bytes()).body
+        if isinstance(node, ast.ClassDef) and "NamedTuple" in map(ast.unparse, node.bases)
+    )
+    assert not [signature for signature, count in signatures.items() if count > 1]

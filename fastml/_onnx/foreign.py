@@ -19,6 +19,11 @@ EXPORTED = (
     "feed-forward networks, k-means, mixtures and decompositions can be exported, alone or in "
     "pipelines, searches and ensembles. Serve any other from Python, with pickle."
 )
+# Why a class that takes new rows has no exporter.
+CAUSES = {
+    "UMAP": "its transform is a stochastic descent that magnifies rounding, "
+    "so a graph would give other places"
+}
 FLOAT32_ADVICE = "Give it float32, use another estimator, or export the steps around it."
 
 
@@ -26,7 +31,8 @@ def check_exportable(model: Any) -> None:
     """Refuse one of our models that has no exporter."""
     is_ours = any(cls.__module__.startswith("fastml.") for cls in type(model).__mro__)
     if is_ours and not has_exporter(model):
-        refuse(model, "no graph is defined for this class", EXPORTED)
+        cause = CAUSES.get(type(model).__name__, "no graph is defined for this class")
+        refuse(model, cause, EXPORTED)
 
 
 def _by_skl2onnx(model: Any, row: np.ndarray) -> onnx.ModelProto:

@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.preprocessing import StandardScaler
 
 import fastml
-from fastml import ensemble, hmm, linear_model, neighbors, svm, tree
+from fastml import ensemble, hmm, linear_model, manifold, neighbors, svm, tree
 from tests.estimators import CASES, COMBINERS, METHODS, Case, sample
 from tests.interop.onnx_graphs import Exported, assert_exports, numbers
 from tests.saving.models import GOLDEN
@@ -76,6 +76,11 @@ def test_a_file_of_format_1(case):
 def test_a_class_without_a_graph_is_refused_by_name(case):
     with pytest.raises(ValueError, match=rf"{case.name} cannot be exported.*Trees, forests"):
         fastml.to_onnx(case.new(), sample(case)[0])
+
+
+def test_umap_is_refused_with_the_reason():
+    with pytest.raises(ValueError, match="magnifies rounding"):
+        fastml.to_onnx(manifold.UMAP(), numbers()[0])
 
 
 @pytest.mark.parametrize("dtype", ["f4", ">f8", "i8", "i4", "u1", "?"])
