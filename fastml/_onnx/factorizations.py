@@ -13,17 +13,16 @@ from fastml._onnx.functions import clip, hstack, log, sqrt, where
 from fastml._onnx.graph import Tensor
 from fastml._onnx.tables import Table, conformed
 from fastml.decomposition import NMF, TruncatedSVD
-from fastml_kernels.factorization.coefficients import (
-    DESCENT_MARGIN,
-    MULTIPLICATIVE_MARGIN,
-    unit_gram,
-)
+from fastml_kernels.factorization.coefficients import DESCENT_MARGIN, MULTIPLICATIVE_MARGIN
+from fastml_kernels.factorization.least_squares import suits_descent, triangular_form, unit_gram
 from fastml_kernels.factorization.nmf import CHECK_INTERVAL
 from fastml_kernels.factorization.problem import Objective
 from fastml_kernels.runtime.arrays import Floats
 
 # From W and a number of iterations: the new W, and each row's distance from converged.
 Round: TypeAlias = Callable[[Tensor, int], tuple[Tensor, Tensor]]
+# The active-set method adds or drops a component in a step. A graph runs so many for each.
+STEPS_PER_COMPONENT = 4
 
 
 def _coordinates(model: Any, table: Table, values: Tensor) -> Answers:
@@ -89,12 +88,68 @@ def _descent(products: Tensor, gram: Floats) -> Round:
     return improve
 
 
+def _fit_free_columns(R: Floats, targets: Tensor, is_free: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each row's least-squares w on its free columns of R, and the negative gradient.
+
+    This is modified Gram-Schmidt on the columns of [R target; −I 0], which are a row's vectors
+    here. The last one ends as the residual above w.
+    """
+    k, graph = len(R), targets.graph
+    upper, lower = np.arange(k), np.arange(k, 2 * k)
+    columns = np.vstack([np.hstack([R.T, -np.eye(k)]), np.zeros(2 * k)])
+    is_last = np.eye(k + 1)[:, k:]
+    vectors = hstack([targets, targets * 0]).expand_dims(1) * is_last + columns
+
+    def project_out(vectors: Tensor, t: Tensor) -> Tensor:
+        pivot = vectors.take(t, axis=1)
+        dots = (vectors * (pivot * np.repeat([1, 0], k))).sum(axis=2, keepdims=True)
+        multiples = dots / dots.take(t, axis=1) * is_free.take(t, axis=1).expand_dims(2)
+        return vectors - multiples * pivot
+
+    vectors = graph.fold(project_out, vectors, graph.integers(upper[:, None]))
+    tops = vectors.take(upper, axis=2)
+    descents = (tops.take(upper, axis=1) * tops.take([k], axis=1)).sum(axis=2)
+    return vectors.take(k, axis=1).take(lower, axis=1), descents
+
+
+def _active_set(R: Floats, targets: Tensor) -> Tensor:
+    """Return the w ≥ 0 that minimises |R·w − t| for each row t, by Lawson and Hanson's method."""
+    k = len(R)
+
+    def of_block(block: Tensor) -> Tensor:
+        def step(state: Tensor) -> Tensor:
+            W, is_free = state.take(np.arange(k), axis=1), state.take(np.arange(k, 2 * k), axis=1)
+            best, descents = _fit_free_columns(R, block, is_free)
+            # Go towards the best w until an entry reaches zero, and drop that one.
+            limits = where(best < 0, W / (W - best), np.inf)
+            length = clip(limits.reduce("ReduceMin", 1, keepdims=True), 0, 1)
+            is_dropped = ~(limits > length)
+            W = where(is_dropped, 0, _at_least(W + length * (best - W), 0))
+            # If there is none, add the column of steepest descent.
+            is_steepest = descents.argmax().expand_dims(1).equals(np.arange(k))
+            is_added = is_steepest & (descents > 0) & length.equals(1)
+            return hstack([W, where(is_added, 1, where(is_dropped, 0, is_free))])
+
+        start = hstack([block, block]) * 0
+        return _repeat(step, start, STEPS_PER_COMPONENT * k).take(np.arange(k), axis=1)
+
+    return targets.graph.by_blocks(of_block, targets, 2 * k * (k + 1))
+
+
+def _least_squares(X: Tensor, H: Floats, objective: Objective, max_iter: int, tol: float) -> Tensor:
+    gram, scales = unit_gram(H, objective.on_W)
+    if not suits_descent(gram):
+        Q, R, offset = triangular_form(H, scales, objective.on_W)
+        return _active_set(R, X @ Q - offset) * scales
+    products = (X @ H.T - objective.on_W.l1) * scales
+    improve = _descent(products, gram)
+    return _converge(products * 0, len(H), improve, max_iter, DESCENT_MARGIN * tol) * scales
+
+
 def _errors(X: Tensor, Y: Tensor, objective: Objective) -> Tensor:
     """Return √(2·D) of each row."""
     beta, floored = objective.beta, _at_least(Y, objective.floor)
-    if beta == 2:
-        terms = (X - Y) * (X - Y) / 2
-    elif beta == 1:
+    if beta == 1:
         terms = X * log(where(X > 0, X / floored, 1)) - X + Y
     elif beta == 0:
         terms = X / floored - log(X / floored) - 1
@@ -136,13 +191,10 @@ def _nmf(model: Any, table: Table) -> Answers:
         X = X.graph.unless(~(X > 0), "NMF with beta_loss <= 0 takes only positive values", X)
     H = model.components_.astype(float)
     k, max_iter = len(H), int(model.max_iter)
-    if model.solver == "mu":
+    if objective.beta == 2:
+        W = _least_squares(X, H, objective, max_iter, model.tol)
+    else:
         start = _row_sums(X) / (H.sum() or 1) * np.ones(k)
         improve = _multiplicative(X, H, objective)
         W = _converge(start, k, improve, max_iter, MULTIPLICATIVE_MARGIN * model.tol)
-    else:
-        gram, scales = unit_gram(H, objective.on_W)
-        products = (X @ H.T - objective.on_W.l1) * scales
-        improve = _descent(products, gram)
-        W = _converge(products * 0, k, improve, max_iter, DESCENT_MARGIN * model.tol) * scales
     return _coordinates(model, table, W)

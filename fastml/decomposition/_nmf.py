@@ -290,7 +290,7 @@ class NMF(Factorizer):
         ):
             stopping = Stopping(int(self.max_iter), float(self.tol), advance)
             objective = self._objective(n_samples)
-            found = solve_rows(X, H, objective, self.solver == "mu", stopping, self.n_jobs)
+            found = solve_rows(X, H, objective, stopping, self.n_jobs)
         self._check_outcome(found.has_converged, found.W)
         return narrowed(found.W, float_dtype(X, H)), found.n_iter
 
@@ -298,6 +298,9 @@ class NMF(Factorizer):
         """Return the W that best rebuilds these rows from the components.
 
         Each row stops by a test of its own, so its answer does not depend on the other rows.
+        Under the Frobenius loss this is non-negative least squares, whichever `solver` made the
+        fit. It takes coordinate descent or, if the components are nearly dependent, an exact
+        method that needs no `tol` or `max_iter`.
 
         Parameters
         ----------

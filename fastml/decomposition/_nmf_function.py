@@ -50,7 +50,8 @@ def non_negative_factorization(
         The first factors: from the SVD, with its zeros kept, filled with X's mean or filled at
         random; random; or the given ones. None is "nndsvda" if X's shape allows, else "random".
     update_H : bool, default=True
-        If False, H stays as it is given, and each row of W is solved for on its own.
+        If False, H stays as it is given, and each row of W is solved for on its own. Under the
+        Frobenius loss, that is non-negative least squares for either `solver`.
     solver : {"cd", "mu"}, default="cd"
         Coordinate descent, for the Frobenius loss only, or multiplicative updates, for any loss.
     beta_loss : {"frobenius", "kullback-leibler", "itakura-saito"} or float, default="frobenius"

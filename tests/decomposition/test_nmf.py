@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 from sklearn import decomposition as peer
+from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 import fastml
@@ -82,6 +83,30 @@ def test_transform_is_non_negative_least_squares(container):
     model = NMF(4, random_state=0).fit(X)
     expected = [optimize.nnls(model.components_.T, row)[0] for row in X]
     assert_allclose(model.transform(container(X)), expected, atol=1e-5)
+
+
+@each_container
+@pytest.mark.parametrize("solver", ["cd", "mu"])
+@pytest.mark.parametrize("stamp", [0, 1.7e9])
+def test_transform_is_exact_on_raw_columns(container, solver, stamp):
+    X = load_wine().data
+    X[:, 0] += stamp * np.linspace(1, 1.001, len(X))
+    model = NMF(5, solver=solver, random_state=0).fit(X)
+    best = np.array([optimize.nnls(model.components_.T, row)[0] for row in X])
+    errors = [
+        np.linalg.norm(X - W @ model.components_) for W in (model.transform(container(X)), best)
+    ]
+    assert errors[0] == pytest.approx(errors[1], rel=1e-4)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+@pytest.mark.parametrize("n_components", [5, 20])
+def test_a_penalised_transform_of_raw_columns_is_stationary(n_components, l1_ratio):
+    X = load_wine().data
+    H = np.vstack([X[1:n_components], np.zeros(13)])
+    W, _, _ = non_negative_factorization(X, H=H, update_H=False, alpha_W=0.1, l1_ratio=l1_ratio)
+    gradient = (W @ H - X) @ H.T + 13 * 0.1 * (l1_ratio + (1 - l1_ratio) * W)
+    assert_allclose(np.where(W > 0, gradient, gradient.clip(max=0)), 0, atol=1e-4)
 
 
 @pytest.mark.sweep

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_wine
 
 from fastml.decomposition import NMF
 from tests.interop.onnx_graphs import assert_exports
@@ -24,3 +25,11 @@ def test_nmf(settings):
     X[7] = 0
     X += settings.get("beta_loss") == 0
     assert_exports(NMF(3, random_state=0, **settings).fit(X), X, tolerance=1e-9)
+
+
+@pytest.mark.parametrize("penalty", [{}, {"alpha_W": 0.01, "l1_ratio": 0.5}], ids=str)
+def test_nmf_of_nearly_parallel_components(penalty):
+    X = load_wine().data
+    model = NMF(6, random_state=0).fit(X).set_params(**penalty)
+    X[7] = 0
+    assert_exports(model, X, tolerance=1e-8)

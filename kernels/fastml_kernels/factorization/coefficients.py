@@ -1,8 +1,9 @@
 """NMF's W for a fixed H. Each row is a problem of its own, and stops by its own test.
 
 So a row's answer does not depend on its batch. Rows are improved in *rounds* of `CHECK_INTERVAL`
-iterations, after each of which those that have converged are set aside. Call `solve_rows` inside
-`single_threaded_blas`.
+iterations, after each of which those that have converged are set aside. The Frobenius norm takes
+coordinate descent or an exact method, as `least_squares.py` says, and any other loss takes
+multiplicative updates. Call `solve_rows` inside `single_threaded_blas`.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml_kernels.data.rows import row_range
-from fastml_kernels.factorization import divergence
+from fastml_kernels.factorization import divergence, least_squares
 from fastml_kernels.factorization.frobenius import Factor
 from fastml_kernels.factorization.kullback_leibler import SparseFactor, given_components
 from fastml_kernels.factorization.nmf import CHECK_INTERVAL, Stopping
@@ -41,12 +42,12 @@ class Coefficients(NamedTuple):
     has_converged: bool  # the rows meet `tol` on average
 
 
-def unit_gram(H: Floats, penalty: FactorPenalty) -> tuple[Floats, Floats]:
-    """Return H·Hᵀ + l2·I scaled to a unit diagonal, and the scales. A zero component's is zero."""
-    gram = H @ H.T + penalty.l2 * np.eye(len(H))
-    norms = np.sqrt(gram.diagonal())
-    scales = 1 / np.where(norms > 0, norms, np.inf)
-    return gram * scales * scales[:, None], scales
+class Solved(NamedTuple):
+    """A block's rows of W."""
+
+    W: Floats
+    n_iter: int
+    distance: float  # the sum of the rows' distances from converged
 
 
 def _fractions(parts: Floats, wholes: Floats) -> Floats:
@@ -69,24 +70,50 @@ def _descent(products: Floats, gram: Floats) -> Round:
     return improve
 
 
+def _converge(W: Floats, improve: Round, max_iter: int, limit: float) -> Solved:
+    """Improve the rows of W in place, until each one's distance is within the limit."""
+    active, distances = np.arange(len(W)), np.empty(len(W))
+    n_iter = 0
+    while len(active) and n_iter < max_iter:
+        check_interrupt()
+        n_steps = min(CHECK_INTERVAL, max_iter - n_iter)
+        W[active], distances[active] = improve(active, W[active], n_steps)
+        active = active[distances[active] > limit]
+        n_iter += n_steps
+    return Solved(W, n_iter, float(distances.sum()))
+
+
+def _least_squares(
+    H: Floats, penalty: FactorPenalty, stopping: Stopping
+) -> Callable[[Matrix], Solved]:
+    """Return the solver of a block of rows under the Frobenius norm."""
+    gram, scales = least_squares.unit_gram(H, penalty)
+    if least_squares.suits_descent(gram):
+        Ht = np.ascontiguousarray(H.T)
+
+        def by_descent(X: Matrix) -> Solved:
+            products = (X @ Ht - penalty.l1) * scales
+            start, improve = np.zeros_like(products), _descent(products, gram)
+            solved = _converge(start, improve, stopping.max_iter, DESCENT_MARGIN * stopping.tol)
+            return solved._replace(W=solved.W * scales)
+
+        return by_descent
+
+    Q, R, offset = least_squares.triangular_form(H, scales, penalty)
+
+    def exactly(X: Matrix) -> Solved:
+        return Solved(least_squares.by_active_set(R, X @ Q - offset) * scales, 1, 0.0)
+
+    return exactly
+
+
 class _Multiplicative:
     """Rounds of multiplicative updates, which measure the fall of the error against √Σx^β."""
 
-    def __init__(self, H: Floats, objective: Objective) -> None:
-        self._H, self._objective = H, objective
+    def __init__(self, H: Floats, objective: Objective, stopping: Stopping) -> None:
+        self._H, self._objective, self._stopping = H, objective, stopping
         self._Ht = padded(H.T)
-        self._gram, self._given = H @ H.T, given_components(self._Ht, objective)
-
-    def _frobenius(self, X: Matrix, squares: Floats) -> Round:
-        all_products = X @ self._Ht
-
-        def improve(active: Ints, W: Floats, n_iter: int) -> tuple[Floats, Floats]:
-            products = all_products[active, : len(self._H)]
-            for _ in range(n_iter):
-                divergence.multiply(W, products, W @ self._gram, self._objective.on_W, 1)
-            return W, squares[active] / 2 + ((W @ self._gram / 2 - products) * W).sum(axis=1)
-
-        return improve
+        self._given = given_components(self._Ht, objective)
 
     def _sparse_kullback_leibler(self, X: Matrix) -> Round:
         def improve(active: Ints, W: Floats, n_iter: int) -> tuple[Floats, Floats]:
@@ -106,78 +133,44 @@ class _Multiplicative:
 
         return improve
 
-    def rounds(self, X: Matrix) -> tuple[Floats, Round]:
-        """Return a block's first W, whose rows of W·H have the sums of X's, and its rounds."""
-        beta = self._objective.beta
-        sizes = (X**beta).sum(axis=1)
-        # These three return the rows' divergences, in place of their distances from converged.
-        if beta == 2:
-            step = self._frobenius(X, sizes)
-        elif sparse.issparse(X):
-            step = self._sparse_kullback_leibler(X)
-        else:
-            step = self._dense(X)
+    def solve(self, X: Matrix) -> Solved:
+        """Solve a block, from the W whose rows of W·H have the sums of X's."""
+        sizes = np.sqrt((X**self._objective.beta).sum(axis=1))
+        # These two return the rows' divergences, in place of their distances from converged.
+        step = self._sparse_kullback_leibler(X) if sparse.issparse(X) else self._dense(X)
         start = np.outer(X.sum(axis=1) / (self._H.sum() or 1), np.ones(len(self._H)))
-        errors = np.full(len(start), np.inf)
+        errors = error_of(step(np.arange(len(start)), start, 0)[1])
 
         def improve(active: Ints, W: Floats, n_iter: int) -> tuple[Floats, Floats]:
-            if np.isinf(errors[active[0]]):
-                errors[:] = error_of(step(active, W, 0)[1])
             W, divergences = step(active, W, n_iter)
             gains = errors[active] - error_of(divergences)
             errors[active] = error_of(divergences)
-            return W, _fractions(abs(gains), np.sqrt(sizes[active]))
+            return W, _fractions(abs(gains), sizes[active])
 
-        return start, improve
-
-
-def _converge(W: Floats, improve: Round, max_iter: int, limit: float) -> tuple[int, float]:
-    """Improve W in place. Return the iterations, and the sum of the distances from converged."""
-    active, distances = np.arange(len(W)), np.empty(len(W))
-    n_iter = 0
-    while len(active) and n_iter < max_iter:
-        check_interrupt()
-        n_steps = min(CHECK_INTERVAL, max_iter - n_iter)
-        W[active], distances[active] = improve(active, W[active], n_steps)
-        active = active[distances[active] > limit]
-        n_iter += n_steps
-    return n_iter, float(distances.sum())
+        stopping = self._stopping
+        return _converge(start, improve, stopping.max_iter, MULTIPLICATIVE_MARGIN * stopping.tol)
 
 
 def solve_rows(
-    X: Matrix,
-    H: Floats,
-    objective: Objective,
-    is_multiplicative: bool,
-    stopping: Stopping,
-    n_jobs: int | None,
+    X: Matrix, H: Floats, objective: Objective, stopping: Stopping, n_jobs: int | None
 ) -> Coefficients:
     """Return the W ≥ 0 that minimises the objective. `stopping.advance` is told of rows."""
     (n_samples, n_features), k = X.shape, len(H)
     H, W = np.ascontiguousarray(H, float), np.zeros((n_samples, k))
     stays_sparse = sparse.issparse(X) and objective.beta in (1, 2)
-    if is_multiplicative:
-        updates = _Multiplicative(H, objective)
+    if objective.beta == 2:
+        solve_block = _least_squares(H, objective.on_W, stopping)
     else:
-        gram, scales = unit_gram(H, objective.on_W)
-        Ht = np.ascontiguousarray(H.T)
+        solve_block = _Multiplicative(H, objective, stopping).solve
 
     def solve(span: slice) -> tuple[int, float]:
         if stays_sparse:
             rows = sparse.csr_array(row_range(X, span), dtype=float)
         else:
             rows = divergence.dense_rows(X, span)
-        if is_multiplicative:
-            W[span], improve = updates.rounds(rows)
-            ended = _converge(
-                W[span], improve, stopping.max_iter, MULTIPLICATIVE_MARGIN * stopping.tol
-            )
-        else:
-            improve = _descent((rows @ Ht - objective.on_W.l1) * scales, gram)
-            ended = _converge(W[span], improve, stopping.max_iter, DESCENT_MARGIN * stopping.tol)
-            W[span] *= scales
+        W[span], n_iter, distance = solve_block(rows)
         stopping.advance(span.stop - span.start)
-        return ended
+        return n_iter, distance
 
     if stays_sparse:
         blocks = spans(n_samples, BLOCK_ENTRIES / k)
