@@ -31,8 +31,9 @@ from fastml_kernels.runtime.threads import WORK_PER_CALL, thread_count
 # Both dense products share one pass while H has at most so many bytes, and so stays in cache.
 # Beyond that, BLAS's packing is worth its cost.
 MAX_FUSED_BYTES = 2**19
-# Tiles do so many multiply-adds in the time of one elsewhere. Counting so makes chunks longer.
-TILE_SPEED = 4
+# Tiles do so many multiply-adds in the time of one elsewhere. Counting so makes chunks longer,
+# which matters because a chunk's first panel is not prefetched, and its sums are as large as H.
+TILE_SPEED = 8
 # |X − W·H|² comes from the Gram matrices, as a difference. Below the first fraction of |X|² it
 # needs products in float64, and below the second it is added up entry by entry.
 MIN_NARROW_RESIDUAL, MIN_GRAM_RESIDUAL = 1e-4, 1e-9
