@@ -123,7 +123,7 @@ class TruncatedSVD(Factorizer):
     def _n_to_find(self, n_samples: int, n_features: int) -> int:
         k = int(self.n_components)
         if k > n_features:
-            raise ValueError(f"n_components({k}) must be <= n_features({n_features}).")
+            raise ValueError(f"n_components={k} is more than {n_features=}. Ask for fewer.")
         if self.algorithm == "arpack" and k >= min(n_samples, n_features):
             raise ValueError(
                 f"algorithm='arpack' needs n_components={k} to be below both {n_samples=} and "

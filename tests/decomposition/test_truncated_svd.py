@@ -7,6 +7,7 @@ from scipy import linalg, sparse
 from sklearn import decomposition as peer
 
 from fastml.decomposition import TruncatedSVD
+from fastml_kernels.factorization import svd
 from fastml_kernels.factorization.svd import Search, prefers_scatter
 
 TALL, LONG, SQUARE, WIDE = (300, 12), (2000, 130), (720, 700), (150, 700)
@@ -123,8 +124,16 @@ def test_the_same_bits_on_any_threads():
     assert_array_equal(one, three)
 
 
+@pytest.mark.parametrize("shape", [SQUARE, WIDE])
+def test_lanczos_by_blocks_of_rows(shape, monkeypatch):
+    X = counts(shape).astype(np.float32)
+    monkeypatch.setattr(svd, "MAX_WHOLE_VALUES", 0)
+    model = TruncatedSVD(4, algorithm="arpack").fit(X)
+    assert_allclose(model.singular_values_, linalg.svdvals(X.astype(float))[:4], rtol=1e-6)
+
+
 def test_too_many_components():
-    with pytest.raises(ValueError, match=r"n_components\(13\) must be <= n_features\(12\)"):
+    with pytest.raises(ValueError, match="n_components=13 is more than n_features=12"):
         TruncatedSVD(13).fit(counts(TALL))
     with pytest.raises(ValueError, match="Use algorithm='randomized'"):
         TruncatedSVD(12, algorithm="arpack").fit(counts(TALL))

@@ -4,6 +4,7 @@
 `single_threaded_blas`.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,8 +31,10 @@ FEW_FEATURES = 128
 # In multiply-adds of a matrix product: the eigenvectors of a matrix, for each unit of its order
 # cubed; a stored value times one vector, dense and sparse; and reading a value.
 EIGEN_COST, DENSE_COST, SPARSE_COST, READ_COST = 6, 1.5, 4, 16
-# The Lanczos method takes about as long as so many iterations of the randomised SVD.
-LANCZOS_ITERATIONS = 50
+# The Lanczos method takes about so many steps, and so many more for each component.
+LANCZOS_STEPS, STEPS_PER_COMPONENT = 30, 3
+# It multiplies a dense X of up to so many values whole. Blocks would cost more than threads gain.
+MAX_WHOLE_VALUES = 2**21
 # Deflation leaves the rounding of the largest singular value, which so many iterations remove.
 POLISHING_ITERATIONS = 20
 
@@ -63,8 +66,10 @@ def prefers_scatter(X: Matrix, k: int, search: Search) -> bool:
     of_scatter = n_pairs * (SPARSE_PRODUCT_COST if is_sparse else 1) + EIGEN_COST * n_features**3
     width = min(k + search.n_oversamples, n_samples, n_features)
     of_product = X.size * (READ_COST + width * (SPARSE_COST if is_sparse else DENSE_COST))
-    n_iter = LANCZOS_ITERATIONS if search.n_iter is None else search.n_iter
-    return bool(of_scatter <= (2 * n_iter + 3) * (of_product + sum(X.shape) * width**2))
+    of_search = (2 * (search.n_iter or 0) + 3) * (of_product + sum(X.shape) * width**2)
+    if search.n_iter is None:
+        of_search += (LANCZOS_STEPS + STEPS_PER_COMPONENT * k) * 2 * X.size * READ_COST
+    return bool(of_scatter <= of_search)
 
 
 def by_scatter(rows: CentredRows, k: int) -> Projection | None:
@@ -92,13 +97,24 @@ def by_scatter(rows: CentredRows, k: int) -> Projection | None:
     return Projection(values, flip_signs(vectors.T), deviations / n_samples, total / n_samples)
 
 
+def _gram_product(data: Products) -> Callable[[Floats], Floats]:
+    """Return the product of a vector with the smaller of Xᵀ·X and X·Xᵀ, in float64."""
+    X, is_wide = data.X, data.shape[0] < data.shape[1]
+    if data.is_sparse or X.size <= MAX_WHOLE_VALUES:
+        X = X.astype(float, copy=False) if data.is_sparse else np.ascontiguousarray(X, float)
+        A, transposed = (X.T, X) if is_wide else (X, X.T)
+        return lambda v: transposed @ (A @ v)
+    if is_wide:
+        return lambda v: data.matmul(data.transposed_matmul(v[:, None]))[:, 0]
+    return lambda v: data.source.total(lambda block: (block.X @ v) @ block.X, READ_COST * X.size)
+
+
 def _lanczos_vectors(data: Products, k: int, tol: float) -> tuple[Floats, bool]:
     """Return k eigenvectors of the smaller Gram matrix, and whether they needed deflation.
 
     Those whose values are lost in the rounding of the largest are found again, by deflation.
     """
-    order, is_wide = min(data.shape), data.shape[0] < data.shape[1]
-    A, transposed = (data.X.T, data.X) if is_wide else (data.X, data.X.T)
+    order, gram_product = min(data.shape), _gram_product(data)
     locked = np.empty((order, 0))
 
     def deflated(v: Floats) -> Floats:
@@ -108,14 +124,7 @@ def _lanczos_vectors(data: Products, k: int, tol: float) -> tuple[Floats, bool]:
         return v - locked @ (v @ locked)  # which removes the rounding of the first time
 
     def matvec(v: Floats) -> Floats:
-        v = deflated(v) / data.peak
-        if data.is_sparse:
-            product = transposed @ (A @ v)
-        elif is_wide:
-            product = data.matmul(data.transposed_matmul(v[:, None]))[:, 0]
-        else:
-            product = data.transposed_matmul(data.matmul(v[:, None]))[:, 0]
-        return deflated(product / data.peak)
+        return deflated(gram_product(deflated(v) / data.peak) / data.peak)
 
     operator = sparse.linalg.LinearOperator((order, order), matvec, dtype=float)
     rng = stream(0)
