@@ -14,7 +14,7 @@ from fastml._base.state import Array, Value
 from fastml._warnings import warn
 from fastml.decomposition._factorizer import Factorizer, float_dtype, narrowed
 from fastml.decomposition._nmf_start import first_factors
-from fastml_kernels.factorization.coefficients import solve_rows
+from fastml_kernels.factorization.coefficients import solve_rows, with_exact_rows
 from fastml_kernels.factorization.nmf import (
     Factorization,
     Stopping,
@@ -222,9 +222,12 @@ class NMF(Factorizer):
             start = first_factors(self, data, W, H)
             stopping = Stopping(int(self.max_iter), float(self.tol), advance)
             if self.solver == "mu":
-                return multiplicative_updates(data, start, objective, stopping)
-            rng = check_random_state(self.random_state) if self.shuffle else None
-            return coordinate_descent(data, start, objective, stopping, rng)
+                found = multiplicative_updates(data, start, objective, stopping)
+            else:
+                rng = check_random_state(self.random_state) if self.shuffle else None
+                found = coordinate_descent(data, start, objective, stopping, rng)
+            stored = narrowed(found.H, float_dtype(data.X)).astype(float)  # as `transform` sees H
+            return with_exact_rows(data, found._replace(H=stored), objective)
 
     @fits
     def _fit(self, X: ArrayLike, W: ArrayLike | None, H: ArrayLike | None) -> Floats:
@@ -262,6 +265,9 @@ class NMF(Factorizer):
         self, X: ArrayLike, y: None = None, W: ArrayLike | None = None, H: ArrayLike | None = None
     ) -> Floats:
         """Find the components, and return the W of the fit's last iteration.
+
+        If the loss is "frobenius" and the components are nearly dependent, that W is far from the
+        best. The exact one, which `transform` gives, then takes its place.
 
         Parameters
         ----------

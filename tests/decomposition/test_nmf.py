@@ -41,7 +41,6 @@ def loss(model, X, W):
         *({"init": init} for init in (None, "nndsvd", "nndsvdar", "random")),
         *({"max_iter": max_iter} for max_iter in (1, 2)),
         {"shuffle": True, **PENALTIES},
-        {"n_components": 30, "max_iter": 20},
         *({"solver": "mu", "beta_loss": beta, "max_iter": 40} for beta in (-1, 0, 0.5, 1.5, 3)),
         *({"solver": "mu", "beta_loss": beta, **PENALTIES} for beta in (1, 2)),
     ],
@@ -55,6 +54,17 @@ def test_a_seed_gives_the_peers_model(container, settings):
     assert_allclose(ours.components_, theirs.components_, atol=1e-8)
     assert ours.reconstruction_err_ == pytest.approx(theirs.reconstruction_err_, rel=1e-9)
     assert ours.n_iter_ == theirs.n_iter_
+
+
+@each_container
+def test_more_components_than_features_are_the_peers_with_the_best_coefficients(container):
+    X, settings = counts(), {"n_components": 30, "max_iter": 20, "random_state": 1}
+    ours, theirs = NMF(**settings), peer.NMF(**settings).fit(container(X))
+    W = ours.fit_transform(container(X))
+    assert_allclose(ours.components_, theirs.components_, atol=1e-8)
+    least_errors = [optimize.nnls(theirs.components_.T, row)[1] for row in X]
+    assert_allclose(np.linalg.norm(X - W @ ours.components_, axis=1), least_errors, atol=1e-7)
+    assert ours.reconstruction_err_ == pytest.approx(np.linalg.norm(least_errors), rel=1e-9)
 
 
 def test_given_factors_start_the_fit_and_are_not_changed(random):
@@ -97,6 +107,8 @@ def test_transform_is_exact_on_raw_columns(container, solver, stamp):
         np.linalg.norm(X - W @ model.components_) for W in (model.transform(container(X)), best)
     ]
     assert errors[0] == pytest.approx(errors[1], rel=1e-4)
+    assert model.reconstruction_err_ == pytest.approx(errors[1], rel=1e-4)
+    assert_allclose(model.fit_transform(container(X)), model.transform(container(X)), atol=1e-9)
 
 
 @pytest.mark.parametrize("l1_ratio", [0.5, 1])

@@ -14,10 +14,11 @@ from scipy import sparse
 
 from fastml_kernels.data.rows import row_range
 from fastml_kernels.factorization import divergence, least_squares
-from fastml_kernels.factorization.frobenius import Factor
+from fastml_kernels.factorization.frobenius import Factor, Frobenius
 from fastml_kernels.factorization.kullback_leibler import SparseFactor, given_components
-from fastml_kernels.factorization.nmf import CHECK_INTERVAL, Stopping
+from fastml_kernels.factorization.nmf import CHECK_INTERVAL, Factorization, Stopping
 from fastml_kernels.factorization.problem import FactorPenalty, Objective, error_of
+from fastml_kernels.factorization.products import Products
 from fastml_kernels.factorization.sparse_product import SparseTasks, padded
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
@@ -181,3 +182,19 @@ def solve_rows(
     work = k * (X.size + CHECK_INTERVAL * n_samples * k)
     n_iters, distances = zip(*parallel_map(solve, blocks, thread_count(n_jobs, work)), strict=True)
     return Coefficients(W, max(n_iters), sum(distances) <= stopping.tol * n_samples)
+
+
+def with_exact_rows(data: Products, found: Factorization, objective: Objective) -> Factorization:
+    """Return a fit whose W is solved for, if the Frobenius norm's iterations cannot reach it.
+
+    Else a later step of a pipeline would learn from one W, and predict from quite another.
+    """
+    if objective.beta != 2:
+        return found
+    gram, _ = least_squares.unit_gram(found.H, objective.on_W)
+    if not np.isfinite(gram).all() or least_squares.suits_descent(gram):
+        return found
+    W = solve_rows(data.X, found.H, objective, Stopping(max_iter=1, tol=0), data.n_jobs).W
+    data.widen()
+    error = Frobenius(data, W, found.H, objective, is_multiplicative=False).exact_error()
+    return found._replace(W=W, error=error)

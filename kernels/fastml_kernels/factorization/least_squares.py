@@ -56,8 +56,8 @@ def triangular_form(H: Floats, scales: Floats, penalty: FactorPenalty) -> Triang
 
 def by_active_set(R: Floats, targets: Floats) -> Floats:
     """Return the w ≥ 0 that minimises |R·w − t| for each row t, by Lawson and Hanson's method."""
-    W = np.empty_like(targets)
-    for i, target in enumerate(targets):
+    W: Floats = linalg.solve_triangular(R, targets.T, check_finite=False).T
+    for i in np.flatnonzero((W < 0).any(axis=1)):  # the others meet the bounds as they are
         check_interrupt()
-        W[i], _ = optimize.nnls(R, target, maxiter=MAX_STEPS_PER_COMPONENT * len(R))
+        W[i], _ = optimize.nnls(R, targets[i], maxiter=MAX_STEPS_PER_COMPONENT * len(R))
     return W
