@@ -83,7 +83,7 @@ def _propose_listed_edges(forest: Forest, near: Neighbourhoods, first: int, end:
                 prefetch(cores, np.int64(near.neighbours[p, j]))
             weight, target = np.inf, NO_INDEX
             for j in range(n_listed):
-                q = np.int64(near.neighbours[p, j])
+                q = int(near.neighbours[p, j])
                 if components[q] != own:
                     candidate = max(cores[p], cores[q], forest.scale * near.distances[p, j])
                     if ranks_after(weight, target, candidate, q):
