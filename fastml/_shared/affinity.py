@@ -1,5 +1,6 @@
 """What the spectral methods share: matrices of affinities, and the embedding of one."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -38,6 +39,8 @@ ROUNDING_ASYMMETRY = 1e-6
 MAX_EXACT_ROWS, RECALL = 20_000, 0.99
 # The peak while the neighbours are found and their graph is made undirected.
 BYTES_PER_NEIGHBOUR = 40
+# Affinities that are all nearer to 1 than this keep too few digits of the distances.
+MIN_SPREAD, MAX_GAMMA = 1e-6, 1e290
 
 
 class SpectralEstimator(Estimator):
@@ -117,6 +120,24 @@ def require_dense_affinity(n_rows: int, bytes_per_value: int = 8) -> None:
         f"The dense affinity matrix of {n_rows:,} rows",
         "Use affinity='nearest_neighbors', whose graph is sparse.",
     )
+
+
+def resolved_kernel(W: Floats, kernel: Callable[..., Floats], X: Matrix, gamma: float) -> Floats:
+    """Return W = exp(−gamma·d), or the same for a larger gamma if all its values are nearly 1.
+
+    It is then 1 − gamma·d, whose Laplacian has the same eigenvectors for any gamma, to first order.
+    `kernel(X, gamma, Y)` gives such a matrix. Its first row spans at least half of the diameter.
+    """
+    raised, spread = gamma, 1 - W[0].min()
+    while spread < MIN_SPREAD:
+        if not 0 < raised < MAX_GAMMA:  # the rows are all equal, or gamma is zero
+            return W
+        raised *= 4 if spread else 1e9
+        spread = 1 - kernel(X[:1], raised, X).min()
+    if raised == gamma:
+        return W
+    require_dense_affinity(len(W), 16)
+    return kernel(X, raised, None)
 
 
 def read_affinity(matrix: Any, n_jobs: int | None) -> Matrix:

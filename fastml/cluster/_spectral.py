@@ -16,6 +16,7 @@ from fastml._shared.affinity import (
     as_floats,
     read_affinity,
     require_dense_affinity,
+    resolved_kernel,
     symmetric_weights,
 )
 from fastml.cluster._kmeans import KMeans
@@ -151,14 +152,12 @@ class SpectralClustering(ClusterMixin, SpectralEstimator):
     ) -> None:
         keep_params(locals())
 
-    def _kernel_matrix(self, X: Matrix) -> Floats:
-        require_dense_affinity(X.shape[0])
+    def _kernel_matrix(self, X: Matrix, gamma: float, Y: Matrix | None = None) -> Floats:
         options = self.kernel_params or {}
         if not callable(self.affinity):
-            options = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
-        X = X.astype(np.float64, copy=False)
+            options = {"gamma": gamma, "degree": self.degree, "coef0": self.coef0}
         return pairwise_kernels(
-            X, metric=self.affinity, filter_params=True, n_jobs=self.n_jobs, **options
+            X, Y, metric=self.affinity, filter_params=True, n_jobs=self.n_jobs, **options
         )
 
     def _build_affinity(self, X: Matrix) -> Matrix:
@@ -167,14 +166,16 @@ class SpectralClustering(ClusterMixin, SpectralEstimator):
             n_neighbors = int(self.n_neighbors)
             self.affinity_matrix_ = self._neighbour_affinity(NearestNeighbors, X, n_neighbors)
             return self.affinity_matrix_
-        if self.affinity in _BOUNDED_KERNELS:
-            self.affinity_matrix_ = self._kernel_matrix(X)
-            return self.affinity_matrix_
         if self.affinity == "precomputed":
             self.affinity_matrix_ = as_floats(X)
-        else:
-            self.affinity_matrix_ = read_affinity(self._kernel_matrix(X), self.n_jobs)
-        return symmetric_weights(self.affinity_matrix_, self.n_jobs)
+            return symmetric_weights(self.affinity_matrix_, self.n_jobs)
+        require_dense_affinity(X.shape[0])
+        X = X.astype(np.float64, copy=False)
+        if self.affinity not in _BOUNDED_KERNELS:
+            self.affinity_matrix_ = read_affinity(self._kernel_matrix(X, self.gamma), self.n_jobs)
+            return symmetric_weights(self.affinity_matrix_, self.n_jobs)
+        self.affinity_matrix_ = self._kernel_matrix(X, self.gamma)
+        return resolved_kernel(self.affinity_matrix_, self._kernel_matrix, X, self.gamma)
 
     def _assign_labels(self, embedding: Floats, seed: int) -> Ints:
         embedding = embedding / abs(embedding).max()  # tiny degrees make it huge

@@ -17,6 +17,7 @@ from fastml._shared.affinity import (
     eigenvectors,
     read_affinity,
     require_dense_affinity,
+    resolved_kernel,
     symmetric_weights,
 )
 from fastml.metrics import pairwise_kernels
@@ -131,6 +132,9 @@ callable, default="nearest_neighbors"
     ) -> None:
         keep_params(locals())
 
+    def _rbf_kernel(self, X: Matrix, gamma: float, Y: Matrix | None = None) -> Floats:
+        return pairwise_kernels(X, Y, metric="rbf", gamma=gamma, n_jobs=self.n_jobs)
+
     def _build_affinity(self, X: Matrix) -> Matrix:
         """Set `affinity_matrix_`, and return it as symmetric float64 weights."""
         n_rows = X.shape[0]
@@ -147,11 +151,11 @@ callable, default="nearest_neighbors"
             require_dense_affinity(n_rows, 13 if is_float32 else 8)
             self.gamma_ = 1 / X.shape[1] if self.gamma is None else float(self.gamma)
             X = X.astype(np.float64, copy=False)
-            W = pairwise_kernels(X, metric="rbf", gamma=self.gamma_, n_jobs=self.n_jobs)
+            W = self._rbf_kernel(X, self.gamma_)
             self.affinity_matrix_ = W.astype(np.float32) if is_float32 else W
             if is_float32:  # fainter weights would give coordinates beyond its range
                 W[self.affinity_matrix_ == 0] = 0
-            return W
+            return resolved_kernel(W, self._rbf_kernel, X, self.gamma_)
         self.n_neighbors_ = int(self.n_neighbors or _default_neighbours(n_rows))
         self.affinity_matrix_ = self._neighbour_affinity(NearestNeighbors, X, self.n_neighbors_)
         return self.affinity_matrix_

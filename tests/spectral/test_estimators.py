@@ -165,3 +165,14 @@ def test_refusals(model, X, message):
 def test_progress(capsys):
     SpectralEmbedding(verbose=1, random_state=0).fit(graphs.points(320))
     assert "eigenvectors" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("unit", [1e-7, 1e-9, 1e-100])
+def test_rows_in_tiny_units_keep_their_clusters_and_their_embedding(unit):
+    X, y = make_blobs(60, centers=[[20, 20], [29, 20], [20, 27]], random_state=0)
+    for kernel in ("rbf", "laplacian"):
+        model = SpectralClustering(3, affinity=kernel, random_state=0).fit(X * unit)
+        assert adjusted_rand_score(y, model.labels_) == 1
+    embed = SpectralEmbedding(affinity="rbf", random_state=0).fit_transform
+    expected = embed(X * 1e-3)
+    np.testing.assert_allclose(embed(X * unit), expected, atol=1e-4 * abs(expected).max())
