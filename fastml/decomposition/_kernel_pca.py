@@ -16,7 +16,7 @@ from fastml._base.state import Array, Maybe, Rows, Value
 from fastml._warnings import warn
 from fastml.decomposition._callable_kernel import callable_expansion, callable_matrix
 from fastml_kernels.data.rows import max_abs
-from fastml_kernels.projection.kernel_pca import KrylovSettings, default_cache_bytes, kernel_pca
+from fastml_kernels.projection.kernel_pca import KrylovSettings, kernel_pca
 from fastml_kernels.projection.kernel_rows import (
     Expansion,
     KernelRows,
@@ -98,9 +98,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Keep a copy of X. If False, keep X itself, which must then not change.
     n_jobs : int, default=None
         Threads. None is all the cores that the process may use, but one for a callable kernel.
-    cache_size : float, default=None
-        The megabytes of tiles that are kept between passes. Wide rows gain the most from them, so
-        None is 12 times the size of X in float64, from 200 to 1,024.
+    cache_size : float, default=200
+        The megabytes of tiles that are kept between passes. Wide rows gain the most from them.
     verbose : int, default=0
         1 shows a progress bar.
 
@@ -150,7 +149,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         "random_state": params.RANDOM_STATE,
         "copy_X": params.BOOLEAN,
         "n_jobs": params.N_JOBS,
-        "cache_size": params.real(0) | params.NONE,
+        "cache_size": params.real(0),
         "verbose": params.VERBOSE,
     }
     _state: ClassVar = {
@@ -178,7 +177,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     max_iter: int | None
     remove_zero_eig: bool
     copy_X: bool
-    cache_size: float | None
+    cache_size: float
     verbose: int
     _function: dict[str, Any]
     X_fit_: Matrix
@@ -202,7 +201,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         random_state: Any = None,
         copy_X: bool = True,
         n_jobs: int | None = None,
-        cache_size: float | None = None,
+        cache_size: float = 200,
         verbose: int = 0,
     ) -> None:
         keep_params(locals())
@@ -265,10 +264,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 self._project = self._expansion(self.X_fit_, self._coef, origin)
 
     def _krylov_settings(self) -> KrylovSettings:
-        if self.cache_size is None:
-            cache_bytes = default_cache_bytes(self.X_fit_)
-        else:
-            cache_bytes = self.cache_size * 2.0**20
+        cache_bytes = self.cache_size * 2.0**20
         if self.eigen_solver in ("auto", "arpack"):
             return KrylovSettings(self.tol, self.max_iter, cache_bytes)
         return KrylovSettings(cache_bytes=cache_bytes)

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 import fastml
 from fastml.decomposition import PCA, KernelPCA
 from fastml_kernels.projection.eigen import dense_eigenpairs
-from fastml_kernels.projection.kernel_pca import MIN_KRYLOV_ROWS, default_cache_bytes
+from fastml_kernels.projection.kernel_pca import MIN_KRYLOV_ROWS
 from fastml_kernels.registry.entry import blobs
 
 MANY = MIN_KRYLOV_ROWS
@@ -190,12 +190,6 @@ def test_cached_tiles_are_those_that_are_made_again():
     models = [KernelPCA(2, kernel="rbf", cache_size=size).fit(X) for size in (0, 4, 200)]
     for model in models[1:]:
         assert_same_model(model, models[0], new)
-
-
-def test_the_default_cache_grows_with_the_rows_width_up_to_a_limit():
-    shapes = [(10_000, 16), (10_000, 512), (1_000_000, 512)]
-    megabytes = [default_cache_bytes(np.broadcast_to(0.0, shape)) / 2**20 for shape in shapes]
-    assert megabytes == [200, 468.75, 1024]
 
 
 def test_the_kernel_matrix_is_not_held():

@@ -23,7 +23,7 @@ from fastml_kernels.projection.kernel_tiles import (
 from fastml_kernels.projection.linear_kernel_pca import KernelComponents, linear_kernel_pca
 from fastml_kernels.projection.nystrom import Nystrom
 from fastml_kernels.projection.proven_lanczos import proven_eigenpairs
-from fastml_kernels.runtime.arrays import Floats, Matrix, round_up
+from fastml_kernels.runtime.arrays import Floats, round_up
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.streams import stream
@@ -41,9 +41,6 @@ MAX_FACTORISED_ROWS = 7000
 FEW_FEATURES = 64
 # A column whose sum of squares is this many times the median's would swamp the others in K.
 MAX_SQUARES_RATIO = 1e8
-# By default the cache is this multiple of X's size in float64, within these bytes: the wider the
-# rows, the more it costs to make a tile again.
-CACHE_PER_BYTE_OF_X, MIN_CACHE_BYTES, MAX_CACHE_BYTES = 12, 200 * 2**20, 2**30
 # A wider block needs fewer passes. It has a spare column for each so many multiply-adds that a
 # kernel value costs in every pass, within these bounds.
 COST_PER_SPARE_COLUMN, MIN_SPARE_COLUMNS, MAX_SPARE_COLUMNS = 40, 3, 32
@@ -100,11 +97,6 @@ class _KrylovSizes(NamedTuple):
 
     width: int  # of a block
     n_landmarks: int
-
-
-def default_cache_bytes(X: Matrix) -> float:
-    """Return the memory in which to keep tiles, unless the user says."""
-    return float(np.clip(CACHE_PER_BYTE_OF_X * 8 * X.size, MIN_CACHE_BYTES, MAX_CACHE_BYTES))
 
 
 def _krylov_sizes(kernel: KernelRows, k: int, cache_bytes: float) -> _KrylovSizes:
