@@ -26,6 +26,7 @@ from fastml import (
 )
 from fastml._dask import _arrays, _passes, _rows, _schedulers
 from fastml_kernels.cluster.kmeans import sampling
+from fastml_kernels.runtime.arrays import dense
 from tests.estimators import COMBINERS, answers, assert_same, for_each, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -237,7 +238,7 @@ def test_answers_are_lazy(case):
             touched.clear()
             lazy, expected = getattr(model, name)(chunked), getattr(model, name)(rows)
             assert (touched, lazy.shape, lazy.dtype) == ([], expected.shape, expected.dtype)
-            assert_allclose(lazy.compute(scheduler="sync"), expected, 1e-9, 1e-12)
+            assert_allclose(dense(lazy.compute(scheduler="sync")), dense(expected), 1e-9, 1e-12)
 
 
 @pytest.mark.parametrize(

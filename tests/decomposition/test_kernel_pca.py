@@ -194,7 +194,7 @@ def test_cached_tiles_are_those_that_are_made_again():
 
 def test_the_kernel_matrix_is_not_held():
     X, _ = rows(3000)
-    model = KernelPCA(2, kernel="rbf", cache_size=1, n_jobs=2).fit(X[:MANY])
+    model = KernelPCA(2, kernel="rbf", cache_size=1, n_jobs=1).fit(X[:MANY])
     tracemalloc.start()
     try:
         model.fit(X).transform(X)

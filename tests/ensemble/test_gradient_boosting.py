@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import optimize, special
 from sklearn import ensemble as theirs
@@ -166,6 +166,7 @@ def test_a_bad_custom_loss_is_refused(kind, loss, message):
 
 @pytest.mark.parametrize("loss", REGRESSION_LOSSES)
 @given(seed=st.integers(0, 999), l2=st.sampled_from([0, 5]))
+@example(seed=301, l2=5)  # a node of negative score parts the missing values from the rest
 def test_monotonic_constraints_hold_exactly(loss, seed, l2):
     X, _, scores = noisy(300, 3, seed=seed)
     X[::9, 0] = np.nan
@@ -174,6 +175,8 @@ def test_monotonic_constraints_hold_exactly(loss, seed, l2):
     rows = noisy(200, 3, seed=seed + 1)[0]
     rise = model.predict(rows + np.array([0.3, -0.4, 0])) - model.predict(rows)
     assert rise.min() >= 0 < rise.max()
+    for leaves in model.apply(X).reshape(len(X), -1).T:
+        assert np.unique(leaves, return_counts=True)[1].min() >= 3
 
 
 @pytest.mark.parametrize(

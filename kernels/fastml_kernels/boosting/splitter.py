@@ -253,6 +253,12 @@ def _score_thresholds(
 
 
 @inline
+def _with_margin(score: float) -> float:
+    """Return what must be exceeded to beat a score, which a node's bounds can make negative."""
+    return score + MIN_RELATIVE_GAIN * abs(score)
+
+
+@inline
 def _best_threshold(
     splitter: HistogramSplitter,
     node: Any,
@@ -269,7 +275,7 @@ def _best_threshold(
     """
     count_bits = splitter.count_bits
     l1 = splitter.fixed_point[0].l1_regularization
-    score_to_beat = (node.score + node.gain) * (1 + MIN_RELATIVE_GAIN)
+    score_to_beat = _with_margin(node.score + node.gain)
     best = NO_THRESHOLD
     for start in range(0, len(left.gradients), LANES):
         promising = bits(load(scores, start, LANES) > max(score_to_beat, min_score))
@@ -286,7 +292,7 @@ def _best_threshold(
             score = left_score + right_score
             is_better = min(score, scores[b]) > score_to_beat
             if is_better and monotonic_cst * (right_value - left_value) >= 0:
-                score_to_beat = score * (1 + MIN_RELATIVE_GAIN)
+                score_to_beat = _with_margin(score)
                 best = left.first + b
                 node.gain = score - node.score
                 node.left_sum_gradients = left_g
