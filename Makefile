@@ -38,11 +38,11 @@ test-interop: $(VENV)/has-interop
 test-full: $(VENV)/has-dev
 	$(PYTEST) -n 2 -m "" --hypothesis-profile full
 
-# All the registry's kernels for 128-bit vectors with bounds checks, and one variant of each for
-# AVX2, unless that is this machine's own width. Each target costs minutes of compiling.
-# `make test-targets VARIANTS=all` takes them all for AVX2, and checks this machine's bounds too.
+# One variant of each of the registry's kernels, for 128-bit vectors with bounds checks, and for
+# AVX2 unless that is this machine's own width. Each target costs minutes of compiling.
+# `make test-targets VARIANTS=all` takes every variant, and checks this machine's bounds too.
 test-targets: $(VENV)/has-dev
-	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic EXPECTED_VECTOR_BYTES=16 $(PYTEST) -m "" $(KERNEL_TESTS)
+	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic EXPECTED_VECTOR_BYTES=16 $(PYTEST) $(MARKS) $(KERNEL_TESTS)
 ifeq ($(shell uname -m),x86_64)
 	"$(BIN)/python" -c "$(HOST_HAS_AVX2_VECTORS)" || \
 	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma EXPECTED_VECTOR_BYTES=32 $(PYTEST) $(MARKS) $(KERNEL_TESTS)
