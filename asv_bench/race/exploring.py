@@ -9,8 +9,8 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
 from asv_bench.benchmarks._data import blobs, real_table, weighted_texts
-from asv_bench.race.jobs import SCIKIT_LEARN, WITH_INTELEX, job
-from asv_bench.race.work import fashion_in_unit_range, fit
+from asv_bench.race.jobs import SCIKIT_LEARN, WITH_INTELEX, fit_job, job
+from asv_bench.race.work import fashion_in_unit_range
 
 GRAPH_BUILDERS = {
     "pynndescent": "asv_bench.race.pynndescent_models",
@@ -84,11 +84,6 @@ def sum_of_eigenvalues(model, *_):
 def nearest_neighbour_accuracy(model, X, y):
     nearest = NearestNeighbors(n_neighbors=1).fit(model.transform(X)).kneighbors()[1][:, 0]
     return np.mean(y[nearest] == y)
-
-
-def fit_job(load, path, judge, **settings):
-    quality = judge.__name__.replace("_", " ")
-    return job(fit, load, path, judge, quality=quality, peers=SCIKIT_LEARN, **settings)
 
 
 def embedding_job(load, path, peers, **settings):

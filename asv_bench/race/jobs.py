@@ -108,9 +108,14 @@ def job(function, *arguments, quality, peers, **settings):
     return Job(functools.partial(function, *arguments, **settings), quality, peers)
 
 
+def fit_job(load, path, judge, quality=None, peers=SCIKIT_LEARN, **settings):
+    """Return the job of one fit. Its quality has the judge's name, unless another is given."""
+    quality = quality or judge.__name__.replace("_", " ")
+    return job(fit, load, path, judge, quality=quality, peers=peers, **settings)
+
+
 def kernel_machine(load, name="SVC", judge=dual_objective, **settings):
-    quality = judge.__name__.replace("_", " ")
-    return job(fit, load, f"svm.{name}", judge, quality=quality, peers=WITH_INTELEX, **settings)
+    return fit_job(load, f"svm.{name}", judge, peers=WITH_INTELEX, **settings)
 
 
 def trees(load, path, peers=WITH_INTELEX, quality="accuracy", **settings):

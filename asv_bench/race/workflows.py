@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.pipeline import make_pipeline
 
 from asv_bench.benchmarks._data import data_file, real_frame, real_table, table, text_frame
-from asv_bench.race.jobs import REAL, SCIKIT_LEARN, job
-from asv_bench.race.work import accuracy, fit, held_out_score
+from asv_bench.race.jobs import REAL, SCIKIT_LEARN, fit_job, job
+from asv_bench.race.work import accuracy, held_out_score
 
 LETTER = REAL["letter"][0]
 MAGIC = functools.partial(real_table, "magic")
@@ -78,10 +78,6 @@ def project(find):
 
 def search_job(load, path, grid, **settings):
     return job(search, load, path, grid, quality="accuracy", peers=SCIKIT_LEARN, **settings)
-
-
-def fit_job(load, path, judge, quality, **settings):
-    return job(fit, load, path, judge, quality=quality, peers=SCIKIT_LEARN, **settings)
 
 
 def chosen_alpha(model, *_):
