@@ -69,12 +69,15 @@ class OneVsRestMixin(ScoredByAccuracy):
         return n_classes if n_classes > 2 else n_classes - 1
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """Return each class's output. With two classes, only the second's."""
+        """Return each sample's score for each class, as (n_samples, n_classes).
+
+        With two classes the shape is (n_samples,), and a positive score means ``classes_[1]``.
+        """
         outputs = self._read(X)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the class of greatest output, the first of equals."""
+        """Return each sample's class of the highest score. Ties go to the first class."""
         codes = self._read(X, predicted_codes)
         return self.classes_[codes]
 
@@ -85,14 +88,17 @@ class LogitsMixin:
     decision_function: Callable[..., Floats]
 
     def predict_proba(self, X: Any) -> Floats:
-        """Return each class's probability."""
+        """Return each class's probability, as (n_samples, n_classes)."""
         outputs = self.decision_function(X)
         if outputs.ndim == 1:
             return special.expit(np.column_stack([-outputs, outputs]))
         return special.softmax(outputs, axis=1)
 
     def predict_log_proba(self, X: Any) -> Floats:
-        """Return the logarithm of `predict_proba`, which stays finite where that is zero."""
+        """Return each class's log-probability, as (n_samples, n_classes).
+
+        It stays finite where the probability itself underflows to zero.
+        """
         outputs = self.decision_function(X)
         if outputs.ndim == 1:
             return special.log_expit(np.column_stack([-outputs, outputs]))
@@ -136,13 +142,13 @@ class Sparsifiable:
     coef_: Matrix
 
     def sparsify(self) -> Self:
-        """Store `coef_` as a sparse matrix, which saves memory if it is mostly zeros."""
+        """Store ``coef_`` as a sparse matrix, which saves memory if it is mostly zeros."""
         check_is_fitted(self)
         self.coef_ = for_users(sparse.csr_array(self.coef_))
         return self
 
     def densify(self) -> Self:
-        """Store `coef_` as an array again."""
+        """Store ``coef_`` as a dense array."""
         check_is_fitted(self)
         self.coef_ = dense(self.coef_)
         return self

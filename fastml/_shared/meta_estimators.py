@@ -161,7 +161,10 @@ class Averaging(Wrapper):
         return super()._begin(X, y)
 
     def predict_proba(self, X: Any) -> Floats:
-        """Return the members' mean probabilities, or each class's fraction of their votes."""
+        """Return the members' mean probability of each class, as (n_samples, n_classes).
+
+        A member that has no probabilities gives 1 to the class that it predicts.
+        """
         rows = self._rows(X)
         n_members = len(self.estimators_)
         all_features = [np.arange(rows.shape[1])] * n_members
@@ -174,6 +177,6 @@ class Averaging(Wrapper):
         return mean_of(proba_of, n_members, threads_for(self.estimators_[0], self.n_jobs))
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the most probable class. Ties go to the first."""
+        """Return each sample's most probable class. Ties go to the first class."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]

@@ -53,6 +53,6 @@ class SingleOutputRegressor(ScoredByR2, Estimator):
         self._require(len(self.intercept_) == 1, "intercept_")
 
     def predict(self, X: ArrayLike) -> Floats:
-        """Return the fitted value of each row."""
+        """Return each sample's predicted target, ``X @ coef_ + intercept_``."""
         rows = self._conform(X)
         return checked_outputs(self, rows, self.coef_.reshape(1, -1))[:, 0] + self.intercept_

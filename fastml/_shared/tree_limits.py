@@ -1,4 +1,4 @@
-"""The parameters that limit a tree, and the numbers that they stand for on monotonic_cst data."""
+"""The parameters that limit a tree, and the numbers that they stand for on given data."""
 
 import math
 from numbers import Integral

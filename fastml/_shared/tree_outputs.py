@@ -161,15 +161,24 @@ class TreeClassifierMixin(ScoredByAccuracy, OutputsMixin):
         return np.column_stack([classes[p.argmax(axis=1)] for classes, p in outputs])
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the most probable class. Ties go to the first class."""
+        """Return each sample's most probable class. Ties go to the first class.
+
+        The shape is (n_samples,), or (n_samples, n_outputs) for several outputs.
+        """
         return self._labels(self._values(X))
 
     def predict_proba(self, X: ArrayLike) -> Any:
-        """Return each class's probability. For several outputs, a list of such arrays."""
+        """Return each class's probability, as (n_samples, n_classes).
+
+        For several outputs, it is a list with one such array for each.
+        """
         return self._by_output(self._values(X))
 
     def predict_log_proba(self, X: ArrayLike) -> Any:
-        """Return the logarithm of `predict_proba`."""
+        """Return each class's log-probability, as (n_samples, n_classes).
+
+        For several outputs, it is a list with one such array for each.
+        """
         with np.errstate(divide="ignore"):
             return self._by_output(np.log(self._values(X)))
 
@@ -202,5 +211,5 @@ class TreeRegressorMixin(ScoredByR2, OutputsMixin):
         return values[:, 0] if values.shape[1] == 1 else values
 
     def predict(self, X: ArrayLike) -> Floats:
-        """Return each sample's predicted output or outputs."""
+        """Return the predicted targets, as (n_samples,) or (n_samples, n_outputs)."""
         return self._labels(self._values(X))
