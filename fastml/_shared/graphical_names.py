@@ -4,6 +4,7 @@ Users name variables and states by any hashable values. Kernels take indices: a 
 in the model, and a state's position in its variable's list, which is called its *code*.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._base.categories import category_codes
+from fastml._shared.graphical_distribution import Distribution
 from fastml_kernels.graphical.factors import Factor
 from fastml_kernels.graphical.graphs import Graph
 from fastml_kernels.runtime.arrays import Floats, Ints
@@ -99,10 +101,14 @@ class NamedModel(NamedTuple):
             raise ValueError(f"The model has no variable named {name!r}.")
         return self.variable_index[name]
 
+    def is_one_name(self, names: Any) -> bool:
+        """Return whether this names a single variable, and is not a collection of names."""
+        is_tuple_name = isinstance(names, tuple) and names in self.variable_index
+        return is_tuple_name or isinstance(names, str) or not isinstance(names, Iterable)
+
     def indices_of(self, names: Any) -> list[int]:
         """Return the indices of a collection of variables, or of a single one."""
-        is_tuple_name = isinstance(names, tuple) and names in self.variable_index
-        if is_tuple_name or isinstance(names, str) or not isinstance(names, Iterable):
+        if self.is_one_name(names):
             names = [names]
         return [self.index_of(name) for name in names]
 
@@ -148,6 +154,15 @@ class NamedModel(NamedTuple):
             name: states_as_array(self.state_codes[v])[codes[:, v]]
             for name, v in self.variable_index.items()
         }
+
+    def decode_table(self, table: Floats, variables: list[int], is_joint: bool) -> Distribution:
+        """Key the entries of a table, which has an axis for each variable, by their states."""
+        require_memory((200 + 8 * table.ndim) * table.size, f"A dict of {table.size:,} entries")
+        states = [self.states_of(v) for v in variables]
+        keys = itertools.product(*states) if is_joint else states[0]
+        names = self.names
+        items = zip(keys, table.ravel().tolist(), strict=True)
+        return Distribution(items, [names[v] for v in variables], is_joint)
 
     def neighbours(self, graph: Graph, names: Any) -> list[Any]:
         """Return the names of the other variables that are adjacent to these in a graph."""

@@ -19,7 +19,6 @@ from fastml_kernels.graphical.sampling import (
     SamplingOptions,
     sample_posterior,
 )
-from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
 
@@ -83,7 +82,16 @@ class InferenceMixin:
         return result
 
     def log_probability(self, assignment: Assignment, evidence: Assignment | None = None) -> float:
-        """Return ln P(assignment | evidence). Variables that are in neither are summed out."""
+        """Return the log-probability of an assignment, given the evidence.
+
+        Parameters
+        ----------
+        assignment : dict
+            Maps variables to states. Those that are neither here nor in the evidence are summed
+            out.
+        evidence : dict, default=None
+            Maps the observed variables to their states.
+        """
         model = self._named_model()
         observed = model.encode_assignment(evidence)
         queried = model.encode_assignment(assignment)
@@ -96,8 +104,41 @@ class InferenceMixin:
         log_joint = inference.infer(observed | queried, LOG_PARTITION).log_partition[0]
         return float(log_joint - log_evidence)
 
-    def query(self, variables: Any, evidence: Assignment | None = None) -> Floats:
-        """Return the joint posterior P(variables | evidence), with an axis for each variable."""
+    def query(
+        self, variables: Any, evidence: Assignment | None = None, *, as_dict: bool = False
+    ) -> Any:
+        """Return the exact posterior distribution of some variables, given the evidence.
+
+        Parameters
+        ----------
+        variables : name or list of names
+            The variables to ask about. They may not be in the evidence.
+        evidence : dict, default=None
+            Maps the observed variables to their states.
+        as_dict : bool, default=False
+            Whether to label the probabilities with their states.
+
+        Returns
+        -------
+        ndarray or dict
+            The array has an axis for each variable, along which are its states in order. The dict
+            maps each state to its probability or, for a list of variables, each tuple of states. It
+            prints as a table, and its attribute `variables` lists the names.
+
+        Examples
+        --------
+        >>> from fastml.bayesnet import BayesianNetwork
+        >>> tables = {"rain": [0.8, 0.2], "lawn": [[0.9, 0.1], [0.1, 0.9]]}
+        >>> states = {"rain": [False, True], "lawn": ["dry", "wet"]}
+        >>> network = BayesianNetwork.from_tables(tables, [("rain", "lawn")], states)
+        >>> network.query("rain", {"lawn": "wet"}, as_dict=True)
+        rain   probability
+        False  0.3077
+        True   0.6923
+        >>> round(network.query(["rain", "lawn"], as_dict=True)[True, "wet"], 2)
+        0.18
+        """
+        params.check_params("query", {"as_dict": params.BOOLEAN}, locals())
         model = self._named_model()
         queried = model.indices_of(variables)
         observed = model.encode_assignment(evidence)
@@ -107,10 +148,23 @@ class InferenceMixin:
         log_evidence, posterior = inference.joint_posterior(queried, observed)
         if log_evidence == -np.inf:
             raise self._impossible_evidence_error(model, observed)
+        if as_dict:
+            return model.decode_table(posterior, queried, is_joint=not model.is_one_name(variables))
         return posterior
 
     def marginals(self, evidence: Assignment | None = None) -> dict[Any, dict[Any, float]]:
-        """Return the posterior probability of each state of each variable, from one elimination."""
+        """Return the posterior probability of each state of each variable, from one elimination.
+
+        Parameters
+        ----------
+        evidence : dict, default=None
+            Maps the observed variables to their states.
+
+        Returns
+        -------
+        dict
+            Maps each variable to a dict of its states' probabilities.
+        """
         model = self._named_model()
         # The marginals lie end to end, and each variable takes as many as it has states.
         probabilities = iter(self._infer(model, evidence, MARGINALS).marginals[0].tolist())
@@ -120,7 +174,18 @@ class InferenceMixin:
         }
 
     def most_probable(self, evidence: Assignment | None = None) -> dict[Any, Any]:
-        """Return the most probable joint assignment of all the variables (the MAP assignment)."""
+        """Return the most probable joint assignment of all the variables (the MAP assignment).
+
+        Parameters
+        ----------
+        evidence : dict, default=None
+            Maps the observed variables to their states.
+
+        Returns
+        -------
+        dict
+            Maps each variable to its state, the observed ones included.
+        """
         model = self._named_model()
         codes = self._infer(model, evidence, MOST_PROBABLE).states[0]
         return {name: model.states_of(v)[codes[v]] for name, v in model.variable_index.items()}
@@ -140,8 +205,27 @@ class InferenceMixin:
         The variables are drawn as one block, by variable elimination, so tables may be
         deterministic and the samples are exact and independent. If the treewidth is too high for
         that, Gibbs chains run on the variables that cannot be eliminated, from initial states that
-        sequential Monte Carlo draws. Only those chains use `burn_in` sweeps and keep one sweep of
-        every `thin`. Their samples are shuffled.
+        sequential Monte Carlo draws. Their samples are shuffled.
+
+        Parameters
+        ----------
+        n_samples : int
+            The number of samples.
+        evidence : dict, default=None
+            Maps the observed variables to their states.
+        burn_in : int, default=100
+            The sweeps that a Gibbs chain discards first. Exact sampling needs none.
+        thin : int, default=1
+            A Gibbs chain keeps one sweep of every so many. Exact sampling keeps all its draws.
+        random_state : int or RandomState, default=None
+            The seed of the draws.
+        verbose : int, default=0
+            1 shows a progress bar.
+
+        Returns
+        -------
+        dict
+            Maps each variable to an array of its states, of shape (n_samples,).
         """
         params.check_params("gibbs_sample", SAMPLING_RULES, locals())
         model = self._named_model()

@@ -112,8 +112,12 @@ class BayesianNetwork(InferenceMixin, DensityMixin, Estimator):
     >>> tables = {"rain": [0.8, 0.2], "hose": [0.5, 0.5]}
     >>> tables["wet"] = [[[1, 0], [0.2, 0.8]], [[0.1, 0.9], [0, 1]]]
     >>> lawn = BayesianNetwork.from_tables(tables, [("rain", "wet"), ("hose", "wet")])
-    >>> lawn.query("rain", {"wet": 1}).round(2).tolist(), lawn.is_separated("rain", "hose")
-    ([0.63, 0.37], True)
+    >>> lawn.query("rain", {"wet": 1}, as_dict=True)
+    rain  probability
+    0     0.6275
+    1     0.3725
+    >>> lawn.is_separated("rain", "hose")
+    True
     >>> BayesianNetwork().fit(lawn.sample(5000, random_state=0)).edges_
     [('rain', 'wet'), ('hose', 'wet')]
     """
