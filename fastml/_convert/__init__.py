@@ -40,6 +40,7 @@ def to_sklearn(model: Any, *, round_to_float32: bool = False) -> Any:
     Returns
     -------
     estimator
+        The converted copy.
 
     Raises
     ------
@@ -91,6 +92,7 @@ def from_sklearn(model: Any) -> Any:
     Returns
     -------
     estimator
+        The converted copy.
 
     Raises
     ------

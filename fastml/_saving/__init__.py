@@ -25,6 +25,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         them and of scikit-learn's common classes. A part that cannot be stored, such as a function
         of your own, raises a `TypeError` that names it and says what would work.
     path : str or path
+        The file to write, by convention with the suffix ".fastml".
 
     Examples
     --------
@@ -73,6 +74,12 @@ def load(path: str | os.PathLike[str]) -> Any:
     Parameters
     ----------
     path : str or path
+        The file to read.
+
+    Returns
+    -------
+    estimator
+        The model. Each part has the class that it had when it was saved.
 
     Examples
     --------

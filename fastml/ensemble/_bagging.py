@@ -176,7 +176,21 @@ class Bagging(Committee):
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **fit_params: Any
     ) -> Self:
-        """Fit each member to its own rows and features. Rows are drawn by their weights."""
+        """Fit each member to its own rows and features.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            Whatever the members take. The default trees take numbers, text, categories and missing
+            values.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The labels for a classifier, or numbers for a regressor. Only a regressor takes several
+            outputs.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Rows are drawn in proportion to their weights.
+        **fit_params : dict
+            Metadata for the members' `fit`. It needs scikit-learn's metadata routing.
+        """
         fit_params = self._routed("fit", "fit", fit_params)
         if self.warm_start and self.oob_score:
             raise ValueError("Out of bag estimate only available if warm_start=False")
@@ -237,28 +251,58 @@ class BaggingClassifier(TreeClassifierMixin, Bagging):
     Parameters
     ----------
     estimator : estimator, default=None
-        What the members copy. None is `DecisionTreeClassifier`.
+        What the members copy. None is a `DecisionTreeClassifier` with its defaults.
     n_estimators : int, default=10
         The number of members.
-    max_samples : int, float or None, default=None
-        The rows that each draws: a count, or a fraction of the total weight. None is n_samples.
+    max_samples : int or float, default=None
+        The rows that each member draws: a count, or a fraction of the total weight. None is as many
+        as X has.
     max_features : int or float, default=1.0
-        The features that each draws: a count, or a fraction.
-    bootstrap, bootstrap_features : bool, default=True and False
-        Draw rows, and features, with replacement.
-    oob_score, warm_start, voting, random_state, verbose
-        As in `RandomForestClassifier`. Members with no `predict_proba` vote hard.
+        The features that each member draws: a count, or a fraction.
+    bootstrap : bool, default=True
+        Draw rows with replacement.
+    bootstrap_features : bool, default=False
+        Draw features with replacement.
+    oob_score : bool, default=False
+        Score each row by the members that did not draw it, by accuracy. It needs `bootstrap`, and
+        no `warm_start`.
+    warm_start : bool, default=False
+        Keep the fitted members, and add up to `n_estimators`.
     n_jobs : int, default=None
         The number of threads. None is all for fastml's estimators, and one for others.
+    random_state : int, RandomState or None, default=None
+        Draws the rows and the features, and seeds the members.
+    verbose : int, default=0
+        1 shows progress bars.
+    voting : {"soft", "hard"}, default="soft"
+        Average the members' probabilities, or give each one vote. Members with no `predict_proba`
+        vote hard.
 
     Attributes
     ----------
+    estimator_ : estimator
+        The unfitted estimator that the members copy.
+    estimators_ : list of estimators
+        The fitted members. They know the classes by their indices in `classes_`.
+    estimators_samples_ : list of ndarray
+        The indices of the rows that each member drew.
     estimators_features_ : list of ndarray
-        Each member's features. Members know the classes by their indices in `classes_`.
-    estimator_, estimators_, estimators_samples_, oob_score_, oob_decision_function_
-        As in `RandomForestClassifier`.
-    classes_, n_classes_, n_outputs_, n_features_in_, feature_names_in_
-        As in `RandomForestClassifier`.
+        The indices of the features that each member drew.
+    oob_score_ : float
+        With `oob_score`, the score of the out-of-bag predictions. It leaves out a row that every
+        member drew.
+    oob_decision_function_ : ndarray of shape (n_samples, n_classes)
+        With `oob_score`, each row's probabilities by the members that did not draw it, or else NaN.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_classes_ : int
+        The number of classes.
+    n_outputs_ : int
+        The number of outputs in y, which is 1.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -293,15 +337,39 @@ class BaggingClassifier(TreeClassifierMixin, Bagging):
         keep_params(locals())
 
     def predict(self, X: ArrayLike, **params: Any) -> np.ndarray:
-        """Return the most probable class. Ties go to the first class."""
+        """Return the most probable class. Ties go to the first class.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        **params : dict
+            Metadata for the members. It needs scikit-learn's metadata routing.
+        """
         return self._labels(self._mean_values(X, "predict", params))
 
     def predict_proba(self, X: ArrayLike, **params: Any) -> Floats:
-        """Return the members' mean probabilities, or each class's fraction of their votes."""
+        """Return the members' mean probabilities, or each class's fraction of their votes.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        **params : dict
+            Metadata for the members. It needs scikit-learn's metadata routing.
+        """
         return self._mean_values(X, "predict_proba", params)
 
     def predict_log_proba(self, X: ArrayLike, **params: Any) -> Floats:
-        """Return the logarithm of `predict_proba`."""
+        """Return the logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        **params : dict
+            Metadata for the members. It needs scikit-learn's metadata routing.
+        """
         with np.errstate(divide="ignore"):
             return np.log(self._mean_values(X, "predict_log_proba", params))
 
@@ -311,7 +379,15 @@ class BaggingClassifier(TreeClassifierMixin, Bagging):
 
     @available_if(_has_decision_function)
     def decision_function(self, X: ArrayLike, **params: Any) -> Floats:
-        """Return the mean of the members' decision functions."""
+        """Return the mean of the members' decision functions.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        **params : dict
+            Metadata for the members. It needs scikit-learn's metadata routing.
+        """
         X = self._rows(X)
         metadata = self._routed("decision_function", "decision_function", params)
         if any(len(getattr(m, "classes_", self.classes_)) < len(self.classes_) for m in self):
@@ -327,23 +403,57 @@ class BaggingClassifier(TreeClassifierMixin, Bagging):
 class BaggingRegressor(TreeRegressorMixin, Bagging):
     """The mean of regressors that each learn from random rows and features.
 
+    `DecisionTreeRegressor` members are grown from one encoding of X, and predict together. Any
+    other estimator gets X as it was given, so it may be a pipeline on a frame.
+
     Parameters
     ----------
     estimator : estimator, default=None
-        What the members copy. None is `DecisionTreeRegressor`.
-    n_estimators, max_samples, max_features, bootstrap, bootstrap_features, oob_score
-        As in `BaggingClassifier`.
-    warm_start, n_jobs, random_state, verbose
-        As in `BaggingClassifier`.
+        What the members copy. None is a `DecisionTreeRegressor` with its defaults.
+    n_estimators : int, default=10
+        The number of members.
+    max_samples : int or float, default=None
+        The rows that each member draws: a count, or a fraction of the total weight. None is as many
+        as X has.
+    max_features : int or float, default=1.0
+        The features that each member draws: a count, or a fraction.
+    bootstrap : bool, default=True
+        Draw rows with replacement.
+    bootstrap_features : bool, default=False
+        Draw features with replacement.
+    oob_score : bool, default=False
+        Score each row by the members that did not draw it, by R². It needs `bootstrap`, and no
+        `warm_start`.
+    warm_start : bool, default=False
+        Keep the fitted members, and add up to `n_estimators`.
+    n_jobs : int, default=None
+        The number of threads. None is all for fastml's estimators, and one for others.
+    random_state : int, RandomState or None, default=None
+        Draws the rows and the features, and seeds the members.
+    verbose : int, default=0
+        1 shows progress bars.
 
     Attributes
     ----------
-    estimators_features_
-        As in `BaggingClassifier`.
-    estimator_, estimators_, estimators_samples_, oob_score_, oob_prediction_
-        As in `RandomForestRegressor`.
-    n_outputs_, n_features_in_, feature_names_in_
-        As in `RandomForestRegressor`.
+    estimator_ : estimator
+        The unfitted estimator that the members copy.
+    estimators_ : list of estimators
+        The fitted members.
+    estimators_samples_ : list of ndarray
+        The indices of the rows that each member drew.
+    estimators_features_ : list of ndarray
+        The indices of the features that each member drew.
+    oob_score_ : float
+        With `oob_score`, the score of the out-of-bag predictions. It leaves out a row that every
+        member drew.
+    oob_prediction_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        With `oob_score`, each row's prediction by the members that did not draw it, or else NaN.
+    n_outputs_ : int
+        The number of outputs in y.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -375,5 +485,13 @@ class BaggingRegressor(TreeRegressorMixin, Bagging):
         keep_params(locals())
 
     def predict(self, X: ArrayLike, **params: Any) -> Floats:
-        """Return the members' mean prediction."""
+        """Return the members' mean prediction.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        **params : dict
+            Metadata for the members. It needs scikit-learn's metadata routing.
+        """
         return self._labels(self._mean_values(X, "predict", params))

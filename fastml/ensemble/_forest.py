@@ -64,7 +64,18 @@ class Forest(Committee):
 
     @updates
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Grow the trees. With `bootstrap`, rows are drawn in proportion to their weights."""
+        """Grow the trees.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            Numbers, text or categories, with any missing values, but no infinity. For a Dask
+            collection, each worker gets all the rows and grows some of the trees.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The labels for a classifier, or numbers for a regressor.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample. With `bootstrap`, rows are drawn in proportion to it.
+        """
         if isinstance(X, DistributedArray):
             self._fit_on_workers(X, y, sample_weight)
             return self
@@ -267,43 +278,81 @@ class RandomForestClassifier(_ForestClassifier):
     ----------
     n_estimators : int, default=100
         The number of trees.
+    criterion : {"gini", "entropy", "log_loss", "error"}, default="gini"
+        The impurity. "log_loss" is "entropy", in bits. "error" is the weighted misclassification
+        rate.
+    max_depth : int, default=None
+        The maximum depth of a tree. None sets no limit.
+    min_samples_split : int or float, default=2
+        The minimum number of samples in a node that is split. A float is a fraction of all the
+        samples.
+    min_samples_leaf : int or float, default=1
+        The minimum number of samples in a leaf. A float is a fraction of all the samples.
+    min_weight_fraction_leaf : float, default=0.0
+        The minimum fraction of the total sample weight in a leaf.
     max_features : int, float, {"sqrt", "log2"} or None, default="sqrt"
-        The number of features that are drawn at each node.
-    criterion, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
-        As in `DecisionTreeClassifier`.
-    max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_features
-        As in `DecisionTreeClassifier`.
+        The number of features that are drawn at each node: a count, a fraction, or that function of
+        their number. None is all.
+    max_leaf_nodes : int, default=None
+        The maximum number of a tree's leaves, which are then grown best first. None sets no limit.
+    min_impurity_decrease : float, default=0.0
+        The minimum impurity decrease of a split, times its node's fraction of the total weight.
     bootstrap : bool, default=True
-        Each tree draws its rows with replacement. Otherwise it is grown on them all.
-    max_samples : int or float, default=None
-        The number of draws, or a fraction of the total weight. None is as many as X has rows.
+        Whether each tree draws its rows with replacement. Otherwise it is grown on them all.
     oob_score : bool or callable, default=False
-        Score each row by the trees that did not draw it: by accuracy, or ``f(y_true, y_pred)``.
-    class_weight : dict, list of dicts, "balanced" or "balanced_subsample", default=None
-        Multiplies the sample weights. The last balances each tree's own sample.
-    voting : {"soft", "hard"}, default="soft"
-        Average the trees' probabilities, or give each one vote.
-    warm_start : bool, default=False
-        Keep the fitted trees, and add up to `n_estimators`. The new trees learn new categories.
-    random_state : int, RandomState or None, default=None
-        Seeds the trees.
+        Score each row by the trees that did not draw it: by accuracy, or by ``f(y_true, y_pred)``.
+        It needs `bootstrap`.
     n_jobs : int, default=None
         The number of threads. None is all.
+    random_state : int, RandomState or None, default=None
+        Seeds the trees.
     verbose : int, default=0
         1 shows progress bars.
+    warm_start : bool, default=False
+        Keep the fitted trees, and add up to `n_estimators`. The new trees learn new categories.
+    class_weight : dict, list of dicts, "balanced" or "balanced_subsample", default=None
+        Multiplies the sample weights by class. A list has a dict for each output. "balanced" gives
+        the classes equal weight, and "balanced_subsample" does so in each tree's own sample.
+    ccp_alpha : float, default=0.0
+        Each tree is pruned to its subtree of least ``impurity + ccp_alpha * n_leaves``.
+    max_samples : int or float, default=None
+        The rows that each tree draws: a count, or a fraction of the total weight. None is as many
+        as X has. It needs `bootstrap`.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        1, −1 or 0 for each feature, or by name: the second class's probability may only increase
+        with it, only decrease, or do either. It needs two classes and one output.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
+        those of a category dtype or of text. An unseen category goes where missing values do.
+    voting : {"soft", "hard"}, default="soft"
+        Average the trees' probabilities, or give each one vote.
 
     Attributes
     ----------
-    estimator_, estimators_ : DecisionTreeClassifier, and a list of them
-        The unfitted tree, and the fitted ones.
+    estimator_ : DecisionTreeClassifier
+        The unfitted tree that the members copy.
+    estimators_ : list of DecisionTreeClassifier
+        The fitted trees.
     estimators_samples_ : list of ndarray
         The indices of the rows that each tree drew.
     feature_importances_ : ndarray of shape (n_features,)
-        The mean of the trees' importances.
-    oob_score_, oob_decision_function_ : float, and ndarray of shape (n_samples, n_classes)
-        With `oob_score`. A row that every tree drew has NaN, and is not scored.
-    classes_, n_classes_, n_outputs_, n_features_in_, feature_names_in_
-        As in `DecisionTreeClassifier`.
+        Each feature's fraction of a tree's impurity decrease, averaged over the trees.
+    oob_score_ : float
+        With `oob_score`, the score of the out-of-bag predictions. It leaves out a row that every
+        tree drew.
+    oob_decision_function_ : ndarray of shape (n_samples, n_classes)
+        With `oob_score`, each row's probabilities by the trees that did not draw it, or else NaN.
+        Several outputs add a last axis.
+    classes_ : ndarray of shape (n_classes,), or a list of them
+        The sorted labels. With several outputs, those of each.
+    n_classes_ : int or ndarray of shape (n_outputs,)
+        The number of classes, or that of each output.
+    n_outputs_ : int
+        The number of outputs in y.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -346,23 +395,72 @@ class RandomForestRegressor(_ForestRegressor):
 
     Parameters
     ----------
-    criterion, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
-        As in `DecisionTreeRegressor`.
-    max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_features
-        As in `DecisionTreeRegressor`.
+    n_estimators : int, default=100
+        The number of trees.
+    criterion : {"squared_error", "absolute_error", "poisson"}, default="squared_error"
+        The impurity. A leaf predicts its mean or, for absolute error, its median.
+    max_depth : int, default=None
+        The maximum depth of a tree. None sets no limit.
+    min_samples_split : int or float, default=2
+        The minimum number of samples in a node that is split. A float is a fraction of all the
+        samples.
+    min_samples_leaf : int or float, default=1
+        The minimum number of samples in a leaf. A float is a fraction of all the samples.
+    min_weight_fraction_leaf : float, default=0.0
+        The minimum fraction of the total sample weight in a leaf.
     max_features : int, float, {"sqrt", "log2"} or None, default=1.0
-        The number of features that are drawn at each node.
-    n_estimators, bootstrap, max_samples, oob_score, warm_start, random_state, n_jobs, verbose
-        As in `RandomForestClassifier`. The out-of-bag score is R².
+        The number of features that are drawn at each node: a count, a fraction, or that function of
+        their number. None is all.
+    max_leaf_nodes : int, default=None
+        The maximum number of a tree's leaves, which are then grown best first. None sets no limit.
+    min_impurity_decrease : float, default=0.0
+        The minimum impurity decrease of a split, times its node's fraction of the total weight.
+    bootstrap : bool, default=True
+        Whether each tree draws its rows with replacement. Otherwise it is grown on them all.
+    oob_score : bool or callable, default=False
+        Score each row by the trees that did not draw it: by R², or by ``f(y_true, y_pred)``. It
+        needs `bootstrap`.
+    n_jobs : int, default=None
+        The number of threads. None is all.
+    random_state : int, RandomState or None, default=None
+        Seeds the trees.
+    verbose : int, default=0
+        1 shows progress bars.
+    warm_start : bool, default=False
+        Keep the fitted trees, and add up to `n_estimators`. The new trees learn new categories.
+    ccp_alpha : float, default=0.0
+        Each tree is pruned to its subtree of least ``impurity + ccp_alpha * n_leaves``.
+    max_samples : int or float, default=None
+        The rows that each tree draws: a count, or a fraction of the total weight. None is as many
+        as X has. It needs `bootstrap`.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        1, −1 or 0 for each feature, or by name: the prediction may only increase with it, only
+        decrease, or do either. It needs one output.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
+        those of a category dtype or of text. An unseen category goes where missing values do.
 
     Attributes
     ----------
-    oob_score_, oob_prediction_ : float, and ndarray of the shape of y
-        With `oob_score`. A row that every tree drew has NaN, and is not scored.
-    estimator_, estimators_, estimators_samples_, feature_importances_
-        As in `RandomForestClassifier`.
-    n_outputs_, n_features_in_, feature_names_in_
-        As in `RandomForestClassifier`.
+    estimator_ : DecisionTreeRegressor
+        The unfitted tree that the members copy.
+    estimators_ : list of DecisionTreeRegressor
+        The fitted trees.
+    estimators_samples_ : list of ndarray
+        The indices of the rows that each tree drew.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's fraction of a tree's impurity decrease, averaged over the trees.
+    oob_score_ : float
+        With `oob_score`, the score of the out-of-bag predictions. It leaves out a row that every
+        tree drew.
+    oob_prediction_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        With `oob_score`, each row's prediction by the trees that did not draw it, or else NaN.
+    n_outputs_ : int
+        The number of outputs in y.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -404,23 +502,83 @@ class ExtraTreesClassifier(_ForestClassifier):
 
     Parameters
     ----------
+    n_estimators : int, default=100
+        The number of trees.
+    criterion : {"gini", "entropy", "log_loss", "error"}, default="gini"
+        The impurity. "log_loss" is "entropy", in bits. "error" is the weighted misclassification
+        rate.
+    max_depth : int, default=None
+        The maximum depth of a tree. None sets no limit.
+    min_samples_split : int or float, default=2
+        The minimum number of samples in a node that is split. A float is a fraction of all the
+        samples.
+    min_samples_leaf : int or float, default=1
+        The minimum number of samples in a leaf. A float is a fraction of all the samples.
+    min_weight_fraction_leaf : float, default=0.0
+        The minimum fraction of the total sample weight in a leaf.
+    max_features : int, float, {"sqrt", "log2"} or None, default="sqrt"
+        The number of features that are drawn at each node: a count, a fraction, or that function of
+        their number. None is all.
+    max_leaf_nodes : int, default=None
+        The maximum number of a tree's leaves, which are then grown best first. None sets no limit.
+    min_impurity_decrease : float, default=0.0
+        The minimum impurity decrease of a split, times its node's fraction of the total weight.
     bootstrap : bool, default=False
-        Each tree draws its rows with replacement.
-    n_estimators, criterion, max_depth, min_samples_split, min_samples_leaf, max_features
-        As in `RandomForestClassifier`.
-    min_weight_fraction_leaf, max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
-        As in `RandomForestClassifier`.
-    categorical_features, max_samples, oob_score, warm_start, n_jobs, random_state, verbose
-        As in `RandomForestClassifier`.
-    class_weight, voting
-        As in `RandomForestClassifier`.
+        Whether each tree draws its rows with replacement. Otherwise it is grown on them all.
+    oob_score : bool or callable, default=False
+        Score each row by the trees that did not draw it: by accuracy, or by ``f(y_true, y_pred)``.
+        It needs `bootstrap`.
+    n_jobs : int, default=None
+        The number of threads. None is all.
+    random_state : int, RandomState or None, default=None
+        Seeds the trees.
+    verbose : int, default=0
+        1 shows progress bars.
+    warm_start : bool, default=False
+        Keep the fitted trees, and add up to `n_estimators`. The new trees learn new categories.
+    class_weight : dict, list of dicts, "balanced" or "balanced_subsample", default=None
+        Multiplies the sample weights by class. A list has a dict for each output. "balanced" gives
+        the classes equal weight, and "balanced_subsample" does so in each tree's own sample.
+    ccp_alpha : float, default=0.0
+        Each tree is pruned to its subtree of least ``impurity + ccp_alpha * n_leaves``.
+    max_samples : int or float, default=None
+        The rows that each tree draws: a count, or a fraction of the total weight. None is as many
+        as X has. It needs `bootstrap`.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        1, −1 or 0 for each feature, or by name: the second class's probability may only increase
+        with it, only decrease, or do either. It needs two classes and one output.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
+        those of a category dtype or of text. An unseen category goes where missing values do.
+    voting : {"soft", "hard"}, default="soft"
+        Average the trees' probabilities, or give each one vote.
 
     Attributes
     ----------
-    estimator_, estimators_, estimators_samples_, feature_importances_, oob_score_
-        As in `RandomForestClassifier`.
-    oob_decision_function_, classes_, n_classes_, n_outputs_, n_features_in_, feature_names_in_
-        As in `RandomForestClassifier`.
+    estimator_ : DecisionTreeClassifier
+        The unfitted tree that the members copy.
+    estimators_ : list of DecisionTreeClassifier
+        The fitted trees.
+    estimators_samples_ : list of ndarray
+        The indices of the rows that each tree drew.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's fraction of a tree's impurity decrease, averaged over the trees.
+    oob_score_ : float
+        With `oob_score`, the score of the out-of-bag predictions. It leaves out a row that every
+        tree drew.
+    oob_decision_function_ : ndarray of shape (n_samples, n_classes)
+        With `oob_score`, each row's probabilities by the trees that did not draw it, or else NaN.
+        Several outputs add a last axis.
+    classes_ : ndarray of shape (n_classes,), or a list of them
+        The sorted labels. With several outputs, those of each.
+    n_classes_ : int or ndarray of shape (n_outputs,)
+        The number of classes, or that of each output.
+    n_outputs_ : int
+        The number of outputs in y.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -465,21 +623,72 @@ class ExtraTreesRegressor(_ForestRegressor):
 
     Parameters
     ----------
+    n_estimators : int, default=100
+        The number of trees.
+    criterion : {"squared_error", "absolute_error", "poisson"}, default="squared_error"
+        The impurity. A leaf predicts its mean or, for absolute error, its median.
+    max_depth : int, default=None
+        The maximum depth of a tree. None sets no limit.
+    min_samples_split : int or float, default=2
+        The minimum number of samples in a node that is split. A float is a fraction of all the
+        samples.
+    min_samples_leaf : int or float, default=1
+        The minimum number of samples in a leaf. A float is a fraction of all the samples.
+    min_weight_fraction_leaf : float, default=0.0
+        The minimum fraction of the total sample weight in a leaf.
+    max_features : int, float, {"sqrt", "log2"} or None, default=1.0
+        The number of features that are drawn at each node: a count, a fraction, or that function of
+        their number. None is all.
+    max_leaf_nodes : int, default=None
+        The maximum number of a tree's leaves, which are then grown best first. None sets no limit.
+    min_impurity_decrease : float, default=0.0
+        The minimum impurity decrease of a split, times its node's fraction of the total weight.
     bootstrap : bool, default=False
-        Each tree draws its rows with replacement.
-    n_estimators, criterion, max_depth, min_samples_split, min_samples_leaf, max_features
-        As in `RandomForestRegressor`.
-    min_weight_fraction_leaf, max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
-        As in `RandomForestRegressor`.
-    categorical_features, max_samples, oob_score, warm_start, n_jobs, random_state, verbose
-        As in `RandomForestRegressor`.
+        Whether each tree draws its rows with replacement. Otherwise it is grown on them all.
+    oob_score : bool or callable, default=False
+        Score each row by the trees that did not draw it: by R², or by ``f(y_true, y_pred)``. It
+        needs `bootstrap`.
+    n_jobs : int, default=None
+        The number of threads. None is all.
+    random_state : int, RandomState or None, default=None
+        Seeds the trees.
+    verbose : int, default=0
+        1 shows progress bars.
+    warm_start : bool, default=False
+        Keep the fitted trees, and add up to `n_estimators`. The new trees learn new categories.
+    ccp_alpha : float, default=0.0
+        Each tree is pruned to its subtree of least ``impurity + ccp_alpha * n_leaves``.
+    max_samples : int or float, default=None
+        The rows that each tree draws: a count, or a fraction of the total weight. None is as many
+        as X has. It needs `bootstrap`.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        1, −1 or 0 for each feature, or by name: the prediction may only increase with it, only
+        decrease, or do either. It needs one output.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
+        those of a category dtype or of text. An unseen category goes where missing values do.
 
     Attributes
     ----------
-    estimator_, estimators_, estimators_samples_, feature_importances_, oob_score_
-        As in `RandomForestRegressor`.
-    oob_prediction_, n_outputs_, n_features_in_, feature_names_in_
-        As in `RandomForestRegressor`.
+    estimator_ : DecisionTreeRegressor
+        The unfitted tree that the members copy.
+    estimators_ : list of DecisionTreeRegressor
+        The fitted trees.
+    estimators_samples_ : list of ndarray
+        The indices of the rows that each tree drew.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's fraction of a tree's impurity decrease, averaged over the trees.
+    oob_score_ : float
+        With `oob_score`, the score of the out-of-bag predictions. It leaves out a row that every
+        tree drew.
+    oob_prediction_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        With `oob_score`, each row's prediction by the trees that did not draw it, or else NaN.
+    n_outputs_ : int
+        The number of outputs in y.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------

@@ -171,10 +171,25 @@ class PartialDependenceDisplay(SklearnPartialDependenceDisplay):
 
     Attributes
     ----------
-    figure_, bounding_ax_, axes_ : Figure, Axes or None, and ndarray of Axes
-        The figure, the axes that were divided among the plots, and those of each plot.
-    lines_, bars_, contours_, heatmaps_, deciles_vlines_, deciles_hlines_ : ndarray of artists
-        What each plot holds, or None.
+    figure_ : Figure
+        The figure.
+    bounding_ax_ : Axes or None
+        The axes that were divided among the plots, or None if each was given its own.
+    axes_ : ndarray of Axes
+        The axes of each plot, and None in an empty place of the grid. Each array below has None for
+        a plot that lacks its kind of artist.
+    lines_ : ndarray of artists
+        The curves of each plot.
+    bars_ : ndarray of artists
+        The bars of a categorical feature.
+    contours_ : ndarray of artists
+        The contours of a pair of numeric features.
+    heatmaps_ : ndarray of artists
+        The image of a pair of categorical features.
+    deciles_vlines_ : ndarray of artists
+        The marks of the deciles on the horizontal axis.
+    deciles_hlines_ : ndarray of artists
+        Those on the vertical axis of a pair.
 
     Examples
     --------
@@ -243,11 +258,25 @@ class PartialDependenceDisplay(SklearnPartialDependenceDisplay):
         ax : Axes or array-like of Axes, default=None
             One to divide among the plots, or one for each. None is a new figure.
         n_cols : int, default=3
-            The most plots in a row, where one is divided.
-        line_kw, ice_lines_kw, pd_line_kw, contour_kw : dict, default=None
-            matplotlib's options for all lines, the rows' curves, the mean, and the contours.
-        n_jobs, verbose : int, default=None and 0
-            For joblib, whose workers share the plots. fastml's models use their own threads.
+            The maximum number of plots in a row, where one is divided.
+        line_kw : dict, default=None
+            Matplotlib's options for all the lines.
+        ice_lines_kw : dict, default=None
+            Options for the rows' own curves, which take precedence.
+        pd_line_kw : dict, default=None
+            Options for the mean curve, which take precedence.
+        contour_kw : dict, default=None
+            Options for the contours of a pair of numeric features.
+        n_jobs : int, default=None
+            The number of joblib's workers, which share the plots. None is one. fastml's models use
+            their own threads.
+        verbose : int, default=0
+            How much joblib reports.
+
+        Returns
+        -------
+        PartialDependenceDisplay
+            The display, already drawn.
         """
         check_is_fitted(estimator)
         given, sample_weight = compute_together(X=X, sample_weight=sample_weight)
@@ -335,12 +364,26 @@ class PartialDependenceDisplay(SklearnPartialDependenceDisplay):
 
         Parameters
         ----------
-        ax, n_cols, line_kw, ice_lines_kw, pd_line_kw, contour_kw, centered
-            As in `from_estimator`.
-        bar_kw, heatmap_kw : dict, default=None
-            matplotlib's options for the bars of a categorical feature, and the image of a pair.
+        ax : Axes or array-like of Axes, default=None
+            One to divide among the plots, or one for each. None is a new figure.
+        n_cols : int, default=3
+            The maximum number of plots in a row, where one is divided.
+        line_kw : dict, default=None
+            Matplotlib's options for all the lines.
+        ice_lines_kw : dict, default=None
+            Options for the rows' own curves, which take precedence.
+        pd_line_kw : dict, default=None
+            Options for the mean curve, which take precedence.
+        contour_kw : dict, default=None
+            Options for the contours of a pair of numeric features.
+        bar_kw : dict, default=None
+            Options for the bars of a categorical feature.
+        heatmap_kw : dict, default=None
+            Options for the image of a pair of categorical features.
         pdp_lim : dict, default=None
             The least and greatest value shown, under 1 for single features and under 2 for pairs.
+        centered : bool, default=False
+            Start each curve at zero.
         """
         if ax is None:
             ax = _new_axes(len(self.features), n_cols, _longest_category(self.pd_results))

@@ -44,7 +44,7 @@ class Explanation:
     output : str
         What is explained, and so the unit of the values, such as "target", "probability" or
         "log-odds".
-    output_names : list or None
+    output_names : list or None, default=None
         The class or target of each item of the last axis, or None if there is no such axis.
 
     Examples
@@ -102,7 +102,13 @@ class Explanation:
         )
 
     def for_output(self, name: Any) -> "Explanation":
-        """Return the explanation of one of `output_names`, such as a class, without that axis."""
+        """Return the explanation of one output, without the axis of outputs.
+
+        Parameters
+        ----------
+        name : label or int
+            One of `output_names`: a class, or the number of a target.
+        """
         if self.output_names is None:
             raise ValueError(f"This explanation has only one output, the {self.output}.")
         if name not in self.output_names:

@@ -164,12 +164,12 @@ def permutation_importance(
         Any fitted estimator or pipeline.
     X : array-like, frame or sparse matrix of shape (n_samples, n_features)
         The rows, as the estimator takes them.
-    y : array-like or None
+    y : array-like of shape (n_samples,) or (n_samples, n_outputs), or None
         Their targets, or None for an unsupervised model.
     scoring : str, callable, list, tuple or dict, default=None
-        A scorer's name or ``scorer(estimator, X, y)``, or several, as in `cross_validate`. None is
-        the estimator's `score`. A function that `make_scorer` did not make is given each shuffled
-        X, so it predicts anew each time.
+        A scorer's name or ``scorer(estimator, X, y)``, a list or tuple of names, or a dict of
+        scorers. None is the estimator's `score`. A function that `make_scorer` did not make is
+        given each shuffled X, so it predicts anew each time.
     n_repeats : int, default=5
         The number of shuffles of each column.
     n_jobs : int, default=None

@@ -208,7 +208,9 @@ def shap_interaction_values(
     Parameters
     ----------
     model : estimator
-        A fitted tree, forest, booster or linear model, as for `shap_values`.
+        A fitted tree, forest, bagging of trees, booster or linear model of fastml's, or its
+        namesake in scikit-learn. It may be the best estimator of a search, or the last step of a
+        pipeline whose other steps scale, encode or impute each column in its place.
     X : array-like or sparse matrix of shape (n_samples, n_features)
         The rows to explain, as ``predict`` takes them.
     background : array-like or sparse matrix of shape (n_background, n_features), default=None

@@ -72,14 +72,20 @@ def importances(
 
     Parameters
     ----------
-    source : result of `permutation_importance` or `shap_values`, or a fitted model
-        A permutation's bar is the mean, with a dot for each repeat. SHAP's is the mean absolute
-        value, divided among the classes. A model gives its `feature_importances_`.
+    source : Bunch, Explanation or estimator
+        For a result of `permutation_importance`, a bar is the mean, with a dot for each repeat. For
+        one of `shap_values` it is the mean absolute value, divided among the classes. A fitted
+        model gives its `feature_importances_`.
     feature_names : array-like of str, default=None
         None is the names that the source has, or else "x0", "x1" and so on.
     max_display : int, default=20
-        The most features that are shown.
+        The maximum number of features that are shown.
     {ax}
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------

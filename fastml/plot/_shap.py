@@ -113,8 +113,13 @@ def shap_summary(
         The result of `shap_values`.
     {target}
     max_display : int, default=20
-        The most features that are shown.
+        The maximum number of features that are shown.
     {ax}
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------
@@ -192,8 +197,13 @@ def shap_waterfall(
         One row of the result of `shap_values`, such as ``explanation[0]``.
     {target}
     max_display : int, default=10
-        The most bars. If there are more features, the last bar is the sum of the smallest.
+        The maximum number of bars. With more features, the last bar is the sum of the smallest.
     {ax}
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------

@@ -139,11 +139,27 @@ class BinaryTreeModel(TreeModel):
         return values[leaves]
 
     def apply(self, X: ArrayLike, check_input: bool = True) -> Ints:
-        """Return the number of each sample's leaf among all the nodes."""
+        """Return the number of each sample's leaf among all the nodes.
+
+        Parameters
+        ----------
+        X : array-like or frame of shape (n_samples, n_features)
+            The samples. They may be sparse if those of `fit` may.
+        check_input : bool, default=True
+            Has no effect: X is always checked.
+        """
         leaves = self._leaves_of(X)
         return self._view._leaf_nodes(leaves)
 
     def decision_path(self, X: ArrayLike, check_input: bool = True) -> Matrix:
-        """Return a sparse indicator of the nodes that each sample passes through."""
+        """Return a sparse indicator of the nodes that each sample passes through.
+
+        Parameters
+        ----------
+        X : array-like or frame of shape (n_samples, n_features)
+            The samples. They may be sparse if those of `fit` may.
+        check_input : bool, default=True
+            Has no effect: X is always checked.
+        """
         leaf_nodes = self.apply(X)
         return for_users(self._view._paths(leaf_nodes))

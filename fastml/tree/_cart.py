@@ -71,7 +71,15 @@ class Cart(BinaryTreeModel):
         return self._view
 
     def predict(self, X: ArrayLike, check_input: bool = True) -> Any:
-        """Return the output or class of each sample's leaf. Ties go to the first class."""
+        """Return the output or class of each sample's leaf. Ties go to the first class.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        check_input : bool, default=True
+            Has no effect: X is always checked.
+        """
         return self._labels(self._values(X))
 
 
@@ -87,35 +95,41 @@ class DecisionTreeClassifier(TreeClassifierMixin, Cart):
     ----------
     criterion : {"gini", "entropy", "log_loss", "error"}, default="gini"
         The impurity. "log_loss" is "entropy", in bits. "error" is the weighted misclassification
-        rate, as in the textbook's stumps.
+        rate.
     splitter : {"best", "random"}, default="best"
         Try every threshold of a feature, or one at random.
-    max_depth, max_leaf_nodes : int, default=None
-        The maximum depth and number of leaves. With the second, the tree grows best first.
-    min_samples_split, min_samples_leaf : int or float, default=2 and 1
-        The minimum number of samples in a node that is split, and in a leaf. A float is a fraction
-        of all the samples.
+    max_depth : int, default=None
+        The maximum depth. None sets no limit.
+    min_samples_split : int or float, default=2
+        The minimum number of samples in a node that is split. A float is a fraction of all the
+        samples.
+    min_samples_leaf : int or float, default=1
+        The minimum number of samples in a leaf. A float is a fraction of all the samples.
     min_weight_fraction_leaf : float, default=0.0
         The minimum fraction of the total sample weight in a leaf.
     max_features : int, float, {"sqrt", "log2"} or None, default=None
-        The number of features that are drawn at each node. Ties then go to the first drawn.
+        The number of features that are drawn at each node: a count, a fraction, or that function of
+        their number. None is all.
     random_state : int, RandomState or None, default=None
         Draws features, random thresholds, and the samples that `pruning` holds out.
+    max_leaf_nodes : int, default=None
+        The maximum number of leaves, which are then grown best first. None sets no limit.
     min_impurity_decrease : float, default=0.0
         The minimum impurity decrease of a split, times its node's fraction of the total weight.
     class_weight : dict, list of dicts or "balanced", default=None
-        Multiplies the sample weights. A list has a dict for each output.
+        Multiplies the sample weights by class. A list has a dict for each output. "balanced" is
+        inversely proportional to the classes' frequencies.
     ccp_alpha : float, default=0.0
         Cost-complexity pruning keeps the subtree of least ``impurity + ccp_alpha * n_leaves``.
-    monotonic_cst : array-like or dict, default=None
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
         1, −1 or 0 for each feature, or by name: the second class's probability may only increase
-        with it, only decrease, or do either.
+        with it, only decrease, or do either. It needs two classes and one output.
     categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
         The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
         those of a category dtype or of text. An unseen category goes where missing values do.
-    pruning : str, default=None
-        "pre" keeps a split, and "reduced_error" removes one, only if that strictly lowers the
-        error on a validation set. "cost_complexity" chooses `ccp_alpha_` by such a set or by `cv`.
+    pruning : {"pre", "reduced_error", "cost_complexity", "entropy", "mdl", "chi2"}, default=None
+        "pre" keeps a split, and "reduced_error" removes one, only if that strictly lowers the error
+        on a validation set. "cost_complexity" chooses `ccp_alpha_` by such a set or by `cv`.
         "entropy" minimises ``weight * entropy + leaf_cost * n_leaves``, "mdl" the description
         length, and "chi2" stops at splits that are not significant. These three treat weights as
         counts of samples.
@@ -124,9 +138,9 @@ class DecisionTreeClassifier(TreeClassifierMixin, Cart):
     cv : int, splitter or iterable, default=5
         The folds of "cost_complexity" if there is no `X_val`. An int gives shuffled folds.
     leaf_cost : float, default=4.0
-        The cost of a leaf under "entropy", in bits.
+        The cost of a leaf under ``pruning="entropy"``, in bits.
     significance : float, default=0.05
-        The maximum p-value of a split under "chi2".
+        The maximum p-value of a split under ``pruning="chi2"``.
     n_jobs : int, default=None
         The number of threads. None is all.
     verbose : int, default=0
@@ -135,15 +149,22 @@ class DecisionTreeClassifier(TreeClassifierMixin, Cart):
     Attributes
     ----------
     tree_ : TreeView
-        scikit-learn's arrays of the nodes, and ``left_categories(node)``.
-    classes_, n_classes_ : ndarray and int, or one of each for each output
-        The sorted labels, and their number.
+        scikit-learn's arrays of the nodes, such as ``feature``, ``threshold`` and ``value``.
+        ``left_categories(node)`` lists the categories that a split sends left.
     feature_importances_ : ndarray of shape (n_features,)
         Each feature's fraction of the total impurity decrease.
     ccp_alpha_ : float
         The α that the tree was pruned at.
-    max_features_, n_outputs_, n_features_in_ : int
-        The numbers of features searched at a node, of outputs, and of features in X.
+    max_features_ : int
+        The number of features that are searched at a node.
+    classes_ : ndarray of shape (n_classes,), or a list of them
+        The sorted labels. With several outputs, those of each.
+    n_classes_ : int or ndarray of shape (n_outputs,)
+        The number of classes, or that of each output.
+    n_outputs_ : int
+        The number of outputs in y.
+    n_features_in_ : int
+        The number of features in X.
     feature_names_in_ : ndarray of shape (n_features,)
         The names of the features, if X had any.
 
@@ -190,32 +211,86 @@ class DecisionTreeClassifier(TreeClassifierMixin, Cart):
     predict = Cart.predict
 
     def predict_proba(self, X: ArrayLike, check_input: bool = True) -> Any:
-        """Return the class probabilities of each sample's leaf: for several outputs, a list."""
+        """Return the class probabilities of each sample's leaf: for several outputs, a list.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        check_input : bool, default=True
+            Has no effect: X is always checked.
+        """
         return super().predict_proba(X)
 
 
 class DecisionTreeRegressor(TreeRegressorMixin, Cart):
     """A CART regressor, with exact splits on numbers, categories and missing values.
 
+    A threshold is halfway between two values as they were given. It is raised by up to a step of
+    float32, so that a value on it goes left in any units.
+
     Parameters
     ----------
     criterion : {"squared_error", "absolute_error", "poisson"}, default="squared_error"
         The impurity. A leaf predicts its mean or, for absolute error, its median.
-    splitter, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
-        As in `DecisionTreeClassifier`.
-    max_features, random_state, max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
-        As in `DecisionTreeClassifier`.
+    splitter : {"best", "random"}, default="best"
+        Try every threshold of a feature, or one at random.
+    max_depth : int, default=None
+        The maximum depth. None sets no limit.
+    min_samples_split : int or float, default=2
+        The minimum number of samples in a node that is split. A float is a fraction of all the
+        samples.
+    min_samples_leaf : int or float, default=1
+        The minimum number of samples in a leaf. A float is a fraction of all the samples.
+    min_weight_fraction_leaf : float, default=0.0
+        The minimum fraction of the total sample weight in a leaf.
+    max_features : int, float, {"sqrt", "log2"} or None, default=None
+        The number of features that are drawn at each node: a count, a fraction, or that function of
+        their number. None is all.
+    random_state : int, RandomState or None, default=None
+        Draws features, random thresholds, and the samples that `pruning` holds out.
+    max_leaf_nodes : int, default=None
+        The maximum number of leaves, which are then grown best first. None sets no limit.
+    min_impurity_decrease : float, default=0.0
+        The minimum impurity decrease of a split, times its node's fraction of the total weight.
+    ccp_alpha : float, default=0.0
+        Cost-complexity pruning keeps the subtree of least ``impurity + ccp_alpha * n_leaves``.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        1, −1 or 0 for each feature, or by name: the prediction may only increase with it, only
+        decrease, or do either. It needs one output.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
+        those of a category dtype or of text. An unseen category goes where missing values do.
     pruning : {"pre", "reduced_error", "cost_complexity"}, default=None
-        As in `DecisionTreeClassifier`, by the squared error on the validation set.
-    categorical_features, validation_fraction, cv, n_jobs, verbose
-        As in `DecisionTreeClassifier`.
+        "pre" keeps a split, and "reduced_error" removes one, only if that strictly lowers the
+        squared error on a validation set. "cost_complexity" chooses `ccp_alpha_` by such a set or
+        by `cv`.
+    validation_fraction : float, default=0.25
+        The fraction of the samples that "pre" and "reduced_error" hold out if there is no `X_val`.
+    cv : int, splitter or iterable, default=5
+        The folds of "cost_complexity" if there is no `X_val`. An int gives shuffled folds.
+    n_jobs : int, default=None
+        The number of threads. None is all.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
-    tree_, feature_importances_, ccp_alpha_, max_features_, n_outputs_
-        As in `DecisionTreeClassifier`.
-    n_features_in_, feature_names_in_
-        As in `DecisionTreeClassifier`.
+    tree_ : TreeView
+        scikit-learn's arrays of the nodes, such as ``feature``, ``threshold`` and ``value``.
+        ``left_categories(node)`` lists the categories that a split sends left.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's fraction of the total impurity decrease.
+    ccp_alpha_ : float
+        The α that the tree was pruned at.
+    max_features_ : int
+        The number of features that are searched at a node.
+    n_outputs_ : int
+        The number of outputs in y.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------

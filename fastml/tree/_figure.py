@@ -53,18 +53,47 @@ def plot_tree(
     ax: Any = None,
     fontsize: float | None = None,
 ) -> list[Any]:
-    """Draw a tree with Matplotlib, which the extra `plot` installs. Return the annotations.
+    """Draw a tree with Matplotlib, which the extra ``plot`` installs.
 
     Parameters
     ----------
-    decision_tree, tree_index, max_depth, feature_names, class_names, label, filled, impurity
-        As in `export_graphviz`.
-    node_ids, proportion, rounded, precision
-        As in `export_graphviz`.
+    decision_tree : estimator
+        Any fitted tree or gradient booster, of fastml or of scikit-learn. A booster's leaves are
+        shown times the learning rate, and those of its first round plus the baseline. So the values
+        of a sample's leaves add up to its raw prediction.
+    tree_index : int, default=0
+        Which of a booster's trees to draw. They are numbered round by round, and within a round by
+        class.
+    max_depth : int, default=None
+        Deeper nodes are left out. None draws all.
+    feature_names : array-like of shape (n_features,), default=None
+        Names to use in place of those of the training data.
+    class_names : array-like of shape (n_classes,) or bool, default=None
+        None shows the label of each leaf's class. True shows that of every node, and so do names,
+        in the order of `classes_`. False shows none.
+    label : {"all", "root", "none"}, default="all"
+        The nodes whose statistics are named.
+    filled : bool, default=False
+        Colour the boxes by class or value.
+    impurity : bool, default=True
+        Show each node's impurity or, for a booster, each split's gain.
+    node_ids : bool, default=False
+        Show each node's number.
+    proportion : bool, default=False
+        Show percentages of the samples and fractions of the classes, in place of counts.
+    rounded : bool, default=False
+        Round the corners of the boxes.
+    precision : int or None, default=3
+        The digits after the point. None writes every number exactly.
     ax : matplotlib.axes.Axes, default=None
         Where to draw, after clearing it. None is the current axes.
     fontsize : float, default=None
-        None fits the boxes to the axes.
+        The size of the text in points. None fits the boxes to the axes.
+
+    Returns
+    -------
+    list of matplotlib.text.Annotation
+        The boxes in preorder, each followed by the label of the branch to it, if it has one.
 
     Examples
     --------

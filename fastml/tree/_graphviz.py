@@ -65,31 +65,48 @@ def export_graphviz(
 
     Parameters
     ----------
-    decision_tree, feature_names
-        As in `export_text`.
+    decision_tree : estimator
+        Any fitted tree or gradient booster, of fastml or of scikit-learn. A booster's leaves are
+        shown times the learning rate, and those of its first round plus the baseline. So the values
+        of a sample's leaves add up to its raw prediction.
     out_file : path or text file, default=None
         Where to write, in UTF-8. None returns the text.
     tree_index : int, default=0
-        Which of a booster's trees to draw, numbered as in `export_text`.
+        Which of a booster's trees to draw. They are numbered round by round, and within a round by
+        class.
     max_depth : int, default=None
-        Deeper nodes are left out.
-    class_names : array-like or bool, default=None
-        Show each node's class: by these names or, if True, by its label.
+        Deeper nodes are left out. None draws all.
+    feature_names : array-like of shape (n_features,), default=None
+        Names to use in place of those of the training data.
+    class_names : array-like of shape (n_classes,) or bool, default=None
+        Show each node's class: by these names, in the order of `classes_`, or if True by its label.
     label : {"all", "root", "none"}, default="all"
         The nodes whose statistics are named.
-    filled, rounded : bool, default=False
-        Colour the boxes by class or value, and round their corners.
-    leaves_parallel, rotate : bool, default=False
-        Put all the leaves on one level, and grow from left to right.
-    impurity, node_ids, proportion : bool, default=True, False and False
-        Show impurities, node numbers, and proportions in place of counts. For a booster,
-        `impurity` shows each split's gain.
+    filled : bool, default=False
+        Colour the boxes by class or value.
+    leaves_parallel : bool, default=False
+        Put all the leaves on one level.
+    impurity : bool, default=True
+        Show each node's impurity or, for a booster, each split's gain.
+    node_ids : bool, default=False
+        Show each node's number.
+    proportion : bool, default=False
+        Show percentages of the samples and fractions of the classes, in place of counts.
+    rotate : bool, default=False
+        Grow from left to right.
+    rounded : bool, default=False
+        Round the corners of the boxes.
     special_characters : bool, default=False
         Write labels as HTML, with ≤ for <=.
     precision : int or None, default=3
         The digits after the point. None writes every number exactly.
     fontname : str, default="helvetica"
         The font.
+
+    Returns
+    -------
+    str or None
+        The source, if there is no `out_file`.
 
     Examples
     --------

@@ -119,7 +119,7 @@ def _information_gain(split: _Contingency) -> float:
 
 
 def entropy(y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
-    """Return ``-sum(p * log2(p))`` over the classes.
+    """Return the entropy of the labels in bits: ``-sum(p * log2(p))`` over the classes.
 
     Parameters
     ----------
@@ -138,12 +138,14 @@ def entropy(y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
 
 
 def gini(y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> float:
-    """Return ``1 - sum(p**2)`` over the classes.
+    """Return the Gini impurity of the labels: ``1 - sum(p**2)`` over the classes.
 
     Parameters
     ----------
-    y, sample_weight
-        As in `entropy`.
+    y : array-like of shape (n_samples,)
+        The labels.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each sample.
 
     Examples
     --------
@@ -164,10 +166,12 @@ def information_gain(
     x : array-like of shape (n_samples,)
         One feature. Text, categories and whole numbers get a branch for each value. Other numbers
         are split in two at their best threshold. Missing values are left out.
-    y, sample_weight
-        As in `entropy`.
+    y : array-like of shape (n_samples,)
+        The labels.
     threshold : float, default=None
-        Split a numeric feature at this value.
+        Split a numeric feature in two at this value.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each sample.
 
     Examples
     --------
@@ -185,8 +189,15 @@ def conditional_entropy(
 
     Parameters
     ----------
-    x, y, threshold, sample_weight
-        As in `information_gain`.
+    x : array-like of shape (n_samples,)
+        One feature. Text, categories and whole numbers get a branch for each value. Other numbers
+        are split in two at their best threshold. Missing values are left out.
+    y : array-like of shape (n_samples,)
+        The labels.
+    threshold : float, default=None
+        Split a numeric feature in two at this value.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each sample.
 
     Examples
     --------
@@ -204,8 +215,20 @@ def threshold_gains(
 
     Parameters
     ----------
-    x, y, sample_weight
-        As in `information_gain`.
+    x : array-like of shape (n_samples,)
+        One numeric feature. Missing values are left out, and the gains are multiplied by the
+        fraction of the weight that is known.
+    y : array-like of shape (n_samples,)
+        The labels.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each sample.
+
+    Returns
+    -------
+    thresholds : ndarray of shape (n_values - 1,)
+        The midpoints between neighbouring distinct values, in ascending order.
+    gains : ndarray of shape (n_values - 1,)
+        The information gain of each, in bits.
 
     Examples
     --------
@@ -229,9 +252,13 @@ def intrinsic_value(
 
     Parameters
     ----------
-    x, threshold, sample_weight
-        As in `information_gain`. With no labels to choose it, a threshold must be given for
-        numbers that are not whole.
+    x : array-like of shape (n_samples,)
+        One feature. Text, categories and whole numbers get a branch for each value. Other numbers
+        need a `threshold`. Missing values are left out.
+    threshold : float, default=None
+        Split a numeric feature in two at this value.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each sample.
 
     Examples
     --------
@@ -254,8 +281,15 @@ def gain_ratio(
 
     Parameters
     ----------
-    x, y, threshold, sample_weight
-        As in `information_gain`.
+    x : array-like of shape (n_samples,)
+        One feature. Text, categories and whole numbers get a branch for each value. Other numbers
+        are split in two at their best threshold. Missing values are left out.
+    y : array-like of shape (n_samples,)
+        The labels.
+    threshold : float, default=None
+        Split a numeric feature in two at this value.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each sample.
 
     Examples
     --------
@@ -270,14 +304,21 @@ def gain_ratio(
 def gini_index(
     x: ArrayLike, y: ArrayLike, *, threshold: float | None = None, sample_weight: Any = None
 ) -> float:
-    """Return the mean `gini` of y in the branches of x.
+    """Return the mean Gini impurity of y in the branches of x.
 
     For one value against the rest, pass ``x == value``.
 
     Parameters
     ----------
-    x, y, threshold, sample_weight
-        As in `information_gain`.
+    x : array-like of shape (n_samples,)
+        One feature. Text, categories and whole numbers get a branch for each value. Other numbers
+        are split in two at their best threshold. Missing values are left out.
+    y : array-like of shape (n_samples,)
+        The labels.
+    threshold : float, default=None
+        Split a numeric feature in two at this value.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each sample.
 
     Examples
     --------

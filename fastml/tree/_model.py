@@ -90,9 +90,27 @@ class TreeModel(Prunable, KeepsTables):
         y_val: ArrayLike | None = None,
         sample_weight_val: ArrayLike | None = None,
     ) -> Self:
-        """Grow the tree and prune it. `X_val` and `y_val` are a validation set for `pruning`.
+        """Grow the tree, and prune it.
 
-        Input is always checked, whatever `check_input` says.
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            Numbers, text or categories, with any missing values, but no infinity. Only CART trees
+            take a sparse matrix.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The labels for a classifier, or numbers for a regressor. Only CART trees take several
+            outputs.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample. One of weight zero is left out.
+        check_input : bool, default=True
+            Has no effect: X is always checked.
+        X_val : array-like of shape (n_val, n_features), default=None
+            A validation set, for a `pruning` of "pre", "reduced_error" or "cost_complexity". None
+            holds out a part of X, or cross-validates.
+        y_val : array-like of shape (n_val,) or (n_val, n_outputs), default=None
+            The targets of the validation set.
+        sample_weight_val : array-like of shape (n_val,), default=None
+            The weights of the validation set.
         """
         check_rows_fit(X)
         matrix = self._checked(self._learn_columns(X, self.categorical_features))
@@ -148,7 +166,23 @@ class TreeModel(Prunable, KeepsTables):
     def cost_complexity_pruning_path(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Bunch:
-        """Return the `ccp_alphas` at which the full tree loses a subtree, and its `impurities`."""
+        """Return the steps of cost-complexity pruning, from the full tree to its root.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples to grow an unpruned tree on. The estimator itself is not changed.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Their targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample. One of weight zero is left out.
+
+        Returns
+        -------
+        Bunch
+            `ccp_alphas` has the values of α at which the tree loses a subtree, in ascending order,
+            and `impurities` the total impurity of its leaves at each.
+        """
         unpruned = clone(self).set_params(ccp_alpha=0.0, pruning=None).fit(X, y, sample_weight)
         path = pruning.weakest_links(unpruned._fitted_nodes())
         return Bunch(ccp_alphas=path.alphas, impurities=path.impurities)

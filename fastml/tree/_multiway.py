@@ -157,22 +157,61 @@ class ID3Classifier(MultiwayTreeModel):
     ----------
     min_gain : float, default=0.0
         The minimum information gain of a split, in bits.
-    max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
-        As in `DecisionTreeClassifier`, where a divided sample counts by its fraction. Two of a
-        split's branches must be large enough to be leaves.
-    categorical_features
-        As in `DecisionTreeClassifier`. A feature may have up to 1,000 categories.
-    class_weight, ccp_alpha, pruning, validation_fraction, cv, leaf_cost, significance
-        As in `DecisionTreeClassifier`.
-    random_state, n_jobs, verbose
-        As in `DecisionTreeClassifier`. Threads rank the features and predict; growing takes one.
+    max_depth : int, default=None
+        The maximum depth. None sets no limit.
+    min_samples_split : int or float, default=2
+        The minimum number of samples in a node that is split. A float is a fraction of all the
+        samples. A sample that was divided among branches counts by its fraction.
+    min_samples_leaf : int or float, default=1
+        The minimum number of samples in at least two of a split's branches. A float is a fraction
+        of all the samples.
+    min_weight_fraction_leaf : float, default=0.0
+        The minimum fraction of the total sample weight in at least two of a split's branches.
+    class_weight : dict or "balanced", default=None
+        Multiplies the sample weights by class. "balanced" is inversely proportional to the classes'
+        frequencies.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that get a branch for each category, of up to 1,000: as indices, names or a
+        mask. "from_dtype" takes those of a category dtype or of text.
+    ccp_alpha : float, default=0.0
+        Cost-complexity pruning keeps the subtree of least ``impurity + ccp_alpha * n_leaves``.
+    pruning : {"pre", "reduced_error", "cost_complexity", "entropy", "mdl", "chi2"}, default=None
+        "pre" keeps a split, and "reduced_error" removes one, only if that strictly lowers the error
+        on a validation set. "cost_complexity" chooses `ccp_alpha_` by such a set or by `cv`.
+        "entropy" minimises ``weight * entropy + leaf_cost * n_leaves``, "mdl" the description
+        length, and "chi2" stops at splits that are not significant. These three treat weights as
+        counts of samples.
+    validation_fraction : float, default=0.25
+        The fraction of each class that "pre" and "reduced_error" hold out if there is no `X_val`.
+    cv : int, splitter or iterable, default=5
+        The folds of "cost_complexity" if there is no `X_val`. An int gives shuffled folds.
+    leaf_cost : float, default=4.0
+        The cost of a leaf under ``pruning="entropy"``, in bits.
+    significance : float, default=0.05
+        The maximum p-value of a split under ``pruning="chi2"``.
+    random_state : int, RandomState or None, default=None
+        Draws the samples that `pruning` holds out.
+    n_jobs : int, default=None
+        The number of threads that rank the features and predict. None is all. Growing takes one.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
-    classes_, n_classes_, n_outputs_, feature_importances_, ccp_alpha_
-        As in `DecisionTreeClassifier`.
-    n_features_in_, feature_names_in_
-        As in `DecisionTreeClassifier`.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's fraction of the total impurity decrease.
+    ccp_alpha_ : float
+        The α that the tree was pruned at.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_classes_ : int
+        The number of classes.
+    n_outputs_ : int
+        The number of outputs in y, which is 1.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -207,29 +246,78 @@ class ID3Classifier(MultiwayTreeModel):
 
 
 class C45Classifier(MultiwayTreeModel):
-    """Quinlan's C4.5: `ID3Classifier`, but by the gain ratio.
+    """Quinlan's C4.5: split on the feature of greatest gain ratio. Ties go to the first.
 
     The gain ratio is the information gain divided by the intrinsic value: the entropy of the
-    branches' weights, among the samples whose values are known. A numeric feature's threshold is
-    the one of greatest gain.
+    branches' weights, among the samples whose values are known.
+
+    A categorical feature gets one branch for each category, and a branch with no training samples
+    predicts as its parent does. A numeric feature is split at its threshold of greatest gain, and
+    may be split again. A feature's gain is multiplied by the fraction of the weight whose values
+    are known. A sample whose value is missing or unseen goes down every branch with a fraction of
+    its weight, in `fit` and in `predict`.
 
     Parameters
     ----------
     average_gain_filter : bool, default=True
         Choose among the features whose gain is at least the mean of those that can split the node.
-    min_gain, max_depth, min_samples_split, min_samples_leaf, class_weight, categorical_features
-        As in `ID3Classifier`.
-    ccp_alpha, pruning, validation_fraction, cv, leaf_cost, significance
-        As in `ID3Classifier`.
-    min_weight_fraction_leaf, random_state, n_jobs, verbose
-        As in `ID3Classifier`.
+    min_gain : float, default=0.0
+        The minimum information gain of a split, in bits.
+    max_depth : int, default=None
+        The maximum depth. None sets no limit.
+    min_samples_split : int or float, default=2
+        The minimum number of samples in a node that is split. A float is a fraction of all the
+        samples. A sample that was divided among branches counts by its fraction.
+    min_samples_leaf : int or float, default=1
+        The minimum number of samples in at least two of a split's branches. A float is a fraction
+        of all the samples.
+    min_weight_fraction_leaf : float, default=0.0
+        The minimum fraction of the total sample weight in at least two of a split's branches.
+    class_weight : dict or "balanced", default=None
+        Multiplies the sample weights by class. "balanced" is inversely proportional to the classes'
+        frequencies.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that get a branch for each category, of up to 1,000: as indices, names or a
+        mask. "from_dtype" takes those of a category dtype or of text.
+    ccp_alpha : float, default=0.0
+        Cost-complexity pruning keeps the subtree of least ``impurity + ccp_alpha * n_leaves``.
+    pruning : {"pre", "reduced_error", "cost_complexity", "entropy", "mdl", "chi2"}, default=None
+        "pre" keeps a split, and "reduced_error" removes one, only if that strictly lowers the error
+        on a validation set. "cost_complexity" chooses `ccp_alpha_` by such a set or by `cv`.
+        "entropy" minimises ``weight * entropy + leaf_cost * n_leaves``, "mdl" the description
+        length, and "chi2" stops at splits that are not significant. These three treat weights as
+        counts of samples.
+    validation_fraction : float, default=0.25
+        The fraction of each class that "pre" and "reduced_error" hold out if there is no `X_val`.
+    cv : int, splitter or iterable, default=5
+        The folds of "cost_complexity" if there is no `X_val`. An int gives shuffled folds.
+    leaf_cost : float, default=4.0
+        The cost of a leaf under ``pruning="entropy"``, in bits.
+    significance : float, default=0.05
+        The maximum p-value of a split under ``pruning="chi2"``.
+    random_state : int, RandomState or None, default=None
+        Draws the samples that `pruning` holds out.
+    n_jobs : int, default=None
+        The number of threads that rank the features and predict. None is all. Growing takes one.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
-    classes_, n_classes_, n_outputs_, feature_importances_, ccp_alpha_
-        As in `DecisionTreeClassifier`.
-    n_features_in_, feature_names_in_
-        As in `DecisionTreeClassifier`.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's fraction of the total impurity decrease.
+    ccp_alpha_ : float
+        The α that the tree was pruned at.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_classes_ : int
+        The number of classes.
+    n_outputs_ : int
+        The number of outputs in y, which is 1.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------

@@ -37,22 +37,68 @@ class ObliqueTreeClassifier(TreeClassifierMixin, BinaryTreeModel):
 
     Parameters
     ----------
+    criterion : {"gini", "entropy", "log_loss", "error"}, default="gini"
+        The impurity. "log_loss" is "entropy", in bits. "error" is the weighted misclassification
+        rate.
     max_terms : int, default=64
         The maximum number of features in a combination: those that covary most with the class.
-    criterion, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
-        As in `DecisionTreeClassifier`.
-    min_impurity_decrease, class_weight, categorical_features, ccp_alpha, pruning
-        As in `DecisionTreeClassifier`.
-    validation_fraction, cv, leaf_cost, significance, random_state, n_jobs, verbose
-        As in `DecisionTreeClassifier`. Threads rank the features and predict; growing takes one.
+    max_depth : int, default=None
+        The maximum depth. None sets no limit.
+    min_samples_split : int or float, default=2
+        The minimum number of samples in a node that is split. A float is a fraction of all the
+        samples.
+    min_samples_leaf : int or float, default=1
+        The minimum number of samples in a leaf. A float is a fraction of all the samples.
+    min_weight_fraction_leaf : float, default=0.0
+        The minimum fraction of the total sample weight in a leaf.
+    min_impurity_decrease : float, default=0.0
+        The minimum impurity decrease of a split, times its node's fraction of the total weight.
+    class_weight : dict or "balanced", default=None
+        Multiplies the sample weights by class. "balanced" is inversely proportional to the classes'
+        frequencies.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
+        those of a category dtype or of text. An unseen category goes where missing values do.
+    ccp_alpha : float, default=0.0
+        Cost-complexity pruning keeps the subtree of least ``impurity + ccp_alpha * n_leaves``.
+    pruning : {"pre", "reduced_error", "cost_complexity", "entropy", "mdl", "chi2"}, default=None
+        "pre" keeps a split, and "reduced_error" removes one, only if that strictly lowers the error
+        on a validation set. "cost_complexity" chooses `ccp_alpha_` by such a set or by `cv`.
+        "entropy" minimises ``weight * entropy + leaf_cost * n_leaves``, "mdl" the description
+        length, and "chi2" stops at splits that are not significant. These three treat weights as
+        counts of samples.
+    validation_fraction : float, default=0.25
+        The fraction of each class that "pre" and "reduced_error" hold out if there is no `X_val`.
+    cv : int, splitter or iterable, default=5
+        The folds of "cost_complexity" if there is no `X_val`. An int gives shuffled folds.
+    leaf_cost : float, default=4.0
+        The cost of a leaf under ``pruning="entropy"``, in bits.
+    significance : float, default=0.05
+        The maximum p-value of a split under ``pruning="chi2"``.
+    random_state : int, RandomState or None, default=None
+        Draws the samples that `pruning` holds out.
+    n_jobs : int, default=None
+        The number of threads that rank the features and predict. None is all. Growing takes one.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
     feature_importances_ : ndarray of shape (n_features,)
-        A combination's impurity decrease is divided among its features, in proportion to the
-        squares of its standardised coefficients.
-    classes_, n_classes_, n_outputs_, ccp_alpha_, n_features_in_, feature_names_in_
-        As in `DecisionTreeClassifier`.
+        Each feature's fraction of the total impurity decrease. That of a combination is divided
+        among its features, in proportion to the squares of its standardised coefficients.
+    ccp_alpha_ : float
+        The α that the tree was pruned at.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_classes_ : int
+        The number of classes.
+    n_outputs_ : int
+        The number of outputs in y, which is 1.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------

@@ -94,15 +94,17 @@ def export_text(
     ----------
     decision_tree : estimator
         Any fitted tree or gradient booster, of fastml or of scikit-learn. A booster's leaves are
-        shown times the learning rate, and those of its first round plus the baseline. So the
-        values of a sample's leaves add up to its raw prediction.
+        shown times the learning rate, and those of its first round plus the baseline. So the values
+        of a sample's leaves add up to its raw prediction.
     tree_index : int, default=None
         Which of a booster's trees to show. They are numbered round by round, and within a round by
         class. None shows all.
-    feature_names, class_names : array-like, default=None
-        Names to use in place of the data's own.
+    feature_names : array-like of shape (n_features,), default=None
+        Names to use in place of those of the training data.
+    class_names : array-like of shape (n_classes,), default=None
+        Names to use in place of the labels, in the order of `classes_`.
     max_depth : int or None, default=10
-        Deeper splits are left out.
+        Deeper splits are left out. None shows all.
     spacing : int, default=3
         The width of a level.
     decimals : int or None, default=2
@@ -171,9 +173,18 @@ def export_rules(
 
     Parameters
     ----------
-    decision_tree, tree_index, feature_names, class_names
-        As in `export_text`.
-    decimals : int, default=None
+    decision_tree : estimator
+        Any fitted tree or gradient booster, of fastml or of scikit-learn. A booster's leaves are
+        shown times the learning rate, and those of its first round plus the baseline. So the values
+        of a sample's leaves add up to its raw prediction.
+    tree_index : int, default=None
+        Which of a booster's trees to show. They are numbered round by round, and within a round by
+        class. None shows all.
+    feature_names : array-like of shape (n_features,), default=None
+        Names to use in place of those of the training data.
+    class_names : array-like of shape (n_classes,), default=None
+        Names to use in place of the labels, in the order of `classes_`.
+    decimals : int or None, default=None
         The digits after the point. None writes every number exactly.
 
     Examples
