@@ -109,12 +109,15 @@ def _statistics(
     return statistics
 
 
-def boxes_of(model: Any, options: Mapping[str, Any]) -> Iterator[Box]:
-    """Yield the boxes in preorder, under the options of `export_graphviz` or `plot_tree`."""
+def boxes_of(model: Any, options: Mapping[str, Any], labels_leaves: bool = False) -> Iterator[Box]:
+    """Yield the boxes in preorder, under the options of `export_graphviz` or `plot_tree`.
+
+    With `labels_leaves`, a classifier's leaves show their class whatever `class_names` is.
+    """
     class_names = options["class_names"]
-    shows_class = class_names is not None
+    labels_all = class_names is not None
     if isinstance(class_names, bool | np.bool_):
-        shows_class, class_names = bool(class_names), None
+        labels_all, class_names = bool(class_names), None
     model = as_ours(model)
     outline = Outline(model, options["tree_index"], options["feature_names"], class_names, "x[{}]")
     colours = _colours(outline)
@@ -126,14 +129,14 @@ def boxes_of(model: Any, options: Mapping[str, Any]) -> Iterator[Box]:
         if visit.depth == truncated_depth:
             yield Box(visit, ["(...)"], TRUNCATED_COLOUR, edge_label, is_terminal=True)
             continue
-        is_labelled = options["label"] == "all" or (options["label"] == "root" and not visit.depth)
+        shows_names = options["label"] == "all" or (options["label"] == "root" and not visit.depth)
         lines = [outline.heading] if outline.is_boosted and not visit.depth else []
         if options["node_ids"]:
-            lines.append(f"node #{visit.number}" if is_labelled else f"#{visit.number}")
+            lines.append(f"node #{visit.number}" if shows_names else f"#{visit.number}")
         if not visit.is_leaf:
             lines += _split_lines(outline, visit, format_number)
         statistics = _statistics(outline, visit, options, format_number)
-        if outline.is_classifier and shows_class:
+        if outline.is_classifier and (labels_all or (labels_leaves and visit.is_leaf)):
             statistics["class"] = outline.label(visit.node)
-        lines += [f"{name} = {text}" if is_labelled else text for name, text in statistics.items()]
+        lines += [f"{name} = {text}" if shows_names else text for name, text in statistics.items()]
         yield Box(visit, lines, colours[visit.node], edge_label, is_terminal=visit.is_leaf)

@@ -100,12 +100,13 @@ def plot_tree(
     >>> from matplotlib.figure import Figure
     >>> from fastml.tree import DecisionTreeClassifier, plot_tree
     >>> model = DecisionTreeClassifier().fit([[1], [2]], ["no", "yes"])
-    >>> plot_tree(model, ax=Figure().subplots())[0].get_text().splitlines()[0]
-    'x[0] <= 1.5'
+    >>> root, left_leaf, *_ = plot_tree(model, ax=Figure().subplots())
+    >>> root.get_text().splitlines()[0], left_leaf.get_text().splitlines()[-1]
+    ('x[0] <= 1.5', 'class = no')
     """
     options = dict(locals())
     params.check_params("plot_tree", RULES, options)
-    boxes = list(boxes_of(decision_tree, options))
+    boxes = list(boxes_of(decision_tree, options, labels_leaves=class_names is None))
     if ax is None:
         from matplotlib import pyplot
 

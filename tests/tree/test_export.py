@@ -73,6 +73,24 @@ def test_the_users_words_stay_text(kind, tmp_path):
     assert drawn[0].get_text().startswith(NAME)
 
 
+@pytest.mark.parametrize(
+    ("class_names", "expected"),
+    [
+        (None, [None, "$5^^$", "$9"]),
+        (True, ["$9", "$5^^$", "$9"]),
+        (["cheap", "dear"], ["dear", "cheap", "dear"]),
+        (False, [None, None, None]),
+    ],
+)
+def test_the_classes_in_a_plot(class_names, expected):
+    model = tree.DecisionTreeClassifier().fit([[1], [2], [3]], ["$5^^$", "$9", "$9"])
+    figure = Figure()
+    drawn = tree.plot_tree(model, ax=figure.subplots(), class_names=class_names)
+    figure.draw_without_rendering()  # the first label would fail as mathematics
+    texts = [a.get_text() for a in drawn if "\n" in a.get_text()]
+    assert [text.partition("\nclass = ")[2] or None for text in texts] == expected
+
+
 def test_plotted_boxes_do_not_overlap():
     X, y, _ = mixed(300)
     figure = Figure((14, 6))
