@@ -113,8 +113,10 @@ def in_class_order(table: Any, classes: np.ndarray) -> Any:
 
 
 SCORED = """y_true : array-like of shape (n_samples,)
+        The true classes.
     y_score : array-like of shape (n_samples,)
         Higher for samples that are more likely to be positive.
     pos_label : label, default=None
         The positive class. It may be left out if the classes are 0 or −1, and 1.
-    sample_weight : array-like of shape (n_samples,), default=None"""
+    sample_weight : array-like of shape (n_samples,), default=None
+        The samples' weights. None is 1 for each."""

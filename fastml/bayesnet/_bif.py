@@ -33,6 +33,7 @@ def read_bif(file: Any) -> BayesianNetwork:
     Returns
     -------
     BayesianNetwork
+        The network, ready for queries.
 
     Examples
     --------
@@ -98,6 +99,7 @@ def write_bif(network: BayesianNetwork, file: Any) -> None:
     Parameters
     ----------
     network : BayesianNetwork
+        A network that is fitted, or built from tables.
     file : path or open file
         A path that ends in ".gz" is gzipped.
 

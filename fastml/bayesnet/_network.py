@@ -57,8 +57,10 @@ class BayesianNetwork(InferenceMixin, DensityMixin, Estimator):
         "tree" is the Chow-Liu method: the exact optimum with at most one parent for each variable.
     max_parents : int, default=None
         The maximum number of parents of a variable.
-    required_edges, forbidden_edges : list of (parent, child), default=None
-        Edges that the search must keep, and edges that it may not add.
+    required_edges : list of (parent, child), default=None
+        Edges that the search must keep.
+    forbidden_edges : list of (parent, child), default=None
+        Edges that the search may not add.
     tabu_length : int, default=100
         Hill climbing never returns to any of this many latest graphs, and stops after this many
         moves without a better score. 0 is plain hill climbing.
@@ -85,16 +87,20 @@ class BayesianNetwork(InferenceMixin, DensityMixin, Estimator):
     max_table_size : int, default=2**24
         The maximum number of entries of a variable's table, or of one that exact inference needs.
     random_state : int or RandomState, default=None
+        The seed of the search's restarts, and of EM's starts.
     n_jobs : int, default=None
-        The number of threads. None is all that the process may use.
+        The number of threads. None uses all that the process may use.
     verbose : int, default=0
-        Shows progress bars.
+        1 shows progress bars.
 
     Attributes
     ----------
     edges_ : list of (parent, child)
-    states_, parents_ : dict
-        Each variable's list of states, and of parents.
+        The directed acyclic graph.
+    states_ : dict
+        Each variable's list of states.
+    parents_ : dict
+        Each variable's list of parents, in the order of its table's axes.
     bin_edges_ : dict
         The upper edges of each continuous column's bins.
     tables_ : dict
@@ -102,9 +108,11 @@ class BayesianNetwork(InferenceMixin, DensityMixin, Estimator):
     n_parameters_ : int
         The number of free parameters.
     n_iter_ : int
-        The number of iterations of EM.
+        The number of iterations of EM, or 0 if counting was enough.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of variables that are not hidden.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if those are all strings.
 
     Examples
     --------
@@ -209,8 +217,20 @@ class BayesianNetwork(InferenceMixin, DensityMixin, Estimator):
     def from_tables(cls, tables: Mapping[Any, Any], edges: Any = (), states: Any = None) -> Self:
         """Return the network with these conditional probability tables, as if it had been fitted.
 
-        A table has an axis for each parent, in the order of the `edges`, and then its own.
-        Variables that `states` leaves out have the states 0, 1, 2, ...
+        Parameters
+        ----------
+        tables : dict
+            Maps each variable to its table, which has an axis for each parent, in the order of the
+            `edges`, and then its own.
+        edges : list of (parent, child), default=()
+            The directed acyclic graph.
+        states : dict, default=None
+            Maps variables to the lists of their states. The others have the states 0, 1, 2, ...
+
+        Returns
+        -------
+        BayesianNetwork
+            The network, ready for queries.
         """
         declared = dict(states or {})
         edges = check_edges(edges)
@@ -234,10 +254,23 @@ class BayesianNetwork(InferenceMixin, DensityMixin, Estimator):
 
     @fits
     def fit(self, X: Any, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Learn the network from a data frame, an array or a dict of columns.
+        """Learn the tables and, unless `edges` gives it, the graph.
 
-        Each distinct value is a state, except in continuous columns, which are binned. A row of
-        weight w counts as w rows, in the criterion too.
+        Parameters
+        ----------
+        X : data frame, dict of columns or array-like of shape (n_samples, n_features)
+            A column for each variable that is not hidden. An array's variables are named 0, 1, 2,
+            ... Each distinct value is a state, except in continuous columns, which are binned. None
+            and NaN are missing values.
+        y : None, default=None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A row of weight w counts as w rows, in the criterion too.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         columns = factorized(X)
         weight = check_sample_weight(sample_weight, count_rows(columns))
@@ -345,17 +378,44 @@ class BayesianNetwork(InferenceMixin, DensityMixin, Estimator):
         return [(names[v], names[u]) for v in range(len(graph)) for u in sorted(graph[v]) if u > v]
 
     def markov_blanket(self, variables: Any) -> list[Any]:
-        """Return some variables' parents, children, and children's other parents."""
+        """Return some variables' parents, children, and children's other parents.
+
+        Parameters
+        ----------
+        variables : name or list of names
+            The variables whose blanket is wanted.
+        """
         model, parents = self._graph()
         return model.neighbours(dags.moral_graph(parents, range(len(parents))), variables)
 
     def is_separated(self, first: Any, second: Any, given: Any = ()) -> bool:
-        """Return whether two sets of variables are d-separated by the given ones."""
+        """Return whether two sets of variables are d-separated by the given ones.
+
+        Parameters
+        ----------
+        first, second : name or list of names
+            The two sets of variables.
+        given : name or list of names, default=()
+            The observed variables.
+        """
         model, parents = self._graph()
         return dags.is_d_separated(parents, *map(model.indices_of, (first, second, given)))
 
     def sample(self, n_samples: int = 1, *, random_state: Any = None) -> dict[Any, np.ndarray]:
-        """Draw independent samples by ancestral sampling, and return each variable's states."""
+        """Draw independent samples by ancestral sampling.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of samples.
+        random_state : int or RandomState, default=None
+            The seed of the draws.
+
+        Returns
+        -------
+        dict
+            Maps each variable to an array of its states, of shape (n_samples,).
+        """
         params.check_params("sample", SAMPLING_RULES, locals())
         model = self._named_model()
         seed = params.draw_seed(random_state)
@@ -385,7 +445,16 @@ class BayesianNetwork(InferenceMixin, DensityMixin, Estimator):
         return inference.infer_rows(codes, LOG_PARTITION, n_jobs=self.n_jobs).log_partition
 
     def score(self, X: Any, y: None = None) -> float:
-        """Return the mean log-likelihood."""
+        """Return the mean log-likelihood.
+
+        Parameters
+        ----------
+        X : data frame, dict of columns or array-like of shape (n_samples, n_features)
+            The rows. A frame or a dict may have any of the variables, by name. Missing values and
+            absent variables are summed out.
+        y : None, default=None
+            Ignored.
+        """
         return float(self.score_samples(X).mean())
 
     def aic(self, X: Any) -> float:
@@ -398,7 +467,21 @@ class BayesianNetwork(InferenceMixin, DensityMixin, Estimator):
         return float(-2 * scores.sum() + self.n_parameters_ * np.log(len(scores)))
 
     def predict_proba(self, X: Any, variable: Any) -> Floats:
-        """Return the probability of each of a variable's states, given each row's other values."""
+        """Return the probability of each of a variable's states, given each row's other values.
+
+        Parameters
+        ----------
+        X : data frame, dict of columns or array-like of shape (n_samples, n_features)
+            The rows. A frame or a dict may have any of the variables, by name. Missing values and
+            absent variables are summed out.
+        variable : name
+            The variable to predict. If X has a column for it, that is ignored.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_states)
+            The columns are in the order of ``states_[variable]``.
+        """
         codes, inference = self._prepare_rows(X, [variable])
         v = self._model.index_of(variable)
         result = inference.infer_rows(codes, MARGINALS, query_variable=v, n_jobs=self.n_jobs)
@@ -409,6 +492,15 @@ class BayesianNetwork(InferenceMixin, DensityMixin, Estimator):
         return result.marginals
 
     def predict(self, X: Any, variable: Any) -> np.ndarray:
-        """Return a variable's most probable state, given each row's other values."""
+        """Return a variable's most probable state, given each row's other values.
+
+        Parameters
+        ----------
+        X : data frame, dict of columns or array-like of shape (n_samples, n_features)
+            The rows. A frame or a dict may have any of the variables, by name. Missing values and
+            absent variables are summed out.
+        variable : name
+            The variable to predict. If X has a column for it, that is ignored.
+        """
         codes = self.predict_proba(X, variable).argmax(axis=1)
         return states_as_array(self.states_[variable])[codes]

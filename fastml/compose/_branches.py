@@ -184,17 +184,60 @@ class OpeningOnce(ColumnTransformer, auto_wrap_output_keys=None):  # type: ignor
         return super()._hstack(Xs, n_samples=n_samples)
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
-        """Fit each transformer on its columns."""
+        """Fit each transformer on its columns.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
+            The table. Only a frame's columns can be chosen by name.
+        y : array-like of shape (n_samples,), default=None
+            The targets, for transformers that need them.
+        **params : dict
+            Metadata for the transformers. It needs scikit-learn's metadata routing.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         super().fit(X, y, **params)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
-        """Fit each transformer on its columns, and return their outputs side by side."""
+        """Fit each transformer on its columns, and return their outputs side by side.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
+            The table. Only a frame's columns can be chosen by name.
+        y : array-like of shape (n_samples,), default=None
+            The targets, for transformers that need them.
+        **params : dict
+            Metadata for the transformers. It needs scikit-learn's metadata routing.
+
+        Returns
+        -------
+        ndarray, sparse matrix or data frame of shape (n_samples, n_features_out)
+            The outputs, in the order of the transformers.
+        """
         X, y, *values = compute_together(X=X, y=y, **params)
         return super().fit_transform(X, y, **dict(zip(params, values, strict=True)))
 
     def transform(self, X: Any, **params: Any) -> Any:
-        """Return the transformers' outputs side by side."""
+        """Return the transformers' outputs side by side.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_samples, n_features)
+            The table. A frame's columns may be in another order than in training.
+        **params : dict
+            Metadata for the transformers. It needs scikit-learn's metadata routing.
+
+        Returns
+        -------
+        ndarray, sparse matrix or data frame of shape (n_samples, n_features_out)
+            The outputs, in the order of the transformers.
+        """
         if _dask.is_dask(X):
             check_is_fitted(self)
             if not params:

@@ -45,8 +45,10 @@ class ColumnTransformer(OpeningOnce):
         Whether the output is sparse.
     output_indices_ : dict of slices
         The columns of the output that each transformer writes.
-    n_features_in_, feature_names_in_
-        The number of features, and their names if X had any.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------
@@ -70,10 +72,26 @@ def make_column_transformer(
 
     Parameters
     ----------
-    transformers : (transformer, columns)
-        Each transformer, or "drop" or "passthrough", and the columns that it takes.
-    remainder, sparse_threshold, n_jobs, verbose, verbose_feature_names_out
-        As in `ColumnTransformer`.
+    *transformers : tuples of (transformer, columns)
+        Each transformer, or "drop" or "passthrough", and the columns that it takes: names,
+        positions, a slice, a mask, or a function of X.
+    remainder : "drop", "passthrough" or a transformer, default="drop"
+        What becomes of the other columns.
+    sparse_threshold : float, default=0.3
+        The output is sparse if any transformer's is, and less than this fraction of it is stored.
+    n_jobs : int, default=None
+        The threads that read the columns and write the output, where None takes all cores. For
+        other libraries' transformers it is joblib's number of processes, where None is 1.
+    verbose : bool, default=False
+        Print how long each transformer takes to fit. They are then fitted one by one.
+    verbose_feature_names_out : bool, str or callable, default=True
+        Whether an output's name starts with its transformer's. A format string or a function of
+        `transformer_name` and `feature_name` gives any other name.
+
+    Returns
+    -------
+    ColumnTransformer
+        The unfitted transformer.
 
     Examples
     --------

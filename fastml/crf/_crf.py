@@ -38,26 +38,47 @@ class CRF(FittedFeatures):
         Both minimise the same loss, and both are run by L-BFGS.
     min_freq : float, default=None
         Features whose absolute values sum to less than this are dropped. None means 0.
-    all_possible_states, all_possible_transitions : bool, default=None
-        Whether the pairs of an attribute and a label, or of two labels, that never occur in the
-        training data also get weights.
-    c1, c2 : float, default=None
-        The L1 and L2 penalties in the loss −ln P(y | X) + c1·Σ|w| + c2·Σw². None means 0 and 1.
-    max_iterations, num_memories, max_linesearch : int, default=None
-        The maximum numbers of iterations, of L-BFGS correction pairs, and of trials in a line
-        search. None means 10,000, 6 and 20.
-    epsilon, period, delta : float, int and float, default=None
-        Training stops when the gradient's norm is at most `epsilon` times that of the weights, or
-        when `period` iterations lower the loss by less than the fraction `delta`. None means 1e-5,
-        10 and 1e-5.
-    linesearch, calibration_eta, calibration_rate, calibration_samples, keep_tempfiles
-        Hints to CRFsuite's solvers, which are validated and have no effect.
-    calibration_candidates, calibration_max_trials
-        Further hints that have no effect.
-    pa_type, c, error_sensitive, averaging, variance, gamma, model_filename, trainer_cls
-        Must be None. They belong to CRFsuite's online algorithms and its files.
+    all_possible_states : bool, default=None
+        Whether the pairs of an attribute and a label that never occur together in the training data
+        also get weights. None means False.
+    all_possible_transitions : bool, default=None
+        Whether the pairs of labels that are never neighbours in the training data also get weights.
+        None means False.
+    c1 : float, default=None
+        The L1 penalty in the loss ``−ln P(y | X) + c1·Σ|w| + c2·Σw²``. None means 0.
+    c2 : float, default=None
+        The L2 penalty in that loss. None means 1.
+    max_iterations : int, default=None
+        The maximum number of iterations. None means 10,000.
+    num_memories : int, default=None
+        The number of correction pairs that L-BFGS keeps. None means 6.
+    epsilon : float, default=None
+        Training stops when the gradient's norm is at most this times that of the weights. None
+        means 1e-5.
+    period : int, default=None
+        The number of iterations over which `delta` is measured. None means 10, and 0 turns that
+        test off.
+    delta : float, default=None
+        Training also stops when `period` iterations lower the loss by less than this fraction. None
+        means 1e-5.
+    linesearch : {"MoreThuente", "Backtracking", "StrongBacktracking"}, default=None
+        CRFsuite's choice of line search. It has no effect.
+    max_linesearch : int, default=None
+        The maximum number of trials in a line search. None means 20.
+    calibration_eta, calibration_rate : float, default=None
+        They tune the learning rate of CRFsuite's SGD, and have no effect.
+    calibration_samples, calibration_candidates, calibration_max_trials : int, default=None
+        They limit the work of that tuning, and have no effect.
+    pa_type, c, error_sensitive, averaging, variance, gamma : None, default=None
+        They must be None, because they belong to CRFsuite's online algorithms.
     verbose : bool, default=False
         Whether to show a progress bar.
+    model_filename : None, default=None
+        It must be None, because no CRFsuite file is written. Use `fastml.save` or pickle.
+    keep_tempfiles : bool, default=False
+        It has no effect, because there are no temporary files.
+    trainer_cls : None, default=None
+        It must be None, because CRFsuite's trainer is not used.
     edge_attributes : "all" or list, default=None
         The attributes that also get weights for pairs of the previous label and the label: the
         features t(y_prev, y, x, i). ``"word"`` includes ``word:a``. For a matrix, list columns.
@@ -69,17 +90,24 @@ class CRF(FittedFeatures):
     ----------
     classes_ : list
         The labels, in order of first appearance.
-    state_features_, transition_features_, edge_features_ : dict
-        The nonzero weights, keyed by (attribute, label), by (previous label, label), and by
-        (attribute, previous label, label).
-    attributes_, num_attributes_ : list and int
-        The attributes that have such a weight, and their number.
+    state_features_ : dict
+        The nonzero weights of the state features, keyed by (attribute, label).
+    transition_features_ : dict
+        The nonzero weights of the transitions, keyed by (previous label, label).
+    edge_features_ : dict
+        The nonzero weights of the edge features, keyed by (attribute, previous label, label).
+    attributes_ : list
+        The attributes that have a nonzero weight.
+    num_attributes_ : int
+        The number of those attributes.
     training_log_ : Bunch
         `iterations` has a dict for each iteration, and `last_iteration` is the last of them.
     size_ : int
         The size of the features and their weights, in bytes.
-    n_features_in_, feature_names_in_
-        The number of attributes in the training data, and their names if X was a data frame.
+    n_features_in_ : int
+        The number of attributes in the training data.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X was one data frame.
 
     Examples
     --------
@@ -220,7 +248,29 @@ class CRF(FittedFeatures):
         lengths: ArrayLike | None = None,
         lengths_dev: ArrayLike | None = None,
     ) -> Self:
-        """Train on labelled sequences. The accuracy on `X_dev` is recorded in `training_log_`."""
+        """Train on labelled sequences.
+
+        Parameters
+        ----------
+        X : list of sequences of tokens, or matrix of shape (n_tokens, n_features)
+            A token is a dict or a list of strings, and a sequence may be a data frame. A matrix may
+            be dense, sparse or a frame, and holds the sequences end to end.
+        y : list of lists of labels
+            A label for each token of each sequence. With a matrix, it may be one flat list.
+        X_dev : list of sequences of tokens, or matrix, default=None
+            Held-out sequences, whose accuracy in each iteration is recorded in `training_log_`.
+        y_dev : list of lists of labels, default=None
+            The labels of `X_dev`.
+        lengths : array-like of shape (n_sequences,), default=None
+            Only for a matrix: the number of rows of each sequence. None is one sequence.
+        lengths_dev : array-like of shape (n_dev_sequences,), default=None
+            The number of rows of each sequence of `X_dev`, if that is a matrix.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         if (X_dev is None) != (y_dev is None):
             raise ValueError("Pass both X_dev and y_dev to use the holdout data")
         vocabulary = Vocabulary()
@@ -274,6 +324,13 @@ class CRF(FittedFeatures):
         """Return the most probable labels of each sequence, by Viterbi.
 
         For a matrix, return one label for each row.
+
+        Parameters
+        ----------
+        X : list of sequences of tokens, or matrix of shape (n_tokens, n_features)
+            The sequences, in the form that `fit` was given.
+        lengths : array-like of shape (n_sequences,), default=None
+            Only for a matrix: the number of rows of each sequence. None is one sequence.
         """
         labels, lengths = self._predict_labels(X, lengths)
         if is_matrix(X):
@@ -282,7 +339,13 @@ class CRF(FittedFeatures):
         return split_by_sequence(labels, lengths)
 
     def predict_single(self, xseq: Any) -> list[Any]:
-        """Return the most probable labels of one sequence."""
+        """Return the most probable labels of one sequence.
+
+        Parameters
+        ----------
+        xseq : list of tokens, or matrix of shape (n_tokens, n_features)
+            The sequence.
+        """
         labels, _ = self._predict_labels(xseq if is_matrix(xseq) else [xseq], None)
         return labels
 
@@ -293,18 +356,41 @@ class CRF(FittedFeatures):
         """Return a dict of the labels' marginal probabilities for each token, by forward-backward.
 
         For a matrix, return an array of shape (n_tokens, n_classes).
+
+        Parameters
+        ----------
+        X : list of sequences of tokens, or matrix of shape (n_tokens, n_features)
+            The sequences, in the form that `fit` was given.
+        lengths : array-like of shape (n_sequences,), default=None
+            Only for a matrix: the number of rows of each sequence. None is one sequence.
         """
         marginals, lengths = self._predict_tokens(inference.posteriors, X, lengths)
         return marginals if is_matrix(X) else split_by_sequence(self._as_dicts(marginals), lengths)
 
     def predict_marginals_single(self, xseq: Any) -> list[dict[Any, float]]:
-        """Return a dict of the labels' marginal probabilities for each token of one sequence."""
+        """Return a dict of the labels' marginal probabilities for each token of one sequence.
+
+        Parameters
+        ----------
+        xseq : list of tokens, or matrix of shape (n_tokens, n_features)
+            The sequence.
+        """
         X = xseq if is_matrix(xseq) else [xseq]
         marginals, _ = self._predict_tokens(inference.posteriors, X, None)
         return self._as_dicts(marginals)
 
     def score(self, X: Any, y: Any, *, lengths: ArrayLike | None = None) -> float:
-        """Return the token accuracy: the fraction of the tokens that get the correct label."""
+        """Return the token accuracy: the fraction of the tokens that get the correct label.
+
+        Parameters
+        ----------
+        X : list of sequences of tokens, or matrix of shape (n_tokens, n_features)
+            The sequences, in the form that `fit` was given.
+        y : list of lists of labels
+            A label for each token of each sequence. With a matrix, it may be one flat list.
+        lengths : array-like of shape (n_sequences,), default=None
+            Only for a matrix: the number of rows of each sequence. None is one sequence.
+        """
         y_pred, lengths = self._predict_labels(X, lengths)
         y_true = flatten_labels(y, lengths, is_matrix(X))
         n_correct = sum(a == b for a, b in zip(y_pred, y_true, strict=True))

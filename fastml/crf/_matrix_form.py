@@ -68,7 +68,7 @@ def path_score(
     Parameters
     ----------
     potentials : array-like of shape (n_positions, n_labels, n_labels)
-        `potentials[i, a, b]` is the potential of label b at position i, after label a.
+        ``potentials[i, a, b]`` is the potential of label b at position i, after label a.
     path : array-like of shape (n_positions,)
         The label at each position, numbered from 0.
     start : int, default=0
@@ -105,8 +105,14 @@ def log_partition(
 
     Parameters
     ----------
-    potentials, start, stop, log
-        As in `path_score`.
+    potentials : array-like of shape (n_positions, n_labels, n_labels)
+        ``potentials[i, a, b]`` is the potential of label b at position i, after label a.
+    start : int, default=0
+        The label before the first position.
+    stop : int, default=None
+        The label after the last position. If it is given, one more matrix leads into it.
+    log : bool, default=False
+        Whether the potentials are given as their logarithms, which are sums of weighted features.
 
     Examples
     --------
@@ -131,11 +137,22 @@ def marginals(
 
     Parameters
     ----------
-    potentials, start, stop, log
-        As in `path_score`.
+    potentials : array-like of shape (n_positions, n_labels, n_labels)
+        ``potentials[i, a, b]`` is the potential of label b at position i, after label a.
+    start : int, default=0
+        The label before the first position.
+    stop : int, default=None
+        The label after the last position. If it is given, one more matrix leads into it.
+    log : bool, default=False
+        Whether the potentials are given as their logarithms, which are sums of weighted features.
     pairs : bool, default=False
         Whether to return the marginals of pairs of neighbouring labels instead, indexed as the
         potentials are.
+
+    Returns
+    -------
+    ndarray of shape (n_positions, n_labels)
+        With `pairs`, the shape is (n_positions, n_labels, n_labels).
 
     Examples
     --------
@@ -168,10 +185,25 @@ def best_path(
 
     Parameters
     ----------
-    potentials, start, stop, log
-        As in `path_score`.
+    potentials : array-like of shape (n_positions, n_labels, n_labels)
+        ``potentials[i, a, b]`` is the potential of label b at position i, after label a.
+    start : int, default=0
+        The label before the first position.
+    stop : int, default=None
+        The label after the last position. If it is given, one more matrix leads into it.
+    log : bool, default=False
+        Whether the potentials are given as their logarithms, which are sums of weighted features.
     return_table : bool, default=False
         Whether also to return δ: the highest score of a path up to each label at each position.
+
+    Returns
+    -------
+    score : float
+        The sum of the best path's log-potentials.
+    path : ndarray of shape (n_positions,)
+        Its labels.
+    table : ndarray of shape (n_positions, n_labels)
+        δ, only with `return_table`.
 
     Examples
     --------

@@ -286,7 +286,20 @@ class HiddenMarkovModel(Estimator):
     ) -> Self:
         """Estimate the parameters by Baum-Welch or, given each step's state, by counting.
 
-        X holds the sequences end to end, and `lengths` holds their lengths.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The sequences end to end, with a row for each step: one column of symbols for
+            `CategoricalHMM`, and dense numbers for `GaussianHMM`. NaN is a missing value.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps of each sequence. None is one sequence.
+        states : array-like of shape (n_samples,), default=None
+            The known state of every step, from 0 to ``n_components - 1``.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         check_concatenated(X, lengths)
         self.__dict__.pop("feature_names_in_", None)
@@ -309,17 +322,40 @@ class HiddenMarkovModel(Estimator):
         return self
 
     def score(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
-        """Return the log-likelihood of all the sequences. It is −inf if one is impossible."""
+        """Return the log-likelihood of all the sequences. It is −inf if one is impossible.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The sequences end to end, with a row for each step.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps of each sequence. None is one sequence.
+        """
         return self._infer(inference.log_likelihood, X, lengths)
 
     def score_samples(self, X: ArrayLike, lengths: ArrayLike | None = None) -> tuple[float, Floats]:
-        """Return the log-likelihood and the posteriors, as `score` and `predict_proba` do."""
+        """Return the log-likelihood of all the sequences, and each step's posterior of each state.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The sequences end to end, with a row for each step.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps of each sequence. None is one sequence.
+        """
         return self._infer(inference.posteriors, X, lengths)
 
     def predict_proba(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
         """Return the posterior of each state at each step, by forward-backward.
 
         An observation that is impossible under the model is treated as missing.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The sequences end to end, with a row for each step.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps of each sequence. None is one sequence.
         """
         return self.score_samples(X, lengths)[1]
 
@@ -328,7 +364,15 @@ class HiddenMarkovModel(Estimator):
     ) -> tuple[float, Ints]:
         """Return the log-probability and the states of the most probable path, by Viterbi.
 
-        For "map", return the expected number of correct states, and each step's most probable one.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The sequences end to end, with a row for each step.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps of each sequence. None is one sequence.
+        algorithm : {"viterbi", "map"}, default=None
+            "map" gives the expected number of correct states, and each step's most probable one.
+            None is the model's `algorithm`.
         """
         params.check_params("decode", {"algorithm": DECODERS | params.NONE}, locals())
         if (algorithm or self.algorithm) == "viterbi":
@@ -337,19 +381,51 @@ class HiddenMarkovModel(Estimator):
         return float(posteriors.max(axis=1).sum()), posteriors.argmax(axis=1)
 
     def predict(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Ints:
-        """Return the states that `decode` finds."""
+        """Return the most probable state of each step, by the model's `algorithm`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The sequences end to end, with a row for each step.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps of each sequence. None is one sequence.
+        """
         return self.decode(X, lengths)[1]
 
     def log_forward(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
-        """Return ln αₜ(i), the log-probability of the observations up to t and of state i at t."""
+        """Return ln αₜ(i), the log-probability of the observations up to t and of state i at t.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The sequences end to end, with a row for each step.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps of each sequence. None is one sequence.
+        """
         return self._infer(inference.log_alpha, X, lengths)
 
     def log_viterbi(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
-        """Return ln δₜ(i), which is like `log_forward` but counts only the best path to state i."""
+        """Return ln δₜ(i), the log-probability of the best path that ends in state i at step t.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The sequences end to end, with a row for each step.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps of each sequence. None is one sequence.
+        """
         return self._infer(inference.log_delta, X, lengths)
 
     def log_backward(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
-        """Return ln βₜ(i), the log-probability of the observations after t, given state i at t."""
+        """Return ln βₜ(i), the log-probability of the observations after t, given state i at t.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The sequences end to end, with a row for each step.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps of each sequence. None is one sequence.
+        """
         parameters, observations, plan = self._prepare_inference(X, lengths)
         # β is the forward recursion in reversed time, before each step's own emission.
         chain = make_chain(np.zeros(self.n_components), safe_log(parameters.transition).T)
@@ -361,7 +437,24 @@ class HiddenMarkovModel(Estimator):
     def sample(
         self, n_samples: int = 1, random_state: Any = None, currstate: int | None = None
     ) -> tuple[Any, Ints]:
-        """Return a random sequence and its states, of which the first is `currstate` if given."""
+        """Draw a random sequence.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of steps.
+        random_state : int or RandomState, default=None
+            The seed of the draws. None is the model's `random_state`.
+        currstate : int, default=None
+            The first state. None draws it from `startprob_`.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            The observations.
+        states : ndarray of shape (n_samples,)
+            The states that emitted them.
+        """
         rules = {"n_samples": params.integer(1), "random_state": params.RANDOM_STATE}
         params.check_params("sample", rules, locals())
         start, transition, emission = self._check()
@@ -393,9 +486,25 @@ class HiddenMarkovModel(Estimator):
         return self.n_components**2 - 1 + self._emission_sizes().n_parameters
 
     def aic(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
-        """Return Akaike's information criterion, −2·ln L + 2·parameters. Lower is better."""
+        """Return Akaike's information criterion, −2·ln L + 2·parameters. Lower is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The sequences end to end, with a row for each step.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps of each sequence. None is one sequence.
+        """
         return -2 * self.score(X, lengths) + 2 * self._n_parameters()
 
     def bic(self, X: Any, lengths: ArrayLike | None = None) -> float:
-        """Return the Bayesian information criterion, −2·ln L + parameters·ln n. Lower is better."""
+        """Return the Bayesian information criterion, −2·ln L + parameters·ln n. Lower is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The sequences end to end, with a row for each step.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps of each sequence. None is one sequence.
+        """
         return -2 * self.score(X, lengths) + self._n_parameters() * math.log(len(X))

@@ -35,24 +35,33 @@ class CategoricalHMM(HiddenMarkovModel):
     ----------
     n_components : int, default=1
         The number of states.
-    startprob_prior, transmat_prior, emissionprob_prior : float or array-like, default=1.0
-        The concentrations of Dirichlet priors: 2 adds one to each count. A start or transition
+    startprob_prior : float or array-like of shape (n_components,), default=1.0
+        The concentrations of a Dirichlet prior on the start probabilities: 2 adds one to each
+        count. A probability that is zero stays zero.
+    transmat_prior : float or array-like of shape (n_components, n_components), default=1.0
+        The concentrations of a Dirichlet prior on each state's transition probabilities. A
         probability that is zero stays zero.
+    emissionprob_prior : float or array-like of shape (n_components, n_features), default=1.0
+        The concentrations of a Dirichlet prior on each state's emission probabilities.
     n_features : int, default=None
         The number of symbols. If it is None, `fit` sets it from `emissionprob_` or the data.
     algorithm : {"viterbi", "map"}, default="viterbi"
         What `predict` returns: the most probable path, or each step's most probable state.
     random_state : int or RandomState, default=None
         The seed of the initialisation and of `sample`.
-    n_iter, tol : int and float, default=10 and 0.01
-        The maximum number of Baum-Welch iterations, and the gain in log-likelihood below which it
-        stops. `tol=-inf` runs all the iterations.
+    n_iter : int, default=10
+        The maximum number of Baum-Welch iterations.
+    tol : float, default=0.01
+        Baum-Welch stops when the log-likelihood gains less than this. ``-inf`` runs all the
+        iterations.
     verbose : bool, default=False
         Whether to show a progress bar.
-    params, init_params : str, default="ste"
-        The parameters that `fit` updates, and those that it initialises first: "s" for the start,
-        "t" for the transition and "e" for the emission probabilities. If it initialises "t" and
-        "e", the states begin as clusters of symbols that have similar neighbours.
+    params : str, default="ste"
+        The parameters that `fit` updates: "s" for the start, "t" for the transition and "e" for the
+        emission probabilities.
+    init_params : str, default="ste"
+        The parameters that `fit` initialises first, by the same letters. With "t" and "e", the
+        states begin as clusters of symbols that have similar neighbours.
     implementation : {"log", "scaling"}, default="log"
         It has no effect: forward-backward uses scaling where that is safe, and otherwise log space.
     n_init : int, default=1
@@ -71,8 +80,10 @@ class CategoricalHMM(HiddenMarkovModel):
         The emission probabilities of each symbol in each state.
     monitor_ : ConvergenceMonitor
         The log-likelihood of each iteration.
-    n_features_in_, feature_names_in_
-        The number of columns of X, and their names if it had any.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------

@@ -44,39 +44,72 @@ class GaussianHMM(HiddenMarkovModel):
     n_components : int, default=1
         The number of states.
     covariance_type : {"diag", "full", "tied", "spherical"}, default="diag"
-        As in `GaussianMixture`.
+        A diagonal covariance matrix for each state, a full matrix for each, one full matrix for all
+        of them, or a single variance for each.
     min_covar : float or "auto", default="auto"
         It is added to the initial variances, and to any that collapse. "auto" is 0.001, or a
         hundredth of a feature's variance if that is less. Outliers and the distances between
         clusters do not count in that variance.
-    startprob_prior, transmat_prior
-        As in `CategoricalHMM`.
-    means_prior, means_weight : float or array-like, default=0
-        The prior means, and the number of observations that they count for.
-    covars_prior, covars_weight : float, array-like or "auto", and float, default="auto" and 1
-        What is added to each state's scatter matrix, and the prior's degrees of freedom. "auto" is
-        0.01, or a tenth of a feature's variance (as for `min_covar`) if that is less.
-    algorithm, random_state, n_iter, tol, verbose
-        As in `CategoricalHMM`.
-    params, init_params : str, default="stmc"
-        The parameters that `fit` updates, and those that it initialises first: "s" for the start
-        and "t" for the transition probabilities, "m" for the means and "c" for the covariances. The
-        initial means come from k-means. If "t", "m" and "c" are all initialised, all four come from
-        its clusters. Otherwise the initial covariances are those of the whole data.
-    implementation, n_init, n_jobs
-        As in `CategoricalHMM`.
+    startprob_prior : float or array-like of shape (n_components,), default=1.0
+        The concentrations of a Dirichlet prior on the start probabilities: 2 adds one to each
+        count. A probability that is zero stays zero.
+    transmat_prior : float or array-like of shape (n_components, n_components), default=1.0
+        The concentrations of a Dirichlet prior on each state's transition probabilities. A
+        probability that is zero stays zero.
+    means_prior : float or array-like of shape (n_components, n_features), default=0
+        The prior means.
+    means_weight : float or array-like of shape (n_components, n_features), default=0
+        The number of observations that the prior means count for.
+    covars_prior : float, array-like or "auto", default="auto"
+        What is added to each state's scatter matrix. "auto" is 0.01, or a tenth of a feature's
+        variance if that is less, again without outliers and the distances between clusters.
+    covars_weight : float, default=1
+        The degrees of freedom of the covariances' prior.
+    algorithm : {"viterbi", "map"}, default="viterbi"
+        What `predict` returns: the most probable path, or each step's most probable state.
+    random_state : int or RandomState, default=None
+        The seed of the initialisation and of `sample`.
+    n_iter : int, default=10
+        The maximum number of Baum-Welch iterations.
+    tol : float, default=0.01
+        Baum-Welch stops when the log-likelihood gains less than this. ``-inf`` runs all the
+        iterations.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    params : str, default="stmc"
+        The parameters that `fit` updates: "s" for the start and "t" for the transition
+        probabilities, "m" for the means and "c" for the covariances.
+    init_params : str, default="stmc"
+        The parameters that `fit` initialises first, by the same letters. The initial means come
+        from k-means. If "t", "m" and "c" are all initialised, all four come from its clusters.
+        Otherwise the initial covariances are those of the whole data.
+    implementation : {"log", "scaling"}, default="log"
+        It has no effect: forward-backward uses scaling where that is safe, and otherwise log space.
+    n_init : int, default=1
+        The number of runs of Baum-Welch. The run with the highest likelihood is kept.
+    n_jobs : int, default=None
+        The number of threads, which divide the sequences among them. None uses all that the process
+        may use.
 
     Attributes
     ----------
     means_ : ndarray of shape (n_components, n_features)
         The states' means.
     covars_ : ndarray of shape (n_components, n_features, n_features)
-        The states' covariances. It may be assigned in that shape, or in the shape of
-        `GaussianMixture.covariances_` for the covariance type.
+        The states' covariances. With k states and d features, it may also be assigned in the shape
+        (k, d) for "diag", (d, d) for "tied" and (k,) for "spherical".
     n_features : int
         The number of features.
-    startprob_, transmat_, monitor_, n_features_in_, feature_names_in_
-        As in `CategoricalHMM`.
+    startprob_ : ndarray of shape (n_components,)
+        The start probabilities: the distribution of the first state.
+    transmat_ : ndarray of shape (n_components, n_components)
+        The transition probabilities, from the state of the row to that of the column.
+    monitor_ : ConvergenceMonitor
+        The log-likelihood of each iteration.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------

@@ -17,6 +17,13 @@ class ConvergenceMonitor:
     verbose : bool
         It is stored for subclasses to use. The model itself shows the progress.
 
+    Attributes
+    ----------
+    history : deque of float
+        The log-likelihoods that have been reported.
+    iter : int
+        Their number.
+
     Examples
     --------
     >>> from fastml.hmm import ConvergenceMonitor
@@ -39,7 +46,13 @@ class ConvergenceMonitor:
         return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in sorted(fields.items()))})"
 
     def report(self, log_prob: float) -> None:
-        """Record the log-likelihood of an iteration."""
+        """Record the log-likelihood of an iteration.
+
+        Parameters
+        ----------
+        log_prob : float
+            The log-likelihood of all the sequences.
+        """
         self.history.append(log_prob)
         self.iter += 1
 

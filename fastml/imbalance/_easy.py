@@ -25,23 +25,29 @@ class EasyEnsembleClassifier(Averaging):
     Parameters
     ----------
     n_estimators : int, default=10
+        The number of members.
     estimator : classifier, default=None
-        None is `AdaBoostClassifier`.
+        The model that each member is a copy of. None is `AdaBoostClassifier`.
     {strategy}
     replacement : bool, default=False
+        Whether a row may be drawn more than once.
     random_state : int or RandomState, default=None
+        The seed of the samples and of the members.
     n_jobs : int, default=None
         The number of threads. None is all for fastml's estimators, and one for others.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
     estimators_ : list of classifiers
-        Their labels are indices into `classes_`.
+        The fitted members. Their labels are indices into `classes_`.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------
@@ -75,7 +81,20 @@ class EasyEnsembleClassifier(Averaging):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit each member to its own sample."""
+        """Fit each member to its own sample.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The samples, in any form that `estimator` takes.
+        y : array-like of shape (n_samples,)
+            The class labels.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         check_size(X)
         rows, labels = self._begin(X, y)
         seed = params.draw_seed(self.random_state)

@@ -26,7 +26,8 @@ class MinimumRiskClassifier(Wrapper):
     Parameters
     ----------
     estimator : classifier with `predict_proba`, default=None
-        None is `LogisticRegression`. scikit-learn's `FrozenEstimator` keeps a fitted one as it is.
+        The model of the probabilities. None is `LogisticRegression`. scikit-learn's
+        `FrozenEstimator` keeps a fitted one as it is.
     cost_matrix : array-like of shape (n_classes, n_classes), default=None
         The cost of predicting class j for true class i, in the order of `classes_`. None is 1 for
         any error.
@@ -34,19 +35,24 @@ class MinimumRiskClassifier(Wrapper):
         The class priors where the model is used. None is the frequencies in y. Here and in
         `cost_matrix`, a series or frame that is labelled by class is read by name.
     n_jobs : int, default=None
-        Passed to the default estimator.
+        The number of threads of the default estimator. None uses all that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
     estimator_ : classifier
+        The fitted copy of `estimator`.
     cost_matrix_ : ndarray of shape (n_classes, n_classes)
+        The costs, with a row for each true class and a column for each predicted one.
     prior_ratios_ : ndarray of shape (n_classes,)
         Each class's new prior divided by its frequency in y.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------
@@ -110,7 +116,22 @@ class MinimumRiskClassifier(Wrapper):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the estimator, and record the class frequencies."""
+        """Fit the estimator, and record the class frequencies.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The samples, in any form that `estimator` takes.
+        y : array-like of shape (n_samples,)
+            The class labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weights, which count in the class frequencies and go to the estimator's `fit`.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         rows, labels = self._begin(X, y)
         estimator = clone(self._template())
         if not hasattr(estimator, "predict_proba"):

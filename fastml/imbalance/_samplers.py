@@ -74,7 +74,20 @@ class _Sampler(OneToOneFeatureMixin, Estimator):
         return labels, counts
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Sample, and keep only the fitted attributes."""
+        """Resample, and keep only the fitted attributes.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The samples: finite numbers for `SMOTE`, and any values for `RandomUnderSampler`.
+        y : array-like of shape (n_samples,)
+            The class labels.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         self.fit_resample(X, y)
         return self
 
@@ -87,15 +100,20 @@ class RandomUnderSampler(_Sampler):
     ----------
     {strategy}
     random_state : int or RandomState, default=None
+        The seed of the draws.
     replacement : bool, default=False
+        Whether a row may be drawn more than once.
 
     Attributes
     ----------
     sampling_strategy_ : dict
         The number of rows kept of each class that is resampled.
-    sample_indices_ : ndarray
+    sample_indices_ : ndarray of shape (n_kept,)
+        The indices of the rows that were kept.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------
@@ -124,7 +142,22 @@ class RandomUnderSampler(_Sampler):
 
     @fits
     def fit_resample(self, X: Any, y: ArrayLike) -> tuple[Any, Any]:
-        """Return the kept rows and their labels, class by class, in the containers of X and y."""
+        """Return the kept rows and their labels, class by class.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The samples. They may hold text and missing values.
+        y : array-like of shape (n_samples,)
+            The class labels.
+
+        Returns
+        -------
+        X_resampled : array, frame or sparse matrix of shape (n_kept, n_features)
+            The kept rows, in X's container.
+        y_resampled : array or series of shape (n_kept,)
+            Their labels, in y's container.
+        """
         rows, schema = unconverted(in_memory(X))
         y = in_memory(y)
         self._adopt(schema)
@@ -144,18 +177,23 @@ class SMOTE(_Sampler):
     ----------
     {strategy}
     random_state : int or RandomState, default=None
+        The seed of the draws.
     k_neighbors : int, default=5
+        The number of nearest neighbours among which a row's partner is drawn. A class that gets new
+        rows must have more samples than this.
     n_jobs : int, default=None
-        The number of threads. None is all that the process may use.
+        The number of threads. None uses all that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
     sampling_strategy_ : dict
         The number of rows added to each class.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------
@@ -187,7 +225,22 @@ class SMOTE(_Sampler):
 
     @fits
     def fit_resample(self, X: Any, y: ArrayLike) -> tuple[Any, Any]:
-        """Return X followed by the synthetic rows, as floats in X's container, and their labels."""
+        """Return X followed by the synthetic rows, and their labels.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The samples, which must be finite numbers.
+        y : array-like of shape (n_samples,)
+            The class labels.
+
+        Returns
+        -------
+        X_resampled : array, frame or sparse matrix of shape (n_resampled, n_features)
+            The old rows and then the new ones, as floats in X's container.
+        y_resampled : array or series of shape (n_resampled,)
+            Their labels, in y's container.
+        """
         X = in_memory(X)
         y = in_memory(y)
         k = int(self.k_neighbors)

@@ -40,8 +40,8 @@ class SimpleImputer(TransformerMixin, ColumnWise):
     Parameters
     ----------
     missing_values : number, str, None or pandas.NA, default=np.nan
-        What marks a missing value. Among text, NaN does not match None, which is also polars'
-        null. pandas.NA matches both.
+        What marks a missing value. NaN and pandas.NA match NaN, None and every library's null.
+        Among text, None matches None alone.
     strategy : {"mean", "median", "most_frequent", "constant"} or callable, default="mean"
         "most_frequent" and "constant" also take text, and keep integers. Of equally frequent
         values the least is taken. A callable gets a column's other values, and returns a number.
@@ -65,8 +65,10 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         What each column is filled with, or NaN if it is dropped.
     indicator_ : sklearn.impute.MissingIndicator or None
         With `add_indicator`, its `features_` are the columns whose missing values are marked.
-    n_features_in_, feature_names_in_
-        The number of features, and their names if X had any.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------
@@ -210,7 +212,20 @@ class SimpleImputer(TransformerMixin, ColumnWise):
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Find what each column is filled with."""
+        """Find what each column is filled with.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Numbers or, with "most_frequent" and "constant", text and other objects too.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         rows = self._read(X)
         self._adopt(rows.schema)
         if rows.time_unit is not None:
@@ -385,7 +400,14 @@ class SimpleImputer(TransformerMixin, ColumnWise):
         return out
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
-        """Return the names of the columns that are kept, and then those of the indicators."""
+        """Return the names of the columns that are kept, and then those of the indicators.
+
+        Parameters
+        ----------
+        input_features : array-like of str of shape (n_features,), default=None
+            The names of the input columns. None is `feature_names_in_`, or else "x0", "x1" and so
+            on.
+        """
         self._require_fitted()
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         indicators = [f"missingindicator_{name}" for name in names[self._indicated_columns()]]

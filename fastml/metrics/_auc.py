@@ -123,18 +123,27 @@ def roc_auc_score(
     Parameters
     ----------
     y_true : array-like of shape (n_samples,) or (n_samples, n_labels)
-        Of two classes, the greater is the positive one.
+        The true classes, or a 0 or 1 for each label. Of two classes, the greater is positive.
     y_score : array-like of shape (n_samples,) or (n_samples, n_classes)
-        Probabilities, if there are more than two classes.
+        The scores of the positive class, or of each label. For more than two classes, they are each
+        class's probabilities.
     average : {"macro", "micro", "weighted", "samples"} or None, default="macro"
-        As in `f1_score`.
+        How the areas of several classes or labels are combined. "macro" averages them, "weighted"
+        weighs them by their support, "micro" pools all the scores, and "samples" averages each
+        sample's area over its labels. None gives each one's own area.
     sample_weight : array-like of shape (n_samples,), default=None
+        The samples' weights. None is 1 for each.
     max_fpr : float, default=None
         Gives the standardised area up to this false positive rate.
     multi_class : {"raise", "ovr", "ovo"}, default="raise"
         Whether more than two classes are scored one-vs-rest or one-vs-one.
     labels : array-like, default=None
         The sorted classes of the columns.
+
+    Returns
+    -------
+    float or ndarray of shape (n_classes,)
+        The area under the ROC curve. It is NaN, with a warning, if only one class is present.
 
     Examples
     --------

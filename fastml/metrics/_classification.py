@@ -21,10 +21,12 @@ from fastml_kernels.runtime.capacity import require_memory
 
 _NORMALIZE_RULE = {"normalize": params.BOOLEAN}
 _LABELS = """y_true, y_pred : array-like of shape (n_samples,) or (n_samples, n_labels)
-        Classes, or a 0 or 1 for each label. A sample is correct if all its labels are.
+        The true and the predicted classes, or a 0 or 1 for each label. A sample is correct if all
+        its labels are.
     normalize : bool, default=True
-        False gives the sum of the sample weights, not the fraction.
-    sample_weight : array-like of shape (n_samples,), default=None"""
+        Whether to return a fraction. False gives the number of those samples, or their weight.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The samples' weights. None is 1 for each."""
 
 
 def _correct_and_wrong(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[float, float]:
@@ -123,9 +125,11 @@ def confusion_matrix(
     Parameters
     ----------
     y_true, y_pred : array-like of shape (n_samples,)
+        The true and the predicted classes.
     labels : array-like, default=None
         The classes to count, in order. None is all, sorted.
     sample_weight : array-like of shape (n_samples,), default=None
+        The samples' weights. None is 1 for each.
     normalize : {"true", "pred", "all"} or None, default=None
         Scales each row, each column or the whole to sum to 1.
 
@@ -166,11 +170,13 @@ def cost_sensitive_error(
     Parameters
     ----------
     y_true, y_pred : array-like of shape (n_samples,)
+        The true and the predicted classes.
     cost_matrix : array-like of shape (n_classes, n_classes)
         The cost of predicting class j for class i. A frame labelled by class is read by name.
     labels : array-like, default=None
         The classes of the matrix, in order. None is those that occur, sorted.
     sample_weight : array-like of shape (n_samples,), default=None
+        The samples' weights. None is 1 for each.
 
     Examples
     --------
@@ -220,15 +226,18 @@ def log_loss(
     Parameters
     ----------
     y_true : array-like of shape (n_samples,) or (n_samples, n_classes)
-    y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
-        The columns are the sorted classes. One column is the second of two.
+        The true classes, or a 0 or 1 for each class.
+    y_proba : array-like of shape (n_samples, n_classes) or (n_samples,), default=None
+        The predicted probabilities of the sorted classes. One column is the second of two classes.
+        It is required, unless `y_pred` is given.
     normalize : bool, default=True
-        False gives the sum.
+        Whether to return the mean. False gives the sum.
     sample_weight : array-like of shape (n_samples,), default=None
+        The samples' weights. None is 1 for each.
     labels : array-like, default=None
         All the classes, if y_true lacks some.
-    y_pred : array-like
-        An older name of `y_proba`.
+    y_pred : array-like, default="deprecated"
+        scikit-learn's older name of `y_proba`.
 
     Examples
     --------

@@ -138,6 +138,13 @@ def roc_curve(
     drop_intermediate : bool, default=True
         Whether to leave out the points that lie midway between their neighbours.
 
+    Returns
+    -------
+    fpr, tpr : ndarray of shape (n_thresholds,)
+        The false and the true positive rates, if scores from each threshold up count as positive.
+    thresholds : ndarray of shape (n_thresholds,)
+        The decreasing thresholds, of which the first is infinity.
+
     Examples
     --------
     >>> from fastml.metrics import roc_curve
@@ -174,6 +181,13 @@ def precision_recall_curve(
     {scored}
     drop_intermediate : bool, default=False
         Whether to leave out the points whose neighbours have the same recall.
+
+    Returns
+    -------
+    precision, recall : ndarray of shape (n_thresholds + 1,)
+        Their values if scores from each threshold up count as positive, and last 1 and 0.
+    thresholds : ndarray of shape (n_thresholds,)
+        The increasing thresholds.
 
     Examples
     --------

@@ -47,11 +47,13 @@ def ndcg_score(
     ----------
     y_true : array-like of shape (n_queries, n_documents), or (n_samples,) with `qid`
         The gains, which must not be negative. For LightGBM's and XGBoost's, pass 2 ** y - 1.
-    y_score : array-like of the same shape
+    y_score : array-like of shape (n_queries, n_documents), or (n_samples,) with `qid`
+        The scores that rank the documents.
     k : int, default=None
         Only the first k ranks count. None is all.
     sample_weight : array-like of shape (n_queries,), or (n_samples,) with `qid`, default=None
-        With `qid`, rows of zero weight are left out, and a query has the mean weight of the rest.
+        The queries' weights. With `qid`, rows of zero weight are left out, and a query has the mean
+        weight of the rest.
     ignore_ties : bool, default=False
         Of documents with equal scores, rank the later first. By default all their orders are
         averaged, which takes no longer.

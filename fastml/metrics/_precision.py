@@ -23,7 +23,7 @@ _RULES = {
     | params.Rule("0, 1 or NaN", lambda v: isinstance(v, Real) and (v in (0, 1) or math.isnan(v))),
 }
 _SHARED = """y_true, y_pred : array-like of shape (n_samples,) or (n_samples, n_labels)
-        Classes, or a 0 or 1 for each label.
+        The true and the predicted classes, or a 0 or 1 for each label.
     labels : array-like, default=None
         The classes to score, in order. None is all, sorted.
     pos_label : label, default=1
@@ -33,6 +33,7 @@ _SHARED = """y_true, y_pred : array-like of shape (n_samples,) or (n_samples, n_
         their support, and "samples" averages the samples' scores over labels. None gives the score
         of each class.
     sample_weight : array-like of shape (n_samples,), default=None
+        The samples' weights. None is 1 for each.
     zero_division : "warn", 0, 1 or NaN, default="warn"
         The score of 0 / 0. "warn" is 0 with a warning. Averages leave out NaN."""
 
@@ -222,7 +223,7 @@ def fbeta_score(
     sample_weight: ArrayLike | None = None,
     zero_division: Any = "warn",
 ) -> Any:
-    """Return (1 + β²)·P·R / (β²·P + R).
+    """Return the F-score (1 + β²)·P·R / (β²·P + R), of the precision P and the recall R.
 
     Parameters
     ----------

@@ -17,9 +17,12 @@ from fastml_kernels.runtime.arrays import Floats
 
 _AVERAGES = ("raw_values", "uniform_average")
 _SHARED = """y_true, y_pred : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        The true and the predicted targets.
     sample_weight : array-like of shape (n_samples,), default=None
+        The samples' weights. None is 1 for each.
     multioutput : str or array-like of shape (n_outputs,), default="uniform_average"
-        The weights of the outputs' scores. "raw_values" gives each output's own."""
+        The weights with which the outputs' scores are averaged. "uniform_average" weighs them
+        equally, and "raw_values" gives each output's own score."""
 
 
 class _Errors(NamedTuple):
@@ -99,7 +102,7 @@ def mean_absolute_error(
     sample_weight: ArrayLike | None = None,
     multioutput: Any = "uniform_average",
 ) -> Any:
-    """Return the mean of |y_true − y_pred|.
+    """Return the mean of the absolute errors.
 
     Parameters
     ----------

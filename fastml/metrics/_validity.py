@@ -75,9 +75,10 @@ def silhouette_samples(
     labels : array of shape (n_samples,)
         Each sample's cluster label, of any type. Noise, −1, is a cluster like any other.
     metric : str, callable or ValueDifferenceMetric, default="euclidean"
-        Any metric of `pairwise_distances`.
-    n_jobs : int or None, default=None
-        Threads. None is all the cores that the process may use, but one for a callable.
+        The distance: a name such as "euclidean", "manhattan", "cosine" or "precomputed", a function
+        of two rows, or a fitted `ValueDifferenceMetric`.
+    n_jobs : int, default=None
+        The number of threads. None uses all that the process may use, but one for a callable.
     **kwds : dict
         The metric's parameters.
 
@@ -106,16 +107,27 @@ def silhouette_score(
     n_jobs: int | None = None,
     **kwds: Any,
 ) -> float:
-    """Return the mean of `silhouette_samples`. Higher is better.
+    """Return the mean silhouette of the samples, (b − a) / max(a, b). Higher is better.
+
+    a is a sample's mean distance to the rest of its cluster, and b to the nearest other cluster.
 
     Parameters
     ----------
-    X, labels, metric, n_jobs, **kwds
-        As in `silhouette_samples`.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The samples, or their distances if `metric` is "precomputed".
+    labels : array-like of shape (n_samples,)
+        Each sample's cluster label, of any type. Noise, −1, is a cluster like any other.
+    metric : str, callable or ValueDifferenceMetric, default="euclidean"
+        The distance: a name such as "euclidean", "manhattan", "cosine" or "precomputed", a function
+        of two rows, or a fitted `ValueDifferenceMetric`.
     sample_size : int, default=None
         Score this many samples, drawn at random, as if there were no others.
     random_state : int, RandomState or None, default=None
         The seed of that draw.
+    n_jobs : int, default=None
+        The number of threads. None uses all that the process may use, but one for a callable.
+    **kwds : dict
+        The metric's parameters.
 
     Returns
     -------
@@ -148,8 +160,17 @@ def dunn_score(
 
     Parameters
     ----------
-    X, labels, metric, n_jobs, **kwds
-        As in `silhouette_samples`.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The samples, or their distances if `metric` is "precomputed".
+    labels : array-like of shape (n_samples,)
+        Each sample's cluster label, of any type. Noise, −1, is a cluster like any other.
+    metric : str, callable or ValueDifferenceMetric, default="euclidean"
+        The distance: a name such as "euclidean", "manhattan", "cosine" or "precomputed", a function
+        of two rows, or a fitted `ValueDifferenceMetric`.
+    n_jobs : int, default=None
+        The number of threads. None uses all that the process may use, but one for a callable.
+    **kwds : dict
+        The metric's parameters.
 
     Returns
     -------
@@ -173,7 +194,7 @@ def dunn_score(
 def davies_bouldin_score(
     X: ArrayLike, labels: ArrayLike, *, spread: str = "centroid", n_jobs: int | None = None
 ) -> float:
-    """Return the mean over clusters i of the largest (sᵢ + sⱼ) / |cᵢ − cⱼ|. Lower is better.
+    """Return the mean over clusters i of the largest (sᵢ + sⱼ) / ‖cᵢ − cⱼ‖. Lower is better.
 
     c is a cluster's centroid and s its spread. Two clusters with one centroid are not compared.
 
@@ -181,11 +202,13 @@ def davies_bouldin_score(
     ----------
     X : array of shape (n_samples, n_features)
         The samples.
-    labels, n_jobs
-        As in `silhouette_samples`.
+    labels : array-like of shape (n_samples,)
+        Each sample's cluster label, of any type. Noise, −1, is a cluster like any other.
     spread : {"centroid", "pairs"}, default="centroid"
         The mean distance to the centroid, as in scikit-learn, or between the cluster's pairs of
         samples, as in Zhou's book.
+    n_jobs : int, default=None
+        The number of threads. None uses all that the process may use.
 
     Returns
     -------

@@ -52,7 +52,7 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
     Parameters
     ----------
     p : float, default=2
-        The power.
+        The power of the Minkowski distance.
     weights : array of shape (n_features,), default=None
         The weight w of each column. Numbers are not rescaled, so weigh them by their units.
     categorical_features : "from_dtype", "all" or array, default="from_dtype"
@@ -119,7 +119,20 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Estimate P(class | category) for each category of each categorical feature."""
+        """Estimate P(class | category) for each category of each categorical feature.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense numbers and categories. Only the categories may have missing values.
+        y : array-like of shape (n_samples,)
+            The class labels.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         self.__dict__.pop("fallback", None)
         matrix = self._learn_columns(X, self.categorical_features)
         check_dense(matrix, type(self).__name__)
@@ -201,7 +214,14 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
         return self._embed(self._conform(X))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
-        """Return the names of `transform`'s columns: a category column's, then a class."""
+        """Return the names of `transform`'s columns: a category column's, then a class.
+
+        Parameters
+        ----------
+        input_features : array-like of str of shape (n_features,), default=None
+            The names of the input columns. None is `feature_names_in_`, or else "x0", "x1" and so
+            on.
+        """
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         parts = (
             [f"{name}_{label}" for label in self.classes_] if j in self._tables else [name]
@@ -210,7 +230,15 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
         return np.array([name for part in parts for name in part], object)
 
     def pairwise(self, X: ArrayLike, Y: ArrayLike | None = None) -> Floats:
-        """Return the distance from each row of X to each row of Y, or of X if there is no Y."""
+        """Return the distance from each row of X to each row of Y.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples_X, n_features)
+            The rows.
+        Y : array-like of shape (n_samples_Y, n_features), default=None
+            The other rows. None is X.
+        """
         return self._pairwise(X, Y, self.n_jobs)
 
     def _pairwise(self, X: ArrayLike, Y: ArrayLike | None, n_jobs: int | None) -> Floats:

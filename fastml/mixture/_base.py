@@ -112,7 +112,21 @@ class MixtureModel(DensityMixin, Estimator):
 
     @updates
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Run EM `n_init` times, and keep the run with the highest objective."""
+        """Run EM `n_init` times, and keep the run with the highest objective.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The samples, with no missing values: dense numbers for `GaussianMixture`, and dense or
+            sparse counts of successes for `BinomialMixture`.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
         if is_warm:
             matrix = self._conform(X)
@@ -166,7 +180,21 @@ class MixtureModel(DensityMixin, Estimator):
             return evaluate_rows(ArrayRows(X, None, self.n_jobs), self._mixture(), output)
 
     def fit_predict(self, X: ArrayLike, y: None = None) -> Ints:
-        """Fit the model, and return each sample's most probable component."""
+        """Fit the model, and return each sample's most probable component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The samples, with no missing values: dense numbers for `GaussianMixture`, and dense or
+            sparse counts of successes for `BinomialMixture`.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The components' indices.
+        """
         return self.fit(X).predict(X)
 
     def predict(self, X: ArrayLike) -> Ints:
@@ -185,7 +213,15 @@ class MixtureModel(DensityMixin, Estimator):
         return self._evaluate(self._conform(X), "log_likelihood")
 
     def score(self, X: ArrayLike, y: None = None) -> float:
-        """Return the mean log-likelihood."""
+        """Return the mean log-likelihood.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The samples.
+        y : None, default=None
+            Ignored.
+        """
         return float(self.score_samples(X).mean())
 
     def aic(self, X: ArrayLike) -> float:
@@ -198,7 +234,20 @@ class MixtureModel(DensityMixin, Estimator):
         return float(-2 * scores.sum() + self._n_parameters() * math.log(len(scores)))
 
     def sample(self, n_samples: int = 1) -> tuple[Any, Ints]:
-        """Return random samples and their components' labels, sorted by label."""
+        """Draw random samples, sorted by their components.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of samples.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            The samples.
+        labels : ndarray of shape (n_samples,)
+            The component of each.
+        """
         self._require_fitted()
         params.check_params("sample", {"n_samples": params.integer(1)}, locals())
         require_memory(24 * int(n_samples) * self.n_features_in_, f"Drawing {n_samples:,} samples")

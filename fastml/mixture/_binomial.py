@@ -54,8 +54,18 @@ class BinomialMixture(MixtureModel):
         The concentration of a Dirichlet prior on the weights, at least 1.
     tol : float, default=1e-6
         EM stops when the objective changes by less than this.
-    max_iter, n_init, random_state, warm_start, verbose, n_jobs
-        As in `GaussianMixture`.
+    max_iter : int, default=1000
+        The maximum number of iterations in a run of EM.
+    n_init : int, default=1
+        The number of runs of EM. The run with the highest objective is kept.
+    random_state : int or RandomState, default=None
+        The seed of the initialisation and of `sample`.
+    warm_start : bool, default=False
+        Whether `fit` continues from the fitted model, in a single run.
+    verbose : int, default=0
+        1 shows a progress bar.
+    n_jobs : int, default=None
+        The number of threads. None uses all that the process may use.
 
     Attributes
     ----------
@@ -65,8 +75,16 @@ class BinomialMixture(MixtureModel):
         The success probabilities.
     lower_bounds_ : list of float
         The objective before each iteration: the log-likelihood plus the log-prior, per sample.
-    lower_bound_, n_iter_, converged_, n_features_in_, feature_names_in_
-        As in `GaussianMixture`.
+    lower_bound_ : float
+        The last of `lower_bounds_`.
+    n_iter_ : int
+        The number of iterations of the best run.
+    converged_ : bool
+        Whether the best run converged within `tol`.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------

@@ -55,21 +55,28 @@ class GaussianMixture(MixtureModel):
         The regularisation that is added to every variance. "auto" is 10⁻⁶, or 10⁻⁵ of a feature's
         variance if that is less. Outliers and the distances between clusters do not count in that
         variance.
-    max_iter, n_init : int, default=100 and 1
-        The maximum number of iterations in a run of EM, and the number of runs. The run with the
-        highest likelihood is kept.
+    max_iter : int, default=100
+        The maximum number of iterations in a run of EM.
+    n_init : int, default=1
+        The number of runs of EM. The run with the highest likelihood is kept.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
         The initialisation: k-means clusters, k-means++ seeds, random responsibilities, or random
         samples as the means.
-    weights_init, means_init, precisions_init : array-like, default=None
-        Initial parameters, which replace those from `init_params`. The precisions are the inverse
-        covariances, in the shape of `covariances_`.
+    weights_init : array-like of shape (n_components,), default=None
+        The initial mixing weights. None takes them from `init_params`.
+    means_init : array-like of shape (n_components, n_features), default=None
+        The initial means. None takes them from `init_params`.
+    precisions_init : array-like, default=None
+        The initial inverse covariances, in the shape of `covariances_`. None takes them from
+        `init_params`.
     random_state : int or RandomState, default=None
         The seed of the initialisation and of `sample`.
     warm_start : bool, default=False
         Whether `fit` continues from the fitted model, in a single run.
-    verbose, verbose_interval : int, default=0 and 10
-        1 shows a progress bar. The interval is validated, but has no effect on the bar.
+    verbose : int, default=0
+        1 shows a progress bar.
+    verbose_interval : int, default=10
+        scikit-learn's interval between log lines. It has no effect on the bar.
     n_jobs : int, default=None
         The number of threads. None uses all that the process may use.
 
@@ -79,16 +86,25 @@ class GaussianMixture(MixtureModel):
         The mixing weights.
     means_ : ndarray of shape (n_components, n_features)
         The components' means.
-    covariances_, precisions_, precisions_cholesky_ : ndarray
-        The covariances, their inverses, and the upper triangular U for which U·Uᵀ is the inverse.
-        With k components and d features, the four types have the shapes (k, d, d), (d, d), (k, d)
-        and (k,).
+    covariances_ : ndarray
+        The covariances. With k components and d features, the shape is (k, d, d) for "full", (d, d)
+        for "tied", (k, d) for "diag" and (k,) for "spherical".
+    precisions_ : ndarray
+        The inverses of the covariances, in the same shape.
+    precisions_cholesky_ : ndarray
+        The upper triangular U for which U·Uᵀ is the precision, in the same shape.
     lower_bounds_ : list of float
         The mean log-likelihood at the start of each iteration of the best run.
-    lower_bound_, n_iter_, converged_ : float, int and bool
-        The last of those values, the number of iterations, and whether EM converged within `tol`.
-    n_features_in_, feature_names_in_
-        The number of features, and their names if X had any.
+    lower_bound_ : float
+        The last of `lower_bounds_`.
+    n_iter_ : int
+        The number of iterations of the best run.
+    converged_ : bool
+        Whether the best run converged within `tol`.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------

@@ -76,7 +76,7 @@ class MarkovRandomField(InferenceMixin, BaseEstimator):
     potentials : dict or list of pairs, default=None
         Maps each clique, a tuple of names or one name, to a table with an axis for each variable.
     energies : dict or list of pairs, default=None
-        The same, for tables of −ln potential. `inf` rules an assignment out.
+        Maps cliques to tables of −ln potential. ``inf`` rules an assignment out.
     states : dict, default=None
         Maps variables to the lists of their states, or to their numbers of states. The others have
         the states 0, 1, 2, ... of their tables, or 0 and 1 if they are in no table.
@@ -174,12 +174,26 @@ class MarkovRandomField(InferenceMixin, BaseEstimator):
         return [tuple(names[v] for v in clique) for clique in cliques]
 
     def markov_blanket(self, variables: Any) -> list[Any]:
-        """Return some variables' neighbours, given which they are independent of the rest."""
+        """Return some variables' neighbours, given which they are independent of the rest.
+
+        Parameters
+        ----------
+        variables : name or list of names
+            The variables whose blanket is wanted.
+        """
         model = self._named_model()
         return model.neighbours(self._graph(model), variables)
 
     def is_separated(self, first: Any, second: Any, given: Any = ()) -> bool:
-        """Return whether every path between two sets of variables passes through a given one."""
+        """Return whether every path between two sets of variables passes through a given one.
+
+        Parameters
+        ----------
+        first, second : name or list of names
+            The two sets of variables.
+        given : name or list of names, default=()
+            The observed variables.
+        """
         model = self._named_model()
         sources = model.indices_of(first)
         blocked = set(model.indices_of(given))
@@ -187,16 +201,34 @@ class MarkovRandomField(InferenceMixin, BaseEstimator):
         return reached.isdisjoint(model.indices_of(second))
 
     def log_partition(self, evidence: Assignment | None = None) -> float:
-        """Return ln Z, where Z sums the product over assignments that agree with the evidence."""
+        """Return ln Z, where Z sums the product over assignments that agree with the evidence.
+
+        Parameters
+        ----------
+        evidence : dict, default=None
+            Maps the observed variables to their states.
+        """
         model = self._named_model()
         return self._log_partition(model, model.encode_assignment(evidence))
 
     def partition_function(self, evidence: Assignment | None = None) -> float:
-        """Return Z. For many variables it may overflow, and `log_partition` does not."""
+        """Return Z. For many variables it may overflow, and `log_partition` does not.
+
+        Parameters
+        ----------
+        evidence : dict, default=None
+            Maps the observed variables to their states.
+        """
         return float(np.exp(self.log_partition(evidence)))
 
     def energy(self, assignment: Assignment) -> float:
-        """Return −ln of the product of the potentials, given a state for every variable."""
+        """Return −ln of the product of the potentials.
+
+        Parameters
+        ----------
+        assignment : dict
+            Maps every variable to a state.
+        """
         model = self._named_model()
         codes = model.encode_assignment(assignment)
         for name, v in model.variable_index.items():

@@ -63,27 +63,42 @@ class PottsSegmenter(Estimator):
     method : {"icm", "gibbs"}, default="icm"
         Iterated conditional modes (ICM) gives each pixel its best label. Gibbs sampling with
         simulated annealing draws the label, which takes longer and finds lower energies.
-    temperature, cooling : float, default=1.0 and 0.93
-        The temperature of the first Gibbs sweep, and the factor that multiplies it after each.
-        Once it is below 0.1, the sweeps are ICM.
-    covariance_type, reg_covar
-        As in `GaussianMixture`.
-    max_iter, tol : int and float, default=100 and 1e-4
-        The maximum number of sweeps. Fitting stops after a sweep of ICM that changes at most the
-        fraction `tol` of the labels.
-    random_state, n_jobs, verbose
-        As in `GaussianMixture`.
+    temperature : float, default=1.0
+        The temperature of the first Gibbs sweep. Once it is below 0.1, the sweeps are ICM.
+    cooling : float, default=0.93
+        The factor that multiplies the temperature after each sweep.
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+        A covariance matrix for each class, one matrix for all of them, a diagonal matrix for each,
+        or a single variance for each.
+    reg_covar : float or "auto", default="auto"
+        The regularisation that is added to every variance. "auto" is 10⁻⁶, or 10⁻⁵ of a channel's
+        variance if that is less.
+    max_iter : int, default=100
+        The maximum number of sweeps.
+    tol : float, default=1e-4
+        Fitting stops after a sweep of ICM that changes at most this fraction of the labels.
+    random_state : int or RandomState, default=None
+        The seed of k-means and of Gibbs sampling.
+    n_jobs : int, default=None
+        The number of threads. None uses all that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
     labels_ : ndarray of shape (rows, columns)
         Each pixel's class. Classes are numbered from dark to bright.
-    means_, covariances_ : ndarray
-        The classes' Gaussians, as in `GaussianMixture`.
+    means_ : ndarray of shape (n_clusters, n_channels)
+        The classes' means.
+    covariances_ : ndarray
+        The classes' covariances. With k classes and d channels, the shape is (k, d, d) for "full",
+        (d, d) for "tied", (k, d) for "diag" and (k,) for "spherical".
     energies_ : list of float
         The energy after each sweep.
-    n_iter_, n_features_in_ : int
-        The number of sweeps, and of the image's channels.
+    n_iter_ : int
+        The number of sweeps.
+    n_features_in_ : int
+        The number of the image's channels.
 
     Examples
     --------
@@ -179,7 +194,20 @@ class PottsSegmenter(Estimator):
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Segment an image of shape (rows, columns) or (rows, columns, channels)."""
+        """Segment an image, and estimate the Gaussian of each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns) or (rows, columns, channels)
+            A grey or colour image of finite numbers.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         image = _check_image(X)
         height, width, n_channels = image.shape
         n_clusters = int(self.n_clusters)
@@ -211,7 +239,20 @@ class PottsSegmenter(Estimator):
         return self
 
     def fit_predict(self, X: ArrayLike, y: None = None) -> Ints:
-        """Fit, and return `labels_`."""
+        """Segment an image, and return each pixel's class.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, columns) or (rows, columns, channels)
+            A grey or colour image of finite numbers.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of shape (rows, columns)
+            The classes, numbered from dark to bright.
+        """
         return self.fit(X).labels_
 
     def predict(self, X: ArrayLike) -> Ints:

@@ -96,7 +96,13 @@ def code_distances(outputs: ArrayLike, code: ArrayLike, *, decoding: str = "hamm
     code : array-like of shape (n_classes, n_tasks)
         +1, −1, and 0 where a class takes no part.
     decoding : {"hamming", "euclidean"}, default="hamming"
-        The first counts the signs that differ, and adds 0.5 for a zero.
+        The distance between outputs and a codeword. "hamming" counts the signs that differ, and
+        adds 0.5 for a zero.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_classes) or (n_classes,)
+        The distances.
 
     Examples
     --------

@@ -25,30 +25,36 @@ class ECOCClassifier(Wrapper):
     Parameters
     ----------
     estimator : classifier, default=None
-        None is `LogisticRegression`.
+        The model that is copied for each task. None is `LogisticRegression`.
     code : {"binary", "ternary"} or array-like of shape (n_classes, n_tasks), default="binary"
         +1, −1, and in a ternary code 0 where a class takes no part. The rows are the sorted
         classes. In a code of only 0 and 1, 0 stands for −1.
     code_length : int, default=None
         The maximum length of a random code. None is 10·log₂ n_classes, or 15·log₂ if it is ternary.
     decoding : {"hamming", "euclidean"}, default="hamming"
-        As in `code_distances`.
+        The distance between outputs and a codeword. "hamming" counts the signs that differ, and
+        adds 0.5 for a zero.
     soft : bool, default=False
         Whether a task gives 2·P − 1 rather than ±1. Euclidean decoding then hardly ever ties.
     random_state : int or RandomState, default=None
-        Draws the code.
+        The seed of a random code.
     n_jobs : int, default=None
         The number of threads. None is all for fastml's estimators, and one for others.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
     code_ : ndarray of shape (n_classes, n_tasks)
+        The code, of +1, −1 and 0.
     estimators_ : list of classifiers
+        The fitted classifier of each task. Its labels are 1 for +1, and 0 for −1.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------
@@ -116,7 +122,20 @@ class ECOCClassifier(Wrapper):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit each task to the rows of the classes that take part in it."""
+        """Fit each task to the rows of the classes that take part in it.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The samples, in any form that `estimator` takes.
+        y : array-like of shape (n_samples,)
+            The class labels.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         rows, labels = self._begin(X, y)
         if self.soft and not hasattr(self._template(), "predict_proba"):
             raise ValueError("soft=True needs an estimator with predict_proba.")

@@ -33,22 +33,27 @@ class AODE(OneDependence):
     categorical_features : "from_dtype", "all", list or None, default="from_dtype"
         The categorical features, by name, index or mask. By default, those of text or categories.
     n_jobs : int, default=None
-        The number of threads. None is all that the process may use.
+        The number of threads. None uses all that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
-    classes_, class_count_ : ndarray of shape (n_classes,)
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
+    class_count_ : ndarray of shape (n_classes,)
+        The number of training samples in each class, or their total weight.
     categories_ : dict
         Each categorical feature's categories, by its name or index.
     bin_edges_ : list of ndarray
         The upper edges of each numeric feature's bins.
     pair_count_ : ndarray of shape (n_classes, n_values, n_values)
-        Where the values of all the features lie end to end. It is absent if the squares of the
-        features' numbers of values add up to more than 2**20.
+        The count of each pair of values, with the values of all the features end to end. It is
+        absent if the squares of the features' numbers of values add up to more than 2²⁰.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------

@@ -133,7 +133,24 @@ class NaiveBayes(BayesClassifier):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Estimate the prior, and each feature's distribution in each class."""
+        """Estimate the prior, and each feature's distribution in each class.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The samples: numbers for `GaussianNB` and `BernoulliNB`, non-negative counts for
+            `MultinomialNB`, and text, categories or codes for `CategoricalNB`. `MixedNB` takes
+            numbers beside text. Only those last two take missing values.
+        y : array-like of shape (n_samples,)
+            The class labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights. A sample of weight w counts as w samples.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         return self._fit_batch(X, y, None, sample_weight)
 
     @updates
@@ -144,7 +161,26 @@ class NaiveBayes(BayesClassifier):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Add a batch of rows. The first call must be given all the classes."""
+        """Add a batch of samples to those that the model has learned from.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The samples: numbers for `GaussianNB` and `BernoulliNB`, non-negative counts for
+            `MultinomialNB`, and text, categories or codes for `CategoricalNB`. `MixedNB` takes
+            numbers beside text. Only those last two take missing values.
+        y : array-like of shape (n_samples,)
+            The class labels.
+        classes : array-like of shape (n_classes,), default=None
+            All the classes that y can hold. The first call needs them.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights. A sample of weight w counts as w samples.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         return self._fit_batch(X, y, announced_classes(self, classes), sample_weight)
 
     def _check_or_estimate_prior(self, given: Any, must_sum_to_one: bool = False) -> Floats:

@@ -30,27 +30,38 @@ class CategoricalNB(DiscreteNB, PerFeatureNB):
     force_alpha : bool, default=True
         If False, an `alpha` below 1e-10 is raised to that.
     fit_prior : bool, default=True
-        If False, the classes are equally likely.
-    class_prior : array of shape (n_classes,), default=None
-        A prior to use instead.
+        Whether the prior is the classes' frequencies in y. If False, they are equally likely.
+    class_prior : array-like of shape (n_classes,), default=None
+        The classes' probabilities. If they are given, `fit_prior` has no effect.
     min_categories : int or array of shape (n_features,), default=None
         The minimum number of categories of each feature.
     prior_alpha : float, default=0.0
         Added to each class's count.
     n_jobs : int, default=None
-        The number of threads. None is all that the process may use.
+        The number of threads. None uses all that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
-    classes_, class_count_, class_log_prior_ : ndarray of shape (n_classes,)
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
+    class_count_ : ndarray of shape (n_classes,)
+        The number of training samples in each class, or their total weight.
+    class_log_prior_ : ndarray of shape (n_classes,)
+        The logarithm of each class's prior probability.
     n_categories_ : ndarray of shape (n_features,)
+        The number of categories of each feature.
     categories_ : dict
         The categories of each feature that does not hold codes, by its name or index.
-    category_count_, feature_log_prob_ : list of ndarray of shape (n_classes, n_categories)
+    category_count_ : list of ndarray of shape (n_classes, n_categories)
+        For each categorical feature, the count of each category in each class.
+    feature_log_prob_ : list of ndarray of shape (n_classes, n_categories)
+        For each categorical feature, the smoothed ln P(category | class).
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------

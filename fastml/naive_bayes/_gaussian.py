@@ -43,19 +43,28 @@ class GaussianNB(PerFeatureNB):
     prior_alpha : float, default=0.0
         Added to each class's count. 1 is Laplace smoothing.
     n_jobs : int, default=None
-        The number of threads. None is all that the process may use.
+        The number of threads. None uses all that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
-    classes_, class_count_, class_prior_ : ndarray of shape (n_classes,)
-    theta_, var_ : ndarray of shape (n_classes, n_features)
-        The means and the smoothed variances.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
+    class_count_ : ndarray of shape (n_classes,)
+        The number of training samples in each class, or their total weight.
+    class_prior_ : ndarray of shape (n_classes,)
+        Each class's prior probability.
+    theta_ : ndarray of shape (n_classes, n_features)
+        The mean of each feature in each class.
+    var_ : ndarray of shape (n_classes, n_features)
+        The smoothed variance of each feature in each class.
     epsilon_ : float
         The largest amount that was added to a variance.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------
@@ -96,29 +105,42 @@ class MixedNB(PerFeatureNB):
     priors : array of shape (n_classes,), default=None
         The classes' probabilities. By default, their smoothed frequencies in y.
     var_smoothing : float or "auto", default="auto"
-        As in `GaussianNB`.
+        This fraction of the largest variance of any feature is added to every variance. "auto" is
+        1e-9, but adds to no feature more than 1e-4 of its own variance, or 1e-2 of any class's.
     ddof : int, default=0
         Variances divide by a class's weight less this. 0 is maximum likelihood, and 1 is unbiased.
     categorical_features : "from_dtype", "all", list or None, default="from_dtype"
         The categorical features, by name, index or mask. By default, those of text or categories,
         and a frame's of booleans.
     n_jobs : int, default=None
-        The number of threads. None is all that the process may use.
+        The number of threads. None uses all that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
-    classes_, class_count_, class_prior_ : ndarray of shape (n_classes,)
-    theta_, var_ : ndarray of shape (n_classes, n_numeric_features)
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
+    class_count_ : ndarray of shape (n_classes,)
+        The number of training samples in each class, or their total weight.
+    class_prior_ : ndarray of shape (n_classes,)
+        Each class's prior probability.
+    theta_ : ndarray of shape (n_classes, n_numeric_features)
+        The mean of each numeric feature in each class.
+    var_ : ndarray of shape (n_classes, n_numeric_features)
+        The smoothed variance of each numeric feature in each class.
     epsilon_ : float
         The largest amount that was added to a variance.
     categories_ : dict
         Each categorical feature's categories, by its name or index.
-    category_count_, feature_log_prob_ : list of ndarray of shape (n_classes, n_categories)
-        One for each categorical feature.
+    category_count_ : list of ndarray of shape (n_classes, n_categories)
+        For each categorical feature, the count of each category in each class.
+    feature_log_prob_ : list of ndarray of shape (n_classes, n_categories)
+        For each categorical feature, the smoothed ln P(category | class).
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------

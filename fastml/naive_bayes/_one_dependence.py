@@ -68,7 +68,22 @@ class OneDependence(BayesClassifier):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Bin the numeric features, and count the pairs of categories in each class."""
+        """Bin the numeric features, and count the pairs of categories in each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense numbers, text or categories, which may have missing values.
+        y : array-like of shape (n_samples,)
+            The class labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights. A sample of weight w counts as w samples.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         rows = self._learn_columns(X, self.categorical_features)
         self._check_rows(rows)
         self.classes_, labels = encode_labels(y, len(rows), type(self).__name__)

@@ -95,9 +95,9 @@ class SPODE(_TreeAugmented):
     Parameters
     ----------
     super_parent : int or str, default=None
-        Its index or name. By default, the feature that is most accurate in cross-validation.
-        One that is mostly missing, or spread over more than 20 categories, must also
-        clearly beat naive Bayes.
+        The index or name of the feature that all others depend on. None takes the one that is most
+        accurate in cross-validation. One that is mostly missing, or spread over more than 20
+        categories, must also clearly beat naive Bayes.
     cv : int, splitter or splits, default=5
         The number of stratified folds for that choice, or other folds.
     alpha : float, default=1.0
@@ -109,24 +109,33 @@ class SPODE(_TreeAugmented):
     random_state : int or RandomState, default=None
         Shuffles the rows into folds.
     n_jobs : int, default=None
-        The number of threads. None is all that the process may use.
+        The number of threads. None uses all that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
     super_parent_ : int or str
+        The name or index of the super-parent.
     cv_scores_ : ndarray of shape (n_features,)
         Each candidate's accuracy, if the super-parent was not given.
     edges_ : list of (parent, child)
-    classes_, class_count_ : ndarray of shape (n_classes,)
+        The dependences between features, by name or index.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
+    class_count_ : ndarray of shape (n_classes,)
+        The number of training samples in each class, or their total weight.
     categories_ : dict
         Each categorical feature's categories, by its name or index.
     bin_edges_ : list of ndarray
         The upper edges of each numeric feature's bins.
-    pair_count_ : list of ndarray of shape (n_classes, n_values of the parent or 1, n_values)
+    pair_count_ : list of ndarray of shape (n_classes, n_parent_values, n_values)
+        Each feature's counts, beside the values of its parent. Without a parent, n_parent_values is
+        1.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------
@@ -234,23 +243,31 @@ class TAN(_TreeAugmented):
     categorical_features : "from_dtype", "all", list or None, default="from_dtype"
         The categorical features, by name, index or mask. By default, those of text or categories.
     n_jobs : int, default=None
-        The number of threads. None is all that the process may use.
+        The number of threads. None uses all that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
     edges_ : list of (parent, child)
+        The dependences between features, by name or index.
     mutual_information_ : ndarray of shape (n_features, n_features)
-        Of each pair given the class, in nats.
-    classes_, class_count_ : ndarray of shape (n_classes,)
+        The mutual information of each pair of features given the class, in nats.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
+    class_count_ : ndarray of shape (n_classes,)
+        The number of training samples in each class, or their total weight.
     categories_ : dict
         Each categorical feature's categories, by its name or index.
     bin_edges_ : list of ndarray
         The upper edges of each numeric feature's bins.
-    pair_count_ : list of ndarray of shape (n_classes, n_values of the parent or 1, n_values)
+    pair_count_ : list of ndarray of shape (n_classes, n_parent_values, n_values)
+        Each feature's counts, beside the values of its parent. Without a parent, n_parent_values is
+        1.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------

@@ -100,22 +100,32 @@ class MultinomialNB(_CountsNB):
     force_alpha : bool, default=True
         If False, an `alpha` below 1e-10 is raised to that.
     fit_prior : bool, default=True
-        If False, the classes are equally likely.
-    class_prior : array of shape (n_classes,), default=None
-        A prior to use instead.
+        Whether the prior is the classes' frequencies in y. If False, they are equally likely.
+    class_prior : array-like of shape (n_classes,), default=None
+        The classes' probabilities. If they are given, `fit_prior` has no effect.
     prior_alpha : float, default=0.0
         Added to each class's count.
     n_jobs : int, default=None
-        The number of threads. None is all that the process may use.
+        The number of threads. None uses all that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
-    classes_, class_count_, class_log_prior_ : ndarray of shape (n_classes,)
-    feature_count_, feature_log_prob_ : ndarray of shape (n_classes, n_features)
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
+    class_count_ : ndarray of shape (n_classes,)
+        The number of training samples in each class, or their total weight.
+    class_log_prior_ : ndarray of shape (n_classes,)
+        The logarithm of each class's prior probability.
+    feature_count_ : ndarray of shape (n_classes, n_features)
+        The weighted sum of each feature in each class.
+    feature_log_prob_ : ndarray of shape (n_classes, n_features)
+        The smoothed ln P(word | class).
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------
@@ -166,22 +176,32 @@ class BernoulliNB(_CountsNB):
     binarize : float or None, default=0.0
         Values above it become 1, and the others 0. With None, they must be from 0 to 1 already.
     fit_prior : bool, default=True
-        If False, the classes are equally likely.
-    class_prior : array of shape (n_classes,), default=None
-        A prior to use instead.
+        Whether the prior is the classes' frequencies in y. If False, they are equally likely.
+    class_prior : array-like of shape (n_classes,), default=None
+        The classes' probabilities. If they are given, `fit_prior` has no effect.
     prior_alpha : float, default=0.0
         Added to each class's count.
     n_jobs : int, default=None
-        The number of threads. None is all that the process may use.
+        The number of threads. None uses all that the process may use.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
-    classes_, class_count_, class_log_prior_ : ndarray of shape (n_classes,)
-    feature_count_, feature_log_prob_ : ndarray of shape (n_classes, n_features)
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
+    class_count_ : ndarray of shape (n_classes,)
+        The number of training samples in each class, or their total weight.
+    class_log_prior_ : ndarray of shape (n_classes,)
+        The logarithm of each class's prior probability.
+    feature_count_ : ndarray of shape (n_classes, n_features)
+        The weight of the samples of each class in which each feature is present.
+    feature_log_prob_ : ndarray of shape (n_classes, n_features)
+        The smoothed ln P(the feature is present | class).
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------

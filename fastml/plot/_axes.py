@@ -8,7 +8,7 @@ import numpy as np
 from fastml_kernels.runtime.arrays import Floats
 
 AX_DOC = """ax : matplotlib.axes.Axes, default=None
-        None is the current axes."""
+        The axes to draw on, which are returned. None is the current axes."""
 # Users' names are shown as they are, and never parsed as mathtext or TeX.
 PLAIN_TEXT = {"parse_math": False, "usetex": False}
 GREY, NAVY = (0.7, 0.7, 0.7), (0.1, 0.1, 0.45)

@@ -22,6 +22,7 @@ def critical_difference(result: Any, *, ax: Any = None) -> Any:
     Parameters
     ----------
     result : result of `nemenyi`, or of `compare_estimators`
+        The models' mean ranks, and which of them differ.
     {ax}
 
     Examples
@@ -68,8 +69,9 @@ def kappa_error(
     Parameters
     ----------
     predictions : array-like of shape (n_members, n_samples)
-        As `member_predictions` gives them.
+        Each member's predicted classes, such as `member_predictions` returns.
     y_true : array-like of shape (n_samples,)
+        The true classes.
     label : str, default=None
         The ensemble's name in the legend.
     {ax}

@@ -91,7 +91,8 @@ def condensed_tree(model: Any, *, ax: Any = None) -> Any:
 
     Parameters
     ----------
-    model : fitted `fastml.cluster.HDBSCAN`
+    model : HDBSCAN
+        A fitted `fastml.cluster.HDBSCAN`.
     {ax}
 
     Examples

@@ -170,7 +170,8 @@ def training_curves(model: Any, *, label: Any = None, ax: Any = None) -> Any:
 
     Parameters
     ----------
-    model : fitted estimator
+    model : estimator
+        A fitted model that keeps a record of its rounds.
     label : str, default=None
         The model's name in the legend.
     {ax}

@@ -53,7 +53,8 @@ def dendrogram(
 
     Parameters
     ----------
-    tree : fitted `AgglomerativeClustering` or `DivisiveClustering`, or a linkage matrix
+    tree : estimator or array-like of shape (n_samples - 1, 4)
+        A fitted `AgglomerativeClustering` or `DivisiveClustering`, or SciPy's linkage matrix.
     labels : list, default=None
         The rows' names. None is their numbers.
     max_leaves : int, default=50

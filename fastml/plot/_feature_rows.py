@@ -11,7 +11,8 @@ from fastml.plot._axes import PLAIN_TEXT, axes_or_current
 from fastml_kernels.runtime.arrays import Floats, Ints
 
 ROWS_AX_DOC = """ax : matplotlib.axes.Axes, default=None
-        None is the current axes, or a new figure that fits the rows if there is none."""
+        The axes to draw on, which are returned. None is the current axes, or a new figure that
+        fits the rows if there is none."""
 # A longer name loses its middle, so that the plot keeps its width.
 MAX_NAME_LENGTH = 32
 # The inches of a new figure: its width, its height without rows, and the height of each row

@@ -51,7 +51,8 @@ def network_graph(model: Any, *, ax: Any = None) -> Any:
 
     Parameters
     ----------
-    model : fitted `BayesianNetwork`, `TAN` or `SPODE`, or a `MarkovRandomField`
+    model : estimator
+        A fitted `BayesianNetwork`, `TAN` or `SPODE`, or a `MarkovRandomField`.
     {ax}
 
     Examples

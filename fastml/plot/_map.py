@@ -19,10 +19,11 @@ def som_map(
 
     Parameters
     ----------
-    model : fitted `SelfOrganizingMap`
-    X : array-like, default=None
+    model : SelfOrganizingMap
+        The fitted map.
+    X : array-like of shape (n_samples, n_features), default=None
         If it is given, each unit shows of how many rows it is the best-matching unit.
-    y : array-like, default=None
+    y : array-like of shape (n_samples,), default=None
         If it is given too, each unit shows its rows' most common label instead.
     {ax}
 

@@ -31,8 +31,10 @@ def decision_regions(
 
     Parameters
     ----------
-    model : fitted classifier or clusterer, or a pipeline that ends in one
+    model : estimator
+        A fitted classifier or clusterer, or a pipeline that ends in one.
     X : array-like of shape (n_samples, 2)
+        The rows to draw. Their range sets that of the plot.
     y : array-like of shape (n_samples,), default=None
         Colours the rows. None is the model's predictions.
     resolution : int, default=300

@@ -317,7 +317,20 @@ class GroupingEncoder(Encoder):
 
     @fits
     def fit(self, X: Any, y: None = None) -> Any:
-        """Learn the categories of each column."""
+        """Learn the categories of each column.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Columns of text, numbers or dates, each of one kind. They may have missing values.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         self._learn(opened(X, self.n_jobs))
         return self
 
@@ -330,7 +343,22 @@ class GroupingEncoder(Encoder):
         return self._encode(located, len(located[0].codes))
 
     def fit_transform(self, X: Any, y: None = None, **fit_params: Any) -> Any:
-        """Learn the categories of each column, and return the encoded rows."""
+        """Learn the categories of each column, and return the encoded rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Columns of text, numbers or dates, each of one kind. They may have missing values.
+        y : None, default=None
+            Ignored.
+        **fit_params : dict
+            Passed to `fit`, for a subclass that takes more.
+
+        Returns
+        -------
+        ndarray or sparse matrix of shape (n_samples, n_features_out)
+            The encoded rows.
+        """
         if fit_params or not type(self).__module__.startswith("fastml."):  # a subclass's own steps
             return self.fit(X, y, **fit_params).transform(X)
         return assemble([self._fit_transform_columns(X, y)], n_jobs=self.n_jobs)

@@ -267,7 +267,14 @@ class OneHotEncoder(GroupingEncoder):
         return decoded_rows([self._group_names(j) for j in columns], groups)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Return the indicators' names. `input_features` names the columns of an array."""
+        """Return the indicators' names.
+
+        Parameters
+        ----------
+        input_features : array-like of str of shape (n_features,), default=None
+            The names of the input columns. None is `feature_names_in_`, or else "x0", "x1" and so
+            on.
+        """
         names: list[Any] = []
         for j, feature in enumerate(self._input_names(input_features)):
             groups = self._group_names(j)

@@ -62,8 +62,10 @@ class StandardScaler(CallbackSupportMixin, Scaler):
         The standard deviations, but 1 for a constant column. None unless `with_std`.
     n_samples_seen_ : int, float or ndarray of shape (n_features,)
         The number of values of each column, or their weight. It is one number if all are equal.
-    n_features_in_, feature_names_in_
-        The number of features, and their names if X had any.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------
@@ -169,22 +171,68 @@ class StandardScaler(CallbackSupportMixin, Scaler):
 
     @fits
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the mean and the standard deviation of each column."""
+        """Find the mean and the standard deviation of each column.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Numbers, in which NaN is a missing value. Sparse rows need ``with_mean=False``.
+        y : None, default=None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights. A sample of weight w counts as w samples.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         return self._update(X, y, sample_weight)
 
     @updates
     def partial_fit(
         self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Add these rows to those that the statistics describe."""
+        """Add these rows to those that the statistics describe.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Numbers, in which NaN is a missing value. Sparse rows need ``with_mean=False``.
+        y : None, default=None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights. A sample of weight w counts as w samples.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         return self._update(X, y, sample_weight)
 
     def transform(self, X: ArrayLike, copy: bool | None = None) -> Matrix:
-        """Return (X − mean_) / scale_. `copy` overrides the parameter."""
+        """Return ``(X - mean_) / scale_``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Numbers, in which NaN is a missing value. Sparse rows need ``with_mean=False``.
+        copy : bool, default=None
+            If False, overwrite X where that is possible. None is the scaler's own `copy`.
+        """
         return self._apply(X, copy)
 
     def inverse_transform(self, X: ArrayLike, copy: bool | None = None) -> Matrix:
-        """Return X · scale_ + mean_. `copy` overrides the parameter."""
+        """Return ``X * scale_ + mean_``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Scaled rows.
+        copy : bool, default=None
+            If False, overwrite X where that is possible. None is the scaler's own `copy`.
+        """
         return self._apply(X, copy, is_inverse=True)
 
 
@@ -209,14 +257,20 @@ class MinMaxScaler(Scaler):
 
     Attributes
     ----------
-    scale_, min_ : ndarray of shape (n_features,)
-        The map is X · scale_ + min_.
-    data_min_, data_max_, data_range_ : ndarray of shape (n_features,)
-        Each column's least and greatest value, and their difference.
+    scale_ : ndarray of shape (n_features,)
+        The factors of the map ``X * scale_ + min_``.
+    min_ : ndarray of shape (n_features,)
+        The offsets of that map.
+    data_min_, data_max_ : ndarray of shape (n_features,)
+        Each column's least and greatest value.
+    data_range_ : ndarray of shape (n_features,)
+        The difference of those two.
     n_samples_seen_ : int
         The number of rows.
-    n_features_in_, feature_names_in_
-        The number of features, and their names if X had any.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had names that are all strings.
 
     Examples
     --------
@@ -300,10 +354,36 @@ class MinMaxScaler(Scaler):
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Find the least and the greatest value of each column."""
+        """Find the least and the greatest value of each column.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense numbers, in which NaN is a missing value.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         return self._add_rows(X)
 
     @updates
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Widen the columns' ranges to hold these rows too."""
+        """Widen the columns' ranges to hold these rows too.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense numbers, in which NaN is a missing value.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         return self._add_rows(X)

@@ -256,7 +256,20 @@ class TargetEncoder(OneToOneFeatureMixin, Encoder):
 
     @fits
     def fit(self, X: Any, y: Any) -> Any:
-        """Learn each category's encoding from all the rows."""
+        """Learn each category's encoding from all the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Columns of text, numbers or dates, each of one kind. They may have missing values.
+        y : array-like of shape (n_samples,)
+            The targets: classes, or continuous values.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         X = opened(X, self.n_jobs)
         y = self._learn_target(y, X.shape[0])
         self._learn(X)
@@ -350,8 +363,21 @@ class TargetEncoder(OneToOneFeatureMixin, Encoder):
     def fit_transform(self, X: Any, y: Any, **params: Any) -> Any:
         """Fit, and return each fold of the rows as the other folds encode it.
 
-        With metadata routing, `params` such as `groups` go to the splitter. A Dask collection is
-        computed, and its result is in memory.
+        A Dask collection is computed, and its result is in memory.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Columns of text, numbers or dates, each of one kind. They may have missing values.
+        y : array-like of shape (n_samples,)
+            The targets: classes, or continuous values.
+        **params : dict
+            Metadata for the splitter, such as `groups`. It needs scikit-learn's metadata routing.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The encoded rows. A multiclass target gives n_features · n_classes columns.
         """
         X, y, *values = compute_together(X=X, y=y, **params)
         encoded = self._cross_fit(X, y, dict(zip(params, values, strict=True)))
@@ -368,7 +394,14 @@ class TargetEncoder(OneToOneFeatureMixin, Encoder):
         return Columns(columns, None, n_rows)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Return the columns' names, each joined with each class if the target is multiclass."""
+        """Return the columns' names, each joined with each class if the target is multiclass.
+
+        Parameters
+        ----------
+        input_features : array-like of str of shape (n_features,), default=None
+            The names of the input columns. None is `feature_names_in_`, or else "x0", "x1" and so
+            on.
+        """
         names = self._input_names(input_features)
         if not self._n_classes:
             return names

@@ -115,29 +115,36 @@ def compare_estimators(
     Parameters
     ----------
     estimators : dict, or list of estimators or of (name, estimator)
+        Two or more models. Those without names are numbered.
     datasets : dict or list of (X, y)
+        One or more data sets. Those without names are numbered.
     scoring : str or callable, default=None
-        As in `cross_val_score`. Higher is better.
+        The name of a scorer, such as "accuracy", or a function of (estimator, X, y). Higher is
+        better. None is each estimator's `score`.
     cv : int or splitter, default=None
         A number gives shuffled folds, stratified for classifiers. None is 5, or on one data set
         five repeats of 2.
     alpha : float, default=0.05
+        The significance level.
     random_state : int or RandomState, default=None
         Shuffles the folds.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Returns
     -------
     names, datasets : list
-        The keys of the two, or their numbers.
+        The names or numbers of the estimators, and of the data sets.
     scores, ranks : ndarray of shape (n_datasets, n_estimators)
+        The mean scores over the folds, and their ranks in each data set, from 1 for the best.
     method : str
         "friedman", "holm", or for one pair "paired_5x2cv_test" or, with a `cv`, "paired_t_test".
-    test : result of that test
-        Under "holm", the greatest |t| and the least adjusted p-value.
-    post_hoc : result of `nemenyi`, or None for one pair
-        Under "holm" it has `names`, `mean_ranks`, `pvalues` and `different_pairs`.
+    test : named tuple
+        That test's `statistic`, `pvalue`, `critical_value` and `is_significant`. Under "holm", they
+        are those of the greatest absolute t, with the least adjusted p-value.
+    post_hoc : named tuple or None
+        Which models differ: `names`, `mean_ranks`, `pvalues` and `different_pairs`, and under
+        "friedman" Nemenyi's `critical_difference` and `critical_value`. None for one pair.
 
     Examples
     --------

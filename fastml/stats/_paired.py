@@ -50,6 +50,7 @@ def paired_t_test(
     Parameters
     ----------
     first, second : array-like of shape (n_folds,)
+        The two models' scores on the same folds.
     correction : bool, default=True
         False gives the textbook's test, whose variance is s²/n_folds. It suits independent scores.
     test_size : float, default=None
@@ -93,6 +94,7 @@ def paired_5x2cv_test(
     Parameters
     ----------
     first, second : array-like of shape (5, 2) or (10,)
+        The two models' scores on the same five repeats of two folds.
     numerator : {"first_fold", "first_repeat", "mean"}, default="first_fold"
         Whose difference is tested. The first is Dietterich's choice, and the second, a mean,
         Zhou's. "mean" takes all ten, in the corrected `paired_t_test`, as `compare_estimators`
@@ -140,14 +142,18 @@ def mcnemar(
 
     Parameters
     ----------
-    y_true, first, second : array-like of shape (n_samples,)
-        The true classes, and each classifier's predictions.
+    y_true : array-like of shape (n_samples,)
+        The true classes.
+    first, second : array-like of shape (n_samples,)
+        The two classifiers' predictions.
     exact : bool, default=False
         Whether to use the binomial distribution, which b + c below about 25 needs. The
         statistic is then the lesser count, which is significant at or below the critical value.
     correction : bool, default=True
-        Whether χ² is (|b − c| − 1)² / (b + c), rather than (b − c)² / (b + c). It is 0 if b = c.
+        Whether χ² is ``(|b − c| − 1)² / (b + c)``, rather than ``(b − c)² / (b + c)``. It is 0 if b
+        = c.
     alpha : float, default=0.05
+        The significance level.
 
     {returns}
 

@@ -26,9 +26,12 @@ from fastml_kernels.runtime.streams import stream
 # A permutation test lists up to this many tables, and otherwise draws this many.
 N_PERMUTATIONS = 50_000
 _SCORES = """scores : array-like of shape (n_datasets, n_models)
+        Each model's score on each data set.
     greater_is_better : bool, default=True
-        False suits errors, and ranks. Scores that differ only by rounding tie.
-    alpha : float, default=0.05"""
+        Whether a higher score is better. False suits errors, and ranks. Scores that differ only by
+        rounding tie.
+    alpha : float, default=0.05
+        The significance level."""
 
 
 def rank_rows(scores: Any, greater_is_better: bool) -> Floats:
@@ -95,7 +98,7 @@ def friedman(
         χ². "permutation", which `compare_estimators` takes, holds for any number. It compares χ²
         with its values when each data set's ranks are permuted: in all ways, or in 50,000.
     tie_correction : bool, default=False
-        The textbook has none. SciPy has it.
+        Whether the statistic is corrected for tied ranks, as in SciPy but not in the textbook.
 
     {returns}
 
@@ -162,11 +165,18 @@ def nemenyi(
     Returns
     -------
     names : list
+        The models' names.
     mean_ranks : ndarray of shape (n_models,)
-    critical_difference, critical_value : float
-        CD, and the q of CD = q·√(k(k + 1) / 6N).
+        Each model's mean rank, where 1 is the best.
+    critical_difference : float
+        The difference of mean ranks that is significant: q·√(k(k + 1) / 6N), for k models and N
+        data sets.
+    critical_value : float
+        That q.
     pvalues : ndarray of shape (n_models, n_models)
+        The p-value of each pair of models.
     different_pairs : list of pairs of names
+        The pairs whose mean ranks are further apart than the critical difference.
 
     Examples
     --------

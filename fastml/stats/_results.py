@@ -17,11 +17,19 @@ RULES = {
 }
 RETURNS = """Returns
     -------
-    statistic, pvalue, critical_value : float
+    statistic : float
+        The test statistic.
+    pvalue : float
+        The probability, under the null hypothesis, of a statistic at least as extreme.
+    critical_value : float
+        The value that the statistic must pass to be significant.
     is_significant : bool
         Whether the p-value is at most `alpha`."""
 ALTERNATIVE = """alpha : float, default=0.05
-    alternative : {"two-sided", "greater", "less"}, default="two-sided\""""
+        The significance level.
+    alternative : {"two-sided", "greater", "less"}, default="two-sided"
+        The alternative hypothesis. "greater" is that the mean score of the first argument exceeds
+        the second's, and "less" that it falls short."""
 
 
 class Significance(NamedTuple):
@@ -34,7 +42,7 @@ class Significance(NamedTuple):
 
 
 def significance(statistic: Any, pvalue: Any, critical_value: Any, alpha: float) -> Significance:
-    """Return the result of a test, in Python's values numbers."""
+    """Return the result of a test, in Python's own numbers."""
     return Significance(
         statistic=float(statistic),
         pvalue=float(pvalue),
@@ -44,7 +52,7 @@ def significance(statistic: Any, pvalue: Any, critical_value: Any, alpha: float)
 
 
 def finite_scores(scores: Any, name: str) -> Floats:
-    """Return finite numbers as float64, in their values shape."""
+    """Return finite numbers as float64, in their own shape."""
     given = np.atleast_1d(scores)
     matrix = given.reshape(len(given), -1) if given.size else given[:, None]
     return finite_matrix(matrix, name).astype(float).reshape(given.shape)

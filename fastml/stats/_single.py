@@ -29,10 +29,14 @@ def binomial_test(
 
     Parameters
     ----------
-    n_errors, n_samples : int
-        On the test set.
+    n_errors : int
+        The number of test samples that the model gets wrong.
+    n_samples : int
+        The size of the test set.
     error_rate : float
+        The highest error rate under the null hypothesis.
     alpha : float, default=0.05
+        The significance level.
 
     {returns}
 
@@ -66,7 +70,9 @@ def t_test(
     Parameters
     ----------
     scores : array-like of shape (n_trials,)
+        The score of each trial.
     expected : float
+        The mean score under the null hypothesis.
     {alternative}
 
     {returns}
