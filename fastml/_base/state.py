@@ -132,6 +132,16 @@ class Maybe(NamedTuple):
         self.field.check(value, lengths)
 
 
+class OrNone(NamedTuple):
+    """A fitted attribute that some settings leave as None."""
+
+    field: Field
+
+    def check(self, value: Any, lengths: Lengths) -> None:
+        if value is not None:
+            self.field.check(value, lengths)
+
+
 def check_state(
     owner: str, fields: Mapping[str, Field], state: Mapping[str, Any], n_features: int
 ) -> None:

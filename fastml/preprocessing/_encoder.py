@@ -51,7 +51,7 @@ def _is_dtype(value: Any) -> bool:
     return True
 
 
-class Tally(NamedTuple):
+class ValueCounts(NamedTuple):
     """The table of values of a `Coded` column, and the number of rows that hold each."""
 
     values: np.ndarray
@@ -96,12 +96,12 @@ def each_part(function: Callable[..., Result], X: Any, *vectors: Any) -> list[Re
     ]
 
 
-def _tallies(X: Columns, n_jobs: int | None) -> tuple[Schema, list[Tally]]:
-    def tally(j: int) -> Tally:
+def _count_values(X: Columns, n_jobs: int | None) -> tuple[Schema, list[ValueCounts]]:
+    def count(j: int) -> ValueCounts:
         values, codes = coded(X, j)
-        return Tally(values, np.bincount(codes, minlength=len(values)))
+        return ValueCounts(values, np.bincount(codes, minlength=len(values)))
 
-    return X.schema, for_columns(tally, X, n_jobs)
+    return X.schema, for_columns(count, X, n_jobs)
 
 
 def locate(X: Columns, j: int, vocabulary: Vocabulary) -> Coded:
@@ -182,9 +182,9 @@ class Encoder(TransformerMixin, ColumnWise):
             raise _unknown_error(values[is_unknown], j, self._schema, "fit")
         return categories, positions
 
-    def _learn_categories(self, X: Any, advance: Advance) -> list[Tally]:
-        """Set the schema and `categories_`. Return each column's tally, of positions among them."""
-        parts = each_part(functools.partial(_tallies, n_jobs=self.n_jobs), X)
+    def _learn_categories(self, X: Any, advance: Advance) -> list[ValueCounts]:
+        """Set the schema and `categories_`. Return each column's counts, by position among them."""
+        parts = each_part(functools.partial(_count_values, n_jobs=self.n_jobs), X)
         self._adopt(parts[0][0])
         if not isinstance(self.categories, str) and len(self.categories) != self.n_features_in_:
             raise ValueError(
@@ -193,15 +193,15 @@ class Encoder(TransformerMixin, ColumnWise):
             )
         self.categories_, located = [], []
         for j in range(self.n_features_in_):
-            values = joined([tallies[j].values for _, tallies in parts])
-            counts = joined([tallies[j].counts for _, tallies in parts])
+            values = joined([value_counts[j].values for _, value_counts in parts])
+            counts = joined([value_counts[j].counts for _, value_counts in parts])
             categories, positions = self._learn_column(j, values, counts)
             self.categories_.append(categories)
-            located.append(Tally(positions, counts))
+            located.append(ValueCounts(positions, counts))
             advance(1)
         return located
 
-    def _learn(self, X: Any) -> list[Tally]:
+    def _learn(self, X: Any) -> list[ValueCounts]:
         """Learn the categories of opened columns, or of a Dask collection's parts."""
         with progress(type(self).__name__, X.shape[1], self.verbose, "column") as advance:
             return self._learn_categories(X, advance)
@@ -210,7 +210,7 @@ class Encoder(TransformerMixin, ColumnWise):
         """Learn the categories, and return the located columns, with no second look-up."""
         X = X._replace(columns=for_columns(functools.partial(coded, X), X, self.n_jobs))
         pairs = zip(self._learn(X), X.columns, strict=True)
-        return [Coded(tally.values, column.codes) for tally, column in pairs]
+        return [Coded(counted.values, column.codes) for counted, column in pairs]
 
     def _encode(self, located: Sequence[Coded], n_rows: int) -> Columns:
         """Return the output for located columns."""
@@ -297,23 +297,25 @@ class GroupingEncoder(Encoder):
         frequent = as_dtype(np.delete(categories, infrequent), object)
         return np.append(frequent, np.array([INFREQUENT], object))
 
-    def _find_infrequent(self, j: int, tally: Tally) -> Ints:
+    def _find_infrequent(self, j: int, counted: ValueCounts) -> Ints:
         size = self._n_grouped(j)
-        counts = np.bincount(tally.values + 1, tally.counts, size + 1)[1 : size + 1]
+        counts = np.bincount(counted.values + 1, counted.counts, size + 1)[1 : size + 1]
         least = self.min_frequency or 0
         is_infrequent = counts < (
-            least if isinstance(least, Integral) else least * tally.counts.sum()
+            least if isinstance(least, Integral) else least * counted.counts.sum()
         )
         if self.max_categories is not None:  # of equally common categories, the later ones stay
             n_too_many = max(0, size - (self.max_categories - 1))
             is_infrequent[counts.argsort(kind="stable")[:n_too_many]] = True
         return np.flatnonzero(is_infrequent)
 
-    def _learn(self, X: Any) -> list[Tally]:
-        tallies = super()._learn(X)
+    def _learn(self, X: Any) -> list[ValueCounts]:
+        value_counts = super()._learn(X)
         if self.min_frequency is not None or self.max_categories is not None:
-            self._infrequent_indices = [self._find_infrequent(*pair) for pair in enumerate(tallies)]
-        return tallies
+            self._infrequent_indices = [
+                self._find_infrequent(j, counted) for j, counted in enumerate(value_counts)
+            ]
+        return value_counts
 
     @fits
     def fit(self, X: Any, y: None = None) -> Any:

@@ -14,7 +14,7 @@ from fastml._base.columns import Coded, Columns, OneHot
 from fastml._base.estimator import keep_params
 from fastml._base.state import Array, Maybe
 from fastml._warnings import warn
-from fastml.preprocessing._encoder import GroupingEncoder, Tally, decoded_rows, has_unknown
+from fastml.preprocessing._encoder import GroupingEncoder, ValueCounts, decoded_rows, has_unknown
 from fastml.preprocessing._vocabulary import Vocabulary
 from fastml_kernels.runtime.arrays import Ints, Matrix
 
@@ -169,14 +169,14 @@ class OneHotEncoder(GroupingEncoder):
             groups.append(int(self._groups(j)[position]))
         return groups
 
-    def _learn(self, X: Any) -> list[Tally]:
-        tallies, columns = super()._learn(X), range(X.shape[1])
+    def _learn(self, X: Any) -> list[ValueCounts]:
+        value_counts, columns = super()._learn(X), range(X.shape[1])
         if isinstance(self.drop, str):
             drops = [self.drop == "first" or self._groups(j).max() == 1 for j in columns]
             self._dropped_groups = np.where(drops, 0, NOWHERE)
         elif self.drop is not None:
             self._dropped_groups = np.array(self._named_groups())
-        return tallies
+        return value_counts
 
     def _verify(self) -> None:
         super()._verify()

@@ -12,7 +12,7 @@ from fastml._base import params
 from fastml._base.categories import UNSEEN, is_nan
 from fastml._base.columns import Coded, Columns
 from fastml._base.estimator import keep_params
-from fastml.preprocessing._encoder import GroupingEncoder, Tally, decoded_rows
+from fastml.preprocessing._encoder import GroupingEncoder, ValueCounts, decoded_rows
 from fastml.preprocessing._vocabulary import joined
 from fastml_kernels.runtime.arrays import Floats, Ints
 
@@ -158,11 +158,11 @@ class OrdinalEncoder(OneToOneFeatureMixin, GroupingEncoder):
                     f"{self._schema.column(j)}. Choose a wider one, or set max_categories."
                 )
 
-    def _learn(self, X: Any) -> list[Tally]:
+    def _learn(self, X: Any) -> list[ValueCounts]:
         self._check_unknown_value()
-        tallies = super()._learn(X)
+        value_counts = super()._learn(X)
         self._check_codes()
-        return tallies
+        return value_counts
 
     def _derive(self) -> None:
         """Give each category its code, and leave room for those of missing and unknown values."""

@@ -1,6 +1,6 @@
 """What the scalers share: summarising the training rows, and applying an affine map to others."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,6 @@ from fastml._base.checks import check_finite, check_not_infinite, check_sample_w
 from fastml._base.columns import Columns, ColumnWise
 from fastml._base.quantities import Quantities, read_quantities
 from fastml._base.schema import Schema
-from fastml._base.state import Field, Lengths
 from fastml_kernels.data.rows import rows_of
 from fastml_kernels.preprocessing.rescaling import Rescaling, rescale
 from fastml_kernels.preprocessing.summary import ColumnSummary, summarise_columns
@@ -21,16 +20,6 @@ from fastml_kernels.runtime.progress import progress
 
 # A column is constant if its spread is within this fraction of its size: a few roundings.
 ROUNDING = 10 * np.finfo(np.float64).eps
-
-
-class OrNone(NamedTuple):
-    """A fitted attribute that some settings leave as None."""
-
-    field: Field
-
-    def check(self, value: Any, lengths: Lengths) -> None:
-        if value is not None:
-            self.field.check(value, lengths)
 
 
 def divisors(spread: Floats, size: Floats) -> Floats:

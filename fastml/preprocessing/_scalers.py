@@ -11,8 +11,8 @@ from fastml._base import params
 from fastml._base.checks import TINY
 from fastml._base.estimator import fits, keep_params, updates
 from fastml._base.quantities import TIME_STATE
-from fastml._base.state import Array, Value
-from fastml.preprocessing._scaler import OrNone, Scaler, divisors
+from fastml._base.state import Array, OrNone, Value
+from fastml.preprocessing._scaler import Scaler, divisors
 from fastml_kernels.preprocessing.rescaling import Rescaling
 from fastml_kernels.preprocessing.summary import ColumnSummary
 from fastml_kernels.runtime.arrays import Floats, Matrix

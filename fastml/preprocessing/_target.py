@@ -19,7 +19,7 @@ from fastml._base.classes import CLASSES, encode_labels
 from fastml._base.columns import Coded, Columns, open_columns
 from fastml._base.dask_input import compute_together, reads_dask
 from fastml._base.estimator import fits, keep_params
-from fastml._base.state import Array, Each, Lengths, Numbers, Value
+from fastml._base.state import Array, Each, Numbers, OrNone, Value
 from fastml._base.text import is_text_series
 from fastml._vectors import as_array
 from fastml._warnings import warn
@@ -50,14 +50,6 @@ _DEPRECATED = params.one_of("deprecated")
 TABLES_PER_COLUMN = 8  # arrays of a column's categories by the classes that a fit holds at once
 # Cross fitting stacks columns up to so many values, so that short ones share their time in Python.
 STACK_CELLS = 2**15
-
-
-class _ClassesOrNone:
-    """The fitted classes, which a continuous target lacks."""
-
-    def check(self, value: Any, lengths: Lengths) -> None:
-        if value is not None:
-            CLASSES.check(value, lengths)
 
 
 def _has_fractions(y: Any) -> bool:
@@ -180,7 +172,7 @@ class TargetEncoder(OneToOneFeatureMixin, Encoder):
         "encodings_": Each("outputs", Array("f", ("categories",))),
         "target_type_": Value(str),
         "target_mean_": Numbers(),
-        "classes_": _ClassesOrNone(),
+        "classes_": OrNone(CLASSES),  # a continuous target has none
     }
 
     target_type: str
