@@ -36,10 +36,8 @@ def _pair_counts(labels_true: Any, labels_pred: Any) -> _PairCounts:
     both = _n_pairs_within(
         np.bincount(cells) if is_small else np.unique(cells, return_counts=True)[1]
     )
-    in_true, in_predicted = (
-        _n_pairs_within(np.bincount(true)),
-        _n_pairs_within(np.bincount(predicted)),
-    )
+    in_true = _n_pairs_within(np.bincount(true))
+    in_predicted = _n_pairs_within(np.bincount(predicted))
     neither = n * (n - 1) // 2 - in_true - in_predicted + both
     return _PairCounts(
         both=both, only_true=in_true - both, only_predicted=in_predicted - both, neither=neither

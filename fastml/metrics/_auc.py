@@ -11,7 +11,7 @@ from fastml._base.checks import check_sample_weight, finite_matrix
 from fastml._base.dask_input import compute_together
 from fastml._base.encoding import encode, indices_of
 from fastml._shared.score_input import as_labels, as_numbers, check_same_length
-from fastml.metrics._curves import (
+from fastml.metrics._ranking_input import (
     classes_of,
     order_preserving_scores,
     sorted_class_scores,
@@ -76,11 +76,9 @@ def _one_vs_one_auc(codes: Ints, scores: Floats, is_weighted: bool) -> float:
         rows = np.flatnonzero(np.isin(codes, pair))
         areas.append(np.mean([_binary_auc(codes[rows] == c, scores[rows, c]) for c in pair]))
         sizes.append(len(rows) if is_weighted else 1)
-    return (
-        float("nan")
-        if warn_if_class_is_absent(len(areas))
-        else float(np.average(areas, weights=sizes))
-    )
+    if warn_if_class_is_absent(len(areas)):
+        return float("nan")
+    return float(np.average(areas, weights=sizes))
 
 
 def _class_columns(true: np.ndarray, scores: Floats, labels: Any) -> Ints:

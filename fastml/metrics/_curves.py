@@ -1,6 +1,5 @@
 """ROC, precision-recall and cost curves, and the scores of a binary ranking."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,105 +7,30 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import UndefinedMetricWarning
 
 from fastml._base import params
-from fastml._base.categories import items_of
-from fastml._base.checks import check_sample_weight, finite_matrix
-from fastml._base.dask_input import compute_together
 from fastml._base.docstrings import documented
-from fastml._base.encoding import encode, indices_of
-from fastml._shared.score_input import SCORED, as_labels, as_numbers, check_same_length
+from fastml._shared.score_input import SCORED
 from fastml._warnings import warn
+from fastml.metrics._ranking_input import check_and_sort, exceeds_float64, warn_if_class_is_absent
 from fastml_kernels.metrics.ranking import (
-    SortedScores,
     ThresholdCounts,
     cost_envelope,
     discordant_fraction,
-    sort_by_class,
     threshold_counts,
 )
 from fastml_kernels.runtime.arrays import Floats, Ints
 
-
-def classes_of(labels: np.ndarray) -> np.ndarray:
-    """Return the sorted classes. Two consecutive integers need no search."""
-    if labels.dtype.kind in "biu" and int(high := labels.max()) - int(low := labels.min()) < 2:
-        return np.unique([low, high])
-    return encode(labels)[0]
+_RULES = {"drop_intermediate": params.BOOLEAN}
 
 
-def sorted_class_scores(
-    scores: np.ndarray, is_positive: Ints, weights: Floats | None
-) -> tuple[SortedScores, SortedScores]:
-    """Return the negatives and the positives, if all the scores are finite."""
-    if scores.ndim != 1:
-        raise ValueError(f"y should be a 1d array, got y_score of shape {scores.shape} instead.")
-    by_class = sort_by_class(scores, is_positive, weights)
-    ends = np.concatenate(
-        [end for samples in by_class for end in (samples.scores[:1], samples.scores[-1:])]
-    )
-    if weights is not None or not np.isfinite(ends).all():  # sorting puts NaN at an end
-        finite_matrix(scores[:, None], "y_score")
-    return by_class
-
-
-def _exceeds_float64(scores: np.ndarray) -> bool:
-    """Return whether float64 could merge distinct scores, as it does time stamps in nanoseconds."""
-    return scores.dtype.kind in "iu" and max(-int(scores.min()), int(scores.max())) > 2**53
-
-
-def order_preserving_scores(scores: np.ndarray) -> np.ndarray:
-    """Return the scores, or their ranks if float64 cannot hold them."""
-    return np.unique(scores, return_inverse=True)[1] if _exceeds_float64(scores) else scores
-
-
-def _check_and_sort(
-    name: str, arguments: Mapping[str, Any]
-) -> tuple[tuple[SortedScores, SortedScores], np.ndarray]:
-    params.check_params(name, {"drop_intermediate": params.BOOLEAN}, arguments)
-    y_true, y_score, sample_weight = compute_together(
-        y_true=arguments["y_true"],
-        y_score=arguments["y_score"],
-        sample_weight=arguments["sample_weight"],
-    )
-    labels, scores = as_labels(y_true, "y_true"), as_numbers(y_score, "y_score")
-    check_same_length(labels, scores)
-    if labels.ndim == 2:
-        raise ValueError("multilabel-indicator format is not supported")
-    present, positive = classes_of(labels), arguments["pos_label"]
-    classes = items_of(present)
-    if positive is None and len(classes) > 2:
-        raise ValueError("multiclass format is not supported. Name one class as pos_label.")
-    if positive is None and not (set(classes) <= {0, 1} or set(classes) <= {-1, 1}):
-        raise ValueError(
-            f"y_true takes value in {{{', '.join(map(repr, classes))}}} and pos_label is not "
-            "specified: "
-            "either make y_true take value in {0, 1} or {-1, 1} or pass pos_label explicitly."
-        )
-    positive = 1 if positive is None else positive
-    weights = check_sample_weight(sample_weight, len(labels))
-    (positive_index,) = indices_of([positive], present)
-    is_positive = (
-        labels == classes[positive_index] if positive_index >= 0 else np.zeros(len(labels), bool)
-    )
-    return sorted_class_scores(order_preserving_scores(scores), is_positive, weights), scores
-
-
-def _curve_counts(name: str, arguments: Mapping[str, Any]) -> ThresholdCounts:
-    by_class, scores = _check_and_sort(name, arguments)
+def _curve_counts(y_true: Any, y_score: Any, pos_label: Any, sample_weight: Any) -> ThresholdCounts:
+    by_class, scores = check_and_sort(y_true, y_score, pos_label, sample_weight)
     ranks, fps, tps = threshold_counts(*by_class)
     thresholds = (
         np.unique(scores)[ranks.astype(int)]
-        if _exceeds_float64(scores)
+        if exceeds_float64(scores)
         else ranks.astype(scores.dtype)
     )
     return ThresholdCounts(thresholds=thresholds, false_positives=fps, true_positives=tps)
-
-
-def warn_if_class_is_absent(*totals: float) -> bool:
-    """Return whether a class has no weight, and warn if so."""
-    if not all(totals):
-        message = "Only one class is present in y_true, so the score is not defined."
-        warn(message, UndefinedMetricWarning)
-    return not all(totals)
 
 
 def _rates(counts: Floats, name: str) -> Floats:
@@ -151,7 +75,8 @@ def roc_curve(
     >>> [part.tolist() for part in roc_curve([0, 1, 0, 1], [1, 2, 3, 4])]
     [[0.0, 0.0, 0.5, 0.5, 1.0], [0.0, 0.5, 0.5, 1.0, 1.0], [inf, 4.0, 3.0, 2.0, 1.0]]
     """
-    counts = _curve_counts("roc_curve", locals())
+    params.check_params("roc_curve", _RULES, locals())
+    counts = _curve_counts(y_true, y_score, pos_label, sample_weight)
     if drop_intermediate and len(counts.thresholds) > 2:
         is_corner = np.logical_or(
             np.diff(counts.false_positives, 2), np.diff(counts.true_positives, 2)
@@ -195,7 +120,8 @@ def precision_recall_curve(
     >>> [part.tolist() for part in precision_recall_curve([0, 1], [1, 2])]
     [[0.5, 1.0, 1.0], [1.0, 1.0, 0.0], [1, 2]]
     """
-    counts = _curve_counts("precision_recall_curve", locals())
+    params.check_params("precision_recall_curve", _RULES, locals())
+    counts = _curve_counts(y_true, y_score, pos_label, sample_weight)
     if drop_intermediate and len(counts.thresholds) > 2:
         counts = _drop_points(counts, counts.true_positives[2:] > counts.true_positives[:-2])
     thresholds, fps, tps = (part[::-1] for part in counts)
@@ -228,7 +154,7 @@ def break_even_point(
     >>> break_even_point([0, 1, 0, 1], [1, 2, 3, 4])
     0.5
     """
-    _, fps, tps = _curve_counts("break_even_point", locals())
+    _, fps, tps = _curve_counts(y_true, y_score, pos_label, sample_weight)
     if warn_if_class_is_absent(tps[-1]):
         return float("nan")
     return float(np.interp(tps[-1], np.append(0, tps + fps), np.append(0, tps)) / tps[-1])
@@ -254,7 +180,7 @@ def rank_loss(
     >>> rank_loss([0, 1, 0, 1], [1, 2, 2, 4])
     0.125
     """
-    (negatives, positives), _ = _check_and_sort("rank_loss", locals())
+    (negatives, positives), _ = check_and_sort(y_true, y_score, pos_label, sample_weight)
     if warn_if_class_is_absent(negatives.total_weight, positives.total_weight):
         return float("nan")
     return discordant_fraction(negatives, positives)
@@ -298,7 +224,7 @@ def cost_curve(
     >>> cost_curve([0, 1, 0, 1], [1, 2, 3, 4]).expected_cost
     0.125
     """
-    _, fps, tps = _curve_counts("cost_curve", locals())
+    _, fps, tps = _curve_counts(y_true, y_score, pos_label, sample_weight)
     if warn_if_class_is_absent(fps[-1], tps[-1]):
         return CostCurve(np.array([0.0, 1.0]), np.full(2, np.nan), float("nan"))
     x, y = cost_envelope(_rates(fps, "negative"), _rates(tps, "positive"))

@@ -8,7 +8,7 @@ from fastml._base.checks import check_products, check_sample_weight, finite_matr
 from fastml._base.dask_input import compute_together
 from fastml._shared.query_input import check_qid
 from fastml._shared.score_input import as_numbers, check_same_length
-from fastml.metrics._curves import order_preserving_scores
+from fastml.metrics._ranking_input import order_preserving_scores
 from fastml_kernels.ranking.ndcg import NDCG, mean_ndcg_of
 from fastml_kernels.ranking.queries import equal_queries
 

@@ -91,9 +91,8 @@ class ValueDifferenceMetric(TransformerMixin, LearnedMetric):
     }
     _state: ClassVar = {
         "classes_": CLASSES,
-        "_class_probabilities": Array(
-            "f", ("lines", "classes")
-        ),  # the tables of P(class | category), stacked
+        # The tables of P(class | category), stacked.
+        "_class_probabilities": Array("f", ("lines", "classes")),
         "_n_table_rows": Array("i", ("columns",)),
     }
     _derived = ("categories_", "class_shares_", "_tables")
