@@ -82,7 +82,7 @@ def _as_columns(output: Any, n_rows: int) -> Any:
 
 
 # The methods that it inherits wrap their results for `set_output`, so its own must not do so again.
-class OpeningOnce(ColumnTransformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class BaseColumnTransformer(ColumnTransformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """The methods in which our `ColumnTransformer` differs."""
 
     sparse_output_: bool

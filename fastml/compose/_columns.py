@@ -4,10 +4,10 @@ from typing import Any
 
 from sklearn.compose import make_column_transformer as with_names
 
-from fastml.compose._branches import OpeningOnce
+from fastml.compose._branches import BaseColumnTransformer
 
 
-class ColumnTransformer(OpeningOnce):
+class ColumnTransformer(BaseColumnTransformer):
     """Apply a transformer to each group of columns, and put their outputs side by side.
 
     It extends scikit-learn's class. fastml's imputer, scalers and encoders, alone or in a

@@ -15,7 +15,7 @@ from fastml_kernels.mixture.passes import one_hot
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch
 
 
-class GaussianEmissions:
+class GaussianPixelModel:
     """A Gaussian for each label. `reg_covar` is added to the variances when they are refitted."""
 
     def __init__(self, gaussians: Gaussians, covariance_type: str, reg_covar: Any = 0.0) -> None:
@@ -53,7 +53,7 @@ def initial_emissions(
     reg_covar: Any,
     rng: np.random.Generator,
     n_jobs: int | None,
-) -> GaussianEmissions:
+) -> GaussianPixelModel:
     """Return equal spherical Gaussians at k-means centres, so that the nearest is the likeliest."""
     pixels = image.reshape(-1, image.shape[2])
     source = ArrayRows(pixels, None, n_jobs)
@@ -63,4 +63,6 @@ def initial_emissions(
     if covariance_type in ("full", "tied"):
         covariance = np.diag(covariance)
     spherical = Gaussians(centres, np.array([covariance] * n_labels))
-    return GaussianEmissions(spherical, covariance_type, covariances.regulariser(reg_covar, source))
+    return GaussianPixelModel(
+        spherical, covariance_type, covariances.regulariser(reg_covar, source)
+    )

@@ -13,7 +13,7 @@ from fastml._base.schema import Schema
 from fastml._base.state import Array, Value
 from fastml._shared.distributions import REG_COVAR, check_definite, check_shaped
 from fastml._warnings import warn
-from fastml.mrf._emissions import GaussianEmissions, initial_emissions
+from fastml.mrf._emissions import GaussianPixelModel, initial_emissions
 from fastml_kernels.data.rows import max_abs
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.graphical.potts import PottsPrior
@@ -132,7 +132,7 @@ class PottsSegmenter(Estimator):
         "covariances_": Array("f", None),
         "labels_": Array("i", ("height", "width"), into="classes"),
         "energies_": Value(list),
-        "_covariance_type": Value(str),  # the covariance type
+        "_covariance_type": Value(str),  # as it was when fitted
     }
     _derived: ClassVar = ("n_iter_",)
 
@@ -272,7 +272,7 @@ class PottsSegmenter(Estimator):
                 self.covariances_, self._covariance_type, n_clusters, n_channels, "covariances_"
             )[0]
             means = check_shaped(self.means_, (n_clusters, n_channels), "means_")
-            emissions = GaussianEmissions(
+            emissions = GaussianPixelModel(
                 Gaussians(means, class_covariances), self._covariance_type
             )
             labels, result = segment(image, emissions, self._sweep_options(), fit_emissions=False)

@@ -113,9 +113,7 @@ def code_distances(outputs: ArrayLike, code: ArrayLike, *, decoding: str = "hamm
     params.check_params("code_distances", {"decoding": DECODING}, locals())
     task_outputs = np.array(finite_matrix(np.atleast_2d(outputs), "outputs"), float)
     code_matrix = check_code(code).astype(float)
-    if (
-        len(code_matrix) > 1 and code_matrix.min() == 0
-    ):  # the outputs' zeros would then be ambiguous
+    if len(code_matrix) > 1 and code_matrix.min() == 0:  # the outputs' zeros would be ambiguous
         raise ValueError("The code has no -1. Write the two sides of a task as +1 and -1, not 0.")
     if task_outputs.shape[1] != code_matrix.shape[1]:
         raise ValueError(

@@ -110,18 +110,18 @@ def _places(points: Floats, codes: Ints, named: Ints) -> list[_Place]:
         return np.bincount(chosen, minlength=GRID_SIDE**2).reshape(GRID_SIDE, GRID_SIDE)
 
     density = ndimage.gaussian_filter(counts_of(cells[codes != NOISE]), 1.5, output=float)
-    room = np.ones_like(density)
+    vacancy = np.ones_like(density)
     places = []
     for code in named:
         members = np.flatnonzero(codes == code)
         counts = counts_of(cells[members])
         own_density = ndimage.gaussian_filter(counts, 1.5, output=float)
         purity = np.divide(own_density, density, out=np.zeros_like(density), where=counts > 0)
-        cell = (own_density * purity * room).argmax()
+        cell = (own_density * purity * vacancy).argmax()
         position = points[members[cells[members] == cell]].mean(axis=0)
         places.append(_Place(position, purity.flat[cell]))
         around = [slice(max(0, i - CLEARANCE), i + CLEARANCE + 1) for i in divmod(cell, GRID_SIDE)]
-        room[tuple(around)] /= 100
+        vacancy[tuple(around)] /= 100
     return places
 
 
