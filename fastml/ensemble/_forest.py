@@ -1,9 +1,8 @@
 """Random forests and extremely randomised trees."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,24 +17,19 @@ from fastml._shared.tree_outputs import TreeClassifierMixin, TreeRegressorMixin
 from fastml._warnings import warn
 from fastml.ensemble._committee import VOTING, Committee
 from fastml.ensemble._deep_trees import CUT_PARAMS, DeepTrees
+from fastml.ensemble._forest_workers import fit_on_workers
 from fastml.ensemble._tree_factory import TreeFactory
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml_kernels.data.distributed import DistributedArray
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
-from fastml_kernels.runtime.capacity import NotEnoughMemoryError
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.tree.criteria import Targets
-from fastml_kernels.tree.grower import check_size
 from fastml_kernels.tree.structure import Tree
 
 TREE_PARAMS = (
     "criterion",
     *(n for n in BINARY_RULES if n not in ("n_jobs", "verbose", "random_state")),
 )
-# The memory that a Dask worker needs for each value of X (in its chunks, their joined copy and the
-# ranks), and for each row.
-WORKER_BYTES_PER_VALUE = 28
-WORKER_BYTES_PER_ROW = 200
 
 
 class Forest(Committee):
@@ -77,7 +71,7 @@ class Forest(Committee):
             The weight of each sample. With `bootstrap`, rows are drawn in proportion to it.
         """
         if isinstance(X, DistributedArray):
-            self._fit_on_workers(X, y, sample_weight)
+            fit_on_workers(self, X, y, sample_weight)
             return self
         X, targets = self._grow_trees(X, y, sample_weight, self._new_seeds())
         if self.oob_score:
@@ -173,35 +167,6 @@ class Forest(Committee):
         self._add_members(list(map(factory.wrap, trees, seeds)), seeds)
         return X, targets
 
-    def _fit_on_workers(self, X: DistributedArray, y: Any, sample_weight: Any) -> None:
-        """Give each Dask worker all the rows and some of the seeds. The trees are the same."""
-        check_size(X)
-        workers = X.workers()
-        n_bytes = WORKER_BYTES_PER_VALUE * X.size + WORKER_BYTES_PER_ROW * len(X)
-        if n_bytes > workers.min_memory:
-            raise NotEnoughMemoryError(
-                f"A forest copies all the rows to each worker, which needs {n_bytes / 2**30:,.1f} "
-                f"GiB of memory, but one has {workers.min_memory / 2**30:,.1f} GiB. Use a sample, "
-                "or histogram boosting."
-            )
-        n_reused = self._n_reused_members()
-        seeds = self._new_seeds()
-        n_tasks = max(1, min(len(workers), len(seeds)))
-        tasks = [
-            _WorkerTask(forest=self, seeds=part.tolist(), n_threads=workers.n_threads[i])
-            for i, part in enumerate(np.array_split(np.array(seeds, int), n_tasks))
-        ]
-        state, *others = workers.map(_grow_on_worker, tasks, X, y, sample_weight)
-        for other in others:
-            state["estimators_"] += other["estimators_"][n_reused:]
-            state["_member_seeds"] += other["_member_seeds"][n_reused:]
-        self._forget()
-        self._import_state(state)
-        if self.oob_score:
-            task = _WorkerTask(forest=self, seeds=[], n_threads=workers.n_threads[0])
-            (state,) = workers.map(_score_on_worker, [task], X, y)
-            self._import_state(state)
-
     @property
     def feature_importances_(self) -> Floats:
         """The mean of the trees' importances."""
@@ -220,35 +185,6 @@ class Forest(Committee):
         paths = [member.tree_._paths(leaf_nodes[:, t]) for t, member in enumerate(self)]
         first_nodes = np.cumsum([0, *(path.shape[1] for path in paths)])
         return for_users(sparse.hstack(paths, "csr")), first_nodes
-
-
-class _WorkerTask(NamedTuple):
-    """One Dask worker's part of a fit."""
-
-    forest: Forest
-    seeds: list[int]
-    n_threads: int | None
-
-    def own_forest(self) -> Forest:
-        """Return a copy that the task may change: a local scheduler passes the forest itself."""
-        forest = copy.copy(self.forest)
-        forest.n_jobs = forest.n_jobs or self.n_threads
-        return forest
-
-
-def _grow_on_worker(task: _WorkerTask, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
-    """Return the forest's fitted state once it has the trees of the task's seeds."""
-    forest = task.own_forest()
-    forest._grow_trees(X, y, sample_weight, task.seeds)
-    return forest._export_state()
-
-
-def _score_on_worker(task: _WorkerTask, X: Any, y: Any) -> dict[str, Any]:
-    """Return the fitted state of a finished forest, with its out-of-bag attributes."""
-    forest = task.own_forest()
-    X = forest._rows(X)
-    forest._score_out_of_bag(X, forest._check_targets(y, X.shape[0]))
-    return forest._export_state()
 
 
 class _ForestClassifier(TreeClassifierMixin, Forest):
