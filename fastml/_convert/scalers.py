@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.impute import MissingIndicator
+from sklearn.utils._missing import is_scalar_nan
 
 from fastml._convert.conversion import Conversion, Fields, attributes, refuse
 
@@ -23,12 +24,8 @@ def _their_count(ours: Any, _: Any) -> Fields:
     return {"n_samples_seen_": np.asarray(ours.n_samples_seen_)[()]}
 
 
-def _seeks_nan(imputer: Any) -> bool:
-    return isinstance(imputer.missing_values, float) and np.isnan(imputer.missing_values)
-
-
 def _their_imputer(ours: Any, _: Any) -> Fields:
-    if "_had_none" in vars(ours) and _seeks_nan(ours):
+    if "_had_none" in vars(ours) and is_scalar_nan(ours.missing_values):
         refuse(
             ours,
             "its training rows had None, which scikit-learn's missing_values=np.nan does not fill",
@@ -50,7 +47,7 @@ def _our_imputer(theirs: Any, _: Any) -> Fields:
         "_dtype_name": "float64" if is_rare_float else dtype.name,
         "statistics_": theirs.statistics_.astype(np.result_type(theirs.statistics_, np.float64)),
     }
-    if dtype.kind == "O" and _seeks_nan(theirs):
+    if dtype.kind == "O" and is_scalar_nan(theirs.missing_values):
         state["_keeps_none"] = True
     if theirs.indicator_ is not None:
         state["_indicated"] = theirs.indicator_.features_
