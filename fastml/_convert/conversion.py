@@ -15,6 +15,8 @@ from fastml._base.params import draw_seed
 from fastml._base.schema import Schema
 
 Fields: TypeAlias = dict[str, Any]
+# The attributes in which every fitted model describes X.
+COLUMNS = ("n_features_in_", "feature_names_in_")
 # What `their_params` and `our_params` may give in place of a value.
 DROP: Any = object()
 UNSUPPORTED: Any = object()

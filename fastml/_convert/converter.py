@@ -16,6 +16,7 @@ from sklearn.pipeline import Pipeline
 from fastml._base.estimator import Estimator
 from fastml._convert import parameters
 from fastml._convert.conversion import (
+    COLUMNS,
     UNSUPPORTED,
     Conversion,
     ConversionError,
@@ -33,7 +34,6 @@ from fastml._convert.umap import refuse_umap
 T = TypeVar("T")
 # From `ours` and `theirs`, which cannot compute our probabilities: sees to them in another way.
 ProbabilityExporter: TypeAlias = Callable[[Any, Any], None]
-COLUMNS = ("n_features_in_", "feature_names_in_")
 # What `set_output` and `set_fit_request` leave on a model.
 SETTINGS = ("_sklearn_output_config", "_metadata_request")
 

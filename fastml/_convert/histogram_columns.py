@@ -13,9 +13,9 @@ from sklearn.ensemble._hist_gradient_boosting.binning import _BinMapper
 from fastml._base.categories import category_codes, sorted_categories
 from fastml._base.schema import Schema
 from fastml._convert.conversion import Fields, plain_schema, refuse
+from fastml.tree._binary import features_of_listed_categories
 from fastml_kernels.runtime.arrays import Ints
-from fastml_kernels.tree.packing import category_code, category_split, split_feature
-from fastml_kernels.tree.structure import LEAF
+from fastml_kernels.tree.packing import category_code
 
 # scikit-learn codes a category in one byte, and keeps a code for missing values.
 MAX_CATEGORIES = 255
@@ -39,8 +39,7 @@ def _listed_codes(ours: Any, column: int) -> Ints:
     codes = []
     for member in ours._trees:
         tree = member._get_tree()
-        features = split_feature(tree.packed_splits[tree.packed_splits != LEAF])
-        is_own = features[category_split(tree.categories)] == column
+        is_own = features_of_listed_categories(tree) == column
         codes.append(category_code(tree.categories[is_own]))
     return np.unique(np.concatenate(codes))
 

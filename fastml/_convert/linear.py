@@ -11,9 +11,10 @@ _NEAREST_SOLVER = {"newton": "newton-cholesky", "bfgs": "lbfgs", "gd": "lbfgs"}
 _TWEEDIE_POWERS = {"gaussian": 0, "poisson": 1, "gamma": 2}
 
 
-def class_intercepts(theirs: Any, _: Any) -> Fields:
-    """Return an intercept for each output. LIBLINEAR has a bare 0.0 if it fits none."""
-    return {"intercept_": np.full(theirs.coef_.shape[0], theirs.intercept_, np.float64)}
+def output_intercepts(theirs: Any, _: Any) -> Fields:
+    """Return an intercept for each output. They have a bare 0.0 if they fit none."""
+    n_outputs = theirs.coef_.shape[0] if theirs.coef_.ndim == 2 else 1
+    return {"intercept_": np.full(n_outputs, theirs.intercept_, np.float64)}
 
 
 def target_intercepts(theirs: Any, _: Any) -> Fields:
@@ -93,7 +94,7 @@ CONVERSIONS = {
     ),
     "LogisticRegression": Conversion(
         ("coef_", "intercept_", "n_iter_"),
-        our_state=class_intercepts,
+        our_state=output_intercepts,
         their_params=_logistic_params,
     ),
     "Perceptron": Conversion(

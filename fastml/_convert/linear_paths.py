@@ -6,7 +6,13 @@ import numpy as np
 from sklearn.preprocessing import LabelBinarizer
 
 from fastml._convert.conversion import Conversion, Fields
-from fastml._convert.linear import logistic_solver, ridge_solver, ridge_steps, target_intercepts
+from fastml._convert.linear import (
+    logistic_solver,
+    output_intercepts,
+    ridge_solver,
+    ridge_steps,
+    target_intercepts,
+)
 
 _ELASTIC_PATH = ("coef_", "intercept_", "alpha_", "alphas_", "mse_path_", "dual_gap_", "n_iter_")
 
@@ -16,10 +22,8 @@ def _their_ridge_classifier(ours: Any, _: Any) -> Fields:
     return {"_label_binarizer": LabelBinarizer(pos_label=1, neg_label=-1).fit(labels)}
 
 
-def _our_ridge_classifier(theirs: Any, _: Any) -> Fields:
-    n_outputs = len(np.atleast_2d(theirs.coef_))
-    return {
-        "intercept_": np.full(n_outputs, theirs.intercept_, np.float64),
+def _our_ridge_classifier(theirs: Any, ours: Any) -> Fields:
+    return output_intercepts(theirs, ours) | {
         "_is_multilabel": theirs._label_binarizer.y_type_.startswith("multilabel"),
         "_steps": ridge_steps(theirs),
     }

@@ -20,11 +20,12 @@ def defaults_of(cls: type) -> Fields:
     return {name: found.default for name, found in _signature(cls).parameters.items()}
 
 
-def _is_default(value: Any, default: Any) -> bool:
+def is_default(value: Any, default: Any) -> bool:
+    """Return whether a parameter's value is this default."""
     return value is default or (isinstance(value, str | int | float | tuple) and value == default)
 
 
-def _accepts(cls: Any, name: str, value: Any) -> bool:
+def accepts(cls: Any, name: str, value: Any) -> bool:
     """Return whether the class's own rule for a parameter passes the value."""
     try:
         if hasattr(cls, "_rules"):
@@ -45,11 +46,11 @@ def unsupported(source: Any, cls: type, params: Fields) -> list[str]:
         if value is UNSUPPORTED:
             is_supported = False
         elif name not in other:
-            is_supported = name in HINTS or _is_default(value, own[name])
-        elif _is_default(value, other[name]) or _accepts(cls, name, value):
+            is_supported = name in HINTS or is_default(value, own[name])
+        elif is_default(value, other[name]) or accepts(cls, name, value):
             is_supported = True
         else:  # a value that neither takes is for `fit` to refuse
-            is_supported = not _accepts(type(source), name, getattr(source, name))
+            is_supported = not accepts(type(source), name, getattr(source, name))
         if not is_supported:
             found.append(name)
     return found

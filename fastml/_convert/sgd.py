@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.base import is_classifier
 
 from fastml._convert.conversion import Conversion, Fields
+from fastml._convert.linear import output_intercepts
 from fastml_kernels.runtime.arrays import dense
 
 
@@ -52,17 +53,14 @@ def _liblinear_params(ours: Any) -> Fields:
     return {"dual": ours.dual or "auto"} if ours.loss == "epsilon_insensitive" else {}
 
 
-def _one_intercept(theirs: Any, _: Any) -> Fields:
-    """LIBLINEAR has a bare 0.0 if it fits no intercept."""
-    return {"intercept_": np.full(1, theirs.intercept_, np.float64)}
-
-
 _SGD = Conversion(
     ("coef_", "intercept_", "n_iter_", "t_"), _their_average, _our_average, keeps_float32=True
 )
 CONVERSIONS = {
     "LinearSVR": Conversion(
-        ("coef_", "intercept_", "n_iter_"), our_state=_one_intercept, their_params=_liblinear_params
+        ("coef_", "intercept_", "n_iter_"),
+        our_state=output_intercepts,
+        their_params=_liblinear_params,
     ),
     "SGDClassifier": _SGD,
     "SGDRegressor": _SGD._replace(our_state=_our_regressor),

@@ -8,7 +8,7 @@ from scipy import sparse
 from fastml._base.schema import Schema, for_users
 from fastml._convert.conversion import UNSUPPORTED, Conversion, Fields, refuse
 from fastml._convert.converter import probability_exporter
-from fastml._convert.linear import class_intercepts
+from fastml._convert.linear import output_intercepts
 from fastml.svm._classifier import wants_probabilities
 from fastml_kernels.runtime.arrays import Floats, Matrix, dense
 
@@ -157,7 +157,7 @@ _REGRESSOR = Conversion(_MACHINE, _their_single_output, _our_single_output, _ker
 CONVERSIONS = {
     "LinearSVC": Conversion(
         ("coef_", "intercept_", "n_iter_"),
-        our_state=class_intercepts,
+        our_state=output_intercepts,
         their_params=_liblinear_params,
         training_only=("loss",),
     ),

@@ -19,9 +19,9 @@ from fastml._onnx.tables import Table, conformed, encoded
 from fastml._onnx.tree_ensemble import sum_by_target, sum_in_order
 from fastml.ensemble._booster import Booster, ClassificationBooster
 from fastml.ensemble._gradient import GradientBoosting
+from fastml.inspection._summed_trees import has_init_estimator
+from fastml.inspection._units import link_of
 from fastml_kernels.boosting.losses import MIN_PROBABILITY
-
-LOG_LINK_LOSSES = ("poisson", "gamma", "tweedie")
 
 
 def _log_odds_per_raw(model: Any) -> int:
@@ -33,7 +33,7 @@ def _raw_of_init(model: Any, table: Table) -> Tensor:
     answers = export(model.init_, table)
     if not model._has_classes:
         values = answers["predict"].astype(float).as_matrix()
-        return log(values) if model._loss_name in LOG_LINK_LOSSES else values
+        return log(values) if link_of(model) == "log" else values
     n_outputs = model.n_trees_per_iteration_
     if n_outputs > 1:
         logs = log(clip(answers["predict_proba"], MIN_PROBABILITY, 1))
@@ -50,8 +50,7 @@ def _raw_predictions(model: Any, table: Table) -> Tensor:
     takes_infinity = not isinstance(model, GradientBoosting)
     X = encoded(model, table) if takes_infinity else conformed(model, table)
     sums = sum_in_order(X, shrunk, n_outputs) if n_outputs > 1 else sum_by_target(X, shrunk, 1)
-    has_init = not isinstance(getattr(model, "init_", "zero"), str)
-    return sums + (_raw_of_init(model, table) if has_init else model._baseline)
+    return sums + (_raw_of_init(model, table) if has_init_estimator(model) else model._baseline)
 
 
 @exports(ClassificationBooster)
@@ -72,6 +71,7 @@ def _classifier(model: Any, table: Table) -> Answers:
 @exports(Booster)
 def _regressor_or_ranker(model: Any, table: Table) -> Answers:
     raw = _raw_predictions(model, table).take(0, axis=1)
-    if model._loss_name in LOG_LINK_LOSSES:
+    link = link_of(model)
+    if link == "log":
         return {"predict": exp(raw)}
-    return {"predict": expit(raw) if model._loss_name == "log_loss" else raw}
+    return {"predict": expit(raw) if link == "logit" else raw}

@@ -31,7 +31,7 @@ TREE_STATE = {
 _tree_attributes = operator.attrgetter(*TREE_STATE)
 
 
-def _features_of_listed_categories(tree: Tree) -> Ints:
+def features_of_listed_categories(tree: Tree) -> Ints:
     """Return the feature of each category that a split lists."""
     packed_splits = tree.packed_splits[tree.packed_splits != LEAF]
     return split_feature(packed_splits[category_split(tree.categories)])
@@ -100,7 +100,7 @@ class BinaryTreeModel(TreeModel):
             splits = category_split(tree.categories)
             self._require(((splits >= 0) & (splits < n_splits)).all(), "categories")
             by_feature = self._schema.n_categories
-            counts = [by_feature.get(j, 0) for j in _features_of_listed_categories(tree).tolist()]
+            counts = [by_feature.get(j, 0) for j in features_of_listed_categories(tree).tolist()]
             self._require((category_code(tree.categories) < counts).all(), "categories")
             self._require((np.diff(tree.categories) > 0).all(), "categories")
 
@@ -113,7 +113,7 @@ class BinaryTreeModel(TreeModel):
         No split lists a new category, so it goes where it went while it was unseen.
         """
         tree = self._get_tree()
-        features = _features_of_listed_categories(tree)
+        features = features_of_listed_categories(tree)
         codes = category_code(tree.categories)
         for j in np.unique(features).tolist():
             known = self._schema.categories[j]

@@ -97,7 +97,9 @@ class Prunable(OutputsMixin, Estimator, abc.ABC):
             numbers = np.where(indices >= 0, end - len(known) + indices, UNKNOWN_CLASS)
             y[:, output] = numbers[codes[:, output]]
         if (y == UNKNOWN_CLASS).all():
-            raise ValueError(f"y_val has none of the classes of y, but such as {classes[0][0]!r}.")
+            raise ValueError(
+                f"y_val has none of the classes of y. One of its own is {classes[0][0]!r}."
+            )
         return y
 
     def _check_validation_set(self, X: Any, y: Any, sample_weight: Any) -> PruningSet:
@@ -128,9 +130,8 @@ class Prunable(OutputsMixin, Estimator, abc.ABC):
     ) -> ValidationLosses:
         X, y, sample_weight = validation
         if len(self._class_ends):
-            amounts = np.zeros(
-                (len(y), self._class_ends[-1] + 1)
-            )  # the last column is `UNKNOWN_CLASS`
+            # The last column is for `UNKNOWN_CLASS`.
+            amounts = np.zeros((len(y), self._class_ends[-1] + 1))
             np.put_along_axis(amounts, y.astype(int), sample_weight[:, None], axis=1)
             amounts = amounts[:, :-1]
         else:

@@ -11,7 +11,7 @@
 from collections.abc import Collection
 
 from fastml._convert.conversion import Fields
-from fastml._convert.parameters import HINTS, _accepts, _is_default, defaults_of
+from fastml._convert.parameters import HINTS, accepts, defaults_of, is_default
 from fastml._convert.records.record import Record
 from fastml._warnings import warn
 
@@ -19,7 +19,7 @@ from fastml._warnings import warn
 def chosen_names(cls: type, params: Fields) -> list[str]:
     """Return the names of the parameters that do not have their defaults."""
     defaults = defaults_of(cls)
-    return [name for name, value in params.items() if not _is_default(value, defaults[name])]
+    return [name for name, value in params.items() if not is_default(value, defaults[name])]
 
 
 def _report_dropped(cls: type, record: Record, name: str, value: object) -> None:
@@ -36,6 +36,6 @@ def for_this_release(cls: type, record: Record, params: Fields, chosen: Collecti
         if name not in defaults:
             if name in chosen and name not in HINTS:
                 _report_dropped(cls, record, name, value)
-        elif name in chosen or _is_default(value, defaults[name]) or _accepts(cls, name, value):
+        elif name in chosen or is_default(value, defaults[name]) or accepts(cls, name, value):
             arguments[name] = value
     return arguments

@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._convert.conversion import Fields
-
-COLUMNS = ("n_features_in_", "feature_names_in_")
+from fastml._convert.conversion import COLUMNS, Fields
 
 
 def _nothing(*_: Any) -> None:
