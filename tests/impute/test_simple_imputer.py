@@ -103,14 +103,15 @@ def test_measurements_beside_text(dtype, random):
     assert SimpleImputer(strategy="most_frequent").fit_transform(X)[-3:, 1].tolist() == [0.5] * 3
 
 
-def test_none_is_filled_after_conversion_as_it_was_before_or_is_refused():
+@pytest.mark.parametrize("marker", [np.nan, np.float32("nan")])
+def test_none_is_filled_after_conversion_as_it_was_before_or_is_refused(marker):
     X = np.array([["a"], [None], [np.nan]], object)
     settings = {"strategy": "constant", "fill_value": "-"}
-    theirs = sklearn.impute.SimpleImputer(**settings).fit(X)
+    theirs = sklearn.impute.SimpleImputer(missing_values=marker, **settings).fit(X)
     for rows in (X, pd.DataFrame(X, dtype=object)):
         assert fastml.from_sklearn(theirs).transform(rows).ravel().tolist() == ["a", None, "-"]
     with pytest.raises(ValueError, match=r"had None.* missing_values=pd.NA"):
-        fastml.to_sklearn(SimpleImputer(**settings).fit(X))
+        fastml.to_sklearn(SimpleImputer(missing_values=marker, **settings).fit(X))
     advised = fastml.to_sklearn(SimpleImputer(missing_values=pd.NA, **settings).fit(X))
     assert advised.transform(X).ravel().tolist() == ["a", "-", "-"]
 
