@@ -61,24 +61,42 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
         The maximum number of members.
     learning_rate : float, default=1.0
         The factor of each member's estimator weight.
+    random_state : int, RandomState or None, default=None
+        Seeds the members.
     store_sample_weights : bool, default=False
-        Whether to keep `sample_weights_`.
-    random_state, n_jobs, verbose
-        As in `RandomForestClassifier`. Only fastml's own trees use the threads.
+        Whether to keep the rows' weights of every round.
+    n_jobs : int, default=None
+        The number of threads. None is all the cores that the process may use. Among the members,
+        only fastml's own trees use them.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
-    estimator_weights_, estimator_errors_ : ndarray of shape (n_estimators,)
-        Each member's weight in the vote, and its weighted error. After an early stop, the rest are
-        0 and 1.
+    estimator_ : classifier
+        The unfitted estimator that the members copy.
+    estimators_ : list of classifiers
+        The fitted members.
+    estimator_weights_ : ndarray of shape (n_estimators,)
+        Each member's weight in the vote. After an early stop, the rest are 0.
+    estimator_errors_ : ndarray of shape (n_estimators,)
+        Each member's weighted error. After an early stop, the rest are 1.
     error_bounds_ : ndarray of shape (n_members,)
         After each round, a bound on the weighted training error: the product of the normalisers.
     sample_weights_ : ndarray of shape (n_members + 1, n_samples)
-        The rows' weights at the start, and after each round.
+        With `store_sample_weights`, the rows' weights at the start and after each round.
     feature_importances_ : ndarray of shape (n_features,)
-        The mean of the members' importances, weighted by `estimator_weights_`.
-    estimator_, estimators_, classes_, n_classes_, n_outputs_, n_features_in_, feature_names_in_
-        As in `RandomForestClassifier`.
+        The mean of the members' importances, by their weights in the vote.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_classes_ : int
+        The number of classes.
+    n_outputs_ : int
+        The number of outputs in y, which is 1.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -199,7 +217,18 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit the members one by one. `sample_weight` is the initial distribution of the rows."""
+        """Fit the members one by one.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            Whatever the base estimator takes. fastml's trees take numbers, text or categories, with
+            any missing values, but no infinity.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The initial distribution of the rows, up to a factor. None is uniform.
+        """
         rows = self._learn_rows(X)
         n_samples = rows.shape[0]
         criterion = self.estimator_.criterion if self._is_fused else "gini"
@@ -263,7 +292,7 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
 
     @property
     def feature_importances_(self) -> Floats:
-        """The mean of the members' importances, weighted by `estimator_weights_`."""
+        """The mean of the members' importances, by their weights in the vote."""
         check_is_fitted(self)
         return self._mean_importances(self.estimator_weights_)
 
@@ -313,21 +342,31 @@ class AdaBoostClassifier(TreeClassifierMixin, Ensemble):
         return self._labels(self._vote_fractions(X))
 
     def staged_decision_function(self, X: ArrayLike) -> Iterator[Floats]:
-        """Yield `decision_function` after each round."""
+        """Yield the classes' weighted mean votes after each round."""
         return map(_decision_values, self._staged_vote_fractions(X))
 
     def staged_predict_proba(self, X: ArrayLike) -> Iterator[Floats]:
-        """Yield `predict_proba` after each round."""
+        """Yield the classes' probabilities after each round."""
         return map(_probabilities, self._staged_vote_fractions(X))
 
     def staged_predict(self, X: ArrayLike) -> Iterator[np.ndarray]:
-        """Yield `predict` after each round."""
+        """Yield the predicted classes after each round."""
         return map(self._labels, self._staged_vote_fractions(X))
 
     def staged_score(
         self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None
     ) -> Iterator[float]:
-        """Yield the accuracy after each round."""
+        """Yield the accuracy after each round.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The test samples, in any form that `predict` takes.
+        y : array-like of shape (n_samples,)
+            Their true labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each sample's weight in the score.
+        """
         for predicted in self.staged_predict(X):
             classes, codes = encode_labels(y, len(predicted), type(self).__name__)
             weights = check_sample_weight(sample_weight, len(predicted))

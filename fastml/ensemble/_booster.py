@@ -33,7 +33,7 @@ from fastml_kernels.boosting.losses import BoostingLoss
 from fastml_kernels.boosting.prediction import BoostedTrees
 from fastml_kernels.boosting.rounds import BoostingGrower, BoostingHistory, Evaluation, boost
 from fastml_kernels.data.distributed import or_ones, per_row
-from fastml_kernels.runtime.arrays import Floats, Matrix
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.tree.grower import check_size
 from fastml_kernels.tree.structure import Tree
 from fastml_kernels.tree.tree_sum import TreeSum
@@ -96,7 +96,12 @@ class Booster(FitsSizes, WarmStartable):
         "_loss_name": Value(str),
         "_seed": Value(int),
     }
-    _derived: ClassVar[tuple[str, ...]] = ("_packed_trees", "_boosted_trees", "_link_loss")
+    _derived: ClassVar[tuple[str, ...]] = (
+        "estimators_",
+        "_packed_trees",
+        "_boosted_trees",
+        "_link_loss",
+    )
     _has_classes: ClassVar = False
     _their_base: ClassVar[str]  # the base class of the namesake
 
@@ -109,6 +114,7 @@ class Booster(FitsSizes, WarmStartable):
     n_jobs: int | None
     verbose: int
     n_trees_per_iteration_: int
+    estimators_: np.ndarray
     _baseline: Floats  # the baseline of each output
     _learning_rates: Floats  # the learning rate of each round
     _trees: list[DecisionTreeRegressor]  # round by round, and output by output
@@ -258,6 +264,7 @@ class Booster(FitsSizes, WarmStartable):
 
     def _derive(self) -> None:
         self._link_loss = self._named_loss()
+        self.estimators_ = np.fromiter(self._trees, object).reshape(len(self._learning_rates), -1)
         self._packed_trees = PackedTrees(self._trees, None)
         predictor = self._packed_trees.predictor
         self._boosted_trees = BoostedTrees(predictor, self._learning_rates, len(self._baseline))
@@ -292,6 +299,15 @@ class Booster(FitsSizes, WarmStartable):
             total = total + self._boosted_trees.sum_rounds(matrix, one_round, self.n_jobs)
             raw = initial + total
             yield raw if offsets is None else raw + offsets
+
+    def apply(self, X: ArrayLike) -> Ints:
+        """Return each row's leaf in each tree, as the number of a node of that tree's ``tree_``.
+
+        The shape is (n_samples, n_rounds), and a classifier adds an axis for the trees of a round.
+        """
+        X = self._checked(self._conform(X))
+        nodes = self._packed_trees.apply(X, self.n_jobs)
+        return nodes.reshape(-1, *self.estimators_.shape) if self._has_classes else nodes
 
     @property
     def feature_importances_(self) -> Floats:
@@ -343,32 +359,32 @@ class ClassificationBooster(ScoredByAccuracy, Booster):
         return self._link_loss.inverse_link(raw) if len(self.classes_) > 1 else np.ones_like(raw)
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """Return the raw prediction for each class or, with two classes, for the second."""
+        """Return each class's raw prediction or, with two classes, only the second's."""
         return decision_values(self._predict_raw(X))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the most probable class. Ties go to the first."""
+        """Return each sample's most probable class. Ties go to the first class."""
         return self._labels(self._predict_raw(X))
 
     def predict_proba(self, X: ArrayLike) -> Floats:
-        """Return each class's probability."""
+        """Return each class's probability, as (n_samples, n_classes)."""
         return self._probabilities(self._predict_raw(X))
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
-        """Return the logarithm of `predict_proba`."""
+        """Return each class's log-probability, as (n_samples, n_classes)."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
     def staged_decision_function(self, X: ArrayLike) -> Iterator[Floats]:
-        """Yield `decision_function` after each round."""
+        """Yield the raw predictions after each round."""
         return map(decision_values, self._staged_predict_raw(X))
 
     def staged_predict(self, X: ArrayLike) -> Iterator[np.ndarray]:
-        """Yield `predict` after each round."""
+        """Yield the predicted classes after each round."""
         return map(self._labels, self._staged_predict_raw(X))
 
     def staged_predict_proba(self, X: ArrayLike) -> Iterator[Floats]:
-        """Yield `predict_proba` after each round."""
+        """Yield the classes' probabilities after each round."""
         return map(self._probabilities, self._staged_predict_raw(X))
 
 
@@ -419,9 +435,9 @@ class RegressionBooster(ScoredByR2, Booster):
         return self._link_loss.inverse_link(raw[:, 0])
 
     def predict(self, X: ArrayLike) -> Floats:
-        """Return each row's prediction."""
+        """Return each sample's predicted target."""
         return self._values(self._predict_raw(X))
 
     def staged_predict(self, X: ArrayLike) -> Iterator[Floats]:
-        """Yield `predict` after each round."""
+        """Yield the predicted targets after each round."""
         return map(self._values, self._staged_predict_raw(X))

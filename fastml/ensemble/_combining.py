@@ -46,11 +46,38 @@ class StackingClassifier(ScoredByAccuracy, SklearnStackingClassifier):
 
     Parameters
     ----------
-    estimators : list of (name, estimator)
+    estimators : list of (str, estimator)
+        The members, each with a name. A member may be "drop".
     final_estimator : classifier, default=None
-        None is fastml's `LogisticRegression`.
-    cv, stack_method, n_jobs, passthrough, verbose
-        As in scikit-learn's class, whose attributes it has.
+        What learns from the members' outputs. None is fastml's `LogisticRegression`.
+    cv : int, splitter, iterable or "prefit", default=None
+        The folds whose held-out outputs train the final estimator. None is five, stratified.
+        "prefit" takes the members as they are fitted, and their outputs on all of X.
+    stack_method : {"auto", "predict_proba", "decision_function", "predict"}, default="auto"
+        The method that gives each member's outputs. "auto" is the first of these that it has.
+    n_jobs : int, default=None
+        The number of joblib's jobs that fit the members. None is one, and −1 is all the cores.
+    passthrough : bool, default=False
+        Whether the final estimator also gets X.
+    verbose : int, default=0
+        How much cross-validation prints.
+
+    Attributes
+    ----------
+    estimators_ : list of estimators
+        The members, fitted on all the rows, without those that are dropped.
+    named_estimators_ : Bunch
+        The members by their names.
+    final_estimator_ : estimator
+        The fitted final estimator.
+    stack_method_ : list of str
+        The method that gives each member's outputs.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -62,7 +89,18 @@ class StackingClassifier(ScoredByAccuracy, SklearnStackingClassifier):
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike, **fit_params: Any) -> Self:
-        """Fit the members, and the final estimator to their held-out outputs."""
+        """Fit the members, and the final estimator to their held-out outputs.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            Whatever the members take.
+        y : array-like of shape (n_samples,) or (n_samples, n_labels)
+            The labels, or a column of 0 and 1 for each label.
+        **fit_params : dict
+            `sample_weight` for all the estimators or, with metadata routing, whatever the members
+            request.
+        """
         return _fit_stacking(
             self, LogisticRegression(), SklearnStackingClassifier.fit, X, y, **fit_params
         )
@@ -74,11 +112,35 @@ class StackingRegressor(ScoredByR2, SklearnStackingRegressor):
 
     Parameters
     ----------
-    estimators : list of (name, estimator)
+    estimators : list of (str, estimator)
+        The members, each with a name. A member may be "drop".
     final_estimator : regressor, default=None
-        None is fastml's `LinearRegression`, which does not depend on the unit of y.
-    cv, n_jobs, passthrough, verbose
-        As in scikit-learn's class, whose attributes it has.
+        What learns from the members' predictions. None is fastml's `LinearRegression`, which does
+        not depend on the unit of y.
+    cv : int, splitter, iterable or "prefit", default=None
+        The folds whose held-out outputs train the final estimator. None is five. "prefit" takes the
+        members as they are fitted, and their outputs on all of X.
+    n_jobs : int, default=None
+        The number of joblib's jobs that fit the members. None is one, and −1 is all the cores.
+    passthrough : bool, default=False
+        Whether the final estimator also gets X.
+    verbose : int, default=0
+        How much cross-validation prints.
+
+    Attributes
+    ----------
+    estimators_ : list of estimators
+        The members, fitted on all the rows, without those that are dropped.
+    named_estimators_ : Bunch
+        The members by their names.
+    final_estimator_ : estimator
+        The fitted final estimator.
+    stack_method_ : list of str
+        The method that gives each member's outputs.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -90,7 +152,18 @@ class StackingRegressor(ScoredByR2, SklearnStackingRegressor):
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike, **fit_params: Any) -> Self:
-        """Fit the members, and the final estimator to their held-out predictions."""
+        """Fit the members, and the final estimator to their held-out predictions.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            Whatever the members take.
+        y : array-like of shape (n_samples,)
+            The targets.
+        **fit_params : dict
+            `sample_weight` for all the estimators or, with metadata routing, whatever the members
+            request.
+        """
         return _fit_stacking(
             self, LinearRegression(), SklearnStackingRegressor.fit, X, y, **fit_params
         )
@@ -102,17 +175,32 @@ class MajorityVoteClassifier(VotingClassifier):
 
     Parameters
     ----------
-    estimators : list of (name, estimator)
+    estimators : list of (str, estimator)
+        The members, each with a name. A member may be "drop".
     weights : array-like of shape (n_estimators,), default=None
+        The weight of each member's vote. None is equal weights.
     abstain : label, default="auto"
         What it predicts when it abstains. "auto" is −1 among numbers, or one less than the least
         class if that is negative. Among other labels it is "abstain".
-    n_jobs, verbose
-        As in scikit-learn's `VotingClassifier`, whose attributes it has.
+    n_jobs : int, default=None
+        The number of joblib's jobs that fit the members. None is one, and −1 is all the cores.
+    verbose : bool, default=False
+        Whether to print how long each member's fit takes.
 
     Attributes
     ----------
+    estimators_ : list of estimators
+        The members, fitted on all the rows, without those that are dropped.
+    named_estimators_ : Bunch
+        The members by their names.
     abstain_ : label
+        What it predicts when no class has a majority.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -139,7 +227,18 @@ class MajorityVoteClassifier(VotingClassifier):
         keep_params(locals())
 
     def fit(self, X: ArrayLike, y: ArrayLike, **fit_params: Any) -> Self:
-        """Fit every member."""
+        """Fit every member.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            Whatever the members take.
+        y : array-like of shape (n_samples,)
+            The labels.
+        **fit_params : dict
+            `sample_weight` for all the members or, with metadata routing, whatever the members
+            request.
+        """
         rule = params.Rule("a label", lambda value: value is None or np.isscalar(value))
         params.check_params(type(self).__name__, {"abstain": rule}, vars(self))
         check_size(X)
@@ -177,7 +276,7 @@ class MajorityVoteClassifier(VotingClassifier):
         return np.where(has_majority, totals.argmax(axis=1), n_classes)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return each sample's class, or `abstain_`."""
+        """Return each sample's class, or ``abstain_`` where none has a majority."""
         winners = self._winners(X)
         labels = [*items_of(self.classes_), self.abstain_]
         is_mixed = isinstance(labels[0], str) != isinstance(self.abstain_, str)
@@ -189,7 +288,17 @@ class MajorityVoteClassifier(VotingClassifier):
         return self._winners(X) == len(self.classes_)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the accuracy, where abstaining is wrong."""
+        """Return the accuracy, where abstaining is wrong.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The test samples, in any form that `predict` takes.
+        y : array-like of shape (n_samples,)
+            Their true labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each sample's weight in the score.
+        """
         winners = self._winners(X)
         classes, codes = encode_labels(y, len(winners), type(self).__name__)
         return accuracy_score(

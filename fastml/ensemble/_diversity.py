@@ -28,6 +28,7 @@ def member_predictions(ensemble: Any, X: ArrayLike) -> np.ndarray:
     ensemble : fitted estimator
         A forest, or a bagging, AdaBoost, perturbed, easy, voting or stacking ensemble.
     X : array-like of shape (n_samples, n_features)
+        The samples, in any form that the members take.
 
     Examples
     --------
@@ -85,12 +86,20 @@ def diversity(predictions: ArrayLike, y_true: ArrayLike | None = None) -> Divers
     Parameters
     ----------
     predictions : array-like of shape (n_members, n_samples)
+        Each member's predicted labels.
     y_true : array-like of shape (n_samples,), default=None
         If it is given, the outcomes are right and wrong, rather than the classes.
 
     Returns
     -------
-    disagreement, correlation, q, kappa : ndarray of shape (n_members, n_members)
+    disagreement : ndarray of shape (n_members, n_members)
+        The fraction of the samples on which two members' outcomes differ.
+    correlation : ndarray of shape (n_members, n_members)
+        The correlation coefficient of their outcomes.
+    q : ndarray of shape (n_members, n_members)
+        Yule's Q statistic of their outcomes.
+    kappa : ndarray of shape (n_members, n_members)
+        Cohen's κ: 1 if they always agree, and 0 if they agree only by chance.
 
     Examples
     --------
@@ -154,12 +163,20 @@ def error_ambiguity(
     Parameters
     ----------
     predictions : array-like of shape (n_members, n_samples)
+        Each member's predicted values.
     y_true : array-like of shape (n_samples,)
+        The true values.
     weights : array-like of shape (n_members,), default=None
+        Each member's weight in the mean. None is equal weights.
 
     Returns
     -------
-    error, member_error, ambiguity : float
+    error : float
+        The mean squared error of the weighted mean, which is the next value less the last.
+    member_error : float
+        The weighted mean of the members' own mean squared errors.
+    ambiguity : float
+        The weighted mean of their mean squared differences from the ensemble.
 
     Examples
     --------

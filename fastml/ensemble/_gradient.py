@@ -73,13 +73,7 @@ class GradientBoosting(MemberSequenceMixin, Booster):
         "oob_scores_": Maybe(Array("f", ("rounds",))),
         "oob_improvement_": Maybe(Array("f", ("rounds",))),
     }
-    _derived: ClassVar = (
-        *Booster._derived,
-        "estimators_",
-        "n_estimators_",
-        "max_features_",
-        "oob_score_",
-    )
+    _derived: ClassVar = (*Booster._derived, "n_estimators_", "max_features_", "oob_score_")
     estimator_params = ()
 
     n_estimators: int
@@ -98,7 +92,6 @@ class GradientBoosting(MemberSequenceMixin, Booster):
     def _derive(self) -> None:
         super()._derive()
         self.n_estimators_ = len(self._learning_rates)
-        self.estimators_ = np.array(self._trees, object).reshape(self.n_estimators_, -1)
         self.max_features_ = resolve_max_features(self.max_features, self.n_features_in_)
         if hasattr(self, "oob_scores_"):
             self.oob_score_ = float(self.oob_scores_[-1])
@@ -217,8 +210,17 @@ class GradientBoosting(MemberSequenceMixin, Booster):
     ) -> Self:
         """Add rounds of trees.
 
-        After each round, ``monitor(iteration, self, variables)`` may return True to stop. The dict
-        `variables` holds `X`, the encoded `y`, `sample_weight` and the current `raw_predictions`.
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            Numbers, text or categories, with any missing values, but no infinity.
+        y : array-like of shape (n_samples,)
+            The labels for a classifier, or numbers for a regressor.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample.
+        monitor : callable, default=None
+            After each round, ``monitor(iteration, self, variables)`` may return True to stop. The
+            dict holds "X", the encoded "y", "sample_weight" and the current "raw_predictions".
         """
         if self.criterion != "deprecated":
             message = "The parameter `criterion` is deprecated. Trees always use squared error."
@@ -264,15 +266,6 @@ class GradientBoosting(MemberSequenceMixin, Booster):
         self._publish(history, factory.wrap)
         return self
 
-    def apply(self, X: ArrayLike) -> Ints:
-        """Return each row's leaf in each tree.
-
-        The shape is (n_samples, n_estimators), and a classifier adds an axis for its outputs.
-        """
-        X = self._checked(self._conform(X))
-        nodes = self._packed_trees.apply(X, self.n_jobs)
-        return nodes.reshape(-1, *self.estimators_.shape) if self._has_classes else nodes
-
 
 class GradientBoostingClassifier(ClassificationBooster, GradientBoosting):
     """Gradient boosting for classification, with exact regression trees.
@@ -283,43 +276,87 @@ class GradientBoostingClassifier(ClassificationBooster, GradientBoosting):
     Parameters
     ----------
     loss : {"log_loss", "exponential"} or callable, default="log_loss"
-        The exponential is for two classes. A callable ``loss(y, raw)`` gets the classes' codes,
-        and returns the gradient and the Hessian in the shape of `raw`.
+        The exponential loss is AdaBoost's, for two classes. A callable ``loss(y, raw)`` gets the
+        classes' indices and the raw predictions, and returns the gradient and the Hessian in the
+        shape of `raw`.
     learning_rate : float, default=0.1
         The factor that shrinks each tree.
     n_estimators : int, default=100
         The maximum number of rounds.
     subsample : float, default=1.0
         The fraction of the training rows that each round draws, without replacement.
+    criterion : {"deprecated", "squared_error", "friedman_mse"}, default="deprecated"
+        Trees always split by squared error. The last two values warn, as in scikit-learn.
+    min_samples_split : int or float, default=2
+        The minimum number of samples in a node that is split. A float is a fraction of all the
+        samples.
+    min_samples_leaf : int or float, default=1
+        The minimum number of samples in a leaf. A float is a fraction of all the samples.
+    min_weight_fraction_leaf : float, default=0.0
+        The minimum fraction of the total sample weight in a leaf.
+    max_depth : int or None, default=3
+        The maximum depth of a tree. None sets no limit.
+    min_impurity_decrease : float, default=0.0
+        The minimum impurity decrease of a split, times its node's fraction of the total weight.
     init : estimator, "zero" or None, default=None
         The model that gives the initial raw predictions. None is the constant of least loss.
-    max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, max_features
-        As in `DecisionTreeRegressor`, but the depth is 3.
-    max_leaf_nodes, min_impurity_decrease, ccp_alpha, categorical_features
-        As in `DecisionTreeRegressor`.
-    criterion : str, default="deprecated"
-        Its other values all mean squared error, and warn.
-    n_iter_no_change, validation_fraction, tol : int, float and float, default=None, 0.1 and 1e-4
-        Early stopping: hold out this fraction of the rows, and stop when their loss is not lower by
-        `tol` than in any of the last `n_iter_no_change` rounds.
-    warm_start, random_state, n_jobs, verbose
-        As in `RandomForestClassifier`.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws of rows and features, and the validation set.
+    max_features : int, float, {"sqrt", "log2"} or None, default=None
+        The number of features that are drawn at each node: a count, a fraction, or that function of
+        their number. None is all.
+    verbose : int, default=0
+        1 shows a progress bar.
+    max_leaf_nodes : int, default=None
+        The maximum number of a tree's leaves, which are then grown best first. None sets no limit.
+    warm_start : bool, default=False
+        Keep the fitted rounds, and add up to `n_estimators`.
+    validation_fraction : float, default=0.1
+        The fraction of the rows that early stopping holds out.
+    n_iter_no_change : int, default=None
+        Stop early when the held-out loss is not lower by `tol` than in any of so many earlier
+        rounds. None never stops early.
+    tol : float, default=1e-4
+        The least fall of the held-out loss that counts as an improvement.
+    ccp_alpha : float, default=0.0
+        Each tree is pruned to its subtree of least ``impurity + ccp_alpha * n_leaves``.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
+        those of a category dtype or of text.
+    n_jobs : int, default=None
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
     estimators_ : ndarray of shape (n_estimators_, n_trees_per_iteration_)
-        The trees. Their leaf values are not yet shrunk by the learning rate.
-    n_estimators_, n_trees_per_iteration_, max_features_, n_classes_ : int
-        The numbers of rounds, of trees in a round, of features tried at a node, and of classes.
+        The trees, as `DecisionTreeRegressor`. The learning rate has not shrunk their values.
+    n_estimators_ : int
+        The number of rounds.
+    n_trees_per_iteration_ : int
+        The number of trees in a round: 1 for two classes, and otherwise one for each class.
+    max_features_ : int
+        The number of features that are drawn at each node.
     init_ : estimator or str
         The fitted copy of `init`, or "zero" or "constant".
     train_score_ : ndarray of shape (n_estimators_,)
-        The loss after each round, on the rows that it drew.
-    oob_scores_, oob_improvement_, oob_score_ : ndarray, ndarray and float
-        With `subsample`: each round's out-of-bag loss, how much the round lowered it, and the last
-        such loss.
-    feature_importances_, classes_, n_features_in_, feature_names_in_
-        As in `DecisionTreeClassifier`.
+        The mean loss after each round, on the rows that it drew. The log loss of two classes is
+        doubled, which makes it the deviance.
+    oob_scores_ : ndarray of shape (n_estimators_,)
+        With `subsample` below 1, the mean loss after each round on the rows that it did not draw.
+    oob_improvement_ : ndarray of shape (n_estimators_,)
+        With `subsample` below 1, how much each round lowered the loss of those rows.
+    oob_score_ : float
+        With `subsample` below 1, the last round's out-of-bag loss.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's fraction of the gain of all the splits.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_classes_ : int
+        The number of classes.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -378,27 +415,84 @@ class GradientBoostingRegressor(RegressionBooster, GradientBoosting):
     Parameters
     ----------
     loss : str or callable, default="squared_error"
-        Or "absolute_error", "huber", "quantile", "poisson" or "gamma". A callable ``loss(y, raw)``
-        returns the gradient and the Hessian.
+        One of "squared_error", "absolute_error", "huber", "quantile", "poisson" (for y ≥ 0) and
+        "gamma" (for y > 0). A callable ``loss(y, raw)`` gets the targets and the raw predictions,
+        and returns the gradient and the Hessian.
+    learning_rate : float, default=0.1
+        The factor that shrinks each tree.
+    n_estimators : int, default=100
+        The maximum number of rounds.
+    subsample : float, default=1.0
+        The fraction of the training rows that each round draws, without replacement.
+    criterion : {"deprecated", "squared_error", "friedman_mse"}, default="deprecated"
+        Trees always split by squared error. The last two values warn, as in scikit-learn.
+    min_samples_split : int or float, default=2
+        The minimum number of samples in a node that is split. A float is a fraction of all the
+        samples.
+    min_samples_leaf : int or float, default=1
+        The minimum number of samples in a leaf. A float is a fraction of all the samples.
+    min_weight_fraction_leaf : float, default=0.0
+        The minimum fraction of the total sample weight in a leaf.
+    max_depth : int or None, default=3
+        The maximum depth of a tree. None sets no limit.
+    min_impurity_decrease : float, default=0.0
+        The minimum impurity decrease of a split, times its node's fraction of the total weight.
+    init : estimator, "zero" or None, default=None
+        The model that gives the initial raw predictions. None is the constant of least loss.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws of rows and features, and the validation set.
+    max_features : int, float, {"sqrt", "log2"} or None, default=None
+        The number of features that are drawn at each node: a count, a fraction, or that function of
+        their number. None is all.
     alpha : float, default=0.9
-        The quantile to predict or, for Huber's loss, that of the errors which are squared.
-    learning_rate, n_estimators, subsample, init, criterion, max_depth, min_samples_split
-        As in `GradientBoostingClassifier`.
-    min_samples_leaf, min_weight_fraction_leaf, max_features, max_leaf_nodes, ccp_alpha
-        As in `GradientBoostingClassifier`.
-    min_impurity_decrease, categorical_features, n_iter_no_change, validation_fraction, tol
-        As in `GradientBoostingClassifier`.
-    warm_start, random_state, n_jobs, verbose
-        As in `GradientBoostingClassifier`.
+        The quantile to predict. For Huber's loss, the fraction of the errors that are squared.
+    verbose : int, default=0
+        1 shows a progress bar.
+    max_leaf_nodes : int, default=None
+        The maximum number of a tree's leaves, which are then grown best first. None sets no limit.
+    warm_start : bool, default=False
+        Keep the fitted rounds, and add up to `n_estimators`.
+    validation_fraction : float, default=0.1
+        The fraction of the rows that early stopping holds out.
+    n_iter_no_change : int, default=None
+        Stop early when the held-out loss is not lower by `tol` than in any of so many earlier
+        rounds. None never stops early.
+    tol : float, default=1e-4
+        The least fall of the held-out loss that counts as an improvement.
+    ccp_alpha : float, default=0.0
+        Each tree is pruned to its subtree of least ``impurity + ccp_alpha * n_leaves``.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
+        those of a category dtype or of text.
+    n_jobs : int, default=None
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
-    estimators_, n_estimators_, n_trees_per_iteration_, max_features_, init_, train_score_
-        As in `GradientBoostingClassifier`.
-    oob_scores_, oob_improvement_, oob_score_, feature_importances_
-        As in `GradientBoostingClassifier`.
-    n_features_in_, feature_names_in_
-        As in `GradientBoostingClassifier`.
+    estimators_ : ndarray of shape (n_estimators_, n_trees_per_iteration_)
+        The trees, as `DecisionTreeRegressor`. The learning rate has not shrunk their values.
+    n_estimators_ : int
+        The number of rounds.
+    n_trees_per_iteration_ : int
+        The number of trees in a round: always 1.
+    max_features_ : int
+        The number of features that are drawn at each node.
+    init_ : estimator or str
+        The fitted copy of `init`, or "zero" or "constant".
+    train_score_ : ndarray of shape (n_estimators_,)
+        The mean loss after each round, on the rows that it drew.
+    oob_scores_ : ndarray of shape (n_estimators_,)
+        With `subsample` below 1, the mean loss after each round on the rows that it did not draw.
+    oob_improvement_ : ndarray of shape (n_estimators_,)
+        With `subsample` below 1, how much each round lowered the loss of those rows.
+    oob_score_ : float
+        With `subsample` below 1, the last round's out-of-bag loss.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's fraction of the gain of all the splits.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------

@@ -30,23 +30,31 @@ class HistGradientBoostingClassifier(OffsetClassificationBooster, HistGradientBo
     Parameters
     ----------
     loss : {"log_loss", "exponential"} or callable, default="log_loss"
-        As in `GradientBoostingClassifier`. For targets that are probabilities, use
-        `HistGradientBoostingRegressor` with `loss="log_loss"`.
-    learning_rate, max_iter : float and int, default=0.1 and 100
-        The factor that shrinks each tree, and the maximum number of rounds.
-    max_leaf_nodes, max_depth, min_samples_leaf : int, default=31, None and 20
-        The limits of a tree. The leaf whose split gains most is split next.
+        The exponential loss is AdaBoost's, for two classes. A callable ``loss(y, raw)`` gets the
+        classes' indices and the raw predictions, and returns the gradient and the Hessian in the
+        shape of `raw`. For targets that are probabilities, use
+        ``HistGradientBoostingRegressor(loss="log_loss")``.
+    learning_rate : float, default=0.1
+        The factor that shrinks each tree.
+    max_iter : int, default=100
+        The maximum number of rounds.
+    max_leaf_nodes : int or None, default=31
+        The maximum number of a tree's leaves. The leaf whose split gains most is split next.
+    max_depth : int, default=None
+        The maximum depth of a tree. None sets no limit.
+    min_samples_leaf : int, default=20
+        The minimum number of samples in a leaf.
     min_child_weight : float, default=0.0
-        The least sum of weighted hessians in a leaf.
+        The minimum sum of weighted Hessians in a leaf.
     min_split_gain : float, default=0.0
         The gain that a split must exceed: its children's G²/(H + `l2_regularization`) less its
-        node's, for the sums G of gradients and H of hessians.
+        node's, for the sums G of gradients and H of Hessians.
     l1_regularization : float, default=0.0
         The L1 penalty on leaf values, by which each leaf's sum of gradients shrinks towards zero.
     l2_regularization : float, default=0.0
-        The L2 penalty on leaf values, which is added to each leaf's sum of hessians.
+        The L2 penalty on leaf values, which is added to each leaf's sum of Hessians.
     subsample : float, default=1.0
-        The fraction of the rows that each tree draws, without replacement.
+        The probability that a row is drawn for a tree.
     max_features_per_tree : float, default=1.0
         The fraction of the features that each tree draws.
     max_features : float, default=1.0
@@ -56,52 +64,73 @@ class HistGradientBoostingClassifier(OffsetClassificationBooster, HistGradientBo
         up to 65,535, but a feature of more than 255 takes four bytes a row in place of one.
         Categories have a bin each, but among more than `max_bins`, or 255, those with under seven
         rows are merged.
-    categorical_features, monotonic_cst
-        As in `DecisionTreeClassifier`.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
+        those of a category dtype or of text.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        1, −1 or 0 for each feature, or by name: the second class's probability may only increase
+        with it, only decrease, or do either. It needs two classes.
     interaction_cst : "pairwise", "no_interactions" or list of lists, default=None
         The groups of features, by index or name, that may interact. The rest form one more group.
+    warm_start : bool, default=False
+        Keep the fitted rounds, and add up to `max_iter`.
     early_stopping : "auto" or bool, default="auto"
-        "auto" stops early with more than 10,000 rows, or with `X_val`.
+        Whether to stop when the score no longer rises. "auto" does so with more than 10,000 rows,
+        or if `fit` gets `X_val`.
     scoring : str, callable or None, default="loss"
-        The metric of early stopping: the loss, a scorer or its name, or `score` for None. These
-        are taken from the running raw predictions, with no call of a scorer: "roc_auc",
-        "roc_auc_ovr", "neg_log_loss" and "accuracy", and for a regressor
-        "neg_root_mean_squared_error", "neg_mean_squared_error" and "neg_mean_absolute_error".
+        The score that early stopping follows: the negated loss, a scorer or its name, or None for
+        accuracy. "roc_auc", "roc_auc_ovr", "neg_log_loss" and "accuracy" are quick: they come from
+        the running raw predictions.
     validation_fraction : float, int or None, default=0.1
         The fraction or number of rows held out, if `fit` gets no `X_val`. With None, early stopping
         follows the training score.
-    n_iter_no_change, tol : int and float, default=10 and 1e-7
-        Stop when so many rounds have not raised the score by `tol`. For a first loss below 0.01,
-        `tol` shrinks in proportion.
+    n_iter_no_change : int, default=10
+        Stop early when so many rounds have not raised the score by `tol`.
+    tol : float, default=1e-7
+        The least rise of the score that counts. With ``scoring="loss"`` and a first loss below
+        0.01, it shrinks in proportion.
     restore_best : bool, default=False
-        Whether to drop the rounds after `best_iteration_`, and their scores.
-    class_weight : dict or "balanced", default=None
-        Multiplies the rows' weights.
+        Whether to drop the rounds after the best, and their scores.
     verbose : int, default=0
-        With 1, a progress bar shows the score that early stopping follows.
-    warm_start, random_state, n_jobs
-        As in `RandomForestClassifier`.
+        1 shows a progress bar, with the score that early stopping follows.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws of rows and features, and the validation set.
+    class_weight : dict or "balanced", default=None
+        Multiplies the sample weights by class. "balanced" is in inverse proportion to each class's
+        number of rows.
+    n_jobs : int, default=None
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
-    n_iter_, n_trees_per_iteration_ : int
-        The number of rounds, and of trees in a round.
-    do_early_stopping_ : bool
-        Whether early stopping was on.
-    train_score_, validation_score_ : ndarray of shape (n_iter_ + 1,)
-        With early stopping, the scores at the start and after each round. A loss is negated.
-    validation_scores_ : list of ndarray
-        The scores of each validation set. The last is `validation_score_`.
-    best_iteration_ : int
-        The number of rounds that gave the best score. Without early stopping, it is `n_iter_`.
     estimators_ : ndarray of shape (n_iter_, n_trees_per_iteration_)
         The trees, as `DecisionTreeRegressor`. The learning rate has not shrunk their values.
+    n_iter_ : int
+        The number of rounds.
+    n_trees_per_iteration_ : int
+        The number of trees in a round: 1 for two classes, and otherwise one for each class.
+    do_early_stopping_ : bool
+        Whether early stopping was on.
+    train_score_ : ndarray of shape (n_iter_ + 1,)
+        The training score at the start and after each round. A loss is negated. Without early
+        stopping, it is empty.
+    validation_score_ : ndarray of shape (n_iter_ + 1,)
+        The score of the last validation set, at the start and after each round. Without one, it is
+        empty.
+    validation_scores_ : list of ndarray
+        The scores of each validation set.
+    best_iteration_ : int
+        The number of rounds that gave the best score. Without early stopping, it is all of them.
     feature_importances_ : ndarray of shape (n_features,)
         Each feature's fraction of the gain of all the splits.
     is_categorical_ : ndarray of shape (n_features,) or None
         Which features are categorical, or None if none is.
-    classes_, n_features_in_, feature_names_in_
-        As in `DecisionTreeClassifier`.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -196,33 +225,108 @@ class HistGradientBoostingRegressor(OffsetRegressionBooster, HistGradientBoostin
     Parameters
     ----------
     loss : str or callable, default="squared_error"
-        As in `GradientBoostingRegressor`, or one of two more. "tweedie" is for amounts that are
-        often exactly zero. "log_loss" is for soft labels: it takes and predicts probabilities.
+        One of "squared_error", "absolute_error", "huber", "quantile", "poisson" (for y ≥ 0),
+        "gamma" (for y > 0), "tweedie" (for amounts that are often exactly zero) and "log_loss" (for
+        probabilities, or soft labels). A callable ``loss(y, raw)`` gets the targets and the raw
+        predictions, and returns the gradient and the Hessian.
     quantile : float, default=None
-        The quantile to predict. For Huber's loss, the fraction of the errors that are squared,
-        where None is 0.9.
+        The quantile to predict, which "quantile" needs. For Huber's loss, the fraction of the
+        errors that are squared, where None is 0.9.
     power : float, default=1.5
         For the Tweedie loss, the power of the mean to which the variance is proportional. It lies
         between 1, which would be "poisson", and 2, which would be "gamma".
-    learning_rate, max_iter, max_leaf_nodes, max_depth, min_samples_leaf, min_child_weight
-        As in `HistGradientBoostingClassifier`.
-    min_split_gain, l1_regularization, l2_regularization, subsample, max_features_per_tree
-        As in `HistGradientBoostingClassifier`.
-    max_features, max_bins, categorical_features, monotonic_cst, interaction_cst
-        As in `HistGradientBoostingClassifier`.
-    early_stopping, scoring, validation_fraction, n_iter_no_change, tol, restore_best
-        As in `HistGradientBoostingClassifier`.
-    warm_start, random_state, n_jobs, verbose
-        As in `HistGradientBoostingClassifier`.
+    learning_rate : float, default=0.1
+        The factor that shrinks each tree.
+    max_iter : int, default=100
+        The maximum number of rounds.
+    max_leaf_nodes : int or None, default=31
+        The maximum number of a tree's leaves. The leaf whose split gains most is split next.
+    max_depth : int, default=None
+        The maximum depth of a tree. None sets no limit.
+    min_samples_leaf : int, default=20
+        The minimum number of samples in a leaf.
+    min_child_weight : float, default=0.0
+        The minimum sum of weighted Hessians in a leaf.
+    min_split_gain : float, default=0.0
+        The gain that a split must exceed: its children's G²/(H + `l2_regularization`) less its
+        node's, for the sums G of gradients and H of Hessians.
+    l1_regularization : float, default=0.0
+        The L1 penalty on leaf values, by which each leaf's sum of gradients shrinks towards zero.
+    l2_regularization : float, default=0.0
+        The L2 penalty on leaf values, which is added to each leaf's sum of Hessians.
+    subsample : float, default=1.0
+        The probability that a row is drawn for a tree.
+    max_features_per_tree : float, default=1.0
+        The fraction of the features that each tree draws.
+    max_features : float, default=1.0
+        The fraction of its tree's features that each node draws.
+    max_bins : int, default=255
+        The maximum number of bins of a numeric feature, besides that of missing values. It may be
+        up to 65,535, but a feature of more than 255 takes four bytes a row in place of one.
+        Categories have a bin each, but among more than `max_bins`, or 255, those with under seven
+        rows are merged.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
+        those of a category dtype or of text.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        1, −1 or 0 for each feature, or by name: the prediction may only increase with it, only
+        decrease, or do either.
+    interaction_cst : "pairwise", "no_interactions" or list of lists, default=None
+        The groups of features, by index or name, that may interact. The rest form one more group.
+    warm_start : bool, default=False
+        Keep the fitted rounds, and add up to `max_iter`.
+    early_stopping : "auto" or bool, default="auto"
+        Whether to stop when the score no longer rises. "auto" does so with more than 10,000 rows,
+        or if `fit` gets `X_val`.
+    scoring : str, callable or None, default="loss"
+        The score that early stopping follows: the negated loss, a scorer or its name, or None for
+        R². "neg_root_mean_squared_error", "neg_mean_squared_error" and "neg_mean_absolute_error"
+        are quick: they come from the running raw predictions.
+    validation_fraction : float, int or None, default=0.1
+        The fraction or number of rows held out, if `fit` gets no `X_val`. With None, early stopping
+        follows the training score.
+    n_iter_no_change : int, default=10
+        Stop early when so many rounds have not raised the score by `tol`.
+    tol : float, default=1e-7
+        The least rise of the score that counts. With ``scoring="loss"`` and a first loss below
+        0.01, it shrinks in proportion.
+    restore_best : bool, default=False
+        Whether to drop the rounds after the best, and their scores.
+    verbose : int, default=0
+        1 shows a progress bar, with the score that early stopping follows.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws of rows and features, and the validation set.
+    n_jobs : int, default=None
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
-    n_iter_, n_trees_per_iteration_, do_early_stopping_, train_score_, validation_score_
-        As in `HistGradientBoostingClassifier`.
-    validation_scores_, best_iteration_, estimators_
-        As in `HistGradientBoostingClassifier`.
-    feature_importances_, is_categorical_, n_features_in_, feature_names_in_
-        As in `HistGradientBoostingClassifier`.
+    estimators_ : ndarray of shape (n_iter_, n_trees_per_iteration_)
+        The trees, as `DecisionTreeRegressor`. The learning rate has not shrunk their values.
+    n_iter_ : int
+        The number of rounds.
+    n_trees_per_iteration_ : int
+        The number of trees in a round: always 1.
+    do_early_stopping_ : bool
+        Whether early stopping was on.
+    train_score_ : ndarray of shape (n_iter_ + 1,)
+        The training score at the start and after each round. A loss is negated. Without early
+        stopping, it is empty.
+    validation_score_ : ndarray of shape (n_iter_ + 1,)
+        The score of the last validation set, at the start and after each round. Without one, it is
+        empty.
+    validation_scores_ : list of ndarray
+        The scores of each validation set.
+    best_iteration_ : int
+        The number of rounds that gave the best score. Without early stopping, it is all of them.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's fraction of the gain of all the splits.
+    is_categorical_ : ndarray of shape (n_features,) or None
+        Which features are categorical, or None if none is.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------

@@ -72,7 +72,7 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
         "learning_rate": params.real(0, ends="()"),
         "max_iter": params.integer(1),
     }
-    _derived: ClassVar = (*ScoredBooster._derived, "is_categorical_", "estimators_")
+    _derived: ClassVar = (*ScoredBooster._derived, "is_categorical_")
     _fits_on_dask = True
     _size_param = "max_iter"
 
@@ -84,7 +84,6 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
         super()._derive()
         is_categorical = np.isin(np.arange(self.n_features_in_), list(self._schema.categories))
         self.is_categorical_ = is_categorical if is_categorical.any() else None
-        self.estimators_ = np.fromiter(self._trees, object).reshape(self.n_iter_, -1)
 
     def _checked(self, X: Matrix) -> Matrix:
         """Return X, in which any number is legal: an infinity has a bin like another value."""
@@ -373,26 +372,28 @@ class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
 
         Parameters
         ----------
-        X, y, sample_weight : array-like
-            The training rows.
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            Numbers, text or categories, with any missing values and infinities. A memory map is
+            read in place, and a Dask collection is fitted on its workers.
+        y : array-like of shape (n_samples,)
+            The labels for a classifier, or numbers for a regressor.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample.
         init_score : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
             An offset that is added to each row's raw prediction, such as the logarithm of its
-            exposure. The model does not hold it: pass the new rows' own to `predict`. It has a
-            column for each class if there are more than two.
-        X_val, y_val, sample_weight_val, init_score_val : array-like or list, default=None
-            Validation rows for early stopping. For several sets each is a list, with an item for
-            each set. Early stopping follows the last.
+            exposure. It has a column for each class if there are more than two. The model does not
+            hold it: pass the new rows' own to `predict`.
+        X_val : array-like of shape (n_val_samples, n_features) or list, default=None
+            Validation rows for early stopping. For several sets, this and the arguments below are
+            lists with an item for each. Early stopping follows the last.
+        y_val : array-like of shape (n_val_samples,) or list, default=None
+            The targets of the validation rows.
+        sample_weight_val : array-like of shape (n_val_samples,) or list, default=None
+            The weights of the validation rows.
+        init_score_val : array-like or list, default=None
+            The offsets of the validation rows, which are needed if there is an `init_score`.
         """
         return self._fit(
             Dataset(X, y, sample_weight, init_score),
             Dataset(X_val, y_val, sample_weight_val, init_score_val),
         )
-
-    def apply(self, X: ArrayLike) -> Ints:
-        """Return each row's leaf in each tree, as the number of a node of its `tree_`.
-
-        The shape is (n_samples, n_iter_), and a classifier adds an axis for the trees of a round.
-        """
-        X = self._checked(self._conform(X))
-        nodes = self._packed_trees.apply(X, self.n_jobs)
-        return nodes.reshape(-1, *self.estimators_.shape) if self._has_classes else nodes

@@ -33,8 +33,12 @@ class ScoredWithOffsets:
 
         Parameters
         ----------
-        X, y, sample_weight : array-like
-            The rows, their true targets, and their weights in the score.
+        X : array-like of shape (n_samples, n_features)
+            The test samples, in any form that `predict` takes.
+        y : array-like of shape (n_samples,)
+            Their true labels or values.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each sample's weight in the score.
         init_score : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
             An offset that is added to each row's raw prediction, such as the logarithm of its
             exposure. It has a column for each class if there are more than two.
@@ -54,38 +58,101 @@ class OffsetClassificationBooster(ScoredWithOffsets, ClassificationBooster):
     """A classifier whose predictions take offsets of the log-odds, or of each class's score."""
 
     def decision_function(self, X: ArrayLike, *, init_score: ArrayLike | None = None) -> Floats:
-        """Return the raw prediction, plus `init_score`, for each class or for the second of two."""
+        """Return each class's raw prediction or, with two classes, only the second's.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        init_score : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+            Offsets of the raw predictions: of the log-odds for two classes, and otherwise of each
+            class's score.
+        """
         return decision_values(self._predict_raw(X, init_score))
 
     def predict(self, X: ArrayLike, *, init_score: ArrayLike | None = None) -> np.ndarray:
-        """Return the class of the highest raw prediction plus `init_score`, or the first such."""
+        """Return each sample's most probable class. Ties go to the first class.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        init_score : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+            Offsets of the raw predictions: of the log-odds for two classes, and otherwise of each
+            class's score.
+        """
         return self._labels(self._predict_raw(X, init_score))
 
     def predict_proba(self, X: ArrayLike, *, init_score: ArrayLike | None = None) -> Floats:
-        """Return each class's probability, with `init_score` added to the raw predictions."""
+        """Return each class's probability, as (n_samples, n_classes).
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        init_score : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+            Offsets of the raw predictions: of the log-odds for two classes, and otherwise of each
+            class's score.
+        """
         return self._probabilities(self._predict_raw(X, init_score))
 
     def predict_log_proba(self, X: ArrayLike, *, init_score: ArrayLike | None = None) -> Floats:
-        """Return the logarithm of `predict_proba`."""
+        """Return each class's log-probability, as (n_samples, n_classes).
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        init_score : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+            Offsets of the raw predictions: of the log-odds for two classes, and otherwise of each
+            class's score.
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X, init_score=init_score))
 
     def staged_decision_function(
         self, X: ArrayLike, *, init_score: ArrayLike | None = None
     ) -> Iterator[Floats]:
-        """Yield `decision_function` after each round."""
+        """Yield the raw predictions after each round.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        init_score : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+            Offsets of the raw predictions: of the log-odds for two classes, and otherwise of each
+            class's score.
+        """
         return map(decision_values, self._staged_predict_raw(X, init_score))
 
     def staged_predict(
         self, X: ArrayLike, *, init_score: ArrayLike | None = None
     ) -> Iterator[np.ndarray]:
-        """Yield `predict` after each round."""
+        """Yield the predicted classes after each round.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        init_score : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+            Offsets of the raw predictions: of the log-odds for two classes, and otherwise of each
+            class's score.
+        """
         return map(self._labels, self._staged_predict_raw(X, init_score))
 
     def staged_predict_proba(
         self, X: ArrayLike, *, init_score: ArrayLike | None = None
     ) -> Iterator[Floats]:
-        """Yield `predict_proba` after each round."""
+        """Yield the classes' probabilities after each round.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        init_score : array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+            Offsets of the raw predictions: of the log-odds for two classes, and otherwise of each
+            class's score.
+        """
         return map(self._probabilities, self._staged_predict_raw(X, init_score))
 
 
@@ -93,11 +160,27 @@ class OffsetRegressionBooster(ScoredWithOffsets, RegressionBooster):
     """A regressor whose predictions take offsets on the scale of its link."""
 
     def predict(self, X: ArrayLike, *, init_score: ArrayLike | None = None) -> Floats:
-        """Return each row's prediction, with `init_score` added before the inverse link."""
+        """Return each sample's predicted target.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        init_score : array-like of shape (n_samples,), default=None
+            Offsets of the raw predictions, which are added before the inverse link.
+        """
         return self._values(self._predict_raw(X, init_score))
 
     def staged_predict(
         self, X: ArrayLike, *, init_score: ArrayLike | None = None
     ) -> Iterator[Floats]:
-        """Yield `predict` after each round."""
+        """Yield the predicted targets after each round.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        init_score : array-like of shape (n_samples,), default=None
+            Offsets of the raw predictions, which are added before the inverse link.
+        """
         return map(self._values, self._staged_predict_raw(X, init_score))

@@ -40,30 +40,38 @@ class PerturbedEnsembleClassifier(Averaging):
     Parameters
     ----------
     estimator : classifier, default=None
-        None is `DecisionTreeClassifier`.
+        The estimator that the members copy. None is `DecisionTreeClassifier`.
     n_estimators : int, default=10
+        The number of members.
     bootstrap : bool, default=True
         Whether rows are drawn with replacement. A member gets a row of every class in any case.
-    max_samples, max_features : int or float, default=1.0
-        The rows and the features that each member draws: a count, or a fraction.
+    max_samples : int or float, default=1.0
+        The rows that each member draws: a count, or a fraction.
+    max_features : int or float, default=1.0
+        The features that each member draws: a count, or a fraction.
     flip_probability : float, default=0.0
         The probability that a label becomes one of the other classes.
     param_distributions : dict, default=None
         Maps the estimator's parameters to the lists or SciPy distributions that members draw from.
-    random_state : int or RandomState, default=None
+    random_state : int, RandomState or None, default=None
+        Seeds all the draws, and the members.
     n_jobs : int, default=None
-        Threads. None is all for fastml's estimators, and one for others.
+        The number of threads. None is all the cores for fastml's estimators, and one for others.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
     estimators_ : list of classifiers
-        They know the classes by their indices in `classes_`.
+        The fitted members. They know the classes by their indices in ``classes_``.
     estimators_features_ : list of ndarray
+        The indices of each member's features.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
     n_features_in_ : int
+        The number of features in X.
     feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -115,7 +123,15 @@ class PerturbedEnsembleClassifier(Averaging):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit each member to its own version of the task."""
+        """Fit each member to its own version of the task.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            Whatever `estimator` takes.
+        y : array-like of shape (n_samples,)
+            The labels.
+        """
         check_size(X)
         data, codes = self._begin(X, y)
         n_samples, n_features = data.shape

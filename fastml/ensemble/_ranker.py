@@ -44,30 +44,92 @@ class HistGradientBoostingRanker(HistGradientBoosting):
     normalize_lambdas : bool, default=True
         Weigh pairs of close scores more, and long queries less, as LightGBM does. False gives the
         lambdas of Burges (2010).
-    learning_rate, max_iter, max_leaf_nodes, max_depth, min_samples_leaf, min_child_weight
-        As in `HistGradientBoostingClassifier`.
-    l1_regularization, l2_regularization, min_split_gain, subsample, max_features_per_tree
-        As in `HistGradientBoostingClassifier`. The lambdas come from all the rows, before
-        `subsample` draws those of a tree.
-    max_features, max_bins, categorical_features, monotonic_cst, interaction_cst
-        As in `HistGradientBoostingClassifier`.
+    learning_rate : float, default=0.1
+        The factor that shrinks each tree.
+    max_iter : int, default=100
+        The maximum number of rounds.
+    max_leaf_nodes : int or None, default=31
+        The maximum number of a tree's leaves. The leaf whose split gains most is split next.
+    max_depth : int, default=None
+        The maximum depth of a tree. None sets no limit.
+    min_samples_leaf : int, default=20
+        The minimum number of samples in a leaf.
+    min_child_weight : float, default=0.0
+        The minimum sum of weighted Hessians in a leaf.
+    min_split_gain : float, default=0.0
+        The gain that a split must exceed: its children's G²/(H + `l2_regularization`) less its
+        node's, for the sums G of gradients and H of Hessians.
+    l1_regularization : float, default=0.0
+        The L1 penalty on leaf values, by which each leaf's sum of gradients shrinks towards zero.
+    l2_regularization : float, default=0.0
+        The L2 penalty on leaf values, which is added to each leaf's sum of Hessians.
+    subsample : float, default=1.0
+        The probability that a row is drawn for a tree. The lambdas still come from all the rows.
+    max_features_per_tree : float, default=1.0
+        The fraction of the features that each tree draws.
+    max_features : float, default=1.0
+        The fraction of its tree's features that each node draws.
+    max_bins : int, default=255
+        The maximum number of bins of a numeric feature, besides that of missing values. It may be
+        up to 65,535, but a feature of more than 255 takes four bytes a row in place of one.
+        Categories have a bin each, but among more than `max_bins`, or 255, those with under seven
+        rows are merged.
+    categorical_features : "from_dtype", "all", array-like or None, default="from_dtype"
+        The features that are split into subsets: as indices, names or a mask. "from_dtype" takes
+        those of a category dtype or of text.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        1, −1 or 0 for each feature, or by name: the score may only increase with it, only decrease,
+        or do either.
+    interaction_cst : "pairwise", "no_interactions" or list of lists, default=None
+        The groups of features, by index or name, that may interact. The rest form one more group.
+    warm_start : bool, default=False
+        Keep the fitted rounds, and add up to `max_iter`.
     early_stopping : "auto" or bool, default="auto"
         Whether to stop when NDCG no longer rises. "auto" does so if `fit` gets `X_val`.
     validation_fraction : float, int or None, default=0.1
         The fraction of the queries that is held out, if `fit` gets no `X_val`. An int is about that
         many rows, in whole queries. With None, early stopping follows the training score.
-    n_iter_no_change, tol, restore_best, warm_start, random_state, n_jobs, verbose
-        As in `HistGradientBoostingClassifier`.
+    n_iter_no_change : int, default=10
+        Stop early when so many rounds have not raised NDCG by `tol`.
+    tol : float, default=1e-7
+        The least rise of NDCG that counts.
+    restore_best : bool, default=False
+        Whether to drop the rounds after the best, and their scores.
+    verbose : int, default=0
+        1 shows a progress bar, with the score that early stopping follows.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws of rows and features, and the validation set.
+    n_jobs : int, default=None
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
-    train_score_, validation_score_ : ndarray
-        With early stopping, NDCG at the start and after each round. That of training is of whole
-        queries with about 10,000 rows.
-    n_iter_, n_trees_per_iteration_, do_early_stopping_, best_iteration_, validation_scores_
-        As in `HistGradientBoostingClassifier`.
-    estimators_, feature_importances_, is_categorical_, n_features_in_, feature_names_in_
-        As in `HistGradientBoostingClassifier`.
+    estimators_ : ndarray of shape (n_iter_, n_trees_per_iteration_)
+        The trees, as `DecisionTreeRegressor`. The learning rate has not shrunk their values.
+    n_iter_ : int
+        The number of rounds.
+    n_trees_per_iteration_ : int
+        The number of trees in a round: always 1.
+    do_early_stopping_ : bool
+        Whether early stopping was on.
+    train_score_ : ndarray of shape (n_iter_ + 1,)
+        NDCG at the start and after each round, on whole training queries with about 10,000 rows.
+        Without early stopping, it is empty.
+    validation_score_ : ndarray of shape (n_iter_ + 1,)
+        NDCG of the last validation set, at the start and after each round. Without one, it is
+        empty.
+    validation_scores_ : list of ndarray
+        The scores of each validation set.
+    best_iteration_ : int
+        The number of rounds that gave the best score. Without early stopping, it is all of them.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's fraction of the gain of all the splits.
+    is_categorical_ : ndarray of shape (n_features,) or None
+        Which features are categorical, or None if none is.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -229,11 +291,33 @@ class HistGradientBoostingRanker(HistGradientBoosting):
         qid_val: Any = None,
         init_score_val: Any = None,
     ) -> Self:
-        """Add rounds of trees. `y` is each row's relevance, from 0 up, and `qid` is its query.
+        """Add rounds of trees.
 
-        A query's id is a number or text, and its rows need not be adjacent. A row's weight
-        multiplies its lambdas, so to weigh a query, give that weight to all its rows. The other
-        arguments are as in `HistGradientBoostingClassifier.fit`.
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            Numbers, text or categories, with any missing values and infinities.
+        y : array-like of shape (n_samples,)
+            Each row's relevance, from 0 up.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's lambdas. To weigh a query, give that weight to all its rows.
+        qid : array-like of shape (n_samples,)
+            Each row's query, as a number or text. A query's rows need not be adjacent. It is
+            required.
+        init_score : array-like of shape (n_samples,), default=None
+            An offset that is added to each row's score. The model does not hold it: pass the new
+            rows' own to `predict`.
+        X_val : array-like of shape (n_val_samples, n_features) or list, default=None
+            Validation rows for early stopping. For several sets, this and the arguments below are
+            lists with an item for each. Early stopping follows the last.
+        y_val : array-like of shape (n_val_samples,) or list, default=None
+            The targets of the validation rows.
+        sample_weight_val : array-like of shape (n_val_samples,) or list, default=None
+            The weights of the validation rows.
+        qid_val : array-like of shape (n_val_samples,) or list, default=None
+            The queries of the validation rows.
+        init_score_val : array-like or list, default=None
+            The offsets of the validation rows, which are needed if there is an `init_score`.
         """
         return self._fit(
             Dataset(X, y, sample_weight, init_score, qid),
@@ -241,13 +325,29 @@ class HistGradientBoostingRanker(HistGradientBoosting):
         )
 
     def predict(self, X: ArrayLike, *, init_score: ArrayLike | None = None) -> Floats:
-        """Return each row's score. Within a query, a higher score is a better rank."""
+        """Return each row's score. Within a query, a higher score is a better rank.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        init_score : array-like of shape (n_samples,), default=None
+            An offset that is added to each row's score.
+        """
         return self._predict_raw(X, init_score)[:, 0]
 
     def staged_predict(
         self, X: ArrayLike, *, init_score: ArrayLike | None = None
     ) -> Iterator[Floats]:
-        """Yield `predict` after each round."""
+        """Yield the rows' scores after each round.
+
+        Parameters
+        ----------
+        X : array-like, frame or sparse matrix of shape (n_samples, n_features)
+            The samples.
+        init_score : array-like of shape (n_samples,), default=None
+            An offset that is added to each row's score.
+        """
         return (raw[:, 0] for raw in self._staged_predict_raw(X, init_score))
 
     def score(
@@ -259,7 +359,22 @@ class HistGradientBoostingRanker(HistGradientBoosting):
         qid: ArrayLike | None = None,
         init_score: ArrayLike | None = None,
     ) -> float:
-        """Return the queries' mean NDCG at `ndcg_at`, as `metrics.ndcg_score` of the gains."""
+        """Return the queries' mean NDCG over their first `ndcg_at` ranks.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The test samples, in any form that `predict` takes.
+        y : array-like of shape (n_samples,)
+            Each row's relevance, from 0 up.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Rows of zero weight are left out, and a query has the mean weight of the rest.
+        qid : array-like of shape (n_samples,)
+            Each row's query, as a number or text. A query's rows need not be adjacent. It is
+            required.
+        init_score : array-like of shape (n_samples,), default=None
+            An offset that is added to each row's score.
+        """
         scores = self.predict(X, init_score=init_score)
         return ndcg_score(
             self._encode_y(y, len(scores), has_seen_y=True),

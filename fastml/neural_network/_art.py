@@ -32,13 +32,13 @@ class ART(ClusterMixin, Estimator):
     learning_rate : float, default=1.0
         The fraction of the way to a sample that a box grows. 1 is fast learning.
     choice : float, default=0.001
-        The α of the choice function |I ∧ w| / (α + |w|). It favours small boxes.
+        The α of the choice function ``|I ∧ w| / (α + |w|)``. It favours small boxes.
     max_iter : int, default=100
         The maximum number of epochs.
     tol : float, default=1e-4
-        The fit stops after an epoch that adds no cluster and moves no side further.
+        The fit stops after an epoch that adds no cluster and moves no side further than this.
     n_jobs : int, default=None
-        The number of threads for prediction. None means all the cores that the process may use.
+        The number of threads for prediction. None is all the cores that the process may use.
     verbose : int, default=0
         1 shows a progress bar.
 
@@ -47,10 +47,17 @@ class ART(ClusterMixin, Estimator):
     templates_ : ndarray of shape (n_clusters, 2 * n_features)
         Each box's lower corner, and one minus its upper corner.
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The centre of each box.
     labels_ : ndarray of shape (n_samples,)
         The clusters of the last call's samples.
-    n_clusters_, n_iter_, n_features_in_ : int
+    n_clusters_ : int
+        The number of clusters.
+    n_iter_ : int
+        The number of epochs in the last call.
+    n_features_in_ : int
+        The number of features in X.
     feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -133,7 +140,15 @@ class ART(ClusterMixin, Estimator):
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Pass over the samples, in order, until the clusters are stable."""
+        """Pass over the samples, in order, until the clusters are stable.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense values between 0 and 1.
+        y : None
+            Ignored.
+        """
         if not self._fit(X, self.max_iter):
             message = f"The clusters still changed in epoch {self.max_iter}. Raise max_iter."
             warn(message, ConvergenceWarning)
@@ -141,7 +156,15 @@ class ART(ClusterMixin, Estimator):
 
     @updates
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Pass once over more samples. The old clusters keep their numbers."""
+        """Pass once over more samples. The old clusters keep their numbers.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense values between 0 and 1.
+        y : None
+            Ignored.
+        """
         self._fit(X, 1)
         return self
 

@@ -38,7 +38,8 @@ PARAMETERS = """hidden_layer_sizes : sequence of int, default=(100,)
     solver : {"adam", "sgd", "lbfgs"}, default="adam"
         Adam, stochastic gradient descent with momentum, or L-BFGS on the full batch.
     alpha : float, default=0.0001
-        The L2 penalty: ½·alpha·|coefs|² is added to each mini-batch's summed loss.
+        The L2 penalty: ½·alpha times the sum of the squared weights is added to each mini-batch's
+        summed loss.
     batch_size : int, "auto" or "full", default="auto"
         The size of a mini-batch. "auto" is 200. 1 is the textbook's standard backpropagation, and
         "full" its accumulated backpropagation.
@@ -53,7 +54,7 @@ PARAMETERS = """hidden_layer_sizes : sequence of int, default=(100,)
         The maximum number of epochs, or of iterations of "lbfgs".
     shuffle : bool, default=True
         Whether to shuffle the samples in each epoch.
-    random_state : int or RandomState, default=None
+    random_state : int, RandomState or None, default=None
         Seeds the initial weights, the shuffling and the validation set.
     tol : float, default=1e-4
         The least change that counts as an improvement. "lbfgs" stops when no component of the
@@ -71,8 +72,12 @@ PARAMETERS = """hidden_layer_sizes : sequence of int, default=(100,)
         weights of the best epoch.
     validation_fraction : float, default=0.1
         The fraction of the samples in that set.
-    beta_1, beta_2, epsilon : float, default=0.9, 0.999, 1e-8
-        The decay rates of Adam's two moments, and the term added to its denominator.
+    beta_1 : float, default=0.9
+        The decay rate of Adam's first moment.
+    beta_2 : float, default=0.999
+        The decay rate of Adam's second moment.
+    epsilon : float, default=1e-8
+        The term that is added to Adam's denominator.
     n_iter_no_change : int, default=10
         Training stops after more than this many epochs in a row without an improvement.
     max_fun : int, default=15000
@@ -81,26 +86,40 @@ PARAMETERS = """hidden_layer_sizes : sequence of int, default=(100,)
         The number of random starts. That of the lowest loss, or the best validation score, is kept.
     search : {"annealing", "genetic"} or None, default=None
         Finds each start by simulated annealing or a genetic algorithm, on at most 1,000 samples.
-    search_rounds, search_size : int, default=100, 30
-        The number of temperatures and of trials at each, or of generations and of individuals.
+    search_rounds : int, default=100
+        The number of temperatures of annealing, or of generations of the genetic algorithm.
+    search_size : int, default=30
+        The number of trials at each temperature, or of individuals in each generation.
     n_jobs : int, default=None
-        The number of threads. None means all the cores that the process may use."""
-ATTRIBUTES = """coefs_, intercepts_ : list of ndarray
-        Each layer's weights, of shape (n_inputs, n_units), and its units' intercepts.
+        The number of threads. None is all the cores that the process may use."""
+ATTRIBUTES = """coefs_ : list of ndarray
+        Each layer's weights, of shape (n_inputs, n_units).
+    intercepts_ : list of ndarray
+        Each layer's intercepts, of shape (n_units,).
     loss_curve_ : list of float
         The training loss of each epoch.
-    loss_, best_loss_ : float
-        The last and the lowest of those. With early stopping, `best_loss_` is None.
+    loss_ : float
+        The training loss of the last epoch.
+    best_loss_ : float or None
+        The lowest training loss of any epoch. With early stopping, it is None.
     validation_scores_ : list of float or None
-        With early stopping, each epoch's score on the validation set.
+        With early stopping, each epoch's accuracy or R² on the validation set.
     best_validation_score_ : float or None
-    n_iter_, t_ : int
-        The number of epochs in the last call, and of samples seen in all.
-    n_layers_, n_outputs_ : int
+        With early stopping, the highest of those scores.
+    n_iter_ : int
+        The number of epochs in the last call.
+    t_ : int
+        The number of samples that "adam" or "sgd" has seen, over all epochs and calls.
+    n_layers_ : int
+        The number of layers, with those of the inputs and of the outputs.
+    n_outputs_ : int
+        The number of output units.
     out_activation_ : str
         The output layer's activation function.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)"""
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any."""
 
 
 def has_stochastic_solver(model: Any) -> bool:
@@ -258,7 +277,18 @@ class BaseMLP(FeedForwardNetwork):
 
     @updates
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train by backpropagation, until the loss or the validation score stops improving."""
+        """Train by backpropagation, until the loss or the validation score stops improving.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Finite numbers, which should be scaled. On float32, the network trains in float32.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            For a classifier, the labels, or a column of 0 and 1 for each label. For a regressor,
+            the targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample.
+        """
         if not self.warm_start:
             self._forget()
         return self._fit(X, y, sample_weight, is_partial=False)

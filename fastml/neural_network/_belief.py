@@ -34,35 +34,59 @@ class DeepBeliefClassifier(NetworkClassifier, FeedForwardNetwork):
     Parameters
     ----------
     hidden_layer_sizes : sequence of int, default=(256, 256)
+        The number of units in each hidden layer.
     pretrain_epochs : int, default=10
         The epochs of contrastive divergence for each layer.
     pretrain_learning_rate : float, default=0.1
+        The learning rate of contrastive divergence.
     n_gibbs_steps : int, default=1
-        The k of CD-k.
+        The Gibbs steps for each mini-batch: the k of CD-k.
     solver : {"adam", "sgd", "lbfgs"}, default="adam"
+        Adam, stochastic gradient descent with momentum, or L-BFGS on the full batch.
     alpha : float, default=0.0001
+        The L2 penalty: ½·alpha times the sum of the squared weights is added to each mini-batch's
+        summed loss.
     batch_size : int, default=64
+        The number of samples in a mini-batch, in pre-training too.
     learning_rate_init : float, default=0.003
+        The learning rate of "adam" and "sgd".
     max_iter : int, default=100
+        The maximum number of epochs, or of iterations of "lbfgs".
     tol : float, default=1e-4
+        The least change that counts as an improvement. "lbfgs" stops when no component of the
+        gradient is larger.
     n_iter_no_change : int, default=10
+        Training stops after more than this many epochs in a row without an improvement.
     early_stopping : bool, default=False
+        Whether "adam" and "sgd" watch the accuracy on a validation set in place of the training
+        loss, and keep the weights of the best epoch.
     validation_fraction : float, default=0.1
-        From `solver` on, these are as in `MLPClassifier`.
-    random_state : int or RandomState, default=None
+        The fraction of the samples in that set.
+    random_state : int, RandomState or None, default=None
+        Seeds the initial weights, the Gibbs chains, the shuffling and the validation set.
     n_jobs : int, default=None
-        The number of threads. None means all the cores that the process may use.
+        The number of threads. None is all the cores that the process may use.
     verbose : int, default=0
         1 shows progress bars.
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
-    coefs_, intercepts_ : list of ndarray
+    coefs_ : list of ndarray
+        Each layer's weights, of shape (n_inputs, n_units).
+    intercepts_ : list of ndarray
+        Each layer's intercepts, of shape (n_units,).
     loss_curve_ : list of float
+        The training loss of each epoch of fine-tuning.
     validation_scores_ : list of float or None
-    n_iter_, n_features_in_ : int
+        With early stopping, each epoch's accuracy on the validation set.
+    n_iter_ : int
+        The number of epochs of fine-tuning.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_features_in_ : int
+        The number of features in X.
     feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -127,7 +151,15 @@ class DeepBeliefClassifier(NetworkClassifier, FeedForwardNetwork):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Pre-train the layers one by one, and then fine-tune them together."""
+        """Pre-train the layers one by one, and then fine-tune them together.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Values between 0 and 1.
+        y : array-like of shape (n_samples,)
+            The labels.
+        """
         rows = self._checked(self._learn_columns(X))
         check_unit_range(self, rows)
         targets, self._activation = self._encode_classes(y, rows.shape[0], None), "logistic"

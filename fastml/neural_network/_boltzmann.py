@@ -29,25 +29,35 @@ class BoltzmannMachine(DensityMixin, Estimator):
     Parameters
     ----------
     n_hidden : int, default=4
+        The number of hidden units.
     learning_rate : float or "auto", default="auto"
-        The first epoch's. It falls linearly towards zero. "auto" is 10 / n_units, but at most 1.
+        The first epoch's learning rate. It falls linearly towards zero. "auto" is 10 / n_units, but
+        at most 1.
     batch_size : int, default=32
+        The number of samples in a mini-batch.
     n_epochs : int, default=100
+        The number of passes over the samples.
     n_gibbs_steps : int, default=5
         Gibbs sweeps for each mini-batch, in the clamped phase and in the free, persistent one.
-    random_state : int or RandomState, default=None
+    random_state : int, RandomState or None, default=None
+        Seeds the initial weights, the shuffling and the Gibbs chains.
     n_jobs : int, default=None
-        The number of threads for sampling. None means all the cores that the process may use.
+        The number of threads for sampling. None is all the cores that the process may use.
     verbose : int, default=0
         1 shows a progress bar.
 
     Attributes
     ----------
     weights_ : ndarray of shape (n_units, n_units)
-        Symmetric, with a zero diagonal.
+        The weights w. They are symmetric, with a zero diagonal.
     intercept_ : ndarray of shape (n_units,)
-    n_iter_, n_features_in_ : int
+        The intercepts b.
+    n_iter_ : int
+        The number of epochs.
+    n_features_in_ : int
+        The number of features in X.
     feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -94,7 +104,17 @@ class BoltzmannMachine(DensityMixin, Estimator):
 
     @classmethod
     def from_weights(cls, weights: ArrayLike, intercept: ArrayLike, n_hidden: int = 0) -> Self:
-        """Return a fitted machine, whose last `n_hidden` units are hidden."""
+        """Return a fitted machine that has these weights.
+
+        Parameters
+        ----------
+        weights : array-like of shape (n_units, n_units)
+            The weights, which must be symmetric with a zero diagonal.
+        intercept : array-like of shape (n_units,)
+            Each unit's intercept.
+        n_hidden : int, default=0
+            The number of the last units that are hidden.
+        """
         params.check_params(cls.__name__, cls._rules, {"n_hidden": n_hidden})
         W = np.array(dense(finite_matrix(weights, "weights")), float)
         (b,) = finite_matrix([intercept], "intercept")
@@ -121,7 +141,15 @@ class BoltzmannMachine(DensityMixin, Estimator):
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Maximise the likelihood, with a gradient that Gibbs sampling estimates."""
+        """Maximise the likelihood, with a gradient that Gibbs sampling estimates.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense values between 0 and 1.
+        y : None
+            Ignored.
+        """
         rows = check_dense_finite(self, self._learn_columns(X))
         check_unit_range(self, rows)
         n_units = rows.shape[1] + int(self.n_hidden)
@@ -141,7 +169,13 @@ class BoltzmannMachine(DensityMixin, Estimator):
         return self
 
     def energy(self, states: ArrayLike) -> Floats:
-        """Return E(s) of each row, which has a value for every unit, the hidden ones too."""
+        """Return the energy E(s) of each state.
+
+        Parameters
+        ----------
+        states : array-like of shape (n_states, n_units)
+            A value for every unit, the hidden ones too.
+        """
         (W, b), given = self._model(), np.array(dense(finite_matrix(states, "states")), float)
         if given.shape[1] != len(b):
             raise ValueError(
@@ -167,7 +201,15 @@ class BoltzmannMachine(DensityMixin, Estimator):
         ]
 
     def score(self, X: ArrayLike, y: None = None) -> float:
-        """Return the mean of `score_samples`."""
+        """Return the exact mean log-likelihood. The limit is 24 units.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            States of the visible units, as zeros and ones.
+        y : None
+            Ignored.
+        """
         return float(self.score_samples(X).mean())
 
     def sample(
@@ -178,7 +220,19 @@ class BoltzmannMachine(DensityMixin, Estimator):
         hidden: bool = False,
         random_state: Any = None,
     ) -> Ints:
-        """Return the visible units, or all, at the ends of independent Gibbs chains."""
+        """Return the last states of independent Gibbs chains, a row for each.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of chains.
+        n_gibbs_steps : int, default=200
+            The Gibbs sweeps of each chain, from a random start.
+        hidden : bool, default=False
+            Whether to return the hidden units too, after the visible ones.
+        random_state : int, RandomState or None, default=None
+            Seeds the chains.
+        """
         rules = {**self._rules, "n_samples": params.integer(1), "hidden": params.BOOLEAN}
         params.check_params("sample", rules, locals())
         (W, b), seed = self._model(), params.draw_seed(random_state)

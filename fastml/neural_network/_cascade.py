@@ -34,27 +34,40 @@ class CascadeCorrelationClassifier(NetworkClassifier, Estimator):
     max_hidden : int, default=30
         The maximum number of hidden units. On noisy data, choose it by cross-validation.
     n_candidates : int, default=16
+        The number of candidates in the pool for each unit.
     candidate_max_iter : int, default=300
         The maximum number of Rprop iterations for a pool of candidates.
     alpha : float, default=0.01
-        The output layer's penalty, which is 1 / C of `LogisticRegression`.
-    random_state : int or RandomState, default=None
+        The output layer's L2 penalty, which is 1 / C of logistic regression.
+    random_state : int, RandomState or None, default=None
+        Seeds the candidates' initial weights.
     n_jobs : int, default=None
-        The number of threads. None means all the cores that the process may use.
+        The number of threads. None is all the cores that the process may use.
     verbose : int, default=0
         1 shows a progress bar.
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
-    mean_, scale_ : ndarray of shape (n_features,)
+    mean_ : ndarray of shape (n_features,)
+        What is subtracted from each feature: its mean, without outliers.
+    scale_ : ndarray of shape (n_features,)
+        What each is then divided by: its standard deviation, without outliers.
     hidden_coefs_ : list of ndarray
         Each unit's weights on the features and the earlier units.
     hidden_intercept_ : ndarray of shape (n_hidden_,)
+        Each unit's intercept.
     output_coef_ : ndarray of shape (n_features + n_hidden_, n_outputs)
+        The output layer's weights. Two classes have one output.
     output_intercept_ : ndarray of shape (n_outputs,)
-    n_hidden_, n_features_in_ : int
+        The output layer's intercepts.
+    n_hidden_ : int
+        The number of hidden units.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_features_in_ : int
+        The number of features in X.
     feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -114,7 +127,15 @@ class CascadeCorrelationClassifier(NetworkClassifier, Estimator):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Add units until no sample is misclassified, or there are `max_hidden`."""
+        """Add units until no sample is misclassified, or there are `max_hidden`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense, finite numbers, in any units.
+        y : array-like of shape (n_samples,)
+            The labels.
+        """
         rows = check_dense_finite(self, self._learn_columns(X))
         labels = self._encode_classes(y, len(rows), None).Y[:, 0]
         features, self.mean_, self.scale_ = fit_standardise(rows, rows.shape[1], float)

@@ -94,41 +94,70 @@ class ConvNetClassifier(NetworkClassifier, FeedForwardNetwork):
     kernel_size : int, default=5
         The side of each filter. The stride is 1.
     padding : {"same", "valid"}, default="same"
-        "same" surrounds each image with `kernel_size // 2` zeros.
+        "same" surrounds each image with ``kernel_size // 2`` zeros, and "valid" with none.
     pool_size : int, default=2
         The side and the stride of each pooling window. 1 is no pooling.
     pooling : {"max", "mean"}, default="max"
+        What pooling takes of each window.
     hidden_layer_sizes : sequence of int, default=(128,)
+        The number of units in each dense hidden layer.
     activation : {"relu", "logistic", "tanh"}, default="relu"
-    image_shape : (height, width[, channels]), default=None
-        Needed for flat rows.
+        The activation function of the convolutions and of the dense hidden layers.
+    image_shape : tuple of int, default=None
+        (height, width) or (height, width, channels). It is needed if X has flat rows.
     solver : {"adam", "sgd", "lbfgs"}, default="adam"
+        Adam, stochastic gradient descent with momentum, or L-BFGS on the full batch.
     alpha : float, default=0.0001
+        The L2 penalty: ½·alpha times the sum of the squared weights is added to each mini-batch's
+        summed loss.
     batch_size : int, default=64
+        The number of samples in a mini-batch.
     learning_rate_init : float, default=0.001
+        The learning rate of "adam" and "sgd".
     max_iter : int, default=30
+        The maximum number of epochs, or of iterations of "lbfgs".
     tol : float, default=1e-4
+        The least change that counts as an improvement. "lbfgs" stops when no component of the
+        gradient is larger.
     n_iter_no_change : int, default=3
+        Training stops after more than this many epochs in a row without an improvement.
     early_stopping : bool, default=False
+        Whether "adam" and "sgd" watch the accuracy on a validation set in place of the training
+        loss, and keep the weights of the best epoch.
     validation_fraction : float, default=0.1
-        From `solver` on, these are as in `MLPClassifier`.
-    random_state : int or RandomState, default=None
+        The fraction of the samples in that set.
+    random_state : int, RandomState or None, default=None
+        Seeds the initial weights, the shuffling and the validation set.
     n_jobs : int, default=None
-        The number of threads. None means all the cores that the process may use.
+        The number of threads. None is all the cores that the process may use.
     verbose : int, default=0
         1 shows a progress bar.
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
-    image_shape_ : list of height, width and channels
-    mean_, scale_ : ndarray of shape (n_channels,)
-    coefs_, intercepts_ : list of ndarray
-        A convolution's coefficients reshape to (kernel_size, kernel_size, channels, filters).
+    image_shape_ : list of int
+        The images' height, width and number of channels.
+    mean_ : ndarray of shape (n_channels,)
+        What is subtracted from each channel: its mean, without outliers.
+    scale_ : ndarray of shape (n_channels,)
+        What each is then divided by: its standard deviation, without outliers.
+    coefs_ : list of ndarray
+        Each layer's weights. A convolution's reshape to (kernel_size, kernel_size, channels,
+        filters).
+    intercepts_ : list of ndarray
+        Each layer's intercepts.
     loss_curve_ : list of float
+        The training loss of each epoch.
     validation_scores_ : list of float or None
-    n_iter_, n_features_in_ : int
+        With early stopping, each epoch's accuracy on the validation set.
+    n_iter_ : int
+        The number of epochs.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    n_features_in_ : int
+        The number of values in an image.
     feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -221,7 +250,17 @@ class ConvNetClassifier(NetworkClassifier, FeedForwardNetwork):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train by backpropagation."""
+        """Train by backpropagation.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, height, width[, channels])
+            Dense, finite images. With `image_shape`, they may be flat rows in the same order.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample.
+        """
         flat, shape = _flattened(X, self.image_shape)
         rows, self.image_shape_ = check_dense_finite(self, self._learn_columns(flat)), list(shape)
         targets = self._encode_classes(y, len(rows), sample_weight)

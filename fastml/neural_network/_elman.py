@@ -38,41 +38,64 @@ class ElmanNetwork(Estimator):
     Parameters
     ----------
     n_hidden : int, default=32
+        The number of hidden units.
     task : {"auto", "classification", "regression"}, default="auto"
         "auto" is regression if y holds floats.
     activation : {"tanh", "logistic", "relu"}, default="tanh"
+        The hidden units' activation function.
     truncation : int, default=32
-        The window of truncated backpropagation through time, and so the steps between updates.
-        No gradient flows further back, but the hidden state carries on.
+        The window of truncated backpropagation through time, and so the steps between updates. No
+        gradient flows further back, but the hidden state carries on.
     batch_size : int, default=16
         The number of sequences in a mini-batch.
     max_gradient_norm : float, default=5.0
         Gradient clipping: a gradient of greater norm is scaled down to this.
     solver : {"adam", "sgd"}, default="adam"
+        Adam, or stochastic gradient descent with momentum.
     alpha : float, default=0.0001
+        The L2 penalty: ½·alpha times the sum of the squared weights is added to each mini-batch's
+        summed loss.
     learning_rate_init : float, default=0.005
+        The learning rate.
     max_iter : int, default=200
+        The maximum number of epochs.
     tol : float, default=1e-4
+        The least fall of the loss that counts as an improvement.
     n_iter_no_change : int, default=10
-        From `solver` on, these are as in `MLPClassifier`.
-    random_state : int or RandomState, default=None
+        Training stops after more than this many epochs in a row without an improvement.
+    random_state : int, RandomState or None, default=None
+        Seeds the initial weights and the shuffling of the sequences.
     n_jobs : int, default=None
-        The number of threads for prediction. None means all the cores that the process may use.
+        The number of threads for prediction. None is all the cores that the process may use.
     verbose : int, default=0
         1 shows a progress bar.
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
-    mean_, scale_ : ndarray of shape (n_features,)
+    mean_ : ndarray of shape (n_features,)
+        What is subtracted from each feature: its mean, without outliers.
+    scale_ : ndarray of shape (n_features,)
+        What each is then divided by: its standard deviation, without outliers.
     input_coef_ : ndarray of shape (n_features, n_hidden)
+        The hidden layer's weights on the standardised features.
     recurrent_coef_ : ndarray of shape (n_hidden, n_hidden)
+        Its weights on its own last state.
     hidden_intercept_ : ndarray of shape (n_hidden,)
+        Its intercepts.
     output_coef_ : ndarray of shape (n_hidden, n_outputs)
+        The output layer's weights.
     output_intercept_ : ndarray of shape (n_outputs,)
+        The output layer's intercepts.
     loss_curve_ : list of float
-    n_iter_, n_features_in_ : int
+        The training loss of each epoch.
+    n_iter_ : int
+        The number of epochs.
+    classes_ : ndarray of shape (n_classes,)
+        In classification, the sorted labels.
+    n_features_in_ : int
+        The number of features in X.
     feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -178,7 +201,19 @@ class ElmanNetwork(Estimator):
         lengths: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Train by truncated backpropagation through time. A target of weight zero is ignored."""
+        """Train by truncated backpropagation through time.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_features)
+            The sequences, end to end, as dense and finite numbers.
+        y : array-like of shape (n_targets,) or (n_targets, n_outputs)
+            A label or values for each step, or for each sequence.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps in each sequence. None is one sequence.
+        sample_weight : array-like of shape (n_targets,), default=None
+            The weight of each target. One of weight zero is ignored.
+        """
         rows = check_dense_finite(self, self._learn_columns(X))
         sizes, self._activation = check_lengths(lengths, len(rows)), self.activation
         n_targets = len(np.atleast_1d(y))
@@ -217,7 +252,15 @@ class ElmanNetwork(Estimator):
         return outputs[self._last_steps(sizes)] if self._is_per_sequence else outputs
 
     def predict(self, X: ArrayLike, lengths: ArrayLike | None = None) -> np.ndarray:
-        """Return the class or values of each step or each sequence, as y had them."""
+        """Return the class or values of each step or each sequence, as y had them.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_features)
+            The sequences, end to end, as dense and finite numbers.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps in each sequence. None is one sequence.
+        """
         outputs = self._raw_outputs(X, lengths)
         if self._has_classes():
             return self.classes_[outputs.argmax(axis=1)]
@@ -225,7 +268,15 @@ class ElmanNetwork(Estimator):
 
     @available_if(_has_classes)
     def predict_proba(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
-        """Return each class's probability."""
+        """Return each class's probability, for each step or each sequence as y had them.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_features)
+            The sequences, end to end, as dense and finite numbers.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps in each sequence. None is one sequence.
+        """
         return special.softmax(self._raw_outputs(X, lengths), axis=1)
 
     def score(
@@ -235,6 +286,18 @@ class ElmanNetwork(Estimator):
         lengths: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> float:
-        """Return the accuracy, or R²."""
+        """Return the accuracy in classification, and R² in regression.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_steps, n_features)
+            The sequences, end to end, as dense and finite numbers.
+        y : array-like of shape (n_targets,) or (n_targets, n_outputs)
+            A label or values for each step, or for each sequence.
+        lengths : array-like of shape (n_sequences,), default=None
+            The number of steps in each sequence. None is one sequence.
+        sample_weight : array-like of shape (n_targets,), default=None
+            The weight of each target. One of weight zero is ignored.
+        """
         score = fastml.metrics.accuracy_score if self._has_classes() else fastml.metrics.r2_score
         return float(score(y, self.predict(X, lengths), sample_weight=sample_weight))

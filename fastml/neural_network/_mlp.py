@@ -47,6 +47,7 @@ class MLPClassifier(ScoredByAccuracy, BaseMLP):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+        The sorted labels. For multilabel y, the indices of its columns.
     {ATTRIBUTES}
 
     Examples
@@ -111,7 +112,20 @@ class MLPClassifier(ScoredByAccuracy, BaseMLP):
         activation: str = "relu",
         classes: ArrayLike | None = None,
     ) -> Self:
-        """Return a fitted network. A threshold unit gives 1 if its input is at least 0."""
+        """Return a fitted network that has these weights.
+
+        Parameters
+        ----------
+        coefs : sequence of array-like
+            Each layer's weights, of shape (n_inputs, n_units).
+        intercepts : sequence of array-like
+            Each layer's intercepts, of shape (n_units,).
+        activation : {"relu", "logistic", "tanh", "identity", "threshold"}, default="relu"
+            The hidden units' activation function. A threshold unit gives 1 if its input is at least
+            0.
+        classes : array-like of shape (n_classes,), default=None
+            The label of each output, or two labels for a single output. None is 0, 1 and so on.
+        """
         model = cls(activation=activation)
         model._take_weights(coefs, intercepts)
         n_classes = max(2, model.n_outputs_)
@@ -182,7 +196,19 @@ class MLPClassifier(ScoredByAccuracy, BaseMLP):
         sample_weight: ArrayLike | None = None,
         classes: ArrayLike | None = None,
     ) -> Self:
-        """Train for one epoch on these samples. The first call must be given all the classes."""
+        """Train for one epoch on these samples, by "adam" or "sgd".
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Finite numbers, which should be scaled. On float32, the network trains in float32.
+        y : array-like of shape (n_samples,) or (n_samples, n_labels)
+            The labels, or a column of 0 and 1 for each label.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample.
+        classes : array-like of shape (n_classes,), default=None
+            All the labels that will occur. The first call must give them.
+        """
         self.classes_ = announced_classes(self, classes)
         return self._fit(X, y, sample_weight, is_partial=True)
 
@@ -207,7 +233,7 @@ class MLPClassifier(ScoredByAccuracy, BaseMLP):
         return special.softmax(outputs, axis=1)
 
     def predict_log_proba(self, X: ArrayLike) -> Floats:
-        """Return the logarithm of `predict_proba`."""
+        """Return each label's log-probability, or each class's."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
@@ -276,7 +302,18 @@ class MLPRegressor(ScoredByR2, BaseMLP):
     def from_weights(
         cls, coefs: Sequence[ArrayLike], intercepts: Sequence[ArrayLike], activation: str = "relu"
     ) -> Self:
-        """Return a fitted network. A threshold unit gives 1 if its input is at least 0."""
+        """Return a fitted network that has these weights.
+
+        Parameters
+        ----------
+        coefs : sequence of array-like
+            Each layer's weights, of shape (n_inputs, n_units).
+        intercepts : sequence of array-like
+            Each layer's intercepts, of shape (n_units,).
+        activation : {"relu", "logistic", "tanh", "identity", "threshold"}, default="relu"
+            The hidden units' activation function. A threshold unit gives 1 if its input is at least
+            0.
+        """
         model = cls(activation=activation)
         model._take_weights(coefs, intercepts)
         model.out_activation_ = "identity"
@@ -305,7 +342,17 @@ class MLPRegressor(ScoredByR2, BaseMLP):
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Train for one epoch on these samples."""
+        """Train for one epoch on these samples, by "adam" or "sgd".
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Finite numbers, which should be scaled. On float32, the network trains in float32.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample.
+        """
         return self._fit(X, y, sample_weight, is_partial=True)
 
     def predict(self, X: ArrayLike) -> Floats:

@@ -25,33 +25,50 @@ from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.progress import progress
 
 _PARAMETERS = """n_centers : int, default=100
-        The number of hidden units. There are no more than samples.
+        The maximum number of hidden units. There are no more than distinct samples.
     centers : {"kmeans", "sample"}, default="kmeans"
-        Whether the centres come from n_outputs-means, or are random samples.
+        Whether the centres come from k-means, or are random samples.
     spread : float, default=1.0
         Multiplies each unit's σ, where β = 1 / 2σ². σ² is the mean squared distance to the two
         nearest other centres, plus that of a sample to its nearest centre.
     solver : {"least_squares", "adam", "sgd", "lbfgs"}, default="least_squares"
-        The first solves for the output weights. The others also learn the widths.
+        The first solves for the output weights, by ridge regression. The others descend the
+        gradient, and also learn the widths.
     alpha : float, default=0.001
+        The L2 penalty on the output weights.
     batch_size : int, default=64
+        The number of samples in a mini-batch of "adam" and "sgd".
     learning_rate_init : float, default=0.01
+        The learning rate of "adam" and "sgd".
     max_iter : int, default=200
+        The maximum number of epochs, or of iterations of "lbfgs".
     tol : float, default=1e-4
+        The least change that counts as an improvement. "lbfgs" stops when no component of the
+        gradient is larger.
     n_iter_no_change : int, default=10
-        From `alpha` on, these are as in `MLPRegressor`.
-    random_state : int or RandomState, default=None
+        Training stops after more than this many epochs in a row without an improvement.
+    random_state : int, RandomState or None, default=None
+        Seeds the centres and the shuffling.
     n_jobs : int, default=None
-        The number of threads. None means all the cores that the process may use.
+        The number of threads. None is all the cores that the process may use.
     verbose : int, default=0
         1 shows progress bars."""
 _ATTRIBUTES = """centers_ : ndarray of shape (n_centers, n_features)
+        Each hidden unit's centre c.
     betas_ : ndarray of shape (n_centers,)
+        Each one's β. Its activation is exp(−β·‖x − c‖²).
     output_coef_ : ndarray of shape (n_centers, n_outputs)
+        The output layer's weights.
     output_intercept_ : ndarray of shape (n_outputs,)
+        The output layer's intercepts.
     loss_curve_ : list of float
-    n_iter_, n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features,)"""
+        The training loss of each epoch. For least squares, it is empty.
+    n_iter_ : int
+        The number of epochs. For least squares, it is 1.
+    n_features_in_ : int
+        The number of features in X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any."""
 
 
 class _RBFNetwork(Estimator):
@@ -156,6 +173,7 @@ class RBFNetworkClassifier(NetworkClassifier, _RBFNetwork):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
     {_ATTRIBUTES}
 
     Examples
@@ -174,7 +192,17 @@ class RBFNetworkClassifier(NetworkClassifier, _RBFNetwork):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Place the centres, and then learn the rest."""
+        """Place the centres, and then learn the rest.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense, finite numbers, with one unit for all the features.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample.
+        """
         rows = check_distances_finite(self, self._learn_columns(X))
         targets, n_outputs = self._encode_classes(y, len(rows), sample_weight), self._n_outputs
         if self.solver == "least_squares":
@@ -191,7 +219,7 @@ class RBFNetworkClassifier(NetworkClassifier, _RBFNetwork):
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: ArrayLike) -> Floats:
-        """Return the logarithm of `predict_proba`."""
+        """Return each class's log-probability."""
         return super().predict_log_proba(X)
 
 
@@ -220,7 +248,17 @@ class RBFNetworkRegressor(MultiOutputMixin, ScoredByR2, _RBFNetwork):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Place the centres, and then learn the rest, on standardised targets."""
+        """Place the centres, and then learn the rest, on standardised targets.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense, finite numbers, with one unit for all the features.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The targets, in any units.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each sample.
+        """
         rows = check_distances_finite(self, self._learn_columns(X))
         targets, mean, scale = standardised_targets(
             y, len(rows), sample_weight, "RBFNetworkRegressor"

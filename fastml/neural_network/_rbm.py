@@ -38,28 +38,36 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     n_components : int, default=256
         The number of hidden units.
     learning_rate : float, default=0.1
+        The factor of each mini-batch's mean gradient.
     batch_size : int, default=10
+        The number of samples in a mini-batch, and of Gibbs chains.
     n_iter : int, default=10
         The number of epochs.
     verbose : int, default=0
         1 shows a progress bar.
-    random_state : int or RandomState, default=None
+    random_state : int, RandomState or None, default=None
+        Seeds the initial weights, the shuffling and the Gibbs chains.
     persistent : bool, default=True
         Whether the Gibbs chains persist (persistent CD), or restart from each mini-batch (CD-k).
     n_gibbs_steps : int, default=1
         The Gibbs steps for each mini-batch: the k of CD-k.
     n_jobs : int, default=None
-        The number of threads. None means all the cores that the process may use.
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
+        The weights between the hidden and the visible units.
     intercept_hidden_ : ndarray of shape (n_components,)
+        The hidden units' intercepts.
     intercept_visible_ : ndarray of shape (n_features,)
+        The visible units' intercepts.
     h_samples_ : ndarray of shape (batch_size, n_components)
         The hidden states of the Gibbs chains.
     n_features_in_ : int
+        The number of features in X.
     feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -164,12 +172,28 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Train for `n_iter` epochs, each in a new random order."""
+        """Train for `n_iter` epochs, each in a new random order.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Values between 0 and 1.
+        y : None
+            Ignored.
+        """
         return self._fit(X, self.n_iter)
 
     @updates
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Train for one epoch on these samples."""
+        """Train for one epoch on these samples.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            Values between 0 and 1.
+        y : None
+            Ignored.
+        """
         return self._fit(X, 1)
 
     def _hidden_probabilities(self, X: ArrayLike) -> Floats:
@@ -185,7 +209,13 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
         return self._hidden_probabilities(X)
 
     def gibbs(self, v: ArrayLike) -> np.ndarray:
-        """Return the visible units after one Gibbs step from each row. Each call draws anew."""
+        """Return the visible units after one Gibbs step from each row. Each call draws anew.
+
+        Parameters
+        ----------
+        v : array-like or sparse matrix of shape (n_samples, n_features)
+            The states of the visible units to start from.
+        """
         hidden, random = self._hidden_probabilities(v), self._next_stream()
         return gibbs_step(hidden, self.components_.T, self.intercept_visible_, random, self.n_jobs)
 

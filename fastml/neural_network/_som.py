@@ -32,32 +32,44 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
     Parameters
     ----------
-    shape : (rows, columns), default=(10, 10)
+    shape : tuple of int, default=(10, 10)
+        The numbers of rows and of columns in the grid.
     topology : {"rectangular", "hexagonal"}, default="rectangular"
+        Whether a unit shares a side with four others, or with six.
     method : {"online", "batch"}, default="online"
         Whether the units move after each sample, or to their weighted means after each epoch.
     n_epochs : int, default=20
-    learning_rate, final_learning_rate : float, default=0.5, 0.01
-        For "online".
+        The number of passes over the samples.
+    learning_rate : float, default=0.5
+        The first learning rate of "online".
+    final_learning_rate : float, default=0.01
+        The last learning rate of "online".
     sigma : float, default=None
         The first width of the Gaussian neighbourhood, in units. None is half the longer side.
     final_sigma : float, default=0.7
-        A smaller one lowers the quantisation error, and raises the topographic error.
-    random_state : int or RandomState, default=None
+        The last width. A smaller one lowers the quantisation error, and raises the topographic
+        error.
+    random_state : int, RandomState or None, default=None
+        Seeds the initial weights and the order of the samples.
     n_jobs : int, default=None
-        The number of threads. None means all the cores that the process may use.
+        The number of threads. None is all the cores that the process may use.
     verbose : int, default=0
         1 shows a progress bar.
 
     Attributes
     ----------
     weights_ : ndarray of shape (rows, columns, n_features)
+        Each unit's weight vector.
     positions_ : ndarray of shape (n_units, 2)
         Each unit's x and y. In a hexagonal map, the odd rows are shifted by a half.
     u_matrix_ : ndarray of shape (rows, columns)
         Each unit's mean distance to those that share a side with it.
-    n_iter_, n_features_in_ : int
+    n_iter_ : int
+        The number of epochs.
+    n_features_in_ : int
+        The number of features in X.
     feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features, if X had any.
 
     Examples
     --------
@@ -128,7 +140,15 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Train for `n_epochs`."""
+        """Train for `n_epochs`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense, finite numbers, with one unit for all the features.
+        y : None
+            Ignored.
+        """
         rows, shape = (
             check_distances_finite(self, self._learn_columns(X)),
             check_sizes(self.shape, "shape"),
@@ -159,7 +179,15 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         return nearest(index, rows, min(k, len(self._codebook)), self.n_jobs)
 
     def fit_predict(self, X: ArrayLike, y: None = None) -> Ints:
-        """Fit, and return the index of each sample's best matching unit."""
+        """Fit, and return the index of each sample's best matching unit.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense, finite numbers, with one unit for all the features.
+        y : None
+            Ignored.
+        """
         return self.fit(X).predict(X)
 
     def predict(self, X: ArrayLike) -> Ints:
@@ -181,5 +209,13 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         return float(np.mean(np.square(offsets).sum(axis=1) > 2.5))
 
     def score(self, X: ArrayLike, y: None = None) -> float:
-        """Return minus the quantisation error."""
+        """Return minus the quantisation error, the mean distance to the best matching unit.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The test samples.
+        y : None
+            Ignored.
+        """
         return -self.quantization_error(X)
