@@ -12,18 +12,21 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+CAN_FORK = sys.platform not in ("win32", "darwin")
+NO_FORK = "Windows has no fork, and macOS's own libraries may crash after one."
+needs_fork = pytest.mark.skipif(not CAN_FORK, reason=NO_FORK)
 
 
 def start_python(code, cwd=None, **environment):
     """Start a new interpreter. A variable set to None is removed."""
-    variables = {**os.environ, **environment}
+    variables = {**os.environ, "PYTHONIOENCODING": "utf-8", **environment}
     return subprocess.Popen(
         [sys.executable, "-c", textwrap.dedent(code)],
         cwd=cwd,
         env={name: str(value) for name, value in variables.items() if value is not None},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        text=True,
+        encoding="utf-8",
     )
 
 
@@ -39,8 +42,8 @@ def run_python(code, cwd=None, **environment):
 
 def in_fork(function):
     """Return the function's result from a forked child."""
-    if not hasattr(os, "fork"):
-        pytest.skip("this system cannot fork")
+    if not CAN_FORK:
+        pytest.skip(NO_FORK)
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     child = context.Process(target=lambda: sender.send(function()), daemon=True)
