@@ -12,9 +12,12 @@ FLOOR_TESTS ?= fastml -k "not distributed and not forged" \
 	$(addprefix tests/,base decomposition hmm plot saving dask/test_order.py) \
 	$(addprefix tests/contract/test_,categories.py dask_rows.py)
 HOST_HAS_AVX2_VECTORS := import sys, fastml_kernels.runtime.simd as s; sys.exit(s.VECTOR_BYTES != 32)
+ARM ?= build/arm
+ARM_JOBS ?= 2
+ARM_TESTS ?= $(addprefix tests/runtime/test_,parallel.py simd.py threads.py) tests/test_registry.py
 BASE ?= HEAD~1
 
-.PHONY: peers demo test test-sweeps test-interop test-full test-targets test-floors lint drop-in gallery bench race cliffs scaling asv-run asv-continuous asv-publish
+.PHONY: peers demo test test-sweeps test-interop test-full test-targets test-floors test-arm lint drop-in gallery bench race cliffs scaling asv-run asv-continuous asv-publish
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv "$(VENV)"
@@ -60,6 +63,15 @@ $(FLOORS)/has-floors: pyproject.toml .ci/floors.py
 
 test-floors: $(FLOORS)/has-floors
 	"$(FLOORS)/bin/python" -m pytest -q -n 2 -m "not full" $(FLOOR_TESTS)
+
+$(ARM)/has-python: pyproject.toml .ci/make-arm-python | $(VENV)/pyvenv.cfg
+	.ci/make-arm-python "$(ARM)" "$(BIN)/python"
+	@touch $@
+
+# Emulated compiling takes hours in all. A run that is stopped keeps the kernels that it compiled.
+test-arm: $(ARM)/has-python
+	NUMBA_CACHE_DIR="$(abspath $(ARM))/kernels" "$(ARM)/bin/python" -m pytest -q -n $(ARM_JOBS) \
+		--timeout 7200 $(MARKS) -k "$(KERNELS)" $(ARM_TESTS)
 
 lint: $(VENV)/has-dev
 	"$(BIN)/ruff" check .

@@ -7,7 +7,8 @@ import re
 import tomllib
 from pathlib import Path
 
-project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
+settings = (Path(__file__).parent.parent / "pyproject.toml").read_text("utf-8")
+project = tomllib.loads(settings)["project"]
 for_users = list(project["dependencies"])
 for extra, requirements in project["optional-dependencies"].items():
     if extra not in ("test", "dev", "interop", "peers"):

@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 import re
+import sys
 import tempfile
 import threading
 import time
@@ -74,11 +75,17 @@ class OutOfCore:
     param_names, unit, timeout = ("model",), "MB", 900
 
     def setup_cache(self):
+        if sys.platform != "linux":
+            return
         X, labels = np.lib.format.open_memmap("X.npy", "w+", float, (10**7, 100)), []
         for seed, block in enumerate(np.split(X, 100)):
             block[:] = np.random.default_rng(seed).normal(size=block.shape)
             labels.append(block[:, 0] + block[:, 1] * block[:, 2] > 0)
         np.save("y.npy", np.concatenate(labels))
+
+    def setup(self, name):
+        if sys.platform != "linux":
+            raise NotImplementedError("The memory that no file backs is read from Linux's /proc.")
 
     def track_own_memory(self, name):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

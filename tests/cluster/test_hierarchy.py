@@ -39,10 +39,11 @@ def cluster_distances(X, clusters, method):
             [reference.cluster_distance(distances, method, A, B) for B in clusters]
             for A in clusters
         ]
-    X = X.astype(np.longdouble)
-    centres = np.array([X[A].mean(axis=0) for A in clusters])
+    # A centre is a member plus an offset, so that centres far from zero keep their digits.
+    members = X[[A[0] for A in clusters]]
+    offsets = np.array([(X[A] - X[A[0]]).mean(axis=0) for A in clusters])
     inverses = 1 / np.array([len(A) for A in clusters])
-    squares = np.square(centres[:, None] - centres).sum(axis=2)
+    squares = np.square((members[:, None] - members) + (offsets[:, None] - offsets)).sum(axis=2)
     return np.sqrt(2 * squares / (inverses[:, None] + inverses))
 
 

@@ -17,7 +17,7 @@ from tests.contract.test_containers import DENSE
 from tests.contract.test_documents import documented
 from tests.contract.test_state import through_plain_data
 from tests.estimators import assert_same
-from tests.processes import ROOT, in_fork, interrupted
+from tests.processes import CAN_FORK, ROOT, in_fork, interrupted
 from tests.structured import STRUCTURED
 
 
@@ -48,7 +48,9 @@ def test_attributes_are_documented_and_there_is_a_benchmark(case):
     fitted = {name for name in vars(case.fitted()) if re.fullmatch(r"[^_].*_", name)}
     assert fitted <= documented(type(case.estimator), "Attributes")
     module = type(case.estimator).__module__.split(".")[1]
-    assert f".{case.name}" in (ROOT / "asv_bench" / "benchmarks" / f"{module}.py").read_text()
+    assert f".{case.name}" in (ROOT / "asv_bench" / "benchmarks" / f"{module}.py").read_text(
+        "utf-8"
+    )
 
 
 @learners
@@ -104,8 +106,10 @@ def test_the_same_bits_on_any_threads(case, monkeypatch):
 
     expected = job(1)
     with ThreadPoolExecutor(3) as pool:
-        for found in [*pool.map(job, [2, 5, None]), in_fork(lambda: job(2))]:
+        for found in pool.map(job, [2, 5, None]):
             assert_same(found, expected)
+        if CAN_FORK:
+            assert_same(in_fork(lambda: job(2)), expected)
 
 
 @learners

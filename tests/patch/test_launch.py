@@ -9,6 +9,8 @@ import textwrap
 
 import pytest
 
+# The exit status after Ctrl-C. On Windows it is STATUS_CONTROL_C_EXIT.
+INTERRUPTED = 0xC000013A if os.name == "nt" else -signal.SIGINT
 REPORT = """
     import atexit, sys, __main__
     print(sys.argv, sys.path[0], __name__, __file__, __package__, __spec__ and __spec__.name)
@@ -55,7 +57,7 @@ def test_the_program_sees_what_python_would_show_it(flags, program, tmp_path):
         ("def f():\n  try: 1 / 0\n  except Exception as e: raise ValueError from e\nf()", 1),
         ("import sys; sys.excepthook = lambda *e: print(e[2].tb_lineno, e[2].tb_next); f", 1),
         ("def (", 1),
-        ("raise KeyboardInterrupt", -signal.SIGINT),
+        ("raise KeyboardInterrupt", INTERRUPTED),
     ],
     ids=["status", "message", "chain", "hook", "syntax", "interrupt"],
 )

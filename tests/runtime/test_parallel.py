@@ -1,6 +1,5 @@
 """Loops that threads claim inside a kernel, and passes over rows that are built on them."""
 
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +15,7 @@ from fastml_kernels.runtime.arrays import dense, frozen
 from fastml_kernels.runtime.atomics import atomic_add, atomic_load, yield_core
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.parallel import parallel_for, team_of
-from tests.processes import run_python
+from tests.processes import needs_fork, run_python
 
 
 @inline
@@ -83,7 +82,7 @@ def test_python_threads_may_run_loops_at_once():
         assert all(pool.map(lambda i: counted(2 + i % 3, (20, 5)), range(24)))
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@needs_fork
 def test_a_forked_child_has_workers_of_its_own_and_the_parent_exits_cleanly():
     code = """
         import os

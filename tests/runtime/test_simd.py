@@ -14,6 +14,8 @@ each_float = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
 def assert_within_two_ulps(function, exact, x):
+    if np.dtype(np.longdouble).itemsize == x.itemsize:
+        pytest.skip("This system has no wider float for the exact values.")
     with np.errstate(all="ignore"):
         expected, found = exact(x.astype(np.longdouble)), function(x)
         rounded = expected.astype(x.dtype)

@@ -15,7 +15,7 @@ from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import check_interrupt, parallel_map
-from tests.processes import in_fork
+from tests.processes import CAN_FORK, in_fork
 
 
 def meet(n_threads):
@@ -151,6 +151,8 @@ def blas_threads():
 
 
 def test_the_last_to_leave_the_blas_guard_restores_the_threads():
+    if not blas_threads():
+        pytest.skip("threadpoolctl does not know this BLAS.")
     entered, leave = threading.Event(), threading.Event()
 
     def hold():
@@ -164,7 +166,8 @@ def test_the_last_to_leave_the_blas_guard_restores_the_threads():
             other.start()
             entered.wait(60)
         assert blas_threads() == {1}
-        assert in_fork(blas_threads) == before
+        if CAN_FORK:
+            assert in_fork(blas_threads) == before
         leave.set()
         other.join()
         assert blas_threads() == before

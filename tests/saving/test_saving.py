@@ -22,6 +22,7 @@ import fastml
 from fastml import ensemble, hmm, model_selection, naive_bayes, neighbors, svm, tree
 from fastml._saving import migrations
 from tests.estimators import answers, assert_same
+from tests.processes import needs_fork
 from tests.saving.files import again, assert_survives_forging, members, write
 from tests.saving.models import GOLDEN, MODELS
 
@@ -141,16 +142,23 @@ def test_what_cannot_be_stored_is_named(model, words, path):
     assert path.read_text() == "old"
 
 
-def test_a_full_disk_or_a_crash_leaves_the_old_file(path, monkeypatch):
+def test_a_full_disk_leaves_the_old_file(path, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    fastml.save(model := naive_bayes.GaussianNB().fit(X, y), path)
+    fastml.save(naive_bayes.GaussianNB().fit(X, y), path)
     old = path.read_bytes()
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match=r"No space.*model\.fastml"):
         fastml.save(svm.SVC(), path)
     assert list(path.parent.iterdir()) == [path]
+    assert path.read_bytes() == old
+
+
+@needs_fork
+def test_a_crash_leaves_the_old_file(path, monkeypatch):
+    fastml.save(model := naive_bayes.GaussianNB().fit(X, y), path)
+    old = path.read_bytes()
     monkeypatch.setattr(os, "fsync", lambda _: os._exit(0))
     if not (child := os.fork()):
         fastml.save(svm.SVC(), path)
@@ -159,6 +167,7 @@ def test_a_full_disk_or_a_crash_leaves_the_old_file(path, monkeypatch):
     assert_array_equal(fastml.load(path).predict(X), model.predict(X))
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no modes, and links need a privilege.")
 def test_saving_keeps_a_link_and_a_mode(path):
     path.touch(0o600)
     (link := path.with_name("link")).symlink_to(path)
@@ -224,7 +233,7 @@ def test_paths(path):
     fastml.save(svm.SVC(), bytes(path))
     (plain := path.with_name("plain")).touch()
     assert (type(fastml.load(bytes(path))), path.stat().st_mode) == (svm.SVC, plain.stat().st_mode)
-    with pytest.raises(FileNotFoundError, match=r"nowhere.model'"):
+    with pytest.raises(FileNotFoundError, match=r"nowhere[/\\]+model'"):
         fastml.save(svm.SVC(), path.parent / "nowhere" / "model")
     with pytest.raises(ValueError, match="not a plain file"):
         fastml.save(svm.SVC(), path.parent)

@@ -1,5 +1,6 @@
 """A read-only install, whose first two users compile at the same moment."""
 
+import os
 import shutil
 
 import pytest
@@ -18,6 +19,7 @@ FIT = """
 
 
 @pytest.mark.full
+@pytest.mark.skipif(os.name == "nt", reason="HOME does not move the cache on Windows.")
 def test_two_processes_compile_into_the_users_cache(tmp_path):
     site, home = tmp_path / "site", tmp_path / "home"
     for package in (ROOT / "fastml", ROOT / "kernels" / "fastml_kernels"):
