@@ -58,9 +58,9 @@ SETTINGS_DOC = """sample_weight : array-like of shape (n_samples,), default=None
     method : {"auto", "recursion", "brute"}, default="auto"
         "brute" averages the predictions for X. "recursion" averages over the training samples, by
         the weights in the trees, and gives a booster's sum of trees without its baseline: log-odds
-        for a classifier. As in scikit-learn, "auto" is the recursion for gradient boosters with no
-        `init`, `DecisionTreeRegressor` and `RandomForestRegressor`, unless `kind` or
-        `sample_weight` needs "brute"."""
+        for a classifier. "auto" is the recursion for gradient boosters with no `init`,
+        `DecisionTreeRegressor` and `RandomForestRegressor`, unless `kind` or `sample_weight` needs
+        "brute"."""
 
 
 def _final_estimator(estimator: Any) -> Any:
