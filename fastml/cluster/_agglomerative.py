@@ -40,7 +40,7 @@ def _connectivity_edges(connectivity: Any, space: Space) -> tuple[Ints, int]:
 
 
 class AgglomerativeClustering(BaseHierarchy):
-    """Initialiser from single rows, and keep merging the two nearest clusters: AGNES.
+    """Start from single rows, and keep merging the two nearest clusters: AGNES.
 
     Single and Ward linkage take memory that is linear in the rows, as does any linkage under a
     connectivity. Complete and average linkage hold one condensed matrix of distances.
@@ -77,14 +77,20 @@ class AgglomerativeClustering(BaseHierarchy):
     ----------
     labels_ : ndarray of shape (n_samples,)
         Each row's cluster.
-    n_clusters_, n_leaves_, n_connected_components_ : int
-        The numbers of clusters, of rows, and of the connectivity's components.
-    children_ : ndarray of shape (n_samples - 1, 2)
-        The two nodes that merge into node n_samples + i. Lower nodes are rows.
-    distances_ : ndarray of shape (n_samples - 1,)
-        The distance at each merge.
+    n_clusters_ : int
+        The number of clusters.
+    n_leaves_ : int
+        The number of rows.
+    n_connected_components_ : int
+        The number of the connectivity's components, or 1 without one.
+    children_ : ndarray of shape (n_merges, 2)
+        The two nodes that merge into node n_samples + i. Lower nodes are rows. There are n_samples
+        − 1 merges, unless `compute_full_tree` stops them at `n_clusters`.
+    distances_ : ndarray of shape (n_merges,)
+        The distance at each merge, if `distance_threshold` or `compute_distances` is set.
     linkage_matrix_ : ndarray of shape (n_samples - 1, 4)
-        The whole tree as `linkage` returns it, for SciPy's `dendrogram` and `fcluster`.
+        The whole tree, for SciPy's `dendrogram` and `fcluster`. A row holds a merge's two nodes,
+        their distance, and the number of samples below it.
     n_features_in_ : int
         The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -144,7 +150,16 @@ class AgglomerativeClustering(BaseHierarchy):
 
     @fits
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Build the tree. Only an unfitted `ValueDifferenceMetric` uses y."""
+        """Build the tree of merges, and cut it into clusters.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            At least two dense rows. With ``metric="precomputed"``, the square matrix of their
+            distances.
+        y : array-like of shape (n_samples,), default=None
+            Classes, which only an unfitted `ValueDifferenceMetric` uses.
+        """
         check_ward(self.linkage, self.metric)
         matrix, schema, space = self._read_input(X, y)
         if self.distance_threshold is not None and not self.compute_full_tree:

@@ -177,19 +177,64 @@ class BaseKMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin
         return distances_to(self._query_source(X), np.asarray(self.cluster_centers_))
 
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
-        """Return minus the weighted sum of squared distances to the nearest centres."""
+        """Return minus the weighted sum of squared distances to the nearest centres.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to score.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row, which is not negative. None weighs them equally.
+
+        Returns
+        -------
+        float
+            Minus their inertia, so that higher is better.
+        """
         source = self._query_source(X, sample_weight)
         return -labels_and_inertia(source, np.asarray(self.cluster_centers_))[1]
 
     def fit_predict(
         self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
     ) -> Ints:
-        """Fit, and return the cluster of each row."""
+        """Fit, and return the cluster of each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows, which must be finite.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row, which is not negative. None weighs them equally.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            The nearest centre of each row.
+        """
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
     def fit_transform(
         self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
     ) -> Floats:
-        """Fit, and return the distance from each row to each centre."""
+        """Fit, and return the distance from each row to each centre.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows, which must be finite.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row, which is not negative. None weighs them equally.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_clusters)
+            The Euclidean distances.
+        """
         return self.fit(X, sample_weight=sample_weight).transform(X)

@@ -153,7 +153,18 @@ class DBSCAN(ClusterMixin, Estimator):
 
     @fits
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Cluster dense or sparse rows. Only an unfitted `ValueDifferenceMetric` uses y."""
+        """Find the clusters.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. With ``metric="precomputed"``, the distances among them: a square matrix, or a
+            sparse graph in which only stored pairs can be neighbours.
+        y : array-like of shape (n_samples,), default=None
+            Classes, which only an unfitted `ValueDifferenceMetric` uses.
+        sample_weight : array-like of shape (n_samples,), default=None
+            What each row counts towards `min_samples`. None is 1.
+        """
         check_graph_format(X, self.metric)
         warn_if_p_given_twice(self.p, self.metric_params)
         metric, options = effective_metric(self.metric, self.p, self.metric_params)
@@ -172,7 +183,23 @@ class DBSCAN(ClusterMixin, Estimator):
     def fit_predict(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> Ints:
-        """Fit, and return each row's cluster, or −1 for noise."""
+        """Fit, and return each row's cluster.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows. With ``metric="precomputed"``, the distances among them: a square matrix, or a
+            sparse graph in which only stored pairs can be neighbours.
+        y : array-like of shape (n_samples,), default=None
+            Classes, which only an unfitted `ValueDifferenceMetric` uses.
+        sample_weight : array-like of shape (n_samples,), default=None
+            What each row counts towards `min_samples`. None is 1.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            Each row's cluster, or −1 for noise.
+        """
         return self.fit(X, y, sample_weight).labels_
 
 
@@ -189,19 +216,40 @@ def dbscan(
     sample_weight: ArrayLike | None = None,
     n_jobs: int | None = None,
 ) -> tuple[Ints, Ints]:
-    """Run `DBSCAN` as a function.
+    """Find clusters as connected regions of high density: `DBSCAN` as a function.
 
     Parameters
     ----------
-    X, sample_weight
-        As in `DBSCAN.fit`.
-    eps, min_samples, metric, metric_params, algorithm, leaf_size, p, n_jobs
-        As in `DBSCAN`.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows. With ``metric="precomputed"``, the distances among them: a square matrix, or a
+        sparse graph in which only stored pairs can be neighbours.
+    eps : float, default=0.5
+        The radius of a neighbourhood.
+    min_samples : int, default=5
+        The number, or total weight, of the samples in a core point's neighbourhood, itself
+        included.
+    metric : str, callable or ValueDifferenceMetric, default="minkowski"
+        Any metric of `fastml.metrics.pairwise_distances`. "haversine" takes (latitude, longitude)
+        and `eps` in radians.
+    metric_params : dict, default=None
+        The metric's parameters.
+    algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
+        Accepted for compatibility. The method follows from the metric and the data.
+    leaf_size : int, default=30
+        Accepted for compatibility. A leaf always has 32 points.
+    p : float, default=2
+        The power of the Minkowski metric.
+    sample_weight : array-like of shape (n_samples,), default=None
+        What each row counts towards `min_samples`. None is 1.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use, but one for a callable metric.
 
     Returns
     -------
-    core_samples, labels : ndarray
-        The indices of the core points, and each row's cluster.
+    core_samples : ndarray of shape (n_cores,)
+        The indices of the core points.
+    labels : ndarray of shape (n_samples,)
+        Each row's cluster, or −1 for noise.
 
     Examples
     --------

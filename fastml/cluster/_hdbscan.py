@@ -267,13 +267,10 @@ class HDBSCAN(ClusterMixin, Estimator):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
-            The rows, or with `metric="precomputed"` the distances among them.
+            The rows, of which those with NaN or infinity are left out. With
+            ``metric="precomputed"``, the distances among them.
         y : array-like of shape (n_samples,), default=None
-            Only an unfitted `ValueDifferenceMetric` uses it.
-
-        Returns
-        -------
-        self : HDBSCAN
+            Classes, which only an unfitted `ValueDifferenceMetric` uses.
         """
         check_algorithm(self.algorithm, self.metric, X)
         if self.metric == "precomputed" and self.store_centers:
@@ -302,7 +299,21 @@ class HDBSCAN(ClusterMixin, Estimator):
         return self
 
     def fit_predict(self, X: ArrayLike, y: Any = None) -> Ints:
-        """Fit, and return each row's cluster, or a negative label if it is in none."""
+        """Fit, and return each row's cluster.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows, of which those with NaN or infinity are left out. With
+            ``metric="precomputed"``, the distances among them.
+        y : array-like of shape (n_samples,), default=None
+            Classes, which only an unfitted `ValueDifferenceMetric` uses.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            Each row's cluster, or −1 for noise, −2 for a row with infinity and −3 for one with NaN.
+        """
         return self.fit(X, y).labels_
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Ints:

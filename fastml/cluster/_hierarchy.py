@@ -113,5 +113,19 @@ class BaseHierarchy(ClusterMixin, Estimator):
         self.children_, self.distances_ = children_of(matrix), matrix[:, HEIGHT].copy()
 
     def fit_predict(self, X: ArrayLike, y: Any = None) -> Ints:
-        """Fit, and return each row's cluster."""
+        """Fit, and return each row's cluster.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            At least two dense rows. With ``metric="precomputed"``, the square matrix of their
+            distances.
+        y : array-like of shape (n_samples,), default=None
+            Classes, which only an unfitted `ValueDifferenceMetric` uses.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            The cluster of each row, from zero.
+        """
         return self.fit(X, y).labels_

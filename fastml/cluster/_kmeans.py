@@ -49,7 +49,7 @@ default="k-means++"
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
-        In float32 if X is, and otherwise in float64.
+        The centres: in float32 if X is, and otherwise in float64.
     labels_ : ndarray of shape (n_samples,)
         The nearest centre of each row.
     inertia_ : float
@@ -103,7 +103,17 @@ default="k-means++"
 
     @fits
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the centres of dense or sparse rows."""
+        """Find the centres.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows, which must be finite. A Dask collection is read a partition at a time.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row, which is not negative. None weighs them equally.
+        """
         source = self._training_source(X, sample_weight)
         initialise, n_init = self._initialiser(default_n_init=10)
         seed = params.draw_seed(self.random_state)
@@ -135,7 +145,7 @@ def k_means(
     return_n_iter: bool = False,
     n_jobs: int | None = None,
 ) -> tuple[Any, ...]:
-    """Run `KMeans` as a function.
+    """Find the k-means centres of the rows by Lloyd's algorithm: `KMeans` as a function.
 
     Parameters
     ----------
@@ -145,15 +155,40 @@ def k_means(
         The number of centres.
     sample_weight : array of shape (n_samples,), default=None
         The weight of each row.
+    init : {"k-means++", "random"}, array-like or callable, default="k-means++"
+        The initial centres. An array is (n_clusters, n_features), and a callable is called as
+        ``init(X, n_clusters, random_state=...)``.
+    n_init : "auto" or int, default="auto"
+        The number of runs, of which the one with the lowest inertia is kept. "auto" is 10 if `init`
+        is "random" or a callable, and otherwise 1.
+    max_iter : int, default=300
+        The maximum number of iterations of one run.
+    verbose : int, default=False
+        1 shows progress bars.
+    tol : float, default=1e-4
+        A run ends when no label changes, or when the centres' squared shifts add up to at most
+        `tol` times the features' mean variance, which is lowered if outliers inflate it.
+    random_state : int, RandomState or None, default=None
+        The seed of the initialisation.
+    copy_x : bool, default=True
+        Either way, X is neither copied nor changed.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Both give Lloyd's result, and skip rows by Hamerly's triangle-inequality bounds.
     return_n_iter : bool, default=False
         Whether to return the number of iterations too.
-    init, n_init, max_iter, verbose, tol, random_state, copy_x, algorithm, n_jobs
-        As in `KMeans`.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use.
 
     Returns
     -------
-    tuple
-        The centres, the labels, the inertia and, if asked for, the number of iterations.
+    centers : ndarray of shape (n_clusters, n_features)
+        The centres.
+    labels : ndarray of shape (n_samples,)
+        The nearest centre of each row.
+    inertia : float
+        The weighted sum of squared distances from the rows to their centres.
+    n_iter : int
+        The iterations of the run that was kept, if `return_n_iter` is set.
 
     Examples
     --------

@@ -60,16 +60,25 @@ def linkage(
     n_jobs: int | None = None,
     verbose: int = 0,
 ) -> Floats:
-    """Return the tree of `AgglomerativeClustering` as SciPy's linkage matrix.
+    """Keep merging the two nearest clusters, and return the tree as SciPy's linkage matrix.
 
     Parameters
     ----------
     y : array of shape (n_samples, n_features) or (n_samples * (n_samples - 1) / 2,)
         The rows, or their distances in the condensed form of SciPy's `pdist`.
     method : {"single", "complete", "average", "ward"}, default="single"
-        The linkage. Ward takes condensed distances to be Euclidean, and then holds a matrix.
-    metric, n_jobs, verbose
-        As in `AgglomerativeClustering`. Condensed distances need no metric.
+        The distance between clusters: the smallest, largest or mean distance between their rows, or
+        √(2·the inertia that their merge would add). Ward takes condensed distances to be Euclidean,
+        and then holds a matrix.
+    metric : str, callable or ValueDifferenceMetric, default="euclidean"
+        Any metric of `fastml.metrics.pairwise_distances`, but a Euclidean one for Ward. A callable
+        that can take one argument gets y, and returns all the distances. With "precomputed", y is a
+        square matrix, of which the part above the diagonal is used. Condensed distances need no
+        metric.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use, but one for a callable metric.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Returns
     -------

@@ -198,7 +198,15 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn from `n_epochs` epochs over dense rows."""
+        """Learn the prototypes, in `n_epochs` passes over the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense, finite rows.
+        y : array-like of shape (n_samples,)
+            Their classes, of which there are at least two.
+        """
         matrix = self._learn_columns(X)
         labels, codes = encode_labels(y, matrix.shape[0], "LVQ")
         self._initialise(labels)
@@ -211,8 +219,16 @@ class LVQ(ClassNamePrefixFeaturesOutMixin, ScoredByAccuracy, TransformerMixin, E
     def partial_fit(self, X: ArrayLike, y: ArrayLike, classes: ArrayLike | None = None) -> Self:
         """Make one pass over these rows, in their order.
 
-        The first call needs all the `classes`, unless prototypes are given. Each class's prototypes
-        are drawn from the first rows that it has.
+        Each class's prototypes are drawn from the first rows that it has, unless they are given.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense, finite rows.
+        y : array-like of shape (n_samples,)
+            Their classes.
+        classes : array-like of shape (n_classes,), default=None
+            All the classes. The first call needs them, unless `prototypes` are given.
         """
         if self.__sklearn_is_fitted__():
             matrix = self._conform(X)

@@ -36,8 +36,9 @@ class MiniBatchKMeans(BaseKMeans):
         The number of centres.
     init : {"k-means++", "random"}, array of shape (n_clusters, n_features) or callable, \
 default="k-means++"
-        The initial centres, as in `KMeans`, from a sample of `init_size` rows. That of
-        "k-means++" favours distant rows, and weights them less, so that it misses no small group.
+        The initial centres, from a sample of `init_size` rows. That of "k-means++" favours distant
+        rows, and weights them less, so that it misses no small group. A callable is called as
+        ``init(X, n_clusters, random_state=...)``.
     max_iter : int, default=100
         The maximum number of epochs.
     batch_size : int, default=1024
@@ -50,7 +51,7 @@ default="k-means++"
         The seed of the initialisation and the batches.
     tol : float, default=0.0
         If positive, stop when the centres' squared shifts add up to at most `tol` times the mean
-        variance of the features, as in `KMeans`.
+        variance of the features, which is lowered if outliers inflate it.
     max_no_improvement : int or None, default=10
         Stop after this many steps without a better smoothed inertia.
     init_size : int or None, default=None
@@ -67,7 +68,7 @@ default="k-means++"
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
-        In float32 if X is, and otherwise in float64.
+        The centres: in float32 if X is, and otherwise in float64.
     labels_ : ndarray of shape (n_samples,)
         The nearest centre of each row, if `compute_labels` is set.
     inertia_ : float
@@ -160,7 +161,17 @@ default="k-means++"
 
     @fits
     def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the centres of dense or sparse rows."""
+        """Find the centres, from random batches of the rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows, which must be finite.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Rows are drawn in proportion to these, and `inertia_` is weighted by them.
+        """
         source = self._training_source(X, sample_weight)
         n_samples = source.shape[0]
         centres = self._initial_centres(source)
@@ -192,7 +203,17 @@ default="k-means++"
     def partial_fit(
         self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Take one step, with these rows as the batch."""
+        """Take one step, with these rows as the batch.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The batch. The first gives the initial centres, and needs at least `n_clusters` rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row, which is not negative. None weighs them equally.
+        """
         if self.__sklearn_is_fitted__():
             source = self._query_source(X, sample_weight)
             dtype = self.cluster_centers_.dtype

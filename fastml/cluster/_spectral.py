@@ -202,10 +202,6 @@ class SpectralClustering(ClusterMixin, SpectralEstimator):
             The rows or, if `affinity` says so, their affinities or distances.
         y : None
             Not used.
-
-        Returns
-        -------
-        self
         """
         rows = self._read_rows(X)
         if rows.shape[0] < self.n_clusters:

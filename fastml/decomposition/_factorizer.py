@@ -47,7 +47,7 @@ class Factorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return peak
 
     def inverse_transform(self, X: ArrayLike) -> Floats:
-        """Return the rows that these coordinates stand for: `X @ components_`.
+        """Return the rows that these coordinates stand for: ``X @ components_``.
 
         Parameters
         ----------
@@ -57,6 +57,7 @@ class Factorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Returns
         -------
         ndarray of shape (n_samples, n_features)
+            The reconstructed rows, which are dense.
         """
         self._require_fitted()
         coordinates = finite_matrix(X, "X")

@@ -34,7 +34,7 @@ class NMF(Factorizer):
     """Non-negative matrix factorisation: X ≈ W·H, where no entry of W or H is negative.
 
     The rows of H are parts, such as topics, and each row of W says how much of each part a row of X
-    has. Sparse rows stay sparse. The fit seeks a local minimum of
+    has. Sparse rows stay sparse. The fit seeks a local minimum of::
 
         loss(X, W·H) + n_features·alpha_W·penalty(W) + n_samples·alpha_H·penalty(H)
 
@@ -45,8 +45,8 @@ class NMF(Factorizer):
     n_components : int, "auto" or None, default="auto"
         The number of parts. None is that of the features, and so is "auto" unless H is given.
     init : {"nndsvd", "nndsvda", "nndsvdar", "random", "custom"} or None, default=None
-        The first factors. "nndsvd" takes them from the SVD, with many zeros. "nndsvda" fills those
-        with X's mean, and "nndsvdar" with small random numbers. "custom" takes the W and H of
+        The initial factors. "nndsvd" takes them from the SVD, with many zeros. "nndsvda" fills
+        those with X's mean, and "nndsvdar" with small random numbers. "custom" takes the W and H of
         `fit`. None is "nndsvda", or "random" for more components than rows or features.
     solver : {"cd", "mu"}, default="cd"
         Coordinate descent, for the Frobenius loss only, or multiplicative updates, for any loss.
@@ -57,9 +57,9 @@ class NMF(Factorizer):
         "cd" stops when the projected gradient is this fraction of the first. "mu" stops when ten
         iterations lower the error by this fraction of the first.
     max_iter : int, default=200
-        The most iterations, of a fit and of `transform`.
+        The maximum number of iterations, of a fit and of `transform`.
     random_state : int, RandomState or None, default=None
-        Seeds the first factors and `shuffle`. The draws are scikit-learn's.
+        Seeds the initial factors and `shuffle`. The draws are scikit-learn's.
     alpha_W : float, default=0.0
         The strength of the penalty on W.
     alpha_H : float or "same", default="same"
@@ -76,7 +76,7 @@ class NMF(Factorizer):
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
-        H.
+        H, whose rows are the parts.
     n_components_ : int
         The number of parts.
     reconstruction_err_ : float
@@ -250,13 +250,9 @@ class NMF(Factorizer):
         y : None
             Ignored.
         W : array-like of shape (n_samples, n_components), default=None
-            The first W, for `init="custom"`. It is not changed.
+            The initial W, for `init="custom"`. It is not changed.
         H : array-like of shape (n_components, n_features), default=None
-            The first H, for `init="custom"`. It is not changed.
-
-        Returns
-        -------
-        self
+            The initial H, for `init="custom"`. It is not changed.
         """
         self._fit(X, W, H)
         return self
@@ -276,13 +272,14 @@ class NMF(Factorizer):
         y : None
             Ignored.
         W : array-like of shape (n_samples, n_components), default=None
-            The first W, for `init="custom"`. It is not changed.
+            The initial W, for `init="custom"`. It is not changed.
         H : array-like of shape (n_components, n_features), default=None
-            The first H, for `init="custom"`. It is not changed.
+            The initial H, for `init="custom"`. It is not changed.
 
         Returns
         -------
-        ndarray of shape (n_samples, n_components)
+        W : ndarray of shape (n_samples, n_components)
+            How much of each part each row has.
         """
         return self._fit(X, W, H)
 
@@ -315,8 +312,9 @@ class NMF(Factorizer):
 
         Returns
         -------
-        ndarray of shape (n_samples, n_components)
-            In float32 if both these rows and the training rows are.
+        W : ndarray of shape (n_samples, n_components)
+            How much of each part each row has: in float32 if both these rows and the training rows
+            are.
         """
         rows = self._conform(X)
         self._check_values(rows)

@@ -34,20 +34,24 @@ def non_negative_factorization(
 ) -> tuple[Floats, Floats, int]:
     """Find W and H with no negative entry such that X ≈ W·H, or find W for a given H.
 
-    `NMF` states the objective.
+    It seeks a local minimum of::
+
+        loss(X, W·H) + n_features·alpha_W·penalty(W) + n_samples·alpha_H·penalty(H)
+
+    where penalty(F) = l1_ratio·ΣF + ½·(1 − l1_ratio)·ΣF².
 
     Parameters
     ----------
     X : array-like or sparse matrix of shape (n_samples, n_features)
         Rows with no negative value.
     W : array-like of shape (n_samples, n_components), default=None
-        The first W, for `init="custom"` with `update_H`.
+        The initial W, for `init="custom"` with `update_H`.
     H : array-like of shape (n_components, n_features), default=None
-        The first H for `init="custom"`, or the fixed H without `update_H`.
+        The initial H for `init="custom"`, or the fixed H without `update_H`.
     n_components : int, "auto" or None, default="auto"
         The rows of H. None is the number of features, and so is "auto" unless H is given.
     init : {"nndsvd", "nndsvda", "nndsvdar", "random", "custom"} or None, default=None
-        The first factors: from the SVD, with its zeros kept, filled with X's mean or filled at
+        The initial factors: from the SVD, with its zeros kept, filled with X's mean or filled at
         random; random; or the given ones. None is "nndsvda" if X's shape allows, else "random".
     update_H : bool, default=True
         If False, H stays as it is given, and each row of W is solved for on its own. Under the
@@ -59,7 +63,7 @@ def non_negative_factorization(
     tol : float, default=1e-4
         The fraction of the first projected gradient ("cd") or error ("mu") that ends the search.
     max_iter : int, default=200
-        The most iterations.
+        The maximum number of iterations.
     alpha_W : float, default=0.0
         The strength of the penalty on W.
     alpha_H : float or "same", default="same"
@@ -67,7 +71,7 @@ def non_negative_factorization(
     l1_ratio : float, default=0.0
         The L1 norm's part of the penalty, from 0 to 1. The rest is half the squared L2 norm.
     random_state : int, RandomState or None, default=None
-        Seeds the first factors and `shuffle`.
+        Seeds the initial factors and `shuffle`.
     verbose : int, default=0
         If positive, show a progress bar.
     shuffle : bool, default=False
@@ -78,7 +82,9 @@ def non_negative_factorization(
     Returns
     -------
     W : ndarray of shape (n_samples, n_components)
+        How much of each part each row has.
     H : ndarray of shape (n_components, n_features)
+        The parts.
     n_iter : int
         The iterations that were made.
 

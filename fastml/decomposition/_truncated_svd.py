@@ -168,10 +168,6 @@ class TruncatedSVD(Factorizer):
             The training rows.
         y : None
             Ignored.
-
-        Returns
-        -------
-        self
         """
         self._fit(X)
         return self
@@ -189,6 +185,7 @@ class TruncatedSVD(Factorizer):
         Returns
         -------
         ndarray of shape (n_samples, n_components)
+            The coordinates: in float32 if X is, and otherwise in float64.
         """
         matrix, coordinates = self._fit(X)
         if coordinates is None:
@@ -200,7 +197,7 @@ class TruncatedSVD(Factorizer):
         return checked_outputs(self, X, self.components_, lambda out: narrowed(out.T, dtype))
 
     def transform(self, X: ArrayLike) -> Floats:
-        """Return the rows' coordinates along the components: `X @ components_.T`.
+        """Return the rows' coordinates along the components: ``X @ components_.T``.
 
         Parameters
         ----------
@@ -210,6 +207,6 @@ class TruncatedSVD(Factorizer):
         Returns
         -------
         ndarray of shape (n_samples, n_components)
-            In float32 if both these rows and the training rows are.
+            The coordinates: in float32 if both these rows and the training rows are.
         """
         return self._coordinates(self._conform(X))

@@ -239,14 +239,10 @@ class IsolationForest(OutlierMixin, Ensemble):
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
             The training rows. NaN is a missing value, and infinity the most extreme one.
-        y : ignored
-            Accepted for pipelines.
+        y : None
+            Ignored.
         sample_weight : array-like of shape (n_samples,), default=None
             Each tree draws rows in proportion to these.
-
-        Returns
-        -------
-        self
         """
         if self.warm_start and self.__sklearn_is_fitted__():
             matrix = self._rows(X)

@@ -120,11 +120,14 @@ class ClassicalMDS(_BaseMDS):
     n_components : int, default=2
         The number of dimensions. One whose eigenvalue is not positive stays at zero.
     metric : str or callable, default="euclidean"
-        Any of `pairwise_distances`. With "precomputed", X is the dissimilarities.
+        Any metric of `fastml.metrics.pairwise_distances`. With "precomputed", X is the
+        dissimilarities.
     metric_params : dict, default=None
         More arguments for the metric.
-    n_jobs, verbose
-        As in `LinearRegression`.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
@@ -134,8 +137,10 @@ class ClassicalMDS(_BaseMDS):
         Each axis's sum of squares.
     dissimilarity_matrix_ : ndarray of shape (n_samples, n_samples)
         The dissimilarities. Euclidean ones are computed each time that they are asked for.
-    n_features_in_, feature_names_in_
-        The number of features, and their names if X had any.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -160,14 +165,37 @@ class ClassicalMDS(_BaseMDS):
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Embed the rows."""
+        """Embed the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense rows. With ``metric="precomputed"``, the symmetric matrix of their
+            dissimilarities.
+        y : None
+            Ignored.
+        """
         self.embedding_, self.eigenvalues_ = self._classical_embedding(
             self._store_input(X, self.metric)
         )
         return self
 
     def fit_transform(self, X: ArrayLike, y: None = None) -> Floats:
-        """Fit, and return `embedding_`."""
+        """Fit, and return `embedding_`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense rows. With ``metric="precomputed"``, the symmetric matrix of their
+            dissimilarities.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            The point of each row.
+        """
         return self.fit(X).embedding_
 
 
@@ -183,25 +211,42 @@ class MDS(_BaseMDS):
     n_init : int, default=1
         The number of runs from random starts. The one of least stress is kept.
     init : {"random", "classical_mds"}, default="warn"
-        The start. The default is random.
-    max_iter, eps : int and float, default=300 and 1e-6
-        The maximum number of iterations. They stop once the stress falls by less than
-        `eps`·Σ distance².
-    random_state : int or RandomState, default=None
-        Seeds the starts.
+        The initial points: random, or those of classical MDS, from which there is one run. The
+        default stands for "random", and gives no warning.
+    max_iter : int, default=300
+        The maximum number of iterations of one run.
+    verbose : int, default=0
+        1 shows progress bars.
+    eps : float, default=1e-6
+        A run ends once the stress falls by less than this times Σ distance².
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use.
+    random_state : int, RandomState or None, default=None
+        Seeds the random starts.
     dissimilarity : {"euclidean", "precomputed"}, default="deprecated"
-        The older name of `metric`.
-    metric, metric_params, n_jobs, verbose
-        As in `ClassicalMDS`. A bool for `metric` is the older way to say `metric_mds`.
+        scikit-learn's deprecated name for `metric`. Set at most one of the two.
+    metric : str, callable or bool, default="euclidean"
+        Any metric of `fastml.metrics.pairwise_distances`. With "precomputed", X is the
+        dissimilarities. A bool is scikit-learn's deprecated way to set `metric_mds`.
+    metric_params : dict, default=None
+        More arguments for the metric.
     normalized_stress : bool or "auto", default="auto"
         Give √(stress / Σ distance²) as `stress_`. "auto" does so if `metric_mds` is False.
 
     Attributes
     ----------
-    stress_, n_iter_ : float and int
-        The best run's stress and iterations.
-    embedding_, dissimilarity_matrix_, n_features_in_, feature_names_in_
-        As in `ClassicalMDS`.
+    embedding_ : ndarray of shape (n_samples, n_components)
+        The points of the run of least stress.
+    stress_ : float
+        That run's stress, normalised if `normalized_stress` says so.
+    n_iter_ : int
+        That run's iterations.
+    dissimilarity_matrix_ : ndarray of shape (n_samples, n_samples)
+        The dissimilarities. Euclidean ones are computed each time that they are asked for.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -281,7 +326,19 @@ class MDS(_BaseMDS):
 
     @fits
     def fit(self, X: ArrayLike, y: None = None, init: ArrayLike | None = None) -> Self:
-        """Embed the rows. Given points as `init`, there is one run, from them."""
+        """Embed the rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense rows. With ``metric="precomputed"``, the symmetric matrix of their
+            dissimilarities.
+        y : None
+            Ignored.
+        init : array-like of shape (n_samples, n_components), default=None
+            Initial points. If they are given, there is one run, from them, and their columns take
+            the place of `n_components`.
+        """
         metric, is_metric = self._resolve_metric()
         n_samples = self._store_input(X, metric)
         require_memory((8 if is_metric else 48) * n_samples**2, f"Scaling {n_samples:,} rows")
@@ -313,5 +370,22 @@ class MDS(_BaseMDS):
         return self
 
     def fit_transform(self, X: ArrayLike, y: None = None, init: ArrayLike | None = None) -> Floats:
-        """Fit, and return `embedding_`."""
+        """Fit, and return `embedding_`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Dense rows. With ``metric="precomputed"``, the symmetric matrix of their
+            dissimilarities.
+        y : None
+            Ignored.
+        init : array-like of shape (n_samples, n_components), default=None
+            Initial points. If they are given, there is one run, from them, and their columns take
+            the place of `n_components`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            The point of each row.
+        """
         return self.fit(X, init=init).embedding_

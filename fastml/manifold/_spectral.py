@@ -170,10 +170,6 @@ callable, default="nearest_neighbors"
             The rows or, if `affinity` says so, their affinities or distances.
         y : None
             Not used.
-
-        Returns
-        -------
-        self
         """
         W = self._build_affinity(self._read_rows(X))
         n_components, seed = int(self.n_components), params.draw_seed(self.random_state)
@@ -182,7 +178,20 @@ callable, default="nearest_neighbors"
         return self
 
     def fit_transform(self, X: ArrayLike, y: None = None) -> Floats:
-        """Fit, and return `embedding_`."""
+        """Fit, and return `embedding_`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows or, if `affinity` says so, the square matrix of their affinities or distances.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            The point of each row.
+        """
         return self.fit(X).embedding_
 
 
@@ -233,7 +242,7 @@ def spectral_embedding(
     Returns
     -------
     ndarray of shape (n_samples, n_components)
-        In float32 if the weights are, and otherwise in float64.
+        The coordinates: in float32 if the weights are, and otherwise in float64.
 
     Examples
     --------

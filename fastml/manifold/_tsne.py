@@ -79,8 +79,9 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     min_grad_norm : float, default=1e-7
         End the exaggeration, or the fit, at a check where the gradient's norm is at most this.
     metric : str or callable, default="euclidean"
-        Any of `NearestNeighbors`. The distances are squared. With "precomputed", X holds them: as a
-        square array, or as a sparse graph with min(n_samples, int(3 * perplexity + 2)) in each row.
+        Any metric of `fastml.metrics.pairwise_distances`. The distances are squared. With
+        "precomputed", X holds them: as a square array, or as a sparse graph with ``min(n_samples,
+        int(3*perplexity+2))`` in each row.
     metric_params : dict, default=None
         More arguments for the metric.
     init : {"pca", "random"} or array of shape (n_samples, n_components), default="pca"
@@ -110,8 +111,10 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         The step size, before the cap of "auto".
     n_iter_ : int
         The number of the last iteration, counted from 0.
-    n_features_in_, feature_names_in_
-        The number of features, and their names if X had any.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -363,5 +366,18 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return self
 
     def fit_transform(self, X: ArrayLike, y: None = None) -> Floats:
-        """Embed the rows, as `fit` does, and return `embedding_`."""
+        """Embed the rows, and return `embedding_`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows or, with ``metric="precomputed"``, the square matrix of their distances.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            The point of each row, in float32.
+        """
         return self.fit(X).embedding_

@@ -45,8 +45,8 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     n_components : int, default=2
         The dimensions of the map.
     metric : str or callable, default="euclidean"
-        Any of `NearestNeighbors`. With "precomputed", X holds the distances to the training rows:
-        all of them, or at least `n_neighbors` in each row of a sparse graph.
+        Any metric of `fastml.metrics.pairwise_distances`. With "precomputed", X holds the distances
+        to the training rows: all of them, or at least `n_neighbors` in each row of a sparse graph.
     metric_kwds : dict, default=None
         The metric's parameters, such as ``{"p": 3}`` for "minkowski".
     n_epochs : int, default=None
@@ -276,11 +276,6 @@ class UMAP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         y : array-like of shape (n_samples,), default=None
             Classes to keep apart, as numbers or text, with -1 for an unlabelled row. With a
             `target_metric` other than "categorical", one or several columns of numbers.
-
-        Returns
-        -------
-        self : UMAP
-            The fitted model.
         """
         check_graph_format(X, self.metric)
         rows, is_precomputed = self._learn_columns(X), self.metric == "precomputed"

@@ -48,14 +48,22 @@ def kneighbors_graph(
         The edges that leave each row.
     mode : {"connectivity", "distance"}, default="connectivity"
         Whether an edge holds 1 or the distance.
+    metric : str, callable or ValueDifferenceMetric, default="minkowski"
+        Any metric of `fastml.metrics.pairwise_distances`. With "precomputed", X holds the
+        distances. If X is a fitted estimator, this, `p` and `metric_params` must be its own.
+    p : float, default=2
+        The power of the Minkowski metric.
+    metric_params : dict, default=None
+        The metric's parameters, such as the Minkowski weights ``{"w": ...}``.
     include_self : bool or "auto", default=False
         Whether a row is its own neighbour. "auto" is True for "connectivity".
-    metric, p, metric_params, n_jobs
-        As in `NearestNeighbors`.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use, but one for a callable metric.
 
     Returns
     -------
     CSR matrix of shape (n_samples, n_samples)
+        The edges that leave each row, nearest first.
 
     Examples
     --------
@@ -88,12 +96,24 @@ def radius_neighbors_graph(
         The rows.
     radius : float
         The longest edge.
-    mode, include_self, metric, p, metric_params, n_jobs
-        As in `kneighbors_graph`.
+    mode : {"connectivity", "distance"}, default="connectivity"
+        Whether an edge holds 1 or the distance.
+    metric : str, callable or ValueDifferenceMetric, default="minkowski"
+        Any metric of `fastml.metrics.pairwise_distances`. With "precomputed", X holds the
+        distances. If X is a fitted estimator, this, `p` and `metric_params` must be its own.
+    p : float, default=2
+        The power of the Minkowski metric.
+    metric_params : dict, default=None
+        The metric's parameters, such as the Minkowski weights ``{"w": ...}``.
+    include_self : bool or "auto", default=False
+        Whether a row is its own neighbour. "auto" is True for "connectivity".
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use, but one for a callable metric.
 
     Returns
     -------
     CSR matrix of shape (n_samples, n_samples)
+        The edges that leave each row.
 
     Examples
     --------

@@ -83,7 +83,8 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
     n_neighbors : int, default=20
         k. With no more rows than that, all the others are neighbours.
     algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
-        The search, as in `NearestNeighbors`. Each is exact, and gives the same factors.
+        Either tree is a KD-tree, "brute" compares every pair, and "auto" chooses by the data. Each
+        is exact, and gives the same factors.
     leaf_size : int, default=30
         Accepted for compatibility. A leaf of the KD-tree always has 32 points.
     metric : str, callable or ValueDifferenceMetric, default="minkowski"
@@ -179,10 +180,6 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
             The training rows, or their distances to each other if the metric is "precomputed".
         y : array-like of shape (n_samples,), default=None
             Ignored, but by an unfitted `ValueDifferenceMetric`.
-
-        Returns
-        -------
-        self
         """
         self._store_samples(X, y)
         self._derive()
@@ -264,7 +261,20 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
 
     @available_if(_lacks_novelty)
     def fit_predict(self, X: ArrayLike, y: Any = None) -> Ints:
-        """Fit, and return 1 for each inlier and -1 for each outlier. It needs `novelty=False`."""
+        """Fit, and label the training rows. It needs ``novelty=False``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows or, with ``metric="precomputed"``, the distances among them.
+        y : array-like of shape (n_samples,), default=None
+            Classes, which only an unfitted `ValueDifferenceMetric` uses.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            1 for an inlier, and -1 for an outlier.
+        """
         return self.fit(X, y)._predict()
 
     @available_if(_needs_novelty("score_samples"))

@@ -46,7 +46,7 @@ class NeighborhoodComponentsAnalysis(ClassNamePrefixFeaturesOutMixin, Transforme
     warm_start : bool, default=False
         Start from the last fit's `components_`, in place of `init` and `n_components`.
     max_iter : int, default=50
-        The most iterations of L-BFGS. Reaching it gives a warning only with `verbose`.
+        The maximum number of iterations of L-BFGS. Reaching it warns only with `verbose`.
     tol : float, default=1e-5
         Stop when the objective's relative gain, or every entry of its gradient, is at most this.
     callback : callable, default=None
@@ -66,8 +66,10 @@ class NeighborhoodComponentsAnalysis(ClassNamePrefixFeaturesOutMixin, Transforme
         The number of iterations plus one for the start, as scikit-learn counts.
     random_state_ : RandomState
         The generator that `random_state` stands for.
-    n_features_in_, feature_names_in_
-        The number of features, and their names if X had any.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------

@@ -41,15 +41,35 @@ class KNeighborsRegressor(ScoredByR2, SupervisedNeighbors):
         "distance" weighs by 1 / distance, and gives all the weight to neighbours at distance zero.
         A callable maps an array of distances to an array of weights.
     algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
-        How the exact neighbours are found. For approximate ones, put a `KNeighborsTransformer`
-        before this estimator, and set `metric="precomputed"`.
-    leaf_size, p, metric, metric_params, n_jobs, verbose
-        As in `NearestNeighbors`.
+        Either tree is a KD-tree, "brute" compares every pair, and "auto" takes the faster. All find
+        the same, exact neighbours. For approximate ones, put a `KNeighborsTransformer` before this
+        estimator, and set ``metric="precomputed"``.
+    leaf_size : int, default=30
+        Accepted for compatibility. A leaf of the KD-tree always has 32 points.
+    p : float, default=2
+        The power of the Minkowski metric.
+    metric : str, callable or ValueDifferenceMetric, default="minkowski"
+        Any metric of `fastml.metrics.pairwise_distances`. With "precomputed", X holds the distances
+        to the training rows: all of them, or the nearest in a sparse graph.
+    metric_params : dict, default=None
+        The metric's parameters, such as the Minkowski weights ``{"w": ...}``.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that the process may use, but one for a callable metric.
+    verbose : int, default=0
+        1 shows a progress bar during queries.
 
     Attributes
     ----------
-    effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
-        As in `NearestNeighbors`.
+    effective_metric_ : str or callable
+        The metric, by its own name where Minkowski's `p` has one.
+    effective_metric_params_ : dict
+        Its parameters.
+    n_samples_fit_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -67,7 +87,15 @@ class KNeighborsRegressor(ScoredByR2, SupervisedNeighbors):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Index dense or sparse rows, with one target for each or one column for each output."""
+        """Index the training rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows or, with ``metric="precomputed"``, the distances among them.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Their targets, with a column for each output if there are several.
+        """
         classes = None
         if y is not None and (fallback := fallback_of(self.metric)):
             values = check_values(y, len(np.asarray(y)), type(self).__name__)

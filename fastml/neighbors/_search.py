@@ -226,10 +226,24 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         n_neighbors: int | None = None,
         return_distance: bool = True,
     ) -> Any:
-        """Return the distances to each query's nearest training rows, and those rows' indices.
+        """Find each query's nearest training rows.
 
-        Both are (n_queries, n_neighbors), nearest first. Without X, each training row is a query
-        and is not its own neighbour. With `return_distance=False`, only the indices are returned.
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), default=None
+            The queries or, with ``metric="precomputed"``, their distances to the training rows.
+            With None, each training row is a query, and is not its own neighbour.
+        n_neighbors : int, default=None
+            The neighbours of each query. None is the estimator's own `n_neighbors`.
+        return_distance : bool, default=True
+            Whether to return the distances too.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, n_neighbors)
+            The distances, nearest first, if `return_distance` is set.
+        indices : ndarray of shape (n_queries, n_neighbors)
+            The neighbours' rows. Equal distances are ordered by row.
         """
         found = self._nearest(X, n_neighbors)
         return tuple(found) if return_distance else found.rows
@@ -237,7 +251,23 @@ class NeighborsBase(MultiOutputMixin, Estimator):
     def kneighbors_graph(
         self, X: ArrayLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
-        """Return `kneighbors` as a CSR matrix of ones or, with `mode="distance"`, of distances."""
+        """Return the graph that joins each query to its nearest training rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), default=None
+            The queries or, with ``metric="precomputed"``, their distances to the training rows.
+            With None, each training row is a query, and is not its own neighbour.
+        n_neighbors : int, default=None
+            The neighbours of each query. None is the estimator's own `n_neighbors`.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether an edge holds 1 or the distance.
+
+        Returns
+        -------
+        CSR matrix of shape (n_queries, n_samples_fit)
+            Each query's edges, nearest first. A distance of zero is stored like any other.
+        """
         check_mode(mode)
         distances, indices = self._nearest(X, n_neighbors)
         starts = np.arange(0, indices.size + 1, indices.shape[1])

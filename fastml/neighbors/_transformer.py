@@ -115,7 +115,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
         return self
 
     def transform(self, X: ArrayLike) -> Any:
-        """Return the graph as a CSR matrix of shape (n_samples, n_samples_fit_).
+        """Return the graph as a CSR matrix of shape (n_queries, n_samples_fit).
 
         Each row's entries are nearest first, and a distance of zero is stored like any other.
         """

@@ -114,7 +114,15 @@ class NearestNeighbors(NeighborsBase):
 
     @fits
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Index dense or sparse rows. Only an unfitted `ValueDifferenceMetric` uses y."""
+        """Index the training rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows or, with ``metric="precomputed"``, the distances among them.
+        y : array-like of shape (n_samples,), default=None
+            Classes, which only an unfitted `ValueDifferenceMetric` uses.
+        """
         self._store_samples(X, y)
         return self
 
@@ -144,11 +152,26 @@ class NearestNeighbors(NeighborsBase):
         return_distance: bool = True,
         sort_results: bool = False,
     ) -> Any:
-        """Return the distances to the training rows within the radius, and those rows' indices.
+        """Find the training rows within a radius of each query.
 
-        Both hold an array for each query, in the order of the rows or, with `sort_results`,
-        nearest first. The boundary counts as within. Without X, each training row is a query and
-        is not its own neighbour.
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), default=None
+            The queries or, with ``metric="precomputed"``, their distances to the training rows.
+            With None, each training row is a query, and is not its own neighbour.
+        radius : float or array-like of shape (n_queries,), default=None
+            The largest distance, which counts as within. None is the estimator's own `radius`.
+        return_distance : bool, default=True
+            Whether to return the distances too. `sort_results` needs it.
+        sort_results : bool, default=False
+            Whether each query's neighbours come nearest first, and not in the order of the rows.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries,)
+            An array of distances for each query, if `return_distance` is set.
+        indices : ndarray of shape (n_queries,)
+            An array of the neighbours' rows for each query.
         """
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
@@ -163,6 +186,24 @@ class NearestNeighbors(NeighborsBase):
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> Any:
-        """Return `radius_neighbors` as a CSR matrix of ones, or of distances in that `mode`."""
+        """Return the graph that joins each query to the training rows within a radius.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), default=None
+            The queries or, with ``metric="precomputed"``, their distances to the training rows.
+            With None, each training row is a query, and is not its own neighbour.
+        radius : float or array-like of shape (n_queries,), default=None
+            The largest distance, which counts as within. None is the estimator's own `radius`.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether an edge holds 1 or the distance.
+        sort_results : bool, default=False
+            Whether each query's neighbours come nearest first, and not in the order of the rows.
+
+        Returns
+        -------
+        CSR matrix of shape (n_queries, n_samples_fit)
+            Each query's edges. A distance of zero is stored like any other.
+        """
         check_mode(mode)
         return self._graph(self._within_radius(X, radius, sort_results), mode)
