@@ -208,10 +208,8 @@ class SpectralClustering(ClusterMixin, SpectralEstimator):
             raise ValueError(
                 f"n_samples={rows.shape[0]} should be >= n_clusters={self.n_clusters}."
             )
-        n_vectors, seed = (
-            int(self.n_components or self.n_clusters),
-            params.draw_seed(self.random_state),
-        )
+        n_vectors = int(self.n_components or self.n_clusters)
+        seed = params.draw_seed(self.random_state)
         embedding = self._embed(self._build_affinity(rows), n_vectors, seed, mixes_components=False)
         self.labels_ = self._assign_labels(embedding, seed)
         return self

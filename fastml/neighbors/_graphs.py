@@ -22,9 +22,9 @@ def _estimator_and_queries(X: Any, arguments: Mapping[str, Any]) -> tuple[Any, A
                 raise ValueError(f"Got {requested} for {name}, while the estimator has {fitted}.")
     estimator.fit(X)
     with_self = mode == "connectivity" if include_self == "auto" else include_self
-    return estimator, (
-        estimator._fit_X if isinstance(X, NeighborsBase) else X
-    ) if with_self else None
+    if not with_self:
+        return estimator, None
+    return estimator, estimator._fit_X if isinstance(X, NeighborsBase) else X
 
 
 def kneighbors_graph(

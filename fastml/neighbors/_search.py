@@ -130,8 +130,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
             raise ValueError(f"A KD-tree can't serve the metric {metric!r}. Use algorithm='auto'.")
         warn_if_p_given_twice(self.p, self.metric_params)
         if has_tree and options.get("p", 1) < 1:
-            message = "With p below 1, Minkowski distances break the triangle inequality."
-            warn(message)
+            warn("With p below 1, Minkowski distances break the triangle inequality.")
 
     def _derive(self) -> None:
         X = self._fit_X

@@ -81,11 +81,10 @@ class SupervisedNeighbors(FitsPaths, NeighborsBase):
         """Return each query's neighbours and their weights."""
         params.check_params(type(self).__name__, self._rules, {"weights": self.weights})
         distances, indices = self._shared_nearest(X)
+        if self.weights == "distance":
+            return indices, inverse_distance_weights(distances)
         if not callable(self.weights):
-            by_distance = self.weights == "distance"
-            return indices, inverse_distance_weights(distances) if by_distance else np.ones(
-                indices.shape
-            )
+            return indices, np.ones(indices.shape)
         weights = np.asarray(self.weights(distances), np.float64)
         if weights.shape != indices.shape or np.isnan(weights).any():
             raise ValueError(

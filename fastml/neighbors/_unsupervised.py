@@ -94,7 +94,6 @@ class NearestNeighbors(NeighborsBase):
         **APPROXIMATE_RULES,
         "radius": params.real(0, np.inf, "[]") | params.NONE,
     }
-    recall = DEFAULT_RECALL  # of a pickle that has no such parameter
 
     def __init__(
         self,

@@ -176,15 +176,6 @@ def test_a_stored_model_gives_the_same_answers(tmp_path):
         assert_same(stored.kneighbors(QUERIES), model.kneighbors(QUERIES))
 
 
-def test_a_pickle_without_the_recall_opens():
-    model = exact(X[:50])
-    del model.recall
-    stored = pickle.loads(pickle.dumps(model))
-    assert stored.get_params()["recall"] == 0.95
-    assert not hasattr(KNeighborsClassifier(), "recall")  # it would read as a score
-    assert_same(stored.fit(X[:50]).kneighbors(), model.kneighbors())
-
-
 @pytest.mark.parametrize("kind", [NearestNeighbors, KNeighborsTransformer])
 def test_only_an_exact_search_converts(kind):
     model = kind(algorithm="approximate", recall=0.5).fit(X)
