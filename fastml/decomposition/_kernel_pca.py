@@ -53,7 +53,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     A few components of many rows take a few passes over tiles of the kernel matrix, of which at
     most `cache_size` is held. Many components, a callable kernel and the inverse transform hold it
-    whole. The linear and cosine kernels work on the rows themselves, as `PCA` does.
+    whole. The linear and cosine kernels need no kernel matrix: they are PCA of the rows.
 
     Parameters
     ----------
@@ -69,7 +69,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         - "cosine": ``x @ y / (|x| * |y|)``
         - "precomputed": each row of X holds its kernel values against the training rows
     gamma : float, default=None
-        None is ``1 / n_features``.
+        The coefficient in "poly", "rbf" and "sigmoid". None is ``1 / n_features``.
     degree : float, default=3
         The power in "poly".
     coef0 : float, default=1
@@ -96,8 +96,9 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         Has no effect: every fit gives the same result.
     copy_X : bool, default=True
         Keep a copy of X. If False, keep X itself, which must then not change.
-    n_jobs : int, default=None
-        Threads. None is all the cores that the process may use, but one for a callable kernel.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use, but one for a
+        callable kernel.
     cache_size : float, default=200
         The megabytes of tiles that are kept between passes. Wide rows gain the most from them.
     verbose : int, default=0
@@ -117,8 +118,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         The training rows' components, with `fit_inverse_transform`.
     dual_coef_ : ndarray of shape (n_samples, n_features)
         The inverse transform's coefficients, with `fit_inverse_transform`.
-    n_features_in_, feature_names_in_
-        The number of features, and their names if X had any.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -310,8 +313,13 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
             The rows, or their kernel matrix if the kernel is "precomputed".
-        y : None
+        y : None, default=None
             Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         if self.fit_inverse_transform and self.kernel == "precomputed":
             raise ValueError("Cannot fit_inverse_transform with a precomputed kernel.")
@@ -342,7 +350,20 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return self
 
     def fit_transform(self, X: ArrayLike, y: None = None) -> Floats:
-        """Fit, and return the training rows' components, which takes no further pass."""
+        """Fit, and return the training rows' components, which takes no further pass.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows, or their kernel matrix if the kernel is "precomputed".
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        components : ndarray of shape (n_samples, n_components)
+            The rows' coordinates along the components, in float32 if X is.
+        """
         self.fit(X)
         Z = self.eigenvectors_ * np.sqrt(self.eigenvalues_)
         return _narrowed(Z, self.X_fit_)

@@ -57,29 +57,41 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         then find them exactly by the Lanczos method, and "randomized" roughly by a randomised SVD.
     tol : float, default=0.0
         The tolerance of the Lanczos method. 0 is machine precision.
-    iterated_power, n_oversamples : int, default="auto" and 10
-        The randomised SVD's power iterations, 7 for "auto", and its extra random vectors.
-    power_iteration_normalizer : str, default="auto"
-        A hint, which is checked. The randomised SVD always uses QR.
+    iterated_power : int or "auto", default="auto"
+        The randomised SVD's power iterations. "auto" is 7.
+    n_oversamples : int, default=10
+        The randomised SVD's random vectors beyond `n_components`.
+    power_iteration_normalizer : {"auto", "QR", "LU", "none"}, default="auto"
+        Accepted for scikit-learn's sake. The randomised SVD always uses QR.
     random_state : int or RandomState, default=None
         Seeds the randomised SVD.
-    n_jobs, verbose
-        As in `LinearRegression`.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features)
         The principal axes. The largest entry of each is positive.
-    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray
-        Each one's variance, its fraction of the total, and its singular value.
+    explained_variance_ : ndarray of shape (n_components,)
+        The variance along each axis, with ``n_samples - 1`` degrees of freedom.
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+        Each one's fraction of the total variance.
+    singular_values_ : ndarray of shape (n_components,)
+        The largest singular values of the centred X.
     mean_ : ndarray of shape (n_features,)
         The features' means.
     noise_variance_ : float
         The mean variance of the components that were left out.
-    n_components_, n_samples_ : int
-        The number of components that were kept, and of rows.
-    n_features_in_, feature_names_in_
-        The number of features, and their names if X had any.
+    n_components_ : int
+        The number of components that were kept.
+    n_samples_ : int
+        The number of training rows.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -198,7 +210,21 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     @fits
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Find the components."""
+        """Find the components.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite. Sparse rows are centred without being made
+            dense.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         matrix = self._learn_columns(X)
         self.n_samples_, max_rank = matrix.shape[0], min(matrix.shape)
         n_to_find = self._n_to_find(matrix.shape)
@@ -290,5 +316,18 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return (log_determinant - n_features * np.log(2 * np.pi) - distances) / 2
 
     def score(self, X: ArrayLike, y: None = None) -> float:
-        """Return the mean log-likelihood."""
+        """Return the rows' mean log-likelihood under probabilistic PCA.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        score : float
+            The mean of `score_samples`.
+        """
         return float(self.score_samples(X).mean())

@@ -34,21 +34,36 @@ class KernelDiscriminantAnalysis(
     n_components : int or None, default=None
         The number of directions that `transform` gives: at most, and by default, n_classes - 1.
         `predict` always uses them all.
-    kernel, degree, gamma, coef0
-        As in `fastml.svm.SVC`.
+    kernel : str or callable, default="rbf"
+        "linear" is ``x @ y``, "poly" is ``(gamma * x @ y + coef0) ** degree``, "rbf" is
+        ``exp(-gamma * sum((x - y) ** 2))``, "laplacian" is ``exp(-gamma * sum(abs(x - y)))``, and
+        "sigmoid" is ``tanh(gamma * x @ y + coef0)``. With "precomputed", X holds the kernel's
+        values against the training samples. A callable takes two sets of samples and returns their
+        kernel matrix.
+    degree : int, default=3
+        The degree of the "poly" kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        The kernel's coefficient. "scale" is ``1 / (n_features * X.var())``, and "auto" is
+        ``1 / n_features``.
+    coef0 : float, default=0.0
+        The constant in the "poly" and "sigmoid" kernels.
     alpha : float, default=1e-4
         The regularisation of the within-class scatter, as a fraction of the total scatter. Raise
         it if the model overfits.
     cache_size : float, default=200
         The memory limit, in MiB, for kernel values. A kernel matrix that does not fit is never
         formed: the fit uses conjugate gradients, which need a positive semi-definite kernel.
-    n_jobs, verbose
-        As in `fastml.svm.SVC`.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
-    classes_, priors_ : ndarray of shape (n_classes,)
-        The sorted labels, and each one's proportion of the samples.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    priors_ : ndarray of shape (n_classes,)
+        Each class's fraction of the samples.
     centroids_ : ndarray of shape (n_classes, n_classes - 1)
         Each class's mean along each direction.
     eigenvalues_ : ndarray of shape (n_classes - 1,)
@@ -57,8 +72,10 @@ class KernelDiscriminantAnalysis(
         Each training sample's coefficient in each direction.
     intercept_ : ndarray of shape (n_classes - 1,)
         The offset that centres the training samples along each direction.
-    support_, support_vectors_ : ndarray
-        The indices of the training samples, and the samples: every one is a support vector.
+    support_ : ndarray of shape (n_samples,)
+        The indices of the training samples: every one is a support vector.
+    support_vectors_ : ndarray of shape (n_samples, n_features)
+        Those samples: sparse if X was, and empty for a precomputed or callable kernel.
     coef_ : ndarray of shape (n_classes - 1, n_features)
         The directions, if the kernel is linear.
     n_features_in_ : int
@@ -117,7 +134,21 @@ class KernelDiscriminantAnalysis(
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Find the discriminant directions of dense or sparse data, or of a precomputed kernel."""
+        """Find the discriminant directions of dense or sparse data, or of a precomputed kernel.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training samples. For "precomputed", their dense (n_samples, n_samples) kernel
+            matrix. For a callable kernel, any sequence of samples that it takes.
+        y : array-like of shape (n_samples,)
+            The labels.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         gram = self._training_gram(X)
         self.classes_, labels = encode_labels(y, self._n_rows, type(self).__name__)
         require_two(self.classes_)

@@ -45,9 +45,9 @@ class LinearDiscriminantAnalysis(
     Parameters
     ----------
     solver : {"svd", "lsqr", "eigen"}, default="svd"
-        All run the same method. As in scikit-learn, "svd" pools the rows' scatter and takes no
-        shrinkage, the others pool the classes' covariances by their priors, and "eigen" projects X
-        without centring it.
+        All run the same method, with scikit-learn's conventions: "svd" pools the rows' scatter and
+        takes no shrinkage, the others pool the classes' covariances by their priors, and "eigen"
+        projects X without centring it.
     shrinkage : float or "auto", default=None
         The weight of a multiple of the identity in the covariance. "auto" is Ledoit and Wolf's.
         None shrinks only a covariance that has too few rows, and 0 never does.
@@ -61,21 +61,35 @@ class LinearDiscriminantAnalysis(
         A floor on any direction's standard deviation within classes, in standardised features.
     covariance_estimator : estimator, default=None
         Its `covariance_` for each class's rows replaces theirs.
-    n_jobs, verbose
-        As in `LinearRegression`.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
-    coef_, intercept_, classes_, n_features_in_, feature_names_in_
-        As in `LogisticRegression`.
-    priors_, means_, xbar_ : ndarray
-        The classes' probabilities and means, and the mean of those means.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    coef_ : ndarray of shape (1, n_features) for two classes, else (n_classes, n_features)
+        The coefficients.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercepts.
+    priors_ : ndarray of shape (n_classes,)
+        The classes' probabilities.
+    means_ : ndarray of shape (n_classes, n_features)
+        The classes' means.
+    xbar_ : ndarray of shape (n_features,)
+        The mean of those means, weighted by the priors.
     covariance_ : ndarray of shape (n_features, n_features)
-        The shared covariance.
+        The shared covariance. "svd" keeps it only with `store_covariance`.
     scalings_ : ndarray of shape (n_features, min(n_classes - 1, n_features))
         The directions, best first. Along each, a class's variance is 1.
     explained_variance_ratio_ : ndarray of shape (n_components,)
         Each one's fraction of the variance between classes.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -216,7 +230,20 @@ class LinearDiscriminantAnalysis(
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit dense rows."""
+        """Find the classes' means, their shared covariance and the discriminant directions.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The training rows, which must be dense, finite, and more than the classes.
+        y : array-like of shape (n_samples,)
+            The labels.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         matrix = self._learn_columns(X)
         self.classes_, labels = encode_labels(y, matrix.shape[0], type(self).__name__)
         self._check_settings(matrix)

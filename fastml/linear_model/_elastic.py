@@ -48,33 +48,56 @@ def penalties_of(
 
 
 class ElasticNet(MultiOutputMixin, FitsPaths, LinearRegressor):
-    """Least squares under both penalties. Columns may have any units.
+    """Least squares under the L1 and L2 penalties. Columns may have any units.
 
     It minimises ``mean(residual**2) / 2 + alpha * (r * sum(abs(w)) + (1 - r) * sum(w**2) / 2)``.
 
     Parameters
     ----------
-    alpha, l1_ratio : float, default=1.0 and 0.5
-        The penalty's strength, and r.
-    max_iter, tol : int and float, default=1000 and 1e-4
-        The maximum number of Newton steps, and the fraction of the first gradient that may be left.
+    alpha : float, default=1.0
+        The penalty's strength.
+    l1_ratio : float, default=0.5
+        r, the L1 term's fraction of the penalty: 1 is the lasso, and 0 is ridge regression.
+    fit_intercept : bool, default=True
+        Whether there is an intercept.
+    precompute : bool or array-like, default=False
+        Accepted for scikit-learn's sake. The shape of X decides whether its Gram matrix is formed.
+    max_iter : int, default=1000
+        The maximum number of Newton steps for each target.
+    copy_X : bool, default=True
+        Has no effect: X is never changed.
+    tol : float, default=1e-4
+        The fraction of the first gradient that may be left. Coordinate descent ends at a duality
+        gap of ``tol**2`` times y's sum of squares.
     warm_start : bool, default=False
         Start from the fitted coefficients.
-    precompute, selection, random_state
-        Hints to scikit-learn's solver, which are checked and have no effect.
-    fit_intercept, copy_X, positive, n_jobs, verbose
-        As in `LinearRegression`.
+    positive : bool, default=False
+        Keep every coefficient at zero or above.
+    random_state : int, RandomState or None, default=None
+        Accepted for scikit-learn's solvers. It has no effect: nothing depends on a seed.
+    selection : {"cyclic", "random"}, default="cyclic"
+        Accepted for scikit-learn's sake. Coordinate descent is always cyclic.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercepts.
     sparse_coef_ : sparse matrix of shape (n_targets, n_features)
-        The same as `coef_`.
+        The coefficients, stored sparsely.
     dual_gap_ : float or ndarray of shape (n_targets,)
-        A bound on how far the objective is above its minimum.
-    n_iter_ : int or list
+        The duality gap: a bound on how far the objective is above its minimum.
+    n_iter_ : int or list of int
         The Newton steps for each target. A fit by coordinate descent counts as one.
-    coef_, intercept_, n_features_in_, feature_names_in_
-        As in `LinearRegression`.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -153,7 +176,24 @@ class ElasticNet(MultiOutputMixin, FitsPaths, LinearRegressor):
         sample_weight: ArrayLike | None = None,
         check_input: bool = True,
     ) -> Self:
-        """Fit dense or sparse rows to one target or several. They are always checked."""
+        """Fit dense or sparse rows to one target or several.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The rows' weights in the mean squared error. None is 1 for every row.
+        check_input : bool, default=True
+            Has no effect: the input is always checked.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         earlier = vars(self).get("coef_") if self.warm_start else None
         self._forget()
         matrix = for_many_passes(self._learn_columns(X))
@@ -220,10 +260,38 @@ class ElasticNet(MultiOutputMixin, FitsPaths, LinearRegressor):
         return_n_iter: bool = False,
         **settings: Any,
     ) -> tuple[Any, ...]:
-        """Return falling alphas, the (n_features, n_alphas) coefficients, and the duality gaps.
+        """Return the elastic net's coefficients along a path of alphas, with no intercept.
 
-        A count of alphas goes from the least that leaves no coefficient to `eps` of that. Each fit
-        starts from the last one's answer. There is no intercept. Other settings are the class's.
+        Each fit starts from the last one's answer.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        l1_ratio : float, default=0.5
+            The L1 term's fraction of the penalty.
+        eps : float, default=1e-3
+            The last alpha as a fraction of the first, if `alphas` is a count.
+        alphas : int or array-like of shape (n_alphas,), default=100
+            The alphas. A count is spread on a log scale, down from the least that leaves no
+            coefficient.
+        return_n_iter : bool, default=False
+            Whether to return the iterations too.
+        **settings : dict
+            Other parameters of the estimator, such as `positive`, `tol` and `max_iter`.
+
+        Returns
+        -------
+        alphas : ndarray of shape (n_alphas,)
+            The alphas, from the largest.
+        coefs : ndarray of shape (n_features, n_alphas) or (n_targets, n_features, n_alphas)
+            The coefficients under each.
+        dual_gaps : ndarray of shape (n_alphas,) or (n_targets, n_alphas)
+            The duality gap of each fit.
+        n_iter : ndarray of shape (n_alphas,) or (n_targets, n_alphas)
+            The iterations of each fit, with `return_n_iter`.
         """
         rules = {"eps": params.real(0, ends="()"), "alphas": params.integer(1) | params.ARRAY}
         params.check_params("path", rules, locals())
@@ -261,19 +329,54 @@ class ElasticNet(MultiOutputMixin, FitsPaths, LinearRegressor):
 
 
 class Lasso(ElasticNet):
-    """Least squares plus ``alpha * sum(abs(coef_))``, which leaves many coefficients at zero.
+    """Least squares under the L1 penalty, which leaves many coefficients at zero.
+
+    It minimises ``mean(residual**2) / 2 + alpha * sum(abs(w))``. Columns may have any units.
 
     Parameters
     ----------
-    alpha, fit_intercept, precompute, copy_X, max_iter, tol, warm_start, positive, random_state
-        As in `ElasticNet`.
-    selection, n_jobs, verbose
-        The same.
+    alpha : float, default=1.0
+        The penalty's strength.
+    fit_intercept : bool, default=True
+        Whether there is an intercept.
+    precompute : bool or array-like, default=False
+        Accepted for scikit-learn's sake. The shape of X decides whether its Gram matrix is formed.
+    copy_X : bool, default=True
+        Has no effect: X is never changed.
+    max_iter : int, default=1000
+        The maximum number of Newton steps for each target.
+    tol : float, default=1e-4
+        The fraction of the first gradient that may be left. Coordinate descent ends at a duality
+        gap of ``tol**2`` times y's sum of squares.
+    warm_start : bool, default=False
+        Start from the fitted coefficients.
+    positive : bool, default=False
+        Keep every coefficient at zero or above.
+    random_state : int, RandomState or None, default=None
+        Accepted for scikit-learn's solvers. It has no effect: nothing depends on a seed.
+    selection : {"cyclic", "random"}, default="cyclic"
+        Accepted for scikit-learn's sake. Coordinate descent is always cyclic.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
-    coef_, sparse_coef_, intercept_, dual_gap_, n_iter_, n_features_in_, feature_names_in_
-        As in `ElasticNet`.
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercepts.
+    sparse_coef_ : sparse matrix of shape (n_targets, n_features)
+        The coefficients, stored sparsely.
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        The duality gap: a bound on how far the objective is above its minimum.
+    n_iter_ : int or list of int
+        The Newton steps for each target. A fit by coordinate descent counts as one.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------

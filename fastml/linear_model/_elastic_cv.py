@@ -110,7 +110,25 @@ class _ElasticPathCV(LinearRegressor):
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
     ) -> Self:
-        """Fit dense or sparse rows to one target. Metadata routing hands `params` to `cv`."""
+        """Choose the penalty, and fit all the rows with it.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The rows' weights in the mean squared error, on both sides of each fold. None is 1 for
+            every row.
+        **params : dict
+            With metadata routing on, arguments for the splitter, such as `groups`.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         split_params = routed(self, "fit", sample_weight, params).splitter.split
         matrix = self._checked(for_many_passes(self._learn_columns(X)))
         n_samples, name = matrix.shape[0], type(self).__name__
@@ -167,33 +185,65 @@ class _ElasticPathCV(LinearRegressor):
 
 
 class ElasticNetCV(_ElasticPathCV):
-    """`ElasticNet`, with the alpha and the ratio of least cross-validated squared error.
+    """The elastic net, with the alpha and the ratio of least cross-validated squared error.
+
+    It minimises ``mean(residual**2) / 2 + alpha * (r * sum(abs(w)) + (1 - r) * sum(w**2) / 2)``.
 
     Parameters
     ----------
     l1_ratio : float or list of float, default=0.5
-        The L1 term's fraction of the penalty. Each in a list is tried.
-    alphas, eps : int or array-like, and float, default=100 and 1e-3
-        The alphas to try. A count goes from the least that leaves no coefficient to `eps` of that.
+        r, the L1 term's fraction of the penalty. Each in a list is tried.
+    eps : float, default=1e-3
+        The last alpha as a fraction of the first, if `alphas` is a count.
+    alphas : int or array-like of shape (n_alphas,), default=100
+        The alphas to try. A count is spread on a log scale, down from the least that leaves no
+        coefficient.
+    fit_intercept : bool, default=True
+        Whether there is an intercept.
+    precompute : "auto", bool or array-like, default="auto"
+        Accepted for scikit-learn's sake. The shape of X decides whether its Gram matrix is formed.
+    max_iter : int, default=1000
+        The maximum number of Newton steps in each fit.
+    tol : float, default=1e-4
+        The fraction of the first gradient that may be left. On a fold, coordinate descent ends at a
+        duality gap of `tol` times y's sum of squares.
     cv : int, splitter or iterable, default=None
         The folds. None is 5.
-    max_iter, tol : int and float, default=1000 and 1e-4
-        As in `ElasticNet`. A fold's fit also has a duality gap of at most `tol` times y's squares.
-    precompute, selection, random_state
-        Hints to scikit-learn's solver, which are checked and have no effect.
-    fit_intercept, copy_X, positive, n_jobs, verbose
-        As in `LinearRegression`.
+    copy_X : bool, default=True
+        Has no effect: X is never changed.
+    verbose : int, default=0
+        1 shows a progress bar.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    positive : bool, default=False
+        Keep every coefficient at zero or above.
+    random_state : int, RandomState or None, default=None
+        Accepted for scikit-learn's solvers. It has no effect: nothing depends on a seed.
+    selection : {"cyclic", "random"}, default="cyclic"
+        Accepted for scikit-learn's sake. Coordinate descent is always cyclic.
 
     Attributes
     ----------
-    alpha_, l1_ratio_ : float
-        The chosen penalty.
+    coef_ : ndarray of shape (n_features,)
+        The coefficients.
+    intercept_ : float
+        The intercept.
+    alpha_ : float
+        The chosen alpha.
+    l1_ratio_ : float
+        The chosen ratio.
     alphas_ : ndarray of shape (n_alphas,) or (n_l1_ratios, n_alphas)
         The falling alphas that were tried.
     mse_path_ : ndarray of shape (n_l1_ratios, n_alphas, n_folds)
         The mean squared error on each fold's test rows. An axis of length 1 is left out.
-    coef_, intercept_, dual_gap_, n_iter_, n_features_in_, feature_names_in_
-        As in `ElasticNet`, for the fit to all the rows.
+    dual_gap_ : float
+        The duality gap of the fit to all the rows: a bound on how far it is above the minimum.
+    n_iter_ : int
+        The Newton steps of that fit. A fit by coordinate descent counts as one.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -233,23 +283,61 @@ class ElasticNetCV(_ElasticPathCV):
 
 
 class LassoCV(_ElasticPathCV):
-    """`Lasso`, with the alpha of least cross-validated squared error.
+    """The lasso, with the alpha of least cross-validated squared error.
+
+    It minimises ``mean(residual**2) / 2 + alpha * sum(abs(w))``.
 
     Parameters
     ----------
-    alphas, eps, cv, max_iter, tol, precompute, selection, random_state
-        As in `ElasticNetCV`.
-    fit_intercept, copy_X, positive, n_jobs, verbose
-        As in `LinearRegression`.
+    eps : float, default=1e-3
+        The last alpha as a fraction of the first, if `alphas` is a count.
+    alphas : int or array-like of shape (n_alphas,), default=100
+        The alphas to try. A count is spread on a log scale, down from the least that leaves no
+        coefficient.
+    fit_intercept : bool, default=True
+        Whether there is an intercept.
+    precompute : "auto", bool or array-like, default="auto"
+        Accepted for scikit-learn's sake. The shape of X decides whether its Gram matrix is formed.
+    max_iter : int, default=1000
+        The maximum number of Newton steps in each fit.
+    tol : float, default=1e-4
+        The fraction of the first gradient that may be left. On a fold, coordinate descent ends at a
+        duality gap of `tol` times y's sum of squares.
+    copy_X : bool, default=True
+        Has no effect: X is never changed.
+    cv : int, splitter or iterable, default=None
+        The folds. None is 5.
+    verbose : int, default=False
+        1 shows a progress bar.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    positive : bool, default=False
+        Keep every coefficient at zero or above.
+    random_state : int, RandomState or None, default=None
+        Accepted for scikit-learn's solvers. It has no effect: nothing depends on a seed.
+    selection : {"cyclic", "random"}, default="cyclic"
+        Accepted for scikit-learn's sake. Coordinate descent is always cyclic.
 
     Attributes
     ----------
-    alpha_, alphas_ : float and ndarray of shape (n_alphas,)
-        The chosen alpha, and the falling ones that were tried.
+    coef_ : ndarray of shape (n_features,)
+        The coefficients.
+    intercept_ : float
+        The intercept.
+    alpha_ : float
+        The chosen alpha.
+    alphas_ : ndarray of shape (n_alphas,)
+        The falling alphas that were tried.
     mse_path_ : ndarray of shape (n_alphas, n_folds)
         The mean squared error on each fold's test rows.
-    coef_, intercept_, dual_gap_, n_iter_, n_features_in_, feature_names_in_
-        As in `ElasticNet`, for the fit to all the rows.
+    dual_gap_ : float
+        The duality gap of the fit to all the rows: a bound on how far it is above the minimum.
+    n_iter_ : int
+        The Newton steps of that fit. A fit by coordinate descent counts as one.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -281,5 +369,28 @@ class LassoCV(_ElasticPathCV):
 
     @staticmethod
     def path(X: ArrayLike, y: ArrayLike, **settings: Any) -> tuple[Any, ...]:
-        """Return what `ElasticNet.path` does with `l1_ratio=1`."""
+        """Return the lasso's coefficients along a path of alphas, with no intercept.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        **settings : dict
+            `alphas` is the alphas, or their count, by default 100. A count goes down to the
+            fraction `eps`, by default 1e-3, of the least alpha that leaves no coefficient.
+            `return_n_iter` asks for the iterations too. Others, such as `tol`, are the estimator's.
+
+        Returns
+        -------
+        alphas : ndarray of shape (n_alphas,)
+            The alphas, from the largest.
+        coefs : ndarray of shape (n_features, n_alphas) or (n_targets, n_features, n_alphas)
+            The coefficients under each.
+        dual_gaps : ndarray of shape (n_alphas,) or (n_targets, n_alphas)
+            The duality gap of each fit.
+        n_iter : ndarray of shape (n_alphas,) or (n_targets, n_alphas)
+            The iterations of each fit, with `return_n_iter`.
+        """
         return ElasticNet.path(X, y, l1_ratio=1.0, **settings)

@@ -35,7 +35,7 @@ def _check_offset(offset: Any, n_samples: int) -> Floats:
 
 
 class GeneralizedLinearModel(LinearRegressor):
-    """A model in which link(mean of y) = X @ coef_ + intercept_ + offset.
+    """A model in which ``link(mean of y) = X @ coef_ + intercept_ + offset``.
 
     It is fitted by iteratively reweighted least squares (IRLS), which is Newton's method.
     The fit keeps every training row's mean in the family's range. With a link that can leave the
@@ -50,26 +50,40 @@ class GeneralizedLinearModel(LinearRegressor):
         None is the first of the family's. Gaussian: "identity", "log", "inverse". Binomial:
         "logit", "probit", "cloglog", "log", "identity". Poisson: "log", "identity", "sqrt".
         Gamma: "log", "inverse", "identity".
+    fit_intercept : bool, default=True
+        Whether there is an intercept.
     tol : float, default=1e-10
         Stop when a step would lower the deviance by less than this fraction of the dispersion.
     max_iter : int, default=100
         The maximum number of IRLS iterations.
-    fit_intercept, n_jobs, verbose
-        As in `LinearRegression`.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
-    standard_errors_, intercept_standard_error_ : ndarray of shape (n_features,), and float
-        From the Fisher information. A weight counts as so many rows. They are infinite for columns
-        that depend on others, and NaN where X is too wide to give them.
+    coef_ : ndarray of shape (n_features,)
+        The coefficients, on the link's scale.
+    intercept_ : float
+        The intercept.
+    standard_errors_ : ndarray of shape (n_features,)
+        The coefficients' standard errors, from the Fisher information. They are infinite for
+        columns that depend on others, and NaN where X is too wide to give them.
+    intercept_standard_error_ : float
+        The intercept's standard error.
     deviance_ : float
         Twice the log-likelihood that a perfect fit would add, at a dispersion of 1.
     dispersion_ : float
         1 for the binomial and Poisson families, and otherwise Pearson's estimate.
-    link_, n_iter_ : str and int
-        The link, and the number of iterations.
-    coef_, intercept_, n_features_in_, feature_names_in_
-        As in `LinearRegression`.
+    link_ : str
+        The link that was used.
+    n_iter_ : int
+        The number of IRLS iterations.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -146,7 +160,25 @@ class GeneralizedLinearModel(LinearRegressor):
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
     ) -> Self:
-        """Fit dense or sparse rows. The offset is on the link's scale, such as ln exposure."""
+        """Fit dense or sparse rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,)
+            The targets: from 0 to 1 for "binomial", zero or more for "poisson", and positive for
+            "gamma".
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight counts as so many rows, in the standard errors too. None is 1 for every row.
+        offset : float or array-like of shape (n_samples,), default=None
+            Added to each row's linear predictor, such as the logarithm of its exposure. None is 0.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         family = FAMILIES[self.family]
         self.link_ = self.link or family.links[0]
         if self.link_ not in family.links:
@@ -186,6 +218,19 @@ class GeneralizedLinearModel(LinearRegressor):
         return self
 
     def predict(self, X: ArrayLike, offset: ArrayLike | None = None) -> Floats:
-        """Return each row's mean."""
+        """Return each row's mean.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        offset : float or array-like of shape (n_samples,), default=None
+            Added to each row's linear predictor, such as the logarithm of its exposure. None is 0.
+
+        Returns
+        -------
+        means : ndarray of shape (n_samples,)
+            The means, on the scale of y.
+        """
         outputs = self._outputs(X)
         return LINKS[self.link_].inverse(outputs + _check_offset(offset, len(outputs)))

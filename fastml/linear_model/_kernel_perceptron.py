@@ -30,15 +30,34 @@ class KernelPerceptron(OneVsRestMixin, KernelMachine):
     Parameters
     ----------
     kernel : str or callable, default="linear"
-        As in `fastml.svm.SVC`.
-    degree, gamma, coef0, cache_size, n_jobs
-        As in `fastml.svm.SVC`.
+        "linear" is ``x @ y``, "poly" is ``(gamma * x @ y + coef0) ** degree``, "rbf" is
+        ``exp(-gamma * sum((x - y) ** 2))``, "laplacian" is ``exp(-gamma * sum(abs(x - y)))``, and
+        "sigmoid" is ``tanh(gamma * x @ y + coef0)``. With "precomputed", X holds the kernel's
+        values against the training samples. A callable takes two sets of samples and returns their
+        kernel matrix.
+    degree : int, default=3
+        The degree of the "poly" kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        The kernel's coefficient. "scale" is ``1 / (n_features * X.var())``, and "auto" is
+        ``1 / n_features``.
+    coef0 : float, default=0.0
+        The constant in the "poly" and "sigmoid" kernels.
     eta0 : float, default=1.0
         The learning rate.
     max_iter : int, default=1000
         The maximum number of epochs.
-    shuffle, class_weight, random_state, verbose
-        As in `Perceptron`.
+    shuffle : bool, default=True
+        Whether each epoch takes the samples in a new random order, rather than as given.
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies the learning rate for each class's samples.
+    cache_size : float, default=200
+        The size, in MiB, of the cache of kernel rows.
+    random_state : int, RandomState or None, default=0
+        Seeds the orders.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
@@ -125,7 +144,23 @@ class KernelPerceptron(OneVsRestMixin, KernelMachine):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit dense or sparse data, or a precomputed kernel."""
+        """Fit dense or sparse data, or a precomputed kernel.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training samples. For "precomputed", their dense (n_samples, n_samples) kernel
+            matrix. For a callable kernel, any sequence of samples that it takes.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's step. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         gram = self._training_gram(X)
         learning_rate = float(self.eta0)
         self.classes_, labels = weighted_labels(self, y, self._n_rows, sample_weight)

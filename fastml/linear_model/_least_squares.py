@@ -35,8 +35,8 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
         "auto" drops only what is rounding, judging each column by its own scale. A number drops the
         singular values below that fraction of the largest, whatever the units. Sparse rows of more
         than 1,024 columns are solved by conjugate gradients, and it is then their tolerance.
-    n_jobs : int, default=None
-        The number of threads. None is all that the process may use.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
     positive : bool, default=False
         Keep every coefficient at zero or above.
     verbose : int, default=0
@@ -48,10 +48,14 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
         The coefficients.
     intercept_ : float or ndarray of shape (n_targets,)
         The intercepts.
-    rank_, singular_ : int and ndarray
-        The rank and singular values of the centred X, unless it is sparse with over 128 columns.
-    n_features_in_, feature_names_in_
-        The number of features, and their names if X had any.
+    rank_ : int
+        The rank of the centred X. It is not set if X is sparse with over 128 columns.
+    singular_ : ndarray of shape (min(n_samples, n_features),)
+        The singular values of the centred X. They are set whenever `rank_` is.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -98,7 +102,22 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit dense or sparse rows to one target or several."""
+        """Fit dense or sparse rows to one target or several.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets. For `LogLinearRegression` they must be positive.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's squared error. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         matrix = self._learn_columns(X)
         targets, weights = self._targets(y, sample_weight, matrix.shape[0])
         options = LeastSquaresOptions(positive=bool(self.positive), precision=precision_of(matrix))
@@ -117,19 +136,42 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
 
 
 class LogLinearRegression(LinearRegression):
-    """Least squares on ln y, so that it predicts exp(X @ coef_ + intercept_).
+    """Least squares on ln y, so that it predicts ``exp(X @ coef_ + intercept_)``.
 
-    That is the geometric mean of y. For its ordinary mean, see `GeneralizedLinearModel`.
+    That is the geometric mean of y, which must be positive. `GeneralizedLinearModel` with the log
+    link predicts its ordinary mean.
 
     Parameters
     ----------
-    fit_intercept, copy_X, tol, n_jobs, positive, verbose
-        As in `LinearRegression`.
+    fit_intercept : bool, default=True
+        Whether there is an intercept.
+    copy_X : bool, default=True
+        Has no effect: X is never changed.
+    tol : float or "auto", default="auto"
+        "auto" drops only what is rounding, judging each column by its own scale. A number drops the
+        singular values below that fraction of the largest, whatever the units. Sparse rows of more
+        than 1,024 columns are solved by conjugate gradients, and it is then their tolerance.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    positive : bool, default=False
+        Keep every coefficient at zero or above.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
-    coef_, intercept_, rank_, singular_, n_features_in_, feature_names_in_
-        As in `LinearRegression`.
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients, on the scale of ln y.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercepts, on the scale of ln y.
+    rank_ : int
+        The rank of the centred X. It is not set if X is sparse with over 128 columns.
+    singular_ : ndarray of shape (min(n_samples, n_features),)
+        The singular values of the centred X. They are set whenever `rank_` is.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -166,24 +208,41 @@ class Ridge(MultiOutputMixin, RidgeSolver, LinearRegressor):
     ----------
     alpha : float or array-like of shape (n_targets,), default=1.0
         The penalty's strength.
-    fit_intercept, copy_X
-        As in `LinearRegression`.
-    max_iter, tol : int and float, default=None and 1e-4
-        For sparse rows of more than 1,024 columns: the maximum number of Newton-CG iterations, 100
-        by default, and the gradient's relative tolerance. Other rows are solved exactly.
-    solver, random_state
-        Hints to scikit-learn's solvers, which are checked and have no effect.
-    positive, n_jobs, verbose
-        As in `LinearRegression`.
+    fit_intercept : bool, default=True
+        Whether there is an intercept.
+    copy_X : bool, default=True
+        Has no effect: X is never changed.
+    max_iter : int or None, default=None
+        The maximum number of Newton-CG iterations. None is 100. They solve sparse rows of more than
+        1,024 columns, and more columns than rows with `positive`. Other data is solved exactly.
+    tol : float, default=1e-4
+        The fraction of the first gradient that those iterations may leave.
+    solver : {"auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"}, \
+default="auto"
+        Accepted for scikit-learn's sake. The shape of X chooses the method.
+    positive : bool, default=False
+        Keep every coefficient at zero or above.
+    random_state : int, RandomState or None, default=None
+        Accepted for scikit-learn's solvers. It has no effect: nothing depends on a seed.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercepts.
     n_iter_ : ndarray of shape (n_targets,) or None
         The number of Newton-CG iterations, if there were any.
     solver_ : str
         `solver` or, for "auto", scikit-learn's nearest name for what ran.
-    coef_, intercept_, n_features_in_, feature_names_in_
-        As in `LinearRegression`.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------

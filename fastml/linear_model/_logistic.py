@@ -72,31 +72,37 @@ class LogisticRegression(LogitsMixin, Sparsifiable, FitsPaths, LinearClassifier)
     ----------
     penalty : {"l2", "l1", "elasticnet"} or None, default="deprecated"
         The older way to say r = 0, r = 1, r = `l1_ratio`, or no penalty.
-    C, l1_ratio : float, default=1.0 and 0.0
-        The inverse of the regularisation strength, and r. An infinite C is no penalty.
+    C : float, default=1.0
+        The inverse of the regularisation strength. Infinity is no penalty.
+    l1_ratio : float or None, default=0.0
+        r, the L1 term's fraction of the penalty. None is 0.
+    dual : bool, default=False
+        Accepted for scikit-learn's solvers. It has no effect.
     tol : float, default=1e-4
         The fraction of the first gradient that may be left, in the norm of the inverse Hessian.
     fit_intercept : bool, default=True
         Whether there is an intercept.
     intercept_scaling : float, default=1
-        With "liblinear" only, the intercept is the coefficient of a column of this value, and
-        is penalised with the rest.
+        With "liblinear" only, the intercept is the coefficient of a column of this value, and is
+        penalised with the rest.
     class_weight : dict, "balanced" or None, default=None
         Multiplies each class's loss. A class with no weight is left out.
+    random_state : int, RandomState or None, default=None
+        Accepted for scikit-learn's solvers. It has no effect: nothing depends on a seed.
     solver : str, default="lbfgs"
-        "newton" and all of scikit-learn's names take Newton's steps for two classes. For more, they
-        take rounds of L-BFGS, each from a fresh Hessian. "bfgs" is plain quasi-Newton and "gd"
-        gradient descent, both on standardised columns. Each takes every penalty.
+        "newton", and scikit-learn's "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag" and
+        "saga", all take Newton's steps for two classes. For more, they take rounds of L-BFGS, each
+        from a fresh Hessian. "bfgs" is plain quasi-Newton and "gd" gradient descent, both on
+        standardised columns. Each takes every penalty, but "liblinear" refuses the elastic net, and
+        more than two classes.
     max_iter : int, default=100
-        The maximum number of steps, or rounds.
-    warm_start : bool, default=False
-        Start from the fitted coefficients.
-    dual, random_state
-        Hints to scikit-learn's solvers, which are checked and have no effect.
+        The maximum number of steps, or rounds, in one fit.
     verbose : int, default=0
         1 shows a progress bar.
-    n_jobs : int, default=None
-        The threads. None is all that the process may use.
+    warm_start : bool, default=False
+        Start from the fitted coefficients.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
@@ -108,8 +114,10 @@ class LogisticRegression(LogitsMixin, Sparsifiable, FitsPaths, LinearClassifier)
         The intercepts.
     n_iter_ : ndarray of shape (1,)
         The steps, or rounds.
-    n_features_in_, feature_names_in_
-        The columns' number, and their names if X had any.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -229,7 +237,22 @@ class LogisticRegression(LogitsMixin, Sparsifiable, FitsPaths, LinearClassifier)
 
     @updates
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit dense or sparse rows."""
+        """Fit dense or sparse rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's loss. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         earlier = dict(vars(self))
         self._forget()
         problem = self._problem(X, y, sample_weight)

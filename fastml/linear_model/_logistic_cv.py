@@ -61,35 +61,71 @@ def _knowing_classes(scorer: Any, classes: np.ndarray) -> Any:
 
 
 class LogisticRegressionCV(LogisticRegression):
-    """`LogisticRegression`, with the C and the L1 ratio of best cross-validated score.
+    """Logistic regression, with the C and the L1 ratio of best cross-validated score.
+
+    It minimises ``C * sum(log_loss) + r * sum(abs(w)) + (1 - r) * sum(w**2) / 2``, on columns of
+    any units.
 
     Parameters
     ----------
     Cs : int or array-like, default=10
         The values of C to try. A count is spread from 1e-4 to 1e4, on a log scale.
     l1_ratios : array-like or None, default="warn"
-        The values of `l1_ratio` to try. The default and None are 0, with no axis for it in the
-        older attributes.
+        The values to try of r, the L1 term's fraction of the penalty. The default and None are 0,
+        with no axis for it in the older attributes.
+    fit_intercept : bool, default=True
+        Whether there is an intercept.
     cv : int, splitter or iterable, default=None
         The folds. None is 5, and a number of them is stratified.
+    dual : bool, default=False
+        Accepted for scikit-learn's solvers. It has no effect.
+    penalty : {"l2", "l1", "elasticnet"}, default="deprecated"
+        The older way to say r = 0, r = 1, or r among `l1_ratios`.
     scoring : str, callable or None, default="warn"
         The scorer, which `score` uses too. The default and None are accuracy.
+    solver : str, default="lbfgs"
+        "newton", and scikit-learn's "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag" and
+        "saga", all take Newton's steps for two classes. For more, they take rounds of L-BFGS, each
+        from a fresh Hessian. "bfgs" is plain quasi-Newton and "gd" gradient descent, both on
+        standardised columns. Each takes every penalty, but "liblinear" refuses the elastic net, and
+        more than two classes.
+    tol : float, default=1e-4
+        The fraction of the first gradient that may be left, in the norm of the inverse Hessian.
+    max_iter : int, default=100
+        The maximum number of steps, or rounds, in one fit.
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies each class's loss. A class with no weight is left out.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
     refit : bool, default=True
         Fit all the rows with the penalty of best mean score. Otherwise, average each fold's best
         coefficients, C and ratio.
+    intercept_scaling : float, default=1.0
+        With "liblinear" only, the intercept is the coefficient of a column of this value, and is
+        penalised with the rest.
+    random_state : int, RandomState or None, default=None
+        Accepted for scikit-learn's solvers. It has no effect: nothing depends on a seed.
     use_legacy_attributes : bool, default="warn"
         Unless it is False, the attributes below have scikit-learn's older shapes.
-    penalty, fit_intercept, dual, solver, tol, max_iter, class_weight, intercept_scaling
-        As in `LogisticRegression`.
-    random_state, n_jobs, verbose
-        The same.
 
     Attributes
     ----------
-    C_, l1_ratio_ : float
-        The chosen penalty. In the older shape, an array repeats it for each row of `coef_`.
-    Cs_, l1_ratios_ : ndarray
-        The values that were tried.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    coef_ : ndarray of shape (1, n_features) for two classes, else (n_classes, n_features)
+        The coefficients.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercepts.
+    C_ : float or ndarray
+        The chosen C. In the older shape, an array repeats it for each row of `coef_`.
+    l1_ratio_ : float or ndarray
+        The chosen r, in the shape of `C_`.
+    Cs_ : ndarray of shape (n_Cs,)
+        The values of C that were tried.
+    l1_ratios_ : ndarray of shape (n_l1_ratios,)
+        The values of r that were tried, or one None if `l1_ratios` was not given.
     scores_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
         The scores on each fold's test rows. In the older shape, a dict gives the class of each row
         of `coef_` an array of shape (n_folds, n_Cs, n_l1_ratios).
@@ -97,8 +133,10 @@ class LogisticRegressionCV(LogisticRegression):
         The coefficients of those fits, and then any intercept. The older shape is such a dict too.
     n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
         Their steps, or rounds. The older shape is (1, n_folds, n_Cs, n_l1_ratios).
-    classes_, coef_, intercept_, n_features_in_, feature_names_in_
-        As in `LogisticRegression`.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -288,7 +326,24 @@ class LogisticRegressionCV(LogisticRegression):
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
     ) -> Self:
-        """Fit dense or sparse rows. Metadata routing hands `params` to `cv` and `scoring`."""
+        """Score each penalty on each fold, and keep the best.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's loss, and its part in the scores. None is 1 for every row.
+        **params : dict
+            With metadata routing on, arguments for the splitter and the scorer.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         metadata = routed(self, "fit", sample_weight, params)
         problem = self._problem(X, y, sample_weight)
         matrix, n_samples = problem.matrix, problem.matrix.shape[0]
@@ -331,7 +386,24 @@ class LogisticRegressionCV(LogisticRegression):
         sample_weight: ArrayLike | None = None,
         **score_params: Any,
     ) -> float:
-        """Return the score by `scoring`. Metadata routing hands `score_params` to it."""
+        """Return the score by `scoring`, which is the accuracy by default.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            The true labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The rows' weights in the score. None is 1 for every row.
+        **score_params : dict
+            With metadata routing on, arguments for the scorer.
+
+        Returns
+        -------
+        score : float
+            The score. Higher is better.
+        """
         if self.scoring in (None, "warn") and not is_routing() and not score_params:
             return super().score(X, y, sample_weight)
         X, y, sample_weight = compute_together(X=X, y=y, sample_weight=sample_weight)

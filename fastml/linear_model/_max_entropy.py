@@ -94,8 +94,10 @@ class MaxEntClassifier(LogitsMixin, ScoredByAccuracy, Estimator):
         The tolerance on the difference of expected and observed sums, relative to their noise.
     max_iter : int, default=10000
         The maximum number of iterations.
-    n_jobs, verbose
-        As in `LogisticRegression`.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
@@ -107,8 +109,10 @@ class MaxEntClassifier(LogitsMixin, ScoredByAccuracy, Estimator):
         The columns' names, if X was dicts.
     n_iter_ : int
         The number of iterations.
-    n_features_in_, feature_names_in_
-        The number of features, and their names if X was a frame.
+    n_features_in_ : int
+        The number of columns, or of functions.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names, if X was a frame.
 
     Examples
     --------
@@ -248,7 +252,22 @@ class MaxEntClassifier(LogitsMixin, ScoredByAccuracy, Estimator):
 
     @fits
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """LinearFit a matrix, a list of dicts, or the items that `features` take."""
+        """Fit a matrix, a list of dicts, or the items that `features` take.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features), or list
+            The rows, or a dict for each row. With `features`, any n_samples items.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's log-likelihood. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         self.attributes_ = None
         if self.features is None:
             data = self._check_rows(X, reset=True)

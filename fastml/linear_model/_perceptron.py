@@ -59,7 +59,7 @@ class Perceptron(Sparsifiable, LinearClassifier):
     eta0 : float, default=1.0
         The learning rate.
     n_jobs : int or None, default=None
-        Threads. None is all the cores that the process may use.
+        The number of threads. None is all the cores that the process may use.
     random_state : int, RandomState or None, default=0
         Seeds the orders and the validation rows.
     early_stopping : bool, default=False
@@ -88,9 +88,9 @@ class Perceptron(Sparsifiable, LinearClassifier):
     t_ : float
         1 more than the rows visited.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
@@ -225,7 +225,26 @@ class Perceptron(Sparsifiable, LinearClassifier):
         intercept_init: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Learn dense or sparse rows, from zero or from given coefficients."""
+        """Learn dense or sparse rows, from zero or from given coefficients.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,)
+            The labels.
+        coef_init : array-like of shape (1, n_features) or (n_classes, n_features), default=None
+            The coefficients to start from. None is zeros or, with `warm_start`, the fitted ones.
+        intercept_init : array-like of shape (1,) or (n_classes,), default=None
+            The intercept to start from, with the same default.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's step. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         if self.__sklearn_is_fitted__() and self.warm_start:
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = self.intercept_ if intercept_init is None else intercept_init
@@ -260,7 +279,26 @@ class Perceptron(Sparsifiable, LinearClassifier):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Make one pass over these rows. The first call needs `classes`: all that will come."""
+        """Make one pass over these rows, from the model so far.
+
+        It takes neither `early_stopping` nor ``class_weight="balanced"``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,)
+            The labels.
+        classes : array-like of shape (n_classes,), default=None
+            All the labels that will come. The first call needs them.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's step. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         if self.early_stopping or self.class_weight == "balanced":
             raise ValueError(
                 "partial_fit needs early_stopping=False, and class_weight other than 'balanced': "

@@ -19,7 +19,7 @@ from fastml_kernels.runtime.arrays import Floats, Ints
 
 
 class RidgeClassifier(RidgeSolver, LinearClassifier):
-    """`Ridge` on a target for each class, which is 1 for its rows and −1 for the others.
+    """Ridge regression on a target for each class, which is 1 for its rows and −1 for the others.
 
     Two classes need only the second's target. If y is a matrix of zeros and ones, dense or sparse,
     each column is a label that a row may have beside the others.
@@ -27,11 +27,29 @@ class RidgeClassifier(RidgeSolver, LinearClassifier):
     Parameters
     ----------
     alpha : float or array-like of shape (n_targets,), default=1.0
-        The penalty's strength.
+        The strength of the penalty ``alpha * sum(coef_**2)``.
+    fit_intercept : bool, default=True
+        Whether there is an intercept.
+    copy_X : bool, default=True
+        Has no effect: X is never changed.
+    max_iter : int or None, default=None
+        The maximum number of Newton-CG iterations. None is 100. They solve sparse rows of more than
+        1,024 columns, and more columns than rows with `positive`. Other data is solved exactly.
+    tol : float, default=1e-4
+        The fraction of the first gradient that those iterations may leave.
     class_weight : dict, "balanced" or None, default=None
         Multiplies the weight of each class's rows.
-    fit_intercept, copy_X, max_iter, tol, solver, positive, random_state, n_jobs, verbose
-        As in `Ridge`.
+    solver : {"auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"}, \
+default="auto"
+        Accepted for scikit-learn's sake. The shape of X chooses the method.
+    positive : bool, default=False
+        Keep every coefficient at zero or above.
+    random_state : int, RandomState or None, default=None
+        Accepted for scikit-learn's solvers. It has no effect: nothing depends on a seed.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
@@ -41,8 +59,14 @@ class RidgeClassifier(RidgeSolver, LinearClassifier):
         The coefficients.
     intercept_ : ndarray of shape (1,) or (n_classes,)
         The intercepts.
-    n_iter_, solver_, n_features_in_, feature_names_in_
-        As in `Ridge`.
+    n_iter_ : ndarray of shape (n_targets,) or None
+        The number of Newton-CG iterations, if there were any.
+    solver_ : str
+        `solver` or, for "auto", scikit-learn's nearest name for what ran.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------

@@ -31,9 +31,10 @@ class _Predictions(RegressorMixin, BaseEstimator):
 
 
 class RidgeCV(MultiOutputMixin, LinearRegressor):
-    """`Ridge`, with the alpha that predicts held-out rows best. Columns may have any units.
+    """Ridge regression, with the alpha that predicts held-out rows best.
 
-    By default it leaves out each row in turn, for about the cost of a few fits.
+    It minimises the squared errors plus ``alpha * sum(coef_**2)``, on columns of any units. By
+    default it leaves out each row in turn, for about the cost of a few fits.
 
     Parameters
     ----------
@@ -51,17 +52,27 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         Keep `cv_results_`. It needs ``cv=None``.
     alpha_per_target : bool, default=False
         Choose an alpha for each target. It needs ``cv=None``.
-    n_jobs, verbose
-        As in `LinearRegression`.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
+    verbose : int, default=0
+        1 shows a progress bar.
 
     Attributes
     ----------
-    alpha_, best_score_ : float or ndarray of shape (n_targets,)
-        The chosen alpha, the first of equals, and its score.
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercepts.
+    alpha_ : float or ndarray of shape (n_targets,)
+        The chosen alpha, the first of equals.
+    best_score_ : float or ndarray of shape (n_targets,)
+        Its score.
     cv_results_ : ndarray of shape (n_samples, n_alphas) or (n_samples, n_targets, n_alphas)
         Each left-out row's weighted squared error or, with `scoring`, its prediction.
-    coef_, intercept_, n_features_in_, feature_names_in_
-        As in `LinearRegression`.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -179,9 +190,24 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
     ) -> Self:
-        """Fit dense or sparse rows to one target or several.
+        """Choose alpha, and fit all the rows with it.
 
-        Metadata routing hands `params` to `cv` and `scoring`.
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's squared error, in the fits and in the scores. None is 1 for every
+            row.
+        **params : dict
+            With metadata routing on, arguments for the splitter and the scorer.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         score_params = routed(self, "fit", sample_weight, params).scorer.score
         if self.cv is None:

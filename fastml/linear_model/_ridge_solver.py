@@ -104,7 +104,23 @@ class RidgeSolver(FitsPaths, Estimator):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit dense or sparse rows."""
+        """Fit dense or sparse rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            For `Ridge`, the targets. For `RidgeClassifier`, the labels, or a column of zeros and
+            ones for each label.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's squared error. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         problem = self._problem(X, y, sample_weight)
         rows, found = self._solve(problem, [self])
         if not self._take(rows, problem.targets, found):

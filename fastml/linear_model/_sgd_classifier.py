@@ -55,7 +55,8 @@ class SGDClassifier(BaseSGD, LinearClassifier):
     loss : str, default="hinge"
         "hinge" gives a linear SVM, "log_loss" logistic regression and "perceptron" the perceptron.
         "squared_hinge" is the hinge's square, which "modified_huber" continues as a line below a
-        margin of -1. The losses of `SGDRegressor` take the classes as -1 and 1.
+        margin of -1. The regression losses "squared_error", "huber", "epsilon_insensitive" and
+        "squared_epsilon_insensitive" take the classes as -1 and 1.
     penalty : {"l2", "l1", "elasticnet"} or None, default="l2"
         ``|w|**2 / 2``, ``sum(abs(w))``, which leaves many coefficients at zero, or a mixture.
     alpha : float, default=0.0001
@@ -75,7 +76,7 @@ class SGDClassifier(BaseSGD, LinearClassifier):
     epsilon : float, default=0.1
         The error at which "huber" turns linear, or up to which the insensitive losses are zero.
     n_jobs : int or None, default=None
-        Threads. None is all the cores that the process may use.
+        The number of threads. None is all the cores that the process may use.
     random_state : int, RandomState or None, default=None
         Seeds the orders and the validation rows.
     learning_rate : str, default="optimal"
@@ -113,9 +114,9 @@ class SGDClassifier(BaseSGD, LinearClassifier):
     t_ : float
         1 more than `n_iter_` times the rows, added up over the calls of `partial_fit`.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
@@ -186,7 +187,26 @@ class SGDClassifier(BaseSGD, LinearClassifier):
         intercept_init: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Learn dense or sparse rows, from zero or from given coefficients."""
+        """Learn dense or sparse rows, from zero or from given coefficients.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,)
+            The labels.
+        coef_init : array-like of shape (1, n_features) or (n_classes, n_features), default=None
+            The coefficients to start from. None is zeros or, with `warm_start`, the fitted ones.
+        intercept_init : array-like of shape (1,) or (n_classes,), default=None
+            The intercept to start from, with the same default.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's step. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         self._check_combination()
         start = self._restart(coef_init, intercept_init)
         rows = self._training_rows(X)
@@ -212,7 +232,26 @@ class SGDClassifier(BaseSGD, LinearClassifier):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Make one pass over these rows. The first call needs `classes`: all that will come."""
+        """Make one pass over these rows, from the model so far.
+
+        It takes neither `early_stopping` nor ``class_weight="balanced"``.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,)
+            The labels.
+        classes : array-like of shape (n_classes,), default=None
+            All the labels that will come. The first call needs them.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's step. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         self._check_combination(is_batch=True)
         if self.class_weight == "balanced":
             raise ValueError(

@@ -66,7 +66,7 @@ class SGDRegressor(BaseSGD, SingleOutputRegressor):
     average : bool or int, default=False
         Whether the model is the mean over all the steps. A number is the first step to count.
     n_jobs : int or None, default=None
-        Threads. None is all the cores that the process may use.
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
@@ -79,9 +79,9 @@ class SGDRegressor(BaseSGD, SingleOutputRegressor):
     t_ : float
         1 more than `n_iter_` times the rows, added up over the calls of `partial_fit`.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
@@ -152,7 +152,26 @@ class SGDRegressor(BaseSGD, SingleOutputRegressor):
         intercept_init: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Learn dense or sparse rows, from zero or from given coefficients."""
+        """Learn dense or sparse rows, from zero or from given coefficients.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,)
+            The targets.
+        coef_init : array-like of shape (n_features,), default=None
+            The coefficients to start from. None is zeros or, with `warm_start`, the fitted ones.
+        intercept_init : array-like of shape (1,), default=None
+            The intercept to start from, with the same default.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's step. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         self._check_combination()
         start = self._restart(coef_init, intercept_init)
         rows = self._training_rows(X)
@@ -171,7 +190,22 @@ class SGDRegressor(BaseSGD, SingleOutputRegressor):
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Make one pass over these rows."""
+        """Make one pass over these rows, from the model so far. It takes no `early_stopping`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's step. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         self._check_combination(is_batch=True)
         rows = self._training_rows(X)
         targets = [regression_targets(*self._targets(y, sample_weight, rows.shape[0]))]

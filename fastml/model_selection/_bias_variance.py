@@ -73,23 +73,38 @@ def bias_variance(
     Parameters
     ----------
     estimator : estimator
-    X_train, y_train, X_test, y_test : array-like
-    y_noiseless : array-like, default=None
+        A classifier or regressor. Each round fits a clone of it.
+    X_train : array-like or sparse matrix of shape (n_train, n_features)
+        The rows from which the bootstrap samples are drawn.
+    y_train : array-like of shape (n_train,) or (n_train, n_outputs)
+        Their labels or targets.
+    X_test : array-like or sparse matrix of shape (n_test, n_features)
+        The rows that each fit predicts.
+    y_test : array-like of shape (n_test,) or (n_test, n_outputs)
+        Their labels or targets.
+    y_noiseless : array-like of shape (n_test,) or (n_test, n_outputs), default=None
         The test targets without their noise. If it is None, the bias includes the noise.
     loss : {"auto", "squared_error", "zero_one"}, default="auto"
         "auto" is 0-1 loss for a classifier.
     n_rounds : int, default=100
+        The number of bootstrap samples, at least 2.
     random_state : int or RandomState, default=None
         Draws the samples, and seeds each fit.
     n_jobs : int, default=None
-        Threads. None is all for fastml's estimators, and one for others.
+        The number of threads. None is all the cores for fastml's estimators, and one for others.
     verbose : int, default=0
-        Shows a progress bar.
+        1 shows a progress bar.
 
     Returns
     -------
-    loss, bias, variance : float
+    loss : float
+        The fits' mean loss against `y_test`. The four values come as a named tuple.
+    bias : float
+        The main prediction's loss against the truth. Under squared error, it is the squared bias.
+    variance : float
+        The fits' mean loss against the main prediction.
     noise : float or None
+        The loss of `y_noiseless` against `y_test`, if it was given.
 
     Examples
     --------

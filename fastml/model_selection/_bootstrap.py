@@ -21,7 +21,9 @@ class Bootstrap(BaseCrossValidator):
     Parameters
     ----------
     n_splits : int, default=100
+        The number of bootstrap samples.
     random_state : int or RandomState, default=None
+        Seeds the draws.
 
     Examples
     --------
@@ -40,11 +42,43 @@ class Bootstrap(BaseCrossValidator):
         self.n_splits, self.random_state = n_splits, random_state
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        """Return `n_splits`."""
+        """Return the number of splits.
+
+        Parameters
+        ----------
+        X : object, default=None
+            Ignored.
+        y : object, default=None
+            Ignored.
+        groups : object, default=None
+            Ignored.
+
+        Returns
+        -------
+        n_splits : int
+            The number of bootstrap samples.
+        """
         return int(self.n_splits)
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Ints, Ints]]:
-        """Yield the indices of the training samples, and of the test samples."""
+        """Yield the indices of the training samples, and of the test samples.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows, of which only the number matters.
+        y : array-like of shape (n_samples,), default=None
+            Only its length is checked: the draws are not stratified.
+        groups : array-like of shape (n_samples,), default=None
+            Ignored, with a warning.
+
+        Yields
+        ------
+        train : ndarray of shape (n_samples,)
+            The rows that were drawn, with their repeats.
+        test : ndarray
+            The rows that were not.
+        """
         check_consistent_length(X, y, groups)
         if groups is not None:
             warn("The groups parameter is ignored by Bootstrap")

@@ -5,7 +5,9 @@ PARTS = {
         One of fastml's, or a `Pipeline` that ends in one, shares work and runs on threads. Any
         other is left to scikit-learn.""",
     "rows": """X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows.
     y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        Their labels or targets, or None for an estimator that takes none.
     groups : array-like of shape (n_samples,), default=None
         For a splitter such as `GroupKFold`. With metadata routing, put it in `params`.
     params : dict, default=None
@@ -17,8 +19,8 @@ PARTS = {
         The most fits that run at once. None is all cores, but for an estimator that is left to
         scikit-learn, where it is 1.
     verbose : int, default=0
-        1 shows a progress bar, 2 prints a line for each fit, and 3 adds its scores.
-    pre_dispatch : int or str
+        1 shows a progress bar, 2 prints a line for each fit, and 3 adds its scores.""",
+    "pre_dispatch": """pre_dispatch : int or str, default="2*n_jobs"
         How many fits wait for joblib's processes, if the estimator is left to scikit-learn.""",
     "error_score": """error_score : float or "raise", default=np.nan
         The score of a fit or a scorer that fails.""",
@@ -39,17 +41,23 @@ PARTS = {
     best_estimator_ : estimator
         The best candidate, fitted on all the rows.
     best_params_ : dict
+        Its parameters.
     best_score_ : float
         Its mean test score.
     best_index_ : int
         Its place in `cv_results_`.
     scorer_ : callable or dict
+        The scorer, or each one by its name.
     multimetric_ : bool
         Whether there are several scorers.
     n_splits_ : int
+        The number of folds.
     refit_time_ : float
-        In seconds.
+        The seconds that fitting `best_estimator_` took.
     classes_ : ndarray of shape (n_classes,)
+        The labels of `best_estimator_`, if it is a classifier.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)""",
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.""",
 }

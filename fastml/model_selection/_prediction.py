@@ -93,13 +93,16 @@ def cross_val_predict(
     {estimator}
     {rows}
     {folds}
-    method : {"predict", "predict_proba", "predict_log_proba", "decision_function"}
-        The last three give a column for each class of y, in sorted order. A class that a fold's
-        training rows lack gets a warning, and there a probability of 0 or the lowest float.
+    {pre_dispatch}
+    method : str, default="predict"
+        The estimator's method to call. "predict_proba", "predict_log_proba" and "decision_function"
+        give a column for each class of y, in sorted order. A class that a fold's training rows lack
+        gets a warning, and there a probability of 0 or the lowest float.
 
     Returns
     -------
-    ndarray of shape (n_samples,) or (n_samples, n_columns), or a list of them for several outputs
+    ndarray of shape (n_samples,) or (n_samples, n_columns)
+        The predictions, in the rows' order. Several outputs' probabilities come as a list.
 
     Examples
     --------

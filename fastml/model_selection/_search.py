@@ -73,8 +73,22 @@ class _SharesWork(BaseSearchCV):
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score each candidate on each fold, and fit the best on all the rows.
 
-        `params` go to the estimator's `fit`, but `groups` to the splitter, and `sample_weight` to
-        the scorers too. With metadata routing, each goes to whatever requests it.
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows, in any form that the estimator takes. A precomputed kernel is (n_samples,
+            n_samples).
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs), default=None
+            The labels or targets, or None for an estimator that takes none.
+        **params : dict
+            Arguments of the estimator's `fit`, but `groups` goes to the splitter, and
+            `sample_weight` to the scorers too. With metadata routing, each goes to whatever
+            requests it.
+
+        Returns
+        -------
+        self : object
+            The fitted search.
         """
         grids = getattr(self, "param_grid", None) or getattr(self, "param_distributions", None)
         grids = grids if isinstance(grids, list) else [grids]
@@ -162,6 +176,7 @@ class GridSearchCV(_SharesWork, SklearnGridSearchCV):
     {scorings}
     {refit}
     {folds}
+    {pre_dispatch}
     {error_score}
 
     Attributes
@@ -200,6 +215,7 @@ class RandomizedSearchCV(_SharesWork, SklearnRandomizedSearchCV):
     {scorings}
     {refit}
     {folds}
+    {pre_dispatch}
     {error_score}
 
     Attributes

@@ -87,6 +87,7 @@ def cross_validate(
     {rows}
     {scorings}
     {folds}
+    {pre_dispatch}
     return_estimator : bool, default=False
         Whether to return each fold's fitted estimator. Where `random_state` was None, it holds the
         seed that was drawn for the fold.
@@ -98,7 +99,7 @@ def cross_validate(
     -------
     dict
         An array over the folds for "fit_time", "score_time", and "test_score" or, with several
-        scorers, "test_" and each name. On request, also "train_score" and so on, a list under
+        scorers, ``test_<name>`` for each. On request, also "train_score" and so on, a list under
         "estimator", and a dict of "train" and "test" under "indices".
 
     Examples
@@ -159,11 +160,13 @@ def cross_val_score(
     {rows}
     {scoring}
     {folds}
+    {pre_dispatch}
     {error_score}
 
     Returns
     -------
     ndarray of shape (n_splits,)
+        The score on each fold.
 
     Examples
     --------
@@ -201,21 +204,29 @@ def validation_curve(
 ) -> tuple[Floats, Floats]:
     """Return the training and the test scores for each value of one parameter, on each fold.
 
-    The values share work as the candidates of `GridSearchCV` do.
+    On each fold, a pipeline's unchanged first steps are fitted once, and the values share what they
+    can: the largest ensemble, one neighbour query, a path of penalties.
 
     Parameters
     ----------
     {estimator}
     {rows}
     param_name : str
+        The parameter to vary, such as "C" or, in a pipeline, "svc__C".
     param_range : array-like of shape (n_values,)
+        Its values.
     {scoring}
     {folds}
+    pre_dispatch : int or str, default="all"
+        How many fits wait for joblib's processes, if the estimator is left to scikit-learn.
     {error_score}
 
     Returns
     -------
-    train_scores, test_scores : ndarray of shape (n_values, n_splits)
+    train_scores : ndarray of shape (n_values, n_splits)
+        The scores on each fold's training rows.
+    test_scores : ndarray of shape (n_values, n_splits)
+        The scores on its test rows.
 
     Examples
     --------

@@ -168,10 +168,15 @@ def minimize(
         "damped-newton" also makes an indefinite Hessian positive definite.
     jac : callable or bool, default=None
         The gradient, or True if `fun` returns it beside the value. None takes central differences.
-    hess, hessp : callable, default=None
-        The Hessian, or its product with a vector, for the Newton methods. None takes differences.
-    bounds, constraints
-        Must be left empty. They keep SciPy's order of arguments.
+    hess : callable, default=None
+        ``hess(x, *args)`` returns the Hessian, for the Newton methods. Without it or `hessp`, they
+        take differences of the gradient.
+    hessp : callable, default=None
+        ``hessp(x, p, *args)`` returns the Hessian's product with p, in place of `hess`.
+    bounds : None, default=None
+        Must be None. It keeps SciPy's order of arguments.
+    constraints : tuple, default=()
+        Must be empty. It keeps SciPy's order of arguments.
     tol : float, default=1e-5
         Stop when no entry of the gradient is larger.
     callback : callable, default=None

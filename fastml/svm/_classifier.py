@@ -144,7 +144,11 @@ class PairwiseClassifier(ScoredByAccuracy, SupervisedMachine):
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
 
     def decision_function(self, X: ArrayLike) -> Floats:
-        """Return f(x) if there are two classes, and otherwise as `decision_function_shape` says."""
+        """Return f(x), which is positive for the second of two classes.
+
+        With more classes, "ovo" gives a column of f(x) for each pair. "ovr" gives a column for each
+        class: its votes, plus less than a third of a vote from its decision values.
+        """
         check_is_fitted(self)
         if len(self.classes_) == 2:
             return self._read(X)[:, 0]

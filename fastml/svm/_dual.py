@@ -150,7 +150,20 @@ class SupervisedMachine(FitsPaths, SupportVectorMachine):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit dense or sparse data, or a precomputed kernel.
 
-        A sample's weight multiplies the upper bound of its alpha.
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training samples. For "precomputed", their dense (n_samples, n_samples) kernel
+            matrix. For a callable kernel, any sequence of samples that it takes.
+        y : array-like of shape (n_samples,)
+            A classifier's labels, or a regressor's targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies the upper bound of each sample's alpha. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
         """
         gram = self._training_gram(X)
         path = [float(getattr(self, self._path_param))]

@@ -61,7 +61,7 @@ class LinearSVC(FollowsC, Sparsifiable, LinearClassifier):
     max_iter : int, default=1000
         The maximum number of Newton steps, or passes of coordinate descent, for one class.
     n_jobs : int or None, default=None
-        Threads. None is all the cores that the process may use.
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
@@ -74,9 +74,9 @@ class LinearSVC(FollowsC, Sparsifiable, LinearClassifier):
     n_iter_ : int
         The largest number of iterations that a class took.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------

@@ -27,7 +27,22 @@ class FollowsC(FitsPaths, Estimator):
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit dense or sparse rows. A row's weight multiplies its C."""
+        """Fit dense or sparse rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows, which must be finite.
+        y : array-like of shape (n_samples,)
+            A classifier's labels, or a regressor's targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Multiplies each row's C. None is 1 for every row.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
         if not self._solve(X, y, sample_weight, None):
             warn_unconverged(
                 f"{type(self).__name__} failed to converge in {self.n_iter_} iterations: "

@@ -43,7 +43,7 @@ class LinearSVR(FollowsC, SingleOutputRegressor):
     max_iter : int, default=1000
         The maximum number of Newton steps and passes of coordinate descent.
     n_jobs : int or None, default=None
-        Threads. None is all the cores that the process may use.
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
@@ -54,13 +54,13 @@ class LinearSVR(FollowsC, SingleOutputRegressor):
     n_iter_ : int
         The number of iterations.
     n_features_in_ : int
-        The number of columns.
+        The number of features.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        The columns' names, if X had any.
+        The features' names, if X had any.
 
     Examples
     --------
-    One wild target does not move the line.
+    One outlying target does not move the line.
 
     >>> from fastml.svm import LinearSVR
     >>> model = LinearSVR(C=100).fit([[0], [1], [2], [3], [4]], [1, 3, 500, 7, 9])

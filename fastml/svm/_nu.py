@@ -35,27 +35,86 @@ class NuSVC(PairwiseClassifier):
         least this fraction are support vectors. It is in (0, 1], and at most twice the smaller
         class's fraction of any pair. A smaller nu regularises less. A pair that overlaps so much
         that this nu leaves it no margin is fitted with a larger one, with a warning.
-    kernel, degree, gamma, coef0, shrinking, probability
-        As in `SVC`.
+    kernel : str or callable, default="rbf"
+        "linear" is ``x @ y``, "poly" is ``(gamma * x @ y + coef0) ** degree``, "rbf" is
+        ``exp(-gamma * sum((x - y) ** 2))``, "laplacian" is ``exp(-gamma * sum(abs(x - y)))``, and
+        "sigmoid" is ``tanh(gamma * x @ y + coef0)``. With "precomputed", X holds the kernel's
+        values against the training samples. A callable takes two sets of samples and returns their
+        kernel matrix.
+    degree : int, default=3
+        The degree of the "poly" kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        The kernel's coefficient. "scale" is ``1 / (n_features * X.var())``, and "auto" is
+        ``1 / n_features``.
+    coef0 : float, default=0.0
+        The constant in the "poly" and "sigmoid" kernels.
+    shrinking : bool, default=True
+        Whether to set aside, until the final check, the variables that seem to stay at a bound.
+    probability : bool, default="deprecated"
+        Whether to enable `predict_proba`, by Platt scaling with five-fold cross-validation. The
+        default, which is scikit-learn's, means False.
     tol : float, default=1e-3
         The solver stops when the violation of the KKT conditions is at most this, both before and
         after the division by rho.
-    cache_size
-        As in `SVC`.
+    cache_size : float, default=200
+        The size, in MiB, of the cache of kernel rows.
     class_weight : dict, "balanced" or None, default=None
         Multiplies the penalty of each class's margin violations, relative to the lightest class's.
         "balanced" is inversely proportional to the class's size, which lifts the limit on nu.
-    verbose, max_iter, decision_function_shape, break_ties, random_state, n_jobs
-        As in `SVC`.
+    verbose : int, default=False
+        1 shows a progress bar.
+    max_iter : int, default=-1
+        The maximum number of SMO steps for one pair of classes. -1 means a million, plus 500 for
+        each sample.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        Whether `decision_function` has a column for each class, or for each pair.
+    break_ties : bool, default=False
+        Whether tied votes go to the class with the larger decision values, not to the first.
+    random_state : int, RandomState or None, default=None
+        Seeds the folds of `probability`.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
-    classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
-        As in `SVC`.
-    margin_, dual_objective_, kkt_violation_ : ndarray of shape (n_pairs,)
-        Those of the `SVC` that has the same solution.
-    n_iter_, probA_, probB_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
-        As in `SVC`.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    class_weight_ : ndarray of shape (n_classes,)
+        Each class's weight, from `class_weight`.
+    support_ : ndarray of shape (n_SV,)
+        The indices of the support vectors in the training data, class by class.
+    support_vectors_ : ndarray of shape (n_SV, n_features)
+        The support vectors: sparse if X was, and empty for a precomputed or callable kernel.
+    n_support_ : ndarray of shape (n_classes,)
+        The number of support vectors in each class.
+    dual_coef_ : ndarray of shape (n_classes - 1, n_SV)
+        Each support vector's ``y * alpha`` against each other class. With two classes the second is
+        positive, and with more, the first of each pair.
+    intercept_ : ndarray of shape (n_pairs,)
+        The constant in each pair's decision function.
+    coef_ : ndarray of shape (n_pairs, n_features)
+        Each pair's w, if the kernel is linear.
+    margin_ : ndarray of shape (n_pairs,)
+        The width of each margin, ``2 / |w|``.
+    dual_objective_ : ndarray of shape (n_pairs,)
+        ``sum(alpha) - |w|**2 / 2``. Like the other attributes, it is taken after the division by
+        rho.
+    kkt_violation_ : ndarray of shape (n_pairs,)
+        How far each solution is from the KKT conditions.
+    n_iter_ : ndarray of shape (n_pairs,)
+        The number of SMO steps for each pair.
+    probA_ : ndarray of shape (n_pairs,)
+        A in each pair's Platt sigmoid, ``1 / (1 + exp(A * f + B))``. Empty without `probability`.
+    probB_ : ndarray of shape (n_pairs,)
+        B in those sigmoids.
+    fit_status_ : int
+        0 if every pair was solved, else 1.
+    shape_fit_ : tuple
+        The shape of the training data.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
@@ -126,8 +185,31 @@ class NuSVR(TubeRegressor):
         at least this fraction are support vectors. It is in (0, 1].
     C : float, default=1.0
         The penalty on errors beyond the tube, which must be finite. A smaller C regularises more.
-    kernel, degree, gamma, coef0, shrinking, tol, cache_size, verbose, max_iter, n_jobs
-        As in `SVC`.
+    kernel : str or callable, default="rbf"
+        "linear" is ``x @ y``, "poly" is ``(gamma * x @ y + coef0) ** degree``, "rbf" is
+        ``exp(-gamma * sum((x - y) ** 2))``, "laplacian" is ``exp(-gamma * sum(abs(x - y)))``, and
+        "sigmoid" is ``tanh(gamma * x @ y + coef0)``. With "precomputed", X holds the kernel's
+        values against the training samples. A callable takes two sets of samples and returns their
+        kernel matrix.
+    degree : int, default=3
+        The degree of the "poly" kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        The kernel's coefficient. "scale" is ``1 / (n_features * X.var())``, and "auto" is
+        ``1 / n_features``.
+    coef0 : float, default=0.0
+        The constant in the "poly" and "sigmoid" kernels.
+    shrinking : bool, default=True
+        Whether to set aside, until the final check, the variables that seem to stay at a bound.
+    tol : float, default=1e-3
+        The solver stops when the violation of the KKT conditions is at most this.
+    cache_size : float, default=200
+        The size, in MiB, of the cache of kernel rows.
+    verbose : int, default=False
+        1 shows a progress bar.
+    max_iter : int, default=-1
+        The maximum number of SMO steps. -1 means a million, plus 500 for each sample.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
@@ -135,10 +217,32 @@ class NuSVR(TubeRegressor):
         The tube's radius. `SVR` with this `epsilon` and the same C has the same solution.
     dual_objective_ : float
         ``dual_coef_ @ y[support_] - |w|**2 / 2``, which at the optimum equals the primal objective.
-    dual_coef_, intercept_, n_support_, margin_, kkt_violation_, n_iter_
-        As in `SVR`.
-    support_, support_vectors_, coef_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
-        As in `SVC`.
+    dual_coef_ : ndarray of shape (1, n_SV)
+        Each support vector's coefficient in f. It is sparse if X was.
+    intercept_ : ndarray of shape (1,)
+        The constant in f.
+    n_support_ : ndarray of shape (1,)
+        The number of support vectors.
+    margin_ : float
+        ``2 / |w|``, which is larger for a flatter f.
+    kkt_violation_ : float
+        How far the solution is from the KKT conditions.
+    n_iter_ : int
+        The number of SMO steps.
+    support_ : ndarray of shape (n_SV,)
+        The indices of the support vectors in the training data.
+    support_vectors_ : ndarray of shape (n_SV, n_features)
+        The support vectors: sparse if X was, and empty for a precomputed or callable kernel.
+    coef_ : ndarray of shape (1, n_features)
+        w, if the kernel is linear.
+    fit_status_ : int
+        0 if the problem was solved, else 1.
+    shape_fit_ : tuple
+        The shape of the training data.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------

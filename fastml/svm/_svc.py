@@ -22,10 +22,11 @@ class SVC(PairwiseClassifier):
     C : float, default=1.0
         The penalty on margin violations, and so the upper bound of each alpha. A smaller C
         regularises more. Infinity gives the hard margin.
-    kernel : {"linear", "poly", "rbf", "laplacian", "sigmoid", "precomputed"} or callable, \
-default="rbf"
-        As in `fastml.metrics.pairwise_kernels`. With "precomputed", X holds the kernel's values
-        against the training samples. A callable takes two sets of samples and returns their
+    kernel : str or callable, default="rbf"
+        "linear" is ``x @ y``, "poly" is ``(gamma * x @ y + coef0) ** degree``, "rbf" is
+        ``exp(-gamma * sum((x - y) ** 2))``, "laplacian" is ``exp(-gamma * sum(abs(x - y)))``, and
+        "sigmoid" is ``tanh(gamma * x @ y + coef0)``. With "precomputed", X holds the kernel's
+        values against the training samples. A callable takes two sets of samples and returns their
         kernel matrix.
     degree : int, default=3
         The degree of the "poly" kernel.
@@ -57,12 +58,14 @@ default="rbf"
     random_state : int, RandomState or None, default=None
         Seeds the folds of `probability`.
     n_jobs : int or None, default=None
-        The number of threads. None means all the cores that the process may use.
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
-    classes_, class_weight_ : ndarray of shape (n_classes,)
-        The sorted labels, and each class's multiplier of C.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    class_weight_ : ndarray of shape (n_classes,)
+        Each class's weight, from `class_weight`.
     support_ : ndarray of shape (n_SV,)
         The indices of the support vectors in the training data, class by class.
     support_vectors_ : ndarray of shape (n_SV, n_features)
@@ -70,8 +73,8 @@ default="rbf"
     n_support_ : ndarray of shape (n_classes,)
         The number of support vectors in each class.
     dual_coef_ : ndarray of shape (n_classes - 1, n_SV)
-        Each support vector's ``y * alpha`` against each other class. With two classes the second
-        is positive, and with more, the first of each pair.
+        Each support vector's ``y * alpha`` against each other class. With two classes the second is
+        positive, and with more, the first of each pair.
     intercept_ : ndarray of shape (n_pairs,)
         The constant in each pair's decision function.
     coef_ : ndarray of shape (n_pairs, n_features)
@@ -84,8 +87,10 @@ default="rbf"
         How far each solution is from the KKT conditions.
     n_iter_ : ndarray of shape (n_pairs,)
         The number of SMO steps for each pair.
-    probA_, probB_ : ndarray of shape (n_pairs,)
-        The parameters of Platt's sigmoids. They are empty without `probability`.
+    probA_ : ndarray of shape (n_pairs,)
+        A in each pair's Platt sigmoid, ``1 / (1 + exp(A * f + B))``. Empty without `probability`.
+    probB_ : ndarray of shape (n_pairs,)
+        B in those sigmoids.
     fit_status_ : int
         0 if every pair was solved, else 1.
     shape_fit_ : tuple

@@ -42,15 +42,36 @@ class SVR(TubeRegressor):
 
     Parameters
     ----------
-    kernel, degree, gamma, coef0, tol
-        As in `SVC`.
+    kernel : str or callable, default="rbf"
+        "linear" is ``x @ y``, "poly" is ``(gamma * x @ y + coef0) ** degree``, "rbf" is
+        ``exp(-gamma * sum((x - y) ** 2))``, "laplacian" is ``exp(-gamma * sum(abs(x - y)))``, and
+        "sigmoid" is ``tanh(gamma * x @ y + coef0)``. With "precomputed", X holds the kernel's
+        values against the training samples. A callable takes two sets of samples and returns their
+        kernel matrix.
+    degree : int, default=3
+        The degree of the "poly" kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        The kernel's coefficient. "scale" is ``1 / (n_features * X.var())``, and "auto" is
+        ``1 / n_features``.
+    coef0 : float, default=0.0
+        The constant in the "poly" and "sigmoid" kernels.
+    tol : float, default=1e-3
+        The solver stops when the violation of the KKT conditions is at most this.
     C : float, default=1.0
         The penalty on errors beyond `epsilon`. A smaller C regularises more, and infinity allows
         no such error.
     epsilon : float, default=0.1
         The radius of the tube within which errors are not penalised, in the units of y.
-    shrinking, cache_size, verbose, max_iter, n_jobs
-        As in `SVC`.
+    shrinking : bool, default=True
+        Whether to set aside, until the final check, the variables that seem to stay at a bound.
+    cache_size : float, default=200
+        The size, in MiB, of the cache of kernel rows.
+    verbose : int, default=False
+        1 shows a progress bar.
+    max_iter : int, default=-1
+        The maximum number of SMO steps. -1 means a million, plus 500 for each sample.
+    n_jobs : int or None, default=None
+        The number of threads. None is all the cores that the process may use.
 
     Attributes
     ----------
@@ -60,12 +81,29 @@ class SVR(TubeRegressor):
         The constant in f.
     n_support_ : ndarray of shape (1,)
         The number of support vectors.
-    margin_, dual_objective_, kkt_violation_ : float
-        As in `SVC`.
+    margin_ : float
+        ``2 / |w|``, which is larger for a flatter f.
+    dual_objective_ : float
+        ``dual_coef_ @ y[support_] - epsilon * sum(abs(dual_coef_)) - |w|**2 / 2``, which at the
+        optimum equals the primal objective.
+    kkt_violation_ : float
+        How far the solution is from the KKT conditions.
     n_iter_ : int
         The number of SMO steps.
-    support_, support_vectors_, coef_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
-        As in `SVC`.
+    support_ : ndarray of shape (n_SV,)
+        The indices of the support vectors in the training data.
+    support_vectors_ : ndarray of shape (n_SV, n_features)
+        The support vectors: sparse if X was, and empty for a precomputed or callable kernel.
+    coef_ : ndarray of shape (1, n_features)
+        w, if the kernel is linear.
+    fit_status_ : int
+        0 if the problem was solved, else 1.
+    shape_fit_ : tuple
+        The shape of the training data.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The features' names, if X had any.
 
     Examples
     --------
