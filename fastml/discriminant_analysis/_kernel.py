@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from fastml._base import params
 from fastml._base.classes import CLASSES, encode_labels, require_two
-from fastml._base.estimator import fits
+from fastml._base.estimator import fits, keep_params
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Array, Maybe, Value
 from fastml._shared.kernel_machine import KernelMachine
@@ -109,6 +109,10 @@ class KernelDiscriminantAnalysis(
         "_n_features_out": Value(int),
     }
 
+    n_components: int | None
+    alpha: float
+    verbose: int
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -122,15 +126,7 @@ class KernelDiscriminantAnalysis(
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
-        self.n_components = n_components
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.alpha = alpha
-        self.cache_size = cache_size
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+        keep_params(locals())
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:

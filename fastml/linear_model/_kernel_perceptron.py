@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastml._base import params
 from fastml._base.checks import check_products
 from fastml._base.classes import CLASS_WEIGHT, CLASSES, weighted_labels
-from fastml._base.estimator import fits
+from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
 from fastml._shared.kernel_machine import KernelMachine
 from fastml._shared.linear import OneVsRestMixin, require_memory_for_classes, warn_unconverged
@@ -113,6 +113,12 @@ class KernelPerceptron(OneVsRestMixin, KernelMachine):
     _derived: ClassVar = (*KernelMachine._derived, "alpha_")
     _coef_sums_to_zero: ClassVar = False
 
+    eta0: float
+    max_iter: int
+    shuffle: bool
+    random_state: Any
+    verbose: int
+
     def __init__(
         self,
         *,
@@ -129,18 +135,7 @@ class KernelPerceptron(OneVsRestMixin, KernelMachine):
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.eta0 = eta0
-        self.max_iter = max_iter
-        self.shuffle = shuffle
-        self.class_weight = class_weight
-        self.cache_size = cache_size
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+        keep_params(locals())
 
     @fits
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:

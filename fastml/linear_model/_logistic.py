@@ -217,7 +217,9 @@ class LogisticRegression(LogitsMixin, Sparsifiable, FitsPaths, LinearClassifier)
         """Return the checked data, and keep what describes its columns and labels."""
         matrix = for_many_passes(self._learn_columns(X))
         check_products(max_abs := check_finite(matrix, self._schema, self.n_jobs))
-        self.classes_, labels = weighted_labels(self, y, matrix.shape[0], sample_weight, True)
+        self.classes_, labels = weighted_labels(
+            self, y, matrix.shape[0], sample_weight, balance_weights=True
+        )
         return LogisticProblem(matrix, max_abs, labels)
 
     def _require_memory(

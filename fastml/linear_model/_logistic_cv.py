@@ -264,17 +264,19 @@ class LogisticRegressionCV(LogisticRegression):
             for ratio in self._l1_ratios or [None]
         ]
 
+    @property
+    def _has_scoring(self) -> bool:
+        return not (self.scoring is None or _UNSET.accepts(self.scoring))
+
     def _scorer(self) -> Any:
-        is_unset = self.scoring is None or _UNSET.accepts(self.scoring)
-        return get_scorer("accuracy" if is_unset else self.scoring)
+        return get_scorer(self.scoring if self._has_scoring else "accuracy")
 
     def _score_paths(self, X: Any, folds: list[Fold], held_out: _HeldOut, paths: Floats) -> Floats:
         """Return the scores of the (n_folds, n_ratios, n_Cs, n_outputs, n_features + 1) params."""
         tests = [(fold.test, own) for fold, own in zip(folds, paths, strict=True)]
-        is_unset = self.scoring is None or _UNSET.accepts(self.scoring)
-        if not is_unset and (self.scoring != "accuracy" or held_out.score_params):
+        if self._has_scoring and (self.scoring != "accuracy" or held_out.score_params):
             return np.array([self._by_scorer(X, test, held_out, own) for test, own in tests])
-        weights = held_out.sample_weight if is_unset else None
+        weights = None if self._has_scoring else held_out.sample_weight
         scores = parallel_map(
             lambda test: accuracies(X, *test, held_out.codes, weights),
             tests,
@@ -404,7 +406,7 @@ class LogisticRegressionCV(LogisticRegression):
         score : float
             The score. Higher is better.
         """
-        if self.scoring in (None, "warn") and not is_routing() and not score_params:
+        if not (self._has_scoring or is_routing() or score_params):
             return super().score(X, y, sample_weight)
         X, y, sample_weight = compute_together(X=X, y=y, sample_weight=sample_weight)
         metadata = routed(self, "score", sample_weight, score_params)

@@ -13,7 +13,7 @@ from fastml._base.classes import (
     require_two,
     weighted_labels,
 )
-from fastml._base.estimator import fits, updates
+from fastml._base.estimator import keep_params, updates
 from fastml._base.state import Value
 from fastml._shared.linear import (
     LinearClassifier,
@@ -21,10 +21,11 @@ from fastml._shared.linear import (
     require_memory_for_classes,
     warn_unconverged,
 )
+from fastml.linear_model._online import ONLINE_RULES, checked_start, held_out_rows, penalty_of
 from fastml_kernels.data.labels import Labels
 from fastml_kernels.linear.perceptron import PerceptronRule, fit_perceptron
 from fastml_kernels.optimize.epochs import EpochSchedule, OnlineResult
-from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 
 UNSEPARATED = (
@@ -100,28 +101,26 @@ class Perceptron(Sparsifiable, LinearClassifier):
     (array([[1., 1.]]), array([-3.]), 7)
     """
 
-    _rules: ClassVar = {
-        "penalty": params.one_of("l2", "l1", "elasticnet") | params.NONE,
-        "alpha": params.real(0),
-        "l1_ratio": params.real(0, 1, "[]"),
-        "fit_intercept": params.BOOLEAN,
-        "max_iter": params.integer(1),
-        "tol": params.real(0) | params.NONE,
-        "shuffle": params.BOOLEAN,
-        "verbose": params.VERBOSE,
-        "eta0": params.real(0, ends="()"),
-        "n_jobs": params.N_JOBS,
-        "random_state": params.RANDOM_STATE,
-        "early_stopping": params.BOOLEAN,
-        "validation_fraction": params.real(0, 1, "()"),
-        "n_iter_no_change": params.integer(1),
-        "class_weight": CLASS_WEIGHT,
-        "warm_start": params.BOOLEAN,
-    }
+    _rules: ClassVar = {**ONLINE_RULES, "class_weight": CLASS_WEIGHT}
     _state: ClassVar = {**LinearClassifier._state, "n_updates_": Value(int), "t_": Value(float)}
 
     n_updates_: int
     t_: float
+    penalty: str | None
+    alpha: float
+    l1_ratio: float
+    fit_intercept: bool
+    max_iter: int
+    tol: float | None
+    shuffle: bool
+    verbose: int
+    eta0: float
+    random_state: Any
+    early_stopping: bool
+    validation_fraction: float
+    n_iter_no_change: int
+    class_weight: Any
+    warm_start: bool
 
     def __init__(
         self,
@@ -143,51 +142,19 @@ class Perceptron(Sparsifiable, LinearClassifier):
         class_weight: Any = None,
         warm_start: bool = False,
     ) -> None:
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.eta0 = eta0
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.class_weight = class_weight
-        self.warm_start = warm_start
+        keep_params(locals())
 
     def _starts(self, n_problems: int, coef: Any, intercept: Any) -> Floats:
-        starts = np.zeros((n_problems, self.n_features_in_ + 1))
-        for name, given, destination in (
-            ("coef", coef, starts[:, :-1]),
-            ("intercept", intercept, starts[:, -1]),
-        ):
-            if given is None:
-                continue
-            values = np.asarray(dense(given) if hasattr(given, "toarray") else given, np.float64)
-            if (
-                np.squeeze(values).shape != np.squeeze(destination).shape
-                or not np.isfinite(values).all()
-            ):
-                raise ValueError(
-                    f"The starting {name} does not match the data: it needs finite values of shape "
-                    f"{destination.shape}, and has the shape {values.shape}."
-                )
-            destination[:] = values.reshape(destination.shape)
-        return starts
+        coef = checked_start(coef, "coef_init", (n_problems, self.n_features_in_))
+        return np.column_stack([coef, checked_start(intercept, "intercept_init", (n_problems,))])
 
     def _rule(self) -> PerceptronRule:
-        l1_ratio = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), float(self.l1_ratio))
-        alpha = float(self.alpha) if self.penalty else 0.0
+        penalty = penalty_of(self.penalty, self.alpha, self.l1_ratio)
         return PerceptronRule(
             learning_rate=float(self.eta0),
             intercept_rate=float(self.eta0) if self.fit_intercept else 0.0,
-            l2=alpha * (1 - l1_ratio),
-            l1=alpha * l1_ratio,
+            l2=penalty.l2,
+            l1=penalty.l1,
         )
 
     def _learn(
@@ -206,17 +173,7 @@ class Perceptron(Sparsifiable, LinearClassifier):
         self.t_ += found.n_iter * X.shape[0]
         return found
 
-    def _held_out(self, labels: Labels) -> Ints | None:
-        if not self.early_stopping:
-            return None
-        counted = np.flatnonzero(labels.weights)
-        from sklearn.model_selection import StratifiedShuffleSplit  # slow to import
-
-        splitter = StratifiedShuffleSplit(
-            1, test_size=self.validation_fraction, random_state=self.random_state
-        )
-        return counted[next(splitter.split(counted, labels.codes[counted]))[1]]
-
+    @updates
     def fit(
         self,
         X: ArrayLike,
@@ -248,15 +205,15 @@ class Perceptron(Sparsifiable, LinearClassifier):
         if self.__sklearn_is_fitted__() and self.warm_start:
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = self.intercept_ if intercept_init is None else intercept_init
-        return self._fit(X, y, (coef_init, intercept_init), sample_weight)
-
-    @fits
-    def _fit(self, X: ArrayLike, y: ArrayLike, start: tuple[Any, Any], sample_weight: Any) -> Self:
+        self._forget()
         rows = self._checked(self._learn_columns(X))
         self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight)
         require_memory_for_classes(len(self.classes_), rows.shape[0], 32 * rows.shape[1])
-        self.n_updates_, self.t_, held_out = 0, 1.0, self._held_out(labels)
-        starts = self._starts(len(labels.positives), *start)
+        self.n_updates_, self.t_ = 0, 1.0
+        held_out = None
+        if self.early_stopping:
+            held_out = held_out_rows(self, labels.codes, labels.weights, stratify=True)
+        starts = self._starts(len(labels.positives), coef_init, intercept_init)
         if not self._learn(rows, labels, starts, self.max_iter, held_out).converged:
             problem = (
                 UNSEPARATED

@@ -12,6 +12,7 @@ from fastml._base.estimator import Estimator
 from fastml._base.state import Array, Field, Maybe, Value
 from fastml._shared.linear import Sparsifiable, warn_unconverged
 from fastml._warnings import warn
+from fastml.linear_model._online import ONLINE_RULES, checked_start, penalty_of
 from fastml_kernels.data.rows import row_range
 from fastml_kernels.optimize.epochs import EpochSchedule
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
@@ -36,43 +37,15 @@ def _stacked(vectors: list[Any]) -> Floats:
     return vectors[0][None] if len(vectors) == 1 else np.array(vectors)
 
 
-def _start_of(given: Any, name: str, shape: tuple[int, ...]) -> Floats:
-    """Return the given coefficients or intercepts in this shape, or zeros for None."""
-    if given is None:
-        return np.zeros(shape)
-    values = np.asarray(dense(given) if sparse.issparse(given) else given, np.float64)
-    if np.squeeze(values).shape != tuple(n for n in shape if n != 1):
-        raise ValueError(
-            f"Provided {name} does not match dataset: it needs the shape {shape}, "
-            f"and has {values.shape}."
-        )
-    if not np.isfinite(values).all():
-        raise ValueError(f"Provided {name} contains NaN or infinity.")
-    return values.reshape(shape)
-
-
 class BaseSGD(Sparsifiable, Estimator):
     """A linear model that takes one step for each row."""
 
     _rules: ClassVar = {
-        "penalty": params.one_of("l2", "l1", "elasticnet") | params.NONE,
-        "alpha": params.real(0),
-        "l1_ratio": params.real(0, 1, "[]") | params.NONE,
-        "fit_intercept": params.BOOLEAN,
-        "max_iter": params.integer(1),
-        "tol": params.real(0) | params.NONE,
-        "shuffle": params.BOOLEAN,
-        "verbose": params.VERBOSE,
+        **ONLINE_RULES,
+        "l1_ratio": ONLINE_RULES["l1_ratio"] | params.NONE,
         "epsilon": params.real(0),
-        "n_jobs": params.N_JOBS,
-        "random_state": params.RANDOM_STATE,
         "learning_rate": params.one_of(*SCHEDULES),
-        "eta0": params.real(0, ends="()"),
         "power_t": params.real(ends="()"),
-        "early_stopping": params.BOOLEAN,
-        "validation_fraction": params.real(0, 1, "()"),
-        "n_iter_no_change": params.integer(1),
-        "warm_start": params.BOOLEAN,
         "average": params.integer(1) | params.BOOLEAN,
     }
     _passive_aggressive_loss: ClassVar[str]
@@ -136,13 +109,12 @@ class BaseSGD(Sparsifiable, Estimator):
         return self._checked(rows)
 
     def _rule(self, X: Matrix) -> Rule:
-        l1_ratio = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), float(self.l1_ratio or 0))
-        strength = float(self.alpha) if self.penalty else 0.0
+        penalty = penalty_of(self.penalty, self.alpha, self.l1_ratio)
         intercept_rate = self._sparse_intercept_rate if sparse.issparse(X) else 1.0
         return Rule(
             loss=losses(float(self.epsilon))[self.loss],
-            l2=strength * (1 - l1_ratio),
-            l1=strength * l1_ratio,
+            l2=penalty.l2,
+            l1=penalty.l1,
             schedule=SCHEDULES[self.learning_rate],
             eta0=float(self.eta0),
             alpha=float(self.alpha),
@@ -155,12 +127,6 @@ class BaseSGD(Sparsifiable, Estimator):
         """Return the seed of each problem's order, drawn as scikit-learn draws it."""
         raise NotImplementedError
 
-    def _split(self, splitter: Any, y: Floats, sample_weight: Floats | None) -> Ints:
-        """Return the rows that `early_stopping` holds out, among those that have a weight."""
-        rows = np.arange(len(y)) if sample_weight is None else np.flatnonzero(sample_weight)
-        splits = splitter(1, test_size=self.validation_fraction, random_state=self.random_state)
-        return np.sort(rows[next(splits.split(rows, y[rows]))[1]])
-
     def _restart(self, coef_init: Any, intercept_init: Any) -> tuple[Any, Any]:
         """Forget the model, and return the coefficients and the intercepts that `fit` starts at."""
         if self.warm_start:
@@ -172,8 +138,8 @@ class BaseSGD(Sparsifiable, Estimator):
         return coef_init, intercept_init
 
     def _starts(self, n_problems: int, coef: Any, intercept: Any) -> list[Model]:
-        coef = _start_of(coef, "coef_init", (n_problems, self.n_features_in_))
-        intercept = _start_of(intercept, "intercept_init", (n_problems,))
+        coef = checked_start(coef, "coef_init", (n_problems, self.n_features_in_))
+        intercept = checked_start(intercept, "intercept_init", (n_problems,))
         return list(map(Model, coef, intercept.tolist()))
 
     def _models_so_far(self, n_problems: int) -> list[Model]:

@@ -18,6 +18,7 @@ from fastml._base.classes import (
 )
 from fastml._base.estimator import keep_params, updates
 from fastml._shared.linear import LinearClassifier, require_memory_for_classes
+from fastml.linear_model._online import held_out_rows
 from fastml.linear_model._sgd_base import MAX_SEED, SGD_STATE, BaseSGD
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
@@ -216,9 +217,7 @@ class SGDClassifier(BaseSGD, LinearClassifier):
         require_memory_for_classes(n_classes, n_samples, BYTES_PER_COEFFICIENT * n_features)
         held_out = NO_ROWS
         if self.early_stopping:
-            from sklearn.model_selection import StratifiedShuffleSplit  # slow to import
-
-            held_out = self._split(StratifiedShuffleSplit, labels.codes, labels.weights)
+            held_out = held_out_rows(self, labels.codes, labels.weights, stratify=True)
         starts = self._starts(self._n_outputs, *start)
         fits = self._learn(rows, class_targets(labels), starts, self.max_iter, held_out)
         self._warn_after_fit(fits)

@@ -8,6 +8,7 @@ from sklearn.utils import check_random_state
 from fastml._base import params
 from fastml._base.estimator import keep_params, updates
 from fastml._shared.single_output import SingleOutputRegressor
+from fastml.linear_model._online import held_out_rows
 from fastml.linear_model._sgd_base import MAX_SEED, SGD_STATE, BaseSGD
 from fastml_kernels.sgd.fit import NO_ROWS, Model, regression_targets
 
@@ -178,9 +179,7 @@ class SGDRegressor(BaseSGD, SingleOutputRegressor):
         values, weights = self._targets(y, sample_weight, rows.shape[0])
         held_out = NO_ROWS
         if self.early_stopping:
-            from sklearn.model_selection import ShuffleSplit  # slow to import
-
-            held_out = self._split(ShuffleSplit, values, weights)
+            held_out = held_out_rows(self, values, weights, stratify=False)
         targets = [regression_targets(values, weights)]
         fits = self._learn(rows, targets, self._starts(1, *start), self.max_iter, held_out)
         self._warn_after_fit(fits)

@@ -294,7 +294,7 @@ class Engine:
         with closing(path):  # on this thread, since it may hold the guard around BLAS
             for model in path:
                 fit_time += time.perf_counter() - start
-                fitted = Fitted(_twin(model), stage, group)  # which a user's scorer may keep
+                fitted = Fitted(_shallow_copy(model), stage, group)  # a user's scorer may keep it
                 trials.append(self._trial(indices[id(model)], fitted, 0.0))
                 model._forget()
                 del fitted
@@ -305,11 +305,11 @@ class Engine:
         ]
 
 
-def _twin(model: Any) -> Any:
-    """Return a shallow copy. `copy.copy` would check the fitted state and derive from it again."""
-    twin = object.__new__(type(model))
-    vars(twin).update(vars(model))
-    return twin
+def _shallow_copy(model: Any) -> Any:
+    """Return a copy. `copy.copy` would check the fitted state and derive from it again."""
+    copied = object.__new__(type(model))
+    vars(copied).update(vars(model))
+    return copied
 
 
 def _until_error(start_path: Callable[[], Iterator[Any]]) -> Generator[Any, None, None]:

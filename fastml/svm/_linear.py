@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from fastml._base import params
 from fastml._base.checks import check_finite, check_products
 from fastml._base.classes import CLASS_WEIGHT, weighted_labels
+from fastml._base.estimator import keep_params
 from fastml._shared.linear import (
     LinearClassifier,
     Sparsifiable,
@@ -102,6 +103,16 @@ class LinearSVC(FollowsC, Sparsifiable, LinearClassifier):
         "n_jobs": params.N_JOBS,
     }
 
+    penalty: str
+    loss: str
+    dual: bool | str
+    tol: float
+    multi_class: str
+    fit_intercept: bool
+    intercept_scaling: float
+    verbose: int
+    random_state: Any
+
     def __init__(
         self,
         penalty: str = "l2",
@@ -119,19 +130,7 @@ class LinearSVC(FollowsC, Sparsifiable, LinearClassifier):
         max_iter: int = 1000,
         n_jobs: int | None = None,
     ) -> None:
-        self.penalty = penalty
-        self.loss = loss
-        self.dual = dual
-        self.tol = tol
-        self.C = C
-        self.multi_class = multi_class
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.random_state = random_state
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
+        keep_params(locals())
 
     def _path_params(self) -> tuple[str, ...]:
         return super()._path_params() if self.multi_class == "ovr" else ()
@@ -145,7 +144,9 @@ class LinearSVC(FollowsC, Sparsifiable, LinearClassifier):
             )
         rows = self._learn_columns(X)
         check_products(max_abs := check_finite(rows, self._schema, self.n_jobs))
-        self.classes_, labels = weighted_labels(self, y, rows.shape[0], sample_weight, True)
+        self.classes_, labels = weighted_labels(
+            self, y, rows.shape[0], sample_weight, balance_weights=True
+        )
         n_samples, n_features = rows.shape
         n_duals = n_samples if self.multi_class == "crammer_singer" else 0
         require_memory_for_classes(len(self.classes_), n_samples, 24 * n_features + 8 * n_duals)

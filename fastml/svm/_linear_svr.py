@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from fastml._base import params
+from fastml._base.estimator import keep_params
 from fastml._shared.single_output import SingleOutputRegressor
 from fastml.svm._linear_path import FollowsC
 from fastml_kernels.linear.newton_sequence import Optima, Optimum
@@ -82,6 +83,15 @@ class LinearSVR(FollowsC, SingleOutputRegressor):
         "n_jobs": params.N_JOBS,
     }
 
+    epsilon: float
+    tol: float
+    loss: str
+    fit_intercept: bool
+    intercept_scaling: float
+    dual: bool | str
+    verbose: int
+    random_state: Any
+
     def __init__(
         self,
         *,
@@ -97,17 +107,7 @@ class LinearSVR(FollowsC, SingleOutputRegressor):
         max_iter: int = 1000,
         n_jobs: int | None = None,
     ) -> None:
-        self.epsilon = epsilon
-        self.tol = tol
-        self.C = C
-        self.loss = loss
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.dual = dual
-        self.verbose = verbose
-        self.random_state = random_state
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
+        keep_params(locals())
 
     def _solve(self, X: Any, y: Any, sample_weight: Any, optima: Optima | None) -> bool:
         rows = self._checked(self._learn_columns(X))

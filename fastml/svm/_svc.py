@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from fastml._base.estimator import keep_params
 from fastml.svm._classifier import PairwiseClassifier
 from fastml.svm._dual import C_RULE
 from fastml_kernels.data.labels import Labels
@@ -132,22 +133,7 @@ class SVC(PairwiseClassifier):
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+        keep_params(locals())
 
     def _pairs(self, gram: Gram, labels: Labels, path: Sequence[float]) -> OneVsOne:
         return OneVsOne(gram, labels, self._solver_settings())

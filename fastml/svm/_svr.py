@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastml._base import params
 from fastml._base.checks import check_one_value, check_products
+from fastml._base.estimator import keep_params
 from fastml._base.scoring import ScoredByR2
 from fastml._base.state import Value
 from fastml.svm._dual import C_RULE, SingleOutputMachine, SupervisedMachine, margin
@@ -115,6 +116,8 @@ class SVR(TubeRegressor):
 
     _rules: ClassVar = {**TubeRegressor._rules, "C": C_RULE, "epsilon": params.real(0)}
 
+    epsilon: float
+
     def __init__(
         self,
         *,
@@ -131,18 +134,7 @@ class SVR(TubeRegressor):
         max_iter: int = -1,
         n_jobs: int | None = None,
     ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.C = C
-        self.epsilon = epsilon
-        self.shrinking = shrinking
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
+        keep_params(locals())
 
     def _solve_path(
         self, gram: Gram, y: ArrayLike, sample_weight: ArrayLike | None, path: Sequence[float]

@@ -108,7 +108,7 @@ def test_a_bad_batch_changes_nothing():
     for arguments, message in [((X, y + 1), r"labels \[2\]"), ((X, y, [0, 1, 2]), "not the same")]:
         with pytest.raises(ValueError, match=message):
             model.partial_fit(*arguments)
-    with pytest.raises(ValueError, match="starting coef"):
+    with pytest.raises(ValueError, match="coef_init does not match"):
         model.fit(X, y, coef_init=[1, 2])
     with pytest.raises(ValueError, match="overflow"):
         model.set_params(eta0=1e308).fit(X * 1e9, y)
