@@ -36,6 +36,13 @@ def test_links(page):
 
 
 @for_each_page
+def test_a_table_has_as_many_cells_in_each_row(page):
+    for table in re.findall(r"(?:^\|.*\n)+", PAGES[page], re.MULTILINE):
+        widths = {row: len(re.findall(r"(?<!\\)\|", row)) for row in table.splitlines()}
+        assert [row for row in widths if widths[row] != widths[table.splitlines()[0]]] == []
+
+
+@for_each_page
 def test_named_files_exist(page):
     for path in re.findall(r"`(\w+/[\w/]+\.(?:py|txt))`", PAGES[page]):
         assert (ROOT / path).exists() or (KERNELS / path).exists()
