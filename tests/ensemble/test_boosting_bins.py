@@ -10,7 +10,7 @@ import fastml
 from fastml.ensemble import HistGradientBoostingRegressor
 from fastml.tree import export_graphviz, export_text
 from fastml_kernels.data import bin_edges, binning
-from tests.ensemble.test_boosting_small_groups import container, regressor  # noqa: F401
+from tests.ensemble.boosters import regressor
 
 # One tree that gives every bin a leaf, and so each row the mean of its bin.
 MEANS_OF_BINS = {"learning_rate": 1, "min_samples_leaf": 1, "max_leaf_nodes": None}
@@ -29,7 +29,7 @@ def test_a_feature_gets_max_bins_of_equal_size(max_bins, has_missing, random):
     assert_allclose(model.predict(X), expected, atol=1e-6)
 
 
-def test_the_most_bins_find_a_step_between_two_neighbours(container, random, tmp_path):  # noqa: F811
+def test_the_most_bins_find_a_step_between_two_neighbours(container, random, tmp_path):
     x = random.permutation(binning.MAX_BINS).astype(np.float32)
     X, y = np.column_stack([x % 7, x]), 1.0 * (x > 40_000)
     model = regressor(1, learning_rate=1, max_bins=binning.MAX_BINS, max_leaf_nodes=2)
@@ -81,7 +81,7 @@ def test_new_finite_values_are_not_taken_for_infinite_as_in_scikit_learn():
     assert_allclose(ours.predict(new), peer.predict(new), atol=1e-5)
 
 
-def test_rare_infinities_among_many_values_have_bins(container, monkeypatch, random):  # noqa: F811
+def test_rare_infinities_among_many_values_have_bins(container, monkeypatch, random):
     monkeypatch.setattr(bin_edges, "SAMPLE_ROWS", 400)
     X = random.normal(size=(6000, 2))
     y = np.zeros(6000)

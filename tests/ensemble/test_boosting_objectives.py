@@ -13,6 +13,7 @@ from fastml.ensemble import HistGradientBoostingClassifier, HistGradientBoosting
 from fastml_kernels.boosting import losses
 from fastml_kernels.boosting.gradients import Samples
 from fastml_kernels.reference import losses as reference
+from tests.ensemble.boosters import squared
 from tests.tables import mixed, noisy
 
 X, CLASSES, VALUES = noisy(400)
@@ -95,10 +96,6 @@ def test_soft_labels_do_not_diverge_at_a_high_learning_rate():
 def test_targets_and_settings_out_of_range_are_refused(model, y, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, y)
-
-
-def squared(y, raw):
-    return raw - y, np.ones_like(raw)
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "huber", squared])

@@ -10,27 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastml
 from fastml.ensemble import (
     HistGradientBoostingClassifier,
-    HistGradientBoostingRegressor,
 )
 from fastml_kernels.boosting import dense_server, histogram_grower, quantisation
 from fastml_kernels.data import bin_edges
-from tests.ensemble.test_gradient_boosting import CLASSIFIERS, REGRESSORS, make
+from tests.ensemble.boosters import CLASSIFIERS, REGRESSORS, make, regressor
 from tests.tables import noisy
 
 QUANTISED_ROWS = quantisation.MIN_QUANTISED_SAMPLES + 808
-
-
-@pytest.fixture(params=["memory", "dask"])
-def container(request):
-    """Return a function that leaves X in memory, or makes it a Dask array of two chunks."""
-    if request.param == "memory":
-        return lambda X: X
-    arrays = pytest.importorskip("dask.array")
-    return lambda X: arrays.from_array(X, (len(X) // 2 + 1, -1))
-
-
-def regressor(n_rounds, **settings):
-    return make(HistGradientBoostingRegressor, n_rounds, **{"early_stopping": False, **settings})
 
 
 @pytest.mark.parametrize("n_categories", [255, 256, 600])

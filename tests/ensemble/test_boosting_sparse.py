@@ -15,7 +15,7 @@ from fastml.ensemble import (
     HistGradientBoostingRegressor,
 )
 from fastml_kernels.data import bin_edges, sparse_binning
-from tests.ensemble.test_boosting_small_groups import regressor
+from tests.ensemble.boosters import regressor
 
 N_FEATURES = 60
 

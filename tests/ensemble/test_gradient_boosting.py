@@ -11,29 +11,15 @@ from sklearn.linear_model import LinearRegression
 
 from fastml import ensemble
 from fastml.ensemble import (
-    GradientBoostingClassifier,
     GradientBoostingRegressor,
     HistGradientBoostingClassifier,
-    HistGradientBoostingRegressor,
 )
 from fastml_kernels.boosting import dense_server, losses, quantisation, requests
 from fastml_kernels.data import binning, quantiles
+from tests.ensemble.boosters import CLASSIFIERS, REGRESSORS, make, squared
 from tests.tables import mixed, noisy
 
-REGRESSORS = [GradientBoostingRegressor, HistGradientBoostingRegressor]
-CLASSIFIERS = [GradientBoostingClassifier, HistGradientBoostingClassifier]
 REGRESSION_LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma"]
-
-
-def make(kind, n_rounds, quantile=0.8, **settings):
-    names = {
-        "n_estimators": n_rounds,
-        "max_iter": n_rounds,
-        "alpha": quantile,
-        "quantile": quantile,
-    }
-    model = kind(random_state=0, **settings)
-    return model.set_params(**{k: v for k, v in names.items() if k in model.get_params()})
 
 
 def raw_predictions(model, X):
@@ -112,10 +98,6 @@ def test_heavy_tails(kind, loss):
     assert np.isfinite(
         make(kind, 20, loss=loss, learning_rate=0.5).fit(X, y, weights).predict(X)
     ).all()
-
-
-def squared(y, raw):
-    return raw - y, np.ones_like(raw)
 
 
 def logistic(y, raw):
