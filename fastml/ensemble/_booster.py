@@ -12,13 +12,10 @@ from fastml._base import params
 from fastml._base.checks import (
     check_not_infinite,
     check_not_tiny,
-    check_one_value,
     check_products,
     check_sample_weight,
     finite_matrix,
 )
-from fastml._base.classes import CLASSES, encode_labels, indices_among
-from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
 from fastml._base.state import Array, Child, Each, Field, Value
 from fastml._shared.tree_limits import seed_of
 from fastml._vectors import as_array, refuse_masked
@@ -27,22 +24,16 @@ from fastml.ensemble._ensemble import PackedTrees, WarmStartable
 from fastml.ensemble._paths import FitsSizes
 from fastml.ensemble._recursion import dependence_by_recursion, register_booster
 from fastml.tree import DecisionTreeRegressor
-from fastml_kernels.boosting import losses
 from fastml_kernels.boosting.custom_loss import CustomLoss
 from fastml_kernels.boosting.losses import BoostingLoss
 from fastml_kernels.boosting.prediction import BoostedTrees
 from fastml_kernels.boosting.rounds import BoostingGrower, BoostingHistory, Evaluation, boost
-from fastml_kernels.data.distributed import or_ones, per_row
+from fastml_kernels.data.distributed import or_ones
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.tree.grower import check_size
 from fastml_kernels.tree.structure import Tree
 from fastml_kernels.tree.tree_sum import TreeSum
 
-CLASSIFICATION_LOSSES = params.one_of("log_loss", "exponential") | params.CALLABLE
-REGRESSION_LOSSES = (
-    params.one_of("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma")
-    | params.CALLABLE
-)
 # The `_loss_name` of a callable loss, as model files store it.
 CUSTOM_LOSS_NAME = "given"
 # The names of the metrics in a `BoostingHistory`.
@@ -103,7 +94,7 @@ class Booster(FitsSizes, WarmStartable):
         "_link_loss",
     )
     _has_classes: ClassVar = False
-    _their_base: ClassVar[str]  # the base class of the namesake
+    _sklearn_base: ClassVar[str]  # the name of the base class of scikit-learn's counterpart
 
     loss: str | Callable[[Floats, Floats], Any]
     learning_rate: float
@@ -138,7 +129,8 @@ class Booster(FitsSizes, WarmStartable):
         """Set the fitted attributes that hold the metrics of each round."""
 
     def __sklearn_tags__(self) -> Any:
-        register_booster(type(self), self._their_base)  # `partial_dependence` reads the tags first
+        # scikit-learn's `partial_dependence` reads the tags before it tests the class.
+        register_booster(type(self), self._sklearn_base)
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         tags.input_tags.sparse = True
@@ -255,7 +247,7 @@ class Booster(FitsSizes, WarmStartable):
         self._require(
             len(self._trees) == len(self._learning_rates) * len(self._baseline) > 0, "trees"
         )
-        self._require(self._named_loss().n_outputs == len(self._baseline), "start")
+        self._require(self._named_loss().n_outputs == len(self._baseline), "baseline")
         for tree in self._trees:
             is_tree = type(tree) is DecisionTreeRegressor and tree.__sklearn_is_fitted__()
             self._require(is_tree, "trees")
@@ -315,129 +307,3 @@ class Booster(FitsSizes, WarmStartable):
         check_is_fitted(self)
         gains = np.sum([tree._decrease_by_feature() for tree in self._trees], axis=0)
         return gains / (gains.sum() or 1)
-
-
-def decision_values(raw: Floats) -> Floats:
-    """Return raw predictions in the shape of `decision_function`."""
-    return raw[:, 0] if raw.shape[1] == 1 else raw
-
-
-class ClassificationBooster(ScoredByAccuracy, Booster):
-    """A booster with one output for two classes, and otherwise one for each class."""
-
-    _output_state: ClassVar = {"classes_": CLASSES}
-    _has_classes: ClassVar = True
-    classes_: np.ndarray
-
-    def _encode_y(self, y: Any, n_samples: int, has_seen_y: bool) -> Floats:
-        classes, codes = encode_labels(y, n_samples, type(self).__name__)
-        if not has_seen_y:
-            self.classes_ = classes
-        return per_row(indices_among(self.classes_, classes).astype(float).take, codes)
-
-    def _decode_y(self, y: Floats) -> np.ndarray:
-        return self.classes_[y.astype(int)]
-
-    def _named_loss(self) -> BoostingLoss:
-        n_classes = len(self.classes_)
-        if self._loss_name == "exponential":
-            if n_classes > 2:
-                raise ValueError(
-                    "loss='exponential' is only suitable for a binary classification problem, "
-                    f"you have n_classes={n_classes}. Please use loss='log_loss' instead."
-                )
-            return losses.ExponentialClassification()
-        if n_classes > 2:
-            return losses.MulticlassClassification(n_classes)
-        return losses.BinaryClassification()
-
-    def _labels(self, raw: Floats) -> np.ndarray:
-        codes = (raw[:, 0] > 0).astype(int) if raw.shape[1] == 1 else raw.argmax(axis=1)
-        return self.classes_[np.minimum(codes, len(self.classes_) - 1)]  # there may be one class
-
-    def _probabilities(self, raw: Floats) -> Floats:
-        return self._link_loss.inverse_link(raw) if len(self.classes_) > 1 else np.ones_like(raw)
-
-    def decision_function(self, X: ArrayLike) -> Floats:
-        """Return each class's raw prediction or, with two classes, only the second's."""
-        return decision_values(self._predict_raw(X))
-
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return each sample's most probable class. Ties go to the first class."""
-        return self._labels(self._predict_raw(X))
-
-    def predict_proba(self, X: ArrayLike) -> Floats:
-        """Return each class's probability, as (n_samples, n_classes)."""
-        return self._probabilities(self._predict_raw(X))
-
-    def predict_log_proba(self, X: ArrayLike) -> Floats:
-        """Return each class's log-probability, as (n_samples, n_classes)."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
-
-    def staged_decision_function(self, X: ArrayLike) -> Iterator[Floats]:
-        """Yield the raw predictions after each round."""
-        return map(decision_values, self._staged_predict_raw(X))
-
-    def staged_predict(self, X: ArrayLike) -> Iterator[np.ndarray]:
-        """Yield the predicted classes after each round."""
-        return map(self._labels, self._staged_predict_raw(X))
-
-    def staged_predict_proba(self, X: ArrayLike) -> Iterator[Floats]:
-        """Yield the classes' probabilities after each round."""
-        return map(self._probabilities, self._staged_predict_raw(X))
-
-
-class RegressionBooster(ScoredByR2, Booster):
-    """A booster of one numeric target."""
-
-    @abc.abstractmethod
-    def _loss_quantile(self) -> float:
-        """Return the quantile to predict or, for Huber's loss, that of the squared errors."""
-
-    def _encode_y(self, y: Any, n_samples: int, has_seen_y: bool) -> Floats:
-        y = check_one_value(y, n_samples, type(self).__name__)
-        lowest = y.min()
-        highest = y.max()
-        magnitude = max(highest, -lowest)
-        check_products(magnitude, "y")
-        check_not_tiny(magnitude, "y")
-        if self._loss_name == "gamma" and lowest <= 0:
-            raise ValueError("loss='gamma' requires strictly positive y.")
-        has_no_positive_mean = lowest < 0 or (highest == 0 and not has_seen_y)
-        if self._loss_name in ("poisson", "tweedie") and has_no_positive_mean:
-            raise ValueError(f"loss={self._loss_name!r} requires non-negative y and sum(y) > 0.")
-        if self._loss_name == "log_loss" and (lowest < 0 or highest > 1):
-            raise ValueError(
-                f"loss='log_loss' requires y between 0 and 1, but it runs from {lowest:g} to "
-                f"{highest:g}."
-            )
-        return y
-
-    def _decode_y(self, y: Floats) -> np.ndarray:
-        return y
-
-    def _named_loss(self) -> BoostingLoss:
-        match self._loss_name:
-            case "absolute_error":
-                return losses.QuantileRegression(0.5, scale=2.0)
-            case "quantile":
-                return losses.QuantileRegression(self._loss_quantile())
-            case "huber":
-                return losses.HuberRegression(self._loss_quantile())
-            case "poisson":
-                return losses.PoissonRegression()
-            case "gamma":
-                return losses.GammaRegression()
-        return losses.SquaredErrorRegression()
-
-    def _values(self, raw: Floats) -> Floats:
-        return self._link_loss.inverse_link(raw[:, 0])
-
-    def predict(self, X: ArrayLike) -> Floats:
-        """Return each sample's predicted target."""
-        return self._values(self._predict_raw(X))
-
-    def staged_predict(self, X: ArrayLike) -> Iterator[Floats]:
-        """Yield the predicted targets after each round."""
-        return map(self._values, self._staged_predict_raw(X))

@@ -12,12 +12,13 @@ from sklearn.ensemble import VotingClassifier
 
 from fastml._base import params
 from fastml._base.categories import items_of, key_of
-from fastml._base.checks import check_sample_weight, refuse_masked
+from fastml._base.checks import check_sample_weight
 from fastml._base.classes import encode_labels
 from fastml._base.dask_input import make_lazy_on_dask
 from fastml._base.encoding import indices_of
 from fastml._base.estimator import keep_params
 from fastml._base.scoring import ScoredByAccuracy, ScoredByR2
+from fastml._vectors import refuse_masked
 from fastml.linear_model import LinearRegression, LogisticRegression
 from fastml.metrics import accuracy_score
 from fastml_kernels.tree.grower import check_size

@@ -57,10 +57,8 @@ class Committee(OutputsMixin, Ensemble):
         "_member_seeds": Value(list),
         "_n_rows": Value(int, "rows"),
         "_n_draws": Value(int),  # for each member
-        "_with_replacement": Value(bool),  # whether rows are drawn with replacement
-        "_sampling_probabilities": Maybe(
-            Array("f", ("rows",))
-        ),  # each row's probability, if they differ
+        "_with_replacement": Value(bool),
+        "_sampling_probabilities": Maybe(Array("f", ("rows",))),  # only if they differ
         "oob_score_": Maybe(Value(float)),
         "oob_prediction_": Maybe(Value(np.ndarray)),
         "oob_decision_function_": Maybe(Value(np.ndarray)),
@@ -166,9 +164,8 @@ class Committee(OutputsMixin, Ensemble):
         if probabilities is None:
             return rng.integers(n_samples, size=self._n_draws, dtype=np.int32)
         cumulative = probabilities.cumsum()
-        uniforms = np.sort(
-            rng.random(self._n_draws)
-        )  # in order, they are found several times faster
+        # In order, they are found several times faster.
+        uniforms = np.sort(rng.random(self._n_draws))
         return (cumulative / cumulative[-1]).searchsorted(uniforms, "right").astype(np.int32)
 
     def _draw_counts(self, rng: np.random.Generator) -> Floats:

@@ -111,7 +111,7 @@ class Ensemble(MemberSequenceMixin, MetaEstimatorMixin, FitsSizes, WarmStartable
         "estimators_": Each("members", Child()),
         "_is_fused": Value(bool),
     }
-    _derived: ClassVar[tuple[str, ...]] = ("_linked",)
+    _derived: ClassVar[tuple[str, ...]] = ("_packed_trees",)
     estimator_params: tuple[str, ...] = ()  # the ensemble's parameters that its members take
 
     n_estimators: int
@@ -205,27 +205,27 @@ class Ensemble(MemberSequenceMixin, MetaEstimatorMixin, FitsSizes, WarmStartable
             self._require(member.n_outputs_ == self.n_outputs_, "estimators_")
 
     def _derive(self) -> None:
-        self._linked: Any = None  # `PackedTrees`, if the ensemble is fused
+        self._packed_trees: Any = None  # unless the ensemble is fused
         if self._is_fused:
-            self._linked = PackedTrees(self.estimators_, self._member_columns(), self.n_jobs)
+            self._packed_trees = PackedTrees(self.estimators_, self._member_columns(), self.n_jobs)
 
     def _predictor(self) -> Predictor:
         """Return the predictor of a fused ensemble, rebuilt if `estimators_` has been changed."""
-        if self._linked.members != self.estimators_:  # users shorten and join these lists
+        if self._packed_trees.members != self.estimators_:  # users shorten and join these lists
             self._verify()
             if not self._member_columns() and any(
                 member._schema.categories != self._schema.categories for member in self
             ):
                 raise ValueError("estimators_ holds trees that were fitted on other categories.")
             self._derive()
-        return self._linked.predictor
+        return self._packed_trees.predictor
 
     def _votes(self) -> Floats:
         """Return, for each leaf of the predictor, 1 for the class it votes for and 0 for others."""
         probabilities = self._predictor().values
-        if self._linked.hard_votes is None:
-            self._linked.hard_votes = _hard_votes(probabilities, self._class_ends)
-        return self._linked.hard_votes
+        if self._packed_trees.hard_votes is None:
+            self._packed_trees.hard_votes = _hard_votes(probabilities, self._class_ends)
+        return self._packed_trees.hard_votes
 
     def _mean_importances(self, member_weights: Floats) -> Floats:
         """Return the weighted mean of the members' feature importances, normalised to sum to 1."""

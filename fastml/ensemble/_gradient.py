@@ -17,15 +17,12 @@ from fastml._base.state import Array, Maybe, Value
 from fastml._shared.tree_capacity import check_rows_fit
 from fastml._shared.tree_limits import BINARY_RULES, resolve_max_features
 from fastml._warnings import warn
-from fastml.ensemble._booster import (
+from fastml.ensemble._booster import TRAINING, VALIDATION, Booster, TrainingData
+from fastml.ensemble._booster_targets import (
     CLASSIFICATION_LOSSES,
     REGRESSION_LOSSES,
-    TRAINING,
-    VALIDATION,
-    Booster,
     ClassificationBooster,
     RegressionBooster,
-    TrainingData,
 )
 from fastml.ensemble._ensemble import MemberSequenceMixin
 from fastml.ensemble._tree_factory import TreeFactory
@@ -55,7 +52,7 @@ def _init_rule(method: str) -> params.Rule:
 class GradientBoosting(MemberSequenceMixin, Booster):
     """Each tree is fitted to the negative gradient, and then its leaves to the loss itself."""
 
-    _their_base: ClassVar = "BaseGradientBoosting"
+    _sklearn_base: ClassVar = "BaseGradientBoosting"
     _rules: ClassVar = {
         **BINARY_RULES,
         **Booster._rules,

@@ -6,7 +6,7 @@ from fastml._base import params
 from fastml._base.checks import check_sample_weight
 from fastml._base.classes import CLASS_WEIGHT, weights_of_classes
 from fastml._base.estimator import keep_params
-from fastml.ensemble._booster import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
+from fastml.ensemble._booster_targets import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 from fastml.ensemble._histogram_booster import HistGradientBoosting
 from fastml.ensemble._offset_prediction import OffsetClassificationBooster, OffsetRegressionBooster
 from fastml.ensemble._raw_metrics import CLASSIFICATION_METRICS, REGRESSION_METRICS, RawMetric

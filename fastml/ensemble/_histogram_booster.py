@@ -65,7 +65,7 @@ def _copy_with_tree(prototype: Any, tree: Tree, seed: int) -> DecisionTreeRegres
 class HistGradientBoosting(CallbackSupportMixin, ScoredBooster):
     """Features are binned once. Trees grow leaf-wise, and each leaf takes Newton's step."""
 
-    _their_base: ClassVar = "BaseHistGradientBoosting"
+    _sklearn_base: ClassVar = "BaseHistGradientBoosting"
     _rules: ClassVar = {
         **ScoredBooster._rules,
         **TREE_RULES,

@@ -11,7 +11,11 @@ from sklearn.base import is_classifier
 
 import fastml
 from fastml._base.dask_input import compute_together, predictions_and_targets, reads_dask
-from fastml.ensemble._booster import ClassificationBooster, RegressionBooster, decision_values
+from fastml.ensemble._booster_targets import (
+    ClassificationBooster,
+    RegressionBooster,
+    decision_values,
+)
 from fastml_kernels.runtime.arrays import Floats
 
 

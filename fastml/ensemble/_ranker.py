@@ -29,9 +29,9 @@ MAX_GRADE = 31
 class HistGradientBoostingRanker(HistGradientBoosting):
     """LambdaMART: histogram gradient boosting that orders each query's rows by their relevance.
 
-    Each pair of a query's rows pulls their scores apart, as strongly as swapping the two would
-    change the query's normalised discounted cumulative gain (NDCG). Scores are comparable only
-    within a query.
+    Each pair of a query's rows has a logistic loss on the difference of their scores, weighted by
+    how much swapping the two would change the query's normalised discounted cumulative gain (NDCG).
+    Scores are comparable only within a query.
 
     Parameters
     ----------
