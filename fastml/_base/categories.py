@@ -30,7 +30,7 @@ def is_missing(value: Any) -> Any:
     if isinstance(value, str | int | float):
         return value != value
     # pandas' NA is not unequal to itself: the comparison gives NA again.
-    return value is None or type(value).__name__ == "NAType" or np.all(value != value)
+    return value is None or is_pandas_na(value) or np.all(value != value)
 
 
 def items_of(values: np.ndarray) -> list[Any]:

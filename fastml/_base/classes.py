@@ -84,11 +84,9 @@ def weighted_labels(
     weights = check_sample_weight(sample_weight, n_rows)
     n_classes = len(classes)
     totals = class_totals(codes, weights, n_classes)
-    counts = (
-        totals
-        if balance_weights or weights is None
-        else class_totals(codes, None, n_classes) * (totals > 0)
-    )
+    counts = totals
+    if weights is not None and not balance_weights:
+        counts = class_totals(codes, None, n_classes) * (totals > 0)
     by_class = weights_of_classes(getattr(owner, "class_weight", None), classes, counts)
     weights = or_ones(weights, codes)
     present = (totals > 0) & (by_class > 0)

@@ -190,11 +190,9 @@ def conform(X: Any, schema: Schema, owner: str) -> Matrix:
         is_ready = (
             X.dtype.kind in "biuf" and not schema.categories and X.shape[1] == schema.n_features
         )
-        return (
-            X
-            if is_ready
-            else X.mapped(lambda part: np.ascontiguousarray(conform(part, schema, owner)))
-        )
+        if is_ready:
+            return X
+        return X.mapped(lambda part: np.ascontiguousarray(conform(part, schema, owner)))
     columns = cells_by_column(X) if schema.categories else None
     if columns is not None and len(columns) == schema.n_features:
         matrix = _matrix_of_cells(columns, schema)

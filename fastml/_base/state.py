@@ -118,9 +118,8 @@ class OneOrEach(NamedTuple):
     field: Field
 
     def check(self, value: Any, lengths: Lengths) -> None:
-        (Each("outputs", self.field) if isinstance(value, list) else self.field).check(
-            value, lengths
-        )
+        field = Each("outputs", self.field) if isinstance(value, list) else self.field
+        field.check(value, lengths)
 
 
 class Maybe(NamedTuple):

@@ -1,6 +1,7 @@
-"""Dask arrays and frames as a source of rows. Estimators use this package by themselves.
+"""Dask arrays and frames as a source of rows.
 
-It knows nothing of them but their public methods. Dask is imported when a collection is first met.
+The package knows only the public methods of estimators. It imports Dask when it first meets a
+collection.
 """
 
 from typing import TYPE_CHECKING

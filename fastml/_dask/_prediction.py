@@ -118,8 +118,6 @@ def lazy_result(
             [dask.array.from_delayed(*pair, row.dtype, meta=row[:0]) for pair in pairs]
         )
 
-    return (
-        [lazily(*pair) for pair in enumerate(example)]
-        if isinstance(example, list)
-        else lazily(None, _as_chunk(example))
-    )
+    if isinstance(example, list):
+        return [lazily(output, row) for output, row in enumerate(example)]
+    return lazily(None, _as_chunk(example))

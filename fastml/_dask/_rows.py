@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml._dask._arrays import Parts, parts_of
+from fastml._dask._arrays import Parts
 from fastml._dask._passes import Passes
-from fastml._dask._schedulers import active_scheduler
 from fastml_kernels.data.chunks import Chunks
 from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen, working_dtype
@@ -22,8 +21,8 @@ class DaskRows:
 
     is_sparse, is_remote = False, True
 
-    def __init__(self, X: Any, weights: Any = None, dtype: Any = None) -> None:
-        self._X = X = X if isinstance(X, Parts) else parts_of({"X": X}, active_scheduler())["X"]
+    def __init__(self, X: Parts, weights: Any = None, dtype: Any = None) -> None:
+        self._X = X
         is_ready = weights is None or isinstance(weights, Parts)
         self._weights = weights if is_ready else X.beside(weights, "weights")
         self.shape = X.shape

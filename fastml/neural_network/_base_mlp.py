@@ -197,12 +197,9 @@ class BaseMLP(FeedForwardNetwork):
         super()._verify()
         n_weights = sum(part.size for part in (*self.coefs_, *self.intercepts_))
         self._require(self._moments.shape in ((0, 0), (2, n_weights)), "moments")
-        self._require(
-            len(self._optimizer_state) == 3
-            and np.isfinite(self._optimizer_state).all()
-            and self._optimizer_state.min() >= 0,
-            "pace",
-        )
+        state = self._optimizer_state
+        is_valid = len(state) == 3 and np.isfinite(state).all() and state.min() >= 0
+        self._require(is_valid, "optimizer state")
 
     def _take_weights(self, coefs: Sequence[ArrayLike], intercepts: Sequence[ArrayLike]) -> None:
         params.check_params(type(self).__name__, self._rules, vars(self))

@@ -50,9 +50,9 @@ _ARCHITECTURE = {
 
 def _to_json(value: Any, name: str) -> Any:
     """Return a parameter of the architecture as a JSON value."""
-    return (
-        check_sizes(value, name) if _ARCHITECTURE[name] is LAYER_SIZES else np.array(value).item()
-    )
+    if _ARCHITECTURE[name] is LAYER_SIZES:
+        return check_sizes(value, name)
+    return np.array(value).item()
 
 
 def _image_shape(given: Any) -> tuple[int, int, int]:

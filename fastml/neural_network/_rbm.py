@@ -149,13 +149,13 @@ class BernoulliRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator)
     def _fit(self, X: ArrayLike, n_epochs: int) -> Self:
         is_resumed, batch_size = hasattr(self, "components_"), int(self.batch_size)
         rows = self._check_X(self._conform(X) if is_resumed else self._learn_columns(X))
-        self._seed = self._seed if is_resumed else params.draw_seed(self.random_state)
+        if not is_resumed:
+            self._seed = params.draw_seed(self.random_state)
         random, shape = self._next_stream(), (rows.shape[1], int(self.n_components))
-        rbm = (
-            self._rbm(rows)
-            if is_resumed
-            else initial_rbm(*shape, batch_size, random, dtype_for(rows))
-        )
+        if is_resumed:
+            rbm = self._rbm(rows)
+        else:
+            rbm = initial_rbm(*shape, batch_size, random, dtype_for(rows))
         if rbm.W.shape != shape:
             raise ValueError(f"partial_fit needs n_components={len(rbm.b)}, as before.")
         settings = CdSettings(

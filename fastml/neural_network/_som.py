@@ -149,10 +149,8 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         y : None
             Ignored.
         """
-        rows, shape = (
-            check_distances_finite(self, self._learn_columns(X)),
-            check_sizes(self.shape, "shape"),
-        )
+        rows = check_distances_finite(self, self._learn_columns(X))
+        shape = check_sizes(self.shape, "shape")
         if len(shape) != 2:
             raise ValueError(f"shape must be (rows, columns), not {self.shape}.")
         self._is_hexagonal = self.topology == "hexagonal"

@@ -12,7 +12,9 @@ from sklearn import config_context, get_config
 from sklearn.base import clone
 
 from fastml import cluster, decomposition, ensemble, linear_model, naive_bayes, tree
+from fastml._dask._arrays import parts_of
 from fastml._dask._rows import DaskRows
+from fastml._dask._schedulers import active_scheduler
 
 CODES = np.arange(60) % 2
 FRAME = pd.DataFrame(
@@ -81,7 +83,8 @@ def test_large_ids_beside_floats_and_names_of_two_kinds():
 
 def test_the_configuration_reaches_tasks(scheduler):
     with config_context(working_memory=7):
-        rows = DaskRows(da.ones((4, 1), chunks=2))
+        X = parts_of({"X": da.ones((4, 1), chunks=2)}, active_scheduler())["X"]
+        rows = DaskRows(X)
         assert rows.map(lambda _: get_config()["working_memory"]) == [7, 7]
     assert get_config()["working_memory"] != 7
 

@@ -203,9 +203,9 @@ def test_the_sample_for_seeds_has_the_few_heavy_rows(light, monkeypatch):
 
 def test_many_chunks_are_added_on_the_workers(cluster):
     with dask.config.set(scheduler="distributed"):
-        assert _rows.DaskRows(da.from_array(X, 70)).map(lambda block: block.start) == list(
-            range(0, 3000, 70)
-        )
+        parts = _arrays.parts_of({"X": da.from_array(X, 70)}, _schedulers.active_scheduler())
+        starts = _rows.DaskRows(parts["X"]).map(lambda block: block.start)
+    assert starts == list(range(0, 3000, 70))
 
 
 def test_bad_input(scheduler, monkeypatch):
