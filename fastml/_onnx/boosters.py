@@ -17,7 +17,8 @@ from fastml._onnx.functions import (
 from fastml._onnx.graph import Tensor
 from fastml._onnx.tables import Table, conformed, encoded
 from fastml._onnx.tree_ensemble import sum_by_target, sum_in_order
-from fastml.ensemble._booster import Booster, ClassificationBooster
+from fastml.ensemble._booster import Booster
+from fastml.ensemble._booster_targets import ClassificationBooster
 from fastml.ensemble._gradient import GradientBoosting
 from fastml.inspection._summed_trees import has_init_estimator
 from fastml.inspection._units import link_of

@@ -177,7 +177,7 @@ class Forest(Committee):
         """Return each sample's leaf in each tree, by the tree's own numbers for its nodes."""
         X = self._rows(X)
         self._predictor()
-        return self._linked.apply(X, self.n_jobs)
+        return self._packed_trees.apply(X, self.n_jobs)
 
     def decision_path(self, X: ArrayLike) -> tuple[Matrix, Ints]:
         """Return an indicator of the nodes on each sample's paths, and where each tree's start."""
