@@ -9,7 +9,10 @@ from sklearn.exceptions import ConvergenceWarning
 class Suite(abc.ABC):
     """Time, peak memory and score, at sizes ten times apart. Compiling is left out."""
 
-    number, repeat, rounds, warmup_time = 1, (2, 5, 10.0), 1, 0
+    number, rounds, warmup_time = 1, 1, 0
+    # The fewest and most samples, and the seconds for them. With only two, asv's confidence
+    # intervals are so wide that a doubled time passes as no change.
+    repeat = (5, 10, 10.0)
 
     @abc.abstractmethod
     def prepare(self, *params):
