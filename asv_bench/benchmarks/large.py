@@ -103,12 +103,12 @@ class Workers:
         X, y = table(ROWS[name], 28 if name == "boosting" else 48, dtype=np.float32)
         y = (X[:, :8] + X[:, 8:16] * X[:, 16:24]).argmax(axis=1) if name == "logistic" else y
         model(name, True).fit(X[:30_000], y[:30_000])
-        self.local = seconds(lambda: model(name, True).fit(X, y))
+        local = seconds(lambda: model(name, True).fit(X, y))
         client, rows, labels = two_workers(X, y)
         with client:
             model(name).fit(rows[:30_000], labels[:30_000])
-            self.spread = seconds(lambda: model(name, True).fit(rows, labels))
-        return self.spread / self.local
+            spread = seconds(lambda: model(name, True).fit(rows, labels))
+        return spread / local
 
 
 class Loading:
@@ -129,8 +129,5 @@ class Loading:
                 with theirs.open("rb") as file:
                     pickle.load(file)
 
-            self.times = [
-                min(seconds(work) for _ in range(7))
-                for work in (lambda: fastml.load(ours), unpickle)
-            ]
-        return self.times[0] / self.times[1]
+            loading = min(seconds(lambda: fastml.load(ours)) for _ in range(7))
+            return loading / min(seconds(unpickle) for _ in range(7))

@@ -1,94 +1,110 @@
-"""Race fastml against the installed peers, each in a process of its own."""
+"""Race fastml against the installed peers, each in a process of its own.
+
+Each job goes into the record as it ends. The whole race, or a group, skips the jobs that the record
+has from the same code, so it resumes where it stopped. A job that is named always runs. A whole
+race with every peer and data set is published in docs/ and the README.
+"""
 
 import argparse
 import json
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from asv_bench.benchmarks import startup
-from asv_bench.race import record
-from asv_bench.race.chart import draw
-from asv_bench.race.contestant import EVERY_JOB
-from asv_bench.race.goals import GOALS
-from asv_bench.race.odd import ODD
-from asv_bench.race.tenfold import TENFOLD
+from asv_bench.race import publish, report, startup
+from asv_bench.race.jobs import EVERY_JOB, ODD, OTHERS, TENFOLD
+from asv_bench.race.record import ROOT, Machine, Record, Result, current_commit
+from asv_bench.race.startup import STARTUP
 
-GROUPS = {"odd": ODD, "tenfold": TENFOLD}
-
-
-def enter(job, contestant):
-    command = [sys.executable, "-m", "asv_bench.race.contestant", job, contestant]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-    return json.loads(output.splitlines()[-1])
+GROUPS = {"start-up": STARTUP, "others": OTHERS, "odd": ODD, "tenfold": TENFOLD}
+# If they are set, they slow the peers.
+SLOWING_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
-def race(job):
-    """Print each contestant's line, and return the results of those that could run."""
-    print(job)
-    results = {}
-    for contestant in ["fastml", *EVERY_JOB[job].peers]:
-        result = enter(job, contestant)
-        if "skipped" in result:
-            print(f"  {contestant:18}skipped: {result['skipped']}")
+def enter(name, contestant):
+    command = [sys.executable, "-m", "asv_bench.race.contestant", name, contestant]
+    return json.loads(subprocess.check_output(command).splitlines()[-1])
+
+
+def race(name):
+    """Print each contestant's line, and return the seconds and the quality of those that ran."""
+    job, seconds, quality = EVERY_JOB[name], {}, {}
+    for contestant in job.contestants:
+        found = enter(name, contestant)
+        if "skipped" in found:
+            print(f"  {contestant:20}skipped: {found['skipped']}")
             if contestant == "fastml":
                 break
             continue
-        results[contestant] = result
-        taken, ours = result["seconds"], results["fastml"]["seconds"]
-        print(
-            f"  {contestant:18}{taken:8.3f} s{taken / ours:7.1f}x"
-            f"   {EVERY_JOB[job].quality} {result['quality']:.7g}",
-            flush=True,
-        )
-    return results
+        seconds[contestant], quality[contestant] = found["seconds"], found["quality"]
+        times = f"{found['seconds']:8.3f} s{found['seconds'] / seconds['fastml']:7.1f}x"
+        print(f"  {contestant:20}{times}   {job.quality} {found['quality']:.7g}")
+    return seconds, quality
 
 
-def race_startup():
-    print("start-up, as a multiple of scikit-learn's time")
-    for name in startup.MODELS:
-        runs = []
-        for _ in range(3):
-            with tempfile.TemporaryDirectory() as cache:
-                order = ["fastml", "fastml", "sklearn"]
-                runs.append([startup.seconds_to_run(name, cache, library) for library in order])
-        cold, warm, theirs = map(min, zip(*runs, strict=True))
-        print(
-            f"  {name:18}warm {warm:.2f} s ({warm / theirs:.2f}x)"
-            f"   cold {cold:.2f} s ({cold / theirs:.1f}x)   scikit-learn {theirs:.2f} s"
-        )
+def race_startup(name):
+    seconds = startup.measure(name)
+    for side, taken in seconds.items():
+        print(f"  {side:20}{taken:8.3f} s{taken / seconds['scikit-learn']:7.2f}x")
+    return seconds, {}
+
+
+def run(names, record, path, commit):
+    """Race the jobs into the record. Return those that failed, which do not stop the others."""
+    failed = []
+    for place, name in enumerate(names, 1):
+        print(f"{name} ({place} of {len(names)})")
+        record.results.pop(name, None)  # if it fails or is skipped, that result is stale
+        try:
+            seconds, quality = race_startup(name) if name in STARTUP else race(name)
+        except subprocess.CalledProcessError:
+            failed.append(name)
+            continue
+        if seconds:
+            record.results[name] = Result.today(commit, seconds, quality)
+            record.write(path)
+    return failed
+
+
+def print_tables(names, results):
+    for jobs, table in (EVERY_JOB, report.jobs_table), (STARTUP, report.startup_table):
+        if shown := [name for name in names if name in jobs and name in results]:
+            print(f"\n{table(shown, results)}")
 
 
 def main():
-    known = [*EVERY_JOB, "start-up", *GROUPS]
-    parser = argparse.ArgumentParser(description=__doc__)
-    about = f"by default, the main ones. All: {', '.join(known)}"
+    known = [*GROUPS, *EVERY_JOB, *STARTUP]
+    parser = argparse.ArgumentParser("make race", description=__doc__)
+    about = f"by default, the whole race. The groups and jobs: {', '.join(known)}"
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=about)
-    about = "the file that keeps each job's last results"
-    parser.add_argument("--record", type=Path, default=Path("build/race.json"), help=about)
-    parser.add_argument("--chart", type=Path, help="where to draw the ratios")
+    about = "the file that keeps the results (build/race/record.json)"
+    parser.add_argument("--record", type=Path, default=ROOT / "build/race/record.json", help=about)
     options = parser.parse_args()
-    jobs = " ".join(options.jobs).replace(",", " ").lower().split() or [*GOALS, "start-up"]
-    if unknown := sorted(set(jobs) - set(known)):
+    given = " ".join(options.jobs).replace(",", " ").lower().split()
+    if unknown := sorted(set(given) - set(known)):
         parser.error(f"no job is named {unknown[0]!r}. The jobs are: {', '.join(known)}")
-    jobs = [each for job in jobs for each in GROUPS.get(job, [job])]
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would slow the peers
-        os.environ.pop(name, None)
-    contests = {}
-    for job in jobs:
-        if job == "start-up":
-            race_startup()
-        elif len(results := race(job)) > 1:
-            contests[job] = results
-            record.add(options.record, job, results)
-    if contests:
-        print(f"\n{record.table(contests)}")
-    if options.chart and contests:
-        options.chart.parent.mkdir(parents=True, exist_ok=True)
-        draw(contests, options.chart)
-        print(f"The chart is in {options.chart}.")
+    try:
+        record = Record.resume(options.record, Machine.here())
+    except ValueError as error:
+        parser.exit(2, f"{error}\n")
+    for variable in SLOWING_VARIABLES:
+        os.environ.pop(variable, None)
+    sys.stdout.reconfigure(line_buffering=True)
+
+    names = [name for word in given for name in GROUPS.get(word, [word])] or publish.WHOLE_RACE
+    commit = current_commit()
+    pending = [name for name in names if name in given or not record.has(name, commit)]
+    failed = run(pending, record, options.record, commit)
+    print_tables(names, record.results)
+    if failed:
+        parser.exit(1, f"\nThese jobs failed: {', '.join(failed)}\n")
+    if not given and publish.lacking(record):
+        print("\nSome peers or data sets are missing, so the pages are left as they are.")
+    elif not given:
+        publish.publish(record)
+        print("\nThe results are in docs/speed.md and the README.")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -3,9 +3,10 @@
 import matplotlib
 from matplotlib.figure import Figure
 
-from asv_bench.race.goals import REAL_DATA_GOALS
-from asv_bench.race.record import leads
+from asv_bench.race.jobs import GENERATED, REAL
+from asv_bench.race.report import leads
 
+PANELS = {"Real data": REAL, "Generated data": GENERATED}
 SERIES = [("against the usual library", "#2a6fb0"), ("against the fastest peer", "#e08a1e")]
 TICKS = [1, 3, 10, 30, 100, 300]
 
@@ -23,8 +24,8 @@ def _panel(axes, jobs):
         axes.plot(goals, [*shown], "k|", markersize=6, label="goal" if i else None)
         for place, lead in shown.items():
             end = 1.1 * max(1, lead.ratio, lead.goal or 1)
-            ink = "#c01818" if lead.is_short or lead.ratio < 1 else "black"
-            axes.text(end, place, f"{lead.ratio:.1f}×", va="center", fontsize=7, color=ink)
+            ink = "#c01818" if lead.is_short else "black"
+            axes.text(end, place, lead.figure, va="center", fontsize=7, color=ink)
     axes.set_xscale("log")
     axes.set_xticks(TICKS, map(str, TICKS))
     axes.set_yticks(range(len(jobs)), jobs, fontsize=9)
@@ -33,16 +34,12 @@ def _panel(axes, jobs):
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def draw(recorded, path):
-    """Draw fastml's leads, on real data first. A loss, or a figure short of its goal, is red."""
-    panels = {}
-    for job in sorted(recorded, key=lambda job: job not in REAL_DATA_GOALS):
-        title = "Real data" if job in REAL_DATA_GOALS else "Generated data and other jobs"
-        panels.setdefault(title, {})[job] = leads(job, recorded[job])
-    n_rows = max(map(len, panels.values()))
+def draw(results, path):
+    """Draw fastml's leads in an SVG file. A loss, or a figure short of its goal, is red."""
+    n_rows = max(map(len, PANELS.values()))
     figure = Figure(figsize=(9, 1.3 + 0.27 * n_rows), layout="constrained")
-    (columns,) = figure.subplots(1, len(panels), squeeze=False)
-    for axes, (title, jobs) in zip(columns, panels.items(), strict=True):
+    for axes, (title, names) in zip(figure.subplots(1, len(PANELS)), PANELS.items(), strict=True):
+        jobs = {name: [lead for lead in leads(name, results[name]) if lead] for name in names}
         _panel(axes, jobs)
         ratios = [lead.ratio for pair in jobs.values() for lead in pair]
         limits = min(1, *ratios), 2.5 * max(1, *ratios)
@@ -50,4 +47,4 @@ def draw(recorded, path):
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=3, frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "race"}):
-        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+        figure.savefig(path, metadata={"Date": None})

@@ -5,25 +5,18 @@ import sys
 import time
 import warnings
 
-from asv_bench.benchmarks._data import MissingDataError
-from asv_bench.race.explaining import EXPLAINING
-from asv_bench.race.exploring import EXPLORING
-from asv_bench.race.jobs import JOBS
-from asv_bench.race.odd import ODD
-from asv_bench.race.tenfold import TENFOLD
-from asv_bench.race.workflows import WORKFLOWS
+from asv_bench.benchmarks._real_data import MissingDataError
+from asv_bench.race.jobs import EVERY_JOB
 
-EVERY_JOB = JOBS | EXPLAINING | WORKFLOWS | EXPLORING | ODD | TENFOLD
-# Runs go on for about this many seconds. The best counts, which leaves compiling out.
+# Runs after the first go on for about this many seconds. The best counts.
 MIN_RUNS, MAX_RUNS, SECONDS = 2, 7, 3
-# A first run as long as this is not repeated, but for the contestants that compile in it.
+# A first run of so many seconds is not repeated, unless the contestant compiles in it.
 LONG_RUN = 15
-COMPILING = {"fastml", "fast-hdbscan", "pynndescent", "umap-learn"}
 
 
 def measure(job, contestant):
     try:
-        work, quality = EVERY_JOB[job].prepare(contestant)
+        work, quality = job.prepare(contestant.find)
     except (ModuleNotFoundError, MissingDataError) as error:
         return {"skipped": str(error)}
     times = []
@@ -32,11 +25,13 @@ def measure(job, contestant):
         start = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - start)
-        if contestant not in COMPILING and times[0] > LONG_RUN:
+        if not contestant.compiles and times[0] > LONG_RUN:
             break
     return {"seconds": min(times), "quality": float(quality(result))}
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print(json.dumps(measure(*sys.argv[1:])))
+    job_name, contestant_name = sys.argv[1:]
+    job = EVERY_JOB[job_name]
+    print(json.dumps(measure(job, job.contestants[contestant_name])))

@@ -1,49 +1,115 @@
-"""The race's results: for each job, each contestant's seconds and quality, fastml's first."""
+"""The record of a race: one machine, one set of libraries, and a result for each job."""
 
+import datetime
+import hashlib
+import importlib.metadata
 import json
+import platform
+import subprocess
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
-from asv_bench.race.goals import GOALS
+from asv_bench.race.jobs import EVERY_JOB
+
+ROOT = Path(__file__).parents[2]
+# What a result depends on. A commit to any other folder leaves it current.
+SOURCES = ("fastml", "kernels", "asv_bench")
 
 
-class Lead(NamedTuple):
-    peer: str
-    ratio: float  # the peer's time over fastml's
-    goal: float | None
+class Machine(NamedTuple):
+    cpu: str
+    cores: int
+    versions: dict[str, str]
 
-    @property
-    def is_short(self):
-        return self.goal is not None and self.ratio < self.goal
+    @classmethod
+    def here(cls):
+        from asv.util import get_cpu_info
+        from llvmlite.binding import get_host_cpu_name
 
-    def __str__(self):
-        ratio = f"{self.ratio:.1f}×" if self.ratio < 100 else f"{self.ratio:.0f}×"
-        goal = f" ({self.goal})" if self.goal else ""
-        return f"{self.peer} {f'**{ratio}**' if self.is_short else ratio}{goal}"
+        from fastml_kernels.runtime.thread_limits import default_threads
 
+        peers = {peer.distribution for job in EVERY_JOB.values() for peer in job.peers}
+        versions = {"Python": platform.python_version()}
+        for name in ["numba", "numpy", *sorted(peers, key=str.lower)]:
+            with suppress(importlib.metadata.PackageNotFoundError):
+                versions[name] = importlib.metadata.version(name)
+        # A cloud's CPUs of several generations may have one brand name.
+        return cls(f"{get_cpu_info()} ({get_host_cpu_name()})", default_threads(), versions)
 
-def read(path):
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
-def add(path, job, results):
-    """Record one job, in place of its last results."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(read(path) | {job: results}, indent=1))
-
-
-def leads(job, results):
-    """Return fastml's lead on the usual library, and on the fastest peer if that is a contest."""
-    ours, *theirs = (result["seconds"] for result in results.values())
-    ratios = {peer: taken / ours for peer, taken in zip([*results][1:], theirs, strict=True)}
-    peers = [next(iter(ratios)), min(ratios, key=ratios.get)][: len(ratios)]
-    goals = GOALS.get(job.removesuffix("-odd"), (None, None))
-    return list(map(Lead, peers, map(ratios.get, peers), goals))
+    def differences(self, other):
+        """Return each way in which the other is not this one, as in "cores: 2, not 4"."""
+        ours, theirs = ({"CPU": m.cpu, "cores": m.cores, **m.versions} for m in (self, other))
+        return [
+            f"{key}: {ours.get(key, 'none')}, not {theirs.get(key, 'none')}"
+            for key in ours | theirs
+            if ours.get(key) != theirs.get(key)
+        ]
 
 
-def table(recorded):
-    """Return a Markdown table of the jobs, with the goals in brackets and the misses in bold."""
-    lines = ["| Job | fastml, s | Usual library | Fastest peer |", "|---|---|---|---|"]
-    for job, results in recorded.items():
-        usual, fastest, *_ = *leads(job, results), ""
-        lines.append(f"| {job} | {results['fastml']['seconds']:.3f} | {usual} | {fastest} |")
-    return "\n".join(lines)
+class Result(NamedTuple):
+    """One job's figures, by contestant."""
+
+    commit: str
+    date: str
+    seconds: dict[str, float]
+    quality: dict[str, float]
+
+    @classmethod
+    def today(cls, commit, seconds, quality):
+        """Return it with no more digits than mean anything."""
+        return cls(
+            commit,
+            datetime.date.today().isoformat(),
+            {name: float(f"{value:.5g}") for name, value in seconds.items()},
+            {name: float(f"{value:.7g}") for name, value in quality.items()},
+        )
+
+
+class Record(NamedTuple):
+    machine: Machine
+    results: dict[str, Result]
+
+    @classmethod
+    def read(cls, path):
+        content = json.loads(path.read_text("utf-8"))
+        results = {job: Result(**result) for job, result in content["results"].items()}
+        return cls(Machine(**content["machine"]), results)
+
+    @classmethod
+    def resume(cls, path, machine):
+        """Return the record that this machine began in the file, or else a new one."""
+        if not path.exists():
+            return cls(machine, {})
+        record = cls.read(path)
+        if differences := record.machine.differences(machine):
+            raise ValueError(
+                f"{path} is from another machine or other libraries ({'; '.join(differences)}). "
+                "Delete it, or name another file with --record."
+            )
+        return record
+
+    def write(self, path):
+        """Write a line for each job, in one step, so that Ctrl-C spoils nothing."""
+        machine = json.dumps(self.machine._asdict())
+        results = ",\n".join(
+            f"{json.dumps(job)}: {json.dumps(result._asdict())}"
+            for job, result in sorted(self.results.items())
+        )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary = path.with_suffix(".tmp")
+        temporary.write_text(f'{{"machine": {machine},\n"results": {{\n{results}\n}}}}\n', "utf-8")
+        temporary.replace(path)
+
+    def has(self, job, commit):
+        return job in self.results and self.results[job].commit == commit
+
+
+def current_commit():
+    """Return the last commit to the sources. Uncommitted edits add a + and their digest."""
+
+    def git(*arguments):
+        return subprocess.check_output(["git", *arguments, "--", *SOURCES], cwd=ROOT)
+
+    commit, edits = git("log", "-1", "--format=%H").decode()[:7], git("diff", "HEAD")
+    return f"{commit}+{hashlib.sha256(edits).hexdigest()[:4]}" if edits else commit

@@ -1,6 +1,6 @@
 """The quality of embeddings beside the peers', on real tables, judged without fastml.
 
-    python -m asv_bench.race.embeddings [METHOD ...] [--cache FOLDER]
+    python -m asv_bench.quality.embeddings [METHOD ...] [--cache FOLDER]
 
 Each library runs at its defaults. Trustworthiness is for 10 neighbours, on a sample of the rows and
 their ranks among all. Accuracy is that of each point's 10 nearest others' vote. The divergence is
@@ -18,9 +18,7 @@ from sklearn.decomposition import PCA
 from sklearn.manifold._t_sne import _joint_probabilities_nn
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
-from asv_bench.benchmarks._data import real_table
-from asv_bench.race.exploring import fashion_axes, letter
-from asv_bench.race.work import fashion_in_unit_range
+from asv_bench.benchmarks._real_data import fashion_axes, fashion_in_unit_range, letter, real_table
 from fastml import manifold
 
 

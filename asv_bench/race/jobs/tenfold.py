@@ -1,17 +1,21 @@
-"""The main jobs at ten times the rows, named as in "kmeans-10x". Real data cannot grow."""
+"""Main jobs at ten times the rows, named as in "kmeans-10x". Real data cannot grow.
+
+The kNN jobs keep their queries, `manhattan` one of its sets, and the predicting jobs their models.
+Average linkage is left out, since its distances would take tens of gigabytes.
+"""
 
 from functools import partial
 
 import numpy as np
 
-from asv_bench.benchmarks._data import blobs, table, towns
-from asv_bench.race.jobs import JOBS
-from asv_bench.race.work import split_table
+from asv_bench.benchmarks._data import blobs, split_table, table, towns
+from asv_bench.race.job import NO_GOAL
+from asv_bench.race.jobs.clustering import points
 
 # What takes the place of each job's first arguments.
 BESIDE_THE_USUAL_LIBRARY = {
     "kmeans": [partial(blobs, 10_000_000, 32, spread=1, dtype=np.float32)],
-    "kmeans-seeding": [5_000_000],
+    "kmeans-seeding": [partial(blobs, 5_000_000, 32, spread=1)],
     "knn-wide": [1_000_000],
     "knn-narrow": [5_000_000],
     "manhattan": [80_000],
@@ -25,10 +29,10 @@ BESIDE_THE_USUAL_LIBRARY = {
     "viterbi": [40_000],
     "logistic": [partial(table, 10_000_000, 64)],
     "least-squares": [partial(table, 10_000_000, 64, classes=False)],
-    "pca": [10_000_000],
+    "pca": [partial(blobs, 10_000_000, 64)],
     "gaussian-nb": [partial(table, 20_000_000, 32)],
     "mlp": [partial(split_table, 1_000_000)],
-    "roc-auc": ["roc_auc_score", 50_000_000],
+    "roc-auc": [50_000_000],
 }
 # Here the usual library would take minutes, or tens of gigabytes.
 ALONE = {
@@ -41,17 +45,15 @@ ALONE = {
     "hmm-categorical": [10_000],
     "hmm-gaussian": [10_000],
     "dbscan": [partial(towns, 5_000_000)],
-    "linkage-ward": [lambda: blobs(120_000, 16)[0]],
+    "linkage-ward": [partial(points, 120_000)],
     "bayesnet": [1_000_000],
 }
 
 
-def _larger(job, first, n_peers):
-    return job.varied(*first)._replace(peers=dict([*job.peers.items()][:n_peers]))
-
-
-TENFOLD = {
-    f"{name}-10x": _larger(JOBS[name], first, n_peers)
-    for n_peers, group in [(1, BESIDE_THE_USUAL_LIBRARY), (0, ALONE)]
-    for name, first in group.items()
-}
+def variants(jobs):
+    found = {}
+    for name, first in (BESIDE_THE_USUAL_LIBRARY | ALONE).items():
+        job = jobs[name].varied(f"`{name}` at ten times the rows", *first)
+        peers = () if name in ALONE else job.peers[:1]
+        found[f"{name}-10x"] = job._replace(peers=peers, goal=NO_GOAL)
+    return found

@@ -1,4 +1,4 @@
-"""XGBoost under the names and the defaults of fastml's boosters."""
+"""XGBoost under the names and the defaults of fastml's ensembles and `shap_values`."""
 
 import functools
 
@@ -35,3 +35,19 @@ HistGradientBoostingRegressor = functools.partial(_booster, xgboost.XGBRegressor
 
 def HistGradientBoostingRanker():
     return _booster(xgboost.XGBRanker).set_params(lambdarank_num_pair_per_sample=30)
+
+
+def RandomForestRegressor(n_estimators, min_samples_leaf, **settings):
+    """Return trees of any depth, each on as many distinct rows as a bootstrap sample has."""
+    return xgboost.XGBRFRegressor(
+        n_estimators=n_estimators,
+        min_child_weight=min_samples_leaf,
+        max_depth=0,
+        subsample=0.632,
+        colsample_bynode=1,
+        **settings,
+    )
+
+
+def shap_values(model, X):
+    return model.get_booster().predict(xgboost.DMatrix(X), pred_contribs=True)[:, :-1]

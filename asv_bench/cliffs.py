@@ -18,7 +18,8 @@ from sklearn.utils import get_tags
 from threadpoolctl import threadpool_limits
 
 import fastml
-from asv_bench.benchmarks._data import MissingDataError, blobs, raw_table, table
+from asv_bench.benchmarks._data import blobs, table
+from asv_bench.benchmarks._real_data import MissingDataError, raw_table
 
 # A case is a cliff if it takes over so many seconds, and longer than scikit-learn.
 NOTICEABLE = 0.002
@@ -140,8 +141,10 @@ def measure(library, name, form):
     n_threads = 1 if form == "one-thread" else None
     with threadpool_limits(n_threads), fastml.thread_limit(n_threads or 2**10):
         found = {"fit": best_time(model.fit, X, y)}
-        for method in [m for m in ("predict", "transform") if hasattr(model, m)][:1]:
-            found[method] = best_time(getattr(model, method), X)
+        if hasattr(model, "predict"):
+            found["predict"] = best_time(model.predict, X)
+        elif hasattr(model, "transform"):
+            found["transform"] = best_time(model.transform, X)
     return found
 
 

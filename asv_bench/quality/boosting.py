@@ -1,6 +1,6 @@
 """Boosting's held-out quality beside LightGBM's, as means over random 80/20 splits.
 
-    python -m asv_bench.race.quality [TABLE ...] [--splits 10] [--cache FILE]
+    python -m asv_bench.quality.boosting [TABLE ...] [--splits 10] [--cache FILE]
 
 Both grow 100 rounds of 31 leaves on 255 bins, on one thread. The difference is fastml's score less
 LightGBM's on the same split, with the standard error of its mean. A table named as in
@@ -12,9 +12,13 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn.metrics import log_loss
 
-from asv_bench.benchmarks._data import real_frame, sms_spam, table
+from asv_bench.benchmarks._data import table
+from asv_bench.benchmarks._real_data import real_frame, sms_spam
+from asv_bench.race.peers import lightgbm
 from fastml import ensemble
 
 CLASSIFICATION = ["adult", "magic", "letter", "covertype_part", "shuttle", "sms_spam"]
@@ -26,9 +30,6 @@ N_GENERATED_TEST_ROWS = 100_000
 
 def real_rows(name):
     """Return all the rows of a real table, as a frame or a sparse matrix, and their targets."""
-    import pandas as pd
-    from scipy import sparse
-
     X, y, X_test, y_test = sms_spam() if name == "sms_spam" else real_frame(name)
     X = sparse.vstack([X, X_test], "csr") if sparse.issparse(X) else pd.concat([X, X_test])
     y = np.append(y, y_test)
@@ -75,7 +76,6 @@ def main():
     parser.add_argument("--splits", type=int, default=10)
     parser.add_argument("--cache", type=Path, help="a JSON file that keeps LightGBM's scores")
     options = parser.parse_args()
-    from asv_bench.race import lightgbm_models
 
     has_cache = options.cache and options.cache.exists()
     known = json.loads(options.cache.read_text()) if has_cache else {}
@@ -85,7 +85,7 @@ def main():
         for index, split in enumerate(splits(name, options.splits)):
             key = f"{name} {index}"
             if key not in known:
-                known[key] = scores(lightgbm_models, name, *split)
+                known[key] = scores(lightgbm, name, *split)
                 if options.cache:
                     options.cache.write_text(json.dumps(known))
             theirs.append(known[key])

@@ -170,7 +170,7 @@ class Estimate(NamedTuple):
     parts: dict  # seconds in turn and estimated seconds, for each part of the job
 
 
-def estimate(work, n_cores, n_runs=1):
+def estimate(work, n_cores):
     """Return the estimate for `work()`. Call it on the main thread, after a run that compiles."""
     pool, jobs = parallel._Pool(), _PoolJobs()
     pool.n_threads = parallel.MAX_THREADS
@@ -183,18 +183,17 @@ def estimate(work, n_cores, n_runs=1):
         _sampling_the_gil(),
     ):
         start = time.perf_counter()
-        for _ in range(n_runs):
-            work()
+        work()
         elapsed = time.perf_counter() - start
     totals = pool.state[TOTALS]
     in_loops = totals[IN_LOOPS] / 1e9
-    label = f"{totals[N_LOOPS] // n_runs} compiled loops"
+    label = f"{totals[N_LOOPS]} compiled loops"
     parts = {label: (in_loops, in_loops - totals[SAVED] / 1e9), **jobs.times()}
     serial = elapsed - sum(in_turn for in_turn, _ in parts.values())
     parts["serial"] = serial, serial
     return Estimate(
-        in_turn=elapsed / n_runs,
-        seconds=sum(seconds for _, seconds in parts.values()) / n_runs,
+        in_turn=elapsed,
+        seconds=sum(seconds for _, seconds in parts.values()),
         gil_fraction=_samples[1] / max(1, _samples.sum()),
-        parts={name: (a / n_runs, b / n_runs) for name, (a, b) in parts.items()},
+        parts=parts,
     )

@@ -1,4 +1,4 @@
-"""How the main jobs gain from threads: `python -m asv_bench.race.scaling [--parts] [JOB ...]`.
+"""How the main jobs gain from threads: `python -m asv_bench.scaling [--parts] [JOB ...]`.
 
 The speed-up from one thread to all of this machine's is measured. That on 32 cores is an estimate
 (see `tracing.py`), unless the machine has them.
@@ -14,8 +14,9 @@ import numpy as np
 
 import fastml
 from asv_bench.benchmarks._data import table
-from asv_bench.race.contestant import EVERY_JOB
-from asv_bench.race.tracing import estimate
+from asv_bench.race.jobs import EVERY_JOB
+from asv_bench.race.peers import FASTML
+from asv_bench.scaling.tracing import estimate
 from fastml_kernels.runtime.thread_limits import default_threads
 
 MANY_CORES = 32
@@ -35,7 +36,7 @@ def fitting(path, n_samples, n_features, *arguments, **settings):
 
 
 def racing(name):
-    return lambda: EVERY_JOB[name].prepare("fastml")[0]
+    return lambda: EVERY_JOB[name].prepare(FASTML.find)[0]
 
 
 JOBS = {
@@ -54,6 +55,14 @@ JOBS = {
         name: racing(name)
         for name in ("boosting", "mlp", "least-squares", "gaussian-nb", "hmm-gaussian", "crf")
     },
+}
+# The speed-up that each should reach on `MANY_CORES`.
+GOALS = {
+    **dict.fromkeys(["kmeans", "mixture", "logistic", "pca", "forest", "ward", "dbscan"], 16),
+    "svc": 12,
+    "tree": 12,
+    "adaboost": 8,
+    "boosting-10x": 16,
 }
 # These take minutes on two cores, so they run only when they are named, and are not repeated.
 LONG_JOBS = {"boosting-10x"}
@@ -81,9 +90,8 @@ def report(name, shows_parts):
     else:
         # Work that is added for the sake of many threads counts against the speed-up.
         many = f"{min(alone, traced.in_turn) / traced.seconds:.1f} (estimate)"
-    print(
-        f"{name:16}{alone:12.3f}{alone / together:12.2f}{gil_fraction:10.1%}{many:>20}", flush=True
-    )
+    measured = f"{alone:12.3f}{alone / together:12.2f}{gil_fraction:10.1%}"
+    print(f"{name:16}{measured}{many:>20}{GOALS.get(name, ''):>6}", flush=True)
     if shows_parts:
         for part, (in_turn, shared) in sorted(traced.parts.items(), key=lambda item: -item[1][1]):
             print(f"    {1e3 * in_turn:9.1f} ms in turn, {1e3 * shared:8.1f} ms estimated: {part}")
@@ -98,6 +106,6 @@ if __name__ == "__main__":
     if unknown := sorted(set(options.jobs) - set(JOBS)):
         parser.error(f"No job is named {unknown[0]}.")
     here, many = f"{default_threads()} threads", f"{MANY_CORES} cores"
-    print(f"{'job':16}{'1 thread, s':>12}{here:>12}{'GIL':>10}{many:>20}")
+    print(f"{'job':16}{'1 thread, s':>12}{here:>12}{'GIL':>10}{many:>20}{'goal':>6}")
     for name in options.jobs or [name for name in JOBS if name not in LONG_JOBS]:
         report(name, options.parts)

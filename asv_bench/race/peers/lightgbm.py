@@ -1,4 +1,4 @@
-"""LightGBM under the names and the defaults of fastml's boosters."""
+"""LightGBM under the names and the defaults of fastml's boosters and `shap_values`."""
 
 import functools
 
@@ -37,3 +37,7 @@ class HistGradientBoostingRanker:
     def fit(self, X, y, qid):
         sizes = np.unique(qid, return_counts=True)[1]
         self.predict = _booster(lightgbm.LGBMRanker).fit(X, y, group=sizes).predict
+
+
+def shap_values(model, X):
+    return model.predict(X, pred_contrib=True)[:, :-1]

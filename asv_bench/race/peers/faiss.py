@@ -3,6 +3,9 @@
 import faiss
 import numpy as np
 
+# The links of a row in the HNSW index. More raise the recall, and take longer.
+N_LINKS = 16
+
 
 class KMeans:
     def __init__(self, n_clusters, init, max_iter, **_):
@@ -18,7 +21,7 @@ class KMeans:
         return self
 
 
-class NearestNeighbors:
+class _ExactSearch:
     def __init__(self, n_neighbors):
         self.n_neighbors = n_neighbors
 
@@ -30,3 +33,20 @@ class NearestNeighbors:
     def kneighbors(self, queries):
         squares, rows = self.index.search(queries, self.n_neighbors)
         return np.sqrt(squares), rows
+
+
+class _HnswGraph:
+    def __init__(self, n_neighbors):
+        self.n_neighbors = n_neighbors
+
+    def fit(self, X):
+        self.X, self.index = X, faiss.IndexHNSWFlat(X.shape[1], N_LINKS)
+        self.index.add(X)
+        return self
+
+    def kneighbors(self, return_distance):
+        return self.index.search(self.X, self.n_neighbors + 1)[1][:, 1:]
+
+
+def NearestNeighbors(n_neighbors, algorithm="brute"):
+    return _HnswGraph(n_neighbors) if algorithm == "approximate" else _ExactSearch(n_neighbors)
