@@ -3,7 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PYTEST := "$(BIN)/python" -m pytest -q
-ASV := cd asv_bench && "$(BIN)/asv"
+# All the commits that asv builds share one cache of kernels.
+ASV := cd asv_bench && NUMBA_CACHE_DIR="$(or $(NUMBA_CACHE_DIR),$(abspath .asv/kernels))" "$(BIN)/asv"
 KERNEL_TESTS := -n 2 tests/test_registry.py tests/runtime/test_simd.py
 MARKS := -m "$(if $(VARIANTS),,not full)"
 FLOORS ?= build/floors
@@ -17,7 +18,7 @@ ARM_JOBS ?= 2
 ARM_TESTS ?= $(addprefix tests/runtime/test_,parallel.py simd.py threads.py) tests/test_registry.py
 BASE ?= HEAD~1
 
-.PHONY: peers demo test test-sweeps test-interop test-full test-targets test-floors test-arm lint drop-in gallery bench race cliffs scaling asv-run asv-continuous asv-publish
+.PHONY: peers demo test test-sweeps test-interop test-full test-targets test-floors test-arm lint drop-in gallery bench race speed-page cliffs scaling asv-run asv-continuous asv-publish
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv "$(VENV)"
@@ -88,15 +89,17 @@ bench: $(VENV)/has-dev
 	$(PYTEST) -m "" tests/test_registry.py --benchmark-only --benchmark-max-time 0.2 \
 		--benchmark-columns min,median,rounds -k "$(KERNELS)"
 
-# Only a whole race redraws the README's chart.
 race: $(VENV)/has-dev
-	"$(BIN)/python" -m asv_bench.race $(JOBS) --chart $(if $(JOBS),build,docs)/race.svg
+	"$(BIN)/python" -m asv_bench.race $(JOBS)
+
+speed-page: $(VENV)/has-dev
+	"$(BIN)/python" -m asv_bench.race.publish $(RECORD)
 
 cliffs: $(VENV)/has-dev
-	"$(BIN)/python" -m asv_bench.race.cliffs $(MODELS)
+	"$(BIN)/python" -m asv_bench.cliffs $(MODELS)
 
 scaling: $(VENV)/has-dev
-	"$(BIN)/python" -m asv_bench.race.scaling $(JOBS)
+	"$(BIN)/python" -m asv_bench.scaling $(JOBS)
 
 peers: $(VENV)/has-peers
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from fastml import neural_network
 
-from ._data import blobs, delayed_recall, fashion_mnist, noisy_patterns, spirals, table
+from ._data import blobs, delayed_recall, noisy_patterns, spirals, table
+from ._real_data import fashion_mnist
 from ._suite import Held, Suite
 
 

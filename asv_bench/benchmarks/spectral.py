@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_mutual_info_score
 
 from fastml import cluster, manifold
 
-from ._data import real_points, real_table
+from ._real_data import real_points, real_table
 from ._suite import Suite
 
 
