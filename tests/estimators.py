@@ -153,7 +153,9 @@ class Case(NamedTuple):
 # gamma="scale" follows the unit, but also the variance of all the columns together.
 RADIAL = {"for_shifts": {"gamma": 2.0**-15}}
 ENDLESS = {"max_iter": 10**6, "n_iter_no_change": np.inf}
-UNIT = {"shift_invariant": False, "scale_invariant": False, "is_unit_ranged": True}
+# The answers depend on the columns' origin and on their unit.
+NOT_INVARIANT = {"shift_invariant": False, "scale_invariant": False}
+UNIT = {**NOT_INVARIANT, "is_unit_ranged": True}
 CASES = [
     Case(cluster.KMeans(3, random_state=0), {"n_clusters": 5000, "n_init": 100}),
     Case(
@@ -177,7 +179,9 @@ CASES = [
     Case(cluster.AgglomerativeClustering(3), {}, most_rows=1500, keeps_rows=3),
     Case(cluster.DivisiveClustering(3), None, most_rows=1100, keeps_rows=1),
     Case(cluster.LVQ(2, random_state=0), {"n_epochs": 10**6}),
-    Case(metrics.ValueDifferenceMetric(categorical_features=[0]), None, False, False, keeps_rows=1),
+    Case(
+        metrics.ValueDifferenceMetric(categorical_features=[0]), None, **NOT_INVARIANT, keeps_rows=1
+    ),
     Case(neighbors.NearestNeighbors(), {"p": 2.5}),
     Case(neighbors.KNeighborsTransformer(n_neighbors=2), None, most_rows=1200),
     Case(neighbors.KNeighborsClassifier(), {"p": 2.5}),
@@ -188,22 +192,20 @@ CASES = [
     Case(svm.NuSVR(), {}, **RADIAL, most_rows=2200, keeps_rows=1),
     Case(svm.OneClassSVM(), {}, **RADIAL, most_rows=2200, keeps_rows=1),
     Case(svm.SVR(), {}, **RADIAL, most_rows=2200, keeps_rows=1),
-    Case(svm.LinearSVC(), {"loss": "hinge", "multi_class": "crammer_singer"}, False, False),
-    Case(linear_model.Perceptron(), {"max_iter": 10**6, "tol": None}, False, False),
-    Case(svm.LinearSVR(tol=1e-10), None, False, False),
+    Case(svm.LinearSVC(), {"loss": "hinge", "multi_class": "crammer_singer"}, **NOT_INVARIANT),
+    Case(linear_model.Perceptron(), {"max_iter": 10**6, "tol": None}, **NOT_INVARIANT),
+    Case(svm.LinearSVR(tol=1e-10), None, **NOT_INVARIANT),
     Case(
         linear_model.SGDClassifier("log_loss", alpha=30, max_iter=5, tol=None, random_state=0),
         {"max_iter": 10**6},
-        False,
-        False,
+        **NOT_INVARIANT,
         for_sparse={"fit_intercept": False},
         for_checks={"alpha": 0.01, "max_iter": 20},
     ),
     Case(
         linear_model.SGDRegressor(eta0=1e-5, max_iter=5, tol=None, average=True, random_state=0),
         {"max_iter": 10**6},
-        False,
-        False,
+        **NOT_INVARIANT,
         for_checks={"eta0": 0.01, "max_iter": 20},
     ),
     Case(linear_model.KernelPerceptron(kernel="rbf", max_iter=30), {}, **RADIAL, most_rows=2200),
@@ -254,8 +256,7 @@ CASES = [
     Case(
         mixture.BinomialMixture(3, n_trials=1000, max_iter=20, random_state=0),
         {"n_components": 30, "max_iter": 10**6, "tol": 0},
-        False,
-        False,
+        **NOT_INVARIANT,
     ),
     Case(linear_model.LinearRegression(), None),
     Case(linear_model.LogLinearRegression(), None),
@@ -276,7 +277,7 @@ CASES = [
         None,
         scale_invariant=False,
     ),
-    Case(linear_model.MaxEntClassifier(alpha=100, tol=1e-11), None, False, False),
+    Case(linear_model.MaxEntClassifier(alpha=100, tol=1e-11), None, **NOT_INVARIANT),
     Case(discriminant_analysis.LinearDiscriminantAnalysis(), None),
     Case(decomposition.PCA(2), None),
     Case(
@@ -291,8 +292,7 @@ CASES = [
     Case(
         neighbors.NeighborhoodComponentsAnalysis(2, init="identity", max_iter=3),
         {"n_components": None},
-        False,  # its outputs move with the rows, though its components do not
-        False,
+        **NOT_INVARIANT,  # its outputs move with the rows, though its components do not
         most_rows=1100,
         keeps_rows=1,
     ),
@@ -300,8 +300,7 @@ CASES = [
     Case(
         decomposition.NMF(2, max_iter=60, tol=0, random_state=0),
         {"n_components": 16, "max_iter": 10**6},
-        False,
-        False,
+        **NOT_INVARIANT,
         for_checks={"max_iter": 500},
     ),
     Case(preprocessing.StandardScaler(), None),
@@ -310,12 +309,12 @@ CASES = [
     Case(preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False), None),
     Case(preprocessing.OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1), None),
     Case(preprocessing.TargetEncoder(), None),
-    Case(impute.SimpleImputer(strategy="median"), None, False, False),
+    Case(impute.SimpleImputer(strategy="median"), None, **NOT_INVARIANT),
     Case(naive_bayes.GaussianNB(), None),
     Case(naive_bayes.MixedNB(), None),
-    Case(naive_bayes.MultinomialNB(), None, False, False),
-    Case(naive_bayes.BernoulliNB(binarize=50), None, False, False, for_checks={"binarize": 0}),
-    Case(naive_bayes.CategoricalNB(), None, False, False),
+    Case(naive_bayes.MultinomialNB(), None, **NOT_INVARIANT),
+    Case(naive_bayes.BernoulliNB(binarize=50), None, **NOT_INVARIANT, for_checks={"binarize": 0}),
+    Case(naive_bayes.CategoricalNB(), None, **NOT_INVARIANT),
     Case(naive_bayes.SPODE(0), None, for_checks={"super_parent": None}, keeps_rows=1),
     *(
         Case(kind(n_bins=2), None, for_checks={"n_bins": 10}, keeps_rows=4)
@@ -325,8 +324,7 @@ CASES = [
         Case(
             kind(hidden_layer_sizes=8, activation="tanh", max_iter=3, random_state=0),
             ENDLESS,
-            False,
-            False,
+            **NOT_INVARIANT,
             for_checks={"max_iter": 100, "learning_rate_init": 0.02},
             narrows=True,
         )

@@ -12,12 +12,12 @@ import fastml
 
 # Packages of estimators, kernels and tests. Those that share kernels are neighbours.
 FAMILIES = (
-    *("tree", "boosting", "ensemble", "shap", "inspection", "imbalance"),
-    *("data", "naive_bayes", "graphical"),
-    *("bayesnet", "mrf", "multiclass", "linalg", "losses", "linear", "linear_model", "optimize"),
-    *("distance", "neighbors", "cluster", "mixture", "chain", "hmm", "crf", "neural"),
-    *("neural_network", "svm", "discriminant_analysis", "projection", "decomposition"),
-    *("manifold", "metrics"),
+    *("tree", "boosting", "ranking", "ensemble", "outliers", "shap", "inspection", "imbalance"),
+    *("data", "encoding", "preprocessing", "impute", "compose", "naive_bayes", "graphical"),
+    *("bayesnet", "mrf", "multiclass", "linalg", "losses", "linear", "sgd", "linear_model"),
+    *("optimize", "distance", "neighbors", "cluster", "mixture", "chain", "hmm", "crf", "neural"),
+    *("neural_network", "svm", "discriminant_analysis", "projection", "factorization"),
+    *("decomposition", "spectral", "tsne", "umap", "manifold", "metrics"),
 )
 # These folders' tests run for every estimator, and name it in their parameters.
 GENERIC_FOLDERS = ("contract", "saving")

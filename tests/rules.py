@@ -16,5 +16,6 @@ def conclusions(rules, row):
         )
         condition = re.sub(r"(\w+) is missing", r"\1 != \1", condition)
         condition = re.sub(r"(\w+) is not missing", r"\1 == \1", condition)
-        found += [conclusion] * bool(eval(condition, {"true": True, "inf": float("inf")}, values))
+        if eval(condition, {"true": True, "inf": float("inf")}, values):
+            found.append(conclusion)
     return found

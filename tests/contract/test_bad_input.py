@@ -63,7 +63,7 @@ BAD_FRAMES = {
 
 def skip_if_legal(case, fault, legal_in_raw_tables):
     if get_tags(case.estimator).input_tags.allow_nan and fault in legal_in_raw_tables:
-        pytest.skip("It takes gaps, categories and values of any size.")
+        pytest.skip("It takes missing values, categories and values of any size.")
     if case.name.endswith("Encoder") and fault in ("text", "text in a list", "dates"):
         pytest.skip("Any value may be a category.")
     if fault == "infinity" and hasattr(case.estimator, "max_bins"):

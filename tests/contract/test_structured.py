@@ -14,10 +14,10 @@ from sklearn.exceptions import NotFittedError
 from fastml_kernels.chain import pieces
 from fastml_kernels.runtime import threads
 from tests.contract.test_containers import DENSE
-from tests.contract.test_documents import documented
 from tests.contract.test_state import through_plain_data
 from tests.estimators import assert_same
 from tests.processes import CAN_FORK, ROOT, in_fork, interrupted
+from tests.public_api import documented
 from tests.structured import STRUCTURED
 
 

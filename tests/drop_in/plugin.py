@@ -78,7 +78,7 @@ def chosen():
     return [s for s in SUITES if any(word in name for word in options.only for name in s.tests)]
 
 
-def share(suite):
+def pass_rate(suite):
     counts = outcomes[suite.tests]
     return counts["passed"] / max(1, counts["passed"] + counts["failed"])
 
@@ -86,7 +86,7 @@ def share(suite):
 def pytest_terminal_summary(terminalreporter):
     for suite in chosen():
         counts = dict(outcomes[suite.tests])
-        terminalreporter.line(f"{suite.tests[0]}: {counts}, {share(suite):.1%}")
+        terminalreporter.line(f"{suite.tests[0]}: {counts}, {pass_rate(suite):.1%}")
 
 
 def main():

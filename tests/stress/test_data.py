@@ -103,8 +103,10 @@ def same_or_refused(subject, X, y):
 def refused(subject, X, y):
     with may_refuse(in_any_words=True):
         if isinstance(subject, Structure):  # its own way to fit would trip first
-            takes_y = has_fit_parameter(subject.estimator, "y")
-            subject.new().fit(X, *[np.arange(len(subject.data[0])) % 3] * takes_y)
+            if has_fit_parameter(subject.estimator, "y"):
+                subject.new().fit(X, np.arange(len(subject.data[0])) % 3)
+            else:
+                subject.new().fit(X)
         else:
             subject.fit(subject.new(), X, y)
         raise AssertionError("it was fitted")
@@ -188,8 +190,8 @@ DEGENERATE = {
     "two distinct rows": lambda X, y: (X[np.arange(len(X)) % 2], y),
     "equal columns": lambda X, y: (X[:, [0] * X.shape[1]], y),
     "rows one bit apart": lambda X, y: (1 - (X.mean() < X) * 2.0**-53, y),
-    "only gaps": lambda X, y: (X * np.nan, y),
-    "a column of gaps": lambda X, y: (X * with_first(np.ones(X.shape[1]), np.nan), y),
+    "only missing values": lambda X, y: (X * np.nan, y),
+    "a column of missing values": lambda X, y: (X * with_first(np.ones(X.shape[1]), np.nan), y),
     "one target": lambda X, y: (X, y[[1] * len(y)]),
     "zero targets": lambda X, y: (X, 0 * y),
     "a lone target": lambda X, y: (X, with_first(0 * y + 1, 2)),
@@ -272,12 +274,17 @@ def hard_values(subject):
         if y is not None or "target" not in name:
             rows, targets = spoil(X, X[:, 0] if y is None else y)
             yield Probe(name, partial(sound_or_refused, subject, rows, targets))
-    for name, weigh in WEIGHTS.items() if subject.takes_weights else ():
-        yield Probe(name, partial(sound_or_refused, subject, X, y, sample_weight=weigh(y)))
+    if subject.takes_weights:
+        for name, weigh in WEIGHTS.items():
+            yield Probe(name, partial(sound_or_refused, subject, X, y, sample_weight=weigh(y)))
     for size in (LARGEST, -1e300, 1e60, 1e18, 1e-300):
         yield Probe(f"asked about {size:.0e}", partial(asked_afar, subject, size))
-    has_values = y is not None and is_regressor(subject.estimator)
-    for what in ["X", *["y"] * has_values, *["weights"] * subject.takes_weights]:
+    with_units = ["X"]
+    if y is not None and is_regressor(subject.estimator):
+        with_units.append("y")
+    if subject.takes_weights:
+        with_units.append("weights")
+    for what in with_units:
         for power in (997, 400, 200, -200, -400, -997):
             yield Probe(f"{what} * 2.0**{power}", partial(rescaled, subject, what, 2.0**power))
 

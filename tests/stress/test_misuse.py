@@ -55,7 +55,9 @@ def wrong_calls(subject):
     for name in row_methods(subject.estimator):
         if not name.startswith(("partial_fit", "cost_complexity")):
             yield Probe(f"{name} before fit", partial(before_fit, subject, name))
-        for words, rows in others.items() if name != "cost_complexity_pruning_path" else ():
+        if name == "cost_complexity_pruning_path":  # it grows a tree of its own
+            continue
+        for words, rows in others.items():
             yield Probe(
                 f"{name}, {words} columns", partial(with_other_columns, subject, name, rows)
             )
@@ -122,10 +124,10 @@ def count_calls(work, stop_at=None):
     return next(counter)
 
 
-def cut_short(subject, go_on, share):
+def cut_short(subject, go_on, fraction):
     """The model is the old one or a sound new one, and fitting it again starts afresh."""
     (X, y), whole, model = subject.data, subject.fitted(), subject.fitted()
-    count_calls(partial(go_on, model), int(share * count_calls(partial(go_on, whole))))
+    count_calls(partial(go_on, model), int(fraction * count_calls(partial(go_on, whole))))
     found = subject.ask(model, X)
     try:
         assert_same(found, subject.ask(whole, X))
@@ -149,8 +151,10 @@ def failed_fits(subject):
         more |= {"max_iter": 10} if hasattr(subject.estimator, "max_bins") else {}
         ways["warm"] = lambda model: subject.fit(model.set_params(warm_start=True, **more), *other)
     for name, go_on in ways.items():
-        for share in np.linspace(0.05, 0.99, 12):
-            yield Probe(f"{name} cut at {share:.0%}", partial(cut_short, subject, go_on, share))
+        for fraction in np.linspace(0.05, 0.99, 12):
+            yield Probe(
+                f"{name} cut at {fraction:.0%}", partial(cut_short, subject, go_on, fraction)
+            )
 
 
 @for_each()
