@@ -97,7 +97,7 @@ GENERATED = {
         Goal(8, 2),
     ),
     "knn-graph": Job(
-        "300k × 32 float32 in 300 clusters, 15 approximate neighbours",
+        "300k × 32 float32 in 300 clusters, 15 approximate neighbours; faiss uses HNSW",
         partial(graph, partial(blobs, 300_000, 32, 300, dtype=np.float32), 15),
         "recall",
         (PYNNDESCENT, FAISS),
