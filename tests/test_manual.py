@@ -53,6 +53,12 @@ def test_the_readme_leads_to_every_page():
     assert pages <= set(re.findall(r"\]\((.*?)\)", PAGES[ROOT / "README.md"]))
 
 
+def test_the_sites_sidebar_leads_to_every_page():
+    listed = (ROOT / "docs" / "site" / "sidebar.md").read_text("utf-8").splitlines()
+    pages = {page.relative_to(ROOT).with_suffix("").as_posix() for page in PAGES}
+    assert pages - set(listed) == {"README"}
+
+
 def test_methods_name_their_references_and_entries():
     rows = [line.split("|")[1:-1] for line in PAGES[ROOT / "docs" / "methods.md"].splitlines()]
     for *_, references, entries in (row for row in rows if len(row) == 5):
