@@ -105,7 +105,7 @@ def warmup(*names: str, verbose: int = 0) -> None:
     Parameters
     ----------
     *names : str
-        Kernels or groups, as in `compare`. The default is all.
+        Kernels, or groups of them such as "kmeans". The default is all.
     verbose : int, default=0
         1 shows a progress bar.
 

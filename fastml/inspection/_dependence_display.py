@@ -1,7 +1,6 @@
 """Plots of partial dependence. scikit-learn's display draws them, and this one adds the units."""
 
 import math
-import textwrap
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -205,10 +204,7 @@ class PartialDependenceDisplay(SklearnPartialDependenceDisplay):
     """
 
     @classmethod
-    @documented(
-        data=textwrap.indent(DATA_DOC, "    ").lstrip(),
-        settings=textwrap.indent(SETTINGS_DOC, "    ").lstrip(),
-    )
+    @documented(data=DATA_DOC, settings=SETTINGS_DOC)
     def from_estimator(
         cls,
         estimator: Any,
