@@ -18,7 +18,7 @@ ARM_JOBS ?= 2
 ARM_TESTS ?= $(addprefix tests/runtime/test_,parallel.py simd.py threads.py) tests/test_registry.py
 BASE ?= HEAD~1
 
-.PHONY: peers demo test test-sweeps test-interop test-full test-targets test-floors test-arm lint drop-in gallery bench race speed-page cliffs scaling asv-run asv-continuous asv-publish
+.PHONY: peers demo test test-sweeps test-interop test-full test-targets test-floors test-arm docs lint drop-in gallery bench race speed-page cliffs scaling asv-run asv-continuous asv-publish
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv "$(VENV)"
@@ -73,6 +73,13 @@ $(ARM)/has-python: pyproject.toml .ci/make-arm-python | $(VENV)/pyvenv.cfg
 test-arm: $(ARM)/has-python
 	NUMBA_CACHE_DIR="$(abspath $(ARM))/kernels" "$(ARM)/bin/python" -m pytest -q -n $(ARM_JOBS) \
 		--timeout 7200 $(MARKS) -k "$(KERNELS)" $(ARM_TESTS)
+
+# Any warning fails it. The examples' runs are kept until some code changes.
+docs: $(VENV)/has-docs
+	rm -rf build/docs/source build/docs/html
+	"$(BIN)/python" docs/site/pages.py build/docs/source
+	"$(BIN)/python" -m sphinx -q -W -c docs/site build/docs/source build/docs/html
+	@echo "Open build/docs/html/index.html"
 
 lint: $(VENV)/has-dev
 	"$(BIN)/ruff" check .
