@@ -15,7 +15,8 @@ from sphinx.application import Sphinx
 def _targets() -> dict[str, str]:
     """Return the full name for each way to write one: `fastml.svm.SVC`, `svm.SVC` and `SVC`.
 
-    A plain word, such as `linkage`, may well be a parameter, so it needs its module.
+    A plain word, such as `linkage`, may well be a parameter, so it needs its module. Of two
+    modules with one name, such as `roc_curve`, the first has it.
     """
     targets = {}
     for name in public_names():
@@ -24,7 +25,7 @@ def _targets() -> dict[str, str]:
         if name.count(".") > 1:
             targets[name.removeprefix("fastml.")] = name
         if not short.islower() or "_" in short:
-            targets[short] = name
+            targets.setdefault(short, name)
     return targets
 
 
@@ -41,7 +42,10 @@ def link_names(app: Sphinx, page: nodes.document) -> None:
     for code in list(page.findall(nodes.literal)):
         text, parent = code.astext(), code.parent
         if isinstance(parent, pending_xref):  # in a docstring, where `py:obj` is the default role
-            parent["reftarget"] = TARGETS.get(parent["reftarget"], parent["reftarget"])
+            target = parent["reftarget"]
+            may_be_a_method = target.isidentifier() and target.islower()
+            if target in TARGETS and not may_be_a_method:
+                parent["reftarget"] = TARGETS[target]
         elif isinstance(parent, nodes.paragraph):
             if text in TARGETS:
                 _wrap(code, refdomain="py", reftype="obj", reftarget=TARGETS[text])

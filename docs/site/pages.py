@@ -14,9 +14,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from numpydoc.docscrape import NumpyDocString
+
 import fastml
 
-ROOT = Path(__file__).resolve().parents[2]
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
 KERNELS = ROOT / "kernels" / "fastml_kernels"
 EXAMPLES = sorted(file for file in (ROOT / "examples").glob("*.py") if file.stem != "demo")
 LOCAL_LINK = re.compile(r"\]\((?!https?:)([^)#]+)")
@@ -36,9 +39,8 @@ def _modules(module: ModuleType = fastml) -> Iterator[ModuleType]:
 
 def _members(module: ModuleType) -> dict[str, Any]:
     """Return a module's classes, and then its functions, by name."""
-    things = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
-    classes = {name: thing for name, thing in things.items() if inspect.isclass(thing)}
-    return classes | {name: thing for name, thing in things.items() if callable(thing)}
+    names = sorted(module.__all__, key=lambda name: (name.islower(), name.lower()))
+    return {name: thing for name in names if callable(thing := getattr(module, name))}
 
 
 def public_names() -> dict[str, Any]:
@@ -60,12 +62,15 @@ def _directive(head: str, *options: str, body: list[str]) -> str:
     return "\n".join([*lines, *(f"   {line}" for line in body), "", ""])
 
 
-def _methods(cls: type) -> list[str]:
-    """Return the public methods. The docstring's section of attributes has the properties."""
+def _class_members(cls: type) -> list[str]:
+    """Return the public methods, and the properties that the section of attributes lacks."""
+    entries = NumpyDocString(inspect.getdoc(cls))["Attributes"]
+    attributes = {name for entry in entries for name in entry.name.split(", ")}
     return [
         name
-        for name, _ in inspect.getmembers(cls, inspect.isroutine)
-        if name[0] != "_" and not METADATA_ROUTING.fullmatch(name)
+        for name, member in inspect.getmembers(cls)
+        if inspect.isroutine(member) or isinstance(member, property)
+        if name[0] != "_" and name not in attributes and not METADATA_ROUTING.fullmatch(name)
     ]
 
 
@@ -78,22 +83,20 @@ def reference_pages() -> Iterator[Page]:
         listed = [f"~{homes[thing]}" for thing in _members(module).values()]
         text = _title(path) + _directive(f"automodule:: {path}", body=[])
         text += _directive("currentmodule:: None", body=[])
-        yield (
-            f"api/{path}.rst",
-            text + _directive("autosummary::", ":signatures: none", body=listed),
-        )
+        text += _directive("autosummary::", ":signatures: none", body=listed)
+        yield f"api/{path}.rst", text
     for path, thing in names.items():
         module_name, _, name = path.rpartition(".")
         text = ":orphan:\n\n" + _title(name) + _directive(f"currentmodule:: {module_name}", body=[])
         text += f"In :mod:`{module_name}`\n\n"
         if inspect.isclass(thing):
-            members = f":members: {', '.join(_methods(thing))}"
+            members = f":members: {', '.join(_class_members(thing))}"
             text += _directive(f"autoclass:: {name}", members, body=[])
         else:
             text += _directive(f"autofunction:: {name}", body=[])
         yield f"api/{path}.rst", text
     modules = sorted(module.__name__ for module in _modules())
-    text = (Path(__file__).parent / "api.rst").read_text("utf-8") + "\n"
+    text = (HERE / "api.rst").read_text("utf-8") + "\n"
     text += _directive("autosummary::", body=modules)
     yield "api/index.rst", text + _directive("toctree::", ":hidden:", body=modules)
 
@@ -115,7 +118,7 @@ def _run(example: Path, runs: Path) -> str:
 
 def example_pages(runs: Path) -> Iterator[Page]:
     """Yield a page for each example, with its picture, output and code, and their gallery."""
-    gallery = (Path(__file__).parent / "examples.md").read_text("utf-8")
+    gallery = (HERE / "examples.md").read_text("utf-8")
     for example in EXAMPLES:
         source = example.read_text("utf-8")
         module = ast.parse(source)
@@ -155,10 +158,7 @@ def manual_pages() -> Iterator[Page]:
             elif target.suffix != ".md" and target not in EXAMPLES:
                 yield from source_pages(target)
         if page.name == "README.md":
-            yield (
-                "index.md",
-                text + "\n" + (Path(__file__).parent / "sidebar.md").read_text("utf-8"),
-            )
+            yield "index.md", text + "\n" + (HERE / "sidebar.md").read_text("utf-8")
         else:
             text = re.sub(r"(\]\([./]*)README\.md", r"\1index.md", text)
             yield page.relative_to(ROOT).as_posix(), text
