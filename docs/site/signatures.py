@@ -29,7 +29,8 @@ def _annotations(thing: Any) -> dict[str, Verbatim]:
         arguments = [node for node in ast.walk(definition.args) if isinstance(node, ast.arg)]
         found = {argument.arg: argument.annotation for argument in arguments}
         found["return"] = definition.returns
-    return {name: Verbatim(ast.unparse(node)) for name, node in found.items() if node}
+    # A forward reference is in quotes.
+    return {name: Verbatim(ast.unparse(node).strip("'")) for name, node in found.items() if node}
 
 
 def as_written(
