@@ -14,8 +14,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 @pytest.mark.parametrize("name", ["three_coins_even_start", "three_coins_uneven_start"])
 def test_three_coins(name):
     example = Example(name)
-    pi, *chances = example.settings["initial_pi_p_q"]
-    model = BinomialMixture(weights_init=[pi, 1 - pi], probabilities_init=chances)
+    pi, *biases = example.settings["initial_pi_p_q"]
+    model = BinomialMixture(weights_init=[pi, 1 - pi], probabilities_init=biases)
     model.fit(np.c_[example.data["tosses"]])
     example.check("pi_p_q", [model.weights_[0], *model.probabilities_[:, 0]])
 
@@ -28,9 +28,9 @@ def test_two_coins():
         start = {"probabilities_init": example.settings["initial_theta"], "learn_weights": False}
         return BinomialMixture(n_trials=n, max_iter=n_iter, tol=0, **start, **settings).fit(heads)
 
-    shares = after(0).predict_proba(heads)
-    example.check("first_responsibilities_a", shares[:, 0])
-    example.check("first_expected_heads_tails", shares.T @ np.c_[heads, n - heads])
+    responsibilities = after(0).predict_proba(heads)
+    example.check("first_responsibilities_a", responsibilities[:, 0])
+    example.check("first_expected_heads_tails", responsibilities.T @ np.c_[heads, n - heads])
     example.check("theta_after_1", after(1).probabilities_[:, 0])
     example.check("theta_after_10", after(10).probabilities_[:, 0])
     # The first hard assignment happens to be the true one.

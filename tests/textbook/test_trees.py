@@ -30,8 +30,12 @@ def written(path, label):
             continue
         low, high = np.transpose([bounds for other, bounds in path if other == name])
         low, high = low.max(), high.min()
-        words[name] = f"{low:.4f} < " * bool(low > -np.inf) + f"{name} <= {high:.4f}"
-        words[name] = words[name] if high < np.inf else f"{name} > {low:.4f}"
+        if low == -np.inf:
+            words[name] = f"{name} <= {high:.4f}"
+        elif high == np.inf:
+            words[name] = f"{name} > {low:.4f}"
+        else:
+            words[name] = f"{low:.4f} < {name} <= {high:.4f}"
     return f"if {' and '.join(words.values())} then {label}"
 
 
