@@ -19,7 +19,7 @@ from fastml_kernels.distance.float32_filter import MAX_FILTER_FEATURES
 from fastml_kernels.distance.tiles import Points, exact_points
 from fastml_kernels.runtime.arrays import Floats, Ints, round_up
 from fastml_kernels.runtime.compilation import strategy
-from fastml_kernels.runtime.simd import TILE_ROWS, VECTOR_BYTES, Vector, pair_products
+from fastml_kernels.runtime.simd import HAS_AVX2, TILE_ROWS, Vector, pair_products
 from fastml_kernels.runtime.threads import check_interrupt, spans
 
 # The ball's radius in steps. Coordinates then fit in int16, and their sums of products in int32.
@@ -48,7 +48,7 @@ class Int16Product(NamedTuple):
 
 def suits_int16(n_features: int) -> bool:
     """Return whether this filter is faster than float32. It needs AVX2's products of pairs."""
-    return VECTOR_BYTES >= 32 and MIN_INT16_FEATURES <= n_features <= MAX_FILTER_FEATURES
+    return HAS_AVX2 and MIN_INT16_FEATURES <= n_features <= MAX_FILTER_FEATURES
 
 
 def _norms(X: Floats) -> Floats:

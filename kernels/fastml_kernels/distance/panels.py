@@ -23,9 +23,9 @@ from fastml_kernels.distance.metrics import Product
 from fastml_kernels.runtime.arrays import Floats, Ints, aligned_empty, round_up
 from fastml_kernels.runtime.compilation import inline, subroutine
 from fastml_kernels.runtime.simd import (
+    HAS_AVX2,
     STRIP_BYTES,
     TILE_ROWS,
-    VECTOR_BYTES,
     Vector,
     convert,
     fma,
@@ -45,7 +45,7 @@ from fastml_kernels.runtime.simd import (
     zeros,
 )
 
-USES_INT16 = VECTOR_BYTES >= 32
+USES_INT16 = HAS_AVX2
 PANEL_LANES = STRIP_BYTES // 4
 # A block of queries meets a span of points at once. Their tiles stay in the first-level cache.
 BLOCK_SIZE = 16

@@ -5,7 +5,6 @@ consistent: a thread that reads a value also sees all that was written before it
 """
 
 import os
-import platform
 from typing import Any
 
 from llvmlite import ir
@@ -21,7 +20,7 @@ _TASK_ARGUMENTS = types.int64, types.int64, types.int64
 
 
 def _address(e: Emitter, counter: Any, value: Value) -> Value:
-    return e.context.make_array(counter)(e.context, e.builder, value).data
+    return e.field(counter, value, "data")
 
 
 def _call_c(e: Emitter, name: str, returned: Any, *arguments: Value) -> None:
@@ -74,8 +73,7 @@ def pause() -> Plan:
     """Leave the core to its other hardware thread for a moment: that may be the one awaited."""
 
     def emit(e: Emitter) -> None:
-        if platform.machine() in ("x86_64", "AMD64"):
-            _call_c(e, "llvm.x86.sse2.pause", ir.VoidType())
+        _call_c(e, "fastml.pause", ir.VoidType())
 
     return types.none, emit
 
@@ -85,8 +83,7 @@ def yield_core() -> Plan:
     """Let any other thread that waits for this core run."""
 
     def emit(e: Emitter) -> None:
-        if os.name == "posix":
-            _call_c(e, "sched_yield", I32)
+        _call_c(e, "SwitchToThread" if os.name == "nt" else "sched_yield", I32)
 
     return types.none, emit
 
@@ -134,12 +131,12 @@ def compile_task(typing: Any, task: Any, arguments: Any) -> Any:
     def generate(context: Any, builder: Any, *_: Any) -> Value:
         declared = context.call_conv.get_function_type(types.none, _TASK_ARGUMENTS)
         function = ir.Function(builder.module, declared, builder.module.get_unique_name("task"))
-        function.linkage = "internal"
         body = ir.IRBuilder(function.append_basic_block())
         address, i, j = context.call_conv.get_arguments(function)
         packed = body.load(body.inttoptr(address, context.get_value_type(arguments).as_pointer()))
         context.get_function(task, signature)(body, [i, j, *cgutils.unpack_tuple(body, packed)])
         context.call_conv.return_native_none(body)
+        context.define(function)
         return builder.ptrtoint(function, I64)
 
     return types.int64(task, arguments), generate

@@ -8,7 +8,7 @@ from numba.core import cgutils
 from fastml_kernels.runtime.simd.target import VECTOR_BYTES
 from fastml_kernels.runtime.simd.vector import Emitter, Plan, Value, primitive
 
-# Every CPU with AVX2 has the instruction. Without one, this takes ten times as long as a copy.
+# Arm and AVX2 have an instruction for it. Without one, this takes ten times as long as a copy.
 CAN_SHUFFLE = VECTOR_BYTES >= 32
 
 
@@ -24,8 +24,9 @@ def shuffle_bytes(vector: Any, order: Any) -> Plan:
             return value
         (source,), (indices,) = e.rows(value), e.rows(chosen)
         declared = ir.FunctionType(source.type, [source.type, indices.type])
-        name = "llvm.x86.ssse3.pshuf.b.128"
-        function = cgutils.get_or_insert_function(e.builder.module, declared, name)
+        function = cgutils.get_or_insert_function(
+            e.builder.module, declared, "fastml.shuffle_bytes"
+        )
         return e.stack([e.builder.call(function, [source, indices])])
 
     return vector, emit

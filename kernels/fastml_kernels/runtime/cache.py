@@ -7,9 +7,8 @@ processes that compile at once. Here each specialisation has a file of its own,
 
 and is replaced in one step. The sources are the kernel's module, those of the strategy classes
 among its arguments, and every module of this package that these import. The settings include the
-compilers' versions, so that environments which share one source tree keep their own files.
-
-This file leans on Numba's private API; `tests/runtime/test_cache.py` guards it.
+instruction set and the compilers' versions, but nothing else of the machine or the installation.
+So files can move between machines, and environments that share one source tree keep their own.
 """
 
 import functools
@@ -18,6 +17,7 @@ import os
 import pickle
 import re
 import sys
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -27,16 +27,18 @@ from typing import Any
 
 import llvmlite
 import numba
-from numba.core import caching, compiler, config, serialize, sigutils, types
+from numba.core import caching, config, types
 from numba.misc.appdirs import AppDirs
+
+from fastml_kernels.runtime.object_code import ObjectCode
+from fastml_kernels.runtime.targets import RUNNING_TARGET, TARGET, Target
 
 PACKAGE = "fastml_kernels"
 ROOT = Path(__file__).parent.parent
+PRECOMPILED = ROOT / "precompiled"  # only a wheel from `make wheel` has it
 IMPORT = re.compile(rb"^ *from fastml_kernels([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 # Other installations may use a shared folder, so a file stays there until it is unused this long.
 UNUSED_SECONDS = 30 * 24 * 3600
-
-unsaved: set[str] = set()  # the kernels that were compiled with nowhere to write them
 
 
 def _digest(*parts: object) -> str:
@@ -87,65 +89,82 @@ def _tuple_classes(arguments: Iterable[Any]) -> Iterator[type]:
             yield from _tuple_classes(argument)
 
 
+def writable_folder() -> Path | None:
+    """Return the folder that takes new files, or None if there is none."""
+    for folder in _folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=folder):
+                return folder
+    return None
+
+
+def _folders() -> list[Path]:
+    """Return the cache's folders. The first writable one takes the new files."""
+    if config.CACHE_DIR:
+        return [Path(config.CACHE_DIR, "fastml")]
+    user = Path(AppDirs("fastml", appauthor=False).user_cache_dir, _digest(ROOT))
+    return [ROOT / "__pycache__", user]
+
+
 class KernelCache(caching.NullCache):
     """The compiled specialisations of one function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._module = function.__module__
-        self._name = re.sub(r"[<>]", "", f"{function.__module__}.{function.__qualname__}")
+        name = f"{function.__module__}.{function.__qualname__}".removeprefix(f"{PACKAGE}.")
+        self._name = re.sub(r"[<>]", "", name)
         self._source = Path(function.__code__.co_filename)
         # Read now: the files may be edited, or upgraded, while this process runs the old code.
         source_digests(self._module)
 
-    def _folders(self) -> list[Path]:
-        """Return where to look for files. The first writable folder takes the new ones."""
-        if config.CACHE_DIR:
-            return [Path(config.CACHE_DIR, "fastml")]
-        user = Path(AppDirs("fastml", appauthor=False).user_cache_dir, _digest(ROOT))
-        return [self._source.parent / "__pycache__", user]
-
-    def _file_name(self, arguments: tuple[Any, ...], codegen: Any) -> str:
+    def _file_name(self, arguments: tuple[Any, ...], instructions: Target) -> str:
         classes = list(_tuple_classes(arguments))
-        settings = (codegen.magic_tuple(), bool(config.BOUNDSCHECK), int(config.OPT))
-        versions = (sys.version_info[:2], numba.__version__, llvmlite.__version__)
-        key = _digest([str(a) for a in arguments], classes, settings, versions)
+        machine = (sys.platform, TARGET.name, instructions.name, instructions.architecture)
+        settings = (bool(config.BOUNDSCHECK), int(config.OPT))
+        python = (sys.version_info[:2], getattr(sys, "abiflags", ""))
+        versions = (python, numba.__version__, llvmlite.__version__)
+        key = _digest([str(a) for a in arguments], classes, machine, settings, versions)
         modules = [self._module, *(cls.__module__ for cls in classes)]
         sources = sorted(frozenset().union(*map(source_digests, modules)))
         return f"{self._name}-{key}-{_digest(sources)}.kernel"
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        # Numba would refresh the context here, importing all that a compiler needs. Kernels
-        # allocate nothing, so they load without it, and start-up is a third of a second shorter.
-        name = self._file_name(sigutils.normalize_signature(sig)[0], target_context.codegen())
-        for folder in self._folders():
-            with suppress(OSError):
-                checksum, _, payload = (folder / name).read_bytes().partition(b"\n")
-                if checksum == hashlib.sha256(payload).hexdigest().encode():
-                    if config.CACHE_DIR:
-                        with suppress(OSError):  # it may be read-only
-                            os.utime(folder / name)
-                    return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
-        return None
+    def load(self, arguments: tuple[Any, ...]) -> ObjectCode | None:
+        """Return the code that runs here, or None if the cache lacks it or the target's own."""
+        found = {
+            target: _read_code(self._file_name(arguments, target))
+            for target in {TARGET, RUNNING_TARGET}
+        }
+        return found[RUNNING_TARGET] if all(found.values()) else None
 
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        if cres.library.has_dynamic_globals:
-            raise TypeError(f"{self._name} holds an address of this process; pass it an array.")
-        if not self._source.is_file():
-            return  # typed at a prompt: nothing would tell one version from the next
-        name = self._file_name(sigutils.normalize_signature(sig)[0], cres.codegen)
-        payload = serialize.dumps(cres._reduce())
-        content = hashlib.sha256(payload).hexdigest().encode() + b"\n" + payload
-        for folder in self._folders():
-            with suppress(OSError):
-                _replace(folder / name, content)
-                _delete_stale(folder / name)
-                return
-        unsaved.add(self._name)
+    def save(self, arguments: tuple[Any, ...], compiled: dict[Target, ObjectCode]) -> None:
+        """Write the code for each target, if any folder is writable."""
+        # For a function that was typed at a prompt, nothing would tell one version from the next.
+        if not self._source.is_file() or (folder := writable_folder()) is None:
+            return
+        for target, code in compiled.items():
+            payload = pickle.dumps(tuple(code))
+            path = folder / self._file_name(arguments, target)
+            with suppress(OSError):  # such as a full disk
+                _replace(path, hashlib.sha256(payload).hexdigest().encode() + b"\n" + payload)
+                _delete_stale(path)
+
+
+def _read_code(name: str) -> ObjectCode | None:
+    """Return the first whole copy of a file, from the wheel or from the cache."""
+    for folder in [PRECOMPILED, *_folders()]:
+        with suppress(OSError):
+            checksum, _, payload = (folder / name).read_bytes().partition(b"\n")
+            if checksum == hashlib.sha256(payload).hexdigest().encode():
+                if config.CACHE_DIR and folder != PRECOMPILED:
+                    with suppress(OSError):  # it may be read-only
+                        os.utime(folder / name)
+                return ObjectCode(*pickle.loads(payload))
+    return None
 
 
 def _replace(path: Path, content: bytes) -> None:
     """Write `path` in one step."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f"{uuid.uuid4().hex}.tmp")
     try:
         temporary.write_bytes(content)

@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from fastml_kernels.runtime.simd.target import VECTOR_BYTES
+from fastml_kernels.runtime.simd.target import HAS_AVX2
 from fastml_kernels.runtime.simd.vector import I32, Emitter, Plan, Value, VectorType, primitive
 
 N_LANES = 8
@@ -31,4 +31,4 @@ def take_lanes(vector: Any, indices: Any) -> Plan:
         row = e.builder.call(function, [source, numbers])
         return e.stack([e.shuffle(row, row, range(indices.lanes))])
 
-    return result, emit_permutation if VECTOR_BYTES >= 32 else emit_each_lane
+    return result, emit_permutation if HAS_AVX2 else emit_each_lane

@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 WORK_PER_THREAD = 2_000_000
 # Multiply-adds in one call of a kernel. Fewer answer Ctrl-C sooner; more spend less in Python.
 WORK_PER_CALL = 200_000_000
+# On Windows, Ctrl-C does not end a wait for a lock. So no wait is longer than this.
+INTERRUPT_SECONDS = 0.1
 
 _current = threading.local()  # `.job` is the job that this thread works on, if any
 _inherited: list[tuple[Callable[[], Any], Callable[[Any], object]]] = []
@@ -123,7 +125,8 @@ class _Job:
 
     def _wait(self) -> None:
         with self.lock:
-            self.changed.wait_for(lambda: self.helpers == 0)
+            while self.helpers > 0:
+                self.changed.wait(INTERRUPT_SECONDS)
 
 
 class _Pool:

@@ -51,11 +51,18 @@ from fastml_kernels.runtime.simd.memory import (
     take,
 )
 from fastml_kernels.runtime.simd.shapes import lanes, strip_lanes, zero_tile, zeros
-from fastml_kernels.runtime.simd.target import CAN_COMPRESS, STRIP_BYTES, TILE_ROWS, VECTOR_BYTES
+from fastml_kernels.runtime.simd.target import (
+    CAN_COMPRESS,
+    HAS_AVX2,
+    STRIP_BYTES,
+    TILE_ROWS,
+    VECTOR_BYTES,
+)
 from fastml_kernels.runtime.simd.vector import Vector
 
 __all__ = [
     "CAN_COMPRESS",
+    "HAS_AVX2",
     "LOG2_E",
     "STRIP_BYTES",
     "TILE_ROWS",

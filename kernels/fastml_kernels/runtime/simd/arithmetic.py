@@ -14,6 +14,7 @@ from numba.extending import lower_builtin
 
 from fastml_kernels.runtime.simd.target import VECTOR_BYTES
 from fastml_kernels.runtime.simd.vector import Emitter, Plan, Value, VectorType, primitive
+from fastml_kernels.runtime.targets import TARGET, X86
 
 RowOperation = Callable[..., Value]  # (emitter, dtype, one row of each operand) -> row
 
@@ -208,7 +209,8 @@ def convert(vector: Any, like: Any) -> Plan:
     if isinstance(source, types.Float):
         resize = b.fpext if widens else b.fptrunc
         return _cast(vector, target, resize if isinstance(target, types.Float) else b.fptosi)
-    if (source, target) == (types.int64, types.float64) and VECTOR_BYTES < 64:
+    lacks_instruction = TARGET.architecture == X86 and VECTOR_BYTES < 64
+    if (source, target) == (types.int64, types.float64) and lacks_instruction:
         return _cast(vector, target, _from_int64)
     if isinstance(target, types.Float):
         return _cast(vector, target, b.sitofp if source.signed else b.uitofp)

@@ -10,8 +10,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from fastml_kernels.runtime.simd.target import TILE_ROWS, VECTOR_BYTES
+from fastml_kernels.runtime.simd.target import HAS_AVX2, TILE_ROWS
 from fastml_kernels.runtime.simd.vector import I32, Emitter, Plan, Value, VectorType, primitive
+from fastml_kernels.runtime.targets import TARGET
 
 I64 = ir.IntType(64)
 
@@ -23,8 +24,8 @@ class _Array:
         if kind.layout != "C":
             raise TypeError(f"Vectors need a C-ordered array, not {kind}.")
         self.e, self.kind = e, kind
-        self.fields = e.context.make_array(kind)(e.context, e.builder, value)
-        self.shape = cgutils.unpack_tuple(e.builder, self.fields.shape)
+        self.data = e.field(kind, value, "data")
+        self.shape = cgutils.unpack_tuple(e.builder, e.field(kind, value, "shape"))
         self.element = e.context.get_data_type(kind.dtype)
         self.alignment = kind.dtype.bitwidth // 8
 
@@ -45,10 +46,10 @@ class _Array:
                     [*position, last], [*self.shape, self.shape[-1]], strict=True
                 ):
                     cgutils.do_boundscheck(context, builder, index, size)
-        offset = I64(0)
-        for index, size in zip(position, self.shape, strict=True):
+        offset = position[0]
+        for index, size in zip(position[1:], self.shape[1:], strict=True):
             offset = builder.add(builder.mul(offset, size), index)
-        return builder.gep(self.fields.data, [offset])
+        return builder.gep(self.data, [offset])
 
     def _pointer(self, position: list[Value], count: Value, row_type: Any) -> Value:
         return self.e.builder.bitcast(self.address(position, count), row_type.as_pointer())
@@ -66,7 +67,22 @@ class _Array:
         if count is None:
             pointer = self._pointer(position, I64(lanes), row)
             return self.e.builder.load(pointer, align=self.alignment)
-        count, mask = self._first(count, lanes)
+        if HAS_AVX2:
+            return self._load_part(position, row, count)
+        # Without the instruction, a masked load has a branch for each lane.
+        builder = self.e.builder
+        with builder.if_else(builder.icmp_signed(">=", count, I64(lanes)), likely=True) as branches:
+            with branches[0]:
+                whole = self.load(position, lanes), builder.block
+            with branches[1]:
+                part = self._load_part(position, row, count), builder.block
+        loaded = builder.phi(row)
+        loaded.add_incoming(*whole)
+        loaded.add_incoming(*part)
+        return loaded
+
+    def _load_part(self, position: list[Value], row: Any, count: Value) -> Value:
+        count, mask = self._first(count, row.count)
         arguments = [self._pointer(position, count, row), I32(self.alignment), mask, row(None)]
         return self.e.call("masked.load", row, row, arguments)
 
@@ -171,7 +187,7 @@ def append(array: Any, length: Any, vector: Any, mask: Any) -> Plan:
     The array needs space for the whole vector: what follows the kept lanes is overwritten.
     """
     # One register at a time: LLVM's own way to split a wider one stores out of alignment.
-    width = min(vector.lanes, 8 * VECTOR_BYTES // vector.dtype.bitwidth)
+    width = min(vector.lanes, 8 * TARGET.register_bytes // vector.dtype.bitwidth)
 
     def emit(e: Emitter, value: Value, end: Value, values: Value, chosen: Value) -> Value:
         target = _Array(e, array, value)

@@ -36,6 +36,10 @@ class Emitter(NamedTuple):
     context: Any
     builder: Any
 
+    def field(self, kind: Any, value: Value, name: str) -> Value:
+        """Return a field of a structure, such as an array's `data` or `shape`."""
+        return self.context.data_model_manager[kind].get(self.builder, value, name)
+
     def row_type(self, vector: VectorType) -> Any:
         return self.context.get_value_type(vector).element
 
