@@ -16,11 +16,12 @@ def by_sorting(X, indices, node_size, leaf_size):
 
 @pytest.mark.parametrize("n_samples", [1, 33, 1025, 2051, 5000])
 @pytest.mark.parametrize("misleads_sample", [False, True])
-@pytest.mark.parametrize("n_values", [3, 10**6])
+@pytest.mark.parametrize(("n_values", "piece_values"), [(3, 400), (10**6, 400), (100, 2**13)])
 def test_the_order_is_that_of_stable_splits(
-    n_samples, misleads_sample, n_values, random, monkeypatch
+    n_samples, misleads_sample, n_values, piece_values, random, monkeypatch
 ):
-    monkeypatch.setattr(module, "PIECE_VALUES", 400)
+    monkeypatch.setattr(module, "PIECE_VALUES", piece_values)
+    monkeypatch.setattr(module, "MIN_SUBTREE_SIZE", 32)
     X = random.integers(n_values, size=(n_samples, 3)).astype(float)
     if misleads_sample:  # the rows that bracket the first median are the lowest
         X[:: int(2 * n_samples ** (1 / 3)) | 1] -= n_values

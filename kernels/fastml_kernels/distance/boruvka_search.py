@@ -16,7 +16,6 @@ from fastml_kernels.distance.kd_pairs import leaf_to_boxes_rdists, points_to_box
 from fastml_kernels.distance.kd_tree import (
     FAN_OUT,
     LEAF_SIZE,
-    MAX_SPLIT_FEATURES,
     KDTree,
     build_kd_tree,
     leaf_rdists,
@@ -247,8 +246,7 @@ class TreeSearch:
     @lazy
     def _tree(self) -> KDTree:
         X = self._X
-        split_features = widest_features(X) if X.shape[1] > MAX_SPLIT_FEATURES else None
-        return build_kd_tree(X, thread_count(self._n_jobs, 500 * X.size), split_features)
+        return build_kd_tree(X, thread_count(self._n_jobs, 500 * X.size), widest_features(X))
 
     def _marks(self, forest: Forest, is_open: Ints) -> _Marks:
         tree = self._tree

@@ -6,7 +6,8 @@ lower values of the node's widest feature to the first half. It is stable, so eq
 their order.
 
 The points are cut into aligned *pieces* that fit in cache. While nodes are longer than that,
-threads take a level's pieces. Then each piece is a subtree, which one thread splits to its leaves.
+threads take a level's pieces. Then they take its nodes, until there are enough for each thread to
+split whole subtrees down to their leaves.
 """
 
 from typing import NamedTuple
@@ -22,8 +23,11 @@ from fastml_kernels.runtime.threads import check_interrupt, spans
 
 # A piece has up to this many values. It should fit in the second-level cache.
 PIECE_VALUES = 2**15
-# The pieces that one call splits to their leaves, for each thread.
-PIECES_PER_CALL = 64
+# The subtrees that one call splits, for each thread.
+SUBTREES_PER_CALL = 64
+# Threads take whole subtrees once each has so many, or they have so few points. More and smaller
+# ones even out the threads, and spend more time in Python.
+SUBTREES_PER_THREAD, MIN_SUBTREE_SIZE = 2, 2048
 # The median of a long node is first bracketed by this many standard deviations of its rank in a
 # sample (Floyd and Rivest). Wider brackets miss it less often, and hold more values.
 BRACKET_DEVIATIONS = 3.5
@@ -289,17 +293,17 @@ def _split_node(
 def _split_subtree(
     index: int,
     thread: int,
-    first_piece: int,
+    first_root: int,
     source: Floats,
     target: Floats,
     destinations: Ints,
-    piece_size: int,
+    root_size: int,
     leaf_size: int,
 ) -> None:
-    start = (first_piece + index) * piece_size
-    node_size = piece_size
+    start = (first_root + index) * root_size
+    node_size = root_size
     while node_size > leaf_size:
-        for first in range(start, min(start + piece_size, source.shape[1]), node_size):
+        for first in range(start, min(start + root_size, source.shape[1]), node_size):
             _split_node(source, target, destinations, first, node_size)
         source, target = target, source
         node_size //= 2
@@ -312,12 +316,15 @@ def _split_subtrees(
     source: Floats,
     target: Floats,
     destinations: Ints,
-    piece_size: int,
+    root_size: int,
     leaf_size: int,
 ) -> None:
-    """Split a span of the pieces down to their leaves. The two tables swap roles at each level."""
+    """Split a span of the nodes of `root_size` points, down to nodes of `leaf_size`.
+
+    The two tables swap roles at each level.
+    """
     first, end = span
-    arguments = first, source, target, destinations, piece_size, leaf_size
+    arguments = first, source, target, destinations, root_size, leaf_size
     parallel_for(team, end - first, _split_subtree, arguments)
 
 
@@ -346,20 +353,28 @@ def kd_order(X: Floats, leaf_size: int, n_threads: int) -> Floats:
     n_samples, n_features = X.shape
     node_size = max(leaf_size, 1 << (n_samples - 1).bit_length())
     piece_size = min(node_size, max(leaf_size, 1 << (PIECE_VALUES // n_features).bit_length() >> 1))
-    n_pieces = -(-n_samples // piece_size)
-    team = team_of(min(n_threads, n_pieces))
+    team = team_of(n_threads)
     source, target = np.empty((n_features + 1, n_samples)), np.empty((n_features + 1, n_samples))
     destinations = np.empty(n_samples, np.uint64)
     _transpose(team, working(X), piece_size, source)
-    pieces = _new_pieces(n_pieces, piece_size, n_features)
+
+    pieces = _new_pieces(-(-n_samples // piece_size), piece_size, n_features)
     while node_size > piece_size:
         check_interrupt()
         _split_level(team, source, target, destinations, node_size, pieces)
         source, target = target, source
         node_size //= 2
-    for span in spans(n_pieces, PIECES_PER_CALL * team.n_threads):
-        check_interrupt()
-        bounds = span.start, span.stop
-        _split_subtrees(team, bounds, source, target, destinations, piece_size, leaf_size)
-    n_subtree_levels = (piece_size // leaf_size).bit_length() - 1
-    return target if n_subtree_levels % 2 == 1 else source
+
+    subtree_size = max(MIN_SUBTREE_SIZE, n_samples / (SUBTREES_PER_THREAD * n_threads))
+    while node_size > leaf_size:
+        is_shared = n_threads > 1 and node_size > subtree_size
+        n_levels = 1 if is_shared else (node_size // leaf_size).bit_length() - 1
+        child_size = node_size >> n_levels
+        for span in spans(-(-n_samples // node_size), SUBTREES_PER_CALL * n_threads):
+            check_interrupt()
+            bounds = span.start, span.stop
+            _split_subtrees(team, bounds, source, target, destinations, node_size, child_size)
+        if n_levels % 2 == 1:
+            source, target = target, source
+        node_size = child_size
+    return source

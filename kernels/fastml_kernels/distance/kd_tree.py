@@ -24,7 +24,7 @@ from fastml_kernels.runtime.simd import (
     load_masked,
     maximum,
     minimum,
-    store,
+    store_masked,
     where,
     zeros,
 )
@@ -67,6 +67,8 @@ def feature_spreads(X: Floats) -> Floats:
 
 def widest_features(X: Floats) -> Ints:
     """Return the features of the largest spread: the only ones that a tree is likely to split."""
+    if X.shape[1] <= MAX_SPLIT_FEATURES:
+        return np.arange(X.shape[1])
     return np.sort(np.argsort(-feature_spreads(X), kind="stable")[:MAX_SPLIT_FEATURES])
 
 
@@ -80,8 +82,8 @@ def _fill_leaves(
         count = min(LEAF_SIZE, n_samples - first)
         indices = tree.indices[leaf]
         min_index = NO_INDEX
-        for lane in range(LEAF_SIZE):
-            indices[lane] = int(table[-1, first + lane]) if lane < count else NO_INDEX
+        for lane in range(count):
+            indices[lane] = table[-1, first + lane]
             min_index = min(min_index, indices[lane])
         node, child = tree.level_starts[-1] + leaf // FAN_OUT, leaf % FAN_OUT
         tree.min_indices[node, child] = min_index
@@ -91,9 +93,7 @@ def _fill_leaves(
                     tree.leaves[leaf, j, lane] = X[indices[lane], j]
             else:
                 values = load_masked(table, (table_rows[j], first), LEAF_SIZE, count)
-                store(tree.leaves, (leaf, j, 0), values)
-            for lane in range(count, LEAF_SIZE):
-                tree.leaves[leaf, j, lane] = np.inf
+                store_masked(tree.leaves, (leaf, j, 0), values, count)
             values = load(tree.leaves, (leaf, j, 0), LEAF_SIZE)
             _set_bounds(tree.boxes, node, j, child, values, values)
 
@@ -103,7 +103,8 @@ def _fill_tree(team: Team, tree: KDTree, table: Floats, table_rows: Ints, X: Flo
     """Write the leaves, and then the bounding boxes from the bottom level up.
 
     Feature j is row `table_rows[j]` of `kd_order`'s table or, if it is not there, is read from X.
-    The boxes come filled with infinity and the lowest indices with NO_INDEX, which padding keeps.
+    The boxes and the last leaf come filled with infinity, and their indices with NO_INDEX, which
+    padding keeps.
     """
     level_end = len(tree.boxes)
     n_tasks = -(-len(tree.leaves) // LEAVES_PER_TASK)
@@ -143,7 +144,8 @@ def build_kd_tree(X: Floats, n_threads: int, split_features: Ints | None = None)
         min_indices=np.full((sum(level_sizes), FAN_OUT), NO_INDEX),
         level_starts=np.cumsum([0, *level_sizes[:-1]]),
     )
-    tree.boxes[:] = np.inf
+    tree.boxes[:] = tree.leaves[-1] = np.inf
+    tree.indices[-1] = NO_INDEX
     _fill_tree(team_of(n_threads), tree, table, table_rows, working(X))
     return tree
 

@@ -146,6 +146,11 @@ def cosine(n_features: int) -> Cosine:
     return Cosine(last_feature=n_features + 1)
 
 
+def row_norms(X: Floats) -> Floats:
+    """Return the Euclidean norm of each row."""
+    return np.sqrt(np.einsum("ij,ij->i", X, X))
+
+
 def _normalise(X: Floats, zero_axis: int) -> Floats:
     """Return the points scaled to norm √½, with two extra features.
 
@@ -191,12 +196,20 @@ def max_rdist_within(metric: Metric, radius: float) -> float:
 
     def is_beyond(bit_pattern: int) -> bool:
         rdist = np.array([bit_pattern]).view(np.float64)
-        with np.errstate(over="ignore"):
-            return bool(rdist_to_distance(metric, rdist)[0] > radius)
+        return bool(rdist_to_distance(metric, rdist)[0] > radius)
 
-    # Floats that are not negative are in the order of their bit patterns, so bisect on those.
-    finite_patterns = range(np.array(np.inf).view(np.int64))
-    first_beyond = bisect.bisect_left(finite_patterns, True, key=is_beyond)
+    # Floats that are not negative are in the order of their bit patterns, so search among those:
+    # outwards from the radius's own power by doubling steps, and then by bisection.
+    infinity = int(np.array(np.inf).view(np.int64))
+    with np.errstate(over="ignore"):
+        guess = np.float64(radius) ** metric.power
+        low = high = min(int(guess.view(np.int64)), infinity - 1)
+        step = 1
+        while is_beyond(low):
+            low, step = max(low - step, 0), 2 * step
+        while high < infinity and not is_beyond(high):
+            high, step = min(high + step, infinity), 2 * step
+        first_beyond = bisect.bisect_left(range(infinity), True, low, high, key=is_beyond)
     return float(np.array(first_beyond - 1).view(np.float64))
 
 

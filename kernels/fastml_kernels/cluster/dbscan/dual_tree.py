@@ -50,14 +50,6 @@ class _Labelling(NamedTuple):
 
 
 @inline
-def _clear_labels(task: int, thread: int, labelling: _Labelling) -> None:
-    size = LEAF_SIZE * LEAVES_PER_TASK
-    labels = labelling.labels[size * task : size * (task + 1)]
-    for i in range(len(labels)):
-        labels[i] = len(labelling.labels)
-
-
-@inline
 def _label_roots(task: int, thread: int, labelling: _Labelling) -> None:
     for leaf in leaves_of_task(task, len(labelling.core_masks)):
         cores = labelling.core_masks[leaf]
@@ -90,10 +82,9 @@ def _copy_root_labels(task: int, thread: int, labelling: _Labelling) -> None:
 def _label_core_points(team: Team, labelling: _Labelling) -> None:
     """Label each core point with the lowest sample index in its union-find set, and mark those.
 
-    Every other point is labelled as noise. `labelling.is_first` comes as all false.
+    `labelling.labels` comes as all noise, and `labelling.is_first` as all false.
     """
     n_tasks = count_tasks(len(labelling.core_masks))
-    parallel_for(team, n_tasks, _clear_labels, (labelling,))
     parallel_for(team, n_tasks, _label_roots, (labelling,))
     parallel_for(team, n_tasks, _copy_root_labels, (labelling,))
 
@@ -170,7 +161,7 @@ def dbscan_by_tree(
             core_masks=core_masks,
             parents=merge_cores.parents,
             indices=indices,
-            labels=np.empty(n_samples, np.int64),
+            labels=np.full(n_samples, n_samples),
             is_first=np.zeros(n_samples, bool),
         )
         _label_core_points(team, labelling)
