@@ -212,7 +212,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
                 given = None if X is None else queries
                 return cells.approximate(given, k, float(self.recall), n_jobs, advance)
             found = search.nearest(index, queries, n_searched, n_jobs, advance)
-        return found.without_self() if X is None else found
+        return found.without_rows(np.arange(len(found.rows))) if X is None else found
 
     def _graph(self, lists: NeighbourLists, mode: str) -> Any:
         values = lists.distances if mode == "distance" else np.ones(len(lists.indices))

@@ -15,7 +15,6 @@ from fastml_kernels.distance.coarse_quantiser import Quantiser, max_batch_size, 
 from fastml_kernels.distance.float32_filter import MAX_FILTER_FEATURES
 from fastml_kernels.distance.inverted_file import (
     Answer,
-    ExactPoints,
     InvertedFile,
     ProbePlan,
     order_by_cell,
@@ -28,6 +27,7 @@ from fastml_kernels.distance.metrics import (
     rdist_to_distance,
 )
 from fastml_kernels.distance.search import NEIGHBOURS_PER_BATCH, Neighbours
+from fastml_kernels.distance.tile_index import TileIndex
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import Advance, silent
@@ -86,12 +86,6 @@ def least_reach(needed: Floats, recall: float, n_features: int) -> float:
     return min(1.0, float(reaches[bisect.bisect_left(reaches, True, key=is_enough)]))
 
 
-def _without_rows(found: Neighbours, own_rows: Ints) -> Neighbours:
-    """Drop one neighbour of each query: its own row if that is there, or else the last."""
-    is_past = np.logical_or.accumulate(found.rows[:, :-1] == own_rows[:, None], axis=1)
-    return Neighbours(*(np.where(is_past, array[:, 1:], array[:, :-1]) for array in found))
-
-
 class CellIndex:
     """Dense points in cells, under the Euclidean or the cosine metric.
 
@@ -99,7 +93,7 @@ class CellIndex:
     """
 
     def __init__(self, metric: Metric, X: Floats, n_jobs: int | None = None) -> None:
-        self._metric, self.exact = metric, ExactPoints(metric, X)
+        self._metric, self.exact = metric, TileIndex(metric, X)
         self._X = points = self.exact.points
         centres = train_centres(points, math.ceil(CELLS_PER_ROOT * math.sqrt(len(X))), n_jobs)
         labels = Quantiser(centres).homes(points.__getitem__, len(X), n_jobs)
@@ -217,9 +211,9 @@ class CellIndex:
         def search_batch(span: slice) -> None:
             batch = order[span]
             found = self._search(prepared(batch), homes[batch], plan)
-            distances[batch], rows[batch] = (
-                _without_rows(found, batch) if queries is None else found
-            )
+            if queries is None:
+                found = found.without_rows(batch)
+            distances[batch], rows[batch] = found
             advance(len(batch))
 
         n_threads = thread_count(n_jobs, n_queries * (4 * self.file.cells.centres.size + 500 * k))

@@ -9,8 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fastml_kernels.data.origin import sample_median
-from fastml_kernels.distance.inverted_file import ExactPoints, InvertedFile
+from fastml_kernels.distance.inverted_file import InvertedFile
 from fastml_kernels.distance.metrics import Euclidean
+from fastml_kernels.distance.tile_index import TileIndex
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import fma, lane_sum, lanes, load_masked, zeros
@@ -39,7 +40,7 @@ class Quantiser:
 
     def __init__(self, centres: Floats) -> None:
         origin, labels = sample_median(centres)[None], np.zeros(len(centres), np.int64)
-        self._centres = InvertedFile(ExactPoints(Euclidean(), centres), origin, labels, n_threads=1)
+        self._centres = InvertedFile(TileIndex(Euclidean(), centres), origin, labels, n_threads=1)
         self._plan = self._centres.exact_plan(1)
 
     def homes(self, points: Callable[[slice], Floats], count: int, n_jobs: int | None) -> Ints:

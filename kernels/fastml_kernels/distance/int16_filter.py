@@ -16,6 +16,7 @@ import numpy as np
 
 from fastml_kernels.data.origin import sample_median
 from fastml_kernels.distance.float32_filter import MAX_FILTER_FEATURES
+from fastml_kernels.distance.metrics import row_norms
 from fastml_kernels.distance.tiles import Points, exact_points
 from fastml_kernels.runtime.arrays import Floats, Ints, round_up
 from fastml_kernels.runtime.compilation import strategy
@@ -51,17 +52,13 @@ def suits_int16(n_features: int) -> bool:
     return HAS_AVX2 and MIN_INT16_FEATURES <= n_features <= MAX_FILTER_FEATURES
 
 
-def _norms(X: Floats) -> Floats:
-    return np.sqrt(np.einsum("ij,ij->i", X, X))
-
-
 class Int16Filter:
     """Quantised reference points, for tiles of `Int16Product`."""
 
     def __init__(self, X: Floats) -> None:
         self._origin = sample_median(X).astype(np.float64)
         stride = -(-len(X) // RADIUS_SAMPLE_SIZE)
-        norms = np.sort(_norms(X[::stride] - self._origin))
+        norms = np.sort(row_norms(X[::stride] - self._origin))
         quantile = norms[int(RADIUS_QUANTILE * (len(norms) - 1))]
         self._radius = max(RADIUS_MULTIPLE * quantile, MIN_RADIUS)
         self.references = self._quantise(X, sign=1)
@@ -74,7 +71,7 @@ class Int16Filter:
         for span in spans(n_samples, VALUES_PER_CHUNK / n_features):
             check_interrupt()
             y = X[span] - self._origin
-            y *= (sign * RADIUS_IN_STEPS / np.maximum(_norms(y), self._radius))[:, None]
+            y *= (sign * RADIUS_IN_STEPS / np.maximum(row_norms(y), self._radius))[:, None]
             packed.view(np.int16)[span, :n_features] = np.rint(y, out=y)
             packed[span, -1] = np.einsum("ij,ij->i", y, y) // 2
         return packed

@@ -31,8 +31,8 @@ from fastml_kernels.distance.cell_tiles import (
     probe_near_cells,
     scan_cells,
 )
-from fastml_kernels.distance.collectors import NeighbourHeaps
 from fastml_kernels.distance.float32_filter import max_scale_exponent
+from fastml_kernels.distance.metrics import row_norms
 from fastml_kernels.distance.neighbour_lists import NeighbourLists, sort_by_distance
 from fastml_kernels.distance.panels import PANEL_LANES, empty_panels, new_block, product_error
 from fastml_kernels.distance.tile_index import TileIndex
@@ -77,28 +77,6 @@ class Answer(NamedTuple):
     n_pairs: int  # that were compared
 
 
-class ExactPoints(TileIndex):
-    """The exact distances that an inverted file needs, for queries as the metric takes them."""
-
-    @property
-    def points(self) -> Floats:
-        """The reference points, as the metric takes them."""
-        return self._X
-
-    def rank(self, queries: Floats, lists: NeighbourLists) -> None:
-        """Write the reduced distances of the listed points, and sort each list."""
-        self._refine(queries, lists)
-        sort_by_distance(lists)
-
-    def nearest_prepared(self, queries: Floats, k: int) -> NeighbourHeaps:
-        """Return the k nearest of all the points, in order."""
-        return self._nearest_exact(queries, k)
-
-
-def _norms(X: Floats) -> Floats:
-    return np.sqrt(np.einsum("ij,ij->i", X, X))
-
-
 def _typical_size(offsets: Floats) -> float:
     """Return the median size of the rows that are not zero, or 0 if there is none."""
     sizes = np.abs(offsets).max(axis=1)
@@ -138,7 +116,7 @@ class InvertedFile:
     `labels` has each point's nearest centre. Queries come as the metric takes them.
     """
 
-    def __init__(self, exact: ExactPoints, centres: Floats, labels: Ints, n_threads: int) -> None:
+    def __init__(self, exact: TileIndex, centres: Floats, labels: Ints, n_threads: int) -> None:
         X = exact.points
         self._exact, self.X, self.labels = exact, X, labels
         self._relative_error = product_error(X.shape[1])
@@ -194,7 +172,7 @@ class InvertedFile:
         n_wanted = FIRST_POINTS_PER_NEIGHBOUR * k
         first_cells = list(np.arange(len(sizes))[:, None])
         for home in np.flatnonzero(sizes < n_wanted):
-            by_gap = np.argsort(_norms(centres - centres[home]), kind="stable")
+            by_gap = np.argsort(row_norms(centres - centres[home]), kind="stable")
             first_cells[home] = by_gap[: np.searchsorted(sizes[by_gap].cumsum(), n_wanted) + 1]
         first_starts = np.cumsum([0, *map(len, first_cells)])
         return ProbePlan(k, 1.0, sizes, first_starts, np.concatenate(first_cells))
@@ -205,7 +183,7 @@ class InvertedFile:
         for span in spans(len(rows), VALUES_PER_CHUNK / self.X.shape[1]):
             own = centres[self.labels[rows[span]]]
             normals = own - centres[others[span]]
-            gaps = _norms(normals)
+            gaps = row_norms(normals)
             normals /= np.where(gaps > 0, gaps, 1)[:, None]
             distances[span] = gaps / 2 + np.einsum("ij,ij->i", self.X[rows[span]] - own, normals)
         return distances
@@ -232,7 +210,8 @@ class InvertedFile:
         starts = np.append(0, found.counts.cumsum())
         lists = NeighbourLists(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
         list_candidates(found, self._slot_rows, lists.indices)
-        self._exact.rank(queries, lists)
+        self._exact.refine(queries, lists)
+        sort_by_distance(lists)
         return lists
 
     def _attempt(
@@ -273,7 +252,7 @@ class InvertedFile:
                 n_pairs += part.n_pairs
             capacity *= GROWTH
         if is_open.any():
-            heaps = self._exact.nearest_prepared(frozen(queries[is_open], float), plan.k)
+            heaps = self._exact.nearest_exact(frozen(queries[is_open], float), plan.k)
             rdists[is_open], rows[is_open], radii[is_open] = heaps.rdists, heaps.indices, np.inf
             n_pairs += len(heaps.rdists) * len(self.X)
         return Answer(rdists, rows, radii, n_pairs)

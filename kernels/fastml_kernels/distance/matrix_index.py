@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml_kernels.distance.collectors import NeighbourHeaps, empty_heaps, heaps_as_lists
 from fastml_kernels.distance.metrics import Metric, rdist_to_distance
-from fastml_kernels.distance.neighbour_lists import NeighbourLists, sort_by_distance
+from fastml_kernels.distance.neighbour_lists import NeighbourLists, lists_of_graph, sort_by_distance
 from fastml_kernels.distance.search import Index, Neighbours
 from fastml_kernels.distance.sparse import InvertedRows
 from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
@@ -65,16 +65,8 @@ class GraphIndex(Index):
     def __init__(self, n_references: int) -> None:
         self.n_references = n_references
 
-    @staticmethod
-    def _as_lists(queries: Matrix) -> NeighbourLists:
-        return NeighbourLists(
-            starts=queries.indptr.astype(np.int64),
-            indices=queries.indices.astype(np.int64),
-            distances=queries.data.astype(np.float64),
-        )
-
     def nearest(self, queries: Matrix, k: int) -> Neighbours:
-        lists = self._as_lists(queries)
+        lists = lists_of_graph(queries)
         min_stored = np.diff(lists.starts).min()
         if min_stored < k:
             raise ValueError(
@@ -86,7 +78,7 @@ class GraphIndex(Index):
         return Neighbours(lists.distances[first_k], lists.indices[first_k])
 
     def within_radius(self, queries: Matrix, radii: Floats, capacity: int) -> NeighbourLists:
-        return self._as_lists(queries).within_radii(radii)
+        return lists_of_graph(queries).within_radii(radii)
 
 
 def sparse_index(metric: Metric, X: Matrix) -> MatrixIndex:

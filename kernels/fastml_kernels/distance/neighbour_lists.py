@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml_kernels.runtime.arrays import Floats, Ints
+from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.compilation import inline, kernel
 
 # Lists up to this long are ordered by insertion, which mispredicts fewer branches than a heap.
@@ -37,6 +37,15 @@ class NeighbourLists(NamedTuple):
         matrix = sparse.csr_array((self.distances, self.indices, self.starts), shape)
         matrix.sort_indices()
         return NeighbourLists(self.starts, matrix.indices.astype(np.int64, copy=False), matrix.data)
+
+
+def lists_of_graph(graph: Matrix) -> NeighbourLists:
+    """Return a copy of the rows of a CSR matrix of distances."""
+    return NeighbourLists(
+        starts=graph.indptr.astype(np.int64),
+        indices=graph.indices.astype(np.int64),
+        distances=graph.data.astype(np.float64),
+    )
 
 
 @inline

@@ -32,12 +32,11 @@ class Neighbours(NamedTuple):
     distances: Floats  # (n_queries, k)
     rows: Ints  # (n_queries, k): the neighbours' rows in the matrix of reference points
 
-    def without_self(self) -> "Neighbours":
-        """Drop one neighbour of each query i: point i itself if it is there, or else the last."""
-        n_queries = len(self.rows)
-        keep = self.rows != np.arange(n_queries)[:, None]
+    def without_rows(self, own_rows: Ints) -> "Neighbours":
+        """Drop one neighbour of each query: its own row if that is there, or else the last."""
+        keep = self.rows != own_rows[:, None]
         keep[keep.all(axis=1), -1] = False
-        return Neighbours(*(array[keep].reshape(n_queries, -1) for array in self))
+        return Neighbours(*(array[keep].reshape(len(keep), -1) for array in self))
 
 
 class Index(ABC):

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from fastml_kernels.distance.boruvka import Edges
-from fastml_kernels.distance.neighbour_lists import NeighbourLists, sort_by_distance
+from fastml_kernels.distance.neighbour_lists import lists_of_graph, sort_by_distance
 from fastml_kernels.distance.spanning_tree import ReachabilityTree
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import progress
@@ -33,12 +33,7 @@ def _core_distances(graph: Matrix, k: int, n_jobs: int | None) -> tuple[Floats, 
     cores, neighbours = np.full(graph.shape[0], np.inf), np.arange(graph.shape[0])
 
     def write(band: slice) -> None:
-        rows = graph[band]
-        lists = NeighbourLists(
-            starts=rows.indptr.astype(np.int64),
-            indices=rows.indices.astype(np.int64),
-            distances=rows.data.astype(np.float64),
-        )
+        lists = lists_of_graph(graph[band])
         sort_by_distance(lists)
         has_k = np.diff(lists.starts) >= k
         kth = lists.starts[:-1][has_k] + k - 1

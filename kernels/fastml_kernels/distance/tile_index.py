@@ -73,12 +73,15 @@ def _max_batch_size(X: Floats) -> float:
 
 
 class TileIndex(Index):
-    """Dense reference points, searched by brute force."""
+    """Dense reference points, searched by brute force.
+
+    `points`, and the queries of `refine` and `nearest_exact`, are as the metric takes them.
+    """
 
     def __init__(self, metric: Metric, X: Floats) -> None:
         X = prepare_references(metric, X)
         self._metric = metric
-        self._X = frozen(X, working_dtype(X.dtype))
+        self.points = frozen(X, working_dtype(X.dtype))
         self.n_references = len(X)
         self.work_per_query = X.size
         self.max_batch_size = _max_batch_size(X)
@@ -91,17 +94,17 @@ class TileIndex(Index):
 
     @lazy
     def _int16_filter(self) -> Int16Filter:
-        return Int16Filter(self._X)
+        return Int16Filter(self.points)
 
     @lazy
     def _float32_filter(self) -> Float32Filter:
-        return Float32Filter(self._X, np.float64)
+        return Float32Filter(self.points, np.float64)
 
     def _search_exact(self, queries: Floats, collector: Any, chunks: list[slice]) -> None:
         points = exact_points(queries)
         reduction = push_to(collector)
         for chunk in chunks:
-            references = exact_references(self._X[chunk])
+            references = exact_references(self.points[chunk])
             reduce_tiles(self._metric, reduction, points, references, chunk.start)
             del references  # so that only one converted chunk is ever in memory
 
@@ -112,13 +115,14 @@ class TileIndex(Index):
             references = _whole_tiles(self._float32_filter.references, chunk)
             reduce_tiles(Product(), reduction, points, references, chunk.start)
 
-    def _refine(self, queries: Floats, candidates: NeighbourLists) -> None:
+    def refine(self, queries: Floats, candidates: NeighbourLists) -> None:
         """Overwrite the candidates' lower bounds with their exact reduced distances."""
-        points = exact_points(self._X, candidates.indices)
+        points = exact_points(self.points, candidates.indices)
         panel = new_panel(queries.shape[1], np.float64)
         listed_rdists(self._metric, queries, candidates.starts, points, panel, candidates.distances)
 
-    def _nearest_exact(self, queries: Floats, k: int) -> NeighbourHeaps:
+    def nearest_exact(self, queries: Floats, k: int) -> NeighbourHeaps:
+        """Return the k nearest in order, by exact distances alone."""
         heaps = empty_heaps(len(queries), k)
         self._search_exact(queries, heaps, self._shuffled_chunks)
         sort_by_distance(heaps_as_lists(heaps))
@@ -145,16 +149,16 @@ class TileIndex(Index):
         queries = frozen(queries, np.float64)
         count = k + EXTRA_CANDIDATES + int(k * EXTRA_CANDIDATE_FRACTION)
         if not self._can_filter or count * MIN_REFERENCES_PER_CANDIDATE > self.n_references:
-            return self._nearest_exact(queries, k)
+            return self.nearest_exact(queries, k)
         if stage == INT16_STAGE and self._uses_int16:
             heaps, others_bound = self._int16_candidates(queries, count + EXTRA_CANDIDATES)
         elif stage <= FLOAT32_STAGE and self._float32_filter.covers_queries(queries):
             stage = FLOAT32_STAGE
             heaps, others_bound = self._float32_candidates(queries, count)
         else:
-            return self._nearest_exact(queries, k)
+            return self.nearest_exact(queries, k)
 
-        self._refine(queries, heaps_as_lists(heaps))
+        self.refine(queries, heaps_as_lists(heaps))
         sort_by_distance(heaps_as_lists(heaps))
         rdists, indices = heaps.rdists[:, :k], heaps.indices[:, :k]
         uncertified = np.flatnonzero(rdists[:, -1] >= others_bound)
@@ -211,11 +215,11 @@ class TileIndex(Index):
             )
         lists = group_by_key(pairs.queries, pairs.indices, pairs.rdists, len(queries))
         if errors is not None and needs_distances:
-            self._refine(queries, lists)
+            self.refine(queries, lists)
         elif errors is not None:
             is_open = ~self._is_surely_within(lists, errors, thresholds)
             open_lists = lists.where(is_open)
-            self._refine(queries, open_lists)
+            self.refine(queries, open_lists)
             lists.distances[is_open] = open_lists.distances
             lists.distances[~is_open] = 0
         rdist_to_distance(self._metric, lists.distances)

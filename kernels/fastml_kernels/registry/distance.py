@@ -10,11 +10,12 @@ from fastml_kernels.distance.cell_index import CellIndex
 from fastml_kernels.distance.choice import index_for
 from fastml_kernels.distance.coarse_quantiser import Quantiser
 from fastml_kernels.distance.dot_products import pairwise_by_blas_if_wide
-from fastml_kernels.distance.inverted_file import ExactPoints, InvertedFile
+from fastml_kernels.distance.inverted_file import InvertedFile
 from fastml_kernels.distance.kd_search import MIN_VALUES_TO_SORT_QUERIES, QUERY_GROUP_SIZE
 from fastml_kernels.distance.neighbour_lists import MAX_INSERTION_LENGTH
 from fastml_kernels.distance.pairwise import pairwise
 from fastml_kernels.distance.panels import SPAN
+from fastml_kernels.distance.tile_index import TileIndex
 from fastml_kernels.reference import distance as reference
 from fastml_kernels.registry.entry import Entry, blobs, mostly_zeros
 from fastml_kernels.runtime.arrays import Floats, Matrix, csr_of
@@ -150,7 +151,7 @@ def _in_given_cells() -> Entry:
     def driver(queries: Floats, X: Floats) -> Any:
         centres, k = centres_of(X), min(N_NEIGHBOURS, len(X))
         labels, homes = (Quantiser(centres).homes(Z.__getitem__, len(Z), 1) for Z in (X, queries))
-        file = InvertedFile(ExactPoints(metrics.Euclidean(), X), centres, labels, 1)
+        file = InvertedFile(TileIndex(metrics.Euclidean(), X), centres, labels, 1)
         answer = file.search(queries, homes, file.exact_plan(k)._replace(reach=reach))
         return np.sqrt(answer.rdists), answer.rows
 
