@@ -1,7 +1,9 @@
 """The guard around every call of BLAS and LAPACK."""
 
+import ctypes
 import functools
 import os
+import sys
 import threading
 from typing import Any
 
@@ -9,20 +11,47 @@ from threadpoolctl import OpenBLASController, ThreadpoolController
 
 from fastml_kernels.runtime.threads import inherit_setting
 
+ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
+
+
+class _Accelerate:
+    """Apple's BLAS, which threadpoolctl lacks. A count is 1, or 0 for as many as it chooses."""
+
+    internal_api = "accelerate"
+
+    def __init__(self, framework: Any) -> None:
+        self._framework = framework
+
+    @property
+    def num_threads(self) -> int:
+        return int(self._framework.BLASGetThreading())
+
+    def set_num_threads(self, count: int) -> None:
+        self._framework.BLASSetThreading(count)
+
+
+def _accelerate() -> list[_Accelerate]:
+    """Return Apple's BLAS if its threads can be limited, which they can from macOS 15 on."""
+    if sys.platform == "darwin":
+        framework = ctypes.CDLL(ACCELERATE)
+        if hasattr(framework, "BLASSetThreading"):
+            return [_Accelerate(framework)]
+    return []
+
 
 def _is_per_thread(library: Any) -> bool:
-    """Return whether threadpoolctl limits a library for the calling thread alone."""
+    """Return whether a library is limited for the calling thread alone."""
     if library.internal_api == "openblas":
         # Microsoft's OpenMP has one limit for the whole process.
         return bool(library.threading_layer == "openmp" and os.name != "nt")
-    return bool(library.internal_api == "mkl")
+    return library.internal_api in ("mkl", "accelerate")
 
 
 @functools.cache
 def _libraries(*, per_thread: bool) -> list[Any]:
     import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, which must be loaded first)
 
-    loaded = ThreadpoolController().select(user_api="blas").lib_controllers
+    loaded = [*ThreadpoolController().select(user_api="blas").lib_controllers, *_accelerate()]
     return [library for library in loaded if _is_per_thread(library) == per_thread]
 
 
@@ -43,7 +72,8 @@ class _SingleThreadedBlas:
 
     BLAS gives other bits with other thread counts, so parallelism comes from our own blocks.
     OpenBLAS's limit is the process's: the first thread to enter sets it, and the last to leave
-    restores it. MKL's is each thread's own: each sets and restores it, and its helpers inherit it.
+    restores it. MKL's and Accelerate's are each thread's own: each sets and restores it, and its
+    helpers inherit it.
     """
 
     def __init__(self) -> None:

@@ -1,7 +1,9 @@
 """Refusing, before any work, a job that cannot fit in memory."""
 
+import ctypes
 import functools
 import os
+import sys
 
 from fastml_kernels.runtime import cgroups
 
@@ -10,11 +12,27 @@ class NotEnoughMemoryError(MemoryError, ValueError):
     """The job needs more memory than this process may have."""
 
 
+class _MemoryStatus(ctypes.Structure):
+    """Windows's MEMORYSTATUSEX."""
+
+    _fields_ = (
+        ("length", ctypes.c_uint32),
+        ("load", ctypes.c_uint32),
+        ("total_physical", ctypes.c_uint64),
+        ("other_sizes", ctypes.c_uint64 * 6),
+    )
+
+
 @functools.cache
 def memory_limit() -> float:
     """Return the least of the machine's memory, the cgroup's limit and `ulimit -v`, in bytes."""
     limits = [cgroups.memory_max()]
-    if os.name == "posix":
+    if sys.platform == "win32":
+        status = _MemoryStatus(length=ctypes.sizeof(_MemoryStatus))
+        if not ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.pointer(status)):
+            raise ctypes.WinError()
+        limits.append(status.total_physical)
+    else:
         import resource
 
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
