@@ -15,7 +15,7 @@ from fastml._base.schema import Schema, learn
 from fastml._vectors import as_array, refuse_masked
 from fastml._warnings import warn
 from fastml_kernels.data.distributed import DistributedArray, by_part
-from fastml_kernels.data.rows import max_abs
+from fastml_kernels.data.extremes import max_abs
 from fastml_kernels.runtime.arrays import MAX_DECIMAL_EXPONENT, Floats, Ints, Matrix
 
 TINY = 1e-120

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fastml._dask._arrays import Parts
 from fastml._dask._packing import PackedFunction
 from fastml_kernels.data.distributed import DistributedArray
-from fastml_kernels.data.rows import add_results
+from fastml_kernels.data.ordered_sums import add_results
 from fastml_kernels.runtime.threads import spans
 
 # Results that one task adds up. The client adds no more than so many.

@@ -13,7 +13,8 @@ from fastml._base.checks import check_finite, check_products
 from fastml._base.estimator import Estimator
 from fastml._base.schema import Schema, for_users
 from fastml._base.state import Array, Maybe, Rows, Value
-from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, max_abs, variance
+from fastml_kernels.data.extremes import max_abs
+from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, variance
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense

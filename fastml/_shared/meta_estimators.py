@@ -15,7 +15,7 @@ from fastml._base.estimator import Estimator
 from fastml._base.schema import unconverted
 from fastml._base.scoring import ScoredByAccuracy
 from fastml._base.state import Child, Each, Value
-from fastml_kernels.data.rows import ordered_total
+from fastml_kernels.data.ordered_sums import ordered_total
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress

@@ -16,7 +16,8 @@ from fastml_kernels.cluster.kmeans.centres import distances_to, labels_and_inert
 from fastml_kernels.cluster.kmeans.restarts import Initialiser
 from fastml_kernels.cluster.kmeans.sampling import rows_for_seeding
 from fastml_kernels.cluster.kmeans.seeding import kmeans_plusplus_runs, random_rows
-from fastml_kernels.data.rows import ArrayRows, RowSource, max_abs, rows_of
+from fastml_kernels.data.extremes import max_abs
+from fastml_kernels.data.rows import ArrayRows, RowSource, rows_of
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.capacity import require_memory

@@ -17,7 +17,8 @@ from fastml._base.state import Array
 from fastml.cluster._centroids import checked_source
 from fastml_kernels.cluster.kmeans.centres import distances_to, nearest_labels
 from fastml_kernels.cluster.lvq import Prototypes, lvq_epoch
-from fastml_kernels.data.rows import ArrayRows, max_abs
+from fastml_kernels.data.extremes import max_abs
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.runtime.arrays import MAX_DECIMAL_EXPONENT, Floats, Ints, dense, working
 from fastml_kernels.runtime.progress import progress

@@ -6,7 +6,8 @@ import numpy as np
 
 from fastml._shared.metric_callables import distance_function
 from fastml.metrics import pairwise_kernels
-from fastml_kernels.data.rows import max_abs, row_range
+from fastml_kernels.data.extremes import max_abs
+from fastml_kernels.data.rows import row_range
 from fastml_kernels.distance.pairwise import new_matrix
 from fastml_kernels.projection.kernel_rows import Expansion
 from fastml_kernels.projection.kernel_tiles import TILE_SIDE

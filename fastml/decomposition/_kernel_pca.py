@@ -15,7 +15,7 @@ from fastml._base.schema import for_users
 from fastml._base.state import Array, Maybe, Rows, Value
 from fastml._warnings import warn
 from fastml.decomposition._callable_kernel import callable_expansion, callable_matrix
-from fastml_kernels.data.rows import max_abs
+from fastml_kernels.data.extremes import max_abs
 from fastml_kernels.projection.kernel_pca import KrylovSettings, kernel_pca
 from fastml_kernels.projection.kernel_rows import (
     Expansion,

@@ -29,7 +29,7 @@ from fastml_kernels.boosting.adaboost import (
     adaboost,
     training_error_bounds,
 )
-from fastml_kernels.data.rows import max_abs
+from fastml_kernels.data.extremes import max_abs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress

@@ -22,7 +22,8 @@ from fastml_kernels.chain.baum_welch import (
 from fastml_kernels.chain.emissions import GaussianEmissions
 from fastml_kernels.chain.initialisation import from_incomplete_rows, from_row_clusters
 from fastml_kernels.chain.pieces import SequencePlan
-from fastml_kernels.data.rows import ArrayRows, max_abs
+from fastml_kernels.data.extremes import max_abs
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.mixture import covariances
 from fastml_kernels.mixture.gaussians import Gaussians, diagonals, outer_products
 from fastml_kernels.mixture.starts import data_covariances, sample_centres

@@ -22,7 +22,8 @@ from fastml._shared.linear import LogitsMixin, require_memory_for_classes
 from fastml._shared.tokens import Closed, Vocabulary, encode
 from fastml.linear_model._logistic import warn_unless_optimal
 from fastml_kernels.data.access import for_many_passes
-from fastml_kernels.data.rows import ArrayRows, max_abs
+from fastml_kernels.data.extremes import max_abs
+from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.linear.max_entropy import MaxEntProblem
 from fastml_kernels.linear.multinomial import multinomial

@@ -11,7 +11,7 @@ from fastml._base.checks import check_non_negative, check_products
 from fastml._base.schema import for_users
 from fastml._shared.metric_callables import distance_function
 from fastml.metrics._pairwise import check_shapes, pairwise_by_function, read_points
-from fastml_kernels.data.rows import max_abs
+from fastml_kernels.data.extremes import max_abs
 from fastml_kernels.distance.dot_products import dot_products
 from fastml_kernels.distance.metrics import Product, cosine, prepare_queries
 from fastml_kernels.distance.pairwise import pairwise

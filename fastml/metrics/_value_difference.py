@@ -14,7 +14,7 @@ from fastml._base.state import Array
 from fastml._shared.learned_metrics import LearnedMetric
 from fastml._shared.metric_names import POWER, check_feature_weights
 from fastml._warnings import warn
-from fastml_kernels.data.rows import max_abs
+from fastml_kernels.data.extremes import max_abs
 from fastml_kernels.distance.metrics import Metric, check_magnitude, minkowski
 from fastml_kernels.distance.pairwise import new_matrix, pairwise
 from fastml_kernels.runtime.arrays import Floats, Ints

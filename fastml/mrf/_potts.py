@@ -14,7 +14,7 @@ from fastml._base.state import Array, Value
 from fastml._shared.distributions import REG_COVAR, check_definite, check_shaped
 from fastml._warnings import warn
 from fastml.mrf._emissions import GaussianPixelModel, initial_emissions
-from fastml_kernels.data.rows import max_abs
+from fastml_kernels.data.extremes import max_abs
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.graphical.potts import PottsPrior
 from fastml_kernels.graphical.segmentation import SweepOptions, segment

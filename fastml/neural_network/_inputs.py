@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._base.checks import check_dense
-from fastml_kernels.data.rows import max_abs
+from fastml_kernels.data.extremes import max_abs
 from fastml_kernels.distance.metrics import Euclidean, check_magnitude
 from fastml_kernels.runtime.arrays import Floats, Matrix
 

@@ -9,7 +9,8 @@ from scipy import sparse
 from fastml_kernels.cluster.kmeans.lloyd import lloyd
 from fastml_kernels.cluster.kmeans.seeding import kmeans_plusplus
 from fastml_kernels.data import rows as row_source
-from fastml_kernels.data.rows import ArrayRows, block_spans, max_abs
+from fastml_kernels.data.extremes import max_abs
+from fastml_kernels.data.rows import ArrayRows, block_spans
 from fastml_kernels.runtime.streams import stream
 
 

@@ -24,7 +24,7 @@ from fastml_kernels.chain.pieces import Piece, PieceGroup, SequencePlan
 from fastml_kernels.chain.short_sequences import forward_backward_sums, write_best_paths
 from fastml_kernels.chain.trellis import Trellis
 from fastml_kernels.chain.viterbi import ANY_STATE, viterbi
-from fastml_kernels.data.rows import ordered_total
+from fastml_kernels.data.ordered_sums import ordered_total
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.threads import check_interrupt, thread_count

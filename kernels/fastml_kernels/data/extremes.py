@@ -1,8 +1,10 @@
-"""The largest absolute value of a large array: the pass that validates every input."""
+"""The largest absolute value of a matrix: the pass that validates every input."""
 
 import numpy as np
+from scipy import sparse
 
-from fastml_kernels.runtime.arrays import Floats, frozen
+from fastml_kernels.data.rows import CACHED_VALUES
+from fastml_kernels.runtime.arrays import Floats, Matrix, frozen
 from fastml_kernels.runtime.compilation import inline, kernel
 from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
 from fastml_kernels.runtime.simd import (
@@ -14,7 +16,7 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
-from fastml_kernels.runtime.threads import check_interrupt, spans
+from fastml_kernels.runtime.threads import check_interrupt, parallel_map, spans, thread_count
 
 # The values that a thread claims at a time, and that one call reads.
 TASK_VALUES, CALL_VALUES = 2**16, 2**27
@@ -51,3 +53,22 @@ def max_abs_of_vector(values: Floats, n_threads: int, skip_nan: bool) -> float:
             return np.nan
         largest = max(largest, float(maxima.max()))
     return largest
+
+
+def max_abs(X: Matrix, n_jobs: int | None = None, skip_nan: bool = False) -> float:
+    """Return the largest absolute value, or NaN if there is one and it is not skipped."""
+    values = X.data if sparse.issparse(X) else X.T if X.flags.f_contiguous else X
+    if values.flags.c_contiguous:
+        values = values.reshape(-1)
+        is_plain = values.dtype in (np.float32, np.float64) and values.flags.aligned
+        if is_plain and values.size >= CACHED_VALUES:  # a smaller job need not wait for a compiler
+            return max_abs_of_vector(values, thread_count(n_jobs), skip_nan)
+    higher, lower = (np.fmax, np.fmin) if skip_nan else (np.maximum, np.minimum)
+
+    def block_maximum(cut: slice) -> float:
+        piece = values[cut]
+        return max(float(higher.reduce(piece, None)), -float(lower.reduce(piece, None)))
+
+    blocks = spans(len(values), CACHED_VALUES * len(values) / max(1, values.size))
+    maxima = parallel_map(block_maximum, blocks, thread_count(n_jobs, 4 * values.size))
+    return float(higher.reduce([0, *maxima]))

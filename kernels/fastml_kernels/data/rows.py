@@ -13,7 +13,7 @@ import copy
 import functools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -23,7 +23,7 @@ from scipy import sparse
 
 from fastml_kernels.data.chunks import Chunks, chunks_of
 from fastml_kernels.data.distributed import DistributedArray
-from fastml_kernels.data.extremes import max_abs_of_vector
+from fastml_kernels.data.ordered_sums import ordered_total
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, is_mapped, working_dtype
 from fastml_kernels.runtime.lazy import lazy
 from fastml_kernels.runtime.threads import (
@@ -40,8 +40,6 @@ Result = TypeVar("Result")
 # With b blocks a pass costs size/b + b·BLOCK_COST, which is least at b = √(size/BLOCK_COST).
 BLOCK_COST, PREFERRED_BLOCKS = 2**15, 8
 MAX_BLOCK_VALUES, MAX_BLOCK_ROWS = 2**22, 2**16
-# Results that wait to be added, for each thread. More keep threads busier and take more memory.
-PENDING_PER_THREAD = 16
 # Values that stay in cache, so that a second read of them is nearly free.
 CACHED_VALUES = 2**18
 # A job of more passes than this keeps its converted blocks. More passes spare more jobs the memory.
@@ -150,29 +148,6 @@ class RowSource(Protocol):
 
         Passes over rows on other machines are too slow for a driver that makes very many.
         """
-
-
-def add_results(left: Any, right: Any, in_place: bool = False) -> Any:
-    """Return left + right, in left's arrays if `in_place`. Tuples add field by field."""
-    if isinstance(left, tuple):
-        sums = map(partial(add_results, in_place=in_place), left, right)
-        return getattr(left, "_make", tuple)(sums)
-    are_arrays = in_place and type(left) is type(right) is np.ndarray
-    if are_arrays and (left.dtype, left.shape) == (right.dtype, right.shape):
-        return np.add(left, right, out=left)
-    return left + right
-
-
-def ordered_total(
-    function: Callable[[Any], Result], items: Sequence[Any], n_threads: int
-) -> Result:
-    """Return the sum of the function's results, in order. Tuples add field by field."""
-    total: Any = None
-    for batch in spans(len(items), PENDING_PER_THREAD * n_threads):
-        for i, result in enumerate(parallel_map(function, items[batch], n_threads), batch.start):
-            # The first result is the function's own. From the first sum on, the total is ours.
-            total = add_results(total, result, in_place=i > 1) if i else result
-    return total
 
 
 def block_spans(n_rows: int, size: int) -> list[slice]:
@@ -378,29 +353,6 @@ def row_range(X: Matrix, cut: slice) -> Matrix:
     stored = slice(starts[0], starts[-1])
     part.data, part.indices, part.indptr = X.data[stored], X.indices[stored], starts - starts[0]
     return part
-
-
-def max_abs(X: Matrix, n_jobs: int | None = None, skip_nan: bool = False) -> float:
-    """Return the largest absolute value, or NaN if there is one."""
-    values = X.data if sparse.issparse(X) else X.T if X.flags.f_contiguous else X
-    values = values.reshape(-1) if values.flags.c_contiguous else values
-    is_plain = (
-        values.ndim == 1 and values.dtype in (np.float32, np.float64) and _is_in_order(values)
-    )
-    if is_plain and values.size >= CACHED_VALUES:  # a smaller job should not wait for a compiler
-        return max_abs_of_vector(values, thread_count(n_jobs), skip_nan)
-    maximum, minimum = (np.fmax, np.fmin) if skip_nan else (np.maximum, np.minimum)
-
-    def block_maximum(cut: slice) -> float:
-        piece = values[cut]
-        return max(float(maximum.reduce(piece, None)), -float(minimum.reduce(piece, None)))
-
-    block_rows = spans(len(values), CACHED_VALUES * len(values) / max(1, values.size))
-    return float(
-        maximum.reduce(
-            [0, *parallel_map(block_maximum, block_rows, thread_count(n_jobs, 4 * values.size))]
-        )
-    )
 
 
 def all_weights(source: RowSource) -> Floats:

@@ -10,7 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from fastml_kernels.data.rows import ordered_total, row_range
+from fastml_kernels.data.ordered_sums import ordered_total
+from fastml_kernels.data.rows import row_range
 from fastml_kernels.factorization.problem import FactorPenalty, Objective, error_of
 from fastml_kernels.factorization.products import Products
 from fastml_kernels.runtime.arrays import Floats, Matrix, dense

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastml_kernels.data.rows import ordered_total
+from fastml_kernels.data.ordered_sums import ordered_total
 from fastml_kernels.factorization.products import Products
 from fastml_kernels.factorization.sparse_product import padded
 from fastml_kernels.linalg.cholesky import MIN_SQUARE

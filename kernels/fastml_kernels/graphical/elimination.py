@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.rows import ordered_total
+from fastml_kernels.data.ordered_sums import ordered_total
 from fastml_kernels.graphical import buckets
 from fastml_kernels.graphical.buckets import EliminationPlan, EliminationWorkspace, EvidenceRows
 from fastml_kernels.graphical.factors import Factor, concatenate_tables, stride

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml_kernels.data.centring import CentredRows
-from fastml_kernels.data.rows import PENDING_PER_THREAD, Block
+from fastml_kernels.data.ordered_sums import PENDING_PER_THREAD
+from fastml_kernels.data.rows import Block
 from fastml_kernels.linalg.gram import Gram, GramTerms, gram_of
 from fastml_kernels.runtime.arrays import MAX_DECIMAL_EXPONENT, Floats
 from fastml_kernels.runtime.capacity import require_memory

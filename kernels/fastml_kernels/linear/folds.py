@@ -11,15 +11,9 @@ import numpy as np
 from scipy.linalg import blas
 
 from fastml_kernels.data.centring import CentredRows
+from fastml_kernels.data.ordered_sums import add_results, ordered_total
 from fastml_kernels.data.origin import ORIGIN_SAMPLE, sample_median
-from fastml_kernels.data.rows import (
-    CACHED_VALUES,
-    ArrayRows,
-    Block,
-    add_results,
-    all_weights,
-    ordered_total,
-)
+from fastml_kernels.data.rows import CACHED_VALUES, ArrayRows, Block, all_weights
 from fastml_kernels.linalg.gram import GramTerms, gram_of, row_gram
 from fastml_kernels.linalg.scatter import Scatter, scatter_of
 from fastml_kernels.linear.working_sets import target_squares

@@ -19,7 +19,8 @@ from scipy import special
 from fastml_kernels.data.centring import origin_of
 from fastml_kernels.data.chunks import Chunks, sum_over_chunks
 from fastml_kernels.data.labels import Labels
-from fastml_kernels.data.rows import ArrayRows, Block, add_results
+from fastml_kernels.data.ordered_sums import add_results
+from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.linalg.gram import GramTerms, gram_of
 from fastml_kernels.linalg.matmul import NOT_TRANSPOSED, TRANSPOSED, add_product
 from fastml_kernels.linear.data_term import LossGradient, Moments

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.rows import ArrayRows, Block, ordered_total
+from fastml_kernels.data.ordered_sums import ordered_total
+from fastml_kernels.data.rows import ArrayRows, Block
 from fastml_kernels.linalg.block_diagonal import block_diagonal_inverse
 from fastml_kernels.linalg.cholesky import inverse_operator
 from fastml_kernels.linalg.conjugate_gradients import Operator, diagonal_operator

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.rows import add_results
+from fastml_kernels.data.ordered_sums import add_results
 from fastml_kernels.linalg.conjugate_gradients import Operator
 from fastml_kernels.linear import plan
 from fastml_kernels.linear.data_term import DataTerm, LossGradient, Moments

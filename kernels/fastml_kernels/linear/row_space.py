@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastml_kernels.data.rows import CACHED_VALUES, ordered_total
+from fastml_kernels.data.ordered_sums import ordered_total
+from fastml_kernels.data.rows import CACHED_VALUES
 from fastml_kernels.linalg.cholesky import MIN_SQUARE, pivoted_cholesky
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, round_up
 from fastml_kernels.runtime.threads import spans, thread_count

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastml_kernels.data.rows import ordered_total
+from fastml_kernels.data.ordered_sums import ordered_total
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.threads import spans, thread_count

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.rows import CACHED_VALUES, ordered_total
+from fastml_kernels.data.ordered_sums import ordered_total
+from fastml_kernels.data.rows import CACHED_VALUES
 from fastml_kernels.runtime.arrays import Floats, Ints, frozen
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import fma, lane_sum, lanes, load_masked, zeros

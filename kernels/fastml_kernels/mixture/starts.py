@@ -9,7 +9,8 @@ from fastml_kernels.cluster.kmeans.lloyd import lloyd
 from fastml_kernels.cluster.kmeans.restarts import best_run
 from fastml_kernels.cluster.kmeans.sampling import stratified_sample
 from fastml_kernels.cluster.kmeans.seeding import kmeans_plusplus, kmeans_plusplus_runs, random_rows
-from fastml_kernels.data.rows import ArrayRows, Block, RowSource, max_abs
+from fastml_kernels.data.extremes import max_abs
+from fastml_kernels.data.rows import ArrayRows, Block, RowSource
 from fastml_kernels.mixture.covariances import has_full_matrices, pooled_covariances
 from fastml_kernels.mixture.em_steps import gaussian_m_step
 from fastml_kernels.mixture.gaussian_passes import labelled_moments

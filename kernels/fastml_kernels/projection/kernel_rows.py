@@ -15,8 +15,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from fastml_kernels.data.extremes import max_abs
 from fastml_kernels.data.origin import sample_median
-from fastml_kernels.data.rows import max_abs, row_range
+from fastml_kernels.data.rows import row_range
 from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.projection.kernel_tiles import (
     TILE_SIDE,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml_kernels.data.rows import ordered_total
+from fastml_kernels.data.ordered_sums import ordered_total
 from fastml_kernels.projection.eigen import double_centre, flip_signs, top_eigenpairs
 from fastml_kernels.runtime.arrays import Floats, frozen
 from fastml_kernels.runtime.compilation import kernel

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastml_kernels.data.rows import max_abs
+from fastml_kernels.data.extremes import max_abs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, frozen, working
 from fastml_kernels.runtime.compilation import kernel
 from fastml_kernels.runtime.simd import prefetch
