@@ -41,13 +41,14 @@ if TYPE_CHECKING:
         svm,
         tree,
     )
-    from fastml._compare import compare, warmup
+    from fastml._compare import compare
     from fastml._convert import from_sklearn, to_sklearn
     from fastml._onnx import to_onnx
     from fastml._patch import load_ipython_extension as load_ipython_extension
     from fastml._patch import patch_sklearn, unpatch_sklearn
     from fastml._patch import unload_ipython_extension as unload_ipython_extension
     from fastml._saving import load, save
+    from fastml._warmup import warmup
 
 __version__ = "0.1.0"
 __all__ = [

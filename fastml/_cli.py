@@ -38,6 +38,9 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--json", action="store_true", help="print JSON instead of a table")
     about = "compile kernels ahead of their use, into the disk cache"
     warmup = commands.add_parser("warmup", help=about, description=about)
+    about = "x86-64-v4, x86-64-v3, x86-64-v2, armv8 or generic (default: this machine's)"
+    warmup.add_argument("--target", help=f"the instruction set: {about}")
+    warmup.add_argument("--jobs", type=int, dest="n_jobs", help="processes (default: all cores)")
     for command in (compare, warmup):
         about = "a kernel such as nearest.tree.euclidean, or a group such as nearest (default: all)"
         command.add_argument("names", nargs="*", metavar="NAME", help=about)
@@ -77,7 +80,7 @@ def _run_command(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         parser.error(f"--profile and -m are for a program, not for {command}")
     try:
         if command == "warmup":
-            fastml.warmup(*names, verbose=sys.stderr.isatty())
+            fastml.warmup(*names, **options, verbose=sys.stderr.isatty())
             return 0
         if options.pop("json"):
             rows = fastml.compare(*names, **options, verbose=sys.stderr.isatty())

@@ -1,4 +1,4 @@
-"""Running the registry: against the references, or only to compile it."""
+"""Running the registry's kernels beside their references."""
 
 import functools
 import timeit
@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fastml._base import params
-from fastml._warnings import warn
 from fastml_kernels.registry import select
-from fastml_kernels.registry.entry import DTYPES, SIZES, Entry
-from fastml_kernels.runtime import cache
+from fastml_kernels.registry.entry import Entry
 from fastml_kernels.runtime.capacity import require_memory
+from fastml_kernels.runtime.compiler.notice import notice
 from fastml_kernels.runtime.progress import progress
 
 DEFAULT_SIZE = 5000
@@ -46,7 +45,8 @@ def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
 
 def _compare(entry: Entry, size: int, dtype: str) -> Comparison:
     arguments = entry.arguments(size, dtype)
-    entry.driver(*arguments)  # compiling is not timed
+    with notice.silenced():
+        entry.driver(*arguments)  # compiling is not timed
     found, ours = _timed(functools.partial(entry.driver, *arguments))
     expected, theirs = _timed(functools.partial(entry.reference, *arguments))
     return Comparison(entry.name, *entry.compare(found, expected), ours, theirs, theirs / ours)
@@ -97,34 +97,3 @@ def compare(
             rows.append(row)
             advance(1)
     return rows
-
-
-def warmup(*names: str, verbose: int = 0) -> None:
-    """Compile the kernels now, so that no later call has to, in this process or another.
-
-    Parameters
-    ----------
-    *names : str
-        Kernels, or groups of them such as "kmeans". The default is all.
-    verbose : int, default=0
-        1 shows a progress bar.
-
-    Examples
-    --------
-    >>> import fastml
-    >>> fastml.warmup("votes")
-    """
-    params.check_params("warmup", _RULES, locals())
-    entries = select(names)
-    with progress("compiling", len(entries), verbose, "kernel") as advance:
-        for entry in entries:
-            for dtype in DTYPES:
-                for size in SIZES:
-                    entry.driver(*entry.arguments(size, dtype))
-            advance(1)
-    if cache.unsaved:
-        warn(
-            "No cache folder is writable, so other processes will compile again. "
-            "Set NUMBA_CACHE_DIR to a writable folder.",
-            RuntimeWarning,
-        )

@@ -17,11 +17,11 @@ from unittest import mock
 
 import numba
 import numpy as np
+from fastml_kernels.runtime.pipeline import KernelCompiler
 
 from fastml_kernels.runtime import parallel, thread_limits, threads
 from fastml_kernels.runtime.atomics import call_task, compile_task
 from fastml_kernels.runtime.compilation import inline
-from fastml_kernels.runtime.pipeline import KernelCompiler
 
 # Seconds. A compiled loop costs a hand-off, and each task a claim, for which threads take turns.
 LOOP_COST, CLAIM_COST = 2e-6, 1e-7

@@ -4,10 +4,12 @@ The tests, the benchmarks of kernels, `fastml compare` and `fastml warmup` all r
 """
 
 import importlib
+import itertools
 import pkgutil
 from collections.abc import Sequence
 
-from fastml_kernels.registry.entry import Entry
+from fastml_kernels.registry.entry import DTYPES, SIZES, Entry
+from fastml_kernels.runtime.compiler.notice import notice
 
 # Each module lists the entries of the package of its name.
 ENTRIES: list[Entry] = [
@@ -29,3 +31,12 @@ def select(names: Sequence[str]) -> list[Entry]:
             groups = dict.fromkeys(entry.name.partition(".")[0] for entry in ENTRIES)
             raise ValueError(f"No kernel is named {name!r}. Names begin with: {', '.join(groups)}.")
     return [e for e in ENTRIES if not names or any(matches(e, name) for name in names)]
+
+
+def compile_entries(names: Sequence[str]) -> None:
+    """Run these entries' drivers on every dtype and size, which compiles all their kernels."""
+    with notice.silenced():
+        for entry in ENTRIES:
+            if entry.name in names:
+                for dtype, size in itertools.product(DTYPES, SIZES):
+                    entry.driver(*entry.arguments(size, dtype))

@@ -76,6 +76,9 @@ class Kernel(CPUDispatcher):
         super().__init__(function, targetoptions={"nopython": True})
         self._cache = KernelCache(function)
 
+    def _compilation_chain_init_hook(self) -> None:
+        """Numba would import every installed extension of it. Kernels use none."""
+
     def compile(self, sig: tuple[Any, ...]) -> Any:
         """Return the code for these argument types. Numba calls this when it has none."""
         return _off_main_thread(functools.partial(self._specialise, tuple(sig)))

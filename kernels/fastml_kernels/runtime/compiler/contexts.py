@@ -92,6 +92,8 @@ def _template(function: Callable[..., Any], signature: Callable[..., Any]) -> ty
 class TargetContext(cpu.CPUContext):
     """Lowers without Numba's runtime, and with NumPy's rules for a division by zero."""
 
+    allow_dynamic_globals = False  # an address of this process could not be cached
+
     def init(self) -> None:
         self.is32bit = False
         self._internal_codegen = cpu_target.target_context.codegen()  # for the sizes of types
