@@ -17,11 +17,13 @@ from unittest import mock
 
 import numba
 import numpy as np
-from fastml_kernels.runtime.pipeline import KernelCompiler
+from llvmlite import ir
+from numba.core import cgutils
 
 from fastml_kernels.runtime import parallel, thread_limits, threads
 from fastml_kernels.runtime.atomics import call_task, compile_task
-from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.simd.vector import I32, primitive
 
 # Seconds. A compiled loop costs a hand-off, and each task a claim, for which threads take turns.
 LOOP_COST, CLAIM_COST = 2e-6, 1e-7
@@ -37,16 +39,25 @@ CLOCK, TOTALS, BUSY_UNTIL = range(parallel.WORKERS, parallel.WORKERS + 3)
 SAVED, LAST_END, N_LOOPS, IN_LOOPS = range(4)
 
 _libc = ctypes.CDLL(None)
-_clock_gettime = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_size_t)(
-    ("clock_gettime", _libc)
-)
 _holds_gil = ctypes.CFUNCTYPE(ctypes.c_int)(("PyGILState_Check", ctypes.pythonapi))
-_MONOTONIC = time.CLOCK_MONOTONIC
+
+
+@primitive
+def _read_clock(out):
+    """Write the monotonic clock's seconds and nanoseconds to two int64."""
+
+    def emit(e, value):
+        arguments = [I32(time.CLOCK_MONOTONIC), e.field(out, value, "data")]
+        declared = ir.FunctionType(I32, [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(e.builder.module, declared, "clock_gettime")
+        e.builder.call(function, arguments)
+
+    return numba.types.none, emit
 
 
 @inline
 def _nanoseconds(state):
-    _clock_gettime(_MONOTONIC, state[CLOCK].ctypes.data)
+    _read_clock(state[CLOCK])
     return state[CLOCK, 0] * 10**9 + state[CLOCK, 1]
 
 
@@ -83,7 +94,7 @@ def _timed_loop(n_tasks, n_threads, code, arguments, state):
     state[parallel.IS_TAKEN, 0] = 0
 
 
-@numba.njit(pipeline_class=KernelCompiler)
+@kernel
 def _install(state):
     state[parallel.SCHEDULER, 0] = compile_task(_timed_loop, (len(state), len(state), state))
 

@@ -1,1 +1,1 @@
-"""What every family of kernels stands on: compilation, SIMD, threads and row sources."""
+"""What every family of kernels stands on: compilation, SIMD, threads and random streams."""

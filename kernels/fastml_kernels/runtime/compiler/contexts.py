@@ -5,6 +5,7 @@ context lowers into one module, without Numba's runtime.
 """
 
 import functools
+import importlib
 import inspect
 import operator
 from collections.abc import Callable
@@ -15,12 +16,27 @@ from numba import types
 from numba.core import callconv, cpu, imputils, target_extension, typing
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
+from numba.cpython import mathimpl
 from numba.extending import is_jitted
+from numba.np import npyimpl
 
 from fastml_kernels.runtime.compiler.arguments import data_models
 from fastml_kernels.runtime.compiler.machine_code import MODULE, define
 
 TARGET_NAME = "fastml"
+# Numba's code for numbers, tuples and arrays. Its lists, text and the rest need its runtime.
+IMPLEMENTATIONS = (
+    "core.optional",
+    "cpython.builtins",
+    "cpython.iterators",
+    "cpython.listobj",  # for `in`
+    "cpython.numbers",
+    "cpython.rangeobj",
+    "cpython.slicing",
+    "cpython.tupleobj",
+    "np.arraymath",
+    "np.arrayobj",
+)
 # Compiles (function, whether to inline it, argument types, keyword types), and gives the signature.
 Specialise = Callable[[Callable[..., Any], bool, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -105,20 +121,9 @@ class TargetContext(cpu.CPUContext):
         return int(kind.get_abi_size(self.target_data, context=MODULE.context))
 
     def load_additional_registries(self) -> None:
-        """Load only the numbers, tuples and arrays: lists, text and the rest need the runtime."""
-        from numba.core import optional  # noqa: F401
-        from numba.cpython import (  # noqa: F401  # noqa: F401
-            builtins,
-            iterators,
-            listobj,
-            mathimpl,
-            numbers,
-            rangeobj,
-            slicing,
-            tupleobj,
-        )
-        from numba.np import arraymath, arrayobj, npyimpl  # noqa: F401
-
+        """Take up all that the imported modules have registered."""
+        for name in IMPLEMENTATIONS:
+            importlib.import_module(f"numba.{name}")
         self.refresh()  # first: intrinsics put their code in a context's first registry
         self.install_registry(mathimpl.registry)
         self.install_registry(npyimpl.registry)
@@ -130,9 +135,6 @@ class TargetContext(cpu.CPUContext):
 
     def add_linking_libs(self, libs: Any) -> None:
         """All code is in one module."""
-
-    def post_lowering(self, mod: Any, library: Any) -> None:
-        """Numba would link its runtime here."""
 
     def define(self, function: ir.Function) -> None:
         """Take a function that an intrinsic has written."""

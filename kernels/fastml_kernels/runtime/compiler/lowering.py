@@ -22,7 +22,12 @@ INTP = cgutils.intp_t
 
 
 def _is_c_array(kind: Any) -> bool:
-    return type(kind) is types.Array and kind.layout == "C" and kind.aligned
+    return type(kind) is types.Array and kind.layout == "C"
+
+
+def _alignment(array: Any) -> int | None:
+    """Return the alignment of an array's elements, or None for that of their type."""
+    return None if array.aligned else 1
 
 
 def _is_simple_index(array: Any, index: Any) -> bool:
@@ -201,7 +206,7 @@ class KernelLowering(Lower):
         if isinstance(result, types.Array):
             item = self._view(array, source, result, address, shape)
         else:
-            item = self.context.unpack_value(self.builder, array.dtype, address)
+            item = self.context.unpack_value(self.builder, array.dtype, address, _alignment(array))
         return self._cast(item, result, resty)
 
     def lower_setitem(
@@ -216,7 +221,7 @@ class KernelLowering(Lower):
         index = self._cast_var(index_var, index_type)
         address, _ = self._locate(array, self.loadvar(target_var.name), index_type, index)
         value = self._cast(self._cast_var(value_var, value_type), value_type, array.dtype)
-        self.context.pack_value(self.builder, array.dtype, value, address)
+        self.context.pack_value(self.builder, array.dtype, value, address, _alignment(array))
 
     def _wrapped(self, index: Value, size: Value) -> Value:
         """Count a negative index from the end."""
