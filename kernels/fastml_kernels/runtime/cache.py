@@ -36,6 +36,7 @@ from fastml_kernels.runtime.targets import RUNNING_TARGET, TARGET, Target
 PACKAGE = "fastml_kernels"
 ROOT = Path(__file__).parent.parent
 PRECOMPILED = ROOT / "precompiled"  # only a wheel from `make wheel` has it
+STAND_IN = "stand-in"  # begins the name of code that runs here for a target that this CPU lacks
 IMPORT = re.compile(rb"^ *from fastml_kernels([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 # Other installations may use a shared folder, so a file stays there until it is unused this long.
 UNUSED_SECONDS = 30 * 24 * 3600
@@ -127,7 +128,8 @@ class KernelCache(caching.NullCache):
         key = _digest([str(a) for a in arguments], classes, machine, settings, versions)
         modules = [self._module, *(cls.__module__ for cls in classes)]
         sources = sorted(frozenset().union(*map(source_digests, modules)))
-        return f"{self._name}-{key}-{_digest(sources)}.kernel"
+        name = self._name if instructions == TARGET else f"{STAND_IN}.{self._name}"
+        return f"{name}-{key}-{_digest(sources)}.kernel"
 
     def load(self, arguments: tuple[Any, ...]) -> ObjectCode | None:
         """Return the code that runs here, or None if the cache lacks it or the target's own."""
