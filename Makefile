@@ -5,20 +5,19 @@ BIN := $(abspath $(VENV))/bin
 PYTEST := "$(BIN)/python" -m pytest -q
 # All the commits that asv builds share one cache of kernels.
 ASV := cd asv_bench && NUMBA_CACHE_DIR="$(or $(NUMBA_CACHE_DIR),$(abspath .asv/kernels))" "$(BIN)/asv"
-KERNEL_TESTS := -n 2 tests/test_registry.py tests/runtime/test_simd.py
+KERNEL_TESTS := -n 2 tests/test_registry.py $(addprefix tests/runtime/test_,lowering.py simd.py)
 MARKS := -m "$(if $(VARIANTS),,not full)"
 FLOORS ?= build/floors
 # Every example, and the tests that lean most on other libraries. `FLOOR_TESTS=tests` takes all.
 FLOOR_TESTS ?= fastml -k "not distributed and not forged" \
 	$(addprefix tests/,base decomposition hmm plot saving dask/test_order.py) \
 	$(addprefix tests/contract/test_,categories.py dask_rows.py)
-HOST_HAS_AVX2_VECTORS := import sys, fastml_kernels.runtime.simd as s; sys.exit(s.VECTOR_BYTES != 32)
 ARM ?= build/arm
 ARM_JOBS ?= 2
-ARM_TESTS ?= $(addprefix tests/runtime/test_,parallel.py simd.py threads.py) tests/test_registry.py
+ARM_TESTS ?= $(addprefix tests/runtime/test_,lowering.py parallel.py simd.py threads.py) tests/test_registry.py
 BASE ?= HEAD~1
 
-.PHONY: peers demo test test-sweeps test-interop test-full test-targets test-floors test-arm docs lint drop-in gallery bench race speed-page cliffs scaling asv-run asv-continuous asv-publish
+.PHONY: peers demo test test-sweeps test-interop test-full test-targets test-floors test-arm wheel docs lint drop-in gallery bench race speed-page cliffs scaling asv-run asv-continuous asv-publish
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv "$(VENV)"
@@ -42,18 +41,13 @@ test-interop: $(VENV)/has-interop
 test-full: $(VENV)/has-dev
 	$(PYTEST) -n 2 -m "" --hypothesis-profile full
 
-# One variant of each of the registry's kernels, for 128-bit vectors with bounds checks, and for
-# AVX2 unless that is this machine's own width. Each target costs minutes of compiling.
-# `make test-targets VARIANTS=all` takes every variant, and checks this machine's bounds too.
+# One variant of each of the registry's kernels, for 128-bit vectors with bounds checks.
+# `TARGETS="x86-64-v4 armv8"` takes those instead: one that this CPU lacks runs at its own vector
+# widths, on this CPU's instructions. `VARIANTS=all` takes every variant.
 test-targets: $(VENV)/has-dev
-	NUMBA_BOUNDSCHECK=1 NUMBA_CPU_NAME=generic EXPECTED_VECTOR_BYTES=16 $(PYTEST) $(MARKS) $(KERNEL_TESTS)
-ifeq ($(shell uname -m),x86_64)
-	"$(BIN)/python" -c "$(HOST_HAS_AVX2_VECTORS)" || \
-	NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma EXPECTED_VECTOR_BYTES=32 $(PYTEST) $(MARKS) $(KERNEL_TESTS)
-endif
-ifdef VARIANTS
-	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m "" $(KERNEL_TESTS)
-endif
+	for target in $(or $(TARGETS),generic); do \
+		NUMBA_BOUNDSCHECK=1 FASTML_TARGET=$$target $(PYTEST) $(MARKS) $(KERNEL_TESTS) || exit; \
+	done
 
 # The oldest versions that pyproject.toml allows, in an environment of their own.
 $(FLOORS)/has-floors: pyproject.toml .ci/floors.py
@@ -69,10 +63,14 @@ $(ARM)/has-python: pyproject.toml .ci/make-arm-python | $(VENV)/pyvenv.cfg
 	.ci/make-arm-python "$(ARM)" "$(BIN)/python"
 	@touch $@
 
-# Emulated compiling takes hours in all. A run that is stopped keeps the kernels that it compiled.
-test-arm: $(ARM)/has-python
+# Compiling is ten times slower under QEMU, so this machine compiles the registry for it.
+test-arm: $(ARM)/has-python $(VENV)/has-dev
+	NUMBA_CACHE_DIR="$(abspath $(ARM))/kernels" "$(BIN)/python" -m fastml warmup --target armv8 $(KERNELS)
 	NUMBA_CACHE_DIR="$(abspath $(ARM))/kernels" "$(ARM)/bin/python" -m pytest -q -n $(ARM_JOBS) \
 		--timeout 7200 $(MARKS) -k "$(KERNELS)" $(ARM_TESTS)
+
+wheel: $(VENV)/has-wheel
+	"$(BIN)/python" .ci/build_wheel.py --targets $(TARGETS)
 
 # Any warning fails it. The examples' runs are kept until some code changes.
 docs: $(VENV)/has-docs

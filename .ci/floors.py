@@ -11,7 +11,7 @@ settings = (Path(__file__).parent.parent / "pyproject.toml").read_text("utf-8")
 project = tomllib.loads(settings)["project"]
 for_users = list(project["dependencies"])
 for extra, requirements in project["optional-dependencies"].items():
-    if extra not in ("test", "dev", "docs", "interop", "peers"):
+    if extra not in ("test", "dev", "docs", "interop", "peers", "wheel"):
         for_users += requirements
 for requirement in for_users:
     if not (found := re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", requirement)):

@@ -2,7 +2,7 @@
 
 import multiprocessing
 from collections import defaultdict
-from concurrent.futures import as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from joblib.externals.loky import ProcessPoolExecutor
 
@@ -12,7 +12,7 @@ from fastml_kernels.registry import compile_entries, select
 from fastml_kernels.runtime.cache import writable_folder
 from fastml_kernels.runtime.progress import Advance, progress
 from fastml_kernels.runtime.targets import TARGET, Target, find_target
-from fastml_kernels.runtime.threads import thread_count
+from fastml_kernels.runtime.threads import INTERRUPT_SECONDS, thread_count
 
 # A process that compiles takes about half a gigabyte, and more processes find no more groups to do.
 MAX_PROCESSES = 16
@@ -70,13 +70,16 @@ def _compile_in_processes(
 ) -> None:
     """The largest groups start first, so that none is left running alone at the end."""
     executor = ProcessPoolExecutor(n_processes, env={"FASTML_TARGET": target.name})
+    waiting = sorted(groups, key=len)
+    running: dict[Future[None], int] = {}  # with the number of entries in each
     try:
-        sizes = {
-            executor.submit(compile_entries, group): len(group)
-            for group in sorted(groups, key=len, reverse=True)
-        }
-        for finished in as_completed(sizes):
-            finished.result()
-            advance(sizes[finished])
+        while waiting or running:
+            # A queue in the executor could not be dropped cleanly on Ctrl-C.
+            while waiting and len(running) < n_processes:
+                group = waiting.pop()
+                running[executor.submit(compile_entries, group)] = len(group)
+            for finished in wait(running, INTERRUPT_SECONDS, FIRST_COMPLETED).done:
+                finished.result()
+                advance(running.pop(finished))
     finally:
         executor.shutdown(kill_workers=True)

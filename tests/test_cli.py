@@ -58,6 +58,7 @@ def test_disagreement_fails(driver, error, monkeypatch, capsys):
     [
         (["compare", "sim"], "No kernel is named 'sim'. Names begin with: adaboost, loss"),
         (["warmup", "nothing"], "No kernel is named"),
+        (["warmup", "votes", "--target", "avx2"], "No target is named 'avx2'"),
         (["compare", "--size", "0"], "'size'"),
         (["compare", "--size", str(10**12)], "GiB"),
         (["compare", "--dtype", "int8"], "'dtype'"),
@@ -74,6 +75,20 @@ def test_bad_arguments(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
+def test_warmup_compiles_for_another_target_in_other_processes(tmp_path):
+    code = """
+        import fastml
+        from fastml_kernels.registry import compile_entries
+        {call}
+    """
+    warm = code.format(call='fastml.warmup("votes", "max_abs", target="generic", n_jobs=2)')
+    run_python(warm, NUMBA_CACHE_DIR=tmp_path)
+    compiled = set(tmp_path.rglob("*.kernel"))
+    use = code.format(call='compile_entries(["votes", "max_abs"])')
+    run_python(use, NUMBA_CACHE_DIR=tmp_path, FASTML_TARGET="generic")
+    assert set(tmp_path.rglob("*.kernel")) == compiled != set()
+
+
 def test_runs_as_a_module():
     code = """
         import runpy, sys
@@ -88,12 +103,11 @@ def test_runs_as_a_module():
 def test_nothing_compiles_after_warmup(tmp_path):
     warm = """
         import gc, fastml
-        from fastml_kernels.runtime.cache import KernelCache
-        from numba.core.dispatcher import Dispatcher
+        from fastml_kernels.runtime.compilation import Kernel
         from tests import estimators
         fastml.warmup()
-        kernels = [k for k in gc.get_objects() if type(k).__name__ == "CPUDispatcher"]
-        print([k for k in kernels if isinstance(k._cache, KernelCache) and not k.overloads])
+        fastml.warmup(n_jobs=1)  # loads them here
+        print([k for k in gc.get_objects() if isinstance(k, Kernel) and not k.overloads])
     """
     assert run_python(warm, ROOT, NUMBA_CACHE_DIR=tmp_path) == "[]", "kernels without an entry"
     compiled = set(tmp_path.rglob("*.kernel"))

@@ -1,6 +1,7 @@
 """What the package imports, offers and installs."""
 
 import json
+import os
 import subprocess
 import sys
 import zipfile
@@ -115,9 +116,10 @@ def test_submodules_load_when_used():
     assert run_python(code).splitlines() == ["[]", "['fastml.cluster']"]
 
 
-def test_the_wheel_runs_outside_the_checkout(tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+def test_the_wheel_runs_outside_the_checkout_without_compiling(tmp_path):
+    build = [sys.executable, ".ci/build_wheel.py", "votes", "--destination", tmp_path]
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "built")}
+    subprocess.run(build, cwd=ROOT, env=environment, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         names = wheel.namelist()
         wheel.extractall(tmp_path / "site")
@@ -130,4 +132,6 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
         (command,) = importlib.metadata.distribution("fastml-numba").entry_points
         command.load()(["compare", "votes", "--size", "9", "--json"])
     """
-    assert json.loads(run_python(code, tmp_path, PYTHONPATH=tmp_path / "site"))[0]["agrees"]
+    settings = {"PYTHONPATH": tmp_path / "site", "NUMBA_CACHE_DIR": tmp_path / "cache"}
+    assert json.loads(run_python(code, tmp_path, **settings))[0]["agrees"]
+    assert not (tmp_path / "cache").exists()

@@ -1,7 +1,5 @@
 """Every kernel agrees with its reference. CI also runs this file for other targets."""
 
-import os
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,7 +7,6 @@ from hypothesis import strategies as st
 
 from fastml_kernels.registry import ENTRIES
 from fastml_kernels.registry.entry import DTYPES, SIZES, Entry
-from fastml_kernels.runtime.simd import VECTOR_BYTES
 
 each_entry = pytest.mark.parametrize(
     "entry",
@@ -20,11 +17,6 @@ each_entry = pytest.mark.parametrize(
 def check(entry, arguments):
     error, agrees = entry.compare(entry.driver(*arguments), entry.reference(*arguments))
     assert agrees, error
-
-
-@pytest.mark.skipif("EXPECTED_VECTOR_BYTES" not in os.environ, reason="no target was chosen")
-def test_the_chosen_target_is_in_force():
-    assert int(os.environ["EXPECTED_VECTOR_BYTES"]) == VECTOR_BYTES
 
 
 @each_entry

@@ -1,15 +1,18 @@
-"""The cache leans on Numba's private API, so it is tried for real, in new processes."""
+"""The cache, tried for real in new processes."""
 
 import ast
 import importlib.util
 import os
+import pickle
 import shutil
+import sys
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
-from fastml_kernels.runtime.cache import ROOT, source_digests
+from fastml_kernels.runtime.cache import ROOT, STAND_IN, source_digests
+from fastml_kernels.runtime.targets import TARGETS
 from tests.processes import printed_by, run_python, start_python
 
 CALL = """
@@ -38,6 +41,7 @@ def package(tmp_path):
 
 def start(package, **environment):
     settings = {"NUMBA_CACHE_DIR": None, "NUMBA_BOUNDSCHECK": None, "PYTHONDONTWRITEBYTECODE": 1}
+    settings["FASTML_TARGET"] = None
     return start_python(CALL, package.parent, **settings | environment)
 
 
@@ -55,6 +59,24 @@ def test_the_cache_follows_callees_and_settings(package):
     assert call(package) == "12 compiled"
     assert len(list(package.rglob("*.kernel"))) == 1
     assert call(package, NUMBA_BOUNDSCHECK=1) == "12 compiled"
+
+
+def test_the_cache_serves_any_cpu_of_its_instruction_set(package):
+    assert call(package, NUMBA_CPU_NAME="generic") == "11 compiled"
+    assert call(package) == "11 loaded"
+
+
+@pytest.mark.skipif(not TARGETS["x86-64-v3"].runs_here(), reason="only AVX2 stands in for Arm")
+def test_code_for_another_architecture_is_saved_beside_what_runs_here(package):
+    assert call(package, FASTML_TARGET="armv8") == "11 compiled"
+    machines = {}
+    for file in package.rglob("*.kernel"):
+        (object_file,) = pickle.loads(file.read_bytes().partition(b"\n")[2])[1]
+        machines[file.name.startswith(STAND_IN)] = object_file
+    if sys.platform == "linux":
+        elf_machine = {is_stand_in: code[18] for is_stand_in, code in machines.items()}
+        assert elf_machine == {True: 62, False: 183}  # x86-64, and AArch64
+    assert machines[True] != machines[False]
 
 
 def test_installations_that_share_a_folder_keep_their_kernels(package, tmp_path):
@@ -95,6 +117,7 @@ def test_a_module_depends_on_all_that_it_imports_and_no_more():
     """Python's own record of an import, in a new process, is the judge."""
     code = """
         import sys, fastml_kernels.cluster.kmeans.lloyd, fastml_kernels.tree.grower
+        import fastml_kernels.runtime.compiler.functions  # as a first compile does
         print(*(name for name in sys.modules if name.startswith("fastml_kernels")))
     """
     files = [Path(importlib.util.find_spec(name).origin) for name in run_python(code).split()]

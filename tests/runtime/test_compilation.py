@@ -35,10 +35,25 @@ def test_a_helper_that_two_others_share_is_linked():
     assert kernel(lambda x: shared(x) + first(x) + second(x))(1) == 12
 
 
+def test_a_users_own_numba_code_compiles_between_kernels():
+    """Both use Numba's `min`, and the user's needs the runtime that kernels do without."""
+
+    def first(a, b):
+        return min(a, b) + 1
+
+    def second(a, b):
+        return min(a, b) + 2
+
+    assert kernel(first)(3, 2) == 3
+    assert numba.njit(first)(3, 2) == 3
+    assert kernel(second)(3, 2) == 4
+    assert numba.njit(lambda a, b: len([min(a, b)]))(3, 2) == 1
+
+
 def test_a_users_named_tuples_are_passed_as_numba_passes_them():
     """Otherwise the user's code could not call functions from their own Numba cache."""
-    manager = numba.core.datamodel.default_manager
-    model = manager.lookup(numba.typeof(Plain(1)))
+    assert kernel(lambda plain: plain.twice)(Plain(1)) == 1
+    model = numba.core.datamodel.default_manager.lookup(numba.typeof(Plain(1)))
     assert type(model) is numba.core.datamodel.models.UniTupleModel
 
 

@@ -133,6 +133,13 @@ class TargetContext(cpu.CPUContext):
         """Take up the code of the intrinsics that have been typed since the last call."""
         self.install_registry(imputils.builtin_registry)
 
+    def get_constant_generic(self, builder: Any, ty: Any, val: Any) -> Any:
+        """Give a named tuple its own LLVM type, which has a name."""
+        if not isinstance(ty, types.NamedTuple):
+            return super().get_constant_generic(builder, ty, val)
+        fields = map(functools.partial(self.get_constant_generic, builder), ty, val)
+        return self.make_tuple(builder, ty, list(fields))
+
     def add_linking_libs(self, libs: Any) -> None:
         """All code is in one module."""
 
