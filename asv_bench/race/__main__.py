@@ -6,6 +6,7 @@ race with every peer and data set is published in docs/ and the README.
 """
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -14,12 +15,18 @@ from pathlib import Path
 
 from asv_bench.race import publish, report, startup
 from asv_bench.race.jobs import EVERY_JOB, ODD, OTHERS, TENFOLD
-from asv_bench.race.record import ROOT, Machine, Record, Result, current_commit
+from asv_bench.race.record import ROOT, SOURCES, Machine, Record, Result, current_commit
 from asv_bench.race.startup import STARTUP
 
 GROUPS = {"start-up": STARTUP, "others": OTHERS, "odd": ODD, "tenfold": TENFOLD}
-# If they are set, they slow the peers.
-SLOWING_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+
+
+def prepare_environment():
+    """Remove what would slow the peers, and give fastml the bytecode that pip wrote for them."""
+    for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(variable, None)
+    for folder in SOURCES:  # under PYTHONDONTWRITEBYTECODE, each process would compile them anew
+        compileall.compile_dir(ROOT / folder, quiet=1)
 
 
 def enter(name, contestant):
@@ -88,8 +95,7 @@ def main():
         record = Record.resume(options.record, Machine.here())
     except ValueError as error:
         parser.exit(2, f"{error}\n")
-    for variable in SLOWING_VARIABLES:
-        os.environ.pop(variable, None)
+    prepare_environment()
     sys.stdout.reconfigure(line_buffering=True)
 
     names = [name for word in given for name in GROUPS.get(word, [word])] or publish.WHOLE_RACE

@@ -81,7 +81,7 @@ def race(tmp_path, monkeypatch):
         return list(dict.fromkeys(entered))
 
     monkeypatch.setitem(runner.GROUPS, "three", ["svc", "svr", "pca"])
-    monkeypatch.setattr(runner, "SLOWING_VARIABLES", ())  # the other tests keep theirs
+    monkeypatch.setattr(runner, "prepare_environment", lambda: None)  # the other tests share it
     return run
 
 
