@@ -36,8 +36,8 @@ def with_outliers(X, y, k, size):
     return X, is_other
 
 
-def objective(model, X, y):
-    loss, w = -model.predict_log_proba(X)[range(len(y)), y].sum(), model.coef_
+def objective(model, X, y, weights=1):
+    loss, w = -(weights * model.predict_log_proba(X)[range(len(y)), y]).sum(), model.coef_
     return loss + (model.l1_ratio * abs(w) + (1 - model.l1_ratio) * w**2 / 2).sum() / model.C
 
 

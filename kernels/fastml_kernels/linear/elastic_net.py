@@ -55,7 +55,7 @@ def _qr_factor_as_rows(rows: CentredRows, scatter: Scatter | None) -> CentredRow
     return CentredRows(ArrayRows(R, n_jobs=rows.n_jobs), targets, with_mean=False)
 
 
-def _few_dense_rows(rows: CentredRows) -> Floats:
+def few_dense_rows(rows: CentredRows) -> Floats:
     """Return [Z, T], or its R factor if that is smaller."""
     n_samples, n_features = rows.source.shape
     return (_qr_factor_as_rows(rows, None) if n_samples > n_features else rows).to_dense()
@@ -109,7 +109,7 @@ def _newton_path(
     rows.check_finite()
     shape = plan.shape_of(rows.source)
     intercept_scale = FREE_INTERCEPT if rows.with_mean else 0.0
-    dense_rows = functools.cache(functools.partial(_few_dense_rows, rows))
+    dense_rows = functools.cache(functools.partial(few_dense_rows, rows))
     with squared_loss_term(rows, target) as data:
         rows.set_offset(data.weighted_moments.first)  # which spares the intercept a pass
         models = ModelBuilder(data, may_defer=True, is_constant=True)

@@ -15,6 +15,7 @@ from fastml_kernels.data.labels import Labels
 from fastml_kernels.data.rows import Block, RowSource, rows_of
 from fastml_kernels.linalg.linear_outputs import linear_outputs
 from fastml_kernels.linear import plan
+from fastml_kernels.linear.collinear import finish_by_qr, is_nearly_collinear
 from fastml_kernels.linear.data_term import DataTerm, Moments
 from fastml_kernels.linear.first_order import ridge_lbfgs
 from fastml_kernels.linear.multinomial import class_weight_totals, multinomial
@@ -188,7 +189,7 @@ def fit_logistic(
     """Fit a matrix whose largest absolute value is `max_abs`.
 
     Around `solve_logistic`, this adds continuation for outliers, the reduction of wide rows to
-    their span, and the test of whether an optimum exists.
+    their span, a finish for nearly collinear features, and the test of whether an optimum exists.
     """
     codes, n_classes = labels.codes, len(labels.class_weights)
     has_class_weights = (labels.class_weights != 1).any()
@@ -198,10 +199,16 @@ def fit_logistic(
 
     def fit_rows(rows: Matrix, settings: LogisticSettings, start: Floats | None) -> LinearFit:
         source = rows_of(rows, sample_weight, n_jobs)
+        needs_qr = settings.method == "newton" and is_nearly_collinear(rows, max_abs)
 
         def solve(tol: float, max_iter: int, params: Floats | None) -> LinearFit:
-            run_settings = settings._replace(tol=tol, max_iter=max_iter)
-            return solve_logistic(source, codes, n_classes, run_settings, params, n_jobs, advance)
+            own = settings._replace(tol=tol, max_iter=max_iter // 2 if needs_qr else max_iter)
+            found = solve_logistic(source, codes, n_classes, own, params, n_jobs, advance)
+            if not needs_qr:
+                return found
+            own = own._replace(max_iter=max_iter - found.n_iter)
+            finished = finish_by_qr(rows, codes, sample_weight, own, found.params, n_jobs, advance)
+            return finished._replace(n_iter=found.n_iter + finished.n_iter)
 
         def outputs(params: Floats) -> Floats:
             coef, intercepts = params[:, :-1], params[:, -1]

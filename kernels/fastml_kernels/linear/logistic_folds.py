@@ -12,7 +12,7 @@ from fastml_kernels.data.labels import Labels
 from fastml_kernels.linear import plan
 from fastml_kernels.linear.folds import Fold, is_k_fold, outputs_of_rows, training_weights
 from fastml_kernels.linear.joint_folds import joint_path
-from fastml_kernels.linear.logistic_path import has_outliers, logistic_path, strongest_first
+from fastml_kernels.linear.logistic_path import logistic_path, needs_separate_fits, strongest_first
 from fastml_kernels.linear.problem import FREE_INTERCEPT, LinearFit, LogisticSettings
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.progress import Advance
@@ -63,7 +63,7 @@ def paths_on_folds(
     """Return what `logistic_path` does, for the training rows of each fold."""
     order = strongest_first(path)
     path = [path[position] for position in order]
-    is_clean = not has_outliers(X, max_abs, len(labels.class_weights), path)
+    is_clean = not needs_separate_fits(X, max_abs, len(labels.class_weights), path)
     fits: list[list[LinearFit]] = [[] for _ in folds]
     if is_clean:
         fits = _joint_fits(X, labels, folds, path, n_jobs, advance)

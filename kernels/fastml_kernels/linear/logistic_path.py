@@ -16,6 +16,7 @@ from fastml_kernels.data.centring import origin_of
 from fastml_kernels.data.labels import Labels
 from fastml_kernels.data.rows import RowSource, rows_of
 from fastml_kernels.linear import plan
+from fastml_kernels.linear.collinear import is_nearly_collinear
 from fastml_kernels.linear.data_term import DataTerm
 from fastml_kernels.linear.logistic import LOGISTIC_LOSS, fit_logistic, null_model, solve_logistic
 from fastml_kernels.linear.multinomial import class_weight_totals
@@ -154,12 +155,12 @@ def strongest_first(path: Sequence[LogisticSettings]) -> Ints:
     return np.argsort([-(each.penalty.l1 + each.penalty.l2) for each in path], kind="stable")
 
 
-def has_outliers(
+def needs_separate_fits(
     X: Matrix, max_abs: float, n_classes: int, path: Sequence[LogisticSettings]
 ) -> bool:
-    """Return whether any of the fits needs continuation."""
+    """Return whether X has outliers or nearly collinear features, which need `fit_logistic`."""
     distance = min(plan.logistic_outlier_distance(s.penalty, n_classes, s.method) for s in path)
-    return find_outliers(X, max_abs, distance) is not None
+    return find_outliers(X, max_abs, distance) is not None or is_nearly_collinear(X, max_abs)
 
 
 def _without_absent_classes(
@@ -214,7 +215,7 @@ def logistic_path(
     path = [path[position] for position in order]
     fits: list[LinearFit] = []
     penalised = [settings for settings in path if not settings.penalty.is_zero]
-    if penalised and not has_outliers(X, max_abs, n_classes, penalised):
+    if penalised and not needs_separate_fits(X, max_abs, n_classes, penalised):
         rows = _compressed_if_sparse(X) if n_classes == 2 and len(penalised) > 1 else X
         space: RowSpace | _Shift | None = None
         if plan.reduces_to_row_space(plan.shape_of(rows), penalised[0].penalty):

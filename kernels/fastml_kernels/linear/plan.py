@@ -61,6 +61,9 @@ MIN_JOINT_ROWS_PER_FEATURE, MAX_JOINT_FOLDS = 100, 31
 # The distances, in a feature's spreads, from which outliers call for continuation. A solver with
 # only the Hessian's diagonal needs it from the lower one, and so does the test for separation.
 OUTLIER_DISTANCE, MILD_OUTLIER_DISTANCE = 1e5, 300.0
+# Features of at least this spread are nearly collinear if the others leave less than this fraction
+# of one. A lower spread would make ordinary data pay for the test.
+MIN_COLLINEAR_SPREAD, MAX_UNEXPLAINED = 1e4, 1e-5
 
 
 class Shape(NamedTuple):
