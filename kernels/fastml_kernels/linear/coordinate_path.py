@@ -78,8 +78,8 @@ class _Batch:
 
     def _violations(self, correlations: Floats, fraction: float = 1) -> Floats:
         """Return how far above a fraction of l1 each feature outside the working set reaches."""
-        pulls = correlations if self._penalties[0].positive else abs(correlations)
-        violations = (pulls - fraction * self.lanes.l1).max(axis=1)
+        descent_rates = correlations if self._penalties[0].positive else abs(correlations)
+        violations = (descent_rates - fraction * self.lanes.l1).max(axis=1)
         violations[self._loss.features] = 0
         return np.where((violations > 0) & (self._loss.squares > 0), violations, 0)
 
@@ -87,8 +87,9 @@ class _Batch:
         """Add the features of the largest violations to the working set."""
         entering = np.flatnonzero(violations)
         if len(entering):
-            room = max(MIN_GROWTH, GROWTH_RATIO * len(self._loss.features))
-            self._loss.add(entering[np.argsort(-violations[entering], kind="stable")[:room]])
+            max_entering = max(MIN_GROWTH, GROWTH_RATIO * len(self._loss.features))
+            worst_first = entering[np.argsort(-violations[entering], kind="stable")]
+            self._loss.add(worst_first[:max_entering])
 
     def _sweep(self, coef: Floats, max_gain: float) -> float:
         """Improve the coefficients until they stall or a sweep gains so little. Return that."""

@@ -5,8 +5,8 @@ gradients. The models are close, so they share the work of the Hessian too: it i
 fold's test rows at one set of *reference* outputs, and a model adds up the other folds' sums.
 
 A row's curvature p·(1 − p) changes by at most the factor e^δ when its output changes by δ. The few
-*strays*, whose outputs have moved further in some model, are summed again for each. So every
-Hessian is right to that factor in every direction. Call it inside `single_threaded_blas`.
+rows whose outputs have *drifted* further in some model are summed again for each. So every Hessian
+is right to that factor in every direction. Call it inside `single_threaded_blas`.
 """
 
 import functools
@@ -47,11 +47,11 @@ from fastml_kernels.runtime.simd import (
 
 # Rows that are multiplied together. More spend less on adding to the gradients; fewer stay in L1.
 BATCH_ROWS = 32
-# A row strays once an output is this far from its reference. More needs more steps.
+# A row has drifted once an output is this far from its reference. More needs more steps.
 MAX_DRIFT = 0.3
-# The strays of all the models together may be this fraction of the rows. Beyond that, summing all
-# the rows at a new reference is quicker.
-MAX_STRAY_FRACTION = 0.25
+# The drifted rows of all the models together may be this fraction of the rows. Beyond that, summing
+# all the rows at a new reference is quicker.
+MAX_DRIFTED_FRACTION = 0.25
 # A penalty that takes more passes than this is left to a solver that has a line search.
 MAX_PASSES = 20
 
@@ -187,12 +187,12 @@ class _JointTerm:
         gram = gram_of(source, self.origin, lambda block: GramTerms(weights[block.span]))
         return Moments(second=gram.symmetric(), first=gram.sums, total=gram.total_weight)
 
-    def _strays(self) -> Ints | None:
-        """Return the rows that have strayed, unless they are too many."""
+    def _drifted_rows(self) -> Ints | None:
+        """Return the rows that have drifted, unless they are too many."""
         drifts = np.subtract(self._outputs, self._references, out=self._drifts)
-        has_strayed = np.add(np.abs(drifts, out=drifts), self._spreads, out=drifts) > MAX_DRIFT
-        n_allowed = MAX_STRAY_FRACTION * len(drifts) / len(self.class_totals)
-        return np.flatnonzero(has_strayed) if np.count_nonzero(has_strayed) <= n_allowed else None
+        has_drifted = np.add(np.abs(drifts, out=drifts), self._spreads, out=drifts) > MAX_DRIFT
+        n_allowed = MAX_DRIFTED_FRACTION * len(drifts) / len(self.class_totals)
+        return np.flatnonzero(has_drifted) if np.count_nonzero(has_drifted) <= n_allowed else None
 
     def _renew(self) -> None:
         """Take the first model's outputs as the references, and sum each fold's rows at them."""
@@ -205,19 +205,19 @@ class _JointTerm:
 
     def hessians(self) -> list[Moments] | None:
         """Return each model's Hessian at the last params, unless the models are too far apart."""
-        if (strays := self._strays()) is None:
+        if (drifted := self._drifted_rows()) is None:
             self._renew()
-        if strays is None and (strays := self._strays()) is None:
+        if drifted is None and (drifted := self._drifted_rows()) is None:
             return None
         sums = self._fold_sums
         others = [sums, *(sums[:k] + sums[k + 1 :] for k in range(len(sums)))]
         hessians = [functools.reduce(add_results, parts) for parts in others]
-        if not len(strays):
+        if not len(drifted):
             return hessians
-        X = self._source.take(strays)
+        X = self._source.take(drifted)
         outputs = (X - self.origin) @ self._about_origin[:-1] + self._about_origin[-1]
-        changes = _curvatures(outputs) - _curvatures(self._references[strays, None])
-        changes *= self._weights[strays, None] * self._trains[self._folds[strays]]
+        changes = _curvatures(outputs) - _curvatures(self._references[drifted, None])
+        changes *= self._weights[drifted, None] * self._trains[self._folds[drifted]]
         source = ArrayRows(X, n_jobs=1)
         return [
             add_results(hessian, self._moments(source, changes[:, lane]))

@@ -67,8 +67,8 @@ def sign_search(Z: Floats, t: Floats, penalty: Penalty, start: Floats, max_iter:
         coef[active] = minimum
         correlations = residuals @ Z
         gap = penalty.duality_gap(coef, residuals @ residuals / 2, -correlations)
-        pulls = correlations if penalty.positive else abs(correlations)
-        violations = np.where(signs, 0, pulls - penalty.l1) / np.where(norms, norms, 1)
+        descent_rates = correlations if penalty.positive else abs(correlations)
+        violations = np.where(signs, 0, descent_rates - penalty.l1) / np.where(norms, norms, 1)
         entering = violations.argmax()
         if violations[entering] <= ROUNDING * np.linalg.norm(t):
             return TargetFit(coef, gap, n_iter, converged=True)

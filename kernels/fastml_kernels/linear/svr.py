@@ -119,7 +119,7 @@ def _method_of_multipliers(
     spans = data.source.map(lambda block: block.span, 0)
     blocks = data.map_terms(lambda terms: terms)
     spread = _spread(counted)
-    # One wild target may be most of the objective, so the gap must be small beside this too.
+    # An outlier may be most of the objective, so the gap must be small beside this too.
     typical_value = spread * costs.sum()
     rounding, squared_rounding = TARGET_ROUNDING * (costs @ abs(y)), _squared_rounding(y, costs)
 

@@ -17,23 +17,12 @@ import numpy as np
 
 from fastml_kernels.distance.tiles import WIDEST_STRIP
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
-from fastml_kernels.runtime.compilation import inline, kernel, subroutine
-from fastml_kernels.runtime.parallel import Team, parallel_for, team_of
-from fastml_kernels.runtime.simd import (
-    convert,
-    fma,
-    load,
-    load_masked,
-    store_masked,
-    strip_lanes,
-    zeros,
-)
+from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.parallel import Team, team_of
 from fastml_kernels.runtime.threads import thread_count
 
 # With larger kernel values, the squares of their weighted sums could overflow.
 MAX_KERNEL_VALUE = 1e140
-# Stored rows that are added up in registers at once. More save stores; fewer suit the prefetcher.
-ROWS_PER_SUM = 8
 # A compiled loop's hand-off is about this many times cheaper than `thread_count` assumes.
 HAND_OFF_SAVING = 8
 # Several tasks for each thread even out their speeds.
@@ -179,35 +168,3 @@ def check_kernel_magnitude(largest: float) -> float:
             "Scale the columns, as StandardScaler does, or lower gamma or degree."
         )
     return largest
-
-
-@subroutine
-def add_stored_rows(output: RowOutput, columns: tuple[int, int]) -> None:
-    """Add Σᵣ weights[r]·stored[slots[r]] to `output.sums`, in the columns [start, stop)."""
-    start, stop = columns
-    stored = output.stored
-    sums = output.sums
-    n_rows = len(output.slots)
-    width = strip_lanes(stored)
-    for first in range(0, n_rows, ROWS_PER_SUM):
-        for j in range(start, stop, width):
-            n_left = stop - j
-            total = zeros(stored, width)
-            for r in range(first, min(first + ROWS_PER_SUM, n_rows)):
-                row = load_masked(stored, (output.slots[r], j), width, n_left)
-                total = fma(row, convert(load(output.weights, r, 1), stored), total)
-            store_masked(
-                sums, j, load_masked(sums, j, width, n_left) + convert(total, sums), n_left
-            )
-
-
-@inline
-def _add_stored_task(task: int, thread: int, n_tasks: int, output: RowOutput) -> None:
-    add_stored_rows(output, task_span((0, len(output.sums)), task, n_tasks))
-
-
-@kernel
-def add_stored_rows_in_parallel(team: Team, output: RowOutput) -> None:
-    """Run `add_stored_rows` on all the columns, which the threads share."""
-    n_tasks = min(team.n_threads, task_count(team, (0, len(output.sums))))  # long runs read faster
-    parallel_for(team, n_tasks, _add_stored_task, (n_tasks, output))

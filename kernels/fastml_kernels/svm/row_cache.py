@@ -5,11 +5,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.compilation import inline, kernel
-from fastml_kernels.svm.gram import NO_SLOT, Gram, RowOutput
+from fastml_kernels.runtime.compilation import inline, kernel, subroutine
+from fastml_kernels.runtime.parallel import Team, parallel_for
+from fastml_kernels.runtime.simd import (
+    convert,
+    fma,
+    load,
+    load_masked,
+    store_masked,
+    strip_lanes,
+    zeros,
+)
+from fastml_kernels.svm.gram import NO_SLOT, Gram, RowOutput, task_count, task_span
 
 # The cost of reading one cached value from memory, in multiply-adds of the distance tiles.
 CACHE_READ_COST = 12
+# Stored rows that are added up in registers at once. More save stores; fewer suit the prefetcher.
+ROWS_PER_SUM = 8
 NO_ROW = -1
 
 
@@ -146,3 +158,35 @@ def add_changed_rows(
         matrix.compute_rows(changes.sorted_rows[misses], _output_for(cache, changes, misses, sums))
         cost += matrix.costs.per_call + matrix.costs.per_row * n_misses
     return cost * len(sums)
+
+
+@subroutine
+def add_stored_rows(output: RowOutput, columns: tuple[int, int]) -> None:
+    """Add Σᵣ weights[r]·stored[slots[r]] to `output.sums`, in the columns [start, stop)."""
+    start, stop = columns
+    stored = output.stored
+    sums = output.sums
+    n_rows = len(output.slots)
+    width = strip_lanes(stored)
+    for first in range(0, n_rows, ROWS_PER_SUM):
+        for j in range(start, stop, width):
+            n_left = stop - j
+            total = zeros(stored, width)
+            for r in range(first, min(first + ROWS_PER_SUM, n_rows)):
+                row = load_masked(stored, (output.slots[r], j), width, n_left)
+                total = fma(row, convert(load(output.weights, r, 1), stored), total)
+            store_masked(
+                sums, j, load_masked(sums, j, width, n_left) + convert(total, sums), n_left
+            )
+
+
+@inline
+def _add_stored_task(task: int, thread: int, n_tasks: int, output: RowOutput) -> None:
+    add_stored_rows(output, task_span((0, len(output.sums)), task, n_tasks))
+
+
+@kernel
+def add_stored_rows_in_parallel(team: Team, output: RowOutput) -> None:
+    """Run `add_stored_rows` on all the columns, which the threads share."""
+    n_tasks = min(team.n_threads, task_count(team, (0, len(output.sums))))  # long runs read faster
+    parallel_for(team, n_tasks, _add_stored_task, (n_tasks, output))

@@ -21,16 +21,12 @@ from fastml_kernels.svm.dense_gram import (
     sweep_tiles,
 )
 from fastml_kernels.svm.functions import KernelTransform
-from fastml_kernels.svm.gram import (
-    Gram,
-    RowCosts,
-    RowOutput,
+from fastml_kernels.svm.gram import Gram, RowCosts, RowOutput, output_for_rows, team_for
+from fastml_kernels.svm.row_cache import (
+    CACHE_READ_COST,
     add_stored_rows,
     add_stored_rows_in_parallel,
-    output_for_rows,
-    team_for,
 )
-from fastml_kernels.svm.row_cache import CACHE_READ_COST
 
 
 class Submatrix:
