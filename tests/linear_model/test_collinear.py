@@ -23,7 +23,7 @@ def events(n_classes, duration=0.3):
 
 
 @pytest.mark.parametrize(("n_classes", "container"), [(2, np.asarray), (3, sparse.csr_array)])
-@pytest.mark.parametrize("settings", [*PENALTIES, {"l1_ratio": 1, "fit_intercept": False}], ids=str)
+@pytest.mark.parametrize("settings", [*PENALTIES, {"fit_intercept": False}], ids=str)
 def test_the_optimum_is_that_of_times_that_a_hessian_resolves(n_classes, container, settings):
     """The start's own coefficient is too small to be penalised, so its unit does not matter."""
     (X, y), weights = events(n_classes), np.arange(300) % 3
@@ -65,3 +65,11 @@ def test_which_columns_are_nearly_collinear():
     assert not is_nearly_collinear(copies, 2e9)
     assert not is_nearly_collinear(events(2, duration=3600)[0], 2e9)
     assert not is_nearly_collinear(np.float32(X[:, :1] * [1, 0.3]), 2e9)
+
+
+def test_three_classes_under_l1_on_columns_that_agree_to_two_digits():
+    X, y = events(3, duration=1)
+    start = (X[:, :1] - X[:, 0].mean()) / X[:, 0].std()
+    near, far = (spread * start + (X - X[:, :1]) for spread in (100, 1e7))
+    found, expected = (LogisticRegression(l1_ratio=1).fit(rows, y) for rows in (near, far))
+    assert objective(found, near, y) == pytest.approx(objective(expected, far, y), rel=1e-4)

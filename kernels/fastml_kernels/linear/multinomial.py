@@ -27,6 +27,9 @@ from fastml_kernels.runtime.progress import Advance
 MIN_ROUND_STEPS, MAX_ROUND_STEPS = 6, 100
 # A first step may be many orders of magnitude too long, so line searches get many trials.
 MAX_LINE_SEARCH_TRIALS = 40
+# The fraction of l1 that a pseudo-gradient may keep. Along a direction that the diagonal misses,
+# about this fraction of the L1 penalty may be left to gain.
+MAX_L1_RESIDUAL = 0.01
 
 
 def class_weight_totals(source: RowSource, codes: Ints, n_classes: int) -> Floats:
@@ -49,7 +52,7 @@ def _penalty_bound_ratio(point: Point, settings: LogisticSettings) -> float:
     if max_squared_norm:
         ratio = float(gradient @ gradient) / max_squared_norm
     if penalty.l1:
-        ratio = min(ratio, float(abs(gradient).max()) / penalty.l1)
+        ratio = min(ratio, float(abs(gradient).max()) / (MAX_L1_RESIDUAL * penalty.l1))
     return ratio
 
 
