@@ -142,7 +142,7 @@ def _objective(
     terms: PerRowTerms,
     z: Floats,
     intercept: float,
-    starts_step: Any,  # a boolean of NumPy, for which Numba does not compile again
+    starts_step: bool,
     gradient: Floats,
     workspace: Floats,
 ) -> float:
@@ -201,7 +201,7 @@ def _minimise(
     precision = 1 / variance if variance else 0.0
     for j in range(len(z)):
         z[j] = params[j] if j < n_features else 0.0
-    value = _objective(loss, problems, terms, z, params[-1], np.False_, gradient, workspace)
+    value = _objective(loss, problems, terms, z, params[-1], False, gradient, workspace)
     # Every row costs its C at zero, so a start counts as steps that have gained the difference.
     first_decrement = max(0.0, total_cost - value)
 

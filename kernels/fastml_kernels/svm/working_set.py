@@ -117,10 +117,10 @@ def check_kkt(dual: DualProblem, scores: Floats) -> tuple[float, int, int]:
     n = len(dual.beta)
     width = lanes(scores)
     has_two = dual.n_constraints > 1
-    min_up, max_down, n_free = _write_scores(dual, int(POSITIVE), scores[POSITIVE])
+    min_up, max_down, n_free = _write_scores(dual, POSITIVE, scores[POSITIVE])
     second_up, second_down = min_up, max_down
     if has_two:
-        second_up, second_down, n_more = _write_scores(dual, int(NEGATIVE), scores[NEGATIVE])
+        second_up, second_down, n_more = _write_scores(dual, NEGATIVE, scores[NEGATIVE])
         n_free += n_more
 
     n_shrinkable = 0
