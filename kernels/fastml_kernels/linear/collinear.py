@@ -65,7 +65,7 @@ def is_nearly_collinear(X: Matrix, max_abs: float) -> bool:
     if len(large) < 2:
         return False
     deviations = sample[:, large] - sample[:, large].mean(axis=0)
-    if _least_unexplained(np.linalg.qr(deviations, "r")) > CLEARLY_UNEXPLAINED:
+    if _least_unexplained(np.linalg.qr(deviations).R) > CLEARLY_UNEXPLAINED:
         return False
     precision = float(np.finfo(np.float32).eps) if X.dtype == np.float32 else EPS
     factor = tall_qr(CentredRows(ArrayRows(X[:, large], n_jobs=1)), precision=precision)
