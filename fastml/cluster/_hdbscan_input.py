@@ -18,16 +18,15 @@ from fastml_kernels.cluster.hdbscan.hierarchy import Hierarchy, hierarchy_of
 from fastml_kernels.distance.metrics import Euclidean
 from fastml_kernels.distance.space import dense_space, precomputed_space
 from fastml_kernels.distance.spanning_tree import ReachabilityTree, reachability_tree
-from fastml_kernels.distance.spanning_tree_of_graph import bands_of, reachability_tree_of_graph
+from fastml_kernels.distance.spanning_tree_of_graph import reachability_tree_of_graph
+from fastml_kernels.linalg.symmetry import is_symmetric
 from fastml_kernels.runtime.arrays import Ints, Matrix
-from fastml_kernels.runtime.threads import parallel_map, spans, thread_count
+from fastml_kernels.runtime.threads import thread_count
 
 # The labels of the rows that are left out.
 INFINITE, MISSING = -2, -3
 # D[i, j] and D[j, i] may differ by rounding: by these amounts, as in scikit-learn.
 RTOL, ATOL = 1e-7, 1e-9
-# The rows that are compared with their columns at a time. Fewer stay in cache.
-ROWS_PER_BAND = 32
 _KD_TREE_METRICS = ("euclidean", "manhattan", "chebyshev", "minkowski")
 _BALL_TREE_METRICS = (
     *_KD_TREE_METRICS,
@@ -69,29 +68,6 @@ def check_algorithm(algorithm: str, metric: Any, X: Any) -> None:
         raise ValueError("Sparse data matrices only support algorithm `brute`. So does 'auto'.")
 
 
-def _is_graph_symmetric(graph: Matrix, n_jobs: int | None) -> bool:
-    transpose = graph.T.tocsr()
-
-    def is_band_symmetric(band: slice) -> bool:
-        rows, columns = graph[band], transpose[band]
-        return bool((abs(rows - columns) - RTOL * columns).max() <= ATOL)
-
-    n_threads = thread_count(n_jobs, 100 * graph.nnz)
-    return all(parallel_map(is_band_symmetric, bands_of(graph), n_threads))
-
-
-def _is_symmetric(D: Matrix, n_jobs: int | None) -> bool:
-    if sparse.issparse(D):
-        return _is_graph_symmetric(D, n_jobs)
-
-    def is_band_symmetric(band: slice) -> bool:
-        right, below = D[band, band.start :], D[band.start :, band].T
-        return np.array_equal(right, below) or np.allclose(right, below, RTOL, ATOL)
-
-    bands = spans(len(D), ROWS_PER_BAND)
-    return all(parallel_map(is_band_symmetric, bands, thread_count(n_jobs, 10 * D.size)))
-
-
 def _read_distances(D: Matrix, schema: Schema, n_jobs: int | None) -> MetricInput:
     if sparse.issparse(D):
         check_finite(D, schema, n_jobs)
@@ -106,7 +82,8 @@ def _read_distances(D: Matrix, schema: Schema, n_jobs: int | None) -> MetricInpu
             f"The precomputed distance matrix must be square, but has shape {D.shape}."
         )
     check_non_negative(D, "precomputed distances")
-    if not _is_symmetric(D, n_jobs):
+    n_threads = thread_count(n_jobs, (100 if sparse.issparse(D) else 10) * D.size)
+    if not is_symmetric(D, RTOL, ATOL, n_threads):
         raise ValueError(
             "The precomputed distance matrix must be symmetric, but its values are not. "
             "Take the larger of it and its transpose."

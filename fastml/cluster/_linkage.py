@@ -17,6 +17,7 @@ from fastml.metrics import ValueDifferenceMetric
 from fastml_kernels.cluster.hierarchy.agglomerate import LINKAGES, agglomerate
 from fastml_kernels.distance.metrics import Euclidean, Minkowski
 from fastml_kernels.distance.space import Space, dense_space, upper_triangle_space
+from fastml_kernels.linalg.symmetry import is_symmetric
 from fastml_kernels.runtime.arrays import Floats, Ints, measured_from_range
 
 LINKAGE = params.one_of(*LINKAGES)
@@ -106,7 +107,7 @@ def linkage(
         metric != "precomputed"
         and has_zero_diagonal
         and matrix.min() >= 0
-        and np.allclose(matrix, matrix.T)
+        and is_symmetric(matrix, rtol=1e-5, atol=1e-8, n_threads=1)
     ):
         warn(
             "y looks like a square matrix of distances, but its rows are taken as points. "

@@ -19,6 +19,7 @@ from fastml._shared.centring import centred
 from fastml._warnings import warn
 from fastml.metrics import pairwise_distances
 from fastml_kernels.linalg.linear_outputs import linear_outputs
+from fastml_kernels.linalg.symmetry import symmetrised
 from fastml_kernels.projection.eigen import flip_signs
 from fastml_kernels.projection.mds import Embedding, RankOrder, classical_mds, smacof
 from fastml_kernels.projection.pca import Truncation, principal_components
@@ -27,6 +28,7 @@ from fastml_kernels.runtime.blas import single_threaded_blas
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
+from fastml_kernels.runtime.threads import thread_count
 
 _METRIC = params.instance(str, "a metric's name") | params.CALLABLE
 
@@ -78,9 +80,10 @@ class _BaseMDS(Estimator):
         if matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"Dissimilarities must be square, but their shape is {matrix.shape}.")
         check_non_negative(matrix, "dissimilarities")
-        if abs(matrix - matrix.T).max() > 1e-6 * matrix.max():
+        symmetric, asymmetry = symmetrised(matrix, thread_count(self.n_jobs, 20 * matrix.size))
+        if asymmetry > 1e-6 * matrix.max():
             raise ValueError("Array must be symmetric: the dissimilarities are not.")
-        self._distances = (matrix + matrix.T) / 2
+        self._distances = symmetric
         return len(rows)
 
     @property

@@ -24,9 +24,12 @@ from fastml_kernels.runtime.simd import (
     where,
     zeros,
 )
+from fastml_kernels.runtime.threads import parallel_map, spans
 
 # The edges of one task. Fewer even out the threads, and more outweigh claiming the task.
 EDGES_PER_TASK = 2**13
+# The neighbours that a thread sorts at a time. More spend less time in Python.
+NEIGHBOURS_PER_SORT = 2**15
 
 
 class Graph(NamedTuple):
@@ -67,6 +70,22 @@ def csr_from(weights: Floats, neighbours: Ints, starts: Ints) -> Matrix:
     dtype = np.int32 if len(weights) < 2**31 else np.int64
     indices = neighbours.astype(dtype, copy=False), starts.astype(dtype, copy=False)
     return sparse.csr_array((weights, *indices), shape=(len(starts) - 1,) * 2)
+
+
+def undirected_neighbours(nearest: Ints, n_threads: int) -> Matrix:
+    """Return ½·(A + Aᵀ) in canonical CSR, where A[i, j] is 1 for each j in `nearest[i]`."""
+    n_rows, n_neighbors = nearest.shape
+    ascending = np.empty(nearest.shape, np.int32)
+
+    def sort(rows: slice) -> None:
+        ascending[rows] = nearest[rows]
+        ascending[rows].sort(axis=1)
+
+    parallel_map(sort, spans(n_rows, NEIGHBOURS_PER_SORT / n_neighbors), n_threads)
+    starts = n_neighbors * np.arange(n_rows + 1)
+    A = csr_from(np.ones(nearest.size, np.int8), ascending.ravel(), starts)
+    counts = A + A.T
+    return csr_from(0.5 * counts.data, counts.indices, counts.indptr)
 
 
 def team_for(graph: Graph, n_threads: int) -> Team:
