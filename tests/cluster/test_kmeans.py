@@ -105,7 +105,8 @@ def test_a_callable_init_sees_the_rows_as_given():
 
 def test_stopping_early_warns(random):
     with pytest.warns(ConvergenceWarning, match="max_iter=2"):
-        assert k_means(random.random((500, 2)), 9, max_iter=2, return_n_iter=True)[3] == 2
+        found = k_means(random.random((500, 2)), 9, max_iter=2, return_n_iter=True, random_state=0)
+    assert found[3] == 2
 
 
 def test_ties_go_to_the_first_centre():

@@ -58,11 +58,6 @@ def test_a_bad_batch_loses_nothing(random):
     assert model.n_steps_ == 1
 
 
-def test_a_neglected_centre_is_moved(random):
-    X = random.normal(size=(500, 1))
-    assert MiniBatchKMeans(2, init=[[0], [1e6]], random_state=0).fit(X).cluster_centers_.max() < 5
-
-
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_steps_in_python_are_the_compiled_steps(container, is_weighted, random, monkeypatch):

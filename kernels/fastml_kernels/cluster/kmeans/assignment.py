@@ -84,7 +84,7 @@ def write_filter_references(
             y = (points[c, j] - origin[j]) * scale
             references[c, j] = -2 * y
             squared_norm += y * y
-        if not squared_norm < MAX_QUERY_NORM**2:
+        if not squared_norm < MAX_QUERY_NORM * MAX_QUERY_NORM:
             return False
         references[c, n_features] = (1 - relative_error) * squared_norm - ABSOLUTE_ERROR
     return True

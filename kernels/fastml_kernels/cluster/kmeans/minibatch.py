@@ -141,7 +141,9 @@ def mini_batch_kmeans(
     work = FIRST_STEP_FRACTION * assignment_work(source, n_clusters) * batch_size / source.shape[0]
     steps_per_call = min(MAX_STEPS_PER_CALL, int(WORK_PER_CALL / work))
     whole = source.in_one_block(0, 0) if steps_per_call else None
-    X = None if whole is None else sparse_rows(whole[0].X) if source.is_sparse else whole[0].X
+    X = None
+    if whole is not None:
+        X = sparse_rows(whole[0].X) if source.is_sparse else whole[0].X
 
     def steps_in_one_call(X: Floats, count: int) -> None:
         n_sums = n_cluster_sums(n_clusters, n_features) + 1  # as in `DenseCentres.assign`

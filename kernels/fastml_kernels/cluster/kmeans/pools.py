@@ -35,7 +35,7 @@ from fastml_kernels.distance.sparse_dense import (
     compensated_squared_norms,
 )
 from fastml_kernels.distance.tiles import Points
-from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows, frozen, round_up
+from fastml_kernels.runtime.arrays import Floats, Ints, SparseRows, round_up
 from fastml_kernels.runtime.compilation import kernel, strategy
 from fastml_kernels.runtime.simd import TILE_ROWS
 
@@ -51,7 +51,7 @@ class DensePool(NamedTuple):
     origin: Floats
     max_exponent: int  # of the scale
     relative_error: float
-    batch_offsets: Ints  # 0, 1, ..., BATCH_SIZE − 1
+    batch_offsets: Ints  # 0, 1, ..., BATCH_SIZE − 1; writable, to share the assignment's code
     panels: Floats  # a workspace for each thread
 
     def for_thread(self, thread: int) -> "DensePool":
@@ -179,6 +179,6 @@ def new_pool(source: RowSource, capacity: int, plan: RunPlan) -> Any:
         origin=sample_median(few_samples),
         max_exponent=max_scale_exponent(source.dtype),
         relative_error=relative_error_of(n_features),
-        batch_offsets=frozen(np.arange(BATCH_SIZE)),
+        batch_offsets=np.arange(BATCH_SIZE),
         panels=new_panels(plan.n_threads, n_features, np.float32),
     )

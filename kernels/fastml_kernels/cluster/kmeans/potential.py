@@ -16,6 +16,7 @@ from fastml_kernels.distance.float32_filter import FLOAT32_ROUND_UP
 from fastml_kernels.runtime.arrays import Floats, Ints
 from fastml_kernels.runtime.atomics import atomic_add
 from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.parallel import parallel_for
 from fastml_kernels.runtime.simd import (
     bits,
     count_bits,
@@ -79,9 +80,22 @@ def _batch_at(potential: Potential, first: int) -> int:
 
 
 @inline
+def _count_chunks(chunks: Chunks) -> int:
+    """Return the tasks of a pass with no sums, which compiles sooner than `sum_over_chunks`."""
+    return -(-chunks.n_rows // chunks.chunk_rows)
+
+
+@inline
+def _chunk_bounds(chunks: Chunks, chunk: int) -> tuple[int, int]:
+    start = chunk * chunks.chunk_rows
+    return start, min(start + chunks.chunk_rows, chunks.n_rows)
+
+
+@inline
 def _sum_batches(
-    start: int, stop: int, thread: int, sums: Floats, potential: Potential, totals: Floats
+    chunk: int, thread: int, chunks: Chunks, potential: Potential, totals: Floats
 ) -> None:
+    start, stop = _chunk_bounds(chunks, chunk)
     width = strip_lanes(totals)
     for first in range(start, stop, BATCH_SIZE):
         end = min(first + BATCH_SIZE, stop)
@@ -107,7 +121,7 @@ def d2_sampling(
     then within one. `cumulative` is a workspace, (n_batches,). It writes the indices to `out`,
     unless the potential is zero or has overflowed.
     """
-    sum_over_chunks(chunks, _sum_batches, (potential, cumulative))
+    parallel_for(chunks.team, _count_chunks(chunks), _sum_batches, (chunks, potential, cumulative))
     last_batch = 0  # rounding may carry a target beyond the end
     for batch in range(1, len(cumulative)):
         cumulative[batch] += cumulative[batch - 1]
@@ -136,9 +150,8 @@ def d2_sampling(
 
 
 @inline
-def _measure_chunk(
-    start: int, stop: int, thread: int, sums: Floats, pool: Any, min_squares: Floats
-) -> None:
+def _measure_chunk(chunk: int, thread: int, chunks: Chunks, pool: Any, min_squares: Floats) -> None:
+    start, stop = _chunk_bounds(chunks, chunk)
     first_candidate: Any = np.int64(0)  # a literal would compile a variant of the method
     for i in range(start, stop):
         min_squares[i] = pool.squared_distance_to(i, first_candidate)
@@ -147,7 +160,8 @@ def _measure_chunk(
 @kernel
 def set_min_squares(chunks: Chunks, block_start: int, pool: Any, potential: Potential) -> None:
     """Set the block's D² to |x − c|², for the pool's first candidate c."""
-    sum_over_chunks(chunks, _measure_chunk, (pool, potential.min_squares[block_start:]))
+    arguments = chunks, pool, potential.min_squares[block_start:]
+    parallel_for(chunks.team, _count_chunks(chunks), _measure_chunk, arguments)
 
 
 @inline
@@ -163,10 +177,9 @@ def _may_be_within(bounds: Floats, thresholds: Floats, first: int, count: int) -
 
 @inline
 def _list_chunk(
-    start: int,
-    stop: int,
+    chunk: int,
     thread: int,
-    sums: Floats,
+    chunks: Chunks,
     block_start: int,
     pool: Any,
     potential: Potential,
@@ -174,6 +187,7 @@ def _list_chunk(
     workspace: ListingWorkspace,
     first_thread: int,
 ) -> None:
+    start, stop = _chunk_bounds(chunks, chunk)
     thread += first_thread
     n_candidates, squared_scale = lists.n_candidates, lists.scale * lists.scale
     bounds, masks = workspace.bounds[thread][:n_candidates], workspace.masks[thread]
@@ -226,8 +240,8 @@ def list_samples(
     A batch takes its place in the arrays by an atomic addition. No result depends on that place.
     The threads take the workspaces' rows from `first_thread` on.
     """
-    arguments = block_start, pool, potential, lists, workspace, first_thread
-    sum_over_chunks(chunks, _list_chunk, arguments)
+    arguments = chunks, block_start, pool, potential, lists, workspace, first_thread
+    parallel_for(chunks.team, _count_chunks(chunks), _list_chunk, arguments)
 
 
 @inline
@@ -310,14 +324,14 @@ def exact_gain(
 
 @inline
 def _lower_chunk(
-    start: int,
-    stop: int,
+    chunk: int,
     thread: int,
-    sums: Floats,
+    chunks: Chunks,
     potential: Potential,
     lists: CandidateLists,
     candidate: int,
 ) -> None:
+    start, stop = _chunk_bounds(chunks, chunk)
     for first in range(start, stop, BATCH_SIZE):
         starts = lists.starts[_batch_at(potential, first)]
         offsets = lists.offsets[starts[candidate] : starts[candidate + 1]]
@@ -331,4 +345,5 @@ def lower_min_squares(
     chunks: Chunks, potential: Potential, lists: CandidateLists, candidate: int
 ) -> None:
     """Set D² to min(D², |x − c|²), for the candidate whose exact gain was computed last."""
-    sum_over_chunks(chunks, _lower_chunk, (potential, lists, candidate))
+    arguments = chunks, potential, lists, candidate
+    parallel_for(chunks.team, _count_chunks(chunks), _lower_chunk, arguments)
