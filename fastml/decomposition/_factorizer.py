@@ -40,11 +40,11 @@ class Factorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _peak(self, X: Matrix) -> float:
+    def _checked_max_abs(self, X: Matrix) -> float:
         """Return the largest absolute value, if the values and their products are finite."""
-        peak = check_finite(X, self._schema, self.n_jobs)
-        check_products(peak)
-        return peak
+        max_abs = check_finite(X, self._schema, self.n_jobs)
+        check_products(max_abs)
+        return max_abs
 
     def inverse_transform(self, X: ArrayLike) -> Floats:
         """Return the rows that these coordinates stand for: ``X @ components_``.

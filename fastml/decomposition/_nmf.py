@@ -13,7 +13,7 @@ from fastml._base.estimator import fits, keep_params
 from fastml._base.state import Array, Value
 from fastml._warnings import warn
 from fastml.decomposition._factorizer import Factorizer, float_dtype, narrowed
-from fastml.decomposition._nmf_start import first_factors
+from fastml.decomposition._nmf_start import initial_factors
 from fastml_kernels.factorization.coefficients import solve_rows, with_exact_rows
 from fastml_kernels.factorization.nmf import (
     Factorization,
@@ -178,7 +178,7 @@ class NMF(Factorizer):
 
     def _check_values(self, X: Matrix) -> float:
         """Return the largest value, if the loss is defined for all of them."""
-        peak = self._peak(X)
+        max_abs = self._checked_max_abs(X)
         check_counts(X, self._schema, type(self).__name__)
         if self._beta() <= 0:
             least = X.min(axis=0)
@@ -189,15 +189,15 @@ class NMF(Factorizer):
                     f"one in {self._schema.column(int(has_zero.argmax()))}. Add a small number to "
                     "X, or use a positive beta_loss."
                 )
-        return peak
+        return max_abs
 
     def _learn_rows(self, X: ArrayLike) -> Products:
         """Return the checked training rows, and keep their schema and their floor."""
         matrix = self._learn_columns(X)
-        peak = self._check_values(matrix)
-        check_not_tiny(peak, "X")
-        self._floor = USUAL_FLOOR if self._beta() == 2 else floor_for(matrix, peak, self.n_jobs)
-        return Products(matrix, peak, self.n_jobs)
+        max_abs = self._check_values(matrix)
+        check_not_tiny(max_abs, "X")
+        self._floor = USUAL_FLOOR if self._beta() == 2 else floor_for(matrix, max_abs, self.n_jobs)
+        return Products(matrix, max_abs, self.n_jobs)
 
     def _check_outcome(self, has_converged: bool, *results: Any) -> None:
         if not all(np.isfinite(result).all() for result in results):
@@ -219,7 +219,7 @@ class NMF(Factorizer):
             np.errstate(all="ignore"),
             progress(type(self).__name__, self.max_iter, self.verbose) as advance,
         ):
-            start = first_factors(self, data, W, H)
+            start = initial_factors(self, data, W, H)
             stopping = Stopping(int(self.max_iter), float(self.tol), advance)
             if self.solver == "mu":
                 found = multiplicative_updates(data, start, objective, stopping)

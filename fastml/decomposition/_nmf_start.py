@@ -1,4 +1,4 @@
-"""NMF's first factors: the user's, once checked, or those that `init` names."""
+"""NMF's initial factors: the user's, once checked, or those that `init` names."""
 
 from typing import Any
 
@@ -52,7 +52,7 @@ def _require_memory(shape: tuple[int, int], k: int) -> None:
     require_memory(32 * k * (sum(shape) + k), purpose, "Set a smaller n_components.")
 
 
-def first_factors(model: Any, data: Products, W: Any, H: Any) -> tuple[Floats, Floats]:
+def initial_factors(model: Any, data: Products, W: Any, H: Any) -> tuple[Floats, Floats]:
     """Return the W and H that an `NMF` starts from."""
     (n_samples, n_features), init = data.shape, model.init
     if init == "custom":

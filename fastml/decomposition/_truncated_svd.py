@@ -139,8 +139,9 @@ class TruncatedSVD(Factorizer):
             with centred(self, X) as rows:
                 if (found := by_scatter(rows, k)) is not None:
                     return found
-        data, rng = Products(X, self._peak(X), self.n_jobs), check_random_state(self.random_state)
-        check_not_tiny(data.peak, "X")
+        data = Products(X, self._checked_max_abs(X), self.n_jobs)
+        rng = check_random_state(self.random_state)
+        check_not_tiny(data.max_abs, "X")
         with (
             single_threaded_blas,
             progress(type(self).__name__, n_iter or 1, self.verbose) as advance,

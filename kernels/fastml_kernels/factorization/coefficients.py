@@ -66,7 +66,7 @@ def _descent(products: Floats, gram: Floats) -> Round:
         factor.step.gram[:k, :k] = gram
         factor.products = padded(products[active])
         factor.given_products()()
-        return factor.rows[:, :k], _fractions(factor.violations, at_zero[active])
+        return factor.unpadded, _fractions(factor.violations, at_zero[active])
 
     return improve
 
@@ -121,7 +121,7 @@ class _Multiplicative:
             factor = SparseFactor(SparseTasks(X[active], self._Ht.shape[1], n_jobs=1), W)
             for _ in range(n_iter):
                 factor.update(self._given)
-            return factor.rows[:, : len(self._H)], factor.divergences(self._given)
+            return factor.unpadded, factor.divergences(self._given)
 
         return improve
 

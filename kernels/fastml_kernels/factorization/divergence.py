@@ -98,7 +98,7 @@ class DenseDivergence:
 
     def __init__(self, data: Products, W: Floats, H: Floats, objective: Objective) -> None:
         self._X, self._objective = data.X, objective
-        self._W, self._H = np.array(W, float, order="C"), np.array(H, float, order="C")
+        self.W, self.H = np.array(W, float, order="C"), np.array(H, float, order="C")
         is_narrow = data.is_narrow and objective.beta == 1 and objective.floor > MIN_NARROW_FLOOR
         self._dtype = np.float32 if is_narrow else np.float64
         self._chunks = dense_chunks(data.shape)
@@ -107,14 +107,14 @@ class DenseDivergence:
     def _update_chunk(self, H: Floats, span: slice) -> tuple[Floats, Floats]:
         """Update some rows of W, and return their parts of H's numerators and denominators."""
         X = dense_rows(self._X, span, self._dtype)
-        update_rows(X, self._W[span], H, self._objective)
-        W = self._W[span].astype(self._dtype, copy=False)
+        update_rows(X, self.W[span], H, self._objective)
+        W = self.W[span].astype(self._dtype, copy=False)
         negative, positive = _gradient_parts(X, W @ H, self._objective)
         denominators = W.sum(axis=0, dtype=float)[:, None] if positive is None else W.T @ positive
         return (W.T @ negative).astype(float, copy=False), denominators
 
     def iterate(self) -> None:
-        H, objective = self._H, self._objective
+        H, objective = self.H, self._objective
         update_chunk = partial(self._update_chunk, H.astype(self._dtype, copy=False))
         numerators, denominators = ordered_total(update_chunk, self._chunks, self._n_threads)
         multiply(H, numerators, denominators, objective.on_H, objective.exponent)
@@ -124,9 +124,6 @@ class DenseDivergence:
     def error(self) -> float:
         def of_chunk(span: slice) -> float:
             X = dense_rows(self._X, span)
-            return float(row_divergences(X, self._W[span], self._H, self._objective).sum())
+            return float(row_divergences(X, self.W[span], self.H, self._objective).sum())
 
         return float(error_of(ordered_total(of_chunk, self._chunks, self._n_threads)))
-
-    def factors(self) -> tuple[Floats, Floats]:
-        return self._W, self._H

@@ -14,7 +14,7 @@ from fastml_kernels.factorization.problem import FactorPenalty, Objective
 from fastml_kernels.factorization.products import Products
 from fastml_kernels.factorization.sparse_product import padded
 from fastml_kernels.factorization.sweeps import (
-    AGREEMENT,
+    CROSS_TERM,
     N_BUFFERS,
     N_SCALARS,
     PANEL_HEIGHT,
@@ -75,6 +75,7 @@ class Factor:
         self, start: Floats, penalty: FactorPenalty, is_multiplicative: bool, n_jobs: int | None
     ) -> None:
         self.rows = padded(start)
+        self.unpadded = self.rows[:, : start.shape[1]]
         n_rows, width = self.rows.shape
         self.products = aligned_empty((n_rows, width), np.float64)
         self.violations = np.empty(n_rows)
@@ -134,31 +135,32 @@ class Frobenius:
         is_multiplicative: bool,
         rng: np.random.RandomState | None = None,
     ) -> None:
-        self._data, self._rng, self._n_components = data, rng, len(H)
-        self._W = Factor(W, objective.on_W, is_multiplicative, data.n_jobs)
-        self._H = Factor(H.T, objective.on_H, is_multiplicative, data.n_jobs)
-        self._W.step.gram[:] = self._H.rows.T @ self._H.rows
-        self._update_H = self._H.given_products()
+        self._data, self._rng = data, rng
+        self._factor_W = Factor(W, objective.on_W, is_multiplicative, data.n_jobs)
+        self._factor_H = Factor(H.T, objective.on_H, is_multiplicative, data.n_jobs)
+        self.W, self.H = self._factor_W.unpadded, self._factor_H.unpadded.T
+        self._factor_W.step.gram[:] = self._factor_H.rows.T @ self._factor_H.rows
+        self._update_H = self._factor_H.given_products()
         self._plan_update_of_W()
         self.squared_norm = data.sum_of_powers(2)
         self.violation = np.inf  # Σ |projected gradient| in the last iteration
         self._squared_error: float | None = None
 
     def _plan_update_of_W(self) -> None:
-        data, other = self._data, self._H.rows
+        data, other = self._data, self._factor_H.rows
         n_bytes = other.size * data.source.dtype.itemsize
         self._is_fused = not data.is_sparse and n_bytes <= MAX_FUSED_BYTES
         if self._is_fused:
             self._Ht = aligned_empty(other.shape, np.float32) if data.is_narrow else other
-            self._update_W = self._W.given_rows(data.source, self._Ht)
+            self._update_W = self._factor_W.given_rows(data.source, self._Ht)
         else:
-            self._update_W = self._W.given_products()
+            self._update_W = self._factor_W.given_products()
 
     def iterate(self) -> None:
-        data, W, H = self._data, self._W, self._H
+        data, W, H = self._data, self._factor_W, self._factor_H
         if self._rng is not None:
-            W.step.order[:] = self._rng.permutation(self._n_components)
-            H.step.order[:] = self._rng.permutation(self._n_components)
+            W.step.order[:] = self._rng.permutation(len(self.H))
+            H.step.order[:] = self._rng.permutation(len(self.H))
         if self._is_fused:
             if data.is_narrow:
                 self._Ht[:] = H.rows
@@ -172,28 +174,26 @@ class Frobenius:
         of_H = self._update_H()
         W.take_gram(of_H)
         self.violation = of_W.item(VIOLATION) + of_H.item(VIOLATION)
-        self._squared_error = self._residual(of_H.item(AGREEMENT), H.step.gram)
+        self._squared_error = self._residual(of_H.item(CROSS_TERM), H.step.gram)
         if data.is_narrow and self._squared_error < MIN_NARROW_RESIDUAL * self.squared_norm:
             data.widen()
             self._plan_update_of_W()
             self._squared_error = None
 
-    def _residual(self, agreement: float, gram_of_W: Floats) -> float:
+    def _residual(self, cross_term: float, gram_of_W: Floats) -> float:
         """Return |X − W·H|² = |X|² − 2·Σ X∘(W·H) + Σ (Wᵀ·W)∘(H·Hᵀ)."""
-        return self.squared_norm - 2 * agreement + float(np.vdot(gram_of_W, self._W.step.gram))
+        squared_fit = float(np.vdot(gram_of_W, self._factor_W.step.gram))
+        return self.squared_norm - 2 * cross_term + squared_fit
 
     def error(self) -> float:
         if self._squared_error is None:
-            W = self._W.rows
-            agreement = float(np.vdot(W, self._data.matmul(self._H.rows)))
-            self._squared_error = self._residual(agreement, W.T @ W)
+            W = self._factor_W.rows
+            cross_term = float(np.vdot(W, self._data.matmul(self._factor_H.rows)))
+            self._squared_error = self._residual(cross_term, W.T @ W)
         return max(self._squared_error, 0) ** 0.5
 
     def exact_error(self) -> float:
         """Return the error with all its digits, even if the fit is nearly exact."""
         if self.error() ** 2 >= MIN_GRAM_RESIDUAL * self.squared_norm:
             return self.error()
-        return DenseDivergence(self._data, *self.factors(), Objective(beta=2)).error()
-
-    def factors(self) -> tuple[Floats, Floats]:
-        return self._W.rows[:, : self._n_components], self._H.rows[:, : self._n_components].T
+        return DenseDivergence(self._data, self.W, self.H, Objective(beta=2)).error()

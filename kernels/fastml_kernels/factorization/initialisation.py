@@ -1,4 +1,4 @@
-"""NMF's first factors. The draws are scikit-learn's, so a seed leads to the same local minimum."""
+"""NMF's initial factors. The draws are scikit-learn's, so a seed gives the same local minimum."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ MANY_ITERATIONS, FEW_ITERATIONS, FEW_COMPONENTS = 7, 4, 0.1
 # NNDSVD's entries below this are zeros.
 NEGLIGIBLE = 1e-6
 # An X whose largest value is below this starts as it would if it were scaled up to that.
-SMALL_PEAK = 1e-3
+SMALL_MAX_ABS = 1e-3
 # X's mean fills the zeros, although the factors are of the size of its root. It may be at most so
 # many times that, or the first iterations would be spent on undoing it.
 MAX_FILL_RATIO = 1e3
@@ -24,8 +24,8 @@ def _mean(data: Products) -> float:
 
 
 def _factor_unit(data: Products) -> float:
-    """Return how much smaller the factors are than those of an X that reaches `SMALL_PEAK`."""
-    return min(1.0, data.peak / SMALL_PEAK) ** 0.5 or 1.0
+    """Return how much smaller the factors are than those of an X that reaches `SMALL_MAX_ABS`."""
+    return min(1.0, data.max_abs / SMALL_MAX_ABS) ** 0.5 or 1.0
 
 
 def random_factors(data: Products, k: int, rng: np.random.RandomState) -> tuple[Floats, Floats]:

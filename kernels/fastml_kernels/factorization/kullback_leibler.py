@@ -39,7 +39,7 @@ def _dot(f: Floats, B: Floats, j: int) -> float:
 
 
 @inline
-def _visit_rows(
+def _update_or_measure_rows(
     index: int,
     thread: int,
     bounds: Ints,
@@ -77,7 +77,7 @@ def _visit_rows(
 
 
 @kernel
-def _visit(
+def _update_or_measure(
     team: Team,
     bounds: Ints,
     rows: SparseRows,
@@ -92,7 +92,7 @@ def _visit(
     A thread's row of `workspace` holds a row of F, and a number for each value of a row of X.
     """
     arguments = bounds, rows, given, F, sums, divergences, workspace
-    parallel_for(team, len(bounds) - 1, _visit_rows, arguments)
+    parallel_for(team, len(bounds) - 1, _update_or_measure_rows, arguments)
 
 
 class SparseFactor:
@@ -100,6 +100,7 @@ class SparseFactor:
 
     def __init__(self, tasks: SparseTasks, start: Floats) -> None:
         self.rows, self._tasks = padded(start), tasks
+        self.unpadded = self.rows[:, : start.shape[1]]
         longest = int(np.diff(tasks.rows.starts).max())
         shape = tasks.team.n_threads, self.rows.shape[1] + longest + PADDING
         self._workspace = aligned_empty(shape, np.float64)
@@ -109,7 +110,7 @@ class SparseFactor:
         for bounds in tasks.calls():
             sums = np.zeros((len(bounds) - 1, len(totals)))
             arguments = tasks.rows, given, self.rows, sums, divergences, self._workspace
-            _visit(tasks.team, bounds, *arguments)
+            _update_or_measure(tasks.team, bounds, *arguments)
             totals += sums.sum(axis=0)
         return totals
 
@@ -133,20 +134,22 @@ class SparseKullbackLeibler:
     """An `Alternation` for sparse rows and β = 1."""
 
     def __init__(self, data: Products, W: Floats, H: Floats, objective: Objective) -> None:
-        self._W, self._H = SparseFactor(data.by_rows, W), SparseFactor(data.by_columns, H.T)
-        self._n_components = len(H)
-        self._for_W = given_components(self._H.rows, objective)
-        totals = np.zeros(self._W.rows.shape[1])
+        self._factor_W = SparseFactor(data.by_rows, W)
+        self._factor_H = SparseFactor(data.by_columns, H.T)
+        self.W, self.H = self._factor_W.unpadded, self._factor_H.unpadded.T
+        self._for_W = given_components(self._factor_H.rows, objective)
+        totals = np.zeros(self._factor_W.rows.shape[1])
         self._for_H = Given(
-            frozen(self._W.rows), totals, objective.on_H, objective.floor, objective.negligible
+            frozen(self._factor_W.rows),
+            totals,
+            objective.on_H,
+            objective.floor,
+            objective.negligible,
         )
 
     def iterate(self) -> None:
-        self._for_H.totals[:] = self._W.update(self._for_W)
-        self._for_W.totals[:] = self._H.update(self._for_H)
+        self._for_H.totals[:] = self._factor_W.update(self._for_W)
+        self._for_W.totals[:] = self._factor_H.update(self._for_H)
 
     def error(self) -> float:
-        return float(error_of(self._W.divergences(self._for_W).sum()))
-
-    def factors(self) -> tuple[Floats, Floats]:
-        return self._W.rows[:, : self._n_components], self._H.rows[:, : self._n_components].T
+        return float(error_of(self._factor_W.divergences(self._for_W).sum()))

@@ -60,7 +60,7 @@ def coordinate_descent(
         is_stationary = state.violation <= stopping.tol * first_violation
         if not state.violation or (is_stationary and is_settled):
             break
-    return Factorization(*state.factors(), n_iter, state.exact_error())
+    return Factorization(state.W, state.H, n_iter, state.exact_error())
 
 
 def multiplicative_updates(
@@ -86,4 +86,4 @@ def multiplicative_updates(
             if not previous - error > least_gain:
                 break
     error = state.exact_error() if isinstance(state, Frobenius) else state.error()
-    return Factorization(*state.factors(), n_iter, error)
+    return Factorization(state.W, state.H, n_iter, error)

@@ -50,7 +50,10 @@ class Objective(NamedTuple):
 
 
 class Alternation(Protocol):
-    """Factors that are improved in turn."""
+    """Factors that are improved in turn, and in place."""
+
+    W: Floats
+    H: Floats
 
     def iterate(self) -> None:
         """Update W, and then H."""
@@ -58,19 +61,16 @@ class Alternation(Protocol):
     def error(self) -> float:
         """Return √(2·D)."""
 
-    def factors(self) -> tuple[Floats, Floats]:
-        """Return W and H."""
 
-
-def floor_for(X: Matrix, peak: float, n_jobs: int | None) -> float:
-    """Return the floor under W·H for these rows, whose largest value is `peak`."""
+def floor_for(X: Matrix, max_abs: float, n_jobs: int | None) -> float:
+    """Return the floor under W·H for these rows, whose largest value is `max_abs`."""
 
     def least_positive(block: Block) -> float:
         values = block.X.data if sparse.issparse(X) else block.X
         return float(np.where(values > 0, values, np.inf).min(initial=np.inf))
 
     least = min(ArrayRows(X, None, n_jobs).map(least_positive, 8 * X.size))
-    return min(USUAL_FLOOR, max(least / FLOOR_MARGIN, peak * MIN_RELATIVE_FLOOR))
+    return min(USUAL_FLOOR, max(least / FLOOR_MARGIN, max_abs * MIN_RELATIVE_FLOOR))
 
 
 def error_of(divergence: Floats | float) -> Floats:

@@ -12,25 +12,25 @@ from fastml_kernels.runtime.lazy import lazy
 
 # Dense float32 rows are multiplied in float32, at twice the speed, if they have at least so many
 # values, and if the largest is within this factor of 1, so that no product leaves float32's range.
-MIN_NARROW_VALUES, MAX_NARROW_PEAK = 2**16, 1e10
+MIN_NARROW_VALUES, MAX_NARROW_MAGNITUDE = 2**16, 1e10
 # Sparse rows are cut into tasks as for a factor of this width.
 TYPICAL_WIDTH = 4 * PADDING
 
 
 class Products:
-    """X·B and Xᵀ·B, for dense or CSR rows whose largest absolute value is `peak`.
+    """X·B and Xᵀ·B, for dense or CSR rows whose largest absolute value is `max_abs`.
 
     Sparse rows are transposed once, so that each row of either product is one thread's own sum.
     """
 
-    def __init__(self, X: Matrix, peak: float, n_jobs: int | None) -> None:
-        self.X, self.shape, self.peak, self.n_jobs = X, X.shape, peak, n_jobs
+    def __init__(self, X: Matrix, max_abs: float, n_jobs: int | None) -> None:
+        self.X, self.shape, self.max_abs, self.n_jobs = X, X.shape, max_abs, n_jobs
         self.is_sparse = sparse.issparse(X)
         self.is_narrow = (
             not self.is_sparse
             and X.dtype.type is np.float32
             and X.size >= MIN_NARROW_VALUES
-            and 1 / MAX_NARROW_PEAK < peak < MAX_NARROW_PEAK
+            and 1 / MAX_NARROW_MAGNITUDE < max_abs < MAX_NARROW_MAGNITUDE
         )
         self.source = ArrayRows(X, None, n_jobs, np.float32 if self.is_narrow else np.float64)
 

@@ -107,7 +107,7 @@ def subspace_iteration(
     long_buffer = aligned_empty((max(data.shape), short_buffer.shape[1]), np.float64)
     short, long = short_buffer[:, : start.shape[1]], long_buffer[:, : start.shape[1]]
     # This keeps the long block's entries near 1, so that products with it stay in range.
-    unit = 2.0 ** -int(np.frexp(data.peak)[1])
+    unit = 2.0 ** -int(np.frexp(data.max_abs)[1])
     short *= unit
 
     forward(short_buffer, long_buffer)

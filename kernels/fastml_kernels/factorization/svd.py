@@ -124,12 +124,12 @@ def _lanczos_vectors(data: Products, k: int, tol: float) -> tuple[Floats, bool]:
         return v - locked @ (v @ locked)  # which removes the rounding of the first time
 
     def matvec(v: Floats) -> Floats:
-        return deflated(gram_product(deflated(v) / data.peak) / data.peak)
+        return deflated(gram_product(deflated(v) / data.max_abs) / data.max_abs)
 
     operator = sparse.linalg.LinearOperator((order, order), matvec, dtype=float)
     rng = stream(0)
     while (n_left := k - locked.shape[1]) > 0:
-        if not (data.peak and matvec(rng.normal(size=order)).any()):  # ARPACK would fail
+        if not (data.max_abs and matvec(rng.normal(size=order)).any()):  # ARPACK would fail
             return np.hstack([locked, rng.normal(size=(order, n_left))]), False
         values, vectors = lanczos(operator, n_left, rng, tol**2)
         is_found = values >= min(values[-1], values[-1] / MAX_GRAM_CONDITION)

@@ -41,7 +41,7 @@ SWEPT_ROWS = 4 * STRIP_BYTES // 8
 # A thread's workspace, in buffers of that many rows: three for a sweep, and a panel of X·B.
 N_BUFFERS = 3 + PANEL_ROWS // SWEPT_ROWS
 # A pass's sums are these two numbers, padded to `N_SCALARS`, then Fᵀ·F, and then perhaps Xᵀ·F.
-VIOLATION, AGREEMENT, N_SCALARS = 0, 1, 8
+VIOLATION, CROSS_TERM, N_SCALARS = 0, 1, 8
 # A component of less curvature has vanished from B, and is left as it is.
 MIN_CURVATURE = 1e-300
 
@@ -118,16 +118,16 @@ def _update_lanes(
         violation += spare[0, i]
     updated = spare.reshape(SWEPT_ROWS, width)
     _transpose(F_lanes, updated)
-    agreement = zeros(F, PADDING)
+    cross_term = zeros(F, PADDING)
     for i in range(n_rows):
         of_row = zeros(F, PADDING)
         for t in range(0, width, PADDING):
             f = load(updated, (i, t), PADDING)
             store(F, (i, t), f)
             of_row = fma(f, load(P, (i, t), PADDING), of_row)
-        agreement += of_row
+        cross_term += of_row
     sums[VIOLATION] += violation
-    sums[AGREEMENT] += lane_sum(agreement)
+    sums[CROSS_TERM] += lane_sum(cross_term)
     add_lower_gram(F, sums[N_SCALARS : end_of_gram(width)].reshape(width + TILE_HEIGHT, width))
 
 
