@@ -143,7 +143,7 @@ def _split_on(sample: IsolationSample, rows: Ints, j: int, seed: Any, x: Floats)
 
 @inline
 def _list_candidates(
-    sample: IsolationSample, rows: Ints, node: int, work: IsolationWorkspace
+    sample: IsolationSample, rows: Ints, node: int, workspace: IsolationWorkspace
 ) -> int:
     """Write the features that may vary among the rows, in any order, and count them."""
     count = 0
@@ -151,36 +151,36 @@ def _list_candidates(
         for j in sample.features:
             for i in rows:
                 if sample.dense[i, j] != sample.dense[rows[0], j]:
-                    work.candidates[count] = j
+                    workspace.candidates[count] = j
                     count += 1
                     break
         return count
     for i in rows:
         for j in sample.sparse.columns[sample.sparse.starts[i] : sample.sparse.starts[i + 1]]:
-            if work.last_listed[j] < node:
-                work.last_listed[j] = node
-                work.candidates[count] = j
+            if workspace.last_listed[j] < node:
+                workspace.last_listed[j] = node
+                workspace.candidates[count] = j
                 count += 1
     return count
 
 
 @inline
 def find_random_split(
-    sample: IsolationSample, rows: Ints, node: int, seed: Any, work: IsolationWorkspace
+    sample: IsolationSample, rows: Ints, node: int, seed: Any, workspace: IsolationWorkspace
 ) -> RandomSplit:
-    """Return the split of a node's rows, and leave their values of its feature in `work.x`.
+    """Return the split of a node's rows, and leave their values of its feature in `workspace.x`.
 
     Features are drawn until one varies. If that takes long, each candidate gets a random priority
     and the first that varies is taken, which is uniform too and does not depend on their order.
     """
-    x = work.x[: len(rows)]
+    x = workspace.x[: len(rows)]
     for attempt in range(N_ATTEMPTS):
         j = sample.features[int(uniform(seed, ATTEMPT_DRAWS + attempt) * len(sample.features))]
         split = _split_on(sample, rows, j, seed, x)
         if split.feature != NO_FEATURE:
             return split
-    candidates = work.candidates
-    for last in range(_list_candidates(sample, rows, node, work) - 1, -1, -1):
+    candidates = workspace.candidates
+    for last in range(_list_candidates(sample, rows, node, workspace) - 1, -1, -1):
         first, first_priority = 0, draw(seed, PRIORITY_DRAWS + candidates[0])
         for k in range(1, last + 1):
             priority = draw(seed, PRIORITY_DRAWS + candidates[k])

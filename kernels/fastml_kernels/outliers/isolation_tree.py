@@ -107,7 +107,7 @@ def _grow(
     seed: int,
     average_lengths: Floats,
     growth: _IsolationGrowth,
-    work: IsolationWorkspace,
+    workspace: IsolationWorkspace,
     n_nodes: int,
     n_pending: int,
     max_visited: int,
@@ -128,10 +128,10 @@ def _grow(
         if len(rows) > 1 and depth < len(growth.path) - 1:
             n_visited += len(rows)
             node_seed = draw(seed, n_nodes)
-            split = find_random_split(sample, rows, n_nodes, node_seed, work)
+            split = find_random_split(sample, rows, n_nodes, node_seed, workspace)
             if split.feature != NO_FEATURE:
                 goes_left = split.threshold < np.inf and uniform(node_seed, MISSING_DRAW) < 0.5
-                n_left = _partition(rows, work.x, split.threshold, goes_left)
+                n_left = _partition(rows, workspace.x, split.threshold, goes_left)
                 if not split.has_missing:
                     goes_left = 2 * n_left > len(rows)
                 node.packed_split = pack_split(split.feature, goes_left)
@@ -190,7 +190,7 @@ def grow_isolation_tree(
     last_listed = np.full(n_features if is_sparse else 0, MAX_INT64)
     if is_sparse:
         last_listed[features] = 0
-    work = IsolationWorkspace(np.empty(n_rows), np.empty(len(features), np.int64), last_listed)
+    workspace = IsolationWorkspace(np.empty(n_rows), np.empty(len(features), np.int64), last_listed)
     growth = _IsolationGrowth(
         rows=np.sort(rows).astype(np.int64, copy=False),  # so that X is read in order
         nodes=np.zeros(2 * n_rows - 1, NODE),
@@ -203,6 +203,6 @@ def grow_isolation_tree(
     while n_pending:
         check_interrupt()
         n_nodes, n_pending = _grow(
-            sample, seed, average_lengths, growth, work, n_nodes, n_pending, ROWS_PER_CALL
+            sample, seed, average_lengths, growth, workspace, n_nodes, n_pending, ROWS_PER_CALL
         )
     return _as_tree(growth.nodes[:n_nodes], features, average_lengths)

@@ -147,7 +147,7 @@ def _nonzero_eigenpairs(
     n_vectors: int,
     rule: StoppingRule,
     rng: np.random.Generator,
-    report: Advance,
+    advance: Advance,
 ) -> Eigenpairs:
     """Return the lowest eigenpairs that follow the whole null space, without isolated nodes'."""
     n_free = np.count_nonzero(~level.is_isolated) - null_vectors.shape[1]
@@ -170,7 +170,7 @@ def _nonzero_eigenpairs(
         # Light nodes magnify the error, so they need a tolerance to match.
         needed = PRECISE_TOL * np.sqrt(max(1, masses.min() / masses.mean() / LIGHT_FRACTION))
         rule = rule._replace(tol=min(rule.tol, needed))
-        found = lobpcg(level, multigrid, n_vectors, rule, rng, report)
+        found = lobpcg(level, multigrid, n_vectors, rule, rng, advance)
         found.vectors[level.is_isolated] = 0
     if (is_light := (level.masses < LIGHT_FRACTION * masses.mean()) & ~level.is_isolated).any():
         _resolve_light_nodes(level, is_light, found)
@@ -178,12 +178,12 @@ def _nonzero_eigenpairs(
 
 
 def connected_eigenvectors(
-    level: Level, n_vectors: int, rule: StoppingRule, rng: np.random.Generator, report: Advance
+    level: Level, n_vectors: int, rule: StoppingRule, rng: np.random.Generator
 ) -> Floats:
     """Return at most so many eigenvectors after the constant one, of a connected graph."""
     with single_threaded_blas:
         constant = _null_vectors(level, 1, None)
-        found = _nonzero_eigenpairs(level, level, constant, n_vectors, rule, rng, report)
+        found = _nonzero_eigenpairs(level, level, constant, n_vectors, rule, rng, silent)
     return flip_signs(np.ascontiguousarray(found.vectors.T)).T
 
 
@@ -196,7 +196,7 @@ def lowest_eigenpairs(
     *,
     normalised: bool = True,
     mixes_components: bool = False,
-    report: Advance = silent,
+    advance: Advance = silent,
 ) -> Eigenpairs:
     """Return at most so many eigenpairs of a symmetric matrix of weights, dense or CSR.
 
@@ -218,7 +218,7 @@ def lowest_eigenpairs(
     with single_threaded_blas:
         null = _null_vectors(multigrid, n_vectors, rng if mixes_components else None)
         n_left = n_vectors - null.shape[1]
-        found = _nonzero_eigenpairs(level, multigrid, null, n_left, rule, rng, report)
+        found = _nonzero_eigenpairs(level, multigrid, null, n_left, rule, rng, advance)
     values, vectors = found.values, found.vectors
     if len(isolated):
         indicators = np.zeros((level.n_nodes, len(isolated)))

@@ -6,7 +6,6 @@ from scipy import sparse
 from fastml_kernels.projection.eigen import double_centre, flip_signs, top_eigenpairs
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix, dense
 from fastml_kernels.runtime.blas import single_threaded_blas
-from fastml_kernels.runtime.progress import Advance, silent
 from fastml_kernels.runtime.threads import spans
 from fastml_kernels.spectral.aggregation import groups_of
 from fastml_kernels.spectral.eigenmaps import connected_eigenvectors
@@ -16,7 +15,7 @@ from fastml_kernels.spectral.products import CACHED_VALUES, Groups
 from fastml_kernels.spectral.renumbering import local_order, subgraph
 
 # A start needs only the coarse shape, which further iterations hardly change.
-MAX_ITER = 10
+ROUGH = StoppingRule(tol=1e-2, max_iter=10)
 # So many of the largest components get eigenvectors and are kept apart. The rest are random clouds.
 MAX_ARRANGED = 256
 # The rows of a component that estimate its centroid.
@@ -80,8 +79,8 @@ def _separated(centres: Floats, radii: Floats) -> Floats:
         overlaps = np.maximum(radii[:, None] + radii - distances, 0)
         if not overlaps.any():
             break
-        shares = radii / (radii[:, None] + radii)  # the smaller ball moves the more
-        centres = centres + np.einsum("ij,ijk->ik", shares * overlaps / distances, offsets)
+        fractions = radii / (radii[:, None] + radii)  # the smaller ball moves the more
+        centres = centres + np.einsum("ij,ijk->ik", fractions * overlaps / distances, offsets)
     return centres
 
 
@@ -92,8 +91,6 @@ def spectral_layout(
     n_threads: int,
     *,
     X: Matrix | None = None,
-    tol: float = 1e-2,
-    report: Advance | None = None,
 ) -> Floats:
     """Return a point in [−1, 1]^n_components for each node of a symmetric CSR graph.
 
@@ -101,10 +98,10 @@ def spectral_layout(
     Otherwise each connected component gets its own, in a box whose volume follows its size. The
     boxes lie as the components' centroids do in the rows X, or else at random.
     """
-    n_nodes, rule = graph.shape[0], StoppingRule(tol, MAX_ITER)
+    n_nodes = graph.shape[0]
 
     def embed(level: Level) -> Floats:
-        return _scaled(connected_eigenvectors(level, n_components, rule, rng, report or silent))
+        return _scaled(connected_eigenvectors(level, n_components, ROUGH, rng))
 
     whole = Level(graph, None, n_threads)
     is_connected = not (whole.components.labels.any() or whole.is_isolated.any())

@@ -18,9 +18,9 @@ from fastml_kernels.spectral.subspace import (
     CURRENT,
     SEARCH,
     STEP,
-    advance,
     gram_matrices,
     new_subspace,
+    take_ritz_vectors,
 )
 
 # Spare vectors widen the gap that sets the rate: at least so many, or this fraction of the wanted.
@@ -123,7 +123,7 @@ def lobpcg(
     n_vectors: int,
     rule: StoppingRule,
     rng: np.random.Generator,
-    report: Advance,
+    advance: Advance,
 ) -> Eigenpairs:
     """Return the lowest eigenpairs of `level`. `multigrid` has its masses and absolute weights."""
     n_nodes, width, n_threads = level.n_nodes, block_width(n_vectors), level.team.n_threads
@@ -144,7 +144,7 @@ def lobpcg(
     values, coefficients = rayleigh_ritz(*gram_matrices(space, n_threads), np.zeros(width, bool))
     converged = False
     for iteration in range(1, rule.max_iter + 1):
-        advance(space, values, coefficients, n_threads)
+        take_ritz_vectors(space, values, coefficients, n_threads)
         if iteration % REFRESH_INTERVAL == 0:
             refresh(CURRENT)
             refresh(STEP)
@@ -168,9 +168,9 @@ def lobpcg(
         is_active = errors > LOCKING * limits
         independence = MIN_CROWDED_INDEPENDENCE if is_crowded.any() else MIN_INDEPENDENCE
         values, coefficients = rayleigh_ritz(mass_gram, laplacian_gram, is_active, independence)
-        report(1)
+        advance(1)
         converged = bool((errors <= limits)[:n_vectors].all())
         if converged:
             break
-    advance(space, values, coefficients, n_threads)
+    take_ritz_vectors(space, values, coefficients, n_threads)
     return Eigenpairs(values[:n_vectors], current[:, :n_vectors].copy(), converged)

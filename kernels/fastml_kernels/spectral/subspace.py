@@ -26,7 +26,7 @@ from fastml_kernels.spectral.products import GROUP
 CURRENT, SEARCH, STEP = range(3)
 # The rows that stay in the first-level cache while all their tiles of the Gram matrices are summed.
 ROWS_PER_PANEL = 32
-# The rows of one task of `advance`: whole tiles on every target.
+# The rows of one task of `take_ritz_vectors`: whole tiles on every target.
 ROWS_PER_TASK = 256
 # Multiply-adds in one call. Fewer answer Ctrl-C sooner.
 WORK_PER_CALL = 2**31
@@ -128,7 +128,7 @@ def _combine_tile(space: Subspace, coefficients: Floats, r: int, j: int, out: Fl
 
 
 @inline
-def _advance_task(
+def _ritz_task(
     task: int,
     thread: int,
     space: Subspace,
@@ -154,19 +154,21 @@ def _advance_task(
 
 
 @kernel
-def _advance(
+def _take_ritz_vectors(
     team: Team,
     space: Subspace,
     rows: tuple[int, int],
     ritz: tuple[Floats, Floats],
     workspace: Floats,
 ) -> None:
-    """Do `advance` in a range of rows. The workspace is (n_threads, 6, TILE_ROWS, width)."""
+    """Take the Ritz vectors in a range of rows. `workspace` is (n_threads, 6, TILE_ROWS, width)."""
     n_tasks = -(-(rows[1] - rows[0]) // ROWS_PER_TASK)
-    parallel_for(team, n_tasks, _advance_task, (space, rows, ritz, workspace))
+    parallel_for(team, n_tasks, _ritz_task, (space, rows, ritz, workspace))
 
 
-def advance(space: Subspace, values: Floats, coefficients: Floats, n_threads: int) -> None:
+def take_ritz_vectors(
+    space: Subspace, values: Floats, coefficients: Floats, n_threads: int
+) -> None:
     """Make the Ritz vectors X = S·coefficients current, and their part outside the old X the step.
 
     The residuals L·X − M·X·diag(values) take the place of the search block's image.
@@ -177,4 +179,4 @@ def advance(space: Subspace, values: Floats, coefficients: Floats, n_threads: in
     ritz = np.array(values), np.array(coefficients, order="C").reshape(3, width, width)
     for span in _calls(space):
         check_interrupt()
-        _advance(team, space, (span.start, span.stop), ritz, workspace)
+        _take_ritz_vectors(team, space, (span.start, span.stop), ritz, workspace)

@@ -56,8 +56,8 @@ def empty_cells(grid: Grid, n_samples: int) -> tuple[Cells, SlabOrder]:
     coordinates = np.zeros((3, n_samples + PADDING), np.float32)
     n_chunks = min(-(-n_samples // MIN_CHUNK), MAX_CHUNKS)
     cursors = np.empty((n_chunks, grid.n_cells[X] + 1), np.int32)
-    work = SlabOrder(unsorted_numbers, slabs, by_slab, cursors)
-    return Cells(starts, rows, numbers, coordinates), work
+    workspace = SlabOrder(unsorted_numbers, slabs, by_slab, cursors)
+    return Cells(starts, rows, numbers, coordinates), workspace
 
 
 @inline
@@ -76,56 +76,56 @@ def _cell_along(grid: Grid, axis: int, coordinate: float) -> int:
 
 
 @inline
-def _chunk_bounds(chunk: int, work: SlabOrder) -> tuple[int, int]:
-    n_samples, n_chunks = len(work.slabs), len(work.cursors)
+def _chunk_bounds(chunk: int, workspace: SlabOrder) -> tuple[int, int]:
+    n_samples, n_chunks = len(workspace.slabs), len(workspace.cursors)
     return chunk * n_samples // n_chunks, (chunk + 1) * n_samples // n_chunks
 
 
 @inline
-def _count_chunk(chunk: int, thread: int, grid: Grid, points: Floats, work: SlabOrder) -> None:
+def _count_chunk(chunk: int, thread: int, grid: Grid, points: Floats, workspace: SlabOrder) -> None:
     n_x, n_y, n_z = grid.n_cells
-    counts = work.cursors[chunk]
+    counts = workspace.cursors[chunk]
     for slab in range(len(counts)):
         counts[slab] = 0
-    start, stop = _chunk_bounds(chunk, work)
+    start, stop = _chunk_bounds(chunk, workspace)
     for i in range(start, stop):
         x = _cell_along(grid, X, points[i, 0])
         y = _cell_along(grid, Y, points[i, 1]) if grid.is_3d else 0
         z = _cell_along(grid, Z, points[i, points.shape[1] - 1])
         if x < 0 or y < 0 or z < 0:
             x, y, z = n_x, 0, 0
-        work.numbers[i], work.slabs[i] = (x * n_y + y) * n_z + z, x
+        workspace.numbers[i], workspace.slabs[i] = (x * n_y + y) * n_z + z, x
         counts[x] += 1
 
 
 @inline
-def _scatter_chunk(chunk: int, thread: int, work: SlabOrder) -> None:
-    cursors = work.cursors[chunk]
-    start, stop = _chunk_bounds(chunk, work)
+def _scatter_chunk(chunk: int, thread: int, workspace: SlabOrder) -> None:
+    cursors = workspace.cursors[chunk]
+    start, stop = _chunk_bounds(chunk, workspace)
     for i in range(start, stop):
-        slab = np.uint32(work.slabs[i])
-        work.by_slab[np.uint32(cursors[slab])] = i
+        slab = np.uint32(workspace.slabs[i])
+        workspace.by_slab[np.uint32(cursors[slab])] = i
         cursors[slab] += 1
 
 
 @inline
 def _sort_slab(
-    slab: int, thread: int, grid: Grid, points: Floats, work: SlabOrder, cells: Cells
+    slab: int, thread: int, grid: Grid, points: Floats, workspace: SlabOrder, cells: Cells
 ) -> None:
-    slab_ends, cursors = work.cursors[len(work.cursors) - 1], cells.starts[1:]
+    slab_ends, cursors = workspace.cursors[len(workspace.cursors) - 1], cells.starts[1:]
     start = slab_ends[slab - 1] if slab else 0
-    members = work.by_slab[start : slab_ends[slab]]
+    members = workspace.by_slab[start : slab_ends[slab]]
     slab_size = grid.n_cells[Y] * grid.n_cells[Z]
     first, last = slab * slab_size, min((slab + 1) * slab_size, len(cursors))
     for cell in range(first, last):
         cursors[cell] = 0
     for i in members:
-        cursors[np.uint32(work.numbers[np.uint32(i)])] += 1
+        cursors[np.uint32(workspace.numbers[np.uint32(i)])] += 1
     for cell in range(first, last):
         cursors[cell], start = start, start + cursors[cell]
     for member in members:
         i = np.uint32(member)
-        number = np.uint32(work.numbers[i])
+        number = np.uint32(workspace.numbers[i])
         place = np.uint32(cursors[number])
         cursors[number] += 1
         cells.rows[place], cells.numbers[place] = i, number
@@ -136,13 +136,15 @@ def _sort_slab(
 
 
 @kernel
-def sort_into_cells(team: Team, grid: Grid, points: Floats, work: SlabOrder, cells: Cells) -> None:
+def sort_into_cells(
+    team: Team, grid: Grid, points: Floats, workspace: SlabOrder, cells: Cells
+) -> None:
     """Fill `cells` from float32 points, which are (n_samples, 2) or (n_samples, 3)."""
-    n_chunks, n_slabs = work.cursors.shape
-    parallel_for(team, n_chunks, _count_chunk, (grid, points, work))
+    n_chunks, n_slabs = workspace.cursors.shape
+    parallel_for(team, n_chunks, _count_chunk, (grid, points, workspace))
     start = 0
     for slab in range(n_slabs):
         for chunk in range(n_chunks):
-            work.cursors[chunk, slab], start = start, start + work.cursors[chunk, slab]
-    parallel_for(team, n_chunks, _scatter_chunk, (work,))
-    parallel_for(team, n_slabs, _sort_slab, (grid, points, work, cells))
+            workspace.cursors[chunk, slab], start = start, start + workspace.cursors[chunk, slab]
+    parallel_for(team, n_chunks, _scatter_chunk, (workspace,))
+    parallel_for(team, n_slabs, _sort_slab, (grid, points, workspace, cells))

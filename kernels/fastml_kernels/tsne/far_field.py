@@ -25,7 +25,7 @@ class Split(NamedTuple):
 
     limit: float  # a at the cutoff
     values: tuple[float, float, float, float]  # in place of w
-    slopes: tuple[float, float, float]  # in place of w / a
+    strengths: tuple[float, float, float]  # in place of w / a
 
 
 # It leaves all of w to the direct sum.
@@ -37,8 +37,8 @@ def split_at(cutoff: float, dof: int) -> Split:
     limit, power = 1 + cutoff**2 / dof, (dof + 1) / 2
     k = np.arange(4)
     values = special.binom(power + k - 1, k) / limit**power
-    slopes = (k * values)[1:] / (power * limit)
-    return Split(limit, tuple(values.tolist()), tuple(slopes.tolist()))
+    strengths = (k * values)[1:] / (power * limit)
+    return Split(limit, tuple(values.tolist()), tuple(strengths.tolist()))
 
 
 class FarField:

@@ -55,7 +55,7 @@ def _add_pairs(
     force_x, force_y, force_z, total = sums
     width = lanes(coordinates)
     x, y = load(coordinates, (X, first), width), load(coordinates, (Y, first), width)
-    z, values, slopes = load(coordinates, (Z, first), width), split.values, split.slopes
+    z, values, strengths = load(coordinates, (Z, first), width), split.values, split.strengths
     for signed in range(start, stop):
         j = np.uint64(signed)
         dx, dy, dz = x - coordinates[X, j], y - coordinates[Y, j], z - coordinates[Z, j]
@@ -67,7 +67,7 @@ def _add_pairs(
             a = minimum(fma(dx, dx, fma(dz, dz, 1)), split.limit)
             w = inverse = 1 / a
         t = fma(a, -1 / split.limit, 1)
-        strength = fma(w, inverse, fma(fma(t, -slopes[2], -slopes[1]), t, -slopes[0]))
+        strength = fma(w, inverse, fma(fma(t, -strengths[2], -strengths[1]), t, -strengths[0]))
         w -= fma(fma(fma(t, values[3], values[2]), t, values[1]), t, values[0])
         if np.uint64(signed - first) < np.uint64(width):
             w = where(lane_numbers(w) == signed - first, 0, w)

@@ -1,8 +1,8 @@
 """One epoch of UMAP's stochastic gradient descent, with negative sampling.
 
 Points at a squared distance r are similar by q = 1 / (1 + s), where s = a·rᵇ. In an epoch, an edge
-i → j is sampled with the probability of its weight. It pulls i towards j by the gradient of log q,
-and a few random points, its negative samples, push i away by that of log(1 − q).
+i → j is sampled with the probability of its weight. It attracts i to j by the gradient of log q,
+and a few random points, its negative samples, repel i by that of log(1 − q).
 
 Each point gathers its own forces from the last epoch's positions, and takes one step. Random
 numbers are counted, not drawn in turn. So no point waits for another, and threads change no bit.
@@ -155,9 +155,12 @@ def _scaled_power(r: Vector, log2_a: float, b: float) -> Vector:
 
 
 @inline
-def _sample_edges(edges: Edges, phase: int, first: int, space: BlockWorkspace, thread: int) -> int:
+def _sample_edges(
+    edges: Edges, phase: int, first: int, workspace: BlockWorkspace, thread: int
+) -> int:
     """List a round of sampled edges for the block from `first`. Return the most of any point."""
-    sampled, counts, cursors = space.sampled[thread], space.counts[thread], space.cursors[thread]
+    sampled, counts = workspace.sampled[thread], workspace.counts[thread]
+    cursors = workspace.cursors[thread]
     most = 0
     for lane in range(BLOCK):
         edge, stop, count = cursors[lane], edges.starts[np.uint64(first + lane + 1)], 0
@@ -218,23 +221,23 @@ def _gather_forces(
     forces: Forces,
     epoch: Epoch,
     at: Positions,
-    space: BlockWorkspace,
+    workspace: BlockWorkspace,
 ) -> Vector:
     """Add a block's forces to the workspace's totals. Return each point's number of samples."""
-    first, offsets, totals = block * BLOCK, space.offsets[thread], space.totals[thread]
-    store(space.cursors, (thread, 0), load(edges.starts, first, BLOCK))
+    first, offsets, totals = block * BLOCK, workspace.offsets[thread], workspace.totals[thread]
+    store(workspace.cursors, (thread, 0), load(edges.starts, first, BLOCK))
     stream_number = 0 if epoch.are_new else block
     seed, n_drawn = draw(epoch.seed, stream_number), 0
-    b, log2_a, n_sampled = forces.b, np.log2(forces.a), zeros(space.counts, BLOCK)
+    b, log2_a, n_sampled = forces.b, np.log2(forces.a), zeros(workspace.counts, BLOCK)
     while True:
-        longest = _sample_edges(edges, epoch.phase, first, space, thread)
+        longest = _sample_edges(edges, epoch.phase, first, workspace, thread)
         if longest == 0:
             return n_sampled
-        counts = load(space.counts, (thread, 0), BLOCK)
+        counts = load(workspace.counts, (thread, 0), BLOCK)
         for sample in range(longest):
-            r = _offsets_to(load(space.sampled, (thread, sample, 0), BLOCK), first, at, offsets)
+            r = _offsets_to(load(workspace.sampled, (thread, sample, 0), BLOCK), first, at, offsets)
             s = _scaled_power(r, log2_a, b)
-            # Twice: the reverse edge, which is as heavy, pulls this end too.
+            # Twice: the reverse edge, which is as heavy, attracts this end too.
             _add_force(totals, offsets, where(counts > sample, 2 * b * s / fma(r, s, r), 0), 2.0)
             for k in range(forces.negative_sample_rate):
                 index = n_drawn + sample * forces.negative_sample_rate + k
@@ -260,13 +263,13 @@ def _move_blocks(
     forces: Forces,
     epoch: Epoch,
     at: Positions,
-    space: BlockWorkspace,
+    workspace: BlockWorkspace,
 ) -> None:
-    start, totals = first_block + task * BLOCKS_PER_TASK, space.totals[thread]
+    start, totals = first_block + task * BLOCKS_PER_TASK, workspace.totals[thread]
     for block in range(start, min(start + BLOCKS_PER_TASK, stop_block)):
         for axis in range(len(totals)):
             store(totals, (axis, 0), zeros(totals, BLOCK))
-        n_sampled = _gather_forces(block, thread, edges, forces, epoch, at, space)
+        n_sampled = _gather_forces(block, thread, edges, forces, epoch, at, workspace)
         divisor = maximum(convert(n_sampled, totals), 1)
         for axis in range(len(totals)):
             place = axis, block * BLOCK
@@ -285,7 +288,7 @@ def move_points(
     forces: Forces,
     epoch: Epoch,
     at: Positions,
-    space: BlockWorkspace,
+    workspace: BlockWorkspace,
 ) -> None:
     """Write where an epoch takes the points of some blocks, over their previous positions.
 
@@ -295,5 +298,5 @@ def move_points(
     With m sampled edges, yᵢ moves by rate · clip(Fᵢ / m), and by `MOMENTUM` times its last move.
     """
     n_tasks = (stop_block - first_block + BLOCKS_PER_TASK - 1) // BLOCKS_PER_TASK
-    arguments = first_block, stop_block, edges, forces, epoch, at, space
+    arguments = first_block, stop_block, edges, forces, epoch, at, workspace
     parallel_for(team, n_tasks, _move_blocks, arguments)

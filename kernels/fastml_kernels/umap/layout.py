@@ -139,7 +139,7 @@ def descend(
     work = max(1, n_samples * (WORK_PER_SAMPLE + 4 * n_components))
     team = team_of(thread_count(n_jobs, 10 * work))  # a hand-off in a kernel costs little
     calls = spans(n_blocks, n_blocks * team.n_threads * WORK_PER_CALL / work)
-    space = new_workspace(n_components, team.n_threads)
+    workspace = new_workspace(n_components, team.n_threads)
     fixed_by_axis = None if fixed is None else frozen(fixed.T, np.float32)
     for epoch in schedule.epochs(are_new):
         if fixed_by_axis is None:
@@ -148,7 +148,7 @@ def descend(
             at = Positions(frozen(current), previous, fixed_by_axis, fixed_by_axis.shape[1])
         for blocks in calls:
             check_interrupt()
-            move_points(team, blocks.start, blocks.stop, edges, forces, epoch, at, space)
+            move_points(team, blocks.start, blocks.stop, edges, forces, epoch, at, workspace)
         current, previous = previous, current
         advance(1)
     if not np.isfinite(current).all():
