@@ -34,7 +34,7 @@ from fastml_kernels.cluster.kmeans.potential import (
 )
 from fastml_kernels.data.chunks import Chunks
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.compilation import inline, subroutine
 
 # Gains this close differ only by the order of their sums. Two near samples often gain the same.
 GAIN_TIE_TOLERANCE = 1e-14
@@ -112,7 +112,7 @@ def _best_trial(
     return trials[best]
 
 
-@inline
+@subroutine
 def _choose_centres(
     passes: Any,
     chunks: Chunks,

@@ -33,7 +33,7 @@ class Assignment(NamedTuple):
     margins: Floats
 
 
-@kernel
+@inline
 def shifts_to_decrements(shifts: Floats) -> None:
     """Overwrite shift_c with shift_c + max_{c' ≠ c} shift_c': what cluster c's margins lose."""
     largest = second_largest = 0.0

@@ -21,6 +21,7 @@ from fastml_kernels.cluster.kmeans.side_by_side import (
     thread_rows,
 )
 from fastml_kernels.cluster.kmeans.statistics import (
+    ClusterSums,
     cluster_sums_in,
     move_centres_to_means,
     n_cluster_sums,
@@ -72,6 +73,20 @@ class _RunWorkspace(NamedTuple):
     shifts: Floats
 
 
+@kernel
+def update_step(
+    status: Any, centres: Floats, sums: ClusterSums, rounded: Floats, decrements: Floats
+) -> None:
+    """Move the centres to their means, and note in the `RUN_STATUS` record how far they went.
+
+    It writes Hamerly's `decrements`, (n_clusters,). `rounded` is a workspace, (n_features,), in the
+    samples' dtype.
+    """
+    status.was_stable = status.n_changes == 0
+    status.squared_shift = move_centres_to_means(centres, sums, rounded, decrements)
+    shifts_to_decrements(decrements)
+
+
 @inline
 def _continue_run(
     task: int,
@@ -105,11 +120,7 @@ def _continue_run(
         is_first = status.n_steps == 0
         shifts = own.shifts[thread][: 0 if is_first else n_clusters]
         if not is_first:
-            status.was_stable = status.n_changes == 0
-            status.squared_shift = move_centres_to_means(
-                centres.centres, sums, own.rounded[thread], shifts
-            )
-            shifts_to_decrements(shifts)
+            update_step(status, centres.centres, sums, own.rounded[thread], shifts)
         status.n_changes = 0
         if is_first or status.squared_shift > 0:
             uses_filter = repack_centres(centres)

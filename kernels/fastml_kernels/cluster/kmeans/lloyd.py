@@ -27,19 +27,19 @@ from fastml_kernels.cluster.kmeans.centres import (
     stored_assignment,
 )
 from fastml_kernels.cluster.kmeans.convergence import StoppingRule, close_step
-from fastml_kernels.cluster.kmeans.hamerly import Assignment, changes_of, shifts_to_decrements
+from fastml_kernels.cluster.kmeans.hamerly import Assignment, changes_of
 from fastml_kernels.cluster.kmeans.iterations import (
     CompiledIterations,
     Runs,
     compiled_iterations,
     new_runs,
+    update_step,
 )
 from fastml_kernels.cluster.kmeans.sampling import farthest_samples
 from fastml_kernels.cluster.kmeans.statistics import (
     ClusterSums,
     Members,
     cluster_sums_in,
-    move_centres_to_means,
 )
 from fastml_kernels.data.rows import Block, RowSource
 from fastml_kernels.runtime.arrays import Floats, Ints, dense
@@ -78,14 +78,10 @@ class _Run:
         if status.n_steps > 0:
             n_clusters, n_features = self._array.shape
             rounded, decrements = np.empty(n_features, self.source.dtype), np.empty(n_clusters)
-            status.was_stable = status.n_changes == 0
-            status.squared_shift = move_centres_to_means(
-                self._array, self.sums, rounded, decrements
-            )
+            update_step(status, self._array, self.sums, rounded, decrements)
             if status.squared_shift == 0:
                 status.n_changes = 0
                 return
-            shifts_to_decrements(decrements)
             self.centres = centres_for(self.source, self._array)
         partial_sums, status.n_changes = self.centres.assign(self.source, decrements)
         self._add_to_sums(partial_sums)

@@ -152,9 +152,8 @@ def d2_sampling(
 @inline
 def _measure_chunk(chunk: int, thread: int, chunks: Chunks, pool: Any, min_squares: Floats) -> None:
     start, stop = _chunk_bounds(chunks, chunk)
-    first_candidate: Any = np.int64(0)  # a literal would compile a variant of the method
     for i in range(start, stop):
-        min_squares[i] = pool.squared_distance_to(i, first_candidate)
+        min_squares[i] = pool.squared_distance_to(i, 0)
 
 
 @kernel

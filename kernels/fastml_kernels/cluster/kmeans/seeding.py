@@ -75,28 +75,25 @@ class Seeds(NamedTuple):
 
 @strategy
 class _PassesInOneBlock(NamedTuple):
-    """The passes of `greedy.py`, for a kernel that has all the samples."""
+    """The passes of `greedy.py`, for a kernel that has all the samples in a block from row 0."""
 
     chunks: Chunks
     pool: Any
     workspace: ListingWorkspace
     thread: int
-    block_start: Any  # zero, as an int64: a literal would compile variants of the passes
 
     def load_candidates(self, indices: Ints, max_square: float) -> float:
-        return self.pool.load_samples(indices, max_square)
+        return load_pool(self.pool, indices, max_square)
 
     def measure_from_first(self, potential: Potential) -> None:
-        set_min_squares(self.chunks, self.block_start, self.pool, potential)
+        set_min_squares(self.chunks, 0, self.pool, potential)
 
     def list_candidates(self, potential: Potential, lists: CandidateLists) -> None:
-        list_samples(
-            self.chunks, self.block_start, self.pool, potential, lists, self.workspace, self.thread
-        )
+        list_samples(self.chunks, 0, self.pool, potential, lists, self.workspace, self.thread)
 
     def gain_of(self, potential: Potential, lists: CandidateLists, candidate: int) -> float:
         self.chunks.total[0] = 0
-        exact_gain(self.chunks, self.block_start, self.pool, potential, lists, candidate)
+        exact_gain(self.chunks, 0, self.pool, potential, lists, candidate)
         return self.chunks.total[0]
 
 
@@ -112,7 +109,7 @@ def _seed_run(
     workspace: GreedyWorkspace,
 ) -> None:
     chunks = chunks_of_run(plan, thread, plan.chunks.chunk_rows)
-    passes = _PassesInOneBlock(chunks, pool.for_thread(thread), listing, thread, np.int64(0))
+    passes = _PassesInOneBlock(chunks, pool.for_thread(thread), listing, thread)
     add_centres(passes, chunks, runs, unfinished[task], workspace, thread)
 
 

@@ -162,7 +162,7 @@ def squared_residuals(X: Floats, indices: Ints, labels: Ints, centres: Floats, o
         out[i] = squared_residual(X, indices[i], centres, labels[i])
 
 
-@kernel
+@inline
 def move_centres_to_means(
     centres: Floats, sums: ClusterSums, rounded: Floats, shifts: Floats
 ) -> float:
