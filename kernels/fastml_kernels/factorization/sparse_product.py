@@ -1,7 +1,6 @@
 """The product of sparse rows with a dense matrix of a few columns, whose sums stay in registers."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -51,7 +50,7 @@ def _combine_strip(
 @subroutine
 def combine_rows(columns: Ints, weights: Floats, B: Floats, out: Floats) -> None:
     """Write Σₚ weights[p]·B[columns[p]] to `out`, which is as long as B's padded rows."""
-    first: Any = np.int64(0)  # not a literal, for which Numba would compile the strips again
+    first = 0
     while first + FOUR_PADDINGS <= len(out):
         first = _combine_strip(columns, weights, B, first, zeros(out, FOUR_PADDINGS), out)
     if first + TWO_PADDINGS <= len(out):

@@ -6,9 +6,7 @@ transposed, and each SIMD lane takes one row. Factors are `padded`, with a row f
 feature.
 """
 
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from fastml_kernels.data.chunks import Chunks, sum_over_chunks
 from fastml_kernels.factorization.panel_product import (
@@ -199,18 +197,17 @@ def _update_dense_chunk(
     own, narrow = workspace[thread], narrow_workspace[thread]
     panel, next_products = narrow[:PANEL_HEIGHT], narrow[PANEL_HEIGHT:]
     values = X.reshape(X.size)[: stop * n_features]
-    one: Any = np.int64(1)  # Numba would compile the product again for a literal
     _clear(next_products)
     for first in range(start, stop, PANEL_ROWS):
         end = min(first + PANEL_ROWS, stop)
         n_rows, rows = end - first, values[first * n_features :]
         P = own[3:].reshape(PANEL_ROWS, width)[:n_rows]
         _clear(panel)
-        add_panel_product(StridedMatrix(rows, n_rows, n_features, one), B, panel, rows[:0])
+        add_panel_product(StridedMatrix(rows, n_rows, n_features, 1), B, panel, rows[:0])
         _assign(panel[:n_rows], P)
         _update_rows(step, F[first:end], P, violations[first:], own, sums)
         _assign(F[first:end], panel[:n_rows])
-        columns = StridedMatrix(rows, n_features, one, n_features)
+        columns = StridedMatrix(rows, n_features, 1, n_features)
         upcoming = values[end * n_features : (end + PANEL_ROWS) * n_features]
         add_panel_product(columns, panel[:n_rows], next_products, upcoming)
     _assign(next_products[:n_features], sums[end_of_gram(width) :].reshape(B.shape))
