@@ -14,14 +14,15 @@ from fastml._base.state import Rows, Value
 from fastml._shared.metric_input import check_graph_format
 from fastml._shared.neighbour_graph import cheapest_algorithm
 from fastml._warnings import warn
+from fastml_kernels.linalg.symmetry import symmetrised
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.progress import progress
 from fastml_kernels.runtime.streams import stream
 from fastml_kernels.runtime.threads import thread_count
 from fastml_kernels.spectral.eigenmaps import PRECISE_TOL, lowest_eigenpairs
+from fastml_kernels.spectral.graph import undirected_neighbours
 from fastml_kernels.spectral.lobpcg import StoppingRule
-from fastml_kernels.spectral.symmetry import symmetrised, undirected_neighbours
 
 PRECOMPUTED = ("precomputed", "precomputed_nearest_neighbors")
 SOLVER_RULES = {
@@ -191,7 +192,7 @@ def eigenvectors(
             thread_count(n_jobs),
             normalised=normalised,
             mixes_components=mixes_components,
-            report=advance,
+            advance=advance,
         )
     if 2 * found.n_isolated > W.shape[0]:
         warn(
