@@ -13,6 +13,7 @@ FLOOR_TESTS ?= fastml -k "not distributed and not forged" \
 	$(addprefix tests/,base decomposition hmm plot saving dask/test_order.py) \
 	$(addprefix tests/contract/test_,categories.py dask_rows.py)
 ARM ?= build/arm
+ARM_CACHE := NUMBA_CACHE_DIR="$(abspath $(ARM))/kernels"
 ARM_JOBS ?= 2
 ARM_TESTS ?= $(addprefix tests/runtime/test_,lowering.py parallel.py simd.py threads.py) tests/test_registry.py
 BASE ?= HEAD~1
@@ -65,9 +66,9 @@ $(ARM)/has-python: pyproject.toml .ci/make-arm-python | $(VENV)/pyvenv.cfg
 
 # Compiling is ten times slower under QEMU, so this machine compiles the registry for it.
 test-arm: $(ARM)/has-python $(VENV)/has-dev
-	NUMBA_CACHE_DIR="$(abspath $(ARM))/kernels" "$(BIN)/python" -m fastml warmup --target armv8 $(KERNELS)
-	NUMBA_CACHE_DIR="$(abspath $(ARM))/kernels" "$(ARM)/bin/python" -m pytest -q -n $(ARM_JOBS) \
-		--timeout 7200 $(MARKS) -k "$(KERNELS)" $(ARM_TESTS)
+	$(ARM_CACHE) "$(BIN)/python" -m fastml warmup --target armv8 $(KERNELS)
+	$(ARM_CACHE) TESTED_KERNELS="$(KERNELS)" "$(ARM)/bin/python" -m pytest -q -n $(ARM_JOBS) \
+		--timeout 7200 $(MARKS) $(ARM_TESTS)
 
 wheel: $(VENV)/has-wheel
 	"$(BIN)/python" .ci/build_wheel.py --targets $(TARGETS)

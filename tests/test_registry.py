@@ -1,13 +1,17 @@
 """Every kernel agrees with its reference. CI also runs this file for other targets."""
 
+import os
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastml_kernels.registry import ENTRIES
+from fastml_kernels.registry import select
 from fastml_kernels.registry.entry import DTYPES, SIZES, Entry
 
+# All, unless `make test-arm` was given some names
+ENTRIES = select(os.environ.get("TESTED_KERNELS", "").split())
 each_entry = pytest.mark.parametrize(
     "entry",
     [pytest.param(e, id=e.name, marks=[pytest.mark.full] * e.is_variant) for e in ENTRIES],
