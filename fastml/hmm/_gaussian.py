@@ -26,7 +26,7 @@ from fastml_kernels.data.extremes import max_abs
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.mixture import covariances
 from fastml_kernels.mixture.gaussians import Gaussians, diagonals, outer_products
-from fastml_kernels.mixture.starts import data_covariances, sample_centres
+from fastml_kernels.mixture.initialisation import data_covariances, sample_centres
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 
 # hmmlearn's defaults, which "auto" reduces for features of small variance.

@@ -15,8 +15,8 @@ from fastml.mixture._base import EMParts, MixtureModel
 from fastml_kernels.data.rows import ArrayRows, RowSource, row_range
 from fastml_kernels.mixture.binomials import Binomials, log_binomial_coefficients
 from fastml_kernels.mixture.em_steps import BinomialPriors, binomial_em_step
+from fastml_kernels.mixture.initialisation import initial_success_probabilities
 from fastml_kernels.mixture.passes import Mixture
-from fastml_kernels.mixture.starts import initial_success_probabilities
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.capacity import require_memory
 from fastml_kernels.runtime.threads import spans

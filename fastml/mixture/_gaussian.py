@@ -16,8 +16,12 @@ from fastml_kernels.mixture import covariances
 from fastml_kernels.mixture.em_steps import gaussian_em_step
 from fastml_kernels.mixture.gaussian_passes import gaussian_em_burst
 from fastml_kernels.mixture.gaussians import Gaussians
+from fastml_kernels.mixture.initialisation import (
+    INIT_METHODS,
+    GivenParameters,
+    initial_gaussian_mixture,
+)
 from fastml_kernels.mixture.passes import Mixture
-from fastml_kernels.mixture.starts import INIT_METHODS, GivenParameters, initial_gaussian_mixture
 from fastml_kernels.runtime.arrays import Floats, Matrix
 from fastml_kernels.runtime.blas import single_threaded_blas
 

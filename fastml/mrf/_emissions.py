@@ -9,8 +9,9 @@ import numpy as np
 
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.graphical.potts import LabelField
-from fastml_kernels.mixture import covariances, starts
+from fastml_kernels.mixture import covariances
 from fastml_kernels.mixture.gaussians import Gaussians
+from fastml_kernels.mixture.initialisation import sample_centres
 from fastml_kernels.mixture.passes import one_hot
 from fastml_kernels.runtime.arrays import Floats, Ints, Scratch
 
@@ -58,7 +59,7 @@ def initial_emissions(
     pixels = image.reshape(-1, image.shape[2])
     source = ArrayRows(pixels, None, n_jobs)
     mean, variances = covariances.column_moments(source)
-    centres = starts.sample_centres(pixels, mean, n_labels, rng, n_jobs)
+    centres = sample_centres(pixels, mean, n_labels, rng, n_jobs)
     covariance = np.full(len(mean), variances.mean() or 1.0)
     if covariance_type in ("full", "tied"):
         covariance = np.diag(covariance)

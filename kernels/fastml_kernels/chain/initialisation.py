@@ -18,7 +18,7 @@ from fastml_kernels.data.probabilities import normalise_counts
 from fastml_kernels.data.rows import ArrayRows
 from fastml_kernels.mixture.covariances import has_full_matrices, pooled_covariances
 from fastml_kernels.mixture.gaussians import Gaussians
-from fastml_kernels.mixture.starts import mixture_from_means
+from fastml_kernels.mixture.initialisation import mixture_from_means
 from fastml_kernels.runtime.arrays import Floats, Ints, Matrix
 from fastml_kernels.runtime.threads import check_interrupt, spans
 

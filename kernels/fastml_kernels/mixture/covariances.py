@@ -4,7 +4,6 @@ Users see each type in its *compact* shape. `Gaussians` takes the *expanded* one
 matrix or a diagonal for every component.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +11,6 @@ import numpy as np
 
 from fastml_kernels.data.rows import RowSource
 from fastml_kernels.linalg.cholesky import upper_cholesky
-from fastml_kernels.mixture.gaussian_passes import labelled_moments
 from fastml_kernels.mixture.gaussians import (
     Gaussians,
     Scatter,
@@ -21,7 +19,7 @@ from fastml_kernels.mixture.gaussians import (
     diagonals,
 )
 from fastml_kernels.mixture.m_step import MIN_UNEXPLAINED_FRACTION
-from fastml_kernels.mixture.moments import GaussianMoments
+from fastml_kernels.preprocessing.summary import summarise_columns
 from fastml_kernels.runtime.arrays import Floats
 from fastml_kernels.runtime.capacity import require_memory
 
@@ -89,24 +87,10 @@ def compact(covariances: Floats, covariance_type: str) -> Floats:
 
 
 def column_moments(source: RowSource) -> tuple[Floats, Floats]:
-    """Return the mean and the variance of each feature, ignoring missing values."""
-    n_samples, n_features = source.shape
-
-    def run_pass(gaussian: Gaussians) -> tuple[None, GaussianMoments]:
-        return None, labelled_moments(source, gaussian, labels=None)
-
-    first_sample = np.nan_to_num(source.take(np.arange(1)).astype(float))
-    _, scatter = Gaussians(first_sample, np.ones((1, n_features))).stable_scatter(run_pass, 0)
-    if not np.isnan(scatter.means).any():
-        return scatter.means[0], scatter.sum_squares[0] / n_samples
-
-    def nan_sum(term: Callable[[Floats], Floats]) -> Floats:
-        return source.total(lambda block: np.nansum(term(block.X), 0, float), 8 * source.size)
-
-    counts = np.maximum(1, nan_sum(lambda X: ~np.isnan(X)))
-    means = nan_sum(lambda X: X) / counts
-    means += nan_sum(lambda X: X - means) / counts  # corrects the rounding of the first sum
-    return means, nan_sum(lambda X: (X - means) ** 2) / counts
+    """Return the mean and the variance of each feature's observed values, or 0 if it has none."""
+    summary = summarise_columns(source)
+    is_observed = summary.weight > 0
+    return np.where(is_observed, summary.mean, 0), np.where(is_observed, summary.variance, 0)
 
 
 def robust_variances(source: RowSource, variances: Floats) -> Floats:

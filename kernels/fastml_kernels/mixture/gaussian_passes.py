@@ -32,7 +32,7 @@ PLANNED_WORK_FRACTION = 1 / 4
 # With more features than this, LAPACK factorises full covariances faster than the compiled M-step,
 # each of whose scalar operations takes as long as so many of the multiply-adds above.
 MAX_COMPILED_FEATURES, M_STEP_COST = 32, 8
-_NO_LABELS = frozen(np.empty(0, int))
+_NO_LABELS, _NO_WEIGHTS = frozen(np.empty(0, int)), frozen(np.empty(0))
 _NO_DOUBLES, _NO_SINGLES = frozen(np.empty((0, 0))), frozen(np.empty((0, 0), np.float32))
 
 
@@ -93,6 +93,16 @@ def _load_batch(
 
 
 @inline
+def _write_one_hot(labels: Ints, table: Floats) -> None:
+    """Write the responsibilities of samples whose components are known."""
+    for k in range(len(table)):
+        for i in range(len(labels)):
+            table[k, i] = 0.0
+    for i in range(len(labels)):
+        table[labels[i], i] = 1.0
+
+
+@inline
 def _e_step_chunk(
     start: int,
     stop: int,
@@ -101,6 +111,7 @@ def _e_step_chunk(
     X: _EitherDtype,
     gaussians: Any,
     log_weights: Floats,
+    labels: Ints,
     workspace: _MixtureWorkspace,
 ) -> None:
     moments = gaussians.moments_in(sums)
@@ -109,14 +120,17 @@ def _e_step_chunk(
     size = batch_size(stop - start)
     for first in range(start, stop, size):
         end = min(first + size, stop)
-        batch, table = _load_batch(X, first, end, len(log_weights), workspace, thread)
-        gaussians.write_log_densities(batch, table, workspace.gaussians, thread)
-        responsibilities(table, log_weights, is_hard, log_likelihoods)
+        batch, table = _load_batch(X, first, end, len(gaussians.means), workspace, thread)
+        if len(labels):
+            _write_one_hot(labels[first:end], table)
+        else:
+            gaussians.write_log_densities(batch, table, workspace.gaussians, thread)
+            responsibilities(table, log_weights, is_hard, log_likelihoods)
+            log_likelihood = 0.0
+            for i in range(len(batch)):
+                log_likelihood += log_likelihoods[i]
+            sums[-1] += log_likelihood
         gaussians.add_moments(batch, table, moments, workspace.gaussians, thread)
-        log_likelihood = 0.0
-        for i in range(len(batch)):
-            log_likelihood += log_likelihoods[i]
-        sums[-1] += log_likelihood
 
 
 class _Iterations(NamedTuple):
@@ -137,18 +151,22 @@ def _em_steps(
     X: _EitherDtype,
     gaussians: Any,
     log_weights: Floats,
+    labels: Ints,
     workspace: _MixtureWorkspace,
     iterations: _Iterations,
 ) -> int:
     """Add the E-step's moments Σ r, Σ r·d and Σ r·d·dᵀ, and then Σ ln p(x), to `chunks.total`.
 
-    If there is room for objectives, it goes on with M-steps and E-steps, until the objective
-    changes by less than `tol` or the M-step declines. It returns the number of whole iterations.
+    If there are `labels`, sample i belongs wholly to the component labels[i], and only the moments
+    are added. That pass starts a fit, and shares this kernel so that it need not be compiled too.
+
+    Unless `iterations.objectives` is empty, it goes on with M-steps and E-steps, until the
+    objective changes by less than `tol` or the M-step declines. It returns how many it made.
     """
     objectives, last_objective = iterations.objectives, iterations.last_objective
     n_iter = 0
     while True:
-        sum_over_chunks(chunks, _e_step_chunk, (X, gaussians, log_weights, workspace))
+        sum_over_chunks(chunks, _e_step_chunk, (X, gaussians, log_weights, labels, workspace))
         if len(objectives) == 0:
             return n_iter
         if not try_m_step(iterations.m_step, gaussians.moments_in(chunks.total)):
@@ -178,7 +196,7 @@ def gaussian_e_step(
     def run(block: Block, chunks: Chunks) -> None:
         workspace = _pass_workspace(scratch, chunks, gaussians)
         X = _either_dtype(block.X)
-        _em_steps(chunks, X, gaussians.packed, log_weights, workspace, _NO_ITERATIONS)
+        _em_steps(chunks, X, gaussians.packed, log_weights, _NO_LABELS, workspace, _NO_ITERATIONS)
 
     sums = source.sum_chunks(run, gaussians.n_sums + 1, _e_step_work(source, gaussians))
     return float(sums[-1]), gaussians.packed.moments_in(sums)
@@ -213,7 +231,8 @@ def gaussian_em_burst(
     iterations = _Iterations(step, np.empty(max_iter), float(last_objective), float(tol))
     workspace = _pass_workspace(Scratch(), chunks, gaussians)
     X = _either_dtype(block.X)
-    n_iter = _em_steps(chunks, X, packed, frozen(step.log_weights), workspace, iterations)
+    log_weights = frozen(step.log_weights)
+    n_iter = _em_steps(chunks, X, packed, log_weights, _NO_LABELS, workspace, iterations)
     if n_iter == 0:
         return [], mixture
     shape = gaussians.covariances.shape
@@ -224,56 +243,21 @@ def gaussian_em_burst(
     return iterations.objectives[:n_iter].tolist(), Mixture(step.weights, updated)
 
 
-@inline
-def _labelled_chunk(
-    start: int,
-    stop: int,
-    thread: int,
-    sums: Floats,
-    X: _EitherDtype,
-    gaussians: Any,
-    labels: Ints,
-    workspace: _MixtureWorkspace,
-) -> None:
-    moments = gaussians.moments_in(sums)
-    size = batch_size(stop - start)
-    for first in range(start, stop, size):
-        end = min(first + size, stop)
-        batch, table = _load_batch(X, first, end, len(gaussians.means), workspace, thread)
-        for k in range(len(table)):
-            for i in range(len(batch)):
-                table[k, i] = 0.0
-        for i in range(len(batch)):
-            table[labels[first + i] if len(labels) else 0, i] = 1.0
-        gaussians.add_moments(batch, table, moments, workspace.gaussians, thread)
-
-
-@kernel
-def _add_labelled_moments(
-    chunks: Chunks, X: _EitherDtype, gaussians: Any, labels: Ints, workspace: _MixtureWorkspace
-) -> None:
-    """Add each sample's 1, d and d·dᵀ to the component labels[i], or to 0 if `labels` is empty."""
-    sum_over_chunks(chunks, _labelled_chunk, (X, gaussians, labels, workspace))
-
-
 def labelled_moments(source: RowSource, gaussians: Gaussians, labels: Any) -> GaussianMoments:
-    """Return the moments of samples whose components are known.
-
-    `labels` comes from `source.beside`. If it is None, all belong to the first component.
-    """
+    """Return the moments of samples of known components. `labels` is from `source.beside`."""
     scratch = Scratch()
 
     def labels_of(first_row: int, n_rows: int) -> Ints:
-        return _NO_LABELS if labels is None else frozen(labels[first_row : first_row + n_rows], int)
+        return frozen(labels[first_row : first_row + n_rows], int)
 
     def assign(first_row: int, X: Floats) -> tuple[Floats, float]:
-        known = np.zeros(len(X), int) if labels is None else labels_of(first_row, len(X))
-        return one_hot(known, gaussians.n_components), 0.0
+        return one_hot(labels_of(first_row, len(X)), gaussians.n_components), 0.0
 
     def run(block: Block, chunks: Chunks) -> None:
         workspace = _pass_workspace(scratch, chunks, gaussians)
         known = labels_of(block.start, len(block.X))
-        _add_labelled_moments(chunks, _either_dtype(block.X), gaussians.packed, known, workspace)
+        X = _either_dtype(block.X)
+        _em_steps(chunks, X, gaussians.packed, _NO_WEIGHTS, known, workspace, _NO_ITERATIONS)
 
     if not gaussians.fits_compiled_pass:
         _, moments = accumulate_statistics(source, gaussians, assign, scratch)
