@@ -269,7 +269,7 @@ def _viterbi_task(
             source.emission_table(first - tasks.first_step, buffers, thread),
             segments,
             trellis,
-            np.int64(ANY_STATE),  # type: ignore[arg-type]  # a literal would compile a variant
+            ANY_STATE,
             job.path[first : first + n_steps],
         )
         for log_probability in segments.log_likelihoods:

@@ -33,15 +33,15 @@ PLANNED_WORK_FRACTION = 1 / 4
 # each of whose scalar operations takes as long as so many of the multiply-adds above.
 MAX_COMPILED_FEATURES, M_STEP_COST = 32, 8
 _NO_LABELS, _NO_WEIGHTS = frozen(np.empty(0, int)), frozen(np.empty(0))
-_NO_DOUBLES, _NO_SINGLES = frozen(np.empty((0, 0))), frozen(np.empty((0, 0), np.float32))
+_NO_DOUBLES, _NO_SINGLES = frozen(np.empty((0, 0))), frozen(np.empty(0, np.float32))
 
 
 class _MixtureWorkspace(NamedTuple):
     """Each thread has a row of each array."""
 
     gaussians: GaussianWorkspace
-    samples: Floats  # (n_threads, BATCH_ROWS, n_features): a float32 batch, converted
-    frozen_samples: Floats  # a read-only view of `samples`, which is the type that kernels take
+    converted: Floats  # flat: a float32 batch, in float64
+    samples: Floats  # (n_threads, BATCH_ROWS, n_features): a read-only view of `converted`
     log_likelihoods: Floats  # (n_threads, BATCH_ROWS)
 
 
@@ -51,8 +51,8 @@ def _pass_workspace(scratch: Scratch, chunks: Chunks, gaussians: Gaussians) -> _
     samples = scratch("batch_samples", n_threads, BATCH_ROWS, n_features)
     return _MixtureWorkspace(
         gaussians=gaussian_workspace(scratch, n_threads, n_components, n_features),
-        samples=samples,
-        frozen_samples=frozen(samples),
+        converted=samples.reshape(n_threads, -1),
+        samples=frozen(samples),
         log_likelihoods=scratch("batch_log_likelihoods", n_threads, BATCH_ROWS),
     )
 
@@ -61,13 +61,13 @@ class _EitherDtype(NamedTuple):
     """X in one of two dtypes, so that one compiled pass serves both. The other field is empty."""
 
     double: Floats
-    single: Floats
+    single: Floats  # flat
 
 
 def _either_dtype(X: Floats) -> _EitherDtype:
     if X.dtype == np.float64:
         return _EitherDtype(double=X, single=_NO_SINGLES)
-    return _EitherDtype(double=_NO_DOUBLES, single=X)
+    return _EitherDtype(double=_NO_DOUBLES, single=X.reshape(-1))
 
 
 @inline
@@ -83,10 +83,12 @@ def _load_batch(
     if len(X.double):
         batch = X.double[first:end]
     else:
-        values, converted = X.single[first:end].reshape(-1), workspace.samples[thread].reshape(-1)
+        n_features = workspace.samples.shape[2]
+        values = X.single[first * n_features : end * n_features]
+        converted = workspace.converted[thread]
         for i in range(len(values)):
             converted[i] = values[i]
-        batch = workspace.frozen_samples[thread][: end - first]
+        batch = workspace.samples[thread][: end - first]
     n_padded = whole_strips(end - first)
     table = workspace.gaussians.tables[thread][: n_components * n_padded]
     return batch, table.reshape(n_components, n_padded)
@@ -116,7 +118,7 @@ def _e_step_chunk(
 ) -> None:
     moments = gaussians.moments_in(sums)
     log_likelihoods = workspace.log_likelihoods[thread]
-    is_hard: Any = np.bool_(False)  # a literal would compile a variant of `responsibilities`
+    is_hard = False
     size = batch_size(stop - start)
     for first in range(start, stop, size):
         end = min(first + size, stop)

@@ -17,7 +17,7 @@ from fastml_kernels.data.probabilities import safe_log
 from fastml_kernels.mixture.gaussians import HALF_LOG_2_PI, MAX_CANCELLATION, Gaussians
 from fastml_kernels.mixture.moments import GaussianMoments
 from fastml_kernels.runtime.arrays import Floats, frozen
-from fastml_kernels.runtime.compilation import inline
+from fastml_kernels.runtime.compilation import inline, subroutine
 
 # It is added to each component's count, so that no mixing weight is zero.
 COUNT_EPSILON = 10 * np.finfo(float).eps
@@ -115,22 +115,24 @@ def _write_scatter(moments: GaussianMoments, reg_covar: Floats, out: Floats) -> 
 @inline
 def _pool(step: MStep, counts: Floats, total_count: float) -> None:
     """Turn the scatter in `step.new_covariances` into covariances of the model's type."""
-    matrices = step.new_covariances.reshape(len(counts), -1)
-    n_components, size = matrices.shape
-    if step.is_tied:
-        for j in range(size):
+    matrices = step.new_covariances
+    n_components, n_rows, n_features = matrices.shape
+    for i in range(n_rows):
+        if step.is_tied:
+            for j in range(n_features):
+                total = 0.0
+                for k in range(n_components):
+                    total += matrices[k, i, j]
+                for k in range(n_components):
+                    matrices[k, i, j] = total / total_count
+            continue
+        for k in range(n_components):
+            row = matrices[k, i]
             total = 0.0
-            for k in range(n_components):
-                total += matrices[k, j]
-            for k in range(n_components):
-                matrices[k, j] = total / total_count
-        return
-    for k in range(n_components):
-        total = 0.0
-        for j in range(size):
-            total += matrices[k, j]
-        for j in range(size):
-            matrices[k, j] = (total / size if step.is_spherical else matrices[k, j]) / counts[k]
+            for j in range(n_features):
+                total += row[j]
+            for j in range(n_features):
+                row[j] = (total / n_features if step.is_spherical else row[j]) / counts[k]
 
 
 @inline
@@ -158,7 +160,7 @@ def _write_precision_cholesky(covariance: Floats, W: Floats) -> bool:
     return True
 
 
-@inline
+@subroutine
 def try_m_step(step: MStep, moments: GaussianMoments) -> bool:
     """Update the mixture from moments about its means, or return False and leave it as it is."""
     n_components, n_rows, n_features = step.covariances.shape
