@@ -24,7 +24,7 @@ KERNEL_FAMILIES = {
     "inspection": {"tree"},
     "linear": {"sgd"},
     "metrics": set(),
-    "mixture": {"cluster"},
+    "mixture": {"cluster", "preprocessing"},
     "naive_bayes": {"graphical"},
     "neural": {"cluster"},
     "outliers": {"tree"},
