@@ -165,7 +165,8 @@ class DenseServer(NamedTuple):
         tree: LeafwiseTree,
     ) -> int:
         """Serve the tree's request, search its newest nodes if need be, and return the work."""
-        data, buffers = self
+        data = self.data
+        buffers = self.buffers
         n_columns = len(tree_input.drawn_columns)
         n_values = 0
         for column in tree_input.drawn_columns:

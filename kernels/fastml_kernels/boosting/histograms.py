@@ -40,8 +40,6 @@ GRADIENT_SHIFT, HESSIAN_SHIFT = 38, 13
 MAX_PACKED_ROWS = 2**HESSIAN_SHIFT - 1
 # For fewer rows than this, a flush would cost more than packed bins save.
 MIN_PACKED_ROWS = 512
-# The sizes of a row's quantised gradient and hessian, and of its float64 pair.
-QUANTISED_BYTES, PAIR_BYTES = 4, 16
 # 2³² over the golden ratio. Its multiples, modulo 2³², are spread evenly.
 GOLDEN_MULTIPLIER = 0x9E3779B1
 
@@ -63,7 +61,8 @@ class _Upcoming(NamedTuple):
     rows: Ints
     X_binned: Ints
     byte: int  # of each row
-    gradients: Ints  # the bytes of `quantised` if the bins are packed, and otherwise of `pairs`
+    quantised: Ints  # if the bins are packed
+    pairs: Floats  # if they are not
 
 
 @inline
@@ -206,7 +205,10 @@ def _add_copies(
     for i in range(len(upcoming.rows)):
         row = np.int64(upcoming.rows[i])
         prefetch(upcoming.X_binned, (row, upcoming.byte))
-        prefetch(upcoming.gradients, row * (QUANTISED_BYTES if ints_per_bin == 1 else PAIR_BYTES))
+        if ints_per_bin == 1:
+            prefetch(upcoming.quantised, row)
+        else:
+            prefetch(upcoming.pairs, 2 * row)
         low = next_low
         high = next_high
         increment = (workspace[i], load(workspace, 2 * i, 2))
@@ -348,9 +350,8 @@ def build_histogram(
             byte = columns.byte_offsets[in_pass[0 if position == first else len(in_pass) - 1]]
             if is_packed:
                 bins = packed_histogram[BYTE_STRIDE * position :]
-                upcoming = _Upcoming(next_rows, X_binned, byte, gradients.quantised.view(np.uint8))
             else:
                 bins = column_histogram[2 * BYTE_STRIDE * position :]
-                upcoming = _Upcoming(next_rows, X_binned, byte, gradients.pairs.view(np.uint8))
+            upcoming = _Upcoming(next_rows, X_binned, byte, gradients.quantised, gradients.pairs)
             _add_pass(chunk, upcoming, columns.byte_offsets, in_pass, workspace, bins, is_packed)
     return n_packed

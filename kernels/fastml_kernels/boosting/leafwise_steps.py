@@ -53,7 +53,7 @@ from fastml_kernels.boosting.splitter import (
     list_left_categories,
 )
 from fastml_kernels.runtime.arrays import Floats, Ints
-from fastml_kernels.runtime.compilation import inline, kernel
+from fastml_kernels.runtime.compilation import inline, kernel, subroutine
 
 # The counters of a tree.
 N_NODES, N_CANDIDATES, N_FREE_SLOTS, N_DRAWN_COLUMNS, SEED, N_COUNTERS = range(6)
@@ -205,7 +205,7 @@ def assign_slots(tree: LeafwiseTree) -> bool:
     return True
 
 
-@inline
+@subroutine
 def draw_nodes_features(rules: SplitRules, splitter: HistogramSplitter, tree: LeafwiseTree) -> None:
     """Mark in `splitter.score_bounds` which features the newest nodes may split on."""
     nodes = tree.nodes
@@ -242,7 +242,7 @@ def add_candidate(tree: LeafwiseTree, index: int) -> None:
         tree.counters[N_CANDIDATES] += 1
 
 
-@inline
+@subroutine
 def end_search(rules: SplitRules, splitter: HistogramSplitter, tree: LeafwiseTree) -> None:
     """Find the best split of each of the newest nodes. Those that have one become candidates."""
     left_child = tree.request[LEFT_CHILD]
@@ -333,7 +333,7 @@ def _describe_split(
         request[LISTED] = missing_bin
 
 
-@inline
+@subroutine
 def make_best_children(rules: SplitRules, count_bits: int, tree: LeafwiseTree) -> int:
     """Give the candidate of highest gain two children, request their rows, and return its index.
 
@@ -357,7 +357,7 @@ def make_best_children(rules: SplitRules, count_bits: int, tree: LeafwiseTree) -
     return index
 
 
-@inline
+@subroutine
 def split_best_leaf(
     rules: SplitRules, columns: Columns, splitter: HistogramSplitter, tree: LeafwiseTree
 ) -> None:

@@ -36,7 +36,8 @@ NODE_DTYPE = np.dtype(
         ("last_left", "i8"),  # the position of the last bin that goes left, in the scan's order
         ("direction", "i8"),  # which of the feature's two scans found the split
         ("missing_go_left", "i8"),
-    ]
+    ],
+    align=True,
 )
 
 

@@ -116,7 +116,7 @@ def _draw_block(sample: RowSample, block: int) -> int:
     return mask
 
 
-@inline
+@subroutine
 def start_root(shards: Shards, shard: int, sample: RowSample) -> None:
     """Put all of a shard's rows in the root, and draw those that the tree is fitted to."""
     start = shard * shards.shard_size
@@ -192,7 +192,7 @@ def list_rows(entries: Ints, drawn: Ints, only_drawn: bool, rows: Ints, n_rows: 
     return n_rows
 
 
-@inline
+@subroutine
 def finish_leaves(
     shards: Shards, shard: int, nodes: Any, pairs: Floats, is_sampled: bool, rows: Ints
 ) -> None:

@@ -47,7 +47,8 @@ FIXED_POINT_DTYPE = np.dtype(
         ("min_child_weight", "f8"),  # at least the rules' `min_leaf_hessian`
         ("min_row_hessian", "f8"),
         ("typical_row_hessian", "f8"),
-    ]
+    ],
+    align=True,
 )
 
 

@@ -197,7 +197,7 @@ def _test_node(
         goes_left[i] = mask
 
 
-@inline
+@subroutine
 def serve_request(
     data: BinnedRows,
     tree_input: TreeInput,
@@ -243,7 +243,7 @@ def serve_request(
             is_listed[b] = 0
 
 
-@inline
+@subroutine
 def build_requested_histogram(
     data: BinnedRows,
     tree_input: TreeInput,

@@ -34,7 +34,8 @@ LIVE_FEATURE_DTYPE = np.dtype(
         ("missing_gradients", "i8"),
         ("missing_hessians_and_count", "i8"),
         ("score_bound", "f8"),
-    ]
+    ],
+    align=True,
 )
 
 

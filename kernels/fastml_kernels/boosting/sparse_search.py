@@ -48,7 +48,8 @@ LIST_DTYPE = np.dtype(
         ("best_live", "i8"),  # the feature that has it
         ("runner_up", "f8"),  # the highest of the others'
         ("free_score_bound", "f8"),  # the highest of those with no monotonic constraint
-    ]
+    ],
+    align=True,
 )
 
 

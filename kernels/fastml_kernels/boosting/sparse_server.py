@@ -235,7 +235,9 @@ class SparseServer(NamedTuple):
         tree: LeafwiseTree,
     ) -> int:
         """Serve the tree's request, search its newest nodes if need be, and return the work."""
-        binned, buffers, pool = self
+        binned = self.binned
+        buffers = self.buffers
+        pool = self.pool
         parent = tree.request[NODE]
         n_samples = len(shards.entries)
         n_rows = n_samples if parent < 0 else count_of(tree.nodes[parent], splitter.count_bits)

@@ -301,7 +301,7 @@ def _best_threshold(
     return best
 
 
-@inline
+@subroutine
 def _order_categories(
     rules: SplitRules,
     splitter: HistogramSplitter,

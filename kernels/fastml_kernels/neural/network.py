@@ -76,7 +76,7 @@ class LayerLayout(NamedTuple):
     n_intercepts: int
 
 
-_LAYER_RECORD = np.dtype([(name, np.int64) for name in LayerLayout._fields])
+_LAYER_RECORD = np.dtype([(name, np.int64) for name in LayerLayout._fields], align=True)
 
 
 class Workspace(NamedTuple):
