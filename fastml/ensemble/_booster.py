@@ -140,7 +140,7 @@ class Booster(FitsSizes, WarmStartable):
 
     def _tree_sum(self) -> TreeSum:
         """Return the raw prediction, less the baseline, as a sum of trees."""
-        predictor, values = self._packed_trees.predictor, self._boosted_trees._shrunk_values
+        predictor, values = self._packed_trees.predictor, self._boosted_trees.shrunk_values
         leaf_weights = np.concatenate([member._weights for member in self._trees])
         return TreeSum(predictor, values, leaf_weights, n_groups=len(self._baseline))
 

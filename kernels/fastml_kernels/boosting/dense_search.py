@@ -23,23 +23,9 @@ from fastml_kernels.boosting.cumulative import (
 )
 from fastml_kernels.boosting.feature_sampling import EXCLUDED
 from fastml_kernels.boosting.leafwise_steps import N_NODES, LeafwiseTree
-from fastml_kernels.boosting.nodes import (
-    LEFT,
-    RIGHT,
-    SplitRules,
-    non_literal,
-)
-from fastml_kernels.boosting.requests import (
-    HISTOGRAM_SIDE,
-    LEFT_CHILD,
-    NODE,
-    START_ROOT,
-)
-from fastml_kernels.boosting.splitter import (
-    DIGIT_SUMS,
-    HistogramSplitter,
-    search_feature,
-)
+from fastml_kernels.boosting.nodes import LEFT, RIGHT, SplitRules, non_literal
+from fastml_kernels.boosting.requests import HISTOGRAM_SIDE, LEFT_CHILD, NODE, START_ROOT
+from fastml_kernels.boosting.splitter import DIGIT_SUMS, HistogramSplitter, search_feature
 from fastml_kernels.runtime.arrays import Ints
 from fastml_kernels.runtime.compilation import inline, subroutine
 

@@ -188,11 +188,7 @@ def _add_to_four(
 
 @inline
 def _add_copies(
-    upcoming: _Upcoming,
-    workspace: Ints,
-    n_bytes: int,
-    bins: Ints,
-    ints_per_bin: int,
+    upcoming: _Upcoming, workspace: Ints, n_bytes: int, bins: Ints, ints_per_bin: int
 ) -> None:
     """Add each row's increment to the bin of each of its copied bytes. This is the innermost loop.
 
@@ -225,11 +221,7 @@ def _add_copies(
 
 @inline
 def _add_copies_by_width(
-    upcoming: _Upcoming,
-    workspace: Ints,
-    n_bytes: int,
-    bins: Ints,
-    ints_per_bin: int,
+    upcoming: _Upcoming, workspace: Ints, n_bytes: int, bins: Ints, ints_per_bin: int
 ) -> None:
     """Call `_add_copies`. The branches are alike, but each compiles to a loop of fewer tests."""
     if n_bytes == BYTES_PER_PASS:  # noqa: SIM114

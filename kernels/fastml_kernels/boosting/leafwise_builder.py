@@ -4,11 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml_kernels.boosting.assembly import (
-    append_tree,
-    new_finished_trees,
-    take_trees,
-)
+from fastml_kernels.boosting.assembly import append_tree, new_finished_trees, take_trees
 from fastml_kernels.boosting.columns import columns_of
 from fastml_kernels.boosting.cumulative import empty_pool, with_slots
 from fastml_kernels.boosting.gradients import Gradients

@@ -16,9 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.boosting.columns import Columns, feature_span
-from fastml_kernels.boosting.cumulative import (
-    HistogramPool,
-)
+from fastml_kernels.boosting.cumulative import HistogramPool
 from fastml_kernels.boosting.feature_sampling import EXCLUDED, draw_features, draw_tree_features
 from fastml_kernels.boosting.histograms import TreeGradients
 from fastml_kernels.boosting.nodes import (
@@ -172,6 +170,7 @@ def _release_histogram(tree: LeafwiseTree, node: Any) -> None:
 
 @inline
 def may_be_split(rules: SplitRules, count_bits: int, tree: LeafwiseTree, node: Any) -> bool:
+    """Return whether the limits on a tree's size allow a split of this node."""
     return (
         count_of(node, count_bits) >= 2 * rules.min_samples_leaf
         and node.depth < rules.max_depth

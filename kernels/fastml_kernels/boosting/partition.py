@@ -116,7 +116,7 @@ def _draw_block(sample: RowSample, block: int) -> int:
     return mask
 
 
-@subroutine
+@inline
 def start_root(shards: Shards, shard: int, sample: RowSample) -> None:
     """Put all of a shard's rows in the root, and draw those that the tree is fitted to."""
     start = shard * shards.shard_size

@@ -17,7 +17,7 @@ class BoostedTrees:
         self._n_outputs = n_outputs
         rate_of_tree = np.repeat(learning_rates, n_outputs)
         rate_of_leaf = np.repeat(rate_of_tree, np.diff(predictor.first_leaves))
-        self._shrunk_values = frozen(predictor.values * rate_of_leaf[:, None])
+        self.shrunk_values = frozen(predictor.values * rate_of_leaf[:, None])
 
     def sum_rounds(
         self, X: Matrix, rounds: range, n_jobs: int | None = None, verbose: int = 0
@@ -27,7 +27,7 @@ class BoostedTrees:
         columns = []
         for output in range(n_outputs):
             trees = slice(rounds.start * n_outputs + output, rounds.stop * n_outputs, n_outputs)
-            columns.append(self._predictor.sums(X, self._shrunk_values, trees, n_jobs, verbose))
+            columns.append(self._predictor.sums(X, self.shrunk_values, trees, n_jobs, verbose))
         return np.hstack(columns)
 
 

@@ -198,6 +198,15 @@ def _test_node(
 
 
 @subroutine
+def start_shard(shards: Shards, shard: int, tree_input: TreeInput) -> None:
+    """Put a shard's rows in the root, and quantise their gradients if the tree does."""
+    start_root(shards, shard, tree_input.sample)
+    if tree_input.gradients.is_quantised:
+        first_row = shard * shards.shard_size
+        quantise(tree_input.gradients, first_row, first_row + shards.shard_size)
+
+
+@subroutine
 def serve_request(
     data: BinnedRows,
     tree_input: TreeInput,
@@ -213,10 +222,7 @@ def serve_request(
     own_shards = range(thread, len(shards.ranges), n_threads)
     if node == START_ROOT:
         for shard in own_shards:
-            start_root(shards, shard, tree_input.sample)
-            if tree_input.gradients.is_quantised:
-                first_row = shard * shards.shard_size
-                quantise(tree_input.gradients, first_row, first_row + shards.shard_size)
+            start_shard(shards, shard, tree_input)
     elif node == FINISH_LEAVES:
         pairs = tree_input.gradients.pairs
         is_sampled = tree_input.sample.subsample < 1
@@ -230,14 +236,8 @@ def serve_request(
         for b in listed:
             is_listed[b] = 1
         for shard in own_shards:
-            _test_node(
-                data,
-                shard,
-                request,
-                shards.entries[entry_span(shards, shard, node)],
-                is_listed,
-                goes_left,
-            )
+            entries = shards.entries[entry_span(shards, shard, node)]
+            _test_node(data, shard, request, entries, is_listed, goes_left)
             partition_node(shards, shard, node, request[LEFT_CHILD], goes_left)
         for b in listed:
             is_listed[b] = 0

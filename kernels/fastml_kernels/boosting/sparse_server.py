@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml_kernels.boosting.feature_sampling import draws_every_feature
-from fastml_kernels.boosting.histograms import quantise, write_increments
+from fastml_kernels.boosting.histograms import write_increments
 from fastml_kernels.boosting.leafwise_steps import (
     N_NODES,
     LeafwiseTree,
@@ -29,7 +29,6 @@ from fastml_kernels.boosting.partition import (
     finish_leaves,
     list_rows,
     partition_node,
-    start_root,
 )
 from fastml_kernels.boosting.requests import (
     FINISH_LEAVES,
@@ -39,6 +38,7 @@ from fastml_kernels.boosting.requests import (
     NODE,
     START_ROOT,
     TreeInput,
+    start_shard,
 )
 from fastml_kernels.boosting.sparse_histograms import add_rows, clear_bin_sums
 from fastml_kernels.boosting.sparse_search import (
@@ -154,10 +154,7 @@ def _serve_shards(
     for shard in range(part, len(shards.ranges), n_parts):
         rows = buffers.rows[shard]
         if node == START_ROOT:
-            start_root(shards, shard, tree_input.sample)
-            if tree_input.gradients.is_quantised:
-                first_row = shard * shards.shard_size
-                quantise(tree_input.gradients, first_row, first_row + shards.shard_size)
+            start_shard(shards, shard, tree_input)
         elif node == FINISH_LEAVES:
             pairs = tree_input.gradients.pairs
             finish_leaves(shards, shard, tree.nodes[:left_child], pairs, is_sampled, rows)
@@ -209,7 +206,7 @@ def _search_blocks(
 
 @strategy
 class SparseServer(NamedTuple):
-    """The `dense_server.DenseServer` of sparse rows."""
+    """The steps of `grow_leafwise` that read sparse rows."""
 
     binned: SparseBinned
     buffers: SparseBuffers

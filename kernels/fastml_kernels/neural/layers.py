@@ -13,12 +13,7 @@ A convolution does the same for each output pixel, with the window around it as 
 import math
 from typing import Any
 
-from fastml_kernels.linalg.matmul import (
-    NOT_TRANSPOSED,
-    PADDING,
-    add_dots,
-    add_product,
-)
+from fastml_kernels.linalg.matmul import NOT_TRANSPOSED, PADDING, add_dots, add_product
 from fastml_kernels.linalg.transpose import transpose_rows
 from fastml_kernels.neural.activations import RELU, activate, multiply_by_derivative
 from fastml_kernels.neural.affine import AffineBlock, write_affine_block

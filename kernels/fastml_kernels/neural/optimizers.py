@@ -93,9 +93,9 @@ def update_weights(
     """
     width, step_size = lanes(weights), optimizer.learning_rate
     if optimizer.is_adam:  # the bias correction
-        step_size *= math.sqrt(1 - optimizer.beta_2 ** float(t)) / (
-            1 - optimizer.beta_1 ** float(t)
-        )
+        first_bias = 1 - optimizer.beta_1 ** float(t)
+        second_bias = 1 - optimizer.beta_2 ** float(t)
+        step_size *= math.sqrt(second_bias) / first_bias
     penalty = zeros(weights, width)
     for i in range(span.start, span.stop, width):
         w = load(weights, i, width)

@@ -1,6 +1,7 @@
 """LambdaMART's gradients and hessians (Burges, 2010).
 
-Each pair of a query's rows in which i has a higher gain than j pulls their scores s apart by
+Take a pair of a query's rows with scores s, in which i has a higher gain than j. It adds λ to j's
+gradient, and subtracts it from i's:
 
     λ = |ΔNDCG| · ρ,    ρ = 1 / (1 + exp(sᵢ − sⱼ)),    with the hessian |ΔNDCG| · ρ · (1 − ρ)
 
@@ -89,7 +90,7 @@ def _write_exponentials(query: _ByRank, n: int, anchor: float) -> None:
 def _add_pairs(query: _ByRank, n: int, i: int, divides_by_distance: bool) -> float:
     """Add the lambdas and hessians of rank i's pairs with all the lower ranks, and return Σ λ."""
     width = lanes(query.scores)
-    slope, offset = (1.0, MIN_SCORE_DISTANCE) if divides_by_distance else (0.0, 1.0)
+    factor, offset = (1.0, MIN_SCORE_DISTANCE) if divides_by_distance else (0.0, 1.0)
     score = query.scores[i]
     gain = query.gains[i]
     discount = query.discounts[i]
@@ -99,9 +100,9 @@ def _add_pairs(query: _ByRank, n: int, i: int, divides_by_distance: bool) -> flo
     sum_sizes = zeros(query.scores, width)
     # Whole vectors are taken. Higher ranks and the padding drop out, having no lower discount.
     for j in range((i + 1) // width * width, n, width):
-        discount_gap = maximum(discount - load(query.discounts, j, width), 0)
-        delta_ndcg = (gain - load(query.gains, j, width)) * discount_gap  # signed
-        distance = fma(abs(score - load(query.scores, j, width)), slope, offset)
+        delta_discount = maximum(discount - load(query.discounts, j, width), 0)
+        delta_ndcg = (gain - load(query.gains, j, width)) * delta_discount  # signed
+        distance = fma(abs(score - load(query.scores, j, width)), factor, offset)
         odds = load(query.exponentials, j, width) * inverse_exponential  # exp(sⱼ − sᵢ)
         # ρ is odds / (1 + odds) if rank i has the higher gain, and else 1 / (1 + odds).
         common = delta_ndcg / (distance * (1 + odds) * (1 + odds))
