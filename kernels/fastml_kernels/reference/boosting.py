@@ -207,9 +207,9 @@ def gini_stump_predictions(X: np.ndarray, y: np.ndarray, sample_weight: np.ndarr
         order = values.argsort()
         left = by_class[order].cumsum(axis=0)[:-1]
         right = by_class[order][::-1].cumsum(axis=0)[::-1][1:]
-        scores = (left**2).sum(axis=1) / left.sum(axis=1) + (right**2).sum(axis=1) / right.sum(
-            axis=1
-        )
+        left_scores = (left**2).sum(axis=1) / left.sum(axis=1)
+        right_scores = (right**2).sum(axis=1) / right.sum(axis=1)
+        scores = left_scores + right_scores
         for i in np.flatnonzero(np.diff(values[order])):
             if scores[i] > best_score * (1 + 1e-12):
                 best_score = scores[i]

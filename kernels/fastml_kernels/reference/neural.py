@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 Array = np.ndarray
 
@@ -59,15 +60,13 @@ def adam_epoch(
 def convolved(images: Array, filters: Array, intercepts: Array, padding: int) -> Array:
     """Slide (side, side, channels, filters) over (n, height, width, channels) with zero padding."""
     padded = np.pad(images, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, filters.shape[:2], (1, 2))
+    windows = sliding_window_view(padded, filters.shape[:2], (1, 2))
     return np.einsum("nyxcij,ijcf->nyxf", windows, filters.astype(float)) + intercepts
 
 
 def pooled(images: Array, side: int, is_max: bool) -> Array:
     """Return the maximum or the mean of each whole window."""
-    windows = np.lib.stride_tricks.sliding_window_view(images, (side, side), (1, 2))[
-        :, ::side, ::side
-    ]
+    windows = sliding_window_view(images, (side, side), (1, 2))[:, ::side, ::side]
     return windows.max(axis=(4, 5)) if is_max else windows.mean(axis=(4, 5))
 
 
@@ -130,15 +129,13 @@ def online_som(
     neighbourhood = _neighbourhood(positions, sigma)
     for x in X:
         best_matching_unit = np.linalg.norm(codebook - x, axis=1).argmin()
-        codebook = codebook + learning_rate * neighbourhood[best_matching_unit, :, None] * (
-            x - codebook
-        )
+        h = neighbourhood[best_matching_unit, :, None]
+        codebook = codebook + learning_rate * h * (x - codebook)
     return codebook
 
 
 def batch_som(X: Array, codebook: Array, positions: Array, sigma: float) -> Array:
     """Return each unit's mean of the samples, weighted by the neighbourhood function."""
-    h = _neighbourhood(positions, sigma)[
-        np.linalg.norm(X[:, None] - codebook, axis=2).argmin(axis=1)
-    ]
+    best_matching_units = np.linalg.norm(X[:, None] - codebook, axis=2).argmin(axis=1)
+    h = _neighbourhood(positions, sigma)[best_matching_units]
     return h.T @ X / h.sum(axis=0)[:, None]

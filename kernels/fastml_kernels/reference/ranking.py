@@ -38,8 +38,8 @@ def lambdas(
                     continue
                 if gains[i] < gains[j]:
                     i, j = j, i
-                discount_gap = 1 / np.log2(2 + upper) - 1 / np.log2(2 + lower)
-                delta_ndcg = (gains[i] - gains[j]) * discount_gap / ideal
+                delta_discount = 1 / np.log2(2 + upper) - 1 / np.log2(2 + lower)
+                delta_ndcg = (gains[i] - gains[j]) * delta_discount / ideal
                 if normalise and not are_all_tied:
                     delta_ndcg /= 0.01 + abs(scores[i] - scores[j])
                 rho = np.exp(-np.logaddexp(0, scores[i] - scores[j]))
